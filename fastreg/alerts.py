@@ -1,0 +1,28 @@
+"""The warnings that fastreg gives."""
+
+import sys
+import warnings
+
+
+class RankWarning(UserWarning):
+    """Something cannot be estimated, such as the coefficient of a collinear column. It is NaN."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative fit stopped before it converged."""
+
+
+class SeparationWarning(UserWarning):
+    """The likelihood has no finite maximum."""
+
+
+class MissingDataWarning(UserWarning):
+    """Rows with missing values were left out."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the caller's own line, however deep in fastreg this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastreg."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,161 @@
+"""Arguments as columns of real numbers, left where they lie whenever kernels can read them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastreg_kernels.engine.readers import DTYPES
+
+Array = NDArray[Any]
+
+READABLE = frozenset(dtype.newbyteorder(order) for dtype in DTYPES for order in "<>")
+_KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
+
+
+class Columns:
+    """One argument: its arrays, each of one or more columns, and what the caller calls them."""
+
+    __slots__ = ("argument", "blocks", "count", "flat", "index", "library", "names", "rows")
+
+    def __init__(self, argument: str, array: Array) -> None:
+        shape = array.shape
+        self.argument, self.rows, self.flat = argument, shape[0], len(shape) == 1
+        self.count: int = 1 if self.flat else shape[1]
+        #: Each array with the number of columns that it had when it was taken in.
+        self.blocks: tuple[tuple[Array, int], ...] = ((array, self.count),)
+        self.names: tuple[str, ...] | None = None
+        self.library: str | None = None
+        self.index: Any = None
+
+    def describe(self, row: int, column: int) -> str:
+        """A place in this argument, for a message."""
+        if self.flat:
+            return f"row {row}"
+        return f"row {row}, column {self.names[column]!r}" if self.names else f"row {row}, column {column}"
+
+    def take(self, rows: Any) -> Array:
+        """A copy of some rows, as a float64 matrix."""
+        return np.column_stack([block[rows].astype(np.float64) for block, _ in self.blocks])
+
+
+def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -> Columns:
+    """Take in an argument. If it is a data frame, `select` picks its columns by name."""
+    if type(value) is np.ndarray and value.dtype in READABLE and 0 < value.ndim < 3:
+        return Columns(argument, value)
+    if not isinstance(value, np.ndarray | list | tuple | range) and (table := as_table(argument, value)) is not None:
+        return _from_table(argument, table, select)
+    array = _numbers(argument, value)
+    if not 0 < array.ndim < 3:
+        raise ValueError(f"{argument} must have one or two dimensions, but has shape {array.shape}")
+    return Columns(argument, array)
+
+
+def to_vector(argument: str, value: Any) -> Columns:
+    columns = to_columns(argument, value)
+    if columns.count != 1:
+        raise ValueError(f"{argument} must have one value per row, but has {columns.count} columns")
+    return columns
+
+
+def check_aligned(first: Any, others: Iterable[Any]) -> None:
+    """Rows match by position, so lengths must agree, and so must any pandas indexes."""
+    indexed = first
+    for other in others:
+        if other is None:
+            continue
+        if other.rows != first.rows:
+            raise ValueError(
+                f"{other.argument} has {other.rows} rows, but {first.argument} has {first.rows}"
+            )
+        if other.index is not None:
+            if indexed.index is None:
+                indexed = other
+            elif not indexed.index.equals(other.index):
+                raise ValueError(
+                    f"the indexes of {indexed.argument} and {other.argument} differ. Rows match by "
+                    "position: align the two, or pass plain arrays"
+                )
+
+
+def as_table(argument: str, value: Any) -> Any:
+    """The narwhals frame or series for `value`, or None if it is neither."""
+    import narwhals as nw
+
+    try:
+        table = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{argument} has columns with the same name. {error}") from None
+    return table if isinstance(table, nw.DataFrame | nw.Series) else None
+
+
+def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Columns:
+    import narwhals as nw
+
+    flat = isinstance(table, nw.Series)
+    series = [table] if flat else list(table.iter_columns())
+    names = [str(column.name) for column in series]
+    if select is not None and not flat:
+        by_name = dict(zip(names, series, strict=True))
+        if absent := [name for name in select if name not in by_name]:
+            raise ValueError(f"{argument} lacks the columns {absent}")
+        names, series = list(select), [by_name[name] for name in select]
+    columns = Columns(argument, np.empty((len(table), 0)))
+    places = [argument] if flat else [f"column {name!r} of {argument}" for name in names]
+    columns.blocks = tuple((_series_numbers(*pair), 1) for pair in zip(places, series, strict=True))
+    columns.count, columns.flat = len(series), flat
+    columns.names = None if flat and table.name in (None, "") else tuple(names)
+    columns.library, columns.index = table.implementation.value, nw.maybe_get_index(table)
+    return columns
+
+
+def _series_numbers(place: str, series: Any) -> Array:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype in (nw.Categorical, nw.Enum) or dtype.is_temporal() or dtype.is_nested():
+        raise TypeError(f"{place} must hold real numbers, but its dtype is {dtype}")
+    array = series.to_numpy()
+    if array.dtype == object and (dtype.is_numeric() or dtype == nw.Boolean):
+        array = series.cast(nw.Float64).to_numpy()
+    return _numbers(place, array)
+
+
+def _numbers(place: str, value: Any) -> Array:
+    """An array that a reader takes, with NaN for masked entries and None."""
+    if type(value).__module__.startswith("scipy.sparse"):
+        raise TypeError(f"{place} is sparse; pass a dense array, as from its toarray()")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{place} is not a rectangular array: {error}") from None
+    if array.dtype == object:
+        array = _from_objects(place, array)
+    elif array.dtype.kind not in "biuf":
+        found = _KINDS.get(array.dtype.kind, "strings")
+        raise TypeError(f"{place} must hold real numbers, not {found} (dtype {array.dtype})")
+    elif array.dtype not in READABLE:
+        array = array.astype(np.float64)
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        array = array.astype(array.dtype if array.dtype.kind == "f" else np.float64)
+        array[value.mask] = np.nan
+    return array
+
+
+def _from_objects(place: str, array: Array) -> Array:
+    import pandas as pd
+
+    numbers, missing = np.full(array.shape, np.nan), pd.isna(array)
+    for at, item in np.ndenumerate(array):
+        if array.ndim and missing[at]:
+            continue
+        try:
+            if isinstance(item, str | bytes | np.complexfloating):
+                raise TypeError
+            numbers[at] = float(item)
+        except (TypeError, ValueError, OverflowError):
+            where = "".join(f"{word} {i}" for word, i in zip((" at row", ", column"), at, strict=False))
+            found = f"{type(item).__name__} {item!r:.40}"
+            raise TypeError(f"{place} must hold real numbers, but has the {found}{where}") from None
+    return numbers

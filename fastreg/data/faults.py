@@ -1,0 +1,44 @@
+"""Finding the value that spoiled a pass. Kernels only show that there is one."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .columns import Columns
+
+_CELLS = 1 << 18
+
+
+class BadValueError(ValueError):
+    """An argument holds a value that no fit can use."""
+
+
+def raise_first_fault(arguments: Iterable[Columns | None], nan_allowed: bool) -> None:
+    """Raise for an infinity, a negative weight or a forbidden NaN, if there is one."""
+    for columns in arguments:
+        if columns is None or not columns.count:
+            continue
+        step = _CELLS // columns.count + 1
+        for start in range(0, columns.rows, step):
+            values = columns.take(slice(start, start + step))
+            bad = np.isinf(values) if nan_allowed else ~np.isfinite(values)
+            if columns.argument == "weights":
+                bad |= values < 0
+            if bad.any():
+                row, column = divmod(int(bad.argmax()), columns.count)
+                raise BadValueError(_message(columns, start + row, column, values[row, column]))
+
+
+def _message(columns: Columns, row: int, column: int, value: float) -> str:
+    place = columns.describe(row, column)
+    if np.isnan(value):
+        return missing_message(columns.argument, place)
+    cause = "an infinite value" if np.isinf(value) else "a negative value"
+    return f"{columns.argument} has {cause} ({value}) at {place}"
+
+
+def missing_message(argument: str, place: str) -> str:
+    return (
+        f"{argument} has a missing value (NaN) at {place}; "
+        'pass missing="drop" to leave such rows out'
+    )

@@ -1,0 +1,1 @@
+"""Replacements for NumPy functions, with the same arguments, results and errors."""

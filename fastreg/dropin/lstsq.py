@@ -1,0 +1,85 @@
+"""`numpy.linalg.lstsq` on the fold."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import ArrayLike
+
+from ..data.columns import Array, Columns
+from ..data.faults import BadValueError
+from ..engine.solution import Solution
+from ..engine.solver import solve
+from ..engine.source import Source
+from .dtypes import RESULTS
+from .qr import qr
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Array, Array, Any, Array]:
+    """Minimise ‖b − a x‖, as `numpy.linalg.lstsq` does.
+
+    Returns x, the sums of squared residuals (empty unless `a` is tall and of full rank), the rank
+    and the singular values of `a`. Singular values up to `rcond` times the largest count as zero
+    (by default, `rcond` is ε·max(a.shape)), and x is then the solution of least norm. That rule is
+    NumPy's and depends on the columns' units; the rule of `fastreg.ols` does not.
+
+    >>> import fastreg as fr
+    >>> fr.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])[0]
+    array([1., 2.])
+    """
+    matrix, targets = np.asarray(a), np.asarray(b)
+    first, second = RESULTS.get(matrix.dtype), RESULTS.get(targets.dtype)
+    covered = first and second and matrix.ndim == 2 and 0 < targets.ndim < 3
+    if not (covered and matrix.size and targets.size and len(matrix) == len(targets)):
+        return np.linalg.lstsq(a, b, rcond)  # type: ignore[arg-type]
+    m, n = matrix.shape
+    if rcond is None:
+        rcond = _EPSILON * (m if m > n else n)
+    elif not 0 < rcond < 1:
+        rcond = _EPSILON / 2  # as LAPACK reads it
+    try:
+        x, residuals, rank, s = (_tall if m >= n else _wide)(matrix, targets, rcond)
+    except BadValueError:
+        if not np.isfinite(matrix).all():
+            raise LinAlgError("SVD did not converge: a has a NaN or an infinity") from None
+        return np.linalg.lstsq(a, b, rcond)  # type: ignore[arg-type]
+    if rank < n or m <= n:
+        residuals = np.empty(0)
+    if first is second is np.float32:
+        x, residuals, s = (part.astype(np.float32) for part in (x, residuals, s))
+    if b is not targets and hasattr(b, "__array_wrap__"):
+        x, residuals = b.__array_wrap__(x), b.__array_wrap__(residuals)
+    return x, residuals, np.int32(rank), s
+
+
+@cache
+def _gesdd() -> Any:
+    """NumPy's own wrapper would add a third to the time of a small fit."""
+    from scipy.linalg.lapack import dgesdd
+
+    return dgesdd
+
+
+def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
+    source = Source(Columns("a", a), Columns("b", b))
+    state, solved = solve(source, 0)
+    solution, n = Solution(source.layout, state), a.shape[1]
+    r = solution.unscaled_factor()
+    if solved:
+        s = _gesdd()(r[:, :n].T, 0)[1]
+        if s.item(-1) > rcond * s.item(0):
+            x = solution.coef
+            return x[0].copy() if b.ndim == 1 else x.T.copy(), solution.unscaled_rss(), n, s
+    targets = r[:, n] if b.ndim == 1 else r[:, n:]
+    x, _, rank, s = np.linalg.lstsq(r[:, :n], targets, rcond)
+    return x, solution.unscaled_rss(), int(rank), s
+
+
+def _wide(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
+    """With aᵀ = Q R, the solution of least norm is Q times that of Rᵀ."""
+    q, r = qr(a.T.astype(np.float64, copy=False))
+    x, residuals, rank, s = _tall(r.T, b, rcond)
+    return q @ x, residuals, rank, s

@@ -1,0 +1,1 @@
+"""Running passes over rows, and driving them to a least-squares solution."""

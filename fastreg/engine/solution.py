@@ -1,0 +1,171 @@
+"""A finished least-squares state, read by name."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine import layout as parts
+from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
+from fastreg_kernels.engine.triangular import solve_rows
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.solver import NEGLIGIBLE
+
+from ..data.columns import Array
+from .solver import factor_of
+from .source import Source, Step
+
+
+class RowValues(NamedTuple):
+    """The outputs of `fastreg_kernels.linear.rows`. Those not asked for are empty."""
+
+    responses: Array  # (k, rows)
+    roots: Array
+    leverage: Array
+    vectors: Array  # (rows, p)
+
+
+class Solution:
+    """R and the coefficients.
+
+    The state is in *scaled* units: each column and the weights are multiplied by a power of two,
+    which is 1 unless squares would overflow. Statistics are formed there and unscaled last.
+    """
+
+    __slots__ = ("layout", "state")
+
+    def __init__(self, layout: Layout, state: Array) -> None:
+        self.layout, self.state = layout, state
+
+    def _part(self, start: int, size: int) -> Array:
+        return self.state[start : start + size]
+
+    def _count(self, which: int) -> float:
+        return self.state.item(self.layout.factor + self.layout.counts + which)
+
+    @property
+    def rank(self) -> int:
+        return int(self.state.item(parts.RANK))
+
+    @property
+    def n_obs(self) -> int:
+        return int(self._count(parts.USED))
+
+    @property
+    def df_resid(self) -> int:
+        return self.n_obs - self.rank
+
+    @property
+    def dropped(self) -> int:
+        return int(self._count(parts.DROPPED))
+
+    @property
+    def log_weights(self) -> float:
+        """Scaled."""
+        return self._count(parts.LOG_WEIGHTS)
+
+    @property
+    def condition(self) -> float:
+        """An estimate for the centred columns of unit length."""
+        return self.state.item(parts.CONDITION)
+
+    @property
+    def kept(self) -> Array:
+        return self._part(self.layout.inverse, self.layout.p) != 0
+
+    @property
+    def coef(self) -> Array:
+        """(k, p), in the caller's units."""
+        layout = self.layout
+        return self._part(layout.coef, layout.k * layout.p).reshape(layout.k, layout.p)
+
+    @property
+    def factor(self) -> Array:
+        """[R, Qᵀy], scaled and shifted."""
+        return factor_of(self.layout, self.state)
+
+    @property
+    def norms(self) -> Array:
+        """Of the scaled design columns, about their means if there is an intercept."""
+        return self._part(self.layout.norm, self.layout.p)
+
+    @property
+    def column_scales(self) -> Array:
+        return self._part(self.layout.scale, self.layout.p)
+
+    @property
+    def response_scales(self) -> Array:
+        return self._part(self.layout.scale + self.layout.p, self.layout.k)
+
+    @property
+    def residual_scales(self) -> Array:
+        """What weighted residuals are multiplied by."""
+        weights = self.state[self.layout.scale + self.layout.columns + parts.WEIGHT]
+        return self.response_scales * np.sqrt(weights)
+
+    @property
+    def rss(self) -> Array:
+        """Scaled."""
+        rss = self._part(self.layout.rss, self.layout.k)
+        return self._unless_negligible(rss) if self.df_resid else np.zeros_like(rss)
+
+    @property
+    def explained(self) -> Array:
+        """The sum of squares that the columns after the intercept account for. Scaled."""
+        effects = self.factor[self.layout.intercept :, self.layout.p :]
+        return self._unless_negligible(np.einsum("ij,ij->j", effects, effects))
+
+    @property
+    def variance(self) -> Array:
+        """Scaled."""
+        return self.rss / (self.df_resid or np.nan)
+
+    def unscaled_factor(self) -> Array:
+        """[R, Qᵀy] in the caller's units, for a fit without intercept or weights. May be a view."""
+        if not self.state.item(parts.SURVEYED):
+            return self.factor
+        return self.factor / self._part(self.layout.scale, self.layout.p + self.layout.k)
+
+    def unscaled_rss(self) -> Array:
+        if not self.state.item(parts.SURVEYED):
+            return self._part(self.layout.rss, self.layout.k).copy()
+        with np.errstate(over="ignore"):
+            return self.rss / self.residual_scales / self.residual_scales
+
+    def _unless_negligible(self, squares: Array) -> Array:
+        zero = NEGLIGIBLE * self._part(self.layout.length + self.layout.p, self.layout.k)
+        return np.where(squares <= zero * zero, 0.0, squares)
+
+    def inverse(self) -> Array:
+        """T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled but unshifted columns. Aliased rows are zero."""
+        layout, p = self.layout, self.layout.p
+        inverse, rows = np.empty((p, p)), min(round_up(p, ROW_BLOCK), 4 * ROW_BLOCK)
+        for start in range(0, p, rows):  # in pieces, for the cache and for Ctrl-C
+            piece = np.eye(layout.pivots, rows + 8, -start)
+            solve_rows(layout, self.state, piece, rows + 8, rows, False)
+            inverse[start : start + rows] = piece[:p, : min(rows, p - start)].T
+        inverse[0] -= np.einsum("i,ij->j", self._part(layout.shift, p), inverse)
+        return inverse
+
+    def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:
+        step, widths = self._row_step(wanted)
+        return _divide(source.map(step, self.state, sum(widths), out), widths, source.x.rows)
+
+    def row_blocks(self, source: Source, wanted: int) -> Iterator[tuple[slice, RowValues]]:
+        """As `rows`, a block at a time. The next block overwrites the last."""
+        step, widths = self._row_step(wanted)
+        for rows, out in source.blocks(step, self.state, sum(widths)):
+            yield rows, _divide(out, widths, rows.stop - rows.start)
+
+    def _row_step(self, wanted: int) -> tuple[Step, tuple[int, ...]]:
+        p, k = self.layout.p, self.layout.k
+        flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
+        widths = tuple(size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True))
+        cost = (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
+        return Step(outputs.row_step, cost, option=wanted), widths
+
+
+def _divide(out: Array, widths: tuple[int, ...], rows: int) -> RowValues:
+    k, roots, leverage, p = widths
+    a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
+    return RowValues(out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p))

@@ -1,0 +1,189 @@
+"""The seam between models and data. A model asks a source to fold its rows or to map them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.engine import team as crew
+from fastreg_kernels.engine.householder import gates
+from fastreg_kernels.engine.layout import MAX_HEIGHT, OFFSET, ROW_BLOCK, WEIGHT, Layout, plan, round_up
+from fastreg_kernels.engine.readers import BLOCK, describe, reader
+from fastreg_kernels.engine.sweep import Pass, sweep
+from fastreg_kernels.jit import Compiled
+
+from ..data.columns import READABLE, Array, Columns
+from ..data.faults import raise_first_fault
+from .pool import share, thread_count
+
+#: Rough nanoseconds of work that repay waking a thread, and that are too long to be deaf to Ctrl-C.
+WORTH_A_THREAD, _LENGTHY = 8e4, 5e6
+#: Floats in the totals of all chunks, and in one block of a streamed output.
+_TOTALS, _BLOCK = 1 << 20, 1 << 19
+
+
+@dataclass(frozen=True)
+class Step:
+    """A row step, with what a source needs to schedule it."""
+
+    run: Compiled
+    cost: float  # rough nanoseconds for a row
+    merge: Compiled | None = None
+    size: int = 0  # floats in its total
+    shifted: bool = False
+    option: int = 0
+    relay: bool = False
+
+    @cached_property
+    def job(self) -> Pass:
+        merge = self.merge.address if self.merge else 0
+        return Pass(self.run.address, merge, self.size, self.shifted, self.option, self.relay)
+
+
+class DataChangedError(ValueError):
+    """The arrays of a fit no longer hold what they held when it was made."""
+
+    def __str__(self) -> str:
+        return (
+            "the arrays passed to this fit have changed since, so results with one value per row "
+            "can no longer be computed. Ask for them before changing the data, or fit a copy"
+        )
+
+
+@cache
+def _reader(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """Its address, and the bits after the point that values of this dtype are rounded to."""
+    if dtype not in READABLE:
+        raise DataChangedError
+    digits = np.finfo(dtype if dtype.kind == "f" else np.float64).nmant
+    return reader(np.dtype(dtype.str)).address, digits
+
+
+class Source:
+    """Rows in memory, read in place.
+
+    `fold`, `map` and `blocks` are all that a model may use to see them. Each takes a checksum of
+    what it reads, and raises if that differs from `checksum`.
+    """
+
+    __slots__ = ("checksum", "drop", "intercept", "k", "layout", "offset", "weights", "x", "y")
+
+    def __init__(
+        self,
+        x: Columns,
+        y: Columns | None = None,
+        weights: Columns | None = None,
+        offset: Columns | None = None,
+        intercept: bool = False,
+        drop: bool = False,
+        k: int = 0,
+    ) -> None:
+        """Without `y`, these are new rows for a fit that has `k` responses."""
+        self.x, self.y, self.weights, self.offset = x, y, weights, offset
+        self.intercept, self.drop, self.k = intercept, drop, k
+        self.checksum: int | None = None
+        self.layout: Layout = plan(
+            x.rows if x.rows < MAX_HEIGHT else MAX_HEIGHT,
+            x.count + intercept,
+            k if y is None else y.count,
+            intercept,
+            weights is not None,
+            offset is not None,
+            drop,
+            y is None,
+        )
+
+    def table(self) -> Array:
+        """Where the arrays are now, followed by room for the team of a pass on one thread."""
+        layout, x, y = self.layout, self.x, self.y
+        table = np.zeros(BLOCK * (len(x.blocks) + (len(y.blocks) if y else 0) + 3), np.int64)
+        places = [(x, self.intercept), (y, layout.p)]
+        if not layout.plain:
+            places += (self.weights, layout.columns + WEIGHT), (self.offset, layout.columns + OFFSET)
+        for columns, first in places:
+            if columns is not None:
+                for array, count in columns.blocks:
+                    address, digits = _reader(array.dtype)
+                    if not describe(table, array, address, digits, first, x.rows, count):
+                        raise DataChangedError
+                    first += count  # type: ignore[assignment]
+        return table
+
+    def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
+        """Fill `total` from all rows, or from the first `limit` of them."""
+        rows = self.x.rows if limit is None else min(limit, self.x.rows)
+        if step.relay:
+            total[:] = 0
+            checksum = self._sweep(step, state, 0, rows, self.layout.height, total)
+        else:
+            # The cost of merging grows with the number of chunks, and that of a late one falls.
+            balanced = math.sqrt(rows * self.layout.columns / step.size) / 2
+            most = min(2 ** round(math.log2(balanced)), rows // 1024, _TOTALS // step.size)
+            chunks = int(max(1, most)) if step.merge else 1
+            totals = np.empty(chunks * step.size)
+            checksum = self._sweep(step, state, 0, rows, _split(rows, chunks), totals)
+            total[:] = totals[: step.size]
+        if limit is None:
+            self.verify(checksum)
+
+    def map(self, step: Step, state: Array, width: int, out: Array | None = None) -> Array:
+        """The `width` floats for each row that a step writes, in the step's own order."""
+        if out is None:
+            out = np.empty(self.x.rows * width)
+        self.verify(self._map(step, state, 0, self.x.rows, out))
+        return out
+
+    def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
+        """As `map`, a few megabytes at a time. The buffer is used again for the next block."""
+        size = round_up(max(_BLOCK // width, 4 * self.layout.p), ROW_BLOCK)
+        buffer, checksum = np.empty(min(size, self.x.rows) * width), 0
+        for start in range(0, self.x.rows, size):
+            stop = min(start + size, self.x.rows)
+            out = buffer[: (stop - start) * width]
+            checksum += self._map(step, state, start, stop, out)
+            yield slice(start, stop), out
+        self.verify(checksum)
+
+    def verify(self, checksum: int) -> None:
+        checksum %= 2**64
+        if self.checksum is None:
+            self.checksum = checksum
+        elif checksum != self.checksum:
+            raise DataChangedError
+
+    def raise_fault(self, nan_allowed: bool) -> None:
+        """Raise ValueError for the first value that no fit can use, if there is one."""
+        raise_first_fault((self.x, self.y, self.weights, self.offset), nan_allowed)
+
+    def _map(self, step: Step, state: Array, start: int, stop: int, out: Array) -> int:
+        chunks = min(256, 1 + int((stop - start) * step.cost / WORTH_A_THREAD))
+        return self._sweep(step, state, start, stop, _split(stop - start, chunks), out)
+
+    def _sweep(
+        self, step: Step, state: Array, start: int, stop: int, chunk_rows: int, totals: Array
+    ) -> int:
+        layout, table, job = self.layout, self.table(), step.job
+        chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost
+        team = np.zeros(crew.MEETINGS + (gates(layout) if step.relay else chunks), np.int64)
+
+        def task() -> None:
+            work = np.empty(layout.work_size)
+            sweep(self.layout, table, state, job, start, stop, chunk_rows, totals, team, work)
+
+        def cancel() -> None:
+            team[crew.CANCELLED] = 1
+
+        count = min(chunks, int(effort / WORTH_A_THREAD))
+        if count > 1 or effort > _LENGTHY:
+            sweep.load()  # here, where Ctrl-C can stop a compilation
+            share(task, cancel, min(count, thread_count()), effort > _LENGTHY)
+        else:
+            task()
+        return int(team[crew.CHECKSUM])
+
+
+def _split(rows: int, chunks: int) -> int:
+    return round_up(max(1, -(-rows // chunks)), ROW_BLOCK)

@@ -1,0 +1,1 @@
+"""One module for each model: its public function and its result."""

@@ -1,0 +1,1 @@
+"""What fits share: inference, covariances, influence, predictions and reports."""

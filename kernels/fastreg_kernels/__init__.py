@@ -1,0 +1,1 @@
+"""Numba kernels behind fastreg. They take arrays and scalars, fill outputs and return codes."""

@@ -1,0 +1,180 @@
+"""The fold: replace R by the triangular factor of [R; tile], by Householder reflections.
+
+Reflector j has one entry in R, at α = R[j, j], and the tile's column v as the rest. With
+ν = √(α² + v·v), it maps a later column (r, c), where s = v·c, to
+
+    r′ = r + (s − δ r) / ν        δ = ν − α = v·v / (ν + α)
+    c′ = c − v (r + r′) / (ν + α)
+
+The sign is chosen to keep R's diagonal positive, so each tile adds a small term to R and costs one
+rounding. Four reflectors are applied together, from their dot products with each other.
+
+The order is left-looking: a few columns stay in the first-level cache while the reflectors, which
+are only read, stream past them. The arithmetic is the same for any order of blocks and threads.
+"""
+
+from ..jit import Floats, routine, traced
+from ..jit.simd import (
+    Value,
+    dot,
+    fma,
+    intrinsic,
+    loop,
+    prefetch,
+    sqrt,
+    totals,
+    vector,
+    where,
+    zeros,
+)
+from ..jit.target import COLUMNS, WIDTH
+from .layout import COUNTS, NOTE, PANEL, ROW_BLOCK, Layout, Tile
+from .team import await_turn, pass_on
+from .tiles import column
+
+#: Columns in a cache block. Two blocks of a full tile fit the second-level cache.
+GROUP = 64
+#: Below this, v·v is rounding left by a dependent column. Callers keep norms above 1e-60.
+_TINY = 1e-200
+# A reflector's note: its dot products with the earlier ones of its panel, then these.
+_GAIN, _INVERSE, _GROWTH = PANEL, PANEL + 1, PANEL + 2
+
+
+def gates(layout: Layout) -> int:
+    """How many meeting places a relay needs."""
+    return 1 + -(-layout.pivots // GROUP) * -(-layout.columns // GROUP)
+
+
+def _next_strip(tile: Tile) -> Value:
+    """A column's worth of the next tile's memory, for a loop to prefetch as it goes."""
+    at = tile.ahead[0]
+    tile.ahead[0] = intrinsic("smin", at + 1, tile.ahead[1])
+    return tile.ahead[at]
+
+
+def _reflect(r: Value, s: Value, gain: Value, inverse: Value, growth: Value) -> tuple[Value, Value]:
+    """r′, and the multiple of v to add to c."""
+    return fma(fma(-growth, r, s), inverse, r), fma(gain, s, -inverse * r)
+
+
+@traced
+def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
+    """Make four reflectors. Each sweep applies one and takes the dot products of the next."""
+    x = [column(layout, tile, first + a) for a in range(PANEL)]
+    lanes, update = vector(range(PANEL)), []
+    for j in range(PANEL):
+        sums, strip = [zeros(PANEL) for _ in range(COLUMNS // 2)], _next_strip(tile)
+        for top in loop(0, tile.rows, len(sums) * WIDTH):
+            for part, partial in enumerate(sums):
+                i = top + part * WIDTH
+                prefetch(strip + 8 * i)
+                c = [x[a].load(i) for a in range(PANEL)]
+                for a, multiple in enumerate(update, j):
+                    c[a] = fma(c[j - 1], multiple, c[a])
+                    x[a].store(i, c[a])
+                for a in range(PANEL):
+                    partial[a] = fma(c[j], c[a], partial[a])
+        s = totals([sum((part[a] for part in sums[1:]), sums[0][a]) for a in range(PANEL)])
+        row, note = r + (first + j) * layout.columns + first, tile.notes + (first + j) * NOTE
+        old = row.load(0, PANEL)
+        alpha, idle = old[j], s[j] < _TINY
+        norm = sqrt(fma(alpha, alpha, s[j]))
+        inverse, share = where(idle, 0.0, 1.0 / norm), where(idle, 0.0, 1.0 / (norm + alpha))
+        gain, growth = -inverse * share, s[j] * share
+        new, multiples = _reflect(old, s, gain, inverse, growth)
+        row.store(0, where(lanes > j, new, where(lanes == j, alpha + growth, 0.0)))
+        note.store(0, s)
+        note[_GAIN], note[_INVERSE], note[_GROWTH] = gain, inverse, growth
+        update = [multiples[a] for a in range(j + 1, PANEL)]
+
+
+@traced
+def _apply_panel(layout: Layout, tile: Tile, r: Floats, first: int, target: int) -> None:
+    """Apply the four reflectors from `first` to the four columns from `target`."""
+    v = [column(layout, tile, first + a) for a in range(PANEL)]
+    for left in loop(target, target + PANEL, COLUMNS):
+        c = [column(layout, tile, left + b) for b in range(COLUMNS)]
+        rows = [r + (first + a) * layout.columns + left for a in range(PANEL)]
+        for row in rows:
+            prefetch(row.address)
+        sums, strip = zeros(PANEL * COLUMNS), _next_strip(tile)
+        for i in loop(0, tile.rows, WIDTH):
+            prefetch(strip + 8 * i)
+            vs = [x.load(i) for x in v]
+            for b in range(COLUMNS):
+                value = c[b].load(i)
+                for a in range(PANEL):
+                    sums[a * COLUMNS + b] = fma(vs[a], value, sums[a * COLUMNS + b])
+
+        multiples: list[Value] = []
+        for a, row in enumerate(rows):
+            note = tile.notes + (first + a) * NOTE
+            s = totals([sums[a * COLUMNS + b] for b in range(COLUMNS)])
+            s = dot(((note[earlier], m) for earlier, m in enumerate(multiples)), s)
+            old = row.load(0, COLUMNS)
+            new, multiple = _reflect(old, s, note[_GAIN], note[_INVERSE], note[_GROWTH])
+            row.store(0, new)
+            multiples.append(multiple)
+
+        weights = [[multiple[b] for multiple in multiples] for b in range(COLUMNS)]
+        strip = _next_strip(tile)
+        for i in loop(0, tile.rows, WIDTH):
+            prefetch(strip + 8 * i)
+            vs = [x.load(i) for x in v]
+            for b in range(COLUMNS):
+                c[b].store(i, dot(zip(vs, weights[b], strict=True), c[b].load(i)))
+
+
+@traced
+def _add_squares(layout: Layout, tile: Tile, tails: Floats, first: int) -> None:
+    """Responses past the last panel need no reflectors, only the size of what is left."""
+    sums = zeros(PANEL)
+    for i in loop(0, tile.rows, WIDTH):
+        for a in range(PANEL):
+            x = column(layout, tile, first + a).load(i)
+            sums[a] = fma(x, x, sums[a])
+    tails.store(first, tails.load(first, PANEL) + totals(list(sums)))
+
+
+@routine
+def fold(layout: Layout, tile: Tile, total: Floats) -> None:
+    """Fold a tile into a total. The tile is used up."""
+    pivots, gate = layout.pivots, 1
+    for left in range(0, layout.columns, GROUP):
+        right = min(left + GROUP, layout.columns)
+        for top in range(0, min(right, pivots), GROUP):
+            if not await_turn(tile.team, gate, tile.turn):
+                return
+            bottom = min(top + GROUP, pivots)
+            for target in range(left, right, PANEL):
+                for first in range(top, min(bottom, target), PANEL):
+                    _apply_panel(layout, tile, total, first, target)
+                if target < bottom:
+                    _factor_panel(layout, tile, total, target)
+                elif bottom == pivots:
+                    _add_squares(layout, tile, total + layout.tails, target)
+            pass_on(tile.team, gate, tile.turn)
+            gate += 1
+
+
+@traced
+def _load_rows(layout: Layout, tile: Tile, r: Floats) -> None:
+    for j in loop(0, layout.columns):
+        x = column(layout, tile, j)
+        for i in loop(0, tile.filled):
+            x[i] = r[i * layout.columns + j]
+        for i in loop(tile.filled, tile.rows):
+            x[i] = 0.0
+
+
+@routine
+def merge_factors(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """Make `total` the total of both sets of rows."""
+    for first in range(0, layout.pivots, layout.height):
+        filled = min(layout.height, layout.pivots - first)
+        rows = (filled + ROW_BLOCK - 1) & -ROW_BLOCK
+        tile = Tile(spare.data, 0, filled, rows, 0, spare.notes, spare.ahead, spare.team, -1)
+        _load_rows(layout, tile, other + first * layout.columns)
+        fold(layout, tile, total)
+    for i in range(layout.tails, layout.counts + COUNTS):
+        total[i] += other[i]

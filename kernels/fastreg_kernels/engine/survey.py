@@ -1,0 +1,32 @@
+"""The largest value in each column, from which scales are chosen when squares would overflow."""
+
+from ..jit import Floats, routine, traced
+from ..jit.simd import intrinsic, loop, where, zeros
+from ..jit.target import WIDTH
+from .layout import OFFSET, WEIGHT, Layout, Tile
+from .tiles import column, extra, screen
+
+
+@traced
+def _raise_peaks(layout: Layout, tile: Tile, peaks: Floats) -> None:
+    weight = extra(layout, tile, WEIGHT)
+    for j in loop(0, layout.columns + OFFSET + 1):
+        x, peak = column(layout, tile, j), zeros(1)
+        for i in loop(0, tile.rows, WIDTH):
+            size = intrinsic("fabs", x.load(i))
+            peak[0] = where((weight.load(i) > 0.0) & (size > peak[0]), size, peak[0])
+        for lane in range(WIDTH):
+            peaks[j] = intrinsic("maxnum", peaks[j], peak[0][lane])
+
+
+@routine
+def survey_step(layout: Layout, _state: Floats, tile: Tile, peaks: Floats, _: int) -> None:
+    """For the tile's columns up to OFFSET, over the rows that count."""
+    screen(layout, tile)
+    _raise_peaks(layout, tile, peaks)
+
+
+@routine
+def merge_peaks(layout: Layout, _: Tile, peaks: Floats, other: Floats) -> None:
+    for j in range(layout.columns + OFFSET + 1):
+        peaks[j] = max(peaks[j], other[j])

@@ -1,0 +1,142 @@
+"""One pass over rows. Every thread runs `sweep`, and takes chunks until none is left.
+
+A model supplies a *step*, which does its work on one tile, and a *merge* for the totals of two
+chunks. Chunks and the tree that merges them depend on the data's shape alone, so the result is
+the same to the bit for any number of threads.
+
+Totals that are too large to copy are shared in a *relay* instead: each chunk is one tile, and it
+follows the tile before it through R, block by block.
+"""
+
+from ..jit import Floats, Ints, Record, indirect, kernel, traced
+from ..jit.simd import Variables, intrinsic, loop, where
+from .layout import ROW_BLOCK, Layout, Tile
+from .readers import (
+    ADDRESS,
+    BLOCK,
+    COLUMN_STRIDE,
+    COUNT,
+    FIRST,
+    ITEMSIZE,
+    READER,
+    ROW_STRIDE,
+    read_block,
+)
+from .team import CANCELLED, CHECKSUM, MEETINGS, NEXT, fetch_add, peek
+from .tiles import column, seal
+
+
+class Pass(Record):
+    """What to do with each tile."""
+
+    step: int  # address of a `run_step`
+    merge: int  # address of a `run_merge`, or 0
+    size: int  # floats in a total
+    shifted: int  # whether the step wants its columns shifted already
+    option: int  # for the step's own use
+    relay: int
+
+
+@indirect
+def run_step(
+    step: int, layout: Layout, state: Floats, tile: Tile, total: Floats, option: int
+) -> None:
+    """Add a tile to a total or, in a pass whose totals have no size, write its rows of output."""
+
+
+@indirect
+def run_merge(merge: int, layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """Add `other` to `total`."""
+
+
+@traced
+def _aligned(work: Floats) -> Floats:
+    return work + ((-work.address & 63) >> 3)
+
+
+@traced
+def _as_ints(work: Floats) -> Ints:
+    return work.as_ints()
+
+
+@traced
+def clear(x: Floats, size: int) -> None:
+    for i in loop(0, size):
+        x[i] = 0.0
+
+
+@traced
+def _look_ahead(layout: Layout, table: Ints, tile: Tile, start: int, rows: int) -> None:
+    """List the strips of memory that hold the given rows, for the step to prefetch.
+
+    ahead[0] is the place of the next strip and ahead[1] that of the last, a harmless one.
+    """
+    end, limit = Variables([tile.rows * 0 + 2]), 2 * layout.columns + 8
+    for b in loop(0, where(rows > 0, table[0], 0)):
+        block = table + (1 + BLOCK * b)
+        down, size, count = block[ROW_STRIDE], block[ITEMSIZE], block[COUNT]
+        dense = (down > 0) & (down <= 16 * count) & ((block[COLUMN_STRIDE] > 0) | (count == 1))
+        by_column = (down == size) & (count > 1)
+        step = where(by_column, block[COLUMN_STRIDE], 8 * tile.rows)
+        strips = Variables([where(by_column, count, 0)])
+        for _ in loop(0, where(dense & (by_column ^ 1), rows * down, 0), 8 * tile.rows):
+            strips[0] += 1
+        for s in loop(0, intrinsic("smin", strips[0], limit - end[0])):
+            tile.ahead[end[0]] = block[ADDRESS] + start * down + s * step
+            end[0] += 1
+    tile.ahead[0], tile.ahead[1], tile.ahead[end[0]] = 2, end[0], tile.data.address
+
+
+@kernel
+def sweep(
+    layout: Layout,
+    table: Ints,
+    state: Floats,
+    job: Pass,
+    start: int,
+    stop: int,
+    chunk_rows: int,
+    totals: Floats,
+    team: Ints,
+    work: Floats,
+) -> None:
+    """Run `job` over rows `start` to `stop`. The result is left in the first of `totals`."""
+    data = _aligned(work)
+    notes, ahead = data + layout.notes, _as_ints(data + layout.ahead)
+    chunks = (stop - start + chunk_rows - 1) // chunk_rows
+    size = 0 if job.relay else job.size
+    while True:
+        chunk = fetch_add(team, NEXT, 1)
+        if chunk >= chunks:
+            return
+        total, turn = totals + chunk * size, chunk if job.relay else -1
+        clear(total, size)
+        row = start + chunk * chunk_rows
+        end, checksum = min(row + chunk_rows, stop), 0
+        tile = Tile(data, 0, 0, 0, 0, notes, ahead, team, -1)
+        while row < end:
+            if peek(team, CANCELLED):
+                return
+            filled = min(layout.height, end - row)
+            rows = (filled + ROW_BLOCK - 1) & -ROW_BLOCK
+            tile = Tile(data, row - start, filled, rows, stop - start, notes, ahead, team, turn)
+            for b in range(table[0]):
+                block = table + (1 + BLOCK * b)
+                to = column(layout, tile, block[FIRST])
+                read_block(block[READER], block, row, filled, to, layout.stride)
+            checksum += seal(layout, state, tile, row, job.shifted)
+            row += filled
+            _look_ahead(layout, table, tile, row, min(layout.height, end - row))
+            run_step(job.step, layout, state, tile, total, job.option)
+        fetch_add(team, CHECKSUM, checksum)
+
+        # Climb the tree. Whoever finishes the second half of a pair merges it.
+        gap = 1
+        while job.merge and gap < chunks:
+            chunk &= -2 * gap
+            if chunk + gap < chunks:
+                if fetch_add(team, MEETINGS + chunk + gap, 1) == 0:
+                    break
+                total = totals + chunk * size
+                run_merge(job.merge, layout, tile, total, total + gap * size)
+            gap *= 2

@@ -1,0 +1,55 @@
+"""How the threads of one pass share its work, through an array of integers that starts at zero."""
+
+import ctypes
+import sys
+
+import llvmlite.binding as llvm
+
+from ..jit import Ints, traced
+from ..jit.simd import I32, Value, Variables, current, declare, lift, repeat, when
+
+#: Set from Python to make every thread give up.
+CANCELLED = 0
+#: The next chunk that nobody has taken.
+NEXT = 1
+CHECKSUM = 2
+#: From here on, one counter for each place where threads meet.
+MEETINGS = 8
+
+_YIELD = (
+    ctypes.windll.kernel32.SwitchToThread
+    if sys.platform == "win32"
+    else ctypes.CDLL(None).sched_yield
+)
+llvm.add_symbol("fastreg_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
+
+
+@traced
+def fetch_add(team: Ints, index: int, amount: int) -> int:
+    """Add atomically and return the old value. Earlier writes become visible with it."""
+    return Value(current.builder.atomic_rmw("add", team.pointer(index), lift(amount).code, "acq_rel"))
+
+
+@traced
+def peek(team: Ints, index: int) -> int:
+    return Value(current.builder.load_atomic(team.pointer(index), "acquire", 8))
+
+
+@traced
+def await_turn(team: Ints, gate: int, turn: int) -> bool:
+    """In a relay, wait until all earlier tiles have passed `gate`. False if cancelled.
+
+    Tiles are taken in order by running threads, so the one that is waited for always moves.
+    """
+    go = Variables([lift(0) == 0])
+    with when(turn >= 0):
+        for _ in repeat(lambda: (peek(team, MEETINGS + gate) != turn) & (peek(team, CANCELLED) == 0)):
+            declare("fastreg_yield", I32)
+        go[0] = peek(team, CANCELLED) == 0
+    return go[0]
+
+
+@traced
+def pass_on(team: Ints, gate: int, turn: int) -> None:
+    with when(turn >= 0):
+        fetch_add(team, MEETINGS + gate, 1)

@@ -1,0 +1,209 @@
+"""The decorators that turn annotated functions into machine code. Numba's options live here.
+
+Each function has the one signature that its annotations give, and compiles when first needed.
+Compiled functions call each other by symbol. Numba would instead link the callee into every
+caller and optimise it again there, which multiplies the time to the first fit.
+"""
+
+import os
+import pickle
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from typing import Any, get_type_hints
+
+import llvmlite.binding as llvm
+from numba import njit, types
+from numba.core import cgutils, serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import make_concrete_template
+from numba.extending import lower_builtin
+
+from . import cache, simd
+from .memory import Record, RecordType, SpanType, Strided, StridedType
+
+Function = Callable[..., Any]
+
+#: Every compiled function, by name.
+REGISTRY: dict[str, "Compiled"] = {}
+_callees: list[set[str]] = []  # of each function that is being compiled, innermost last
+
+_TYPES: dict[Any, Any] = {
+    type(None): types.none,
+    bool: types.boolean,
+    int: types.int64,
+    float: types.float64,
+    simd.Floats: SpanType(types.float64),
+    simd.Ints: SpanType(types.int64),
+    Strided: StridedType(),
+}
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def _numba_type(annotation: Any) -> Any:
+    if annotation in _TYPES:
+        return _TYPES[annotation]
+    if issubclass(annotation, Record):
+        return RecordType(annotation)
+    members = [_numba_type(member) for member in get_type_hints(annotation).values()]
+    return types.BaseTuple.from_types(members, annotation)
+
+
+class _Callee:
+    """Something that compiled code can call."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    @cached_property
+    def signature(self) -> Any:
+        *arguments, result = map(_numba_type, get_type_hints(self.function).values())
+        return result(*arguments)
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        lower_builtin(self, *self.signature.args)(lambda *args: self.emit(*args))
+        return types.Function(make_concrete_template(self.function.__name__, self, [self.signature]))
+
+    def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self.function.__name__} can only be called from a kernel")
+
+
+def _call(context: Any, builder: Any, callee: Any, result: Any, kinds: Any, args: Any) -> Any:
+    status, value = context.call_conv.call_function(builder, callee, result, kinds, args)
+    with builder.if_then(status.is_error, likely=False):
+        context.call_conv.return_status_propagate(builder, status)
+    return value
+
+
+class Compiled(_Callee):
+    """A function in Numba's nopython mode, which never allocates and never holds the GIL."""
+
+    def __init__(self, function: Function, from_python: bool) -> None:
+        super().__init__(function)
+        self.name = f"{function.__module__}.{function.__qualname__}"
+        self._from_python = from_python
+        self._loaded: Any = None
+        REGISTRY[self.name] = self
+
+    def load(self) -> Any:
+        """Read this function and its callees from the cache, or compile them."""
+        with global_compiler_lock:
+            if self._loaded is None:
+                stored = cache.read(self.name)
+                result = self._compile() if stored is None else self._restore(stored)
+                address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+                llvm.add_symbol(self.name, address)
+                self._loaded = result
+        return self._loaded
+
+    def _compile(self) -> Any:
+        _callees.append(callees := set[str]())
+        try:
+            dispatcher = njit(
+                self.signature,
+                nogil=True,
+                error_model="numpy",
+                fastmath=False,
+                no_cfunc_wrapper=True,
+                no_cpython_wrapper=not self._from_python,
+                no_rewrites=True,
+                _nrt=False,
+            )(self.function)
+        finally:
+            _callees.pop()
+        (result,) = dispatcher.overloads.values()
+        cache.write(self.name, serialize.dumps((sorted(callees), result._reduce())))
+        return result
+
+    def _restore(self, stored: bytes) -> Any:
+        callees, parts = pickle.loads(stored)
+        for name in callees:  # An unresolved symbol would crash the process.
+            REGISTRY[name].load()
+        return CompileResult._rebuild(cpu_target.target_context, *parts)
+
+    @cached_property
+    def address(self) -> int:
+        """For a call through an `@indirect` prototype."""
+        self.load()
+        return llvm.address_of_symbol(self.name)
+
+    @cached_property
+    def _entry(self) -> Function:
+        return self.load().entry_point if self._from_python else super().__call__
+
+    def __call__(self, *args: Any) -> Any:
+        return self._entry(*args)
+
+    def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        self.load()
+        _callees[-1].add(self.name)
+        header = context.call_conv.get_function_type(signature.return_type, signature.args)
+        callee = cgutils.get_or_insert_function(builder.module, header, self.name)
+        return _call(context, builder, callee, signature.return_type, signature.args, args)
+
+
+def kernel(function: Function) -> Compiled:
+    """Compile a function that Python calls. Spans are unchecked: the caller vouches for sizes."""
+    return Compiled(function, from_python=True)
+
+
+def routine(function: Function) -> Compiled:
+    """Compile a function that only other compiled functions call."""
+    return Compiled(function, from_python=False)
+
+
+class indirect(_Callee):
+    """A prototype: calling it calls the routine whose `address` is its first argument."""
+
+    def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result, kinds = signature.return_type, signature.args[1:]
+        header = context.call_conv.get_function_type(result, kinds)
+        callee = builder.inttoptr(args[0], header.as_pointer())
+        return _call(context, builder, callee, result, kinds, args[1:])
+
+
+class _Fields:
+    """A record as traced code sees it."""
+
+    def __init__(self, record: Any, code: Any) -> None:
+        self._record, self._address = record, simd.Value(simd.current.builder.ptrtoint(code, simd.I64))
+
+    def __getattr__(self, name: str) -> simd.Value:
+        value = simd.read(self._address + getattr(self._record, name).offset, simd.I64)
+        value.code.set_metadata("invariant.load", simd.current.builder.module.add_metadata([]))
+        return value
+
+
+def _symbolic(annotation: Any, code: Any) -> Any:
+    if annotation in (bool, int, float):
+        return simd.Value(code)
+    if issubclass(annotation, simd.Span):
+        return annotation(code)
+    if issubclass(annotation, Record):
+        return _Fields(annotation, code)
+    members = get_type_hints(annotation).values()
+    return annotation(*map(_symbolic, members, cgutils.unpack_tuple(simd.current.builder, code)))
+
+
+class traced(_Callee):
+    """Vector code (see `simd`), inlined into the compiled or traced function that calls it."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+    def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        simd.current.context, simd.current.builder = context, builder
+        result = self.function(*map(_symbolic, get_type_hints(self.function).values(), args))
+        return context.get_dummy_value() if result is None else result.code

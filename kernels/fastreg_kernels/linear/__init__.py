@@ -1,0 +1,1 @@
+"""The linear model: its row steps, the decisions between its passes, and its diagnostics."""

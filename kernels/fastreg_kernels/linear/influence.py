@@ -1,0 +1,93 @@
+"""Deletion diagnostics in closed form (Belsley, Kuh and Welsch, 1980), for any weighted fit."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from ..jit import Compiled, Floats, kernel, traced
+from ..jit.simd import Operand, Value, Variables, lift, loop, repeat, sqrt, total, where, zeros
+from ..jit.simd import F64, I64, read
+from ..jit.target import WIDTH
+
+#: A difference that keeps less than this share of its terms has lost too many digits.
+CANCELLATION = 1e-6
+
+
+class Row(NamedTuple):
+    """What the measures are made of. Residuals and their sums are weighted."""
+
+    leverage: Value
+    slack: Value  # 1 − leverage
+    residual: Value
+    variance: Value  # of the fit
+    variance_without: Value  # of the fit without this row
+    rank: Value
+
+
+def _power(x: Value, exponent: Value) -> Value:
+    values, left = Variables([x * 0.0 + 1.0, x]), Variables([exponent.cast("fptosi", I64)])
+    for _ in repeat(lambda: left[0] > 0):
+        values[0] *= where((left[0] & 1) != 0, values[1], 1.0)
+        values[1] *= values[1]
+        left[0] >>= 1
+    return values[0]
+
+
+#: Each measure, and whether it needs `variance_without`.
+MEASURES: dict[str, tuple[Callable[[Row], Value], bool]] = {
+    "cooks_distance": (
+        lambda r: r.residual * r.residual * r.leverage / (r.slack * r.slack * r.variance * r.rank),
+        False,
+    ),
+    "std_resid": (lambda r: r.residual / sqrt(r.variance * r.slack), False),
+    "deleted_resid": (lambda r: r.residual / r.slack, False),
+    "student_resid": (lambda r: r.residual / sqrt(r.variance_without * r.slack), True),
+    "sigma_loo": (lambda r: sqrt(r.variance_without), True),
+    "dffits": (lambda r: r.residual * sqrt(r.leverage / r.variance_without) / r.slack, True),
+    "covratio": (lambda r: _power(r.variance_without / r.variance, r.rank) / r.slack, True),
+    # Times a row's pulls, and over the unscaled standard errors, this gives DFBETAS.
+    "dfbetas": (lambda r: r.residual / (sqrt(r.variance_without) * r.slack), True),
+}
+
+
+def _load(x: Floats, i: Operand, rows: int) -> Value:
+    x.pointer(i)  # for the bounds check
+    return read((x + i).address, F64, WIDTH, rows - i)
+
+
+@cache
+def measure(name: str) -> Compiled:
+    """The kernel for one of `MEASURES`.
+
+    It takes 1 − leverage and the residual sum of squares without a row by subtraction, and returns
+    the number of rows where that cancels. For those, call it again with both in `refitted`.
+    """
+    formula, deletes = MEASURES[name]
+
+    @traced
+    def evaluate(
+        rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
+        rss: float, df: float, rank: float, out: Floats,
+    ) -> float:  # fmt: skip
+        doubts, known = zeros(1), where(given, rows, 0)
+        variance, share = rss / lift(df), where(df > 1.0, 1.0 / lift(df - 1.0), float("nan"))
+        for i in loop(0, rows, WIDTH):
+            h, e = _load(leverage, i, rows), _load(residuals, i, rows)
+            slack, rest = (read((refitted + at + i).address, F64, WIDTH, known - i) for at in (0, rows))
+            slack = where(given, slack, 1.0 - h)
+            rest = where(given, rest, rss - e * e / slack)
+            out.store(i, formula(Row(h, slack, e, variance, rest * share, lift(rank))), rows - i)
+            doubt = slack < CANCELLATION
+            if deletes:
+                doubt |= rest < CANCELLATION * rss
+            doubts[0] += where(doubt, 1.0, 0.0)
+        return total(doubts[0])
+
+    def compute(
+        rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
+        rss: float, df: float, rank: float, out: Floats,
+    ) -> float:  # fmt: skip
+        return evaluate(rows, leverage, residuals, refitted, given, rss, df, rank, out)
+
+    compute.__qualname__ = name
+    return kernel(compute)
