@@ -1,3 +1,35 @@
+"""Regression that is faster than the normal equations and more accurate than LAPACK.
+
+>>> import fastreg as fr
+>>> fr.ols([1, 2, 3], [3, 5, 7]).coef
+array([1., 2.])
+"""
+
+from .alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
 from .engine.pool import threads
+from .models.linear_fit import LinearFit
+from .models.ols import ols
+from .results.inference import WaldTest
+from .results.influence import Influence
+from .results.prediction import Prediction
+from .runtime import precompile
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "Influence",
+    "LinearFit",
+    "MissingDataWarning",
+    "Prediction",
+    "RankWarning",
+    "SeparationWarning",
+    "WaldTest",
+    "lstsq",
+    "ols",
+    "precompile",
+    "qr",
+    "threads",
+]

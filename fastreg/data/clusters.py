@@ -17,7 +17,7 @@ class Grouping(NamedTuple):
 
 
 def to_groupings(clusters: Any) -> list[Grouping]:
-    """From a vector of labels, a matrix or frame with a column for each way, or a list of vectors."""
+    """From a vector of labels, a list of such vectors, or a matrix or frame of them."""
     import narwhals as nw
 
     if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and np.ndim(clusters[0]) == 1:
@@ -45,9 +45,15 @@ def _grouping(labels: Any) -> Grouping:
     else:
         values = series.to_numpy()
     if values.ndim != 1:
-        raise ValueError(f"clusters must give one or two labels per row, but has shape {values.shape}")
+        raise ValueError(
+            f"clusters must give one or two labels per row, but has shape {values.shape}"
+        )
     try:
-        codes = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False) if values.dtype.kind in "iuf" else values)[0]
+        codes = pd.factorize(
+            values.astype(values.dtype.newbyteorder("="), copy=False)
+            if values.dtype.kind in "iuf"
+            else values
+        )[0]
     except TypeError as error:
         raise TypeError(f"clusters must hold labels that can be compared: {error}") from None
     if np.ma.is_masked(labels):

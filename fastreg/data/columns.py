@@ -33,7 +33,11 @@ class Columns:
         """A place in this argument, for a message."""
         if self.flat:
             return f"row {row}"
-        return f"row {row}, column {self.names[column]!r}" if self.names else f"row {row}, column {column}"
+        return (
+            f"row {row}, column {self.names[column]!r}"
+            if self.names
+            else f"row {row}, column {column}"
+        )
 
     def take(self, rows: Any) -> Array:
         """A copy of some rows, as a float64 matrix."""
@@ -44,7 +48,10 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
     """Take in an argument. If it is a data frame, `select` picks its columns by name."""
     if type(value) is np.ndarray and value.dtype in READABLE and 0 < value.ndim < 3:
         return Columns(argument, value)
-    if not isinstance(value, np.ndarray | list | tuple | range) and (table := as_table(argument, value)) is not None:
+    if (
+        not isinstance(value, np.ndarray | list | tuple | range)
+        and (table := as_table(argument, value)) is not None
+    ):
         return _from_table(argument, table, select)
     array = _numbers(argument, value)
     if not 0 < array.ndim < 3:
@@ -155,7 +162,9 @@ def _from_objects(place: str, array: Array) -> Array:
                 raise TypeError
             numbers[at] = float(item)
         except (TypeError, ValueError, OverflowError):
-            where = "".join(f"{word} {i}" for word, i in zip((" at row", ", column"), at, strict=False))
+            where = "".join(
+                f"{word} {i}" for word, i in zip((" at row", ", column"), at, strict=False)
+            )
             found = f"{type(item).__name__} {item!r:.40}"
             raise TypeError(f"{place} must hold real numbers, but has the {found}{where}") from None
     return numbers

@@ -6,5 +6,7 @@ from ..data.columns import READABLE
 
 #: The type of NumPy's results for each. It refuses float16.
 RESULTS = {
-    dtype: np.float32 if dtype.char == "f" else np.float64 for dtype in READABLE if dtype.char != "e"
+    dtype: np.float32 if dtype.char == "f" else np.float64
+    for dtype in READABLE
+    if dtype.char != "e"
 }

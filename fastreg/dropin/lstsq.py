@@ -18,7 +18,9 @@ from .qr import qr
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Array, Array, Any, Array]:
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None
+) -> tuple[Array, Array, Any, Array]:
     """Minimise ‖b − a x‖, as `numpy.linalg.lstsq` does.
 
     Returns x, the sums of squared residuals (empty unless `a` is tall and of full rank), the rank
@@ -71,8 +73,8 @@ def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
     if solved:
         s = _gesdd()(r[:, :n].T, 0)[1]
         if s.item(-1) > rcond * s.item(0):
-            x = solution.coef
-            return x[0].copy() if b.ndim == 1 else x.T.copy(), solution.unscaled_rss(), n, s
+            x = solution.coefficients(True) if b.ndim == 1 else solution.coefficients().T.copy()
+            return x, solution.unscaled_rss(), n, s
     targets = r[:, n] if b.ndim == 1 else r[:, n:]
     x, _, rank, s = np.linalg.lstsq(r[:, :n], targets, rcond)
     return x, solution.unscaled_rss(), int(rank), s

@@ -73,11 +73,11 @@ class Solution:
     def kept(self) -> Array:
         return self._part(self.layout.inverse, self.layout.p) != 0
 
-    @property
-    def coef(self) -> Array:
-        """(k, p), in the caller's units."""
+    def coefficients(self, flat: bool = False) -> Array:
+        """(k, p) or, if `flat`, (p,). They are in the caller's units, and a copy."""
         layout = self.layout
-        return self._part(layout.coef, layout.k * layout.p).reshape(layout.k, layout.p)
+        coef = self.state[layout.coef : layout.exact].copy()
+        return coef if flat else coef.reshape(layout.k, layout.p)
 
     @property
     def factor(self) -> Array:
@@ -160,7 +160,9 @@ class Solution:
     def _row_step(self, wanted: int) -> tuple[Step, tuple[int, ...]]:
         p, k = self.layout.p, self.layout.k
         flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
-        widths = tuple(size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True))
+        widths = tuple(
+            size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
+        )
         cost = (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
         return Step(outputs.row_step, cost, option=wanted), widths
 

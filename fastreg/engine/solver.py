@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastreg_kernels.engine.householder import GROUP, merge_factors
+from fastreg_kernels.engine.householder import merge_factors
 from fastreg_kernels.engine.layout import COUNTS, OFFSET, SURVEYED, USED, WEIGHT, Layout
 from fastreg_kernels.engine.readers import BLOCK
-from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.engine.survey import merge_peaks, survey_step
+from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.engine.team import CHECKSUM
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
@@ -18,6 +18,8 @@ from .source import WORTH_A_THREAD, Source, Step
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
 _FREE_REFINEMENT = 4096
+#: With more columns, threads share one R. Below, merging their own costs less than waiting.
+_RELAY = 192
 #: Floats in a state that is worth comparing with the machine's memory.
 _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
@@ -25,7 +27,7 @@ _COPIES = 4
 
 
 def fold_step(layout: Layout) -> Step:
-    relay = layout.pivots > 2 * GROUP
+    relay = layout.pivots > _RELAY
     return Step(
         steps.plain_fold_step if layout.plain else steps.weighted_fold_step,
         cost=layout.columns * (0.5 + 0.02 * layout.pivots),
@@ -41,7 +43,9 @@ def _passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
     """For each stage: its step, where in the state its total goes, and a limit on its rows."""
     p, k = layout.p, layout.k
     centre = Step(steps.centre_step, cost=0, size=layout.columns)
-    gradient = Step(steps.gradient_step, (p + 1) * (k + 0.5), steps.merge_gradients, 2 * k * (p + 1))
+    gradient = Step(
+        steps.gradient_step, (p + 1) * (k + 0.5), steps.merge_gradients, 2 * k * (p + 1)
+    )
     return (
         (centre, layout.shift, machine.CENTRE_ROWS),
         (fold_step(layout), layout.factor, None),
@@ -105,10 +109,10 @@ def _check_memory(source: Source) -> None:
 
     needed, memory = _COPIES * 8 * source.layout.state_size, psutil.virtual_memory().total
     if needed > memory:
-        responses = f" and {source.y.argument} has {source.y.count:,}" if source.y and source.y.count > 1 else ""
+        widest = source.y if source.y and source.y.count > source.x.count else source.x
         raise ValueError(
-            f"{source.x.argument} has {source.x.count:,} columns{responses}, which is too many: the "
-            f"fit needs {needed / 2**30:,.1f} GiB of memory, and there are {memory / 2**30:,.1f} GiB"
+            f"{widest.argument} has too many columns ({widest.count:,}): the fit needs "
+            f"{needed / 2**30:,.1f} GiB of memory, and this machine has {memory / 2**30:,.1f} GiB"
         )
 
 
@@ -116,7 +120,10 @@ def _survey(source: Source, state: Array) -> Array | None:
     """Raise for unusable data. Return scales if they are needed: a column may be just zeros."""
     layout = source.layout
     total = state[layout.factor :]
-    finite = np.isfinite(total[layout.tails :]).all() and np.isfinite(state[layout.length :][: layout.columns]).all()
+    finite = (
+        np.isfinite(total[layout.tails :]).all()
+        and np.isfinite(state[layout.length :][: layout.columns]).all()
+    )
     if not finite:
         source.raise_fault(nan_allowed=source.drop)
     if not total[layout.counts + USED]:

@@ -10,7 +10,15 @@ import numpy as np
 
 from fastreg_kernels.engine import team as crew
 from fastreg_kernels.engine.householder import gates
-from fastreg_kernels.engine.layout import MAX_HEIGHT, OFFSET, ROW_BLOCK, WEIGHT, Layout, plan, round_up
+from fastreg_kernels.engine.layout import (
+    MAX_HEIGHT,
+    OFFSET,
+    ROW_BLOCK,
+    WEIGHT,
+    Layout,
+    plan,
+    round_up,
+)
 from fastreg_kernels.engine.readers import BLOCK, describe, reader
 from fastreg_kernels.engine.sweep import Pass, sweep
 from fastreg_kernels.jit import Compiled
@@ -59,7 +67,7 @@ def _reader(dtype: np.dtype[Any]) -> tuple[int, int]:
     if dtype not in READABLE:
         raise DataChangedError
     digits = np.finfo(dtype if dtype.kind == "f" else np.float64).nmant
-    return reader(np.dtype(dtype.str)).address, digits
+    return reader(dtype).address, digits
 
 
 class Source:
@@ -96,13 +104,24 @@ class Source:
             y is None,
         )
 
+    def row_weights(self) -> Array:
+        """A copy of the weights, or ones."""
+        return self.weights.take(slice(None))[:, 0] if self.weights else np.ones(self.x.rows)
+
+    def reweighted(self, weights: Array) -> "Source":
+        replaced = Columns("weights", weights)
+        return Source(self.x, self.y, replaced, self.offset, self.intercept, self.drop)
+
     def table(self) -> Array:
         """Where the arrays are now, followed by room for the team of a pass on one thread."""
         layout, x, y = self.layout, self.x, self.y
         table = np.zeros(BLOCK * (len(x.blocks) + (len(y.blocks) if y else 0) + 3), np.int64)
         places = [(x, self.intercept), (y, layout.p)]
         if not layout.plain:
-            places += (self.weights, layout.columns + WEIGHT), (self.offset, layout.columns + OFFSET)
+            places += (
+                (self.weights, layout.columns + WEIGHT),
+                (self.offset, layout.columns + OFFSET),
+            )
         for columns, first in places:
             if columns is not None:
                 for array, count in columns.blocks:

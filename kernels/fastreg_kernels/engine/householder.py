@@ -13,6 +13,8 @@ The order is left-looking: a few columns stay in the first-level cache while the
 are only read, stream past them. The arithmetic is the same for any order of blocks and threads.
 """
 
+from collections.abc import Callable
+
 from ..jit import Floats, routine, traced
 from ..jit.simd import (
     Value,
@@ -24,6 +26,7 @@ from ..jit.simd import (
     sqrt,
     totals,
     vector,
+    when,
     where,
     zeros,
 )
@@ -45,11 +48,12 @@ def gates(layout: Layout) -> int:
     return 1 + -(-layout.pivots // GROUP) * -(-layout.columns // GROUP)
 
 
-def _next_strip(tile: Tile) -> Value:
-    """A column's worth of the next tile's memory, for a loop to prefetch as it goes."""
+def _prefetcher(layout: Layout, tile: Tile) -> Callable[[Value], None]:
+    """For one loop over a tile's rows: fetch the next piece of the next tile as it goes."""
     at = tile.ahead[0]
-    tile.ahead[0] = intrinsic("smin", at + 1, tile.ahead[1])
-    return tile.ahead[at]
+    tile.ahead[0] = intrinsic("smin", at + layout.pace, tile.ahead[1])
+    piece = tile.ahead[at >> 3] + (at & 7) * tile.rows
+    return lambda i: prefetch(piece + i * layout.pace)
 
 
 def _reflect(r: Value, s: Value, gain: Value, inverse: Value, growth: Value) -> tuple[Value, Value]:
@@ -61,13 +65,14 @@ def _reflect(r: Value, s: Value, gain: Value, inverse: Value, growth: Value) -> 
 def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
     """Make four reflectors. Each sweep applies one and takes the dot products of the next."""
     x = [column(layout, tile, first + a) for a in range(PANEL)]
-    lanes, update = vector(range(PANEL)), []
-    for j in range(PANEL):
-        sums, strip = [zeros(PANEL) for _ in range(COLUMNS // 2)], _next_strip(tile)
+    lanes, real = vector(range(PANEL)), layout.p + layout.k - first
+
+    def reflector(j: int, update: list[Value]) -> None:
+        sums, fetch = [zeros(PANEL) for _ in range(COLUMNS // 2)], _prefetcher(layout, tile)
         for top in loop(0, tile.rows, len(sums) * WIDTH):
             for part, partial in enumerate(sums):
                 i = top + part * WIDTH
-                prefetch(strip + 8 * i)
+                fetch(i)
                 c = [x[a].load(i) for a in range(PANEL)]
                 for a, multiple in enumerate(update, j):
                     c[a] = fma(c[j - 1], multiple, c[a])
@@ -85,44 +90,58 @@ def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
         row.store(0, where(lanes > j, new, where(lanes == j, alpha + growth, 0.0)))
         note.store(0, s)
         note[_GAIN], note[_INVERSE], note[_GROWTH] = gain, inverse, growth
-        update = [multiples[a] for a in range(j + 1, PANEL)]
+        if j + 1 < PANEL:
+            with when(j + 1 < real):  # Padding needs no reflector.
+                reflector(j + 1, [multiples[a] for a in range(j + 1, PANEL)])
+
+    reflector(0, [])
+
+
+def _apply(layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: int) -> None:
+    v = [column(layout, tile, first + a) for a in range(PANEL)]
+    c = [column(layout, tile, left + b) for b in range(width)]
+    rows = [r + (first + a) * layout.columns + left for a in range(PANEL)]
+    for row in rows:
+        prefetch(row.address)
+    sums, fetch = zeros(PANEL * width), _prefetcher(layout, tile)
+    for i in loop(0, tile.rows, WIDTH):
+        fetch(i)
+        vs = [x.load(i) for x in v]
+        for b in range(width):
+            value = c[b].load(i)
+            for a in range(PANEL):
+                sums[a * width + b] = fma(vs[a], value, sums[a * width + b])
+
+    multiples: list[Value] = []
+    for a, row in enumerate(rows):
+        note = tile.notes + (first + a) * NOTE
+        s = totals([sums[a * width + b] for b in range(width)])
+        s = dot(((note[earlier], m) for earlier, m in enumerate(multiples)), s)
+        old = row.load(0, width)
+        new, multiple = _reflect(old, s, note[_GAIN], note[_INVERSE], note[_GROWTH])
+        row.store(0, new)
+        multiples.append(multiple)
+
+    weights = [[multiple[b] for multiple in multiples] for b in range(width)]
+    fetch = _prefetcher(layout, tile)
+    for i in loop(0, tile.rows, WIDTH):
+        fetch(i)
+        vs = [x.load(i) for x in v]
+        for b in range(width):
+            c[b].store(i, dot(zip(vs, weights[b], strict=True), c[b].load(i)))
 
 
 @traced
 def _apply_panel(layout: Layout, tile: Tile, r: Floats, first: int, target: int) -> None:
-    """Apply the four reflectors from `first` to the four columns from `target`."""
-    v = [column(layout, tile, first + a) for a in range(PANEL)]
-    for left in loop(target, target + PANEL, COLUMNS):
-        c = [column(layout, tile, left + b) for b in range(COLUMNS)]
-        rows = [r + (first + a) * layout.columns + left for a in range(PANEL)]
-        for row in rows:
-            prefetch(row.address)
-        sums, strip = zeros(PANEL * COLUMNS), _next_strip(tile)
-        for i in loop(0, tile.rows, WIDTH):
-            prefetch(strip + 8 * i)
-            vs = [x.load(i) for x in v]
-            for b in range(COLUMNS):
-                value = c[b].load(i)
-                for a in range(PANEL):
-                    sums[a * COLUMNS + b] = fma(vs[a], value, sums[a * COLUMNS + b])
-
-        multiples: list[Value] = []
-        for a, row in enumerate(rows):
-            note = tile.notes + (first + a) * NOTE
-            s = totals([sums[a * COLUMNS + b] for b in range(COLUMNS)])
-            s = dot(((note[earlier], m) for earlier, m in enumerate(multiples)), s)
-            old = row.load(0, COLUMNS)
-            new, multiple = _reflect(old, s, note[_GAIN], note[_INVERSE], note[_GROWTH])
-            row.store(0, new)
-            multiples.append(multiple)
-
-        weights = [[multiple[b] for multiple in multiples] for b in range(COLUMNS)]
-        strip = _next_strip(tile)
-        for i in loop(0, tile.rows, WIDTH):
-            prefetch(strip + 8 * i)
-            vs = [x.load(i) for x in v]
-            for b in range(COLUMNS):
-                c[b].store(i, dot(zip(vs, weights[b], strict=True), c[b].load(i)))
+    """Apply the four reflectors from `first` to the real columns of the panel at `target`."""
+    real = layout.p + layout.k - target
+    if COLUMNS == PANEL:
+        with when(real > 2):
+            _apply(layout, tile, r, first, target, PANEL)
+    for left in loop(
+        0, where((real > 2) & (COLUMNS == PANEL), 0, intrinsic("smin", real, PANEL)), 2
+    ):
+        _apply(layout, tile, r, first, target + left, 2)
 
 
 @traced

@@ -19,8 +19,8 @@ from ..jit import Floats, Ints, Record
 PANEL = 4
 #: Tiles start at, and are padded to, a multiple of this many rows.
 ROW_BLOCK = 32
-#: Taller tiles amortise the sums across lanes; at 512, two panels still fit the first-level cache.
-MAX_HEIGHT = 512
+#: Taller tiles amortise the sums across lanes; at 384, two panels fit a 32 kB first-level cache.
+MAX_HEIGHT = 384
 #: Floats that describe one reflector.
 NOTE = 8
 
@@ -50,6 +50,7 @@ class Layout(Record):
     columns: int
     height: int
     stride: int
+    pace: int  # bytes to prefetch for each row in each loop of the fold
     # Offsets into the state.
     scale: int  # a power of two for each tile column
     shift: int  # subtracted from each scaled column before it is folded
@@ -91,11 +92,15 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def _height(pivots: int, columns: int) -> int:
-    """Narrow tiles are kept in the first-level cache, and many responses make a tile short."""
-    if columns <= 8:
-        return MAX_HEIGHT // 2
+    """Many responses make a tile short."""
     budget = max(2 * MAX_HEIGHT * pivots, 1 << 16)
     return min(MAX_HEIGHT, round_up(budget // columns + 1, ROW_BLOCK))
+
+
+def _pace(pivots: int, columns: int) -> int:
+    """Spread the next tile's traffic over the whole fold. In bursts, it would stall the loops."""
+    loops = pivots + (pivots // PANEL) * ((2 * columns - pivots) // PANEL - 1)
+    return next((pace for pace in (1, 2, 4) if pace * loops >= 7.5 * columns), 8)
 
 
 @lru_cache(maxsize=256)
@@ -109,7 +114,7 @@ def plan(
     tails = pivots * columns
     sizes = {
         "scale": columns + _EXTRA,
-        "shift": columns,
+        "shift": columns + _EXTRA,
         "norm": columns,
         "length": columns,
         "tolerance": columns + _EXTRA,
@@ -139,6 +144,7 @@ def plan(
         columns=columns,
         height=height,
         stride=stride,
+        pace=_pace(pivots, columns),
         **offsets,
         tails=tails,
         counts=tails + columns,

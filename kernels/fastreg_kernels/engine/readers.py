@@ -4,6 +4,7 @@ Kernels find the caller's arrays through a table: the number of blocks, then the
 each. Its dtype is hidden behind the address of a reader, so a pass compiles once for all data.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,14 +12,36 @@ import numpy as np
 from llvmlite import ir
 
 from ..jit import Compiled, Floats, Ints, Strided, indirect, kernel, routine, traced
-from ..jit.simd import F64, I64, Value, intrinsic, loop, read, transpose, when, where
+from ..jit.simd import (
+    F64,
+    I64,
+    Value,
+    Variables,
+    fma,
+    intrinsic,
+    join,
+    loop,
+    prefetch,
+    read,
+    splat,
+    total,
+    transpose,
+    vector,
+    when,
+    where,
+)
 from ..jit.target import WIDTH
+from .layout import Layout, Tile
+from .tiles import column
 
 READER, ADDRESS, ROW_STRIDE, COLUMN_STRIDE, COUNT, FIRST, ITEMSIZE, DIGITS = range(8)
 BLOCK = 8
+_ROW_KEY, _COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
 #: The dtypes that are read in place, in either byte order.
-DTYPES = tuple(map(np.dtype, "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()))
+DTYPES = tuple(
+    map(np.dtype, ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"])
+)
 
 
 @kernel
@@ -35,8 +58,15 @@ def describe(
 
 
 @indirect
-def read_block(reader: int, block: Ints, start: int, rows: int, to: Floats, stride: int) -> None:
-    """Widen `rows` rows of a block, from row `start` on, into columns `stride` apart."""
+def read_block(
+    reader: int, layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int
+) -> int:
+    """Fill a block's columns of a tile from row `start` on: widened, scaled and, if asked, shifted.
+
+    Returns the sum of a hash of each value with its row and column (the NH hash of UMAC). Such
+    sums add up to the same checksum for any order in memory and however a pass cuts the rows.
+    """
+    raise NotImplementedError
 
 
 def _from_half(bits: Value) -> Value:
@@ -67,28 +97,48 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
     """The `read_block` for a dtype. It touches no byte outside the array."""
     size, item = dtype.itemsize, ir.IntType(8 * dtype.itemsize)
 
-    @traced
-    def copy(block: Ints, start: int, rows: int, to: Floats, stride: int) -> None:
+    def read_typed(
+        layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int
+    ) -> int:
         down, across, count = block[ROW_STRIDE], block[COLUMN_STRIDE], block[COUNT]
-        origin, whole = block[ADDRESS] + start * down, rows & -WIDTH
-        by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
-        with when(by_row):
-            for i in loop(0, whole, WIDTH):
-                for j in loop(0, count, WIDTH):
-                    corner, left = origin + i * down + j * size, count - j
-                    square = [read(corner + a * down, item, WIDTH, left) for a in range(WIDTH)]
-                    for a, column in enumerate(transpose([_widen(x, dtype) for x in square])):
-                        with when(a < left):
-                            to.store((j + a) * stride + i, column)
-        for j in loop(0, count):
-            top, target = origin + j * across, to + j * stride
-            for i in loop(0, where(by_column, whole, 0), WIDTH):
-                target.store(i, _widen(read(top + i * size, item, WIDTH), dtype))
-            for i in loop(where(by_column | by_row, whole, 0), rows):
-                target[i] = _widen(read(top + i * down, item), dtype)
+        origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -WIDTH
+        lanes, hashes = vector(range(WIDTH)), Variables([splat(0)])
+        row_keys = (lanes + start + 1) * _ROW_KEY
 
-    def read_typed(block: Ints, start: int, rows: int, to: Floats, stride: int) -> None:
-        copy(block, start, rows, to, stride)
+        def target(j: Value) -> Callable[..., None]:
+            x, key = column(layout, tile, first + j), (first + j + 1) * _COLUMN_KEY
+            scale = state[layout.scale + first + j]
+            shift = state[
+                where(shifted != 0, layout.shift + first + j, layout.shift + layout.columns)
+            ]
+
+            def put(i: Value, value: Value, real: Value | None = None) -> None:
+                mixed = value.cast("bitcast", I64) ^ (row_keys + (i * _ROW_KEY + key))
+                hashed, ready = (mixed & 0xFFFFFFFF) * (mixed >> 32), fma(value, scale, -shift)
+                x.store(i, ready if real is None else where(real, ready, 0.0))
+                hashes[0] += hashed if real is None else where(real, hashed, 0)
+
+            return put
+
+        by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
+        for i in loop(0, where(by_row, whole, 0), WIDTH):
+            for j in loop(0, count, WIDTH):
+                corner, left = origin + i * down + j * size, count - j
+                for a in range(WIDTH):  # The CPU does not foresee eight interleaved rows.
+                    prefetch(corner + (a + 24) * down)
+                square = [read(corner + a * down, item, WIDTH, left) for a in range(WIDTH)]
+                for a, value in enumerate(transpose([_widen(x, dtype) for x in square])):
+                    with when(a < left):
+                        target(j + a)(i, value)
+        for j in loop(0, count):
+            top, put = origin + j * across, target(j)
+            for i in loop(0, where(by_column, whole, 0), WIDTH):
+                put(i, _widen(read(top + i * size, item, WIDTH), dtype))
+            for i in loop(where(by_column | by_row, whole, 0), tile.rows, WIDTH):
+                rows = (intrinsic("smin", i + a, tile.filled - 1) for a in range(WIDTH))
+                value = join([read(top + row * down, item) for row in rows])
+                put(i, _widen(value, dtype), lanes < tile.filled - i)
+        return total(hashes[0])
 
     read_typed.__qualname__ = f"read_{dtype.name}{'' if dtype.isnative else '_swapped'}"
-    return routine(read_typed)
+    return routine(traced(read_typed))

@@ -16,14 +16,13 @@ from .readers import (
     BLOCK,
     COLUMN_STRIDE,
     COUNT,
-    FIRST,
     ITEMSIZE,
     READER,
     ROW_STRIDE,
     read_block,
 )
 from .team import CANCELLED, CHECKSUM, MEETINGS, NEXT, fetch_add, peek
-from .tiles import column, seal
+from .tiles import complete
 
 
 class Pass(Record):
@@ -84,7 +83,7 @@ def _look_ahead(layout: Layout, table: Ints, tile: Tile, start: int, rows: int) 
         for s in loop(0, intrinsic("smin", strips[0], limit - end[0])):
             tile.ahead[end[0]] = block[ADDRESS] + start * down + s * step
             end[0] += 1
-    tile.ahead[0], tile.ahead[1], tile.ahead[end[0]] = 2, end[0], tile.data.address
+    tile.ahead[0], tile.ahead[1], tile.ahead[end[0]] = 2 * 8, end[0] * 8, tile.data.address
 
 
 @kernel
@@ -122,9 +121,8 @@ def sweep(
             tile = Tile(data, row - start, filled, rows, stop - start, notes, ahead, team, turn)
             for b in range(table[0]):
                 block = table + (1 + BLOCK * b)
-                to = column(layout, tile, block[FIRST])
-                read_block(block[READER], block, row, filled, to, layout.stride)
-            checksum += seal(layout, state, tile, row, job.shifted)
+                checksum += read_block(block[READER], layout, state, tile, block, row, job.shifted)
+            complete(layout, tile)
             row += filled
             _look_ahead(layout, table, tile, row, min(layout.height, end - row))
             run_step(job.step, layout, state, tile, total, job.option)

@@ -27,7 +27,9 @@ llvm.add_symbol("fastreg_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
 @traced
 def fetch_add(team: Ints, index: int, amount: int) -> int:
     """Add atomically and return the old value. Earlier writes become visible with it."""
-    return Value(current.builder.atomic_rmw("add", team.pointer(index), lift(amount).code, "acq_rel"))
+    return Value(
+        current.builder.atomic_rmw("add", team.pointer(index), lift(amount).code, "acq_rel")
+    )
 
 
 @traced
@@ -43,7 +45,9 @@ def await_turn(team: Ints, gate: int, turn: int) -> bool:
     """
     go = Variables([lift(0) == 0])
     with when(turn >= 0):
-        for _ in repeat(lambda: (peek(team, MEETINGS + gate) != turn) & (peek(team, CANCELLED) == 0)):
+        for _ in repeat(
+            lambda: (peek(team, MEETINGS + gate) != turn) & (peek(team, CANCELLED) == 0)
+        ):
             declare("fastreg_yield", I32)
         go[0] = peek(team, CANCELLED) == 0
     return go[0]

@@ -1,4 +1,4 @@
-"""From raw columns to a tile that is ready to fold: checksum, scale, shift, holes and weights."""
+"""From raw columns to a tile that is ready to fold: implied columns, holes and weights."""
 
 import math
 
@@ -34,8 +34,6 @@ from .layout import (
 )
 from .team import await_turn, pass_on
 
-_ROW_KEY, _COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
-
 
 @traced
 def column(layout: Layout, tile: Tile, j: int) -> Floats:
@@ -67,36 +65,13 @@ def _input(layout: Layout, index: int) -> Operand:
 
 
 @traced
-def seal(layout: Layout, state: Floats, tile: Tile, start: int, shifted: int) -> int:
-    """Scale the columns that were read, shift them if asked, and supply the others.
-
-    Returns the sum, over the values as read, of a hash of each with its row and column (the NH
-    hash of UMAC). Such sums add up to the same checksum however a pass cuts the rows.
-    """
-    lanes, whole = vector(range(WIDTH)), tile.filled & -WIDTH
-    keys, hashes = (lanes + start + 1) * _ROW_KEY, Variables([splat(0)])
-    for index in loop(0, _inputs(layout)):
-        j = _input(layout, index)
-        x, key = column(layout, tile, j), Variables([keys + (index + 1) * _COLUMN_KEY])
-        scale = state[layout.scale + j]
-        shift = where(shifted != 0, state[layout.shift + j], 0.0)
-        for first, last, partial in ((0, whole, False), (whole, tile.rows, True)):
-            for i in loop(first, last, WIDTH):
-                value = x.load(i)
-                mixed = value.cast("bitcast", I64) ^ key[0]
-                hashed, ready = (mixed & 0xFFFFFFFF) * (mixed >> 32), fma(value, scale, -shift)
-                if partial:
-                    real = lanes < tile.filled - i
-                    hashed, ready = where(real, hashed, 0), where(real, ready, 0.0)
-                x.store(i, ready)
-                hashes[0] += hashed
-                key[0] += WIDTH * _ROW_KEY
+def complete(layout: Layout, tile: Tile) -> None:
+    """Supply the columns that are not read: the intercept and the padding."""
     with when(layout.intercept != 0):
         fill(tile.data, tile, 1.0)
     for j in loop(layout.filled, layout.columns):
         for i in loop(0, tile.rows, WIDTH):
             column(layout, tile, j).store(i, splat(0.0))
-    return total(hashes[0])
 
 
 @traced
@@ -134,8 +109,13 @@ def screen(layout: Layout, tile: Tile) -> int:
     return _drop_rows(layout, tile) if layout.drop else 0
 
 
+@routine
 @traced
-def _weigh(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
+def weigh(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
+    """Offset, shift and multiply the first columns of a screened tile by √weight.
+
+    A negative weight or a value that is not finite leaves NaN, which R then shows.
+    """
     weight, root, offset = (extra(layout, tile, which) for which in (WEIGHT, ROOT, OFFSET))
     with when(layout.weights != 0):
         for i in loop(0, tile.rows, WIDTH):
@@ -150,15 +130,6 @@ def _weigh(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
         scale = -state[layout.scale + j]
         for i in loop(0, where(j < layout.p, 0, tile.rows), WIDTH):
             x.store(i, (fma(offset.load(i), scale, x.load(i)) - shift) * root.load(i))
-
-
-@routine
-def weigh(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
-    """Offset, shift and multiply the first columns of a screened tile by √weight.
-
-    A negative weight or a value that is not finite leaves NaN, which R then shows.
-    """
-    _weigh(layout, state, tile, columns)
 
 
 @traced

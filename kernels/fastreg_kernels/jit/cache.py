@@ -37,14 +37,22 @@ _ROOTS = [_PACKAGE / "__pycache__", Path(user_cache_dir("numba", appauthor=False
 FOLDERS = [Path(root, _NAME) for root in ([config.CACHE_DIR] if config.CACHE_DIR else _ROOTS)]
 
 
+def _verified(path: Path) -> bytes | None:
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[_SEAL:]).digest() == stored[:_SEAL]:
+            return stored[_SEAL:]
+    return None
+
+
 def read(name: str) -> bytes | None:
     """The stored bytes, unless there are none or they are damaged."""
-    for folder in FOLDERS:
-        with suppress(OSError):
-            stored = (folder / name).read_bytes()
-            if hashlib.sha256(stored[_SEAL:]).digest() == stored[:_SEAL]:
-                return stored[_SEAL:]
-    return None
+    return next(filter(None, (_verified(folder / name) for folder in FOLDERS)), None)
+
+
+def find(name: str) -> Path | None:
+    """The folder that `read` takes them from."""
+    return next((folder for folder in FOLDERS if _verified(folder / name)), None)
 
 
 def write(name: str, content: bytes) -> None:

@@ -9,6 +9,7 @@ import os
 import pickle
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
+from inspect import unwrap
 from typing import Any, get_type_hints
 
 import llvmlite.binding as llvm
@@ -61,17 +62,19 @@ class _Callee:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        update_wrapper(self, function)
+        update_wrapper(self, function, updated=())
 
     @cached_property
     def signature(self) -> Any:
-        *arguments, result = map(_numba_type, get_type_hints(self.function).values())
+        *arguments, result = map(_numba_type, get_type_hints(unwrap(self.function)).values())
         return result(*arguments)
 
     @cached_property
     def _numba_type_(self) -> Any:
         lower_builtin(self, *self.signature.args)(lambda *args: self.emit(*args))
-        return types.Function(make_concrete_template(self.function.__name__, self, [self.signature]))
+        return types.Function(
+            make_concrete_template(self.function.__name__, self, [self.signature])
+        )
 
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         raise NotImplementedError
@@ -95,7 +98,6 @@ class Compiled(_Callee):
         self.name = f"{function.__module__}.{function.__qualname__}"
         self._from_python = from_python
         self._loaded: Any = None
-        REGISTRY[self.name] = self
 
     def load(self) -> Any:
         """Read this function and its callees from the cache, or compile them."""
@@ -120,12 +122,21 @@ class Compiled(_Callee):
                 no_cpython_wrapper=not self._from_python,
                 no_rewrites=True,
                 _nrt=False,
-            )(self.function)
+            )(self._body())
         finally:
             _callees.pop()
         (result,) = dispatcher.overloads.values()
         cache.write(self.name, serialize.dumps((sorted(callees), result._reduce())))
         return result
+
+    def _body(self) -> Function:
+        """The function itself or, for vector code, one that passes its arguments on."""
+        if not isinstance(self.function, traced):
+            return self.function
+        arguments = ", ".join(f"a{i}" for i in range(len(self.signature.args)))
+        body = eval(f"lambda {arguments}: inner({arguments})", {"inner": self.function})
+        body.__module__, body.__qualname__ = self.__module__, self.function.__qualname__
+        return body
 
     def _restore(self, stored: bytes) -> Any:
         callees, parts = pickle.loads(stored)
@@ -154,14 +165,19 @@ class Compiled(_Callee):
         return _call(context, builder, callee, signature.return_type, signature.args, args)
 
 
+def _register(function: Compiled) -> Compiled:
+    """Threads may run a kernel's factory at once, and must then share one symbol."""
+    return REGISTRY.setdefault(function.name, function)
+
+
 def kernel(function: Function) -> Compiled:
     """Compile a function that Python calls. Spans are unchecked: the caller vouches for sizes."""
-    return Compiled(function, from_python=True)
+    return _register(Compiled(function, from_python=True))
 
 
 def routine(function: Function) -> Compiled:
     """Compile a function that only other compiled functions call."""
-    return Compiled(function, from_python=False)
+    return _register(Compiled(function, from_python=False))
 
 
 class indirect(_Callee):
@@ -178,7 +194,10 @@ class _Fields:
     """A record as traced code sees it."""
 
     def __init__(self, record: Any, code: Any) -> None:
-        self._record, self._address = record, simd.Value(simd.current.builder.ptrtoint(code, simd.I64))
+        self._record, self._address = (
+            record,
+            simd.Value(simd.current.builder.ptrtoint(code, simd.I64)),
+        )
 
     def __getattr__(self, name: str) -> simd.Value:
         value = simd.read(self._address + getattr(self._record, name).offset, simd.I64)

@@ -112,6 +112,13 @@ def vector(numbers: Iterable[int]) -> Value:
     return Value(ir.VectorType(I64, len(codes))(codes))
 
 
+def join(scalars: Sequence[Value]) -> Value:
+    code = ir.VectorType(scalars[0].element, len(scalars))(None)
+    for lane, scalar in enumerate(scalars):
+        code = current.builder.insert_element(code, scalar.code, I32(lane))
+    return Value(code)
+
+
 def shuffle(a: Value, b: Value, lanes: Iterable[int]) -> Value:
     """Pick lanes from `a` followed by `b`."""
     picks = [I32(lane) for lane in lanes]
@@ -254,7 +261,7 @@ def read(address: Operand, element: Any, lanes: int = 0, count: Operand | None =
 def prefetch(address: Operand) -> None:
     """Start moving a line into the second-level cache. Any address is safe."""
     pointer = current.builder.inttoptr(lift(address).code, I8.as_pointer())
-    declare("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+    declare("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
 
 class Span:

@@ -5,8 +5,21 @@ from functools import cache
 from typing import NamedTuple
 
 from ..jit import Compiled, Floats, kernel, traced
-from ..jit.simd import Operand, Value, Variables, lift, loop, repeat, sqrt, total, where, zeros
-from ..jit.simd import F64, I64, read
+from ..jit.simd import (
+    F64,
+    I64,
+    Operand,
+    Value,
+    Variables,
+    lift,
+    loop,
+    read,
+    repeat,
+    sqrt,
+    total,
+    where,
+    zeros,
+)
 from ..jit.target import WIDTH
 
 #: A difference that keeps less than this share of its terms has lost too many digits.
@@ -64,7 +77,6 @@ def measure(name: str) -> Compiled:
     """
     formula, deletes = MEASURES[name]
 
-    @traced
     def evaluate(
         rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
         rss: float, df: float, rank: float, out: Floats,
@@ -73,7 +85,9 @@ def measure(name: str) -> Compiled:
         variance, share = rss / lift(df), where(df > 1.0, 1.0 / lift(df - 1.0), float("nan"))
         for i in loop(0, rows, WIDTH):
             h, e = _load(leverage, i, rows), _load(residuals, i, rows)
-            slack, rest = (read((refitted + at + i).address, F64, WIDTH, known - i) for at in (0, rows))
+            slack, rest = (
+                read((refitted + at + i).address, F64, WIDTH, known - i) for at in (0, rows)
+            )
             slack = where(given, slack, 1.0 - h)
             rest = where(given, rest, rss - e * e / slack)
             out.store(i, formula(Row(h, slack, e, variance, rest * share, lift(rank))), rows - i)
@@ -83,11 +97,5 @@ def measure(name: str) -> Compiled:
             doubts[0] += where(doubt, 1.0, 0.0)
         return total(doubts[0])
 
-    def compute(
-        rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
-        rss: float, df: float, rank: float, out: Floats,
-    ) -> float:  # fmt: skip
-        return evaluate(rows, leverage, residuals, refitted, given, rss, df, rank, out)
-
-    compute.__qualname__ = name
-    return kernel(compute)
+    evaluate.__qualname__ = name
+    return kernel(traced(evaluate))

@@ -30,7 +30,9 @@ PER_COLUMN = WHITENED | PULLS
 
 
 @traced
-def _write_plane(layout: Layout, tile: Tile, x: Floats, unit: float, weighted: int, to: Floats) -> None:
+def _write_plane(
+    layout: Layout, tile: Tile, x: Floats, unit: float, weighted: int, to: Floats
+) -> None:
     hole, root = extra(layout, tile, HOLE), extra(layout, tile, ROOT)
     for i in loop(0, tile.filled, WIDTH):
         factor = where(weighted != 0, root.load(i), unit)

@@ -7,7 +7,9 @@ from ..jit import Floats, Ints, kernel
 
 
 @kernel
-def scale_block(rows: int, p: int, x: Floats, by_row: Floats, by_column: Floats, to: Floats) -> None:
+def scale_block(
+    rows: int, p: int, x: Floats, by_row: Floats, by_column: Floats, to: Floats
+) -> None:
     for i in range(rows):
         factor = by_row[i]
         for j in range(p):

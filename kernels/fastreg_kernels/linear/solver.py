@@ -53,7 +53,9 @@ def _begin(layout: Layout, table: Ints, state: Floats, options: int) -> None:
     for b in loop(0, table[0]):
         block = table + (1 + BLOCK * b)
         twice_epsilon = ((1024 - block[DIGITS]) << 52).cast("bitcast", F64)
-        rounding = where((options & ALIAS) != 0, intrinsic("maxnum", twice_epsilon, TOLERANCE), TOLERANCE)
+        rounding = where(
+            (options & ALIAS) != 0, intrinsic("maxnum", twice_epsilon, TOLERANCE), TOLERANCE
+        )
         for j in loop(block[FIRST], block[FIRST] + block[COUNT]):
             state[layout.tolerance + j] = rounding
 
@@ -95,8 +97,9 @@ def _measure(layout: Layout, state: Floats) -> int:
     return verdict[0]
 
 
+@routine
 @traced
-def _step(layout: Layout, state: Floats, response: int, z: Floats) -> float:
+def _move(layout: Layout, state: Floats, response: int, z: Floats) -> float:
     """Move a response's coefficients by R⁻¹z. Returns the least that any of them explains."""
     solve(layout, state, z)
     p, unit = layout.p, state[layout.scale + layout.p + response]
@@ -114,11 +117,6 @@ def _step(layout: Layout, state: Floats, response: int, z: Floats) -> float:
         share = size * state[layout.norm + j]
         least[0] = where(kept & (share < least[0]), share, least[0])
     return least[0]
-
-
-@routine
-def _move(layout: Layout, state: Floats, response: int, z: Floats) -> float:
-    return _step(layout, state, response, z)
 
 
 @traced

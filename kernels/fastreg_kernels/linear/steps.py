@@ -54,8 +54,10 @@ def weighted_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats,
     fold(layout, tile, total)
 
 
+@routine
 @traced
-def _subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> None:
+def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> None:
+    """Replace a response in a screened tile by y − offset − X·coef. LOW gets the next 16 digits."""
     coef, j = state + (layout.exact + 2 * response * layout.p), layout.p + response
     y, low, offset = column(layout, tile, j), extra(layout, tile, LOW), extra(layout, tile, OFFSET)
     lanes, scale = range(0, COLUMNS * WIDTH, WIDTH), -state[layout.scale + j]
@@ -70,12 +72,6 @@ def _subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> N
             rounded, rest = exact.two_sum(*pair)
             y.store(i + a, rounded)
             low.store(i + a, rest)
-
-
-@routine
-def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> None:
-    """Replace a response in a screened tile by y − offset − X·coef. LOW gets the next 16 digits."""
-    _subtract_fit(layout, state, tile, response)
 
 
 @traced

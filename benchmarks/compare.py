@@ -1,0 +1,116 @@
+"""Time each workload beside its peers, check that the answers agree, and print ratios and goals.
+
+The exit status says whether the answers agree. Times depend on the machine, so a missed goal is
+only marked.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+import tracemalloc
+
+import numpy as np
+
+import fastreg as fr
+
+from .workloads import START_UP, START_UP_DATA, WORKLOADS, regression
+
+#: OpenBLAS's threads spin after a call, and would take a core from the next contestant.
+PAUSE = 0.15
+
+
+def best_times(calls, data, rounds):
+    """The answers, and the least time of each call. Rounds are interleaved, so noise is shared."""
+    answers, best = {}, {}
+    for name, call in calls.items():
+        answers[name] = call(*data)
+        best[name] = timeit.timeit(lambda call=call: call(*data), number=1)
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(PAUSE)
+            number = 1 if best[name] > 2e-3 else int(2e-3 / best[name])
+            repeat = 1 if best[name] > 2e-3 else 10
+            times = timeit.repeat(lambda call=call: call(*data), number=number, repeat=repeat)
+            best[name] = min(best[name], min(times) / number)
+    return answers, best
+
+
+def clock(seconds):
+    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
+
+
+def verdict(met, goal):
+    return f" (goal {goal}{'' if met else ', MISSED'})"
+
+
+def compare(workload, rounds):
+    answers, best = best_times(workload.calls, workload.make(), rounds)
+    agreed = True
+    for ours in workload.ours:
+        cells = []
+        for peer in workload.peers:
+            ratio, goal = best[peer] / best[ours], workload.goals.get(peer)
+            cell = f"{ratio:.1f}× {peer}" + (verdict(ratio >= goal, goal) if goal else "")
+            if (
+                not np.abs(answers[ours] - answers[peer]).max()
+                <= 1e-7 * np.abs(answers[peer]).max()
+            ):
+                cell, agreed = cell + " ANSWERS DIFFER", False
+            cells.append(cell)
+        print(f"{workload.name:21} {ours:9}{clock(best[ours]):>10}  {'; '.join(cells)}", flush=True)
+    return agreed
+
+
+def memory():
+    """Kernels allocate nothing, so NumPy's allocations are all that a fit adds."""
+    for p, dtype in ((20, np.float64), (20, np.float32), (180, np.float32), (1000, np.float64)):
+        X, y = regression(10**9 // (p * np.dtype(dtype).itemsize), p, dtype=dtype)
+        fr.ols(X[: 4 * p], y[: 4 * p])
+        tracemalloc.start()
+        fr.ols(X, y)
+        added = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        print(f"memory: 1 GB of {X.dtype}, p = {p}, adds {added:.1f} MiB" + verdict(added < 32, 32))
+
+
+def start_up(rounds):
+    with tempfile.TemporaryDirectory() as cache:
+
+        def run(name):
+            command = [sys.executable, "-c", START_UP_DATA + START_UP[name]]
+            start = time.perf_counter()
+            subprocess.run(command, check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+            return time.perf_counter() - start
+
+        first = run("fastreg")
+        ours, theirs = np.min([list(map(run, START_UP)) for _ in range(rounds)], axis=0)
+    print(f"start-up: empty cache, {first:.1f} s" + verdict(first <= 5, 5))
+    share = ours / theirs
+    print(
+        f"start-up: filled cache, {ours:.2f} s, {share:.2f} of statsmodels'"
+        + verdict(share <= 0.5, 0.5)
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the names that match")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    wanted = re.compile(options.pattern).search
+    print(fr.precompile(), end="\n\n")
+    agreed = [compare(work, options.rounds) for name, work in WORKLOADS.items() if wanted(name)]
+    if wanted("memory"):
+        memory()
+    if wanted("start-up"):
+        start_up(options.rounds)
+    sys.exit(0 if all(agreed) else "Some answers differ.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""The data arguments that models share, checked and joined into a source."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.clusters import Grouping
+from ..data.columns import check_aligned, to_columns, to_vector
+from ..data.faults import BadValueError, missing_message
+from ..engine.source import Source
+
+
+def to_source(X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any) -> Source:
+    """Shapes and types are checked here. Values are checked by the first pass over them."""
+    if intercept is not True and intercept is not False:
+        if not isinstance(intercept, np.bool_ | int) or intercept not in (0, 1):
+            raise TypeError(f"intercept must be True or False, not {intercept!r}")
+        intercept = bool(intercept)
+    if type(missing) is not str or missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+    x, response = to_columns("X", X), to_columns("y", y)
+    if not (x.rows and x.count and response.rows and response.count):
+        empty = response if x.rows and x.count else x
+        raise ValueError(
+            f"{empty.argument} is empty: it has {empty.rows} rows and {empty.count} columns"
+        )
+    if weights is not None:
+        weights = to_vector("weights", weights)
+    if offset is not None:
+        offset = to_vector("offset", offset)
+    check_aligned(x, (response, weights, offset))
+    return Source(x, response, weights, offset, intercept, missing == "drop")
+
+
+def with_groupings(source: Source, groupings: list[Grouping]) -> Source:
+    """Check cluster labels against the rows. A missing label counts as a missing value."""
+    check_aligned(source.x, (source.y, source.weights, source.offset, *groupings))
+    if not any(way.codes.min() < 0 for way in groupings):
+        return source
+    unlabelled = np.any([way.codes < 0 for way in groupings], axis=0)
+    if not source.drop:
+        raise BadValueError(missing_message("clusters", f"row {unlabelled.argmax()}"))
+    source.raise_fault(nan_allowed=True)
+    return source.reweighted(np.where(unlabelled, np.nan, source.row_weights()))

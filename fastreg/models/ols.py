@@ -1,0 +1,77 @@
+"""Least squares."""
+
+from typing import Any, Literal
+
+from fastreg_kernels.linear.solver import ALIAS
+
+from ..alerts import MissingDataWarning, RankWarning, warn
+from ..engine.solution import Solution
+from ..engine.solver import solve
+from ..results import sandwich
+from ..results.summary import name_list
+from .arguments import to_source, with_groupings
+from .linear_fit import LinearFit
+
+
+def ols(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    cov: str = "classic",
+    clusters: Any = None,
+    lags: int | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> LinearFit:
+    """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)².
+
+    Parameters
+    ----------
+    X : array, list or data frame, of shape (n, p) or (n,)
+        Any real dtype and layout. It is read in place and never changed.
+    y : shape (n,), or (n, k) for k responses on one factorisation
+    intercept : bool
+        Whether to fit one. It is `coef[0]`; do not add a column of ones to X.
+    weights : shape (n,)
+        Precisions, as in R. A weight of zero takes its row out of the fit.
+    offset : shape (n,)
+        A known part of the response.
+    cov : "classic", "HC0", "HC1", "HC2", "HC3", "cluster" or "HAC"
+        The covariance behind `se`, `p_values`, `conf_int`, `test` and the intervals of `predict`.
+    clusters : n labels, or two sets of them
+        For `cov="cluster"`.
+    lags : int
+        For `cov="HAC"` (Newey–West). The default is ⌊4 (n / 100)^(2/9)⌋.
+    missing : "raise" or "drop"
+        What to do about a row with NaN, None or a masked entry.
+
+    A column that depends on earlier ones, to within rounding, gets a NaN coefficient and a
+    `RankWarning`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.names, fit.coef
+    (('Intercept', 'x1'), array([1.15, 1.94]))
+    """
+    source = to_source(X, y, intercept, weights, offset, missing)
+    request = None
+    if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
+        request = sandwich.check_request(cov, clusters, lags)
+        source = with_groupings(source, request.groupings)
+    state, _ = solve(source, ALIAS)
+    solution = Solution(source.layout, state)
+    fit = LinearFit(source, solution, request and sandwich.estimate(request, source, solution))
+    if source.drop and solution.dropped:
+        count = f"{solution.dropped:,} of {source.x.rows:,}"
+        warn(f"left out {count} rows, which have missing values", MissingDataWarning)
+    if solution.rank < source.layout.p:
+        aliased = name_list(fit.names, ~solution.kept)
+        cause = (
+            "there are too few rows"
+            if solution.rank == solution.n_obs
+            else "collinear with earlier columns"
+        )
+        warn(f"no coefficient for {aliased}: {cause}", RankWarning)
+    return fit

@@ -1,0 +1,70 @@
+"""Leaving a row out by refitting, for the few rows where the closed forms cancel.
+
+A wild x makes 1 − leverage vanish in rounding, and a wild y does the same to the residual sum of
+squares without its row. Those are the very rows that diagnostics are meant to find.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.solver import ALIAS
+
+from ..data.columns import Array, Columns
+from ..engine.solution import Solution
+from ..engine.solver import solve
+from ..engine.source import Source
+
+
+class Deletion(NamedTuple):
+    """One row of a fit, in the fit's scaled units. All NaN if its leverage is exactly 1."""
+
+    slack: float  # 1 − leverage
+    residuals: Array  # weighted, for each response
+    rest: Array  # the residual sums of squares without it
+    change: Array  # coef less coef without it, (k, p)
+
+
+def refit_without(
+    source: Source, solution: Solution, rows: list[int]
+) -> Iterator[tuple[int, Deletion]]:
+    """Rows that each have a column to themselves, as is usual, cost one refit between them."""
+    k, p, weights = solution.layout.k, solution.layout.p, source.row_weights()
+    weight = weights[rows[0]]
+    weights[rows] = 0
+    reduced = None
+    if solution.df_resid and len(rows) < solution.n_obs:
+        rest = source.reweighted(weights)
+        reduced = Solution(rest.layout, solve(rest, ALIAS)[0])
+    if not solution.df_resid or (reduced and reduced.rank <= solution.rank - len(rows)):
+        unknown = np.full(k, np.nan)
+        yield from (
+            (row, Deletion(np.nan, unknown, unknown, np.full((k, p), np.nan))) for row in rows
+        )
+    elif reduced is None or len(rows) > 1:
+        yield from refit_without(source, solution, rows[: len(rows) // 2])
+        yield from refit_without(source, solution, rows[len(rows) // 2 :])
+    else:
+        yield rows[0], _from_refit(source, solution, reduced, rows[0], weight)
+
+
+def _from_refit(
+    source: Source, full: Solution, reduced: Solution, row: int, weight: float
+) -> Deletion:
+    """By Sherman and Morrison, from the row's leverage and residual as a stranger to the refit."""
+    x, y, offset = (
+        None if part is None else Columns(part.argument, part.take([row]))
+        for part in (source.x, source.y, source.offset)
+    )
+    assert x is not None
+    alone = Source(x, y, Columns("weights", np.array([weight])), offset, source.intercept)
+    values = reduced.rows(alone, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | outputs.PULLS)
+    slack, errors = 1 / (1 + values.leverage[0]), values.responses[:, 0]
+    unit = full.residual_scales / reduced.residual_scales
+    change = np.outer(slack * errors, values.vectors[0])
+    change *= np.outer(
+        full.response_scales / reduced.response_scales, reduced.column_scales / full.column_scales
+    )
+    return Deletion(slack, slack * errors * unit, reduced.rss * unit**2, change)

@@ -1,0 +1,43 @@
+"""Results are values: nothing in them can be set, and costly members are computed once."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def read_only(value: T) -> T:
+    if type(value) is np.ndarray:
+        value.setflags(False)
+    return value
+
+
+class lazy(Generic[T]):
+    """A cached property whose arrays are read-only. Python 3.11's own takes a class-wide lock."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.name] = read_only(self.compute(instance))
+        return value
+
+
+class Frozen:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"cannot set {name}: a {type(self).__name__} is immutable")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"cannot delete {name}: a {type(self).__name__} is immutable")
+
+    def __setstate__(self, members: dict[str, Any]) -> None:
+        self.__dict__.update({name: read_only(value) for name, value in members.items()})
+
+
+def quiet() -> np.errstate:
+    """For arithmetic where 0/0 means that a statistic is undefined, and NaN says so."""
+    return np.errstate(all="ignore")

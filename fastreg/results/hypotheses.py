@@ -1,0 +1,89 @@
+"""Linear hypotheses, from text such as "x1 = x2, 2*x3 = -1"."""
+
+import ast
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ..data.columns import Array
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
+    """L and v such that the hypothesis is L·coef = v, with one row for each equation."""
+    if not isinstance(text, str):
+        raise TypeError(f'hypothesis must be text such as "x1 = x2", not {type(text).__name__}')
+    try:
+        tree = ast.parse(f"[{_as_python(text, names)}]", mode="eval").body
+        if not isinstance(tree, ast.List) or not tree.elts:
+            raise SyntaxError
+        rows = []
+        for equation in tree.elts:
+            if isinstance(equation, ast.Compare):
+                sides = [
+                    _linear(side, len(names)) for side in (equation.left, *equation.comparators)
+                ]
+                rows += [left - right for left, right in pairwise(sides)]
+            else:
+                rows.append(_linear(equation, len(names)))
+    except (SyntaxError, RecursionError):
+        raise ValueError(
+            f'hypothesis {text!r} is not a list of linear equations such as "x1 = x2, x3 = 0"'
+        ) from None
+    table = np.array(rows)
+    if not np.isfinite(table).all():
+        raise ValueError(f"hypothesis {text!r} has a number that is not finite")
+    return table[:, :-1], -table[:, -1]
+
+
+def _as_python(text: str, names: Sequence[str]) -> str:
+    """Put b0, b1, ... for the names. Back-quotes are needed only where a name reads as a number."""
+    bare = [re.escape(name) for name in names if name.strip() and not re.fullmatch(_NUMBER, name)]
+    longest_first = "|".join(sorted(bare, key=len, reverse=True)) or "(?!)"
+    token = re.compile(
+        rf"`(?P<quoted>[^`]*)`|(?P<name>{longest_first})(?!\w)"
+        rf"|(?P<number>{_NUMBER})(?!\w)|(?P<equals>==?)|(?P<sign>[-+*/(),])|(?P<other>\w+|\S)"
+    )
+    words = []
+    for match in token.finditer(text):
+        kind = match.lastgroup or ""
+        word = match[kind]
+        if kind in ("quoted", "name", "other"):
+            if names.count(word) != 1:
+                problem = "names several coefficients" if word in names else "is not a coefficient"
+                known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+                raise ValueError(f"{word!r} in hypothesis {problem}; the names are {known}")
+            word = f"b{names.index(word)}"
+        words.append("==" if kind == "equals" else word)
+    return " ".join(words)
+
+
+def _linear(node: ast.expr, p: int) -> Array:
+    """The multiples of the p coefficients, then the constant."""
+    form = np.zeros(p + 1)
+    match node:
+        case ast.Name(name):
+            form[int(name[1:])] = 1
+            return form
+        case ast.Constant(int() | float() as number):
+            form[-1] = number
+            return form
+        case ast.UnaryOp(sign, operand):
+            return _linear(operand, p) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(left, operation, right):
+            a, b = _linear(left, p), _linear(right, p)
+            match operation:
+                case ast.Add():
+                    return a + b
+                case ast.Sub():
+                    return a - b
+                case ast.Mult() if not a[:-1].any():
+                    return a[-1] * b
+                case ast.Mult() if not b[:-1].any():
+                    return a * b[-1]
+                case ast.Div() if not b[:-1].any() and b[-1]:
+                    return a / b[-1]
+    raise SyntaxError

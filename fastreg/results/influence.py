@@ -1,0 +1,219 @@
+"""How much each row matters to a fit."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure
+from fastreg_kernels.linear.scores import scale_block
+
+from ..data.columns import Array
+from ..engine.solution import RowValues, Solution
+from ..engine.source import Source
+from .covariance import Covariance
+from .deletion import Deletion, refit_without
+from .frozen import Frozen, lazy, quiet
+from .tables import make_table
+
+_NOTHING = np.zeros(1)
+
+
+class Influence(Frozen):
+    """Deletion diagnostics as R defines them, each computed when first asked for.
+
+    Each has a value for every row of the input: NaN for a dropped row, and NaN where it is
+    undefined, as at a leverage of 1. A row of zero weight has no influence, and no standardised
+    residual. With several responses, all but `leverage` have a leading axis for them.
+
+    >>> import fastreg as fr
+    >>> influence = fr.ols([1, 2, 3, 4, 10], [1.1, 1.9, 3.2, 3.9, 2.0]).influence()
+    >>> int(influence.cooks_distance.argmax())
+    4
+    """
+
+    _source: Source
+    _solution: Solution
+    _covariance: Covariance
+    _flat: bool
+    _refits: dict[int, Deletion]
+
+    def __init__(self, source: Source, covariance: Covariance, flat: bool) -> None:
+        self.__dict__.update(
+            _source=source,
+            _solution=covariance.solution,
+            _covariance=covariance,
+            _flat=flat,
+            _refits={},
+        )
+
+    @lazy
+    def _rows(self) -> RowValues:
+        roots = 0 if self._source.weights is None else outputs.ROOTS
+        values = self._solution.rows(
+            self._source, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | roots
+        )
+        _settle(values.leverage, self._solution)
+        exact = self._solution.rss == 0  # What is left of such residuals is rounding.
+        values.responses[exact] *= 0
+        return values
+
+    @lazy
+    def leverage(self) -> Array:
+        """The diagonal of the hat matrix."""
+        if self._flat:  # One residual costs next to nothing in the same pass.
+            return self._rows.leverage
+        return _settle(self._solution.rows(self._source, outputs.LEVERAGE).leverage, self._solution)
+
+    @lazy
+    def cooks_distance(self) -> Array:
+        """How far the coefficients move without the row, measured by their confidence region."""
+        return self._each(self._measure("cooks_distance"))
+
+    @lazy
+    def std_resid(self) -> Array:
+        """Residuals over their standard errors (R's `rstandard`)."""
+        return self._each(self._standardised("std_resid"))
+
+    @lazy
+    def student_resid(self) -> Array:
+        """The same with `sigma_loo` for sigma (R's `rstudent`)."""
+        return self._each(self._standardised("student_resid"))
+
+    @lazy
+    def sigma_loo(self) -> Array:
+        """Sigma of the fit without the row."""
+        values = self._measure("sigma_loo")
+        values /= self._solution.residual_scales[:, None]
+        return self._each(values)
+
+    @lazy
+    def dffits(self) -> Array:
+        """The change in the row's own fitted value, in standard errors."""
+        return self._each(self._measure("dffits"))
+
+    @lazy
+    def covratio(self) -> Array:
+        """The determinant of the covariance without the row, over that with it."""
+        return self._each(self._measure("covratio"))
+
+    @lazy
+    def dfbetas(self) -> Array:
+        """The change in each coefficient, in standard errors: a column for each of `names`."""
+        solution, factors = self._solution, self._measure("dfbetas")
+        (k, n), p, inverse = factors.shape, solution.layout.p, self._covariance.inverse
+        out = np.empty((k, n, p))
+        with quiet():
+            by_column = np.where(
+                solution.kept, np.einsum("ij,ij->i", inverse, inverse) ** -0.5, np.nan
+            )
+            for rows, values in solution.row_blocks(self._source, outputs.PULLS):
+                for by_row, to in zip(factors[:, rows], out[:, rows], strict=True):
+                    scale_block(len(to), p, values.vectors, by_row, by_column, to)
+            for row, deletion in list(self._refits.items()):
+                sigma = np.sqrt(deletion.rest / (solution.df_resid - 1 or np.nan))
+                out[:, row] = deletion.change * by_column / sigma[:, None]
+        return self._each(out)
+
+    def top(self, k: int = 10) -> Any:
+        """A table of the `k` rows with the largest Cook's distance, largest first.
+
+        Rows of leverage 1 come before them: each decides a coefficient alone. `row` is the position
+        in the input. With several responses there are `k` rows for each `response`.
+        """
+        try:
+            k = operator.index(k)
+        except TypeError:
+            raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
+        if k < 0:
+            raise ValueError(f"k must not be negative, but is {k}")
+        leverage, cooks = self._rows.leverage, np.atleast_2d(self.cooks_distance)
+        picks = [_largest(distances, leverage, k) for distances in cooks]
+        responses, rows = (
+            np.repeat(np.arange(len(picks)), list(map(len, picks))),
+            np.concatenate(picks),
+        )
+        columns = {
+            "row": rows,
+            "leverage": leverage[rows],
+            "cooks_distance": cooks[responses, rows],
+        }
+        for name in ("student_resid", "dffits"):
+            parts = [self._evaluate(name, response, at) for response, at in enumerate(picks)]
+            columns[name] = np.concatenate(parts)
+        x, y = self._source.x, self._source.y
+        assert y is not None
+        if not self._flat:
+            columns = {
+                "response": np.array(y.names)[responses] if y.names else responses,
+                **columns,
+            }
+        index = y.index if x.index is None else x.index
+        return make_table(columns, x.library or y.library, None if index is None else index[rows])
+
+    def _each(self, values: Array) -> Array:
+        return values[0] if self._flat else values
+
+    def _press(self) -> Array:
+        residuals = self._measure("deleted_resid")
+        residuals[:, np.isnan(self._rows.leverage)] = 0
+        with quiet():
+            units = self._solution.residual_scales
+            return np.einsum("ij,ij->i", residuals, residuals) / units / units
+
+    def _standardised(self, name: str) -> Array:
+        values = self._measure(name)
+        values[:, np.flatnonzero(self._rows.roots == 0)] = np.nan
+        return values
+
+    def _measure(self, name: str) -> Array:
+        out = np.empty_like(self._rows.responses)
+        for response, values in enumerate(out):
+            self._evaluate(name, response, slice(None), values)
+        return out
+
+    def _evaluate(self, name: str, response: int, rows: Any, out: Array | None = None) -> Array:
+        """One measure for one response, at a slice or an array of rows."""
+        solution, compute = self._solution, measure(name)
+        h, e = self._rows.leverage[rows], self._rows.responses[response, rows]
+        rss, df, rank = solution.rss[response], solution.df_resid, solution.rank
+        out = np.empty(len(h)) if out is None else out
+        if compute(len(h), h, e, _NOTHING, False, rss, df, rank, out):
+            doubtful = 1 - h < CANCELLATION
+            if MEASURES[name][1] and df > 1:
+                with quiet():
+                    doubtful |= rss - e * e / (1 - h) < CANCELLATION * rss
+            refits = self._refit(np.arange(len(self._rows.leverage))[rows][doubtful].tolist())
+            residuals = np.array([refit.residuals[response] for refit in refits])
+            given = np.array([[r.slack for r in refits], [r.rest[response] for r in refits]])
+            mended = np.empty(len(refits))
+            compute(len(refits), h[doubtful], residuals, given, True, rss, df, rank, mended)
+            out[doubtful] = mended
+        if len(self._rows.roots) and name in ("sigma_loo", "covratio"):
+            # The closed forms take a degree of freedom from a row that never gave one.
+            out[self._rows.roots[rows] == 0] = (
+                1 if name == "covratio" else np.sqrt(solution.variance[response])
+            )
+        return out
+
+    def _refit(self, rows: list[int]) -> list[Deletion]:
+        if new := [row for row in rows if row not in self._refits]:
+            self._solution.rows(self._source, 0)  # to be sure that the data are the same
+            self._refits.update(refit_without(self._source, self._solution, new))
+        return [self._refits[row] for row in rows]
+
+
+def _settle(leverage: Array, solution: Solution) -> Array:
+    """Make 1 of what is 1 but for rounding."""
+    leverage[leverage > 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)] = 1
+    return leverage
+
+
+def _largest(cooks: Array, leverage: Array, k: int) -> Array:
+    key = -cooks
+    undefined = np.flatnonzero(np.isnan(key))
+    key[undefined[leverage[undefined] > 1 - CANCELLATION]] = -np.inf
+    rows = np.sort(np.argpartition(key, k)[:k]) if k < len(key) else np.arange(len(key))
+    rows = rows[np.argsort(key[rows], kind="stable")]
+    return rows[~np.isnan(key[rows])]

@@ -1,0 +1,77 @@
+"""Predictions for new rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array, check_aligned, to_columns, to_vector
+from ..data.faults import raise_first_fault
+from ..engine.source import Source
+from .covariance import Covariance
+from .frozen import quiet
+from .inference import t_quantile
+
+
+class Prediction(NamedTuple):
+    """Predictions with an interval. `se` is the standard error of the mean, for either interval."""
+
+    fit: Array
+    se: Array
+    lower: Array
+    upper: Array
+
+
+def predict(
+    covariance: Covariance,
+    columns: tuple[str, ...] | None,
+    new: Any,
+    offset: Any,
+    weights: Any,
+    interval: str | None,
+    level: float,
+) -> list[Array]:
+    """The members of a `Prediction`, or just the first, each with a row for each response."""
+    solution = covariance.solution
+    layout = solution.layout
+    if not isinstance(interval, str | None) or interval not in (None, "confidence", "prediction"):
+        raise ValueError(f'interval must be None, "confidence" or "prediction", not {interval!r}')
+    if layout.offset and offset is None:
+        raise ValueError("offset is needed for the new rows, because the fit had one")
+    if weights is not None and interval != "prediction":
+        raise ValueError('weights applies only to interval="prediction"')
+    x, count = to_columns("new", new, columns), layout.p - layout.intercept
+    if x.count != count:
+        advice = "; write one row as a matrix, [[...]]" if x.flat else ""
+        raise ValueError(f"new has {x.count} columns, but the fit has {count}{advice}")
+    offsets = None if offset is None else to_vector("offset", offset)
+    precisions = None if weights is None else to_vector("weights", weights)
+    check_aligned(x, (offsets, precisions))
+    source = Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
+
+    multiple = t_quantile(level, solution.df_resid) if interval else 0
+    with quiet():
+        # New rows are read with a weight of 1, whatever the scale of the fit's weights.
+        if interval and covariance.meats is None:
+            values = solution.rows(source, outputs.FITTED | outputs.LEVERAGE)
+            variances = np.outer(solution.variance, values.leverage)
+        else:
+            values = solution.rows(source, outputs.FITTED)
+            variances = np.empty((layout.k, x.rows if interval else 0))
+            for rows, block in solution.row_blocks(source, outputs.WHITENED) if interval else ():
+                variances[:, rows] = covariance.variances(block.vectors)
+        fit = values.responses
+        if not np.isfinite(fit).all():
+            source.raise_fault(nan_allowed=True)
+        if not interval:
+            return [fit]
+        se = spread = np.sqrt(variances) / solution.response_scales[:, None]
+        if interval == "prediction":
+            sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
+            if precisions is not None:
+                raise_first_fault([precisions], nan_allowed=True)
+                sigma = sigma / np.sqrt(precisions.take(slice(None)).T)
+            spread = np.hypot(se, sigma)
+        se[np.isnan(fit)] = np.nan
+        return [fit, se, fit - multiple * spread, fit + multiple * spread]

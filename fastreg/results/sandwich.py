@@ -1,0 +1,168 @@
+"""Robust covariances. Each meat is the Gram matrix of some sums of the rows' scores.
+
+A score is a whitened row times its weighted residual. HC takes them one by one, and clustering
+adds them by group. Newey–West adds every run of lags + 1 in a row, which gives Bartlett's weights
+at a cost that does not depend on the lags.
+"""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.scores import add_by_group, scale_block, sum_windows
+
+from ..alerts import RankWarning, warn
+from ..data.clusters import Grouping, intersection, to_groupings
+from ..data.columns import Array
+from ..engine.solution import Solution
+from ..engine.solver import triangular_factor
+from ..engine.source import Source
+from .covariance import Meat
+from .frozen import quiet
+
+KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+#: The power of 1 − leverage that divides a residual.
+_POWERS = {"HC2": 0.5, "HC3": 1.0}
+
+
+class Request(NamedTuple):
+    """The checked `cov`, `clusters` and `lags` arguments."""
+
+    kind: str
+    groupings: list[Grouping]
+    lags: int | None
+
+
+class Sandwich(NamedTuple):
+    meats: list[Meat]
+    description: str
+
+
+def check_request(cov: Any, clusters: Any, lags: Any) -> Request:
+    if not isinstance(cov, str) or cov not in KINDS:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}")
+    if (cov == "cluster") != (clusters is not None):
+        raise ValueError('clusters and cov="cluster" must be given together')
+    if lags is not None:
+        if cov != "HAC":
+            raise ValueError(f'lags applies to cov="HAC", but cov is {cov!r}')
+        try:
+            lags = operator.index(lags)
+        except TypeError:
+            raise TypeError(f"lags must be a whole number, not {lags!r}") from None
+        if lags < 0:
+            raise ValueError(f"lags must not be negative, but is {lags}")
+    return Request(cov, [] if clusters is None else to_groupings(clusters), lags)
+
+
+def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
+    if request.kind == "cluster":
+        return _clustered(source, solution, [way.codes for way in request.groupings])
+    if request.kind == "HAC":
+        return _newey_west(source, solution, request.lags)
+    factors = _Factors(solution)
+    for response, _, scores in _scores(source, solution, _POWERS.get(request.kind, 0)):
+        factors.add(response, scores)
+    weight = solution.n_obs / (solution.df_resid or math.nan) if request.kind == "HC1" else 1.0
+    return Sandwich(factors.meats(weight), f"heteroskedasticity-consistent ({request.kind})")
+
+
+class _Factors:
+    """For each response, R of all the rows added so far."""
+
+    def __init__(self, solution: Solution) -> None:
+        layout = solution.layout
+        self.factors = [np.zeros((0, layout.p))] * layout.k
+        self.defined = solution.df_resid > 0
+
+    def add(self, response: int, rows: Array) -> None:
+        if len(rows):
+            self.factors[response] = triangular_factor(np.vstack([self.factors[response], rows]))
+
+    def meats(self, weight: float) -> list[Meat]:
+        return [[(weight if self.defined else math.nan, factor)] for factor in self.factors]
+
+
+def _scores(
+    source: Source, solution: Solution, power: float = 0
+) -> Iterator[tuple[int, Any, Array]]:
+    """For each block and response: the positions of the rows in the fit, and their scores."""
+    wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | outputs.WHITENED
+    p, warned = solution.layout.p, not solution.df_resid
+    for block, values in solution.row_blocks(source, wanted | (outputs.LEVERAGE if power else 0)):
+        residuals, vectors, used = values.responses, values.vectors, values.roots > 0
+        if power:
+            slack = 1 - values.leverage
+            exact = slack < 1e-13 * solution.condition
+            if exact.any() and not warned:
+                row, warned = block.start + exact.argmax(), True
+                warn(
+                    f"row {row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not",
+                    RankWarning,
+                )
+            with quiet():
+                residuals = residuals / np.where(exact, np.nan, slack**power)
+        rows: Any = block
+        if not used.all():
+            rows, vectors = block.start + np.flatnonzero(used), vectors[used]
+            residuals = np.compress(used, residuals, axis=1)
+        scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
+        for response, by_row in enumerate(residuals):
+            scale_block(len(scores), p, vectors, by_row, np.ones(p), scores)
+            yield response, rows, scores
+
+
+def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwich:
+    n, p, k = solution.n_obs, solution.layout.p, solution.layout.k
+    if lags is None:
+        lags = min(int(4 * (n / 100) ** (2 / 9)), n - 1)
+    if lags >= n:
+        raise ValueError(f"lags must be less than the {n} rows in the fit, but is {lags}")
+    factors, recent, seen = _Factors(solution), np.zeros((k, lags + 2, p)), [0] * k
+
+    def add(response: int, scores: Array) -> None:
+        sum_windows(len(scores), p, scores, seen[response], lags + 1, recent[response])
+        seen[response] += len(scores)
+        factors.add(response, scores)
+
+    for response, _, scores in _scores(source, solution):
+        add(response, scores)
+    for response in range(k):
+        add(response, np.zeros((lags, p)))  # the runs that reach past the end
+    return Sandwich(factors.meats(1 / (lags + 1)), f"Newey–West with {lags} lags")
+
+
+def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwich:
+    """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1)."""
+    p, k, named = solution.layout.p, solution.layout.k, len(ways)
+    if named == 2:
+        ways = [*ways, intersection(*ways)]
+    sizes = [max(codes.max() + 1, 1) for codes in ways]
+    sums, present = (
+        [np.zeros((k, size, p)) for size in sizes],
+        [np.zeros(size, bool) for size in sizes],
+    )
+    for response, rows, scores in _scores(source, solution):
+        for codes, totals, marks in zip(ways, sums, present, strict=True):
+            groups = np.maximum(codes[rows], 0, dtype=np.int64)
+            add_by_group(len(scores), p, scores, groups, totals[response])
+            marks[groups] = True
+    counts = [int(marks.sum()) for marks in present]
+    if min(counts) < 2:
+        raise ValueError("clusters must divide the rows in the fit into at least two groups")
+    small_sample = (solution.n_obs - 1) / (solution.df_resid or math.nan)
+    weights = [
+        sign * small_sample * g / (g - 1) for sign, g in zip((1, 1, -1), counts, strict=False)
+    ]
+    meats: list[Meat] = [
+        [
+            (weight, triangular_factor(totals[response]))
+            for weight, totals in zip(weights, sums, strict=True)
+        ]
+        for response in range(k)
+    ]
+    return Sandwich(meats, f"clustered in {' and '.join(map(str, counts[:named]))} groups")

@@ -1,0 +1,63 @@
+"""Summaries as plain text."""
+
+import math
+from collections.abc import Sequence
+
+from ..data.columns import Array
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+LEGEND = "Significance:  " + "   ".join(f"{mark} p < {limit}" for limit, mark in _STARS)
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def label(name: str) -> str:
+    """A name that keeps to its line, and cannot steer a terminal."""
+    return name if name.isprintable() else repr(name)
+
+
+def name_list(names: Sequence[str], chosen: Array) -> str:
+    labels = [label(name) for name, wanted in zip(names, chosen, strict=True) if wanted]
+    return ", ".join(labels[:20]) + (f" and {len(labels) - 20:,} more" if len(labels) > 20 else "")
+
+
+def number(value: float, digits: int = 4) -> str:
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def p_value(value: float) -> str:
+    if value < 2e-16:
+        return "< 2e-16"
+    return f"{value:.2e}" if value < 1e-4 else number(value, 3)
+
+
+def _aligned(values: Array, digits: int) -> list[str]:
+    """One number of decimals for all, which gives the smallest its digits, or else exponents."""
+    sizes = [abs(value) for value in values if math.isfinite(value) and value] or [1.0]
+    decimals = max(0, digits - 1 - math.floor(math.log10(min(sizes))))
+    fits = decimals + max(1, math.log10(max(sizes))) <= 10
+    form = f".{decimals}f" if fits else f".{digits - 1}e"
+    return ["NaN" if math.isnan(value) else format(value, form) for value in values]
+
+
+def coefficient_table(
+    names: Sequence[str], coef: Array, se: Array, statistic: Array, p_values: Array
+) -> list[str]:
+    columns = [
+        ["Estimate", *_aligned(coef, 4)],
+        ["Std. error", *_aligned(se, 3)],
+        ["t value", *(f"{t:.2f}" if abs(t) < 1e6 else number(t, 3) for t in statistic)],
+        ["Pr(>|t|)", *map(p_value, p_values)],
+    ]
+    labels = ["", *map(label, names)]
+    marks = ["", *(next((mark for limit, mark in _STARS if p < limit), "") for p in p_values)]
+    widths, first = [max(map(len, column)) + 2 for column in columns], max(map(len, labels))
+    return [
+        f"{name.ljust(first)}{''.join(map(str.rjust, cells, widths))} {mark}".rstrip()
+        for name, mark, *cells in zip(labels, marks, *columns, strict=True)
+    ]

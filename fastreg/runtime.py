@@ -1,0 +1,53 @@
+"""Filling the kernel cache, and reporting what kernels are compiled for."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from fastreg_kernels.engine.readers import reader
+from fastreg_kernels.jit import cache, target
+from fastreg_kernels.jit.compiler import REGISTRY
+from fastreg_kernels.linear.influence import MEASURES, measure
+
+from .data.columns import READABLE
+from .engine.pool import thread_count
+
+
+class Runtime(NamedTuple):
+    """What `precompile` found."""
+
+    cpu: str
+    vector_bits: int
+    threads: int
+    kernels: int
+    cache: Path | None  # None if no folder could be written
+
+    def __str__(self) -> str:
+        stored = (
+            f"cached in {self.cache}"
+            if self.cache
+            else "not cached; set NUMBA_CACHE_DIR to a writable folder"
+        )
+        return (
+            f"CPU:      {self.cpu}\nVectors:  {self.vector_bits} bits\n"
+            f"Threads:  {self.threads}\nKernels:  {self.kernels}, {stored}"
+        )
+
+
+def precompile() -> Runtime:
+    """Compile every kernel for this CPU now, so that no later call or process has to.
+
+    `python -m fastreg` does the same from a shell.
+
+    >>> import fastreg as fr
+    >>> fr.precompile().vector_bits in (128, 256, 512)
+    True
+    """
+    for dtype in READABLE:
+        reader(dtype)
+    for name in MEASURES:
+        measure(name)
+    for function in list(REGISTRY.values()):
+        function.load()
+    folders = [cache.find(name) for name in REGISTRY]
+    folder = folders[-1] if all(folders) else None
+    return Runtime(target.CPU, 64 * target.WIDTH, thread_count(), len(REGISTRY), folder)
