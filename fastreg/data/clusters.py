@@ -12,7 +12,7 @@ class Grouping(NamedTuple):
 
     argument: str
     rows: int
-    index: Any  # type: ignore[assignment]
+    index: Any
     codes: Array
 
 

@@ -10,7 +10,7 @@ from fastreg_kernels.engine.readers import DTYPES
 
 Array = NDArray[Any]
 
-READABLE = frozenset(dtype.newbyteorder(order) for dtype in DTYPES for order in "<>")
+READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
 
 

@@ -142,7 +142,7 @@ class Solution:
         inverse, rows = np.empty((p, p)), min(round_up(p, ROW_BLOCK), 4 * ROW_BLOCK)
         for start in range(0, p, rows):  # in pieces, for the cache and for Ctrl-C
             piece = np.eye(layout.pivots, rows + 8, -start)
-            solve_rows(layout, self.state, piece, rows + 8, rows, False)
+            solve_rows(layout, self.state, piece, rows + 8, rows, False, np.zeros(2, np.int64))
             inverse[start : start + rows] = piece[:p, : min(rows, p - start)].T
         inverse[0] -= np.einsum("i,ij->j", self._part(layout.shift, p), inverse)
         return inverse

@@ -128,7 +128,7 @@ class Source:
                     address, digits = _reader(array.dtype)
                     if not describe(table, array, address, digits, first, x.rows, count):
                         raise DataChangedError
-                    first += count  # type: ignore[assignment]
+                    first += count
         return table
 
     def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:

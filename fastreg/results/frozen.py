@@ -9,8 +9,8 @@ T = TypeVar("T")
 
 
 def read_only(value: T) -> T:
-    if type(value) is np.ndarray:
-        value.setflags(False)
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
     return value
 
 

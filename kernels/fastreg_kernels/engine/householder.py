@@ -14,6 +14,8 @@ are only read, stream past them. The arithmetic is the same for any order of blo
 """
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 
 from ..jit import Floats, routine, traced
 from ..jit.simd import (
@@ -79,7 +81,7 @@ def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
                     x[a].store(i, c[a])
                 for a in range(PANEL):
                     partial[a] = fma(c[j], c[a], partial[a])
-        s = totals([sum((part[a] for part in sums[1:]), sums[0][a]) for a in range(PANEL)])
+        s = totals([reduce(add, (part[a] for part in sums)) for a in range(PANEL)])
         row, note = r + (first + j) * layout.columns + first, tile.notes + (first + j) * NOTE
         old = row.load(0, PANEL)
         alpha, idle = old[j], s[j] < _TINY

@@ -9,7 +9,7 @@ follows the tile before it through R, block by block.
 """
 
 from ..jit import Floats, Ints, Record, indirect, kernel, traced
-from ..jit.simd import Variables, intrinsic, loop, where
+from ..jit.simd import Variables, intrinsic, lift, loop, where
 from .layout import ROW_BLOCK, Layout, Tile
 from .readers import (
     ADDRESS,
@@ -70,7 +70,7 @@ def _look_ahead(layout: Layout, table: Ints, tile: Tile, start: int, rows: int) 
 
     ahead[0] is the place of the next strip and ahead[1] that of the last, a harmless one.
     """
-    end, limit = Variables([tile.rows * 0 + 2]), 2 * layout.columns + 8
+    end, limit = Variables([lift(2)]), 2 * layout.columns + 8
     for b in loop(0, where(rows > 0, table[0], 0)):
         block = table + (1 + BLOCK * b)
         down, size, count = block[ROW_STRIDE], block[ITEMSIZE], block[COUNT]

@@ -16,11 +16,10 @@ CHECKSUM = 2
 #: From here on, one counter for each place where threads meet.
 MEETINGS = 8
 
-_YIELD = (
-    ctypes.windll.kernel32.SwitchToThread
-    if sys.platform == "win32"
-    else ctypes.CDLL(None).sched_yield
-)
+if sys.platform == "win32":
+    _YIELD = ctypes.windll.kernel32.SwitchToThread
+else:
+    _YIELD = ctypes.CDLL(None).sched_yield
 llvm.add_symbol("fastreg_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
 
 

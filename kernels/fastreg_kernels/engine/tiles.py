@@ -2,7 +2,7 @@
 
 import math
 
-from ..jit import Floats, routine, traced
+from ..jit import Floats, Ints, routine, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -12,6 +12,7 @@ from ..jit.simd import (
     intrinsic,
     lift,
     loop,
+    prefetch,
     splat,
     sqrt,
     total,
@@ -44,6 +45,11 @@ def column(layout: Layout, tile: Tile, j: int) -> Floats:
 def extra(layout: Layout, tile: Tile, which: int) -> Floats:
     """One of the columns that follow the data, such as WEIGHT."""
     return column(layout, tile, layout.columns + which)
+
+
+def fetch_ahead(ahead: Ints, j: Operand, i: Operand) -> None:
+    """Prefetch the next tile's counterpart of row i in column j. A loop over all gets all of it."""
+    prefetch(ahead[intrinsic("smin", j + 2, ahead[1] >> 3)] + 8 * i)
 
 
 @traced

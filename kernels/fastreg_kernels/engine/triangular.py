@@ -3,16 +3,17 @@
 `inverse` holds 1 / R[j, j], with 0 for aliased and padding columns, which then solve to 0.
 """
 
-from ..jit import Floats, kernel, traced
+from ..jit import Floats, Ints, kernel, traced
 from ..jit.simd import Variables, dot, fma, loop
 from ..jit.target import COLUMNS, WIDTH
 from .layout import PANEL, Layout
+from .tiles import fetch_ahead
 
 
 @traced
 def _substitute(
     x: Floats, stride: int, rows: int, r: Floats, down: int, across: int, inverse: Floats,
-    step: int, size: int,
+    step: int, size: int, ahead: Ints,
 ) -> None:  # fmt: skip
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, rows, COLUMNS * WIDTH):
@@ -32,20 +33,24 @@ def _substitute(
                     terms = zip((part[b] for part in sums), above, strict=False)
                     sums[a][b] = dot(terms, sums[a][b]) * inverse[(first + a) * step]
                     block[a].store(lane, sums[a][b])
+                    fetch_ahead(ahead, first + a, i + lane)
 
 
 @kernel
 def solve_rows(
-    layout: Layout, state: Floats, x: Floats, stride: int, rows: int, transposed: bool
+    layout: Layout, state: Floats, x: Floats, stride: int, rows: int, transposed: bool, ahead: Ints
 ) -> None:
-    """Replace X, stored by columns with `rows` a multiple of 32, by X R⁻¹ or X R⁻ᵀ."""
+    """Replace X, stored by columns with `rows` a multiple of 32, by X R⁻¹ or X R⁻ᵀ.
+
+    `ahead` is a tile's list to prefetch, or two zeros.
+    """
     r, inverse, size = state + layout.factor, state + layout.inverse, layout.pivots
     down, across, step = layout.columns, 1, 1
     if transposed:  # Read backwards, Rᵀ is upper triangular too.
         last = size - 1
         x, r, inverse = x + last * stride, r + last * (down + 1), inverse + last
         stride, down, across, step = -stride, -1, -down, -1
-    _substitute(x, stride, rows, r, down, across, inverse, step, size)
+    _substitute(x, stride, rows, r, down, across, inverse, step, size, ahead)
 
 
 @traced

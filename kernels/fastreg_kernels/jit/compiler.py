@@ -135,7 +135,7 @@ class Compiled(_Callee):
             return self.function
         arguments = ", ".join(f"a{i}" for i in range(len(self.signature.args)))
         body = eval(f"lambda {arguments}: inner({arguments})", {"inner": self.function})
-        body.__module__, body.__qualname__ = self.__module__, self.function.__qualname__
+        body.__module__, body.__qualname__ = self.__module__, unwrap(self).__qualname__
         return body
 
     def _restore(self, stored: bytes) -> Any:

@@ -6,7 +6,7 @@ Under NUMBA_BOUNDSCHECK it also carries the limits of its buffer, and every acce
 
 import ctypes
 import operator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -152,7 +152,13 @@ def _unbox_strided(kind: StridedType, obj: Any, c: Any) -> Any:
     return _borrow(c, obj, _STRIDED, kind, members)
 
 
-class _RecordMeta(type(ctypes.Structure)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from _ctypes import _PyCStructType as _StructureMeta
+else:
+    _StructureMeta = type(ctypes.Structure)
+
+
+class _RecordMeta(_StructureMeta):
     def __init__(cls, *args: Any) -> None:
         super().__init__(*args)
         if cls.__annotations__:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from types import SimpleNamespace
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -45,7 +45,13 @@ def _compare(relation: str) -> Callable[..., Value]:
     return emit
 
 
-class Value:
+if TYPE_CHECKING:  # A value stands in for the int, float or bool that a signature names.
+    _Number: TypeAlias = Any
+else:
+    _Number = object
+
+
+class Value(_Number):
     """A scalar or a vector. Scalars and Python numbers spread over a vector's lanes."""
 
     def __init__(self, code: Any) -> None:
@@ -61,7 +67,7 @@ class Value:
     __and__, __or__, __xor__ = _binary(None, "and_"), _binary(None, "or_"), _binary(None, "xor")
     __lshift__, __rshift__ = _binary(None, "shl"), _binary(None, "lshr")
     __lt__, __le__, __gt__, __ge__ = map(_compare, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _compare("=="), _compare("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _compare("=="), _compare("!=")
 
     def __neg__(self) -> Value:
         return Value((current.builder.fneg if self.is_real else current.builder.neg)(self.code))
@@ -190,7 +196,7 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
 
 
 def dot(pairs: Iterable[tuple[Operand, Operand]], start: Value) -> Value:
-    return reduce(lambda acc, pair: fma(*pair, acc), pairs, start)
+    return reduce(lambda acc, pair: fma(pair[0], pair[1], acc), pairs, start)
 
 
 def repeat(condition: Callable[[], Value]) -> Iterator[None]:

@@ -90,7 +90,9 @@ def measure(name: str) -> Compiled:
             )
             slack = where(given, slack, 1.0 - h)
             rest = where(given, rest, rss - e * e / slack)
-            out.store(i, formula(Row(h, slack, e, variance, rest * share, lift(rank))), rows - i)
+            out.store(
+                i, formula(Row(h, slack, e, lift(variance), rest * share, lift(rank))), rows - i
+            )
             doubt = slack < CANCELLATION
             if deletes:
                 doubt |= rest < CANCELLATION * rss

@@ -93,14 +93,14 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, wanted: int
     if whiten:
         for j in range(layout.p, layout.pivots):
             fill(column(layout, tile, j), tile, 0.0)
-        solve_rows(layout, state, tile.data, layout.stride, tile.rows, False)
+        solve_rows(layout, state, tile.data, layout.stride, tile.rows, False, tile.ahead)
     if wanted & LEVERAGE:
         squares = extra(layout, tile, HIGH)
         _sum_squares(layout, tile, squares)
         _write_plane(layout, tile, squares, 1.0, 0, out)
         out = out + tile.extent
     if wanted & PULLS:
-        solve_rows(layout, state, tile.data, layout.stride, tile.rows, True)
+        solve_rows(layout, state, tile.data, layout.stride, tile.rows, True, tile.ahead)
         _unshift(layout, state, tile)
     if wanted & PER_COLUMN:
         _write_rows(layout, tile, out)
