@@ -9,8 +9,15 @@ from .alerts import ConvergenceWarning, MissingDataWarning, RankWarning, Separat
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
 from .engine.pool import threads
+from .models.glm import glm
+from .models.glm_fit import GeneralisedFit
 from .models.linear_fit import LinearFit
+from .models.lp import lp
+from .models.multinomial import multinomial
+from .models.multinomial_fit import MultinomialFit
 from .models.ols import ols
+from .models.quantile import NormFit, lad, quantile
+from .models.robust import RobustFit, robust
 from .results.inference import WaldTest
 from .results.influence import Influence
 from .results.prediction import Prediction
@@ -20,16 +27,26 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "GeneralisedFit",
     "Influence",
     "LinearFit",
     "MissingDataWarning",
+    "MultinomialFit",
+    "NormFit",
     "Prediction",
     "RankWarning",
+    "RobustFit",
     "SeparationWarning",
     "WaldTest",
+    "glm",
+    "lad",
+    "lp",
     "lstsq",
+    "multinomial",
     "ols",
     "precompile",
     "qr",
+    "quantile",
+    "robust",
     "threads",
 ]

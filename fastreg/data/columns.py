@@ -48,6 +48,13 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
     """Take in an argument. If it is a data frame, `select` picks its columns by name."""
     if type(value) is np.ndarray and value.dtype in READABLE and 0 < value.ndim < 3:
         return Columns(argument, value)
+    if isinstance(value, Columns):
+        return value
+    if isinstance(value, str):
+        raise TypeError(
+            f"{argument} must hold real numbers, not the string {value!r:.40}: formulas and column "
+            "names are not supported, so pass the columns themselves"
+        )
     if (
         not isinstance(value, np.ndarray | list | tuple | range)
         and (table := as_table(argument, value)) is not None
@@ -90,10 +97,14 @@ def as_table(argument: str, value: Any) -> Any:
     """The narwhals frame or series for `value`, or None if it is neither."""
     import narwhals as nw
 
+    if type(value).__name__ == "RecordBatch" and hasattr(value, "__arrow_c_stream__"):
+        value = nw.from_arrow(value, backend="pyarrow")
     try:
-        table = nw.from_native(value, eager_only=True, allow_series=True, pass_through=True)
+        table = nw.from_native(value, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{argument} has columns with the same name. {error}") from None
+    if isinstance(table, nw.LazyFrame):
+        raise TypeError(f"{argument} is a lazy frame; collect it first")
     return table if isinstance(table, nw.DataFrame | nw.Series) else None
 
 
@@ -103,7 +114,10 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
     flat = isinstance(table, nw.Series)
     series = [table] if flat else list(table.iter_columns())
     names = [str(column.name) for column in series]
-    if select is not None and not flat:
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{argument} has columns with the same name, {twice!r}")
+    if select is not None and not (flat and (table.name in (None, "") or len(select) > 1)):
         by_name = dict(zip(names, series, strict=True))
         if absent := [name for name in select if name not in by_name]:
             raise ValueError(f"{argument} lacks the columns {absent}")
@@ -123,7 +137,8 @@ def _series_numbers(place: str, series: Any) -> Array:
     dtype = series.dtype
     if dtype in (nw.Categorical, nw.Enum) or dtype.is_temporal() or dtype.is_nested():
         raise TypeError(f"{place} must hold real numbers, but its dtype is {dtype}")
-    array = series.to_numpy()
+    wide = dtype in (nw.Int128, nw.UInt128)
+    array = (series.cast(nw.Float64) if wide else series).to_numpy()
     if array.dtype == object and (dtype.is_numeric() or dtype == nw.Boolean):
         array = series.cast(nw.Float64).to_numpy()
     return _numbers(place, array)
@@ -134,6 +149,8 @@ def _numbers(place: str, value: Any) -> Array:
     if type(value).__module__.startswith("scipy.sparse"):
         raise TypeError(f"{place} is sparse; pass a dense array, as from its toarray()")
     try:
+        if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
+            value = np.ma.array(value)
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{place} is not a rectangular array: {error}") from None

@@ -1,10 +1,10 @@
 """Finding the value that spoiled a pass. Kernels only show that there is one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .columns import Columns
+from .columns import Array, Columns
 
 _CELLS = 1 << 18
 
@@ -27,6 +27,17 @@ def raise_first_fault(arguments: Iterable[Columns | None], nan_allowed: bool) ->
             if bad.any():
                 row, column = divmod(int(bad.argmax()), columns.count)
                 raise BadValueError(_message(columns, start + row, column, values[row, column]))
+
+
+def first_row(y: Columns, weights: Columns | None, test: Callable[[Array, Array], Array]) -> int:
+    """The first row that passes a test of y's columns and the weight. There must be one."""
+    step = _CELLS // y.count + 1
+    for start in range(0, y.rows, step):
+        rows = slice(start, start + step)
+        found = test(y.take(rows), weights.take(rows)[:, 0] if weights else np.ones(1))
+        if found.any():
+            break
+    return start + int(found.argmax())
 
 
 def _message(columns: Columns, row: int, column: int, value: float) -> str:

@@ -9,10 +9,11 @@ from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
 from fastreg_kernels.engine.triangular import solve_rows
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.solver import NEGLIGIBLE
+from fastreg_kernels.linear.factor import NEGLIGIBLE
+from fastreg_kernels.linear.solver import ALIAS
 
 from ..data.columns import Array
-from .solver import factor_of
+from .solver import factor_of, solve
 from .source import Source, Step
 
 
@@ -33,6 +34,7 @@ class Solution:
     """
 
     __slots__ = ("layout", "state")
+    known_variance = False
 
     def __init__(self, layout: Layout, state: Array) -> None:
         self.layout, self.state = layout, state
@@ -54,6 +56,11 @@ class Solution:
     @property
     def df_resid(self) -> int:
         return self.n_obs - self.rank
+
+    @property
+    def df_test(self) -> float:
+        """Of the t and F distributions behind inference."""
+        return self.df_resid
 
     @property
     def dropped(self) -> int:
@@ -88,6 +95,13 @@ class Solution:
     def norms(self) -> Array:
         """Of the scaled design columns, about their means if there is an intercept."""
         return self._part(self.layout.norm, self.layout.p)
+
+    @property
+    def constant(self) -> Array:
+        """Whether each design column's `norms` is within its rounding."""
+        layout = self.layout
+        rounding = self._part(layout.tolerance, layout.p) * self._part(layout.length, layout.p)
+        return self.norms <= 3 * rounding
 
     @property
     def column_scales(self) -> Array:
@@ -148,23 +162,31 @@ class Solution:
         return inverse
 
     def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:
-        step, widths = self._row_step(wanted)
+        step, widths = self._plan_rows(source, wanted)
         return _divide(source.map(step, self.state, sum(widths), out), widths, source.x.rows)
 
     def row_blocks(self, source: Source, wanted: int) -> Iterator[tuple[slice, RowValues]]:
         """As `rows`, a block at a time. The next block overwrites the last."""
-        step, widths = self._row_step(wanted)
+        step, widths = self._plan_rows(source, wanted)
         for rows, out in source.blocks(step, self.state, sum(widths)):
             yield rows, _divide(out, widths, rows.stop - rows.start)
 
-    def _row_step(self, wanted: int) -> tuple[Step, tuple[int, ...]]:
+    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+        return Step(outputs.row_step, cost, option=wanted)
+
+    def _plan_rows(self, source: Source, wanted: int) -> tuple[Step, tuple[int, ...]]:
         p, k = self.layout.p, self.layout.k
         flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
         widths = tuple(
             size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
         )
         cost = (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
-        return Step(outputs.row_step, cost, option=wanted), widths
+        return self.row_step(source, wanted, cost), widths
+
+
+def least_squares(source: Source) -> Solution:
+    """With dependent columns aliased."""
+    return Solution(source.layout, solve(source, ALIAS)[0])
 
 
 def _divide(out: Array, widths: tuple[int, ...], rows: int) -> RowValues:

@@ -44,11 +44,14 @@ class Step:
     shifted: bool = False
     option: int = 0
     relay: bool = False
+    rule: Compiled | None = None
+    every: int = 1  # take one tile in this many
 
     @cached_property
     def job(self) -> Pass:
-        merge = self.merge.address if self.merge else 0
-        return Pass(self.run.address, merge, self.size, self.shifted, self.option, self.relay)
+        merge, rule = (part.address if part else 0 for part in (self.merge, self.rule))
+        fields = self.size, self.shifted, self.option, self.relay
+        return Pass(self.run.address, merge, *fields, rule, (self.every - 1) * MAX_HEIGHT)
 
 
 class DataChangedError(ValueError):
@@ -89,19 +92,22 @@ class Source:
         drop: bool = False,
         k: int = 0,
     ) -> None:
-        """Without `y`, these are new rows for a fit that has `k` responses."""
+        """Without `y`, these are new rows for a fit that has `k` responses.
+
+        With both, the columns of `y` after the first `k` are read only to find missing rows.
+        """
         self.x, self.y, self.weights, self.offset = x, y, weights, offset
         self.intercept, self.drop, self.k = intercept, drop, k
         self.checksum: int | None = None
         self.layout: Layout = plan(
             x.rows if x.rows < MAX_HEIGHT else MAX_HEIGHT,
             x.count + intercept,
-            k if y is None else y.count,
+            k if k or y is None else y.count,
             intercept,
             weights is not None,
             offset is not None,
             drop,
-            y is None,
+            0 if y is None else y.count,
         )
 
     def row_weights(self) -> Array:
@@ -110,7 +116,27 @@ class Source:
 
     def reweighted(self, weights: Array) -> "Source":
         replaced = Columns("weights", weights)
-        return Source(self.x, self.y, replaced, self.offset, self.intercept, self.drop)
+        return Source(self.x, self.y, replaced, self.offset, self.intercept, self.drop, self.k)
+
+    def subset(self, rows: Any) -> "Source":
+        """A copy of some rows."""
+        x, y, weights, offset = (
+            None if part is None else Columns(part.argument, part.take(rows))
+            for part in (self.x, self.y, self.weights, self.offset)
+        )
+        assert x is not None
+        return Source(x, y, weights, offset, self.intercept)
+
+    def without_design(self) -> "Source":
+        """The same rows with only an intercept. X is still read if it decides which are missing."""
+        assert self.y is not None
+        rows, y = self.x.rows, self.y
+        if self.drop:
+            y = Columns("y", np.empty((rows, 0)))
+            y.blocks, y.count = self.y.blocks + self.x.blocks, 1 + self.x.count
+        nothing = Columns("X", np.empty((rows, 0)))
+        nothing.blocks = ()
+        return Source(nothing, y, self.weights, self.offset, True, self.drop, 1)
 
     def table(self) -> Array:
         """Where the arrays are now, followed by room for the team of a pass on one thread."""
@@ -136,16 +162,18 @@ class Source:
         rows = self.x.rows if limit is None else min(limit, self.x.rows)
         if step.relay:
             total[:] = 0
-            checksum = self._sweep(step, state, 0, rows, self.layout.height, total)
+            checksum = self._sweep(step, state, 0, rows, self.layout.height + step.job.skip, total)
         else:
             # The cost of merging grows with the number of chunks, and that of a late one falls.
-            balanced = math.sqrt(rows * self.layout.columns / step.size) / 2
+            balanced = math.sqrt(rows * self.layout.columns / step.size / step.every) / 2
             most = min(2 ** round(math.log2(balanced)), rows // 1024, _TOTALS // step.size)
             chunks = int(max(1, most)) if step.merge else 1
             totals = np.empty(chunks * step.size)
-            checksum = self._sweep(step, state, 0, rows, _split(rows, chunks), totals)
+            period = self.layout.height + step.job.skip if step.every > 1 else 1
+            chunk_rows = round_up(_split(rows, chunks), period)
+            checksum = self._sweep(step, state, 0, rows, chunk_rows, totals)
             total[:] = totals[: step.size]
-        if limit is None:
+        if limit is None and step.every == 1:
             self.verify(checksum)
 
     def map(self, step: Step, state: Array, width: int, out: Array | None = None) -> Array:
@@ -173,6 +201,10 @@ class Source:
         elif checksum != self.checksum:
             raise DataChangedError
 
+    def verify_table(self, table: Array) -> None:
+        """After a kernel has driven its own passes, with its team in the table."""
+        self.verify(table.item(1 + BLOCK * table.item(0) + crew.CHECKSUM))
+
     def raise_fault(self, nan_allowed: bool) -> None:
         """Raise ValueError for the first value that no fit can use, if there is one."""
         raise_first_fault((self.x, self.y, self.weights, self.offset), nan_allowed)
@@ -185,7 +217,7 @@ class Source:
         self, step: Step, state: Array, start: int, stop: int, chunk_rows: int, totals: Array
     ) -> int:
         layout, table, job = self.layout, self.table(), step.job
-        chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost
+        chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost / step.every
         team = np.zeros(crew.MEETINGS + (gates(layout) if step.relay else chunks), np.int64)
 
         def task() -> None:

@@ -1,12 +1,14 @@
 """The data arguments that models share, checked and joined into a source."""
 
+from collections.abc import Callable, Collection
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from ..data.clusters import Grouping
 from ..data.columns import check_aligned, to_columns, to_vector
 from ..data.faults import BadValueError, missing_message
+from ..data.labels import Grouping
 from ..engine.source import Source
 
 
@@ -30,6 +32,40 @@ def to_source(X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing
         offset = to_vector("offset", offset)
     check_aligned(x, (response, weights, offset))
     return Source(x, response, weights, offset, intercept, missing == "drop")
+
+
+def to_single_source(
+    X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any
+) -> Source:
+    """For the models that take one response."""
+    source = to_source(X, y, intercept, weights, offset, missing)
+    assert source.y is not None
+    if source.y.count != 1:
+        raise ValueError(f"y must have one value per row, but has {source.y.count} columns")
+    source.y.flat = True
+    return source
+
+
+def check_choice(argument: str, value: Any, choices: Collection[str], context: str = "") -> None:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{argument} must be one of {listed}{context}, not {value!r}")
+
+
+def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bool]) -> float:
+    """A finite real number for which `allows` holds. `rule` says that in words."""
+    if not isinstance(value, float | Real) or isinstance(value, bool):
+        raise TypeError(f"{argument} must be a number, not {value!r}")
+    if not (abs(value) < 1e308 and allows(float(value))):
+        raise ValueError(f"{argument} must be {rule}, but is {value}")
+    return float(value)
+
+
+def check_limits(max_iter: Any, tol: Any) -> None:
+    if not isinstance(max_iter, int | np.integer):
+        raise TypeError(f"max_iter must be a whole number, not {max_iter!r}")
+    to_number("max_iter", max_iter, "at least 1", lambda n: n >= 1)
+    to_number("tol", tol, "between 0 and 1", lambda x: 0 < x < 1)
 
 
 def with_groupings(source: Source, groupings: list[Grouping]) -> Source:

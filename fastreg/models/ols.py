@@ -2,14 +2,10 @@
 
 from typing import Any, Literal
 
-from fastreg_kernels.linear.solver import ALIAS
-
-from ..alerts import MissingDataWarning, RankWarning, warn
-from ..engine.solution import Solution
-from ..engine.solver import solve
+from ..engine.solution import least_squares
 from ..results import sandwich
-from ..results.summary import name_list
 from .arguments import to_source, with_groupings
+from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
 
@@ -60,18 +56,8 @@ def ols(
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
         request = sandwich.check_request(cov, clusters, lags)
         source = with_groupings(source, request.groupings)
-    state, _ = solve(source, ALIAS)
-    solution = Solution(source.layout, state)
+    solution = least_squares(source)
     fit = LinearFit(source, solution, request and sandwich.estimate(request, source, solution))
-    if source.drop and solution.dropped:
-        count = f"{solution.dropped:,} of {source.x.rows:,}"
-        warn(f"left out {count} rows, which have missing values", MissingDataWarning)
-    if solution.rank < source.layout.p:
-        aliased = name_list(fit.names, ~solution.kept)
-        cause = (
-            "there are too few rows"
-            if solution.rank == solution.n_obs
-            else "collinear with earlier columns"
-        )
-        warn(f"no coefficient for {aliased}: {cause}", RankWarning)
+    if source.drop or solution.rank < source.layout.p:
+        warn_of_gaps(fit, source)
     return fit

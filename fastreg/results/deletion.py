@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.solver import ALIAS
 
-from ..data.columns import Array, Columns
-from ..engine.solution import Solution
-from ..engine.solver import solve
+from ..data.columns import Array
+from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 
 
@@ -36,8 +34,7 @@ def refit_without(
     weights[rows] = 0
     reduced = None
     if solution.df_resid and len(rows) < solution.n_obs:
-        rest = source.reweighted(weights)
-        reduced = Solution(rest.layout, solve(rest, ALIAS)[0])
+        reduced = least_squares(source.reweighted(weights))
     if not solution.df_resid or (reduced and reduced.rank <= solution.rank - len(rows)):
         unknown = np.full(k, np.nan)
         yield from (
@@ -54,12 +51,7 @@ def _from_refit(
     source: Source, full: Solution, reduced: Solution, row: int, weight: float
 ) -> Deletion:
     """By Sherman and Morrison, from the row's leverage and residual as a stranger to the refit."""
-    x, y, offset = (
-        None if part is None else Columns(part.argument, part.take([row]))
-        for part in (source.x, source.y, source.offset)
-    )
-    assert x is not None
-    alone = Source(x, y, Columns("weights", np.array([weight])), offset, source.intercept)
+    alone = source.subset([row]).reweighted(np.array([weight]))
     values = reduced.rows(alone, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | outputs.PULLS)
     slack, errors = 1 / (1 + values.leverage[0]), values.responses[:, 0]
     unit = full.residual_scales / reduced.residual_scales

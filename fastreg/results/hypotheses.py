@@ -57,6 +57,8 @@ def _as_python(text: str, names: Sequence[str]) -> str:
                 known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
                 raise ValueError(f"{word!r} in hypothesis {problem}; the names are {known}")
             word = f"b{names.index(word)}"
+        elif kind == "number":
+            word = repr(float(word)).replace("inf", "1e999")
         words.append("==" if kind == "equals" else word)
     return " ".join(words)
 

@@ -13,15 +13,18 @@ from .hypotheses import parse
 
 
 class WaldTest(NamedTuple):
-    """An F test of linear equations in the coefficients."""
+    """A test of linear equations in the coefficients.
+
+    It is an F test or, where the dispersion is known and `df_resid` is infinite, a χ² test.
+    """
 
     statistic: Any
     p_value: Any
     df: int
-    df_resid: int
+    df_resid: float
 
 
-def t_quantile(level: float, df: int) -> float:
+def t_quantile(level: float, df: float) -> float:
     """The multiple of a standard error that gives a two-sided interval."""
     from scipy.special import stdtrit
 
@@ -32,10 +35,10 @@ def t_quantile(level: float, df: int) -> float:
     return float(-stdtrit(df, (1 - float(level)) / 2)) if df else np.nan
 
 
-def f_tail(statistic: Any, df: int, df_resid: int) -> Any:
-    from scipy.special import fdtrc
+def f_tail(statistic: Any, df: int, df_resid: float) -> Any:
+    from scipy.special import chdtrc, fdtrc
 
-    return fdtrc(df, df_resid, statistic)
+    return chdtrc(df, df * statistic) if df_resid == np.inf else fdtrc(df, df_resid, statistic)
 
 
 class Inference(Frozen):
@@ -51,6 +54,11 @@ class Inference(Frozen):
     @lazy
     def _covariance(self) -> Covariance:
         raise NotImplementedError
+
+    @lazy
+    def _labels(self) -> tuple[str, ...]:
+        """One for each of a response's coefficients."""
+        return self.names
 
     def _each(self, values: Array) -> Any:
         """Drop the responses' axis if there was just a vector."""
@@ -90,20 +98,22 @@ class Inference(Frozen):
 
     @lazy
     def statistic(self) -> Array:
-        """t values: `coef` / `se`."""
+        """`coef` / `se`."""
         with quiet():
             return self.coef / self.se
 
     @lazy
     def p_values(self) -> Array:
-        """Two-sided, from the t distribution on `df_resid` degrees of freedom."""
+        """Two-sided, from t on `df_resid` degrees of freedom or, for a known dispersion, normal."""
         from scipy.special import stdtr
 
-        return 2 * stdtr(self.df_resid, -np.abs(self.statistic))
+        return 2 * stdtr(self._solution.df_test, -np.abs(self.statistic))
 
-    def conf_int(self, level: float = 0.95) -> Array:
+    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
         """Lower and upper confidence limits, in a row for each coefficient."""
-        half = t_quantile(level, self.df_resid) * self.se
+        if not isinstance(method, str) or method != "wald":
+            raise ValueError(f'method must be "wald" for this model, not {method!r}')
+        half = t_quantile(level, self._solution.df_test) * self.se
         return np.stack([self.coef - half, self.coef + half], axis=-1)
 
     def test(self, hypothesis: str) -> WaldTest:
@@ -117,14 +127,20 @@ class Inference(Frozen):
         >>> fit.test("x1 = x2, Intercept = 0").df
         2
         """
-        rows, values = parse(hypothesis, self.names)
+        rows, values = parse(hypothesis, self._labels)
         if (aliased := rows.any(axis=0) & ~self._solution.kept).any():
-            name = self.names[aliased.argmax()]
+            name = self._labels[aliased.argmax()]
             raise ValueError(f"hypothesis involves {name!r}, which is aliased and has no estimate")
         rows, values = _independent(rows, values, hypothesis)
-        statistic = self._covariance.wald(rows, values) / len(rows)
-        p_value = f_tail(statistic, len(rows), self.df_resid)
-        return WaldTest(self._each(statistic), self._each(p_value), len(rows), self.df_resid)
+        squares, df, df_test = (
+            self._covariance.wald(rows, values),
+            len(rows),
+            self._solution.df_test,
+        )
+        statistic = squares if self._solution.known_variance else squares / df
+        return WaldTest(
+            self._each(statistic), self._each(f_tail(squares / df, df, df_test)), df, df_test
+        )
 
 
 def _independent(rows: Array, values: Array, text: str) -> tuple[Array, Array]:

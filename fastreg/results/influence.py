@@ -38,6 +38,8 @@ class Influence(Frozen):
     _covariance: Covariance
     _flat: bool
     _refits: dict[int, Deletion]
+    #: Which of a rule's outputs are the residuals.
+    _output = 0
 
     def __init__(self, source: Source, covariance: Covariance, flat: bool) -> None:
         self.__dict__.update(
@@ -52,12 +54,19 @@ class Influence(Frozen):
     def _rows(self) -> RowValues:
         roots = 0 if self._source.weights is None else outputs.ROOTS
         values = self._solution.rows(
-            self._source, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | roots
+            self._source, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | roots | self._output
         )
         _settle(values.leverage, self._solution)
         exact = self._solution.rss == 0  # What is left of such residuals is rounding.
         values.responses[exact] *= 0
         return values
+
+    @lazy
+    def _units(self) -> Array:
+        return self._solution.residual_scales
+
+    def __repr__(self) -> str:
+        return f"<Influence of {self._source.x.rows:,} rows: see top()>"
 
     @lazy
     def leverage(self) -> Array:
@@ -85,7 +94,7 @@ class Influence(Frozen):
     def sigma_loo(self) -> Array:
         """Sigma of the fit without the row."""
         values = self._measure("sigma_loo")
-        values /= self._solution.residual_scales[:, None]
+        values /= self._units[:, None]
         return self._each(values)
 
     @lazy
@@ -176,26 +185,37 @@ class Influence(Frozen):
     def _evaluate(self, name: str, response: int, rows: Any, out: Array | None = None) -> Array:
         """One measure for one response, at a slice or an array of rows."""
         solution, compute = self._solution, measure(name)
-        h, e = self._rows.leverage[rows], self._rows.responses[response, rows]
-        rss, df, rank = solution.rss[response], solution.df_resid, solution.rank
+        residuals, squares = self._inputs(name)
+        h, e = self._rows.leverage[rows], residuals[response, rows]
+        rss, df, rank = squares[response], solution.df_resid, solution.rank
         out = np.empty(len(h)) if out is None else out
         if compute(len(h), h, e, _NOTHING, False, rss, df, rank, out):
-            doubtful = 1 - h < CANCELLATION
-            if MEASURES[name][1] and df > 1:
-                with quiet():
-                    doubtful |= rss - e * e / (1 - h) < CANCELLATION * rss
-            refits = self._refit(np.arange(len(self._rows.leverage))[rows][doubtful].tolist())
-            residuals = np.array([refit.residuals[response] for refit in refits])
-            given = np.array([[r.slack for r in refits], [r.rest[response] for r in refits]])
-            mended = np.empty(len(refits))
-            compute(len(refits), h[doubtful], residuals, given, True, rss, df, rank, mended)
-            out[doubtful] = mended
+            self._mend(name, response, rows, out)
         if len(self._rows.roots) and name in ("sigma_loo", "covratio"):
             # The closed forms take a degree of freedom from a row that never gave one.
             out[self._rows.roots[rows] == 0] = (
-                1 if name == "covratio" else np.sqrt(solution.variance[response])
+                1 if name == "covratio" else np.sqrt(rss / (df or np.nan))
             )
         return out
+
+    def _inputs(self, name: str) -> tuple[Array, Array]:
+        """The weighted residuals and the residual sums of squares that a measure is made of."""
+        return self._rows.responses, self._solution.rss
+
+    def _mend(self, name: str, response: int, rows: Any, out: Array) -> None:
+        """Replace the values where the closed form has cancelled by those from a refit."""
+        h, e = self._rows.leverage[rows], self._rows.responses[response, rows]
+        rss, df, rank = self._solution.rss[response], self._solution.df_resid, self._solution.rank
+        doubtful = 1 - h < CANCELLATION
+        if MEASURES[name][1] and df > 1:
+            with quiet():
+                doubtful |= rss - e * e / (1 - h) < CANCELLATION * rss
+        refits = self._refit(np.arange(len(self._rows.leverage))[rows][doubtful].tolist())
+        residuals = np.array([refit.residuals[response] for refit in refits])
+        given = np.array([[r.slack for r in refits], [r.rest[response] for r in refits]])
+        mended = np.empty(len(refits))
+        measure(name)(len(refits), h[doubtful], residuals, given, True, rss, df, rank, mended)
+        out[doubtful] = mended
 
     def _refit(self, rows: list[int]) -> list[Deletion]:
         if new := [row for row in rows if row not in self._refits]:

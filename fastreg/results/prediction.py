@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array, check_aligned, to_columns, to_vector
 from ..data.faults import raise_first_fault
 from ..engine.source import Source
+from . import summary as text
 from .covariance import Covariance
 from .frozen import quiet
 from .inference import t_quantile
@@ -23,6 +25,29 @@ class Prediction(NamedTuple):
     upper: Array
 
 
+def check_interval(interval: Any, scale: Any, normal: bool) -> None:
+    if not isinstance(scale, str) or scale not in ("response", "link"):
+        raise ValueError(f'scale must be "response" or "link", not {scale!r}')
+    if not isinstance(interval, str | None) or interval not in (None, "confidence", "prediction"):
+        raise ValueError(f'interval must be None, "confidence" or "prediction", not {interval!r}')
+    if interval == "prediction" and not normal:
+        raise ValueError('interval="prediction" needs a model with normal errors; use "confidence"')
+
+
+def new_rows(layout: Layout, columns: tuple[str, ...] | None, new: Any, offset: Any) -> Source:
+    """The caller must check that the offset lines up with the rows."""
+    if layout.offset and offset is None:
+        raise ValueError("offset is needed for the new rows, because the fit had one")
+    x, count = to_columns("new", new, columns), layout.p - layout.intercept
+    if x.count != count:
+        advice = "; pass one row as a matrix or a frame, [[...]]" if x.flat else ""
+        raise ValueError(
+            f"new has {text.count(x.count, 'column')}, but the fit has {count}{advice}"
+        )
+    offsets = None if offset is None else to_vector("offset", offset)
+    return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
+
+
 def predict(
     covariance: Covariance,
     columns: tuple[str, ...] | None,
@@ -35,22 +60,13 @@ def predict(
     """The members of a `Prediction`, or just the first, each with a row for each response."""
     solution = covariance.solution
     layout = solution.layout
-    if not isinstance(interval, str | None) or interval not in (None, "confidence", "prediction"):
-        raise ValueError(f'interval must be None, "confidence" or "prediction", not {interval!r}')
-    if layout.offset and offset is None:
-        raise ValueError("offset is needed for the new rows, because the fit had one")
     if weights is not None and interval != "prediction":
         raise ValueError('weights applies only to interval="prediction"')
-    x, count = to_columns("new", new, columns), layout.p - layout.intercept
-    if x.count != count:
-        advice = "; write one row as a matrix, [[...]]" if x.flat else ""
-        raise ValueError(f"new has {x.count} columns, but the fit has {count}{advice}")
-    offsets = None if offset is None else to_vector("offset", offset)
-    precisions = None if weights is None else to_vector("weights", weights)
-    check_aligned(x, (offsets, precisions))
-    source = Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
+    source = new_rows(layout, columns, new, offset)
+    x, precisions = source.x, None if weights is None else to_vector("weights", weights)
+    check_aligned(x, (source.offset, precisions))
 
-    multiple = t_quantile(level, solution.df_resid) if interval else 0
+    multiple = t_quantile(level, solution.df_test) if interval else 0
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
         if interval and covariance.meats is None:

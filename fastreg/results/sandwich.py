@@ -16,8 +16,9 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.scores import add_by_group, scale_block, sum_windows
 
 from ..alerts import RankWarning, warn
-from ..data.clusters import Grouping, intersection, to_groupings
 from ..data.columns import Array
+from ..data.labels import Grouping, intersection, to_groupings
+from ..engine.reweighting import Estimate
 from ..engine.solution import Solution
 from ..engine.solver import triangular_factor
 from ..engine.source import Source
@@ -64,14 +65,14 @@ def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
         return _clustered(source, solution, [way.codes for way in request.groupings])
     if request.kind == "HAC":
         return _newey_west(source, solution, request.lags)
-    factors = _Factors(solution)
+    factors = Factors(solution)
     for response, _, scores in _scores(source, solution, _POWERS.get(request.kind, 0)):
         factors.add(response, scores)
     weight = solution.n_obs / (solution.df_resid or math.nan) if request.kind == "HC1" else 1.0
     return Sandwich(factors.meats(weight), f"heteroskedasticity-consistent ({request.kind})")
 
 
-class _Factors:
+class Factors:
     """For each response, R of all the rows added so far."""
 
     def __init__(self, solution: Solution) -> None:
@@ -122,7 +123,7 @@ def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwic
         lags = min(int(4 * (n / 100) ** (2 / 9)), n - 1)
     if lags >= n:
         raise ValueError(f"lags must be less than the {n} rows in the fit, but is {lags}")
-    factors, recent, seen = _Factors(solution), np.zeros((k, lags + 2, p)), [0] * k
+    factors, recent, seen = Factors(solution), np.zeros((k, lags + 2, p)), [0] * k
 
     def add(response: int, scores: Array) -> None:
         sum_windows(len(scores), p, scores, seen[response], lags + 1, recent[response])
@@ -137,7 +138,10 @@ def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwic
 
 
 def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwich:
-    """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1)."""
+    """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1).
+
+    Least squares alone also has the factor (n − 1) / df_resid.
+    """
     p, k, named = solution.layout.p, solution.layout.k, len(ways)
     if named == 2:
         ways = [*ways, intersection(*ways)]
@@ -154,7 +158,9 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
     counts = [int(marks.sum()) for marks in present]
     if min(counts) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
-    small_sample = (solution.n_obs - 1) / (solution.df_resid or math.nan)
+    small_sample = (solution.n_obs - 1) / solution.df_resid if solution.df_resid else math.nan
+    if isinstance(solution, Estimate) and solution.df_resid:
+        small_sample = 1.0
     weights = [
         sign * small_sample * g / (g - 1) for sign, g in zip((1, 1, -1), counts, strict=False)
     ]

@@ -30,6 +30,19 @@ def number(value: float, digits: int = 4) -> str:
     return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
 
 
+def share(value: float) -> str:
+    """With enough digits to tell it from 1."""
+    return number(value, max(4, 2 - math.floor(math.log10(1 - value))) if value < 1 else 4)
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def freedom(df: int) -> str:
+    return f"{count(df, 'degree')} of freedom"
+
+
 def p_value(value: float) -> str:
     if value < 2e-16:
         return "< 2e-16"
@@ -46,13 +59,13 @@ def _aligned(values: Array, digits: int) -> list[str]:
 
 
 def coefficient_table(
-    names: Sequence[str], coef: Array, se: Array, statistic: Array, p_values: Array
+    names: Sequence[str], letter: str, coef: Array, se: Array, statistic: Array, p_values: Array
 ) -> list[str]:
     columns = [
         ["Estimate", *_aligned(coef, 4)],
         ["Std. error", *_aligned(se, 3)],
-        ["t value", *(f"{t:.2f}" if abs(t) < 1e6 else number(t, 3) for t in statistic)],
-        ["Pr(>|t|)", *map(p_value, p_values)],
+        [f"{letter} value", *(f"{t:.2f}" if abs(t) < 1e6 else number(t, 3) for t in statistic)],
+        [f"Pr(>|{letter}|)", *map(p_value, p_values)],
     ]
     labels = ["", *map(label, names)]
     marks = ["", *(next((mark for limit, mark in _STARS if p < limit), "") for p in p_values)]

@@ -2,7 +2,7 @@
 
 A tile holds up to `height` rows, column by column, in float64:
 
-    [intercept] X | y | padding | weight offset hole root scratch scratch
+    [intercept] X | y | padding | weight offset hole root response scratch scratch
     ╰──── p ────╯ ╰k╯           ╰─ starts at `columns`
 
 The state is one array of floats: the header below, then the parts that `Layout` gives offsets for.
@@ -25,8 +25,8 @@ MAX_HEIGHT = 384
 NOTE = 8
 
 # The tile's extra columns, after `columns`.
-WEIGHT, OFFSET, HOLE, ROOT, HIGH, LOW = range(6)
-_EXTRA = 6
+WEIGHT, OFFSET, HOLE, ROOT, RESPONSE, HIGH, LOW = range(7)
+_EXTRA = 7
 # The state's header.
 RANK, CONDITION, STEPS, RECENTRED, SURVEYED = range(5)
 HEADER = 8
@@ -105,10 +105,13 @@ def _pace(pivots: int, columns: int) -> int:
 
 @lru_cache(maxsize=256)
 def plan(
-    rows: int, p: int, k: int, intercept: bool, weights: bool, offset: bool, drop: bool, new: bool
+    rows: int, p: int, k: int, intercept: bool, weights: bool, offset: bool, drop: bool, later: int
 ) -> Layout:
-    """The layout for tiles of at most `rows` rows. The state's part depends on p and k alone."""
-    pivots, columns = round_up(p, PANEL), round_up(p + k, PANEL)
+    """The layout for tiles of at most `rows` rows. The state's part depends on p and k alone.
+
+    `later` columns are read after the design: k, none for new rows, or more to look for NaN in.
+    """
+    pivots, columns = round_up(p, PANEL), round_up(p + max(k, later), PANEL)
     height = min(round_up(rows, ROW_BLOCK), _height(pivots, columns))
     stride = height + 8  # so that columns fall into different cache sets
     tails = pivots * columns
@@ -139,7 +142,7 @@ def plan(
         offset=offset,
         drop=drop,
         plain=not (weights or offset or drop),
-        filled=p if new else p + k,
+        filled=p + later,
         pivots=pivots,
         columns=columns,
         height=height,

@@ -1,9 +1,10 @@
 """The largest value in each column, from which scales are chosen when squares would overflow."""
 
 from ..jit import Floats, routine, traced
-from ..jit.simd import intrinsic, loop, where, zeros
+from ..jit.simd import at_least, largest, loop, where, zeros
 from ..jit.target import WIDTH
 from .layout import OFFSET, WEIGHT, Layout, Tile
+from .sweep import Pass
 from .tiles import column, extra, screen
 
 
@@ -13,14 +14,13 @@ def _raise_peaks(layout: Layout, tile: Tile, peaks: Floats) -> None:
     for j in loop(0, layout.columns + OFFSET + 1):
         x, peak = column(layout, tile, j), zeros(1)
         for i in loop(0, tile.rows, WIDTH):
-            size = intrinsic("fabs", x.load(i))
+            size = abs(x.load(i))
             peak[0] = where((weight.load(i) > 0.0) & (size > peak[0]), size, peak[0])
-        for lane in range(WIDTH):
-            peaks[j] = intrinsic("maxnum", peaks[j], peak[0][lane])
+        peaks[j] = at_least(peaks[j], largest(peak[0]))
 
 
 @routine
-def survey_step(layout: Layout, _state: Floats, tile: Tile, peaks: Floats, _: int) -> None:
+def survey_step(layout: Layout, _state: Floats, tile: Tile, peaks: Floats, _: Pass) -> None:
     """For the tile's columns up to OFFSET, over the rows that count."""
     screen(layout, tile)
     _raise_peaks(layout, tile, peaks)

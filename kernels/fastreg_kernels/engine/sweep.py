@@ -8,7 +8,7 @@ Totals that are too large to copy are shared in a *relay* instead: each chunk is
 follows the tile before it through R, block by block.
 """
 
-from ..jit import Floats, Ints, Record, indirect, kernel, traced
+from ..jit import Floats, Ints, Record, indirect, kernel, routine, traced
 from ..jit.simd import Variables, intrinsic, lift, loop, where
 from .layout import ROW_BLOCK, Layout, Tile
 from .readers import (
@@ -34,11 +34,13 @@ class Pass(Record):
     shifted: int  # whether the step wants its columns shifted already
     option: int  # for the step's own use
     relay: int
+    rule: int  # address of a routine that the step calls, or 0
+    skip: int  # rows to pass over after each tile, for a sample
 
 
 @indirect
 def run_step(
-    step: int, layout: Layout, state: Floats, tile: Tile, total: Floats, option: int
+    step: int, layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass
 ) -> None:
     """Add a tile to a total or, in a pass whose totals have no size, write its rows of output."""
 
@@ -56,6 +58,15 @@ def _aligned(work: Floats) -> Floats:
 @traced
 def _as_ints(work: Floats) -> Ints:
     return work.as_ints()
+
+
+@routine
+def spare_tile(layout: Layout, work: Floats, team: Ints) -> Tile:
+    """An empty tile in a thread's workspace, with nothing to prefetch."""
+    data = _aligned(work)
+    ahead = _as_ints(data + layout.ahead)
+    ahead[0] = ahead[1] = 0
+    return Tile(data, 0, 0, 0, 0, data + layout.notes, ahead, team, -1)
 
 
 @traced
@@ -100,8 +111,8 @@ def sweep(
     work: Floats,
 ) -> None:
     """Run `job` over rows `start` to `stop`. The result is left in the first of `totals`."""
-    data = _aligned(work)
-    notes, ahead = data + layout.notes, _as_ints(data + layout.ahead)
+    tile = spare_tile(layout, work, team)
+    data, notes, ahead = tile.data, tile.notes, tile.ahead
     chunks = (stop - start + chunk_rows - 1) // chunk_rows
     size = 0 if job.relay else job.size
     while True:
@@ -112,7 +123,6 @@ def sweep(
         clear(total, size)
         row = start + chunk * chunk_rows
         end, checksum = min(row + chunk_rows, stop), 0
-        tile = Tile(data, 0, 0, 0, 0, notes, ahead, team, -1)
         while row < end:
             if peek(team, CANCELLED):
                 return
@@ -123,9 +133,9 @@ def sweep(
                 block = table + (1 + BLOCK * b)
                 checksum += read_block(block[READER], layout, state, tile, block, row, job.shifted)
             complete(layout, tile)
-            row += filled
+            row += filled + job.skip
             _look_ahead(layout, table, tile, row, min(layout.height, end - row))
-            run_step(job.step, layout, state, tile, total, job.option)
+            run_step(job.step, layout, state, tile, total, job)
         fetch_add(team, CHECKSUM, checksum)
 
         # Climb the tree. Whoever finishes the second half of a pair merges it.

@@ -89,7 +89,7 @@ def _drop_rows(layout: Layout, tile: Tile) -> int:
         for index in loop(0, inputs):
             x = column(layout, tile, _input(layout, index)).load(i)
             gaps[0] |= x != x
-            faults[0] |= intrinsic("fabs", x) == math.inf
+            faults[0] |= abs(x) == math.inf
         # A faulty row stays, and spoils R, so that it is reported.
         gone = where(faults[0], 0.0, where(gaps[0], 1.0, 0.0))
         with when(total(gone) > 0.0):
@@ -115,6 +115,16 @@ def screen(layout: Layout, tile: Tile) -> int:
     return _drop_rows(layout, tile) if layout.drop else 0
 
 
+@traced
+def scale_design(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
+    """Shift the first design columns, and multiply them by the ROOT column."""
+    root = extra(layout, tile, ROOT)
+    for j in loop(0, columns):
+        x, shift = column(layout, tile, j), state[layout.shift + j]
+        for i in loop(0, tile.rows, WIDTH):
+            x.store(i, (x.load(i) - shift) * root.load(i))
+
+
 @routine
 @traced
 def weigh(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
@@ -129,12 +139,10 @@ def weigh(layout: Layout, state: Floats, tile: Tile, columns: int) -> None:
     with when(layout.weights == 0):
         for i in loop(0, tile.rows, WIDTH):
             root.store(i, weight.load(i))
-    for j in loop(0, columns):
-        x, shift = column(layout, tile, j), state[layout.shift + j]
-        for i in loop(0, where(j < layout.p, tile.rows, 0), WIDTH):
-            x.store(i, (x.load(i) - shift) * root.load(i))
-        scale = -state[layout.scale + j]
-        for i in loop(0, where(j < layout.p, 0, tile.rows), WIDTH):
+    scale_design(layout, state, tile, intrinsic("smin", columns, layout.p))
+    for j in loop(layout.p, columns):
+        x, shift, scale = column(layout, tile, j), state[layout.shift + j], -state[layout.scale + j]
+        for i in loop(0, tile.rows, WIDTH):
             x.store(i, (fma(offset.load(i), scale, x.load(i)) - shift) * root.load(i))
 
 

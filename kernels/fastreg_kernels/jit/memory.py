@@ -77,6 +77,7 @@ def _get(context: Any, builder: Any, _: Any, args: Any) -> Any:
     return builder.load(locate(context, builder, args[0], args[1], I64(1)))
 
 
+@lower_builtin(operator.setitem, SpanType, types.int64, types.Boolean)
 @lower_builtin(operator.setitem, SpanType, types.int64, types.Number)
 def _set(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     value = context.cast(builder, args[2], signature.args[2], signature.args[0].dtype)

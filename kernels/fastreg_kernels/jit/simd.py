@@ -72,6 +72,12 @@ class Value(_Number):
     def __neg__(self) -> Value:
         return Value((current.builder.fneg if self.is_real else current.builder.neg)(self.code))
 
+    def __invert__(self) -> Value:
+        return Value(current.builder.not_(self.code))
+
+    def __abs__(self) -> Value:
+        return intrinsic("fabs", self)
+
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth at compile time: use `when` or `where`")
 
@@ -164,6 +170,23 @@ def where(condition: Operand, a: Operand, b: Operand) -> Value:
     test = lift(condition)
     yes, no = (splat(Value(code), test.lanes).code for code in unify(a, b))
     return Value(current.builder.select(test.code, yes, no))
+
+
+def at_least(x: Value, low: Operand) -> Value:
+    """NaN stays NaN."""
+    return where(x < low, low, x)
+
+
+def at_most(x: Value, high: Operand) -> Value:
+    return where(x > high, high, x)
+
+
+def any_of(mask: Value) -> Value:
+    return Value(current.builder.bitcast(mask.code, ir.IntType(mask.lanes))) != 0
+
+
+def largest(x: Value) -> Value:
+    return reduce(at_least, (x[lane] for lane in range(x.lanes)))
 
 
 def totals(vectors: Sequence[Value]) -> Value:
@@ -297,7 +320,11 @@ class Ints(Span):
 class Floats(Span):
     """A span of float64."""
 
-    def load(self, index: Operand, lanes: int = WIDTH) -> Value:
+    def load(self, index: Operand, lanes: int = WIDTH, count: Operand | None = None) -> Value:
+        """Load all lanes, or only the first `count` and zeros for the rest."""
+        if count is not None:
+            at = self.pointer(index, intrinsic("smin", count, lanes))
+            return read(Value(current.builder.ptrtoint(at, I64)), F64, lanes, count)
         kind = ir.VectorType(F64, lanes).as_pointer()
         pointer = current.builder.bitcast(self.pointer(index, lanes), kind)
         return Value(current.builder.load(pointer, align=8))

@@ -8,7 +8,6 @@ from ..jit import Compiled, Floats, kernel, traced
 from ..jit.simd import (
     F64,
     I64,
-    Operand,
     Value,
     Variables,
     lift,
@@ -63,11 +62,6 @@ MEASURES: dict[str, tuple[Callable[[Row], Value], bool]] = {
 }
 
 
-def _load(x: Floats, i: Operand, rows: int) -> Value:
-    x.pointer(i)  # for the bounds check
-    return read((x + i).address, F64, WIDTH, rows - i)
-
-
 @cache
 def measure(name: str) -> Compiled:
     """The kernel for one of `MEASURES`.
@@ -84,7 +78,7 @@ def measure(name: str) -> Compiled:
         doubts, known = zeros(1), where(given, rows, 0)
         variance, share = rss / lift(df), where(df > 1.0, 1.0 / lift(df - 1.0), float("nan"))
         for i in loop(0, rows, WIDTH):
-            h, e = _load(leverage, i, rows), _load(residuals, i, rows)
+            h, e = (x.load(i, count=rows - i) for x in (leverage, residuals))
             slack, rest = (
                 read((refitted + at + i).address, F64, WIDTH, known - i) for at in (0, rows)
             )

@@ -5,6 +5,7 @@ the flags below. With z = √w · x R⁻¹ as a row's whitened form, its leverag
 """
 
 from ..engine.layout import HIGH, HOLE, ROOT, Layout, Tile
+from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, screen, weigh
 from ..engine.triangular import solve_rows
 from ..jit import Floats, routine, traced
@@ -27,10 +28,11 @@ PULLS = 64
 
 PER_RESPONSE = RESIDUALS | FITTED | WEIGHTED_RESIDUALS
 PER_COLUMN = WHITENED | PULLS
+NEED_DESIGN = LEVERAGE | PER_COLUMN
 
 
 @traced
-def _write_plane(
+def write_plane(
     layout: Layout, tile: Tile, x: Floats, unit: float, weighted: int, to: Floats
 ) -> None:
     hole, root = extra(layout, tile, HOLE), extra(layout, tile, ROOT)
@@ -74,30 +76,36 @@ def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
 
 
 @routine
-def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, wanted: int) -> None:
+def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     screen(layout, tile)
+    wanted = job.option
     responses = layout.k if wanted & PER_RESPONSE else 0
     for response in range(responses):
         if wanted & FITTED:
             fill(column(layout, tile, layout.p + response), tile, 0.0)
         subtract_fit(layout, state, tile, response)
-    whiten = wanted & (LEVERAGE | PER_COLUMN)
-    weigh(layout, state, tile, layout.p if whiten else 0)
+    weigh(layout, state, tile, layout.p if wanted & NEED_DESIGN else 0)
     for j in range(layout.p, layout.p + responses):
         unit = (-1 if wanted & FITTED else 1) / state[layout.scale + j]
-        _write_plane(layout, tile, column(layout, tile, j), unit, wanted & WEIGHTED_RESIDUALS, out)
+        write_plane(layout, tile, column(layout, tile, j), unit, wanted & WEIGHTED_RESIDUALS, out)
         out = out + tile.extent
+    write_geometry(layout, state, tile, out, wanted)
+
+
+@routine
+def write_geometry(layout: Layout, state: Floats, tile: Tile, out: Floats, wanted: int) -> None:
+    """Write the outputs from ROOTS on, for a tile whose design is shifted and weighted."""
     if wanted & ROOTS:
-        _write_plane(layout, tile, extra(layout, tile, ROOT), 1.0, 0, out)
+        write_plane(layout, tile, extra(layout, tile, ROOT), 1.0, 0, out)
         out = out + tile.extent
-    if whiten:
+    if wanted & NEED_DESIGN:
         for j in range(layout.p, layout.pivots):
             fill(column(layout, tile, j), tile, 0.0)
         solve_rows(layout, state, tile.data, layout.stride, tile.rows, False, tile.ahead)
     if wanted & LEVERAGE:
         squares = extra(layout, tile, HIGH)
         _sum_squares(layout, tile, squares)
-        _write_plane(layout, tile, squares, 1.0, 0, out)
+        write_plane(layout, tile, squares, 1.0, 0, out)
         out = out + tile.extent
     if wanted & PULLS:
         solve_rows(layout, state, tile.data, layout.stride, tile.rows, True, tile.ahead)

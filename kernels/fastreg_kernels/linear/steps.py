@@ -3,6 +3,7 @@
 from ..engine import exact
 from ..engine.householder import fold
 from ..engine.layout import HIGH, LOW, OFFSET, USED, WEIGHT, Layout, Tile
+from ..engine.sweep import Pass
 from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, extra, screen, tally, weigh
 from ..jit import Floats, routine, traced
@@ -31,14 +32,14 @@ def _means(layout: Layout, state: Floats, tile: Tile, means: Floats) -> None:
 
 
 @routine
-def centre_step(layout: Layout, state: Floats, tile: Tile, means: Floats, _: int) -> None:
+def centre_step(layout: Layout, state: Floats, tile: Tile, means: Floats, _: Pass) -> None:
     """The weighted means of one tile. Any point among the rows will do as their shift."""
     screen(layout, tile)
     _means(layout, state, tile, means)
 
 
 @routine
-def plain_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: int) -> None:
+def plain_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
     """Fold a tile that is already shifted."""
     if await_turn(tile.team, 0, tile.turn):
         total[layout.counts + USED] += tile.filled
@@ -47,7 +48,7 @@ def plain_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _:
 
 
 @routine
-def weighted_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: int) -> None:
+def weighted_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
     dropped = screen(layout, tile)
     weigh(layout, state, tile, layout.p + layout.k)
     tally(layout, tile, dropped, total + layout.counts)
@@ -74,8 +75,10 @@ def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> No
             low.store(i + a, rest)
 
 
+@routine
 @traced
-def _add_gradient(layout: Layout, tile: Tile, response: int, sums: Floats) -> None:
+def add_exact_gradient(layout: Layout, tile: Tile, response: int, sums: Floats) -> None:
+    """Add XᵀW r and rᵀW r as pairs, where r is in the response's column."""
     weight, high, low = (extra(layout, tile, which) for which in (WEIGHT, HIGH, LOW))
     residual = column(layout, tile, layout.p + response)
     for i in loop(0, tile.rows, WIDTH):
@@ -96,12 +99,12 @@ def _add_gradient(layout: Layout, tile: Tile, response: int, sums: Floats) -> No
 
 
 @routine
-def gradient_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: int) -> None:
+def gradient_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
     """Add XᵀW r and rᵀW r for each response, in double-double, from the data as given."""
     screen(layout, tile)
     for response in range(layout.k):
         subtract_fit(layout, state, tile, response)
-        _add_gradient(layout, tile, response, total + 2 * response * (layout.p + 1))
+        add_exact_gradient(layout, tile, response, total + 2 * response * (layout.p + 1))
 
 
 @routine

@@ -1,0 +1,293 @@
+"""Driving the reweighting state machine over a source."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import RANK, SURVEYED, Layout
+from fastreg_kernels.irls import loop, steps
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.irls.scale import room
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import CENTRE, DONE, FOLD, GRADIENT, SURVEY, begin
+
+from ..data.columns import Array
+from .solution import Solution
+from .solver import FREE_REFINEMENT, check_memory, find_peaks, fold_step, run_stage
+from .source import WORTH_A_THREAD, Source, Step
+
+#: A sample has at least this many rows in all and for each coefficient, and saves a factor between
+#: the last two.
+_SAMPLE_ROWS, _ROWS_EACH, _LEAST_SAVING, _MOST_SAVING = 12_000, 200, 4, 16
+#: A sample's own noise is about this large, so there is no use in going further on it.
+_SAMPLE_TOLERANCE, _SAMPLE_STEPS = 1e-3, 20
+_SUMS = -3
+_NO_SIZES = np.empty(1)
+
+
+@lru_cache(maxsize=256)
+def _steps(
+    layout: Layout, rule: Compiled, rescale: Compiled | None, classes: bool, every: int
+) -> dict[int, Step]:
+    """The step for each stage."""
+    linear, reading = fold_step(layout), 0.4 * layout.p * layout.k + 2
+    short, gradient = s.gradient_end(layout), 1.5 * reading + 3 * layout.k
+    cost = gradient + (0.004 * (layout.k * layout.pivots) ** 2 if classes else linear.cost)
+    relay = linear.relay and not classes
+    merge = None if relay else steps.merge_grams if classes else steps.merge_folds
+    size = short + s.curvature_size(layout, classes)
+
+    def apply(cost: float, merge: Compiled | None, size: int, option: int) -> Step:
+        shared = relay and option == steps.WITH_CURVATURE
+        return Step(steps.rule_step, cost, merge, size, False, option, shared, rule, every)
+
+    return {
+        FOLD: apply(cost, merge, size, steps.WITH_CURVATURE),
+        GRADIENT: apply(gradient, steps.merge_gradients, short, steps.WITH_GRADIENT),
+        _SUMS: apply(gradient, steps.merge_sums, s.SUMS, steps.JUST_SUMS),
+        loop.DRIFT: Step(steps.drift_step, 2 * reading, steps.merge_drifts, 1),
+        loop.SIZES: Step(steps.size_step, reading, rule=rescale),
+    }
+
+
+class Reweighting:
+    """One fit in progress. Set its `controls` (see `fastreg_kernels.irls.state`), then `run` it."""
+
+    def __init__(
+        self, source: Source, rule: Compiled, start: Array | None = None, classes: bool = False
+    ) -> None:
+        """`start` is the state of an earlier fit to the same source, least squares included."""
+        layout = self.layout = source.layout
+        self.source, self.rule, self.classes = source, rule, classes
+        self.rescale: Compiled | None = None
+        at = s.total_at(layout)
+        size = at + s.gradient_end(layout) + 2 * s.curvature_size(layout, classes)
+        check_memory(source, size // 2)
+        state = self.state = np.zeros(size)
+        self.controls, self.total = state[layout.state_size : at], state[at:]
+        self.pairs = state[layout.exact : layout.rss]
+        self._work = np.empty(layout.work_size)
+        self.controls[s.BOOST], self.controls[s.Y_FACTOR] = 1, 1
+        self.controls[s.FAR], self.controls[s.CLASSES] = 1e-2, classes
+        self.controls[s.PRECISE] = source.x.rows * layout.p * layout.k <= FREE_REFINEMENT
+        if start is not None:
+            state[: len(start)] = start
+        elif begin(layout, source.table(), state, True) == CENTRE and layout.p > 1:
+            run_stage(source, state, CENTRE)
+
+    @cached_property
+    def buffer(self) -> Array:
+        """A float for each row, and room to find their median."""
+        return np.empty(room(self.source.x.rows))
+
+    @property
+    def sample_spacing(self) -> int:
+        """How sparse a sample of tiles would still give a good start. 1 means that none would."""
+        rows = max(_SAMPLE_ROWS, _ROWS_EACH * self.layout.p * self.layout.k)
+        every = min(self.source.x.rows // rows, _MOST_SAVING)
+        return every if every >= _LEAST_SAVING else 1
+
+    def coefficients(self) -> Array:
+        """Flat, in the caller's units. An aliased one is 0."""
+        return self.pairs[::2] * self._units()
+
+    def set_coefficients(self, coef: Array) -> None:
+        self.pairs[::2], self.pairs[1::2] = coef / self._units(), 0
+
+    def _units(self) -> Array:
+        layout = self.layout
+        scales = self.state[layout.scale : layout.scale + layout.p + layout.k]
+        return (scales[: layout.p] / scales[layout.p :, None]).ravel()
+
+    def anchor(self, pairs: Array | float, objective: float) -> None:
+        """Treat the present coefficients as a guess, and fall back on these if it is worse."""
+        at = s.vector_at(self.layout, s.BASE)
+        self.state[at : at + len(self.pairs)] = pairs
+        c = self.controls
+        c[s.OBJECTIVE], c[s.GUESSED], c[s.BASE_BLEND] = objective, 1, 0
+
+    def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> int:
+        """Iterate from the present coefficients, on one tile in `every`. Returns why it stopped."""
+        layout, source, state, c = self.layout, self.source, self.state, self.controls
+        c[s.TOLERANCE], c[s.MAX_STEPS], c[s.BOOST] = tol, max_steps, every
+        c[s.SLOPE : s.SUSPECT + 1] = 0
+        c[s.LENGTH], c[s.DECREMENT], c[s.RESCALED] = 1, math.inf, self.rescale is not None
+        if not c[s.GUESSED]:
+            self.anchor(self.pairs, math.inf)
+            c[s.GUESSED], c[s.BASE_BLEND] = 0, c[s.BLEND]
+        passes = _steps(layout, self.rule, self.rescale, self.classes, every)
+        rows, table = source.x.rows, source.table()
+        small = rows * passes[FOLD].cost < WORTH_A_THREAD and not passes[FOLD].relay
+        sizes = self.buffer if self.rescale else _NO_SIZES
+        stage = loop.prepare(layout, state, first)
+        while stage < DONE or stage == loop.FAULTY:
+            if stage in (loop.FAULTY, SURVEY):
+                stage = self._mend(stage)
+            elif small:
+                jobs = (passes[which].job for which in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
+                stage = loop.run(layout, table, state, rows, stage, *jobs, sizes, self._work)
+                source.verify_table(table)
+            else:
+                if stage == loop.SIZES:
+                    assert self.rescale
+                    self.rescale(c, rows, source.map(passes[stage], state, 1, sizes))
+                else:
+                    at = s.SUMS if stage == loop.DRIFT else 0
+                    source.fold(passes[stage], state, self.total[at : at + passes[stage].size])
+                stage = loop.advance(layout, state, self._work, table, stage)
+        c[s.GUESSED] = 0
+        return stage
+
+    def search(
+        self, base: Array | float, objective: float, guess: Array | None, tol: float, max_steps: int
+    ) -> int:
+        """`run` with no known start: from each row's own η, and on a sample first if that pays.
+
+        `base` holds the pairs to fall back on, and `objective` is theirs or else infinite.
+        """
+        c, every, first = self.controls, self.sample_spacing, FOLD
+
+        def restart() -> None:
+            self.pairs[:] = base if self.classes else 0
+            c[s.BLEND], c[s.BEST_RANK], c[s.FIRST_OBJECTIVE] = not self.classes, 0, 0
+            fall_back()
+
+        def fall_back() -> None:
+            if objective < math.inf:
+                self.anchor(base, objective)
+
+        restart()
+        if guess is not None:  # The rows' own start still decides the rank, as a guess may be wild.
+            self.run(tol, 0)
+            self.set_coefficients(guess * Solution(self.layout, self.state).kept)
+            c[s.BLEND] = 0
+        elif every == 1:
+            return self.run(tol, max_steps)
+        elif self.run(_SAMPLE_TOLERANCE, _SAMPLE_STEPS, every=every) != DONE:
+            restart()
+        elif self.rank == self.layout.p * self.layout.k:
+            first = GRADIENT
+        fall_back()
+        outcome = self.run(tol, max_steps, first)
+        if outcome == loop.STALLED:
+            restart()
+            outcome = self.run(tol, max_steps)
+        return outcome
+
+    def minimum(self, tol: float) -> float:
+        """Run, and return the least objective. It is infinite if the start is not valid."""
+        outcome, c = self.run(tol, 100), self.controls
+        return float(c[s.OBJECTIVE] - (c[s.DECREMENT] if outcome == DONE else 0))
+
+    @property
+    def rank(self) -> int:
+        return int(self.state[RANK])
+
+    @property
+    def deviance(self) -> float:
+        """Of a settled fit. Its last step was too small to need another pass."""
+        c = self.controls
+        return max(float(self.total[s.LOSS] - (c[s.DECREMENT] if c[s.FRESH] else 0)), 0.0)
+
+    def _mend(self, problem: int) -> int:
+        """Raise for unusable data, or scale extreme columns. Then ask for the same pass again."""
+        layout, state = self.layout, self.state
+        if problem == loop.FAULTY:
+            self.source.raise_fault(nan_allowed=self.source.drop)
+            self.controls[s.CHECKED] = 1
+        else:
+            exponents = np.frexp(find_peaks(self.source, state)[: layout.p])[1]
+            factors = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
+            factors[: layout.intercept] = state[SURVEYED] = 1
+            for at in (layout.scale, layout.shift):
+                state[at : at + layout.p] *= factors
+            for at in (layout.exact, s.vector_at(layout, s.BASE)):
+                state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
+        return loop.prepare(layout, state, int(self.controls[s.AFTER]))
+
+    def settle(self, outcome: int) -> bool:
+        """After `run`, make R and the sums those of the final point. Says whether it converged."""
+        if outcome == DONE:
+            return True
+        c = self.controls
+        flat = c[s.DECREMENT] <= 1e-10 * c[s.FIRST_OBJECTIVE]
+        taken, c[s.BEST_RANK] = c[s.STEPS], 0
+        if c[s.BLEND] or self.run(c[s.TOLERANCE], 0) != loop.EXHAUSTED:
+            raise ValueError("found no coefficients that give a valid mean in every row")
+        c[s.STEPS] = taken
+        return bool(outcome == loop.STALLED and flat)
+
+    def sums(self, rule: Compiled | None = None) -> Array:
+        """A rule's sums at the present coefficients."""
+        loop.prepare(self.layout, self.state, GRADIENT)
+        sums = np.empty(s.SUMS)
+        step = _steps(self.layout, rule or self.rule, None, self.classes, 1)[_SUMS]
+        self.source.fold(step, self.state, sums)
+        return sums
+
+    def sizes(self) -> Array:
+        """√w·|residual| for each row or, if it is left out, infinity. It is in `buffer`."""
+        loop.prepare(self.layout, self.state, GRADIENT)
+        step = _steps(self.layout, self.rule, self.rescale, self.classes, 1)[loop.SIZES]
+        return self.source.map(step, self.state, 1, self.buffer)
+
+    def finished_state(self) -> Array:
+        return self.state[: s.total_at(self.layout)].copy()
+
+
+class Estimate(Solution):
+    """Coefficients from any model, with an R and the variance that makes it their covariance.
+
+    With a `rule`, rows that have a response are weighted by it, and WEIGHTED_RESIDUALS is its
+    WHITE_SCORE unless `output` asks for something else.
+    """
+
+    __slots__ = ("_rule", "_variance", "known_variance")
+
+    def __init__(
+        self,
+        layout: Layout,
+        state: Array,
+        variance: float,
+        rule: Callable[[], Compiled] | None = None,
+        known_variance: bool = False,
+    ) -> None:
+        """`rule` returns the routine, which cannot itself be pickled."""
+        super().__init__(layout, state)
+        self._variance, self._rule, self.known_variance = variance, rule, known_variance
+
+    @property
+    def variance(self) -> Array:
+        return np.array([self._variance])
+
+    @property
+    def rss(self) -> Array:
+        return self.variance * self.df_resid
+
+    @property
+    def df_test(self) -> float:
+        return math.inf if self.known_variance else self.df_resid
+
+    def coefficients(self, flat: bool = False) -> Array:
+        """A column that lost its rank only as its rows lost their weight keeps its value."""
+        layout = self.layout
+        values = self.state[layout.exact : layout.rss : 2].reshape(layout.k, layout.p)
+        coef = values * self.column_scales / self.response_scales[:, None]
+        if self.rank < coef.size:
+            coef[(values == 0) & ~self.kept] = np.nan
+        return coef.ravel() if flat else coef
+
+    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+        if not self._rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
+            return super().row_step(source, wanted, cost)
+        option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)
+        return Step(steps.row_step, cost + 5, option=option, rule=self._rule())
+
+
+def output(kind: int) -> int:
+    """Add this to the wanted outputs to choose what a rule writes for WEIGHTED_RESIDUALS."""
+    return kind * steps.OUTPUT

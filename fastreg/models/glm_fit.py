@@ -1,0 +1,133 @@
+"""The result of `glm`."""
+
+import math
+
+import numpy as np
+
+from fastreg_kernels.irls.families import RESIDUALS, needs_positive
+from fastreg_kernels.irls.links import MEAN, SLOPE
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import output
+from ..results import summary as text
+from ..results.fit import IterativeFit, LikelihoodFit, Pick
+from ..results.frozen import lazy, quiet
+from ..results.influence import Influence
+from ..results.profile import profile_limits
+from ..results.reweighted import GeneralisedInfluence
+from .arguments import check_choice
+from .family import Family
+
+
+class GeneralisedFit(IterativeFit, LikelihoodFit):
+    """A generalised linear model. `loglik` is NaN for the quasi and Tweedie families, as in R."""
+
+    _family: Family
+    _root_unit: float  # what weighted residuals are multiplied by
+    #: Without the penalty, if there is one.
+    deviance: float
+    #: Of the fit with the same offset, weights and θ, but no slopes.
+    null_deviance: float
+    #: 1 for the binomial, Poisson and negative binomial families, and else Pearson's estimate.
+    dispersion: float
+
+    @property
+    def family(self) -> str:
+        return self._family.name
+
+    @property
+    def link(self) -> str:
+        return self._family.link
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's shape, given or estimated. None for other families."""
+        return self._family.theta
+
+    @lazy
+    def _normal(self) -> bool:
+        family = self._family
+        return (family.kernel, family.link, self._root_unit) == ("gaussian", "identity", 1)
+
+    @lazy
+    def fitted(self) -> Array:
+        """The means. NaN at dropped rows."""
+        eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
+        return self._family.convert(eta, MEAN)
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`."""
+        y = self._rows().y
+        assert y is not None
+        self._solution.rows(self._rows(), 0)  # to be sure that y is the same
+        return y.take(slice(None))[:, 0] - self.fitted
+
+    def residuals(self, kind: str = "deviance") -> Array:
+        """The "deviance", "pearson", "working" or "response" residuals, as R defines them."""
+        check_choice("kind", kind, (*RESIDUALS, "response"))
+        if kind == "response":
+            return self.resid
+        wanted = outputs.WEIGHTED_RESIDUALS | output(RESIDUALS[kind])
+        values = self._solution.rows(self._rows(), wanted).responses[0]
+        values /= self._solution.response_scales[0] if kind == "working" else self._root_unit
+        return values
+
+    def influence(self) -> Influence:
+        """One-step deletion diagnostics, from the last weighted fit."""
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        studentise = self.family not in ("binomial", "poisson")
+        return GeneralisedInfluence(self._rows(), self._covariance, self._root_unit, studentise)
+
+    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
+        """Lower and upper confidence limits, in a row for each coefficient.
+
+        With `method="profile"` they are where the deviance, minimised over the other coefficients,
+        has risen by the dispersion times a χ² quantile. That reads the rows, and ignores `cov=`.
+        A limit that the deviance never reaches is infinite.
+        """
+        check_choice("method", method, ("wald", "profile"))
+        if method == "wald":
+            return super().conf_int(level)
+        return profile_limits(self._rows(), self._family.rule(), self._solution, level)
+
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        family = self._family
+        mean = family.convert(parts[0], MEAN)
+        if len(parts) == 1:
+            return [mean]
+        eta, se, *limits = parts
+        if needs_positive(family.kernel, family.link) and family.link != "identity":
+            limits = [np.maximum(limit, 0.0) for limit in limits]
+        ends = [family.convert(limit, MEAN) for limit in limits]
+        with quiet():
+            return [
+                mean,
+                se * abs(family.convert(eta, SLOPE)),
+                np.minimum(*ends),
+                np.maximum(*ends),
+            ]
+
+    def _title(self) -> str:
+        name = self.family.replace("_", " ").replace("gaussian", "Gaussian")
+        return f"{name[0].upper()}{name[1:]} GLM with the {self.link.replace('_', ' ')} link"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        number, known = text.number, self._family.known_dispersion
+        null_df = self.n_obs - self._solution.layout.intercept
+        shape = f"Dispersion: {number(self.dispersion)} ({'fixed' if known else 'Pearson'})"
+        if self.theta:
+            shape += f", theta: {number(self.theta)}"
+        elif self.family == "tweedie":
+            shape += f", power: {self._family.power:g}"
+        return [
+            shape,
+            f"Null deviance: {number(self.null_deviance, 7)} on {text.freedom(null_df)}",
+            f"Residual deviance: {number(self.deviance, 7)} on {text.freedom(self.df_resid)}",
+            *([] if math.isnan(self.aic) else [f"AIC: {number(self.aic, 7)}"]),
+            self._progress(),
+        ]

@@ -1,0 +1,87 @@
+"""The S-estimate that an MM-estimate starts from (Salibián-Barrera and Yohai's fast-S, 2006).
+
+Exact fits to random subsets of a sample each get two reweighting steps. The best few are taken to
+convergence on the sample, and the best of those on all the rows.
+"""
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.losses import robust_rule
+from fastreg_kernels.irls.scale import bisquare_scale
+from fastreg_kernels.irls.subsets import fit_subset
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import Reweighting
+from ..engine.solution import Solution, least_squares
+from .residual_fit import start_robust
+
+#: The bisquare's corner for which Σρ = (n − p) / 2 gives the standard deviation of normal errors.
+_CORNER = 1.54764
+_SUBSETS, _FINALISTS = 500, 5
+_SAMPLE_ROWS, _ROWS_EACH = 1000, 40
+
+
+def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
+    """Move `fit` to the S-estimate and leave its scale fixed. Says whether that converged."""
+    _aim(fit, plain)
+    if not plain.df_resid:
+        fit.controls[s.SCALE], fit.rescale = fit.controls[s.LEAST_SCALE], None
+        return True
+    sample = fit.source.subset(_sample_rows(fit, plain))
+    small_plain = least_squares(sample)
+    small = start_robust(sample, small_plain, fit.rule)
+    _aim(small, small_plain)
+
+    def improve(coef: Array, tol: float, steps: int) -> tuple[float, Array]:
+        small.set_coefficients(coef)
+        small.controls[s.SCALE] = 0
+        small.run(tol, steps)
+        return np.nan_to_num(small.controls[s.SCALE], nan=np.inf) or np.inf, small.coefficients()
+
+    starts = [small.coefficients(), *_subset_fits(small, small_plain)]
+    tried = sorted((improve(coef, 1e-6, 2) for coef in starts), key=lambda found: found[0])
+    finals = (improve(coef, 1e-10, max_steps) for _, coef in tried[:_FINALISTS])
+    fit.set_coefficients(min(finals, key=lambda found: found[0])[1] * plain.kept)
+    converged = fit.settle(fit.run(1e-14, max_steps))
+    fit.rescale = None
+    return converged
+
+
+def _aim(fit: Reweighting, plain: Solution) -> None:
+    fit.rule, fit.rescale = robust_rule("bisquare"), bisquare_scale
+    fit.controls[s.FIRST], fit.controls[s.SECOND] = _CORNER, plain.df_resid / 2
+
+
+def _sample_rows(fit: Reweighting, plain: Solution) -> Array:
+    """Rows of the fit, with enough of those that have a rare column to themselves."""
+    source, rng = fit.source, np.random.default_rng(0)
+    used = np.flatnonzero(fit.sizes()[: source.x.rows] < np.inf)
+    size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
+    if len(used) <= size:
+        return used
+    rows = np.sort(rng.choice(used, size, replace=False))
+    if least_squares(source.subset(rows)).rank == plain.rank:
+        return rows
+    leverage = plain.rows(source, outputs.LEVERAGE).leverage
+    return np.union1d(rows, np.flatnonzero(rng.random(len(leverage)) < 8 * leverage))
+
+
+def _subset_fits(fit: Reweighting, plain: Solution) -> Array:
+    source, p, kept = fit.source, fit.layout.p, plain.kept
+    assert source.y is not None
+    rows, every = source.x.rows, slice(None)
+    data = np.ones((rows, p + 1))
+    data[:, source.intercept : p], data[:, p:] = source.x.take(every), source.y.take(every)
+    if source.offset is not None:
+        data[:, p:] -= source.offset.take(every)
+    data[:, :p] *= kept
+    order, work, coef = (
+        np.arange(rows + p),
+        np.empty((p + 2) * (p + 1)),
+        np.empty((_SUBSETS, p + 1)),
+    )
+    for seed, out in enumerate(coef):
+        fit_subset(rows, p, plain.rank, data, order, seed, work, out)
+    return coef[:, :p]

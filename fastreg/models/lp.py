@@ -1,0 +1,119 @@
+"""Least powers of the residuals."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.losses import power_rule
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import Reweighting
+from ..engine.solution import Solution, least_squares
+from .arguments import to_number, to_single_source
+from .gaps import warn_of_gaps, warn_unconverged
+from .quantile import NormFit, fit_quantile
+from .residual_fit import on_design, residual_size, start_from
+
+_MAX_STEPS, _LEAST_BLUR = 200, 1e-11
+
+
+def lp(
+    X: Any,
+    y: Any,
+    p: float,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> NormFit:
+    """Minimise Σ wᵢ |rᵢ|^p, for a finite p ≥ 1.
+
+    The other arguments are those of `ols`, with one response. Standard errors assume that the
+    errors share one distribution, except at p = 1, which is `lad`.
+
+    >>> import fastreg as fr
+    >>> fr.lp([-1, -1, 1, 1], [0, 2, 4, 6], p=4).coef.round(6)
+    array([3., 2.])
+    """
+    p = to_number("p", p, "finite and at least 1", lambda x: x >= 1)
+    source, description = (
+        to_single_source(X, y, intercept, weights, offset, missing),
+        f"L{p:g} regression",
+    )
+    if p == 1:
+        return fit_quantile(source, 0.5, 2, description)
+    plain = least_squares(source)
+    fit = start_from(source, plain, power_rule)
+    steps = 0
+    for power, blur, tol in _stages(p):
+        fit.controls[s.FIRST], fit.controls[s.SECOND], fit.controls[s.BEST_RANK] = power, blur, 0
+        fit.controls[s.SCALE] = _scale(fit, p)
+        outcome = fit.run(tol, _MAX_STEPS)
+        steps += int(fit.controls[s.STEPS])
+    converged = fit.settle(outcome)
+
+    estimate = on_design(plain, fit.pairs, math.nan)
+    values = estimate.rows(source, outputs.RESIDUALS | outputs.ROOTS)
+    used = values.roots > 0
+    r, w = values.responses[0, used], values.roots[used] ** 2
+    scale = plain.response_scales[0]
+    with np.errstate(all="ignore"):
+        objective = np.einsum("i,i", w, np.abs(r) ** p) * (scale / plain.residual_scales[0]) ** 2
+        variance = _variance(r * scale, w, p) * plain.n_obs / (plain.df_resid or math.nan)
+    result = NormFit(
+        source,
+        on_design(plain, fit.pairs, variance),
+        None,
+        _description=description,
+        objective=float(objective),
+        converged=converged,
+        n_iter=steps,
+    )
+    warn_of_gaps(result, source)
+    if not converged:
+        warn_unconverged(steps, steps + 1)
+    return result
+
+
+def _stages(p: float) -> list[tuple[float, float, float]]:
+    """Powers, blurs and tolerances that lead from least squares to p.
+
+    Newton's method crawls on a high power, and overshoots on the sharp corner of a low one.
+    """
+    if p >= 2:
+        easier = [(2.0**i, _LEAST_BLUR, 1e-3) for i in range(2, math.ceil(math.log2(p)))]
+    else:
+        blurs = np.geomspace(0.1, _LEAST_BLUR, 11 if p < 1.25 else 4)[:-1].tolist()
+        easier = [(p, blur, max(0.01 * blur**2, 1e-16)) for blur in blurs]
+    return [*easier, (p, _LEAST_BLUR, 1e-18)]
+
+
+def _scale(fit: Reweighting, p: float) -> float:
+    """A size of residual that keeps high powers in range, and that low ones are blurred by."""
+    controls = fit.controls
+    if fit.source.weights is None:
+        return residual_size(fit, 1.0 if p > 2 else 0.5)
+    plain = Solution(fit.layout, fit.state)
+    values = plain.rows(fit.source, outputs.RESIDUALS | outputs.ROOTS)
+    sizes = np.abs(values.responses[0, values.roots > 0]) * plain.response_scales[0]
+    return max(float(sizes.max() if p > 2 else np.median(sizes)), controls[s.LEAST_SCALE])
+
+
+def _variance(r: Array, w: Array, p: float) -> float:
+    """Huber's E(wψ²) / (Eψ′)², with ψ = sign(r)·|r|^(p − 1)."""
+    size = np.abs(r).max()
+    if not size:
+        return 0.0
+    u = r / size
+    if p >= 2:
+        slopes = (p - 1) * np.abs(u) ** (p - 2)
+    else:  # ψ′ is unbounded, so a difference stands in for it.
+        h = np.median(np.abs(u)) * len(u) ** (-1 / 3)
+        ends = [np.copysign(np.abs(v) ** (p - 1), v) for v in (u + h, u - h)]
+        slopes = (ends[0] - ends[1]) / (2 * h)
+    squares = np.mean(w * np.abs(u) ** (2 * p - 2))
+    return float(size * size * squares / np.average(slopes, weights=w) ** 2)

@@ -1,0 +1,109 @@
+"""The multinomial logit."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.loop import AT_EDGE
+from fastreg_kernels.irls.multinomial import multinomial_rule
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..data.faults import BadValueError, missing_message
+from ..data.labels import to_classes
+from ..engine.reweighting import Reweighting
+from ..engine.solution import least_squares
+from ..engine.solver import check_memory
+from ..engine.source import Source
+from .arguments import check_limits, to_source
+from .gaps import warn_of_gaps, warn_separated, warn_unconverged
+from .multinomial_fit import MultinomialFit, Stacked
+
+
+def multinomial(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    max_iter: int = 100,
+    tol: float = 1e-16,
+    missing: Literal["raise", "drop"] = "raise",
+) -> MultinomialFit:
+    """Fit log(P(class j) / P(first class)) = X·coef[j − 1] by maximum likelihood.
+
+    `y` holds labels of any type that can be sorted. `weights` count how often each row occurred.
+    The other arguments are those of `glm`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.multinomial([0, 0, 0, 0, 1, 1, 1, 1], list("aabcabcc"))
+    >>> fit.classes.tolist(), fit.predict([1]).round(2)
+    (['a', 'b', 'c'], array([[0.25, 0.25, 0.5 ]]))
+    """
+    check_limits(max_iter, tol)
+    classes, labels = to_classes("y", y)
+    source = to_source(X, labels, intercept, weights, None, missing)
+    codes = labels.blocks[0][0]
+    if not source.drop and np.isnan(codes).any():
+        raise BadValueError(missing_message("y", f"row {np.isnan(codes).argmax()}"))
+    counts = _class_weights(source, codes, len(classes))
+    if not counts.all():  # A class whose rows are all left out is no class of the fit.
+        renumbered = np.append(np.maximum(np.cumsum(counts > 0) - 1, 0), np.nan)
+        codes[:] = renumbered[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+        classes, counts = classes[counts > 0], counts[counts > 0]
+    if len(classes) < 2:
+        raise ValueError(f"y has one class only ({classes[0]!r}); a multinomial needs two or more")
+
+    k, rows = len(classes) - 1, source.x.rows
+    if k > rows // 2 and k > 20:
+        raise ValueError(f"y has {k + 1:,} classes in {rows:,} rows, so it does not hold labels")
+    labels.blocks, labels.count = ((np.broadcast_to(codes[:, None], (rows, k)), k),), k
+    source = Source(source.x, labels, source.weights, None, source.intercept, source.drop)
+    check_memory(source, s.curvature_size(source.layout, True))
+    plain, layout = least_squares(source), source.layout
+    fit = Reweighting(source, multinomial_rule, plain.state, classes=True)
+    fit.controls[s.ABSOLUTE] = fit.controls[s.NEWTON] = fit.controls[s.CHECKED] = 1
+    fit.state[layout.scale + layout.p : layout.scale + layout.p + k] = 1
+    unit = fit.state[layout.scale + layout.columns + WEIGHT]
+
+    shares = counts / counts.sum() if source.intercept else np.full(k + 1, 1 / (k + 1))
+    base, null_deviance = np.zeros((k, 2 * layout.p)), -2 * float(counts @ np.log(shares))
+    base[:, 0] = np.log(shares[1:] / shares[0])
+    outcome = fit.search(base.ravel(), null_deviance * unit, None, tol, max_iter)
+    converged, n_iter = fit.settle(outcome), int(fit.controls[s.STEPS])
+    solution = Stacked(fit, float(unit))
+    result = MultinomialFit(
+        source,
+        solution,
+        None,
+        classes=classes,
+        deviance=float(fit.deviance / unit),
+        null_deviance=null_deviance,
+        loglik=float(-fit.deviance / unit / 2),
+        _parameters=k * plain.rank,
+        converged=converged,
+        n_iter=n_iter,
+    )
+    classes.setflags(write=False)
+    warn_of_gaps(result, source)
+    if outcome == AT_EDGE:
+        warn_separated("Remove or merge the columns or classes that cause it")
+    elif not converged:
+        warn_unconverged(n_iter, max_iter)
+    return result
+
+
+def _class_weights(source: Source, codes: Array, count: int) -> Array:
+    """The total weight of each class, over the rows in the fit."""
+    if source.layout.plain:
+        return np.bincount(codes.astype(np.intp), minlength=count).astype(np.float64)
+    null = source.without_design()
+    try:
+        solution = least_squares(null)
+    except BadValueError:
+        source.raise_fault(nan_allowed=source.drop)
+        raise
+    used = solution.rows(null, outputs.ROOTS).roots > 0
+    return np.bincount(codes[used].astype(np.intp), source.row_weights()[used], count)

@@ -1,0 +1,159 @@
+"""The result of `multinomial`."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.multinomial import multinomial_rule, solve_gram
+from fastreg_kernels.irls.rules import DETAIL
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import Estimate, Reweighting, output
+from ..engine.source import Source
+from ..results import summary as text
+from ..results.fit import IterativeFit, LikelihoodFit, Pick
+from ..results.frozen import lazy, quiet
+from ..results.inference import t_quantile
+from ..results.prediction import Prediction, check_interval, new_rows
+
+
+def _rule() -> Compiled:
+    return multinomial_rule
+
+
+class Stacked(Estimate):
+    """All classes' coefficients as one vector. `design` has them by class, with X's own R."""
+
+    __slots__ = ("_u", "design")
+
+    def __init__(self, fit: Reweighting, unit: float) -> None:
+        layout, size = fit.layout, fit.layout.k * fit.layout.p
+        super().__init__(layout, fit.finished_state(), unit, None, True)
+        self.design = Estimate(layout, self.state, unit, _rule)
+        at = s.total_at(layout) + s.gradient_end(layout) + s.curvature_size(layout, True)
+        self._u = fit.state[at : at + size * size].reshape(size, size).copy()
+
+    @property
+    def kept(self) -> Array:
+        return np.diagonal(self._u) != 0
+
+    @property
+    def df_resid(self) -> int:
+        return self.n_obs * self.layout.k - self.rank
+
+    @property
+    def column_scales(self) -> Array:
+        return np.tile(self.design.column_scales, self.layout.k)
+
+    @property
+    def response_scales(self) -> Array:
+        return np.ones(1)
+
+    def coefficients(self, flat: bool = False) -> Array:
+        return self.design.coefficients().reshape(-1 if flat else (1, -1))
+
+    def whitened_inverse(self) -> Array:
+        """U⁻¹, with an axis each for the class and the column of its rows."""
+        rows = np.eye(len(self._u))
+        for row in rows:
+            solve_gram(len(row), self._u, row, True)
+        return rows.reshape(self.layout.k, self.layout.p, -1)
+
+    def inverse(self) -> Array:
+        return (self.design.inverse() @ self.whitened_inverse()).reshape(len(self._u), -1)
+
+
+class MultinomialFit(IterativeFit, LikelihoodFit):
+    """`coef`, `se` and the like have a row for each class after the first.
+
+    `cov` follows `coef.ravel()`. In `test` and the summary, a coefficient is called "class:name".
+    """
+
+    _solution: Stacked
+    #: The sorted labels. Probabilities have a column for each.
+    classes: Array
+    deviance: float
+    null_deviance: float
+
+    def _each(self, values: Array) -> Any:
+        if values.ndim == 2:
+            return values.reshape(len(self.classes) - 1, -1)
+        return super()._each(values)
+
+    @lazy
+    def coef(self) -> Array:
+        """(classes − 1, p). NaN for an aliased column."""
+        return self._each(self._solution.coefficients())
+
+    @lazy
+    def _labels(self) -> tuple[str, ...]:
+        return tuple(f"{label}:{name}" for label in self.classes[1:] for name in self.names)
+
+    def _probabilities(self, source: Source) -> Array:
+        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | output(DETAIL)
+        values = self._solution.design.rows(source, wanted)
+        return np.vstack([values.roots, values.responses]).T
+
+    @lazy
+    def fitted(self) -> Array:
+        """Each row's probability of each class. NaN at dropped rows."""
+        return self._probabilities(self._rows())
+
+    @lazy
+    def resid(self) -> Array:
+        """1 for the row's own class and 0 for the others, less `fitted`."""
+        y = self._rows().y
+        assert y is not None
+        return (y.blocks[0][0][:, :1] == np.arange(len(self.classes))) - self.fitted
+
+    def predict(  # type: ignore[override]
+        self, new: Any, *, interval: str | None = None, level: float = 0.95, scale: str = "response"
+    ) -> Any:
+        """Each class's probability or, for `scale="link"`, its log odds against the first class.
+
+        With `interval="confidence"`, limits for a probability are Wald's for its own log odds.
+        """
+        check_interval(interval, scale, normal=False)
+        design = self._solution.design
+        source = new_rows(design.layout, self._columns, new, None)
+        eta = design.rows(source, outputs.FITTED).responses.T
+        if not np.isfinite(eta).all():
+            source.raise_fault(nan_allowed=True)
+        eta = np.column_stack([0 * eta[:, 0], eta])
+        shares = np.exp(eta - eta.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        if not interval:
+            return eta if scale == "link" else shares
+        inverse, se = self._solution.whitened_inverse(), np.zeros_like(eta)
+        step = 1 + (1 << 20) // (eta.shape[1] * inverse.shape[2])
+        for block, values in design.row_blocks(source, outputs.WHITENED):
+            for at in range(0, len(values.vectors), step):
+                vectors = values.vectors[at : at + step]
+                rows = slice(block.start + at, block.start + at + len(vectors))
+                pulls = np.concatenate([0 * (vectors @ inverse[:1]), vectors @ inverse])
+                if scale == "response":  # of the log probability
+                    pulls -= np.einsum("ia,aij->ij", shares[rows], pulls)
+                se[rows] = np.linalg.norm(pulls, axis=2).T * np.sqrt(design.variance[0])
+        half = t_quantile(level, np.inf) * se
+        if scale == "link":
+            return Prediction(eta, se, eta - half, eta + half)
+        with quiet():
+            odds, factor = shares / (1 - shares), np.exp(half / (1 - shares))
+            limits = (
+                np.where(shares < 1, 1 / (1 + 1 / end), 1) for end in (odds / factor, odds * factor)
+            )
+            return Prediction(shares, se * shares, *(limit + 0 * shares for limit in limits))
+
+    def _title(self) -> str:
+        return f"Multinomial logit against class {text.label(str(self.classes[0]))}"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        return [
+            f"Null deviance: {text.number(self.null_deviance, 7)}",
+            f"Residual deviance: {text.number(self.deviance, 7)}",
+            f"AIC: {text.number(self.aic, 7)}",
+            self._progress(),
+        ]

@@ -1,0 +1,147 @@
+"""M-estimation and MM-estimation."""
+
+import math
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.losses import LOSSES, ROBUST_WEIGHTS, robust_rule
+from fastreg_kernels.irls.scale import median_scale
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import Estimate, output
+from ..engine.solution import least_squares
+from ..results import summary as text
+from ..results.covariance import Covariance
+from ..results.fit import IterativeFit, Pick
+from ..results.frozen import lazy
+from ..results.influence import Influence
+from ..results.reweighted import RobustInfluence
+from .arguments import check_choice, check_limits, to_number, to_single_source
+from .gaps import warn_of_gaps, warn_unconverged
+from .high_breakdown import s_estimate
+from .residual_fit import on_design, start_robust
+
+
+class RobustFit(IterativeFit):
+    """A robust fit. Its covariance is Huber's, as in R's `MASS::rlm`."""
+
+    _weighted: Estimate  # the last weighted fit
+    _description: str
+    #: Of the residuals. It is 0 if more than half the rows lie exactly on the fit.
+    scale: float
+
+    @lazy
+    def robust_weights(self) -> Array:
+        """From 1 for an ordinary row down to 0 for a rejected one, without the caller's weights."""
+        wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
+        return self._weighted.rows(self._rows(), wanted).responses[0]
+
+    def influence(self) -> Influence:
+        """Deletion diagnostics of the last weighted fit."""
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        return RobustInfluence(self._rows(), Covariance(self._weighted, None), True)
+
+    def _title(self) -> str:
+        return self._description
+
+    def _measures(self, pick: Pick) -> list[str]:
+        scale = f"Residual scale: {text.number(self.scale)} on {text.freedom(self.df_resid)}"
+        return [scale, self._progress()]
+
+
+def robust(
+    X: Any,
+    y: Any,
+    *,
+    loss: str | None = None,
+    tuning: Any = None,
+    method: Literal["m", "mm"] = "m",
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    max_iter: int = 500,
+    tol: float = 1e-18,
+    missing: Literal["raise", "drop"] = "raise",
+) -> RobustFit:
+    """Solve Σ ψ(rᵢ / scale) xᵢ = 0, so that outliers count for less.
+
+    Parameters
+    ----------
+    X, y, intercept, weights, offset, missing
+        As for `ols`, with one response.
+    loss : str
+        "huber" (the default), "bisquare" (the default for MM), "hampel", "andrews", "cauchy",
+        "fair", "logistic", "talwar" or "welsch".
+    tuning : float
+        Where the loss begins to give way, in units of the scale. The default keeps 95% efficiency
+        for normal errors. For "hampel" it is three corners, (2, 4, 8) by default, or the first.
+    method : "m" or "mm"
+        "m" starts from least squares and takes median|r| / 0.6745 as the scale at each step. It
+        resists outliers in y. "mm" starts from an S-estimate and keeps its scale, and resists bad
+        leverage points too. Its search is seeded, so it gives the same result each time.
+    max_iter, tol
+        The fit has converged when a step's squared length is under `tol` times Σ ψ².
+
+    >>> import fastreg as fr
+    >>> fit = fr.robust(range(7), [0, 2, 4, 60, 8, 10, 12], loss="bisquare")
+    >>> fit.coef.round(6) + 0, float(fit.robust_weights[3])
+    (array([0., 2.]), 0.0)
+    """
+    check_choice("method", method, ("m", "mm"))
+    if loss is None:
+        loss = "huber" if method == "m" else "bisquare"
+    check_choice("loss", loss, LOSSES)
+    corners = _to_tuning(loss, tuning)
+    check_limits(max_iter, tol)
+    source = to_single_source(X, y, intercept, weights, offset, missing)
+    plain = least_squares(source)
+    fit = start_robust(source, plain, robust_rule(loss))
+    c, found = fit.controls, True
+    if method == "m":
+        fit.rescale = median_scale
+    else:
+        found = s_estimate(fit, plain, max_iter)
+    fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
+    converged = fit.settle(fit.run(tol, max_iter)) and found
+
+    n, df = plain.n_obs, plain.df_resid or math.nan
+    scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
+    slope, squares = (fit.total[s.MOMENTS : s.MOMENTS + 2] / n).tolist()
+    variance = math.nan
+    if slope > 0 and n > 1:
+        correction = 1 + plain.rank * (squares - slope**2) / ((n - 1) * slope**2)
+        variance = (fit.total[s.LOSS] if scale else 0.0) / df * (correction / slope) ** 2
+    result = RobustFit(
+        source,
+        on_design(plain, fit.pairs, variance),
+        None,
+        _weighted=Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss)),
+        _description=f"{method.upper()}-estimate with the {loss} loss",
+        scale=float(scale / plain.residual_scales[0]),
+        converged=converged,
+        n_iter=int(c[s.STEPS]),
+    )
+    warn_of_gaps(result, source)
+    if not converged:
+        warn_unconverged(result.n_iter if found else max_iter, max_iter)
+    return result
+
+
+def _to_tuning(loss: str, tuning: Any) -> tuple[float, ...]:
+    default = LOSSES[loss].tuning
+    if tuning is None:
+        return default
+    if len(default) == 1 or not np.ndim(tuning):
+        first = to_number("tuning", tuning, "positive", lambda x: x > 0)
+        return tuple(first * (corner / default[0]) for corner in default)
+    corners = tuple(to_number("tuning", corner, "positive", lambda x: x > 0) for corner in tuning)
+    if len(corners) != 3 or not corners[0] <= corners[1] < corners[2]:
+        raise ValueError(f"tuning for {loss!r} must be three rising corners, not {tuning!r}")
+    return corners

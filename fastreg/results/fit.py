@@ -1,0 +1,180 @@
+"""What the results of all models on rows have in common."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.solution import Solution
+from ..engine.source import Source
+from . import summary as text
+from .covariance import Covariance
+from .frozen import lazy
+from .inference import Inference
+from .prediction import Prediction, check_interval, predict
+from .sandwich import Sandwich
+
+#: Takes a member with a value for each response, and gives that of the one being reported.
+Pick = Callable[[Any], Any]
+
+
+class Fit(Inference):
+    """A fit is immutable, and its members are computed when first asked for.
+
+    Members with a value for each row read the caller's arrays again, and raise ValueError if those
+    have changed.
+    """
+
+    _source: Source | None
+    _sandwich: Sandwich | None
+    _columns: tuple[str, ...] | None
+    _responses: tuple[str, ...] | None
+    #: The cached members that `compact` leaves out.
+    _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
+    #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
+    _normal = False
+
+    def __init__(
+        self, source: Source, solution: Solution, sandwich: Sandwich | None, **more: Any
+    ) -> None:
+        members, y = self.__dict__, source.y
+        assert y is not None
+        members["_source"], members["_solution"], members["_sandwich"] = source, solution, sandwich
+        members["_flat"], members["_responses"] = y.flat, y.names
+        members["_columns"] = source.x.names
+        if more:
+            members.update(more)
+
+    def __repr__(self) -> str:
+        rows = text.count(self.n_obs, "row")
+        return f"<{type(self).__name__}: {text.count(self.coef.size, 'coefficient')}, {rows}>"
+
+    @lazy
+    def names(self) -> tuple[str, ...]:
+        """Of the coefficients: "Intercept", then a data frame's columns or x1, x2, ..."""
+        layout = self._solution.layout
+        columns = self._columns or tuple(f"x{j + 1}" for j in range(layout.p - layout.intercept))
+        return ("Intercept",) * layout.intercept + columns
+
+    @lazy
+    def _covariance(self) -> Covariance:
+        return Covariance(self._solution, self._sandwich.meats if self._sandwich else None)
+
+    @lazy
+    def fitted(self) -> Array:
+        """offset + X·coef, in the shape of y. NaN at dropped rows."""
+        return self._like_y(self._solution.rows(self._rows(), outputs.FITTED).responses)
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`, unweighted. NaN at dropped rows."""
+        return self._like_y(self._solution.rows(self._rows(), outputs.RESIDUALS).responses)
+
+    def _rows(self) -> Source:
+        if self._source is None:
+            raise ValueError(
+                "this fit is compact, so it has no rows; use the fit that it came from"
+            )
+        return self._source
+
+    def _like_y(self, planes: Array) -> Array:
+        return planes[0] if self._flat else planes.T
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        offset: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        weights: Any = None,
+    ) -> Any:
+        """Predictions for new rows: an array or, with `interval`, a `Prediction`.
+
+        Columns match by name if both `new` and X have names, and otherwise by position. A row with
+        a missing value gives NaN. `interval` is "confidence" (for the mean) or, for least squares,
+        "prediction" (for a new response, whose precision is `weights` or else 1). `scale` is
+        "response" or "link", which differ only for a generalised linear model.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> fit.predict([5], interval="confidence").upper.round(2)
+        array([11.92])
+        """
+        check_interval(interval, scale, self._normal)
+        parts = predict(self._covariance, self._columns, new, offset, weights, interval, level)
+        if scale == "response":
+            parts = self._to_response(parts)
+        return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
+
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        return parts
+
+    def compact(self) -> Self:
+        """This fit without its rows: small to keep or pickle. It still predicts and summarises."""
+        small = copy.copy(self)
+        for name in self._PER_ROW:
+            small.__dict__.pop(name, None)
+        small.__dict__["_source"] = None
+        return small
+
+    def summary(self) -> text.Summary:
+        """The coefficient table and the measures of fit, as text. It does not read the rows."""
+        k = self._solution.layout.k
+        responses = self._responses or (["y"] if self._flat else [f"y{i + 1}" for i in range(k)])
+        return text.Summary("\n\n\n".join(self._report(*pair) for pair in enumerate(responses)))
+
+    def _report(self, response: int, name: str) -> str:
+        def pick(member: Any) -> Any:
+            return member if self._flat else member[response]
+
+        solution = self._solution
+        title = f"{self._title()} for {text.label(name)}: {text.count(self.n_obs, 'row')}"
+        if solution.dropped:
+            title += f" ({solution.dropped:,} more left out for missing values)"
+        members = (pick(m).ravel() for m in (self.coef, self.se, self.statistic, self.p_values))
+        letter = "z" if solution.known_variance else "t"
+        table = text.coefficient_table(self._labels, letter, *members)
+        lines = [title, "", *table, "---", text.LEGEND]
+        if not solution.kept.all():
+            lines.append(f"Not estimated (aliased): {text.name_list(self._labels, ~solution.kept)}")
+        if self._sandwich:
+            lines.append(f"Standard errors: {self._sandwich.description}")
+        return "\n".join([*lines, "", *self._measures(pick)])
+
+    def _title(self) -> str:
+        raise NotImplementedError
+
+    def _measures(self, pick: Pick) -> list[str]:
+        """The summary's last lines."""
+        raise NotImplementedError
+
+
+class IterativeFit(Fit):
+    #: Whether the fit reached its optimum. If not, it gave a warning.
+    converged: bool
+    #: Steps taken on all the rows.
+    n_iter: int
+
+    def _progress(self) -> str:
+        outcome = "Converged" if self.converged else "Did NOT converge"
+        return f"{outcome} in {text.count(self.n_iter, 'iteration')}"
+
+
+class LikelihoodFit(Fit):
+    loglik: Any
+    _parameters: int
+
+    @lazy
+    def aic(self) -> Any:
+        """Akaike's criterion. As in R, an estimated variance counts as a parameter."""
+        return -2 * self.loglik + 2 * self._parameters
+
+    @lazy
+    def bic(self) -> Any:
+        """Schwarz's criterion."""
+        return -2 * self.loglik + math.log(self.n_obs) * self._parameters

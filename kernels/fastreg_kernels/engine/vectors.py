@@ -1,0 +1,29 @@
+"""Operations on short vectors of any length."""
+
+from ..jit import Floats, routine, traced
+from ..jit.simd import fma, loop, total, zeros
+from ..jit.target import WIDTH
+
+
+@routine
+@traced
+def add_multiple(count: int, to: Floats, factor: float, x: Floats) -> None:
+    for i in loop(0, count, WIDTH):
+        left = count - i
+        to.store(i, fma(x.load(i, count=left), factor, to.load(i, count=left)), left)
+
+
+@routine
+@traced
+def inner(count: int, x: Floats, y: Floats) -> float:
+    sums = zeros(1)
+    for i in loop(0, count, WIDTH):
+        sums[0] = fma(x.load(i, count=count - i), y.load(i, count=count - i), sums[0])
+    return total(sums[0])
+
+
+@routine
+@traced
+def copy(count: int, to: Floats, x: Floats) -> None:
+    for i in loop(0, count, WIDTH):
+        to.store(i, x.load(i, count=count - i), count - i)

@@ -1,0 +1,1 @@
+"""Iteratively reweighted least squares: one loop, and the rules that models give it."""

@@ -1,0 +1,72 @@
+"""Taking in a pass's total: its sample weight, the ridge penalty, and its factor."""
+
+import math
+
+from ..engine import layout as parts
+from ..engine.householder import merge_factors
+from ..engine.layout import COUNTS, RANK, RECENTRED, Layout
+from ..engine.rank import find_rank
+from ..engine.sweep import clear, spare_tile
+from ..engine.vectors import add_multiple
+from ..jit import Floats, Ints, routine
+from ..linear.factor import DONE, measure_columns
+from .multinomial import factor_gram
+from .state import (
+    BOOST,
+    CLASSES,
+    DROPPED,
+    LOSS,
+    PEARSON,
+    RIDGE,
+    SUMS,
+    USED,
+    gradient_end,
+    spare_at,
+    total_at,
+)
+
+
+@routine
+def take_objective(layout: Layout, state: Floats) -> float:
+    """The objective. The gradient is made to match it."""
+    controls, total = state + layout.state_size, state + total_at(layout)
+    boost, penalty = controls[BOOST], 0.0
+    if boost != 1:
+        add_multiple(PEARSON + 1, total, boost - 1, total)
+        add_multiple(gradient_end(layout) - SUMS, total + SUMS, boost - 1, total + SUMS)
+    for j in range(layout.intercept, layout.p if controls[RIDGE] else 0):
+        coef = state[layout.exact + 2 * j] * state[layout.scale + j]
+        penalty += controls[RIDGE] * coef * coef
+        total[SUMS + 2 * j] -= controls[RIDGE] * coef * state[layout.scale + j]
+    return total[LOSS] + penalty
+
+
+@routine
+def take_curvature(layout: Layout, state: Floats, work: Floats, team: Ints) -> int:
+    """Make the total's curvature the fit's, and set RANK. Returns as `measure_columns` does."""
+    controls, total = state + layout.state_size, state + total_at(layout)
+    curvature, r = total + gradient_end(layout), state + layout.factor
+    counts, boost = r + layout.counts, controls[BOOST]
+    counts[parts.USED], counts[parts.DROPPED] = total[USED], total[DROPPED]
+    if controls[CLASSES]:
+        side = layout.k * layout.pivots
+        add_multiple(side * side, curvature, boost - 1, curvature)
+        state[RANK] = factor_gram(layout, curvature, state + spare_at(layout, True))
+        return DONE
+    clear(r, layout.counts)
+    add_multiple(layout.tails, r, math.sqrt(boost), curvature)
+    if controls[RIDGE]:
+        penalty = state + spare_at(layout, False)
+        clear(penalty, layout.counts + COUNTS)
+        for j in range(layout.intercept, layout.p):
+            penalty[j * (layout.columns + 1)] = math.sqrt(controls[RIDGE]) * state[layout.scale + j]
+        penalty[layout.counts + parts.USED] = layout.p
+        merge_factors(layout, spare_tile(layout, work, team), r, penalty)
+    verdict = measure_columns(layout, state, layout.p)
+    if verdict == DONE:
+        state[RECENTRED] = 0  # The weights may yet move away from this centre.
+        for j in range(layout.p):
+            state[layout.inverse + j] = 0.0
+        find_rank(layout, state, work, True)
+    counts[parts.USED] = total[USED]
+    return verdict

@@ -1,0 +1,90 @@
+"""Which way to step, in the whitened coordinates where the last curvature is the identity.
+
+Straight after a fold that is Newton's or Fisher's step. Between folds, limited-memory BFGS corrects
+the curvature for what it missed: a row sample, older weights or a link that is not canonical.
+"""
+
+from ..engine.layout import Layout
+from ..engine.sweep import clear
+from ..engine.vectors import add_multiple, copy, inner
+from ..jit import Floats, routine
+from ..linear.factor import move, project
+from .multinomial import solve_gram
+from .state import (
+    CLASSES,
+    DIRECTION,
+    FIXED,
+    HELD,
+    HISTORY,
+    NORMAL,
+    PRECISE,
+    PREVIOUS,
+    STEP,
+    SUMS,
+    WHITE,
+    spare_at,
+    total_at,
+    vector_at,
+)
+
+
+@routine
+def whiten(layout: Layout, state: Floats, work: Floats) -> float:
+    """Set WHITE from the gradient of the last pass, and return the decrement."""
+    controls, p, size = state + layout.state_size, layout.p, layout.k * layout.p
+    z, gradient = state + vector_at(layout, WHITE), state + (total_at(layout) + SUMS)
+    for a in range(layout.k):
+        project(layout, state, gradient + 2 * a * (p + 1), not controls[PRECISE], z + a * p)
+    if controls[CLASSES]:
+        solve_gram(size, state + spare_at(layout, True), z, True)
+    if controls[FIXED]:
+        normal = state + vector_at(layout, NORMAL)
+        clear(work, 2 * p)
+        work[2 * int(controls[FIXED]) - 2] = 1.0
+        length = project(layout, state, work, False, normal)
+        add_multiple(p, z, -inner(p, z, normal) / length, normal)
+    return inner(size, z, z)
+
+
+@routine
+def remember(layout: Layout, state: Floats) -> bool:
+    """Add the last step and its change of gradient to the history, if they show any curvature."""
+    controls, size = state + layout.state_size, layout.k * layout.p
+    step = state + vector_at(layout, HISTORY + 2 * int(controls[HELD]))
+    change = step + size
+    copy(size, step, state + vector_at(layout, DIRECTION))
+    copy(size, change, state + vector_at(layout, PREVIOUS))
+    add_multiple(size, change, -1.0, state + vector_at(layout, WHITE))
+    curved = inner(size, step, change) > 1e-3 * inner(size, step, step)
+    controls[HELD] += curved
+    return curved
+
+
+@routine
+def take_step(layout: Layout, state: Floats, work: Floats) -> float:
+    """Move the coefficients. Returns what that should gain."""
+    controls, size = state + layout.state_size, layout.k * layout.p
+    z, direction = state + vector_at(layout, WHITE), state + vector_at(layout, DIRECTION)
+    history, held = state + vector_at(layout, HISTORY), int(controls[HELD])
+    copy(size, direction, z)
+    for back in range(held):
+        s = history + 2 * size * (held - 1 - back)
+        work[back] = inner(size, s, direction) / inner(size, s, s + size)
+        add_multiple(size, direction, -work[back], s + size)
+    if held:
+        s = history + 2 * size * (held - 1)
+        factor = inner(size, s, s + size) / inner(size, s + size, s + size)
+        add_multiple(size, direction, factor - 1, direction)
+    for i in range(held):
+        s = history + 2 * size * i
+        lost = inner(size, s + size, direction) / inner(size, s, s + size)
+        add_multiple(size, direction, work[held - 1 - i] - lost, s)
+
+    step = state + vector_at(layout, STEP)
+    copy(size, state + vector_at(layout, PREVIOUS), z)
+    copy(size, step, direction)
+    if controls[CLASSES]:
+        solve_gram(size, state + spare_at(layout, True), step, False)
+    for a in range(layout.k):
+        move(layout, state, a, step + a * layout.p)
+    return inner(size, z, direction)

@@ -1,0 +1,217 @@
+"""The decisions of every reweighted fit, as a state machine that asks for one pass at a time.
+
+A FOLD pass gives the objective, the gradient and R. A GRADIENT pass leaves out R, for a fraction
+of the cost. The gradient alone fixes the answer, so R is renewed only while the weights are moving
+and once near the end, for the covariance. A step that fails is shortened.
+
+Every test compares the decrement with the objective or with its rounding, so none has units.
+"""
+
+import math
+
+from ..engine import exact
+from ..engine.layout import CONDITION, RANK, Layout
+from ..engine.readers import BLOCK
+from ..engine.sweep import Pass, sweep
+from ..engine.team import CHECKSUM, NEXT
+from ..engine.vectors import copy
+from ..jit import Floats, Ints, indirect, kernel, routine
+from ..linear.factor import DONE, FOLD, GRADIENT
+from . import state as s
+from .curvature import take_curvature, take_objective
+from .direction import remember, take_step, whiten
+
+# Further passes.
+DRIFT, SIZES = -1, -2
+# Ways to stop besides DONE and SURVEY. After FAULTY, the driver raises or sets CHECKED.
+EXHAUSTED, STALLED, AT_EDGE, FAULTY = range(DONE + 1, DONE + 5)
+
+#: Past this condition, float64 would cost the coefficients more than about three digits.
+_ILL = 300.0
+#: Weights may be this many times further from the end than the coefficients, in squared distance.
+_LAG = 1e4
+#: At an edge, η keeps moving by more than this share of itself although nothing is gained.
+_DRIFT = 1e-4
+#: A fit that still drifts when it gains less than this share of its first objective is at an edge.
+_NOTHING = 1e-20
+_MAX_RETREATS = 50
+
+
+@indirect
+def run_rescale(rescale: int, controls: Floats, count: int, sizes: Floats) -> None:
+    """Set SCALE from the output of a SIZES pass."""
+
+
+@kernel
+def prepare(layout: Layout, state: Floats, stage: int) -> int:
+    """Ready the state for a FOLD or GRADIENT pass. Returns that, or a pass that must come first."""
+    controls, p = state + layout.state_size, layout.p
+    for a in range(layout.k):
+        pairs = state + (layout.exact + 2 * a * p)
+        plain, first = state + (s.vector_at(layout, s.PLAIN) + a * p), state + layout.gradient
+        first[0], first[1] = pairs[0], pairs[1]
+        for j in range(1, p):
+            plain[j] = pairs[2 * j]
+            exact.accumulate(first, state[layout.shift + j], pairs[2 * j], pairs[2 * j + 1])
+        plain[0] = first[0]
+    controls[s.AFTER] = stage
+    return SIZES if controls[s.RESCALED] else stage
+
+
+@routine
+def _retreat(layout: Layout, state: Floats) -> int:
+    """Go back part of the way to the last accepted point. Give up by going all the way."""
+    controls, base = state + layout.state_size, state + s.vector_at(layout, s.BASE)
+    controls[s.RETREATS] += 1
+    tries, share = controls[s.RETREATS], 0.5 if controls[s.RETREATS] < 6 else 0.1
+    hopeless = (tries > _MAX_RETREATS) | (controls[s.LENGTH] == 0)
+    hopeless |= controls[s.STEPS] + controls[s.GUESSED] == 0  # There is nowhere to go back to.
+    if hopeless:
+        share = 0.0
+    elif (controls[s.GUESSED] != 0) & (tries > 2):
+        share, controls[s.OBJECTIVE] = 0.0, math.inf
+    for j in range(0, 2 * layout.k * layout.p, 2):
+        pair = state + (layout.exact + j)
+        high, low = pair[0], pair[1]
+        pair[0], pair[1] = base[j], base[j + 1]
+        if share:
+            exact.accumulate(pair, -share, base[j], base[j + 1])
+            exact.accumulate(pair, share, high, low)
+    controls[s.BLEND] = controls[s.BASE_BLEND] * (1 - share) + controls[s.BLEND] * share
+    controls[s.LENGTH] *= share
+    if hopeless:
+        return AT_EDGE if controls[s.SUSPECT] else STALLED
+    return prepare(layout, state, FOLD)
+
+
+@routine
+def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: int) -> int:
+    """Take in the point that was tried. Returns DONE if it is accepted, or else what comes next."""
+    controls, sums = state + layout.state_size, state + s.total_at(layout)
+    if (sums[s.FAULT] != 0) & (controls[s.CHECKED] == 0):
+        return FAULTY
+    objective, before = take_objective(layout, state), controls[s.OBJECTIVE]
+    # Rounding η by ε changes the objective by up to ε √(size · objective).
+    slack = 1e-13 * (before + math.sqrt(before * sums[s.SIZE]))
+    if controls[s.ABSOLUTE]:
+        slack += 1e-15 * sums[s.SIZE]
+    lower = objective <= before - 0.1 * controls[s.LENGTH] * controls[s.SLOPE] + slack
+    exempt = (controls[s.MAJORISED] != 0) | (controls[s.BLEND] > 0) | (before == math.inf)
+    if not (objective < math.inf) & (lower | exempt):
+        return _retreat(layout, state)
+    if finished == FOLD:
+        verdict = take_curvature(layout, state, work, team)
+        if verdict != DONE:
+            return prepare(layout, state, FOLD) if verdict == FOLD else verdict
+        if (state[RANK] < controls[s.BEST_RANK]) & (controls[s.MAJORISED] == 0):
+            # Some rows have lost all weight: rightly if the fit has nothing more to gain.
+            if (sums[s.EDGE] > 0) & (controls[s.DECREMENT] < 1e-8 * controls[s.FIRST_OBJECTIVE]):
+                return AT_EDGE
+            if controls[s.RETREATS] < _MAX_RETREATS // 2:
+                return _retreat(layout, state)
+        controls[s.BEST_RANK] = state[RANK]
+    anchored = (controls[s.BLEND] > 0) & (controls[s.GUESSED] != 0)
+    if not anchored:
+        copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.exact)
+        controls[s.BASE_BLEND], controls[s.GUESSED] = controls[s.BLEND], 0
+        controls[s.OBJECTIVE] = math.inf if controls[s.BLEND] else objective
+        if not controls[s.FIRST_OBJECTIVE] + controls[s.BLEND]:
+            controls[s.FIRST_OBJECTIVE] = objective
+    return DONE
+
+
+@routine
+def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
+    """Step from an accepted point, and say which pass should look at the result."""
+    controls, sums = state + layout.state_size, state + s.total_at(layout)
+    decrement, last = whiten(layout, state, work), controls[s.DECREMENT]
+    objective, noise = controls[s.OBJECTIVE], 1e-30 * sums[s.SIZE]
+    trusted = folded or remember(layout, state)
+    if (controls[s.MAJORISED] != 0) & (not folded) & (decrement > last):
+        trusted = False
+        controls[s.FAR] *= 1e-2  # No objective guards these steps, so take plain ones for longer.
+    if folded | (not trusted):
+        controls[s.HELD] = 0
+    controls[s.SLOPE] = take_step(layout, state, work)
+    decrement = max(decrement, controls[s.SLOPE])
+    controls[s.DECREMENT], controls[s.LENGTH], controls[s.RETREATS] = decrement, 1, 0
+    controls[s.STEPS] += 1
+    if controls[s.BLEND]:
+        controls[s.BLEND], controls[s.SLOPE], controls[s.DECREMENT] = 0, 0, math.inf
+        return FOLD
+
+    goal = controls[s.TOLERANCE] * objective
+    if (not controls[s.PRECISE]) & ((state[CONDITION] > _ILL) | (1e6 * noise > goal)):
+        controls[s.PRECISE], controls[s.FRESH] = 1, 0
+        return FOLD
+    # Rounding may also set a floor that is higher than expected, and shows as a lack of progress.
+    goal += 1e6 * noise if decrement > 0.9 * last else noise
+    near = goal if controls[s.PRECISE] + (controls[s.BOOST] > 1) else _LAG * goal
+    controls[s.FRESH] = (folded | (controls[s.FRESH] != 0)) & (decrement <= near)
+    if controls[s.FRESH] and (decrement <= goal) | (folded & (controls[s.NEWTON] != 0)):
+        return DONE if (decrement * sums[s.EDGE] < 0.25) | (controls[s.BOOST] > 1) else DRIFT
+    if (decrement <= _NOTHING * controls[s.FIRST_OBJECTIVE]) & (decrement * sums[s.EDGE] >= 0.25):
+        return DRIFT
+
+    expected = decrement * (decrement / last if decrement < last < math.inf else 1e-2)
+    if folded & (controls[s.NEWTON] != 0):
+        expected = decrement * decrement / objective
+    renew = (not trusted) | (controls[s.HELD] == s.MEMORY) | (controls[s.SUSPECT] != 0)
+    ending = (controls[s.FRESH] == 0) & (expected <= near) & ((not folded) | (decrement < last))
+    return FOLD if renew | ending | (decrement > controls[s.FAR] * objective) else GRADIENT
+
+
+@kernel
+def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: int) -> int:
+    """Take in the pass that has `finished`, and return the next, or a reason to stop."""
+    controls = state + layout.state_size
+    if finished == SIZES:
+        return int(controls[s.AFTER])
+    if finished == DRIFT:
+        drifting = state[s.total_at(layout) + s.SUMS] > _DRIFT
+        if controls[s.FRESH] and not drifting:
+            return DONE
+        if drifting & (controls[s.DECREMENT] <= _NOTHING * controls[s.FIRST_OBJECTIVE]):
+            return AT_EDGE
+        controls[s.SUSPECT], controls[s.PRECISE], stage = drifting, 1, FOLD
+    else:
+        stage = _judge(layout, state, work, team, finished)
+        if stage != DONE:
+            return stage
+        if controls[s.STEPS] >= controls[s.MAX_STEPS]:
+            return AT_EDGE if controls[s.SUSPECT] else EXHAUSTED
+        stage = _choose(layout, state, work, finished == FOLD)
+    if (stage == GRADIENT) & (controls[s.STEPS] >= controls[s.MAX_STEPS]):
+        stage = FOLD
+    ready = prepare(layout, state, stage)
+    return ready if (stage == FOLD) | (stage == GRADIENT) else stage
+
+
+@kernel
+def run(
+    layout: Layout,
+    table: Ints,
+    state: Floats,
+    rows: int,
+    stage: int,
+    fold: Pass,
+    gradient: Pass,
+    drift: Pass,
+    measure: Pass,
+    sizes: Floats,
+    work: Floats,
+) -> int:
+    """Drive a small fit on this thread until it stops. The checksum is left as by `linear.run`."""
+    team, at = table + (1 + BLOCK * table[0]), s.total_at(layout)
+    while stage <= GRADIENT:
+        job, total = fold if stage == FOLD else gradient, state + at
+        if stage == DRIFT:
+            job, total = drift, total + s.SUMS
+        elif stage == SIZES:
+            job, total = measure, sizes
+        team[NEXT] = team[CHECKSUM] = 0
+        sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+        if stage == SIZES:
+            run_rescale(measure.rule, state + layout.state_size, rows, sizes)
+        stage = advance(layout, state, work, team, stage)
+    return stage

@@ -1,0 +1,125 @@
+"""Rules that see only the residual: robust losses, powers and the smoothed check function."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from ..jit import Compiled, Floats
+from ..jit.simd import Value, at_least, sqrt, where
+from ..maths.elementary import exp, power, tanh
+from ..maths.special import cos, sinc
+from .links import LINKS
+from .rules import DETAIL, Row, Terms, make_rule
+from .state import FIRST, LEAST_SCALE, SCALE, SECOND, THIRD
+
+#: What a robust rule can write: ψ(u) / u, and the residual times the root of the prior weight.
+ROBUST_WEIGHTS, PLAIN_RESIDUALS = DETAIL, DETAIL + 1
+
+
+class Loss(NamedTuple):
+    """Functions of u = |residual| / (scale · tuning[0]). Hampel's has two more corners."""
+
+    weight: Callable[[Value, Floats], Value]  # ψ(u) / u
+    slope: Callable[[Value, Floats], Value]  # ψ′(u)
+    tuning: tuple[float, ...]  # for 95% efficiency at the normal, except Hampel's
+
+
+def _inside(u: Value, limit: float, value: Value | float) -> Value:
+    return where(u < limit, value, 0.0)
+
+
+def _hampel_weight(u: Value, c: Floats) -> Value:
+    falling = at_least((c[THIRD] - u * c[FIRST]) / (c[THIRD] - c[SECOND]), 0.0)
+    return where(u <= 1.0, 1.0, where(u * c[FIRST] <= c[SECOND], 1.0, falling) / u)
+
+
+def _hampel_slope(u: Value, c: Floats) -> Value:
+    falling = (u * c[FIRST] > c[SECOND]) & (u * c[FIRST] <= c[THIRD])
+    return where(u <= 1.0, 1.0, where(falling, c[FIRST] / (c[SECOND] - c[THIRD]), 0.0))
+
+
+def _square(x: Value) -> Value:
+    return x * x
+
+
+LOSSES = {
+    "huber": Loss(lambda u, _: 1.0 / at_least(u, 1.0), lambda u, _: _inside(u, 1, 1.0), (1.345,)),
+    "bisquare": Loss(
+        lambda u, _: _inside(u, 1, _square(1.0 - u * u)),
+        lambda u, _: _inside(u, 1, (1.0 - u * u) * (1.0 - 5.0 * u * u)),
+        (4.685,),
+    ),
+    "hampel": Loss(_hampel_weight, _hampel_slope, (2.0, 4.0, 8.0)),
+    "andrews": Loss(
+        lambda u, _: _inside(u, math.pi, at_least(sinc(u), 0.0)),
+        lambda u, _: _inside(u, math.pi, cos(u)),
+        (1.339,),
+    ),
+    "cauchy": Loss(
+        lambda u, _: 1.0 / (1.0 + u * u),
+        lambda u, _: (2.0 / (1.0 + u * u) - 1.0) / (1.0 + u * u),
+        (2.385,),
+    ),
+    "fair": Loss(lambda u, _: 1.0 / (1.0 + u), lambda u, _: _square(1.0 / (1.0 + u)), (1.4,)),
+    "logistic": Loss(
+        lambda u, _: where(u < 1e-8, 1.0, tanh(u) / u),
+        lambda u, _: 1.0 - _square(tanh(u)),
+        (1.205,),
+    ),
+    "talwar": Loss(lambda u, _: _inside(u, 1, 1.0), lambda u, _: _inside(u, 1, 1.0), (2.795,)),
+    "welsch": Loss(
+        lambda u, _: _inside(u, 20, exp(-u * u)),
+        lambda u, _: _inside(u, 20, (1.0 - 2.0 * u * u) * exp(-u * u)),
+        (2.985,),
+    ),
+}
+
+
+@cache
+def robust_rule(name: str) -> Compiled:
+    """Its loss is ψ², for the standard errors and as a yardstick. Its MOMENTS are those of ψ′."""
+    loss = LOSSES[name]
+
+    def terms(row: Row) -> Terms:
+        r, c = row.value, row.controls
+        plain = r * sqrt(row.prior)
+        u = abs(plain) * (1.0 / (c[SCALE] * c[FIRST]))
+        weight, slope = loss.weight(u, c), loss.slope(u, c)
+        return Terms(
+            _square(weight * r),
+            weight * r,
+            weight,
+            # An outlier's y says nothing of η's size, and the least scale is a rounding error.
+            abs(row.y - r) + 1e15 * c[LEAST_SCALE],
+            moments=(slope, slope * slope),
+            details=lambda: [where(row.prior > 0.0, value, 0.0) for value in (weight, plain)],
+        )
+
+    return make_rule(name, terms)
+
+
+def _power_terms(row: Row) -> Terms:
+    """(u² + h²)^(p/2) for u = residual / SCALE, with p in FIRST and h in SECOND."""
+    scale, p, h = (row.controls[which] for which in (SCALE, FIRST, SECOND))
+    u = row.value * (1.0 / scale)
+    square = u * u + h * h
+    factor = power(square, 0.5 * p - 1.0)
+    weight = factor * (1.0 + (p - 2.0) * (u * u / square))
+    loss = factor * square * (2.0 * scale * scale / p)
+    return Terms(loss, factor * row.value, weight, abs(row.y - row.value))
+
+
+def _check_terms(row: Row) -> Terms:
+    """The check function of the quantile in FIRST, blurred by a logistic density of width SCALE."""
+    h, q = row.controls[SCALE], row.controls[FIRST]
+    u = row.value * (1.0 / h)
+    above = LINKS["logit"].mean(u)
+    # Far rows keep a little weight, so that a column which only they have stays in the fit.
+    weight = above.slope + 1e-3 / (1.0 + abs(u))
+    score = h * (q - 1.0 + above.value)
+    return Terms(2.0 * h * h * (q * u - above.log), score, weight, abs(row.y - row.value))
+
+
+power_rule = make_rule("power", _power_terms)
+check_rule = make_rule("check", _check_terms)

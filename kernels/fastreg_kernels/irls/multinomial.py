@@ -1,0 +1,161 @@
+"""The multinomial logit's rule and curvature. Class 0 has η = 0, and RESPONSE holds the class.
+
+Folding the k rows that each row of data gives would cost k³p². Instead the design is whitened with
+its own R, which leaves a well-conditioned Gram matrix to be summed (k²p²/2) and factored as UᵀU.
+"""
+
+from ..engine.layout import HIGH, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.tiles import column, extra, fill
+from ..engine.triangular import solve_rows
+from ..engine.vectors import add_multiple, copy, inner
+from ..jit import Floats, kernel, routine, traced
+from ..jit.simd import (
+    F64,
+    Value,
+    Variables,
+    at_least,
+    fma,
+    lift,
+    loop,
+    splat,
+    sqrt,
+    totals,
+    where,
+    zeros,
+)
+from ..jit.target import COLUMNS, WIDTH
+from ..maths.elementary import exp, log_near_one
+from .rules import SCORE, Tally
+from .state import LOSS, SIZE, USED
+
+#: A pivot that keeps less than this share of its diagonal entry is rounding.
+_LOST = 1e-13
+
+
+def _is_class(codes: Value, response: int) -> Value:
+    return codes == lift(response + 1).cast("sitofp", F64)
+
+
+@routine
+@traced
+def multinomial_rule(layout: Layout, _: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
+    """Its only detail is the probabilities. That of class 0 then replaces the ROOT column."""
+    tally = Tally()
+    for i in loop(0, tile.rows, WIDTH):
+        codes, prior = extra(layout, tile, RESPONSE).load(i), extra(layout, tile, WEIGHT).load(i)
+        used, top, own = prior > 0.0, zeros(1), zeros(1)
+        for a in loop(0, layout.k):
+            eta = -column(layout, tile, layout.p + a).load(i)
+            tally.check(eta)
+            top[0], own[0] = at_least(eta, top[0]), where(_is_class(codes, a), eta, own[0])
+        first = exp(-top[0])
+        # Keeping the observed class apart gives 1 − π without a subtraction.
+        odds = Variables([first, where(codes == 0.0, 0.0, first), first])
+        for a in loop(0, layout.k):
+            x, observed = column(layout, tile, layout.p + a), _is_class(codes, a)
+            e = exp(-x.load(i) - top[0])
+            x.store(i, e)
+            odds[0], odds[1] = where(observed, e, odds[0]), odds[1] + where(observed, 0.0, e)
+            odds[2] = where(e < odds[2], e, odds[2])
+        mine, others, least = odds
+        share = 1.0 / (mine + others)
+        for a in loop(0, layout.k):
+            x = column(layout, tile, layout.p + a)
+            score = where(used, where(_is_class(codes, a), others, -x.load(i)), 0.0)
+            x.store(i, where(wanted == SCORE, score, x.load(i)) * share)
+        root = where(wanted == SCORE, where(used, 1.0, 0.0), first * share)
+        extra(layout, tile, ROOT).store(i, root)
+        loss = log_near_one(mine + others, (mine - 1.0) + others) + (top[0] - own[0])
+        size = top[0] + 1.0
+        tally.add(USED, used, splat(1.0))
+        tally.add(LOSS, used, 2.0 * prior * loss)
+        tally.add(SIZE, used, prior * others * share * size * size)
+        tally.edge(used, prior * least * share)
+    tally.finish(sums)
+
+
+@traced
+def _weights(layout: Layout, tile: Tile, a: int, b: int, to: Floats) -> None:
+    """π_a (δ_ab − π_b), from the scores."""
+    for i in loop(0, tile.rows, WIDTH):
+        codes = extra(layout, tile, RESPONSE).load(i)
+        s, t = (column(layout, tile, layout.pivots + c).load(i) for c in (a, b))
+        first, second = (where(_is_class(codes, c), 1.0, 0.0) - x for c, x in ((a, s), (b, t)))
+        weight = where(a == b, abs(s) * (1.0 - abs(s)), -first * second)
+        to.store(i, weight * extra(layout, tile, WEIGHT).load(i))
+
+
+@traced
+def _add_blocks(layout: Layout, tile: Tile, gram: Floats) -> None:
+    """For each pair of classes a ≤ b, add the upper triangle of their block."""
+    side, white, weights = layout.k * layout.pivots, tile.data, extra(layout, tile, HIGH)
+    for a in loop(0, layout.k):
+        for b in loop(a, layout.k):
+            _weights(layout, tile, a, b, weights)
+            block = gram + (a * side + b) * layout.pivots
+            for top in loop(0, layout.p, PANEL):
+                for left in loop(top, layout.p, COLUMNS):
+                    sums = zeros(PANEL * COLUMNS)
+                    for i in loop(0, tile.rows, WIDTH):
+                        w = weights.load(i)
+                        x = [white.load((left + c) * layout.stride + i) * w for c in range(COLUMNS)]
+                        for r in range(PANEL):
+                            value = white.load((top + r) * layout.stride + i)
+                            for c in range(COLUMNS):
+                                sums[r * COLUMNS + c] = fma(value, x[c], sums[r * COLUMNS + c])
+                    for r in range(PANEL):
+                        row = block + ((top + r) * side + left)
+                        found = totals([sums[r * COLUMNS + c] for c in range(COLUMNS)])
+                        row.store(0, row.load(0, COLUMNS) + found)
+
+
+@routine
+def add_gram(layout: Layout, state: Floats, tile: Tile, gram: Floats) -> None:
+    """For a shifted tile with its scores. They first move clear of the design's last panel."""
+    for back in range(layout.k):
+        a = layout.k - 1 - back
+        copy(tile.rows, column(layout, tile, layout.pivots + a), column(layout, tile, layout.p + a))
+    for j in range(layout.p, layout.pivots):
+        fill(column(layout, tile, j), tile, 0.0)
+    solve_rows(layout, state, tile.data, layout.stride, tile.rows, False, tile.ahead)
+    _add_blocks(layout, tile, gram)
+
+
+@traced
+def _finish_row(row: Floats, j: int, size: int, diagonal: float) -> bool:
+    kept = row[j] > _LOST * diagonal
+    inverse = where(kept, 1.0 / sqrt(row[j]), 0.0)
+    for c in loop(j, size):
+        row[c] *= inverse
+    row[j] = inverse
+    return kept
+
+
+@routine
+def factor_gram(layout: Layout, gram: Floats, u: Floats) -> int:
+    """Make U, with the inverses of its diagonal there, or 0 for a lost row. Returns its rank."""
+    p, size, side, rank = layout.p, layout.k * layout.p, layout.k * layout.pivots, 0
+    for j in range(size):
+        row, a, r = u + j * size, j // p, j % p
+        for b in range(a, layout.k):
+            block = gram + (a * side + b) * layout.pivots
+            for c in range(p):
+                row[b * p + c] = block[min(r, c) * side + max(r, c)]
+        diagonal = row[j]
+        for i in range(j):
+            add_multiple(size - j, row + j, -u[i * size + j], u + (i * size + j))
+        rank += _finish_row(row, j, size, diagonal)
+    return rank
+
+
+@kernel
+def solve_gram(size: int, u: Floats, z: Floats, transposed: bool) -> None:
+    """Replace z by U⁻¹z or U⁻ᵀz."""
+    for step in range(size):
+        j = step if transposed else size - 1 - step
+        later, count = u + (j * size + j + 1), size - 1 - j
+        if transposed:
+            z[j] *= u[j * size + j]
+            add_multiple(count, z + (j + 1), -z[j], later)
+        else:
+            z[j] = (z[j] - inner(count, later, z + (j + 1))) * u[j * size + j]

@@ -1,0 +1,139 @@
+"""A *rule* is all that the loop knows of a model: from a row's η, its loss, score and weight."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..engine.layout import OFFSET, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.tiles import column, extra
+from ..jit import Compiled, Floats, indirect, routine, traced
+from ..jit.simd import (
+    Value,
+    Variables,
+    at_least,
+    fma,
+    largest,
+    loop,
+    splat,
+    sqrt,
+    total,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from .state import BLEND, EDGE, ETA_SHIFT, FAULT, LOSS, MOMENTS, PEARSON, SIZE, USED, Y_FACTOR
+
+# What a rule leaves in the response's column: the score, the score over the root of the weight
+# (with the prior weight in both), or one of the rule's own details.
+SCORE, WHITE_SCORE, DETAIL = range(3)
+#: A saturated row keeps this weight, so that its whitened form times WHITE_SCORE is its score.
+LEAST_WEIGHT = 1e-180
+
+
+class Row(NamedTuple):
+    y: Value
+    value: Value  # η or, for a rule that keeps the response, y − η
+    prior: Value  # the caller's weight
+    controls: Floats
+
+
+class Terms(NamedTuple):
+    """One row's part in a pass, each for a prior weight of 1."""
+
+    loss: Value
+    score: Value
+    weight: Value
+    size: Value  # of η, in the sense that its rounding error is ε times this
+    valid: Value | None = None
+    #: Whether y is at an end of the mean's range. A fit is known not to be separated if its
+    #: decrement is less than every such row's squared Pearson residual.
+    edge: Value | None = None
+    moments: Sequence[Value] = ()  # to be summed as they are
+    details: Callable[[], Sequence[Value]] = tuple
+
+
+@indirect
+def run_rule(
+    rule: int, layout: Layout, state: Floats, tile: Tile, sums: Floats, wanted: int
+) -> None:
+    """Turn the responses' columns, which hold −η or y − η, into what is `wanted`.
+
+    It also fills the ROOT column, and adds to `sums`. An invalid η makes the loss infinite.
+    """
+
+
+class Tally:
+    """The sums of a rule, while it runs over a tile."""
+
+    def __init__(self) -> None:
+        self._sums = zeros(EDGE)
+        self._least = Variables([splat(math.inf)])
+
+    def add(self, which: int, used: Value, value: Value) -> None:
+        self._sums[which] += where(used, value, 0.0)
+
+    def check(self, value: Value) -> None:
+        """Any NaN or infinity in a row of X or in its offset shows in η."""
+        self._sums[FAULT] = fma(value, 0.0, self._sums[FAULT])
+
+    def edge(self, at_edge: Value, pearson: Value) -> None:
+        self._least[0] = where(at_edge & (pearson < self._least[0]), pearson, self._least[0])
+
+    def finish(self, sums: Floats) -> None:
+        for which, value in enumerate(self._sums):
+            sums[which] += total(value)
+        sums[EDGE] = at_least(sums[EDGE], largest(1.0 / self._least[0]))
+
+
+def make_rule(
+    name: str, terms_of: Callable[[Row], Terms], start: Callable[[Row], Value] | None = None
+) -> Compiled:
+    """The `run_rule` for a model with one predictor.
+
+    A model that gives each row a `start` for η has no use for y − η. While BLEND is not zero, η is
+    mixed with that start, so a fit can begin inside the valid range when no known coefficients do.
+    """
+
+    def rule(layout: Layout, state: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
+        controls, values, tally = state + layout.state_size, column(layout, tile, layout.p), Tally()
+        ys, priors, offsets, roots = (
+            extra(layout, tile, which) for which in (RESPONSE, WEIGHT, OFFSET, ROOT)
+        )
+        for i in loop(0, tile.rows, WIDTH):
+            row, gap = Row(ys.load(i), values.load(i), priors.load(i), controls), zeros(1)
+            prior, used = row.prior, row.prior > 0.0
+            tally.check(row.value)
+            if start:
+                row, shift = row._replace(y=row.y * controls[Y_FACTOR]), controls[ETA_SHIFT]
+                with when(controls[BLEND] > 0.0):
+                    known = fma(offsets.load(i), state[layout.scale + layout.p], shift)
+                    gap[0] = controls[BLEND] * (start(row) - known)
+                row = row._replace(value=gap[0] + (shift - row.value))
+            terms = terms_of(row)
+            weight = at_least(terms.weight, LEAST_WEIGHT)
+            valid = terms.loss + abs(terms.score) + weight < math.inf
+            if terms.valid is not None:
+                valid &= terms.valid
+            tally.add(USED, used, splat(1.0))
+            tally.add(LOSS, used, where(valid, prior * terms.loss, math.inf))
+            tally.add(SIZE, used, prior * terms.weight * terms.size * terms.size)
+            for which, moment in enumerate(terms.moments, MOMENTS):
+                tally.add(which, used, moment)
+            if start:
+                pearson = prior * terms.score * (terms.score / weight)
+                tally.add(PEARSON, used, pearson)
+                if terms.edge is not None:
+                    tally.edge(used & terms.edge, pearson)
+            root = where(used, sqrt(prior * weight), 0.0)
+            roots.store(i, root)
+            values.store(i, where(used, fma(weight, gap[0], terms.score), 0.0))
+            with when(wanted != SCORE):
+                chosen = where(used, prior * terms.score / root, 0.0)
+                for which, detail in enumerate(terms.details(), DETAIL):
+                    chosen = where(wanted == which, detail, chosen)
+                values.store(i, chosen)
+        tally.finish(sums)
+
+    rule.__qualname__ = name
+    return routine(traced(rule))

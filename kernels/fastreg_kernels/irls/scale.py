@@ -1,0 +1,150 @@
+"""Scales of residuals: an exact median in linear time, and the M-scale of an S-estimator.
+
+These take the output of a SIZES pass, in an array of `room(count)` floats.
+"""
+
+import math
+
+from ..engine.vectors import copy
+from ..jit import Floats, kernel, routine, traced
+from ..jit.simd import (
+    Variables,
+    any_of,
+    at_most,
+    fma,
+    lift,
+    loop,
+    total,
+    vector,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from .state import FIRST, LEAST_SCALE, ROWS, SCALE, SECOND
+
+_SAMPLE = 4096
+#: Sample ranks on each side of the wanted one: four standard deviations.
+_MARGIN = 128
+
+
+def room(count: int) -> int:
+    return 2 * count + _SAMPLE + WIDTH
+
+
+@routine
+def _partition(x: Floats, start: int, stop: int, pivot: float) -> int:
+    """Bring the values under `pivot` to the front, without a branch. Returns where they end."""
+    for i in range(start, stop):
+        value = x[i]
+        x[i], x[start] = x[start], value
+        start += value < pivot
+    return start
+
+
+@routine
+def select(x: Floats, count: int, rank: int) -> float:
+    """The value of that rank, from 0. It ends up there, with none larger before it."""
+    low, high, seed = 0, count, 1
+    while high - low > 1:
+        seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+        a, b, c = x[low + seed % (high - low)], x[rank], x[(low + high) >> 1]
+        pivot = max(min(a, b), min(max(a, b), c))
+        cut = _partition(x, low, high, pivot)
+        if cut == low:  # The pivot is the least, so take out all its copies.
+            for i in range(low, high):
+                value = x[i]
+                x[i], x[cut] = x[cut], value
+                cut += not value > pivot
+            if rank < cut:
+                break
+        if rank < cut:
+            high = cut
+        else:
+            low = cut
+    return x[rank]
+
+
+@traced
+def _filter(x: Floats, count: int, low: float, high: float, to: Floats, found: Floats) -> int:
+    """Copy the values from `low` to `high`, and return how many. found[0] counts those below."""
+    below, end = zeros(1), Variables([lift(0)])
+    for i in loop(0, count, WIDTH):
+        values, real = x.load(i, count=count - i), vector(range(WIDTH)) < count - i
+        below[0] += where(real & (values < low), 1.0, 0.0)
+        inside = real & (values >= low) & (values <= high)
+        with when(any_of(inside)):
+            steps = where(inside, 1, 0)
+            for lane in range(WIDTH):
+                to[end[0]] = values[lane]
+                end[0] += steps[lane]
+    found[0] = total(below[0])
+    return end[0]
+
+
+@kernel
+def order_statistic(count: int, x: Floats, place: float) -> float:
+    """The value at a whole or half-way `place` in sorted order. The values are left as they are.
+
+    A sample brackets it, so that one pass leaves few values to search (Floyd and Rivest, 1975).
+    """
+    first, last, kept, found, below = int(place), int(place + 0.5), x + count, 0, 0
+    if count > 4 * _SAMPLE:
+        sample = x + (2 * count + WIDTH)
+        for i in range(_SAMPLE):
+            sample[i] = x[(i * count + (i * 40503 & 0xFFF) * count // 0x1000) // _SAMPLE]
+        middle = first * _SAMPLE // count
+        low, high = -math.inf, math.inf
+        if middle >= _MARGIN:
+            low = select(sample, _SAMPLE, middle - _MARGIN)
+        if middle + _MARGIN < _SAMPLE:
+            high = select(sample, _SAMPLE, middle + _MARGIN)
+        found = _filter(x, count, low, high, kept, sample)
+        below = int(sample[0])
+    if (below > first) | (below + found <= last):
+        copy(count, kept, x)
+        found, below = count, 0
+    upper = select(kept, found, last - below)
+    if first == last:
+        return upper
+    lower = kept[0]
+    for i in range(1, last - below):
+        lower = max(lower, kept[i])
+    return 0.5 * lower + 0.5 * upper
+
+
+@kernel
+def median_scale(controls: Floats, count: int, sizes: Floats) -> None:
+    median = order_statistic(count, sizes, (controls[ROWS] - 1) / 2)
+    controls[SCALE] = max(median / 0.6745, controls[LEAST_SCALE])
+
+
+@traced
+def _bisquare_sums(count: int, sizes: Floats, factor: float, slope: Floats) -> float:
+    """Σρ(u) for a ρ that rises to 1. slope[0] gets Σuρ′(u)."""
+    sums = zeros(2)
+    for i in loop(0, count, WIDTH):
+        size = sizes.load(i, count=count - i)
+        u = where(size < math.inf, at_most(size * factor, 1.0), 0.0)
+        rest = fma(-u, u, 1.0)
+        sums[0] += fma(-rest * rest, rest, 1.0)
+        sums[1] = fma(rest * rest, 6.0 * u * u, sums[1])
+    slope[0] = total(sums[1])
+    return total(sums[0])
+
+
+@kernel
+def bisquare_scale(controls: Floats, count: int, sizes: Floats) -> None:
+    """Solve Σρ(size / (FIRST · scale)) = SECOND, by Newton's method in the scale's logarithm."""
+    if not controls[SCALE]:
+        median_scale(controls, count, sizes)
+    scale, slope, limit, before = controls[SCALE], sizes + count, 1.0, 0.0
+    for _ in range(200):
+        excess = _bisquare_sums(count, sizes, 1 / (controls[FIRST] * scale), slope)
+        excess -= controls[SECOND]
+        limit *= 0.5 if excess * before < 0 else 1.0
+        step = max(-limit, min(limit, excess / (slope[0] + 1e-300)))
+        scale, before = max(scale * math.exp(step), controls[LEAST_SCALE]), excess
+        if (abs(step) < 1e-7) | (scale == controls[LEAST_SCALE]):
+            break
+    controls[SCALE] = scale

@@ -1,0 +1,221 @@
+"""The row steps of a reweighted fit. Each finds η in a tile, and most then apply the rule."""
+
+import math
+
+from ..engine import exact
+from ..engine.householder import fold, merge_factors
+from ..engine.layout import HIGH, OFFSET, RESPONSE, WEIGHT, Layout, Tile
+from ..engine.sweep import Pass, clear
+from ..engine.team import await_turn, pass_on
+from ..engine.tiles import column, extra, fetch_ahead, fill, scale_design, screen
+from ..engine.vectors import add_multiple, copy
+from ..jit import Floats, routine, traced
+from ..jit.simd import (
+    Variables,
+    at_least,
+    fma,
+    largest,
+    loop,
+    sqrt,
+    total,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import COLUMNS, WIDTH
+from ..linear import rows as outputs
+from ..linear.steps import add_exact_gradient, subtract_fit
+from .multinomial import add_gram
+from .rules import SCORE, run_rule
+from .state import (
+    ABSOLUTE,
+    CLASSES,
+    DROPPED,
+    EDGE,
+    KEEP_RESPONSE,
+    PLAIN,
+    PRECISE,
+    STEP,
+    SUMS,
+    gradient_end,
+    vector_at,
+)
+
+# How much `rule_step` adds to its total.
+JUST_SUMS, WITH_GRADIENT, WITH_CURVATURE = range(3)
+#: In `row_step`'s option, the rule's output is chosen by the multiple of this.
+OUTPUT = 256
+
+
+@routine
+@traced
+def _subtract(
+    layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats, fetch: bool
+) -> None:
+    """y −= X·coef in float64, for the shifted columns."""
+    lanes = range(0, COLUMNS * WIDTH, WIDTH)
+    for i in loop(0, tile.rows, COLUMNS * WIDTH):
+        sums = Variables(y.load(i + lane) for lane in lanes)
+        for j in loop(0, layout.p):
+            x, shift, factor = column(layout, tile, j), state[layout.shift + j], -coef[j]
+            for a, lane in enumerate(lanes):
+                sums[a] = fma(x.load(i + lane) - shift, factor, sums[a])
+            with when(fetch & ((j & 1) == 0)):
+                for lane in lanes[:: max(1, 8 // WIDTH)]:
+                    fetch_ahead(tile.ahead, j, i + lane)
+        for a, lane in enumerate(lanes):
+            y.store(i + lane, sums[a])
+
+
+@routine
+def _evaluate(layout: Layout, state: Floats, tile: Tile, fetch: bool) -> int:
+    """Screen a tile, and put −η or y − η in its responses' columns. Returns the rows dropped."""
+    dropped, controls = screen(layout, tile), state + layout.state_size
+    copy(tile.rows, extra(layout, tile, RESPONSE), column(layout, tile, layout.p))
+    for a in range(layout.k):
+        y = column(layout, tile, layout.p + a)
+        if not controls[KEEP_RESPONSE]:
+            fill(y, tile, 0.0)
+        if controls[PRECISE]:
+            subtract_fit(layout, state, tile, a)
+            continue
+        if layout.offset:
+            add_multiple(tile.rows, y, -state[layout.scale + layout.p], extra(layout, tile, OFFSET))
+        coef = state + (vector_at(layout, PLAIN) + a * layout.p)
+        _subtract(layout, state, tile, coef, y, fetch & (a == 0))
+    return dropped
+
+
+@routine
+@traced
+def _add_gradient(
+    layout: Layout, state: Floats, tile: Tile, response: int, sums: Floats, fetch: bool
+) -> None:
+    """Add the shifted columns' products with the weighted scores, to the high halves of pairs."""
+    scores, weighted = column(layout, tile, layout.p + response), extra(layout, tile, HIGH)
+    for i in loop(0, tile.rows, WIDTH):
+        weighted.store(i, scores.load(i) * extra(layout, tile, WEIGHT).load(i))
+    for j in loop(0, layout.p):
+        x, shift, parts = column(layout, tile, j), state[layout.shift + j], zeros(4)
+        for i in loop(0, tile.rows, 4 * WIDTH):
+            for a in range(4):
+                at = i + a * WIDTH
+                parts[a] = fma(x.load(at) - shift, weighted.load(at), parts[a])
+            with when(fetch & ((j & 1) != 0)):
+                for lane in range(0, 4 * WIDTH, 8):
+                    fetch_ahead(tile.ahead, j, i + lane)
+        sums[2 * j] += total((parts[0] + parts[1]) + (parts[2] + parts[3]))
+
+
+@traced
+def _add_sums(sums: Floats, other: Floats) -> None:
+    for i in loop(0, EDGE):
+        sums[i] += other[i]
+    sums[EDGE] = at_least(sums[EDGE], other[EDGE])
+
+
+@routine
+def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
+    controls, sums, fetch = state + layout.state_size, tile.notes, job.option != WITH_CURVATURE
+    clear(sums, SUMS)
+    sums[DROPPED] = _evaluate(layout, state, tile, fetch)
+    run_rule(job.rule, layout, state, tile, sums, SCORE)
+    if not await_turn(tile.team, 0, tile.turn):
+        return
+    _add_sums(total, sums)
+    for a in range(layout.k if job.option else 0):
+        gradient = total + (SUMS + 2 * a * (layout.p + 1))
+        if controls[PRECISE]:
+            add_exact_gradient(layout, tile, a, gradient)
+        else:
+            _add_gradient(layout, state, tile, a, gradient, fetch & (a == 0))
+    pass_on(tile.team, 0, tile.turn)
+    if job.option == WITH_CURVATURE:
+        scale_design(layout, state, tile, layout.p)
+        curvature = total + gradient_end(layout)
+        if controls[CLASSES]:
+            add_gram(layout, state, tile, curvature)
+        else:
+            fill(column(layout, tile, layout.p), tile, 0.0)
+            fold(layout, tile, curvature)
+
+
+@routine
+def merge_sums(_layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
+    _add_sums(total, other)
+
+
+@routine
+def merge_gradients(layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
+    _add_sums(total, other)
+    for i in range(SUMS, gradient_end(layout), 2):
+        exact.accumulate(total + i, 1.0, other[i], other[i + 1])
+
+
+@routine
+def merge_folds(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    merge_gradients(layout, spare, total, other)
+    merge_factors(layout, spare, total + gradient_end(layout), other + gradient_end(layout))
+
+
+@routine
+def merge_grams(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    merge_gradients(layout, spare, total, other)
+    at, side = gradient_end(layout), layout.k * layout.pivots
+    add_multiple(side * side, total + at, 1.0, other + at)
+
+
+@traced
+def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: Floats) -> None:
+    change, peak = extra(layout, tile, HIGH), zeros(1)
+    for i in loop(0, tile.rows, WIDTH):
+        share = abs(change.load(i)) / (abs(eta.load(i)) + state[layout.state_size + ABSOLUTE])
+        used = extra(layout, tile, WEIGHT).load(i) > 0.0
+        peak[0] = where(used & (share > peak[0]), share, peak[0])
+    drift[0] = at_least(drift[0], largest(peak[0]))
+
+
+@routine
+def drift_step(layout: Layout, state: Floats, tile: Tile, drift: Floats, _: Pass) -> None:
+    """The largest relative change that the last step made to any η."""
+    _evaluate(layout, state, tile, True)
+    change = extra(layout, tile, HIGH)
+    for a in range(layout.k):
+        fill(change, tile, 0.0)
+        step = state + (vector_at(layout, STEP) + a * layout.p)
+        _subtract(layout, state, tile, step, change, False)
+        _raise_drift(layout, state, tile, column(layout, tile, layout.p + a), drift)
+
+
+@routine
+def merge_drifts(_layout: Layout, _: Tile, drift: Floats, other: Floats) -> None:
+    drift[0] = max(drift[0], other[0])
+
+
+@traced
+def _write_sizes(layout: Layout, tile: Tile, out: Floats) -> None:
+    for i in loop(0, tile.filled, WIDTH):
+        prior = extra(layout, tile, WEIGHT).load(i)
+        size = abs(column(layout, tile, layout.p).load(i)) * sqrt(prior)
+        out.store(tile.first + i, where(prior > 0.0, size, math.inf), tile.filled - i)
+
+
+@routine
+def size_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
+    """Write √w·|y − η|, or infinity for a row that is not in the fit."""
+    _evaluate(layout, state, tile, True)
+    _write_sizes(layout, tile, out)
+
+
+@routine
+def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
+    """As `linear.rows.row_step` with the rule's weights, and its output for the residuals."""
+    wanted = job.option % OUTPUT
+    _evaluate(layout, state, tile, True)
+    run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
+    for a in range(layout.k if wanted & outputs.PER_RESPONSE else 0):
+        outputs.write_plane(layout, tile, column(layout, tile, layout.p + a), 1.0, 0, out)
+        out = out + tile.extent
+    if wanted & outputs.NEED_DESIGN:
+        scale_design(layout, state, tile, layout.p)
+    outputs.write_geometry(layout, state, tile, out, wanted)

@@ -1,0 +1,119 @@
+"""What every model does with its state: set it up, read R, and move the coefficients."""
+
+import math
+
+from ..engine import exact
+from ..engine.layout import RECENTRED, SURVEYED, Layout
+from ..engine.readers import BLOCK, COUNT, DIGITS, FIRST
+from ..engine.sweep import clear
+from ..engine.triangular import solve, solve_transposed
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import F64, Variables, fma, intrinsic, lift, loop, sqrt, when, where
+
+# What a fit needs next.
+CENTRE, FOLD, GRADIENT = range(3)
+#: R is not finite, or a column's squares may have left the range of float64. The driver finds
+#: the bad value or sets the scales, and sets SURVEYED.
+SURVEY = 3
+DONE = 4
+
+#: Rows whose means are the first shift.
+CENTRE_ROWS = 64
+#: Columns whose norms lie between 1 / SAFE and SAFE need no scaling.
+SAFE = 1e60
+#: Columns of float64 that are dependent to within this are aliased.
+TOLERANCE = 1e-13
+#: Relative to the response, anything smaller is the rounding of an exact zero.
+NEGLIGIBLE = 1e-25
+
+
+@kernel
+@traced
+def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> int:
+    """Set up the state, and return the first pass. With `alias`, each dtype has its tolerance."""
+    clear(state, layout.factor)
+    for j in loop(layout.scale, layout.shift):
+        state[j] = 1.0
+    for b in loop(0, table[0]):
+        block = table + (1 + BLOCK * b)
+        twice_epsilon = ((1024 - block[DIGITS]) << 52).cast("bitcast", F64)
+        rounding = where(alias, intrinsic("maxnum", twice_epsilon, TOLERANCE), TOLERANCE)
+        for j in loop(block[FIRST], block[FIRST] + block[COUNT]):
+            state[layout.tolerance + j] = rounding
+    return where(layout.intercept != 0, CENTRE, FOLD)
+
+
+@routine
+@traced
+def measure_columns(layout: Layout, state: Floats, end: int) -> int:
+    """Take the first columns' norms from R. Returns SURVEY, DONE, or FOLD about a new centre."""
+    r = state + layout.factor
+    norm, rss = state + layout.norm, state + (layout.rss - layout.p)
+    for c in loop(0, end):
+        norm[c] = r[layout.tails + c]
+    # From the bottom up, so that a response's sum passes through its residual sum of squares.
+    for back in loop(0, layout.pivots):
+        i = layout.pivots - 1 - back
+        with when(i == layout.p - 1):
+            for c in loop(layout.p, end):
+                rss[c] = norm[c]
+        row = r + i * layout.columns
+        for c in loop(where(i < layout.intercept, end, i), end):
+            norm[c] = fma(row[c], row[c], norm[c])
+    verdict = Variables([lift(DONE)])
+    for c in loop(0, end):
+        away = where(layout.intercept != 0, abs(r[c]), 0.0)
+        mean = where(layout.intercept != 0, fma(state[layout.shift + c], r[0], r[c]), 0.0)
+        spread_ = sqrt(norm[c])
+        length = sqrt(fma(mean, mean, norm[c]))
+        norm[c], state[layout.length + c] = where(c < layout.intercept, away, spread_), length
+        poor = (c > 0) & (away > 32.0 * spread_) & (state[RECENTRED] == 0.0)
+        verdict[0] = where(poor & (verdict[0] == DONE), FOLD, verdict[0])
+        safe = (length > 1 / SAFE) & (length < SAFE) | (state[SURVEYED] != 0.0)
+        verdict[0] = where(safe, verdict[0], SURVEY)
+    with when(verdict[0] == FOLD):
+        state[RECENTRED] = 1.0
+        for c in loop(1, end):
+            state[layout.shift + c] += r[c] / r[0]
+    return verdict[0]
+
+
+@routine
+@traced
+def project(layout: Layout, state: Floats, gradient: Floats, shifted: bool, z: Floats) -> float:
+    """Set z to R⁻ᵀ times the gradient (in pairs, and `shifted` or not yet), and return z·z."""
+    for j in loop(0, layout.p):
+        pair = gradient[2 * j], gradient[2 * j + 1]
+        shift = where(shifted, 0.0, -state[layout.shift + j])
+        high, low = exact.multiply_add(shift, (gradient[0], gradient[1]), pair)
+        z[j] = high + low
+    solve_transposed(layout, state, z)
+    squares = Variables([lift(0.0)])
+    for j in loop(0, layout.p):
+        squares[0] = fma(z[j], z[j], squares[0])
+    return squares[0]
+
+
+@kernel
+@traced
+def move(layout: Layout, state: Floats, response: int, z: Floats) -> float:
+    """Move a response's coefficients by R⁻¹z, which replaces z.
+
+    Returns the least that any of them explains.
+    """
+    solve(layout, state, z)
+    p, unit = layout.p, state[layout.scale + layout.p + response]
+    pairs, coef = state + (layout.exact + 2 * response * p), state + (layout.coef + response * p)
+    zero, least = NEGLIGIBLE * state[layout.length + p + response], Variables([lift(math.inf)])
+    for back in loop(0, p):
+        j = p - 1 - back
+        exact.accumulate(pairs + 2 * j, 1.0, z[j], 0.0)
+        with when((j > 0) & (layout.intercept != 0)):
+            exact.accumulate(pairs, -state[layout.shift + j], z[j], 0.0)
+        value, kept = pairs[2 * j], state[layout.inverse + j] != 0.0
+        size = abs(value)
+        value = where(size * state[layout.length + j] <= zero, 0.0, value)
+        coef[j] = where(kept, value * state[layout.scale + j] / unit, math.nan)
+        share = size * state[layout.norm + j]
+        least[0] = where(kept & (share < least[0]), share, least[0])
+    return least[0]

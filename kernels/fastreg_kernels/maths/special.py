@@ -1,0 +1,87 @@
+"""The normal distribution, the gamma function's remainder, and trigonometry on half a turn."""
+
+import math
+
+from ..engine.exact import two_product
+from ..jit.simd import Value, at_most, fma, where
+from .elementary import exp, log, polynomial
+
+LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+
+#: (1 + x)·mills(x) in powers of t = (x − 5) / (x + 5): mpmath's `chebyfit` on [−1, 1], to 3e-17.
+_MILLS = (
+    1.1568486282918946, -0.2294875382521129, 0.07778159886873764, 0.02507217930161715,
+    -0.06617760077909461, 0.06150504584074597, -0.03802659218586716, 0.016348231274349995,
+    -0.0042012903289861386, 1.9530682704042314e-05, 0.00045704392266072, -0.00013437445842160464,
+    -2.4805835828998953e-05, 2.2710081536644496e-05, -1.7633721137504215e-07,
+    -3.2780889332747656e-06, 3.2054886338682205e-07, 4.92889412763629e-07, -6.589393318333421e-08,
+    -7.821049220473805e-08, 9.094218432472913e-09, 1.1281645525139734e-08, -7.077031841982677e-10,
+    -9.99802240829343e-10,
+)  # fmt: skip
+#: B₂, B₄, ...
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+#: From here on, Stirling's series with those terms is good to 1e-16.
+_STIRLING = 8
+
+
+def normal_density(x: Value) -> Value:
+    size = at_most(abs(x), 40.0)
+    square, lost = two_product(size, size)
+    return exp(-0.5 * square) * fma(lost, -0.5 / math.sqrt(math.tau), 1 / math.sqrt(math.tau))
+
+
+def mills(x: Value) -> Value:
+    """Φ(−x) / φ(x), for x ≥ 0."""
+    return polynomial(1.0 - 10.0 / (x + 5.0), _MILLS) / (1.0 + x)
+
+
+def normal_cdf(x: Value) -> Value:
+    tail = normal_density(x) * mills(abs(x))
+    return where(x < 0.0, tail, 1.0 - tail)
+
+
+def _stirling(x: Value, order: int) -> Value:
+    """The series for `gamma_remainder`, or for its first or second derivative."""
+    inverse = 1.0 / x
+    terms = [
+        b * (1 / (n * (n - 1)), -1 / n, 1)[order]
+        for n, b in zip(range(2, 18, 2), _BERNOULLI, strict=True)
+    ]
+    return polynomial(inverse * inverse, terms) * math.prod([inverse] * order, start=inverse)
+
+
+def gamma_remainder(x: Value) -> Value:
+    """log Γ(x) − (x − ½) log x + x − log √2π, for x > 0, to about 1e-14 absolutely.
+
+    Likelihoods of counts are written with it, so that their large terms cancel before rounding
+    (Loader, "Fast and accurate computation of binomial probabilities", 2000).
+    """
+    small = x < _STIRLING
+    far = where(small, x + _STIRLING, x)
+    rising = math.prod((x + i for i in range(2, _STIRLING)), start=x + 1.0)
+    steps = (far - 0.5) * log(far) - (x + 0.5) * log(x) - log(rising) - _STIRLING
+    return _stirling(far, 0) + where(small, steps, 0.0)
+
+
+def gamma_remainder_slopes(x: Value) -> tuple[Value, Value]:
+    """Its derivatives: ψ(x) − log x + 1/2x and ψ′(x) − 1/x − 1/2x²."""
+    small = x < _STIRLING
+    far = where(small, x + _STIRLING, x)
+    a, b = 1.0 / x, 1.0 / far
+    first, second = log(far * a) - 0.5 * (a + b), b - a + 0.5 * (a * a + b * b)
+    for i in range(1, _STIRLING):
+        term = 1.0 / (x + i)
+        first, second = first - term, fma(term, term, second)
+    first, second = where(small, first, 0.0), where(small, second, 0.0)
+    return _stirling(far, 1) + first, _stirling(far, 2) + second
+
+
+def sinc(x: Value) -> Value:
+    """sin(x) / x for |x| ≤ π, to about 3e-16 absolutely."""
+    return polynomial(x * x, [(-1) ** i / math.factorial(2 * i + 1) for i in range(14)])
+
+
+def cos(x: Value) -> Value:
+    """For |x| ≤ π, to about 1e-15 absolutely."""
+    half = x * sinc(0.5 * x)
+    return fma(-0.5 * half, half, 1.0)

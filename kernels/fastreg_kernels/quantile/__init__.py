@@ -1,0 +1,1 @@
+"""The exact finish of a quantile regression."""
