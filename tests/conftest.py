@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+# No deadline, since the first example may compile kernels.
+settings.register_profile(
+    "fastreg",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("fastreg")
+pytest.register_assert_rewrite("tests.oracles", "tests.processes")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "kernels: also run at narrower vector widths, and with bounds checking"
+    )
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
