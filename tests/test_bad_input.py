@@ -45,6 +45,7 @@ CASES = [
     ({"X": pd.DataFrame({"day": DATES})}, TypeError, "'day' of X"),
     ({"X": pd.DataFrame({"g": pd.Categorical(range(10))})}, TypeError, "'g' of X.*Categorical"),
     ({"X": pd.DataFrame(X, columns=["a", "a"])}, ValueError, "X.*same name"),
+    ({"X": pd.DataFrame(X, columns=[1, "1"])}, ValueError, "X has columns with the same name"),
     ({"intercept": "no"}, TypeError, "intercept"),
     ({"intercept": None}, TypeError, "intercept"),
     ({"missing": "omit"}, ValueError, "missing.*drop.*omit"),

@@ -9,7 +9,7 @@ from scipy import stats
 
 import fastreg as fr
 
-from .oracles import assert_close, design, plain_fit, positive, problem
+from .oracles import assert_close, design, exact_fit, plain_fit, positive, problem
 
 KINDS = ["HC0", "HC1", "HC2", "HC3", "HAC", "one-way", "two-way"]
 
@@ -143,3 +143,19 @@ def test_fewer_clusters_than_equations_cannot_test_them():
     fit = fr.ols(X, y, cov="cluster", clusters=np.arange(60) % 3)
     assert np.isfinite(fit.test("x1, x2").p_value)
     assert np.isnan(fit.test("x1, x2, x3").p_value)
+
+
+def test_hc3_with_a_wild_row_is_the_jackknife():
+    """Its leverage is within rounding of 1, but the fit without it has full rank."""
+    X, y = problem(20, 2)
+    X[3, 0] = 1e9
+    refits = np.array([exact_fit(np.delete(X, i, 0), np.delete(y, i)).coef for i in range(20)])
+    expected = np.linalg.norm(refits - exact_fit(X, y).coef, axis=0)
+    assert_close(fr.ols(X, y, cov="HC3").se, expected, 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["HC1", "HAC", "one-way"])
+def test_an_exact_fit_has_no_error_of_any_kind(kind):
+    x = np.arange(100.0)
+    fit = fr.ols(3 * x, x + 1, **arguments(kind, labels(100)))
+    assert fit.sigma == 0 and not fit.se.any()

@@ -116,3 +116,10 @@ def test_an_infinity_raises_even_in_a_row_that_is_dropped():
 def test_dropping_every_row_raises():
     with pytest.raises(ValueError, match="no rows"):
         fr.ols([1, np.nan, 3], [np.nan, 2, np.nan], missing="drop")
+
+
+@pytest.mark.parametrize("series", [pl.Series, lambda ids: pd.Series(ids, dtype="Int64")])
+def test_a_missing_label_does_not_merge_large_ones(series):
+    (X, y), ids = problem(), [2**60 + 100 * (i % 6) for i in range(59)]
+    fit = dropping(1, X, y, cov="cluster", clusters=series([None, *ids]))
+    assert_same_fit(fit, fr.ols(X[1:], y[1:], cov="cluster", clusters=ids))

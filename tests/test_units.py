@@ -111,3 +111,10 @@ def test_a_response_far_from_zero_keeps_its_residuals():
     fit, exact = fr.ols(X, y + 1e13), exact_fit(X, y + 1e13)
     assert_allclose(fit.coef, exact.coef, rtol=1e-12)
     assert_close(fit.resid, exact.resid, 1e-12)
+
+
+def test_a_row_of_zero_weight_may_overflow_when_the_rest_are_scaled():
+    X, y = problem()
+    X *= 1e-200
+    X[0] = 1e200
+    assert_allclose(fr.ols(X, y, weights=np.arange(60) > 0).coef, fr.ols(X[1:], y[1:]).coef)
