@@ -1,3 +1,8 @@
+import os
+
+# The oracles' matrices are small, and idle BLAS threads would spin against the kernels' own.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings

@@ -1,0 +1,142 @@
+"""The kernel cache is never stale, and never a reason to fail."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fastreg_kernels
+from fastreg_kernels.jit import cache
+
+from .processes import finish, run, start
+
+CALLER = """
+from .callee import constant
+from .jit import kernel
+
+@kernel
+def answer() -> int:
+    return constant() + 1
+"""
+CALLEE = """
+from .jit import routine
+
+@routine
+def constant() -> int:
+    return {}
+"""
+ASK = "from fastreg_kernels.caller import answer; print(answer())"
+
+
+class Install:
+    """A copy of the kernels, with two more that compile quickly."""
+
+    def __init__(self, root):
+        self.root, self.package, self.cache = root, root / "fastreg_kernels", root / "cache"
+        source = Path(fastreg_kernels.__file__).parent
+        shutil.copytree(source, self.package, ignore=shutil.ignore_patterns("__pycache__"))
+        (self.package / "caller.py").write_text(CALLER)
+        (self.package / "callee.py").write_text(CALLEE.format(1))
+
+    def start(self, **variables):
+        variables = {"NUMBA_CACHE_DIR": self.cache, "PYTHONDONTWRITEBYTECODE": 1, **variables}
+        return start("-c", ASK, first_on_path=self.root, **variables)
+
+    def ask(self, **variables):
+        return int(finish(self.start(**variables)))
+
+
+def stored(folder):
+    """A file that is compiled again gets a new stamp."""
+    paths = folder.rglob("fastreg-*/*")
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_an_edit_to_a_callee_in_another_file_is_seen(install):
+    callee = install.package / "callee.py"
+    times = callee.stat().st_atime_ns, callee.stat().st_mtime_ns
+    assert install.ask() == 2
+    callee.write_text(CALLEE.format(7))
+    os.utime(callee, ns=times)
+    assert install.ask() == 8
+
+
+def test_damaged_and_missing_files_are_replaced(install):
+    assert install.ask() == 2
+    callee, caller = sorted(stored(install.cache))
+    callee.write_bytes(callee.read_bytes()[:200])
+    assert install.ask() == 2
+    assert callee.stat().st_size > 200
+    caller.unlink()
+    assert install.ask() == 2
+    assert sorted(stored(install.cache)) == [callee, caller]
+
+
+def test_processes_that_start_together_fill_one_cache(install):
+    processes = [install.start() for _ in range(3)]
+    assert list(map(finish, processes)) == ["2"] * 3
+    files = stored(install.cache)
+    assert install.ask() == 2
+    assert len(files) == 2 and stored(install.cache) == files
+
+
+def test_a_filled_read_only_install_compiles_nothing(install):
+    defaults = {"NUMBA_CACHE_DIR": None, "XDG_CACHE_HOME": install.root / "home"}
+    assert install.ask(**defaults) == 2
+    files = stored(install.package)
+    folders = [install.package / "__pycache__", *{path.parent for path in files}]
+    try:
+        for folder in folders:
+            folder.chmod(0o555)
+        assert install.ask(**defaults) == 2
+    finally:
+        for folder in folders:
+            folder.chmod(0o755)
+    assert len(files) == 2 and stored(install.root) == files
+
+
+def test_kernels_run_where_nothing_can_be_written(install):
+    install.cache.touch()  # Unlike permissions, a file in the way stops root too.
+    assert install.ask() == 2
+    assert not stored(install.root)
+
+
+def test_other_compiler_settings_do_not_share_files(install):
+    assert install.ask(NUMBA_BOUNDSCHECK=0) == install.ask(NUMBA_BOUNDSCHECK=1) == 2
+    assert len(stored(install.cache)) == 4
+
+
+def test_a_fit_is_the_same_from_the_cache(tmp_path):
+    code = "import fastreg as fr; print(fr.ols([0, 1, 2, 3], [1, 2, 2, 5]).coef.tolist())"
+    cold = run(code, NUMBA_CACHE_DIR=tmp_path)
+    files = stored(tmp_path)
+    assert cold == run(code, NUMBA_CACHE_DIR=tmp_path) == "[0.7, 1.2]"
+    assert files and stored(tmp_path) == files
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-1], lambda data: data + b"0", lambda data: data[::-1]],
+    ids=["empty", "cut short", "longer", "scrambled"],
+)
+def test_a_damaged_file_reads_as_absent(damage, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "FOLDERS", [tmp_path])
+    cache.write("kernel", b"machine code")
+    assert cache.read("kernel") == b"machine code"
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.read("kernel") is None
+
+
+def test_the_next_folder_serves_when_the_first_cannot(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache, "FOLDERS", [tmp_path / "file" / "first", tmp_path / "second"])
+    cache.write("kernel", b"machine code")
+    assert cache.read("kernel") == b"machine code"
+    assert cache.find("kernel") == tmp_path / "second"

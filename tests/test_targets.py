@@ -1,0 +1,37 @@
+"""The tests marked `kernels`, again for other CPUs and with bounds checking."""
+
+import platform
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import pytest
+
+from .processes import finish, start
+
+AVX2 = ["sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"]
+#: Prove that the settings took effect, then run the tests in the same process.
+RERUN = """
+import sys, pytest
+from fastreg_kernels.jit import target
+assert eval(sys.argv[1], vars(target)), sys.argv[1]
+sys.exit(pytest.main(["-m", "kernels", "-q", "--tb=short", "-p", "no:cacheprovider", sys.argv[2]]))
+"""
+
+
+def rerun(condition, **variables):
+    folder = Path(__file__).parent
+    return finish(start("-c", RERUN, condition, folder, PYTEST_ADDOPTS=None, **variables))
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86-64")
+@pytest.mark.parametrize(("features", "width"), [(AVX2, 4), ([], 2)], ids=["AVX2", "baseline"])
+def test_narrower_vectors(features, width):
+    host = llvm.get_host_cpu_features()
+    if not all(host.get(feature) for feature in features):
+        pytest.skip("this CPU lacks AVX2")
+    flags = ",".join(f"+{feature}" for feature in ["sse2", *features])
+    assert "passed" in rerun(f"WIDTH == {width}", NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=flags)
+
+
+def test_bounds_checking():
+    assert "passed" in rerun("BOUNDS_CHECK", NUMBA_BOUNDSCHECK=1)
