@@ -1,28 +1,39 @@
 """asv suites: the time and peak memory of each workload, for our calls and for their peers."""
 
 import time
+from functools import cache, partial
 
 from .compare import PAUSE
 from .workloads import START_UP, START_UP_DATA, WORKLOADS
 
 
+@cache
+def _prepared(case):
+    """Cached because asv sets up before every sample, and a pause there would cool the CPU."""
+    name, contestant = case.split(": ")
+    call = partial(WORKLOADS[name].calls[contestant], *WORKLOADS[name].make())
+    time.sleep(PAUSE)
+    call()  # so that imports and loading kernels are not timed
+    return call
+
+
 class Workloads:
-    params = [f"{name} | {call}" for name, work in WORKLOADS.items() for call in work.calls]
+    """Peak memory is the whole process's, so it includes the data and the libraries."""
+
+    params = [f"{name}: {call}" for name, work in WORKLOADS.items() for call in work.calls]
     param_names = ["case"]
+    rounds = 1
+    repeat = (3, 500, 2.0)  # the least and the most samples, and seconds to spend on them
     timeout = 300
 
     def setup(self, case):
-        name, call = case.split(" | ")
-        self.call, self.data = WORKLOADS[name].calls[call], WORKLOADS[name].make()
-        if call in WORKLOADS[name].ours:
-            self.call(*self.data)  # so that loading kernels is not timed
-        time.sleep(PAUSE)
+        self.call = _prepared(case)
 
     def time_call(self, case):
-        self.call(*self.data)
+        self.call()
 
     def peakmem_call(self, case):
-        self.call(*self.data)
+        self.call()
 
 
 class StartUp:
@@ -38,3 +49,6 @@ def setup_cache():
     import fastreg as fr
 
     fr.precompile()
+
+
+setup_cache.timeout = 600
