@@ -4,7 +4,7 @@ import math
 
 from ..engine import exact
 from ..engine.householder import fold, merge_factors
-from ..engine.layout import HIGH, OFFSET, RESPONSE, WEIGHT, Layout, Tile
+from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, extra, fetch_ahead, fill, scale_design, screen
@@ -126,6 +126,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     for a in range(layout.k if job.option else 0):
         gradient = total + (SUMS + 2 * a * (layout.p + 1))
         if controls[PRECISE]:
+            fill(extra(layout, tile, LOW), tile, 0.0)
             add_exact_gradient(layout, tile, a, gradient)
         else:
             _add_gradient(layout, state, tile, a, gradient, fetch & (a == 0))
