@@ -4,6 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastreg_kernels.engine.readers import reader
+from fastreg_kernels.irls.families import FAMILIES, family_rule, theta_rule
+from fastreg_kernels.irls.links import LINKS, transform
+from fastreg_kernels.irls.losses import LOSSES, robust_rule
+from fastreg_kernels.irls.response import response_step
 from fastreg_kernels.jit import cache, target
 from fastreg_kernels.jit.compiler import REGISTRY
 from fastreg_kernels.linear.influence import MEASURES, measure
@@ -46,6 +50,16 @@ def precompile() -> Runtime:
         reader(dtype)
     for name in MEASURES:
         measure(name)
+    for name, family in FAMILIES.items():
+        response_step(name)
+        for link in family.links:
+            family_rule(name, link)
+    for link in FAMILIES["negative_binomial"].links:
+        theta_rule(link)
+    for name in LINKS:
+        transform(name)
+    for name in LOSSES:
+        robust_rule(name)
     for function in list(REGISTRY.values()):
         function.load()
     folders = [cache.find(name) for name in REGISTRY]

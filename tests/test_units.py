@@ -113,8 +113,9 @@ def test_a_response_far_from_zero_keeps_its_residuals():
     assert_close(fit.resid, exact.resid, 1e-12)
 
 
-def test_a_row_of_zero_weight_may_overflow_when_the_rest_are_scaled():
+def test_a_row_of_zero_weight_that_overflows_when_the_rest_are_scaled_is_reported():
     X, y = problem()
     X *= 1e-200
     X[0] = 1e200
-    assert_allclose(fr.ols(X, y, weights=np.arange(60) > 0).coef, fr.ols(X[1:], y[1:]).coef)
+    with pytest.raises(ValueError, match="zero weight.*overflow"):
+        fr.ols(X, y, weights=np.arange(60) > 0)

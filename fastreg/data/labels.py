@@ -21,7 +21,7 @@ def to_groupings(clusters: Any) -> list[Grouping]:
     import narwhals as nw
 
     if isinstance(clusters, str):
-        raise TypeError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
+        raise ValueError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
     if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and np.ndim(clusters[0]) == 1:
         ways = list(clusters)
     elif isinstance(table := as_table("clusters", clusters), nw.DataFrame):
@@ -64,6 +64,7 @@ def _factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arr
     import pandas as pd
 
     series, index = as_table(argument, labels), None
+    absent: Array | None
     if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
         series = series[:, 0]
     if isinstance(series, nw.Series):  # Nulls go first, or whole numbers would become floats.

@@ -1,6 +1,6 @@
 """`numpy.linalg.lstsq` on the fold."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,11 @@ def lstsq(
         x, residuals, s = (part.astype(np.float32) for part in (x, residuals, s))
     if b is not targets and hasattr(b, "__array_wrap__"):
         x, residuals = b.__array_wrap__(x), b.__array_wrap__(residuals)
-    return x, residuals, np.int32(rank), s
+    return x, residuals, _as_int32(rank), s
+
+
+#: Making a NumPy scalar takes a tenth of a small fit's time.
+_as_int32 = lru_cache(np.int32)
 
 
 @cache

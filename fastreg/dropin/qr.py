@@ -21,7 +21,7 @@ from ..engine.solver import solve
 from ..engine.source import Source
 from .dtypes import RESULTS
 
-#: With fewer entries, or fewer rows for each column, LAPACK finds Q sooner.
+#: With fewer entries, or fewer rows for each column, LAPACK is as quick.
 _SMALL, _ROWS_PER_COLUMN = 4000, 2
 #: Up to this condition, the first round is already as orthonormal as the second would be.
 _ONE_ROUND = 1.5
@@ -31,7 +31,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Factor a = Q R, as `numpy.linalg.qr` does, up to the signs of R's rows.
 
     The kernels serve the modes "reduced" and "r" for one tall real matrix. Anything else goes to
-    NumPy, and so does Q for a matrix that is tiny, nearly square or of deficient rank.
+    NumPy, and so does a matrix that is tiny, nearly square or of deficient rank.
 
     >>> import fastreg as fr
     >>> abs(fr.qr([[3.0], [4.0]], mode="r"))
@@ -57,19 +57,21 @@ def _factor(matrix: Array) -> tuple[Source, Solution, bool]:
 
 def _factors(a: Array, with_q: bool) -> list[Array] | None:
     m, n = a.shape
-    if m < (_ROWS_PER_COLUMN * n if with_q else n) or (with_q and a.size < _SMALL):
+    if m < _ROWS_PER_COLUMN * n or a.size < _SMALL:
         return None
     source, first, full_rank = _factor(a)
+    if not full_rank:
+        return None
     r = first.unscaled_factor()
     if not with_q:
         return [r.copy()]
-    if not full_rank:
-        return None
     q = first.rows(source, WHITENED).vectors
     if first.condition <= _ONE_ROUND:
         return [q, r.copy()]
     source, second, full_rank = _factor(q)
     if not full_rank or second.condition > _ONE_ROUND:
-        return None
+        q, r = np.linalg.qr(a)
+        signs = np.where(np.diagonal(r) < 0, -1.0, 1.0)
+        return [q * signs, r * signs[:, None]]
     second.rows(source, WHITENED, out=q.reshape(-1))
     return [q, second.factor @ r]

@@ -54,6 +54,13 @@ def _steps(
     }
 
 
+@lru_cache(maxsize=256)
+def _state_sizes(layout: Layout, classes: bool) -> tuple[int, int]:
+    """Without and with the total."""
+    at = s.total_at(layout)
+    return at, at + s.gradient_end(layout) + 2 * s.curvature_size(layout, classes)
+
+
 class Reweighting:
     """One fit in progress. Set its `controls` (see `fastreg_kernels.irls.state`), then `run` it."""
 
@@ -64,19 +71,18 @@ class Reweighting:
         layout = self.layout = source.layout
         self.source, self.rule, self.classes = source, rule, classes
         self.rescale: Compiled | None = None
-        at = s.total_at(layout)
-        size = at + s.gradient_end(layout) + 2 * s.curvature_size(layout, classes)
+        at, size = _state_sizes(layout, classes)
         check_memory(source, size // 2)
         state = self.state = np.zeros(size)
         self.controls, self.total = state[layout.state_size : at], state[at:]
         self.pairs = state[layout.exact : layout.rss]
         self._work = np.empty(layout.work_size)
-        self.controls[s.BOOST], self.controls[s.Y_FACTOR] = 1, 1
-        self.controls[s.FAR], self.controls[s.CLASSES] = 1e-2, classes
-        self.controls[s.PRECISE] = source.x.rows * layout.p * layout.k <= FREE_REFINEMENT
+        self._table, c = source.table(), self.controls
+        c[s.BOOST], c[s.Y_FACTOR], c[s.FAR], c[s.CLASSES] = 1.0, 1.0, 1e-2, float(classes)
+        c[s.PRECISE] = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
         if start is not None:
             state[: len(start)] = start
-        elif begin(layout, source.table(), state, True) == CENTRE and layout.p > 1:
+        elif begin(layout, self._table, state, True) == CENTRE and layout.p > 1:
             run_stage(source, state, CENTRE)
 
     @cached_property
@@ -113,17 +119,11 @@ class Reweighting:
     def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> int:
         """Iterate from the present coefficients, on one tile in `every`. Returns why it stopped."""
         layout, source, state, c = self.layout, self.source, self.state, self.controls
-        c[s.TOLERANCE], c[s.MAX_STEPS], c[s.BOOST] = tol, max_steps, every
-        c[s.SLOPE : s.SUSPECT + 1] = 0
-        c[s.LENGTH], c[s.DECREMENT], c[s.RESCALED] = 1, math.inf, self.rescale is not None
-        if not c[s.GUESSED]:
-            self.anchor(self.pairs, math.inf)
-            c[s.GUESSED], c[s.BASE_BLEND] = 0, c[s.BLEND]
         passes = _steps(layout, self.rule, self.rescale, self.classes, every)
-        rows, table = source.x.rows, source.table()
+        rows, table = source.x.rows, self._table
         small = rows * passes[FOLD].cost < WORTH_A_THREAD and not passes[FOLD].relay
         sizes = self.buffer if self.rescale else _NO_SIZES
-        stage = loop.prepare(layout, state, first)
+        stage = loop.launch(layout, state, first, tol, max_steps, every, bool(self.rescale))
         while stage < DONE or stage == loop.FAULTY:
             if stage in (loop.FAULTY, SURVEY):
                 stage = self._mend(stage)
@@ -236,7 +236,7 @@ class Reweighting:
         return self.source.map(step, self.state, 1, self.buffer)
 
     def finished_state(self) -> Array:
-        return self.state[: s.total_at(self.layout)].copy()
+        return self.state[: -len(self.total)].copy()
 
 
 class Estimate(Solution):

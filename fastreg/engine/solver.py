@@ -83,6 +83,13 @@ def solve(source: Source, options: int) -> tuple[Array, bool]:
             state[layout.scale : layout.scale + len(scales)], state[SURVEYED] = scales, 1
             continue
         stage = machine.advance(layout, state, work, stage, options)
+    if (
+        state.item(SURVEYED)
+        and not np.isfinite(state[layout.length :][: layout.p + layout.k]).all()
+    ):
+        raise ValueError(
+            "a row of zero weight holds values so much larger than the rest that they overflow"
+        )
     return state, stage == DONE
 
 

@@ -31,6 +31,7 @@ from .pool import share, thread_count
 WORTH_A_THREAD, _LENGTHY = 8e4, 5e6
 #: Floats in the totals of all chunks, and in one block of a streamed output.
 _TOTALS, _BLOCK = 1 << 20, 1 << 19
+_LEAST_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -163,11 +164,13 @@ class Source:
         if step.relay:
             total[:] = 0
             checksum = self._sweep(step, state, 0, rows, self.layout.height + step.job.skip, total)
+        elif rows < 2 * _LEAST_CHUNK or not step.merge:
+            checksum = self._sweep(step, state, 0, rows, rows, total)
         else:
             # The cost of merging grows with the number of chunks, and that of a late one falls.
             balanced = math.sqrt(rows * self.layout.columns / step.size / step.every) / 2
-            most = min(2 ** round(math.log2(balanced)), rows // 1024, _TOTALS // step.size)
-            chunks = int(max(1, most)) if step.merge else 1
+            most = min(2 ** round(math.log2(balanced)), rows // _LEAST_CHUNK, _TOTALS // step.size)
+            chunks = int(max(1, most))
             totals = np.empty(chunks * step.size)
             period = self.layout.height + step.job.skip if step.every > 1 else 1
             chunk_rows = round_up(_split(rows, chunks), period)

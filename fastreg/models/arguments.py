@@ -11,6 +11,8 @@ from ..data.faults import BadValueError, missing_message
 from ..data.labels import Grouping
 from ..engine.source import Source
 
+_REAL: Any = (float, int, Real)  # the quick tests first
+
 
 def to_source(X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any) -> Source:
     """Shapes and types are checked here. Values are checked by the first pass over them."""
@@ -54,17 +56,18 @@ def check_choice(argument: str, value: Any, choices: Collection[str], context: s
 
 def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bool]) -> float:
     """A finite real number for which `allows` holds. `rule` says that in words."""
-    if not isinstance(value, float | Real) or isinstance(value, bool):
+    if not isinstance(value, _REAL) or isinstance(value, bool):
         raise TypeError(f"{argument} must be a number, not {value!r}")
-    if not (abs(value) < 1e308 and allows(float(value))):
+    if not (-1e308 < value < 1e308 and allows(float(value))):
         raise ValueError(f"{argument} must be {rule}, but is {value}")
     return float(value)
 
 
 def check_limits(max_iter: Any, tol: Any) -> None:
-    if not isinstance(max_iter, int | np.integer):
+    if not isinstance(max_iter, (int, np.integer)):
         raise TypeError(f"max_iter must be a whole number, not {max_iter!r}")
-    to_number("max_iter", max_iter, "at least 1", lambda n: n >= 1)
+    if not 1 <= max_iter < 2**53:
+        raise ValueError(f"max_iter must be at least 1 and under 2**53, but is {max_iter}")
     to_number("tol", tol, "between 0 and 1", lambda x: 0 < x < 1)
 
 

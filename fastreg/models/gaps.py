@@ -13,8 +13,8 @@ def warn_of_gaps(fit: Fit, source: Source) -> None:
     if solution.dropped:
         share = f"{solution.dropped:,} of {source.x.rows:,}"
         warn(f"left out {share} rows, which have missing values", MissingDataWarning)
-    if solution.rank < layout.p * layout.k and (aliased := np.isnan(fit.coef)).any():
-        aliased = aliased.reshape(-1, layout.p).any(axis=0)
+    if solution.rank < layout.p * layout.k and np.isnan(fit.coef).any():
+        aliased = np.isnan(fit.coef).reshape(-1, layout.p).sum(axis=0) > 0
         if layout.p - aliased.sum() >= solution.n_obs:
             cause = "there are too few rows"
         elif layout.intercept and solution.constant[aliased].all():

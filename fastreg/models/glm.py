@@ -169,6 +169,8 @@ def _configure(
             fit.state[layout.scale + layout.p] = 2.0**eta
             fit.state[layout.scale + layout.columns + WEIGHT] = 2.0**weight
     main.controls[: s.CLASSES] = c[: s.CLASSES]
+    if c[s.NEWTON] and main.controls[s.PRECISE]:  # For so few rows, a fold costs no more.
+        main.controls[s.FAR] = 0
     if l2:  # The deviance is then not stationary, so it must be taken very near the answer.
         main.controls[s.RIDGE] = l2 * math.exp(log_unit - 2 * eta * math.log(2))
         main.controls[s.NEWTON] = 0
@@ -183,7 +185,7 @@ def _fit_null(
     if not intercept:
         return float(null.sums()[s.LOSS])
     if source.offset is None:
-        null.set_coefficients(np.nan_to_num(model.convert([mean], PREDICTOR)))
+        null.set_coefficients(model.convert([mean], PREDICTOR))
         return null.minimum(tol)
     null.search(0.0, math.inf, None, tol, 100)
     return float(null.controls[s.OBJECTIVE])

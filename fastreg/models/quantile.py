@@ -123,22 +123,25 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
 
 
 def _approach(fit: Reweighting, q: float, root: float) -> int:
-    """Blur less and less, until about a band of rows lies in the blur. Returns the steps taken."""
+    """Blur less and less, until about a band of rows lies in the blur. Returns the steps taken.
+
+    The blur that suited one quantile is kept for its neighbours.
+    """
     c, steps = fit.controls, 0
-    share = min(0.25 * band_rows(fit.layout.p) / c[s.ROWS], 0.1)
-    c[s.FIRST], c[s.FAR] = q, 1e-4
-    if c[s.SCALE]:  # From a neighbouring quantile.
-        c[s.SCALE] *= 8
-    else:
-        c[s.SCALE] = 0.3 * residual_size(fit, 0.5) / root
+    share = min(0.5 * band_rows(fit.layout.p) / c[s.ROWS], 0.1)
+    c[s.FIRST], c[s.FAR], neighbour = q, 1e-3, bool(c[s.SCALE])
+    if not neighbour:
+        c[s.SCALE] = 0.2 * residual_size(fit, 0.5) / root
     for _ in range(40):
         c[s.BEST_RANK] = 0
-        fit.run(1e-3 * share**2, 30)
+        fit.run(0.03 * share**2, 30)
         steps += int(c[s.STEPS])
+        if neighbour and c[s.STEPS] < 6:
+            break
         wanted = residual_size(fit, share) / root
         if c[s.SCALE] < 2 * wanted:
             break
-        c[s.SCALE] = max(wanted, c[s.SCALE] / 10)
+        c[s.SCALE] = max(wanted, c[s.SCALE] / 40)
     return steps
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.influence import CANCELLATION
 from fastreg_kernels.linear.scores import add_by_group, scale_block, sum_windows
 
 from ..alerts import RankWarning, warn
@@ -22,7 +23,8 @@ from ..engine.reweighting import Estimate
 from ..engine.solution import Solution
 from ..engine.solver import triangular_factor
 from ..engine.source import Source
-from .covariance import Meat
+from .covariance import Covariance, Meat
+from .deletion import refit_without
 from .frozen import quiet
 
 KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -96,17 +98,15 @@ def _scores(
     p, warned = solution.layout.p, not solution.df_resid
     for block, values in solution.row_blocks(source, wanted | (outputs.LEVERAGE if power else 0)):
         residuals, vectors, used = values.responses, values.vectors, values.roots > 0
+        residuals[solution.rss == 0] *= 0  # What is left of such residuals is rounding.
         if power:
-            slack = 1 - values.leverage
-            exact = slack < 1e-13 * solution.condition
-            if exact.any() and not warned:
+            slack = _slack(source, solution, block.start, values.leverage, residuals)
+            if (exact := used & np.isnan(slack)).any() and not warned:
                 row, warned = block.start + exact.argmax(), True
-                warn(
-                    f"row {row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not",
-                    RankWarning,
-                )
+                message = f"row {row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
+                warn(message, RankWarning)
             with quiet():
-                residuals = residuals / np.where(exact, np.nan, slack**power)
+                residuals = residuals / slack**power
         rows: Any = block
         if not used.all():
             rows, vectors = block.start + np.flatnonzero(used), vectors[used]
@@ -115,6 +115,19 @@ def _scores(
         for response, by_row in enumerate(residuals):
             scale_block(len(scores), p, vectors, by_row, np.ones(p), scores)
             yield response, rows, scores
+
+
+def _slack(
+    source: Source, solution: Solution, start: int, leverage: Array, residuals: Array
+) -> Array:
+    """1 − leverage, or NaN for 0. Where it cancels, it and the residuals come from refits."""
+    slack = 1 - leverage
+    if isinstance(solution, Estimate):
+        slack[slack < 1e-13 * solution.condition] = np.nan
+    elif doubtful := (start + np.flatnonzero(slack < CANCELLATION)).tolist():
+        for row, deletion in refit_without(source, solution, doubtful):
+            slack[row - start], residuals[:, row - start] = deletion.slack, deletion.residuals
+    return slack
 
 
 def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwich:
@@ -171,4 +184,10 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
         ]
         for response in range(k)
     ]
+    if named == 2 and (Covariance(solution, meats).variances(solution.inverse()) < 0).any():
+        warn(
+            "two-way clustering gave a negative variance, as it can with few groups, so some "
+            "standard errors are NaN",
+            RankWarning,
+        )
     return Sandwich(meats, f"clustered in {' and '.join(map(str, counts[:named]))} groups")

@@ -8,7 +8,7 @@ z[j], without the O(p³) of inverting R. Eight more, with the column norms for D
 
 import math
 
-from ..jit import Floats, routine, traced
+from ..jit import Float, Floats, routine, traced
 from ..jit.simd import F64, Value, Variables, fma, loop, splat, sqrt, total, vector, when, where
 from ..jit.target import WIDTH
 from .layout import CONDITION, RANK, USED, Layout
@@ -27,7 +27,7 @@ def _random(j: int) -> Value:
 
 
 @traced
-def spread(z: Floats, j: int, half: int) -> float:
+def spread(z: Floats, j: int, half: int) -> Float:
     """The root mean square of the first or second eight probes of column j."""
     x = z.load(j * LANES + half * _PROBES, _PROBES)
     return sqrt(total(x * x) / _PROBES)

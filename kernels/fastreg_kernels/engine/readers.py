@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..jit import Compiled, Floats, Ints, Strided, indirect, kernel, routine, traced
+from ..jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -36,6 +36,8 @@ from .tiles import column
 
 READER, ADDRESS, ROW_STRIDE, COLUMN_STRIDE, COUNT, FIRST, ITEMSIZE, DIGITS = range(8)
 BLOCK = 8
+#: Bytes to prefetch ahead in an array of whole rows.
+_LEAD = 16384
 _ROW_KEY, _COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
 #: The dtypes that are read in place, in either byte order.
@@ -99,7 +101,7 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
 
     def read_typed(
         layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int
-    ) -> int:
+    ) -> Int:
         down, across, count = block[ROW_STRIDE], block[COLUMN_STRIDE], block[COUNT]
         origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -WIDTH
         lanes, hashes = vector(range(WIDTH)), Variables([splat(0)])
@@ -121,18 +123,25 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
             return put
 
         by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
+        # The CPU does not foresee interleaved rows, nor the jump to the next column.
+        dense = down == size * count
+        lead, pitch = where(dense, _LEAD, 24 * down), where(dense, size * WIDTH, down)
         for i in loop(0, where(by_row, whole, 0), WIDTH):
             for j in loop(0, count, WIDTH):
                 corner, left = origin + i * down + j * size, count - j
-                for a in range(WIDTH):  # The CPU does not foresee eight interleaved rows.
-                    prefetch(corner + (a + 24) * down)
+                coming = corner + lead + where(dense, j * (size * (WIDTH - 1)), 0)
+                for a in range(WIDTH):
+                    prefetch(coming + a * pitch)
                 square = [read(corner + a * down, item, WIDTH, left) for a in range(WIDTH)]
                 for a, value in enumerate(transpose([_widen(x, dtype) for x in square])):
                     with when(a < left):
                         target(j + a)(i, value)
         for j in loop(0, count):
             top, put = origin + j * across, target(j)
+            wrapped = origin + intrinsic("smin", j + 2 - count, count - 1) * across + whole * size
+            coming = where(j + 2 < count, top + 2 * across, wrapped)
             for i in loop(0, where(by_column, whole, 0), WIDTH):
+                prefetch(coming + i * size)
                 put(i, _widen(read(top + i * size, item, WIDTH), dtype))
             for i in loop(where(by_column | by_row, whole, 0), tile.rows, WIDTH):
                 rows = (intrinsic("smin", i + a, tile.filled - 1) for a in range(WIDTH))

@@ -5,7 +5,7 @@ import sys
 
 import llvmlite.binding as llvm
 
-from ..jit import Ints, traced
+from ..jit import Bool, Int, Ints, traced
 from ..jit.simd import I32, Value, Variables, current, declare, lift, repeat, when
 
 #: Set from Python to make every thread give up.
@@ -24,7 +24,7 @@ llvm.add_symbol("fastreg_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
 
 
 @traced
-def fetch_add(team: Ints, index: int, amount: int) -> int:
+def fetch_add(team: Ints, index: int, amount: int) -> Int:
     """Add atomically and return the old value. Earlier writes become visible with it."""
     return Value(
         current.builder.atomic_rmw("add", team.pointer(index), lift(amount).code, "acq_rel")
@@ -32,12 +32,12 @@ def fetch_add(team: Ints, index: int, amount: int) -> int:
 
 
 @traced
-def peek(team: Ints, index: int) -> int:
+def peek(team: Ints, index: int) -> Int:
     return Value(current.builder.load_atomic(team.pointer(index), "acquire", 8))
 
 
 @traced
-def await_turn(team: Ints, gate: int, turn: int) -> bool:
+def await_turn(team: Ints, gate: int, turn: int) -> Bool:
     """In a relay, wait until all earlier tiles have passed `gate`. False if cancelled.
 
     Tiles are taken in order by running threads, so the one that is waited for always moves.

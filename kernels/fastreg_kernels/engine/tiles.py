@@ -2,7 +2,7 @@
 
 import math
 
-from ..jit import Floats, Ints, routine, traced
+from ..jit import Floats, Int, Ints, routine, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -81,7 +81,7 @@ def complete(layout: Layout, tile: Tile) -> None:
 
 
 @traced
-def _drop_rows(layout: Layout, tile: Tile) -> int:
+def _drop_rows(layout: Layout, tile: Tile) -> Int:
     hole, weight = extra(layout, tile, HOLE), extra(layout, tile, WEIGHT)
     inputs, dropped = _inputs(layout), zeros(1)
     for i in loop(0, tile.rows, WIDTH):

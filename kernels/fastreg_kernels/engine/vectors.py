@@ -1,6 +1,6 @@
 """Operations on short vectors of any length."""
 
-from ..jit import Floats, routine, traced
+from ..jit import Float, Floats, routine, traced
 from ..jit.simd import fma, loop, total, zeros
 from ..jit.target import WIDTH
 
@@ -15,7 +15,7 @@ def add_multiple(count: int, to: Floats, factor: float, x: Floats) -> None:
 
 @routine
 @traced
-def inner(count: int, x: Floats, y: Floats) -> float:
+def inner(count: int, x: Floats, y: Floats) -> Float:
     sums = zeros(1)
     for i in loop(0, count, WIDTH):
         sums[0] = fma(x.load(i, count=count - i), y.load(i, count=count - i), sums[0])

@@ -12,7 +12,7 @@ import math
 from ..engine import exact
 from ..engine.layout import CONDITION, RANK, Layout
 from ..engine.readers import BLOCK
-from ..engine.sweep import Pass, sweep
+from ..engine.sweep import Pass, clear, sweep
 from ..engine.team import CHECKSUM, NEXT
 from ..engine.vectors import copy
 from ..jit import Floats, Ints, indirect, kernel, routine
@@ -56,6 +56,22 @@ def prepare(layout: Layout, state: Floats, stage: int) -> int:
         plain[0] = first[0]
     controls[s.AFTER] = stage
     return SIZES if controls[s.RESCALED] else stage
+
+
+@kernel
+def launch(
+    layout: Layout, state: Floats, first: int, tol: float, steps: int, every: int, rescaled: bool
+) -> int:
+    """Begin a run from the present coefficients. Unless they are GUESSED, they are its BASE."""
+    controls = state + layout.state_size
+    controls[s.TOLERANCE], controls[s.MAX_STEPS] = tol, steps
+    controls[s.BOOST], controls[s.RESCALED] = every, rescaled
+    clear(controls + s.SLOPE, s.AFTER - s.SLOPE)
+    controls[s.LENGTH], controls[s.DECREMENT] = 1, math.inf
+    if not controls[s.GUESSED]:
+        copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.exact)
+        controls[s.OBJECTIVE], controls[s.BASE_BLEND] = math.inf, controls[s.BLEND]
+    return prepare(layout, state, first)
 
 
 @routine
@@ -126,7 +142,7 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     controls, sums = state + layout.state_size, state + s.total_at(layout)
     decrement, last = whiten(layout, state, work), controls[s.DECREMENT]
     objective, noise = controls[s.OBJECTIVE], 1e-30 * sums[s.SIZE]
-    trusted = folded or remember(layout, state)
+    trusted = folded | (controls[s.STEPS] == 0) or remember(layout, state)
     if (controls[s.MAJORISED] != 0) & (not folded) & (decrement > last):
         trusted = False
         controls[s.FAR] *= 1e-2  # No objective guards these steps, so take plain ones for longer.

@@ -4,8 +4,8 @@ Folding the k rows that each row of data gives would cost k³p². Instead the de
 its own R, which leaves a well-conditioned Gram matrix to be summed (k²p²/2) and factored as UᵀU.
 """
 
-from ..engine.layout import HIGH, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
-from ..engine.tiles import column, extra, fill
+from ..engine.layout import HIGH, OFFSET, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.tiles import column, extra
 from ..engine.triangular import solve_rows
 from ..engine.vectors import add_multiple, copy, inner
 from ..jit import Floats, kernel, routine, traced
@@ -79,7 +79,7 @@ def _weights(layout: Layout, tile: Tile, a: int, b: int, to: Floats) -> None:
     """π_a (δ_ab − π_b), from the scores."""
     for i in loop(0, tile.rows, WIDTH):
         codes = extra(layout, tile, RESPONSE).load(i)
-        s, t = (column(layout, tile, layout.pivots + c).load(i) for c in (a, b))
+        s, t = (column(layout, tile, layout.p + c).load(i) for c in (a, b))
         first, second = (where(_is_class(codes, c), 1.0, 0.0) - x for c, x in ((a, s), (b, t)))
         weight = where(a == b, abs(s) * (1.0 - abs(s)), -first * second)
         to.store(i, weight * extra(layout, tile, WEIGHT).load(i))
@@ -111,13 +111,13 @@ def _add_blocks(layout: Layout, tile: Tile, gram: Floats) -> None:
 
 @routine
 def add_gram(layout: Layout, state: Floats, tile: Tile, gram: Floats) -> None:
-    """For a shifted tile with its scores. They first move clear of the design's last panel."""
-    for back in range(layout.k):
-        a = layout.k - 1 - back
-        copy(tile.rows, column(layout, tile, layout.pivots + a), column(layout, tile, layout.p + a))
-    for j in range(layout.p, layout.pivots):
-        fill(column(layout, tile, j), tile, 0.0)
+    """For a shifted tile with its scores."""
+    # Whitening clears the design's last panel. The three columns from OFFSET are free by now.
+    first, spare = column(layout, tile, layout.p), extra(layout, tile, OFFSET)
+    shared = (layout.pivots - layout.p) * layout.stride
+    copy(shared, spare, first)
     solve_rows(layout, state, tile.data, layout.stride, tile.rows, False, tile.ahead)
+    copy(shared, first, spare)
     _add_blocks(layout, tile, gram)
 
 

@@ -6,7 +6,7 @@ These take the output of a SIZES pass, in an array of `room(count)` floats.
 import math
 
 from ..engine.vectors import copy
-from ..jit import Floats, kernel, routine, traced
+from ..jit import Float, Floats, Int, kernel, routine, traced
 from ..jit.simd import (
     Variables,
     any_of,
@@ -66,7 +66,7 @@ def select(x: Floats, count: int, rank: int) -> float:
 
 
 @traced
-def _filter(x: Floats, count: int, low: float, high: float, to: Floats, found: Floats) -> int:
+def _filter(x: Floats, count: int, low: float, high: float, to: Floats, found: Floats) -> Int:
     """Copy the values from `low` to `high`, and return how many. found[0] counts those below."""
     below, end = zeros(1), Variables([lift(0)])
     for i in loop(0, count, WIDTH):
@@ -120,7 +120,7 @@ def median_scale(controls: Floats, count: int, sizes: Floats) -> None:
 
 
 @traced
-def _bisquare_sums(count: int, sizes: Floats, factor: float, slope: Floats) -> float:
+def _bisquare_sums(count: int, sizes: Floats, factor: float, slope: Floats) -> Float:
     """Σρ(u) for a ρ that rises to 1. slope[0] gets Σuρ′(u)."""
     sums = zeros(2)
     for i in loop(0, count, WIDTH):

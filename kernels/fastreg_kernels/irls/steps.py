@@ -7,7 +7,7 @@ from ..engine.householder import fold, merge_factors
 from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
-from ..engine.tiles import column, extra, fetch_ahead, fill, scale_design, screen
+from ..engine.tiles import column, extra, fill, scale_design, screen
 from ..engine.vectors import add_multiple, copy
 from ..jit import Floats, routine, traced
 from ..jit.simd import (
@@ -18,7 +18,6 @@ from ..jit.simd import (
     loop,
     sqrt,
     total,
-    when,
     where,
     zeros,
 )
@@ -49,9 +48,7 @@ OUTPUT = 256
 
 @routine
 @traced
-def _subtract(
-    layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats, fetch: bool
-) -> None:
+def _subtract(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats) -> None:
     """y −= X·coef in float64, for the shifted columns."""
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
@@ -60,15 +57,12 @@ def _subtract(
             x, shift, factor = column(layout, tile, j), state[layout.shift + j], -coef[j]
             for a, lane in enumerate(lanes):
                 sums[a] = fma(x.load(i + lane) - shift, factor, sums[a])
-            with when(fetch & ((j & 1) == 0)):
-                for lane in lanes[:: max(1, 8 // WIDTH)]:
-                    fetch_ahead(tile.ahead, j, i + lane)
         for a, lane in enumerate(lanes):
             y.store(i + lane, sums[a])
 
 
 @routine
-def _evaluate(layout: Layout, state: Floats, tile: Tile, fetch: bool) -> int:
+def _evaluate(layout: Layout, state: Floats, tile: Tile) -> int:
     """Screen a tile, and put −η or y − η in its responses' columns. Returns the rows dropped."""
     dropped, controls = screen(layout, tile), state + layout.state_size
     copy(tile.rows, extra(layout, tile, RESPONSE), column(layout, tile, layout.p))
@@ -82,15 +76,13 @@ def _evaluate(layout: Layout, state: Floats, tile: Tile, fetch: bool) -> int:
         if layout.offset:
             add_multiple(tile.rows, y, -state[layout.scale + layout.p], extra(layout, tile, OFFSET))
         coef = state + (vector_at(layout, PLAIN) + a * layout.p)
-        _subtract(layout, state, tile, coef, y, fetch & (a == 0))
+        _subtract(layout, state, tile, coef, y)
     return dropped
 
 
 @routine
 @traced
-def _add_gradient(
-    layout: Layout, state: Floats, tile: Tile, response: int, sums: Floats, fetch: bool
-) -> None:
+def _add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums: Floats) -> None:
     """Add the shifted columns' products with the weighted scores, to the high halves of pairs."""
     scores, weighted = column(layout, tile, layout.p + response), extra(layout, tile, HIGH)
     for i in loop(0, tile.rows, WIDTH):
@@ -101,9 +93,6 @@ def _add_gradient(
             for a in range(4):
                 at = i + a * WIDTH
                 parts[a] = fma(x.load(at) - shift, weighted.load(at), parts[a])
-            with when(fetch & ((j & 1) != 0)):
-                for lane in range(0, 4 * WIDTH, 8):
-                    fetch_ahead(tile.ahead, j, i + lane)
         sums[2 * j] += total((parts[0] + parts[1]) + (parts[2] + parts[3]))
 
 
@@ -116,9 +105,9 @@ def _add_sums(sums: Floats, other: Floats) -> None:
 
 @routine
 def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    controls, sums, fetch = state + layout.state_size, tile.notes, job.option != WITH_CURVATURE
+    controls, sums = state + layout.state_size, tile.notes
     clear(sums, SUMS)
-    sums[DROPPED] = _evaluate(layout, state, tile, fetch)
+    sums[DROPPED] = _evaluate(layout, state, tile)
     run_rule(job.rule, layout, state, tile, sums, SCORE)
     if not await_turn(tile.team, 0, tile.turn):
         return
@@ -129,7 +118,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
             fill(extra(layout, tile, LOW), tile, 0.0)
             add_exact_gradient(layout, tile, a, gradient)
         else:
-            _add_gradient(layout, state, tile, a, gradient, fetch & (a == 0))
+            _add_gradient(layout, state, tile, a, gradient)
     pass_on(tile.team, 0, tile.turn)
     if job.option == WITH_CURVATURE:
         scale_design(layout, state, tile, layout.p)
@@ -179,12 +168,12 @@ def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: 
 @routine
 def drift_step(layout: Layout, state: Floats, tile: Tile, drift: Floats, _: Pass) -> None:
     """The largest relative change that the last step made to any η."""
-    _evaluate(layout, state, tile, True)
+    _evaluate(layout, state, tile)
     change = extra(layout, tile, HIGH)
     for a in range(layout.k):
         fill(change, tile, 0.0)
         step = state + (vector_at(layout, STEP) + a * layout.p)
-        _subtract(layout, state, tile, step, change, False)
+        _subtract(layout, state, tile, step, change)
         _raise_drift(layout, state, tile, column(layout, tile, layout.p + a), drift)
 
 
@@ -204,7 +193,7 @@ def _write_sizes(layout: Layout, tile: Tile, out: Floats) -> None:
 @routine
 def size_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
     """Write √w·|y − η|, or infinity for a row that is not in the fit."""
-    _evaluate(layout, state, tile, True)
+    _evaluate(layout, state, tile)
     _write_sizes(layout, tile, out)
 
 
@@ -212,7 +201,7 @@ def size_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """As `linear.rows.row_step` with the rule's weights, and its output for the residuals."""
     wanted = job.option % OUTPUT
-    _evaluate(layout, state, tile, True)
+    _evaluate(layout, state, tile)
     run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
     for a in range(layout.k if wanted & outputs.PER_RESPONSE else 0):
         outputs.write_plane(layout, tile, column(layout, tile, layout.p + a), 1.0, 0, out)

@@ -2,11 +2,14 @@
 
 from .compiler import Compiled, indirect, kernel, routine, traced
 from .memory import Record, Strided
-from .simd import Floats, Ints
+from .simd import Bool, Float, Floats, Int, Ints
 
 __all__ = [
+    "Bool",
     "Compiled",
+    "Float",
     "Floats",
+    "Int",
     "Ints",
     "Record",
     "Strided",

@@ -10,7 +10,8 @@ import pickle
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from inspect import unwrap
-from typing import Any, get_type_hints
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import llvmlite.binding as llvm
 from numba import njit, types
@@ -154,8 +155,12 @@ class Compiled(_Callee):
     def _entry(self) -> Function:
         return self.load().entry_point if self._from_python else super().__call__
 
-    def __call__(self, *args: Any) -> Any:
-        return self._entry(*args)
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any) -> Any: ...
+
+    else:  # A property leaves no Python frame between the caller and the kernel.
+        __call__ = property(attrgetter("_entry"))
 
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         self.load()

@@ -45,13 +45,16 @@ def _compare(relation: str) -> Callable[..., Value]:
     return emit
 
 
-if TYPE_CHECKING:  # A value stands in for the int, float or bool that a signature names.
-    _Number: TypeAlias = Any
+# What a traced function returns: a `Value` while it is traced, and a number to compiled callers.
+if TYPE_CHECKING:
+    Bool: TypeAlias = Any
+    Int: TypeAlias = Any
+    Float: TypeAlias = Any
 else:
-    _Number = object
+    Bool, Int, Float = bool, int, float
 
 
-class Value(_Number):
+class Value:
     """A scalar or a vector. Scalars and Python numbers spread over a vector's lanes."""
 
     def __init__(self, code: Any) -> None:
@@ -67,7 +70,7 @@ class Value(_Number):
     __and__, __or__, __xor__ = _binary(None, "and_"), _binary(None, "or_"), _binary(None, "xor")
     __lshift__, __rshift__ = _binary(None, "shl"), _binary(None, "lshr")
     __lt__, __le__, __gt__, __ge__ = map(_compare, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _compare("=="), _compare("!=")
+    __eq__, __ne__ = _compare("=="), _compare("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> Value:
         return Value((current.builder.fneg if self.is_real else current.builder.neg)(self.code))

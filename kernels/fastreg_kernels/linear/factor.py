@@ -7,7 +7,7 @@ from ..engine.layout import RECENTRED, SURVEYED, Layout
 from ..engine.readers import BLOCK, COUNT, DIGITS, FIRST
 from ..engine.sweep import clear
 from ..engine.triangular import solve, solve_transposed
-from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import F64, Variables, fma, intrinsic, lift, loop, sqrt, when, where
 
 # What a fit needs next.
@@ -29,7 +29,7 @@ NEGLIGIBLE = 1e-25
 
 @kernel
 @traced
-def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> int:
+def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> Int:
     """Set up the state, and return the first pass. With `alias`, each dtype has its tolerance."""
     clear(state, layout.factor)
     for j in loop(layout.scale, layout.shift):
@@ -45,7 +45,7 @@ def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> int:
 
 @routine
 @traced
-def measure_columns(layout: Layout, state: Floats, end: int) -> int:
+def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
     """Take the first columns' norms from R. Returns SURVEY, DONE, or FOLD about a new centre."""
     r = state + layout.factor
     norm, rss = state + layout.norm, state + (layout.rss - layout.p)
@@ -80,7 +80,7 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> int:
 
 @routine
 @traced
-def project(layout: Layout, state: Floats, gradient: Floats, shifted: bool, z: Floats) -> float:
+def project(layout: Layout, state: Floats, gradient: Floats, shifted: bool, z: Floats) -> Float:
     """Set z to R⁻ᵀ times the gradient (in pairs, and `shifted` or not yet), and return z·z."""
     for j in loop(0, layout.p):
         pair = gradient[2 * j], gradient[2 * j + 1]
@@ -96,7 +96,7 @@ def project(layout: Layout, state: Floats, gradient: Floats, shifted: bool, z: F
 
 @kernel
 @traced
-def move(layout: Layout, state: Floats, response: int, z: Floats) -> float:
+def move(layout: Layout, state: Floats, response: int, z: Floats) -> Float:
     """Move a response's coefficients by R⁻¹z, which replaces z.
 
     Returns the least that any of them explains.

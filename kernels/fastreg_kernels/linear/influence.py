@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from ..jit import Compiled, Floats, kernel, traced
+from ..jit import Compiled, Float, Floats, kernel, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -74,7 +74,7 @@ def measure(name: str) -> Compiled:
     def evaluate(
         rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
         rss: float, df: float, rank: float, out: Floats,
-    ) -> float:  # fmt: skip
+    ) -> Float:  # fmt: skip
         doubts, known = zeros(1), where(given, rows, 0)
         variance, share = rss / lift(df), where(df > 1.0, 1.0 / lift(df - 1.0), float("nan"))
         for i in loop(0, rows, WIDTH):

@@ -13,7 +13,7 @@ from ..engine.rank import find_rank, sensitivities, spread
 from ..engine.readers import BLOCK
 from ..engine.sweep import Pass, sweep
 from ..engine.team import CHECKSUM, NEXT
-from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit import Bool, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Variables, fma, intrinsic, loop, sqrt
 from .factor import (
     CENTRE,
@@ -43,7 +43,7 @@ _MAX_STEPS = 10
 
 
 @traced
-def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> bool:
+def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> Bool:
     """Whether first-order estimates of the fold's rounding call for refinement."""
     pairs, norm = state + (layout.exact + 2 * response * layout.p), state + layout.norm
     residual, y = sqrt(state[layout.rss + response]), norm[layout.p + response]

@@ -11,7 +11,7 @@ by the columns below. Padding rows have no weight.
 import math
 
 from ..engine.vectors import add_multiple, inner
-from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -48,7 +48,7 @@ def _set_pulls(rows: int, extras: Floats, q: float) -> None:
 @traced
 def _crossing(
     rows: int, edge: Floats, way: float, least: float, extras: Floats, fall: float
-) -> float:
+) -> Float:
     """How far to go: to the sign change where the objective's rate of `fall` is used up."""
     times, costs = extras + _TIMES * rows, extras + _COSTS * rows
     ends = Variables([splat(-math.inf), splat(0.0)])
