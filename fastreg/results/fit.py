@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from typing import Any, Self
 
 from fastreg_kernels.linear import rows as outputs
@@ -13,25 +12,20 @@ from ..engine.source import Source
 from . import summary as text
 from .covariance import Covariance
 from .frozen import lazy
-from .inference import Inference
 from .prediction import Prediction, check_interval, predict
+from .reporting import Pick as Pick
+from .reporting import Reporting
 from .sandwich import Sandwich
 
-#: Takes a member with a value for each response, and gives that of the one being reported.
-Pick = Callable[[Any], Any]
 
-
-class Fit(Inference):
+class Fit(Reporting):
     """A fit is immutable, and its members are computed when first asked for.
 
     Members with a value for each row read the caller's arrays again, and raise ValueError if those
     have changed.
     """
 
-    _source: Source | None
-    _sandwich: Sandwich | None
     _columns: tuple[str, ...] | None
-    _responses: tuple[str, ...] | None
     #: The cached members that `compact` leaves out.
     _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
@@ -72,13 +66,6 @@ class Fit(Inference):
     def resid(self) -> Array:
         """y − `fitted`, unweighted. NaN at dropped rows."""
         return self._like_y(self._solution.rows(self._rows(), outputs.RESIDUALS).responses)
-
-    def _rows(self) -> Source:
-        if self._source is None:
-            raise ValueError(
-                "this fit is compact, so it has no rows; use the fit that it came from"
-            )
-        return self._source
 
     def _like_y(self, planes: Array) -> Array:
         return planes[0] if self._flat else planes.T
@@ -121,37 +108,6 @@ class Fit(Inference):
             small.__dict__.pop(name, None)
         small.__dict__["_source"] = None
         return small
-
-    def summary(self) -> text.Summary:
-        """The coefficient table and the measures of fit, as text. It does not read the rows."""
-        k = self._solution.layout.k
-        responses = self._responses or (["y"] if self._flat else [f"y{i + 1}" for i in range(k)])
-        return text.Summary("\n\n\n".join(self._report(*pair) for pair in enumerate(responses)))
-
-    def _report(self, response: int, name: str) -> str:
-        def pick(member: Any) -> Any:
-            return member if self._flat else member[response]
-
-        solution = self._solution
-        title = f"{self._title()} for {text.label(name)}: {text.count(self.n_obs, 'row')}"
-        if solution.dropped:
-            title += f" ({solution.dropped:,} more left out for missing values)"
-        members = (pick(m).ravel() for m in (self.coef, self.se, self.statistic, self.p_values))
-        letter = "z" if solution.known_variance else "t"
-        table = text.coefficient_table(self._labels, letter, *members)
-        lines = [title, "", *table, "---", text.LEGEND]
-        if not solution.kept.all():
-            lines.append(f"Not estimated (aliased): {text.name_list(self._labels, ~solution.kept)}")
-        if self._sandwich:
-            lines.append(f"Standard errors: {self._sandwich.description}")
-        return "\n".join([*lines, "", *self._measures(pick)])
-
-    def _title(self) -> str:
-        raise NotImplementedError
-
-    def _measures(self, pick: Pick) -> list[str]:
-        """The summary's last lines."""
-        raise NotImplementedError
 
 
 class IterativeFit(Fit):
