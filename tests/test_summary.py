@@ -1,6 +1,8 @@
-"""The text of `summary()`."""
+"""The text and the HTML of `summary()`."""
 
+import pickle
 import re
+from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -85,3 +87,67 @@ def test_names_keep_to_their_line():
 def test_degenerate_fits_are_summarised(y):
     fit = fr.ols(range(len(y)), y)
     assert float(cells(fit.summary(), "x1")[0]) == y[1] - y[0]
+
+
+class Page(HTMLParser):
+    """The tags, the words and the table rows of some HTML."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.words, self.rows, self.in_cell = set(), "", [], False
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("th", "td"):
+            self.rows[-1].append("")
+            self.in_cell = True
+
+    def handle_endtag(self, tag):
+        self.in_cell &= tag not in ("th", "td")
+
+    def handle_data(self, data):
+        self.words += data
+        if self.in_cell:
+            self.rows[-1][-1] += data
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda X, y: fr.ols(X, y, cov="HC1"),
+        lambda X, y: fr.ols(X, np.column_stack([y, y**2])),
+        lambda X, y: fr.glm(X, np.arange(60) % 5, "poisson"),
+        lambda X, y: fr.multinomial(X, np.arange(60) % 3),
+        fr.robust,
+        fr.lad,
+    ],
+)
+def test_the_html_says_what_the_text_says(model):
+    fit = model(*problem())
+    summary = fit.summary()
+    html = summary._repr_html_()
+    assert "".join(Page(html).words.split()) == "".join(summary.replace("---", "").split())
+    estimates = [float(row[1]) for row in Page(html).rows if row[0]]
+    assert_allclose(estimates, fit.coef.ravel(), rtol=1e-3)
+    assert fit.compact()._repr_html_() == pickle.loads(pickle.dumps(summary))._repr_html_() == html
+
+
+def test_names_stay_text_in_html():
+    X, y = problem()
+    names = ["<script>x</script>", "a &amp; b", "$x$"]
+    table = pd.DataFrame(X, columns=names).assign(**{"<i>twin": X[:, 0]})
+    with pytest.warns(fr.RankWarning):
+        html = fr.ols(table, pd.Series(y, name="<img src=x>"))._repr_html_()
+    page = Page(html)
+    assert [row[0] for row in page.rows[2:]] == [*names, "<i>twin"]
+    assert "<img src=x>" in page.words and "(aliased): <i>twin" in page.words
+    assert not page.tags & {"script", "img", "i"} and "$x$" not in html
+
+
+def test_a_wide_fit_shows_part_of_itself_and_its_summary_all():
+    fit = fr.ols(*problem(100, 69))
+    assert len(Page(fit._repr_html_()).rows) == 51 and "20 more" in fit._repr_html_()
+    assert len(Page(fit.summary()._repr_html_()).rows) == 71

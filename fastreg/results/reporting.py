@@ -1,18 +1,29 @@
-"""How a fit shows itself."""
+"""How a fit shows itself: as text, as HTML, as tables and as plots."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from ..data.columns import Columns, to_columns
 from ..engine.source import Source
+from . import html, observed, tidying
 from . import summary as text
+from .frozen import lazy
 from .inference import Inference
 from .sandwich import Sandwich
+from .tables import make_table
 
 #: Takes a member with a value for each response, and gives that of the one being reported.
 Pick = Callable[[Any], Any]
 
+#: Coefficients that a fit shows of itself in a notebook.
+_PREVIEW = 50
+
 
 class Reporting(Inference):
+    """Reports are made from public members. A model supplies `_title` and `_measures`."""
+
     _source: Source | None
     _sandwich: Sandwich | None
     _responses: tuple[str, ...] | None
@@ -25,12 +36,116 @@ class Reporting(Inference):
         return self._source
 
     def summary(self) -> text.Summary:
-        """The coefficient table and the measures of fit, as text. It does not read the rows."""
-        k = self._solution.layout.k
-        responses = self._responses or (["y"] if self._flat else [f"y{i + 1}" for i in range(k)])
-        return text.Summary("\n\n\n".join(self._report(*pair) for pair in enumerate(responses)))
+        """The coefficient table and the measures of fit. It does not read the rows."""
+        return text.summarise(self._reports())
 
-    def _report(self, response: int, name: str) -> str:
+    def _repr_html_(self) -> str:
+        return html.render(self._reports(), _PREVIEW)
+
+    def tidy(
+        self,
+        conf_int: bool = False,
+        *,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        method: str = "wald",
+    ) -> Any:
+        """A table with a row for each coefficient.
+
+        `conf_int` adds the limits of `conf_int(level, method)`. `exponentiate` turns the estimates
+        and limits into odds or rate ratios, and leaves `std_error` on the scale of the link.
+
+        >>> import fastreg as fr
+        >>> list(fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).tidy().columns)
+        ['term', 'estimate', 'std_error', 'statistic', 'p_value']
+        """
+        if conf_int not in (True, False):
+            raise TypeError(f"conf_int must be True or False, not {conf_int!r}; see level=")
+        columns = tidying.coefficients(self, conf_int, level, exponentiate, method)
+        return make_table(columns, self._library)
+
+    def glance(self) -> Any:
+        """A table of the measures of fit, with one row for each response."""
+        return make_table(tidying.measures(self), self._library)
+
+    def augment(
+        self,
+        new: Any = None,
+        *,
+        data: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Any:
+        """The fit's rows with `.fitted`, `.resid` and influence measures, or `new` with `.fitted`.
+
+        `data` is a table with the fit's rows, to extend in place of the fit's own columns.
+        `interval` adds `.lower`, `.upper` and `.se_fit`. It, `level` and any other options go to
+        `predict`. If the table already has one of these names, all the added ones get a suffix.
+
+        >>> import fastreg as fr
+        >>> list(fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).augment().columns)
+        ['y', 'x1', '.fitted', '.resid', '.hat', '.sigma', '.cooksd', '.std_resid']
+        """
+        if new is None and (unused := sorted(options.keys() - {"scale", "weights"})):
+            raise TypeError(f"augment takes no {unused[0]} for the fit's own rows")
+        options |= {"interval": interval, "level": level}
+        if new is None:
+            return tidying.augment_own(self, data, options)
+        if data is not None:
+            raise ValueError("give new for other rows, or data for the fit's own, but not both")
+        return tidying.augment_new(self, new, options)
+
+    @lazy
+    def _library(self) -> str:
+        """That of the caller's tables. `compact` stores it before it lets go of the rows."""
+        return observed.library_of(self._rows())
+
+    @property
+    def _response_names(self) -> tuple[str, ...]:
+        if self._responses or self._flat:
+            return self._responses or ("y",)
+        return tuple(f"y{i + 1}" for i in range(len(self.coef)))
+
+    @property
+    def _outcomes(self) -> tuple[str, ...]:
+        """A name for each column of `fitted`."""
+        classes = getattr(self, "classes", None)
+        return self._response_names if classes is None else tuple(map(str, classes))
+
+    @property
+    def _df_null(self) -> int | None:
+        if not hasattr(self, "null_deviance"):
+            return None
+        layout = self._solution.layout
+        return (self.n_obs - layout.intercept) * layout.k
+
+    def _unchanged_rows(self) -> Source:
+        """`_rows`, after a pass that raises if the caller's arrays have changed."""
+        source = self._rows()
+        self._solution.rows(source, 0)
+        return source
+
+    def _new_predictors(self, new: Any) -> Columns:
+        """An array or a series that `predict` took, with a column for each predictor."""
+        return to_columns("new", new)
+
+    def _predict_own(self: Any, **options: Any) -> Any:
+        """`predict` at the fit's own rows, with NaN at those that were dropped."""
+        source, resid = self._rows(), self.resid
+        if source.offset:
+            options["offset"] = source.offset
+        if source.weights and options.get("interval") == "prediction":
+            options.setdefault("weights", source.weights)
+        found = self.predict(source.x, **options)
+        if isinstance(found, np.ndarray):
+            return np.where(np.isnan(resid), np.nan, found)
+        return type(found)(*(np.where(np.isnan(resid), np.nan, part) for part in found))
+
+    def _reports(self) -> list[text.Report]:
+        return [self._report(*pair) for pair in enumerate(self._response_names)]
+
+    def _report(self, response: int, name: str) -> text.Report:
         def pick(member: Any) -> Any:
             return member if self._flat else member[response]
 
@@ -40,13 +155,13 @@ class Reporting(Inference):
             title += f" ({solution.dropped:,} more left out for missing values)"
         members = (pick(m).ravel() for m in (self.coef, self.se, self.statistic, self.p_values))
         letter = "z" if solution.known_variance else "t"
-        table = text.coefficient_table(self._labels, letter, *members)
-        lines = [title, "", *table, "---", text.LEGEND]
+        table = text.coefficient_cells(self._labels, letter, *members)
+        notes = [text.LEGEND]
         if not solution.kept.all():
-            lines.append(f"Not estimated (aliased): {text.name_list(self._labels, ~solution.kept)}")
+            notes.append(f"Not estimated (aliased): {text.name_list(self._labels, ~solution.kept)}")
         if self._sandwich:
-            lines.append(f"Standard errors: {self._sandwich.description}")
-        return "\n".join([*lines, "", *self._measures(pick)])
+            notes.append(f"Standard errors: {self._sandwich.description}")
+        return text.Report(title, table, notes, self._measures(pick))
 
     def _title(self) -> str:
         raise NotImplementedError

@@ -1,19 +1,47 @@
-"""Summaries as plain text."""
+"""What a summary says, and its form as plain text."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..data.columns import Array
+from . import html
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 LEGEND = "Significance:  " + "   ".join(f"{mark} p < {limit}" for limit, mark in _STARS)
 
 
+class Report(NamedTuple):
+    """The summary of one response, with its numbers already put into words."""
+
+    title: str
+    #: Rows of cells, headings first. A row starts with a name and ends with its stars.
+    table: list[list[str]]
+    notes: list[str]
+    measures: list[str]
+
+
 class Summary(str):
-    """Text that shows as itself at a prompt."""
+    """Text that shows as itself at a prompt, and as tables in a notebook."""
+
+    _reports: Sequence[Report] = ()
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str | None:
+        return html.render(self._reports) if self._reports else None
+
+
+def summarise(reports: Sequence[Report]) -> Summary:
+    summary = Summary(
+        "\n\n\n".join(
+            "\n".join([title, "", *_lines(table), "---", *notes, "", *measures])
+            for title, table, notes, measures in reports
+        )
+    )
+    summary._reports = reports
+    return summary
 
 
 def label(name: str) -> str:
@@ -58,9 +86,9 @@ def _aligned(values: Array, digits: int) -> list[str]:
     return ["NaN" if math.isnan(value) else format(value, form) for value in values]
 
 
-def coefficient_table(
+def coefficient_cells(
     names: Sequence[str], letter: str, coef: Array, se: Array, statistic: Array, p_values: Array
-) -> list[str]:
+) -> list[list[str]]:
     columns = [
         ["Estimate", *_aligned(coef, 4)],
         ["Std. error", *_aligned(se, 3)],
@@ -69,8 +97,17 @@ def coefficient_table(
     ]
     labels = ["", *map(label, names)]
     marks = ["", *(next((mark for limit, mark in _STARS if p < limit), "") for p in p_values)]
-    widths, first = [max(map(len, column)) + 2 for column in columns], max(map(len, labels))
+    return [list(row) for row in zip(labels, *columns, marks, strict=True)]
+
+
+def coefficient_table(names: Sequence[str], letter: str, *members: Array) -> list[str]:
+    """The lines of `coefficient_cells`."""
+    return _lines(coefficient_cells(names, letter, *members))
+
+
+def _lines(table: list[list[str]]) -> list[str]:
+    first, *widths, _ = (max(map(len, column)) + 2 for column in zip(*table, strict=True))
     return [
-        f"{name.ljust(first)}{''.join(map(str.rjust, cells, widths))} {mark}".rstrip()
-        for name, mark, *cells in zip(labels, marks, *columns, strict=True)
+        f"{name.ljust(first - 2)}{''.join(map(str.rjust, cells, widths))} {mark}".rstrip()
+        for name, *cells, mark in table
     ]

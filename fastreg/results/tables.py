@@ -1,5 +1,6 @@
 """Tables in the caller's data-frame library."""
 
+from collections.abc import Collection
 from typing import Any
 
 from ..data.columns import Array
@@ -11,3 +12,23 @@ def make_table(columns: dict[str, Array], library: str | None, index: Any = None
 
     table = nw.from_dict(columns, backend=library or "pandas").to_native()  # type: ignore[arg-type]
     return table if index is None else table.set_axis(index)
+
+
+def extend_table(table: Any, columns: dict[str, Array]) -> Any:
+    """A narwhals frame's native table with more columns, matched by position."""
+    import narwhals as nw
+
+    if table.implementation.is_pandas_like():
+        return table.to_native().assign(**columns)
+    backend = table.implementation
+    added = (nw.new_series(name, values, backend=backend) for name, values in columns.items())
+    return table.with_columns(*added).to_native()
+
+
+def free_names(wanted: Collection[str], taken: Collection[Any]) -> list[str]:
+    """`wanted` or, if any is taken, all of them with the first free suffix of _2, _3, ..."""
+    names, copy = list(wanted), 1
+    while not set(names).isdisjoint(taken):
+        copy += 1
+        names = [f"{name}_{copy}" for name in wanted]
+    return names

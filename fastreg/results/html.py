@@ -1,0 +1,47 @@
+"""Summaries for notebooks. They set no colours, so that they suit light and dark themes."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .summary import Report
+
+_LEFT, _RIGHT = "text-align:left;white-space:pre", "text-align:right;white-space:nowrap"
+
+
+def render(reports: "Sequence[Report]", limit: int | None = None) -> str:
+    """Each report with its first `limit` coefficients, or with all."""
+    body = "\n".join(_report(report, limit) for report in reports)
+    return f'<div class="fastreg tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+
+
+def _text(words: str) -> str:
+    # Not every notebook honours the classes above, but none pairs dollar signs across elements.
+    return escape(words).replace("$", "<span>$</span>")
+
+
+def _row(cells: list[str], tag: str) -> str:
+    name, *numbers, stars = map(_text, cells)
+    middle = "".join(f'<{tag} style="{_RIGHT}">{number}</{tag}>' for number in numbers)
+    return f'<tr><th style="{_LEFT}">{name}</th>{middle}<{tag} style="{_LEFT}">{stars}</{tag}></tr>'
+
+
+def _report(report: "Report", limit: int | None) -> str:
+    headings, *rows = report.table
+    shown, notes = rows[:limit], report.notes
+    if len(shown) < len(rows):
+        notes = [f"{len(rows) - len(shown):,} more in summary()", *notes]
+    return "\n".join(
+        [
+            f"<p><strong>{_text(report.title)}</strong></p>",
+            '<table style="font-variant-numeric:tabular-nums;margin-left:0">',
+            f"<thead>{_row(headings, 'th')}</thead>",
+            "<tbody>",
+            *(_row(row, "td") for row in shown),
+            "</tbody>",
+            "</table>",
+            f'<p style="white-space:pre-wrap"><small>{"<br>".join(map(_text, notes))}</small></p>',
+            f"<p>{'<br>'.join(map(_text, report.measures))}</p>",
+        ]
+    )
