@@ -1,7 +1,7 @@
 """How a fit shows itself: as text, as HTML, as tables and as plots."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from .frozen import lazy
 from .inference import Inference
 from .sandwich import Sandwich
 from .tables import make_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 #: Takes a member with a value for each response, and gives that of the one being reported.
 Pick = Callable[[Any], Any]
@@ -95,6 +99,63 @@ class Reporting(Inference):
         if data is not None:
             raise ValueError("give new for other rows, or data for the fit's own, but not both")
         return tidying.augment_new(self, new, options)
+
+    def plot(
+        self,
+        which: int | str | Sequence[int | str] | None = None,
+        *,
+        response: Any = None,
+        labels: int = 3,
+        ax: "Axes | Sequence[Axes] | None" = None,
+    ) -> "Figure":
+        """Draw R's diagnostic panels, and label the `labels` most extreme rows in each.
+
+        `which` picks panels by name or by R's number: "residuals" (1), "qq" (2), "scale" (3),
+        "cooks" (4), "leverage" (5) and "cooks_leverage" (6). The default is all that the model
+        has. `response` picks a response or a class, by name or position. `ax` is an Axes for each
+        panel.
+        """
+        from ..plots.diagnostics import draw
+
+        return draw(self, which, response, labels, ax)
+
+    def plot_fit(
+        self,
+        x: int | str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        offset: float | None = None,
+        interval: str | None = "confidence",
+        level: float = 0.95,
+        response: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw the data against the predictor `x`, with the fitted curve and its band.
+
+        `x` is a name or a position, and by default the first. The other predictors and the offset
+        are held at their medians (a factor at its commonest level), unless `at` or `offset` gives
+        their values.
+        """
+        from ..plots.curve import draw
+
+        return draw(self, x, at or {}, offset, interval, level, response, ax)
+
+    def plot_coef(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        method: str = "wald",
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw the coefficients in `terms` with their intervals; by default all but the intercept.
+
+        The other arguments are those of `tidy`.
+        """
+        from ..plots.coefficients import draw
+
+        return draw(self, terms, level, exponentiate, method, ax)
 
     @lazy
     def _library(self) -> str:
