@@ -106,7 +106,7 @@ class Fit(Reporting):
         small = copy.copy(self)
         for name in self._PER_ROW:
             small.__dict__.pop(name, None)
-        small.__dict__["_source"] = None
+        small.__dict__.update(_source=None, _library=self._library)
         return small
 
 
