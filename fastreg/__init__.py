@@ -6,6 +6,7 @@ array([1., 2.])
 """
 
 from .alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
+from .dropin.curve_fit import curve_fit
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
 from .engine.pool import threads
@@ -15,6 +16,8 @@ from .models.linear_fit import LinearFit
 from .models.lp import lp
 from .models.multinomial import multinomial
 from .models.multinomial_fit import MultinomialFit
+from .models.nls import nls
+from .models.nonlinear_fit import NonlinearFit
 from .models.ols import ols
 from .models.quantile import NormFit, lad, quantile
 from .models.robust import RobustFit, robust
@@ -32,17 +35,20 @@ __all__ = [
     "LinearFit",
     "MissingDataWarning",
     "MultinomialFit",
+    "NonlinearFit",
     "NormFit",
     "Prediction",
     "RankWarning",
     "RobustFit",
     "SeparationWarning",
     "WaldTest",
+    "curve_fit",
     "glm",
     "lad",
     "lp",
     "lstsq",
     "multinomial",
+    "nls",
     "ols",
     "precompile",
     "qr",

@@ -60,6 +60,7 @@ def precompile() -> Runtime:
         transform(name)
     for name in LOSSES:
         robust_rule(name)
+        robust_rule(name, True)
     for function in list(REGISTRY.values()):
         function.load()
     folders = [cache.find(name) for name in REGISTRY]

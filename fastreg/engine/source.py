@@ -92,10 +92,12 @@ class Source:
         intercept: bool = False,
         drop: bool = False,
         k: int = 0,
+        spare: int = 0,
     ) -> None:
         """Without `y`, these are new rows for a fit that has `k` responses.
 
-        With both, the columns of `y` after the first `k` are read only to find missing rows.
+        With both, the columns of `y` after the first `k` are only there for a step to read.
+        A step may also fill columns of X that have no blocks, and use `spare` ones.
         """
         self.x, self.y, self.weights, self.offset = x, y, weights, offset
         self.intercept, self.drop, self.k = intercept, drop, k
@@ -109,6 +111,7 @@ class Source:
             offset is not None,
             drop,
             0 if y is None else y.count,
+            spare,
         )
 
     def row_weights(self) -> Array:
@@ -139,23 +142,29 @@ class Source:
         nothing.blocks = ()
         return Source(nothing, y, self.weights, self.offset, True, self.drop, 1)
 
+    def places(self) -> list[tuple[Columns, int]]:
+        """What is read, each with its first column in a tile."""
+        layout, places = self.layout, [(self.x, int(self.intercept))]
+        if self.y:
+            places.append((self.y, layout.p))
+        if self.weights:
+            places.append((self.weights, layout.columns + WEIGHT))
+        if self.offset:
+            places.append((self.offset, layout.columns + OFFSET))
+        return places
+
     def table(self) -> Array:
         """Where the arrays are now, followed by room for the team of a pass on one thread."""
-        layout, x, y = self.layout, self.x, self.y
-        table = np.zeros(BLOCK * (len(x.blocks) + (len(y.blocks) if y else 0) + 3), np.int64)
-        places = [(x, self.intercept), (y, layout.p)]
-        if not layout.plain:
-            places += (
-                (self.weights, layout.columns + WEIGHT),
-                (self.offset, layout.columns + OFFSET),
-            )
+        places, rows, size = self.places(), self.x.rows, 1
+        for columns, _ in places:
+            size += len(columns.blocks)
+        table = np.zeros(BLOCK * size, np.int64)
         for columns, first in places:
-            if columns is not None:
-                for array, count in columns.blocks:
-                    address, digits = _reader(array.dtype)
-                    if not describe(table, array, address, digits, first, x.rows, count):
-                        raise DataChangedError
-                    first += count
+            for array, count in columns.blocks:
+                address, digits = _reader(array.dtype)
+                if not describe(table, array, address, digits, first, rows, count):
+                    raise DataChangedError
+                first += count
         return table
 
     def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:

@@ -134,3 +134,10 @@ def log_likelihood(family: Family, sums: list[float], deviance: float, log_unit:
         else (1 - 1 / (30 * shape * shape)) / (12 * shape)
     )
     return normal - mass * remainder - constant
+
+
+def count_constant(source: Source) -> float:
+    """The saturated Poisson log-likelihood. Raises if the response does not hold counts."""
+    family = to_family("poisson", "identity", None, None)
+    null = Reweighting(source.without_design(), family.rule())
+    return survey_response(family, null, source)[response.CONSTANT]

@@ -8,11 +8,16 @@ from ..results.fit import Fit
 from ..results.summary import count, name_list
 
 
+def warn_dropped(dropped: int, rows: int) -> None:
+    if dropped:
+        warn(
+            f"left out {dropped:,} of {rows:,} rows, which have missing values", MissingDataWarning
+        )
+
+
 def warn_of_gaps(fit: Fit, source: Source) -> None:
     solution, layout = fit._solution, source.layout
-    if solution.dropped:
-        share = f"{solution.dropped:,} of {source.x.rows:,}"
-        warn(f"left out {share} rows, which have missing values", MissingDataWarning)
+    warn_dropped(solution.dropped, source.x.rows)
     if solution.rank < layout.p * layout.k and np.isnan(fit.coef).any():
         aliased = np.isnan(fit.coef).reshape(-1, layout.p).sum(axis=0) > 0
         if layout.p - aliased.sum() >= solution.n_obs:

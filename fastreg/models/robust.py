@@ -98,7 +98,7 @@ def robust(
     if loss is None:
         loss = "huber" if method == "m" else "bisquare"
     check_choice("loss", loss, LOSSES)
-    corners = _to_tuning(loss, tuning)
+    corners = to_tuning(loss, tuning)
     check_limits(max_iter, tol)
     source = to_single_source(X, y, intercept, weights, offset, missing)
     plain = least_squares(source)
@@ -111,13 +111,8 @@ def robust(
     fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
     converged = fit.settle(fit.run(tol, max_iter)) and found
 
-    n, df = plain.n_obs, plain.df_resid or math.nan
     scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
-    slope, squares = (fit.total[s.MOMENTS : s.MOMENTS + 2] / n).tolist()
-    variance = math.nan
-    if slope > 0 and n > 1:
-        correction = 1 + plain.rank * (squares - slope**2) / ((n - 1) * slope**2)
-        variance = (fit.total[s.LOSS] if scale else 0.0) / df * (correction / slope) ** 2
+    variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
     result = RobustFit(
         source,
         on_design(plain, fit.pairs, variance),
@@ -134,7 +129,16 @@ def robust(
     return result
 
 
-def _to_tuning(loss: str, tuning: Any) -> tuple[float, ...]:
+def huber_variance(sums: Array, n: int, rank: int, scale: float) -> float:
+    """From a robust rule's sums: the variance that makes least squares' R give the covariance."""
+    slope, squares = (sums[s.MOMENTS : s.MOMENTS + 2] / n).tolist()
+    if slope <= 0 or n <= max(rank, 1):
+        return math.nan
+    correction = 1 + rank * (squares - slope**2) / ((n - 1) * slope**2)
+    return float(sums[s.LOSS] if scale else 0.0) / (n - rank) * (correction / slope) ** 2
+
+
+def to_tuning(loss: str, tuning: Any) -> tuple[float, ...]:
     default = LOSSES[loss].tuning
     if tuning is None:
         return default

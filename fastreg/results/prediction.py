@@ -7,7 +7,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.linear import rows as outputs
 
-from ..data.columns import Array, check_aligned, to_columns, to_vector
+from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import raise_first_fault
 from ..engine.source import Source
 from . import summary as text
@@ -66,6 +66,17 @@ def predict(
     x, precisions = source.x, None if weights is None else to_vector("weights", weights)
     check_aligned(x, (source.offset, precisions))
 
+    return predict_rows(covariance, source, precisions, interval, level)
+
+
+def predict_rows(
+    covariance: Covariance,
+    source: Source,
+    precisions: Columns | None,
+    interval: str | None,
+    level: float,
+) -> list[Array]:
+    solution, layout, x = covariance.solution, source.layout, source.x
     multiple = t_quantile(level, solution.df_test) if interval else 0
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.

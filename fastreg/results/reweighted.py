@@ -16,7 +16,7 @@ from .frozen import lazy, quiet
 from .influence import Influence
 
 
-class _OneStep(Influence):
+class OneStepInfluence(Influence):
     def _mend(self, name: str, response: int, rows: Any, out: Array) -> None:
         """The measures are approximations, which a refit would not make exact."""
         out[self._rows.leverage[rows] == 1] = np.nan
@@ -31,7 +31,7 @@ class _OneStep(Influence):
         return np.nansum(self._rows.responses**2, axis=1)
 
 
-class GeneralisedInfluence(_OneStep):
+class GeneralisedInfluence(OneStepInfluence):
     """As R's: Cook's distance uses Pearson residuals, and the other measures deviance residuals."""
 
     _output = output(RESIDUALS["deviance"])
@@ -62,7 +62,7 @@ class GeneralisedInfluence(_OneStep):
         return np.copysign(size, deviance[rows], out=out)
 
 
-class RobustInfluence(_OneStep):
+class RobustInfluence(OneStepInfluence):
     """Of the last weighted fit, in which a rejected row has no influence.
 
     So that such a row still stands out, `std_resid` and `student_resid` use its plain residual.

@@ -26,7 +26,7 @@ NOTE = 8
 
 # The tile's extra columns, after `columns`.
 WEIGHT, OFFSET, HOLE, ROOT, RESPONSE, HIGH, LOW = range(7)
-_EXTRA = 7
+EXTRA = 7
 # The state's header.
 RANK, CONDITION, STEPS, RECENTRED, SURVEYED = range(5)
 HEADER = 8
@@ -105,22 +105,24 @@ def _pace(pivots: int, columns: int) -> int:
 
 @lru_cache(maxsize=256)
 def plan(
-    rows: int, p: int, k: int, intercept: bool, weights: bool, offset: bool, drop: bool, later: int
-) -> Layout:
+    rows: int, p: int, k: int, intercept: bool, weights: bool, offset: bool, drop: bool,
+    later: int, spare: int,
+) -> Layout:  # fmt: skip
     """The layout for tiles of at most `rows` rows. The state's part depends on p and k alone.
 
-    `later` columns are read after the design: k, none for new rows, or more to look for NaN in.
+    `later` columns are read after the design: k, none for new rows, or more for a step to use.
+    `spare` columns of workspace follow the extra ones.
     """
     pivots, columns = round_up(p, PANEL), round_up(p + max(k, later), PANEL)
     height = min(round_up(rows, ROW_BLOCK), _height(pivots, columns))
     stride = height + 8  # so that columns fall into different cache sets
     tails = pivots * columns
     sizes = {
-        "scale": columns + _EXTRA,
-        "shift": columns + _EXTRA,
+        "scale": columns + EXTRA,
+        "shift": columns + EXTRA,
         "norm": columns,
         "length": columns,
-        "tolerance": columns + _EXTRA,
+        "tolerance": columns + EXTRA,
         "inverse": pivots,
         "coef": k * p,
         "exact": 2 * k * p,
@@ -132,7 +134,7 @@ def plan(
     offsets, end = {}, HEADER
     for name, size in sizes.items():
         offsets[name], end = end, end + size
-    notes = stride * (columns + _EXTRA)
+    notes = stride * (columns + EXTRA + spare)
     ahead = notes + NOTE * pivots
     return Layout(
         p=p,

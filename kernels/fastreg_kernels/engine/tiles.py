@@ -59,17 +59,6 @@ def fill(x: Floats, tile: Tile, value: float) -> None:
         x.store(i, where(vector(range(WIDTH)) < tile.filled - i, value, 0.0))
 
 
-def _inputs(layout: Layout) -> Operand:
-    """How many columns come from the caller's arrays, for `_input`."""
-    return layout.filled - layout.intercept + layout.weights + layout.offset
-
-
-def _input(layout: Layout, index: int) -> Operand:
-    j = index + layout.intercept
-    later = layout.columns + WEIGHT + (j - layout.filled) + (1 - layout.weights)
-    return where(j < layout.filled, j, later)
-
-
 @traced
 def complete(layout: Layout, tile: Tile) -> None:
     """Supply the columns that are not read: the intercept and the padding."""
@@ -81,13 +70,13 @@ def complete(layout: Layout, tile: Tile) -> None:
 
 
 @traced
-def _drop_rows(layout: Layout, tile: Tile) -> Int:
+def _drop_rows(layout: Layout, tile: Tile, first: int, end: int) -> Int:
     hole, weight = extra(layout, tile, HOLE), extra(layout, tile, WEIGHT)
-    inputs, dropped = _inputs(layout), zeros(1)
+    dropped = zeros(1)
     for i in loop(0, tile.rows, WIDTH):
         gaps, faults = Variables([splat(0) != 0]), Variables([weight.load(i) < 0.0])
-        for index in loop(0, inputs):
-            x = column(layout, tile, _input(layout, index)).load(i)
+        for j in loop(first, end + OFFSET + 1):  # ending with the weights and the offsets
+            x = column(layout, tile, where(j < end, j, layout.columns + (j - end))).load(i)
             gaps[0] |= x != x
             faults[0] |= abs(x) == math.inf
         # A faulty row stays, and spoils R, so that it is reported.
@@ -102,17 +91,23 @@ def _drop_rows(layout: Layout, tile: Tile) -> Int:
 
 
 @routine
-def screen(layout: Layout, tile: Tile) -> int:
+def screen_columns(layout: Layout, tile: Tile, first: int, end: int) -> int:
     """Supply weights and offsets where there are none, and drop rows with NaN if that is wanted.
 
-    A dropped row is all zeros, with NaN in the HOLE column. Returns how many there are.
+    NaN is looked for in those two and in the given columns. A dropped row is all zeros, with NaN
+    in the HOLE column. Returns how many there are.
     """
     if not layout.weights:
         fill(extra(layout, tile, WEIGHT), tile, 1.0)
     if not layout.offset:
         fill(extra(layout, tile, OFFSET), tile, 0.0)
     fill(extra(layout, tile, HOLE), tile, 0.0)
-    return _drop_rows(layout, tile) if layout.drop else 0
+    return _drop_rows(layout, tile, first, end) if layout.drop else 0
+
+
+@routine
+def screen(layout: Layout, tile: Tile) -> int:
+    return screen_columns(layout, tile, layout.intercept, layout.filled)
 
 
 @traced

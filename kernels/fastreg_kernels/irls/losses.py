@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from ..jit import Compiled, Floats
-from ..jit.simd import Value, at_least, sqrt, where
-from ..maths.elementary import exp, power, tanh
+from ..jit.simd import Value, at_least, at_most, sqrt, where
+from ..maths.elementary import exp, expm1, log1p, power, tanh
 from ..maths.special import cos, sinc
 from .links import LINKS
 from .rules import DETAIL, Row, Terms, make_rule
@@ -77,8 +77,11 @@ LOSSES = {
 
 
 @cache
-def robust_rule(name: str) -> Compiled:
-    """Its loss is ψ², for the standard errors and as a yardstick. Its MOMENTS are those of ψ′."""
+def robust_rule(name: str, with_objective: bool = False) -> Compiled:
+    """Its loss is ψ², for the standard errors and as a yardstick, or else the loss's objective.
+
+    Its MOMENTS are those of ψ′.
+    """
     loss = LOSSES[name]
 
     def terms(row: Row) -> Terms:
@@ -87,7 +90,9 @@ def robust_rule(name: str) -> Compiled:
         u = abs(plain) * (1.0 / (c[SCALE] * c[FIRST]))
         weight, slope = loss.weight(u, c), loss.slope(u, c)
         return Terms(
-            _square(weight * r),
+            OBJECTIVES[name](u, c) * _square(c[SCALE] * c[FIRST]) / row.prior
+            if with_objective
+            else _square(weight * r),
             weight * r,
             weight,
             # An outlier's y says nothing of η's size, and the least scale is a rounding error.
@@ -96,7 +101,36 @@ def robust_rule(name: str) -> Compiled:
             details=lambda: [where(row.prior > 0.0, value, 0.0) for value in (weight, plain)],
         )
 
-    return make_rule(name, terms)
+    return make_rule(f"{name}_objective" if with_objective else name, terms)
+
+
+def _hampel_objective(u: Value, c: Floats) -> Value:
+    b, end = c[SECOND] / c[FIRST], c[THIRD] / c[FIRST]
+    left = end - at_least(at_most(u, end), b)
+    return _huber_objective(at_most(u, b), c) + (end - b) - left * left / (end - b)
+
+
+def _huber_objective(u: Value, _: Floats) -> Value:
+    return where(u < 1.0, u * u, 2.0 * u - 1.0)
+
+
+def _bisquare_objective(u: Value, _: Floats) -> Value:
+    square = at_most(u * u, 1.0)
+    return square * (1.0 - square + square * square * (1 / 3))
+
+
+#: 2∫ψ for each loss. Only a step that may overshoot needs it, as in a nonlinear model.
+OBJECTIVES: dict[str, Callable[[Value, Floats], Value]] = {
+    "huber": _huber_objective,
+    "bisquare": _bisquare_objective,
+    "hampel": _hampel_objective,
+    "andrews": lambda u, _: where(u < math.pi, _square(u * sinc(0.5 * u)), 4.0),
+    "cauchy": lambda u, _: log1p(u * u),
+    "fair": lambda u, _: 2.0 * (u - log1p(u)),
+    "logistic": lambda u, _: 2.0 * (u + log1p(0.5 * expm1(-2.0 * u))),
+    "talwar": lambda u, _: at_most(u * u, 1.0),
+    "welsch": lambda u, _: -expm1(-u * u),
+}
 
 
 def _power_terms(row: Row) -> Terms:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ..jit.simd import F64, I64, Operand, Value, at_least, at_most, fma, where
 
 #: Adding this rounds to a whole number, which is then in the low bits.
-_ROUNDER = 1.5 * 2.0**52
+ROUNDER = 1.5 * 2.0**52
 #: log 2, in a part whose whole multiples are exact and the rest.
 _LOG2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)
 _LOG2_LOW = -4.2009150726810846e-11
@@ -35,11 +35,11 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _reduce(x: Value) -> tuple[Value, Value, Value]:
     """q and powers of two a and b, with eˣ = (1 + q)·a·b. One power alone could overflow."""
     x = at_most(at_least(x, -750.0), 710.0)
-    rounded = fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
+    rounded = fma(x, 1 / math.log(2), ROUNDER)
+    n = rounded - ROUNDER
     r = fma(n, -_LOG2_LOW, fma(n, -_LOG2_HIGH, x))
     q = fma(r * r, polynomial(r, [1 / math.factorial(i) for i in range(2, 14)]), r)
-    exponents = rounded.cast("bitcast", I64) + (2 * 1023 - _bits(_ROUNDER))
+    exponents = rounded.cast("bitcast", I64) + (2 * 1023 - _bits(ROUNDER))
     half = exponents >> 1
     return q, (half << 52).cast("bitcast", F64), (exponents - half << 52).cast("bitcast", F64)
 

@@ -1,9 +1,9 @@
-"""The normal distribution, the gamma function's remainder, and trigonometry on half a turn."""
+"""The normal distribution and the gamma function, with the trigonometry that they need."""
 
 import math
 
 from ..engine.exact import two_product
-from ..jit.simd import Value, at_most, fma, where
+from ..jit.simd import Value, Variables, any_of, at_most, fma, intrinsic, when, where
 from .elementary import exp, log, polynomial
 
 LOG_ROOT_TAU = 0.5 * math.log(math.tau)
@@ -74,6 +74,41 @@ def gamma_remainder_slopes(x: Value) -> tuple[Value, Value]:
         first, second = first - term, fma(term, term, second)
     first, second = where(small, first, 0.0), where(small, second, 0.0)
     return _stirling(far, 1) + first, _stirling(far, 2) + second
+
+
+def erfc(x: Value) -> Value:
+    size = at_most(abs(x), 30.0)
+    square, lost = two_product(size, size)
+    tail = exp(-square) * (1.0 - lost) * (mills(size * math.sqrt(2)) * math.sqrt(2 / math.pi))
+    return where(x < 0.0, 2.0 - tail, tail)
+
+
+def erf(x: Value) -> Value:
+    terms = [
+        (-1) ** n * 2 / math.sqrt(math.pi) / (math.factorial(n) * (2 * n + 1)) for n in range(15)
+    ]
+    far = intrinsic("copysign", 1.0 - erfc(abs(x)), x)
+    return where(abs(x) < 0.7, x * polynomial(x * x, terms), far)
+
+
+def _reflection(x: Value) -> tuple[Value, Value]:
+    """x or, below zero, 1 − x. Then π times x's distance from a whole number."""
+    return where(x < 0.0, 1.0 - x, x), math.pi * (x - intrinsic("floor", x + 0.5))
+
+
+def log_gamma(x: Value) -> Value:
+    """log |Γ(x)|, to a few ulp or to about 1e-14 absolutely."""
+    z, angle = _reflection(x)
+    value = Variables([gamma_remainder(z) + (z - 0.5) * (log(z) - 1.0) + (LOG_ROOT_TAU - 0.5)])
+    with when(any_of(x < 0.0)):
+        value[0] = where(x < 0.0, log(math.pi / abs(angle * sinc(angle))) - value[0], value[0])
+    return where((x == 0.0) | (x == math.inf), math.inf, value[0])
+
+
+def digamma(x: Value) -> Value:
+    z, angle = _reflection(x)
+    value = gamma_remainder_slopes(z)[0] + log(z) - 0.5 / z
+    return value - where(x < 0.0, math.pi * cos(angle) / (angle * sinc(angle)), 0.0)
 
 
 def sinc(x: Value) -> Value:

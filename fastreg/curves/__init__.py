@@ -1,0 +1,1 @@
+"""Fitting a curve: what `nls` and `curve_fit` share."""

@@ -1,0 +1,223 @@
+"""A model with its data, and the search for its best parameters."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import DONE, FOLD
+from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.loop import INVALID
+
+from ..data.columns import Array
+from ..data.faults import BadValueError
+from ..engine.marquardt import Marquardt, Rows
+from ..tape.model import Model, Predictors, Trace, agree, rows_to_check
+from ..tape.program import given_columns
+from ..tape.symbols import Untraceable
+from .calls import Calls
+
+#: By default, with a tape and with Python calls, where each further digit costs p + 1 of them.
+TOLERANCES = (1e-18, 1e-13)
+#: A sample of one row in this many gives the start, if there are enough rows, up to a size.
+_SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
+#: Columns from differences that are dependent to within this have no separate estimates.
+_DEPENDENT = 3e-7
+#: First trust radii for further tries, when a fit ends badly.
+_OTHER_RADII = (0.1, 10.0)
+_NO_ROWS = np.empty(0)
+
+#: Iterates from `fit.point` with a tolerance and a most steps, and returns why it stopped.
+Minimiser = Callable[[Marquardt, float, int], int]
+
+
+class Curve(NamedTuple):
+    model: Model
+    x: Predictors
+    rows: Rows
+    bounds: tuple[Sequence[float], Sequence[float]] | None
+    trace: Trace | None = None
+
+    def new_fit(self) -> Marquardt:
+        """With the tape if there is one, and else with Python calls."""
+        p, trace = len(self.model.names), self.trace
+        if trace:
+            fit = Marquardt(self.rows, trace.program, p, trace.constants, trace.captured)
+        else:
+            calls = Calls(self.model, self.x.real(), len(self.rows.y))
+            program = given_columns(p, len(self.rows.predictors))
+            fit = Marquardt(self.rows, program, p, (), [calls.columns.T])
+            fit.supply, fit.controls[s.LAZY] = calls, 1
+            if self.model.jac is None:
+                fit.controls[s.DEPENDENT] = _DEPENDENT
+        if self.bounds:
+            lower, upper = fit.bounds
+            (lower[:], upper[:]), fit.bounded = self.bounds, True
+        return fit
+
+    def without_rows(self) -> "Curve":
+        """What is needed to evaluate the model elsewhere: its tape if that serves, or else itself."""
+        trace = self.trace if self.trace and self.trace.general else None
+        model = self.model._replace(function=None, jac=None) if trace else self.model
+        x = Predictors([_NO_ROWS] * len(self.x.columns), self.x.pack, None, self.x.reader)
+        return Curve(model, x, Rows(_NO_ROWS, (), None, False), self.bounds, trace)
+
+
+class Found(NamedTuple):
+    curve: Curve
+    fit: Marquardt
+    outcome: int
+    why_not_compiled: str | None
+
+
+def least_squares(fit: Marquardt, tol: float, max_steps: int) -> int:
+    """A `Minimiser`. Passes over many rows or through Python are dear, so R may lag further."""
+    near = 1e-8 if fit.supply else 1e-11 if len(fit.rows.y) > 1000 else 1e-16
+    return fit.run(tol, max(tol, near), max_steps)
+
+
+def search(
+    curve: Curve,
+    starts: Sequence[Sequence[float]],
+    minimise: Minimiser,
+    tols: tuple[float, float],
+    max_steps: int,
+) -> Found:
+    """By the tape if the model has one and it proves right, and else by Python calls.
+
+    `tols` has a tolerance for each way.
+    """
+    with np.errstate(all="ignore"):  # Trial steps may leave the model's domain.
+        try:
+            traced = Curve(*curve[:4], curve.model.trace(curve.x, len(curve.rows.y)))
+        except Untraceable as failure:
+            reason = str(failure)
+        else:
+            fit = traced.new_fit()
+            outcome = _from_sample(fit, starts, minimise, tols[0], max_steps)
+            if outcome != DONE:
+                outcome = _best(fit, starts, minimise, tols[0], max_steps)
+            if outcome == INVALID:
+                reason = "has a derivative that is not finite at the start"
+            elif _is_faithful(traced, fit):
+                return Found(traced, fit, outcome, None)
+            else:
+                reason = "gives other values when it is traced"
+        fit = curve.new_fit()
+        return Found(curve, fit, _best(fit, starts, minimise, tols[1], max_steps), reason)
+
+
+def _is_faithful(curve: Curve, fit: Marquardt) -> bool:
+    """Compare the tape with a real call at the answer, where no zero start can hide a fault."""
+    assert curve.trace
+    rows = rows_to_check(curve.trace, len(curve.rows.y))
+    part = fit if rows is None else fit.on_rows(curve.rows.subset(rows), ())
+    real = curve.model.call(curve.x.real(rows), fit.point.copy(), len(part.rows.y))
+    return agree(real, part.values(outputs.FITTED))
+
+
+def _from_sample(
+    fit: Marquardt,
+    starts: Sequence[Sequence[float]],
+    minimise: Minimiser,
+    tol: float,
+    max_steps: int,
+) -> int:
+    """Do most of the steps on a sample. Anything but DONE means that it could not be trusted."""
+    rows, p = len(fit.rows.y), fit.layout.p
+    if rows < max(_LEAST_ROWS, 100 * _SPACING * p):
+        return INVALID
+    spacing = max(_SPACING, rows // _MOST_SAMPLED)
+    picks = np.arange(0, rows - spacing + 1, spacing)
+    picks += np.random.default_rng(0).integers(spacing, size=len(picks))  # x may be a grid
+    small = fit.on_rows(fit.rows.subset(picks), [array[picks] for array in fit.more])
+    if _best(small, starts, minimise, 1e-7, max_steps) != DONE or small.rank < p:
+        return INVALID
+    fit.take_settings(small)
+    outcome = minimise(fit, tol, max_steps)
+    # A feature that the sample missed shows as a gain far beyond its noise.
+    objective, gain = fit.controls[s.OBJECTIVE], fit.controls[s.FIRST_DECREMENT]
+    expected = gain <= 30 * p * objective / len(picks) + 1e10 * fit.controls[s.NOISE]
+    return outcome if expected and fit.rank == p else INVALID
+
+
+def _best(
+    fit: Marquardt,
+    starts: Sequence[Sequence[float]],
+    minimise: Minimiser,
+    tol: float,
+    max_steps: int,
+) -> int:
+    """Leave `fit` at the best end of any start. The first start must be valid."""
+    fit.point[:] = starts[0]
+    outcome = minimise(fit, tol, max_steps)
+    if not (_ended_well(fit, outcome) and 1e-80 < fit.total[irls.SIZE] < 1e80) and _rescale(
+        fit, starts[0]
+    ):
+        fit.point[:] = starts[0]
+        outcome = minimise(fit, tol, max_steps)
+    ended_well = _ended_well(fit, outcome)
+    if outcome == INVALID or (ended_well and len(starts) == 1):
+        return outcome
+    tries = [(start, 1.0) for start in starts[1:]]
+    if not ended_well and fit.controls[s.STEPS] <= max_steps:
+        tries += [(starts[0], radius) for radius in _OTHER_RADII]
+    best = fit.merit(), outcome, fit.state.copy()
+    for start, radius in tries:
+        fit.point[:], fit.controls[s.BOLDNESS] = start, radius
+        outcome = minimise(fit, tol, max_steps)
+        margin = 1e-9 if outcome == DONE and best[1] != DONE else -1e-9
+        if outcome != INVALID and fit.merit() < best[0] * (1 + margin):
+            best = fit.merit(), outcome, fit.state.copy()
+    fit.state[:], fit.controls[s.BOLDNESS] = best[2], 1
+    return best[1]
+
+
+def _ended_well(fit: Marquardt, outcome: int) -> bool:
+    return outcome == DONE and fit.rank == fit.layout.p
+
+
+def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
+    """Scale by powers of two if y, the weights or a parameter has units that squares cannot hold."""
+
+    def exponent(values: Array | None) -> int:
+        if values is None:
+            return 0
+        peak = max(abs(float(pick.reduce(values))) for pick in (np.fmax, np.fmin))
+        found = math.frexp(peak)[1]
+        return found & -2 if abs(found) > 60 else 0
+
+    y, weight = exponent(fit.rows.y), exponent(fit.rows.weights)
+    own = [exponent(np.array([value])) for value in start]
+    if not fit.rule_controls[irls.KEEP_RESPONSE] or not (y or weight or any(own)):
+        return False
+    fit.scales[:] = np.ldexp(1.0, np.clip(np.array([*own, 0]) - y, -1022, 1022))
+    fit.state[fit.layout.scale + fit.layout.columns + WEIGHT] = math.ldexp(1.0, -weight)
+    return True
+
+
+def raise_invalid_start(found: Found, start: Sequence[float], positive: bool) -> None:
+    """Say where the model fails. The data themselves must have been checked."""
+    values, rows, names = found.fit.more[0], found.curve.rows, found.curve.model.names
+    used = np.ones(len(values), bool) if rows.weights is None else rows.weights > 0
+    for column in (rows.y, *rows.predictors):
+        used &= ~np.isnan(column)
+    where = ", ".join(f"{name}={value:g}" for name, value in zip(names, start, strict=True))
+    bad = ~np.isfinite(values) & used[:, None]
+    if positive:
+        bad[:, 0] |= (values[:, 0] <= 0) & used
+    if not bad.any():
+        raise BadValueError(f"the squared residuals overflow at start ({where})")
+    column, row = divmod(int(bad.T.argmax()), len(values))
+    if column:
+        raise BadValueError(
+            f"model has no finite derivative in {names[column - 1]!r} at start ({where}), in row {row}"
+        )
+    need = "positive" if positive and np.isfinite(values[row, 0]) else "finite"
+    raise BadValueError(
+        f"model must be {need} at start ({where}), but is {values[row, 0]} in row {row}"
+    )

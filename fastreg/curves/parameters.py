@@ -1,0 +1,209 @@
+"""The arguments of `nls` that concern parameters: their names, starts, bounds and fixed values."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+from ..tape.model import Model
+
+Bounds = tuple[Sequence[float], Sequence[float]]
+
+
+def signature_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], int, str | None]:
+    """The positional names after x, how many have no default, and the name of any *args."""
+    if type(function) is FunctionType and not function.__dict__:  # `inspect` takes 10 µs.
+        code = function.__code__
+        names, count = code.co_varnames, code.co_argcount
+        rest = names[count + code.co_kwonlyargcount] if code.co_flags & inspect.CO_VARARGS else None
+        return names[1:count], count - 1 - len(function.__defaults__ or ()), rest
+    try:
+        found = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        return (), 0, "p"
+    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
+    rest = next((p.name for p in found if p.kind == p.VAR_POSITIONAL), None)
+    return tuple(p.name for p in positional), sum(p.default is p.empty for p in positional), rest
+
+
+def to_model(
+    function: Any, start: Any, fixed: Any, jac: Any
+) -> tuple[Model, list[float], tuple[str, ...]]:
+    """The model, the start of its free parameters, and the names of all."""
+    if not callable(function):
+        raise TypeError(f"model must be a function or a formula, not {type(function).__name__}")
+    if jac is not None and not callable(jac):
+        raise TypeError(f"jac must be a function, not {type(jac).__name__}")
+    if fixed is not None and not hasattr(fixed, "keys"):
+        raise TypeError(f"fixed must be a dict of values by name, not {type(fixed).__name__}")
+    held = (
+        {name: _number("fixed", name, fixed[name]) for name in fixed.keys()}
+        if fixed is not None
+        else {}
+    )  # noqa: SIM118
+    names, required, rest = signature_of(function)
+    if by_name(start):
+        given = {**{name: start[name] for name in start.keys()}, **held}  # noqa: SIM118
+        if rest and not given.keys() <= set(names):
+            names += tuple(name for name in given if name not in names)
+        _check_known("start", start.keys(), names)
+        last = max([required, *(names.index(name) + 1 for name in given if name in names)])
+        names = names[:last]
+        if absent := [name for name in names if name not in given]:
+            raise ValueError(f"start has no value for {', '.join(map(repr, absent))}")
+    else:
+        values = _listed("start", start)
+        count = (
+            len(values)
+            if len(values) == len(names) or (rest and not held.keys() & names)
+            else len(values) + len(held)
+        )
+        if count < required or (count > len(names) and not rest):
+            free = [name for name in names if name not in held]
+            raise ValueError(
+                f"start has {len(values)} values, but the model's parameters are {', '.join(free) or 'none'}"
+            )
+        names = (*names, *(f"{rest}{j}" for j in range(count - len(names))))[:count]
+        given = dict(
+            zip(
+                names if count == len(values) else [n for n in names if n not in held],
+                values,
+                strict=False,
+            )
+        )
+    _check_known("fixed", held, names)
+    free = [name for name in names if name not in held]
+    if not free:
+        raise ValueError("start and fixed leave the model no parameter to fit")
+    model = Model(function, tuple(free), {names.index(name): held[name] for name in held}, jac)
+    return model, [_number("start", name, given[name]) for name in free], names
+
+
+def by_name(values: Any) -> bool:
+    """A dict, or a pandas Series with names for its index."""
+    return isinstance(values, Mapping) or (
+        hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())
+    )  # noqa: SIM118
+
+
+def _listed(argument: str, values: Any) -> list[Any]:
+    if values is None:
+        raise TypeError(f"{argument} is needed: a value for each parameter, in a list or a dict")
+    if isinstance(values, (list, tuple)):
+        return list(values)
+    array = np.asarray(values)
+    if array.ndim > 1:
+        raise ValueError(
+            f"{argument} must have one value for each parameter, but has shape {array.shape}"
+        )
+    return array.ravel().tolist()
+
+
+def _check_known(argument: str, given: Any, names: Sequence[str]) -> None:
+    for name in given:
+        if name not in names:
+            raise ValueError(
+                f"{argument} names {name!r}, but the model's parameters are {', '.join(names)}"
+            )
+
+
+def _number(argument: str, name: str, value: Any, infinite: bool = False) -> float:
+    try:
+        if isinstance(value, (str, bytes, complex)):
+            raise TypeError
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(
+            f"{argument} must have a real number for {name!r}, not {value!r:.40}"
+        ) from None
+    if math.isnan(number) or (math.isinf(number) and not infinite):
+        raise ValueError(f"{argument} is {number} for {name!r}")
+    return number
+
+
+def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
+    """Each side is a number, a value for each parameter, or a dict for some of them."""
+    sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    if not isinstance(sides, (tuple, list, np.ndarray)) or len(sides) != 2:
+        raise ValueError("bounds must be a pair, (lower, upper)")
+    lower, upper = (
+        _side(side, free, names, end)
+        for side, end in zip(sides, (-math.inf, math.inf), strict=True)
+    )
+    for name, low, high in zip(free, lower, upper, strict=True):
+        if not low < high:
+            raise ValueError(
+                f"bounds for {name!r} are {low:g} and {high:g}; the lower must be less (or use fixed)"
+            )
+    return lower, upper
+
+
+def _side(side: Any, free: Sequence[str], names: Sequence[str], end: float) -> list[float]:
+    if by_name(side):
+        _check_known("bounds", side.keys(), names)
+        given = dict(side)
+    else:
+        values = [end] if side is None else _listed("bounds", side)
+        if len(values) not in (1, len(free), len(names)):
+            raise ValueError(
+                f"bounds has {len(values)} values on a side, but the parameters are {', '.join(free)}"
+            )
+        values *= len(free) if len(values) == 1 else 1
+        given = dict(zip(free if len(values) == len(free) else names, values, strict=True))
+    return [
+        end if given.get(name) is None else _number("bounds", name, given[name], True)
+        for name in free
+    ]
+
+
+def check_inside(
+    argument: str, point: Sequence[float], bounds: Bounds, free: Sequence[str]
+) -> None:
+    for name, value, low, high in zip(free, point, *bounds, strict=True):
+        if not low <= value <= high:
+            raise ValueError(
+                f"{argument} is {value:g} for {name!r}, outside its bounds {low:g} to {high:g}"
+            )
+
+
+def more_starts(
+    starts: Any, start: list[float], bounds: Bounds | None, free: Sequence[str]
+) -> list[list[float]]:
+    """From a list of starts, or from how many to use in all."""
+    lower, upper = np.array(bounds) if bounds else np.outer([-np.inf, np.inf], np.ones(len(free)))
+    if isinstance(starts, (int, np.integer)):
+        if not 1 <= starts <= 1_000_000:
+            raise ValueError(f"starts must be between 1 and 1,000,000, but is {starts}")
+        return _spread(int(starts) - 1, np.array(start), lower, upper).tolist()
+    if not isinstance(starts, (list, tuple, np.ndarray)):
+        raise TypeError(f"starts must be a whole number or a list of starts, not {starts!r:.40}")
+    points = []
+    for other in starts:
+        if by_name(other):
+            _check_known("starts", other.keys(), free)
+            other = [other.get(name, value) for name, value in zip(free, start, strict=True)]
+        if len(values := _listed("starts", other)) != len(free):
+            raise ValueError(f"each of starts must have a value for {', '.join(free)}")
+        points.append([_number("starts", *pair) for pair in zip(free, values, strict=True)])
+        check_inside("starts", points[-1], (lower, upper), free)
+    return points
+
+
+def _spread(count: int, start: Array, lower: Array, upper: Array) -> Array:
+    """A Latin hypercube: between finite bounds, and else within a factor of 10 of the start."""
+    rng = np.random.default_rng(0)
+    shares = (
+        rng.random((count, len(start))).argsort(axis=0) + rng.random((count, len(start)))
+    ) / max(count, 1)
+    with np.errstate(all="ignore"):
+        between = np.where(
+            upper > 100 * lower * np.where(lower > 0, 1, np.nan),
+            lower * (upper / lower) ** shares,
+            lower + shares * (upper - lower),
+        )
+    near = np.where(start == 0, 2 * shares - 1, start * 10 ** (2 * shares - 1))
+    return np.clip(np.where(np.isfinite(upper - lower), between, near), lower, upper)

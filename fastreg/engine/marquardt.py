@@ -1,0 +1,295 @@
+"""Driving the Levenberg–Marquardt state machine over a source."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import COUNTS, RANK, WEIGHT, Layout
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.irls.steps import OUTPUT, merge_folds, merge_sums
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear.factor import DONE, FOLD
+from fastreg_kernels.nonlinear import loop, steps
+from fastreg_kernels.nonlinear import state as s
+
+from ..data.columns import Array, Columns
+from ..tape.program import Program
+from .reweighting import Estimate, output
+from .solver import check_memory, factor_of, fold_step
+from .source import WORTH_A_THREAD, Source, Step
+
+#: Columns of an exact Jacobian that are dependent to within this have no separate estimates.
+DEPENDENT = 1e-12
+
+
+class Rows(NamedTuple):
+    """The data that a program runs on."""
+
+    y: Array
+    predictors: Sequence[Array]
+    weights: Array | None
+    drop: bool
+
+    def subset(self, rows: Array | slice) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.y[rows], [x[rows] for x in self.predictors], weights, self.drop)
+
+
+class TapeSource(Source):
+    """Its tiles hold y, the predictors and a program's other inputs, and room for the Jacobian.
+
+    `x`, `y` and `weights` serve only for messages and reports, and may be replaced by the caller's.
+    """
+
+    __slots__ = ("_feeds",)
+
+    def __init__(self, rows: Rows, program: Program, p: int, more: Sequence[Array]) -> None:
+        """Each of `more` has one or several columns."""
+        jacobian, read = Columns("x", rows.y), Columns("y", rows.y)
+        jacobian.blocks, jacobian.count = (), p
+        blocks = [(a, 1 if a.ndim == 1 else a.shape[1]) for a in (rows.y, *rows.predictors, *more)]
+        read.blocks, read.count = tuple(blocks), sum([count for _, count in blocks])
+        weights = None if rows.weights is None else Columns("weights", rows.weights)
+        super().__init__(jacobian, read, weights, None, False, rows.drop, 1, program.spare)
+        self._feeds = super().places()
+
+    def places(self) -> list[tuple[Columns, int]]:
+        return self._feeds
+
+
+class _Plan(NamedTuple):
+    blank: Array  # a state with the program and the defaults in it
+    controls: slice
+    lower: slice
+    upper: slice
+    total: slice
+    constants: slice
+
+
+@lru_cache(maxsize=256)
+def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> _Plan:
+    at, first = s.controls_at(layout), s.constants_at(layout)
+    code, count = program.assemble(layout), constants + len(program.numbers)
+    state = np.zeros(first + count + program.scalars * WIDTH + len(code))
+    state[-len(code) :].view(np.int64)[:] = code
+    state[first + constants : first + count] = program.numbers
+    state[layout.scale : layout.shift] = 1
+    state[layout.state_size + np.array([irls.KEEP_RESPONSE, irls.Y_FACTOR])] = 1
+    settings = {
+        s.PREDICTORS: predictors,
+        s.CONSTANTS: count,
+        s.SCALARS: program.scalars,
+        s.SCALAR_STEPS: len(program.scalar_steps),
+        s.ROW_STEPS: len(program.row_steps),
+        s.SPARE: program.scalar_column(layout),
+        s.DEPENDENT: DEPENDENT,
+        s.BOLDNESS: 1,
+    }
+    state[at + np.array(list(settings))] = list(settings.values())
+    lower, upper = (
+        slice(s.vector_at(layout, i), s.vector_at(layout, i + 1)) for i in (s.LOWER, s.UPPER)
+    )
+    state[lower], state[upper] = -np.inf, np.inf
+    total = slice(s.total_at(layout), s.matrix_at(layout))
+    return _Plan(
+        state, slice(at, at + s.CONTROLS), lower, upper, total, slice(first, first + constants)
+    )
+
+
+@lru_cache(maxsize=256)
+def _steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int, Step]:
+    cost, size = 2 + 0.15 * length, irls.gradient_end(layout) + layout.counts + COUNTS
+    if rule is None and not layout.plain:
+        rule = steps.squares_rule
+    return {
+        FOLD: Step(
+            steps.fit_step,
+            cost + 0.5 * fold_step(layout).cost,
+            merge_folds,
+            size,
+            option=1,
+            rule=rule,
+        ),
+        loop.TRY: Step(steps.fit_step, cost, merge_sums, irls.SUMS, rule=rule),
+    }
+
+
+class Marquardt:
+    """One fit in progress. With no `rule` it is least squares."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        program: Program,
+        p: int,
+        constants: Sequence[float],
+        more: Sequence[Array],
+    ) -> None:
+        self.rows, self.program, self.more = rows, program, more
+        source = self.source = TapeSource(rows, program, p, more)
+        layout = self.layout = source.layout
+        check_memory(source, 2 * layout.state_size)
+        plan = self._plan = _plan(layout, program, len(constants), len(rows.predictors))
+        state = self.state = plan.blank.copy()
+        self.point, self.constants = state[layout.coef : layout.exact], state[plan.constants]
+        self.controls = state[plan.controls]
+        if constants:
+            self.constants[:] = constants
+        self.rule: Compiled | None = None
+        self.bounded = False
+        #: For a model that Python evaluates: fills the inputs for the pass that is named.
+        self.supply: Callable[[Marquardt, int], None] | None = None
+        self._work, self._table = np.empty(layout.work_size), source.table()
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        return self.state[self._plan.lower], self.state[self._plan.upper]
+
+    @property
+    def accepted(self) -> Array:
+        """The point of R. A finished fit's `point` is one small step further."""
+        return self.state[self._plan.controls.stop :][: self.layout.p]
+
+    @property
+    def total(self) -> Array:
+        return self.state[self._plan.total]
+
+    @property
+    def rule_controls(self) -> Array:
+        return self.state[self.layout.state_size : self._plan.controls.start]
+
+    @property
+    def scales(self) -> Array:
+        """Of the Jacobian's columns, and then of the response."""
+        return self.state[self.layout.scale : self.layout.scale + self.layout.p + 1]
+
+    @property
+    def weight_scale(self) -> float:
+        return self.state.item(self.layout.scale + self.layout.columns + WEIGHT)
+
+    @property
+    def rank(self) -> int:
+        return int(self.state.item(RANK))
+
+    def on_rows(self, rows: Rows, more: Sequence[Array]) -> "Marquardt":
+        """The same model, settings and point, on other data."""
+        other = Marquardt(rows, self.program, self.layout.p, self.constants.tolist(), more)
+        other.take_settings(self)
+        return other
+
+    def take_settings(self, other: "Marquardt") -> None:
+        shared = self._plan.total.start
+        self.state[:shared], self.rule, self.bounded = (
+            other.state[:shared],
+            other.rule,
+            other.bounded,
+        )
+
+    def take_factor(self, layout: Layout, state: Array) -> None:
+        """Adopt the point, scales and R of a finished fit whose tiles had other inputs."""
+        own, p = self.layout, layout.p
+        self.point[:], self.scales[:] = state[layout.coef :][:p], state[layout.scale :][: p + 1]
+        self.state[own.scale + own.columns + WEIGHT] = state[layout.scale + layout.columns + WEIGHT]
+        factor_of(own, self.state)[:] = factor_of(layout, state)
+        self.state[own.inverse :][:p], self.state[RANK] = state[layout.inverse :][:p], state[RANK]
+        self.state[own.factor + own.counts :][:COUNTS] = state[layout.factor + layout.counts :][
+            :COUNTS
+        ]
+
+    def squares(self) -> float:
+        """The weighted sum of squared residuals at `point`, whatever the rule."""
+        state, sums = self.state.copy(), np.empty(irls.SUMS)
+        state[self.layout.state_size + irls.KEEP_RESPONSE] = 1
+        self.source.fold(
+            _steps(self.layout, len(self.program.row_steps), None)[loop.TRY], state, sums
+        )
+        return float(sums[irls.LOSS])
+
+    def merit(self) -> float:
+        """Less is better. A robust objective depends on its scale, so that scale stands for it."""
+        return float(self.rule_controls[irls.SCALE] or self.controls[s.OBJECTIVE])
+
+    def refresh(self, stage: int) -> None:
+        """Ready the inputs and the scalars for a pass at `point`."""
+        if self.supply:
+            self.supply(self, stage)
+            self.source.checksum = None
+        steps.run_scalars(self.layout, self.state)
+
+    def values(self, wanted: int, out: Array | None = None) -> Array:
+        """One of the per-response outputs of `linear.rows`, at `point`."""
+        self.refresh(loop.TRY)
+        step = _row_step(self.rule or steps.squares_rule, wanted, 0.1 * len(self.program.row_steps))
+        return self.source.map(step, self.state, 1, out)
+
+    def measure(self, rule: Compiled | None) -> Array:
+        """The sums of another rule at `point`, leaving the R that goes with them."""
+        twin = self.rule, self.controls[s.STEPS]
+        self.rule = rule
+        self.run(1.0, 1.0, 0)
+        self.rule, self.controls[s.STEPS] = twin
+        return self.total[: irls.SUMS].copy()
+
+    def run(self, tol: float, near: float, max_steps: int) -> int:
+        """Iterate from `point`, and return why it stopped."""
+        layout, source, state, c = self.layout, self.source, self.state, self.controls
+        c[s.TOLERANCE], c[s.NEAR], c[s.MAX_STEPS] = tol, near, max_steps
+        passes, rows = _steps(layout, len(self.program.row_steps), self.rule), source.x.rows
+        small, supply = rows * passes[FOLD].cost < WORTH_A_THREAD, self.supply
+        stage, table, work = loop.launch(layout, state), self._table, self._work
+        while stage < DONE:
+            if supply:
+                supply(self, stage)
+                source.checksum = None
+            if small:
+                stage = loop.run(layout, table, state, rows, stage, passes[stage].job, work)
+            else:
+                source.fold(passes[stage], state, self.total[: passes[stage].size])
+                stage = loop.advance(layout, state, work, stage)
+        if small:
+            source.verify_table(table)
+        return stage
+
+    def tangent(
+        self, variance: float, rule: Callable[[], Compiled] | None, known: bool
+    ) -> "Tangent":
+        """The linear model at the accepted point."""
+        return Tangent(self.layout, self.state.copy(), variance, rule, known)
+
+
+class Tangent(Estimate):
+    """A nonlinear fit, as a linear one whose design is the Jacobian."""
+
+    __slots__ = ()
+
+    def coefficients(self, flat: bool = False) -> Array:
+        coef = self.state[self.layout.coef : self.layout.exact].copy()
+        return coef if flat else coef[None]
+
+    @property
+    def kept(self) -> Array:
+        """Whether each parameter is identified. All that share a dependence are not."""
+        layout, p = self.layout, self.layout.p
+        if self.rank == p:
+            return np.ones(p, bool)
+        at = s.total_at(layout) + irls.gradient_end(layout)
+        r = self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
+        norms = np.linalg.norm(r, axis=0)
+        null = np.linalg.svd(r / np.where(norms > 0, norms, 1))[2][self.rank :]
+        limit = math.sqrt(self.state[s.controls_at(layout) + s.DEPENDENT])
+        return super().kept & (np.linalg.norm(null, axis=0) < limit)
+
+    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+        rule = self._rule() if self._rule else steps.squares_rule
+        option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
+        return _row_step(rule, option, cost)
+
+
+@lru_cache(maxsize=256)
+def _row_step(rule: Compiled, option: int, cost: float) -> Step:
+    return Step(steps.row_step, cost + 5, option=option, rule=rule)

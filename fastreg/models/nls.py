@@ -1,0 +1,234 @@
+"""Nonlinear least squares."""
+
+import math
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.irls.losses import LOSSES, robust_rule
+from fastreg_kernels.linear.factor import DONE, FOLD
+from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, TRY
+
+from ..alerts import ConvergenceWarning, RankWarning, warn
+from ..curves import losses, parameters
+from ..curves.calls import Calls
+from ..curves.curve import (
+    TOLERANCES,
+    Curve,
+    Found,
+    Minimiser,
+    least_squares,
+    raise_invalid_start,
+    search,
+)
+from ..curves.predictors import to_predictors, vectors
+from ..data.columns import Columns, check_aligned, to_vector
+from ..engine.marquardt import Rows
+from ..engine.solver import NO_ROWS
+from ..engine.source import Source
+from ..results.summary import name_list
+from .arguments import check_choice, check_limits
+from .family import count_constant
+from .gaps import warn_dropped, warn_unconverged
+from .nonlinear_fit import NonlinearFit
+from .robust import huber_variance, to_tuning
+
+
+def nls(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    start: Any = None,
+    *,
+    weights: Any = None,
+    bounds: Any = None,
+    fixed: Any = None,
+    loss: str | None = None,
+    tuning: Any = None,
+    jac: Any = None,
+    starts: Any = None,
+    absolute_sigma: bool = False,
+    max_iter: int = 2000,
+    tol: float | None = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> NonlinearFit:
+    """Minimise Σ wᵢ (yᵢ − model(xᵢ, a, b, ...))² by the Levenberg–Marquardt method.
+
+    Parameters
+    ----------
+    model : function or formula
+        Ordinary NumPy code, read anew at each fit. It is traced to compiled code with exact
+        derivatives where possible, and otherwise called in Python: see the result's `compiled`.
+        With a formula such as "rate ~ Vm * conc / (K + conc)", `x` is a table and `y` is left out.
+    x : shape (n,) or (k, n), or anything else that the model takes
+    y, weights, missing
+        As for `ols`, with one response.
+    start : a value for each free parameter, in order or in a dict
+    bounds : (lower, upper)
+        Each is a number, a value for each parameter, or a dict for some of them.
+    fixed : dict
+        Parameters to hold at these values. They are not among the result's `names`.
+    loss, tuning
+        A loss of `robust`, or "poisson" for the likelihood of counts whose mean is the model.
+    jac : function
+        The (n, p) Jacobian, with the model's arguments. It is used only if tracing fails.
+    starts : int or list
+        Further starts, or how many to use in all. The best end is kept.
+    absolute_sigma : bool
+        Take the weights as exactly 1 / variance, and do not estimate a scale for `cov`.
+    max_iter, tol
+        The fit has converged when a step would gain less than `tol` times the objective. The
+        default is 1e-18, or 1e-13 for a model that is called in Python.
+
+    >>> import fastreg as fr
+    >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), [1, 2, 4, 8], [2, 3, 4, 4.8], [5, 1])
+    >>> fit.names, fit.coef
+    (('top', 'half'), array([6., 2.]))
+    """
+    check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
+    minimise = _to_minimiser(loss, tuning, absolute_sigma)
+    if missing is not None:
+        check_choice("missing", missing, ("raise", "drop"))
+    formula = model if isinstance(model, str) else None
+    if formula:
+        from ..formula.nonlinear import read_formula
+
+        if y is not None and start is not None:
+            raise TypeError("y must be left out with a formula, whose left side gives it")
+        start = y if start is None else start
+        model, predictors, known, response, weights = read_formula(
+            formula, x, start, fixed, weights
+        )
+    else:
+        if y is None:
+            raise TypeError("y is needed, unless the model is a formula")
+        response = to_vector("y", y)
+        predictors, known = to_predictors("x", x, response.rows)
+    if not response.rows:
+        raise ValueError("y is empty")
+    precisions = None if weights is None else to_vector("weights", weights)
+    check_aligned(response, (known, precisions))
+    function, point, names = parameters.to_model(model, start, fixed, jac)
+    limits = None if bounds is None else parameters.to_bounds(bounds, function.names, names)
+    if limits:
+        parameters.check_inside("start", point, limits, function.names)
+    points = [point] + (
+        [] if starts is None else parameters.more_starts(starts, point, limits, function.names)
+    )
+
+    drop, response.flat = missing == "drop" or (missing is None and bool(formula)), True
+    given = Source(
+        known or Columns("x", np.empty((response.rows, 0))), response, precisions, None, False, drop
+    )
+    constant = count_constant(given) if loss == "poisson" else 0.0
+    rows = Rows(
+        vectors(response)[0], predictors.columns, precisions and vectors(precisions)[0], drop
+    )
+    tols = TOLERANCES if tol is None else (tol, tol)
+    found = search(Curve(function, predictors, rows, limits), points, minimise, tols, max_iter)
+    if found.outcome == INVALID:
+        given.raise_fault(nan_allowed=drop)
+        raise_invalid_start(found, point, loss == "poisson")
+    if not found.fit.total[irls.USED]:
+        raise ValueError(NO_ROWS)
+    result = _result(found, given, loss, bool(absolute_sigma), constant, formula, names)
+
+    solution = result._solution
+    warn_dropped(solution.dropped, response.rows)
+    if solution.rank < len(point):
+        warn(
+            f"no standard error for {name_list(result.names, ~solution.kept)}: the data cannot "
+            "identify them here, as the model's derivatives in them are zero or dependent",
+            RankWarning,
+        )
+    if found.outcome == EXHAUSTED:
+        warn_unconverged(max_iter, max_iter)
+    elif not result.converged:
+        advice = (
+            "check jac, or " * bool(jac and not result.compiled) + "try another start, or bounds"
+        )
+        warn(f"the fit did not converge, as no step could improve it; {advice}", ConvergenceWarning)
+    return result
+
+
+def _to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
+    if absolute_sigma not in (True, False):
+        raise TypeError(f"absolute_sigma must be True or False, not {absolute_sigma!r}")
+    if loss is not None:
+        check_choice("loss", loss, (*LOSSES, "poisson"))
+        if absolute_sigma:
+            raise ValueError(f"absolute_sigma applies to least squares, not to loss={loss!r}")
+    if loss in LOSSES:
+        return partial(losses.robust, loss, to_tuning(loss, tuning))
+    if tuning is not None:
+        raise ValueError("tuning applies only to a robust loss")
+    return losses.poisson if loss else least_squares
+
+
+def _log_weights(rows: Rows) -> float:
+    """Over the rows in the fit."""
+    total, size = 0.0, 1 << 16
+    for start in range(0, 0 if rows.weights is None else len(rows.y), size):
+        part = rows.subset(slice(start, start + size))
+        assert part.weights is not None
+        used = part.weights > 0
+        for column in (part.y, *part.predictors) if rows.drop else ():
+            used &= ~np.isnan(column)
+        total += float(np.log(part.weights[used], dtype=np.float64).sum())
+    return total
+
+
+def _result(
+    found: Found,
+    given: Source,
+    loss: str | None,
+    absolute: bool,
+    constant: float,
+    formula: str | None,
+    names: tuple[str, ...],
+) -> NonlinearFit:
+    fit, members = found.fit, dict[str, Any]()
+    n_iter = max(int(fit.controls[s.STEPS]) - 1, 1)
+    if isinstance(fit.supply, Calls):  # The last step was too small to change J.
+        fit.refresh(TRY if fit.supply.has_jacobian(fit.accepted) else FOLD)
+    unit = float(fit.weight_scale * fit.scales[-1] ** 2) if absolute else 1.0
+    objective = max(float(fit.controls[s.OBJECTIVE]), 0.0)
+    n, rank = int(fit.total[irls.USED]), fit.rank
+    df = n - rank or math.nan
+    if loss is None:
+        solution = fit.tangent(unit if absolute else objective / df, None, absolute)
+        weighted, squares = solution, objective
+    elif loss == "poisson":
+        weighted = solution = fit.tangent(1.0, losses.poisson_rule, True)
+        squares = fit.squares()
+        members = {"deviance": objective, "loglik": constant - objective / 2}
+    else:
+        c = fit.rule_controls
+        scale = float(c[irls.SCALE]) if c[irls.SCALE] > c[irls.LEAST_SCALE] else 0.0
+        sums = fit.measure(robust_rule(loss))
+        weighted = fit.tangent(scale**2, partial(robust_rule, loss), False)
+        squares = float(fit.measure(None)[irls.LOSS])
+        solution = fit.tangent(huber_variance(sums, n, fit.rank, scale), None, False)
+        members = {"scale": float(scale / solution.residual_scales[0]), "loglik": math.nan}
+    fit.source.x, fit.source.y, fit.source.weights = given.x, given.y, given.weights
+    return NonlinearFit(
+        fit.source,
+        solution,
+        None,
+        names=found.curve.model.names,
+        formula=formula,
+        converged=found.outcome == DONE and rank > 0,
+        n_iter=n_iter,
+        _curve=found.curve,
+        _evaluator=found.curve.without_rows(),
+        _weighted=weighted,
+        _loss=loss,
+        _squares=squares,
+        _log_weights=_log_weights(found.curve.rows),
+        _all_names=names,
+        _why_not_compiled=found.why_not_compiled,
+        **members,
+    )

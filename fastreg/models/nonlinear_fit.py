@@ -1,0 +1,239 @@
+"""The result of `nls`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.irls.losses import ROBUST_WEIGHTS
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.loop import INVALID, TRY
+
+from ..curves import losses
+from ..curves.curve import Curve, least_squares
+from ..curves.predictors import like
+from ..data.columns import Array, Columns, check_aligned, to_vector
+from ..engine.marquardt import Rows, Tangent
+from ..engine.reweighting import output
+from ..engine.source import Source
+from ..results import summary as text
+from ..results.covariance import Covariance
+from ..results.fit import IterativeFit, LikelihoodFit, Pick
+from ..results.frozen import lazy, quiet
+from ..results.inference import t_quantile
+from ..results.influence import Influence
+from ..results.limits import profile_limits
+from ..results.prediction import Prediction, check_interval, predict_rows
+from ..results.reweighted import GeneralisedInfluence, OneStepInfluence, RobustInfluence
+from ..tape.model import agree
+from .arguments import check_choice
+
+
+class NonlinearFit(IterativeFit, LikelihoodFit):
+    """A nonlinear fit. Its inference and influence are those of the linear model in its Jacobian.
+
+    With `loss="poisson"` it also has `deviance`, and with a robust loss `scale`.
+    """
+
+    _solution: Tangent
+    _weighted: Tangent  # with a loss's own weights
+    _curve: Curve
+    _evaluator: Curve  # enough of it to predict
+    _loss: str | None
+    _squares: float  # weighted and scaled
+    _log_weights: float
+    _all_names: tuple[str, ...]
+    _why_not_compiled: str | None
+    _PER_ROW = (*IterativeFit._PER_ROW, "_curve")
+    #: As it was given, or None for a function.
+    formula: str | None = None
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the model ran as compiled code with exact derivatives. If not, see `summary`."""
+        return self._why_not_compiled is None
+
+    @property
+    def params(self) -> dict[str, float]:
+        """Every parameter by name, the fixed ones too, in the model's order."""
+        return dict(
+            zip(self._all_names, self._evaluator.model.arguments(self.coef.tolist()), strict=True)
+        )
+
+    @lazy
+    def at_bound(self) -> Array:
+        """Whether each of `coef` is on one of its bounds, where its `se` means little."""
+        bounds = self._evaluator.bounds or (-np.inf, np.inf)
+        return (self.coef == bounds[0]) | (self.coef == bounds[1])
+
+    @lazy
+    def rss(self) -> float:
+        """The weighted sum of squared residuals."""
+        with quiet():
+            unit = self._solution.residual_scales[0]
+            return float(self._squares / unit / unit)
+
+    @lazy
+    def sigma(self) -> float:
+        """The residual standard error: √(`rss` / `df_resid`)."""
+        return float(
+            math.sqrt(self._squares / (self.df_resid or math.nan))
+            / self._solution.residual_scales[0]
+        )
+
+    @lazy
+    def loglik(self) -> float:
+        """Gaussian, or Poisson for that loss. NaN for a robust loss."""
+        solution, n = self._solution, self.n_obs
+        if solution.known_variance:
+            return (self._log_weights - n * math.log(math.tau) - self.rss) / 2
+        with quiet():
+            spread = np.log(math.tau * self._squares / n) - 2 * np.log(solution.residual_scales[0])
+        return float(self._log_weights - n * (spread + 1)) / 2
+
+    @lazy
+    def _parameters(self) -> int:
+        return self.rank + (not self._solution.known_variance)
+
+    @lazy
+    def robust_weights(self) -> Array:
+        """For a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
+        if self._loss in (None, "poisson"):
+            raise AttributeError("robust_weights needs a robust loss")
+        wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
+        return self._weighted.rows(self._rows(), wanted).responses[0]
+
+    def influence(self) -> Influence:
+        """Deletion diagnostics of the linear model in the Jacobian."""
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        rows, weighted = self._rows(), self._weighted
+        if self._loss == "poisson":
+            return GeneralisedInfluence(rows, self._covariance, 1.0, False)
+        if self._loss:
+            return RobustInfluence(rows, Covariance(weighted, None), True)
+        if weighted.known_variance:
+            weighted = Tangent(
+                weighted.layout, weighted.state, self._squares / (self.df_resid or math.nan)
+            )
+        return OneStepInfluence(rows, Covariance(weighted, None), True)
+
+    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
+        """Lower and upper confidence limits, in a row for each parameter.
+
+        With `method="profile"` they are where the objective, minimised over the other parameters,
+        has risen by the variance times t². That reads the rows. A limit that is never reached is
+        the parameter's bound.
+        """
+        check_choice("method", method, ("wald", "profile"))
+        if method == "wald":
+            return super().conf_int(level)
+        if self._loss not in (None, "poisson"):
+            raise ValueError('method="profile" needs least squares or loss="poisson"')
+        solution, rise = self._solution, t_quantile(level, self._solution.df_test)
+        self._unchanged_rows()
+        self._check_model()
+        fit, minimise = self._curve.new_fit(), losses.poisson if self._loss else least_squares
+        fit.state[: fit.layout.shift] = solution.state[: fit.layout.shift]
+        (lower, upper), bounds = fit.bounds, np.array(fit.bounds)
+        best = float(solution.state[s.controls_at(fit.layout) + s.OBJECTIVE])
+
+        def constrained(j: int, start: Array) -> tuple[float, Array]:
+            lower[:], upper[:] = bounds
+            fit.point[:] = np.clip(start, lower, upper)
+            lower[j] = upper[j] = start[j]
+            with quiet():
+                valid = minimise(fit, 1e-13, 200) != INVALID
+            gain = (fit.controls[s.OBJECTIVE] - best) / solution.variance[0] if valid else math.inf
+            return gain, fit.point.copy()
+
+        return profile_limits(constrained, self.coef, self.cov, rise, bounds)
+
+    def predict(  # type: ignore[override]
+        self,
+        new: Any,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        weights: Any = None,
+    ) -> Any:
+        """The curve at `new`, which has the form of x: an array or, with `interval`, a `Prediction`.
+
+        Bands come from the delta method. "prediction" is for a new response, whose precision is
+        `weights` or else 1, and needs least squares.
+        """
+        check_interval(interval, scale, self._loss is None)
+        if weights is not None and interval != "prediction":
+            raise ValueError('weights applies only to interval="prediction"')
+        with quiet():
+            solution, source = self._at(new, bool(interval))
+        precisions = None if weights is None else to_vector("weights", weights)
+        check_aligned(source.x, (precisions,))
+        parts = [
+            part[0]
+            for part in predict_rows(
+                Covariance(solution, None), source, precisions, interval, level
+            )
+        ]
+        return Prediction(*parts) if interval else parts[0]
+
+    def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Source]:
+        """This fit's R and parameters, with the model's program on new rows."""
+        curve, solution = self._evaluator, self._solution
+        x, known = like(curve.x, new)
+        if known is None or not curve.trace:
+            self._check_model()
+            rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))
+            rows = rows if known is None else known.rows
+        else:
+            rows = known.rows
+        fit = curve._replace(
+            x=x, rows=Rows(np.broadcast_to(0.0, (rows,)), x.columns, None, True)
+        ).new_fit()
+        fit.take_factor(solution.layout, solution.state)
+        fit.refresh(FOLD if derivatives else TRY)
+        fit.source.x, fit.source.y = known or Columns("new", np.empty((rows, 0))), None
+        return fit.tangent(solution.variance[0], None, solution.known_variance), fit.source
+
+    def _check_model(self) -> None:
+        """A model that has to be called again may have captured something that has changed."""
+        if not self._evaluator.trace and self._source is not None:
+            curve, fitted = self._curve, self.fitted
+            with quiet():
+                if not agree(
+                    curve.model.call(curve.x.real(), self.coef.copy(), len(fitted)), fitted
+                ):
+                    raise ValueError("the model or its data have changed since this fit was made")
+
+    def _new_predictors(self, new: Any) -> Columns:
+        known = like(self._evaluator.x, new)[1]
+        if known is None:
+            raise TypeError("new must be an array or a table")
+        return known
+
+    def _title(self) -> str:
+        kinds = {None: "Nonlinear least squares", "poisson": "Nonlinear Poisson fit"}
+        return kinds.get(self._loss, f"Nonlinear fit with the {self._loss} loss")
+
+    def _measures(self, pick: Pick) -> list[str]:
+        label, value = "Residual standard error", self.sigma
+        if self._loss:
+            label = "Residual deviance" if self._loss == "poisson" else "Residual scale"
+            value = self.__dict__["deviance" if self._loss == "poisson" else "scale"]
+        lines = [f"{label}: {text.number(value)} on {text.freedom(self.df_resid)}"]
+        if held := [
+            f"{text.label(name)} = {value:g}"
+            for name, value in self.params.items()
+            if name not in self.names
+        ]:
+            lines.append(f"Fixed: {', '.join(held)}")
+        if self.at_bound.any():
+            lines.append(f"On a bound: {text.name_list(self.names, self.at_bound)}")
+        if not self.compiled:
+            lines.append(f"Not compiled, because the model {self._why_not_compiled}")
+        return [*lines, self._progress()]

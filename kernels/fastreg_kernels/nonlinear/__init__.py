@@ -1,0 +1,1 @@
+"""Nonlinear least squares: the tape interpreter, its row steps and Levenberg–Marquardt."""

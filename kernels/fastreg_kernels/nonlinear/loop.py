@@ -1,0 +1,217 @@
+"""The decisions of a nonlinear fit, as a state machine that asks for one pass at a time.
+
+A FOLD pass gives the objective and [R, Qᵀr] at the point being tried. A TRY pass gives only the
+objective, and comes first if the fit is LAZY. A point that is no better or not finite is rejected,
+and the trust region shrinks.
+"""
+
+import math
+
+from ..engine import layout as parts
+from ..engine.layout import Layout
+from ..engine.rank import find_rank
+from ..engine.readers import BLOCK
+from ..engine.sweep import Pass, clear, sweep
+from ..engine.team import CHECKSUM, NEXT
+from ..engine.triangular import solve, solve_transposed
+from ..engine.vectors import copy
+from ..irls import state as irls
+from ..jit import Floats, Ints, kernel, routine
+from ..linear.factor import DONE, FOLD, measure_columns
+from . import state as s
+from .steps import run_scalars
+from .trust import decrement, propose
+
+TRY = FOLD + 1
+#: Ways to stop besides DONE. At an INVALID start, the model or its Jacobian is not finite.
+EXHAUSTED, STALLED, INVALID = range(DONE + 1, DONE + 4)
+
+#: A step may not shrink a column of J by more than this while it gains much. Otherwise a rate
+#: could jump to where it has no effect, and never come back.
+_COLLAPSE = 1e-6
+#: When the trust region allows less than this share of the decrement, the metric is suspect.
+_CRAMPED = 1e-6
+_MAX_PROBES = 8
+
+
+@kernel
+def launch(layout: Layout, state: Floats) -> int:
+    """Begin at the point in `layout.coef`."""
+    clear(state + (s.controls_at(layout) + s.OBJECTIVE), s.CONTROLS - s.OBJECTIVE)
+    clear(state + s.vector_at(layout, s.METRIC), 2 * layout.p)
+    run_scalars(layout, state)
+    return FOLD
+
+
+@routine
+def _slack(controls: Floats) -> float:
+    """The rounding in the objective."""
+    return 1e-14 * controls[s.OBJECTIVE] + 4 * math.sqrt(controls[s.OBJECTIVE]) * math.sqrt(
+        controls[s.NOISE]
+    )
+
+
+@routine
+def _is_sound(layout: Layout, state: Floats, guard: bool) -> bool:
+    """Put the new Jacobian's norms in CHANGE. Are they finite and, with `guard`, not collapsed?"""
+    r = state + (s.total_at(layout) + irls.gradient_end(layout))
+    old, new = state + s.vector_at(layout, s.NORMS), state + s.vector_at(layout, s.CHANGE)
+    sound = True
+    for j in range(layout.p):
+        square = 0.0
+        for i in range(j + 1):
+            square += r[i * layout.columns + j] * r[i * layout.columns + j]
+        new[j] = math.sqrt(square)
+        sound &= (square < math.inf) & ((new[j] >= _COLLAPSE * old[j]) | (not guard))
+    return sound
+
+
+@routine
+def _stop(layout: Layout, state: Floats, outcome: int) -> int:
+    copy(layout.p, state + layout.coef, state + s.vector_at(layout, s.POINT))
+    return outcome
+
+
+@routine
+def _reject(layout: Layout, state: Floats, gain: float) -> int:
+    controls = state + s.controls_at(layout)
+    predicted, slack = controls[s.PREDICTED], _slack(controls)
+    if not controls[s.PROBE]:
+        # The least of the parabola through what was predicted and what was found.
+        share = predicted / (2 * predicted - gain)
+        controls[s.RADIUS] = controls[s.LENGTH] * (min(share, 0.5) if share > 0.1 else 0.1)
+    cramped = (predicted < _CRAMPED * controls[s.DECREMENT]) & (controls[s.PROBED] < _MAX_PROBES)
+    if controls[s.PROBE] or cramped:
+        # Try each parameter alone. That frees an amplitude that starts near zero, and gets past
+        # a corner in one parameter.
+        while controls[s.PROBE] < layout.p:
+            controls[s.PROBE] += 1
+            propose(layout, state, False)
+            if controls[s.PREDICTED] > 100 * slack:
+                return TRY
+        controls[s.PROBE], controls[s.PROBED] = 0, _MAX_PROBES
+    propose(layout, state, False)
+    if controls[s.PREDICTED] > slack:
+        return TRY
+    # No step gains anything. At a corner or in noise that is the end, if it is statistically near.
+    rows = state[layout.factor + layout.counts + parts.USED]
+    near = controls[s.DECREMENT] <= controls[s.OBJECTIVE] / rows + 1e8 * controls[s.NOISE]
+    return _stop(layout, state, DONE if near else STALLED)
+
+
+@routine
+def _accept(layout: Layout, state: Floats, gain: float) -> int:
+    p, controls, total = layout.p, state + s.controls_at(layout), state + s.total_at(layout)
+    point, r = state + s.vector_at(layout, s.POINT), state + layout.factor
+    fresh, last = (controls[s.STEPS] == 0) | (controls[s.PROBE] != 0), controls[s.DECREMENT]
+    blind = (not fresh) & (controls[s.PREDICTED] <= 10 * _slack(controls))
+    copy(layout.counts, r, total + irls.gradient_end(layout))
+    r[layout.counts + parts.USED], r[layout.counts + parts.DROPPED] = (
+        total[irls.USED],
+        total[irls.DROPPED],
+    )
+    size = 0.0
+    for j in range(p):
+        point[j], norm = state[layout.coef + j], point[s.CHANGE * p + j]
+        point[s.NORMS * p + j] = norm
+        point[s.METRIC * p + j] = norm if fresh else max(norm, point[s.METRIC * p + j])
+        size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
+    objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
+    controls[s.OBJECTIVE], controls[s.NOISE] = objective, noise
+    controls[s.PROBED] += controls[s.PROBE] != 0
+    controls[s.PROBE], controls[s.STEPS] = 0, controls[s.STEPS] + 1
+    now = controls[s.DECREMENT] = decrement(layout, state)
+    if controls[s.STEPS] == 1:
+        controls[s.FIRST_DECREMENT] = now
+    if fresh:
+        controls[s.RADIUS] = controls[s.BOLDNESS] * max(math.sqrt(size), math.sqrt(now))
+    elif blind | (gain > 0.75 * controls[s.PREDICTED]):
+        controls[s.RADIUS] = max(controls[s.RADIUS], 2 * controls[s.LENGTH])
+    elif gain < 0.25 * controls[s.PREDICTED]:
+        controls[s.RADIUS] = 0.5 * controls[s.LENGTH]
+
+    expected = controls[s.EXPECTED] = now if fresh | (now > last) else now * (now / last)
+    goal = controls[s.TOLERANCE] * objective
+    if blind & (now >= last) & (now <= 1e4 * _slack(controls)):  # Rounding has set a floor.
+        return DONE
+    if controls[s.STEPS] > controls[s.MAX_STEPS]:
+        return DONE if now <= goal + noise else EXHAUSTED
+    propose(layout, state, True)
+    if (now <= controls[s.NEAR] * objective + noise) & (expected <= goal + noise):
+        # The last step is too small to need checking, unless it is long in a flat direction.
+        short = controls[s.LENGTH] <= 1e-5 * max(math.sqrt(size), math.sqrt(objective))
+        return DONE if short else _stop(layout, state, DONE)
+    return TRY
+
+
+@routine
+def _conclude(layout: Layout, state: Floats, work: Floats) -> None:
+    """Find R's rank, so that the state serves as that of a linear fit to the Jacobian."""
+    # Aliasing changes R, so the total keeps it whole.
+    copy(
+        layout.counts,
+        state + (s.total_at(layout) + irls.gradient_end(layout)),
+        state + layout.factor,
+    )
+    measure_columns(layout, state, layout.p)
+    for j in range(layout.p):
+        state[layout.tolerance + j] = state[s.controls_at(layout) + s.DEPENDENT]
+        state[layout.inverse + j] = 0.0
+    find_rank(layout, state, work, True)
+
+
+@kernel
+def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
+    """Take in the pass that has `finished`, and return the next, or a reason to stop."""
+    controls, objective = state + s.controls_at(layout), state[s.total_at(layout) + irls.LOSS]
+    first, predicted, slack = controls[s.STEPS] == 0, controls[s.PREDICTED], _slack(controls)
+    gain = controls[s.OBJECTIVE] - objective if objective < math.inf else -math.inf
+    wanted = (0.5 if controls[s.PROBE] else 1e-4) * predicted
+    good = (objective < math.inf) & (first | (gain >= wanted - slack))
+    if good & (finished == TRY):
+        return FOLD
+    controls[s.TRIALS] += 1
+    if good and not _is_sound(layout, state, predicted > 1e-6 * controls[s.OBJECTIVE]):
+        good, gain = False, -math.inf
+    if first & (not good):
+        return INVALID
+    stage = _accept(layout, state, gain) if good else _reject(layout, state, gain)
+    if (stage == TRY) & (controls[s.TRIALS] > 4 * controls[s.MAX_STEPS] + 100):
+        stage = _stop(layout, state, EXHAUSTED)
+    run_scalars(layout, state)
+    if stage != TRY:
+        _conclude(layout, state, work)
+    return FOLD if (stage == TRY) & (controls[s.LAZY] == 0) else stage
+
+
+@kernel
+def run(
+    layout: Layout, table: Ints, state: Floats, rows: int, stage: int, job: Pass, work: Floats
+) -> int:
+    """Drive a small fit on this thread until it stops or, if it is LAZY, for one pass."""
+    team, total = table + (1 + BLOCK * table[0]), state + s.total_at(layout)
+    while True:
+        team[NEXT] = team[CHECKSUM] = 0
+        sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+        stage = advance(layout, state, work, stage)
+        if (stage >= DONE) | (state[s.controls_at(layout) + s.LAZY] != 0):
+            return stage
+
+
+@kernel
+def covariance(layout: Layout, state: Floats, absolute: bool, out: Floats) -> bool:
+    """Of a finished least-squares fit, in the caller's units. False if it is undefined."""
+    p, scales = layout.p, state + layout.scale
+    df = state[layout.factor + layout.counts + parts.USED] - p
+    variance = state[s.controls_at(layout) + s.OBJECTIVE] / df
+    if absolute:
+        variance = scales[p] * scales[p] * scales[layout.columns + parts.WEIGHT]
+    clear(out, p * p)
+    for j in range(p):
+        row = out + j * p
+        row[j] = variance
+        solve_transposed(layout, state, row)
+        solve(layout, state, row)
+        for i in range(j + 1):
+            row[i] = out[i * p + j] = row[i] * (scales[i] / scales[p]) * (scales[j] / scales[p])
+    return (state[parts.RANK] == p) & (absolute | (df > 0))

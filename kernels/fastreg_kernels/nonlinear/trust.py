@@ -1,0 +1,153 @@
+"""A step inside a trust region and a box (Moré, "The Levenberg–Marquardt algorithm", 1978).
+
+In u = Dδ, where the METRIC D holds the largest norm that each column of J has had, the step solves
+
+    [ R D⁻¹ ]       [ Qᵀr ]
+    [ √λ I  ] u  ≈  [  0  ]
+
+for the damping λ that makes ‖u‖ about the radius. These few rows are orthogonalised by modified
+Gram–Schmidt, which can pass over a pinned or dependent column as it goes.
+"""
+
+import math
+
+from ..engine.layout import Layout
+from ..engine.sweep import clear
+from ..engine.vectors import add_multiple, inner
+from ..jit import Floats, routine
+from . import state as s
+
+
+@routine
+def _solve(layout: Layout, state: Floats, damping: float) -> float:
+    """Set CHANGE to the u that is best after STEP, with zeros where PINNED.
+
+    Returns what it would gain. The matrix's first entry is left as uᵀ(AᵀA + λI)⁻¹u.
+    """
+    p, r, limit = layout.p, state + layout.factor, state[s.controls_at(layout) + s.DEPENDENT]
+    metric, norms = state + s.vector_at(layout, s.METRIC), state + s.vector_at(layout, s.NORMS)
+    taken, pinned = state + s.vector_at(layout, s.STEP), state + s.vector_at(layout, s.PINNED)
+    u, a, root = (
+        state + s.vector_at(layout, s.CHANGE),
+        state + s.matrix_at(layout),
+        math.sqrt(damping),
+    )
+    height = 2 * p if damping else p
+    t, target, gain = a + 2 * p * (p + 1), a + p * height, 0.0
+    clear(a, height * (p + 1))
+    for i in range(p):
+        row = r + i * layout.columns
+        target[i] = row[p] - inner(p - i, row + i, taken + i)
+        for j in range(i, p):
+            a[j * height + i] = 0.0 if pinned[j] else row[j] / metric[j]
+        if damping:
+            a[i * height + p + i], target[p + i] = root, -root * taken[i] * metric[i]
+    for j in range(p):
+        q, row = a + j * height, t + j * (p + 1)
+        square = inner(height, q, q)
+        least = limit * norms[j] / metric[j]
+        row[j] = 0.0 if (pinned[j] != 0) | (not square > least * least) else 1 / square
+        for later in range(j + 1, p + 1):
+            row[later] = inner(height, q, a + later * height) * row[j]
+            add_multiple(height, a + later * height, -row[later], q)
+        gain += row[p] * row[p] * square
+    for back in range(p):
+        j = p - 1 - back
+        row = t + j * (p + 1)
+        u[j] = row[p] - inner(back, row + (j + 1), u + (j + 1))
+    rate = 0.0
+    clear(a, p)
+    for j in range(p):
+        row, solved = t + j * (p + 1), u[j] + a[j]
+        rate += solved * solved * row[j]
+        add_multiple(p - 1 - j, a + (j + 1), -solved, row + (j + 1))
+    a[0] = rate
+    return gain
+
+
+@routine
+def _pin(layout: Layout, state: Floats) -> None:
+    """Start from no step. Pin what has no effect, is pressed against a bound or is not probed."""
+    p, r, probe = layout.p, state + layout.factor, state[s.controls_at(layout) + s.PROBE]
+    point = state + s.vector_at(layout, s.POINT)
+    for j in range(p):
+        pull = 0.0
+        for i in range(j + 1):
+            pull += r[i * layout.columns + j] * r[i * layout.columns + p]
+        bound = point[(s.UPPER if pull > 0 else s.LOWER) * p + j]
+        idle = (point[s.NORMS * p + j] == 0) | ((probe != 0) & (probe != j + 1))
+        point[s.PINNED * p + j], point[s.STEP * p + j] = idle | (point[j] == bound), 0.0
+
+
+@routine
+def decrement(layout: Layout, state: Floats) -> float:
+    """What a Gauss–Newton step in the free parameters would gain."""
+    _pin(layout, state)
+    return _solve(layout, state, 0.0)
+
+
+@routine
+def _find_damping(layout: Layout, state: Floats, radius: float) -> float:
+    """From the undamped CHANGE, by Newton's method on 1 / ‖u‖, which is nearly linear in λ."""
+    u, damping = state + s.vector_at(layout, s.CHANGE), 0.0
+    low, high = 0.0, math.inf
+    for _ in range(30):
+        square = inner(layout.p, u, u)
+        excess = math.sqrt(square) / radius - 1
+        if (excess <= 0.1) & ((excess >= -0.1) | (damping == 0)):
+            break
+        if excess < 0:
+            high = damping
+        else:
+            low = damping
+        damping += excess * square / state[s.matrix_at(layout)]
+        if not low < damping < high:
+            damping = (
+                max(1e-3 * high, math.sqrt(low * high)) if high < math.inf else 1e3 * low + 1e-30
+            )
+        _solve(layout, state, damping)
+    return damping
+
+
+@routine
+def propose(layout: Layout, state: Floats, solved: bool) -> None:
+    """Set the point to try, with PREDICTED, LENGTH and DAMPING.
+
+    A parameter that meets its bound is pinned there, and the others are solved for again. If
+    `solved`, `decrement` has just been called.
+    """
+    p, controls, r = layout.p, state + s.controls_at(layout), state + layout.factor
+    point, trial = state + s.vector_at(layout, s.POINT), state + layout.coef
+    metric, step, u = point + s.METRIC * p, point + s.STEP * p, point + s.CHANGE * p
+    scales, pinned = state + layout.scale, point + s.PINNED * p
+    if not solved:
+        decrement(layout, state)
+    damping = _find_damping(layout, state, math.inf if controls[s.PROBE] else controls[s.RADIUS])
+    for j in range(p):
+        trial[j] = point[j]
+    for _ in range(p):
+        share, first, stop = 1.0, -1, 0.0
+        for j in range(p):
+            u[j] = 0.0 if pinned[j] else u[j] / metric[j] * (scales[j] / scales[p])
+            bound = point[(s.UPPER if u[j] > 0 else s.LOWER) * p + j]
+            if abs(bound - trial[j]) < share * abs(u[j]):
+                share, first, stop = abs((bound - trial[j]) / u[j]), j, bound
+        for j in range(p):
+            value = stop if j == first else trial[j] + share * u[j]
+            trial[j] = min(max(value, point[s.LOWER * p + j]), point[s.UPPER * p + j])
+            step[j] = (trial[j] - point[j]) * (scales[p] / scales[j])
+        if first < 0:
+            break
+        pinned[first] = 1
+        _solve(layout, state, damping)
+    gain, square = 0.0, 0.0
+    for i in range(p):
+        row = r + i * layout.columns
+        moved = inner(p - i, row + i, step + i)
+        gain += moved * (2 * row[p] - moved)
+        square += (step[i] * metric[i]) * (step[i] * metric[i])
+    controls[s.PREDICTED], controls[s.LENGTH], controls[s.DAMPING] = (
+        gain,
+        math.sqrt(square),
+        damping,
+    )
