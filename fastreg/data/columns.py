@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from fastreg_kernels.engine.readers import DTYPES
 
+from .design import Design
+
 Array = NDArray[Any]
 
 READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
@@ -17,7 +19,10 @@ _KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"
 class Columns:
     """One argument: its arrays, each of one or more columns, and what the caller calls them."""
 
-    __slots__ = ("argument", "blocks", "count", "flat", "index", "library", "names", "rows")
+    __slots__ = (
+        *("argument", "blocks", "count", "flat", "index", "library", "names", "rows"),
+        *("design", "table"),
+    )
 
     def __init__(self, argument: str, array: Array) -> None:
         shape = array.shape
@@ -28,6 +33,9 @@ class Columns:
         self.names: tuple[str, ...] | None = None
         self.library: str | None = None
         self.index: Any = None
+        #: For a formula's right side: its terms before expansion, and the caller's own table.
+        self.design: Design | None = None
+        self.table: Any = None
 
     def describe(self, row: int, column: int) -> str:
         """A place in this argument, for a message."""
@@ -52,15 +60,15 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         return value
     if isinstance(value, str):
         raise TypeError(
-            f"{argument} must hold real numbers, not the string {value!r:.40}: formulas and column "
-            "names are not supported, so pass the columns themselves"
+            f"{argument} must hold real numbers, not the string {value!r:.40}: a column can be "
+            "named only when the model is given a formula and a table"
         )
     if (
         not isinstance(value, np.ndarray | list | tuple | range)
         and (table := as_table(argument, value)) is not None
     ):
         return _from_table(argument, table, select)
-    array = _numbers(argument, value)
+    array = real_array(argument, value)
     if not 0 < array.ndim < 3:
         raise ValueError(f"{argument} must have one or two dimensions, but has shape {array.shape}")
     return Columns(argument, array)
@@ -97,6 +105,8 @@ def as_table(argument: str, value: Any) -> Any:
     """The narwhals frame or series for `value`, or None if it is neither."""
     import narwhals as nw
 
+    if isinstance(value, nw.Series):
+        return value
     if type(value).__name__ == "RecordBatch" and hasattr(value, "__arrow_c_stream__"):
         value = nw.from_arrow(value, backend="pyarrow")
     try:
@@ -124,14 +134,14 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
         names, series = list(select), [by_name[name] for name in select]
     columns = Columns(argument, np.empty((len(table), 0)))
     places = [argument] if flat else [f"column {name!r} of {argument}" for name in names]
-    columns.blocks = tuple((_series_numbers(*pair), 1) for pair in zip(places, series, strict=True))
+    columns.blocks = tuple((series_numbers(*pair), 1) for pair in zip(places, series, strict=True))
     columns.count, columns.flat = len(series), flat
     columns.names = None if flat and table.name in (None, "") else tuple(names)
     columns.library, columns.index = table.implementation.value, nw.maybe_get_index(table)
     return columns
 
 
-def _series_numbers(place: str, series: Any) -> Array:
+def series_numbers(place: str, series: Any) -> Array:
     import narwhals as nw
 
     dtype = series.dtype
@@ -141,10 +151,10 @@ def _series_numbers(place: str, series: Any) -> Array:
     array = (series.cast(nw.Float64) if wide else series).to_numpy()
     if array.dtype == object and (dtype.is_numeric() or dtype == nw.Boolean):
         array = series.cast(nw.Float64).to_numpy()
-    return _numbers(place, array)
+    return real_array(place, array)
 
 
-def _numbers(place: str, value: Any) -> Array:
+def real_array(place: str, value: Any) -> Array:
     """An array that a reader takes, with NaN for masked entries and None."""
     if type(value).__module__.startswith("scipy.sparse"):
         raise TypeError(f"{place} is sparse; pass a dense array, as from its toarray()")

@@ -16,10 +16,15 @@ class Grouping(NamedTuple):
     codes: Array
 
 
-def to_groupings(clusters: Any) -> list[Grouping]:
-    """From a vector of labels, a list of such vectors, or a matrix or frame of them."""
+def to_groupings(clusters: Any, data: Any = None) -> list[Grouping]:
+    """From a vector of labels, a list of such vectors, or a matrix or frame of them.
+
+    With `data`, the table of a formula, a vector may be given by its name.
+    """
     import narwhals as nw
 
+    if data is not None:
+        clusters = _look_up(clusters, data)
     if isinstance(clusters, str):
         raise ValueError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
     if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and np.ndim(clusters[0]) == 1:
@@ -35,6 +40,18 @@ def to_groupings(clusters: Any) -> list[Grouping]:
     if not 1 <= len(ways) <= 2:
         raise ValueError(f"clusters must give one or two labels per row, not {len(ways)}")
     return [_grouping(way) for way in ways]
+
+
+def _look_up(clusters: Any, data: Any) -> Any:
+    from ..formula.table import Table
+
+    ways = [clusters] if isinstance(clusters, str) else clusters
+    if not isinstance(ways, list | tuple) or len(ways) > 3:
+        return clusters
+    table = Table("data", data)
+    if len(ways) == table.rows and not all(isinstance(way, str) and way in table for way in ways):
+        return clusters
+    return [table.column(way, "clusters") if isinstance(way, str) else way for way in ways]
 
 
 def _grouping(labels: Any) -> Grouping:

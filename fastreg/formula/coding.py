@@ -1,0 +1,117 @@
+"""A factor's levels, and the columns that stand for them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+
+from ..data.columns import Array
+from .evaluation import Categories
+from .limits import check_identifier, check_size
+from .variables import Labels
+
+#: Rows to look at first. If they hold every level, the rest need not be searched.
+_SAMPLE = 1 << 14
+
+
+class Indicators(NamedTuple):
+    """Columns of which at most one is 1 in a row. `codes` says which, or is -1."""
+
+    names: list[str]
+    codes: Array
+
+
+class Coding:
+    """The levels that a fit has rows for, in order, and their contrasts."""
+
+    def __init__(self, label: str, value: Categories, missing: Array | None) -> None:
+        self.label, labels = label, value.labels
+        used = np.flatnonzero(_used(labels, missing))
+        check_identifier(label, len(used), len(labels.codes))
+        levels = [labels.levels[i] for i in used.tolist()]
+        if value.levels is not None:
+            present, listed = set(levels), dict.fromkeys(_to_list(label, value.levels))
+            if stray := [level for level in levels if level not in listed]:
+                raise ValueError(
+                    f"the term {label!r} has the value {stray[0]!r}, not in its levels"
+                )
+            levels = [level for level in listed if level in present]
+        elif not labels.declared:
+            try:
+                levels.sort()
+            except TypeError as error:
+                raise TypeError(f"the levels of {label!r} cannot be sorted: {error}") from None
+        if len(levels) < 2:
+            raise ValueError(
+                f"the factor {label!r} has one level only ({levels[0]!r}) in the rows of the fit; "
+                "it needs two or more"
+            )
+        self.levels = levels
+        #: Of the columns when the factor loses one to earlier terms.
+        self.names: list[str]
+        #: The position of the reference level, or else a row of those columns for each level.
+        self.contrast: int | Array
+        try:
+            self.names, self.contrast = self._contrast(value.contrasts)
+        except (ValueError, TypeError, IndexError) as error:
+            raise ValueError(f"the contrasts of {label!r} are not valid: {error}") from None
+
+    def _contrast(self, contrasts: Any) -> tuple[list[str], int | Array]:
+        levels = self.levels
+        if contrasts is None or contrasts is TreatmentContrasts:
+            contrasts = TreatmentContrasts()
+        elif callable(contrasts):
+            contrasts = contrasts()
+        if not isinstance(contrasts, Contrasts):
+            contrasts = CustomContrasts(contrasts)
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=True)
+        pattern = contrasts.get_factor_format(levels, reduced_rank=True)
+        names = [pattern.format(name=self.label, field=field) for field in fields]
+        if isinstance(contrasts, TreatmentContrasts):
+            return names, levels.index(contrasts.get_drop_field(levels, reduced_rank=False))
+        check_size(self.label, len(levels))
+        matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), np.float64)
+        if not np.isfinite(matrix).all():
+            raise ValueError("they must be finite")
+        return names, matrix
+
+    def places(self, labels: Labels, missing: Array | None) -> Array:
+        """The position of each of a column's levels among ours, and then -1 for the code -1."""
+        known = {level: i for i, level in enumerate(self.levels)}
+        places = np.array([*(known.get(level, -1) for level in labels.levels), -1], np.int32)
+        unknown = places[:-1] < 0
+        if unknown.any() and (unseen := unknown & _used(labels, missing)).any():
+            listed = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
+            raise ValueError(
+                f"the term {self.label!r} has the level {labels.levels[unseen.argmax()]!r}, which "
+                f"the fit did not see; its levels are {listed}"
+            )
+        return places
+
+    def encode(self, codes: Array, places: Array, reduced: bool) -> Indicators | dict[str, Array]:
+        """A factor that keeps all its levels has an indicator for each, whatever its contrasts."""
+        if not reduced:
+            return Indicators([f"{self.label}[{k}]" for k in self.levels], places.take(codes))
+        if isinstance(base := self.contrast, int):
+            columns = np.where(places == base, -1, places - (places > base)).astype(np.int32)
+            return Indicators(self.names, columns.take(codes))
+        check_size(self.label, len(self.names), 8 * len(codes))
+        by_level = np.vstack([base, np.full(len(self.names), np.nan)])[places]
+        return dict(zip(self.names, by_level.T.take(codes, axis=1), strict=True))
+
+
+def _to_list(label: str, levels: Any) -> list[Any]:
+    if isinstance(levels, str) or not hasattr(levels, "__iter__"):
+        raise TypeError(f"the levels of {label!r} must be a list, not {levels!r}")
+    return levels.tolist() if hasattr(levels, "tolist") else list(levels)
+
+
+def _used(labels: Labels, missing: Array | None) -> Array:
+    """Which levels occur in rows that are not missing."""
+    seen = np.zeros(len(labels.levels) + 1, bool)
+    for step in (1 + len(labels.codes) // _SAMPLE, 1):
+        codes = labels.codes[::step]
+        seen[codes if missing is None else codes[~missing[::step]]] = True
+        if step == 1 or seen[:-1].all():
+            break
+    return seen[:-1]

@@ -1,0 +1,144 @@
+"""One factor of a formula as compiled Python, with the names that it needs."""
+
+import ast
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType
+from typing import Any, Literal
+
+#: How an expression uses a name. Only "labels" keeps whole numbers from becoming floats.
+Role = Literal["value", "labels", "function"]
+
+#: Functions that are meant to read neighbouring rows, of a new table too.
+_LAGS = frozenset({"bfill", "diff", "ffill", "interpolate", "lag", "shift"})
+#: Functions whose result at a row may be known though the input there is missing.
+_FILLERS = _LAGS.union(
+    {"fillna", "fmax", "fmin", "nan_to_num"}
+    | {"isfinite", "isna", "isnan", "isnull", "notna", "notnull"}
+)
+_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
+_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+@dataclass(frozen=True)
+class Expression:
+    label: str
+    #: What `compile_expression` needs to make this again. None for a plain name.
+    origin: tuple[str, tuple[str, ...]] | None = field(compare=False)
+    code: CodeType | None = field(compare=False)
+    #: The code calls the i-th of these `_v{i}`.
+    inputs: tuple[tuple[str, Role], ...]
+    is_offset: bool = False
+    handles_missing: bool = False
+    is_lagged: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """Those that could be columns."""
+        return [name for name, role in self.inputs if role != "function"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.origin is None:
+            return lookup, (self.label,)
+        return compile_expression, (self.label, *self.origin)
+
+
+def lookup(name: str) -> Expression:
+    return Expression(name, None, None, ((name, "value"),))
+
+
+@lru_cache(maxsize=2048)
+def compile_expression(label: str, source: str, quoted: tuple[str, ...]) -> Expression:
+    """In `source`, `_quoted{i}_` stands for the i-th of `quoted`."""
+    tree = ast.parse(source, mode="eval")
+    nodes, is_offset = list(ast.walk(tree)), False
+    if any(isinstance(node, ast.BitXor) for node in nodes):
+        raise ValueError(
+            f"the term {label!r} has '^', which is not a power in Python; write ** for a power, "
+            "or != for exclusive or"
+        )
+    match tree.body:
+        case ast.Call(ast.Name("offset"), [inner], []):
+            tree.body, is_offset = inner, True
+    if any(isinstance(n, ast.Call) and _word(n.func) == "offset" for n in ast.walk(tree)):
+        raise ValueError(f"the term {label!r} misuses offset(), which is a term with one argument")
+    called = {_word(node.func) for node in nodes if isinstance(node, ast.Call)}
+    rewriter = _Rewriter({f"_quoted{i}_": name for i, name in enumerate(quoted)})
+    code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
+    traits = is_offset, bool(called & _FILLERS), bool(called & _LAGS)
+    return Expression(label, (source, quoted), code, tuple(rewriter.inputs), *traits)
+
+
+def _word(node: ast.expr) -> str | None:
+    return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+def _call(function: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function, ast.Load()), list(arguments), [])
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Numbers the free names, and sends calls through `_call` and operands through `_widen`."""
+
+    def __init__(self, quoted: dict[str, str]) -> None:
+        self.quoted, self.calls = quoted, 0
+        self.inputs: dict[tuple[str, Role], int] = {}
+        #: The names that each enclosing lambda or comprehension binds.
+        self.scopes: list[set[str]] = []
+
+    def visit(self, node: ast.AST) -> Any:
+        if not isinstance(node, _SCOPES):
+            return super().visit(node)
+        inner = list(ast.walk(node))
+        stored = {n.id for n in inner if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        self.scopes.append(stored | {n.arg for n in inner if isinstance(n, ast.arg)})
+        self.generic_visit(node)
+        self.scopes.pop()
+        return node
+
+    def input(self, name: str, role: Role) -> ast.Name:
+        return ast.Name(f"_v{self.inputs.setdefault((name, role), len(self.inputs))}", ast.Load())
+
+    def use(self, node: ast.expr, role: Role) -> ast.expr:
+        match node:
+            case ast.Name(name) if any(name in scope for scope in self.scopes):
+                return node
+            case ast.Name(name, ast.Load()):
+                return self.input(self.quoted.get(name, name), role)
+            case ast.Name():
+                return node
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+                return self.input(name, role)
+        return self.visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.use(node, "value")
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, _ARITHMETIC):
+            node.left, node.right = _call("_widen", node.left), _call("_widen", node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = _call("_widen", node.operand)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(str())], []):
+                return self.use(node, "value")
+        labelled = isinstance(node.func, ast.Name) and node.func.id in ("C", "factor")
+        node.func = self.use(node.func, "function")
+        node.args = [
+            self.use(argument, "labels" if labelled and not i else "value")
+            for i, argument in enumerate(node.args)
+        ]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        if not self.scopes:  # Such a call runs once, so it can have a memory of its own.
+            self.calls += 1
+            node.args[:0] = [ast.Constant(self.calls), node.func]
+            node.func = ast.Name("_call", ast.Load())
+        return node

@@ -1,0 +1,197 @@
+"""A formula and a table as a model's arguments, for a fit and for new rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.columns import Array, Columns, check_aligned, to_vector
+from ..data.design import Design
+from ..data.faults import BadValueError, missing_message, raise_first_fault
+from ..data.labels import to_classes, to_groupings
+from .dense import expand
+from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
+from .grammar import parse
+from .recipe import Recipe
+from .table import Table
+from .variables import Labels, nan_rows
+
+#: If about this many rows, spread over the table, are all complete, the rest are likely to be.
+_SAMPLE = 1024
+
+
+class Arguments(NamedTuple):
+    x: Columns
+    y: Columns
+    weights: Columns | None
+    offset: Columns | None
+    intercept: bool
+    #: Whether any row has a missing value, or None if they were not all searched.
+    incomplete: bool | None
+    #: The sorted labels, if the response was taken as labels.
+    classes: Array | None
+
+
+def to_arguments(
+    formula: str,
+    data: Any,
+    intercept: bool,
+    weights: Any,
+    offset: Any,
+    drop: bool,
+    clusters: Any = None,
+    *,
+    hopeful: bool = False,
+    labelled: bool = False,
+) -> Arguments:
+    """With `labelled`, the response holds classes.
+
+    With `hopeful`, a design with no factors is not searched for missing values if it seems to have
+    none, since a pass of least squares finds that out at no cost.
+    """
+    table = Table("data", data)
+    parsed = parse(formula, list(table.keys))
+    parsed = parsed._replace(intercept=parsed.intercept and intercept)
+    if not (parsed.terms or parsed.intercept):
+        raise ValueError(f"the formula {formula!r} has no terms and no intercept")
+    if labelled and (parsed.offsets or len(parsed.responses) > 1):
+        raise ValueError(f"the formula {formula!r} must have one response and no offset")
+    if not table.rows:
+        raise ValueError("data is empty: it has 0 rows")
+
+    table.code_text(name for part in parsed.factors for name in part.names)
+    evaluator, classes = Evaluator(table), None
+    responses = [evaluator.value(part, labelled or None) for part in parsed.responses]
+    values = [evaluator.value(part) for part in parsed.factors]
+    offsets = [evaluator.value(part, False) for part in parsed.offsets]
+    label = " + ".join(part.label for part in parsed.responses)
+    if labelled:
+        assert isinstance(responses[0], Categories)
+        classes, y = _classes(label, responses[0].labels)
+    else:
+        y = _response(label, responses, table.rows)
+    remembered = offset if isinstance(offset, str) else offset is not None
+    weights, offset = to_named("weights", weights, table), to_named("offset", offset, table)
+
+    named: dict[str, Value] = {}
+    expressions = (*parsed.responses, *parsed.factors, *parsed.offsets)
+    for part, value in zip(expressions, (*responses, *values, *offsets), strict=True):
+        named[f"the term {part.label!r}"] = value
+    for given in filter(None, (weights, offset)):
+        named[given.argument] = Numbers({given.argument: given.blocks[0][0]})
+    for i, way in enumerate([] if clusters is None else to_groupings(clusters, data)):
+        check_aligned(table, [way])
+        named["clusters" if not i else "the second of clusters"] = Categories(
+            Labels(way.codes, [], False)
+        )
+    searched = not (hopeful and all(map(_seems_complete, named.values())))
+    missing = _find_missing(named, drop) if searched else None
+
+    recipe = Recipe(formula, parsed, evaluator.memory, values, missing, remembered)
+    x = _to_columns(recipe.design(values, table.rows, missing), table)
+    incomplete = missing is not None if searched else None
+    return Arguments(x, y, weights, _add(offsets, offset), parsed.intercept, incomplete, classes)
+
+
+def new_columns(recipe: Recipe, new: Any, offset: Any) -> tuple[Columns, Columns | None]:
+    """The design and the offset for new rows. `offset` stands for the fit's argument."""
+    table, parsed = Table("new", new), recipe.parsed
+    if offset is None and isinstance(recipe.offset, str):
+        offset = recipe.offset
+    elif offset is None and recipe.offset:
+        raise ValueError("offset is needed for the new rows, because the fit had one")
+    elif offset is not None and parsed.offsets and not recipe.offset:
+        raise ValueError(
+            f"offset must not be given: the formula takes {parsed.offsets[0].label} from new"
+        )
+    evaluator = Evaluator(table, recipe.memory)
+    values = [evaluator.value(part, i in recipe.codings) for i, part in enumerate(parsed.factors)]
+    offsets = [evaluator.value(part, False) for part in parsed.offsets]
+    missing = union(map(missing_rows, values)) if recipe.codings else None
+    x = _to_columns(recipe.design(values, table.rows, missing), table)
+    return x, _add(offsets, to_named("offset", offset, table))
+
+
+def to_named(argument: str, value: Any, table: Table) -> Columns | None:
+    """A vector, or the column of that name."""
+    if value is None:
+        return None
+    if isinstance(value, str):
+        value = table.variable(value, argument).numbers
+    vector = to_vector(argument, value)
+    check_aligned(table, [vector])
+    if table.index is None:
+        table.index = vector.index
+    return vector
+
+
+def _to_columns(design: Design, table: Table) -> Columns:
+    x = Columns(table.argument, np.empty((design.rows, 0)))
+    x.blocks = expand(design)
+    x.names = tuple(name for part in design.parts for name in part.names)
+    x.count, x.library = len(x.names), table.library
+    x.index = table.index if table.library in (None, "pandas") else None
+    x.design, x.table = design, table.native
+    return x
+
+
+def _response(label: str, values: Sequence[Value], rows: int) -> Columns:
+    columns: dict[str, Array] = {}
+    for value in values:
+        if isinstance(value, Categories):
+            example = next(iter(value.labels.levels), "yes")
+            raise TypeError(
+                f"the response {label!r} must hold numbers, not text or categories such as "
+                f"{example!r}. To model one level, write I(y == {example!r}), or use multinomial"
+            )
+        columns |= value.columns
+    y = Columns(f"the response {label!r}", np.empty((rows, 0)))
+    y.blocks = tuple((column, 1) for column in columns.values())
+    y.names, y.count, y.flat = tuple(columns), len(columns), len(columns) == 1
+    return y
+
+
+def _classes(label: str, labels: Labels) -> tuple[Array, Columns]:
+    place = f"the response {label!r}"
+    classes, places = to_classes(place, np.fromiter(labels.levels, object, len(labels.levels)))
+    lookup = places.blocks[0][0]
+    y = Columns(place, np.append(lookup, lookup.dtype.type(np.nan)).take(labels.codes))
+    y.names = (label,)
+    return classes, y
+
+
+def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:
+    """The sum of the formula's offsets and the argument's."""
+    parts = [] if offset is None else [offset]
+    for value in terms:
+        if isinstance(value, Categories) or len(value.columns) != 1:
+            raise TypeError("offset() must be given one number for each row")
+        parts += [Columns(name, column) for name, column in value.columns.items()]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    raise_first_fault(parts, nan_allowed=True)  # Opposite infinities would sum to NaN.
+    return Columns("offset", np.add.reduce([part.take(slice(None))[:, 0] for part in parts]))
+
+
+def _seems_complete(value: Value) -> bool:
+    if isinstance(value, Categories):
+        return False
+    return all(
+        len(column) > 4 * _SAMPLE and nan_rows(column[:: len(column) // _SAMPLE]) is None
+        for column in value.columns.values()
+    )
+
+
+def _find_missing(named: dict[str, Value], drop: bool) -> Array | None:
+    masks = {name: mask for name, v in named.items() if (mask := missing_rows(v)) is not None}
+    if masks and not drop:
+        name = next(iter(masks))
+        raise BadValueError(missing_message(name, f"row {masks[name].argmax()}"))
+    missing = union(masks.values())
+    if missing is not None and missing.all():
+        worst = sorted(masks, key=lambda name: -masks[name].sum())[:3]
+        counts = ", ".join(f"{name} in {masks[name].sum():,}" for name in worst)
+        raise ValueError(
+            f"no rows are left to fit: each of the {len(missing):,} has a missing value ({counts})"
+        )
+    return missing

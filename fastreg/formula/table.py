@@ -1,0 +1,115 @@
+"""The caller's table, whose columns are taken in only when a formula names them."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from ..data.columns import as_table, check_aligned
+from ..data.labels import Grouping
+from ..engine.pool import share, thread_count
+from .variables import Variable, once
+
+#: Rows of text that repay waking a thread.
+_MANY = 1 << 16
+
+
+class Table:
+    """A data frame, or a mapping of names to columns in which a single value serves every row."""
+
+    def __init__(self, argument: str, native: Any) -> None:
+        self.argument, self.native = argument, native
+        self.index: Any = None
+        self.library: str | None = None
+        self._variables: dict[str, Variable] = {}
+        self._frame: Any = None
+        if isinstance(native, Mapping):
+            keys = list(native)
+            lengths = [len(column) for column in native.values() if not _is_single(column)]
+            self.rows = lengths[0] if lengths else 1
+        elif isinstance(frame := as_table(argument, native), nw.DataFrame):
+            keys, self._frame, self.rows = frame.columns, frame, len(frame)
+            self.index, self.library = nw.maybe_get_index(frame), frame.implementation.value
+        else:
+            raise TypeError(
+                f"with a formula, {argument} must be a pandas, Polars or Arrow table or a dict of "
+                f"columns, not {type(native).__name__}"
+            )
+        self.keys: dict[str, Any] = {str(key): key for key in keys}
+        if len(self.keys) < len(keys):
+            raise ValueError(f"{argument} has columns with the same name")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.keys
+
+    def variable(self, name: str, user: str) -> Variable:
+        """`user` is the term or argument that wants it."""
+        if name not in self._variables:
+            column = self.column(name, user)
+            self.add(name, f"column {name!r} of {self.argument}", column)
+        return self._variables[name]
+
+    def column(self, name: str, user: str) -> Any:
+        if name not in self.keys:
+            raise self.unknown(name, user)
+        if self.library == "pandas":
+            return self.native[self.keys[name]]
+        if self._frame is not None:
+            return self._frame.get_column(self.keys[name])
+        column = self.native[self.keys[name]]
+        return [np.asarray(column).item()] * self.rows if _is_single(column) else column
+
+    def add(self, name: str, place: str, column: Any) -> None:
+        """Take in a column, which may be one of the caller's own variables."""
+        variable = Variable(place, column, name in self._categoricals)
+        check_aligned(self, [Grouping(place, len(variable.column), variable.index, np.empty(0))])
+        if self.index is None:
+            self.index = variable.index
+        self._variables[name] = variable
+
+    def code_text(self, names: Iterable[str]) -> None:
+        """Find the labels of several text columns at once, if there are enough rows."""
+        if self.rows < _MANY:
+            return
+        found = (
+            self.variable(name, "the formula") for name in dict.fromkeys(names) if name in self
+        )
+        waiting = [variable for variable in found if variable.kind == "text"]
+
+        def task() -> None:
+            with suppress(IndexError):
+                while True:
+                    waiting.pop().labels  # noqa: B018
+
+        if len(waiting) > 1:
+            share(task, waiting.clear, min(len(waiting), thread_count()), False)
+
+    def unknown(self, name: str, user: str) -> ValueError:
+        lowered = {key.lower(): key for key in self.keys}
+        near = difflib.get_close_matches(name.lower(), lowered, 1, 0.5)
+        advice = f"its columns are {', '.join(list(self.keys)[:12])}{', ...' * (len(lowered) > 12)}"
+        if near:
+            best = lowered[near[0]]
+            advice = f"did you mean {repr(best) if best.isidentifier() else f'`{best}`'}?"
+        return ValueError(
+            f"{user} needs {name!r}, which is not a column of {self.argument}; {advice}"
+        )
+
+    @once
+    def _categoricals(self) -> set[str]:
+        """The columns of an Arrow table that were pandas categoricals."""
+        if self.library != "pyarrow":
+            return set()
+        notes = (self._frame.to_native().schema.pandas_metadata or {}).get("columns", [])
+        return {note["name"] for note in notes if note["pandas_type"] == "categorical"}
+
+
+def _is_single(value: Any) -> bool:
+    return (
+        isinstance(value, str | bytes)
+        or not hasattr(value, "__len__")
+        or (getattr(value, "ndim", 1) == 0)
+    )
