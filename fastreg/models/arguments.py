@@ -6,22 +6,62 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import check_aligned, to_columns, to_vector
+from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import BadValueError, missing_message
-from ..data.labels import Grouping
+from ..data.labels import Grouping, to_classes
+from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 
 _REAL: Any = (float, int, Real)  # the quick tests first
+_FLAG: Any = (int, np.bool_)
 
 
-def to_source(X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any) -> Source:
-    """Shapes and types are checked here. Values are checked by the first pass over them."""
-    if intercept is not True and intercept is not False:
-        if not isinstance(intercept, np.bool_ | int) or intercept not in (0, 1):
-            raise TypeError(f"intercept must be True or False, not {intercept!r}")
-        intercept = bool(intercept)
-    if type(missing) is not str or missing not in ("raise", "drop"):
-        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+class HopefulSource(Source):
+    """Rows that may be dropped, read as if none will be, which is a fifth quicker."""
+
+    __slots__ = ()
+
+    def raise_fault(self, nan_allowed: bool) -> None:
+        raise BadValueError  # with no search for it: `solve` tries again
+
+    def solve(self) -> tuple[Source, Solution]:
+        """Least squares, and the ordinary source that it came from."""
+        parts = self.x, self.y, self.weights, self.offset, self.intercept
+        try:
+            solution = least_squares(self)
+        except BadValueError:
+            source = Source(*parts, True)
+        else:
+            source = Source(*parts, False)
+            source.checksum = self.checksum
+            return source, solution
+        return source, least_squares(source)
+
+
+def to_source(
+    X: Any,
+    y: Any,
+    intercept: Any,
+    weights: Any,
+    offset: Any,
+    missing: Any,
+    clusters: Any = None,
+    hopeful: bool = False,
+) -> Source:
+    """Shapes and types are checked here. Values are checked by the first pass over them.
+
+    X and y may be a formula and a table. Then a row that lacks a label in `clusters` gives no
+    factor a level, and `hopeful` allows a `HopefulSource`.
+    """
+    if (intercept is not True and intercept is not False) or missing is not None:
+        intercept = _check_options(intercept, missing)
+    if isinstance(X, str):
+        from ..formula.intake import to_arguments
+
+        drop = missing != "raise"
+        found = to_arguments(X, y, intercept, weights, offset, drop, clusters, hopeful=hopeful)
+        kind = HopefulSource if drop and found.incomplete is None else Source
+        return kind(*found[:5], bool(found.incomplete))
     x, response = to_columns("X", X), to_columns("y", y)
     if not (x.rows and x.count and response.rows and response.count):
         empty = response if x.rows and x.count else x
@@ -36,14 +76,39 @@ def to_source(X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing
     return Source(x, response, weights, offset, intercept, missing == "drop")
 
 
+def _check_options(intercept: Any, missing: Any) -> bool:
+    if not isinstance(intercept, _FLAG) or intercept not in (0, 1):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}")
+    if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+    return bool(intercept)
+
+
+def to_class_source(
+    X: Any, y: Any, intercept: Any, weights: Any, missing: Any
+) -> tuple[Array, Columns, Source]:
+    """For a response of labels: the sorted labels, each row's place among them, and the source."""
+    if not isinstance(X, str):
+        classes, labels = to_classes("y", y)
+        return classes, labels, to_source(X, labels, intercept, weights, None, missing)
+    from ..formula.intake import to_arguments
+
+    intercept = _check_options(intercept, missing)
+    found = to_arguments(X, y, intercept, weights, None, missing != "raise", labelled=True)
+    assert found.classes is not None
+    return found.classes, found.y, Source(*found[:5], bool(found.incomplete))
+
+
 def to_single_source(
-    X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any
+    X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any, clusters: Any = None
 ) -> Source:
     """For the models that take one response."""
-    source = to_source(X, y, intercept, weights, offset, missing)
+    source = to_source(X, y, intercept, weights, offset, missing, clusters)
     assert source.y is not None
     if source.y.count != 1:
-        raise ValueError(f"y must have one value per row, but has {source.y.count} columns")
+        raise ValueError(
+            f"{source.y.argument} must have one value per row, but has {source.y.count} columns"
+        )
     source.y.flat = True
     return source
 

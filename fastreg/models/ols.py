@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ..engine.solution import least_squares
 from ..results import sandwich
-from .arguments import to_source, with_groupings
+from .arguments import HopefulSource, to_source, with_groupings
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
@@ -19,7 +19,7 @@ def ols(
     cov: str = "classic",
     clusters: Any = None,
     lags: int | None = None,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> LinearFit:
     """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)².
 
@@ -27,7 +27,9 @@ def ols(
     ----------
     X : array, list or data frame, of shape (n, p) or (n,)
         Any real dtype and layout. It is read in place and never changed.
+        Or a formula such as "y ~ x + C(g)", which is run as Python code.
     y : shape (n,), or (n, k) for k responses on one factorisation
+        With a formula, its table. `weights`, `offset` and `clusters` may then name columns.
     intercept : bool
         Whether to fit one. It is `coef[0]`; do not add a column of ones to X.
     weights : shape (n,)
@@ -41,7 +43,8 @@ def ols(
     lags : int
         For `cov="HAC"` (Newey–West). The default is ⌊4 (n / 100)^(2/9)⌋.
     missing : "raise" or "drop"
-        What to do about a row with NaN, None or a masked entry.
+        What to do about a row with NaN, None or a masked entry. The default is "raise" for arrays
+        and "drop" for a formula.
 
     A column that depends on earlier ones, to within rounding, gets a NaN coefficient and a
     `RankWarning`.
@@ -50,13 +53,19 @@ def ols(
     >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
     >>> fit.names, fit.coef
     (('Intercept', 'x1'), array([1.15, 1.94]))
+    >>> fit = fr.ols("y ~ g", {"y": [1, 3, 6, 8], "g": ["a", "a", "b", "b"]})
+    >>> fit.names, fit.coef
+    (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
-    source = to_source(X, y, intercept, weights, offset, missing)
+    source = to_source(X, y, intercept, weights, offset, missing, clusters, True)
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags)
+        request = sandwich.check_request(cov, clusters, lags, source.x.table)
         source = with_groupings(source, request.groupings)
-    solution = least_squares(source)
+    if type(source) is HopefulSource:
+        source, solution = source.solve()
+    else:
+        solution = least_squares(source)
     fit = LinearFit(source, solution, request and sandwich.estimate(request, source, solution))
     if source.drop or solution.rank < source.layout.p:
         warn_of_gaps(fit, source)

@@ -2,11 +2,12 @@
 
 import copy
 import math
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
+from ..data.design import Term
 from ..engine.solution import Solution
 from ..engine.source import Source
 from . import summary as text
@@ -17,6 +18,9 @@ from .reporting import Pick as Pick
 from .reporting import Reporting
 from .sandwich import Sandwich
 
+if TYPE_CHECKING:
+    from ..formula.recipe import Recipe
+
 
 class Fit(Reporting):
     """A fit is immutable, and its members are computed when first asked for.
@@ -26,6 +30,7 @@ class Fit(Reporting):
     """
 
     _columns: tuple[str, ...] | None
+    _recipe: "Recipe | None" = None
     #: The cached members that `compact` leaves out.
     _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
@@ -39,6 +44,8 @@ class Fit(Reporting):
         members["_source"], members["_solution"], members["_sandwich"] = source, solution, sandwich
         members["_flat"], members["_responses"] = y.flat, y.names
         members["_columns"] = source.x.names
+        if source.x.design is not None:
+            members["_recipe"] = source.x.design.recipe
         if more:
             members.update(more)
 
@@ -48,10 +55,23 @@ class Fit(Reporting):
 
     @lazy
     def names(self) -> tuple[str, ...]:
-        """Of the coefficients: "Intercept", then a data frame's columns or x1, x2, ..."""
+        """Of the coefficients: "Intercept", then the named columns or x1, x2, ..."""
         layout = self._solution.layout
         columns = self._columns or tuple(f"x{j + 1}" for j in range(layout.p - layout.intercept))
         return ("Intercept",) * layout.intercept + columns
+
+    @property
+    def formula(self) -> str | None:
+        """As it was given, or None for a fit to arrays."""
+        return self._recipe.formula if self._recipe else None
+
+    @lazy
+    def terms(self) -> tuple[Term, ...]:
+        """Each term but the intercept, with its positions in `names`. For arrays, each column."""
+        if self._recipe:
+            return self._recipe.terms
+        each = (Term(name, (name,), range(j, j + 1)) for j, name in enumerate(self.names))
+        return tuple(each)[self._solution.layout.intercept :]
 
     @lazy
     def _covariance(self) -> Covariance:
@@ -87,13 +107,17 @@ class Fit(Reporting):
         "prediction" (for a new response, whose precision is `weights` or else 1). `scale` is
         "response" or "link", which differ only for a generalised linear model.
 
+        After a formula, `new` is a table or a dict of columns. Offsets that the fit took from its
+        table are taken from `new`, and a level that the fit did not see raises.
+
         >>> import fastreg as fr
         >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
         >>> fit.predict([5], interval="confidence").upper.round(2)
         array([11.92])
         """
         check_interval(interval, scale, self._normal)
-        parts = predict(self._covariance, self._columns, new, offset, weights, interval, level)
+        columns = self._recipe or self._columns
+        parts = predict(self._covariance, columns, new, offset, weights, interval, level)
         if scale == "response":
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])

@@ -1,6 +1,6 @@
 """Predictions for new rows."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from . import summary as text
 from .covariance import Covariance
 from .frozen import quiet
 from .inference import t_quantile
+
+if TYPE_CHECKING:
+    from ..formula.recipe import Recipe
 
 
 class Prediction(NamedTuple):
@@ -34,8 +37,15 @@ def check_interval(interval: Any, scale: Any, normal: bool) -> None:
         raise ValueError('interval="prediction" needs a model with normal errors; use "confidence"')
 
 
-def new_rows(layout: Layout, columns: tuple[str, ...] | None, new: Any, offset: Any) -> Source:
+def new_rows(
+    layout: Layout, columns: "tuple[str, ...] | Recipe | None", new: Any, offset: Any
+) -> Source:
     """The caller must check that the offset lines up with the rows."""
+    if columns is not None and not isinstance(columns, tuple):
+        from ..formula.intake import new_columns
+
+        x, offsets = new_columns(columns, new, offset)
+        return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
     if layout.offset and offset is None:
         raise ValueError("offset is needed for the new rows, because the fit had one")
     x, count = to_columns("new", new, columns), layout.p - layout.intercept
@@ -50,7 +60,7 @@ def new_rows(layout: Layout, columns: tuple[str, ...] | None, new: Any, offset: 
 
 def predict(
     covariance: Covariance,
-    columns: tuple[str, ...] | None,
+    columns: "tuple[str, ...] | Recipe | None",
     new: Any,
     offset: Any,
     weights: Any,
@@ -63,6 +73,10 @@ def predict(
     if weights is not None and interval != "prediction":
         raise ValueError('weights applies only to interval="prediction"')
     source = new_rows(layout, columns, new, offset)
+    if isinstance(weights, str) and source.x.table is not None:
+        from ..formula.table import Table
+
+        weights = Table("new", new).variable(weights, "weights").numbers
     x, precisions = source.x, None if weights is None else to_vector("weights", weights)
     check_aligned(x, (source.offset, precisions))
 

@@ -45,7 +45,8 @@ class Sandwich(NamedTuple):
     description: str
 
 
-def check_request(cov: Any, clusters: Any, lags: Any) -> Request:
+def check_request(cov: Any, clusters: Any, lags: Any, data: Any = None) -> Request:
+    """`data` is the table of a formula, whose columns `clusters` may name."""
     if not isinstance(cov, str) or cov not in KINDS:
         raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}")
     if (cov == "cluster") != (clusters is not None):
@@ -59,7 +60,7 @@ def check_request(cov: Any, clusters: Any, lags: Any) -> Request:
             raise TypeError(f"lags must be a whole number, not {lags!r}") from None
         if lags < 0:
             raise ValueError(f"lags must not be negative, but is {lags}")
-    return Request(cov, [] if clusters is None else to_groupings(clusters), lags)
+    return Request(cov, [] if clusters is None else to_groupings(clusters, data), lags)
 
 
 def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
