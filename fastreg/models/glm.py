@@ -46,7 +46,7 @@ def glm(
     lags: int | None = None,
     max_iter: int = 100,
     tol: float = 1e-16,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> GeneralisedFit:
     """Fit link(E y) = offset + X·coef by maximum likelihood.
 
@@ -83,9 +83,9 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    source, request = to_single_source(X, y, intercept, weights, offset, missing), None
+    source, request = to_single_source(X, y, intercept, weights, offset, missing, clusters), None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags)
+        request = sandwich.check_request(cov, clusters, lags, source.x.table)
         source = with_groupings(source, request.groupings)
     guess = None if start is None else _to_start(start, source.layout.p)
 

@@ -28,7 +28,7 @@ def lp(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> NormFit:
     """Minimise Σ wᵢ |rᵢ|^p, for a finite p ≥ 1.
 

@@ -12,12 +12,11 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
 from ..data.faults import BadValueError, missing_message
-from ..data.labels import to_classes
 from ..engine.reweighting import Reweighting
 from ..engine.solution import least_squares
 from ..engine.solver import check_memory
 from ..engine.source import Source
-from .arguments import check_limits, to_source
+from .arguments import check_limits, to_class_source
 from .gaps import warn_of_gaps, warn_separated, warn_unconverged
 from .multinomial_fit import MultinomialFit, Stacked
 
@@ -30,7 +29,7 @@ def multinomial(
     weights: Any = None,
     max_iter: int = 100,
     tol: float = 1e-16,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> MultinomialFit:
     """Fit log(P(class j) / P(first class)) = X·coef[j − 1] by maximum likelihood.
 
@@ -43,8 +42,7 @@ def multinomial(
     (['a', 'b', 'c'], array([[0.25, 0.25, 0.5 ]]))
     """
     check_limits(max_iter, tol)
-    classes, labels = to_classes("y", y)
-    source = to_source(X, labels, intercept, weights, None, missing)
+    classes, labels, source = to_class_source(X, y, intercept, weights, missing)
     codes = labels.blocks[0][0]
     if not source.drop and np.isnan(codes).any():
         raise BadValueError(missing_message("y", f"row {np.isnan(codes).argmax()}"))

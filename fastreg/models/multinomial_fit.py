@@ -118,7 +118,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         """
         check_interval(interval, scale, normal=False)
         design = self._solution.design
-        source = new_rows(design.layout, self._columns, new, None)
+        source = new_rows(design.layout, self._recipe or self._columns, new, None)
         eta = design.rows(source, outputs.FITTED).responses.T
         if not np.isfinite(eta).all():
             source.raise_fault(nan_allowed=True)

@@ -48,7 +48,7 @@ def quantile(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> NormFit:
     """Minimise Σ wᵢ ρ_q(rᵢ) exactly, where ρ_q(r) is q·r above zero and (q − 1)·r below.
 
@@ -71,7 +71,7 @@ def lad(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> NormFit:
     """Minimise Σ wᵢ |rᵢ| exactly. This is `quantile` at the median, with twice its `objective`.
 

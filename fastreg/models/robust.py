@@ -68,7 +68,7 @@ def robust(
     offset: Any = None,
     max_iter: int = 500,
     tol: float = 1e-18,
-    missing: Literal["raise", "drop"] = "raise",
+    missing: Literal["raise", "drop"] | None = None,
 ) -> RobustFit:
     """Solve Σ ψ(rᵢ / scale) xᵢ = 0, so that outliers count for less.
 
