@@ -9,7 +9,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import DONE, FOLD
+from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID
 

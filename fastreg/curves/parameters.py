@@ -38,16 +38,16 @@ def to_model(
         raise TypeError(f"model must be a function or a formula, not {type(function).__name__}")
     if jac is not None and not callable(jac):
         raise TypeError(f"jac must be a function, not {type(jac).__name__}")
-    if fixed is not None and not hasattr(fixed, "keys"):
+    if fixed is not None and not hasattr(fixed, "items"):
         raise TypeError(f"fixed must be a dict of values by name, not {type(fixed).__name__}")
     held = (
-        {name: _number("fixed", name, fixed[name]) for name in fixed.keys()}
+        {name: _number("fixed", name, value) for name, value in fixed.items()}
         if fixed is not None
         else {}
-    )  # noqa: SIM118
+    )
     names, required, rest = signature_of(function)
     if by_name(start):
-        given = {**{name: start[name] for name in start.keys()}, **held}  # noqa: SIM118
+        given = dict(start) | held
         if rest and not given.keys() <= set(names):
             names += tuple(name for name in given if name not in names)
         _check_known("start", start.keys(), names)
@@ -86,8 +86,8 @@ def to_model(
 def by_name(values: Any) -> bool:
     """A dict, or a pandas Series with names for its index."""
     return isinstance(values, Mapping) or (
-        hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())
-    )  # noqa: SIM118
+        hasattr(values, "items") and all(isinstance(key, str) for key, _ in values.items())
+    )
 
 
 def _listed(argument: str, values: Any) -> list[Any]:

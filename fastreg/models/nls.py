@@ -219,7 +219,7 @@ def _result(
         solution,
         None,
         names=found.curve.model.names,
-        formula=formula,
+        _formula=formula,
         converged=found.outcome == DONE and rank > 0,
         n_iter=n_iter,
         _curve=found.curve,

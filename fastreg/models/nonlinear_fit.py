@@ -47,8 +47,12 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     _all_names: tuple[str, ...]
     _why_not_compiled: str | None
     _PER_ROW = (*IterativeFit._PER_ROW, "_curve")
-    #: As it was given, or None for a function.
-    formula: str | None = None
+    _formula: str | None
+
+    @property
+    def formula(self) -> str | None:
+        """As it was given, or None for a function."""
+        return self._formula
 
     @property
     def compiled(self) -> bool:
