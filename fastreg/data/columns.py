@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from fastreg_kernels.engine.readers import DTYPES
 
 from .design import Design
+from .sparse import Sparse, from_scipy
 
 Array = NDArray[Any]
+#: An array of one or more columns, or a `Sparse`.
+Block = Any
 
 READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
@@ -21,7 +24,7 @@ class Columns:
 
     __slots__ = (
         *("argument", "blocks", "count", "flat", "index", "library", "names", "rows"),
-        *("design", "table"),
+        *("design", "sparse", "table"),
     )
 
     def __init__(self, argument: str, array: Array) -> None:
@@ -29,7 +32,8 @@ class Columns:
         self.argument, self.rows, self.flat = argument, shape[0], len(shape) == 1
         self.count: int = 1 if self.flat else shape[1]
         #: Each array with the number of columns that it had when it was taken in.
-        self.blocks: tuple[tuple[Array, int], ...] = ((array, self.count),)
+        self.blocks: tuple[tuple[Block, int], ...] = ((array, self.count),)
+        self.sparse = False  # whether any block is
         self.names: tuple[str, ...] | None = None
         self.library: str | None = None
         self.index: Any = None
@@ -47,6 +51,24 @@ class Columns:
             else f"row {row}, column {column}"
         )
 
+    def dense_part(self) -> "Columns":
+        """With one column in place of each sparse block, which is NaN where that has a NaN."""
+        part, first = Columns(self.argument, np.empty((self.rows, 0))), 0
+        blocks, names = [], []
+        for block, count in self.blocks:
+            own = self.names[first : first + count] if self.names else range(first, first + count)
+            if not isinstance(block, Sparse):
+                blocks.append((block, count))
+                names += own
+            elif len(block.missing[0]):
+                marks = np.zeros(self.rows, np.float16)
+                marks[block.missing[0]] = np.nan
+                blocks.append((marks, 1))
+                names.append(own[block.missing[1][0]])
+            first += count
+        part.blocks, part.count, part.names = tuple(blocks), len(names), tuple(names)  # type: ignore[arg-type]
+        return part
+
     def take(self, rows: Any) -> Array:
         """A copy of some rows, as a float64 matrix."""
         return np.column_stack([block[rows].astype(np.float64) for block, _ in self.blocks])
@@ -58,6 +80,13 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         return Columns(argument, value)
     if isinstance(value, Columns):
         return value
+    if type(value).__module__.startswith("scipy.sparse"):
+        if argument not in ("X", "new"):
+            return to_columns(argument, value.toarray())
+        block = from_scipy(argument, value)
+        columns = Columns(argument, np.empty((block.rows, 0)))
+        columns.blocks, columns.count, columns.sparse = ((block, block.width),), block.width, True
+        return columns
     if isinstance(value, str):
         raise TypeError(
             f"{argument} must hold real numbers, not the string {value!r:.40}: a column can be "
@@ -156,8 +185,6 @@ def series_numbers(place: str, series: Any) -> Array:
 
 def real_array(place: str, value: Any) -> Array:
     """An array that a reader takes, with NaN for masked entries and None."""
-    if type(value).__module__.startswith("scipy.sparse"):
-        raise TypeError(f"{place} is sparse; pass a dense array, as from its toarray()")
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
             value = np.ma.array(value)

@@ -16,6 +16,8 @@ class BadValueError(ValueError):
 def raise_first_fault(arguments: Iterable[Columns | None], nan_allowed: bool) -> None:
     """Raise for an infinity, a negative weight or a forbidden NaN, if there is one."""
     for columns in arguments:
+        if columns is not None and columns.sparse:
+            columns = columns.dense_part()
         if columns is None or not columns.count:
             continue
         step = _CELLS // columns.count + 1

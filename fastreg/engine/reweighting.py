@@ -79,6 +79,8 @@ class Reweighting:
         self._work = np.empty(layout.work_size)
         self._table, c = source.table(), self.controls
         c[s.BOOST], c[s.Y_FACTOR], c[s.FAR], c[s.CLASSES] = 1.0, 1.0, 1e-2, float(classes)
+        if source.shortcut:  # A fold costs only a few times what a gradient does.
+            c[s.FAR] = 3e-4
         c[s.PRECISE] = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
         if start is not None:
             state[: len(start)] = start

@@ -16,6 +16,9 @@ from ..data.columns import Array
 from .solver import factor_of, solve
 from .source import Source, Step
 
+#: Past this, inverting R is worth waking LAPACK's threads.
+_FEW_COLUMNS = 512
+
 
 class RowValues(NamedTuple):
     """The outputs of `fastreg_kernels.linear.rows`. Those not asked for are empty."""
@@ -150,15 +153,23 @@ class Solution:
         zero = NEGLIGIBLE * self._part(self.layout.length + self.layout.p, self.layout.k)
         return np.where(squares <= zero * zero, 0.0, squares)
 
-    def inverse(self) -> Array:
-        """T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled but unshifted columns. Aliased rows are zero."""
+    def inverse(self, shifted: bool = False) -> Array:
+        """T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
         layout, p = self.layout, self.layout.p
-        inverse, rows = np.empty((p, p)), min(round_up(p, ROW_BLOCK), 4 * ROW_BLOCK)
-        for start in range(0, p, rows):  # in pieces, for the cache and for Ctrl-C
-            piece = np.eye(layout.pivots, rows + 8, -start)
-            solve_rows(layout, self.state, piece, rows + 8, rows, False, np.zeros(2, np.int64))
-            inverse[start : start + rows] = piece[:p, : min(rows, p - start)].T
-        inverse[0] -= np.einsum("i,ij->j", self._part(layout.shift, p), inverse)
+        if p > _FEW_COLUMNS:
+            from scipy.linalg.lapack import dtrtri
+
+            inverse, aliased = self.factor[:, :p] * self.kept, np.flatnonzero(~self.kept)
+            inverse[aliased], inverse[aliased, aliased] = 0, 1
+            inverse = dtrtri(inverse.T, lower=True, overwrite_c=True)[0].T
+            inverse[aliased] = 0
+        else:
+            rows = round_up(p, ROW_BLOCK)
+            identity = np.eye(layout.pivots, rows + 8)
+            solve_rows(layout, self.state, identity, rows + 8, rows, False, np.zeros(2, np.int64))
+            inverse = identity[:p, :p].T.copy()
+        if not shifted:
+            inverse[0] -= np.einsum("i,ij->j", self._part(layout.shift, p), inverse)
         return inverse
 
     def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:

@@ -67,7 +67,7 @@ def solve(source: Source, options: int) -> tuple[Array, bool]:
     layout, rows = source.layout, source.x.rows
     check_memory(source, layout.state_size)
     free, small, centre, fold, gradient = _small_fits(layout)
-    if rows <= free:
+    if rows <= free or source.shortcut:
         options |= machine.ALWAYS_REFINE
     state, work, table = np.empty(layout.state_size), np.empty(layout.work_size), source.table()
     if rows <= small:

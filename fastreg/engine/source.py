@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fastreg_kernels.engine import team as crew
 from fastreg_kernels.engine.householder import gates
@@ -22,10 +23,15 @@ from fastreg_kernels.engine.layout import (
 from fastreg_kernels.engine.readers import BLOCK, describe, reader
 from fastreg_kernels.engine.sweep import Pass, sweep
 from fastreg_kernels.jit import Compiled
+from fastreg_kernels.sparse.entries import expand
 
 from ..data.columns import READABLE, Array, Columns
 from ..data.faults import raise_first_fault
+from ..data.sparse import Sparse
 from .pool import share, thread_count
+
+if TYPE_CHECKING:
+    from .shortcut import Shortcut
 
 #: Rough nanoseconds of work that repay waking a thread, and that are too long to be deaf to Ctrl-C.
 WORTH_A_THREAD, _LENGTHY = 8e4, 5e6
@@ -81,7 +87,18 @@ class Source:
     what it reads, and raises if that differs from `checksum`.
     """
 
-    __slots__ = ("checksum", "drop", "intercept", "k", "layout", "offset", "weights", "x", "y")
+    __slots__ = (
+        "checksum",
+        "drop",
+        "intercept",
+        "k",
+        "layout",
+        "offset",
+        "shortcut",
+        "weights",
+        "x",
+        "y",
+    )
 
     def __init__(
         self,
@@ -113,6 +130,11 @@ class Source:
             0 if y is None else y.count,
             spare,
         )
+        self.shortcut: Shortcut | None = None
+        if x.sparse:
+            from .shortcut import find_shortcut  # which has a source of its own
+
+            self.shortcut = find_shortcut(self)
 
     def row_weights(self) -> Array:
         """A copy of the weights, or ones."""
@@ -137,7 +159,8 @@ class Source:
         rows, y = self.x.rows, self.y
         if self.drop:
             y = Columns("y", np.empty((rows, 0)))
-            y.blocks, y.count = self.y.blocks + self.x.blocks, 1 + self.x.count
+            x = self.x.dense_part() if self.x.sparse else self.x
+            y.blocks, y.count = self.y.blocks + x.blocks, 1 + x.count
         nothing = Columns("X", np.empty((rows, 0)))
         nothing.blocks = ()
         return Source(nothing, y, self.weights, self.offset, True, self.drop, 1)
@@ -162,6 +185,11 @@ class Source:
         for columns, first in places:
             for array, count in columns.blocks:
                 address, digits = _reader(array.dtype)
+                if type(array) is Sparse:
+                    address, array = (
+                        expand.address,
+                        as_strided(array.description, (rows, count), (0, 0)),
+                    )
                 if not describe(table, array, address, digits, first, rows, count):
                     raise DataChangedError
                 first += count
@@ -169,11 +197,13 @@ class Source:
 
     def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
         """Fill `total` from all rows, or from the first `limit` of them."""
+        if self.shortcut and self.shortcut.fold(step, state, total):
+            return
         rows = self.x.rows if limit is None else min(limit, self.x.rows)
         if step.relay:
             total[:] = 0
             checksum = self._sweep(step, state, 0, rows, self.layout.height + step.job.skip, total)
-        elif rows < 2 * _LEAST_CHUNK or not step.merge:
+        elif rows < 2 * _LEAST_CHUNK or not step.merge or 2 * step.size > _TOTALS:
             checksum = self._sweep(step, state, 0, rows, rows, total)
         else:
             # The cost of merging grows with the number of chunks, and that of a late one falls.
@@ -192,7 +222,8 @@ class Source:
         """The `width` floats for each row that a step writes, in the step's own order."""
         if out is None:
             out = np.empty(self.x.rows * width)
-        self.verify(self._map(step, state, 0, self.x.rows, out))
+        if not (self.shortcut and self.shortcut.map(step, state, out)):
+            self.verify(self._map(step, state, 0, self.x.rows, out))
         return out
 
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
@@ -209,6 +240,8 @@ class Source:
     def verify(self, checksum: int) -> None:
         checksum %= 2**64
         if self.checksum is None:
+            if self.shortcut:
+                self.shortcut.verify()
             self.checksum = checksum
         elif checksum != self.checksum:
             raise DataChangedError

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.columns import Array, Columns, check_aligned, to_vector
-from ..data.design import Design
+from ..data.design import Coded, Design
 from ..data.faults import BadValueError, missing_message, raise_first_fault
 from ..data.labels import to_classes, to_groupings
-from .dense import expand
+from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
 from .grammar import parse
 from .recipe import Recipe
@@ -127,7 +127,8 @@ def to_named(argument: str, value: Any, table: Table) -> Columns | None:
 
 def _to_columns(design: Design, table: Table) -> Columns:
     x = Columns(table.argument, np.empty((design.rows, 0)))
-    x.blocks = expand(design)
+    x.blocks = to_blocks(design)
+    x.sparse = any(isinstance(part, Coded) for part in design.parts)
     x.names = tuple(name for part in design.parts for name in part.names)
     x.count, x.library = len(x.names), table.library
     x.index = table.index if table.library in (None, "pandas") else None

@@ -62,8 +62,8 @@ class Stacked(Estimate):
             solve_gram(len(row), self._u, row, True)
         return rows.reshape(self.layout.k, self.layout.p, -1)
 
-    def inverse(self) -> Array:
-        return (self.design.inverse() @ self.whitened_inverse()).reshape(len(self._u), -1)
+    def inverse(self, shifted: bool = False) -> Array:
+        return (self.design.inverse(shifted) @ self.whitened_inverse()).reshape(len(self._u), -1)
 
 
 class MultinomialFit(IterativeFit, LikelihoodFit):

@@ -32,7 +32,7 @@ def index_of(source: Source) -> Any:
 
 def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dict[str, Array]:
     """Views of each column, called x1, x2, ... if they have no names."""
-    views = [view for block, _ in columns.blocks for view in np.atleast_2d(block.T)]
+    views = [view for block, _ in columns.blocks for view in np.atleast_2d(block[:].T)]
     names = names or columns.names or tuple(f"x{j + 1}" for j in range(len(views)))
     return dict(zip(names, views, strict=True))
 

@@ -7,12 +7,14 @@ at a cost that does not depend on the lags.
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.linear.influence import CANCELLATION
 from fastreg_kernels.linear.scores import add_by_group, scale_block, sum_windows
 
@@ -20,14 +22,15 @@ from ..alerts import RankWarning, warn
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, to_groupings
 from ..engine.reweighting import Estimate
-from ..engine.solution import Solution
-from ..engine.solver import triangular_factor
+from ..engine.solution import RowValues, Solution
+from ..engine.solver import factor_of, run_stage, triangular_factor
 from ..engine.source import Source
 from .covariance import Covariance, Meat
 from .deletion import refit_without
 from .frozen import quiet
 
 KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+_NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS
 #: The power of 1 − leverage that divides a residual.
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
 
@@ -68,9 +71,15 @@ def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
         return _clustered(source, solution, [way.codes for way in request.groupings])
     if request.kind == "HAC":
         return _newey_west(source, solution, request.lags)
-    factors = Factors(solution)
-    for response, _, scores in _scores(source, solution, _POWERS.get(request.kind, 0)):
-        factors.add(response, scores)
+    factors, power = Factors(solution), _POWERS.get(request.kind, 0)
+    if source.shortcut:
+        factors.factors = [
+            _weighted_factor(source, solution, row)
+            for row in _multiples(source, solution, power)[0]
+        ]
+    else:
+        for response, _, scores in _scores(source, solution, power):
+            factors.add(response, scores)
     weight = solution.n_obs / (solution.df_resid or math.nan) if request.kind == "HC1" else 1.0
     return Sandwich(factors.meats(weight), f"heteroskedasticity-consistent ({request.kind})")
 
@@ -95,19 +104,12 @@ def _scores(
     source: Source, solution: Solution, power: float = 0
 ) -> Iterator[tuple[int, Any, Array]]:
     """For each block and response: the positions of the rows in the fit, and their scores."""
-    wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | outputs.WHITENED
-    p, warned = solution.layout.p, not solution.df_resid
-    for block, values in solution.row_blocks(source, wanted | (outputs.LEVERAGE if power else 0)):
-        residuals, vectors, used = values.responses, values.vectors, values.roots > 0
-        residuals[solution.rss == 0] *= 0  # What is left of such residuals is rounding.
-        if power:
-            slack = _slack(source, solution, block.start, values.leverage, residuals)
-            if (exact := used & np.isnan(slack)).any() and not warned:
-                row, warned = block.start + exact.argmax(), True
-                message = f"row {row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
-                warn(message, RankWarning)
-            with quiet():
-                residuals = residuals / slack**power
+    p = solution.layout.p
+    wanted = _NEEDED | outputs.WHITENED | (outputs.LEVERAGE if power else 0)
+    for block, values, residuals in _adjusted(
+        source, solution, solution.row_blocks(source, wanted), power
+    ):
+        vectors, used = values.vectors, values.roots > 0
         rows: Any = block
         if not used.all():
             rows, vectors = block.start + np.flatnonzero(used), vectors[used]
@@ -116,6 +118,43 @@ def _scores(
         for response, by_row in enumerate(residuals):
             scale_block(len(scores), p, vectors, by_row, np.ones(p), scores)
             yield response, rows, scores
+
+
+def _adjusted(
+    source: Source, solution: Solution, blocks: Iterable[tuple[slice, RowValues]], power: float
+) -> Iterator[tuple[slice, RowValues, Array]]:
+    """Each block with its weighted residuals over that power of 1 − leverage."""
+    warned = not solution.df_resid
+    for block, values in blocks:
+        residuals = values.responses
+        residuals[solution.rss == 0] *= 0  # What is left of such residuals is rounding.
+        if power:
+            slack = _slack(source, solution, block.start, values.leverage, residuals)
+            if (exact := (values.roots > 0) & np.isnan(slack)).any() and not warned:
+                row, warned = block.start + exact.argmax(), True
+                message = f"row {row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
+                warn(message, RankWarning)
+            with quiet():
+                residuals = residuals / slack**power
+        yield block, values, residuals
+
+
+def _multiples(source: Source, solution: Solution, power: float = 0) -> tuple[Array, Array]:
+    """For a sparse design: what multiplies each row of X to give its score, and the rows in the fit."""
+    values = solution.rows(source, _NEEDED | (outputs.LEVERAGE if power else 0))
+    ((_, _, residuals),) = _adjusted(source, solution, [(slice(0, None), values)], power)
+    used = values.roots > 0
+    return np.where(used, residuals * values.roots, 0.0), used
+
+
+def _weighted_factor(source: Source, solution: Solution, multiples: Array) -> Array:
+    """A factor of the scores' Gram matrix, from a fold of X with their squares for weights."""
+    layout, state = solution.layout, solution.state[: solution.layout.state_size].copy()
+    if np.isnan(multiples).any():
+        return np.full((1, layout.p), np.nan)
+    state[layout.scale + layout.columns + WEIGHT] = 1
+    run_stage(source.reweighted(multiples * multiples), state, FOLD)
+    return factor_of(layout, state)[:, : layout.p] @ solution.inverse(shifted=True)
 
 
 def _slack(
@@ -164,7 +203,15 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
         [np.zeros((k, size, p)) for size in sizes],
         [np.zeros(size, bool) for size in sizes],
     )
-    for response, rows, scores in _scores(source, solution):
+    if source.shortcut:
+        multiples, used = _multiples(source, solution)
+        for codes, totals, marks in zip(ways, sums, present, strict=True):
+            groups, marks[codes[used]] = np.maximum(codes, 0, dtype=np.int64), True
+            totals[:] = [
+                source.shortcut.sums_by_group(solution.state, row, groups, len(marks))
+                for row in multiples
+            ]
+    for response, rows, scores in () if source.shortcut else _scores(source, solution):
         for codes, totals, marks in zip(ways, sums, present, strict=True):
             groups = np.maximum(codes[rows], 0, dtype=np.int64)
             add_by_group(len(scores), p, scores, groups, totals[response])
@@ -180,7 +227,10 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
     ]
     meats: list[Meat] = [
         [
-            (weight, triangular_factor(totals[response]))
+            (
+                weight,
+                triangular_factor(totals[response]) if totals.shape[1] > p else totals[response],
+            )
             for weight, totals in zip(weights, sums, strict=True)
         ]
         for response in range(k)

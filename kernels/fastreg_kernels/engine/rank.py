@@ -61,7 +61,7 @@ def _remove(layout: Layout, state: Floats, j: int) -> None:
     for i in loop(j + 1, layout.p):
         row = r + i * layout.columns
         length = sqrt(fma(row[i], row[i], spare[i] * spare[i]))
-        with when(length > 1e-100):
+        with when((length > 1e-100) & (spare[i] != 0.0)):
             cos, sin = row[i] / length, spare[i] / length
             for c in loop(i, end, WIDTH):
                 a, b = row.load(c), spare.load(c)

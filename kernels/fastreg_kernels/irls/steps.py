@@ -97,7 +97,7 @@ def _add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums
 
 
 @traced
-def _add_sums(sums: Floats, other: Floats) -> None:
+def add_sums(sums: Floats, other: Floats) -> None:
     for i in loop(0, EDGE):
         sums[i] += other[i]
     sums[EDGE] = at_least(sums[EDGE], other[EDGE])
@@ -111,7 +111,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     run_rule(job.rule, layout, state, tile, sums, SCORE)
     if not await_turn(tile.team, 0, tile.turn):
         return
-    _add_sums(total, sums)
+    add_sums(total, sums)
     for a in range(layout.k if job.option else 0):
         gradient = total + (SUMS + 2 * a * (layout.p + 1))
         if controls[PRECISE]:
@@ -132,12 +132,12 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
 
 @routine
 def merge_sums(_layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
-    _add_sums(total, other)
+    add_sums(total, other)
 
 
 @routine
 def merge_gradients(layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
-    _add_sums(total, other)
+    add_sums(total, other)
     for i in range(SUMS, gradient_end(layout), 2):
         exact.accumulate(total + i, 1.0, other[i], other[i + 1])
 

@@ -84,12 +84,18 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
         if wanted & FITTED:
             fill(column(layout, tile, layout.p + response), tile, 0.0)
         subtract_fit(layout, state, tile, response)
+    write_responses(layout, state, tile, out, wanted)
+    write_geometry(layout, state, tile, out + responses * tile.extent, wanted)
+
+
+@routine
+def write_responses(layout: Layout, state: Floats, tile: Tile, out: Floats, wanted: int) -> None:
+    """Weigh a tile whose responses have had the fit subtracted, and write their planes."""
     weigh(layout, state, tile, layout.p if wanted & NEED_DESIGN else 0)
-    for j in range(layout.p, layout.p + responses):
+    for j in range(layout.p, layout.p + (layout.k if wanted & PER_RESPONSE else 0)):
         unit = (-1 if wanted & FITTED else 1) / state[layout.scale + j]
         write_plane(layout, tile, column(layout, tile, j), unit, wanted & WEIGHTED_RESIDUALS, out)
         out = out + tile.extent
-    write_geometry(layout, state, tile, out, wanted)
 
 
 @routine

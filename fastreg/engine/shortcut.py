@@ -1,0 +1,315 @@
+"""Passes over a design with many sparse columns, at a cost that follows its entries.
+
+Any step can run on such a design, since its tiles can be expanded. A `Shortcut` gives the same
+totals and outputs for the common steps without that, or declines: see `sparse.steps` for how.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import COUNTS, OFFSET, WEIGHT, round_up
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.irls import steps as reweighted
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear import steps as linear
+from fastreg_kernels.sparse import factor, steps
+from fastreg_kernels.sparse.entries import spare_columns
+
+from ..data.columns import Array, Columns
+from ..data.sparse import Sparse
+from .solution import Solution
+from .source import Source, Step
+
+#: A sparse column that keeps less than this share of its square is taken to depend on the others.
+#: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
+_SUSPECT, _EXACT = 1e-6, 1e-12
+#: If a dense column keeps less than this share of its length, it is projected a second time.
+_CANCELLED = 1e-4
+
+
+def find_shortcut(source: Source) -> "Shortcut | None":
+    blocks = [block for block, _ in source.x.blocks if isinstance(block, Sparse)]
+    count, entries = sum(block.width for block in blocks), sum(block.most for block in blocks)
+    typical = sum(len(block.codes) for block in blocks) / max(source.x.rows, 1)
+    pays = count > 16 + 4 * typical and source.x.rows * count * source.layout.p > 2e7
+    return (
+        Shortcut(source, blocks, entries)
+        if pays and all(block.is_moderate for block in blocks)
+        else None
+    )
+
+
+class Shortcut:
+    """`inner` has the dense columns, and then one of zeros in which to test for dependence."""
+
+    def __init__(self, source: Source, blocks: list[Sparse], most: int) -> None:
+        x, self.layout, self.blocks, self.most = source.x, source.layout, blocks, most
+        kinds = [isinstance(block, Sparse) for block, _ in x.blocks]
+        is_sparse = np.repeat([False, *kinds], [int(source.intercept), *(n for _, n in x.blocks)])
+        #: Positions in the whole design.
+        self.sparse, self.dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+        zeros = np.broadcast_to(0.0, (x.rows,))
+        kept = Columns(x.argument, zeros)
+        kept.blocks = (*(pair for pair in x.blocks if not isinstance(pair[0], Sparse)), (zeros, 1))
+        kept.count = len(self.dense) + 1 - source.intercept
+        self.pitch = round_up(len(self.dense) + 1 + self.layout.k, WIDTH)
+        parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
+        self.inner = Source(kept, *parts, spare_columns(most) + self.pitch)
+        self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * most + len(self.dense)
+
+    def verify(self) -> None:
+        """That the dense columns are as they were."""
+        self.inner.map(Step(outputs.row_step, self._cost), self._state(None), 0)
+
+    def _state(self, state: Array | None, tables: int = 0, precise: bool = True) -> Array:
+        """That of `inner`, with room for `tables` floats at its end."""
+        own, whole, d = self.inner.layout, self.layout, len(self.dense)
+        at, k = steps.coefficients_at(own), own.k
+        small = np.zeros(at + 2 * k * self.side + tables)
+        small[own.scale : own.shift] = 1
+        incomplete = any(len(block.missing[0]) for block in self.blocks)
+        header = (
+            self._descriptions.ctypes.data,
+            len(self.blocks),
+            self.most,
+            self.side - 1,
+            self.pitch,
+            incomplete,
+            precise,
+        )
+        small[at - steps.HEADER :].view(np.int64)[: len(header)] = header
+        if state is None:
+            return small
+        for to, start in ((own.scale, whole.scale), (own.shift, whole.shift)):
+            small[to : to + d], small[to + own.p :][:k] = (
+                state[start + self.dense],
+                state[start + whole.p :][:k],
+            )
+        for which in (WEIGHT, OFFSET):
+            small[own.scale + own.columns + which] = state[whole.scale + whole.columns + which]
+        controls = state[whole.state_size :][: irls.CONTROLS]
+        small[own.state_size :][: len(controls)] = controls
+        pairs = state[whole.exact : whole.rss].reshape(k, whole.p, 2)
+        small[own.exact : own.rss].reshape(k, own.p, 2)[:, :d] = pairs[:, self.dense]
+        sparse = small[at:][: 2 * k * self.side].reshape(k, self.side, 2)
+        sparse[:, :-1] = pairs[:, self.sparse] * state[whole.scale + self.sparse, None]
+        return small
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_descriptions"}
+
+    @cached_property
+    def _descriptions(self) -> Array:
+        return np.concatenate([block.description for block in self.blocks])
+
+    def fold(self, step: Step, state: Array, total: Array) -> bool:
+        """Fill `total` as `step` would, or return False."""
+        whole = self.layout
+        if step.run in (linear.plain_fold_step, linear.weighted_fold_step):
+            return self._factor(
+                step, state, self._pass(step, self._state(state), steps.GRAM), total
+            )
+        if step.run is linear.gradient_step:
+            self._take_gradient(self._pass(step, self._state(state), steps.GRADIENT), state, total)
+            return True
+        if step.run is not reweighted.rule_step or state[whole.state_size + irls.CLASSES]:
+            return False
+        parts = (0, steps.GRADIENT, steps.GRADIENT | steps.GRAM)[step.option]
+        precise = bool(state[whole.state_size + irls.PRECISE])
+        sums = self._pass(step, self._state(state, 0, precise), parts)
+        total[: irls.SUMS] = sums[steps.SUMS_AT :][: irls.SUMS]
+        if parts:
+            gradient = total[irls.SUMS : irls.gradient_end(whole)]
+            self._take_gradient(sums, state, gradient)
+            if not precise:
+                steps.shift_gradient(whole, state, gradient)
+        if not parts & steps.GRAM or not total[irls.LOSS] + total[irls.FAULT] < np.inf:
+            return True  # Such a point is rejected, whatever its R.
+        return self._factor(step, state, sums, total[irls.gradient_end(whole) :])
+
+    def _pass(self, step: Step, small: Array, parts: int) -> Array:
+        own, side = self.inner.layout, self.side
+        size = steps.SUMS_AT + irls.SUMS
+        size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
+        size += side * (self.pitch + side) if parts & steps.GRAM else 0
+        size += side * self.pitch + own.counts + COUNTS if parts & steps.PROJECT else 0
+        total = np.empty(size)
+        job = Step(
+            steps.fold_step,
+            self._cost,
+            steps.merge,
+            size,
+            False,
+            parts,
+            False,
+            step.rule,
+            step.every,
+        )
+        self.inner.fold(job, small, total)
+        return total
+
+    def _take_gradient(self, sums: Array, state: Array, total: Array) -> None:
+        own, whole, d = self.inner.layout, self.layout, len(self.dense)
+        pairs = sums[steps.SUMS_AT + irls.SUMS : int(sums[0])].reshape(own.k, -1, 2)
+        out = total.reshape(own.k, whole.p + 1, 2)
+        out[:, self.dense], out[:, -1] = pairs[:, :d], pairs[:, own.p]
+        out[:, self.sparse] = pairs[:, own.p + 1 : -1] * state[whole.scale + self.sparse, None]
+
+    def _factor(self, step: Step, state: Array, sums: Array, total: Array) -> bool:
+        """From the sums of a GRAM pass."""
+        own, side, pitch, d, count = (
+            self.inner.layout,
+            self.side,
+            self.pitch,
+            len(self.dense),
+            self.side - 1,
+        )
+        cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
+        u = sums[-side * side :].reshape(side, side)
+        squares = np.diagonal(u)[:count].copy()
+        if not (np.isfinite(cross[:count]).all() and np.isfinite(squares).all()):
+            total[:] = np.nan  # The driver finds the bad value or sets the scales.
+            return not step.rule
+        for first in range(0, count, factor.PANEL):
+            factor.eliminate(count, side, u, _SUSPECT * squares, first)
+
+        # Any mixture of the suspects must lie in the span of the other sparse columns.
+        small = self._state(state, side * pitch, False)
+        coef, lost = (
+            small[-side * pitch :].reshape(side, pitch),
+            (np.diagonal(u)[:count] == 0) & (squares > 0),
+        )
+        suspects = np.flatnonzero(lost)
+        coef[suspects, d] = (2 + np.sin(suspects * suspects + 1.0)) / np.sqrt(squares[suspects])
+        factor.solve(count, side, u, pitch, cross, True)
+        for j in suspects:
+            cross[:j, d] -= u[:j, j] * coef[j, d]
+        whitened = cross[:count].copy()
+        for again in (False, True):
+            factor.solve(count, side, u, pitch, cross, False)
+            coef[:count] += cross[:count]
+            sums = self._pass(step, small, steps.PROJECT)
+            cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
+            folded = sums[-own.counts - COUNTS :]
+            r = folded[: own.tails].reshape(own.pivots, own.columns)
+            lengths = np.sqrt(_squares(whitened)[: own.p] + _squares(r)[: own.p])
+            if not np.isfinite(folded).all():
+                total[:] = np.nan
+                return not step.rule
+            if again or not (np.diagonal(r)[: own.p] < _CANCELLED * lengths).any():
+                break
+            factor.solve(count, side, u, pitch, cross, True)
+            whitened += cross[:count]
+        if _squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
+            return False
+        self._assemble(state, u, whitened, folded, total)
+        return True
+
+    def _assemble(
+        self, state: Array, u: Array, whitened: Array, folded: Array, total: Array
+    ) -> None:
+        """From the factor of [S, D, y] to that of the columns in their own order."""
+        own, whole, d, count = self.inner.layout, self.layout, len(self.dense), self.side - 1
+        k, small = own.k, folded[: own.tails].reshape(own.pivots, own.columns)
+        total[: whole.counts] = 0
+        r, scales = (
+            total[: whole.tails].reshape(whole.pivots, whole.columns),
+            state[whole.scale + self.sparse],
+        )
+        starts = np.flatnonzero(np.diff(self.sparse, prepend=-2) > 1).tolist()
+        for first, end in zip(starts, [*starts[1:], count], strict=True):
+            for top in range(0, end, 256):
+                bottom, to = min(top + 256, end), self.sparse[first]
+                block = np.triu(u[top:bottom, first:end], top - first)
+                r[top:bottom, to : to + end - first] = block * scales[first:end]
+        columns = [*range(d), *range(own.p, own.p + k)]
+        places = [*self.dense, *range(whole.p, whole.p + k)]
+        r[:count, places], r[count : count + d, places] = whitened[:, columns], small[:d, columns]
+        responses = slice(own.p, own.p + k)
+        total[whole.tails + whole.p :][:k] = (
+            _squares(small[d:, responses]) + folded[own.tails :][responses]
+        )
+        total[whole.counts :][:COUNTS] = folded[own.counts :]
+        for i, j in enumerate(self.dense.tolist()):
+            factor.raise_column(r, whole.columns, j, count + i)
+        factor.make_positive(r, whole.columns, whole.p)
+        r[0, self.sparse] -= state[whole.shift + self.sparse] * r[0, 0]
+
+    def map(self, step: Step, state: Array, out: Array) -> bool:
+        """Fill `out` as `step` would, or return False."""
+        with_rule = (
+            step.run is reweighted.row_step
+            and self.layout.k == 1
+            and not state[self.layout.state_size + irls.CLASSES]
+        )
+        if not (step.run is outputs.row_step or with_rule) or step.option & outputs.PER_COLUMN:
+            return False
+        small = self._with_inverse(state) if step.option & outputs.LEVERAGE else self._state(state)
+        if small is None:
+            return False
+        self.inner.map(
+            Step(steps.row_step, self._cost, option=step.option, rule=step.rule), small, 0, out
+        )
+        return True
+
+    def inverse(self, state: Array) -> tuple[Array, Array]:
+        """The rows of R⁻¹ for the dense columns as they are folded, and for the sparse as given."""
+        whole = self.layout
+        inverse = Solution(whole, state).inverse(shifted=True)
+        sparse = inverse[self.sparse]
+        inverse[0] -= np.einsum("i,ij->j", state[whole.shift + self.sparse], sparse)
+        sparse *= state[whole.scale + self.sparse, None]
+        return inverse[self.dense], sparse
+
+    def _with_inverse(self, state: Array) -> Array | None:
+        """A state for leverage, unless the sparse columns are too ill-conditioned to be squared.
+
+        A rotation leaves the dense rows of R⁻¹ with only d columns.
+        """
+        side, pitch, d, rows = (
+            self.side,
+            self.pitch,
+            len(self.dense),
+            self.side + self.inner.layout.p,
+        )
+        dense, sparse = self.inverse(state)
+        basis, triangle = np.linalg.qr(dense.T)
+        small = self._state(state, rows * pitch + side * side)
+        tables = small[-rows * pitch - side * side : -side * side].reshape(rows, pitch)
+        tables[: side - 1, :d], tables[side : side + d, :d] = sparse @ basis, triangle.T
+        sparse -= tables[: side - 1, :d] @ basis.T
+        lengths = state[self.layout.length + self.sparse] / state[self.layout.scale + self.sparse]
+        if (_squares(sparse.T) * lengths**2 > 1 / _SUSPECT).any():
+            return None
+        small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
+        return small
+
+    def sums_by_group(self, state: Array, factors: Array, groups: Array, count: int) -> Array:
+        """For each group, Σ factor·(x R⁻¹) over its rows. Rows with a factor of 0 may hold NaN."""
+        whole, x, d = self.layout, self.inner.x, len(self.dense)
+        dense, sparse = np.zeros((count, d)), np.zeros((count, self.side - 1))
+        scales, shifts = state[whole.scale + self.dense], state[whole.shift + self.dense]
+        size = 1 + (1 << 21) // (d + self.most)
+        for start in range(0, x.rows, size):
+            rows = slice(start, start + size)
+            used, by_row, own = factors[rows] != 0, factors[rows], groups[rows]
+            values = np.column_stack([np.ones((len(own), whole.intercept)), x.take(rows)[:, :-1]])[
+                used
+            ]
+            for j, values_j in enumerate(((values * scales - shifts) * by_row[used, None]).T):
+                np.add.at(dense[:, j], own[used], values_j)
+            first = 0
+            for block in self.blocks:
+                at, codes, entries = block.triples(rows)
+                terms = np.where(used[at], by_row[at] * entries, 0)
+                np.add.at(sparse.reshape(-1), own[at] * sparse.shape[1] + (first + codes), terms)
+                first += block.width
+        on_dense, on_sparse = self.inverse(state)
+        return dense @ on_dense + sparse @ on_sparse
+
+
+def _squares(matrix: Array) -> Array:
+    return np.einsum("ij,ij->j", matrix, matrix)

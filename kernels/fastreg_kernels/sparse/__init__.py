@@ -1,0 +1,1 @@
+"""Columns that are mostly zero: factors as codes, and compressed sparse rows."""

@@ -1,0 +1,129 @@
+"""Reading sparse blocks, either into a tile's dense columns or as a list of each row's entries.
+
+A block is described by the integers below. Row i has the entries from pointers[i] to
+pointers[i + 1] or, if there are no pointers, just entry i. An entry has an int32 code, which is its
+column, and a float64 value, which is 1 if there are no values. The caller vouches for all of them.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..engine.layout import EXTRA, Layout, Tile
+from ..engine.readers import ADDRESS, COUNT, FIRST
+from ..engine.tiles import column, fill
+from ..jit import Float, Floats, Int, Ints, routine, target, traced
+from ..jit.simd import F64, I32, I64, Variables, lift, loop, prefetch, read, when, where
+
+CODES, VALUES, POINTERS, WIDTH = range(4)
+FIELDS = 4
+#: Codes for a row that has no entry, and for one that has a missing value.
+NONE, MISSING = -1, -2
+
+
+@traced
+def _field(description: int, which: int) -> Int:
+    return read(lift(description) + 8 * which, I64)
+
+
+@traced
+def _first_entry(description: int, row: int) -> Int:
+    pointers, entry = _field(description, POINTERS), Variables([lift(row)])
+    with when(pointers != 0):
+        entry[0] = read(pointers + 8 * row, I64)
+    return entry[0]
+
+
+@traced
+def _code(codes: int, entry: int) -> Int:
+    return read(lift(codes) + 4 * entry, I32).cast("sext", I64)
+
+
+@traced
+def _value(values: int, entry: int) -> Float:
+    value = Variables([lift(1.0)])
+    with when(lift(values) != 0):
+        value[0] = read(lift(values) + 8 * entry, F64)
+    return value[0]
+
+
+@routine
+def expand(layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int) -> int:
+    """A `read_block` whose ADDRESS is that of a description. These are copies, so need no checksum."""
+    description, first = block[ADDRESS], block[FIRST]
+    for j in range(first, first + block[COUNT]):
+        fill(column(layout, tile, j), tile, -state[layout.shift + j] if shifted else 0.0)
+    codes, values = _field(description, CODES), _field(description, VALUES)
+    for i in range(tile.filled):
+        for entry in range(
+            _first_entry(description, start + i), _first_entry(description, start + i + 1)
+        ):
+            code = _code(codes, entry)
+            if code >= 0:
+                x = column(layout, tile, first + code)
+                x[i] += _value(values, entry) * state[layout.scale + first + code]
+            elif code == MISSING:
+                column(layout, tile, first)[i] = math.nan
+    return 0
+
+
+class Entries(NamedTuple):
+    """Those of a tile. Row i has the ones from starts[i] to starts[i + 1]."""
+
+    starts: Ints
+    places: Ints  # among all the sparse columns; one past the last stands for none
+    values: Floats
+
+
+def spare_columns(most: int) -> int:
+    """For rows of at most this many entries."""
+    return 1 + 2 * most
+
+
+@traced
+def _as_ints(x: Floats) -> Ints:
+    return x.as_ints()
+
+
+@traced
+def _load_codes(
+    tile: Tile, to: Entries, description: int, b: int, blocks: int, base: int, none: int
+) -> None:
+    codes, values = _field(description, CODES), _field(description, VALUES)
+    first, count, lanes = tile.first, tile.filled, target.WIDTH
+    for i in loop(0, count, lanes):  # The lanes past the last row spill into the padding's room.
+        code = read(codes + 4 * (first + i), I32, lanes, count - i).cast("sext", I64)
+        given = read(values + 8 * (first + i), F64, lanes, where(values != 0, count - i, 0))
+        value = where(code < 0, 0.0, where(values != 0, given, 1.0))
+        place, value = where(code < 0, none, code + base), where(code == MISSING, math.nan, value)
+        for lane in range(lanes):
+            at = (i + lane) * blocks + b
+            to.places[at], to.values[at] = place[lane], value[lane]
+        prefetch(codes + 4 * (first + i + count))
+
+
+@routine
+def load_entries(
+    layout: Layout, tile: Tile, descriptions: int, blocks: int, most: int, none: int
+) -> Entries:
+    """For a pass from row 0, over blocks of codes or over one block with pointers."""
+    spare = column(layout, tile, layout.columns + EXTRA)
+    places, values = spare + layout.stride, spare + (1 + most) * layout.stride
+    to, base = Entries(_as_ints(spare), _as_ints(places), values), 0
+    if _field(descriptions, POINTERS):
+        first = _first_entry(descriptions, tile.first)
+        codes, given = _field(descriptions, CODES), _field(descriptions, VALUES)
+        for i in range(tile.filled + 1):
+            to.starts[i] = _first_entry(descriptions, tile.first + i) - first
+        for entry in range(to.starts[tile.filled]):
+            to.places[entry], values[entry] = (
+                _code(codes, first + entry),
+                _value(given, first + entry),
+            )
+        return to
+    for i in range(tile.filled + 1):
+        to.starts[i] = i * blocks
+    for b in range(blocks):
+        description = descriptions + 8 * FIELDS * b
+        _load_codes(tile, to, description, b, blocks, base, none)
+        base += _field(description, WIDTH)
+    return to

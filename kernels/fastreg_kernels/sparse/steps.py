@@ -1,0 +1,314 @@
+"""Row steps that take the sparse columns S entry by entry, beside a tile of the dense ones D.
+
+The layout is that of D and the responses. After its state come the controls of `irls.state`, the
+HEADER below, and a `table` with a row for each sparse column and one more that is never used.
+
+R for [S, D, y] takes two passes. GRAM gives SᵀWS and SᵀW[D, y], whence the coefficients Γ of
+[D, y] on S. PROJECT then folds [D, y] − SΓ. So only the well-conditioned S is ever squared.
+"""
+
+from ..engine import exact
+from ..engine.householder import fold, merge_factors
+from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.sweep import Pass
+from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
+from ..engine.vectors import add_multiple, copy
+from ..irls import state as irls
+from ..irls.rules import SCORE, run_rule
+from ..irls.steps import OUTPUT, add_sums
+from ..jit import Floats, Int, kernel, routine, traced
+from ..jit.simd import Variables, fma, lift, loop, splat, total, when, where, zeros
+from ..jit.target import WIDTH
+from ..linear import rows as outputs
+from ..linear.steps import add_exact_gradient, subtract_fit
+from .entries import Entries, load_entries
+
+#: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.
+DESCRIPTIONS, BLOCKS, MOST, COUNT, PITCH, INCOMPLETE, PRECISE = range(7)
+HEADER = 8
+# What `fold_step` adds. A total is two sizes for `merge`, SUMS, and then these parts in turn.
+GRADIENT, GRAM, PROJECT = 1, 2, 4
+SUMS_AT = 2
+
+
+@traced
+def _header(layout: Layout, state: Floats, which: int) -> Int:
+    return state.as_ints()[layout.state_size + irls.CONTROLS + which]
+
+
+@traced
+def coefficients_at(layout: Layout) -> Int:
+    """Pairs, for each response and sparse column. The table follows."""
+    return layout.state_size + irls.CONTROLS + HEADER
+
+
+@traced
+def _table(layout: Layout, state: Floats) -> Floats:
+    return state + (coefficients_at(layout) + 2 * layout.k * (_header(layout, state, COUNT) + 1))
+
+
+@routine
+def _load(layout: Layout, state: Floats, tile: Tile) -> Entries:
+    """Before `screen`: a missing entry is marked in the first response."""
+    blocks, most = _header(layout, state, BLOCKS), _header(layout, state, MOST)
+    entries = load_entries(
+        layout,
+        tile,
+        _header(layout, state, DESCRIPTIONS),
+        blocks,
+        most,
+        _header(layout, state, COUNT),
+    )
+    y = column(layout, tile, layout.p)
+    for i in range(tile.filled if _header(layout, state, INCOMPLETE) else 0):
+        for e in range(entries.starts[i], entries.starts[i + 1]):
+            y[i] += 0.0 * entries.values[e]
+    return entries
+
+
+@routine
+@traced
+def _subtract_sparse(
+    layout: Layout, tile: Tile, entries: Entries, coef: Floats, y: Floats, precise: bool
+) -> None:
+    """Carry on from `subtract_fit`. A row that was dropped stays as it is."""
+    low, holes = extra(layout, tile, LOW), extra(layout, tile, HOLE)
+    for in_pairs in (True, False):
+        for i in loop(0, where(precise if in_pairs else ~lift(precise), tile.filled, 0)):
+            pair = Variables([y[i], low[i]])
+            for e in loop(entries.starts[i], where(holes[i] == 0.0, entries.starts[i + 1], 0)):
+                at, value = 2 * entries.places[e], -entries.values[e]
+                if in_pairs:
+                    pair[0], pair[1] = exact.multiply_add(
+                        value, (coef[at], coef[at + 1]), (pair[0], pair[1])
+                    )
+                else:
+                    pair[0] = fma(value, coef[at], pair[0])
+            y[i], low[i] = exact.two_sum(*pair) if in_pairs else pair
+
+
+@routine
+def _evaluate(
+    layout: Layout, state: Floats, tile: Tile, entries: Entries, a: int, keep: bool
+) -> None:
+    """Put y − η or −η in a response's column."""
+    y, size = column(layout, tile, layout.p + a), 2 * (_header(layout, state, COUNT) + 1)
+    copy(tile.rows, extra(layout, tile, RESPONSE), y)
+    if not keep:
+        fill(y, tile, 0.0)
+    subtract_fit(layout, state, tile, a)
+    _subtract_sparse(
+        layout,
+        tile,
+        entries,
+        state + (coefficients_at(layout) + a * size),
+        y,
+        _header(layout, state, PRECISE) != 0,
+    )
+
+
+@routine
+@traced
+def _scatter_gradient(
+    layout: Layout, tile: Tile, entries: Entries, sums: Floats, precise: bool
+) -> None:
+    """After `add_exact_gradient`, which leaves the weighted scores in HIGH and LOW."""
+    high, low, weights = (extra(layout, tile, which) for which in (HIGH, LOW, WEIGHT))
+    for in_pairs in (True, False):
+        for i in loop(0, where(precise if in_pairs else ~lift(precise), tile.filled, 0)):
+            score = high[i], low[i]
+            for e in loop(entries.starts[i], where(weights[i] > 0.0, entries.starts[i + 1], 0)):
+                at, value = 2 * entries.places[e], entries.values[e]
+                if in_pairs:
+                    sums[at], sums[at + 1] = exact.multiply_add(
+                        value, score, (sums[at], sums[at + 1])
+                    )
+                else:
+                    sums[at] = fma(value, score[0], sums[at])
+
+
+@routine
+@traced
+def _add_gram(layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats) -> None:
+    """The upper triangle. A row's places rise, except for those that stand for none."""
+    roots = extra(layout, tile, ROOT)
+    for i in loop(0, tile.filled):
+        weight, end = roots[i] * roots[i], where(roots[i] > 0.0, entries.starts[i + 1], 0)
+        for e in loop(entries.starts[i], end):
+            row, factor = gram + entries.places[e] * side, weight * entries.values[e]
+            for other in loop(e, end):
+                at = entries.places[other]
+                row[at] = fma(factor, entries.values[other], row[at])
+
+
+@traced
+def _row_buffer(layout: Layout, state: Floats, tile: Tile) -> Floats:
+    return column(layout, tile, layout.columns + EXTRA + 1 + 2 * _header(layout, state, MOST))
+
+
+@routine
+@traced
+def _transpose(layout: Layout, state: Floats, tile: Tile, back: bool) -> None:
+    """Copy the weighted dense columns to rows of PITCH floats, or back."""
+    rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
+    for i in loop(0, where(back, 0, tile.filled)):
+        rows.store((i + 1) * pitch - WIDTH, splat(0.0))
+    for j in loop(0, layout.p + layout.k):
+        x = column(layout, tile, j)
+        for i in loop(0, where(back, 0, tile.filled)):
+            rows[i * pitch + j] = x[i]
+        for i in loop(0, where(back, tile.filled, 0)):
+            x[i] = rows[i * pitch + j]
+
+
+@routine
+@traced
+def _combine(
+    layout: Layout, state: Floats, tile: Tile, entries: Entries, table: Floats, sign: float
+) -> None:
+    """Add to each row `sign` times its entries' rows of the table or, for 0, add it to those."""
+    rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
+    roots = extra(layout, tile, ROOT)
+    for i in loop(0, tile.filled):
+        root, end = roots[i], where(roots[i] > 0.0, entries.starts[i + 1], 0)
+        for j in loop(0, pitch, WIDTH):
+            row = Variables([rows.load(i * pitch + j)])
+            with when(sign == 0.0):
+                for e in loop(entries.starts[i], end):
+                    at = entries.places[e] * pitch + j
+                    table.store(at, fma(row[0], root * entries.values[e], table.load(at)))
+            with when(sign != 0.0):
+                for e in loop(entries.starts[i], end):
+                    factor = sign * root * entries.values[e]
+                    row[0] = fma(table.load(entries.places[e] * pitch + j), factor, row[0])
+                rows.store(i * pitch + j, row[0])
+
+
+@routine
+def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
+    """For a rule's weights if there is one, and else for least squares."""
+    entries, sums = _load(layout, state, tile), total + SUMS_AT
+    side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
+    dropped, at = screen(layout, tile), SUMS_AT + irls.SUMS
+    if job.rule:
+        _evaluate(
+            layout, state, tile, entries, 0, state[layout.state_size + irls.KEEP_RESPONSE] != 0
+        )
+        run_rule(job.rule, layout, state, tile, sums, SCORE)
+        sums[irls.DROPPED] += dropped
+    for a in range(layout.k if job.option & GRADIENT else 0):
+        if job.rule:
+            fill(extra(layout, tile, LOW), tile, 0.0)
+        else:
+            _evaluate(layout, state, tile, entries, a, True)
+        add_exact_gradient(layout, tile, a, total + at)
+        _scatter_gradient(
+            layout,
+            tile,
+            entries,
+            total + (at + 2 * (layout.p + 1)),
+            _header(layout, state, PRECISE) != 0,
+        )
+        at += 2 * (layout.p + 1 + side)
+    total[0] = at
+    if job.option & (GRAM | PROJECT):
+        if job.rule:
+            scale_design(layout, state, tile, layout.p)
+            fill(column(layout, tile, layout.p), tile, 0.0)
+        else:
+            weigh(layout, state, tile, layout.p + layout.k)
+        _transpose(layout, state, tile, False)
+        if job.option & PROJECT:
+            _combine(layout, state, tile, entries, _table(layout, state), -1.0)
+        _combine(layout, state, tile, entries, total + at, 0.0)
+        at += side * pitch
+    if job.option & GRAM:
+        _add_gram(layout, tile, entries, side, total + at)
+        at += side * side
+    total[1] = -at if job.option & PROJECT else at
+    if job.option & PROJECT:
+        _transpose(layout, state, tile, True)
+        tally(layout, tile, dropped, total + (at + layout.counts))
+        fold(layout, tile, total + at)
+
+
+@routine
+def merge(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """The first two floats say where the pairs and the plain sums end. If negative, R follows."""
+    pairs, end = int(total[0]), int(abs(total[1]))
+    add_sums(total + SUMS_AT, other + SUMS_AT)
+    for i in range(SUMS_AT + irls.SUMS, pairs, 2):
+        exact.accumulate(total + i, 1.0, other[i], other[i + 1])
+    add_multiple(end - pairs, total + pairs, 1.0, other + pairs)
+    if total[1] < 0:
+        merge_factors(layout, spare, total + end, other + end)
+
+
+@traced
+def _leverage(layout: Layout, state: Floats, tile: Tile, entries: Entries, to: Floats) -> None:
+    """‖d L + s A‖² + s H sᵀ, where the table is A, and L and H follow it."""
+    rows, table = _row_buffer(layout, state, tile), _table(layout, state)
+    side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
+    mixing, roots = table + side * pitch, extra(layout, tile, ROOT)
+    rest = mixing + layout.p * pitch
+    for i in loop(0, tile.filled):
+        for j in loop(0, pitch, WIDTH):
+            row = zeros(1)
+            for c in loop(0, layout.p):
+                row[0] = fma(mixing.load(c * pitch + j), column(layout, tile, c)[i], row[0])
+            rows.store(i * pitch + j, row[0])
+        sparse, end = Variables([lift(0.0)]), where(roots[i] > 0.0, entries.starts[i + 1], 0)
+        for e in loop(entries.starts[i], end):
+            line, factor = rest + entries.places[e] * side, entries.values[e]
+            for other in loop(entries.starts[i], end):
+                sparse[0] = fma(
+                    factor * entries.values[other], line[entries.places[other]], sparse[0]
+                )
+        to[i] = sparse[0] * roots[i] * roots[i]
+
+
+@traced
+def _add_squares(layout: Layout, state: Floats, tile: Tile, to: Floats) -> None:
+    rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
+    for i in loop(0, tile.filled):
+        squares = zeros(1)
+        for j in loop(i * pitch, (i + 1) * pitch, WIDTH):
+            squares[0] = fma(rows.load(j), rows.load(j), squares[0])
+        to[i] += total(squares[0])
+
+
+@routine
+def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
+    """The planes of `linear.rows.row_step` or, with a rule, of `irls.steps.row_step`."""
+    entries, wanted = _load(layout, state, tile), job.option % OUTPUT
+    screen(layout, tile)
+    responses = layout.k if wanted & outputs.PER_RESPONSE else 0
+    if job.rule:
+        _evaluate(
+            layout, state, tile, entries, 0, state[layout.state_size + irls.KEEP_RESPONSE] != 0
+        )
+        run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
+        scale_design(layout, state, tile, layout.p)
+        for _ in range(responses):
+            outputs.write_plane(layout, tile, column(layout, tile, layout.p), 1.0, 0, out)
+    else:
+        for a in range(responses):
+            _evaluate(layout, state, tile, entries, a, not wanted & outputs.FITTED)
+        outputs.write_responses(layout, state, tile, out, wanted)
+    out = out + responses * tile.extent
+    if wanted & outputs.ROOTS:
+        outputs.write_plane(layout, tile, extra(layout, tile, ROOT), 1.0, 0, out)
+        out = out + tile.extent
+    if wanted & outputs.LEVERAGE:
+        leverage = extra(layout, tile, HIGH)
+        _leverage(layout, state, tile, entries, leverage)
+        _combine(layout, state, tile, entries, _table(layout, state), 1.0)
+        _add_squares(layout, state, tile, leverage)
+        outputs.write_plane(layout, tile, leverage, 1.0, 0, out)
+
+
+@kernel
+def shift_gradient(layout: Layout, state: Floats, gradient: Floats) -> None:
+    """Make a gradient, in pairs, that of the shifted columns."""
+    for j in range(1, layout.p):
+        exact.accumulate(gradient + 2 * j, -state[layout.shift + j], gradient[0], gradient[1])
