@@ -27,6 +27,7 @@ from .source import Source, Step
 #: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
 _SUSPECT, _EXACT = 1e-6, 1e-12
 #: If a dense column keeps less than this share of its length, it is projected a second time.
+#: With more than this share of its square, a reweighted fit need not project it at all.
 _CANCELLED = 1e-4
 
 
@@ -134,8 +135,10 @@ class Shortcut:
         own, side = self.inner.layout, self.side
         size = steps.SUMS_AT + irls.SUMS
         size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
-        size += side * (self.pitch + side) if parts & steps.GRAM else 0
-        size += side * self.pitch + own.counts + COUNTS if parts & steps.PROJECT else 0
+        size += side * side if parts & steps.GRAM else 0
+        size += (
+            side * self.pitch + own.counts + COUNTS if parts & (steps.GRAM | steps.PROJECT) else 0
+        )
         total = np.empty(size)
         job = Step(
             steps.fold_step,
@@ -168,7 +171,7 @@ class Shortcut:
             self.side - 1,
         )
         cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
-        u = sums[-side * side :].reshape(side, side)
+        u = sums[int(sums[0]) + side * pitch :][: side * side].reshape(side, side)
         squares = np.diagonal(u)[:count].copy()
         if not (np.isfinite(cross[:count]).all() and np.isfinite(squares).all()):
             total[:] = np.nan  # The driver finds the bad value or sets the scales.
@@ -187,7 +190,10 @@ class Shortcut:
         factor.solve(count, side, u, pitch, cross, True)
         for j in suspects:
             cross[:j, d] -= u[:j, j] * coef[j, d]
-        whitened = cross[:count].copy()
+        whitened, folded = cross[:count].copy(), sums[-own.counts - COUNTS :]
+        if step.rule and not len(suspects) and self._downdate(folded, whitened[:, :d]):
+            self._assemble(state, u, whitened, folded, total)
+            return True
         for again in (False, True):
             factor.solve(count, side, u, pitch, cross, False)
             coef[:count] += cross[:count]
@@ -206,6 +212,19 @@ class Shortcut:
         if _squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
             return False
         self._assemble(state, u, whitened, folded, total)
+        return True
+
+    def _downdate(self, folded: Array, whitened: Array) -> bool:
+        """Take S's share out of the factor of D, if that leaves enough digits."""
+        own, d = self.inner.layout, len(self.dense)
+        r = folded[: own.tails].reshape(own.pivots, own.columns)[:d, :d]
+        gram, squares = np.einsum("ki,kj->ij", r, r), _squares(r)
+        rest = np.ascontiguousarray(gram - np.einsum("ki,kj->ij", whitened, whitened))
+        for first in range(0, d, factor.PANEL):
+            factor.eliminate(d, d, rest, _CANCELLED * squares, first)
+        if not (np.diagonal(rest) > 0).all():
+            return False
+        r[:] = np.triu(rest)
         return True
 
     def _assemble(

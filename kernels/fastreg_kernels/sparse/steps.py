@@ -5,6 +5,7 @@ HEADER below, and a `table` with a row for each sparse column and one more that 
 
 R for [S, D, y] takes two passes. GRAM gives SᵀWS and SᵀW[D, y], whence the coefficients Γ of
 [D, y] on S. PROJECT then folds [D, y] − SΓ. So only the well-conditioned S is ever squared.
+GRAM also folds [D, y] itself, which makes PROJECT needless where little of D lies in S.
 """
 
 from ..engine import exact
@@ -225,9 +226,10 @@ def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     if job.option & GRAM:
         _add_gram(layout, tile, entries, side, total + at)
         at += side * side
-    total[1] = -at if job.option & PROJECT else at
+    total[1] = -at if job.option & (GRAM | PROJECT) else at
     if job.option & PROJECT:
         _transpose(layout, state, tile, True)
+    if job.option & (GRAM | PROJECT):
         tally(layout, tile, dropped, total + (at + layout.counts))
         fold(layout, tile, total + at)
 
