@@ -70,11 +70,8 @@ class Vertices:
             own = np.abs(r[sizes[labels] == 1]) if self.merges else np.abs(r[self.roots > 0])
             slack = self.rounding + 1e-10 * _median(own)
             wrong = np.where(signs == 0, 1.0, signs)[labels] * r < -slack
-            if (
-                solved
-                and not wrong.any()
-                and np.abs(r[(signs == 0)[labels]]).max(initial=0) <= 4 * slack
-            ):
+            wrong |= (signs == 0)[labels] & (r > 4 * slack)  # Light rows barely move a mean.
+            if solved and not wrong.any():
                 return r, rounds, True
             count = self._split(labels, count, np.flatnonzero(wrong & (sizes[labels] > 1)), r)
         return r, rounds, False

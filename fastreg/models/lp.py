@@ -7,7 +7,9 @@ import numpy as np
 
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import power_rule
+from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
 from ..engine.reweighting import Reweighting
@@ -15,9 +17,11 @@ from ..engine.solution import Solution, least_squares
 from .arguments import to_number, to_single_source
 from .gaps import warn_of_gaps, warn_unconverged
 from .quantile import NormFit, fit_quantile
-from .residual_fit import on_design, residual_size, start_from
+from .residual_fit import on_design, start_from
 
 _MAX_STEPS, _LEAST_BLUR = 200, 1e-11
+#: A blur under this share of the mean residual does not show in the objective.
+_FINE = 1e-8
 
 
 def lp(
@@ -48,13 +52,7 @@ def lp(
         return fit_quantile(source, 0.5, 2, description)
     plain = least_squares(source)
     fit = start_from(source, plain, power_rule)
-    steps = 0
-    for power, blur, tol in _stages(p):
-        fit.controls[s.FIRST], fit.controls[s.SECOND], fit.controls[s.BEST_RANK] = power, blur, 0
-        fit.controls[s.SCALE] = _scale(fit, p)
-        outcome = fit.run(tol, _MAX_STEPS)
-        steps += int(fit.controls[s.STEPS])
-    converged = fit.settle(outcome)
+    converged, steps = _descend(fit, plain, p) if plain.rss[0] else (True, 0)
 
     estimate = on_design(plain, fit.pairs, math.nan)
     values = estimate.rows(source, outputs.RESIDUALS | outputs.ROOTS)
@@ -62,7 +60,7 @@ def lp(
     r, w = values.responses[0, used], values.roots[used] ** 2
     scale = plain.response_scales[0]
     with np.errstate(all="ignore"):
-        objective = np.einsum("i,i", w, np.abs(r) ** p) * (scale / plain.residual_scales[0]) ** 2
+        objective = _objective(r, w, p, scale / plain.residual_scales[0])
         variance = _variance(r * scale, w, p) * plain.n_obs / (plain.df_resid or math.nan)
     result = NormFit(
         source,
@@ -92,15 +90,44 @@ def _stages(p: float) -> list[tuple[float, float, float]]:
     return [*easier, (p, _LEAST_BLUR, 1e-18)]
 
 
-def _scale(fit: Reweighting, p: float) -> float:
-    """A size of residual that keeps high powers in range, and that low ones are blurred by."""
-    controls = fit.controls
-    if fit.source.weights is None:
-        return residual_size(fit, 1.0 if p > 2 else 0.5)
-    plain = Solution(fit.layout, fit.state)
-    values = plain.rows(fit.source, outputs.RESIDUALS | outputs.ROOTS)
-    sizes = np.abs(values.responses[0, values.roots > 0]) * plain.response_scales[0]
-    return max(float(sizes.max() if p > 2 else np.median(sizes)), controls[s.LEAST_SCALE])
+def _descend(fit: Reweighting, plain: Solution, p: float) -> tuple[bool, int]:
+    """Go through the stages. Returns whether that converged, and the steps taken."""
+    c, steps, settled = fit.controls, 0, None
+    roots = None if fit.source.weights is None else plain.rows(fit.source, outputs.ROOTS).roots
+    root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
+    rounding = c[s.LEAST_SCALE] / root
+    for power, blur, tol in _stages(p):
+        c[s.SCALE], mean = _scales(fit, p, plain.rank, roots)
+        c[s.SCALE] = max(c[s.SCALE], rounding)
+        c[s.FIRST], c[s.BEST_RANK] = power, 0
+        c[s.SECOND] = max(blur, rounding / c[s.SCALE]) if p < 2 else blur
+        outcome = fit.run(tol, _MAX_STEPS)
+        steps += int(c[s.STEPS])
+        if outcome != DONE and settled is not None:  # Ties have shrunk the scale to no purpose.
+            fit.pairs[:] = settled
+            return True, steps
+        if outcome == DONE and p < 2 and c[s.SECOND] * c[s.SCALE] < _FINE * mean:
+            settled = fit.pairs.copy()
+    return fit.settle(outcome), steps
+
+
+def _scales(fit: Reweighting, p: float, rank: int, roots: Array | None) -> tuple[float, float]:
+    """A size of residual that keeps high powers in range and blurs low ones, and the mean size."""
+    rows, used = fit.source.x.rows, int(fit.controls[s.ROWS])
+    sizes = fit.sizes()
+    if roots is not None:
+        np.divide(sizes[:rows], roots, out=sizes[:rows], where=roots > 0)
+    mean = float(np.sum(sizes[:rows], where=sizes[:rows] < np.inf)) / used
+    # A low power all but zeroes `rank` residuals.
+    place = used - 1 if p > 2 else (used + rank - 1) // 2
+    return order_statistic(rows, sizes, place), mean
+
+
+def _objective(r: Array, w: Array, p: float, root_unit: float) -> Any:
+    """Σ root_unit²·w·|r|^p, where the factors may be out of range although their product is not."""
+    size = np.abs(r).max() or 1.0
+    total = np.einsum("i,i", w, np.abs(r / size) ** p)
+    return np.exp2(np.log2(total) + p * np.log2(size) + 2 * np.log2(root_unit))
 
 
 def _variance(r: Array, w: Array, p: float) -> float:

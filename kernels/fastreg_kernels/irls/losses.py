@@ -85,8 +85,8 @@ def robust_rule(name: str, with_objective: bool = False) -> Compiled:
     loss = LOSSES[name]
 
     def terms(row: Row) -> Terms:
-        r, c = row.value, row.controls
-        plain = r * sqrt(row.prior)
+        r, c, root = row.value, row.controls, sqrt(row.prior)
+        plain = r * root
         u = abs(plain) * (1.0 / (c[SCALE] * c[FIRST]))
         weight, slope = loss.weight(u, c), loss.slope(u, c)
         return Terms(
@@ -96,7 +96,7 @@ def robust_rule(name: str, with_objective: bool = False) -> Compiled:
             weight * r,
             weight,
             # An outlier's y says nothing of η's size, and the least scale is a rounding error.
-            abs(row.y - r) + 1e15 * c[LEAST_SCALE],
+            abs(row.y - r) + 1e15 * c[LEAST_SCALE] / root,
             moments=(slope, slope * slope),
             details=lambda: [where(row.prior > 0.0, value, 0.0) for value in (weight, plain)],
         )
