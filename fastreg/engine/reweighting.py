@@ -25,6 +25,8 @@ from .source import WORTH_A_THREAD, Source, Step
 _SAMPLE_ROWS, _ROWS_EACH, _LEAST_SAVING, _MOST_SAVING = 12_000, 200, 4, 16
 #: A sample's own noise is about this large, so there is no use in going further on it.
 _SAMPLE_TOLERANCE, _SAMPLE_STEPS = 1e-3, 20
+#: A caller who allows no more steps than this from a guess wants just those steps.
+_FEW_STEPS = 20
 _SUMS = -3
 _NO_SIZES = np.empty(1)
 
@@ -71,6 +73,7 @@ class Reweighting:
         layout = self.layout = source.layout
         self.source, self.rule, self.classes = source, rule, classes
         self.rescale: Compiled | None = None
+        self._inside: Array | float | None = None  # pairs that are known to be valid
         at, size = _state_sizes(layout, classes)
         check_memory(source, size // 2)
         state = self.state = np.zeros(size)
@@ -84,6 +87,7 @@ class Reweighting:
         c[s.PRECISE] = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
         if start is not None:
             state[: len(start)] = start
+            state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
         elif begin(layout, self._table, state, True) == CENTRE and layout.p > 1:
             run_stage(source, state, CENTRE)
 
@@ -161,24 +165,52 @@ class Reweighting:
         def fall_back() -> None:
             if objective < math.inf:
                 self.anchor(base, objective)
+                self._inside = base
 
         restart()
         if guess is not None:  # The rows' own start still decides the rank, as a guess may be wild.
-            self.run(tol, 0)
+            # With no intercept, the null model is too poor to show up a bad guess.
+            self.run(tol, 0 if self.layout.intercept else 2)
+            if c[s.OBJECTIVE] < objective:
+                base, objective = self._accepted(), float(c[s.OBJECTIVE])
             self.set_coefficients(guess * Solution(self.layout, self.state).kept)
             c[s.BLEND] = 0
         elif every == 1:
-            return self.run(tol, max_steps)
+            outcome = self.run(tol, max_steps)
+            return self._search_inside(tol, max_steps) if c[s.BLEND] else outcome
         elif self.run(_SAMPLE_TOLERANCE, _SAMPLE_STEPS, every=every) != DONE:
             restart()
         elif self.rank == self.layout.p * self.layout.k:
             first = GRADIENT
         fall_back()
         outcome = self.run(tol, max_steps, first)
-        if outcome == loop.STALLED:
+        misled = guess is not None and outcome != DONE and max_steps > _FEW_STEPS
+        if outcome == loop.STALLED or misled:
             restart()
             outcome = self.run(tol, max_steps)
-        return outcome
+        return self._search_inside(tol, max_steps) if c[s.BLEND] else outcome
+
+    def _search_inside(self, tol: float, max_steps: int) -> int:
+        """For a `search` that was drawn to an edge before it had found any valid coefficients.
+
+        With y moved off the ends of its range, the maximum is inside, and serves as a start.
+        """
+        c = self.controls
+        factor = c[s.Y_FACTOR]
+        c[s.Y_FACTOR], c[s.Y_SHIFT] = factor / 2, 5 * c[s.SECOND]  # halfway to its mean
+        self.pairs[:], c[s.BLEND], c[s.BEST_RANK] = 0, 1, 0
+        self.run(_SAMPLE_TOLERANCE, 100)
+        c[s.Y_FACTOR], c[s.Y_SHIFT], c[s.FIRST_OBJECTIVE] = factor, 0, 0
+        if c[s.BLEND] + c[s.BASE_BLEND]:
+            c[s.BLEND] = 1
+            return loop.STALLED
+        self.pairs[:] = self._inside = self._accepted()
+        return self.run(tol, max_steps)
+
+    def _accepted(self) -> Array:
+        """The pairs whose objective is OBJECTIVE."""
+        at = s.vector_at(self.layout, s.BASE)
+        return self.state[at : at + len(self.pairs)].copy()
 
     def minimum(self, tol: float) -> float:
         """Run, and return the least objective. It is infinite if the start is not valid."""
@@ -218,10 +250,22 @@ class Reweighting:
         c = self.controls
         flat = c[s.DECREMENT] <= 1e-10 * c[s.FIRST_OBJECTIVE]
         taken, c[s.BEST_RANK] = c[s.STEPS], 0
-        if c[s.BLEND] or self.run(c[s.TOLERANCE], 0) != loop.EXHAUSTED:
-            raise ValueError("found no coefficients that give a valid mean in every row")
+        if c[s.BLEND] or not self._look():
+            raise ValueError(
+                "found no coefficients that give a valid mean in every row; give a start that "
+                "does, or use another link"
+            )
         c[s.STEPS] = taken
         return bool(outcome == loop.STALLED and flat)
+
+    def _look(self) -> bool:
+        """Fold at the present point. One that rounding puts over an edge is drawn back in."""
+        for share in (0, 1e-12, 1e-8):
+            if self._inside is not None:
+                self.pairs += share * (self._inside - self.pairs)
+            if self.run(self.controls[s.TOLERANCE], 0) == loop.EXHAUSTED:
+                return True
+        return False
 
     def sums(self, rule: Compiled | None = None) -> Array:
         """A rule's sums at the present coefficients."""

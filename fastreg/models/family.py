@@ -36,6 +36,11 @@ class Family(NamedTuple):
     def known_dispersion(self) -> bool:
         return self.name in _KNOWN_DISPERSION
 
+    @property
+    def allows_zero(self) -> bool:
+        """Whether y may be at the lower end of the mean's range."""
+        return bool(FAMILIES[self.kernel].edge) and (self.power or 0) < 2
+
     def rule(self) -> Compiled:
         return family_rule(self.kernel, self.link)
 
@@ -95,7 +100,7 @@ def _raise_out_of_range(family: Family, fit: Reweighting) -> None:
     if family.kernel == "binomial":
         rule = "lie between 0 and 1 (give counts as proportions, with the trials as weights)"
         least, most = 0.0, 1.0
-    elif FAMILIES[family.kernel].edge and (family.power or 0) < 2:
+    elif family.allows_zero:
         rule, least, most = "not be negative", 0.0, math.inf
     else:
         rule, least, most = "be positive", math.ulp(0.0), math.inf

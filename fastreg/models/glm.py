@@ -11,6 +11,8 @@ from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.families import FAMILIES
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_EDGE
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import DONE
 
 from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, to_vector
@@ -26,6 +28,8 @@ from .theta import MAX_THETA, estimate_theta
 _LINK_POWERS = {"identity": 1, "inverse": -1, "inverse_squared": -2, "sqrt": 0.5}
 #: Responses and weights are rescaled if their typical size is past two to this power.
 _EXTREME = 64
+#: A row is at an edge if the deviance of a typical row is this many times what would take it there.
+_JAMMED = 1e8
 
 
 def glm(
@@ -113,22 +117,42 @@ def glm(
             sums = survey_response(model, null, source)
             null_deviance = _fit_null(model, sums, null, source.intercept, tol)
 
+    at_edge = _at_edge(main, outcome)
+    converged &= not at_edge
     fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, converged, n_iter)
     warn_of_gaps(fit, source)
     if estimated and model.theta == MAX_THETA:
         message = 'theta has no finite estimate, as y is not overdispersed; use family="poisson"'
         warn(message, ConvergenceWarning)
-    elif outcome == AT_EDGE and not main.controls[s.ABSOLUTE] and "inverse" not in model.link:
+    elif not (at_edge or converged):
+        warn_unconverged(n_iter, max_iter)
+    elif at_edge and _separated(model, fit):
+        warn_separated("Remove or merge the columns that cause it, or set l2")
+    elif at_edge:
         warn(
             "the likelihood is greatest where some fitted means reach the end of their range, so "
-            f"standard errors are not valid; a link other than {model.link!r} would avoid that",
+            f"standard errors are not valid; a link other than {model.link!r} may avoid that",
             ConvergenceWarning,
         )
-    elif outcome == AT_EDGE:
-        warn_separated("Remove or merge the columns that cause it, or set l2")
-    elif not converged:
-        warn_unconverged(n_iter, max_iter)
     return fit
+
+
+def _at_edge(fit: Reweighting, outcome: int) -> bool:
+    """Steps can also jam against an end of η's range, before they have stopped gaining."""
+    if outcome in (DONE, AT_EDGE) or fit.controls[s.ABSOLUTE]:
+        return outcome == AT_EDGE
+    typical = float(fit.controls[s.FIRST_OBJECTIVE] / fit.total[s.USED])
+    return float(fit.total[s.EDGE]) * typical > _JAMMED
+
+
+def _separated(model: Family, fit: GeneralisedFit) -> bool:
+    """Whether the edge that a fit has reached is at infinite coefficients, and fits its rows."""
+    if model.link in ("identity", "sqrt") or not model.allows_zero:
+        return False
+    if (model.kernel, model.link) != ("binomial", "log"):
+        return True
+    blocks = fit._solution.row_blocks(fit._rows(), outputs.FITTED | outputs.ROOTS)
+    return not any((rows.responses[0, rows.roots > 0] > -1e-4).any() for _, rows in blocks)
 
 
 def _to_start(start: Any, p: int) -> Array:
@@ -154,12 +178,13 @@ def _configure(
     weight = _exponent(sums[response.MASS] / sums[response.USED])
     shift = 0 if model.power is None else _exponent(size)
     eta = shift * _LINK_POWERS.get(model.link, 0)
-    if abs(eta) > 1000:
+    if max(abs(eta), abs(shift - eta)) > 1000:
         raise ValueError(f"y is too large or too small for the {model.link} link; rescale it")
     log_unit = math.log(2) * (weight + shift * (2 - (model.power or 0)))
     c, bounded = null.controls, model.kernel == "binomial" and model.link == "log"
     c[s.SECOND] = 0.1 * math.ldexp(size, shift)
     c[s.ABSOLUTE] = not (LINKS[model.link].is_power or bounded)
+    c[s.CEILING] = model.kernel == "binomial" and model.link == "identity"
     c[s.NEWTON] = model.link == FAMILIES[model.kernel].canonical
     if weight or shift:
         c[s.Y_FACTOR] = 2.0 ** (shift - eta)

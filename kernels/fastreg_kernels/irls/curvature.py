@@ -38,7 +38,8 @@ def take_objective(layout: Layout, state: Floats) -> float:
         coef = state[layout.exact + 2 * j] * state[layout.scale + j]
         penalty += controls[RIDGE] * coef * coef
         total[SUMS + 2 * j] -= controls[RIDGE] * coef * state[layout.scale + j]
-    return total[LOSS] + penalty
+    objective = total[LOSS] + penalty
+    return 0.0 if objective < 0 else objective  # as rounding may make it for a perfect fit
 
 
 @routine
@@ -51,7 +52,7 @@ def take_curvature(layout: Layout, state: Floats, work: Floats, team: Ints) -> i
     if controls[CLASSES]:
         side = layout.k * layout.pivots
         add_multiple(side * side, curvature, boost - 1, curvature)
-        state[RANK] = factor_gram(layout, curvature, state + spare_at(layout, True))
+        state[RANK] = factor_gram(layout, state, curvature, state + spare_at(layout, True))
         return DONE
     clear(r, layout.counts)
     add_multiple(layout.tails, r, math.sqrt(boost), curvature)
@@ -67,6 +68,9 @@ def take_curvature(layout: Layout, state: Floats, work: Floats, team: Ints) -> i
         state[RECENTRED] = 0  # The weights may yet move away from this centre.
         for j in range(layout.p):
             state[layout.inverse + j] = 0.0
+            # If a column's own rows have lost their weight, what is left is its shift's rounding.
+            shift = abs(state[layout.shift + j] * r[0]) / 64
+            state[layout.length + j] = max(state[layout.length + j], shift)
         find_rank(layout, state, work, True)
     counts[parts.USED] = total[USED]
     return verdict

@@ -38,6 +38,8 @@ class Family(NamedTuple):
     edge: Callable[[Value], Value] | None = None
     start: Callable[[Row], Value] = lambda row: _off_zero(row)
     positive: bool = True  # the mean must be
+    #: Links under which the mean of any row may reach an end of its range at a finite deviance.
+    open_links: tuple[str, ...] = ()
 
 
 def _off_zero(row: Row) -> Value:
@@ -156,7 +158,7 @@ def _not_negative(row: Row) -> Value:
     return row.y >= 0.0
 
 
-_COUNT_LINKS = ("log", "identity", "sqrt")
+_COUNT_LINKS, _INVERSE_LINKS = ("log", "identity", "sqrt"), ("inverse", "inverse_squared")
 
 FAMILIES = {
     "gaussian": Family(
@@ -166,6 +168,7 @@ FAMILIES = {
         allows=lambda row: row.y == row.y,
         constant=lambda row: log(row.prior),
         positive=False,
+        open_links=("sqrt",),
     ),
     "binomial": Family(
         _binomial,
@@ -190,17 +193,19 @@ FAMILIES = {
         "inverse_squared",
         allows=lambda row: row.y > 0.0,
         constant=_log_response,
+        open_links=_INVERSE_LINKS,
     ),
     "negative_binomial": Family(
         _negative_binomial, _COUNT_LINKS, None, _not_negative, _negative_binomial_constant, _is_zero
     ),
     "tweedie": Family(
         _tweedie,
-        (*_COUNT_LINKS, "inverse", "inverse_squared"),
+        (*_COUNT_LINKS, *_INVERSE_LINKS),
         None,
         allows=lambda row: (row.y > 0.0) | (row.y == 0.0) & (row.controls[FIRST] < 2.0),
         constant=lambda row: splat(math.nan),
         edge=_is_zero,
+        open_links=_INVERSE_LINKS,
     ),
 }
 
@@ -230,8 +235,14 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
             return [*(where(row.prior > 0.0, value, 0.0) for value in weighted), working]
 
         size = eta if link.is_power else abs(eta) + 1.0
-        edge = family.edge(row.y) if family.edge else None
-        return Terms(unit.deviance, unit.score, unit.weight, size, valid, edge, details=residuals)
+        edge, room = family.edge(row.y) if family.edge else None, None
+        if link_name in family.open_links:
+            edge, room = row.prior > 0.0, unit.weight * size * size
+        elif not family.positive and link_name != "identity":  # No mean can fit such a y.
+            edge, room = row.y <= 0.0, mean.value * mean.value
+        return Terms(
+            unit.deviance, unit.score, unit.weight, size, valid, edge, details=residuals, room=room
+        )
 
     def start(row: Row) -> Value:
         signed = link.is_power and not needs_positive(family_name, link_name)

@@ -14,7 +14,7 @@ from ..engine.layout import CONDITION, RANK, Layout
 from ..engine.readers import BLOCK
 from ..engine.sweep import Pass, clear, sweep
 from ..engine.team import CHECKSUM, NEXT
-from ..engine.vectors import copy
+from ..engine.vectors import add_multiple, copy, inner
 from ..jit import Floats, Ints, indirect, kernel, routine
 from ..linear.factor import DONE, FOLD, GRADIENT
 from . import state as s
@@ -34,6 +34,8 @@ _LAG = 1e4
 _DRIFT = 1e-4
 #: A fit that still drifts when it gains less than this share of its first objective is at an edge.
 _NOTHING = 1e-20
+#: A float64 gradient may miss a row whose score is this many times smaller than the objective.
+_UNSEEN = 1e26
 _MAX_RETREATS = 50
 
 
@@ -75,8 +77,12 @@ def launch(
 
 
 @routine
-def _retreat(layout: Layout, state: Floats) -> int:
-    """Go back part of the way to the last accepted point. Give up by going all the way."""
+def _retreat(layout: Layout, state: Floats, overshot: bool) -> int:
+    """Go back part of the way to the last accepted point. Give up by going all the way.
+
+    Near the end, a step that `overshot` shows a curvature that another fold would miss again. Then
+    R is kept, so that the history can learn it.
+    """
     controls, base = state + layout.state_size, state + s.vector_at(layout, s.BASE)
     controls[s.RETREATS] += 1
     tries, share = controls[s.RETREATS], 0.5 if controls[s.RETREATS] < 6 else 0.1
@@ -97,7 +103,11 @@ def _retreat(layout: Layout, state: Floats) -> int:
     controls[s.LENGTH] *= share
     if hopeless:
         return AT_EDGE if controls[s.SUSPECT] else STALLED
-    return prepare(layout, state, FOLD)
+    direction = state + s.vector_at(layout, s.DIRECTION)
+    add_multiple(layout.k * layout.p, direction, share - 1, direction)
+    learn = overshot & (0 < controls[s.SLOPE] < controls[s.FAR] * controls[s.OBJECTIVE])
+    learn &= (controls[s.HELD] < s.MEMORY) & (controls[s.SUSPECT] == 0)
+    return prepare(layout, state, GRADIENT if learn else FOLD)
 
 
 @routine
@@ -111,11 +121,18 @@ def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: in
     slack = 1e-13 * (before + math.sqrt(before * sums[s.SIZE]))
     if controls[s.ABSOLUTE]:
         slack += 1e-15 * sums[s.SIZE]
-    lower = objective <= before - 0.1 * controls[s.LENGTH] * controls[s.SLOPE] + slack
+    gain = controls[s.LENGTH] * controls[s.SLOPE]
+    lower = objective <= before - 0.1 * gain + slack
     exempt = (controls[s.MAJORISED] != 0) | (controls[s.BLEND] > 0) | (before == math.inf)
+    if lower & (not exempt) & (0 < gain < 10 * slack):  # The same test, by the sharper gradient.
+        whiten(layout, state, work)
+        z = state + s.vector_at(layout, s.WHITE)
+        direction = state + s.vector_at(layout, s.DIRECTION)
+        lower = inner(layout.k * layout.p, z, direction) >= -0.8 * gain - 1e-26 * sums[s.SIZE]
     if not (objective < math.inf) & (lower | exempt):
-        return _retreat(layout, state)
+        return _retreat(layout, state, objective < math.inf)
     if finished == FOLD:
+        controls[s.SLOPE] = 0  # It belongs to the R that is about to go.
         verdict = take_curvature(layout, state, work, team)
         if verdict != DONE:
             return prepare(layout, state, FOLD) if verdict == FOLD else verdict
@@ -124,7 +141,9 @@ def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: in
             if (sums[s.EDGE] > 0) & (controls[s.DECREMENT] < 1e-8 * controls[s.FIRST_OBJECTIVE]):
                 return AT_EDGE
             if controls[s.RETREATS] < _MAX_RETREATS // 2:
-                return _retreat(layout, state)
+                return _retreat(layout, state, False)
+            if (sums[s.EDGE] > 0) & (controls[s.BLEND] == 0):
+                return AT_EDGE
         controls[s.BEST_RANK] = state[RANK]
     anchored = (controls[s.BLEND] > 0) & (controls[s.GUESSED] != 0)
     if not anchored:
@@ -134,6 +153,13 @@ def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: in
         if not controls[s.FIRST_OBJECTIVE] + controls[s.BLEND]:
             controls[s.FIRST_OBJECTIVE] = objective
     return DONE
+
+
+@routine
+def _gains_nothing(controls: Floats) -> bool:
+    # Rounding stops η short of a finite edge.
+    floor = 0.0 if controls[s.ABSOLUTE] else 1e-14 * controls[s.OBJECTIVE]
+    return controls[s.DECREMENT] <= floor + _NOTHING * controls[s.FIRST_OBJECTIVE]
 
 
 @routine
@@ -164,9 +190,11 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     goal += 1e6 * noise if decrement > 0.9 * last else noise
     near = goal if controls[s.PRECISE] + (controls[s.BOOST] > 1) else _LAG * goal
     controls[s.FRESH] = (folded | (controls[s.FRESH] != 0)) & (decrement <= near)
+    # An end of η's own range is approached by a fixed share of the way, which may be small.
+    inside = decrement * sums[s.EDGE] < (0.25 if controls[s.ABSOLUTE] else 1e-4)
     if controls[s.FRESH] and (decrement <= goal) | (folded & (controls[s.NEWTON] != 0)):
-        return DONE if (decrement * sums[s.EDGE] < 0.25) | (controls[s.BOOST] > 1) else DRIFT
-    if (decrement <= _NOTHING * controls[s.FIRST_OBJECTIVE]) & (decrement * sums[s.EDGE] >= 0.25):
+        return DONE if inside | (controls[s.BOOST] > 1) else DRIFT
+    if _gains_nothing(controls) & (not inside):
         return DRIFT
 
     expected = decrement * (decrement / last if decrement < last < math.inf else 1e-2)
@@ -184,10 +212,13 @@ def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: i
     if finished == SIZES:
         return int(controls[s.AFTER])
     if finished == DRIFT:
-        drifting = state[s.total_at(layout) + s.SUMS] > _DRIFT
-        if controls[s.FRESH] and not drifting:
+        sums = state + s.total_at(layout)
+        drifting = sums[s.SUMS] > _DRIFT
+        seen = (controls[s.PRECISE] != 0) | (sums[s.EDGE] * controls[s.OBJECTIVE] < _UNSEEN)
+        if (controls[s.FRESH] != 0) & seen & (not drifting):
             return DONE
-        if drifting & (controls[s.DECREMENT] <= _NOTHING * controls[s.FIRST_OBJECTIVE]):
+        if drifting & _gains_nothing(controls):  # The last step may have gone over the edge.
+            copy(2 * layout.k * layout.p, state + layout.exact, state + s.vector_at(layout, s.BASE))
             return AT_EDGE
         controls[s.SUSPECT], controls[s.PRECISE], stage = drifting, 1, FOLD
     else:

@@ -4,7 +4,9 @@ Folding the k rows that each row of data gives would cost k³p². Instead the de
 its own R, which leaves a well-conditioned Gram matrix to be summed (k²p²/2) and factored as UᵀU.
 """
 
-from ..engine.layout import HIGH, OFFSET, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
+import math
+
+from ..engine.layout import CONDITION, HIGH, OFFSET, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.tiles import column, extra
 from ..engine.triangular import solve_rows
 from ..engine.vectors import add_multiple, copy, inner
@@ -132,8 +134,11 @@ def _finish_row(row: Floats, j: int, size: int, diagonal: float) -> bool:
 
 
 @routine
-def factor_gram(layout: Layout, gram: Floats, u: Floats) -> int:
-    """Make U, with the inverses of its diagonal there, or 0 for a lost row. Returns its rank."""
+def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> int:
+    """Make U, with the inverses of its diagonal there, or 0 for a lost row. Returns its rank.
+
+    A weak pivot raises CONDITION, since a float64 gradient would not see its rows.
+    """
     p, size, side, rank = layout.p, layout.k * layout.p, layout.k * layout.pivots, 0
     for j in range(size):
         row, a, r = u + j * size, j // p, j % p
@@ -145,6 +150,7 @@ def factor_gram(layout: Layout, gram: Floats, u: Floats) -> int:
         for i in range(j):
             add_multiple(size - j, row + j, -u[i * size + j], u + (i * size + j))
         rank += _finish_row(row, j, size, diagonal)
+        state[CONDITION] = max(state[CONDITION], row[j] * math.sqrt(diagonal))
     return rank
 
 

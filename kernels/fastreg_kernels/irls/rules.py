@@ -22,7 +22,19 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from .state import BLEND, EDGE, ETA_SHIFT, FAULT, LOSS, MOMENTS, PEARSON, SIZE, USED, Y_FACTOR
+from .state import (
+    BLEND,
+    EDGE,
+    ETA_SHIFT,
+    FAULT,
+    LOSS,
+    MOMENTS,
+    PEARSON,
+    SIZE,
+    USED,
+    Y_FACTOR,
+    Y_SHIFT,
+)
 
 # What a rule leaves in the response's column: the score, the score over the root of the weight
 # (with the prior weight in both), or one of the rule's own details.
@@ -51,6 +63,8 @@ class Terms(NamedTuple):
     edge: Value | None = None
     moments: Sequence[Value] = ()  # to be summed as they are
     details: Callable[[], Sequence[Value]] = tuple
+    #: In place of that residual, the decrement of a step that would take η to an end of its range.
+    room: Value | None = None
 
 
 @indirect
@@ -105,7 +119,8 @@ def make_rule(
             prior, used = row.prior, row.prior > 0.0
             tally.check(row.value)
             if start:
-                row, shift = row._replace(y=row.y * controls[Y_FACTOR]), controls[ETA_SHIFT]
+                y, shift = fma(row.y, controls[Y_FACTOR], controls[Y_SHIFT]), controls[ETA_SHIFT]
+                row = row._replace(y=y)
                 with when(controls[BLEND] > 0.0):
                     known = fma(offsets.load(i), state[layout.scale + layout.p], shift)
                     gap[0] = controls[BLEND] * (start(row) - known)
@@ -124,10 +139,14 @@ def make_rule(
                 pearson = prior * terms.score * (terms.score / weight)
                 tally.add(PEARSON, used, pearson)
                 if terms.edge is not None:
-                    tally.edge(used & terms.edge, pearson)
+                    room = pearson if terms.room is None else prior * terms.room
+                    tally.edge(used & terms.edge, room)
             root = where(used, sqrt(prior * weight), 0.0)
             roots.store(i, root)
-            values.store(i, where(used, fma(weight, gap[0], terms.score), 0.0))
+            score = fma(weight, gap[0], terms.score)
+            if terms.edge is not None:  # A coefficient with only saturated rows must still drift.
+                score = fma(row.value, LEAST_WEIGHT, score)
+            values.store(i, where(used, score, 0.0))
             with when(wanted != SCORE):
                 chosen = where(used, prior * terms.score / root, 0.0)
                 for which, detail in enumerate(terms.details(), DETAIL):

@@ -19,7 +19,9 @@ from ..jit.simd import where
     KEEP_RESPONSE,  # 1 if rules see y − η, and 0 if they see −η
     Y_FACTOR,  # with the response's scale, these two keep extreme units from a family's rule
     ETA_SHIFT,
+    Y_SHIFT,  # moves y off the ends of its range
     ABSOLUTE,  # 1 if η's rounding matters in absolute terms, as under an exponential
+    CEILING,  # η must stay under this, if it is not 0
     NEWTON,  # the weights are the exact second derivatives
     MAJORISED,  # full steps are safe, and f is only a yardstick
     RESCALED,  # SCALE is estimated anew at each point
@@ -50,7 +52,7 @@ from ..jit.simd import where
     HELD,  # pairs in the history
     SUSPECT,  # the maximum may be at an edge
     AFTER,  # the pass that waits for a new scale
-) = range(37)
+) = range(39)
 CONTROLS = 40
 
 # Vectors with an entry for each coefficient. BASE, the last accepted point, is in pairs.

@@ -13,6 +13,7 @@ from ..jit import Floats, routine, traced
 from ..jit.simd import (
     Variables,
     at_least,
+    at_most,
     fma,
     largest,
     loop,
@@ -28,6 +29,7 @@ from .multinomial import add_gram
 from .rules import SCORE, run_rule
 from .state import (
     ABSOLUTE,
+    CEILING,
     CLASSES,
     DROPPED,
     EDGE,
@@ -157,9 +159,11 @@ def merge_grams(layout: Layout, spare: Tile, total: Floats, other: Floats) -> No
 
 @traced
 def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: Floats) -> None:
-    change, peak = extra(layout, tile, HIGH), zeros(1)
+    change, peak, controls = extra(layout, tile, HIGH), zeros(1), state + layout.state_size
+    ceiling = where(controls[CEILING] > 0.0, controls[CEILING], math.inf)
     for i in loop(0, tile.rows, WIDTH):
-        share = abs(change.load(i)) / (abs(eta.load(i)) + state[layout.state_size + ABSOLUTE])
+        size = abs(eta.load(i))
+        share = abs(change.load(i)) / at_most(size + controls[ABSOLUTE], abs(ceiling - size))
         used = extra(layout, tile, WEIGHT).load(i) > 0.0
         peak[0] = where(used & (share > peak[0]), share, peak[0])
     drift[0] = at_least(drift[0], largest(peak[0]))
@@ -167,7 +171,7 @@ def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: 
 
 @routine
 def drift_step(layout: Layout, state: Floats, tile: Tile, drift: Floats, _: Pass) -> None:
-    """The largest relative change that the last step made to any η."""
+    """The largest change that the last step made to any η, relative to the room that it has."""
     _evaluate(layout, state, tile)
     change = extra(layout, tile, HIGH)
     for a in range(layout.k):
