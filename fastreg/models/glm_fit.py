@@ -88,12 +88,14 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
         With `method="profile"` they are where the deviance, minimised over the other coefficients,
         has risen by the dispersion times a χ² quantile. That reads the rows, and ignores `cov=`.
-        A limit that the deviance never reaches is infinite.
+        A limit that the deviance never reaches is infinite. One that lies where some mean has
+        reached the end of its range, as it can under the identity link, may be NaN.
         """
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":
             return super().conf_int(level)
-        return profile_limits(self._rows(), self._family.rule(), self._solution, level)
+        rule = self._family.rule()
+        return profile_limits(self._rows(), rule, self._solution, level, not self.converged)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         family = self._family
