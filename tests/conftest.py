@@ -17,7 +17,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("fastreg")
-pytest.register_assert_rewrite("tests.oracles", "tests.processes")
+pytest.register_assert_rewrite("tests.oracles", "tests.processes", "tests.reweighted")
 
 
 def pytest_configure(config):

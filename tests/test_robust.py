@@ -1,0 +1,130 @@
+"""M-estimates and MM-estimates."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+from fastreg_kernels.irls.scale import order_statistic, room
+
+from .oracles import assert_close, design, plain_fit, positive, problem
+
+#: ψ(u) / u for u ≥ 0, with the default tuning.
+WEIGHTS = {
+    "huber": lambda u: np.minimum(1, 1.345 / u),
+    "bisquare": lambda u: np.maximum(0, 1 - (u / 4.685) ** 2) ** 2,
+    "hampel": lambda u: np.interp(u, [0, 2, 4, 8], [0, 2, 2, 0]) / u,
+    "andrews": lambda u: np.sinc(u / 1.339 / np.pi) * (u < 1.339 * np.pi),
+    "cauchy": lambda u: 1 / (1 + (u / 2.385) ** 2),
+    "fair": lambda u: 1 / (1 + u / 1.4),
+    "logistic": lambda u: np.tanh(u / 1.205) / (u / 1.205),
+    "talwar": lambda u: 1.0 * (u < 2.795),
+    "welsch": lambda u: np.exp(-((u / 2.985) ** 2)),
+}
+
+
+def contaminated(n=100, p=2, seed=0):
+    X, y = problem(n, p, seed=seed)
+    y[::10] += np.random.default_rng(seed).normal(3, 8, len(y[::10]))
+    return X, y
+
+
+def assert_rlm(X, y, loss, w):
+    """Against the plain iteration, with Huber's covariance."""
+    fit, weight, root = fr.robust(X, y, loss=loss, weights=w), WEIGHTS[loss], np.sqrt(w)
+    first = last = plain_fit(X, y, w)
+    for _ in range(300):
+        scale = np.median(np.abs(root * last.resid)) / 0.6745
+        u = np.abs(root * last.resid) / scale
+        before, last = last, plain_fit(X, y, w * weight(u))
+        if np.abs(last.coef - before.coef).max() < 1e-11:
+            break
+    assert_close(fit.coef, last.coef, 1e-6)
+    assert_close(fit.scale, scale, 1e-6)
+    assert_close(fit.robust_weights, weight(u), 1e-5)
+    slopes = ((u + 1e-7) * weight(u + 1e-7) - u * weight(u)) / 1e-7
+    correction = 1 + fit.rank * slopes.var(ddof=1) / (len(y) * slopes.mean() ** 2)
+    sigma = scale * np.sqrt(np.sum((u * weight(u)) ** 2) / fit.df_resid)
+    assert_close(fit.se, sigma * correction / slopes.mean() * np.sqrt(np.diag(first.bread)), 1e-4)
+
+
+@pytest.mark.parametrize("loss", WEIGHTS)
+def test_every_loss(loss):
+    assert_rlm(*contaminated(), loss, positive(100))
+
+
+@given(st.integers(0, 10_000), st.sampled_from(["huber", "bisquare"]), st.integers(40, 200))
+def test_any_data(seed, loss, n):
+    assert_rlm(*contaminated(n, seed=seed), loss, np.ones(n))
+
+
+@pytest.mark.parametrize(("n", "p"), [(50_000, 3), (1500, 200)])
+def test_large_fits(n, p):
+    assert_rlm(*contaminated(n, p), "huber", np.ones(n))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("n", [1, 2, 7, 1000, 40_001])
+@pytest.mark.parametrize("kind", ["random", "sorted", "tied", "periodic"])
+def test_order_statistics(n, kind, rng):
+    x = rng.random(n)
+    x = {"sorted": np.sort(x), "tied": np.round(2 * x), "periodic": np.arange(n) % 10}.get(kind, x)
+    buffer, ordered = np.empty(room(n)), np.sort(x)
+    buffer[:n] = x
+    for place in (0, (n - 1) / 2, n // 3, n - 1):
+        expected = (ordered[int(place)] + ordered[int(place + 0.5)]) / 2
+        assert order_statistic(n, buffer, place) == expected
+    assert (buffer[:n] == x).all()
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare"])
+def test_the_size_of_a_wild_outlier_does_not_matter(loss):
+    X, y = problem(100)
+    near, far = (fr.robust(X, [size, *y[1:]], loss=loss) for size in (1e3, 1e14))
+    assert_close(far.coef, near.coef, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["m", "mm"])
+def test_most_rows_on_a_line(method):
+    x = np.arange(15.0)
+    y = 3 + 2 * x
+    y[[4, 9]] += [40, -25]
+    fit = fr.robust(x, y, loss="bisquare", method=method)
+    assert_close(fit.coef, [3, 2])
+    assert fit.scale == 0
+    assert_close(fit.robust_weights[[4, 9]], [0, 0])
+
+
+@pytest.mark.parametrize("n", [100, 5000])
+def test_mm_resists_bad_leverage_points(n, rng):
+    X = rng.normal(size=(n, 2))
+    y = 1 + X @ [2, -1] + 0.1 * rng.normal(size=n)
+    X[: n // 3] += 10
+    fit = fr.robust(X, y, method="mm")
+    assert_allclose(fit.coef, [1, 2, -1], atol=0.05)
+    assert not fit.robust_weights[: n // 3].any()
+    assert np.abs(design(X).T @ (fit.robust_weights * fit.resid)).max() < 1e-6
+    assert fr.robust(X, y, method="mm").coef.tolist() == fit.coef.tolist()
+
+
+def test_tuning():
+    X, y = contaminated()
+    assert_close(fr.robust(X, y, tuning=1e6).coef, fr.ols(X, y).coef)
+    first, corners = (fr.robust(X, y, loss="hampel", tuning=t) for t in (1.5, (1.5, 3, 6)))
+    assert_close(first.coef, corners.coef)
+
+
+def test_influence_is_that_of_the_last_weighted_fit():
+    X, y = contaminated()
+    fit = fr.robust(X, y)
+    found, base = fit.influence(), fr.ols(X, y, weights=fit.robust_weights).influence()
+    for name in ("leverage", "dffits", "dfbetas", "covratio", "sigma_loo"):
+        assert_close(getattr(found, name), getattr(base, name), 1e-5)
+    assert_close(found.std_resid, fit.resid / (fit.scale * np.sqrt(1 - base.leverage)), 1e-5)
+
+
+def test_too_few_iterations():
+    with pytest.warns(fr.ConvergenceWarning, match="raise max_iter"):
+        assert not fr.robust(*contaminated(), max_iter=1).converged
