@@ -72,6 +72,12 @@ def test_a_large_sorted_fit_with_a_rare_dummy(link):
         assert fr.glm(X, y, "binomial", link=link).coef.tolist() == fit.coef.tolist()
 
 
+def test_a_tiny_response_that_swells_the_deviance():
+    X, y = sample("gamma", 3000)
+    y[0] = 1e-11
+    assert_maximum(fr.glm(X, y, "inverse_gaussian", link="log"), X, y)
+
+
 @pytest.mark.parametrize("family", PEERS)
 @pytest.mark.parametrize("cov", ["classic", "HC0"])
 def test_against_statsmodels(family, cov):

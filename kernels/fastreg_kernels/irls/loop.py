@@ -182,7 +182,9 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
         controls[s.BLEND], controls[s.SLOPE], controls[s.DECREMENT] = 0, 0, math.inf
         return FOLD
 
-    goal = controls[s.TOLERANCE] * objective
+    # Standard errors come from Pearson's sum, which a few tiny y can leave far below the deviance.
+    pearson = 4 * sums[s.PEARSON]
+    goal = controls[s.TOLERANCE] * (pearson if 0 < pearson < objective else objective)
     if (not controls[s.PRECISE]) & ((state[CONDITION] > _ILL) | (1e6 * noise > goal)):
         controls[s.PRECISE], controls[s.FRESH] = 1, 0
         return FOLD
