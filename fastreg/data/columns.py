@@ -54,7 +54,7 @@ class Columns:
     def dense_part(self) -> "Columns":
         """With one column in place of each sparse block, which is NaN where that has a NaN."""
         part, first = Columns(self.argument, np.empty((self.rows, 0))), 0
-        blocks, names = [], []
+        blocks, names = [], list[Any]()
         for block, count in self.blocks:
             own = self.names[first : first + count] if self.names else range(first, first + count)
             if not isinstance(block, Sparse):
@@ -66,7 +66,7 @@ class Columns:
                 blocks.append((marks, 1))
                 names.append(own[block.missing[1][0]])
             first += count
-        part.blocks, part.count, part.names = tuple(blocks), len(names), tuple(names)  # type: ignore[arg-type]
+        part.blocks, part.count, part.names = tuple(blocks), len(names), tuple(names)
         return part
 
     def take(self, rows: Any) -> Array:

@@ -55,27 +55,24 @@ def _look_up(clusters: Any, data: Any) -> Any:
 
 
 def _grouping(labels: Any) -> Grouping:
-    codes, _, index = _factorise("clusters", labels, "one or two labels", False)
+    codes, _, index = factorise("clusters", labels, "one or two labels", False)
     return Grouping("clusters", len(codes), index, codes)
 
 
 def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
     """The sorted labels, and each row's place among them, which is NaN for a missing one."""
-    codes, classes, index = _factorise(argument, labels, "one label", True)
+    codes, classes, index = factorise(argument, labels, "one label", True)
     places = codes.astype(np.float32 if len(classes) < 1 << 24 else np.float64)
     places[codes < 0] = np.nan
     columns = Columns(argument, places)
     columns.index = index
-    if classes.dtype == object and len({type(label) for label in classes}) == 1:
-        plain = np.array(classes.tolist())
-        classes = plain if plain.ndim == 1 else classes
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         row = np.isin(codes, np.flatnonzero(np.isinf(classes))).argmax()
         raise ValueError(f"{argument} has an infinite value at row {row}")
     return classes, columns
 
 
-def _factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Array, Array, Any]:
+def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Array, Array, Any]:
     """Codes, the distinct labels, and any pandas index."""
     import narwhals as nw
     import pandas as pd
@@ -99,6 +96,9 @@ def _factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arr
         codes, found = pd.factorize(values, sort=sort)
     except TypeError as error:
         raise TypeError(f"{argument} must hold labels that can be compared: {error}") from None
+    if sort and found.dtype == object and len({type(label) for label in found}) == 1:
+        plain = np.array(found.tolist())
+        found = plain if plain.ndim == 1 else found
     if absent is not None and absent.any():
         present, codes = codes, np.full(len(absent), -1)
         codes[~absent] = present

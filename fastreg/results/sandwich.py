@@ -140,7 +140,7 @@ def _adjusted(
 
 
 def _multiples(source: Source, solution: Solution, power: float = 0) -> tuple[Array, Array]:
-    """For a sparse design: what multiplies each row of X to give its score, and the rows in the fit."""
+    """For a sparse design: each row's score over its x, and which rows are in the fit."""
     values = solution.rows(source, _NEEDED | (outputs.LEVERAGE if power else 0))
     ((_, _, residuals),) = _adjusted(source, solution, [(slice(0, None), values)], power)
     used = values.roots > 0

@@ -48,7 +48,7 @@ def _value(values: int, entry: int) -> Float:
 
 @routine
 def expand(layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int) -> int:
-    """A `read_block` whose ADDRESS is that of a description. These are copies, so need no checksum."""
+    """A `read_block` whose ADDRESS is that of a description. Copies need no checksum."""
     description, first = block[ADDRESS], block[FIRST]
     for j in range(first, first + block[COUNT]):
         fill(column(layout, tile, j), tile, -state[layout.shift + j] if shifted else 0.0)

@@ -1,0 +1,46 @@
+"""Progress bars for long calls."""
+
+import sys
+import time
+from typing import Any, Self
+
+#: Seconds before a bar appears by default.
+_DELAY = 2.0
+
+
+class Progress:
+    """A context manager that counts work. tqdm is imported only once a bar is due.
+
+    `wanted` is the caller's `progress=`: True or False or, by default, a bar on a terminal or in a
+    notebook after two seconds. `update` is for the calling thread.
+    """
+
+    def __init__(self, wanted: Any, total: int | None, unit: str) -> None:
+        if wanted is not None and wanted not in (True, False):
+            raise TypeError(f"progress must be True, False or None, not {wanted!r}")
+        shown = bool(wanted) if wanted is not None else _is_watched()
+        self._due = time.monotonic() + (0 if wanted else _DELAY) if shown else None
+        self._total, self._unit, self._done = total, unit, 0
+        self._bar: Any = None
+
+    def update(self, count: int) -> None:
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif self._due is not None and time.monotonic() >= self._due:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                total=self._total, initial=self._done, unit=self._unit, unit_scale=True
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
