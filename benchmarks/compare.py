@@ -13,12 +13,16 @@ import tempfile
 import time
 import timeit
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
 import fastreg as fr
 
-from .workloads import START_UP, START_UP_DATA, WORKLOADS, regression
+from .catalogue import WORKLOADS
+from .curves import curve_problem, decay
+from .formulas import FACTORS, claims, panel
+from .workloads import START_UP, START_UP_DATA, regression
 
 #: OpenBLAS's threads spin after a call, and would take a core from the next contestant.
 PAUSE = 0.15
@@ -55,27 +59,46 @@ def compare(workload, rounds):
         cells = []
         for peer in workload.peers:
             ratio, goal = best[peer] / best[ours], workload.goals.get(peer)
-            cell = f"{ratio:.1f}× {peer}" + (verdict(ratio >= goal, goal) if goal else "")
+            cell = f"{ratio:.{1 + (ratio < 2)}f}× {peer}" + (
+                verdict(ratio >= goal, goal) if goal else ""
+            )
             if (
                 not np.abs(answers[ours] - answers[peer]).max()
-                <= 1e-7 * np.abs(answers[peer]).max()
+                <= workload.tolerance * np.abs(answers[peer]).max()
             ):
                 cell, agreed = cell + " ANSWERS DIFFER", False
             cells.append(cell)
-        print(f"{workload.name:21} {ours:9}{clock(best[ours]):>10}  {'; '.join(cells)}", flush=True)
+        print(
+            f"{workload.name:27} {ours:14}{clock(best[ours]):>10}  {'; '.join(cells)}", flush=True
+        )
     return agreed
 
 
-def memory():
+def _added(label, goal, call):
     """Kernels allocate nothing, so NumPy's allocations are all that a fit adds."""
-    for p, dtype in ((20, np.float64), (20, np.float32), (180, np.float32), (1000, np.float64)):
+    call()
+    seconds = timeit.timeit(call, number=1)
+    tracemalloc.start()
+    call()
+    added = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    print(
+        f"memory: {label} takes {clock(seconds)}, adds {added:.1f} MiB"
+        + verdict(added < goal, goal)
+    )
+
+
+def memory():
+    for p, dtype in ((1000, np.float64), (180, np.float32), (20, np.float64), (20, np.float32)):
         X, y = regression(10**9 // (p * np.dtype(dtype).itemsize), p, dtype=dtype)
-        fr.ols(X[: 4 * p], y[: 4 * p])
-        tracemalloc.start()
-        fr.ols(X, y)
-        added = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        print(f"memory: 1 GB of {X.dtype}, p = {p}, adds {added:.1f} MiB" + verdict(added < 32, 32))
+        _added(f"ols on 1 GB of {X.dtype}, p = {p},", 32, partial(fr.ols, X, y))
+    classes = np.random.default_rng(0).random(len(y)) < 0.3
+    _added("logistic on the last", 32, partial(fr.glm, X, classes, "binomial"))
+    _added("a curve of 20M points", 32, partial(fr.nls, *curve_problem(decay, 20_000_000)))
+    _added(
+        "Poisson on 10M rows of factors", 500, partial(fr.glm, FACTORS, *claims(10**7), "poisson")
+    )
+    _added("ols on 2M rows with 5,000 levels", 1024, partial(fr.ols, *panel(2_000_003, 5000)))
 
 
 def start_up(rounds):

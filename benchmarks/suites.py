@@ -3,8 +3,9 @@
 import time
 from functools import cache, partial
 
+from .catalogue import WORKLOADS
 from .compare import PAUSE
-from .workloads import START_UP, START_UP_DATA, WORKLOADS
+from .workloads import START_UP, START_UP_DATA
 
 
 @cache

@@ -5,7 +5,7 @@ import pytest
 
 import fastreg as fr
 
-from .workloads import WORKLOADS
+from .catalogue import WORKLOADS
 
 CASES = {work.kernel: work for work in WORKLOADS.values() if work.kernel}
 

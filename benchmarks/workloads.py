@@ -1,4 +1,4 @@
-"""Every workload, once: its data, our calls, its peers and the ratios that we aim for."""
+"""What a workload is (its data, our calls, its peers and our goals), and those of least squares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ class Workload:
     goals: dict[str, float] = field(default_factory=dict)
     #: Whether most of its time is spent in one kernel, which makes it a pytest-benchmark case.
     kernel: str | None = None
+    #: How far answers may differ, relative to their largest entry.
+    tolerance: float = 1e-7
 
     @property
     def calls(self):
@@ -143,7 +145,7 @@ _SHAPES = [
     (101, 3, (1,), "whole fit in one call"),
 ]
 
-_ALL = [
+WORKLOADS = [
     *(
         _least_squares(n, p, order, *goals, kernel=kernel)
         for n, p, goals, kernel in _SHAPES
@@ -201,8 +203,6 @@ _ALL = [
         lambda groups: {"cov_type": "cluster", "cov_kwds": {"groups": groups}},
     ),
 ]
-
-WORKLOADS = {workload.name: workload for workload in _ALL}
 
 #: Scripts for a new interpreter: import, and fit once.
 START_UP = {

@@ -1,0 +1,6 @@
+"""Every workload by name. Each topic's module defines its own, once for all three ways to time."""
+
+from . import curves, formulas, reweighted, workloads
+
+_TOPICS = (workloads, reweighted, curves, formulas)
+WORKLOADS = {work.name: work for topic in _TOPICS for work in topic.WORKLOADS}
