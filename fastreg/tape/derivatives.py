@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .symbols import Node
+from .replay import Node
 
 #: Leaves. A "parameter", "scale" or "constant" has a slot in the state, and an "input" a column.
 #: A "number" is a constant that a derivative brings, and is part of the program.
@@ -150,9 +150,6 @@ def differentiate(
             for operand, partial in zip(operands, PARTIALS.get(name, ()), strict=False):
                 factors = partial(out, *operands) if slopes[operand] else []
                 for j, slope in slopes[operand].items():
-                    own[j] = (
-                        _plus(own[j], _times(slope, factors))
-                        if j in own
-                        else _times(slope, factors)
-                    )
+                    part = _times(slope, factors)
+                    own[j] = _plus(own[j], part) if j in own else part
     return terms[result], slopes[terms[result]]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from functools import reduce
 from typing import Any
 
@@ -25,41 +26,39 @@ def _composite(formula: Callable[..., Any]) -> Callable[..., Symbol]:
 
 def _power(tape: Tape, base: Any, exponent: Any) -> Symbol:
     base = tape.lift(base)
-    if (
-        isinstance(exponent, (int, float, np.number))
-        and abs(exponent) <= _MAX_WHOLE
-        and 2 * exponent % 1 == 0
-    ):
-        if exponent < 0:
-            return 1.0 / _power(tape, base, -exponent)
-        if exponent == 0.5:
+    if isinstance(exponent, (int, float, np.integer, np.floating)):
+        number = float(exponent)
+        if number == 0.5:
             return tape.apply("sqrt", base)
-        if exponent == 1:
-            return base
-        if exponent > 1 and exponent % 1 == 0:
-            half = _power(tape, base, exponent // 2)
-            return half * half * base if exponent % 2 else half * half
+        if number == -0.5 or (-_MAX_WHOLE <= number < 0 and number.is_integer()):
+            return 1.0 / _power(tape, base, -number)
+        if number == 1:
+            return copy(base)
+        if 1 < number <= _MAX_WHOLE and number.is_integer():
+            half = base if number < 4 else _power(tape, base, number // 2)
+            return half * half * base if number % 2 else half * half
     return tape.apply("power", base, exponent, tape.apply("log", tape.apply("absolute", base)))
 
 
 def _full_like(tape: Tape, model: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
     symbol = tape.lift(fill_value)
-    return tape.record(
-        tape.nodes[symbol.at], symbol.kind | _as_float(tape, model, dtype).kind & ROWS
-    )
+    rows = _as_type(tape, model, dtype).kind & ROWS
+    return tape.record(tape.nodes[symbol.at], symbol.kind | rows)
 
 
-def _as_float(tape: Tape, x: Symbol, dtype: Any = None, copy: bool = True) -> Symbol:
-    if dtype is not None and np.dtype(dtype) != np.float64:
+def _as_type(tape: Tape, x: Symbol, dtype: Any = None, **_: Any) -> Symbol:
+    """A tape has only float64, which serves too for a comparison's result as an integer."""
+    truth = tape.nodes[x.at][0] in ("less", "less_equal", "equal")
+    if np.dtype(dtype) != np.float64 and not (truth and np.dtype(dtype).kind == "i"):
         tape.fail(f"converts to {np.dtype(dtype)}", x.kind)
-    return x
+    return x + 0.0 if truth else copy(x)
 
 
 def _clip(tape: Tape, x: Any, a_min: Any = None, a_max: Any = None, **limits: Any) -> Symbol:
     low, high = limits.pop("min", a_min), limits.pop("max", a_max)
     if any(value is not None for value in limits.values()):
         tape.fail("calls clip with options")
-    x = tape.lift(x) if low is None else tape.apply("maximum", x, low)
+    x = copy(tape.lift(x)) if low is None else tape.apply("maximum", x, low)
     return x if high is None else tape.apply("minimum", x, high)
 
 
@@ -68,17 +67,36 @@ def _select(tape: Tape, condlist: Any, choicelist: Any, default: Any = 0) -> Sym
     return reduce(lambda rest, case: tape.apply("where", *case, rest), cases, tape.lift(default))
 
 
+def _piecewise(tape: Tape, x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Symbol:
+    """Each piece is computed for all rows. The last condition that holds wins."""
+    conditions = list(condlist) if isinstance(condlist, (list, tuple)) else [condlist]
+    pieces = [piece(copy(x), *args, **kw) if callable(piece) else piece for piece in funclist]
+    rest = pieces.pop() if len(pieces) == len(conditions) + 1 else 0.0
+    return _select(tape, conditions[::-1], pieces[::-1], rest)
+
+
 def _polyval(tape: Tape, p: Any, x: Any) -> Symbol:
-    x = tape.lift(x)
-    return reduce(lambda total, term: total * x + term, list(p)[1:], tape.lift(list(p)[0]))
+    x, (first, *rest) = tape.lift(x), p
+    return reduce(lambda total, term: total * x + term, rest, _full_like(tape, x, first))
+
+
+def _sinc(x: Any) -> Any:
+    """Near zero, the quotient's derivative would be all rounding."""
+    angle = math.pi * x
+    series = np.polyval([1 / 362880, -1 / 5040, 1 / 120, -1 / 6, 1.0], angle * angle)
+    return np.where(abs(angle) < 0.05, series, np.sin(angle) / angle)
 
 
 _COMPOSITES: dict[str, Callable[..., Any]] = {
-    "positive": lambda x: x,
-    "copy": lambda x: x,
+    "positive": copy,
+    "copy": copy,
     "ravel": lambda x: x,
-    "flatten": lambda x: x,
+    "flatten": copy,
+    "real": lambda x: x,
+    "squeeze": lambda x: x,
     "fabs": abs,
+    "fmax": lambda a, b: np.where((a >= b) | (b != b), a, b),
+    "fmin": lambda a, b: np.where((a <= b) | (b != b), a, b),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1.0 / x,
     "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
@@ -91,7 +109,7 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
         np.where(a > b, a, b) + np.log1p(np.exp(np.where(a > b, b - a, a - b)))
     ),
     "tan": lambda x: np.sin(x) / np.cos(x),
-    "sinc": lambda x: np.where(x == 0, 1.0, np.sin(math.pi * x) / (math.pi * x)),
+    "sinc": _sinc,
     "arctan": lambda x: np.arctan2(x, 1.0),
     "arcsin": lambda x: np.arctan2(x, np.sqrt((1.0 - x) * (1.0 + x))),
     "arccos": lambda x: np.arctan2(np.sqrt((1.0 - x) * (1.0 + x)), x),
@@ -106,15 +124,16 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "expit": lambda x: 1.0 / (1.0 + np.exp(-x)),
     "logit": lambda x: np.log(x) - np.log1p(-x),
     "ndtr": lambda x: 0.5 * (x * -math.sqrt(0.5)).erfc(),
-    "xlogy": lambda a, b: np.where((a == 0) & (b == 0), 0.0, a * np.log(b)),
+    "xlogy": lambda a, b: np.where((a == 0) & (b <= 0), 0.0, a * np.log(b)),
     "ceil": lambda x: -np.floor(-x),
     "floor_divide": lambda a, b: np.floor(a / b),
     "remainder": lambda a, b: a - b * np.floor(a / b),
     "sign": lambda x: np.where(x > 0, 1.0, np.where(x < 0, -1.0, 0.0 * x)),
-    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, x > 0),
-    "greater": lambda a, b: b < a,
-    "greater_equal": lambda a, b: b <= a,
-    "not_equal": lambda a, b: 1.0 - (a == b),
+    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0.0)),
+    # Python would turn b < a back into a > b where a's class is the narrower.
+    "greater": lambda a, b: a.tape.apply("less", b, a),
+    "greater_equal": lambda a, b: a.tape.apply("less_equal", b, a),
+    "not_equal": lambda a, b: (a == b) == 0,
     "logical_not": lambda x: x == 0,
     "invert": lambda x: x == 0,
     "logical_and": lambda a, b: np.where(a, b != 0, 0.0),
@@ -132,8 +151,9 @@ FUNCTIONS.update(
     float_power=_power,
     clip=_clip,
     select=_select,
+    piecewise=_piecewise,
     polyval=_polyval,
-    astype=_as_float,
+    astype=_as_type,
     zeros_like=lambda tape, x, dtype=None: _full_like(tape, x, 0.0, dtype),
     ones_like=lambda tape, x, dtype=None: _full_like(tape, x, 1.0, dtype),
     full_like=_full_like,

@@ -1,21 +1,28 @@
 """A user's model with its x: calling it, tracing it, and checking the one against the other."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.columns import READABLE, Array, Columns
+from ..data.columns import Array, Columns
 from . import functions as _  # noqa: F401
 from .program import Program, compile_tape
 from .symbols import PARAMETERS, Tape, Untraceable
 
 #: Rows on which a tape is checked, if the model can be called on part of x.
 _CHECKED_ROWS = 512
+_COPIED_COLUMNS = 4
+_FLOAT = np.dtype(np.float64)
 
 
 class ShapeError(ValueError):
     """A model or its Jacobian does not have a value for each row."""
+
+
+class NotRealError(TypeError):
+    """A model's values are not real numbers."""
 
 
 class Trace(NamedTuple):
@@ -59,44 +66,45 @@ class Model(NamedTuple):
     fixed: Mapping[int, float]  # by position among all the parameters
     jac: Callable[..., Any] | None = None
 
-    def arguments(self, point: Any) -> Sequence[Any]:
-        free = iter(point)
-        return [
-            self.fixed[j] if j in self.fixed else next(free)
-            for j in range(len(point) + len(self.fixed))
-        ]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Models are often lambdas or closures, which only Numba's own pickler can store."""
+        from numba.cloudpickle import dumps
+
+        return _load_model, (dumps(tuple(self)),)
+
+    def arguments(self, point: Any) -> list[Any]:
+        """All the parameters, from the free ones."""
+        arguments = list(point)
+        for j in sorted(self.fixed):
+            arguments.insert(j, self.fixed[j])
+        return arguments
 
     def call(self, x: Any, point: Any, rows: int) -> Array:
         """Its value in each row, in the precision that it came in."""
-        values = self.function(x, *(self.arguments(point) if self.fixed else point))
-        if type(values) is np.ndarray and values.shape == (rows,) and values.dtype in READABLE:
-            return values
-        array = (
-            np.ma.filled(values.astype(float), np.nan)
-            if np.ma.isMaskedArray(values)
-            else np.asarray(values)
-        )
-        if array.dtype.kind not in "biuf":
-            if array.dtype != object or values is None:
-                raise TypeError(
-                    f"model must return real numbers, not {type(values).__name__} of dtype {array.dtype}"
-                )
-            array = array.astype(np.float64)
-        if array.shape not in ((), (1,), (rows,), (rows, 1), (1, rows)):
-            raise ShapeError(f"model returned shape {array.shape}, but there are {rows} rows")
-        return np.broadcast_to(array.ravel(), (rows,))
+        return self.caller(x, rows)(self.arguments(point) if self.fixed else point)
+
+    def caller(self, x: Any, rows: int) -> Callable[[Any], Array]:
+        """`call` as a function of all the arguments after x, with little overhead."""
+        function, shape, copied = self.function, (rows,), _is_copied(x)
+
+        def call(arguments: Any) -> Array:
+            values = function(x.copy("K") if copied else x, *arguments)
+            if type(values) is np.ndarray and values.shape == shape and values.dtype is _FLOAT:
+                return values
+            return _to_values(values, rows)
+
+        return call
 
     def call_jac(self, x: Any, point: Any, rows: int) -> Array:
         """The columns of the free parameters."""
         assert self.jac
         arguments = self.arguments(point)
-        matrix = np.asarray(self.jac(x, *arguments), np.float64)
-        if matrix.shape != (rows, len(arguments)) and (matrix.shape, len(arguments)) != (
-            (rows,),
-            1,
-        ):
+        matrix = np.asarray(self.jac(_own(x), *arguments), np.float64)
+        if matrix.shape == (rows,) and len(arguments) == 1:
+            matrix = matrix[:, None]
+        if matrix.shape != (rows, len(arguments)):
             raise ShapeError(f"jac returned shape {matrix.shape}, not {(rows, len(arguments))}")
-        return np.delete(matrix, list(self.fixed), 1) if self.fixed else matrix.reshape(rows, -1)
+        return np.delete(matrix, list(self.fixed), 1) if self.fixed else matrix
 
     def trace(self, x: Predictors, rows: int) -> Trace:
         """With symbols for x if possible, and otherwise with x itself. Raises `Untraceable`."""
@@ -106,21 +114,50 @@ class Model(NamedTuple):
             symbols = [tape.column(column) for column in x.columns]
             point = [tape.record(("parameter", j), PARAMETERS) for j in range(len(self.names))]
             try:
-                argument = x.pack(symbols) if x.pack and symbolic else x.real()
+                argument = x.pack(symbols) if x.pack and symbolic else _own(x.real())
                 result = tape.lift(self.function(argument, *self.arguments(point)))
             except Exception as error:  # A fault of the model's own shows again in a real call.
                 tape.failure = tape.failure or f"raises {type(error).__name__} on traced values"
-            tape.open = False
+            finally:
+                tape.open = False
             if tape.failure is None:
                 break
             if tape.stubborn or not symbolic:
                 raise Untraceable(tape.failure)
             symbolic = False
         program = compile_tape(tuple(tape.nodes), result.at, len(point), len(tape.constants))
-        captured = [
-            a if a.dtype in READABLE else a.astype(float) for a in tape.inputs[len(symbols) :]
-        ]
-        return Trace(program, tape.constants, captured, symbolic and not (captured or tape.sized))
+        captured = tape.inputs[len(symbols) :]
+        general = symbolic and not (captured or tape.sized or program.delicate)
+        return Trace(program, tape.constants, captured, general)
+
+
+def _load_model(stored: bytes) -> Model:
+    return Model(*pickle.loads(stored))
+
+
+def _is_copied(x: Any) -> bool:
+    """A model may change x in place, so it gets a copy. A wide matrix would cost too much."""
+    return type(x) is np.ndarray and (x.ndim < 2 or min(x.shape) <= _COPIED_COLUMNS)
+
+
+def _own(x: Any) -> Any:
+    return x.copy("K") if _is_copied(x) else x
+
+
+def _to_values(values: Any, rows: int) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        if array.dtype != object or values is None:
+            found = f"{type(values).__name__} of dtype {array.dtype}"
+            raise NotRealError(f"model must return real numbers, not {found}")
+        array = array.astype(np.float64)
+    if np.ma.is_masked(values):
+        array = np.where(values.mask, np.nan, array)
+    if array.shape == (rows,):
+        return array
+    if array.shape not in ((), (1,), (rows, 1), (1, rows)):
+        raise ShapeError(f"model returned shape {array.shape}, but there are {rows} rows")
+    return np.broadcast_to(array.ravel(), (rows,))
 
 
 def rows_to_check(trace: Trace, rows: int) -> Array | None:
@@ -130,11 +167,23 @@ def rows_to_check(trace: Trace, rows: int) -> Array | None:
     return np.arange(_CHECKED_ROWS) * (rows - 1) // (_CHECKED_ROWS - 1)
 
 
-def agree(real: Array, traced: Array) -> bool:
-    """To within rounding, at the rows where the tape has a value."""
-    gap = np.abs(real - traced)
-    worst, limit = gap.max(), 1e-9 * np.abs(traced).max()
-    if worst <= limit:
+def agree(real: Array, traced: Array, weights: Array | None = None) -> bool:
+    """To within rounding, at the rows where the tape has a value.
+
+    Neither a large baseline nor large values in rows of little weight can hide a difference.
+    """
+    gap, size = np.abs(real - traced), np.abs(traced)
+    if weights is None and gap[gap.argmax()] <= 1e-13 * size[size.argmax()] < np.inf:
         return True
     known = np.isfinite(traced)
-    return bool((gap[known] <= 1e-9 * np.abs(traced[known]).max(initial=0)).all())
+    if not known.all():
+        if not known.any():
+            return True
+        gap, size, traced = gap[known], size[known], traced[known]
+        weights = None if weights is None else weights[known]
+    if not gap.max() <= 1e-9 * np.ptp(traced) + 1e-13 * size.max():
+        return False
+    if weights is None:
+        return True
+    roots = np.sqrt(np.fmax(weights, 0), dtype=np.float64)
+    return bool((gap * roots).max() <= 1e-9 * (size * roots).max())

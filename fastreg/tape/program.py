@@ -11,7 +11,7 @@ from fastreg_kernels.nonlinear.interpreter import CODES
 
 from ..data.columns import Array
 from .derivatives import LEAVES, Graph, Term, differentiate
-from .symbols import Node
+from .replay import Node, is_delicate
 
 #: A region, and an index within it.
 Place = tuple[int, int]
@@ -25,6 +25,9 @@ class Step(NamedTuple):
 
 class Program:
     """Computes the model's value and Jacobian. Work on scalars comes first, once for each pass."""
+
+    #: Whether agreement with NumPy on some rows says too little about the others.
+    delicate = False
 
     def __init__(self, graph: Graph, outputs: list[Term], constants: int) -> None:
         """`outputs` are the columns of the Jacobian, then the value."""
@@ -96,9 +99,10 @@ def compile_tape(nodes: tuple[Node, ...], result: int, p: int, constants: int) -
     value, slopes = differentiate(nodes, result, graph)
     zero = graph.term("number", 0.0), graph.one
     pairs = [(graph.term("scale", j), *slopes.get(j, zero)) for j in range(p)]
-    return Program(
-        graph, [*(scale * scalar * rows for scale, scalar, rows in pairs), value], constants
-    )
+    columns = [scale * scalar * rows for scale, scalar, rows in pairs]
+    program = Program(graph, [*columns, value], constants)
+    program.delicate = is_delicate(nodes)
+    return program
 
 
 @lru_cache(maxsize=128)

@@ -5,14 +5,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..data.columns import Array
+from ..data.columns import READABLE, Array
+from .replay import Node, replay
 
 #: What a node depends on.
 ROWS, PARAMETERS = 1, 2
 #: A model that records more nodes is most likely a loop over the rows.
 _MAX_NODES = 10_000
-
-Node = tuple[Any, ...]  # an operation's name, then its operands' places on the tape
+#: Arrays up to this long are copied, since a model may go on to change one that it has used.
+_COPIED_ROWS = 4096
 
 #: How each NumPy function is recorded, by name. `functions` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -23,7 +24,11 @@ class Untraceable(Exception):
 
 
 class Tape:
-    """Nodes, and the constants and per-row inputs that their leaves stand for."""
+    """Nodes, and the constants and per-row inputs that their leaves stand for.
+
+    A model may keep a symbol, say to reuse a function of x. Once the tape is no longer `open`,
+    such a symbol acts as the value that it stands for.
+    """
 
     __slots__ = ("constants", "failure", "inputs", "nodes", "open", "rows", "sized", "stubborn")
 
@@ -59,14 +64,15 @@ class Tape:
         kind = type(value)
         if kind is not float and kind is not int:
             if isinstance(value, Symbol):
-                return value if value.tape is self else self.fail("keeps values between calls")
+                return value if value.tape is self else self.lift(value._value())
             array = np.asarray(value)
             if array.size == 1 and array.dtype == object and isinstance(array.item(), Symbol):
                 return self.lift(array.item())
             if array.dtype.kind not in "biuf" or np.ma.isMaskedArray(value):
                 self.fail(f"computes with {array.dtype} values")
             if array.shape == (self.rows,):
-                return self.column(array)
+                in_place = self.rows > _COPIED_ROWS and array.dtype in READABLE
+                return self.column(array if in_place else array.astype(np.float64))
             if array.size != 1:
                 self.fail(f"broadcasts against an array of shape {array.shape}")
             value = array.item()
@@ -82,11 +88,22 @@ class Tape:
         return self.record(tuple(places), kind)
 
 
+def _values(operands: Any) -> Any:
+    """With values in place of the symbols of closed tapes."""
+    if type(operands) in (list, tuple):
+        return type(operands)(map(_values, operands))
+    kept = isinstance(operands, Symbol) and not operands.tape.open
+    return operands._value() if kept else operands
+
+
 def _arithmetic(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
     """The common operators take a shorter way than `Tape.apply`."""
+    general = _function(name, swapped)
 
     def method(self: "Symbol", other: Any) -> "Symbol":
         tape = self.tape
+        if not tape.open:
+            return general(self, other)
         if not isinstance(other, Symbol) or other.tape is not tape:
             other = tape.lift(other)
         node = (name, other.at, self.at) if swapped else (name, self.at, other.at)
@@ -96,9 +113,28 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "
 
 
 def _function(name: str, swapped: bool = False) -> Callable[..., Any]:
-    if swapped:
-        return lambda self, other: FUNCTIONS[name](self.tape, other, self)
-    return lambda self, *others: FUNCTIONS[name](self.tape, self, *others)
+    def method(self: "Symbol", *others: Any) -> Any:
+        operands = (*others, self) if swapped else (self, *others)
+        if self.tape.open:
+            return FUNCTIONS[name](self.tape, *operands)
+        return getattr(np, name)(*_values(operands))
+
+    return method
+
+
+def _in_place(operator: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: self._become(operator(self, other))
+
+
+def _refusal(name: str, what: str) -> Callable[..., Any]:
+    """A special method that needs the value itself."""
+
+    def method(self: "Symbol", *arguments: Any, **options: Any) -> Any:
+        if self.tape.open:
+            self.tape.fail(what, self.kind)
+        return getattr(self._value(), name)(*arguments, **options)
+
+    return method
 
 
 class Symbol:
@@ -123,40 +159,51 @@ class Symbol:
     __gt__, __ge__ = _function("greater"), _function("greater_equal")
     __and__ = __rand__ = _function("logical_and")
     __or__ = __ror__ = _function("logical_or")
-    __invert__, __abs__, __pos__ = (
-        _function("logical_not"),
-        _function("absolute"),
-        _function("copy"),
-    )
-    __ne__ = _function("not_equal")
+    __invert__, __abs__ = _function("logical_not"), _function("absolute")
+    __pos__, __ne__ = _function("positive"), _function("not_equal")
+    __hash__ = _refusal("__hash__", "uses a value as a key")
+    __bool__ = _refusal("__bool__", "branches on a value in Python (np.where would compile)")
+    __float__ = _refusal("__float__", "needs a plain number, as the math module does")
+
+    def _value(self) -> Any:
+        tape = self.tape
+        if tape.open:
+            tape.fail("starts another fit")
+        return replay(tape.nodes, self.at, tape.constants, tape.inputs)
 
     def __neg__(self) -> "Symbol":
+        if not self.tape.open:
+            return -self._value()
         return self.tape.record(("negative", self.at), self.kind)
 
     def __eq__(self, other: object) -> Any:
-        """A model may have kept a symbol, to see whether its next arguments are new."""
-        return self.tape.open and self.tape.apply("equal", self, other)
+        return self.tape.apply("equal", self, other) if self.tape.open else self._value() == other
 
-    def __hash__(self) -> int:
-        self.tape.fail("uses a value as a key", self.kind)
+    def __copy__(self, *_: Any) -> "Symbol":
+        twin = object.__new__(type(self))
+        twin.tape, twin.at, twin.kind = self.tape, self.at, self.kind
+        return twin
 
-    def __bool__(self) -> bool:
-        self.tape.fail("branches on a value in Python (np.where would compile)", self.kind)
-
-    def __float__(self) -> float:
-        self.tape.fail("needs a plain number, as the math module does", self.kind)
+    __deepcopy__ = __copy__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """`out` comes from `array += symbol`, which takes the result in the array's place."""
-        if options and (len(options) > 1 or options.get("out", (None,))[0] is not operands[0]):
-            method = "options"
-        return self._call(
-            ufunc.__name__ if method == "__call__" else f"{ufunc.__name__} with {method}",
-            operands,
-            {},
-        )
+        """`array += symbol` cannot change the array, so only the name that it binds is right."""
+        if not self.tape.open:
+            options = {name: _values(value) for name, value in options.items()}
+            return getattr(ufunc, method)(*_values(operands), **options)
+        if method != "__call__":
+            return self._call(f"{ufunc.__name__}.{method}", operands, {})
+        if not options:
+            return self._call(ufunc.__name__, operands, options)
+        out = options.pop("out", (None,))[0]
+        if options or not (out is operands[0] or isinstance(out, Column)):
+            return self._call(f"{ufunc.__name__} with options", operands, {})
+        result = self._call(ufunc.__name__, operands, {})
+        return out._become(result) if isinstance(out, Column) else result
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
+        if not self.tape.open:
+            return function(*_values(operands), **{k: _values(v) for k, v in options.items()})
         return self._call(function.__name__, operands, options)
 
     def _call(self, name: str, operands: Any, options: Any) -> Any:
@@ -167,7 +214,11 @@ class Symbol:
 
     def __getattr__(self, name: str) -> Any:
         """Methods such as `clip`. An array of symbols also calls `exp` and the like on each."""
-        if name.startswith("_") or name not in FUNCTIONS:
+        if name.startswith("_") or name in Symbol.__slots__:
+            raise AttributeError(name)
+        if not self.tape.open:
+            return getattr(self._value(), name)
+        if name not in FUNCTIONS:
             raise AttributeError(f"a traced value has no {name}")
         return lambda *operands, **options: FUNCTIONS[name](self.tape, self, *operands, **options)
 
@@ -190,10 +241,23 @@ class Column(Symbol):
     def size(self) -> int:
         return len(self)
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        self.tape.fail("needs a real array", self.kind)
+    def _become(self, result: Symbol) -> Any:
+        """Change in place, as an array would, so that its other names see the change."""
+        if not self.tape.open:
+            return result
+        if not result.kind & ROWS:
+            self.tape.fail("fills an array with one value")
+        self.at, self.kind = result.at, result.kind
+        return self
 
-    def __getitem__(self, *_: Any) -> NoReturn:
-        self.tape.fail("indexes or loops over the rows", self.kind)
+    __iadd__, __isub__ = _in_place(Symbol.__add__), _in_place(Symbol.__sub__)
+    __imul__, __itruediv__ = _in_place(Symbol.__mul__), _in_place(Symbol.__truediv__)
+    __ipow__, __imod__ = _in_place(Symbol.__pow__), _in_place(Symbol.__mod__)
+    __iand__, __ior__ = _in_place(Symbol.__and__), _in_place(Symbol.__or__)
+    __ifloordiv__ = _in_place(Symbol.__floordiv__)
+    __array__ = _refusal("__array__", "needs a real array")
+    __getitem__ = _refusal("__getitem__", "indexes the rows")
+    __iter__ = _refusal("__iter__", "loops over the rows")
 
-    __setitem__ = __iter__ = __getitem__
+    def __setitem__(self, *_: Any) -> NoReturn:
+        self.tape.fail("assigns to some of the rows", self.kind)

@@ -1,0 +1,69 @@
+"""A tape as NumPy would run it, and where the interpreter could tell another story."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+
+Node = tuple[Any, ...]  # an operation's name, then its operands' places on the tape
+
+_LEAVES = ("parameter", "constant", "input")
+_COMPARISONS = ("less", "less_equal", "equal")
+#: The interpreter and NumPy round these alike.
+_EXACT = (
+    *("add", "subtract", "multiply", "divide", "negative", "absolute", "sqrt"),
+    *("maximum", "minimum", "where", *_COMPARISONS),
+)
+
+
+def replay(
+    nodes: Sequence[Node], at: int, constants: Sequence[float], inputs: Sequence[Array]
+) -> Any:
+    """The value of one node. Parameters had no values when they were traced, so they are NaN."""
+    import scipy.special
+
+    needed, values = {at}, dict[int, Any]()
+    for place in range(at, -1, -1):
+        if place in needed and nodes[place][0] not in _LEAVES:
+            needed.update(nodes[place][1:])
+    for place in sorted(needed):
+        name, *operands = nodes[place]
+        if name == "input":
+            values[place] = inputs[operands[0]].astype(np.float64)
+        elif name in _LEAVES:
+            values[place] = np.float64(constants[operands[0]] if name == "constant" else np.nan)
+        else:
+            function = getattr(np, name, None) or getattr(scipy.special, name)
+            used = operands[:2] if name == "power" else operands
+            with np.errstate(all="ignore"):
+                values[place] = function(*(values[operand] for operand in used))
+    return values[at]
+
+
+def is_delicate(nodes: Sequence[Node]) -> bool:
+    """Whether the tape could differ from NumPy in a few rows while it agrees in the rest.
+
+    A jump can magnify the last bit of a function of x, as in `log10(x) >= 3` or `x % 0.1`. And
+    NumPy adds two Boolean arrays as "or", whereas a tape has only numbers.
+    """
+    moving, rounded, truths = set[int](), set[int](), set[int]()
+    for place, (name, *operands) in enumerate(nodes):
+        if name in _LEAVES:
+            moving.update([place] * (name == "parameter"))
+            continue
+        if not moving.isdisjoint(operands):
+            moving.add(place)
+        if name not in _EXACT or not rounded.isdisjoint(operands):
+            rounded.add(place)
+        fragile = name == "floor" or (name in _COMPARISONS and place in rounded)
+        if (fragile and place not in moving) or (name == "add" and truths.issuperset(operands)):
+            return True
+        if (
+            name in _COMPARISONS
+            or (name == "where" and not truths.isdisjoint(operands[1:]))
+            or (name in ("multiply", "maximum", "minimum") and truths.issuperset(operands))
+        ):
+            truths.add(place)
+    return False
