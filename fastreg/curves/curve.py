@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.loop import INVALID
+from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
 from ..data.columns import Array
 from ..data.faults import BadValueError
@@ -22,9 +21,11 @@ from ..tape.symbols import Untraceable
 from .calls import Calls
 
 #: By default, with a tape and with Python calls, where each further digit costs p + 1 of them.
-TOLERANCES = (1e-18, 1e-13)
+TOLERANCES = (1e-18, 1e-10)
 #: A sample of one row in this many gives the start, if there are enough rows, up to a size.
 _SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
+#: It is not trusted past this leverage, or this change in the log of a Jacobian column's size.
+_MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
 #: Columns from differences that are dependent to within this have no separate estimates.
 _DEPENDENT = 3e-7
 #: First trust radii for further tries, when a fit ends badly.
@@ -60,7 +61,7 @@ class Curve(NamedTuple):
         return fit
 
     def without_rows(self) -> "Curve":
-        """What is needed to evaluate the model elsewhere: its tape if that serves, or else itself."""
+        """Enough to evaluate the model elsewhere: its tape if that serves, or else itself."""
         trace = self.trace if self.trace and self.trace.general else None
         model = self.model._replace(function=None, jac=None) if trace else self.model
         x = Predictors([_NO_ROWS] * len(self.x.columns), self.x.pack, None, self.x.reader)
@@ -112,12 +113,39 @@ def search(
 
 
 def _is_faithful(curve: Curve, fit: Marquardt) -> bool:
-    """Compare the tape with a real call at the answer, where no zero start can hide a fault."""
+    """Compare the tape with a real call at the answer.
+
+    A term that the tape lacks could vanish there, if its parameter has stayed at zero or on a
+    bound. So such parameters are moved for a second comparison.
+    """
     assert curve.trace
     rows = rows_to_check(curve.trace, len(curve.rows.y))
     part = fit if rows is None else fit.on_rows(curve.rows.subset(rows), ())
-    real = curve.model.call(curve.x.real(rows), fit.point.copy(), len(part.rows.y))
-    return agree(real, part.values(outputs.FITTED))
+    x, point = curve.x.real(rows), fit.point.copy()
+
+    def agrees() -> bool:
+        traced = part.values(outputs.FITTED)
+        try:
+            real = curve.model.call(x, part.point.copy(), len(traced))
+        except Exception:  # A fault of the model's own shows again when it is fitted by calls.
+            return False
+        return agree(real, traced, part.rows.weights)
+
+    if not agrees():
+        return False
+    if fit.rank == len(point) and not fit.bounded:
+        return True
+    lower, upper = fit.bounds
+    idle = (fit.norms == 0) | (point == lower) | (point == upper)
+    if not idle.any():
+        return True
+    step = np.minimum(np.where(point == 0, 1.0, np.abs(point)), upper - lower) * 0.137
+    part.point[idle] = np.where(point + step <= upper, point + step, point - step)[idle]
+    part.point[:] = np.clip(part.point, lower, upper)
+    faithful = agrees()
+    fit.point[:] = point
+    fit.refresh(TRY)
+    return faithful
 
 
 def _from_sample(
@@ -129,20 +157,34 @@ def _from_sample(
 ) -> int:
     """Do most of the steps on a sample. Anything but DONE means that it could not be trusted."""
     rows, p = len(fit.rows.y), fit.layout.p
-    if rows < max(_LEAST_ROWS, 100 * _SPACING * p):
+    if rows < _LEAST_ROWS or rows < 100 * _SPACING * p:
         return INVALID
     spacing = max(_SPACING, rows // _MOST_SAMPLED)
     picks = np.arange(0, rows - spacing + 1, spacing)
     picks += np.random.default_rng(0).integers(spacing, size=len(picks))  # x may be a grid
     small = fit.on_rows(fit.rows.subset(picks), [array[picks] for array in fit.more])
+    if not all(_is_broad(small, start) for start in starts):
+        return INVALID
     if _best(small, starts, minimise, 1e-7, max_steps) != DONE or small.rank < p:
         return INVALID
     fit.take_settings(small)
     outcome = minimise(fit, tol, max_steps)
-    # A feature that the sample missed shows as a gain far beyond its noise.
+    # A feature that the sample missed shows as a gain far beyond its noise, and one that it made
+    # out of noise as a change in the Jacobian.
     objective, gain = fit.controls[s.OBJECTIVE], fit.controls[s.FIRST_DECREMENT]
     expected = gain <= 30 * p * objective / len(picks) + 1e10 * fit.controls[s.NOISE]
-    return outcome if expected and fit.rank == p else INVALID
+    growth = fit.norms / small.norms * math.sqrt(len(picks) / rows)
+    steady = (np.abs(np.log(growth)) < _MOST_GROWTH).all()
+    return outcome if expected and steady and fit.rank == p else INVALID
+
+
+def _is_broad(fit: Marquardt, start: Sequence[float]) -> bool:
+    """Whether no parameter rests on a few rows at this start, as those of a narrow peak would."""
+    fit.point[:] = start
+    if fit.run(1.0, 1.0, 0) == INVALID:
+        return False
+    leverage = fit.tangent(1.0, None, True).rows(fit.source, outputs.LEVERAGE).leverage
+    return not (leverage > _MOST_LEVERAGE).any()
 
 
 def _best(
@@ -155,12 +197,12 @@ def _best(
     """Leave `fit` at the best end of any start. The first start must be valid."""
     fit.point[:] = starts[0]
     outcome = minimise(fit, tol, max_steps)
-    if not (_ended_well(fit, outcome) and 1e-80 < fit.total[irls.SIZE] < 1e80) and _rescale(
-        fit, starts[0]
-    ):
+    ended_well = _ended_well(fit, outcome)
+    in_range = 1e-80 < fit.total[irls.SIZE] < 1e80 and min(fit.norms.tolist()) > 1e-120
+    if not (ended_well and in_range) and _rescale(fit, starts[0]):
         fit.point[:] = starts[0]
         outcome = minimise(fit, tol, max_steps)
-    ended_well = _ended_well(fit, outcome)
+        ended_well = _ended_well(fit, outcome)
     if outcome == INVALID or (ended_well and len(starts) == 1):
         return outcome
     tries = [(start, 1.0) for start in starts[1:]]
@@ -182,7 +224,7 @@ def _ended_well(fit: Marquardt, outcome: int) -> bool:
 
 
 def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
-    """Scale by powers of two if y, the weights or a parameter has units that squares cannot hold."""
+    """Scale by powers of two if squares cannot hold y, the weights or a parameter."""
 
     def exponent(values: Array | None) -> int:
         if values is None:
@@ -191,12 +233,14 @@ def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
         found = math.frexp(peak)[1]
         return found & -2 if abs(found) > 60 else 0
 
-    y, weight = exponent(fit.rows.y), exponent(fit.rows.weights)
+    y = weight = 0
+    if fit.rule_controls[irls.KEEP_RESPONSE]:  # Counts have no units.
+        y, weight = exponent(fit.rows.y), exponent(fit.rows.weights)
     own = [exponent(np.array([value])) for value in start]
-    if not fit.rule_controls[irls.KEEP_RESPONSE] or not (y or weight or any(own)):
+    if not (y or weight or any(own)):
         return False
     fit.scales[:] = np.ldexp(1.0, np.clip(np.array([*own, 0]) - y, -1022, 1022))
-    fit.state[fit.layout.scale + fit.layout.columns + WEIGHT] = math.ldexp(1.0, -weight)
+    fit.weight_scale = math.ldexp(1.0, -weight)
     return True
 
 
@@ -204,19 +248,18 @@ def raise_invalid_start(found: Found, start: Sequence[float], positive: bool) ->
     """Say where the model fails. The data themselves must have been checked."""
     values, rows, names = found.fit.more[0], found.curve.rows, found.curve.model.names
     used = np.ones(len(values), bool) if rows.weights is None else rows.weights > 0
-    for column in (rows.y, *rows.predictors):
-        used &= ~np.isnan(column)
+    for data in (rows.y, *rows.predictors):
+        used &= ~np.isnan(data)
     where = ", ".join(f"{name}={value:g}" for name, value in zip(names, start, strict=True))
     bad = ~np.isfinite(values) & used[:, None]
     if positive:
-        bad[:, 0] |= (values[:, 0] <= 0) & used
+        bad[:, 0] |= ((values[:, 0] < 0) | ((values[:, 0] == 0) & (rows.y > 0))) & used
     if not bad.any():
         raise BadValueError(f"the squared residuals overflow at start ({where})")
     column, row = divmod(int(bad.T.argmax()), len(values))
     if column:
-        raise BadValueError(
-            f"model has no finite derivative in {names[column - 1]!r} at start ({where}), in row {row}"
-        )
+        fault = f"no finite derivative in {names[column - 1]!r}"
+        raise BadValueError(f"model has {fault} at start ({where}), in row {row}")
     need = "positive" if positive and np.isfinite(values[row, 0]) else "finite"
     raise BadValueError(
         f"model must be {need} at start ({where}), but is {values[row, 0]} in row {row}"

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from fastreg_kernels.irls import state as irls
-from fastreg_kernels.irls.families import family_rule
 from fastreg_kernels.irls.losses import LOSSES, PLAIN_RESIDUALS, robust_rule
 from fastreg_kernels.irls.scale import median_scale, room
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID
 
 from ..engine.marquardt import Marquardt
@@ -22,7 +22,7 @@ _MAX_ROUNDS = 200
 
 
 def poisson_rule() -> Compiled:
-    return family_rule("poisson", "identity")
+    return counts_rule
 
 
 def poisson(fit: Marquardt, tol: float, max_steps: int) -> int:
@@ -39,23 +39,31 @@ def robust(
     gives way could reject whatever the start does not fit.
     """
     c, steps, first = fit.rule_controls, 0.0, None
-    stages = [("huber", LOSSES["huber"].tuning, 1e-3)] * (name != "huber") + [
-        (name, corners, math.sqrt(tol))
-    ]
+    if fit.rows.weights is not None:  # The least scale is set for weights of about 1.
+        exponent = math.frexp(np.fmax.reduce(fit.rows.weights))[1] & -2
+        fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
+    stages = [(name, corners, max(math.sqrt(tol) / 30, 1e-9))]
+    if name != "huber":
+        stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
     for loss, tuning, wanted in stages:
         fit.rule, c[irls.FIRST : irls.FIRST + len(tuning)] = robust_rule(loss, True), tuning
-        change, c[irls.SCALE] = 1.0, _scale(fit)
+        c[irls.SCALE], change, share = _scale(fit), math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
-            outcome = least_squares(fit, max(tol, 1e-4 * change**2), max_steps)
+            loose = 1e-4 * min(abs(share * change), 1.0) ** 2
+            outcome = least_squares(fit, max(tol, loose), max_steps)
             if outcome == INVALID:
                 return outcome
-            steps, before = steps + fit.controls[s.STEPS], c[irls.SCALE]
+            steps += fit.controls[s.STEPS]
             first = fit.controls[s.FIRST_DECREMENT] if first is None else first
-            tight, scale = 1e-4 * change**2 <= max(tol, wanted**2), _scale(fit)
-            change = abs(scale / before - 1)
-            if (tight and change <= 10 * wanted) or steps > max_steps:
+            scale = _scale(fit)
+            last, change = change, scale / c[irls.SCALE] - 1
+            swings = change * last < 0 and abs(change) > 0.5 * abs(last)
+            # A scale that swings to and fro is closed in on, even if it is at a jump.
+            share = share / 2 if swings else min(1.2 * share, 1.0)
+            settled = abs(change) * (share if swings else 1.0) <= 10 * wanted
+            if (settled and loose <= max(tol, wanted**2)) or steps > max_steps:
                 break
-            c[irls.SCALE] = scale
+            c[irls.SCALE] = share * scale + (1 - share) * c[irls.SCALE]
         else:
             outcome = EXHAUSTED
     fit.controls[s.STEPS], fit.controls[s.FIRST_DECREMENT] = steps, first

@@ -2,9 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,21 +13,31 @@ from ..tape.model import Model
 
 Bounds = tuple[Sequence[float], Sequence[float]]
 
+_MOST_STARTS = 1_000_000
 
-def signature_of(function: Callable[..., Any]) -> tuple[tuple[str, ...], int, str | None]:
-    """The positional names after x, how many have no default, and the name of any *args."""
+
+class Signature(NamedTuple):
+    """What a model takes after x."""
+
+    names: tuple[str, ...]
+    required: int  # how many of them have no default
+    rest: str | None  # the name of its *args
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
     if type(function) is FunctionType and not function.__dict__:  # `inspect` takes 10 µs.
         code = function.__code__
         names, count = code.co_varnames, code.co_argcount
         rest = names[count + code.co_kwonlyargcount] if code.co_flags & inspect.CO_VARARGS else None
-        return names[1:count], count - 1 - len(function.__defaults__ or ()), rest
+        return Signature(names[1:count], count - 1 - len(function.__defaults__ or ()), rest)
     try:
-        found = list(inspect.signature(function).parameters.values())
+        found = inspect.signature(function).parameters.values()
     except ValueError:
-        return (), 0, "p"
+        return Signature((), 0, "p")
     positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
+    required = sum(p.default is p.empty for p in positional)
     rest = next((p.name for p in found if p.kind == p.VAR_POSITIONAL), None)
-    return tuple(p.name for p in positional), sum(p.default is p.empty for p in positional), rest
+    return Signature(tuple(p.name for p in positional), required, rest)
 
 
 def to_model(
@@ -38,56 +48,67 @@ def to_model(
         raise TypeError(f"model must be a function or a formula, not {type(function).__name__}")
     if jac is not None and not callable(jac):
         raise TypeError(f"jac must be a function, not {type(jac).__name__}")
-    if fixed is not None and not hasattr(fixed, "items"):
-        raise TypeError(f"fixed must be a dict of values by name, not {type(fixed).__name__}")
-    held = (
-        {name: _number("fixed", name, value) for name, value in fixed.items()}
-        if fixed is not None
-        else {}
-    )
-    names, required, rest = signature_of(function)
-    if by_name(start):
-        given = dict(start) | held
-        if rest and not given.keys() <= set(names):
-            names += tuple(name for name in given if name not in names)
-        _check_known("start", start.keys(), names)
-        last = max([required, *(names.index(name) + 1 for name in given if name in names)])
-        names = names[:last]
-        if absent := [name for name in names if name not in given]:
-            raise ValueError(f"start has no value for {', '.join(map(repr, absent))}")
-    else:
-        values = _listed("start", start)
-        count = (
-            len(values)
-            if len(values) == len(names) or (rest and not held.keys() & names)
-            else len(values) + len(held)
-        )
-        if count < required or (count > len(names) and not rest):
-            free = [name for name in names if name not in held]
-            raise ValueError(
-                f"start has {len(values)} values, but the model's parameters are {', '.join(free) or 'none'}"
-            )
-        names = (*names, *(f"{rest}{j}" for j in range(count - len(names))))[:count]
-        given = dict(
-            zip(
-                names if count == len(values) else [n for n in names if n not in held],
-                values,
-                strict=False,
-            )
-        )
-    _check_known("fixed", held, names)
-    free = [name for name in names if name not in held]
+    held = {} if fixed is None else _to_fixed(fixed)
+    read = _named_start if by_name(start) else _listed_start
+    names, given = read(signature_of(function), start, held)
+    free, places = names, {}
+    if held:
+        _check_known("fixed", held, names)
+        free = tuple(name for name in names if name not in held)
+        places = {names.index(name): value for name, value in held.items()}
     if not free:
         raise ValueError("start and fixed leave the model no parameter to fit")
-    model = Model(function, tuple(free), {names.index(name): held[name] for name in held}, jac)
-    return model, [_number("start", name, given[name]) for name in free], names
+    point = [_number("start", name, given[name]) for name in free]
+    return Model(function, free, places, jac), point, names
+
+
+def _to_fixed(fixed: Any) -> dict[str, float]:
+    if not hasattr(fixed, "items"):
+        raise TypeError(f"fixed must be a dict of values by name, not {type(fixed).__name__}")
+    return {name: _number("fixed", name, value) for name, value in fixed.items()}
+
+
+def _named_start(
+    signature: Signature, start: Any, held: Mapping[str, float]
+) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names of the parameters that are passed to the model, and their values.
+
+    Names that the model lacks go to its *args. Trailing ones with defaults may be left out.
+    """
+    names, given = signature.names, {**dict(start), **held}
+    if signature.rest:
+        names += tuple(name for name in given if name not in names)
+    _check_known("start", start.keys(), names)
+    _check_known("fixed", held, names)
+    names = names[: max([signature.required, *(names.index(name) + 1 for name in given)])]
+    if absent := [name for name in names if name not in given]:
+        raise ValueError(f"start has no value for {', '.join(map(repr, absent))}")
+    return names, given
+
+
+def _listed_start(
+    signature: Signature, start: Any, held: Mapping[str, float]
+) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """As `_named_start`. The list may skip the fixed parameters, unless they are among *args."""
+    (names, required, rest), values = signature, _listed("start", start)
+    if not rest:
+        _check_known("fixed", held, names)
+    complete = len(values) == len(names) or (rest and held.keys().isdisjoint(names))
+    count = len(values) if complete else len(values) + len(held)
+    if count < required or (count > len(names) and not rest):
+        free = ", ".join(name for name in names if name not in held) or "none"
+        raise ValueError(f"start has {len(values)} values, but the model's parameters are {free}")
+    if count != len(names):
+        names = (*names, *(f"{rest}{j}" for j in range(count - len(names))))[:count]
+    takers = names if complete else [name for name in names if name not in held]
+    return names, dict(zip(takers, values, strict=False))
 
 
 def by_name(values: Any) -> bool:
     """A dict, or a pandas Series with names for its index."""
-    return isinstance(values, Mapping) or (
-        hasattr(values, "items") and all(isinstance(key, str) for key, _ in values.items())
-    )
+    if not hasattr(values, "items"):
+        return False
+    return isinstance(values, Mapping) or all(isinstance(key, str) for key, _ in values.items())
 
 
 def _listed(argument: str, values: Any) -> list[Any]:
@@ -103,7 +124,7 @@ def _listed(argument: str, values: Any) -> list[Any]:
     return array.ravel().tolist()
 
 
-def _check_known(argument: str, given: Any, names: Sequence[str]) -> None:
+def _check_known(argument: str, given: Iterable[str], names: Sequence[str]) -> None:
     for name in given:
         if name not in names:
             raise ValueError(
@@ -120,9 +141,9 @@ def _number(argument: str, name: str, value: Any, infinite: bool = False) -> flo
         raise TypeError(
             f"{argument} must have a real number for {name!r}, not {value!r:.40}"
         ) from None
-    if math.isnan(number) or (math.isinf(number) and not infinite):
-        raise ValueError(f"{argument} is {number} for {name!r}")
-    return number
+    if math.isfinite(number) or (infinite and math.isinf(number)):
+        return number
+    raise ValueError(f"{argument} is {number} for {name!r}")
 
 
 def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
@@ -130,29 +151,30 @@ def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     if not isinstance(sides, (tuple, list, np.ndarray)) or len(sides) != 2:
         raise ValueError("bounds must be a pair, (lower, upper)")
-    lower, upper = (
-        _side(side, free, names, end)
-        for side, end in zip(sides, (-math.inf, math.inf), strict=True)
-    )
+    lower, upper = _side(sides[0], free, names, -math.inf), _side(sides[1], free, names, math.inf)
     for name, low, high in zip(free, lower, upper, strict=True):
         if not low < high:
             raise ValueError(
-                f"bounds for {name!r} are {low:g} and {high:g}; the lower must be less (or use fixed)"
+                f"bounds for {name!r} are {low:g} and {high:g}; the lower must be less than the "
+                "upper (or use fixed)"
             )
     return lower, upper
 
 
 def _side(side: Any, free: Sequence[str], names: Sequence[str], end: float) -> list[float]:
+    """A bound for each free parameter: `end` where there is none."""
     if by_name(side):
         _check_known("bounds", side.keys(), names)
         given = dict(side)
     else:
         values = [end] if side is None else _listed("bounds", side)
-        if len(values) not in (1, len(free), len(names)):
+        if len(values) == 1:
+            values *= len(free)
+        if len(values) not in (len(free), len(names)):
             raise ValueError(
-                f"bounds has {len(values)} values on a side, but the parameters are {', '.join(free)}"
+                f"bounds has {len(values)} values on a side, but the parameters are "
+                + ", ".join(free)
             )
-        values *= len(free) if len(values) == 1 else 1
         given = dict(zip(free if len(values) == len(free) else names, values, strict=True))
     return [
         end if given.get(name) is None else _number("bounds", name, given[name], True)
@@ -174,11 +196,11 @@ def more_starts(
     starts: Any, start: list[float], bounds: Bounds | None, free: Sequence[str]
 ) -> list[list[float]]:
     """From a list of starts, or from how many to use in all."""
-    lower, upper = np.array(bounds) if bounds else np.outer([-np.inf, np.inf], np.ones(len(free)))
+    bounds = bounds or ([-math.inf] * len(free), [math.inf] * len(free))
     if isinstance(starts, (int, np.integer)):
-        if not 1 <= starts <= 1_000_000:
-            raise ValueError(f"starts must be between 1 and 1,000,000, but is {starts}")
-        return _spread(int(starts) - 1, np.array(start), lower, upper).tolist()
+        if not 1 <= starts <= _MOST_STARTS:
+            raise ValueError(f"starts must be between 1 and {_MOST_STARTS:,}, but is {starts}")
+        return _spread(int(starts) - 1, np.array(start), *np.array(bounds)).tolist()
     if not isinstance(starts, (list, tuple, np.ndarray)):
         raise TypeError(f"starts must be a whole number or a list of starts, not {starts!r:.40}")
     points = []
@@ -189,21 +211,20 @@ def more_starts(
         if len(values := _listed("starts", other)) != len(free):
             raise ValueError(f"each of starts must have a value for {', '.join(free)}")
         points.append([_number("starts", *pair) for pair in zip(free, values, strict=True)])
-        check_inside("starts", points[-1], (lower, upper), free)
+        check_inside("starts", points[-1], bounds, free)
     return points
 
 
 def _spread(count: int, start: Array, lower: Array, upper: Array) -> Array:
-    """A Latin hypercube: between finite bounds, and else within a factor of 10 of the start."""
-    rng = np.random.default_rng(0)
-    shares = (
-        rng.random((count, len(start))).argsort(axis=0) + rng.random((count, len(start)))
-    ) / max(count, 1)
+    """A Latin hypercube: between finite bounds, and else within a factor of 10 of the start.
+
+    Positive bounds that are orders of magnitude apart are covered on a log scale.
+    """
+    rng, shape = np.random.default_rng(0), (count, len(start))
+    strata = rng.random(shape).argsort(axis=0)
+    shares = (strata + rng.random(shape)) / max(count, 1)
     with np.errstate(all="ignore"):
-        between = np.where(
-            upper > 100 * lower * np.where(lower > 0, 1, np.nan),
-            lower * (upper / lower) ** shares,
-            lower + shares * (upper - lower),
-        )
-    near = np.where(start == 0, 2 * shares - 1, start * 10 ** (2 * shares - 1))
-    return np.clip(np.where(np.isfinite(upper - lower), between, near), lower, upper)
+        linear, geometric = lower + shares * (upper - lower), lower * (upper / lower) ** shares
+        between = np.where((lower > 0) & (upper > 100 * lower), geometric, linear)
+        near = np.where(start == 0, 2 * shares - 1, start * 10 ** (2 * shares - 1))
+        return np.clip(np.where(np.isfinite(upper - lower), between, near), lower, upper)

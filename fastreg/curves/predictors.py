@@ -1,7 +1,6 @@
 """The `x` of a nonlinear model, which may be anything that the model understands."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,33 +12,27 @@ from ..tape.model import Predictors, pack_one, pack_rows
 
 def vectors(columns: Columns) -> list[Array]:
     """Views of each column."""
-    return [
-        view for block, _ in columns.blocks for view in ((block,) if block.ndim == 1 else block.T)
-    ]
+    views: list[Array] = []
+    for block, _ in columns.blocks:
+        views.extend([block] if block.ndim == 1 else block.T)
+    return views
 
 
 def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, Columns | None]:
-    """With the columns as the caller knows them, if x has numeric ones. `rows` may be unknown.
+    """Also x's columns as the caller knows them, if it has a number in each for every row.
 
-    Arrays reach the model as float64, and (k, n) is preferred to (n, k). Anything else is passed on.
+    Arrays reach the model as float64, and anything else as it is. A matrix is taken as (k, n)
+    if it can be, or if `rows` is unknown.
     """
-    if isinstance(x, (list, tuple)) and len(x) and all(np.ndim(part) == 1 for part in x[:2]):
-        if rows is None or len(x[0]) == rows:
-            return _from_rows(argument, x)
-    if (
-        x is None
-        or isinstance(x, Mapping)
-        or not hasattr(x, "__len__")
-        or len(getattr(x, "shape", ())) > 2
-    ):
-        return Predictors(
-            [], None, np.asarray(x, np.float64) if isinstance(x, np.ndarray) else x
-        ), None
-    if hasattr(x, "columns"):  # a table, whose columns the model takes by name
-        with suppress(TypeError):
-            columns = to_columns(argument, x)
-            return Predictors(vectors(columns), None, x), columns
-        return Predictors([], None, x), None
+    if type(x) is not np.ndarray:
+        if _is_vectors(x, rows):
+            return _from_vectors(argument, x)
+        if isinstance(x, Mapping) or not hasattr(x, "__len__"):
+            return Predictors([], None, x), None
+        if hasattr(x, "columns"):
+            return _from_table(argument, x)
+    if isinstance(x, np.ndarray) and x.ndim not in (1, 2):
+        return Predictors([], None, np.asarray(x, np.float64)), None
     columns = to_columns(argument, x)
     if columns.flat:
         return Predictors(vectors(columns), pack_one), columns
@@ -49,29 +42,45 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     return Predictors(vectors(columns), None, np.asarray(matrix, np.float64)), columns
 
 
-def _from_rows(argument: str, x: Any) -> tuple[Predictors, Columns]:
+def _is_vectors(x: Any, rows: int | None) -> bool:
+    """Whether it is a list or tuple with a vector for each predictor."""
+    if not isinstance(x, (list, tuple)) or not x or np.ndim(x[0]) != 1:
+        return False
+    return rows is None or len(x[0]) == rows
+
+
+def _from_vectors(argument: str, x: Any) -> tuple[Predictors, Columns | None]:
+    if any(np.ndim(part) != 1 for part in x):  # such as (times, dose), with one dose for all
+        return Predictors([], None, x), None
     parts = [to_columns(f"{argument}[{j}]", part) for j, part in enumerate(x)]
     check_aligned(parts[0], parts[1:])
     columns = Columns(argument, np.empty((parts[0].rows, 0)))
-    columns.blocks, columns.count = (
-        tuple(block for part in parts for block in part.blocks),
-        len(parts),
-    )
+    columns.blocks = tuple(block for part in parts for block in part.blocks)
+    columns.count = len(parts)
     columns.index = next((part.index for part in parts if part.index is not None), None)
     return Predictors(vectors(columns), pack_rows), columns
 
 
+def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
+    """The model takes its columns by name, so some may hold text or dates."""
+    try:
+        columns = to_columns(argument, table)
+    except TypeError:
+        return Predictors([], None, table), None
+    return Predictors(vectors(columns), None, table), columns
+
+
 def like(old: Predictors, new: Any) -> tuple[Predictors, Columns | None]:
-    """New values in the form of those that a fit had. `Columns` have a column for each predictor."""
-    if old.pack is None and isinstance(new, Columns):
-        return Predictors(vectors(new), None, _as_given(new)), new
+    """As `to_predictors`, for new values in the form that x had."""
     if old.reader and not isinstance(new, Columns):
         new = old.reader(new)
     if isinstance(new, Columns):
-        return Predictors(vectors(new), old.pack), new
+        return Predictors(vectors(new), old.pack, None if old.pack else _as_given(new)), new
     if old.pack is None:
-        by_column = old.columns and np.shape(new)[1:] == (len(old.columns),)
-        return to_predictors("new", new, len(new) if by_column else None)
+        by_row = old.columns and np.shape(new)[1:] == (len(old.columns),)
+        if by_row and isinstance(new, (np.ndarray, list, tuple)):  # (n, k), even if it is square
+            return like(old, to_columns("new", new))
+        return to_predictors("new", new, None)
     x, known = to_predictors("new", np.atleast_1d(new) if np.isscalar(new) else new, None)
     if len(x.columns) != len(old.columns) or x.pack is not old.pack:
         shape = "(n,)" if old.pack is pack_one else f"({len(old.columns)}, n)"

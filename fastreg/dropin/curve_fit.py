@@ -14,7 +14,7 @@ from ..curves.curve import TOLERANCES, Curve, search
 from ..curves.parameters import Bounds, signature_of
 from ..data.columns import READABLE, Array
 from ..engine.marquardt import Marquardt, Rows
-from ..tape.model import Model, Predictors, ShapeError, pack_one, pack_rows
+from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows
 
 _UNBOUNDED = (-np.inf, np.inf)
 #: SciPy's options that ask for no more than is done anyway.
@@ -65,13 +65,8 @@ def curve_fit(
             calls = kwargs.get("maxfev") or kwargs.get("max_nfev")
             # A full covariance for sigma should give the answer that its diagonal form would.
             tols = TOLERANCES if curve.model.function is f else TOLERANCES[:1] * 2
-            result = _fit(
-                curve,
-                start,
-                absolute_sigma,
-                tols,
-                calls // (len(start) + 1) if calls else _MAX_STEPS,
-            )
+            max_steps = calls // (len(start) + 1) if calls else _MAX_STEPS
+            result = _fit(curve, start, absolute_sigma, tols, max_steps)
     if result is not None and not full_output:
         return result
     from scipy.optimize import curve_fit as original
@@ -87,7 +82,7 @@ def _fit(
 ) -> tuple[Array, Array] | None:
     try:
         _, fit, outcome, _ = search(curve, (start,), _minimise, tols, max_steps)
-    except ShapeError:
+    except (ShapeError, NotRealError):
         return None
     p = len(start)
     pcov = np.empty((p, p))
@@ -97,7 +92,7 @@ def _fit(
 
 
 def _minimise(fit: Marquardt, tol: float, max_steps: int) -> int:
-    """With MINPACK's first radius, so that where there are several minima it tends to find SciPy's."""
+    """With MINPACK's first radius, so that of several minima it tends to find SciPy's."""
     if fit.controls[s.BOLDNESS] == 1 and not fit.bounded:
         fit.controls[s.BOLDNESS] = 100
     return fit.run(tol, 1e-11 if tol == TOLERANCES[0] else max(tol, 1e-8), max_steps)
@@ -123,7 +118,7 @@ def _to_problem(
     """None for what is left to SciPy."""
     y = _as_floats(ydata)
     start = None if p0 is None else np.asarray(p0, np.float64).ravel().tolist()
-    p = len(signature_of(f)[0] if start is None else start)
+    p = len(signature_of(f).names if start is None else start)
     limits = None if bounds is None else _to_bounds(bounds, p)
     if start is None:
         start = list(map(_feasible, *limits)) if limits else [1.0] * p
@@ -137,11 +132,8 @@ def _to_problem(
         return None
     if method not in (None, "trf", "dogbox") and (method != "lm" or limits):
         return None
-    if (
-        not callable(jac)
-        and jac is not None
-        and (jac not in ("2-point", "3-point", "cs") or not (limits or method in ("trf", "dogbox")))
-    ):
+    schemes = ("2-point", "3-point", "cs") if limits or method in ("trf", "dogbox") else ()
+    if not (jac is None or callable(jac) or jac in schemes):
         return None
     is_array = isinstance(xdata, (np.ndarray, list, tuple))
     x = _as_floats(xdata) if is_array else xdata
@@ -205,6 +197,5 @@ def _decorrelated(model: Model, y: Array, sigma: Array) -> tuple[Model, Array]:
         )
 
     jac = model.jac and white(model.jac)
-    return model._replace(function=white(model.function), jac=jac), solve_triangular(
-        factor, y, lower=True
-    )
+    white_y = solve_triangular(factor, y, lower=True)
+    return model._replace(function=white(model.function), jac=jac), white_y

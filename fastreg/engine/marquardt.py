@@ -67,6 +67,7 @@ class _Plan(NamedTuple):
     controls: slice
     lower: slice
     upper: slice
+    norms: slice
     total: slice
     constants: slice
 
@@ -91,14 +92,14 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
         s.BOLDNESS: 1,
     }
     state[at + np.array(list(settings))] = list(settings.values())
-    lower, upper = (
-        slice(s.vector_at(layout, i), s.vector_at(layout, i + 1)) for i in (s.LOWER, s.UPPER)
+    lower, upper, norms = (
+        slice(s.vector_at(layout, i), s.vector_at(layout, i + 1))
+        for i in (s.LOWER, s.UPPER, s.NORMS)
     )
     state[lower], state[upper] = -np.inf, np.inf
     total = slice(s.total_at(layout), s.matrix_at(layout))
-    return _Plan(
-        state, slice(at, at + s.CONTROLS), lower, upper, total, slice(first, first + constants)
-    )
+    controls = slice(at, at + s.CONTROLS)
+    return _Plan(state, controls, lower, upper, norms, total, slice(first, first + constants))
 
 
 @lru_cache(maxsize=256)
@@ -156,6 +157,11 @@ class Marquardt:
         return self.state[self._plan.controls.stop :][: self.layout.p]
 
     @property
+    def norms(self) -> Array:
+        """Of the scaled Jacobian's columns at the accepted point."""
+        return self.state[self._plan.norms]
+
+    @property
     def total(self) -> Array:
         return self.state[self._plan.total]
 
@@ -172,6 +178,10 @@ class Marquardt:
     def weight_scale(self) -> float:
         return self.state.item(self.layout.scale + self.layout.columns + WEIGHT)
 
+    @weight_scale.setter
+    def weight_scale(self, scale: float) -> None:
+        self.state[self.layout.scale + self.layout.columns + WEIGHT] = scale
+
     @property
     def rank(self) -> int:
         return int(self.state.item(RANK))
@@ -184,30 +194,26 @@ class Marquardt:
 
     def take_settings(self, other: "Marquardt") -> None:
         shared = self._plan.total.start
-        self.state[:shared], self.rule, self.bounded = (
-            other.state[:shared],
-            other.rule,
-            other.bounded,
-        )
+        self.state[:shared] = other.state[:shared]
+        self.rule, self.bounded = other.rule, other.bounded
 
     def take_factor(self, layout: Layout, state: Array) -> None:
         """Adopt the point, scales and R of a finished fit whose tiles had other inputs."""
         own, p = self.layout, layout.p
         self.point[:], self.scales[:] = state[layout.coef :][:p], state[layout.scale :][: p + 1]
-        self.state[own.scale + own.columns + WEIGHT] = state[layout.scale + layout.columns + WEIGHT]
+        self.weight_scale = state[layout.scale + layout.columns + WEIGHT]
         factor_of(own, self.state)[:] = factor_of(layout, state)
         self.state[own.inverse :][:p], self.state[RANK] = state[layout.inverse :][:p], state[RANK]
-        self.state[own.factor + own.counts :][:COUNTS] = state[layout.factor + layout.counts :][
-            :COUNTS
-        ]
+        counts = state[layout.factor + layout.counts :][:COUNTS]
+        self.state[own.factor + own.counts :][:COUNTS] = counts
 
     def squares(self) -> float:
         """The weighted sum of squared residuals at `point`, whatever the rule."""
         state, sums = self.state.copy(), np.empty(irls.SUMS)
         state[self.layout.state_size + irls.KEEP_RESPONSE] = 1
-        self.source.fold(
-            _steps(self.layout, len(self.program.row_steps), None)[loop.TRY], state, sums
-        )
+        step = _steps(self.layout, len(self.program.row_steps), None)[loop.TRY]
+        if not self._pass_if_small(step, state, sums):
+            self.source.fold(step, state, sums)
         return float(sums[irls.LOSS])
 
     def merit(self) -> float:
@@ -225,7 +231,18 @@ class Marquardt:
         """One of the per-response outputs of `linear.rows`, at `point`."""
         self.refresh(loop.TRY)
         step = _row_step(self.rule or steps.squares_rule, wanted, 0.1 * len(self.program.row_steps))
-        return self.source.map(step, self.state, 1, out)
+        out = np.empty(len(self.rows.y)) if out is None else out
+        if not self._pass_if_small(step, self.state, out):
+            self.source.map(step, self.state, 1, out)
+        return out
+
+    def _pass_if_small(self, step: Step, state: Array, out: Array) -> bool:
+        """Do a pass too short for threads without the cost of planning it."""
+        rows = len(self.rows.y)
+        if small := rows * step.cost < WORTH_A_THREAD:
+            loop.pass_once(self.layout, self._table, state, rows, step.job, out, self._work)
+            self.source.verify_table(self._table)
+        return small
 
     def measure(self, rule: Compiled | None) -> Array:
         """The sums of another rule at `point`, leaving the R that goes with them."""

@@ -35,7 +35,7 @@ _ALIASES = {
 
 @lru_cache(maxsize=256)
 def _compile(text: str) -> tuple[CodeType, tuple[str, ...]]:
-    """The code, which calls the i-th of the names `_v{i}`, and those names. A function's ends in ()."""
+    """The code, in which the i-th name is `_v{i}`, and the names. A function's ends in ()."""
     pieces = re.split(r"`([^`]*)`", text)
     quoted = {f"_quoted{i}_": name for i, name in enumerate(pieces[1::2])}
     pieces[1::2] = quoted
@@ -130,10 +130,8 @@ def read_formula(
         raise ValueError(f'the formula {formula!r} must have the form "response ~ expression"')
     if not by_name(start) or not (fixed is None or by_name(fixed)):
         raise TypeError("start and fixed must be dicts of values by name, to go with a formula")
-    table, parameters = (
-        Table("data", data),
-        list({**dict(start), **dict({} if fixed is None else fixed)}),
-    )
+    table = Table("data", data)
+    parameters = list(dict(start) | ({} if fixed is None else dict(fixed)))
     if unused := [name for name in parameters if name not in _compile(sides[1])[1]]:
         raise ValueError(
             f"start or fixed names {unused[0]!r}, which is not on the formula's right side"

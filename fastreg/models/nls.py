@@ -10,7 +10,7 @@ from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.losses import LOSSES, robust_rule
 from fastreg_kernels.linear.factor import DONE, FOLD
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, TRY
+from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED, TRY
 
 from ..alerts import ConvergenceWarning, RankWarning, warn
 from ..curves import losses, parameters
@@ -26,15 +26,19 @@ from ..curves.curve import (
 )
 from ..curves.predictors import to_predictors, vectors
 from ..data.columns import Columns, check_aligned, to_vector
+from ..data.faults import raise_first_fault
 from ..engine.marquardt import Rows
 from ..engine.solver import NO_ROWS
 from ..engine.source import Source
+from ..results.frozen import quiet
 from ..results.summary import name_list
 from .arguments import check_choice, check_limits
 from .family import count_constant
 from .gaps import warn_dropped, warn_unconverged
 from .nonlinear_fit import NonlinearFit
 from .robust import huber_variance, to_tuning
+
+_MAX_ITER = 2000
 
 
 def nls(
@@ -51,7 +55,7 @@ def nls(
     jac: Any = None,
     starts: Any = None,
     absolute_sigma: bool = False,
-    max_iter: int = 2000,
+    max_iter: int = _MAX_ITER,
     tol: float | None = None,
     missing: Literal["raise", "drop"] | None = None,
 ) -> NonlinearFit:
@@ -74,26 +78,31 @@ def nls(
     loss, tuning
         A loss of `robust`, or "poisson" for the likelihood of counts whose mean is the model.
     jac : function
-        The (n, p) Jacobian, with the model's arguments. It is used only if tracing fails.
+        The (n, p) Jacobian, with the model's arguments. It is used only if tracing fails, and
+        is then compared with differences at the answer.
     starts : int or list
         Further starts, or how many to use in all. The best end is kept.
     absolute_sigma : bool
         Take the weights as exactly 1 / variance, and do not estimate a scale for `cov`.
     max_iter, tol
         The fit has converged when a step would gain less than `tol` times the objective. The
-        default is 1e-18, or 1e-13 for a model that is called in Python.
+        default is 1e-18, or 1e-10 for a model that is called in Python.
 
     >>> import fastreg as fr
-    >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), [1, 2, 4, 8], [2, 3, 4, 4.8], [5, 1])
+    >>> def saturation(x, top, half):
+    ...     return top * x / (half + x)
+    >>> fit = fr.nls(saturation, [1, 2, 4, 8], [2, 3, 4, 4.8], [5, 1])
     >>> fit.names, fit.coef
     (('top', 'half'), array([6., 2.]))
     """
-    check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
+    if tol is not None or max_iter is not _MAX_ITER:
+        check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
     minimise = _to_minimiser(loss, tuning, absolute_sigma)
     if missing is not None:
         check_choice("missing", missing, ("raise", "drop"))
     formula = model if isinstance(model, str) else None
-    if formula:
+    known: Columns | None
+    if formula is not None:
         from ..formula.nonlinear import read_formula
 
         if y is not None and start is not None:
@@ -115,41 +124,48 @@ def nls(
     limits = None if bounds is None else parameters.to_bounds(bounds, function.names, names)
     if limits:
         parameters.check_inside("start", point, limits, function.names)
-    points = [point] + (
-        [] if starts is None else parameters.more_starts(starts, point, limits, function.names)
-    )
+    points = [point]
+    if starts is not None:
+        points += parameters.more_starts(starts, point, limits, function.names)
 
     drop, response.flat = missing == "drop" or (missing is None and bool(formula)), True
-    given = Source(
-        known or Columns("x", np.empty((response.rows, 0))), response, precisions, None, False, drop
-    )
-    constant = count_constant(given) if loss == "poisson" else 0.0
-    rows = Rows(
-        vectors(response)[0], predictors.columns, precisions and vectors(precisions)[0], drop
-    )
+    given = known or Columns("x", np.empty((response.rows, 0))), response, precisions
+    constant = count_constant(Source(*given, drop=drop)) if loss == "poisson" else 0.0
+    row_weights = None if precisions is None else vectors(precisions)[0]
+    rows = Rows(vectors(response)[0], predictors.columns, row_weights, drop)
     tols = TOLERANCES if tol is None else (tol, tol)
     found = search(Curve(function, predictors, rows, limits), points, minimise, tols, max_iter)
     if found.outcome == INVALID:
-        given.raise_fault(nan_allowed=drop)
+        raise_first_fault(given, nan_allowed=drop)
         raise_invalid_start(found, point, loss == "poisson")
     if not found.fit.total[irls.USED]:
         raise ValueError(NO_ROWS)
+    wrong = _finish_calls(found) if found.fit.supply else None
+    if wrong:
+        found = found._replace(outcome=STALLED)
     result = _result(found, given, loss, bool(absolute_sigma), constant, formula, names)
 
     solution = result._solution
-    warn_dropped(solution.dropped, response.rows)
-    if solution.rank < len(point):
+    if drop:
+        warn_dropped(solution.dropped, response.rows)
+    if found.fit.rank < len(point):
         warn(
             f"no standard error for {name_list(result.names, ~solution.kept)}: the data cannot "
             "identify them here, as the model's derivatives in them are zero or dependent",
             RankWarning,
         )
-    if found.outcome == EXHAUSTED:
+    if wrong:
+        warn(
+            f"jac is not the model's derivative in {wrong!r}, so neither the estimates nor their "
+            "standard errors can be trusted",
+            ConvergenceWarning,
+        )
+    elif found.outcome == EXHAUSTED:
         warn_unconverged(max_iter, max_iter)
     elif not result.converged:
-        advice = (
-            "check jac, or " * bool(jac and not result.compiled) + "try another start, or bounds"
-        )
+        advice = "try another start, or bounds"
+        if not result.compiled:
+            advice += ", and check that the model is smooth and gives the same values each time"
         warn(f"the fit did not converge, as no step could improve it; {advice}", ConvergenceWarning)
     return result
 
@@ -168,10 +184,21 @@ def _to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
     return losses.poisson if loss else least_squares
 
 
+def _finish_calls(found: Found) -> str | None:
+    """Leave the model's values at the answer. Returns a parameter in which `jac` is wrong."""
+    fit, calls = found.fit, found.fit.supply
+    assert isinstance(calls, Calls)
+    with quiet():
+        # The last step was too small to change J.
+        fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
+        fit.squares()  # This pass takes the checksum that later ones compare with.
+        return calls.wrong_derivative(fit) if found.curve.model.jac else None
+
+
 def _log_weights(rows: Rows) -> float:
     """Over the rows in the fit."""
     total, size = 0.0, 1 << 16
-    for start in range(0, 0 if rows.weights is None else len(rows.y), size):
+    for start in range(0, len(rows.y), size):
         part = rows.subset(slice(start, start + size))
         assert part.weights is not None
         used = part.weights > 0
@@ -183,17 +210,16 @@ def _log_weights(rows: Rows) -> float:
 
 def _result(
     found: Found,
-    given: Source,
+    given: tuple[Columns, Columns, Columns | None],
     loss: str | None,
     absolute: bool,
     constant: float,
     formula: str | None,
     names: tuple[str, ...],
 ) -> NonlinearFit:
-    fit, members = found.fit, dict[str, Any]()
+    fit = found.fit
+    members: dict[str, Any] = {}
     n_iter = max(int(fit.controls[s.STEPS]) - 1, 1)
-    if isinstance(fit.supply, Calls):  # The last step was too small to change J.
-        fit.refresh(TRY if fit.supply.has_jacobian(fit.accepted) else FOLD)
     unit = float(fit.weight_scale * fit.scales[-1] ** 2) if absolute else 1.0
     objective = max(float(fit.controls[s.OBJECTIVE]), 0.0)
     n, rank = int(fit.total[irls.USED]), fit.rank
@@ -213,7 +239,7 @@ def _result(
         squares = float(fit.measure(None)[irls.LOSS])
         solution = fit.tangent(huber_variance(sums, n, fit.rank, scale), None, False)
         members = {"scale": float(scale / solution.residual_scales[0]), "loglik": math.nan}
-    fit.source.x, fit.source.y, fit.source.weights = given.x, given.y, given.weights
+    fit.source.x, fit.source.y, fit.source.weights = given
     return NonlinearFit(
         fit.source,
         solution,
@@ -223,11 +249,10 @@ def _result(
         converged=found.outcome == DONE and rank > 0,
         n_iter=n_iter,
         _curve=found.curve,
-        _evaluator=found.curve.without_rows(),
         _weighted=weighted,
         _loss=loss,
         _squares=squares,
-        _log_weights=_log_weights(found.curve.rows),
+        _log_weights=_log_weights(found.curve.rows) if fit.source.weights else 0.0,
         _all_names=names,
         _why_not_compiled=found.why_not_compiled,
         **members,

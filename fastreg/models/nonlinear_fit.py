@@ -1,7 +1,7 @@
 """The result of `nls`."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,14 +40,28 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     _solution: Tangent
     _weighted: Tangent  # with a loss's own weights
     _curve: Curve
-    _evaluator: Curve  # enough of it to predict
     _loss: str | None
     _squares: float  # weighted and scaled
     _log_weights: float
     _all_names: tuple[str, ...]
     _why_not_compiled: str | None
-    _PER_ROW = (*IterativeFit._PER_ROW, "_curve")
     _formula: str | None
+
+    @lazy
+    def _evaluator(self) -> Curve:
+        """Enough of `_curve` to predict."""
+        return self._curve.without_rows()
+
+    def compact(self) -> Self:
+        small = super().compact()
+        small.__dict__.update(_evaluator=self._evaluator, _curve=None)
+        return small
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A tape that serves for any x stands in for the function, which may not pickle."""
+        if self._source is None or not self._evaluator.trace:
+            return self.__dict__
+        return self.__dict__ | {"_curve": self._curve._replace(model=self._evaluator.model)}
 
     @property
     def formula(self) -> str | None:
@@ -62,9 +76,8 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     @property
     def params(self) -> dict[str, float]:
         """Every parameter by name, the fixed ones too, in the model's order."""
-        return dict(
-            zip(self._all_names, self._evaluator.model.arguments(self.coef.tolist()), strict=True)
-        )
+        values = self._evaluator.model.arguments(self.coef.tolist())
+        return dict(zip(self._all_names, values, strict=True))
 
     @lazy
     def at_bound(self) -> Array:
@@ -82,10 +95,11 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     @lazy
     def sigma(self) -> float:
         """The residual standard error: √(`rss` / `df_resid`)."""
-        return float(
-            math.sqrt(self._squares / (self.df_resid or math.nan))
-            / self._solution.residual_scales[0]
-        )
+        return float(math.sqrt(self._mean_square) / self._solution.residual_scales[0])
+
+    @property
+    def _mean_square(self) -> float:
+        return self._squares / (self.df_resid or math.nan)
 
     @lazy
     def loglik(self) -> float:
@@ -121,9 +135,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         if self._loss:
             return RobustInfluence(rows, Covariance(weighted, None), True)
         if weighted.known_variance:
-            weighted = Tangent(
-                weighted.layout, weighted.state, self._squares / (self.df_resid or math.nan)
-            )
+            weighted = Tangent(weighted.layout, weighted.state, self._mean_square)
         return OneStepInfluence(rows, Covariance(weighted, None), True)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
@@ -145,17 +157,21 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         fit.state[: fit.layout.shift] = solution.state[: fit.layout.shift]
         (lower, upper), bounds = fit.bounds, np.array(fit.bounds)
         best = float(solution.state[s.controls_at(fit.layout) + s.OBJECTIVE])
+        # The search is in the fit's scaled units, where the covariance cannot overflow.
+        units, inverse = solution.column_scales / solution.response_scales, solution.inverse()
+        cov = np.where(np.isnan(self.se), np.nan, solution.variance[0] * inverse @ inverse.T)
 
         def constrained(j: int, start: Array) -> tuple[float, Array]:
             lower[:], upper[:] = bounds
-            fit.point[:] = np.clip(start, lower, upper)
-            lower[j] = upper[j] = start[j]
+            fit.point[:] = np.clip(start * units, lower, upper)
+            lower[j] = upper[j] = fit.point[j]
             with quiet():
                 valid = minimise(fit, 1e-13, 200) != INVALID
             gain = (fit.controls[s.OBJECTIVE] - best) / solution.variance[0] if valid else math.inf
-            return gain, fit.point.copy()
+            return gain, fit.point / units
 
-        return profile_limits(constrained, self.coef, self.cov, rise, bounds)
+        limits = profile_limits(constrained, self.coef / units, cov, rise, bounds / units)
+        return limits * units[:, None]
 
     def predict(  # type: ignore[override]
         self,
@@ -166,7 +182,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         scale: str = "response",
         weights: Any = None,
     ) -> Any:
-        """The curve at `new`, which has the form of x: an array or, with `interval`, a `Prediction`.
+        """The curve at `new`, which is like x: an array or, with `interval`, a `Prediction`.
 
         Bands come from the delta method. "prediction" is for a new response, whose precision is
         `weights` or else 1, and needs least squares.
@@ -178,27 +194,22 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             solution, source = self._at(new, bool(interval))
         precisions = None if weights is None else to_vector("weights", weights)
         check_aligned(source.x, (precisions,))
-        parts = [
-            part[0]
-            for part in predict_rows(
-                Covariance(solution, None), source, precisions, interval, level
-            )
-        ]
+        planes = predict_rows(Covariance(solution, None), source, precisions, interval, level)
+        parts = [plane[0] for plane in planes]
         return Prediction(*parts) if interval else parts[0]
 
     def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Source]:
         """This fit's R and parameters, with the model's program on new rows."""
         curve, solution = self._evaluator, self._solution
-        x, known = like(curve.x, new)
-        if known is None or not curve.trace:
-            self._check_model()
+        own = self._source is not None and new is self._source.x
+        x, known = (self._curve.x, new) if own else like(curve.x, new)
+        self._check_model()
+        if known is None:
             rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))
-            rows = rows if known is None else known.rows
         else:
             rows = known.rows
-        fit = curve._replace(
-            x=x, rows=Rows(np.broadcast_to(0.0, (rows,)), x.columns, None, True)
-        ).new_fit()
+        blank = Rows(np.broadcast_to(0.0, (rows,)), x.columns, None, True)
+        fit = curve._replace(x=x, rows=blank).new_fit()
         fit.take_factor(solution.layout, solution.state)
         fit.refresh(FOLD if derivatives else TRY)
         fit.source.x, fit.source.y = known or Columns("new", np.empty((rows, 0))), None
@@ -209,9 +220,8 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         if not self._evaluator.trace and self._source is not None:
             curve, fitted = self._curve, self.fitted
             with quiet():
-                if not agree(
-                    curve.model.call(curve.x.real(), self.coef.copy(), len(fitted)), fitted
-                ):
+                values = curve.model.call(curve.x.real(), self.coef.copy(), len(fitted))
+                if not agree(values, fitted):
                     raise ValueError("the model or its data have changed since this fit was made")
 
     def _new_predictors(self, new: Any) -> Columns:
@@ -230,12 +240,9 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             label = "Residual deviance" if self._loss == "poisson" else "Residual scale"
             value = self.__dict__["deviance" if self._loss == "poisson" else "scale"]
         lines = [f"{label}: {text.number(value)} on {text.freedom(self.df_resid)}"]
-        if held := [
-            f"{text.label(name)} = {value:g}"
-            for name, value in self.params.items()
-            if name not in self.names
-        ]:
-            lines.append(f"Fixed: {', '.join(held)}")
+        if held := [name for name in self._all_names if name not in self.names]:
+            values = (f"{text.label(name)} = {self.params[name]:g}" for name in held)
+            lines.append(f"Fixed: {', '.join(values)}")
         if self.at_bound.any():
             lines.append(f"On a bound: {text.name_list(self.names, self.at_bound)}")
         if not self.compiled:

@@ -95,7 +95,7 @@ def plan(
     points: Floats,
     todo: Ints,
 ) -> None:
-    """List every parameter in `todo`. Differences are central only at the end of an ill-posed fit."""
+    """List every parameter in `todo`. Differences are central only as an ill-posed fit ends."""
     controls, r, ill = state + s.controls_at(layout), state + layout.factor, False
     for j in range(layout.p):
         ill |= r[j * (layout.columns + 1)] < _ILL * state[s.vector_at(layout, s.NORMS) + j]
@@ -115,7 +115,7 @@ def review(
     layout: Layout, state: Floats, rows: int, columns: Floats, notes: Floats, points: Floats,
     todo: Ints, count: int,
 ) -> int:  # fmt: skip
-    """Turn the first `count` of `todo` into derivatives. Those to do again remain; returns how many.
+    """Turn the first `count` of `todo` into derivatives. Returns how many remain to do again.
 
     A column holds the model at the first point, less that at the second if there is one.
     """

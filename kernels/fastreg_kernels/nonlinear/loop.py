@@ -95,7 +95,8 @@ def _reject(layout: Layout, state: Floats, gain: float) -> int:
         return TRY
     # No step gains anything. At a corner or in noise that is the end, if it is statistically near.
     rows = state[layout.factor + layout.counts + parts.USED]
-    near = controls[s.DECREMENT] <= controls[s.OBJECTIVE] / rows + 1e8 * controls[s.NOISE]
+    rounding = 1e8 * controls[s.NOISE] + controls[s.GRAIN]
+    near = controls[s.DECREMENT] <= controls[s.OBJECTIVE] / rows + rounding
     return _stop(layout, state, DONE if near else STALLED)
 
 
@@ -117,7 +118,9 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         point[s.METRIC * p + j] = norm if fresh else max(norm, point[s.METRIC * p + j])
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
     objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
-    controls[s.OBJECTIVE], controls[s.NOISE] = objective, noise
+    if noise == 0:  # y is zero, so the model's own terms set the rounding.
+        noise = 5e-32 * max(size, 5e-32 * controls[s.FIRST_DECREMENT])
+    controls[s.OBJECTIVE], controls[s.NOISE], controls[s.GRAIN] = objective, noise, 5e-32 * size
     controls[s.PROBED] += controls[s.PROBE] != 0
     controls[s.PROBE], controls[s.STEPS] = 0, controls[s.STEPS] + 1
     now = controls[s.DECREMENT] = decrement(layout, state)
@@ -132,7 +135,8 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
 
     expected = controls[s.EXPECTED] = now if fresh | (now > last) else now * (now / last)
     goal = controls[s.TOLERANCE] * objective
-    if blind & (now >= last) & (now <= 1e4 * _slack(controls)):  # Rounding has set a floor.
+    floor = 1e4 * _slack(controls) + controls[s.GRAIN]
+    if blind & (now >= last) & (now <= floor):  # Rounding allows no better.
         return DONE
     if controls[s.STEPS] > controls[s.MAX_STEPS]:
         return DONE if now <= goal + noise else EXHAUSTED
@@ -185,14 +189,22 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
 
 
 @kernel
+def pass_once(
+    layout: Layout, table: Ints, state: Floats, rows: int, job: Pass, out: Floats, work: Floats
+) -> None:
+    """A pass on this thread, whose team is at the end of the table."""
+    team = table + (1 + BLOCK * table[0])
+    team[NEXT] = team[CHECKSUM] = 0
+    sweep(layout, table, state, job, 0, rows, rows, out, team, work)
+
+
+@kernel
 def run(
     layout: Layout, table: Ints, state: Floats, rows: int, stage: int, job: Pass, work: Floats
 ) -> int:
     """Drive a small fit on this thread until it stops or, if it is LAZY, for one pass."""
-    team, total = table + (1 + BLOCK * table[0]), state + s.total_at(layout)
     while True:
-        team[NEXT] = team[CHECKSUM] = 0
-        sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+        pass_once(layout, table, state, rows, job, state + s.total_at(layout), work)
         stage = advance(layout, state, work, stage)
         if (stage >= DONE) | (state[s.controls_at(layout) + s.LAZY] != 0):
             return stage

@@ -28,6 +28,7 @@ from ..jit import Int, traced
     # Where the fit is.
     OBJECTIVE,
     NOISE,  # the decrement that rounding alone would give
+    GRAIN,  # the decrement that the last bit of each parameter would give
     DECREMENT,  # what a full Gauss–Newton step should gain
     FIRST_DECREMENT,
     EXPECTED,  # the next decrement
@@ -39,8 +40,8 @@ from ..jit import Int, traced
     TRIALS,
     PROBE,  # one more than the one parameter that is being moved, or 0
     PROBED,
-) = range(25)
-CONTROLS = 25
+) = range(26)
+CONTROLS = 26
 
 #: POINT and the bounds are in the caller's units, and the rest in the scaled ones.
 POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE = range(8)
