@@ -9,7 +9,7 @@ from fastreg_kernels.nonlinear import differences
 
 from ..data.columns import Array
 from ..engine.marquardt import Marquardt
-from ..tape.model import Model
+from ..tape.model import Model, agree
 
 #: A column of `jac` is wrong if it is off by this share of its length.
 _WRONG = 0.05
@@ -64,7 +64,16 @@ class Calls:
                     views[j + 1] -= call(arguments)
             count = differences.review(*shared, count)
 
-    def wrong_derivative(self, fit: Marquardt) -> str | None:
+    def doubt(self, fit: Marquardt) -> str | None:
+        """What is wrong with the model or `jac` at the point that was last supplied."""
+        again, value = self._call(self._arguments), self._views[0]
+        if again.tobytes() != value.tobytes() and not agree(again, value):
+            return "the model does not give the same values each time"
+        if self._model.jac and (name := self._wrong_derivative(fit)):
+            return f"jac is not the model's derivative in {name!r}"
+        return None
+
+    def _wrong_derivative(self, fit: Marquardt) -> str | None:
         """A parameter in which the user's `jac` is far from differences of the model.
 
         Steps of several lengths must all say so, since any one could be spoilt by noise or a bend.

@@ -1,6 +1,6 @@
 """The `x` of a nonlinear model, which may be anything that the model understands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,8 +70,10 @@ def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
     return Predictors(vectors(columns), None, table), columns
 
 
-def like(old: Predictors, new: Any) -> tuple[Predictors, Columns | None]:
-    """As `to_predictors`, for new values in the form that x had."""
+def like(
+    old: Predictors, new: Any, names: Sequence[str] | None = None
+) -> tuple[Predictors, Columns | None]:
+    """As `to_predictors`, for new values in the form that x had, or under its `names`."""
     if old.reader and not isinstance(new, Columns):
         new = old.reader(new)
     if isinstance(new, Columns):
@@ -81,7 +83,10 @@ def like(old: Predictors, new: Any) -> tuple[Predictors, Columns | None]:
         if by_row and isinstance(new, (np.ndarray, list, tuple)):  # (n, k), even if it is square
             return like(old, to_columns("new", new))
         return to_predictors("new", new, None)
-    x, known = to_predictors("new", np.atleast_1d(new) if np.isscalar(new) else new, None)
+    if names and hasattr(new, "columns"):
+        return like(old, to_columns("new", new, names))
+    single = np.isscalar(new) or getattr(new, "shape", None) == ()
+    x, known = to_predictors("new", np.atleast_1d(new) if single else new, None)
     if len(x.columns) != len(old.columns) or x.pack is not old.pack:
         shape = "(n,)" if old.pack is pack_one else f"({len(old.columns)}, n)"
         raise ValueError(f"new must have shape {shape}, as x had")

@@ -140,8 +140,8 @@ def nls(
         raise_invalid_start(found, point, loss == "poisson")
     if not found.fit.total[irls.USED]:
         raise ValueError(NO_ROWS)
-    wrong = _finish_calls(found) if found.fit.supply else None
-    if wrong:
+    doubt = _finish_calls(found) if found.fit.supply else None
+    if doubt:
         found = found._replace(outcome=STALLED)
     result = _result(found, given, loss, bool(absolute_sigma), constant, formula, names)
 
@@ -154,10 +154,9 @@ def nls(
             "identify them here, as the model's derivatives in them are zero or dependent",
             RankWarning,
         )
-    if wrong:
+    if doubt:
         warn(
-            f"jac is not the model's derivative in {wrong!r}, so neither the estimates nor their "
-            "standard errors can be trusted",
+            f"{doubt}, so neither the estimates nor their standard errors can be trusted",
             ConvergenceWarning,
         )
     elif found.outcome == EXHAUSTED:
@@ -165,7 +164,7 @@ def nls(
     elif not result.converged:
         advice = "try another start, or bounds"
         if not result.compiled:
-            advice += ", and check that the model is smooth and gives the same values each time"
+            advice += ", and check that the model is smooth"
         warn(f"the fit did not converge, as no step could improve it; {advice}", ConvergenceWarning)
     return result
 
@@ -185,14 +184,14 @@ def _to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
 
 
 def _finish_calls(found: Found) -> str | None:
-    """Leave the model's values at the answer. Returns a parameter in which `jac` is wrong."""
+    """Leave the model's values at the answer. Returns any reason to doubt them."""
     fit, calls = found.fit, found.fit.supply
     assert isinstance(calls, Calls)
     with quiet():
         # The last step was too small to change J.
         fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
         fit.squares()  # This pass takes the checksum that later ones compare with.
-        return calls.wrong_derivative(fit) if found.curve.model.jac else None
+        return calls.doubt(fit)
 
 
 def _log_weights(rows: Rows) -> float:

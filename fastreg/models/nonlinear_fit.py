@@ -202,7 +202,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """This fit's R and parameters, with the model's program on new rows."""
         curve, solution = self._evaluator, self._solution
         own = self._source is not None and new is self._source.x
-        x, known = (self._curve.x, new) if own else like(curve.x, new)
+        x, known = (self._curve.x, new) if own else like(curve.x, new, self._columns)
         self._check_model()
         if known is None:
             rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))

@@ -46,7 +46,10 @@ def _solve(layout: Layout, state: Floats, damping: float) -> float:
         q, row = a + j * height, t + j * (p + 1)
         square = inner(height, q, q)
         least = limit * norms[j] / metric[j]
-        row[j] = 0.0 if (pinned[j] != 0) | (not square > least * least) else 1 / square
+        if (pinned[j] != 0) | (not square > least * least):
+            clear(row + j, p + 1 - j)
+            continue
+        row[j] = 1 / square
         for later in range(j + 1, p + 1):
             row[later] = inner(height, q, a + later * height) * row[j]
             add_multiple(height, a + later * height, -row[later], q)
