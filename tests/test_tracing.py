@@ -174,3 +174,12 @@ def test_an_exception_keeps_its_traceback(fitter):
         fitter(broken, X, Y, [1])
     assert traceback.extract_tb(caught.tb)[-1].name == "broken"
     assert caught.value.__context__ is None
+
+
+def test_terms_that_cancel_do_not_fail_the_check():
+    def series(x, *amplitudes):
+        return sum(a * np.cos(0.3 * j * x) for j, a in enumerate(amplitudes))
+
+    with pytest.warns(fr.RankWarning):
+        fit = fr.nls(series, *decay_data(2000), np.zeros(20))
+    assert fit.compiled and fit.converged

@@ -129,7 +129,8 @@ def _is_faithful(curve: Curve, fit: Marquardt) -> bool:
             real = curve.model.call(x, part.point.copy(), len(traced))
         except Exception:  # A fault of the model's own shows again when it is fitted by calls.
             return False
-        return agree(real, traced, part.rows.weights)
+        weights = part.rows.weights
+        return agree(real, traced, weights) or agree(real, traced, weights, _rounding(fit))
 
     if not agrees():
         return False
@@ -146,6 +147,15 @@ def _is_faithful(curve: Curve, fit: Marquardt) -> bool:
     fit.point[:] = point
     fit.refresh(TRY)
     return faithful
+
+
+def _rounding(fit: Marquardt) -> float:
+    """A generous limit for that in a fitted value. It is large if the model's terms cancel."""
+    if not fit.rule_controls[irls.KEEP_RESPONSE]:
+        return 0.0
+    weight = 1.0 if fit.rows.weights is None else np.fmax.reduce(fit.rows.weights)
+    share = fit.controls[s.GRAIN] / (fit.total[irls.USED] * weight * fit.weight_scale)
+    return 100 * np.sqrt(share) / fit.scales[-1] if share < np.inf else 0.0
 
 
 def _from_sample(

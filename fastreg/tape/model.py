@@ -167,14 +167,15 @@ def rows_to_check(trace: Trace, rows: int) -> Array | None:
     return np.arange(_CHECKED_ROWS) * (rows - 1) // (_CHECKED_ROWS - 1)
 
 
-def agree(real: Array, traced: Array, weights: Array | None = None) -> bool:
-    """To within rounding, at the rows where the tape has a value.
+def agree(real: Array, traced: Array, weights: Array | None = None, slack: float = 0.0) -> bool:
+    """To within rounding and `slack`, at the rows where the tape has a value.
 
     Neither a large baseline nor large values in rows of little weight can hide a difference.
     """
     gap, size = np.abs(real - traced), np.abs(traced)
     if weights is None and gap[gap.argmax()] <= 1e-13 * size[size.argmax()] < np.inf:
         return True
+    gap -= slack
     known = np.isfinite(traced)
     if not known.all():
         if not known.any():
