@@ -21,7 +21,7 @@ from ..tape.symbols import Untraceable
 from .calls import Calls
 
 #: By default, with a tape and with Python calls, where each further digit costs p + 1 of them.
-TOLERANCES = (1e-18, 1e-10)
+TOLERANCES = (1e-18, 1e-13)
 #: A sample of one row in this many gives the start, if there are enough rows, up to a size.
 _SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
 #: It is not trusted past this leverage, or this change in the log of a Jacobian column's size.

@@ -20,6 +20,8 @@ _UNBOUNDED = (-np.inf, np.inf)
 #: SciPy's options that ask for no more than is done anyway.
 _IGNORED = frozenset({"ftol", "xtol", "gtol", "x_scale", "maxfev", "max_nfev"})
 _MAX_STEPS = 2000
+#: Python calls are dear, so with them it stops a hundred times closer than SciPy, and no more.
+_TOLERANCES = (TOLERANCES[0], 1e-10)
 
 
 def curve_fit(
@@ -64,7 +66,7 @@ def curve_fit(
             curve, start = problem
             calls = kwargs.get("maxfev") or kwargs.get("max_nfev")
             # A full covariance for sigma should give the answer that its diagonal form would.
-            tols = TOLERANCES if curve.model.function is f else TOLERANCES[:1] * 2
+            tols = _TOLERANCES if curve.model.function is f else TOLERANCES[:1] * 2
             max_steps = calls // (len(start) + 1) if calls else _MAX_STEPS
             result = _fit(curve, start, absolute_sigma, tols, max_steps)
     if result is not None and not full_output:

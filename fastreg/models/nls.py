@@ -86,7 +86,7 @@ def nls(
         Take the weights as exactly 1 / variance, and do not estimate a scale for `cov`.
     max_iter, tol
         The fit has converged when a step would gain less than `tol` times the objective. The
-        default is 1e-18, or 1e-10 for a model that is called in Python.
+        default is 1e-18, or 1e-13 for a model that is called in Python.
 
     >>> import fastreg as fr
     >>> def saturation(x, top, half):

@@ -170,7 +170,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             gain = (fit.controls[s.OBJECTIVE] - best) / solution.variance[0] if valid else math.inf
             return gain, fit.point / units
 
-        limits = profile_limits(constrained, self.coef / units, cov, rise, bounds / units)
+        limits = profile_limits(constrained, self.coef / units, cov, rise, bounds / units, True)
         return limits * units[:, None]
 
     def predict(  # type: ignore[override]

@@ -10,22 +10,33 @@ from ..data.columns import Array
 #: From a start, minimises over all coefficients but one. Returns the rise in the objective, in
 #: units of the variance, and the coefficients. The rise is infinite if the start is not valid.
 Constrained = Callable[[int, Array], tuple[float, Array]]
+#: A profile that has met this many invalid starts is creeping along an edge.
+_MOST_MISSES = 40
 
 
 def profile_limits(
-    constrained: Constrained, coef: Array, cov: Array, rise: float, bounds: Array | None = None
+    constrained: Constrained,
+    coef: Array,
+    cov: Array,
+    rise: float,
+    bounds: Array | None = None,
+    level: bool = False,
 ) -> Array:
-    """Where the root of each coefficient's rise equals `rise`, or else its bound."""
-    limits = np.full((len(coef), 2), np.nan)
+    """Where the root of each coefficient's rise equals `rise`, or else its bound.
+
+    `level` says that the objective may be so on one side, as under separation, where Wald's limit
+    is absurdly far out.
+    """
+    limits, best = np.full((len(coef), 2), np.nan), np.nan_to_num(coef)
     for j in np.flatnonzero(np.diagonal(cov) > 0).tolist():
         # Where the other coefficients would go if the objective were quadratic.
         path, wald = np.nan_to_num(cov[j] / cov[j, j]), rise * math.sqrt(cov[j, j])
+        first = abs(best[j]) / 2 if level and 0 < 1e3 * abs(best[j]) < wald else wald
         for side, sign in enumerate((-1, 1)):
             end = sign * math.inf if bounds is None else bounds[side, j]
-            far = _reach(
-                constrained, j, np.nan_to_num(coef), sign * path, wald, abs(end - coef[j]), rise
-            )
-            limits[j, side] = end if far >= abs(end - coef[j]) else coef[j] + sign * far
+            room = abs(end - best[j])
+            far = _reach(constrained, j, best, sign * path, first, room, rise)
+            limits[j, side] = end if far >= room else best[j] + sign * far
     return limits
 
 
@@ -34,15 +45,13 @@ def _reach(
     j: int,
     best: Array,
     path: Array,
-    wald: float,
+    first: float,
     room: float,
     rise: float,
 ) -> float:
     """How far coefficient j goes. The root is nearly linear, so secants soon find that."""
     inside, inner, outside, last, last_root = 0.0, best, math.inf, 0.0, 0.0
-    # Where the objective is flat on one side, as under separation, Wald's limit is absurdly far.
-    size = wald if wald < 1e3 * abs(best[j]) or not best[j] else abs(best[j])
-    trial, sign = min(size if size == wald else size / 2, room), path[j]
+    trial, sign, span, misses = min(first, room), path[j], max(first, abs(best[j])), 0
     for _ in range(200):
         if trial <= inside:
             return inside
@@ -53,19 +62,22 @@ def _reach(
         if root < rise:
             path = (found - inner) / (trial - inside) if inside else path
             inside, inner = trial, found
-        elif root < math.inf or trial - inside < 1e-9 * size:
+        elif root < math.inf or trial - inside < 1e-9 * first:
             outside = trial
         if abs(root - rise) < 1e-7 * rise or outside - inside < 1e-9 * inside:
             return trial
         if root == math.inf:  # A shorter step may give a valid start.
-            trial = (inside + trial) / 2
+            trial, misses = (inside + trial) / 2, misses + 1
+            if misses > _MOST_MISSES and inside:
+                break
             continue
-        if outside == math.inf and inside > 1e8 * max(size, abs(best[j])):
-            return math.inf
+        if outside == math.inf and inside > 1e6 * span:
+            break
         slope = (root - last_root) / (trial - last) if trial != last else 0.0
         last, last_root = trial, root
         trial = trial + (rise - root) / slope if slope > 0 else math.inf
         if not inside < trial < min(outside, 4 * last):
             trial = (inside + outside) / 2 if outside < math.inf else 4 * last
         trial = min(trial, room)
-    return math.nan
+    # So far out, it is only overflow that stops a level profile.
+    return math.inf if outside == math.inf and inside > 20 * span else math.nan

@@ -8,7 +8,9 @@ from ..jit.target import WIDTH
 @routine
 @traced
 def add_multiple(count: int, to: Floats, factor: float, x: Floats) -> None:
-    for i in loop(0, count, WIDTH):
+    for i in loop(0, count & -WIDTH, WIDTH):
+        to.store(i, fma(x.load(i), factor, to.load(i)))
+    for i in loop(count & -WIDTH, count, WIDTH):
         left = count - i
         to.store(i, fma(x.load(i, count=left), factor, to.load(i, count=left)), left)
 
@@ -16,14 +18,19 @@ def add_multiple(count: int, to: Floats, factor: float, x: Floats) -> None:
 @routine
 @traced
 def inner(count: int, x: Floats, y: Floats) -> Float:
-    sums = zeros(1)
-    for i in loop(0, count, WIDTH):
+    sums, whole = zeros(4), count & -4 * WIDTH
+    for i in loop(0, whole, 4 * WIDTH):
+        for a in range(4):
+            sums[a] = fma(x.load(i + a * WIDTH), y.load(i + a * WIDTH), sums[a])
+    for i in loop(whole, count, WIDTH):
         sums[0] = fma(x.load(i, count=count - i), y.load(i, count=count - i), sums[0])
-    return total(sums[0])
+    return total((sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 
 @routine
 @traced
 def copy(count: int, to: Floats, x: Floats) -> None:
-    for i in loop(0, count, WIDTH):
+    for i in loop(0, count & -WIDTH, WIDTH):
+        to.store(i, x.load(i))
+    for i in loop(count & -WIDTH, count, WIDTH):
         to.store(i, x.load(i, count=count - i), count - i)

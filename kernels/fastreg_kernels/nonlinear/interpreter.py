@@ -64,6 +64,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "gammaln": special.log_gamma,
     "digamma": special.digamma,
 }
+#: These would spend more time on the loop than on the arithmetic, so they take several vectors.
+_QUICK, _BLOCK = ("chain", "add", "subtract", "multiply", "negative"), 4 * WIDTH
 CODES = {name: code for code, name in enumerate(OPERATIONS)}
 
 
@@ -73,8 +75,15 @@ def interpret(program: Ints, count: int, data: Floats, scalars: int, rows: int) 
     for at in loop(0, count * FIELDS, FIELDS):
         code, result, *offsets = (program[at + field] for field in range(FIELDS))
         operands = [(data + offset, where(offset < scalars, -1, 0)) for offset in offsets]
-        for own, operation in enumerate(OPERATIONS.values()):
+        for own, (name, operation) in enumerate(OPERATIONS.items()):
             used = operands[: len(signature(operation).parameters)]
             with when(code == own):
-                for i in loop(0, rows, WIDTH):
+                unrolled = rows & -_BLOCK if name in _QUICK else 0
+                for i in loop(0, unrolled, _BLOCK) if name in _QUICK else ():
+                    starts = [(x + (i & mask), mask) for x, mask in used]
+                    lanes = range(0, _BLOCK, WIDTH)
+                    values = [operation(*(x.load(mask & a) for x, mask in starts)) for a in lanes]
+                    for a, value in zip(lanes, values, strict=True):
+                        data.store(result + i + a, value)
+                for i in loop(unrolled, rows, WIDTH):
                     data.store(result + i, operation(*(x.load(i & mask) for x, mask in used)))
