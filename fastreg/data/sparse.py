@@ -27,16 +27,17 @@ class Sparse:
         self.values = None if values is None else np.array(values, np.float64)
         self.pointers = None if pointers is None else np.ascontiguousarray(pointers, np.int64)
         self.rows = len(codes) if pointers is None else len(pointers) - 1
+        self._describe()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "description"}
+    def __setstate__(self, members: dict[str, Any]) -> None:
+        self.__dict__.update(members)
+        self._describe()
 
-    @cached_property
-    def description(self) -> Array:
+    def _describe(self) -> None:
+        """Kernels keep this array's address, so it is made once, before any thread can ask."""
         arrays = self.codes, self.values, self.pointers
-        return np.array(
-            [*(0 if a is None else a.ctypes.data for a in arrays), self.width], np.int64
-        )
+        addresses = [0 if array is None else array.ctypes.data for array in arrays]
+        self.description = np.array([*addresses, self.width], np.int64)
 
     @cached_property
     def most(self) -> int:
@@ -80,6 +81,13 @@ class Sparse:
             self.values[entries],
         )
 
+    def column(self, j: int) -> Array:
+        """One column, expanded."""
+        rows, codes, values = self.triples(slice(None))
+        dense, own = np.zeros(self.rows), codes == j
+        dense[rows[own]] = np.broadcast_to(values, own.shape)[own]
+        return dense
+
     def __getitem__(self, rows: Any) -> Array:
         """Some rows, expanded."""
         picks = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else np.asarray(rows)
@@ -109,6 +117,8 @@ def from_scipy(argument: str, matrix: Any) -> Sparse:
     try:  # SciPy's own routines trust the indices, as the kernels will.
         if matrix.format in ("csr", "csc", "bsr"):
             matrix.copy().check_format(full_check=True)
+        elif matrix.format == "coo":  # whose constructor checks them
+            matrix = type(matrix)((matrix.data, (matrix.row, matrix.col)), matrix.shape)
         rows = matrix.tocsr(copy=True)
         rows.check_format(full_check=True)
     except ValueError as error:

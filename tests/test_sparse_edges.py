@@ -1,0 +1,54 @@
+"""Sparse designs with single rows in a level, many clusters, or columns that nearly coincide."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastreg as fr
+
+from .test_sparse import assert_same, both, matrix, table
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::fastreg.RankWarning", "ignore::fastreg.MissingDataWarning"
+)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_level_with_one_row_has_leverage_one_in_a_glm(family):
+    d = table().assign(count=lambda d: d["count"] + 1)
+    d.loc[:2, "a"] = [-1, 100, 101]
+    for fit in both(fr.glm, "count", "C(a) + x", d, family=family)[:2]:
+        influence = fit.influence()
+        assert_allclose(influence.leverage[:3], 1, rtol=1e-10)
+        assert_array_equal(np.flatnonzero(np.isnan(influence.cooks_distance)), [0, 1, 2])
+    with pytest.warns(fr.RankWarning, match="row 0 has leverage 1"):
+        fits = both(fr.glm, "count", "C(a) + x", d, family=family, cov="HC3")[:2]
+    assert all(np.isnan(fit.se).all() for fit in fits)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("design", ["0 + C(a)", "C(region) + x + C(gappy) + time"])
+def test_more_clusters_than_columns(design):
+    d = table()
+    options = {"cov": "cluster", "clusters": [np.arange(len(d)) // 20, d.g], "weights": d.w}
+    assert_same(*both(fr.ols, "y", design, d, **options)[:2], 1e-7)
+
+
+def test_sums_by_cluster_stay_sparse():
+    rng, n = np.random.default_rng(0), 40_000
+    d = {"g": rng.integers(400, size=n), "h": rng.integers(99, size=n), "y": rng.normal(size=n)}
+    for _ in range(2):  # The first round loads what it needs.
+        tracemalloc.start()
+        fr.ols("y ~ C(g)", d, cov="cluster", clusters=["g", "h"])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 30e6  # Dense sums for each pair of labels would be 80 MB.
+
+
+def test_the_last_of_dependent_columns_is_aliased_though_two_nearly_coincide():
+    X, y = matrix(5000, 90)
+    X = scipy.sparse.hstack([X[:, [3]] + 1e-5 * X[:, [89]], X])
+    assert np.flatnonzero(np.isnan(fr.ols(X, y).coef)).tolist() == [91]
