@@ -4,7 +4,6 @@ import io
 
 import matplotlib
 import matplotlib.pyplot as plt
-import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -17,8 +16,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastreg as fr
-from fastreg.data.columns import Columns
-from fastreg.engine.source import Source
 from fastreg.plots.profiles import profile
 from fastreg.plots.smooth import trend
 
@@ -138,20 +135,14 @@ def test_each_class_has_a_curve():
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_table_is_profiled_in_its_own_columns(frame):
-    class Design(Columns):
-        table = frame(
-            {"b": [9, 1, 5, 7], "g": list("bbab"), "k": [4, 4, 6, 8], "x": [1.0, 2.0, 3.0, 8.0]}
-        )
-
-    x = Design("X", np.zeros((4, 3)))
-    x.names = ("np.log(x)", "g[T.b]", "C(k)[T.6]")
-    along = profile(Source(x), np.arange(4), None, {})
-    new = nw.from_native(along.new)
+    columns = {"b": [9, 1, 5, 7, 2], "g": list("bbabb"), "k": [4, 4, 6, 8, 4], "x": [1, 2, 3, 8, 2]}
+    source = fr.ols("b ~ np.log(x) + g + I(k**2)", frame(columns))._source
+    along = profile(source, np.arange(5), None, {})
     assert (along.name, along.held) == ("x", {"g": "b", "k": 4})
-    assert set(new["b"]) == {5} and (new["x"][0], new["x"][-1]) == (1, 8)
-    along = profile(Source(x), np.arange(4), "g", {"x": 2.5})
-    assert along.levels == ["a", "b"] and list(along.observed) == [1, 1, 0, 1]
-    assert nw.from_native(along.new).rows() == [(5, "a", 4, 2.5), (5, "b", 4, 2.5)]
+    assert (along.new["x"][0], along.new["x"][-1]) == (1, 8)
+    along = profile(source, np.arange(5), "g", {"x": 2.5})
+    assert along.levels == ["a", "b"] and list(along.observed) == [1, 1, 0, 1, 1]
+    assert along.held == {"x": 2.5, "k": 4}
 
 
 @pytest.mark.parametrize("exponentiate", [False, True])

@@ -24,7 +24,7 @@ class Columns:
 
     __slots__ = (
         *("argument", "blocks", "count", "flat", "index", "library", "names", "rows"),
-        *("design", "sparse", "table"),
+        *("design", "inputs", "sparse", "table"),
     )
 
     def __init__(self, argument: str, array: Array) -> None:
@@ -40,6 +40,8 @@ class Columns:
         #: For a formula's right side: its terms before expansion, and the caller's own table.
         self.design: Design | None = None
         self.table: Any = None
+        #: The columns that the formula read, uncopied, whether or not they came from that table.
+        self.inputs: dict[str, Any] | None = None
 
     def describe(self, row: int, column: int) -> str:
         """A place in this argument, for a message."""

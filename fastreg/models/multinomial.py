@@ -43,7 +43,7 @@ def multinomial(
     """
     check_limits(max_iter, tol)
     classes, labels, source = to_class_source(X, y, intercept, weights, missing)
-    codes = labels.blocks[0][0]
+    codes, name = labels.blocks[0][0], labels.argument
     if not source.drop and np.isnan(codes).any():
         raise BadValueError(missing_message("y", f"row {np.isnan(codes).argmax()}"))
     counts = _class_weights(source, codes, len(classes))
@@ -52,11 +52,13 @@ def multinomial(
         codes[:] = renumbered[np.nan_to_num(codes, nan=-1).astype(np.intp)]
         classes, counts = classes[counts > 0], counts[counts > 0]
     if len(classes) < 2:
-        raise ValueError(f"y has one class only ({classes[0]!r}); a multinomial needs two or more")
+        only = classes.tolist()[0]
+        raise ValueError(f"{name} has one class only ({only!r}); a multinomial needs two or more")
 
     k, rows = len(classes) - 1, source.x.rows
     if k > rows // 2 and k > 20:
-        raise ValueError(f"y has {k + 1:,} classes in {rows:,} rows, so it does not hold labels")
+        found = f"{k + 1:,} classes in {rows:,} rows"
+        raise ValueError(f"{name} has {found}, so it does not hold labels")
     labels.blocks, labels.count = ((np.broadcast_to(codes[:, None], (rows, k)), k),), k
     source = Source(source.x, labels, source.weights, None, source.intercept, source.drop)
     check_memory(source, s.curvature_size(source.layout, True))

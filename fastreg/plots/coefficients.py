@@ -19,7 +19,11 @@ def draw(fit: Any, terms: Any, level: float, exponentiate: bool, method: str, ax
     if terms is None:
         chosen = list(range(len(names) > 1 and names[0] == "Intercept", len(names)))
     else:
-        chosen = [choose("terms", t, names) for t in ([terms] if isinstance(terms, str) else terms)]
+        whole = {term.name: term.columns for term in fit.terms} if fit._recipe else {}
+        chosen = []
+        for term in [terms] if isinstance(terms, str) else terms:
+            is_whole = isinstance(term, str) and term in whole
+            chosen += whole[term] if is_whole else [choose("terms", term, names)]
     if not chosen:
         raise ValueError("terms is empty")
     table = coefficients(fit, True, level, exponentiate, method)

@@ -12,7 +12,7 @@ from ..results import observed
 from ..results import summary as text
 from .canvas import CURVE, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
-from .profiles import Profile, profile, typical
+from .profiles import Profile, profile, typical_offset
 
 
 def draw(
@@ -31,8 +31,8 @@ def draw(
     along = profile(source, rows, x, at)
     options: dict[str, Any] = {"interval": interval, "level": level}
     held = list(along.held.items())
-    if offset is None and source.offset and observed.whole_table(source) is None:
-        offset = typical(source.offset.take(slice(None))[:, 0], rows)
+    if offset is None:
+        offset = typical_offset(source, rows)
     if offset is not None:
         options["offset"] = np.full(len(along.grid), offset)
         held.append(("offset", offset))
@@ -54,7 +54,8 @@ def draw(
         for place, j in enumerate(chosen):  # Each class's rows are a strip above the curves.
             members = across[y[rows, 0] == j]
             scatter(axes, members, np.full(len(members), 1.05 + 0.03 * place), f"C{j}")
-            handles.append(_curve(axes, along, curves[..., j], f"C{j}")[0])
+            aside = 0.5 * ((place + 0.5) / len(chosen) - 0.5)
+            handles.append(_curve(axes, along, curves[..., j], f"C{j}", aside)[0])
         names = [fit._outcomes[j] for j in chosen]
         legend(axes, handles, names, loc="upper left", bbox_to_anchor=(1, 1))
         axes.set_yticks(np.linspace(0, 1, 6))
@@ -71,10 +72,11 @@ def draw(
     return figure
 
 
-def _curve(ax: Axes, along: Profile, curves: Array, colour: str) -> list[Any]:
-    """The fit and, if there is one, its band. A factor has a mark and a bar for each level."""
+def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 0) -> list[Any]:
+    """The fit and, if there is one, its band. A factor has a mark and a bar `aside` each level."""
     x, (centre, *limits) = along.grid, curves
     if along.levels:
+        x = x + aside
         marks = ax.plot(x, centre, "D", color=colour, ms=5, zorder=3)
         bars = [ax.vlines(x, limits[0], limits[1], color=colour, lw=2, zorder=3)] if limits else []
         return [*marks, *bars]

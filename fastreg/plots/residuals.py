@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg_kernels.linear.influence import CANCELLATION
+
 from ..data.columns import Array
 from ..results import observed
 from ..results.frozen import quiet
@@ -62,7 +64,9 @@ class Residuals:
 
     @cached_property
     def leverage(self) -> Array:
-        return self._pick(self.fit.influence().leverage)
+        """Exactly 1 where it is that but for rounding."""
+        values = self._pick(self.fit.influence().leverage)
+        return np.where((values > 1 - CANCELLATION) & np.isnan(self.cooks), 1.0, values)
 
     @cached_property
     def cooks(self) -> Array:

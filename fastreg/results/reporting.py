@@ -151,7 +151,8 @@ class Reporting(Inference):
     ) -> "Figure":
         """Draw the coefficients in `terms` with their intervals; by default all but the intercept.
 
-        The other arguments are those of `tidy`.
+        A formula's term, such as a factor, stands for all its coefficients. The other arguments are
+        those of `tidy`.
         """
         from ..plots.coefficients import draw
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.columns import Array, Columns, as_table, check_aligned, to_columns
+from ..data.columns import Array, Columns, as_table, check_aligned
 from . import observed
 from .frozen import quiet
 from .tables import extend_table, free_names, make_table
@@ -100,17 +100,16 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
     import narwhals as nw
 
     predictions = fit.predict(new, **options)
-    added, table = _predictions(fit, predictions), as_table("new", new)
+    means = predictions.fit if options["interval"] else predictions
+    added, table = _predictions(fit, predictions), observed.to_frame("new", new, len(means))
     if not isinstance(table, nw.DataFrame):
         x = fit._new_predictors(new)
+        if x.sparse:
+            return make_table(added, fit._library)
         columns = observed.named_columns(x, x.names or fit._columns)
         return _join(_frame(columns, x.library or fit._library, x.index), added)
-    known = fit._responses and all(
-        name in table.columns and table.schema[name].is_numeric() for name in fit._responses
-    )
-    if known and not hasattr(fit, "classes") and options.get("scale", "response") == "response":
-        means = predictions.fit if options["interval"] else predictions
-        y = to_columns("new", new, fit._responses).take(slice(None))
+    on_response = options.get("scale", "response") == "response"
+    if on_response and (y := observed.new_responses(fit, table)) is not None:
         added |= _by_outcome(fit, ".resid", y.reshape(means.shape) - means)
     return _join(table, added)
 
