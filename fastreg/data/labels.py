@@ -66,6 +66,10 @@ def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
     places[codes < 0] = np.nan
     columns = Columns(argument, places)
     columns.index = index
+    if (table := as_table(argument, labels)) is not None:
+        name = table.columns[0] if hasattr(table, "columns") else table.name
+        columns.names = None if name in (None, "") else (str(name),)
+        columns.library = table.implementation.value
     if classes.dtype.kind == "f" and np.isinf(classes).any():
         row = np.isin(codes, np.flatnonzero(np.isinf(classes))).argmax()
         raise ValueError(f"{argument} has an infinite value at row {row}")

@@ -327,6 +327,16 @@ class Estimate(Solution):
             coef[(values == 0) & ~self.kept] = np.nan
         return coef.ravel() if flat else coef
 
+    def refolded(self, source: Source) -> "Estimate":
+        """With R from the final weights. The fit's own lag by a step, which 1 − leverage shows."""
+        assert self._rule
+        fit = Reweighting(source, self._rule(), self.state)
+        fit.controls[s.BEST_RANK] = fit.controls[s.GUESSED] = 0
+        if not fit._look() or fit.rank != self.rank:
+            return self
+        rest = self._variance, self._rule, self.known_variance
+        return Estimate(self.layout, fit.finished_state(), *rest)
+
     def row_step(self, source: Source, wanted: int, cost: float) -> Step:
         if not self._rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
             return super().row_step(source, wanted, cost)

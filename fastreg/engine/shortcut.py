@@ -4,7 +4,6 @@ Any step can run on such a design, since its tiles can be expanded. A `Shortcut`
 totals and outputs for the common steps without that, or declines: see `sparse.steps` for how.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,8 @@ from .source import Source, Step
 #: A sparse column that keeps less than this share of its square is taken to depend on the others.
 #: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
 _SUSPECT, _EXACT = 1e-6, 1e-12
+#: It also declines if more than this share of such a column lies along later ones.
+_STRAYED = 1e-9
 #: If a dense column keeps less than this share of its length, it is projected a second time.
 #: With more than this share of its square, a reweighted fit need not project it at all.
 _CANCELLED = 1e-4
@@ -60,6 +61,7 @@ class Shortcut:
         parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
         self.inner = Source(kept, *parts, spare_columns(most) + self.pitch)
         self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * most + len(self.dense)
+        self._describe()
 
     def verify(self) -> None:
         """That the dense columns are as they were."""
@@ -99,12 +101,12 @@ class Shortcut:
         sparse[:, :-1] = pairs[:, self.sparse] * state[whole.scale + self.sparse, None]
         return small
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_descriptions"}
+    def __setstate__(self, members: dict[str, Any]) -> None:
+        self.__dict__.update(members)
+        self._describe()
 
-    @cached_property
-    def _descriptions(self) -> Array:
-        return np.concatenate([block.description for block in self.blocks])
+    def _describe(self) -> None:
+        self._descriptions = np.concatenate([block.description for block in self.blocks])
 
     def fold(self, step: Step, state: Array, total: Array) -> bool:
         """Fill `total` as `step` would, or return False."""
@@ -187,6 +189,7 @@ class Shortcut:
         )
         suspects = np.flatnonzero(lost)
         coef[suspects, d] = (2 + np.sin(suspects * suspects + 1.0)) / np.sqrt(squares[suspects])
+        mixture = (coef[:count, d] ** 2 * squares).sum()
         factor.solve(count, side, u, pitch, cross, True)
         for j in suspects:
             cross[:j, d] -= u[:j, j] * coef[j, d]
@@ -209,6 +212,8 @@ class Shortcut:
                 break
             factor.solve(count, side, u, pitch, cross, True)
             whitened += cross[:count]
+            if _squares(cross[:count])[d] > _STRAYED**2 * mixture:
+                return False
         if _squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
             return False
         self._assemble(state, u, whitened, folded, total)
@@ -305,29 +310,6 @@ class Shortcut:
             return None
         small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
         return small
-
-    def sums_by_group(self, state: Array, factors: Array, groups: Array, count: int) -> Array:
-        """For each group, Σ factor·(x R⁻¹) over its rows. Rows with a factor of 0 may hold NaN."""
-        whole, x, d = self.layout, self.inner.x, len(self.dense)
-        dense, sparse = np.zeros((count, d)), np.zeros((count, self.side - 1))
-        scales, shifts = state[whole.scale + self.dense], state[whole.shift + self.dense]
-        size = 1 + (1 << 21) // (d + self.most)
-        for start in range(0, x.rows, size):
-            rows = slice(start, start + size)
-            used, by_row, own = factors[rows] != 0, factors[rows], groups[rows]
-            values = np.column_stack([np.ones((len(own), whole.intercept)), x.take(rows)[:, :-1]])[
-                used
-            ]
-            for j, values_j in enumerate(((values * scales - shifts) * by_row[used, None]).T):
-                np.add.at(dense[:, j], own[used], values_j)
-            first = 0
-            for block in self.blocks:
-                at, codes, entries = block.triples(rows)
-                terms = np.where(used[at], by_row[at] * entries, 0)
-                np.add.at(sparse.reshape(-1), own[at] * sparse.shape[1] + (first + codes), terms)
-                first += block.width
-        on_dense, on_sparse = self.inverse(state)
-        return dense @ on_dense + sparse @ on_sparse
 
 
 def _squares(matrix: Array) -> Array:

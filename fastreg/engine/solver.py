@@ -12,7 +12,7 @@ from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
 from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, FOLD, SURVEY, begin
 
-from ..data.columns import Array, Columns
+from ..data.columns import Array, Columns, to_columns
 from .source import WORTH_A_THREAD, Source, Step
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
@@ -98,9 +98,9 @@ def run_stage(source: Source, state: Array, stage: int) -> None:
     source.fold(step, state, state[at : at + step.size], limit)
 
 
-def triangular_factor(matrix: Array) -> Array:
+def triangular_factor(matrix: Array | Columns) -> Array:
     """R for a matrix whose squares are known to be safe. NaN passes through."""
-    source = Source(Columns("matrix", matrix))
+    source = Source(to_columns("matrix", matrix))
     layout = source.layout
     state = np.empty(layout.state_size)
     begin(layout, source.table(), state, False)

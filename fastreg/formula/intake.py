@@ -89,6 +89,7 @@ def to_arguments(
 
     recipe = Recipe(formula, parsed, evaluator.memory, values, missing, remembered)
     x = _to_columns(recipe.design(values, table.rows, missing), table)
+    x.inputs = table.columns_read()
     incomplete = missing is not None if searched else None
     return Arguments(x, y, weights, _add(offsets, offset), parsed.intercept, incomplete, classes)
 

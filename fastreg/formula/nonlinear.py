@@ -148,5 +148,6 @@ def read_formula(
         )
     y, x = to_vector(f"the response {label!r}", values), _read(model.columns, table)
     y.names = (label,)
+    x.inputs = table.columns_read()
     predictors = Predictors(vectors(x), tuple, None, partial(_read_new, model.columns))
     return model, predictors, x, y, to_named("weights", weights, table)

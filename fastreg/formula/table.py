@@ -70,6 +70,10 @@ class Table:
             self.index = variable.index
         self._variables[name] = variable
 
+    def columns_read(self) -> dict[str, Any]:
+        """With those of the caller's variables that served as columns."""
+        return {name: variable.column for name, variable in self._variables.items()}
+
     def code_text(self, names: Iterable[str]) -> None:
         """Find the labels of several text columns at once, if there are enough rows."""
         if self.rows < _MANY:

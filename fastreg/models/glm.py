@@ -238,6 +238,8 @@ def _result(
     solution = Estimate(
         source.layout, main.finished_state(), variance, model.rule, model.known_dispersion
     )
+    if request and request.kind in ("HC2", "HC3"):
+        solution = solution.refolded(source)
     return GeneralisedFit(
         source,
         solution,

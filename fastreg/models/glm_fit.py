@@ -9,8 +9,9 @@ from fastreg_kernels.irls.links import MEAN, SLOPE
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
-from ..engine.reweighting import output
+from ..engine.reweighting import Estimate, output
 from ..results import summary as text
+from ..results.covariance import Covariance
 from ..results.fit import IterativeFit, LikelihoodFit, Pick
 from ..results.frozen import lazy, quiet
 from ..results.influence import Influence
@@ -23,6 +24,7 @@ from .family import Family
 class GeneralisedFit(IterativeFit, LikelihoodFit):
     """A generalised linear model. `loglik` is NaN for the quasi and Tweedie families, as in R."""
 
+    _solution: Estimate
     _family: Family
     _root_unit: float  # what weighted residuals are multiplied by
     #: Without the penalty, if there is one.
@@ -81,7 +83,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     @lazy
     def _influence(self) -> Influence:
         studentise = self.family not in ("binomial", "poisson")
-        return GeneralisedInfluence(self._rows(), self._covariance, self._root_unit, studentise)
+        covariance = Covariance(self._solution.refolded(self._rows()), None)
+        return GeneralisedInfluence(self._rows(), covariance, self._root_unit, studentise)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
         """Lower and upper confidence limits, in a row for each coefficient.

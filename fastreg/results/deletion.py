@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.influence import CANCELLATION
 
 from ..data.columns import Array
 from ..engine.solution import Solution, least_squares
@@ -23,6 +24,11 @@ class Deletion(NamedTuple):
     residuals: Array  # weighted, for each response
     rest: Array  # the residual sums of squares without it
     change: Array  # coef less coef without it, (k, p)
+
+
+def leverage_rounding(source: Source, solution: Solution) -> float:
+    """How far from 1 a leverage of exactly 1 may come out. A shortcut's goes through squares."""
+    return min(max(1e-13 * solution.condition, 1e-9 if source.shortcut else 0), CANCELLATION)
 
 
 def refit_without(

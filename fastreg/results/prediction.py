@@ -41,6 +41,8 @@ def new_rows(
     layout: Layout, columns: "tuple[str, ...] | Recipe | None", new: Any, offset: Any
 ) -> Source:
     """The caller must check that the offset lines up with the rows."""
+    if isinstance(new, Columns):  # a design that is already made
+        columns = None
     if columns is not None and not isinstance(columns, tuple):
         from ..formula.intake import new_columns
 
@@ -76,7 +78,7 @@ def predict(
     if isinstance(weights, str) and source.x.table is not None:
         from ..formula.table import Table
 
-        weights = Table("new", new).variable(weights, "weights").numbers
+        weights = Table("new", source.x.table).variable(weights, "weights").numbers
     x, precisions = source.x, None if weights is None else to_vector("weights", weights)
     check_aligned(x, (source.offset, precisions))
 

@@ -12,6 +12,7 @@ from ..data.columns import Array
 from ..engine.reweighting import output
 from ..engine.source import Source
 from .covariance import Covariance
+from .deletion import leverage_rounding
 from .frozen import lazy, quiet
 from .influence import Influence
 
@@ -19,7 +20,8 @@ from .influence import Influence
 class OneStepInfluence(Influence):
     def _mend(self, name: str, response: int, rows: Any, out: Array) -> None:
         """The measures are approximations, which a refit would not make exact."""
-        out[self._rows.leverage[rows] == 1] = np.nan
+        rounding = leverage_rounding(self._source, self._solution)
+        out[1 - self._rows.leverage[rows] < rounding] = np.nan
 
     def _detail(self, kind: int) -> Array:
         return self._solution.rows(

@@ -21,12 +21,13 @@ from fastreg_kernels.linear.scores import add_by_group, scale_block, sum_windows
 from ..alerts import RankWarning, warn
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, to_groupings
+from ..engine.group_sums import sums_by_group
 from ..engine.reweighting import Estimate
 from ..engine.solution import RowValues, Solution
 from ..engine.solver import factor_of, run_stage, triangular_factor
 from ..engine.source import Source
 from .covariance import Covariance, Meat
-from .deletion import refit_without
+from .deletion import leverage_rounding, refit_without
 from .frozen import quiet
 
 KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -163,7 +164,7 @@ def _slack(
     """1 − leverage, or NaN for 0. Where it cancels, it and the residuals come from refits."""
     slack = 1 - leverage
     if isinstance(solution, Estimate):
-        slack[slack < 1e-13 * solution.condition] = np.nan
+        slack[slack < leverage_rounding(source, solution)] = np.nan
     elif doubtful := (start + np.flatnonzero(slack < CANCELLATION)).tolist():
         for row, deletion in refit_without(source, solution, doubtful):
             slack[row - start], residuals[:, row - start] = deletion.slack, deletion.residuals
@@ -199,18 +200,14 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
     if named == 2:
         ways = [*ways, intersection(*ways)]
     sizes = [max(codes.max() + 1, 1) for codes in ways]
-    sums, present = (
-        [np.zeros((k, size, p)) for size in sizes],
-        [np.zeros(size, bool) for size in sizes],
-    )
+    sums: list[Any] = [] if source.shortcut else [np.zeros((k, size, p)) for size in sizes]
+    present = [np.zeros(size, bool) for size in sizes]
     if source.shortcut:
         multiples, used = _multiples(source, solution)
-        for codes, totals, marks in zip(ways, sums, present, strict=True):
+        for codes, marks in zip(ways, present, strict=True):
             groups, marks[codes[used]] = np.maximum(codes, 0, dtype=np.int64), True
-            totals[:] = [
-                source.shortcut.sums_by_group(solution.state, row, groups, len(marks))
-                for row in multiples
-            ]
+            parts = source.shortcut, solution.state, groups, len(marks)
+            sums.append([sums_by_group(*parts, row) for row in multiples])
     for response, rows, scores in () if source.shortcut else _scores(source, solution):
         for codes, totals, marks in zip(ways, sums, present, strict=True):
             groups = np.maximum(codes[rows], 0, dtype=np.int64)
@@ -227,11 +224,8 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
     ]
     meats: list[Meat] = [
         [
-            (
-                weight,
-                triangular_factor(totals[response]) if totals.shape[1] > p else totals[response],
-            )
-            for weight, totals in zip(weights, sums, strict=True)
+            (weight, triangular_factor(part) if len(part) > p else part)
+            for weight, part in zip(weights, (totals[response] for totals in sums), strict=True)
         ]
         for response in range(k)
     ]
