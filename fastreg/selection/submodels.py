@@ -1,0 +1,130 @@
+"""The models that some of a fit's terms make, all on the rows of that fit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..alerts import ConvergenceWarning, warn
+from ..data.columns import Columns
+from ..models.glm import fit_family
+from ..models.glm_fit import GeneralisedFit
+from ..results.frozen import lazy
+from ..results.inference import f_tail
+from .narrowing import common_weights, narrow
+
+#: Positions in a fit's `terms`.
+Terms = frozenset[int]
+
+
+class Score(NamedTuple):
+    """How well one model fits."""
+
+    rank: int
+    #: Its deviance less the full fit's, and the deviance itself. See `Submodels.unit`.
+    excess: float
+    deviance: float
+    loglik: float
+
+
+class Submodels:
+    """What `step`, `anova` and `drop1` need of a kind of model."""
+
+    #: What a table calls a change in the deviance, and what remains of it.
+    change: str
+    remainder: str
+    #: The full fit's deviance, and the root of the factor that takes it to the caller's units.
+    deviance: float
+    unit: float = 1.0
+    #: The full fit's, in the same units as `deviance`.
+    dispersion: float
+
+    def __init__(self, fit: Any) -> None:
+        self.fit, self.everything = fit, frozenset(range(len(fit.terms)))
+        self.known_dispersion: bool = fit._solution.known_variance
+        self._scores: dict[Terms, Score] = {}
+
+    def score(self, terms: Terms) -> Score:
+        if terms not in self._scores:
+            self._scores[terms] = self._measure(terms)
+        return self._scores[terms]
+
+    def neighbours(self, terms: Terms, changes: Sequence[int]) -> list[Score]:
+        """The score when each of `changes` alone is dropped or added."""
+        return [self.score(terms ^ {i}) for i in changes]
+
+    def refit(self, terms: Terms) -> Any:
+        """A whole fit, with the options of the full one."""
+        raise NotImplementedError
+
+    def _measure(self, terms: Terms) -> Score:
+        raise NotImplementedError
+
+    @lazy
+    def weights(self) -> Columns | None:
+        return common_weights(self.fit)
+
+    def unscaled(self, deviance: Any) -> Any:
+        return deviance * self.unit * self.unit
+
+    def criterion(self, score: Score, penalty: float) -> float:
+        """−2·loglik, plus `penalty` for each parameter."""
+        return penalty * (score.rank + self.fit._parameters - self.fit.rank) - 2 * score.loglik
+
+
+def significance(change: Any, df: Any, dispersion: Any, df_resid: Any) -> tuple[Any, Any]:
+    """The F statistic of a change in deviance and its p-value, or χ² if `df_resid` is infinite.
+
+    The caller silences floating-point warnings.
+    """
+    ratio = np.where(df > 0, np.divide(change, dispersion) / df, np.nan)
+    return ratio * df if df_resid == math.inf else ratio, f_tail(ratio, df, df_resid)
+
+
+class GeneralisedSubmodels(Submodels):
+    """Each is fitted to the rows."""
+
+    change, remainder = "deviance", "resid_deviance"
+
+    def __init__(self, fit: GeneralisedFit, free_theta: bool) -> None:
+        """Without `free_theta`, a negative binomial's θ is held at the full fit's."""
+        super().__init__(fit)
+        self.deviance, self.dispersion = fit.deviance, fit.dispersion
+        self._scores[self.everything] = Score(fit.rank, 0.0, fit.deviance, fit.loglik)
+        self._family = fit._family
+        if free_theta and fit._free_theta:
+            self._family = fit._family._replace(theta=None)
+        self._warned = False
+        fit._unchanged_rows()
+
+    def refit(self, terms: Terms) -> GeneralisedFit:
+        fit = self._fit(terms, self.fit._request)
+        if not fit.converged:
+            warn(
+                "the chosen fit did not reach a finite maximum of its likelihood",
+                ConvergenceWarning,
+            )
+        return fit
+
+    def _fit(self, terms: Terms, request: Any) -> GeneralisedFit:
+        source = narrow(self.fit, sorted(terms), self.weights)
+        source.whole = None  # It was checked at the start.
+        l2, tol, max_iter = self.fit._settings
+        return fit_family(self._family, source, request, l2, tol, max_iter, silent=True)
+
+    def _measure(self, terms: Terms) -> Score:
+        full = self.fit
+        if not (terms or full._solution.layout.intercept):
+            return Score(0, full.null_deviance - self.deviance, full.null_deviance, math.nan)
+        fit = self._fit(terms, None)
+        if not (fit.converged or self._warned):
+            self._warned = True
+            warn(
+                "a model with fewer terms did not reach a finite maximum of its likelihood, so "
+                "comparisons with it are approximate",
+                ConvergenceWarning,
+            )
+        if self._family != full._family:  # Deviances at different θ cannot be compared.
+            return Score(fit.rank, 2 * (full.loglik - fit.loglik), fit.deviance, fit.loglik)
+        return Score(fit.rank, fit.deviance - self.deviance, fit.deviance, fit.loglik)
