@@ -1,0 +1,93 @@
+"""Choosing which sites to search for the breaks of a line: all of them, if that is cheap."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastreg_kernels.linear import breaks as kernels
+
+from ..data.columns import Array
+
+#: Choices of sites that an exact search may try. Each takes some tens of nanoseconds.
+_BUDGET = 30_000_000
+#: Sites spread over all of x when a few breaks are moved, and exact neighbours of each of those.
+_COARSE, _NEAR = 200, 12
+_MAX_SWEEPS = 100
+
+
+class Breaks:
+    """Site 2i is the i-th distinct x, and site 2i + 1 the gap after it."""
+
+    def __init__(self, x: Array, y: Array, weights: Array) -> None:
+        order = np.argsort(x, kind="stable")
+        x = x[order]
+        # The subtraction is exact, so that a break at a value of x comes back as that value.
+        self.origin = min(x[0], x[-1], key=abs) if x[-1] - x[0] <= min(abs(x[[0, -1]])) else 0.0
+        self.points = x - self.origin, y[order] - y[order[0]], weights[order]
+        self.values = self.points[0][np.append(True, x[1:] > x[:-1])]
+        self.rss, self.best = math.inf, np.empty(0)
+
+    def find(self, count: int) -> tuple[Array, bool]:
+        """The breaks, and whether they are known to be the best. There must be room for them."""
+        inner = len(self.values) - 2
+        exact = count == 1 or math.comb(2 * inner - 1, count) <= _BUDGET
+        if exact:
+            self._try(np.arange(2, 2 * inner + 1), count)
+        else:
+            size = count
+            while size < inner and math.comb(size + 1, count) <= _BUDGET // 10:
+                size += 1
+            self._try(self._grid(size), count)
+        if self.rss == math.inf:
+            raise ValueError("x or weights span too many orders of magnitude to place the breaks")
+        if not exact:
+            self._polish(count)
+        return self.best + self.origin, exact
+
+    def _grid(self, size: int) -> Array:
+        """Values of x at evenly spaced ranks."""
+        last = len(self.values) - 1
+        size = min(size, last - 1)
+        return 2 * (np.arange(1, size + 1) * last // (size + 1))
+
+    def _polish(self, count: int) -> None:
+        """Move each two neighbouring breaks to their best sites anywhere, until none gains."""
+        # Sites thin out geometrically from a break, so that each sweep gains more digits.
+        far = 2 * np.geomspace(_NEAR // 2, len(self.values) + _NEAR, 40).astype(np.int64)
+        offsets = np.concatenate([np.arange(-_NEAR, _NEAR + 1), far, -far])
+        spaced = np.searchsorted(
+            self.values, np.linspace(self.values[0], self.values[-1], _COARSE // 2)
+        )
+        coarse = np.append(self._grid(_COARSE // 2), 2 * spaced)
+        for _ in range(_MAX_SWEEPS):
+            before = self.rss
+            for j in range(count - 1):
+                near = 2 * np.searchsorted(self.values, self.best[j : j + 2, None]) + offsets
+                self._try(np.append(coarse, near), 2, np.delete(self.best, [j, j + 1]))
+            # Pairs alone would only creep towards the best places within these gaps.
+            self._try(2 * np.searchsorted(self.values, self.best) - 1, count)
+            if self.rss >= before * (1 - 1e-11):
+                break
+
+    def _try(self, sites: Array, free: int, held: Sequence[float] | Array = ()) -> None:
+        """Keep the best `free` of `sites` with the breaks in `held`, if they are an improvement."""
+        values = self.values
+        if not (sites[1:] > sites[:-1]).all():
+            sites = np.unique(sites)
+        sites = sites[(sites >= 2) & (sites <= 2 * len(values) - 4)]
+        left, right = values[sites // 2], values[(sites + 1) // 2]
+        fixed = np.zeros(len(sites) + 1, np.int64)
+        fixed[-1] = 1
+        if len(held):
+            clear = np.searchsorted(held, left, "left") == np.searchsorted(held, right, "right")
+            places = np.searchsorted(left[clear], held)
+            left, right = (np.insert(ends[clear], places, held) for ends in (left, right))
+            fixed = np.insert(fixed[np.append(clear, True)], places, 1)
+        size, count = len(left), free + len(held)
+        runs, work = (np.empty(kernels.RUN * (size + more)) for more in (1, 2 * count + 2))
+        kernels.gather(len(self.points[0]), *self.points, size, left, runs)
+        chosen, found = np.empty(count + 1, np.int64), np.empty(count)
+        rss = kernels.search(size, left, right, fixed, runs, count, free, chosen, work, found)
+        if rss < self.rss:
+            self.rss, self.best = rss, found

@@ -1,0 +1,253 @@
+"""Least squares after the power of the response that makes it most likely."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ..data.columns import Array, Columns
+from ..data.faults import BadValueError
+from ..engine.solution import Solution, least_squares
+from ..engine.source import Source
+from ..results import summary as text
+from ..results.fit import Pick
+from ..results.frozen import lazy, quiet
+from ..results.inference import t_quantile
+from ..results.influence import Influence
+from ..results.limits import profile_limits
+from .arguments import to_number, to_single_source
+from .derived import DerivedFit, Moved
+from .gaps import warn_of_gaps
+from .linear_fit import LinearFit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+#: The logarithm of the largest power of y that is formed.
+_RANGE = 600.0
+
+
+def _transform(logs: Any, lam: float) -> Any:
+    """(y^λ − 1) / λ, from log y."""
+    return np.expm1(lam * logs) / lam if lam else logs
+
+
+class Powers:
+    """A source's response at any λ. It is divided by its geometric mean, so units drop out."""
+
+    def __init__(self, source: Source, plain: Solution) -> None:
+        assert source.y is not None
+        y, used = source.y.take(slice(None))[:, 0], np.ones(source.x.rows, bool)
+        if plain.n_obs < len(y):
+            used = ~np.isnan(LinearFit(source, plain, None).resid) & (source.row_weights() > 0)
+        if (wrong := used & (y <= 0)).any():
+            row = wrong.argmax()
+            raise BadValueError(f"y must be positive for boxcox, but is {y[row]} at row {row}")
+        self.source, self.n = source, plain.n_obs
+        self.log_mean = float(np.log(y[used]).mean())
+        with quiet():
+            self.logs = np.where(y <= 0, 0.0, np.log(y / math.exp(self.log_mean)))
+        self.spread = float(np.abs(self.logs[used]).max())
+        #: No power within this overflows.
+        self.most = _RANGE / max(np.nanmax(np.abs(self.logs)), 1e-300)
+        if not source.intercept:
+            self.most = _RANGE / (_RANGE / self.most + abs(self.log_mean))
+
+    def fit(self, z: Array) -> LinearFit:
+        old, y = self.source, Columns("y", z)
+        assert old.y is not None
+        y.names, y.index = old.y.names, old.y.index
+        source = Source(old.x, y, old.weights, None, old.intercept, old.drop)
+        return LinearFit(source, least_squares(source), None)
+
+    def loglik(self, lam: float) -> float:
+        """Of y itself, maximised over the coefficients and the variance."""
+        if abs(lam) > self.most:
+            return -math.inf
+        z = _transform(self.logs, lam)
+        if not self.source.intercept:  # which would absorb this constant
+            z = z - _transform(-self.log_mean, lam)
+        return float(self.fit(z).loglik) - self.n * self.log_mean
+
+
+class BoxCoxFit(DerivedFit):
+    """`coef`, `sigma`, `r2`, `influence()` and `plot()` are of (y^λ − 1) / λ, as if λ were known.
+
+    `fitted` and `predict` are in the units of y, where they estimate its median, and are NaN where
+    the transformation has no inverse. `scale="link"` gives predictions before that is undone.
+    `loglik` is of y itself, so it compares with that of `ols`.
+    """
+
+    lam: float
+    #: From the curvature of the profile likelihood. NaN if `lam` was given.
+    lam_se: float
+    sigma: float
+    r2: float
+    _log_origin: float  # the logarithm of the y that the working response is zero at
+    _working_solution: Solution
+    _PER_ROW = (*DerivedFit._PER_ROW, "_linear")
+    _normal = True
+
+    @lazy
+    def _linear(self) -> LinearFit:
+        return LinearFit(self._working_rows(), self._working_solution, None)
+
+    @lazy
+    def fitted(self) -> Array:
+        """NaN at dropped rows."""
+        return self._to_response([self._linear.fitted])[0]
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`."""
+        y = self._unchanged_rows().y
+        assert y is not None
+        return y.take(slice(None))[:, 0] - self.fitted
+
+    def influence(self) -> Influence:
+        """Deletion diagnostics at this λ."""
+        return self._linear.influence()
+
+    def predict(self, new: Any, *, scale: str = "response", **options: Any) -> Any:
+        """As for least squares. An interval's `se` is by the delta method."""
+        found = super().predict(new, scale=scale, **options)
+        origin = _transform(self._log_origin, self.lam) if scale == "link" else 0.0
+        if isinstance(found, np.ndarray):
+            return found + origin
+        ends = {name: getattr(found, name) + origin for name in ("fit", "lower", "upper")}
+        return found._replace(**ends)
+
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        lam, unit = self.lam, math.exp(self.lam * self._log_origin)
+
+        def undo(z: Array, least: float) -> Array:
+            logs = np.log1p(np.maximum(lam * z / unit, least)) / lam if lam else z
+            return np.exp(logs + self._log_origin)
+
+        with quiet():
+            median = undo(parts[0], -math.inf)
+            if len(parts) == 1:
+                return [median]
+            # A limit that is past the transformation's range is 0 or infinity.
+            return [median, parts[1] * median ** (1 - lam), *(undo(z, -1) for z in parts[2:])]
+
+    def profile(self, lams: Any) -> Array:
+        """The log-likelihood at each λ, maximised over everything else. It reads the rows."""
+        powers = Powers(self._unchanged_rows(), self._plain)
+        return np.vectorize(powers.loglik, [float])(np.asarray(lams, float))
+
+    def lam_conf_int(self, level: float = 0.95) -> Array:
+        """The profile-likelihood limits of λ. It reads the rows."""
+        rise, powers = t_quantile(level, math.inf), Powers(self._unchanged_rows(), self._plain)
+
+        def constrained(_: int, lam: Array) -> tuple[float, Array]:
+            return 2 * (self.loglik - powers.loglik(lam.item())), lam
+
+        return profile_limits(
+            constrained, np.array([self.lam]), np.array([[self.lam_se**2]]), rise
+        )[0]
+
+    def plot(self, which: Any = None, **options: Any) -> "Figure":
+        """The diagnostic panels of least squares, for the transformed response."""
+        return self._linear.plot(which, **options)
+
+    def plot_profile(self, *, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
+        """Draw the profile log-likelihood of λ, with its interval."""
+        from ..plots.toolkit import draw_profile
+
+        return draw_profile(self, level, ax)
+
+    def _title(self) -> str:
+        return "Box–Cox regression"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        known = "" if math.isnan(self.lam_se) else f" (standard error {text.number(self.lam_se)})"
+        return [
+            f"Lambda: {text.number(self.lam)}{known}; the table takes it as known",
+            f"Residual standard error: {text.number(self.sigma)} on {text.freedom(self.df_resid)}",
+            f"R-squared: {text.share(self.r2)}, log-likelihood: {text.number(self.loglik, 7)}",
+        ]
+
+
+def boxcox(
+    X: Any,
+    y: Any,
+    *,
+    lam: float | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> BoxCoxFit:
+    """Fit (y^λ − 1) / λ, or log y at λ = 0, by least squares, with λ by maximum likelihood.
+
+    y must be positive. `lam` holds λ at a value. The other arguments are those of `ols`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+    >>> round(fit.lam, 1), fit.predict([7]).round()
+    (0.5, array([49.]))
+    """
+    if lam is not None:
+        lam = to_number("lam", lam, "finite", math.isfinite)
+    source = to_single_source(X, y, intercept, weights, None, missing)
+    if source.offset:
+        raise ValueError("the formula of boxcox must have no offset")
+    plain = least_squares(source)
+    powers, estimated, lam_se = Powers(source, plain), lam is None, math.nan
+    if lam is None:
+        if powers.spread < 1e-13 or plain.df_resid < 1:
+            cause = "y is constant" if plain.df_resid else "there are too few rows"
+            raise ValueError(f"lambda cannot be estimated, because {cause}")
+        lam, lam_se = _maximise(powers.loglik, 1 / powers.spread, powers.most)
+    if abs(lam) > powers.most or abs(lam) * (abs(powers.log_mean) + powers.spread) > _RANGE:
+        raise ValueError(f"y to the power {lam:g} is out of range; divide y by a typical value")
+
+    # Where y^λ is tiny, subtracting 1 would leave no digits, so the intercept takes that on later.
+    log_origin = powers.log_mean if source.intercept and lam * powers.log_mean < -5 else 0.0
+    z = _transform(powers.logs + (powers.log_mean - log_origin), lam) * math.exp(lam * log_origin)
+    linear, origin = powers.fit(z), np.zeros(plain.layout.p)
+    origin[0] = _transform(log_origin, lam)
+    fit = BoxCoxFit(
+        source,
+        Moved(linear._solution, float(linear._solution.variance[0]), origin),
+        None,
+        _working=linear._rows(),
+        _working_solution=linear._solution,
+        _plain=plain,
+        _log_origin=log_origin,
+        _parameters=plain.rank + 1 + estimated,
+        lam=lam,
+        lam_se=lam_se,
+        sigma=linear.sigma,
+        r2=linear.r2,
+        loglik=linear.loglik + (lam - 1) * plain.n_obs * powers.log_mean,
+    )
+    warn_of_gaps(fit, source)
+    return fit
+
+
+def _maximise(loglik: Callable[[float], float], unit: float, most: float) -> tuple[float, float]:
+    """λ and its standard error. A change of `unit` in λ bends the response appreciably."""
+    from scipy.optimize import minimize_scalar
+
+    grid = {lam: loglik(lam) for lam in (-2 * unit, -unit, 0.0, unit, 2 * unit)}
+    if sum(value == math.inf for value in grid.values()) > 1:
+        raise ValueError("lambda cannot be estimated, because every power of y is fitted exactly")
+    while (best := max(grid, key=grid.__getitem__)) in (min(grid), max(grid)):
+        if abs(2 * best) > most:
+            raise ValueError("lambda has no finite estimate: the likelihood rises without end")
+        grid[2 * best] = loglik(2 * best)
+    low, high = max(lam for lam in grid if lam < best), min(lam for lam in grid if lam > best)
+    with quiet():
+        found = minimize_scalar(
+            lambda lam: -min(loglik(lam), 1e300),
+            bounds=(low, high),
+            method="bounded",
+            options={"xatol": 1e-8 * unit},
+        )
+    lam = float(found.x) if -found.fun > grid[best] else best
+    h, peak = 1e-3 * unit, max(-found.fun, grid[best])
+    bend = 2 * peak - loglik(lam - h) - loglik(lam + h)
+    return lam, h / math.sqrt(bend) if bend > 0 else math.nan

@@ -1,0 +1,183 @@
+"""A continuous line with breaks in its slope."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+
+from ..alerts import RankWarning, warn
+from ..data.columns import Array, Columns, check_aligned, to_vector
+from ..engine.breaks import Breaks
+from ..engine.solution import least_squares
+from ..engine.source import Source
+from ..results import summary as text
+from ..results.fit import Pick
+from ..results.frozen import lazy, read_only
+from ..results.influence import Influence
+from ..results.prediction import Prediction, check_interval, new_rows, predict_rows
+from ..results.reweighted import OneStepInfluence
+from .arguments import to_count
+from .derived import DerivedFit, Moved, points_of, to_line
+from .gaps import warn_dropped
+from .linear_fit import LinearFit
+from .residual_fit import on_design
+
+
+class SegmentedFit(DerivedFit):
+    """`coef` has the first segment's intercept and slope, each change of slope, and each break.
+
+    Inference and influence are those of the linear model in the derivatives, as for `nls`.
+    """
+
+    #: In rising order.
+    breaks: Array
+    #: Whether every choice of breaks was tried. If not, they are the best that a search found.
+    exact: bool
+    rss: float
+    r2: float
+    sigma: float
+
+    @lazy
+    def names(self) -> tuple[str, ...]:
+        places = range(1, len(self.breaks) + 1)
+        more = (f"{kind}{i}" for kind in ("change", "break") for i in places)
+        return "Intercept", *(self._columns or ("x1",)), *more
+
+    @lazy
+    def slopes(self) -> Array:
+        """Of each segment."""
+        return np.cumsum(self.coef[1 : len(self.breaks) + 2])
+
+    @lazy
+    def _parameters(self) -> int:
+        return len(self.coef) + 1
+
+    @lazy
+    def fitted(self) -> Array:
+        """The broken line at x. NaN at dropped rows."""
+        return self._solution.rows(self._working_rows(), outputs.FITTED).responses[0]
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`."""
+        return self._solution.rows(self._working_rows(), outputs.RESIDUALS).responses[0]
+
+    def influence(self) -> Influence:
+        """One-step deletion diagnostics."""
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        return OneStepInfluence(self._working_rows(), self._covariance, True)
+
+    def predict(  # type: ignore[override]
+        self,
+        new: Any,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        weights: Any = None,
+    ) -> Any:
+        """The broken line at `new`. The options are those of a least-squares fit."""
+        check_interval(interval, scale, True)
+        if weights is not None and interval != "prediction":
+            raise ValueError('weights applies only to interval="prediction"')
+        x = new_rows(self._plain.layout, self._recipe or self._columns, new, None).x
+        precisions = None if weights is None else to_vector("weights", weights)
+        check_aligned(x, (precisions,))
+        changes = self.coef[2 : len(self.breaks) + 2]
+        source = Source(_design(x, self.breaks, changes), intercept=True, k=1)
+        parts = predict_rows(self._covariance, source, precisions, interval, level)
+        return Prediction(*(part[0] for part in parts)) if interval else parts[0][0]
+
+    def _title(self) -> str:
+        return "Segmented regression"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        search = "the best of all" if self.exact else "the best found; NOT all were tried"
+        return [
+            f"Breaks: {', '.join(text.number(at, 7) for at in self.breaks)} ({search})",
+            f"Slopes: {', '.join(map(text.number, self.slopes))}",
+            f"Residual standard error: {text.number(self.sigma)} on {text.freedom(self.df_resid)}",
+            f"R-squared: {text.share(self.r2)}",
+        ]
+
+
+def segmented(
+    x: Any,
+    y: Any,
+    n_breaks: int = 1,
+    *,
+    weights: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> SegmentedFit:
+    """Minimise Σ wᵢ (yᵢ − a − b·xᵢ − Σⱼ changeⱼ·max(xᵢ − breakⱼ, 0))².
+
+    x is one column in any order, or a formula with one numeric term. The other arguments are those
+    of `ols`. No start is needed. One break is always the best of all. So are two for up to about
+    3,800 distinct x, three for 280 and four for 80; beyond that, `exact` is false. `plot_fit()`
+    draws the line.
+
+    >>> import fastreg as fr
+    >>> fit = fr.segmented([0, 1, 2, 3, 4, 5], [0, 1, 2, 2, 1, 0])
+    >>> fit.breaks.round(9), fit.slopes.round(9)
+    (array([2.5]), array([ 1., -1.]))
+    """
+    count = to_count("n_breaks", n_breaks)
+    source, plain = to_line("segmented", x, y, weights, missing)
+    search = Breaks(*points_of(source, plain))
+    if len(search.values) < 2 * count + 2:
+        raise ValueError(
+            f"n_breaks={count} needs at least {2 * count + 2} distinct values of x, but there are "
+            f"{len(search.values)}"
+        )
+    found, exact = search.find(count)
+    breaks = found / plain.column_scales[1]
+
+    def with_design(changes: Array) -> Source:
+        design = _design(source.x, breaks, changes)
+        return Source(design, source.y, source.weights, None, True, source.drop)
+
+    hinges = with_design(np.empty(0))
+    line = LinearFit(hinges, least_squares(hinges), None)
+    coef = np.nan_to_num(line.coef)
+    if not plain.rss[0]:  # The points are on one line, and any change of slope is rounding.
+        coef[2:] = 0
+    working = with_design(coef[2:])
+    tangent = least_squares(working)
+    pairs = np.zeros(2 * tangent.layout.p)
+    pairs[: 2 * len(coef) : 2] = coef * tangent.response_scales / tangent.column_scales[: len(coef)]
+    units = tangent.residual_scales[0] / line._solution.residual_scales[0]
+    variance = float(line._solution.rss[0] * units**2) / (tangent.df_resid or math.nan)
+    origin = np.append(np.zeros(len(coef)), breaks)
+    fit = SegmentedFit(
+        source,
+        Moved(on_design(tangent, pairs, variance), variance, origin),
+        None,
+        _working=working,
+        _plain=plain,
+        breaks=read_only(breaks),
+        exact=exact,
+        rss=line.rss,
+        r2=line.r2,
+        sigma=math.sqrt(variance) / float(tangent.residual_scales[0]),
+        loglik=line.loglik,
+    )
+    warn_dropped(plain.dropped, source.x.rows)
+    if not tangent.kept.all():
+        names = text.name_list(fit.names, ~tangent.kept)
+        warn(f"{names} cannot be placed: other places fit equally well", RankWarning)
+    return fit
+
+
+def _design(x: Columns, breaks: Array, changes: Array) -> Columns:
+    """The derivatives by the slope, by its changes, and by as many breaks as have `changes`."""
+    past = x.take(slice(None))[:, 0] - breaks[:, None]
+    steps = (past[: len(changes)] > 0) * -changes[:, None]
+    design = Columns(x.argument, np.empty((x.rows, 0)))
+    design.blocks = (*x.blocks, *((column, 1) for column in (*np.maximum(past, 0), *steps)))
+    design.count = len(design.blocks)
+    return design

@@ -1,0 +1,158 @@
+"""The least-squares broken line, by trying every choice of sites for its breaks.
+
+A site is a stretch of x, from `left` to `right`, with no point strictly inside. If it has no
+length, the lines on its two sides are made to meet there. Otherwise they are fitted freely, and
+the choice counts only if they happen to cross within it. The best line is one of these
+(Hudson, 1966).
+
+All that the points before a meeting say of later ones is a value there and its precision, which is
+one more weighted point. So the search only ever merges the moments of runs of points, and its sums
+of squares are sums of positive terms.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..jit import Floats, Ints, kernel, routine
+
+#: Floats in a stored `Run`.
+RUN = 6
+
+
+class Run(NamedTuple):
+    """Some weighted points, and their least-squares line."""
+
+    mass: float
+    x: float  # the means
+    y: float
+    spread: float  # Σ w (x − mean)²
+    slope: float
+    rss: float
+
+
+@routine
+def _load(runs: Floats, i: int) -> Run:
+    at = runs + RUN * i
+    return Run(at[0], at[1], at[2], at[3], at[4], at[5])
+
+
+@routine
+def _store(runs: Floats, i: int, run: Run) -> None:
+    for j in range(RUN):
+        runs[RUN * i + j] = run[j]
+
+
+@routine
+def _merge(a: Run, b: Run) -> Run:
+    if a.mass == 0 or b.mass == 0:
+        full = b if a.mass == 0 else a
+        return Run(full.mass, full.x, full.y, full.spread, full.slope, a.rss + b.rss)
+    mass, dx, dy = a.mass + b.mass, b.x - a.x, b.y - a.y
+    share = b.mass / mass
+    between = a.mass * share
+    spread = a.spread + b.spread + between * dx * dx
+    products = a.spread * a.slope + b.spread * b.slope + between * dx * dy
+    slope = products / spread if spread > 0 else 0.0
+    turns = a.spread * (a.slope - slope) ** 2 + b.spread * (b.slope - slope) ** 2
+    rss = a.rss + b.rss + turns + between * (dy - slope * dx) ** 2
+    return Run(mass, a.x + share * dx, a.y + share * dy, spread, slope, rss)
+
+
+@routine
+def _carry(run: Run, left: float, right: float) -> Run:
+    """What the segment after a site starts with."""
+    if left < right:
+        return Run(0.0, 0.0, 0.0, 0.0, 0.0, run.rss)
+    reach = left - run.x
+    precision = 1 / (1 / run.mass + reach * reach / run.spread)
+    return Run(precision, left, run.y + run.slope * reach, 0.0, 0.0, run.rss)
+
+
+@kernel
+def gather(
+    rows: int, x: Floats, y: Floats, w: Floats, sites: int, left: Floats, runs: Floats
+) -> None:
+    """The run of points before each site, and after the last. x is sorted."""
+    i = 0
+    for site in range(sites + 1):
+        run = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        while i < rows and (site == sites or x[i] <= left[site]):
+            run = _merge(run, Run(w[i], x[i], y[i], 0.0, 0.0, 0.0))
+            i += 1
+        _store(runs, site, run)
+
+
+@routine
+def _locate(
+    count: int, chosen: Ints, segments: Floats, left: Floats, right: Floats, breaks: Floats
+) -> bool:
+    """Work back from the last segment to each break. Says whether all lie within their sites."""
+    last = _load(segments, count)
+    x, y, slope = last.x, last.y, last.slope
+    for j in range(count - 1, -1, -1):
+        run, low, high = _load(segments, j), left[chosen[j]], right[chosen[j]]
+        value, reach = y + slope * (low - x), low - run.x
+        if low < high:
+            breaks[j] = low + (run.y + run.slope * reach - value) / (slope - run.slope)
+            if not low <= breaks[j] <= high:
+                return False
+            x, y, slope = run.x, run.y, run.slope
+        else:
+            pull = run.spread * run.slope + run.mass * reach * (value - run.y)
+            x, y, slope = low, value, pull / (run.spread + run.mass * reach * reach)
+            breaks[j] = low
+    return True
+
+
+@kernel
+def search(
+    sites: int,
+    left: Floats,
+    right: Floats,
+    held: Ints,
+    runs: Floats,
+    count: int,
+    free: int,
+    chosen: Ints,
+    work: Floats,
+    best: Floats,
+) -> float:
+    """Break at every `held` site and at `free` others, `count` in all, which go in `best`.
+
+    Returns the least sum of squares, or infinity. `held` and `chosen` have one more entry than
+    there are sites and breaks, and the last of `held` is set. `work` has room for
+    sites + 2·count + 2 runs.
+    """
+    segments, breaks, tails = work, work + RUN * (count + 1), work + RUN * (2 * count + 1)
+    for site in range(sites, -1, -1):  # Each tail reaches to the next held site.
+        run = _load(runs, site)
+        _store(tails, site, run if held[site] else _merge(run, _load(tails, site + 1)))
+    least, j, chosen[0] = math.inf, 0, -1
+    _store(segments, 0, Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0))
+    while j >= 0:
+        site, first = chosen[j], chosen[j - 1] if j else -1
+        # Segment j stops at a held site, and must leave sites for the later breaks.
+        if (site > first and held[site]) or sites - site <= count - j:
+            j -= 1
+            free += j >= 0 and not held[chosen[j]]
+            continue
+        site += 1
+        run = _merge(_load(segments, j), _load(runs if free else tails, site))
+        if not free:
+            site = sites if j == count else site
+            while not held[site]:
+                site += 1
+        chosen[j] = site
+        _store(segments, j, run)
+        if not (run.spread > 0 and run.rss < least):
+            continue
+        if site < sites:
+            free -= not held[site]
+            j += 1
+            chosen[j] = site
+            _store(segments, j, _carry(run, left[site], right[site]))
+        elif j == count and _locate(count, chosen, segments, left, right, breaks):
+            least = run.rss
+            for i in range(count):
+                best[i] = breaks[i]
+    return least
