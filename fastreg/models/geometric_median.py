@@ -1,0 +1,133 @@
+"""The point with the least total distance to others."""
+
+import math
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from ..data.columns import Array, check_aligned, to_columns, to_vector
+from ..data.faults import raise_first_fault
+from ..engine.solver import NO_ROWS
+from .arguments import check_choice
+from .gaps import warn_dropped, warn_unconverged
+
+_MAX_STEPS = 200
+#: The pulls of all points are balanced when their sum is this share of the total weight.
+_BALANCED = 1e-14
+#: Rows whose medians are the start.
+_SAMPLE = 1 << 14
+
+
+def geometric_median(
+    points: Any, *, weights: Any = None, missing: Literal["raise", "drop"] = "raise"
+) -> Array:
+    """Minimise Σ wᵢ ‖pointᵢ − m‖, for `points` of shape (n, d). Returns m, of shape (d,).
+
+    Each step is Weiszfeld's reweighted mean, made conjugate to the last and given its best length,
+    so nearly collinear points take no longer. If the answer is one of the points, it is returned
+    exactly. Collinear points may have a stretch of minimisers, of which this is one.
+
+    >>> import fastreg as fr
+    >>> fr.geometric_median([[0, 0], [4, 0], [0, 4], [90, 90]]).round(9)
+    array([2., 2.])
+    """
+    values, w = _to_points(points, weights, missing)
+    exponent = math.frexp(max(values.max(), -values.min()))[1]
+    np.ldexp(values, -exponent, out=values)
+    sample = values[:, :: 1 + len(w) // _SAMPLE] if len(values) > 1 else values
+    start = np.median(sample, axis=1)
+    return np.ldexp(_descend(values, w / w.max(), start), exponent)
+
+
+def _to_points(points: Any, weights: Any, missing: str) -> tuple[Array, Array]:
+    """A (d, n) copy of the points that count, and their weights."""
+    check_choice("missing", missing, ("raise", "drop"))
+    x = to_columns("points", points)
+    given = None if weights is None else to_vector("weights", weights)
+    if not (x.rows and x.count):
+        raise ValueError(f"points is empty: it has {x.rows} rows and {x.count} columns")
+    check_aligned(x, (given,))
+    values = np.ascontiguousarray(x.take(slice(None)).T)
+    w = given.take(slice(None))[:, 0] if given else np.ones(x.rows)
+    complete = np.isfinite(values).all(axis=0) & np.isfinite(w)
+    if (used := complete & (w > 0)).all():
+        return values, w
+    raise_first_fault((x, given), nan_allowed=missing == "drop")
+    if not used.any():
+        raise ValueError(NO_ROWS)
+    warn_dropped(x.rows - int(complete.sum()), x.rows)
+    return values.compress(used, axis=1), w[used]
+
+
+class _View:
+    """The points as seen from one place."""
+
+    def __init__(self, points: Array, w: Array, place: Array) -> None:
+        self.place, self.offsets = place, points - place[:, None]
+        self.distances = np.sqrt(np.einsum("ij,ij->j", self.offsets, self.offsets))
+        if (close := self.distances < 1e-140).any():  # Their squares may have underflowed.
+            self.distances[close] = np.hypot.reduce(np.abs(self.offsets[:, close]), axis=0)
+        away = self.distances > 1e-290
+        self.weights = np.divide(w, self.distances, out=np.zeros_like(w), where=away)
+        #: The steepest way down. Points at this very place hold back with their whole weight.
+        self.pull = np.einsum("ij,j", self.offsets, self.weights)
+        self.held, force = w[~away].sum(), math.hypot(*self.pull)
+        self.pull *= max(0.0, 1 - self.held / force) if force else 0.0
+        self.balanced = force - self.held <= _BALANCED * w.sum()
+
+
+def _descend(points: Array, w: Array, start: Array) -> Array:
+    view, direction, last = _View(points, w, start), np.zeros(len(start)), None
+    for _ in range(_MAX_STEPS):
+        if view.balanced:
+            return view.place
+        nearest = points[:, view.distances.argmin()]
+        if not view.held and view.weights.max() > 0.01 * view.weights.sum():
+            # Steps would only creep towards a point, or away from one.
+            there = _View(points, w, nearest)
+            if there.balanced or _rise(view, there, w) < 0:
+                view, last = there, None
+                continue
+        pull = view.pull
+        carried = 0.0 if last is None else max(0.0, np.sum(pull * (pull - last)) / np.sum(last**2))
+        direction, last = pull + carried * direction, None if view.held else pull
+        unit = direction / math.hypot(*direction)
+        place = view.place + _best_length(view, w, unit) * unit
+        moved, typical = np.abs(place - view.place), w.sum() / view.weights.sum()
+        if (moved <= 1e-15 * np.maximum(typical, np.abs(place))).all():
+            return place
+        view = _View(points, w, place)
+    warn_unconverged(_MAX_STEPS, _MAX_STEPS + 1)
+    return view.place
+
+
+def _rise(here: _View, there: _View, w: Array) -> float:
+    """The change in the total distance, in a form that far points do not swamp."""
+    step = there.place - here.place
+    changes = -np.einsum("i,ij", step, here.offsets + there.offsets)
+    return float(np.sum(w * changes / (here.distances + there.distances)))
+
+
+def _best_length(view: _View, w: Array, unit: Array) -> float:
+    """Where the total distance stops falling along a direction."""
+    from scipy.optimize import brentq
+
+    low = float(np.sum(view.pull * unit) / view.weights.sum())  # Weiszfeld's never overshoots.
+    if low <= 0:
+        return 0.0
+    # Each point is measured in its own distance, so that no square leaves the range of floats.
+    nearness = 1 / np.maximum(view.distances, max(1e-100 * low, 1e-300))
+    cosines = np.einsum("i,ij", unit, view.offsets) * nearness
+    across = np.maximum(1 - cosines * cosines, 1e-300)
+
+    @cache
+    def slope(length: float) -> float:
+        gaps = length * nearness - cosines
+        return float(np.einsum("i,i", w, gaps / np.sqrt(gaps * gaps + across)))
+
+    if slope(low) >= 0:
+        return low
+    while slope(4 * low) < 0:
+        low *= 4
+    return float(brentq(slope, low, 4 * low, xtol=1e-4 * low))

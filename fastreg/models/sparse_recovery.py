@@ -1,0 +1,221 @@
+"""The solution of A x = b that is smallest in ℓp.
+
+Every method here repeats one step: the solution of least weighted squares, from R of a reweighted
+Aᵀ. With m equations in n unknowns it takes O(n m²) time and O(n m) memory.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
+from ..data.faults import BadValueError
+from ..dropin.qr import qr
+from ..engine.solution import least_squares
+from ..engine.solver import triangular_factor
+from ..engine.source import Source
+from .arguments import to_number
+from .gaps import warn_unconverged
+from .lp import lp
+
+_MAX_STEPS = 100
+
+
+def sparse_recover(A: Any, b: Any, p: float = 1) -> Array:
+    """Minimise Σ |xⱼ|^p subject to A x = b, for `A` of shape (m, n) and any p ≥ 0.
+
+    At p = 1 this is basis pursuit, and entries that should be zero are exactly zero. Below 1 the
+    problem is not convex, and the result is a local minimum no worse than that of p = 1; at 0, the
+    sum is the count of entries that are not zero. Equations may repeat one another, but if they
+    have no solution, that raises ValueError.
+
+    >>> import fastreg as fr
+    >>> fr.sparse_recover([[1, 0, 1], [0, 1, 1]], [2, 2]).round(9)
+    array([0., 0., 2.])
+    """
+    p = to_number("p", p, "finite and not negative", lambda p: p >= 0)
+    sparse = type(A).__module__.startswith("scipy.sparse")
+    left, right = to_columns("A", A.toarray() if sparse else A), to_vector("b", b)
+    if not (left.rows and left.count):
+        raise ValueError(f"A is empty: it has {left.rows} rows and {left.count} columns")
+    check_aligned(left, (right,))
+    matrix, target = _independent(left, right)
+    if not target.any():
+        return np.zeros(left.count)
+    size = np.abs(target).max()
+    system = System(matrix, target / size)
+    if p == 2 or len(target) == left.count:
+        x = system.mend(np.zeros(left.count))
+        return size * (system.sharpen(x) if p <= 1 else x)
+    if p > 1:
+        return size * _by_dual(system, p)
+    x = _basis_pursuit(system)
+    if p < 1:
+        x = min(x, _reweight(system, p), key=lambda x: np.sum(np.abs(x[x != 0]) ** p))
+    return size * x
+
+
+def _finite(columns: Columns) -> tuple[Array, float]:
+    """The values, and their relative rounding."""
+    values = columns.take(slice(None))
+    if not (finite := np.isfinite(values)).all():
+        row, column = divmod(int(finite.argmin()), columns.count)
+        place = columns.describe(row, column)
+        raise BadValueError(
+            f"{columns.argument} must be finite, but is {values[row, column]} at {place}"
+        )
+    kinds = (block.dtype if block.dtype.kind == "f" else float for block, _ in columns.blocks)
+    return values, max(float(np.finfo(kind).eps) for kind in kinds)
+
+
+def _peaks(matrix: Array, axis: int) -> Array:
+    """Powers of two near the largest size along an axis."""
+    return np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=axis, keepdims=True))[1] - 1)
+
+
+def _independent(left: Columns, right: Columns) -> tuple[Array, Array]:
+    """Equations that imply the rest, at a common scale. Raises if the rest contradict them."""
+    from scipy.linalg import qr as pivoted_qr
+    from scipy.linalg import solve_triangular
+
+    (matrix, rounding), (target, target_rounding) = _finite(left), _finite(right)
+    scales = _peaks(matrix, 1)
+    matrix, target = matrix / scales, (target / scales)[:, 0]
+    balanced = matrix / _peaks(matrix, 0)  # so that an unknown's units do not decide the rank
+    r, order = pivoted_qr(balanced.T, mode="r", pivoting=True, overwrite_a=True)
+    pivots = np.abs(np.diagonal(r))
+    rank = int(np.sum(pivots > max(1e-13, 4 * rounding) * pivots[0]))
+    kept, rest = order[:rank], order[rank:]
+    if len(rest):
+        mixtures = solve_triangular(r[:rank, :rank], r[:rank, rank:]).T
+        gaps = np.abs(mixtures @ target[kept] - target[rest])
+        slack = max(1e-10, 100 * max(rounding, target_rounding))
+        sizes = np.abs(mixtures).sum(axis=1) * np.abs(target[kept]).max(initial=0)
+        if (wrong := gaps > slack * sizes).any():
+            raise ValueError(
+                f"A x = b is inconsistent: row {rest[wrong.argmax()]} of A follows from the "
+                "others, but its value of b does not"
+            )
+    return matrix[kept], target[kept]
+
+
+class System:
+    """Independent equations, also as Qᵀx = c, where Q has orthonormal columns."""
+
+    def __init__(self, matrix: Array, target: Array) -> None:
+        from scipy.linalg import solve_triangular
+
+        self.matrix, self.target = matrix, target
+        self.q, self.r = qr(matrix.T)
+        self.c = solve_triangular(self.r, target, trans="T")
+
+    def times(self, y: Array) -> Array:
+        return np.einsum("ij,j", self.q, y)
+
+    def project(self, x: Array) -> Array:
+        return np.einsum("ij,i", self.q, x)
+
+    def factor(self, freedom: Array) -> tuple[Array, bool]:
+        """Of Qᵀ diag(freedom) Q, for `cho_solve`."""
+        return triangular_factor(self.q * np.sqrt(freedom)[:, None]), False
+
+    def mend(self, x: Array, freedom: Array | None = None) -> Array:
+        """The solution that is nearest to x in Σ change² / freedom."""
+        from scipy.linalg import cho_solve, solve_triangular
+
+        if freedom is not None:
+            x = x + freedom * self.times(cho_solve(self.factor(freedom), self.c - self.project(x)))
+        for _ in range(2):  # The second round corrects the rounding of the first.
+            gap = self.target - np.einsum("ij,j", self.matrix, x)
+            x = x + self.times(solve_triangular(self.r, gap, trans="T"))
+        return x
+
+    def on_support(self, order: Array) -> Array | None:
+        """The solution in the fewest of these unknowns, taken in order, if they have one."""
+        source = Source(Columns("A", self.matrix[:, order]), Columns("b", self.target))
+        solution = least_squares(source)
+        # What each run of unknowns from the first would leave unexplained.
+        left = solution.rss[0] + np.append(np.cumsum(solution.factor[::-1, -1] ** 2)[::-1], 0)
+        enough = left <= 1e-24 * np.sum(self.target**2)
+        if not enough.any():
+            return None
+        support, x = order[: enough.argmax()], np.zeros(len(self.q))
+        source = Source(Columns("A", self.matrix[:, support]), Columns("b", self.target))
+        x[support] = np.nan_to_num(least_squares(source).coefficients(True))
+        return x
+
+    def sharpen(self, x: Array) -> Array:
+        """A nearly sparse solution, with its small entries made zero if the rest can do without."""
+        order = np.argsort(-np.abs(x), kind="stable")
+        for count in (len(self.c), len(x)):  # Repeated columns can crowd out needed ones.
+            sharp = self.on_support(order[:count])
+            if sharp is not None:
+                return sharp
+        return self.mend(x)
+
+
+def _basis_pursuit(system: System) -> Array:
+    """Mehrotra's interior-point method, on x = u − v with u and v positive.
+
+    Its dual is the largest c·y with every |Q y| at most 1, and `slack` is 1 ∓ Q y.
+    """
+    from scipy.linalg import cho_solve
+
+    signs, scale = np.array([[1.0], [-1.0]]), np.abs(system.c).max()
+    x = system.times(system.c / scale)
+    parts = np.maximum(signs * x, 0) + np.abs(x).mean()
+    slack = np.ones_like(parts)
+
+    def newton(factor: tuple[Array, bool], aim: Array) -> tuple[Array, Array]:
+        """Changes that keep the constraints, and take each part times its slack to `aim`."""
+        wanted = aim / slack
+        gap = system.c / scale - system.project(wanted[0] - wanted[1])
+        change = -signs * system.times(cho_solve(factor, gap, check_finite=False))
+        return wanted - parts - parts * change / slack, change
+
+    def advance(values: Array, changes: Array, share: float) -> Array:
+        return values + changes * share / max(share, np.max(-changes / values))
+
+    for _ in range(_MAX_STEPS):
+        if (gap := np.sum(parts * slack)) <= 1e-12 * parts.sum():
+            break
+        factor = system.factor(np.sum(parts / slack, axis=0))
+        d_parts, d_slack = newton(factor, np.zeros_like(parts))
+        reached = np.sum(advance(parts, d_parts, 1) * advance(slack, d_slack, 1))
+        aim = (reached / gap) ** 3 * gap / parts.size - d_parts * d_slack
+        d_parts, d_slack = newton(factor, aim)
+        parts, slack = advance(parts, d_parts, 0.995), advance(slack, d_slack, 0.995)
+    else:
+        warn_unconverged(_MAX_STEPS, _MAX_STEPS + 1)
+    x = system.mend(scale * (parts[0] - parts[1]))
+    sharp = system.sharpen(x)
+    # Where many solutions tie, the largest entries of their centre need not make one of them.
+    return sharp if np.abs(sharp).sum() <= (1 + 1e-9) * np.abs(x).sum() else x
+
+
+def _reweight(system: System, p: float) -> Array:
+    """Minimise Σ (x² + blur²)^(p/2) as the blur shrinks (Chartrand and Yin, 2008)."""
+    x = system.mend(np.zeros(len(system.q)))
+    for blur in np.geomspace(1, 1e-6, 13).tolist():
+        for _ in range(_MAX_STEPS):
+            size = np.abs(x).max()
+            before, x = x, system.mend(np.zeros_like(x), np.hypot(x / size, blur) ** (2 - p))
+            if math.dist(x, before) <= 0.01 * blur * size:
+                break
+    return system.sharpen(x)
+
+
+def _by_dual(system: System, p: float) -> Array:
+    """x is a power of the Q y of least conjugate norm with c·y = 1, which is a regression."""
+    power, pivot = p / (p - 1), int(np.abs(system.c).argmax())
+    r = system.q[:, pivot]
+    if len(system.c) > 1:
+        rest = np.delete(system.q - np.outer(r, system.c / system.c[pivot]), pivot, axis=1)
+        r = lp(rest, r, power, intercept=False).resid
+    r = r / np.abs(r).max()
+    x = np.sign(r) * np.abs(r) ** (power - 1)
+    x *= np.sum(system.project(r) * system.c) / np.sum(x * r)
+    # What is left of the constraints goes to the entries that are most sensitive to r.
+    freedom = np.maximum(np.abs(r), 1e-12) ** (power - 2)
+    return system.mend(x, np.maximum(freedom, 1e-12))
