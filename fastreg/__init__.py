@@ -10,10 +10,16 @@ from .dropin.curve_fit import curve_fit
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
 from .engine.pool import threads
+from .models.autoregression import AutoregressiveFit, ar
+from .models.boxcox import BoxCoxFit, boxcox
+from .models.deming import DemingFit, deming
+from .models.geometric_median import geometric_median
 from .models.glm import glm
 from .models.glm_fit import GeneralisedFit
 from .models.linear_fit import LinearFit
 from .models.lp import lp
+from .models.mle import mle
+from .models.mle_fit import MaximumLikelihood
 from .models.multinomial import multinomial
 from .models.multinomial_fit import MultinomialFit
 from .models.nls import nls
@@ -21,18 +27,26 @@ from .models.nonlinear_fit import NonlinearFit
 from .models.ols import ols
 from .models.quantile import NormFit, lad, quantile
 from .models.robust import RobustFit, robust
+from .models.segmented import SegmentedFit, segmented
+from .models.sparse_recovery import sparse_recover
 from .results.inference import WaldTest
 from .results.influence import Influence
 from .results.prediction import Prediction
 from .runtime import precompile
+from .selection.stepwise import step
+from .selection.variance import anova, drop1
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoregressiveFit",
+    "BoxCoxFit",
     "ConvergenceWarning",
+    "DemingFit",
     "GeneralisedFit",
     "Influence",
     "LinearFit",
+    "MaximumLikelihood",
     "MissingDataWarning",
     "MultinomialFit",
     "NonlinearFit",
@@ -40,13 +54,21 @@ __all__ = [
     "Prediction",
     "RankWarning",
     "RobustFit",
+    "SegmentedFit",
     "SeparationWarning",
     "WaldTest",
+    "anova",
+    "ar",
+    "boxcox",
     "curve_fit",
+    "deming",
+    "drop1",
+    "geometric_median",
     "glm",
     "lad",
     "lp",
     "lstsq",
+    "mle",
     "multinomial",
     "nls",
     "ols",
@@ -54,5 +76,8 @@ __all__ = [
     "qr",
     "quantile",
     "robust",
+    "segmented",
+    "sparse_recover",
+    "step",
     "threads",
 ]

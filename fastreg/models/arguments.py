@@ -128,11 +128,16 @@ def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bo
     return float(value)
 
 
+def to_count(argument: str, value: Any) -> int:
+    if not isinstance(value, (int, np.integer)):
+        raise TypeError(f"{argument} must be a whole number, not {value!r}")
+    if not 1 <= value < 2**53:
+        raise ValueError(f"{argument} must be at least 1 and under 2**53, but is {value}")
+    return int(value)
+
+
 def check_limits(max_iter: Any, tol: Any) -> None:
-    if not isinstance(max_iter, (int, np.integer)):
-        raise TypeError(f"max_iter must be a whole number, not {max_iter!r}")
-    if not 1 <= max_iter < 2**53:
-        raise ValueError(f"max_iter must be at least 1 and under 2**53, but is {max_iter}")
+    to_count("max_iter", max_iter)
     to_number("tol", tol, "between 0 and 1", lambda x: 0 < x < 1)
 
 

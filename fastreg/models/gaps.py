@@ -16,8 +16,12 @@ def warn_dropped(dropped: int, rows: int) -> None:
 
 
 def warn_of_gaps(fit: Fit, source: Source) -> None:
+    warn_dropped(fit._solution.dropped, source.x.rows)
+    warn_of_aliasing(fit, source)
+
+
+def warn_of_aliasing(fit: Fit, source: Source) -> None:
     solution, layout = fit._solution, source.layout
-    warn_dropped(solution.dropped, source.x.rows)
     if solution.rank < layout.p * layout.k and np.isnan(fit.coef).any():
         aliased = np.isnan(fit.coef).reshape(-1, layout.p).sum(axis=0) > 0
         if layout.p - aliased.sum() >= solution.n_obs:

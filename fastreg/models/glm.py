@@ -17,6 +17,7 @@ from fastreg_kernels.linear.factor import DONE
 from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, to_vector
 from ..engine.reweighting import Estimate, Reweighting
+from ..engine.source import Source
 from ..results import sandwich
 from .arguments import check_limits, to_number, to_single_source, with_groupings
 from .family import Family, log_likelihood, survey_response, to_family
@@ -92,7 +93,20 @@ def glm(
         request = sandwich.check_request(cov, clusters, lags, source.x.table)
         source = with_groupings(source, request.groupings)
     guess = None if start is None else _to_start(start, source.layout.p)
+    return fit_family(model, source, request, l2, tol, max_iter, guess)
 
+
+def fit_family(
+    model: Family,
+    source: Source,
+    request: sandwich.Request | None,
+    l2: float,
+    tol: float,
+    max_iter: int,
+    guess: Array | None = None,
+    silent: bool = False,
+) -> GeneralisedFit:
+    """`glm`, on checked arguments."""
     null, main = (
         Reweighting(source.without_design(), model.rule()),
         Reweighting(source, model.rule()),
@@ -120,6 +134,9 @@ def glm(
     at_edge = _at_edge(main, outcome)
     converged &= not at_edge
     fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, converged, n_iter)
+    fit.__dict__.update(_request=request, _settings=(l2, tol, max_iter), _free_theta=estimated)
+    if silent:
+        return fit
     warn_of_gaps(fit, source)
     if estimated and model.theta == MAX_THETA:
         message = 'theta has no finite estimate, as y is not overdispersed; use family="poisson"'

@@ -27,6 +27,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     _solution: Estimate
     _family: Family
     _root_unit: float  # what weighted residuals are multiplied by
+    _settings: tuple[float, float, int]  # l2, tol and max_iter
+    _free_theta: bool
     #: Without the penalty, if there is one.
     deviance: float
     #: Of the fit with the same offset, weights and θ, but no slopes.

@@ -14,7 +14,7 @@ from fastreg_kernels.nonlinear.loop import INVALID, TRY
 from ..curves import losses
 from ..curves.curve import Curve, least_squares
 from ..curves.predictors import like
-from ..data.columns import Array, Columns, check_aligned, to_vector
+from ..data.columns import Array, Columns, check_aligned
 from ..engine.marquardt import Rows, Tangent
 from ..engine.reweighting import output
 from ..engine.source import Source
@@ -25,7 +25,7 @@ from ..results.frozen import lazy, quiet
 from ..results.inference import t_quantile
 from ..results.influence import Influence
 from ..results.limits import profile_limits
-from ..results.prediction import Prediction, check_interval, predict_rows
+from ..results.prediction import Prediction, check_interval, new_weights, predict_rows
 from ..results.reweighted import GeneralisedInfluence, OneStepInfluence, RobustInfluence
 from ..tape.model import agree
 from .arguments import check_choice
@@ -192,7 +192,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             raise ValueError('weights applies only to interval="prediction"')
         with quiet():
             solution, source = self._at(new, bool(interval))
-        precisions = None if weights is None else to_vector("weights", weights)
+        precisions = new_weights(source, weights)
         check_aligned(source.x, (precisions,))
         planes = predict_rows(Covariance(solution, None), source, precisions, interval, level)
         parts = [plane[0] for plane in planes]

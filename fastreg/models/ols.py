@@ -67,6 +67,8 @@ def ols(
     else:
         solution = least_squares(source)
     fit = LinearFit(source, solution, request and sandwich.estimate(request, source, solution))
+    if request:
+        fit.__dict__["_request"] = request
     if source.drop or solution.rank < source.layout.p:
         warn_of_gaps(fit, source)
     return fit

@@ -16,7 +16,7 @@ from .frozen import lazy
 from .prediction import Prediction, check_interval, predict
 from .reporting import Pick as Pick
 from .reporting import Reporting
-from .sandwich import Sandwich
+from .sandwich import Request, Sandwich
 
 if TYPE_CHECKING:
     from ..formula.recipe import Recipe
@@ -31,8 +31,10 @@ class Fit(Reporting):
 
     _columns: tuple[str, ...] | None
     _recipe: "Recipe | None" = None
+    #: What `cov=` asked for, so that the model can be fitted again.
+    _request: Request | None = None
     #: The cached members that `compact` leaves out.
-    _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
+    _PER_ROW: tuple[str, ...] = ("fitted", "resid", "robust_weights", "_influence", "_request")
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
     _normal = False
 

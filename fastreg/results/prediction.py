@@ -60,6 +60,15 @@ def new_rows(
     return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
 
 
+def new_weights(source: Source, weights: Any) -> Columns | None:
+    """After a formula, they may name a column of the new table."""
+    if isinstance(weights, str) and source.x.table is not None:
+        from ..formula.table import Table
+
+        weights = Table("new", source.x.table).variable(weights, "weights").numbers
+    return None if weights is None else to_vector("weights", weights)
+
+
 def predict(
     covariance: Covariance,
     columns: "tuple[str, ...] | Recipe | None",
@@ -75,13 +84,8 @@ def predict(
     if weights is not None and interval != "prediction":
         raise ValueError('weights applies only to interval="prediction"')
     source = new_rows(layout, columns, new, offset)
-    if isinstance(weights, str) and source.x.table is not None:
-        from ..formula.table import Table
-
-        weights = Table("new", source.x.table).variable(weights, "weights").numbers
-    x, precisions = source.x, None if weights is None else to_vector("weights", weights)
-    check_aligned(x, (source.offset, precisions))
-
+    precisions = new_weights(source, weights)
+    check_aligned(source.x, (source.offset, precisions))
     return predict_rows(covariance, source, precisions, interval, level)
 
 
