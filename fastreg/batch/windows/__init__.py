@@ -1,0 +1,1 @@
+"""Least squares in rolling, expanding and fading windows."""

@@ -1,0 +1,188 @@
+"""The result of `rolling`."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.windows import solve
+
+from ...data.columns import Array
+from ...results import observed
+from ...results.frozen import Frozen, lazy, quiet
+from ...results.inference import t_quantile
+from ...results.summary import count
+from ...results.tables import make_table
+from .passes import Windows
+
+_STATUS = {
+    solve.FITTED: "ok",
+    solve.ALIASED: "rank deficient",
+    solve.TOO_FEW: "too few rows",
+    solve.NOT_FINITE: "infinite value",
+    solve.VERDICTS: "missing key",
+}
+
+
+class RollingFit(Frozen):
+    """A least-squares fit for each row, to the window that ends there. It is immutable.
+
+    Members have the rows as their first axis, in the order given. All but `coef` are computed when
+    first asked for, from the caller's arrays, and raise ValueError if those have changed.
+    """
+
+    #: (rows, p). NaN for an aliased column, and for a window that has no fit.
+    coef: Array
+    #: Of the coefficients.
+    names: tuple[str, ...]
+    _windows: Windows
+    _progress: bool | None
+
+    def __init__(self, windows: Windows, coef: Array, progress: bool | None) -> None:
+        x = windows.source.x
+        columns = x.names or tuple(f"x{j + 1}" for j in range(x.count))
+        names = ("Intercept",) * windows.source.intercept + columns
+        self.__setstate__(
+            {"coef": coef, "names": names, "_windows": windows, "_progress": progress}
+        )
+
+    def __repr__(self) -> str:
+        rows, p = self.coef.shape
+        return f"<RollingFit: {count(p, 'coefficient')}, {count(rows, 'window')}>"
+
+    @lazy
+    def _statistics(self) -> Array:
+        return self._windows.run(solve.STATISTICS, self._progress)[0]
+
+    @lazy
+    def _predictions(self) -> Array:
+        return self._windows.run(solve.PREDICTIONS, self._progress)[0]
+
+    def _whole(self, place: int, keyless: int = 0) -> Array:
+        return np.nan_to_num(self._statistics[:, place], nan=keyless).astype(np.int64)
+
+    @lazy
+    def ok(self) -> Array:
+        """Whether every coefficient has an estimate."""
+        return np.logical_not(np.isnan(self.coef).any(axis=1))
+
+    @lazy
+    def status(self) -> Array:
+        """One of "ok", "rank deficient", "too few rows", "infinite value" and "missing key"."""
+        words = np.array([_STATUS[verdict] for verdict in sorted(_STATUS)], object)
+        return words[self._whole(solve.VERDICT, solve.VERDICTS)]
+
+    @lazy
+    def n_obs(self) -> Array:
+        """Rows in the window that have a positive weight and no missing value."""
+        return self._whole(solve.N_OBS)
+
+    @lazy
+    def rank(self) -> Array:
+        """How many coefficients were estimated."""
+        return self._whole(solve.RANK)
+
+    @lazy
+    def df_resid(self) -> Array:
+        """`n_obs` − `rank`."""
+        return self.n_obs - self.rank
+
+    @lazy
+    def se(self) -> Array:
+        """Classic standard errors."""
+        return self._statistics[:, solve.MEASURES :]
+
+    @lazy
+    def cov(self) -> Array:
+        """(rows, p, p)."""
+        flat = self._windows.run(solve.COVARIANCE, self._progress)[0]
+        return flat.reshape(*self.coef.shape, -1)
+
+    @lazy
+    def statistic(self) -> Array:
+        """`coef` / `se`."""
+        with quiet():
+            return self.coef / self.se
+
+    @lazy
+    def p_values(self) -> Array:
+        """Two-sided, from t on `df_resid` degrees of freedom."""
+        from scipy.special import stdtr
+
+        return 2 * stdtr(self.df_resid[:, None], -np.abs(self.statistic))
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """Lower and upper confidence limits, of shape (rows, p, 2)."""
+        from scipy.special import stdtrit
+
+        t_quantile(level, 1)  # to check it
+        freedoms, places = np.unique(self.df_resid, return_inverse=True)
+        half = -stdtrit(freedoms, (1 - level) / 2)[places, None] * self.se
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    @lazy
+    def sigma(self) -> Array:
+        """The residual standard error: √(`rss` / `df_resid`)."""
+        return self._statistics[:, solve.SIGMA]
+
+    @lazy
+    def rss(self) -> Array:
+        """The weighted sum of squared residuals in the window."""
+        with quiet():
+            exact = (self.df_resid == 0) & (self.rank > 0)
+            return np.where(exact, 0.0, self.sigma**2 * self.df_resid)
+
+    @lazy
+    def r2(self) -> Array:
+        """The share of the window's variation that is explained. With no intercept, about zero."""
+        return self._statistics[:, solve.R2]
+
+    @lazy
+    def adj_r2(self) -> Array:
+        """R² adjusted for the number of coefficients."""
+        df = np.where(self.df_resid > 0, self.df_resid, np.nan)
+        return 1 - (1 - self.r2) * (self.n_obs - self._windows.source.intercept) / df
+
+    @lazy
+    def fitted(self) -> Array:
+        """Each row's value under the window that ends at it. NaN for a row with a missing value."""
+        return self._predictions[:, solve.FIT]
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`, unweighted."""
+        return self._predictions[:, solve.RESIDUAL]
+
+    @lazy
+    def forecast(self) -> Array:
+        """Each row's y as predicted by the window that ends at the row before it in its group.
+
+        It needs the row's X, but not its y.
+        """
+        return self._predictions[:, solve.FORECAST]
+
+    def tidy(self) -> Any:
+        """A table with a row for each row and coefficient. `row` is the position in the data."""
+        rows, p = self.coef.shape
+        members = {
+            "estimate": self.coef,
+            "std_error": self.se,
+            "statistic": self.statistic,
+            "p_value": self.p_values,
+        }
+        columns = {"row": np.arange(rows).repeat(p), "term": np.tile(self.names, rows)}
+        columns |= {name: values.ravel() for name, values in members.items()}
+        return make_table(columns, observed.library_of(self._windows.source))
+
+    def glance(self) -> Any:
+        """A table of the measures of fit, with the rows (and any pandas index) of the data."""
+        source = self._windows.source
+        columns = {
+            "r_squared": self.r2,
+            "adj_r_squared": self.adj_r2,
+            "sigma": self.sigma,
+            "deviance": self.rss,
+            "df_residual": self.df_resid,
+            "nobs": self.n_obs,
+            "status": self.status,
+        }
+        return make_table(columns, observed.library_of(source), observed.index_of(source))

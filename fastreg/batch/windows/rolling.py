@@ -1,0 +1,115 @@
+"""Least squares in a window that ends at each row."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.windows import solve
+from fastreg_kernels.windows.stretches import MISSING
+
+from ...alerts import RankWarning, warn
+from ...data.columns import Array, check_aligned
+from ...data.faults import raise_first_fault
+from ...data.groups import to_groups
+from ...models.arguments import to_number, to_single_source
+from ...models.gaps import warn_dropped
+from .clock import DURATIONS, Clock, to_clock, to_length
+from .passes import Limits, Windows
+from .result import RollingFit
+
+
+def rolling(
+    X: Any,
+    y: Any,
+    window: Any = None,
+    *,
+    by: Any = None,
+    on: Any = None,
+    min_periods: int | None = None,
+    half_life: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    progress: bool | None = None,
+) -> RollingFit:
+    """Fit `ols` to the window that ends at each row. The cost does not depend on its length.
+
+    Parameters
+    ----------
+    X, y, weights, offset, intercept
+        As for `ols`, with one response. A row with a missing value keeps its place in a window, but
+        is left out of the fit.
+    window : int, a length of time, or None
+        A number always counts rows. A length such as "30d" or a timedelta takes the rows up to this
+        one whose times lie in (t − length, t]. None takes all the rows up to this one.
+    by : keys, or names of columns with a formula
+        Windows keep within a group. The groups' rows may be interleaved.
+    on : dates, durations or numbers, or the name of such a column
+        The rows' times, which must not fall within a group. For numbers, write lengths as "30i".
+    min_periods : int
+        Results are NaN for a window with fewer complete rows. The default is the window if that
+        counts rows, and else the number of coefficients.
+    half_life : a number of rows, or a length of time
+        A row's weight halves with each one that it lies before the window's end.
+    progress : bool
+        Whether to show a bar. By default one appears on a terminal after two seconds.
+
+    No row is ever subtracted, so one that has left the window leaves no trace, and a singular
+    window or an infinite value spoils no other.
+
+    >>> import fastreg as fr
+    >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 3)
+    >>> fit.coef[:, 1].round(6), fit.forecast.round(2)
+    (array([nan, nan, 2. , 2.5, 3. ]), array([  nan,   nan,   nan,  7.  , 10.33]))
+    """
+    source = to_single_source(X, y, intercept, weights, offset, "drop")
+    data = y if isinstance(X, str) else None
+    groups = None if by is None else to_groups(by, data)
+    clock = None if on is None else to_clock(on, data)
+    check_aligned(source.x, (source.y, source.weights, source.offset, groups, clock))
+    limits = _to_limits(window, min_periods, half_life, clock, source.layout.p)
+    if source.weights and np.fmin.reduce(source.weights.blocks[0][0], axis=None) < 0:
+        raise_first_fault([source.weights], nan_allowed=True)
+    windows = Windows(source, groups, clock, limits)
+    coef, tally = windows.run(solve.COEFFICIENTS, progress)
+    _warn(tally, len(coef))
+    return RollingFit(windows, coef, progress)
+
+
+def _to_rows(argument: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"{argument} must be a whole number of rows, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{argument} must be at least 1, but is {value}")
+    return operator.index(value)
+
+
+def _to_limits(
+    window: Any, min_periods: Any, half_life: Any, clock: Clock | None, p: int
+) -> Limits:
+    rows = span = None
+    if isinstance(window, DURATIONS):
+        span = to_length("window", window, clock)
+    elif window is not None:
+        rows = _to_rows("window", window)
+    needed = (rows or p) if min_periods is None else _to_rows("min_periods", min_periods)
+    if rows and needed > rows:
+        raise ValueError(f"min_periods must be at most the window of {rows}, but is {needed}")
+    if timed := isinstance(half_life, DURATIONS):
+        half_life = float(to_length("half_life", half_life, clock))
+    elif half_life is not None:
+        half_life = to_number("half_life", half_life, "positive and finite", lambda x: x > 1e-300)
+    return Limits(rows, span, needed, half_life, timed)
+
+
+def _warn(tally: Array, rows: int) -> None:
+    keyless = rows - tally[: solve.VERDICTS].sum()
+    warn_dropped(int(tally[MISSING] + keyless), rows)
+    problems = {
+        solve.ALIASED: "have collinear columns or too few rows, so some coefficients are NaN",
+        solve.NOT_FINITE: "hold an infinite value or one whose square overflows, and have no fit",
+    }
+    for verdict, problem in problems.items():
+        if tally[verdict]:
+            warn(f"{tally[verdict]:,} of {rows:,} windows {problem}; see status", RankWarning)

@@ -1,0 +1,134 @@
+"""A small factor in each lane, which takes in rows and other factors but never gives any up.
+
+It holds the weighted means of the columns [X, y], and the triangular factor of what is left about
+them as √D·U with U of unit diagonal. That is the form of Gentleman's rotations (1973), which need
+no square root, and in which weights and decay touch D alone. A mean is a pair of floats, so each
+factor is shifted by its own rows only and timestamps keep their digits.
+
+Every entry is a vector:
+
+    MASS USED PRESENT | each mean's two halves | each row of U, with its D on the diagonal
+    ╰────────────────── head ────────────────╯
+
+One row is a head with no triangle. To take in something of no weight changes nothing, to the bit.
+"""
+
+from ..engine.exact import two_sum
+from ..jit import Floats, Record, routine, traced
+from ..jit.simd import Operand, Value, Variables, fma, loop, splat, when, where
+from ..jit.target import WIDTH
+
+#: Rotations wait on their divisions, so vectors are two registers wide to keep the CPU busy.
+LANES = 2 * WIDTH
+#: The sum of the weights, the rows with a positive one, and those with no missing value.
+MASS, USED, PRESENT, MEANS = range(4)
+#: Sums of squares below this have no safe inverse, and count as zero.
+_TINY = 1e-290
+
+
+class Shape(Record):
+    columns: int  # the slopes and y
+    intercept: int  # without one, the means stay at zero
+    size: int  # floats in a factor
+
+
+def factor_entries(columns: int) -> int:
+    return MEANS + 2 * columns + columns * (columns + 1) // 2
+
+
+def mean(factor: Floats, j: Operand) -> tuple[Value, Value]:
+    return factor.load((MEANS + 2 * j) * LANES, LANES), factor.load(
+        (MEANS + 2 * j + 1) * LANES, LANES
+    )
+
+
+def from_mean(head: Floats, factor: Floats, j: Operand) -> Value:
+    """How far one mean lies from another in column j."""
+    (high, low), (own_high, own_low) = mean(head, j), mean(factor, j)
+    return (high - own_high) + (low - own_low)
+
+
+def triangle_row(shape: Shape, factor: Floats, j: Value) -> Floats:
+    """Row j, placed so that column k is at k·LANES."""
+    return factor + (MEANS + (j + 2) * shape.columns - (j * (j + 1) >> 1)) * LANES
+
+
+@traced
+def empty(shape: Shape, factor: Floats) -> None:
+    for i in loop(0, shape.size, LANES):
+        factor.store(i, splat(0.0, LANES))
+
+
+@traced
+def duplicate(shape: Shape, to: Floats, factor: Floats) -> None:
+    for i in loop(0, shape.size, LANES):
+        to.store(i, factor.load(i, LANES))
+
+
+def fade(shape: Shape, factor: Floats, share: Value) -> None:
+    """Multiply the weights of all its rows."""
+    factor.store(MASS * LANES, factor.load(MASS * LANES, LANES) * share)
+    for j in loop(0, shape.columns):
+        row = triangle_row(shape, factor, j)
+        row.store(j * LANES, row.load(j * LANES, LANES) * share)
+
+
+def rotate_in(shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value) -> None:
+    """Add a weighted row that is zero before column `first`. It is used up."""
+    left = Variables([weight])
+    for j in loop(first, shape.columns):
+        row, w = triangle_row(shape, factor, j), left[0]
+        old, lead = row.load(j * LANES, LANES), where(w > 0.0, x.load(j * LANES, LANES), 0.0)
+        pull = w * lead
+        new = fma(pull, lead, old)
+        row.store(j * LANES, new)
+        with when(j + 1 < shape.columns):
+            idle, inverse = (new < _TINY) | (pull == 0.0), 1.0 / new
+            cos, sin = where(idle, 1.0, old * inverse), where(idle, 0.0, pull * inverse)
+            left[0] = w * cos
+            for k in loop((j + 1) * LANES, shape.columns * LANES, LANES):
+                u, value = row.load(k, LANES), x.load(k, LANES)
+                x.store(k, fma(-lead, u, value))
+                row.store(k, fma(sin, value, cos * u))
+
+
+@routine
+@traced
+def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats) -> None:
+    """Take in a row, or another factor's mass at its mean, with its weight times `share`.
+
+    `x` is workspace with a vector for each column.
+    """
+    own, other = (
+        factor.load(MASS * LANES, LANES),
+        head.load(MASS * LANES, LANES) * share.load(0, LANES),
+    )
+    mass = own + other
+    factor.store(MASS * LANES, mass)
+    for count in (USED * LANES, PRESENT * LANES):
+        factor.store(count, factor.load(count, LANES) + head.load(count, LANES))
+    inverse = where(mass < _TINY, 0.0, 1.0 / mass)
+    # Moving from the heavier side keeps a light outlier's rounding out of the mean.
+    heavier = other > own
+    step = where(heavier, -own, other) * inverse
+    for j in loop(0, shape.columns):
+        gap = where(other > 0.0, from_mean(head, factor, j), 0.0)
+        x.store(j * LANES, gap)
+        with when(shape.intercept != 0):
+            pairs = zip(mean(head, j), mean(factor, j), strict=True)
+            high, low = (where(heavier, *pair) for pair in pairs)
+            for half, part in enumerate(two_sum(high, fma(gap, step, low))):
+                factor.store((MEANS + 2 * j + half) * LANES, part)
+    rotate_in(shape, factor, x, 0, where(shape.intercept != 0, own * (other * inverse), other))
+
+
+@routine
+@traced
+def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats) -> None:
+    """After `add_head`, take in the rest of another factor."""
+    for j in loop(0, shape.columns):
+        row = triangle_row(shape, other, j)
+        x.store(j * LANES, splat(1.0, LANES))
+        for k in loop(j + 1, shape.columns):
+            x.store(k * LANES, row.load(k * LANES, LANES))
+        rotate_in(shape, factor, x, j, row.load(j * LANES, LANES) * share.load(0, LANES))

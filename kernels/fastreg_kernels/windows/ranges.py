@@ -1,0 +1,98 @@
+"""The factor of any range of positions, in a time that barely grows with its length.
+
+A tree holds the factors of aligned blocks of LEAF positions, of FAN such blocks, and so on. Each
+has its weights as they are at its last position.
+"""
+
+from ..jit import Bool, Floats, kernel, routine, traced
+from ..jit.simd import Value, Variables, any_of, intrinsic, loop, splat, vector, when, where
+from .factors import LANES, Shape, add_head, add_triangle, empty
+from .series import Rules, Series, decay, gather, load_ints, read_rows, store_ints
+from .work import Work, divide
+
+LEAF_BITS, FAN_BITS = 7, 3
+_LEAF = 1 << LEAF_BITS
+
+
+def aim(rules: Rules, series: Series, work: Work, at: Value, wanted: Value, now: Value) -> None:
+    """Choose a position for the `wanted` lanes, with its weight as it is at position `now`."""
+    store_ints(work.positions, 0, where(wanted, at, -1))
+    work.share.store(0, decay(rules, series, where(wanted, now, 0), where(wanted, at, 0)))
+
+
+@routine
+def add_rows(shape: Shape, rules: Rules, series: Series, work: Work, factor: Floats) -> None:
+    """Take in the rows that were aimed at."""
+    read_rows(shape, rules, series, work.positions, work.row)
+    add_head(shape, factor, work.row, work.share, work.x)
+
+
+@routine
+def merge(shape: Shape, work: Work, factor: Floats, other: Floats) -> None:
+    add_head(shape, factor, other, work.share, work.x)
+    add_triangle(shape, factor, other, work.share, work.x)
+
+
+@traced
+def _next_rows(rules: Rules, series: Series, work: Work, levels: int) -> Bool:
+    """Aim at the next row of each lane that cannot take a node, and step past it."""
+    at, end = load_ints(work.core, 0), load_ints(work.first, 0)
+    wanted = (at < end) & (((at & _LEAF - 1) != 0) | (end - at < _LEAF) | (levels == 0))
+    aim(rules, series, work, at, wanted, end - 1)
+    store_ints(work.core, 0, where(wanted, at + 1, at))
+    return any_of(wanted)
+
+
+@traced
+def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> Bool:
+    """Pick the largest node that each lane can take, and step past it."""
+    at, end = load_ints(work.core, 0), load_ints(work.first, 0)
+    node, after = Variables([splat(0, LANES)]), Variables([at])
+    for level in loop(0, levels):
+        bits = LEAF_BITS + FAN_BITS * level
+        fits = ((at >> bits << bits) == at) & ((end - at) >> bits > 0)
+        node[0] = where(fits, (at >> bits) + series.levels[level], node[0])
+        after[0] = where(fits, (at >> bits) + 1 << bits, after[0])
+    wanted = after[0] > at
+    aim(rules, series, work, after[0] - 1, wanted, end - 1)
+    store_ints(work.core, 0, after[0])
+    entries = shape.size >> LANES.bit_length() - 1
+    with when(any_of(wanted)):
+        for i in loop(0, entries):
+            values = gather(series.tree + i, node[0] * entries)
+            work.picked.store(i * LANES, where(wanted, values, 0.0))
+    return any_of(wanted)
+
+
+@routine
+def fold_range(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> None:
+    """Make `prefix` the factor of the positions from `core` (which is used up) to `first` − 1."""
+    empty(shape, work.prefix)
+    while _next_rows(rules, series, work, levels):
+        add_rows(shape, rules, series, work, work.prefix)
+    while _next_nodes(shape, rules, series, work, levels):
+        merge(shape, work, work.prefix, work.picked)
+    while _next_rows(rules, series, work, levels):
+        add_rows(shape, rules, series, work, work.prefix)
+
+
+@traced
+def _cover_nodes(work: Work, level: int, node: int, end: int) -> None:
+    nodes, bits = vector(range(LANES)) + node, LEAF_BITS + FAN_BITS * level
+    store_ints(work.core, 0, intrinsic("smin", nodes, end) << bits)
+    store_ints(work.first, 0, intrinsic("smin", nodes + 1, end) << bits)
+
+
+@kernel
+def build_nodes(
+    shape: Shape, rules: Rules, series: Series, level: int, first: int, end: int, memory: Floats
+) -> None:
+    """Fill some nodes of a level, from the levels below it."""
+    work, entries = divide(shape, rules, memory), shape.size // LANES
+    for node in range(first, end, LANES):
+        _cover_nodes(work, level, node, end)
+        fold_range(shape, rules, series, work, level)
+        for lane in range(min(LANES, end - node)):
+            to = series.tree + (series.levels[level] + node + lane) * entries
+            for i in range(entries):
+                to[i] = work.prefix[i * LANES + lane]

@@ -1,0 +1,157 @@
+"""A series as kernels see it. Rows are read by position, which counts through the groups in turn.
+
+Everything is in scaled units: each column is multiplied by a power of two.
+"""
+
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from ..engine.exact import two_sum
+from ..engine.readers import DTYPES, _widen
+from ..jit import Bool, Floats, Ints, Record, kernel, routine, traced
+from ..jit.simd import F64, I64, Value, Variables, at_least, join, loop, read, splat, when, where
+from ..maths.elementary import exp
+from .factors import LANES, MASS, MEANS, PRESENT, USED, Shape
+
+#: A column's KIND is its dtype's place in this.
+KINDS = (*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES if dtype.itemsize > 1))
+# The integers that describe a column.
+ADDRESS, STRIDE, KIND = range(3)
+FIELDS = 3
+# `Series.numbers` starts with these: a time window's length, and the logarithm of the decay.
+SPAN, RATE = range(2)
+
+
+class Rules(Record):
+    """Which rows make a window, and what to do with it."""
+
+    groups: int
+    grouped: int  # whether positions go through `order`
+    whole_times: int  # or else real ones
+    window: int  # the most rows in one
+    spanned: int  # whether it is also limited in time
+    ticks: int  # that limit, for whole times
+    decays: int
+    fades_in_time: int  # or else by positions
+    min_periods: int
+    levels: int  # in the tree
+    stretch: int  # the most rows that a lane takes at once
+    wanted: int
+    width: int  # floats of output for a row
+
+
+class Series(NamedTuple):
+    columns: Ints  # the slopes' columns, y, the offset and the weight
+    scales: Floats  # for the same
+    tolerances: Floats  # the relative rounding in each
+    numbers: Floats
+    order: Ints  # the row at each position
+    starts: Ints  # the first position of each group, and the end of the last
+    times: Floats  # by row; whole ones are int64
+    tree: Floats  # see `ranges`
+    levels: Ints  # each level's first node in it
+
+
+def load_ints(x: Floats, index: Value | int) -> Value:
+    return x.load(index, LANES).cast("bitcast", I64)
+
+
+def store_ints(x: Floats, index: Value | int, value: Value) -> None:
+    x.store(index, value.cast("bitcast", F64))
+
+
+def gather(x: Floats | Ints, indexes: Value) -> Value:
+    """Also for a scalar."""
+    if not indexes.lanes:
+        return x[indexes]
+    return join([x[indexes[lane]] for lane in range(LANES)])
+
+
+def rows_at(rules: Rules, series: Series, positions: Value) -> Value:
+    rows = Variables([positions])
+    with when(rules.grouped != 0):
+        rows[0] = gather(series.order, positions)
+    return rows[0]
+
+
+def _gaps(rules: Rules, series: Series, later: Value, earlier: Value) -> tuple[Value, Value]:
+    """The time between positions, as a whole number and as a real one. Only one is valid."""
+    a, b = (gather(series.times, rows_at(rules, series, at)) for at in (later, earlier))
+    return a.cast("bitcast", I64) - b.cast("bitcast", I64), a - b
+
+
+def decay(rules: Rules, series: Series, later: Value, earlier: Value) -> Value:
+    """What is left at one position of a weight of 1 at an earlier one."""
+    share = Variables([splat(1.0, LANES)])
+    with when(rules.decays != 0):
+        age = Variables([(later - earlier).cast("sitofp", F64)])
+        with when(rules.fades_in_time != 0):
+            whole, real = _gaps(rules, series, later, earlier)
+            age[0] = where(rules.whole_times != 0, whole.cast("sitofp", F64), real)
+        share[0] = exp(at_least(age[0], 0.0) * series.numbers[RATE])
+    return share[0]
+
+
+@traced
+def has_expired(rules: Rules, series: Series, now: int, earlier: int) -> Bool:
+    """Whether a time window that ends at position `now` has lost an earlier one."""
+    whole, real = _gaps(rules, series, now, earlier)  # type: ignore[arg-type]
+    return where(rules.whole_times != 0, whole >= rules.ticks, real >= series.numbers[SPAN])
+
+
+@traced
+def _goes_back(rules: Rules, series: Series, position: int) -> Bool:
+    whole, real = _gaps(rules, series, position, position - 1)  # type: ignore[arg-type]
+    return where(rules.whole_times != 0, whole < 0, real < 0.0)
+
+
+@kernel
+def first_unsorted(rules: Rules, series: Series) -> int:
+    """The first position whose time is before that of the one before it in its group, or −1."""
+    for group in range(rules.groups):
+        for position in range(series.starts[group] + 1, series.starts[group + 1]):
+            if _goes_back(rules, series, position):
+                return position
+    return -1
+
+
+def _read_column(column: Ints, rows: Value) -> Value:
+    addresses, kind = rows * column[STRIDE] + column[ADDRESS], column[KIND]
+    values = Variables([splat(0.0, LANES)])
+
+    def fetch(size: int) -> Value:
+        return join([read(addresses[lane], ir.IntType(8 * size)) for lane in range(LANES)])
+
+    with when((kind == 0) & (column[STRIDE] == 0)):  # as for absent weights and offsets
+        values[0] = splat(read(column[ADDRESS], F64), LANES)
+    with when((kind == 0) & (column[STRIDE] != 0)):
+        values[0] = _widen(fetch(8), KINDS[0])
+    with when(kind != 0):
+        for code, dtype in enumerate(KINDS[1:], 1):
+            with when(kind == code):
+                values[0] = _widen(fetch(dtype.itemsize), dtype)
+    return values[0]
+
+
+@routine
+@traced
+def read_rows(shape: Shape, rules: Rules, series: Series, positions: Floats, row: Floats) -> None:
+    """Make `row` the head of the factor of one row in each lane, and put the offsets after it.
+
+    A lane whose position is negative gets no row. One with a missing value has no mass.
+    """
+    at = load_ints(positions, 0)
+    rows, means = rows_at(rules, series, where(at < 0, 0, at)), row + MEANS * LANES
+    present, y = Variables([at >= 0]), shape.columns - 1
+    for j in loop(0, shape.columns + 2):
+        value = _read_column(series.columns + j * FIELDS, rows)
+        present[0] &= value == value
+        means.store(2 * j * LANES, value * series.scales[j])
+        means.store((2 * j + 1) * LANES, splat(0.0, LANES))
+    response, offset, weight = (means.load(2 * (y + a) * LANES, LANES) for a in range(3))
+    for half, part in enumerate(two_sum(response, -offset)):
+        means.store((2 * y + half) * LANES, part)
+    row.store(MASS * LANES, where(present[0], weight, 0.0))
+    row.store(USED * LANES, where(present[0] & (weight > 0.0), 1.0, 0.0))
+    row.store(PRESENT * LANES, where(present[0], 1.0, 0.0))

@@ -1,0 +1,233 @@
+"""From a window's factor to its coefficients and statistics.
+
+With V = U⁻¹, the slopes are minus V's last column, and (XᵀWX)⁻¹ is V D⁻¹ Vᵀ. The rule for aliasing
+is that of `engine.rank`, but V is at hand here, so the length that it estimates is exact.
+"""
+
+import math
+from collections.abc import Callable
+
+from ..jit import Floats, routine, traced
+from ..jit.simd import (
+    F64,
+    Operand,
+    Value,
+    Variables,
+    any_of,
+    fma,
+    lift,
+    loop,
+    splat,
+    sqrt,
+    when,
+    where,
+    zeros,
+)
+from .factors import LANES, MASS, PRESENT, USED, Shape, from_mean, mean, rotate_in, triangle_row
+from .series import Rules, Series
+from .work import Work
+
+# A window's verdict. The first two have coefficients.
+FITTED, ALIASED, TOO_FEW, NOT_FINITE = range(4)
+VERDICTS = 4
+# What a pass writes for each row.
+COEFFICIENTS, STATISTICS, COVARIANCE, PREDICTIONS = range(4)
+# STATISTICS are these, and then the standard errors.
+VERDICT, N_OBS, RANK, SIGMA, R2 = range(5)
+MEASURES = 5
+# PREDICTIONS are these.
+FIT, RESIDUAL, FORECAST = range(3)
+
+#: Less than this is too near underflow to be trusted.
+_FAINT = 1e-250
+
+
+def _entry(shape: Shape, factor: Floats, i: Value, j: Operand) -> Value:
+    return triangle_row(shape, factor, i).load(j * LANES, LANES)
+
+
+def _explained(shape: Shape, factor: Floats, j: Value) -> Value:
+    """The part of column j's sum of squares that lies along the columns before it."""
+    squares = zeros(1, LANES)
+    for i in loop(0, j):
+        u = _entry(shape, factor, i, j)
+        squares[0] = fma(_entry(shape, factor, i, i) * u, u, squares[0])
+    return squares[0]
+
+
+def _measure_columns(shape: Shape, series: Series, work: Work) -> Value:
+    """Fill `rounding` with each column's squared error. Returns whether all are finite."""
+    window, finite = work.window, Variables([splat(0, LANES) == 0])
+    for j in loop(0, shape.columns):
+        centre = mean(window, j)[0]
+        squares = _explained(shape, window, j) + _entry(shape, window, j, j)
+        length = fma(window.load(MASS * LANES, LANES) * centre, centre, squares)
+        finite[0] &= length < math.inf
+        work.rounding.store(j * LANES, length * (series.tolerances[j] * series.tolerances[j]))
+    return finite[0]
+
+
+def _invert_column(shape: Shape, work: Work, j: Value) -> Value:
+    """Fill column j of V. Returns the square of what rounding could leave of a dependent column."""
+    doubt = Variables([work.rounding.load(j * LANES, LANES)])
+    for i in loop(0, j):
+        row, value = triangle_row(shape, work.solved, i), zeros(1, LANES)
+        for k in loop(i, j):
+            value[0] = fma(-row.load(k * LANES, LANES), _entry(shape, work.window, k, j), value[0])
+        row.store(j * LANES, value[0])
+        doubt[0] = fma(work.rounding.load(i * LANES, LANES) * value[0], value[0], doubt[0])
+    return doubt[0]
+
+
+def _remove(shape: Shape, work: Work, j: Value, kept: Value) -> None:
+    """Where column j is not kept, make the factor that of the design without it."""
+    row = triangle_row(shape, work.window, j)
+    weight = where(kept, 0.0, row.load(j * LANES, LANES))
+    for k in loop(j * LANES, shape.columns * LANES, LANES):
+        work.x.store(k, row.load(k, LANES))
+        row.store(k, where(kept, row.load(k, LANES), 0.0))
+    rotate_in(shape, work.window, work.x, j + 1, weight)
+
+
+@routine
+@traced
+def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
+    """Fill `solved` with V, `inverse` with D⁻¹ or 0 for an aliased column, `rank` and `verdict`."""
+    window, slopes = work.window, shape.columns - 1
+    finite, used = _measure_columns(shape, series, work), window.load(USED * LANES, LANES)
+    rank = Variables([splat(lift(shape.intercept).cast("sitofp", F64), LANES)])
+    for j in loop(0, shape.columns):
+        doubt, pivot = _invert_column(shape, work, j), _entry(shape, window, j, j)
+        with when(j < slopes):
+            kept = (pivot > doubt) & (pivot > _FAINT) & (rank[0] < used)
+            rank[0] += where(kept, 1.0, 0.0)
+            work.inverse.store(j * LANES, where(kept, 1.0 / pivot, 0.0))
+            triangle_row(shape, work.solved, j).store(j * LANES, where(kept, 1.0, 0.0))
+            with when(any_of(~kept)):
+                _remove(shape, work, j, kept)
+    needed, p = (lift(n).cast("sitofp", F64) for n in (rules.min_periods, slopes + shape.intercept))
+    few = (window.load(PRESENT * LANES, LANES) < needed) | (
+        window.load(MASS * LANES, LANES) < _FAINT
+    )
+    verdict = where(finite, where(rank[0] < p, float(ALIASED), float(FITTED)), float(NOT_FINITE))
+    work.verdict.store(0, where(few, float(TOO_FEW), verdict))
+    work.rank.store(0, rank[0])
+
+
+def _defined(work: Work, value: Value) -> Value:
+    return where(work.verdict.load(0, LANES) <= ALIASED, value, math.nan)
+
+
+def _along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], Value]) -> Value:
+    """Σ V[i, j]·term(i), over the slopes."""
+    total = zeros(1, LANES)
+    for i in loop(0, where(j < shape.columns - 1, j + 1, j)):
+        total[0] = fma(_entry(shape, work.solved, i, j), term(i), total[0])
+    return total[0]
+
+
+def _units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
+    """What takes coefficient c to the caller's units. NaN if it has no estimate."""
+    j, unit = c - shape.intercept, Variables([splat(1.0, LANES)])
+    with when(j >= 0):
+        unit[0] = where(work.inverse.load(j * LANES, LANES) > 0.0, series.scales[j], math.nan)
+    return _defined(work, unit[0] / series.scales[shape.columns - 1])
+
+
+@routine
+@traced
+def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
+    y = shape.columns - 1
+    for c in loop(0, y + shape.intercept):
+        value = zeros(1, LANES)
+        with when(c < shape.intercept):
+            high, low = mean(work.window, y)
+            value[0] = (
+                high + _along_slopes(shape, work, y, lambda i: mean(work.window, i)[0])
+            ) + low
+        with when(c >= shape.intercept):
+            value[0] = 0.0 - _entry(shape, work.solved, c - shape.intercept, y)
+        work.record.store(c * LANES, value[0] * _units(shape, series, work, c))
+
+
+def _variance(shape: Shape, work: Work) -> Value:
+    """Scaled. NaN with no residual degrees of freedom."""
+    y, df = (
+        lift(shape.columns - 1),
+        work.window.load(USED * LANES, LANES) - work.rank.load(0, LANES),
+    )
+    return where(df > 0.0, _entry(shape, work.window, y, y) / df, math.nan)
+
+
+def _load_intercept(shape: Shape, work: Work) -> None:
+    """Put the intercept's own row of V in `x`."""
+    for j in loop(0, where(shape.intercept != 0, shape.columns - 1, 0)):
+        value = _along_slopes(shape, work, j, lambda i: mean(work.window, i)[0])
+        work.x.store(j * LANES, -value)
+
+
+def _covariance(shape: Shape, work: Work, a: Value, b: Value) -> Value:
+    """Of coefficients a ≤ b, for a variance of 1. It needs `_load_intercept`."""
+
+    def pull(c: Value, j: Value) -> Value:
+        i = c - shape.intercept
+        return where(
+            i < 0, work.x.load(j * LANES, LANES), _entry(shape, work.solved, where(i < 0, 0, i), j)
+        )
+
+    total = Variables(
+        [where(b < shape.intercept, 1.0 / work.window.load(MASS * LANES, LANES), 0.0)]
+    )
+    for j in loop(where(b < shape.intercept, 0, b - shape.intercept), shape.columns - 1):
+        total[0] = fma(pull(a, j) * work.inverse.load(j * LANES, LANES), pull(b, j), total[0])
+    return total[0]
+
+
+@routine
+@traced
+def write_statistics(shape: Shape, series: Series, work: Work) -> None:
+    y, deviation = lift(shape.columns - 1), sqrt(_variance(shape, work))
+    explained, rss = _explained(shape, work.window, y), _entry(shape, work.window, y, y)
+    measures = {
+        VERDICT: work.verdict.load(0, LANES),
+        N_OBS: work.window.load(USED * LANES, LANES),
+        RANK: where(work.verdict.load(0, LANES) <= ALIASED, work.rank.load(0, LANES), 0.0),
+        SIGMA: _defined(work, deviation / series.scales[y] / sqrt(series.scales[y + 2])),
+        R2: _defined(work, explained / (explained + rss)),
+    }
+    for place, value in measures.items():
+        work.record.store(place * LANES, value)
+    _load_intercept(shape, work)
+    for c in loop(0, y + shape.intercept):
+        se = deviation * sqrt(_covariance(shape, work, c, c))
+        work.record.store((MEASURES + c) * LANES, se * _units(shape, series, work, c))
+
+
+@routine
+@traced
+def write_covariance(shape: Shape, series: Series, work: Work) -> None:
+    p, variance = shape.columns - 1 + shape.intercept, _variance(shape, work)
+    _load_intercept(shape, work)
+    for b in loop(0, p):
+        for a in loop(0, b + 1):
+            value = variance * _covariance(shape, work, a, b) * _units(shape, series, work, a)
+            value *= _units(shape, series, work, b)
+            work.record.store((a * p + b) * LANES, value)
+            work.record.store((b * p + a) * LANES, value)
+
+
+@routine
+@traced
+def write_prediction(shape: Shape, series: Series, work: Work, ahead: bool) -> None:
+    """For the rows in `row`: FIT and RESIDUAL or, if they are `ahead` of the window, FORECAST."""
+    y, row, window = shape.columns - 1, work.row, work.window
+    change = -_along_slopes(shape, work, y, lambda i: from_mean(row, window, i))
+    (high, low), offset = mean(window, y), mean(row, y + 1)[0]
+    fit = _defined(work, ((high + offset) + (change + low)) / series.scales[y])
+    with when(ahead):
+        work.record.store(FORECAST * LANES, fit)
+    with when(~lift(ahead)):
+        present = row.load(PRESENT * LANES, LANES) > 0.0
+        residual = _defined(work, (from_mean(row, window, y) - change) / series.scales[y])
+        work.record.store(FIT * LANES, where(present, fit, math.nan))
+        work.record.store(RESIDUAL * LANES, where(present, residual, math.nan))

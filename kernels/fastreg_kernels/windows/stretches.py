@@ -1,0 +1,222 @@
+"""The windows of a run of positions, without ever subtracting a row.
+
+Each lane takes a *stretch* of positions whose windows all reach back to its first one:
+
+    ├── suffix ──┼──── core ────┼── stretch ──┤
+             start of the     first          end
+             last window
+
+Going backwards from the core gives a suffix factor for every start. Going forwards from the core
+gives a prefix factor for every end. A window is the merge of one of each, so a row costs two
+updates and one merge however long its window is.
+"""
+
+from ..jit import Floats, Int, Ints, kernel, routine, traced
+from ..jit.simd import any_of, largest, loop, vector, when, where
+from . import solve as s
+from .factors import LANES, PRESENT, Shape, duplicate, empty, fade
+from .ranges import add_rows, aim, fold_range, merge
+from .series import (
+    Rules,
+    Series,
+    decay,
+    gather,
+    has_expired,
+    load_ints,
+    read_rows,
+    store_ints,
+)
+from .work import Work, divide
+
+#: A tally counts the windows with each verdict, and then the rows with a missing value.
+MISSING = s.VERDICTS
+TALLY = MISSING + 1
+
+
+@traced
+def _ints(x: Floats) -> Ints:
+    return x.as_ints()
+
+
+@routine
+def _group_of(rules: Rules, series: Series, position: int) -> int:
+    low, high = 0, rules.groups
+    while high - low > 1:
+        middle = (low + high) // 2
+        if series.starts[middle] <= position:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@routine
+def _first_in_time(rules: Rules, series: Series, position: int, low: int) -> int:
+    """The first position from `low` on that has not expired."""
+    high = position
+    while low < high:
+        middle = (low + high) // 2
+        if has_expired(rules, series, position, middle):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@routine
+def _plan(rules: Rules, series: Series, work: Work, position: int, end: int) -> int:
+    """Give each lane its stretch, from `position` on. Returns the first position that is left."""
+    starts = _ints(work.starts)
+    for lane in range(LANES):
+        first, group = position, _group_of(rules, series, position)
+        stop = min(end, first + rules.stretch, series.starts[group + 1])
+        start = core = (
+            max(series.starts[group], first - rules.window + 1) if first < stop else first
+        )
+        if rules.spanned and first < stop:
+            start = core = _first_in_time(rules, series, first, start)
+        limit = min(first, start + rules.stretch)
+        while position < stop:
+            start = max(start, position - rules.window + 1)
+            while rules.spanned and start <= limit and has_expired(rules, series, position, start):
+                start += 1
+            if start > limit:
+                break
+            starts[(position - first) * LANES + lane] = core = start
+            position += 1
+        if position == first:
+            starts[lane] = core
+        _ints(work.first)[lane], _ints(work.end)[lane] = first, position
+        _ints(work.core)[lane] = core
+    return position
+
+
+@traced
+def _longest(work: Work) -> Int:
+    return largest(load_ints(work.end, 0) - load_ints(work.first, 0))
+
+
+@traced
+def _count_back(work: Work, steps: int) -> Int:
+    """Turn each start into the number of rows from it to the core. Returns the most."""
+    core, lengths = load_ints(work.core, 0), load_ints(work.end, 0) - load_ints(work.first, 0)
+    for step in loop(0, steps):
+        back = core - load_ints(work.starts, step * LANES)
+        store_ints(work.starts, step * LANES, where(lengths > step, back, 0))
+    return largest(load_ints(work.starts, 0))
+
+
+@traced
+def _aim_back(rules: Rules, series: Series, work: Work, back: int) -> None:
+    at, wanted = load_ints(work.core, 0) - back, load_ints(work.starts, 0) >= back
+    aim(rules, series, work, at, wanted, load_ints(work.first, 0))
+
+
+@traced
+def _aim_forward(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> None:
+    """Age the prefix by one position, and aim at the row there."""
+    at = load_ints(work.first, 0) + step
+    wanted = at < load_ints(work.end, 0)
+    with when(rules.decays != 0):
+        now, before = where(wanted, at, 0), where(wanted & (at > 0), at - 1, 0)
+        fade(shape, work.prefix, decay(rules, series, now, before))
+    store_ints(work.positions, 0, where(wanted, at, -1))
+    work.share.store(0, where(wanted, 1.0, 0.0))
+
+
+@traced
+def _pick_suffixes(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> Int:
+    """Returns their place if all lanes share one. Else it is −1, and they are in `picked`."""
+    back, at = load_ints(work.starts, step * LANES), load_ints(work.positions, 0)
+    wanted, most = at >= 0, largest(back)
+    first = where(wanted, load_ints(work.first, 0), 0)
+    work.share.store(0, decay(rules, series, where(wanted, at, 0), first))
+    ragged = any_of(wanted & (back != most))
+    with when(ragged):
+        places = back * shape.size + vector(range(LANES))
+        for i in loop(0, shape.size, LANES):
+            work.picked.store(i, gather(work.suffixes + i, places))
+    return where(ragged, -1, most)
+
+
+@traced
+def _add_to_tally(work: Work, tally: Floats) -> None:
+    wanted = load_ints(work.positions, 0) >= 0
+    cases = {verdict: work.verdict.load(0, LANES) == verdict for verdict in range(s.VERDICTS)}
+    cases[MISSING] = work.row.load(PRESENT * LANES, LANES) == 0.0
+    for place, case in cases.items():
+        tally.store(
+            place * LANES, tally.load(place * LANES, LANES) + where(case & wanted, 1.0, 0.0)
+        )
+
+
+@routine
+def _emit(rules: Rules, series: Series, work: Work, first: int, end: int, out: Floats) -> None:
+    """Copy part of each lane's record to the output of its row."""
+    for lane in range(LANES):
+        position = _ints(work.positions)[lane]
+        if position >= 0:
+            to = out + (series.order[position] if rules.grouped else position) * rules.width
+            for i in range(first, end):
+                to[i] = work.record[i * LANES + lane]
+
+
+@routine
+def _look_ahead(rules: Rules, series: Series, work: Work) -> None:
+    """Move each lane's position on by one, if its group goes on."""
+    positions = _ints(work.positions)
+    for lane in range(LANES):
+        following = positions[lane] + 1
+        if following == _ints(work.end)[lane]:
+            group = _group_of(rules, series, positions[lane])
+            following = following if following < series.starts[group + 1] else 0
+        positions[lane] = following if following > 0 else -1
+
+
+@routine
+def _write(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+    if rules.wanted == s.PREDICTIONS:
+        s.write_prediction(shape, series, work, False)
+        _emit(rules, series, work, 0, s.FORECAST, out)
+        _look_ahead(rules, series, work)
+        read_rows(shape, rules, series, work.positions, work.row)
+        s.write_prediction(shape, series, work, True)
+        _emit(rules, series, work, s.FORECAST, rules.width, out)
+        return
+    if rules.wanted == s.COEFFICIENTS:
+        s.write_coefficients(shape, series, work)
+    elif rules.wanted == s.STATISTICS:
+        s.write_statistics(shape, series, work)
+    else:
+        s.write_covariance(shape, series, work)
+    _emit(rules, series, work, 0, rules.width, out)
+
+
+@kernel
+def roll(
+    shape: Shape, rules: Rules, series: Series, position: int, end: int, memory: Floats,
+    tally: Floats, out: Floats,
+) -> None:  # fmt: skip
+    """Write the output of some positions. `tally` has a vector for each of its counts."""
+    work = divide(shape, rules, memory)
+    empty(shape, work.suffixes)
+    while position < end:
+        position = _plan(rules, series, work, position, end)
+        steps = _longest(work)
+        for back in range(1, _count_back(work, steps) + 1):
+            suffix = work.suffixes + back * shape.size
+            duplicate(shape, suffix, suffix + -shape.size)
+            _aim_back(rules, series, work, back)
+            add_rows(shape, rules, series, work, suffix)
+        fold_range(shape, rules, series, work, rules.levels)
+        for step in range(steps):
+            _aim_forward(shape, rules, series, work, step)
+            add_rows(shape, rules, series, work, work.prefix)
+            duplicate(shape, work.window, work.prefix)
+            back = _pick_suffixes(shape, rules, series, work, step)
+            if back:
+                suffix = work.picked if back < 0 else work.suffixes + back * shape.size
+                merge(shape, work, work.window, suffix)
+            s.solve(shape, rules, series, work)
+            _add_to_tally(work, tally)
+            _write(shape, rules, series, work, out)

@@ -1,0 +1,57 @@
+"""A thread's workspace."""
+
+from typing import NamedTuple
+
+from ..jit import Floats, routine, traced
+from .factors import LANES, Shape
+from .series import Rules
+
+#: Factors of room before the starts. The small vectors share the first few.
+_ROOMS = 12
+
+
+class Work(NamedTuple):
+    """Each part is made of vectors."""
+
+    # One each.
+    positions: Floats  # of the rows to read
+    share: Floats  # what their weights are multiplied by
+    first: Floats  # the stretch is from here
+    end: Floats  # to here
+    core: Floats  # its last window starts here
+    verdict: Floats
+    rank: Floats
+    # One for each column.
+    x: Floats
+    rounding: Floats
+    inverse: Floats
+    # The size of a factor, and `row` more.
+    row: Floats
+    prefix: Floats
+    picked: Floats
+    window: Floats
+    solved: Floats
+    starts: Floats  # of each window in the stretch
+    record: Floats  # a row's output
+    suffixes: Floats  # a factor for each number of rows before `core`
+
+
+def work_size(shape: Shape, rules: Rules) -> int:
+    return (_ROOMS + rules.stretch + 1) * shape.size + (rules.stretch + rules.width + 1) * LANES
+
+
+@traced
+def _aligned(memory: Floats) -> Floats:
+    return memory + ((-memory.address & 8 * LANES - 1) >> 3)
+
+
+@routine
+def divide(shape: Shape, rules: Rules, memory: Floats) -> Work:
+    at, size = _aligned(memory), shape.size
+    starts = at + _ROOMS * size
+    record = starts + rules.stretch * LANES
+    return Work(
+        at, at + LANES, at + 2 * LANES, at + 3 * LANES, at + 4 * LANES, at + 5 * LANES,
+        at + 6 * LANES, at + 2 * size, at + 3 * size, at + 4 * size, at + 5 * size, at + 8 * size,
+        at + 9 * size, at + 10 * size, at + 11 * size, starts, record, record + rules.width * LANES,
+    )  # fmt: skip
