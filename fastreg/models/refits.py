@@ -1,0 +1,139 @@
+"""A fit's coefficients when each row is repeated some number of times.
+
+A model joins `bootstrap` by giving its result a `_refit(fit, counts)`, which returns coefficients
+in the order of `fit.coef` or raises `RefitError`. It gives no warning and computes nothing else.
+`counts` has a whole float for every row of the data. It must be picklable, and safe in threads.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.loop import AT_EDGE
+from fastreg_kernels.irls.multinomial import multinomial_rule
+from fastreg_kernels.linear.factor import DONE
+
+from ..curves.curve import Curve, Minimiser, _best
+from ..data.columns import Array
+from ..engine.reweighting import Estimate, Reweighting
+from ..engine.solution import Solution, least_squares
+from ..engine.source import Source
+from ..results.fit import Fit
+from .theta import MAX_THETA, estimate_theta
+
+if TYPE_CHECKING:
+    from .glm_fit import GeneralisedFit
+    from .nonlinear_fit import NonlinearFit
+
+DEFICIENT, SEPARATED, UNCONVERGED = "rank deficient", "separated", "not converged"
+
+
+class RefitError(Exception):
+    """The rows that were drawn have no estimate. The message is one of the reasons above."""
+
+
+def counted(fit: Fit, counts: Array) -> Source:
+    """The fit's rows in place, for a model that minimises a weighted sum over them."""
+    source = fit._rows()
+    return source.reweighted(counts * source.row_weights() if source.weights else counts)
+
+
+def repeated(counts: Array) -> Array:
+    """Each row's position, as many times as it was drawn."""
+    return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
+
+
+def full_rank(fit: Fit, source: Source) -> Solution:
+    """Least squares on a resample, unless that has lost a column of the fit."""
+    plain = least_squares(source)
+    if plain.rank < fit.rank:
+        raise RefitError(DEFICIENT)
+    return plain
+
+
+def converged(coef: Array, done: bool) -> Array:
+    if not done:
+        raise RefitError(UNCONVERGED)
+    return coef
+
+
+def linear(fit: Fit, counts: Array) -> Array:
+    return full_rank(fit, counted(fit, counts)).coefficients()
+
+
+def _resume(fit: Fit, refit: Reweighting, tol: float, max_iter: int) -> None:
+    """Iterate from the whole fit's answer, which is valid for every row."""
+    refit.controls[s.BEST_RANK] = refit.controls[s.FIRST_OBJECTIVE] = 0
+    _check(fit, refit, refit.run(tol, max_iter))
+
+
+def _check(fit: Fit, refit: Reweighting, outcome: int) -> None:
+    if outcome == AT_EDGE:
+        raise RefitError(SEPARATED if refit.controls[s.ABSOLUTE] else UNCONVERGED)
+    try:
+        done = refit.settle(outcome)
+    except ValueError:  # No point was valid.
+        done = False
+    if refit.rank < fit.rank or not done:
+        raise RefitError(DEFICIENT if done else UNCONVERGED)
+
+
+def _coefficients(refit: Reweighting) -> Array:
+    return Estimate(refit.layout, refit.state, np.nan).coefficients()
+
+
+def generalised(
+    sums: list[float] | None, tol: float, max_iter: int, fit: "GeneralisedFit", counts: Array
+) -> Array:
+    """With the response's `sums`, θ is estimated again."""
+    refit = Reweighting(counted(fit, counts), fit._family.rule(), fit._solution.state)
+    if sums and fit.theta == MAX_THETA:  # The likelihood is flat there, so it is no start.
+        refit.controls[s.FIRST] = 1.0
+    _resume(fit, refit, tol, max_iter)
+    if sums:
+        outcome, done, _ = estimate_theta(refit, fit.link, sums, tol, max_iter)
+        _check(fit, refit, outcome)
+        return converged(_coefficients(refit), done or refit.controls[s.FIRST] == MAX_THETA)
+    return _coefficients(refit)
+
+
+def multinomial(tol: float, max_iter: int, fit: Fit, counts: Array) -> Array:
+    refit = Reweighting(counted(fit, counts), multinomial_rule, fit._solution.state, classes=True)
+    _resume(fit, refit, tol, max_iter)
+    return _coefficients(refit)
+
+
+def nonlinear(
+    minimise: Minimiser, tol: float, max_iter: int, fit: "NonlinearFit", counts: Array
+) -> Array:
+    fit._check_model()
+    curve = fit._curve
+    if fit._loss in (None, "poisson"):
+        weights = counts if curve.rows.weights is None else counts * curve.rows.weights
+        curve = curve._replace(rows=curve.rows._replace(weights=weights))
+    else:  # A robust scale is a median, which weights do not repeat.
+        curve = _on_rows(curve, repeated(counts))
+    refit = curve.new_fit()
+    outcome = _best(refit, [fit.coef.tolist()], minimise, tol, max_iter)
+    if outcome == DONE and refit.rank < fit.rank:
+        raise RefitError(DEFICIENT)
+    return converged(refit.point.copy(), outcome == DONE)
+
+
+def _on_rows(curve: Curve, picks: Array) -> Curve:
+    """A model that is called in Python still gets all of x, which may be anything."""
+    rows, trace, model, total = (
+        curve.rows.subset(picks),
+        curve.trace,
+        curve.model,
+        len(curve.rows.y),
+    )
+    if trace:
+        captured = [array[picks] for array in trace.captured]
+        return curve._replace(rows=rows, trace=trace._replace(captured=captured))
+
+    def function(*arguments: Any) -> Array:
+        return np.broadcast_to(np.ravel(model.function(*arguments)), total)[picks]
+
+    return curve._replace(rows=rows, model=model._replace(function=function, jac=None))

@@ -1,0 +1,173 @@
+"""Refitting any model to resamples of its rows."""
+
+import operator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.jit.target import WIDTH
+
+from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
+from ..data.columns import Array, check_aligned
+from ..data.labels import to_groupings
+from ..engine.jobs import run_jobs
+from ..engine.pool import threads
+from ..models import refits
+from ..progress import Progress
+from ..results import observed, sandwich, tidying
+from ..results.fit import Fit
+from ..results.frozen import quiet
+from . import whitened
+from .result import OK, Bootstrap, failures
+from .scheme import Scheme
+
+#: Between these numbers of values, threads take a resample each. Below, Python's lock would hold
+#: them up. Above, they share each refit, which saves memory and leaves the caller to hear Ctrl-C.
+_SMALL, _LARGE = 100_000, 2_000_000
+_MOST_SAMPLES = 1 << 31
+#: Nanoseconds in a job.
+_JOB = 2e6
+_WARNINGS = {refits.DEFICIENT: RankWarning, refits.SEPARATED: SeparationWarning}
+
+
+def bootstrap(
+    fit: Any,
+    n_resamples: int = 1000,
+    *,
+    seed: Any = None,
+    clusters: Any = None,
+    block: int | None = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    """Fit the same model to resamples of its rows, drawn with replacement.
+
+    Parameters
+    ----------
+    fit : the result of any model that is fitted to rows
+        Rows that it left out are never drawn. A row keeps its weight and offset.
+    seed : int or numpy.random.Generator
+        A seed gives the same resamples for any number of threads, and more resamples begin with the
+        same ones. By default a fresh one is taken, and recorded in the result.
+    clusters : n labels, two sets of them, or names of columns after a formula
+        Draw whole clusters. The default is the fit's own, if it has `cov="cluster"`.
+    block : int
+        Draw runs of this many consecutive rows, wrapping around the end. The default is the fit's
+        lags + 1 if it has `cov="HAC"`. `block=1` draws single rows for any fit.
+    progress : bool
+        Whether to show a bar. By default one appears on a terminal after two seconds.
+
+    A resample that loses rank, is separated or does not converge is NaN in `samples` and left out
+    of the statistics, with a warning and its reason in `status`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20])
+    >>> boot = fr.bootstrap(fit, 500, seed=1)
+    >>> boot.samples.shape, boot.conf_int()[1].round(1)
+    ((500, 2), array([1.9, 2.2]))
+    """
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be a single model's fit to rows, not a {type(fit).__name__}")
+    total, seed = _to_count("n_resamples", n_resamples, 1), _to_seed(seed)
+    source = fit._unchanged_rows()
+    if fit._refit is None:
+        raise TypeError(f"fit is a {type(fit).__name__}, which cannot be resampled")
+    if fit.n_obs < 2:
+        raise ValueError("fit has one row only, so every resample would be the same")
+    if total * fit.coef.size > _MOST_SAMPLES:
+        raise ValueError(f"n_resamples is too large: {total:,} need more than 16 GiB of memory")
+    scheme = _to_scheme(fit, clusters, block, seed)
+    samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
+
+    def refit(resample: int) -> None:
+        samples[resample], status[resample] = _attempt(fit, scheme.counts(resample))
+
+    with Progress(progress, total, "resample") as bar:
+        if fit._refit is refits.linear and whitened.is_worthwhile(source, scheme.rows):
+            quick = whitened.Whitened(source, fit._solution, scheme)
+
+            def solve(first: int, end: int) -> None:
+                with quiet(), threads(1):
+                    coef, trusted = quick.solve(first, end)
+                    samples[first:end] = coef.reshape(-1, *fit.coef.shape)
+                    for doubtful in np.flatnonzero(~trusted).tolist():
+                        refit(first + doubtful)
+
+            size = WIDTH * (1 + int(_JOB / quick.cost / WIDTH))
+            run_jobs(total, size, solve, bar, scheme.rows > 500)
+        else:
+            # A model that is called in Python may not be safe to call from several threads.
+            shared = _SMALL < source.x.rows * fit.coef.size < _LARGE and getattr(
+                fit, "compiled", True
+            )
+
+            def job(resample: int, _: int) -> None:
+                with quiet(), threads(1) if shared else nullcontext():
+                    refit(resample)
+
+            run_jobs(total, 1, job, bar, shared)
+    _warn(status)
+    return Bootstrap(
+        coef=fit.coef,
+        names=fit.names,
+        samples=samples,
+        status=status,
+        seed=seed,
+        _terms=tidying.terms(fit),
+        _library=fit._library,
+        _description=str(scheme),
+    )
+
+
+def _to_count(argument: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{argument} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{argument} must be at least {least}, but is {value}")
+    return operator.index(value)
+
+
+def _to_seed(seed: Any) -> int:
+    if seed is None or isinstance(seed, np.random.Generator | np.random.SeedSequence):
+        return int(np.random.default_rng(seed).integers(2**63))
+    return _to_count("seed", seed, 0)
+
+
+def _to_scheme(fit: Fit, clusters: Any, block: Any, seed: int) -> Scheme:
+    source, request = fit._rows(), fit._request
+    used, groupings = observed.rows_in_fit(source, fit.resid), []
+    if clusters is not None and block is not None:
+        raise ValueError("give clusters or block, but not both")
+    if clusters is not None:
+        groupings = to_groupings(clusters, source.x.table)
+        check_aligned(source.x, (source.y, *groupings))
+    elif block is None and request is not None:
+        groupings = request.groupings
+        if request.kind == "HAC":
+            block = sandwich.count_lags(request.lags, fit.n_obs) + 1
+    block = 1 if block is None else _to_count("block", block, 1)
+    return Scheme(used, [way.codes for way in groupings], block, seed)
+
+
+def _attempt(fit: Fit, counts: Array) -> tuple[Array | float, str]:
+    assert fit._refit is not None
+    try:
+        if not counts.any():  # Two ways of clustering may draw no row in common.
+            raise refits.RefitError(refits.DEFICIENT)
+        coef = fit._refit(fit, counts).reshape(fit.coef.shape)
+    except refits.RefitError as error:
+        return np.nan, str(error)
+    if (np.isfinite(coef) != np.isfinite(fit.coef)).any():
+        return np.nan, refits.DEFICIENT
+    return coef, OK
+
+
+def _warn(status: Array) -> None:
+    failed = status[status != OK]
+    if len(failed):
+        reasons, counts = np.unique(failed, return_counts=True)
+        warn(
+            f"{len(failed):,} of {len(status):,} resamples failed ({failures(status)}) and are "
+            "left out, so se and conf_int may be too narrow; see status",
+            _WARNINGS.get(reasons[counts.argmax()], ConvergenceWarning),
+        )

@@ -1,0 +1,122 @@
+"""The result of `bootstrap`."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+from ..models.arguments import check_choice
+from ..results import summary as text
+from ..results.frozen import Frozen, lazy, quiet
+from ..results.inference import t_quantile
+from ..results.tables import make_table
+
+OK = "ok"
+
+
+class Bootstrap(Frozen):
+    """A fit's coefficients in each resample. It is immutable, and holds none of the fit's rows.
+
+    Statistics have the shape of `coef`, and leave out the resamples that failed.
+    """
+
+    #: Those of the fit itself.
+    coef: Array
+    names: tuple[str, ...]
+    #: With a leading axis for the resamples. All NaN for one that failed.
+    samples: Array
+    #: For each resample: "ok", or why it failed.
+    status: Array
+    #: Pass this as `seed` to get the same resamples again.
+    seed: int
+    _terms: dict[str, Array]  # the columns that name a coefficient in a table
+    _library: str
+    _description: str
+
+    def __init__(self, **members: Any) -> None:
+        self.__setstate__(members)
+
+    def __repr__(self) -> str:
+        return f"<Bootstrap: {text.count(self.n_resamples, 'resample')} of {self._description}>"
+
+    @property
+    def n_resamples(self) -> int:
+        """With those that failed."""
+        return len(self.samples)
+
+    @lazy
+    def ok(self) -> Array:
+        """Whether each resample was fitted."""
+        return self.status == OK
+
+    @lazy
+    def _kept(self) -> Array:
+        """With fewer than two, every statistic is NaN."""
+        kept = self.samples[self.ok]
+        return kept if len(kept) > 1 else np.full((2, *self.coef.shape), np.nan)
+
+    @lazy
+    def bias(self) -> Array:
+        """The mean of the samples, less `coef`."""
+        return (self._kept - self.coef).mean(axis=0)
+
+    @lazy
+    def _deviations(self) -> Array:
+        return (self._kept - self.coef - self.bias) / np.sqrt(len(self._kept) - 1)
+
+    @lazy
+    def se(self) -> Array:
+        """The standard deviation of the samples."""
+        return np.hypot.reduce(self._deviations, axis=0)  # Squares could overflow.
+
+    @lazy
+    def cov(self) -> Array:
+        """The covariance of the samples, in the order of `coef.ravel()`."""
+        flat = self._deviations.reshape(len(self._kept), -1)
+        with quiet():
+            return np.einsum("bi,bj->ij", flat, flat)
+
+    def conf_int(self, level: float = 0.95, method: str = "percentile") -> Array:
+        """Lower and upper confidence limits, in a row for each coefficient.
+
+        "percentile" takes quantiles of the samples, "basic" reflects those about `coef`, and
+        "normal" is `coef` ± z·`se`.
+        """
+        check_choice("method", method, ("percentile", "basic", "normal"))
+        z = t_quantile(level, np.inf)
+        if method == "normal":
+            return np.stack([self.coef - z * self.se, self.coef + z * self.se], axis=-1)
+        lower, upper = np.quantile(self._kept, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        if method == "basic":
+            lower, upper = 2 * self.coef - upper, 2 * self.coef - lower
+        return np.stack([lower, upper], axis=-1)
+
+    def _columns(self, level: float, method: str) -> dict[str, Array]:
+        lower, upper = self.conf_int(level, method).reshape(-1, 2).T
+        members = {"estimate": self.coef, "bias": self.bias, "std_error": self.se}
+        flat = {name: values.ravel() for name, values in members.items()}
+        return flat | {"conf_low": lower, "conf_high": upper}
+
+    def tidy(self, *, level: float = 0.95, method: str = "percentile") -> Any:
+        """A table with a row for each coefficient, with the limits of `conf_int`."""
+        return make_table(self._terms | self._columns(level, method), self._library)
+
+    def summary(self) -> text.Summary:
+        """The table of `tidy`, as text."""
+        labels = [
+            text.label(":".join(map(str, key))) for key in zip(*self._terms.values(), strict=True)
+        ]
+        numbers = zip(*self._columns(0.95, "percentile").values(), strict=True)
+        table = [["", "Estimate", "Bias", "Std. error", "2.5%", "97.5%", ""]]
+        table += [
+            [label, *map(text.number, row), ""] for label, row in zip(labels, numbers, strict=True)
+        ]
+        title = f"Bootstrap: {text.count(self.n_resamples, 'resample')} of {self._description}"
+        notes = [f"Left out: {failures(self.status) or 'none'}"]
+        return text.summarise([text.Report(title, table, notes, [f"Seed: {self.seed}"])])
+
+
+def failures(status: Array) -> str:
+    """How many resamples failed for each reason."""
+    reasons, counts = np.unique(status[status != OK], return_counts=True)
+    return ", ".join(f"{count:,} {reason}" for reason, count in zip(reasons, counts, strict=True))

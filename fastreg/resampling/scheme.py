@@ -1,0 +1,65 @@
+"""What a resample is made of: rows, whole clusters, or blocks of consecutive rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.resampling.draws import draw_counts
+
+from ..data.columns import Array
+from ..results.summary import count
+
+
+class Way(NamedTuple):
+    """Units that are drawn with replacement."""
+
+    units: int
+    codes: Array | None  # the unit of each row in the fit, unless that is the row itself
+    key: int
+
+
+class Scheme:
+    """With two ways of clustering, each is drawn by itself and the counts multiply (Owen, 2007)."""
+
+    def __init__(self, used: Array, clusters: Sequence[Array], block: int, seed: int) -> None:
+        """`used` marks the rows in the fit, and each of `clusters` has a code for every row."""
+        self.used, self.rows, self.block = used, int(used.sum()), block
+        keys = np.random.SeedSequence(seed).generate_state(2, np.uint64).view(np.int64).tolist()
+        self.ways = [] if clusters else [Way(self.rows, None, keys[0])]
+        for codes, key in zip(clusters, keys, strict=False):
+            if (unlabelled := used & (codes < 0)).any():
+                raise ValueError(f"clusters has a missing value at row {unlabelled.argmax()}")
+            labels, codes = np.unique(codes[used], return_inverse=True)
+            if len(labels) < 2:
+                raise ValueError("clusters must have at least two labels among the rows in the fit")
+            self.ways.append(Way(len(labels), codes, key))
+        if block > 1 and block >= self.rows:
+            raise ValueError(
+                f"block must be less than the {self.rows} rows in the fit, not {block}"
+            )
+
+    def __str__(self) -> str:
+        if self.ways[0].codes is not None:
+            return " by ".join(count(way.units, "cluster") for way in self.ways)
+        return count(self.rows, "row") + f" in blocks of {self.block:,}" * (self.block > 1)
+
+    def draw(self, first: int, out: Array) -> Array:
+        """Fill each row of `out` with a resample's counts for the rows in the fit."""
+        for i, (units, codes, key) in enumerate(self.ways):
+            counts = out if codes is None else np.empty((len(out), units))
+            draw_counts(key, first, len(out), units, self.block, counts)
+            if i:
+                out *= counts[:, codes]
+            elif codes is not None:
+                counts.take(codes, axis=1, out=out, mode="clip")
+        return out
+
+    def counts(self, resample: int) -> Array:
+        """One resample's count for every row of the data."""
+        drawn = self.draw(resample, np.empty((1, self.rows)))[0]
+        if self.rows == len(self.used):
+            return drawn
+        counts = np.zeros(len(self.used))
+        counts[self.used] = drawn
+        return counts

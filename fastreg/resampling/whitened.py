@@ -1,0 +1,63 @@
+"""The quick way for least squares on data that fit the cache: several resamples in one pass."""
+
+import threading
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import PANEL, round_up
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.resampling.linear import solve_resamples, work_size
+
+from ..data.columns import Array
+from ..engine.solution import Solution
+from ..engine.source import Source
+from .scheme import Scheme
+
+#: Floats in the whitened rows and one thread's counts, and the most columns.
+_ROOM, _COLUMNS = 1 << 21, 128
+#: Under this pivot, the normal equations could lose more than three digits.
+_LEAST_PIVOT = 1e-3
+
+
+def is_worthwhile(source: Source, rows: int) -> bool:
+    columns = source.layout.p + source.layout.k
+    return not source.shortcut and columns <= _COLUMNS and rows * (columns + 8) <= _ROOM
+
+
+class Whitened:
+    """See `fastreg_kernels.resampling.linear`."""
+
+    def __init__(self, source: Source, solution: Solution, scheme: Scheme) -> None:
+        kept, self.scheme = solution.kept, scheme
+        self.p, self.k = solution.rank, solution.layout.k
+        self.z, filled = np.zeros((scheme.rows, round_up(self.p + self.k, PANEL))), 0
+        wanted = outputs.WEIGHTED_RESIDUALS | outputs.WHITENED
+        for block, values in solution.row_blocks(source, wanted):
+            used = scheme.used[block]
+            part = self.z[filled : (filled := filled + int(used.sum()))]
+            part[:, : self.p] = values.vectors[used][:, kept]
+            part[:, self.p : self.p + self.k] = values.responses.T[used]
+        self.coef, self.inverse = solution.coefficients(), solution.inverse()[:, kept]
+        self.units = solution.column_scales / solution.response_scales[:, None]
+        self._local = threading.local()
+
+    @property
+    def cost(self) -> float:
+        """Rough nanoseconds for a resample."""
+        rows, width = self.z.shape
+        return rows * (2 + 0.02 * width * width) + 0.02 * width**3 + 500
+
+    def solve(self, first: int, end: int) -> tuple[Array, Array]:
+        """The coefficients of some resamples, and whether each can be trusted."""
+        (rows, width), p, k = self.z.shape, self.p, self.k
+        if not hasattr(self._local, "buffers"):
+            self._local.buffers = np.empty((WIDTH, rows)), np.empty(work_size(width))
+        counts, work = self._local.buffers
+        starts = range(first, end, WIDTH)
+        out = np.empty((len(starts), k * p + 1, WIDTH))
+        for start, part in zip(starts, out, strict=True):
+            solve_resamples(rows, p, k, width, self.z, self.scheme.draw(start, counts), work, part)
+        found = out.transpose(0, 2, 1).reshape(-1, k * p + 1)[: end - first]
+        moves = np.einsum("ij,bkj->bki", self.inverse, found[:, :-1].reshape(len(found), k, p))
+        return self.coef + moves * self.units, found[:, -1] > _LEAST_PIVOT

@@ -1,0 +1,1 @@
+"""Drawing bootstrap resamples, and solving least squares for several at once."""
