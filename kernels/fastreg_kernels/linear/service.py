@@ -1,0 +1,189 @@
+"""A whole least-squares fit with no Python in it, for calls from the user's own compiled code.
+
+Such code may be cached for longer than these kernels are, so it knows only `serve`'s signature and
+the address of a *directory*, through which everything else is found.
+"""
+
+import math
+
+from numba.core import cgutils
+
+from ..engine.layout import (
+    COUNTS,
+    EXTRA,
+    HEADER,
+    MAX_HEIGHT,
+    NOTE,
+    OFFSET,
+    PANEL,
+    ROW_BLOCK,
+    SURVEYED,
+    Layout,
+)
+from ..engine.readers import BLOCK, describe
+from ..engine.sweep import Pass, clear, sweep
+from ..engine.team import CANCELLED, NEXT
+from ..engine.vectors import copy, inner
+from ..jit import Float, Floats, Ints, Strided, kernel, routine, traced
+from ..jit.memory import RecordType
+from ..jit.simd import F64, I64, Value, at_least, at_most, current, lift
+from ..jit.target import BOUNDS_CHECK
+from .factor import CENTRE, CENTRE_ROWS, DONE, GRADIENT, SURVEY, begin
+from .solver import ALIAS, ALWAYS_REFINE, advance
+
+# The directory: the addresses of `serve` and of two readers, the size up to which a fit is always
+# refined, and then a `Pass` for each stage, whose total its caller clears.
+SERVE, FLOAT64, FLOAT32, FREE_REFINEMENT, PASSES = range(5)
+#: The pass after the solver's own.
+LEVERAGE = SURVEY + 1
+_PASS = len(Pass.__annotations__)
+#: The workspace starts with the layout, and then the table and the team.
+_LAYOUT = len(Layout.__annotations__)
+_FIXED = _LAYOUT + 4 * BLOCK
+
+
+def _span(kind: type[Floats | Ints], address: int, count: int) -> Floats | Ints:
+    builder, pointer = current.builder, (F64 if kind is Floats else I64).as_pointer()
+    limits = [address, address, address + 8 * count] if BOUNDS_CHECK else [address]
+    parts = [builder.inttoptr(lift(limit).code, pointer) for limit in limits]
+    return kind(cgutils.make_anonymous_struct(builder, parts))
+
+
+def _record(kind: type, address: int) -> Value:
+    pointer = current.context.get_value_type(RecordType(kind))
+    return Value(current.builder.inttoptr(lift(address).code, pointer))
+
+
+@traced
+def _floats(address: int, count: int) -> Floats:
+    return _span(Floats, address, count)  # type: ignore[return-value]
+
+
+@traced
+def _ints(address: int, count: int) -> Ints:
+    return _span(Ints, address, count)  # type: ignore[return-value]
+
+
+@traced
+def _layout(address: int) -> Layout:
+    return _record(Layout, address)  # type: ignore[return-value]
+
+
+@traced
+def _pass(directory: int, stage: int) -> Pass:
+    return _record(Pass, directory + 8 * (PASSES + stage * _PASS))  # type: ignore[return-value]
+
+
+@traced
+def _scale_for(peak: float) -> Float:
+    """The power of two that brings it near 1."""
+    exponent = at_most(at_least(lift(peak).cast("bitcast", I64) >> 52, 1), 2045)
+    return (2046 - exponent << 52).cast("bitcast", F64)
+
+
+@kernel
+def plan_plain(layout: Layout, rows: int, p: int, k: int, intercept: int) -> None:
+    """Compiled `engine.layout.plan`, for rows with no weights, offsets or holes."""
+    pivots, columns = (p + PANEL - 1) & -PANEL, (p + k + PANEL - 1) & -PANEL
+    layout.p, layout.k, layout.intercept, layout.filled = p, k, intercept, p + k
+    layout.weights = layout.offset = layout.drop = 0
+    layout.plain, layout.pace, layout.pivots, layout.columns = 1, 8, pivots, columns
+    layout.height = min((rows + ROW_BLOCK - 1) & -ROW_BLOCK, MAX_HEIGHT)
+    layout.stride = layout.height + 8
+    layout.scale = HEADER
+    layout.shift = layout.scale + columns + EXTRA
+    layout.norm = layout.shift + columns + EXTRA
+    layout.length = layout.norm + columns
+    layout.tolerance = layout.length + columns
+    layout.inverse = layout.tolerance + columns + EXTRA
+    layout.coef = layout.inverse + pivots
+    layout.exact = layout.coef + k * p
+    layout.rss = layout.exact + 2 * k * p
+    layout.moved = layout.rss + k
+    layout.gradient = layout.moved + k
+    layout.factor = layout.gradient + 2 * k * (p + 1)
+    layout.tails = pivots * columns
+    layout.counts = layout.tails + columns
+    layout.state_size = layout.factor + layout.counts + COUNTS
+    layout.notes = layout.stride * (columns + EXTRA)
+    layout.ahead = layout.notes + NOTE * pivots
+    layout.work_size = layout.ahead + 2 * columns + 32
+
+
+@routine
+def _sweep(
+    layout: Layout, table: Ints, state: Floats, job: Pass, rows: int, total: Floats, work: Floats
+) -> None:
+    team = table + (1 + 2 * BLOCK)
+    team[CANCELLED] = team[NEXT] = 0
+    sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+
+
+@routine
+def _fit(directory: int, layout: Layout, table: Ints, rows: int, state: Floats) -> bool:
+    """Says whether the data were finite. The state is followed by the peaks and the workspace."""
+    peaks, used = state + layout.state_size, layout.p + layout.k
+    work = peaks + (layout.columns + OFFSET + 1)
+    small = 0 < rows * layout.p * layout.k <= _ints(directory, PASSES)[FREE_REFINEMENT]
+    options = ALIAS | (ALWAYS_REFINE if small else 0)
+    stage = begin(layout, table, state, True)
+    while stage < DONE:
+        job = _pass(directory, stage)
+        if stage == SURVEY:
+            clear(peaks, layout.columns + OFFSET + 1)
+            stage = begin(layout, table, state, True)
+            _sweep(layout, table, state, job, rows, peaks, work)
+            for j in range(layout.intercept, used):
+                state[layout.scale + j] = _scale_for(peaks[j])
+            state[SURVEYED] = 1
+            continue
+        stop, first, end = rows, layout.factor, layout.state_size
+        if stage == CENTRE:
+            stop, first, end = min(rows, CENTRE_ROWS), layout.shift, layout.norm
+        elif stage == GRADIENT:
+            first, end = layout.gradient, layout.factor
+        clear(state + first, end - first)
+        _sweep(layout, table, state, job, stop, state + first, work)
+        stage = advance(layout, state, work, stage, options)
+    return inner(used, state + layout.length, state + layout.length) < math.inf
+
+
+@routine
+def _describe(directory: int, table: Ints, array: Strided, first: int) -> None:
+    single = array.itemsize == 4
+    reader = _ints(directory, PASSES)[FLOAT32 if single else FLOAT64]
+    describe(table, array, reader, 23 if single else 52, first, array.rows, array.columns)
+
+
+@routine
+def serve(
+    directory: int, x: Strided, y: Strided, intercept: int, out: Strided, memory: Strided
+) -> int:
+    """Write the coefficients (k × p) or, if y has no columns, the leverage. NaN for bad data.
+
+    x and y hold float64 or float32, and have the same rows. If `memory` is too short, nothing is
+    done, and the floats that it needs are returned. Else 0 is.
+    """
+    if memory.rows < _FIXED:
+        return _FIXED
+    layout, rows = _layout(memory.address), x.rows
+    plan_plain(layout, rows, x.columns + intercept, y.columns, intercept)
+    before_work = layout.state_size + layout.columns + OFFSET + 1
+    if memory.rows < _FIXED + before_work + layout.work_size:
+        return _FIXED + before_work + layout.work_size
+    table = _ints(memory.address, _FIXED) + _LAYOUT
+    state = _floats(memory.address, memory.rows) + _FIXED
+    table[0] = 0
+    _describe(directory, table, x, intercept)
+    if layout.k:
+        _describe(directory, table, y, layout.p)
+    size, finite = out.rows * out.columns, _fit(directory, layout, table, rows, state)
+    result = _floats(out.address, size)
+    if not finite:
+        for i in range(size):
+            result[i] = math.nan
+    elif layout.k:
+        copy(size, result, state + layout.coef)
+    else:
+        _sweep(layout, table, state, _pass(directory, LEVERAGE), rows, result, state + before_work)
+    return 0
