@@ -90,6 +90,7 @@ def test_long_series_for_any_thread_count(rng, window):
 
 
 @quietly
+@pytest.mark.filterwarnings("ignore:700 of 3,000 windows hold an infinite value")
 @pytest.mark.parametrize("junk", [1e10, 1e100, 1e300, np.inf, np.nan])
 def test_a_row_that_has_left_leaves_no_trace(rng, junk):
     X, y = problem(rng, 3000)

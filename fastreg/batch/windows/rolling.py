@@ -8,7 +8,7 @@ import numpy as np
 from fastreg_kernels.windows import solve
 from fastreg_kernels.windows.stretches import MISSING
 
-from ...alerts import RankWarning, warn
+from ...alerts import ConvergenceWarning, RankWarning, warn
 from ...data.columns import Array, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
@@ -106,10 +106,9 @@ def _to_limits(
 def _warn(tally: Array, rows: int) -> None:
     keyless = rows - tally[: solve.VERDICTS].sum()
     warn_dropped(int(tally[MISSING] + keyless), rows)
-    problems = {
-        solve.ALIASED: "have collinear columns or too few rows, so some coefficients are NaN",
-        solve.NOT_FINITE: "hold an infinite value or one whose square overflows, and have no fit",
-    }
-    for verdict, problem in problems.items():
-        if tally[verdict]:
-            warn(f"{tally[verdict]:,} of {rows:,} windows {problem}; see status", RankWarning)
+    if count := tally[solve.ALIASED]:
+        problem = "have collinear columns or too few rows, so some coefficients are NaN"
+        warn(f"{count:,} of {rows:,} windows {problem}; see status", RankWarning)
+    if count := tally[solve.NOT_FINITE]:
+        problem = "hold an infinite value or one whose square overflows, and have no fit"
+        warn(f"{count:,} of {rows:,} windows {problem}; see status", ConvergenceWarning)
