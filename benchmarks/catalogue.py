@@ -1,6 +1,6 @@
 """Every workload by name. Each topic's module defines its own, once for all three ways to time."""
 
-from . import curves, formulas, reweighted, toolkit, workloads
+from . import curves, formulas, repeated_fits, reweighted, toolkit, workloads
 
-_TOPICS = (workloads, reweighted, curves, formulas, toolkit)
+_TOPICS = (workloads, reweighted, curves, formulas, repeated_fits, toolkit)
 WORKLOADS = {work.name: work for topic in _TOPICS for work in topic.WORKLOADS}

@@ -5,6 +5,7 @@
 array([1., 2.])
 """
 
+from . import batch
 from .alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from .dropin.curve_fit import curve_fit
 from .dropin.lstsq import lstsq
@@ -29,6 +30,8 @@ from .models.quantile import NormFit, lad, quantile
 from .models.robust import RobustFit, robust
 from .models.segmented import SegmentedFit, segmented
 from .models.sparse_recovery import sparse_recover
+from .resampling.bootstrap import bootstrap
+from .resampling.result import Bootstrap
 from .results.inference import WaldTest
 from .results.influence import Influence
 from .results.prediction import Prediction
@@ -40,6 +43,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AutoregressiveFit",
+    "Bootstrap",
     "BoxCoxFit",
     "ConvergenceWarning",
     "DemingFit",
@@ -59,6 +63,8 @@ __all__ = [
     "WaldTest",
     "anova",
     "ar",
+    "batch",
+    "bootstrap",
     "boxcox",
     "curve_fit",
     "deming",

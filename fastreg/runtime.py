@@ -1,5 +1,6 @@
 """Filling the kernel cache, and reporting what kernels are compiled for."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ def precompile() -> Runtime:
     >>> fr.precompile().vector_bits in (128, 256, 512)
     True
     """
+    import_module("fastreg.nopython")  # whose kernels nothing else imports
     for dtype in READABLE:
         reader(dtype)
     for name in MEASURES:

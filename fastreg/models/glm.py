@@ -1,6 +1,7 @@
 """Generalised linear models."""
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..data.columns import Array, to_vector
 from ..engine.reweighting import Estimate, Reweighting
 from ..engine.source import Source
 from ..results import sandwich
+from . import refits
 from .arguments import check_limits, to_number, to_single_source, with_groupings
 from .family import Family, log_likelihood, survey_response, to_family
 from .gaps import warn_of_gaps, warn_separated, warn_unconverged
@@ -134,7 +136,9 @@ def fit_family(
     at_edge = _at_edge(main, outcome)
     converged &= not at_edge
     fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, converged, n_iter)
-    fit.__dict__.update(_request=request, _settings=(l2, tol, max_iter), _free_theta=estimated)
+    refit = partial(refits.generalised, sums if estimated else None, tol, max_iter)
+    fit.__dict__.update(_request=request, _refit=refit)
+    fit.__dict__.update(_settings=(l2, tol, max_iter), _free_theta=estimated)
     if silent:
         return fit
     warn_of_gaps(fit, source)

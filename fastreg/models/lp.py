@@ -1,6 +1,7 @@
 """Least powers of the residuals."""
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastreg_kernels.linear.factor import DONE
 from ..data.columns import Array
 from ..engine.reweighting import Reweighting
 from ..engine.solution import Solution, least_squares
+from . import refits
 from .arguments import to_number, to_single_source
 from .gaps import warn_of_gaps, warn_unconverged
 from .quantile import NormFit, fit_quantile
@@ -66,6 +68,7 @@ def lp(
         source,
         on_design(plain, fit.pairs, variance),
         None,
+        _refit=partial(_refit, p),
         _description=description,
         objective=float(objective),
         converged=converged,
@@ -75,6 +78,14 @@ def lp(
     if not converged:
         warn_unconverged(steps, steps + 1)
     return result
+
+
+def _refit(p: float, fit: NormFit, counts: Array) -> Array:
+    source = refits.counted(fit, counts)
+    plain = refits.full_rank(fit, source)
+    refit = start_from(source, plain, power_rule)
+    done = not plain.rss[0] or _descend(refit, plain, p)[0]
+    return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
 
 
 def _stages(p: float) -> list[tuple[float, float, float]]:

@@ -1,5 +1,6 @@
 """The multinomial logit."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..engine.reweighting import Reweighting
 from ..engine.solution import least_squares
 from ..engine.solver import check_memory
 from ..engine.source import Source
+from . import refits
 from .arguments import check_limits, to_class_source
 from .gaps import warn_of_gaps, warn_separated, warn_unconverged
 from .multinomial_fit import MultinomialFit, Stacked
@@ -78,6 +80,7 @@ def multinomial(
         source,
         solution,
         None,
+        _refit=partial(refits.multinomial, tol, max_iter),
         classes=classes,
         deviance=float(fit.deviance / unit),
         null_deviance=null_deviance,

@@ -32,6 +32,7 @@ from ..engine.solver import NO_ROWS
 from ..engine.source import Source
 from ..results.frozen import quiet
 from ..results.summary import name_list
+from . import refits
 from .arguments import check_choice, check_limits
 from .family import count_constant
 from .gaps import warn_dropped, warn_unconverged
@@ -144,6 +145,8 @@ def nls(
     if doubt:
         found = found._replace(outcome=STALLED)
     result = _result(found, given, loss, bool(absolute_sigma), constant, formula, names)
+    final_tol = tols[0] if result.compiled else tols[1]
+    result.__dict__["_refit"] = partial(refits.nonlinear, minimise, final_tol, max_iter)
 
     solution = result._solution
     if drop:

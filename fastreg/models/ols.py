@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from ..engine.solution import least_squares
 from ..results import sandwich
+from . import refits
 from .arguments import HopefulSource, to_source, with_groupings
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
@@ -66,9 +67,8 @@ def ols(
         source, solution = source.solve()
     else:
         solution = least_squares(source)
-    fit = LinearFit(source, solution, request and sandwich.estimate(request, source, solution))
-    if request:
-        fit.__dict__["_request"] = request
+    meat = request and sandwich.estimate(request, source, solution)
+    fit = LinearFit(source, solution, meat, _request=request, _refit=refits.linear)
     if source.drop or solution.rank < source.layout.p:
         warn_of_gaps(fit, source)
     return fit

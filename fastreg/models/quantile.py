@@ -1,6 +1,7 @@
 """Quantile regression and least absolute deviations."""
 
 import math
+from functools import partial
 from statistics import NormalDist
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from ..engine.vertex import Vertices, band_rows
 from ..results import summary as text
 from ..results.fit import IterativeFit, Pick
 from ..results.sandwich import Factors, Sandwich
+from . import refits
 from .arguments import to_number, to_single_source
 from .gaps import warn_of_gaps, warn_unconverged
 from .residual_fit import on_design, residual_size, start_from
@@ -111,6 +113,7 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
         source,
         solution,
         _sandwich(source, plain, q, density, vertices.roots),
+        _refit=partial(_refit, q),
         _description=description,
         objective=float(multiple * total / units[0] * (units[1] / units[0])),
         converged=converged,
@@ -120,6 +123,18 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
     if not converged:
         warn_unconverged(n_iter, n_iter + 1)
     return fit
+
+
+def _refit(q: float, fit: NormFit, counts: Array) -> Array:
+    source = refits.counted(fit, counts)
+    plain = refits.full_rank(fit, source)
+    blurred = start_from(source, plain, check_rule)
+    vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
+    blurred.set_coefficients(np.nan_to_num(fit.coef))
+    if vertices.merges:
+        _approach(blurred, q, vertices.roots.sum() / plain.n_obs)
+    done = vertices.solve(q, blurred.pairs, blurred.buffer)[2]
+    return refits.converged(on_design(plain, vertices.pairs, math.nan).coefficients(), done)
 
 
 def _approach(fit: Reweighting, q: float, root: float) -> int:

@@ -1,6 +1,7 @@
 """M-estimation and MM-estimation."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -12,14 +13,16 @@ from fastreg_kernels.irls.scale import median_scale
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
-from ..engine.reweighting import Estimate, output
-from ..engine.solution import least_squares
+from ..engine.reweighting import Estimate, Reweighting, output
+from ..engine.solution import Solution, least_squares
+from ..engine.source import Source
 from ..results import summary as text
 from ..results.covariance import Covariance
 from ..results.fit import IterativeFit, Pick
 from ..results.frozen import lazy
 from ..results.influence import Influence
 from ..results.reweighted import RobustInfluence
+from . import refits
 from .arguments import check_choice, check_limits, to_number, to_single_source
 from .gaps import warn_of_gaps, warn_unconverged
 from .high_breakdown import s_estimate
@@ -102,14 +105,9 @@ def robust(
     check_limits(max_iter, tol)
     source = to_single_source(X, y, intercept, weights, offset, missing)
     plain = least_squares(source)
-    fit = start_robust(source, plain, robust_rule(loss))
-    c, found = fit.controls, True
-    if method == "m":
-        fit.rescale = median_scale
-    else:
-        found = s_estimate(fit, plain, max_iter)
-    fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
-    converged = fit.settle(fit.run(tol, max_iter)) and found
+    minimise = partial(_minimise, method, loss, corners, tol, max_iter)
+    fit, found, converged = minimise(source, plain)
+    c = fit.controls
 
     scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
@@ -118,6 +116,7 @@ def robust(
         on_design(plain, fit.pairs, variance),
         None,
         _weighted=Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss)),
+        _refit=partial(_refit, minimise),
         _description=f"{method.upper()}-estimate with the {loss} loss",
         scale=float(scale / plain.residual_scales[0]),
         converged=converged,
@@ -127,6 +126,29 @@ def robust(
     if not converged:
         warn_unconverged(result.n_iter if found else max_iter, max_iter)
     return result
+
+
+def _minimise(
+    method: str, loss: str, corners: tuple[float, ...], tol: float, max_iter: int,
+    source: Source, plain: Solution,
+) -> tuple[Reweighting, bool, bool]:  # fmt: skip
+    """The fit, whether its start was found, and whether it converged."""
+    fit = start_robust(source, plain, robust_rule(loss))
+    c, found = fit.controls, True
+    if method == "m":
+        fit.rescale = median_scale
+    else:
+        found = s_estimate(fit, plain, max_iter)
+    fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
+    return fit, found, fit.settle(fit.run(tol, max_iter)) and found
+
+
+def _refit(minimise: Callable[..., Any], fit: RobustFit, counts: Array) -> Array:
+    """On a copy of the rows, since weights here are precisions, and the scale is a median."""
+    source = fit._rows().subset(refits.repeated(counts))
+    plain = refits.full_rank(fit, source)
+    refit, _, done = minimise(source, plain)
+    return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
 
 
 def huber_variance(sums: Array, n: int, rank: int, scale: float) -> float:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from fastreg_kernels.linear import rows as outputs
@@ -31,10 +32,18 @@ class Fit(Reporting):
 
     _columns: tuple[str, ...] | None
     _recipe: "Recipe | None" = None
-    #: What `cov=` asked for, so that the model can be fitted again.
+    #: For `bootstrap`: see `models.refits`. The request says which rows belong together.
+    _refit: Callable[[Any, Array], Array] | None = None
     _request: Request | None = None
     #: The cached members that `compact` leaves out.
-    _PER_ROW: tuple[str, ...] = ("fitted", "resid", "robust_weights", "_influence", "_request")
+    _PER_ROW: tuple[str, ...] = (
+        "fitted",
+        "resid",
+        "robust_weights",
+        "_influence",
+        "_request",
+        "_refit",
+    )
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
     _normal = False
 

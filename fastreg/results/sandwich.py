@@ -171,10 +171,13 @@ def _slack(
     return slack
 
 
+def count_lags(lags: int | None, rows: int) -> int:
+    return min(int(4 * (rows / 100) ** (2 / 9)), rows - 1) if lags is None else lags
+
+
 def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwich:
     n, p, k = solution.n_obs, solution.layout.p, solution.layout.k
-    if lags is None:
-        lags = min(int(4 * (n / 100) ** (2 / 9)), n - 1)
+    lags = count_lags(lags, n)
     if lags >= n:
         raise ValueError(f"lags must be less than the {n} rows in the fit, but is {lags}")
     factors, recent, seen = Factors(solution), np.zeros((k, lags + 2, p)), [0] * k

@@ -40,16 +40,22 @@ _MEASURES = {
 _INFLUENCE = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
 
 
-def coefficients(
-    fit: "Reporting", limits: bool, level: float, exponentiate: bool, method: str
-) -> dict[str, Array]:
-    """The columns of `tidy`."""
+def terms(fit: "Reporting") -> dict[str, Array]:
+    """The columns that say which coefficient a row of a table is for."""
     columns, groups = {}, fit.coef.size // len(fit.names)
     if (classes := getattr(fit, "classes", None)) is not None:
         columns["y_level"] = np.repeat(classes[1:], len(fit.names))
     elif not fit._flat:
         columns["response"] = np.repeat(fit._response_names, len(fit.names))
     columns["term"] = np.tile(fit.names, groups)
+    return columns
+
+
+def coefficients(
+    fit: "Reporting", limits: bool, level: float, exponentiate: bool, method: str
+) -> dict[str, Array]:
+    """The columns of `tidy`."""
+    columns = terms(fit)
     members = {
         "estimate": fit.coef,
         "std_error": fit.se,
