@@ -1,0 +1,185 @@
+"""From a source to a few small matrices that hold all that a shrinkage fit needs of its rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout
+from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
+from fastreg_kernels.shrinkage.folds import deal, deal_step, merge_folds
+from fastreg_kernels.shrinkage.steps import copy_step
+
+from ..data.columns import Array
+from ..engine.solver import NO_ROWS, check_memory, fold_step, run_stage, solve, triangular_factor
+from ..engine.source import Source, Step
+
+#: Rows are dealt to folds in runs, if each fold can have this many. Longer runs fold no faster.
+_LEAST_RUNS, _LONGEST_RUN = 32, 768
+#: A shift may lie this many standard deviations from the mean.
+_OFF_CENTRE = 32
+
+
+class Factors(NamedTuple):
+    """Each fold's part is a matrix with the cross-products of its rows of √w [1, X, y].
+
+    Columns are scaled and shifted as `state` says. A part is a triangular factor or, if they take
+    no more room, the rows themselves.
+    """
+
+    layout: Layout
+    state: Array  # up to `layout.factor`
+    parts: Sequence[Array]
+    whole: Array  # the part for all rows
+    n_obs: int
+    dropped: int
+    is_even: bool = True  # each fold has at least half its share of the rows
+
+    @property
+    def scales(self) -> Array:
+        return self.state[self.layout.scale :][: self.layout.p + self.layout.k]
+
+    @property
+    def shifts(self) -> Array:
+        return self.state[self.layout.shift :][: self.layout.p + self.layout.k]
+
+    @property
+    def root_scale(self) -> float:
+        """What √w is multiplied by."""
+        return np.sqrt(self.state[self.layout.scale + self.layout.columns + WEIGHT])
+
+    def root_mean_square(self, squares: Array) -> Array:
+        """In the caller's units, from sums over rows and responses in those of `y_units`."""
+        unit = self.scales[self.layout.p :].min()
+        return np.sqrt(squares / (self.n_obs * self.layout.k)) / self.root_scale / unit
+
+    @property
+    def y_units(self) -> Array:
+        """Multipliers that give the scaled responses one scale, so that their errors add up."""
+        scales = self.scales[self.layout.p :]
+        return scales.min() / scales
+
+    def splits(self) -> Iterator[tuple[Array, Array]]:
+        """For each fold, the part for all the others and its own."""
+        return _splits(self.whole[:0], self.parts)
+
+
+def _join(parts: Sequence[Array]) -> Array:
+    stacked = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    return triangular_factor(stacked) if len(stacked) > stacked.shape[1] + 1 else stacked
+
+
+def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """By halving, so that nothing is subtracted and each part is folded log₂(folds) times."""
+    if len(parts) == 1:
+        yield outside, parts[0]
+        return
+    first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    yield from _splits(_join([outside, *second]), first)
+    yield from _splits(_join([outside, *first]), second)
+
+
+def factorise(source: Source, folds: int = 1) -> Factors:
+    """One pass over the rows, unless their values call for new scales or a new centre."""
+    layout, rows = source.layout, source.x.rows
+    run = min(rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
+    if rows <= folds * (layout.p + layout.k) or (folds > 1 and not run):
+        return _from_rows(source, folds)
+    check_memory(source, folds * layout.state_size)
+    state = np.empty(layout.state_size)
+    if begin(layout, source.table(), state, True) == CENTRE:
+        run_stage(source, state, CENTRE)
+    factors = _from_folding(source, state, folds, run)
+    if not _is_sound(factors):
+        found = solve(source, 0)[0]  # which raises for bad values
+        state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
+        factors = _from_folding(source, state, folds, run)
+    # If few rows are in the fit, they may lie in few runs.
+    if not factors.is_even and run > ROW_BLOCK:
+        factors = _from_folding(source, state, folds, ROW_BLOCK)
+    return factors if factors.is_even else _from_rows(source, folds)
+
+
+def _from_folding(source: Source, state: Array, folds: int, run: int) -> Factors:
+    layout, one = source.layout, fold_step(source.layout)
+    totals = np.empty(1 + folds * one.size)
+    if folds == 1:
+        source.fold(one, state, totals[1:])
+    else:
+        step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
+        source.fold(step, state, totals)
+    each = totals[1:].reshape(folds, -1)
+    parts = [_to_part(layout, total) for total in each]
+    used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]
+    counts = int(used.sum()), int(dropped.sum()), bool(2 * used.min() >= used.mean())
+    return Factors(layout, state[: layout.factor].copy(), parts, _join(parts), *counts)
+
+
+def _to_part(layout: Layout, total: Array) -> Array:
+    """R, and under it what is left of the responses.
+
+    Only the size of each is known, and only that is needed, so they share one row.
+    """
+    width = layout.p + layout.k
+    r = total[: layout.tails].reshape(layout.pivots, layout.columns)
+    return np.vstack([r[:width, :width], np.sqrt(total[layout.tails :][:width])])
+
+
+def _is_sound(factors: Factors) -> bool:
+    whole, first = factors.whole, factors.layout.intercept
+    if not (factors.n_obs and np.abs(whole).max() < SAFE):
+        return False
+    spreads = np.linalg.norm(whole[first:, first:], axis=0)
+    offsets = np.abs(whole[0, first:]) * first
+    lengths = spreads + np.abs(factors.shifts[first:] * whole[0, 0])
+    return bool((lengths > 1 / SAFE).all() and (offsets <= _OFF_CENTRE * spreads).all())
+
+
+def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
+    """The planes of `copy_step` at the rows in the fit, and the number that were dropped."""
+    width, kept, dropped = source.layout.p + source.layout.k + 1, [], 0
+    is_clean = True
+    for _, block in source.blocks(Step(copy_step, width), state, width):
+        planes = block.reshape(width, -1)
+        is_clean &= bool(np.isfinite(planes).all() and (planes[-1] >= 0).all())
+        dropped += int(np.isnan(planes[-1]).sum())
+        kept.append(planes.compress(planes[-1] > 0, axis=1))
+    if not is_clean:
+        source.raise_fault(nan_allowed=source.drop)
+    return np.hstack(kept) if len(kept) > 1 else kept[0], dropped
+
+
+def _from_rows(source: Source, folds: int) -> Factors:
+    """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
+    layout, width = source.layout, source.layout.p + source.layout.k
+    state = np.empty(layout.factor)
+    begin(layout, source.table(), state, True)
+    planes, dropped = _copy_rows(source, state)
+    n_obs = planes.shape[1]
+    if not n_obs:
+        raise ValueError(NO_ROWS)
+    peaks = np.maximum(planes.max(axis=1), -planes.min(axis=1))
+    if not np.isfinite(peaks).all():
+        raise ValueError("y less offset overflows")
+
+    exponents = np.frexp(peaks)[1]
+    exponents[: layout.intercept] = 0
+    exponents[-1] &= -2 if layout.weights else 0  # so that the weights' root scales exactly
+    scales = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
+    planes *= scales[:, None]
+    state[layout.scale :][:width] = scales[:-1]
+    state[layout.scale + layout.columns + WEIGHT] = scales[-1]
+    rows = planes[:-1].T
+    if layout.intercept:  # A median, since a wild row must not cost the other folds their digits.
+        sample = np.sort(rows[:: 1 + n_obs // 15, 1:], axis=0)
+        state[layout.shift + 1 :][: width - 1] = sample[len(sample) // 2]
+        rows -= state[layout.shift :][:width]
+    rows *= np.sqrt(planes[-1])[:, None]
+
+    parts = [rows]
+    if 1 < folds <= n_obs:
+        dealt = np.empty(n_obs, np.int64)
+        deal(n_obs, folds, dealt)
+        ends = np.cumsum(np.bincount(dealt))[:-1]
+        parts = [_join([part]) for part in np.split(rows[np.argsort(dealt, kind="stable")], ends)]
+    return Factors(layout, state, parts, _join([rows]), n_obs, dropped)

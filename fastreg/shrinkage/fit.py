@@ -1,0 +1,192 @@
+"""What the results of `ridge`, `pcr` and `pls` share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import DROPPED, USED
+from fastreg_kernels.shrinkage.steps import set_coefficients
+
+from ..data.columns import Array
+from ..engine.solution import Solution
+from ..engine.source import Source
+from ..results import summary as text
+from ..results import tidying
+from ..results.fit import Fit, Pick
+from ..results.frozen import lazy, quiet, read_only
+from ..results.tables import make_table
+from .factors import Factors
+from .spectrum import Components, Spectrum
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Path(NamedTuple):
+    """A sequence of fits, each of which keeps its own share of each component's effect."""
+
+    baseline: Array
+    components: Components
+    #: (fits, components)
+    shares: Array
+
+    def coefficients(self, fit: int) -> Array:
+        """(k, p), for the scaled and shifted columns."""
+        basis, effects = self.components[:2]
+        shifted = self.baseline + basis @ (self.shares[fit, :, None] * effects)
+        return np.ascontiguousarray(shifted.T)
+
+
+class Shrunk(Solution):
+    """Coefficients with no R: the state ends where that would start."""
+
+    __slots__ = ("counts",)
+
+    def __init__(self, factors: Factors, shifted: Array) -> None:
+        super().__init__(factors.layout, factors.state.copy())
+        self.counts = {USED: factors.n_obs, DROPPED: factors.dropped}
+        set_coefficients(self.layout, self.state, shifted)
+
+    def _count(self, which: int) -> float:
+        return self.counts[which]
+
+
+class _Absent:
+    """A member of other fits that shrinkage leaves without a meaning."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, fit: Any, owner: type | None = None) -> NoReturn:
+        raise AttributeError(
+            f"a shrinkage fit has no {self.name}: its coefficients are biased on purpose, so the "
+            "usual inference does not hold"
+        )
+
+
+class ShrinkageFit(Fit):
+    """One fit, chosen from a path. It has no standard errors, tests or intervals."""
+
+    #: The root mean square of the cross-validated errors of each fit on the path, or None.
+    cv_rmse: Array | None
+    _path: Path
+    _chosen: int
+    _squares: tuple[Array, Array]  # residual and total, scaled
+
+    se: Any = _Absent()
+    cov: Any = _Absent()
+    statistic: Any = _Absent()
+    p_values: Any = _Absent()
+    rank: Any = _Absent()
+    df_resid: Any = _Absent()
+    conf_int: Any = _Absent()
+    test: Any = _Absent()
+
+    def __init__(
+        self, source: Source, factors: Factors, spectrum: Spectrum, path: Path, chosen: int,
+        **more: Any,
+    ) -> None:  # fmt: skip
+        shifted = path.coefficients(chosen)
+        p, whole = factors.layout.p, factors.whole
+        residuals = whole[:, p:] - whole[:, :p] @ shifted.T
+        squares = np.einsum("ij,ij->j", residuals, residuals), spectrum.y_norms**2
+        members = {name: read_only(value) for name, value in more.items()}
+        members |= {"_path": path, "_chosen": chosen, "_squares": squares}
+        super().__init__(source, Shrunk(factors, shifted), None, **members)
+
+    @lazy
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals."""
+        scales = self._solution.residual_scales
+        with quiet():
+            return self._each(self._squares[0] / scales / scales)
+
+    @lazy
+    def r2(self) -> Any:
+        """1 − `rss` over y − offset's sum of squares: about its mean, if there is an intercept."""
+        residual, total = self._squares
+        with quiet():
+            return self._each(np.where(total > 0, 1 - residual / total, np.nan))
+
+    @lazy
+    def coef_path(self) -> Array:
+        """`coef` for each fit on the path, along a leading axis."""
+        layout, state = self._solution.layout, self._solution.state.copy()
+        solution, found = Solution(layout, state), []
+        for fit in range(len(self._path.shares)):
+            set_coefficients(layout, state, self._path.coefficients(fit))
+            found.append(solution.coefficients(self._flat))
+        return np.array(found)
+
+    def predict(self, new: Any, *, interval: str | None = None, **options: Any) -> Any:
+        """Predictions for new rows, as for `ols` but with no intervals."""
+        if interval is not None:
+            raise ValueError("interval must be None: a shrinkage fit has no standard errors")
+        return super().predict(new, **options)
+
+    def tidy(self) -> Any:  # type: ignore[override]
+        """A table with the `term` and the `estimate` of each coefficient."""
+        columns = {"term": np.tile(self.names, len(self._response_names))}
+        if not self._flat:
+            columns = {"response": np.repeat(self._response_names, len(self.names))} | columns
+        return make_table(columns | {"estimate": self.coef.flatten()}, self._library)
+
+    def glance(self) -> Any:
+        """A table of the tuning and the measures of fit, with one row for each response."""
+        tuning, rows = self._tuning(), len(self._response_names)
+        if self.cv_rmse is not None:
+            tuning["cv_rmse"] = self.cv_rmse[self._chosen]
+        columns = {name: np.full(rows, value) for name, value in tuning.items()}
+        return make_table(tidying.measures(self) | columns, self._library)
+
+    def plot(
+        self,
+        which: int | str | Sequence[int | str] | None = None,
+        *,
+        response: Any = None,
+        labels: int = 3,
+        ax: "Axes | Sequence[Axes] | None" = None,
+    ) -> "Figure":
+        """Draw the cross-validation curve, if there is one, and the coefficients along the path.
+
+        `which` picks from the panels "cv", "path" and "coef" and, for components, "variance",
+        "scores" and "loadings". It may instead pick from "residuals", "qq" and "scale", which
+        are those of `ols`, as are the other arguments.
+        """
+        from ..plots.paths import draw
+
+        return draw(self, which, response, labels, ax)
+
+    def plot_fit(self, x: int | str | None = None, **options: Any) -> "Figure":
+        """Draw the data against a predictor, with the fitted line. See `LinearFit.plot_fit`."""
+        options.setdefault("interval", None)
+        return super().plot_fit(x, **options)
+
+    def plot_coef(self, *, response: Any = None, ax: "Axes | None" = None) -> "Figure":  # type: ignore[override]
+        """Draw the slopes."""
+        return self.plot("coef", response=response, ax=ax)
+
+    def _report(self, response: int, name: str) -> text.Report:
+        def pick(member: Any) -> Any:
+            return member if self._flat else member[response]
+
+        estimates = text.aligned(pick(self.coef), 4)
+        rows = ([text.label(n), value, ""] for n, value in zip(self.names, estimates, strict=True))
+        table = [["", "Estimate", ""], *rows]
+        return text.Report(self._heading(name), table, [self._note()], self._measures(pick))
+
+    def _measures(self, pick: Pick) -> list[str]:
+        lines = [f"R-squared: {text.share(pick(self.r2))}"]
+        if self.cv_rmse is not None:
+            lines.append(f"Cross-validated RMSE: {text.number(self.cv_rmse[self._chosen])}")
+        return lines
+
+    def _tuning(self) -> dict[str, Any]:
+        """The columns of `glance` that say which fit this is."""
+        raise NotImplementedError
+
+    def _note(self) -> str:
+        """The same, for the summary."""
+        raise NotImplementedError

@@ -1,0 +1,72 @@
+"""The passes over rows that follow the factorisation: leave-one-out errors, and scores."""
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import PANEL, round_up
+from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.shrinkage import steps
+
+from ..data.columns import Array
+from ..engine.source import Source, Step
+from .factors import Factors
+from .spectrum import Spectrum
+
+#: A row whose leverage is this close to 1 is taken to be fitted exactly by least squares.
+_LEAST_SLACK = 1e-12
+
+
+def _padded(matrix: Array, rows: int) -> Array:
+    """With zeros, to this many rows and a whole number of panels."""
+    padded = np.zeros((rows, round_up(matrix.shape[1], PANEL)))
+    padded[: len(matrix), : matrix.shape[1]] = matrix
+    return padded
+
+
+def _panels(matrix: Array) -> Array:
+    return matrix.reshape(len(matrix), -1, PANEL).transpose(1, 0, 2).ravel()
+
+
+def find_scores(source: Source, state: Array, basis: Array) -> Array:
+    """The scaled and shifted design times `basis`. NaN at dropped rows."""
+    p, count = basis.shape
+    header = np.zeros(steps.HEADER)
+    header[steps.COMPONENTS] = count
+    whole = np.concatenate([state, header, _panels(_padded(basis, p))])
+    step = Step(steps.scores_step, p * (0.5 + 0.03 * count))
+    scores = np.empty((count, source.x.rows))
+    for rows, block in source.blocks(step, whole, count):
+        scores[:, rows] = block.reshape(count, -1)
+    return scores.T
+
+
+def leave_one_out(source: Source, factors: Factors, spectrum: Spectrum, lost: Array) -> Array:
+    """The root mean square error for each penalty, from one pass.
+
+    `lost` is (components, penalties): the share of each effect that each penalty takes away.
+    """
+    layout, components = factors.layout, spectrum.principal(spectrum.rank)
+    basis, effects, wanted = components.basis, components.effects, lost.shape[1]
+    if layout.intercept:  # One more component, which no penalty shrinks.
+        root = np.sqrt(spectrum.mass)
+        basis = np.column_stack([basis, np.eye(layout.p, 1) / root])
+        effects = np.vstack([effects, spectrum.means[layout.p :] * root])
+    saturated = basis.shape[1] >= factors.n_obs
+    basis = _padded(basis, layout.p)
+    count = basis.shape[1]
+    shares = _padded(lost, count + 1)
+    shares[-1], penalties = 1, shares.shape[1]
+
+    header = np.zeros(steps.HEADER)
+    header[steps.COMPONENTS], header[steps.PENALTIES] = count, penalties
+    header[steps.LEAST_SLACK] = np.inf if saturated else _LEAST_SLACK
+    pieces = [factors.state, header, _panels(basis), _panels(shares)]
+    for unit, own in zip(factors.y_units, effects.T, strict=True):
+        column = np.zeros(count + 1)
+        column[: len(own)], column[-1] = own * unit, 1
+        pieces += [np.array([unit]), column[:-1], _panels(shares * column[:, None])]
+
+    total = np.empty(1 + penalties + steps.scratch_size(count, penalties))
+    cost = 0.03 * count * (layout.p + penalties * (1 + layout.k)) + 0.5 * layout.columns
+    step = Step(steps.leave_one_out_step, cost, merge_sums, len(total))
+    source.fold(step, np.concatenate(pieces), total)
+    return factors.root_mean_square(total[1:][:wanted])

@@ -1,0 +1,1 @@
+"""Row steps for ridge, principal components and partial least squares."""
