@@ -67,8 +67,8 @@ def ridge(
     >>> import fastreg as fr
     >>> fr.ridge([1, 2, 3], [3, 5, 7], alpha=2).coef
     array([3., 1.])
-    >>> fr.ridge([1, 2, 3, 4], [3.1, 5.9, 6.2, 8.8], alpha=[0.01, 0.5, 10]).alpha
-    0.5
+    >>> fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100]).alpha
+    0.01
     """
     alphas, tuned = _to_alphas(alpha)
     source = to_source(X, y, intercept, weights, offset, missing)
