@@ -13,6 +13,8 @@ from .factors import Factors
 _GRADED = 1e3
 #: Up to this condition, a product of X with itself leaves twelve digits.
 _SQUARED_CONDITION = 1e4
+#: Up to this many entries, QR iteration is as quick as divide and conquer, and wakes no threads.
+_SMALL = 8000
 _EPSILON = 2.0**-52
 
 
@@ -96,7 +98,7 @@ class Spectrum:
         for a in range(count):
             covariances = sizes * rest
             if len(covariances) > 1:
-                mix = np.linalg.svd(covariances, full_matrices=False)[0][:, :1].T
+                mix = _svd(covariances)[0][:, :1].T
                 covariances = (mix * _signs(mix)[:, None]) @ covariances
             extend(a, self.rank, w, covariances)
             extend(a, self.rank, t, sizes * w[a])
@@ -143,7 +145,7 @@ def _decompose(x: Array, lengths: Array, rounding: Array, most: int) -> tuple[Ar
             u, sizes, vt = _jacobi(r)
             u = q @ u
     else:
-        u, sizes, vt = np.linalg.svd(x, full_matrices=False)
+        u, sizes, vt = _svd(x)
         sizes[sizes < (4 + np.sqrt(max(x.shape))) * _EPSILON * sizes[0]] = 0
     real = _stand_out(sizes, vt, rounding)
     real[most:] = False
@@ -197,6 +199,14 @@ def _signs(rows: Array) -> Array:
     sizes = np.abs(rows)
     largest = np.argmax(sizes >= (1 - 1e-9) * sizes.max(axis=1, keepdims=True), axis=1)
     return np.sign(rows[np.arange(len(rows)), largest])
+
+
+def _svd(x: Array) -> tuple[Array, Array, Array]:
+    from scipy.linalg import svd
+
+    if x.size > _SMALL:
+        return np.linalg.svd(x, full_matrices=False)
+    return svd(x, full_matrices=False, check_finite=False, lapack_driver="gesvd")
 
 
 def _jacobi(x: Array) -> tuple[Array, Array, Array]:
