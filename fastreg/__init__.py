@@ -13,6 +13,7 @@ from .dropin.qr import qr
 from .engine.pool import threads
 from .models.autoregression import AutoregressiveFit, ar
 from .models.boxcox import BoxCoxFit, boxcox
+from .models.cor import cor
 from .models.deming import DemingFit, deming
 from .models.geometric_median import geometric_median
 from .models.glm import glm
@@ -38,6 +39,8 @@ from .results.prediction import Prediction
 from .runtime import precompile
 from .selection.stepwise import step
 from .selection.variance import anova, drop1
+from .shrinkage.components import ComponentFit, pcr, pls
+from .shrinkage.ridge import RidgeFit, ridge
 
 __version__ = "0.1.0"
 
@@ -45,6 +48,7 @@ __all__ = [
     "AutoregressiveFit",
     "Bootstrap",
     "BoxCoxFit",
+    "ComponentFit",
     "ConvergenceWarning",
     "DemingFit",
     "GeneralisedFit",
@@ -57,6 +61,7 @@ __all__ = [
     "NormFit",
     "Prediction",
     "RankWarning",
+    "RidgeFit",
     "RobustFit",
     "SegmentedFit",
     "SeparationWarning",
@@ -66,6 +71,7 @@ __all__ = [
     "batch",
     "bootstrap",
     "boxcox",
+    "cor",
     "curve_fit",
     "deming",
     "drop1",
@@ -78,9 +84,12 @@ __all__ = [
     "multinomial",
     "nls",
     "ols",
+    "pcr",
+    "pls",
     "precompile",
     "qr",
     "quantile",
+    "ridge",
     "robust",
     "segmented",
     "sparse_recover",

@@ -212,9 +212,6 @@ class Reporting(Inference):
             return member if self._flat else member[response]
 
         solution = self._solution
-        title = f"{self._title()} for {text.label(name)}: {text.count(self.n_obs, 'row')}"
-        if solution.dropped:
-            title += f" ({solution.dropped:,} more left out for missing values)"
         members = (pick(m).ravel() for m in (self.coef, self.se, self.statistic, self.p_values))
         letter = "z" if solution.known_variance else "t"
         table = text.coefficient_cells(self._labels, letter, *members)
@@ -223,7 +220,13 @@ class Reporting(Inference):
             notes.append(f"Not estimated (aliased): {text.name_list(self._labels, ~solution.kept)}")
         if self._sandwich:
             notes.append(f"Standard errors: {self._sandwich.description}")
-        return text.Report(title, table, notes, self._measures(pick))
+        return text.Report(self._heading(name), table, notes, self._measures(pick))
+
+    def _heading(self, name: str) -> str:
+        title = f"{self._title()} for {text.label(name)}: {text.count(self.n_obs, 'row')}"
+        if dropped := self._solution.dropped:
+            title += f" ({dropped:,} more left out for missing values)"
+        return title
 
     def _title(self) -> str:
         raise NotImplementedError

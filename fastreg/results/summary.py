@@ -77,7 +77,7 @@ def p_value(value: float) -> str:
     return f"{value:.2e}" if value < 1e-4 else number(value, 3)
 
 
-def _aligned(values: Array, digits: int) -> list[str]:
+def aligned(values: Array, digits: int) -> list[str]:
     """One number of decimals for all, which gives the smallest its digits, or else exponents."""
     sizes = [abs(value) for value in values if math.isfinite(value) and value] or [1.0]
     decimals = max(0, digits - 1 - math.floor(math.log10(min(sizes))))
@@ -90,8 +90,8 @@ def coefficient_cells(
     names: Sequence[str], letter: str, coef: Array, se: Array, statistic: Array, p_values: Array
 ) -> list[list[str]]:
     columns = [
-        ["Estimate", *_aligned(coef, 4)],
-        ["Std. error", *_aligned(se, 3)],
+        ["Estimate", *aligned(coef, 4)],
+        ["Std. error", *aligned(se, 3)],
         [f"{letter} value", *(f"{t:.2f}" if abs(t) < 1e6 else number(t, 3) for t in statistic)],
         [f"Pr(>|{letter}|)", *map(p_value, p_values)],
     ]

@@ -50,7 +50,7 @@ def gates(layout: Layout) -> int:
     return 1 + -(-layout.pivots // GROUP) * -(-layout.columns // GROUP)
 
 
-def _prefetcher(layout: Layout, tile: Tile) -> Callable[[Value], None]:
+def prefetcher(layout: Layout, tile: Tile) -> Callable[[Value], None]:
     """For one loop over a tile's rows: fetch the next piece of the next tile as it goes."""
     at = tile.ahead[0]
     tile.ahead[0] = intrinsic("smin", at + layout.pace, tile.ahead[1])
@@ -70,7 +70,7 @@ def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
     lanes, real = vector(range(PANEL)), layout.p + layout.k - first
 
     def reflector(j: int, update: list[Value]) -> None:
-        sums, fetch = [zeros(PANEL) for _ in range(COLUMNS // 2)], _prefetcher(layout, tile)
+        sums, fetch = [zeros(PANEL) for _ in range(COLUMNS // 2)], prefetcher(layout, tile)
         for top in loop(0, tile.rows, len(sums) * WIDTH):
             for part, partial in enumerate(sums):
                 i = top + part * WIDTH
@@ -105,7 +105,7 @@ def _apply(layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: 
     rows = [r + (first + a) * layout.columns + left for a in range(PANEL)]
     for row in rows:
         prefetch(row.address)
-    sums, fetch = zeros(PANEL * width), _prefetcher(layout, tile)
+    sums, fetch = zeros(PANEL * width), prefetcher(layout, tile)
     for i in loop(0, tile.rows, WIDTH):
         fetch(i)
         vs = [x.load(i) for x in v]
@@ -125,7 +125,7 @@ def _apply(layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: 
         multiples.append(multiple)
 
     weights = [[multiple[b] for multiple in multiples] for b in range(width)]
-    fetch = _prefetcher(layout, tile)
+    fetch = prefetcher(layout, tile)
     for i in loop(0, tile.rows, WIDTH):
         fetch(i)
         vs = [x.load(i) for x in v]
