@@ -1,6 +1,28 @@
-"""Many fits in one call."""
+"""Many fits in one call: a stack of problems, groups of rows, or rolling windows.
 
+>>> import fastreg as fr
+>>> fr.batch.ols([1, 2, 3, 1, 2, 3], [3, 5, 7, 9, 8, 7], by=[0, 0, 0, 1, 1, 1]).coef
+array([[ 1.,  2.],
+       [10., -1.]])
+"""
+
+from .fit import BatchFit
+from .generalised import GeneralisedBatch, glm
+from .influence import BatchInfluence
+from .linear import LinearBatch, ols
+from .resistant import RobustBatch, robust
 from .windows.result import RollingFit
 from .windows.rolling import rolling
 
-__all__ = ["RollingFit", "rolling"]
+__all__ = [
+    "BatchFit",
+    "BatchInfluence",
+    "GeneralisedBatch",
+    "LinearBatch",
+    "RobustBatch",
+    "RollingFit",
+    "glm",
+    "ols",
+    "robust",
+    "rolling",
+]

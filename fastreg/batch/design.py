@@ -1,0 +1,154 @@
+"""What the batches of models with a design share: their machines, and their predictions."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch.job import Job, Machine
+from fastreg_kernels.batch.linear import LinearPasses
+from fastreg_kernels.batch.reweighted import Reweighted
+from fastreg_kernels.irls import loop
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import FOLD, GRADIENT
+
+from ..data.columns import Array, check_aligned
+from ..engine.reweighting import Reweighting, _steps
+from ..engine.solver import FREE_REFINEMENT, _passes
+from ..engine.source import Source, Step
+from ..results import sandwich
+from ..results.frozen import lazy, quiet
+from ..results.prediction import Prediction, check_interval
+from .fit import BatchFit
+from .prediction import NewRows, linear_rows, with_interval
+from .problems import Problems
+from .running import Fitter, buffer_parts, digits, new_machine
+
+#: With more coefficients, a fit's own work dwarfs that of calling it from Python.
+_MOST_COLUMNS = 128
+
+
+class DesignFitter(Fitter):
+    """`options` are passed to the single fit's function."""
+
+    def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
+        x = problems.parts["X"]
+        self.names = ("Intercept",) * intercept + (
+            x.names or tuple(f"x{j + 1}" for j in range(x.count))
+        )
+        self.intercept, self.options = intercept, options
+        self.has_offset = "offset" in problems.parts
+        #: What picks the columns of new rows.
+        self.columns = x.design.recipe if x.design else x.names
+        self.compiled = len(self.names) <= _MOST_COLUMNS
+        self.clusters: list[Array] = []
+
+    def use_covariance(self, problems: Problems, cov: Any, clusters: Any, lags: Any) -> None:
+        """Check these arguments. Only single fits have sandwiches."""
+        x = problems.parts["X"]
+        request = sandwich.check_request(cov, clusters, lags, x.table)
+        check_aligned(x, request.groupings)
+        self.clusters = [np.ma.masked_less(way.codes, 0) for way in request.groupings]
+        self.options |= {"cov": cov, "lags": lags}
+        self.compiled &= cov == "classic"
+
+    def arguments(self, problems: Problems, b: int) -> dict[str, Any]:
+        """Of the single fit's function."""
+        arguments: dict[str, Any] = {**problems.one(b), **self.options}
+        if self.clusters:
+            rows = problems.rows_of(b) if problems.groups else slice(None)
+            arguments["clusters"] = [codes[rows] for codes in self.clusters]
+        return arguments | {"intercept": self.intercept, "missing": "drop"}
+
+    def source(self, problems: Problems, job: Job) -> Source:
+        """The job's buffer."""
+        parts = buffer_parts(problems, job)
+        return Source(
+            *(parts.get(name) for name in ("X", "y", "weights", "offset")), self.intercept
+        )  # type: ignore[arg-type]
+
+
+def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:
+    machine = new_machine(source, np.zeros(source.layout.state_size), digits(problems))
+    return machine, LinearPasses(*(step.job for step, _, _ in _passes(source.layout)))
+
+
+def reweighted(fit: Reweighting, precisions: list[int], tol: float, max_steps: int) -> Reweighted:
+    """From a fit to a job's buffer, whose controls have been set."""
+    steps = _steps(fit.layout, fit.rule, fit.rescale, False, 1)
+    passes = (steps[stage].job for stage in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
+    machine, precise = (
+        new_machine(fit.source, fit.state, precisions),
+        FREE_REFINEMENT // fit.layout.p,
+    )
+    return Reweighted(machine, *passes, fit.controls[: s.CONTROLS].copy(), precise, tol, max_steps)  # type: ignore[arg-type, call-arg]
+
+
+class DesignBatch(BatchFit):
+    _fitter: DesignFitter
+    #: The residual standard error, for a model whose new responses have an interval.
+    _noise: Any = None
+
+    def _linear_step(self, wanted: int) -> Step:
+        return Step(outputs.row_step, 0, option=wanted)
+
+    @lazy
+    def fitted(self) -> Array:
+        """In the shape of y. NaN at dropped rows, and throughout a fit that failed."""
+        return self._per_row(self._linear_step(outputs.FITTED), lambda fit: fit.fitted)
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`."""
+        return self._per_row(self._linear_step(outputs.RESIDUALS), lambda fit: fit.resid)
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        by: Any = None,
+        offset: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        weights: Any = None,
+    ) -> Any:
+        """Predictions: an array or, with `interval`, a `Prediction`.
+
+        `new` of shape (m, p) is given to every fit, and one of shape (..., m, p) has each fit's own
+        rows. Either way the result has the batch's axes and then m. For groups, `by` instead
+        gives each new row's key, and the result has one value for each row, which is NaN for an
+        unknown key. After a formula, the keys are taken from `new` if it has their columns.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 1, 2, 3], [2, 4, 6, 9, 8, 7], by=list("aaabbb"))
+        >>> fits.predict([4, 5]), fits.predict([4, 5], by=["b", "a"])
+        (array([[ 8., 10.],
+               [ 6.,  5.]]), array([ 6., 10.]))
+        """
+        check_interval(interval, scale, self._noise is not None)
+        rows = linear_rows(self, new, by, offset, weights, interval)
+        parts = with_interval(
+            self, rows, *self._linear_parts(rows, bool(interval)), interval, level
+        )
+        if scale == "response":
+            parts = self._to_response(parts)
+        return Prediction(*parts) if interval else parts[0]
+
+    def _linear_parts(self, rows: NewRows, with_errors: bool) -> tuple[Array, Array | None]:
+        """The linear predictor and its standard error, with the problems' rows end to end."""
+        coef = self.coef.reshape(-1, len(self.names))
+        coef = np.where(np.isnan(coef) & (self.rank.reshape(-1, 1) > 0), 0.0, coef)
+        means = np.empty(rows.problems.total)
+        errors = np.empty_like(means) if with_errors else None
+        for place, fits, x, offset in rows.blocks(self._fitter.intercept):
+            with quiet():
+                means[place] = ((x @ coef[fits, :, None])[..., 0] + offset).ravel()
+                if errors is not None:
+                    errors[place] = np.hypot.reduce(
+                        x @ self._roots[fits], axis=-1, initial=0
+                    ).ravel()
+        return means, errors
+
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        return parts

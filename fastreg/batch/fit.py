@@ -1,0 +1,342 @@
+"""What the results of all batches have in common."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+
+from ..data.columns import Array
+from ..engine.source import DataChangedError, Step
+from ..progress import Progress
+from ..results.frozen import Frozen, lazy, quiet, read_only
+from ..results.hypotheses import parse
+from ..results.inference import WaldTest, _independent, f_tail, t_quantile
+from . import reports, status
+from .influence import BatchInfluence, Recipe
+from .problems import Problems
+from .running import Fitter, Outputs, Request, run
+
+
+class BatchFit(Frozen):
+    """Many fits. Each member is the single fit's, with the batch's axes in front.
+
+    A fit that failed has NaN for its estimates, and its reason in `status`. `cov`, intervals and
+    members with a value for each row are computed when first asked for, from the caller's arrays,
+    and raise ValueError if those have changed.
+
+    >>> import fastreg as fr
+    >>> fits = fr.batch.ols([1, 2, 3, 1, 2, 3], [2, 4, 6.1, 9, 8, 7], by=list("aaabbb"))
+    >>> fits.keys.tolist(), fits.ok.tolist(), fits["b"].coef.round(6).tolist()
+    (['a', 'b'], [True, True], [10.0, -1.0])
+    """
+
+    #: The batch's axes.
+    shape: tuple[int, ...]
+    #: Of the coefficients.
+    names: tuple[str, ...]
+    #: The sorted keys of the groups, with a field for each if there are several. None for a stack.
+    keys: Array | None
+    #: NaN for an aliased column, and throughout a fit that failed.
+    coef: Array
+    se: Array
+
+    _problems: Problems | None
+    _fitter: Any
+    _measures: Array
+    _key_names: tuple[str, ...]
+    _library: str | None
+    _alone: Array  # the problems that the single fit's function fitted
+    _alone_members: dict[str, Array]
+    #: The members that `_member` must take from such fits.
+    _MEMBERS: tuple[str, ...] = ()
+    _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
+    _known_variance = False
+
+    def __init__(self, problems: Problems, fitter: Fitter, missing: Any, progress: Any) -> None:
+        with Progress(progress, problems.count, "fit") as bar:
+            outputs = run(problems, fitter, Request(), bar)
+            if missing == "raise":
+                status.raise_missing(problems, outputs.measures)
+            alone, members = status.finish(problems, fitter, outputs, self._MEMBERS, bar)
+        groups, shape = problems.groups, (*problems.shape, len(fitter.names))
+        self.__dict__.update(
+            shape=problems.shape,
+            names=fitter.names,
+            keys=groups and read_only(groups.keys),
+            coef=read_only(outputs.coef.reshape(shape)),
+            se=read_only(outputs.se.reshape(shape)),
+            _problems=problems,
+            _fitter=fitter,
+            _measures=outputs.measures,
+            _key_names=groups.names if groups else (),
+            _library=problems.library,
+            _alone=alone,
+            _alone_members=members,
+        )
+        status.warn_of_all(problems, outputs.measures)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.ok.size:,} fits, {self.ok.sum():,} of them ok>"
+
+    def __getitem__(self, which: Any) -> Any:
+        """One problem as a single fit, with its summary and plots: by key, or by place in a stack.
+
+        For a problem that failed, this raises or warns as the single fit's function does.
+        """
+        problems = self._checked_rows()
+        if self.keys is None:
+            place = np.arange(problems.count).reshape(self.shape)[which]
+            if np.ndim(place):
+                raise IndexError(f"{which!r} does not pick one fit from a stack of {self.shape}")
+        elif which not in self._places:
+            raise KeyError(f"no group has the key {which!r}")
+        else:
+            place = self._places[which]
+        return self._fitter.single(problems, int(place))
+
+    __iter__ = None
+
+    @lazy
+    def _places(self) -> dict[Any, int]:
+        assert self.keys is not None
+        places = {key: b for b, key in enumerate(self.keys.tolist())}
+        return places | (
+            dict(zip(self.keys, places.values(), strict=True))
+            if self.keys.dtype.kind in "mM"
+            else {}
+        )
+
+    def _plane(self, measure: int) -> Array:
+        return self._measures[measure].reshape(self.shape)
+
+    def _member(self, name: str, values: Array) -> Array:
+        """`values`, which come from the kernels' measures, with those of the single fits put in."""
+        values = np.array(values, np.float64)
+        values.reshape(-1)[self._alone] = self._alone_members[name]
+        return values
+
+    @lazy
+    def ok(self) -> Array:
+        """Whether each fit converged, with an estimate for every coefficient."""
+        return self._plane(j.STATUS) == j.OK
+
+    @lazy
+    def status(self) -> Array:
+        """ "ok", or the reason why not. Only "rank deficient" and "not converged" have estimates."""
+        words = np.array(["", *(reason for reason, _ in status.REASONS.values())], object)
+        return words[self._plane(j.STATUS).astype(np.intp)]
+
+    @lazy
+    def n_obs(self) -> Array:
+        """Rows in each fit, or 0 if it failed."""
+        return self._plane(j.USED).astype(np.int64)
+
+    @lazy
+    def rank(self) -> Array:
+        """How many coefficients were estimated."""
+        return self._plane(j.RANK).astype(np.int64)
+
+    @lazy
+    def df_resid(self) -> Array:
+        """`n_obs` − `rank`."""
+        return self.n_obs - self.rank
+
+    @lazy
+    def _df(self) -> Array:
+        """`df_resid`, with NaN for none."""
+        return np.where(self.df_resid > 0, self.df_resid, np.nan)
+
+    @lazy
+    def _df_test(self) -> Array:
+        return np.full(self.shape, np.inf) if self._known_variance else self._df
+
+    @lazy
+    def statistic(self) -> Array:
+        """`coef` / `se`."""
+        with quiet():
+            return self.coef / self.se
+
+    @lazy
+    def p_values(self) -> Array:
+        """Two-sided, from t or, for a known dispersion, the normal distribution."""
+        from scipy.special import stdtr
+
+        return 2 * stdtr(self._df_test[..., None], -np.abs(self.statistic))
+
+    def _multiples(self, level: float) -> Array:
+        """Of a standard error, for each fit's intervals."""
+        distinct, places = np.unique(self._df_test, return_inverse=True)
+        return np.array([t_quantile(level, df) for df in distinct])[places].reshape(self.shape)
+
+    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
+        """Lower and upper Wald limits, along a last axis."""
+        if not isinstance(method, str) or method != "wald":
+            raise ValueError(f'method must be "wald" for a batch, not {method!r}; see fits[i]')
+        half = self._multiples(level)[..., None] * self.se
+        return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    @lazy
+    def _roots(self) -> Array:
+        """T for each problem in turn, with T Tᵀ its covariance. Aliased rows are zero."""
+        roots = self._again(Request(j.ROOTS)).out
+        roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
+        for b, fit in status.refit(self._rows(), self._fitter, self._alone):
+            roots[b] = _root_of(fit)
+        return roots
+
+    @lazy
+    def cov(self) -> Array:
+        """The covariance matrices of the coefficients."""
+        roots, p = self._roots, len(self.names)
+        with quiet():
+            matrices = (roots @ roots.transpose(0, 2, 1)).reshape(*self.shape, p, p)
+        unknown = np.isnan(self.se)
+        matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
+        return matrices
+
+    def test(self, hypothesis: str) -> WaldTest:
+        """Test linear equations in each fit. Where they involve an aliased column, it is NaN."""
+        rows, values = _independent(*parse(hypothesis, self.names), hypothesis)
+        used, df, p = rows.any(axis=0), len(rows), len(self.names)
+        gaps = self.coef.reshape(-1, p)[:, used] @ rows[:, used].T - values
+        gaps[np.isnan(self.se.reshape(-1, p)[:, used]).any(axis=1)] = np.nan
+        triangles = np.linalg.qr(np.nan_to_num(rows @ self._roots).transpose(0, 2, 1), mode="r")
+        with quiet():
+            for i in range(df):
+                known = np.einsum("bk,bk->b", triangles[:, :i, i], gaps[:, :i])
+                gaps[:, i] = (gaps[:, i] - known) / triangles[:, i, i]
+            squares = np.einsum("bi,bi->b", gaps, gaps).reshape(self.shape)
+        if self._known_variance:
+            return WaldTest(squares, f_tail(squares / df, df, math.inf), df, math.inf)
+        return WaldTest(squares / df, f_tails(squares / df, df, self._df), df, self.df_resid)  # type: ignore[arg-type]
+
+    def _rows(self) -> Problems:
+        if self._problems is None:
+            raise ValueError("this result has been made compact, so it no longer has its rows")
+        return self._problems
+
+    def _again(self, request: Request, fitter: Fitter | None = None) -> Outputs:
+        """Run the batch once more for another output, and check that its rows are the same."""
+        problems = self._rows()
+        with Progress(False, None, "") as bar:
+            outputs = run(problems, fitter or self._replayer(), request, bar)
+        if not np.array_equal(outputs.measures[j.CHECKSUM], self._measures[j.CHECKSUM]):
+            raise DataChangedError
+        return outputs
+
+    def _replayer(self) -> Fitter:
+        """What arrives at these estimates again."""
+        return self._fitter
+
+    def _checked_rows(self) -> Problems:
+        reader = copy.copy(self._fitter)
+        reader.compiled = False
+        self._again(Request(), reader)
+        return self._rows()
+
+    def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> Array:
+        """A row step's output, with the problems' rows end to end. It omits the single fits."""
+        return self._again(Request(j.ROWS, step, planes, width)).out
+
+    def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:
+        """Put the chosen problems' own values among rows that lie end to end. Then rearrange."""
+        problems = self._rows()
+        starts = problems.starts
+        for b, fit in status.refit(problems, self._fitter, chosen):
+            values[starts[b] : starts[b + 1]] = member(fit)
+        return problems.in_rows(values)
+
+    def _per_row(self, step: Step, member: Callable[[Any], Array]) -> Array:
+        return self._with_singles(self._row_planes(step)[0, :, 0], member, self._alone)
+
+    def influence(self) -> BatchInfluence:
+        """Leverage, Cook's distance and the other deletion diagnostics, each within its own fit."""
+        return self._influence
+
+    @lazy
+    def _influence(self) -> BatchInfluence:
+        return BatchInfluence(self)
+
+    def _recipe(self) -> Recipe:
+        raise NotImplementedError
+
+    def compact(self) -> Self:
+        """These fits without their rows. They still predict, and keep their covariances."""
+        self._roots  # noqa: B018
+        small = copy.copy(self)
+        for name in self._PER_ROW:
+            small.__dict__.pop(name, None)
+        small.__dict__["_problems"] = None
+        return small
+
+    def tidy(self, conf_int: bool = False, level: float = 0.95, exponentiate: bool = False) -> Any:
+        """A table with a row for each coefficient of each fit, led by the keys."""
+        return reports.tidy(self, conf_int, level, exponentiate)
+
+    def glance(self) -> Any:
+        """A table with a row for each fit: its keys, `status` and statistics."""
+        return reports.glance(self)
+
+    def augment(self) -> Any:
+        """A table with a row for each row of data, with its fitted value and its influence."""
+        return reports.augment(self)
+
+    def summary(self) -> str:
+        """How the fits ended, and the spread of each coefficient among those that are `ok`."""
+        return reports.summary(self)
+
+
+class IterativeBatch(BatchFit):
+    @lazy
+    def converged(self) -> Array:
+        """Whether each fit reached its optimum."""
+        return self.ok | (self._plane(j.STATUS) == j.ALIASED)
+
+    @lazy
+    def n_iter(self) -> Array:
+        """Steps taken by each fit."""
+        return self._plane(j.STEPS).astype(np.int64)
+
+
+class LikelihoodBatch(BatchFit):
+    loglik: Any
+    #: Parameters that count besides the coefficients.
+    _nuisance: Any
+
+    @lazy
+    def aic(self) -> Array:
+        """Akaike's criterion. As in R, an estimated variance counts as a parameter."""
+        return -2 * self.loglik + 2 * (self.rank + self._nuisance)
+
+    @lazy
+    def bic(self) -> Array:
+        """Schwarz's criterion."""
+        with quiet():
+            return -2 * self.loglik + np.log(self.n_obs) * (self.rank + self._nuisance)
+
+    def _normal_loglik(self) -> Array:
+        """With the variance at its maximum."""
+        n, rss = self.n_obs, self._plane(j.OBJECTIVE)
+        with quiet():
+            return (self._plane(j.CONSTANT) - n * (np.log(math.tau * rss / n) + 1)) / 2
+
+
+def f_tails(statistic: Array, df: Any, df_resid: Array) -> Array:
+    from scipy.special import fdtrc
+
+    return fdtrc(df, df_resid, statistic)
+
+
+def _root_of(fit: Any) -> Array:
+    """A T with T Tᵀ = `fit.cov`, formed without squaring anything that has units."""
+    covariance, solution = fit._covariance, fit._solution
+    middle = covariance._products(np.eye(len(fit.names)))[0]
+    if not np.isfinite(middle).all():
+        return np.full_like(middle, np.nan)
+    sizes, axes = np.linalg.eigh(middle)
+    units = solution.column_scales / solution.response_scales[0]
+    return units[:, None] * (covariance.inverse @ (axes * np.sqrt(np.maximum(sizes, 0))))

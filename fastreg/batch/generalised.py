@@ -1,0 +1,229 @@
+"""Many generalised linear models."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.reweighted import Response, fit_generalised
+from fastreg_kernels.irls import response, steps
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.families import FAMILIES, RESIDUALS
+from fastreg_kernels.irls.links import MEAN, transform
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import _FEW_STEPS, Reweighting, output
+from ..engine.source import Step
+from ..models.arguments import check_choice, check_limits, to_number
+from ..models.family import Family, log_likelihood, to_family
+from ..models.glm import _configure, _to_start
+from ..models.glm import glm as single_glm
+from ..models.glm_fit import GeneralisedFit
+from ..results.frozen import lazy
+from .design import DesignBatch, DesignFitter, linear_machine, reweighted
+from .fit import IterativeBatch, LikelihoodBatch
+from .influence import Recipe
+from .problems import Problems, linear_problems
+from .running import Worker, digits
+
+
+class _Generalised(DesignFitter):
+    family: Family
+    cost = 10.0
+
+    def single(self, problems: Problems, b: int) -> GeneralisedFit:
+        return single_glm(**self.arguments(problems, b))
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        family, source, tol = self.family, self.source(problems, job), self.options["tol"]
+        null, main = (
+            Reweighting(rows, family.rule()) for rows in (source.without_design(), source)
+        )
+        null.controls[s.FIRST], main.controls[s.PRECISE] = family.theta or family.power or 1.0, 0
+        _configure(family, [1.0] * response.SUMS, null, main, self.options["l2"])
+        has_edge, binomial = bool(FAMILIES[family.kernel].edge), family.kernel == "binomial"
+        finite_edges = family.link in ("identity", "sqrt") or (binomial and family.link == "log")
+        rules = Response(
+            Step(response.response_step(family.kernel), 0, size=response.SUMS).job,
+            linear_machine(problems, source)[1].centre,
+            transform(family.link).address,
+            has_edge,
+            binomial,
+            family.allows_zero and not finite_edges,
+            family.known_dispersion,
+        )
+        fits = (
+            reweighted(main, digits(problems), tol, self.options["max_iter"]),
+            reweighted(null, [], tol, 0),
+        )
+        return lambda first, stop: fit_generalised(job, first, stop, *fits, rules)
+
+
+class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
+    """The result of `fr.batch.glm`, with the members of `GeneralisedFit` for each problem.
+
+    >>> import fastreg as fr
+    >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7], [1, 1, 2, 2]], "poisson").deviance.round(2)
+    array([1.01, 0.  ])
+    """
+
+    _fitter: _Generalised
+    _MEMBERS = ("deviance", "null_deviance", "dispersion", "loglik", "theta")
+
+    @property
+    def _family(self) -> Family:
+        return self._fitter.family
+
+    @property
+    def family(self) -> str:
+        return self._family.name
+
+    @property
+    def link(self) -> str:
+        return self._family.link
+
+    @property
+    def _known_variance(self) -> bool:  # type: ignore[override]
+        return self._family.known_dispersion
+
+    @property
+    def _nuisance(self) -> int:
+        return _estimates_theta(self._family) or not self._known_variance
+
+    @property
+    def _noise(self) -> Array | None:
+        normal = (self._family.kernel, self.link) == ("gaussian", "identity")
+        return np.sqrt(self.dispersion) if normal else None
+
+    @lazy
+    def deviance(self) -> Array:
+        """Without the penalty, if there is one."""
+        return self._member("deviance", self._plane(j.OBJECTIVE))
+
+    @lazy
+    def null_deviance(self) -> Array:
+        """Of the fit with the same offset, weights and θ, but no slopes."""
+        return self._member("null_deviance", self._plane(j.BASELINE))
+
+    @lazy
+    def dispersion(self) -> Array:
+        """1 for the binomial, Poisson and negative binomial families, and else Pearson's."""
+        return self._member("dispersion", self._plane(j.VARIANCE))
+
+    @lazy
+    def theta(self) -> Array | None:
+        """The negative binomial's shape, given or estimated. None for other families."""
+        if self.family != "negative_binomial":
+            return None
+        return self._member("theta", np.full(self.shape, self._family.theta or np.nan))
+
+    @lazy
+    def loglik(self) -> Array:
+        """NaN for the quasi and Tweedie families, as in R."""
+        sums: Any = dict.fromkeys(range(response.SUMS))
+        planes = {response.CONSTANT: j.CONSTANT, response.MASS: j.MASS, response.USED: j.USED}
+        if self._known_variance:
+            sums |= {own: self._plane(plane) for own, plane in planes.items()}
+            values = log_likelihood(self._family, sums, self._plane(j.OBJECTIVE), 0.0)  # type: ignore[arg-type]
+            return self._member("loglik", values)  # type: ignore[arg-type]
+        each = self._measures[[j.OBJECTIVE, *planes.values()]].T.tolist()
+        found = [
+            log_likelihood(self._family, sums | dict(zip(planes, rest, strict=True)), deviance, 0.0)
+            if rest[1] > 0
+            else np.nan
+            for deviance, *rest in each
+        ]
+        return self._member("loglik", np.reshape(found, self.shape))
+
+    @lazy
+    def fitted(self) -> Array:
+        """The means, in the shape of y."""
+        eta = self._row_planes(self._linear_step(outputs.FITTED))[0, :, 0]
+        return self._with_singles(
+            self._family.convert(eta, MEAN), lambda fit: fit.fitted, self._alone
+        )
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`."""
+        problems = self._checked_rows()
+        return problems.in_rows(problems.end_to_end("y")) - self.fitted
+
+    def residuals(self, kind: str = "deviance") -> Array:
+        """The "deviance", "pearson", "working" or "response" residuals, as R defines them."""
+        check_choice("kind", kind, (*RESIDUALS, "response"))
+        if kind == "response":
+            return self.resid
+        option = outputs.WEIGHTED_RESIDUALS | output(RESIDUALS[kind])
+        step = Step(steps.row_step, 0, option=option, rule=self._family.rule())
+        return self._per_row(step, lambda fit: fit.residuals(kind))
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            steps.row_step,
+            self._family.rule(),
+            RESIDUALS["deviance"],
+            {"cooks_distance": RESIDUALS["pearson"]},
+            self._measures[j.VARIANCE],
+            blended=True,
+            studentised=self.family not in ("binomial", "poisson"),
+        )
+
+    _to_response = GeneralisedFit._to_response  # type: ignore[assignment]
+
+
+def _estimates_theta(family: Family) -> bool:
+    return family.name == "negative_binomial" and family.theta is None
+
+
+def glm(
+    X: Any,
+    y: Any,
+    family: str,
+    *,
+    by: Any = None,
+    link: str | None = None,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    theta: float | None = None,
+    power: float | None = None,
+    l2: float = 0.0,
+    start: Any = None,
+    cov: str = "classic",
+    clusters: Any = None,
+    lags: int | None = None,
+    max_iter: int = 100,
+    tol: float = 1e-16,
+    missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
+) -> GeneralisedBatch:
+    """A generalised linear model for each problem of a stack, or for each group of rows.
+
+    The data are given as to `fr.batch.ols`, and the model as to `fr.glm`. A separated problem
+    fails alone, with NaN for its coefficients. No `start` is needed; one that is given is shared.
+
+    Estimating `theta`, or any `cov` but "classic", takes a call of `fr.glm` for each problem.
+
+    >>> import fastreg as fr
+    >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7], [1, 3, 2, 2]], "poisson").predict([0, 1])
+    array([[3., 6.],
+           [2., 2.]])
+    """
+    model = to_family(family, link, theta, power)
+    l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
+    check_limits(max_iter, tol)
+    problems, intercept = linear_problems(X, y, by, intercept, weights, offset, missing)
+    options = {"family": family, "link": link, "theta": theta, "power": power, "l2": l2}
+    fitter = _Generalised(problems, intercept, **options, max_iter=int(max_iter), tol=float(tol))
+    fitter.family = model
+    fitter.use_covariance(problems, cov, clusters, lags)
+    if start is not None:
+        fitter.options["start"] = _to_start(start, len(fitter.names))
+    # Only in a fit that is cut short does the start decide the answer.
+    fitter.compiled &= not (
+        _estimates_theta(model) or (start is not None and max_iter <= _FEW_STEPS)
+    )
+    return GeneralisedBatch(problems, fitter, missing, progress)

@@ -1,0 +1,178 @@
+"""Many least-squares fits."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.linear import fit_linear
+from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import begin
+
+from ..data.columns import Array
+from ..models.linear_fit import LinearFit
+from ..models.ols import ols as single_ols
+from ..results.frozen import lazy, quiet
+from .design import DesignBatch, DesignFitter, linear_machine
+from .fit import LikelihoodBatch, f_tails
+from .influence import Recipe
+from .problems import Problems, linear_problems
+from .running import Request, Worker, lanes_for
+from .status import refit
+
+
+class _LeastSquares(DesignFitter):
+    def single(self, problems: Problems, b: int) -> LinearFit:
+        return single_ols(**self.arguments(problems, b))
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        machine, passes = linear_machine(problems, self.source(problems, job))
+        layout, p = machine.layout, len(self.names)
+        lanes = lanes_for(problems, job, p, self.intercept, self.intercept + problems.columns)
+        if lanes:
+            plan = lanes.plan
+            plan.intercept = self.intercept
+            plan.offset = self.has_offset and self.intercept + problems.first_column("offset")
+            plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
+            begin(layout, machine.table, machine.state, True)
+            tolerances = np.array(machine.state[layout.tolerance : layout.tolerance + p])
+
+        def work(first: int, stop: int) -> None:
+            if lanes:
+                fit_linear_lanes(job, first, stop, lanes, tolerances)
+            fit_linear(job, first, stop, machine, passes)
+
+        return work
+
+
+class LinearBatch(DesignBatch, LikelihoodBatch):
+    """The result of `fr.batch.ols`, with the members of `LinearFit` for each problem.
+
+    >>> import fastreg as fr
+    >>> fr.batch.ols([1, 2, 3], [[2, 4, 6], [1, 3, 2]]).r2.round(2)
+    array([1.  , 0.25])
+    """
+
+    _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "loglik")
+    _nuisance = 1
+
+    @lazy
+    def rss(self) -> Array:
+        """The weighted sum of squared residuals."""
+        return self._member("rss", self._plane(j.OBJECTIVE))
+
+    @lazy
+    def sigma(self) -> Array:
+        """The residual standard error."""
+        return self._member("sigma", np.sqrt(self._plane(j.VARIANCE)))
+
+    @property
+    def _noise(self) -> Array:
+        return self.sigma
+
+    @lazy
+    def _df_model(self) -> Array:
+        return np.maximum(self.rank - self._fitter.intercept, 0)
+
+    @lazy
+    def r2(self) -> Array:
+        """The share of y − offset's variation that is explained. With no intercept, about zero."""
+        explained = self._plane(j.BASELINE)
+        with quiet():
+            return self._member("r2", explained / (explained + self._plane(j.OBJECTIVE)))
+
+    @lazy
+    def adj_r2(self) -> Array:
+        """R² adjusted for the number of coefficients."""
+        squares = self._plane(j.BASELINE) + self._plane(j.OBJECTIVE)
+        with quiet():
+            total = squares / (self._df_model + self.df_resid)
+            return self._member("adj_r2", 1 - self._plane(j.VARIANCE) / total)
+
+    @lazy
+    def f_statistic(self) -> Array:
+        """The classic F test that all slopes are zero."""
+        with quiet():
+            explained = self._plane(j.BASELINE) / np.where(self._df_model, self._df_model, np.nan)
+            return self._member("f_statistic", explained / self._plane(j.VARIANCE))
+
+    @lazy
+    def f_p_value(self) -> Array:
+        """The p-value of `f_statistic`."""
+        return f_tails(self.f_statistic, self._df_model, self._df)
+
+    @lazy
+    def loglik(self) -> Array:
+        """The Gaussian log-likelihood."""
+        return self._member("loglik", self._normal_loglik())
+
+    @lazy
+    def press(self) -> Array:
+        """The weighted sum of squared leave-one-out prediction errors."""
+        return self._influence._press().reshape(self.shape)
+
+    @lazy
+    def vif(self) -> Array:
+        """Variance inflation factors, in the order of `names`. NaN for the intercept."""
+        first, p = int(self._fitter.intercept), len(self.names)
+        roots = self._again(Request(j.ROOTS)).out[:, first:, first:]
+        kept = ~np.isnan(self.coef.reshape(-1, p)[:, first:])
+        kept[self._alone] = False
+        # With rows of unit length, the columns of the inverse are as long as the factors' roots.
+        roots = np.where(kept[:, :, None], roots, np.eye(p - first))
+        inverses = np.linalg.inv(roots / np.linalg.norm(roots, axis=2, keepdims=True))
+        factors = np.full((len(roots), p), np.nan)
+        factors[:, first:] = np.where(kept, np.einsum("bij,bij->bj", inverses, inverses), np.nan)
+        for b, fit in refit(self._rows(), self._fitter, self._alone):
+            factors[b] = fit.vif
+        return factors.reshape(self.coef.shape)
+
+    def _recipe(self) -> Recipe:
+        return Recipe(outputs.row_step, None, 0, {}, self._measures[j.VARIANCE])
+
+
+def ols(
+    X: Any,
+    y: Any,
+    *,
+    by: Any = None,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    cov: str = "classic",
+    clusters: Any = None,
+    lags: int | None = None,
+    missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
+) -> LinearBatch:
+    """Least squares for each problem of a stack, or for each group of rows.
+
+    Parameters
+    ----------
+    X, y
+        For a stack, y has the shape (..., n), and X has (..., n, p) or a shared (n, p). With `by`,
+        they are as for `fr.ols`, and may be a formula and a table.
+    by : keys
+        A vector, several in a list or a table, or the names of columns. Rows may be in any order.
+    weights, offset
+        For a stack, in the shape of y or a shared (n,).
+    intercept, cov, clusters, lags
+        As for `fr.ols`. Any `cov` but "classic" takes a call of that function for each problem.
+    missing : "drop" or "raise"
+        By default a row with NaN is left out of its own fit, so NaN can pad a ragged stack.
+    progress : bool
+        Whether to show a bar. By default one appears on a terminal after two seconds.
+
+    A problem that cannot be fitted changes no other: see the result's `ok` and `status`.
+
+    >>> import fastreg as fr
+    >>> fr.batch.ols([1, 2, 3], [[2, 4, 6], [4, 3, 2]]).coef
+    array([[ 0.,  2.],
+           [ 5., -1.]])
+    """
+    problems, intercept = linear_problems(X, y, by, intercept, weights, offset, missing)
+    fitter = _LeastSquares(problems, intercept)
+    fitter.use_covariance(problems, cov, clusters, lags)
+    return LinearBatch(problems, fitter, missing, progress)

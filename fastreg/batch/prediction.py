@@ -1,0 +1,170 @@
+"""New rows for a batch: the same for every fit, each fit's own, or rows that have keys."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import plan
+
+from ..data.columns import Array, Columns, as_table, to_vector
+from ..data.faults import raise_first_fault
+from ..results.frozen import quiet
+from ..results.prediction import new_rows
+from .problems import Problems, grouped, stacked, to_array, to_column
+
+if TYPE_CHECKING:
+    from .design import DesignBatch
+    from .fit import BatchFit
+
+#: Floats in the temporaries of one block of predictions.
+_BLOCK = 1 << 18
+
+
+class NewRows(NamedTuple):
+    problems: Problems
+    #: For each of these problems, which fit is its own, or -1 for none.
+    owners: Array
+
+    def spread(self, values: Array) -> Array:
+        """From a value for each fit to one for each new row, end to end."""
+        return np.repeat(np.append(values, np.nan)[self.owners], np.diff(self.problems.starts))
+
+    def blocks(self, intercept: bool) -> Iterator[tuple[slice, Array, Array, Any]]:
+        """Some of the rows end to end, their fits, a matrix of X for each of those, and offsets."""
+        problems, parts = self.problems, self.problems.parts
+        p, n = parts["new"].count + 1, problems.rows
+        if problems.groups:
+            fits, step = np.repeat(self.owners, np.diff(problems.starts)), 1 + _BLOCK // (p * p)
+        else:
+            fits, step = self.owners, 1 + _BLOCK // (p * (p + n))
+        for first in range(0, len(fits), step):
+            some = slice(first, first + step)
+            if problems.groups:
+                rows, place = problems.groups.order[some], some
+                found = {name: part.take(rows)[:, None] for name, part in parts.items()}
+            else:
+                place = slice(first * n, (first + step) * n)
+                found = {
+                    name: part.blocks[0][0][slice(None) if problems.is_shared(name) else some]
+                    for name, part in parts.items()
+                }
+            for name, values in found.items():
+                if np.isinf(values).any():
+                    raise ValueError(f"{name} has an infinite value")
+            x = found["new"].astype(np.float64)
+            if intercept:
+                x = np.insert(x, 0, 1.0, axis=-1)
+            yield place, fits[some], x, found["offset"][..., 0] if "offset" in found else 0.0
+
+
+def keys_of(fits: "BatchFit", new: Any, by: Any, has_formula: bool) -> Any:
+    """`by` or, by default after a formula, the names of the keys if `new` has those columns."""
+    if by is not None and fits.keys is None:
+        raise ValueError("by applies to grouped fits, but these are stacked")
+    if by is None and has_formula and fits.keys is not None:
+        table = as_table("new", new)
+        if set(fits._key_names) <= set(new if table is None else table.columns):
+            return list(fits._key_names)
+    return by
+
+
+def with_keys(fits: "BatchFit", parts: dict[str, Columns | None], by: Any, data: Any) -> NewRows:
+    problems = grouped(parts, by, data)
+    assert problems.groups
+    if len(problems.groups.names) != len(fits._key_names):
+        raise ValueError(
+            f"by has {len(problems.groups.names)} keys for each row, but the fits had "
+            f"{len(fits._key_names)}"
+        )
+    keys = problems.groups.keys
+    if (
+        keys.dtype.kind in "mM"
+        and fits.keys is not None
+        and fits.keys.dtype.kind == keys.dtype.kind
+    ):
+        keys = keys.astype(fits.keys.dtype)
+    return NewRows(problems, np.array([fits._places.get(key, -1) for key in keys.tolist()]))
+
+
+def for_all(fits: "BatchFit", arrays: dict[str, Array | None]) -> NewRows:
+    problems = stacked(arrays, fits.shape)
+    if problems.shape != fits.shape:
+        raise ValueError(
+            f"new is a stack of shape {problems.shape}, but the fits have {fits.shape}"
+        )
+    return NewRows(problems, np.arange(problems.count))
+
+
+def check_weights(weights: Any, interval: str | None) -> None:
+    if weights is not None and interval != "prediction":
+        raise ValueError('weights applies only to interval="prediction"')
+
+
+def linear_rows(
+    fits: "DesignBatch", new: Any, by: Any, offset: Any, weights: Any, interval: str | None
+) -> NewRows:
+    fitter, p = fits._fitter, len(fits.names)
+    has_formula = not isinstance(fitter.columns, tuple | None)
+    check_weights(weights, interval)
+    by = keys_of(fits, new, by, has_formula)
+    if by is None and not has_formula:  # The offset may be stacked too.
+        if fitter.has_offset and offset is None:
+            raise ValueError("offset is needed for the new rows, because the fits had one")
+        stack, offset = to_column("offset", offset), None
+        if isinstance(new, np.ndarray | list | tuple) and (x := to_array("new", new)).ndim > 2:
+            if x.shape[-1] != p - fitter.intercept:
+                raise ValueError(
+                    f"new has {x.shape[-1]} columns, but the fits have {p - fitter.intercept}"
+                )
+            return for_all(
+                fits, {"new": x, "offset": stack, "weights": to_column("weights", weights)}
+            )
+    else:
+        stack = None
+    needs_offset = fitter.has_offset and stack is None
+    layout = plan(1, p, 1, fitter.intercept, False, needs_offset, False, 0, 0)
+    source = new_rows(layout, fitter.columns, new, offset)
+    raise_first_fault((source.x, source.offset), nan_allowed=True)
+    if has_formula:
+        from ..formula.intake import to_named
+        from ..formula.table import Table
+
+        weights = to_named("weights", weights, Table("new", new))
+    if by is not None:
+        precisions = None if weights is None else to_vector("weights", weights)
+        parts = {"new": source.x, "offset": source.offset, "weights": precisions}
+        return with_keys(fits, parts, by, source.x.table)
+    every = slice(None)
+    return for_all(
+        fits,
+        {
+            "new": source.x.take(every) if source.x.count else np.empty((source.x.rows, 0)),
+            "offset": source.offset.take(every) if source.offset else stack,
+            "weights": weights.take(every)
+            if isinstance(weights, Columns)
+            else to_column("weights", weights),
+        },
+    )
+
+
+def with_interval(
+    fits: Any, rows: NewRows, means: Array, errors: Array | None, interval: str | None, level: float
+) -> list[Array]:
+    """The members of a `Prediction`, or just the first, from rows that lie end to end."""
+    problems = rows.problems
+    if (rows.owners < 0).any():
+        means[np.repeat(rows.owners < 0, np.diff(problems.starts))] = np.nan
+    if errors is None:
+        return [problems.in_rows(means)]
+    errors[np.isnan(means)], spread = np.nan, errors
+    with quiet():
+        if interval == "prediction":
+            noise = rows.spread(fits._noise)
+            if "weights" in problems.parts:
+                precisions = problems.end_to_end("weights")
+                raise_first_fault([Columns("weights", precisions)], nan_allowed=True)
+                noise /= np.sqrt(precisions)
+            spread = np.hypot(errors, noise)
+        half = rows.spread(fits._multiples(level)) * spread
+        return [problems.in_rows(part) for part in (means, errors, means - half, means + half)]

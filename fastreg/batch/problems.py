@@ -1,0 +1,210 @@
+"""The rows of many problems, stacked or in groups, left where they lie."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch.rows import pick_sparse, picker
+
+from ..data.columns import Array, Columns, as_table, check_aligned, real_array, to_columns
+from ..data.groups import Groups, to_groups
+from ..data.sparse import Sparse
+from ..models.arguments import _check_options, to_source
+
+
+class Problems:
+    """Each part is an argument, and its blocks are read in order.
+
+    For groups, they have a row for each of the caller's. For a stack, each has the shape
+    (problems, rows, columns), with a first axis of 1 if all problems share it.
+    """
+
+    def __init__(
+        self, parts: dict[str, Columns | None], shape: tuple[int, ...], groups: Groups | None
+    ) -> None:
+        self.parts = {name: part for name, part in parts.items() if part is not None}
+        self.shape, self.count, self.groups = shape, math.prod(shape), groups
+        #: In the caller's arrays: of each problem in a stack, or of all the groups.
+        self.rows = next(iter(self.parts.values())).rows
+        # Views, since the caller could reshape its own arrays.
+        self.blocks = [
+            (block if isinstance(block, Sparse) else block.view(), count)
+            for part in self.parts.values()
+            for block, count in part.blocks
+        ]
+        self.columns = sum(count for _, count in self.blocks)
+
+    @property
+    def starts(self) -> Array:
+        """Where each problem's rows begin when they are laid end to end, and where the last ends."""
+        return self.groups.starts if self.groups else np.arange(self.count + 1) * self.rows
+
+    @property
+    def total(self) -> int:
+        return len(self.groups.order) if self.groups else self.count * self.rows
+
+    @property
+    def most_rows(self) -> int:
+        return int(np.diff(self.groups.starts).max(initial=1)) if self.groups else self.rows
+
+    @property
+    def library(self) -> str | None:
+        return next(filter(None, (part.library for part in self.parts.values())), None)
+
+    def first_column(self, name: str) -> int:
+        """Among all that are read, or -1 if there is no such part."""
+        if name not in self.parts:
+            return -1
+        return sum(part.count for part in list(self.parts.values())[: list(self.parts).index(name)])
+
+    def is_shared(self, name: str) -> bool:
+        return not self.groups and all(len(block) == 1 for block, _ in self.parts[name].blocks)
+
+    def table(self) -> Array:
+        """The `blocks` of `fastreg_kernels.batch.job.Job`."""
+        fields = []
+        for block, count in self.blocks:
+            if isinstance(block, Sparse):
+                fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count]
+                continue
+            if self.groups:
+                strides = 0, block.strides[0], block.strides[-1]
+            else:
+                strides = block.strides[0] if len(block) > 1 else 0, *block.strides[1:]
+            fields += [picker(block.dtype).address, block.ctypes.data, *strides, count]
+        return np.array(fields, np.int64)
+
+    def rows_of(self, b: int) -> Any:
+        """What to index a block with."""
+        if self.groups:
+            return self.groups.order[self.groups.starts[b] : self.groups.starts[b + 1]]
+        return b
+
+    def one(self, b: int) -> dict[str, Columns]:
+        """The arguments of problem b, each in its own dtype."""
+        rows, found = self.rows_of(b), {}
+        for name, part in self.parts.items():
+            shared = self.is_shared(name)
+            blocks = [(block[0 if shared else rows], count) for block, count in part.blocks]
+            columns = found[name] = Columns(part.argument, np.empty((0, 0)))
+            columns.rows = len(rows) if self.groups else self.rows
+            columns.blocks, columns.count, columns.flat = tuple(blocks), part.count, part.flat
+            columns.names, columns.library = part.names, part.library
+        return found
+
+    def in_rows(self, values: Array) -> Array:
+        """From the problems' rows laid end to end, to the shape and order of the caller's y."""
+        if not self.groups:
+            return values.reshape(*self.shape, self.rows, *values.shape[1:])
+        result = np.full((self.rows, *values.shape[1:]), np.nan)
+        result[self.groups.order] = values
+        return result
+
+    def end_to_end(self, name: str) -> Array:
+        """A copy of a part of one column, with the problems' rows laid end to end."""
+        block = self.parts[name].blocks[0][0]
+        if self.groups:
+            return block[self.groups.order].astype(np.float64).ravel()
+        return np.broadcast_to(block, (self.count, self.rows, 1)).astype(np.float64).ravel()
+
+    def describe(self, b: int) -> str:
+        if self.groups:
+            return f"group {self.groups.keys[b : b + 1].tolist()[0]!r}"
+        return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
+
+
+def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Problems:
+    groups, (first, *others) = to_groups(by, data), filter(None, parts.values())
+    check_aligned(first, [*others, groups])
+    if not len(groups.keys):
+        raise ValueError("by has no keys: all are missing")
+    return Problems(parts, (len(groups.keys),), groups)
+
+
+def to_array(argument: str, value: Any) -> Array:
+    if isinstance(value, str):
+        raise TypeError(f"{argument} can name a column only with a formula and by=")
+    if isinstance(value, np.ndarray | list | tuple) or as_table(argument, value) is None:
+        return real_array(argument, value)
+    columns = to_columns(argument, value)
+    return columns.take(slice(None)).reshape((-1,) if columns.flat else (columns.rows, -1))
+
+
+def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Problems:
+    """From arrays of shape (..., rows, columns) whose leading axes broadcast, with `shape` too."""
+    given = {name: array for name, array in arrays.items() if array is not None}
+    first, rows = next((name, array.shape[-2]) for name, array in given.items())
+    for name, array in given.items():
+        if array.shape[-2] != rows:
+            raise ValueError(
+                f"{name} has {array.shape[-2]} rows in each problem, but {first} has {rows}"
+            )
+        try:
+            shape = np.broadcast_shapes(shape, array.shape[:-2])
+        except ValueError:
+            raise ValueError(
+                f"{name} holds a stack of shape {array.shape[:-2]}, which does not match {shape}"
+            ) from None
+    if not shape:
+        raise ValueError(
+            "y holds just one problem; give it the shape (problems, rows), or pass by="
+        )
+    if not rows:
+        raise ValueError(f"{first} is empty: its problems have 0 rows")
+    parts: dict[str, Columns | None] = {}
+    for name, array in given.items():
+        count, stack = array.shape[-1], array.shape[:-2]
+        if array.size and not any(array.strides[:-2]):
+            array, stack = array[(0,) * len(stack)], ()
+        if math.prod(stack) != 1:
+            array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
+        part = parts[name] = Columns(name, np.empty((rows, 0)))
+        part.blocks, part.count = ((array.reshape(math.prod(stack), rows, count), count),), count
+        part.flat = name in ("y", "weights", "offset", "clusters")
+    return Problems(parts, shape, None)
+
+
+def to_column(argument: str, value: Any) -> Array | None:
+    """A value for each row, of shape (..., rows), as `stacked` takes it."""
+    if value is None:
+        return None
+    array = to_array(argument, value)
+    if not array.ndim:
+        raise ValueError(f"{argument} must have a value for each row, not just {array}")
+    return array[..., None]
+
+
+def linear_problems(
+    X: Any, y: Any, by: Any, intercept: Any, weights: Any, offset: Any, missing: Any
+) -> tuple[Problems, bool]:
+    """For the models with a design. Also returns whether there is an intercept."""
+    intercept = _check_options(intercept, missing)
+    if by is not None:
+        source = to_source(X, y, intercept, weights, offset, missing, hopeful=True)
+        assert source.y is not None
+        if source.y.count != 1:
+            raise ValueError(
+                f"with by=, {source.y.argument} must have one value per row, but has "
+                f"{source.y.count} columns"
+            )
+        source.y.flat = True
+        parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
+        return grouped(parts, by, source.x.table), source.intercept
+    if isinstance(X, str):
+        raise ValueError("by is needed with a formula, to say which rows belong to each fit")
+    design, response = to_array("X", X), to_column("y", y)
+    if response is None or not design.ndim:
+        raise ValueError(f"{'X' if not design.ndim else 'y'} must be an array")
+    rows = response.shape[-2]
+    if design.ndim == 1 or (design.shape == response.shape[:-1] and design.shape[-2] != rows):
+        design = design[..., None]
+    if not design.shape[-1]:
+        raise ValueError("X is empty: it has 0 columns")
+    others = {"weights": to_column("weights", weights), "offset": to_column("offset", offset)}
+    problems = stacked({"X": design, "y": response, **others})
+    if not isinstance(X, np.ndarray | list | tuple) and as_table("X", X) is not None:
+        columns, part = to_columns("X", X), problems.parts["X"]
+        if columns.count == part.count:
+            part.names, part.library = columns.names, columns.library
+    return problems, intercept

@@ -1,0 +1,113 @@
+"""Many robust fits."""
+
+from typing import Any, Literal
+
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.reweighted import fit_robust
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls import steps
+from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS, robust_rule
+from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.irls.scale import median_scale
+from fastreg_kernels.linear import rows as outputs
+
+from ..data.columns import Array
+from ..engine.reweighting import Reweighting, output
+from ..engine.source import Step
+from ..models.arguments import check_limits
+from ..models.residual_fit import ROBUST_FAR
+from ..models.robust import RobustFit, to_loss, to_tuning
+from ..models.robust import robust as single_robust
+from ..results.frozen import lazy
+from .design import DesignBatch, DesignFitter, linear_machine, reweighted
+from .fit import IterativeBatch
+from .influence import Recipe
+from .problems import Problems, linear_problems
+from .running import Worker, digits
+
+
+class _Robust(DesignFitter):
+    cost = 30.0
+
+    def single(self, problems: Problems, b: int) -> RobustFit:
+        return single_robust(**self.arguments(problems, b))
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        source, options = self.source(problems, job), self.options
+        fit, corners = Reweighting(source, robust_rule(options["loss"])), self.corners
+        c, fit.rescale = fit.controls, median_scale
+        c[s.KEEP_RESPONSE], c[s.MAJORISED], c[s.FAR] = 1, 1, ROBUST_FAR
+        c[s.FIRST : s.FIRST + len(corners)] = corners
+        plain = linear_machine(problems, source)
+        machine = reweighted(fit, digits(problems), options["tol"], options["max_iter"])
+        return lambda first, stop: fit_robust(job, first, stop, *plain, machine)
+
+    @property
+    def corners(self) -> tuple[float, ...]:
+        return to_tuning(self.options["loss"], self.options["tuning"])
+
+
+class RobustBatch(DesignBatch, IterativeBatch):
+    """The result of `fr.batch.robust`, with the members of `RobustFit` for each problem.
+
+    >>> import fastreg as fr
+    >>> fits = fr.batch.robust(range(7), [[0, 2, 4, 60, 8, 10, 12]], loss="bisquare")
+    >>> fits.robust_weights.argmin(axis=1)
+    array([3])
+    """
+
+    _MEMBERS = ("scale",)
+
+    @lazy
+    def scale(self) -> Array:
+        """Of the residuals. It is 0 if more than half the rows lie exactly on the fit."""
+        return self._member("scale", self._plane(j.OBJECTIVE))
+
+    @lazy
+    def robust_weights(self) -> Array:
+        """From 1 for an ordinary row down to 0 for a rejected one, in the shape of y."""
+        option = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
+        step = Step(steps.row_step, 0, option=option, rule=self._recipe().rule)
+        return self._per_row(step, lambda fit: fit.robust_weights)
+
+    def _recipe(self) -> Recipe:
+        rule, variance = robust_rule(self._fitter.options["loss"]), self._measures[j.OBJECTIVE] ** 2
+        return Recipe(steps.row_step, rule, WHITE_SCORE, {"std_resid": PLAIN_RESIDUALS}, variance)
+
+
+def robust(
+    X: Any,
+    y: Any,
+    *,
+    by: Any = None,
+    loss: str | None = None,
+    tuning: Any = None,
+    method: Literal["m", "mm"] = "m",
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    max_iter: int = 500,
+    tol: float = 1e-18,
+    missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
+) -> RobustBatch:
+    """A robust fit for each problem of a stack, or for each group of rows.
+
+    The data are given as to `fr.batch.ols`, and the model as to `fr.robust`. `method="mm"` takes
+    a call of that function for each problem.
+
+    >>> import fastreg as fr
+    >>> y = [[0, 2, 4, 60, 8, 10, 12], [1, 2, 3, 4, 5, 6, -70]]
+    >>> fr.batch.robust(range(7), y).coef.round(6) + 0
+    array([[0., 2.],
+           [1., 1.]])
+    """
+    loss = to_loss(method, loss)
+    to_tuning(loss, tuning)
+    check_limits(max_iter, tol)
+    problems, intercept = linear_problems(X, y, by, intercept, weights, offset, missing)
+    options = {"loss": loss, "tuning": tuning, "method": method}
+    fitter = _Robust(problems, intercept, **options, max_iter=int(max_iter), tol=float(tol))
+    fitter.compiled &= method == "m"
+    return RobustBatch(problems, fitter, missing, progress)

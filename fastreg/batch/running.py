@@ -1,0 +1,193 @@
+"""Sharing a batch's problems among threads, in pieces short enough for Ctrl-C to be heard."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.job import Job, Machine, Shape
+from fastreg_kernels.batch.lanes import UNROLL, Lanes, Plan, small_size
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.engine.readers import BLOCK, DIGITS
+from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.irls.scale import room
+from fastreg_kernels.jit.target import WIDTH
+
+from ..data.columns import Array, Columns
+from ..engine.pool import share, thread_count
+from ..engine.source import WORTH_A_THREAD, Source, Step, _reader
+from ..progress import Progress
+from .problems import Problems
+
+#: Floats in a thread's buffer. A larger problem gains more from all threads than it loses to Python.
+_BUFFER = 1 << 18
+#: Floats in a thread's lanes.
+LANE_ROOM = 1 << 19
+#: Rough nanoseconds in a piece, and the rows that a problem's fixed costs are worth.
+_PIECE, _OVERHEAD = 3e6, 60
+_UNUSED = np.zeros(1, np.int64)
+
+#: Fits the problems from a first to a stop.
+Worker = Callable[[int, int], None]
+
+
+class Fitter:
+    """A model with its options. Subclasses hold nothing that cannot be pickled."""
+
+    names: tuple[str, ...]
+    #: Whether the kernels can fit this model. If not, each problem goes to `single`.
+    compiled = True
+    #: Rough nanoseconds for each row and coefficient.
+    cost = 1.0
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        """The kernel with a thread's own state."""
+        raise NotImplementedError
+
+    def single(self, problems: Problems, b: int) -> Any:
+        """Problem b, by the single fit's function."""
+        raise NotImplementedError
+
+
+class Request(NamedTuple):
+    """What a run should write besides the estimates. See `fastreg_kernels.batch.job.Job.out`."""
+
+    wanted: int = j.NOTHING_MORE
+    step: Step | None = None
+    planes: int = 1
+    width: int = 1
+
+
+class Outputs(NamedTuple):
+    measures: Array
+    coef: Array
+    se: Array
+    out: Array
+
+
+def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress) -> Outputs:
+    """Fit all that the kernels can. `progress` is not told of those that they hand over."""
+    count, p, groups = problems.count, len(fitter.names), problems.groups
+    capacity = min(problems.most_rows, max(_BUFFER // problems.columns, 256))
+    shape = Shape(
+        count=count,
+        rows=-1 if groups else problems.rows,
+        total=problems.total,
+        blocks=len(problems.blocks),
+        columns=problems.columns,
+        weights=problems.first_column("weights"),
+        capacity=capacity,
+        stride=round_up(capacity, WIDTH) + WIDTH,
+        compiled=fitter.compiled,
+        wanted=request.wanted,
+        planes=request.planes,
+        width=request.width,
+    )
+    sizes = {j.ROOTS: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
+    outputs = Outputs(
+        np.zeros((j.MEASURES, count)),
+        np.empty((count, p)),
+        np.empty((count, p)),
+        np.full(sizes.get(request.wanted, 1), np.nan),
+    )
+    order, starts = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
+    shared = shape, problems.table(), order, starts, *outputs
+    step = request.step.job if request.step else Pass()
+    scratch = room(capacity) + capacity * request.planes * request.width + p
+
+    def new_worker() -> Worker:
+        own = np.zeros(shape.stride * shape.columns), np.empty(shape.stride, np.int64)
+        return fitter.worker(problems, Job(*shared, step, *own, np.empty(scratch)))
+
+    _share(
+        _pieces(problems, fitter.cost * (p + 1)), new_worker, outputs.measures[j.STATUS], progress
+    )
+    return outputs
+
+
+def _pieces(problems: Problems, cost: float) -> list[tuple[int, int]]:
+    """The first and the stop of each. They begin at multiples of the vectors' width in a stack."""
+    count = problems.count
+    effort = (problems.total + _OVERHEAD * count) * cost
+    pieces = 1 + int(max(effort / _PIECE, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
+    if problems.groups:
+        ends = problems.starts + _OVERHEAD * np.arange(count + 1)
+        cuts = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))).tolist()
+    else:
+        size = max(1, count // pieces)
+        lanes = problems.rows * WIDTH * problems.columns <= LANE_ROOM
+        cuts = [*range(0, count, round_up(size, WIDTH if lanes else 1)), count]
+    return list(zip(cuts, cuts[1:], strict=False))
+
+
+def _share(
+    pieces: list[tuple[int, int]], new_worker: Callable[[], Worker], status: Array, bar: Progress
+) -> None:
+    waiting, finished = pieces[::-1], list[int]()
+    caller, own = threading.get_ident(), new_worker()
+    own(0, 0)  # Compile here, where Ctrl-C can stop it.
+
+    def report() -> None:
+        while finished:
+            bar.update(finished.pop())
+
+    def task() -> None:
+        is_caller = threading.get_ident() == caller
+        worker = own if is_caller else new_worker()
+        while True:
+            try:
+                first, stop = waiting.pop()
+            except IndexError:
+                return
+            worker(first, stop)
+            finished.append(np.count_nonzero(status[first:stop] != j.HANDED_OVER))
+            if is_caller:
+                report()
+
+    share(task, waiting.clear, max(1, min(len(pieces), thread_count())), False)
+    report()
+
+
+def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:
+    """The job's buffer, as the arguments of a single fit."""
+    shape, parts, at = job.shape, {}, 0
+    matrix: Any = job.buffer
+    matrix = matrix.reshape(shape.columns, shape.stride).T[: shape.capacity]
+    for name, part in problems.parts.items():
+        parts[name], blocks = Columns(name, matrix[:, at : at + part.count]), []
+        for _, count in part.blocks:
+            blocks.append((matrix[:, at : at + count], count))
+            at += count
+        parts[name].blocks = tuple(blocks)
+    return parts
+
+
+def digits(problems: Problems) -> list[int]:
+    """The precision of each block's own dtype, which the buffer hides."""
+    return [_reader(block.dtype)[1] for block, _ in problems.blocks]
+
+
+def new_machine(source: Source, state: Array, precisions: list[int]) -> Machine:
+    """`precisions` are the `digits` of the source's first blocks."""
+    table = source.table()
+    table[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
+    return Machine(source.layout, table, state, np.empty(source.layout.work_size))  # type: ignore[arg-type]
+
+
+def lanes_for(problems: Problems, job: Job, p: int, first: int, columns: int) -> Lanes | None:
+    """A thread's lanes, if they serve. Blocks fill their `columns` from the `first` on."""
+    size = round_up(problems.rows, UNROLL) * WIDTH
+    stride, shape = size + WIDTH, job.shape
+    too_large = stride * columns + small_size(p) > LANE_ROOM
+    if problems.groups or too_large or shape.wanted != j.NOTHING_MORE or not shape.compiled:
+        return None
+    plan, checksums = Plan(p, first, size, stride), np.zeros(shape.columns * WIDTH, np.int64)
+    return Lanes(plan, _aligned(stride * columns), _aligned(small_size(p)), checksums)  # type: ignore[arg-type]
+
+
+def _aligned(size: int) -> Array:
+    """Zeros that start at a cache line."""
+    floats = np.zeros(size + 8)
+    return floats[-floats.ctypes.data % 64 // 8 :][:size]

@@ -1,0 +1,114 @@
+"""What became of each problem: the single fits of those handed over, and the warnings."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+
+from .. import alerts
+from ..alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
+from ..data.columns import Array
+from ..data.faults import BadValueError, raise_first_fault
+from ..engine.solver import NO_ROWS
+from ..models.gaps import dropped_message
+from ..progress import Progress
+from .problems import Problems
+from .running import Fitter, Outputs
+
+#: Each code's `status`, with the warning that counts it.
+REASONS: dict[int, tuple[str, type[Warning] | None]] = {
+    j.OK: ("ok", None),
+    j.ALIASED: ("rank deficient", RankWarning),
+    j.UNCONVERGED: ("not converged", ConvergenceWarning),
+    j.SEPARATED: ("separated", SeparationWarning),
+    j.NO_ROWS: ("no rows", MissingDataWarning),
+    j.INFINITE: ("infinite value", ConvergenceWarning),
+    j.NEGATIVE_WEIGHT: ("negative weight", ConvergenceWarning),
+    j.OUT_OF_RANGE: ("response out of range", ConvergenceWarning),
+    j.BAD_START: ("invalid start", ConvergenceWarning),
+    j.HANDED_OVER: ("failed", ConvergenceWarning),
+}
+#: A phrase in the message of a single fit's error, and the code that it stands for.
+_ERRORS = {
+    NO_ROWS: j.NO_ROWS,
+    "one class only": j.SEPARATED,
+    "y must": j.OUT_OF_RANGE,
+    "start": j.BAD_START,
+}
+_COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter"}
+
+
+def has_estimates(codes: Array) -> Array:
+    return (codes >= j.OK) & (codes <= j.UNCONVERGED)
+
+
+def _fit_alone(problems: Problems, fitter: Fitter, b: int) -> tuple[int, Any]:
+    try:
+        with alerts.withheld() as kinds:
+            fit = fitter.single(problems, b)
+    except (ValueError, ArithmeticError) as error:
+        known = (code for phrase, code in _ERRORS.items() if phrase in str(error))
+        return next(known, j.HANDED_OVER), None
+    found = (code for code in (j.SEPARATED, j.UNCONVERGED, j.ALIASED) if REASONS[code][1] in kinds)
+    return next(found, j.OK), fit
+
+
+def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[int, Any]]:
+    """The single fits of problems that are known to have one, without their warnings."""
+    for b in chosen.tolist():
+        yield b, _fit_alone(problems, fitter, b)[1]
+
+
+def finish(
+    problems: Problems, fitter: Fitter, outputs: Outputs, members: Sequence[str], bar: Progress
+) -> tuple[Array, dict[str, Array]]:
+    """Fit the problems that were handed over, and blank the estimates of all that have failed.
+
+    Returns which were fitted here, and their values of `members`.
+    """
+    measures, fitted, values = outputs.measures, [], []
+    for b in np.flatnonzero(measures[j.STATUS] == j.HANDED_OVER).tolist():
+        code, fit = _fit_alone(problems, fitter, b)
+        measures[j.STATUS, b] = code
+        if code <= j.UNCONVERGED:
+            outputs.coef[b], outputs.se[b] = fit.coef, fit.se
+            for plane, name in _COUNTS.items():
+                measures[plane, b] = getattr(fit, name, 0)
+            fitted.append(b)
+            values.append([getattr(fit, name, None) for name in members])
+        bar.update(1)
+    failed = np.flatnonzero(measures[j.STATUS] > j.UNCONVERGED)
+    outputs.coef[failed] = outputs.se[failed] = measures[j.OBJECTIVE :, failed] = np.nan
+    measures[j.USED, failed] = measures[j.RANK, failed] = 0
+    table = np.array(values, np.float64).reshape(len(values), len(members))
+    return np.array(fitted, np.intp), dict(zip(members, table.T, strict=True))
+
+
+def raise_missing(problems: Problems, measures: Array) -> None:
+    for b in np.flatnonzero(measures[j.DROPPED])[:1].tolist():
+        try:
+            raise_first_fault(problems.one(b).values(), nan_allowed=False)
+        except BadValueError as error:
+            raise BadValueError(f"in {problems.describe(b)}, {error}") from None
+    if problems.groups and problems.total < problems.rows:
+        raise BadValueError('by has a missing key; pass missing="drop" to leave such rows out')
+
+
+def warn_of_all(problems: Problems, measures: Array) -> None:
+    """One warning of each kind."""
+    codes, rows = measures[j.STATUS], problems.rows if problems.groups else problems.total
+    counts = np.bincount(codes[codes != j.OK].astype(np.intp), minlength=len(REASONS) + 1)
+    sentences: dict[type[Warning], list[str]] = {}
+    if dropped := int(measures[j.DROPPED].sum()) + rows - problems.total:
+        sentences[MissingDataWarning] = [dropped_message(dropped, rows)]
+    for code, (reason, kind) in REASONS.items():
+        if kind and counts[code]:
+            first = problems.describe(int((codes == code).argmax()))
+            sentences.setdefault(kind, []).append(
+                f'status is "{reason}" for {counts[code]:,} of {problems.count:,} fits (first for '
+                f"{first})"
+            )
+    for kind, parts in sentences.items():
+        alerts.warn("; ".join(parts), kind)

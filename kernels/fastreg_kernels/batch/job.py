@@ -1,0 +1,102 @@
+"""What the kernels of a batch share: its shape, its outputs and a thread's means of fitting."""
+
+from typing import NamedTuple
+
+from ..engine.layout import Layout
+from ..engine.readers import BLOCK
+from ..engine.sweep import Pass, sweep
+from ..engine.team import NEXT
+from ..jit import Floats, Ints, Record, routine
+
+# How a problem stands. Those up to UNCONVERGED have estimates, unless PENDING.
+(
+    PENDING,
+    OK,
+    ALIASED,
+    UNCONVERGED,
+    SEPARATED,
+    NO_ROWS,
+    INFINITE,
+    NEGATIVE_WEIGHT,
+    OUT_OF_RANGE,
+    BAD_START,
+    HANDED_OVER,  # to the single fit's function
+) = range(11)
+
+# Planes of `Job.measures`, each with a value for every problem.
+(
+    STATUS,
+    CHECKSUM,
+    USED,
+    DROPPED,
+    RANK,
+    STEPS,
+    OBJECTIVE,  # the residual sum of squares, the deviance or a robust scale
+    BASELINE,  # the explained sum of squares, or the null deviance
+    VARIANCE,  # what makes R give the covariance
+    CONSTANT,  # what the log-likelihood needs besides the objective
+    MASS,  # the sum of the weights
+) = range(11)
+MEASURES = 11
+
+# What is wanted besides the measures, coefficients and standard errors.
+NOTHING_MORE, ROOTS, ROWS = range(3)
+
+
+class Shape(Record):
+    """The shape of a batch. Kernels index by it without checking."""
+
+    count: int  # problems
+    rows: int  # in each problem of a stack, or -1 for groups
+    total: int  # rows in all the problems
+    blocks: int
+    columns: int  # that are read, in all the blocks
+    weights: int  # which of them holds the weights, or -1
+    capacity: int  # the most rows of a problem that is fitted here
+    stride: int  # between the buffer's columns
+    compiled: int  # 0 to hand over every problem
+    wanted: int
+    planes: int  # that the row step writes
+    width: int  # floats for a row in each
+
+
+class Job(NamedTuple):
+    """A batch, as one thread sees it."""
+
+    shape: Shape
+    blocks: Ints  # see `rows`
+    order: Ints  # the rows of all groups, group by group
+    starts: Ints  # of each group in `order`
+    measures: Floats
+    coef: Floats
+    se: Floats
+    #: For ROOTS, each R⁻¹ without the shift. For ROWS, the planes of
+    #: `row_step`, whose rows run through the problems in turn.
+    out: Floats
+    row_step: Pass
+    # The thread's own.
+    buffer: Floats  # the rows of one problem in float64, by columns
+    kept: Ints  # the place of each of them in its problem
+    scratch: Floats
+
+
+class Machine(NamedTuple):
+    """The arguments of a state machine's `run`. Its table describes the job's buffer."""
+
+    layout: Layout
+    table: Ints
+    state: Floats
+    work: Floats
+
+
+@routine
+def run_pass(machine: Machine, step: Pass, rows: int, total: Floats) -> None:
+    layout, table, state, work = machine
+    team = table + (1 + BLOCK * table[0])
+    team[NEXT] = 0
+    sweep(layout, table, state, step, 0, rows, rows, total, team, work)
+
+
+@routine
+def note(job: Job, b: int, measure: int, value: float) -> None:
+    job.measures[measure * job.shape.count + b] = value

@@ -1,0 +1,61 @@
+"""Least squares, one problem after another."""
+
+import math
+from typing import NamedTuple
+
+from ..engine import layout as parts
+from ..engine.sweep import Pass
+from ..jit import kernel, routine
+from ..linear import solver
+from ..linear.factor import DONE, GRADIENT, NEGLIGIBLE, SURVEY
+from . import job as j
+from .job import Job, Machine, note, run_pass
+from .outputs import mean_square, record, rows_used, write_rows
+from .rows import load
+
+
+class LinearPasses(NamedTuple):
+    centre: Pass
+    fold: Pass
+    gradient: Pass
+
+
+@routine
+def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows: int) -> bool:
+    """Fit the rows that `load` has found to be finite and moderate. Says whether that succeeded."""
+    (layout, table, state, work), (centre, fold, gradient) = machine, passes
+    options = solver.ALIAS
+    stage = solver.run(layout, table, state, rows, options, centre, fold, gradient, work)
+    if not rows_used(layout, state):
+        note(job, b, j.STATUS, j.NO_ROWS)
+        return False
+    if stage == SURVEY:  # So a column is all zeros.
+        state[parts.SURVEYED] = 1
+        stage = solver.advance(layout, state, work, stage, options)
+    while stage <= GRADIENT:
+        if stage == GRADIENT:
+            run_pass(machine, gradient, rows, state + layout.gradient)
+        else:
+            run_pass(machine, fold, rows, state + layout.factor)
+        stage = solver.advance(layout, state, work, stage, options)
+    return stage == DONE
+
+
+@kernel
+def fit_linear(job: Job, first: int, stop: int, machine: Machine, passes: LinearPasses) -> None:
+    layout, state = machine.layout, machine.state
+    p, r = layout.p, state + layout.factor
+    for b in range(first, stop):
+        rows = load(job, b)
+        if not (rows and least_squares(job, b, machine, passes, rows)):
+            continue
+        rss, explained, zero = state[layout.rss], 0.0, (NEGLIGIBLE * state[layout.length + p]) ** 2
+        for i in range(layout.intercept, p):
+            explained += r[i * layout.columns + p] ** 2
+        if (rss <= zero) | math.isnan(mean_square(layout, state, rss)):
+            rss = 0.0
+        note(job, b, j.OBJECTIVE, rss)
+        note(job, b, j.BASELINE, explained if explained > zero else 0.0)
+        note(job, b, j.CONSTANT, r[layout.counts + parts.LOG_WEIGHTS])
+        record(job, b, layout, state, state + layout.coef, 1, mean_square(layout, state, rss), True)
+        write_rows(job, b, machine, rows)

@@ -1,0 +1,85 @@
+"""From a finished state to a batch's outputs."""
+
+import math
+
+from ..engine import layout as parts
+from ..engine.layout import Layout
+from ..engine.sweep import clear
+from ..engine.triangular import solve_transposed
+from ..engine.vectors import add_multiple, inner
+from ..jit import Floats, Ints, indirect, kernel, routine
+from . import job as j
+from .job import Job, Machine, note, run_pass
+from .rows import first_row
+
+
+@routine
+def rows_used(layout: Layout, state: Floats) -> float:
+    return state[layout.factor + layout.counts + parts.USED]
+
+
+@routine
+def mean_square(layout: Layout, state: Floats, squares: float) -> float:
+    """Over the residual degrees of freedom, or NaN if there are none."""
+    df = rows_used(layout, state) - state[parts.RANK]
+    return squares / df if df > 0 else math.nan
+
+
+@routine
+def record(
+    job: Job, b: int, layout: Layout, state: Floats, coef: Floats, step: int, variance: float,
+    converged: bool,
+) -> None:  # fmt: skip
+    """Take every `step`-th of `coef`, and standard errors from the state's R, which is unscaled."""
+    p, z, sigma, rank = layout.p, job.scratch, math.sqrt(variance), state[parts.RANK]
+    note(job, b, j.STATUS, (j.OK if rank == p else j.ALIASED) if converged else j.UNCONVERGED)
+    note(job, b, j.USED, rows_used(layout, state))
+    note(job, b, j.RANK, rank)
+    note(job, b, j.VARIANCE, variance)
+    for c in range(p):
+        clear(z, p)
+        if c < layout.intercept:
+            add_multiple(p, z, -1.0, state + layout.shift)
+        z[c], kept = 1.0, state[layout.inverse + c] != 0
+        solve_transposed(layout, state, z)
+        job.coef[b * p + c] = coef[c * step] if kept else math.nan
+        job.se[b * p + c] = sigma * math.sqrt(inner(p, z, z)) if kept else math.nan
+        for i in range(p if job.shape.wanted == j.ROOTS else 0):
+            job.out[(b * p + c) * p + i] = z[i]
+
+
+@routine
+def write_rows(job: Job, b: int, machine: Machine, rows: int) -> None:
+    """Run the job's row step, if it has one. Rows that were dropped are left as they are."""
+    shape = job.shape
+    if shape.wanted != j.ROWS:
+        return
+    run_pass(machine, job.row_step, rows, job.scratch)
+    width = shape.width
+    for plane in range(shape.planes):
+        to = job.out + (plane * shape.total + first_row(job, b)) * width
+        values = job.scratch + plane * rows * width
+        for i in range(rows):
+            for c in range(width):
+                to[job.kept[i] * width + c] = values[i * width + c]
+
+
+@indirect
+def run_measure(
+    measure: int, rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
+    rss: float, df: float, rank: float, out: Floats,
+) -> float:  # fmt: skip
+    """A kernel from `linear.influence.measure`."""
+    raise NotImplementedError
+
+
+@kernel
+def measure_each(
+    measure: int, count: int, starts: Ints, leverage: Floats, residuals: Floats, rss: Floats,
+    df: Floats, rank: Floats, out: Floats, doubts: Floats,
+) -> None:  # fmt: skip
+    """A deletion measure for each problem's rows. `doubts` counts those where it has cancelled."""
+    for b in range(count):
+        at, rows = starts[b], starts[b + 1] - starts[b]
+        h, e = leverage + at, residuals + at
+        doubts[b] = run_measure(measure, rows, h, e, e, False, rss[b], df[b], rank[b], out + at)

@@ -1,0 +1,218 @@
+"""Generalised linear and robust fits, one problem after another.
+
+These follow the course that a single fit takes when all goes well. A problem that would need one
+of its remedies is left HANDED_OVER.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..engine import layout as parts
+from ..engine.sweep import Pass, clear
+from ..engine.vectors import copy
+from ..irls import loop, response
+from ..irls import state as s
+from ..irls.links import PREDICTOR
+from ..irls.scale import huber_variance, order_statistic
+from ..jit import Floats, indirect, kernel, routine
+from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, FOLD, GRADIENT, begin
+from . import job as j
+from .job import Job, Machine, note, run_pass
+from .linear import LinearPasses, least_squares
+from .outputs import mean_square, record, rows_used, write_rows
+from .rows import load
+
+
+class Reweighted(NamedTuple):
+    """A machine with its passes, and the settings that each of its fits starts from."""
+
+    machine: Machine
+    fold: Pass
+    gradient: Pass
+    drift: Pass
+    sizes: Pass
+    controls: Floats
+    precise: int  # the most rows that are always taken in double-double
+    tol: float
+    max_steps: int
+
+
+class Response(NamedTuple):
+    """What a generalised linear model needs to know of its family and link."""
+
+    survey: Pass
+    centre: Pass
+    transform: int
+    has_floor: bool  # a y of all zeros has no finite fit
+    has_ceiling: bool  # nor has one of all ones
+    separates: bool  # an edge is always at infinite coefficients
+    known_dispersion: bool
+
+
+@indirect
+def run_transform(transform: int, count: int, values: Floats, wanted: int) -> None:
+    """A kernel from `irls.links.transform`."""
+
+
+@routine
+def _reset(fit: Reweighted, rows: int) -> Floats:
+    """Returns the controls."""
+    layout, state = fit.machine.layout, fit.machine.state
+    controls = state + layout.state_size
+    clear(controls, s.total_at(layout) - layout.state_size)
+    copy(s.CONTROLS, controls, fit.controls)
+    state[parts.SURVEYED], controls[s.CHECKED] = 1, 1  # `load` has done both.
+    controls[s.PRECISE] = rows <= fit.precise
+    return controls
+
+
+@routine
+def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
+    layout, table, state, work = fit.machine
+    stage = loop.launch(layout, state, FOLD, fit.tol, max_steps, 1, fit.sizes.rule != 0)
+    fold, gradient, drift, sizes = fit.fold, fit.gradient, fit.drift, fit.sizes
+    stage = loop.run(
+        layout, table, state, rows, stage, fold, gradient, drift, sizes, job.scratch, work
+    )
+    state[layout.state_size + s.GUESSED] = 0
+    return stage
+
+
+@routine
+def _settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
+    """If the steps ran out, fold at the last point. Says whether there is a fit to record."""
+    controls = fit.machine.state + fit.machine.layout.state_size
+    note(job, b, j.STEPS, controls[s.STEPS])
+    if (outcome != loop.EXHAUSTED) | (controls[s.BLEND] != 0):
+        return outcome == DONE
+    controls[s.BEST_RANK] = 0
+    return _run(job, fit, rows, 0) == loop.EXHAUSTED
+
+
+@routine
+def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> Floats:
+    layout, table, state, _ = fit.machine
+    if (begin(layout, table, state, True) == CENTRE) & (layout.p > 1):
+        run_pass(fit.machine, centre, min(rows, CENTRE_ROWS), state + layout.shift)
+    controls = _reset(fit, rows)
+    controls[s.SECOND] = small_mean
+    return controls
+
+
+@routine
+def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean: float) -> float:
+    """With an intercept. It is NaN if the fit fails."""
+    layout, state = null.machine.layout, null.machine.state
+    controls = state + layout.state_size
+    if layout.offset:
+        controls[s.BLEND] = 1
+    else:
+        state[layout.exact] = mean
+        run_transform(family.transform, 1, state + layout.exact, PREDICTOR)
+    if _run(job, null, rows, 100) != DONE:
+        return math.nan
+    return controls[s.OBJECTIVE] - (0 if layout.offset else controls[s.DECREMENT])
+
+
+@routine
+def _judge_response(family: Response, sums: Floats) -> int:
+    if sums[response.BAD]:
+        return j.OUT_OF_RANGE
+    if not sums[response.USED]:
+        return j.NO_ROWS
+    one_class = family.has_floor & (sums[response.SIZE] == 0)
+    one_class |= family.has_ceiling & (sums[response.REST] == 0)
+    return j.SEPARATED if one_class else j.PENDING
+
+
+@routine
+def _fit_generalised(
+    job: Job, b: int, main: Reweighted, null: Reweighted, family: Response, rows: int
+) -> None:
+    layout, state, sums = main.machine.layout, main.machine.state, job.scratch
+    total, base = state + s.total_at(layout), state + s.vector_at(layout, s.BASE)
+    _begin(null, rows, family.centre, 0.0)
+    run_pass(null.machine, family.survey, rows, sums)
+    status = _judge_response(family, sums)
+    if status != j.PENDING:
+        note(job, b, j.STATUS, status)
+        return
+    mass, size = sums[response.MASS], sums[response.SIZE]
+    note(job, b, j.MASS, mass)
+    note(job, b, j.CONSTANT, sums[response.CONSTANT])
+    controls = _begin(main, rows, family.centre, 0.1 * (size / mass if size else 1.0))
+    if layout.intercept:
+        null.machine.state[null.machine.layout.state_size + s.SECOND] = controls[s.SECOND]
+        baseline = _null_deviance(job, null, family, rows, sums[response.TOTAL] / mass)
+        copy(2, base, null.machine.state + null.machine.layout.exact)
+    else:
+        run_pass(main.machine, main.gradient, rows, total)
+        baseline = total[s.LOSS]
+    if math.isnan(baseline):
+        return
+    if (controls[s.NEWTON] != 0) & (controls[s.PRECISE] != 0):
+        controls[s.FAR] = 0
+    controls[s.BLEND], controls[s.OBJECTIVE] = 1, baseline
+    controls[s.GUESSED] = baseline < math.inf
+    outcome = _run(job, main, rows, main.max_steps)
+    if (outcome == loop.AT_EDGE) & family.separates & (controls[s.BLEND] == 0):
+        note(job, b, j.STATUS, j.SEPARATED)
+    elif (outcome == DONE) | (controls[s.ABSOLUTE] != 0) and _settle(job, b, main, rows, outcome):
+        deviance = total[s.LOSS] - (controls[s.DECREMENT] if controls[s.FRESH] else 0)
+        note(job, b, j.OBJECTIVE, max(deviance, 0.0))
+        note(job, b, j.BASELINE, baseline if baseline < math.inf else math.nan)
+        variance = 1.0 if family.known_dispersion else mean_square(layout, state, total[s.PEARSON])
+        record(job, b, layout, state, state + layout.exact, 2, variance, outcome == DONE)
+        write_rows(job, b, main.machine, rows)
+
+
+@kernel
+def fit_generalised(
+    job: Job, first: int, stop: int, main: Reweighted, null: Reweighted, family: Response
+) -> None:
+    for b in range(first, stop):
+        rows = load(job, b)
+        if rows:
+            _fit_generalised(job, b, main, null, family, rows)
+
+
+@routine
+def _typical_response(job: Job, fit: Reweighted, rows: int, used: int) -> float:
+    """The median of √w·|y − offset| or, if that is 0, the least that is not."""
+    layout, state, sizes = fit.machine.layout, fit.machine.state, job.scratch
+    clear(state + layout.exact, 2 * layout.p)
+    loop.prepare(layout, state, GRADIENT)
+    run_pass(fit.machine, fit.sizes, rows, sizes)
+    typical, least = order_statistic(rows, sizes, used // 2), math.inf
+    if typical:
+        return typical
+    for i in range(rows):
+        if sizes[i]:
+            least = min(least, sizes[i])
+    return least if least < math.inf else 1e-100
+
+
+@kernel
+def fit_robust(
+    job: Job, first: int, stop: int, plain: Machine, passes: LinearPasses, fit: Reweighted
+) -> None:
+    """M-estimates. The two machines have one layout."""
+    layout, state = plain.layout, fit.machine.state
+    for b in range(first, stop):
+        rows = load(job, b)
+        if not (rows and least_squares(job, b, plain, passes, rows)):
+            continue
+        copy(layout.state_size, state, plain.state)
+        controls, used = _reset(fit, rows), int(rows_used(layout, state))
+        controls[s.ROWS] = used
+        controls[s.LEAST_SCALE] = 4e-16 * _typical_response(job, fit, rows, used)
+        copy(2 * layout.p, state + layout.exact, plain.state + layout.exact)
+        outcome = _run(job, fit, rows, fit.max_steps)
+        if not _settle(job, b, fit, rows, outcome):
+            continue
+        scale = controls[s.SCALE] if controls[s.SCALE] > controls[s.LEAST_SCALE] else 0.0
+        rank = int(plain.state[parts.RANK])
+        variance = huber_variance(state + s.total_at(layout), used, rank, scale)
+        record(job, b, layout, plain.state, state + layout.exact, 2, variance, outcome == DONE)
+        note(job, b, j.OBJECTIVE, scale)
+        write_rows(job, b, fit.machine, rows)

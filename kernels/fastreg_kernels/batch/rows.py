@@ -1,0 +1,232 @@
+"""Bringing one problem's rows into a buffer, and judging them before any fit.
+
+The caller's arrays are listed in `Job.blocks`, each by the fields below. Strides are in bytes, and
+an array that all problems share has a PROBLEM_STRIDE of 0.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from ..engine.readers import _COLUMN_KEY, _ROW_KEY, _widen
+from ..engine.sweep import clear
+from ..jit import Compiled, Floats, Int, Ints, indirect, routine, traced
+from ..jit.simd import (
+    F64,
+    I64,
+    Value,
+    Variables,
+    any_of,
+    intrinsic,
+    join,
+    largest,
+    lift,
+    loop,
+    read,
+    splat,
+    total,
+    vector,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from ..sparse import entries
+from . import job as j
+from .job import Job, note
+
+PICKER, ADDRESS, PROBLEM_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COUNT = range(6)
+FIELDS = 6
+#: A column whose largest value lies outside 1 / MODERATE to MODERATE may need scaling.
+MODERATE = 1e24
+# What `_screen` finds.
+_GAP, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
+
+
+@indirect
+def pick(
+    picker: int, address: int, places: Ints, count: int, stride: int, repeats: int, step: int,
+    to: Floats, gap: int,
+) -> None:  # fmt: skip
+    """to[r·gap + i] = the value at address + places[i]·stride + r·step, in float64.
+
+    Up to a vector's worth of floats after each `count` are overwritten.
+    """
+
+
+@cache
+def picker(dtype: np.dtype[Any]) -> Compiled:
+    """The `pick` for a dtype."""
+    item = ir.IntType(8 * dtype.itemsize)
+
+    def pick_typed(
+        address: int, places: Ints, count: int, stride: int, repeats: int, step: int, to: Floats,
+        gap: int,
+    ) -> None:  # fmt: skip
+        for i in loop(0, count, WIDTH):
+            picks = [places[intrinsic("smin", i + a, count - 1)] for a in range(WIDTH)]
+            origins = [place * stride + address for place in picks]
+            for r in loop(0, repeats):
+                bits = join([read(origin + r * step, item) for origin in origins])
+                to.store(r * gap + i, _widen(bits, dtype))
+
+    pick_typed.__qualname__ = f"pick_{dtype.name}{'' if dtype.isnative else '_swapped'}"
+    return routine(traced(pick_typed))
+
+
+_field, _first_entry, _code, _value = (
+    entries._field,
+    entries._first_entry,
+    entries._code,
+    entries._value,
+)
+
+
+@routine
+def pick_sparse(
+    description: int, places: Ints, count: int, _stride: int, columns: int, _step: int, to: Floats,
+    gap: int,
+) -> None:  # fmt: skip
+    """The `pick` for rows of a sparse block."""
+    for column in range(columns):
+        clear(to + column * gap, count)
+    codes, values = _field(description, entries.CODES), _field(description, entries.VALUES)
+    for i in range(count):
+        row = places[i]
+        for entry in range(_first_entry(description, row), _first_entry(description, row + 1)):
+            code = _code(codes, entry)
+            if code >= 0:
+                to[code * gap + i] = _value(values, entry)
+            elif code == entries.MISSING:
+                to[i] = math.nan
+
+
+def digest(value: Value, row: Value, column: Value) -> Value:
+    """A hash of values with their places. A problem's checksum is the sum of these."""
+    mixed = value.cast("bitcast", I64) ^ ((row + 1) * _ROW_KEY + (column + 1) * _COLUMN_KEY)
+    return (mixed & 0xFFFFFFFF) * (mixed >> 32)
+
+
+def as_measure(checksum: Value) -> Value:
+    return ((checksum ^ checksum >> 32) & (1 << 52) - 1).cast("sitofp", F64)
+
+
+@traced
+def _note_checksum(job: Job, b: int, checksum: int) -> None:
+    job.measures[job.shape.count * j.CHECKSUM + b] = as_measure(lift(checksum))
+
+
+@routine
+@traced
+def _checksum(job: Job, first: int, rows: int) -> Int:
+    lanes, sums = vector(range(WIDTH)), Variables([splat(0)])
+    for c in loop(0, job.shape.columns):
+        x = job.buffer + c * job.shape.stride
+        for i in loop(0, rows, WIDTH):
+            sums[0] += where(lanes < rows - i, digest(x.load(i), lanes + (first + i), c), 0)
+    return total(sums[0])
+
+
+@routine
+@traced
+def _screen(job: Job, rows: int) -> Int:
+    """The buffer's last vector must be padded with copies of a row, as `pick` leaves it."""
+    shape, found = job.shape, Variables([lift(0)])
+    weighted = shape.weights >= 0
+    weights = job.buffer + where(weighted, shape.weights, 0) * shape.stride
+    for c in loop(0, shape.columns):
+        x, peaks = job.buffer + c * shape.stride, zeros(2)
+        flags = Variables([splat(0) != 0] * 2)
+        for i in loop(0, rows, WIDTH):
+            value = x.load(i)
+            size, weight = abs(value), where(weighted, weights.load(i), 1.0)
+            peaks[0] = where(size > peaks[0], size, peaks[0])
+            peaks[1] = where((size > peaks[1]) & (weight > 0.0), size, peaks[1])
+            flags[0] |= value != value
+            flags[1] |= weight < 0.0
+        peak, used = largest(peaks[0]), largest(peaks[1])
+        extreme = (peak > MODERATE) | (used > 0.0) & (used < 1 / MODERATE)
+        found[0] |= where(any_of(flags[0]), _GAP, 0) | where(any_of(flags[1]), _NEGATIVE, 0)
+        found[0] |= where(extreme, _EXTREME, 0) | where(peak == math.inf, _INFINITE, 0)
+    return found[0]
+
+
+@routine
+@traced
+def _drop_gaps(job: Job, rows: int) -> Int:
+    """Close up the rows that have no NaN, and return how many they are."""
+    shape, left = job.shape, Variables([lift(0)])
+    for i in loop(0, rows, WIDTH):
+        whole = Variables([vector(range(WIDTH)) < rows - i])
+        for c in loop(0, shape.columns):
+            value = job.buffer.load(c * shape.stride + i)
+            whole[0] &= value == value
+        steps = where(whole[0], 1, 0)
+        for lane in range(WIDTH):
+            job.kept[left[0]] = i + lane
+            left[0] += steps[lane]
+    for c in loop(0, shape.columns):
+        x = job.buffer + c * shape.stride
+        for i in loop(0, left[0]):
+            x[i] = x[job.kept[i]]
+        with when(left[0] > 0):
+            x.store(left[0], splat(x[0]))
+    return left[0]
+
+
+@routine
+def first_row(job: Job, b: int) -> int:
+    """Where problem b starts, if the problems' rows are laid end to end."""
+    return job.starts[b] if job.shape.rows < 0 else b * job.shape.rows
+
+
+@routine
+def _gather(job: Job, b: int, first: int, rows: int) -> None:
+    shape, to = job.shape, job.buffer
+    for i in range(rows):
+        job.kept[i] = first + i
+    places = job.order + (job.starts[b] + first) if shape.rows < 0 else job.kept
+    for at in range(0, shape.blocks * FIELDS, FIELDS):
+        block = job.blocks + at
+        address = block[ADDRESS] + b * block[PROBLEM_STRIDE]
+        down, count, across = block[ROW_STRIDE], block[COUNT], block[COLUMN_STRIDE]
+        pick(block[PICKER], address, places, rows, down, count, across, to, shape.stride)
+        to = to + count * shape.stride
+
+
+@routine
+def load(job: Job, b: int) -> int:
+    """Put a PENDING problem's complete rows in the buffer, and return how many they are.
+
+    If there is nothing to fit here, return 0 with the STATUS set. Otherwise it is HANDED_OVER
+    until the fit says more.
+    """
+    shape, found, checksum = job.shape, 0, 0
+    if job.measures[j.STATUS * shape.count + b] != j.PENDING:
+        return 0
+    rows = left = first_row(job, b + 1) - first_row(job, b)
+    for first in range(0, rows, shape.capacity):
+        size = min(shape.capacity, rows - first)
+        _gather(job, b, first, size)
+        checksum += _checksum(job, first, size)
+        found |= _screen(job, size)
+        if found & _GAP:
+            left -= size - _drop_gaps(job, size)
+    _note_checksum(job, b, checksum)
+    note(job, b, j.DROPPED, rows - left)
+    status = j.HANDED_OVER
+    if found & _INFINITE:
+        status = j.INFINITE
+    elif found & _NEGATIVE:
+        status = j.NEGATIVE_WEIGHT
+    elif not left:
+        status = j.NO_ROWS
+    note(job, b, j.STATUS, status)
+    if (status != j.HANDED_OVER) | (rows > shape.capacity) | (not shape.compiled):
+        return 0
+    if found & _GAP:
+        found = _screen(job, left)
+    return 0 if found & _EXTREME else left
