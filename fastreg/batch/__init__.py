@@ -6,10 +6,12 @@ array([[ 1.,  2.],
        [10., -1.]])
 """
 
+from .curve_fits import NonlinearBatch
 from .fit import BatchFit
 from .generalised import GeneralisedBatch, glm
 from .influence import BatchInfluence
 from .linear import LinearBatch, ols
+from .nonlinear import nls
 from .resistant import RobustBatch, robust
 from .windows.result import RollingFit
 from .windows.rolling import rolling
@@ -19,9 +21,11 @@ __all__ = [
     "BatchInfluence",
     "GeneralisedBatch",
     "LinearBatch",
+    "NonlinearBatch",
     "RobustBatch",
     "RollingFit",
     "glm",
+    "nls",
     "ols",
     "robust",
     "rolling",

@@ -273,7 +273,9 @@ class BatchFit(Frozen):
         small.__dict__["_problems"] = None
         return small
 
-    def tidy(self, conf_int: bool = False, level: float = 0.95, exponentiate: bool = False) -> Any:
+    def tidy(
+        self, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
+    ) -> Any:
         """A table with a row for each coefficient of each fit, led by the keys."""
         return reports.tidy(self, conf_int, level, exponentiate)
 

@@ -171,10 +171,11 @@ class BatchInfluence(Frozen):
         fits, (factors, alone) = self._fits, self._measure("dfbetas")
         p = len(fits.names)
         pulls = self._planes(outputs.PULLS | output(self._recipe.residuals), 1, p)[0]
-        # A column of pulls is as long as the coefficient's unscaled standard error.
-        lengths = np.sqrt(np.add.reduceat(np.nan_to_num(pulls) ** 2, fits._rows().starts[:-1]))
-        lengths[np.isnan(fits.se.reshape(-1, p))] = np.nan
         with quiet():
+            lengths = fits.se.reshape(-1, p) / np.sqrt(self._recipe.variance)[:, None]
+            if not self._recipe.blended:  # `se` may be of another kind, but there is no penalty.
+                squares = np.add.reduceat(np.nan_to_num(pulls) ** 2, fits._rows().starts[:-1])
+                lengths = np.where(np.isnan(lengths), np.nan, np.sqrt(squares))
             pulls *= factors[:, None]
             pulls /= self._spread(lengths)
         return self._result("dfbetas", pulls, alone)

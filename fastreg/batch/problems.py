@@ -58,6 +58,9 @@ class Problems:
             return -1
         return sum(part.count for part in list(self.parts.values())[: list(self.parts).index(name)])
 
+    def without(self, name: str) -> "Problems":
+        return Problems({**self.parts, name: None}, self.shape, self.groups)
+
     def is_shared(self, name: str) -> bool:
         return not self.groups and all(len(block) == 1 for block, _ in self.parts[name].blocks)
 
@@ -150,8 +153,8 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Pro
         raise ValueError(
             "y holds just one problem; give it the shape (problems, rows), or pass by="
         )
-    if not rows:
-        raise ValueError(f"{first} is empty: its problems have 0 rows")
+    if not rows * math.prod(shape):
+        raise ValueError(f"{first} is empty: it has {math.prod(shape)} problems of {rows} rows")
     parts: dict[str, Columns | None] = {}
     for name, array in given.items():
         count, stack = array.shape[-1], array.shape[:-2]

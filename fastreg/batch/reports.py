@@ -103,7 +103,7 @@ def top(fits: "BatchFit", influence: "BatchInfluence", k: int) -> Any:
     return _table(fits, owners, {"row": places} | columns)
 
 
-def summary(fits: "BatchFit") -> str:
+def summary(fits: "BatchFit") -> text.Summary:
     reasons, counts = np.unique(fits.status, return_counts=True)
     ends = ", ".join(f"{reasons[i]}: {counts[i]:,}" for i in np.argsort(-counts, kind="stable"))
     lines = [f"{text.count(fits.ok.size, 'fit')} ({ends})"]
@@ -114,4 +114,4 @@ def summary(fits: "BatchFit") -> str:
         lines += ["", " " * width + "".join(f"{title:>12}" for title in titles)]
         for name, values in zip(fits.names, spread, strict=True):
             lines.append(f"{name:<{width}}" + "".join(f"{text.number(x):>12}" for x in values))
-    return "\n".join(lines)
+    return text.Summary("\n".join(lines))

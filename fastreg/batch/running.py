@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job, Machine, Shape
 from fastreg_kernels.batch.lanes import UNROLL, Lanes, Plan, small_size
+from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.engine.readers import BLOCK, DIGITS
 from fastreg_kernels.engine.sweep import Pass
@@ -80,7 +82,6 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
         weights=problems.first_column("weights"),
         capacity=capacity,
         stride=round_up(capacity, WIDTH) + WIDTH,
-        compiled=fitter.compiled,
         wanted=request.wanted,
         planes=request.planes,
         width=request.width,
@@ -99,7 +100,8 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
 
     def new_worker() -> Worker:
         own = np.zeros(shape.stride * shape.columns), np.empty(shape.stride, np.int64)
-        return fitter.worker(problems, Job(*shared, step, *own, np.empty(scratch)))
+        job = Job(*shared, step, *own, np.empty(scratch))
+        return fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
 
     _share(
         _pieces(problems, fitter.cost * (p + 1)), new_worker, outputs.measures[j.STATUS], progress
@@ -176,15 +178,17 @@ def new_machine(source: Source, state: Array, precisions: list[int]) -> Machine:
     return Machine(source.layout, table, state, np.empty(source.layout.work_size))  # type: ignore[arg-type]
 
 
-def lanes_for(problems: Problems, job: Job, p: int, first: int, columns: int) -> Lanes | None:
-    """A thread's lanes, if they serve. Blocks fill their `columns` from the `first` on."""
+def lanes_for(
+    problems: Problems, job: Job, p: int, first: int, columns: int, more: int = 0
+) -> Lanes | None:
+    """A thread's lanes, if they serve: `columns`, filled from the `first` on, and `more` floats."""
     size = round_up(problems.rows, UNROLL) * WIDTH
-    stride, shape = size + WIDTH, job.shape
-    too_large = stride * columns + small_size(p) > LANE_ROOM
-    if problems.groups or too_large or shape.wanted != j.NOTHING_MORE or not shape.compiled:
+    stride = size + WIDTH
+    floats = stride * columns + more
+    if problems.groups or floats > LANE_ROOM or job.shape.wanted != j.NOTHING_MORE:
         return None
-    plan, checksums = Plan(p, first, size, stride), np.zeros(shape.columns * WIDTH, np.int64)
-    return Lanes(plan, _aligned(stride * columns), _aligned(small_size(p)), checksums)  # type: ignore[arg-type]
+    plan, checksums = Plan(p, first, size, stride), np.zeros(problems.columns * WIDTH, np.int64)
+    return Lanes(plan, _aligned(floats), _aligned(small_size(p)), checksums)  # type: ignore[arg-type]
 
 
 def _aligned(size: int) -> Array:

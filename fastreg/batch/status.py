@@ -35,7 +35,9 @@ _ERRORS = {
     NO_ROWS: j.NO_ROWS,
     "one class only": j.SEPARATED,
     "y must": j.OUT_OF_RANGE,
-    "start": j.BAD_START,
+    "at start": j.BAD_START,
+    "start is": j.BAD_START,
+    "bounds for": j.BAD_START,
 }
 _COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter"}
 
@@ -45,12 +47,13 @@ def has_estimates(codes: Array) -> Array:
 
 
 def _fit_alone(problems: Problems, fitter: Fitter, b: int) -> tuple[int, Any]:
+    """The code, with the fit or the error."""
     try:
         with alerts.withheld() as kinds:
             fit = fitter.single(problems, b)
     except (ValueError, ArithmeticError) as error:
         known = (code for phrase, code in _ERRORS.items() if phrase in str(error))
-        return next(known, j.HANDED_OVER), None
+        return next(known, j.HANDED_OVER), error
     found = (code for code in (j.SEPARATED, j.UNCONVERGED, j.ALIASED) if REASONS[code][1] in kinds)
     return next(found, j.OK), fit
 
@@ -68,9 +71,11 @@ def finish(
 
     Returns which were fitted here, and their values of `members`.
     """
-    measures, fitted, values = outputs.measures, [], []
+    measures, fitted, values, error = outputs.measures, [], [], None
     for b in np.flatnonzero(measures[j.STATUS] == j.HANDED_OVER).tolist():
         code, fit = _fit_alone(problems, fitter, b)
+        if code == j.HANDED_OVER:
+            error = error or fit
         measures[j.STATUS, b] = code
         if code <= j.UNCONVERGED:
             outputs.coef[b], outputs.se[b] = fit.coef, fit.se
@@ -80,6 +85,8 @@ def finish(
             values.append([getattr(fit, name, None) for name in members])
         bar.update(1)
     failed = np.flatnonzero(measures[j.STATUS] > j.UNCONVERGED)
+    if error and len(failed) == problems.count:  # The call is at fault, more likely than the data.
+        raise error
     outputs.coef[failed] = outputs.se[failed] = measures[j.OBJECTIVE :, failed] = np.nan
     measures[j.USED, failed] = measures[j.RANK, failed] = 0
     table = np.array(values, np.float64).reshape(len(values), len(members))

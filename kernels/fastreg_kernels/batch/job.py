@@ -54,7 +54,6 @@ class Shape(Record):
     weights: int  # which of them holds the weights, or -1
     capacity: int  # the most rows of a problem that is fitted here
     stride: int  # between the buffer's columns
-    compiled: int  # 0 to hand over every problem
     wanted: int
     planes: int  # that the row step writes
     width: int  # floats for a row in each

@@ -44,9 +44,9 @@ from .rows import (
 #: Columns are padded to a multiple of this many rows, which are summed apart.
 UNROLL = 4
 #: Vectors with an entry for each column: D, 1 / D, the squared norm, the diagonal of (XᵀX)⁻¹, the
-#: solution, then some for the caller. After them come U, by columns, and U⁻¹, by rows.
+#: solution, then the caller's own, of which the last five may be run together. After them come U, by columns, and U⁻¹, by rows.
 SQUARE, INVERSE, NORM, SPREAD, SOLUTION, OWN = range(6)
-VECTORS = OWN + 4
+VECTORS = OWN + 10
 
 
 class Plan(Record):
@@ -189,6 +189,16 @@ def solve(lanes: Lanes) -> Value:
     return explained[0]
 
 
+def clear_padding(job: Job, lanes: Lanes, k: Operand) -> None:
+    """NaN from a lane's last problem may have spread there."""
+    for at in loop(job.shape.rows * WIDTH, lanes.plan.size, WIDTH):
+        column(lanes, k).store(at, splat(0.0))
+
+
+def as_float(count: Value) -> Value:
+    return count.cast("sitofp", F64)
+
+
 def is_safe(square: Value) -> Value:
     """Whether a sum of squares is far from both ends of the range of float64."""
     return (square > 1e-100) & (square < 1e100)
@@ -209,7 +219,7 @@ def write_lanes(
     p, sums = lanes.plan.p, Variables([splat(0)])
     for c in loop(0, job.shape.columns):
         sums[0] += join([lanes.checksums[c * WIDTH + lane] for lane in range(WIDTH)])
-    known = {j.STATUS: float(j.OK), j.CHECKSUM: as_measure(sums[0]), j.RANK: p.cast("sitofp", F64)}
+    known = {j.STATUS: float(j.OK), j.CHECKSUM: as_measure(sums[0]), j.RANK: as_float(p)}
     note_lanes(job, b, chosen, known)
     real = chosen & (vector(range(WIDTH)) < job.shape.count - b)
     for lane in range(WIDTH):

@@ -1,7 +1,7 @@
 """Stacked least squares in lanes. The columns are [intercept] X, y, [weights], [offset]."""
 
 from ..jit import Floats, kernel, routine, traced
-from ..jit.simd import F64, Variables, at_least, fma, loop, splat, sqrt, when, where
+from ..jit.simd import Variables, at_least, fma, loop, splat, sqrt, when, where
 from ..jit.target import WIDTH
 from ..linear.solver import _EPSILON, _FLOOR, _WANTED
 from ..maths.elementary import log
@@ -20,7 +20,7 @@ def _prepare(job: Job, lanes: Lanes, fresh: bool) -> None:
     plan, rows, weighted = lanes.plan, job.shape.rows, job.shape.weights >= 0
     y, roots = (Vectors(column(lanes, plan.p + a)) for a in (0, 1))
     counts = part(lanes, _COUNTS)
-    counts[0], counts[1] = rows.cast("sitofp", F64), 0.0
+    counts[0], counts[1] = v.as_float(rows), 0.0
     for i in loop(0, where(weighted, rows, 0)):
         counts[0] -= where(roots[i] > 0.0, 0.0, 1.0)
         counts[1] += log(where(roots[i] > 0.0, roots[i], 1.0))
@@ -36,8 +36,7 @@ def _prepare(job: Job, lanes: Lanes, fresh: bool) -> None:
             x[i] -= shift
         for i in loop(0, where(weighted, rows, 0)):
             x[i] *= roots[i]
-        for i in loop(rows, plan.size >> WIDTH.bit_length() - 1):
-            x[i] = 0.0
+        v.clear_padding(job, lanes, c)
 
 
 @routine
@@ -61,7 +60,7 @@ def _finish(job: Job, lanes: Lanes, b: int, tolerances: Floats) -> None:
     explained, rss = v.solve(lanes), part(lanes, v.SQUARE)[p]
     coef[0] += shifts[p]
     terms, condition, rounding = (Variables([x]) for x in (norms[p], splat(1.0), splat(0.0)))
-    good = Variables([v.is_safe(rss) & (counts[0] > p.cast("sitofp", F64))])
+    good = Variables([v.is_safe(rss) & (counts[0] > v.as_float(p))])
     for c in loop(intercept, p):
         terms[0] = fma(coef[c] * coef[c], norms[c], terms[0])
         condition[0] = fma(norms[c], spreads[c], condition[0])
@@ -69,7 +68,7 @@ def _finish(job: Job, lanes: Lanes, b: int, tolerances: Floats) -> None:
         rounding[0] = fma(length * spreads[c], tolerances[c] * tolerances[c], rounding[0])
     good[0] &= (rounding[0] < 1e-3) & (rss > 1e-12 * terms[0])
     error = _EPSILON**2 * fma(rss, condition[0], terms[0])
-    variance = rss / (counts[0] - p.cast("sitofp", F64))
+    variance = rss / (counts[0] - v.as_float(p))
     for c in loop(0, p):
         size = at_least(coef[c] * coef[c], _FLOOR**2 * (explained + rss) / norms[c])
         good[0] &= (error * spreads[c] < _WANTED**2 * size) & v.is_safe(part(lanes, v.SQUARE)[c])

@@ -115,14 +115,17 @@ def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean
 
 
 @routine
-def _judge_response(family: Response, sums: Floats) -> int:
+def judge_response(job: Job, b: int, sums: Floats, has_floor: bool, has_ceiling: bool) -> bool:
+    """From the sums of `irls.response`: whether there is a fit to find. If not, set the STATUS."""
     if sums[response.BAD]:
-        return j.OUT_OF_RANGE
-    if not sums[response.USED]:
-        return j.NO_ROWS
-    one_class = family.has_floor & (sums[response.SIZE] == 0)
-    one_class |= family.has_ceiling & (sums[response.REST] == 0)
-    return j.SEPARATED if one_class else j.PENDING
+        note(job, b, j.STATUS, j.OUT_OF_RANGE)
+    elif not sums[response.USED]:
+        note(job, b, j.STATUS, j.NO_ROWS)
+    elif (has_floor & (sums[response.SIZE] == 0)) | (has_ceiling & (sums[response.REST] == 0)):
+        note(job, b, j.STATUS, j.SEPARATED)
+    else:
+        return True
+    return False
 
 
 @routine
@@ -133,9 +136,7 @@ def _fit_generalised(
     total, base = state + s.total_at(layout), state + s.vector_at(layout, s.BASE)
     _begin(null, rows, family.centre, 0.0)
     run_pass(null.machine, family.survey, rows, sums)
-    status = _judge_response(family, sums)
-    if status != j.PENDING:
-        note(job, b, j.STATUS, status)
+    if not judge_response(job, b, sums, family.has_floor, family.has_ceiling):
         return
     mass, size = sums[response.MASS], sums[response.SIZE]
     note(job, b, j.MASS, mass)

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from ..engine.readers import _COLUMN_KEY, _ROW_KEY, _widen
 from ..engine.sweep import clear
-from ..jit import Compiled, Floats, Int, Ints, indirect, routine, traced
+from ..jit import Compiled, Floats, Int, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
@@ -25,6 +25,7 @@ from ..jit.simd import (
     largest,
     lift,
     loop,
+    prefetch,
     read,
     splat,
     total,
@@ -66,6 +67,8 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
         address: int, places: Ints, count: int, stride: int, repeats: int, step: int, to: Floats,
         gap: int,
     ) -> None:  # fmt: skip
+        for i in loop(0, where(count > WIDTH, count, 0)):  # A group's rows are far apart.
+            prefetch(places[i] * stride + address)
         for i in loop(0, count, WIDTH):
             picks = [places[intrinsic("smin", i + a, count - 1)] for a in range(WIDTH)]
             origins = [place * stride + address for place in picks]
@@ -225,8 +228,15 @@ def load(job: Job, b: int) -> int:
     elif not left:
         status = j.NO_ROWS
     note(job, b, j.STATUS, status)
-    if (status != j.HANDED_OVER) | (rows > shape.capacity) | (not shape.compiled):
+    if (status != j.HANDED_OVER) | (rows > shape.capacity):
         return 0
     if found & _GAP:
         found = _screen(job, left)
     return 0 if found & _EXTREME else left
+
+
+@kernel
+def hand_over(job: Job, first: int, stop: int) -> None:
+    """Only judge the problems' rows."""
+    for b in range(first, stop):
+        load(job, b)

@@ -1,0 +1,164 @@
+"""A nonlinear model as the kernels of a batch take it."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
+from fastreg_kernels.batch.curves import Curves, Fitting, Points, fit_curves
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
+from fastreg_kernels.irls import response
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.nonlinear.loop import TRY
+
+from ..curves import losses, parameters
+from ..curves.curve import _OTHER_RADII, NEAR, TOLERANCES, Curve, _is_faithful
+from ..curves.predictors import like, vectors
+from ..data.columns import Array, Columns
+from ..engine.marquardt import Marquardt, Rows, _steps
+from ..engine.source import Step
+from ..models.nls import nls
+from ..models.nonlinear_fit import NonlinearFit
+from ..results.frozen import quiet
+from ..tape.model import Model, Predictors, Trace
+from ..tape.symbols import Untraceable
+from .problems import Problems
+from .running import Fitter, Worker, buffer_parts, lanes_for, new_machine
+from .starts import Box
+
+
+class CurveFitter(Fitter):
+    """Its problems have the parts y, x, "captured" (a tape's other inputs) and weights."""
+
+    cost = 15.0
+
+    def __init__(
+        self, model: Model, names: tuple[str, ...], x: Predictors, shared: bool, box: Box,
+        **options: Any,
+    ) -> None:  # fmt: skip
+        """`x` is every problem's if it is `shared`, and otherwise shows the form of each one's.
+
+        `options` are passed to `nls`.
+        """
+        self.model, self.names, self.all_names = model, model.names, names
+        self.x, self.shared, self.box, self.options = x, shared, box, options
+        self.max_steps: int = options["max_iter"]
+        self.trace: Trace | None = None
+        self.others: list[list[float]] = []
+        self.compiled = options["loss"] in (None, "poisson")
+        if options["starts"] is not None and box.is_shared:
+            start, *bounds = box.of(0)
+            self.others = parameters.more_starts(
+                options["starts"], start, tuple(bounds), self.names
+            )  # type: ignore[arg-type]
+        elif options["starts"] is not None:
+            self.compiled = False
+
+    def x_of(self, columns: Columns | None) -> Predictors:
+        return self.x if self.shared else like(self.x, columns)[0]
+
+    def read_model(self, problems: Problems) -> None:
+        """Trace it, and keep the tape if that serves every problem and agrees with real calls."""
+        b = int(np.diff(problems.starts).argmax()) if problems.groups else 0
+        parts = problems.one(b)
+        x, rows = self.x_of(parts.get("x")), parts["y"].rows
+        starts = self.box.start[np.isfinite(self.box.start).all(axis=1).argmax()]
+        with quiet(), suppress(Untraceable):
+            trace = self.model.trace(x, rows)
+            serves = trace.general or (self.shared and np.isfinite(trace.captured).all())
+            curve = Curve(self.model, x, Rows(np.zeros(rows), x.columns, None, True), None, trace)
+            # A start may be at zero, where a term that the tape lacked would vanish.
+            points = starts, np.where(starts == 0, 0.137, 1.137 * starts)
+            if serves and all(_agrees(curve, point) for point in points):
+                self.trace = trace
+        self.compiled &= self.trace is not None
+
+    def at(self, points: Array, max_steps: int) -> "CurveFitter":
+        """The same model with no steps to take from these points."""
+        other = copy.copy(self)
+        free = np.full((1, len(self.names)), np.inf)
+        other.box, other.others = Box(np.ascontiguousarray(points), -free, free), []
+        other.max_steps = max_steps
+        return other
+
+    def single(self, problems: Problems, b: int) -> NonlinearFit:
+        parts, (start, lower, upper) = problems.one(b), self.box.of(b)
+        values = dict(zip(self.all_names, self.model.arguments(start), strict=True))
+        return nls(
+            self.model.function,
+            self.x_of(parts.get("x")).real(),
+            parts["y"],
+            values,
+            weights=parts.get("weights"),
+            bounds=None if np.isinf([lower, upper]).all() else (lower, upper),
+            fixed={name: value for name, value in values.items() if name not in self.names},
+            jac=self.model.jac,
+            missing="drop",
+            **self.options,
+        )
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        assert self.trace
+        curves, fitting = self._curves(), self._fitting(problems, job)
+        p, program = len(self.names), self.trace.program
+        layout = Layout(p=p, columns=p + problems.columns)
+        first, size = program.scalar_column(layout), program.scalars * WIDTH
+        lanes = None if self.others else lanes_for(problems, job, p, p, first, size)
+        if lanes:
+            layout.stride = lanes.plan.stride
+            steps = len(program.scalar_steps), len(program.row_steps)
+            places = first * layout.stride, layout.columns + LOW, layout.columns + RESPONSE
+            tape = Tape(program.assemble(layout), *steps, *places)  # type: ignore[arg-type]
+            known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
+            lanes.data[tape.scalars + p * WIDTH :][: len(known)] = known
+
+        def work(first: int, stop: int) -> None:
+            if lanes:
+                fit_curve_lanes(job, first, stop, lanes, curves, tape)
+            fit_curves(job, first, stop, curves, fitting)
+
+        return work
+
+    def _curves(self) -> Curves:
+        p, options = len(self.names), self.options
+        tol = float(options["tol"] or TOLERANCES[0])
+        tries = [[*start, 1.0] for start in self.others]
+        tries += [[0.0] * p + [radius] for radius in _OTHER_RADII]
+        return Curves(
+            *(Points(values, p * (len(values) > 1)) for values in self.box),  # type: ignore[arg-type]
+            np.array(tries),
+            len(self.others),
+            len(_OTHER_RADII),
+            tol,
+            max(tol, NEAR),
+            int(self.max_steps),
+            options["loss"] == "poisson",
+            bool(options["absolute_sigma"]),
+        )
+
+    def _fitting(self, problems: Problems, job: Job) -> Fitting:
+        assert self.trace
+        parts = {name: vectors(part) for name, part in buffer_parts(problems, job).items()}
+        rows = Rows(parts["y"][0], parts.get("x", []), parts.get("weights", [None])[0], False)
+        program, constants = self.trace.program, self.trace.constants
+        fit = Marquardt(rows, program, len(self.names), constants, parts.get("captured", []))
+        squares = _steps(fit.layout, len(program.row_steps), None)[TRY]
+        survey = squares
+        if self.options["loss"] == "poisson" and self.max_steps >= 0:
+            fit.rule, fit.rule_controls[irls.KEEP_RESPONSE] = losses.poisson_rule(), 0
+            survey = Step(response.response_step("poisson"), 0, size=response.SUMS)
+        fold, state = _steps(fit.layout, len(program.row_steps), fit.rule)[FOLD], fit.state
+        machine = new_machine(fit.source, state.copy(), [])
+        return Fitting(machine, fold.job, squares.job, survey.job, state, state.copy(), len(state))  # type: ignore[arg-type]
+
+
+def _agrees(curve: Curve, point: Array) -> bool:
+    fit = curve.new_fit()
+    fit.point[:] = point
+    fit.run(1.0, 1.0, 0)
+    return _is_faithful(curve, fit)

@@ -1,0 +1,163 @@
+"""Many nonlinear fits."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ..curves.curve import TOLERANCES
+from ..curves.predictors import to_predictors
+from ..data.columns import Array, Columns, to_vector
+from ..models.arguments import _check_options, check_limits
+from ..models.nls import _to_minimiser
+from ..results.frozen import quiet
+from ..tape.model import Model, Predictors, pack_one, pack_rows
+from .curve_fits import NonlinearBatch
+from .curves import CurveFitter
+from .problems import Problems, grouped, stacked, to_array, to_column
+from .starts import by_parameter, to_box
+
+
+def nls(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    start: Any = None,
+    *,
+    by: Any = None,
+    weights: Any = None,
+    bounds: Any = None,
+    fixed: Any = None,
+    loss: str | None = None,
+    tuning: Any = None,
+    jac: Any = None,
+    starts: Any = None,
+    absolute_sigma: bool = False,
+    max_iter: int = 2000,
+    tol: float | None = None,
+    missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
+) -> NonlinearBatch:
+    """Fit a curve to each problem of a stack, or to each group of rows.
+
+    Parameters
+    ----------
+    model, x, y
+        The model is written for one problem, as for `fr.nls`. For a stack, y has the shape
+        (..., n), and x is one problem's x, shared by all, or is stacked as (..., k, n). With `by`,
+        x and y are as for `fr.nls`, and the model may be a formula.
+    start, bounds
+        As for `fr.nls` if they are shared. For each fit to have its own, give an array of shape
+        (..., p), or a dict with arrays for some parameters. Groups are in the order of their keys.
+    by, weights, missing, progress
+        As for `fr.batch.ols`.
+    fixed, loss, tuning, jac, starts, absolute_sigma, max_iter, tol
+        As for `fr.nls`.
+
+    A robust loss, or a model that cannot be traced, takes a call of `fr.nls` for each problem.
+
+    >>> import fastreg as fr
+    >>> def saturation(x, top, half):
+    ...     return top * x / (half + x)
+    >>> fr.batch.nls(saturation, [1, 2, 4], [[2, 3, 4], [2, 3.2, 32 / 7]], [5, 1]).coef
+    array([[6., 2.],
+           [8., 3.]])
+    """
+    check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
+    _to_minimiser(loss, tuning, absolute_sigma)
+    _check_options(True, missing)
+    if isinstance(model, str):
+        if y is not None and start is not None:
+            raise TypeError("y must be left out with a formula, whose left side gives it")
+        start = by_parameter("start", y if start is None else start)
+        model, problems, form = _from_formula(model, x, start, fixed, weights, by)
+    elif y is None:
+        raise TypeError("y is needed, unless the model is a formula")
+    else:
+        problems, form = _stack(x, y, weights) if by is None else _groups(x, y, weights, by)
+    function, names, box = to_box(model, start, bounds, fixed, jac, problems.shape)
+    shared = by is None and form is not None
+    if form is None:
+        form = _form_of_stack(function, problems, box.start)
+    elif shared and _is_one_for_each(function, x, problems, box.start):
+        problems, _ = _stack(to_array("x", x)[..., None, :], y, weights)
+        form, shared = _form_of_stack(function, problems, box.start), False
+    options = {"loss": loss, "tuning": tuning, "starts": starts, "absolute_sigma": absolute_sigma}
+    fitter = CurveFitter(function, names, form, shared, box, **options, max_iter=max_iter, tol=tol)
+    fitter.read_model(problems)
+    if fitter.trace and fitter.trace.captured:
+        problems = _with_captured(problems, fitter.trace.captured)
+    return NonlinearBatch(problems, fitter, missing, progress)
+
+
+def _from_formula(
+    formula: str, data: Any, start: Any, fixed: Any, weights: Any, by: Any
+) -> tuple[Any, Problems, Predictors | None]:
+    from ..formula.nonlinear import read_formula
+
+    if by is None:
+        raise ValueError("by is needed with a formula, to say which rows belong to each fit")
+    model, form, x, y, precisions = read_formula(formula, data, start, fixed, weights)
+    return model, grouped({"y": y, "x": x, "weights": precisions}, by, data), _emptied(form)
+
+
+def _groups(x: Any, y: Any, weights: Any, by: Any) -> tuple[Problems, Predictors | None]:
+    response = to_vector("y", y)
+    form, known = to_predictors("x", x, response.rows)
+    if known is None:
+        raise TypeError("with by=, x must hold numbers for each row: a vector, several, or a table")
+    precisions = None if weights is None else to_vector("weights", weights)
+    return grouped({"y": response, "x": known, "weights": precisions}, by, None), _emptied(form)
+
+
+def _emptied(form: Predictors) -> Predictors:
+    """So that a compact result does not keep the rows."""
+    return form._replace(columns=[np.empty(0)] * len(form.columns), given=None)
+
+
+def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
+    """With x itself if it is shared."""
+    response, form = to_column("y", y), None
+    assert response is not None
+    if isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1:
+        x = to_array("x", x)
+    if isinstance(x, np.ndarray) and x.ndim > 2:
+        columns = to_array("x", x).swapaxes(-1, -2)
+    else:
+        form, known = to_predictors("x", x, response.shape[-2])
+        columns = known and (
+            known.blocks[0][0] if len(known.blocks) == 1 else known.take(slice(None))
+        )
+        if columns is not None:
+            columns = columns.reshape(len(columns), -1)
+    return stacked({"y": response, "x": columns, "weights": to_column("weights", weights)}), form
+
+
+def _takes_vector(model: Model, x: Array, starts: Array) -> bool:
+    """Whether the model has a value for each point when its x is one vector."""
+    try:
+        with quiet():
+            values = model.function(x.astype(np.float64), *model.arguments(starts[0]))
+    except Exception:  # Any fault of its own shows again when it is fitted.
+        return False
+    return np.shape(values) == x.shape
+
+
+def _is_one_for_each(model: Model, x: Any, problems: Problems, starts: Array) -> bool:
+    """Whether a matrix in the shape of y has a row for each problem, and not for each predictor."""
+    part = problems.parts.get("x")
+    if part is None or part.flat or (part.count,) != problems.shape or np.shape(x)[-1] != part.rows:
+        return False
+    return np.ndim(x) == 2 and _takes_vector(model, part.blocks[0][0][0, :, 0], starts)
+
+
+def _form_of_stack(model: Model, problems: Problems, starts: Array) -> Predictors:
+    x = problems.parts["x"]
+    flat = x.count == 1 and _takes_vector(model, x.blocks[0][0][0, :, 0], starts)
+    return Predictors([np.empty(0)] * x.count, pack_one if flat else pack_rows)
+
+
+def _with_captured(problems: Problems, captured: list[Array]) -> Problems:
+    part = Columns("model", np.column_stack(captured))
+    part.blocks = ((part.blocks[0][0][None], part.count),)
+    parts = {name: problems.parts.get(name) for name in ("y", "x", "captured", "weights")}
+    return Problems(parts | {"captured": part}, problems.shape, None)

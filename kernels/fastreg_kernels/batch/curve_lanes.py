@@ -1,0 +1,217 @@
+"""Stacked curves in lanes, for as long as Levenberg–Marquardt would take full Gauss–Newton steps.
+
+The tests are those of `nonlinear.loop`, so a lane follows the path that a single fit would. Where
+that would damp or reject a step, or meet a bound, the lane leaves its problem PENDING.
+
+The tape's interpreter serves as it is: a column holds a vector for each point, and each scalar is
+a vector with a value for each lane. The columns are J, y, the tape's inputs and any weights.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..irls.families import FAMILIES
+from ..irls.rules import LEAST_WEIGHT, Row
+from ..jit import Bool, Ints, kernel, routine, traced
+from ..jit.simd import (
+    Operand,
+    Value,
+    Variables,
+    any_of,
+    at_least,
+    fma,
+    intrinsic,
+    join,
+    loop,
+    splat,
+    sqrt,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from ..maths.elementary import log
+from ..nonlinear import counts
+from ..nonlinear.interpreter import FIELDS, interpret
+from ..nonlinear.loop import _COLLAPSE
+from . import job as j
+from . import lanes as v
+from .curves import Curves, Points
+from .job import Job
+from .lanes import Lanes, Vectors, column, invert, orthogonalise, part, read_lanes
+
+#: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
+_MOST_STEPS = 40
+#: The most squared condition number of a Jacobian that is clearly of full rank.
+_ILL = 1e14
+
+# Vectors with an entry for each parameter.
+_METRIC, _NORMS, _LOWER, _UPPER, _ERRORS, _CONTROLS = range(v.OWN, v.OWN + 6)
+# The controls, with the sums of the last evaluation first.
+_LOSS, _SIZE, _SQUARES, _USED, _CONSTANT, _ACTIVE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(
+    10
+)
+
+
+class Tape(NamedTuple):
+    program: Ints
+    scalar_steps: int
+    row_steps: int
+    scalars: int  # where they start in the lanes' data: the parameters come first
+    values: int  # the column of the model's values
+    response: int  # the column where y is kept
+
+
+def _spread(job: Job, points: Points, b: Operand, c: Operand) -> Value:
+    places = [intrinsic("smin", job.shape.count - 1, b + lane) for lane in range(WIDTH)]
+    return join([points.values[place * points.step + c] for place in places])
+
+
+def _weights(job: Job, lanes: Lanes) -> Vectors:
+    return Vectors(column(lanes, lanes.plan.p + job.shape.weights))
+
+
+@routine
+@traced
+def _begin(job: Job, lanes: Lanes, b: int, curves: Curves, tape: Tape) -> None:
+    p, controls, weighted = lanes.plan.p, part(lanes, _CONTROLS), job.shape.weights >= 0
+    point, valid = Vectors(lanes.data + tape.scalars), Variables([splat(0) == 0])
+    for c in loop(0, p):
+        point[c], low, high = (_spread(job, points, b, c) for points in curves[:3])
+        part(lanes, _LOWER)[c], part(lanes, _UPPER)[c] = low, high
+        part(lanes, _METRIC)[c] = part(lanes, _NORMS)[c] = 0.0
+        valid[0] &= (low < point[c]) & (point[c] < high)
+    for c in loop(p, p + job.shape.columns):  # The model may hide a NaN or an infinity in x.
+        faults = zeros(1)
+        for i in loop(0, job.shape.rows):
+            faults[0] += Vectors(column(lanes, c))[i] * 0.0
+        valid[0] &= faults[0] == 0.0
+    sums = zeros(3)
+    for i in loop(0, job.shape.rows):
+        y = Vectors(column(lanes, tape.response))[i] = Vectors(column(lanes, p))[i]
+        weight = where(weighted, _weights(job, lanes)[i], 1.0)
+        valid[0] &= weight >= 0.0
+        sums[0] += where(weight > 0.0, 1.0, 0.0)
+        with when(curves.poisson):
+            valid[0] &= y >= 0.0
+            sums[1] += FAMILIES["poisson"].constant(Row(y, y, weight, lanes.small))
+            sums[2] += weight * y
+        with when(weighted & ~curves.poisson):
+            sums[1] += log(where(weight > 0.0, weight, 1.0))
+    valid[0] &= (sums[0] > v.as_float(p)) & ((sums[2] > 0.0) | ~curves.poisson)
+    controls[_USED], controls[_CONSTANT] = sums[0], sums[1]
+    controls[_ACTIVE] = where(valid[0], 1.0, 0.0)
+
+
+@routine
+@traced
+def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
+    """Take the sums, and make the columns [J, r] those of a plain least-squares problem."""
+    p, rows, weighted = lanes.plan.p, job.shape.rows, job.shape.weights >= 0
+    ys, means, r = (Vectors(column(lanes, c)) for c in (tape.response, tape.values, p))
+    roots, sums, plain = means, zeros(3), ~(weighted | curves.poisson)
+    for i in loop(0, where(plain, rows, 0)):
+        r[i] = error = ys[i] - means[i]
+        sums[_LOSS], sums[_SIZE] = fma(error, error, sums[_LOSS]), fma(ys[i], ys[i], sums[_SIZE])
+    for i in loop(0, where(plain, 0, rows)):
+        y, mean, prior = ys[i], means[i], where(weighted, _weights(job, lanes)[i], splat(1.0))
+        error = y - mean
+        row = Variables([error * error, error, splat(1.0), y])
+        with when(curves.poisson):
+            terms = counts._terms(Row(y, mean, prior, lanes.small))
+            row[0], row[1] = where(mean >= 0.0, terms.loss, math.nan), terms.score
+            row[2], row[3] = at_least(terms.weight, LEAST_WEIGHT), terms.size
+        loss, score, weight, size = row
+        roots[i] = root = sqrt(prior * weight)
+        r[i] = where(prior > 0.0, prior * score / root, 0.0)
+        for which, term in enumerate((loss, weight * size * size, error * error)):
+            sums[which] = fma(prior, term, sums[which])
+    for c in loop(0, where(plain, 0, p)):
+        for i in loop(0, rows):
+            Vectors(column(lanes, c))[i] *= roots[i]
+    for c in loop(0, p + 1):
+        v.clear_padding(job, lanes, c)
+    for which, value in enumerate(sums):
+        part(lanes, _CONTROLS)[which] = value
+
+
+def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
+    """Update the metric. Returns the point's squared size, the step's length, and J's soundness."""
+    sums, sound = zeros(3), Variables([splat(0) == 0])
+    metric, norms, step = (part(lanes, which) for which in (_METRIC, _NORMS, v.SOLUTION))
+    for c in loop(0, lanes.plan.p):  # The norms are squared.
+        norm = part(lanes, v.NORM)[c]
+        sound[0] &= v.is_safe(part(lanes, v.SQUARE)[c]) & (norm >= _COLLAPSE**2 * norms[c])
+        norms[c], metric[c] = norm, at_least(norm, metric[c])
+        terms = point[c] * point[c] * norm, step[c] * step[c] * metric[c]
+        for which, term in enumerate((*terms, norm * part(lanes, v.SPREAD)[c])):
+            sums[which] += term
+    return sums[0], sqrt(sums[1]), sound[0] & (sums[2] < _ILL)
+
+
+def _report(job: Job, lanes: Lanes, b: Value, curves: Curves, done: Value, point: Vectors) -> None:
+    controls, se = part(lanes, _CONTROLS), part(lanes, _ERRORS)
+    mean_square = controls[_LOSS] / (controls[_USED] - v.as_float(lanes.plan.p))
+    variance = where(curves.poisson | curves.absolute, 1.0, mean_square)
+    for c in loop(0, lanes.plan.p):
+        se[c] = sqrt(variance * part(lanes, v.SPREAD)[c])
+    v.write_lanes(job, lanes, b, done, point, se)
+    measures = {j.OBJECTIVE: _LOSS, j.BASELINE: _SQUARES, j.USED: _USED, j.CONSTANT: _CONSTANT}
+    v.note_lanes(job, b, done, {plane: controls[own] for plane, own in measures.items()})
+    v.note_lanes(job, b, done, {j.VARIANCE: variance})
+
+
+@routine
+@traced
+def _advance(job: Job, lanes: Lanes, b: int, curves: Curves, tape: Tape, steps: int) -> Bool:
+    """Judge the point that `steps` steps have reached, and step on. Says whether any lane does."""
+    c, point, first = part(lanes, _CONTROLS), Vectors(lanes.data + tape.scalars), steps == 0
+    now, last, objective, before = v.solve(lanes), c[_DECREMENT], c[_LOSS], c[_OBJECTIVE]
+    size, length, sound = _measure_step(lanes, point)
+    noise, gain = 5e-32 * c[_SIZE], before - objective
+
+    def slack(value: Value) -> Value:
+        return 1e-14 * value + 4.0 * sqrt(value) * sqrt(noise)
+
+    alive = (c[_ACTIVE] > 0.0) & sound & v.is_safe(c[_SIZE]) & (objective >= 0.0) & (now >= 0.0)
+    alive &= (gain >= 1e-4 * last - slack(before)) | first
+    blind = (last <= 10.0 * slack(before)) & ~first
+    radius = where(gain < 0.25 * last, 0.5 * c[_LENGTH], c[_RADIUS])
+    radius = where(blind | (gain > 0.75 * last), at_least(c[_RADIUS], 2.0 * c[_LENGTH]), radius)
+    radius = where(first, sqrt(at_least(size, now)), radius)
+    expected = where((now > last) | first, now, now * (now / last))
+    stalled = blind & (now >= last) & (now <= 1e4 * slack(objective) + 5e-32 * size)
+    near = (now <= curves.near * objective + noise) & (expected <= curves.tol * objective + noise)
+    alive &= (length <= 1.1 * radius) | stalled
+    moves = alive & ~stalled & (~near | (length <= 1e-5 * sqrt(at_least(size, objective))))
+    inside = Variables([alive])
+    for k in loop(0, lanes.plan.p):
+        point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])
+        inside[0] &= (part(lanes, _LOWER)[k] < value) & (value < part(lanes, _UPPER)[k])
+    done = inside[0] & (near | stalled)
+    with when(any_of(done)):
+        _report(job, lanes, b, curves, done, point)
+        v.note_lanes(job, b, done, {j.STEPS: v.as_float(intrinsic("smax", steps, 1))})
+    active = inside[0] & ~done
+    c[_ACTIVE], c[_OBJECTIVE], c[_DECREMENT] = where(active, 1.0, 0.0), objective, now
+    c[_LENGTH], c[_RADIUS] = length, radius
+    return any_of(active)
+
+
+@kernel
+def fit_curve_lanes(
+    job: Job, first: int, stop: int, lanes: Lanes, curves: Curves, tape: Tape
+) -> None:
+    data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
+    for b in range(first, stop, WIDTH):
+        read_lanes(job, lanes, b, True, 0)
+        _begin(job, lanes, b, curves, tape)
+        for steps in range(min(curves.max_steps, _MOST_STEPS)):
+            interpret(tape.program, tape.scalar_steps, data + tape.scalars, 0, WIDTH)
+            interpret(row_program, tape.row_steps, data, tape.scalars, job.shape.rows * WIDTH)
+            _weigh(job, lanes, curves, tape)
+            for k in range(lanes.plan.p + 1):
+                orthogonalise(lanes, k)
+            invert(lanes)
+            if not _advance(job, lanes, b, curves, tape, steps):
+                break

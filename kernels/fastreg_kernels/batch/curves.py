@@ -1,0 +1,198 @@
+"""Nonlinear fits, one problem after another. The buffer holds y, the tape's inputs, [weights]."""
+
+import math
+from typing import NamedTuple
+
+from ..engine import layout as parts
+from ..engine.sweep import Pass, clear
+from ..engine.triangular import solve
+from ..engine.vectors import copy
+from ..irls import response
+from ..irls import state as irls
+from ..jit import Floats, kernel, routine
+from ..linear.factor import DONE
+from ..nonlinear import loop
+from ..nonlinear import state as s
+from ..nonlinear.steps import run_scalars
+from . import job as j
+from .job import Job, Machine, note, run_pass
+from .outputs import mean_square, record, rows_used, write_rows
+from .reweighted import judge_response
+from .rows import load
+
+#: A parameter outside 1 / _EXTREME to _EXTREME may need scaling.
+_EXTREME = 2.0**60
+
+
+class Points(NamedTuple):
+    """p values for each problem. `step` is 0 if all problems share them."""
+
+    values: Floats
+    step: int
+
+
+class Curves(NamedTuple):
+    """What to fit, and from where."""
+
+    start: Points
+    lower: Points
+    upper: Points
+    #: Further tries: a start and then a first trust radius. The first `others` are always made,
+    #: and the rest, which are from `start`, only if the first try ends badly.
+    tries: Floats
+    others: int
+    retries: int
+    tol: float
+    near: float
+    max_steps: int  # or -1 just to evaluate the model and its Jacobian at `start`
+    poisson: bool
+    absolute: bool
+
+
+class Fitting(NamedTuple):
+    """A thread's machine, its passes, and room for two more states of `size` floats."""
+
+    machine: Machine
+    fold: Pass
+    squares: Pass
+    survey: Pass
+    blank: Floats
+    best: Floats
+    size: int
+
+
+@routine
+def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
+    """Says whether the start is valid."""
+    layout, state = fit.machine.layout, fit.machine.state
+    copy(fit.size, state, fit.blank)
+    lower, upper = state + s.vector_at(layout, s.LOWER), state + s.vector_at(layout, s.UPPER)
+    copy(layout.p, state + layout.coef, curves.start.values + b * curves.start.step)
+    copy(layout.p, lower, curves.lower.values + b * curves.lower.step)
+    copy(layout.p, upper, curves.upper.values + b * curves.upper.step)
+    valid = True
+    for c in range(layout.p):
+        value = state[layout.coef + c]
+        valid &= (lower[c] <= value <= upper[c]) & (lower[c] < upper[c]) & (abs(value) < math.inf)
+    return valid
+
+
+@routine
+def _run(fit: Fitting, rows: int) -> int:
+    layout, table, state, work = fit.machine
+    return loop.run(layout, table, state, rows, loop.launch(layout, state), fit.fold, work)
+
+
+@routine
+def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
+    """Leave the state at the best end of any try, as a single fit does. Returns its outcome."""
+    layout, state = fit.machine.layout, fit.machine.state
+    p, controls = layout.p, state + s.controls_at(layout)
+    start = curves.start.values + b * curves.start.step
+    best, extreme = _run(fit, rows), False
+    for c in range(p):
+        extreme |= (start[c] != 0) & (not 1 / _EXTREME < abs(start[c]) < _EXTREME)
+    ended_well = (best == DONE) & (state[parts.RANK] == p)
+    if (best == loop.INVALID) | (extreme & (not ended_well) & (curves.max_steps > 0)):
+        return loop.INVALID
+    again = (not ended_well) & (controls[s.STEPS] <= curves.max_steps)
+    count, least = curves.others + curves.retries * again, controls[s.OBJECTIVE]
+    if not count:
+        return best
+    copy(fit.size, fit.best, state)
+    for i in range(count):
+        entry = curves.tries + i * (p + 1)
+        copy(p, state + layout.coef, entry if i < curves.others else start)
+        controls[s.BOLDNESS] = entry[p]
+        outcome = _run(fit, rows)
+        margin = 1e-9 if (outcome == DONE) & (best != DONE) else -1e-9
+        if (outcome != loop.INVALID) & (controls[s.OBJECTIVE] < least * (1 + margin)):
+            best, least = outcome, controls[s.OBJECTIVE]
+            copy(fit.size, fit.best, state)
+    copy(fit.size, state, fit.best)
+    return best
+
+
+@routine
+def _mark_unidentified(job: Job, b: int, machine: Machine) -> None:
+    """Parameters that share a dependence keep their values, and all lose their standard errors."""
+    layout, state, z = machine.layout, machine.state, job.scratch
+    p, norms = layout.p, state + s.vector_at(layout, s.NORMS)
+    limit = math.sqrt(state[s.controls_at(layout) + s.DEPENDENT])
+    copy(p, job.coef + b * p, state + layout.coef)
+    for c in range(p):
+        if state[layout.inverse + c]:
+            continue
+        clear(z, p)
+        for i in range(c):
+            z[i] = state[layout.factor + i * layout.columns + c]
+        solve(layout, state, z)
+        for i in range(c):
+            if abs(z[i]) * norms[i] > limit * norms[c]:
+                job.se[b * p + i] = math.nan
+
+
+@routine
+def _log_weights(job: Job, rows: int) -> float:
+    logs, weights = 0.0, job.buffer + job.shape.weights * job.shape.stride
+    for i in range(rows if job.shape.weights >= 0 else 0):
+        logs += math.log(weights[i]) if weights[i] else 0.0
+    return logs
+
+
+@routine
+def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
+    layout, state, sums = fit.machine.layout, fit.machine.state, job.scratch
+    controls = state + s.controls_at(layout)
+    controls[s.TOLERANCE], controls[s.NEAR] = curves.tol, curves.near
+    controls[s.MAX_STEPS] = curves.max_steps
+    if curves.poisson:
+        run_pass(fit.machine, fit.survey, rows, sums)
+        if not judge_response(job, b, sums, True, False):
+            return
+    note(job, b, j.CONSTANT, sums[response.CONSTANT] if curves.poisson else _log_weights(job, rows))
+    outcome = _search(b, curves, fit, rows)
+    if outcome == loop.INVALID:  # If only a derivative is at fault, differences may yet serve.
+        if (controls[s.STEPS] == 0) & (not state[s.total_at(layout) + irls.LOSS] < math.inf):
+            note(job, b, j.STATUS, j.BAD_START)
+        return
+    if not rows_used(layout, state):
+        note(job, b, j.STATUS, j.NO_ROWS)
+        return
+    objective, rank = max(controls[s.OBJECTIVE], 0.0), state[parts.RANK]
+    variance = 1.0 if curves.poisson | curves.absolute else mean_square(layout, state, objective)
+    record(job, b, layout, state, state + layout.coef, 1, variance, (outcome == DONE) & (rank > 0))
+    if rank < layout.p:
+        _mark_unidentified(job, b, fit.machine)
+    note(job, b, j.OBJECTIVE, objective)
+    note(job, b, j.STEPS, max(controls[s.STEPS] - 1, 1))
+    write_rows(job, b, fit.machine, rows)
+    if curves.poisson:
+        state[layout.state_size + irls.KEEP_RESPONSE] = 1
+        run_pass(fit.machine, fit.squares, rows, sums)
+        note(job, b, j.BASELINE, sums[irls.LOSS])
+
+
+@routine
+def _evaluate(job: Job, b: int, machine: Machine, rows: int) -> None:
+    """With the identity for R, a whitened row is a row of the Jacobian."""
+    layout, state = machine.layout, machine.state
+    for c in range(layout.p):
+        state[layout.inverse + c] = 1.0
+    run_scalars(layout, state)
+    write_rows(job, b, machine, rows)
+    note(job, b, j.STATUS, j.OK)
+
+
+@kernel
+def fit_curves(job: Job, first: int, stop: int, curves: Curves, fit: Fitting) -> None:
+    for b in range(first, stop):
+        rows = load(job, b)
+        if not rows:
+            continue
+        if not _begin(b, curves, fit):
+            note(job, b, j.STATUS, j.BAD_START)
+        elif curves.max_steps < 0:
+            _evaluate(job, b, fit.machine, rows)
+        else:
+            _fit(job, b, curves, fit, rows)
