@@ -24,29 +24,71 @@ class Groups(NamedTuple):
     index: Any
 
 
+class _Codes(NamedTuple):
+    """A row's key is labels[code − low], or is missing if that is negative. Some may be unused."""
+
+    codes: Array
+    low: int
+    labels: Array
+    index: Any
+
+
 def to_groups(by: Any, data: Any = None) -> Groups:
     """From a vector, a list or table of vectors, or names of columns in a formula's `data`."""
     ways = _ways(by, data)
-    found = [factorise("by", labels, "one key", True) for labels in ways.values()]
-    codes, keys, index = found[0]
-    if any(len(other) != len(codes) for other, _, _ in found):
+    found = [_encode(labels) for labels in ways.values()]
+    whole, rows = found[0], len(found[0].codes)
+    if any(len(way.codes) != rows for way in found):
         raise ValueError("the keys in by have different lengths")
-    if len(found) > 1:
-        picks = [np.arange(len(keys))]
-        for other, labels, _ in found[1:]:
-            known = (codes >= 0) & (other >= 0)
-            places, pairs, _ = factorise("by", (codes * len(labels) + other)[known], "", True)
-            codes = np.full(len(known), -1)
-            codes[known], (earlier, last) = places, np.divmod(pairs, max(len(labels), 1))
-            picks = [*(pick[earlier] for pick in picks), last]
-        keys = np.empty(
-            len(picks[0]), [(name, way[1].dtype) for name, way in zip(ways, found, strict=True)]
-        )
-        for name, pick, (_, labels, _) in zip(ways, picks, found, strict=True):
-            keys[name] = labels[pick]
-    starts, order = np.zeros(len(keys) + 2, np.int64), np.empty(len(codes), np.int64)
-    sort_by_code(len(codes), np.ascontiguousarray(codes, np.int64), len(keys), starts, order)
-    return Groups(keys, tuple(ways), order[: starts[-2]], starts[:-1], "by", len(codes), index)
+    picks = [np.arange(len(whole.labels))]
+    for way in found[1:]:
+        whole = _pairs(whole, way)
+        earlier, last = np.divmod(whole.labels, max(len(way.labels), 1))
+        picks = [*(pick[earlier] for pick in picks), last]
+
+    starts, order = np.zeros(len(whole.labels) + 2, np.int64), np.empty(rows, np.int64)
+    sort_by_code(rows, whole.codes, whole.low, len(whole.labels), starts, order)
+    used = np.flatnonzero(np.diff(starts[:-1]))
+    columns = [way.labels[pick[used]] for way, pick in zip(found, picks, strict=True)]
+    keys = columns[0] if len(ways) == 1 else np.asarray(np.rec.fromarrays(columns, names=list(ways)))
+    starts = np.append(starts[used], starts[-2])
+    index = next((way.index for way in found if way.index is not None), None)
+    return Groups(keys, tuple(ways), order[: starts[-1]], starts, "by", rows, index)
+
+
+def _encode(labels: Any) -> _Codes:
+    """Whole numbers in a short range are their own codes, and a frame's text is coded in place."""
+    import narwhals as nw
+
+    plain = type(labels) is np.ndarray
+    series = None if plain else as_table("by", labels)
+    values, index = labels if plain else None, None
+    if isinstance(series, nw.Series) and len(series):
+        index = nw.maybe_get_index(series)
+        if series.dtype in (nw.String, nw.Categorical, nw.Enum):
+            from ..formula.variables import Variable
+
+            codes, levels, _ = Variable("by", series).labels
+            places, distinct, _ = factorise("by", np.fromiter(levels, object), "", True)
+            return _Codes(np.append(places, -1).take(codes), 0, distinct, index)
+        if series.dtype.is_integer() and series.dtype not in (nw.Int128, nw.UInt128):
+            values = None if series.null_count() else series.to_numpy()
+    if values is not None and values.dtype.kind in "iu" and values.ndim == 1 and len(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low < len(values) and high < 2**63 - 1:
+            distinct = np.arange(low, high + 1).astype(values.dtype.newbyteorder("="))
+            return _Codes(np.ascontiguousarray(values, np.int64), low, distinct, index)
+    codes, distinct, index = factorise("by", labels, "one key", True)
+    return _Codes(np.ascontiguousarray(codes, np.int64), 0, distinct, index)
+
+
+def _pairs(first: _Codes, second: _Codes) -> _Codes:
+    """Each label is the first's place times the number of the second's labels, plus its place."""
+    pairs = (first.codes - first.low) * len(second.labels) + (second.codes - second.low)
+    pairs[(first.codes < first.low) | (second.codes < second.low)] = -1
+    found = _encode(pairs)
+    missing = int(np.any(found.labels[:1] < 0))
+    return found._replace(low=found.low + missing, labels=found.labels[missing:])
 
 
 def _ways(by: Any, data: Any) -> dict[str, Any]:
@@ -68,7 +110,9 @@ def _ways(by: Any, data: Any) -> dict[str, Any]:
         raise ValueError(
             f"by can name a column only with a formula; pass the keys, as in data[{by!r}]"
         )
-    if listed and np.ndim(by[0]) == 1 and not isinstance(by[0], tuple):
+    if listed and all(isinstance(key, tuple) and len(key) == len(by[0]) for key in by):
+        ways = [list(way) for way in zip(*by, strict=True)]
+    elif listed and np.ndim(by[0]) == 1:
         ways = list(by)
     elif isinstance(frame := as_table("by", by), nw.DataFrame):
         ways = list(frame.iter_columns())
