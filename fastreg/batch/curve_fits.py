@@ -211,9 +211,9 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             if known is None:
                 raise TypeError("new must be an array or a table, with a value for each row")
             if by is not None:
-                zeros = Columns("new", np.broadcast_to(0.0, (known.rows,)))
+                blank = Columns("new", np.broadcast_to(0.0, (known.rows,)))
                 precisions = None if weights is None else to_vector("weights", weights)
-                parts = {"y": zeros, "x": known, "weights": precisions}
+                parts = {"y": blank, "x": known, "weights": precisions}
                 return with_keys(self, parts, by, known.table), None
             stack = known.take(slice(None))
         zeros = np.zeros((stack.shape[-2], 1))

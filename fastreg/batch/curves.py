@@ -28,8 +28,10 @@ from ..results.frozen import quiet
 from ..tape.model import Model, Predictors, Trace
 from ..tape.symbols import Untraceable
 from .problems import Problems
-from .running import Fitter, Worker, buffer_parts, lanes_for, new_machine
+from .running import Fitter, Worker, buffer_parts, bundle, lanes_for, new_machine
 from .starts import Box
+
+_SLICES = 8
 
 
 class CurveFitter(Fitter):
@@ -52,10 +54,10 @@ class CurveFitter(Fitter):
         self.others: list[list[float]] = []
         self.compiled = options["loss"] in (None, "poisson")
         if options["starts"] is not None and box.is_shared:
-            start, *bounds = box.of(0)
+            start, lower, upper = box.of(0)
             self.others = parameters.more_starts(
-                options["starts"], start, tuple(bounds), self.names
-            )  # type: ignore[arg-type]
+                options["starts"], start, (lower, upper), self.names
+            )
         elif options["starts"] is not None:
             self.compiled = False
 
@@ -113,14 +115,17 @@ class CurveFitter(Fitter):
             layout.stride = lanes.plan.stride
             steps = len(program.scalar_steps), len(program.row_steps)
             places = first * layout.stride, layout.columns + LOW, layout.columns + RESPONSE
-            tape = Tape(program.assemble(layout), *steps, *places)  # type: ignore[arg-type]
+            tape = bundle(Tape, program.assemble(layout), *steps, *places)
             known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
-            lanes.data[tape.scalars + p * WIDTH :][: len(known)] = known
+            np.asarray(lanes.data)[tape.scalars + p * WIDTH :][: len(known)] = known
 
         def work(first: int, stop: int) -> None:
             if lanes:
                 fit_curve_lanes(job, first, stop, lanes, curves, tape)
-            fit_curves(job, first, stop, curves, fitting)
+            # A curve may take a hundred times the usual steps, so listen for Ctrl-C more often.
+            step = 1 + (stop - first) // _SLICES
+            for at in range(first, max(stop, 1), step):
+                fit_curves(job, at, min(at + step, stop), curves, fitting)
 
         return work
 
@@ -129,8 +134,9 @@ class CurveFitter(Fitter):
         tol = float(options["tol"] or TOLERANCES[0])
         tries = [[*start, 1.0] for start in self.others]
         tries += [[0.0] * p + [radius] for radius in _OTHER_RADII]
-        return Curves(
-            *(Points(values, p * (len(values) > 1)) for values in self.box),  # type: ignore[arg-type]
+        return bundle(
+            Curves,
+            *(bundle(Points, values, p * (len(values) > 1)) for values in self.box),
             np.array(tries),
             len(self.others),
             len(_OTHER_RADII),
@@ -154,7 +160,9 @@ class CurveFitter(Fitter):
             survey = Step(response.response_step("poisson"), 0, size=response.SUMS)
         fold, state = _steps(fit.layout, len(program.row_steps), fit.rule)[FOLD], fit.state
         machine = new_machine(fit.source, state.copy(), [])
-        return Fitting(machine, fold.job, squares.job, survey.job, state, state.copy(), len(state))  # type: ignore[arg-type]
+        return bundle(
+            Fitting, machine, fold.job, squares.job, survey.job, state, state.copy(), len(state)
+        )
 
 
 def _agrees(curve: Curve, point: Array) -> bool:

@@ -22,7 +22,7 @@ from ..results.prediction import Prediction, check_interval
 from .fit import BatchFit
 from .prediction import NewRows, linear_rows, with_interval
 from .problems import Problems
-from .running import Fitter, buffer_parts, digits, new_machine
+from .running import Fitter, buffer_parts, bundle, digits, new_machine
 
 #: With more coefficients, a fit's own work dwarfs that of calling it from Python.
 _MOST_COLUMNS = 128
@@ -63,9 +63,8 @@ class DesignFitter(Fitter):
     def source(self, problems: Problems, job: Job) -> Source:
         """The job's buffer."""
         parts = buffer_parts(problems, job)
-        return Source(
-            *(parts.get(name) for name in ("X", "y", "weights", "offset")), self.intercept
-        )  # type: ignore[arg-type]
+        weights, offset = parts.get("weights"), parts.get("offset")
+        return Source(parts["X"], parts["y"], weights, offset, self.intercept)
 
 
 def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:
@@ -81,7 +80,9 @@ def reweighted(fit: Reweighting, precisions: list[int], tol: float, max_steps: i
         new_machine(fit.source, fit.state, precisions),
         FREE_REFINEMENT // fit.layout.p,
     )
-    return Reweighted(machine, *passes, fit.controls[: s.CONTROLS].copy(), precise, tol, max_steps)  # type: ignore[arg-type, call-arg]
+    return bundle(
+        Reweighted, machine, *passes, fit.controls[: s.CONTROLS].copy(), precise, tol, max_steps
+    )
 
 
 class DesignBatch(BatchFit):

@@ -104,11 +104,9 @@ class BatchFit(Frozen):
     def _places(self) -> dict[Any, int]:
         assert self.keys is not None
         places = {key: b for b, key in enumerate(self.keys.tolist())}
-        return places | (
-            dict(zip(self.keys, places.values(), strict=True))
-            if self.keys.dtype.kind in "mM"
-            else {}
-        )
+        if self.keys.dtype.kind in "mM":  # NumPy's own dates serve as keys too.
+            places |= {key: b for b, key in enumerate(self.keys)}
+        return places
 
     def _plane(self, measure: int) -> Array:
         return self._measures[measure].reshape(self.shape)
@@ -126,7 +124,7 @@ class BatchFit(Frozen):
 
     @lazy
     def status(self) -> Array:
-        """ "ok", or the reason why not. Only "rank deficient" and "not converged" have estimates."""
+        """The word "ok", or a reason. Only "rank deficient" and "not converged" have estimates."""
         words = np.array(["", *(reason for reason, _ in status.REASONS.values())], object)
         return words[self._plane(j.STATUS).astype(np.intp)]
 
@@ -204,7 +202,9 @@ class BatchFit(Frozen):
         used, df, p = rows.any(axis=0), len(rows), len(self.names)
         gaps = self.coef.reshape(-1, p)[:, used] @ rows[:, used].T - values
         gaps[np.isnan(self.se.reshape(-1, p)[:, used]).any(axis=1)] = np.nan
-        triangles = np.linalg.qr(np.nan_to_num(rows @ self._roots).transpose(0, 2, 1), mode="r")
+        triangles: Any = np.linalg.qr(
+            np.nan_to_num(rows @ self._roots).transpose(0, 2, 1), mode="r"
+        )
         with quiet():
             for i in range(df):
                 known = np.einsum("bk,bk->b", triangles[:, :i, i], gaps[:, :i])

@@ -171,7 +171,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
             studentised=self.family not in ("binomial", "poisson"),
         )
 
-    _to_response = GeneralisedFit._to_response  # type: ignore[assignment]
+    _to_response = GeneralisedFit._to_response
 
 
 def _estimates_theta(family: Family) -> bool:

@@ -19,13 +19,30 @@ from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch, f_tails
 from .influence import Recipe
 from .problems import Problems, linear_problems
-from .running import Request, Worker, lanes_for
+from .running import Request, Worker, lanes_for, suits_lanes
 from .status import refit
+
+#: Values in the responses of one single fit, and in a design that is copied.
+_RESPONSES = 1 << 20
 
 
 class _LeastSquares(DesignFitter):
-    def single(self, problems: Problems, b: int) -> LinearFit:
-        return single_ols(**self.arguments(problems, b))
+    def share_design(self, problems: Problems) -> None:
+        """Where lanes cannot factorise a shared design once, let single fits of many responses."""
+        if problems.groups or not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
+            return
+        if (self.compiled and suits_lanes(problems)) or problems.is_shared("y"):
+            return
+        self.compiled, self.together = False, max(_RESPONSES // problems.rows, 1)
+        part = problems.parts["X"]
+        if (x := part.blocks[0][0]).size <= _RESPONSES and np.isfinite(x).all():
+            part.blocks, self.trusted = ((x.copy(), part.count),), "X"
+
+    def single(self, problems: Problems, b: Any) -> LinearFit:
+        arguments = self.arguments(problems, np.ravel(b)[0])
+        if np.ndim(b):
+            arguments["y"] = problems.parts["y"].blocks[0][0][b, :, 0].T
+        return single_ols(**arguments)
 
     def worker(self, problems: Problems, job: Job) -> Worker:
         machine, passes = linear_machine(problems, self.source(problems, job))
@@ -37,7 +54,7 @@ class _LeastSquares(DesignFitter):
             plan.offset = self.has_offset and self.intercept + problems.first_column("offset")
             plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
             begin(layout, machine.table, machine.state, True)
-            tolerances = np.array(machine.state[layout.tolerance : layout.tolerance + p])
+            tolerances = np.array(machine.state)[layout.tolerance :]
 
         def work(first: int, stop: int) -> None:
             if lanes:
@@ -175,4 +192,5 @@ def ols(
     problems, intercept = linear_problems(X, y, by, intercept, weights, offset, missing)
     fitter = _LeastSquares(problems, intercept)
     fitter.use_covariance(problems, cov, clusters, lags)
+    fitter.share_design(problems)
     return LinearBatch(problems, fitter, missing, progress)

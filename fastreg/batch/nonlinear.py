@@ -116,19 +116,19 @@ def _emptied(form: Predictors) -> Predictors:
 
 def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
     """With x itself if it is shared."""
-    response, form = to_column("y", y), None
+    response, form, columns = to_column("y", y), None, None
     assert response is not None
     if isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1:
         x = to_array("x", x)
     if isinstance(x, np.ndarray) and x.ndim > 2:
-        columns = to_array("x", x).swapaxes(-1, -2)
+        stack = to_array("x", x)
+        columns = stack[..., None] if stack.shape == response.shape[:-1] else stack.swapaxes(-1, -2)
     else:
         form, known = to_predictors("x", x, response.shape[-2])
-        columns = known and (
-            known.blocks[0][0] if len(known.blocks) == 1 else known.take(slice(None))
-        )
-        if columns is not None:
-            columns = columns.reshape(len(columns), -1)
+        if known is not None:
+            blocks = known.blocks
+            matrix = blocks[0][0] if len(blocks) == 1 else known.take(slice(None))
+            columns = matrix.reshape(known.rows, known.count)
     return stacked({"y": response, "x": columns, "weights": to_column("weights", weights)}), form
 
 

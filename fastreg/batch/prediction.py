@@ -42,7 +42,7 @@ class NewRows(NamedTuple):
             some = slice(first, first + step)
             if problems.groups:
                 rows, place = problems.groups.order[some], some
-                found = {name: part.take(rows)[:, None] for name, part in parts.items()}
+                found = {name: _take(part, rows)[:, None] for name, part in parts.items()}
             else:
                 place = slice(first * n, (first + step) * n)
                 found = {
@@ -56,6 +56,11 @@ class NewRows(NamedTuple):
             if intercept:
                 x = np.insert(x, 0, 1.0, axis=-1)
             yield place, fits[some], x, found["offset"][..., 0] if "offset" in found else 0.0
+
+
+def _take(columns: Columns, rows: Array) -> Array:
+    """A design with only an intercept has no columns."""
+    return columns.take(rows) if columns.count else np.empty((len(rows), 0))
 
 
 def keys_of(fits: "BatchFit", new: Any, by: Any, has_formula: bool) -> Any:
@@ -139,7 +144,7 @@ def linear_rows(
     return for_all(
         fits,
         {
-            "new": source.x.take(every) if source.x.count else np.empty((source.x.rows, 0)),
+            "new": _take(source.x, np.arange(source.x.rows)),
             "offset": source.offset.take(every) if source.offset else stack,
             "weights": weights.take(every)
             if isinstance(weights, Columns)

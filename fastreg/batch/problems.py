@@ -1,6 +1,7 @@
 """The rows of many problems, stacked or in groups, left where they lie."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fastreg_kernels.batch.rows import pick_sparse, picker
 
 from ..data.columns import Array, Columns, as_table, check_aligned, real_array, to_columns
-from ..data.groups import Groups, to_groups
+from ..data.groups import MOST_NAMES, Groups, to_groups
 from ..data.sparse import Sparse
 from ..models.arguments import _check_options, to_source
 
@@ -37,7 +38,7 @@ class Problems:
 
     @property
     def starts(self) -> Array:
-        """Where each problem's rows begin when they are laid end to end, and where the last ends."""
+        """Where each problem begins and the last one ends, with their rows laid end to end."""
         return self.groups.starts if self.groups else np.arange(self.count + 1) * self.rows
 
     @property
@@ -72,9 +73,9 @@ class Problems:
                 fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count]
                 continue
             if self.groups:
-                strides = 0, block.strides[0], block.strides[-1]
+                strides = [0, block.strides[0], block.strides[-1]]
             else:
-                strides = block.strides[0] if len(block) > 1 else 0, *block.strides[1:]
+                strides = [block.strides[0] if len(block) > 1 else 0, *block.strides[1:]]
             fields += [picker(block.dtype).address, block.ctypes.data, *strides, count]
         return np.array(fields, np.int64)
 
@@ -178,13 +179,25 @@ def to_column(argument: str, value: Any) -> Array | None:
     return array[..., None]
 
 
+def _without_keys(X: Any, by: Any) -> Any:
+    """In a formula, "." does not stand for the columns that hold the keys."""
+    if not isinstance(X, str) or not re.search(r"[~+(\s]\.(?![\w.])", X):
+        return X
+    names = [by] if isinstance(by, str) else by if isinstance(by, list | tuple) else []
+    if len(names) > MOST_NAMES or not all(isinstance(name, str) for name in names):
+        return X
+    return X + "".join(f" - `{name}`" for name in names)
+
+
 def linear_problems(
     X: Any, y: Any, by: Any, intercept: Any, weights: Any, offset: Any, missing: Any
 ) -> tuple[Problems, bool]:
     """For the models with a design. Also returns whether there is an intercept."""
     intercept = _check_options(intercept, missing)
     if by is not None:
-        source = to_source(X, y, intercept, weights, offset, missing, hopeful=True)
+        source = to_source(
+            _without_keys(X, by), y, intercept, weights, offset, missing, hopeful=True
+        )
         assert source.y is not None
         if source.y.count != 1:
             raise ValueError(

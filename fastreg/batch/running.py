@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,14 +23,15 @@ from ..engine.source import WORTH_A_THREAD, Source, Step, _reader
 from ..progress import Progress
 from .problems import Problems
 
-#: Floats in a thread's buffer. A larger problem gains more from all threads than it loses to Python.
+#: Floats in a thread's buffer. A larger problem is better served by all the threads.
 _BUFFER = 1 << 18
-#: Floats in a thread's lanes.
-LANE_ROOM = 1 << 19
+#: Floats of data in a thread's lanes.
+_LANE_ROOM = 1 << 19
 #: Rough nanoseconds in a piece, and the rows that a problem's fixed costs are worth.
 _PIECE, _OVERHEAD = 3e6, 60
 _UNUSED = np.zeros(1, np.int64)
 
+T = TypeVar("T")
 #: Fits the problems from a first to a stop.
 Worker = Callable[[int, int], None]
 
@@ -43,12 +44,16 @@ class Fitter:
     compiled = True
     #: Rough nanoseconds for each row and coefficient.
     cost = 1.0
+    #: How many problems without missing values `single` can fit at once, as several responses.
+    together = 1
+    #: A part that is the fitter's own copy and is known to be sound, so that it needs no checks.
+    trusted = ""
 
     def worker(self, problems: Problems, job: Job) -> Worker:
         """The kernel with a thread's own state."""
         raise NotImplementedError
 
-    def single(self, problems: Problems, b: int) -> Any:
+    def single(self, problems: Problems, b: Any) -> Any:
         """Problem b, by the single fit's function."""
         raise NotImplementedError
 
@@ -69,8 +74,14 @@ class Outputs(NamedTuple):
     out: Array
 
 
+def bundle(kind: Callable[..., T], *members: Any) -> T:
+    """One of the kernels' named tuples. From Python, an array stands for each of its spans."""
+    return kind(*members)
+
+
 def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
+    problems = problems.without(fitter.trusted)
     count, p, groups = problems.count, len(fitter.names), problems.groups
     capacity = min(problems.most_rows, max(_BUFFER // problems.columns, 256))
     shape = Shape(
@@ -100,7 +111,7 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
 
     def new_worker() -> Worker:
         own = np.zeros(shape.stride * shape.columns), np.empty(shape.stride, np.int64)
-        job = Job(*shared, step, *own, np.empty(scratch))
+        job = bundle(Job, *shared, step, *own, np.empty(scratch))
         return fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
 
     _share(
@@ -119,8 +130,7 @@ def _pieces(problems: Problems, cost: float) -> list[tuple[int, int]]:
         cuts = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))).tolist()
     else:
         size = max(1, count // pieces)
-        lanes = problems.rows * WIDTH * problems.columns <= LANE_ROOM
-        cuts = [*range(0, count, round_up(size, WIDTH if lanes else 1)), count]
+        cuts = [*range(0, count, round_up(size, WIDTH if suits_lanes(problems) else 1)), count]
     return list(zip(cuts, cuts[1:], strict=False))
 
 
@@ -144,7 +154,7 @@ def _share(
             except IndexError:
                 return
             worker(first, stop)
-            finished.append(np.count_nonzero(status[first:stop] != j.HANDED_OVER))
+            finished.append(int(np.count_nonzero(status[first:stop] != j.HANDED_OVER)))
             if is_caller:
                 report()
 
@@ -175,7 +185,11 @@ def new_machine(source: Source, state: Array, precisions: list[int]) -> Machine:
     """`precisions` are the `digits` of the source's first blocks."""
     table = source.table()
     table[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
-    return Machine(source.layout, table, state, np.empty(source.layout.work_size))  # type: ignore[arg-type]
+    return bundle(Machine, source.layout, table, state, np.empty(source.layout.work_size))
+
+
+def suits_lanes(problems: Problems) -> bool:
+    return not problems.groups and problems.rows * WIDTH * problems.columns <= _LANE_ROOM
 
 
 def lanes_for(
@@ -185,10 +199,11 @@ def lanes_for(
     size = round_up(problems.rows, UNROLL) * WIDTH
     stride = size + WIDTH
     floats = stride * columns + more
-    if problems.groups or floats > LANE_ROOM or job.shape.wanted != j.NOTHING_MORE:
+    if not suits_lanes(problems) or floats > 2 * _LANE_ROOM or job.shape.wanted != j.NOTHING_MORE:
         return None
     plan, checksums = Plan(p, first, size, stride), np.zeros(problems.columns * WIDTH, np.int64)
-    return Lanes(plan, _aligned(floats), _aligned(small_size(p)), checksums)  # type: ignore[arg-type]
+    ahead = np.zeros(2, np.int64)
+    return bundle(Lanes, plan, _aligned(floats), _aligned(small_size(p)), checksums, ahead)
 
 
 def _aligned(size: int) -> Array:

@@ -46,7 +46,7 @@ def has_estimates(codes: Array) -> Array:
     return (codes >= j.OK) & (codes <= j.UNCONVERGED)
 
 
-def _fit_alone(problems: Problems, fitter: Fitter, b: int) -> tuple[int, Any]:
+def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
     """The code, with the fit or the error."""
     try:
         with alerts.withheld() as kinds:
@@ -71,26 +71,36 @@ def finish(
 
     Returns which were fitted here, and their values of `members`.
     """
-    measures, fitted, values, error = outputs.measures, [], [], None
-    for b in np.flatnonzero(measures[j.STATUS] == j.HANDED_OVER).tolist():
+    measures, error = outputs.measures, None
+    handed = np.flatnonzero(measures[j.STATUS] == j.HANDED_OVER)
+    values = np.full((len(members), len(handed)), np.nan)
+    for places in _calls(measures[j.DROPPED, handed] == 0, fitter.together):
+        b = handed[places]
         code, fit = _fit_alone(problems, fitter, b)
+        measures[j.STATUS, b] = code
         if code == j.HANDED_OVER:
             error = error or fit
-        measures[j.STATUS, b] = code
-        if code <= j.UNCONVERGED:
+        elif code <= j.UNCONVERGED:
             outputs.coef[b], outputs.se[b] = fit.coef, fit.se
             for plane, name in _COUNTS.items():
                 measures[plane, b] = getattr(fit, name, 0)
-            fitted.append(b)
-            values.append([getattr(fit, name, None) for name in members])
-        bar.update(1)
+            values[:, places] = [getattr(fit, name, None) for name in members]
+        bar.update(np.size(b))
     failed = np.flatnonzero(measures[j.STATUS] > j.UNCONVERGED)
     if error and len(failed) == problems.count:  # The call is at fault, more likely than the data.
         raise error
     outputs.coef[failed] = outputs.se[failed] = measures[j.OBJECTIVE :, failed] = np.nan
     measures[j.USED, failed] = measures[j.RANK, failed] = 0
-    table = np.array(values, np.float64).reshape(len(values), len(members))
-    return np.array(fitted, np.intp), dict(zip(members, table.T, strict=True))
+    fitted = has_estimates(measures[j.STATUS, handed])
+    return handed[fitted], dict(zip(members, values[:, fitted], strict=True))
+
+
+def _calls(complete: Array, together: int) -> Iterator[Any]:
+    """For each call of the single fit's function, the place of its problem, or those of several."""
+    joint = complete & (together > 1)
+    places = np.flatnonzero(joint)
+    yield from (places[first : first + together] for first in range(0, len(places), together))
+    yield from np.flatnonzero(~joint).tolist()
 
 
 def raise_missing(problems: Problems, measures: Array) -> None:

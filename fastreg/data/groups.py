@@ -9,6 +9,9 @@ from fastreg_kernels.engine.grouping import sort_by_code
 from .columns import Array, as_table
 from .labels import factorise
 
+#: A longer list of strings holds keys, and not the names of columns.
+MOST_NAMES = 19
+
 
 class Groups(NamedTuple):
     """Group g has the rows order[starts[g] : starts[g + 1]], rising. A row with no key has none."""
@@ -50,7 +53,12 @@ def to_groups(by: Any, data: Any = None) -> Groups:
     sort_by_code(rows, whole.codes, whole.low, len(whole.labels), starts, order)
     used = np.flatnonzero(np.diff(starts[:-1]))
     columns = [way.labels[pick[used]] for way, pick in zip(found, picks, strict=True)]
-    keys = columns[0] if len(ways) == 1 else np.asarray(np.rec.fromarrays(columns, names=list(ways)))
+    keys = columns[0]
+    if len(ways) > 1:
+        fields = dict(zip(ways, columns, strict=True))
+        keys = np.empty(len(used), [(name, column.dtype) for name, column in fields.items()])
+        for name, column in fields.items():
+            keys[name] = column
     starts = np.append(starts[used], starts[-2])
     index = next((way.index for way in found if way.index is not None), None)
     return Groups(keys, tuple(ways), order[: starts[-1]], starts, "by", rows, index)
@@ -97,7 +105,7 @@ def _ways(by: Any, data: Any) -> dict[str, Any]:
     listed = isinstance(by, list | tuple) and len(by) > 0
     if data is not None and (
         isinstance(by, str)
-        or (listed and len(by) < 20 and all(isinstance(name, str) for name in by))
+        or (listed and len(by) <= MOST_NAMES and all(isinstance(name, str) for name in by))
     ):
         from ..formula.table import Table
 
@@ -110,6 +118,7 @@ def _ways(by: Any, data: Any) -> dict[str, Any]:
         raise ValueError(
             f"by can name a column only with a formula; pass the keys, as in data[{by!r}]"
         )
+    ways: list[Any]
     if listed and all(isinstance(key, tuple) and len(key) == len(by[0]) for key in by):
         ways = [list(way) for way in zip(*by, strict=True)]
     elif listed and np.ndim(by[0]) == 1:

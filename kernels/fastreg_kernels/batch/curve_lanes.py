@@ -149,7 +149,9 @@ def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
     return sums[0], sqrt(sums[1]), sound[0] & (sums[2] < _ILL)
 
 
-def _report(job: Job, lanes: Lanes, b: Value, curves: Curves, done: Value, point: Vectors) -> None:
+def _report(
+    job: Job, lanes: Lanes, b: Operand, curves: Curves, done: Value, point: Vectors
+) -> None:
     controls, se = part(lanes, _CONTROLS), part(lanes, _ERRORS)
     mean_square = controls[_LOSS] / (controls[_USED] - v.as_float(lanes.plan.p))
     variance = where(curves.poisson | curves.absolute, 1.0, mean_square)

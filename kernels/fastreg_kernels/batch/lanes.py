@@ -17,8 +17,11 @@ from ..jit.simd import (
     Value,
     Variables,
     fma,
+    intrinsic,
     join,
+    lift,
     loop,
+    prefetch,
     splat,
     vector,
     when,
@@ -44,7 +47,8 @@ from .rows import (
 #: Columns are padded to a multiple of this many rows, which are summed apart.
 UNROLL = 4
 #: Vectors with an entry for each column: D, 1 / D, the squared norm, the diagonal of (XᵀX)⁻¹, the
-#: solution, then the caller's own, of which the last five may be run together. After them come U, by columns, and U⁻¹, by rows.
+#: solution, then the caller's own, of which the last may run on for ten vectors. After them come
+#: U, by columns, and U⁻¹, by rows.
 SQUARE, INVERSE, NORM, SPREAD, SOLUTION, OWN = range(6)
 VECTORS = OWN + 10
 
@@ -64,6 +68,7 @@ class Lanes(NamedTuple):
     data: Floats
     small: Floats
     checksums: Ints  # a vector for each column that is read
+    ahead: Ints  # the next and the last address to prefetch
 
 
 def small_size(p: int) -> int:
@@ -117,9 +122,13 @@ def read_lanes(job: Job, lanes: Lanes, b: int, fresh: bool, start: int) -> None:
     shape, c = job.shape, 0
     for lane in range(WIDTH):
         job.kept[lane] = min(b + lane, shape.count - 1)
+    widest = 0
     for at in range(0, shape.blocks * FIELDS, FIELDS):
         block = job.blocks + at
         stride, down = block[PROBLEM_STRIDE], block[ROW_STRIDE]
+        if stride > widest:  # Its next problems are fetched while these are solved.
+            widest, coming = stride, block[ADDRESS] + (b + WIDTH) * stride
+            lanes.ahead[0], lanes.ahead[1] = coming, coming + WIDTH * stride
         for a in range(block[COUNT]):
             if fresh | (c >= start):
                 address = block[ADDRESS] + a * block[COLUMN_STRIDE]
@@ -134,11 +143,14 @@ def read_lanes(job: Job, lanes: Lanes, b: int, fresh: bool, start: int) -> None:
 def orthogonalise(lanes: Lanes, k: int) -> None:
     """Take the earlier columns out of column k. Each sweep removes one and measures the next."""
     x, u, size = column(lanes, k), u_column(lanes, k), lanes.plan.size
-    multiple, norm = zeros(1), zeros(1)
+    multiple, norm, coming = zeros(1), zeros(1), Variables([lanes.ahead[0]])
+    end = lanes.ahead[1]
     for i in loop(0, k + 1):
         last, q = column(lanes, where(i > 0, i - 1, k)), column(lanes, i)
         sums = zeros(UNROLL)
         for top in loop(0, size, UNROLL * WIDTH):
+            prefetch(coming[0])
+            coming[0] = intrinsic("smin", coming[0] + 8 * WIDTH, end)
             for a in range(UNROLL):
                 at = top + a * WIDTH
                 value = fma(last.load(at), multiple[0], x.load(at))
@@ -149,7 +161,7 @@ def orthogonalise(lanes: Lanes, k: int) -> None:
             part(lanes, SQUARE)[k], part(lanes, INVERSE)[k] = product, 1.0 / product
         u[i] = share = product * part(lanes, INVERSE)[i]
         multiple[0], norm[0] = -share, fma(share, product, norm[0])
-    part(lanes, NORM)[k] = norm[0]
+    part(lanes, NORM)[k], lanes.ahead[0] = norm[0], coming[0]
 
 
 def substitute(lanes: Lanes, z: Vectors, first: Operand) -> Value:
@@ -195,8 +207,8 @@ def clear_padding(job: Job, lanes: Lanes, k: Operand) -> None:
         column(lanes, k).store(at, splat(0.0))
 
 
-def as_float(count: Value) -> Value:
-    return count.cast("sitofp", F64)
+def as_float(count: Operand) -> Value:
+    return lift(count).cast("sitofp", F64)
 
 
 def is_safe(square: Value) -> Value:
@@ -204,7 +216,7 @@ def is_safe(square: Value) -> Value:
     return (square > 1e-100) & (square < 1e100)
 
 
-def note_lanes(job: Job, b: Operand, chosen: Value, measures: dict[int, Operand]) -> None:
+def note_lanes(job: Job, b: Operand, chosen: Value, measures: dict[int, Value]) -> None:
     """Set these measures of the chosen lanes' problems."""
     left = job.shape.count - b
     for which, value in measures.items():
@@ -219,7 +231,7 @@ def write_lanes(
     p, sums = lanes.plan.p, Variables([splat(0)])
     for c in loop(0, job.shape.columns):
         sums[0] += join([lanes.checksums[c * WIDTH + lane] for lane in range(WIDTH)])
-    known = {j.STATUS: float(j.OK), j.CHECKSUM: as_measure(sums[0]), j.RANK: as_float(p)}
+    known = {j.STATUS: lift(float(j.OK)), j.CHECKSUM: as_measure(sums[0]), j.RANK: as_float(p)}
     note_lanes(job, b, chosen, known)
     real = chosen & (vector(range(WIDTH)) < job.shape.count - b)
     for lane in range(WIDTH):

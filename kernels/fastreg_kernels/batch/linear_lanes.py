@@ -75,7 +75,7 @@ def _finish(job: Job, lanes: Lanes, b: int, tolerances: Floats) -> None:
         se[c] = sqrt(variance * spreads[c])
     v.write_lanes(job, lanes, b, good[0], coef, se)
     measures = {j.USED: counts[0], j.OBJECTIVE: rss, j.BASELINE: explained, j.VARIANCE: variance}
-    v.note_lanes(job, b, good[0], {**measures})
+    v.note_lanes(job, b, good[0], measures)
     with when(job.shape.weights >= 0):
         v.note_lanes(job, b, good[0], {j.CONSTANT: counts[1]})
 

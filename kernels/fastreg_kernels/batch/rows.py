@@ -17,6 +17,7 @@ from ..jit import Compiled, Floats, Int, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
+    Operand,
     Value,
     Variables,
     any_of,
@@ -36,6 +37,7 @@ from ..jit.simd import (
 )
 from ..jit.target import WIDTH
 from ..sparse import entries
+from ..sparse.entries import _code, _field, _first_entry, _value
 from . import job as j
 from .job import Job, note
 
@@ -80,14 +82,6 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
     return routine(traced(pick_typed))
 
 
-_field, _first_entry, _code, _value = (
-    entries._field,
-    entries._first_entry,
-    entries._code,
-    entries._value,
-)
-
-
 @routine
 def pick_sparse(
     description: int, places: Ints, count: int, _stride: int, columns: int, _step: int, to: Floats,
@@ -107,7 +101,7 @@ def pick_sparse(
                 to[i] = math.nan
 
 
-def digest(value: Value, row: Value, column: Value) -> Value:
+def digest(value: Value, row: Value, column: Operand) -> Value:
     """A hash of values with their places. A problem's checksum is the sum of these."""
     mixed = value.cast("bitcast", I64) ^ ((row + 1) * _ROW_KEY + (column + 1) * _COLUMN_KEY)
     return (mixed & 0xFFFFFFFF) * (mixed >> 32)
