@@ -2,6 +2,11 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_withheld: ContextVar[set[type[Warning]] | None] = ContextVar("fastreg_withheld", default=None)
 
 
 class RankWarning(UserWarning):
@@ -20,8 +25,21 @@ class MissingDataWarning(UserWarning):
     """Rows with missing values were left out."""
 
 
+@contextmanager
+def withheld() -> Iterator[set[type[Warning]]]:
+    """Collect the kinds of this thread's warnings instead of giving them."""
+    token = _withheld.set(kinds := set[type[Warning]]())
+    try:
+        yield kinds
+    finally:
+        _withheld.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the caller's own line, however deep in fastreg this is."""
+    if (kinds := _withheld.get()) is not None:
+        kinds.add(category)
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastreg."):
         frame, level = frame.f_back, level + 1

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from fastreg_kernels.batch.rows import picker
 from fastreg_kernels.engine.readers import reader
 from fastreg_kernels.irls.families import FAMILIES, family_rule, theta_rule
 from fastreg_kernels.irls.links import LINKS, transform
@@ -50,6 +51,7 @@ def precompile() -> Runtime:
     import_module("fastreg.nopython")  # whose kernels nothing else imports
     for dtype in READABLE:
         reader(dtype)
+        picker(dtype)
     for name in MEASURES:
         measure(name)
     for name, family in FAMILIES.items():

@@ -22,6 +22,8 @@ from .calls import Calls
 
 #: By default, with a tape and with Python calls, where each further digit costs p + 1 of them.
 TOLERANCES = (1e-18, 1e-13)
+#: For few rows, the share of the objective left to gain at which R gives the covariance.
+NEAR = 1e-16
 #: A sample of one row in this many gives the start, if there are enough rows, up to a size.
 _SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
 #: It is not trusted past this leverage, or this change in the log of a Jacobian column's size.
@@ -77,7 +79,7 @@ class Found(NamedTuple):
 
 def least_squares(fit: Marquardt, tol: float, max_steps: int) -> int:
     """A `Minimiser`. Passes over many rows or through Python are dear, so R may lag further."""
-    near = 1e-8 if fit.supply else 1e-11 if len(fit.rows.y) > 1000 else 1e-16
+    near = 1e-8 if fit.supply else 1e-11 if len(fit.rows.y) > 1000 else NEAR
     return fit.run(tol, max(tol, near), max_steps)
 
 

@@ -146,11 +146,16 @@ def _number(argument: str, name: str, value: Any, infinite: bool = False) -> flo
     raise ValueError(f"{argument} is {number} for {name!r}")
 
 
-def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
-    """Each side is a number, a value for each parameter, or a dict for some of them."""
+def to_sides(bounds: Any) -> Any:
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     if not isinstance(sides, (tuple, list, np.ndarray)) or len(sides) != 2:
         raise ValueError("bounds must be a pair, (lower, upper)")
+    return sides
+
+
+def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
+    """Each side is a number, a value for each parameter, or a dict for some of them."""
+    sides = to_sides(bounds)
     lower, upper = _side(sides[0], free, names, -math.inf), _side(sides[1], free, names, math.inf)
     for name, low, high in zip(free, lower, upper, strict=True):
         if not low < high:

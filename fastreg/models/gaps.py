@@ -8,11 +8,13 @@ from ..results.fit import Fit
 from ..results.summary import count, name_list
 
 
+def dropped_message(dropped: int, rows: int) -> str:
+    return f"left out {dropped:,} of {rows:,} rows, which have missing values"
+
+
 def warn_dropped(dropped: int, rows: int) -> None:
     if dropped:
-        warn(
-            f"left out {dropped:,} of {rows:,} rows, which have missing values", MissingDataWarning
-        )
+        warn(dropped_message(dropped, rows), MissingDataWarning)
 
 
 def warn_of_gaps(fit: Fit, source: Source) -> None:

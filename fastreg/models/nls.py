@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.losses import LOSSES, robust_rule
+from fastreg_kernels.irls.scale import huber_variance
 from fastreg_kernels.linear.factor import DONE, FOLD
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED, TRY
@@ -37,7 +38,7 @@ from .arguments import check_choice, check_limits
 from .family import count_constant
 from .gaps import warn_dropped, warn_unconverged
 from .nonlinear_fit import NonlinearFit
-from .robust import huber_variance, to_tuning
+from .robust import to_tuning
 
 _MAX_ITER = 2000
 

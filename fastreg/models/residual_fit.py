@@ -13,6 +13,9 @@ from ..engine.reweighting import Estimate, Reweighting
 from ..engine.solution import Solution
 from ..engine.source import Source
 
+#: A loss that gives way may have several minima. Plain steps lead to the one that R finds.
+ROBUST_FAR = 1e-4
+
 
 def start_from(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
     """A fit at the coefficients of `plain`. LEAST_SCALE is the rounding in a typical response."""
@@ -30,8 +33,7 @@ def start_from(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
 
 def start_robust(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
     fit = start_from(source, plain, rule)
-    # A loss that gives way may have several minima. Plain steps lead to the one that R finds.
-    fit.controls[s.MAJORISED], fit.controls[s.FAR] = 1, 1e-4
+    fit.controls[s.MAJORISED], fit.controls[s.FAR] = 1, ROBUST_FAR
     return fit
 
 

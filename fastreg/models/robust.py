@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import LOSSES, ROBUST_WEIGHTS, robust_rule
-from fastreg_kernels.irls.scale import median_scale
+from fastreg_kernels.irls.scale import huber_variance, median_scale
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
@@ -97,10 +97,7 @@ def robust(
     >>> fit.coef.round(6) + 0, float(fit.robust_weights[3])
     (array([0., 2.]), 0.0)
     """
-    check_choice("method", method, ("m", "mm"))
-    if loss is None:
-        loss = "huber" if method == "m" else "bisquare"
-    check_choice("loss", loss, LOSSES)
+    loss = to_loss(method, loss)
     corners = to_tuning(loss, tuning)
     check_limits(max_iter, tol)
     source = to_single_source(X, y, intercept, weights, offset, missing)
@@ -151,13 +148,12 @@ def _refit(minimise: Callable[..., Any], fit: RobustFit, counts: Array) -> Array
     return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
 
 
-def huber_variance(sums: Array, n: int, rank: int, scale: float) -> float:
-    """From a robust rule's sums: the variance that makes least squares' R give the covariance."""
-    slope, squares = (sums[s.MOMENTS : s.MOMENTS + 2] / n).tolist()
-    if slope <= 0 or n <= max(rank, 1):
-        return math.nan
-    correction = 1 + rank * (squares - slope**2) / ((n - 1) * slope**2)
-    return float(sums[s.LOSS] if scale else 0.0) / (n - rank) * (correction / slope) ** 2
+def to_loss(method: Any, loss: Any) -> str:
+    check_choice("method", method, ("m", "mm"))
+    if loss is None:
+        loss = "huber" if method == "m" else "bisquare"
+    check_choice("loss", loss, LOSSES)
+    return loss
 
 
 def to_tuning(loss: str, tuning: Any) -> tuple[float, ...]:

@@ -21,7 +21,7 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from .state import FIRST, LEAST_SCALE, ROWS, SCALE, SECOND
+from .state import FIRST, LEAST_SCALE, LOSS, MOMENTS, ROWS, SCALE, SECOND
 
 _SAMPLE = 4096
 #: Sample ranks on each side of the wanted one: four standard deviations.
@@ -148,3 +148,13 @@ def bisquare_scale(controls: Floats, count: int, sizes: Floats) -> None:
         if (abs(step) < 1e-7) | (scale == controls[LEAST_SCALE]):
             break
     controls[SCALE] = scale
+
+
+@kernel
+def huber_variance(sums: Floats, n: int, rank: int, scale: float) -> float:
+    """From a robust rule's sums: the variance that makes least squares' R give the covariance."""
+    slope, squares = sums[MOMENTS] / n, sums[MOMENTS + 1] / n
+    if (slope <= 0) | (n <= max(rank, 1)):
+        return math.nan
+    correction = 1 + rank * (squares - slope**2) / ((n - 1) * slope**2)
+    return (sums[LOSS] if scale else 0.0) / (n - rank) * (correction / slope) ** 2
