@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from fastreg_kernels.engine.layout import RANK, SURVEYED, Layout
 from fastreg_kernels.irls import loop, steps
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.rules import WHITE_SCORE
-from fastreg_kernels.irls.scale import room
+from fastreg_kernels.irls.scale import median_scale, order_statistic, room
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import CENTRE, DONE, FOLD, GRADIENT, SURVEY, begin
@@ -20,11 +21,16 @@ from .solution import Solution
 from .solver import FREE_REFINEMENT, check_memory, find_peaks, fold_step, run_stage
 from .source import WORTH_A_THREAD, Source, Step
 
+if TYPE_CHECKING:
+    from ..chunks.source import ChunkedSource
+
 #: A sample has at least this many rows in all and for each coefficient, and saves a factor between
 #: the last two.
 _SAMPLE_ROWS, _ROWS_EACH, _LEAST_SAVING, _MOST_SAVING = 12_000, 200, 4, 16
 #: A sample's own noise is about this large, so there is no use in going further on it.
 _SAMPLE_TOLERANCE, _SAMPLE_STEPS = 1e-3, 20
+#: Where passes are dear, the sample is large, and each digit that it gives saves part of one.
+_FINE_TOLERANCE = 1e-8
 #: A caller who allows no more steps than this from a guess wants just those steps.
 _FEW_STEPS = 20
 _SUMS = -3
@@ -40,7 +46,7 @@ def _steps(
     short, gradient = s.gradient_end(layout), 1.5 * reading + 3 * layout.k
     cost = gradient + (0.004 * (layout.k * layout.pivots) ** 2 if classes else linear.cost)
     relay = linear.relay and not classes
-    merge = None if relay else steps.merge_grams if classes else steps.merge_folds
+    merge = steps.merge_grams if classes else steps.merge_folds
     size = short + s.curvature_size(layout, classes)
 
     def apply(cost: float, merge: Compiled | None, size: int, option: int) -> Step:
@@ -84,12 +90,19 @@ class Reweighting:
         c[s.BOOST], c[s.Y_FACTOR], c[s.FAR], c[s.CLASSES] = 1.0, 1.0, 1e-2, float(classes)
         if source.shortcut:  # A fold costs only a few times what a gradient does.
             c[s.FAR] = 3e-4
-        c[s.PRECISE] = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
+        if source.resident:
+            c[s.PRECISE] = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
+        else:  # Reading the rows costs more than folding them.
+            c[s.FAR] = 1e-6
         if start is not None:
             state[: len(start)] = start
             state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
         elif begin(layout, self._table, state, True) == CENTRE and layout.p > 1:
             run_stage(source, state, CENTRE)
+
+    @property
+    def chunks(self) -> "ChunkedSource | None":
+        return None if self.source.resident else cast("ChunkedSource", self.source)
 
     @cached_property
     def buffer(self) -> Array:
@@ -99,6 +112,8 @@ class Reweighting:
     @property
     def sample_spacing(self) -> int:
         """How sparse a sample of tiles would still give a good start. 1 means that none would."""
+        if self.chunks:
+            return self.chunks.spacing
         rows = max(_SAMPLE_ROWS, _ROWS_EACH * self.layout.p * self.layout.k)
         every = min(self.source.x.rows // rows, _MOST_SAVING)
         return every if every >= _LEAST_SAVING else 1
@@ -128,7 +143,8 @@ class Reweighting:
         passes = _steps(layout, self.rule, self.rescale, self.classes, every)
         rows, table = source.x.rows, self._table
         small = rows * passes[FOLD].cost < WORTH_A_THREAD and not passes[FOLD].relay
-        sizes = self.buffer if self.rescale else _NO_SIZES
+        small &= source.resident
+        sizes = self.buffer if self.rescale and source.resident else _NO_SIZES
         stage = loop.launch(layout, state, first, tol, max_steps, every, bool(self.rescale))
         while stage < DONE or stage == loop.FAULTY:
             if stage in (loop.FAULTY, SURVEY):
@@ -138,7 +154,11 @@ class Reweighting:
                 stage = loop.run(layout, table, state, rows, stage, *jobs, sizes, self._work)
                 source.verify_table(table)
             else:
-                if stage == loop.SIZES:
+                if stage == loop.SIZES and self.chunks:
+                    assert self.rescale is median_scale
+                    median = self.chunks.order_statistic(passes[stage], state, (c[s.ROWS] - 1) / 2)
+                    set_median_scale(c, median)
+                elif stage == loop.SIZES:
                     assert self.rescale
                     self.rescale(c, rows, source.map(passes[stage], state, 1, sizes))
                 else:
@@ -156,6 +176,7 @@ class Reweighting:
         `base` holds the pairs to fall back on, and `objective` is theirs or else infinite.
         """
         c, every, first = self.controls, self.sample_spacing, FOLD
+        coarse = _FINE_TOLERANCE if self.chunks else _SAMPLE_TOLERANCE
 
         def restart() -> None:
             self.pairs[:] = base if self.classes else 0
@@ -178,9 +199,9 @@ class Reweighting:
         elif every == 1:
             outcome = self.run(tol, max_steps)
             return self._search_inside(tol, max_steps) if c[s.BLEND] else outcome
-        elif self.run(_SAMPLE_TOLERANCE, _SAMPLE_STEPS, every=every) != DONE:
+        elif self.run(coarse, _SAMPLE_STEPS, every=every) != DONE:
             restart()
-        elif self.rank == self.layout.p * self.layout.k:
+        elif self.rank == self.layout.p * self.layout.k and not self.chunks:
             first = GRADIENT
         fall_back()
         outcome = self.run(tol, max_steps, first)
@@ -277,12 +298,34 @@ class Reweighting:
 
     def sizes(self) -> Array:
         """√w·|residual| for each row or, if it is left out, infinity. It is in `buffer`."""
+        return self.source.map(self._size_step(), self.state, 1, self.buffer)
+
+    def _size_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
-        step = _steps(self.layout, self.rule, self.rescale, self.classes, 1)[loop.SIZES]
-        return self.source.map(step, self.state, 1, self.buffer)
+        return _steps(self.layout, self.rule, self.rescale, self.classes, 1)[loop.SIZES]
+
+    def typical_size(self, n: int) -> float:
+        """The middle one of the n finite `sizes` or, if that is 0, the least that is not."""
+        if self.chunks:
+            step, state = self._size_step(), self.state
+            middle = self.chunks.order_statistic(step, state, n // 2)
+            return middle or self.chunks.least_positive(step, state)
+        sizes, rows = self.sizes(), self.source.x.rows
+        return order_statistic(rows, sizes, n // 2) or least_positive(sizes[:rows])
 
     def finished_state(self) -> Array:
         return self.state[: -len(self.total)].copy()
+
+
+def least_positive(sizes: Array) -> float:
+    return float(sizes.min(initial=math.inf, where=sizes > 0))
+
+
+def set_median_scale(controls: Array, median: float) -> None:
+    """As `median_scale`, for a median that was found elsewhere."""
+    rows, controls[s.ROWS] = controls[s.ROWS], 1
+    median_scale(controls, 1, np.full(room(1), median))
+    controls[s.ROWS] = rows
 
 
 class Estimate(Solution):

@@ -1,7 +1,8 @@
 """A finished least-squares state, read by name."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from fastreg_kernels.linear.solver import ALIAS
 from ..data.columns import Array
 from .solver import factor_of, solve
 from .source import Source, Step
+
+if TYPE_CHECKING:
+    from ..chunks.source import ChunkedSource
 
 #: Past this, inverting R is worth waking LAPACK's threads.
 _FEW_COLUMNS = 512
@@ -174,7 +178,17 @@ class Solution:
 
     def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:
         step, widths = self._plan_rows(source, wanted)
+        if wanted and not source.resident:
+            table = cast("ChunkedSource", source).gather(partial(self._side_by_side, wanted))
+            k, roots, leverage = np.cumsum(widths[:3]).tolist()
+            ends = (k, roots), (roots, leverage)
+            first, second = (table[:, a] if a < b else np.empty(0) for a, b in ends)
+            return RowValues(table[:, :k].T, first, second, table[:, leverage:])
         return _divide(source.map(step, self.state, sum(widths), out), widths, source.x.rows)
+
+    def _side_by_side(self, wanted: int, source: Source) -> Array:
+        responses, *others = self.rows(source, wanted)
+        return np.column_stack([responses.T, *(part for part in others if part.size)])
 
     def row_blocks(self, source: Source, wanted: int) -> Iterator[tuple[slice, RowValues]]:
         """As `rows`, a block at a time. The next block overwrites the last."""

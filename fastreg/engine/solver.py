@@ -1,5 +1,6 @@
 """Driving the least-squares state machine over a source."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastreg_kernels.engine.survey import merge_peaks, survey_step
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
-from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, FOLD, SURVEY, begin
+from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, FOLD, GRADIENT, SURVEY, begin
 
 from ..data.columns import Array, Columns, to_columns
 from .source import WORTH_A_THREAD, Source, Step
@@ -23,7 +24,13 @@ _RELAY = 192
 _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
 _COPIES = 4
+#: An option of `solve`, beside the machine's: stop once R is final.
+_FACTOR_ONLY = 4
 NO_ROWS = "no rows are left to fit: each has a missing value or a weight of zero"
+
+
+class NoRowsError(ValueError):
+    """No row has a weight and all its values."""
 
 
 def fold_step(layout: Layout) -> Step:
@@ -31,7 +38,7 @@ def fold_step(layout: Layout) -> Step:
     return Step(
         steps.plain_fold_step if layout.plain else steps.weighted_fold_step,
         cost=layout.columns * (0.5 + 0.02 * layout.pivots),
-        merge=None if relay else merge_factors,
+        merge=merge_factors,
         size=layout.counts + COUNTS,
         shifted=bool(layout.plain),
         relay=relay,
@@ -64,10 +71,10 @@ def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
 
 def solve(source: Source, options: int) -> tuple[Array, bool]:
     """The state of the finished fit, and whether it has coefficients (see `machine.SINGULAR`)."""
-    layout, rows = source.layout, source.x.rows
+    layout, rows = source.layout, source.x.rows if source.resident else math.inf
     check_memory(source, layout.state_size)
     free, small, centre, fold, gradient = _small_fits(layout)
-    if rows <= free or source.shortcut:
+    if rows <= free or source.squared:
         options |= machine.ALWAYS_REFINE
     state, work, table = np.empty(layout.state_size), np.empty(layout.work_size), source.table()
     if rows <= small:
@@ -75,9 +82,10 @@ def solve(source: Source, options: int) -> tuple[Array, bool]:
         source.verify_table(table)
     else:
         stage = begin(layout, table, state, options & machine.ALIAS)
-    while stage < DONE:
+    while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):
         if stage != SURVEY:
             run_stage(source, state, stage)
+            options |= machine.ALWAYS_REFINE if source.squared else 0
         elif (scales := _survey(source, state)) is not None:
             stage = begin(layout, table, state, options & machine.ALIAS)
             state[layout.scale : layout.scale + len(scales)], state[SURVEYED] = scales, 1
@@ -91,6 +99,20 @@ def solve(source: Source, options: int) -> tuple[Array, bool]:
             "a row of zero weight holds values so much larger than the rest that they overflow"
         )
     return state, stage == DONE
+
+
+def factorise(source: Source) -> Array:
+    """A state whose R has no column aliased, so that it can be merged. It may have no rows."""
+    source.shortcut, layout = None, source.layout
+    blank = np.empty(layout.state_size)
+    begin(layout, source.table(), blank, True)
+    try:
+        state = solve(source, _FACTOR_ONLY)[0]
+    except NoRowsError:
+        run_stage(source, blank, FOLD)  # to count the dropped ones
+        return blank
+    state[layout.tolerance : layout.inverse] = blank[layout.tolerance : layout.inverse]
+    return state
 
 
 def run_stage(source: Source, state: Array, stage: int) -> None:
@@ -147,7 +169,7 @@ def _survey(source: Source, state: Array) -> Array | None:
     if not finite:
         source.raise_fault(nan_allowed=source.drop)
     if not total[layout.counts + USED]:
-        raise ValueError(NO_ROWS)
+        raise NoRowsError(NO_ROWS)
     state[SURVEYED] = 1
     peaks = find_peaks(source, state)
     responses = peaks[layout.p : layout.p + layout.k]

@@ -1,10 +1,10 @@
 """The seam between models and data. A model asks a source to fold its rows or to map them."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,9 +20,11 @@ from fastreg_kernels.engine.layout import (
     plan,
     round_up,
 )
+from fastreg_kernels.engine.merging import merge_totals
 from fastreg_kernels.engine.readers import BLOCK, describe, reader
 from fastreg_kernels.engine.sweep import Pass, sweep
 from fastreg_kernels.jit import Compiled
+from fastreg_kernels.jit.compiler import REGISTRY
 from fastreg_kernels.sparse.entries import expand
 
 from ..data.columns import READABLE, Array, Columns
@@ -31,7 +33,10 @@ from ..data.sparse import Sparse
 from .pool import share, thread_count
 
 if TYPE_CHECKING:
+    from ..results.deletion import Deletions
     from .shortcut import Shortcut
+
+T = TypeVar("T")
 
 #: Rough nanoseconds of work that repay waking a thread, and that are too long to be deaf to Ctrl-C.
 WORTH_A_THREAD, _LENGTHY = 8e4, 5e6
@@ -56,9 +61,35 @@ class Step:
 
     @cached_property
     def job(self) -> Pass:
-        merge, rule = (part.address if part else 0 for part in (self.merge, self.rule))
-        fields = self.size, self.shifted, self.option, self.relay
-        return Pass(self.run.address, merge, *fields, rule, (self.every - 1) * MAX_HEIGHT)
+        called = None if self.relay else self.merge, self.rule
+        merge, rule = (part.address if part else 0 for part in called)
+        settings = self.size, self.shifted, self.option, self.relay
+        return Pass(self.run.address, merge, *settings, rule, (self.every - 1) * MAX_HEIGHT)
+
+    def on_all_tiles(self) -> "Step":
+        return replace(self, every=1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Routines go to other processes by name."""
+        values = (getattr(self, field.name) for field in fields(self))
+        return _find_step, tuple(v.name if isinstance(v, Compiled) else v for v in values)
+
+
+def _find_step(*values: Any) -> Step:
+    if any(isinstance(value, str) and value not in REGISTRY for value in values):
+        from ..runtime import declare_kernels
+
+        declare_kernels()
+    found: list[Any] = [REGISTRY[value] if isinstance(value, str) else value for value in values]
+    return Step(*found)
+
+
+def merged(layout: Layout, step: Step, first: Array, second: Array) -> Array:
+    """The total of a step over two sets of rows, from its total over each."""
+    assert step.merge and len(first) == len(second) == step.size
+    total, team = np.array(first), np.zeros(crew.MEETINGS, np.int64)
+    merge_totals(layout, step.merge.address, total, second, team, np.empty(layout.work_size))
+    return total
 
 
 class DataChangedError(ValueError):
@@ -85,10 +116,16 @@ class Source:
 
     `fold`, `map` and `blocks` are all that a model may use to see them. Each takes a checksum of
     what it reads, and raises if that differs from `checksum`.
+
+    `chunks.source` has the same for rows that are not in memory.
     """
+
+    #: Whether the rows are in memory, so that a kernel may drive its own passes over `table`.
+    resident: ClassVar[bool] = True
 
     __slots__ = (
         "checksum",
+        "deletions",
         "drop",
         "intercept",
         "k",
@@ -119,6 +156,8 @@ class Source:
         self.x, self.y, self.weights, self.offset = x, y, weights, offset
         self.intercept, self.drop, self.k = intercept, drop, k
         self.checksum: int | None = None
+        #: For one chunk of a fit's rows, the refits that have been made over all chunks.
+        self.deletions: Deletions | None = None
         self.layout: Layout = plan(
             x.rows if x.rows < MAX_HEIGHT else MAX_HEIGHT,
             x.count + intercept,
@@ -135,6 +174,37 @@ class Source:
             from .shortcut import find_shortcut  # which has a source of its own
 
             self.shortcut = find_shortcut(self)
+
+    @property
+    def parts(self) -> tuple[Columns, Columns | None, Columns | None, Columns | None]:
+        return self.x, self.y, self.weights, self.offset
+
+    @property
+    def squared(self) -> bool:
+        """Whether R comes from a Gram matrix, so that least squares must be refined."""
+        return self.shortcut is not None
+
+    def check_at_hand(self, user: str) -> None:
+        """Raise if the arguments' own values cannot be read."""
+
+    def draw_sample(self) -> None:
+        """Where passes are dear, have the next one keep a sample for steps that skip tiles."""
+
+    def release(self) -> None:
+        """Let go of any sample."""
+
+    def alongside(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Put off work that folds these rows. Where passes are dear, it shares the next ones."""
+        return work
+
+    def without_rows(self, rows: Any) -> "Source":
+        """With a weight of zero for those rows."""
+        weights = self.row_weights()
+        weights[rows] = 0
+        return self.reweighted(weights)
+
+    def row(self, row: int) -> "Source":
+        return self.subset([row])
 
     def row_weights(self) -> Array:
         """A copy of the weights, or ones."""

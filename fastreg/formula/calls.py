@@ -9,6 +9,7 @@ import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.transforms import poly
 
+from ..data.columns import Array
 from .functions import RESERVED
 from .variables import nan_rows
 
@@ -60,11 +61,7 @@ class Calls:
 
     def _transform(self, function: Any, state: Any, x: Any, /, *args: Any, **options: Any) -> Any:
         """Only rows that have values go in, since one NaN would spoil the state."""
-        x = np.asarray(getattr(x, "__wrapped__", x), np.float64)
-        if np.isinf(x).any():
-            row = np.argwhere(np.isinf(x))[0, 0]
-            raise ValueError(f"its input has an infinite value at row {row}")
-        absent = nan_rows(x)
+        x, absent = present_rows(x)
         known = x if absent is None else x[~absent]
         if self.learning and not len(known):
             return x
@@ -97,6 +94,15 @@ class Calls:
             elif not np.array_equal(first.astype(str), second.astype(str)):
                 return False
         return True
+
+
+def present_rows(x: Any) -> tuple[Array, Array | None]:
+    """The input of a transform as numbers, and a mask of any rows that lack one."""
+    x = np.asarray(getattr(x, "__wrapped__", x), np.float64)
+    if np.isinf(x).any():
+        row = np.argwhere(np.isinf(x))[0, 0]
+        raise ValueError(f"its input has an infinite value at row {row}")
+    return x, nan_rows(x)
 
 
 def tail(values: Any, rows: int) -> Any:

@@ -24,10 +24,11 @@ class Indicators(NamedTuple):
 class Coding:
     """The levels that a fit has rows for, in order, and their contrasts."""
 
-    def __init__(self, label: str, value: Categories, missing: Array | None) -> None:
+    def __init__(self, label: str, value: Categories, missing: Array | None, rows: int = 0) -> None:
+        """`rows` is for labels that only stand for that many."""
         self.label, labels = label, value.labels
-        used = np.flatnonzero(_used(labels, missing))
-        check_identifier(label, len(used), len(labels.codes))
+        used = np.flatnonzero(used_levels(labels, missing))
+        check_identifier(label, len(used), rows or len(labels.codes))
         levels = [labels.levels[i] for i in used.tolist()]
         if value.levels is not None:
             present, listed = set(levels), dict.fromkeys(_to_list(label, value.levels))
@@ -80,7 +81,7 @@ class Coding:
         known = {level: i for i, level in enumerate(self.levels)}
         places = np.array([*(known.get(level, -1) for level in labels.levels), -1], np.int32)
         unknown = places[:-1] < 0
-        if unknown.any() and (unseen := unknown & _used(labels, missing)).any():
+        if unknown.any() and (unseen := unknown & used_levels(labels, missing)).any():
             listed = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
             raise ValueError(
                 f"the term {self.label!r} has the level {labels.levels[unseen.argmax()]!r}, which "
@@ -106,7 +107,7 @@ def _to_list(label: str, levels: Any) -> list[Any]:
     return levels.tolist() if hasattr(levels, "tolist") else list(levels)
 
 
-def _used(labels: Labels, missing: Array | None) -> Array:
+def used_levels(labels: Labels, missing: Array | None) -> Array:
     """Which levels occur in rows that are not missing."""
     seen = np.zeros(len(labels.levels) + 1, bool)
     for step in (1 + len(labels.codes) // _SAMPLE, 1):

@@ -1,6 +1,6 @@
 """The values of expressions on a table, and what must be remembered to get them on another."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Number
@@ -53,8 +53,14 @@ class Memory:
 
 
 class Evaluator:
-    def __init__(self, table: Table, memory: Memory | None = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        memory: Memory | None = None,
+        calls: Callable[[Learnt, int, bool], Calls] = Calls,
+    ) -> None:
         """Without `memory`, this is the fit, and one is made."""
+        self.calls = calls
         self.table, self.learning, self.memory = table, memory is None, memory or Memory()
 
     def value(self, expression: Expression, labelled: bool | None = None) -> Value:
@@ -82,7 +88,7 @@ class Evaluator:
     def _run(self, expression: Expression, inputs: list[Any], user: str) -> Any:
         assert expression.code is not None
         if self.learning:
-            self.memory.learnt[expression.label] = Learnt()
+            self.memory.learnt.setdefault(expression.label, Learnt()).by_row = True
         learnt, rows = self.memory.learnt[expression.label], self.table.rows
         if not learnt.by_row:
             message = (
@@ -96,7 +102,7 @@ class Evaluator:
             for (name, item), (_, role) in zip(scope.items(), expression.inputs, strict=True)
             if isinstance(item, Variable) and role != "labels"
         }
-        calls = Calls(learnt, rows, self.learning)
+        calls = self.calls(learnt, rows, self.learning)
         scope["_widen"] = widen
         try:
             with np.errstate(all="ignore"):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.columns import Array, Columns, check_aligned, to_vector
-from ..data.design import Coded, Design
+from ..data.design import Coded
 from ..data.faults import BadValueError, missing_message, raise_first_fault
-from ..data.labels import to_classes, to_groupings
+from ..data.labels import Grouping, to_classes, to_groupings
 from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
-from .grammar import parse
+from .grammar import Parsed, parse
 from .recipe import Recipe
 from .table import Table
 from .variables import Labels, nan_rows
@@ -50,27 +50,89 @@ def to_arguments(
     none, since a pass of least squares finds that out at no cost.
     """
     table = Table("data", data)
-    parsed = parse(formula, list(table.keys))
-    parsed = parsed._replace(intercept=parsed.intercept and intercept)
-    if not (parsed.terms or parsed.intercept):
-        raise ValueError(f"the formula {formula!r} has no terms and no intercept")
+    parsed = parse_for(formula, list(table.keys), intercept)
     if labelled and (parsed.offsets or len(parsed.responses) > 1):
         raise ValueError(f"the formula {formula!r} must have one response and no offset")
     if not table.rows:
         raise ValueError("data is empty: it has 0 rows")
 
     table.code_text(name for part in parsed.factors for name in part.names)
-    evaluator, classes = Evaluator(table), None
-    responses = [evaluator.value(part, labelled or None) for part in parsed.responses]
-    values = [evaluator.value(part) for part in parsed.factors]
+    evaluator, ways = Evaluator(table), [] if clusters is None else to_groupings(clusters, data)
+    found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
+    searched = not (hopeful and all(map(_seems_complete, found.named.values())))
+    missing = found.find_missing(drop) if searched else None
+
+    remembered = offset if isinstance(offset, str) else offset is not None
+    recipe = Recipe(formula, parsed, evaluator.memory, found.values, missing, remembered)
+    x = to_design(recipe, found.values, table, missing)
+    x.inputs = table.columns_read()
+    incomplete = missing is not None if searched else None
+    return Arguments(
+        x, found.y, found.weights, found.offset, parsed.intercept, incomplete, found.classes
+    )
+
+
+def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> Parsed:
+    parsed = parse(formula, columns)
+    parsed = parsed._replace(intercept=parsed.intercept and intercept)
+    if not (parsed.terms or parsed.intercept):
+        raise ValueError(f"the formula {formula!r} has no terms and no intercept")
+    return parsed
+
+
+class Evaluated(NamedTuple):
+    """Everything that a fit takes from a table, before its factors are coded."""
+
+    values: list[Value]
+    y: Columns
+    weights: Columns | None
+    offset: Columns | None
+    classes: Array | None
+    #: All that can have a missing value, by its name in messages.
+    named: dict[str, Value]
+
+    def find_missing(self, drop: bool, whole: bool = True) -> Array | None:
+        """Unless the table is the `whole` of the data, all its rows may be missing."""
+        found = ((name, missing_rows(value)) for name, value in self.named.items())
+        masks = {name: mask for name, mask in found if mask is not None}
+        if masks and not drop:
+            name = next(iter(masks))
+            raise BadValueError(missing_message(name, f"row {masks[name].argmax()}"))
+        missing = union(masks.values())
+        if whole and missing is not None and missing.all():
+            worst = sorted(masks, key=lambda name: -masks[name].sum())[:3]
+            counts = ", ".join(f"{name} in {masks[name].sum():,}" for name in worst)
+            raise ValueError(
+                f"no rows are left to fit: each of the {len(missing):,} has a missing value "
+                f"({counts})"
+            )
+        return missing
+
+
+def evaluate(
+    parsed: Parsed,
+    evaluator: Evaluator,
+    weights: Any,
+    offset: Any,
+    clusters: Sequence[Grouping],
+    *,
+    classes: bool = False,
+    labelled: Sequence[bool] | None = None,
+) -> Evaluated:
+    """With `classes`, the response holds labels. `labelled` says which factors do, if known."""
+    table, found = evaluator.table, None
+    responses = [evaluator.value(part, classes or None) for part in parsed.responses]
+    values = [
+        evaluator.value(part, labelled[i] if labelled else None)
+        for i, part in enumerate(parsed.factors)
+    ]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
     label = " + ".join(part.label for part in parsed.responses)
-    if labelled:
+    if classes:
         assert isinstance(responses[0], Categories)
-        classes, y = _classes(label, responses[0].labels)
+        found, y = _classes(label, responses[0].labels)
     else:
         y = _response(label, responses, table.rows)
-    remembered = offset if isinstance(offset, str) else offset is not None
     weights, offset = to_named("weights", weights, table), to_named("offset", offset, table)
 
     named: dict[str, Value] = {}
@@ -79,19 +141,12 @@ def to_arguments(
         named[f"the term {part.label!r}"] = value
     for given in filter(None, (weights, offset)):
         named[given.argument] = Numbers({given.argument: given.blocks[0][0]})
-    for i, way in enumerate([] if clusters is None else to_groupings(clusters, data)):
+    for i, way in enumerate(clusters):
         check_aligned(table, [way])
         named["clusters" if not i else "the second of clusters"] = Categories(
             Labels(way.codes, [], False)
         )
-    searched = not (hopeful and all(map(_seems_complete, named.values())))
-    missing = _find_missing(named, drop) if searched else None
-
-    recipe = Recipe(formula, parsed, evaluator.memory, values, missing, remembered)
-    x = _to_columns(recipe.design(values, table.rows, missing), table)
-    x.inputs = table.columns_read()
-    incomplete = missing is not None if searched else None
-    return Arguments(x, y, weights, _add(offsets, offset), parsed.intercept, incomplete, classes)
+    return Evaluated(values, y, weights, _add(offsets, offset), found, named)
 
 
 def new_columns(recipe: Recipe, new: Any, offset: Any) -> tuple[Columns, Columns | None]:
@@ -109,7 +164,7 @@ def new_columns(recipe: Recipe, new: Any, offset: Any) -> tuple[Columns, Columns
     values = [evaluator.value(part, i in recipe.codings) for i, part in enumerate(parsed.factors)]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
     missing = union(map(missing_rows, values)) if recipe.codings else None
-    x = _to_columns(recipe.design(values, table.rows, missing), table)
+    x = to_design(recipe, values, table, missing)
     return x, _add(offsets, to_named("offset", offset, table))
 
 
@@ -126,7 +181,10 @@ def to_named(argument: str, value: Any, table: Table) -> Columns | None:
     return vector
 
 
-def _to_columns(design: Design, table: Table) -> Columns:
+def to_design(
+    recipe: Recipe, values: Sequence[Value], table: Table, missing: Array | None
+) -> Columns:
+    design = recipe.design(values, table.rows, missing)
     x = Columns(table.argument, np.empty((design.rows, 0)))
     x.blocks = to_blocks(design)
     x.sparse = any(isinstance(part, Coded) for part in design.parts)
@@ -182,18 +240,3 @@ def _seems_complete(value: Value) -> bool:
         len(column) > 4 * _SAMPLE and nan_rows(column[:: len(column) // _SAMPLE]) is None
         for column in value.columns.values()
     )
-
-
-def _find_missing(named: dict[str, Value], drop: bool) -> Array | None:
-    masks = {name: mask for name, v in named.items() if (mask := missing_rows(v)) is not None}
-    if masks and not drop:
-        name = next(iter(masks))
-        raise BadValueError(missing_message(name, f"row {masks[name].argmax()}"))
-    missing = union(masks.values())
-    if missing is not None and missing.all():
-        worst = sorted(masks, key=lambda name: -masks[name].sum())[:3]
-        counts = ", ".join(f"{name} in {masks[name].sum():,}" for name in worst)
-        raise ValueError(
-            f"no rows are left to fit: each of the {len(missing):,} has a missing value ({counts})"
-        )
-    return missing

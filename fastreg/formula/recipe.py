@@ -33,11 +33,15 @@ class Recipe:
         values: Sequence[Value],
         missing: Array | None,
         offset: str | bool,
+        rows: int = 0,
     ) -> None:
-        """`offset` is the column that the argument of that name gave, or whether there was one."""
+        """`offset` is the column that the argument of that name gave, or whether there was one.
+
+        `rows` is for values that only stand for that many.
+        """
         self.formula, self.parsed, self.memory, self.offset = formula, parsed, memory, offset
         self.codings = {
-            i: Coding(parsed.factors[i].label, value, missing)
+            i: Coding(parsed.factors[i].label, value, missing, rows)
             for i, value in enumerate(values)
             if isinstance(value, Categories)
         }

@@ -9,8 +9,10 @@ import numpy as np
 from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import BadValueError, missing_message
 from ..data.labels import Grouping, to_classes
+from ..data.lazy import check_in_memory, is_chunked
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
+from ..progress import Progress
 
 _REAL: Any = (float, int, Real)  # the quick tests first
 _FLAG: Any = (int, np.bool_)
@@ -47,14 +49,27 @@ def to_source(
     missing: Any,
     clusters: Any = None,
     hopeful: bool = False,
+    progress: Any = None,
+    in_memory: str | None = None,
 ) -> Source:
     """Shapes and types are checked here. Values are checked by the first pass over them.
 
     X and y may be a formula and a table. Then a row that lacks a label in `clusters` gives no
     factor a level, and `hopeful` allows a `HopefulSource`.
+
+    Data that are larger than memory give a source that is not `resident`. A model that cannot use
+    one gives its own name as `in_memory`.
     """
     if (intercept is not True and intercept is not False) or missing is not None:
-        intercept = _check_options(intercept, missing)
+        intercept = check_options(intercept, missing)
+    if progress is not None:
+        Progress(progress, None, "row")  # It checks the argument.
+    if (type(X) is not np.ndarray or type(y) is not np.ndarray) and is_chunked(X, y):
+        if not in_memory:
+            from ..chunks.intake import to_chunked_source
+
+            return to_chunked_source(X, y, intercept, weights, offset, missing, clusters, progress)
+        check_in_memory(in_memory, X, y)
     if isinstance(X, str):
         from ..formula.intake import to_arguments
 
@@ -62,6 +77,10 @@ def to_source(
         found = to_arguments(X, y, intercept, weights, offset, drop, clusters, hopeful=hopeful)
         kind = HopefulSource if drop and found.incomplete is None else Source
         return kind(*found[:5], bool(found.incomplete))
+    return array_source(X, y, intercept, weights, offset, missing == "drop")
+
+
+def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Source:
     x, response = to_columns("X", X), to_columns("y", y)
     if not (x.rows and x.count and response.rows and response.count):
         empty = response if x.rows and x.count else x
@@ -73,10 +92,10 @@ def to_source(
     if offset is not None:
         offset = to_vector("offset", offset)
     check_aligned(x, (response, weights, offset))
-    return Source(x, response, weights, offset, intercept, missing == "drop")
+    return Source(x, response, weights, offset, intercept, drop)
 
 
-def _check_options(intercept: Any, missing: Any) -> bool:
+def check_options(intercept: Any, missing: Any) -> bool:
     if not isinstance(intercept, _FLAG) or intercept not in (0, 1):
         raise TypeError(f"intercept must be True or False, not {intercept!r}")
     if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
@@ -88,22 +107,34 @@ def to_class_source(
     X: Any, y: Any, intercept: Any, weights: Any, missing: Any
 ) -> tuple[Array, Columns, Source]:
     """For a response of labels: the sorted labels, each row's place among them, and the source."""
+    check_in_memory("this model", X, y)
     if not isinstance(X, str):
         classes, labels = to_classes("y", y)
-        return classes, labels, to_source(X, labels, intercept, weights, None, missing)
+        source = to_source(X, labels, intercept, weights, None, missing, in_memory="this model")
+        return classes, labels, source
     from ..formula.intake import to_arguments
 
-    intercept = _check_options(intercept, missing)
+    intercept = check_options(intercept, missing)
     found = to_arguments(X, y, intercept, weights, None, missing != "raise", labelled=True)
     assert found.classes is not None
     return found.classes, found.y, Source(*found[:5], bool(found.incomplete))
 
 
 def to_single_source(
-    X: Any, y: Any, intercept: Any, weights: Any, offset: Any, missing: Any, clusters: Any = None
+    X: Any,
+    y: Any,
+    intercept: Any,
+    weights: Any,
+    offset: Any,
+    missing: Any,
+    clusters: Any = None,
+    progress: Any = None,
+    in_memory: str | None = None,
 ) -> Source:
     """For the models that take one response."""
-    source = to_source(X, y, intercept, weights, offset, missing, clusters)
+    source = to_source(
+        X, y, intercept, weights, offset, missing, clusters, False, progress, in_memory
+    )
     assert source.y is not None
     if source.y.count != 1:
         raise ValueError(
@@ -143,6 +174,8 @@ def check_limits(max_iter: Any, tol: Any) -> None:
 
 def with_groupings(source: Source, groupings: list[Grouping]) -> Source:
     """Check cluster labels against the rows. A missing label counts as a missing value."""
+    if not source.resident:  # Each chunk is checked as it is read.
+        return source
     check_aligned(source.x, (source.y, source.weights, source.offset, *groupings))
     if not any(way.codes.min() < 0 for way in groupings):
         return source

@@ -1,6 +1,7 @@
 """A family with its link: the checked arguments, the response's range, and the likelihood."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,11 +78,12 @@ def survey_response(family: Family, fit: Reweighting, whole: Source) -> list[flo
     `fit` is the null model of `whole`.
     """
     sums, source = np.empty(response.SUMS), fit.source
-    step = Step(response.response_step(family.kernel), 3, response.merge_responses, response.SUMS)
-    source.fold(step, fit.state, sums)
+    source.fold(_response_step(family), fit.state, sums)
     if sums[response.BAD]:
         whole.raise_fault(nan_allowed=source.drop)
-        _raise_out_of_range(family, fit)
+        if fit.chunks:
+            fit.chunks.reduce(partial(_check_range, family, fit.state), max)
+        _raise_out_of_range(family, source)
     if not sums[response.USED]:
         raise ValueError(NO_ROWS)
     if FAMILIES[family.kernel].edge:
@@ -94,8 +96,20 @@ def survey_response(family: Family, fit: Reweighting, whole: Source) -> list[flo
     return sums.tolist()
 
 
-def _raise_out_of_range(family: Family, fit: Reweighting) -> None:
-    source = fit.source
+def _check_range(family: Family, state: Array, source: Source) -> bool:
+    """For one chunk of a null model's rows."""
+    sums = np.empty(response.SUMS)
+    source.fold(_response_step(family), state, sums)
+    if sums[response.BAD]:
+        _raise_out_of_range(family, source)
+    return True
+
+
+def _response_step(family: Family) -> Step:
+    return Step(response.response_step(family.kernel), 3, response.merge_responses, response.SUMS)
+
+
+def _raise_out_of_range(family: Family, source: Source) -> None:
     assert source.y is not None
     if family.kernel == "binomial":
         rule = "lie between 0 and 1 (give counts as proportions, with the trials as weights)"

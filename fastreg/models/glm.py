@@ -54,12 +54,13 @@ def glm(
     max_iter: int = 100,
     tol: float = 1e-16,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> GeneralisedFit:
     """Fit link(E y) = offset + X·coef by maximum likelihood.
 
     Parameters
     ----------
-    X, y, intercept, offset, cov, clusters, lags, missing
+    X, y, intercept, offset, cov, clusters, lags, missing, progress
         As for `ols`, with one response.
     family : str
         "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
@@ -90,9 +91,10 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    source, request = to_single_source(X, y, intercept, weights, offset, missing, clusters), None
+    source = to_single_source(X, y, intercept, weights, offset, missing, clusters, progress)
+    request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags, source.x.table)
+        request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
         source = with_groupings(source, request.groupings)
     guess = None if start is None else _to_start(start, source.layout.p)
     return fit_family(model, source, request, l2, tol, max_iter, guess)
@@ -114,12 +116,10 @@ def fit_family(
         Reweighting(source, model.rule()),
     )
     null.controls[s.FIRST] = model.theta or model.power or 1.0
+    source.draw_sample()
     sums = survey_response(model, null, source)
     log_unit = _configure(model, sums, null, main, l2)
-    null_deviance = _fit_null(model, sums, null, source.intercept, tol)
-    base = np.zeros(len(main.pairs))
-    base[:2] = null.pairs
-    outcome = main.search(base, null_deviance, guess, tol, max_iter)
+    outcome, null_deviance = _search(model, sums, null, main, guess, tol, max_iter)
     converged, n_iter = main.settle(outcome), int(main.controls[s.STEPS])
     estimated = model.name == "negative_binomial" and model.theta is None
     if estimated:
@@ -133,6 +133,7 @@ def fit_family(
             sums = survey_response(model, null, source)
             null_deviance = _fit_null(model, sums, null, source.intercept, tol)
 
+    source.release()
     at_edge = _at_edge(main, outcome)
     converged &= not at_edge
     fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, converged, n_iter)
@@ -156,6 +157,36 @@ def fit_family(
             ConvergenceWarning,
         )
     return fit
+
+
+def _search(
+    model: Family,
+    sums: list[float],
+    null: Reweighting,
+    main: Reweighting,
+    guess: Array | None,
+    tol: float,
+    max_iter: int,
+) -> tuple[int, float]:
+    """Why the fit stopped, and the null deviance.
+
+    The null model is the point to fall back on. Where passes are dear, the fit first tries to do
+    without that, so that the two can share their passes.
+    """
+    unfitted = null.state.copy()
+
+    def fit_null() -> float:
+        null.state[:] = unfitted
+        return _fit_null(model, sums, null, main.source.intercept, tol)
+
+    null_fit = main.source.alongside(fit_null)
+    if main.chunks and guess is None:
+        outcome = main.search(0.0, math.inf, None, tol, max_iter)
+        if outcome == DONE or (outcome == AT_EDGE and main.controls[s.ABSOLUTE]):
+            return outcome, null_fit()
+    null_deviance, base = null_fit(), np.zeros(len(main.pairs))
+    base[:2] = null.pairs
+    return main.search(base, null_deviance, guess, tol, max_iter), null_deviance
 
 
 def _at_edge(fit: Reweighting, outcome: int) -> bool:
@@ -215,7 +246,8 @@ def _configure(
             fit.state[layout.scale + layout.p] = 2.0**eta
             fit.state[layout.scale + layout.columns + WEIGHT] = 2.0**weight
     main.controls[: s.CLASSES] = c[: s.CLASSES]
-    if c[s.NEWTON] and main.controls[s.PRECISE]:  # For so few rows, a fold costs no more.
+    # For so few rows, or for rows that must be fetched, a fold costs no more than a gradient.
+    if c[s.NEWTON] and (main.controls[s.PRECISE] or main.chunks):
         main.controls[s.FAR] = 0
     if l2:  # The deviance is then not stationary, so it must be taken very near the answer.
         main.controls[s.RIDGE] = l2 * math.exp(log_unit - 2 * eta * math.log(2))

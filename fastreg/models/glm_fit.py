@@ -11,6 +11,7 @@ from fastreg_kernels.linear import rows as outputs
 from ..data.columns import Array
 from ..engine.reweighting import Estimate, output
 from ..results import summary as text
+from ..results.by_chunk import by_chunk
 from ..results.covariance import Covariance
 from ..results.fit import IterativeFit, LikelihoodFit, Pick
 from ..results.frozen import lazy, quiet
@@ -55,12 +56,14 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return (family.kernel, family.link, self._root_unit) == ("gaussian", "identity", 1)
 
     @lazy
+    @by_chunk
     def fitted(self) -> Array:
         """The means. NaN at dropped rows."""
         eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
         return self._family.convert(eta, MEAN)
 
     @lazy
+    @by_chunk
     def resid(self) -> Array:
         """y − `fitted`."""
         y = self._rows().y
@@ -68,6 +71,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         self._solution.rows(self._rows(), 0)  # to be sure that y is the same
         return y.take(slice(None))[:, 0] - self.fitted
 
+    @by_chunk
     def residuals(self, kind: str = "deviance") -> Array:
         """The "deviance", "pearson", "working" or "response" residuals, as R defines them."""
         check_choice("kind", kind, (*RESIDUALS, "response"))
@@ -86,7 +90,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     def _influence(self) -> Influence:
         studentise = self.family not in ("binomial", "poisson")
         covariance = Covariance(self._solution.refolded(self._rows()), None)
-        return GeneralisedInfluence(self._rows(), covariance, self._root_unit, studentise)
+        return GeneralisedInfluence.of(self._rows(), covariance, self._root_unit, studentise)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
         """Lower and upper confidence limits, in a row for each coefficient.

@@ -21,6 +21,7 @@ def ols(
     clusters: Any = None,
     lags: int | None = None,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> LinearFit:
     """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)².
 
@@ -29,6 +30,7 @@ def ols(
     X : array, list or data frame, of shape (n, p) or (n,)
         Any real dtype and layout. It is read in place and never changed.
         Or a formula such as "y ~ x + C(g)", which is run as Python code.
+        A `numpy.memmap`, a Dask collection, a `LazyFrame` or an Arrow data set is read in chunks.
     y : shape (n,), or (n, k) for k responses on one factorisation
         With a formula, its table. `weights`, `offset` and `clusters` may then name columns.
     intercept : bool
@@ -46,6 +48,9 @@ def ols(
     missing : "raise" or "drop"
         What to do about a row with NaN, None or a masked entry. The default is "raise" for arrays
         and "drop" for a formula.
+    progress : bool
+        Whether passes over data that are larger than memory show a bar. By default one appears on
+        a terminal or in a notebook after two seconds.
 
     A column that depends on earlier ones, to within rounding, gets a NaN coefficient and a
     `RankWarning`.
@@ -58,10 +63,10 @@ def ols(
     >>> fit.names, fit.coef
     (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
-    source = to_source(X, y, intercept, weights, offset, missing, clusters, True)
+    source = to_source(X, y, intercept, weights, offset, missing, clusters, True, progress)
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags, source.x.table)
+        request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
         source = with_groupings(source, request.groupings)
     if type(source) is HopefulSource:
         source, solution = source.solve()

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.jit import Compiled
@@ -22,12 +20,8 @@ def start_from(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
     fit = Reweighting(source, rule, plain.state)
     c, pairs, n = fit.controls, fit.pairs.copy(), plain.n_obs
     c[s.KEEP_RESPONSE], c[s.ROWS], c[s.CHECKED], fit.pairs[:] = 1, n, 1, 0
-    sizes, rows = fit.sizes(), source.x.rows
-    typical = order_statistic(rows, sizes, n // 2)
-    if not typical:
-        zeros = rows - int(np.count_nonzero(sizes[:rows]))
-        typical = order_statistic(rows, sizes, zeros) if zeros < n else 1e-100
-    c[s.LEAST_SCALE], fit.pairs[:] = 4e-16 * typical, pairs
+    typical = fit.typical_size(n)
+    c[s.LEAST_SCALE], fit.pairs[:] = 4e-16 * (typical if typical < math.inf else 1e-100), pairs
     return fit
 
 

@@ -17,6 +17,7 @@ from ..engine.reweighting import Estimate, Reweighting, output
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 from ..results import summary as text
+from ..results.by_chunk import by_chunk
 from ..results.covariance import Covariance
 from ..results.fit import IterativeFit, Pick
 from ..results.frozen import lazy
@@ -38,6 +39,7 @@ class RobustFit(IterativeFit):
     scale: float
 
     @lazy
+    @by_chunk
     def robust_weights(self) -> Array:
         """From 1 for an ordinary row down to 0 for a rejected one, without the caller's weights."""
         wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
@@ -49,7 +51,7 @@ class RobustFit(IterativeFit):
 
     @lazy
     def _influence(self) -> Influence:
-        return RobustInfluence(self._rows(), Covariance(self._weighted, None), True)
+        return RobustInfluence.of(self._rows(), Covariance(self._weighted, None), True)
 
     def _title(self) -> str:
         return self._description
@@ -72,12 +74,13 @@ def robust(
     max_iter: int = 500,
     tol: float = 1e-18,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> RobustFit:
     """Solve Σ ψ(rᵢ / scale) xᵢ = 0, so that outliers count for less.
 
     Parameters
     ----------
-    X, y, intercept, weights, offset, missing
+    X, y, intercept, weights, offset, missing, progress
         As for `ols`, with one response.
     loss : str
         "huber" (the default), "bisquare" (the default for MM), "hampel", "andrews", "cauchy",
@@ -100,10 +103,13 @@ def robust(
     loss = to_loss(method, loss)
     corners = to_tuning(loss, tuning)
     check_limits(max_iter, tol)
-    source = to_single_source(X, y, intercept, weights, offset, missing)
+    in_memory = 'method="mm"' if method == "mm" else None
+    source = to_single_source(X, y, intercept, weights, offset, missing, None, progress, in_memory)
+    source.draw_sample()
     plain = least_squares(source)
     minimise = partial(_minimise, method, loss, corners, tol, max_iter)
     fit, found, converged = minimise(source, plain)
+    source.release()
     c = fit.controls
 
     scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0

@@ -1,7 +1,8 @@
 """How much each row matters to a fit."""
 
 import operator
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -49,6 +50,19 @@ class Influence(Frozen):
             _flat=flat,
             _refits={},
         )
+
+    @classmethod
+    def of(cls, source: Source, *arguments: Any) -> "Influence":
+        """As the constructor, for rows that are in memory or in chunks."""
+        if source.resident:
+            return cls(source, *arguments)
+        from ..chunks.influence import ChunkedInfluence
+
+        return ChunkedInfluence(cast(Any, source), partial(cls._for_chunk, arguments))
+
+    @classmethod
+    def _for_chunk(cls, arguments: tuple[Any, ...], source: Source) -> "Influence":
+        return cls(source, *arguments)
 
     @lazy
     def _rows(self) -> RowValues:
@@ -137,13 +151,25 @@ class Influence(Frozen):
             raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
         if k < 0:
             raise ValueError(f"k must not be negative, but is {k}")
+        columns, x, y = self._top(k), self._source.x, self._source.y
+        assert y is not None
+        if self._flat:
+            del columns["response"]
+        elif y.names:
+            columns["response"] = np.array(y.names)[columns["response"]]
+        index = y.index if x.index is None else x.index
+        index = None if index is None else index[columns["row"]]
+        return make_table(columns, x.library or y.library, index)
+
+    def _top(self, k: int) -> dict[str, Array]:
         leverage, cooks = self._rows.leverage, np.atleast_2d(self.cooks_distance)
-        picks = [_largest(distances, leverage, k) for distances in cooks]
+        picks = [best_rows(distances, leverage, k) for distances in cooks]
         responses, rows = (
             np.repeat(np.arange(len(picks)), list(map(len, picks))),
             np.concatenate(picks),
         )
         columns = {
+            "response": responses,
             "row": rows,
             "leverage": leverage[rows],
             "cooks_distance": cooks[responses, rows],
@@ -151,15 +177,7 @@ class Influence(Frozen):
         for name in ("student_resid", "dffits"):
             parts = [self._evaluate(name, response, at) for response, at in enumerate(picks)]
             columns[name] = np.concatenate(parts)
-        x, y = self._source.x, self._source.y
-        assert y is not None
-        if not self._flat:
-            columns = {
-                "response": np.array(y.names)[responses] if y.names else responses,
-                **columns,
-            }
-        index = y.index if x.index is None else x.index
-        return make_table(columns, x.library or y.library, None if index is None else index[rows])
+        return columns
 
     def _each(self, values: Array) -> Array:
         return values[0] if self._flat else values
@@ -230,7 +248,7 @@ def _settle(leverage: Array, solution: Solution) -> Array:
     return leverage
 
 
-def _largest(cooks: Array, leverage: Array, k: int) -> Array:
+def best_rows(cooks: Array, leverage: Array, k: int) -> Array:
     key = -cooks
     undefined = np.flatnonzero(np.isnan(key))
     key[undefined[leverage[undefined] > 1 - CANCELLATION]] = -np.inf

@@ -8,7 +8,7 @@ at a cost that does not depend on the lags.
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -49,8 +49,13 @@ class Sandwich(NamedTuple):
     description: str
 
 
-def check_request(cov: Any, clusters: Any, lags: Any, data: Any = None) -> Request:
-    """`data` is the table of a formula, whose columns `clusters` may name."""
+def check_request(
+    cov: Any, clusters: Any, lags: Any, data: Any = None, resident: bool = True
+) -> Request:
+    """`data` is the table of a formula, whose columns `clusters` may name.
+
+    Unless the rows are `resident`, each chunk has its own labels.
+    """
     if not isinstance(cov, str) or cov not in KINDS:
         raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}")
     if (cov == "cluster") != (clusters is not None):
@@ -64,7 +69,9 @@ def check_request(cov: Any, clusters: Any, lags: Any, data: Any = None) -> Reque
             raise TypeError(f"lags must be a whole number, not {lags!r}") from None
         if lags < 0:
             raise ValueError(f"lags must not be negative, but is {lags}")
-    return Request(cov, [] if clusters is None else to_groupings(clusters, data), lags)
+    return Request(
+        cov, [] if clusters is None or not resident else to_groupings(clusters, data), lags
+    )
 
 
 def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
@@ -72,17 +79,29 @@ def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
         return _clustered(source, solution, [way.codes for way in request.groupings])
     if request.kind == "HAC":
         return _newey_west(source, solution, request.lags)
-    factors, power = Factors(solution), _POWERS.get(request.kind, 0)
-    if source.shortcut:
-        factors.factors = [
-            _weighted_factor(source, solution, row)
-            for row in _multiples(source, solution, power)[0]
-        ]
-    else:
-        for response, _, scores in _scores(source, solution, power):
-            factors.add(response, scores)
+    factors = Factors(solution)
+    factors.factors = score_factors(source, solution, _POWERS.get(request.kind, 0))
     weight = solution.n_obs / (solution.df_resid or math.nan) if request.kind == "HC1" else 1.0
     return Sandwich(factors.meats(weight), f"heteroskedasticity-consistent ({request.kind})")
+
+
+def score_factors(source: Source, solution: Solution, power: float) -> list[Array]:
+    """For each response, a factor of the scores' Gram matrix."""
+    if not source.resident:
+        from ..chunks import sandwich
+
+        return sandwich.score_factors(cast(Any, source), solution, power)
+    if source.shortcut:
+        multiples = _multiples(source, solution, power)[0]
+        return [_weighted_factor(source, solution, row) for row in multiples]
+    factors = Factors(solution)
+    for response, _, scores in _scores(source, solution, power):
+        factors.add(response, scores)
+    return factors.factors
+
+
+def undefined_message(row: str) -> str:
+    return f"{row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
 
 
 class Factors:
@@ -125,7 +144,7 @@ def _adjusted(
     source: Source, solution: Solution, blocks: Iterable[tuple[slice, RowValues]], power: float
 ) -> Iterator[tuple[slice, RowValues, Array]]:
     """Each block with its weighted residuals over that power of 1 − leverage."""
-    warned = not solution.df_resid
+    warned = not solution.df_resid or source.deletions is not None  # A chunk leaves that to others.
     for block, values in blocks:
         residuals = values.responses
         residuals[solution.rss == 0] *= 0  # What is left of such residuals is rounding.
@@ -133,8 +152,7 @@ def _adjusted(
             slack = _slack(source, solution, block.start, values.leverage, residuals)
             if (exact := (values.roots > 0) & np.isnan(slack)).any() and not warned:
                 row, warned = block.start + exact.argmax(), True
-                message = f"row {row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
-                warn(message, RankWarning)
+                warn(undefined_message(f"row {row}"), RankWarning)
             with quiet():
                 residuals = residuals / slack**power
         yield block, values, residuals
@@ -194,14 +212,13 @@ def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwic
     return Sandwich(factors.meats(1 / (lags + 1)), f"Newey–West with {lags} lags")
 
 
-def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwich:
-    """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1).
+def with_intersection(ways: list[Array]) -> list[Array]:
+    return [*ways, intersection(*ways)] if len(ways) == 2 else ways
 
-    Least squares alone also has the factor (n − 1) / df_resid.
-    """
-    p, k, named = solution.layout.p, solution.layout.k, len(ways)
-    if named == 2:
-        ways = [*ways, intersection(*ways)]
+
+def group_sums(source: Source, solution: Solution, ways: list[Array]) -> list[tuple[Array, Array]]:
+    """For each way: the sums of scores, (k, groups, p), and which groups have rows in the fit."""
+    p, k = solution.layout.p, solution.layout.k
     sizes = [max(codes.max() + 1, 1) for codes in ways]
     sums: list[Any] = [] if source.shortcut else [np.zeros((k, size, p)) for size in sizes]
     present = [np.zeros(size, bool) for size in sizes]
@@ -216,7 +233,27 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
             groups = np.maximum(codes[rows], 0, dtype=np.int64)
             add_by_group(len(scores), p, scores, groups, totals[response])
             marks[groups] = True
-    counts = [int(marks.sum()) for marks in present]
+    return list(zip(sums, present, strict=True))
+
+
+def condensed(sums: Array) -> list[Array]:
+    """For each response, at most p rows that have the Gram matrix of its groups' sums."""
+    return [triangular_factor(rows) if len(rows) > rows.shape[1] else rows for rows in sums]
+
+
+def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwich:
+    """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1).
+
+    Least squares alone also has the factor (n − 1) / df_resid.
+    """
+    if source.resident:
+        every = group_sums(source, solution, with_intersection(ways))
+        found = [(int(present.sum()), condensed(sums)) for sums, present in every]
+    else:
+        from ..chunks.sandwich import group_factors
+
+        found = group_factors(cast(Any, source), solution)
+    counts, named = [count for count, _ in found], min(len(found), 2)
     if min(counts) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
     small_sample = (solution.n_obs - 1) / solution.df_resid if solution.df_resid else math.nan
@@ -226,11 +263,8 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
         sign * small_sample * g / (g - 1) for sign, g in zip((1, 1, -1), counts, strict=False)
     ]
     meats: list[Meat] = [
-        [
-            (weight, triangular_factor(part) if len(part) > p else part)
-            for weight, part in zip(weights, (totals[response] for totals in sums), strict=True)
-        ]
-        for response in range(k)
+        [(weight, factors[response]) for weight, (_, factors) in zip(weights, found, strict=True)]
+        for response in range(solution.layout.k)
     ]
     if named == 2 and (Covariance(solution, meats).variances(solution.inverse()) < 0).any():
         warn(

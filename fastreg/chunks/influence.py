@@ -1,0 +1,115 @@
+"""Diagnostics of rows in chunks: each chunk's own `Influence`, with the whole fit's sums."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+from ..engine.solution import Solution
+from ..engine.source import Source
+from ..results.frozen import lazy
+from ..results.influence import Influence, best_rows
+from .feed import Job
+from .refits import informed, reduce_with_refits
+from .scan import Piece
+from .source import ChunkedSource, either
+
+Make = Callable[[Source], Influence]
+
+
+def _with_sums(make: Make, sums: dict[str, Any], source: Source) -> Influence:
+    influence = make(source)
+    influence.__dict__.update(sums)
+    return influence
+
+
+def _member(make: Make, name: str, source: Source) -> Any:
+    value = getattr(make(source), name)
+    return value() if callable(value) else value
+
+
+def _rows_first(make: Make, name: str, axis: int, source: Source) -> Array:
+    return np.moveaxis(getattr(make(source), name), axis, 0)
+
+
+def _try_all(make: Make, source: Source) -> int:
+    """`sigma_loo` is in doubt at every row where any measure is."""
+    return make(source).sigma_loo.ndim
+
+
+def _candidates(task: Callable[[Piece], Influence], k: int, piece: Piece) -> dict[str, Array]:
+    columns = task(piece)._top(k)
+    return columns | {"row": columns["row"] + piece.place.start}
+
+
+def _keep_best(k: int, first: dict[str, Array], second: dict[str, Array]) -> dict[str, Array]:
+    both = {name: np.concatenate([first[name], second[name]]) for name in first}
+    picks = [np.empty(0, np.intp)]
+    for response in np.unique(both["response"]):
+        own = np.flatnonzero(both["response"] == response)
+        own = own[np.argsort(both["row"][own])]
+        picks.append(own[best_rows(both["cooks_distance"][own], both["leverage"][own], k)])
+    return {name: column[np.concatenate(picks)] for name, column in both.items()}
+
+
+def _gathered(name: str) -> Any:
+    def measure(self: "ChunkedInfluence") -> Array:
+        axis = int(not self._flat)
+        values = self._informed.gather(partial(_rows_first, self._make, name, axis))
+        return np.moveaxis(values, 0, axis)
+
+    measure.__name__, measure.__doc__ = name, getattr(Influence, name).__doc__
+    return lazy(measure)
+
+
+class ChunkedInfluence(Influence):
+    """Each measure takes a pass. Those of Dask data are lazy Dask arrays."""
+
+    _source: ChunkedSource
+    _plain: Make
+    _solution: Solution
+
+    def __init__(self, source: ChunkedSource, make: Make) -> None:
+        """`make` gives the diagnostics of rows in memory."""
+        like = make(source.head)
+        super().__init__(source, like._covariance, like._flat)
+        self.__dict__.update(_plain=make, _one_step=hasattr(type(like), "_own_rss"))
+
+    @lazy
+    def _make(self) -> Make:
+        if not self.__dict__["_one_step"]:
+            return self._plain
+        rss = self._source.reduce(partial(_member, self._plain, "_own_rss"), operator.add)
+        return partial(_with_sums, self._plain, {"_own_rss": rss})
+
+    @lazy
+    def _informed(self) -> ChunkedSource:
+        if not self.__dict__["_one_step"]:
+            self._with_refits(partial(_try_all, self._make), either)
+        return informed(self._source, self._refits)
+
+    def _with_refits(self, function: Callable[[Source], Any], combine: Any) -> Any:
+        return reduce_with_refits(self._source, self._solution, self._refits, function, combine)
+
+    @lazy
+    def leverage(self) -> Array:
+        """The diagonal of the hat matrix."""
+        return informed(self._source, {}).gather(partial(_member, self._plain, "leverage"))
+
+    cooks_distance = _gathered("cooks_distance")
+    std_resid = _gathered("std_resid")
+    student_resid = _gathered("student_resid")
+    sigma_loo = _gathered("sigma_loo")
+    dffits = _gathered("dffits")
+    covratio = _gathered("covratio")
+    dfbetas = _gathered("dfbetas")
+
+    def _top(self, k: int) -> dict[str, Array]:
+        task = partial(_candidates, self._informed.task(self._make), k)
+        return self._source.scan.run([Job(task, partial(_keep_best, k))])[0]
+
+    def _press(self) -> Array:
+        return self._with_refits(partial(_member, self._make, "_press"), operator.add)

@@ -1,0 +1,118 @@
+"""Teaching a formula's terms what they would learn from all the rows at once.
+
+A term is run on the first rows until it reaches a call that sums up its input. That call's result
+is then found from every chunk and remembered, as it is for `predict`, and the term is run again.
+"""
+
+from functools import partial
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.columns import Array
+from ..data.lazy import NeedsMemoryError
+from ..formula.calls import Calls, Learnt, present_rows
+from ..formula.evaluation import Evaluator, Memory
+from ..formula.expressions import Expression
+from ..formula.table import Table
+from .feed import Chunk, Plan
+from .summaries import learn_state, learn_summary
+
+
+class _Reached(BaseException):
+    """Stops a term at a call. It is no error, so it passes the handlers for those."""
+
+    def __init__(self, number: int, function: Any, args: Any, options: dict[str, Any]) -> None:
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, np.ndarray | pd.Series):
+            args = (owner, *args)
+        self.number, self.function, self.options = number, function, options
+        self.column, self.others = (args[0], args[1:]) if args else (None, ())
+
+
+def _is_stateful(function: Any) -> bool:
+    return getattr(function, "__is_stateful_transform__", False)
+
+
+class _Probe(Calls):
+    """Stops at the first call that has yet to see all the rows."""
+
+    def __init__(self, learnt: Learnt, rows: int, learning: bool) -> None:
+        super().__init__(learnt, rows, False)
+
+    def __call__(self, number: int, function: Any, /, *args: Any, **options: Any) -> Any:
+        if _is_stateful(function) and number not in self.learnt.states:
+            raise _Reached(number, function, args, options)
+        result = super().__call__(number, function, *args, **options)
+        given = getattr(function, "__self__", None), *args, *options.values()
+        unknown = number not in self.learnt.summaries and any(map(self._has_rows, given))
+        array = type(result) in (np.ndarray, pd.Series, pd.Categorical, pd.Index)
+        short = isinstance(result, Number | np.generic | list | set | str)
+        if unknown and (short or (array and not self._has_rows(result))):
+            raise _Reached(number, function, args, options)
+        return result
+
+    def _has_rows(self, value: Any) -> bool:
+        known = isinstance(value, np.ndarray | pd.Series | pd.Categorical)
+        return known and np.shape(value)[:1] == (self.rows,)
+
+
+class _Tap(Calls):
+    """Stops at one call."""
+
+    def __init__(self, number: int, learnt: Learnt, rows: int, learning: bool) -> None:
+        super().__init__(learnt, rows, learning)
+        self.number = number
+
+    def __call__(self, number: int, function: Any, /, *args: Any, **options: Any) -> Any:
+        if number == self.number:
+            raise _Reached(number, function, args, options)
+        return super().__call__(number, function, *args, **options)
+
+
+def to_table(chunk: Chunk) -> Table:
+    return Table("data", chunk.parts["data"])
+
+
+def _input(expression: Expression, memory: Memory, number: int, table: Table) -> Array:
+    try:
+        Evaluator(table, memory, partial(_Tap, number)).value(expression)
+    except _Reached as call:
+        x, absent = present_rows(call.column)
+        return x if absent is None else x[~absent]
+    raise ValueError(f"the term {expression.label!r} does not make the same calls on all rows")
+
+
+def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
+    """Fill `memory` for one term. The plan's tasks take a chunk's `to_table`."""
+    user = f"the term {expression.label!r}"
+    refusal = NeedsMemoryError(
+        f"{user} depends on other rows in a way that needs all rows in memory; "
+        "compute it as a column of the data"
+    )
+    if expression.is_lagged:
+        raise refusal
+    evaluator = Evaluator(head, memory, _Probe)
+    evaluator.learning = True
+    while True:
+        try:
+            evaluator.value(expression)
+        except _Reached as reached:
+            call = reached
+        else:
+            if expression.code and not memory.learnt[expression.label].by_row:
+                raise refusal
+            return
+        learnt, stateful = memory.learnt[expression.label], _is_stateful(call.function)
+        column = partial(_input, expression, memory, call.number)
+        learner = learn_state if stateful else learn_summary
+        try:
+            plan = learner(call.function, column, call.others, call.options)
+            found = None if plan is None else (yield from plan)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"cannot evaluate {user}: {error}") from error
+        if plan is None:
+            raise refusal
+        (learnt.states if stateful else learnt.summaries)[call.number] = found

@@ -1,0 +1,135 @@
+"""Reading one argument from start to end, a batch of rows at a time."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from ..data.lazy import lazy_library
+from .parts import cut, length
+
+#: Values in a batch: enough to hide the cost of Python, and few enough to hold several.
+CELLS = 1 << 22
+_LEAST_ROWS, _MOST_ROWS = 1 << 10, 1 << 20
+
+
+def column_names(table: Any) -> list[Any]:
+    """Of a lazy table, without reading it."""
+    match lazy_library(table):
+        case "polars":
+            return table.collect_schema().names()
+        case "pyarrow":
+            return table.schema.names
+    if not hasattr(table, "columns"):
+        raise TypeError(f"with a formula, data must be a table, not {type(table).__name__}")
+    return list(table.columns)
+
+
+def batch_rows(value: Any, columns: list[Any] | None) -> int:
+    if lazy_library(value):
+        width = len(columns or column_names(value))
+    else:
+        width = int(np.prod(getattr(value, "shape", ())[1:]))
+    return max(_LEAST_ROWS, min(CELLS // max(width, 1), _MOST_ROWS))
+
+
+def batches(value: Any, columns: list[Any] | None, rows: int) -> Iterator[Any]:
+    """Of about that many rows or fewer, and of those columns if any are named."""
+    match lazy_library(value):
+        case "polars":
+            yield from _from_polars(value if columns is None else value.select(columns), rows)
+        case "pyarrow":
+            yield from _from_dataset(value, columns or value.schema.names, rows)
+        case _:
+            for start in range(0, length(value), rows):
+                batch = cut(value, start, min(start + rows, length(value)))
+                if isinstance(batch, np.memmap):
+                    _advise(batch)
+                yield batch
+
+
+def _advise(batch: np.memmap[Any, Any]) -> None:
+    """Let go of the pages that have been read, and have the system fetch the batch's."""
+    mapping = getattr(batch, "_mmap", None)
+    # The pages of a copy-on-write mapping may hold the only copy of the caller's changes.
+    if mapping is None or batch.mode == "c" or not hasattr(mmap, "MADV_WILLNEED"):
+        return
+    origin = np.frombuffer(mapping, np.uint8).ctypes.data
+    by_column = batch.ndim == 2 and abs(batch.strides[0]) < abs(batch.strides[1])
+    with suppress(OSError):
+        mapping.madvise(mmap.MADV_DONTNEED)
+        for strip in batch.T if by_column else [batch]:
+            low, high = (address - origin for address in byte_bounds(strip))
+            low -= low % mmap.PAGESIZE
+            mapping.madvise(mmap.MADV_WILLNEED, low, high - low)
+
+
+def _from_polars(frame: Any, rows: int) -> Iterator[Any]:
+    import polars as pl
+
+    try:
+        yield from frame.collect_batches(chunk_size=rows)
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"Polars could not read the data: {error}") from error
+
+
+def _from_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
+    """File by file, since a scan of them all reads ahead without limit when its reader is slow."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    options: dict[str, Any] = {"columns": columns, "batch_size": rows, "batch_readahead": 2}
+    if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
+        options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
+            pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 20
+        )
+    try:
+        fragments = dataset.get_fragments()
+    except ValueError:  # A filtered data set does not show them.
+        fragments = None
+
+    def scans() -> Iterator[Any]:
+        if fragments is None:
+            yield dataset.to_batches(fragment_readahead=1, **options)
+        for fragment in fragments or ():
+            _check_schema(fragment, dataset.schema, columns)
+            yield fragment.to_batches(dataset.schema, **options)
+
+    try:
+        for scan in scans():
+            for batch in scan:
+                yield pa.Table.from_batches([batch])
+    except pa.ArrowException as error:
+        raise ValueError(f"Arrow could not read the data: {error}") from error
+
+
+def _check_schema(fragment: Any, schema: Any, columns: list[str]) -> None:
+    """Arrow would fill an absent column with nulls, and turn numbers to text or round them."""
+    import pyarrow.dataset as ds
+
+    own, path = fragment.physical_schema, getattr(fragment, "path", "a fragment")
+    for name in columns:
+        if name in own.names:
+            found, wanted = own.field(name).type, schema.field(name).type
+            if not _converts(found, wanted):
+                raise ValueError(
+                    f"the schema changes: column {name!r} is {found} in {path}, not {wanted}"
+                )
+        elif name not in ds.get_partition_keys(fragment.partition_expression):
+            raise ValueError(f"the schema changes: column {name!r} is absent from {path}")
+
+
+def _converts(found: Any, wanted: Any) -> bool:
+    """Whether the values keep their meaning. Arrow itself refuses a fraction as an integer."""
+    from pyarrow import types
+
+    found, wanted = (t.value_type if types.is_dictionary(t) else t for t in (found, wanted))
+    if found == wanted or types.is_null(found):
+        return True
+    if types.is_floating(found) and types.is_floating(wanted):
+        return bool(found.bit_width <= wanted.bit_width)
+    numbers = all(types.is_integer(t) or types.is_floating(t) for t in (found, wanted))
+    return numbers or all("string" in str(t) for t in (found, wanted))

@@ -1,0 +1,78 @@
+"""Robust covariances over chunks. Factors of scores merge as R does, and groups' sums by label."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..alerts import RankWarning, warn
+from ..data.columns import Array
+from ..data.labels import factorise, intersection
+from ..engine.solution import Solution
+from ..engine.solver import triangular_factor
+from ..results import sandwich
+from .feed import Job
+from .intake import cluster_labels
+from .refits import reduce_with_refits
+from .scan import Piece
+from .source import ChunkedSource
+
+
+def _stack(first: list[Array], second: list[Array]) -> list[Array]:
+    stacks = (np.vstack(pair) for pair in zip(first, second, strict=True))
+    return [triangular_factor(rows) if len(rows) else rows for rows in stacks]
+
+
+def score_factors(source: ChunkedSource, solution: Solution, power: float) -> list[Array]:
+    own = partial(sandwich.score_factors, solution=solution, power=power)
+    factors = reduce_with_refits(source, solution, {}, own, _stack)
+    if power and solution.df_resid and np.isnan(factors[0]).any():
+        warn(sandwich.undefined_message("a row"), RankWarning)
+    return factors
+
+
+class _Groups(NamedTuple):
+    #: For each named way that these groups are made from, each group's label.
+    labels: list[Array]
+    sums: Array  # (responses, groups, p)
+
+
+def _sums_of(solution: Solution, piece: Piece) -> list[_Groups]:
+    found = [factorise("clusters", way, "labels", False)[:2] for way in cluster_labels(piece.parts)]
+    ways, members = sandwich.with_intersection([codes for codes, _ in found]), ([0], [1], [0, 1])
+    groups = []
+    for codes, (sums, present), own in zip(
+        ways, sandwich.group_sums(piece.source, solution, ways), members, strict=False
+    ):
+        examples = np.empty(len(present) + 1, np.intp)  # The last is for rows with no label.
+        examples[codes] = np.arange(len(codes))
+        rows = examples[:-1][present]
+        groups.append(_Groups([found[i][1][found[i][0][rows]] for i in own], sums[:, present]))
+    return groups
+
+
+def _add(first: list[_Groups], second: list[_Groups]) -> list[_Groups]:
+    united = []
+    for a, b in zip(first, second, strict=True):
+        if not (a.sums.size and b.sums.size):
+            united.append(a if a.sums.size else b)
+            continue
+        labels = [np.concatenate(pair) for pair in zip(a.labels, b.labels, strict=True)]
+        ways = [pd.factorize(way)[0] for way in labels]
+        codes, own = ways[0] if len(ways) == 1 else intersection(*ways), a.sums.shape[1]
+        # Codes follow first appearance, so the first side's groups keep their places.
+        new = codes[own:] >= own
+        sums = np.concatenate([a.sums, b.sums[:, new]], axis=1)
+        sums[:, codes[own:][~new]] += b.sums[:, ~new]
+        kept = np.concatenate([np.ones(own, bool), new])
+        united.append(_Groups([way[kept] for way in labels], sums))
+    return united
+
+
+def _finish(groups: list[_Groups]) -> list[tuple[int, list[Array]]]:
+    return [(way.sums.shape[1], sandwich.condensed(way.sums)) for way in groups]
+
+
+def group_factors(source: ChunkedSource, solution: Solution) -> Any:
+    return source.scan.run([Job(partial(_sums_of, solution), _add, _finish)])[0]
