@@ -1,0 +1,110 @@
+"""The same small table in every kind of chunked source, and a comparison of two fits."""
+
+import warnings
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from dask import delayed
+
+MEASURES = (
+    *("leverage", "cooks_distance", "std_resid", "student_resid"),
+    *("sigma_loo", "dffits", "covratio", "dfbetas"),
+)
+#: Empty chunks, and chunks shorter than p, at the start, in the middle and at the end.
+CUTS = (0, 0, 2, 700, 700, 703, 1900, 2990, 3000, 3000)
+
+
+def table(rows=3000, seed=0, gaps=False):
+    rng = np.random.default_rng(seed)
+    x, z = np.sort(rng.normal(size=rows)) + 3, rng.gamma(3, size=rows)
+    g = rng.choice(["b", "c", "d"], rows).astype(object)
+    g[-8:] = "a"  # The reference level is in the last chunk alone.
+    eta = 0.4 * (x - 3) - 0.2 * z + 0.3 * (g == "c")
+    frame = pd.DataFrame(
+        {
+            "x": x,
+            "z": z,
+            "g": pd.array(g, "str"),
+            "k": rng.integers(40, size=rows),
+            "w": rng.integers(4, size=rows) / 2,
+            "o": rng.normal(size=rows) / 5,
+            "y": eta + rng.standard_t(4, rows),
+            "hit": rng.random(rows) < 1 / (1 + np.exp(-eta)),
+            "count": rng.negative_binomial(3, 3 / (3 + np.exp(eta + 1))),
+            "size": rng.gamma(4, np.exp(eta) / 4),
+        }
+    )
+    if gaps:
+        frame.loc[[0, 1, 700, 701, 702, 2500], "z"] = np.nan
+        frame.loc[[5, 1999], "g"] = None
+    return frame
+
+
+def pieces(frame, cuts=CUTS):
+    return [frame.iloc[a:b] for a, b in zip(cuts, cuts[1:], strict=False)]
+
+
+def dask_frame(frame, cuts=CUTS):
+    parts = [delayed(part, traverse=False) for part in pieces(frame, cuts)]
+    return dd.from_delayed(parts, meta=frame.iloc[:0], verify_meta=False)
+
+
+def dask_array(values, cuts=CUTS):
+    values = np.asarray(values)
+    return da.from_array(values, (tuple(np.diff(cuts).tolist()), *values.shape[1:]))
+
+
+def dataset(frame, folder, cuts=CUTS):
+    folder.mkdir(exist_ok=True)
+    for i, part in enumerate(pieces(frame, cuts)):
+        pq.write_table(pa.Table.from_pandas(part, preserve_index=False), folder / f"{i:03}.parquet")
+    return ds.dataset(folder)
+
+
+def chunked(kind, frame, folder):
+    if kind == "dask":
+        return dask_frame(frame)
+    return dataset(frame, folder) if kind == "arrow" else pl.from_pandas(frame).lazy()
+
+
+def counted(values, reads, cuts=CUTS):
+    """A Dask array that adds the rows that are read to a list."""
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    return dask_array(values, cuts).map_blocks(read, meta=np.asarray(values)[:0])
+
+
+def quietly(fit, *arguments, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return fit(*arguments, **options)
+
+
+def close(found, expected, tolerance=1e-9):
+    expected = np.asarray(expected, np.float64)
+    floor = tolerance * np.abs(np.nan_to_num(expected)).mean()
+    np.testing.assert_allclose(np.asarray(found), expected, tolerance, floor, strict=False)
+    assert np.shape(found) == expected.shape
+
+
+def same_fit(found, expected, tolerance=1e-9, members=()):
+    assert found.names == expected.names
+    assert (found.n_obs, found.rank) == (expected.n_obs, expected.rank)
+    for name in ("coef", "se", *members):
+        close(getattr(found, name), getattr(expected, name), tolerance)
+
+
+def same_influence(found, expected, tolerance=1e-8):
+    found, expected = found.influence(), expected.influence()
+    for name in MEASURES:
+        close(getattr(found, name), getattr(expected, name), tolerance)
+    assert np.asarray(found.top(5)["row"]).tolist() == np.asarray(expected.top(5)["row"]).tolist()

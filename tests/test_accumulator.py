@@ -1,0 +1,84 @@
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastreg as fr
+
+from .chunked import close, quietly, same_fit
+
+
+def filled(x, y, cuts, weights=None, **options):
+    total = fr.Accumulator(**options)
+    for a, b in zip(cuts, cuts[1:], strict=False):
+        part = fr.Accumulator(**options) if a % 2 else total
+        part.update(x[a:b], y[a:b], weights=None if weights is None else weights[a:b])
+        if part is not total:
+            total.merge(pickle.loads(pickle.dumps(part)))
+    return total
+
+
+@pytest.mark.kernels
+@given(st.integers(0, 10**6), st.booleans(), st.booleans(), st.sampled_from([0, 25, 140, -140]))
+def test_equals_the_whole_fit(seed, intercept, weighted, power):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(120, 5)) + np.linspace(0, 3, 120)[:, None]
+    x[:60, 1], x[rng.integers(120, size=3), 2] = 0, np.nan
+    y = (np.nan_to_num(x).sum(axis=1) + rng.normal(size=120)) * 10.0**power
+    x *= 10.0 ** (power * np.array([0, 1, -1, 0, 1]))
+    weights = rng.integers(3, size=120) * 10.0 ** (power // 2) if weighted else None
+    cuts = [0, *np.sort(rng.integers(121, size=12)), 120]
+    options = {"intercept": intercept, "missing": "drop"}
+    fit = quietly(filled(x, y, cuts, weights, **options).fit)
+    whole = quietly(fr.ols, x, y, weights=weights, **options)
+    for name in ("coef", "se", "sigma", "r2", "loglik", "n_obs"):
+        np.testing.assert_allclose(getattr(fit, name), getattr(whole, name), 1e-8)
+
+
+def test_timestamps_and_collinear_columns(rng):
+    x = np.column_stack([1.7e9 + np.arange(500), rng.normal(size=500), np.full(500, 0.1)])
+    x, y = np.column_stack([x, 3 * x[:, 1]]), rng.normal(size=(500, 2))
+    with pytest.warns(fr.RankWarning, match="x3"):
+        fit = filled(x, y, range(501)).fit()
+    whole = quietly(fr.ols, x, y)
+    np.testing.assert_allclose(fit.coef, whole.coef, 1e-10)
+    close(fit.predict(x[:3]), whole.predict(x[:3]), 1e-8)
+
+
+def test_frames_match_by_name(rng):
+    frame = pd.DataFrame(rng.normal(size=(40, 4)), columns=["a", "b", "y", "o"])
+    total = fr.Accumulator()
+    for part, names in ((frame[:20], ["a", "b"]), (frame[20:], ["b", "a"])):
+        total.update(part[names], part["y"], offset=part["o"])
+    whole = fr.ols(frame[["a", "b"]], frame["y"], offset=frame["o"])
+    same_fit(total.fit(), whole)
+    assert str(total.fit().summary()) == str(whole.summary())
+
+
+def test_a_refused_chunk_changes_nothing(rng):
+    x, y = rng.normal(size=(30, 2)), rng.normal(size=30)
+    total = filled(x, y, [0, 30])
+    before, twin = pickle.dumps(total), copy.copy(total)
+    for message, arguments, options in [
+        ("missing value", (np.where(x > 1, np.nan, x), y), {}),
+        ("infinite", (x, y * np.inf), {}),
+        ("negative", (x, y), {"weights": y}),
+        ("X has 1 columns", (x[:, 0], y), {}),
+        ("y has 2 columns", (x, x), {}),
+        ("29 rows", (x, y[1:]), {}),
+        ("every chunk", (x, y), {"offset": y}),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            total.update(*arguments, **options)
+    with pytest.raises(ValueError, match="same intercept"):
+        total.merge(fr.Accumulator(intercept=False))
+    total.fit()
+    assert pickle.dumps(total) == before
+    total.merge(total)
+    assert (total.n_obs, twin.n_obs) == (60, 30)
+    with pytest.raises(ValueError, match="empty"):
+        fr.Accumulator().fit()
