@@ -93,7 +93,7 @@ def close(found, expected, tolerance=1e-9):
     expected = np.asarray(expected, np.float64)
     floor = tolerance * np.abs(np.nan_to_num(expected)).mean()
     np.testing.assert_allclose(np.asarray(found), expected, tolerance, floor, strict=False)
-    assert np.shape(found) == expected.shape
+    assert np.asarray(found).shape == expected.shape
 
 
 def same_fit(found, expected, tolerance=1e-9, members=()):

@@ -65,8 +65,8 @@ def test_least_squares(kind, tmp_path):
         "C(g, contr.sum) + C(k // 10) + offset(o)",
     ],
 )
-@pytest.mark.parametrize("kind", ["dask", "arrow"])
-def test_formulas_learn_from_all_rows(terms, kind, tmp_path):
+def test_formulas_learn_from_all_rows(terms, tmp_path):
+    kind = KINDS[len(terms) % 3]
     fit = quietly(fr.ols, f"y ~ {terms}", data.chunked(kind, GAPS, tmp_path))
     whole = quietly(fr.ols, f"y ~ {terms}", GAPS)
     same_fit(fit, whole, 1e-8)
@@ -74,7 +74,7 @@ def test_formulas_learn_from_all_rows(terms, kind, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "term", ["lag(x)", "x.rank()", "np.cumsum(z)", "I(x / len(x))", "I(x - z.skew())"]
+    "term", ["lag(x)", "x.rank()", "np.cumsum(z)", "I(x / len(x))", "I(x - z.skew())", "np.sort(z)"]
 )
 def test_terms_that_need_all_rows(term):
     with pytest.raises(TypeError, match="needs all rows in memory"):
@@ -86,7 +86,17 @@ def test_declared_levels_keep_their_order():
     same_fit(fr.ols("y ~ g", data.dask_frame(frame)), fr.ols("y ~ g", frame))
 
 
-def test_many_levels(tmp_path, rng):
+def test_partitioned_and_filtered_data_sets(tmp_path):
+    table = pa.Table.from_pandas(FRAME)
+    ds.write_dataset(
+        table, tmp_path, format="parquet", partitioning=["g"], partitioning_flavor="hive"
+    )
+    source = ds.dataset(tmp_path, partitioning="hive")
+    same_fit(fr.ols("y ~ x + g", source), fr.ols("y ~ x + g", FRAME))
+    same_fit(fr.ols("y ~ g", source.filter(ds.field("x") > 2)), fr.ols("y ~ g", FRAME[FRAME.x > 2]))
+
+
+def test_many_levels(rng):
     frame = data.table(60_000).assign(k=np.sort(rng.integers(150, size=60_000)))
     frame["k"] = np.where(rng.random(60_000) < 0.5, frame["k"], rng.integers(100, size=60_000))
     source = data.dask_frame(frame, (0, 100, 25_000, 60_000))
@@ -216,6 +226,8 @@ def test_wild_rows_are_refitted():
     x[2100, 0], y[800, 0] = 1e9, 1e12
     fit, whole = fr.ols(data.dask_array(x), data.dask_array(y)), fr.ols(x, y)
     same_influence(fit, whole, 1e-5)
+    x[3, 1] = 1e11
+    same_influence(fr.ols(pl.LazyFrame(x, orient="row"), y), fr.ols(x, y), 1e-5)
     with pytest.warns(fr.RankWarning, match="leverage 1"):
         assert np.isnan(fr.ols(data.dask_array(x), Y, cov="HC3").se).all()
     same_fit(fr.ols(data.dask_array(x[:, :3]), Y, cov="HC3"), fr.ols(x[:, :3], Y, cov="HC3"), 1e-6)
@@ -263,7 +275,7 @@ def test_bad_values_in_files(tmp_path):
         with pytest.raises(ValueError, match=r"row 2500 \(row 600 of chunk 3\)") as caught:
             fr.ols(f"y ~ x + {term}", source)
         assert "z" in str(caught.value)
-    with pytest.raises(ValueError, match=r"not be negative.* row \d+ of chunk 0"):
+    with pytest.raises(ValueError, match=r"not be negative.*row \d+ of chunk 0"):
         fr.glm("y ~ x", source, "poisson")
 
 

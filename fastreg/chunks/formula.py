@@ -21,6 +21,7 @@ from ..formula.variables import Labels
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
 from .intake import WAYS, cluster_labels, to_feed, with_clusters
 from .learning import learn, to_table
+from .parts import without_index
 from .readers import column_names
 from .scan import Build
 
@@ -131,7 +132,7 @@ def feed_for(
     if not columns:
         raise ValueError(f"{argument} is empty: it has no columns")
     feed, head = to_feed({argument: data, **others}, columns, progress)
-    table = Table(argument, head[argument])
+    table = Table(argument, without_index(head[argument]))
     table.keys = keys  # so that a misspelt name is matched against all
     return feed, head, table
 

@@ -4,20 +4,20 @@ import math
 import operator
 import uuid
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import get_scheduler, persist
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.task_spec import Alias, DataNode, TaskRef
 from dask.task_spec import Task as Node
 
-from ..data.columns import Array
 from ..data.lazy import lazy_library
 from ..engine.pool import thread_count, threads
 from ..progress import Progress
@@ -32,7 +32,8 @@ class _UnevenError(Exception):
     """Partitions of unknown length that were taken to match do not."""
 
 
-class _Visit(NamedTuple):
+@dataclass(frozen=True)
+class _Visit:
     task: Task
     place: Place
     names: tuple[str, ...]
@@ -47,7 +48,7 @@ class _Visit(NamedTuple):
         return np.empty((0, *self.shape)) if result is None and self.shape is not None else result
 
 
-def _alone(task: Task, *values: Any) -> Any:
+def _alone(task: Callable[..., Any], *values: Any) -> Any:
     with threads(1):
         return task(*values)
 
@@ -123,7 +124,7 @@ class Graph(Feed):
 
     def _align(self) -> None:
         """Cut every argument as the first is. Unknown lengths cost a pass."""
-        found, name = {}, _new_name("length")
+        found, name = dict[Any, Any](), _new_name("length")
         unknown = [argument for argument, lengths in self._lengths.items() if lengths is None]
         for argument in unknown:
             for key in self.keys[argument]:
@@ -230,11 +231,11 @@ class Graph(Feed):
         with Progress(self.progress, len(visits), "chunk") as bar:
             # Only local schedulers call back. A cluster shows its progress on its dashboard.
             counter = Callback(posttask=lambda key, *_: bar.update(key in visits))
-            options = {"num_workers": thread_count()}
+            options: dict[str, Any] = {"num_workers": thread_count()}
             if not _is_distributed():
                 options["callbacks"] = [*Callback.active, counter._callback]
             if kept:
-                sent, *kept = dask.persist(sent, *kept, **options)
+                sent, *kept = persist(sent, *kept, **options)
             values = iter(sent.compute(**options))
         return [kept.pop(0) if job.stays else next(values) for job in jobs]
 
@@ -247,7 +248,7 @@ class Graph(Feed):
             results = self._compute(nodes, keys[start : start + 2])
             yield from (result for result in results if result is not None)
 
-    def gather(self, task: Task, shape: tuple[int, ...]) -> Array:
+    def gather(self, task: Task, shape: tuple[int, ...]) -> Any:
         if self.lengths is None and len(self.keys) > 1:
             self._align()
         nodes = self._visits(task, shape)
@@ -262,5 +263,5 @@ class Graph(Feed):
 
 
 def _is_distributed() -> bool:
-    scheduler = dask.base.get_scheduler(cls=Delayed)
+    scheduler = get_scheduler(cls=Delayed)
     return str(getattr(scheduler, "__module__", "")).startswith("distributed")

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..data.columns import Array
-from ..engine.solution import Solution
 from ..engine.source import Source
 from ..results.frozen import lazy
 from ..results.influence import Influence, best_rows
@@ -18,6 +18,17 @@ from .scan import Piece
 from .source import ChunkedSource, either
 
 Make = Callable[[Source], Influence]
+#: The measures for which a reweighted fit needs no sum of its own residuals.
+_WITHOUT_OWN_RSS = ("cooks_distance", "std_resid")
+
+
+class _RefitNeededError(Exception):
+    pass
+
+
+def _check_known(source: Source) -> None:
+    if source.deletions and source.deletions.wanted:
+        raise _RefitNeededError
 
 
 def _with_sums(make: Make, sums: dict[str, Any], source: Source) -> Influence:
@@ -32,7 +43,9 @@ def _member(make: Make, name: str, source: Source) -> Any:
 
 
 def _rows_first(make: Make, name: str, axis: int, source: Source) -> Array:
-    return np.moveaxis(getattr(make(source), name), axis, 0)
+    values = getattr(make(source), name)
+    _check_known(source)
+    return np.moveaxis(values, axis, 0)
 
 
 def _try_all(make: Make, source: Source) -> int:
@@ -41,7 +54,9 @@ def _try_all(make: Make, source: Source) -> int:
 
 
 def _candidates(task: Callable[[Piece], Influence], k: int, piece: Piece) -> dict[str, Array]:
-    columns = task(piece)._top(k)
+    influence = task(piece)
+    columns = influence._top(k)
+    _check_known(influence._source)
     return columns | {"row": columns["row"] + piece.place.start}
 
 
@@ -58,8 +73,9 @@ def _keep_best(k: int, first: dict[str, Array], second: dict[str, Array]) -> dic
 def _gathered(name: str) -> Any:
     def measure(self: "ChunkedInfluence") -> Array:
         axis = int(not self._flat)
-        values = self._informed.gather(partial(_rows_first, self._make, name, axis))
-        return np.moveaxis(values, 0, axis)
+        make = self._plain if name in _WITHOUT_OWN_RSS else self._make
+        task = partial(_rows_first, make, name, axis)
+        return np.moveaxis(self._hopefully(lambda source: source.gather(task)), 0, axis)
 
     measure.__name__, measure.__doc__ = name, getattr(Influence, name).__doc__
     return lazy(measure)
@@ -70,7 +86,7 @@ class ChunkedInfluence(Influence):
 
     _source: ChunkedSource
     _plain: Make
-    _solution: Solution
+    _one_step: bool
 
     def __init__(self, source: ChunkedSource, make: Make) -> None:
         """`make` gives the diagnostics of rows in memory."""
@@ -80,16 +96,23 @@ class ChunkedInfluence(Influence):
 
     @lazy
     def _make(self) -> Make:
-        if not self.__dict__["_one_step"]:
+        if not self._one_step:
             return self._plain
         rss = self._source.reduce(partial(_member, self._plain, "_own_rss"), operator.add)
         return partial(_with_sums, self._plain, {"_own_rss": rss})
 
     @lazy
     def _informed(self) -> ChunkedSource:
-        if not self.__dict__["_one_step"]:
+        if not self._one_step:
             self._with_refits(partial(_try_all, self._make), either)
         return informed(self._source, self._refits)
+
+    def _hopefully(self, work: Callable[[ChunkedSource], Any]) -> Any:
+        """Unless the result is lazy, look for rows to refit only when one turns up."""
+        if not self._source.scan.feed.lazy:
+            with suppress(_RefitNeededError):
+                return work(informed(self._source, self._refits))
+        return work(self._informed)
 
     def _with_refits(self, function: Callable[[Source], Any], combine: Any) -> Any:
         return reduce_with_refits(self._source, self._solution, self._refits, function, combine)
@@ -97,7 +120,7 @@ class ChunkedInfluence(Influence):
     @lazy
     def leverage(self) -> Array:
         """The diagonal of the hat matrix."""
-        return informed(self._source, {}).gather(partial(_member, self._plain, "leverage"))
+        return self._source.gather(partial(_member, self._plain, "leverage"))
 
     cooks_distance = _gathered("cooks_distance")
     std_resid = _gathered("std_resid")
@@ -108,8 +131,11 @@ class ChunkedInfluence(Influence):
     dfbetas = _gathered("dfbetas")
 
     def _top(self, k: int) -> dict[str, Array]:
-        task = partial(_candidates, self._informed.task(self._make), k)
-        return self._source.scan.run([Job(task, partial(_keep_best, k))])[0]
+        def best(source: ChunkedSource) -> dict[str, Array]:
+            task = partial(_candidates, source.task(self._make), k)
+            return source.scan.run([Job(task, partial(_keep_best, k))])[0]
+
+        return self._hopefully(best)
 
     def _press(self) -> Array:
         return self._with_refits(partial(_member, self._make, "_press"), operator.add)

@@ -4,6 +4,7 @@ A term is run on the first rows until it reaches a call that sums up its input. 
 is then found from every chunk and remembered, as it is for `predict`, and the term is run again.
 """
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Number
 from typing import Any
@@ -14,10 +15,11 @@ import pandas as pd
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError
 from ..formula.calls import Calls, Learnt, present_rows
-from ..formula.evaluation import Evaluator, Memory
+from ..formula.evaluation import Categories, Evaluator, Memory
 from ..formula.expressions import Expression
 from ..formula.table import Table
 from .feed import Chunk, Plan
+from .parts import cut, without_index
 from .summaries import learn_state, learn_summary
 
 
@@ -29,7 +31,8 @@ class _Reached(BaseException):
         if isinstance(owner, np.ndarray | pd.Series):
             args = (owner, *args)
         self.number, self.function, self.options = number, function, options
-        self.column, self.others = (args[0], args[1:]) if args else (None, ())
+        self.column: Any = args[0] if args else None
+        self.others: Any = args[1:]
 
 
 def _is_stateful(function: Any) -> bool:
@@ -80,9 +83,38 @@ def _input(expression: Expression, memory: Memory, number: int, table: Table) ->
     try:
         Evaluator(table, memory, partial(_Tap, number)).value(expression)
     except _Reached as call:
-        x, absent = present_rows(call.column)
+        try:
+            x, absent = present_rows(call.column)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"cannot evaluate the term {expression.label!r}: {error}") from None
         return x if absent is None else x[~absent]
     raise ValueError(f"the term {expression.label!r} does not make the same calls on all rows")
+
+
+def _values(expression: Expression, memory: Memory, table: Table) -> Array:
+    memory.learnt[expression.label].by_row = True  # or it would warn of what is being tested
+    value = Evaluator(table, memory).value(expression)
+    if isinstance(value, Categories):
+        levels = [float(v) if isinstance(v, int) else v for v in value.labels.levels]
+        return np.array([*map(str, levels), ""]).take(value.labels.codes)
+    return np.column_stack(list(value.columns.values())).astype(np.float64)
+
+
+def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
+    """Whether two parts of the first rows give the same values apart as together."""
+    whole, middle = values_of(head), head.rows // 3
+    if not middle:
+        return True
+    runs = cut(head.native, 0, middle), without_index(cut(head.native, middle, head.rows))
+    try:
+        apart = np.concatenate([values_of(Table(head.argument, run)) for run in runs])
+    except (ValueError, TypeError):
+        return False
+    if whole.dtype.kind != "f" or apart.shape != whole.shape:
+        return np.array_equal(whole, apart)
+    return np.allclose(
+        whole, apart, 1e-9, 1e-12 * np.abs(whole[np.isfinite(whole)]).max(initial=0), True
+    )
 
 
 def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
@@ -102,7 +134,7 @@ def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
         except _Reached as reached:
             call = reached
         else:
-            if expression.code and not memory.learnt[expression.label].by_row:
+            if expression.code and not is_by_row(partial(_values, expression, memory), head):
                 raise refusal
             return
         learnt, stateful = memory.learnt[expression.label], _is_stateful(call.function)
@@ -110,7 +142,7 @@ def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
         learner = learn_state if stateful else learn_summary
         try:
             plan = learner(call.function, column, call.others, call.options)
-            found = None if plan is None else (yield from plan)
+            found: Any = None if plan is None else (yield from plan)
         except (ValueError, TypeError) as error:
             raise ValueError(f"cannot evaluate {user}: {error}") from error
         if plan is None:

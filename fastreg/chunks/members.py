@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
-from ..data.lazy import lazy_library
+from ..data.lazy import NeedsMemoryError, lazy_library
 from ..engine.source import Source
 from ..results.prediction import Prediction
+from ..tape.model import pack_rows
 from .feed import HEAD, Chunk, Place, visit
 from .intake import to_feed
 from .readers import column_names
@@ -27,7 +28,10 @@ def gather_member(fit: Any, name: str, args: Any, options: Any) -> Array:
 
 
 def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
-    found = fit.predict(**options | chunk.parts)
+    arguments = options | chunk.parts
+    if arguments.pop("transposed", False):
+        arguments["new"] = arguments["new"].T
+    found = fit.predict(**arguments)
     return np.stack(found, axis=-1) if options["interval"] else found
 
 
@@ -36,6 +40,15 @@ def _columns_read(fit: Any) -> list[Any]:
         return list(fit._columns or ())
     terms = *recipe.parsed.factors, *recipe.parsed.offsets
     return [recipe.offset, *(name for term in terms for name in term.names)]
+
+
+def predict_curve(fit: Any, new: Any, weights: Any, **options: Any) -> Any:
+    """For `nls`, whose x may have a row for each predictor."""
+    if fit._evaluator.x.pack is pack_rows and len(getattr(new, "chunks", ())) == 2:
+        new, options = new.T, options | {"transposed": True}
+    if fit._evaluator.trace is None:
+        raise NeedsMemoryError.of("a model that is called in Python")
+    return predict_chunks(fit, new, {"weights": weights}, **options)
 
 
 def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:

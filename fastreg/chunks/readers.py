@@ -77,15 +77,11 @@ def _from_polars(frame: Any, rows: int) -> Iterator[Any]:
 
 
 def _from_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
-    """File by file, since a scan of them all reads ahead without limit when its reader is slow."""
+    """File by file, since a scan of them all reads far ahead of a slow reader."""
     import pyarrow as pa
     import pyarrow.dataset as ds
 
-    options: dict[str, Any] = {"columns": columns, "batch_size": rows, "batch_readahead": 2}
-    if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
-        options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
-            pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 20
-        )
+    options = {"columns": columns, "batch_size": rows, "batch_readahead": 1}
     try:
         fragments = dataset.get_fragments()
     except ValueError:  # A filtered data set does not show them.
@@ -96,7 +92,10 @@ def _from_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
             yield dataset.to_batches(fragment_readahead=1, **options)
         for fragment in fragments or ():
             _check_schema(fragment, dataset.schema, columns)
-            yield fragment.to_batches(dataset.schema, **options)
+            if isinstance(fragment, ds.ParquetFileFragment):
+                yield _from_parquet(fragment, dataset.schema, columns, rows)
+            else:
+                yield fragment.to_batches(dataset.schema, **options)
 
     try:
         for scan in scans():
@@ -104,6 +103,30 @@ def _from_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
                 yield pa.Table.from_batches([batch])
     except pa.ArrowException as error:
         raise ValueError(f"Arrow could not read the data: {error}") from error
+
+
+def _from_parquet(fragment: Any, schema: Any, columns: list[str], rows: int) -> Iterator[Any]:
+    """Page by page. The data set's own scanner would hold several whole row groups."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+    import pyarrow.parquet as pq
+
+    wanted = pa.schema([schema.field(name) for name in columns], schema.metadata)
+    keys = ds.get_partition_keys(fragment.partition_expression)
+    stored = [name for name in columns if name in fragment.physical_schema.names]
+    groups = [group.id for group in fragment.row_groups]
+    with (
+        fragment.open() as file,
+        pq.ParquetFile(
+            file, metadata=fragment.metadata, buffer_size=1 << 20, pre_buffer=False
+        ) as own,
+    ):
+        for batch in own.iter_batches(rows, groups, stored) if groups else ():
+            arrays = [
+                batch[name] if name in stored else pa.repeat(keys[name], batch.num_rows)
+                for name in columns
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, schema=wanted)  # which casts them
 
 
 def _check_schema(fragment: Any, schema: Any, columns: list[str]) -> None:

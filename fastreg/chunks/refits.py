@@ -4,6 +4,7 @@ A chunk cannot refit by itself. So it names the rows, they are refitted over all
 work is done again. Few fits have any such row.
 """
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,8 +16,9 @@ from .source import ChunkedSource
 
 
 def _informed(known: dict[int, Deletion], source: Source, start: int) -> Source:
-    source.deletions = Deletions(known, start)
-    return source
+    own = copy.copy(source)  # The head serves many calls, which may be in several threads.
+    own.deletions = Deletions(known, start)
+    return own
 
 
 def informed(source: ChunkedSource, known: dict[int, Deletion]) -> ChunkedSource:

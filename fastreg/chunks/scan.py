@@ -13,9 +13,11 @@ from ..data.sparse import Sparse
 from ..engine.solver import find_peaks
 from ..engine.source import Source
 from . import sample
-from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowsChangedError, Task, naming, visit
+from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowsChangedError, Task, visit
 
 Build = Callable[[Parts], Source]
+#: By the chunk's number, and whether X was read.
+Checksums = dict[tuple[int, bool], int]
 
 
 class Piece(NamedTuple):
@@ -24,6 +26,8 @@ class Piece(NamedTuple):
     place: Place
     source: Source
     parts: Parts
+    #: The same rows without X, if a task has read those.
+    responses: list[Source]
 
 
 def _outline(source: Source) -> list[tuple[str, Any]]:
@@ -36,12 +40,12 @@ def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> Piece:
     for (argument, found), (_, wanted) in zip(_outline(source), outline, strict=True):
         if found != wanted:
             raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
-    return Piece(chunk.place, source, chunk.parts)
+    return Piece(chunk.place, source, chunk.parts, [])
 
 
-def _checksum(piece: Piece) -> dict[int, int]:
+def _checksum(source: Source) -> int:
     """The one that a pass over the chunk has taken already, if there was one."""
-    source, codes = piece.source, 0
+    codes = 0
     if source.shortcut:  # It reads the sparse columns in its own way, with no checksum.
         for block in (block for block, _ in source.x.blocks if isinstance(block, Sparse)):
             for array in (block.codes, block.values, block.pointers):
@@ -50,19 +54,25 @@ def _checksum(piece: Piece) -> dict[int, int]:
     if source.checksum is None:
         find_peaks(source, np.zeros(source.layout.state_size))
     assert source.checksum is not None
-    return {piece.place.number: source.checksum ^ codes}
+    return source.checksum ^ codes
 
 
-def _verify(checksums: dict[int, int], piece: Piece) -> None:
-    for number, found in _checksum(piece).items():
-        if checksums.get(number) != found:
-            raise RowsChangedError(f"chunk {number}")
+def _verify(known: Checksums, piece: Piece) -> Checksums:
+    """After the tasks on a chunk. Returns the checksums that are new."""
+    number, found = piece.place.number, {}
+    if piece.responses:
+        found[number, False] = _checksum(piece.responses[0])
+    if not piece.responses or piece.source.checksum is not None or piece.source.shortcut:
+        found[number, True] = _checksum(piece.source)
+    if any(known.get(key, checksum) != checksum for key, checksum in found.items()):
+        raise RowsChangedError(f"chunk {number}")
+    return {key: checksum for key, checksum in found.items() if key not in known}
 
 
-def _verified(prepare: Task, task: Task, checksums: dict[int, int], chunk: Chunk) -> Any:
+def _verified(prepare: Task, task: Task, known: Checksums, chunk: Chunk) -> Any:
     piece = prepare(chunk)
     result = task(piece)
-    _verify(checksums, piece)
+    _verify(known, piece)
     return result
 
 
@@ -71,7 +81,7 @@ def _draw(piece: Piece) -> sample.Sample:
 
 
 def _on_sample(task: Task, intercept: bool, drop: bool, drawn: sample.Sample) -> Any:
-    return task(Piece(Place(0, 0, None, 0), drawn.source(intercept, drop), {}))
+    return task(Piece(Place(0, 0, None, 0), drawn.source(intercept, drop), {}, []))
 
 
 def _is_sparse(piece: Piece) -> bool:
@@ -84,10 +94,11 @@ class Scan:
     def __init__(self, feed: Feed, build: Build, head: Parts) -> None:
         self.feed, place = feed, Place(0, 0, None, HEAD)
         self.head: Piece = visit(
-            lambda first: Piece(place, build(first.parts), first.parts), place, head
+            lambda first: Piece(place, build(first.parts), first.parts, []), place, head
         )
         self._prepare = partial(_open, build, _outline(self.head.source))
-        self.checksums: dict[int, int] | None = None
+        #: They are empty until the first pass.
+        self.checksums: Checksums = {}
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
         self.squared = False
         #: Whether the next pass should draw a sample, and the rows of data for each that it has.
@@ -110,15 +121,11 @@ class Scan:
         if self.wants_sample:
             unite = partial(sample.unite, sample.capacity(self.head.source))
             extra["sample"] = Job(_draw, unite, stays=True)
-        if self.checksums is None:
-            extra["squared"] = Job(_is_sparse, operator.or_)
-            extra["checksums"] = Job(_checksum, operator.or_)
-        else:
-            extra["verify"] = Job(partial(_verify, self.checksums), operator.or_)
+        extra["squared"] = Job(_is_sparse, operator.or_)
+        extra["checksums"] = Job(partial(_verify, self.checksums), operator.or_)
         results = self.feed.run([*jobs, *extra.values()], self._prepare)
         found = dict(zip(extra, results[len(jobs) :], strict=True))
-        if self.checksums is None:
-            self.checksums, self.squared = found["checksums"], found["squared"]
+        self.checksums, self.squared = self.checksums | found["checksums"], found["squared"]
         if self.wants_sample:
             self.wants_sample, self._sample = False, found["sample"]
             spacing, rows = self.feed.call(sample.describe, self._sample)
@@ -128,9 +135,8 @@ class Scan:
         return results[: len(jobs)]
 
     def _checked(self, task: Task) -> Task:
-        if self.checksums is None:
+        if not self.checksums:
             self.run([])
-        assert self.checksums is not None
         return partial(_verified, self._prepare, task, self.checksums)
 
     def each(self, task: Task) -> Iterator[Any]:
@@ -138,9 +144,7 @@ class Scan:
 
     def gather(self, task: Task) -> Array:
         """`task` gives an array whose first axis is the chunk's rows."""
-        with naming(self.head.place):
-            shape = task(self.head).shape[1:]
-        return self.feed.gather(self._checked(task), shape)
+        return self.feed.gather(self._checked(task), task(self.head).shape[1:])
 
     def on_sample(self, task: Task) -> Any:
         head = self.head.source

@@ -33,7 +33,7 @@ class Outline(Columns):
         self.scan, self.index, self.table = scan, None, None
 
     @property
-    def rows(self) -> int:  # type: ignore[override]
+    def rows(self) -> int:
         """It costs a pass, if there has been none."""
         return self.scan.rows
 
@@ -50,6 +50,8 @@ def _apply(views: tuple[View, ...], function: Callable[[Source], T], piece: Piec
     source = piece.source
     for view in views:
         source = view(source, piece.place.start or 0)
+    if views == (_without_design,):
+        piece.responses[:] = [source]
     return function(source)
 
 
@@ -207,7 +209,7 @@ class ChunkedSource(Source):
         if step.merge is None:
             raise NeedsMemoryError.of("this model")
         task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
-        if self.scan.checksums is None:
+        if not self.scan.checksums:
             task = partial(_first_total, task)
         job = Job(task, partial(merged, self.layout, step))
         if step.every > 1:

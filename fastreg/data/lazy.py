@@ -1,6 +1,8 @@
 """Recognising data that are not in memory, without importing their libraries."""
 
-from typing import Any
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,20 +23,27 @@ class NeedsMemoryError(TypeError, ValueError):
 
 def lazy_library(value: Any) -> str | None:
     """Which of "dask", "polars" and "pyarrow" would have to produce the rows, if any."""
-    for kind in type(value).__mro__:
+    return _library_of(cast(Hashable, type(value)))
+
+
+@lru_cache(maxsize=256)
+def _library_of(own: type) -> str | None:
+    for kind in own.__mro__:
         name = kind.__module__.partition(".")[0], kind.__name__
         if name in (("polars", "LazyFrame"), ("pyarrow", "Dataset")):
             return name[0]
-    return "dask" if hasattr(type(value), "__dask_graph__") else None
+    return "dask" if hasattr(own, "__dask_graph__") else None
 
 
 def is_chunked(*values: Any) -> bool:
     """Whether any of these arguments is to be read a chunk at a time."""
     for value in values:
+        if value is None or type(value) is np.ndarray:
+            continue
         if isinstance(value, np.memmap):
             if value.nbytes > LARGE_MAP:
                 return True
-        elif not isinstance(value, np.ndarray | str | list) and lazy_library(value):
+        elif lazy_library(value):
             return True
     return False
 

@@ -31,6 +31,8 @@ _SAMPLE_ROWS, _ROWS_EACH, _LEAST_SAVING, _MOST_SAVING = 12_000, 200, 4, 16
 _SAMPLE_TOLERANCE, _SAMPLE_STEPS = 1e-3, 20
 #: Where passes are dear, the sample is large, and each digit that it gives saves part of one.
 _FINE_TOLERANCE = 1e-8
+#: There, its R serves for the first pass only if it has this many rows for each coefficient.
+_FINE_ROWS_EACH = 5000
 #: A caller who allows no more steps than this from a guess wants just those steps.
 _FEW_STEPS = 20
 _SUMS = -3
@@ -201,8 +203,9 @@ class Reweighting:
             return self._search_inside(tol, max_steps) if c[s.BLEND] else outcome
         elif self.run(coarse, _SAMPLE_STEPS, every=every) != DONE:
             restart()
-        elif self.rank == self.layout.p * self.layout.k and not self.chunks:
-            first = GRADIENT
+        elif self.rank == self.layout.p * self.layout.k:
+            fine = self.total[s.USED] >= _FINE_ROWS_EACH * self.rank
+            first = GRADIENT if fine or not self.chunks else FOLD
         fall_back()
         outcome = self.run(tol, max_steps, first)
         misled = guess is not None and outcome != DONE and max_steps > _FEW_STEPS

@@ -1,6 +1,7 @@
 """The seam between models and data. A model asks a source to fold its rows or to map them."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -343,9 +344,11 @@ class Source:
             team[crew.CANCELLED] = 1
 
         count = min(chunks, int(effort / WORTH_A_THREAD))
-        if count > 1 or effort > _LENGTHY:
+        # Only the main thread hears Ctrl-C. Others, such as Dask's, would just queue for the pool.
+        lengthy = effort > _LENGTHY and threading.current_thread() is threading.main_thread()
+        if count > 1 or lengthy:
             sweep.load()  # here, where Ctrl-C can stop a compilation
-            share(task, cancel, min(count, thread_count()), effort > _LENGTHY)
+            share(task, cancel, min(count, thread_count()), lengthy)
         else:
             task()
         return int(team[crew.CHECKSUM])

@@ -64,12 +64,13 @@ def to_source(
         intercept = check_options(intercept, missing)
     if progress is not None:
         Progress(progress, None, "row")  # It checks the argument.
-    if (type(X) is not np.ndarray or type(y) is not np.ndarray) and is_chunked(X, y):
+    plain = type(X) is np.ndarray and type(y) is np.ndarray and weights is None and offset is None
+    if not plain and (is_chunked(y) if isinstance(X, str) else is_chunked(X, y, weights, offset)):
         if not in_memory:
             from ..chunks.intake import to_chunked_source
 
             return to_chunked_source(X, y, intercept, weights, offset, missing, clusters, progress)
-        check_in_memory(in_memory, X, y)
+        check_in_memory(in_memory, X, y, weights, offset)
     if isinstance(X, str):
         from ..formula.intake import to_arguments
 

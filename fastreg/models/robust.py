@@ -17,7 +17,6 @@ from ..engine.reweighting import Estimate, Reweighting, output
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 from ..results import summary as text
-from ..results.by_chunk import by_chunk
 from ..results.covariance import Covariance
 from ..results.fit import IterativeFit, Pick
 from ..results.frozen import lazy
@@ -39,7 +38,6 @@ class RobustFit(IterativeFit):
     scale: float
 
     @lazy
-    @by_chunk
     def robust_weights(self) -> Array:
         """From 1 for an ordinary row down to 0 for a rejected one, without the caller's weights."""
         wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
