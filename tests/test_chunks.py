@@ -101,6 +101,8 @@ def test_many_levels(rng):
     frame["k"] = np.where(rng.random(60_000) < 0.5, frame["k"], rng.integers(100, size=60_000))
     source = data.dask_frame(frame, (0, 100, 25_000, 60_000))
     same_fit(fr.ols("y ~ x + C(k)", source, cov="HC1"), fr.ols("y ~ x + C(k)", frame, cov="HC1"))
+    options = {"cov": "cluster", "clusters": np.arange(60_000) % 500}
+    same_fit(*(fr.ols("y ~ x + C(k)", table, **options) for table in (source, frame)))
     same_fit(
         fr.glm("hit ~ x + C(k)", source, "binomial"),
         fr.glm("hit ~ x + C(k)", frame, "binomial"),
@@ -147,6 +149,20 @@ def test_generalised_models(formula, family, options):
     close(fit.residuals("pearson"), whole.residuals("pearson"), 1e-6)
     if "g" in formula:
         same_influence(fit, whole, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["dask", "polars"])
+def test_shrinkage_and_correlations(kind, tmp_path):
+    source = data.chunked(kind, GAPS, tmp_path)
+    for model in (fr.ridge, fr.pcr, fr.pls):
+        fit, whole = (quietly(model, "y ~ x + z + g + k", table) for table in (source, GAPS))
+        for name in ("coef", "cv_rmse", "resid", *["scores"] * (model is fr.pls)):
+            close(getattr(fit, name), getattr(whole, name), 1e-8)
+    names = ["x", "z", "y"]
+    columns = source[names] if kind == "dask" else source.select(names)
+    for missing in ("drop", "pairwise"):
+        close(*(quietly(fr.cor, table, missing=missing) for table in (columns, GAPS[names])))
+    close(fr.cor(data.dask_array(X), Y), fr.cor(X, Y))
 
 
 def test_separation_is_found():
@@ -334,13 +350,20 @@ def test_other_models_do_not_read():
         lambda: fr.robust(x, Y, method="mm"),
         lambda: fr.multinomial(x, Y > 0),
         lambda: fr.lad("y ~ x", pl.from_pandas(FRAME).lazy()),
+        lambda: fr.cor(x, method="spearman"),
+        lambda: fr.boxcox(x, Y),
+        lambda: fr.deming(x[:, 0], Y),
+        lambda: fr.segmented(x[:, 0], Y),
+        lambda: fr.ar(x[:, 0], 2),
+        lambda: fr.geometric_median(x),
+        lambda: fr.batch.rolling(x, Y, 10),
         lambda: fr.Accumulator().update(x, Y),
     ):
         with pytest.raises(TypeError, match="needs all rows in memory"):
             call()
     assert not sum(reads)
     fit = fr.ols(x, Y)
-    for call in (fit.augment, fit.plot, fit.plot_fit):
+    for call in (fit.augment, fit.plot, fit.plot_fit, lambda: fr.bootstrap(fit, seed=0)):
         with pytest.raises(TypeError, match="needs all rows in memory"):
             call()
 

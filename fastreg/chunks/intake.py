@@ -71,6 +71,16 @@ def _from_arrays(intercept: bool, drop: bool, flat: bool, parts: Parts) -> Sourc
     return with_clusters(source, parts)
 
 
+def _from_design(drop: bool, parts: Parts) -> Source:
+    return Source(to_columns("X", parts["X"]), intercept=True, drop=drop)
+
+
+def to_chunked_design(X: Any, drop: bool, progress: Any) -> ChunkedSource:
+    """Columns with an intercept and no response."""
+    feed, head = to_feed({"X": X}, None, progress)
+    return ChunkedSource(Scan(feed, partial(_from_design, drop), head))
+
+
 def to_chunked_source(
     X: Any,
     y: Any,

@@ -1,5 +1,6 @@
 """Robust covariances over chunks. Factors of scores merge as R does, and groups' sums by label."""
 
+import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,9 +42,10 @@ class _Groups(NamedTuple):
 def _sums_of(solution: Solution, piece: Piece) -> list[_Groups]:
     found = [factorise("clusters", way, "labels", False)[:2] for way in cluster_labels(piece.parts)]
     ways, members = sandwich.with_intersection([codes for codes, _ in found]), ([0], [1], [0, 1])
-    groups = []
+    groups, source = [], copy.copy(piece.source)
+    source.shortcut = None  # It would fold the groups' sums before other chunks have added to them.
     for codes, (sums, present), own in zip(
-        ways, sandwich.group_sums(piece.source, solution, ways), members, strict=False
+        ways, sandwich.group_sums(source, solution, ways), members, strict=False
     ):
         examples = np.empty(len(present) + 1, np.intp)  # The last is for rows with no label.
         examples[codes] = np.arange(len(codes))

@@ -96,7 +96,7 @@ class Scan:
         self.head: Piece = visit(
             lambda first: Piece(place, build(first.parts), first.parts, []), place, head
         )
-        self._prepare = partial(_open, build, _outline(self.head.source))
+        self.prepare = partial(_open, build, _outline(self.head.source))
         #: They are empty until the first pass.
         self.checksums: Checksums = {}
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
@@ -107,8 +107,8 @@ class Scan:
         #: Another fit, which has a job for each of the next passes.
         self.rider: Any = None
 
-    @property
-    def rows(self) -> int:
+    def count_rows(self) -> int:
+        """It costs a pass, unless the chunks' lengths are known."""
         if self.feed.lengths is None:
             self.run([])
         return sum(self.feed.lengths or ())
@@ -123,7 +123,7 @@ class Scan:
             extra["sample"] = Job(_draw, unite, stays=True)
         extra["squared"] = Job(_is_sparse, operator.or_)
         extra["checksums"] = Job(partial(_verify, self.checksums), operator.or_)
-        results = self.feed.run([*jobs, *extra.values()], self._prepare)
+        results = self.feed.run([*jobs, *extra.values()], self.prepare)
         found = dict(zip(extra, results[len(jobs) :], strict=True))
         self.checksums, self.squared = self.checksums | found["checksums"], found["squared"]
         if self.wants_sample:
@@ -137,7 +137,7 @@ class Scan:
     def _checked(self, task: Task) -> Task:
         if not self.checksums:
             self.run([])
-        return partial(_verified, self._prepare, task, self.checksums)
+        return partial(_verified, self.prepare, task, self.checksums)
 
     def each(self, task: Task) -> Iterator[Any]:
         return self.feed.each(self._checked(task))

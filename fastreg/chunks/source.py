@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+
+from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
 
 from ..data.columns import Array, Columns
 from ..data.lazy import NeedsMemoryError
 from ..data.sparse import Sparse
 from ..engine.reweighting import least_positive
 from ..engine.source import Source, Step, merged
-from .feed import Job, follow
+from .feed import Chunk, Job, Task, follow
+from .parts import cut
 from .scan import Piece, Scan
 from .selection import likely_bracket, order_statistics
 
@@ -30,19 +33,18 @@ class Outline(Columns):
     def __init__(self, head: Columns, scan: Scan) -> None:
         for name in self._COPIED:
             setattr(self, name, getattr(head, name))
-        self.scan, self.index, self.table = scan, None, None
+        self.scan, self.index, self.table, self.inputs = scan, None, None, None
 
     @property
     def rows(self) -> int:
-        """It costs a pass, if there has been none."""
-        return self.scan.rows
+        return self.scan.count_rows()
 
     @property
     def blocks(self) -> NoReturn:  # type: ignore[override]
         raise NeedsMemoryError.of("this call")
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        names = (*self._COPIED, "scan", "index", "table")
+        names = (*self._COPIED, "scan", "index", "table", "inputs")
         return None, {name: getattr(self, name) for name in names}
 
 
@@ -71,18 +73,30 @@ def _itself(source: Source) -> Source:
     return source
 
 
-def _total(step: Step, state: Array, source: Source, limit: int | None = None) -> Array:
+def _total(step: Step, state: Array, source: Source) -> Array:
     total = np.empty(step.size)
-    source.fold(step, state, total, limit)
+    source.fold(step, state, total)
     return total
 
 
-def _first_total(fold: Callable[[Piece], Array], piece: Piece) -> Array:
+def _first_total(fold: Callable[[Piece], Array], nan_allowed: bool, piece: Piece) -> Array:
     """A bad value need not wait for the end of the pass, and then for another to find it."""
     total = fold(piece)
     if not np.isfinite(total).all():
-        piece.source.raise_fault(piece.source.drop)
+        piece.source.raise_fault(nan_allowed)
     return total
+
+
+def _placed_total(prepare: Task, layout: Layout, step: Step, state: Array, piece: Piece) -> Array:
+    """The chunk is cut in two, so that most of it starts on a block, as a tile in memory would."""
+    start, rows, totals = piece.place.start or 0, piece.source.x.rows, []
+    lead = min(-start % ROW_BLOCK, rows)
+    for first, last in (0, lead), (lead, rows):
+        if first < last:
+            parts = {name: cut(part, first, last) for name, part in piece.parts.items()}
+            source = prepare(Chunk(piece.place, last - first, parts)).source
+            totals.append(_total(step, np.append(state[:-1], start + first), source))
+    return reduce(partial(merged, layout, step), totals)
 
 
 def _mapped(step: Step, state: Array, width: int, source: Source) -> tuple[int, Array]:
@@ -209,8 +223,12 @@ class ChunkedSource(Source):
         if step.merge is None:
             raise NeedsMemoryError.of("this model")
         task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
-        if not self.scan.checksums:
-            task = partial(_first_total, task)
+        if step.placed:
+            self.scan.count_rows()
+            task = partial(_placed_total, self.scan.prepare, self.layout, step, state.copy())
+        elif not self.scan.checksums:
+            # Only a step that takes its columns shifted is sure to have no use for NaN.
+            task = partial(_first_total, task, not step.shifted)
         job = Job(task, partial(merged, self.layout, step))
         if step.every > 1:
             total[:] = self.scan.on_sample(task)

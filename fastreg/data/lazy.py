@@ -48,11 +48,16 @@ def is_chunked(*values: Any) -> bool:
     return False
 
 
-def check_in_memory(user: str, *values: Any) -> None:
-    """Refuse lazy data, and a mapped file that is larger than this machine's memory."""
-    if is_chunked(*values):
-        import psutil
+def exceeds_memory(*values: Any) -> bool:
+    """Whether any are lazy, or they are mapped files that are larger than this machine's memory."""
+    if not is_chunked(*values):
+        return False
+    import psutil
 
-        mapped = sum(value.nbytes for value in values if isinstance(value, np.memmap))
-        if any(map(lazy_library, values)) or mapped > psutil.virtual_memory().total:
-            raise NeedsMemoryError.of(user)
+    mapped = sum(value.nbytes for value in values if isinstance(value, np.memmap))
+    return any(map(lazy_library, values)) or mapped > psutil.virtual_memory().total
+
+
+def check_in_memory(user: str, *values: Any) -> None:
+    if exceeds_memory(*values):
+        raise NeedsMemoryError.of(user)

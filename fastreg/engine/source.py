@@ -59,6 +59,8 @@ class Step:
     relay: bool = False
     rule: Compiled | None = None
     every: int = 1  # take one tile in this many
+    #: Whether it needs to know where its rows lie. Its state then ends with the first one's number.
+    placed: bool = False
 
     @cached_property
     def job(self) -> Pass:

@@ -130,9 +130,9 @@ def to_single_source(
     missing: Any,
     clusters: Any = None,
     progress: Any = None,
-    in_memory: str | None = None,
+    in_memory: str | None = "this model",
 ) -> Source:
-    """For the models that take one response."""
+    """For the models that take one response. Most of them need all their rows in memory."""
     source = to_source(
         X, y, intercept, weights, offset, missing, clusters, False, progress, in_memory
     )

@@ -91,7 +91,7 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    source = to_single_source(X, y, intercept, weights, offset, missing, clusters, progress)
+    source = to_single_source(X, y, intercept, weights, offset, missing, clusters, progress, None)
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
         request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)

@@ -236,7 +236,7 @@ def group_sums(source: Source, solution: Solution, ways: list[Array]) -> list[tu
     return list(zip(sums, present, strict=True))
 
 
-def condensed(sums: Array) -> list[Array]:
+def condensed(sums: Iterable[Array]) -> list[Array]:
     """For each response, at most p rows that have the Gram matrix of its groups' sums."""
     return [triangular_factor(rows) if len(rows) > rows.shape[1] else rows for rows in sums]
 
