@@ -20,7 +20,7 @@ from ..formula.table import Table
 from ..formula.variables import Labels
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
 from .intake import WAYS, cluster_labels, to_feed, with_clusters
-from .learning import learn, to_table
+from .learning import learn, table_of, to_table
 from .parts import without_index
 from .readers import column_names
 from .scan import Build
@@ -41,7 +41,7 @@ class _Reader(NamedTuple):
 
     def read(self, parts: Parts, search: bool) -> tuple[Table, Evaluated, Array | None]:
         """Clusters that are named are added to `parts`."""
-        table = Table("data", parts["data"])
+        table = to_table(parts["data"])
         for name, text in self.text.items():
             if _holds_text(table, name) == (not text):
                 kinds = ("numbers", "text")
@@ -154,7 +154,7 @@ def read_formula(
 
     memory, start = Memory(), Place(0, 0, None, HEAD)
     follow(
-        [learn(part, table, memory) for part in expressions], partial(feed.run, prepare=to_table)
+        [learn(part, table, memory) for part in expressions], partial(feed.run, prepare=table_of)
     )
     kinds = {name: _holds_text(table, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}

@@ -19,7 +19,7 @@ from ..formula.evaluation import Categories, Evaluator, Memory
 from ..formula.expressions import Expression
 from ..formula.table import Table
 from .feed import Chunk, Plan
-from .parts import cut, without_index
+from .parts import cut, numeric_columns, without_index
 from .summaries import learn_state, learn_summary
 
 
@@ -75,8 +75,16 @@ class _Tap(Calls):
         return super().__call__(number, function, *args, **options)
 
 
-def to_table(chunk: Chunk) -> Table:
-    return Table("data", chunk.parts["data"])
+def to_table(data: Any) -> Table:
+    arrays = numeric_columns(data)
+    table = Table("data", arrays or data)
+    if arrays:
+        table.library = type(data).__module__.partition(".")[0]
+    return table
+
+
+def table_of(chunk: Chunk) -> Table:
+    return to_table(chunk.parts["data"])
 
 
 def _input(expression: Expression, memory: Memory, number: int, table: Table) -> Array:
@@ -118,7 +126,7 @@ def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
 
 
 def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
-    """Fill `memory` for one term. The plan's tasks take a chunk's `to_table`."""
+    """Fill `memory` for one term. The plan's tasks take a chunk's `table_of`."""
     user = f"the term {expression.label!r}"
     refusal = NeedsMemoryError(
         f"{user} depends on other rows in a way that needs all rows in memory; "

@@ -33,7 +33,8 @@ def batch_rows(value: Any, columns: list[Any] | None) -> int:
         width = len(columns or column_names(value))
     else:
         width = int(np.prod(getattr(value, "shape", ())[1:]))
-    return max(_LEAST_ROWS, min(CELLS // max(width, 1), _MOST_ROWS))
+    rows = max(_LEAST_ROWS, min(CELLS // max(width, 1), _MOST_ROWS))
+    return 1 << rows.bit_length() - 1  # Row groups are often a power of two as well.
 
 
 def batches(value: Any, columns: list[Any] | None, rows: int) -> Iterator[Any]:

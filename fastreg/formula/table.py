@@ -105,7 +105,7 @@ class Table:
     @once
     def _categoricals(self) -> set[str]:
         """The columns of an Arrow table that were pandas categoricals."""
-        if self.library != "pyarrow":
+        if self.library != "pyarrow" or self._frame is None:
             return set()
         notes = (self._frame.to_native().schema.pandas_metadata or {}).get("columns", [])
         return {note["name"] for note in notes if note["pandas_type"] == "categorical"}
