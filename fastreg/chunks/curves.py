@@ -97,7 +97,7 @@ def _sample_state(
 def _is_faithful(point: Array, controls: Array, curve: Curve) -> bool:
     fit = curve.new_fit()
     fit.point[:], fit.state[fit.layout.scale : fit.layout.shift] = point, controls
-    return fit.run(1.0, 1.0, 0) == INVALID or curves.is_faithful(curve, fit)
+    return fit.run(1.0, 1.0, 0) == INVALID or curves._is_faithful(curve, fit)
 
 
 def _check_start(start: Sequence[float], minimise: Minimiser, positive: bool, curve: Curve) -> bool:
@@ -152,7 +152,7 @@ def search(
             small.state[:] = found[0]
             outcome = curves.from_small(fit, small, found[1], minimise, tol, max_steps)
         if outcome != DONE:
-            outcome = curves.best(fit, starts, minimise, tol, max_steps)
+            outcome = curves._best(fit, starts, minimise, tol, max_steps)
     if outcome == INVALID:
         source.reduce(task(partial(_check_start, starts[0], minimise, positive)), operator.and_)
         _refuse("has a derivative that is not finite at the start")

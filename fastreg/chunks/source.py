@@ -208,8 +208,8 @@ class ChunkedSource(Source):
         return self.scan.run([Job(partial(_row_copy, row, self.task(_itself)), either)])[0]
 
     def table(self) -> Array:
-        """Of the head, which has the dtypes of all."""
-        return self.head.table()
+        """Unless the rows are mapped, it is the head's: it gives dtypes, but must not be swept."""
+        return self.head.table() if isinstance(self.x, Outline) else super().table()
 
     def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
         """A `limit` is met from the head, and a step that skips tiles takes the sample instead."""
