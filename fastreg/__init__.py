@@ -11,6 +11,7 @@ from .dropin.curve_fit import curve_fit
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
 from .engine.pool import threads
+from .models.accumulator import Accumulator
 from .models.autoregression import AutoregressiveFit, ar
 from .models.boxcox import BoxCoxFit, boxcox
 from .models.cor import cor
@@ -45,6 +46,7 @@ from .shrinkage.ridge import RidgeFit, ridge
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
     "AutoregressiveFit",
     "Bootstrap",
     "BoxCoxFit",

@@ -49,6 +49,16 @@ def precompile() -> Runtime:
     True
     """
     import_module("fastreg.nopython")  # whose kernels nothing else imports
+    declare_kernels()
+    for function in list(REGISTRY.values()):
+        function.load()
+    folders = [cache.find(name) for name in REGISTRY]
+    folder = folders[-1] if all(folders) else None
+    return Runtime(target.CPU, 64 * target.WIDTH, thread_count(), len(REGISTRY), folder)
+
+
+def declare_kernels() -> None:
+    """Run every kernel's factory, so that `REGISTRY` has all names. Nothing is compiled."""
     for dtype in READABLE:
         reader(dtype)
         picker(dtype)
@@ -65,8 +75,3 @@ def precompile() -> Runtime:
     for name in LOSSES:
         robust_rule(name)
         robust_rule(name, True)
-    for function in list(REGISTRY.values()):
-        function.load()
-    folders = [cache.find(name) for name in REGISTRY]
-    folder = folders[-1] if all(folders) else None
-    return Runtime(target.CPU, 64 * target.WIDTH, thread_count(), len(REGISTRY), folder)

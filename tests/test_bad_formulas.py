@@ -58,7 +58,7 @@ def test_bad_tables_and_new_rows():
     data = make()
     for table, message in [(np.ones((3, 2)), "must be a pandas"), (to_polars(data).lazy(), "lazy")]:
         with pytest.raises(TypeError, match=message):
-            fr.ols("y ~ x", table)
+            fr.lad("y ~ x", table)
     with pytest.raises(ValueError, match="indexes"):
         fr.ols("y ~ x", data, weights=data.z[::-1])
     with pytest.raises(ValueError, match="'x'.* has 2 rows"):

@@ -196,7 +196,14 @@ def linear_problems(
     intercept = _check_options(intercept, missing)
     if by is not None:
         source = to_source(
-            _without_keys(X, by), y, intercept, weights, offset, missing, hopeful=True
+            _without_keys(X, by),
+            y,
+            intercept,
+            weights,
+            offset,
+            missing,
+            hopeful=True,
+            in_memory="a batch",
         )
         assert source.y is not None
         if source.y.count != 1:

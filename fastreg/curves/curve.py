@@ -12,7 +12,6 @@ from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
-from ..data.columns import Array
 from ..data.faults import BadValueError
 from ..engine.marquardt import Marquardt, Rows
 from ..tape.model import Model, Predictors, Trace, agree, rows_to_check
@@ -79,7 +78,7 @@ class Found(NamedTuple):
 
 def least_squares(fit: Marquardt, tol: float, max_steps: int) -> int:
     """A `Minimiser`. Passes over many rows or through Python are dear, so R may lag further."""
-    near = 1e-8 if fit.supply else 1e-11 if len(fit.rows.y) > 1000 else NEAR
+    near = 1e-8 if fit.supply else 1e-11 if fit.source.x.rows > 1000 else NEAR
     return fit.run(tol, max(tol, near), max_steps)
 
 
@@ -155,7 +154,7 @@ def _rounding(fit: Marquardt) -> float:
     """A generous limit for that in a fitted value. It is large if the model's terms cancel."""
     if not fit.rule_controls[irls.KEEP_RESPONSE]:
         return 0.0
-    weight = 1.0 if fit.rows.weights is None else np.fmax.reduce(fit.rows.weights)
+    weight = fit.rows.peaks()[1]
     share = fit.controls[s.GRAIN] / (fit.total[irls.USED] * weight * fit.weight_scale)
     return 100 * np.sqrt(share) / fit.scales[-1] if share < np.inf else 0.0
 
@@ -175,17 +174,32 @@ def _from_sample(
     picks = np.arange(0, rows - spacing + 1, spacing)
     picks += np.random.default_rng(0).integers(spacing, size=len(picks))  # x may be a grid
     small = fit.on_rows(fit.rows.subset(picks), [array[picks] for array in fit.more])
+    if not fit_sample(small, starts, minimise, max_steps):
+        return INVALID
+    return from_small(fit, small, len(picks), minimise, tol, max_steps)
+
+
+def fit_sample(
+    small: Marquardt, starts: Sequence[Sequence[float]], minimise: Minimiser, max_steps: int
+) -> bool:
+    """Says whether its end will do as a start."""
     if not all(_is_broad(small, start) for start in starts):
-        return INVALID
-    if _best(small, starts, minimise, 1e-7, max_steps) != DONE or small.rank < p:
-        return INVALID
+        return False
+    return _ended_well(small, _best(small, starts, minimise, 1e-7, max_steps))
+
+
+def from_small(
+    fit: Marquardt, small: Marquardt, sampled: int, minimise: Minimiser, tol: float, max_steps: int
+) -> int:
+    """Go on from the fit to a sample of that many rows."""
+    rows, p = fit.source.x.rows, fit.layout.p
     fit.take_settings(small)
     outcome = minimise(fit, tol, max_steps)
     # A feature that the sample missed shows as a gain far beyond its noise, and one that it made
     # out of noise as a change in the Jacobian.
     objective, gain = fit.controls[s.OBJECTIVE], fit.controls[s.FIRST_DECREMENT]
-    expected = gain <= 30 * p * objective / len(picks) + 1e10 * fit.controls[s.NOISE]
-    growth = fit.norms / small.norms * math.sqrt(len(picks) / rows)
+    expected = gain <= 30 * p * objective / sampled + 1e10 * fit.controls[s.NOISE]
+    growth = fit.norms / small.norms * math.sqrt(sampled / rows)
     steady = (np.abs(np.log(growth)) < _MOST_GROWTH).all()
     return outcome if expected and steady and fit.rank == p else INVALID
 
@@ -238,17 +252,14 @@ def _ended_well(fit: Marquardt, outcome: int) -> bool:
 def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
     """Scale by powers of two if squares cannot hold y, the weights or a parameter."""
 
-    def exponent(values: Array | None) -> int:
-        if values is None:
-            return 0
-        peak = max(abs(float(pick.reduce(values))) for pick in (np.fmax, np.fmin))
+    def exponent(peak: float) -> int:
         found = math.frexp(peak)[1]
         return found & -2 if abs(found) > 60 else 0
 
     y = weight = 0
     if fit.rule_controls[irls.KEEP_RESPONSE]:  # Counts have no units.
-        y, weight = exponent(fit.rows.y), exponent(fit.rows.weights)
-    own = [exponent(np.array([value])) for value in start]
+        y, weight = map(exponent, fit.rows.peaks())
+    own = [exponent(value) for value in start]
     if not (y or weight or any(own)):
         return False
     fit.scales[:] = np.ldexp(1.0, np.clip(np.array([*own, 0]) - y, -1022, 1022))

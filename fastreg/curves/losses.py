@@ -15,7 +15,7 @@ from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID
 
 from ..engine.marquardt import Marquardt
-from ..engine.reweighting import output
+from ..engine.reweighting import output, set_median_scale
 from .curve import least_squares
 
 _MAX_ROUNDS = 200
@@ -40,7 +40,7 @@ def robust(
     """
     c, steps, first = fit.rule_controls, 0.0, None
     if fit.rows.weights is not None:  # The least scale is set for weights of about 1.
-        exponent = math.frexp(np.fmax.reduce(fit.rows.weights))[1] & -2
+        exponent = math.frexp(fit.rows.peaks()[1])[1] & -2
         fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
     stages = [(name, corners, max(math.sqrt(tol) / 30, 1e-9))]
     if name != "huber":
@@ -73,15 +73,21 @@ def robust(
 def _scale(fit: Marquardt) -> float:
     """median|r| / 0.6745, but not under the rounding in a typical fitted value."""
     c, rows = fit.rule_controls.copy(), len(fit.rows.y)
-    sizes = np.empty(room(rows))
-    values = fit.values(outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS), sizes[:rows])
-    if fit.rows.weights is not None:
-        values[~(fit.rows.weights > 0)] = np.nan
-    unused = np.isnan(np.abs(values, out=values))
-    values[unused], c[irls.ROWS] = np.inf, max(rows - np.count_nonzero(unused), 1)
+    wanted = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
     typical = np.abs(fit.rows.y[:: 1 + rows // 1000].astype(np.float64)) * fit.scales[-1]
     typical = typical[typical > 0]
     c[irls.LEAST_SCALE] = 4e-16 * float(np.median(typical)) if len(typical) else 1e-100
-    median_scale(c, rows, sizes)
+    if fit.rows.whole:
+        from ..chunks.curves import median_size
+
+        set_median_scale(c, median_size(fit, wanted))
+    else:
+        sizes = np.empty(room(rows))
+        values = fit.values(wanted, sizes[:rows])
+        if fit.rows.weights is not None:
+            values[~(fit.rows.weights > 0)] = np.nan
+        unused = np.isnan(np.abs(values, out=values))
+        values[unused], c[irls.ROWS] = np.inf, max(rows - np.count_nonzero(unused), 1)
+        median_scale(c, rows, sizes)
     fit.rule_controls[irls.LEAST_SCALE] = c[irls.LEAST_SCALE]
     return float(c[irls.SCALE])

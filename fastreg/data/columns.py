@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastreg_kernels.engine.readers import DTYPES
 
 from .design import Design
+from .lazy import NeedsMemoryError, lazy_library
 from .sparse import Sparse, from_scipy
 
 Array = NDArray[Any]
@@ -138,6 +139,8 @@ def as_table(argument: str, value: Any) -> Any:
 
     if isinstance(value, nw.Series):
         return value
+    if lazy_library(value):
+        raise NeedsMemoryError.of(f"{argument} is lazy, but this call")
     if type(value).__name__ == "RecordBatch" and hasattr(value, "__arrow_c_stream__"):
         value = nw.from_arrow(value, backend="pyarrow")
     try:

@@ -21,10 +21,14 @@ def to_groupings(clusters: Any, data: Any = None) -> list[Grouping]:
 
     With `data`, the table of a formula, a vector may be given by its name.
     """
+    ways = to_ways(clusters if data is None else _look_up(clusters, data))
+    return [_grouping(way) for way in ways]
+
+
+def to_ways(clusters: Any) -> list[Any]:
+    """One or two vectors of labels."""
     import narwhals as nw
 
-    if data is not None:
-        clusters = _look_up(clusters, data)
     if isinstance(clusters, str):
         raise ValueError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
     if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and np.ndim(clusters[0]) == 1:
@@ -39,7 +43,7 @@ def to_groupings(clusters: Any, data: Any = None) -> list[Grouping]:
         ways = [clusters]
     if not 1 <= len(ways) <= 2:
         raise ValueError(f"clusters must give one or two labels per row, not {len(ways)}")
-    return [_grouping(way) for way in ways]
+    return ways
 
 
 def _look_up(clusters: Any, data: Any) -> Any:

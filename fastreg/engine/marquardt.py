@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from .reweighting import Estimate, output
 from .solver import check_memory, factor_of, fold_step
 from .source import WORTH_A_THREAD, Source, Step
 
+if TYPE_CHECKING:
+    from ..chunks.curves import Whole
+
 #: Columns of an exact Jacobian that are dependent to within this have no separate estimates.
 DEPENDENT = 1e-12
 
@@ -34,6 +37,33 @@ class Rows(NamedTuple):
     predictors: Sequence[Array]
     weights: Array | None
     drop: bool
+    #: If the data come in chunks, these rows are only their head.
+    whole: "Whole | None" = None
+
+    def used(self) -> Array:
+        """Whether each row is in the fit."""
+        used = np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
+        for column in (self.y, *self.predictors) if self.drop else ():
+            used &= ~np.isnan(column)
+        return used
+
+    def log_weights(self) -> float:
+        """Over the rows in the fit."""
+        if self.whole:
+            return self.whole.totals.log_weights
+        total, size = 0.0, 1 << 16
+        for start in range(0, 0 if self.weights is None else len(self.y), size):
+            part = self.subset(slice(start, start + size))
+            assert part.weights is not None
+            total += float(np.log(part.weights[part.used()], dtype=np.float64).sum())
+        return total
+
+    def peaks(self) -> tuple[float, float]:
+        """The largest |y| and the largest weight."""
+        if self.whole:
+            return self.whole.totals.peaks
+        y = max(abs(float(pick.reduce(self.y))) for pick in (np.fmax, np.fmin))
+        return y, 1.0 if self.weights is None else float(np.fmax.reduce(self.weights))
 
     def subset(self, rows: Array | slice) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
@@ -132,7 +162,10 @@ class Marquardt:
         more: Sequence[Array],
     ) -> None:
         self.rows, self.program, self.more = rows, program, more
-        source = self.source = TapeSource(rows, program, p, more)
+        source: Source = (
+            rows.whole.taped(program, p) if rows.whole else TapeSource(rows, program, p, more)
+        )
+        self.source = source
         layout = self.layout = source.layout
         check_memory(source, 2 * layout.state_size)
         plan = self._plan = _plan(layout, program, len(constants), len(rows.predictors))
@@ -227,10 +260,13 @@ class Marquardt:
             self.source.checksum = None
         steps.run_scalars(self.layout, self.state)
 
+    def value_step(self, wanted: int) -> Step:
+        self.refresh(loop.TRY)
+        return _row_step(self.rule or steps.squares_rule, wanted, 0.1 * len(self.program.row_steps))
+
     def values(self, wanted: int, out: Array | None = None) -> Array:
         """One of the per-response outputs of `linear.rows`, at `point`."""
-        self.refresh(loop.TRY)
-        step = _row_step(self.rule or steps.squares_rule, wanted, 0.1 * len(self.program.row_steps))
+        step = self.value_step(wanted)
         out = np.empty(len(self.rows.y)) if out is None else out
         if not self._pass_if_small(step, self.state, out):
             self.source.map(step, self.state, 1, out)
@@ -239,7 +275,7 @@ class Marquardt:
     def _pass_if_small(self, step: Step, state: Array, out: Array) -> bool:
         """Do a pass too short for threads without the cost of planning it."""
         rows = len(self.rows.y)
-        if small := rows * step.cost < WORTH_A_THREAD:
+        if small := rows * step.cost < WORTH_A_THREAD and self.source.resident:
             loop.pass_once(self.layout, self._table, state, rows, step.job, out, self._work)
             self.source.verify_table(self._table)
         return small
@@ -257,7 +293,7 @@ class Marquardt:
         layout, source, state, c = self.layout, self.source, self.state, self.controls
         c[s.TOLERANCE], c[s.NEAR], c[s.MAX_STEPS] = tol, near, max_steps
         passes, rows = _steps(layout, len(self.program.row_steps), self.rule), source.x.rows
-        small, supply = rows * passes[FOLD].cost < WORTH_A_THREAD, self.supply
+        small, supply = rows * passes[FOLD].cost < WORTH_A_THREAD and source.resident, self.supply
         stage, table, work = loop.launch(layout, state), self._table, self._work
         while stage < DONE:
             if supply:

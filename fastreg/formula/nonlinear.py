@@ -109,7 +109,7 @@ class Expression:
         return eval(code, {f"_v{i}": values[name] for i, name in enumerate(names)})
 
 
-def _read(names: Sequence[str], table: Table) -> Columns:
+def read_columns(names: Sequence[str], table: Table) -> Columns:
     columns = Columns(table.argument, np.empty((table.rows, 0)))
     columns.blocks = tuple((table.variable(name, "the formula").numbers, 1) for name in names)
     columns.names, columns.count, columns.table = tuple(names), len(names), table.native
@@ -118,19 +118,24 @@ def _read(names: Sequence[str], table: Table) -> Columns:
 
 
 def _read_new(names: Sequence[str], new: Any) -> Columns:
-    return _read(names, Table("new", new))
+    return read_columns(names, Table("new", new))
 
 
-def read_formula(
-    formula: str, data: Any, start: Any, fixed: Any, weights: Any
-) -> tuple[Expression, Predictors, Columns, Columns, Columns | None]:
-    """The model, its x for the solver and as the caller knows it, then y and the weights."""
+def _sides(formula: str) -> list[str]:
     sides = re.split(r"~(?=(?:[^`]*`[^`]*`)*[^`]*$)", formula, maxsplit=1)
     if len(sides) < 2 or not all(side.strip() for side in sides):
         raise ValueError(f'the formula {formula!r} must have the form "response ~ expression"')
+    return sides
+
+
+def names_in(formula: str) -> list[str]:
+    return [name for side in _sides(formula) for name in _compile(side)[1]]
+
+
+def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expression, Expression]:
+    sides = _sides(formula)
     if not by_name(start) or not (fixed is None or by_name(fixed)):
         raise TypeError("start and fixed must be dicts of values by name, to go with a formula")
-    table = Table("data", data)
     parameters = list(dict(start) | ({} if fixed is None else dict(fixed)))
     if unused := [name for name in parameters if name not in _compile(sides[1])[1]]:
         raise ValueError(
@@ -140,14 +145,30 @@ def read_formula(
         name for name in parameters if name in _compile(sides[0])[1] and name not in table
     ]:
         raise ValueError(f"the response must not depend on the parameter {shared[0]!r}")
-    left, model = Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
-    label, given = sides[0].strip().strip("`"), vectors(_read(left.columns, table))
+    return Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
+
+
+def read_response(left: Expression, table: Table) -> Columns:
+    label, given = left.text.strip().strip("`"), vectors(read_columns(left.columns, table))
     with np.errstate(all="ignore"):
         values = (
             given[0] if left.columns == [label] else left([x.astype(np.float64) for x in given])
         )
-    y, x = to_vector(f"the response {label!r}", values), _read(model.columns, table)
+    y = to_vector(f"the response {label!r}", values)
     y.names = (label,)
+    return y
+
+
+def formula_predictors(x: Columns) -> Predictors:
+    return Predictors(vectors(x), tuple, None, partial(_read_new, x.names or ()))
+
+
+def read_formula(
+    formula: str, data: Any, start: Any, fixed: Any, weights: Any
+) -> tuple[Expression, Predictors, Columns, Columns, Columns | None]:
+    """The model, its x for the solver and as the caller knows it, then y and the weights."""
+    table = Table("data", data)
+    left, model = read_sides(formula, table, start, fixed)
+    y, x = read_response(left, table), read_columns(model.columns, table)
     x.inputs = table.columns_read()
-    predictors = Predictors(vectors(x), tuple, None, partial(_read_new, model.columns))
-    return model, predictors, x, y, to_named("weights", weights, table)
+    return model, formula_predictors(x), x, y, to_named("weights", weights, table)

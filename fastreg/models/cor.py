@@ -7,6 +7,7 @@ import numpy as np
 from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 
 from ..data.columns import Array, Columns, to_columns
+from ..data.lazy import check_in_memory, is_chunked
 from ..engine.moments import correlate
 from ..engine.source import Source
 from .arguments import check_choice, to_source
@@ -19,12 +20,13 @@ def cor(
     *,
     method: Literal["pearson", "spearman"] = "pearson",
     missing: Literal["raise", "drop", "pairwise"] = "raise",
+    progress: bool | None = None,
 ) -> Any:
     """The correlations among X's columns, or of each with each of y's.
 
     Parameters
     ----------
-    X, y
+    X, y, progress
         As for `ols`, a formula and its table included. y is optional.
     method : "pearson" or "spearman"
         Spearman's is Pearson's of the ranks, where ties share their mean rank.
@@ -44,7 +46,9 @@ def cor(
     """
     check_choice("method", method, ("pearson", "spearman"))
     check_choice("missing", missing, ("raise", "drop", "pairwise"))
-    source = _to_source(X, y, missing)
+    if method == "spearman":
+        check_in_memory('method="spearman"', X, y)
+    source = _to_source(X, y, missing, progress, method == "spearman")
     if method == "pearson":
         matrix, dropped = correlate(source, missing == "pairwise")
     else:
@@ -54,15 +58,20 @@ def cor(
     return matrix.item() if source.y and source.y.flat and is_vector else matrix
 
 
-def _to_source(X: Any, y: Any, missing: str) -> Source:
+def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Source:
     """With an intercept, whose products with the other columns are their sums."""
     if isinstance(X, str) and missing == "pairwise":
         raise ValueError('missing="pairwise" needs the columns themselves, not a formula')
     if y is not None or isinstance(X, str):
-        source = to_source(X, y, True, None, None, "drop" if missing == "drop" else "raise")
+        rule, in_memory = "drop" if missing == "drop" else "raise", "cor" if ranked else None
+        source = to_source(X, y, True, None, None, rule, progress=progress, in_memory=in_memory)
         if source.offset or not source.x.count:
             raise ValueError("the formula of a correlation needs a term, and takes no offset")
         return source
+    if not ranked and is_chunked(X):
+        from ..chunks.intake import to_chunked_design
+
+        return to_chunked_design(X, missing == "drop", progress)
     x = to_columns("X", X)
     if not (x.rows and x.count):
         raise ValueError(f"X is empty: it has {x.rows} rows and {x.count} columns")

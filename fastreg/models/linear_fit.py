@@ -98,7 +98,7 @@ class LinearFit(LikelihoodFit):
 
     @lazy
     def _influence(self) -> Influence:
-        return Influence(self._rows(), self._covariance, self._flat)
+        return Influence.of(self._rows(), self._covariance, self._flat)
 
     def _title(self) -> str:
         return "Least squares"

@@ -28,11 +28,13 @@ from ..curves.curve import (
 from ..curves.predictors import to_predictors, vectors
 from ..data.columns import Columns, check_aligned, to_vector
 from ..data.faults import raise_first_fault
+from ..data.lazy import exceeds_memory
 from ..engine.marquardt import Rows
 from ..engine.solver import NO_ROWS
 from ..engine.source import Source
 from ..results.frozen import quiet
 from ..results.summary import name_list
+from ..tape.model import Predictors
 from . import refits
 from .arguments import check_choice, check_limits
 from .family import count_constant
@@ -60,6 +62,7 @@ def nls(
     max_iter: int = _MAX_ITER,
     tol: float | None = None,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> NonlinearFit:
     """Minimise Σ wᵢ (yᵢ − model(xᵢ, a, b, ...))² by the Levenberg–Marquardt method.
 
@@ -70,7 +73,7 @@ def nls(
         derivatives where possible, and otherwise called in Python: see the result's `compiled`.
         With a formula such as "rate ~ Vm * conc / (K + conc)", `x` is a table and `y` is left out.
     x : shape (n,) or (k, n), or anything else that the model takes
-    y, weights, missing
+    y, weights, missing, progress
         As for `ols`, with one response.
     start : a value for each free parameter, in order or in a dict
     bounds : (lower, upper)
@@ -103,25 +106,15 @@ def nls(
     if missing is not None:
         check_choice("missing", missing, ("raise", "drop"))
     formula = model if isinstance(model, str) else None
-    known: Columns | None
+    if formula is None and y is None:
+        raise TypeError("y is needed, unless the model is a formula")
     if formula is not None:
-        from ..formula.nonlinear import read_formula
-
         if y is not None and start is not None:
             raise TypeError("y must be left out with a formula, whose left side gives it")
-        start = y if start is None else start
-        model, predictors, known, response, weights = read_formula(
-            formula, x, start, fixed, weights
-        )
-    else:
-        if y is None:
-            raise TypeError("y is needed, unless the model is a formula")
-        response = to_vector("y", y)
-        predictors, known = to_predictors("x", x, response.rows)
-    if not response.rows:
-        raise ValueError("y is empty")
-    precisions = None if weights is None else to_vector("weights", weights)
-    check_aligned(response, (known, precisions))
+        start, y = y if start is None else start, None
+    drop = missing == "drop" or (missing is None and bool(formula))
+    model, predictors, given, chunks = _read(model, x, y, start, fixed, weights, drop, progress)
+    _, response, precisions = given
     function, point, names = parameters.to_model(model, start, fixed, jac)
     limits = None if bounds is None else parameters.to_bounds(bounds, function.names, names)
     if limits:
@@ -130,13 +123,19 @@ def nls(
     if starts is not None:
         points += parameters.more_starts(starts, point, limits, function.names)
 
-    drop, response.flat = missing == "drop" or (missing is None and bool(formula)), True
-    given = known or Columns("x", np.empty((response.rows, 0))), response, precisions
-    constant = count_constant(Source(*given, drop=drop)) if loss == "poisson" else 0.0
+    constant = count_constant(chunks or Source(*given, drop=drop)) if loss == "poisson" else 0.0
     row_weights = None if precisions is None else vectors(precisions)[0]
     rows = Rows(vectors(response)[0], predictors.columns, row_weights, drop)
-    tols = TOLERANCES if tol is None else (tol, tol)
-    found = search(Curve(function, predictors, rows, limits), points, minimise, tols, max_iter)
+    tols, curve = (
+        TOLERANCES if tol is None else (tol, tol),
+        Curve(function, predictors, rows, limits),
+    )
+    if chunks:
+        from ..chunks import curves
+
+        found = curves.search(curve, chunks, points, minimise, tols[0], max_iter, loss == "poisson")
+    else:
+        found = search(curve, points, minimise, tols, max_iter)
     if found.outcome == INVALID:
         raise_first_fault(given, nan_allowed=drop)
         raise_invalid_start(found, point, loss == "poisson")
@@ -151,7 +150,7 @@ def nls(
 
     solution = result._solution
     if drop:
-        warn_dropped(solution.dropped, response.rows)
+        warn_dropped(solution.dropped, found.fit.source.x.rows)
     if found.fit.rank < len(point):
         warn(
             f"no standard error for {name_list(result.names, ~solution.kept)}: the data cannot "
@@ -171,6 +170,39 @@ def nls(
             advice += ", and check that the model is smooth"
         warn(f"the fit did not converge, as no step could improve it; {advice}", ConvergenceWarning)
     return result
+
+
+def _read(
+    model: Any, x: Any, y: Any, start: Any, fixed: Any, weights: Any, drop: bool, progress: Any
+) -> tuple[Any, Predictors, tuple[Columns, Columns, Columns | None], Any]:
+    """The model, its x, and then x, y and the weights as the caller knows them.
+
+    Data that come in chunks are last, and the others then hold only their head.
+    """
+    plain = type(x) is np.ndarray and type(y) is np.ndarray
+    if not plain and exceeds_memory(y, *(x[:1] if isinstance(x, list | tuple) else [x])):
+        from ..chunks.curve_intake import read_arrays, read_table
+
+        if isinstance(model, str):
+            model, predictors, chunks = read_table(model, x, start, fixed, weights, drop, progress)
+        else:
+            predictors, chunks = read_arrays(x, y, weights, drop, progress)
+        assert chunks.head.y is not None
+        return model, predictors, (chunks.head.x, chunks.head.y, chunks.head.weights), chunks
+    known: Columns | None
+    if isinstance(model, str):
+        from ..formula.nonlinear import read_formula
+
+        model, predictors, known, response, weights = read_formula(model, x, start, fixed, weights)
+    else:
+        response = to_vector("y", y)
+        predictors, known = to_predictors("x", x, response.rows)
+    if not response.rows:
+        raise ValueError("y is empty")
+    precisions, response.flat = None if weights is None else to_vector("weights", weights), True
+    check_aligned(response, (known, precisions))
+    given = known or Columns("x", np.empty((response.rows, 0))), response, precisions
+    return model, predictors, given, None
 
 
 def _to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
@@ -196,19 +228,6 @@ def _finish_calls(found: Found) -> str | None:
         fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
         fit.squares()  # This pass takes the checksum that later ones compare with.
         return calls.doubt(fit)
-
-
-def _log_weights(rows: Rows) -> float:
-    """Over the rows in the fit."""
-    total, size = 0.0, 1 << 16
-    for start in range(0, len(rows.y), size):
-        part = rows.subset(slice(start, start + size))
-        assert part.weights is not None
-        used = part.weights > 0
-        for column in (part.y, *part.predictors) if rows.drop else ():
-            used &= ~np.isnan(column)
-        total += float(np.log(part.weights[used], dtype=np.float64).sum())
-    return total
 
 
 def _result(
@@ -242,7 +261,8 @@ def _result(
         squares = float(fit.measure(None)[irls.LOSS])
         solution = fit.tangent(huber_variance(sums, n, fit.rank, scale), None, False)
         members = {"scale": float(scale / solution.residual_scales[0]), "loglik": math.nan}
-    fit.source.x, fit.source.y, fit.source.weights = given
+    if fit.source.resident:
+        fit.source.x, fit.source.y, fit.source.weights = given
     return NonlinearFit(
         fit.source,
         solution,
@@ -255,7 +275,7 @@ def _result(
         _weighted=weighted,
         _loss=loss,
         _squares=squares,
-        _log_weights=_log_weights(found.curve.rows) if fit.source.weights else 0.0,
+        _log_weights=found.curve.rows.log_weights(),
         _all_names=names,
         _why_not_compiled=found.why_not_compiled,
         **members,

@@ -15,6 +15,7 @@ from ..curves import losses
 from ..curves.curve import Curve, least_squares
 from ..curves.predictors import like
 from ..data.columns import Array, Columns, check_aligned
+from ..data.lazy import lazy_library
 from ..engine.marquardt import Rows, Tangent
 from ..engine.reweighting import output
 from ..engine.source import Source
@@ -131,12 +132,12 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     def _influence(self) -> Influence:
         rows, weighted = self._rows(), self._weighted
         if self._loss == "poisson":
-            return GeneralisedInfluence(rows, self._covariance, 1.0, False)
+            return GeneralisedInfluence.of(rows, self._covariance, 1.0, False)
         if self._loss:
-            return RobustInfluence(rows, Covariance(weighted, None), True)
+            return RobustInfluence.of(rows, Covariance(weighted, None), True)
         if weighted.known_variance:
             weighted = Tangent(weighted.layout, weighted.state, self._mean_square)
-        return OneStepInfluence(rows, Covariance(weighted, None), True)
+        return OneStepInfluence.of(rows, Covariance(weighted, None), True)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
         """Lower and upper confidence limits, in a row for each parameter.
@@ -151,7 +152,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         if self._loss not in (None, "poisson"):
             raise ValueError('method="profile" needs least squares or loss="poisson"')
         solution, rise = self._solution, t_quantile(level, self._solution.df_test)
-        self._unchanged_rows()
+        solution.rows(self._rows(), 0)  # to be sure that the data are the same
         self._check_model()
         fit, minimise = self._curve.new_fit(), losses.poisson if self._loss else least_squares
         fit.state[: fit.layout.shift] = solution.state[: fit.layout.shift]
@@ -190,6 +191,10 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         check_interval(interval, scale, self._loss is None)
         if weights is not None and interval != "prediction":
             raise ValueError('weights applies only to interval="prediction"')
+        if lazy_library(new):
+            from ..chunks.members import predict_curve
+
+            return predict_curve(self, new, weights, interval=interval, level=level)
         with quiet():
             solution, source = self._at(new, bool(interval))
         precisions = new_weights(source, weights)
@@ -217,7 +222,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
 
     def _check_model(self) -> None:
         """A model that has to be called again may have captured something that has changed."""
-        if not self._evaluator.trace and self._source is not None:
+        if not self._evaluator.trace and self._source is not None and self._source.resident:
             curve, fitted = self._curve, self.fitted
             with quiet():
                 values = curve.model.call(curve.x.real(), self.coef.copy(), len(fitted))

@@ -135,6 +135,7 @@ def _to_seed(seed: Any) -> int:
 
 def _to_scheme(fit: Fit, clusters: Any, block: Any, seed: int) -> Scheme:
     source, request = fit._rows(), fit._request
+    source.check_at_hand("bootstrap")
     used, groupings = observed.rows_in_fit(source, fit.resid), []
     if clusters is not None and block is not None:
         raise ValueError("give clusters or block, but not both")

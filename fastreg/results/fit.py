@@ -9,6 +9,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
 from ..data.design import Term
+from ..data.lazy import lazy_library
 from ..engine.solution import Solution
 from ..engine.source import Source
 from . import summary as text
@@ -127,6 +128,11 @@ class Fit(Reporting):
         array([11.92])
         """
         check_interval(interval, scale, self._normal)
+        if lazy_library(new):
+            from ..chunks.members import predict_chunks
+
+            by_row = {"offset": offset, "weights": weights}
+            return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)
         columns = self._recipe or self._columns
         parts = predict(self._covariance, columns, new, offset, weights, interval, level)
         if scale == "response":

@@ -185,6 +185,7 @@ class Reporting(Inference):
     def _unchanged_rows(self) -> Source:
         """`_rows`, after a pass that raises if the caller's arrays have changed."""
         source = self._rows()
+        source.check_at_hand("this use of the fit's own rows")
         self._solution.rows(source, 0)
         return source
 

@@ -59,6 +59,8 @@ def _follows_from_factor(small: LinearFit, large: LinearFit) -> bool:
 
 def _same_rows(small: Any, large: Any) -> bool:
     a, b = small._rows(), large._rows()
+    for source in a, b:
+        source.check_at_hand("comparing two fits")
     used = observed.rows_in_fit(a, small.resid)
     return (
         np.array_equal(used, observed.rows_in_fit(b, large.resid))

@@ -117,12 +117,13 @@ def pcr(
     weights: Any = None,
     offset: Any = None,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> ComponentFit:
     """Regress y on the first principal components of X. `coef` is in the original units.
 
     Parameters
     ----------
-    X, y, intercept, weights, offset, missing
+    X, y, intercept, weights, offset, missing, progress
         As for `ols`. X may have more columns than rows.
     n_components : int
         At most the rank of the centred X. By default, the one with the least `cv_rmse`.
@@ -138,7 +139,7 @@ def pcr(
     >>> fit.coef.round(9), fit.explained_variance_ratio.round(9)
     (array([1. , 1. , 0.1]), array([1.]))
     """
-    source = to_source(X, y, intercept, weights, offset, missing)
+    source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
     title = "Principal component regression"
     return _fit(source, Spectrum.principal, title, n_components, scale, folds)
 
@@ -154,6 +155,7 @@ def pls(
     weights: Any = None,
     offset: Any = None,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> ComponentFit:
     """Regress y on the components of X that have the most covariance with it, as NIPALS does.
 
@@ -165,7 +167,7 @@ def pls(
     >>> fit.cv_rmse.shape, fit.scores.shape[0]
     ((2,), 6)
     """
-    source = to_source(X, y, intercept, weights, offset, missing)
+    source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
     return _fit(source, Spectrum.partial, "Partial least squares", n_components, scale, folds)
 
 

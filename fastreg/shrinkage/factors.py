@@ -1,6 +1,8 @@
 """From a source to a few small matrices that hold all that a shrinkage fit needs of its rows."""
 
+import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +83,8 @@ def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Arr
 
 def factorise(source: Source, folds: int = 1) -> Factors:
     """One pass over the rows, unless their values call for new scales or a new centre."""
-    layout, rows = source.layout, source.x.rows
+    # Rows in chunks may cost a pass to count, and only folds need their number.
+    layout, rows = source.layout, source.x.rows if source.resident or folds > 1 else sys.maxsize
     run = min(rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
     if rows <= folds * (layout.p + layout.k) or (folds > 1 and not run):
         return _from_rows(source, folds)
@@ -107,7 +110,7 @@ def _from_folding(source: Source, state: Array, folds: int, run: int) -> Factors
         source.fold(one, state, totals[1:])
     else:
         step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
-        source.fold(step, state, totals)
+        source.fold(replace(step, placed=True), np.append(state, 0.0), totals)
     each = totals[1:].reshape(folds, -1)
     parts = [_to_part(layout, total) for total in each]
     used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]

@@ -1,5 +1,8 @@
 """The passes over rows that follow the factorisation: leave-one-out errors, and scores."""
 
+from functools import partial
+from typing import Any, cast
+
 import numpy as np
 
 from fastreg_kernels.engine.layout import PANEL, round_up
@@ -28,6 +31,8 @@ def _panels(matrix: Array) -> Array:
 
 def find_scores(source: Source, state: Array, basis: Array) -> Array:
     """The scaled and shifted design times `basis`. NaN at dropped rows."""
+    if not source.resident:
+        return cast(Any, source).gather(partial(find_scores, state=state, basis=basis))
     p, count = basis.shape
     header = np.zeros(steps.HEADER)
     header[steps.COMPONENTS] = count

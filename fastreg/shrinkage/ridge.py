@@ -52,12 +52,13 @@ def ridge(
     weights: Any = None,
     offset: Any = None,
     missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
 ) -> RidgeFit:
     """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)² + alpha·‖slopes‖².
 
     Parameters
     ----------
-    X, y, intercept, weights, offset, missing
+    X, y, intercept, weights, offset, missing, progress
         As for `ols`. X may have more columns than rows. Its columns are not standardised.
     alpha : a number, a list of numbers, or None
         From a list, the one with the least leave-one-out error is chosen, for all responses
@@ -71,7 +72,7 @@ def ridge(
     0.01
     """
     alphas, tuned = _to_alphas(alpha)
-    source = to_source(X, y, intercept, weights, offset, missing)
+    source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
     factors = factorise(source)
     spectrum = Spectrum(factors, factors.whole, scale=False)
     if alphas is None:

@@ -30,14 +30,15 @@ def deal(items: int, folds: int, out: Ints) -> None:
 def deal_step(layout: Layout, state: Floats, tile: Tile, totals: Floats, job: Pass) -> None:
     """Deal runs of `job.option` rows, and let the step `job.rule` fold each into its own total.
 
-    The first float of `totals` is the number of folds, for the merge.
+    The first float of `totals` is the number of folds, for the merge. After the state comes the
+    number of the pass's first row.
     """
     size = layout.counts + COUNTS
     folds, top = (job.size - 1) // size, 0
-    totals[0] = folds
+    totals[0], first = folds, tile.first + int(state[layout.state_size])
     while top < tile.filled:
-        run = (tile.first + top) // job.option
-        end = min(((run + 1) * job.option - tile.first + ROW_BLOCK - 1) & -ROW_BLOCK, tile.rows)
+        run = (first + top) // job.option
+        end = min(((run + 1) * job.option - first + ROW_BLOCK - 1) & -ROW_BLOCK, tile.rows)
         filled = min(end, tile.filled) - top
         piece = Tile(
             tile.data + top, 0, filled, end - top, 0, tile.notes, tile.ahead, tile.team, -1
