@@ -30,7 +30,7 @@ bench: .venv/.with-bench
 	$(BIN)/asv machine --yes > /dev/null
 	$(FAIR) $(BIN)/asv run --show-stderr $(ARGS) 'HEAD^!'
 
-bench-kernels: .venv/.with-bench
+bench-kernels: .venv/.with-bench .venv/.with-compare
 	$(FAIR) $(BIN)/python -m pytest benchmarks/test_kernels.py $(ARGS)
 
 .venv/.created:
