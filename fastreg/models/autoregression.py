@@ -15,6 +15,7 @@ from ..results.fit import Pick
 from ..results.frozen import lazy, quiet, read_only
 from ..results.inference import t_quantile
 from ..results.prediction import Prediction
+from . import refits
 from .arguments import check_choice, to_count, to_single_source
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
@@ -123,7 +124,9 @@ def ar(
         source,
         solution,
         request and sandwich.estimate(request, source, solution),
-        _request=request,
+        _request=sandwich.Request("HAC", [], lags),  # so that `bootstrap` draws blocks
+        _cov_request=request,
+        _refit=refits.linear,
         order=order,
         _latest=read_only(padded[: -order - 1 : -1].astype(np.float64)),
     )

@@ -16,6 +16,8 @@ from ..results.frozen import lazy, quiet
 from ..results.inference import t_quantile
 from ..results.influence import Influence
 from ..results.limits import profile_limits
+from ..results.observed import Marked
+from . import refits
 from .arguments import to_number, to_single_source
 from .derived import DerivedFit, Moved
 from .gaps import warn_of_gaps
@@ -45,7 +47,7 @@ class Powers:
         if (wrong := used & (y <= 0)).any():
             row = wrong.argmax()
             raise BadValueError(f"y must be positive for boxcox, but is {y[row]} at row {row}")
-        self.source, self.n = source, plain.n_obs
+        self.source, self.n, self.used = source, plain.n_obs, used
         self.log_mean = float(np.log(y[used]).mean())
         with quiet():
             self.logs = np.where(y <= 0, 0.0, np.log(y / math.exp(self.log_mean)))
@@ -191,11 +193,13 @@ def boxcox(
     """
     if lam is not None:
         lam = to_number("lam", lam, "finite", math.isfinite)
-    source = to_single_source(X, y, intercept, weights, None, missing)
-    if source.offset:
+    given = to_single_source(X, y, intercept, weights, None, missing)
+    if given.offset:
         raise ValueError("the formula of boxcox must have no offset")
+    source = Marked(given.x, given.y, given.weights, None, given.intercept, given.drop)
     plain = least_squares(source)
     powers, estimated, lam_se = Powers(source, plain), lam is None, math.nan
+    source.used = powers.used
     if lam is None:
         if powers.spread < 1e-13 or plain.df_resid < 1:
             cause = "y is constant" if plain.df_resid else "there are too few rows"
@@ -216,6 +220,7 @@ def boxcox(
         _working=linear._rows(),
         _working_solution=linear._solution,
         _plain=plain,
+        _refit=_refit,
         _log_origin=log_origin,
         _parameters=plain.rank + 1 + estimated,
         lam=lam,
@@ -226,6 +231,13 @@ def boxcox(
     )
     warn_of_gaps(fit, source)
     return fit
+
+
+def _refit(fit: BoxCoxFit, counts: Array) -> Array:
+    """At the fit's λ, since coefficients at another would be in other units."""
+    coef = refits.full_rank(fit, refits.with_counts(fit._working, counts)).coefficients(True)
+    coef[0] += _transform(fit._log_origin, fit.lam)
+    return coef
 
 
 def _maximise(loglik: Callable[[float], float], unit: float, most: float) -> tuple[float, float]:

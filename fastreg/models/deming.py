@@ -1,7 +1,7 @@
 """A straight line with errors in both variables."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..results import summary as text
 from ..results.fit import Fit, Pick
 from ..results.frozen import quiet
 from ..results.sandwich import Sandwich
+from . import refits
 from .arguments import to_number
 from .derived import Points, points_of, to_line
 from .gaps import warn_dropped
@@ -61,33 +62,61 @@ def deming(
     """
     ratio = to_number("variance_ratio", variance_ratio, "positive and finite", lambda r: r > 0)
     source, plain = to_line("deming", x, y, weights, missing)
-    (root, x_sum, y_sum), (_, spread, effect) = plain.factor.tolist()
-    rss, units = float(plain.rss[0]), float(plain.response_scales[0] / plain.column_scales[1])
-    effect *= bool(plain.explained[0])
-    # The slope at which the two errors count equally, in scaled units.
-    balance = math.sqrt(ratio) * units
-    sums = spread * spread, spread * effect, effect * effect + rss
-    if abs(effect) <= _UNCORRELATED * math.sqrt(rss) and math.sqrt(rss) >= balance * abs(spread):
+    line = _best_line(plain, ratio)
+    if line is None:
         raise ValueError(
             "x and y are uncorrelated, and y varies at least as much as variance_ratio allows, so "
             "the best line is vertical or has no one direction"
         )
-    slope = float(_slope(*sums, balance))
-
-    shift = plain.state[plain.layout.shift :]
-    means = shift[1] + x_sum / root, shift[2] + y_sum / root
-    variance = (rss + (effect - slope * spread) ** 2) / (plain.df_resid or math.nan)
-    pairs = np.array([means[1] - slope * means[0], 0.0, slope, 0.0])
-    sigma_y = math.sqrt(variance) / math.hypot(1, slope / balance) / float(plain.residual_scales[0])
+    scaled = math.sqrt(line.variance) / math.hypot(1, line.slope / line.balance)
+    sigma_y = scaled / float(plain.residual_scales[0])
     warn_dropped(plain.dropped, source.x.rows)
     return DemingFit(
         source,
-        on_design(plain, pairs, variance),
-        _jackknife(points_of(source, plain), plain, means, sums, balance),
+        line.solution(plain),
+        _jackknife(points_of(source, plain), plain, line),
+        _refit=_refit,
         variance_ratio=ratio,
         sigma_x=sigma_y / math.sqrt(ratio),
         sigma_y=sigma_y,
     )
+
+
+class _Line(NamedTuple):
+    """In the scaled units of the least-squares line."""
+
+    slope: float
+    variance: float  # of the vertical residuals
+    means: tuple[float, float]
+    sums: tuple[float, float, float]  # xx, xy and yy, about the means
+    balance: float  # the slope at which the two errors count equally
+
+    def solution(self, plain: Solution) -> Solution:
+        pairs = np.array([self.means[1] - self.slope * self.means[0], 0.0, self.slope, 0.0])
+        return on_design(plain, pairs, self.variance)
+
+
+def _best_line(plain: Solution, ratio: float) -> _Line | None:
+    """None if it is vertical or has no one direction."""
+    (root, x_sum, y_sum), (_, spread, effect) = plain.factor.tolist()
+    rss, units = float(plain.rss[0]), float(plain.response_scales[0] / plain.column_scales[1])
+    effect *= bool(plain.explained[0])
+    balance = math.sqrt(ratio) * units
+    if abs(effect) <= _UNCORRELATED * math.sqrt(rss) and math.sqrt(rss) >= balance * abs(spread):
+        return None
+    sums = spread * spread, spread * effect, effect * effect + rss
+    slope = float(_slope(*sums, balance))
+    shift = plain.state[plain.layout.shift :]
+    means = shift[1] + x_sum / root, shift[2] + y_sum / root
+    variance = (rss + (effect - slope * spread) ** 2) / (plain.df_resid or math.nan)
+    return _Line(slope, variance, means, sums, balance)
+
+
+def _refit(fit: DemingFit, counts: Array) -> Array:
+    plain = refits.full_rank(fit, refits.counted(fit, counts))
+    if (line := _best_line(plain, fit.variance_ratio)) is None:
+        raise refits.RefitError(refits.DEFICIENT)
+    return line.solution(plain).coefficients()
 
 
 def _slope(xx: Any, xy: Any, yy: Any, balance: float) -> Array:
@@ -98,15 +127,10 @@ def _slope(xx: Any, xy: Any, yy: Any, balance: float) -> Array:
         return np.where(half > 0, size / xy * balance, xy * balance / size)
 
 
-def _jackknife(
-    points: Points,
-    plain: Solution,
-    means: tuple[float, float],
-    sums: tuple[float, float, float],
-    balance: float,
-) -> Sandwich:
+def _jackknife(points: Points, plain: Solution, line: _Line) -> Sandwich:
     """Each row's removal has a closed form in the sums of squares and products."""
-    n, (xx, xy, yy), mass = plain.n_obs, sums, points.weights.sum()
+    n, (xx, xy, yy), mass = plain.n_obs, line.sums, points.weights.sum()
+    means, balance = line.means, line.balance
     changes = np.empty((2, n))  # in the line's height at the mean of x, and in its slope
     with quiet():
         for start in range(0, n, _BLOCK):

@@ -53,7 +53,9 @@ class Points(NamedTuple):
 def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Source, Solution]:
     """The rows of a model with one predictor, and their least-squares line."""
     source = to_single_source(x, y, True, weights, None, missing)
-    if source.x.count != 1 or source.x.sparse:
+    if source.x.sparse:
+        raise ValueError(f"x must be one column of numbers for {model}, not a factor or sparse")
+    if source.x.count != 1:
         raise ValueError(f"x must be one column of numbers for {model}, but has {source.x.count}")
     if source.offset or not source.intercept:
         raise ValueError(f"the formula of {model} must have an intercept and no offset")

@@ -35,7 +35,10 @@ class RefitError(Exception):
 
 def counted(fit: Fit, counts: Array) -> Source:
     """The fit's rows in place, for a model that minimises a weighted sum over them."""
-    source = fit._rows()
+    return with_counts(fit._rows(), counts)
+
+
+def with_counts(source: Source, counts: Array) -> Source:
     return source.reweighted(counts * source.row_weights() if source.weights else counts)
 
 

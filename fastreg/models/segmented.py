@@ -10,7 +10,7 @@ from fastreg_kernels.linear import rows as outputs
 from ..alerts import RankWarning, warn
 from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..engine.breaks import Breaks
-from ..engine.solution import least_squares
+from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 from ..results import summary as text
 from ..results.fit import Pick
@@ -18,6 +18,7 @@ from ..results.frozen import lazy, read_only
 from ..results.influence import Influence
 from ..results.prediction import Prediction, check_interval, new_rows, predict_rows
 from ..results.reweighted import OneStepInfluence
+from . import refits
 from .arguments import to_count
 from .derived import DerivedFit, Moved, points_of, to_line
 from .gaps import warn_dropped
@@ -128,6 +129,24 @@ def segmented(
     """
     count = to_count("n_breaks", n_breaks)
     source, plain = to_line("segmented", x, y, weights, missing)
+    fit = _fit(source, plain, count)
+    warn_dropped(plain.dropped, source.x.rows)
+    if not (kept := fit._solution.kept).all():
+        names = text.name_list(fit.names, ~kept)
+        warn(f"{names} cannot be placed: other places fit equally well", RankWarning)
+    return fit
+
+
+def _refit(fit: SegmentedFit, counts: Array) -> Array:
+    """The breaks are searched for anew."""
+    source = refits.counted(fit, counts)
+    try:
+        return _fit(source, least_squares(source), len(fit.breaks)).coef
+    except ValueError:  # Too few values of x were drawn.
+        raise refits.RefitError(refits.DEFICIENT) from None
+
+
+def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
     search = Breaks(*points_of(source, plain))
     if len(search.values) < 2 * count + 2:
         raise ValueError(
@@ -153,12 +172,13 @@ def segmented(
     units = tangent.residual_scales[0] / line._solution.residual_scales[0]
     variance = float(line._solution.rss[0] * units**2) / (tangent.df_resid or math.nan)
     origin = np.append(np.zeros(len(coef)), breaks)
-    fit = SegmentedFit(
+    return SegmentedFit(
         source,
         Moved(on_design(tangent, pairs, variance), variance, origin),
         None,
         _working=working,
         _plain=plain,
+        _refit=_refit,
         breaks=read_only(breaks),
         exact=exact,
         rss=line.rss,
@@ -166,11 +186,6 @@ def segmented(
         sigma=math.sqrt(variance) / float(tangent.residual_scales[0]),
         loglik=line.loglik,
     )
-    warn_dropped(plain.dropped, source.x.rows)
-    if not tangent.kept.all():
-        names = text.name_list(fit.names, ~tangent.kept)
-        warn(f"{names} cannot be placed: other places fit equally well", RankWarning)
-    return fit
 
 
 def _design(x: Columns, breaks: Array, changes: Array) -> Columns:

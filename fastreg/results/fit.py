@@ -43,6 +43,7 @@ class Fit(Reporting):
         "robust_weights",
         "_influence",
         "_request",
+        "_cov_request",
         "_refit",
     )
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.

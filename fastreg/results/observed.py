@@ -124,7 +124,16 @@ def is_column(recipe: Any, name: str) -> bool:
     return any(recipe.memory.origins.get((name, role)) == "rows" for role in ("value", "labels"))
 
 
+class Marked(Source):
+    """For a model that may have no residual at a row that it used."""
+
+    __slots__ = ("used",)
+    used: Array
+
+
 def rows_in_fit(source: Source, resid: Array) -> Array:
     """Whether each row has a positive weight and no missing value."""
+    if isinstance(source, Marked):
+        return source.used
     present = ~np.isnan(resid if resid.ndim == 1 else resid[:, 0])
     return present & (source.row_weights() > 0) if source.weights else present

@@ -17,6 +17,7 @@ from fastreg_kernels.linear.factor import FOLD, GRADIENT
 from ..data.columns import Array
 from ..engine.solution import Solution, least_squares
 from ..engine.solver import FREE_REFINEMENT, factor_of, run_stage, triangular_factor
+from ..models import refits
 from ..models.linear_fit import LinearFit
 from ..results import sandwich
 from .narrowing import narrow
@@ -165,9 +166,16 @@ class LinearSubmodels(Submodels):
                 stage = machine.advance(layout, state, work, stage, machine.ALIAS | options)
         else:
             solution = least_squares(source)
-        request = self.fit._request
-        covariance = request and sandwich.estimate(request, source, solution)
-        return LinearFit(source, solution, covariance, _request=request)
+        # An autoregression is resampled in blocks, whatever covariance it was asked for.
+        request = getattr(self.fit, "_cov_request", self.fit._request)
+        return LinearFit(
+            source,
+            solution,
+            request and sandwich.estimate(request, source, solution),
+            _request=self.fit._request,
+            _cov_request=request,
+            _refit=refits.linear,
+        )
 
 
 def _squares(columns: Array) -> Array:

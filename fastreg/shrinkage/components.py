@@ -1,6 +1,7 @@
 """Regression on principal components, and by partial least squares."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastreg_kernels.engine.layout import Layout
 from ..alerts import RankWarning, warn
 from ..data.columns import Array, check_aligned
 from ..engine.source import Source
+from ..models import refits
 from ..models.arguments import to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
@@ -17,7 +19,7 @@ from ..results.fit import Pick
 from ..results.frozen import lazy, quiet
 from ..results.prediction import new_rows
 from .factors import Factors, factorise
-from .fit import Path, ShrinkageFit
+from .fit import Path, ShrinkageFit, check_rank, coefficients_of
 from .passes import find_scores
 from .spectrum import Components, Spectrum
 
@@ -213,6 +215,7 @@ def _fit(
         cv_rmse=cv_rmse,
         _description=title,
         _folds=folds,
+        _refit=partial(_refit, method, bool(scale)),
         _units=spectrum.units,
         _stretch=factors.root_scale * (np.sqrt(max(factors.n_obs - 1, 1)) if scale else 1),
         _spread=np.hypot.reduce(spectrum.sizes),
@@ -222,6 +225,16 @@ def _fit(
         names = text.name_list(fit.names[source.intercept :], spectrum.constant)
         warn(f"a constant column cannot be scaled, and gets a slope of 0: {names}", RankWarning)
     return fit
+
+
+def _refit(method: Method, scale: bool, fit: ComponentFit, counts: Array) -> Array:
+    """With the fit's number of components, which are found anew."""
+    factors = factorise(refits.counted(fit, counts))
+    spectrum = Spectrum(factors, factors.whole, scale)
+    check_rank(factors, spectrum, fit.n_components)
+    components = method(spectrum, fit.n_components)
+    shares = np.ones((1, len(components.sizes)))
+    return coefficients_of(factors, Path(spectrum.baseline(), components, shares))
 
 
 def _cross_validate(factors: Factors, method: Method, scale: bool, rank: int) -> Array:

@@ -11,6 +11,7 @@ from fastreg_kernels.shrinkage.steps import set_coefficients
 from ..data.columns import Array
 from ..engine.solution import Solution
 from ..engine.source import Source
+from ..models import refits
 from ..results import summary as text
 from ..results import tidying
 from ..results.fit import Fit, Pick
@@ -37,6 +38,17 @@ class Path(NamedTuple):
         basis, effects = self.components[:2]
         shifted = self.baseline + basis @ (self.shares[fit, :, None] * effects)
         return np.ascontiguousarray(shifted.T)
+
+
+def coefficients_of(factors: Factors, path: Path) -> Array:
+    """Of the last fit on a path, in the caller's units."""
+    return Shrunk(factors, path.coefficients(-1)).coefficients()
+
+
+def check_rank(factors: Factors, spectrum: Spectrum, needed: int) -> None:
+    """Of a resample. One that is only short of distinct rows goes on with all that it has."""
+    if spectrum.rank < min(needed, max(factors.n_obs - factors.layout.intercept, 1)):
+        raise refits.RefitError(refits.DEFICIENT)
 
 
 class Shrunk(Solution):

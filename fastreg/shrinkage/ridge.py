@@ -5,12 +5,13 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.columns import Array, real_array
+from ..models import refits
 from ..models.arguments import to_number, to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
 from ..results.frozen import quiet
 from .factors import factorise
-from .fit import Path, ShrinkageFit
+from .fit import Path, ShrinkageFit, check_rank, coefficients_of
 from .passes import leave_one_out
 from .spectrum import Spectrum
 
@@ -77,9 +78,7 @@ def ridge(
     spectrum = Spectrum(factors, factors.whole, scale=False)
     if alphas is None:
         alphas = _default_alphas(spectrum, factors.n_obs)
-    with quiet():
-        ratios = (np.sqrt(alphas)[:, None] / spectrum.sizes) ** 2
-        kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
+    kept, lost = _shares(spectrum, alphas)
 
     cv_rmse, chosen = None, 0
     if tuned:
@@ -95,7 +94,25 @@ def ridge(
     warn_dropped(factors.dropped, source.x.rows)
     path = Path(spectrum.baseline(), spectrum.principal(spectrum.rank), kept)
     members = {"alpha": float(alphas[chosen]), "alphas": alphas, "cv_rmse": cv_rmse}
-    return RidgeFit(source, factors, spectrum, path, chosen, **members)
+    return RidgeFit(source, factors, spectrum, path, chosen, _refit=_refit, **members)
+
+
+def _shares(spectrum: Spectrum, alphas: Array) -> tuple[Array, Array]:
+    """Of each component's effect, what each penalty keeps and what it takes away."""
+    with quiet():
+        ratios = (np.sqrt(alphas)[:, None] / spectrum.sizes) ** 2
+        return 1 / (1 + ratios), 1 / (1 + 1 / ratios)
+
+
+def _refit(fit: RidgeFit, counts: Array) -> Array:
+    """At the fit's alpha: cross-validation would be misled by rows that are drawn twice."""
+    factors = factorise(refits.counted(fit, counts))
+    spectrum = Spectrum(factors, factors.whole, scale=False)
+    if not fit.alpha:
+        check_rank(factors, spectrum, fit._path.shares.shape[1])
+    kept = _shares(spectrum, np.array([fit.alpha]))[0]
+    path = Path(spectrum.baseline(), spectrum.principal(spectrum.rank), kept)
+    return coefficients_of(factors, path)
 
 
 def _to_alphas(alpha: Any) -> tuple[Array | None, bool]:
