@@ -18,10 +18,12 @@ from ..results import summary as text
 from ..results.fit import Pick
 from ..results.frozen import lazy, quiet
 from ..results.prediction import new_rows
+from .direct import partial_components
 from .factors import Factors, factorise
 from .fit import Path, ShrinkageFit, check_rank, coefficients_of
 from .passes import find_scores
-from .spectrum import Components, Spectrum
+from .spectrum import Spectrum
+from .standardised import Components, Standardised
 
 Method = Callable[[Spectrum, int], Components]
 
@@ -35,6 +37,7 @@ class ComponentFit(ShrinkageFit):
 
     _PER_ROW = (*ShrinkageFit._PER_ROW, "scores")
     n_components: int
+    _components: Components
     _description: str
     _folds: int
     _units: Array  # what the scaled predictors are divided by
@@ -43,11 +46,11 @@ class ComponentFit(ShrinkageFit):
 
     @lazy
     def _sizes(self) -> Array:
-        return self._path.components.sizes[: self.n_components]
+        return self._components.sizes[: self.n_components]
 
     @lazy
     def _rotation(self) -> Array:
-        return self._path.components.basis[:, : self.n_components] * self._sizes
+        return self._components.basis[:, : self.n_components] * self._sizes
 
     @lazy
     def components(self) -> Array:
@@ -57,7 +60,7 @@ class ComponentFit(ShrinkageFit):
     @lazy
     def loadings(self) -> Array:
         """(predictors, n_components): the slopes of the standardised predictors on the scores."""
-        return self._path.components.projections[: self.n_components].T / self._sizes
+        return self._components.projections[: self.n_components].T / self._sizes
 
     @lazy
     def scores(self) -> Array:
@@ -67,7 +70,7 @@ class ComponentFit(ShrinkageFit):
     @lazy
     def explained_variance_ratio(self) -> Array:
         """The share of the standardised predictors' variance that each component accounts for."""
-        shares = self._path.components.projections[: self.n_components] / self._spread
+        shares = self._components.projections[: self.n_components] / self._spread
         return np.einsum("ij,ij->i", shares, shares)
 
     @lazy
@@ -194,47 +197,65 @@ def _fit(
             f"folds is {folds:,}, but there are only {text.count(factors.n_obs, 'row')}; "
             "pass fewer folds, or n_components"
         )
-    spectrum = Spectrum(factors, factors.whole, bool(scale))
-    if not spectrum.rank:
-        raise ValueError("X has no components (its rank is 0): each column is constant")
-    if count > spectrum.rank:
-        centred = " once centred" * source.intercept
-        raise ValueError(f"n_components is {count:,}, but X has rank {spectrum.rank:,}{centred}")
-
-    cv_rmse, candidates = None, count
+    data, cv_rmse = Standardised(factors, factors.whole, bool(scale)), None
     if tuned:
+        spectrum = Spectrum(data)
+        _check_count(spectrum.rank, 1, source.intercept)
         cv_rmse = _cross_validate(factors, method, bool(scale), spectrum.rank)
-        count, candidates = int(cv_rmse.argmin()) + 1, len(cv_rmse)
+        count, components = int(cv_rmse.argmin()) + 1, method(spectrum, len(cv_rmse))
+    else:
+        components = _first(data, method, count)
+        _check_count(len(components.sizes), count, source.intercept)
     fit = ComponentFit(
         source,
         factors,
-        spectrum,
-        Path(spectrum.baseline(), method(spectrum, candidates), np.tri(candidates, dtype=bool)),
+        data,
+        _path(data, components),
         count - 1,
+        _components=components,
         n_components=count,
         cv_rmse=cv_rmse,
         _description=title,
         _folds=folds,
         _refit=partial(_refit, method, bool(scale)),
-        _units=spectrum.units,
+        _units=data.units,
         _stretch=factors.root_scale * (np.sqrt(max(factors.n_obs - 1, 1)) if scale else 1),
-        _spread=np.hypot.reduce(spectrum.sizes),
+        _spread=np.linalg.norm(data.lengths) * data.longest,
     )
     warn_dropped(factors.dropped, source.x.rows)
-    if scale and spectrum.constant.any():
-        names = text.name_list(fit.names[source.intercept :], spectrum.constant)
+    if scale and data.constant.any():
+        names = text.name_list(fit.names[source.intercept :], data.constant)
         warn(f"a constant column cannot be scaled, and gets a slope of 0: {names}", RankWarning)
     return fit
+
+
+def _first(data: Standardised, method: Method, count: int) -> Components:
+    """This many components, or as many as the rank allows."""
+    if method is Spectrum.partial and (found := partial_components(data, count)):
+        return found
+    return method(Spectrum(data), count)
+
+
+def _check_count(rank: int, count: int, intercept: bool) -> None:
+    if not rank:
+        raise ValueError("X has no components (its rank is 0): each column is constant")
+    if count > rank:
+        centred = " once centred" * intercept
+        raise ValueError(f"n_components is {count:,}, but X has rank {rank:,}{centred}")
+
+
+def _path(data: Standardised, components: Components) -> Path:
+    shares = np.tri(len(components.sizes), dtype=bool)
+    return Path(data.baseline(), components.basis, components.effects, shares)
 
 
 def _refit(method: Method, scale: bool, fit: ComponentFit, counts: Array) -> Array:
     """With the fit's number of components, which are found anew."""
     factors = factorise(refits.counted(fit, counts))
-    spectrum = Spectrum(factors, factors.whole, scale)
-    check_rank(factors, spectrum, fit.n_components)
-    components = method(spectrum, fit.n_components)
-    shares = np.ones((1, len(components.sizes)))
-    return coefficients_of(factors, Path(spectrum.baseline(), components, shares))
+    data = Standardised(factors, factors.whole, scale)
+    components = _first(data, method, fit.n_components)
+    check_rank(factors, len(components.sizes), fit.n_components)
+    return coefficients_of(factors, _path(data, components))
 
 
 def _cross_validate(factors: Factors, method: Method, scale: bool, rank: int) -> Array:
@@ -244,11 +265,11 @@ def _cross_validate(factors: Factors, method: Method, scale: bool, rank: int) ->
     """
     p, squares, most = factors.layout.p, np.zeros(rank), 1
     for training, held_out in factors.splits():
-        spectrum = Spectrum(factors, training, scale)
-        components = method(spectrum, rank)
+        data = Standardised(factors, training, scale)
+        components = method(Spectrum(data), rank)
         count = len(components.sizes)
         scores = held_out[:, :p] @ components.basis
-        centred = held_out[:, p:] - held_out[:, :p] @ spectrum.baseline()
+        centred = held_out[:, p:] - held_out[:, :p] @ data.baseline()
         for y, effects, unit in zip(centred.T, components.effects.T, factors.y_units, strict=True):
             errors = np.cumsum(np.column_stack([y, -scores * effects]), axis=1) * unit
             sums = np.einsum("ij,ij->j", errors, errors)

@@ -18,7 +18,7 @@ from ..results.fit import Fit, Pick
 from ..results.frozen import lazy, quiet, read_only
 from ..results.tables import make_table
 from .factors import Factors
-from .spectrum import Components, Spectrum
+from .standardised import Standardised
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,14 +29,15 @@ class Path(NamedTuple):
     """A sequence of fits, each of which keeps its own share of each component's effect."""
 
     baseline: Array
-    components: Components
+    #: (p, components) and (components, k), as in `Components`.
+    basis: Array
+    effects: Array
     #: (fits, components)
     shares: Array
 
     def coefficients(self, fit: int) -> Array:
         """(k, p), for the scaled and shifted columns."""
-        basis, effects = self.components[:2]
-        shifted = self.baseline + basis @ (self.shares[fit, :, None] * effects)
+        shifted = self.baseline + self.basis @ (self.shares[fit, :, None] * self.effects)
         return np.ascontiguousarray(shifted.T)
 
 
@@ -45,9 +46,9 @@ def coefficients_of(factors: Factors, path: Path) -> Array:
     return Shrunk(factors, path.coefficients(-1)).coefficients()
 
 
-def check_rank(factors: Factors, spectrum: Spectrum, needed: int) -> None:
+def check_rank(factors: Factors, rank: int, needed: int) -> None:
     """Of a resample. One that is only short of distinct rows goes on with all that it has."""
-    if spectrum.rank < min(needed, max(factors.n_obs - factors.layout.intercept, 1)):
+    if rank < min(needed, max(factors.n_obs - factors.layout.intercept, 1)):
         raise refits.RefitError(refits.DEFICIENT)
 
 
@@ -97,13 +98,13 @@ class ShrinkageFit(Fit):
     test: Any = _Absent()
 
     def __init__(
-        self, source: Source, factors: Factors, spectrum: Spectrum, path: Path, chosen: int,
+        self, source: Source, factors: Factors, data: Standardised, path: Path, chosen: int,
         **more: Any,
     ) -> None:  # fmt: skip
         shifted = path.coefficients(chosen)
         p, whole = factors.layout.p, factors.whole
         residuals = whole[:, p:] - whole[:, :p] @ shifted.T
-        squares = np.einsum("ij,ij->j", residuals, residuals), spectrum.y_norms**2
+        squares = np.einsum("ij,ij->j", residuals, residuals), data.y_norms**2
         members = {name: read_only(value) for name, value in more.items()}
         members |= {"_path": path, "_chosen": chosen, "_squares": squares}
         super().__init__(source, Shrunk(factors, shifted), None, **members)

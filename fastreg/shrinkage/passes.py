@@ -52,9 +52,9 @@ def leave_one_out(source: Source, factors: Factors, spectrum: Spectrum, lost: Ar
     layout, components = factors.layout, spectrum.principal(spectrum.rank)
     basis, effects, wanted = components.basis, components.effects, lost.shape[1]
     if layout.intercept:  # One more component, which no penalty shrinks.
-        root = np.sqrt(spectrum.mass)
+        root = np.sqrt(spectrum.data.mass)
         basis = np.column_stack([basis, np.eye(layout.p, 1) / root])
-        effects = np.vstack([effects, spectrum.means[layout.p :] * root])
+        effects = np.vstack([effects, spectrum.data.means[layout.p :] * root])
     saturated = basis.shape[1] >= factors.n_obs
     basis = _padded(basis, layout.p)
     count = basis.shape[1]

@@ -10,10 +10,12 @@ from ..models.arguments import to_number, to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
 from ..results.frozen import quiet
+from .direct import ridge_slopes
 from .factors import factorise
 from .fit import Path, ShrinkageFit, check_rank, coefficients_of
 from .passes import leave_one_out
 from .spectrum import Spectrum
+from .standardised import Standardised
 
 _GRID = 50
 
@@ -25,11 +27,8 @@ class RidgeFit(ShrinkageFit):
     alpha: float
     #: The penalties that it was chosen from.
     alphas: Array
-
-    @property
-    def effective_df(self) -> float:
-        """The trace of the hat matrix, with 1 for an intercept."""
-        return float(self._path.shares[self._chosen].sum()) + self._solution.layout.intercept
+    #: The trace of the hat matrix, with 1 for an intercept.
+    effective_df: float
 
     def _title(self) -> str:
         return "Ridge regression"
@@ -75,15 +74,16 @@ def ridge(
     alphas, tuned = _to_alphas(alpha)
     source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
     factors = factorise(source)
-    spectrum = Spectrum(factors, factors.whole, scale=False)
-    if alphas is None:
-        alphas = _default_alphas(spectrum, factors.n_obs)
-    kept, lost = _shares(spectrum, alphas)
-
-    cv_rmse, chosen = None, 0
-    if tuned:
+    data = Standardised(factors, factors.whole, scale=False)
+    if alphas is not None and not tuned:
+        (path, trace), cv_rmse, chosen = _single(data, alphas[0]), None, 0
+    else:
         if factors.n_obs < 2:
             raise ValueError("choosing alpha by leaving a row out needs at least 2 rows")
+        spectrum = Spectrum(data)
+        if alphas is None:
+            alphas = _default_alphas(spectrum, factors.n_obs)
+        path, lost = _path(spectrum, alphas)
         cv_rmse = leave_one_out(source, factors, spectrum, lost.T)
         if np.isnan(cv_rmse).all():
             raise ValueError(
@@ -91,27 +91,45 @@ def ridge(
                 "include a larger alpha"
             )
         chosen = int(np.nanargmin(cv_rmse))
+        trace = float(path.shares[chosen].sum())
     warn_dropped(factors.dropped, source.x.rows)
-    path = Path(spectrum.baseline(), spectrum.principal(spectrum.rank), kept)
-    members = {"alpha": float(alphas[chosen]), "alphas": alphas, "cv_rmse": cv_rmse}
-    return RidgeFit(source, factors, spectrum, path, chosen, _refit=_refit, **members)
+    return RidgeFit(
+        source,
+        factors,
+        data,
+        path,
+        chosen,
+        alpha=float(alphas[chosen]),
+        alphas=alphas,
+        cv_rmse=cv_rmse,
+        effective_df=trace + source.intercept,
+        _refit=_refit,
+    )
 
 
-def _shares(spectrum: Spectrum, alphas: Array) -> tuple[Array, Array]:
-    """Of each component's effect, what each penalty keeps and what it takes away."""
+def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
+    """With the share of each component's effect that each penalty takes away."""
     with quiet():
         ratios = (np.sqrt(alphas)[:, None] / spectrum.sizes) ** 2
-        return 1 / (1 + ratios), 1 / (1 + 1 / ratios)
+        kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
+    return Path(spectrum.data.baseline(), *spectrum.principal(spectrum.rank)[:2], kept), lost
+
+
+def _single(data: Standardised, alpha: float) -> tuple[Path, float]:
+    """A path of one fit, and the trace of its slopes' hat matrix."""
+    if found := ridge_slopes(data, alpha):
+        k = data.layout.k
+        return Path(data.baseline(), found[0], np.eye(k), np.ones((1, k))), found[1]
+    path = _path(Spectrum(data), np.array([alpha]))[0]
+    return path, float(path.shares.sum())
 
 
 def _refit(fit: RidgeFit, counts: Array) -> Array:
     """At the fit's alpha: cross-validation would be misled by rows that are drawn twice."""
     factors = factorise(refits.counted(fit, counts))
-    spectrum = Spectrum(factors, factors.whole, scale=False)
+    path = _single(Standardised(factors, factors.whole, scale=False), fit.alpha)[0]
     if not fit.alpha:
-        check_rank(factors, spectrum, fit._path.shares.shape[1])
-    kept = _shares(spectrum, np.array([fit.alpha]))[0]
-    path = Path(spectrum.baseline(), spectrum.principal(spectrum.rank), kept)
+        check_rank(factors, len(path.effects), len(fit._path.effects))
     return coefficients_of(factors, path)
 
 
@@ -132,7 +150,9 @@ def _default_alphas(spectrum: Spectrum, rows: int) -> Array:
     if not spectrum.rank:
         return np.ones(1)
     with quiet():
-        noise = np.fmin.reduce(spectrum.residual_squares() / spectrum.y_norms**2 / rows, initial=1)
+        noise = np.fmin.reduce(
+            spectrum.residual_squares() / spectrum.data.y_norms**2 / rows, initial=1
+        )
     low = 2 * np.log10(spectrum.sizes[-1]) + np.log10(np.clip(noise / 10, 1e-12, 1e-3))
     high = 2 * np.log10(spectrum.sizes[0]) + 3
     low, high = np.clip([low, high], -307, 307)

@@ -1,0 +1,78 @@
+"""Single fits to many columns, which skip the singular values, against fits that use them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+from fastreg.shrinkage import direct, spectrum
+
+SHAPES = [(70, 300), (400, 70), (80, 80), (81, 80)]
+
+
+def problem(rows, columns, responses=()):
+    rng = np.random.default_rng(rows)
+    X = rng.normal(size=(rows, columns)) + 3 * rng.normal(size=(rows, 1)) + 5
+    return X, rng.normal(size=(rows, *responses)), rng.uniform(0.5, 2, rows)
+
+
+def both(monkeypatch, call):
+    """The fit with no decomposition allowed, and the fit with one forced."""
+    with monkeypatch.context() as patch:
+        patch.delattr(spectrum, "_decompose")
+        quick = call()
+    monkeypatch.setattr(direct, "_LEAST_SIDE", 10**9)
+    return quick, call()
+
+
+def assert_same(one, other, *members):
+    for name in members:
+        wanted = getattr(other, name)
+        assert_allclose(getattr(one, name), wanted, atol=1e-10 * np.abs(wanted).max(), rtol=0)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("alpha", "unit"), [(2.0, 1.0), (1e12, 1.0), (2e-200, 1e-100)])
+def test_ridge(monkeypatch, shape, intercept, alpha, unit):
+    X, y, w = problem(*shape, (2,))
+    X[:, 3], X[:, 5] = 7, X[:, 4]
+    fits = both(monkeypatch, lambda: fr.ridge(X * unit, y, alpha, intercept=intercept, weights=w))
+    assert_same(*fits, "coef", "coef_path", "fitted", "effective_df", "rss")
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("responses", [(), (3,)])
+@pytest.mark.parametrize("scale", [True, False])
+def test_pls(monkeypatch, shape, responses, scale):
+    X, y, w = problem(*shape, responses)
+    X[:, 3], X[:, 5] = 7, X[:, 4]
+    fits = both(monkeypatch, lambda: fr.pls(X * 1e80, y * 1e-90, 6, scale=scale, weights=w))
+    assert_same(*fits, "coef_path", "fitted", "scores", "loadings", "explained_variance")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pls_still_finds_a_low_rank(dtype):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(90, 4)) @ rng.normal(size=(4, 200))).astype(dtype)
+    with pytest.raises(ValueError, match="rank 4"):
+        fr.pls(X, rng.normal(size=90), 5)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2])
+@pytest.mark.parametrize("alpha", [1e-14, 1e-9, 1e-5, 1e-2])
+def test_ridge_keeps_its_digits_when_ill_conditioned(shape, alpha):
+    rng = np.random.default_rng(1)
+    u, v = (np.linalg.qr(rng.normal(size=(side, 70)))[0] for side in shape)
+    sizes, effects = np.geomspace(1, 1e-5, 70), rng.normal(size=70)
+    fit = fr.ridge(u * sizes @ v.T, u @ (effects * sizes), alpha, intercept=False)
+    assert_allclose(fit.coef, v @ (effects * sizes**2 / (sizes**2 + alpha)), atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2])
+def test_ridge_keeps_the_digits_of_short_columns(shape):
+    X, y, _ = problem(*shape)
+    X *= np.geomspace(1, 1e-30, shape[1])
+    fit = fr.ridge(X, y, 3.0)
+    assert_allclose(fit.coef[1:], (X - X.mean(axis=0)).T @ fit.resid / 3, rtol=1e-9)
