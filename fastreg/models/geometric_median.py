@@ -13,6 +13,10 @@ from .arguments import check_choice
 from .gaps import warn_dropped, warn_unconverged
 
 _MAX_STEPS = 200
+#: After this many steps, the dearer remedies for slow progress are used.
+_PATIENCE = 20
+#: Dimensions up to which one of those is Newton's method.
+_NEWTON = 300
 #: The pulls of all points are balanced when their sum is this share of the total weight.
 _BALANCED = 1e-14
 #: Rows whose medians are the start.
@@ -70,6 +74,8 @@ class _View:
             self.distances[close] = np.hypot.reduce(np.abs(self.offsets[:, close]), axis=0)
         away = self.distances > 1e-290
         self.weights = np.divide(w, self.distances, out=np.zeros_like(w), where=away)
+        #: The harmonic mean of the distances.
+        self.typical = w.sum() / self.weights.sum() if away.any() else 0.0
         #: The steepest way down. Points at this very place hold back with their whole weight.
         self.pull = np.einsum("ij,j", self.offsets, self.weights)
         self.held, force = w[~away].sum(), math.hypot(*self.pull)
@@ -79,7 +85,7 @@ class _View:
 
 def _descend(points: Array, w: Array, start: Array) -> Array:
     view, direction, last = _View(points, w, start), np.zeros(len(start)), None
-    for _ in range(_MAX_STEPS):
+    for step in range(_MAX_STEPS):
         if view.balanced:
             return view.place
         nearest = points[:, view.distances.argmin()]
@@ -92,14 +98,53 @@ def _descend(points: Array, w: Array, start: Array) -> Array:
         pull = view.pull
         carried = 0.0 if last is None else max(0.0, np.sum(pull * (pull - last)) / np.sum(last**2))
         direction, last = pull + carried * direction, None if view.held else pull
+        if step >= _PATIENCE:
+            if (outside := _escape(view, w)) is not None:
+                view, last = _View(points, w, outside), None
+                continue
+            if not view.held and len(start) <= _NEWTON:
+                direction, last = _newton(view), None
         unit = direction / math.hypot(*direction)
         place = view.place + _best_length(view, w, unit) * unit
-        moved, typical = np.abs(place - view.place), w.sum() / view.weights.sum()
-        if (moved <= 1e-15 * np.maximum(typical, np.abs(place))).all():
-            return place
+        if (np.abs(place - view.place) <= 1e-15 * np.maximum(view.typical, np.abs(place))).all():
+            if (outside := _escape(view, w)) is None:
+                return place
+            place, last = outside, None
         view = _View(points, w, place)
-    warn_unconverged(_MAX_STEPS, _MAX_STEPS + 1)
+    # Within a clump that is smaller than one coordinate's rounding, the others never settle.
+    if view.typical > 1e-15 * np.abs(view.place).max() or _escape(view, w) is not None:
+        warn_unconverged(_MAX_STEPS, _MAX_STEPS + 1)
     return view.place
+
+
+def _escape(view: _View, w: Array) -> Array | None:
+    """A better place, if a clump of points that nearly coincide keeps steps needlessly short.
+
+    For each k, the nearest k are taken to be right here, which errs by at most twice their sum of
+    distances. The others then give Vardi and Zhang's step, whose gain has a known lower bound.
+    """
+    if view.distances.max() < 10 * view.typical:
+        return None
+    order = np.argsort(view.distances)
+    w, weights, distances = w[order], view.weights[order], view.distances[order]
+    pulls = np.cumsum((view.offsets[:, order] * weights)[:, :0:-1], axis=1)[:, ::-1]
+    stiffness = np.maximum(np.cumsum(weights[:0:-1])[::-1], 1e-300)
+    forces = np.sqrt(np.einsum("ij,ij->j", pulls, pulls))
+    excess = np.maximum(forces - np.cumsum(w)[:-1] - _BALANCED * w.sum(), 0)
+    gains = excess**2 / stiffness / 2 - 2 * np.cumsum(w * distances)[:-1]
+    k = gains.argmax()
+    if gains[k] <= 0:
+        return None
+    move = pulls[:, k] * (excess[k] / forces[k] / stiffness[k])
+    return view.place + move if (np.abs(move) > 1e-15 * np.abs(view.place)).any() else None
+
+
+def _newton(view: _View) -> Array:
+    """A direction. The Hessian is Σ wᵢ (I − uᵢuᵢᵀ) / distanceᵢ, for unit vectors u."""
+    units = view.offsets / view.distances
+    spread = np.einsum("ij,kj->ik", units * (view.weights / view.weights.sum()), units)
+    shares, axes = np.linalg.eigh(spread)
+    return axes @ (view.pull @ axes / np.maximum(1 - shares, 1e-15))
 
 
 def _rise(here: _View, there: _View, w: Array) -> float:
@@ -123,7 +168,7 @@ def _best_length(view: _View, w: Array, unit: Array) -> float:
 
     @cache
     def slope(length: float) -> float:
-        gaps = length * nearness - cosines
+        gaps = np.minimum(length * nearness - cosines, 1e100)
         return float(np.einsum("i,i", w, gaps / np.sqrt(gaps * gaps + across)))
 
     if slope(low) >= 0:

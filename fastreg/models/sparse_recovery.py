@@ -15,11 +15,18 @@ from ..dropin.qr import qr
 from ..engine.solution import least_squares
 from ..engine.solver import triangular_factor
 from ..engine.source import Source
+from ..results.frozen import quiet
 from .arguments import to_number
 from .gaps import warn_unconverged
 from .lp import lp
 
 _MAX_STEPS = 100
+#: Past this ratio of the sizes of A's columns, a plain QR of Aᵀ costs the small ones their digits.
+_GRADED = 1e4
+_UNSOLVED = (
+    "A x = b cannot be solved to working precision, because the columns of A differ too much in "
+    "size; give the unknowns more similar units"
+)
 
 
 def sparse_recover(A: Any, b: Any, p: float = 1) -> Array:
@@ -44,16 +51,31 @@ def sparse_recover(A: Any, b: Any, p: float = 1) -> Array:
     if not target.any():
         return np.zeros(left.count)
     size = np.abs(target).max()
-    system = System(matrix, target / size)
-    if p == 2 or len(target) == left.count:
-        x = system.mend(np.zeros(left.count))
-        return size * (system.sharpen(x) if p <= 1 else x)
+    target = target / size
+    # A square system has one solution, whatever the units of its unknowns.
+    units = _peaks(matrix, 0)[0] if len(target) == left.count else 1.0
+    try:
+        with quiet():
+            x = _smallest(System(matrix / units, target), p) / units
+    except np.linalg.LinAlgError:
+        raise ValueError(_UNSOLVED) from None
+    terms = matrix * x
+    if not (np.abs(terms.sum(axis=1) - target) <= 1e-9 * (1 + np.abs(terms).sum(axis=1))).all():
+        raise ValueError(_UNSOLVED)
+    return size * x
+
+
+def _smallest(system: "System", p: float) -> Array:
+    equations, unknowns = system.matrix.shape
+    if p == 2 or equations == unknowns:
+        x = system.mend(np.zeros(unknowns))
+        return system.sharpen(x) if p <= 1 else x
     if p > 1:
-        return size * _by_dual(system, p)
+        return _by_dual(system, p)
     x = _basis_pursuit(system)
     if p < 1:
         x = min(x, _reweight(system, p), key=lambda x: np.sum(np.abs(x[x != 0]) ** p))
-    return size * x
+    return x
 
 
 def _finite(columns: Columns) -> tuple[Array, float]:
@@ -74,18 +96,28 @@ def _peaks(matrix: Array, axis: int) -> Array:
     return np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=axis, keepdims=True))[1] - 1)
 
 
+def _reveal_rank(matrix: Array, rounding: float) -> tuple[int, Array, Array]:
+    """With the R and the order of a pivoted QR of the transpose."""
+    from scipy.linalg import qr as pivoted_qr
+
+    balanced = matrix / _peaks(matrix, 0)  # so that an unknown's units do not decide the rank
+    r, order = pivoted_qr(balanced.T, mode="r", pivoting=True, overwrite_a=True)
+    pivots = np.abs(np.diagonal(r))
+    return int(np.sum(pivots > max(1e-13, 4 * rounding) * pivots[0])), r, order
+
+
 def _independent(left: Columns, right: Columns) -> tuple[Array, Array]:
     """Equations that imply the rest, at a common scale. Raises if the rest contradict them."""
-    from scipy.linalg import qr as pivoted_qr
     from scipy.linalg import solve_triangular
 
     (matrix, rounding), (target, target_rounding) = _finite(left), _finite(right)
     scales = _peaks(matrix, 1)
+    rank, r, order = _reveal_rank(matrix / scales, rounding)
+    if rank < min(matrix.shape):  # One long column may have set the scale of only some rows.
+        others = _peaks(matrix / _peaks(matrix, 0), 1)
+        if (again := _reveal_rank(matrix / others, rounding))[0] > rank:
+            scales, (rank, r, order) = others, again
     matrix, target = matrix / scales, (target / scales)[:, 0]
-    balanced = matrix / _peaks(matrix, 0)  # so that an unknown's units do not decide the rank
-    r, order = pivoted_qr(balanced.T, mode="r", pivoting=True, overwrite_a=True)
-    pivots = np.abs(np.diagonal(r))
-    rank = int(np.sum(pivots > max(1e-13, 4 * rounding) * pivots[0]))
     kept, rest = order[:rank], order[rank:]
     if len(rest):
         mixtures = solve_triangular(r[:rank, :rank], r[:rank, rank:]).T
@@ -104,10 +136,17 @@ class System:
     """Independent equations, also as Qᵀx = c, where Q has orthonormal columns."""
 
     def __init__(self, matrix: Array, target: Array) -> None:
+        from scipy.linalg import qr as pivoted_qr
         from scipy.linalg import solve_triangular
 
+        sizes = np.abs(matrix).max(axis=0)
+        if sizes.max() <= _GRADED * sizes[sizes > 0].min():
+            self.q, self.r = qr(matrix.T)
+        else:  # Sorting and pivoting keep each unknown's digits (Cox and Higham, 1998).
+            order = np.argsort(-sizes, kind="stable")
+            q, self.r, pivots = pivoted_qr(matrix.T[order], mode="economic", pivoting=True)
+            self.q, matrix, target = q[np.argsort(order)], matrix[pivots], target[pivots]
         self.matrix, self.target = matrix, target
-        self.q, self.r = qr(matrix.T)
         self.c = solve_triangular(self.r, target, trans="T")
 
     def times(self, y: Array) -> Array:
