@@ -36,6 +36,11 @@ def test_median_leaves_a_clump_that_cannot_hold_it():
     assert_allclose(fr.geometric_median(points)[[0, 3]], merged, rtol=1e-10)
 
 
+def test_median_within_a_clump_that_has_a_repeated_point():
+    points = [[1e-20, 2], [1e-20, 2], [2e-20, 0], [0, 2], [2e-20, 0]]
+    assert_allclose(fr.geometric_median(points), [1e-20, 2], atol=1e-15)
+
+
 @pytest.mark.parametrize("p", [0.5, 1, 1.5, 2])
 @pytest.mark.parametrize("unit", [1e-9, 1e-20, 1e-150])
 def test_square_system_in_any_units(p, unit):

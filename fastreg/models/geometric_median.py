@@ -12,10 +12,8 @@ from ..engine.solver import NO_ROWS
 from .arguments import check_choice
 from .gaps import warn_dropped, warn_unconverged
 
-_MAX_STEPS = 200
-#: After this many steps, the dearer remedies for slow progress are used.
-_PATIENCE = 20
-#: Dimensions up to which one of those is Newton's method.
+_ROUNDS, _STEPS = 8, 25
+#: Dimensions up to which a slow search turns to Newton's method.
 _NEWTON = 300
 #: The pulls of all points are balanced when their sum is this share of the total weight.
 _BALANCED = 1e-14
@@ -41,7 +39,7 @@ def geometric_median(
     np.ldexp(values, -exponent, out=values)
     sample = values[:, :: 1 + len(w) // _SAMPLE] if len(values) > 1 else values
     start = np.median(sample, axis=1)
-    return np.ldexp(_descend(values, w / w.max(), start), exponent)
+    return np.ldexp(_search(values, w / w.max(), start), exponent)
 
 
 def _to_points(points: Any, weights: Any, missing: str) -> tuple[Array, Array]:
@@ -83,11 +81,27 @@ class _View:
         self.balanced = force - self.held <= _BALANCED * w.sum()
 
 
-def _descend(points: Array, w: Array, start: Array) -> Array:
+def _search(points: Array, w: Array, start: Array) -> Array:
+    """In rounds. Later ones measure from the nearest point, since a clump may need the digits."""
+    view, done = _descend(points, w, start, False)
+    origin = np.zeros(len(start))
+    for _ in range(_ROUNDS - 1):
+        if done:
+            break
+        nearest = view.distances.argmin()
+        origin = points[:, nearest]
+        view, done = _descend(points - origin[:, None], w, -view.offsets[:, nearest], True)
+    if not done:
+        warn_unconverged(_ROUNDS * _STEPS, _ROUNDS * _STEPS + 1)
+    return points[:, view.distances.argmin()] if view.held else origin + view.place
+
+
+def _descend(points: Array, w: Array, start: Array, is_slow: bool) -> tuple[_View, bool]:
+    """One round, and whether it reached the minimum. If `is_slow`, steps are dearer and better."""
     view, direction, last = _View(points, w, start), np.zeros(len(start)), None
-    for step in range(_MAX_STEPS):
+    for _ in range(_STEPS):
         if view.balanced:
-            return view.place
+            return view, True
         nearest = points[:, view.distances.argmin()]
         if not view.held and view.weights.max() > 0.01 * view.weights.sum():
             # Steps would only creep towards a point, or away from one.
@@ -95,26 +109,20 @@ def _descend(points: Array, w: Array, start: Array) -> Array:
             if there.balanced or _rise(view, there, w) < 0:
                 view, last = there, None
                 continue
+        if is_slow and (outside := _escape(view, w)) is not None:
+            view, last = _View(points, w, outside), None
+            continue
         pull = view.pull
         carried = 0.0 if last is None else max(0.0, np.sum(pull * (pull - last)) / np.sum(last**2))
         direction, last = pull + carried * direction, None if view.held else pull
-        if step >= _PATIENCE:
-            if (outside := _escape(view, w)) is not None:
-                view, last = _View(points, w, outside), None
-                continue
-            if not view.held and len(start) <= _NEWTON:
-                direction, last = _newton(view), None
+        if is_slow and not view.held and len(start) <= _NEWTON:
+            direction, last = _newton(view), None
         unit = direction / math.hypot(*direction)
         place = view.place + _best_length(view, w, unit) * unit
         if (np.abs(place - view.place) <= 1e-15 * np.maximum(view.typical, np.abs(place))).all():
-            if (outside := _escape(view, w)) is None:
-                return place
-            place, last = outside, None
+            return view, is_slow or _escape(view, w) is None
         view = _View(points, w, place)
-    # Within a clump that is smaller than one coordinate's rounding, the others never settle.
-    if view.typical > 1e-15 * np.abs(view.place).max() or _escape(view, w) is not None:
-        warn_unconverged(_MAX_STEPS, _MAX_STEPS + 1)
-    return view.place
+    return view, False
 
 
 def _escape(view: _View, w: Array) -> Array | None:
@@ -130,7 +138,8 @@ def _escape(view: _View, w: Array) -> Array | None:
     pulls = np.cumsum((view.offsets[:, order] * weights)[:, :0:-1], axis=1)[:, ::-1]
     stiffness = np.maximum(np.cumsum(weights[:0:-1])[::-1], 1e-300)
     forces = np.sqrt(np.einsum("ij,ij->j", pulls, pulls))
-    excess = np.maximum(forces - np.cumsum(w)[:-1] - _BALANCED * w.sum(), 0)
+    held = np.maximum(np.cumsum(w)[:-1], view.held)
+    excess = np.maximum(forces - held - _BALANCED * w.sum(), 0)
     gains = excess**2 / stiffness / 2 - 2 * np.cumsum(w * distances)[:-1]
     k = gains.argmax()
     if gains[k] <= 0:
