@@ -17,10 +17,10 @@ from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ..curves import losses, parameters
-from ..curves.curve import _OTHER_RADII, NEAR, TOLERANCES, Curve, _is_faithful
+from ..curves.curve import NEAR, OTHER_RADII, TOLERANCES, Curve, is_faithful
 from ..curves.predictors import like, vectors
 from ..data.columns import Array, Columns
-from ..engine.marquardt import Marquardt, Rows, _steps
+from ..engine.marquardt import Marquardt, Rows, curve_steps
 from ..engine.source import Step
 from ..models.nls import nls
 from ..models.nonlinear_fit import NonlinearFit
@@ -133,13 +133,13 @@ class CurveFitter(Fitter):
         p, options = len(self.names), self.options
         tol = float(options["tol"] or TOLERANCES[0])
         tries = [[*start, 1.0] for start in self.others]
-        tries += [[0.0] * p + [radius] for radius in _OTHER_RADII]
+        tries += [[0.0] * p + [radius] for radius in OTHER_RADII]
         return bundle(
             Curves,
             *(bundle(Points, values, p * (len(values) > 1)) for values in self.box),
             np.array(tries),
             len(self.others),
-            len(_OTHER_RADII),
+            len(OTHER_RADII),
             tol,
             max(tol, NEAR),
             int(self.max_steps),
@@ -153,12 +153,12 @@ class CurveFitter(Fitter):
         rows = Rows(parts["y"][0], parts.get("x", []), parts.get("weights", [None])[0], False)
         program, constants = self.trace.program, self.trace.constants
         fit = Marquardt(rows, program, len(self.names), constants, parts.get("captured", []))
-        squares = _steps(fit.layout, len(program.row_steps), None)[TRY]
+        squares = curve_steps(fit.layout, len(program.row_steps), None)[TRY]
         survey = squares
         if self.options["loss"] == "poisson" and self.max_steps >= 0:
             fit.rule, fit.rule_controls[irls.KEEP_RESPONSE] = losses.poisson_rule(), 0
             survey = Step(response.response_step("poisson"), 0, size=response.SUMS)
-        fold, state = _steps(fit.layout, len(program.row_steps), fit.rule)[FOLD], fit.state
+        fold, state = curve_steps(fit.layout, len(program.row_steps), fit.rule)[FOLD], fit.state
         machine = new_machine(fit.source, state.copy(), [])
         return bundle(
             Fitting, machine, fold.job, squares.job, survey.job, state, state.copy(), len(state)
@@ -169,4 +169,4 @@ def _agrees(curve: Curve, point: Array) -> bool:
     fit = curve.new_fit()
     fit.point[:] = point
     fit.run(1.0, 1.0, 0)
-    return _is_faithful(curve, fit)
+    return is_faithful(curve, fit)

@@ -13,8 +13,8 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import FOLD, GRADIENT
 
 from ..data.columns import Array, check_aligned
-from ..engine.reweighting import Reweighting, _steps
-from ..engine.solver import FREE_REFINEMENT, _passes
+from ..engine.reweighting import Reweighting, reweighted_steps
+from ..engine.solver import FREE_REFINEMENT, linear_passes
 from ..engine.source import Source, Step
 from ..results import sandwich
 from ..results.frozen import lazy, quiet
@@ -69,12 +69,12 @@ class DesignFitter(Fitter):
 
 def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:
     machine = new_machine(source, np.zeros(source.layout.state_size), digits(problems))
-    return machine, LinearPasses(*(step.job for step, _, _ in _passes(source.layout)))
+    return machine, LinearPasses(*(step.job for step, _, _ in linear_passes(source.layout)))
 
 
 def reweighted(fit: Reweighting, precisions: list[int], tol: float, max_steps: int) -> Reweighted:
     """From a fit to a job's buffer, whose controls have been set."""
-    steps = _steps(fit.layout, fit.rule, fit.rescale, False, 1)
+    steps = reweighted_steps(fit.layout, fit.rule, fit.rescale, False, 1)
     passes = (steps[stage].job for stage in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
     machine, precise = (
         new_machine(fit.source, fit.state, precisions),

@@ -14,7 +14,7 @@ from ..engine.source import DataChangedError, Step
 from ..progress import Progress
 from ..results.frozen import Frozen, lazy, quiet, read_only
 from ..results.hypotheses import parse
-from ..results.inference import WaldTest, _independent, f_tail, t_quantile
+from ..results.inference import WaldTest, f_tail, independent_rows, t_quantile
 from . import reports, status
 from .influence import BatchInfluence, Recipe
 from .problems import Problems
@@ -198,7 +198,7 @@ class BatchFit(Frozen):
 
     def test(self, hypothesis: str) -> WaldTest:
         """Test linear equations in each fit. Where they involve an aliased column, it is NaN."""
-        rows, values = _independent(*parse(hypothesis, self.names), hypothesis)
+        rows, values = independent_rows(*parse(hypothesis, self.names), hypothesis)
         used, df, p = rows.any(axis=0), len(rows), len(self.names)
         gaps = self.coef.reshape(-1, p)[:, used] @ rows[:, used].T - values
         gaps[np.isnan(self.se.reshape(-1, p)[:, used]).any(axis=1)] = np.nan

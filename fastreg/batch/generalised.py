@@ -18,8 +18,8 @@ from ..engine.reweighting import _FEW_STEPS, Reweighting, output
 from ..engine.source import Step
 from ..models.arguments import check_choice, check_limits, to_number
 from ..models.family import Family, log_likelihood, to_family
-from ..models.glm import _configure, _to_start
 from ..models.glm import glm as single_glm
+from ..models.glm import set_controls, to_start
 from ..models.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
@@ -42,7 +42,7 @@ class _Generalised(DesignFitter):
             Reweighting(rows, family.rule()) for rows in (source.without_design(), source)
         )
         null.controls[s.FIRST], main.controls[s.PRECISE] = family.theta or family.power or 1.0, 0
-        _configure(family, [1.0] * response.SUMS, null, main, self.options["l2"])
+        set_controls(family, [1.0] * response.SUMS, null, main, self.options["l2"])
         has_edge, binomial = bool(FAMILIES[family.kernel].edge), family.kernel == "binomial"
         finite_edges = family.link in ("identity", "sqrt") or (binomial and family.link == "log")
         rules = Response(
@@ -221,7 +221,7 @@ def glm(
     fitter.family = model
     fitter.use_covariance(problems, cov, clusters, lags)
     if start is not None:
-        fitter.options["start"] = _to_start(start, len(fitter.names))
+        fitter.options["start"] = to_start(start, len(fitter.names))
     # Only in a fit that is cut short does the start decide the answer.
     fitter.compiled &= not (
         _estimates_theta(model) or (start is not None and max_iter <= _FEW_STEPS)

@@ -7,8 +7,8 @@ import numpy as np
 from ..curves.curve import TOLERANCES
 from ..curves.predictors import to_predictors
 from ..data.columns import Array, Columns, to_vector
-from ..models.arguments import _check_options, check_limits
-from ..models.nls import _to_minimiser
+from ..models.arguments import check_limits, check_options
+from ..models.nls import to_minimiser
 from ..results.frozen import quiet
 from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .curve_fits import NonlinearBatch
@@ -63,8 +63,8 @@ def nls(
            [8., 3.]])
     """
     check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
-    _to_minimiser(loss, tuning, absolute_sigma)
-    _check_options(True, missing)
+    to_minimiser(loss, tuning, absolute_sigma)
+    check_options(True, missing)
     if isinstance(model, str):
         if y is not None and start is not None:
             raise TypeError("y must be left out with a formula, whose left side gives it")

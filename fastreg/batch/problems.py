@@ -11,7 +11,7 @@ from fastreg_kernels.batch.rows import pick_sparse, picker
 from ..data.columns import Array, Columns, as_table, check_aligned, real_array, to_columns
 from ..data.groups import MOST_NAMES, Groups, to_groups
 from ..data.sparse import Sparse
-from ..models.arguments import _check_options, to_source
+from ..models.arguments import check_options, to_source
 
 
 class Problems:
@@ -193,7 +193,7 @@ def linear_problems(
     X: Any, y: Any, by: Any, intercept: Any, weights: Any, offset: Any, missing: Any
 ) -> tuple[Problems, bool]:
     """For the models with a design. Also returns whether there is an intercept."""
-    intercept = _check_options(intercept, missing)
+    intercept = check_options(intercept, missing)
     if by is not None:
         source = to_source(
             _without_keys(X, by),

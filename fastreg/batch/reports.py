@@ -8,9 +8,9 @@ import numpy as np
 from ..data.columns import Array, as_table
 from ..results import summary as text
 from ..results.frozen import quiet
-from ..results.influence import _largest
+from ..results.influence import most_influential
 from ..results.tables import make_table
-from ..results.tidying import _INFLUENCE, _MEASURES, _join
+from ..results.tidying import GLANCE_COLUMNS, INFLUENCE_COLUMNS, add_columns
 
 if TYPE_CHECKING:
     from .fit import BatchFit
@@ -58,7 +58,7 @@ def tidy(fits: "BatchFit", limits: bool, level: float, exponentiate: bool) -> An
 
 def glance(fits: "BatchFit") -> Any:
     columns = {"status": fits.status.ravel()}
-    for column, members in _MEASURES.items():
+    for column, members in GLANCE_COLUMNS.items():
         found = (value for name in members if (value := getattr(fits, name, None)) is not None)
         if (value := next(found, None)) is not None:
             columns[column] = value
@@ -78,12 +78,12 @@ def _places(fits: "BatchFit", rows: Array) -> tuple[Array, Array]:
 def augment(fits: Any) -> Any:
     problems, influence = fits._rows(), fits.influence()
     added = {".fitted": fits.fitted, ".resid": fits.resid, ".hat": influence.leverage}
-    added |= {column: getattr(influence, name) for column, name in _INFLUENCE.items()}
+    added |= {column: getattr(influence, name) for column, name in INFLUENCE_COLUMNS.items()}
     if hasattr(fits, "robust_weights"):
         added[".robust_weight"] = fits.robust_weights
     given = next((part.table for part in problems.parts.values() if part.table is not None), None)
     if given is not None and (table := as_table("data", given)) is not None:
-        return _join(table, {name: values.copy() for name, values in added.items()})
+        return add_columns(table, {name: values.copy() for name, values in added.items()})
     rows = np.sort(problems.groups.order) if problems.groups else np.arange(problems.total)
     owners, places = _places(fits, rows)
     return _table(fits, owners, {"row": places} | {k: v.ravel()[rows] for k, v in added.items()})
@@ -96,7 +96,7 @@ def top(fits: "BatchFit", influence: "BatchInfluence", k: int) -> Any:
         raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
     if k < 0:
         raise ValueError(f"k must not be negative, but is {k}")
-    rows = _largest(influence.cooks_distance.ravel(), influence.leverage.ravel(), k)
+    rows = most_influential(influence.cooks_distance.ravel(), influence.leverage.ravel(), k)
     owners, places = _places(fits, rows)
     names = "leverage", "cooks_distance", "student_resid", "dffits"
     columns = {name: getattr(influence, name).ravel()[rows] for name in names}

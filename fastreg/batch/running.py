@@ -19,7 +19,7 @@ from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
 from ..engine.pool import share, thread_count
-from ..engine.source import WORTH_A_THREAD, Source, Step, _reader
+from ..engine.source import WORTH_A_THREAD, Source, Step, reader_of
 from ..progress import Progress
 from .problems import Problems
 
@@ -178,7 +178,7 @@ def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:
 
 def digits(problems: Problems) -> list[int]:
     """The precision of each block's own dtype, which the buffer hides."""
-    return [_reader(block.dtype)[1] for block, _ in problems.blocks]
+    return [reader_of(block.dtype)[1] for block, _ in problems.blocks]
 
 
 def new_machine(source: Source, state: Array, precisions: list[int]) -> Machine:

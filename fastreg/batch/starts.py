@@ -87,7 +87,10 @@ def to_box(
     sides = (None, None) if bounds is None else parameters.to_sides(bounds)
     lower, upper = (
         _arrange(
-            "bounds", side, shape, partial(parameters._side, free=model.names, names=names, end=end)
+            "bounds",
+            side,
+            shape,
+            partial(parameters.to_side, free=model.names, names=names, end=end),
         )
         for side, end in zip(sides, (-math.inf, math.inf), strict=True)
     )

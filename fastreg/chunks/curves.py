@@ -97,7 +97,7 @@ def _sample_state(
 def _is_faithful(point: Array, controls: Array, curve: Curve) -> bool:
     fit = curve.new_fit()
     fit.point[:], fit.state[fit.layout.scale : fit.layout.shift] = point, controls
-    return fit.run(1.0, 1.0, 0) == INVALID or curves._is_faithful(curve, fit)
+    return fit.run(1.0, 1.0, 0) == INVALID or curves.is_faithful(curve, fit)
 
 
 def _check_start(start: Sequence[float], minimise: Minimiser, positive: bool, curve: Curve) -> bool:

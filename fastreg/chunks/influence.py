@@ -11,7 +11,7 @@ import numpy as np
 from ..data.columns import Array
 from ..engine.source import Source
 from ..results.frozen import lazy
-from ..results.influence import Influence, _largest
+from ..results.influence import Influence, most_influential
 from .feed import Job
 from .refits import informed, reduce_with_refits
 from .scan import Piece
@@ -66,7 +66,7 @@ def _keep_best(k: int, first: dict[str, Array], second: dict[str, Array]) -> dic
     for response in np.unique(both["response"]):
         own = np.flatnonzero(both["response"] == response)
         own = own[np.argsort(both["row"][own])]
-        picks.append(own[_largest(both["cooks_distance"][own], both["leverage"][own], k)])
+        picks.append(own[most_influential(both["cooks_distance"][own], both["leverage"][own], k)])
     return {name: column[np.concatenate(picks)] for name, column in both.items()}
 
 

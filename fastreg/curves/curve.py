@@ -30,7 +30,7 @@ _MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
 #: Columns from differences that are dependent to within this have no separate estimates.
 _DEPENDENT = 3e-7
 #: First trust radii for further tries, when a fit ends badly.
-_OTHER_RADII = (0.1, 10.0)
+OTHER_RADII = (0.1, 10.0)
 _NO_ROWS = np.empty(0)
 
 #: Iterates from `fit.point` with a tolerance and a most steps, and returns why it stopped.
@@ -105,7 +105,7 @@ def search(
                 outcome = _best(fit, starts, minimise, tols[0], max_steps)
             if outcome == INVALID:
                 reason = "has a derivative that is not finite at the start"
-            elif _is_faithful(traced, fit):
+            elif is_faithful(traced, fit):
                 return Found(traced, fit, outcome, None)
             else:
                 reason = "gives other values when it is traced"
@@ -113,7 +113,7 @@ def search(
         return Found(curve, fit, _best(fit, starts, minimise, tols[1], max_steps), reason)
 
 
-def _is_faithful(curve: Curve, fit: Marquardt) -> bool:
+def is_faithful(curve: Curve, fit: Marquardt) -> bool:
     """Compare the tape with a real call at the answer.
 
     A term that the tape lacks could vanish there, if its parameter has stayed at zero or on a
@@ -233,7 +233,7 @@ def _best(
         return outcome
     tries = [(start, 1.0) for start in starts[1:]]
     if not ended_well and fit.controls[s.STEPS] <= max_steps:
-        tries += [(starts[0], radius) for radius in _OTHER_RADII]
+        tries += [(starts[0], radius) for radius in OTHER_RADII]
     best = fit.merit(), outcome, fit.state.copy()
     for start, radius in tries:
         fit.point[:], fit.controls[s.BOLDNESS] = start, radius

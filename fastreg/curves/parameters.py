@@ -156,7 +156,10 @@ def to_sides(bounds: Any) -> Any:
 def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
     """Each side is a number, a value for each parameter, or a dict for some of them."""
     sides = to_sides(bounds)
-    lower, upper = _side(sides[0], free, names, -math.inf), _side(sides[1], free, names, math.inf)
+    lower, upper = (
+        to_side(sides[0], free, names, -math.inf),
+        to_side(sides[1], free, names, math.inf),
+    )
     for name, low, high in zip(free, lower, upper, strict=True):
         if not low < high:
             raise ValueError(
@@ -166,7 +169,7 @@ def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
     return lower, upper
 
 
-def _side(side: Any, free: Sequence[str], names: Sequence[str], end: float) -> list[float]:
+def to_side(side: Any, free: Sequence[str], names: Sequence[str], end: float) -> list[float]:
     """A bound for each free parameter: `end` where there is none."""
     if by_name(side):
         _check_known("bounds", side.keys(), names)

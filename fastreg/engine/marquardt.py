@@ -133,7 +133,7 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
 
 
 @lru_cache(maxsize=256)
-def _steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int, Step]:
+def curve_steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int, Step]:
     cost, size = 2 + 0.15 * length, irls.gradient_end(layout) + layout.counts + COUNTS
     if rule is None and not layout.plain:
         rule = steps.squares_rule
@@ -244,7 +244,7 @@ class Marquardt:
         """The weighted sum of squared residuals at `point`, whatever the rule."""
         state, sums = self.state.copy(), np.empty(irls.SUMS)
         state[self.layout.state_size + irls.KEEP_RESPONSE] = 1
-        step = _steps(self.layout, len(self.program.row_steps), None)[loop.TRY]
+        step = curve_steps(self.layout, len(self.program.row_steps), None)[loop.TRY]
         if not self._pass_if_small(step, state, sums):
             self.source.fold(step, state, sums)
         return float(sums[irls.LOSS])
@@ -292,7 +292,7 @@ class Marquardt:
         """Iterate from `point`, and return why it stopped."""
         layout, source, state, c = self.layout, self.source, self.state, self.controls
         c[s.TOLERANCE], c[s.NEAR], c[s.MAX_STEPS] = tol, near, max_steps
-        passes, rows = _steps(layout, len(self.program.row_steps), self.rule), source.x.rows
+        passes, rows = curve_steps(layout, len(self.program.row_steps), self.rule), source.x.rows
         small, supply = rows * passes[FOLD].cost < WORTH_A_THREAD and source.resident, self.supply
         stage, table, work = loop.launch(layout, state), self._table, self._work
         while stage < DONE:

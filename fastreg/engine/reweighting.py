@@ -40,7 +40,7 @@ _NO_SIZES = np.empty(1)
 
 
 @lru_cache(maxsize=256)
-def _steps(
+def reweighted_steps(
     layout: Layout, rule: Compiled, rescale: Compiled | None, classes: bool, every: int
 ) -> dict[int, Step]:
     """The step for each stage."""
@@ -142,7 +142,7 @@ class Reweighting:
     def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> int:
         """Iterate from the present coefficients, on one tile in `every`. Returns why it stopped."""
         layout, source, state, c = self.layout, self.source, self.state, self.controls
-        passes = _steps(layout, self.rule, self.rescale, self.classes, every)
+        passes = reweighted_steps(layout, self.rule, self.rescale, self.classes, every)
         rows, table = source.x.rows, self._table
         small = rows * passes[FOLD].cost < WORTH_A_THREAD and not passes[FOLD].relay
         small &= source.resident
@@ -295,7 +295,7 @@ class Reweighting:
         """A rule's sums at the present coefficients."""
         loop.prepare(self.layout, self.state, GRADIENT)
         sums = np.empty(s.SUMS)
-        step = _steps(self.layout, rule or self.rule, None, self.classes, 1)[_SUMS]
+        step = reweighted_steps(self.layout, rule or self.rule, None, self.classes, 1)[_SUMS]
         self.source.fold(step, self.state, sums)
         return sums
 
@@ -305,7 +305,7 @@ class Reweighting:
 
     def _size_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
-        return _steps(self.layout, self.rule, self.rescale, self.classes, 1)[loop.SIZES]
+        return reweighted_steps(self.layout, self.rule, self.rescale, self.classes, 1)[loop.SIZES]
 
     def typical_size(self, n: int) -> float:
         """The middle one of the n finite `sizes` or, if that is 0, the least that is not."""

@@ -46,7 +46,7 @@ def fold_step(layout: Layout) -> Step:
 
 
 @lru_cache(maxsize=256)
-def _passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
+def linear_passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
     """For each stage: its step, where in the state its total goes, and a limit on its rows."""
     p, k = layout.p, layout.k
     centre = Step(steps.centre_step, cost=0, size=layout.columns)
@@ -63,7 +63,7 @@ def _passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
 @lru_cache(maxsize=256)
 def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
     """The most rows to always refine and to fit in one call, and the passes for that call."""
-    centre, fold, gradient = (step for step, _, _ in _passes(layout))
+    centre, fold, gradient = (step for step, _, _ in linear_passes(layout))
     free = FREE_REFINEMENT // (layout.p * layout.k) if layout.k else 0
     small = 0 if fold.relay else int(2 * WORTH_A_THREAD / fold.cost)
     return free, small, centre.job, fold.job, gradient.job
@@ -116,7 +116,7 @@ def factorise(source: Source) -> Array:
 
 
 def run_stage(source: Source, state: Array, stage: int) -> None:
-    step, at, limit = _passes(source.layout)[stage]
+    step, at, limit = linear_passes(source.layout)[stage]
     source.fold(step, state, state[at : at + step.size], limit)
 
 

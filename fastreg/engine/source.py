@@ -106,7 +106,7 @@ class DataChangedError(ValueError):
 
 
 @cache
-def _reader(dtype: np.dtype[Any]) -> tuple[int, int]:
+def reader_of(dtype: np.dtype[Any]) -> tuple[int, int]:
     """Its address, and the bits after the point that values of this dtype are rounded to."""
     if dtype not in READABLE:
         raise DataChangedError
@@ -257,7 +257,7 @@ class Source:
         table = np.zeros(BLOCK * size, np.int64)
         for columns, first in places:
             for array, count in columns.blocks:
-                address, digits = _reader(array.dtype)
+                address, digits = reader_of(array.dtype)
                 if type(array) is Sparse:
                     address, array = (
                         expand.address,

@@ -14,7 +14,7 @@ from ..data.lazy import check_in_memory
 from ..engine.solution import Solution
 from ..engine.solver import NO_ROWS, factorise, fold_step
 from ..engine.source import Source, merged
-from .arguments import _check_options, array_source
+from .arguments import array_source, check_options
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
@@ -52,7 +52,7 @@ class Accumulator:
     def __init__(
         self, *, intercept: bool = True, missing: Literal["raise", "drop"] | None = None
     ) -> None:
-        self._intercept, self._drop = _check_options(intercept, missing), missing == "drop"
+        self._intercept, self._drop = check_options(intercept, missing), missing == "drop"
         #: It is replaced whole, so that a call which fails changes nothing.
         self._seen: tuple[_Shape, Array] | None = None
 

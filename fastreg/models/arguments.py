@@ -61,7 +61,7 @@ def to_source(
     one gives its own name as `in_memory`.
     """
     if (intercept is not True and intercept is not False) or missing is not None:
-        intercept = _check_options(intercept, missing)
+        intercept = check_options(intercept, missing)
     if progress is not None:
         Progress(progress, None, "row")  # It checks the argument.
     plain = type(X) is np.ndarray and type(y) is np.ndarray and weights is None and offset is None
@@ -96,7 +96,7 @@ def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, dro
     return Source(x, response, weights, offset, intercept, drop)
 
 
-def _check_options(intercept: Any, missing: Any) -> bool:
+def check_options(intercept: Any, missing: Any) -> bool:
     if not isinstance(intercept, _FLAG) or intercept not in (0, 1):
         raise TypeError(f"intercept must be True or False, not {intercept!r}")
     if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
@@ -115,7 +115,7 @@ def to_class_source(
         return classes, labels, source
     from ..formula.intake import to_arguments
 
-    intercept = _check_options(intercept, missing)
+    intercept = check_options(intercept, missing)
     found = to_arguments(X, y, intercept, weights, None, missing != "raise", labelled=True)
     assert found.classes is not None
     return found.classes, found.y, Source(*found[:5], bool(found.incomplete))

@@ -96,7 +96,7 @@ def glm(
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
         request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
         source = with_groupings(source, request.groupings)
-    guess = None if start is None else _to_start(start, source.layout.p)
+    guess = None if start is None else to_start(start, source.layout.p)
     return fit_family(model, source, request, l2, tol, max_iter, guess)
 
 
@@ -118,7 +118,7 @@ def fit_family(
     null.controls[s.FIRST] = model.theta or model.power or 1.0
     source.draw_sample()
     sums = survey_response(model, null, source)
-    log_unit = _configure(model, sums, null, main, l2)
+    log_unit = set_controls(model, sums, null, main, l2)
     outcome, null_deviance = _search(model, sums, null, main, guess, tol, max_iter)
     converged, n_iter = main.settle(outcome), int(main.controls[s.STEPS])
     estimated = model.name == "negative_binomial" and model.theta is None
@@ -207,7 +207,7 @@ def _separated(model: Family, fit: GeneralisedFit) -> bool:
     return not any((rows.responses[0, rows.roots > 0] > -1e-4).any() for _, rows in blocks)
 
 
-def _to_start(start: Any, p: int) -> Array:
+def to_start(start: Any, p: int) -> Array:
     values = to_vector("start", start).take(slice(None))[:, 0]
     if len(values) != p:
         raise ValueError(f"start must have {p} values, one for each coefficient, not {len(values)}")
@@ -222,7 +222,7 @@ def _exponent(size: float) -> int:
     return -(exponent & -2) if abs(exponent) > _EXTREME else 0
 
 
-def _configure(
+def set_controls(
     model: Family, sums: list[float], null: Reweighting, main: Reweighting, l2: float
 ) -> float:
     """Set both fits' controls. Returns the logarithm of the factor that units put on a deviance."""

@@ -102,7 +102,7 @@ def nls(
     """
     if tol is not None or max_iter is not _MAX_ITER:
         check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
-    minimise = _to_minimiser(loss, tuning, absolute_sigma)
+    minimise = to_minimiser(loss, tuning, absolute_sigma)
     if missing is not None:
         check_choice("missing", missing, ("raise", "drop"))
     formula = model if isinstance(model, str) else None
@@ -205,7 +205,7 @@ def _read(
     return model, predictors, given, None
 
 
-def _to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
+def to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
     if absolute_sigma not in (True, False):
         raise TypeError(f"absolute_sigma must be True or False, not {absolute_sigma!r}")
     if loss is not None:

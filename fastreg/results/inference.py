@@ -131,7 +131,7 @@ class Inference(Frozen):
         if (aliased := rows.any(axis=0) & ~self._solution.kept).any():
             name = self._labels[aliased.argmax()]
             raise ValueError(f"hypothesis involves {name!r}, which is aliased and has no estimate")
-        rows, values = _independent(rows, values, hypothesis)
+        rows, values = independent_rows(rows, values, hypothesis)
         squares, df, df_test = (
             self._covariance.wald(rows, values),
             len(rows),
@@ -143,7 +143,7 @@ class Inference(Frozen):
         )
 
 
-def _independent(rows: Array, values: Array, text: str) -> tuple[Array, Array]:
+def independent_rows(rows: Array, values: Array, text: str) -> tuple[Array, Array]:
     """Leave out equations that follow from earlier ones, and refuse those that contradict them."""
 
     def rank(matrix: Array) -> int:

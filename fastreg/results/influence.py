@@ -163,7 +163,7 @@ class Influence(Frozen):
 
     def _top(self, k: int) -> dict[str, Array]:
         leverage, cooks = self._rows.leverage, np.atleast_2d(self.cooks_distance)
-        picks = [_largest(distances, leverage, k) for distances in cooks]
+        picks = [most_influential(distances, leverage, k) for distances in cooks]
         responses, rows = (
             np.repeat(np.arange(len(picks)), list(map(len, picks))),
             np.concatenate(picks),
@@ -248,7 +248,7 @@ def _settle(leverage: Array, solution: Solution) -> Array:
     return leverage
 
 
-def _largest(cooks: Array, leverage: Array, k: int) -> Array:
+def most_influential(cooks: Array, leverage: Array, k: int) -> Array:
     key = -cooks
     undefined = np.flatnonzero(np.isnan(key))
     key[undefined[leverage[undefined] > 1 - CANCELLATION]] = -np.inf

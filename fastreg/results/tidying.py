@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .reporting import Reporting
 
 #: Each column of `glance`, with the members that it may come from.
-_MEASURES = {
+GLANCE_COLUMNS = {
     "r_squared": ("r2",),
     "adj_r_squared": ("adj_r2",),
     "sigma": ("sigma", "scale"),
@@ -37,7 +37,7 @@ _MEASURES = {
     "converged": ("converged",),
     "n_iter": ("n_iter",),
 }
-_INFLUENCE = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
+INFLUENCE_COLUMNS = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
 
 
 def terms(fit: "Reporting") -> dict[str, Array]:
@@ -75,7 +75,7 @@ def measures(fit: "Reporting") -> dict[str, Array]:
     """The columns of `glance`."""
     responses = fit._response_names
     columns = {} if fit._flat else {"response": np.array(responses)}
-    for column, members in _MEASURES.items():
+    for column, members in GLANCE_COLUMNS.items():
         found = (value for name in members if (value := getattr(fit, name, None)) is not None)
         if (value := next(found, None)) is not None:
             columns[column] = np.full(len(responses), value)
@@ -93,12 +93,12 @@ def augment_own(fit: Any, data: Any, options: dict[str, Any]) -> Any:
     if hasattr(fit, "influence"):
         influence = fit.influence()
         added[".hat"] = influence.leverage.copy()
-        for column, name in _INFLUENCE.items():
+        for column, name in INFLUENCE_COLUMNS.items():
             added |= _by_outcome(fit, column, getattr(influence, name).T)
     table = observed.whole_table(source) if data is None else _matching(data, source)
     if table is None:
         table = _frame(_arguments(fit), fit._library, observed.index_of(source))
-    return _join(table, added)
+    return add_columns(table, added)
 
 
 def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
@@ -113,11 +113,11 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
         if x.sparse:
             return make_table(added, fit._library)
         columns = observed.named_columns(x, x.names or fit._columns)
-        return _join(_frame(columns, x.library or fit._library, x.index), added)
+        return add_columns(_frame(columns, x.library or fit._library, x.index), added)
     on_response = options.get("scale", "response") == "response"
     if on_response and (y := observed.new_responses(fit, table)) is not None:
         added |= _by_outcome(fit, ".resid", y.reshape(means.shape) - means)
-    return _join(table, added)
+    return add_columns(table, added)
 
 
 def _predictions(fit: "Reporting", predictions: Any) -> dict[str, Array]:
@@ -186,5 +186,5 @@ def _matching(data: Any, source: Any) -> Any:
     return table
 
 
-def _join(table: Any, added: dict[str, Array]) -> Any:
+def add_columns(table: Any, added: dict[str, Array]) -> Any:
     return extend_table(table, _renamed(added, table.columns))

@@ -33,7 +33,7 @@ from ..jit.target import WIDTH
 from ..maths.elementary import log
 from ..nonlinear import counts
 from ..nonlinear.interpreter import FIELDS, interpret
-from ..nonlinear.loop import _COLLAPSE
+from ..nonlinear.loop import COLLAPSE
 from . import job as j
 from . import lanes as v
 from .curves import Curves, Points
@@ -141,7 +141,7 @@ def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
     metric, norms, step = (part(lanes, which) for which in (_METRIC, _NORMS, v.SOLUTION))
     for c in loop(0, lanes.plan.p):  # The norms are squared.
         norm = part(lanes, v.NORM)[c]
-        sound[0] &= v.is_safe(part(lanes, v.SQUARE)[c]) & (norm >= _COLLAPSE**2 * norms[c])
+        sound[0] &= v.is_safe(part(lanes, v.SQUARE)[c]) & (norm >= COLLAPSE**2 * norms[c])
         norms[c], metric[c] = norm, at_least(norm, metric[c])
         terms = point[c] * point[c] * norm, step[c] * step[c] * metric[c]
         for which, term in enumerate((*terms, norm * part(lanes, v.SPREAD)[c])):

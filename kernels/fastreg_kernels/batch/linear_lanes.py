@@ -3,7 +3,7 @@
 from ..jit import Floats, kernel, routine, traced
 from ..jit.simd import Variables, at_least, fma, loop, splat, sqrt, when, where
 from ..jit.target import WIDTH
-from ..linear.solver import _EPSILON, _FLOOR, _WANTED
+from ..linear.solver import EPSILON, FLOOR, WANTED
 from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
@@ -67,11 +67,11 @@ def _finish(job: Job, lanes: Lanes, b: int, tolerances: Floats) -> None:
         length = fma(shifts[c] * shifts[c], norms[0], norms[c])
         rounding[0] = fma(length * spreads[c], tolerances[c] * tolerances[c], rounding[0])
     good[0] &= (rounding[0] < 1e-3) & (rss > 1e-12 * terms[0])
-    error = _EPSILON**2 * fma(rss, condition[0], terms[0])
+    error = EPSILON**2 * fma(rss, condition[0], terms[0])
     variance = rss / (counts[0] - v.as_float(p))
     for c in loop(0, p):
-        size = at_least(coef[c] * coef[c], _FLOOR**2 * (explained + rss) / norms[c])
-        good[0] &= (error * spreads[c] < _WANTED**2 * size) & v.is_safe(part(lanes, v.SQUARE)[c])
+        size = at_least(coef[c] * coef[c], FLOOR**2 * (explained + rss) / norms[c])
+        good[0] &= (error * spreads[c] < WANTED**2 * size) & v.is_safe(part(lanes, v.SQUARE)[c])
         se[c] = sqrt(variance * spreads[c])
     v.write_lanes(job, lanes, b, good[0], coef, se)
     measures = {j.USED: counts[0], j.OBJECTIVE: rss, j.BASELINE: explained, j.VARIANCE: variance}

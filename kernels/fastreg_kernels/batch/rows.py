@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..engine.readers import _COLUMN_KEY, _ROW_KEY, _widen
+from ..engine.readers import COLUMN_KEY, ROW_KEY, widen
 from ..engine.sweep import clear
 from ..jit import Compiled, Floats, Int, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
@@ -37,7 +37,7 @@ from ..jit.simd import (
 )
 from ..jit.target import WIDTH
 from ..sparse import entries
-from ..sparse.entries import _code, _field, _first_entry, _value
+from ..sparse.entries import block_field, entry_code, entry_value, first_entry
 from . import job as j
 from .job import Job, note
 
@@ -76,7 +76,7 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
             origins = [place * stride + address for place in picks]
             for r in loop(0, repeats):
                 bits = join([read(origin + r * step, item) for origin in origins])
-                to.store(r * gap + i, _widen(bits, dtype))
+                to.store(r * gap + i, widen(bits, dtype))
 
     pick_typed.__qualname__ = f"pick_{dtype.name}{'' if dtype.isnative else '_swapped'}"
     return routine(traced(pick_typed))
@@ -90,20 +90,23 @@ def pick_sparse(
     """The `pick` for rows of a sparse block."""
     for column in range(columns):
         clear(to + column * gap, count)
-    codes, values = _field(description, entries.CODES), _field(description, entries.VALUES)
+    codes, values = (
+        block_field(description, entries.CODES),
+        block_field(description, entries.VALUES),
+    )
     for i in range(count):
         row = places[i]
-        for entry in range(_first_entry(description, row), _first_entry(description, row + 1)):
-            code = _code(codes, entry)
+        for entry in range(first_entry(description, row), first_entry(description, row + 1)):
+            code = entry_code(codes, entry)
             if code >= 0:
-                to[code * gap + i] = _value(values, entry)
+                to[code * gap + i] = entry_value(values, entry)
             elif code == entries.MISSING:
                 to[i] = math.nan
 
 
 def digest(value: Value, row: Value, column: Operand) -> Value:
     """A hash of values with their places. A problem's checksum is the sum of these."""
-    mixed = value.cast("bitcast", I64) ^ ((row + 1) * _ROW_KEY + (column + 1) * _COLUMN_KEY)
+    mixed = value.cast("bitcast", I64) ^ ((row + 1) * ROW_KEY + (column + 1) * COLUMN_KEY)
     return (mixed & 0xFFFFFFFF) * (mixed >> 32)
 
 

@@ -38,7 +38,7 @@ READER, ADDRESS, ROW_STRIDE, COLUMN_STRIDE, COUNT, FIRST, ITEMSIZE, DIGITS = ran
 BLOCK = 8
 #: Bytes to prefetch ahead in an array of whole rows.
 _LEAD = 16384
-_ROW_KEY, _COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
+ROW_KEY, COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
 #: The dtypes that are read in place, in either byte order.
 DTYPES = tuple(
@@ -80,7 +80,7 @@ def _from_half(bits: Value) -> Value:
     return (magnitude | (wide & 0x8000) << 48).cast("bitcast", F64)
 
 
-def _widen(bits: Value, dtype: np.dtype[Any]) -> Value:
+def widen(bits: Value, dtype: np.dtype[Any]) -> Value:
     if not dtype.isnative:
         bits = intrinsic("bswap", bits)
     if dtype.kind == "b":
@@ -105,17 +105,17 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
         down, across, count = block[ROW_STRIDE], block[COLUMN_STRIDE], block[COUNT]
         origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -WIDTH
         lanes, hashes = vector(range(WIDTH)), Variables([splat(0)])
-        row_keys = (lanes + start + 1) * _ROW_KEY
+        row_keys = (lanes + start + 1) * ROW_KEY
 
         def target(j: Value) -> Callable[..., None]:
-            x, key = column(layout, tile, first + j), (first + j + 1) * _COLUMN_KEY
+            x, key = column(layout, tile, first + j), (first + j + 1) * COLUMN_KEY
             scale = state[layout.scale + first + j]
             shift = state[
                 where(shifted != 0, layout.shift + first + j, layout.shift + layout.columns)
             ]
 
             def put(i: Value, value: Value, real: Value | None = None) -> None:
-                mixed = value.cast("bitcast", I64) ^ (row_keys + (i * _ROW_KEY + key))
+                mixed = value.cast("bitcast", I64) ^ (row_keys + (i * ROW_KEY + key))
                 hashed, ready = (mixed & 0xFFFFFFFF) * (mixed >> 32), fma(value, scale, -shift)
                 x.store(i, ready if real is None else where(real, ready, 0.0))
                 hashes[0] += hashed if real is None else where(real, hashed, 0)
@@ -133,7 +133,7 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
                 for a in range(WIDTH):
                     prefetch(coming + a * pitch)
                 square = [read(corner + a * down, item, WIDTH, left) for a in range(WIDTH)]
-                for a, value in enumerate(transpose([_widen(x, dtype) for x in square])):
+                for a, value in enumerate(transpose([widen(x, dtype) for x in square])):
                     with when(a < left):
                         target(j + a)(i, value)
         for j in loop(0, count):
@@ -142,11 +142,11 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
             coming = where(j + 2 < count, top + 2 * across, wrapped)
             for i in loop(0, where(by_column, whole, 0), WIDTH):
                 prefetch(coming + i * size)
-                put(i, _widen(read(top + i * size, item, WIDTH), dtype))
+                put(i, widen(read(top + i * size, item, WIDTH), dtype))
             for i in loop(where(by_column | by_row, whole, 0), tile.rows, WIDTH):
                 rows = (intrinsic("smin", i + a, tile.filled - 1) for a in range(WIDTH))
                 value = join([read(top + row * down, item) for row in rows])
-                put(i, _widen(value, dtype), lanes < tile.filled - i)
+                put(i, widen(value, dtype), lanes < tile.filled - i)
         return total(hashes[0])
 
     read_typed.__qualname__ = f"read_{dtype.name}{'' if dtype.isnative else '_swapped'}"

@@ -34,11 +34,11 @@ SINGULAR = DONE + 1
 # Options.
 ALIAS, ALWAYS_REFINE = 1, 2
 
-_EPSILON = 2.0**-53
+EPSILON = 2.0**-53
 #: Refine when a coefficient's estimated relative error is larger.
-_WANTED = 1e-12
+WANTED = 1e-12
 #: A coefficient that explains a smaller share of the response is judged as if it explained this.
-_FLOOR = 1e-2
+FLOOR = 1e-2
 _MAX_STEPS = 10
 
 
@@ -54,9 +54,9 @@ def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> Boo
     terms = sqrt(squares[0])
     doubtful = Variables([residual < 1e-6 * terms])  # then sigma has under ten digits
     for j in loop(0, layout.p):
-        error = _EPSILON * fma(terms, spread(z, j, 0), residual * spread(z, j, 1))
-        size = intrinsic("maxnum", abs(pairs[2 * j]), _FLOOR * y / norm[j])
-        doubtful[0] |= error > _WANTED * size
+        error = EPSILON * fma(terms, spread(z, j, 0), residual * spread(z, j, 1))
+        size = intrinsic("maxnum", abs(pairs[2 * j]), FLOOR * y / norm[j])
+        doubtful[0] |= error > WANTED * size
     return doubtful[0]
 
 
@@ -101,7 +101,7 @@ def _after_gradient(layout: Layout, state: Floats, z: Floats) -> int:
             state[layout.rss + response] = 0.0 if perfect | (gain > squares) else squares - gain
             # What is left is about κε times this step, and κ times that in the coefficients.
             left = 4 * state[CONDITION] * state[CONDITION] * math.sqrt(gain)
-            done = (left <= least + zero / _EPSILON) & (perfect | (gain <= 1e-2 * squares))
+            done = (left <= least + zero / EPSILON) & (perfect | (gain <= 1e-2 * squares))
             state[layout.moved + response] = 0.0 if done else gain
             again |= not done
     state[STEPS] += 1

@@ -28,7 +28,7 @@ EXHAUSTED, STALLED, INVALID = range(DONE + 1, DONE + 4)
 
 #: A step may not shrink a column of J by more than this while it gains much. Otherwise a rate
 #: could jump to where it has no effect, and never come back.
-_COLLAPSE = 1e-6
+COLLAPSE = 1e-6
 #: When the trust region allows less than this share of the decrement, the metric is suspect.
 _CRAMPED = 1e-6
 _MAX_PROBES = 8
@@ -62,7 +62,7 @@ def _is_sound(layout: Layout, state: Floats, guard: bool) -> bool:
         for i in range(j + 1):
             square += r[i * layout.columns + j] * r[i * layout.columns + j]
         new[j] = math.sqrt(square)
-        sound &= (square < math.inf) & ((new[j] >= _COLLAPSE * old[j]) | (not guard))
+        sound &= (square < math.inf) & ((new[j] >= COLLAPSE * old[j]) | (not guard))
     return sound
 
 

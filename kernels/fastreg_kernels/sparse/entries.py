@@ -21,25 +21,25 @@ NONE, MISSING = -1, -2
 
 
 @traced
-def _field(description: int, which: int) -> Int:
+def block_field(description: int, which: int) -> Int:
     return read(lift(description) + 8 * which, I64)
 
 
 @traced
-def _first_entry(description: int, row: int) -> Int:
-    pointers, entry = _field(description, POINTERS), Variables([lift(row)])
+def first_entry(description: int, row: int) -> Int:
+    pointers, entry = block_field(description, POINTERS), Variables([lift(row)])
     with when(pointers != 0):
         entry[0] = read(pointers + 8 * row, I64)
     return entry[0]
 
 
 @traced
-def _code(codes: int, entry: int) -> Int:
+def entry_code(codes: int, entry: int) -> Int:
     return read(lift(codes) + 4 * entry, I32).cast("sext", I64)
 
 
 @traced
-def _value(values: int, entry: int) -> Float:
+def entry_value(values: int, entry: int) -> Float:
     value = Variables([lift(1.0)])
     with when(lift(values) != 0):
         value[0] = read(lift(values) + 8 * entry, F64)
@@ -52,15 +52,15 @@ def expand(layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, s
     description, first = block[ADDRESS], block[FIRST]
     for j in range(first, first + block[COUNT]):
         fill(column(layout, tile, j), tile, -state[layout.shift + j] if shifted else 0.0)
-    codes, values = _field(description, CODES), _field(description, VALUES)
+    codes, values = block_field(description, CODES), block_field(description, VALUES)
     for i in range(tile.filled):
         for entry in range(
-            _first_entry(description, start + i), _first_entry(description, start + i + 1)
+            first_entry(description, start + i), first_entry(description, start + i + 1)
         ):
-            code = _code(codes, entry)
+            code = entry_code(codes, entry)
             if code >= 0:
                 x = column(layout, tile, first + code)
-                x[i] += _value(values, entry) * state[layout.scale + first + code]
+                x[i] += entry_value(values, entry) * state[layout.scale + first + code]
             elif code == MISSING:
                 column(layout, tile, first)[i] = math.nan
     return 0
@@ -88,7 +88,7 @@ def _as_ints(x: Floats) -> Ints:
 def _load_codes(
     tile: Tile, to: Entries, description: int, b: int, blocks: int, base: int, none: int
 ) -> None:
-    codes, values = _field(description, CODES), _field(description, VALUES)
+    codes, values = block_field(description, CODES), block_field(description, VALUES)
     first, count, lanes = tile.first, tile.filled, target.WIDTH
     for i in loop(0, count, lanes):  # The lanes past the last row spill into the padding's room.
         code = read(codes + 4 * (first + i), I32, lanes, count - i).cast("sext", I64)
@@ -109,15 +109,15 @@ def load_entries(
     spare = column(layout, tile, layout.columns + EXTRA)
     places, values = spare + layout.stride, spare + (1 + most) * layout.stride
     to, base = Entries(_as_ints(spare), _as_ints(places), values), 0
-    if _field(descriptions, POINTERS):
-        first = _first_entry(descriptions, tile.first)
-        codes, given = _field(descriptions, CODES), _field(descriptions, VALUES)
+    if block_field(descriptions, POINTERS):
+        first = first_entry(descriptions, tile.first)
+        codes, given = block_field(descriptions, CODES), block_field(descriptions, VALUES)
         for i in range(tile.filled + 1):
-            to.starts[i] = _first_entry(descriptions, tile.first + i) - first
+            to.starts[i] = first_entry(descriptions, tile.first + i) - first
         for entry in range(to.starts[tile.filled]):
             to.places[entry], values[entry] = (
-                _code(codes, first + entry),
-                _value(given, first + entry),
+                entry_code(codes, first + entry),
+                entry_value(given, first + entry),
             )
         return to
     for i in range(tile.filled + 1):
@@ -125,5 +125,5 @@ def load_entries(
     for b in range(blocks):
         description = descriptions + 8 * FIELDS * b
         _load_codes(tile, to, description, b, blocks, base, none)
-        base += _field(description, WIDTH)
+        base += block_field(description, WIDTH)
     return to

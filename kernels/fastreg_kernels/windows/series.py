@@ -8,7 +8,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..engine.exact import two_sum
-from ..engine.readers import DTYPES, _widen
+from ..engine.readers import DTYPES, widen
 from ..jit import Bool, Floats, Ints, Record, kernel, routine, traced
 from ..jit.simd import F64, I64, Value, Variables, at_least, join, loop, read, splat, when, where
 from ..maths.elementary import exp
@@ -126,11 +126,11 @@ def _read_column(column: Ints, rows: Value) -> Value:
     with when((kind == 0) & (column[STRIDE] == 0)):  # as for absent weights and offsets
         values[0] = splat(read(column[ADDRESS], F64), LANES)
     with when((kind == 0) & (column[STRIDE] != 0)):
-        values[0] = _widen(fetch(8), KINDS[0])
+        values[0] = widen(fetch(8), KINDS[0])
     with when(kind != 0):
         for code, dtype in enumerate(KINDS[1:], 1):
             with when(kind == code):
-                values[0] = _widen(fetch(dtype.itemsize), dtype)
+                values[0] = widen(fetch(dtype.itemsize), dtype)
     return values[0]
 
 
