@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+from fastreg_kernels.irls import state
+from fastreg_kernels.irls.scale import median_scale, room
 from fastreg_kernels.irls.scale import order_statistic, room
 
 from .oracles import assert_close, design, plain_fit, positive, problem
@@ -128,3 +130,14 @@ def test_influence_is_that_of_the_last_weighted_fit():
 def test_too_few_iterations():
     with pytest.warns(fr.ConvergenceWarning, match="raise max_iter"):
         assert not fr.robust(*contaminated(), max_iter=1).converged
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("count", [1, 2, 9, 200, 201])
+def test_the_median_does_not_depend_on_the_last_scale(rng, count):
+    sizes = np.abs(rng.normal(size=count)).round(2) + 0.01
+    controls, wanted = np.zeros(state.CONTROLS), np.median(sizes) / 0.6745
+    for last in (0, 0.1, 0.93, 1, 1.07, 10, np.inf):
+        controls[state.ROWS], controls[state.SCALE] = count, last * wanted
+        median_scale(controls, count, np.resize(sizes, room(count)))
+        assert controls[state.SCALE] == wanted

@@ -82,15 +82,12 @@ def _filter(x: Floats, count: int, low: float, high: float, to: Floats, found: F
     return end[0]
 
 
-@kernel
-def order_statistic(count: int, x: Floats, place: float) -> float:
-    """The value at a whole or half-way `place` in sorted order. The values are left as they are.
-
-    A sample brackets it, so that one pass leaves few values to search (Floyd and Rivest, 1975).
-    """
+@routine
+def _search(count: int, x: Floats, place: float, low: float, high: float) -> float:
+    """`order_statistic`, which is sooner found if it lies from `low` to `high`."""
     first, last, kept, found, below = int(place), int(place + 0.5), x + count, 0, 0
+    sample = x + (2 * count + WIDTH)
     if count > 4 * _SAMPLE:
-        sample = x + (2 * count + WIDTH)
         for i in range(_SAMPLE):
             sample[i] = x[(i * count + (i * 40503 & 0xFFF) * count // 0x1000) // _SAMPLE]
         middle = first * _SAMPLE // count
@@ -99,6 +96,7 @@ def order_statistic(count: int, x: Floats, place: float) -> float:
             low = select(sample, _SAMPLE, middle - _MARGIN)
         if middle + _MARGIN < _SAMPLE:
             high = select(sample, _SAMPLE, middle + _MARGIN)
+    if (count > 4 * _SAMPLE) | (low < high):
         found = _filter(x, count, low, high, kept, sample)
         below = int(sample[0])
     if (below > first) | (below + found <= last):
@@ -114,8 +112,19 @@ def order_statistic(count: int, x: Floats, place: float) -> float:
 
 
 @kernel
+def order_statistic(count: int, x: Floats, place: float) -> float:
+    """The value at a whole or half-way `place` in sorted order. The values are left as they are.
+
+    A sample brackets it, so that one pass leaves few values to search (Floyd and Rivest, 1975).
+    """
+    return _search(count, x, place, 0.0, 0.0)
+
+
+@kernel
 def median_scale(controls: Floats, count: int, sizes: Floats) -> None:
-    median = order_statistic(count, sizes, (controls[ROWS] - 1) / 2)
+    # It moves little between steps, and neighbouring sizes are about 2.3 / count of it apart.
+    last, reach = 0.6745 * controls[SCALE], 0.02 + 10 / count
+    median = _search(count, sizes, (controls[ROWS] - 1) / 2, last * (1 - reach), last * (1 + reach))
     controls[SCALE] = max(median / 0.6745, controls[LEAST_SCALE])
 
 
