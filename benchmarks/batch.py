@@ -81,7 +81,6 @@ def huber_loop(X, y):
     return np.array([fit.params for fit in fits])
 
 
-# The loops get fewer problems than a user would have, to keep them to a few seconds.
 WORKLOADS = [
     Workload(
         "batch 100000 of 60x5",
@@ -103,19 +102,24 @@ WORKLOADS = [
         {"fr.batch.nls": lambda y, starts: fr.batch.nls(spot, GRID, y, starts).coef},
         {"curve_fit loop": curve_fit_loop},
         {"curve_fit loop": 150},
+        # SciPy stops at ftol = 1.5e-8. Run to 1e-15, it agrees with ours to 2e-9.
+        tolerance=1e-5,
     ),
     Workload(
-        "batch 5000 logistic of 200x4",
-        partial(outcomes, 5_000, 200, 4, True),
+        "batch 20000 logistic of 200x4",
+        partial(outcomes, 20_000, 200, 4, True),
         {"fr.batch.glm": lambda X, y: fr.batch.glm(X, y, "binomial").coef[:, 1:]},
         {"scikit-learn loop": logistic_loop},
         {"scikit-learn loop": 100},
     ),
     Workload(
-        "batch 2000 Huber of 200x4",
-        partial(outcomes, 2_000, 200, 4, False),
+        "batch 20000 Huber of 200x4",
+        partial(outcomes, 20_000, 200, 4, False),
         {"fr.batch.robust": lambda X, y: fr.batch.robust(X, y).coef},
         {"statsmodels loop": huber_loop},
         {"statsmodels loop": 100},
+        # Its MAD is over 0.67449 where ours and R's are over 0.6745, and it stops on the deviance.
+        # With that constant and conv="coefs", it agrees with ours to 4e-10.
+        tolerance=2e-5,
     ),
 ]
