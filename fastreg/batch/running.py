@@ -1,6 +1,5 @@
 """Sharing a batch's problems among threads, in pieces short enough for Ctrl-C to be heard."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -18,7 +17,8 @@ from fastreg_kernels.irls.scale import room
 from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
-from ..engine.pool import share, thread_count
+from ..engine.jobs import even_cuts, run_jobs
+from ..engine.pool import thread_count
 from ..engine.source import WORTH_A_THREAD, Source, Step, reader_of
 from ..progress import Progress
 from .problems import Problems
@@ -109,57 +109,32 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
     step = request.step.job if request.step else Pass()
     scratch = room(capacity) + capacity * request.planes * request.width + p
 
-    def new_worker() -> Worker:
+    def new_worker() -> Callable[[int, int], int]:
         own = np.zeros(shape.stride * shape.columns), np.empty(shape.stride, np.int64)
         job = bundle(Job, *shared, step, *own, np.empty(scratch))
-        return fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
+        fit = fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
+        fit(0, 0)  # to compile it
 
-    _share(
-        _pieces(problems, fitter.cost * (p + 1)), new_worker, outputs.measures[j.STATUS], progress
-    )
+        def work(first: int, stop: int) -> int:
+            fit(first, stop)
+            return int(np.count_nonzero(outputs.measures[j.STATUS, first:stop] != j.HANDED_OVER))
+
+        return work
+
+    run_jobs(_cuts(problems, fitter.cost * (p + 1)), new_worker, progress)
     return outputs
 
 
-def _pieces(problems: Problems, cost: float) -> list[tuple[int, int]]:
-    """The first and the stop of each. They begin at multiples of the vectors' width in a stack."""
+def _cuts(problems: Problems, cost: float) -> list[int]:
+    """Between pieces. For lanes, they lie at multiples of the vectors' width."""
     count = problems.count
     effort = (problems.total + _OVERHEAD * count) * cost
     pieces = 1 + int(max(effort / _PIECE, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
     if problems.groups:
         ends = problems.starts + _OVERHEAD * np.arange(count + 1)
-        cuts = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))).tolist()
-    else:
-        size = max(1, count // pieces)
-        cuts = [*range(0, count, round_up(size, WIDTH if suits_lanes(problems) else 1)), count]
-    return list(zip(cuts, cuts[1:], strict=False))
-
-
-def _share(
-    pieces: list[tuple[int, int]], new_worker: Callable[[], Worker], status: Array, bar: Progress
-) -> None:
-    waiting, finished = pieces[::-1], list[int]()
-    caller, own = threading.get_ident(), new_worker()
-    own(0, 0)  # Compile here, where Ctrl-C can stop it.
-
-    def report() -> None:
-        while finished:
-            bar.update(finished.pop())
-
-    def task() -> None:
-        is_caller = threading.get_ident() == caller
-        worker = own if is_caller else new_worker()
-        while True:
-            try:
-                first, stop = waiting.pop()
-            except IndexError:
-                return
-            worker(first, stop)
-            finished.append(int(np.count_nonzero(status[first:stop] != j.HANDED_OVER)))
-            if is_caller:
-                report()
-
-    share(task, waiting.clear, max(1, min(len(pieces), thread_count())), False)
-    report()
+        return np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))).tolist()
+    size = max(1, count // pieces)
+    return even_cuts(count, round_up(size, WIDTH if suits_lanes(problems) else 1))
 
 
 def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:

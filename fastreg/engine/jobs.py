@@ -1,40 +1,47 @@
 """Many independent jobs on the pool's threads, with progress and Ctrl-C between them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from ..progress import Progress
 from .pool import share, thread_count
 
+#: Does the items from a first to an end. It may say how many of them count as finished.
+Worker = Callable[[int, int], int | None]
+
+
+def even_cuts(total: int, size: int) -> list[int]:
+    """For jobs of `size` items each."""
+    return [*range(0, total, size), total]
+
 
 def run_jobs(
-    total: int,
-    size: int,
-    job: Callable[[int, int], None],
-    bar: Progress | None,
-    shared: bool = True,
+    cuts: Sequence[int], new_worker: Callable[[], Worker], bar: Progress | None, shared: bool = True
 ) -> None:
-    """Call job(first, end) for each `size` of `total` items. A job should take well under a second.
+    """Do the items between each cut and the next. Such a job should take well under a second.
 
-    The caller takes jobs too, and between them updates the bar and hears Ctrl-C.
+    Each thread makes its own worker. The caller makes the first before any other thread starts, so
+    Ctrl-C can stop a compilation there. Between its jobs, it updates the bar and hears Ctrl-C.
     """
-    waiting, finished = list(range(0, total, size))[::-1], list[int]()
-    caller = threading.get_ident()
+    waiting, finished = list(pairwise(cuts))[::-1], list[int]()
+    caller, own = threading.get_ident(), new_worker()
 
     def report() -> None:
         while bar and finished:
             bar.update(finished.pop())
 
     def task() -> None:
+        is_caller = threading.get_ident() == caller
+        worker = own if is_caller else new_worker()
         while True:
             try:
-                first = waiting.pop()
+                first, end = waiting.pop()
             except IndexError:
                 return
-            end = min(first + size, total)
-            job(first, end)
-            finished.append(end - first)
-            if threading.get_ident() == caller:
+            done = worker(first, end)
+            finished.append(end - first if done is None else done)
+            if is_caller:
                 report()
 
     share(task, waiting.clear, min(len(waiting), thread_count()) if shared else 1, False)

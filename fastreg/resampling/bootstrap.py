@@ -11,7 +11,7 @@ from fastreg_kernels.jit.target import WIDTH
 from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
-from ..engine.jobs import run_jobs
+from ..engine.jobs import even_cuts, run_jobs
 from ..engine.pool import threads
 from ..models import refits
 from ..progress import Progress
@@ -94,7 +94,7 @@ def bootstrap(
                         refit(first + doubtful)
 
             size = WIDTH * (1 + int(_JOB / quick.cost / WIDTH))
-            run_jobs(total, size, solve, bar, scheme.rows > 500)
+            run_jobs(even_cuts(total, size), lambda: solve, bar, scheme.rows > 500)
         else:
             # A model that is called in Python may not be safe to call from several threads.
             shared = _SMALL < source.x.rows * fit.coef.size < _LARGE and getattr(
@@ -105,7 +105,7 @@ def bootstrap(
                 with quiet(), threads(1) if shared else nullcontext():
                     refit(resample)
 
-            run_jobs(total, 1, job, bar, shared)
+            run_jobs(range(total + 1), lambda: job, bar, shared)
     _warn(status)
     return Bootstrap(
         coef=fit.coef,

@@ -1,9 +1,11 @@
 """Driving the window kernels over a source."""
 
 import math
-import threading
+import weakref
 import zlib
+from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +22,11 @@ from fastreg_kernels.windows.work import work_size
 
 from ...data.columns import Array, Columns
 from ...data.groups import Groups
-from ...engine.jobs import run_jobs
+from ...data.sparse import Sparse
+from ...engine.jobs import Worker, even_cuts, run_jobs
 from ...engine.solver import check_memory, find_peaks
 from ...engine.source import DataChangedError, Source
 from ...progress import Progress
-from ...results.observed import named_columns
 from .clock import Clock
 
 #: Entries in a lane's suffixes, and the fewest and most rows in its stretch.
@@ -44,6 +46,12 @@ class Limits(NamedTuple):
     min_periods: int
     half_life: float | None
     fades_in_time: bool  # or else by rows
+
+
+class _Column(NamedTuple):
+    fields: tuple[int, int, int]  # see `Series.columns`
+    sample: Array
+    owner: Any  # of the memory
 
 
 class Windows:
@@ -66,36 +74,36 @@ class Windows:
         nodes = [positions >> LEAF_BITS + FAN_BITS * level for level in range(rules.levels)]
         scratch, entries = work_size(shape, rules), shape.size // LANES
         check_memory(self.source, (rows * rules.width + scratch + sum(nodes) * entries) // 4)
-        series, arrays = self._series(np.cumsum([0, *nodes]), entries)
+        series = self._series(np.cumsum([0, *nodes]), entries)
         if self.clock:
             self._check_sorted(rules, series)
-        out, tallies, local = np.empty((rows, rules.width)), [], threading.local()
+        out, tallies = np.empty((rows, rules.width)), []
         if positions < rows or wanted == solve.PREDICTIONS:
             out[:] = np.nan
 
-        def memory() -> Array:
-            if not hasattr(local, "memory"):
-                local.memory = np.empty(scratch)
-                local.arrays = arrays  # A job may outlive an interrupted call, and still read them.
-            return local.memory
+        def new_builder(level: int) -> Worker:
+            memory = np.empty(scratch)
+            build_nodes.load()
+            return lambda first, end: build_nodes(shape, rules, series, level, first, end, memory)
 
-        def job(first: int, end: int) -> None:
-            tally = np.zeros((TALLY, LANES))
-            roll(shape, rules, series, first, end, memory(), tally, out)
-            tallies.append(tally.sum(axis=1))
+        def new_roller() -> Worker:
+            memory = np.empty(scratch)
+            roll.load()
+
+            def work(first: int, end: int) -> None:
+                tally = np.zeros((TALLY, LANES))
+                roll(shape, rules, series, first, end, memory, tally, out)
+                tallies.append(tally.sum(axis=1))
+
+            return work
 
         batch = LANES * rules.stretch
-        size = max(batch, min(_JOB // columns**3, _JOB_ROWS))
+        size = batch * max(1, min(_JOB // columns**3, _JOB_ROWS) // batch)
         with Progress(progress, positions, "row") as bar:
-            roll.load()  # here, where Ctrl-C can stop a compilation
             for level, count in enumerate(nodes):
-
-                def build(first: int, end: int, level: int = level) -> None:
-                    build_nodes(shape, rules, series, level, first, end, memory())
-
-                build_nodes.load()
-                run_jobs(count, max(LANES, size >> LEAF_BITS), build, None)
-            run_jobs(positions, size, job, bar)
+                cuts = even_cuts(count, max(LANES, size >> LEAF_BITS))
+                run_jobs(cuts, partial(new_builder, level), None)
+            run_jobs(even_cuts(positions, size), new_roller, bar)
         return out, sum(tallies, np.zeros(TALLY)).astype(np.int64)
 
     def _rules(self, shape: Shape, wanted: int) -> Rules:
@@ -128,8 +136,8 @@ class Windows:
             width=widths[wanted],
         )
 
-    def _series(self, levels: Array, entries: int) -> tuple[Series, list[Array]]:
-        """With the arrays that it points into. Raises if they have changed since the first pass."""
+    def _series(self, levels: Array, entries: int) -> Series:
+        """Raises if the data have changed since the first pass."""
         source, layout, limits = self.source, self.source.layout, self.limits
         state = np.empty(layout.state_size)
         begin(layout, source.table(), state, True)
@@ -140,16 +148,17 @@ class Windows:
             raise DataChangedError
         self._time_checksum = checksum
 
-        arrays = [*_vectors(source.x), *_vectors(source.y)]
-        arrays += [*_vectors(source.offset, 0.0), *_vectors(source.weights, 1.0)]
-        table = [(a.ctypes.data, a.strides[0], kernel.KINDS.index(a.dtype)) for a in arrays]
+        rows = source.x.rows
+        columns = [*_columns(source.x, rows), *_columns(source.y, rows)]
+        columns += [*_columns(source.offset, rows, 0.0), *_columns(source.weights, rows, 1.0)]
+        if len(columns) != source.x.count + 3 or (self.clock and len(times) != rows):
+            raise DataChangedError
         read = slice(layout.intercept, layout.p + 1)
-        *design, y, offset, weight = map(
-            _exponent, arrays, [*peaks[read], peaks[-1], peaks[layout.columns + WEIGHT]]
-        )
+        largest = [*peaks[read], peaks[-1], peaks[layout.columns + WEIGHT]]
+        *design, y, offset, weight = map(_exponent, (each.sample for each in columns), largest)
         y = max(y, offset) if source.offset and peaks[-1] else y
         parts: dict[str, Any] = dict(
-            columns=np.array(table, np.int64),
+            columns=np.array([each.fields for each in columns], np.int64),
             scales=np.ldexp(1.0, -np.clip([*design, y, y, weight], -1022, 1022)),
             tolerances=state[layout.tolerance :][read],
             numbers=np.array([float(limits.span or 0), -math.log(2) / (limits.half_life or 1)]),
@@ -159,7 +168,9 @@ class Windows:
             tree=np.empty(levels[-1] * entries),
             levels=levels,
         )
-        return Series(**parts), arrays
+        # A job may outlive an interrupted call and its source, and still read the columns.
+        weakref.finalize(parts["columns"], columns.clear).atexit = False
+        return Series(**parts)
 
     def _check_sorted(self, rules: Rules, series: Series) -> None:
         position = kernel.first_unsorted(rules, series)
@@ -172,15 +183,23 @@ class Windows:
             )
 
 
-def _vectors(columns: Columns | None, default: float = 0.0) -> list[Array]:
-    """Views of each column. Sparse ones are expanded, which takes no more room than `coef`."""
-    if columns is None:
-        return [np.broadcast_to(default, (2,))]
-    return list(named_columns(columns).values())
+def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[_Column]:
+    """Each of an argument's, left where it lies. The kernel will read `rows` rows of it."""
+    picks = slice(None, None, 1 + rows // _SAMPLE)
+    for block, _ in part.blocks if part else [(np.broadcast_to(default, rows), 1)]:
+        if (block.rows if isinstance(block, Sparse) else len(block)) != rows:
+            raise DataChangedError
+        if isinstance(block, Sparse):
+            for j, sample in enumerate(block[picks].T):
+                yield _Column((block.description.ctypes.data, j, kernel.SPARSE), sample, block)
+            continue
+        for view in np.atleast_2d(block[:].T):
+            fields = view.ctypes.data, view.strides[0], kernel.KINDS.index(view.dtype)
+            yield _Column(fields, view[picks], view)
 
 
-def _exponent(column: Array, peak: float) -> int:
+def _exponent(sample: Array, peak: float) -> int:
     """Of a typical value. The largest would let one outlier push other windows into underflow."""
-    sample = np.abs(column[:: 1 + len(column) // _SAMPLE].astype(np.float64))
+    sample = np.abs(sample.astype(np.float64))
     sample = np.sort(sample[(sample > 0) & (sample < np.inf)])
     return math.frexp(sample[len(sample) // 2] if len(sample) else peak)[1] & -2

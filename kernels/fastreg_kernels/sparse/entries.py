@@ -12,7 +12,7 @@ from ..engine.layout import EXTRA, Layout, Tile
 from ..engine.readers import ADDRESS, COUNT, FIRST
 from ..engine.tiles import column, fill
 from ..jit import Float, Floats, Int, Ints, routine, target, traced
-from ..jit.simd import F64, I32, I64, Variables, lift, loop, prefetch, read, when, where
+from ..jit.simd import F64, I32, I64, Value, Variables, lift, loop, prefetch, read, when, where
 
 CODES, VALUES, POINTERS, WIDTH = range(4)
 FIELDS = 4
@@ -44,6 +44,17 @@ def entry_value(values: int, entry: int) -> Float:
     with when(lift(values) != 0):
         value[0] = read(lift(values) + 8 * entry, F64)
     return value[0]
+
+
+def look_up(description: Value, row: Value, j: Value) -> Value:
+    """The value at a row and column, in traced code."""
+    codes, values = block_field(description, CODES), block_field(description, VALUES)
+    found = Variables([lift(0.0)])
+    for entry in loop(first_entry(description, row), first_entry(description, row + 1)):
+        code = entry_code(codes, entry)
+        found[0] = where(code == j, entry_value(values, entry), found[0])
+        found[0] = where(code == MISSING, math.nan, found[0])
+    return found[0]
 
 
 @routine

@@ -10,12 +10,31 @@ from llvmlite import ir
 from ..engine.exact import two_sum
 from ..engine.readers import DTYPES, widen
 from ..jit import Bool, Floats, Ints, Record, kernel, routine, traced
-from ..jit.simd import F64, I64, Value, Variables, at_least, join, loop, read, splat, when, where
+from ..jit.simd import (
+    F64,
+    I64,
+    Value,
+    Variables,
+    at_least,
+    join,
+    lift,
+    loop,
+    prefetch,
+    read,
+    splat,
+    total,
+    vector,
+    when,
+    where,
+)
 from ..maths.elementary import exp
+from ..sparse.entries import look_up
 from .factors import LANES, MASS, MEANS, PRESENT, USED, Shape
 
 #: A column's KIND is its dtype's place in this.
 KINDS = (*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES if dtype.itemsize > 1))
+#: The KIND of a sparse block's column. ADDRESS is the block's description, and STRIDE the column.
+SPARSE = len(KINDS)
 # The integers that describe a column.
 ADDRESS, STRIDE, KIND = range(3)
 FIELDS = 3
@@ -131,7 +150,22 @@ def _read_column(column: Ints, rows: Value) -> Value:
         for code, dtype in enumerate(KINDS[1:], 1):
             with when(kind == code):
                 values[0] = widen(fetch(dtype.itemsize), dtype)
+    with when(kind == SPARSE):
+        for lane in loop(0, LANES):
+            own = vector(range(LANES)) == lane
+            value = look_up(column[ADDRESS], total(where(own, rows, 0)), column[STRIDE])
+            values[0] = where(own, value, values[0])
     return values[0]
+
+
+@traced
+def prefetch_rows(shape: Shape, rules: Rules, series: Series, position: int) -> None:
+    """Ask for LANES rows from a position on: lanes read too many places for the CPU to follow."""
+    row = rows_at(rules, series, lift(position))
+    for j in loop(0, shape.columns + 2):
+        column = series.columns + j * FIELDS
+        for ahead in range(0, LANES, 4):
+            prefetch((row + ahead) * column[STRIDE] + column[ADDRESS])
 
 
 @routine

@@ -23,6 +23,7 @@ from .series import (
     gather,
     has_expired,
     load_ints,
+    prefetch_rows,
     read_rows,
     store_ints,
 )
@@ -210,6 +211,7 @@ def roll(
             add_rows(shape, rules, series, work, suffix)
         fold_range(shape, rules, series, work, rules.levels)
         for step in range(steps):
+            prefetch_rows(shape, rules, series, min(position + step * LANES, end - 1))
             _aim_forward(shape, rules, series, work, step)
             add_rows(shape, rules, series, work, work.prefix)
             duplicate(shape, work.window, work.prefix)
