@@ -289,3 +289,12 @@ def test_keys_of_any_type(keys):
     assert (groups.order.tolist(), groups.starts.tolist()) == ([1, 3, 0, 2], [0, 1, 2, 4])
     found = groups.keys.tolist()[2] if isinstance(keys, list) else groups.keys[2]
     assert found == keys[0]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("shape", [(3, 5, 1), (9, 8, 2), (17, 23, 3), (8, 30, 11)])
+def test_packed_and_strided_stacks_agree_to_the_bit(rng, shape):
+    X, y = stack(rng, *shape)
+    packed, strided = fr.batch.ols(X, y), fr.batch.ols(*map(np.asfortranarray, (X, y)))
+    for name in ("coef", "se", "resid"):
+        assert_array_equal(getattr(packed, name), getattr(strided, name))

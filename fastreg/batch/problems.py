@@ -11,7 +11,11 @@ from fastreg_kernels.batch.rows import pick_sparse, picker
 from ..data.columns import Array, Columns, as_table, check_aligned, real_array, to_columns
 from ..data.groups import MOST_NAMES, Groups, to_groups
 from ..data.sparse import Sparse
+from ..engine.source import DataChangedError
 from ..models.arguments import check_options, to_source
+
+#: Values in a sparse matrix that a stack will take.
+_MOST_EXPANDED = 1 << 26
 
 
 class Problems:
@@ -69,15 +73,24 @@ class Problems:
         """The `blocks` of `fastreg_kernels.batch.job.Job`."""
         fields = []
         for block, count in self.blocks:
+            if _shape(block) not in self._shapes(count):
+                raise DataChangedError
             if isinstance(block, Sparse):
-                fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count]
+                fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count, 0]
                 continue
             if self.groups:
                 strides = [0, block.strides[0], block.strides[-1]]
             else:
                 strides = [block.strides[0] if len(block) > 1 else 0, *block.strides[1:]]
-            fields += [picker(block.dtype).address, block.ctypes.data, *strides, count]
+            packed = not self.groups and block.dtype == np.float64 and block[0].flags.c_contiguous
+            fields += [picker(block.dtype).address, block.ctypes.data, *strides, count, packed]
         return np.array(fields, np.int64)
+
+    def _shapes(self, count: int) -> list[tuple[int, ...]]:
+        """Those that the kernels can take for a block of so many columns."""
+        if self.groups:
+            return [(self.rows, count), *[(self.rows,)] * (count == 1)]
+        return [(problems, self.rows, count) for problems in (1, self.count)]
 
     def rows_of(self, b: int) -> Any:
         """What to index a block with."""
@@ -118,6 +131,10 @@ class Problems:
         return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
 
 
+def _shape(block: Any) -> tuple[int, ...]:
+    return (block.rows, block.width) if isinstance(block, Sparse) else block.shape
+
+
 def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Problems:
     groups, (first, *others) = to_groups(by, data), filter(None, parts.values())
     check_aligned(first, [*others, groups])
@@ -129,6 +146,13 @@ def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Problems:
 def to_array(argument: str, value: Any) -> Array:
     if isinstance(value, str):
         raise TypeError(f"{argument} can name a column only with a formula and by=")
+    if type(value).__module__.startswith("scipy.sparse"):
+        if math.prod(value.shape) > _MOST_EXPANDED:
+            raise ValueError(
+                f"{argument} is sparse, and a stack would have to expand it to {value.shape}; "
+                "give fr.ols a y of several columns, or pass by="
+            )
+        return to_columns(argument, value).take(slice(None)).reshape(value.shape)
     if isinstance(value, np.ndarray | list | tuple) or as_table(argument, value) is None:
         return real_array(argument, value)
     columns = to_columns(argument, value)

@@ -22,7 +22,9 @@ from ..jit.simd import (
     lift,
     loop,
     prefetch,
+    read,
     splat,
+    transpose,
     vector,
     when,
     where,
@@ -36,6 +38,7 @@ from .rows import (
     COLUMN_STRIDE,
     COUNT,
     FIELDS,
+    PACKED,
     PICKER,
     PROBLEM_STRIDE,
     ROW_STRIDE,
@@ -113,13 +116,31 @@ def _take_checksum(lanes: Lanes, c: int, rows: int) -> None:
         lanes.checksums[c * WIDTH + lane] = sums[0][lane]
 
 
+@traced
+def _transpose(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
+    """Read a PACKED block, a square at a time."""
+    count, stride, at = block[COUNT], lanes.plan.stride, Variables([lift(0), lift(0)])
+    size = job.shape.rows * count
+    origins = [job.kept[lane] * block[PROBLEM_STRIDE] + block[ADDRESS] for lane in range(WIDTH)]
+    coming = origins[0] + WIDTH * block[PROBLEM_STRIDE]
+    for i in loop(0, size, WIDTH):
+        for line in range(0, WIDTH * WIDTH, 8):  # The next problems, in the order of memory.
+            prefetch(coming + 8 * (i * WIDTH + line))
+        square = [read(origin + 8 * i, F64, WIDTH, size - i) for origin in origins]
+        for a, value in enumerate(transpose(square)):
+            with when(i + a < size):
+                to.store(at[0] * stride + at[1], value)
+            wraps = at[0] + 1 == count
+            at[0], at[1] = where(wraps, 0, at[0] + 1), where(wraps, at[1] + WIDTH, at[1])
+
+
 @routine
 def read_lanes(job: Job, lanes: Lanes, b: int, fresh: bool, start: int) -> None:
     """Read the problems from b on. The last of the batch fills any spare lanes.
 
-    Unless `fresh`, the columns before `start` are passed over.
+    Unless `fresh`, the columns before `start`, which begins a block, are passed over.
     """
-    shape, c = job.shape, 0
+    shape, rows, c = job.shape, job.shape.rows, 0
     for lane in range(WIDTH):
         job.kept[lane] = min(b + lane, shape.count - 1)
     widest = 0
@@ -133,8 +154,11 @@ def read_lanes(job: Job, lanes: Lanes, b: int, fresh: bool, start: int) -> None:
             if fresh | (c >= start):
                 address = block[ADDRESS] + a * block[COLUMN_STRIDE]
                 to = lanes.data + (lanes.plan.first + c) * lanes.plan.stride
-                pick(block[PICKER], address, job.kept, WIDTH, stride, shape.rows, down, to, WIDTH)
-                _take_checksum(lanes, c, shape.rows)
+                if not block[PACKED]:
+                    pick(block[PICKER], address, job.kept, WIDTH, stride, rows, down, to, WIDTH)
+                elif a == 0:
+                    _transpose(job, lanes, block, to)
+                _take_checksum(lanes, c, rows)
             c += 1
 
 

@@ -1,7 +1,8 @@
 """Bringing one problem's rows into a buffer, and judging them before any fit.
 
 The caller's arrays are listed in `Job.blocks`, each by the fields below. Strides are in bytes, and
-an array that all problems share has a PROBLEM_STRIDE of 0.
+an array that all problems share has a PROBLEM_STRIDE of 0. In a PACKED one, each problem is a
+run of float64, row after row.
 """
 
 import math
@@ -41,8 +42,8 @@ from ..sparse.entries import block_field, entry_code, entry_value, first_entry
 from . import job as j
 from .job import Job, note
 
-PICKER, ADDRESS, PROBLEM_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COUNT = range(6)
-FIELDS = 6
+PICKER, ADDRESS, PROBLEM_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COUNT, PACKED = range(7)
+FIELDS = 7
 #: A column whose largest value lies outside 1 / MODERATE to MODERATE may need scaling.
 MODERATE = 1e24
 # What `_screen` finds.
@@ -89,7 +90,7 @@ def pick_sparse(
 ) -> None:  # fmt: skip
     """The `pick` for rows of a sparse block."""
     for column in range(columns):
-        clear(to + column * gap, count)
+        clear(to + column * gap, (count + WIDTH - 1) & -WIDTH)
     codes, values = (
         block_field(description, entries.CODES),
         block_field(description, entries.VALUES),
