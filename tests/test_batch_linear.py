@@ -298,3 +298,9 @@ def test_packed_and_strided_stacks_agree_to_the_bit(rng, shape):
     packed, strided = fr.batch.ols(X, y), fr.batch.ols(*map(np.asfortranarray, (X, y)))
     for name in ("coef", "se", "resid"):
         assert_array_equal(getattr(packed, name), getattr(strided, name))
+
+
+def test_each_of_several_keys_picks_its_fit(rng):
+    x, y, codes = rng.normal(size=40), rng.normal(size=40), np.arange(40) % 4
+    fits = fr.batch.ols(x, y, by=[codes // 2, np.datetime64("2020-01-01") + codes % 2])
+    assert_allclose([fits[key].coef for key in fits.keys], fits.coef)

@@ -88,6 +88,8 @@ class BatchFit(Frozen):
         For a problem that failed, this raises or warns as the single fit's function does.
         """
         problems = self._checked_rows()
+        if isinstance(which, np.void):  # one of `keys`, if there are several
+            which = which.item()
         if self.keys is None:
             place = np.arange(problems.count).reshape(self.shape)[which]
             if np.ndim(place):
