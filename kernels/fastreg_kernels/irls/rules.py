@@ -114,7 +114,11 @@ def make_rule(
         ys, priors, offsets, roots = (
             extra(layout, tile, which) for which in (RESPONSE, WEIGHT, OFFSET, ROOT)
         )
-        for i in loop(0, tile.rows, WIDTH):
+        padding = (tile.filled + WIDTH - 1) & -WIDTH
+        for i in loop(padding, tile.rows, WIDTH):  # In a small fit, this is much of the tile.
+            roots.store(i, splat(0.0))
+            values.store(i, splat(0.0))
+        for i in loop(0, padding, WIDTH):
             row, gap = Row(ys.load(i), values.load(i), priors.load(i), controls), zeros(1)
             prior, used = row.prior, row.prior > 0.0
             tally.check(row.value)
