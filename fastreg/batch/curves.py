@@ -2,13 +2,14 @@
 
 import copy
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
 from fastreg_kernels.batch.curves import Curves, Fitting, Points, fit_curves
-from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.job import PENDING, STATUS, Job
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as irls
@@ -119,13 +120,16 @@ class CurveFitter(Fitter):
             known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
             np.asarray(lanes.data)[tape.scalars + p * WIDTH :][: len(known)] = known
 
+        codes = np.asarray(job.measures)[STATUS]
+        fit_curves.load()
+
         def work(first: int, stop: int) -> None:
             if lanes:
                 fit_curve_lanes(job, first, stop, lanes, curves, tape)
             # A curve may take a hundred times the usual steps, so listen for Ctrl-C more often.
-            step = 1 + (stop - first) // _SLICES
-            for at in range(first, max(stop, 1), step):
-                fit_curves(job, at, min(at + step, stop), curves, fitting)
+            left = first + np.flatnonzero(codes[first:stop] == PENDING)
+            for at, end in pairwise([*left[:: 1 + (stop - first) // _SLICES].tolist(), stop]):
+                fit_curves(job, at, end, curves, fitting)
 
         return work
 
