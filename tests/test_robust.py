@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from fastreg_kernels.irls import state
-from fastreg_kernels.irls.scale import median_scale, room
-from fastreg_kernels.irls.scale import order_statistic, room
+from fastreg_kernels.irls.scale import median_scale, order_statistic, room
 
 from .oracles import assert_close, design, plain_fit, positive, problem
 
