@@ -82,3 +82,18 @@ def test_a_refused_chunk_changes_nothing(rng):
     assert (total.n_obs, twin.n_obs) == (60, 30)
     with pytest.raises(ValueError, match="empty"):
         fr.Accumulator().fit()
+
+
+def test_named_columns_are_never_crossed(rng):
+    x = pd.DataFrame(rng.normal(size=(20, 2)), columns=["a", "b"])
+    y = pd.DataFrame(rng.normal(size=(20, 2)), columns=["u", "v"])
+    total, other = fr.Accumulator(), fr.Accumulator()
+    total.update(x, y)
+    other.update(x, y[["v", "u"]])
+    with pytest.raises(ValueError, match="y has the columns"):
+        total.merge(other)
+    late = fr.Accumulator()
+    late.update(x.to_numpy(), y.to_numpy())
+    late.update(x, y)
+    late.update(x[["b", "a"]], y[["v", "u"]])
+    close(late.fit().coef, total.fit().coef)

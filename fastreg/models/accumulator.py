@@ -139,14 +139,22 @@ class Accumulator:
                 raise ValueError(
                     f"{argument} has {found} columns in {name}, but {wanted} in the earlier rows"
                 )
-        if shape.names and known.names and shape.names != known.names:
-            raise ValueError(f"X has the columns {shape.names} in {name}, not {known.names}")
+        named = [("X", shape.names, known.names)]
+        if known.responses > 1:
+            named.append(("y", shape.response_names, known.response_names))
+        for argument, names, earlier in named:
+            if names and earlier and names != earlier:
+                raise ValueError(f"{argument} has the columns {names} in {name}, not {earlier}")
         if shape.offset != known.offset:
             raise ValueError("offset must be given with every chunk, or with none")
 
     def _add(self, shape: _Shape, state: Array) -> None:
         if self._seen:
-            shape, earlier = self._seen
+            known, earlier = self._seen
+            shape = known._replace(  # Later chunks must match the first names that were seen.
+                names=known.names or shape.names,
+                response_names=known.response_names or shape.response_names,
+            )
             state = _unite(self._layout(shape), earlier, state)
         self._seen = shape, state
 
