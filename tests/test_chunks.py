@@ -305,7 +305,7 @@ def test_changed_schemas(change, tmp_path):
         fr.ols("y ~ x + z", ds.dataset(tmp_path))
     parts = [dask.delayed(part, traverse=False) for part in (FRAME, change(FRAME[:50]))]
     frame = data.dd.from_delayed(parts, meta=FRAME[:0], verify_meta=False)
-    with pytest.raises((KeyError, TypeError, ValueError), match="'z'"):
+    with pytest.raises((TypeError, ValueError), match="'z'.* chunk 1|chunk 1.*'z'"):
         fr.ols("y ~ x + z", frame)
 
 

@@ -5,6 +5,7 @@ import operator
 import uuid
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -85,6 +86,7 @@ class Graph(Feed):
     def __init__(self, arguments: Parts, columns: list[Any] | None, progress: Any) -> None:
         """`columns` are the ones to read of the first argument."""
         self.progress, self.graph = progress, dict[Any, Any]()
+        self._columns = columns or []
         #: For each argument, the keys of its partitions, and their lengths if known.
         self.keys: dict[str, list[Any]] = {}
         self._lengths: dict[str, list[int] | None] = {}
@@ -182,7 +184,25 @@ class Graph(Feed):
         return Delayed(key, self.graph | nodes | {key: Node(key, _listed, *map(TaskRef, keys))})
 
     def _compute(self, nodes: dict[Any, Any], keys: list[Any]) -> list[Any]:
-        return self._delay(nodes, keys).compute(num_workers=thread_count())
+        with self._placing_absent_columns():
+            return self._delay(nodes, keys).compute(num_workers=thread_count())
+
+    @contextmanager
+    def _placing_absent_columns(self) -> Iterator[None]:
+        """Dask's own task fails on such a partition, with a KeyError that does not say which."""
+        try:
+            yield
+        except KeyError as error:
+            absent = [name for name in self._columns if repr(name) in str(error)]
+            for number, part in enumerate(self.keys[self._lead] if absent else ()):
+                key = _new_name("length")
+                try:
+                    self._delay({key: Node(key, length, TaskRef(part))}, [key]).compute()
+                except KeyError:
+                    raise ValueError(
+                        f"the schema changes: column {absent[0]!r} is absent from chunk {number}"
+                    ) from error
+            raise
 
     def head(self) -> Parts:
         name, runs, rows, number = _new_name("head"), [], 0, 0
@@ -228,7 +248,7 @@ class Graph(Feed):
             nodes[key] = Node(key, partial(_alone, together.finish, key[1]), TaskRef(level[0]))
         sent = self._delay(nodes, [key for key in ends if not jobs[key[1]].stays])
         kept = [Delayed(key, sent.dask) for key in ends if jobs[key[1]].stays]
-        with Progress(self.progress, len(visits), "chunk") as bar:
+        with self._placing_absent_columns(), Progress(self.progress, len(visits), "chunk") as bar:
             # Only local schedulers call back. A cluster shows its progress on its dashboard.
             counter = Callback(posttask=lambda key, *_: bar.update(key in visits))
             options: dict[str, Any] = {"num_workers": thread_count()}
