@@ -74,7 +74,8 @@ def _from_polars(frame: Any, rows: int) -> Iterator[Any]:
     try:
         yield from frame.collect_batches(chunk_size=rows)
     except pl.exceptions.PolarsError as error:
-        raise ValueError(f"Polars could not read the data: {error}") from error
+        # It reads ahead, so the fault need not be in the chunk that the message will name.
+        raise ValueError(f"Polars could not read these rows or later ones: {error}") from error
 
 
 def _from_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
