@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from fastreg_kernels.engine import readers
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
 
 from ..data.columns import Array, Columns
@@ -22,6 +23,7 @@ from .selection import likely_bracket, order_statistics
 T = TypeVar("T")
 #: Makes a chunk's source into the one that a step is for, given the chunk's first row.
 View = Callable[[Source, int], Source]
+_ABSENT = np.full(1, np.nan)
 
 
 class Outline(Columns):
@@ -208,8 +210,25 @@ class ChunkedSource(Source):
         return self.scan.run([Job(partial(_row_copy, row, self.task(_itself)), either)])[0]
 
     def table(self) -> Array:
-        """Unless the rows are mapped, it is the head's: it gives dtypes, but must not be swept."""
-        return self.head.table() if isinstance(self.x, Outline) else super().table()
+        """Unless the rows are mapped, it gives only their dtypes.
+
+        Every row of it is then the same NaN, so a kernel that sweeps it reads nothing out of
+        bounds, and `verify_table` raises.
+        """
+        if not isinstance(self.x, Outline):
+            return super().table()
+        table = self.head.table()
+        blocks = table[1 : 1 + readers.BLOCK * table[0]].reshape(-1, readers.BLOCK)
+        blocks[:, readers.READER] = readers.reader(_ABSENT.dtype).address
+        blocks[:, readers.ADDRESS] = _ABSENT.ctypes.data
+        blocks[:, readers.ITEMSIZE] = _ABSENT.itemsize
+        blocks[:, [readers.ROW_STRIDE, readers.COLUMN_STRIDE]] = 0
+        return table
+
+    def verify(self, checksum: int) -> None:
+        """Each chunk has a checksum of its own, so this one comes from a sweep of `table`."""
+        self.check_at_hand("this model")
+        super().verify(checksum)
 
     def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
         """A `limit` is met from the head, and a step that skips tiles takes the sample instead."""
