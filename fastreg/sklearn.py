@@ -28,6 +28,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from .data.columns import Array, Columns, to_columns
 from .data.faults import BadValueError, raise_first_fault
 from .data.labels import to_classes
+from .data.lazy import check_in_memory
 from .models.glm import glm
 from .models.multinomial import multinomial
 from .models.ols import ols
@@ -73,6 +74,7 @@ class _Estimator(base.BaseEstimator):
 
     def _check_rows(self, X: Any, reset: bool) -> Columns:
         """Without names or an index, since scikit-learn matches both by position."""
+        check_in_memory(type(self).__name__, X)
         is_frame = hasattr(X, "columns") and min(X.shape) >= 1
         least = self._least_rows if reset else 1
         options = {"accept_sparse": "csr", "ensure_min_samples": least, **_AS_IT_IS}
@@ -87,6 +89,7 @@ class _Estimator(base.BaseEstimator):
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        check_in_memory(type(self).__name__, y)
         options = _AS_IT_IS | {"dtype": dtype}
         y = validation.check_array(y, ensure_2d=False, input_name="y", **options)
         return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
@@ -94,6 +97,7 @@ class _Estimator(base.BaseEstimator):
     def _shared(self, sample_weight: Any, rows: int) -> dict[str, Any]:
         """The arguments that all models take."""
         if sample_weight is not None:
+            check_in_memory(type(self).__name__, sample_weight)
             sample_weight = np.asanyarray(sample_weight)
             if not sample_weight.ndim:
                 sample_weight = np.broadcast_to(sample_weight, rows)

@@ -13,6 +13,7 @@ from fastreg_kernels.nonlinear.loop import covariance
 from ..curves.curve import TOLERANCES, Curve, search
 from ..curves.parameters import Bounds, signature_of
 from ..data.columns import READABLE, Array
+from ..data.lazy import check_in_memory
 from ..engine.marquardt import Marquardt, Rows
 from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows
 
@@ -52,6 +53,7 @@ def curve_fit(
     >>> fr.curve_fit(lambda x, a, k: a * np.exp(-k * x), x, 3 * np.exp(-x / 2))[0]
     array([3. , 0.5])
     """
+    check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
     result = None
     bounded = bounds is not _UNBOUNDED
     if _IGNORED.issuperset(kwargs) and nan_policy in (None, "raise", "omit"):

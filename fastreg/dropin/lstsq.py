@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
+from ..data.lazy import check_in_memory
 from ..engine.solution import Solution
 from ..engine.solver import solve
 from ..engine.source import Source
@@ -32,6 +33,8 @@ def lstsq(
     >>> fr.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])[0]
     array([1., 2.])
     """
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        check_in_memory("lstsq, unlike ols,", a, b)
     matrix, targets = np.asarray(a), np.asarray(b)
     first, second = RESULTS.get(matrix.dtype), RESULTS.get(targets.dtype)
     covered = first and second and matrix.ndim == 2 and 0 < targets.ndim < 3

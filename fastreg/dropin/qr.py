@@ -16,6 +16,7 @@ from fastreg_kernels.linear.rows import WHITENED
 
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
+from ..data.lazy import check_in_memory
 from ..engine.solution import Solution
 from ..engine.solver import solve
 from ..engine.source import Source
@@ -37,6 +38,8 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     >>> abs(fr.qr([[3.0], [4.0]], mode="r"))
     array([[5.]])
     """
+    if type(a) is not np.ndarray:
+        check_in_memory("qr", a)
     matrix = np.asarray(a)
     result, factors = RESULTS.get(matrix.dtype), None
     if result and matrix.ndim == 2 and matrix.size and mode in ("reduced", "r"):
