@@ -86,8 +86,12 @@ def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts
     from ..formula.intake import to_named
     from ..formula.nonlinear import read_columns, read_response
     from ..formula.table import Table
+    from .learning import is_by_row
 
     table = Table("data", parts["data"])
+    is_column = left.columns == [left.text.strip()]
+    if not (is_column or is_by_row(lambda t: read_response(left, t).take(slice(None)), table)):
+        raise NeedsMemoryError.of("a response that depends on other rows")
     weights = to_named("weights", parts.get("weights", weights), table)
     return _join(read_columns(names, table), read_response(left, table), weights, drop)
 
@@ -98,15 +102,12 @@ def read_table(
     """With the model that the formula stands for."""
     from ..formula import nonlinear
     from .formula import feed_for
-    from .learning import is_by_row
 
     named = weights if isinstance(weights, str) else None
     names = {*nonlinear.names_in(formula), *filter(None, [named])}
     others = {} if named else {"weights": weights}
     feed, head, table = feed_for("data", data, names, others, progress)
     left, model = nonlinear.read_sides(formula, table, start, fixed)
-    if not is_by_row(lambda rows: nonlinear.read_response(left, rows).take(slice(None)), table):
-        raise NeedsMemoryError.of("a response that depends on other rows")
     build = partial(_from_table, left, model.columns, named, drop)
     source = ChunkedSource(Scan(feed, build, head))
     return model, nonlinear.formula_predictors(source.head.x), source

@@ -11,7 +11,7 @@ from ..data.lazy import lazy_library
 from ..engine.solver import NO_ROWS
 from ..engine.source import Source
 from ..formula.coding import used_levels
-from ..formula.evaluation import Categories, Evaluator, Memory, Value
+from ..formula.evaluation import Categories, Memory, Value
 from ..formula.grammar import Parsed
 from ..formula.intake import Evaluated, evaluate, parse_for, to_design
 from ..formula.limits import check_size
@@ -20,7 +20,7 @@ from ..formula.table import Table
 from ..formula.variables import Labels
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
 from .intake import WAYS, cluster_labels, to_feed, with_clusters
-from .learning import learn, table_of, to_table
+from .learning import ChunkEvaluator, learn, table_of, to_table
 from .parts import without_index
 from .readers import column_names
 from .scan import Build
@@ -53,7 +53,7 @@ class _Reader(NamedTuple):
         labels, given = cluster_labels(parts), parts | self.named
         found = evaluate(
             self.parsed,
-            Evaluator(table, self.memory),
+            ChunkEvaluator(table, self.memory),
             given.get("weights"),
             given.get("offset"),
             to_groupings(labels) if labels else [],

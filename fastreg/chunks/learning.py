@@ -22,6 +22,12 @@ from .feed import Chunk, Plan
 from .parts import cut, numeric_columns, without_index
 from .summaries import learn_state, learn_summary
 
+#: Functions that carry a value on from row to row. A test of their results may not show that.
+_RUNNING = frozenset(
+    {"accumulate", "cummax", "cummin", "cumprod", "cumsum", "nancumprod", "nancumsum"}
+    | {"ewm", "expanding", "rolling"}
+)
+
 
 class _Reached(BaseException):
     """Stops a term at a call. It is no error, so it passes the handlers for those."""
@@ -53,7 +59,8 @@ class _Probe(Calls):
         unknown = number not in self.learnt.summaries and any(map(self._has_rows, given))
         array = type(result) in (np.ndarray, pd.Series, pd.Categorical, pd.Index)
         short = isinstance(result, Number | np.generic | list | set | str)
-        if unknown and (short or (array and not self._has_rows(result))):
+        running = getattr(function, "__name__", "") in _RUNNING
+        if unknown and (short or running or (array and not self._has_rows(result))):
             raise _Reached(number, function, args, options)
         return result
 
@@ -73,6 +80,23 @@ class _Tap(Calls):
         if number == self.number:
             raise _Reached(number, function, args, options)
         return super().__call__(number, function, *args, **options)
+
+
+def _refusal(expression: Expression) -> NeedsMemoryError:
+    return NeedsMemoryError(
+        f"the term {expression.label!r} depends on other rows in a way that needs all rows in "
+        "memory; compute it as a column of the data"
+    )
+
+
+class ChunkEvaluator(Evaluator):
+    """Tests the terms on each chunk, since the first rows may be too few or too alike to tell."""
+
+    tests_rows = True
+
+    def note_trial(self, expression: Expression, by_row: bool | None) -> None:
+        if by_row is False:
+            raise _refusal(expression)
 
 
 def to_table(data: Any) -> Table:
@@ -109,7 +133,7 @@ def _values(expression: Expression, memory: Memory, table: Table) -> Array:
 
 
 def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
-    """Whether two parts of the first rows give the same values apart as together."""
+    """Whether two parts of some rows give the same values apart as together."""
     whole, middle = values_of(head), head.rows // 3
     if not middle:
         return True
@@ -128,10 +152,7 @@ def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
 def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
     """Fill `memory` for one term. The plan's tasks take a chunk's `table_of`."""
     user = f"the term {expression.label!r}"
-    refusal = NeedsMemoryError(
-        f"{user} depends on other rows in a way that needs all rows in memory; "
-        "compute it as a column of the data"
-    )
+    refusal = _refusal(expression)
     if expression.is_lagged:
         raise refusal
     evaluator = Evaluator(head, memory, _Probe)

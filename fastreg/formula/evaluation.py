@@ -53,6 +53,9 @@ class Memory:
 
 
 class Evaluator:
+    #: Whether to test that terms treat each row by itself, even when there is nothing to learn.
+    tests_rows = False
+
     def __init__(
         self,
         table: Table,
@@ -110,14 +113,20 @@ class Evaluator:
         except Exception as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"cannot evaluate {user}: {type(error).__name__}: {error}") from error
-        if self.learning and calls.opaque and rows > 1 and not expression.is_lagged:
+        tested = self.learning or self.tests_rows
+        if tested and calls.opaque and rows > 1 and not expression.is_lagged:
             trial = Calls(learnt, min(rows // 2, _TRIAL_ROWS), False)
             columns = {name: tail(column, trial.rows) for name, column in columns.items()}
-            learnt.by_row = False
+            by_row = None
             with suppress(Exception), np.errstate(all="ignore"):
                 eval(expression.code, scope | columns | {"_call": trial})
-                learnt.by_row = trial.agrees(calls)
+                by_row = trial.agrees(calls)
+            self.note_trial(expression, by_row)
         return result
+
+    def note_trial(self, expression: Expression, by_row: bool | None) -> None:
+        """Whether the last rows gave the same values alone, or None if they gave an error."""
+        self.memory.learnt[expression.label].by_row = bool(by_row)
 
     def _input(self, name: str, role: Role, user: str, alone: bool) -> Any:
         origins = self.memory.origins
