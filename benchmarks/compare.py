@@ -49,7 +49,7 @@ def clock(seconds):
 
 
 def verdict(met, goal):
-    return f" (goal {goal}{'' if met else ', MISSED'})"
+    return f" (goal {round(goal, 2):g}{'' if met else ', MISSED'})"
 
 
 def compare(workload, rounds):

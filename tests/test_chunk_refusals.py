@@ -63,7 +63,14 @@ def test_stand_ins_for_other_libraries_do_not_read(kind):
 
 
 @pytest.mark.parametrize(
-    "term", ["np.cumsum(event)", "event.cummax()", "I(z.rolling(100).mean())", "tally(event)"]
+    "term",
+    [
+        "np.cumsum(event)",
+        "event.cummax()",
+        "I(z.rolling(100).mean())",
+        "tally(event)",
+        "I(z * (z.index > 100))",
+    ],
 )
 def test_terms_whose_first_rows_look_harmless(term):
     with pytest.raises(TypeError, match=REFUSAL):

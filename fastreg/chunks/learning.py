@@ -153,7 +153,8 @@ def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
     """Fill `memory` for one term. The plan's tasks take a chunk's `table_of`."""
     user = f"the term {expression.label!r}"
     refusal = _refusal(expression)
-    if expression.is_lagged:
+    # Each chunk's index starts again at 0, which the first rows may not show.
+    if expression.is_lagged or (expression.code and "index" in expression.code.co_names):
         raise refusal
     evaluator = Evaluator(head, memory, _Probe)
     evaluator.learning = True

@@ -143,7 +143,7 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
 }
 
 FUNCTIONS.update(
-    {name: _primitive(name) for name in OPERATIONS if name not in ("chain", "digamma")}
+    {name: _primitive(name) for name in OPERATIONS if not name.startswith(("chain", "digamma"))}
 )
 FUNCTIONS.update({name: _composite(formula) for name, formula in _COMPOSITES.items()})
 FUNCTIONS.update(

@@ -1,5 +1,6 @@
 """Instructions for the interpreter. They depend on a tape's shape, not on its constants."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +24,24 @@ class Step(NamedTuple):
     places: list[Place]  # of the result, then the operands
 
 
+def _fuse(terms: list[Term], outputs: list[Term]) -> list[Term]:
+    """Move each product that is used once into the product or sum that uses it.
+
+    The arithmetic is the same, but its result is not stored and loaded again.
+    """
+    uses = Counter(x for term in terms if term.name not in LEAVES for x in term.operands)
+    uses.update(outputs)
+    absorbed = set()
+    for term in terms:
+        if term.name in ("chain", "add"):
+            for inner, other in (term.operands, term.operands[::-1]):
+                if inner.name == "chain" and inner.per_row and uses[inner] == 1:
+                    term.name, term.operands = f"chain_{term.name}", (*inner.operands, other)
+                    absorbed.add(inner)
+                    break
+    return [term for term in terms if term not in absorbed]
+
+
 class Program:
     """Computes the model's value and Jacobian. Work on scalars comes first, once for each pass."""
 
@@ -36,7 +55,7 @@ class Program:
         for term in reversed(graph.terms.values()):
             if term in needed and term.name not in LEAVES:
                 needed.update(term.operands)
-        terms = [term for term in graph.terms.values() if term in needed]
+        terms = _fuse([term for term in graph.terms.values() if term in needed], outputs)
         self.numbers = [term.operands[0] for term in terms if term.name == "number"]
         self.scalars, self.columns = 2 * p + constants + len(self.numbers), 0
         self.scalar_steps: list[Step] = []

@@ -35,6 +35,8 @@ def _truth(test: Value) -> Value:
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
     "chain": _chain,
+    "chain_chain": lambda a, b, c: _chain(_chain(a, b), c),
+    "chain_add": lambda a, b, c: _chain(a, b) + c,
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
@@ -65,7 +67,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "digamma": special.digamma,
 }
 #: These would spend more time on the loop than on the arithmetic, so they take several vectors.
-_QUICK, _BLOCK = ("chain", "add", "subtract", "multiply", "negative"), 4 * WIDTH
+_QUICK, _BLOCK = (
+    ("chain", "chain_chain", "chain_add", "add", "subtract", "multiply", "negative"),
+    4 * WIDTH,
+)
 CODES = {name: code for code, name in enumerate(OPERATIONS)}
 
 
