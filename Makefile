@@ -17,7 +17,8 @@ demo: .venv/.with-nothing
 test: .venv/.with-test
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: .venv/.with-dev
+# mypy reads the types of the optional libraries, which the test extra has.
+lint: .venv/.with-test .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
