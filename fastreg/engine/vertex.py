@@ -125,7 +125,7 @@ class Vertices:
                 self.weights * r,
             )
         shares = 1 / np.where(masses > 0, masses, 1)
-        design, means = sums.T * shares, means * shares
+        design, centres = sums.T * shares, means * shares
         lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
         lengths[lengths <= 1e-12 * lengths.max()] = np.inf
 
@@ -133,8 +133,8 @@ class Vertices:
         extras = tableau[p:, :count]
         tableau[:p, :count] = design / lengths[:, None]
         # A slight shake breaks ties, on which pivots could go round in a circle.
-        shake = 1e-11 * max(_median(np.abs(means[masses > 0])), 1e3 * self.rounding)
-        extras[simplex.RESIDUALS] = means + shake * np.sin(np.arange(count) ** 2 * (seed + 0.3))
+        shake = 1e-11 * max(_median(np.abs(centres[masses > 0])), 1e3 * self.rounding)
+        extras[simplex.RESIDUALS] = centres + shake * np.sin(np.arange(count) ** 2 * (seed + 0.3))
         extras[simplex.WEIGHTS] = masses
         extras[simplex.SIGNS] = np.copysign(1, extras[simplex.RESIDUALS])
         basis, solved = np.full(p, simplex.FREE), False
@@ -143,7 +143,7 @@ class Vertices:
             if solved := simplex.pivot(rows, p, tableau, basis, q, min(at_once, 1000 + 200 * p)):
                 break
         step, held = np.zeros(p), basis >= 0
-        step[held] = np.linalg.solve(design[held][:, basis[held]].T, means[basis[held]])
+        step[held] = np.linalg.solve(design[held][:, basis[held]].T, centres[basis[held]])
         return extras[simplex.SIGNS], step, solved
 
 
