@@ -22,30 +22,8 @@ import fastreg as fr
 from .catalogue import WORKLOADS
 from .curves import curve_problem, decay
 from .formulas import FACTORS, claims, panel
+from .timing import agree, best_times, clock
 from .workloads import START_UP, START_UP_DATA, regression
-
-#: OpenBLAS's threads spin after a call, and would take a core from the next contestant.
-PAUSE = 0.15
-
-
-def best_times(calls, data, rounds):
-    """The answers, and the least time of each call. Rounds are interleaved, so noise is shared."""
-    answers, best = {}, {}
-    for name, call in calls.items():
-        answers[name] = call(*data)
-        best[name] = timeit.timeit(lambda call=call: call(*data), number=1)
-    for _ in range(rounds):
-        for name, call in calls.items():
-            time.sleep(PAUSE)
-            number = 1 if best[name] > 2e-3 else int(2e-3 / best[name])
-            repeat = 1 if best[name] > 2e-3 else 10
-            times = timeit.repeat(lambda call=call: call(*data), number=number, repeat=repeat)
-            best[name] = min(best[name], min(times) / number)
-    return answers, best
-
-
-def clock(seconds):
-    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
 
 
 def verdict(met, goal):
@@ -62,10 +40,7 @@ def compare(workload, rounds):
             cell = f"{ratio:.{1 + (ratio < 2)}f}× {peer}" + (
                 verdict(ratio >= goal, goal) if goal else ""
             )
-            if (
-                not np.abs(answers[ours] - answers[peer]).max()
-                <= workload.tolerance * np.abs(answers[peer]).max()
-            ):
+            if not agree(answers[ours], answers[peer], workload.tolerance):
                 cell, agreed = cell + " ANSWERS DIFFER", False
             cells.append(cell)
         print(

@@ -4,7 +4,7 @@ import time
 from functools import cache, partial
 
 from .catalogue import WORKLOADS
-from .compare import PAUSE
+from .timing import PAUSE
 from .workloads import START_UP, START_UP_DATA
 
 
