@@ -76,14 +76,14 @@ def _least_squares(n, p, order, *goals, kernel=None):
     )
 
 
-def _with_ones(X):
+def with_ones(X):
     return np.column_stack([np.ones(len(X)), X])
 
 
 def _both_designs(n, p):
     """Peers get their column of ones ready-made."""
     X, y = regression(n, p)
-    return X, _with_ones(X), y
+    return X, with_ones(X), y
 
 
 def statsmodels_fit(A, y, **options):
@@ -101,7 +101,7 @@ def cholesky_cooks(_, A, y):
     return resid**2 * h / ((1 - h) ** 2 * (p * (resid @ resid) / (n - p)))
 
 
-def _signed(q, r):
+def signed(q, r):
     """A sample of Q, with the signs that make R's diagonal positive."""
     return q[:: len(q) // 100] * np.sign(np.diag(r))
 
@@ -165,8 +165,8 @@ WORKLOADS = [
     Workload(
         "qr 1000003x50",
         partial(regression, 1_000_003, 50),
-        {"fr.qr": lambda X, _: _signed(*fr.qr(X))},
-        {"numpy.linalg.qr": lambda X, _: _signed(*np.linalg.qr(X))},
+        {"fr.qr": lambda X, _: signed(*fr.qr(X))},
+        {"numpy.linalg.qr": lambda X, _: signed(*np.linalg.qr(X))},
         {"numpy.linalg.qr": 10},
         "triangular solve",
     ),
