@@ -1,6 +1,8 @@
 """Arguments as columns of real numbers, left where they lie whenever kernels can read them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from fastreg_kernels.engine.readers import DTYPES
 
 from .design import Design
+from .frames import Arrays, plain_numbers
 from .lazy import NeedsMemoryError, lazy_library
 from .sparse import Sparse, from_scipy
 
@@ -17,6 +20,8 @@ Array = NDArray[Any]
 Block = Any
 
 READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
+#: What pandas calls arrays of objects that are all real numbers or missing.
+_NUMERIC = "floating", "integer", "mixed-integer-float", "decimal", "boolean"
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
 
 
@@ -83,6 +88,10 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         return Columns(argument, value)
     if isinstance(value, Columns):
         return value
+    if (numbers := plain_numbers(value)) and (
+        select is None or list(map(str, numbers.labels)) == list(select)
+    ):
+        return _from_numbers(argument, len(value), numbers)
     if type(value).__module__.startswith("scipy.sparse"):
         if argument not in ("X", "new"):
             return to_columns(argument, value.toarray())
@@ -152,27 +161,40 @@ def as_table(argument: str, value: Any) -> Any:
     return table if isinstance(table, nw.DataFrame | nw.Series) else None
 
 
+def _distinct(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
+    names = tuple(map(str, labels))
+    if len(set(names)) < len(names):
+        twice = next(name for name, count in Counter(names).items() if count > 1)
+        raise ValueError(f"{argument} has columns with the same name, {twice!r}")
+    return names
+
+
+def _from_numbers(argument: str, rows: int, numbers: Arrays) -> Columns:
+    arrays, labels, library, index, flat = numbers
+    columns = Columns(argument, np.empty((rows, 0)))
+    columns.blocks = tuple([(part, 1 if part.ndim == 1 else part.shape[1]) for part in arrays])
+    columns.count, columns.flat = len(labels), flat
+    columns.library, columns.index = library, index
+    if not (flat and labels[0] in (None, "")):
+        columns.names = _distinct(argument, labels)
+    return columns
+
+
 def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Columns:
     import narwhals as nw
 
     flat = isinstance(table, nw.Series)
     series = [table] if flat else list(table.iter_columns())
-    names = [str(column.name) for column in series]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"{argument} has columns with the same name, {twice!r}")
+    labels = [column.name for column in series]
     if select is not None and not (flat and (table.name in (None, "") or len(select) > 1)):
-        by_name = dict(zip(names, series, strict=True))
+        by_name = dict(zip(_distinct(argument, labels), series, strict=True))
         if absent := [name for name in select if name not in by_name]:
             raise ValueError(f"{argument} lacks the columns {absent}")
-        names, series = list(select), [by_name[name] for name in select]
-    columns = Columns(argument, np.empty((len(table), 0)))
-    places = [argument] if flat else [f"column {name!r} of {argument}" for name in names]
-    columns.blocks = tuple((series_numbers(*pair), 1) for pair in zip(places, series, strict=True))
-    columns.count, columns.flat = len(series), flat
-    columns.names = None if flat and table.name in (None, "") else tuple(names)
-    columns.library, columns.index = table.implementation.value, nw.maybe_get_index(table)
-    return columns
+        labels, series = list(select), [by_name[name] for name in select]
+    places = [argument] if flat else [f"column {str(name)!r} of {argument}" for name in labels]
+    arrays = [series_numbers(*pair) for pair in zip(places, series, strict=True)]
+    numbers = Arrays(arrays, labels, table.implementation.value, nw.maybe_get_index(table), flat)
+    return _from_numbers(argument, len(table), numbers)
 
 
 def series_numbers(place: str, series: Any) -> Array:
@@ -213,6 +235,10 @@ def _from_objects(place: str, array: Array) -> Array:
     import pandas as pd
 
     numbers, missing = np.full(array.shape, np.nan), pd.isna(array)
+    if array.ndim and pd.api.types.infer_dtype(array.ravel()) in _NUMERIC:
+        with suppress(OverflowError):  # The loop below says where.
+            numbers[~missing] = array[~missing]
+            return numbers
     for at, item in np.ndenumerate(array):
         if array.ndim and missing[at]:
             continue

@@ -1,0 +1,93 @@
+"""Frames and series of plain numbers, read through their own libraries.
+
+Narwhals takes any table, but spends 50 µs and more on each column: several small fits' worth.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+#: Up to this many values, it is quicker to risk a copy of a pandas frame than to take each column.
+_FEW = 1 << 17
+_SIZES = 8, 16, 32, 64
+_POLARS = {"Float32", "Float64", *(f"{kind}{bits}" for kind in ("Int", "UInt") for bits in _SIZES)}
+_ARROW = {"float", "double", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in _SIZES)}
+
+
+class Arrays(NamedTuple):
+    """A table's arrays, each of one or more columns. A series has one label, and is `flat`."""
+
+    arrays: list[Any]
+    labels: Sequence[Any]
+    library: str
+    index: Any = None
+    flat: bool = False
+
+
+def _is_real(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def _pandas_frame(frame: Any) -> Arrays | None:
+    dtypes = set(frame.dtypes.tolist())
+    if not all(map(_is_real, dtypes)):
+        return None
+    labels, index = frame.columns.tolist(), frame.index
+    if len(dtypes) == 1 < len(labels) and len(index) * len(labels) <= _FEW:
+        return Arrays([frame.to_numpy()], labels, "pandas", index)
+    return Arrays([column.to_numpy() for _, column in frame.items()], labels, "pandas", index)
+
+
+def _pandas_series(series: Any) -> Arrays | None:
+    if not _is_real(series.dtype):
+        return None
+    return Arrays([series.to_numpy()], [series.name], "pandas", series.index, True)
+
+
+def _polars_frame(frame: Any) -> Arrays | None:
+    if not all(type(dtype).__name__ in _POLARS for dtype in frame.dtypes):
+        return None
+    return Arrays([column.to_numpy() for column in frame.get_columns()], frame.columns, "polars")
+
+
+def _polars_series(series: Any) -> Arrays | None:
+    if type(series.dtype).__name__ not in _POLARS:
+        return None
+    return Arrays([series.to_numpy()], [series.name], "polars", None, True)
+
+
+def _arrow_table(table: Any) -> Arrays | None:
+    schema = table.schema
+    if not all(str(kind) in _ARROW for kind in schema.types):
+        return None
+    return Arrays([column.to_numpy() for column in table.columns], schema.names, "pyarrow")
+
+
+def _arrow_column(column: Any) -> Arrays | None:
+    if str(column.type) not in _ARROW:
+        return None
+    return Arrays([column.to_numpy()], [None], "pyarrow", None, True)
+
+
+_READERS = {
+    ("pandas", "DataFrame"): _pandas_frame,
+    ("pandas", "Series"): _pandas_series,
+    ("polars", "DataFrame"): _polars_frame,
+    ("polars", "Series"): _polars_series,
+    ("pyarrow", "Table"): _arrow_table,
+    ("pyarrow", "ChunkedArray"): _arrow_column,
+}
+
+
+@lru_cache(maxsize=256)
+def _reader(kind: Any) -> Callable[[Any], Arrays | None] | None:
+    return _READERS.get((kind.__module__.partition(".")[0], kind.__name__))
+
+
+def plain_numbers(value: Any) -> Arrays | None:
+    """None unless `value` is a table or a column whose dtypes are all simple real ones."""
+    kind: Any = type(value)
+    read = _reader(kind)
+    return read and read(value)
