@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 from fastreg.nopython import leverage, lstsq
-from fastreg_kernels.engine.layout import Layout, plan
-from fastreg_kernels.linear.service import plan_plain
 
 from .processes import run
 
@@ -63,14 +61,6 @@ def test_bad_arguments():
         leverage(np.ones((4, 0)))
     with pytest.raises(numba.TypingError, match="must be real arrays"):
         leverage(np.ones((4, 2), complex))
-
-
-@pytest.mark.parametrize(("rows", "p", "k"), [(1, 1, 0), (100, 4, 1), (384, 9, 6)])
-def test_compiled_plan_is_the_usual_one(rows, p, k):
-    usual, compiled = plan(rows, p, k, True, False, False, False, k, 0), Layout()
-    plan_plain(compiled, rows, p, k, 1)
-    compiled.pace = usual.pace
-    assert bytes(compiled) == bytes(usual)
 
 
 USER = """

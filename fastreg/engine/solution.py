@@ -1,14 +1,14 @@
 """A finished least-squares state, read by name."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
-from fastreg_kernels.engine.triangular import solve_rows
+from fastreg_kernels.engine.triangular import invert, unshift
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.linear.solver import ALIAS
@@ -165,15 +165,13 @@ class Solution:
 
             inverse, aliased = self.factor[:, :p] * self.kept, np.flatnonzero(~self.kept)
             inverse[aliased], inverse[aliased, aliased] = 0, 1
-            inverse = dtrtri(inverse.T, lower=True, overwrite_c=True)[0].T
+            inverse = np.ascontiguousarray(dtrtri(inverse.T, lower=True, overwrite_c=True)[0].T)
             inverse[aliased] = 0
         else:
-            rows = round_up(p, ROW_BLOCK)
-            identity = np.eye(layout.pivots, rows + 8)
-            solve_rows(layout, self.state, identity, rows + 8, rows, False, np.zeros(2, np.int64))
-            inverse = identity[:p, :p].T.copy()
+            stride, inverse = round_up(p, ROW_BLOCK) + 8, np.empty((p, p))
+            invert(layout, self.state, np.zeros((layout.pivots + 1) * stride), stride, inverse)
         if not shifted:
-            inverse[0] -= np.einsum("i,ij->j", self._part(layout.shift, p), inverse)
+            unshift(layout, self.state, inverse)
         return inverse
 
     def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:
@@ -197,16 +195,26 @@ class Solution:
             yield rows, _divide(out, widths, rows.stop - rows.start)
 
     def row_step(self, source: Source, wanted: int, cost: float) -> Step:
-        return Step(outputs.row_step, cost, option=wanted)
+        return _linear_row_step(wanted, cost)
 
     def _plan_rows(self, source: Source, wanted: int) -> tuple[Step, tuple[int, ...]]:
-        p, k = self.layout.p, self.layout.k
-        flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
-        widths = tuple(
-            size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
-        )
-        cost = (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
+        widths, cost = _row_outputs(self.layout.p, self.layout.k, wanted)
         return self.row_step(source, wanted, cost), widths
+
+
+@lru_cache(maxsize=256)
+def _row_outputs(p: int, k: int, wanted: int) -> tuple[tuple[int, ...], float]:
+    """The width of each of `RowValues`, and the cost of a row."""
+    flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
+    widths = tuple(
+        size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
+    )
+    return widths, (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
+
+
+@lru_cache(maxsize=256)
+def _linear_row_step(wanted: int, cost: float) -> Step:
+    return Step(outputs.row_step, cost, option=wanted)
 
 
 def least_squares(source: Source) -> Solution:

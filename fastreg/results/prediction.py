@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.engine.vectors import all_finite
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
@@ -97,22 +98,20 @@ def predict_rows(
     level: float,
 ) -> list[Array]:
     solution, layout, x = covariance.solution, source.layout, source.x
-    multiple = t_quantile(level, solution.df_test) if interval else 0
+    if not interval:
+        return [_checked(solution.rows(source, outputs.FITTED).responses, source)]
+    multiple = t_quantile(level, solution.df_test)
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
-        if interval and covariance.meats is None:
+        if covariance.meats is None:
             values = solution.rows(source, outputs.FITTED | outputs.LEVERAGE)
             variances = np.outer(solution.variance, values.leverage)
         else:
             values = solution.rows(source, outputs.FITTED)
-            variances = np.empty((layout.k, x.rows if interval else 0))
-            for rows, block in solution.row_blocks(source, outputs.WHITENED) if interval else ():
+            variances = np.empty((layout.k, x.rows))
+            for rows, block in solution.row_blocks(source, outputs.WHITENED):
                 variances[:, rows] = covariance.variances(block.vectors)
-        fit = values.responses
-        if not np.isfinite(fit).all():
-            source.raise_fault(nan_allowed=True)
-        if not interval:
-            return [fit]
+        fit = _checked(values.responses, source)
         se = spread = np.sqrt(variances) / solution.response_scales[:, None]
         if interval == "prediction":
             sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
@@ -122,3 +121,10 @@ def predict_rows(
             spread = np.hypot(se, sigma)
         se[np.isnan(fit)] = np.nan
         return [fit, se, fit - multiple * spread, fit + multiple * spread]
+
+
+def _checked(fit: Array, source: Source) -> Array:
+    """A missing value gives NaN, but an infinity is an error."""
+    if not all_finite(fit.size, fit.ravel("K")):
+        source.raise_fault(nan_allowed=True)
+    return fit

@@ -4,7 +4,7 @@ The sums and dot products are those of Ogita, Rump and Oishi, "Accurate sum and 
 """
 
 from ..jit import Floats, traced
-from ..jit.simd import F64, I64, Operand, Value, fma, intrinsic, lift, shuffle
+from ..jit.simd import F64, I64, Operand, Value, fma, intrinsic, lift, loop, shuffle
 from ..jit.target import HAS_FMA
 
 Pair = tuple[Value, Value]
@@ -56,3 +56,10 @@ def total(x: Pair) -> Pair:
 def accumulate(pair: Floats, x: float, high: float, low: float) -> None:
     """pair += x·(high + low)."""
     pair[0], pair[1] = two_sum(*multiply_add(x, (lift(high), lift(low)), (pair[0], pair[1])))
+
+
+@traced
+def add_pairs(total: Floats, other: Floats, start: int, stop: int) -> None:
+    """Add the pairs of `other` that lie between those positions to the same pairs of `total`."""
+    for i in loop(start, stop, 2):
+        accumulate(total + i, 1.0, other[i], other[i + 1])

@@ -61,7 +61,7 @@ class Layout(Record):
     coef: int  # k × p, in the caller's units
     exact: int  # the same in scaled units, as pairs of floats
     rss: int
-    moved: int  # size of each response's last correction
+    moved: int  # size of each response's last correction, or 0 once it needs no more
     gradient: int  # k × (p + 1) pairs
     factor: int
     tails: int  # from `factor`
@@ -91,16 +91,42 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _height(pivots: int, columns: int) -> int:
-    """Many responses make a tile short."""
-    budget = max(2 * MAX_HEIGHT * pivots, 1 << 16)
-    return min(MAX_HEIGHT, round_up(budget // columns + 1, ROW_BLOCK))
+def arrange(layout: Layout, rows: int, later: int, spare: int) -> None:
+    """Fill in the fields after `drop`. This runs as Python, and is also compiled for `serve`."""
+    p, k = layout.p, layout.k
+    layout.plain = not (layout.weights or layout.offset or layout.drop)
+    layout.filled = p + later
+    layout.pivots = pivots = (p + PANEL - 1) & -PANEL
+    layout.columns = columns = (p + max(k, later) + PANEL - 1) & -PANEL
+    affordable = max(2 * MAX_HEIGHT * pivots, 1 << 16) // columns + 1  # Many responses cut it.
+    layout.height = (min(rows, affordable, MAX_HEIGHT) + ROW_BLOCK - 1) & -ROW_BLOCK
+    layout.stride = layout.height + 8  # so that columns fall into different cache sets
 
-
-def _pace(pivots: int, columns: int) -> int:
-    """Spread the next tile's traffic over the whole fold. In bursts, it would stall the loops."""
+    # Spread the next tile's traffic over the whole fold. In bursts, it would stall the loops.
     loops = pivots + (pivots // PANEL) * ((2 * columns - pivots) // PANEL - 1)
-    return next((pace for pace in (1, 2, 4) if pace * loops >= 7.5 * columns), 8)
+    layout.pace = 1
+    while layout.pace < 8 and layout.pace * loops < 7.5 * columns:
+        layout.pace *= 2
+
+    layout.scale = HEADER
+    layout.shift = layout.scale + columns + EXTRA
+    layout.norm = layout.shift + columns + EXTRA
+    layout.length = layout.norm + columns
+    layout.tolerance = layout.length + columns
+    layout.inverse = layout.tolerance + columns + EXTRA
+    layout.coef = layout.inverse + pivots
+    layout.exact = layout.coef + k * p
+    layout.rss = layout.exact + 2 * k * p
+    layout.moved = layout.rss + k
+    layout.gradient = layout.moved + k
+    layout.factor = layout.gradient + 2 * k * (p + 1)
+    layout.tails = pivots * columns
+    layout.counts = layout.tails + columns
+    layout.state_size = layout.factor + layout.counts + COUNTS
+
+    layout.notes = layout.stride * (columns + EXTRA + spare)
+    layout.ahead = layout.notes + NOTE * pivots
+    layout.work_size = layout.ahead + 2 * columns + 32  # with room to align the tile
 
 
 @lru_cache(maxsize=256)
@@ -113,48 +139,6 @@ def plan(
     `later` columns are read after the design: k, none for new rows, or more for a step to use.
     `spare` columns of workspace follow the extra ones.
     """
-    pivots, columns = round_up(p, PANEL), round_up(p + max(k, later), PANEL)
-    height = min(round_up(rows, ROW_BLOCK), _height(pivots, columns))
-    stride = height + 8  # so that columns fall into different cache sets
-    tails = pivots * columns
-    sizes = {
-        "scale": columns + EXTRA,
-        "shift": columns + EXTRA,
-        "norm": columns,
-        "length": columns,
-        "tolerance": columns + EXTRA,
-        "inverse": pivots,
-        "coef": k * p,
-        "exact": 2 * k * p,
-        "rss": k,
-        "moved": k,
-        "gradient": 2 * k * (p + 1),
-        "factor": tails + columns + COUNTS,
-    }
-    offsets, end = {}, HEADER
-    for name, size in sizes.items():
-        offsets[name], end = end, end + size
-    notes = stride * (columns + EXTRA + spare)
-    ahead = notes + NOTE * pivots
-    return Layout(
-        p=p,
-        k=k,
-        intercept=intercept,
-        weights=weights,
-        offset=offset,
-        drop=drop,
-        plain=not (weights or offset or drop),
-        filled=p + later,
-        pivots=pivots,
-        columns=columns,
-        height=height,
-        stride=stride,
-        pace=_pace(pivots, columns),
-        **offsets,
-        tails=tails,
-        counts=tails + columns,
-        state_size=end,
-        notes=notes,
-        ahead=ahead,
-        work_size=ahead + 2 * columns + 32,  # with room to align the tile
-    )
+    layout = Layout(p, k, intercept, weights, offset, drop)
+    arrange(layout, rows, later, spare)
+    return layout

@@ -23,6 +23,7 @@ from .readers import (
 )
 from .team import CANCELLED, CHECKSUM, MEETINGS, NEXT, fetch_add, peek
 from .tiles import complete
+from .vectors import as_ints
 
 
 class Pass(Record):
@@ -55,16 +56,11 @@ def _aligned(work: Floats) -> Floats:
     return work + ((-work.address & 63) >> 3)
 
 
-@traced
-def _as_ints(work: Floats) -> Ints:
-    return work.as_ints()
-
-
 @routine
 def spare_tile(layout: Layout, work: Floats, team: Ints) -> Tile:
     """An empty tile in a thread's workspace, with nothing to prefetch."""
     data = _aligned(work)
-    ahead = _as_ints(data + layout.ahead)
+    ahead = as_ints(data + layout.ahead)
     ahead[0] = ahead[1] = 0
     return Tile(data, 0, 0, 0, 0, data + layout.notes, ahead, team, -1)
 

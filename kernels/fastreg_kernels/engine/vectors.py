@@ -1,7 +1,9 @@
 """Operations on short vectors of any length."""
 
-from ..jit import Float, Floats, routine, traced
-from ..jit.simd import fma, loop, total, zeros
+import math
+
+from ..jit import Bool, Float, Floats, Ints, kernel, routine, traced
+from ..jit.simd import Variables, any_of, fma, loop, splat, total, zeros
 from ..jit.target import WIDTH
 
 
@@ -34,3 +36,20 @@ def copy(count: int, to: Floats, x: Floats) -> None:
         to.store(i, x.load(i))
     for i in loop(count & -WIDTH, count, WIDTH):
         to.store(i, x.load(i, count=count - i), count - i)
+
+
+@kernel
+@traced
+def all_finite(count: int, x: Floats) -> Bool:
+    spoiled = Variables([splat(0) != 0])
+    for i in loop(0, count & -WIDTH, WIDTH):
+        spoiled[0] |= ~(abs(x.load(i)) < math.inf)
+    for i in loop(count & -WIDTH, count, WIDTH):
+        spoiled[0] |= ~(abs(x.load(i, count=count - i)) < math.inf)
+    return ~any_of(spoiled[0])
+
+
+@traced
+def as_ints(x: Floats) -> Ints:
+    """The same memory as integers."""
+    return x.as_ints()

@@ -8,23 +8,12 @@ import math
 
 from numba.core import cgutils
 
-from ..engine.layout import (
-    COUNTS,
-    EXTRA,
-    HEADER,
-    MAX_HEIGHT,
-    NOTE,
-    OFFSET,
-    PANEL,
-    ROW_BLOCK,
-    SURVEYED,
-    Layout,
-)
+from ..engine.layout import OFFSET, SURVEYED, Layout, arrange
 from ..engine.readers import BLOCK, describe
 from ..engine.sweep import Pass, clear, sweep
 from ..engine.team import CANCELLED, NEXT
 from ..engine.vectors import copy, inner
-from ..jit import Float, Floats, Ints, Strided, kernel, routine, traced
+from ..jit import Float, Floats, Ints, Strided, routine, traced
 from ..jit.memory import RecordType
 from ..jit.simd import F64, I64, Value, at_least, at_most, current, lift
 from ..jit.target import BOUNDS_CHECK
@@ -81,33 +70,7 @@ def _scale_for(peak: float) -> Float:
     return (2046 - exponent << 52).cast("bitcast", F64)
 
 
-@kernel
-def plan_plain(layout: Layout, rows: int, p: int, k: int, intercept: int) -> None:
-    """Compiled `engine.layout.plan`, for rows with no weights, offsets or holes."""
-    pivots, columns = (p + PANEL - 1) & -PANEL, (p + k + PANEL - 1) & -PANEL
-    layout.p, layout.k, layout.intercept, layout.filled = p, k, intercept, p + k
-    layout.weights = layout.offset = layout.drop = 0
-    layout.plain, layout.pace, layout.pivots, layout.columns = 1, 8, pivots, columns
-    layout.height = min((rows + ROW_BLOCK - 1) & -ROW_BLOCK, MAX_HEIGHT)
-    layout.stride = layout.height + 8
-    layout.scale = HEADER
-    layout.shift = layout.scale + columns + EXTRA
-    layout.norm = layout.shift + columns + EXTRA
-    layout.length = layout.norm + columns
-    layout.tolerance = layout.length + columns
-    layout.inverse = layout.tolerance + columns + EXTRA
-    layout.coef = layout.inverse + pivots
-    layout.exact = layout.coef + k * p
-    layout.rss = layout.exact + 2 * k * p
-    layout.moved = layout.rss + k
-    layout.gradient = layout.moved + k
-    layout.factor = layout.gradient + 2 * k * (p + 1)
-    layout.tails = pivots * columns
-    layout.counts = layout.tails + columns
-    layout.state_size = layout.factor + layout.counts + COUNTS
-    layout.notes = layout.stride * (columns + EXTRA)
-    layout.ahead = layout.notes + NOTE * pivots
-    layout.work_size = layout.ahead + 2 * columns + 32
+_arrange = routine(arrange)
 
 
 @routine
@@ -167,7 +130,9 @@ def serve(
     if memory.rows < _FIXED:
         return _FIXED
     layout, rows = _layout(memory.address), x.rows
-    plan_plain(layout, rows, x.columns + intercept, y.columns, intercept)
+    layout.p, layout.k, layout.intercept = x.columns + intercept, y.columns, intercept
+    layout.weights = layout.offset = layout.drop = 0
+    _arrange(layout, rows, y.columns, 0)
     before_work = layout.state_size + layout.columns + OFFSET + 1
     if memory.rows < _FIXED + before_work + layout.work_size:
         return _FIXED + before_work + layout.work_size

@@ -69,16 +69,16 @@ def _after_fold(layout: Layout, state: Floats, work: Floats, options: int) -> in
     z = work + p
     if not find_rank(layout, state, z, options & ALIAS):
         return SINGULAR
-    refine = options & ALWAYS_REFINE
-    if not refine:
+    always, refine = options & ALWAYS_REFINE, False
+    if not always:
         sensitivities(layout, state, z)
     for response in range(layout.k):
         _gather(work, r + (p + response), layout.columns, p)
         state[layout.exact + 2 * response * p] = state[layout.shift + p + response]
-        state[layout.moved + response] = math.inf
         move(layout, state, response, work)
-        if not refine:
-            refine = _is_doubtful(layout, state, z, response)
+        doubtful = always != 0 or _is_doubtful(layout, state, z, response)
+        state[layout.moved + response] = math.inf if doubtful else 0.0
+        refine |= doubtful
     return GRADIENT if refine else DONE
 
 
@@ -92,9 +92,11 @@ def _gather(to: Floats, x: Floats, stride: int, count: int) -> None:
 def _after_gradient(layout: Layout, state: Floats, z: Floats) -> int:
     p, again = layout.p, False
     for response in range(layout.k):
+        if state[layout.moved + response] == 0:
+            continue
         gradient = state + (layout.gradient + 2 * response * (p + 1))
         squares, gain = gradient[2 * p], project(layout, state, gradient, False, z)
-        if gain < state[layout.moved + response]:  # Otherwise it has stalled, or is finished.
+        if gain < state[layout.moved + response]:  # Otherwise it has stalled.
             least = move(layout, state, response, z)
             zero = NEGLIGIBLE * state[layout.length + p + response]
             perfect = squares <= zero * zero

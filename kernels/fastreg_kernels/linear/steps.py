@@ -5,7 +5,7 @@ from ..engine.householder import fold
 from ..engine.layout import HIGH, LOW, OFFSET, USED, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.team import await_turn, pass_on
-from ..engine.tiles import column, extra, screen, tally, weigh
+from ..engine.tiles import column, extra, fetch_ahead, screen, tally, weigh
 from ..jit import Floats, routine, traced
 from ..jit.simd import Variables, fma, lift, loop, splat, total, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
@@ -67,6 +67,7 @@ def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> No
         for c in loop(0, layout.p):
             factor = splat(-coef[2 * c]), splat(-coef[2 * c + 1])
             for a, pair in zip(lanes, sums, strict=True):
+                fetch_ahead(tile.ahead, c, i + a)
                 x = column(layout, tile, c).load(i + a)
                 pair[0], pair[1] = exact.multiply_add(x, factor, (pair[0], pair[1]))
         for a, pair in zip(lanes, sums, strict=True):
@@ -100,14 +101,14 @@ def add_exact_gradient(layout: Layout, tile: Tile, response: int, sums: Floats) 
 
 @routine
 def gradient_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
-    """Add XᵀW r and rᵀW r for each response, in double-double, from the data as given."""
+    """Add XᵀW r and rᵀW r for each unfinished response, in double-double, from the raw data."""
     screen(layout, tile)
     for response in range(layout.k):
-        subtract_fit(layout, state, tile, response)
-        add_exact_gradient(layout, tile, response, total + 2 * response * (layout.p + 1))
+        if state[layout.moved + response] != 0:
+            subtract_fit(layout, state, tile, response)
+            add_exact_gradient(layout, tile, response, total + 2 * response * (layout.p + 1))
 
 
 @routine
 def merge_gradients(layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
-    for i in range(0, 2 * layout.k * (layout.p + 1), 2):
-        exact.accumulate(total + i, 1.0, other[i], other[i + 1])
+    exact.add_pairs(total, other, 0, 2 * layout.k * (layout.p + 1))
