@@ -124,3 +124,19 @@ def test_link_and_response_scales_are_the_same():
 def test_bad_arguments(new, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fr.ols(X, y).predict(new, **options)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("n", "p"), [(5, 1), (33, 7), (385, 9), (1001, 17)])
+def test_summing_as_rows_are_read_gives_the_bits_of_a_tile(rng, n, p, intercept):
+    """int16 has no summing reader, so it goes through a tile."""
+    X, y = rng.integers(-999, 999, (n, p)).astype(np.int16), rng.normal(size=n)
+    tiled = fr.ols(X, y, intercept=intercept)
+    mixed = pd.DataFrame({j: X[:, j].astype(["f8", "i8"][j % 2]) for j in range(p)})
+    for same in (X.astype(float), np.asfortranarray(X, float), X.astype(int), mixed):
+        fit = fr.ols(same, y, intercept=intercept)
+        for ours, theirs in ((fit.resid, tiled.resid), (fit.fitted, tiled.fitted)):
+            np.testing.assert_array_equal(ours, theirs)
+    backwards = X.astype(np.float32)[::-1, ::-1].copy()[::-1, ::-1]
+    np.testing.assert_array_equal(tiled.predict(backwards), tiled.fitted)

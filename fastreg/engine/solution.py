@@ -12,6 +12,7 @@ from fastreg_kernels.engine.triangular import invert, unshift
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.linear.solver import ALIAS
+from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
 from .solver import factor_of, solve
@@ -214,7 +215,9 @@ def _row_outputs(p: int, k: int, wanted: int) -> tuple[tuple[int, ...], float]:
 
 @lru_cache(maxsize=256)
 def _linear_row_step(wanted: int, cost: float) -> Step:
-    return Step(outputs.row_step, cost, option=wanted)
+    simple = wanted in (outputs.FITTED, outputs.RESIDUALS)
+    streamed = Step(streamed_step, cost, option=wanted) if simple else None
+    return Step(outputs.row_step, cost, option=wanted, streamed=streamed)
 
 
 def least_squares(source: Source) -> Solution:

@@ -22,10 +22,11 @@ from fastreg_kernels.engine.layout import (
     round_up,
 )
 from fastreg_kernels.engine.merging import merge_totals
-from fastreg_kernels.engine.readers import BLOCK, describe, reader
+from fastreg_kernels.engine.readers import BLOCK, READER, describe, reader
 from fastreg_kernels.engine.sweep import Pass, sweep
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.compiler import REGISTRY
+from fastreg_kernels.linear import streaming
 from fastreg_kernels.sparse.entries import expand
 
 from ..data.columns import READABLE, Array, Columns
@@ -61,6 +62,8 @@ class Step:
     every: int = 1  # take one tile in this many
     #: Whether it needs to know where its rows lie. Its state then ends with the first one's number.
     placed: bool = False
+    #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
+    streamed: "Step | None" = None
 
     @cached_property
     def job(self) -> Pass:
@@ -331,10 +334,22 @@ class Source:
         chunks = min(256, 1 + int((stop - start) * step.cost / WORTH_A_THREAD))
         return self._sweep(step, state, start, stop, _split(stop - start, chunks), out)
 
+    def _stream(self, table: Array) -> bool:
+        """Put the summing readers in the table, if X's blocks all have one."""
+        blocks = self.x.blocks
+        readers = [streaming.READERS.get(block.dtype) for block, _ in blocks]
+        if self.x.sparse or not (readers and all(readers)):
+            return False
+        for b, summing in enumerate(readers):
+            table[1 + BLOCK * b + READER] = summing and summing.address
+        return True
+
     def _sweep(
         self, step: Step, state: Array, start: int, stop: int, chunk_rows: int, totals: Array
     ) -> int:
         layout, table, job = self.layout, self.table(), step.job
+        if step.streamed and layout.plain and layout.k == 1 and self._stream(table):
+            job = step.streamed.job
         chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost / step.every
         team = np.zeros(crew.MEETINGS + (gates(layout) if step.relay else chunks), np.int64)
 

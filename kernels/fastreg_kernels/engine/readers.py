@@ -5,6 +5,7 @@ each. Its dtype is hidden behind the address of a reader, so a pass compiles onc
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -94,39 +95,36 @@ def widen(bits: Value, dtype: np.dtype[Any]) -> Value:
     return bits.cast("bitcast", F64)
 
 
-@cache
-def reader(dtype: np.dtype[Any]) -> Compiled:
-    """The `read_block` for a dtype. It touches no byte outside the array."""
+#: For a tile column, what to do with its values at a row: `put(row, values, real lanes or None)`.
+Target = Callable[[Value], Callable[[Value, Value, Value | None], None]]
+
+
+def traverse(
+    dtype: np.dtype[Any], tile: Tile, block: Ints, start: int, target: Target,
+    at_row: Callable[[Value], AbstractContextManager[None]] = lambda _: nullcontext(),
+) -> Value:  # fmt: skip
+    """Hand a block's values to `target` in the order that suits its strides. Returns their hash.
+
+    Each row gets its columns in order, inside `at_row`. No byte outside the array is touched.
+    """
     size, item = dtype.itemsize, ir.IntType(8 * dtype.itemsize)
+    down, across, count = block[ROW_STRIDE], block[COLUMN_STRIDE], block[COUNT]
+    origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -WIDTH
+    lanes, hashes = vector(range(WIDTH)), Variables([splat(0)])
+    keys = (lanes + start + 1) * ROW_KEY + (first + 1) * COLUMN_KEY
 
-    def read_typed(
-        layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int
-    ) -> Int:
-        down, across, count = block[ROW_STRIDE], block[COLUMN_STRIDE], block[COUNT]
-        origin, first, whole = block[ADDRESS] + start * down, block[FIRST], tile.filled & -WIDTH
-        lanes, hashes = vector(range(WIDTH)), Variables([splat(0)])
-        row_keys = (lanes + start + 1) * ROW_KEY
+    def note(key: Value, value: Value, real: Value | None = None) -> None:
+        mixed = value.cast("bitcast", I64) ^ key
+        hashed = (mixed & 0xFFFFFFFF) * (mixed >> 32)
+        hashes[0] += hashed if real is None else where(real, hashed, 0)
 
-        def target(j: Value) -> Callable[..., None]:
-            x, key = column(layout, tile, first + j), (first + j + 1) * COLUMN_KEY
-            scale = state[layout.scale + first + j]
-            shift = state[
-                where(shifted != 0, layout.shift + first + j, layout.shift + layout.columns)
-            ]
-
-            def put(i: Value, value: Value, real: Value | None = None) -> None:
-                mixed = value.cast("bitcast", I64) ^ (row_keys + (i * ROW_KEY + key))
-                hashed, ready = (mixed & 0xFFFFFFFF) * (mixed >> 32), fma(value, scale, -shift)
-                x.store(i, ready if real is None else where(real, ready, 0.0))
-                hashes[0] += hashed if real is None else where(real, hashed, 0)
-
-            return put
-
-        by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
-        # The CPU does not foresee interleaved rows, nor the jump to the next column.
-        dense = down == size * count
-        lead, pitch = where(dense, _LEAD, 24 * down), where(dense, size * WIDTH, down)
-        for i in loop(0, where(by_row, whole, 0), WIDTH):
+    by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
+    # The CPU does not foresee interleaved rows, nor the jump to the next column.
+    dense = down == size * count
+    lead, pitch = where(dense, _LEAD, 24 * down), where(dense, size * WIDTH, down)
+    for i in loop(0, where(by_row, whole, 0), WIDTH):
+        key = Variables([keys + i * ROW_KEY])
+        with at_row(i):
             for j in loop(0, count, WIDTH):
                 corner, left = origin + i * down + j * size, count - j
                 coming = corner + lead + where(dense, j * (size * (WIDTH - 1)), 0)
@@ -135,19 +133,49 @@ def reader(dtype: np.dtype[Any]) -> Compiled:
                 square = [read(corner + a * down, item, WIDTH, left) for a in range(WIDTH)]
                 for a, value in enumerate(transpose([widen(x, dtype) for x in square])):
                     with when(a < left):
-                        target(j + a)(i, value)
-        for j in loop(0, count):
-            top, put = origin + j * across, target(j)
-            wrapped = origin + intrinsic("smin", j + 2 - count, count - 1) * across + whole * size
-            coming = where(j + 2 < count, top + 2 * across, wrapped)
-            for i in loop(0, where(by_column, whole, 0), WIDTH):
-                prefetch(coming + i * size)
-                put(i, widen(read(top + i * size, item, WIDTH), dtype))
-            for i in loop(where(by_column | by_row, whole, 0), tile.rows, WIDTH):
-                rows = (intrinsic("smin", i + a, tile.filled - 1) for a in range(WIDTH))
-                value = join([read(top + row * down, item) for row in rows])
-                put(i, widen(value, dtype), lanes < tile.filled - i)
-        return total(hashes[0])
+                        note(key[0], value)
+                        target(first + j + a)(i, value, None)
+                    key[0] += COLUMN_KEY
+    for j in loop(0, count):
+        top, put = origin + j * across, target(first + j)
+        wrapped = origin + intrinsic("smin", j + 2 - count, count - 1) * across + whole * size
+        coming = where(j + 2 < count, top + 2 * across, wrapped)
+        key = Variables([keys + j * COLUMN_KEY])
+        for i in loop(0, where(by_column, whole, 0), WIDTH):
+            prefetch(coming + i * size)
+            value = widen(read(top + i * size, item, WIDTH), dtype)
+            note(key[0], value)
+            key[0] += WIDTH * ROW_KEY
+            with at_row(i):
+                put(i, value, None)
+        for i in loop(where(by_column | by_row, whole, 0), tile.rows, WIDTH):
+            rows = (intrinsic("smin", i + a, tile.filled - 1) for a in range(WIDTH))
+            value = widen(join([read(top + row * down, item) for row in rows]), dtype)
+            real = lanes < tile.filled - i
+            note(keys + (j * COLUMN_KEY + i * ROW_KEY), value, real)
+            with at_row(i):
+                put(i, value, real)
+    return total(hashes[0])
+
+
+@cache
+def reader(dtype: np.dtype[Any]) -> Compiled:
+    """The `read_block` for a dtype."""
+
+    def read_typed(
+        layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int
+    ) -> Int:
+        def target(j: Value) -> Callable[..., None]:
+            x, scale = column(layout, tile, j), state[layout.scale + j]
+            shift = state[layout.shift + where(shifted != 0, j, layout.columns)]
+
+            def put(i: Value, value: Value, real: Value | None) -> None:
+                ready = fma(value, scale, -shift)
+                x.store(i, ready if real is None else where(real, ready, 0.0))
+
+            return put
+
+        return traverse(dtype, tile, block, start, target)
 
     read_typed.__qualname__ = f"read_{dtype.name}{'' if dtype.isnative else '_swapped'}"
     return routine(traced(read_typed))

@@ -63,7 +63,7 @@ def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> No
     y, low, offset = column(layout, tile, j), extra(layout, tile, LOW), extra(layout, tile, OFFSET)
     lanes, scale = range(0, COLUMNS * WIDTH, WIDTH), -state[layout.scale + j]
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
-        sums = [Variables(exact.two_sum(y.load(i + a), offset.load(i + a) * scale)) for a in lanes]
+        sums = [zeros(2) for _ in lanes]
         for c in loop(0, layout.p):
             factor = splat(-coef[2 * c]), splat(-coef[2 * c + 1])
             for a, pair in zip(lanes, sums, strict=True):
@@ -71,7 +71,8 @@ def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> No
                 x = column(layout, tile, c).load(i + a)
                 pair[0], pair[1] = exact.multiply_add(x, factor, (pair[0], pair[1]))
         for a, pair in zip(lanes, sums, strict=True):
-            rounded, rest = exact.two_sum(*pair)
+            response = exact.two_sum(y.load(i + a), offset.load(i + a) * scale)
+            rounded, rest = exact.two_sum(*exact.add((pair[0], pair[1]), response))
             y.store(i + a, rounded)
             low.store(i + a, rest)
 
