@@ -33,7 +33,7 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import COLUMNS, WIDTH
-from .layout import COUNTS, NOTE, PANEL, ROW_BLOCK, Layout, Tile
+from .layout import COUNTS, NOTE, PANEL, ROW_BLOCK, SPAN, Layout, Tile
 from .team import await_turn, pass_on
 from .tiles import column
 
@@ -99,7 +99,10 @@ def _factor_panel(layout: Layout, tile: Tile, r: Floats, first: int) -> None:
     reflector(0, [])
 
 
-def _apply(layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: int) -> None:
+def _find_multiples(
+    layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: int, out: Floats
+) -> None:
+    """Update R's part of some columns, and note what multiple of each v their tile parts need."""
     v = [column(layout, tile, first + a) for a in range(PANEL)]
     c = [column(layout, tile, left + b) for b in range(width)]
     rows = [r + (first + a) * layout.columns + left for a in range(PANEL)]
@@ -122,9 +125,16 @@ def _apply(layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: 
         old = row.load(0, width)
         new, multiple = _reflect(old, s, note[_GAIN], note[_INVERSE], note[_GROWTH])
         row.store(0, new)
+        out.store(a * SPAN, multiple)
         multiples.append(multiple)
 
-    weights = [[multiple[b] for multiple in multiples] for b in range(width)]
+
+def _add_multiples(
+    layout: Layout, tile: Tile, first: int, left: int, width: int, multiples: Floats
+) -> None:
+    v = [column(layout, tile, first + a) for a in range(PANEL)]
+    c = [column(layout, tile, left + b) for b in range(width)]
+    weights = [[multiples[a * SPAN + b] for a in range(PANEL)] for b in range(width)]
     fetch = prefetcher(layout, tile)
     for i in loop(0, tile.rows, WIDTH):
         fetch(i)
@@ -134,16 +144,21 @@ def _apply(layout: Layout, tile: Tile, r: Floats, first: int, left: int, width: 
 
 
 @traced
-def _apply_panel(layout: Layout, tile: Tile, r: Floats, first: int, target: int) -> None:
-    """Apply the four reflectors from `first` to the real columns of the panel at `target`."""
-    real = layout.p + layout.k - target
-    if COLUMNS == PANEL:
-        with when(real > 2):
-            _apply(layout, tile, r, first, target, PANEL)
-    for left in loop(
-        0, where((real > 2) & (COLUMNS == PANEL), 0, intrinsic("smin", real, PANEL)), 2
-    ):
-        _apply(layout, tile, r, first, target + left, 2)
+def _apply_panel(layout: Layout, tile: Tile, r: Floats, first: int, target: int, span: int) -> None:
+    """Apply the four reflectors from `first` to the real ones of `span` columns from `target`.
+
+    All dot products come first, so that the CPU can finish one group's while it starts the next.
+    """
+    real = intrinsic("smin", layout.p + layout.k - target, span)
+    wide = (real + 1) & -PANEL if COLUMNS == PANEL else 0
+    groups = [(0, wide, PANEL)] * (COLUMNS == PANEL) + [(wide, real, 2)]
+    multiples = tile.notes + layout.pivots * NOTE
+    for start, stop, width in groups:
+        for at in loop(start, stop, width):
+            _find_multiples(layout, tile, r, first, target + at, width, multiples + at)
+    for start, stop, width in groups:
+        for at in loop(start, stop, width):
+            _add_multiples(layout, tile, first, target + at, width, multiples + at)
 
 
 @traced
@@ -168,8 +183,12 @@ def fold(layout: Layout, tile: Tile, total: Floats) -> None:
                 return
             bottom = min(top + GROUP, pivots)
             for target in range(left, right, PANEL):
-                for first in range(top, min(bottom, target), PANEL):
-                    _apply_panel(layout, tile, total, first, target)
+                # A span takes the reflectors before it together, and then its own in turn.
+                start = target & -SPAN
+                span = SPAN if start == target else PANEL
+                since = top if start == target else max(top, start)
+                for first in range(since, min(bottom, target), PANEL):
+                    _apply_panel(layout, tile, total, first, target, span)
                 if target < bottom:
                     _factor_panel(layout, tile, total, target)
                 elif bottom == pivots:

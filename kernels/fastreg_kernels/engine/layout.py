@@ -17,6 +17,8 @@ from ..jit import Floats, Ints, Record
 
 #: Reflectors that are applied together. Columns are padded to a multiple of it.
 PANEL = 4
+#: Columns that take a panel's reflectors together.
+SPAN = 8
 #: Tiles start at, and are padded to, a multiple of this many rows.
 ROW_BLOCK = 32
 #: Taller tiles amortise the sums across lanes; at 384, two panels fit a 32 kB first-level cache.
@@ -125,7 +127,7 @@ def arrange(layout: Layout, rows: int, later: int, spare: int) -> None:
     layout.state_size = layout.factor + layout.counts + COUNTS
 
     layout.notes = layout.stride * (columns + EXTRA + spare)
-    layout.ahead = layout.notes + NOTE * pivots
+    layout.ahead = layout.notes + NOTE * pivots + PANEL * SPAN
     layout.work_size = layout.ahead + 2 * columns + 32  # with room to align the tile
 
 

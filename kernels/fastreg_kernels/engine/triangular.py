@@ -4,7 +4,7 @@
 """
 
 from ..jit import Floats, Ints, kernel, traced
-from ..jit.simd import Variables, dot, fma, loop
+from ..jit.simd import Value, Variables, dot, fma, intrinsic, loop, total, when, zeros
 from ..jit.target import COLUMNS, WIDTH
 from .layout import PANEL, ROW_BLOCK, Layout
 from .tiles import fetch_ahead
@@ -73,14 +73,22 @@ def unshift(layout: Layout, state: Floats, inverse: Floats) -> None:
         add_multiple(layout.p, inverse, -state[layout.shift + i], inverse + i * layout.p)
 
 
+def _whole_vectors(start: Value, stop: int) -> Value:
+    """Where to change from scalars to vectors. Those just stored singly would stall a wide load."""
+    return stop - (intrinsic("smax", -start + (stop - WIDTH), 0) & -WIDTH)
+
+
 @traced
 def solve_transposed(layout: Layout, state: Floats, x: Floats) -> None:
     """Replace x by R⁻ᵀx."""
     for j in loop(0, layout.p):
         row, solved = state + (layout.factor + j * layout.columns), x[j] * state[layout.inverse + j]
         x[j] = solved
-        for i in loop(j + 1, layout.p):
+        vectors = _whole_vectors(j + 1, layout.p)
+        for i in loop(j + 1, vectors):
             x[i] = fma(-solved, row[i], x[i])
+        for i in loop(vectors, layout.p, WIDTH):
+            x.store(i, fma(-solved, row.load(i), x.load(i)))
 
 
 @traced
@@ -89,6 +97,12 @@ def solve(layout: Layout, state: Floats, x: Floats) -> None:
     for back in loop(0, layout.p):
         j = layout.p - 1 - back
         row, rest = state + (layout.factor + j * layout.columns), Variables([x[j]])
-        for i in loop(j + 1, layout.p):
+        vectors = _whole_vectors(j + 1, layout.p)
+        with when(vectors < layout.p):
+            sums = zeros(1)
+            for i in loop(vectors, layout.p, WIDTH):
+                sums[0] = fma(row.load(i), x.load(i), sums[0])
+            rest[0] -= total(sums[0])
+        for i in loop(j + 1, vectors):
             rest[0] = fma(-row[i], x[i], rest[0])
         x[j] = rest[0] * state[layout.inverse + j]

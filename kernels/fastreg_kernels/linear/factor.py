@@ -3,12 +3,12 @@
 import math
 
 from ..engine import exact
-from ..engine.layout import RECENTRED, SURVEYED, Layout
+from ..engine.layout import PANEL, RECENTRED, SURVEYED, Layout
 from ..engine.readers import BLOCK, COUNT, DIGITS, FIRST
 from ..engine.sweep import clear
 from ..engine.triangular import solve, solve_transposed
 from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
-from ..jit.simd import F64, Variables, fma, intrinsic, lift, loop, sqrt, when, where
+from ..jit.simd import F64, Variables, fma, intrinsic, lift, loop, sqrt, vector, when, where
 
 # What a fit needs next.
 CENTRE, FOLD, GRADIENT = range(3)
@@ -58,8 +58,10 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
             for c in loop(layout.p, end):
                 rss[c] = norm[c]
         row = r + i * layout.columns
-        for c in loop(where(i < layout.intercept, end, i), end):
-            norm[c] = fma(row[c], row[c], norm[c])
+        for c in loop(where(i < layout.intercept, end, i & -PANEL), end, PANEL):
+            at = vector(range(PANEL)) + c
+            entries = where((at >= i) & (at < end), row.load(c, PANEL), 0.0)
+            norm.store(c, fma(entries, entries, norm.load(c, PANEL)))
     verdict = Variables([lift(DONE)])
     for c in loop(0, end):
         away = where(layout.intercept != 0, abs(r[c]), 0.0)
