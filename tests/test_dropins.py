@@ -1,5 +1,6 @@
 """`fr.qr` and `fr.lstsq`, against the functions that they replace."""
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -161,3 +162,18 @@ def test_errors_are_numpys(name, arguments):
         getattr(np.linalg, name)(*arguments)
     with pytest.raises(expected.type):
         getattr(fr, name)(*arguments)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("p", [1, 2, 3, 4, 5, 8, 9, 13, 21])
+@pytest.mark.parametrize("unit", [1, 1e-200, 1e200])
+def test_singular_values_of_graded_columns_keep_their_digits(rng, p, unit):
+    X = rng.normal(size=(3 * p, p)) * 10 ** rng.uniform(-5, 5, p)
+    with mpmath.workdps(40):
+        exact = [float(value) for value in mpmath.svd_r(mpmath.matrix(X), compute_uv=False)]
+    np.testing.assert_allclose(fr.lstsq(X * unit, X[:, 0])[3] / unit, exact, rtol=1e-13)
+
+
+@pytest.mark.parametrize("X", [np.eye(9), np.diag([3.0, 1, 2]), np.tri(70), np.eye(6, 4)[::-1]])
+def test_singular_values_where_reflectors_vanish(X):
+    np.testing.assert_allclose(fr.lstsq(X, X[:, 0])[3], np.linalg.svd(X)[1], rtol=1e-13)

@@ -4,8 +4,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numba.extending import get_cython_function_address
 from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
+
+from fastreg_kernels.linear.singular import SPARE, singular_values
 
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
@@ -17,6 +20,8 @@ from .dtypes import RESULTS
 from .qr import qr
 
 _EPSILON = float(np.finfo(np.float64).eps)
+#: With more columns, R outgrows the cache, and LAPACK's threads find its singular values sooner.
+_CACHED = 1500
 
 
 def lstsq(
@@ -65,23 +70,31 @@ _as_int32 = lru_cache(np.int32)
 
 
 @cache
-def _gesdd() -> Any:
-    """NumPy's own wrapper would add a third to the time of a small fit."""
-    from scipy.linalg.lapack import dgesdd
+def _dlasq1() -> int:
+    return get_cython_function_address("scipy.linalg.cython_lapack", "dlasq1")
 
-    return dgesdd
+
+def _singular_values(solution: Solution) -> Array | None:
+    """None if they are too large or small for the kernel."""
+    n = solution.layout.p
+    if n > _CACHED:
+        return np.linalg.svd(solution.unscaled_factor()[:, :n], compute_uv=False)
+    s, stride = np.empty(n), (n + 11) & -8
+    work = np.zeros((n + SPARE + 2) * stride)
+    return (
+        s if singular_values(solution.layout, solution.state, _dlasq1(), stride, work, s) else None
+    )
 
 
 def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
     source = Source(Columns("a", a), Columns("b", b))
     state, solved = solve(source, 0)
     solution, n = Solution(source.layout, state), a.shape[1]
+    s = _singular_values(solution) if solved else None
+    if s is not None and s.item(-1) > rcond * s.item(0):
+        x = solution.coefficients(True) if b.ndim == 1 else solution.coefficients().T.copy()
+        return x, solution.unscaled_rss(), n, s
     r = solution.unscaled_factor()
-    if solved:
-        s = _gesdd()(r[:, :n].T, 0)[1]
-        if s.item(-1) > rcond * s.item(0):
-            x = solution.coefficients(True) if b.ndim == 1 else solution.coefficients().T.copy()
-            return x, solution.unscaled_rss(), n, s
     targets = r[:, n] if b.ndim == 1 else r[:, n:]
     x, _, rank, s = np.linalg.lstsq(r[:, :n], targets, rcond)
     return x, solution.unscaled_rss(), int(rank), s

@@ -52,14 +52,14 @@ def run_merge(merge: int, layout: Layout, spare: Tile, total: Floats, other: Flo
 
 
 @traced
-def _aligned(work: Floats) -> Floats:
+def aligned(work: Floats) -> Floats:
     return work + ((-work.address & 63) >> 3)
 
 
 @routine
 def spare_tile(layout: Layout, work: Floats, team: Ints) -> Tile:
     """An empty tile in a thread's workspace, with nothing to prefetch."""
-    data = _aligned(work)
+    data = aligned(work)
     ahead = as_ints(data + layout.ahead)
     ahead[0] = ahead[1] = 0
     return Tile(data, 0, 0, 0, 0, data + layout.notes, ahead, team, -1)

@@ -260,16 +260,16 @@ class Variables:
     """Values that change inside `loop` or `when`. They end up in registers."""
 
     def __init__(self, values: Iterable[Value]) -> None:
-        self._slots = [cgutils.alloca_once_value(current.builder, value.code) for value in values]
+        self.slots = [cgutils.alloca_once_value(current.builder, value.code) for value in values]
 
     def __getitem__(self, i: int) -> Value:
-        return Value(current.builder.load(self._slots[i]))
+        return Value(current.builder.load(self.slots[i]))
 
     def __setitem__(self, i: int, value: Value) -> None:
-        current.builder.store(value.code, self._slots[i])
+        current.builder.store(value.code, self.slots[i])
 
     def __iter__(self) -> Iterator[Value]:
-        return (self[i] for i in range(len(self._slots)))
+        return (self[i] for i in range(len(self.slots)))
 
 
 def zeros(count: int, lanes: int = WIDTH) -> Variables:
