@@ -177,3 +177,14 @@ def test_singular_values_of_graded_columns_keep_their_digits(rng, p, unit):
 @pytest.mark.parametrize("X", [np.eye(9), np.diag([3.0, 1, 2]), np.tri(70), np.eye(6, 4)[::-1]])
 def test_singular_values_where_reflectors_vanish(X):
     np.testing.assert_allclose(fr.lstsq(X, X[:, 0])[3], np.linalg.svd(X)[1], rtol=1e-13)
+
+
+@pytest.mark.parametrize("condition", [1e1, 3e4, 1e9])
+@pytest.mark.parametrize("unit", [1, 1e250])
+def test_wide_systems_are_solved_as_well_as_by_numpy(rng, condition, unit):
+    left, right = (np.linalg.qr(rng.normal(size=(n, 20)))[0] for n in (20, 90))
+    A = left * np.geomspace(1, 1 / condition, 20) @ right.T
+    B = A @ rng.normal(size=(90, 2))
+    x, expected = fr.lstsq(A, B * unit)[0] / unit, np.linalg.lstsq(A, B)[0]
+    assert np.abs(x - expected).max() < 1e-14 * condition
+    assert np.abs(A @ x - B).max() < 1e-14

@@ -140,3 +140,18 @@ def test_summing_as_rows_are_read_gives_the_bits_of_a_tile(rng, n, p, intercept)
             np.testing.assert_array_equal(ours, theirs)
     backwards = X.astype(np.float32)[::-1, ::-1].copy()[::-1, ::-1]
     np.testing.assert_array_equal(tiled.predict(backwards), tiled.fitted)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("intercept", [True, False])
+def test_rows_of_many_responses_equal_those_of_each(rng, intercept):
+    X = rng.normal(size=(1001, 5)) + 1e3 * intercept
+    Y, offset = X @ rng.uniform(1, 2, (5, 10)) + rng.normal(size=(1001, 10)), rng.normal(size=1001)
+    Y += 1e4 * intercept
+    Y[:, 5] = X[:, 0] + offset  # which alone needs refining
+    X[7, 2] = np.nan
+    options = {"intercept": intercept, "offset": offset, "missing": "drop"}
+    with pytest.warns(fr.MissingDataWarning):
+        fit, each = fr.ols(X, Y, **options), [fr.ols(X, y, **options) for y in Y.T]
+    np.testing.assert_allclose(fit.resid.T, [one.resid for one in each], rtol=0, atol=1e-14)
+    np.testing.assert_allclose(fit.fitted.T, [one.fitted for one in each], rtol=3e-16, atol=1e-14)

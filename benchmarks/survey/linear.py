@@ -1,6 +1,5 @@
 """Least squares on arrays and frames, its members, and the drop-ins for NumPy."""
 
-import copy
 from functools import partial
 from operator import attrgetter
 
@@ -53,23 +52,27 @@ OLS = {name: with_intercept(solve) for name, solve in QR.items()}
 
 def fitted_pair(n):
     X, y = regression(n, 7)
-    return X, with_ones(X), fr.ols(X, y), statsmodels_fit(with_ones(X), y)
+    return X, with_ones(X), y, fr.ols(X, y), statsmodels_fit(with_ones(X), y)
 
 
 def member(name, n, ours, theirs):
-    """On copies of finished fits, since both libraries keep what they have computed."""
-
-    def peer(X, A, _, fit):
-        fresh = copy.copy(fit._results)
-        fresh._cache = {}
-        return theirs(fresh, A)
-
+    """With the fit, since statsmodels does part of a member's work there."""
     return case(
-        f"ols {name}",
+        f"ols and {name}",
         n,
         partial(fitted_pair, n),
-        lambda X, A, fit, _: ours(copy.copy(fit), X),
-        {"statsmodels": peer},
+        lambda X, A, y, *_: ours(fr.ols(X, y), X),
+        {"statsmodels": lambda X, A, y, *_: theirs(statsmodels_fit(A, y), A)},
+    )
+
+
+def prediction(name, n, ours, theirs):
+    return case(
+        name,
+        n,
+        partial(fitted_pair, n),
+        lambda X, A, y, fit, _: ours(fit, X),
+        {"statsmodels": lambda X, A, y, _, fit: theirs(fit, A)},
     )
 
 
@@ -97,15 +100,19 @@ MEMBERS = {
     "conf_int": (lambda fit, _: fit.conf_int(), lambda fit, _: fit.conf_int()),
     "vif": (lambda fit, _: fit.vif[1:], variance_inflation),
     "resid": named("resid", "resid"),
+    "press": (lambda fit, _: fit.press, lambda fit, _: fit.get_influence().ess_press),
+    "leverage": influence("leverage", attrgetter("hat_matrix_diag")),
+    "std_resid": influence("std_resid", attrgetter("resid_studentized_internal")),
+    "cooks_distance": influence("cooks_distance", lambda theirs: theirs.cooks_distance[0]),
+}
+
+
+PREDICTIONS = {
     "predict": (lambda fit, X: fit.predict(X), lambda fit, A: fit.predict(A)),
     "predict with an interval": (
         lambda fit, X: fit.predict(X, interval="prediction").upper,
         lambda fit, A: fit.get_prediction(A).conf_int(obs=True)[:, 1],
     ),
-    "press": (lambda fit, _: fit.press, lambda fit, _: fit.get_influence().ess_press),
-    "leverage": influence("leverage", attrgetter("hat_matrix_diag")),
-    "std_resid": influence("std_resid", attrgetter("resid_studentized_internal")),
-    "cooks_distance": influence("cooks_distance", lambda theirs: theirs.cooks_distance[0]),
 }
 
 
@@ -120,7 +127,10 @@ def deletions_by_hand(X, y):
 
 def through_q(X, Y):
     q, r = np.linalg.qr(with_ones(X))
-    return np.linalg.solve(r, q.T @ Y)
+    effects = q.T @ Y
+    rest = Y - q @ effects
+    np.einsum("ij,ij->j", rest, rest)  # Both other calls find these sums too.
+    return np.linalg.solve(r, effects)
 
 
 def coef(X, y, **options):
@@ -162,6 +172,8 @@ def by_size(n):
     )
     for name, calls in MEMBERS.items():
         yield member(name, n, *calls)
+    for name, calls in PREDICTIONS.items():
+        yield prediction(name, n, *calls)
 
 
 WORKLOADS = [

@@ -8,6 +8,7 @@ from numba.extending import get_cython_function_address
 from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
+from fastreg_kernels.linear.factor import SAFE
 from fastreg_kernels.linear.singular import SPARE, singular_values
 
 from ..data.columns import Array, Columns
@@ -22,6 +23,10 @@ from .qr import qr
 _EPSILON = float(np.finfo(np.float64).eps)
 #: With more columns, R outgrows the cache, and LAPACK's threads find its singular values sooner.
 _CACHED = 1500
+#: Up to this condition, R alone gives a wide system's solution as accurately as Q and R do.
+_SEMINORMAL = 1e5
+#: For a wide matrix with fewer entries, LAPACK is quicker.
+_SMALL = 600
 
 
 def lstsq(
@@ -46,6 +51,8 @@ def lstsq(
     if not (covered and matrix.size and targets.size and len(matrix) == len(targets)):
         return np.linalg.lstsq(a, b, rcond)  # type: ignore[arg-type]
     m, n = matrix.shape
+    if m < n and m * n < _SMALL and np.isfinite(matrix).all():
+        return np.linalg.lstsq(a, b, rcond)  # type: ignore[arg-type]
     if rcond is None:
         rcond = _EPSILON * (m if m > n else n)
     elif not 0 < rcond < 1:
@@ -102,6 +109,23 @@ def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
 
 def _wide(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
     """With aᵀ = Q R, the solution of least norm is Q times that of Rᵀ."""
-    q, r = qr(a.T.astype(np.float64, copy=False))
+    a = a.astype(np.float64, copy=False)
+    source = Source(Columns("a", a.T))
+    state, solved = solve(source, 0)
+    solution = Solution(source.layout, state)
+    if solved and solution.condition < _SEMINORMAL and not solution.surveyed:
+        s = _singular_values(solution)
+        if s is not None and s.item(-1) > rcond * s.item(0) and _is_moderate(b):
+            # Q is aᵀR⁻¹, and need not be formed. One correction makes the residual as small.
+            inverse = solution.inverse()
+            x = a.T @ (inverse @ (inverse.T @ b))
+            x += a.T @ (inverse @ (inverse.T @ (b - a @ x)))
+            return x, np.empty(0), len(a), s
+    q, r = qr(a.T)
     x, residuals, rank, s = _tall(r.T, b, rcond)
     return q @ x, residuals, rank, s
+
+
+def _is_moderate(b: Array) -> bool:
+    """Whether it is finite, and safe to divide by the square of a norm that needs no scaling."""
+    return bool(1 / SAFE < np.abs(b, dtype=np.float64).max() < SAFE)

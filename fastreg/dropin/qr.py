@@ -22,7 +22,7 @@ from ..engine.solver import solve
 from ..engine.source import Source
 from .dtypes import RESULTS
 
-#: With fewer entries, or fewer rows for each column, LAPACK is as quick.
+#: With fewer entries (twice as many if Q is wanted), or fewer rows for each column, LAPACK is as quick.
 _SMALL, _ROWS_PER_COLUMN = 4000, 2
 #: Up to this condition, the first round is already as orthonormal as the second would be.
 _ONE_ROUND = 1.5
@@ -60,7 +60,7 @@ def _factor(matrix: Array) -> tuple[Source, Solution, bool]:
 
 def _factors(a: Array, with_q: bool) -> list[Array] | None:
     m, n = a.shape
-    if m < _ROWS_PER_COLUMN * n or a.size < _SMALL:
+    if m < _ROWS_PER_COLUMN * n or a.size < _SMALL * (1 + with_q):
         return None
     source, first, full_rank = _factor(a)
     if not full_rank:

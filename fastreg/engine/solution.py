@@ -85,6 +85,11 @@ class Solution:
         return self.state.item(parts.CONDITION)
 
     @property
+    def surveyed(self) -> bool:
+        """If not, every scale is 1."""
+        return self.state.item(parts.SURVEYED) != 0
+
+    @property
     def kept(self) -> Array:
         return self._part(self.layout.inverse, self.layout.p) != 0
 
@@ -144,12 +149,12 @@ class Solution:
 
     def unscaled_factor(self) -> Array:
         """[R, Qᵀy] in the caller's units, for a fit without intercept or weights. May be a view."""
-        if not self.state.item(parts.SURVEYED):
+        if not self.surveyed:
             return self.factor
         return self.factor / self._part(self.layout.scale, self.layout.p + self.layout.k)
 
     def unscaled_rss(self) -> Array:
-        if not self.state.item(parts.SURVEYED):
+        if not self.surveyed:
             return self._part(self.layout.rss, self.layout.k).copy()
         with np.errstate(over="ignore"):
             return self.rss / self.residual_scales / self.residual_scales

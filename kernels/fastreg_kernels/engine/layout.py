@@ -32,6 +32,8 @@ EXTRA = 7
 # The state's header.
 RANK, CONDITION, STEPS, RECENTRED, SURVEYED = range(5)
 HEADER = 8
+#: In `moved`, for a response whose coefficients were accurate enough as the fold left them.
+UNREFINED = -1.0
 # The counts of a fold.
 USED, DROPPED, LOG_WEIGHTS = range(3)
 COUNTS = 3
@@ -63,7 +65,7 @@ class Layout(Record):
     coef: int  # k × p, in the caller's units
     exact: int  # the same in scaled units, as pairs of floats
     rss: int
-    moved: int  # size of each response's last correction, or 0 once it needs no more
+    moved: int  # size of each response's last correction, 0 after the last, or UNREFINED
     gradient: int  # k × (p + 1) pairs
     factor: int
     tails: int  # from `factor`

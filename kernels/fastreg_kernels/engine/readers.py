@@ -24,6 +24,7 @@ from ..jit.simd import (
     loop,
     prefetch,
     read,
+    shuffle,
     splat,
     total,
     transpose,
@@ -39,6 +40,8 @@ READER, ADDRESS, ROW_STRIDE, COLUMN_STRIDE, COUNT, FIRST, ITEMSIZE, DIGITS = ran
 BLOCK = 8
 #: Bytes to prefetch ahead in an array of whole rows.
 _LEAD = 16384
+#: Rows of so few values would fill too little of a transposed square, and have their own loops.
+NARROW = range(2, WIDTH // 2 + 1)
 ROW_KEY, COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
 #: The dtypes that are read in place, in either byte order.
@@ -122,7 +125,20 @@ def traverse(
     # The CPU does not foresee interleaved rows, nor the jump to the next column.
     dense = down == size * count
     lead, pitch = where(dense, _LEAD, 24 * down), where(dense, size * WIDTH, down)
-    for i in loop(0, where(by_row, whole, 0), WIDTH):
+    squares = by_row
+    for few in NARROW if dtype == np.float64 else ():
+        packed = by_row & dense & (count == few)
+        squares &= ~packed
+        for i in loop(0, where(packed, whole, 0), WIDTH):
+            for a in range(few):
+                prefetch(origin + i * down + (_LEAD + a * size * WIDTH))
+            run = widen(read(origin + i * down, item, few * WIDTH), dtype)
+            with at_row(i):
+                for a in range(few):
+                    value = shuffle(run, run, range(a, few * WIDTH, few))
+                    note(keys + i * ROW_KEY + a * COLUMN_KEY, value)
+                    target(first + a)(i, value, None)
+    for i in loop(0, where(squares, whole, 0), WIDTH):
         key = Variables([keys + i * ROW_KEY])
         with at_row(i):
             for j in loop(0, count, WIDTH):

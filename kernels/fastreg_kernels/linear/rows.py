@@ -4,12 +4,14 @@ Its output is a sequence of planes, each with a value for every row of the pass,
 the flags below. With z = √w · x R⁻¹ as a row's whitened form, its leverage is z·z.
 """
 
-from ..engine.layout import HIGH, HOLE, ROOT, Layout, Tile
+from ..engine import exact
+from ..engine.layout import HIGH, HOLE, OFFSET, PANEL, ROOT, UNREFINED, Layout, Tile
+from ..engine.readers import NARROW
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, screen, weigh
 from ..engine.triangular import solve_rows
 from ..jit import Floats, routine, traced
-from ..jit.simd import fma, intrinsic, loop, transpose, when, where, zeros
+from ..jit.simd import Variables, fma, intrinsic, lift, loop, shuffle, transpose, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
 from .steps import subtract_fit
 
@@ -66,8 +68,15 @@ def _unshift(layout: Layout, state: Floats, tile: Tile) -> None:
 
 @traced
 def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
-    p = layout.p
-    for i in loop(0, tile.filled, WIDTH):
+    p, done = layout.p, Variables([lift(0)])
+    for few in NARROW:
+        for i in loop(0, where(p == few, tile.filled & -WIDTH, 0), WIDTH):
+            x = [column(layout, tile, min(a, few - 1)).load(i) for a in range(4)]
+            halves = (shuffle(a, b, range(2 * WIDTH)) for a, b in (x[:2], x[2:]))
+            order = [a * WIDTH + row for row in range(WIDTH) for a in range(few)]
+            to.store((tile.first + i) * few, shuffle(next(halves), next(halves), order))
+            done[0] = i + WIDTH
+    for i in loop(done[0], tile.filled, WIDTH):
         for j in loop(0, p, WIDTH):
             sources = [column(layout, tile, intrinsic("smin", j + a, p - 1)) for a in range(WIDTH)]
             for a, row in enumerate(transpose([x.load(i) for x in sources])):
@@ -76,14 +85,49 @@ def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
 
 
 @routine
+@traced
+def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int) -> None:
+    """`subtract_fit` for a panel of responses whose coefficients did not need refining.
+
+    Those carry as much rounding as a plain sum over shifted columns adds, at a tenth of the cost.
+    """
+    p, lanes, offset = layout.p, range(0, COLUMNS * WIDTH, WIDTH), extra(layout, tile, OFFSET)
+    coefs = [state + (layout.exact + 2 * (first + a) * p) for a in range(PANEL)]
+    centres = [Variables(where(layout.intercept != 0, c[i], 0.0) for i in (0, 1)) for c in coefs]
+    for j in loop(1, where(layout.intercept != 0, p, 0)):
+        for c, pair in zip(coefs, centres, strict=True):
+            factor, before = (c[2 * j], c[2 * j + 1]), (pair[0], pair[1])
+            pair[0], pair[1] = exact.multiply_add(state[layout.shift + j], factor, before)
+    for i in loop(0, tile.rows, COLUMNS * WIDTH):
+        sums = [zeros(COLUMNS) for _ in coefs]
+        for j in loop(layout.intercept, p):
+            x = [column(layout, tile, j).load(i + at) - state[layout.shift + j] for at in lanes]
+            for c, own in zip(coefs, sums, strict=True):
+                for b in range(COLUMNS):
+                    own[b] = fma(x[b], c[2 * j], own[b])
+        for a, (own, centre) in enumerate(zip(sums, centres, strict=True)):
+            y, scale = column(layout, tile, p + first + a), -state[layout.scale + p + first + a]
+            for b, at in enumerate(lanes):
+                high, low = exact.two_sum(y.load(i + at), offset.load(i + at) * scale)
+                y.store(i + at, (high - centre[0]) - (own[b] + (centre[1] - low)))
+
+
+@routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     screen(layout, tile)
     wanted = job.option
     responses = layout.k if wanted & PER_RESPONSE else 0
-    for response in range(responses):
-        if wanted & FITTED:
-            fill(column(layout, tile, layout.p + response), tile, 0.0)
-        subtract_fit(layout, state, tile, response)
+    for response in range(responses if wanted & FITTED else 0):
+        fill(column(layout, tile, layout.p + response), tile, 0.0)
+    for first in range(0, responses, PANEL):
+        unrefined = 0
+        for response in range(first, min(first + PANEL, responses)):
+            unrefined += state[layout.moved + response] == UNREFINED
+        if unrefined == PANEL:
+            _subtract_rounded(layout, state, tile, first)
+            continue
+        for response in range(first, min(first + PANEL, responses)):
+            subtract_fit(layout, state, tile, response)
     write_responses(layout, state, tile, out, wanted)
     write_geometry(layout, state, tile, out + responses * tile.extent, wanted)
 

@@ -8,7 +8,7 @@ coef += (RᵀR)⁻¹ XᵀW r, with the gradient in double-double. Each gains abo
 
 import math
 
-from ..engine.layout import CONDITION, STEPS, Layout
+from ..engine.layout import CONDITION, STEPS, UNREFINED, Layout
 from ..engine.rank import find_rank, sensitivities, spread
 from ..engine.readers import BLOCK
 from ..engine.sweep import Pass, sweep
@@ -77,7 +77,7 @@ def _after_fold(layout: Layout, state: Floats, work: Floats, options: int) -> in
         state[layout.exact + 2 * response * p] = state[layout.shift + p + response]
         move(layout, state, response, work)
         doubtful = always != 0 or _is_doubtful(layout, state, z, response)
-        state[layout.moved + response] = math.inf if doubtful else 0.0
+        state[layout.moved + response] = math.inf if doubtful else UNREFINED
         refine |= doubtful
     return GRADIENT if refine else DONE
 
@@ -92,7 +92,7 @@ def _gather(to: Floats, x: Floats, stride: int, count: int) -> None:
 def _after_gradient(layout: Layout, state: Floats, z: Floats) -> int:
     p, again = layout.p, False
     for response in range(layout.k):
-        if state[layout.moved + response] == 0:
+        if state[layout.moved + response] <= 0:
             continue
         gradient = state + (layout.gradient + 2 * response * (p + 1))
         squares, gain = gradient[2 * p], project(layout, state, gradient, False, z)

@@ -105,7 +105,7 @@ def gradient_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: P
     """Add XᵀW r and rᵀW r for each unfinished response, in double-double, from the raw data."""
     screen(layout, tile)
     for response in range(layout.k):
-        if state[layout.moved + response] != 0:
+        if state[layout.moved + response] > 0:
             subtract_fit(layout, state, tile, response)
             add_exact_gradient(layout, tile, response, total + 2 * response * (layout.p + 1))
 
