@@ -22,7 +22,7 @@ from ..engine.solver import solve
 from ..engine.source import Source
 from .dtypes import RESULTS
 
-#: With fewer entries (twice as many if Q is wanted), or fewer rows for each column, LAPACK is as quick.
+#: With fewer entries (twice as many for Q), or fewer rows for each column, LAPACK is as quick.
 _SMALL, _ROWS_PER_COLUMN = 4000, 2
 #: Up to this condition, the first round is already as orthonormal as the second would be.
 _ONE_ROUND = 1.5

@@ -71,8 +71,8 @@ def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> No
                 x = column(layout, tile, c).load(i + a)
                 pair[0], pair[1] = exact.multiply_add(x, factor, (pair[0], pair[1]))
         for a, pair in zip(lanes, sums, strict=True):
-            response = exact.two_sum(y.load(i + a), offset.load(i + a) * scale)
-            rounded, rest = exact.two_sum(*exact.add((pair[0], pair[1]), response))
+            given = exact.two_sum(y.load(i + a), offset.load(i + a) * scale)
+            rounded, rest = exact.two_sum(*exact.add((pair[0], pair[1]), given))
             y.store(i + a, rounded)
             low.store(i + a, rest)
 
