@@ -20,9 +20,12 @@ from operator import add
 from ..jit import Floats, routine, traced
 from ..jit.simd import (
     Value,
+    at_least,
+    at_most,
     dot,
     fma,
     intrinsic,
+    lift,
     loop,
     prefetch,
     sqrt,
@@ -149,7 +152,7 @@ def _apply_panel(layout: Layout, tile: Tile, r: Floats, first: int, target: int,
 
     All dot products come first, so that the CPU can finish one group's while it starts the next.
     """
-    real = intrinsic("smin", layout.p + layout.k - target, span)
+    real = at_most(at_least(lift(layout.p + layout.k - target), 0), span)
     wide = (real + 1) & -PANEL if COLUMNS == PANEL else 0
     groups = [(0, wide, PANEL)] * (COLUMNS == PANEL) + [(wide, real, 2)]
     multiples = tile.notes + layout.pivots * NOTE
