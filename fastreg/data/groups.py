@@ -6,11 +6,13 @@ import numpy as np
 
 from fastreg_kernels.engine.grouping import sort_by_code
 
+from .codes import find_labels, is_signed
 from .columns import Array, as_table
 from .labels import factorise
 
 #: A longer list of strings holds keys, and not the names of columns.
 MOST_NAMES = 19
+_BLOCK = 1 << 15
 
 
 class Groups(NamedTuple):
@@ -28,10 +30,12 @@ class Groups(NamedTuple):
 
 
 class _Codes(NamedTuple):
-    """A row's key is labels[code − low], or is missing if that is negative. Some may be unused."""
+    """A row's key is labels[places[code − low]], or is missing if its code is under `low`."""
 
     codes: Array
     low: int
+    places: Array
+    #: Sorted. Some may be unused.
     labels: Array
     index: Any
 
@@ -50,7 +54,7 @@ def to_groups(by: Any, data: Any = None) -> Groups:
         picks = [*(pick[earlier] for pick in picks), last]
 
     starts, order = np.zeros(len(whole.labels) + 2, np.int64), np.empty(rows, np.int64)
-    sort_by_code(rows, whole.codes, whole.low, len(whole.labels), starts, order)
+    sort_by_code(whole.codes, whole.low, whole.places, len(whole.labels), starts, order)
     used = np.flatnonzero(np.diff(starts[:-1]))
     columns = [way.labels[pick[used]] for way, pick in zip(found, picks, strict=True)]
     keys = columns[0]
@@ -65,38 +69,50 @@ def to_groups(by: Any, data: Any = None) -> Groups:
 
 
 def _encode(labels: Any) -> _Codes:
-    """Whole numbers in a short range are their own codes, and a frame's text is coded in place."""
+    """Whole numbers in a short range are their own codes, and text is coded where it lies."""
     import narwhals as nw
 
     plain = type(labels) is np.ndarray
     series = None if plain else as_table("by", labels)
-    values, index = labels if plain else None, None
+    values, index, text = labels if plain else None, None, plain and labels.dtype.kind in "USO"
     if isinstance(series, nw.Series) and len(series):
-        index = nw.maybe_get_index(series)
-        if series.dtype in (nw.String, nw.Categorical, nw.Enum):
-            from ..formula.variables import Variable
-
-            codes, levels, _ = Variable("by", series).labels
-            places, distinct, _ = factorise("by", np.fromiter(levels, object), "", True)
-            return _Codes(np.append(places, -1).take(codes), 0, distinct, index)
+        index, text = (
+            nw.maybe_get_index(series),
+            series.dtype in (nw.String, nw.Categorical, nw.Enum),
+        )
         if series.dtype.is_integer() and series.dtype not in (nw.Int128, nw.UInt128):
             values = None if series.null_count() else series.to_numpy()
+    if text and (found := find_labels(labels if plain else series.to_native())):
+        places, distinct, _ = factorise("by", np.fromiter(found.levels, object), "", True)
+        return _Codes(found.codes, 0, places.astype(np.int64), distinct, index)
     if values is not None and values.dtype.kind in "iu" and values.ndim == 1 and len(values):
         low, high = int(values.min()), int(values.max())
         if high - low < len(values) and high < 2**63 - 1:
             distinct = np.arange(low, high + 1).astype(values.dtype.newbyteorder("="))
-            return _Codes(np.ascontiguousarray(values, np.int64), low, distinct, index)
+            codes = values if is_signed(values) else values.astype(np.int64)
+            return _Codes(codes, low, np.arange(len(distinct)), distinct, index)
     codes, distinct, index = factorise("by", labels, "one key", True)
-    return _Codes(np.ascontiguousarray(codes, np.int64), 0, distinct, index)
+    return _Codes(codes, 0, np.arange(len(distinct)), distinct, index)
 
 
 def _pairs(first: _Codes, second: _Codes) -> _Codes:
     """Each label is the first's place times the number of the second's labels, plus its place."""
-    pairs = (first.codes - first.low) * len(second.labels) + (second.codes - second.low)
-    pairs[(first.codes < first.low) | (second.codes < second.low)] = -1
+    pairs = np.empty(len(first.codes), np.int64)
+    for start in range(0, len(pairs), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        a, b = (_places_at(way, rows) for way in (first, second))
+        pairs[rows] = np.where((a | b) < 0, -1, a * len(second.labels) + b)
     found = _encode(pairs)
     missing = int(np.any(found.labels[:1] < 0))
-    return found._replace(low=found.low + missing, labels=found.labels[missing:])
+    places, labels = found.places[: len(found.places) - missing], found.labels[missing:]
+    return found._replace(low=found.low + missing, places=places, labels=labels)
+
+
+def _places_at(way: _Codes, rows: slice) -> Array:
+    """With -1 for a missing key."""
+    codes = way.codes[rows].astype(np.int64) - way.low
+    found = way.places.take(codes, mode="clip") if len(way.places) else codes
+    return np.where(codes < 0, -1, found)
 
 
 def _ways(by: Any, data: Any) -> dict[str, Any]:

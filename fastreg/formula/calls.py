@@ -10,6 +10,7 @@ from formulaic.materializers.types import FactorValues
 from formulaic.transforms import poly
 
 from ..data.columns import Array
+from .bases import QUICKER
 from .functions import RESERVED
 from .variables import nan_rows
 
@@ -65,7 +66,7 @@ class Calls:
         known = x if absent is None else x[~absent]
         if self.learning and not len(known):
             return x
-        result = function(known, *args, _state=state, **options)
+        result = QUICKER.get(function, function)(known, *args, _state=state, **options)
         if function is poly and self.learning and state:
             degree = result.shape[1]
             if all(len(np.unique(rows)) <= degree for rows in (known[:1000], known)):

@@ -1,5 +1,6 @@
 """A factor's levels, and the columns that stand for them."""
 
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,8 @@ class Coding:
             contrasts = CustomContrasts(contrasts)
         fields = contrasts.get_coding_column_names(levels, reduced_rank=True)
         pattern = contrasts.get_factor_format(levels, reduced_rank=True)
-        names = [pattern.format(name=self.label, field=field) for field in fields]
+        before, _, after = pattern.format(name=self.label, field="\0").rpartition("\0")
+        names = [f"{before}{field}{after}" for field in fields]
         if isinstance(contrasts, TreatmentContrasts):
             return names, levels.index(contrasts.get_drop_field(levels, reduced_rank=False))
         check_size(self.label, len(levels))
@@ -79,7 +81,7 @@ class Coding:
     def places(self, labels: Labels, missing: Array | None) -> Array:
         """The position of each of a column's levels among ours, and then -1 for the code -1."""
         known = {level: i for i, level in enumerate(self.levels)}
-        places = np.array([*(known.get(level, -1) for level in labels.levels), -1], np.int32)
+        places = np.array([*map(known.get, labels.levels, repeat(-1)), -1], np.int32)
         unknown = places[:-1] < 0
         if unknown.any() and (unseen := unknown & used_levels(labels, missing)).any():
             listed = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)

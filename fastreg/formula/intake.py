@@ -17,7 +17,7 @@ from .table import Table
 from .variables import Labels, nan_rows
 
 #: If about this many rows, spread over the table, are all complete, the rest are likely to be.
-_SAMPLE = 1024
+_SAMPLE = 256
 
 
 class Arguments(NamedTuple):
@@ -59,6 +59,7 @@ def to_arguments(
     table.code_text(name for part in parsed.factors for name in part.names)
     evaluator, ways = Evaluator(table), [] if clusters is None else to_groupings(clusters, data)
     found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
+    hopeful &= table.rows > 16 * _SAMPLE
     searched = not (hopeful and all(map(_seems_complete, found.named.values())))
     missing = found.find_missing(drop) if searched else None
 
@@ -236,7 +237,5 @@ def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:
 def _seems_complete(value: Value) -> bool:
     if isinstance(value, Categories):
         return False
-    return all(
-        len(column) > 4 * _SAMPLE and nan_rows(column[:: len(column) // _SAMPLE]) is None
-        for column in value.columns.values()
-    )
+    columns = value.columns.values()
+    return all(nan_rows(column[:: 1 + len(column) // _SAMPLE]) is None for column in columns)

@@ -102,7 +102,9 @@ def _multiply(
     # A factor's columns are side by side unless a matrix comes before it.
     together = bool(coded) and not any(isinstance(a, dict) and len(a) > 1 for a in axes[:last])
     check_size(term, math.prod(sizes), 0 if together else 8 * rows)
-    names = tuple(":".join(n[::-1]) for n in itertools.product(*map(_names, axes[::-1])))
+    names = tuple(_names(axes[0]))
+    for axis in axes[1:]:
+        names = tuple([f"{earlier}:{name}" for name in _names(axis) for earlier in names])
     if not together:
         columns = [_numbers(axis, missing) for axis in axes[::-1]]
         yield Numeric(term, names, tuple(_times(term, c) for c in itertools.product(*columns)))

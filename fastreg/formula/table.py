@@ -7,6 +7,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 
 from ..data.columns import as_table, check_aligned
 from ..data.labels import Grouping
@@ -15,6 +16,11 @@ from .variables import Variable, once
 
 #: Rows of text that repay waking a thread.
 _MANY = 1 << 16
+#: The dtypes that NumPy has too, as Polars and Arrow print them.
+_NUMBERS = frozenset(
+    {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+    | {"float", "double"}
+)
 
 
 class Table:
@@ -25,22 +31,38 @@ class Table:
         self.index: Any = None
         self.library: str | None = None
         self._variables: dict[str, Variable] = {}
-        self._frame: Any = None
-        if isinstance(native, Mapping):
+        # narwhals takes longer to wrap a table or a column than a small fit does to run.
+        library = type(native).__module__.partition(".")[0]
+        known = library, type(native).__name__
+        if isinstance(native, pd.DataFrame) and library == "pandas":
+            keys, self.rows, self.index = (
+                np.asarray(native.columns).tolist(),
+                len(native),
+                native.index,
+            )
+            self.library = library
+        elif known in (("polars", "DataFrame"), ("pyarrow", "Table")):
+            keys = native.columns if library == "polars" else native.schema.names
+            self.rows, self.library = len(native), library
+        elif isinstance(native, Mapping):
             keys = list(native)
             lengths = [len(column) for column in native.values() if not _is_single(column)]
             self.rows = lengths[0] if lengths else 1
         elif isinstance(frame := as_table(argument, native), nw.DataFrame):
-            keys, self._frame, self.rows = frame.columns, frame, len(frame)
+            keys, self.rows = frame.columns, len(frame)
             self.index, self.library = nw.maybe_get_index(frame), frame.implementation.value
         else:
             raise TypeError(
                 f"with a formula, {argument} must be a pandas, Polars or Arrow table or a dict of "
                 f"columns, not {type(native).__name__}"
             )
+        #: A caller may set `library` for a dict, to say where its columns came from.
+        self._holder = self.library
         self.keys: dict[str, Any] = {str(key): key for key in keys}
         if len(self.keys) < len(keys):
-            raise ValueError(f"{argument} has columns with the same name")
+            names = [str(key) for key in keys]
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ValueError(f"{argument} has columns with the same name, {twice!r}")
 
     def __contains__(self, name: str) -> bool:
         return name in self.keys
@@ -48,16 +70,38 @@ class Table:
     def variable(self, name: str, user: str) -> Variable:
         """`user` is the term or argument that wants it."""
         if name not in self._variables:
-            column = self.column(name, user)
-            self.add(name, f"column {name!r} of {self.argument}", column)
+            place = f"column {name!r} of {self.argument}"
+            if name in self.keys and (own := self._own_column(self.keys[name])) is not None:
+                self._variables[name] = Variable(place, own)
+            else:
+                self.add(name, place, self.column(name, user))
         return self._variables[name]
+
+    def _own_column(self, key: Any) -> Any:
+        """One of pandas, or the array of one that has only numbers. It needs no aligning."""
+        if self._holder == "pandas":
+            column = self.native[key]
+            if isinstance(dtype := column.dtype, np.dtype):
+                return column.to_numpy()
+            nullable = dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
+            complete = nullable and not column.array.isna().any()
+            return column.to_numpy(dtype.numpy_dtype) if complete else column
+        if self._holder == "polars":
+            column = self.native.get_column(key)
+            dtype, nulls = column.dtype, column.null_count()
+        elif self._holder == "pyarrow":
+            column = self.native.column(key)
+            dtype, nulls = column.type, column.null_count
+        else:
+            return None
+        return column.to_numpy() if not nulls and str(dtype).lower() in _NUMBERS else None
 
     def column(self, name: str, user: str) -> Any:
         if name not in self.keys:
             raise self.unknown(name, user)
-        if self.library == "pandas":
+        if self._holder == "pandas":
             return self.native[self.keys[name]]
-        if self._frame is not None:
+        if self._holder:
             return self._frame.get_column(self.keys[name])
         column = self.native[self.keys[name]]
         return [np.asarray(column).item()] * self.rows if _is_single(column) else column
@@ -103,11 +147,15 @@ class Table:
         )
 
     @once
+    def _frame(self) -> Any:
+        return as_table(self.argument, self.native)
+
+    @once
     def _categoricals(self) -> set[str]:
         """The columns of an Arrow table that were pandas categoricals."""
-        if self.library != "pyarrow" or self._frame is None:
+        if self._holder != "pyarrow":
             return set()
-        notes = (self._frame.to_native().schema.pandas_metadata or {}).get("columns", [])
+        notes = (self.native.schema.pandas_metadata or {}).get("columns", [])
         return {note["name"] for note in notes if note["pandas_type"] == "categorical"}
 
 

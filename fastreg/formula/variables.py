@@ -1,12 +1,15 @@
 """One column of any library, as numbers or as labels."""
 
+import math
 from collections.abc import Callable
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from ..data.codes import Labels as Labels
+from ..data.codes import find_labels
 from ..data.columns import Array, as_table, real_array, series_numbers
 
 T = TypeVar("T")
@@ -35,34 +38,26 @@ class once(Generic[T]):
         return value
 
 
-class Labels(NamedTuple):
-    """Each row's position in `levels`, or -1 if it is missing. Some levels may have no rows."""
-
-    codes: Array
-    levels: list[Any]
-    #: Whether the order of the levels is the caller's choice. If not, they are yet to be sorted.
-    declared: bool
-
-    def missing(self) -> Array | None:
-        return self.codes < 0 if len(self.codes) and self.codes.min() < 0 else None
-
-
 class Variable:
     """A series, array or list. `place` names it in messages."""
 
     def __init__(self, place: str, column: Any, declared: bool = False) -> None:
         """`declared` says that the order of an Arrow dictionary is that of pandas categories."""
         self.place, self.declared = place, declared
+        self.index: Any = None
+        if type(column) is np.ndarray and column.dtype.kind in _ARRAYS:
+            self.column: Any = column
+            self.kind = _ARRAYS[column.dtype.kind]
+            return
         if isinstance(column, pd.Index | pd.api.extensions.ExtensionArray):
             column = _from_pandas(pd.Series(column, copy=False))
-        self.index: Any = None
         if isinstance(column, pd.Series):
             self.index, column = column.index, _from_pandas(column)
         elif not isinstance(column, nw.Series):
             plain = isinstance(column, np.ndarray | list | tuple | range)
             series = None if plain else as_table(place, column)
             column = series if isinstance(series, nw.Series) else _to_array(column)
-        self.column: Any = column
+        self.column = column
         self.kind = self._kind()
 
     def _kind(self) -> Kind:
@@ -79,6 +74,8 @@ class Variable:
                 self.column = _to_array(self.column.to_list())
                 return self._kind()
         elif dtype.kind == "O":
+            if self.column.ndim == 1 and any(type(item) is str for item in self.column[:8]):
+                return "text"  # whatever the rest are
             kind = _OBJECTS.get(dtype := pd.api.types.infer_dtype(self.column.ravel()))
         else:
             kind = "text" if dtype.kind in "SUT" else _ARRAYS.get(dtype.kind)
@@ -103,27 +100,24 @@ class Variable:
     @once
     def labels(self) -> Labels:
         column = self.column
+        native = column if isinstance(column, np.ndarray) else column.to_native()
+        if found := find_labels(native, self.declared):
+            return found
         if isinstance(column, np.ndarray):
             if column.ndim != 1:
                 raise ValueError(f"{self.place} must be one column, but has shape {column.shape}")
             if column.dtype.kind in "fiu":
                 column = column.astype(column.dtype.newbyteorder("="), copy=False)
             return self._factorise(column)
-        native = column.to_native()
         if isinstance(native, pd.Series):
-            if isinstance(native.dtype, pd.CategoricalDtype):
-                return Labels(native.array.codes, native.dtype.categories.tolist(), True)
             return self._factorise(native)
-        if self.kind == "text":
-            if column.implementation.is_polars():
-                return _from_polars(native)
-            arrow = native if hasattr(native, "chunks") else column.to_arrow()
-            return _from_arrow(arrow, self.declared)
+        if self.kind == "text" and (found := find_labels(_chunked(column.to_arrow()))):
+            return found
         absent = column.is_null().to_numpy()  # Nulls go first, or integers would become floats.
-        found = self._factorise(column.drop_nulls().to_numpy())
+        present = self._factorise(column.drop_nulls().to_numpy())
         codes = np.full(len(absent), -1, np.int32)
-        codes[~absent] = found.codes
-        return found._replace(codes=codes)
+        codes[~absent] = present.codes
+        return present._replace(codes=codes)
 
     def _factorise(self, values: Any) -> Labels:
         try:
@@ -156,7 +150,11 @@ class Variable:
 
 def nan_rows(values: Array) -> Array | None:
     """A mask of the rows that have a NaN, if any do."""
-    if values.dtype.kind != "f" or not values.size or not np.isnan(values.min()):
+    if (
+        values.dtype.kind != "f"
+        or not values.size
+        or not math.isnan(np.minimum.reduce(values, None))
+    ):
         return None
     found: Any = np.isnan(values)
     return found if values.ndim == 1 else found.any(axis=1)
@@ -168,10 +166,14 @@ def _from_pandas(native: Any) -> Any:
         return native.to_numpy()
     series = nw.from_native(native, series_only=True)
     if isinstance(native.dtype, pd.ArrowDtype) and series.dtype == nw.Categorical:
-        import pyarrow as pa
-
-        return nw.from_native(pa.chunked_array(pa.array(native)), series_only=True)
+        return nw.from_native(_chunked(native.array.__arrow_array__()), series_only=True)
     return series
+
+
+def _chunked(array: Any) -> Any:
+    import pyarrow as pa
+
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 
 def _to_array(column: Any) -> Array:
@@ -182,44 +184,3 @@ def _to_array(column: Any) -> Array:
     if isinstance(column, list | tuple) and not (column and np.ndim(column[0])):
         return np.fromiter(column, object, len(column))  # Or NaN among strings would be "nan".
     return np.asarray(column)
-
-
-def _from_polars(series: Any) -> Labels:
-    """By way of an Enum, since the codes of a Categorical are shared across the process."""
-    import polars as pl
-
-    declared = isinstance(series.dtype, pl.Enum)
-    if not declared:
-        # A few rows usually hold every level, and a failed cast costs less than a search.
-        for rows in (series[:: 1 + len(series) // 8192], series):
-            levels = rows.unique().drop_nulls().cast(pl.String)
-            coded = series.cast(pl.Enum(levels), strict=False)
-            if coded.null_count() == series.null_count():
-                break
-        series = coded
-    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    return Labels(codes, series.dtype.categories.to_list(), declared)
-
-
-def _from_arrow(column: Any, declared: bool) -> Labels:
-    """Chunks may each have their own dictionary, which may hold a null or a value twice."""
-    import pyarrow as pa
-
-    coded = pa.types.is_dictionary(column.type)
-    declared = coded and (declared or column.type.ordered)
-    if not coded:
-        column = column.dictionary_encode()
-    places: dict[Any, int] = {}
-    codes, start, last = np.empty(len(column), np.int32), 0, None
-    for chunk in getattr(column, "chunks", [column]):
-        if last is None or not chunk.dictionary.equals(last):
-            last = chunk.dictionary
-            found = [
-                -1 if level is None or level != level else places.setdefault(level, len(places))
-                for level in last.to_pylist()
-            ]
-            table = np.array([*found, -1], np.int32)
-        indices = chunk.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-        codes[start : start + len(chunk)] = table.take(indices)
-        start += len(chunk)
-    return Labels(codes, list(places), declared)

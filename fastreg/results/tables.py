@@ -9,17 +9,25 @@ from ..data.columns import Array
 def make_table(columns: dict[str, Array], library: str | None, index: Any = None) -> Any:
     """A pandas frame unless the data came from another library. `index` is for pandas data."""
     import narwhals as nw
+    import pandas as pd
 
-    table = nw.from_dict(columns, backend=library or "pandas").to_native()  # type: ignore[arg-type]
+    if library in (None, "pandas"):
+        table = pd.DataFrame(columns)
+    else:
+        table = nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
     return table if index is None else table.set_axis(index)
 
 
 def extend_table(table: Any, columns: dict[str, Array]) -> Any:
     """A narwhals frame's native table with more columns, matched by position."""
     import narwhals as nw
+    import pandas as pd
 
-    if table.implementation.is_pandas_like():
-        return table.to_native().assign(**columns)
+    native = table.to_native()
+    if type(native) is pd.DataFrame and native.columns.names == [None] and not native.attrs:
+        return pd.concat([native, pd.DataFrame(columns, native.index, copy=False)], axis=1)
+    if table.implementation.is_pandas_like():  # This is slower, but keeps what a frame carries.
+        return native.assign(**columns)
     backend = table.implementation
     added = (nw.new_series(name, values, backend=backend) for name, values in columns.items())
     return table.with_columns(*added).to_native()

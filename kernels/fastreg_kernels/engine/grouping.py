@@ -1,21 +1,153 @@
-"""Sorting rows by group."""
+"""Numbering the distinct labels of a column in the order of their first rows, and sorting by them.
 
-from ..jit import Ints, kernel
+Labels are read through raw addresses, for which the caller vouches.
+"""
+
+from llvmlite import ir
+
+from ..jit import Int, Ints, Strided, kernel, traced
+from ..jit.simd import I8, I32, I64, Variables, lift, read, when
+
+#: How a column holds its strings of bytes: at a stride, or in one of Arrow's three layouts.
+FIXED, OFFSETS, LONG_OFFSETS, VIEWS = range(4)
+#: What is kept of each distinct string. HEAD and TAIL cover all of one with up to 16 bytes.
+HASH, HEAD, TAIL, LENGTH, START, ROW = range(6)
+KEY = 6
+_INLINE = 12  # bytes that a view holds itself
+
+
+@traced
+def _int64(address: int) -> Int:
+    return read(address, I64)
+
+
+@traced
+def _int32(address: int) -> Int:
+    return read(address, I32).cast("sext", I64)
+
+
+@traced
+def _byte(address: int) -> Int:
+    return read(address, I8).cast("zext", I64)
+
+
+@traced
+def _item(values: Strided, i: int) -> Int:
+    """Of a vector of signed integers."""
+    found = Variables([lift(0)])
+    for size in (1, 2, 4, 8):
+        with when(values.itemsize == size):
+            value = read(values.address + i * values.row_stride, ir.IntType(8 * size))
+            found[0] = value.cast("sext", I64)
+    return found[0]
+
+
+@traced
+def _mix(mixed: int, word: int) -> Int:
+    product = (lift(mixed) ^ word) * 0x9E3779B97F4A7C15
+    return product ^ product >> 32
 
 
 @kernel
-def sort_by_code(rows: int, codes: Ints, low: int, groups: int, starts: Ints, order: Ints) -> None:
+def code_bytes(
+    kind: int, index: int, data: int, width: int, validity: int, first: int, rows: int, row: int,
+    slots: Ints, mask: int, keys: Ints, count: int, codes: Ints,
+) -> int:  # fmt: skip
+    """Code `rows` strings from `first` on, which is the column's `row`. Returns the new `count`.
+
+    `index` is the address of the offsets or the views, or for FIXED the stride. For VIEWS, `data`
+    is that of a list of addresses. A null, which `validity` marks if it is not 0, gets −1.
+    `slots` is a hash table of codes + 1, with mask + 1 places. It and `keys` have room for all.
+    """
+    for i in range(first, first + rows):
+        if validity and not _byte(validity + (i >> 3)) >> (i & 7) & 1:
+            codes[i - first] = -1
+            continue
+        if kind == FIXED:
+            start, length = data + i * index, width
+        elif kind == OFFSETS:
+            start, length = data + _int32(index + 4 * i), _int32(index + 4 * i + 4)
+            length -= start - data
+        elif kind == LONG_OFFSETS:
+            start, length = data + _int64(index + 8 * i), _int64(index + 8 * i + 8)
+            length -= start - data
+        else:
+            start, length = index + 16 * i + 4, _int32(index + 16 * i)
+            if length > _INLINE:
+                start = _int64(data + 8 * _int32(start + 4)) + _int32(start + 8)
+        head = tail = 0  # Their loads overlap, so that none passes the string's end.
+        if length >= 8:
+            head, tail = _int64(start), _int64(start + length - 8)
+        elif length >= 4:
+            head, tail = _int32(start), _int32(start + length - 4)
+        elif length:
+            head, tail = _byte(start) | _byte(start + (length >> 1)) << 8, _byte(start + length - 1)
+        mixed, at = _mix(length, head), 8
+        while at < length - 8:
+            mixed, at = _mix(mixed, _int64(start + at)), at + 8
+        mixed = _mix(_mix(mixed, tail), 0)
+        slot = mixed & mask
+        while slots[slot]:
+            key, at = keys + KEY * (slots[slot] - 1), 8
+            if (key[HEAD] == head) & (key[TAIL] == tail) & (key[LENGTH] == length):
+                while at < length - 8 and _int64(start + at) == _int64(key[START] + at):
+                    at += 8
+                if at >= length - 8:
+                    break
+            slot = (slot + 1) & mask
+        if not slots[slot]:
+            key = keys + KEY * count
+            key[HASH], key[HEAD], key[TAIL], key[LENGTH] = mixed, head, tail, length
+            key[START], key[ROW] = start, row + i - first
+            slots[slot] = count = count + 1
+        codes[i - first] = slots[slot] - 1
+    return count
+
+
+@kernel
+def fill_slots(slots: Ints, mask: int, keys: Ints, count: int) -> None:
+    """Enter the keys of `code_bytes` in a larger table of zeros."""
+    for code in range(count):
+        slot = keys[KEY * code + HASH] & mask
+        while slots[slot]:
+            slot = (slot + 1) & mask
+        slots[slot] = code + 1
+
+
+@kernel
+def code_integers(
+    values: Strided, low: int, slots: Ints, levels: Ints, count: int, codes: Ints
+) -> int:
+    """As `code_bytes`, with a slot for each value from `low` up. A lower one gets −1."""
+    for i in range(values.rows):
+        value = _item(values, i)
+        if value < low:
+            codes[i] = -1
+            continue
+        if not slots[value - low]:
+            levels[count] = value
+            slots[value - low] = count = count + 1
+        codes[i] = slots[value - low] - 1
+    return count
+
+
+@kernel
+def sort_by_code(
+    codes: Strided, low: int, places: Ints, groups: int, starts: Ints, order: Ints
+) -> None:
     """A stable counting sort. `starts` has groups + 2 zeros; group g ends up at starts[g : g + 2].
 
-    A row's group is its code less `low`. Rows whose code is under `low` are left out.
+    A row's group is places[code − low]. Rows whose code is under `low` are left out.
     """
-    for i in range(rows):
-        if codes[i] >= low:
-            starts[codes[i] - low + 2] += 1
+    for i in range(codes.rows):
+        code = _item(codes, i)
+        if code >= low:
+            starts[places[code - low] + 2] += 1
     for g in range(groups):
         starts[g + 2] += starts[g + 1]
-    for i in range(rows):
-        if codes[i] >= low:
-            end = starts + (codes[i] - low + 1)
+    for i in range(codes.rows):
+        code = _item(codes, i)
+        if code >= low:
+            end = starts + (places[code - low] + 1)
             order[end[0]] = i
             end[0] += 1

@@ -1,0 +1,220 @@
+"""A column of labels as whole-number codes, found in the library's own buffers."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine import grouping
+from fastreg_kernels.engine.grouping import KEY, ROW
+
+from .columns import Array
+
+#: Rows that a kernel codes at a time.
+_BLOCK = 1 << 15
+_ARROW = {
+    "string": grouping.OFFSETS,
+    "large_string": grouping.LONG_OFFSETS,
+    "string_view": grouping.VIEWS,
+}
+
+
+class Labels(NamedTuple):
+    """Each row's position in `levels`, or -1 if it is missing. Some levels may have no rows."""
+
+    #: Signed integers, as narrow as the levels allow.
+    codes: Array
+    levels: list[Any]
+    #: Whether the order of the levels is the caller's choice. If not, they are yet to be sorted.
+    declared: bool
+
+    def missing(self) -> Array | None:
+        return self.codes < 0 if len(self.codes) and self.codes.min() < 0 else None
+
+
+def find_labels(column: Any, declared: bool = False) -> Labels | None:
+    """For an array, or a series of any library. None where `pandas.factorize` is as good.
+
+    `declared` says that the order of an Arrow dictionary is that of pandas categories.
+    """
+    library = type(column).__module__.partition(".")[0]
+    if type(column) is np.ndarray:
+        return _from_array(column)
+    if library == "pandas" and hasattr(column, "array"):
+        if hasattr(column.dtype, "categories"):
+            return Labels(column.array.codes, column.dtype.categories.tolist(), True)
+        if getattr(column.dtype, "storage", None) == "pyarrow":
+            return _from_arrow(column.array.__arrow_array__(), declared)
+        plain = isinstance(column.dtype, np.dtype) or hasattr(column.dtype, "storage")
+        return _from_array(np.asarray(column.array)) if plain else None
+    if library == "polars" and hasattr(column, "dtype"):
+        return _from_polars(column)
+    if library == "pyarrow" and hasattr(column, "chunks"):
+        return _from_arrow(column, declared)
+    return None
+
+
+def is_signed(values: Array) -> bool:
+    """Whether kernels can read a vector as integers."""
+    return values.ndim == 1 and values.dtype.kind == "i" and values.dtype.isnative
+
+
+def renumber(values: Array, low: int, high: int, dtype: Any = np.int8) -> tuple[Array, Array]:
+    """Codes for signed integers in the order of their first rows, and those integers.
+
+    None is over `high`, and those under `low` get -1.
+    """
+    slots, block = np.zeros(max(high - low + 1, 1), np.int64), _new_block(len(values))
+    codes, levels, count = np.empty(len(values), dtype), np.empty_like(slots), 0
+    for start in range(0, len(values), _BLOCK):
+        own = values[start : start + _BLOCK]
+        count = grouping.code_integers(own, low, slots, levels, count, block)
+        codes = _store(codes, start, block[: len(own)], count)
+    return codes, levels[:count]
+
+
+def _new_block(rows: int) -> Array:
+    return np.empty(min(rows, _BLOCK), np.int64)
+
+
+def _store(codes: Array, start: int, block: Array, count: int) -> Array:
+    """Into `codes`, or into a copy that is wide enough."""
+    if count >> (8 * codes.itemsize - 1):
+        narrow, codes = codes, np.empty(len(codes), np.min_scalar_type(-count - 1))
+        codes[:start] = narrow[:start]
+    codes[start : start + len(block)] = block
+    return codes
+
+
+#: A run of strings: the arguments of `grouping.code_bytes` up to `first`, and how many there are.
+_Run = tuple[int, int, int, int, int, int, int]
+
+
+def _code_bytes(runs: Iterable[_Run], rows: int) -> tuple[Array, Array]:
+    """The codes, and the first row that has each."""
+    codes, block, count, row = np.empty(rows, np.int8), _new_block(rows), 0, 0
+    slots = keys = np.empty(0, np.int64)
+    for *place, first, length in runs:
+        for start in range(first, first + length, _BLOCK):
+            size = min(_BLOCK, first + length - start)
+            if KEY * (count + size) > len(keys):
+                room, old = 1 << (count + size).bit_length(), keys[: KEY * count]
+                slots, keys = np.zeros(2 * room, np.int64), np.empty(KEY * room, np.int64)
+                keys[: len(old)] = old
+                grouping.fill_slots(slots, len(slots) - 1, keys, count)
+            table = slots, len(slots) - 1, keys, count
+            count = grouping.code_bytes(*place, start, size, row, *table, block)
+            codes, row = _store(codes, row, block[:size], count), row + size
+    return codes, keys[ROW : KEY * count : KEY].copy()
+
+
+def _by_bytes(values: Array) -> tuple[Array, Array]:
+    run = grouping.FIXED, values.strides[0], values.ctypes.data, values.itemsize, 0, 0, len(values)
+    return _code_bytes([run], len(values))
+
+
+def _recode(codes: Array, places: Array) -> None:
+    """In place, and with no temporary as long as the column. The code -1 stays."""
+    table = np.append(places, -1).astype(codes.dtype)
+    for start in range(0, len(codes), _BLOCK):
+        codes[start : start + _BLOCK] = table.take(codes[start : start + _BLOCK])
+
+
+def _from_array(values: Array) -> Labels | None:
+    if values.ndim != 1 or not len(values):
+        return None
+    if is_signed(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low < max(len(values), 1024):
+            codes, levels = renumber(values, low, high)
+            return Labels(codes, levels.tolist(), False)
+    if values.dtype.kind in "US":
+        codes, firsts = _by_bytes(values)
+        return Labels(codes, values[firsts].tolist(), False)
+    if values.dtype != object or 4 * len(_by_bytes(values[:_BLOCK])[1]) > min(len(values), _BLOCK):
+        return None
+    import pandas as pd
+
+    # Rows mostly share a few objects, so only those with distinct addresses need be compared.
+    codes, firsts = _by_bytes(values)
+    try:
+        places, found = pd.factorize(values[firsts])
+    except TypeError:
+        return None
+    if len(found) < len(firsts):
+        _recode(codes, places)
+    return Labels(codes, found.tolist(), False)
+
+
+def _from_polars(series: Any) -> Labels | None:
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype == pl.String and "pyarrow" in sys.modules:
+        return _from_arrow(series.to_arrow(compat_level=pl.CompatLevel.newest()), False)
+    if dtype == pl.String:
+        series = series.cast(pl.Enum(series.unique().drop_nulls()))
+    elif not isinstance(dtype, pl.Enum | pl.Categorical):
+        whole = dtype.is_signed_integer() and dtype != pl.Int128 and not series.null_count()
+        return _from_array(series.to_numpy()) if whole else None
+    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    if isinstance(series.dtype, pl.Enum):
+        return Labels(codes, series.dtype.categories.to_list(), dtype != pl.String)
+    # The codes of a Categorical are shared across the process, so most may be unused.
+    codes, used = renumber(codes, 0, int(codes.max(initial=0)))
+    examples = np.empty(len(used) + 1, np.int64)
+    examples[codes] = np.arange(len(codes))
+    return Labels(codes, series.gather(examples[:-1]).to_list(), False)
+
+
+def _from_arrow(column: Any, declared: bool) -> Labels | None:
+    import pyarrow as pa
+
+    chunks = getattr(column, "chunks", [column])
+    if pa.types.is_dictionary(column.type):
+        return _from_dictionaries(chunks, len(column), declared or column.type.ordered)
+    if (kind := _ARROW.get(str(column.type))) is None:
+        whole = pa.types.is_signed_integer(column.type) and not column.null_count
+        return _from_array(column.to_numpy()) if whole else None
+    codes, firsts = _code_bytes(_runs(chunks, kind), len(column))
+    if kind == grouping.VIEWS or len(firsts) < 64:  # `take` lacks views, and is slow to start.
+        return Labels(codes, [column[row].as_py() for row in firsts.tolist()], False)
+    return Labels(codes, column.take(firsts).to_pylist(), False)
+
+
+def _runs(chunks: list[Any], kind: int) -> Iterator[_Run]:
+    for chunk in chunks:
+        validity, index, *data = (buffer.address if buffer else 0 for buffer in chunk.buffers())
+        listed = np.array(data, np.int64)  # which lives until the next run is asked for
+        start = listed.ctypes.data if kind == grouping.VIEWS else data[0]
+        yield kind, index, start, 0, validity if chunk.null_count else 0, chunk.offset, len(chunk)
+
+
+def _from_dictionaries(chunks: list[Any], rows: int, declared: bool) -> Labels:
+    """Chunks may each have their own dictionary, which may hold a null or a value twice."""
+    places: dict[Any, int] = {}
+    codes, start, last = np.empty(rows, np.int8), 0, None
+    for chunk in chunks:
+        if last is None or not chunk.dictionary.equals(last):
+            last = chunk.dictionary
+            found = [
+                -1 if level is None or level != level else places.setdefault(level, len(places))
+                for level in last.to_pylist()
+            ]
+            table = np.array([*found, -1], np.int32)
+        indices = chunk.indices
+        if indices.null_count:
+            indices = indices.cast("int32").fill_null(-1)
+        codes = _store(codes, start, table.take(indices.to_numpy()), len(places))
+        start += len(chunk)
+    return Labels(codes, list(places), declared)
+
+
+def group_codes(column: Any) -> Array | None:
+    """int64 codes in the order of the labels' first rows, or None as for `find_labels`."""
+    if type(column) is np.ndarray and is_signed(column) and len(column):
+        low, high = int(column.min()), int(column.max())
+        return renumber(column, low, high, np.int64)[0] if high - low < 4 * len(column) else None
+    found = find_labels(column)
+    return found and renumber(found.codes, 0, len(found.levels), np.int64)[0]

@@ -1,0 +1,100 @@
+"""formulaic's polynomials and splines, with its arguments and states, but quicker."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from formulaic.materializers.types import FactorValues
+from formulaic.transforms import TRANSFORMS, basis_spline, poly
+
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.maths.splines import evaluate_splines
+
+from ..data.columns import Array
+
+#: Rows that repay setting up cubic splines.
+_MANY = 2000
+
+
+def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
+    """By the three-term recurrence, whose terms are learnt if the state is empty."""
+    if raw or x.ndim != 1 or type(degree) is not int or degree < 1:
+        return poly(x, degree, raw, _state=_state)
+    learning = not _state
+    centres, squares = _state.setdefault("alpha", {}), _state.setdefault("norms2", {0: len(x)})
+    columns, work = np.empty((degree, len(x))), np.empty(len(x))
+    if learning:
+        centres[0] = x.mean()
+    for k, column in enumerate(columns):
+        np.subtract(x, centres[k], out=column)
+        if k:
+            column *= columns[k - 1]
+            ratio = squares[k] / squares[k - 1]
+            column -= np.multiply(columns[k - 2], ratio, out=work) if k > 1 else ratio
+        if learning:
+            squares[k + 1] = np.square(column, out=work).sum()
+            centres[k + 1] = np.multiply(work, x, out=work).sum() / squares[k + 1]
+    for k, column in enumerate(columns):
+        column *= 1 / np.sqrt(squares[k + 1])
+    return FactorValues(columns.T, column_names=tuple(str(k + 1) for k in range(degree)))
+
+
+def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
+    """formulaic checks the arguments on the two ends of x, and takes any unusual case whole."""
+    degree, constant = options.get("degree", 3), bool(options.get("include_intercept"))
+    usual = not args and x.ndim == 1 and len(x) and type(degree) is int and degree >= 0
+    if not usual or options.keys() - {"degree", "knots", "include_intercept"}:
+        return basis_spline(x, df, *args, _state=_state, **options)
+    ends = basis_spline(np.array([x.min(), x.max()]), df, _state=(state := dict(_state)), **options)
+    if df and not _state:
+        inner = state["knots"][degree + 1 : -degree - 1]
+        state["knots"][degree + 1 : -degree - 1] = _quantiles(np.sort(x), len(inner))
+    _state.update(state)
+    knots = np.array(state["knots"], np.float64)
+    if not (np.diff(knots[degree : len(knots) - degree]) > 1e-300).all():
+        return basis_spline(x, df, _state=_state, **options)
+    named = {k: column for k, column in enumerate(_evaluate(x, knots, degree)) if k or constant}
+    return FactorValues(named, metadata=ends.__formulaic_metadata__)
+
+
+def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
+    """Between its end knots, a natural or cyclic spline is a sum of B-splines."""
+    if x.ndim != 1 or len(x) < _MANY or len(args) > 1 or options.keys() - {"df", "knots"}:
+        return function(x, *args, _state=_state, **options)
+    low, high = x.min(), x.max()
+    if not _state:
+        function(np.array([low, high]), *args, _state=_state, **options)
+        if options.get("knots") is None:
+            _state["knots"][1:-1] = _quantiles(np.unique(x), len(_state["knots"]) - 2).tolist()
+    knots = np.pad(np.array(_state["knots"], np.float64), 3, "edge")
+    gaps = np.diff(knots[3:-3])
+    if low < knots[0] or high > knots[-1] or not gaps.min() > 1e-6 * np.abs(knots).max():
+        return function(x, *args, _state=_state, **options)
+    points = np.clip((knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3, knots[0], knots[-1])  # Greville's
+    found = function(points, *args, _state=_state, **options)
+    weights = np.linalg.solve(_evaluate(points, knots, 3).T, np.transpose([*found.values()]))
+    named = dict(zip(found, weights.T @ _evaluate(x, knots, 3), strict=True))
+    return FactorValues(named, metadata=found.__formulaic_metadata__)
+
+
+def _quantiles(ordered: Array, count: int) -> Array:
+    """Those that cut sorted values into count + 1 equal shares."""
+    places = np.linspace(0, 1, count + 2)[1:-1] * (len(ordered) - 1)
+    below = places.astype(np.intp)
+    low, high = ordered[below], ordered.take(below + 1, mode="clip")
+    return low + (high - low) * (places - below)
+
+
+def _evaluate(x: Array, knots: Array, degree: int) -> Array:
+    """A row for each B-spline."""
+    columns, work = np.empty((len(knots) - degree - 1, len(x))), np.empty(len(knots) * WIDTH)
+    evaluate_splines(len(x), np.ascontiguousarray(x), len(knots), knots, degree, work, columns)
+    return columns
+
+
+QUICKER: dict[Any, Callable[..., Any]] = {
+    poly: _polynomials,
+    basis_spline: _splines,
+    **{TRANSFORMS[name]: partial(_cubics, TRANSFORMS[name]) for name in ("cr", "cc")},
+}

@@ -1,0 +1,32 @@
+"""B-splines, by the recurrence of Cox and de Boor."""
+
+from ..jit import Floats, kernel, traced
+from ..jit.simd import fma, loop, where
+from ..jit.target import WIDTH
+
+
+@kernel
+@traced
+def evaluate_splines(
+    rows: int, x: Floats, count: int, knots: Floats, degree: int, work: Floats, out: Floats
+) -> None:
+    """Write count − degree − 1 columns. Each end knot is there degree + 1 times, and x is between.
+
+    `work` has a vector for each knot.
+    """
+    last = count - degree - 2  # the interval that includes its upper end
+    for i in loop(0, rows, WIDTH):
+        at = x.load(i, count=rows - i)
+        for k in loop(0, count - 1):
+            below = (at < knots[k + 1]) | where(k == last, at == knots[k + 1], at != at)
+            work.store(k * WIDTH, where((at >= knots[k]) & below, 1.0, 0.0))
+        for d in loop(1, degree + 1):
+            for k in loop(0, count - d - 1):
+                rising, falling = (
+                    where(knots[j + d] > knots[j], 1.0 / (knots[j + d] - knots[j]), 0.0)
+                    for j in (k, k + 1)
+                )
+                right = (knots[k + d + 1] - at) * falling * work.load((k + 1) * WIDTH)
+                work.store(k * WIDTH, fma((at - knots[k]) * rising, work.load(k * WIDTH), right))
+        for k in loop(0, last + 1):
+            out.store(k * rows + i, work.load(k * WIDTH), rows - i)
