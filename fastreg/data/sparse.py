@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastreg_kernels.sparse.compressed import count_extremes, is_ordered
 from fastreg_kernels.sparse.entries import MISSING
 
 Array = NDArray[Any]
+#: Sizes between this and its inverse can be squared and summed.
+_MODERATE = 1e50
 
 
 class Sparse:
@@ -45,64 +48,61 @@ class Sparse:
         return 1 if self.pointers is None else int(np.diff(self.pointers).max(initial=1))
 
     @cached_property
+    def is_ordinary(self) -> bool:
+        """Whether the values are all finite and moderate, as one quick pass shows."""
+        return self.values is None or not count_extremes(len(self.values), self.values, _MODERATE)
+
+    @cached_property
     def is_moderate(self) -> bool:
         """Whether the values can be squared and summed as they are."""
-        if self.values is None:
+        if self.values is None or self.is_ordinary:
             return True
-        sizes = np.abs(self.values)
-        return not (np.any(sizes > 1e50) or np.any((sizes < 1e-50) & (sizes > 0)))
+        known = self.values[~np.isnan(self.values)]
+        return not count_extremes(len(known), known, _MODERATE)
 
     @cached_property
     def missing(self) -> tuple[Array, Array]:
         """The row and column of each missing value."""
         if self.pointers is None:
-            rows = np.flatnonzero(self.codes == MISSING)
+            complete = self.codes.min(initial=0) > MISSING
+            rows = np.flatnonzero(() if complete else self.codes == MISSING)
             return rows, np.zeros_like(rows)
         assert self.values is not None
-        entries = np.flatnonzero(np.isnan(self.values))
-        return np.searchsorted(self.pointers, entries, "right") - 1, self.codes[entries]
+        entries = np.flatnonzero(() if self.is_ordinary else np.isnan(self.values))
+        return self._rows_of(entries), self.codes[entries]
 
-    def triples(self, rows: slice) -> tuple[Array, Array, Array | float]:
-        """The row within the slice, the column and the value of each entry."""
-        start, stop, _ = rows.indices(self.rows)
-        if self.pointers is None:
-            found = np.flatnonzero(self.codes[rows] >= 0)
-            return (
-                found,
-                self.codes[rows][found],
-                1.0 if self.values is None else self.values[rows][found],
-            )
-        assert self.values is not None
-        ends = self.pointers[start : stop + 1]
-        entries = slice(ends[0], ends[-1])
-        return (
-            np.repeat(np.arange(stop - start), np.diff(ends)),
-            self.codes[entries],
-            self.values[entries],
+    def compressed(self, rows: Any) -> Any:
+        """Some rows of a block that has pointers, as SciPy's matrix."""
+        from scipy.sparse import csr_array
+
+        assert self.pointers is not None and self.values is not None
+        picks = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else np.asarray(rows)
+        first, counts = self.pointers[picks], self.pointers[picks + 1] - self.pointers[picks]
+        ends = np.append(0, np.cumsum(counts))
+        entries = np.arange(ends[-1]) + np.repeat(first - ends[:-1], counts)
+        return csr_array(
+            (self.values[entries], self.codes[entries], ends), (len(picks), self.width)
         )
 
     def column(self, j: int) -> Array:
         """One column, expanded."""
-        rows, codes, values = self.triples(slice(None))
-        dense, own = np.zeros(self.rows), codes == j
-        dense[rows[own]] = np.broadcast_to(values, own.shape)[own]
+        dense, entries = np.zeros(self.rows), np.flatnonzero(self.codes == j)
+        rows = entries if self.pointers is None else self._rows_of(entries)
+        dense[rows] = 1 if self.values is None else self.values[entries]
         return dense
+
+    def _rows_of(self, entries: Any) -> Any:
+        assert self.pointers is not None
+        return np.searchsorted(self.pointers, entries, "right") - 1
 
     def __getitem__(self, rows: Any) -> Array:
         """Some rows, expanded."""
-        picks = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else np.asarray(rows)
-        dense = np.zeros((len(picks), self.width))
-        if self.pointers is None:
-            at, entries = np.arange(len(picks)), picks
-        else:
-            first, counts = self.pointers[picks], self.pointers[picks + 1] - self.pointers[picks]
-            at = np.repeat(np.arange(len(picks)), counts)
-            entries = np.arange(len(at)) + (first - (np.cumsum(counts) - counts))[at]
-        codes = self.codes[entries]
-        dense[at[codes >= 0], codes[codes >= 0]] = (
-            1 if self.values is None else self.values[entries][codes >= 0]
-        )
-        dense[at[codes == MISSING], 0] = np.nan
+        if self.pointers is not None:
+            return self.compressed(rows).toarray()
+        codes = self.codes[rows]
+        dense, at = np.zeros((len(codes), self.width)), np.flatnonzero(codes >= 0)
+        dense[at, codes[at]] = 1 if self.values is None else self.values[rows][at]
+        dense[codes == MISSING, 0] = np.nan
         return dense
 
 
@@ -114,7 +114,35 @@ def from_scipy(argument: str, matrix: Any) -> Sparse:
             f"{argument} must be a matrix of under 2**31 columns, but has shape {matrix.shape}"
         )
     matrix = matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix
-    try:  # SciPy's own routines trust the indices, as the kernels will.
+    dtype = matrix.dtype if matrix.dtype in (np.float16, np.float32) else np.float64
+    block = _as_it_is(matrix, dtype) if matrix.format == "csr" else None
+    if block is None:
+        rows = _mended(argument, matrix)
+        block = Sparse(rows.shape[1], rows.indices, rows.data, rows.indptr, dtype)
+    assert block.values is not None
+    if not block.is_ordinary and (infinite := np.isinf(block.values)).any():
+        entry = int(infinite.argmax())
+        place = f"row {block._rows_of(entry)}, column {block.codes[entry]}"
+        raise ValueError(f"{argument} has an infinite value ({block.values[entry]}) at {place}")
+    return block
+
+
+def _as_it_is(matrix: Any, dtype: Any) -> Sparse | None:
+    """A copy of compressed rows that are valid and in order, as most are."""
+    (rows, width), codes, pointers = matrix.shape, matrix.indices, matrix.indptr.astype(np.int64)
+    if pointers.shape != (rows + 1,) or not codes.shape == matrix.data.shape == (pointers[-1],):
+        return None
+    if pointers[0] or (pointers[1:] < pointers[:-1]).any():
+        return None
+    if codes.dtype != np.int32 and not 0 <= codes.min(initial=0) <= codes.max(initial=0) < width:
+        return None
+    block = Sparse(width, codes.astype(np.int32), matrix.data, pointers, dtype)
+    return block if is_ordered(rows, width, pointers, block.codes.ctypes.data) else None
+
+
+def _mended(argument: str, matrix: Any) -> Any:
+    """Compressed rows in order. SciPy's own routines trust the indices, as the kernels will."""
+    try:
         if matrix.format in ("csr", "csc", "bsr"):
             matrix.copy().check_format(full_check=True)
         elif matrix.format == "coo":  # whose constructor checks them
@@ -124,11 +152,4 @@ def from_scipy(argument: str, matrix: Any) -> Sparse:
     except ValueError as error:
         raise ValueError(f"{argument} is not a valid sparse matrix: {error}") from None
     rows.sum_duplicates()
-    if (infinite := np.isinf(rows.data)).any():
-        entry = int(infinite.argmax())
-        place = (
-            f"row {np.searchsorted(rows.indptr, entry, 'right') - 1}, column {rows.indices[entry]}"
-        )
-        raise ValueError(f"{argument} has an infinite value ({rows.data[entry]}) at {place}")
-    dtype = rows.dtype if rows.dtype in (np.float16, np.float32) else np.float64
-    return Sparse(rows.shape[1], rows.indices, rows.data, rows.indptr, dtype)
+    return rows

@@ -11,6 +11,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import COUNTS, OFFSET, WEIGHT, round_up
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls import steps as reweighted
+from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear import steps as linear
@@ -30,6 +31,8 @@ _STRAYED = 1e-9
 #: If a dense column keeps less than this share of its length, it is projected a second time.
 #: With more than this share of its square, a reweighted fit need not project it at all.
 _CANCELLED = 1e-4
+#: The same for least squares, whose standard errors are to keep 14 digits.
+_SLIGHT = 1e-2
 
 
 def find_shortcut(source: Source) -> "Shortcut | None":
@@ -60,7 +63,8 @@ class Shortcut:
         self.pitch = round_up(len(self.dense) + 1 + self.layout.k, WIDTH)
         parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
         self.inner = Source(kept, *parts, spare_columns(most) + self.pitch)
-        self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * most + len(self.dense)
+        self.typical = sum(len(block.codes) for block in blocks) / x.rows
+        self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * self.typical + len(self.dense)
         self._describe()
 
     def verify(self) -> None:
@@ -194,7 +198,7 @@ class Shortcut:
         for j in suspects:
             cross[:j, d] -= u[:j, j] * coef[j, d]
         whitened, folded = cross[:count].copy(), sums[-own.counts - COUNTS :]
-        if step.rule and not len(suspects) and self._downdate(folded, whitened[:, :d]):
+        if not len(suspects) and self._downdate(folded, whitened, bool(step.rule)):
             self._assemble(state, u, whitened, folded, total)
             return True
         for again in (False, True):
@@ -219,17 +223,29 @@ class Shortcut:
         self._assemble(state, u, whitened, folded, total)
         return True
 
-    def _downdate(self, folded: Array, whitened: Array) -> bool:
-        """Take S's share out of the factor of D, if that leaves enough digits."""
+    def _downdate(self, folded: Array, whitened: Array, reweighted: bool) -> bool:
+        """Take S's share out of the factor of [D, y], if that leaves enough digits.
+
+        Least squares refines its coefficients and its residuals, so those need only a few.
+        """
         own, d = self.inner.layout, len(self.dense)
-        r = folded[: own.tails].reshape(own.pivots, own.columns)[:d, :d]
-        gram, squares = np.einsum("ki,kj->ij", r, r), _squares(r)
-        rest = np.ascontiguousarray(gram - np.einsum("ki,kj->ij", whitened, whitened))
+        r = folded[: own.tails].reshape(own.pivots, own.columns)
+        gram = np.einsum("ki,kj->ij", r[:, :d], r[:, : own.p + own.k])
+        ahead = whitened[:, : own.p + own.k]
+        rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
+        u, least = rest[:, :d].copy(), np.diagonal(gram) * (_CANCELLED if reweighted else _SLIGHT)
         for first in range(0, d, factor.PANEL):
-            factor.eliminate(d, d, rest, _CANCELLED * squares, first)
-        if not (np.diagonal(rest) > 0).all():
+            factor.eliminate(d, d, u, least, first)
+        if not (np.diagonal(u) > 0).all():
             return False
-        r[:] = np.triu(rest)
+        effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
+        factor.solve(d, d, u, own.k, effects, True)
+        whole = _squares(r[:, responses]) + folded[own.tails :][responses]
+        left = whole - _squares(ahead[:, responses]) - _squares(effects)
+        if not reweighted and not (left > _SUSPECT * whole).all():
+            return False
+        r[:] = 0
+        r[:d, :d], r[:d, responses], folded[own.tails :][responses] = np.triu(u), effects, left
         return True
 
     def _assemble(
@@ -243,12 +259,7 @@ class Shortcut:
             total[: whole.tails].reshape(whole.pivots, whole.columns),
             state[whole.scale + self.sparse],
         )
-        starts = np.flatnonzero(np.diff(self.sparse, prepend=-2) > 1).tolist()
-        for first, end in zip(starts, [*starts[1:], count], strict=True):
-            for top in range(0, end, 256):
-                bottom, to = min(top + 256, end), self.sparse[first]
-                block = np.triu(u[top:bottom, first:end], top - first)
-                r[top:bottom, to : to + end - first] = block * scales[first:end]
+        factor.place_rows(count, self.side, u, self.sparse, scales, r, whole.columns)
         columns = [*range(d), *range(own.p, own.p + k)]
         places = [*self.dense, *range(whole.p, whole.p + k)]
         r[:count, places], r[count : count + d, places] = whitened[:, columns], small[:d, columns]
@@ -271,13 +282,25 @@ class Shortcut:
         )
         if not (step.run is outputs.row_step or with_rule) or step.option & outputs.PER_COLUMN:
             return False
-        small = self._with_inverse(state) if step.option & outputs.LEVERAGE else self._state(state)
-        if small is None:
+        if not step.option & outputs.LEVERAGE:
+            self.run_rows(self._state(state), step.option, step.rule, out)
+            return True
+        if not self.repays_inverse:
             return False
-        self.inner.map(
-            Step(steps.row_step, self._cost, option=step.option, rule=step.rule), small, 0, out
-        )
+        small, squares = self.length_state(state, *self.inverse(state))
+        lengths = state[self.layout.length + self.sparse] / state[self.layout.scale + self.sparse]
+        if (squares * lengths**2 > 1 / _SUSPECT).any():  # too ill-conditioned to be squared
+            return False
+        self.run_rows(small, step.option, step.rule, out)
         return True
+
+    @property
+    def repays_inverse(self) -> bool:
+        """For fewer rows, solving with R costs less than inverting it."""
+        return self.inner.x.rows >= self.layout.p
+
+    def run_rows(self, small: Array, wanted: int, rule: Compiled | None, out: Array) -> None:
+        self.inner.map(Step(steps.row_step, self._cost, option=wanted, rule=rule), small, 0, out)
 
     def inverse(self, state: Array) -> tuple[Array, Array]:
         """The rows of R⁻¹ for the dense columns as they are folded, and for the sparse as given."""
@@ -288,28 +311,21 @@ class Shortcut:
         sparse *= state[whole.scale + self.sparse, None]
         return inverse[self.dense], sparse
 
-    def _with_inverse(self, state: Array) -> Array | None:
-        """A state for leverage, unless the sparse columns are too ill-conditioned to be squared.
+    def length_state(self, state: Array, dense: Array, sparse: Array) -> tuple[Array, Array]:
+        """A state whose leverage is ‖x M‖², and the squared lengths that it sums and may cancel.
 
-        A rotation leaves the dense rows of R⁻¹ with only d columns.
+        M has rows as `inverse` gives them. A rotation leaves the dense ones with only d columns,
+        and overwrites the sparse ones.
         """
-        side, pitch, d, rows = (
-            self.side,
-            self.pitch,
-            len(self.dense),
-            self.side + self.inner.layout.p,
-        )
-        dense, sparse = self.inverse(state)
+        side, pitch, d = self.side, self.pitch, len(self.dense)
+        rows = side + self.inner.layout.p
         basis, triangle = np.linalg.qr(dense.T)
         small = self._state(state, rows * pitch + side * side)
         tables = small[-rows * pitch - side * side : -side * side].reshape(rows, pitch)
         tables[: side - 1, :d], tables[side : side + d, :d] = sparse @ basis, triangle.T
         sparse -= tables[: side - 1, :d] @ basis.T
-        lengths = state[self.layout.length + self.sparse] / state[self.layout.scale + self.sparse]
-        if (_squares(sparse.T) * lengths**2 > 1 / _SUSPECT).any():
-            return None
         small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
-        return small
+        return small, _squares(sparse.T)
 
 
 def _squares(matrix: Array) -> Array:

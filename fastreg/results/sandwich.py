@@ -7,31 +7,27 @@ at a cost that does not depend on the lags.
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import WEIGHT
-from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import FOLD
-from fastreg_kernels.linear.influence import CANCELLATION
-from fastreg_kernels.linear.scores import add_by_group, scale_block, sum_windows
+from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ..alerts import RankWarning, warn
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, to_groupings
-from ..engine.group_sums import sums_by_group
 from ..engine.reweighting import Estimate
-from ..engine.solution import RowValues, Solution
-from ..engine.solver import factor_of, run_stage, triangular_factor
+from ..engine.solution import Solution
+from ..engine.solver import triangular_factor
 from ..engine.source import Source
+from . import scores
 from .covariance import Covariance, Meat
-from .deletion import leverage_rounding, refit_without
-from .frozen import quiet
+from .scores import undefined_message as undefined_message
 
 KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
-_NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS
+#: So many values cost less to keep than to fold.
+_FEW = 2048
 #: The power of 1 − leverage that divides a residual.
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
 
@@ -75,179 +71,142 @@ def check_request(
 
 
 def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
+    found = _estimate(request, source, solution, False)
+    if source.resident and scores.is_imprecise(source, solution, found.meats):
+        found = _estimate(request, source, solution, True)
+    two_way = len(found.meats[0]) > 1
+    if two_way and (Covariance(solution, found.meats).variances(solution.inverse()) < 0).any():
+        warn(
+            "two-way clustering gave a negative variance, as it can with few groups, so some "
+            "standard errors are NaN",
+            RankWarning,
+        )
+    return found
+
+
+def _estimate(request: Request, source: Source, solution: Solution, precise: bool) -> Sandwich:
     if request.kind == "cluster":
-        return _clustered(source, solution, [way.codes for way in request.groupings])
+        return _clustered(source, solution, [way.codes for way in request.groupings], precise)
     if request.kind == "HAC":
-        return _newey_west(source, solution, request.lags)
-    factors = Factors(solution)
-    factors.factors = score_factors(source, solution, _POWERS.get(request.kind, 0))
+        return _newey_west(source, solution, request.lags, precise)
+    factors = score_factors(source, solution, _POWERS.get(request.kind, 0), precise)
     weight = solution.n_obs / (solution.df_resid or math.nan) if request.kind == "HC1" else 1.0
-    return Sandwich(factors.meats(weight), f"heteroskedasticity-consistent ({request.kind})")
+    description = f"heteroskedasticity-consistent ({request.kind})"
+    return Sandwich(_meats(solution, weight, factors), description)
 
 
-def score_factors(source: Source, solution: Solution, power: float) -> list[Array]:
+def _meats(solution: Solution, weight: float, factors: list[Array]) -> list[Meat]:
+    return [[(weight if solution.df_resid > 0 else math.nan, factor)] for factor in factors]
+
+
+def score_factors(
+    source: Source, solution: Solution, power: float, precise: bool = False
+) -> list[Array]:
     """For each response, a factor of the scores' Gram matrix."""
     if not source.resident:
         from ..chunks import sandwich
 
         return sandwich.score_factors(cast(Any, source), solution, power)
-    if source.shortcut:
-        multiples = _multiples(source, solution, power)[0]
-        return [_weighted_factor(source, solution, row) for row in multiples]
+    if source.shortcut and not precise:
+        multiples = scores.multiples(source, solution, power)[0]
+        return [scores.weighted_factor(source, solution, row) for row in multiples]
+    if not precise and (factor := scores.factor_in_one_pass(source, solution, power)) is not None:
+        return [factor]
     factors = Factors(solution)
-    for response, _, scores in _scores(source, solution, power):
-        factors.add(response, scores)
+    for response, _, block in scores.score_blocks(source, solution, power, precise):
+        factors.add(response, block)
     return factors.factors
-
-
-def undefined_message(row: str) -> str:
-    return f"{row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
 
 
 class Factors:
     """For each response, R of all the rows added so far."""
 
     def __init__(self, solution: Solution) -> None:
-        layout = solution.layout
-        self.factors = [np.zeros((0, layout.p))] * layout.k
-        self.defined = solution.df_resid > 0
+        self.factors = [np.zeros((0, solution.layout.p))] * solution.layout.k
 
     def add(self, response: int, rows: Array) -> None:
+        earlier = self.factors[response]
+        if len(rows) > 256 * rows.shape[1]:  # Stacking them would cost more than a second fold.
+            rows = triangular_factor(rows)
         if len(rows):
-            self.factors[response] = triangular_factor(np.vstack([self.factors[response], rows]))
-
-    def meats(self, weight: float) -> list[Meat]:
-        return [[(weight if self.defined else math.nan, factor)] for factor in self.factors]
-
-
-def _scores(
-    source: Source, solution: Solution, power: float = 0
-) -> Iterator[tuple[int, Any, Array]]:
-    """For each block and response: the positions of the rows in the fit, and their scores."""
-    p = solution.layout.p
-    wanted = _NEEDED | outputs.WHITENED | (outputs.LEVERAGE if power else 0)
-    for block, values, residuals in _adjusted(
-        source, solution, solution.row_blocks(source, wanted), power
-    ):
-        vectors, used = values.vectors, values.roots > 0
-        rows: Any = block
-        if not used.all():
-            rows, vectors = block.start + np.flatnonzero(used), vectors[used]
-            residuals = np.compress(used, residuals, axis=1)
-        scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
-        for response, by_row in enumerate(residuals):
-            scale_block(len(scores), p, vectors, by_row, np.ones(p), scores)
-            yield response, rows, scores
-
-
-def _adjusted(
-    source: Source, solution: Solution, blocks: Iterable[tuple[slice, RowValues]], power: float
-) -> Iterator[tuple[slice, RowValues, Array]]:
-    """Each block with its weighted residuals over that power of 1 − leverage."""
-    warned = not solution.df_resid or source.deletions is not None  # A chunk leaves that to others.
-    for block, values in blocks:
-        residuals = values.responses
-        residuals[solution.rss == 0] *= 0  # What is left of such residuals is rounding.
-        if power:
-            slack = _slack(source, solution, block.start, values.leverage, residuals)
-            if (exact := (values.roots > 0) & np.isnan(slack)).any() and not warned:
-                row, warned = block.start + exact.argmax(), True
-                warn(undefined_message(f"row {row}"), RankWarning)
-            with quiet():
-                residuals = residuals / slack**power
-        yield block, values, residuals
-
-
-def _multiples(source: Source, solution: Solution, power: float = 0) -> tuple[Array, Array]:
-    """For a sparse design: each row's score over its x, and which rows are in the fit."""
-    values = solution.rows(source, _NEEDED | (outputs.LEVERAGE if power else 0))
-    ((_, _, residuals),) = _adjusted(source, solution, [(slice(0, None), values)], power)
-    used = values.roots > 0
-    return np.where(used, residuals * values.roots, 0.0), used
-
-
-def _weighted_factor(source: Source, solution: Solution, multiples: Array) -> Array:
-    """A factor of the scores' Gram matrix, from a fold of X with their squares for weights."""
-    layout, state = solution.layout, solution.state[: solution.layout.state_size].copy()
-    if np.isnan(multiples).any():
-        return np.full((1, layout.p), np.nan)
-    state[layout.scale + layout.columns + WEIGHT] = 1
-    run_stage(source.reweighted(multiples * multiples), state, FOLD)
-    return factor_of(layout, state)[:, : layout.p] @ solution.inverse(shifted=True)
-
-
-def _slack(
-    source: Source, solution: Solution, start: int, leverage: Array, residuals: Array
-) -> Array:
-    """1 − leverage, or NaN for 0. Where it cancels, it and the residuals come from refits."""
-    slack = 1 - leverage
-    if isinstance(solution, Estimate):
-        slack[slack < leverage_rounding(source, solution)] = np.nan
-    elif doubtful := (start + np.flatnonzero(slack < CANCELLATION)).tolist():
-        for row, deletion in refit_without(source, solution, doubtful):
-            slack[row - start], residuals[:, row - start] = deletion.slack, deletion.residuals
-    return slack
+            self.factors[response] = triangular_factor(np.concatenate([earlier, rows]))
 
 
 def count_lags(lags: int | None, rows: int) -> int:
     return min(int(4 * (rows / 100) ** (2 / 9)), rows - 1) if lags is None else lags
 
 
-def _newey_west(source: Source, solution: Solution, lags: int | None) -> Sandwich:
+def _newey_west(source: Source, solution: Solution, lags: int | None, precise: bool) -> Sandwich:
     n, p, k = solution.n_obs, solution.layout.p, solution.layout.k
     lags = count_lags(lags, n)
     if lags >= n:
         raise ValueError(f"lags must be less than the {n} rows in the fit, but is {lags}")
+    description = f"Newey–West with {lags} lags"
+    if source.shortcut and not precise:
+        from ..engine.sparse_rows import lagged_factor
+
+        multiples, used = scores.multiples(source, solution)
+        found = (lagged_factor(source.shortcut, solution.state, used, m, lags) for m in multiples)
+        if len(roots := [root for root in found if root is not None]) == k:
+            return Sandwich(_meats(solution, 1.0, roots), description)
     factors, recent, seen = Factors(solution), np.zeros((k, lags + 2, p)), [0] * k
 
-    def add(response: int, scores: Array) -> None:
-        sum_windows(len(scores), p, scores, seen[response], lags + 1, recent[response])
-        seen[response] += len(scores)
-        factors.add(response, scores)
+    def windows(response: int, block: Array) -> Array:
+        sum_windows(len(block), p, block, seen[response] % (lags + 1), lags + 1, recent[response])
+        seen[response] += len(block)
+        return block
 
-    for response, _, scores in _scores(source, solution):
-        add(response, scores)
-    for response in range(k):
-        add(response, np.zeros((lags, p)))  # the runs that reach past the end
-    return Sandwich(factors.meats(1 / (lags + 1)), f"Newey–West with {lags} lags")
+    for response, _, block in scores.score_blocks(source, solution, 0, precise):
+        factors.add(response, windows(response, block))
+    for response in range(k):  # the runs that reach past the end
+        factors.add(response, windows(response, np.zeros((lags, p))))
+    return Sandwich(_meats(solution, 1 / (lags + 1), factors.factors), description)
 
 
 def with_intersection(ways: list[Array]) -> list[Array]:
     return [*ways, intersection(*ways)] if len(ways) == 2 else ways
 
 
-def group_sums(source: Source, solution: Solution, ways: list[Array]) -> list[tuple[Array, Array]]:
+def group_sums(
+    source: Source, solution: Solution, ways: list[Array], precise: bool = False
+) -> list[tuple[Any, Array]]:
     """For each way: the sums of scores, (k, groups, p), and which groups have rows in the fit."""
     p, k = solution.layout.p, solution.layout.k
-    sizes = [max(codes.max() + 1, 1) for codes in ways]
-    sums: list[Any] = [] if source.shortcut else [np.zeros((k, size, p)) for size in sizes]
-    present = [np.zeros(size, bool) for size in sizes]
-    if source.shortcut:
-        multiples, used = _multiples(source, solution)
+    present = [np.zeros(max(codes.max() + 1, 1), bool) for codes in ways]
+    sums: list[Any] = []
+    if source.shortcut and not precise:
+        from ..engine.sparse_rows import sums_by_group
+
+        multiples, used = scores.multiples(source, solution)
         for codes, marks in zip(ways, present, strict=True):
             groups, marks[codes[used]] = np.maximum(codes, 0, dtype=np.int64), True
             parts = source.shortcut, solution.state, groups, len(marks)
             sums.append([sums_by_group(*parts, row) for row in multiples])
-    for response, rows, scores in () if source.shortcut else _scores(source, solution):
+        return list(zip(sums, present, strict=True))
+    sums = [np.zeros((k, len(marks), p)) for marks in present]
+    for response, rows, block in scores.score_blocks(source, solution, 0, precise):
         for codes, totals, marks in zip(ways, sums, present, strict=True):
             groups = np.maximum(codes[rows], 0, dtype=np.int64)
-            add_by_group(len(scores), p, scores, groups, totals[response])
+            add_by_group(len(block), p, block, groups, totals[response])
             marks[groups] = True
     return list(zip(sums, present, strict=True))
 
 
 def condensed(sums: Iterable[Array]) -> list[Array]:
-    """For each response, at most p rows that have the Gram matrix of its groups' sums."""
-    return [triangular_factor(rows) if len(rows) > rows.shape[1] else rows for rows in sums]
+    """For each response, a few rows that have the Gram matrix of all its rows."""
+    return [
+        triangular_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
+        for rows in sums
+    ]
 
 
-def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwich:
+def _clustered(source: Source, solution: Solution, ways: list[Array], precise: bool) -> Sandwich:
     """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1).
 
     Least squares alone also has the factor (n − 1) / df_resid.
     """
     if source.resident:
-        every = group_sums(source, solution, with_intersection(ways))
+        every = group_sums(source, solution, with_intersection(ways), precise)
         found = [(int(present.sum()), condensed(sums)) for sums, present in every]
     else:
         from ..chunks.sandwich import group_factors
@@ -266,10 +225,4 @@ def _clustered(source: Source, solution: Solution, ways: list[Array]) -> Sandwic
         [(weight, factors[response]) for weight, (_, factors) in zip(weights, found, strict=True)]
         for response in range(solution.layout.k)
     ]
-    if named == 2 and (Covariance(solution, meats).variances(solution.inverse()) < 0).any():
-        warn(
-            "two-way clustering gave a negative variance, as it can with few groups, so some "
-            "standard errors are NaN",
-            RankWarning,
-        )
     return Sandwich(meats, f"clustered in {' and '.join(map(str, counts[:named]))} groups")

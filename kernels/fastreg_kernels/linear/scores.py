@@ -1,39 +1,117 @@
-"""Small kernels over blocks of per-row vectors, for sandwich covariances and DFBETAS.
+"""Kernels over per-row vectors, for sandwich covariances and DFBETAS.
 
 A block holds `p` values for each of its rows in turn.
 """
 
-from ..jit import Floats, Ints, kernel
+from collections.abc import Iterator
+from typing import Any
+
+from ..engine.householder import fold
+from ..engine.layout import COUNTS, DROPPED, ROOT, Layout, Tile
+from ..engine.sweep import Pass
+from ..engine.tiles import column, extra, fill
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import Variables, intrinsic, lift, loop, prefetch, sqrt, total, where, zeros
+from ..jit.target import WIDTH
+from . import rows as outputs
+from .influence import CANCELLATION
+
+#: Rows between asking for a group's sums and adding to them.
+_LEAD = 16
+
+
+def _along_row(p: Any) -> Iterator[tuple[Any, int]]:
+    """Places and numbers of lanes. A masked store would stall the load of the next row."""
+    for j in loop(0, p & -WIDTH, WIDTH):
+        yield j, WIDTH
+    for j in loop(p & -WIDTH, p):
+        yield j, 1
 
 
 @kernel
+@traced
 def scale_block(
     rows: int, p: int, x: Floats, by_row: Floats, by_column: Floats, to: Floats
 ) -> None:
-    for i in range(rows):
+    for i in loop(0, rows):
         factor = by_row[i]
-        for j in range(p):
-            to[i * p + j] = x[i * p + j] * factor * by_column[j]
+        for j, lanes in _along_row(p):
+            to.store(i * p + j, x.load(i * p + j, lanes) * factor * by_column.load(j, lanes))
 
 
 @kernel
+@traced
 def add_by_group(rows: int, p: int, x: Floats, groups: Ints, sums: Floats) -> None:
-    for i in range(rows):
-        total = sums + groups[i] * p
-        for j in range(p):
-            total[j] += x[i * p + j]
+    for i in loop(0, rows):
+        own, coming = (
+            sums + groups[i] * p,
+            sums + groups[intrinsic("smin", i + _LEAD, rows - 1)] * p,
+        )
+        for at in (0, p - 1):
+            prefetch((coming + at).address)
+        for j, lanes in _along_row(p):
+            own.store(j, own.load(j, lanes) + x.load(i * p + j, lanes))
 
 
 @kernel
-def sum_windows(rows: int, p: int, x: Floats, seen: int, window: int, recent: Floats) -> None:
-    """Replace each row by the sum of the last `window` rows, `seen` having come before this block.
+@traced
+def sum_windows(rows: int, p: int, x: Floats, oldest: int, window: int, recent: Floats) -> None:
+    """Replace each row by the sum of the last `window` rows.
 
-    `recent` starts as zeros, and holds those rows in a ring followed by their sum.
+    `recent` starts as zeros, and holds those rows in a ring followed by their sum. `oldest` is the
+    number of rows before this block, modulo `window`.
     """
-    total, place = recent + window * p, seen % window
-    for i in range(rows):
-        row, oldest = x + i * p, recent + place * p
-        for j in range(p):
-            total[j] += row[j] - oldest[j]
-            oldest[j], row[j] = row[j], total[j]
-        place = place + 1 if place + 1 < window else 0
+    sums, place = recent + window * p, Variables([lift(oldest)])
+    for i in loop(0, rows):
+        row, leaving = x + i * p, recent + place[0] * p
+        for j, lanes in _along_row(p):
+            value = row.load(j, lanes)
+            summed = sums.load(j, lanes) + (value - leaving.load(j, lanes))
+            for to, stored in (leaving, value), (sums, summed), (row, summed):
+                to.store(j, stored)
+        place[0] = where(place[0] + 1 < window, place[0] + 1, 0)
+
+
+@routine
+def own_planes(layout: Layout, tile: Tile) -> Tile:
+    """The tile, such that a row step writes its planes from their start and a stride apart."""
+    data, _, filled, rows, _, notes, ahead, team, turn = tile
+    return Tile(data, 0, filled, rows, layout.stride, notes, ahead, team, turn)
+
+
+@traced
+def _to_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> None:
+    residuals, power, doubts = factor + (layout.counts + COUNTS), state[layout.gradient], zeros(1)
+    for i in loop(0, tile.rows, WIDTH):
+        used, slack = (
+            extra(layout, tile, ROOT).load(i) > 0.0,
+            1.0 - residuals.load(layout.stride + i),
+        )
+        divisor = where(power == 0.0, 1.0, where(power == 1.0, slack, sqrt(slack)))
+        residuals.store(i, where(used, residuals.load(i) / divisor, 0.0))
+        doubts[0] += where(used & (slack < CANCELLATION), power, 0.0)
+    factor[layout.counts + DROPPED] += total(doubts[0])
+    for j in loop(0, layout.p):
+        x = column(layout, tile, j)
+        for i in loop(0, tile.rows, WIDTH):
+            x.store(i, x.load(i) * residuals.load(i))
+
+
+@routine
+def fold_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> None:
+    """After a row step has whitened the tile, and put its residuals and leverage after `factor`.
+
+    Residuals are divided by 1 − leverage to the power that stands in the state's gradient. Where
+    that difference cancels, the count of dropped rows rises.
+    """
+    _to_scores(layout, state, tile, factor)
+    fill(column(layout, tile, layout.p), tile, 0.0)
+    fold(layout, tile, factor)
+
+
+@routine
+def score_step(layout: Layout, state: Floats, tile: Tile, factor: Floats, job: Pass) -> None:
+    """Fold the scores of a least-squares fit with one response."""
+    planes = factor + (layout.counts + COUNTS)
+    outputs.row_step(layout, state, own_planes(layout, tile), planes, job)
+    fold_scores(layout, state, tile, factor)

@@ -6,7 +6,7 @@ Factors make that matrix diagonal in large parts, so zeros are skipped.
 import math
 
 from ..engine.vectors import add_multiple
-from ..jit import Bool, Floats, kernel, routine, traced
+from ..jit import Bool, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Variables, fma, lift, loop, where, zeros
 from ..jit.target import COLUMNS, WIDTH
 
@@ -111,3 +111,14 @@ def make_positive(r: Floats, columns: int, rows: int) -> None:
         row = r + (j * columns + j)
         if row[0] < 0:
             add_multiple(columns - j, row, -2.0, row)
+
+
+@kernel
+def place_rows(
+    count: int, side: int, u: Floats, places: Ints, scales: Floats, r: Floats, columns: int
+) -> None:
+    """Copy U's triangle to the first rows of R, whose column places[c] gets c times its scale."""
+    for i in range(count):
+        row, to = u + i * side, r + i * columns
+        for c in range(i, count):
+            to[places[c]] = row[c] * scales[c]
