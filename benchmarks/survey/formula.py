@@ -1,5 +1,6 @@
 """Formulas, factors, sparse matrices, robust covariances and reports."""
 
+import io
 from functools import cache, partial
 
 import numpy as np
@@ -193,6 +194,37 @@ def their_tidy(_, __, fit):
     return pd.DataFrame({"b": fit.params, "se": fit.bse, "t": fit.tvalues, "p": fit.pvalues})["se"]
 
 
+def their_glance(_, __, fit):
+    import pandas as pd
+
+    fit._results._cache.clear()
+    names = "rsquared", "rsquared_adj", "fvalue", "f_pvalue", "llf", "aic", "bic", "ssr", "nobs"
+    return pd.DataFrame({name: [getattr(fit, name)] for name in names})["llf"]
+
+
+def drawn(draw):
+    """A call that draws on new axes, and renders them."""
+
+    def render(*fits):
+        from matplotlib.figure import Figure
+
+        figure = Figure(layout="constrained")
+        draw(figure.add_subplot(), *fits)
+        figure.savefig(io.BytesIO(), format="raw")
+        return 1
+
+    return render
+
+
+def their_residuals(ax, _, __, fit):
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    x, y = fit.fittedvalues, fit.resid
+    ax.scatter(x, y, s=11, alpha=0.5)
+    ax.plot(*lowess(y, x, delta=0.01 * np.ptp(x)).T)
+    ax.set(title="Residuals vs fitted", xlabel="Fitted value", ylabel="Residual")
+
+
 #: Each call on the data and the two fits, then statsmodels' own.
 REPORTS = {
     "predict": (lambda d, fit, _: fit.predict(d), lambda d, _, fit: fit.predict(d)),
@@ -202,6 +234,8 @@ REPORTS = {
     ),
     "augment": (lambda d, *_: fr.ols(REPORTED, d).augment()[".cooksd"], their_augment),
     "tidy": (lambda d, fit, _: fresh(fit).tidy()["std_error"], their_tidy),
+    "glance": (lambda d, fit, _: fresh(fit).glance()["log_lik"], their_glance),
+    "plot": (drawn(lambda ax, d, fit, _: fit.plot(1, ax=ax)), drawn(their_residuals)),
     "summary": (
         lambda d, fit, _: bool(fresh(fit).summary()),
         lambda d, _, fit: bool(str(fit.summary())),
@@ -258,7 +292,7 @@ def _cases():
         peers = {"scipy.sparse": partial(factor_errors, options["cov"])}
         yield from each(f"{options['cov']} on factors", SLOW, frame, ours, peers)
     for name, (ours, theirs) in REPORTS.items():
-        sizes = SLOW if name in ("predict", "bands", "augment") else [MEDIUM]
+        sizes = SLOW if name in ("predict", "bands", "augment", "plot") else [MEDIUM]
         yield from each(name, sizes, fitted, ours, {"statsmodels": theirs})
 
 

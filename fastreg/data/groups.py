@@ -82,7 +82,7 @@ def _encode(labels: Any) -> _Codes:
         )
         if series.dtype.is_integer() and series.dtype not in (nw.Int128, nw.UInt128):
             values = None if series.null_count() else series.to_numpy()
-    if text and (found := find_labels(labels if plain else series.to_native())):
+    if text and (found := find_labels(labels if series is None else series.to_native())):
         places, distinct, _ = factorise("by", np.fromiter(found.levels, object), "", True)
         return _Codes(found.codes, 0, places.astype(np.int64), distinct, index)
     if values is not None and values.dtype.kind in "iu" and values.ndim == 1 and len(values):

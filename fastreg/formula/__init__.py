@@ -5,3 +5,7 @@
 formulaic supplies the grammar, the choice of which factors lose a level, the contrasts and the
 stateful transforms. Columns are read, evaluated and coded here, the same way for every library.
 """
+
+
+class Binomial(str):
+    """The formula of a binomial model, in which `cbind` holds successes and failures."""

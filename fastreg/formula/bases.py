@@ -71,7 +71,9 @@ def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **optio
     gaps = np.diff(knots[3:-3])
     if low < knots[0] or high > knots[-1] or not gaps.min() > 1e-6 * np.abs(knots).max():
         return function(x, *args, _state=_state, **options)
-    points = np.clip((knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3, knots[0], knots[-1])  # Greville's
+    points = np.clip(
+        (knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3, knots[0], knots[-1]
+    )  # Greville's
     found = function(points, *args, _state=_state, **options)
     weights = np.linalg.solve(_evaluate(points, knots, 3).T, np.transpose([*found.values()]))
     named = dict(zip(found, weights.T @ _evaluate(x, knots, 3), strict=True))

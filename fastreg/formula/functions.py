@@ -25,6 +25,10 @@ def _categorical(data: Any, contrasts: Any = None, *, levels: Any = None) -> Cat
     return Categorical(data, contrasts, levels)
 
 
+def _cbind(*columns: Any) -> dict[int, Any]:
+    return dict(enumerate(columns))
+
+
 def _exp10(x: Any) -> Any:
     """formulaic's is x to the tenth."""
     return 10.0**x
@@ -36,6 +40,7 @@ FUNCTIONS: dict[str, Any] = {
     **vars(builtins),
     **{name: value for name, value in TRANSFORMS.items() if name not in ("hashed", "Q")},
     **RESERVED,
+    "cbind": _cbind,
     "exp10": _exp10,
     "log1p": np.log1p,
     "sqrt": np.sqrt,

@@ -28,6 +28,8 @@ class Parsed(NamedTuple):
     terms: tuple[tuple[int, ...], ...]
     offsets: tuple[Expression, ...]
     intercept: bool
+    #: Whether the response is a column of successes and one of failures.
+    counts: bool = False
 
 
 def parse(text: str, columns: Sequence[str]) -> Parsed:

@@ -9,6 +9,7 @@ from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.design import Coded
 from ..data.faults import BadValueError, missing_message, raise_first_fault
 from ..data.labels import Grouping, to_classes, to_groupings
+from . import Binomial
 from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
 from .grammar import Parsed, parse
@@ -75,7 +76,8 @@ def to_arguments(
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> Parsed:
     parsed = parse(formula, columns)
-    parsed = parsed._replace(intercept=parsed.intercept and intercept)
+    counts = isinstance(formula, Binomial) and parsed.responses[0].label.startswith("cbind(")
+    parsed = parsed._replace(intercept=parsed.intercept and intercept, counts=counts)
     if not (parsed.terms or parsed.intercept):
         raise ValueError(f"the formula {formula!r} has no terms and no intercept")
     return parsed
@@ -147,6 +149,8 @@ def evaluate(
         named["clusters" if not i else "the second of clusters"] = Categories(
             Labels(way.codes, [], False)
         )
+    if parsed.counts:
+        y, weights = _proportions(y, weights)
     return Evaluated(values, y, weights, _add(offsets, offset), found, named)
 
 
@@ -210,6 +214,22 @@ def _response(label: str, values: Sequence[Value], rows: int) -> Columns:
     y.blocks = tuple((column, 1) for column in columns.values())
     y.names, y.count, y.flat = tuple(columns), len(columns), len(columns) == 1
     return y
+
+
+def _proportions(counts: Columns, weights: Columns | None) -> tuple[Columns, Columns]:
+    """The share of successes, and the weights times the trials."""
+    if counts.count != 2:
+        raise ValueError(f"{counts.argument} must have two columns: successes and failures")
+    raise_first_fault([counts, weights], nan_allowed=True)
+    successes, failures = (column.astype(np.float64) for column, _ in counts.blocks)
+    if (negative := (successes < 0) | (failures < 0)).any():
+        raise BadValueError(f"{counts.argument} has a negative count at row {negative.argmax()}")
+    trials = successes + failures
+    y = Columns(counts.argument, successes / np.where(trials == 0, 1, trials))
+    y.names = counts.names and (counts.names[0].rpartition("[")[0],)
+    if weights is not None:
+        trials *= weights.take(slice(None))[:, 0]
+    return y, Columns("weights", trials)
 
 
 def _classes(label: str, labels: Labels) -> tuple[Array, Columns]:

@@ -39,7 +39,7 @@ class Recipe:
 
         `rows` is for values that only stand for that many.
         """
-        self.formula, self.parsed, self.memory, self.offset = formula, parsed, memory, offset
+        self.formula, self.parsed, self.memory, self.offset = str(formula), parsed, memory, offset
         self.codings = {
             i: Coding(parsed.factors[i].label, value, missing, rows)
             for i, value in enumerate(values)

@@ -40,7 +40,13 @@ class Reporting(Inference):
         return self._source
 
     def summary(self) -> text.Summary:
-        """The coefficient table and the measures of fit. It does not read the rows."""
+        """The coefficient table and the measures of fit. It does not read the rows.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> fit.summary().splitlines()[0]
+        'Least squares for y: 4 rows'
+        """
         return text.summarise(self._reports())
 
     def _repr_html_(self) -> str:
@@ -69,7 +75,13 @@ class Reporting(Inference):
         return make_table(columns, self._library)
 
     def glance(self) -> Any:
-        """A table of the measures of fit, with one row for each response."""
+        """A table of the measures of fit, with one row for each response.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> fit.glance()["nobs"].tolist()
+        [4]
+        """
         return make_table(tidying.measures(self), self._library)
 
     def augment(
@@ -114,6 +126,11 @@ class Reporting(Inference):
         "cooks" (4), "leverage" (5) and "cooks_leverage" (6). The default is all that the model
         has. `response` picks a response or a class, by name or position. `ax` is an Axes for each
         panel.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> [ax.get_title() for ax in fit.plot(["qq", 4]).axes]
+        ['Normal Q-Q', "Cook's distance"]
         """
         from ..plots.diagnostics import draw
 
@@ -135,6 +152,11 @@ class Reporting(Inference):
         `x` is a name or a position, and by default the first. The other predictors and the offset
         are held at their medians (a factor at its commonest level), unless `at` or `offset` gives
         their values.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> fit.plot_fit(interval="prediction").axes[0].get_xlabel()
+        'x1'
         """
         from ..plots.curve import draw
 
@@ -153,6 +175,11 @@ class Reporting(Inference):
 
         A formula's term, such as a factor, stands for all its coefficients. The other arguments are
         those of `tidy`.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> len(fit.plot_coef(level=0.9).axes)
+        1
         """
         from ..plots.coefficients import draw
 

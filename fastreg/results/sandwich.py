@@ -72,8 +72,15 @@ def check_request(
 
 def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
     found = _estimate(request, source, solution, False)
-    if source.resident and scores.is_imprecise(source, solution, found.meats):
+    magnified = scores.magnification(source, solution, found.meats)
+    if source.resident and magnified > scores.HARMLESS:
         found = _estimate(request, source, solution, True)
+    elif magnified > scores.HARMLESS**2:
+        warn(
+            "some rows weigh so much more than others that robust standard errors may have under "
+            "four correct digits; for data in memory they are found more precisely",
+            RankWarning,
+        )
     two_way = len(found.meats[0]) > 1
     if two_way and (Covariance(solution, found.meats).variances(solution.inverse()) < 0).any():
         warn(

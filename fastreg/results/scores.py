@@ -27,9 +27,10 @@ from .deletion import leverage_rounding, refit_without
 from .frozen import quiet
 
 _NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS
-#: Rounding is magnified by R's condition, and again by how much of the scores cancels in a
-#: variance. Scores are found again in double-double if the lesser and the product pass these.
-_MUCH, _TOO_MUCH = 100, 1e6
+#: Rounding that is magnified no more than this leaves ten digits.
+HARMLESS = 1e6
+#: With a lower condition, or with less cancelling, the classic errors are no more accurate.
+_MUCH = 100
 
 Blocks = Iterable[tuple[slice, RowValues]]
 
@@ -136,28 +137,27 @@ def weighted_factor(source: Source, solution: Solution, by_row: Array) -> Array:
     return unit * factor_of(layout, state)[:, : layout.p] @ solution.inverse(shifted=True)
 
 
-def is_imprecise(source: Source, solution: Solution, meats: list[Meat]) -> bool:
-    """Whether rounding in heavy rows' scores may hide those of light rows, which have their own
-    coefficients. The error then grows with the square of the condition.
+def magnification(source: Source, solution: Solution, meats: list[Meat]) -> float:
+    """Of rounding in the scores, where that of heavy rows may hide light ones. Else 0.
+
+    It is R's condition times the share of the scores that cancels in some variance.
     """
     if not solution.df_resid or (solution.condition <= _MUCH and not source.shortcut):
-        return False
+        return 0
     layout, inverse, condition = solution.layout, solution.inverse(), solution.condition
     lengths = np.sqrt(np.einsum("ij,ij->i", inverse, inverse))
     if source.shortcut:  # whose columns are not centred
         sizes = lengths * solution.state[layout.length :][: layout.p]
         condition = max(condition, sizes[source.shortcut.sparse].max())
-    if condition * condition <= _TOO_MUCH:
-        return False
-    generator = np.random.default_rng(0)
+    if condition * condition <= HARMLESS:
+        return 0
+    generator, worst = np.random.default_rng(0), 0.0
     for _, factor in (part for meat in meats for part in meat):
         mixed = factor.T @ generator.normal(size=(len(factor), 8))
         with quiet():
             lost = lengths * np.linalg.norm(mixed) / np.linalg.norm(inverse @ mixed, axis=1)
-        lesser = min(np.nanmax(lost, initial=0) / math.sqrt(layout.p), condition)
-        if lesser > _MUCH and lesser * condition > _TOO_MUCH:
-            return True
-    return False
+        worst = max(worst, np.nanmax(lost, initial=0) / math.sqrt(layout.p))
+    return min(worst, condition) * condition if worst > _MUCH else 0
 
 
 def _precise_blocks(source: Source, solution: Solution, planes: RowValues) -> Blocks:

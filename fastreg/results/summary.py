@@ -22,7 +22,12 @@ class Report(NamedTuple):
 
 
 class Summary(str):
-    """Text that shows as itself at a prompt, and as tables in a notebook."""
+    """Text that shows as itself at a prompt, and as tables in a notebook.
+
+    >>> import fastreg as fr
+    >>> "R-squared" in fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).summary()
+    True
+    """
 
     _reports: Sequence[Report] = ()
 

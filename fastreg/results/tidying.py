@@ -116,6 +116,9 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
         return add_columns(_frame(columns, x.library or fit._library, x.index), added)
     on_response = options.get("scale", "response") == "response"
     if on_response and (y := observed.new_responses(fit, table)) is not None:
+        if fit._recipe and fit._recipe.parsed.counts:
+            with quiet():
+                y = y[:, 0] / y.sum(axis=1)
         added |= _by_outcome(fit, ".resid", y.reshape(means.shape) - means)
     return add_columns(table, added)
 

@@ -1,0 +1,76 @@
+"""Labels that are coded in their own buffers, against a dict."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from fastreg.data.codes import find_labels, group_codes
+from fastreg.data.groups import to_groups
+
+
+def chunked(kind):
+    def make(values):
+        whole, half = pa.array(["x", "y", "z", *values], kind), len(values) // 2
+        return pa.chunked_array([whole[3 : 3 + half], whole[:0], whole[3 + half :]])
+
+    return make
+
+
+HOLDERS = {
+    "string": chunked(pa.string()),
+    "large string": chunked(pa.large_string()),
+    "views": chunked(pa.string_view()),
+    "dictionary": lambda values: chunked(pa.string())(values).dictionary_encode(),
+    "pandas": lambda values: pd.Series(values, dtype="string"),
+    "Polars": pl.Series,
+    "Polars categorical": lambda values: pl.Series(values, dtype=pl.Categorical),
+}
+
+
+def words():
+    """Of each length up to 40, with one for every place at which a byte can differ."""
+    found = ["a" * at + "b" + "a" * (size - at - 1) for size in range(41) for at in range(size)]
+    return [None, "é", "a\0", *found, *("a" * size for size in range(41))]
+
+
+def draw(pool, n):
+    return [pool[i] for i in np.random.default_rng(0).integers(len(pool), size=n)]
+
+
+def decoded(labels):
+    assert len(set(labels.levels)) == len(labels.levels)
+    return np.array([*labels.levels, None], object)[labels.codes].tolist()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_text_of_any_length(hold):
+    values = draw(words(), 5001)
+    assert decoded(find_labels(hold(values))) == values
+
+
+@pytest.mark.parametrize("levels", [127, 128, 129, 40_000])
+def test_codes_widen_as_levels_appear(levels):
+    values = np.arange(70_001) * levels // 70_001
+    for column in (values - 5, values.astype(str)[::-1], values.astype("S5")):
+        assert decoded(find_labels(column)) == column.tolist()
+        assert np.array_equal(group_codes(column), pd.factorize(column)[0])
+
+
+def test_equal_objects_at_different_addresses_are_one_level():
+    values = draw([*words()[:40], *("".join(word) for word in words()[1:40])], 5001)
+    assert decoded(find_labels(np.array(values, object))) == values
+
+
+@pytest.mark.kernels
+def test_two_keys_with_gaps():
+    text, numbers = draw(["b", None, "a"], 999), np.arange(999, dtype=np.int8) % 5 - 2
+    groups = to_groups([pl.Series(text), numbers])
+    for key, start, stop in zip(
+        groups.keys.tolist(), groups.starts, groups.starts[1:], strict=False
+    ):
+        rows = [i for i, pair in enumerate(zip(text, numbers, strict=True)) if pair == key]
+        assert groups.order[start:stop].tolist() == rows
+    assert len(groups.order) == 999 - text.count(None)
