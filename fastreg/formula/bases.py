@@ -90,7 +90,10 @@ def _quantiles(ordered: Array, count: int) -> Array:
 
 def _evaluate(x: Array, knots: Array, degree: int) -> Array:
     """A row for each B-spline."""
-    columns, work = np.empty((len(knots) - degree - 1, len(x))), np.empty(len(knots) * WIDTH)
+    columns, work = (
+        np.empty((len(knots) - degree - 1, len(x))),
+        np.empty(len(knots) * (WIDTH + degree)),
+    )
     evaluate_splines(len(x), np.ascontiguousarray(x), len(knots), knots, degree, work, columns)
     return columns
 
