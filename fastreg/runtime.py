@@ -59,6 +59,8 @@ def precompile() -> Runtime:
 
 def declare_kernels() -> None:
     """Run every kernel's factory, so that `REGISTRY` has all names. Nothing is compiled."""
+    for name in ("maths.splines", "sparse.factor", "sparse.steps"):  # imported only when needed
+        import_module(f"fastreg_kernels.{name}")
     for dtype in READABLE:
         reader(dtype)
         picker(dtype)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .codes import group_codes
 from .columns import Array, Columns, as_table
 
 
@@ -29,6 +30,8 @@ def to_ways(clusters: Any) -> list[Any]:
     """One or two vectors of labels."""
     import narwhals as nw
 
+    if type(clusters) is np.ndarray and clusters.ndim == 1:
+        return [clusters]
     if isinstance(clusters, str):
         raise ValueError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
     if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and np.ndim(clusters[0]) == 1:
@@ -59,6 +62,9 @@ def _look_up(clusters: Any, data: Any) -> Any:
 
 
 def _grouping(labels: Any) -> Grouping:
+    native = labels.to_native() if hasattr(labels, "to_native") else labels
+    if (codes := group_codes(native)) is not None:
+        return Grouping("clusters", len(codes), getattr(native, "axes", [None])[0], codes)
     codes, _, index = factorise("clusters", labels, "one or two labels", False)
     return Grouping("clusters", len(codes), index, codes)
 
@@ -117,4 +123,5 @@ def intersection(first: Array, second: Array) -> Array:
     """Codes for the pairs of codes that occur."""
     import pandas as pd
 
-    return pd.factorize(first * (second.max() + 2) + second)[0]
+    pairs = first * (second.max() + 2) + second
+    return pd.factorize(pairs)[0] if (codes := group_codes(pairs)) is None else codes

@@ -196,6 +196,11 @@ class Solution:
 
     def row_blocks(self, source: Source, wanted: int) -> Iterator[tuple[slice, RowValues]]:
         """As `rows`, a block at a time. The next block overwrites the last."""
+        if source.shortcut and wanted & outputs.PER_COLUMN and source.shortcut.repays_inverse:
+            from .sparse_rows import row_blocks
+
+            yield from row_blocks(self, source, wanted)
+            return
         step, widths = self._plan_rows(source, wanted)
         for rows, out in source.blocks(step, self.state, sum(widths)):
             yield rows, _divide(out, widths, rows.stop - rows.start)

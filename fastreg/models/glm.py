@@ -19,6 +19,7 @@ from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, to_vector
 from ..engine.reweighting import Estimate, Reweighting
 from ..engine.source import Source
+from ..formula import Binomial
 from ..results import sandwich
 from . import refits
 from .arguments import check_limits, to_number, to_single_source, with_groupings
@@ -91,6 +92,8 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
+    if isinstance(X, str) and model.kernel == "binomial":
+        X = Binomial(X)
     source = to_single_source(X, y, intercept, weights, offset, missing, clusters, progress, None)
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
