@@ -12,9 +12,10 @@ from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
+from ..data.columns import Array
 from ..data.faults import BadValueError
 from ..engine.marquardt import Marquardt, Rows
-from ..tape.model import Model, Predictors, Trace, agree, rows_to_check
+from ..tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_check
 from ..tape.program import given_columns
 from ..tape.symbols import Untraceable
 from .calls import Calls
@@ -31,7 +32,9 @@ _MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
 _DEPENDENT = 3e-7
 #: First trust radii for further tries, when a fit ends badly.
 OTHER_RADII = (0.1, 10.0)
-_NO_ROWS = np.empty(0)
+#: From here on, no array with a value for each row is made if that can be helped.
+MANY_ROWS = 1 << 19
+_NO_ROWS, _ALL = np.empty(0), slice(None)
 
 #: Iterates from `fit.point` with a tolerance and a most steps, and returns why it stopped.
 Minimiser = Callable[[Marquardt, float, int], int]
@@ -119,35 +122,40 @@ def is_faithful(curve: Curve, fit: Marquardt) -> bool:
     A term that the tape lacks could vanish there, if its parameter has stayed at zero or on a
     bound. So such parameters are moved for a second comparison.
     """
-    assert curve.trace
-    rows = rows_to_check(curve.trace, len(curve.rows.y))
-    part = fit if rows is None else fit.on_rows(curve.rows.subset(rows), ())
-    x, point = curve.x.real(rows), fit.point.copy()
-
-    def agrees() -> bool:
-        traced = part.values(outputs.FITTED)
-        try:
-            real = curve.model.call(x, part.point.copy(), len(traced))
-        except Exception:  # A fault of the model's own shows again when it is fitted by calls.
-            return False
-        weights = part.rows.weights
-        return agree(real, traced, weights) or agree(real, traced, weights, _rounding(fit))
-
-    if not agrees():
+    if not _agrees(curve, fit):
         return False
-    if fit.rank == len(point) and not fit.bounded:
+    if not fit.bounded and fit.rank == len(fit.point):
         return True
-    lower, upper = fit.bounds
+    point, (lower, upper) = fit.point.copy(), fit.bounds
     idle = (fit.norms == 0) | (point == lower) | (point == upper)
     if not idle.any():
         return True
     step = np.minimum(np.where(point == 0, 1.0, np.abs(point)), upper - lower) * 0.137
-    part.point[idle] = np.where(point + step <= upper, point + step, point - step)[idle]
-    part.point[:] = np.clip(part.point, lower, upper)
-    faithful = agrees()
+    fit.point[idle] = np.where(point + step <= upper, point + step, point - step)[idle]
+    fit.point[:] = np.clip(fit.point, lower, upper)
+    faithful = _agrees(curve, fit)
     fit.point[:] = point
     fit.refresh(TRY)
     return faithful
+
+
+def _agrees(curve: Curve, fit: Marquardt) -> bool:
+    assert curve.trace
+    count, weights = len(curve.rows.y), curve.rows.weights
+    traced: list[tuple[slice, Array]] = []
+    if rows := rows_to_check(curve.trace, count):
+        traced = [(_ALL, fit.spaced_values(outputs.FITTED, rows.step))]
+        count, weights = len(traced[0][1]), None if weights is None else weights[rows]
+    elif count < MANY_ROWS:
+        traced = [(_ALL, fit.values(outputs.FITTED))]
+    try:
+        real = curve.model.call(curve.x.real(rows), fit.point, count)
+    except Exception:  # A fault of the model's own shows again when it is fitted by calls.
+        return False
+    if agree_in_blocks(real, traced or fit.value_blocks(outputs.FITTED), weights, 0.0):
+        return True
+    slack = _rounding(fit)
+    return agree_in_blocks(real, traced or fit.value_blocks(outputs.FITTED), weights, slack)
 
 
 def _rounding(fit: Marquardt) -> float:
@@ -175,6 +183,11 @@ def _from_sample(
     picks += np.random.default_rng(0).integers(spacing, size=len(picks))  # x may be a grid
     small = fit.on_rows(fit.rows.subset(picks), [array[picks] for array in fit.more])
     if not fit_sample(small, starts, minimise, max_steps):
+        return INVALID
+    fit.take_settings(small)
+    fit.point[:] = starts[0]
+    fit.refresh(TRY)
+    if not fit.loss(fit.rule) < math.inf:  # The start must be valid in the other rows too.
         return INVALID
     return from_small(fit, small, len(picks), minimise, tol, max_steps)
 

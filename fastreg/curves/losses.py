@@ -14,11 +14,13 @@ from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID
 
+from ..data.columns import Array
 from ..engine.marquardt import Marquardt
 from ..engine.reweighting import output, set_median_scale
-from .curve import least_squares
+from .curve import MANY_ROWS, least_squares
 
 _MAX_ROUNDS = 200
+_SIZES = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
 
 
 def poisson_rule() -> Compiled:
@@ -42,12 +44,13 @@ def robust(
     if fit.rows.weights is not None:  # The least scale is set for weights of about 1.
         exponent = math.frexp(fit.rows.peaks()[1])[1] & -2
         fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
+    least = _least_scale(fit)
     stages = [(name, corners, max(math.sqrt(tol) / 30, 1e-9))]
     if name != "huber":
         stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
     for loss, tuning, wanted in stages:
         fit.rule, c[irls.FIRST : irls.FIRST + len(tuning)] = robust_rule(loss, True), tuning
-        c[irls.SCALE], change, share = _scale(fit), math.inf, 1.0
+        c[irls.SCALE], change, share = _scale(fit, least), math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
             loose = 1e-4 * min(abs(share * change), 1.0) ** 2
             outcome = least_squares(fit, max(tol, loose), max_steps)
@@ -55,7 +58,7 @@ def robust(
                 return outcome
             steps += fit.controls[s.STEPS]
             first = fit.controls[s.FIRST_DECREMENT] if first is None else first
-            scale = _scale(fit)
+            scale = _scale(fit, least)
             last, change = change, scale / c[irls.SCALE] - 1
             swings = change * last < 0 and abs(change) > 0.5 * abs(last)
             # A scale that swings to and fro is closed in on, even if it is at a jump.
@@ -70,24 +73,59 @@ def robust(
     return EXHAUSTED if outcome == DONE and steps > max_steps else outcome
 
 
-def _scale(fit: Marquardt) -> float:
-    """median|r| / 0.6745, but not under the rounding in a typical fitted value."""
+def _scale(fit: Marquardt, least: float) -> float:
+    """median|r| / 0.6745, but not under `least`."""
     c, rows = fit.rule_controls.copy(), len(fit.rows.y)
-    wanted = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
-    typical = np.abs(fit.rows.y[:: 1 + rows // 1000].astype(np.float64)) * fit.scales[-1]
-    typical = typical[typical > 0]
-    c[irls.LEAST_SCALE] = 4e-16 * float(np.median(typical)) if len(typical) else 1e-100
+    c[irls.LEAST_SCALE] = least
     if fit.rows.whole:
         from ..chunks.curves import median_size
 
-        set_median_scale(c, median_size(fit, wanted))
+        set_median_scale(c, median_size(fit, _SIZES))
+    elif rows >= MANY_ROWS and not fit.supply and (median := _streamed_median(fit)) is not None:
+        set_median_scale(c, median)
     else:
         sizes = np.empty(room(rows))
-        values = fit.values(wanted, sizes[:rows])
-        if fit.rows.weights is not None:
-            values[~(fit.rows.weights > 0)] = np.nan
-        unused = np.isnan(np.abs(values, out=values))
-        values[unused], c[irls.ROWS] = np.inf, max(rows - np.count_nonzero(unused), 1)
+        values = _to_sizes(fit, fit.values(_SIZES, sizes[:rows]), slice(None))
+        c[irls.ROWS] = max(rows - np.count_nonzero(unused := np.isnan(values)), 1)
+        values[unused] = np.inf
         median_scale(c, rows, sizes)
-    fit.rule_controls[irls.LEAST_SCALE] = c[irls.LEAST_SCALE]
-    return float(c[irls.SCALE])
+    fit.rule_controls[irls.LEAST_SCALE] = least
+    return c.item(irls.SCALE)
+
+
+def _least_scale(fit: Marquardt) -> float:
+    """The rounding in a typical fitted value."""
+    y = fit.rows.y
+    sizes = np.abs(y[:: 1 + len(y) // 1000], dtype=np.float64) * fit.scales[-1]
+    sizes = np.sort(sizes[sizes > 0]).tolist()
+    return 2e-16 * (sizes[len(sizes) // 2] + sizes[~(len(sizes) // 2)]) if sizes else 1e-100
+
+
+def _to_sizes(fit: Marquardt, residuals: Array, rows: slice) -> Array:
+    """In place, with NaN for rows that are not in the fit."""
+    if fit.rows.weights is not None:
+        residuals[~(fit.rows.weights[rows] > 0)] = np.nan
+    return np.abs(residuals, out=residuals)
+
+
+def _streamed_median(fit: Marquardt) -> float | None:
+    """Of the sizes, keeping only those in a bracket from a sample. None if that misses it."""
+    spacing = round(len(fit.rows.y) ** (1 / 3) / 2) | 1
+    sample = _to_sizes(fit, fit.spaced_values(_SIZES, spacing), slice(None, None, spacing))
+    sample = sample[~np.isnan(sample)]
+    middle, margin = len(sample) // 2, int(3 * math.sqrt(len(sample))) + 1  # six deviations
+    if middle <= margin:
+        return None
+    sample.partition(ends := [middle - margin, middle + margin])
+    (low, high), counts, kept = sample[ends], np.zeros(4, int), []
+    for rows, block in fit.value_blocks(_SIZES):
+        sizes = _to_sizes(fit, block, rows)
+        near = sizes[(above := sizes >= low) & (sizes <= high)]
+        kept.append(near[(low < near) & (near < high)])  # Any number of rows may tie at the ends.
+        counts += [*map(np.count_nonzero, (sizes < low, near == low, above)), len(near)]
+    below, lowest, rest, inside = counts.tolist()
+    ranks = np.array([below + rest - 1, below + rest]) // 2 - below
+    if ranks[0] < 0 or ranks[1] >= inside:
+        return None
+    ordered = np.sort(np.concatenate([[low, high], *kept]))
+    return float(ordered[np.clip(ranks - lowest + 1, 0, len(ordered) - 1)].mean())

@@ -24,24 +24,29 @@ class Signature(NamedTuple):
     rest: str | None  # the name of its *args
 
 
-def signature_of(function: Callable[..., Any]) -> Signature:
+def signature_of(function: Callable[..., Any], before: int = 1) -> Signature:
+    """That many arguments come `before` the parameters."""
     if type(function) is FunctionType and not function.__dict__:  # `inspect` takes 10 µs.
         code = function.__code__
         names, count = code.co_varnames, code.co_argcount
         rest = names[count + code.co_kwonlyargcount] if code.co_flags & inspect.CO_VARARGS else None
-        return Signature(names[1:count], count - 1 - len(function.__defaults__ or ()), rest)
+        optional = len(function.__defaults__ or ())
+        return Signature(names[before:count], count - before - optional, rest)
+    if isinstance(known := getattr(function, "known_signature", None), Signature):
+        return known
     try:
         found = inspect.signature(function).parameters.values()
     except ValueError:
         return Signature((), 0, "p")
-    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
+    positional = [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    del positional[:before]
     required = sum(p.default is p.empty for p in positional)
     rest = next((p.name for p in found if p.kind == p.VAR_POSITIONAL), None)
     return Signature(tuple(p.name for p in positional), required, rest)
 
 
 def to_model(
-    function: Any, start: Any, fixed: Any, jac: Any
+    function: Any, start: Any, fixed: Any, jac: Any, before: int = 1
 ) -> tuple[Model, list[float], tuple[str, ...]]:
     """The model, the start of its free parameters, and the names of all."""
     if not callable(function):
@@ -49,8 +54,11 @@ def to_model(
     if jac is not None and not callable(jac):
         raise TypeError(f"jac must be a function, not {type(jac).__name__}")
     held = {} if fixed is None else _to_fixed(fixed)
-    read = _named_start if by_name(start) else _listed_start
-    names, given = read(signature_of(function), start, held)
+    signature = signature_of(function, before)
+    if not held and type(start) is list and len(start) == len(names := signature.names) > 0:
+        point = [_number("start", name, value) for name, value in zip(names, start, strict=True)]
+        return Model(function, names, {}, jac), point, names
+    names, given = (_named_start if by_name(start) else _listed_start)(signature, start, held)
     free, places = names, {}
     if held:
         _check_known("fixed", held, names)
@@ -134,7 +142,7 @@ def _check_known(argument: str, given: Iterable[str], names: Sequence[str]) -> N
 
 def _number(argument: str, name: str, value: Any, infinite: bool = False) -> float:
     try:
-        if isinstance(value, (str, bytes, complex)):
+        if type(value) is not float and isinstance(value, (str, bytes, complex)):
             raise TypeError
         number = float(value)
     except (TypeError, ValueError, OverflowError):

@@ -1,16 +1,15 @@
 """Driving the Levenberg–Marquardt state machine over a source."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.engine.layout import COUNTS, RANK, WEIGHT, Layout
+from fastreg_kernels.engine.readers import BLOCK, ROW_STRIDE
 from fastreg_kernels.irls import state as irls
-from fastreg_kernels.irls.rules import WHITE_SCORE
-from fastreg_kernels.irls.steps import OUTPUT, merge_folds, merge_sums
+from fastreg_kernels.irls.steps import merge_folds, merge_sums
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import DONE, FOLD
@@ -19,9 +18,9 @@ from fastreg_kernels.nonlinear import state as s
 
 from ..data.columns import Array, Columns
 from ..tape.program import Program
-from .reweighting import Estimate, output
 from .solver import check_memory, factor_of, fold_step
 from .source import WORTH_A_THREAD, Source, Step
+from .tangent import Tangent, row_step
 
 if TYPE_CHECKING:
     from ..chunks.curves import Whole
@@ -49,13 +48,17 @@ class Rows(NamedTuple):
 
     def log_weights(self) -> float:
         """Over the rows in the fit."""
+        if self.weights is None:
+            return 0.0
         if self.whole:
             return self.whole.totals.log_weights
         total, size = 0.0, 1 << 16
-        for start in range(0, 0 if self.weights is None else len(self.y), size):
+        for start in range(0, len(self.y), size):
             part = self.subset(slice(start, start + size))
             assert part.weights is not None
-            total += float(np.log(part.weights[part.used()], dtype=np.float64).sum())
+            whole = not self.drop and part.weights.min() > 0
+            used = part.weights if whole else part.weights[part.used()]
+            total += float(np.log(used, dtype=np.float64).sum())
         return total
 
     def peaks(self) -> tuple[float, float]:
@@ -82,14 +85,28 @@ class TapeSource(Source):
         """Each of `more` has one or several columns."""
         jacobian, read = Columns("x", rows.y), Columns("y", rows.y)
         jacobian.blocks, jacobian.count = (), p
-        blocks = [(a, 1 if a.ndim == 1 else a.shape[1]) for a in (rows.y, *rows.predictors, *more)]
-        read.blocks, read.count = tuple(blocks), sum([count for _, count in blocks])
+        for array in (*rows.predictors, *more):
+            count = 1 if array.ndim == 1 else array.shape[1]
+            read.blocks, read.count = (*read.blocks, (array, count)), read.count + count
         weights = None if rows.weights is None else Columns("weights", rows.weights)
         super().__init__(jacobian, read, weights, None, False, rows.drop, 1, program.spare)
         self._feeds = super().places()
 
     def places(self) -> list[tuple[Columns, int]]:
         return self._feeds
+
+
+class NewRows(Source):
+    """Predictors with no response, for a tape whose state was made for tiles of this layout."""
+
+    __slots__ = ()
+
+    def __init__(self, x: Columns, layout: Layout) -> None:
+        super().__init__(x, k=1)
+        self.layout = layout
+
+    def places(self) -> list[tuple[Columns, int]]:
+        return [(self.x, self.layout.p + 1)]
 
 
 class _Plan(NamedTuple):
@@ -117,6 +134,7 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
         s.SCALARS: program.scalars,
         s.SCALAR_STEPS: len(program.scalar_steps),
         s.ROW_STEPS: len(program.row_steps),
+        s.VALUE_STEPS: len(program.value_steps),
         s.SPARE: program.scalar_column(layout),
         s.DEPENDENT: DEPENDENT,
         s.BOLDNESS: 1,
@@ -135,8 +153,6 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
 @lru_cache(maxsize=256)
 def curve_steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int, Step]:
     cost, size = 2 + 0.15 * length, irls.gradient_end(layout) + layout.counts + COUNTS
-    if rule is None and not layout.plain:
-        rule = steps.squares_rule
     return {
         FOLD: Step(
             steps.fit_step,
@@ -146,7 +162,7 @@ def curve_steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int,
             option=1,
             rule=rule,
         ),
-        loop.TRY: Step(steps.fit_step, cost, merge_sums, irls.SUMS, rule=rule),
+        loop.TRY: Step(steps.fit_step, 0.6 * cost, merge_sums, irls.SUMS, rule=rule),
     }
 
 
@@ -240,14 +256,13 @@ class Marquardt:
         counts = state[layout.factor + layout.counts :][:COUNTS]
         self.state[own.factor + own.counts :][:COUNTS] = counts
 
-    def squares(self) -> float:
-        """The weighted sum of squared residuals at `point`, whatever the rule."""
-        state, sums = self.state.copy(), np.empty(irls.SUMS)
-        state[self.layout.state_size + irls.KEEP_RESPONSE] = 1
-        step = curve_steps(self.layout, len(self.program.row_steps), None)[loop.TRY]
-        if not self._pass_if_small(step, state, sums):
-            self.source.fold(step, state, sums)
-        return float(sums[irls.LOSS])
+    def loss(self, rule: Compiled | None) -> float:
+        """The objective at `point`, by a pass with no Jacobian. The scalars must be ready."""
+        sums = np.empty(irls.SUMS)
+        step = curve_steps(self.layout, len(self.program.row_steps), rule)[loop.TRY]
+        if not self._pass_if_small(step, sums):
+            self.source.fold(step, self.state, sums)
+        return sums.item(irls.LOSS)
 
     def merit(self) -> float:
         """Less is better. A robust objective depends on its scale, so that scale stands for it."""
@@ -262,21 +277,33 @@ class Marquardt:
 
     def value_step(self, wanted: int) -> Step:
         self.refresh(loop.TRY)
-        return _row_step(self.rule or steps.squares_rule, wanted, 0.1 * len(self.program.row_steps))
+        return row_step(self.rule, wanted, 0.1 * len(self.program.value_steps))
 
     def values(self, wanted: int, out: Array | None = None) -> Array:
         """One of the per-response outputs of `linear.rows`, at `point`."""
         step = self.value_step(wanted)
         out = np.empty(len(self.rows.y)) if out is None else out
-        if not self._pass_if_small(step, self.state, out):
+        if not self._pass_if_small(step, out):
             self.source.map(step, self.state, 1, out)
         return out
 
-    def _pass_if_small(self, step: Step, state: Array, out: Array) -> bool:
+    def value_blocks(self, wanted: int) -> Iterator[tuple[slice, Array]]:
+        """As `values`, a few megabytes at a time."""
+        return self.source.blocks(self.value_step(wanted), self.state, 1)
+
+    def spaced_values(self, wanted: int, spacing: int) -> Array:
+        """As `values(wanted)[::spacing]`, without reading the other rows."""
+        table, out = self._table.copy(), np.empty(-(-len(self.rows.y) // spacing))
+        table[1 + ROW_STRIDE : BLOCK * table.item(0) : BLOCK] *= spacing
+        job = self.value_step(wanted).job
+        loop.pass_once(self.layout, table, self.state, len(out), job, out, self._work)
+        return out
+
+    def _pass_if_small(self, step: Step, out: Array) -> bool:
         """Do a pass too short for threads without the cost of planning it."""
         rows = len(self.rows.y)
         if small := rows * step.cost < WORTH_A_THREAD and self.source.resident:
-            loop.pass_once(self.layout, self._table, state, rows, step.job, out, self._work)
+            loop.pass_once(self.layout, self._table, self.state, rows, step.job, out, self._work)
             self.source.verify_table(self._table)
         return small
 
@@ -308,41 +335,6 @@ class Marquardt:
             source.verify_table(table)
         return stage
 
-    def tangent(
-        self, variance: float, rule: Callable[[], Compiled] | None, known: bool
-    ) -> "Tangent":
+    def tangent(self, variance: float, rule: Callable[[], Compiled] | None, known: bool) -> Tangent:
         """The linear model at the accepted point."""
         return Tangent(self.layout, self.state.copy(), variance, rule, known)
-
-
-class Tangent(Estimate):
-    """A nonlinear fit, as a linear one whose design is the Jacobian."""
-
-    __slots__ = ()
-
-    def coefficients(self, flat: bool = False) -> Array:
-        coef = self.state[self.layout.coef : self.layout.exact].copy()
-        return coef if flat else coef[None]
-
-    @property
-    def kept(self) -> Array:
-        """Whether each parameter is identified. All that share a dependence are not."""
-        layout, p = self.layout, self.layout.p
-        if self.rank == p:
-            return np.ones(p, bool)
-        at = s.total_at(layout) + irls.gradient_end(layout)
-        r = self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
-        norms = np.linalg.norm(r, axis=0)
-        null = np.linalg.svd(r / np.where(norms > 0, norms, 1))[2][self.rank :]
-        limit = math.sqrt(self.state[s.controls_at(layout) + s.DEPENDENT])
-        return super().kept & (np.linalg.norm(null, axis=0) < limit)
-
-    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
-        rule = self._rule() if self._rule else steps.squares_rule
-        option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
-        return _row_step(rule, option, cost)
-
-
-@lru_cache(maxsize=256)
-def _row_step(rule: Compiled, option: int, cost: float) -> Step:
-    return Step(steps.row_step, cost + 5, option=option, rule=rule)

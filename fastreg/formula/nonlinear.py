@@ -5,17 +5,15 @@ Both sides are plain Python expressions, in which `^` is a power as it is in R.
 
 import ast
 import builtins
-import inspect
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from ..curves.parameters import by_name
+from ..curves.parameters import Signature, by_name
 from ..curves.predictors import vectors
 from ..data.columns import Columns, to_vector
 from ..tape.model import Predictors
@@ -34,8 +32,8 @@ _ALIASES = {
 
 
 @lru_cache(maxsize=256)
-def _compile(text: str) -> tuple[CodeType, tuple[str, ...]]:
-    """The code, in which the i-th name is `_v{i}`, and the names. A function's ends in ()."""
+def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    """A function of each name in the text, and those names. A function's ends in ()."""
     pieces = re.split(r"`([^`]*)`", text)
     quoted = {f"_quoted{i}_": name for i, name in enumerate(pieces[1::2])}
     pieces[1::2] = quoted
@@ -56,9 +54,13 @@ def _compile(text: str) -> tuple[CodeType, tuple[str, ...]]:
         if id(node) in functions:  # A column may be called exp too.
             name += "()"
         node.id = f"_v{names.setdefault(name, len(names))}"
-    return compile(tree, "<formula>", "eval"), tuple(names)
+    header = f"lambda {', '.join(f'_v{i}' for i in range(len(names)))}: 0"
+    function: Any = ast.parse(header, mode="eval")
+    function.body.body = tree.body
+    return eval(compile(function, "<formula>", "eval"), {}), tuple(names)
 
 
+@lru_cache(maxsize=256)
 def _builtin(name: str) -> Any:
     """NumPy's and SciPy's functions need no prefix. None if there is no such name."""
     bare = name.removesuffix("()")
@@ -75,18 +77,21 @@ def _builtin(name: str) -> Any:
 class Expression:
     """A function of a sequence of `columns` and then `parameters`. It can be pickled."""
 
+    #: Parameters are known by the names in `start`.
+    known_signature = Signature((), 0, "p")
+
     def __init__(self, text: str, table: Table, parameters: Sequence[str]) -> None:
         self.text, self.parameters, self.columns = text, tuple(parameters), list[str]()
-        self.captured, variables = Captured(), callers_variables()
+        self.captured = Captured()
         for name in _compile(text)[1]:
             bare = name.removesuffix("()")
             if name in parameters:
                 continue
             if name in table:
                 self.columns.append(name)
-            elif name.endswith("()") and _builtin(name) is not None:
-                self.captured.keep(name, _builtin(name))
-            elif bare in variables:
+            elif name != bare and (value := _builtin(name)) is not None:
+                self.captured.keep(name, value)
+            elif bare in (variables := callers_variables()):
                 self.captured.keep(name, variables[bare])
             elif value := _builtin(name) or (name != bare and getattr(builtins, bare, None)):
                 self.captured.keep(name, value)
@@ -95,18 +100,11 @@ class Expression:
                     f"{table.unknown(bare, 'the formula')} If it is a parameter, give it a start."
                 )
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        """Parameters are known by the names in `start`."""
-        kind = inspect.Parameter
-        return inspect.Signature([kind("x", kind.POSITIONAL_ONLY), kind("p", kind.VAR_POSITIONAL)])
-
     def __call__(self, x: Sequence[Any], *point: Any) -> Any:
-        code, names = _compile(self.text)
-        values = self.captured.values | dict(
-            zip((*self.columns, *self.parameters), (*x, *point), strict=True)
-        )
-        return eval(code, {f"_v{i}": values[name] for i, name in enumerate(names)})
+        function, names = _compile(self.text)
+        values = self.captured.values.copy()
+        values.update(zip((*self.columns, *self.parameters), (*x, *point), strict=True))
+        return function(*map(values.__getitem__, names))
 
 
 def read_columns(names: Sequence[str], table: Table) -> Columns:
@@ -121,11 +119,12 @@ def _read_new(names: Sequence[str], new: Any) -> Columns:
     return read_columns(names, Table("new", new))
 
 
-def _sides(formula: str) -> list[str]:
+@lru_cache(maxsize=256)
+def _sides(formula: str) -> tuple[str, ...]:
     sides = re.split(r"~(?=(?:[^`]*`[^`]*`)*[^`]*$)", formula, maxsplit=1)
     if len(sides) < 2 or not all(side.strip() for side in sides):
         raise ValueError(f'the formula {formula!r} must have the form "response ~ expression"')
-    return sides
+    return tuple(sides)
 
 
 def names_in(formula: str) -> list[str]:
@@ -150,10 +149,11 @@ def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expr
 
 def read_response(left: Expression, table: Table) -> Columns:
     label, given = left.text.strip().strip("`"), vectors(read_columns(left.columns, table))
-    with np.errstate(all="ignore"):
-        values = (
-            given[0] if left.columns == [label] else left([x.astype(np.float64) for x in given])
-        )
+    if left.columns == [label]:
+        values = given[0]
+    else:
+        with np.errstate(all="ignore"):
+            values = left([x.astype(np.float64) for x in given])
     y = to_vector(f"the response {label!r}", values)
     y.names = (label,)
     return y

@@ -1,9 +1,7 @@
 """Maximum likelihood for the caller's own function."""
 
-import inspect
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,19 +17,6 @@ from ..tape.model import Model
 from .arguments import to_count
 from .gaps import warn_unconverged
 from .mle_fit import MaximumLikelihood, Peak
-
-
-def _as_model(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function with a first argument for x, so that its parameters are read as for `nls`."""
-
-    def model(_x: Any, /, *p: Any) -> Any:
-        return function(*p)
-
-    with suppress(ValueError):  # A builtin may have no signature.
-        x = inspect.Parameter("_x", inspect.Parameter.POSITIONAL_ONLY)
-        own = inspect.signature(function).parameters.values()
-        model.__dict__["__signature__"] = inspect.Signature([x, *own])
-    return model
 
 
 @dataclass(frozen=True)
@@ -99,10 +84,10 @@ def mle(
     if not callable(neg_loglik):
         raise TypeError(f"neg_loglik must be a function, not {type(neg_loglik).__name__}")
     n_obs = None if n_obs is None else to_count("n_obs", n_obs)
-    model, first, names = to_model(_as_model(neg_loglik), start, fixed, None)
+    model, first, names = to_model(neg_loglik, start, fixed, None, before=0)
     sides = to_bounds((None, None) if bounds is None else bounds, model.names, names)
     check_inside("start", first, sides, model.names)
-    function = Likelihood(model._replace(function=neg_loglik), np.array(sides))
+    function = Likelihood(model, np.array(sides))
     with quiet():
         if not math.isfinite(value := function.evaluate(np.array(first))):
             raise ValueError(f"neg_loglik is {value} at start; give a start where it is finite")

@@ -226,7 +226,7 @@ def _finish_calls(found: Found) -> str | None:
     with quiet():
         # The last step was too small to change J.
         fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
-        fit.squares()  # This pass takes the checksum that later ones compare with.
+        fit.loss(None)  # This pass takes the checksum that later ones compare with.
         return calls.doubt(fit)
 
 
@@ -251,7 +251,7 @@ def _result(
         weighted, squares = solution, objective
     elif loss == "poisson":
         weighted = solution = fit.tangent(1.0, losses.poisson_rule, True)
-        squares = fit.squares()
+        squares = fit.loss(None)
         members = {"deviance": objective, "loglik": constant - objective / 2}
     else:
         c = fit.rule_controls
@@ -275,7 +275,7 @@ def _result(
         _weighted=weighted,
         _loss=loss,
         _squares=squares,
-        _log_weights=found.curve.rows.log_weights(),
+        _log_weights=0.0 if loss else found.curve.rows.log_weights(),
         _all_names=names,
         _why_not_compiled=found.why_not_compiled,
         **members,

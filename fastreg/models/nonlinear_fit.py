@@ -14,11 +14,13 @@ from fastreg_kernels.nonlinear.loop import INVALID, TRY
 from ..curves import losses
 from ..curves.curve import Curve, least_squares
 from ..curves.predictors import like
+from ..curves.ready import ReadyTape
 from ..data.columns import Array, Columns, check_aligned
 from ..data.lazy import lazy_library
-from ..engine.marquardt import Rows, Tangent
+from ..engine.marquardt import Rows
 from ..engine.reweighting import output
 from ..engine.source import Source
+from ..engine.tangent import Tangent
 from ..results import summary as text
 from ..results.covariance import Covariance
 from ..results.fit import IterativeFit, LikelihoodFit, Pick
@@ -53,6 +55,11 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """Enough of `_curve` to predict."""
         return self._curve.without_rows()
 
+    @lazy
+    def _ready(self) -> ReadyTape | None:
+        """If the tape serves for any x."""
+        return self._evaluator.trace and ReadyTape(self._evaluator, self._solution)
+
     def compact(self) -> Self:
         small = super().compact()
         small.__dict__.update(_evaluator=self._evaluator, _curve=None)
@@ -60,9 +67,11 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
 
     def __getstate__(self) -> dict[str, Any]:
         """A tape that serves for any x stands in for the function, which may not pickle."""
-        if self._source is None or not self._evaluator.trace:
-            return self.__dict__
-        return self.__dict__ | {"_curve": self._curve._replace(model=self._evaluator.model)}
+        members = self.__dict__.copy()
+        members.pop("_ready", None)
+        if self._source is not None and self._evaluator.trace:
+            members["_curve"] = self._curve._replace(model=self._evaluator.model)
+        return members
 
     @property
     def formula(self) -> str | None:
@@ -195,8 +204,14 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             from ..chunks.members import predict_curve
 
             return predict_curve(self, new, weights, interval=interval, level=level)
-        with quiet():
-            solution, source = self._at(new, bool(interval))
+        if ready := self._ready:
+            source: Source = ready.rows(new, self._columns)
+            if not interval:
+                return ready.values(source)
+            solution = ready.tangent
+        else:
+            with quiet():
+                solution, source = self._at(new, bool(interval))
         precisions = new_weights(source, weights)
         check_aligned(source.x, (precisions,))
         planes = predict_rows(Covariance(solution, None), source, precisions, interval, level)
@@ -204,7 +219,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         return Prediction(*parts) if interval else parts[0]
 
     def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Source]:
-        """This fit's R and parameters, with the model's program on new rows."""
+        """This fit's R and parameters, with the model called on new rows."""
         curve, solution = self._evaluator, self._solution
         own = self._source is not None and new is self._source.x
         x, known = (self._curve.x, new) if own else like(curve.x, new, self._columns)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.nonlinear.interpreter import OPERATIONS
+from fastreg_kernels.nonlinear.interpreter import INTERNAL, OPERATIONS
 
-from .symbols import FUNCTIONS, ROWS, Symbol, Tape
+from .symbols import FUNCTIONS, PRIMITIVES, ROWS, Symbol, Tape
 
 #: Whole powers up to this are multiplied out, which is faster and more accurate.
 _MAX_WHOLE = 64
@@ -142,9 +142,8 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "bitwise_or": lambda a, b: a | b,
 }
 
-FUNCTIONS.update(
-    {name: _primitive(name) for name in OPERATIONS if not name.startswith(("chain", "digamma"))}
-)
+PRIMITIVES.update(name for name in OPERATIONS if name not in (*INTERNAL, "power"))
+FUNCTIONS.update({name: _primitive(name) for name in PRIMITIVES})
 FUNCTIONS.update({name: _composite(formula) for name, formula in _COMPOSITES.items()})
 FUNCTIONS.update(
     power=_power,

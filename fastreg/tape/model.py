@@ -1,10 +1,12 @@
 """A user's model with its x: calling it, tracing it, and checking the one against the other."""
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from fastreg_kernels.nonlinear.comparison import EXTREMES, compare
 
 from ..data.columns import Array, Columns
 from . import functions as _  # noqa: F401
@@ -12,7 +14,9 @@ from .program import Program, compile_tape
 from .symbols import PARAMETERS, Tape, Untraceable
 
 #: Rows on which a tape is checked, if the model can be called on part of x.
-_CHECKED_ROWS = 512
+_CHECKED_ROWS = 256
+_MOST_CHECKED = 4096
+_NO_EXTREMES = np.full(EXTREMES, -np.inf)
 _COPIED_COLUMNS = 4
 _FLOAT = np.dtype(np.float64)
 
@@ -45,6 +49,8 @@ class Predictors(NamedTuple):
     def real(self, rows: Any = None) -> Any:
         if self.pack is None:
             return self.given
+        if self.pack is pack_one and rows is None:
+            return np.asarray(self.columns[0], _FLOAT)
         return self.pack(
             [np.asarray(x if rows is None else x[rows], np.float64) for x in self.columns]
         )
@@ -75,13 +81,14 @@ class Model(NamedTuple):
     def arguments(self, point: Any) -> list[Any]:
         """All the parameters, from the free ones."""
         arguments = list(point)
-        for j in sorted(self.fixed):
+        for j in sorted(self.fixed) if self.fixed else ():
             arguments.insert(j, self.fixed[j])
         return arguments
 
     def call(self, x: Any, point: Any, rows: int) -> Array:
         """Its value in each row, in the precision that it came in."""
-        return self.caller(x, rows)(self.arguments(point) if self.fixed else point)
+        values = self.function(_own(x), *self.arguments(point))
+        return _to_values(values, rows)
 
     def caller(self, x: Any, rows: int) -> Callable[[Any], Array]:
         """`call` as a function of all the arguments after x, with little overhead."""
@@ -111,7 +118,7 @@ class Model(NamedTuple):
         symbolic = x.pack is not None
         while True:
             tape = Tape(rows)
-            symbols = [tape.column(column) for column in x.columns]
+            symbols = list(map(tape.column, x.columns))
             point = [tape.record(("parameter", j), PARAMETERS) for j in range(len(self.names))]
             try:
                 argument = x.pack(symbols) if x.pack and symbolic else _own(x.real())
@@ -145,6 +152,8 @@ def _own(x: Any) -> Any:
 
 
 def _to_values(values: Any, rows: int) -> Array:
+    if type(values) is np.ndarray and values.shape == (rows,) and values.dtype is _FLOAT:
+        return values
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         if array.dtype != object or values is None:
@@ -160,31 +169,27 @@ def _to_values(values: Any, rows: int) -> Array:
     return np.broadcast_to(array.ravel(), (rows,))
 
 
-def rows_to_check(trace: Trace, rows: int) -> Array | None:
-    """None means all of them."""
-    if rows <= 8 * _CHECKED_ROWS or not trace.general:
+def rows_to_check(trace: Trace, rows: int) -> slice | None:
+    """None means all of them. The step is odd, as x may be a grid."""
+    if rows <= _MOST_CHECKED or not trace.general:
         return None
-    return np.arange(_CHECKED_ROWS) * (rows - 1) // (_CHECKED_ROWS - 1)
+    return slice(0, rows, rows // _CHECKED_ROWS | 1)
 
 
-def agree(real: Array, traced: Array, weights: Array | None = None, slack: float = 0.0) -> bool:
-    """To within rounding and `slack`, at the rows where the tape has a value.
+def agree(real: Array, traced: Array) -> bool:
+    """To within rounding, at the rows where the tape has a value."""
+    return agree_in_blocks(real, [(slice(None), traced)], None, 0.0)
 
-    Neither a large baseline nor large values in rows of little weight can hide a difference.
-    """
-    gap, size = np.abs(real - traced), np.abs(traced)
-    if weights is None and gap[gap.argmax()] <= 1e-13 * size[size.argmax()] < np.inf:
-        return True
-    gap -= slack
-    known = np.isfinite(traced)
-    if not known.all():
-        if not known.any():
-            return True
-        gap, size, traced = gap[known], size[known], traced[known]
-        weights = None if weights is None else weights[known]
-    if not gap.max() <= 1e-9 * np.ptp(traced) + 1e-13 * size.max():
-        return False
-    if weights is None:
-        return True
-    roots = np.sqrt(np.fmax(weights, 0), dtype=np.float64)
-    return bool((gap * roots).max() <= 1e-9 * (size * roots).max())
+
+def agree_in_blocks(
+    real: Array, traced: Iterable[tuple[slice, Array]], weights: Array | None, slack: float
+) -> bool:
+    """As `agree`, for the tape's values in one run of rows after another. See `compare`."""
+    extremes, agreed = _NO_EXTREMES.copy(), True
+    for rows, values in traced:
+        given = np.ascontiguousarray(real[rows], _FLOAT)
+        scales = given if weights is None else np.ascontiguousarray(weights[rows], _FLOAT)
+        if not len(given) == len(values) == len(scales):
+            return False
+        agreed = compare(len(given), given, values, scales, weights is not None, slack, extremes)
+    return agreed

@@ -1,6 +1,7 @@
 """Instructions for the interpreter. They depend on a tape's shape, not on its constants."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from .replay import Node, is_delicate
 #: A region, and an index within it.
 Place = tuple[int, int]
 _JACOBIAN, _INPUTS, _VALUE, _SPARE, _SCALARS = range(5)
+_FUSED = ("chain_chain", "chain_add", "multiply_add")
 
 
 class Step(NamedTuple):
@@ -24,22 +26,28 @@ class Step(NamedTuple):
     places: list[Place]  # of the result, then the operands
 
 
-def _fuse(terms: list[Term], outputs: list[Term]) -> list[Term]:
-    """Move each product that is used once into the product or sum that uses it.
+def _needed(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
+    needed = set(outputs)
+    for term in reversed(graph.terms.values()):
+        if term in needed and term.name not in LEAVES:
+            needed.update(term.operands)
+    return [term for term in graph.terms.values() if term in needed]
 
-    The arithmetic is the same, but its result is not stored and loaded again.
+
+def _fuse(terms: list[Term], outputs: Iterable[Term]) -> dict[Term, tuple[str, tuple[Term, ...]]]:
+    """Each term's operation and operands. A product that is used once moves into its user.
+
+    The arithmetic is the same, but the product is not stored and loaded again.
     """
-    uses = Counter(x for term in terms if term.name not in LEAVES for x in term.operands)
-    uses.update(outputs)
-    absorbed = set()
+    uses = Counter([*outputs, *(x for term in terms for x in term.operands)])
+    work = {term: (term.name, term.operands) for term in terms}
     for term in terms:
-        if term.name in ("chain", "add"):
-            for inner, other in (term.operands, term.operands[::-1]):
-                if inner.name == "chain" and inner.per_row and uses[inner] == 1:
-                    term.name, term.operands = f"chain_{term.name}", (*inner.operands, other)
-                    absorbed.add(inner)
-                    break
-    return [term for term in terms if term not in absorbed]
+        for inner, *others in (term.operands, term.operands[::-1]):
+            if uses[inner] == 1 and inner in work and f"{work[inner][0]}_{term.name}" in _FUSED:
+                name, operands = work.pop(inner)
+                work[term] = f"{name}_{term.name}", (*operands, *others)
+                break
+    return work
 
 
 class Program:
@@ -50,22 +58,12 @@ class Program:
 
     def __init__(self, graph: Graph, outputs: list[Term], constants: int) -> None:
         """`outputs` are the columns of the Jacobian, then the value."""
-        p = len(outputs) - 1
-        needed = set(outputs)
-        for term in reversed(graph.terms.values()):
-            if term in needed and term.name not in LEAVES:
-                needed.update(term.operands)
-        terms = _fuse([term for term in graph.terms.values() if term in needed], outputs)
+        p, terms = len(outputs) - 1, _needed(graph, outputs)
         self.numbers = [term.operands[0] for term in terms if term.name == "number"]
         self.scalars, self.columns = 2 * p + constants + len(self.numbers), 0
         self.scalar_steps: list[Step] = []
-        self.row_steps: list[Step] = []
-
         starts = {"parameter": 0, "scale": p, "constant": 2 * p}
-        last_use = {x: term for term in terms if term.name not in LEAVES for x in term.operands}
-        targets = [(_JACOBIAN, j) for j in range(p)] + [(_VALUE, 0)]
         places: dict[Term, Place] = {}
-        free: list[Place] = []
         for term in terms:
             if term.name == "input":
                 places[term] = _INPUTS, term.operands[0]
@@ -75,23 +73,39 @@ class Program:
                 places[term] = _SCALARS, starts[term.name] + term.operands[0]
             elif not term.per_row:
                 places[term], self.scalars = (_SCALARS, self.scalars), self.scalars + 1
-            else:
-                done = (places[x] for x in dict.fromkeys(term.operands) if last_use[x] is term)
-                free += [place for place in done if place[0] == _SPARE]
-                if term in outputs:
-                    places[term] = targets[outputs.index(term)]
-                elif free:
-                    places[term] = free.pop()
-                else:
-                    places[term], self.columns = (_SPARE, self.columns), self.columns + 1
-            if term.name not in LEAVES:
                 step = Step(term.name, [places[x] for x in (term, *term.operands)])
-                (self.row_steps if term.per_row else self.scalar_steps).append(step)
-        for term, target in zip(outputs, targets, strict=True):
-            if places[term] != target:  # The larger of a value and itself is a copy.
-                self.row_steps.append(Step("maximum", [target, places[term], places[term]]))
+                self.scalar_steps.append(step)
+
+        value = {(_VALUE, 0): outputs[-1]}
+        jacobian = {(_JACOBIAN, j): term for j, term in enumerate(outputs[:-1])}
+        self.row_steps = self._schedule(graph, jacobian | value, places.copy())
+        #: For a pass that needs no Jacobian.
+        self.value_steps = self._schedule(graph, value, places)
         #: Tile columns for the results in progress and for a copy of the scalars.
         self.spare = self.columns + self.scalars * WIDTH // ROW_BLOCK + 1
+
+    def _schedule(
+        self, graph: Graph, outputs: dict[Place, Term], places: dict[Term, Place]
+    ) -> list[Step]:
+        """Work on rows, which uses each spare column again as soon as it is free."""
+        terms = [term for term in _needed(graph, outputs.values()) if term not in places]
+        work = _fuse(terms, outputs.values())
+        last_use = {x: term for term, (_, operands) in work.items() for x in operands}
+        targets = {term: place for place, term in outputs.items()}
+        steps, free, columns = [], list[Place](), 0
+        for term, (name, operands) in work.items():
+            done = (places[x] for x in dict.fromkeys(operands) if last_use[x] is term)
+            free += [place for place in done if place[0] == _SPARE]
+            if term in targets:
+                places[term] = targets[term]
+            elif free:
+                places[term] = free.pop()
+            else:
+                places[term], columns = (_SPARE, columns), columns + 1
+            steps.append(Step(name, [places[x] for x in (term, *operands)]))
+        self.columns = max(self.columns, columns)
+        moves = ([place, places[term]] for place, term in outputs.items() if places[term] != place)
+        return steps + [Step("move", pair) for pair in moves]
 
     def scalar_column(self, layout: Layout) -> int:
         return layout.columns + EXTRA + self.columns
@@ -100,7 +114,8 @@ class Program:
         """The instructions, with offsets into the scalars and then into a tile."""
         first = (0, layout.p + 1, layout.columns + LOW, layout.columns + EXTRA)
         rows = []
-        for steps, base in ((self.scalar_steps, 0), (self.row_steps, self.scalar_column(layout))):
+        per_row = self.row_steps + self.value_steps
+        for steps, base in ((self.scalar_steps, 0), (per_row, self.scalar_column(layout))):
             for name, places in steps:
                 offsets = [
                     base * layout.stride + i * WIDTH

@@ -17,6 +17,9 @@ _COPIED_ROWS = 4096
 
 #: How each NumPy function is recorded, by name. `functions` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+#: Those that are one operation of the same name.
+PRIMITIVES: set[str] = set()
+_new = object.__new__
 
 
 class Untraceable(Exception):
@@ -47,10 +50,10 @@ class Tape:
         raise Untraceable(what)
 
     def record(self, node: Node, kind: int) -> "Symbol":
-        nodes = self.nodes
-        symbol = object.__new__(Column if kind & ROWS else Symbol)
-        symbol.tape, symbol.at, symbol.kind = self, len(nodes), kind
-        if symbol.at > _MAX_NODES:
+        nodes, symbol = self.nodes, _new(Column if kind & ROWS else Symbol)
+        symbol.tape, symbol.kind = self, kind
+        symbol.at = at = len(nodes)
+        if at > _MAX_NODES:
             self.fail(f"takes more than {_MAX_NODES:,} steps")
         nodes.append(node)
         return symbol
@@ -180,7 +183,7 @@ class Symbol:
         return self.tape.apply("equal", self, other) if self.tape.open else self._value() == other
 
     def __copy__(self, *_: Any) -> "Symbol":
-        twin = object.__new__(type(self))
+        twin = _new(type(self))
         twin.tape, twin.at, twin.kind = self.tape, self.at, self.kind
         return twin
 
@@ -194,7 +197,9 @@ class Symbol:
         if method != "__call__":
             return self._call(f"{ufunc.__name__}.{method}", operands, {})
         if not options:
-            return self._call(ufunc.__name__, operands, options)
+            if (name := ufunc.__name__) in PRIMITIVES and len(operands) == 1:
+                return self.tape.record((name, self.at), self.kind)
+            return self._call(name, operands, options)
         out = options.pop("out", (None,))[0]
         if options or not (out is operands[0] or isinstance(out, Column)):
             return self._call(f"{ufunc.__name__} with options", operands, {})

@@ -7,10 +7,11 @@ operands. An operand at or past `scalars` is a single vector that stands for eve
 import math
 from collections.abc import Callable
 from inspect import signature
+from operator import mul
 
 from ..jit import Floats, Ints, routine, traced
-from ..jit.simd import Value, intrinsic, loop, sqrt, when, where
-from ..jit.target import WIDTH
+from ..jit.simd import Value, Variables, any_of, intrinsic, loop, shuffle, sqrt, when, where
+from ..jit.target import COLUMNS, WIDTH
 from ..maths import elementary, special, trigonometry
 
 FIELDS = 5
@@ -21,12 +22,25 @@ def _chain(a: Value, b: Value) -> Value:
     return where((a == 0.0) | (b == 0.0), 0.0, a * b)
 
 
+def _unless_nan(formula: Callable[..., Value], careful: Callable[..., Value], *x: Value) -> Value:
+    """`careful` must equal `formula` wherever that is not NaN, and runs only if it is."""
+    result = Variables([probe := formula(*x)])
+    while (half := probe.lanes // 2) >= WIDTH:
+        probe = shuffle(probe, probe, range(half)) + shuffle(probe, probe, range(half, 2 * half))
+    with when(any_of(probe != probe)):
+        result[0] = careful(*x)
+    return result[0]
+
+
 def _power(base: Value, exponent: Value, log_size: Value) -> Value:
     """`log_size` is log |base|, which the derivative needs too."""
-    size, half = elementary.exp(_chain(exponent, log_size)), 0.5 * exponent
-    sign = where(intrinsic("floor", half) == half, 1.0, -1.0)
-    whole = intrinsic("floor", exponent) == exponent
-    return where(base < 0.0, where(whole, sign * size, math.nan), size)
+    result = Variables([elementary.exp(_unless_nan(mul, _chain, exponent, log_size))])
+    with when(any_of(base < 0.0)):
+        size, half = result[0], 0.5 * exponent
+        sign = where(intrinsic("floor", half) == half, 1.0, -1.0)
+        whole = intrinsic("floor", exponent) == exponent
+        result[0] = where(base < 0.0, where(whole, sign * size, math.nan), size)
+    return result[0]
 
 
 def _truth(test: Value) -> Value:
@@ -34,9 +48,13 @@ def _truth(test: Value) -> Value:
 
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
-    "chain": _chain,
-    "chain_chain": lambda a, b, c: _chain(_chain(a, b), c),
-    "chain_add": lambda a, b, c: _chain(a, b) + c,
+    "chain": lambda a, b: _unless_nan(mul, _chain, a, b),
+    "chain_chain": lambda a, b, c: _unless_nan(
+        lambda a, b, c: a * b * c, lambda a, b, c: _chain(_chain(a, b), c), a, b, c
+    ),
+    "chain_add": lambda a, b, c: _unless_nan(mul, _chain, a, b) + c,
+    "multiply_add": lambda a, b, c: a * b + c,
+    "move": lambda a: a,
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
@@ -66,12 +84,25 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "gammaln": special.log_gamma,
     "digamma": special.digamma,
 }
-#: These would spend more time on the loop than on the arithmetic, so they take several vectors.
-_QUICK, _BLOCK = (
-    ("chain", "chain_chain", "chain_add", "add", "subtract", "multiply", "negative"),
-    4 * WIDTH,
-)
+#: Operations that serve the compiler of tapes, and stand for no function that a model may call.
+INTERNAL = ("chain", "chain_chain", "chain_add", "multiply_add", "move", "digamma")
+#: The common ones take several vectors at once. A quick one would otherwise spend more time on the
+#: loop than on the arithmetic, and a long one would wait for its own results.
+_VECTORS = {
+    **dict.fromkeys([*INTERNAL[:-1], "add", "subtract", "multiply", "negative", "absolute"], 4),
+    **dict.fromkeys(["exp", "log", "power"], COLUMNS),
+    **dict.fromkeys(["sin", "cos"], 2),
+}
 CODES = {name: code for code, name in enumerate(OPERATIONS)}
+
+
+def _load(x: Floats, mask: Value, i: Value, vectors: int) -> Value:
+    """Several vectors as a long one. A scalar's mask is 0, so that it is read each time."""
+    parts = [(x + (i & mask)).load(mask & a * WIDTH) for a in range(vectors)]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+    return parts[0]
 
 
 @routine
@@ -81,14 +112,11 @@ def interpret(program: Ints, count: int, data: Floats, scalars: int, rows: int) 
         code, result, *offsets = (program[at + field] for field in range(FIELDS))
         operands = [(data + offset, where(offset < scalars, -1, 0)) for offset in offsets]
         for own, (name, operation) in enumerate(OPERATIONS.items()):
-            used = operands[: len(signature(operation).parameters)]
+            used, start = operands[: len(signature(operation).parameters)], 0
             with when(code == own):
-                unrolled = rows & -_BLOCK if name in _QUICK else 0
-                for i in loop(0, unrolled, _BLOCK) if name in _QUICK else ():
-                    starts = [(x + (i & mask), mask) for x, mask in used]
-                    lanes = range(0, _BLOCK, WIDTH)
-                    values = [operation(*(x.load(mask & a) for x, mask in starts)) for a in lanes]
-                    for a, value in zip(lanes, values, strict=True):
-                        data.store(result + i + a, value)
-                for i in loop(unrolled, rows, WIDTH):
-                    data.store(result + i, operation(*(x.load(i & mask) for x, mask in used)))
+                for vectors in sorted({_VECTORS.get(name, 1), 1}, reverse=True):
+                    stop = rows & -vectors * WIDTH
+                    for i in loop(start, stop, vectors * WIDTH):
+                        values = (_load(x, mask, i, vectors) for x, mask in used)
+                        data.store(result + i, operation(*values))
+                    start = stop

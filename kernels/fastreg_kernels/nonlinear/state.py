@@ -17,8 +17,10 @@ from ..jit import Int, traced
     SCALARS,  # vectors: the parameters, their scales, the constants, then results
     SCALAR_STEPS,
     ROW_STEPS,
+    VALUE_STEPS,  # which follow those, and give the value without the Jacobian
     SPARE,  # the tile column where the scalars are copied to
     # Set by the driver.
+    NEW_ROWS,  # y is not read
     LAZY,  # the Jacobian is dear, so try each point without it first
     TOLERANCE,
     NEAR,  # the decrement, over the objective, at which R is good enough for the covariance
@@ -40,8 +42,8 @@ from ..jit import Int, traced
     TRIALS,
     PROBE,  # one more than the one parameter that is being moved, or 0
     PROBED,
-) = range(26)
-CONTROLS = 26
+) = range(28)
+CONTROLS = 28
 
 #: POINT and the bounds are in the caller's units, and the rest in the scaled ones.
 POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE = range(8)

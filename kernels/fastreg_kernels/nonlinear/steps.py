@@ -6,12 +6,12 @@ from ..engine.householder import fold
 from ..engine.layout import LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, screen_columns
-from ..engine.vectors import add_multiple, copy, inner
+from ..engine.vectors import add_multiple, copy
 from ..irls import state as irls
 from ..irls.rules import WHITE_SCORE, Row, Terms, make_rule, run_rule
 from ..irls.steps import OUTPUT
-from ..jit import Float, Floats, Ints, kernel, routine, traced
-from ..jit.simd import loop, splat, total, where, zeros
+from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
+from ..jit.simd import F64, I64, fma, loop, splat, sqrt, total, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from . import state as s
@@ -50,14 +50,22 @@ def run_scalars(layout: Layout, state: Floats) -> None:
 
 
 @routine
-def _evaluate(layout: Layout, state: Floats, tile: Tile) -> None:
-    """Fill the Jacobian and LOW, and put −f or y − f in the response's column."""
-    controls, y = state + s.controls_at(layout), column(layout, tile, layout.p)
+def _run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None:
+    """Fill LOW and, if it is wanted, the Jacobian."""
+    controls = state + s.controls_at(layout)
     scalars = state + (s.constants_at(layout) + int(controls[s.CONSTANTS]))
     size, spare = int(controls[s.SCALARS]) * WIDTH, int(controls[s.SPARE]) * layout.stride
     copy(size, tile.data + spare, scalars)
-    program = _as_program(scalars + size) + int(controls[s.SCALAR_STEPS]) * FIELDS
-    interpret(program, int(controls[s.ROW_STEPS]), tile.data, spare, tile.rows)
+    first, count = int(controls[s.SCALAR_STEPS]), int(controls[s.ROW_STEPS])
+    if not jacobian:
+        first, count = first + count, int(controls[s.VALUE_STEPS])
+    interpret(_as_program(scalars + size) + first * FIELDS, count, tile.data, spare, tile.rows)
+
+
+@routine
+def _ready_rule(layout: Layout, state: Floats, tile: Tile) -> None:
+    """Move y to RESPONSE, and put −f or y − f in its place."""
+    y = column(layout, tile, layout.p)
     copy(tile.rows, extra(layout, tile, RESPONSE), y)
     if not state[layout.state_size + irls.KEEP_RESPONSE]:
         fill(y, tile, 0.0)
@@ -65,10 +73,17 @@ def _evaluate(layout: Layout, state: Floats, tile: Tile) -> None:
 
 
 @traced
+def _inputs_end(layout: Layout, state: Floats) -> Int:
+    """The column after y and the predictors."""
+    return layout.p + 1 + state[s.controls_at(layout) + s.PREDICTORS].cast("fptosi", I64)
+
+
+@routine
+@traced
 def _faults(layout: Layout, tile: Tile, end: int) -> Float:
-    """NaN if y, x or a weight is unusable, and else 0."""
+    """NaN if y, x or a weight is unusable, and else 0. In plain rows, the loss shows a bad y."""
     sums = zeros(2)
-    for j in loop(layout.p, end):
+    for j in loop(layout.p + layout.plain, end):
         x = column(layout, tile, j)
         for i in loop(0, tile.rows, 2 * WIDTH):
             for a in range(2):
@@ -93,9 +108,31 @@ def _weigh(layout: Layout, tile: Tile) -> None:
 @routine
 def _clear_padding(layout: Layout, tile: Tile) -> None:
     for j in range(layout.p + 1):
-        x = column(layout, tile, j)
+        x = column(layout, tile, j) if j < layout.p else extra(layout, tile, LOW)
         for i in range(tile.filled, tile.rows):
             x[i] = 0.0
+
+
+@traced
+def _add_squares(layout: Layout, state: Floats, tile: Tile, weighted: bool, out: Floats) -> None:
+    """As `squares_rule` would, but quickly. Without weights, the padding must be clear."""
+    ys, fitted = column(layout, tile, layout.p), extra(layout, tile, LOW)
+    scale, loss, size, used = -state[layout.scale + layout.p], zeros(2), zeros(2), zeros(1)
+    for with_weights in (False, True):
+        for top in loop(0, where(weighted if with_weights else ~weighted, tile.rows, 0), 2 * WIDTH):
+            for a, i in enumerate((top, top + WIDTH)):
+                y = ys.load(i)
+                r = fma(fitted.load(i), scale, y)
+                if with_weights:
+                    root = sqrt(extra(layout, tile, WEIGHT).load(i))
+                    extra(layout, tile, ROOT).store(i, root)
+                    y, r = y * root, where(root > 0.0, r * root, 0.0)
+                    used[0] += where(root > 0.0, 1.0, 0.0)
+                ys.store(i, r)
+                loss[a], size[a] = fma(r, r, loss[a]), fma(y, y, size[a])
+    out[irls.LOSS] += total(loss[0] + loss[1])
+    out[irls.SIZE] += total(size[0] + size[1])
+    out[irls.USED] += where(weighted, total(used[0]), tile.filled.cast("sitofp", F64))
 
 
 @routine
@@ -106,34 +143,63 @@ def _clear_inputs(layout: Layout, tile: Tile, first: int, end: int) -> None:
 
 @routine
 def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """Add to the sums and, if `job.option` is set, fold [J, r]. With no rule, rows are plain."""
-    end = layout.p + 1 + int(state[s.controls_at(layout) + s.PREDICTORS])
-    if job.rule:
+    """Add to the sums and, if `job.option` is set, fold [J, r]. No rule means least squares."""
+    end, folding = _inputs_end(layout, state), job.option != 0
+    faults = _faults(layout, tile, end)
+    screened = (job.rule != 0) | ((layout.drop != 0) & (faults != 0))
+    if screened:
         total[irls.DROPPED] += screen_columns(layout, tile, layout.p, end)
-    total[irls.LOSS] += _faults(layout, tile, end)
-    _evaluate(layout, state, tile)
+        faults = _faults(layout, tile, end) if faults else 0.0
+    total[irls.LOSS] += faults
+    _run_tape(layout, state, tile, folding)
+    weighted = screened | (layout.weights != 0)
     if job.rule:
+        _ready_rule(layout, state, tile)
         run_rule(job.rule, layout, state, tile, total, WHITE_SCORE)
-        _weigh(layout, tile)
     else:
-        _clear_padding(layout, tile)
-        r, y = column(layout, tile, layout.p), extra(layout, tile, RESPONSE)
-        total[irls.LOSS] += inner(tile.rows, r, r)
-        total[irls.SIZE] += inner(tile.rows, y, y)
-        total[irls.USED] += tile.filled
-    if job.option:
+        if not weighted:
+            _clear_padding(layout, tile)
+        _add_squares(layout, state, tile, weighted, total)
+    if folding & weighted:
+        _weigh(layout, tile)
+    if folding:
         _clear_inputs(layout, tile, layout.p + 1, min(layout.filled, (layout.p + 4) & -4))
         fold(layout, tile, total + irls.gradient_end(layout))
+
+
+@traced
+def _finish_values(layout: Layout, state: Floats, tile: Tile, wanted: int) -> None:
+    """Make LOW what is wanted, with NaN where a row has a missing value."""
+    fitted, ys = extra(layout, tile, LOW), column(layout, tile, layout.p)
+    end, unit = _inputs_end(layout, state), state[layout.scale + layout.p]
+    dropping, weighted = layout.drop != 0, layout.weights != 0
+    with_y = dropping & (state[s.controls_at(layout) + s.NEW_ROWS] == 0.0)
+    for j in loop(layout.p + where(with_y, 0, 1), end + where(dropping & weighted, 1, 0)):
+        x = column(layout, tile, where(j < end, j, layout.columns + WEIGHT))
+        for i in loop(0, tile.filled, WIDTH):
+            fitted.store(i, where(x.load(i) != x.load(i), math.nan, fitted.load(i)))
+    with when(wanted == outputs.RESIDUALS):
+        for i in loop(0, tile.filled, WIDTH):
+            fitted.store(i, fma(fitted.load(i), -unit, ys.load(i)) * (1.0 / unit))
+
+
+@routine
+def value_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
+    """As `row_step`, for FITTED or RESIDUALS alone."""
+    _run_tape(layout, state, tile, False)
+    _finish_values(layout, state, tile, job.option)
+    copy(tile.filled, out + tile.first, extra(layout, tile, LOW))
 
 
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """As `irls.steps.row_step` with the Jacobian for X, and with FITTED and RESIDUALS too."""
     wanted, values = job.option % OUTPUT, column(layout, tile, layout.p)
-    screen_columns(
-        layout, tile, layout.p, layout.p + 1 + int(state[s.controls_at(layout) + s.PREDICTORS])
-    )
-    _evaluate(layout, state, tile)
+    if state[s.controls_at(layout) + s.NEW_ROWS]:
+        fill(values, tile, 0.0)
+    screen_columns(layout, tile, layout.p, _inputs_end(layout, state))
+    _run_tape(layout, state, tile, (wanted & outputs.NEED_DESIGN) != 0)
+    _ready_rule(layout, state, tile)
     unit, fitted = state[layout.scale + layout.p], extra(layout, tile, LOW)
     if wanted & outputs.FITTED:
         outputs.write_plane(layout, tile, fitted, 1.0, 0, out)
@@ -145,7 +211,8 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
         run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
         if wanted & outputs.WEIGHTED_RESIDUALS:
             outputs.write_plane(layout, tile, values, 1.0, 0, out)
-        _weigh(layout, tile)
-        _clear_inputs(layout, tile, layout.p, layout.pivots)
+        if wanted & outputs.NEED_DESIGN:
+            _weigh(layout, tile)
+            _clear_inputs(layout, tile, layout.p, layout.pivots)
         out = out + (tile.extent if wanted & outputs.PER_RESPONSE else 0)
         outputs.write_geometry(layout, state, tile, out, wanted)

@@ -1,0 +1,54 @@
+"""A fitted tape, set up once for predictions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import MAX_HEIGHT
+from fastreg_kernels.linear.rows import FITTED
+from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.comparison import all_finite
+from fastreg_kernels.nonlinear.loop import pass_once
+
+from ..data.columns import READABLE, Array, Columns
+from ..engine.marquardt import NewRows, Rows
+from ..engine.source import WORTH_A_THREAD, Source
+from ..engine.tangent import Tangent
+from ..tape.model import pack_one
+from .curve import Curve
+from .predictors import like
+
+
+class ReadyTape:
+    """Its state is only read, so threads may share it."""
+
+    def __init__(self, curve: Curve, solution: Tangent) -> None:
+        blank = np.zeros(MAX_HEIGHT)
+        fit = curve._replace(rows=Rows(blank, [blank] * len(curve.x.columns), None, True)).new_fit()
+        fit.take_factor(solution.layout, solution.state)
+        fit.controls[s.NEW_ROWS] = 1
+        self._x, self._step = curve.x, fit.value_step(FITTED)
+        #: The fit's R and parameters, for the sources that `rows` gives.
+        self.tangent = fit.tangent(solution.variance[0], None, solution.known_variance)
+
+    def rows(self, new: Any, names: Sequence[str] | None) -> Source:
+        plain = type(new) is np.ndarray and new.ndim == 1 and new.dtype in READABLE
+        if plain and self._x.pack is pack_one:
+            return NewRows(Columns("new", new), self.tangent.layout)
+        known = like(self._x, new, names)[1]
+        if known is None or known.count != len(self._x.columns):
+            raise ValueError("new must have a column for each predictor, as x had")
+        return NewRows(known, self.tangent.layout)
+
+    def values(self, source: Source) -> Array:
+        layout, state, step, rows = source.layout, self.tangent.state, self._step, source.x.rows
+        out = np.empty(rows)
+        if 0 < rows * step.cost < WORTH_A_THREAD:
+            work = np.empty(layout.work_size)
+            pass_once(layout, source.table(), state, rows, step.job, out, work)
+        else:
+            source.map(step, state, 1, out)
+        if not all_finite(rows, out):
+            source.raise_fault(nan_allowed=True)
+        return out

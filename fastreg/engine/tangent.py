@@ -1,0 +1,53 @@
+"""A finished Levenberg–Marquardt state, read as a linear fit."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.irls.steps import OUTPUT
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear.rows import FITTED, RESIDUALS
+from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear import steps
+
+from ..data.columns import Array
+from .reweighting import Estimate, output
+from .source import Source, Step
+
+
+class Tangent(Estimate):
+    """A nonlinear fit, as a linear one whose design is the Jacobian."""
+
+    __slots__ = ()
+
+    def coefficients(self, flat: bool = False) -> Array:
+        coef = self.state[self.layout.coef : self.layout.exact].copy()
+        return coef if flat else coef[None]
+
+    @property
+    def kept(self) -> Array:
+        """Whether each parameter is identified. All that share a dependence are not."""
+        layout, p = self.layout, self.layout.p
+        if self.rank == p:
+            return np.ones(p, bool)
+        at = s.total_at(layout) + irls.gradient_end(layout)
+        r = self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
+        norms = np.linalg.norm(r, axis=0)
+        null = np.linalg.svd(r / np.where(norms > 0, norms, 1))[2][self.rank :]
+        limit = math.sqrt(self.state[s.controls_at(layout) + s.DEPENDENT])
+        return super().kept & (np.linalg.norm(null, axis=0) < limit)
+
+    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+        option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
+        return row_step(self._rule and self._rule(), option, cost)
+
+
+@lru_cache(maxsize=256)
+def row_step(rule: Compiled | None, option: int, cost: float) -> Step:
+    """For the outputs of `linear.rows`. With no `rule` it is least squares."""
+    if (wanted := option % OUTPUT) in (FITTED, RESIDUALS):
+        return Step(steps.value_step, cost + 1, option=wanted)
+    return Step(steps.row_step, cost + 5, option=option, rule=rule or steps.squares_rule)
