@@ -1,8 +1,8 @@
 """The decisions of a nonlinear fit, as a state machine that asks for one pass at a time.
 
 A FOLD pass gives the objective and [R, Qᵀr] at the point being tried. A TRY pass gives only the
-objective, and comes first if the fit is LAZY. A point that is no better or not finite is rejected,
-and the trust region shrinks.
+objective. If the fit is LAZY, that comes first unless the step is all but sure to be accepted. A
+point that is no better or not finite is rejected, and the trust region shrinks.
 """
 
 import math
@@ -106,6 +106,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
     point, r = state + s.vector_at(layout, s.POINT), state + layout.factor
     fresh, last = (controls[s.STEPS] == 0) | (controls[s.PROBE] != 0), controls[s.DECREMENT]
     blind = (not fresh) & (controls[s.PREDICTED] <= 10 * _slack(controls))
+    foreseen = (not fresh) & (gain > 0.75 * controls[s.PREDICTED]) & (controls[s.DAMPING] == 0)
     copy(layout.counts, r, total + irls.gradient_end(layout))
     r[layout.counts + parts.USED], r[layout.counts + parts.DROPPED] = (
         total[irls.USED],
@@ -143,9 +144,11 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
     propose(layout, state, True)
     if (now <= controls[s.NEAR] * objective + noise) & (expected <= goal + noise):
         # The last step is too small to need checking, unless it is long in a flat direction.
-        short = controls[s.LENGTH] <= 1e-5 * max(math.sqrt(size), math.sqrt(objective))
-        return DONE if short else _stop(layout, state, DONE)
-    return TRY
+        if controls[s.LENGTH] <= 1e-5 * max(math.sqrt(size), math.sqrt(objective)):
+            return DONE
+        if now <= goal + noise:
+            return _stop(layout, state, DONE)
+    return FOLD if foreseen & (now < 0.1 * objective) else TRY
 
 
 @routine
@@ -180,10 +183,10 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     if first & (not good):
         return INVALID
     stage = _accept(layout, state, gain) if good else _reject(layout, state, gain)
-    if (stage == TRY) & (controls[s.TRIALS] > 4 * controls[s.MAX_STEPS] + 100):
+    if (stage < DONE) & (controls[s.TRIALS] > 4 * controls[s.MAX_STEPS] + 100):
         stage = _stop(layout, state, EXHAUSTED)
     run_scalars(layout, state)
-    if stage != TRY:
+    if stage >= DONE:
         _conclude(layout, state, work)
     return FOLD if (stage == TRY) & (controls[s.LAZY] == 0) else stage
 
