@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import MAX_HEIGHT
+from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
 from fastreg_kernels.linear.rows import FITTED
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.comparison import all_finite
@@ -29,6 +29,8 @@ class ReadyTape:
         fit.take_factor(solution.layout, solution.state)
         fit.controls[s.NEW_ROWS] = 1
         self._x, self._step = curve.x, fit.value_step(FITTED)
+        fit.layout = Layout.from_buffer_copy(fit.layout)
+        fit.layout.filled = fit.layout.columns  # No fold will need the padding to be cleared.
         #: The fit's R and parameters, for the sources that `rows` gives.
         self.tangent = fit.tangent(solution.variance[0], None, solution.known_variance)
 

@@ -1,20 +1,18 @@
 """Minimising a negative log-likelihood that can only be called, and measuring its curvature.
 
-SciPy's optimisers get close, and Newton's method finishes. Every step for a derivative is chosen
-by how far the function rises along it, so nothing depends on a parameter's units. The steps turn
-towards the Hessian's own axes, which keeps the differences accurate when parameters are correlated.
+BFGS gets close or, if the function is not smooth enough, SciPy's optimisers do. Newton's method
+finishes. Every step for a derivative is chosen by how far the function rises along it, so nothing
+depends on a parameter's units. The steps turn towards the Hessian's own axes, which keeps the
+differences accurate when parameters are correlated.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..data.columns import Array
-
-#: The function is infinite wherever it is not defined, outside the bounds too.
-Objective = Callable[[Array], float]
+from .descent import Objective, descend
 
 #: The second difference that a step aims for. It is that of a hundredth of a standard error.
 _RISE = 1e-4
@@ -22,6 +20,10 @@ _RISE = 1e-4
 _ROUNDING = 2e-16
 #: An axis that is this many times longer than its parameters' own steps is a ridge.
 _RIDGE = 1e9
+#: Where second differences of two lengths agree to this, those across axes take only one.
+_PARABOLIC = 2e-6
+#: BFGS takes a last step that should gain this much, which leaves far less for Newton's method.
+_ENOUGH = 2e-10
 _ROUNDS, _NEWTON_STEPS = 8, 30
 
 
@@ -44,10 +46,10 @@ def minimise(function: Objective, start: Array, lower: Array, upper: Array) -> M
     Many formulas stay finite where a scale or a shape is negative, and fall for ever there. So a
     search that fails is tried again with each parameter kept to the sign of its start.
     """
-    found = Minimiser(function, start, lower, upper).run()
-    flipped = found.point * np.sign(start) < 0
-    far = np.abs(found.point) > 1e8 * np.abs(start)  # where rounding can pass for a minimum
-    if not (flipped & (far | ~found.regular.all())).any():
+    found = Minimiser(function, start, lower, upper).hurry()
+    if found is None or _has_strayed(found, start):
+        found = Minimiser(function, start, lower, upper).run()
+    if not _has_strayed(found, start):
         return found
     low = np.where(start > 0, np.maximum(lower, 0), lower)
     high = np.where(start < 0, np.minimum(upper, 0), upper)
@@ -59,25 +61,73 @@ def minimise(function: Objective, start: Array, lower: Array, upper: Array) -> M
     return other if other.converged and other.regular.all() else found
 
 
+def _has_strayed(found: Minimum, start: Array) -> bool:
+    flipped = found.point * np.sign(start) < 0
+    far = np.abs(found.point) > 1e8 * np.abs(start)  # where rounding can pass for a minimum
+    return bool((flipped & (far | ~found.regular.all())).any())
+
+
 class Minimiser:
     def __init__(self, function: Objective, start: Array, lower: Array, upper: Array) -> None:
         """A parameter whose bounds are equal is held."""
         self.function, self.lower, self.upper = function, lower, upper
         self.point, self.value, self.n_iter = start, function(start), 0
+        self.steps = np.where(start == 0, 1e-2, 1e-2 * np.abs(start))
+
+    def hurry(self) -> Minimum | None:
+        """By BFGS, if it finds a minimum that is regular but for parameters on their bounds."""
+        for _ in range(3 + len(self.point)):
+            inside = self._inside()
+            if (first := self._first_slopes(inside)) is None:
+                return None
+            found = descend(self.function, self.point, self.value, *first, _ENOUGH)
+            self.point, self.value, self.n_iter = *found[:2], self.n_iter + found.n_iter
+            if found.beyond is not None:
+                self._offer(found.beyond)
+                continue
+            if found.basis is None:
+                return None
+            self._measure_steps(~inside)
+            if not self._leave_bounds():
+                return self._finish(found.basis * math.sqrt(self._rise), inside)
+        return None
+
+    def _first_slopes(self, inside: Array) -> tuple[Array, Array] | None:
+        """A basis of single parameters, each scaled to a curvature of 1, and the slopes on it."""
+        rows, slopes = [], []
+        for row in np.diag(self.steps)[inside]:
+            step, ahead, behind = self._calibrate(row, True, 1e4)
+            if not self._negligible < (bend := abs(ahead + behind - 2 * self.value)) < math.inf:
+                return None
+            rows.append(step / math.sqrt(bend))
+            slopes.append((ahead - behind) / (2 * math.sqrt(bend)))
+        return (np.array(rows), np.array(slopes)) if rows else None
+
+    def _finish(self, basis: Array, inside: Array) -> Minimum | None:
+        try:
+            self.steps[inside] = 1 / np.hypot.reduce(abs(np.linalg.inv(basis[:, inside])), axis=1)
+        except np.linalg.LinAlgError:
+            return None
+        if (inside != self._inside()).any():
+            return None
+        axes, regular, settled = self._newton(basis)
+        return self._minimum(axes, regular, True) if settled and (regular == inside).all() else None
 
     def run(self, sizes: Array | None = None) -> Minimum:
         """`sizes` are standard errors, if the start is known to be near the minimum."""
-        near = sizes is not None
-        sizes = np.abs(self.point) if sizes is None else sizes
-        self.steps = np.where(sizes > 0, sizes, 1.0) * 1e-2
+        if sizes is not None:
+            self.steps = np.where(sizes > 0, sizes, 1.0) * 1e-2
         for attempt in range(_ROUNDS):
             before = self.value
-            if attempt or not near:
+            if attempt or sizes is None:
                 self._call_scipy("Nelder-Mead" if attempt % 2 else "L-BFGS-B")
             axes, regular, settled = self._newton()
             stuck = attempt > 1 and before - self.value <= self._negligible
             if converged := (settled or stuck) and not self._leave_bounds():
                 break
+        return self._minimum(axes, regular, converged)
+
+    def _minimum(self, axes: Array, regular: Array, converged: bool) -> Minimum:
         sizes = self.steps / math.sqrt(self._rise)
         return Minimum(self.point, self.value, axes, regular, sizes, converged, self.n_iter)
 
@@ -91,19 +141,23 @@ class Minimiser:
 
     def _offer(self, point: Array, slack: float = 0.0) -> bool:
         """Move there, or to the nearest point within the bounds, if that is lower."""
-        point = np.clip(point, self.lower, self.upper)
+        point = np.minimum(np.maximum(point, self.lower), self.upper)
         if better := (value := self.function(point)) < self.value + slack:
             self.point, self.value = point, value
         return better
 
-    def _calibrate(self, step: Array, inward: bool = False) -> tuple[Array, float, float]:
+    def _calibrate(
+        self, step: Array, inward: bool = False, leeway: float = 4
+    ) -> tuple[Array, float, float]:
         """A multiple of `step` with about the wanted second difference, and the values at its ends.
 
         `inward` allows the ends to be on one side of the point.
         """
         rise, short, long, factor = self._rise, 0.0, math.inf, 1.0
         found = 0 * step, self.value, self.value
-        most = min(1e300 / np.abs(step).max(), 1e300 if inward else 2 * _RIDGE / self._length(step))
+        most = min(
+            1e300 / max(np.abs(step).tolist()), 1e300 if inward else 2 * _RIDGE / self._length(step)
+        )
         for tries in range(40):
             move = (self.point + factor * step) - self.point
             ahead, behind = self.function(self.point + move), self.function(self.point - move)
@@ -111,10 +165,10 @@ class Minimiser:
             if inward and bend == math.inf > min(ahead, behind):
                 far = self.function(self.point + (2 if ahead < behind else -2) * move)
                 bend = abs(far - 2 * min(ahead, behind) + self.value)
-            if bend <= 4 * rise or (bend < math.inf and not short):
+            if bend <= leeway * rise or (bend < math.inf and not short):
                 found = move, ahead, behind
             short, long = (factor, long) if bend < rise else (short, factor)
-            if rise / 4 <= bend <= 4 * rise or long < 1.5 * short or short >= most:
+            if rise / leeway <= bend <= leeway * rise or long < 1.5 * short or short >= most:
                 break
             leap = 10.0 ** (3 + tries)
             wanted = math.sqrt(rise / bend) if bend else leap
@@ -124,7 +178,7 @@ class Minimiser:
         return found
 
     def _length(self, step: Array) -> float:
-        return float(np.max(np.abs(step) / self.steps))
+        return max((np.abs(step) / self.steps).tolist())
 
     def _measure_steps(self, chosen: Array) -> None:
         for j in np.flatnonzero(chosen):
@@ -188,54 +242,57 @@ class Minimiser:
                     return True
         return False
 
-    def _differences(self, basis: Array) -> tuple[Array, Array, Array]:
+    def _differences(self, basis: Array, trusted: bool) -> tuple[Array, Array, Array]:
         """Rescale the rows of `basis`, and give the gradient and Hessian in their units.
 
         Each comes from two lengths of step, by Richardson's rule. The last array says whether the
-        two agreed along each row.
+        two agreed along each row. The rows are `trusted` if they are near the Hessian's axes.
         """
-        f, x, count = self.function, self.point, len(basis)
+        f, x, twice, count = self.function, self.point, 2 * self.value, len(basis)
 
-        def along(step: Array, ahead: float, behind: float) -> tuple[float, float, bool]:
-            near_ahead, near_behind = f(x + step / 2), f(x - step / 2)
-            wide = ahead + behind - 2 * self.value
-            narrow = 4 * (near_ahead + near_behind - 2 * self.value)
-            slope = (8 * (near_ahead - near_behind) - (ahead - behind)) / 6
-            smooth = abs(wide - narrow) < 0.2 * wide and wide > self._negligible
-            smooth = smooth and self._length(step) < _RIDGE
-            return slope, (4 * narrow - wide) / 3, smooth
+        def halved(step: Array) -> tuple[float, float]:
+            """The first and second differences over half the step, scaled up to it."""
+            ahead, behind = f(x + step / 2), f(x - step / 2)
+            return ahead - behind, 4 * (ahead + behind - twice)
 
         gradient, hessian, smooth = np.empty(count), np.empty((count, count)), np.empty(count, bool)
+        parabolic = []
         for i in range(count):
             step, ahead, behind = self._calibrate(basis[i])
             basis[i] = step if step.any() else basis[i]
-            gradient[i], hessian[i, i], smooth[i] = along(step, ahead, behind)
+            wide, (slope, narrow) = ahead + behind - twice, halved(step)
+            gradient[i], hessian[i, i] = (8 * slope - (ahead - behind)) / 6, (4 * narrow - wide) / 3
+            curved = abs(wide - narrow) < 0.2 * wide and wide > self._negligible
+            smooth[i] = curved and self._length(step) < _RIDGE
+            parabolic.append(trusted and abs(wide - narrow) < _PARABOLIC * wide)
             for j in range(i):  # A midpoint is within the bounds if both ends are.
                 step = (basis[i] + basis[j]) / 2
-                bend = along(step, f(x + step), f(x - step))[1]
+                bend = f(x + step) + f(x - step) - twice
+                if not (parabolic[i] and parabolic[j]):
+                    bend = (4 * halved(step)[1] - bend) / 3
                 hessian[i, j] = hessian[j, i] = 2 * bend - (hessian[i, i] + hessian[j, j]) / 2
-        return (
-            np.nan_to_num(gradient, False, 0, 0, 0),
-            np.nan_to_num(hessian, False, 0, 0, 0),
-            smooth,
-        )
+        gradient[~np.isfinite(gradient)] = hessian[~np.isfinite(hessian)] = 0
+        return gradient, hessian, smooth
 
-    def _newton(self) -> tuple[Array, Array, bool]:
-        """The `axes` and `regular` of a `Minimum`, and whether the gradient has vanished."""
-        inside, basis = self._inside(), np.empty(0)
+    def _newton(self, guess: Array | None = None) -> tuple[Array, Array, bool]:
+        """The `axes` and `regular` of a `Minimum`, and whether the gradient has vanished.
+
+        A `guess` at the axes has a row for each parameter that is inside its bounds.
+        """
+        inside, basis = self._inside(), np.empty(0) if guess is None else guess
         for count in range(_NEWTON_STEPS):
             self._settle_on_bounds()
-            if not count or not np.array_equal(inside, self._inside()):
+            if not len(basis) or (inside != self._inside()).any():
                 inside = self._inside()
                 self._measure_steps(inside)
                 basis = np.diag(self.steps)[inside]
             if not inside.any():
                 return basis.T, inside, True
-            gradient, hessian, smooth = self._differences(basis)
+            gradient, hessian, smooth = self._differences(basis, guess is not None)
             # An axis that is flat or kinked stays apart, or it would spoil the others.
-            bends, turn = np.linalg.eigh(hessian[np.ix_(smooth, smooth)])
-            sizes = np.sqrt(np.diagonal(hessian)[smooth])
-            tilts = np.linalg.eigvalsh(hessian[np.ix_(smooth, smooth)] / np.outer(sizes, sizes))
+            hessian = hessian[smooth][:, smooth]
+            (bends, turn), sizes = np.linalg.eigh(hessian), np.sqrt(hessian.diagonal())
+            tilts = np.linalg.eigvalsh(hessian / sizes / sizes[:, None])
             conditioned = bool((tilts > 1e-2).all())
             slopes, turned = turn.T @ gradient[smooth], turn.T @ basis[smooth]
             bends = np.maximum(np.abs(bends), 1e-7 * bends.max(initial=0))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,16 @@ from .gaps import warn_unconverged
 from .mle_fit import MaximumLikelihood, Peak
 
 
-@dataclass(frozen=True)
 class Likelihood:
     """A function of the free parameters, infinite where it is undefined or out of bounds."""
 
-    model: Model
-    bounds: Array
+    def __init__(self, model: Model, bounds: Array) -> None:
+        self.model, self.bounds = model, bounds
+        self._lower, self._upper = np.nan_to_num(bounds).tolist()  # which excludes infinity
 
     def __call__(self, point: Array) -> float:
-        if not ((self.bounds[0] <= point) & (point <= self.bounds[1]) & np.isfinite(point)).all():
+        values = point.tolist()
+        if not (all(map(le, self._lower, values)) and all(map(le, values, self._upper))):
             return math.inf
         try:
             value = self.evaluate(point)
@@ -40,7 +41,10 @@ class Likelihood:
         return value if math.isfinite(value) else math.inf
 
     def evaluate(self, point: Array) -> float:
-        value = np.asarray(self.model.function(*self.model.arguments(point)))
+        value = self.model.function(*self.model.arguments(point))
+        if isinstance(value, float):
+            return float(value)
+        value = np.asarray(value)
         if value.dtype.kind not in "iuf" or value.size != 1:
             raise TypeError(
                 "neg_loglik must return one real number, summed over the data, but gave shape "

@@ -8,7 +8,8 @@ import numpy as np
 from fastreg_kernels.engine.layout import RANK, plan
 
 from ..data.columns import Array
-from ..engine.minimiser import Minimiser, Minimum, Objective
+from ..engine.descent import Objective
+from ..engine.minimiser import Minimiser, Minimum
 from ..engine.reweighting import Estimate
 from ..results import summary as text
 from ..results.covariance import Covariance
