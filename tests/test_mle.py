@@ -130,3 +130,10 @@ def test_bad_input():
     ]:
         with pytest.raises(error, match=cause):
             fr.mle(*arguments, **options)
+
+
+@pytest.mark.parametrize(("bounds", "most"), [(None, 70), (({"mean": 4}, None), 90)])
+def test_a_smooth_likelihood_takes_few_calls(bounds, most):
+    points = []
+    fit = fr.mle(lambda mean, sd: points.append(mean) or normal(mean, sd), [5, 1], bounds=bounds)
+    assert fit.converged and len(points) < most

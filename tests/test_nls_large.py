@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.curves import curve
+from fastreg.curves import curve, losses
 
 from .curves import START, decay, decay_data, peak
 
@@ -56,3 +56,53 @@ def test_a_fit_allocates_less_than_one_column():
         assert tracemalloc.get_traced_memory()[1] < y.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("loss", [None, "poisson", "bisquare"])
+def test_a_start_that_fails_in_one_row_though_the_answer_would_not(loss):
+    x = np.linspace(1, 5, 100_000)
+    x[54_321] = 0.4
+    with pytest.raises(ValueError, match="finite at start.*row 54321"):
+        fr.nls(lambda x, a, c: a * np.sqrt(x - c), x, 3 * np.sqrt(x), [2, 0.5], loss=loss)
+
+
+@pytest.mark.parametrize("kind", ["plain", "ties", "left out", "periodic"])
+def test_a_streamed_scale_is_the_exact_one(kind, monkeypatch, rng):
+    (x, y), options = decay_data(30_000), {}
+    if kind == "ties":
+        x = np.ceil(x)
+        y = np.round(decay(x, 3, 0.7, 0.5) + 0.1 * rng.normal(size=len(x)), 1)
+    elif kind == "left out":
+        options = {"weights": rng.integers(3, size=len(x))}
+    elif kind == "periodic":  # The sample then holds only outliers.
+        y[::17] += 1
+    whole = fr.nls(decay, x, y, START, loss="huber", **options)
+    monkeypatch.setattr(losses, "MANY_ROWS", 0)
+    fit = fr.nls(decay, x, y, START, loss="huber", **options)
+    assert_allclose([fit.scale, *fit.coef], [whole.scale, *whole.coef], rtol=1e-12)
+
+
+def test_a_robust_fit_allocates_less_than_one_column():
+    x, y = decay_data(2_000_000)
+    fr.nls(decay, *decay_data(), START, loss="huber")
+    tracemalloc.start()
+    try:
+        fr.nls(decay, x, y, START, loss="huber", tol=1e-6)
+        assert tracemalloc.get_traced_memory()[1] < y.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("row", [0, 599_999])
+def test_every_block_of_a_captured_array_is_checked(row):
+    x, y = decay_data(600_000)
+    floor = np.ones(len(x))
+
+    def model(x, a, k, c):
+        values = decay(x, a, k, c * floor)
+        if isinstance(values, np.ndarray):
+            values[row] += 1
+        return values
+
+    assert fr.nls(lambda x, a, k, c: decay(x, a, k, c * floor), x, y, START).compiled
+    assert not fr.nls(model, x, y, [3, 0.7, 0.5], tol=1e-4).compiled

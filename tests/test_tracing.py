@@ -183,3 +183,37 @@ def test_terms_that_cancel_do_not_fail_the_check():
     with pytest.warns(fr.RankWarning):
         fit = fr.nls(series, *decay_data(2000), np.zeros(20))
     assert fit.compiled and fit.converged
+
+
+@pytest.mark.parametrize(
+    ("product", "by_row"),
+    [
+        (lambda X, b: X @ b, True),
+        (lambda X, b: X.dot(np.array(b)), True),
+        (lambda X, b: np.dot(X - X.mean() + X.mean(), b), True),
+        (lambda X, b: b[0] * X[:, 0] + X[:, 1:] @ np.eye(2) @ b[1:], True),
+        (lambda X, b: np.array(b) @ X, False),
+        (lambda X, b: np.dot(b, X), False),
+    ],
+)
+def test_a_matrix_times_the_parameters(product, by_row, rng):
+    matrix = rng.random((60, 3))
+    y = np.exp(matrix @ [1, 0.5, -1]) + 0.01 * rng.normal(size=60)
+    x = matrix if by_row else matrix.T
+    fit = fr.nls(lambda x, *b: np.exp(product(x, b)), x, y, [1, 1, 0])
+    assert fit.compiled
+    assert_allclose(fit.coef, optimum(lambda x, *b: np.exp(x @ b), matrix, y, [1, 1, 0]).x, 1e-7)
+    assert_allclose(fit.predict(x), np.exp(matrix @ fit.coef))
+
+
+def test_a_loop_over_the_rows_is_soon_given_up():
+    traced = []
+
+    def model(x, a, k, c):
+        for value in x:
+            if not isinstance(a, float):
+                traced.append(value)
+            yield decay(value, a, k, c)
+
+    fit = fr.nls(lambda *args: np.array(list(model(*args))), *decay_data(200), START)
+    assert "one row at a time" in fit.summary() and len(traced) < 40

@@ -57,6 +57,11 @@ def on_image(n):
     return *noisy(spot, xy, [3, 4, 6, 1.5, 0.5]), [2.5, 4.3, 5.6, 1.8, 0.3]
 
 
+def on_matrix(n):
+    X = np.random.default_rng(1).random((n, 4))
+    return *noisy(lambda X, *b: np.exp(X @ b), X, [1, 0.5, -1, 0.3]), [0.5] * 4
+
+
 def on_spectrum(lines, n):
     truth = np.column_stack([2 + np.sin(range(lines)), np.arange(lines) + 0.5, [0.2] * lines])
     start = (truth + np.array([0.3, 0.04, 0.05])).ravel()
@@ -221,6 +226,7 @@ _CALLS = {
         partial(scipy_fit, full_output=True),
     ),
     "nls, two predictors": (FEWER, on_image, ours, scipy_fit),
+    "nls, matrix product": (FEWER, on_matrix, ours, scipy_fit),
     "nls, 21 parameters": (FEWER, partial(on_spectrum, 7), ours, scipy_fit),
     "nls, 201 parameters": ((2003,), partial(on_spectrum, 67), ours, scipy_fit),
     "nls, Huber": (FEWER, _DECAY, partial(ours, loss="huber"), scipy_huber),
@@ -265,9 +271,10 @@ _CALLS = {
         scipy_profile,
     ),
 }
-#: Their time is that of the caller's own function, so the goal is to be no slower.
+#: Their time is that of the caller's own function, so the goal is to be no slower. `nls` stops
+#: at a gain of 1e-13, so its peer is asked for the same.
 _CALLED = {
-    "nls, not traced": (FEWER, untraced, ours, scipy_fit),
+    "nls, not traced": (FEWER, untraced, ours, partial(scipy_fit, ftol=1e-13, xtol=1e-13)),
     "curve_fit, not traced": (FEWER, untraced, drop_in, scipy_fit),
     "curve_fit, not traced, jac": (FEWER, untraced, *with_options(drop_in, jac=decay_jacobian)),
     "mle, Weibull": (FEWER, weibull, our_mle, _MINIMISERS),

@@ -158,7 +158,8 @@ def _to_problem(
         model, y = _decorrelated(model, y, sigma)
     elif sigma is not None:
         with np.errstate(all="ignore"):
-            weights = 1 / (sigma * sigma)
+            weights = sigma * sigma
+            np.reciprocal(weights, out=weights)
         if not weights.min() > 1e-300:
             return None
     predictors = _to_predictors(x, len(y), is_array or omit)

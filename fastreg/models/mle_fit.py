@@ -50,16 +50,24 @@ class MaximumLikelihood(Inference):
     """A maximum-likelihood fit. `cov` is the inverse Hessian, and tests are normal or χ².
 
     A parameter on a bound has no `se`, and the others' are those with it held there.
+
+    >>> import fastreg as fr, numpy as np
+    >>> fit = fr.mle(lambda rate: 4 * rate - 16 * np.log(rate), [1])
+    >>> fit.coef.round(3), fit.se.round(3), round(fit.aic, 2)
+    (array([4.]), array([1.]), -10.36)
     """
 
+    #: At the maximum.
     loglik: float
+    #: Whether the fit reached a maximum. If not, it gave a warning.
     converged: bool
+    #: Steps of all the optimisers.
     n_iter: int
     #: Whether each of `coef` is on one of its bounds.
     at_bound: Array
     _params: dict[str, float]
     _bounds: Array
-    _sizes: Array  # see `Minimiser.sizes`
+    _sizes: Array  # see `Minimum.sizes`
     _function: Objective
     _n_obs: int | None
     _flat, _library, _response_names = True, "pandas", ("",)
@@ -108,6 +116,11 @@ class MaximumLikelihood(Inference):
 
         With `method="profile"` they are where twice the log-likelihood, maximised over the other
         parameters, has fallen by a χ² quantile. A limit that is never reached is the bound.
+
+        >>> import fastreg as fr, numpy as np
+        >>> fit = fr.mle(lambda rate: 4 * rate - 16 * np.log(rate), [1])
+        >>> fit.conf_int(method="profile").round(2)
+        array([[2.35, 6.29]])
         """
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":
@@ -120,7 +133,13 @@ class MaximumLikelihood(Inference):
         return profile_limits(self._constrained, self.coef, cov, rise, self._bounds)
 
     def profile(self, parameter: str | int, values: Any) -> Array:
-        """The log-likelihood at each value of one parameter, maximised over the others."""
+        """The log-likelihood at each value of one parameter, maximised over the others.
+
+        >>> import fastreg as fr, numpy as np
+        >>> fit = fr.mle(lambda rate: 4 * rate - 16 * np.log(rate), [1])
+        >>> fit.profile("rate", [3, 4, 5]).round(2)
+        array([5.58, 6.18, 5.75])
+        """
         if parameter not in (*self.names, *range(len(self.names))):
             raise ValueError(f"parameter must be one of {', '.join(self.names)}, not {parameter!r}")
         j = self.names.index(parameter) if isinstance(parameter, str) else parameter
@@ -134,7 +153,13 @@ class MaximumLikelihood(Inference):
         return np.vectorize(at, [float])(np.asarray(values, float))
 
     def plot(self, *, level: float = 0.95, ax: "Axes | list[Axes] | None" = None) -> "Figure":
-        """Draw each parameter's profile likelihood, with the parabola that `se` assumes."""
+        """Draw each parameter's profile likelihood, with the parabola that `se` assumes.
+
+        >>> import fastreg as fr, numpy as np
+        >>> fit = fr.mle(lambda rate: 4 * rate - 16 * np.log(rate), [1])
+        >>> len(fit.plot().axes)
+        1
+        """
         from ..plots.toolkit import draw_likelihood
 
         return draw_likelihood(self, level, ax)

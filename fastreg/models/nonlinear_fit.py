@@ -38,6 +38,12 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     """A nonlinear fit. Its inference and influence are those of the linear model in its Jacobian.
 
     With `loss="poisson"` it also has `deviance`, and with a robust loss `scale`.
+
+    >>> import fastreg as fr
+    >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
+    >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1])
+    >>> fit.compiled, fit.coef.round(2), fit.se.round(2)
+    (True, array([6.  , 1.98]), array([0.15, 0.17]))
     """
 
     _solution: Tangent
@@ -61,6 +67,14 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         return self._evaluator.trace and ReadyTape(self._evaluator, self._solution)
 
     def compact(self) -> Self:
+        """This fit without its rows: small to keep or pickle. It still predicts and summarises.
+
+        >>> import fastreg as fr
+        >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
+        >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1])
+        >>> fit.compact().predict([3]).round(2)
+        array([3.61])
+        """
         small = super().compact()
         small.__dict__.update(_evaluator=self._evaluator, _curve=None)
         return small
@@ -134,7 +148,14 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         return self._weighted.rows(self._rows(), wanted).responses[0]
 
     def influence(self) -> Influence:
-        """Deletion diagnostics of the linear model in the Jacobian."""
+        """Deletion diagnostics of the linear model in the Jacobian.
+
+        >>> import fastreg as fr
+        >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
+        >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1])
+        >>> fit.influence().leverage.round(2)
+        array([0.4 , 0.39, 0.25, 0.32, 0.64])
+        """
         return self._influence
 
     @lazy
@@ -154,6 +175,13 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         With `method="profile"` they are where the objective, minimised over the other parameters,
         has risen by the variance times t². That reads the rows. A limit that is never reached is
         the parameter's bound.
+
+        >>> import fastreg as fr
+        >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
+        >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1])
+        >>> fit.conf_int(method="profile").round(2)
+        array([[5.54, 6.52],
+               [1.49, 2.6 ]])
         """
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":
@@ -196,6 +224,12 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
 
         Bands come from the delta method. "prediction" is for a new response, whose precision is
         `weights` or else 1, and needs least squares.
+
+        >>> import fastreg as fr
+        >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
+        >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1])
+        >>> fit.predict([3, 32], interval="confidence").upper.round(2)
+        array([3.82, 6.03])
         """
         check_interval(interval, scale, self._loss is None)
         if weights is not None and interval != "prediction":

@@ -10,12 +10,12 @@ from fastreg_kernels.nonlinear.comparison import EXTREMES, compare
 
 from ..data.columns import Array, Columns
 from . import functions as _  # noqa: F401
+from .matrices import Matrix
 from .program import Program, compile_tape
 from .symbols import PARAMETERS, Tape, Untraceable
 
 #: Rows on which a tape is checked, if the model can be called on part of x.
-_CHECKED_ROWS = 256
-_MOST_CHECKED = 4096
+_CHECKED_ROWS = 512
 _NO_EXTREMES = np.full(EXTREMES, -np.inf)
 _COPIED_COLUMNS = 4
 _FLOAT = np.dtype(np.float64)
@@ -121,7 +121,7 @@ class Model(NamedTuple):
             symbols = list(map(tape.column, x.columns))
             point = [tape.record(("parameter", j), PARAMETERS) for j in range(len(self.names))]
             try:
-                argument = x.pack(symbols) if x.pack and symbolic else _own(x.real())
+                argument = x.pack(symbols) if x.pack and symbolic else _for_tape(x, tape)
                 result = tape.lift(self.function(argument, *self.arguments(point)))
             except Exception as error:  # A fault of the model's own shows again in a real call.
                 tape.failure = tape.failure or f"raises {type(error).__name__} on traced values"
@@ -140,6 +140,15 @@ class Model(NamedTuple):
 
 def _load_model(stored: bytes) -> Model:
     return Model(*pickle.loads(stored))
+
+
+def _for_tape(x: Predictors, tape: Tape) -> Any:
+    """x itself, for a model that does not take symbols in its place."""
+    real = _own(x.real())
+    if type(real) is not np.ndarray or real.ndim not in (1, 2):
+        return real
+    tape.watched = real
+    return real.view(Matrix) if real.ndim == 2 else real
 
 
 def _is_copied(x: Any) -> bool:
@@ -171,7 +180,7 @@ def _to_values(values: Any, rows: int) -> Array:
 
 def rows_to_check(trace: Trace, rows: int) -> slice | None:
     """None means all of them. The step is odd, as x may be a grid."""
-    if rows <= _MOST_CHECKED or not trace.general:
+    if rows <= 8 * _CHECKED_ROWS or not trace.general:
         return None
     return slice(0, rows, rows // _CHECKED_ROWS | 1)
 

@@ -12,6 +12,8 @@ from .replay import Node, replay
 ROWS, PARAMETERS = 1, 2
 #: A model that records more nodes is most likely a loop over the rows.
 _MAX_NODES = 10_000
+#: So many constants show whether they come from the rows of x.
+_TELLING = 32
 #: Arrays up to this long are copied, since a model may go on to change one that it has used.
 _COPIED_ROWS = 4096
 
@@ -33,7 +35,10 @@ class Tape:
     such a symbol acts as the value that it stands for.
     """
 
-    __slots__ = ("constants", "failure", "inputs", "nodes", "open", "rows", "sized", "stubborn")
+    __slots__ = (
+        *("constants", "failure", "inputs", "nodes", "open", "rows"),
+        *("sized", "stubborn", "watched"),
+    )
 
     def __init__(self, rows: int) -> None:
         self.rows, self.open = rows, True
@@ -43,6 +48,7 @@ class Tape:
         self.failure: str | None = None  # kept, since the model may catch the exception
         self.sized = False  # the model has asked how many rows there are
         self.stubborn = False  # the failure involves a parameter, so real x would not cure it
+        self.watched: Array | None = None  # the real x, until a whole column has been used
 
     def fail(self, what: str, kind: int = PARAMETERS) -> NoReturn:
         if self.failure is None:
@@ -60,6 +66,7 @@ class Tape:
 
     def column(self, array: Array) -> "Symbol":
         self.inputs.append(array)
+        self.watched = None
         return self.record(("input", len(self.inputs) - 1), ROWS)
 
     def lift(self, value: Any) -> "Symbol":
@@ -79,8 +86,14 @@ class Tape:
             if array.size != 1:
                 self.fail(f"broadcasts against an array of shape {array.shape}")
             value = array.item()
+        place = len(self.constants)
         self.constants.append(value)
-        return self.record(("constant", len(self.constants) - 1), 0)
+        if place == _TELLING and self.watched is not None:
+            # A loop over the rows gives no tape, and would take longer to show that than to fit.
+            head = self.watched[(slice(_TELLING),) * self.watched.ndim]
+            if len(set(head.ravel().tolist()).intersection(self.constants)) >= _TELLING // 4:
+                self.fail("works on one row at a time")
+        return self.record(("constant", place), 0)
 
     def apply(self, name: str, *operands: Any) -> "Symbol":
         places, kind = [name], 0

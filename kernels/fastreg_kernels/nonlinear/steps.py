@@ -11,7 +11,7 @@ from ..irls import state as irls
 from ..irls.rules import WHITE_SCORE, Row, Terms, make_rule, run_rule
 from ..irls.steps import OUTPUT
 from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
-from ..jit.simd import F64, I64, fma, loop, splat, sqrt, total, when, where, zeros
+from ..jit.simd import F64, I64, fma, lift, loop, splat, sqrt, total, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from . import state as s
@@ -132,7 +132,7 @@ def _add_squares(layout: Layout, state: Floats, tile: Tile, weighted: bool, out:
                 loss[a], size[a] = fma(r, r, loss[a]), fma(y, y, size[a])
     out[irls.LOSS] += total(loss[0] + loss[1])
     out[irls.SIZE] += total(size[0] + size[1])
-    out[irls.USED] += where(weighted, total(used[0]), tile.filled.cast("sitofp", F64))
+    out[irls.USED] += where(weighted, total(used[0]), lift(tile.filled).cast("sitofp", F64))
 
 
 @routine

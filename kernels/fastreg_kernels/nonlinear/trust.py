@@ -32,27 +32,28 @@ def _solve(layout: Layout, state: Floats, damping: float) -> float:
         state + s.matrix_at(layout),
         math.sqrt(damping),
     )
-    height = 2 * p if damping else p
+    rise = 2 if damping else 1  # The two blocks' rows alternate, so the columns stay stepped.
+    height = rise * p
     t, target, gain = a + 2 * p * (p + 1), a + p * height, 0.0
     clear(a, height * (p + 1))
     for i in range(p):
-        row = r + i * layout.columns
-        target[i] = row[p] - inner(p - i, row + i, taken + i)
+        row, at = r + i * layout.columns, rise * i
+        target[at] = row[p] - inner(p - i, row + i, taken + i)
         for j in range(i, p):
-            a[j * height + i] = 0.0 if pinned[j] else row[j] / metric[j]
+            a[j * height + at] = 0.0 if pinned[j] else row[j] / metric[j]
         if damping:
-            a[i * height + p + i], target[p + i] = root, -root * taken[i] * metric[i]
+            a[i * height + at + 1], target[at + 1] = root, -root * taken[i] * metric[i]
     for j in range(p):
-        q, row = a + j * height, t + j * (p + 1)
-        square = inner(height, q, q)
+        q, row, length = a + j * height, t + j * (p + 1), rise * (j + 1)
+        square = inner(length, q, q)
         least = limit * norms[j] / metric[j]
         if (pinned[j] != 0) | (not square > least * least):
             clear(row + j, p + 1 - j)
             continue
         row[j] = 1 / square
         for later in range(j + 1, p + 1):
-            row[later] = inner(height, q, a + later * height) * row[j]
-            add_multiple(height, a + later * height, -row[later], q)
+            row[later] = inner(length, q, a + later * height) * row[j]
+            add_multiple(length, a + later * height, -row[later], q)
         gain += row[p] * row[p] * square
     for back in range(p):
         j = p - 1 - back
