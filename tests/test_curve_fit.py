@@ -49,6 +49,12 @@ CALLS = {
     "bounds for lm": {"bounds": (0, 5), "method": "lm"},
     "unknown method": {"method": "newton"},
     "loss": {"method": "trf", "loss": "cauchy"},
+    **{
+        loss: {"bounds": (0, 9), "loss": loss, "f_scale": 0.04, "sigma": 1 + X / 9, "ftol": 1e-14}
+        for loss in ("linear", "soft_l1", "huber", "cauchy", "arctan")
+    },
+    "loss for lm": {"loss": "huber"},
+    "unknown loss": {"method": "trf", "loss": "bisquare"},
     "NaN": {"ydata": Y * GAP},
     "NaN in x": {"xdata": X * GAP},
     "omitted NaN": {"xdata": X * GAP, "sigma": X, "nan_policy": "omit"},
@@ -86,7 +92,7 @@ def test_the_outcome_is_scipys(name, model):
         assert_allclose(ours[1], theirs[1], rtol=5e-3)
 
 
-@pytest.mark.parametrize("name", ["no start", "series", "sigma", "covariance", "bounds"])
+@pytest.mark.parametrize("name", ["no start", "series", "sigma", "covariance", "bounds", "huber"])
 def test_ordinary_calls_do_not_reach_scipy(name, monkeypatch):
     monkeypatch.delattr(optimize, "curve_fit")
     fr.curve_fit(**{"f": decay, "xdata": X, "ydata": Y, "p0": START} | CALLS[name])

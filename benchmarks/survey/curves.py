@@ -213,6 +213,11 @@ _CALLS = {
     "nls, Hill": (SIZES[:2], partial(curve_problem, hill), ours, scipy_fit),
     "curve_fit, peaks": (SIZES, partial(curve_problem, peaks), drop_in, scipy_fit),
     "curve_fit, bounds": (SIZES, _DECAY, *with_options(drop_in, bounds=BOX)),
+    "curve_fit, soft_l1": (
+        FEWER,
+        _DECAY,
+        *with_options(drop_in, method="trf", loss="soft_l1", f_scale=0.1),
+    ),
     "curve_fit, sigma": (
         SIZES,
         with_sigma,

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.loop import covariance
+from fastreg_kernels.nonlinear.loop import INVALID, covariance
+from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
-from ..curves.curve import TOLERANCES, Curve, search
+from ..curves.curve import TOLERANCES, Curve, Minimiser, least_squares, search
 from ..curves.parameters import Bounds, signature_of
 from ..data.columns import READABLE, Array
 from ..data.lazy import check_in_memory
@@ -20,6 +23,8 @@ from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, 
 _UNBOUNDED = (-np.inf, np.inf)
 #: SciPy's options that ask for no more than is done anyway.
 _IGNORED = frozenset({"ftol", "xtol", "gtol", "x_scale", "maxfev", "max_nfev"})
+_SOFTENING = frozenset({"loss", "f_scale"})
+_KNOWN = _IGNORED | _SOFTENING
 _MAX_STEPS = 2000
 #: Python calls are dear, so with them it stops a hundred times closer than SciPy, and no more.
 _TOLERANCES = (TOLERANCES[0], 1e-10)
@@ -45,7 +50,7 @@ def curve_fit(
 
     The arguments, results and errors are those of `scipy.optimize.curve_fit`. Every `method` is
     served by one solver, which converges further than SciPy's defaults do. SciPy itself gets any
-    call with bad input or a special option, such as `loss`, and any fit that does not converge
+    call with bad input or a special option, such as `diff_step`, and any fit that does not converge
     or whose covariance is undefined. For `full_output` it takes over from the answer.
 
     >>> import numpy as np, fastreg as fr
@@ -56,7 +61,7 @@ def curve_fit(
     check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
     result = None
     bounded = bounds is not _UNBOUNDED
-    if _IGNORED.issuperset(kwargs) and nan_policy in (None, "raise", "omit"):
+    if _KNOWN.issuperset(kwargs) and nan_policy in (None, "raise", "omit"):
         try:
             omit = nan_policy == "omit" and not check_finite
             problem = _to_problem(
@@ -64,13 +69,13 @@ def curve_fit(
             )
         except (ValueError, TypeError):  # SciPy has its own words for each.
             problem = None
-        if problem:
+        if problem and (minimise := _to_minimiser(kwargs, method, problem[0])):
             curve, start = problem
             calls = kwargs.get("maxfev") or kwargs.get("max_nfev")
             # A full covariance for sigma should give the answer that its diagonal form would.
             tols = _TOLERANCES if curve.model.function is f else TOLERANCES[:1] * 2
             max_steps = calls // (len(start) + 1) if calls else _MAX_STEPS
-            result = _fit(curve, start, absolute_sigma, tols, max_steps)
+            result = _fit(curve, start, minimise, absolute_sigma, tols, max_steps)
     if result is not None and not full_output:
         return result
     from scipy.optimize import curve_fit as original
@@ -82,17 +87,45 @@ def curve_fit(
 
 
 def _fit(
-    curve: Curve, start: list[float], absolute: bool, tols: tuple[float, float], max_steps: int
-) -> tuple[Array, Array] | None:
+    curve: Curve, start: list[float], minimise: Minimiser, absolute: bool,
+    tols: tuple[float, float], max_steps: int,
+) -> tuple[Array, Array] | None:  # fmt: skip
     try:
-        _, fit, outcome, _ = search(curve, (start,), _minimise, tols, max_steps)
+        _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
     except (ShapeError, NotRealError):
         return None
-    p = len(start)
-    pcov = np.empty((p, p))
-    if outcome != DONE or not covariance(fit.layout, fit.state, absolute, pcov):
+    if outcome != DONE:
         return None
-    return fit.point.copy(), pcov
+    if fit.rule:
+        fit.rule_controls[irls.THIRD] = 0
+        with np.errstate(all="ignore"):
+            if fit.run(1.0, 1.0, 0) == INVALID:
+                return None
+    pcov = np.empty((len(start),) * 2)
+    return (fit.point.copy(), pcov) if covariance(fit.layout, fit.state, absolute, pcov) else None
+
+
+def _to_minimiser(options: dict[str, Any], method: Any, curve: Curve) -> Minimiser | None:
+    """None for what is left to SciPy, whose default method takes no loss."""
+    if _SOFTENING.isdisjoint(options):
+        return _minimise
+    loss, scale = options.get("loss", "linear"), options.get("f_scale", 1.0)
+    if not ((method in ("trf", "dogbox") or curve.bounds) and isinstance(loss, str)):
+        return None
+    if loss == "linear":
+        return _minimise
+    usable = loss in SOFTENED and isinstance(scale, int | float) and 1e-100 < scale < 1e100
+    return partial(_soften, list(SOFTENED).index(loss), scale) if usable else None
+
+
+def _soften(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int) -> int:
+    scale *= fit.scales.item(-1) * math.sqrt(fit.weight_scale)
+    fit.rule, fit.rule_controls[irls.FIRST : irls.THIRD] = softened_rule, (scale, loss)
+    for share, goal in (1.0, 1e-3), (0.02, tol):  # Safe steps, and then quick ones.
+        fit.rule_controls[irls.THIRD] = share
+        if (outcome := least_squares(fit, goal, max_steps)) != DONE:
+            break
+    return outcome
 
 
 def _minimise(fit: Marquardt, tol: float, max_steps: int) -> int:

@@ -40,15 +40,17 @@ class Minimum(NamedTuple):
     n_iter: int
 
 
-def minimise(function: Objective, start: Array, lower: Array, upper: Array) -> Minimum:
-    """A minimum near `start`, which must be valid.
+def minimise(
+    function: Objective, start: Array, value: float, lower: Array, upper: Array
+) -> Minimum:
+    """A minimum near `start`, where the function must have a finite `value`.
 
     Many formulas stay finite where a scale or a shape is negative, and fall for ever there. So a
     search that fails is tried again with each parameter kept to the sign of its start.
     """
-    found = Minimiser(function, start, lower, upper).hurry()
+    found = Minimiser(function, start, value, lower, upper).hurry()
     if found is None or _has_strayed(found, start):
-        found = Minimiser(function, start, lower, upper).run()
+        found = Minimiser(function, start, value, lower, upper).run()
     if not _has_strayed(found, start):
         return found
     low = np.where(start > 0, np.maximum(lower, 0), lower)
@@ -57,7 +59,7 @@ def minimise(function: Objective, start: Array, lower: Array, upper: Array) -> M
     def confined(point: Array) -> float:
         return function(point) if ((low <= point) & (point <= high)).all() else math.inf
 
-    other = Minimiser(confined, start, low, high).run()
+    other = Minimiser(confined, start, value, low, high).run()
     return other if other.converged and other.regular.all() else found
 
 
@@ -68,10 +70,12 @@ def _has_strayed(found: Minimum, start: Array) -> bool:
 
 
 class Minimiser:
-    def __init__(self, function: Objective, start: Array, lower: Array, upper: Array) -> None:
+    def __init__(
+        self, function: Objective, start: Array, value: float, lower: Array, upper: Array
+    ) -> None:
         """A parameter whose bounds are equal is held."""
         self.function, self.lower, self.upper = function, lower, upper
-        self.point, self.value, self.n_iter = start, function(start), 0
+        self.point, self.value, self.n_iter = start, value, 0
         self.steps = np.where(start == 0, 1e-2, 1e-2 * np.abs(start))
 
     def hurry(self) -> Minimum | None:

@@ -95,7 +95,7 @@ def mle(
     with quiet():
         if not math.isfinite(value := function.evaluate(np.array(first))):
             raise ValueError(f"neg_loglik is {value} at start; give a start where it is finite")
-        found = minimise(function, np.array(first), *function.bounds)
+        found = minimise(function, np.array(first), value, *function.bounds)
 
     at_bound = (found.point == function.bounds).any(axis=0)
     rank = found.axes.shape[1] + int(at_bound.sum())

@@ -173,10 +173,9 @@ class MaximumLikelihood(Inference):
         lower, upper = self._bounds.copy()
         lower[j] = upper[j] = start[j]
         with quiet():
-            search = Minimiser(self._function, np.clip(start, lower, upper), lower, upper)
-            if search.value == math.inf:
+            if (value := self._function(first := np.clip(start, lower, upper))) == math.inf:
                 return math.inf, start
-            found = search.run(self._sizes)
+            found = Minimiser(self._function, first, value, lower, upper).run(self._sizes)
         return 2 * (found.value + self.loglik), found.point
 
     def _reports(self) -> list[text.Report]:

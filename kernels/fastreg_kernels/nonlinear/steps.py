@@ -145,7 +145,8 @@ def _clear_inputs(layout: Layout, tile: Tile, first: int, end: int) -> None:
 def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
     """Add to the sums and, if `job.option` is set, fold [J, r]. No rule means least squares."""
     end, folding = _inputs_end(layout, state), job.option != 0
-    faults = _faults(layout, tile, end)
+    checked = (state[s.controls_at(layout) + s.STEPS] != 0) & (layout.drop == 0)
+    faults = 0.0 if checked else _faults(layout, tile, end)
     screened = (job.rule != 0) | ((layout.drop != 0) & (faults != 0))
     if screened:
         total[irls.DROPPED] += screen_columns(layout, tile, layout.p, end)

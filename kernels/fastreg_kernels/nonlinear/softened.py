@@ -1,0 +1,54 @@
+"""Losses of SciPy's `least_squares`: C² ρ(z) for z = (r / C)², at a scale C that is given.
+
+The rule's controls are C, the loss's place in `SOFTENED`, and a share of ρ′. A row's weight is the
+loss's curvature, but at least that share: 1 gives steps that never overshoot, and 0 the covariance.
+"""
+
+from collections.abc import Callable
+
+from ..irls.rules import Row, Terms, make_rule
+from ..irls.state import FIRST, SECOND, THIRD
+from ..jit.simd import Value, Variables, at_least, sqrt, when, where
+from ..maths.elementary import log1p
+
+#: ρ, ρ′ and the curvature ρ′ + 2zρ″.
+Parts = tuple[Value, Value, Value]
+
+
+def _soft_l1(z: Value) -> Parts:
+    root = sqrt(1.0 + z)
+    slope = 1.0 / root
+    return 2.0 * z / (root + 1.0), slope, slope * slope * slope
+
+
+def _huber(z: Value) -> Parts:
+    root = sqrt(at_least(z, 1.0))
+    return where(z <= 1.0, z, 2.0 * root - 1.0), 1.0 / root, where(z <= 1.0, 1.0, 0.0)
+
+
+def _cauchy(z: Value) -> Parts:
+    slope = 1.0 / (1.0 + z)
+    return log1p(z), slope, (1.0 - z) * slope * slope
+
+
+SOFTENED: dict[str, Callable[[Value], Parts]] = {
+    "soft_l1": _soft_l1,
+    "huber": _huber,
+    "cauchy": _cauchy,
+}
+
+
+def _terms(row: Row) -> Terms:
+    r, c = row.value, row.controls
+    unit = c[FIRST] * c[FIRST] / row.prior
+    z = r * r / unit
+    parts = Variables([z] * 3)
+    for place, loss in enumerate(SOFTENED.values()):
+        with when(c[SECOND] == place):
+            parts[0], parts[1], parts[2] = loss(z)
+    rho, slope, curvature = parts
+    weight = at_least(at_least(curvature, c[THIRD] * slope), 2.0**-52)
+    return Terms(rho * unit, slope * r, weight, row.y)
+
+
+softened_rule = make_rule("softened", _terms)
