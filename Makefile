@@ -3,11 +3,15 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# Some peers hold NumPy to an older version, so they live apart from the tests.
+PEERS := .venv/peers
 
 # These two can hold OpenBLAS to slow kernels, which would flatter fastreg.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+# asv takes what PYTHONPATH names off the path, even if an install had put it there too.
+ASV := $(FAIR) -u PYTHONPATH $(BIN)/asv
 
-.PHONY: demo test lint compare bench bench-kernels
+.PHONY: demo test lint compare survey chart bench bench-smoke bench-reach bench-kernels
 # Two installs must not share .venv at once, nor two timings the CPU.
 .NOTPARALLEL:
 
@@ -23,16 +27,26 @@ lint: .venv/.with-test .venv/.with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-compare: .venv/.with-compare
-	$(FAIR) $(BIN)/python -m benchmarks.compare $(ARGS)
+compare survey chart: $(PEERS)/.installed
+	$(FAIR) $(PEERS)/bin/python -m benchmarks.$@ $(ARGS)
 
 # asv builds the last commit, so it does not see uncommitted changes to the library.
 bench: .venv/.with-bench
-	$(BIN)/asv machine --yes > /dev/null
-	$(FAIR) $(BIN)/asv run --show-stderr $(ARGS) 'HEAD^!'
+	$(ASV) machine --yes > /dev/null
+	$(ASV) run --show-stderr $(ARGS) 'HEAD^!'
 
-bench-kernels: .venv/.with-bench .venv/.with-compare
-	$(FAIR) $(BIN)/python -m pytest benchmarks/test_kernels.py $(ARGS)
+# Every benchmark once, on tiny data and with the peers that the tests have. Nothing is recorded.
+# The peakmem benchmarks make the same calls as the timed ones, so one topic of them is enough.
+bench-smoke: .venv/.with-test .venv/.with-bench
+	$(ASV) machine --yes > /dev/null
+	FASTREG_BENCH_SMOKE=1 OPENBLAS_NUM_THREADS=1 $(ASV) run --python=same --quick --dry-run \
+		--show-stderr --launch-method=forkserver --bench '\.time|Toolkit\.peakmem'
+
+bench-reach: .venv/.with-test
+	$(BIN)/python -m benchmarks.reach
+
+bench-kernels: $(PEERS)/.installed
+	$(FAIR) $(PEERS)/bin/python -m pytest benchmarks/test_kernels.py $(ARGS)
 
 .venv/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fastreg needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
@@ -42,4 +56,9 @@ bench-kernels: .venv/.with-bench .venv/.with-compare
 # One stamp for each extra of pyproject.toml, and one for none.
 .venv/.with-%: pyproject.toml .venv/.created
 	$(BIN)/python -m pip install --quiet --editable '.$(filter-out [nothing],[$*])'
+	@touch $@
+
+$(PEERS)/.installed: pyproject.toml .venv/.created
+	$(BIN)/python -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --editable '.[bench,compare]'
 	@touch $@
