@@ -56,12 +56,13 @@ def _suite(topic, workloads):
     def setup(self, case):
         self.call = _prepared(case)
 
-    # `repeat` has the least and the most samples, and the seconds to spend on them.
+    # `repeat` has the least and the most samples, and the seconds to spend on them. A second round
+    # lets `asv continuous` interleave its two commits.
     members = {
         "setup": setup,
         "rounds": 1,
         "timeout": 600,
-        "time_fastreg": _benchmark(workloads, "ours", repeat=(5, 500, 1.0)),
+        "time_fastreg": _benchmark(workloads, "ours", repeat=(5, 250, 0.5), rounds=2),
         "time_baseline": _benchmark(
             workloads, "peers", repeat=(1, 500, 1.0), min_run_count=1, warmup_time=0
         ),
