@@ -1,12 +1,15 @@
-"""The examples in the docstrings of every module."""
+"""The examples in the docstrings of every module, and that no public name lacks one."""
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 
 import pytest
 
 import fastreg
+import fastreg.nopython
+import fastreg.sklearn
 import fastreg_kernels
 
 
@@ -27,7 +30,31 @@ def test_example(example):
     assert not doctest.DocTestRunner(verbose=False).run(example).failed
 
 
-def test_every_public_function_has_an_example():
-    public = (getattr(fastreg, name) for name in fastreg.__all__)
-    functions = {f"{f.__module__}.{f.__name__}" for f in public if hasattr(f, "__code__")}
-    assert functions and functions <= {example.name for example in EXAMPLES}
+def public_names():
+    for module in (fastreg, fastreg.batch, fastreg.nopython, fastreg.sklearn):
+        for name in module.__all__:
+            if not inspect.ismodule(value := getattr(module, name)):
+                yield f"{module.__name__}.{name}", value
+
+
+def has_example(value):
+    return bool(doctest.DocTestParser().get_examples(value.__doc__ or ""))
+
+
+def test_every_public_function_and_class_has_an_example():
+    assert [name for name, value in public_names() if not has_example(value)] == []
+
+
+def undocumented_methods(cls):
+    """An override may rely on the docstring of the method that it replaces."""
+    for base in cls.__mro__:
+        for name, method in vars(base).items():
+            ours = inspect.isfunction(method) and method.__module__.startswith("fastreg.")
+            versions = (vars(other)[name] for other in cls.__mro__ if name in vars(other))
+            if ours and not name.startswith("_") and not any(one.__doc__ for one in versions):
+                yield f"{base.__module__}.{base.__name__}.{name}"
+
+
+def test_every_public_method_has_a_docstring():
+    classes = (value for _, value in public_names() if inspect.isclass(value))
+    assert sorted({name for cls in classes for name in undocumented_methods(cls)}) == []
