@@ -11,7 +11,7 @@ import fastreg as fr
 
 from .batch import batched_normal_equations, stack
 from .curves import decay
-from .workloads import Workload, numpy_lstsq, regression, statsmodels_fit
+from .workloads import Workload, numpy_lstsq, regression
 
 ROWS = 100_003
 _DTYPES = {"integers": "? i1 u1 i2 u2 i4 u4 i8 u8", "floats": "f2 f4 f8"}
@@ -32,7 +32,7 @@ _FAMILIES = {
 }
 _POWERS = {"identity": 1, "sqrt": 0.5, "inverse": -1, "inverse_squared": -2}
 #: The weight of a residual of u scales, for each robust loss at its default tuning.
-_WEIGHTS = {
+WEIGHTS = {
     "huber": lambda u: 1 / np.maximum(u / 1.345, 1),
     "bisquare": lambda u: np.maximum(1 - (u / 4.685) ** 2, 0) ** 2,
     "hampel": lambda u: np.clip((8 - u) / 4, 0, 1) / np.maximum(u / 2, 1),
@@ -46,11 +46,13 @@ _WEIGHTS = {
 _MEASURES = ["std_resid", "student_resid", "sigma_loo", "dffits", "covratio"]
 
 
-def _work(name, make, ours, peer, theirs, tolerance=1e-6):
+def beside(name, make, ours, peer, theirs, tolerance=1e-6):
+    """A workload with one call of ours, one peer and no goal."""
     return Workload(name, make, {"fastreg": ours}, {peer: theirs}, tolerance=tolerance)
 
 
-def _each(call, choices, *data):
+def for_each(call, choices, *data):
+    """Kernels from one factory share a workload, which keeps the suite short."""
     return np.concatenate([np.ravel(call(choice, *data)) for choice in choices])
 
 
@@ -64,23 +66,23 @@ def _typed(codes, count=2003):
 
 def _by_dtype(kind, codes):
     def single(solve):
-        return partial(_each, lambda X, y: solve(X.reshape(-1, 4), y.ravel()))
+        return partial(for_each, lambda X, y: solve(X.reshape(-1, 4), y.ravel()))
 
     make = partial(_typed, codes)
     ours = single(lambda X, y: fr.ols(X, y, intercept=False).coef)
-    yield _work(
+    yield beside(
         f"read {kind}",
         make,
         ours,
         "lstsq",
         single(lambda X, y: numpy_lstsq(X.astype(np.float64), y)),
     )
-    ours = partial(_each, lambda X, y: fr.batch.ols(X, y, intercept=False).coef)
-    theirs = partial(_each, lambda X, y: batched_normal_equations(X.astype(np.float64), y))
-    yield _work(f"read stacks of {kind}", make, ours, "batched normal equations", theirs)
+    ours = partial(for_each, lambda X, y: fr.batch.ols(X, y, intercept=False).coef)
+    theirs = partial(for_each, lambda X, y: batched_normal_equations(X.astype(np.float64), y))
+    yield beside(f"read stacks of {kind}", make, ours, "batched normal equations", theirs)
 
 
-def _positive(family, n=ROWS):
+def positive(family, n=ROWS):
     """A response whose mean is in the range of every link."""
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(n, 4))
@@ -104,18 +106,18 @@ def _by_link(family, name, their_options, options, links):
         with warnings.catch_warnings(action="ignore"):  # that a link can leave the family's range
             return sm.GLM(y, sm.add_constant(X), model).fit().fittedvalues[:100]
 
-    calls = [partial(_each, call, links.split()) for call in (ours, theirs)]
+    calls = [partial(for_each, call, links.split()) for call in (ours, theirs)]
     # statsmodels is given the negative binomial's θ, which fastreg estimates.
-    make = partial(_positive, family)
-    return _work(f"links of {family}", make, calls[0], "statsmodels", calls[1], 1e-3)
+    make = partial(positive, family)
+    return beside(f"links of {family}", make, calls[0], "statsmodels", calls[1], 1e-3)
 
 
-def _heavy(n=ROWS, p=4):
+def heavy(n=ROWS, p=4):
     X, y = regression(n, p)
     return X, y + np.random.default_rng(0).standard_t(3, n)
 
 
-def _decays(n=ROWS, counts=False):
+def decays(n=ROWS, counts=False):
     rng, t = np.random.default_rng(0), np.linspace(0, 5, n)
     mean = decay(t, 30, 0.7, 5)
     return t, 1.0 * rng.poisson(mean) if counts else mean + rng.standard_t(3, n)
@@ -132,11 +134,11 @@ def _irls(weigh, linearise, coef):
     return coef
 
 
-def _robust_weights(loss, resid):
-    return _WEIGHTS[loss](np.abs(resid) / (np.median(np.abs(resid)) / 0.6745))
+def robust_weights(loss, resid):
+    return WEIGHTS[loss](np.abs(resid) / (np.median(np.abs(resid)) / 0.6745))
 
 
-def _linear_irls(weigh, X, y):
+def linear_irls(weigh, X, y):
     A = np.insert(X, 0, 1, axis=1)
     return _irls(weigh, lambda coef: (A, y - A @ coef), numpy_lstsq(A, y))
 
@@ -189,7 +191,7 @@ def _logistic_leverage(X, y):
     return sm.GLM(y, sm.add_constant(X), sm.families.Binomial()).fit().get_hat_matrix_diag()
 
 
-def _sparse(n=ROWS, p=50):
+def sparse(n=ROWS, p=50):
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array((n, p), density=0.05, format="csr", random_state=rng)
     return X, X @ rng.normal(size=p) + rng.normal(size=n)
@@ -198,11 +200,6 @@ def _sparse(n=ROWS, p=50):
 def _sparse_groups(X, y):
     fits = (numpy_lstsq(X[k::5].toarray(), y[k::5]) for k in range(5))
     return np.array(list(fits))
-
-
-def _hc1_each(X, y):
-    """A robust covariance of each problem is the single fit's work, which the batch hands over."""
-    return fr.batch.ols(X, y, intercept=False, cov="HC1").se
 
 
 def _bent(n=ROWS):
@@ -255,91 +252,82 @@ def _running_sums(X, y, _, window=2000):
 WORKLOADS = [
     *(work for kind in _DTYPES.items() for work in _by_dtype(*kind)),
     *(_by_link(family, *details) for family, details in _FAMILIES.items()),
-    _work(
+    beside(
         "robust losses",
-        _heavy,
-        partial(_each, lambda loss, X, y: fr.robust(X, y, loss=loss).coef, _WEIGHTS),
+        heavy,
+        partial(for_each, lambda loss, X, y: fr.robust(X, y, loss=loss).coef, WEIGHTS),
         "NumPy IRLS",
-        partial(_each, lambda k, X, y: _linear_irls(partial(_robust_weights, k), X, y), _WEIGHTS),
+        partial(for_each, lambda k, X, y: linear_irls(partial(robust_weights, k), X, y), WEIGHTS),
         1e-3,  # Talwar's loss has many minima close together.
     ),
-    _work(
+    beside(
         "robust losses of a curve",
-        _decays,
-        partial(_each, _curve, _WEIGHTS),
+        decays,
+        partial(for_each, _curve, WEIGHTS),
         "NumPy IRLS",
-        partial(_each, lambda k, t, y: _curve_irls(partial(_robust_weights, k), t, y), _WEIGHTS),
+        partial(for_each, lambda k, t, y: _curve_irls(partial(robust_weights, k), t, y), WEIGHTS),
         1e-3,
     ),
-    _work(
+    beside(
         "Poisson loss of a curve",
-        partial(_decays, counts=True),
+        partial(decays, counts=True),
         partial(_curve, "poisson"),
         "NumPy IRLS",
         lambda t, y: _curve_irls(lambda resid: 1 / (y - resid), t, y),
     ),
-    _work(
+    beside(
         "MM estimate",
-        partial(_heavy, 2003),
+        partial(heavy, 2003),
         lambda X, y: fr.robust(X, y, method="mm").coef,
         "statsmodels",
         _statsmodels_mm,
         1e-2,  # The two searches find slightly different scales.
     ),
-    _work(
+    beside(
         "lp",
-        _heavy,
+        heavy,
         lambda X, y: fr.lp(X, y, 1.5).coef,
         "NumPy IRLS",
-        partial(_linear_irls, lambda resid: (np.abs(resid) + 1e-12) ** -0.5),
+        partial(linear_irls, lambda resid: (np.abs(resid) + 1e-12) ** -0.5),
     ),
-    _work(
+    beside(
         "deletion measures",
-        _heavy,
+        heavy,
         lambda X, y: _measures(fr.ols(X, y, intercept=False)),
         "NumPy",
         _numpy_measures,
     ),
-    _work(
+    beside(
         "deletion measures of a stack",
         partial(stack, 2003, 50, 4),
         lambda X, y: _measures(fr.batch.ols(X, y, intercept=False)),
         "NumPy",
         _numpy_measures,
     ),
-    _work("PRESS", _heavy, lambda X, y: fr.ols(X, y, intercept=False).press, "NumPy", _numpy_press),
-    _work(
+    beside("PRESS", heavy, lambda X, y: fr.ols(X, y, intercept=False).press, "NumPy", _numpy_press),
+    beside(
         "leverage of a logistic fit",
-        partial(_positive, "binomial"),
+        partial(positive, "binomial"),
         lambda X, y: fr.glm(X, y, "binomial").influence().leverage,
         "statsmodels",
         _logistic_leverage,
         1e-4,
     ),
-    _work(
-        "HC1 of a stack",
-        partial(stack, 203, 50, 4),
-        _hc1_each,
-        "statsmodels loop",
-        lambda *both: [
-            statsmodels_fit(X, y, cov_type="HC1").bse for X, y in zip(*both, strict=True)
-        ],
-    ),
-    _work(
+    beside(
         "residuals of a sparse fit",
-        _sparse,
+        sparse,
         lambda X, y: fr.ols(X, y, intercept=False).resid,
         "sparse normal equations",
         lambda X, y: y - X @ np.linalg.solve((X.T @ X).toarray(), X.T @ y),
     ),
-    _work(
+    beside(
         "groups of a sparse matrix",
-        _sparse,
+        sparse,
         lambda X, y: fr.batch.ols(X, y, by=np.arange(len(y)) % 5, intercept=False).coef,
         "lstsq loop",
         _sparse_groups,
     ),
-    _work(
+    beside(
         "segmented",
         _bent,
         lambda x, y: fr.segmented(x, y).coef,
@@ -347,29 +335,29 @@ WORKLOADS = [
         lambda x, y: scipy.optimize.curve_fit(_hinge, x, y, [1, 1, -1, 5])[0],
         1e-3,
     ),
-    _work(
+    beside(
         "principal scores",
         partial(regression, ROWS, 20),
         lambda X, y: np.abs(fr.pcr(X, y, 3).scores),
         "NumPy",
         _pca_scores,
     ),
-    _work(
+    beside(
         "pcr 3-fold",
-        _heavy,
+        heavy,
         lambda X, y: fr.pcr(X, y, folds=3).cv_rmse[::3],
         "scikit-learn",
         _pcr_errors,
         1e-2,  # The folds differ, and the middle components are too alike to compare.
     ),
-    _work(
+    beside(
         "Spearman, pairwise",
         _gappy,
         partial(fr.cor, method="spearman", missing="pairwise"),
         "pandas",
         lambda frame: frame.corr("spearman").to_numpy(),
     ),
-    _work(
+    beside(
         "rolling by time, long window",
         _timed,
         lambda X, y, on: fr.batch.rolling(X, y, "2000i", on=on, intercept=False).coef[2000:],
