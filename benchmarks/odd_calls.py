@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import scipy.interpolate
 import scipy.optimize
 
 import fastreg as fr
@@ -108,6 +109,23 @@ def _dummies(table):
     return A @ numpy_lstsq(A, table["y"].to_numpy())
 
 
+def _spline(X, y):
+    x = X[:, 0]
+    knots = np.r_[[x.min()] * 3, np.quantile(x, np.linspace(0, 1, 5)), [x.max()] * 3]
+    A = scipy.interpolate.BSpline.design_matrix(x, knots, 3)
+    return A @ np.linalg.solve((A.T @ A).toarray(), A.T @ y)
+
+
+def _collinear(count=2003):
+    """Nearly collinear columns, which make each problem leave its lane."""
+    X, y = stack(count, 50, 4)
+    return X * [1, 1, 1, 1e-7] + X[..., :1] * [0, 0, 0, 1], y
+
+
+def _soft_curve(solve, t, y):
+    return solve(decay, t, y, [25, 0.8, 4], method="trf", loss="soft_l1")[0]
+
+
 def _new_rows(n=ROWS):
     X, y = regression(n, 8)
     return fr.ols(X, y), [X, X.astype(np.float32), X.astype(np.int64)]
@@ -142,11 +160,11 @@ def _weiszfeld(points, _):
     return centre
 
 
-def _wide_sklearn(name, X, y):
+def _wide_sklearn(name, *data):
     from sklearn.cross_decomposition import PLSRegression
     from sklearn.linear_model import Ridge
 
-    return {"ridge": Ridge(5), "pls": PLSRegression(5)}[name].fit(X, y).coef_
+    return {"ridge": Ridge(5), "pls": PLSRegression(5)}[name].fit(*data).coef_
 
 
 WORKLOADS = [
@@ -180,6 +198,13 @@ WORKLOADS = [
         _reports_loop,
     ),
     beside(
+        "ill-conditioned stack",
+        _collinear,
+        lambda X, y: fr.batch.ols(X, y, intercept=False).coef,
+        "lstsq loop",
+        lambda X, y: list(map(numpy_lstsq, X, y)),
+    ),
+    beside(
         "HC0 of a logistic fit",
         partial(positive, "binomial"),
         lambda X, y: fr.glm(X, y, "binomial", cov="HC0").se,
@@ -201,6 +226,21 @@ WORKLOADS = [
         _dummies,
     ),
     beside(
+        "B-spline",
+        heavy,
+        lambda X, y: fr.ols("y ~ bs(x, df=6)", {"x": X[:, 0], "y": y}).fitted,
+        "SciPy",
+        _spline,
+    ),
+    beside(
+        "soft loss of a curve",
+        decays,
+        partial(_soft_curve, fr.curve_fit),
+        "curve_fit",
+        partial(_soft_curve, scipy.optimize.curve_fit),
+        1e-4,
+    ),
+    beside(
         "predictions for each dtype",
         _new_rows,
         lambda fit, news: for_each(fit.predict, news),
@@ -208,9 +248,9 @@ WORKLOADS = [
         lambda fit, news: for_each(lambda X: fit.coef[0] + X @ fit.coef[1:], news),
     ),
     beside(
-        "fitted values of a curve",
+        "predictions of a curve",
         decays,
-        lambda t, y: fr.nls(decay, t, y, [25, 0.8, 4]).fitted,
+        lambda t, y: fr.nls(decay, t, y, [25, 0.8, 4]).predict(t),
         "curve_fit",
         lambda t, y: decay(t, *scipy.optimize.curve_fit(decay, t, y, [25, 0.8, 4])[0]),
     ),
@@ -231,5 +271,12 @@ WORKLOADS = [
         partial(for_each, lambda name, X, y: getattr(fr, name)(X, y, 5).coef[1:], ["ridge", "pls"]),
         "scikit-learn",
         partial(for_each, _wide_sklearn, ["ridge", "pls"]),
+    ),
+    beside(
+        "wide weighted ridge",
+        lambda: (*regression(200, 5003), np.linspace(1, 2, 200)),
+        lambda X, y, w: fr.ridge(X, y, 5, weights=w).coef[1:],
+        "scikit-learn",
+        partial(_wide_sklearn, "ridge"),
     ),
 ]
