@@ -3,7 +3,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-# Some peers hold NumPy to an older version, so they live apart from the tests.
+# The peers live apart, so that none of them can hold NumPy to an older version for the tests.
 PEERS := .venv/peers
 
 # These two can hold OpenBLAS to slow kernels, which would flatter fastreg.
