@@ -95,14 +95,14 @@ WORKLOADS = [
     ),
     Workload(
         "dask-ols-20Mx20",
-        lambda: dask_arrays(20_000_003, 20),
+        lambda n=20_000_003: dask_arrays(n, 20),
         {"fastreg": lambda X, y: fr.ols(X, y, intercept=False).coef},
         {"dask lstsq": dask_lstsq},
         {"dask lstsq": 20},
     ),
     Workload(
         "dask-logistic-20Mx20",
-        lambda: dask_arrays(20_000_003, 20, logistic=True),
+        lambda n=20_000_003: dask_arrays(n, 20, logistic=True),
         {"fastreg": lambda X, y: fr.glm(X, y, "binomial", intercept=False).coef},
         {"dask-glm": dask_glm},
         {"dask-glm": 10},

@@ -11,10 +11,10 @@ from .workloads import Workload, normal_equations, numpy_lstsq, regression
 _NAMES, _WINDOW, _RESAMPLES = ["a", "b", "c", "d"], 250, 1000
 
 
-def _frame():
+def _frame(n=2_000_000):
     import polars as pl
 
-    X, y = regression(2_000_000, 4, "F")
+    X, y = regression(n, 4, "F")
     return (pl.DataFrame({"y": y} | dict(zip(_NAMES, X.T, strict=True))),)
 
 
@@ -46,8 +46,8 @@ def _numpy_loop(solve, X, y):
     return _spread(X, y, [solve(design.take(rows, axis=0), y.take(rows)) for rows in draws])
 
 
-def _stack():
-    X, y = regression(20_000 * 60, 5)
+def _stack(count=20_000):
+    X, y = regression(count * 60, 5)
     return X.reshape(-1, 60, 5), y.reshape(-1, 60)
 
 

@@ -10,7 +10,10 @@ from .workloads import Workload, regression
 
 ALPHAS = np.geomspace(1e-3, 1e4, 50)
 COMPONENTS = 10
-_tall = partial(regression, 500_000, 50)
+
+
+def _tall(n=500_000):
+    return regression(n, 50)
 
 
 def _ridge_cv(X, y):
@@ -46,16 +49,16 @@ def _cross_validated(model):
     )
 
 
-def _with_gaps():
+def _with_gaps(n=1_000_000):
     import pandas as pd
 
-    X = regression(1_000_000, 50)[0]
+    X = regression(n, 50)[0]
     X.ravel()[np.random.default_rng(0).integers(X.size, size=X.size // 20)] = np.nan
     return (pd.DataFrame(X),)
 
 
-def _labelled():
-    X, y = _tall()
+def _labelled(n=500_000):
+    X, y = regression(n, 50)
     noise = np.random.default_rng(0).logistic(size=len(y))
     return X, ((y - y.mean()) / y.std() > noise).astype(np.int64)
 
@@ -66,8 +69,8 @@ def _estimator(name, make, plain, *arguments):
 
         return getattr(fastreg.sklearn, name)(*arguments).fit(X, y)
 
-    def fitted():
-        X, y = make()
+    def fitted(n=500_000):
+        X, y = make(n)
         return X, fit(X, y), plain(X, y)
 
     def labels_or_values(X, _, result):
@@ -110,7 +113,7 @@ WORKLOADS = [
     _cross_validated(fr.pls),
     Workload(
         "cor",
-        lambda: regression(1_000_000, 50)[:1],
+        lambda n=1_000_000: regression(n, 50)[:1],
         {"fr.cor": fr.cor},
         {"corrcoef": partial(np.corrcoef, rowvar=False)},
         {"corrcoef": 5},

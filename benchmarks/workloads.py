@@ -125,7 +125,7 @@ def _polynomial(n, degree):
 def _robust(name, ours, theirs):
     return Workload(
         f"{name} 500003x20",
-        lambda: (*_both_designs(500_003, 20), np.arange(500_003) % 997),
+        lambda n=500_003: (*_both_designs(n, 20), np.arange(n) % 997),
         {"fr.ols": lambda X, _, y, groups: fr.ols(X, y, **ours(groups)).se},
         {"statsmodels": lambda _, A, y, groups: statsmodels_fit(A, y, **theirs(groups)).bse},
         kernel=f"scores, {name}",
