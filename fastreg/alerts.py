@@ -10,19 +10,47 @@ _withheld: ContextVar[set[type[Warning]] | None] = ContextVar("fastreg_withheld"
 
 
 class RankWarning(UserWarning):
-    """Something cannot be estimated, such as the coefficient of a collinear column. It is NaN."""
+    """Something cannot be estimated, such as the coefficient of a collinear column. It is NaN.
+
+    >>> import warnings, fastreg as fr
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = fr.ols([[1, 2], [2, 4], [4, 8]], [1, 3, 2])
+    >>> caught[0].category is fr.RankWarning
+    True
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """An iterative fit stopped before it converged."""
+    """An iterative fit stopped before it converged.
+
+    >>> import warnings, fastreg as fr
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = fr.glm([1, 2, 3, 4], [0, 5, 1, 90], "poisson", max_iter=1)
+    >>> caught[0].category is fr.ConvergenceWarning
+    True
+    """
 
 
 class SeparationWarning(UserWarning):
-    """The likelihood has no finite maximum."""
+    """The likelihood has no finite maximum.
+
+    >>> import warnings, fastreg as fr
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = fr.glm([1, 2, 3, 4], [0, 0, 1, 1], "binomial")
+    >>> caught[0].category is fr.SeparationWarning
+    True
+    """
 
 
 class MissingDataWarning(UserWarning):
-    """Rows with missing values were left out."""
+    """Rows with missing values were left out.
+
+    >>> import warnings, fastreg as fr
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = fr.ols([1, 2, 3, None], [1, 3, 2, 5], missing="drop")
+    >>> caught[0].category is fr.MissingDataWarning
+    True
+    """
 
 
 @contextmanager

@@ -101,8 +101,12 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         return columns
     if isinstance(value, str):
         raise TypeError(
-            f"{argument} must hold real numbers, not the string {value!r:.40}: a column can be "
-            "named only when the model is given a formula and a table"
+            f"{argument} must hold real numbers, not the string {value!r:.40}: "
+            + (
+                "a formula comes first, and then its table"
+                if "~" in value
+                else "a column can be named only when the model is given a formula and a table"
+            )
         )
     if (
         not isinstance(value, np.ndarray | list | tuple | range)

@@ -19,6 +19,11 @@ class LinearFit(LikelihoodFit):
     `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
     ValueError if those have changed. With several responses, `fitted`, `resid` and predictions have
     a column for each, and other members that depend on the response have a leading axis.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
+    (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
     """
 
     _normal = True

@@ -16,6 +16,11 @@ class WaldTest(NamedTuple):
     """A test of linear equations in the coefficients.
 
     It is an F test or, where the dispersion is known and `df_resid` is infinite, a χ² test.
+
+    >>> import fastreg as fr
+    >>> result = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).test("x1 = 2")
+    >>> round(result.p_value, 3), result.df, result.df_resid
+    (0.576, 1, 2)
     """
 
     statistic: Any

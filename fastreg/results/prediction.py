@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 
 
 class Prediction(NamedTuple):
-    """Predictions with an interval. `se` is the standard error of the mean, for either interval."""
+    """Predictions with an interval. `se` is the standard error of the mean, for either interval.
+
+    >>> import fastreg as fr
+    >>> band = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).predict([5], interval="prediction")
+    >>> band.lower.round(2), band.fit.round(2), band.upper.round(2)
+    (array([9.47]), array([10.85]), array([12.23]))
+    """
 
     fit: Array
     se: Array
