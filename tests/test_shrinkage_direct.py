@@ -1,13 +1,13 @@
-"""Single fits to many columns, which skip the singular values, against fits that use them."""
+"""Single fits, which skip the singular values, against fits that use them."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.shrinkage import direct, spectrum
+from fastreg.shrinkage import components, ridge, spectrum
 
-SHAPES = [(70, 300), (400, 70), (80, 80), (81, 80)]
+SHAPES = [(70, 300), (400, 70), (80, 80), (81, 80), (30, 9)]
 
 
 def problem(rows, columns, responses=()):
@@ -21,7 +21,8 @@ def both(monkeypatch, call):
     with monkeypatch.context() as patch:
         patch.delattr(spectrum, "_decompose")
         quick = call()
-    monkeypatch.setattr(direct, "_LEAST_SIDE", 10**9)
+    monkeypatch.setattr(ridge, "ridge_slopes", lambda *_: None)
+    monkeypatch.setattr(components, "_directly", lambda *_: None)
     return quick, call()
 
 
@@ -45,10 +46,11 @@ def test_ridge(monkeypatch, shape, intercept, alpha, unit):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("responses", [(), (3,)])
 @pytest.mark.parametrize("scale", [True, False])
-def test_pls(monkeypatch, shape, responses, scale):
+@pytest.mark.parametrize("model", [fr.pcr, fr.pls])
+def test_components(monkeypatch, model, shape, responses, scale):
     X, y, w = problem(*shape, responses)
     X[:, 3], X[:, 5] = 7, X[:, 4]
-    fits = both(monkeypatch, lambda: fr.pls(X * 1e80, y * 1e-90, 6, scale=scale, weights=w))
+    fits = both(monkeypatch, lambda: model(X * 1e80, y * 1e-90, 6, scale=scale, weights=w))
     assert_same(*fits, "coef_path", "fitted", "scores", "loadings", "explained_variance")
 
 

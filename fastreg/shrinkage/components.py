@@ -1,5 +1,6 @@
 """Regression on principal components, and by partial least squares."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.shrinkage import columns as c
 
 from ..alerts import RankWarning, warn
 from ..data.columns import Array, check_aligned
@@ -16,13 +18,13 @@ from ..models.arguments import to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
 from ..results.fit import Pick
-from ..results.frozen import lazy, quiet
+from ..results.frozen import lazy, quiet, read_only
 from ..results.prediction import new_rows
-from .direct import partial_components
+from .direct import partial_components, principal_components
 from .factors import Factors, factorise
 from .fit import Path, ShrinkageFit, check_rank, coefficients_of
 from .passes import find_scores
-from .spectrum import Spectrum
+from .spectrum import Spectrum, signs
 from .standardised import Components, Standardised
 
 Method = Callable[[Spectrum, int], Components]
@@ -40,27 +42,34 @@ class ComponentFit(ShrinkageFit):
     _components: Components
     _description: str
     _folds: int
-    _units: Array  # what the scaled predictors are divided by
-    _stretch: float  # takes scores from columns divided by `_units` to standardised ones
-    _spread: float  # the root of those columns' sum of squares
+    _signed: bool  # whether to make each component's largest loading positive
+    _stretch: float  # takes scores from columns divided by their UNITS to standardised ones
 
     @lazy
     def _sizes(self) -> Array:
-        return self._components.sizes[: self.n_components]
+        """A column, with the components' signs."""
+        sizes = self._components.sizes[: self.n_components]
+        return (sizes * signs(self._projections) if self._signed else sizes)[:, None]
+
+    @lazy
+    def _projections(self) -> Array:
+        return self._path.scaling.widen(self._components.projections.first(self.n_components))
 
     @lazy
     def _rotation(self) -> Array:
-        return self._components.basis[:, : self.n_components] * self._sizes
+        scaling = self._path.scaling
+        return scaling.to_basis(self.components / scaling.of_predictors(c.UNITS))
 
     @lazy
     def components(self) -> Array:
         """(n_components, predictors): standardised rows times its transpose give their scores."""
-        return self._rotation[self._solution.layout.intercept :].T * self._units
+        weights = self._components.weights.first(self.n_components)
+        return self._path.scaling.widen(weights) * self._sizes
 
     @lazy
     def loadings(self) -> Array:
         """(predictors, n_components): the slopes of the standardised predictors on the scores."""
-        return self._components.projections[: self.n_components].T / self._sizes
+        return (self._projections / self._sizes).T
 
     @lazy
     def scores(self) -> Array:
@@ -70,16 +79,17 @@ class ComponentFit(ShrinkageFit):
     @lazy
     def explained_variance_ratio(self) -> Array:
         """The share of the standardised predictors' variance that each component accounts for."""
-        shares = self._components.projections[: self.n_components] / self._spread
-        return np.einsum("ij,ij->i", shares, shares)
+        squares = np.einsum("ij,ij->i", self._projections, self._projections)
+        return squares / self._path.scaling.found[c.SQUARES]
 
     @lazy
     def explained_variance(self) -> Array:
         """The same as an amount, on `n_obs` − 1 degrees of freedom."""
-        solution = self._solution
+        solution, found = self._solution, self._path.scaling.found
+        spread = np.sqrt(found[c.SQUARES]) * found[c.LONGEST]
         root_scale = solution.residual_scales[0] / solution.response_scales[0]
         with quiet():
-            total = np.square(self._spread * self._stretch / root_scale) / (self.n_obs - 1)
+            total = np.square(spread * self._stretch / root_scale) / (self.n_obs - 1)
             return self.explained_variance_ratio * total
 
     def transform(self, new: Any) -> Array:
@@ -198,42 +208,44 @@ def _fit(
             "pass fewer folds, or n_components"
         )
     data, cv_rmse = Standardised(factors, factors.whole, bool(scale)), None
+    wanted = count or data.x.shape[1]
+    direct = _directly(data, method, wanted)
+    components = direct or method(Spectrum(data), wanted)
+    _check_count(len(components.sizes), count, source.intercept)
     if tuned:
-        spectrum = Spectrum(data)
-        _check_count(spectrum.rank, 1, source.intercept)
-        cv_rmse = _cross_validate(factors, method, bool(scale), spectrum.rank)
-        count, components = int(cv_rmse.argmin()) + 1, method(spectrum, len(cv_rmse))
-    else:
-        components = _first(data, method, count)
-        _check_count(len(components.sizes), count, source.intercept)
+        cv_rmse = _cross_validate(factors, method, bool(scale), components, bool(direct))
+        count, components = int(cv_rmse.argmin()) + 1, _shortened(components, len(cv_rmse))
     fit = ComponentFit(
         source,
-        factors,
         data,
         _path(data, components),
         count - 1,
         _components=components,
         n_components=count,
-        cv_rmse=cv_rmse,
+        cv_rmse=read_only(cv_rmse),
         _description=title,
         _folds=folds,
         _refit=partial(_refit, method, bool(scale)),
-        _units=data.units,
-        _stretch=factors.root_scale * (np.sqrt(max(factors.n_obs - 1, 1)) if scale else 1),
-        _spread=np.linalg.norm(data.lengths) * data.longest,
+        _signed=method is Spectrum.principal,
+        _stretch=factors.root_scale * (math.sqrt(max(factors.n_obs - 1, 1)) if scale else 1),
     )
     warn_dropped(factors.dropped, source.x.rows)
-    if scale and data.constant.any():
-        names = text.name_list(fit.names[source.intercept :], data.constant)
+    if scale and data.scaling.varies is not None:
+        names = text.name_list(fit.names[source.intercept :], ~data.scaling.varies)
         warn(f"a constant column cannot be scaled, and gets a slope of 0: {names}", RankWarning)
     return fit
 
 
-def _first(data: Standardised, method: Method, count: int) -> Components:
-    """This many components, or as many as the rank allows."""
-    if method is Spectrum.partial and (found := partial_components(data, count)):
-        return found
-    return method(Spectrum(data), count)
+def _directly(data: Standardised, method: Method, count: int) -> Components | None:
+    # For all the components of wide data, the spectrum starts the same way and does less.
+    if not count or count >= data.most < data.x.shape[1]:
+        return None
+    return (partial_components if method is Spectrum.partial else principal_components)(data, count)
+
+
+def _shortened(found: Components, count: int) -> Components:
+    weights, projections = found.weights.head(count), found.projections.head(count)
+    return Components(weights, found.effects[:count], projections, found.sizes[:count])
 
 
 def _check_count(rank: int, count: int, intercept: bool) -> None:
@@ -245,34 +257,41 @@ def _check_count(rank: int, count: int, intercept: bool) -> None:
 
 
 def _path(data: Standardised, components: Components) -> Path:
-    shares = np.tri(len(components.sizes), dtype=bool)
-    return Path(data.baseline(), components.basis, components.effects, shares)
+    places = np.arange(len(components.sizes))
+    return Path(data.scaling, components.weights, components.effects, places[:, None] >= places)
 
 
 def _refit(method: Method, scale: bool, fit: ComponentFit, counts: Array) -> Array:
     """With the fit's number of components, which are found anew."""
     factors = factorise(refits.counted(fit, counts))
     data = Standardised(factors, factors.whole, scale)
-    components = _first(data, method, fit.n_components)
-    check_rank(factors, len(components.sizes), fit.n_components)
+    count = fit.n_components
+    components = _directly(data, method, count) or method(Spectrum(data), count)
+    check_rank(factors, len(components.sizes), count)
     return coefficients_of(factors, _path(data, components))
 
 
-def _cross_validate(factors: Factors, method: Method, scale: bool, rank: int) -> Array:
+def _cross_validate(
+    factors: Factors, method: Method, scale: bool, whole: Components, direct: bool
+) -> Array:
     """The error with 1, 2, ... components, up to the most that any training set has.
 
-    A training set that has fewer predicts with all that it has.
+    A training set that has fewer predicts with all that it has. If the `direct` way did not serve
+    for the `whole` data, it is not tried.
     """
-    p, squares, most = factors.layout.p, np.zeros(rank), 1
+    rank = len(whole.sizes)
+    squares, most, units = np.zeros(rank), 1, factors.y_units
     for training, held_out in factors.splits():
         data = Standardised(factors, training, scale)
-        components = method(Spectrum(data), rank)
-        count = len(components.sizes)
-        scores = held_out[:, :p] @ components.basis
-        centred = held_out[:, p:] - held_out[:, :p] @ data.baseline()
-        for y, effects, unit in zip(centred.T, components.effects.T, factors.y_units, strict=True):
-            errors = np.cumsum(np.column_stack([y, -scores * effects]), axis=1) * unit
-            sums = np.einsum("ij,ij->j", errors, errors)
-            squares += sums[np.minimum(np.arange(1, rank + 1), count)]
+        found = _directly(data, method, rank) if direct else None
+        components = found or method(Spectrum(data), rank)
+        count, (x, responses) = len(components.sizes), data.scaling.apply(held_out)
+        scores, errors = components.weights.times(x.T), np.empty((count + 1, len(x)))
+        for y, effects in zip((responses * units).T, (components.effects * units).T, strict=True):
+            errors[0], errors[1:] = -y, scores * effects[:, None]
+            errors.cumsum(axis=0, out=errors)
+            sums = np.einsum("ij,ij->i", errors, errors)
+            squares[:count] += sums[1:]
+            squares[count:] += sums[-1]
         most = max(most, count)
     return factors.root_mean_square(squares[:most])

@@ -1,76 +1,105 @@
-"""One fit to many columns, without the singular values that a whole path needs.
+"""One fit, without the singular values that a whole path needs.
 
-Each function gives None where those are cheap, or where only they would keep the digits.
+Each function gives None where only those would keep the digits, or settle the rank.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.columns import Array
-from ..results.frozen import quiet
-from .spectrum import GRADED, nipals
-from .standardised import Components, Standardised
+from .spectrum import GRADED, SQUARED_CONDITION, nipals
+from .standardised import Components, Product, Standardised
 
-#: With fewer rows or columns than this, the singular values take about a millisecond.
-_LEAST_SIDE = 64
 #: Up to this condition, one correction gives the normal equations the digits of a QR solution.
 _MOST_CONDITION = 1e7
 #: Beside X and y themselves, a component and its covariance that are clear of rounding.
-_LEAST_SIZE, _LEAST_COVARIANCE = 1e-4, 1e-12
+_LEAST_SIZE, _LEAST_COVARIANCE = 1e-5, 1e-12
+#: So is a direction that is this many times the longest rounding of a column.
+_CLEAR = 100
 
 
-def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, float] | None:
-    """(p, k) coefficients less the baseline, and the trace of their hat matrix.
+class Penalised(NamedTuple):
+    """The smaller of XᵀX and X Xᵀ, and the Cholesky factor of that with the penalty."""
 
-    They come from the smaller of XᵀX + αI and X Xᵀ + αI.
-    """
-    from scipy.linalg.lapack import dpotrf, dpotri
+    gram: Array
+    factor: Array
+
+    def trace(self) -> float:
+        """Of the slopes' hat matrix."""
+        from scipy.linalg.lapack import dpotri
+
+        upper = dpotri(self.factor)[0]
+        return float(2 * np.vdot(upper.T, self.gram) - upper.diagonal() @ self.gram.diagonal())
+
+
+def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Penalised] | None:
+    """(k, columns of x), by the normal equations and one correction."""
+    from scipy.linalg.lapack import dlange, dpocon, dpotrf, dpotrs
 
     x, y = data.x, data.y
-    with quiet():
-        penalty = (np.sqrt(alpha) / data.longest) ** 2
-    if min(x.shape) < _LEAST_SIDE or not 1e-100 < penalty < 1e100:
+    if not (x.size and data.longest and 1e-50 < (root := math.sqrt(alpha) / data.longest) < 1e50):
         return None
-    wide = len(x) - data.layout.intercept < x.shape[1]
+    wide, penalty = data.most < x.shape[1], root * root
     gram = x @ x.T if wide else x.T @ x
     system = gram.copy()
-    system.flat[:: len(system) + 1] += penalty
+    system.ravel()[:: len(system) + 1] += penalty
     if wide and data.layout.intercept:
         # Centring left X and y nothing in this direction, so it may as well be well conditioned.
         system += np.outer(data.ones * (gram.trace() / len(gram) / data.mass), data.ones)
-    norm = np.linalg.norm(system, 1)
+    norm = dlange("1", system.T)
     factor, failed = dpotrf(system.T, overwrite_a=True)
-    if failed:
-        return None
-    upper = dpotri(factor, overwrite_c=True)[0]
-    inverse = upper + upper.T
-    inverse.flat[:: len(system) + 1] /= 2
-    if not norm * np.linalg.norm(inverse, 1) <= _MOST_CONDITION:
+    least = 0.0 if failed else norm * dpocon(factor, norm)[0]
+    if not least > max(norm / _MOST_CONDITION, (_CLEAR * data.coarsest) ** 2):
         return None
     if wide:
-        duals = inverse @ y
+        duals = dpotrs(factor, y)[0]
         slopes = x.T @ duals
-        slopes += x.T @ (inverse @ (y - x @ slopes - penalty * duals))
+        slopes += x.T @ dpotrs(factor, y - x @ slopes - penalty * duals)[0]
     else:
-        slopes = inverse @ (x.T @ y)
-        slopes += inverse @ (x.T @ (y - x @ slopes) - penalty * slopes)
-    return data.to_basis(data.widen(slopes.T) / data.longest), float(np.vdot(inverse, gram))
+        slopes = dpotrs(factor, x.T @ y)[0]
+        slopes += dpotrs(factor, x.T @ (y - x @ slopes) - penalty * slopes)[0]
+    return slopes.T, Penalised(gram, factor)
+
+
+def principal_components(data: Standardised, count: int) -> Components | None:
+    """From the leading eigenvectors of XᵀX or X Xᵀ. If they are found, X has at least that rank."""
+    from scipy.linalg.lapack import dsyev, dsyevr
+
+    x = data.x
+    side = min(x.shape)
+    if count > min(data.most, x.shape[1]):
+        return None
+    gram = (x @ x.T if len(x) == side else x.T @ x).T
+    if 4 * count < side:
+        squares, axes, *_, failed = dsyevr(gram, range="I", il=side - count + 1, iu=side)
+        squares, axes = squares[count - 1 :: -1], axes[:, ::-1]
+    else:
+        squares, axes, failed = dsyev(gram) if side <= 32 else (*np.linalg.eigh(gram), 0)
+        squares, axes = squares[: -count - 1 : -1], axes[:, : -count - 1 : -1]
+    least = max(squares.item(0) / SQUARED_CONDITION, (_CLEAR * data.coarsest) ** 2)
+    if failed or not squares.item(-1) > least:
+        return None
+    sizes, axes = np.sqrt(squares), axes.T.copy()
+    scores = axes if len(x) == side else axes @ x.T / sizes[:, None]
+    projections = scores @ x  # which gives each column its own digits, however short it is
+    weights = Product(None, projections / squares[:, None])
+    return Components(weights, scores @ data.y, Product(None, projections), sizes)
 
 
 def partial_components(data: Standardised, count: int) -> Components | None:
     """Those of partial least squares. If they are found, X has at least that rank."""
-    x, y = data.x, data.y * data.y_units
-    if min(x.shape) < max(_LEAST_SIDE, 2 * count) or data.lengths.min() < 1 / GRADED:
+    x, columns = data.x, data.x.shape[1]
+    # Many components of wide data cost more this way.
+    if count > (columns if columns <= data.most else data.most // 2) or data.shortest < 1 / GRADED:
         return None
-    w, t, covariance = nipals(lambda w: x @ w, lambda t: t @ x, y, x.shape[1], count)
-    if not covariance > _LEAST_COVARIANCE * np.linalg.norm(y):
-        return None
-    projections = t @ x
-    triangle = np.triu(projections @ w.T)
-    sizes = np.linalg.svd(triangle, compute_uv=False)
-    if sizes[-1] <= max(_LEAST_SIZE * sizes[0], 100 * data.rounding.max()):
-        return None
-    triangle *= data.longest
-    basis = data.to_basis(data.widen(np.linalg.inv(triangle).T @ w))
-    return Components(
-        basis, t @ data.y, triangle.diagonal(), data.widen(projections * data.longest)
-    )
+    found, covariance = nipals(x, data.y, data, count)
+    # Once y is fitted, directions come from rounding, and could lie where X has no extent.
+    if count < columns:
+        size = math.hypot(*data.y_norms * (data.factors.y_units if data.layout.k > 1 else 1))
+        if not covariance > _LEAST_COVARIANCE * size:
+            return None
+    weights, projections = found.weights.rows, found.projections.rows
+    least, most = np.vdot(weights, weights) ** -0.5, np.vdot(projections, projections) ** 0.5
+    return found if least > max(_LEAST_SIZE * most, _CLEAR * data.coarsest) else None

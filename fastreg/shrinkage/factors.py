@@ -1,5 +1,7 @@
 """From a source to a few small matrices that hold all that a shrinkage fit needs of its rows."""
 
+import copy
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout, plan
 from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
+from fastreg_kernels.shrinkage.columns import make_part
 from fastreg_kernels.shrinkage.folds import deal, deal_step, merge_folds
 from fastreg_kernels.shrinkage.steps import copy_step
 
 from ..data.columns import Array
+from ..engine import solver
 from ..engine.solver import NO_ROWS, check_memory, fold_step, run_stage, solve, triangular_factor
 from ..engine.source import Source, Step
 
@@ -20,6 +24,8 @@ from ..engine.source import Source, Step
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
 #: A shift may lie this many standard deviations from the mean.
 _OFF_CENTRE = 32
+#: With more columns, a full tile outgrows the second-level cache.
+_WIDE = 512
 
 
 class Factors(NamedTuple):
@@ -32,10 +38,11 @@ class Factors(NamedTuple):
     layout: Layout
     state: Array  # up to `layout.factor`
     parts: Sequence[Array]
-    whole: Array  # the part for all rows
+    whole: Array  # the part for all rows, which `Standardised` uses up
     n_obs: int
     dropped: int
     is_even: bool = True  # each fold has at least half its share of the rows
+    is_rows: bool = False  # `whole` is the rows themselves
 
     @property
     def scales(self) -> Array:
@@ -48,7 +55,7 @@ class Factors(NamedTuple):
     @property
     def root_scale(self) -> float:
         """What √w is multiplied by."""
-        return np.sqrt(self.state[self.layout.scale + self.layout.columns + WEIGHT])
+        return math.sqrt(self.state[self.layout.scale + self.layout.columns + WEIGHT])
 
     def root_mean_square(self, squares: Array) -> Array:
         """In the caller's units, from sums over rows and responses in those of `y_units`."""
@@ -88,6 +95,8 @@ def factorise(source: Source, folds: int = 1) -> Factors:
     run = min(rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
     if rows <= folds * (layout.p + layout.k) or (folds > 1 and not run):
         return _from_rows(source, folds)
+    if folds == 1 and source.resident and not source.shortcut:
+        return _from_solver(source)
     check_memory(source, folds * layout.state_size)
     state = np.empty(layout.state_size)
     if begin(layout, source.table(), state, True) == CENTRE:
@@ -101,6 +110,17 @@ def factorise(source: Source, folds: int = 1) -> Factors:
     if not factors.is_even and run > ROW_BLOCK:
         factors = _from_folding(source, state, folds, ROW_BLOCK)
     return factors if factors.is_even else _from_rows(source, folds)
+
+
+def _from_solver(source: Source) -> Factors:
+    """Least squares has one compiled call for all the passes over a few rows."""
+    layout, state = source.layout, solver.factorise(source)
+    used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
+    if not used:
+        raise ValueError(NO_ROWS)
+    part = _to_part(layout, state[layout.factor :])
+    state[: layout.scale] = state[layout.inverse : layout.coef] = 0  # The rank is not ours.
+    return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
 def _from_folding(source: Source, state: Array, folds: int, run: int) -> Factors:
@@ -124,8 +144,10 @@ def _to_part(layout: Layout, total: Array) -> Array:
     Only the size of each is known, and only that is needed, so they share one row.
     """
     width = layout.p + layout.k
-    r = total[: layout.tails].reshape(layout.pivots, layout.columns)
-    return np.vstack([r[:width, :width], np.sqrt(total[layout.tails :][:width])])
+    r = total[: layout.tails].reshape(layout.pivots, layout.columns)[:width, :width]
+    part = np.empty((len(r) + 1, width), order="F")
+    part[:-1], part[-1] = r, np.sqrt(total[layout.tails : layout.tails + width])
+    return part
 
 
 def _is_sound(factors: Factors) -> bool:
@@ -140,49 +162,44 @@ def _is_sound(factors: Factors) -> bool:
 
 def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
     """The planes of `copy_step` at the rows in the fit, and the number that were dropped."""
-    width, kept, dropped = source.layout.p + source.layout.k + 1, [], 0
-    is_clean = True
-    for _, block in source.blocks(Step(copy_step, width), state, width):
-        planes = block.reshape(width, -1)
-        is_clean &= bool(np.isfinite(planes).all() and (planes[-1] >= 0).all())
-        dropped += int(np.isnan(planes[-1]).sum())
-        kept.append(planes.compress(planes[-1] > 0, axis=1))
-    if not is_clean:
-        source.raise_fault(nan_allowed=source.drop)
-    return np.hstack(kept) if len(kept) > 1 else kept[0], dropped
+    layout = source.layout
+    width = layout.p + layout.k + 1
+    step = Step(copy_step, width)
+    if source.resident:
+        # With its usual tiles, a wide source would need as much room as the copy.
+        low = copy.copy(source) if width > _WIDE and not source.shortcut else source
+        if low is not source:
+            flags = map(bool, (layout.intercept, layout.weights, layout.offset, layout.drop))
+            low.layout = plan(ROW_BLOCK, layout.p, layout.k, *flags, layout.k, 0)
+        planes = low.map(step, state, width).reshape(width, -1)
+        source.checksum = low.checksum
+    else:
+        blocks = source.blocks(step, state, width)
+        planes = np.hstack([block.reshape(width, -1).copy() for _, block in blocks])
+    weights = planes[-1]
+    if layout.plain or weights.min() > 0:
+        return planes, 0
+    source.raise_fault(nan_allowed=source.drop)
+    return planes.compress(weights > 0, axis=1), int(np.isnan(weights).sum())
 
 
 def _from_rows(source: Source, folds: int) -> Factors:
     """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
-    layout, width = source.layout, source.layout.p + source.layout.k
-    state = np.empty(layout.factor)
+    layout, state = source.layout, np.empty(source.layout.factor)
     begin(layout, source.table(), state, True)
     planes, dropped = _copy_rows(source, state)
     n_obs = planes.shape[1]
     if not n_obs:
         raise ValueError(NO_ROWS)
-    peaks = np.maximum(planes.max(axis=1), -planes.min(axis=1))
-    if not np.isfinite(peaks).all():
+    if not make_part(layout, state, n_obs, planes):
+        source.raise_fault(nan_allowed=source.drop)
         raise ValueError("y less offset overflows")
-
-    exponents = np.frexp(peaks)[1]
-    exponents[: layout.intercept] = 0
-    exponents[-1] &= -2 if layout.weights else 0  # so that the weights' root scales exactly
-    scales = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
-    planes *= scales[:, None]
-    state[layout.scale :][:width] = scales[:-1]
-    state[layout.scale + layout.columns + WEIGHT] = scales[-1]
     rows = planes[:-1].T
-    if layout.intercept:  # A median, since a wild row must not cost the other folds their digits.
-        sample = np.sort(rows[:: 1 + n_obs // 15, 1:], axis=0)
-        state[layout.shift + 1 :][: width - 1] = sample[len(sample) // 2]
-        rows -= state[layout.shift :][:width]
-    rows *= np.sqrt(planes[-1])[:, None]
-
-    parts = [rows]
+    parts = []
     if 1 < folds <= n_obs:
         dealt = np.empty(n_obs, np.int64)
         deal(n_obs, folds, dealt)
         ends = np.cumsum(np.bincount(dealt))[:-1]
         parts = [_join([part]) for part in np.split(rows[np.argsort(dealt, kind="stable")], ends)]
-    return Factors(layout, state, parts, _join([rows]), n_obs, dropped)
+    whole = _join([rows])
+    return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is rows)

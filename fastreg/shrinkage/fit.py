@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from fastreg_kernels.engine.layout import DROPPED, USED
-from fastreg_kernels.shrinkage.steps import set_coefficients
+from fastreg_kernels.shrinkage.columns import NORMS, set_coefficients
 
 from ..data.columns import Array
 from ..engine.solution import Solution
@@ -15,10 +15,10 @@ from ..models import refits
 from ..results import summary as text
 from ..results import tidying
 from ..results.fit import Fit, Pick
-from ..results.frozen import lazy, quiet, read_only
+from ..results.frozen import lazy, quiet
 from ..results.tables import make_table
 from .factors import Factors
-from .standardised import Standardised
+from .standardised import Product, Scaling, Standardised
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,22 +28,21 @@ if TYPE_CHECKING:
 class Path(NamedTuple):
     """A sequence of fits, each of which keeps its own share of each component's effect."""
 
-    baseline: Array
-    #: (p, components) and (components, k), as in `Components`.
-    basis: Array
+    scaling: Scaling
+    #: As in `Components`.
+    weights: Product
     effects: Array
     #: (fits, components)
     shares: Array
 
-    def coefficients(self, fit: int) -> Array:
-        """(k, p), for the scaled and shifted columns."""
-        shifted = self.baseline + self.basis @ (self.shares[fit, :, None] * self.effects)
-        return np.ascontiguousarray(shifted.T)
+    def slopes(self, fit: int) -> Array:
+        """(k, columns of the standardised x)."""
+        return self.weights.after(self.effects.T * self.shares[fit])
 
 
 def coefficients_of(factors: Factors, path: Path) -> Array:
     """Of the last fit on a path, in the caller's units."""
-    return Shrunk(factors, path.coefficients(-1)).coefficients()
+    return Shrunk(factors, path.scaling, path.slopes(-1)).coefficients()
 
 
 def check_rank(factors: Factors, rank: int, needed: int) -> None:
@@ -57,10 +56,10 @@ class Shrunk(Solution):
 
     __slots__ = ("counts",)
 
-    def __init__(self, factors: Factors, shifted: Array) -> None:
+    def __init__(self, factors: Factors, scaling: Scaling, slopes: Array) -> None:
         super().__init__(factors.layout, factors.state.copy())
         self.counts = {USED: factors.n_obs, DROPPED: factors.dropped}
-        set_coefficients(self.layout, self.state, shifted)
+        set_coefficients(self.layout, self.state, scaling.found, scaling.widen(slopes))
 
     def _count(self, which: int) -> float:
         return self.counts[which]
@@ -86,7 +85,7 @@ class ShrinkageFit(Fit):
     cv_rmse: Array | None
     _path: Path
     _chosen: int
-    _squares: tuple[Array, Array]  # residual and total, scaled
+    _residuals: Array  # of the part, which have the sums of squares of the rows'
 
     se: Any = _Absent()
     cov: Any = _Absent()
@@ -98,38 +97,39 @@ class ShrinkageFit(Fit):
     test: Any = _Absent()
 
     def __init__(
-        self, source: Source, factors: Factors, data: Standardised, path: Path, chosen: int,
-        **more: Any,
-    ) -> None:  # fmt: skip
-        shifted = path.coefficients(chosen)
-        p, whole = factors.layout.p, factors.whole
-        residuals = whole[:, p:] - whole[:, :p] @ shifted.T
-        squares = np.einsum("ij,ij->j", residuals, residuals), data.y_norms**2
-        members = {name: read_only(value) for name, value in more.items()}
-        members |= {"_path": path, "_chosen": chosen, "_squares": squares}
-        super().__init__(source, Shrunk(factors, shifted), None, **members)
+        self, source: Source, data: Standardised, path: Path, chosen: int, **more: Any
+    ) -> None:
+        slopes = path.slopes(chosen)
+        residuals = data.y - data.x @ slopes.T
+        super().__init__(source, Shrunk(data.factors, path.scaling, slopes), None, **more)
+        self.__dict__.update(_path=path, _chosen=chosen, _residuals=residuals)
+
+    @lazy
+    def _squares(self) -> Array:
+        return np.einsum("ij,ij->j", self._residuals, self._residuals)
 
     @lazy
     def rss(self) -> Any:
         """The weighted sum of squared residuals."""
         scales = self._solution.residual_scales
         with quiet():
-            return self._each(self._squares[0] / scales / scales)
+            return self._each(self._squares / scales / scales)
 
     @lazy
     def r2(self) -> Any:
         """1 − `rss` over y − offset's sum of squares: about its mean, if there is an intercept."""
-        residual, total = self._squares
+        total = self._path.scaling.of_columns(NORMS)[self._solution.layout.p :] ** 2
         with quiet():
-            return self._each(np.where(total > 0, 1 - residual / total, np.nan))
+            return self._each(np.where(total > 0, 1 - self._squares / total, np.nan))
 
     @lazy
     def coef_path(self) -> Array:
         """`coef` for each fit on the path, along a leading axis."""
         layout, state = self._solution.layout, self._solution.state.copy()
-        solution, found = Solution(layout, state), []
-        for fit in range(len(self._path.shares)):
-            set_coefficients(layout, state, self._path.coefficients(fit))
+        solution, path, found = Solution(layout, state), self._path, []
+        for fit in range(len(path.shares)):
+            slopes = path.scaling.widen(path.slopes(fit))
+            set_coefficients(layout, state, path.scaling.found, slopes)
             found.append(solution.coefficients(self._flat))
         return np.array(found)
 

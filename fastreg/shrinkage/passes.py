@@ -8,10 +8,11 @@ import numpy as np
 from fastreg_kernels.engine.layout import PANEL, round_up
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.shrinkage import steps
+from fastreg_kernels.shrinkage.columns import FACTORS, MEANS
 
 from ..data.columns import Array
 from ..engine.source import Source, Step
-from .factors import Factors
+from ..results.frozen import quiet
 from .spectrum import Spectrum
 
 #: A row whose leverage is this close to 1 is taken to be fitted exactly by least squares.
@@ -44,18 +45,25 @@ def find_scores(source: Source, state: Array, basis: Array) -> Array:
     return scores.T
 
 
-def leave_one_out(source: Source, factors: Factors, spectrum: Spectrum, lost: Array) -> Array:
+def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> Array:
     """The root mean square error for each penalty, from one pass.
 
     `lost` is (components, penalties): the share of each effect that each penalty takes away.
     """
-    layout, components = factors.layout, spectrum.principal(spectrum.rank)
-    basis, effects, wanted = components.basis, components.effects, lost.shape[1]
+    factors, scaling, u = spectrum.data.factors, spectrum.data.scaling, spectrum.u
+    layout, effects, wanted = factors.layout, spectrum.effects, lost.shape[1]
+    saturated = spectrum.rank + layout.intercept >= factors.n_obs
+    if saturated and factors.is_rows:  # U has the rows' components, and no pass is needed.
+        with quiet():
+            slack = (u * u) @ lost
+            errors = (u @ (lost * own[:, None]) / slack for own in (effects * factors.y_units).T)
+            return factors.root_mean_square(sum(np.einsum("ij,ij->j", e, e) for e in errors))
+    weights = spectrum.principal(spectrum.rank).weights.first(spectrum.rank)
+    basis = scaling.to_basis(scaling.widen(weights) * scaling.of_predictors(FACTORS))
     if layout.intercept:  # One more component, which no penalty shrinks.
         root = np.sqrt(spectrum.data.mass)
         basis = np.column_stack([basis, np.eye(layout.p, 1) / root])
-        effects = np.vstack([effects, spectrum.data.means[layout.p :] * root])
-    saturated = basis.shape[1] >= factors.n_obs
+        effects = np.vstack([effects, scaling.of_columns(MEANS)[layout.p :] * root])
     basis = _padded(basis, layout.p)
     count = basis.shape[1]
     shares = _padded(lost, count + 1)

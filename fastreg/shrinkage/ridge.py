@@ -1,5 +1,6 @@
 """Ridge regression."""
 
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -9,13 +10,13 @@ from ..models import refits
 from ..models.arguments import to_number, to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
-from ..results.frozen import quiet
-from .direct import ridge_slopes
+from ..results.frozen import lazy, quiet, read_only
+from .direct import Penalised, ridge_slopes
 from .factors import factorise
 from .fit import Path, ShrinkageFit, check_rank, coefficients_of
 from .passes import leave_one_out
 from .spectrum import Spectrum
-from .standardised import Standardised
+from .standardised import Product, Standardised
 
 _GRID = 50
 
@@ -27,8 +28,18 @@ class RidgeFit(ShrinkageFit):
     alpha: float
     #: The penalties that it was chosen from.
     alphas: Array
-    #: The trace of the hat matrix, with 1 for an intercept.
-    effective_df: float
+    _system: Penalised | None  # if the fit came from one
+
+    @lazy
+    def effective_df(self) -> float:
+        """The trace of the hat matrix, with 1 for an intercept.
+
+        >>> import fastreg as fr
+        >>> round(fr.ridge([1, 2, 3], [3, 5, 7], alpha=2).effective_df, 9)
+        1.5
+        """
+        trace = self._system.trace() if self._system else self._path.shares[self._chosen].sum()
+        return float(trace) + self._solution.layout.intercept
 
     def _title(self) -> str:
         return "Ridge regression"
@@ -76,7 +87,7 @@ def ridge(
     factors = factorise(source)
     data = Standardised(factors, factors.whole, scale=False)
     if alphas is not None and not tuned:
-        (path, trace), cv_rmse, chosen = _single(data, alphas[0]), None, 0
+        (path, system), cv_rmse, chosen = _single(data, alphas.item()), None, 0
     else:
         if factors.n_obs < 2:
             raise ValueError("choosing alpha by leaving a row out needs at least 2 rows")
@@ -84,25 +95,23 @@ def ridge(
         if alphas is None:
             alphas = _default_alphas(spectrum, factors.n_obs)
         path, lost = _path(spectrum, alphas)
-        cv_rmse = leave_one_out(source, factors, spectrum, lost.T)
+        cv_rmse = leave_one_out(source, spectrum, lost.T)
         if np.isnan(cv_rmse).all():
             raise ValueError(
                 "no alpha has a leave-one-out error, because least squares fits some row exactly; "
                 "include a larger alpha"
             )
-        chosen = int(np.nanargmin(cv_rmse))
-        trace = float(path.shares[chosen].sum())
+        chosen, system = int(np.nanargmin(cv_rmse)), None
     warn_dropped(factors.dropped, source.x.rows)
     return RidgeFit(
         source,
-        factors,
         data,
         path,
         chosen,
-        alpha=float(alphas[chosen]),
-        alphas=alphas,
-        cv_rmse=cv_rmse,
-        effective_df=trace + source.intercept,
+        alpha=alphas.item(chosen),
+        alphas=read_only(alphas),
+        cv_rmse=read_only(cv_rmse),
+        _system=system,
         _refit=_refit,
     )
 
@@ -110,18 +119,22 @@ def ridge(
 def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
     """With the share of each component's effect that each penalty takes away."""
     with quiet():
-        ratios = (np.sqrt(alphas)[:, None] / spectrum.sizes) ** 2
+        ratios = (np.sqrt(alphas)[:, None] / (spectrum.sizes * spectrum.data.longest)) ** 2
         kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
-    return Path(spectrum.data.baseline(), *spectrum.principal(spectrum.rank)[:2], kept), lost
+    return Path(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
 
 
-def _single(data: Standardised, alpha: float) -> tuple[Path, float]:
-    """A path of one fit, and the trace of its slopes' hat matrix."""
+def _single(data: Standardised, alpha: float) -> tuple[Path, Penalised | None]:
+    """A path of one fit."""
     if found := ridge_slopes(data, alpha):
-        k = data.layout.k
-        return Path(data.baseline(), found[0], np.eye(k), np.ones((1, k))), found[1]
-    path = _path(Spectrum(data), np.array([alpha]))[0]
-    return path, float(path.shares.sum())
+        return Path(data.scaling, Product(None, found[0]), *_whole(data.layout.k)), found[1]
+    return _path(Spectrum(data), np.array([alpha]))[0], None
+
+
+@lru_cache(maxsize=8)
+def _whole(k: int) -> tuple[Array, Array]:
+    """The effects and shares that give each response one row of weights."""
+    return read_only(np.eye(k)), read_only(np.ones((1, k)))
 
 
 def _refit(fit: RidgeFit, counts: Array) -> Array:
@@ -137,6 +150,8 @@ def _to_alphas(alpha: Any) -> tuple[Array | None, bool]:
     """The penalties if they are given, and whether to choose among them."""
     if alpha is None:
         return None, True
+    if type(alpha) in (int, float) and 0 <= alpha < 1e308:
+        return np.array([alpha], np.float64), False
     alphas = real_array("alpha", alpha)
     if alphas.ndim > 1 or not alphas.size:
         raise ValueError(f"alpha must be a number or a list of them, but has shape {alphas.shape}")
@@ -153,7 +168,7 @@ def _default_alphas(spectrum: Spectrum, rows: int) -> Array:
         noise = np.fmin.reduce(
             spectrum.residual_squares() / spectrum.data.y_norms**2 / rows, initial=1
         )
-    low = 2 * np.log10(spectrum.sizes[-1]) + np.log10(np.clip(noise / 10, 1e-12, 1e-3))
-    high = 2 * np.log10(spectrum.sizes[0]) + 3
+    low, high = 2 * (np.log10(spectrum.sizes[[-1, 0]]) + np.log10(spectrum.data.longest))
+    low, high = low + np.log10(np.clip(noise / 10, 1e-12, 1e-3)), high + 3
     low, high = np.clip([low, high], -307, 307)
     return np.logspace(low, high, _GRID)

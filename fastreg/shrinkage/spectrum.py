@@ -1,21 +1,20 @@
 """The singular values of a centred design, and the components that are made from them."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from fastreg_kernels.shrinkage.orthogonal import extend
+from fastreg_kernels.shrinkage.orthogonal import add_components, extend
 
 from ..data.columns import Array
-from .standardised import Components, Standardised
+from .standardised import Components, Product, Standardised
 
 #: Ordinary SVD errs by ε times the longest column. Past this ratio of lengths, that matters.
 GRADED = 1e3
 #: Up to this condition, a product of X with itself leaves twelve digits.
-_SQUARED_CONDITION = 1e4
+SQUARED_CONDITION = 1e4
 #: Up to this many entries, QR iteration is as quick as divide and conquer, and wakes no threads.
 _SMALL = 8000
 _EPSILON = 2.0**-52
+_UNCONVERGED = "the singular values of X did not converge"
 
 
 class Spectrum:
@@ -25,9 +24,8 @@ class Spectrum:
     """
 
     def __init__(self, data: Standardised) -> None:
-        self.data, most = data, len(data.x) - data.layout.intercept
-        self.u, sizes, vt = _decompose(data.x, data.lengths, data.rounding, most)
-        self.sizes, self.vt = sizes * data.longest, data.widen(vt)
+        self.data = data
+        self.u, self.sizes, self.vt = _decompose(data)
         self.effects = self.u.T @ data.y
 
     @property
@@ -35,23 +33,26 @@ class Spectrum:
         return len(self.sizes)
 
     def principal(self, count: int) -> Components:
-        """The first principal components, each with its largest loading positive."""
-        sizes, vt = self.sizes[:count], self.vt[:count]
-        signs = _signs(vt)[:, None]
-        basis = self.data.to_basis(vt / (signs * sizes[:, None]))
-        return Components(basis, self.effects[:count] * signs, sizes, vt * (signs * sizes[:, None]))
+        """The first principal components."""
+        sizes, (mix, rows) = self.sizes[:count], self.vt
+        down = sizes[:, None]
+        if mix is None:
+            weights, projections = (Product(None, rows[:count] * by) for by in (1 / down, down))
+        else:
+            weights, projections = (Product(mix[:count] * by, rows) for by in (1 / down, down))
+        return Components(weights, self.effects[:count], projections, sizes)
 
     def partial(self, count: int) -> Components:
         """The first components of partial least squares, found where the design is diagonal."""
-        count = min(count, self.rank)
+        count, (mix, rows) = min(count, self.rank), self.vt
         if not count:
             return self.principal(0)
-        sizes, y = self.sizes / self.sizes[0], self.effects * self.data.y_units
-        w, t, _ = nipals(lambda w: sizes * w, lambda t: t * sizes, y, self.rank, count)
-        triangle = np.triu((t * self.sizes) @ w.T)
-        # OpenBLAS's triangular solvers wake its threads at any size, and those slow the next pass.
-        basis = self.data.to_basis(np.linalg.inv(triangle).T @ w @ self.vt)
-        return Components(basis, t @ self.effects, triangle.diagonal(), (t * self.sizes) @ self.vt)
+        found = nipals(np.diag(self.sizes).T, self.effects, self.data, count)[0]
+        weights, projections = (
+            Product(own.rows if mix is None else own.rows @ mix, rows)
+            for own in (found.weights, found.projections)
+        )
+        return Components(weights, found.effects, projections, found.sizes)
 
     def residual_squares(self) -> Array:
         """Of least squares, for each response. Scaled."""
@@ -59,50 +60,45 @@ class Spectrum:
         return np.einsum("ij,ij->j", residuals, residuals)
 
 
-def nipals(
-    times: Callable[[Array], Array], project: Callable[[Array], Array], y: Array, p: int, count: int
-) -> tuple[Array, Array, float]:
-    """W, T and the least covariance met. `times` is w ↦ X w, and `project` is rows ↦ rows X.
+def nipals(x: Array, y: Array, data: Standardised, count: int) -> tuple[Components, float]:
+    """With the least covariance met. x is stored by columns, and y is in the units of `data`.
 
-    Each weight vector w is the direction of most covariance with what is left of y, and each score
-    vector t is X w. Both are made orthogonal to those before, so T X Wᵀ is triangular.
+    Each component starts from the direction of most covariance with what is left of y.
     """
-    w, t, rest, least = np.zeros((count, p)), np.zeros((count, len(y))), y.T.copy(), np.inf
-    for a in range(count):
-        covariances = project(rest)
-        if len(covariances) > 1:
-            mix = _svd(covariances)[0][:, :1].T
-            covariances = (mix * _signs(mix)[:, None]) @ covariances
-        least = min(least, np.abs(covariances).max())
-        extend(a, p, w, np.ascontiguousarray(covariances))
-        extend(a, len(y), t, times(w[a]))
-        rest -= (rest @ t[a])[:, None] * t[a]
-    return w, t, least
+    (rows, p), k = x.shape, y.shape[1]
+    rest = y.T.copy() if k == 1 else np.ascontiguousarray((y * data.factors.y_units).T)
+    covariances, t, sizes = rest @ x, np.empty((count, rows)), np.empty(count)
+    w, weights, projections = np.empty((count, p)), np.empty((count, p)), np.empty((count, p))
+    problem = rows, p, k, x.T, rest, covariances, w, t, weights, projections, sizes
+    least = add_components(0, count, *problem) if k == 1 else np.inf
+    for a in range(count if k > 1 else 0):
+        mix = _svd(covariances)[0][:, :1].T
+        covariances[:1] = (mix * signs(mix)[:, None]) @ covariances
+        least = min(least, add_components(a, a + 1, *problem))
+    return Components(Product(None, weights), t @ y, Product(None, projections), sizes), least
 
 
-def _decompose(x: Array, lengths: Array, rounding: Array, most: int) -> tuple[Array, Array, Array]:
-    """U, the singular values that stand out from the columns' rounding, and Vᵀ.
-
-    The columns' `lengths` are at most 1, and the rank is at `most` what the rows allow.
-    """
+def _decompose(data: Standardised) -> tuple[Array, Array, Product]:
+    """U, the singular values that stand out from the columns' rounding, and Vᵀ."""
+    x, most = data.x, data.most
     if not (x.size and most):
-        return x[:, :0], np.empty(0), x[:0]
-    if most < x.shape[1] and (found := _by_rows(x, most)):
-        u, sizes, vt = found
-    elif lengths.min() < 1 / GRADED:
+        return x[:, :0], np.empty(0), Product(None, x[:0])
+    if most < x.shape[1] and (found := _by_rows(x, most, data.coarsest)):
+        return found
+    if data.shortest < 1 / GRADED:
         u, sizes, vt = _jacobi(x)
-        if not _stand_out(sizes, vt, rounding)[:most].all():
-            q, r = _without_rounding(x, lengths, rounding)
+        if not _stand_out(sizes, vt, data.rounding)[:most].all():
+            q, r = _without_rounding(x, data.lengths, data.rounding)
             u, sizes, vt = _jacobi(r)
             u = q @ u
     else:
         u, sizes, vt = _svd(x)
-        sizes[sizes < (4 + np.sqrt(max(x.shape))) * _EPSILON * sizes[0]] = 0
-    real = _stand_out(sizes, vt, rounding)
-    real[most:] = False
-    if not real.all():
+        sizes[sizes < (4 + max(x.shape) ** 0.5) * _EPSILON * sizes[0]] = 0
+    if len(sizes) > most or sizes[-1] <= data.coarsest:
+        real = _stand_out(sizes, vt, data.rounding)
+        real[most:] = False
         u, sizes, vt = u[:, real], sizes[real], vt[real]
-    return u, sizes, vt
+    return u, sizes, Product(None, vt)
 
 
 def _stand_out(sizes: Array, vt: Array, rounding: Array) -> Array:
@@ -133,17 +129,17 @@ def _without_rounding(x: Array, lengths: Array, rounding: Array) -> tuple[Array,
     return q[:rank].T, r[:rank] * lengths
 
 
-def _by_rows(x: Array, rank: int) -> tuple[Array, Array, Array] | None:
+def _by_rows(x: Array, rank: int, rounding: float) -> tuple[Array, Array, Product] | None:
     """From X Xᵀ, which is far quicker for a wide X, if it is well enough conditioned."""
     squares, u = np.linalg.eigh(x @ x.T)
-    squares, u = squares[::-1][:rank], u[:, ::-1][:, :rank]
-    if squares[-1] * _SQUARED_CONDITION < squares[0]:
+    squares, u = squares[::-1][:rank], np.ascontiguousarray(u[:, ::-1][:, :rank])
+    if squares[-1] <= max(squares[0] / SQUARED_CONDITION, rounding**2):
         return None
     sizes = np.sqrt(squares)
-    return u, sizes, (u / sizes).T @ x
+    return u, sizes, Product((u / sizes).T, x)
 
 
-def _signs(rows: Array) -> Array:
+def signs(rows: Array) -> Array:
     """That make each row's largest entry positive. Of entries that tie, the first counts."""
     if not rows.size:
         return np.ones(len(rows))
@@ -153,11 +149,17 @@ def _signs(rows: Array) -> Array:
 
 
 def _svd(x: Array) -> tuple[Array, Array, Array]:
-    from scipy.linalg import svd
+    from scipy.linalg.lapack import dgesvd
 
     if x.size > _SMALL:
-        return np.linalg.svd(x, full_matrices=False)
-    return svd(x, full_matrices=False, check_finite=False, lapack_driver="gesvd")
+        if len(x) >= x.shape[1]:
+            return np.linalg.svd(x, full_matrices=False)
+        v, sizes, ut = np.linalg.svd(x.T, full_matrices=False)  # which LAPACK does faster
+        return ut.T, sizes, v.T
+    u, sizes, vt, failed = dgesvd(x, full_matrices=False)
+    if failed:
+        raise np.linalg.LinAlgError(_UNCONVERGED)
+    return u, sizes, vt
 
 
 def _jacobi(x: Array) -> tuple[Array, Array, Array]:
@@ -168,6 +170,6 @@ def _jacobi(x: Array) -> tuple[Array, Array, Array]:
     # LAPACK's options "F" (pivot rows too) and "N" (neither restrict the range nor perturb).
     sizes, u, v, work, _, failed = dgejsv(x.T if wide else x, joba=2, jobr=0, jobp=0)
     if failed:
-        raise np.linalg.LinAlgError("the singular values of X did not converge")
+        raise np.linalg.LinAlgError(_UNCONVERGED)
     sizes *= work[0] / work[1]
     return (v, sizes, u.T) if wide else (u, sizes, v.T)

@@ -4,79 +4,121 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.shrinkage import columns as c
+
 from ..data.columns import Array
 from .factors import Factors
 
 
-class Components(NamedTuple):
-    """Orthonormal combinations of a part's design columns, with the responses' effects on them."""
+class Product(NamedTuple):
+    """A matrix as `mix` @ `rows`, or just `rows`. For wide data, forming it would cost a fit."""
 
-    #: (p, components): the scaled and shifted design times this gives the components.
-    basis: Array
-    #: (components, k), in scaled units.
+    mix: Array | None
+    rows: Array
+
+    def head(self, count: int) -> "Product":
+        if self.mix is None:
+            return Product(None, self.rows[:count])
+        return Product(self.mix[:count], self.rows)
+
+    def first(self, count: int) -> Array:
+        return self.rows[:count] if self.mix is None else self.mix[:count] @ self.rows
+
+    def after(self, left: Array) -> Array:
+        """`left` times this matrix."""
+        return (left if self.mix is None else left @ self.mix) @ self.rows
+
+    def times(self, right: Array) -> Array:
+        return self.rows @ right if self.mix is None else self.mix @ (self.rows @ right)
+
+
+class Components(NamedTuple):
+    """Orthonormal combinations of the columns of a `Standardised.x`, with a row for each."""
+
+    #: `x` times its transpose gives the components.
+    weights: Product
+    #: The responses' projections on them, in scaled units, and those of the columns of `x`.
     effects: Array
+    projections: Product
     #: The length of each component's scores, for weights of unit length.
     sizes: Array
-    #: (components, predictors): the standardised predictors' projections on the components.
-    projections: Array
 
 
-class Standardised:
-    """`x` has the predictors that vary, centred and divided by `units` and then by `longest`."""
+class Scaling(NamedTuple):
+    """How a part was standardised. It is all that a fit keeps of that."""
 
-    def __init__(self, factors: Factors, part: Array, scale: bool) -> None:
-        layout, first, p = factors.layout, factors.layout.intercept, factors.layout.p
-        self.layout, self.y_units = layout, factors.y_units
-        #: The intercept's column, if there is one.
-        self.ones = part[:, 0]
-        #: The scaled sum of the weights, if there is an intercept.
-        self.mass = float(np.einsum("i,i", part[:, 0], part[:, 0])) * first
-        #: Of the scaled and shifted columns, or zeros with no intercept.
-        self.means = np.zeros(part.shape[1])
-        if first:
-            self.means[1:] = np.einsum("i,ij->j", part[:, 0], part[:, 1:]) / self.mass
-        centred = np.multiply(-part[:, :1], self.means, out=np.empty_like(part))
-        centred += part
-        norms = np.sqrt(np.einsum("ij,ij->j", centred, centred))
-        x, spreads = centred[:, first:p], norms[first:p]
-        self.y, self.y_norms = centred[:, p:], norms[p:]
-        lengths = np.hypot(spreads, (self.means + factors.shifts)[first:p] * np.sqrt(self.mass))
-        rounding = factors.state[layout.tolerance :][first:p] * lengths
-        self.constant = spreads <= 3 * rounding
+    layout: Layout
+    found: Array  # by `standardise`
+    varies: Array | None  # among the predictors, unless all do
 
-        #: What each scaled predictor is divided by: its length, or else to the caller's units.
-        self.units = factors.scales[first:p] * factors.root_scale
-        if scale:
-            self.units = np.where(self.constant, 1.0, spreads)
+    def of_columns(self, which: int) -> Array:
+        width = self.layout.p + self.layout.k
+        return self.found[c.HEADER + which * width : c.HEADER + (which + 1) * width]
 
-        self.varies: slice | Array = ~self.constant if self.constant.any() else slice(None)
-        self.longest = (spreads / self.units)[self.varies].max(initial=0)
-        relative = 1 / self.units[self.varies] / self.longest
-        self.x = x[:, self.varies]
-        self.x *= relative
-        #: Of the columns of `x`, and of their rounding.
-        self.lengths = spreads[self.varies] * relative
-        self.rounding = rounding[self.varies] * relative
+    def of_predictors(self, which: int) -> Array:
+        return self.of_columns(which)[self.layout.intercept : self.layout.p]
+
+    def narrow(self, rows: Array) -> Array:
+        """From a value for each predictor to one for each that varies."""
+        return rows if self.varies is None else rows[..., self.varies]
 
     def widen(self, rows: Array) -> Array:
-        """From a value for each column of `x` to one for each predictor: 0 if it is constant."""
-        if isinstance(self.varies, slice):
-            return rows
-        wide = np.zeros((len(rows), len(self.units)))
+        """The reverse, with 0 for each constant predictor."""
+        if self.varies is None:
+            return np.ascontiguousarray(rows)
+        wide = np.zeros((len(rows), len(self.varies)))
         wide[:, self.varies] = rows
         return wide
 
-    def to_basis(self, directions: Array) -> Array:
-        """From a row of weights on the standardised predictors for each component."""
-        first, p = self.layout.intercept, self.layout.p
-        basis = np.empty((len(directions), p))
-        np.divide(directions, self.units, out=basis[:, first:])
-        if first:
-            basis[:, 0] = -np.einsum("ij,j->i", basis[:, 1:], self.means[1:p])
-        return basis.T
+    def to_basis(self, slopes: Array) -> Array:
+        """(p, count), from a row of slopes on the scaled predictors for each component."""
+        if self.layout.intercept:
+            return np.vstack([-slopes @ self.of_predictors(c.MEANS), slopes.T])
+        return slopes.T
 
-    def baseline(self) -> Array:
-        """(p, k): the coefficients of the fit with no slopes."""
-        coef = np.zeros((self.layout.p, self.layout.k))
-        coef[0] = self.means[self.layout.p :]
-        return coef
+    def apply(self, part: Array) -> tuple[Array, Array]:
+        """The `x` and `y` of another part."""
+        first, p = self.layout.intercept, self.layout.p
+        centred = part - part[:, :1] * self.of_columns(c.MEANS)
+        return self.narrow(centred[:, first:p] * self.of_predictors(c.FACTORS)), centred[:, p:]
+
+
+class Standardised:
+    """`x` has the predictors that vary: centred, scaled if asked, and divided by `longest`.
+
+    The part is used up. `x` and `y` are stored by columns.
+    """
+
+    def __init__(self, factors: Factors, part: Array, scale: bool) -> None:
+        layout, part = factors.layout, np.asfortranarray(part)
+        found = np.zeros(c.HEADER + c.LISTS * (layout.p + layout.k))
+        c.standardise(layout, factors.state, len(part), part.T, scale, found)
+        header: list[float] = found[: c.HEADER].tolist()
+        self.layout, self.factors, self.scaling = layout, factors, Scaling(layout, found, None)
+        self.x, self.y = part[:, layout.intercept : layout.p], part[:, layout.p :]
+        #: The intercept's column and the scaled sum of the weights, if there is an intercept.
+        self.ones, self.mass = part[:, 0], header[c.MASS]
+        self.longest = header[c.LONGEST]
+        #: Of the columns of `x`: the least length, and the length of the largest rounding.
+        self.shortest, self.coarsest = header[c.SHORTEST], header[c.COARSEST]
+        if header[c.CONSTANTS]:
+            varies = self.scaling.of_predictors(c.LENGTHS) >= 0
+            self.scaling, self.x = Scaling(layout, found, varies), self.x.T[varies].T
+
+    @property
+    def most(self) -> int:
+        """The highest rank that the rows allow."""
+        return len(self.x) - self.layout.intercept
+
+    @property
+    def lengths(self) -> Array:
+        return self.scaling.narrow(self.scaling.of_predictors(c.LENGTHS))
+
+    @property
+    def rounding(self) -> Array:
+        return self.scaling.narrow(self.scaling.of_predictors(c.ROUNDING))
+
+    @property
+    def y_norms(self) -> Array:
+        return self.scaling.of_columns(c.NORMS)[self.layout.p :]

@@ -7,12 +7,11 @@ Each matrix is stored as panels of PANEL columns, one after the other.
 
 from collections.abc import Iterator
 
-from ..engine import exact
 from ..engine.layout import HIGH, HOLE, OFFSET, PANEL, ROW_BLOCK, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fetch_ahead, screen, weigh
 from ..engine.vectors import add_multiple
-from ..jit import Floats, kernel, routine, traced
+from ..jit import Floats, routine, traced
 from ..jit.simd import I64, Value, Variables, fma, loop, splat, totals, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
 from ..linear.rows import write_plane
@@ -171,19 +170,3 @@ def leave_one_out_step(layout: Layout, state: Floats, tile: Tile, total: Floats,
     weigh(layout, state, tile, layout.p + layout.k)
     total[0] = state[layout.factor + PENALTIES]
     _add_deleted_errors(layout, state, tile, total + 1)
-
-
-@kernel
-@traced
-def set_coefficients(layout: Layout, state: Floats, shifted: Floats) -> None:
-    """From those of the scaled and shifted columns, k × p. The intercept gets a pair's digits."""
-    for response in loop(0, layout.k):
-        given, y = shifted + response * layout.p, layout.p + response
-        pairs = state + (layout.exact + 2 * response * layout.p)
-        for j in loop(0, layout.p):
-            pairs[2 * j], pairs[2 * j + 1] = given[j], 0.0
-            exact.accumulate(pairs, -state[layout.shift + j], given[j], 0.0)
-        exact.accumulate(pairs, 1.0, state[layout.shift + y], 0.0)
-        for j in loop(0, layout.p):
-            value = pairs[2 * j] * state[layout.scale + j] / state[layout.scale + y]
-            state[layout.coef + response * layout.p + j] = value
