@@ -21,25 +21,25 @@ def _one_fit(X, y):
     return fr.ols(X, y).coef[2::2]
 
 
-def _series(n=1_000_003):
+def series(n=1_000_003):
     from scipy.signal import lfilter
 
     return (lfilter([1], [1, -0.6, 0.2], np.random.default_rng(0).normal(1, 1, n)),)
 
 
-def _autoreg(series):
+def _autoreg(values):
     from statsmodels.tsa.ar_model import AutoReg
 
-    return AutoReg(series, 10).fit().params
+    return AutoReg(values, 10).fit().params
 
 
-def _sparse_system(m=150, n=601):
+def sparse_system(m=150, n=601):
     rng = np.random.default_rng(0)
     A = rng.normal(size=(m, n))
-    return A, A[:, :20] @ rng.normal(size=20)
+    return A, A[:, : m // 7] @ rng.normal(size=m // 7)
 
 
-def _linear_program(A, b):
+def linear_program(A, b):
     from scipy.optimize import linprog
 
     n = A.shape[1]
@@ -57,14 +57,14 @@ WORKLOADS = [
     ),
     Workload(
         "autoregression 1000003, order 10",
-        _series,
-        {"fr.ar": lambda series: fr.ar(series, 10).coef},
+        series,
+        {"fr.ar": lambda values: fr.ar(values, 10).coef},
         {"AutoReg": _autoreg},
     ),
     Workload(
         "basis pursuit 150x601",
-        _sparse_system,
+        sparse_system,
         {"fr.sparse_recover": fr.sparse_recover},
-        {"HiGHS": _linear_program},
+        {"HiGHS": linear_program},
     ),
 ]

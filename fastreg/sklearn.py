@@ -8,8 +8,8 @@ Each keeps the whole fit, without its rows, as `result_`. In `coef_`, an aliased
 (array([2.]), array([9.]))
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,9 @@ except ModuleNotFoundError as error:
 from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
 
-from .data.columns import Array, Columns, to_columns
+from fastreg_kernels.engine.vectors import all_finite
+
+from .data.columns import READABLE, Array, Columns, to_columns
 from .data.faults import BadValueError, raise_first_fault
 from .data.labels import to_classes
 from .data.lazy import check_in_memory
@@ -50,13 +52,15 @@ __all__ = [
 _AS_IT_IS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
 
 
-@contextmanager
-def _without_advice() -> Iterator[None]:
+def _without_advice(error: BadValueError) -> BadValueError:
     """The message for a missing value ends by naming an argument that estimators do not have."""
-    try:
-        yield
-    except BadValueError as error:
-        raise BadValueError(str(error).partition("; pass missing=")[0]) from None
+    return BadValueError(str(error).partition("; pass missing=")[0])
+
+
+def _is_plain(value: Any, dimensions: int) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would pass it as it is."""
+    is_array = type(value) is np.ndarray and value.ndim == dimensions
+    return is_array and value.dtype in READABLE and value.size > 0
 
 
 class _Estimator(base.BaseEstimator):
@@ -74,11 +78,17 @@ class _Estimator(base.BaseEstimator):
 
     def _check_rows(self, X: Any, reset: bool) -> Columns:
         """Without names or an index, since scikit-learn matches both by position."""
+        least, names = self._least_rows if reset else 1, getattr(self, "feature_names_in_", None)
+        if _is_plain(X, 2) and len(X) >= least and names is None:
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == self.n_features_in_:
+                return Columns("X", X)
         check_in_memory(type(self).__name__, X)
         is_frame = hasattr(X, "columns") and min(X.shape) >= 1
-        least = self._least_rows if reset else 1
-        options = {"accept_sparse": "csr", "ensure_min_samples": least, **_AS_IT_IS}
-        X = validation.validate_data(self, X, reset=reset, skip_check_array=is_frame, **options)
+        if reset or not is_frame or names is None or _labels(X) != names.tolist():
+            options = {"accept_sparse": "csr", "ensure_min_samples": least, **_AS_IT_IS}
+            X = validation.validate_data(self, X, reset=reset, skip_check_array=is_frame, **options)
         columns = to_columns("X", X)
         columns.index = None
         if not reset:
@@ -86,6 +96,8 @@ class _Estimator(base.BaseEstimator):
         return columns
 
     def _check_targets(self, y: Any, dtype: str | None) -> Array:
+        if _is_plain(y, 1):
+            return y
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
@@ -112,26 +124,37 @@ class _Estimator(base.BaseEstimator):
             self.n_iter_ = fit.n_iter
         return self
 
-    @_without_advice()
     def _apply(self, method: str, X: Any, **options: Any) -> Array:
         """A method of the fit, which gives NaN where scikit-learn expects an error."""
-        validation.check_is_fitted(self, "result_")
-        columns = self._check_rows(X, reset=False)
-        found = getattr(self.result_, method)(columns, **options)
-        if np.isnan(found.min()):
-            raise_first_fault([columns], nan_allowed=False)
+        fit, columns = self._fitted(), self._check_rows(X, reset=False)
+        found = getattr(fit, method)(columns, **options)
+        if not all_finite(found.size, found.ravel("K")):
+            try:
+                raise_first_fault([columns], nan_allowed=False)
+            except BadValueError as error:
+                raise _without_advice(error) from None
         return found
+
+    def _fitted(self) -> Any:
+        if not hasattr(self, "result_"):
+            validation.check_is_fitted(self, "result_")
+        return self.result_
+
+    def _call(self, model: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        try:
+            return model(*arguments, **options)
+        except BadValueError as error:
+            raise _without_advice(error) from None
 
 
 class _Regressor(base.RegressorMixin, _Estimator):
     def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
         raise NotImplementedError
 
-    @_without_advice()
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
         x = self._check_rows(X, reset=True)
         y = self._check_targets(y, "numeric")
-        fit = self._model(x, y, **self._shared(sample_weight, x.rows))
+        fit = self._call(self._model, x, y, **self._shared(sample_weight, x.rows))
         return self._keep(fit, fit.coef)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -310,19 +333,18 @@ class LogisticRegression(base.ClassifierMixin, _Estimator):
     ) -> None:
         self.l2, self.fit_intercept, self.max_iter, self.tol = l2, fit_intercept, max_iter, tol
 
-    @_without_advice()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model to the rows of X."""
         x = self._check_rows(X, reset=True)
-        classes, codes = _encode(self._check_targets(y, None))
+        classes, codes = self._call(_encode, self._check_targets(y, None))
         options = self._shared(sample_weight, x.rows) | _own_options(self)
         if len(classes) == 2:
-            fit = glm(x, codes, "binomial", **options)
+            fit = self._call(glm, x, codes, "binomial", **options)
             self.classes_ = classes
             return self._keep(fit, fit.coef[None])
         if options.pop("l2"):
             raise ValueError(f"l2 needs two classes, but y has {len(classes)}")
-        many = multinomial(x, codes, **options)
+        many = self._call(multinomial, x, codes, **options)
         self.classes_ = classes[many.classes.astype(np.intp)]  # those that have any weight
         first = np.zeros_like(many.coef[: len(self.classes_) > 2])
         return self._keep(many, np.vstack([first, many.coef]))
@@ -341,7 +363,7 @@ class LogisticRegression(base.ClassifierMixin, _Estimator):
         """The probability of each of `classes_`."""
         from scipy.special import expit
 
-        validation.check_is_fitted(self, "result_")
+        self._fitted()
         if len(self.classes_) > 2:
             return self._apply("predict", X)
         odds = self.decision_function(X)
@@ -355,10 +377,18 @@ class LogisticRegression(base.ClassifierMixin, _Estimator):
         return log_expit(np.array([-odds, odds])).T if odds.ndim == 1 else log_softmax(odds, axis=1)
 
 
-def _own_options(estimator: _Estimator) -> dict[str, Any]:
-    options = estimator.get_params(deep=False)
-    del options["fit_intercept"]
-    return options
+def _labels(frame: Any) -> list[Any]:
+    labels = getattr(type(frame), "column_names", None) and frame.column_names or frame.columns
+    return labels if isinstance(labels, list) else labels.tolist()
+
+
+@cache
+def _option_names(kind: Any) -> list[str]:
+    return [name for name in kind._get_param_names() if name != "fit_intercept"]
+
+
+def _own_options(estimator: Any) -> dict[str, Any]:
+    return {name: getattr(estimator, name) for name in _option_names(type(estimator))}
 
 
 def _encode(y: Array) -> tuple[Array, Array]:
@@ -375,5 +405,6 @@ def _encode(y: Array) -> tuple[Array, Array]:
         classes, codes = classes.astype(y.dtype), labels.blocks[0][0]
     if len(classes) < 2:
         raise ValueError(f"y has one class only ({classes[0]}); a classifier needs two or more")
-    check_classification_targets(np.repeat(classes, 2))
+    if classes.dtype.kind not in "biu":
+        check_classification_targets(np.repeat(classes, 2))
     return classes, codes

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,32 +14,46 @@ from ..data.columns import Array
 _BUDGET = 30_000_000
 #: Sites spread over all of x when a few breaks are moved, and exact neighbours of each of those.
 _COARSE, _NEAR = 200, 12
-_MAX_SWEEPS = 100
+_FIRST, _MAX_SWEEPS = 30, 100
+
+
+@lru_cache(maxsize=64)
+def _affordable(count: int, budget: int) -> int:
+    """The most sites that give no more choices than the budget."""
+    size = count
+    while math.comb(size + 1, count) <= budget:
+        size += 1
+    return size
 
 
 class Breaks:
     """Site 2i is the i-th distinct x, and site 2i + 1 the gap after it."""
 
-    def __init__(self, x: Array, y: Array, weights: Array) -> None:
-        order = np.argsort(x, kind="stable")
-        x = x[order]
+    def __init__(self, x: Array, y: Array, weights: Array | None) -> None:
+        order = np.argsort(x)
+        x, y = x.take(order), y.take(order)
         # The subtraction is exact, so that a break at a value of x comes back as that value.
-        self.origin = min(x[0], x[-1], key=abs) if x[-1] - x[0] <= min(abs(x[[0, -1]])) else 0.0
-        self.points = x - self.origin, y[order] - y[order[0]], weights[order]
-        self.values = self.points[0][np.append(True, x[1:] > x[:-1])]
+        nearer = min(x.item(0), x.item(-1), key=abs)
+        self.origin = nearer if x.item(-1) - x.item(0) <= abs(nearer) else 0.0
+        x -= self.origin
+        y -= y[0]
+        self.points = x, y, np.ones(len(x)) if weights is None else weights.take(order)
+        rises = x[1:] > x[:-1]
+        self.values = x if rises.all() else x[np.append(True, rises)]
         self.rss, self.best = math.inf, np.empty(0)
 
     def find(self, count: int) -> tuple[Array, bool]:
         """The breaks, and whether they are known to be the best. There must be room for them."""
         inner = len(self.values) - 2
         exact = count == 1 or math.comb(2 * inner - 1, count) <= _BUDGET
-        if exact:
+        if count > 1 and inner > 2 * count + _FIRST:  # A fair start rules out most choices.
+            self._try(self._grid(min(count + _FIRST, _affordable(count, _BUDGET // 1000))), count)
+        if count == 1 and inner > 4 * _COARSE:
+            self._try(self._promising(), 1)
+        elif exact:
             self._try(np.arange(2, 2 * inner + 1), count)
         else:
-            size = count
-            while size < inner and math.comb(size + 1, count) <= _BUDGET // 10:
-                size += 1
-            self._try(self._grid(size), count)
+            self._try(self._grid(_affordable(count, _BUDGET // 10)), count)
         if self.rss == math.inf:
             raise ValueError("x or weights span too many orders of magnitude to place the breaks")
         if not exact:
@@ -50,6 +65,15 @@ class Breaks:
         last = len(self.values) - 1
         size = min(size, last - 1)
         return 2 * (np.arange(1, size + 1) * last // (size + 1))
+
+    def _promising(self) -> Array:
+        """The sites for one break, less the stretches that cannot beat the best on a grid."""
+        grid = self._grid(2 * math.isqrt(len(self.values)))
+        after, before = self._try(grid, 1)
+        floors = np.append(0.0, before) + np.append(after, 0.0)
+        ends = np.concatenate([[2], grid, [2 * len(self.values) - 3]]).tolist()
+        stretches = np.flatnonzero(floors <= self.rss).tolist()
+        return np.concatenate([grid[:0], *(np.arange(ends[i], ends[i + 1]) for i in stretches)])
 
     def _polish(self, count: int) -> None:
         """Move each two neighbouring breaks to their best sites anywhere, until none gains."""
@@ -70,8 +94,11 @@ class Breaks:
             if self.rss >= before * (1 - 1e-11):
                 break
 
-    def _try(self, sites: Array, free: int, held: Sequence[float] | Array = ()) -> None:
-        """Keep the best `free` of `sites` with the breaks in `held`, if they are an improvement."""
+    def _try(self, sites: Array, free: int, held: Sequence[float] | Array = ()) -> Array:
+        """Keep the best `free` of `sites` with the breaks in `held`, if they are an improvement.
+
+        Returns the sites' floors.
+        """
         values = self.values
         if not (sites[1:] > sites[:-1]).all():
             sites = np.unique(sites)
@@ -87,7 +114,12 @@ class Breaks:
         size, count = len(left), free + len(held)
         runs, work = (np.empty(kernels.RUN * (size + more)) for more in (1, 2 * count + 2))
         kernels.gather(len(self.points[0]), *self.points, size, left, runs)
+        # Beyond the first, the floors cost as much as a search for two breaks.
+        levels = count if free > 2 else 1
+        floors = np.empty((levels + 1, size))
+        kernels.find_floors(size, runs, levels, floors)
         chosen, found = np.empty(count + 1, np.int64), np.empty(count)
-        rss = kernels.search(size, left, right, fixed, runs, count, free, chosen, work, found)
-        if rss < self.rss:
+        problem = size, left, right, fixed, runs, count, free, levels, floors
+        if (rss := kernels.search(*problem, self.rss, chosen, work, found)) < self.rss:
             self.rss, self.best = rss, found
+        return floors

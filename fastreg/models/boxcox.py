@@ -1,15 +1,12 @@
 """Least squares after the power of the response that makes it most likely."""
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
+from ..data.columns import Array
 from ..engine.solution import Solution, least_squares
-from ..engine.source import Source
 from ..results import summary as text
 from ..results.fit import Pick
 from ..results.frozen import lazy, quiet
@@ -22,56 +19,11 @@ from .arguments import to_number, to_single_source
 from .derived import DerivedFit, Moved
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
+from .powers import RANGE, Powers, transform
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-#: The logarithm of the largest power of y that is formed.
-_RANGE = 600.0
-
-
-def _transform(logs: Any, lam: float) -> Any:
-    """(y^λ − 1) / λ, from log y."""
-    return np.expm1(lam * logs) / lam if lam else logs
-
-
-class Powers:
-    """A source's response at any λ. It is divided by its geometric mean, so units drop out."""
-
-    def __init__(self, source: Source, plain: Solution) -> None:
-        assert source.y is not None
-        y, used = source.y.take(slice(None))[:, 0], np.ones(source.x.rows, bool)
-        if plain.n_obs < len(y):
-            used = ~np.isnan(LinearFit(source, plain, None).resid) & (source.row_weights() > 0)
-        if (wrong := used & (y <= 0)).any():
-            row = wrong.argmax()
-            raise BadValueError(f"y must be positive for boxcox, but is {y[row]} at row {row}")
-        self.source, self.n, self.used = source, plain.n_obs, used
-        self.log_mean = float(np.log(y[used]).mean())
-        with quiet():
-            self.logs = np.where(y <= 0, 0.0, np.log(y / math.exp(self.log_mean)))
-        self.spread = float(np.abs(self.logs[used]).max())
-        #: No power within this overflows.
-        self.most = _RANGE / max(np.nanmax(np.abs(self.logs)), 1e-300)
-        if not source.intercept:
-            self.most = _RANGE / (_RANGE / self.most + abs(self.log_mean))
-
-    def fit(self, z: Array) -> LinearFit:
-        old, y = self.source, Columns("y", z)
-        assert old.y is not None
-        y.names, y.index = old.y.names, old.y.index
-        source = Source(old.x, y, old.weights, None, old.intercept, old.drop)
-        return LinearFit(source, least_squares(source), None)
-
-    def loglik(self, lam: float) -> float:
-        """Of y itself, maximised over the coefficients and the variance."""
-        if abs(lam) > self.most:
-            return -math.inf
-        z = _transform(self.logs, lam)
-        if not self.source.intercept:  # which would absorb this constant
-            z = z - _transform(-self.log_mean, lam)
-        return float(self.fit(z).loglik) - self.n * self.log_mean
 
 
 class BoxCoxFit(DerivedFit):
@@ -115,7 +67,7 @@ class BoxCoxFit(DerivedFit):
     def predict(self, new: Any, *, scale: str = "response", **options: Any) -> Any:
         """As for least squares. An interval's `se` is by the delta method."""
         found = super().predict(new, scale=scale, **options)
-        origin = _transform(self._log_origin, self.lam) if scale == "link" else 0.0
+        origin = transform(self._log_origin, self.lam) if scale == "link" else 0.0
         if isinstance(found, np.ndarray):
             return found + origin
         ends = {name: getattr(found, name) + origin for name in ("fit", "lower", "upper")}
@@ -204,15 +156,15 @@ def boxcox(
         if powers.spread < 1e-13 or plain.df_resid < 1:
             cause = "y is constant" if plain.df_resid else "there are too few rows"
             raise ValueError(f"lambda cannot be estimated, because {cause}")
-        lam, lam_se = _maximise(powers.loglik, 1 / powers.spread, powers.most)
-    if abs(lam) > powers.most or abs(lam) * (abs(powers.log_mean) + powers.spread) > _RANGE:
+        lam, lam_se = powers.maximise()
+    if abs(lam) > powers.most or abs(lam) * (abs(powers.log_mean) + powers.spread) > RANGE:
         raise ValueError(f"y to the power {lam:g} is out of range; divide y by a typical value")
 
     # Where y^λ is tiny, subtracting 1 would leave no digits, so the intercept takes that on later.
     log_origin = powers.log_mean if source.intercept and lam * powers.log_mean < -5 else 0.0
-    z = _transform(powers.logs + (powers.log_mean - log_origin), lam) * math.exp(lam * log_origin)
+    z = transform(powers.logs + (powers.log_mean - log_origin), lam) * math.exp(lam * log_origin)
     linear, origin = powers.fit(z), np.zeros(plain.layout.p)
-    origin[0] = _transform(log_origin, lam)
+    origin[0] = transform(log_origin, lam)
     fit = BoxCoxFit(
         source,
         Moved(linear._solution, float(linear._solution.variance[0]), origin),
@@ -236,30 +188,5 @@ def boxcox(
 def _refit(fit: BoxCoxFit, counts: Array) -> Array:
     """At the fit's λ, since coefficients at another would be in other units."""
     coef = refits.full_rank(fit, refits.with_counts(fit._working, counts)).coefficients(True)
-    coef[0] += _transform(fit._log_origin, fit.lam)
+    coef[0] += transform(fit._log_origin, fit.lam)
     return coef
-
-
-def _maximise(loglik: Callable[[float], float], unit: float, most: float) -> tuple[float, float]:
-    """λ and its standard error. A change of `unit` in λ bends the response appreciably."""
-    from scipy.optimize import minimize_scalar
-
-    grid = {lam: loglik(lam) for lam in (-2 * unit, -unit, 0.0, unit, 2 * unit)}
-    if sum(value == math.inf for value in grid.values()) > 1:
-        raise ValueError("lambda cannot be estimated, because every power of y is fitted exactly")
-    while (best := max(grid, key=grid.__getitem__)) in (min(grid), max(grid)):
-        if abs(2 * best) > most:
-            raise ValueError("lambda has no finite estimate: the likelihood rises without end")
-        grid[2 * best] = loglik(2 * best)
-    low, high = max(lam for lam in grid if lam < best), min(lam for lam in grid if lam > best)
-    with quiet():
-        found = minimize_scalar(
-            lambda lam: -min(loglik(lam), 1e300),
-            bounds=(low, high),
-            method="bounded",
-            options={"xatol": 1e-8 * unit},
-        )
-    lam = float(found.x) if -found.fun > grid[best] else best
-    h, peak = 1e-3 * unit, max(-found.fun, grid[best])
-    bend = 2 * peak - loglik(lam - h) - loglik(lam + h)
-    return lam, h / math.sqrt(bend) if bend > 0 else math.nan

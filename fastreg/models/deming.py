@@ -5,22 +5,24 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.toolkit import deming as kernels
+
 from ..data.columns import Array
 from ..engine.solution import Solution
-from ..engine.solver import triangular_factor
+from ..engine.source import Source, Step
 from ..results import summary as text
 from ..results.fit import Fit, Pick
-from ..results.frozen import quiet
 from ..results.sandwich import Sandwich
 from . import refits
 from .arguments import to_number
-from .derived import Points, points_of, to_line
+from .derived import to_line
 from .gaps import warn_dropped
 from .residual_fit import on_design
 
 #: A smaller correlation than this is rounding.
 _UNCORRELATED = 1e-15
-_BLOCK = 1 << 14
+_JACKKNIFE = Step(kernels.jackknife_step, 2, merge_sums, 1 + kernels.SUMS)
 
 
 class DemingFit(Fit):
@@ -74,7 +76,7 @@ def deming(
     return DemingFit(
         source,
         line.solution(plain),
-        _jackknife(points_of(source, plain), plain, line),
+        _jackknife(source, plain, line),
         _refit=_refit,
         variance_ratio=ratio,
         sigma_x=sigma_y / math.sqrt(ratio),
@@ -88,8 +90,8 @@ class _Line(NamedTuple):
     slope: float
     variance: float  # of the vertical residuals
     means: tuple[float, float]
-    sums: tuple[float, float, float]  # xx, xy and yy, about the means
     balance: float  # the slope at which the two errors count equally
+    packed: Array  # for the kernels
 
     def solution(self, plain: Solution) -> Solution:
         pairs = np.array([self.means[1] - self.slope * self.means[0], 0.0, self.slope, 0.0])
@@ -104,12 +106,17 @@ def _best_line(plain: Solution, ratio: float) -> _Line | None:
     balance = math.sqrt(ratio) * units
     if abs(effect) <= _UNCORRELATED * math.sqrt(rss) and math.sqrt(rss) >= balance * abs(spread):
         return None
-    sums = spread * spread, spread * effect, effect * effect + rss
-    slope = float(_slope(*sums, balance))
-    shift = plain.state[plain.layout.shift :]
-    means = shift[1] + x_sum / root, shift[2] + y_sum / root
+    length = math.sqrt(effect * effect + rss)
+    unit = length or balance * spread
+    b, centre = balance * spread / unit, (x_sum / root, y_sum / root)
+    sums = root * root, effect / unit, (length / unit) ** 2
+    weights = (1.0, 1 / b / b) if b > 1 else (b * b, 1.0)
+    packed = np.array([*centre, 1 / spread, 1 / unit, *sums, *weights, 0.0])
+    slope = kernels.find_slope(packed) * unit / spread
+    shifts = plain.state[plain.layout.shift + 1 :][:2].tolist()
+    means = shifts[0] + centre[0], shifts[1] + centre[1]
     variance = (rss + (effect - slope * spread) ** 2) / (plain.df_resid or math.nan)
-    return _Line(slope, variance, means, sums, balance)
+    return _Line(slope, variance, means, balance, packed)
 
 
 def _refit(fit: DemingFit, counts: Array) -> Array:
@@ -119,27 +126,16 @@ def _refit(fit: DemingFit, counts: Array) -> Array:
     return line.solution(plain).coefficients()
 
 
-def _slope(xx: Any, xy: Any, yy: Any, balance: float) -> Array:
-    """The root of a quadratic, in whichever of its two forms does not cancel."""
-    with quiet():
-        half = (yy / balance - xx * balance) / 2
-        size = np.hypot(half, xy) + np.abs(half)
-        return np.where(half > 0, size / xy * balance, xy * balance / size)
-
-
-def _jackknife(points: Points, plain: Solution, line: _Line) -> Sandwich:
-    """Each row's removal has a closed form in the sums of squares and products."""
-    n, (xx, xy, yy), mass = plain.n_obs, line.sums, points.weights.sum()
-    means, balance = line.means, line.balance
-    changes = np.empty((2, n))  # in the line's height at the mean of x, and in its slope
-    with quiet():
-        for start in range(0, n, _BLOCK):
-            x, y, w = (part[start : start + _BLOCK] for part in points)
-            dx, dy, share = x - means[0], y - means[1], w / (mass - w)
-            lost = mass * share
-            slopes = _slope(xx - lost * dx * dx, xy - lost * dx * dy, yy - lost * dy * dy, balance)
-            changes[:, start : start + _BLOCK] = share * (slopes * dx - dy), slopes
-        changes -= changes.mean(axis=1, keepdims=True)
-        changes *= np.diagonal(plain.factor)[:, None]
+def _jackknife(source: Source, plain: Solution, line: _Line) -> Sandwich:
+    """From the changes in the line's slope, and in its height at the mean of x."""
+    n, total = plain.n_obs, np.empty(_JACKKNIFE.size)
+    source.fold(
+        _JACKKNIFE, np.concatenate([plain.state[: plain.layout.factor], line.packed]), total
+    )
+    _, a, b, aa, ab, bb = total.tolist()
+    aa, ab, bb = max(aa - a * a / n, 0), ab - a * b / n, max(bb - b * b / n, 0)
+    shared = ab / math.sqrt(aa) if aa else 0.0
+    root, unit = math.sqrt(line.packed[kernels.MASS]), 1 / line.packed.item(kernels.Y_GAIN)
+    rows = [root * math.sqrt(aa), shared], [0, math.sqrt(max(bb - shared * shared, 0))]
     weight = (n - 1) / n if plain.df_resid else math.nan
-    return Sandwich([[(weight, triangular_factor(changes.T))]], "jackknife")
+    return Sandwich([[(weight, np.array(rows) * unit)]], "jackknife")

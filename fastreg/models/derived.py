@@ -1,8 +1,6 @@
 """What the models share that are least squares on something made from the caller's rows."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from ..data.columns import Array
 from ..engine.reweighting import Estimate
@@ -42,14 +40,6 @@ class DerivedFit(LikelihoodFit):
         return self._working
 
 
-class Points(NamedTuple):
-    """The rows in a fit of y on one x, as copies."""
-
-    x: Array
-    y: Array
-    weights: Array
-
-
 def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Source, Solution]:
     """The rows of a model with one predictor, and their least-squares line."""
     source = to_single_source(x, y, True, weights, None, missing)
@@ -63,17 +53,3 @@ def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Sou
     if plain.rank < 2:
         raise ValueError(f"x has one value only, so {model} has no slope to fit")
     return source, plain
-
-
-def points_of(source: Source, plain: Solution) -> Points:
-    """In the scaled units of `plain`, where their squares are in range."""
-    assert source.y is not None
-    x, y = (part.take(slice(None))[:, 0] for part in (source.x, source.y))
-    weights = source.row_weights()
-    if plain.n_obs < len(x):
-        used = (weights > 0) & ~np.isnan(x) & ~np.isnan(y)
-        x, y, weights = x[used], y[used], weights[used]
-    x *= plain.column_scales[1]
-    y *= plain.response_scales[0]
-    weights *= (plain.residual_scales[0] / plain.response_scales[0]) ** 2
-    return Points(x, y, weights)

@@ -6,9 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..data.columns import Array, check_aligned, to_columns, to_vector
+from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.linear.factor import begin
+from fastreg_kernels.toolkit import pulls as p
+
+from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import raise_first_fault
 from ..engine.solver import NO_ROWS
+from ..engine.source import Source, Step
 from .arguments import check_choice
 from .gaps import warn_dropped, warn_unconverged
 
@@ -19,6 +24,8 @@ _NEWTON = 300
 _BALANCED = 1e-14
 #: Rows whose medians are the start.
 _SAMPLE = 1 << 14
+#: The same for the passes that read the points in place, and the most of those.
+_FEW, _PASSES = 256, 60
 
 
 def geometric_median(
@@ -26,15 +33,24 @@ def geometric_median(
 ) -> Array:
     """Minimise Σ wᵢ ‖pointᵢ − m‖, for `points` of shape (n, d). Returns m, of shape (d,).
 
-    Each step is Weiszfeld's reweighted mean, made conjugate to the last and given its best length,
-    so nearly collinear points take no longer. If the answer is one of the points, it is returned
-    exactly. Collinear points may have a stretch of minimisers, of which this is one.
+    Each step is Weiszfeld's reweighted mean, lengthened as the last step suggests. If the answer is
+    one of the points, it is returned exactly. Collinear points may have a stretch of minimisers,
+    of which this is one.
 
     >>> import fastreg as fr
     >>> fr.geometric_median([[0, 0], [4, 0], [0, 4], [90, 90]]).round(9)
     array([2., 2.])
     """
-    values, w = _to_points(points, weights, missing)
+    check_choice("missing", missing, ("raise", "drop"))
+    x = to_columns("points", points)
+    given = None if weights is None else to_vector("weights", weights)
+    if not (x.rows and x.count):
+        raise ValueError(f"points is empty: it has {x.rows} rows and {x.count} columns")
+    check_aligned(x, (given,))
+    if x.count > 1 and (found := _in_place(Source(x, None, given, drop=missing == "drop"))):
+        warn_dropped(found[1], x.rows)
+        return found[0]
+    values, w = _to_points(x, given, missing)
     exponent = math.frexp(max(values.max(), -values.min()))[1]
     np.ldexp(values, -exponent, out=values)
     sample = values[:, :: 1 + len(w) // _SAMPLE] if len(values) > 1 else values
@@ -42,14 +58,42 @@ def geometric_median(
     return np.ldexp(_search(values, w / w.max(), start), exponent)
 
 
-def _to_points(points: Any, weights: Any, missing: str) -> tuple[Array, Array]:
+def _in_place(source: Source) -> tuple[Array, int] | None:
+    """The median and the dropped rows, by Barzilai and Borwein's steps in Weiszfeld's metric.
+
+    It gives up on bad values, extreme units, and an answer at or near one of the points.
+    """
+    layout, d = source.layout, source.x.count
+    state, total = np.zeros(layout.factor + d), np.empty(p.PULL + d)
+    begin(layout, source.table(), state, False)
+    origin, place, pull = state[layout.shift :][:d], state[layout.factor :], total[p.PULL :]
+    sample = np.sort(source.x.take(slice(None, None, 1 + source.x.rows // _FEW)), axis=0)
+    origin[:] = sample[np.isfinite(sample).sum(axis=0) // 2 % len(sample), np.arange(d)]
+    step, move, last = Step(p.pull_step, 1 + d, merge_sums, len(total)), None, None
+    recent = [math.inf] * 8
+    for _ in range(_PASSES):
+        source.fold(step, state, total)
+        _, mass, stiffness, cost, held, dropped = total[: p.PULL].tolist()
+        if not (1e-100 < mass < 1e100 and 1e-100 < stiffness / mass < 1e100 and cost < math.inf):
+            return None
+        force, typical = math.sqrt(pull @ pull), mass / stiffness
+        if force - held <= _BALANCED * mass:
+            # From a far origin, the offsets would have lost digits.
+            is_sound = not held and place @ place < (30 * typical) ** 2
+            return (origin + place, int(dropped)) if is_sound else None
+        if force > recent.pop(0):
+            return None
+        recent.append(10 * force)
+        length = 1 / stiffness
+        if move is not None and (bend := move @ (last - pull)) > 0:
+            length = min(max(move @ move / bend, length), 1e4 * length)
+        move, last = pull * length, pull.copy()
+        place += move
+    return None
+
+
+def _to_points(x: Columns, given: Columns | None, missing: str) -> tuple[Array, Array]:
     """A (d, n) copy of the points that count, and their weights."""
-    check_choice("missing", missing, ("raise", "drop"))
-    x = to_columns("points", points)
-    given = None if weights is None else to_vector("weights", weights)
-    if not (x.rows and x.count):
-        raise ValueError(f"points is empty: it has {x.rows} rows and {x.count} columns")
-    check_aligned(x, (given,))
     values = np.ascontiguousarray(x.take(slice(None)).T)
     w = given.take(slice(None))[:, 0] if given else np.ones(x.rows)
     complete = np.isfinite(values).all(axis=0) & np.isfinite(w)
@@ -82,7 +126,10 @@ class _View:
 
 
 def _search(points: Array, w: Array, start: Array) -> Array:
-    """In rounds. Later ones measure from the nearest point, since a clump may need the digits."""
+    """With conjugate steps of the best length, so that nearly collinear points take no longer.
+
+    It goes in rounds. Later ones measure from the nearest point, since a clump may need the digits.
+    """
     view, done = _descend(points, w, start, False)
     origin = np.zeros(len(start))
     for _ in range(_ROUNDS - 1):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.linear import rows as outputs
 
 from ..alerts import RankWarning, warn
@@ -20,7 +21,7 @@ from ..results.prediction import Prediction, check_interval, new_rows, predict_r
 from ..results.reweighted import OneStepInfluence
 from . import refits
 from .arguments import to_count
-from .derived import DerivedFit, Moved, points_of, to_line
+from .derived import DerivedFit, Moved, to_line
 from .gaps import warn_dropped
 from .linear_fit import LinearFit
 from .residual_fit import on_design
@@ -147,7 +148,7 @@ def _refit(fit: SegmentedFit, counts: Array) -> Array:
 
 
 def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
-    search = Breaks(*points_of(source, plain))
+    search = Breaks(*_points(source, plain))
     if len(search.values) < 2 * count + 2:
         raise ValueError(
             f"n_breaks={count} needs at least {2 * count + 2} distinct values of x, but there are "
@@ -162,7 +163,7 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
 
     hinges = with_design(np.empty(0))
     line = LinearFit(hinges, least_squares(hinges), None)
-    coef = np.nan_to_num(line.coef)
+    coef = np.where(line._solution.kept, line.coef, 0.0)
     if not plain.rss[0]:  # The points are on one line, and any change of slope is rounding.
         coef[2:] = 0
     working = with_design(coef[2:])
@@ -188,11 +189,28 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
     )
 
 
+def _points(source: Source, plain: Solution) -> tuple[Array, Array, Array | None]:
+    """x, y and any weights of the rows in the fit, in scaled units: their squares are in range."""
+    assert source.y is not None
+    layout, state = plain.layout, plain.state
+    x, y, weights = (
+        part and np.multiply(part.blocks[0][0].reshape(-1), state[layout.scale + at], dtype=float)
+        for part, at in ((source.x, 1), (source.y, 2), (source.weights, layout.columns + WEIGHT))
+    )
+    if plain.n_obs == len(x):
+        return x, y, weights
+    used = ~np.isnan(x) & ~np.isnan(y) & (weights is None or weights > 0)
+    return x[used], y[used], None if weights is None else weights[used]
+
+
 def _design(x: Columns, breaks: Array, changes: Array) -> Columns:
     """The derivatives by the slope, by its changes, and by as many breaks as have `changes`."""
-    past = x.take(slice(None))[:, 0] - breaks[:, None]
+    past = x.blocks[0][0].reshape(-1) - breaks[:, None]
     steps = (past[: len(changes)] > 0) * -changes[:, None]
     design = Columns(x.argument, np.empty((x.rows, 0)))
-    design.blocks = (*x.blocks, *((column, 1) for column in (*np.maximum(past, 0), *steps)))
+    design.blocks = (
+        *x.blocks,
+        *((column, 1) for column in (*np.maximum(past, 0, out=past), *steps)),
+    )
     design.count = len(design.blocks)
     return design

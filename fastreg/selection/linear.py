@@ -20,13 +20,13 @@ from ..engine.solver import FREE_REFINEMENT, factor_of, run_stage, triangular_fa
 from ..models import refits
 from ..models.linear_fit import LinearFit
 from ..results import sandwich
+from ..results.frozen import lazy, quiet
 from .narrowing import narrow
-from .submodels import Score, Submodels, Terms
+from .submodels import Score, Scores, Submodels, Terms
+from .updating import Triangle
 
 #: Relative to the response, a smaller residual than this is rounding in R.
 _ROUNDING = 1e-14
-#: A column that is independent by this many times its rounding needs no closer look.
-_CLEAR = 30
 
 
 class LinearSubmodels(Submodels):
@@ -35,9 +35,9 @@ class LinearSubmodels(Submodels):
     def __init__(self, fit: LinearFit) -> None:
         super().__init__(fit)
         full = self._full = fit._solution
-        layout, state = full.layout, full.state
+        layout = full.layout
         self._factor = np.where(full.kept[:, None], np.triu(full.factor), 0.0)
-        self._rounding = state[layout.tolerance :][: layout.p] * state[layout.length :][: layout.p]
+        self._rank, self._n = full.rank, full.n_obs
         self.deviance, self.dispersion = float(full.rss[0]), float(full.variance[0])
         self.unit = 1 / float(full.residual_scales[0])
         effects = self._factor[layout.intercept :, -1]
@@ -84,12 +84,17 @@ class LinearSubmodels(Submodels):
         return solution, self._score(solution.rank, solution.state.item(layout.rss))
 
     def _score(self, rank: int, excess: float) -> Score:
-        excess = excess if excess > self._noise and rank < self._full.rank else 0.0
-        rss = self.deviance + excess
-        loglik = self._base - self._full.n_obs * math.log(rss) / 2 if rss else math.inf
-        return Score(rank, excess, rss, loglik)
+        with quiet():
+            return self._score_all(np.array([rank]), np.array([excess])).pick(0)
+
+    def _score_all(self, ranks: Array, excesses: Array) -> Scores:
+        excesses = excesses * ((excesses > self._noise) & (ranks < self._rank))
+        rss = self.deviance + excesses
+        return Scores(ranks, excesses, rss, self._base - self._n / 2 * np.log(rss))
 
     def _measure(self, terms: Terms) -> Score:
+        if terms == self.everything:
+            return self._score(self._rank, 0.0)
         if not (columns := self._columns(terms)):
             return self._score(0, float(np.sum(self._factor[:, -1] ** 2)))
         return self._project(columns, self._triangle(columns))[1]
@@ -115,42 +120,35 @@ class LinearSubmodels(Submodels):
         )
         return all(np.allclose(a, b, rtol=1e-10, atol=0) for a, b in pairs)
 
-    def neighbours(self, terms: Terms, changes: Sequence[int]) -> list[Score]:
-        """One factor serves all the terms of one column, unless a rank is in doubt."""
-        spans = [self.fit.terms[i].columns for i in changes]
-        inside = self._columns(terms)
-        outside = [
-            s[0] for i, s in zip(changes, spans, strict=True) if len(s) == 1 and i not in terms
-        ]
-        quick = self._single_changes(inside, outside) if inside else {}
-        return [
-            quick[span[0]] if len(span) == 1 and span[0] in quick else self.score(terms ^ {i})
-            for i, span in zip(changes, spans, strict=True)
-        ]
+    @lazy
+    def _spans(self) -> Array:
+        """Each term's first column, and its number of them."""
+        spans = [(term.columns.start, len(term.columns)) for term in self.fit.terms]
+        return np.array(spans, int).reshape(-1, 2).T
 
-    def _single_changes(self, inside: list[int], outside: list[int]) -> dict[int, Score]:
-        p, triangle = len(inside), self._triangle(inside + outside)
-        solution, now = self._project(inside, triangle)
-        if now.rank < p:
-            return {}
-        inverse = solution.inverse(shifted=True)
-        # Dropping column j adds coef[j]² / (RᵀR)⁻¹[j, j].
-        directions = inverse / np.abs(inverse).max(axis=1, keepdims=True)
-        losses = np.einsum("ij,j", directions, triangle[:p, -1]) ** 2 / _squares(directions.T)
-        found = {
-            j: self._score(p - 1, now.excess + loss)
-            for j, loss in zip(inside, losses.tolist(), strict=True)
-        }
-        # Adding one regresses what is left of the response on what is left of it.
-        left, residual = triangle[p:, p:-1], triangle[p:, -1]
-        slopes = np.einsum("ij,jk", inverse * self._rounding[inside, None], triangle[:p, p:-1])
-        lengths, rounding = _squares(left), _squares(slopes) + self._rounding[outside] ** 2
-        clear = np.flatnonzero(lengths > _CLEAR**2 * rounding)
-        coef = np.einsum("ij,i", left[:, clear], residual) / lengths[clear]
-        excesses = _squares(residual[:, None] - left[:, clear] * coef)
-        for j, excess in zip(clear.tolist(), excesses.tolist(), strict=True):
-            found[outside[j]] = self._score(p + 1, excess)
-        return found
+    @lazy
+    def _updated(self) -> Triangle:
+        layout, state = self._full.layout, self._full.state
+        rounding = state[layout.tolerance :][: layout.p] * state[layout.length :][: layout.p]
+        triangle = Triangle(self._factor, rounding)
+        triangle.arrange(range(layout.p))  # to learn whether it is clean
+        return triangle
+
+    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
+        """One factor serves all the changes, unless a rank is in doubt."""
+        (firsts, widths), inside = self._spans[:, changes], self._columns(terms)
+        ranks, excesses = len(inside) + np.where(adds, widths, -widths), np.full(len(adds), np.nan)
+        with quiet():
+            if (triangle := self._updated).arrange(inside):
+                excesses = triangle.after_dropping(firsts)
+                if adds.any():
+                    excesses[adds] = triangle.after_adding(firsts[adds])
+                for at in (widths != 1).nonzero()[0].tolist():
+                    columns = self.fit.terms[changes[at]].columns
+                    excesses[at] = triangle.after_changing(columns, adds[at])
+            for at in np.isnan(excesses).nonzero()[0].tolist():
+                ranks[at], excesses[at] = self.score(terms ^ {changes.item(at)})[:2]
+            return self._score_all(ranks, excesses)
 
     def refit(self, terms: Terms) -> LinearFit:
         """The rows are read only where `ols` would refine its answer, or if R has been edited."""
@@ -176,7 +174,3 @@ class LinearSubmodels(Submodels):
             _cov_request=request,
             _refit=refits.linear,
         )
-
-
-def _squares(columns: Array) -> Array:
-    return np.einsum("ij,ij->j", columns, columns)

@@ -12,7 +12,7 @@ from ..models.gaps import warn_of_aliasing
 from ..results.frozen import quiet
 from .chosen import as_chosen
 from .scope import submodels_of, supports
-from .submodels import Score, Submodels, Terms, significance
+from .submodels import Score, Scores, Submodels, Terms, significance
 
 #: Criteria that differ by less than this are tied.
 _TIE = 1e-7
@@ -24,6 +24,17 @@ class Move(NamedTuple):
     term: int
     adds: bool
     score: Score
+
+
+class Moves(NamedTuple):
+    """The same for several."""
+
+    terms: Array
+    adds: Array
+    scores: Scores
+
+    def pick(self, i: Any) -> Move:
+        return Move(self.terms.item(i), self.adds.item(i), self.scores.pick(i))
 
 
 def step(
@@ -72,7 +83,10 @@ def step(
     search = Search(models, direction, _to_terms(fit, keep))
     penalty = math.log(fit.n_obs) if criterion == "bic" else 2.0
     while moves := search.moves():
-        if criterion == "f":
+        if (redundant := moves.scores.rank == search.score.rank).any():
+            # As in R, terms that add nothing to the others go first, from the last.
+            move: Move | None = moves.pick(redundant.nonzero()[0][-1])
+        elif criterion == "f":
             move = search.by_test(moves, p_enter, p_remove)
         else:
             move = search.by_criterion(moves, penalty)
@@ -103,7 +117,7 @@ class Search:
         self.models, self.direction, self.needs = models, direction, supports(models.fit)
         while more := set[int]().union(*(self.needs[i] for i in keep)) - keep:
             keep = keep | more
-        self.keep = keep
+        self.keep, self.needy = keep, {i for i, needs in enumerate(self.needs) if needs}
         self.terms: Terms = frozenset(keep) if direction == "forward" else models.everything
         self.start = self.score = models.score(self.terms)
         self.taken: list[Move] = []
@@ -112,61 +126,60 @@ class Search:
     def is_empty(self, terms: Terms) -> bool:
         return not (terms or self.models.fit._solution.layout.intercept)
 
-    def moves(self) -> list[Move]:
+    def moves(self) -> Moves | None:
         """To models not yet visited, so that no search can go round in a circle."""
-        models, terms, changes = self.models, self.terms, list[int]()
-        if self.direction != "forward":
-            changes += sorted(terms.difference(self.keep, *(self.needs[i] for i in terms)))
+        models, terms, drops, adds = self.models, self.terms, list[int](), list[int]()
+        near = (other ^ terms for other in self.seen if abs(len(other) - len(terms)) == 1)
+        barred = set[int]().union(*(change for change in near if len(change) == 1))
+        if self.direction != "forward" and (len(terms) > 1 or not self.is_empty(frozenset())):
+            needed = (self.needs[i] for i in self.needy & terms)
+            drops = sorted(terms.difference(barred, self.keep, *needed))
         if self.direction != "backward":
-            changes += [i for i in sorted(models.everything - terms) if self.needs[i] <= terms]
+            unready = (i for i in self.needy if not self.needs[i] <= terms)
+            adds = sorted(models.everything.difference(terms, barred, unready))
+        if not (drops or adds):
+            return None
+        changes, adding = np.array(drops + adds), np.arange(-len(drops), len(adds)) >= 0
+        scores = models.neighbours(terms, changes, adding)
         most = models.fit.n_obs - (not models.known_dispersion)
-        return [
-            Move(i, i not in terms, score)
-            for i, score in zip(changes, models.neighbours(terms, changes), strict=True)
-            if score.rank <= most and (i in terms or score.rank > self.score.rank)
-            if not self.is_empty(after := terms ^ {i}) and after not in self.seen
-        ]
+        allowed = (scores.rank <= most) & (~adding | (scores.rank > self.score.rank))
+        if allowed.all():
+            return Moves(changes, adding, scores)
+        scores = Scores(*(member[allowed] for member in scores))
+        return Moves(changes[allowed], adding[allowed], scores) if allowed.any() else None
 
-    def _redundant(self, moves: list[Move]) -> Move | None:
-        """The last term that adds nothing to the others. As in R, such terms go first."""
-        return next((m for m in reversed(moves) if m.score.rank == self.score.rank), None)
-
-    def by_criterion(self, moves: list[Move], penalty: float) -> Move | None:
-        if redundant := self._redundant(moves):
-            return redundant
-        values = [self.models.criterion(move.score, penalty) for move in moves]
-        least = min(values)
-        best = next(m for m, value in zip(moves, values, strict=True) if value <= least + _TIE)
+    def by_criterion(self, moves: Moves, penalty: float) -> Move | None:
+        values = self.models.criterion(moves.scores, penalty)
+        least = np.fmin.reduce(values)
+        best = moves.pick((values <= least + _TIE).argmax())
         now = self.models.criterion(self.score, penalty)
         perfect = least == -math.inf and not best.adds  # and it stays so with one term fewer
         return best if least < now - _TIE or perfect or self.is_empty(self.terms) else None
 
-    def by_test(self, moves: list[Move], p_enter: float, p_remove: float) -> Move | None:
-        if redundant := self._redundant(moves):
-            return redundant
+    def by_test(self, moves: Moves, p_enter: float, p_remove: float) -> Move | None:
+        statistics, p_values = self._test(self.score, moves.scores)
         # Where p-values underflow to a tie, the statistic decides.
-        tests = {move: self._test(self.score, move.score) for move in moves}
-        ranked = sorted(moves, key=lambda move: (tests[move][1], -tests[move][0]))
-        drops = [move for move in ranked if not move.adds and tests[move][1] > p_remove]
-        adds = [move for move in ranked if move.adds]
-        if drops:
-            return drops[-1]
-        if adds and (tests[adds[0]][1] < p_enter or self.is_empty(self.terms)):
-            return adds[0]
+        ranked = np.lexsort((-statistics, p_values))
+        drops = ranked[(~moves.adds & (p_values > p_remove))[ranked]]
+        adds = ranked[moves.adds[ranked]]
+        if len(drops):
+            return moves.pick(drops[-1])
+        if len(adds) and (p_values[adds[0]] < p_enter or self.is_empty(self.terms)):
+            return moves.pick(adds[0])
         return None
 
-    def _test(self, one: Score, other: Score) -> tuple[float, float]:
+    def _test(self, one: Score | Scores, other: Scores) -> tuple[Array, Array]:
         """Against the mean deviance of the larger model, as in R's `add1` and `drop1`."""
-        models = self.models
-        small, large = (one, other) if one.rank < other.rank else (other, one)
-        df, change = large.rank - small.rank, small.excess - large.excess
-        if df and change <= 0:
-            return 0.0, 1.0
-        df_resid = math.inf if models.known_dispersion else models.fit.n_obs - large.rank
-        dispersion = 1.0 if models.known_dispersion else large.deviance / df_resid
+        models, grows = self.models, one.rank < other.rank
+        df, df_resid = np.abs(other.rank - one.rank), math.inf
+        change, dispersion = np.where(grows, 1, -1) * (one.excess - other.excess), 1.0
         with quiet():
+            if not models.known_dispersion:
+                df_resid = models.fit.n_obs - np.maximum(one.rank, other.rank)
+                dispersion = np.where(grows, other.deviance, one.deviance) / df_resid
             statistic, p_value = significance(change, df, dispersion, df_resid)
-        return float(statistic), float(p_value)
+        idle = (df > 0) & (change <= 0)
+        return np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value)
 
     def take(self, move: Move) -> None:
         self.terms, self.score = self.terms ^ {move.term}, move.score
@@ -175,17 +188,19 @@ class Search:
 
     def path(self) -> dict[str, Array]:
         models, fit = self.models, self.models.fit
-        scores = [self.start, *(move.score for move in self.taken)]
-        ranks = np.array([score.rank for score in scores])
-        tests = np.array([(math.nan, math.nan), *map(self._test, scores, scores[1:])])
+        scores = Scores.of([self.start, *(move.score for move in self.taken)])
+        before = Scores.of([self.start, self.start, *(move.score for move in self.taken)][:-1])
+        statistic, p_value = self._test(before, scores)
+        with quiet():
+            deviances = models.unscaled(scores.deviance)
         return {
             "action": np.array(["start", *("add" if m.adds else "drop" for m in self.taken)]),
             "term": np.array(["", *(fit.terms[move.term].name for move in self.taken)]),
-            "df": np.abs(np.diff(ranks, prepend=ranks[0])),
-            "statistic": tests[:, 0],
-            "p_value": tests[:, 1],
-            "df_resid": fit.n_obs - ranks,
-            models.remainder: np.array([models.unscaled(score.deviance) for score in scores]),
-            "aic": np.array([models.criterion(score, 2) for score in scores]),
-            "bic": np.array([models.criterion(score, math.log(fit.n_obs)) for score in scores]),
+            "df": np.abs(scores.rank - before.rank),
+            "statistic": statistic,
+            "p_value": p_value,
+            "df_resid": fit.n_obs - scores.rank,
+            models.remainder: deviances,
+            "aic": models.criterion(scores, 2),
+            "bic": models.criterion(scores, math.log(fit.n_obs)),
         }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..alerts import ConvergenceWarning, warn
-from ..data.columns import Columns
+from ..data.columns import Array, Columns
 from ..models.glm import fit_family
 from ..models.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
@@ -26,6 +26,23 @@ class Score(NamedTuple):
     excess: float
     deviance: float
     loglik: float
+
+
+class Scores(NamedTuple):
+    """The same for several models."""
+
+    rank: Array
+    excess: Array
+    deviance: Array
+    loglik: Array
+
+    def pick(self, i: int) -> Score:
+        return Score(int(self.rank.item(i)), *(member.item(i) for member in self[1:]))
+
+    @classmethod
+    def of(cls, scores: Sequence[Score]) -> "Scores":
+        rank, *others = np.array(scores, float).reshape(-1, 4).T
+        return cls(rank.astype(int), *others)
 
 
 class Submodels:
@@ -50,9 +67,9 @@ class Submodels:
             self._scores[terms] = self._measure(terms)
         return self._scores[terms]
 
-    def neighbours(self, terms: Terms, changes: Sequence[int]) -> list[Score]:
-        """The score when each of `changes` alone is dropped or added."""
-        return [self.score(terms ^ {i}) for i in changes]
+    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
+        """When each of `changes` alone is dropped or, where `adds`, added."""
+        return Scores.of([self.score(terms ^ {i}) for i in changes.tolist()])
 
     def refit(self, terms: Terms) -> Any:
         """A whole fit, with the options of the full one."""
@@ -68,7 +85,7 @@ class Submodels:
     def unscaled(self, deviance: Any) -> Any:
         return deviance * self.unit * self.unit
 
-    def criterion(self, score: Score, penalty: float) -> float:
+    def criterion(self, score: Score | Scores, penalty: float) -> Any:
         """−2·loglik, plus `penalty` for each parameter."""
         return penalty * (score.rank + self.fit._parameters - self.fit.rank) - 2 * score.loglik
 
@@ -79,6 +96,10 @@ def significance(change: Any, df: Any, dispersion: Any, df_resid: Any) -> tuple[
     The caller silences floating-point warnings.
     """
     ratio = np.where(df > 0, np.divide(change, dispersion) / df, np.nan)
+    if isinstance(df_resid, np.ndarray):
+        from scipy.special import fdtrc
+
+        return ratio, fdtrc(df, df_resid, ratio)
     return ratio * df if df_resid == math.inf else ratio, f_tail(ratio, df, df_resid)
 
 

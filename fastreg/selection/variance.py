@@ -70,12 +70,13 @@ def drop1(fit: Any, *, test: Test = None) -> Any:
     """
     models = submodels_of(fit)
     chosen = sorted(models.everything.difference(*margins(fit)))
-    scores = models.neighbours(models.everything, chosen)
-    df = np.array([fit.rank - score.rank for score in scores], int)
-    changes = np.array([score.excess for score in scores])
+    scores = models.neighbours(
+        models.everything, np.array(chosen, int), np.zeros(len(chosen), bool)
+    )
+    df, changes = fit.rank - scores.rank, scores.excess
     columns = _tests(models, [fit.terms[i].name for i in chosen], df, changes, test)
     columns |= _remainder(models, fit.df_resid + df, models.deviance + changes)
-    columns["aic"] = np.array([models.criterion(score, 2) for score in scores])
+    columns["aic"] = models.criterion(scores, 2)
     return make_table(columns, fit._library)
 
 

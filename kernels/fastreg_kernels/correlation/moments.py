@@ -8,6 +8,7 @@ import math
 from ..engine.householder import GROUP, prefetcher
 from ..engine.layout import HOLE, PANEL, Layout, Tile
 from ..engine.sweep import Pass
+from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, extra, screen, weigh
 from ..jit import Floats, routine, traced
 from ..jit.simd import fma, intrinsic, loop, totals, vector, when, where, zeros
@@ -43,15 +44,20 @@ def _add_products(layout: Layout, tile: Tile, gram: Floats, top: int, left: int)
 
 @routine
 def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """Add to the upper triangle of XᵀX, whose rows have `layout.columns` floats."""
+    """Add to the upper triangle of [X y]ᵀ[X y], whose rows have `layout.columns` floats."""
     if not job.shifted:
         screen(layout, tile)
-        weigh(layout, state, tile, layout.p)
-    total[0] = job.size - 1
+        weigh(layout, state, tile, layout.filled)
+    total[0], gate = job.size - 1, 0
     for first in range(0, layout.columns, GROUP):
-        for left in range(first, layout.columns, PANEL):
-            for top in range(first, min(first + GROUP, left + PANEL), PANEL):
-                _add_products(layout, tile, total + 1, top, left)
+        for block in range(first, layout.columns, GROUP):
+            if not await_turn(tile.team, gate, tile.turn):
+                return
+            for left in range(block, min(block + GROUP, layout.columns), PANEL):
+                for top in range(first, min(first + GROUP, left + PANEL), PANEL):
+                    _add_products(layout, tile, total + 1, top, left)
+            pass_on(tile.team, gate, tile.turn)
+            gate += 1
 
 
 @traced

@@ -11,12 +11,17 @@ of squares are sums of positive terms.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ..jit import Floats, Ints, kernel, routine
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import Value, fma, loop, splat, total, where, zeros
+from ..jit.target import WIDTH
 
 #: Floats in a stored `Run`.
 RUN = 6
+#: Points that are summarised together, within the first-level cache.
+_PIECE = 512
 
 
 class Run(NamedTuple):
@@ -68,6 +73,34 @@ def _carry(run: Run, left: float, right: float) -> Run:
     return Run(precision, left, run.y + run.slope * reach, 0.0, 0.0, run.rss)
 
 
+@traced
+def _summarise(count: int, x: Floats, y: Floats, w: Floats, run: Floats) -> None:
+    """In three passes, so that nothing cancels."""
+
+    def sums(terms: Callable[[Value, Value], tuple[Value, ...]], size: int) -> list[Value]:
+        found = zeros(size)
+        for i in loop(0, count, WIDTH):
+            weight, *point = (part.load(i, count=count - i) for part in (w, x, y))
+            dx, dy = (
+                where(weight > 0.0, a - b[0], 0.0) for a, b in zip(point, (x, y), strict=True)
+            )
+            for a, term in enumerate(terms(dx, dy)):
+                found[a] = fma(weight, term, found[a])
+        return [total(value) for value in found]
+
+    mass, *moments = sums(lambda dx, dy: (splat(1.0), dx, dy), 3)
+    a, b = (moment / mass for moment in moments)
+    spread, products = sums(lambda dx, dy: ((dx - a) * (dx - a), (dx - a) * (dy - b)), 2)
+    slope = where(spread > 0.0, products / spread, 0.0)
+
+    def square(dx: Value, dy: Value) -> tuple[Value]:
+        residual = fma(a - dx, slope, dy - b)
+        return (residual * residual,)
+
+    for j, value in enumerate([mass, x[0] + a, y[0] + b, spread, slope, *sums(square, 1)]):
+        run[j] = value
+
+
 @kernel
 def gather(
     rows: int, x: Floats, y: Floats, w: Floats, sites: int, left: Floats, runs: Floats
@@ -75,11 +108,44 @@ def gather(
     """The run of points before each site, and after the last. x is sorted."""
     i = 0
     for site in range(sites + 1):
-        run = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        while i < rows and (site == sites or x[i] <= left[site]):
-            run = _merge(run, Run(w[i], x[i], y[i], 0.0, 0.0, 0.0))
-            i += 1
+        run, limit = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), left[site] if site < sites else math.inf
+        while i < rows and x[i] <= limit:
+            count = 1
+            if i + WIDTH < rows and x[i + WIDTH] <= limit:
+                count = min(_PIECE, rows - i)
+                while x[i + count - 1] > limit:
+                    count = max(count * 3 // 4, WIDTH)
+                _summarise(count, x + i, y + i, w + i, runs + RUN * site)
+                run = _merge(run, _load(runs, site))
+            else:
+                run = _merge(run, Run(w[i], x[i], y[i], 0.0, 0.0, 0.0))
+            i += count
         _store(runs, site, run)
+
+
+@kernel
+def find_floors(sites: int, runs: Floats, levels: int, floors: Floats) -> None:
+    """Sums of squares that no line can beat: those of segments that need not meet.
+
+    Row r of `floors` is for the points after each site, with up to r more breaks at sites. The
+    last row, after the `levels` of those, is for one line through the points before each site.
+    """
+    before = after = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for site in range(sites):
+        before = _merge(before, _load(runs, site))
+        after = _merge(_load(runs, sites - site), after)
+        floors[sites - 1 - site], floors[levels * sites + site] = after.rss, before.rss
+    for site in range(sites - 1 if levels > 1 else -1, -1, -1):
+        run = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        for level in range(1, levels):
+            floors[level * sites + site] = floors[site]
+        for end in range(site + 1, sites):
+            run = _merge(run, _load(runs, end))
+            if run.rss >= floors[sites + site]:
+                break
+            for level in range(1, levels):
+                at = level * sites + site
+                floors[at] = min(floors[at], run.rss + floors[(level - 1) * sites + end])
 
 
 @routine
@@ -113,13 +179,16 @@ def search(
     runs: Floats,
     count: int,
     free: int,
+    levels: int,
+    floors: Floats,
+    least: float,
     chosen: Ints,
     work: Floats,
     best: Floats,
 ) -> float:
     """Break at every `held` site and at `free` others, `count` in all, which go in `best`.
 
-    Returns the least sum of squares, or infinity. `held` and `chosen` have one more entry than
+    Returns their sum of squares, or `least` if none is less. `held` and `chosen` have one more entry than
     there are sites and breaks, and the last of `held` is set. `work` has room for
     sites + 2·count + 2 runs.
     """
@@ -127,7 +196,7 @@ def search(
     for site in range(sites, -1, -1):  # Each tail reaches to the next held site.
         run = _load(runs, site)
         _store(tails, site, run if held[site] else _merge(run, _load(tails, site + 1)))
-    least, j, chosen[0] = math.inf, 0, -1
+    j, chosen[0] = 0, -1
     _store(segments, 0, Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0))
     while j >= 0:
         site, first = chosen[j], chosen[j - 1] if j else -1
@@ -144,7 +213,12 @@ def search(
                 site += 1
         chosen[j] = site
         _store(segments, j, run)
-        if not (run.spread > 0 and run.rss < least):
+        if not run.rss < least:  # A longer segment would do no better.
+            chosen[j] = sites
+            continue
+        later = count - j - 1
+        floor = floors[later * sites + site] if site < sites and later < levels else 0.0
+        if not (run.spread > 0 and run.rss + floor < least):
             continue
         if site < sites:
             free -= not held[site]

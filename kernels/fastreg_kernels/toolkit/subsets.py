@@ -1,0 +1,65 @@
+"""Moving one column into or out of a least-squares model, in O(p²), by Givens rotations.
+
+`factor` is [R, Qᵀy], with rows of p + 1 floats. No column ever changes its place: the model's
+columns are triangular in their `order`, so the rows from `count` on hold what it leaves of the
+others. Row i of `inverse`, of p floats, has the coefficients that give the i-th column of Q.
+"""
+
+import math
+
+from ..engine.sweep import clear
+from ..engine.vectors import add_multiple
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import fma, loop
+from ..jit.target import WIDTH
+from ..shrinkage.columns import multiply
+
+
+@routine
+@traced
+def _rotate(size: int, upper: Floats, cos: float, sin: float) -> None:
+    """A row and the one after it."""
+    lower, whole = upper + size, size & -WIDTH
+    for first, end, masked in (0, whole, False), (whole, size, True):
+        for i in loop(first, end, WIDTH):
+            count = size - i if masked else None
+            a, b = upper.load(i, count=count), lower.load(i, count=count)
+            upper.store(i, fma(cos, a, sin * b), count)
+            lower.store(i, fma(cos, b, -sin * a), count)
+
+
+@routine
+def _lift(p: int, factor: Floats, inverse: Floats, row: int, column: int, inside: bool) -> None:
+    """Rotate a column's entry in the next row into this one."""
+    upper = factor + row * (p + 1)
+    a, b = upper[column], upper[column + p + 1]
+    if b != 0:
+        length = math.hypot(a, b)
+        _rotate(p + 1, upper, a / length, b / length)
+        upper[column + p + 1] = 0.0
+        if inside:
+            _rotate(p, inverse + row * p, a / length, b / length)
+
+
+@kernel
+def add_column(p: int, factor: Floats, inverse: Floats, count: int, column: int) -> None:
+    """As the model's last. If it depends on the others, its row of `inverse` is huge or NaN."""
+    for row in range(p - 2, count - 1, -1):
+        _lift(p, factor, inverse, row, column, False)
+    own = inverse + count * p
+    clear(own, p)
+    for row in range(count):
+        add_multiple(p, own, -factor[row * (p + 1) + column], inverse + row * p)
+    own[column] = 1.0
+    multiply(p, own, 1 / factor[count * (p + 1) + column])
+
+
+@kernel
+def drop_column(
+    p: int, factor: Floats, inverse: Floats, count: int, order: Ints, place: int
+) -> None:
+    """The one at this place in `order`, which is left as it is."""
+    for row in range(place, count - 1):
+        _lift(p, factor, inverse, row, order[row + 1], True)
+    for row in range(count - 1):
+        inverse[row * p + order[place]] = 0.0
