@@ -105,20 +105,16 @@ def half_useful(n, p):
     return X, y - X[:, ::2] @ fr.ols(X, y).coef[1::2]
 
 
-def swept(X, y):
-    """Backward elimination by AIC, with the sweep operator on the centred cross-products."""
-    X, y, n = X - X.mean(axis=0), y - y.mean(), len(y)
-    inverse = np.linalg.inv(X.T @ X)
-    coef, live = inverse @ (y @ X), np.ones(X.shape[1], bool)
-    rss = np.sum((y - X @ coef) ** 2)
+def eliminated(X, y):
+    """Backward elimination by AIC: one QR of the rows, and then one of R for each step."""
+    r = np.linalg.qr(np.column_stack([np.ones(len(y)), X, y]), mode="r")
     while True:
-        losses = np.where(live, coef**2 / np.where(live, inverse.diagonal(), 1), np.inf)
-        j = losses.argmin()
-        if n * np.log1p(losses[j] / rss) >= 2:
-            return coef[live]
-        pivot = inverse[j] / inverse[j, j]
-        rss, live[j], coef = rss + losses[j], False, coef - coef[j] * pivot
-        inverse -= np.outer(inverse[j], pivot)
+        inverse = np.linalg.inv(r[:-1, :-1])[1:]
+        coef = inverse @ r[:-1, -1]
+        losses = coef**2 / np.sum(inverse**2, axis=1)
+        if len(y) * np.log1p(losses.min() / r[-1, -1] ** 2) >= 2:
+            return coef
+        r = np.linalg.qr(np.delete(r, 1 + losses.argmin(), axis=1), mode="r")
 
 
 def selection():
@@ -144,7 +140,7 @@ def selection():
             n,
             partial(half_useful, n, p),
             lambda X, y: fr.step(fr.ols(X, y), direction="backward").coef[1:],
-            {"NumPy": swept},
+            {"NumPy": eliminated},
         )
 
 
@@ -280,9 +276,23 @@ def smaller_models():
         lambda X, _: fr.geometric_median(X),
         {"Weiszfeld in NumPy": weiszfeld},
     )
-    for m, n in (12, 31), (61, 203):
-        make, peers = partial(sparse_system, m, n), {"HiGHS": linear_program}
-        yield case(f"sparse_recover, {m} equations", n, make, fr.sparse_recover, peers)
+    least = {"lstsq": lambda A, b: np.linalg.lstsq(A, b)[0]}
+    for p, peers in (1, {"HiGHS": linear_program}), (0.5, {"NumPy": reweighted}), (2, least):
+        for m, n in (12, 31), (61, 203):
+            name, make = f"sparse_recover, p={p}, {m} equations", partial(sparse_system, m, n)
+            yield case(name, n, make, partial(fr.sparse_recover, p=p), peers)
+
+
+def reweighted(A, b):
+    """Chartrand and Yin's iteration for p = ½, by the normal equations."""
+    x = np.linalg.lstsq(A, b)[0]
+    for blur in np.geomspace(1, 1e-6, 13) * np.abs(x).max():
+        for _ in range(100):
+            scaled = A * np.hypot(x, blur) ** 1.5
+            before, x = x, np.linalg.solve(scaled @ A.T, b) @ scaled
+            if np.linalg.norm(x - before) <= 0.01 * blur:
+                break
+    return x
 
 
 def labelled(n, layout):

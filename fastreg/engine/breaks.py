@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from fastreg_kernels.linear import breaks as kernels
+from fastreg_kernels.toolkit.sorting import arrange, make_keys
 
 from ..data.columns import Array
 
@@ -26,18 +27,29 @@ def _affordable(count: int, budget: int) -> int:
     return size
 
 
+def _sorted(x: Array, y: Array, weights: Array | None) -> Array:
+    """Rows of x, y and the weights, in the order of x. Each is contiguous and float64."""
+    rows, mask = len(x), (1 << len(x).bit_length()) - 1
+    keys, points = np.empty(rows), np.empty((3, rows))
+    make_keys(rows, x, mask, keys)
+    keys.sort()
+    parts = x, y, x if weights is None else weights, weights is not None, points
+    if not arrange(rows, keys, mask, *parts):  # as with tight clusters that are far apart
+        arrange(rows, np.argsort(x, kind="stable").astype(np.int64, copy=False), mask, *parts)
+    return points
+
+
 class Breaks:
     """Site 2i is the i-th distinct x, and site 2i + 1 the gap after it."""
 
     def __init__(self, x: Array, y: Array, weights: Array | None) -> None:
-        order = np.argsort(x)
-        x, y = x.take(order), y.take(order)
+        self.points = x, y, _ = _sorted(x, y, weights)
         # The subtraction is exact, so that a break at a value of x comes back as that value.
         nearer = min(x.item(0), x.item(-1), key=abs)
         self.origin = nearer if x.item(-1) - x.item(0) <= abs(nearer) else 0.0
-        x -= self.origin
+        if self.origin:
+            x -= self.origin
         y -= y[0]
-        self.points = x, y, np.ones(len(x)) if weights is None else weights.take(order)
         rises = x[1:] > x[:-1]
         self.values = x if rises.all() else x[np.append(True, rises)]
         self.rss, self.best = math.inf, np.empty(0)

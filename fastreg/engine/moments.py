@@ -31,6 +31,15 @@ def _gram_step(layout: Layout) -> Step:
     return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), relay=relay)
 
 
+def cross_products(source: Source) -> Array:
+    """XᵀWX in an upper triangle, for columns whose squares are known to be safe."""
+    layout, step = source.layout, _gram_step(source.layout)
+    state, total = np.empty(layout.factor), np.empty(step.size)
+    begin(layout, source.table(), state, False)
+    source.fold(step, state, total)
+    return total[1:].reshape(layout.columns, -1)[: layout.p, : layout.p]
+
+
 class _Gram:
     """All pairs of columns, over the same rows: a third of the work of `_Pairs`."""
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fastreg_kernels.engine.layout import DROPPED
 
@@ -23,6 +22,8 @@ from .linear_fit import LinearFit
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_COVARIANCES = [kind for kind in sandwich.KINDS if kind != "cluster"]
 
 
 class AutoregressiveFit(LinearFit):
@@ -102,17 +103,20 @@ def ar(
     """
     order, y = to_count("order", order), to_vector("series", series)
     check_choice("missing", missing, ("raise", "drop"))
-    check_choice("cov", cov, [kind for kind in sandwich.KINDS if kind != "cluster"])
+    check_choice("cov", cov, _COVARIANCES)
     if y.rows < (least := 2 * order + bool(intercept)):
         raise ValueError(f"order={order} needs at least {least} values, but series has {y.rows}")
     values = y.blocks[0][0].reshape(-1)
     if not np.isfinite(values).all():
         raise_first_fault([y], nan_allowed=missing == "drop")
     # The lags keep the series' dtype, whose rounding decides what is collinear.
-    padded = np.full(order + y.rows, np.nan, values.dtype if values.dtype.kind == "f" else float)
-    padded[order:] = values
-    x = Columns("series", sliding_window_view(padded, order)[:-1, ::-1])
-    x.blocks = tuple((column, 1) for column in x.blocks[0][0].T)
+    padded = np.empty(order + y.rows, values.dtype if values.dtype.kind == "f" else float)
+    padded[:order], padded[order:] = np.nan, values
+    x = Columns("series", np.empty((y.rows, 0)))
+    x.blocks, x.count = (
+        tuple([(padded[order - lag : -lag], 1) for lag in range(1, order + 1)]),
+        order,
+    )
     x.names = tuple(f"lag{j + 1}" for j in range(order))
 
     source = to_single_source(x, y, intercept, None, None, "drop")

@@ -37,9 +37,24 @@ class SegmentedFit(DerivedFit):
     breaks: Array
     #: Whether every choice of breaks was tried. If not, they are the best that a search found.
     exact: bool
-    rss: float
-    r2: float
+    #: The residual standard error.
     sigma: float
+    _line: LinearFit  # with the breaks taken as known
+
+    @lazy
+    def rss(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self._line.rss
+
+    @lazy
+    def r2(self) -> float:
+        """The share of y's variation that is explained."""
+        return self._line.r2
+
+    @lazy
+    def loglik(self) -> float:  # type: ignore[override]
+        """The Gaussian log-likelihood."""
+        return self._line.loglik
 
     @lazy
     def names(self) -> tuple[str, ...]:
@@ -172,7 +187,7 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
     pairs[: 2 * len(coef) : 2] = coef * tangent.response_scales / tangent.column_scales[: len(coef)]
     units = tangent.residual_scales[0] / line._solution.residual_scales[0]
     variance = float(line._solution.rss[0] * units**2) / (tangent.df_resid or math.nan)
-    origin = np.append(np.zeros(len(coef)), breaks)
+    origin = np.concatenate([np.zeros(len(coef)), breaks])
     return SegmentedFit(
         source,
         Moved(on_design(tangent, pairs, variance), variance, origin),
@@ -182,21 +197,22 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
         _refit=_refit,
         breaks=read_only(breaks),
         exact=exact,
-        rss=line.rss,
-        r2=line.r2,
+        _line=line.compact(),
         sigma=math.sqrt(variance) / float(tangent.residual_scales[0]),
-        loglik=line.loglik,
     )
 
 
 def _points(source: Source, plain: Solution) -> tuple[Array, Array, Array | None]:
     """x, y and any weights of the rows in the fit, in scaled units: their squares are in range."""
     assert source.y is not None
-    layout, state = plain.layout, plain.state
-    x, y, weights = (
-        part and np.multiply(part.blocks[0][0].reshape(-1), state[layout.scale + at], dtype=float)
-        for part, at in ((source.x, 1), (source.y, 2), (source.weights, layout.columns + WEIGHT))
-    )
+
+    def scaled(part: Columns, column: int) -> Array:
+        values = np.ascontiguousarray(part.blocks[0][0].reshape(-1), np.float64)
+        scale = plain.state.item(plain.layout.scale + column)
+        return values if scale == 1 else values * scale
+
+    x, y = scaled(source.x, 1), scaled(source.y, 2)
+    weights = source.weights and scaled(source.weights, plain.layout.columns + WEIGHT)
     if plain.n_obs == len(x):
         return x, y, weights
     used = ~np.isnan(x) & ~np.isnan(y) & (weights is None or weights > 0)

@@ -4,7 +4,7 @@ Every method here repeats one step: the solution of least weighted squares, from
 Aᵀ. With m equations in n unknowns it takes O(n m²) time and O(n m) memory.
 """
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import numpy as np
 from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import BadValueError
 from ..dropin.qr import qr
+from ..engine.moments import cross_products
 from ..engine.solution import least_squares
 from ..engine.solver import triangular_factor
 from ..engine.source import Source
-from ..results.frozen import quiet
+from ..results.frozen import lazy, quiet
 from .arguments import to_number
 from .gaps import warn_unconverged
 from .lp import lp
@@ -23,6 +24,8 @@ from .lp import lp
 _MAX_STEPS = 100
 #: Past this ratio of the sizes of A's columns, a plain QR of Aᵀ costs the small ones their digits.
 _GRADED = 1e4
+#: Up to this condition, a step that is only one of many may come from the normal equations.
+_SQUARED = 1e8
 _UNSOLVED = (
     "A x = b cannot be solved to working precision, because the columns of A differ too much in "
     "size; give the unknowns more similar units"
@@ -47,20 +50,21 @@ def sparse_recover(A: Any, b: Any, p: float = 1) -> Array:
     if not (left.rows and left.count):
         raise ValueError(f"A is empty: it has {left.rows} rows and {left.count} columns")
     check_aligned(left, (right,))
-    matrix, target = _independent(left, right)
-    if not target.any():
+    matrix, target, r = _independent(left, right)
+    if not (size := np.abs(target).max(initial=0)):
         return np.zeros(left.count)
-    size = np.abs(target).max()
     target = target / size
-    # A square system has one solution, whatever the units of its unknowns.
-    units = _peaks(matrix, 0)[0] if len(target) == left.count else 1.0
     try:
         with quiet():
-            x = _smallest(System(matrix / units, target), p) / units
+            if len(target) < left.count:
+                x = _smallest(System(matrix, target, r), p)
+            else:  # A square system has one solution, whatever the units of its unknowns.
+                units = _peaks(matrix, 0)[0]
+                x = _smallest(System(matrix / units, target, None), p) / units
     except np.linalg.LinAlgError:
         raise ValueError(_UNSOLVED) from None
-    terms = matrix * x
-    if not (np.abs(terms.sum(axis=1) - target) <= 1e-9 * (1 + np.abs(terms).sum(axis=1))).all():
+    misses = np.abs(np.einsum("ij,j", matrix, x) - target)
+    if not misses.max() <= 1e-9 and not (misses <= 1e-9 * (1 + np.abs(matrix) @ np.abs(x))).all():
         raise ValueError(_UNSOLVED)
     return size * x
 
@@ -91,9 +95,18 @@ def _finite(columns: Columns) -> tuple[Array, float]:
     return values, max(float(np.finfo(kind).eps) for kind in kinds)
 
 
+def _sizes(matrix: Array, axis: int) -> Array:
+    return np.maximum(matrix.max(axis, keepdims=True), -matrix.min(axis, keepdims=True))
+
+
 def _peaks(matrix: Array, axis: int) -> Array:
     """Powers of two near the largest size along an axis."""
-    return np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=axis, keepdims=True))[1] - 1)
+    return np.ldexp(1.0, np.frexp(_sizes(matrix, axis))[1] - 1)
+
+
+def _is_graded(matrix: Array) -> bool:
+    sizes = _sizes(matrix, 0)
+    return bool(sizes.max() > _GRADED * sizes.min(initial=np.inf, where=sizes > 0))
 
 
 def _reveal_rank(matrix: Array, rounding: float) -> tuple[int, Array, Array]:
@@ -106,13 +119,22 @@ def _reveal_rank(matrix: Array, rounding: float) -> tuple[int, Array, Array]:
     return int(np.sum(pivots > max(1e-13, 4 * rounding) * pivots[0])), r, order
 
 
-def _independent(left: Columns, right: Columns) -> tuple[Array, Array]:
-    """Equations that imply the rest, at a common scale. Raises if the rest contradict them."""
+def _independent(left: Columns, right: Columns) -> tuple[Array, Array, Array | None]:
+    """Equations that imply the rest, at a common scale. Raises if the rest contradict them.
+
+    With R of their transpose, if they are plainly independent and its plain QR will do.
+    """
     from scipy.linalg import solve_triangular
+    from scipy.linalg.lapack import dtrcon
 
     (matrix, rounding), (target, target_rounding) = _finite(left), _finite(right)
     scales = _peaks(matrix, 1)
-    rank, r, order = _reveal_rank(matrix / scales, rounding)
+    level = matrix / scales
+    if len(level) < left.count and not _is_graded(level):
+        r = triangular_factor(level.T)
+        if dtrcon(r)[0] > max(_SQUARED**-0.5, 100 * rounding):
+            return level, (target / scales)[:, 0], r
+    rank, r, order = _reveal_rank(level, rounding)
     if rank < min(matrix.shape):  # One long column may have set the scale of only some rows.
         others = _peaks(matrix / _peaks(matrix, 0), 1)
         if (again := _reveal_rank(matrix / others, rounding))[0] > rank:
@@ -129,25 +151,41 @@ def _independent(left: Columns, right: Columns) -> tuple[Array, Array]:
                 f"A x = b is inconsistent: row {rest[wrong.argmax()]} of A follows from the "
                 "others, but its value of b does not"
             )
-    return matrix[kept], target[kept]
+    return matrix[kept], target[kept], None
 
 
 class System:
     """Independent equations, also as Qᵀx = c, where Q has orthonormal columns."""
 
-    def __init__(self, matrix: Array, target: Array) -> None:
+    def __init__(self, matrix: Array, target: Array, r: Array | None) -> None:
+        """With the `r` of a well-conditioned system, Q is formed only if it is needed."""
         from scipy.linalg import qr as pivoted_qr
-        from scipy.linalg import solve_triangular
 
-        sizes = np.abs(matrix).max(axis=0)
-        if sizes.max() <= _GRADED * sizes[sizes > 0].min():
-            self.q, self.r = qr(matrix.T)
-        else:  # Sorting and pivoting keep each unknown's digits (Cox and Higham, 1998).
-            order = np.argsort(-sizes, kind="stable")
-            q, self.r, pivots = pivoted_qr(matrix.T[order], mode="economic", pivoting=True)
-            self.q, matrix, target = q[np.argsort(order)], matrix[pivots], target[pivots]
-        self.matrix, self.target = matrix, target
-        self.c = solve_triangular(self.r, target, trans="T")
+        self.is_plain = r is not None
+        if r is None and _is_graded(matrix):
+            # Sorting and pivoting keep each unknown's digits (Cox and Higham, 1998).
+            order = np.argsort(-_sizes(matrix, 0)[0], kind="stable")
+            q, r, pivots = pivoted_qr(matrix.T[order], mode="economic", pivoting=True)
+            self.__dict__["q"], matrix, target = (
+                q[np.argsort(order)],
+                matrix[pivots],
+                target[pivots],
+            )
+        elif r is None:
+            self.__dict__["q"], r = qr(matrix.T)
+        self.matrix, self.target, self.r = matrix, target, np.asfortranarray(r)
+        self.c = self.divide(target, transposed=True)
+
+    @lazy
+    def q(self) -> Array:
+        q, r = qr(self.matrix.T)
+        return q * np.sign(r.diagonal()) if (r.diagonal() < 0).any() else q
+
+    def divide(self, y: Array, transposed: bool = False) -> Array:
+        """By R or Rᵀ."""
+        from scipy.linalg.blas import dtrsv
+
+        return dtrsv(self.r, y, trans=transposed)
 
     def times(self, y: Array) -> Array:
         return np.einsum("ij,j", self.q, y)
@@ -155,19 +193,25 @@ class System:
     def project(self, x: Array) -> Array:
         return np.einsum("ij,i", self.q, x)
 
-    def factor(self, freedom: Array) -> tuple[Array, bool]:
-        """Of Qᵀ diag(freedom) Q, for `cho_solve`."""
-        return triangular_factor(self.q * np.sqrt(freedom)[:, None]), False
+    def solver(self, freedom: Array, roughly: bool = False) -> Callable[[Array], Array]:
+        """Division by Qᵀ diag(freedom) Q, whose condition is at most the range of `freedom`."""
+        from scipy.linalg.blas import dtrsv
+        from scipy.linalg.lapack import dpotrf
+
+        if roughly and freedom.max() < _SQUARED * freedom.min():
+            r = dpotrf(cross_products(Source(Columns("Q", self.q), None, Columns("w", freedom))))[0]
+        else:
+            r = np.asfortranarray(triangular_factor(self.q * np.sqrt(freedom)[:, None]))
+        return lambda y: dtrsv(r, dtrsv(r, y, trans=True))
 
     def mend(self, x: Array, freedom: Array | None = None) -> Array:
         """The solution that is nearest to x in Σ change² / freedom."""
-        from scipy.linalg import cho_solve, solve_triangular
-
         if freedom is not None:
-            x = x + freedom * self.times(cho_solve(self.factor(freedom), self.c - self.project(x)))
+            x = x + freedom * self.times(self.solver(freedom)(self.c - self.project(x)))
         for _ in range(2):  # The second round corrects the rounding of the first.
-            gap = self.target - np.einsum("ij,j", self.matrix, x)
-            x = x + self.times(solve_triangular(self.r, gap, trans="T"))
+            gap = self.divide(self.target - np.einsum("ij,j", self.matrix, x), transposed=True)
+            plain = self.is_plain
+            x = x + (np.einsum("ij,i", self.matrix, self.divide(gap)) if plain else self.times(gap))
         return x
 
     def on_support(self, order: Array) -> Array | None:
@@ -179,7 +223,7 @@ class System:
         enough = left <= 1e-24 * np.sum(self.target**2)
         if not enough.any():
             return None
-        support, x = order[: enough.argmax()], np.zeros(len(self.q))
+        support, x = order[: enough.argmax()], np.zeros(self.matrix.shape[1])
         source = Source(Columns("A", self.matrix[:, support]), Columns("b", self.target))
         x[support] = np.nan_to_num(least_squares(source).coefficients(True))
         return x
@@ -199,31 +243,29 @@ def _basis_pursuit(system: System) -> Array:
 
     Its dual is the largest c·y with every |Q y| at most 1, and `slack` is 1 ∓ Q y.
     """
-    from scipy.linalg import cho_solve
-
     signs, scale = np.array([[1.0], [-1.0]]), np.abs(system.c).max()
     x = system.times(system.c / scale)
     parts = np.maximum(signs * x, 0) + np.abs(x).mean()
     slack = np.ones_like(parts)
 
-    def newton(factor: tuple[Array, bool], aim: Array) -> tuple[Array, Array]:
+    def newton(solve: Callable[[Array], Array], aim: Array) -> tuple[Array, Array]:
         """Changes that keep the constraints, and take each part times its slack to `aim`."""
         wanted = aim / slack
         gap = system.c / scale - system.project(wanted[0] - wanted[1])
-        change = -signs * system.times(cho_solve(factor, gap, check_finite=False))
+        change = -signs * system.times(solve(gap))
         return wanted - parts - parts * change / slack, change
 
     def advance(values: Array, changes: Array, share: float) -> Array:
-        return values + changes * share / max(share, np.max(-changes / values))
+        return values + changes * share / max(share, -(changes / values).min())
 
     for _ in range(_MAX_STEPS):
-        if (gap := np.sum(parts * slack)) <= 1e-12 * parts.sum():
+        if (gap := (parts * slack).sum()) <= 1e-12 * parts.sum():
             break
-        factor = system.factor(np.sum(parts / slack, axis=0))
-        d_parts, d_slack = newton(factor, np.zeros_like(parts))
+        solve = system.solver((parts / slack).sum(axis=0), roughly=True)
+        d_parts, d_slack = newton(solve, np.zeros_like(parts))
         reached = np.sum(advance(parts, d_parts, 1) * advance(slack, d_slack, 1))
         aim = (reached / gap) ** 3 * gap / parts.size - d_parts * d_slack
-        d_parts, d_slack = newton(factor, aim)
+        d_parts, d_slack = newton(solve, aim)
         parts, slack = advance(parts, d_parts, 0.995), advance(slack, d_slack, 0.995)
     else:
         warn_unconverged(_MAX_STEPS, _MAX_STEPS + 1)
@@ -239,10 +281,11 @@ def _reweight(system: System, p: float) -> Array:
     for blur in np.geomspace(1, 1e-6, 13).tolist():
         for _ in range(_MAX_STEPS):
             size = np.abs(x).max()
-            before, x = x, system.mend(np.zeros_like(x), np.hypot(x / size, blur) ** (2 - p))
-            if math.dist(x, before) <= 0.01 * blur * size:
+            freedom = (np.square(x / size) + blur * blur) ** (1 - p / 2)
+            before, x = x, freedom * system.times(system.solver(freedom, True)(system.c))
+            if np.square((x - before) / size).sum() <= (0.01 * blur) ** 2:
                 break
-    return system.sharpen(x)
+    return system.sharpen(system.mend(x))
 
 
 def _by_dual(system: System, p: float) -> Array:

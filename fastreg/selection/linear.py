@@ -47,7 +47,8 @@ class LinearSubmodels(Submodels):
         self._base = (full.log_weights - full.n_obs * (spread + 1)) / 2
 
     def _columns(self, terms: Terms) -> list[int]:
-        slopes = [j for i in sorted(terms) for j in self.fit.terms[i].columns]
+        every = self.fit.terms
+        slopes = [j for i in sorted(terms) for j in every[i].columns]
         return [0] * self._full.layout.intercept + slopes
 
     def _triangle(self, columns: Sequence[int]) -> Array:

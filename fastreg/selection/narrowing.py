@@ -70,7 +70,8 @@ def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
         if own.all():
             blocks.append((block, count))
         elif not isinstance(block, Sparse):
-            runs = np.flatnonzero(np.diff(own, prepend=False, append=False)).reshape(-1, 2)
+            padded = np.concatenate([[False], own, [False]])
+            runs = (padded[1:] != padded[:-1]).nonzero()[0].reshape(-1, 2)
             blocks += [(block[:, start:stop], stop - start) for start, stop in runs.tolist()]
         elif own.any():
             blocks.append((_select_entries(block, own), int(own.sum())))

@@ -1,6 +1,7 @@
 """Stepwise selection."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -121,7 +122,8 @@ class Search:
         self.terms: Terms = frozenset(keep) if direction == "forward" else models.everything
         self.start = self.score = models.score(self.terms)
         self.taken: list[Move] = []
-        self.seen = {self.terms}
+        #: The models visited, by their number of terms.
+        self.seen = defaultdict[int, list[Terms]](list, {len(self.terms): [self.terms]})
 
     def is_empty(self, terms: Terms) -> bool:
         return not (terms or self.models.fit._solution.layout.intercept)
@@ -129,7 +131,7 @@ class Search:
     def moves(self) -> Moves | None:
         """To models not yet visited, so that no search can go round in a circle."""
         models, terms, drops, adds = self.models, self.terms, list[int](), list[int]()
-        near = (other ^ terms for other in self.seen if abs(len(other) - len(terms)) == 1)
+        near = (other ^ terms for other in self.seen[len(terms) - 1] + self.seen[len(terms) + 1])
         barred = set[int]().union(*(change for change in near if len(change) == 1))
         if self.direction != "forward" and (len(terms) > 1 or not self.is_empty(frozenset())):
             needed = (self.needs[i] for i in self.needy & terms)
@@ -184,7 +186,7 @@ class Search:
     def take(self, move: Move) -> None:
         self.terms, self.score = self.terms ^ {move.term}, move.score
         self.taken.append(move)
-        self.seen.add(self.terms)
+        self.seen[len(self.terms)].append(self.terms)
 
     def path(self) -> dict[str, Array]:
         models, fit = self.models, self.models.fit
