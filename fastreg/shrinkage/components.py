@@ -86,7 +86,7 @@ class ComponentFit(ShrinkageFit):
     def explained_variance(self) -> Array:
         """The same as an amount, on `n_obs` − 1 degrees of freedom."""
         solution, found = self._solution, self._path.scaling.found
-        spread = np.sqrt(found[c.SQUARES]) * found[c.LONGEST]
+        spread = np.sqrt(found[c.SQUARES]) * found[c.DIVISOR]
         root_scale = solution.residual_scales[0] / solution.response_scales[0]
         with quiet():
             total = np.square(spread * self._stretch / root_scale) / (self.n_obs - 1)
@@ -201,7 +201,8 @@ def _fit(
         raise TypeError(f"scale must be True or False, not {scale!r}")
     folds, tuned = _to_count("folds", folds, 2), n_components is None
     count = 0 if tuned else _to_count("n_components", n_components, 1)
-    factors = factorise(source, folds if tuned else 1)
+    uses = count if method is Spectrum.partial else 1
+    factors = factorise(source, folds) if tuned else factorise(source, 1, uses)
     if tuned and folds > factors.n_obs:
         raise ValueError(
             f"folds is {folds:,}, but there are only {text.count(factors.n_obs, 'row')}; "
@@ -220,6 +221,7 @@ def _fit(
         data,
         _path(data, components),
         count - 1,
+        None,
         _components=components,
         n_components=count,
         cv_rmse=read_only(cv_rmse),

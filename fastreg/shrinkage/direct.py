@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.shrinkage.columns import add_slopes
+
 from ..data.columns import Array
-from .spectrum import GRADED, SQUARED_CONDITION, nipals
+from .spectrum import SQUARED_CONDITION, nipals
 from .standardised import Components, Product, Standardised
 
 #: Up to this condition, one correction gives the normal equations the digits of a QR solution.
@@ -34,12 +36,12 @@ class Penalised(NamedTuple):
         return float(2 * np.vdot(upper.T, self.gram) - upper.diagonal() @ self.gram.diagonal())
 
 
-def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Penalised] | None:
-    """(k, columns of x), by the normal equations and one correction."""
+def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penalised] | None:
+    """With a row for each response, and their residuals: normal equations and one correction."""
     from scipy.linalg.lapack import dlange, dpocon, dpotrf, dpotrs
 
     x, y = data.x, data.y
-    if not (x.size and data.longest and 1e-50 < (root := math.sqrt(alpha) / data.longest) < 1e50):
+    if not (x.size and 1e-50 < (root := math.sqrt(alpha) / data.divisor) < 1e50):
         return None
     wide, penalty = data.most < x.shape[1], root * root
     gram = x @ x.T if wide else x.T @ x
@@ -53,14 +55,19 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Penalised] | 
     least = 0.0 if failed else norm * dpocon(factor, norm)[0]
     if not least > max(norm / _MOST_CONDITION, (_CLEAR * data.coarsest) ** 2):
         return None
-    if wide:
-        duals = dpotrs(factor, y)[0]
-        slopes = x.T @ duals
-        slopes += x.T @ dpotrs(factor, y - x @ slopes - penalty * duals)[0]
-    else:
+    if not wide:
         slopes = dpotrs(factor, x.T @ y)[0]
         slopes += dpotrs(factor, x.T @ (y - x @ slopes) - penalty * slopes)[0]
-    return slopes.T, Penalised(gram, factor)
+        return slopes.T, y - x @ slopes, Penalised(gram, factor)
+    slopes, residuals, duals = np.zeros((y.shape[1], x.shape[1])), y.copy("F"), 0.0
+    for _ in range(2):
+        duals = dpotrs(factor, residuals - penalty * duals)[0]
+        if len(slopes) == 1:
+            add_slopes(*x.shape, x.T, duals.T, slopes, residuals.T)
+        else:
+            slopes += duals.T @ x
+            residuals = y - x @ slopes.T
+    return slopes, residuals, Penalised(gram, factor)
 
 
 def principal_components(data: Standardised, count: int) -> Components | None:
@@ -92,13 +99,13 @@ def partial_components(data: Standardised, count: int) -> Components | None:
     """Those of partial least squares. If they are found, X has at least that rank."""
     x, columns = data.x, data.x.shape[1]
     # Many components of wide data cost more this way.
-    if count > (columns if columns <= data.most else data.most // 2) or data.shortest < 1 / GRADED:
+    if count > (columns if columns <= data.most else data.most // 2) or data.is_graded:
         return None
     found, covariance = nipals(x, data.y, data, count)
     # Once y is fitted, directions come from rounding, and could lie where X has no extent.
     if count < columns:
         size = math.hypot(*data.y_norms * (data.factors.y_units if data.layout.k > 1 else 1))
-        if not covariance > _LEAST_COVARIANCE * size:
+        if not covariance > _LEAST_COVARIANCE * size * data.longest:
             return None
     weights, projections = found.weights.rows, found.projections.rows
     least, most = np.vdot(weights, weights) ** -0.5, np.vdot(projections, projections) ** 0.5

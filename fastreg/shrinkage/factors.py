@@ -1,6 +1,5 @@
 """From a source to a few small matrices that hold all that a shrinkage fit needs of its rows."""
 
-import copy
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout, plan
+from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout
+from fastreg_kernels.engine.readers import BLOCK
+from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
-from fastreg_kernels.shrinkage.columns import make_part
+from fastreg_kernels.shrinkage.columns import make_part, read_part
 from fastreg_kernels.shrinkage.folds import deal, deal_step, merge_folds
 from fastreg_kernels.shrinkage.steps import copy_step
 
@@ -24,8 +25,10 @@ from ..engine.source import Source, Step
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
 #: A shift may lie this many standard deviations from the mean.
 _OFF_CENTRE = 32
-#: With more columns, a full tile outgrows the second-level cache.
-_WIDE = 512
+#: From this many columns, and with this many for each use, working on the rows costs less than QR.
+_MANY, _FOR_EACH = 256, 32
+#: Floats in a copy that is made only for that reason.
+_COPY = 1 << 23
 
 
 class Factors(NamedTuple):
@@ -88,14 +91,19 @@ def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Arr
     yield from _splits(_join([outside, *first]), second)
 
 
-def factorise(source: Source, folds: int = 1) -> Factors:
-    """One pass over the rows, unless their values call for new scales or a new centre."""
+def factorise(source: Source, folds: int = 1, uses: int = 0) -> Factors:
+    """One pass over the rows, unless their values call for new scales or a new centre.
+
+    `uses` is about how often a single fit will multiply by the part, if it needs no SVD.
+    """
     # Rows in chunks may cost a pass to count, and only folds need their number.
     layout, rows = source.layout, source.x.rows if source.resident or folds > 1 else sys.maxsize
     run = min(rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
     if rows <= folds * (layout.p + layout.k) or (folds > 1 and not run):
         return _from_rows(source, folds)
     if folds == 1 and source.resident and not source.shortcut:
+        if uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows * layout.p <= _COPY:
+            return _from_rows(source, 1, keep=True)
         return _from_solver(source)
     check_memory(source, folds * layout.state_size)
     state = np.empty(layout.state_size)
@@ -166,13 +174,7 @@ def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
     width = layout.p + layout.k + 1
     step = Step(copy_step, width)
     if source.resident:
-        # With its usual tiles, a wide source would need as much room as the copy.
-        low = copy.copy(source) if width > _WIDE and not source.shortcut else source
-        if low is not source:
-            flags = map(bool, (layout.intercept, layout.weights, layout.offset, layout.drop))
-            low.layout = plan(ROW_BLOCK, layout.p, layout.k, *flags, layout.k, 0)
-        planes = low.map(step, state, width).reshape(width, -1)
-        source.checksum = low.checksum
+        planes = source.map(step, state, width).reshape(width, -1)
     else:
         blocks = source.blocks(step, state, width)
         planes = np.hstack([block.reshape(width, -1).copy() for _, block in blocks])
@@ -183,23 +185,37 @@ def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
     return planes.compress(weights > 0, axis=1), int(np.isnan(weights).sum())
 
 
-def _from_rows(source: Source, folds: int) -> Factors:
-    """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
-    layout, state = source.layout, np.empty(source.layout.factor)
-    begin(layout, source.table(), state, True)
-    planes, dropped = _copy_rows(source, state)
-    n_obs = planes.shape[1]
-    if not n_obs:
-        raise ValueError(NO_ROWS)
-    if not make_part(layout, state, n_obs, planes):
+def _read_rows(source: Source, state: Array) -> tuple[Array, int]:
+    """The part that is the rows in the fit, and the number that were dropped."""
+    layout, table, rows = source.layout, source.table(), source.x.rows
+    begin(layout, table, state, True)
+    if layout.plain and source.resident and rows >= WIDTH and not source.x.sparse:
+        planes, piece = np.empty((layout.p + layout.k + 2, rows)), np.empty(BLOCK, np.int64)
+        whole = Layout.from_buffer_copy(layout)
+        whole.stride = rows
+        is_finite, dropped = read_part(whole, table, state, planes, piece), 0
+        source.verify(piece.item(0))
+    else:
+        planes, dropped = _copy_rows(source, state)
+        if not planes.size:
+            raise ValueError(NO_ROWS)
+        is_finite = make_part(layout, state, planes.shape[1], planes)
+    if not is_finite:
         source.raise_fault(nan_allowed=source.drop)
         raise ValueError("y less offset overflows")
-    rows = planes[:-1].T
+    return planes[: layout.p + layout.k].T, dropped
+
+
+def _from_rows(source: Source, folds: int, keep: bool = False) -> Factors:
+    """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
+    layout, state = source.layout, np.empty(source.layout.factor)
+    rows, dropped = _read_rows(source, state)
+    n_obs = len(rows)
     parts = []
     if 1 < folds <= n_obs:
         dealt = np.empty(n_obs, np.int64)
         deal(n_obs, folds, dealt)
         ends = np.cumsum(np.bincount(dealt))[:-1]
         parts = [_join([part]) for part in np.split(rows[np.argsort(dealt, kind="stable")], ends)]
-    whole = _join([rows])
+    whole = rows if keep else _join([rows])
     return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is rows)

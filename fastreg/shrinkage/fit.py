@@ -85,7 +85,7 @@ class ShrinkageFit(Fit):
     cv_rmse: Array | None
     _path: Path
     _chosen: int
-    _residuals: Array  # of the part, which have the sums of squares of the rows'
+    _squares: Array  # of each response's residuals, scaled
 
     se: Any = _Absent()
     cov: Any = _Absent()
@@ -97,16 +97,15 @@ class ShrinkageFit(Fit):
     test: Any = _Absent()
 
     def __init__(
-        self, source: Source, data: Standardised, path: Path, chosen: int, **more: Any
-    ) -> None:
+        self, source: Source, data: Standardised, path: Path, chosen: int,
+        residuals: Array | None, **more: Any,
+    ) -> None:  # fmt: skip
         slopes = path.slopes(chosen)
-        residuals = data.y - data.x @ slopes.T
+        if residuals is None:
+            residuals = data.y - data.x @ slopes.T
+        squares = np.add.reduce(residuals * residuals)
         super().__init__(source, Shrunk(data.factors, path.scaling, slopes), None, **more)
-        self.__dict__.update(_path=path, _chosen=chosen, _residuals=residuals)
-
-    @lazy
-    def _squares(self) -> Array:
-        return np.einsum("ij,ij->j", self._residuals, self._residuals)
+        self.__dict__.update(_path=path, _chosen=chosen, _squares=squares)
 
     @lazy
     def rss(self) -> Any:

@@ -84,10 +84,10 @@ def ridge(
     """
     alphas, tuned = _to_alphas(alpha)
     source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
-    factors = factorise(source)
+    factors = factorise(source, uses=int(not tuned))
     data = Standardised(factors, factors.whole, scale=False)
     if alphas is not None and not tuned:
-        (path, system), cv_rmse, chosen = _single(data, alphas.item()), None, 0
+        (path, residuals, system), cv_rmse, chosen = _single(data, alphas.item()), None, 0
     else:
         if factors.n_obs < 2:
             raise ValueError("choosing alpha by leaving a row out needs at least 2 rows")
@@ -101,13 +101,14 @@ def ridge(
                 "no alpha has a leave-one-out error, because least squares fits some row exactly; "
                 "include a larger alpha"
             )
-        chosen, system = int(np.nanargmin(cv_rmse)), None
+        chosen, residuals, system = int(np.nanargmin(cv_rmse)), None, None
     warn_dropped(factors.dropped, source.x.rows)
     return RidgeFit(
         source,
         data,
         path,
         chosen,
+        residuals,
         alpha=alphas.item(chosen),
         alphas=read_only(alphas),
         cv_rmse=read_only(cv_rmse),
@@ -119,16 +120,16 @@ def ridge(
 def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
     """With the share of each component's effect that each penalty takes away."""
     with quiet():
-        ratios = (np.sqrt(alphas)[:, None] / (spectrum.sizes * spectrum.data.longest)) ** 2
+        ratios = (np.sqrt(alphas)[:, None] / (spectrum.sizes * spectrum.data.divisor)) ** 2
         kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
     return Path(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
 
 
-def _single(data: Standardised, alpha: float) -> tuple[Path, Penalised | None]:
-    """A path of one fit."""
+def _single(data: Standardised, alpha: float) -> tuple[Path, Array | None, Penalised | None]:
+    """A path of one fit and, if it is found directly, its residuals and its system."""
     if found := ridge_slopes(data, alpha):
-        return Path(data.scaling, Product(None, found[0]), *_whole(data.layout.k)), found[1]
-    return _path(Spectrum(data), np.array([alpha]))[0], None
+        return Path(data.scaling, Product(None, found[0]), *_whole(data.layout.k)), *found[1:]
+    return _path(Spectrum(data), np.array([alpha]))[0], None, None
 
 
 @lru_cache(maxsize=8)
@@ -168,7 +169,7 @@ def _default_alphas(spectrum: Spectrum, rows: int) -> Array:
         noise = np.fmin.reduce(
             spectrum.residual_squares() / spectrum.data.y_norms**2 / rows, initial=1
         )
-    low, high = 2 * (np.log10(spectrum.sizes[[-1, 0]]) + np.log10(spectrum.data.longest))
+    low, high = 2 * (np.log10(spectrum.sizes[[-1, 0]]) + np.log10(spectrum.data.divisor))
     low, high = low + np.log10(np.clip(noise / 10, 1e-12, 1e-3)), high + 3
     low, high = np.clip([low, high], -307, 307)
     return np.logspace(low, high, _GRID)

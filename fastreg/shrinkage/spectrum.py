@@ -7,8 +7,6 @@ from fastreg_kernels.shrinkage.orthogonal import add_components, extend
 from ..data.columns import Array
 from .standardised import Components, Product, Standardised
 
-#: Ordinary SVD errs by ε times the longest column. Past this ratio of lengths, that matters.
-GRADED = 1e3
 #: Up to this condition, a product of X with itself leaves twelve digits.
 SQUARED_CONDITION = 1e4
 #: Up to this many entries, QR iteration is as quick as divide and conquer, and wakes no threads.
@@ -85,7 +83,7 @@ def _decompose(data: Standardised) -> tuple[Array, Array, Product]:
         return x[:, :0], np.empty(0), Product(None, x[:0])
     if most < x.shape[1] and (found := _by_rows(x, most, data.coarsest)):
         return found
-    if data.shortest < 1 / GRADED:
+    if data.is_graded:
         u, sizes, vt = _jacobi(x)
         if not _stand_out(sizes, vt, data.rounding)[:most].all():
             q, r = _without_rounding(x, data.lengths, data.rounding)

@@ -10,6 +10,9 @@ from fastreg_kernels.shrinkage import columns as c
 from ..data.columns import Array
 from .factors import Factors
 
+#: Ordinary SVD errs by ε times the longest column. Past this ratio of lengths, that matters.
+_GRADED = 1e3
+
 
 class Product(NamedTuple):
     """A matrix as `mix` @ `rows`, or just `rows`. For wide data, forming it would cost a fit."""
@@ -85,7 +88,7 @@ class Scaling(NamedTuple):
 
 
 class Standardised:
-    """`x` has the predictors that vary: centred, scaled if asked, and divided by `longest`.
+    """`x` has the predictors that vary: centred, scaled if asked, and divided by `divisor`.
 
     The part is used up. `x` and `y` are stored by columns.
     """
@@ -99,9 +102,10 @@ class Standardised:
         self.x, self.y = part[:, layout.intercept : layout.p], part[:, layout.p :]
         #: The intercept's column and the scaled sum of the weights, if there is an intercept.
         self.ones, self.mass = part[:, 0], header[c.MASS]
-        self.longest = header[c.LONGEST]
-        #: Of the columns of `x`: the least length, and the length of the largest rounding.
-        self.shortest, self.coarsest = header[c.SHORTEST], header[c.COARSEST]
+        self.divisor = header[c.DIVISOR]
+        #: Among the columns of `x`: the greatest length, and that of the largest rounding.
+        self.longest, self.coarsest = header[c.LONGEST], header[c.COARSEST]
+        self.is_graded = header[c.SHORTEST] * _GRADED < self.longest
         if header[c.CONSTANTS]:
             varies = self.scaling.of_predictors(c.LENGTHS) >= 0
             self.scaling, self.x = Scaling(layout, found, varies), self.x.T[varies].T

@@ -3,17 +3,22 @@
 import math
 
 from ..engine import exact
-from ..engine.layout import WEIGHT, Layout
+from ..engine.layout import WEIGHT, Layout, Tile
+from ..engine.readers import ADDRESS, BLOCK, COLUMN_STRIDE, COUNT, FIRST, READER, read_block
 from ..engine.vectors import add_multiple, inner
-from ..jit import Float, Floats, kernel, routine, traced
+from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import F64, I64, Variables, at_least, fma, intrinsic, largest, loop, total, zeros
 from ..jit.target import WIDTH
 
 # What `standardise` finds: a header, and then these lists, each with a float for every column.
-MASS, LONGEST, CONSTANTS, SHORTEST, COARSEST, SQUARES = range(6)
-HEADER = 6
+MASS, DIVISOR, CONSTANTS, SHORTEST, LONGEST, COARSEST, SQUARES = range(7)
+HEADER = 7
 MEANS, NORMS, UNITS, FACTORS, LENGTHS, ROUNDING = range(6)
 LISTS = 6
+#: Sizes between its inverse and this are left as they are, which saves a pass.
+_USUAL = 2.0**40
+#: Columns that are read together.
+_GROUP = 64
 
 
 @routine
@@ -67,28 +72,68 @@ def _typical(rows: int, x: Floats) -> float:
     )
 
 
+@routine
+def _prepare(layout: Layout, state: Floats, rows: int, j: int, x: Floats, roots: Floats) -> bool:
+    """Scale, shift and weigh column j. Returns whether it is finite."""
+    size = peak(rows, x)
+    scale = _scale_for(size, -1) if size > _USUAL or 0 < size < 1 / _USUAL else 1.0
+    shift = _typical(rows, x) * scale if layout.intercept and j else 0.0
+    state[layout.scale + j], state[layout.shift + j] = scale, shift
+    _weigh(rows, x, scale, shift, roots)
+    return size == size
+
+
 @kernel
 def make_part(layout: Layout, state: Floats, rows: int, planes: Floats) -> bool:
-    """From the planes of `copy_step`, in place, and set the scales and shifts.
-
-    Returns False if a value is not finite.
-    """
+    """From the planes of `copy_step`, in place. Returns whether all values are finite."""
     width = layout.p + layout.k
     roots = planes + width * rows
     size = peak(rows, roots)
-    scale = _scale_for(size, -2) if layout.weights else 1.0
+    scale, finite = _scale_for(size, -2) if layout.weights else 1.0, size == size
     state[layout.scale + layout.columns + WEIGHT] = scale
     for i in range(rows):
         roots[i] = math.sqrt(roots[i] * scale)
     for j in range(width):
-        x, scale, shift = planes + j * rows, 1.0, 0.0
-        if j >= layout.intercept:
-            own = peak(rows, x)
-            scale, size = _scale_for(own, -1) if own > 0 else 1.0, size + 0 * own
-            shift = _typical(rows, x) * scale if layout.intercept else 0.0
-        state[layout.scale + j], state[layout.shift + j] = scale, shift
-        _weigh(rows, x, scale, shift, roots)
-    return size == size
+        finite &= _prepare(layout, state, rows, j, planes + j * rows, roots)
+    return finite
+
+
+@kernel
+def read_part(layout: Layout, table: Ints, state: Floats, part: Floats, piece: Ints) -> bool:
+    """The same for plain rows, which are read straight into the part, as if it were a tile.
+
+    `layout.stride` is their number, at least WIDTH, and the part has two spare columns. `piece`
+    has room for a block of the table, and is left with the checksum first.
+    """
+    rows, finite, checksum = layout.stride, True, 0
+    whole, ones = rows & -WIDTH, part + (layout.p + layout.k + 1) * rows
+    for i in range(rows):
+        part[i] = ones[i] = 1.0
+    body = Tile(part, 0, whole, whole, rows, part, piece, piece, -1)
+    tail = Tile(part + whole, whole, rows - whole, WIDTH, rows, part, piece, piece, -1)
+    for b in range(table[0]):
+        block = table + (1 + BLOCK * b)
+        for first in range(0, block[COUNT], _GROUP):
+            for field in range(BLOCK):
+                piece[field] = block[field]
+            piece[ADDRESS] += first * block[COLUMN_STRIDE]
+            piece[FIRST], piece[COUNT] = block[FIRST] + first, min(_GROUP, block[COUNT] - first)
+            if whole < rows:  # First, since its padding spills into the next column.
+                checksum += read_block(block[READER], layout, state, tail, piece, whole, 0)
+            checksum += read_block(block[READER], layout, state, body, piece, 0, 0)
+            for j in range(piece[FIRST], piece[FIRST] + piece[COUNT]):
+                finite &= _prepare(layout, state, rows, j, part + j * rows, ones)
+    piece[0] = checksum
+    return finite
+
+
+@kernel
+def add_slopes(rows: int, p: int, x: Floats, duals: Floats, slopes: Floats, rest: Floats) -> None:
+    """Add Xᵀ duals to `slopes`, and take X times that from `rest`, with one reading of X."""
+    for j in range(p):
+        change = inner(rows, duals, x + j * rows)
+        slopes[j] += change
+        add_multiple(rows, rest, -change, x + j * rows)
 
 
 @kernel
@@ -97,7 +142,8 @@ def standardise(
 ) -> None:
     """Centre a part in place, and multiply its predictors by FACTORS: 0 for a constant one.
 
-    The longest then has a length of 1. `found` starts as zeros.
+    They are then in their UNITS times one DIVISOR, which keeps their squares in range. `found`
+    starts as zeros.
     """
     width, lists = layout.p + layout.k, found + HEADER
     means, norms, units = lists + MEANS * width, lists + NORMS * width, lists + UNITS * width
@@ -118,13 +164,18 @@ def standardise(
             if norms[j] > 3 * rounding[j]:
                 units[j] = norms[j] if scale else units[j]
                 longest, factors[j] = max(longest, norms[j] / units[j]), 1.0
+                if scale:  # while it is in cache
+                    multiply(rows, x, 1 / units[j])
             else:
                 found[CONSTANTS] += 1
-    found[MASS], found[LONGEST], found[SHORTEST] = mass, longest, 1.0
+    divisor = 1.0 if 1 / _USUAL < longest < _USUAL or not longest else longest
+    found[MASS], found[DIVISOR] = mass, divisor
+    found[SHORTEST] = found[LONGEST] = longest / divisor
     for j in range(layout.intercept, layout.p):
         if factors[j]:
-            factors[j] = 1 / units[j] / longest
-            multiply(rows, part + j * rows, factors[j])
+            factors[j] = 1 / units[j] / divisor
+            if factors[j] != 1 and not scale:
+                multiply(rows, part + j * rows, factors[j])
             lengths[j], rounding[j] = norms[j] * factors[j], rounding[j] * factors[j]
             found[SHORTEST] = min(found[SHORTEST], lengths[j])
             found[COARSEST] = max(found[COARSEST], rounding[j])
