@@ -22,6 +22,7 @@ from .linear_fit import LinearFit
 RANGE = 600.0
 #: Beside the transformed response, smaller residuals than this are rounding.
 _ROUNDING = 1e-14
+_ENDLESS = "lambda has no finite estimate: the likelihood rises without end"
 _PLACES, _MAX_STEPS = np.array(PLACES), 100
 
 
@@ -57,10 +58,10 @@ class Powers:
         self.spread = widest = max(-self._ends[0], self._ends[1])
         if every is used:
             widest = np.nanmax(np.abs(logs))
-        #: An intercept absorbs the geometric mean. Without one, it stays in the logarithms.
-        self._origin = 0.0 if source.intercept else self.log_mean
         #: No power within this overflows.
-        self.most = RANGE / max(widest + abs(self._origin), 1e-300)
+        self.most = RANGE / max(widest + abs(self.log_mean) * (not source.intercept), 1e-300)
+        #: A constant in the model absorbs the geometric mean. Otherwise it stays in the logarithms.
+        self._origin = 0.0 if source.intercept or self._fits_a_constant() else self.log_mean
         self._reach = REACH / max(self.spread + abs(self._origin), 1e-100)
         self._windows: dict[int, tuple[Array, float, float]] = {}
         self._shares = np.empty(NODES)
@@ -71,6 +72,11 @@ class Powers:
         y.names, y.index = old.y.names, old.y.index
         source = Source(old.x, y, old.weights, None, old.intercept, old.drop)
         return LinearFit(source, least_squares(source), None)
+
+    def _fits_a_constant(self) -> bool:
+        """As a column of ones does, or all the indicators of a factor."""
+        solution = self.fit(self.logs * 0 + 1)._solution
+        return solution.rss.item() <= (10 * _ROUNDING) ** 2 * solution.explained.item()
 
     def loglik(self, lam: float) -> float:
         """Of y itself, maximised over the coefficients and the variance."""
@@ -130,17 +136,23 @@ class Powers:
             )
         while (lam := min(grid, key=grid.__getitem__)) in (min(grid), max(grid)):
             if abs(2 * lam) > self.most:
-                raise ValueError("lambda has no finite estimate: the likelihood rises without end")
+                raise ValueError(_ENDLESS)
             grid[2 * lam] = self._log_rss(2 * lam)
         low, high = max(at for at in grid if at < lam), min(at for at in grid if at > lam)
+        moves, unit = [math.inf, math.inf], self._reach / REACH
         for _ in range(_MAX_STEPS):
             slope, bend, _ = self._differences(lam, 2e-5 * unit)
             low, high = (low, lam) if slope > 0 else (lam, high)
-            before, lam = lam, lam - slope / bend if bend > 0 else math.nan
-            if not low <= lam <= high:
-                lam = (low + high) / 2
-            if abs(lam - before) <= 1e-9 * unit:
+            move = -slope / bend if bend > 0 else math.inf
+            # Where the sum is nearly exponential, Newton's steps are all of one small size.
+            if not (low <= lam + move <= high and abs(move) < abs(moves[-2]) / 2):
+                move = (low + high) / 2 - lam
+            lam += move
+            moves.append(move)
+            if abs(move) <= 1e-9 * unit:
                 break
+        if abs(lam) + 1e-3 * unit > self.most:
+            raise ValueError(_ENDLESS)
         _, bend, height = self._differences(lam, 1e-3 * unit)
         return lam, math.sqrt(2 * height / self.n / bend) if bend > 0 else math.nan
 

@@ -17,8 +17,8 @@ MEANS, NORMS, UNITS, FACTORS, LENGTHS, ROUNDING = range(6)
 LISTS = 6
 #: Sizes between its inverse and this are left as they are, which saves a pass.
 _USUAL = 2.0**40
-#: Columns that are read together.
-_GROUP = 64
+#: Floats that are read together, within the second-level cache.
+_GROUP = 1 << 15
 
 
 @routine
@@ -106,6 +106,7 @@ def read_part(layout: Layout, table: Ints, state: Floats, part: Floats, piece: I
     has room for a block of the table, and is left with the checksum first.
     """
     rows, finite, checksum = layout.stride, True, 0
+    group = max(_GROUP // rows & -WIDTH, 32)
     whole, ones = rows & -WIDTH, part + (layout.p + layout.k + 1) * rows
     for i in range(rows):
         part[i] = ones[i] = 1.0
@@ -113,11 +114,11 @@ def read_part(layout: Layout, table: Ints, state: Floats, part: Floats, piece: I
     tail = Tile(part + whole, whole, rows - whole, WIDTH, rows, part, piece, piece, -1)
     for b in range(table[0]):
         block = table + (1 + BLOCK * b)
-        for first in range(0, block[COUNT], _GROUP):
+        for first in range(0, block[COUNT], group):
             for field in range(BLOCK):
                 piece[field] = block[field]
             piece[ADDRESS] += first * block[COLUMN_STRIDE]
-            piece[FIRST], piece[COUNT] = block[FIRST] + first, min(_GROUP, block[COUNT] - first)
+            piece[FIRST], piece[COUNT] = block[FIRST] + first, min(group, block[COUNT] - first)
             if whole < rows:  # First, since its padding spills into the next column.
                 checksum += read_block(block[READER], layout, state, tail, piece, whole, 0)
             checksum += read_block(block[READER], layout, state, body, piece, 0, 0)
