@@ -51,9 +51,14 @@ def geometric_median(
         warn_dropped(found[1], x.rows)
         return found[0]
     values, w = _to_points(x, given, missing)
+    if x.count == 1 and given is None:
+        line, middle = values[0], len(w) // 2
+        line.partition(middle)
+        low, high = line[middle] if len(w) % 2 else line[:middle].max(), line[middle]
+        return np.array([low if low == high else low / 2 + high / 2])
     exponent = math.frexp(max(values.max(), -values.min()))[1]
     np.ldexp(values, -exponent, out=values)
-    sample = values[:, :: 1 + len(w) // _SAMPLE] if len(values) > 1 else values
+    sample = values[:, :: 1 + len(w) // _SAMPLE]
     start = np.median(sample, axis=1)
     return np.ldexp(_search(values, w / w.max(), start), exponent)
 

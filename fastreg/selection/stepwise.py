@@ -83,7 +83,7 @@ def step(
 
     search = Search(models, direction, _to_terms(fit, keep))
     penalty = math.log(fit.n_obs) if criterion == "bic" else 2.0
-    while moves := search.moves():
+    while moves := search.moves(None if criterion == "f" else penalty):
         if (redundant := moves.scores.rank == search.score.rank).any():
             # As in R, terms that add nothing to the others go first, from the last.
             move: Move | None = moves.pick(redundant.nonzero()[0][-1])
@@ -128,8 +128,11 @@ class Search:
     def is_empty(self, terms: Terms) -> bool:
         return not (terms or self.models.fit._solution.layout.intercept)
 
-    def moves(self) -> Moves | None:
-        """To models not yet visited, so that no search can go round in a circle."""
+    def moves(self, penalty: float | None) -> Moves | None:
+        """To models not yet visited, so that no search can go round in a circle.
+
+        With the `penalty` of a criterion, moves that cannot be the best may be left out.
+        """
         models, terms, drops, adds = self.models, self.terms, list[int](), list[int]()
         near = (other ^ terms for other in self.seen[len(terms) - 1] + self.seen[len(terms) + 1])
         barred = set[int]().union(*(change for change in near if len(change) == 1))
@@ -139,6 +142,8 @@ class Search:
         if self.direction != "backward":
             unready = (i for i in self.needy if not self.needs[i] <= terms)
             adds = sorted(models.everything.difference(terms, barred, unready))
+        if penalty and (found := models.contenders(terms, drops + adds, penalty)) != drops + adds:
+            drops, adds = [i for i in found if i in terms], [i for i in found if i not in terms]
         if not (drops or adds):
             return None
         changes, adding = np.array(drops + adds), np.arange(-len(drops), len(adds)) >= 0

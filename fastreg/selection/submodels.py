@@ -16,6 +16,8 @@ from .narrowing import common_weights, narrow
 
 #: Positions in a fit's `terms`.
 Terms = frozenset[int]
+#: More than the error in a criterion, and than a tie.
+_SLACK = 1e-4
 
 
 class Score(NamedTuple):
@@ -71,6 +73,10 @@ class Submodels:
         """When each of `changes` alone is dropped or, where `adds`, added."""
         return Scores.of([self.score(terms ^ {i}) for i in changes.tolist()])
 
+    def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
+        """Those of `changes` that may give the least criterion, if that is less than now."""
+        return changes
+
     def refit(self, terms: Terms) -> Any:
         """A whole fit, with the options of the full one."""
         raise NotImplementedError
@@ -118,6 +124,27 @@ class GeneralisedSubmodels(Submodels):
             self._family = fit._family._replace(theta=None)
         self._warned = False
         fit._unchanged_rows()
+
+    def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
+        """No model is likelier than one that contains it, which rules most out with no fit."""
+        fit = self.fit
+        if not (terms and fit.converged and fit.rank == len(fit.names)):
+            return changes
+        now = self.score(terms)
+        larger = [(own, s.loglik) for own, s in self._scores.items() if len(own) >= len(terms)]
+        larger = [(own, loglik) for own, loglik in larger if len(terms - own) < 2]
+        hopes = {}
+        for i in changes:
+            after, width = terms ^ {i}, len(fit.terms[i].columns)
+            most = min(loglik for own, loglik in larger if after <= own)
+            rank = now.rank + (width if i in after else -width)
+            hopes[i] = self.criterion(now._replace(rank=rank, loglik=most), penalty)
+        least, found = self.criterion(now, penalty), []
+        for i in sorted(changes, key=hopes.__getitem__):
+            if self._warned or not hopes[i] > least + _SLACK + 1e-12 * abs(least):
+                least = min(least, self.criterion(self.score(terms ^ {i}), penalty))
+                found.append(i)
+        return changes if self._warned else sorted(found)
 
     def refit(self, terms: Terms) -> GeneralisedFit:
         fit = self._fit(terms, self.fit._request)
