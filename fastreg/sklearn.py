@@ -8,7 +8,6 @@ Each keeps the whole fit, without its rows, as `result_`. In `coef_`, an aliased
 (array([2.]), array([9.]))
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
 
@@ -22,21 +21,18 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         'fastreg.sklearn needs fastreg\'s "sklearn" extra: pip install scikit-learn', name="sklearn"
     ) from None
-from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastreg_kernels.engine.vectors import all_finite
-
-from .data.columns import READABLE, Array, Columns, to_columns
-from .data.faults import BadValueError, raise_first_fault
+from .data.columns import Array, Columns
+from .data.faults import raise_first_fault
 from .data.labels import to_classes
-from .data.lazy import check_in_memory
 from .models.glm import glm
 from .models.multinomial import multinomial
 from .models.ols import ols
 from .models.quantile import quantile
 from .models.robust import robust
 from .shrinkage.components import pcr, pls
+from .sklearn_base import Estimator
 
 __all__ = [
     "GLMRegressor",
@@ -48,106 +44,8 @@ __all__ = [
     "RobustRegressor",
 ]
 
-#: Values are checked by the fit's own pass over them, and are read in their own dtype.
-_AS_IT_IS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
 
-
-def _without_advice(error: BadValueError) -> BadValueError:
-    """The message for a missing value ends by naming an argument that estimators do not have."""
-    return BadValueError(str(error).partition("; pass missing=")[0])
-
-
-def _is_plain(value: Any, dimensions: int) -> bool:
-    """Whether scikit-learn's checks, which take longer than a small fit, would pass it as it is."""
-    is_array = type(value) is np.ndarray and value.ndim == dimensions
-    return is_array and value.dtype in READABLE and value.size > 0
-
-
-class _Estimator(base.BaseEstimator):
-    """The checks that scikit-learn expects, without its copies and its passes over X."""
-
-    fit_intercept: bool
-    _least_rows = 1
-    _many_responses = False
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.target_tags.multi_output = self._many_responses
-        return tags
-
-    def _check_rows(self, X: Any, reset: bool) -> Columns:
-        """Without names or an index, since scikit-learn matches both by position."""
-        least, names = self._least_rows if reset else 1, getattr(self, "feature_names_in_", None)
-        if _is_plain(X, 2) and len(X) >= least and names is None:
-            if reset:
-                self.n_features_in_ = X.shape[1]
-            if X.shape[1] == self.n_features_in_:
-                return Columns("X", X)
-        check_in_memory(type(self).__name__, X)
-        is_frame = hasattr(X, "columns") and min(X.shape) >= 1
-        if reset or not is_frame or names is None or _labels(X) != names.tolist():
-            options = {"accept_sparse": "csr", "ensure_min_samples": least, **_AS_IT_IS}
-            X = validation.validate_data(self, X, reset=reset, skip_check_array=is_frame, **options)
-        columns = to_columns("X", X)
-        columns.index = None
-        if not reset:
-            columns.names = None
-        return columns
-
-    def _check_targets(self, y: Any, dtype: str | None) -> Array:
-        if _is_plain(y, 1):
-            return y
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None")
-        check_in_memory(type(self).__name__, y)
-        options = _AS_IT_IS | {"dtype": dtype}
-        y = validation.check_array(y, ensure_2d=False, input_name="y", **options)
-        return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
-
-    def _shared(self, sample_weight: Any, rows: int) -> dict[str, Any]:
-        """The arguments that all models take."""
-        if sample_weight is not None:
-            check_in_memory(type(self).__name__, sample_weight)
-            sample_weight = np.asanyarray(sample_weight)
-            if not sample_weight.ndim:
-                sample_weight = np.broadcast_to(sample_weight, rows)
-        return {"intercept": self.fit_intercept, "weights": sample_weight}
-
-    def _keep(self, fit: Any, coef: Array) -> Self:
-        coef = np.where(np.isnan(coef), 0.0, coef)
-        self.result_ = fit.compact()
-        self.coef_ = coef[..., int(self.fit_intercept) :]
-        self.intercept_ = coef.T[0] if self.fit_intercept else np.zeros(coef.shape[:-1])[()]
-        if hasattr(fit, "n_iter"):
-            self.n_iter_ = fit.n_iter
-        return self
-
-    def _apply(self, method: str, X: Any, **options: Any) -> Array:
-        """A method of the fit, which gives NaN where scikit-learn expects an error."""
-        fit, columns = self._fitted(), self._check_rows(X, reset=False)
-        found = getattr(fit, method)(columns, **options)
-        if not all_finite(found.size, found.ravel("K")):
-            try:
-                raise_first_fault([columns], nan_allowed=False)
-            except BadValueError as error:
-                raise _without_advice(error) from None
-        return found
-
-    def _fitted(self) -> Any:
-        if not hasattr(self, "result_"):
-            validation.check_is_fitted(self, "result_")
-        return self.result_
-
-    def _call(self, model: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        try:
-            return model(*arguments, **options)
-        except BadValueError as error:
-            raise _without_advice(error) from None
-
-
-class _Regressor(base.RegressorMixin, _Estimator):
+class _Regressor(base.RegressorMixin, Estimator):
     def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
         raise NotImplementedError
 
@@ -158,11 +56,19 @@ class _Regressor(base.RegressorMixin, _Estimator):
         return self._keep(fit, fit.coef)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model to the rows of X."""
+        """Fit the model to the rows of X.
+
+        >>> LinearRegression().fit([[1], [2]], [3, 5], sample_weight=[1, 2]).coef_
+        array([2.])
+        """
         return self._fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Array:
-        """The fitted response at each row of X."""
+        """The fitted response at each row of X.
+
+        >>> LinearRegression().fit([[1], [2]], [3, 5]).predict([[3]])
+        array([7.])
+        """
         return self._apply("predict", X)
 
 
@@ -170,7 +76,11 @@ class _Unweighted(_Regressor):
     """For models whose weights are precisions, and not the counts that scikit-learn means."""
 
     def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
-        """Fit the model to the rows of X."""
+        """Fit the model to the rows of X.
+
+        >>> PLSRegression(1).fit([[1], [2], [3]], [3, 5, 7]).coef_.round(9)
+        array([2.])
+        """
         return self._fit(X, y, None)
 
 
@@ -286,7 +196,11 @@ class _OnComponents(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin,
         return tags
 
     def transform(self, X: Any, y: Any = None) -> Array:
-        """The scores of the rows of X. `y` is ignored."""
+        """The scores of the rows of X. `y` is ignored.
+
+        >>> PCRegression(1).fit([[1], [2], [3]], [3, 5, 7]).transform([[4]]).round(9)
+        array([[2.]])
+        """
         return self._apply("transform", X)
 
 
@@ -312,7 +226,7 @@ class PLSRegression(_OnComponents):
         return pls(X, y, **shared, **_own_options(self))
 
 
-class LogisticRegression(base.ClassifierMixin, _Estimator):
+class LogisticRegression(base.ClassifierMixin, Estimator):
     """`fastreg.glm` for two classes, and `fastreg.multinomial` for more.
 
     There is no penalty by default. `l2`, which is scikit-learn's 1 / C, needs two classes. With
@@ -334,7 +248,11 @@ class LogisticRegression(base.ClassifierMixin, _Estimator):
         self.l2, self.fit_intercept, self.max_iter, self.tol = l2, fit_intercept, max_iter, tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model to the rows of X."""
+        """Fit the model to the rows of X.
+
+        >>> LogisticRegression().fit([[0], [0], [1], [1]], [0, 1, 0, 1]).classes_
+        array([0, 1])
+        """
         x = self._check_rows(X, reset=True)
         classes, codes = self._call(_encode, self._check_targets(y, None))
         options = self._shared(sample_weight, x.rows) | _own_options(self)
@@ -350,17 +268,32 @@ class LogisticRegression(base.ClassifierMixin, _Estimator):
         return self._keep(many, np.vstack([first, many.coef]))
 
     def decision_function(self, X: Any) -> Array:
-        """The log odds against the first class: of the second or, with more than two, of each."""
+        """The log odds against the first class: of the second or, with more than two, of each.
+
+        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> model.decision_function([[1]]).round(2)
+        array([0.69])
+        """
         odds = self._apply("predict", X, scale="link")
         return odds[:, 1] if odds.shape[1:] == (2,) else odds
 
     def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
+        """The most probable class of each row.
+
+        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> model.predict([[0], [1]]).tolist()
+        ['a', 'b']
+        """
         odds = self.decision_function(X)
         return self.classes_.take((odds > 0).view(np.int8) if odds.ndim == 1 else odds.argmax(1))
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes_`."""
+        """The probability of each of `classes_`.
+
+        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> model.predict_proba([[0]]).round(2)
+        array([[0.67, 0.33]])
+        """
         from scipy.special import expit
 
         self._fitted()
@@ -370,16 +303,16 @@ class LogisticRegression(base.ClassifierMixin, _Estimator):
         return expit(np.array([-odds, odds])).T
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`, which is finite where that underflows."""
+        """The logarithm of `predict_proba`, which is finite where that underflows.
+
+        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> model.predict_log_proba([[0]]).round(2)
+        array([[-0.41, -1.1 ]])
+        """
         from scipy.special import log_expit, log_softmax
 
         odds = self.decision_function(X)
         return log_expit(np.array([-odds, odds])).T if odds.ndim == 1 else log_softmax(odds, axis=1)
-
-
-def _labels(frame: Any) -> list[Any]:
-    labels = getattr(type(frame), "column_names", None) and frame.column_names or frame.columns
-    return labels if isinstance(labels, list) else labels.tolist()
 
 
 @cache

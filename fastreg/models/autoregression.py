@@ -30,6 +30,11 @@ class AutoregressiveFit(LinearFit):
     """A least-squares fit to lags. Per-row results are NaN for the first `order` values.
 
     `predict` takes rows of lags, latest first, and `forecast` continues the series.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
+    >>> fit.names, fit.stationary
+    (('Intercept', 'lag1'), True)
     """
 
     order: int
@@ -51,6 +56,11 @@ class AutoregressiveFit(LinearFit):
         """The next values: an array or, with `interval`, a `Prediction`.
 
         Its `se` is that of the forecast's error, with the coefficients taken as known.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
+        >>> fit.forecast(2, interval=True).upper.round(1)
+        array([10.9, 11.3])
         """
         from scipy.signal import lfilter, lfiltic
 
@@ -70,7 +80,12 @@ class AutoregressiveFit(LinearFit):
     def plot_forecast(
         self, steps: int = 20, *, level: float = 0.95, ax: "Axes | None" = None
     ) -> "Figure":
-        """Draw the end of the series, and its forecast with a band."""
+        """Draw the end of the series, and its forecast with a band.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
+        >>> figure = fit.plot_forecast(5)
+        """
         from ..plots.toolkit import draw_forecast
 
         return draw_forecast(self, steps, level, ax)

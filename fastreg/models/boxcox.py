@@ -32,6 +32,11 @@ class BoxCoxFit(DerivedFit):
     `fitted` and `predict` are in the units of y, where they estimate its median, and are NaN where
     the transformation has no inverse. `scale="link"` gives predictions before that is undone.
     `loglik` is of y itself, so it compares with that of `ols`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+    >>> fit.fitted.round()
+    array([ 1.,  4.,  9., 16., 25., 36.])
     """
 
     lam: float
@@ -61,11 +66,23 @@ class BoxCoxFit(DerivedFit):
         return y.take(slice(None))[:, 0] - self.fitted
 
     def influence(self) -> Influence:
-        """Deletion diagnostics at this λ."""
+        """Deletion diagnostics at this λ.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> fit.influence().leverage.round(2)
+        array([0.52, 0.3 , 0.18, 0.18, 0.3 , 0.52])
+        """
         return self._linear.influence()
 
     def predict(self, new: Any, *, scale: str = "response", **options: Any) -> Any:
-        """As for least squares. An interval's `se` is by the delta method."""
+        """As for least squares. An interval's `se` is by the delta method.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> fit.predict([7]).round(), fit.predict([7], scale="link").round()
+        (array([49.]), array([12.]))
+        """
         found = super().predict(new, scale=scale, **options)
         origin = transform(self._log_origin, self.lam) if scale == "link" else 0.0
         if isinstance(found, np.ndarray):
@@ -88,12 +105,24 @@ class BoxCoxFit(DerivedFit):
             return [median, parts[1] * median ** (1 - lam), *(undo(z, -1) for z in parts[2:])]
 
     def profile(self, lams: Any) -> Array:
-        """The log-likelihood at each λ, maximised over everything else. It reads the rows."""
+        """The log-likelihood at each λ, maximised over everything else. It reads the rows.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> fit.profile([0, 0.5, 1]).round()
+        array([-14.,   2., -14.])
+        """
         powers = Powers(self._unchanged_rows(), self._plain)
         return np.vectorize(powers.loglik, [float])(np.asarray(lams, float))
 
     def lam_conf_int(self, level: float = 0.95) -> Array:
-        """The profile-likelihood limits of λ. It reads the rows."""
+        """The profile-likelihood limits of λ. It reads the rows.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> fit.lam_conf_int().round(2)
+        array([0.46, 0.52])
+        """
         rise, powers = t_quantile(level, math.inf), Powers(self._unchanged_rows(), self._plain)
 
         def constrained(_: int, lam: Array) -> tuple[float, Array]:
@@ -104,11 +133,21 @@ class BoxCoxFit(DerivedFit):
         )[0]
 
     def plot(self, which: Any = None, **options: Any) -> "Figure":
-        """The diagnostic panels of least squares, for the transformed response."""
+        """The diagnostic panels of least squares, for the transformed response.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> figure = fit.plot("qq")
+        """
         return self._linear.plot(which, **options)
 
     def plot_profile(self, *, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
-        """Draw the profile log-likelihood of λ, with its interval."""
+        """Draw the profile log-likelihood of λ, with its interval.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> figure = fit.plot_profile()
+        """
         from ..plots.toolkit import draw_profile
 
         return draw_profile(self, level, ax)

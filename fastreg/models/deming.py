@@ -26,7 +26,13 @@ _JACKKNIFE = Step(kernels.jackknife_step, 2, merge_sums, 1 + kernels.SUMS)
 
 
 class DemingFit(Fit):
-    """`fitted` is the line at the observed x, so `resid` is vertical. `se` is the jackknife's."""
+    """`fitted` is the line at the observed x, so `resid` is vertical. `se` is the jackknife's.
+
+    >>> import fastreg as fr
+    >>> fit = fr.deming([1, 2, 3, 4, 5], [2, 1, 4, 3, 6])
+    >>> fit.se.round(2), round(fit.sigma_x, 2)
+    (array([2.07, 0.53]), 0.84)
+    """
 
     variance_ratio: float
     #: The estimated standard deviations of the errors in x and in y, at a weight of 1.

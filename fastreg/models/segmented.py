@@ -31,6 +31,11 @@ class SegmentedFit(DerivedFit):
     """`coef` has the first segment's intercept and slope, each change of slope, and each break.
 
     Inference and influence are those of the linear model in the derivatives, as for `nls`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+    >>> fit.names
+    ('Intercept', 'x1', 'change1', 'break1')
     """
 
     #: In rising order.
@@ -82,7 +87,13 @@ class SegmentedFit(DerivedFit):
         return self._solution.rows(self._working_rows(), outputs.RESIDUALS).responses[0]
 
     def influence(self) -> Influence:
-        """One-step deletion diagnostics."""
+        """One-step deletion diagnostics.
+
+        >>> import fastreg as fr
+        >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+        >>> fit.influence().leverage.round(1)
+        array([0.7, 0.3, 0.3, 0.7, 0.7, 0.3, 0.3, 0.7])
+        """
         return self._influence
 
     @lazy
@@ -98,7 +109,13 @@ class SegmentedFit(DerivedFit):
         scale: str = "response",
         weights: Any = None,
     ) -> Any:
-        """The broken line at `new`. The options are those of a least-squares fit."""
+        """The broken line at `new`. The options are those of a least-squares fit.
+
+        >>> import fastreg as fr
+        >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+        >>> fit.predict([1, 6]).round(1)
+        array([1., 1.])
+        """
         check_interval(interval, scale, True)
         if weights is not None and interval != "prediction":
             raise ValueError('weights applies only to interval="prediction"')

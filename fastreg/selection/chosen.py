@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 
 class Chosen(Fit):
-    """After a fit to arrays, `predict` takes all the first fit's columns or just those chosen."""
+    """After a fit to arrays, `predict` takes all the first fit's columns or just those chosen.
+
+    >>> import fastreg as fr
+    >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
+    >>> fit = fr.step(fr.ols("y ~ x + z", data))
+    >>> fit.path["term"].tolist()
+    ['', 'z']
+    """
 
     _path: dict[str, Array]
     _criterion: str
@@ -29,13 +36,26 @@ class Chosen(Fit):
         return make_table({name: own.copy() for name, own in self._path.items()}, self._library)
 
     def plot_path(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Draw the criterion after each step or, for F tests, the deviance."""
+        """Draw the criterion after each step or, for F tests, the deviance.
+
+        >>> import fastreg as fr
+        >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
+        >>> fit = fr.step(fr.ols("y ~ x + z", data))
+        >>> figure = fit.plot_path()
+        """
         from ..plots.toolkit import draw_path
 
         return draw_path(self._path, self._criterion, ax)
 
     def predict(self, new: Any, **options: Any) -> Any:
-        """As for the first fit. Columns that were not chosen may be absent or have gaps."""
+        """As for the first fit. Columns that were not chosen may be absent or have gaps.
+
+        >>> import fastreg as fr
+        >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
+        >>> fit = fr.step(fr.ols("y ~ x + z", data))
+        >>> fit.predict({"x": [6]}).round(1)
+        array([6.9])
+        """
         return super().predict(new if self._recipe else self._new_predictors(new), **options)
 
     def _new_predictors(self, new: Any) -> Columns:

@@ -35,6 +35,12 @@ class ComponentFit(ShrinkageFit):
 
     The predictors are *standardised*: centred if there is an intercept and, with `scale`, divided
     by their standard deviations.
+
+    >>> import fastreg as fr
+    >>> fit = fr.pcr([[1, 10], [2, 20], [3, 30]], [3, 5, 7], n_components=1)
+    >>> fit.loadings.round(3)
+    array([[0.707],
+           [0.707]])
     """
 
     _PER_ROW = (*ShrinkageFit._PER_ROW, "scores")
@@ -93,7 +99,13 @@ class ComponentFit(ShrinkageFit):
             return self.explained_variance_ratio * total
 
     def transform(self, new: Any) -> Array:
-        """The scores of new rows, which are given as for `predict`."""
+        """The scores of new rows, which are given as for `predict`.
+
+        >>> import fastreg as fr
+        >>> fit = fr.pcr([[1, 10], [2, 20], [3, 30]], [3, 5, 7], n_components=1)
+        >>> fit.transform([[4, 40]]).round(3)
+        array([[2.828]])
+        """
         layout = Layout.from_buffer_copy(self._solution.layout)
         layout.offset = 0
         source = new_rows(layout, self._recipe or self._columns, new, None)

@@ -79,7 +79,13 @@ class _Absent:
 
 
 class ShrinkageFit(Fit):
-    """One fit, chosen from a path. It has no standard errors, tests or intervals."""
+    """One fit, chosen from a path. It has no standard errors, tests or intervals.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
+    >>> round(fit.r2, 9), hasattr(fit, "se")
+    (0.75, False)
+    """
 
     #: The root mean square of the cross-validated errors of each fit on the path, or None.
     cv_rmse: Array | None
@@ -133,20 +139,38 @@ class ShrinkageFit(Fit):
         return np.array(found)
 
     def predict(self, new: Any, *, interval: str | None = None, **options: Any) -> Any:
-        """Predictions for new rows, as for `ols` but with no intervals."""
+        """Predictions for new rows, as for `ols` but with no intervals.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
+        >>> fit.predict([4]).round(9)
+        array([7.])
+        """
         if interval is not None:
             raise ValueError("interval must be None: a shrinkage fit has no standard errors")
         return super().predict(new, **options)
 
     def tidy(self) -> Any:  # type: ignore[override]
-        """A table with the `term` and the `estimate` of each coefficient."""
+        """A table with the `term` and the `estimate` of each coefficient.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
+        >>> fit.tidy()["estimate"].round(9).tolist()
+        [3.0, 1.0]
+        """
         columns = {"term": np.tile(self.names, len(self._response_names))}
         if not self._flat:
             columns = {"response": np.repeat(self._response_names, len(self.names))} | columns
         return make_table(columns | {"estimate": self.coef.flatten()}, self._library)
 
     def glance(self) -> Any:
-        """A table of the tuning and the measures of fit, with one row for each response."""
+        """A table of the tuning and the measures of fit, with one row for each response.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100])
+        >>> fit.glance()["alpha"].item()
+        0.01
+        """
         tuning, rows = self._tuning(), len(self._response_names)
         if self.cv_rmse is not None:
             tuning["cv_rmse"] = self.cv_rmse[self._chosen]
@@ -166,18 +190,32 @@ class ShrinkageFit(Fit):
         `which` picks from the panels "cv", "path" and "coef" and, for components, "variance",
         "scores" and "loadings". It may instead pick from "residuals", "qq" and "scale", which
         are those of `ols`, as are the other arguments.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100])
+        >>> figure = fit.plot(["cv", "path"])
         """
         from ..plots.paths import draw
 
         return draw(self, which, response, labels, ax)
 
     def plot_fit(self, x: int | str | None = None, **options: Any) -> "Figure":
-        """Draw the data against a predictor, with the fitted line. See `LinearFit.plot_fit`."""
+        """Draw the data against a predictor, with the fitted line. See `LinearFit.plot_fit`.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
+        >>> figure = fit.plot_fit()
+        """
         options.setdefault("interval", None)
         return super().plot_fit(x, **options)
 
     def plot_coef(self, *, response: Any = None, ax: "Axes | None" = None) -> "Figure":  # type: ignore[override]
-        """Draw the slopes."""
+        """Draw the slopes.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
+        >>> figure = fit.plot_coef()
+        """
         return self.plot("coef", response=response, ax=ax)
 
     def _report(self, response: int, name: str) -> text.Report:

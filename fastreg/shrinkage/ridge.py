@@ -22,7 +22,13 @@ _GRID = 50
 
 
 class RidgeFit(ShrinkageFit):
-    """A ridge regression. `cv_rmse` and `coef_path` follow `alphas`."""
+    """A ridge regression. `cv_rmse` and `coef_path` follow `alphas`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100])
+    >>> fit.alpha, fit.cv_rmse.round(2)
+    (0.01, array([1.85, 2.11, 2.86]))
+    """
 
     #: The penalty of this fit.
     alpha: float
