@@ -321,7 +321,8 @@ def _option_names(kind: Any) -> list[str]:
 
 
 def _own_options(estimator: Any) -> dict[str, Any]:
-    return {name: getattr(estimator, name) for name in _option_names(type(estimator))}
+    kind: Any = type(estimator)
+    return {name: getattr(estimator, name) for name in _option_names(kind)}
 
 
 def _encode(y: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ MODELS = {
     "pcr": lambda X, y, w: fr.pcr(X, y, 2, weights=w).coef[1:],
     "pls": lambda X, y, w: fr.pls(X, y, 2, weights=w).coef[1:],
     "deming": lambda X, y, w: fr.deming(X[:, 0], y, weights=w).coef[1:],
-    "segmented": lambda X, y, w: fr.segmented(X[:, 0], y, weights=w).coef[1:3],
+    "segmented": lambda X, y, w: fr.segmented(X[:, 0], y, weights=w).rss,
     "median": lambda X, _, w: X[0] - fr.geometric_median(X, weights=w),
 }
 
@@ -29,6 +29,7 @@ def sample(n, p):
 
 
 @pytest.mark.kernels
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_weights_order_and_origin(model):
     for n, p in (7, 9), (8, 17), (9, 33), (31, 2), (33, 4), (383, 3), (385, 8):

@@ -74,8 +74,9 @@ def _in_place(source: Source) -> tuple[Array, int] | None:
     origin, place, pull = state[layout.shift :][:d], state[layout.factor :], total[p.PULL :]
     sample = np.sort(source.x.take(slice(None, None, 1 + source.x.rows // _FEW)), axis=0)
     origin[:] = sample[np.isfinite(sample).sum(axis=0) // 2 % len(sample), np.arange(d)]
-    step, move, last = Step(p.pull_step, 1 + d, merge_sums, len(total)), None, None
-    recent = [math.inf] * 8
+    step = Step(p.pull_step, 1 + d, merge_sums, len(total))
+    move = last = np.zeros(d)
+    recent = [math.inf] * 8  # A pull must not grow tenfold over this many steps.
     for _ in range(_PASSES):
         source.fold(step, state, total)
         _, mass, stiffness, cost, held, dropped = total[: p.PULL].tolist()
@@ -90,7 +91,7 @@ def _in_place(source: Source) -> tuple[Array, int] | None:
             return None
         recent.append(10 * force)
         length = 1 / stiffness
-        if move is not None and (bend := move @ (last - pull)) > 0:
+        if (bend := move @ (last - pull)) > 0:
             length = min(max(move @ move / bend, length), 1e4 * length)
         move, last = pull * length, pull.copy()
         place += move

@@ -57,7 +57,7 @@ class SegmentedFit(DerivedFit):
         return self._line.r2
 
     @lazy
-    def loglik(self) -> float:  # type: ignore[override]
+    def loglik(self) -> float:
         """The Gaussian log-likelihood."""
         return self._line.loglik
 
@@ -229,7 +229,7 @@ def _points(source: Source, plain: Solution) -> tuple[Array, Array, Array | None
         return values if scale == 1 else values * scale
 
     x, y = scaled(source.x, 1), scaled(source.y, 2)
-    weights = source.weights and scaled(source.weights, plain.layout.columns + WEIGHT)
+    weights = scaled(source.weights, plain.layout.columns + WEIGHT) if source.weights else None
     if plain.n_obs == len(x):
         return x, y, weights
     used = ~np.isnan(x) & ~np.isnan(y) & (weights is None or weights > 0)

@@ -57,7 +57,8 @@ def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> Array:
         with quiet():
             slack = (u * u) @ lost
             errors = (u @ (lost * own[:, None]) / slack for own in (effects * factors.y_units).T)
-            return factors.root_mean_square(sum(np.einsum("ij,ij->j", e, e) for e in errors))
+            squares = [np.einsum("ij,ij->j", own, own) for own in errors]
+            return factors.root_mean_square(np.sum(squares, axis=0))
     weights = spectrum.principal(spectrum.rank).weights.first(spectrum.rank)
     basis = scaling.to_basis(scaling.widen(weights) * scaling.of_predictors(FACTORS))
     if layout.intercept:  # One more component, which no penalty shrinks.

@@ -188,9 +188,9 @@ def search(
 ) -> float:
     """Break at every `held` site and at `free` others, `count` in all, which go in `best`.
 
-    Returns their sum of squares, or `least` if none is less. `held` and `chosen` have one more entry than
-    there are sites and breaks, and the last of `held` is set. `work` has room for
-    sites + 2·count + 2 runs.
+    Returns their sum of squares, or `least` if none is less. `floors` and its `levels` are those of
+    `find_floors`. `held` and `chosen` have one more entry than there are sites and breaks, and the
+    last of `held` is set. `work` has room for sites + 2·count + 2 runs.
     """
     segments, breaks, tails = work, work + RUN * (count + 1), work + RUN * (2 * count + 1)
     for site in range(sites, -1, -1):  # Each tail reaches to the next held site.
