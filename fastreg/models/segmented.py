@@ -123,7 +123,7 @@ class SegmentedFit(DerivedFit):
         precisions = None if weights is None else to_vector("weights", weights)
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
-        source = Source(_design(x, self.breaks, changes), intercept=True, k=1)
+        source = Source(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
         parts = predict_rows(self._covariance, source, precisions, interval, level)
         return Prediction(*(part[0] for part in parts)) if interval else parts[0][0]
 
@@ -187,10 +187,12 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
             f"{len(search.values)}"
         )
     found, exact = search.find(count)
+    del search  # The design can have its memory.
     breaks = found / plain.column_scales[1]
+    past = _hinges(source.x, breaks)
 
     def with_design(changes: Array) -> Source:
-        design = _design(source.x, breaks, changes)
+        design = _design(source.x, past, changes)
         return Source(design, source.y, source.weights, None, True, source.drop)
 
     hinges = with_design(np.empty(0))
@@ -236,14 +238,16 @@ def _points(source: Source, plain: Solution) -> tuple[Array, Array, Array | None
     return x[used], y[used], None if weights is None else weights[used]
 
 
-def _design(x: Columns, breaks: Array, changes: Array) -> Columns:
-    """The derivatives by the slope, by its changes, and by as many breaks as have `changes`."""
+def _hinges(x: Columns, breaks: Array) -> Array:
+    """How far each x is past each break."""
     past = x.blocks[0][0].reshape(-1) - breaks[:, None]
-    steps = (past[: len(changes)] > 0) * -changes[:, None]
+    return np.maximum(past, 0, out=past)
+
+
+def _design(x: Columns, hinges: Array, changes: Array) -> Columns:
+    """The derivatives by the slope, by its changes, and by as many breaks as have `changes`."""
+    steps = (hinges[: len(changes)] > 0) * -changes[:, None]
     design = Columns(x.argument, np.empty((x.rows, 0)))
-    design.blocks = (
-        *x.blocks,
-        *((column, 1) for column in (*np.maximum(past, 0, out=past), *steps)),
-    )
+    design.blocks = (*x.blocks, *((column, 1) for column in (*hinges, *steps)))
     design.count = len(design.blocks)
     return design

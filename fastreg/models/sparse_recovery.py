@@ -78,7 +78,7 @@ def _smallest(system: "System", p: float) -> Array:
         return _by_dual(system, p)
     x = _basis_pursuit(system)
     if p < 1:
-        x = min(x, _reweight(system, p), key=lambda x: np.sum(np.abs(x[x != 0]) ** p))
+        x = min(x, _reweight(system, p, x), key=lambda x: np.sum(np.abs(x[x != 0]) ** p))
     return x
 
 
@@ -275,8 +275,12 @@ def _basis_pursuit(system: System) -> Array:
     return sharp if np.abs(sharp).sum() <= (1 + 1e-9) * np.abs(x).sum() else x
 
 
-def _reweight(system: System, p: float) -> Array:
-    """Minimise Σ (x² + blur²)^(p/2) as the blur shrinks (Chartrand and Yin, 2008)."""
+def _reweight(system: System, p: float, known: Array) -> Array:
+    """Minimise Σ (x² + blur²)^(p/2) as the blur shrinks (Chartrand and Yin, 2008).
+
+    It stops early once it is bound for the local minimum that is `known`.
+    """
+    basin = 0.01 * np.abs(known[known != 0]).min(initial=np.inf)
     x = system.mend(np.zeros(len(system.q)))
     for blur in np.geomspace(1, 1e-6, 13).tolist():
         for _ in range(_MAX_STEPS):
@@ -285,6 +289,8 @@ def _reweight(system: System, p: float) -> Array:
             before, x = x, freedom * system.times(system.solver(freedom, True)(system.c))
             if np.square((x - before) / size).sum() <= (0.01 * blur) ** 2:
                 break
+        if np.count_nonzero(known) < len(system.c) and np.abs(x - known).max() < basin:
+            return known
     return system.sharpen(system.mend(x))
 
 
