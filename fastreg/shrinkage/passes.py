@@ -39,10 +39,7 @@ def find_scores(source: Source, state: Array, basis: Array) -> Array:
     header[steps.COMPONENTS] = count
     whole = np.concatenate([state, header, _panels(_padded(basis, p))])
     step = Step(steps.scores_step, p * (0.5 + 0.03 * count))
-    scores = np.empty((count, source.x.rows))
-    for rows, block in source.blocks(step, whole, count):
-        scores[:, rows] = block.reshape(count, -1)
-    return scores.T
+    return source.map(step, whole, count).reshape(count, -1).T
 
 
 def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> Array:

@@ -64,9 +64,13 @@ def _write_scores(layout: Layout, state: Floats, tile: Tile, out: Floats) -> Non
             for a, lane, value in _entries(
                 _panel_product(tile.data + i, layout.stride, layout.p, panel)
             ):
-                with when((first + a < count) & (i + lane < tile.filled)):
-                    at = (first + a) * tile.extent + tile.first + i + lane
-                    out.store(at, value + hole.load(i + lane), tile.filled - i - lane)
+                at = (first + a) * tile.extent + tile.first + i + lane
+                left = where(first + a < count, tile.filled - i - lane, 0)
+                score = value + hole.load(i + lane)
+                with when(left >= WIDTH):  # Masked stores are slow on AMD's AVX2.
+                    out.store(at, score)
+                with when((left > 0) & (left < WIDTH)):
+                    out.store(at, score, left)
 
 
 @routine
