@@ -128,7 +128,7 @@ def test_bad_arguments(new, options, message):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize(("n", "p"), [(5, 1), (33, 7), (385, 9), (1001, 17)])
+@pytest.mark.parametrize(("n", "p"), [(5, 1), (33, 7), (385, 9), (1001, 17), (3001, 3)])
 def test_summing_as_rows_are_read_gives_the_bits_of_a_tile(rng, n, p, intercept):
     """int16 has no summing reader, so it goes through a tile."""
     X, y = rng.integers(-999, 999, (n, p)).astype(np.int16), rng.normal(size=n)

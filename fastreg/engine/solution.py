@@ -11,7 +11,7 @@ from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
 from fastreg_kernels.engine.triangular import invert, unshift
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import NEGLIGIBLE
-from fastreg_kernels.linear.solver import ALIAS
+from fastreg_kernels.linear.solver import ALIAS, FINAL
 from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
@@ -230,9 +230,9 @@ def _linear_row_step(wanted: int, cost: float) -> Step:
     return Step(outputs.row_step, cost, option=wanted, streamed=streamed)
 
 
-def least_squares(source: Source) -> Solution:
-    """With dependent columns aliased."""
-    return Solution(source.layout, solve(source, ALIAS)[0])
+def least_squares(source: Source, final: bool = False) -> Solution:
+    """With dependent columns aliased. It is `final` if it is not the start of another model."""
+    return Solution(source.layout, solve(source, ALIAS | FINAL if final else ALIAS)[0])
 
 
 def _divide(out: Array, widths: tuple[int, ...], rows: int) -> RowValues:

@@ -25,7 +25,7 @@ _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
 _COPIES = 4
 #: An option of `solve`, beside the machine's: stop once R is final.
-_FACTOR_ONLY = 4
+_FACTOR_ONLY = 8
 NO_ROWS = "no rows are left to fit: each has a missing value or a weight of zero"
 
 

@@ -16,6 +16,7 @@ from fastreg_kernels.engine.layout import (
     MAX_HEIGHT,
     OFFSET,
     ROW_BLOCK,
+    UNREFINED,
     WEIGHT,
     Layout,
     plan,
@@ -314,6 +315,8 @@ class Source:
         self.verify(checksum)
 
     def verify(self, checksum: int) -> None:
+        if not checksum and self.y is None:  # New rows were read without one.
+            return
         checksum %= 2**64
         if self.checksum is None:
             if self.shortcut:
@@ -334,10 +337,12 @@ class Source:
         chunks = min(256, 1 + int((stop - start) * step.cost / WORTH_A_THREAD))
         return self._sweep(step, state, start, stop, _split(stop - start, chunks), out)
 
-    def _stream(self, table: Array) -> bool:
+    def _stream(self, table: Array, state: Array) -> bool:
         """Put the summing readers in the table, if X's blocks all have one."""
-        blocks = self.x.blocks
-        readers = [streaming.READERS.get(block.dtype) for block, _ in blocks]
+        kind = streaming.PAIRS
+        if state.item(self.layout.moved) == UNREFINED:
+            kind = streaming.PLAIN if self.y else streaming.UNCHECKED
+        readers = [streaming.READERS.get((block.dtype, kind)) for block, _ in self.x.blocks]
         if self.x.sparse or not (readers and all(readers)):
             return False
         for b, summing in enumerate(readers):
@@ -348,7 +353,7 @@ class Source:
         self, step: Step, state: Array, start: int, stop: int, chunk_rows: int, totals: Array
     ) -> int:
         layout, table, job = self.layout, self.table(), step.job
-        if step.streamed and layout.plain and layout.k == 1 and self._stream(table):
+        if step.streamed and layout.plain and layout.k == 1 and self._stream(table, state):
             job = step.streamed.job
         chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost / step.every
         team = np.zeros(crew.MEETINGS + (gates(layout) if step.relay else chunks), np.int64)

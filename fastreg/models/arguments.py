@@ -30,14 +30,14 @@ class HopefulSource(Source):
         """Least squares, and the ordinary source that it came from."""
         parts = self.x, self.y, self.weights, self.offset, self.intercept
         try:
-            solution = least_squares(self)
+            solution = least_squares(self, final=True)
         except BadValueError:
             source = Source(*parts, True)
         else:
             source = Source(*parts, False)
             source.checksum = self.checksum
             return source, solution
-        return source, least_squares(source)
+        return source, least_squares(source, final=True)
 
 
 def to_source(

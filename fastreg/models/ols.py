@@ -71,7 +71,7 @@ def ols(
     if type(source) is HopefulSource:
         source, solution = source.solve()
     else:
-        solution = least_squares(source)
+        solution = least_squares(source, final=True)
     meat = request and sandwich.estimate(request, source, solution)
     fit = LinearFit(source, solution, meat, _request=request, _refit=refits.linear)
     if source.drop or solution.rank < source.layout.p:

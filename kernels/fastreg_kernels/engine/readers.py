@@ -21,6 +21,7 @@ from ..jit.simd import (
     fma,
     intrinsic,
     join,
+    lift,
     loop,
     prefetch,
     read,
@@ -105,6 +106,7 @@ Target = Callable[[Value], Callable[[Value, Value, Value | None], None]]
 def traverse(
     dtype: np.dtype[Any], tile: Tile, block: Ints, start: int, target: Target,
     at_row: Callable[[Value], AbstractContextManager[None]] = lambda _: nullcontext(),
+    hashed: bool = True,
 ) -> Value:  # fmt: skip
     """Hand a block's values to `target` in the order that suits its strides. Returns their hash.
 
@@ -118,8 +120,8 @@ def traverse(
 
     def note(key: Value, value: Value, real: Value | None = None) -> None:
         mixed = value.cast("bitcast", I64) ^ key
-        hashed = (mixed & 0xFFFFFFFF) * (mixed >> 32)
-        hashes[0] += hashed if real is None else where(real, hashed, 0)
+        product = (mixed & 0xFFFFFFFF) * (mixed >> 32)
+        hashes[0] += product if real is None else where(real, product, 0)
 
     by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
     # The CPU does not foresee interleaved rows, nor the jump to the next column.
@@ -171,7 +173,7 @@ def traverse(
             note(keys + (j * COLUMN_KEY + i * ROW_KEY), value, real)
             with at_row(i):
                 put(i, value, real)
-    return total(hashes[0])
+    return total(hashes[0]) if hashed else lift(0)
 
 
 @cache

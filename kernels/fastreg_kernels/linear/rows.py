@@ -84,20 +84,23 @@ def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
                     to.store((tile.first + i + a) * p + j, row, p - j)
 
 
-@routine
-@traced
-def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int) -> None:
-    """`subtract_fit` for a panel of responses whose coefficients did not need refining.
+def centre_of(layout: Layout, state: Floats, coef: Floats) -> Variables:
+    """The fitted value at the shifts, as a pair."""
+    pair = Variables(where(layout.intercept != 0, coef[half], 0.0) for half in (0, 1))
+    for j in loop(1, where(layout.intercept != 0, layout.p, 0)):
+        factor = coef[2 * j], coef[2 * j + 1]
+        pair[0], pair[1] = exact.multiply_add(state[layout.shift + j], factor, (pair[0], pair[1]))
+    return pair
+
+
+def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, count: int) -> None:
+    """`subtract_fit` for responses whose coefficients did not need refining.
 
     Those carry as much rounding as a plain sum over shifted columns adds, at a tenth of the cost.
     """
     p, lanes, offset = layout.p, range(0, COLUMNS * WIDTH, WIDTH), extra(layout, tile, OFFSET)
-    coefs = [state + (layout.exact + 2 * (first + a) * p) for a in range(PANEL)]
-    centres = [Variables(where(layout.intercept != 0, c[i], 0.0) for i in (0, 1)) for c in coefs]
-    for j in loop(1, where(layout.intercept != 0, p, 0)):
-        for c, pair in zip(coefs, centres, strict=True):
-            factor, before = (c[2 * j], c[2 * j + 1]), (pair[0], pair[1])
-            pair[0], pair[1] = exact.multiply_add(state[layout.shift + j], factor, before)
+    coefs = [state + (layout.exact + 2 * (first + a) * p) for a in range(count)]
+    centres = [centre_of(layout, state, coef) for coef in coefs]
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
         sums = [zeros(COLUMNS) for _ in coefs]
         for j in loop(layout.intercept, p):
@@ -113,21 +116,29 @@ def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int) -> 
 
 
 @routine
+@traced
+def _subtract_unrefined(layout: Layout, state: Floats, tile: Tile, first: int, end: int) -> None:
+    panels = first + ((end - first) & -PANEL)
+    for response in loop(first, panels, PANEL):
+        _subtract_rounded(layout, state, tile, response, PANEL)
+    for response in loop(panels, end):
+        _subtract_rounded(layout, state, tile, response, 1)
+
+
+@routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     screen(layout, tile)
     wanted = job.option
-    responses = layout.k if wanted & PER_RESPONSE else 0
-    for response in range(responses if wanted & FITTED else 0):
-        fill(column(layout, tile, layout.p + response), tile, 0.0)
-    for first in range(0, responses, PANEL):
-        unrefined = 0
-        for response in range(first, min(first + PANEL, responses)):
-            unrefined += state[layout.moved + response] == UNREFINED
-        if unrefined == PANEL:
-            _subtract_rounded(layout, state, tile, first)
-            continue
-        for response in range(first, min(first + PANEL, responses)):
+    responses, first = layout.k if wanted & PER_RESPONSE else 0, 0
+    for response in range(responses):
+        if wanted & FITTED:
+            fill(column(layout, tile, layout.p + response), tile, 0.0)
+        # A heavy row's residual may be far smaller than the rounding of its terms.
+        if layout.weights or state[layout.moved + response] != UNREFINED:
+            _subtract_unrefined(layout, state, tile, first, response)
             subtract_fit(layout, state, tile, response)
+            first = response + 1
+    _subtract_unrefined(layout, state, tile, first, responses)
     write_responses(layout, state, tile, out, wanted)
     write_geometry(layout, state, tile, out + responses * tile.extent, wanted)
 

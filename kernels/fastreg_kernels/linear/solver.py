@@ -31,8 +31,8 @@ from .factor import (
 #: Columns are dependent, and aliasing was not wanted. R is intact.
 SINGULAR = DONE + 1
 
-# Options.
-ALIAS, ALWAYS_REFINE = 1, 2
+# Options. With FINAL, no model will put other coefficients into the state, so it may say UNREFINED.
+ALIAS, ALWAYS_REFINE, FINAL = 1, 2, 4
 
 EPSILON = 2.0**-53
 #: Refine when a coefficient's estimated relative error is larger.
@@ -70,6 +70,7 @@ def _after_fold(layout: Layout, state: Floats, work: Floats, options: int) -> in
     if not find_rank(layout, state, z, options & ALIAS):
         return SINGULAR
     always, refine = options & ALWAYS_REFINE, False
+    settled = UNREFINED if options & FINAL else 0.0
     if not always:
         sensitivities(layout, state, z)
     for response in range(layout.k):
@@ -77,7 +78,7 @@ def _after_fold(layout: Layout, state: Floats, work: Floats, options: int) -> in
         state[layout.exact + 2 * response * p] = state[layout.shift + p + response]
         move(layout, state, response, work)
         doubtful = always != 0 or _is_doubtful(layout, state, z, response)
-        state[layout.moved + response] = math.inf if doubtful else UNREFINED
+        state[layout.moved + response] = math.inf if doubtful else settled
         refine |= doubtful
     return GRADIENT if refine else DONE
 
