@@ -20,7 +20,7 @@ _RESPONSES = {
 }
 
 
-def _data(kind, n, p):
+def data(kind, n, p):
     """X, the same with a column of ones for the peers that need one, and y."""
     X, rng = regression(n, p)[0], np.random.default_rng(1)
     eta = np.einsum("ij,j", X, rng.normal(size=p) / X.std(axis=0))
@@ -28,7 +28,7 @@ def _data(kind, n, p):
     return X, np.column_stack([np.ones(n), X]), y.astype(float)
 
 
-def _sklearn(name, X, _, y, **options):
+def sklearn_coef(name, X, _, y, **options):
     from sklearn import linear_model
 
     model = getattr(linear_model, name)(solver="newton-cholesky", tol=1e-8, **options).fit(X, y)
@@ -76,7 +76,7 @@ def _absolute(solve):
 def _work(name, kind, n, p, ours, peers, goal, kernel=None, tolerance=1e-6):
     goals = dict.fromkeys(peers, goal)
     return Workload(
-        f"{name} {n}x{p}", partial(_data, kind, n, p), ours, peers, goals, kernel, tolerance
+        f"{name} {n}x{p}", partial(data, kind, n, p), ours, peers, goals, kernel, tolerance
     )
 
 
@@ -92,10 +92,10 @@ def _quiet(name, **options):
     return {"statsmodels": partial(_statsmodels, name, disp=0, **options)}
 
 
-_LOGISTIC = {"scikit-learn": partial(_sklearn, "LogisticRegression", C=np.inf)}
-_POISSON = {"scikit-learn": partial(_sklearn, "PoissonRegressor", alpha=0)}
-_GAMMA = {"scikit-learn": partial(_sklearn, "GammaRegressor", alpha=0)}
-_TWEEDIE = {"scikit-learn": partial(_sklearn, "TweedieRegressor", alpha=0, power=1.5, link="log")}
+_LOGISTIC = {"scikit-learn": partial(sklearn_coef, "LogisticRegression", C=np.inf)}
+_POISSON = {"scikit-learn": partial(sklearn_coef, "PoissonRegressor", alpha=0)}
+_GAMMA = {"scikit-learn": partial(sklearn_coef, "GammaRegressor", alpha=0)}
+_TWEEDIE = {"scikit-learn": partial(sklearn_coef, "TweedieRegressor", alpha=0, power=1.5, link="log")}
 _HUBER = {"statsmodels": partial(_rlm, "HuberT")}
 _CLASSES = {"fr.multinomial": lambda X, _, y: fr.multinomial(X, y).coef}
 _LAD = {"fr.lad": _absolute(lambda X, _, y: fr.lad(X, y).coef)}
