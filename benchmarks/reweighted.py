@@ -95,7 +95,9 @@ def _quiet(name, **options):
 _LOGISTIC = {"scikit-learn": partial(sklearn_coef, "LogisticRegression", C=np.inf)}
 _POISSON = {"scikit-learn": partial(sklearn_coef, "PoissonRegressor", alpha=0)}
 _GAMMA = {"scikit-learn": partial(sklearn_coef, "GammaRegressor", alpha=0)}
-_TWEEDIE = {"scikit-learn": partial(sklearn_coef, "TweedieRegressor", alpha=0, power=1.5, link="log")}
+_TWEEDIE = {
+    "scikit-learn": partial(sklearn_coef, "TweedieRegressor", alpha=0, power=1.5, link="log")
+}
 _HUBER = {"statsmodels": partial(_rlm, "HuberT")}
 _CLASSES = {"fr.multinomial": lambda X, _, y: fr.multinomial(X, y).coef}
 _LAD = {"fr.lad": _absolute(lambda X, _, y: fr.lad(X, y).coef)}

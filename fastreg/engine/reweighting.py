@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from fastreg_kernels.engine.layout import RANK, SURVEYED, Layout
+from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import loop, steps
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.rules import WHITE_SCORE
@@ -18,25 +19,31 @@ from fastreg_kernels.linear.factor import CENTRE, DONE, FOLD, GRADIENT, SURVEY, 
 
 from ..data.columns import Array
 from .solution import Solution
-from .solver import FREE_REFINEMENT, check_memory, find_peaks, fold_step, run_stage
+from .solver import FREE_REFINEMENT, check_memory, find_peaks, fold_step, linear_passes
 from .source import WORTH_A_THREAD, Source, Step
 
 if TYPE_CHECKING:
     from ..chunks.source import ChunkedSource
 
-#: A sample has at least this many rows in all and for each coefficient, and saves a factor between
-#: the last two.
-_SAMPLE_ROWS, _ROWS_EACH, _LEAST_SAVING, _MOST_SAVING = 12_000, 200, 4, 16
-#: A sample's own noise is about this large, so there is no use in going further on it.
-_SAMPLE_TOLERANCE, _SAMPLE_STEPS = 1e-3, 20
-#: Where passes are dear, the sample is large, and each digit that it gives saves part of one.
-_FINE_TOLERANCE = 1e-8
-#: There, its R serves for the first pass only if it has this many rows for each coefficient.
-_FINE_ROWS_EACH = 5000
-#: A caller who allows no more steps than this from a guess wants just those steps.
-_FEW_STEPS = 20
+#: Waking threads for each pass pays only if a fold takes this many times what repays one.
+_SMALL = 4 * WORTH_A_THREAD
 _SUMS = -3
 _NO_SIZES = np.empty(1)
+
+
+class Outcome(NamedTuple):
+    """How a run ended."""
+
+    stop: int  # DONE, or one of the ways to stop in `irls.loop`
+    steps: int
+    converged: bool
+
+    @property
+    def at_edge(self) -> bool:
+        return self.stop == loop.AT_EDGE
+
+    def after(self, earlier: "Outcome") -> "Outcome":
+        return self._replace(steps=earlier.steps + self.steps)
 
 
 @lru_cache(maxsize=256)
@@ -65,6 +72,16 @@ def reweighted_steps(
 
 
 @lru_cache(maxsize=256)
+def _small_fits(
+    layout: Layout, rule: Compiled, rescale: Compiled | None, classes: bool, every: int
+) -> tuple[float, tuple[Pass, ...]]:
+    """The most rows for which one call drives a whole run, and the passes for that call."""
+    passes = reweighted_steps(layout, rule, rescale, classes, every)
+    jobs = tuple(passes[stage].job for stage in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
+    return 0 if passes[FOLD].relay else every * _SMALL / passes[FOLD].cost, jobs
+
+
+@lru_cache(maxsize=256)
 def _state_sizes(layout: Layout, classes: bool) -> tuple[int, int]:
     """Without and with the total."""
     at = s.total_at(layout)
@@ -81,7 +98,7 @@ class Reweighting:
         layout = self.layout = source.layout
         self.source, self.rule, self.classes = source, rule, classes
         self.rescale: Compiled | None = None
-        self._inside: Array | float | None = None  # pairs that are known to be valid
+        self.inside: Array | float | None = None  # pairs that are known to be valid
         at, size = _state_sizes(layout, classes)
         check_memory(source, size // 2)
         state = self.state = np.zeros(size)
@@ -100,7 +117,8 @@ class Reweighting:
             state[: len(start)] = start
             state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
         elif begin(layout, self._table, state, True) == CENTRE and layout.p > 1:
-            run_stage(source, state, CENTRE)
+            step, at, limit = linear_passes(layout)[CENTRE]
+            self.fold(step, state[at : at + step.size], limit)
 
     @property
     def chunks(self) -> "ChunkedSource | None":
@@ -110,15 +128,6 @@ class Reweighting:
     def buffer(self) -> Array:
         """A float for each row, and room to find their median."""
         return np.empty(room(self.source.x.rows))
-
-    @property
-    def sample_spacing(self) -> int:
-        """How sparse a sample of tiles would still give a good start. 1 means that none would."""
-        if self.chunks:
-            return self.chunks.spacing
-        rows = max(_SAMPLE_ROWS, _ROWS_EACH * self.layout.p * self.layout.k)
-        every = min(self.source.x.rows // rows, _MOST_SAVING)
-        return every if every >= _LEAST_SAVING else 1
 
     def coefficients(self) -> Array:
         """Flat, in the caller's units. An aliased one is 0."""
@@ -139,117 +148,70 @@ class Reweighting:
         c = self.controls
         c[s.OBJECTIVE], c[s.GUESSED], c[s.BASE_BLEND] = objective, 1, 0
 
-    def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> int:
-        """Iterate from the present coefficients, on one tile in `every`. Returns why it stopped."""
-        layout, source, state, c = self.layout, self.source, self.state, self.controls
-        passes = reweighted_steps(layout, self.rule, self.rescale, self.classes, every)
-        rows, table = source.x.rows, self._table
-        small = rows * passes[FOLD].cost < WORTH_A_THREAD and not passes[FOLD].relay
-        small &= source.resident
+    def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> Outcome:
+        """Iterate from the present coefficients, on one tile in `every`."""
+        layout, source, state, table = self.layout, self.source, self.state, self._table
+        key, rows = (layout, self.rule, self.rescale, self.classes, every), source.x.rows
+        most, jobs = _small_fits(*key)
+        small = source.resident and rows < most and not source.shortcut
         sizes = self.buffer if self.rescale and source.resident else _NO_SIZES
         stage = loop.launch(layout, state, first, tol, max_steps, every, bool(self.rescale))
         while stage < DONE or stage == loop.FAULTY:
             if stage in (loop.FAULTY, SURVEY):
                 stage = self._mend(stage)
             elif small:
-                jobs = (passes[which].job for which in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
                 stage = loop.run(layout, table, state, rows, stage, *jobs, sizes, self._work)
-                source.verify_table(table)
+                if every == 1:
+                    source.verify_table(table)
             else:
-                if stage == loop.SIZES and self.chunks:
-                    assert self.rescale is median_scale
-                    median = self.chunks.order_statistic(passes[stage], state, (c[s.ROWS] - 1) / 2)
-                    set_median_scale(c, median)
-                elif stage == loop.SIZES:
-                    assert self.rescale
-                    self.rescale(c, rows, source.map(passes[stage], state, 1, sizes))
-                else:
-                    at = s.SUMS if stage == loop.DRIFT else 0
-                    source.fold(passes[stage], state, self.total[at : at + passes[stage].size])
+                self._take_pass(stage, reweighted_steps(*key)[stage], sizes)
                 stage = loop.advance(layout, state, self._work, table, stage)
-        c[s.GUESSED] = 0
-        return stage
+        self.controls[s.GUESSED] = 0
+        return Outcome(stage, int(self.controls.item(s.STEPS)), stage == DONE)
 
-    def search(
-        self, base: Array | float, objective: float, guess: Array | None, tol: float, max_steps: int
-    ) -> int:
-        """`run` with no known start: from each row's own η, and on a sample first if that pays.
+    def _take_pass(self, stage: int, step: Step, sizes: Array) -> None:
+        source, state, c = self.source, self.state, self.controls
+        if stage != loop.SIZES:
+            at = s.SUMS if stage == loop.DRIFT else 0
+            source.fold(step, state, self.total[at : at + step.size])
+        elif self.chunks:
+            assert self.rescale is median_scale
+            set_median_scale(c, self.chunks.order_statistic(step, state, (c[s.ROWS] - 1) / 2))
+        else:
+            assert self.rescale
+            self.rescale(c, source.x.rows, source.map(step, state, 1, sizes))
 
-        `base` holds the pairs to fall back on, and `objective` is theirs or else infinite.
-        """
-        c, every, first = self.controls, self.sample_spacing, FOLD
-        coarse = _FINE_TOLERANCE if self.chunks else _SAMPLE_TOLERANCE
+    def fold(self, step: Step, total: Array, stop: int | None = None) -> Array:
+        """As the source's `fold` of this fit's state, with less ado for a few rows."""
+        source, table = self.source, self._table
+        rows = min(stop or source.x.rows, source.x.rows)
+        if not source.resident or source.shortcut or rows * step.cost > WORTH_A_THREAD:
+            source.fold(step, self.state, total, stop)
+            return total
+        loop.take_pass(self.layout, table, self.state, rows, step.job, total, self._work)
+        if not stop:
+            source.verify_table(table)
+        return total
 
-        def restart() -> None:
-            self.pairs[:] = base if self.classes else 0
-            c[s.BLEND], c[s.BEST_RANK], c[s.FIRST_OBJECTIVE] = not self.classes, 0, 0
-            fall_back()
-
-        def fall_back() -> None:
-            if objective < math.inf:
-                self.anchor(base, objective)
-                self._inside = base
-
-        restart()
-        if guess is not None:  # The rows' own start still decides the rank, as a guess may be wild.
-            # With no intercept, the null model is too poor to show up a bad guess.
-            self.run(tol, 0 if self.layout.intercept else 2)
-            if c[s.OBJECTIVE] < objective:
-                base, objective = self._accepted(), float(c[s.OBJECTIVE])
-            self.set_coefficients(guess * Solution(self.layout, self.state).kept)
-            c[s.BLEND] = 0
-        elif every == 1:
-            outcome = self.run(tol, max_steps)
-            return self._search_inside(tol, max_steps) if c[s.BLEND] else outcome
-        elif self.run(coarse, _SAMPLE_STEPS, every=every) != DONE:
-            restart()
-        elif self.rank == self.layout.p * self.layout.k:
-            fine = self.total[s.USED] >= _FINE_ROWS_EACH * self.rank
-            first = GRADIENT if fine or not self.chunks else FOLD
-        fall_back()
-        outcome = self.run(tol, max_steps, first)
-        misled = guess is not None and outcome != DONE and max_steps > _FEW_STEPS
-        if outcome == loop.STALLED or misled:
-            restart()
-            outcome = self.run(tol, max_steps)
-        return self._search_inside(tol, max_steps) if c[s.BLEND] else outcome
-
-    def _search_inside(self, tol: float, max_steps: int) -> int:
-        """For a `search` that was drawn to an edge before it had found any valid coefficients.
-
-        With y moved off the ends of its range, the maximum is inside, and serves as a start.
-        """
-        c = self.controls
-        factor = c[s.Y_FACTOR]
-        c[s.Y_FACTOR], c[s.Y_SHIFT] = factor / 2, 5 * c[s.SECOND]  # halfway to its mean
-        self.pairs[:], c[s.BLEND], c[s.BEST_RANK] = 0, 1, 0
-        self.run(_SAMPLE_TOLERANCE, 100)
-        c[s.Y_FACTOR], c[s.Y_SHIFT], c[s.FIRST_OBJECTIVE] = factor, 0, 0
-        if c[s.BLEND] + c[s.BASE_BLEND]:
-            c[s.BLEND] = 1
-            return loop.STALLED
-        self.pairs[:] = self._inside = self._accepted()
-        return self.run(tol, max_steps)
-
-    def _accepted(self) -> Array:
+    def accepted(self) -> Array:
         """The pairs whose objective is OBJECTIVE."""
         at = s.vector_at(self.layout, s.BASE)
         return self.state[at : at + len(self.pairs)].copy()
 
-    def minimum(self, tol: float) -> float:
+    def minimum(self, tol: float, first: int = FOLD) -> float:
         """Run, and return the least objective. It is infinite if the start is not valid."""
-        outcome, c = self.run(tol, 100), self.controls
-        return float(c[s.OBJECTIVE] - (c[s.DECREMENT] if outcome == DONE else 0))
+        done, c = self.run(tol, 100, first).converged, self.controls
+        return c.item(s.OBJECTIVE) - (c.item(s.DECREMENT) if done else 0)
 
     @property
     def rank(self) -> int:
-        return int(self.state[RANK])
+        return int(self.state.item(RANK))
 
     @property
     def deviance(self) -> float:
         """Of a settled fit. Its last step was too small to need another pass."""
         c = self.controls
-        return max(float(self.total[s.LOSS] - (c[s.DECREMENT] if c[s.FRESH] else 0)), 0.0)
+        return max(self.total.item(s.LOSS) - (c.item(s.DECREMENT) if c[s.FRESH] else 0), 0.0)
 
     def _mend(self, problem: int) -> int:
         """Raise for unusable data, or scale extreme columns. Then ask for the same pass again."""
@@ -267,41 +229,43 @@ class Reweighting:
                 state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
         return loop.prepare(layout, state, int(self.controls[s.AFTER]))
 
-    def settle(self, outcome: int) -> bool:
-        """After `run`, make R and the sums those of the final point. Says whether it converged."""
-        if outcome == DONE:
-            return True
+    def settle(self, outcome: Outcome) -> Outcome:
+        """After `run`, make R and the sums those of the final point.
+
+        A run that stalled with next to nothing left to gain then counts as converged.
+        """
+        if outcome.converged:
+            return outcome
         c = self.controls
-        flat = c[s.DECREMENT] <= 1e-10 * c[s.FIRST_OBJECTIVE]
-        taken, c[s.BEST_RANK] = c[s.STEPS], 0
-        if c[s.BLEND] or not self._look():
+        flat, c[s.BEST_RANK] = c[s.DECREMENT] <= 1e-10 * c[s.FIRST_OBJECTIVE], 0
+        if c[s.BLEND] or not self.look():
             raise ValueError(
                 "found no coefficients that give a valid mean in every row; give a start that "
                 "does, or use another link"
             )
-        c[s.STEPS] = taken
-        return bool(outcome == loop.STALLED and flat)
+        return outcome._replace(converged=bool(outcome.stop == loop.STALLED and flat))
 
-    def _look(self) -> bool:
+    def look(self) -> bool:
         """Fold at the present point. One that rounding puts over an edge is drawn back in."""
         for share in (0, 1e-12, 1e-8):
-            if self._inside is not None:
-                self.pairs += share * (self._inside - self.pairs)
-            if self.run(self.controls[s.TOLERANCE], 0) == loop.EXHAUSTED:
+            if self.inside is not None:
+                self.pairs += share * (self.inside - self.pairs)
+            if self.run(self.controls[s.TOLERANCE], 0).stop == loop.EXHAUSTED:
                 return True
         return False
 
     def sums(self, rule: Compiled | None = None) -> Array:
         """A rule's sums at the present coefficients."""
         loop.prepare(self.layout, self.state, GRADIENT)
-        sums = np.empty(s.SUMS)
         step = reweighted_steps(self.layout, rule or self.rule, None, self.classes, 1)[_SUMS]
-        self.source.fold(step, self.state, sums)
-        return sums
+        return self.fold(step, np.empty(s.SUMS))
 
     def sizes(self) -> Array:
         """√w·|residual| for each row or, if it is left out, infinity. It is in `buffer`."""
-        return self.source.map(self._size_step(), self.state, 1, self.buffer)
+        step = self._size_step()
+        if self.source.shortcut or self.source.x.rows * step.cost > WORTH_A_THREAD:
+            return self.source.map(step, self.state, 1, self.buffer)
+        return self.fold(step, self.buffer)
 
     def _size_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
@@ -378,7 +342,7 @@ class Estimate(Solution):
         assert self._rule
         fit = Reweighting(source, self._rule(), self.state)
         fit.controls[s.BEST_RANK] = fit.controls[s.GUESSED] = 0
-        if not fit._look() or fit.rank != self.rank:
+        if not fit.look() or fit.rank != self.rank:
             return self
         rest = self._variance, self._rule, self.known_variance
         return Estimate(self.layout, fit.finished_state(), *rest)

@@ -1,7 +1,7 @@
 """A family with its link: the checked arguments, the response's range, and the likelihood."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,10 +75,12 @@ def to_family(name: Any, link: Any, theta: Any, power: Any) -> Family:
 def survey_response(family: Family, fit: Reweighting, whole: Source) -> list[float]:
     """The sums of `fastreg_kernels.irls.response`. Raises if the response cannot be fitted.
 
-    `fit` is the null model of `whole`.
+    `fit` is the null model of `whole` or, if no rows can be dropped, any fit to it.
     """
-    sums, source = np.empty(response.SUMS), fit.source
-    source.fold(_response_step(family), fit.state, sums)
+    sums, source = (
+        fit.fold(_response_step(family.kernel), np.empty(response.SUMS)).tolist(),
+        fit.source,
+    )
     if sums[response.BAD]:
         whole.raise_fault(nan_allowed=source.drop)
         if fit.chunks:
@@ -87,26 +89,27 @@ def survey_response(family: Family, fit: Reweighting, whole: Source) -> list[flo
     if not sums[response.USED]:
         raise ValueError(NO_ROWS)
     if FAMILIES[family.kernel].edge:
-        for value, rest in enumerate(sums[[response.SIZE, response.REST]]):
+        for value, rest in enumerate((sums[response.SIZE], sums[response.REST])):
             if not rest and (value == 0 or family.kernel == "binomial"):
                 raise ValueError(
                     f"y is {value} in every row (one class only), so a {family.name} fit has no "
                     "finite estimate"
                 )
-    return sums.tolist()
+    return sums
 
 
 def _check_range(family: Family, state: Array, source: Source) -> bool:
     """For one chunk of a null model's rows."""
     sums = np.empty(response.SUMS)
-    source.fold(_response_step(family), state, sums)
+    source.fold(_response_step(family.kernel), state, sums)
     if sums[response.BAD]:
         _raise_out_of_range(family, source)
     return True
 
 
-def _response_step(family: Family) -> Step:
-    return Step(response.response_step(family.kernel), 3, response.merge_responses, response.SUMS)
+@cache
+def _response_step(kernel: str) -> Step:
+    return Step(response.response_step(kernel), 3, response.merge_responses, response.SUMS)
 
 
 def _raise_out_of_range(family: Family, source: Source) -> None:

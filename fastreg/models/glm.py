@@ -9,7 +9,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.families import FAMILIES
+from fastreg_kernels.irls.families import FAMILIES, is_bounded
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_EDGE
 from fastreg_kernels.linear import rows as outputs
@@ -17,15 +17,17 @@ from fastreg_kernels.linear.factor import DONE
 
 from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, to_vector
-from ..engine.reweighting import Estimate, Reweighting
+from ..engine.reweighting import Estimate, Outcome, Reweighting
+from ..engine.search import FEW_STEPS, follow_barrier, search
 from ..engine.source import Source
 from ..formula import Binomial
 from ..results import sandwich
 from . import refits
 from .arguments import check_limits, to_number, to_single_source, with_groupings
-from .family import Family, log_likelihood, survey_response, to_family
+from .family import Family, log_likelihood, to_family
 from .gaps import warn_of_gaps, warn_separated, warn_unconverged
 from .glm_fit import GeneralisedFit
+from .null_model import NullModel
 from .theta import MAX_THETA, estimate_theta
 
 #: η is the mean to this power.
@@ -114,32 +116,24 @@ def fit_family(
     silent: bool = False,
 ) -> GeneralisedFit:
     """`glm`, on checked arguments."""
-    null, main = (
-        Reweighting(source.without_design(), model.rule()),
-        Reweighting(source, model.rule()),
-    )
-    null.controls[s.FIRST] = model.theta or model.power or 1.0
+    main = Reweighting(source, model.rule())
+    main.controls[s.FIRST], null = model.theta or model.power or 1.0, NullModel(model, main)
     source.draw_sample()
-    sums = survey_response(model, null, source)
-    log_unit = set_controls(model, sums, null, main, l2)
-    outcome, null_deviance = _search(model, sums, null, main, guess, tol, max_iter)
-    converged, n_iter = main.settle(outcome), int(main.controls[s.STEPS])
+    sums = null.survey()
+    log_unit = set_controls(model, sums, None, main, l2)
+    outcome, null_deviance = _search(sums, null, main, guess, tol, max_iter)
+    outcome = _finish(model, sums, main, outcome, tol, max_iter)
     estimated = model.name == "negative_binomial" and model.theta is None
+    if estimated and outcome.converged:
+        outcome = estimate_theta(main, model.link, sums, tol, max_iter).after(outcome)
+        outcome = _finish(model, sums, main, outcome, tol, max_iter)
+        sums = null.survey()
+        null_deviance = null.deviance(sums, main.controls, tol)
     if estimated:
-        start_theta = main.controls[s.FIRST]
-        if converged:
-            outcome, converged, more = estimate_theta(main, model.link, sums, tol, max_iter)
-            n_iter += more
-        model = model._replace(theta=float(main.controls[s.FIRST]))
-        if model.theta != start_theta:
-            null.controls[s.FIRST] = model.theta
-            sums = survey_response(model, null, source)
-            null_deviance = _fit_null(model, sums, null, source.intercept, tol)
-
+        model = model._replace(theta=main.controls.item(s.FIRST))
+        outcome = outcome._replace(converged=outcome.converged and model.theta != MAX_THETA)
     source.release()
-    at_edge = _at_edge(main, outcome)
-    converged &= not at_edge
-    fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, converged, n_iter)
+    fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, outcome)
     refit = partial(refits.generalised, sums if estimated else None, tol, max_iter)
     fit.__dict__.update(_request=request, _refit=refit)
     fit.__dict__.update(_settings=(l2, tol, max_iter), _free_theta=estimated)
@@ -149,11 +143,11 @@ def fit_family(
     if estimated and model.theta == MAX_THETA:
         message = 'theta has no finite estimate, as y is not overdispersed; use family="poisson"'
         warn(message, ConvergenceWarning)
-    elif not (at_edge or converged):
-        warn_unconverged(n_iter, max_iter)
-    elif at_edge and _separated(model, fit):
+    elif not (outcome.at_edge or outcome.converged):
+        warn_unconverged(outcome.steps, max_iter)
+    elif outcome.at_edge and _separated(model, fit):
         warn_separated("Remove or merge the columns that cause it, or set l2")
-    elif at_edge:
+    elif outcome.at_edge:
         warn(
             "the likelihood is greatest where some fitted means reach the end of their range, so "
             f"standard errors are not valid; a link other than {model.link!r} may avoid that",
@@ -163,41 +157,49 @@ def fit_family(
 
 
 def _search(
-    model: Family,
     sums: list[float],
-    null: Reweighting,
+    null: NullModel,
     main: Reweighting,
     guess: Array | None,
     tol: float,
     max_iter: int,
-) -> tuple[int, float]:
-    """Why the fit stopped, and the null deviance.
+) -> tuple[Outcome, float]:
+    """Returns the null deviance too.
 
     The null model is the point to fall back on. Where passes are dear, the fit first tries to do
     without that, so that the two can share their passes.
     """
-    unfitted = null.state.copy()
-
-    def fit_null() -> float:
-        null.state[:] = unfitted
-        return _fit_null(model, sums, null, main.source.intercept, tol)
-
-    null_fit = main.source.alongside(fit_null)
+    null_fit = main.source.alongside(partial(null.deviance, sums, main.controls.copy(), tol))
     if main.chunks and guess is None:
-        outcome = main.search(0.0, math.inf, None, tol, max_iter)
-        if outcome == DONE or (outcome == AT_EDGE and main.controls[s.ABSOLUTE]):
+        outcome = search(main, 0.0, math.inf, None, tol, max_iter)
+        if outcome.converged or (outcome.at_edge and main.controls[s.ABSOLUTE]):
             return outcome, null_fit()
     null_deviance, base = null_fit(), np.zeros(len(main.pairs))
-    base[:2] = null.pairs
-    return main.search(base, null_deviance, guess, tol, max_iter), null_deviance
+    base[:2] = null.intercept
+    return search(main, base, null_deviance, guess, tol, max_iter), null_deviance
 
 
-def _at_edge(fit: Reweighting, outcome: int) -> bool:
-    """Steps can also jam against an end of η's range, before they have stopped gaining."""
-    if outcome in (DONE, AT_EDGE) or fit.controls[s.ABSOLUTE]:
-        return outcome == AT_EDGE
-    typical = float(fit.controls[s.FIRST_OBJECTIVE] / fit.total[s.USED])
-    return float(fit.total[s.EDGE]) * typical > _JAMMED
+def _finish(
+    model: Family, sums: list[float], fit: Reweighting, outcome: Outcome, tol: float, max_iter: int
+) -> Outcome:
+    """Settle the fit. Where an end of η's range may have held it up, try a barrier first."""
+    if outcome.stop == DONE:
+        return outcome
+    c = fit.controls
+    if is_bounded(model.kernel, model.link) and max_iter > FEW_STEPS:
+        weight = fit.state[fit.layout.scale + fit.layout.columns + WEIGHT]
+        c[s.THIRD] = (
+            1.0 if model.kernel == "binomial" else model.convert([10 * c[s.SECOND]], PREDICTOR)[0]
+        )
+        outcome = follow_barrier(
+            fit, outcome, tol, weight * sums[response.MASS] / sums[response.USED]
+        )
+    outcome = fit.settle(outcome)
+    if outcome.stop in (DONE, AT_EDGE) or c[s.ABSOLUTE]:
+        return outcome
+    # Steps can also jam against an end of η's range, before they have stopped gaining.
+    jammed = fit.total.item(s.EDGE) * c.item(s.FIRST_OBJECTIVE) / fit.total.item(s.USED) > _JAMMED
+    return Outcome(AT_EDGE, outcome.steps, False) if jammed else outcome
 
 
 def _separated(model: Family, fit: GeneralisedFit) -> bool:
@@ -226,9 +228,9 @@ def _exponent(size: float) -> int:
 
 
 def set_controls(
-    model: Family, sums: list[float], null: Reweighting, main: Reweighting, l2: float
+    model: Family, sums: list[float], null: Reweighting | None, main: Reweighting, l2: float
 ) -> float:
-    """Set both fits' controls. Returns the logarithm of the factor that units put on a deviance."""
+    """Set the fits' controls. Returns the logarithm of the factor that units put on a deviance."""
     size = sums[response.SIZE] / sums[response.MASS] or 1.0
     weight = _exponent(sums[response.MASS] / sums[response.USED])
     shift = 0 if model.power is None else _exponent(size)
@@ -236,40 +238,29 @@ def set_controls(
     if max(abs(eta), abs(shift - eta)) > 1000:
         raise ValueError(f"y is too large or too small for the {model.link} link; rescale it")
     log_unit = math.log(2) * (weight + shift * (2 - (model.power or 0)))
-    c, bounded = null.controls, model.kernel == "binomial" and model.link == "log"
-    c[s.SECOND] = 0.1 * math.ldexp(size, shift)
+    c, bounded = main.controls, model.kernel == "binomial" and model.link == "log"
+    c[s.FIRST], c[s.SECOND] = model.theta or model.power or 1.0, 0.1 * math.ldexp(size, shift)
     c[s.ABSOLUTE] = not (LINKS[model.link].is_power or bounded)
     c[s.CEILING] = model.kernel == "binomial" and model.link == "identity"
-    c[s.NEWTON] = model.link == FAMILIES[model.kernel].canonical
+    c[s.NEWTON] = newton = model.link == FAMILIES[model.kernel].canonical
+    linear = newton and model.kernel == "gaussian"
+    c[s.ROUGH if linear else s.WATCHED] = 1
     if weight or shift:
         c[s.Y_FACTOR] = 2.0 ** (shift - eta)
         c[s.ETA_SHIFT] = shift * math.log(2) if model.link == "log" else 0.0
-        for fit in (null, main):
+        for fit in filter(None, (null, main)):
             layout = fit.layout
             fit.state[layout.scale + layout.p] = 2.0**eta
             fit.state[layout.scale + layout.columns + WEIGHT] = 2.0**weight
-    main.controls[: s.CLASSES] = c[: s.CLASSES]
+    if null:
+        null.controls[: s.CLASSES] = c[: s.CLASSES]
     # For so few rows, or for rows that must be fetched, a fold costs no more than a gradient.
-    if c[s.NEWTON] and (main.controls[s.PRECISE] or main.chunks):
-        main.controls[s.FAR] = 0
+    if newton and (c[s.PRECISE] or main.chunks):
+        c[s.FAR] = 0
     if l2:  # The deviance is then not stationary, so it must be taken very near the answer.
-        main.controls[s.RIDGE] = l2 * math.exp(log_unit - 2 * eta * math.log(2))
-        main.controls[s.NEWTON] = 0
+        c[s.RIDGE] = l2 * math.exp(log_unit - 2 * eta * math.log(2))
+        c[s.NEWTON] = 0
     return log_unit
-
-
-def _fit_null(
-    model: Family, sums: list[float], null: Reweighting, intercept: bool, tol: float
-) -> float:
-    """The deviance with no slopes, or infinity if that gives no valid mean."""
-    source, mean = null.source, sums[response.TOTAL] / sums[response.MASS]
-    if not intercept:
-        return float(null.sums()[s.LOSS])
-    if source.offset is None:
-        null.set_coefficients(model.convert([mean], PREDICTOR))
-        return null.minimum(tol)
-    null.search(0.0, math.inf, None, tol, 100)
-    return float(null.controls[s.OBJECTIVE])
 
 
 def _result(
@@ -280,17 +271,18 @@ def _result(
     null_deviance: float,
     log_unit: float,
     estimated_theta: bool,
-    converged: bool,
-    n_iter: int,
+    outcome: Outcome,
 ) -> GeneralisedFit:
     source, deviance = main.source, main.deviance
-    df = main.total[s.USED] - main.rank
-    with np.errstate(all="ignore"):
-        unit = np.exp(log_unit)
-        variance = (
-            unit if model.known_dispersion else main.total[s.PEARSON] / (df if df > 0 else math.nan)
-        )
-        measures = [float(x / unit) for x in (deviance, null_deviance, variance)]
+    df, unit = main.total.item(s.USED) - main.rank, 1.0
+    variance = main.total.item(s.PEARSON) / (df if df > 0 else math.nan)
+    measures = [deviance, null_deviance, variance]
+    if log_unit:
+        with np.errstate(all="ignore"):
+            unit = float(np.exp(log_unit))
+            measures = (np.array(measures) / unit).tolist()
+    if model.known_dispersion:
+        variance, measures[2] = unit, 1.0
     solution = Estimate(
         source.layout, main.finished_state(), variance, model.rule, model.known_dispersion
     )
@@ -307,6 +299,6 @@ def _result(
         null_deviance=measures[1] if null_deviance < math.inf else math.nan,
         dispersion=measures[2],
         loglik=log_likelihood(model, sums, deviance, log_unit),
-        converged=converged,
-        n_iter=n_iter,
+        converged=outcome.converged,
+        n_iter=outcome.steps,
     )

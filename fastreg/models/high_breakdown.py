@@ -44,7 +44,7 @@ def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
     tried = sorted((improve(coef, 1e-6, 2) for coef in starts), key=lambda found: found[0])
     finals = (improve(coef, 1e-10, max_steps) for _, coef in tried[:_FINALISTS])
     fit.set_coefficients(min(finals, key=lambda found: found[0])[1] * plain.kept)
-    converged = fit.settle(fit.run(1e-14, max_steps))
+    converged = fit.settle(fit.run(1e-14, max_steps)).converged
     fit.rescale = None
     return converged
 

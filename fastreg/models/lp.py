@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.losses import power_rule
+from fastreg_kernels.irls.losses import power_rule, power_summary_rule
 from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
-from ..engine.reweighting import Reweighting
+from ..engine.reweighting import Outcome, Reweighting
 from ..engine.solution import Solution, least_squares
 from . import refits
 from .arguments import to_number, to_single_source
@@ -54,29 +54,21 @@ def lp(
         return fit_quantile(source, 0.5, 2, description)
     plain = least_squares(source)
     fit = start_from(source, plain, power_rule)
-    converged, steps = _descend(fit, plain, p) if plain.rss[0] else (True, 0)
-
-    estimate = on_design(plain, fit.pairs, math.nan)
-    values = estimate.rows(source, outputs.RESIDUALS | outputs.ROOTS)
-    used = values.roots > 0
-    r, w = values.responses[0, used], values.roots[used] ** 2
-    scale = plain.response_scales[0]
-    with np.errstate(all="ignore"):
-        objective = _objective(r, w, p, scale / plain.residual_scales[0])
-        variance = _variance(r * scale, w, p) * plain.n_obs / (plain.df_resid or math.nan)
+    outcome = _descend(fit, plain, p)
+    objective, variance = _summarise(fit, plain, p)
     result = NormFit(
         source,
         on_design(plain, fit.pairs, variance),
         None,
         _refit=partial(_refit, p),
         _description=description,
-        objective=float(objective),
-        converged=converged,
-        n_iter=steps,
+        objective=objective,
+        converged=outcome.converged,
+        n_iter=outcome.steps,
     )
     warn_of_gaps(result, source)
-    if not converged:
-        warn_unconverged(steps, steps + 1)
+    if not outcome.converged:
+        warn_unconverged(outcome.steps)
     return result
 
 
@@ -84,7 +76,7 @@ def _refit(p: float, fit: NormFit, counts: Array) -> Array:
     source = refits.counted(fit, counts)
     plain = refits.full_rank(fit, source)
     refit = start_from(source, plain, power_rule)
-    done = not plain.rss[0] or _descend(refit, plain, p)[0]
+    done = _descend(refit, plain, p).converged
     return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
 
 
@@ -96,62 +88,79 @@ def _stages(p: float) -> list[tuple[float, float, float]]:
     if p >= 2:
         easier = [(2.0**i, _LEAST_BLUR, 1e-3) for i in range(2, math.ceil(math.log2(p)))]
     else:
-        blurs = np.geomspace(0.1, _LEAST_BLUR, 11 if p < 1.25 else 4)[:-1].tolist()
+        blurs = [10.0**-digits for digits in range(1, 11, 1 if p < 1.25 else 3)]
         easier = [(p, blur, max(0.01 * blur**2, 1e-16)) for blur in blurs]
     return [*easier, (p, _LEAST_BLUR, 1e-18)]
 
 
-def _descend(fit: Reweighting, plain: Solution, p: float) -> tuple[bool, int]:
-    """Go through the stages. Returns whether that converged, and the steps taken."""
-    c, steps, settled = fit.controls, 0, None
-    roots = None if fit.source.weights is None else plain.rows(fit.source, outputs.ROOTS).roots
+def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
+    """Go through the stages."""
+    c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
+    if not plain.rss[0]:
+        return outcome
+    roots, stages, moved = _roots(fit, plain), _stages(p), True
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
-    rounding = c[s.LEAST_SCALE] / root
-    for power, blur, tol in _stages(p):
-        c[s.SCALE], mean = _scales(fit, p, plain.rank, roots)
-        c[s.SCALE] = max(c[s.SCALE], rounding)
+    rounding, middle = c.item(s.LEAST_SCALE) / root, (plain.n_obs + plain.rank - 1) // 2
+    for stage in stages:
+        power, blur, tol = stage
+        if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
+            sizes = _sizes(fit, roots)
+            size = (
+                _in_fit(sizes, fit).max()
+                if p > 2
+                else order_statistic(fit.source.x.rows, sizes, middle)
+            )
+            c[s.SCALE] = scale = max(size, rounding)
+            mean = _in_fit(sizes, fit).sum() / plain.n_obs if p < 2 else 0.0
+        elif p >= 1.25 and stage is not stages[-1]:
+            continue
         c[s.FIRST], c[s.BEST_RANK] = power, 0
-        c[s.SECOND] = max(blur, rounding / c[s.SCALE]) if p < 2 else blur
-        outcome = fit.run(tol, _MAX_STEPS)
-        steps += int(c[s.STEPS])
-        if outcome != DONE and settled is not None:  # Ties have shrunk the scale to no purpose.
+        c[s.SECOND] = max(blur, rounding / scale) if p < 2 else blur
+        last = fit.run(tol, _MAX_STEPS)
+        outcome, moved = last.after(outcome), p > 2 or last.steps > 2
+        if not last.converged and settled is not None:  # Ties have shrunk the scale to no purpose.
             fit.pairs[:] = settled
-            return True, steps
-        if outcome == DONE and p < 2 and c[s.SECOND] * c[s.SCALE] < _FINE * mean:
+            return Outcome(DONE, outcome.steps, True)
+        if last.converged and c[s.SECOND] * scale < _FINE * mean:
             settled = fit.pairs.copy()
-    return fit.settle(outcome), steps
+    return fit.settle(outcome)
 
 
-def _scales(fit: Reweighting, p: float, rank: int, roots: Array | None) -> tuple[float, float]:
-    """A size of residual that keeps high powers in range and blurs low ones, and the mean size."""
-    rows, used = fit.source.x.rows, int(fit.controls[s.ROWS])
+def _roots(fit: Reweighting, plain: Solution) -> Array | None:
+    return None if fit.source.weights is None else plain.rows(fit.source, outputs.ROOTS).roots
+
+
+def _sizes(fit: Reweighting, roots: Array | None) -> Array:
+    """As `fit.sizes`, without the weights."""
     sizes = fit.sizes()
     if roots is not None:
-        np.divide(sizes[:rows], roots, out=sizes[:rows], where=roots > 0)
-    mean = float(np.sum(sizes[:rows], where=sizes[:rows] < np.inf)) / used
-    # A low power all but zeroes `rank` residuals.
-    place = used - 1 if p > 2 else (used + rank - 1) // 2
-    return order_statistic(rows, sizes, place), mean
+        np.divide(sizes[: len(roots)], roots, out=sizes[: len(roots)], where=roots > 0)
+    return sizes
 
 
-def _objective(r: Array, w: Array, p: float, root_unit: float) -> Any:
-    """Σ root_unit²·w·|r|^p, where the factors may be out of range although their product is not."""
-    size = np.abs(r).max() or 1.0
-    total = np.einsum("i,i", w, np.abs(r / size) ** p)
-    return np.exp2(np.log2(total) + p * np.log2(size) + 2 * np.log2(root_unit))
+def _in_fit(sizes: Array, fit: Reweighting) -> Array:
+    sizes = sizes[: fit.source.x.rows]
+    return sizes if fit.controls[s.ROWS] == len(sizes) else sizes[sizes < np.inf]
 
 
-def _variance(r: Array, w: Array, p: float) -> float:
-    """Huber's E(wψ²) / (Eψ′)², with ψ = sign(r)·|r|^(p − 1)."""
-    size = np.abs(r).max()
+def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float]:
+    """The objective, and Huber's E(wψ²) / (Eψ′)² with ψ = sign(r)·|r|^(p − 1)."""
+    c, n, sizes = fit.controls, plain.n_obs, _sizes(fit, _roots(fit, plain))
+    size = float(_in_fit(sizes, fit).max())
     if not size:
-        return 0.0
-    u = r / size
-    if p >= 2:
-        slopes = (p - 1) * np.abs(u) ** (p - 2)
-    else:  # ψ′ is unbounded, so a difference stands in for it.
-        h = np.median(np.abs(u)) * len(u) ** (-1 / 3)
-        ends = [np.copysign(np.abs(v) ** (p - 1), v) for v in (u + h, u - h)]
-        slopes = (ends[0] - ends[1]) / (2 * h)
-    squares = np.mean(w * np.abs(u) ** (2 * p - 2))
-    return float(size * size * squares / np.average(slopes, weights=w) ** 2)
+        return 0.0, 0.0 if plain.df_resid else math.nan
+    c[s.SCALE], c[s.FIRST] = size, p
+    if p < 2:
+        c[s.SECOND] = order_statistic(fit.source.x.rows, sizes, (n - 1) / 2) / size * n ** (-1 / 3)
+    sums, unit = fit.sums(power_summary_rule), plain.response_scales[0]
+    with np.errstate(
+        all="ignore"
+    ):  # The factors may be out of range although their product is not.
+        exponent = p * np.log2(size / unit) + 2 * np.log2(unit / plain.residual_scales[0])
+        squares, slope = (
+            sums[s.MOMENTS] / (plain.df_resid or math.nan),
+            sums[s.MOMENTS + 1] / sums[s.SIZE],
+        )
+        return float(np.exp2(np.log2(sums[s.LOSS]) + exponent)), float(
+            squares * (size / slope) ** 2
+        )

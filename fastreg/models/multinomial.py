@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.engine.layout import CONDITION, WEIGHT
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.loop import AT_EDGE
 from fastreg_kernels.irls.multinomial import multinomial_rule
@@ -13,14 +13,18 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
 from ..data.faults import BadValueError, missing_message
-from ..engine.reweighting import Reweighting
-from ..engine.solution import least_squares
+from ..engine.reweighting import Outcome, Reweighting
+from ..engine.search import FEW_STEPS, search
+from ..engine.solution import Solution, least_squares
 from ..engine.solver import check_memory
 from ..engine.source import Source
 from . import refits
 from .arguments import check_limits, to_class_source
 from .gaps import warn_of_gaps, warn_separated, warn_unconverged
 from .multinomial_fit import MultinomialFit, Stacked
+
+#: A Gram matrix with a worse condition than the square of this is worth whitening again.
+_WEAK, _WHITENINGS = 1e3, 4
 
 
 def multinomial(
@@ -66,15 +70,16 @@ def multinomial(
     check_memory(source, s.curvature_size(source.layout, True))
     plain, layout = least_squares(source), source.layout
     fit = Reweighting(source, multinomial_rule, plain.state, classes=True)
-    fit.controls[s.ABSOLUTE] = fit.controls[s.NEWTON] = fit.controls[s.CHECKED] = 1
+    fit.controls[s.ABSOLUTE] = fit.controls[s.NEWTON] = 1
+    fit.controls[s.CHECKED] = fit.controls[s.WATCHED] = 1
     fit.state[layout.scale + layout.p : layout.scale + layout.p + k] = 1
     unit = fit.state[layout.scale + layout.columns + WEIGHT]
 
     shares = counts / counts.sum() if source.intercept else np.full(k + 1, 1 / (k + 1))
     base, null_deviance = np.zeros((k, 2 * layout.p)), -2 * float(counts @ np.log(shares))
     base[:, 0] = np.log(shares[1:] / shares[0])
-    outcome = fit.search(base.ravel(), null_deviance * unit, None, tol, max_iter)
-    converged, n_iter = fit.settle(outcome), int(fit.controls[s.STEPS])
+    outcome = search(fit, base.ravel(), null_deviance * unit, None, tol, max_iter)
+    outcome = _whiten_again(fit, plain, fit.settle(outcome), tol, max_iter)
     solution = Stacked(fit, float(unit))
     result = MultinomialFit(
         source,
@@ -86,16 +91,50 @@ def multinomial(
         null_deviance=null_deviance,
         loglik=float(-fit.deviance / unit / 2),
         _parameters=k * plain.rank,
-        converged=converged,
-        n_iter=n_iter,
+        converged=outcome.converged,
+        n_iter=outcome.steps,
     )
     classes.setflags(write=False)
     warn_of_gaps(result, source)
-    if outcome == AT_EDGE:
+    if outcome.at_edge:
         warn_separated("Remove or merge the columns or classes that cause it")
-    elif not converged:
-        warn_unconverged(n_iter, max_iter)
+    elif not outcome.converged:
+        warn_unconverged(outcome.steps, max_iter)
     return result
+
+
+def _whiten_again(
+    fit: Reweighting, plain: Solution, outcome: Outcome, tol: float, max_iter: int
+) -> Outcome:
+    """While the Gram matrix is ill-conditioned, take the design's R from the rows that have weight.
+
+    A far row that is fitted perfectly rules the first R, and whitens the others down to rounding.
+    """
+    layout, source, c = fit.layout, fit.source, fit.controls
+    scales = slice(layout.scale, layout.scale + layout.p)
+    for _ in range(_WHITENINGS if max_iter > FEW_STEPS else 0):
+        if outcome.converged and fit.state[CONDITION] <= max(_WEAK, plain.condition):
+            break
+        before, reached = fit.state.copy(), c[s.OBJECTIVE]
+        doubt = 1 - Stacked(fit, 1.0).probabilities(source).max(axis=1)
+        weights = np.nan_to_num(source.row_weights() * np.maximum(doubt, 1e-100))
+        design = least_squares(source.reweighted(weights))
+        if (design.kept != plain.kept).any() or (design.state[scales] != before[scales]).any():
+            break
+        for part in (slice(layout.shift, layout.coef), slice(layout.factor, layout.state_size)):
+            fit.state[part] = design.state[part]
+        fit.state[CONDITION], c[s.BEST_RANK], plain = design.condition, 0, design
+        again = fit.settle(fit.run(tol, max_iter))
+        if again.converged and fit.rank < layout.k * plain.rank:
+            again = Outcome(AT_EDGE, again.steps, False)
+        gained = c[s.OBJECTIVE] < reached - 1e-9 * c[s.FIRST_OBJECTIVE]
+        if not (gained or (again.converged and outcome.converged)):
+            fit.state[:] = before
+            break
+        if outcome.converged:
+            return again.after(outcome)
+        outcome = again.after(outcome)
+    return outcome
 
 
 def _class_weights(source: Source, codes: Array, count: int) -> Array:

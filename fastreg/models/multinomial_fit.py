@@ -55,6 +55,11 @@ class Stacked(Estimate):
     def coefficients(self, flat: bool = False) -> Array:
         return self.design.coefficients().reshape(-1 if flat else (1, -1))
 
+    def probabilities(self, source: Source) -> Array:
+        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | output(DETAIL)
+        values = self.design.rows(source, wanted)
+        return np.vstack([values.roots, values.responses]).T
+
     def whitened_inverse(self) -> Array:
         """U⁻¹, with an axis each for the class and the column of its rows."""
         rows = np.eye(len(self._u))
@@ -92,15 +97,10 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
     def _labels(self) -> tuple[str, ...]:
         return tuple(f"{label}:{name}" for label in self.classes[1:] for name in self.names)
 
-    def _probabilities(self, source: Source) -> Array:
-        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | output(DETAIL)
-        values = self._solution.design.rows(source, wanted)
-        return np.vstack([values.roots, values.responses]).T
-
     @lazy
     def fitted(self) -> Array:
         """Each row's probability of each class. NaN at dropped rows."""
-        return self._probabilities(self._rows())
+        return self._solution.probabilities(self._rows())
 
     @lazy
     def resid(self) -> Array:

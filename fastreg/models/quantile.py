@@ -121,7 +121,7 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
     )
     warn_of_gaps(fit, source)
     if not converged:
-        warn_unconverged(n_iter, n_iter + 1)
+        warn_unconverged(n_iter)
     return fit
 
 
@@ -149,9 +149,9 @@ def _approach(fit: Reweighting, q: float, root: float) -> int:
         c[s.SCALE] = 0.2 * residual_size(fit, 0.5) / root
     for _ in range(40):
         c[s.BEST_RANK] = 0
-        fit.run(0.03 * share**2, 30)
-        steps += int(c[s.STEPS])
-        if neighbour and c[s.STEPS] < 6:
+        taken = fit.run(0.03 * share**2, 30).steps
+        steps += taken
+        if neighbour and taken < 6:
             break
         wanted = residual_size(fit, share) / root
         if c[s.SCALE] < 2 * wanted:

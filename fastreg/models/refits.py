@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.loop import AT_EDGE
 from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear.factor import DONE
 
 from ..curves.curve import Curve, Minimiser, _best
 from ..data.columns import Array
-from ..engine.reweighting import Estimate, Reweighting
+from ..engine.reweighting import Estimate, Outcome, Reweighting
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 from ..results.fit import Fit
@@ -71,11 +70,11 @@ def _resume(fit: Fit, refit: Reweighting, tol: float, max_iter: int) -> None:
     _check(fit, refit, refit.run(tol, max_iter))
 
 
-def _check(fit: Fit, refit: Reweighting, outcome: int) -> None:
-    if outcome == AT_EDGE:
+def _check(fit: Fit, refit: Reweighting, outcome: Outcome) -> None:
+    if outcome.at_edge:
         raise RefitError(SEPARATED if refit.controls[s.ABSOLUTE] else UNCONVERGED)
     try:
-        done = refit.settle(outcome)
+        done = refit.settle(outcome).converged
     except ValueError:  # No point was valid.
         done = False
     if refit.rank < fit.rank or not done:
@@ -95,9 +94,7 @@ def generalised(
         refit.controls[s.FIRST] = 1.0
     _resume(fit, refit, tol, max_iter)
     if sums:
-        outcome, done, _ = estimate_theta(refit, fit.link, sums, tol, max_iter)
-        _check(fit, refit, outcome)
-        return converged(_coefficients(refit), done or refit.controls[s.FIRST] == MAX_THETA)
+        _check(fit, refit, estimate_theta(refit, fit.link, sums, tol, max_iter))
     return _coefficients(refit)
 
 

@@ -8,12 +8,14 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.irls.losses import LOSSES, ROBUST_WEIGHTS, robust_rule
 from fastreg_kernels.irls.scale import huber_variance, median_scale
 from fastreg_kernels.linear import rows as outputs
 
+from ..alerts import RankWarning, warn
 from ..data.columns import Array
-from ..engine.reweighting import Estimate, Reweighting, output
+from ..engine.reweighting import Estimate, Outcome, Reweighting, output
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 from ..results import summary as text
@@ -27,6 +29,21 @@ from .arguments import check_choice, check_limits, to_number, to_single_source
 from .gaps import warn_of_gaps, warn_unconverged
 from .high_breakdown import s_estimate
 from .residual_fit import on_design, start_robust
+
+
+class Unsupported(Estimate):
+    """An estimate with `lost` coefficients, which keep their values but have no variance."""
+
+    __slots__ = ("_lost",)
+
+    def __init__(self, whole: Estimate, lost: Array) -> None:
+        super().__init__(whole.layout, whole.state, whole.variance[0])
+        self._lost = lost
+
+    def inverse(self, shifted: bool = False) -> Array:
+        inverse = super().inverse(shifted)
+        inverse[self._lost] = np.nan
+        return inverse
 
 
 class RobustFit(IterativeFit):
@@ -106,34 +123,42 @@ def robust(
     source.draw_sample()
     plain = least_squares(source)
     minimise = partial(_minimise, method, loss, corners, tol, max_iter)
-    fit, found, converged = minimise(source, plain)
+    fit, outcome = minimise(source, plain)
     source.release()
     c = fit.controls
 
     scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
+    weighted = Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss))
+    solution = on_design(plain, fit.pairs, variance)
+    lost = plain.kept & ~weighted.kept if weighted.rank < plain.rank else None
     result = RobustFit(
         source,
-        on_design(plain, fit.pairs, variance),
+        solution if lost is None else Unsupported(solution, lost),
         None,
-        _weighted=Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss)),
+        _weighted=weighted,
         _refit=partial(_refit, minimise),
         _description=f"{method.upper()}-estimate with the {loss} loss",
         scale=float(scale / plain.residual_scales[0]),
-        converged=converged,
-        n_iter=int(c[s.STEPS]),
+        converged=outcome.converged,
+        n_iter=outcome.steps,
     )
     warn_of_gaps(result, source)
-    if not converged:
-        warn_unconverged(result.n_iter if found else max_iter, max_iter)
+    if lost is not None:
+        warn(
+            f"every row that could determine {text.name_list(result.names, lost)} was rejected as "
+            "an outlier, so that coefficient is arbitrary and has no standard error",
+            RankWarning,
+        )
+    if not outcome.converged:
+        warn_unconverged(outcome.steps, max_iter)
     return result
 
 
 def _minimise(
     method: str, loss: str, corners: tuple[float, ...], tol: float, max_iter: int,
     source: Source, plain: Solution,
-) -> tuple[Reweighting, bool, bool]:  # fmt: skip
-    """The fit, whether its start was found, and whether it converged."""
+) -> tuple[Reweighting, Outcome]:  # fmt: skip
     fit = start_robust(source, plain, robust_rule(loss))
     c, found = fit.controls, True
     if method == "m":
@@ -141,15 +166,17 @@ def _minimise(
     else:
         found = s_estimate(fit, plain, max_iter)
     fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
-    return fit, found, fit.settle(fit.run(tol, max_iter)) and found
+    outcome = fit.settle(fit.run(tol, max_iter))
+    return fit, outcome if found else Outcome(EXHAUSTED, max_iter, False)
 
 
 def _refit(minimise: Callable[..., Any], fit: RobustFit, counts: Array) -> Array:
     """On a copy of the rows, since weights here are precisions, and the scale is a median."""
     source = fit._rows().subset(refits.repeated(counts))
     plain = refits.full_rank(fit, source)
-    refit, _, done = minimise(source, plain)
-    return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
+    refit, outcome = minimise(source, plain)
+    coef = on_design(plain, refit.pairs, math.nan).coefficients()
+    return refits.converged(coef, outcome.converged)
 
 
 def to_loss(method: Any, loss: Any) -> str:

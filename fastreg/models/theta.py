@@ -8,9 +8,10 @@ import math
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.families import theta_rule
+from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.linear.factor import DONE
 
-from ..engine.reweighting import Reweighting
+from ..engine.reweighting import Outcome, Reweighting
 
 #: Stands for infinity, where the fit is Poisson's.
 MAX_THETA = 1e30
@@ -18,20 +19,19 @@ MAX_THETA = 1e30
 
 def estimate_theta(
     fit: Reweighting, link: str, sums: list[float], tol: float, max_iter: int
-) -> tuple[int, bool, int]:
-    """From a converged fit. Returns the last outcome, whether all converged, and the steps."""
-    steps, c = 0, fit.controls
+) -> Outcome:
+    """From a converged fit. If θ has no finite estimate, it is left at MAX_THETA."""
+    outcome, c = Outcome(DONE, 0, True), fit.controls
     for _ in range(max_iter):
         before = c[s.FIRST]
         change = _maximise(fit, link, sums[response.TOTAL] / sums[response.MASS])
         if change < 10 * math.sqrt(tol):
             c[s.FIRST] = before
-            return DONE, before < MAX_THETA, steps
-        outcome = fit.run(tol, max_iter)
-        converged, steps = fit.settle(outcome), steps + int(c[s.STEPS])
-        if not converged:
-            return outcome, False, steps
-    return DONE, False, steps
+            return outcome
+        outcome = fit.settle(fit.run(tol, max_iter)).after(outcome)
+        if not outcome.converged:
+            return outcome
+    return Outcome(EXHAUSTED, outcome.steps, False)
 
 
 def _maximise(fit: Reweighting, link: str, mean: float) -> float:

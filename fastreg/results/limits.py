@@ -74,8 +74,12 @@ def _reach(
         if outside == math.inf and inside > 1e6 * span:
             break
         slope = (root - last_root) / (trial - last) if trial != last else 0.0
+        # A secant's error is about the product of its two ends' errors.
+        close = abs(root - rise) * abs(last_root - rise) < 1e-7 * rise * rise
         last, last_root = trial, root
         trial = trial + (rise - root) / slope if slope > 0 else math.inf
+        if close and inside < trial < min(outside, room) and abs(trial - last) < 1e-4 * last:
+            return trial
         if not inside < trial < min(outside, 4 * last):
             trial = (inside + outside) / 2 if outside < math.inf else 4 * last
         trial = min(trial, room)

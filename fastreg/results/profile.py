@@ -4,6 +4,7 @@ import math
 
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear.factor import GRADIENT
 
 from ..data.columns import Array
 from ..engine.reweighting import Reweighting
@@ -12,7 +13,9 @@ from ..engine.source import Source
 from . import limits
 from .inference import t_quantile
 
-_TOLERANCE = 1e-13
+_TOLERANCE, _QUICK_STEPS = 1e-13, 8
+#: A gain that is under this many variances is known well enough from the decrement.
+_GAIN = 1e-7
 
 
 def profile_limits(
@@ -24,11 +27,18 @@ def profile_limits(
         solution.variance[0],
     )
     c = fit.controls
+    c[s.WATCHED], c[s.ROUGH], rank = 0, not at_edge, fit.rank
     least = c[s.OBJECTIVE] - (c[s.DECREMENT] if c[s.FRESH] else 0)
+    near = max(_GAIN * variance / least, 1e-16) if least > 0 and variance > 0 else _TOLERANCE
 
     def constrained(j: int, start: Array) -> tuple[float, Array]:
         fit.pairs[::2], fit.pairs[1::2] = start, 0
         c[s.FIXED], c[s.BEST_RANK] = j + 1, 0
+        if c[s.ROUGH] and fit.rank == rank:  # The last R nearly always serves, and saves a fold.
+            outcome = fit.run(near, _QUICK_STEPS, GRADIENT)
+            if outcome.converged:
+                return (c[s.OBJECTIVE] - c[s.DECREMENT] - least) / variance, fit.pairs[::2].copy()
+            fit.pairs[::2], fit.pairs[1::2], c[s.BEST_RANK] = start, 0, 0
         return (fit.minimum(_TOLERANCE) - least) / variance, fit.pairs[::2].copy()
 
     cov, rise = variance * inverse @ inverse.T, t_quantile(level, math.inf)

@@ -6,12 +6,12 @@ from functools import cache
 from typing import NamedTuple
 
 from ..jit import Compiled
-from ..jit.simd import Value, Variables, any_of, at_least, splat, sqrt, when, where
+from ..jit.simd import Value, Variables, any_of, at_least, at_most, splat, sqrt, when, where
 from ..maths.elementary import exp, expm1, log, log1p
 from ..maths.special import LOG_ROOT_TAU, gamma_remainder, gamma_remainder_slopes
-from .links import LINKS, Mean
+from .links import LINKS, Link, Mean
 from .rules import DETAIL, Row, Terms, make_rule
-from .state import FIRST, SECOND
+from .state import BARRIER, FIRST, SECOND, THIRD
 
 #: The residuals that a family's rule can write.
 RESIDUALS = {"deviance": DETAIL, "pearson": DETAIL + 1, "working": DETAIL + 2}
@@ -25,6 +25,7 @@ class Unit(NamedTuple):
     weight: Value  # μ′² / V
     valid: Value | None = None
     working: Value | None = None  # (y − μ) / μ′, where that would be 0 / 0 in a tail
+    pearson: Value | None = None  # (y − μ) / √V, where the weight may underflow
 
 
 class Family(NamedTuple):
@@ -35,7 +36,11 @@ class Family(NamedTuple):
     #: What the log-likelihood needs besides the deviance, weight included. For a count, that is
     #: the saturated log-likelihood.
     constant: Callable[[Row], Value]
+    #: d log V / d log μ.
+    elasticity: Callable[[Row, Value], Value | float]
     edge: Callable[[Value], Value] | None = None
+    #: A function h for which the null deviance is 2 Σw (h(y) − h(ȳ)), or else NaN.
+    entropy: Callable[[Value], Value] = lambda _: splat(math.nan)
     start: Callable[[Row], Value] = lambda row: _off_zero(row)
     positive: bool = True  # the mean must be
     #: Links under which the mean of any row may reach an end of its range at a finite deviance.
@@ -64,17 +69,21 @@ def _ratio(y: Value, mean: Mean) -> tuple[Value, Value]:
 
 def _gaussian(row: Row, mean: Mean) -> Unit:
     error = row.y - mean.value
-    return Unit(error * error, error * mean.slope, mean.slope * mean.slope)
+    return Unit(error * error, error * mean.slope, mean.slope * mean.slope, pearson=error)
+
+
+def _binomial_entropy(y: Value) -> Value:
+    no, value = 1.0 - y, Variables([splat(0.0)])
+    with when(any_of(y * no > 0.0)):
+        value[0] = _times(y, log(y)) + _times(no, log(no))
+    return value[0]
 
 
 def _binomial(row: Row, mean: Mean) -> Unit:
     assert mean.rest
     y, no, (log_rest, rest_rate) = row.y, 1.0 - row.y, mean.rest
-    loss = Variables([-_times(y, mean.log) - _times(no, log_rest)])
-    with when(any_of(y * no > 0.0)):
-        loss[0] += _times(y, log(y)) + _times(no, log(no))
     return Unit(
-        2.0 * loss[0],
+        2.0 * (_binomial_entropy(y) - (_times(y, mean.log) + _times(no, log_rest))),
         y * mean.rate - no * rest_rate,
         mean.rate * rest_rate,
         (mean.log <= 0.0) & (log_rest <= 0.0),
@@ -167,6 +176,7 @@ FAMILIES = {
         "identity",
         allows=lambda row: row.y == row.y,
         constant=lambda row: log(row.prior),
+        elasticity=lambda *_: 0.0,
         positive=False,
         open_links=("sqrt",),
     ),
@@ -176,16 +186,29 @@ FAMILIES = {
         "logit",
         allows=lambda row: (row.y >= 0.0) & (row.y <= 1.0),
         constant=_binomial_constant,
+        elasticity=lambda _, mu: (1.0 - 2.0 * mu) / (1.0 - mu),
+        entropy=_binomial_entropy,
         edge=lambda y: (y == 0.0) | (y == 1.0),
         start=lambda row: 0.25 + 0.5 * row.y,
     ),
-    "poisson": Family(_poisson, _COUNT_LINKS, "log", _not_negative, _poisson_constant, _is_zero),
+    "poisson": Family(
+        _poisson,
+        _COUNT_LINKS,
+        "log",
+        allows=_not_negative,
+        constant=_poisson_constant,
+        elasticity=lambda *_: 1.0,
+        edge=_is_zero,
+        entropy=lambda y: _times(y, log(y)),
+    ),
     "gamma": Family(
         _gamma,
         ("inverse", "log", "identity", "sqrt"),
         "inverse",
         allows=lambda row: row.y > 0.0,
         constant=_log_response,
+        elasticity=lambda *_: 2.0,
+        entropy=lambda y: -log(y),
     ),
     "inverse_gaussian": Family(
         _inverse_gaussian,
@@ -193,10 +216,17 @@ FAMILIES = {
         "inverse_squared",
         allows=lambda row: row.y > 0.0,
         constant=_log_response,
+        elasticity=lambda *_: 3.0,
         open_links=_INVERSE_LINKS,
     ),
     "negative_binomial": Family(
-        _negative_binomial, _COUNT_LINKS, None, _not_negative, _negative_binomial_constant, _is_zero
+        _negative_binomial,
+        _COUNT_LINKS,
+        None,
+        allows=_not_negative,
+        constant=_negative_binomial_constant,
+        elasticity=lambda row, mu: 1.0 + mu / (mu + row.controls[FIRST]),
+        edge=_is_zero,
     ),
     "tweedie": Family(
         _tweedie,
@@ -204,6 +234,7 @@ FAMILIES = {
         None,
         allows=lambda row: (row.y > 0.0) | (row.y == 0.0) & (row.controls[FIRST] < 2.0),
         constant=lambda row: splat(math.nan),
+        elasticity=lambda row, _: row.controls[FIRST],
         edge=_is_zero,
         open_links=_INVERSE_LINKS,
     ),
@@ -215,6 +246,35 @@ def needs_positive(family: str, link: str) -> bool:
     return LINKS[link].is_power and (FAMILIES[family].positive or link == "sqrt")
 
 
+def is_bounded(family: str, link: str) -> bool:
+    """Whether the range of η has an end."""
+    return needs_positive(family, link) or (family, link) == ("binomial", "log")
+
+
+def _with_barrier(family: Family, link: Link, row: Row, mean: Mean, unit: Unit) -> Unit:
+    """While BARRIER is set, add that multiple of u − 1 − log u where u < 1, with u the gap to an
+    end of η's range over THIRD.
+
+    The weight is then the observed second derivative. Near an end, the expected one is far too
+    large for a y that is there too, and far too small for one that is not.
+    """
+    eta, t, typical = row.value, row.controls[BARRIER], row.controls[THIRD]
+    parts = Variables([unit.deviance, unit.score, unit.weight])
+    with when(t > 0.0):
+        bend = mean.rate * (1.0 - family.elasticity(row, mean.value))
+        bend = bend - 1.0 / eta if link.is_power else bend
+        parts[2] = at_least(unit.weight - unit.score * bend, 0.0)
+        gaps = [(eta, 1.0)] if link.is_power else [(-eta, -1.0)]
+        if link.is_power and family.unit is _binomial:
+            gaps.append((1.0 - eta, -1.0))
+        for gap, sign in gaps:
+            u, push = at_most(gap / typical, 1.0), t / gap
+            parts[0] += 2.0 * t * (u - 1.0 - log(u))
+            parts[1] += sign * push * (1.0 - u)
+            parts[2] += push / gap
+    return unit._replace(deviance=parts[0], score=parts[1], weight=parts[2])
+
+
 @cache
 def family_rule(family_name: str, link_name: str) -> Compiled:
     family, link = FAMILIES[family_name], LINKS[link_name]
@@ -222,6 +282,8 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
     def terms(row: Row) -> Terms:
         eta, mean = row.value, link.mean(row.value)
         unit = family.unit(row, mean)
+        if is_bounded(family_name, link_name):
+            unit = _with_barrier(family, link, row, mean, unit)
         valid = unit.valid
         if valid is None and needs_positive(family_name, link_name):
             valid = eta > 0.0
@@ -229,8 +291,10 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
         def residuals() -> list[Value]:
             score = where(mean.slope < 0.0, -unit.score, unit.score)
             size = sqrt(row.prior * at_least(unit.deviance, 0.0))
-            pearson = where(score == 0.0, 0.0, score / sqrt(unit.weight) * sqrt(row.prior))
-            weighted = where(score < 0.0, -size, size), pearson
+            pearson = where(score == 0.0, 0.0, score / sqrt(unit.weight))
+            if unit.pearson is not None:
+                score = pearson = unit.pearson
+            weighted = where(score < 0.0, -size, size), pearson * sqrt(row.prior)
             working = (row.y - mean.value) / mean.slope if unit.working is None else unit.working
             return [*(where(row.prior > 0.0, value, 0.0) for value in weighted), working]
 
@@ -240,9 +304,10 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
             edge, room = row.prior > 0.0, unit.weight * size * size
         elif not family.positive and link_name != "identity":  # No mean can fit such a y.
             edge, room = row.y <= 0.0, mean.value * mean.value
-        return Terms(
-            unit.deviance, unit.score, unit.weight, size, valid, edge, details=residuals, room=room
-        )
+        if edge is not None and is_bounded(family_name, link_name):
+            edge &= row.controls[BARRIER] == 0.0
+        parts = unit.deviance, unit.score, unit.weight, size, valid, edge
+        return Terms(*parts, details=residuals, room=room, pearson=unit.pearson)
 
     def start(row: Row) -> Value:
         signed = link.is_power and not needs_positive(family_name, link_name)

@@ -9,9 +9,9 @@ from functools import cache
 from typing import NamedTuple
 
 from ..jit import Compiled, Floats, kernel, traced
-from ..jit.simd import Value, at_least, at_most, loop, splat, sqrt, when, where
+from ..jit.simd import Value, at_least, at_most, fma, loop, splat, sqrt, when, where
 from ..jit.target import WIDTH
-from ..maths.elementary import exp, expm1, log, log1p, log_near_one
+from ..maths.elementary import exp, expm1, log, log1p, log_near_one, polynomial
 from ..maths.special import LOG_ROOT_TAU, mills, normal_density
 
 
@@ -60,9 +60,15 @@ def _symmetric(
     return Mean(where(low, tail, 1.0 - tail), slope, own[0], own[1], (other[0], other[1]))
 
 
+def _log1p_of_share(x: Value) -> Value:
+    """For x from 0 to 1, where 2 atanh(s) needs no reduction: half the work of `log1p`."""
+    s = x / (2.0 + x)
+    return fma(s, fma(s * s, polynomial(s * s, [2 / i for i in range(3, 35, 2)]), -x), x)
+
+
 def _logit(eta: Value) -> Mean:
     odds = exp(-abs(eta))
-    body, log_body = 1.0 / (1.0 + odds), -log_near_one(1.0 + odds, odds)
+    body, log_body = 1.0 / (1.0 + odds), -_log1p_of_share(odds)
     tail = odds * body
     return _symmetric(eta, tail, tail * body, (log_body - abs(eta), body), (log_body, tail))
 
@@ -71,7 +77,8 @@ def _probit(eta: Value) -> Mean:
     density, ratio = normal_density(eta), mills(abs(eta))
     tail = density * ratio
     small = log(ratio) - 0.5 * eta * eta - LOG_ROOT_TAU, 1.0 / ratio
-    large = log_near_one(1.0 - tail, -tail), density / (1.0 - tail)
+    body = 1.0 / (1.0 - tail)
+    large = -_log1p_of_share(tail * body), density * body
     return _symmetric(eta, tail, density, small, large)
 
 

@@ -15,7 +15,8 @@ from ..engine.readers import BLOCK
 from ..engine.sweep import Pass, clear, sweep
 from ..engine.team import CHECKSUM, NEXT
 from ..engine.vectors import add_multiple, copy, inner
-from ..jit import Floats, Ints, indirect, kernel, routine
+from ..jit import Bool, Float, Floats, Int, Ints, indirect, kernel, routine, traced
+from ..jit.simd import F64, Variables, at_least, lift, loop, where
 from ..linear.factor import DONE, FOLD, GRADIENT
 from . import state as s
 from .curvature import take_curvature, take_objective
@@ -30,6 +31,8 @@ EXHAUSTED, STALLED, AT_EDGE, FAULTY = range(DONE + 1, DONE + 5)
 _ILL = 300.0
 #: Weights may be this many times further from the end than the coefficients, in squared distance.
 _LAG = 1e4
+#: In any one row, they may be this many times further again.
+_ROW_LAG = 1e2
 #: At an edge, η keeps moving by more than this share of itself although nothing is gained.
 _DRIFT = 1e-4
 #: A fit that still drifts when it gains less than this share of its first objective is at an edge.
@@ -45,19 +48,20 @@ def run_rescale(rescale: int, controls: Floats, count: int, sizes: Floats) -> No
 
 
 @kernel
-def prepare(layout: Layout, state: Floats, stage: int) -> int:
+@traced
+def prepare(layout: Layout, state: Floats, stage: int) -> Int:
     """Ready the state for a FOLD or GRADIENT pass. Returns that, or a pass that must come first."""
     controls, p = state + layout.state_size, layout.p
-    for a in range(layout.k):
+    for a in loop(0, layout.k):
         pairs = state + (layout.exact + 2 * a * p)
         plain, first = state + (s.vector_at(layout, s.PLAIN) + a * p), state + layout.gradient
         first[0], first[1] = pairs[0], pairs[1]
-        for j in range(1, p):
+        for j in loop(1, p):
             plain[j] = pairs[2 * j]
             exact.accumulate(first, state[layout.shift + j], pairs[2 * j], pairs[2 * j + 1])
         plain[0] = first[0]
-    controls[s.AFTER] = stage
-    return SIZES if controls[s.RESCALED] else stage
+    controls[s.AFTER] = lift(stage).cast("sitofp", F64)
+    return where(controls[s.RESCALED] != 0.0, SIZES, stage)
 
 
 @kernel
@@ -155,11 +159,26 @@ def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: in
     return DONE
 
 
-@routine
-def _gains_nothing(controls: Floats) -> bool:
+@traced
+def _gains_nothing(controls: Floats) -> Bool:
     # Rounding stops η short of a finite edge.
-    floor = 0.0 if controls[s.ABSOLUTE] else 1e-14 * controls[s.OBJECTIVE]
+    floor = where(controls[s.ABSOLUTE] != 0.0, 0.0, 1e-14 * controls[s.OBJECTIVE])
     return controls[s.DECREMENT] <= floor + _NOTHING * controls[s.FIRST_OBJECTIVE]
+
+
+@traced
+def _weight_lag(layout: Layout, state: Floats) -> Float:
+    """About the largest squared share by which the step after a fold has changed a row's weight.
+
+    If the pass found no SPIKE, a single row is taken to have the whole decrement.
+    """
+    sums, step = state + s.total_at(layout), state + s.vector_at(layout, s.STEP)
+    most = Variables([lift(0.0)])
+    for a in loop(0, layout.k):
+        for j in loop(0, layout.p):
+            most[0] = at_least(most[0], abs(step[a * layout.p + j]) * state[layout.norm + j])
+    share, alone = most[0] * sums[s.SPIKE], state[layout.state_size + s.DECREMENT]
+    return where(sums[s.SPIKE] > 0.0, share * share, alone * sums[s.USED] / sums[s.SIZE])
 
 
 @routine
@@ -180,7 +199,7 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     controls[s.STEPS] += 1
     if controls[s.BLEND]:
         controls[s.BLEND], controls[s.SLOPE], controls[s.DECREMENT] = 0, 0, math.inf
-        return FOLD
+        return GRADIENT if (controls[s.ROUGH] != 0) & (controls[s.FAR] > 0) else FOLD
 
     # Standard errors come from Pearson's sum, which a few tiny y can leave far below the deviance.
     pearson = 4 * sums[s.PEARSON]
@@ -188,12 +207,20 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     if (not controls[s.PRECISE]) & ((state[CONDITION] > _ILL) | (1e6 * noise > goal)):
         controls[s.PRECISE], controls[s.FRESH] = 1, 0
         return FOLD
-    # Rounding may also set a floor that is higher than expected, and shows as a lack of progress.
-    goal += 1e6 * noise if decrement > 0.9 * last else noise
-    near = goal if controls[s.PRECISE] + (controls[s.BOOST] > 1) else _LAG * goal
-    controls[s.FRESH] = (folded | (controls[s.FRESH] != 0)) & (decrement <= near)
     # An end of η's own range is approached by a fixed share of the way, which may be small.
     inside = decrement * sums[s.EDGE] < (0.25 if controls[s.ABSOLUTE] else 1e-4)
+    # Rounding may also set a floor that is higher than expected, and shows as a lack of progress.
+    floor = 1e6 * noise if decrement > 0.9 * last else noise
+    lag = 1.0 if controls[s.PRECISE] + (controls[s.BOOST] > 1) else _LAG
+    near = lag * (goal + floor)
+    if folded & (decrement <= near) & (controls[s.WATCHED] != 0) & (controls[s.BOOST] == 1):
+        found, allowed = _weight_lag(layout, state), _ROW_LAG * lag * controls[s.TOLERANCE]
+        if (found > allowed) & (inside | (found < _DRIFT)):
+            controls[s.CAP] = max(0.25 * decrement * allowed / found, 1e-8 * goal)
+    if controls[s.CAP]:
+        goal, near = min(goal, controls[s.CAP]), min(near, controls[s.CAP] + floor)
+    goal += floor
+    controls[s.FRESH] = (folded + controls[s.FRESH] + controls[s.ROUGH] != 0) & (decrement <= near)
     if controls[s.FRESH] and (decrement <= goal) | (folded & (controls[s.NEWTON] != 0)):
         return DONE if inside | (controls[s.BOOST] > 1) else DRIFT
     if _gains_nothing(controls) & (not inside):
@@ -203,7 +230,8 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     if folded & (controls[s.NEWTON] != 0):
         expected = decrement * decrement / objective
     renew = (not trusted) | (controls[s.HELD] == s.MEMORY) | (controls[s.SUSPECT] != 0)
-    ending = (controls[s.FRESH] == 0) & (expected <= near) & ((not folded) | (decrement < last))
+    stale = controls[s.FRESH] + controls[s.ROUGH] == 0
+    ending = stale & (expected <= near) & ((not folded) | (decrement < last))
     return FOLD if renew | ending | (decrement > controls[s.FAR] * objective) else GRADIENT
 
 
@@ -237,6 +265,16 @@ def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: i
 
 
 @kernel
+def take_pass(
+    layout: Layout, table: Ints, state: Floats, rows: int, job: Pass, total: Floats, work: Floats
+) -> None:
+    """On this thread. The checksum is left as by `linear.run`."""
+    team = table + (1 + BLOCK * table[0])
+    team[NEXT] = team[CHECKSUM] = 0
+    sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+
+
+@kernel
 def run(
     layout: Layout,
     table: Ints,
@@ -250,7 +288,7 @@ def run(
     sizes: Floats,
     work: Floats,
 ) -> int:
-    """Drive a small fit on this thread until it stops. The checksum is left as by `linear.run`."""
+    """Drive a small fit on this thread until it stops."""
     team, at = table + (1 + BLOCK * table[0]), s.total_at(layout)
     while stage <= GRADIENT:
         job, total = fold if stage == FOLD else gradient, state + at
@@ -258,8 +296,7 @@ def run(
             job, total = drift, total + s.SUMS
         elif stage == SIZES:
             job, total = measure, sizes
-        team[NEXT] = team[CHECKSUM] = 0
-        sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+        take_pass(layout, table, state, rows, job, total, work)
         if stage == SIZES:
             run_rescale(measure.rule, state + layout.state_size, rows, sizes)
         stage = advance(layout, state, work, team, stage)

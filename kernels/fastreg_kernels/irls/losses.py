@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..jit import Compiled, Floats
-from ..jit.simd import Value, at_least, at_most, sqrt, where
+from ..jit.simd import Value, Variables, at_least, at_most, splat, sqrt, when, where
 from ..maths.elementary import exp, expm1, log1p, power, tanh
 from ..maths.special import cos, sinc
 from .links import LINKS
@@ -144,6 +144,22 @@ def _power_terms(row: Row) -> Terms:
     return Terms(loss, factor * row.value, weight, abs(row.y - row.value))
 
 
+def _power_summary(row: Row) -> Terms:
+    """For u and p as above: its loss is |u|^p, its size 1, and its MOMENTS are wψ² and wψ′.
+
+    Under p = 2, ψ′ is unbounded, so a difference over ±SECOND stands in for it.
+    """
+    scale, p, h = (row.controls[which] for which in (SCALE, FIRST, SECOND))
+    u, one = abs(row.value) / scale, splat(1.0)
+    factor = power(at_least(u, 1e-300), p - 2.0)
+    psi, slope = factor * u, Variables([(p - 1.0) * factor])
+    with when(p < 2.0):
+        lower = power(abs(u - h), p - 1.0)
+        slope[0] = (power(u + h, p - 1.0) - where(u < h, -lower, lower)) / (2.0 * h)
+    moments = row.prior * psi * psi, row.prior * slope[0]
+    return Terms(psi * u, psi, one, one, moments=moments)
+
+
 def _check_terms(row: Row) -> Terms:
     """The check function of the quantile in FIRST, blurred by a logistic density of width SCALE."""
     h, q = row.controls[SCALE], row.controls[FIRST]
@@ -156,4 +172,5 @@ def _check_terms(row: Row) -> Terms:
 
 
 power_rule = make_rule("power", _power_terms)
+power_summary_rule = make_rule("power_summary", _power_summary)
 check_rule = make_rule("check", _check_terms)

@@ -4,24 +4,26 @@ Folding the k rows that each row of data gives would cost k³p². Instead the de
 its own R, which leaves a well-conditioned Gram matrix to be summed (k²p²/2) and factored as UᵀU.
 """
 
-import math
+from typing import Any
 
 from ..engine.layout import CONDITION, HIGH, OFFSET, PANEL, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.tiles import column, extra
 from ..engine.triangular import solve_rows
 from ..engine.vectors import add_multiple, copy, inner
-from ..jit import Floats, kernel, routine, traced
+from ..jit import Floats, Int, kernel, routine, traced
 from ..jit.simd import (
     F64,
     Value,
     Variables,
     at_least,
+    at_most,
     fma,
     lift,
     loop,
     splat,
     sqrt,
     totals,
+    when,
     where,
     zeros,
 )
@@ -32,6 +34,8 @@ from .state import LOSS, SIZE, USED
 
 #: A pivot that keeps less than this share of its diagonal entry is rounding.
 _LOST = 1e-13
+#: U is made this many rows at a time, from as many earlier ones as the prefetcher can follow.
+_ROWS_AT_ONCE, _DEPTH = 8, 16
 
 
 def _is_class(codes: Value, response: int) -> Value:
@@ -123,35 +127,55 @@ def add_gram(layout: Layout, state: Floats, tile: Tile, gram: Floats) -> None:
     _add_blocks(layout, tile, gram)
 
 
-@traced
-def _finish_row(row: Floats, j: int, size: int, diagonal: float) -> bool:
-    kept = row[j] > _LOST * diagonal
-    inverse = where(kept, 1.0 / sqrt(row[j]), 0.0)
-    for c in loop(j, size):
-        row[c] *= inverse
-    row[j] = inverse
-    return kept
+def _subtract_rows(u: Floats, size: int, first: Value, count: int, start: Any, stop: Any) -> None:
+    """From `count` rows of U, from `first` on, take out the finished rows in a range."""
+    for c in loop(first, size, WIDTH):
+        rows = [u + ((first + r) * size + c) for r in range(count)]
+        sums = Variables(row.load(0, count=size - c) for row in rows)
+        for i in loop(start, stop):
+            earlier = u + i * size
+            x = earlier.load(c, count=size - c)
+            for r in range(count):
+                sums[r] = fma(x, -earlier[first + r], sums[r])
+        for row, value in zip(rows, sums, strict=True):
+            row.store(0, value, size - c)
 
 
 @routine
-def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> int:
+@traced
+def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> Int:
     """Make U, with the inverses of its diagonal there, or 0 for a lost row. Returns its rank.
 
     A weak pivot raises CONDITION, since a float64 gradient would not see its rows.
     """
-    p, size, side, rank = layout.p, layout.k * layout.p, layout.k * layout.pivots, 0
-    for j in range(size):
-        row, a, r = u + j * size, j // p, j % p
-        for b in range(a, layout.k):
+    p, size, side = layout.p, layout.k * layout.p, layout.k * layout.pivots
+    for a in loop(0, layout.k):
+        for b in loop(a, layout.k):
             block = gram + (a * side + b) * layout.pivots
-            for c in range(p):
-                row[b * p + c] = block[min(r, c) * side + max(r, c)]
-        diagonal = row[j]
-        for i in range(j):
-            add_multiple(size - j, row + j, -u[i * size + j], u + (i * size + j))
-        rank += _finish_row(row, j, size, diagonal)
-        state[CONDITION] = max(state[CONDITION], row[j] * math.sqrt(diagonal))
-    return rank
+            for r in loop(0, p):
+                for c in loop(0, p):
+                    entry = block[where(r < c, r * side + c, c * side + r)]
+                    u[(a * p + r) * size + b * p + c] = entry
+    rank, done = Variables([lift(0)]), Variables([lift(0)])
+    for a in loop(0, layout.k):
+        for r in loop(0, p):
+            j = a * p + r
+            with when(((j & _ROWS_AT_ONCE - 1) == 0) & (j + _ROWS_AT_ONCE <= size)):
+                for i in loop(0, j, _DEPTH):
+                    _subtract_rows(u, size, j, _ROWS_AT_ONCE, i, at_most(i + _DEPTH, j))
+                done[0] = j
+            with when(((j & _ROWS_AT_ONCE - 1) == 0) & (j + _ROWS_AT_ONCE > size)):
+                done[0] = lift(0)
+            _subtract_rows(u, size, j, 1, done[0], j)
+            row, diagonal = u + j * size, gram[(a * layout.pivots + r) * (side + 1)]
+            kept = row[j] > _LOST * diagonal
+            inverse = where(kept, 1.0 / sqrt(row[j]), 0.0)
+            for c in loop(j, size, WIDTH):
+                row.store(c, row.load(c, count=size - c) * inverse, size - c)
+            row[j] = inverse
+            rank[0] += where(kept, 1, 0)
+            state[CONDITION] = at_least(state[CONDITION], inverse * sqrt(diagonal))
+    return rank[0]
 
 
 @kernel

@@ -13,9 +13,9 @@ from .families import FAMILIES
 from .rules import Row
 
 #: Rows that are unusable and rows in the fit. Then, over the latter: Σw, Σwy, Σw|y|, Σw|1 − y|
-#: and the sum of the family's constant.
-BAD, USED, MASS, TOTAL, SIZE, REST, CONSTANT = range(7)
-SUMS = 7
+#: and the sums of the family's constant and of its entropy.
+BAD, USED, MASS, TOTAL, SIZE, REST, CONSTANT, ENTROPY = range(8)
+SUMS = 8
 
 
 @cache
@@ -32,7 +32,7 @@ def response_step(name: str) -> Compiled:
             finite = (abs(y) < math.inf) & (abs(offsets.load(i)) < math.inf) & (w < math.inf)
             sums[BAD] += where(finite & ((w == 0.0) | (w > 0.0) & family.allows(row)), 0.0, one)
             terms = one, w, w * y, w * abs(y), w * abs(1.0 - y), family.constant(row)
-            for which, term in enumerate(terms, USED):
+            for which, term in enumerate((*terms, w * family.entropy(y)), USED):
                 sums[which] += where(w > 0.0, term, 0.0)
         for which, value in enumerate(sums):
             out[which] += total(value)

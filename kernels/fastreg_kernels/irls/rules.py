@@ -65,6 +65,7 @@ class Terms(NamedTuple):
     details: Callable[[], Sequence[Value]] = tuple
     #: In place of that residual, the decrement of a step that would take η to an end of its range.
     room: Value | None = None
+    pearson: Value | None = None  # that residual, if the score and the weight would lose it
 
 
 @indirect
@@ -141,6 +142,8 @@ def make_rule(
                 tally.add(which, used, moment)
             if start:
                 pearson = prior * terms.score * (terms.score / weight)
+                if terms.pearson is not None:
+                    pearson = prior * terms.pearson * terms.pearson
                 tally.add(PEARSON, used, pearson)
                 if terms.edge is not None:
                     room = pearson if terms.room is None else prior * terms.room

@@ -8,6 +8,7 @@ import math
 from ..engine.vectors import copy
 from ..jit import Float, Floats, Int, kernel, routine, traced
 from ..jit.simd import (
+    F64,
     Variables,
     any_of,
     at_most,
@@ -160,10 +161,11 @@ def bisquare_scale(controls: Floats, count: int, sizes: Floats) -> None:
 
 
 @kernel
-def huber_variance(sums: Floats, n: int, rank: int, scale: float) -> float:
+@traced
+def huber_variance(sums: Floats, n: int, rank: int, scale: float) -> Float:
     """From a robust rule's sums: the variance that makes least squares' R give the covariance."""
-    slope, squares = sums[MOMENTS] / n, sums[MOMENTS + 1] / n
-    if (slope <= 0) | (n <= max(rank, 1)):
-        return math.nan
-    correction = 1 + rank * (squares - slope**2) / ((n - 1) * slope**2)
-    return (sums[LOSS] if scale else 0.0) / (n - rank) * (correction / slope) ** 2
+    rows, used = (lift(count).cast("sitofp", F64) for count in (n, rank))
+    slope, squares = sums[MOMENTS] / rows, sums[MOMENTS + 1] / rows
+    factor = (1.0 + used * (squares - slope * slope) / ((rows - 1.0) * (slope * slope))) / slope
+    variance = where(scale != 0.0, sums[LOSS], 0.0) / (rows - used) * (factor * factor)
+    return where((slope > 0.0) & (n > rank) & (n > 1), variance, math.nan)

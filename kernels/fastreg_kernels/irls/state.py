@@ -23,6 +23,9 @@ from ..jit.simd import where
     ABSOLUTE,  # 1 if η's rounding matters in absolute terms, as under an exponential
     CEILING,  # η must stay under this, if it is not 0
     NEWTON,  # the weights are the exact second derivatives
+    WATCHED,  # R is for a covariance, and any one row's weight may matter to that
+    ROUGH,  # R need not be renewed at the end: it cannot change, or no covariance is wanted
+    BARRIER,  # the weight of a penalty that keeps η off the ends of its range
     MAJORISED,  # full steps are safe, and f is only a yardstick
     RESCALED,  # SCALE is estimated anew at each point
     ROWS,  # in the fit, for that estimate
@@ -49,19 +52,21 @@ from ..jit.simd import where
     DECREMENT,
     STEPS,
     FRESH,  # R is near enough to the answer to give its covariance
+    CAP,  # a decrement that R must be taken under, or 0
     HELD,  # pairs in the history
     SUSPECT,  # the maximum may be at an edge
     AFTER,  # the pass that waits for a new scale
-) = range(39)
-CONTROLS = 40
+) = range(43)
+CONTROLS = 44
 
 # Vectors with an entry for each coefficient. BASE, the last accepted point, is in pairs.
 BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, HISTORY = 0, *range(2, 9)
 #: Pairs of steps and changes of gradient that are remembered between folds.
 MEMORY = 8
 
-# Sums over rows. A rule may use the two MOMENTS as it likes. EDGE is a maximum: see `rules.Terms`.
-LOSS, SIZE, PEARSON, USED, DROPPED, FAULT, MOMENTS, _, EDGE = range(9)
+# Sums over rows. A rule may use the two MOMENTS as it likes. The last two are maxima: for EDGE see
+# `rules.Terms`, and for SPIKE, `steps._find_spike`.
+LOSS, SIZE, PEARSON, USED, DROPPED, FAULT, MOMENTS, _, EDGE, SPIKE = range(10)
 SUMS = 12
 
 

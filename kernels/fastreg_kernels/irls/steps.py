@@ -9,8 +9,9 @@ from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, extra, fill, scale_design, screen
 from ..engine.vectors import add_multiple, copy
-from ..jit import Floats, routine, traced
+from ..jit import Float, Floats, routine, traced
 from ..jit.simd import (
+    Value,
     Variables,
     at_least,
     at_most,
@@ -19,6 +20,7 @@ from ..jit.simd import (
     loop,
     sqrt,
     total,
+    when,
     where,
     zeros,
 )
@@ -36,8 +38,10 @@ from .state import (
     KEEP_RESPONSE,
     PLAIN,
     PRECISE,
+    SPIKE,
     STEP,
     SUMS,
+    WATCHED,
     gradient_end,
     vector_at,
 )
@@ -102,7 +106,38 @@ def _add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums
 def add_sums(sums: Floats, other: Floats) -> None:
     for i in loop(0, EDGE):
         sums[i] += other[i]
-    sums[EDGE] = at_least(sums[EDGE], other[EDGE])
+    for i in (EDGE, SPIKE):
+        sums[i] = at_least(sums[i], other[i])
+
+
+def _room(controls: Floats, eta: Value) -> Value:
+    """From η to the nearer end of its range, for a link that has ends."""
+    ceiling = where(controls[CEILING] > 0.0, controls[CEILING], math.inf)
+    return at_most(abs(eta), abs(ceiling - abs(eta)))
+
+
+@routine
+@traced
+def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
+    """The largest entry of the shifted columns of unit norm, over the room that its η has.
+
+    A column that few rows share is a spike: the decrement says little of how its weights move.
+    """
+    controls, spike, lanes = state + layout.state_size, zeros(1), range(0, 4 * WIDTH, WIDTH)
+    for i in loop(0, tile.rows, 4 * WIDTH):
+        peaks = zeros(4)
+        for j in loop(0, layout.p):
+            x, norm = column(layout, tile, j), state[layout.norm + j]
+            unit = where(norm > 0.0, 1.0 / norm, 0.0)
+            shift = -unit * state[layout.shift + j]
+            for a, lane in enumerate(lanes):
+                peaks[a] = at_least(peaks[a], abs(fma(x.load(i + lane), unit, shift)))
+        for a, lane in enumerate(lanes):
+            with when(controls[ABSOLUTE] == 0.0):
+                peaks[a] /= _room(controls, column(layout, tile, layout.p).load(i + lane))
+            used = extra(layout, tile, WEIGHT).load(i + lane) > 0.0
+            spike[0] = at_least(spike[0], where(used, peaks[a], 0.0))
+    return largest(spike[0])
 
 
 @routine
@@ -110,6 +145,8 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     controls, sums = state + layout.state_size, tile.notes
     clear(sums, SUMS)
     sums[DROPPED] = _evaluate(layout, state, tile)
+    if (job.option == WITH_CURVATURE) & (controls[WATCHED] != 0):
+        sums[SPIKE] = _find_spike(layout, state, tile)
     run_rule(job.rule, layout, state, tile, sums, SCORE)
     if not await_turn(tile.team, 0, tile.turn):
         return
@@ -160,10 +197,8 @@ def merge_grams(layout: Layout, spare: Tile, total: Floats, other: Floats) -> No
 @traced
 def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: Floats) -> None:
     change, peak, controls = extra(layout, tile, HIGH), zeros(1), state + layout.state_size
-    ceiling = where(controls[CEILING] > 0.0, controls[CEILING], math.inf)
     for i in loop(0, tile.rows, WIDTH):
-        size = abs(eta.load(i))
-        share = abs(change.load(i)) / at_most(size + controls[ABSOLUTE], abs(ceiling - size))
+        share = abs(change.load(i)) / (_room(controls, eta.load(i)) + controls[ABSOLUTE])
         used = extra(layout, tile, WEIGHT).load(i) > 0.0
         peak[0] = where(used & (share > peak[0]), share, peak[0])
     drift[0] = at_least(drift[0], largest(peak[0]))
