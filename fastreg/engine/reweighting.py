@@ -53,7 +53,7 @@ def reweighted_steps(
     """The step for each stage."""
     linear, reading = fold_step(layout), 0.4 * layout.p * layout.k + 2
     short, gradient = s.gradient_end(layout), 1.5 * reading + 3 * layout.k
-    cost = gradient + (0.004 * (layout.k * layout.pivots) ** 2 if classes else linear.cost)
+    cost = gradient + (0.01 * (layout.k * layout.pivots) ** 2 if classes else linear.cost)
     relay = linear.relay and not classes
     merge = steps.merge_grams if classes else steps.merge_folds
     size = short + s.curvature_size(layout, classes)
@@ -331,11 +331,15 @@ class Estimate(Solution):
     def coefficients(self, flat: bool = False) -> Array:
         """A column that lost its rank only as its rows lost their weight keeps its value."""
         layout = self.layout
-        values = self.state[layout.exact : layout.rss : 2].reshape(layout.k, layout.p)
-        coef = values * self.column_scales / self.response_scales[:, None]
+        values = self.state[layout.exact : layout.rss : 2]
+        if layout.k == 1:  # The quicker way matters to small fits.
+            coef = values * self.column_scales
+            coef /= self.state.item(layout.scale + layout.p)
+        else:
+            coef = values * (self.column_scales / self.response_scales[:, None]).ravel()
         if self.rank < coef.size:
-            coef[(values == 0) & ~self.kept] = np.nan
-        return coef.ravel() if flat else coef
+            coef[(values == 0) & ~np.tile(self.kept, layout.k)] = np.nan
+        return coef if flat else coef.reshape(layout.k, layout.p)
 
     def refolded(self, source: Source) -> "Estimate":
         """With R from the final weights. The fit's own lag by a step, which 1 − leverage shows."""

@@ -7,18 +7,21 @@ from fastreg_kernels.irls import state as s
 from fastreg_kernels.linear.factor import FOLD, GRADIENT
 
 from ..data.columns import Array
-from .reweighting import Outcome, Reweighting
+from .reweighting import Outcome, Reweighting, reweighted_steps
 from .solution import Solution
 
-#: A sample has at least this many rows in all and for each coefficient, and saves a factor between
-#: the last two.
-_SAMPLE_ROWS, _ROWS_EACH, _LEAST_SAVING, _MOST_SAVING = 12_000, 200, 4, 16
+#: A sample has an eighth of the rows, within these limits, and this many for each coefficient.
+_LEAST_ROWS, _AMPLE_ROWS, _ROWS_EACH = 2000, 12_000, 200
+#: It saves a factor between these.
+_LEAST_SAVING, _MOST_SAVING = 4, 16
 #: A sample's own noise is about this large, so there is no use in going further on it.
 _SAMPLE_TOLERANCE, _SAMPLE_STEPS = 1e-3, 20
 #: Where passes are dear, the sample is large, and each digit that it gives saves part of one.
 _FINE_TOLERANCE = 1e-8
 #: There, its R serves for the first pass only if it has this many rows for each coefficient.
 _FINE_ROWS_EACH = 5000
+#: From this many coefficients, a fold that costs this many gradient passes is worth putting off.
+_WIDE, _DEAR = 64, 5
 #: A caller who allows no more steps than this wants just those steps.
 FEW_STEPS = 20
 #: The barrier's weights, as shares of a typical row's deviance.
@@ -31,9 +34,18 @@ def sample_spacing(fit: Reweighting) -> int:
         return 1
     if fit.chunks:
         return fit.chunks.spacing
-    rows = max(_SAMPLE_ROWS, _ROWS_EACH * fit.layout.p * fit.layout.k)
-    every = min(fit.source.x.rows // rows, _MOST_SAVING)
+    rows, least = fit.source.x.rows, max(_LEAST_ROWS, _ROWS_EACH * fit.layout.p * fit.layout.k)
+    every = min(rows // max(least, min(rows // 8, _AMPLE_ROWS)), _MOST_SAVING)
     return every if every >= _LEAST_SAVING else 1
+
+
+def patience(fit: Reweighting) -> float:
+    """How many gradient passes to try before folding again."""
+    if fit.layout.p * fit.layout.k < _WIDE or fit.chunks or fit.source.shortcut:
+        return 0
+    passes = reweighted_steps(fit.layout, fit.rule, None, fit.classes, 1)
+    worth = passes[FOLD].cost / passes[GRADIENT].cost
+    return worth * (1 + fit.classes) if worth > _DEAR else 0
 
 
 def search(
@@ -43,12 +55,15 @@ def search(
     guess: Array | None,
     tol: float,
     max_steps: int,
+    curved: bool = False,
 ) -> Outcome:
     """Run from each row's own η, and on a sample first if that pays.
 
-    `base` holds the pairs to fall back on, and `objective` is theirs or else infinite.
+    `base` holds the pairs to fall back on, and `objective` is theirs or else infinite. With
+    `curved`, the fit already has their curvature.
     """
     c, every, first = fit.controls, sample_spacing(fit), FOLD
+    c[s.PATIENCE] = patience(fit)
     coarse = _FINE_TOLERANCE if fit.chunks else _SAMPLE_TOLERANCE
 
     def restart() -> None:
@@ -70,7 +85,7 @@ def search(
         fit.set_coefficients(guess * Solution(fit.layout, fit.state).kept)
         c[s.BLEND] = 0
     elif every == 1:
-        outcome = fit.run(tol, max_steps)
+        outcome = fit.run(tol, max_steps, GRADIENT if curved else FOLD)
         return _search_inside(fit, tol, max_steps) if c[s.BLEND] else outcome
     elif not fit.run(coarse, _SAMPLE_STEPS, every=every).converged:
         restart()
@@ -113,24 +128,23 @@ def follow_barrier(fit: Reweighting, failed: Outcome, tol: float, weight: float)
     """
     c, before, steps = fit.controls, fit.state.copy(), 0
     reached, typical = c[s.OBJECTIVE], c[s.FIRST_OBJECTIVE] / fit.total[s.USED]
-    rank = c[s.BEST_RANK]
+    rank, settings = c[s.BEST_RANK], c[: s.PRECISE].copy()
     if c[s.BLEND] or not 0 < typical < math.inf:
         return failed
     if fit.inside is not None:
         fit.pairs += 0.1 * (fit.inside - fit.pairs)
-    first, c[s.WATCHED], c[s.NEWTON] = FOLD, 0, 0
+    first, c[[s.WATCHED, s.NEWTON, s.PATIENCE]] = FOLD, 0
     for share in _BARRIERS:
         c[s.BARRIER], c[s.BEST_RANK] = share * typical / weight, 0
         fine = 1e-4 * tol if share == _BARRIERS[-1] else 0.01 * share / fit.total[s.USED]
         stage = fit.run(fine, 50, first)
         # From a maximum, its own R predicts the next one, where a new R would overshoot.
         steps, first = steps + stage.steps, GRADIENT if stage.converged else FOLD
-    kept = slice(s.FIRST, s.PRECISE)
-    c[kept], c[s.BEST_RANK] = before[fit.layout.state_size :][kept], 0
+    c[: s.PRECISE], c[s.BEST_RANK] = settings, 0
     limit, outcome = fit.pairs.copy(), fit.run(tol, FEW_STEPS)
     if not outcome.converged or fit.rank < rank:
         fit.pairs[:], c[s.BEST_RANK] = limit, 0
-        outcome = Outcome(loop.AT_EDGE, 0, False)
+        outcome = Outcome(loop.AT_EDGE if fit.total[s.EDGE] else failed.stop, 0, False)
     # Under separation the two differ by nothing, and the first is not so far out.
     slack = (-1e-9 if failed.at_edge and outcome.at_edge else 1e-9) * typical
     if (outcome.converged or fit.look()) and c[s.OBJECTIVE] <= reached + slack:

@@ -24,7 +24,7 @@ _MAX_ROUNDS = 60
 
 def band_rows(p: int) -> int:
     """How many of the rows nearest the plane are kept apart."""
-    return 300 + 40 * p
+    return min(300 + 4 * p, 600 + 5 * p // 2)
 
 
 class Vertices:
@@ -35,7 +35,7 @@ class Vertices:
         self.source, self.plain, self.p = source, plain, plain.layout.p
         self.solution = Solution(plain.layout, plain.state.copy())
         self.pairs = self.solution.state[plain.layout.exact : plain.layout.rss]
-        self.merges = plain.n_obs > 2 * band_rows(self.p)
+        self.merges = plain.n_obs > 300 + band_rows(self.p)
         values = plain.rows(
             source, outputs.ROOTS | (outputs.LEVERAGE if self.merges else outputs.WHITENED)
         )
@@ -48,7 +48,8 @@ class Vertices:
             #: One over how far a row's residual moves when the plane does.
             self.stiffness = self.roots / np.sqrt(values.leverage) if self.merges else self.roots
 
-    def residuals(self) -> Array:
+    def residuals(self, pairs: Array) -> Array:
+        self.pairs[:] = pairs
         values = self.solution.rows(self.source, outputs.RESIDUALS).responses[0]
         values *= self.plain.response_scales[0]
         values[self.unused] = 0
@@ -59,13 +60,12 @@ class Vertices:
 
         Returns the residuals, the rounds taken and whether the optimum was confirmed.
         """
-        self.pairs[:] = start
-        r = self.residuals()
+        r = self.residuals(start)
         labels, count = self._first_labels(r, buffer)
         for rounds in range(1, _MAX_ROUNDS + 1):
             signs, step, solved = self._solve_merged(q, r, labels, count, rounds)
             move(self.plain.layout, self.solution.state, 0, step)
-            r = self.residuals()
+            r = self.residuals(self.pairs)
             sizes = np.bincount(labels, minlength=count)
             own = np.abs(r[sizes[labels] == 1]) if self.merges else np.abs(r[self.roots > 0])
             slack = self.rounding + 1e-10 * _median(own)
@@ -138,9 +138,12 @@ class Vertices:
         extras[simplex.WEIGHTS] = masses
         extras[simplex.SIGNS] = np.copysign(1, extras[simplex.RESIDUALS])
         basis, solved = np.full(p, simplex.FREE), False
+        prices = np.empty(2 * p)
         at_once = 1 + 50_000_000 // tableau.size  # so that Ctrl-C is heard
         for _ in range(0, 1000 + 200 * p, at_once):
-            if solved := simplex.pivot(rows, p, tableau, basis, q, min(at_once, 1000 + 200 * p)):
+            if solved := simplex.pivot(
+                rows, p, tableau, basis, q, min(at_once, 1000 + 200 * p), prices
+            ):
                 break
         step, held = np.zeros(p), basis >= 0
         step[held] = np.linalg.solve(design[held][:, basis[held]].T, centres[basis[held]])

@@ -45,9 +45,9 @@ class Family(NamedTuple):
     def rule(self) -> Compiled:
         return family_rule(self.kernel, self.link)
 
-    def convert(self, values: Any, wanted: int) -> Array:
-        """A copy of `values` through the link: see `fastreg_kernels.irls.links.transform`."""
-        result = np.array(values, np.float64, order="C")
+    def convert(self, values: Any, wanted: int, reuse: bool = False) -> Array:
+        """`values` through the link (see `irls.links.transform`), in a copy unless `reuse`."""
+        result: Array = (np.asarray if reuse else np.array)(values, np.float64, order="C")
         transform(self.link)(result.size, result, wanted)
         return result
 

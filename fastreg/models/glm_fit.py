@@ -60,16 +60,18 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     def fitted(self) -> Array:
         """The means. NaN at dropped rows."""
         eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
-        return self._family.convert(eta, MEAN)
+        return self._family.convert(eta, MEAN, True)
 
     @lazy
     @by_chunk
     def resid(self) -> Array:
         """y − `fitted`."""
-        y = self._rows().y
-        assert y is not None
-        self._solution.rows(self._rows(), 0)  # to be sure that y is the same
-        return y.take(slice(None))[:, 0] - self.fitted
+        source = self._rows()
+        assert source.y is not None
+        if "fitted" in self.__dict__:
+            self._solution.rows(source, 0)  # to be sure that y is the same
+        means, y = self.fitted, source.y.take(slice(None))[:, 0]
+        return y - means
 
     @by_chunk
     def residuals(self, kind: str = "deviance") -> Array:
@@ -108,20 +110,18 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         family = self._family
-        mean = family.convert(parts[0], MEAN)
         if len(parts) == 1:
-            return [mean]
+            return [family.convert(parts[0], MEAN, True)]
         eta, se, *limits = parts
         if needs_positive(family.kernel, family.link) and family.link != "identity":
             limits = [np.maximum(limit, 0.0) for limit in limits]
-        ends = [family.convert(limit, MEAN) for limit in limits]
+        ends = [family.convert(limit, MEAN, True) for limit in limits]
+        if family.link in ("inverse", "inverse_squared"):
+            ends = [np.minimum(*ends), np.maximum(*ends)]
+        slopes = family.convert(eta, SLOPE)
         with quiet():
-            return [
-                mean,
-                se * abs(family.convert(eta, SLOPE)),
-                np.minimum(*ends),
-                np.maximum(*ends),
-            ]
+            np.multiply(se, np.abs(slopes, out=slopes), out=slopes)
+        return [family.convert(eta, MEAN, True), slopes, *ends]
 
     def _title(self) -> str:
         name = self.family.replace("_", " ").replace("gaussian", "Gaussian")

@@ -24,6 +24,8 @@ from .residual_fit import on_design, start_from
 _MAX_STEPS, _LEAST_BLUR = 200, 1e-11
 #: A blur under this share of the mean residual does not show in the objective.
 _FINE = 1e-8
+#: Past this power, the rows' weights span many orders of magnitude.
+_STEEP = 8
 
 
 def lp(
@@ -90,7 +92,8 @@ def _stages(p: float) -> list[tuple[float, float, float]]:
     else:
         blurs = [10.0**-digits for digits in range(1, 11, 1 if p < 1.25 else 3)]
         easier = [(p, blur, max(0.01 * blur**2, 1e-16)) for blur in blurs]
-    return [*easier, (p, _LEAST_BLUR, 1e-18)]
+    # Under a steep power, a group of rows with smaller residuals barely shows in the objective.
+    return [*easier, *((p, _LEAST_BLUR, tol) for tol in (1e-18, 1e-30)[: 1 + (p > _STEEP)])]
 
 
 def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
@@ -117,11 +120,13 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
         c[s.FIRST], c[s.BEST_RANK] = power, 0
         c[s.SECOND] = max(blur, rounding / scale) if p < 2 else blur
         last = fit.run(tol, _MAX_STEPS)
+        if power > _STEEP and not fit.sums()[s.LOSS] <= c[s.OBJECTIVE] * (1 + 1e-13 * power):
+            fit.pairs[:] = fit.accepted()  # Rows of no weight did not hold the last step back.
         outcome, moved = last.after(outcome), p > 2 or last.steps > 2
-        if not last.converged and settled is not None:  # Ties have shrunk the scale to no purpose.
+        if not last.converged and settled is not None:  # Ties or rounding allow no more.
             fit.pairs[:] = settled
             return Outcome(DONE, outcome.steps, True)
-        if last.converged and c[s.SECOND] * scale < _FINE * mean:
+        if last.converged and (power == p > 2 or c[s.SECOND] * scale < _FINE * mean):
             settled = fit.pairs.copy()
     return fit.settle(outcome)
 

@@ -14,14 +14,14 @@ from fastreg_kernels.linear import rows as outputs
 from ..data.columns import Array
 from ..data.faults import BadValueError, missing_message
 from ..engine.reweighting import Outcome, Reweighting
-from ..engine.search import FEW_STEPS, search
+from ..engine.search import FEW_STEPS, patience, search
 from ..engine.solution import Solution, least_squares
 from ..engine.solver import check_memory
 from ..engine.source import Source
 from . import refits
 from .arguments import check_limits, to_class_source
 from .gaps import warn_of_gaps, warn_separated, warn_unconverged
-from .multinomial_fit import MultinomialFit, Stacked
+from .multinomial_fit import MultinomialFit, Stacked, gram_factor
 
 #: A Gram matrix with a worse condition than the square of this is worth whitening again.
 _WEAK, _WHITENINGS = 1e3, 4
@@ -78,7 +78,9 @@ def multinomial(
     shares = counts / counts.sum() if source.intercept else np.full(k + 1, 1 / (k + 1))
     base, null_deviance = np.zeros((k, 2 * layout.p)), -2 * float(counts @ np.log(shares))
     base[:, 0] = np.log(shares[1:] / shares[0])
-    outcome = search(fit, base.ravel(), null_deviance * unit, None, tol, max_iter)
+    if curved := patience(fit) > 0 and max_iter > FEW_STEPS:
+        gram_factor(fit)[:] = _null_factor(shares, plain.kept)
+    outcome = search(fit, base.ravel(), null_deviance * unit, None, tol, max_iter, curved)
     outcome = _whiten_again(fit, plain, fit.settle(outcome), tol, max_iter)
     solution = Stacked(fit, float(unit))
     result = MultinomialFit(
@@ -101,6 +103,15 @@ def multinomial(
     elif not outcome.converged:
         warn_unconverged(outcome.steps, max_iter)
     return result
+
+
+def _null_factor(shares: Array, kept: Array) -> Array:
+    """U with no slopes, where the whitened curvature is (diag π − ππᵀ) ⊗ I."""
+    own = shares[1:]
+    later = shares[0] + np.append(np.cumsum(own[:0:-1])[::-1], 0.0)
+    roots = np.sqrt(own * later / (own + later))
+    u = np.triu(np.outer(-roots / later, own), 1) + np.diag(1 / roots)
+    return np.kron(u, np.diag(kept))
 
 
 def _whiten_again(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.links import MEAN, transform
 from fastreg_kernels.irls.multinomial import multinomial_rule, solve_gram
 from fastreg_kernels.irls.rules import DETAIL
 from fastreg_kernels.jit import Compiled
@@ -24,17 +25,23 @@ def _rule() -> Compiled:
     return multinomial_rule
 
 
+def gram_factor(fit: Reweighting) -> Array:
+    """A view of U: see `irls.multinomial.factor_gram`."""
+    layout, size = fit.layout, fit.layout.k * fit.layout.p
+    at = s.gradient_end(layout) + s.curvature_size(layout, True)
+    return fit.total[at : at + size * size].reshape(size, size)
+
+
 class Stacked(Estimate):
     """All classes' coefficients as one vector. `design` has them by class, with X's own R."""
 
     __slots__ = ("_u", "design")
 
     def __init__(self, fit: Reweighting, unit: float) -> None:
-        layout, size = fit.layout, fit.layout.k * fit.layout.p
+        layout = fit.layout
         super().__init__(layout, fit.finished_state(), unit, None, True)
         self.design = Estimate(layout, self.state, unit, _rule)
-        at = s.total_at(layout) + s.gradient_end(layout) + s.curvature_size(layout, True)
-        self._u = fit.state[at : at + size * size].reshape(size, size).copy()
+        self._u = gram_factor(fit).copy()
 
     @property
     def kept(self) -> Array:
@@ -66,6 +73,23 @@ class Stacked(Estimate):
         for row in rows:
             solve_gram(len(row), self._u, row, True)
         return rows.reshape(self.layout.k, self.layout.p, -1)
+
+    def errors(self, source: Source, shares: Array | None) -> Array:
+        """For new rows: of each class's log odds or, given its probability, of its logarithm."""
+        inverse, p = self.whitened_inverse(), self.layout.p
+        inverse = np.concatenate([0 * inverse[:1], inverse])
+        se = np.empty((source.x.rows, len(inverse)))
+        step = 1 + (1 << 17) // (len(inverse) * inverse.shape[2])
+        wide = inverse.transpose(1, 0, 2).reshape(p, -1)
+        for block, values in self.design.row_blocks(source, outputs.WHITENED):
+            for at in range(0, len(values.vectors), step):
+                vectors = values.vectors[at : at + step]
+                rows = slice(block.start + at, block.start + at + len(vectors))
+                pulls = (vectors @ wide).reshape(len(vectors), len(inverse), -1)
+                if shares is not None:
+                    pulls -= shares[rows, None] @ pulls
+                se[rows] = np.einsum("iaj,iaj->ia", pulls, pulls)
+        return np.sqrt(se * self.design.variance[0])
 
     def inverse(self, shifted: bool = False) -> Array:
         return (self.design.inverse(shifted) @ self.whitened_inverse()).reshape(len(self._u), -1)
@@ -119,24 +143,19 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         check_interval(interval, scale, normal=False)
         design = self._solution.design
         source = new_rows(design.layout, self._recipe or self._columns, new, None)
-        eta = design.rows(source, outputs.FITTED).responses.T
-        if not np.isfinite(eta).all():
+        eta = design.rows(source, outputs.FITTED).responses
+        if not np.isfinite(eta.sum()):
             source.raise_fault(nan_allowed=True)
-        eta = np.column_stack([0 * eta[:, 0], eta])
-        shares = np.exp(eta - eta.max(axis=1, keepdims=True))
-        shares /= shares.sum(axis=1, keepdims=True)
+        eta = np.concatenate([0 * eta[:1], eta])
+        if scale == "link" and not interval:
+            return eta.T
+        shares = np.subtract(eta, eta.max(axis=0), out=None if interval else eta)
+        transform("log")(shares.size, shares, MEAN)
+        shares /= shares.sum(axis=0)
         if not interval:
-            return eta if scale == "link" else shares
-        inverse, se = self._solution.whitened_inverse(), np.zeros_like(eta)
-        step = 1 + (1 << 20) // (eta.shape[1] * inverse.shape[2])
-        for block, values in design.row_blocks(source, outputs.WHITENED):
-            for at in range(0, len(values.vectors), step):
-                vectors = values.vectors[at : at + step]
-                rows = slice(block.start + at, block.start + at + len(vectors))
-                pulls = np.concatenate([0 * (vectors @ inverse[:1]), vectors @ inverse])
-                if scale == "response":  # of the log probability
-                    pulls -= np.einsum("ia,aij->ij", shares[rows], pulls)
-                se[rows] = np.linalg.norm(pulls, axis=2).T * np.sqrt(design.variance[0])
+            return shares.T
+        eta, shares = eta.T, shares.T
+        se = self._solution.errors(source, shares if scale == "response" else None)
         half = t_quantile(level, np.inf) * se
         if scale == "link":
             return Prediction(eta, se, eta - half, eta + half)

@@ -94,7 +94,7 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
     def solve(share: float) -> tuple[Array, bool]:
         nonlocal steps
         if vertices.merges:
-            steps += _approach(blurred, share, vertices.roots.sum() / plain.n_obs)
+            steps += _approach(blurred, share, vertices)
         r, rounds, confirmed = vertices.solve(share, blurred.pairs, blurred.buffer)
         steps += rounds
         return r, confirmed
@@ -132,21 +132,26 @@ def _refit(q: float, fit: NormFit, counts: Array) -> Array:
     vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
     blurred.set_coefficients(np.nan_to_num(fit.coef))
     if vertices.merges:
-        _approach(blurred, q, vertices.roots.sum() / plain.n_obs)
+        _approach(blurred, q, vertices)
     done = vertices.solve(q, blurred.pairs, blurred.buffer)[2]
     return refits.converged(on_design(plain, vertices.pairs, math.nan).coefficients(), done)
 
 
-def _approach(fit: Reweighting, q: float, root: float) -> int:
+def _approach(fit: Reweighting, q: float, vertices: Vertices) -> int:
     """Blur less and less, until about a band of rows lies in the blur. Returns the steps taken.
 
     The blur that suited one quantile is kept for its neighbours.
     """
-    c, steps = fit.controls, 0
+    c, steps, tail = fit.controls, 0, min(q, 1 - q)
+    root = vertices.roots.sum() / c[s.ROWS]
     share = min(0.5 * band_rows(fit.layout.p) / c[s.ROWS], 0.1)
     c[s.FIRST], c[s.FAR], neighbour = q, 1e-3, bool(c[s.SCALE])
     if not neighbour:
-        c[s.SCALE] = 0.2 * residual_size(fit, 0.5) / root
+        if abs(q - 0.5) > 0.3 and fit.layout.intercept:  # Far out in a tail, steps would be short.
+            r = vertices.residuals(fit.pairs)[vertices.roots > 0]
+            r = r[:: 1 + int(len(r) * tail / 100)]
+            fit.pairs[0] += np.partition(r, place := int(q * len(r)))[place]
+        c[s.SCALE] = 0.2 * residual_size(fit, max(share, tail)) / root
     for _ in range(40):
         c[s.BEST_RANK] = 0
         taken = fit.run(0.03 * share**2, 30).steps

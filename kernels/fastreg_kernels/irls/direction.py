@@ -16,6 +16,7 @@ from .state import (
     FIXED,
     HELD,
     HISTORY,
+    MEMORY,
     NORMAL,
     PRECISE,
     PREVIOUS,
@@ -50,7 +51,11 @@ def whiten(layout: Layout, state: Floats, work: Floats) -> float:
 def remember(layout: Layout, state: Floats) -> bool:
     """Add the last step and its change of gradient to the history, if they show any curvature."""
     controls, size = state + layout.state_size, layout.k * layout.p
-    step = state + vector_at(layout, HISTORY + 2 * int(controls[HELD]))
+    history = state + vector_at(layout, HISTORY)
+    if controls[HELD] == MEMORY:
+        controls[HELD] -= 1
+        copy(2 * size * (MEMORY - 1), history, history + 2 * size)
+    step = history + 2 * size * int(controls[HELD])
     change = step + size
     copy(size, step, state + vector_at(layout, DIRECTION))
     copy(size, change, state + vector_at(layout, PREVIOUS))

@@ -110,7 +110,8 @@ def _retreat(layout: Layout, state: Floats, overshot: bool) -> int:
     direction = state + s.vector_at(layout, s.DIRECTION)
     add_multiple(layout.k * layout.p, direction, share - 1, direction)
     learn = overshot & (0 < controls[s.SLOPE] < controls[s.FAR] * controls[s.OBJECTIVE])
-    learn &= (controls[s.HELD] < s.MEMORY) & (controls[s.SUSPECT] == 0)
+    learn &= (controls[s.HELD] < s.MEMORY) | (controls[s.AGE] < controls[s.PATIENCE])
+    learn &= controls[s.SUSPECT] == 0
     return prepare(layout, state, GRADIENT if learn else FOLD)
 
 
@@ -197,9 +198,14 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     decrement = max(decrement, controls[s.SLOPE])
     controls[s.DECREMENT], controls[s.LENGTH], controls[s.RETREATS] = decrement, 1, 0
     controls[s.STEPS] += 1
+    controls[s.AGE] = 0 if folded else controls[s.AGE] + 1
+    # Going without folds takes more steps, so most of those allowed are kept back.
+    patient = (controls[s.AGE] < controls[s.PATIENCE]) & (
+        3 * controls[s.STEPS] < controls[s.MAX_STEPS]
+    )
     if controls[s.BLEND]:
         controls[s.BLEND], controls[s.SLOPE], controls[s.DECREMENT] = 0, 0, math.inf
-        return GRADIENT if (controls[s.ROUGH] != 0) & (controls[s.FAR] > 0) else FOLD
+        return GRADIENT if patient | (controls[s.ROUGH] * controls[s.FAR] > 0) else FOLD
 
     # Standard errors come from Pearson's sum, which a few tiny y can leave far below the deviance.
     pearson = 4 * sums[s.PEARSON]
@@ -213,10 +219,11 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     floor = 1e6 * noise if decrement > 0.9 * last else noise
     lag = 1.0 if controls[s.PRECISE] + (controls[s.BOOST] > 1) else _LAG
     near = lag * (goal + floor)
-    if folded & (decrement <= near) & (controls[s.WATCHED] != 0) & (controls[s.BOOST] == 1):
+    if folded & (controls[s.WATCHED] != 0) & (controls[s.BOOST] == 1):
         found, allowed = _weight_lag(layout, state), _ROW_LAG * lag * controls[s.TOLERANCE]
-        if (found > allowed) & (inside | (found < _DRIFT)):
-            controls[s.CAP] = max(0.25 * decrement * allowed / found, 1e-8 * goal)
+        known = (decrement <= near) | (sums[s.SPIKE] == 0)
+        if known & (found > allowed) & (inside | (found < _DRIFT)):
+            controls[s.CAP] = max(0.5 * decrement * allowed / found, 1e-8 * goal)
     if controls[s.CAP]:
         goal, near = min(goal, controls[s.CAP]), min(near, controls[s.CAP] + floor)
     goal += floor
@@ -227,12 +234,15 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
         return DRIFT
 
     expected = decrement * (decrement / last if decrement < last < math.inf else 1e-2)
-    if folded & (controls[s.NEWTON] != 0):
+    if patient & (not folded):  # A fold too soon would cost far more than another pass.
+        expected = 10 * decrement
+    elif folded & (controls[s.NEWTON] != 0):
         expected = decrement * decrement / objective
-    renew = (not trusted) | (controls[s.HELD] == s.MEMORY) | (controls[s.SUSPECT] != 0)
+    worn = (controls[s.HELD] == s.MEMORY) | (decrement > controls[s.FAR] * objective)
+    renew = (not trusted) | (controls[s.SUSPECT] != 0) | (worn & (not patient))
     stale = controls[s.FRESH] + controls[s.ROUGH] == 0
     ending = stale & (expected <= near) & ((not folded) | (decrement < last))
-    return FOLD if renew | ending | (decrement > controls[s.FAR] * objective) else GRADIENT
+    return FOLD if renew | ending else GRADIENT
 
 
 @kernel

@@ -141,7 +141,7 @@ def _power_terms(row: Row) -> Terms:
     factor = power(square, 0.5 * p - 1.0)
     weight = factor * (1.0 + (p - 2.0) * (u * u / square))
     loss = factor * square * (2.0 * scale * scale / p)
-    return Terms(loss, factor * row.value, weight, abs(row.y - row.value))
+    return Terms(loss, factor * row.value, weight, abs(row.y - row.value) + abs(row.value))
 
 
 def _power_summary(row: Row) -> Terms:
@@ -166,7 +166,7 @@ def _check_terms(row: Row) -> Terms:
     u = row.value * (1.0 / h)
     above = LINKS["logit"].mean(u)
     # Far rows keep a little weight, so that a column which only they have stays in the fit.
-    weight = above.slope + 1e-3 / (1.0 + abs(u))
+    weight = above.slope + 4e-3 * q * (1.0 - q) / (1.0 + abs(u))
     score = h * (q - 1.0 + above.value)
     return Terms(2.0 * h * h * (q * u - above.log), score, weight, abs(row.y - row.value))
 

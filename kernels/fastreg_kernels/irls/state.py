@@ -35,6 +35,7 @@ from ..jit.simd import where
     TOLERANCE,
     FAR,  # fold again while the decrement is over this share of f
     MAX_STEPS,
+    PATIENCE,  # if a fold is very dear, the gradient passes that it is worth
     FIXED,  # one more than the index of a coefficient that must not move, or 0
     CHECKED,  # the data are known to be finite
     # Where the fit is.
@@ -52,12 +53,13 @@ from ..jit.simd import where
     DECREMENT,
     STEPS,
     FRESH,  # R is near enough to the answer to give its covariance
+    AGE,  # gradient passes since the last fold
     CAP,  # a decrement that R must be taken under, or 0
     HELD,  # pairs in the history
     SUSPECT,  # the maximum may be at an edge
     AFTER,  # the pass that waits for a new scale
-) = range(43)
-CONTROLS = 44
+) = range(45)
+CONTROLS = 48
 
 # Vectors with an entry for each coefficient. BASE, the last accepted point, is in pairs.
 BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, HISTORY = 0, *range(2, 9)

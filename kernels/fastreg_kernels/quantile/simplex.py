@@ -4,13 +4,12 @@ A vertex is a *basis*: p rows whose residuals are zero. Column j of the tableau 
 residual falls when basic row j is let go. A pivot follows the steepest such edge through as many
 sign changes as keep the objective falling, which is a weighted median.
 
-The tableau is stored by columns of `rows` floats, a multiple of the vector width, and is followed
+The tableau is stored by columns of `rows` floats, a multiple of ROW_BLOCK, and is followed
 by the columns below. Padding rows have no weight.
 """
 
 import math
 
-from ..engine.vectors import add_multiple, inner
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
@@ -22,6 +21,7 @@ from ..jit.simd import (
     loop,
     repeat,
     splat,
+    sqrt,
     total,
     where,
     zeros,
@@ -87,14 +87,36 @@ def _travel(rows: int, edge: Floats, way: float, time: float, extras: Floats) ->
 
 
 @routine
-def _exchange(rows: int, p: int, tableau: Floats, j: int, row: int) -> None:
-    edge = tableau + j * rows
+@traced
+def _update(
+    rows: int, entries: Floats, factor: float, edge: Floats, pulls: Floats, to: Floats
+) -> None:
+    """Add a multiple of `edge` to a column. `to` gets its total pull and its length."""
+    sums = zeros(8)
+    for i in loop(0, rows, 4 * WIDTH):
+        for a in range(4):
+            at = i + a * WIDTH
+            x = fma(edge.load(at), factor, entries.load(at))
+            entries.store(at, x)
+            sums[a], sums[4 + a] = fma(x, pulls.load(at), sums[a]), fma(x, x, sums[4 + a])
+    pull, squares = (total((sums[a] + sums[a + 1]) + (sums[a + 2] + sums[a + 3])) for a in (0, 4))
+    to[0], to[1] = pull, sqrt(squares)
+
+
+@routine
+def _exchange(
+    rows: int, p: int, tableau: Floats, j: int, row: int, q: float, prices: Floats
+) -> None:
+    """Make `row` basic in column j, unless it is −1, and price every column in the same pass."""
+    edge, extras = tableau + j * rows, tableau + p * rows
+    _set_pulls(rows, extras, q)
+    if row >= 0:
+        _divide(rows, edge, edge[row])
+        edge[row] = 1.0
     for other in range(p):
         entries = tableau + other * rows
-        if (other != j) & (entries[row] != 0):
-            add_multiple(rows, entries, -entries[row] / edge[row], edge)
-            entries[row] = 0.0
-    _divide(rows, edge, edge[row])
+        factor = -entries[row] if (other != j) & (row >= 0) else 0.0
+        _update(rows, entries, factor, edge, extras + _PULLS * rows, prices + 2 * other)
 
 
 @traced
@@ -105,22 +127,21 @@ def _divide(rows: int, x: Floats, divisor: float) -> None:
 
 
 @kernel
-def pivot(rows: int, p: int, tableau: Floats, basis: Ints, q: float, most: int) -> bool:
+def pivot(
+    rows: int, p: int, tableau: Floats, basis: Ints, q: float, most: int, prices: Floats
+) -> bool:
     """Make up to `most` pivots, and say whether the optimum is reached.
 
     At first `basis` is all FREE, and the tableau is a design whose columns have unit length.
+    `prices` is room for 2p floats.
     """
     extras = tableau + p * rows
     weights, signs, times = extras + WEIGHTS * rows, extras + SIGNS * rows, extras + _TIMES * rows
+    _exchange(rows, p, tableau, 0, -1, q, prices)
     for _ in range(most):
-        _set_pulls(rows, extras, q)
         j, way, fall, length, best = -1, 0.0, 0.0, 0.0, 0.0
         for candidate in range(p):
-            edge, held = tableau + candidate * rows, basis[candidate]
-            pull, size = (
-                inner(rows, edge, extras + _PULLS * rows),
-                math.sqrt(inner(rows, edge, edge)),
-            )
+            held, pull, size = basis[candidate], prices[2 * candidate], prices[2 * candidate + 1]
             if (held == FREE) & (size < 1e-10):
                 basis[candidate] = held = UNUSED
             weight = weights[held] if held >= 0 else 0.0
@@ -146,5 +167,5 @@ def pivot(rows: int, p: int, tableau: Floats, basis: Ints, q: float, most: int) 
         if basis[j] >= 0:
             signs[basis[j]] = -way
         basis[j], signs[row], extras[RESIDUALS * rows + row] = row, 0.0, 0.0
-        _exchange(rows, p, tableau, j, row)
+        _exchange(rows, p, tableau, j, row, q, prices)
     return False
