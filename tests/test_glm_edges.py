@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import optimize, special
 
 import fastreg as fr
 
 from .oracles import assert_close, design
-from .reweighted import assert_maximum, is_separated, model, sample
+from .reweighted import LINKS, VARIANCES, assert_maximum, is_separated, model, sample
 
 BINARY = ["logit", "probit", "cloglog"]
 seeds = st.integers(0, 10_000)
@@ -149,3 +149,46 @@ def test_a_saturated_model():
     assert_close(fit.fitted, [2, 5, 3])
     assert fit.converged
     assert np.isnan(fit.se).all()
+
+
+def steep(seed, n=200):
+    """Means that no straight line fits, so that a power link's maximum is near an edge."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(3, (n, 2))
+    return X, rng.poisson(np.exp(np.clip(X @ rng.normal(size=2), -8, 8))) * 1.0
+
+
+@pytest.mark.parametrize(("family", "link"), [("poisson", "identity"), ("tweedie", "sqrt")])
+def test_maxima_near_an_edge_meet_the_conditions_for_one(family, link):
+    for seed in range(25):
+        X, y = steep(seed)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fit = fr.glm(X, y, **model(family, link))
+        if not caught:
+            assert_maximum(fit, X, y)
+            continue
+        assert "end of their range" in str(caught[0].message)
+        A, mu = design(X), fit.fitted
+        eta = np.abs(A @ fit.coef)
+        scores = (y - mu) * LINKS[link][2](eta) / VARIANCES[family](mu)
+        # What is left of the gradient must push the rows at the edge over it.
+        held = np.vstack([np.zeros(3), A[eta < 1e-7 * eta.mean()]])
+        assert optimize.nnls(held.T, -scores @ A)[1] < 1e-4 * np.abs(scores).sum()
+
+
+def test_the_dispersion_counts_rows_whose_weight_underflows():
+    x = np.append([-300.0, -400], np.linspace(0, 2, 30))
+    y = np.append([5.0, 7], np.exp(x[2:]) + np.sin(np.arange(30)) / 10)
+    fit = fr.glm(x, y, "gaussian", link="log", start=[0, 1])
+    assert_close(fit.dispersion * fit.df_resid, fit.resid @ fit.resid)
+    assert_close(fit.residuals("pearson"), fit.resid)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_covariance_keeps_up_with_a_rare_level(seed):
+    rng, n = np.random.default_rng(seed), 200_003
+    rare = np.isin(np.arange(n), rng.choice(n, 2, replace=False))
+    y = np.where(rare, 1 + seed, rng.poisson(rng.gamma(0.2, 500, n)))
+    se = fr.glm(rare, y, "poisson").se[1]
+    assert_close(se**2, 1 / y[rare].sum() + 1 / y[~rare].sum(), 1e-5)

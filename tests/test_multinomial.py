@@ -92,3 +92,23 @@ def test_one_step_that_saturates_a_rare_dummy():
         x, dummy = rng.normal(size=3000), np.arange(3000) < 2
         with pytest.warns(fr.SeparationWarning):
             fr.multinomial(np.column_stack([x, ~dummy]), (rng.random(3000) < 0.022) | dummy)
+
+
+@pytest.mark.parametrize("far", [1e7, 1e9, 1e14])
+@pytest.mark.parametrize("row", [0, 200])
+def test_a_far_row_that_is_fitted_perfectly_changes_nothing(far, row, rng):
+    X = rng.normal(size=(300, 2))
+    y = np.argmax(X[:, :1] * [0, 1, -1] + rng.gumbel(size=(300, 3)), axis=1)
+    X[row, 0], y[row] = far, 1
+    fit, without = fr.multinomial(X, y), fr.multinomial(np.delete(X, row, 0), np.delete(y, row))
+    assert_close([fit.coef, fit.se], [without.coef, without.se], 1e-7)
+
+
+@pytest.mark.kernels
+def test_many_classes_start_from_the_known_curvature():
+    X, y = labelled(3000, 6, 37, strength=0.3)
+    X = np.column_stack([X, X[:, 0] - X[:, 1]])
+    with pytest.warns(fr.RankWarning):
+        fit = fr.multinomial(X, y)
+    folding = fr.multinomial(X[:, :-1], y, max_iter=15)
+    assert_close([fit.coef[:, :-1], fit.se[:, :-1]], [folding.coef, folding.se], 1e-6)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import fastreg as fr
 
@@ -131,3 +131,18 @@ def test_as_many_rows_as_coefficients(p):
     fit = fr.lp(X, y, p)
     assert_close(fit.fitted, y)
     assert np.isnan(fit.se).all()
+
+
+def test_very_high_powers_on_a_few_tied_rows():
+    for seed in range(60):
+        X, y = awkward("tied", n := 5 + seed % 4, seed)
+        fit, sides = fr.lp(X, y, 1000), np.column_stack([design(X), np.ones(n)])
+        sides = np.vstack([sides, sides * [-1, -1, -1, 1]])
+        best = optimize.linprog([0, 0, 0, 1], -sides, -np.append(y, -y), bounds=(None, None)).fun
+        assert np.abs(fit.resid).max() <= best * n ** (1 / 1000) + 1e-9
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("n", "p", "q"), [(1001, 45, 0.5), (1500, 30, 0.97), (385, 9, 0.1)])
+def test_many_columns(n, p, q):
+    assert_optimal(*problem(n, p), q, np.ones(n))

@@ -1,5 +1,7 @@
 """M-estimates and MM-estimates."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -140,3 +142,23 @@ def test_the_median_does_not_depend_on_the_last_scale(rng, count):
         controls[state.ROWS], controls[state.SCALE] = count, last * wanted
         median_scale(controls, count, np.resize(sizes, room(count)))
         assert controls[state.SCALE] == wanted
+
+
+def test_a_column_whose_rows_are_all_rejected(rng):
+    x, pair = rng.normal(size=100), np.arange(100) < 2
+    y = x + rng.normal(size=100) + np.append([100, -100], np.zeros(98))
+    with pytest.warns(fr.RankWarning, match="x1.* rejected"):
+        fit = fr.robust(np.column_stack([pair, x]), y, loss="bisquare")
+    assert np.isfinite(fit.coef).all()
+    assert np.isnan(fit.se).tolist() == [False, True, False]
+    assert "x1" in fit.summary()
+    assert np.isfinite(fit.test("x2 = 1").p_value)
+    assert np.isfinite(fit.predict([[0, 1]], interval="confidence").se).all()
+    assert np.isnan(pickle.loads(pickle.dumps(fit.compact())).cov[1]).all()
+
+
+def test_mm_with_too_many_columns_for_a_clean_subset(rng):
+    X = rng.normal(size=(1500, 30))
+    y = X.sum(axis=1) + rng.normal(size=1500)
+    X[:450, 0], y[:450] = rng.normal(10, 1, 450), rng.normal(-40, 1, 450)
+    assert np.abs(fr.robust(X, y, method="mm").coef[1:] - 1).max() < 0.2

@@ -55,14 +55,16 @@ def search(
     guess: Array | None,
     tol: float,
     max_steps: int,
+    *,
     curved: bool = False,
+    sampled: bool = True,
 ) -> Outcome:
-    """Run from each row's own η, and on a sample first if that pays.
+    """Run from each row's own η, and first on a sample if that pays and it may be `sampled`.
 
     `base` holds the pairs to fall back on, and `objective` is theirs or else infinite. With
     `curved`, the fit already has their curvature.
     """
-    c, every, first = fit.controls, sample_spacing(fit), FOLD
+    c, every, first = fit.controls, sample_spacing(fit) if sampled else 1, FOLD
     c[s.PATIENCE] = patience(fit)
     coarse = _FINE_TOLERANCE if fit.chunks else _SAMPLE_TOLERANCE
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls.families import FAMILIES, family_rule
-from fastreg_kernels.irls.links import transform
+from fastreg_kernels.irls.links import LINKS, transform
 from fastreg_kernels.jit import Compiled
 
 from ..data.columns import Array
@@ -41,6 +41,14 @@ class Family(NamedTuple):
     def allows_zero(self) -> bool:
         """Whether y may be at the lower end of the mean's range."""
         return bool(FAMILIES[self.kernel].edge) and (self.power or 0) < 2
+
+    @property
+    def many_maxima(self) -> bool:
+        """Whether the likelihood often has local maxima, so that the start matters."""
+        concave = (
+            self.kernel in ("binomial", "poisson") or self.link == FAMILIES[self.kernel].canonical
+        )
+        return LINKS[self.link].is_power and not concave
 
     def rule(self) -> Compiled:
         return family_rule(self.kernel, self.link)

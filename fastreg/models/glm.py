@@ -170,13 +170,14 @@ def _search(
     without that, so that the two can share their passes.
     """
     null_fit = main.source.alongside(partial(null.deviance, sums, main.controls.copy(), tol))
+    sampled = not null.model.many_maxima  # A sample's maximum may lead to a worse one.
     if main.chunks and guess is None:
-        outcome = search(main, 0.0, math.inf, None, tol, max_iter)
+        outcome = search(main, 0.0, math.inf, None, tol, max_iter, sampled=sampled)
         if outcome.converged or (outcome.at_edge and main.controls[s.ABSOLUTE]):
             return outcome, null_fit()
     null_deviance, base = null_fit(), np.zeros(len(main.pairs))
     base[:2] = null.intercept
-    return search(main, base, null_deviance, guess, tol, max_iter), null_deviance
+    return search(main, base, null_deviance, guess, tol, max_iter, sampled=sampled), null_deviance
 
 
 def _finish(

@@ -23,7 +23,13 @@ from .family import Family
 
 
 class GeneralisedFit(IterativeFit, LikelihoodFit):
-    """A generalised linear model. `loglik` is NaN for the quasi and Tweedie families, as in R."""
+    """A generalised linear model. `loglik` is NaN for the quasi and Tweedie families, as in R.
+
+    >>> import fastreg as fr
+    >>> fit = fr.glm([0, 0, 1, 1], [2, 4, 5, 7], "poisson")
+    >>> fit.link, round(fit.deviance, 3), fit.fitted.round(6)
+    ('log', 1.014, array([3., 3., 6., 6.]))
+    """
 
     _solution: Estimate
     _family: Family
@@ -39,10 +45,12 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     @property
     def family(self) -> str:
+        """As it was given."""
         return self._family.name
 
     @property
     def link(self) -> str:
+        """As it was given, or else the family's default."""
         return self._family.link
 
     @property
@@ -75,7 +83,12 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     @by_chunk
     def residuals(self, kind: str = "deviance") -> Array:
-        """The "deviance", "pearson", "working" or "response" residuals, as R defines them."""
+        """The "deviance", "pearson", "working" or "response" residuals, as R defines them.
+
+        >>> import fastreg as fr
+        >>> fr.glm([0, 0, 1, 1], [2, 6, 6, 12], "poisson").residuals("pearson").round(6)
+        array([-1.,  1., -1.,  1.])
+        """
         check_choice("kind", kind, (*RESIDUALS, "response"))
         if kind == "response":
             return self.resid
@@ -85,7 +98,12 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return values
 
     def influence(self) -> Influence:
-        """One-step deletion diagnostics, from the last weighted fit."""
+        """One-step deletion diagnostics, from the last weighted fit.
+
+        >>> import fastreg as fr
+        >>> fr.glm([0, 0, 1, 1], [2, 6, 6, 12], "poisson").influence().leverage.round(6)
+        array([0.5, 0.5, 0.5, 0.5])
+        """
         return self._influence
 
     @lazy
@@ -101,6 +119,10 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         has risen by the dispersion times a χ² quantile. That reads the rows, and ignores `cov=`.
         A limit that the deviance never reaches is infinite. One that lies where some mean has
         reached the end of its range, as it can under the identity link, may be NaN.
+
+        >>> import fastreg as fr
+        >>> fr.glm([0, 0, 1, 1], [2, 4, 5, 7], "poisson").conf_int(method="profile")[1].round(2)
+        array([-0.25,  1.75])
         """
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":

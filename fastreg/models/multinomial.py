@@ -80,7 +80,7 @@ def multinomial(
     base[:, 0] = np.log(shares[1:] / shares[0])
     if curved := patience(fit) > 0 and max_iter > FEW_STEPS:
         gram_factor(fit)[:] = _null_factor(shares, plain.kept)
-    outcome = search(fit, base.ravel(), null_deviance * unit, None, tol, max_iter, curved)
+    outcome = search(fit, base.ravel(), null_deviance * unit, None, tol, max_iter, curved=curved)
     outcome = _whiten_again(fit, plain, fit.settle(outcome), tol, max_iter)
     solution = Stacked(fit, float(unit))
     result = MultinomialFit(

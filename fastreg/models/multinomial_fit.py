@@ -99,12 +99,19 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
     """`coef`, `se` and the like have a row for each class after the first.
 
     `cov` follows `coef.ravel()`. In `test` and the summary, a coefficient is called "class:name".
+
+    >>> import fastreg as fr
+    >>> fr.multinomial([0, 0, 0, 0, 1, 1, 1, 1], list("aabcabcc")).coef.round(2)
+    array([[-0.69,  0.69],
+           [-0.69,  1.39]])
     """
 
     _solution: Stacked
     #: The sorted labels. Probabilities have a column for each.
     classes: Array
+    #: −2 `loglik`.
     deviance: float
+    #: Of the fit with no slopes.
     null_deviance: float
 
     def _each(self, values: Array) -> Any:
@@ -139,6 +146,11 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         """Each class's probability or, for `scale="link"`, its log odds against the first class.
 
         With `interval="confidence"`, limits for a probability are Wald's for its own log odds.
+
+        >>> import fastreg as fr
+        >>> fit = fr.multinomial([0, 0, 0, 0, 1, 1, 1, 1], list("aabcabcc"))
+        >>> fit.predict([0], interval="confidence").se.round(3)
+        array([[0.25 , 0.217, 0.217]])
         """
         check_interval(interval, scale, normal=False)
         design = self._solution.design

@@ -26,7 +26,13 @@ from .residual_fit import on_design, residual_size, start_from
 
 
 class NormFit(IterativeFit):
-    """The minimiser of a sum over the residuals: a quantile, LAD or ℓp fit."""
+    """The minimiser of a sum over the residuals: a quantile, LAD or ℓp fit.
+
+    >>> import fastreg as fr
+    >>> fit = fr.lad([0, 1, 2, 3, 4], [1, 3, 9, 7, 9])
+    >>> fit.objective, fit.resid.round(9) + 0
+    (4.0, array([0., 0., 4., 0., 0.]))
+    """
 
     _description: str
     #: That sum, with the weights in it.

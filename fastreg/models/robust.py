@@ -30,6 +30,9 @@ from .gaps import warn_of_gaps, warn_unconverged
 from .high_breakdown import s_estimate
 from .residual_fit import on_design, start_robust
 
+#: Weights that shrink a pivot of R by this factor have left nothing to determine its column.
+_LOST = 1e-10
+
 
 class Unsupported(Estimate):
     """An estimate with `lost` coefficients, which keep their values but have no variance."""
@@ -40,14 +43,22 @@ class Unsupported(Estimate):
         super().__init__(whole.layout, whole.state, whole.variance[0])
         self._lost = lost
 
+    @property
+    def kept(self) -> Array:
+        return super().kept & ~self._lost
+
     def inverse(self, shifted: bool = False) -> Array:
-        inverse = super().inverse(shifted)
-        inverse[self._lost] = np.nan
-        return inverse
+        return Solution(self.layout, self.state).inverse(shifted)
 
 
 class RobustFit(IterativeFit):
-    """A robust fit. Its covariance is Huber's, as in R's `MASS::rlm`."""
+    """A robust fit. Its covariance is Huber's, as in R's `MASS::rlm`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.robust(range(7), [0.1, 2, 3.9, 60, 8.2, 10, 11.9], loss="bisquare")
+    >>> fit.robust_weights.round().astype(int)
+    array([1, 1, 1, 0, 1, 1, 1])
+    """
 
     _weighted: Estimate  # the last weighted fit
     _description: str
@@ -61,7 +72,13 @@ class RobustFit(IterativeFit):
         return self._weighted.rows(self._rows(), wanted).responses[0]
 
     def influence(self) -> Influence:
-        """Deletion diagnostics of the last weighted fit."""
+        """Deletion diagnostics of the last weighted fit.
+
+        >>> import fastreg as fr
+        >>> fit = fr.robust(range(7), [0.1, 2, 3.9, 60, 8.2, 10, 11.9], loss="bisquare")
+        >>> int(fit.influence().std_resid.argmax())
+        3
+        """
         return self._influence
 
     @lazy
@@ -131,7 +148,7 @@ def robust(
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
     weighted = Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss))
     solution = on_design(plain, fit.pairs, variance)
-    lost = plain.kept & ~weighted.kept if weighted.rank < plain.rank else None
+    lost = _lost_columns(plain, weighted)
     result = RobustFit(
         source,
         solution if lost is None else Unsupported(solution, lost),
@@ -153,6 +170,14 @@ def robust(
     if not outcome.converged:
         warn_unconverged(outcome.steps, max_iter)
     return result
+
+
+def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
+    """Those that the weights have made dependent on the others, if there are any."""
+    part = slice(plain.layout.inverse, plain.layout.inverse + plain.layout.p)
+    pivots = zip(plain.state[part].tolist(), weighted.state[part].tolist(), strict=True)
+    lost = [own != 0 and not 0 < abs(other) * _LOST < abs(own) for own, other in pivots]
+    return np.array(lost) if any(lost) else None
 
 
 def _minimise(

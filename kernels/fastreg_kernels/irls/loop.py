@@ -221,8 +221,8 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     near = lag * (goal + floor)
     if folded & (controls[s.WATCHED] != 0) & (controls[s.BOOST] == 1):
         found, allowed = _weight_lag(layout, state), _ROW_LAG * lag * controls[s.TOLERANCE]
-        known = (decrement <= near) | (sums[s.SPIKE] == 0)
-        if known & (found > allowed) & (inside | (found < _DRIFT)):
+        settling = (decrement <= near) & (inside | (found < _DRIFT))
+        if (found > allowed) & (settling | (sums[s.SPIKE] == 0)):
             controls[s.CAP] = max(0.5 * decrement * allowed / found, 1e-8 * goal)
     if controls[s.CAP]:
         goal, near = min(goal, controls[s.CAP]), min(near, controls[s.CAP] + floor)
