@@ -24,8 +24,9 @@ from .residual_fit import on_design, start_from
 _MAX_STEPS, _LEAST_BLUR = 200, 1e-11
 #: A blur under this share of the mean residual does not show in the objective.
 _FINE = 1e-8
-#: Past this power, the rows' weights span many orders of magnitude.
-_STEEP = 8
+#: Outside these powers, the rows' weights span many orders of magnitude.
+_GENTLE, _STEEP = 1.25, 8
+_ROWS_EACH = 100
 
 
 def lp(
@@ -82,15 +83,18 @@ def _refit(p: float, fit: NormFit, counts: Array) -> Array:
     return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
 
 
-def _stages(p: float) -> list[tuple[float, float, float]]:
+def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     """Powers, blurs and tolerances that lead from least squares to p.
 
     Newton's method crawls on a high power, and overshoots on the sharp corner of a low one.
+    Where the rows are `many`, they round that corner off between them.
     """
-    if p >= 2:
+    if many and _GENTLE <= p <= 4:
+        easier = [(p, 1e-4, 1e-10)] if p < 2 else []
+    elif p >= 2:
         easier = [(2.0**i, _LEAST_BLUR, 1e-3) for i in range(2, math.ceil(math.log2(p)))]
     else:
-        blurs = [10.0**-digits for digits in range(1, 11, 1 if p < 1.25 else 3)]
+        blurs = [10.0**-digits for digits in range(1, 11, 1 if p < _GENTLE else 3)]
         easier = [(p, blur, max(0.01 * blur**2, 1e-16)) for blur in blurs]
     # Under a steep power, a group of rows with smaller residuals barely shows in the objective.
     return [*easier, *((p, _LEAST_BLUR, tol) for tol in (1e-18, 1e-30)[: 1 + (p > _STEEP)])]
@@ -101,9 +105,15 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
     c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
     if not plain.rss[0]:
         return outcome
-    roots, stages, moved = _roots(fit, plain), _stages(p), True
+    roots, stages, moved = (
+        _roots(fit, plain),
+        _stages(p, plain.n_obs > _ROWS_EACH * plain.rank),
+        True,
+    )
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
     rounding, middle = c.item(s.LEAST_SCALE) / root, (plain.n_obs + plain.rank - 1) // 2
+    if 2 <= p <= _STEEP:
+        c[s.NEWTON], c[s.FAR] = 1, 0 if plain.rank <= 16 else c[s.FAR]
     for stage in stages:
         power, blur, tol = stage
         if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
@@ -115,7 +125,7 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
             )
             c[s.SCALE] = scale = max(size, rounding)
             mean = _in_fit(sizes, fit).sum() / plain.n_obs if p < 2 else 0.0
-        elif p >= 1.25 and stage is not stages[-1]:
+        elif p >= _GENTLE and stage is not stages[-1]:
             continue
         c[s.FIRST], c[s.BEST_RANK] = power, 0
         c[s.SECOND] = max(blur, rounding / scale) if p < 2 else blur

@@ -28,6 +28,8 @@ def profile_limits(
     )
     c = fit.controls
     c[s.WATCHED], c[s.ROUGH], rank = 0, not at_edge, fit.rank
+    if source.resident:
+        c[s.FAR] = max(c[s.FAR], 1e-4)
     least = c[s.OBJECTIVE] - (c[s.DECREMENT] if c[s.FRESH] else 0)
     near = max(_GAIN * variance / least, 1e-16) if least > 0 and variance > 0 else _TOLERANCE
 

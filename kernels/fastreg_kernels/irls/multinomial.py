@@ -23,7 +23,6 @@ from ..jit.simd import (
     splat,
     sqrt,
     totals,
-    when,
     where,
     zeros,
 )
@@ -35,7 +34,7 @@ from .state import LOSS, SIZE, USED
 #: A pivot that keeps less than this share of its diagonal entry is rounding.
 _LOST = 1e-13
 #: U is made this many rows at a time, from as many earlier ones as the prefetcher can follow.
-_ROWS_AT_ONCE, _DEPTH = 8, 16
+_ROWS_AT_ONCE, _DEPTH = 4, 16
 
 
 def _is_class(codes: Value, response: int) -> Value:
@@ -156,17 +155,15 @@ def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> Int:
                 for c in loop(0, p):
                     entry = block[where(r < c, r * side + c, c * side + r)]
                     u[(a * p + r) * size + b * p + c] = entry
-    rank, done = Variables([lift(0)]), Variables([lift(0)])
+    rank = Variables([lift(0)])
     for a in loop(0, layout.k):
         for r in loop(0, p):
             j = a * p + r
-            with when(((j & _ROWS_AT_ONCE - 1) == 0) & (j + _ROWS_AT_ONCE <= size)):
-                for i in loop(0, j, _DEPTH):
-                    _subtract_rows(u, size, j, _ROWS_AT_ONCE, i, at_most(i + _DEPTH, j))
-                done[0] = j
-            with when(((j & _ROWS_AT_ONCE - 1) == 0) & (j + _ROWS_AT_ONCE > size)):
-                done[0] = lift(0)
-            _subtract_rows(u, size, j, 1, done[0], j)
+            first = j & -_ROWS_AT_ONCE
+            start = where(first + _ROWS_AT_ONCE <= size, first, 0)  # The last few go one by one.
+            for i in loop(0, where(j == first, start, 0), _DEPTH):
+                _subtract_rows(u, size, j, _ROWS_AT_ONCE, i, at_most(i + _DEPTH, j))
+            _subtract_rows(u, size, j, 1, start, j)
             row, diagonal = u + j * size, gram[(a * layout.pivots + r) * (side + 1)]
             kept = row[j] > _LOST * diagonal
             inverse = where(kept, 1.0 / sqrt(row[j]), 0.0)

@@ -2,7 +2,6 @@
 
 import math
 
-from ..engine import exact
 from ..engine.householder import fold, merge_factors
 from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, clear
@@ -27,6 +26,7 @@ from ..jit.simd import (
 from ..jit.target import COLUMNS, WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
+from ..linear.steps import merge_gradients as merge_pairs
 from .multinomial import add_gram
 from .rules import SCORE, run_rule
 from .state import (
@@ -175,10 +175,9 @@ def merge_sums(_layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
 
 
 @routine
-def merge_gradients(layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
+def merge_gradients(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
     add_sums(total, other)
-    for i in range(SUMS, gradient_end(layout), 2):
-        exact.accumulate(total + i, 1.0, other[i], other[i + 1])
+    merge_pairs(layout, spare, total + SUMS, other + SUMS)
 
 
 @routine
