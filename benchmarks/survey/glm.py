@@ -143,9 +143,9 @@ FITS = {
 }  # fmt: skip
 
 
-def fitted(n):
-    X, A, y = problem("binomial", n)
-    return fr.glm(X, y, "binomial"), X, A, y
+def fitted(n, kind="binomial", call=lambda X, y: fr.glm(X, y, "binomial")):
+    X, A, y = problem(kind, n)
+    return call(X, y), X, A, y
 
 
 def afresh(member):
@@ -203,6 +203,23 @@ def profile(fit, _, A, y):
     return limits
 
 
+def softmax(fit, _, A, y):
+    eta = np.vstack([np.zeros(len(A)), fit.coef @ A.T])
+    odds = np.exp(eta - eta.max(axis=0))
+    return (odds / odds.sum(axis=0)).T
+
+
+def huber_weights(fit, _, A, y):
+    return np.minimum(1, 1.345 * fit.scale / abs(y - A @ fit.coef))
+
+
+#: The kind of response and the model, then ours and the same by hand.
+OTHER_MEMBERS = {
+    "multinomial fitted": ("classes", fr.multinomial, lambda fit, _: fit.fitted, softmax),
+    "multinomial predict": ("classes", fr.multinomial, lambda fit, X: fit.predict(X), softmax),
+    "robust_weights": ("heavy", fr.robust, lambda fit, _: fit.robust_weights, huber_weights),
+}
+
 #: Of a logistic fit: the sizes, ours, and the same by hand from the coefficients and `cov`.
 MEMBERS = {
     "fitted": (SIZES, lambda fit, _: fit.fitted, means),
@@ -236,5 +253,10 @@ WORKLOADS = [
         case(f"logistic {name}", n, partial(fitted, n), afresh(ours), {"NumPy": theirs})
         for name, (sizes, ours, theirs) in MEMBERS.items()
         for n in sizes
+    ),
+    *(
+        case(name, n, partial(fitted, n, kind, call), afresh(ours), {"NumPy": theirs})
+        for name, (kind, call, ours, theirs) in OTHER_MEMBERS.items()
+        for n in SLOW
     ),
 ]  # fmt: skip

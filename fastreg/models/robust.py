@@ -30,8 +30,8 @@ from .gaps import warn_of_gaps, warn_unconverged
 from .high_breakdown import s_estimate
 from .residual_fit import on_design, start_robust
 
-#: Weights that shrink a pivot of R by this factor have left nothing to determine its column.
-_LOST = 1e-10
+#: A rejected row keeps a trace of weight. If only such rows have a column, its pivot shrinks more.
+_LOST = 1e-70
 
 
 class Unsupported(Estimate):

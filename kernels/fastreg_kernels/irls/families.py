@@ -125,10 +125,15 @@ def _negative_binomial(row: Row, mean: Mean) -> Unit:
 def _tweedie(row: Row, mean: Mean) -> Unit:
     """For a power other than 0, 1 and 2. With expm1, nothing cancels near those."""
     y, a = row.y, 1.0 - row.controls[FIRST]
-    log_y, b = log(y), a + 1.0
-    factor, log_q = exp(a * at_least(mean.log, -600.0)), mean.log - log_y
-    half = exp(b * log_y) * (expm1(b * log_q) * (1.0 / b) - expm1(a * log_q) * (1.0 / a))
-    return _positive(row, mean, where(y > 0.0, half, mean.value * factor * (1.0 / b)), factor)
+    b, (q, log_q) = a + 1.0, _ratio(y, mean)
+    factor = exp(a * at_least(mean.log, -600.0))
+    half = Variables([factor * y * (q - 1.0 + expm1(-a * log_q) * (1.0 / a))])
+    # That short form cancels near a power of 2, and its parts can leave the range of floats.
+    with when(
+        any_of((y > 0.0) & ((abs(b) < 0.05) | ~(abs(log_q) * at_least(abs(a), 1.0) < 200.0)))
+    ):
+        half[0] = exp(b * log(y)) * (expm1(b * log_q) - expm1(a * log_q) * (b / a))
+    return _positive(row, mean, where(y > 0.0, half[0], mean.value * factor) * (1.0 / b), factor)
 
 
 def _stirling_term(x: Value) -> Value:
