@@ -23,7 +23,7 @@ _FINE_ROWS_EACH = 5000
 #: From this many coefficients, a fold that costs this many gradient passes is worth putting off.
 _WIDE, _DEAR = 64, 5
 #: Up to this many coefficients, Newton's fewer steps more than pay for their folds.
-_NARROW = 16
+NARROW = 16
 #: A caller who allows no more steps than this wants just those steps.
 FEW_STEPS = 20
 #: The barrier's weights, as shares of a typical row's deviance.
@@ -96,7 +96,7 @@ def search(
     elif fit.rank == fit.layout.p * fit.layout.k:
         fine = fit.total[s.USED] >= _FINE_ROWS_EACH * fit.rank
         first = GRADIENT if fine or not fit.chunks else FOLD
-        narrow = fit.rank <= _NARROW and not (fit.classes or fit.chunks)
+        narrow = fit.rank <= NARROW and not (fit.classes or fit.chunks)
         if narrow and c[s.NEWTON]:
             c[s.FAR], first = 0, FOLD if fit.total[s.USED] < _AMPLE_ROWS else GRADIENT
     fall_back()

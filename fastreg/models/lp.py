@@ -14,6 +14,7 @@ from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
 from ..engine.reweighting import Outcome, Reweighting
+from ..engine.search import NARROW
 from ..engine.solution import Solution, least_squares
 from . import refits
 from .arguments import to_number, to_single_source
@@ -26,6 +27,7 @@ _MAX_STEPS, _LEAST_BLUR = 200, 1e-11
 _FINE = 1e-8
 #: Outside these powers, the rows' weights span many orders of magnitude.
 _GENTLE, _STEEP = 1.25, 8
+#: More rows than this for each coefficient are many.
 _ROWS_EACH = 100
 
 
@@ -105,26 +107,22 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
     c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
     if not plain.rss[0]:
         return outcome
-    roots, stages, moved = (
-        _roots(fit, plain),
-        _stages(p, plain.n_obs > _ROWS_EACH * plain.rank),
-        True,
-    )
+    stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)
+    roots, moved = _roots(fit, plain), True
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
     rounding, middle = c.item(s.LEAST_SCALE) / root, (plain.n_obs + plain.rank - 1) // 2
     if 2 <= p <= _STEEP:
-        c[s.NEWTON], c[s.FAR] = 1, 0 if plain.rank <= 16 else c[s.FAR]
+        c[s.NEWTON], c[s.FAR] = 1, 0 if plain.rank <= NARROW else c[s.FAR]
     for stage in stages:
         power, blur, tol = stage
         if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
             sizes = _sizes(fit, roots)
-            size = (
-                _in_fit(sizes, fit).max()
-                if p > 2
-                else order_statistic(fit.source.x.rows, sizes, middle)
-            )
+            if p > 2:
+                size, mean = _in_fit(sizes, fit).max(), 0.0
+            else:
+                mean = _in_fit(sizes, fit).mean() if p < 2 else 0.0
+                size = order_statistic(fit.source.x.rows, sizes, middle)
             c[s.SCALE] = scale = max(size, rounding)
-            mean = _in_fit(sizes, fit).sum() / plain.n_obs if p < 2 else 0.0
         elif p >= _GENTLE and stage is not stages[-1]:
             continue
         c[s.FIRST], c[s.BEST_RANK] = power, 0
@@ -160,13 +158,17 @@ def _in_fit(sizes: Array, fit: Reweighting) -> Array:
 
 def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float]:
     """The objective, and Huber's E(wψ²) / (Eψ′)² with ψ = sign(r)·|r|^(p − 1)."""
-    c, n, sizes = fit.controls, plain.n_obs, _sizes(fit, _roots(fit, plain))
-    size = float(_in_fit(sizes, fit).max())
-    if not size:
-        return 0.0, 0.0 if plain.df_resid else math.nan
+    c, n, size = fit.controls, plain.n_obs, fit.controls[s.SCALE]
+    if not (
+        2 < p <= _STEEP and size
+    ):  # Otherwise the last stage's scale keeps the powers in range.
+        sizes = _sizes(fit, _roots(fit, plain))
+        if not (size := _in_fit(sizes, fit).max()):
+            return 0.0, 0.0 if plain.df_resid else math.nan
+        if p < 2:
+            middle = order_statistic(fit.source.x.rows, sizes, (n - 1) / 2)
+            c[s.SECOND] = middle / size * n ** (-1 / 3)
     c[s.SCALE], c[s.FIRST] = size, p
-    if p < 2:
-        c[s.SECOND] = order_statistic(fit.source.x.rows, sizes, (n - 1) / 2) / size * n ** (-1 / 3)
     sums, unit = fit.sums(power_summary_rule), plain.response_scales[0]
     with np.errstate(
         all="ignore"
