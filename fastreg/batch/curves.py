@@ -2,14 +2,14 @@
 
 import copy
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
 from fastreg_kernels.batch.curves import Curves, Fitting, Points, fit_curves
-from fastreg_kernels.batch.job import PENDING, STATUS, Job
+from fastreg_kernels.batch.job import NOTHING_MORE, Job
+from fastreg_kernels.batch.lanes import Plan
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as irls
@@ -28,11 +28,10 @@ from ..models.nonlinear_fit import NonlinearFit
 from ..results.frozen import quiet
 from ..tape.model import Model, Predictors, Trace
 from ..tape.symbols import Untraceable
+from .lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
 from .problems import Problems
-from .running import Fitter, Worker, buffer_parts, bundle, lanes_for, new_machine
+from .running import Fitter, Request, Worker, buffer_parts, new_machine
 from .starts import Box
-
-_SLICES = 8
 
 
 class CurveFitter(Fitter):
@@ -105,33 +104,31 @@ class CurveFitter(Fitter):
             **self.options,
         )
 
-    def worker(self, problems: Problems, job: Job) -> Worker:
+    def _tape_layout(self, problems: Problems) -> Layout:
+        return Layout(p=len(self.names), columns=len(self.names) + problems.columns)
+
+    def lane_rows(self, problems: Problems, request: Request) -> int:
         assert self.trace
+        if self.others or request.wanted != NOTHING_MORE:
+            return 0
+        return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
+
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        assert self.trace
+        p, program, layout = len(self.names), self.trace.program, self._tape_layout(problems)
+        layout.stride = stride_for(rows)
+        scalars, curves = program.scalar_column(layout) * layout.stride, self._curves()
+        lanes = new_lanes(problems, Plan(p, p, layout.stride), scalars + program.scalars * WIDTH)
+        steps = len(program.scalar_steps), len(program.row_steps)
+        places = scalars, layout.columns + LOW, layout.columns + RESPONSE
+        tape = bundle(Tape, program.assemble(layout), *steps, *places)
+        known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
+        np.asarray(lanes.data)[scalars + p * WIDTH :][: len(known)] = known
+        return lambda chosen: fit_curve_lanes(job, chosen, len(chosen), lanes, curves, tape)
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
         curves, fitting = self._curves(), self._fitting(problems, job)
-        p, program = len(self.names), self.trace.program
-        layout = Layout(p=p, columns=p + problems.columns)
-        first, size = program.scalar_column(layout), program.scalars * WIDTH
-        lanes = None if self.others else lanes_for(problems, job, p, p, first, size)
-        if lanes:
-            layout.stride = lanes.plan.stride
-            steps = len(program.scalar_steps), len(program.row_steps)
-            places = first * layout.stride, layout.columns + LOW, layout.columns + RESPONSE
-            tape = bundle(Tape, program.assemble(layout), *steps, *places)
-            known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
-            np.asarray(lanes.data)[tape.scalars + p * WIDTH :][: len(known)] = known
-
-        codes = np.asarray(job.measures)[STATUS]
-        fit_curves.load()
-
-        def work(first: int, stop: int) -> None:
-            if lanes:
-                fit_curve_lanes(job, first, stop, lanes, curves, tape)
-            # A curve may take a hundred times the usual steps, so listen for Ctrl-C more often.
-            left = first + np.flatnonzero(codes[first:stop] == PENDING)
-            for at, end in pairwise([*left[:: 1 + (stop - first) // _SLICES].tolist(), stop]):
-                fit_curves(job, at, end, curves, fitting)
-
-        return work
+        return lambda first, stop: fit_curves(job, first, stop, curves, fitting)
 
     def _curves(self) -> Curves:
         p, options = len(self.names), self.options

@@ -1,16 +1,23 @@
 """What the batches of models with a design share: their machines, and their predictions."""
 
-from typing import Any
+import copy
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch import sandwich_lanes
 from fastreg_kernels.batch.job import Job, Machine
+from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.linear import LinearPasses
 from fastreg_kernels.batch.reweighted import Reweighted
+from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
+from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import FOLD, GRADIENT
+from fastreg_kernels.linear.factor import FOLD, GRADIENT, TOLERANCE
 
 from ..data.columns import Array, check_aligned
 from ..engine.reweighting import Reweighting, reweighted_steps
@@ -20,9 +27,10 @@ from ..results import sandwich
 from ..results.frozen import lazy, quiet
 from ..results.prediction import Prediction, check_interval
 from .fit import BatchFit
+from .lanes import ROOM, bundle, new_lanes, stride_for
 from .prediction import NewRows, linear_rows, with_interval
 from .problems import Problems
-from .running import Fitter, buffer_parts, bundle, digits, new_machine
+from .running import Fitter, Request, Worker, buffer_parts, digits, new_machine
 
 #: With more coefficients, a fit's own work dwarfs that of calling it from Python.
 _MOST_COLUMNS = 128
@@ -30,6 +38,9 @@ _MOST_COLUMNS = 128
 
 class DesignFitter(Fitter):
     """`options` are passed to the single fit's function."""
+
+    #: Past this many values in a problem, the general loop is faster than a lane.
+    lane_values = 1 << 13
 
     def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
         x = problems.parts["X"]
@@ -42,15 +53,58 @@ class DesignFitter(Fitter):
         self.columns = x.design.recipe if x.design else x.names
         self.compiled = len(self.names) <= _MOST_COLUMNS
         self.clusters: list[Array] = []
+        self.cov = "classic"
 
     def use_covariance(self, problems: Problems, cov: Any, clusters: Any, lags: Any) -> None:
-        """Check these arguments. Only single fits have sandwiches."""
+        """Check these arguments. Sandwiches are found in lanes, or else by single fits."""
         x = problems.parts["X"]
         request = sandwich.check_request(cov, clusters, lags, x.table)
         check_aligned(x, request.groupings)
         self.clusters = [np.ma.masked_less(way.codes, 0) for way in request.groupings]
         self.options |= {"cov": cov, "lags": lags}
-        self.compiled &= cov == "classic"
+        self.cov, self.lags = cov, request.lags
+
+    def classic(self) -> Self:
+        """For outputs that do not depend on `cov`."""
+        other = copy.copy(self)
+        other.cov = "classic"
+        return other
+
+    def lane_rows(self, problems: Problems, request: Request) -> int:
+        if self.cov == "classic":
+            return self.lane_values // (problems.columns + 1)
+        return 0 if len(self.clusters) > 1 else ROOM // WIDTH // (problems.columns + 1)
+
+    def lanes(self, problems: Problems, rows: int) -> tuple[Lanes, Array]:
+        """With the rounding in each column of the design."""
+        first = int(self.intercept)
+        if self.cov == "HAC":  # Its runs reach past the end.
+            rows += min(sandwich.count_lags(self.lags, rows), rows)
+        plan = Plan(len(self.names), first, stride_for(rows), first)
+        plan.offset = self.has_offset and first + problems.first_column("offset")
+        plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
+        tolerances = [TOLERANCE] * first
+        for bits, (_, count) in zip(digits(problems), problems.blocks, strict=True):
+            tolerances += [max(2.0 ** (1 - bits), TOLERANCE)] * count
+        floats = (first + problems.columns) * plan.stride
+        return new_lanes(problems, plan, floats), np.array(tolerances)
+
+    def sandwich(self, rows: int, linear: bool) -> sandwich_lanes.Sandwich:
+        table = slots = np.zeros(1, np.int64)
+        if self.cov == "cluster":
+            table = np.ascontiguousarray(np.ma.getdata(self.clusters[0]), np.int64)
+            slots = np.full(table.max() + 1, -1)
+        elif self.cov == "HAC":
+            table = np.array([min(sandwich.count_lags(self.lags, n), n) for n in range(rows + 1)])
+        kind = getattr(sandwich_lanes, self.cov.upper())
+        return bundle(sandwich_lanes.Sandwich, kind, linear, table, slots)
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        return self.loop(problems, job) if self.cov == "classic" else partial(hand_over, job)
+
+    def loop(self, problems: Problems, job: Job) -> Worker:
+        """The general loop, which has the classic covariance only."""
+        raise NotImplementedError
 
     def arguments(self, problems: Problems, b: int) -> dict[str, Any]:
         """Of the single fit's function."""
@@ -65,6 +119,11 @@ class DesignFitter(Fitter):
         parts = buffer_parts(problems, job)
         weights, offset = parts.get("weights"), parts.get("offset")
         return Source(parts["X"], parts["y"], weights, offset, self.intercept)
+
+
+def is_linear_output(request: Request) -> bool:
+    """Whether it asks nothing of the rows but their linear predictors or plain residuals."""
+    return request.wanted != j.ROWS or (request.step is not None and request.step.rule is None)
 
 
 def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:
@@ -89,6 +148,9 @@ class DesignBatch(BatchFit):
     _fitter: DesignFitter
     #: The residual standard error, for a model whose new responses have an interval.
     _noise: Any = None
+
+    def _row_fitter(self) -> Fitter:
+        return self._fitter.classic()
 
     def _linear_step(self, wanted: int) -> Step:
         return Step(outputs.row_step, 0, option=wanted)

@@ -18,7 +18,7 @@ from ..results.inference import WaldTest, f_tail, independent_rows, t_quantile
 from . import reports, status
 from .influence import BatchInfluence, Recipe
 from .problems import Problems
-from .running import Fitter, Outputs, Request, run
+from .running import Fitter, Request, run
 
 
 class BatchFit(Frozen):
@@ -182,9 +182,9 @@ class BatchFit(Frozen):
     @lazy
     def _roots(self) -> Array:
         """T for each problem in turn, with T Tᵀ its covariance. Aliased rows are zero."""
-        roots = self._again(Request(j.ROOTS)).out
+        roots, alone = self._again(Request(j.ROOTS), self._replayer())
         roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
-        for b, fit in status.refit(self._rows(), self._fitter, self._alone):
+        for b, fit in status.refit(self._rows(), self._fitter, alone):
             roots[b] = _root_of(fit)
         return roots
 
@@ -221,18 +221,27 @@ class BatchFit(Frozen):
             raise ValueError("this result has been made compact, so it no longer has its rows")
         return self._problems
 
-    def _again(self, request: Request, fitter: Fitter | None = None) -> Outputs:
-        """Run the batch once more for another output, and check that its rows are the same."""
-        problems = self._rows()
+    def _again(self, request: Request, fitter: Fitter) -> tuple[Array, Array]:
+        """Run the batch once more for another output, and check that its rows are the same.
+
+        Also returns the problems whose single fits must give that output instead.
+        """
         with Progress(False, None, "") as bar:
-            outputs = run(problems, fitter or self._replayer(), request, bar)
+            outputs = run(self._rows(), fitter, request, bar)
         if not np.array_equal(outputs.measures[j.CHECKSUM], self._measures[j.CHECKSUM]):
             raise DataChangedError
-        return outputs
+        # The general loop may not take a problem that a lane did.
+        lost = np.flatnonzero(outputs.measures[j.STATUS] > j.UNCONVERGED)
+        lost = lost[status.has_estimates(self._measures[j.STATUS, lost])]
+        return outputs.out, np.union1d(self._alone, lost) if len(lost) else self._alone
 
     def _replayer(self) -> Fitter:
         """What arrives at these estimates again."""
         return self._fitter
+
+    def _row_fitter(self) -> Fitter:
+        """The same, for outputs that do not need their covariance."""
+        return self._replayer()
 
     def _checked_rows(self) -> Problems:
         reader = copy.copy(self._fitter)
@@ -240,9 +249,9 @@ class BatchFit(Frozen):
         self._again(Request(), reader)
         return self._rows()
 
-    def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> Array:
-        """A row step's output, with the problems' rows end to end. It omits the single fits."""
-        return self._again(Request(j.ROWS, step, planes, width)).out
+    def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
+        """A row step's output, with the problems' rows end to end, and the problems it omits."""
+        return self._again(Request(j.ROWS, step, planes, width), self._row_fitter())
 
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:
         """Put the chosen problems' own values among rows that lie end to end. Then rearrange."""
@@ -253,7 +262,8 @@ class BatchFit(Frozen):
         return problems.in_rows(values)
 
     def _per_row(self, step: Step, member: Callable[[Any], Array]) -> Array:
-        return self._with_singles(self._row_planes(step)[0, :, 0], member, self._alone)
+        planes, alone = self._row_planes(step)
+        return self._with_singles(planes[0, :, 0], member, alone)
 
     def influence(self) -> BatchInfluence:
         """Leverage, Cook's distance and the other deletion diagnostics, each within its own fit."""

@@ -5,12 +5,18 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.generalised_lanes import (
+    CONVEX,
+    Generalised,
+    family_lanes,
+    fit_generalised_lanes,
+)
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
 from fastreg_kernels.irls import response, steps
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.families import FAMILIES, RESIDUALS
-from fastreg_kernels.irls.links import MEAN, transform
+from fastreg_kernels.irls.links import LINKS, MEAN, transform
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
@@ -22,11 +28,12 @@ from ..models.glm import glm as single_glm
 from ..models.glm import set_controls, to_start
 from ..models.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
-from .design import DesignBatch, DesignFitter, linear_machine, reweighted
+from .design import DesignBatch, DesignFitter, is_linear_output, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe
+from .lanes import LaneWorker
 from .problems import Problems, linear_problems
-from .running import Worker, digits
+from .running import Request, Worker, digits
 
 
 class _Generalised(DesignFitter):
@@ -36,7 +43,29 @@ class _Generalised(DesignFitter):
     def single(self, problems: Problems, b: int) -> GeneralisedFit:
         return single_glm(**self.arguments(problems, b))
 
-    def worker(self, problems: Problems, job: Job) -> Worker:
+    def lane_rows(self, problems: Problems, request: Request) -> int:
+        family, options = self.family, self.options
+        convex = family.link in CONVEX[family.kernel]
+        convex &= family.kernel != "tweedie" or family.allows_zero
+        plain = not options["l2"] and options["max_iter"] > _FEW_STEPS
+        return super().lane_rows(problems, request) * (
+            convex and plain and is_linear_output(request)
+        )
+
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        family = self.family
+        model = Generalised(
+            family_lanes(family.kernel, family.link).address,
+            family.theta or family.power or 1.0,
+            family.known_dispersion,
+            LINKS[family.link].is_power,
+            self.options["tol"],
+            self.options["max_iter"],
+        )
+        own = *self.lanes(problems, rows), model, self.sandwich(rows, linear=False)
+        return lambda chosen: fit_generalised_lanes(job, chosen, len(chosen), *own)
+
+    def loop(self, problems: Problems, job: Job) -> Worker:
         family, source, tol = self.family, self.source(problems, job), self.options["tol"]
         null, main = (
             Reweighting(rows, family.rule()) for rows in (source.without_design(), source)
@@ -140,10 +169,9 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def fitted(self) -> Array:
         """The means, in the shape of y."""
-        eta = self._row_planes(self._linear_step(outputs.FITTED))[0, :, 0]
-        return self._with_singles(
-            self._family.convert(eta, MEAN), lambda fit: fit.fitted, self._alone
-        )
+        eta, alone = self._row_planes(self._linear_step(outputs.FITTED))
+        transform(self.link)(eta.size, eta, MEAN)
+        return self._with_singles(eta[0, :, 0], lambda fit: fit.fitted, alone)
 
     @lazy
     def resid(self) -> Array:
@@ -205,7 +233,7 @@ def glm(
     The data are given as to `fr.batch.ols`, and the model as to `fr.glm`. A separated problem
     fails alone, with NaN for its coefficients. No `start` is needed; one that is given is shared.
 
-    Estimating `theta`, or any `cov` but "classic", takes a call of `fr.glm` for each problem.
+    Estimating `theta` takes a call of `fr.glm` for each problem.
 
     >>> import fastreg as fr
     >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7], [1, 3, 2, 2]], "poisson").predict([0, 1])

@@ -16,6 +16,7 @@ from ..engine.reweighting import output
 from ..engine.source import Step
 from ..results.frozen import Frozen, lazy, quiet
 from . import reports
+from .running import Request
 from .status import refit
 
 if TYPE_CHECKING:
@@ -59,24 +60,31 @@ class BatchInfluence(Frozen):
     def _recipe(self) -> Recipe:
         return self._fits._recipe()
 
-    def _planes(self, wanted: int, planes: int, width: int = 1) -> Array:
+    def _planes(self, wanted: int, planes: int, width: int = 1) -> tuple[Array, Array]:
         step = Step(self._recipe.row_step, 0, option=wanted, rule=self._recipe.rule)
         return self._fits._row_planes(step, planes, width)
 
     @lazy
+    def _pass(self) -> tuple[Array, Array]:
+        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | outputs.LEVERAGE
+        planes, alone = self._planes(wanted | output(self._recipe.residuals), 3)
+        if (exact := self._recipe.variance == 0).any():
+            planes[0, self._spread(exact)] *= 0  # What is left is rounding.
+        return planes[..., 0], alone
+
+    @property
     def _rows(self) -> Array:
         """Weighted residuals, roots of weights and leverages, with the problems end to end."""
-        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | outputs.LEVERAGE
-        rows = self._planes(wanted | output(self._recipe.residuals), 3)[..., 0]
-        rows[0, self._spread(self._recipe.variance == 0)] *= 0  # What is left is rounding.
-        return rows
+        return self._pass[0]
 
     def _residuals(self, name: str) -> Array:
         kind = self._recipe.special.get(name)
         if kind is None:
             return self._rows[0]
         if kind not in self._cache:
-            self._cache[kind] = self._planes(outputs.WEIGHTED_RESIDUALS | output(kind), 1)[0, :, 0]
+            self._cache[kind] = self._planes(outputs.WEIGHTED_RESIDUALS | output(kind), 1)[
+                0
+            ].ravel()
         return self._cache[kind]
 
     def _spread(self, values: Array) -> Array:
@@ -89,7 +97,7 @@ class BatchInfluence(Frozen):
     @lazy
     def _alone(self) -> Array:
         """With the problems in which a leverage is too near 1 for the closed forms."""
-        return np.union1d(self._fits._alone, self._problems_with(self._rows[2] > 1 - CANCELLATION))
+        return np.union1d(self._pass[1], self._problems_with(self._rows[2] > 1 - CANCELLATION))
 
     @lazy
     def _own_rss(self) -> Array:
@@ -170,12 +178,15 @@ class BatchInfluence(Frozen):
         """The change in each coefficient, in standard errors, along a last axis."""
         fits, (factors, alone) = self._fits, self._measure("dfbetas")
         p = len(fits.names)
-        pulls = self._planes(outputs.PULLS | output(self._recipe.residuals), 1, p)[0]
+        pulls = self._planes(outputs.PULLS | output(self._recipe.residuals), 1, p)[0][0]
         with quiet():
-            lengths = fits.se.reshape(-1, p) / np.sqrt(self._recipe.variance)[:, None]
-            if not self._recipe.blended:  # `se` may be of another kind, but there is no penalty.
+            if self._recipe.blended:  # A penalty is part of the curvature.
+                roots = fits._again(Request(j.ROOTS), fits._row_fitter())[0]
+                lengths = np.sqrt(np.einsum("bij,bij->bi", roots, roots))
+            else:
                 squares = np.add.reduceat(np.nan_to_num(pulls) ** 2, fits._rows().starts[:-1])
-                lengths = np.where(np.isnan(lengths), np.nan, np.sqrt(squares))
+                lengths = np.sqrt(squares)
+            lengths[np.isnan(fits.se.reshape(-1, p))] = np.nan
             pulls *= factors[:, None]
             pulls /= self._spread(lengths)
         return self._result("dfbetas", pulls, alone)

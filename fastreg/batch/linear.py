@@ -9,7 +9,6 @@ from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.linear import fit_linear
 from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import begin
 
 from ..data.columns import Array
 from ..models.linear_fit import LinearFit
@@ -18,8 +17,9 @@ from ..results.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch, f_tails
 from .influence import Recipe
+from .lanes import LaneWorker
 from .problems import Problems, linear_problems
-from .running import Request, Worker, lanes_for, suits_lanes
+from .running import Request, Worker
 from .status import refit
 
 #: Values in the responses of one single fit, and in a design that is copied.
@@ -31,7 +31,8 @@ class _LeastSquares(DesignFitter):
         """Where lanes cannot factorise a shared design once, let single fits of many responses."""
         if problems.groups or not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
             return
-        if (self.compiled and suits_lanes(problems)) or problems.is_shared("y"):
+        in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, Request())
+        if in_lanes or problems.is_shared("y"):
             return
         self.compiled, self.together = False, max(_RESPONSES // problems.rows, 1)
         part = problems.parts["X"]
@@ -44,24 +45,13 @@ class _LeastSquares(DesignFitter):
             arguments["y"] = problems.parts["y"].blocks[0][0][b, :, 0].T
         return single_ols(**arguments)
 
-    def worker(self, problems: Problems, job: Job) -> Worker:
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        own = *self.lanes(problems, rows), self.sandwich(rows, linear=True)
+        return lambda chosen: fit_linear_lanes(job, chosen, len(chosen), *own)
+
+    def loop(self, problems: Problems, job: Job) -> Worker:
         machine, passes = linear_machine(problems, self.source(problems, job))
-        layout, p = machine.layout, len(self.names)
-        lanes = lanes_for(problems, job, p, self.intercept, self.intercept + problems.columns)
-        if lanes:
-            plan = lanes.plan
-            plan.intercept = self.intercept
-            plan.offset = self.has_offset and self.intercept + problems.first_column("offset")
-            plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
-            begin(layout, machine.table, machine.state, True)
-            tolerances = np.array(machine.state)[layout.tolerance :]
-
-        def work(first: int, stop: int) -> None:
-            if lanes:
-                fit_linear_lanes(job, first, stop, lanes, tolerances)
-            fit_linear(job, first, stop, machine, passes)
-
-        return work
+        return lambda first, stop: fit_linear(job, first, stop, machine, passes)
 
 
 class LinearBatch(DesignBatch, LikelihoodBatch):
@@ -134,15 +124,16 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     def vif(self) -> Array:
         """Variance inflation factors, in the order of `names`. NaN for the intercept."""
         first, p = int(self._fitter.intercept), len(self.names)
-        roots = self._again(Request(j.ROOTS)).out[:, first:, first:]
+        roots, alone = self._again(Request(j.ROOTS), self._row_fitter())
+        roots = roots[:, first:, first:]
         kept = ~np.isnan(self.coef.reshape(-1, p)[:, first:])
-        kept[self._alone] = False
+        kept[alone] = False
         # With rows of unit length, the columns of the inverse are as long as the factors' roots.
         roots = np.where(kept[:, :, None], roots, np.eye(p - first))
         inverses = np.linalg.inv(roots / np.linalg.norm(roots, axis=2, keepdims=True))
         factors = np.full((len(roots), p), np.nan)
         factors[:, first:] = np.where(kept, np.einsum("bij,bij->bj", inverses, inverses), np.nan)
-        for b, fit in refit(self._rows(), self._fitter, self._alone):
+        for b, fit in refit(self._rows(), self._fitter, alone):
             factors[b] = fit.vif
         return factors.reshape(self.coef.shape)
 
@@ -176,7 +167,7 @@ def ols(
     weights, offset
         For a stack, in the shape of y or a shared (n,).
     intercept, cov, clusters, lags
-        As for `fr.ols`. Any `cov` but "classic" takes a call of that function for each problem.
+        As for `fr.ols`. In a stack, all problems share the (n,) labels of `clusters`.
     missing : "drop" or "raise"
         By default a row with NaN is left out of its own fit, so NaN can pad a ragged stack.
     progress : bool

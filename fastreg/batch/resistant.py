@@ -2,9 +2,12 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.reweighted import fit_robust
+from fastreg_kernels.batch.robust_lanes import Robust, fit_robust_lanes, loss_lanes
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls import steps
 from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS, robust_rule
@@ -20,11 +23,12 @@ from ..models.residual_fit import ROBUST_FAR
 from ..models.robust import RobustFit, to_loss, to_tuning
 from ..models.robust import robust as single_robust
 from ..results.frozen import lazy
-from .design import DesignBatch, DesignFitter, linear_machine, reweighted
+from .design import DesignBatch, DesignFitter, is_linear_output, linear_machine, reweighted
 from .fit import IterativeBatch
 from .influence import Recipe
+from .lanes import LaneWorker, bundle
 from .problems import Problems, linear_problems
-from .running import Worker, digits
+from .running import Request, Worker, digits
 
 
 class _Robust(DesignFitter):
@@ -33,7 +37,17 @@ class _Robust(DesignFitter):
     def single(self, problems: Problems, b: int) -> RobustFit:
         return single_robust(**self.arguments(problems, b))
 
-    def worker(self, problems: Problems, job: Job) -> Worker:
+    def lane_rows(self, problems: Problems, request: Request) -> int:
+        return super().lane_rows(problems, request) * is_linear_output(request)
+
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        options, corners = self.options, np.resize(self.corners, 3)
+        rule = loss_lanes(options["loss"]).address
+        model = bundle(Robust, rule, corners, options["tol"], options["max_iter"])
+        own = self.lanes(problems, rows)
+        return lambda chosen: fit_robust_lanes(job, chosen, len(chosen), *own, model)
+
+    def loop(self, problems: Problems, job: Job) -> Worker:
         source, options = self.source(problems, job), self.options
         fit, corners = Reweighting(source, robust_rule(options["loss"])), self.corners
         c, fit.rescale = fit.controls, median_scale

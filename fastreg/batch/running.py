@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job, Machine, Shape
-from fastreg_kernels.batch.lanes import UNROLL, Lanes, Plan, small_size
 from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.engine.readers import BLOCK, DIGITS
@@ -21,17 +21,16 @@ from ..engine.jobs import even_cuts, run_jobs
 from ..engine.pool import thread_count
 from ..engine.source import WORTH_A_THREAD, Source, Step, reader_of
 from ..progress import Progress
+from .lanes import LaneWorker, bundle, choose
 from .problems import Problems
 
 #: Floats in a thread's buffer. A larger problem is better served by all the threads.
 _BUFFER = 1 << 18
-#: Floats of data in a thread's lanes.
-_LANE_ROOM = 1 << 19
 #: Rough nanoseconds in a piece, and the rows that a problem's fixed costs are worth.
 _PIECE, _OVERHEAD = 3e6, 60
+_SLICES = 8
 _UNUSED = np.zeros(1, np.int64)
 
-T = TypeVar("T")
 #: Fits the problems from a first to a stop.
 Worker = Callable[[int, int], None]
 
@@ -49,8 +48,16 @@ class Fitter:
     #: A part that is the fitter's own copy and is known to be sound, so that it needs no checks.
     trusted = ""
 
+    def lane_rows(self, problems: Problems, request: "Request") -> int:
+        """The most rows of a problem that is first tried in a lane. Its neighbours have no say."""
+        raise NotImplementedError
+
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        """The kernel for lanes of up to so many rows, with a thread's own state."""
+        raise NotImplementedError
+
     def worker(self, problems: Problems, job: Job) -> Worker:
-        """The kernel with a thread's own state."""
+        """The same for the general loop, which takes what the lanes have left."""
         raise NotImplementedError
 
     def single(self, problems: Problems, b: Any) -> Any:
@@ -74,16 +81,12 @@ class Outputs(NamedTuple):
     out: Array
 
 
-def bundle(kind: Callable[..., T], *members: Any) -> T:
-    """One of the kernels' named tuples. From Python, an array stands for each of its spans."""
-    return kind(*members)
-
-
 def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
     problems = problems.without(fitter.trusted)
     count, p, groups = problems.count, len(fitter.names), problems.groups
-    capacity = min(problems.most_rows, max(_BUFFER // problems.columns, 256))
+    most_rows = problems.most_rows
+    capacity = min(most_rows, max(_BUFFER // problems.columns, 256))
     shape = Shape(
         count=count,
         rows=-1 if groups else problems.rows,
@@ -95,46 +98,66 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
         stride=round_up(capacity, WIDTH) + WIDTH,
         wanted=request.wanted,
         planes=request.planes,
-        width=request.width,
+        width=p if request.wanted == j.ROOTS else request.width,
     )
     sizes = {j.ROOTS: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
     outputs = Outputs(
         np.zeros((j.MEASURES, count)),
         np.empty((count, p)),
         np.empty((count, p)),
-        np.full(sizes.get(request.wanted, 1), np.nan),
+        np.empty(sizes.get(request.wanted, 1)),
     )
     order, starts = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
     shared = shape, problems.table(), order, starts, *outputs
     step = request.step.job if request.step else Pass()
     scratch = room(capacity) + capacity * request.planes * request.width + p
+    lane_rows = min(fitter.lane_rows(problems, request), most_rows) if fitter.compiled else 0
+    if not groups and lane_rows < most_rows:
+        lane_rows = 0
 
     def new_worker() -> Callable[[int, int], int]:
         own = np.zeros(shape.stride * shape.columns), np.empty(shape.stride, np.int64)
-        job = bundle(Job, *shared, step, *own, np.empty(scratch))
-        fit = fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
-        fit(0, 0)  # to compile it
+        job, general = bundle(Job, *shared, step, *own, np.empty(scratch)), None
+        lanes = fitter.lane_worker(problems, job, lane_rows) if lane_rows else None
 
         def work(first: int, stop: int) -> int:
-            fit(first, stop)
-            return int(np.count_nonzero(outputs.measures[j.STATUS, first:stop] != j.HANDED_OVER))
+            nonlocal general
+            codes = outputs.measures[j.STATUS, first:stop]
+            if lanes:
+                lanes(choose(problems, first, stop, lane_rows))
+                if np.count_nonzero(codes) == stop - first:
+                    return stop - first
+            if general is None:  # Most batches never need it, and it takes seconds to compile.
+                general = (
+                    fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
+                )
+            # A hard problem may take a hundred times the usual steps, so listen for Ctrl-C.
+            left = first + np.flatnonzero(codes == j.PENDING)
+            for at, end in pairwise([*left[:: 1 + (stop - first) // slices].tolist(), stop]):
+                general(at, end)
+            return int(np.count_nonzero(codes != j.HANDED_OVER))
 
+        if lanes:
+            lanes(_UNUSED[:0])  # to compile it
         return work
 
-    run_jobs(_cuts(problems, fitter.cost * (p + 1)), new_worker, progress)
+    slices = _SLICES if fitter.cost > 1 else 1
+    cuts = _cuts(problems, fitter.cost * (p + 1), WIDTH if lane_rows else 1)
+    run_jobs(cuts, new_worker, progress)
     return outputs
 
 
-def _cuts(problems: Problems, cost: float) -> list[int]:
-    """Between pieces. For lanes, they lie at multiples of the vectors' width."""
+def _cuts(problems: Problems, cost: float, multiple: int) -> list[int]:
+    """Between pieces, which in a stack have a `multiple` of some number of problems."""
     count = problems.count
     effort = (problems.total + _OVERHEAD * count) * cost
+    if effort < 2 * WORTH_A_THREAD:
+        return [0, count]
     pieces = 1 + int(max(effort / _PIECE, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
     if problems.groups:
         ends = problems.starts + _OVERHEAD * np.arange(count + 1)
         return np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))).tolist()
-    size = max(1, count // pieces)
-    return even_cuts(count, round_up(size, WIDTH if suits_lanes(problems) else 1))
+    return even_cuts(count, round_up(max(1, count // pieces), multiple))
 
 
 def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:
@@ -161,27 +184,3 @@ def new_machine(source: Source, state: Array, precisions: list[int]) -> Machine:
     table = source.table()
     table[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
     return bundle(Machine, source.layout, table, state, np.empty(source.layout.work_size))
-
-
-def suits_lanes(problems: Problems) -> bool:
-    return not problems.groups and problems.rows * WIDTH * problems.columns <= _LANE_ROOM
-
-
-def lanes_for(
-    problems: Problems, job: Job, p: int, first: int, columns: int, more: int = 0
-) -> Lanes | None:
-    """A thread's lanes, if they serve: `columns`, filled from the `first` on, and `more` floats."""
-    size = round_up(problems.rows, UNROLL) * WIDTH
-    stride = size + WIDTH
-    floats = stride * columns + more
-    if not suits_lanes(problems) or floats > 2 * _LANE_ROOM or job.shape.wanted != j.NOTHING_MORE:
-        return None
-    plan, checksums = Plan(p, first, size, stride), np.zeros(problems.columns * WIDTH, np.int64)
-    ahead = np.zeros(2, np.int64)
-    return bundle(Lanes, plan, _aligned(floats), _aligned(small_size(p)), checksums, ahead)
-
-
-def _aligned(size: int) -> Array:
-    """Zeros that start at a cache line."""
-    floats = np.zeros(size + 8)
-    return floats[-floats.ctypes.data % 64 // 8 :][:size]

@@ -1,4 +1,4 @@
-"""Stacked curves in lanes, for as long as Levenberg–Marquardt would take full Gauss–Newton steps.
+"""Curves in lanes, for as long as Levenberg–Marquardt would take full Gauss–Newton steps.
 
 The tests are those of `nonlinear.loop`, so a lane follows the path that a single fit would. Where
 that would damp or reject a step, or meet a bound, the lane leaves its problem PENDING.
@@ -38,7 +38,9 @@ from . import job as j
 from . import lanes as v
 from .curves import Curves, Points
 from .job import Job
-from .lanes import Lanes, Vectors, column, invert, orthogonalise, part, read_lanes
+from .lane_results import find_errors, write_lanes
+from .lane_rows import read_lanes
+from .lanes import Lanes, Vectors, column, controls, factorise, orthogonalise, part
 
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 40
@@ -46,11 +48,10 @@ _MOST_STEPS = 40
 _ILL = 1e14
 
 # Vectors with an entry for each parameter.
-_METRIC, _NORMS, _LOWER, _UPPER, _ERRORS, _CONTROLS = range(v.OWN, v.OWN + 6)
+_METRIC, _NORMS, _LOWER, _UPPER = range(v.OWN, v.OWN + 4)
 # The controls, with the sums of the last evaluation first.
-_LOSS, _SIZE, _SQUARES, _USED, _CONSTANT, _ACTIVE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(
-    10
-)
+_LOSS, _SQUARES = j.OBJECTIVE, j.BASELINE
+_SIZE, _ACTIVE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(v.CONTROL, v.CONTROL + 6)
 
 
 class Tape(NamedTuple):
@@ -62,59 +63,48 @@ class Tape(NamedTuple):
     response: int  # the column where y is kept
 
 
-def _spread(job: Job, points: Points, b: Operand, c: Operand) -> Value:
-    places = [intrinsic("smin", job.shape.count - 1, b + lane) for lane in range(WIDTH)]
-    return join([points.values[place * points.step + c] for place in places])
-
-
-def _weights(job: Job, lanes: Lanes) -> Vectors:
-    return Vectors(column(lanes, lanes.plan.p + job.shape.weights))
+def _spread(lanes: Lanes, points: Points, c: Operand) -> Value:
+    problems = lanes.notes + v.PROBLEMS
+    return join([points.values[problems[lane] * points.step + c] for lane in range(WIDTH)])
 
 
 @routine
 @traced
-def _begin(job: Job, lanes: Lanes, b: int, curves: Curves, tape: Tape) -> None:
-    p, controls, weighted = lanes.plan.p, part(lanes, _CONTROLS), job.shape.weights >= 0
-    point, valid = Vectors(lanes.data + tape.scalars), Variables([splat(0) == 0])
+def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
+    p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
+    point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
     for c in loop(0, p):
-        point[c], low, high = (_spread(job, points, b, c) for points in curves[:3])
+        point[c], low, high = (_spread(lanes, points, c) for points in curves[:3])
         part(lanes, _LOWER)[c], part(lanes, _UPPER)[c] = low, high
         part(lanes, _METRIC)[c] = part(lanes, _NORMS)[c] = 0.0
         valid[0] &= (low < point[c]) & (point[c] < high)
-    for c in loop(p, p + job.shape.columns):  # The model may hide a NaN or an infinity in x.
-        faults = zeros(1)
-        for i in loop(0, job.shape.rows):
-            faults[0] += Vectors(column(lanes, c))[i] * 0.0
-        valid[0] &= faults[0] == 0.0
-    sums = zeros(3)
-    for i in loop(0, job.shape.rows):
-        y = Vectors(column(lanes, tape.response))[i] = Vectors(column(lanes, p))[i]
-        weight = where(weighted, _weights(job, lanes)[i], 1.0)
-        valid[0] &= weight >= 0.0
-        sums[0] += where(weight > 0.0, 1.0, 0.0)
+    sums = zeros(2)
+    for i in loop(0, lanes.notes[v.ROWS]):
+        weight = v.prior(lanes, i)
+        y = column(lanes, tape.response)[i] = where(weight > 0.0, column(lanes, p)[i], 0.0)
         with when(curves.poisson):
             valid[0] &= y >= 0.0
-            sums[1] += FAMILIES["poisson"].constant(Row(y, y, weight, lanes.small))
-            sums[2] += weight * y
+            sums[0] += FAMILIES["poisson"].constant(Row(y, y, weight, lanes.small))
+            sums[1] += weight * y
         with when(weighted & ~curves.poisson):
-            sums[1] += log(where(weight > 0.0, weight, 1.0))
-    valid[0] &= (sums[0] > v.as_float(p)) & ((sums[2] > 0.0) | ~curves.poisson)
-    controls[_USED], controls[_CONSTANT] = sums[0], sums[1]
-    controls[_ACTIVE] = where(valid[0], 1.0, 0.0)
+            sums[0] += log(where(weight > 0.0, weight, 1.0))
+    own[j.CONSTANT], own[_ACTIVE] = sums[0], v.flag(valid[0] & ((sums[1] > 0.0) | ~curves.poisson))
 
 
 @routine
 @traced
 def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
     """Take the sums, and make the columns [J, r] those of a plain least-squares problem."""
-    p, rows, weighted = lanes.plan.p, job.shape.rows, job.shape.weights >= 0
-    ys, means, r = (Vectors(column(lanes, c)) for c in (tape.response, tape.values, p))
-    roots, sums, plain = means, zeros(3), ~(weighted | curves.poisson)
+    p, rows, masked = lanes.plan.p, lanes.notes[v.ROWS], lanes.notes[v.MASKED] != 0
+    ys, means, r = (column(lanes, c) for c in (tape.response, tape.values, p))
+    roots, sums, plain = means, zeros(3), ~((job.shape.weights >= 0) | curves.poisson)
     for i in loop(0, where(plain, rows, 0)):
-        r[i] = error = ys[i] - means[i]
-        sums[_LOSS], sums[_SIZE] = fma(error, error, sums[_LOSS]), fma(ys[i], ys[i], sums[_SIZE])
+        prior = v.prior(lanes, i)
+        r[i] = error = where(prior > 0.0, ys[i] - means[i], 0.0)
+        roots[i], sums[0], sums[1] = prior, fma(error, error, sums[0]), fma(ys[i], ys[i], sums[1])
     for i in loop(0, where(plain, 0, rows)):
-        y, mean, prior = ys[i], means[i], where(weighted, _weights(job, lanes)[i], splat(1.0))
+        y, prior = ys[i], v.prior(lanes, i)
+        mean = where(prior > 0.0, means[i], 1.0)
         error = y - mean
         row = Variables([error * error, error, splat(1.0), y])
         with when(curves.poisson):
@@ -126,13 +116,13 @@ def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
         r[i] = where(prior > 0.0, prior * score / root, 0.0)
         for which, term in enumerate((loss, weight * size * size, error * error)):
             sums[which] = fma(prior, term, sums[which])
-    for c in loop(0, where(plain, 0, p)):
+    for c in loop(0, where(plain & ~masked, 0, p)):
         for i in loop(0, rows):
-            Vectors(column(lanes, c))[i] *= roots[i]
+            column(lanes, c)[i] = where(roots[i] == 0.0, 0.0, column(lanes, c)[i] * roots[i])
     for c in loop(0, p + 1):
-        v.clear_padding(job, lanes, c)
-    for which, value in enumerate(sums):
-        part(lanes, _CONTROLS)[which] = value
+        v.clear_padding(lanes, column(lanes, c))
+    own = controls(lanes)
+    own[_LOSS], own[_SIZE], own[_SQUARES] = sums
 
 
 def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
@@ -149,25 +139,20 @@ def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
     return sums[0], sqrt(sums[1]), sound[0] & (sums[2] < _ILL)
 
 
-def _report(
-    job: Job, lanes: Lanes, b: Operand, curves: Curves, done: Value, point: Vectors
-) -> None:
-    controls, se = part(lanes, _CONTROLS), part(lanes, _ERRORS)
-    mean_square = controls[_LOSS] / (controls[_USED] - v.as_float(lanes.plan.p))
-    variance = where(curves.poisson | curves.absolute, 1.0, mean_square)
+def _report(lanes: Lanes, curves: Curves, point: Vectors, steps: Operand) -> None:
+    own = controls(lanes)
+    mean_square = own[_LOSS] / (own[j.USED] - own[j.RANK])
+    find_errors(lanes, where(curves.poisson | curves.absolute, 1.0, mean_square))
     for c in loop(0, lanes.plan.p):
-        se[c] = sqrt(variance * part(lanes, v.SPREAD)[c])
-    v.write_lanes(job, lanes, b, done, point, se)
-    measures = {j.OBJECTIVE: _LOSS, j.BASELINE: _SQUARES, j.USED: _USED, j.CONSTANT: _CONSTANT}
-    v.note_lanes(job, b, done, {plane: controls[own] for plane, own in measures.items()})
-    v.note_lanes(job, b, done, {j.VARIANCE: variance})
+        part(lanes, v.COEF)[c] = point[c]
+    own[j.STEPS] = v.as_float(intrinsic("smax", steps, 1))
 
 
 @routine
 @traced
-def _advance(job: Job, lanes: Lanes, b: int, curves: Curves, tape: Tape, steps: int) -> Bool:
+def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     """Judge the point that `steps` steps have reached, and step on. Says whether any lane does."""
-    c, point, first = part(lanes, _CONTROLS), Vectors(lanes.data + tape.scalars), steps == 0
+    c, point, first = controls(lanes), Vectors(lanes.data + tape.scalars), steps == 0
     now, last, objective, before = v.solve(lanes), c[_DECREMENT], c[_LOSS], c[_OBJECTIVE]
     size, length, sound = _measure_step(lanes, point)
     noise, gain = 5e-32 * c[_SIZE], before - objective
@@ -191,9 +176,9 @@ def _advance(job: Job, lanes: Lanes, b: int, curves: Curves, tape: Tape, steps: 
         point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])
         inside[0] &= (part(lanes, _LOWER)[k] < value) & (value < part(lanes, _UPPER)[k])
     done = inside[0] & (near | stalled)
+    c[v.GOOD] = v.flag(done)
     with when(any_of(done)):
-        _report(job, lanes, b, curves, done, point)
-        v.note_lanes(job, b, done, {j.STEPS: v.as_float(intrinsic("smax", steps, 1))})
+        _report(lanes, curves, point, steps)
     active = inside[0] & ~done
     c[_ACTIVE], c[_OBJECTIVE], c[_DECREMENT] = where(active, 1.0, 0.0), objective, now
     c[_LENGTH], c[_RADIUS] = length, radius
@@ -202,18 +187,19 @@ def _advance(job: Job, lanes: Lanes, b: int, curves: Curves, tape: Tape, steps: 
 
 @kernel
 def fit_curve_lanes(
-    job: Job, first: int, stop: int, lanes: Lanes, curves: Curves, tape: Tape
+    job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape
 ) -> None:
     data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
-    for b in range(first, stop, WIDTH):
-        read_lanes(job, lanes, b, True, 0)
-        _begin(job, lanes, b, curves, tape)
+    for at in range(0, count, WIDTH):
+        read_lanes(job, lanes, chosen + at, count - at, 0)
+        _begin(job, lanes, curves, tape)
         for steps in range(min(curves.max_steps, _MOST_STEPS)):
             interpret(tape.program, tape.scalar_steps, data + tape.scalars, 0, WIDTH)
-            interpret(row_program, tape.row_steps, data, tape.scalars, job.shape.rows * WIDTH)
+            interpret(row_program, tape.row_steps, data, tape.scalars, lanes.notes[v.ROWS] * WIDTH)
             _weigh(job, lanes, curves, tape)
-            for k in range(lanes.plan.p + 1):
-                orthogonalise(lanes, k)
-            invert(lanes)
-            if not _advance(job, lanes, b, curves, tape, steps):
+            factorise(lanes)
+            orthogonalise(lanes, lanes.plan.p)
+            moving = _advance(lanes, curves, tape, steps)
+            write_lanes(job, lanes)
+            if not moving:
                 break

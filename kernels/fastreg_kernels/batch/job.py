@@ -56,7 +56,7 @@ class Shape(Record):
     stride: int  # between the buffer's columns
     wanted: int
     planes: int  # that the row step writes
-    width: int  # floats for a row in each
+    width: int  # floats for a row in each or, for ROOTS, the coefficients
 
 
 class Job(NamedTuple):

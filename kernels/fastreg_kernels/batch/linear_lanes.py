@@ -1,98 +1,104 @@
-"""Stacked least squares in lanes. The columns are [intercept] X, y, [weights], [offset]."""
+"""Least squares in lanes. The columns are [intercept] X, y, [weights], [offset]."""
 
-from ..jit import Floats, kernel, routine, traced
-from ..jit.simd import Variables, at_least, fma, loop, splat, sqrt, when, where
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import loop, where, zeros
 from ..jit.target import WIDTH
-from ..linear.solver import EPSILON, FLOOR, WANTED
+from ..linear import rows as outputs
 from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lanes import Lanes, Vectors, column, invert, orthogonalise, part, read_lanes
+from .lane_results import find_errors, find_pulls, is_sound, leverage, write_column
+from .lane_rows import centre, read_lanes, response, weigh
+from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
+from .sandwich_lanes import CLASSIC, Sandwich, conclude
 
-_SHIFT, _ERRORS, _COUNTS = range(v.OWN, v.OWN + 3)
-
-
-@routine
-@traced
-def _prepare(job: Job, lanes: Lanes, fresh: bool) -> None:
-    """Offset, shift by the first row and weigh y and, if it is `fresh`, the design."""
-    plan, rows, weighted = lanes.plan, job.shape.rows, job.shape.weights >= 0
-    y, roots = (Vectors(column(lanes, plan.p + a)) for a in (0, 1))
-    counts = part(lanes, _COUNTS)
-    counts[0], counts[1] = v.as_float(rows), 0.0
-    for i in loop(0, where(weighted, rows, 0)):
-        counts[0] -= where(roots[i] > 0.0, 0.0, 1.0)
-        counts[1] += log(where(roots[i] > 0.0, roots[i], 1.0))
-        roots[i] = sqrt(roots[i])
-    for i in loop(0, where(plan.offset != 0, rows, 0)):
-        y[i] -= Vectors(column(lanes, plan.offset))[i]
-    for i in loop(0, where(fresh & (plan.intercept != 0), rows, 0)):
-        Vectors(lanes.data)[i] = 1.0
-    for c in loop(where(fresh, 0, plan.p), plan.p + 1):
-        x = Vectors(column(lanes, c))
-        part(lanes, _SHIFT)[c] = shift = where((plan.intercept != 0) & (c > 0), x[0], 0.0)
-        for i in loop(0, rows):
-            x[i] -= shift
-        for i in loop(0, where(weighted, rows, 0)):
-            x[i] *= roots[i]
-        v.clear_padding(job, lanes, c)
+_Y, _OUT = v.EXTRA, v.EXTRA + 1
 
 
 @routine
 @traced
-def _unshift(lanes: Lanes) -> None:
-    """Make the first row of U⁻¹ that of the intercept of the columns as given."""
-    z = v.inverse_row(lanes, 0)
-    for k in loop(0, lanes.plan.p):
-        z[k] = where(k == 0, 1.0, -part(lanes, _SHIFT)[k])
-    part(lanes, v.SPREAD)[0] = v.substitute(lanes, z, 0)
+def _take_response(job: Job, lanes: Lanes) -> None:
+    rows, y, logs = lanes.notes[v.ROWS], column(lanes, lanes.plan.p), zeros(1)
+    for i in loop(0, where(job.row_step.option == outputs.FITTED, rows, 0)):
+        extra(lanes, _Y)[i] = y[i]
+    for i in loop(0, where(lanes.plan.offset != 0, rows, 0)):
+        y[i] = response(lanes, i)
+    for i in loop(0, where(job.shape.weights >= 0, rows, 0)):
+        weight = extra(lanes, v.PRIOR)[i]
+        logs[0] += log(where(weight > 0.0, weight, 1.0))
+    controls(lanes)[j.CONSTANT] = logs[0]
 
 
 @routine
 @traced
-def _finish(job: Job, lanes: Lanes, b: int, tolerances: Floats) -> None:
-    """Keep the lanes that are clearly of full rank, and that a single fit would not refine."""
-    p, intercept = lanes.plan.p, lanes.plan.intercept
-    norms, spreads, coef, shifts, se, counts = (
-        part(lanes, which) for which in (v.NORM, v.SPREAD, v.SOLUTION, _SHIFT, _ERRORS, _COUNTS)
-    )
+def _finish(lanes: Lanes, tolerances: Floats) -> None:
+    p, c, coef = lanes.plan.p, controls(lanes), part(lanes, v.COEF)
     explained, rss = v.solve(lanes), part(lanes, v.SQUARE)[p]
-    coef[0] += shifts[p]
-    terms, condition, rounding = (Variables([x]) for x in (norms[p], splat(1.0), splat(0.0)))
-    good = Variables([v.is_safe(rss) & (counts[0] > v.as_float(p))])
-    for c in loop(intercept, p):
-        terms[0] = fma(coef[c] * coef[c], norms[c], terms[0])
-        condition[0] = fma(norms[c], spreads[c], condition[0])
-        length = fma(shifts[c] * shifts[c], norms[0], norms[c])
-        rounding[0] = fma(length * spreads[c], tolerances[c] * tolerances[c], rounding[0])
-    good[0] &= (rounding[0] < 1e-3) & (rss > 1e-12 * terms[0])
-    error = EPSILON**2 * fma(rss, condition[0], terms[0])
-    variance = rss / (counts[0] - v.as_float(p))
-    for c in loop(0, p):
-        size = at_least(coef[c] * coef[c], FLOOR**2 * (explained + rss) / norms[c])
-        good[0] &= (error * spreads[c] < WANTED**2 * size) & v.is_safe(part(lanes, v.SQUARE)[c])
-        se[c] = sqrt(variance * spreads[c])
-    v.write_lanes(job, lanes, b, good[0], coef, se)
-    measures = {j.USED: counts[0], j.OBJECTIVE: rss, j.BASELINE: explained, j.VARIANCE: variance}
-    v.note_lanes(job, b, good[0], measures)
-    with when(job.shape.weights >= 0):
-        v.note_lanes(job, b, good[0], {j.CONSTANT: counts[1]})
+    for k in loop(0, p):
+        coef[k] = part(lanes, v.SOLUTION)[k]
+    coef[0] += part(lanes, v.SHIFT)[p]
+    c[v.GOOD] = v.flag(is_sound(lanes, tolerances, rss, explained + rss))
+    c[j.OBJECTIVE], c[j.BASELINE] = rss, explained
+    find_errors(lanes, rss / (c[j.USED] - c[j.RANK]))
+
+
+@routine
+@traced
+def _fill_plane(lanes: Lanes, kind: int) -> None:
+    """With one of the `outputs` that have a single value for each row."""
+    rows, masked, out = lanes.notes[v.ROWS], lanes.notes[v.MASKED] != 0, extra(lanes, _OUT)
+    errors, roots = column(lanes, lanes.plan.p), extra(lanes, v.ROOT)
+    for i in loop(0, where((kind & outputs.PER_RESPONSE) != 0, rows, 0)):
+        out[i] = errors[i]
+    for i in loop(0, where(masked & (kind <= outputs.FITTED), rows, 0)):
+        out[i] /= roots[i]
+    for i in loop(0, where(kind == outputs.FITTED, rows, 0)):
+        out[i] = extra(lanes, _Y)[i] - out[i]
+    for i in loop(0, where(kind == outputs.ROOTS, rows, 0)):
+        out[i] = where(masked, roots[i], 1.0)
+    for i in loop(0, where(kind == outputs.LEVERAGE, rows, 0)):
+        out[i] = leverage(lanes, i)
+
+
+@routine
+def _write_rows(job: Job, lanes: Lanes) -> None:
+    """What `linear.rows.row_step` would."""
+    wanted, stride, kind, plane = job.row_step.option, lanes.plan.stride, 1, 0
+    while kind <= outputs.LEVERAGE:
+        if wanted & kind:
+            _fill_plane(lanes, kind)
+            write_column(job, lanes, lanes.extras + _OUT * stride, plane, 0)
+            plane += 1
+        kind *= 2
+    if wanted & outputs.PULLS:
+        find_pulls(lanes)
+        for k in range(lanes.plan.p):
+            write_column(job, lanes, lanes.data + k * stride, plane, k)
 
 
 @kernel
-def fit_linear_lanes(job: Job, first: int, stop: int, lanes: Lanes, tolerances: Floats) -> None:
-    """`first` is a multiple of the vector's width. A shared design is factorised once a call."""
-    plan = lanes.plan
-    for b in range(first, stop, WIDTH):
-        fresh = (b == first) | (plan.shared == 0)
-        read_lanes(job, lanes, b, fresh, plan.p - plan.intercept)
-        _prepare(job, lanes, fresh)
-        if fresh:
-            for k in range(plan.p):
-                orthogonalise(lanes, k)
-            invert(lanes)
-            if plan.intercept:
-                _unshift(lanes)
-        orthogonalise(lanes, plan.p)
-        _finish(job, lanes, b, tolerances)
+def fit_linear_lanes(
+    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, sandwich: Sandwich
+) -> None:
+    """A shared design is factorised again only after gaps, or outputs that have used it up."""
+    plan, p, kept = lanes.plan, lanes.plan.p, False
+    lasts = plan.shared and sandwich.kind == CLASSIC and job.shape.wanted != j.ROOTS
+    lasts &= not job.row_step.option & outputs.PULLS
+    for at in range(0, count, WIDTH):
+        gaps = read_lanes(job, lanes, chosen + at, count - at, p - plan.intercept if kept else 0)
+        if gaps & kept:
+            read_lanes(job, lanes, chosen + at, count - at, 0)
+        first = p if kept & (not gaps) else 0
+        _take_response(job, lanes)
+        centre(lanes, first, p + 1)
+        if lanes.notes[v.MASKED]:
+            weigh(lanes, lanes.extras + v.PRIOR * plan.stride, first, p + 1)
+        if not first:
+            factorise(lanes)
+        orthogonalise(lanes, p)
+        _finish(lanes, tolerances)
+        conclude(job, lanes, sandwich)
+        if job.shape.wanted == j.ROWS:
+            _write_rows(job, lanes)
+        kept = lasts & (not gaps)

@@ -199,6 +199,18 @@ def _gather(job: Job, b: int, first: int, rows: int) -> None:
 
 
 @routine
+def _blank(job: Job, b: int, rows: int) -> None:
+    """Make NaN of whatever is wanted for a problem besides its estimates."""
+    shape, size = job.shape, job.shape.width
+    for i in range(size * size if shape.wanted == j.ROOTS else 0):
+        job.out[b * size * size + i] = math.nan
+    for plane in range(shape.planes if shape.wanted == j.ROWS else 0):
+        to = job.out + (plane * shape.total + first_row(job, b)) * size
+        for i in range(rows * size):
+            to[i] = math.nan
+
+
+@routine
 def load(job: Job, b: int) -> int:
     """Put a PENDING problem's complete rows in the buffer, and return how many they are.
 
@@ -209,6 +221,7 @@ def load(job: Job, b: int) -> int:
     if job.measures[j.STATUS * shape.count + b] != j.PENDING:
         return 0
     rows = left = first_row(job, b + 1) - first_row(job, b)
+    _blank(job, b, rows)
     for first in range(0, rows, shape.capacity):
         size = min(shape.capacity, rows - first)
         _gather(job, b, first, size)

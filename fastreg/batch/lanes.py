@@ -1,0 +1,50 @@
+"""A thread's room for fitting one problem in each SIMD lane: see `fastreg_kernels.batch.lanes`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastreg_kernels.batch.lanes import CHECKSUMS, EXTRAS, UNROLL, Lanes, Plan, small_size
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.jit.target import WIDTH
+
+from ..data.columns import Array
+from .problems import Problems
+
+#: Floats of data in a thread's lanes.
+ROOM = 1 << 19
+
+T = TypeVar("T")
+#: Fits as many as it can of the problems whose numbers it is given, and leaves the rest PENDING.
+LaneWorker = Callable[[Array], None]
+
+
+def bundle(kind: Callable[..., T], *members: Any) -> T:
+    """One of the kernels' named tuples. From Python, an array stands for each of its spans."""
+    return kind(*members)
+
+
+def stride_for(rows: int) -> int:
+    """Between columns. The spare vector keeps them from falling on the same lines of the cache."""
+    return (round_up(rows, UNROLL) + 1) * WIDTH
+
+
+def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:
+    notes = np.zeros(CHECKSUMS + problems.columns * WIDTH, np.int64)
+    places = np.empty(plan.stride if problems.groups else 1, np.int64)
+    extras, small = EXTRAS * plan.stride, small_size(plan.p)
+    memory = np.zeros(floats + extras + small + 8)
+    memory = memory[-memory.ctypes.data % 64 // 8 :]  # so that it starts at a cache line
+    parts = memory[:floats], memory[floats : floats + extras], memory[floats + extras :]
+    return bundle(Lanes, plan, *parts, notes, places)
+
+
+def choose(problems: Problems, first: int, stop: int, most_rows: int) -> Array:
+    """Which of these problems go into lanes. Groups go in order of size, so that few lanes idle."""
+    if not problems.groups:
+        return np.arange(first, stop)
+    sizes = np.diff(problems.starts[first : stop + 1])
+    # Keys of 16 bits are sorted in linear time.
+    order = np.minimum(sizes, 0xFFFF).astype(np.uint16).argsort(kind="stable")
+    return first + order[: np.count_nonzero(sizes <= min(most_rows, 0xFFFE))]

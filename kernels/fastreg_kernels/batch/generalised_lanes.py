@@ -1,0 +1,245 @@
+"""Generalised linear models in lanes, by Fisher's scoring from the null model.
+
+Only families and links whose deviance is convex come here, so that the path cannot decide the
+answer. A lane that may be separated, or is slow to converge, is left to the general loop.
+"""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..irls.families import FAMILIES, needs_positive
+from ..irls.links import LINKS
+from ..irls.rules import LEAST_WEIGHT, Row
+from ..irls.state import FIRST
+from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
+from ..jit.simd import Variables, any_of, at_least, at_most, fma, loop, splat, when, where, zeros
+from ..jit.target import WIDTH
+from . import job as j
+from . import lanes as v
+from . import reweighted_lanes as r
+from .job import Job
+from .lane_results import find_errors, is_sound
+from .lane_rows import centre, read_lanes, weigh
+from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
+from .reweighted_lanes import find_step, point_of, predict, write_linear
+from .sandwich_lanes import Sandwich, conclude
+
+#: Tweedie's only for a power under 2.
+CONVEX = {
+    "gaussian": ("identity",),
+    "binomial": ("logit", "probit", "cloglog"),
+    "poisson": ("log",),
+    "gamma": ("inverse", "log"),
+    "inverse_gaussian": ("inverse_squared",),
+    "negative_binomial": ("log",),
+    "tweedie": ("log",),
+}
+#: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
+_MOST_STEPS = 30
+#: Controls: θ or Tweedie's power, the objective at the last accepted point, the null model's
+#: intercept, and the sums of weights and of scores, Pearson's sum and its least term at an edge.
+_SHAPE, _BASE, _NULL, _WEIGHTS, _SCORES, _PEARSON, _EDGE = range(r.CONTROL, r.CONTROL + 7)
+# What a rule does.
+_SURVEY, _WEIGH = range(2)
+
+
+class Generalised(NamedTuple):
+    rule: int
+    shape: float  # θ or Tweedie's power
+    known_dispersion: bool
+    is_power: bool  # of the link; otherwise η's rounding matters in absolute terms
+    tol: float
+    max_steps: int
+
+
+@indirect
+def run_rule(rule: int, lanes: Lanes, wanted: int) -> None:
+    """Survey Y, or from ETA fill WEIGHT and the working residuals and take the sums."""
+
+
+def _row(lanes: Lanes, i: Any) -> Row:
+    offset, shape = lanes.plan.offset, {FIRST: controls(lanes)[_SHAPE]}
+    eta = extra(lanes, r.ETA)[i] + where(offset != 0, column(lanes, offset)[i], 0.0)
+    return Row(extra(lanes, r.Y)[i], eta, v.prior(lanes, i), shape)  # type: ignore[arg-type]
+
+
+@cache
+def family_lanes(family_name: str, link_name: str) -> Compiled:
+    family, link = FAMILIES[family_name], LINKS[link_name]
+
+    def survey(lanes: Lanes) -> None:
+        c, sums, offset = controls(lanes), zeros(4), lanes.plan.offset
+        valid = Variables([c[v.VALID] > 0.0])
+        for i in loop(0, lanes.notes[v.ROWS]):
+            row = _row(lanes, i)
+            known, used = where(offset != 0, column(lanes, offset)[i], 0.0), row.prior > 0.0
+            valid[0] &= family.allows(row) | ~used
+            terms = row.prior, row.prior * row.y, row.prior * known, family.constant(row)
+            for which, term in enumerate(terms):
+                sums[which] += where(used, term, 0.0)
+        start = link.predictor(sums[1] / sums[0]) - sums[2] / sums[0]
+        c[v.VALID], c[j.MASS], c[j.CONSTANT], c[_NULL] = v.flag(valid[0]), sums[0], sums[3], start
+
+    def weigh_rows(lanes: Lanes) -> None:
+        c, sums, least = controls(lanes), zeros(4), Variables([splat(math.inf)])
+        for i in loop(0, lanes.notes[v.ROWS]):
+            row = _row(lanes, i)
+            unit, used = family.unit(row, link.mean(row.value)), row.prior > 0.0
+            loss, weight = row.prior * unit.deviance, at_least(unit.weight, LEAST_WEIGHT)
+            if needs_positive(family_name, link_name):
+                loss = where(row.value > 0.0, loss, math.inf)
+            error, weight = (
+                where(used, unit.score / weight, 0.0),
+                where(used, row.prior * weight, 0.0),
+            )
+            column(lanes, lanes.plan.p)[i], extra(lanes, r.WEIGHT)[i] = error, weight
+            pearson = weight * error * error
+            for which, term in enumerate((where(used, loss, 0.0), weight, weight * error, pearson)):
+                sums[which] += term
+            if link_name in family.open_links:  # See `irls.rules.Terms`.
+                room = weight * row.value * row.value
+                least[0] = where(used & (room < least[0]), room, least[0])
+            elif family.edge:
+                least[0] = where(
+                    used & family.edge(row.y) & (pearson < least[0]), pearson, least[0]
+                )
+        c[r.LOSS], c[_WEIGHTS], c[_SCORES], c[_PEARSON], c[_EDGE] = *sums, least[0]
+
+    def rule(lanes: Lanes, wanted: int) -> None:
+        for which, work in ((_SURVEY, survey), (_WEIGH, weigh_rows)):
+            with when(wanted == which):
+                work(lanes)
+
+    rule.__qualname__ = f"{family_name}_{link_name}"
+    return routine(traced(rule))
+
+
+@routine
+@traced
+def _begin(lanes: Lanes, shape: float) -> None:
+    y = column(lanes, lanes.plan.p)
+    for i in loop(0, lanes.notes[v.ROWS]):
+        extra(lanes, r.Y)[i] = y[i]
+    v.clear_padding(lanes, y)
+    controls(lanes)[_SHAPE] = shape
+
+
+@routine
+@traced
+def _advance_null(lanes: Lanes, last: bool) -> Bool:
+    """Move the intercept, unless it is where it belongs. Says whether any lane has moved."""
+    c = controls(lanes)
+    step = where(lanes.plan.intercept != 0, c[_SCORES] / c[_WEIGHTS], 0.0)
+    gain, alive = step * c[_SCORES], (c[v.VALID] > 0.0) & v.is_safe(c[r.LOSS])
+    moves = alive & ~(gain <= 1e-15 * c[r.LOSS])
+    c[_NULL], c[j.BASELINE] = where(moves, c[_NULL] + step, c[_NULL]), c[r.LOSS] - gain
+    c[v.VALID] = v.flag(alive & ~(moves & last))
+    return any_of(moves)
+
+
+@routine
+def _fit_null(lanes: Lanes, rule: int) -> None:
+    run_rule(rule, lanes, _SURVEY)
+    for steps in range(_MOST_STEPS):
+        predict(lanes, lanes.small + _NULL * WIDTH, lanes.plan.intercept)
+        run_rule(rule, lanes, _WEIGH)
+        if not _advance_null(lanes, steps == _MOST_STEPS - 1):
+            break
+
+
+@routine
+@traced
+def _start_at_null(lanes: Lanes) -> None:
+    c = controls(lanes)
+    for k in loop(0, lanes.plan.p):
+        part(lanes, r.POINT)[k] = where(k < lanes.plan.intercept, c[_NULL], 0.0)
+
+
+@routine
+@traced
+def _launch(lanes: Lanes) -> None:
+    c = controls(lanes)
+    c[r.ACTIVE], c[_BASE], c[r.BEFORE] = c[v.VALID], math.inf, 0.0
+
+
+def _goal(lanes: Lanes, tol: Any) -> Any:
+    """A decrement under this has converged, and shows that the fit is not separated."""
+    c = controls(lanes)
+    return at_most(tol * at_most(c[r.LOSS], 4.0 * c[_PEARSON]), 0.1 * c[_EDGE])
+
+
+@routine
+@traced
+def _advance(lanes: Lanes, tol: float, last: bool) -> Bool:
+    """Step on, or go back half way. A lane stops when its next point should be near enough."""
+    c, point, step = controls(lanes), part(lanes, r.POINT), part(lanes, r.STEP)
+    active, gain = c[r.ACTIVE] > 0.0, c[r.DECREMENT]
+    lower = (c[r.LOSS] <= c[_BASE] * (1 + 1e-9)) & (c[r.LOSS] < math.inf)
+    accepted, retreats = active & lower, active & ~lower
+    expected = gain * at_most(gain / c[r.BEFORE], 1.0)
+    settled = accepted & ((expected <= 0.1 * _goal(lanes, tol)) | (gain <= 1e-27 * c[r.LOSS]))
+    failed = accepted & ~r.is_regular(lanes) | active & ~settled & last
+    for k in loop(0, lanes.plan.p):
+        step[k] = where(accepted, part(lanes, v.SOLUTION)[k], 0.5 * step[k])
+        point[k] = where(
+            accepted, point[k] + step[k], where(retreats, point[k] - step[k], point[k])
+        )
+    c[_BASE] = where(accepted, c[r.LOSS], c[_BASE])
+    c[r.BEFORE], c[j.STEPS] = where(accepted, gain, 0.0), c[j.STEPS] + v.flag(accepted)
+    active &= ~settled & ~failed
+    c[r.ACTIVE], c[v.VALID] = v.flag(active), where(failed, 0.0, c[v.VALID])
+    return any_of(active)
+
+
+@routine
+def _descend(lanes: Lanes, model: Generalised) -> None:
+    """From a POINT whose rows have been weighed, to another."""
+    _launch(lanes)
+    most, moving = min(model.max_steps - 1, _MOST_STEPS), True
+    while moving:
+        most -= 1
+        find_step(lanes)
+        moving = _advance(lanes, model.tol, most <= 0)
+        predict(lanes, point_of(lanes), lanes.plan.p)
+        run_rule(model.rule, lanes, _WEIGH)
+
+
+@routine
+@traced
+def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
+    """Take the orthogonal factor's own step, and keep the lanes for which that was the last."""
+    c, p, point = controls(lanes), lanes.plan.p, part(lanes, r.POINT)
+    u, step, shifts = v.u_column(lanes, p), part(lanes, v.SOLUTION), part(lanes, v.SHIFT)
+    gain = v.solve(lanes)
+    gain += where(lanes.plan.intercept != 0, u[0] * u[0] * part(lanes, v.SQUARE)[0], 0.0)
+    for k in loop(0, p):  # That solution is for the columns before their shift.
+        point[k] += step[k]
+        point[0] = fma(shifts[k], step[k], point[0])
+    r.unshift(lanes)
+    size, pearson = r.eta_size(lanes) + c[_WEIGHTS] * v.flag(~model.is_power), c[_PEARSON]
+    good = is_sound(lanes, tolerances, pearson, pearson + size) & (c[r.LOSS] > 1e-8 * size)
+    c[v.GOOD] = v.flag(good & (gain <= _goal(lanes, model.tol)))
+    c[j.OBJECTIVE], c[j.STEPS] = c[r.LOSS] - gain, c[j.STEPS] + 1.0
+    find_errors(lanes, where(model.known_dispersion, 1.0, pearson / (c[j.USED] - c[j.RANK])))
+
+
+@kernel
+def fit_generalised_lanes(
+    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, model: Generalised,
+    sandwich: Sandwich,
+) -> None:  # fmt: skip
+    p = lanes.plan.p
+    for at in range(0, count, WIDTH):
+        read_lanes(job, lanes, chosen + at, count - at, 0)
+        centre(lanes, 0, p)
+        _begin(lanes, model.shape)
+        _fit_null(lanes, model.rule)
+        _start_at_null(lanes)
+        _descend(lanes, model)
+        weigh(lanes, lanes.extras + r.WEIGHT * lanes.plan.stride, 0, p + 1)
+        factorise(lanes)
+        orthogonalise(lanes, p)
+        _finish(lanes, tolerances, model)
+        conclude(job, lanes, sandwich)
+        write_linear(job, lanes, chosen + at, count - at)

@@ -1,0 +1,124 @@
+"""From the lanes' factors to a batch's outputs, for the lanes that are GOOD."""
+
+from ..jit import Floats, routine, traced
+from ..jit.simd import Value, Variables, at_least, fma, loop, splat, sqrt, where, zeros
+from ..jit.target import WIDTH
+from ..linear.solver import EPSILON, FLOOR, WANTED
+from . import job as j
+from . import lanes as v
+from .job import Job
+from .lanes import Lanes, column, controls, part
+
+
+def is_sound(lanes: Lanes, tolerances: Floats, rss: Value, squares: Value) -> Value:
+    """Whether COEF is clearly of full rank, and a single fit would not refine it.
+
+    `squares` is the response's sum of squares, and `rss` what the fit leaves of it.
+    """
+    p, intercept = lanes.plan.p, lanes.plan.intercept
+    norms, spreads, coef, shifts = (part(lanes, it) for it in (v.NORM, v.SPREAD, v.COEF, v.SHIFT))
+    terms, condition, rounding = (Variables([x]) for x in (norms[p], splat(1.0), splat(0.0)))
+    good = Variables([v.is_safe(rss) & (controls(lanes)[v.VALID] > 0.0)])
+    for c in loop(intercept, p):
+        terms[0] = fma(coef[c] * coef[c], norms[c], terms[0])
+        condition[0] = fma(norms[c], spreads[c], condition[0])
+        length = fma(shifts[c] * shifts[c], norms[0], norms[c])
+        rounding[0] = fma(length * spreads[c], tolerances[c] * tolerances[c], rounding[0])
+    good[0] &= (rounding[0] < 1e-3) & (rss > 1e-12 * terms[0])
+    error = EPSILON**2 * fma(rss, condition[0], terms[0])
+    for c in loop(0, p):
+        size = at_least(coef[c] * coef[c] * norms[c], FLOOR**2 * squares)
+        good[0] &= error * spreads[c] * norms[c] < WANTED**2 * size
+        good[0] &= v.is_safe(part(lanes, v.SQUARE)[c])
+    return good[0]
+
+
+def find_errors(lanes: Lanes, variance: Value) -> None:
+    controls(lanes)[j.VARIANCE] = variance
+    for c in loop(0, lanes.plan.p):
+        part(lanes, v.ERRORS)[c] = sqrt(variance * part(lanes, v.SPREAD)[c])
+
+
+def leverage(lanes: Lanes, i: Value) -> Value:
+    total = zeros(1)
+    for k in loop(0, lanes.plan.p):
+        q = column(lanes, k)[i]
+        total[0] = fma(q * part(lanes, v.INVERSE)[k], q, total[0])
+    return total[0]
+
+
+@routine
+@traced
+def find_pulls(lanes: Lanes) -> None:
+    """Replace Q by √W X (XᵀWX)⁻¹: how each row's residual pulls each coefficient."""
+    for c in loop(0, lanes.plan.p):
+        for top in loop(0, lanes.notes[v.ROWS], v.UNROLL):
+            sums = zeros(v.UNROLL)
+            for k in loop(c, lanes.plan.p):
+                factor = v.inverse_row(lanes, c)[k] * part(lanes, v.INVERSE)[k]
+                for a in range(v.UNROLL):
+                    sums[a] = fma(column(lanes, k)[top + a], factor, sums[a])
+            for a, value in enumerate(sums):
+                column(lanes, c)[top + a] = value
+
+
+@routine
+@traced
+def find_roots(lanes: Lanes) -> None:
+    """Replace U by the rows of U⁻¹ D^−½, which is R⁻¹."""
+    for k in loop(0, lanes.plan.p):
+        root = sqrt(part(lanes, v.INVERSE)[k])
+        for c in loop(0, lanes.plan.p):
+            v.u_column(lanes, c)[k] = where(k < c, 0.0, v.inverse_row(lanes, c)[k] * root)
+
+
+@traced
+def _part(lanes: Lanes, which: int) -> Floats:
+    return part(lanes, which).floats
+
+
+@traced
+def _root_row(lanes: Lanes, c: int) -> Floats:
+    return v.u_column(lanes, c).floats
+
+
+@routine
+def write_lanes(job: Job, lanes: Lanes) -> None:
+    """Write the measures, COEF and ERRORS and, if they are wanted, the roots that replaced U."""
+    p, small, count = lanes.plan.p, lanes.small, job.shape.count
+    coef, errors = _part(lanes, v.COEF), _part(lanes, v.ERRORS)
+    for lane in range(lanes.notes[v.FILLED]):
+        if not small[v.GOOD * WIDTH + lane]:
+            continue
+        b = lanes.notes[v.PROBLEMS + lane]
+        for measure in range(j.MEASURES):
+            if small[measure * WIDTH + lane]:  # A plane that stays zero takes no memory.
+                job.measures[measure * count + b] = small[measure * WIDTH + lane]
+        for c in range(p):
+            job.coef[b * p + c], job.se[b * p + c] = (
+                coef[c * WIDTH + lane],
+                errors[c * WIDTH + lane],
+            )
+        for c in range(p if job.shape.wanted == j.ROOTS else 0):
+            for k in range(p):
+                job.out[(b * p + c) * p + k] = _root_row(lanes, c)[k * WIDTH + lane]
+
+
+@traced
+def _leave_gaps(lanes: Lanes, x: Floats) -> None:
+    for i in loop(0, lanes.notes[v.ROWS] * lanes.notes[v.MASKED]):
+        v.Vectors(x)[i] = where(v.extra(lanes, v.PRIOR)[i] > 0.0, v.Vectors(x)[i], float("nan"))
+
+
+@routine
+def write_column(job: Job, lanes: Lanes, x: Floats, plane: int, place: int) -> None:
+    """Make x, which is used up, one `place` in the width of a plane of ROWS."""
+    shape, width = job.shape, job.shape.width
+    _leave_gaps(lanes, x)
+    for lane in range(lanes.notes[v.FILLED]):
+        if lanes.small[v.GOOD * WIDTH + lane]:
+            b = lanes.notes[v.PROBLEMS + lane]
+            first = job.starts[b] if shape.rows < 0 else b * shape.rows
+            to = job.out + ((plane * shape.total + first) * width + place)
+            for i in range(lanes.notes[v.LENGTHS + lane]):
+                to[i * width] = x[i * WIDTH + lane]

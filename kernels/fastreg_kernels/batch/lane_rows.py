@@ -1,0 +1,217 @@
+"""Bringing a problem into each lane: reading its rows, finding its gaps, shifting and weighing."""
+
+import math
+
+from ..jit import Bool, Floats, Ints, routine, traced
+from ..jit.simd import (
+    F64,
+    Value,
+    Variables,
+    any_of,
+    join,
+    lift,
+    loop,
+    prefetch,
+    read,
+    repeat,
+    splat,
+    sqrt,
+    transpose,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from . import job as j
+from . import lanes as v
+from .job import Job
+from .lanes import UNROLL, Lanes, Vectors, column, controls, extra, part
+from .rows import (
+    ADDRESS,
+    COLUMN_STRIDE,
+    COUNT,
+    FIELDS,
+    PACKED,
+    PICKER,
+    PROBLEM_STRIDE,
+    ROW_STRIDE,
+    as_measure,
+    digest,
+    pick,
+)
+
+
+def _noted(lanes: Lanes, at: Value | int) -> Value:
+    return join([lanes.notes[at + lane] for lane in range(WIDTH)])
+
+
+@routine
+def _assign(job: Job, lanes: Lanes, chosen: Ints, count: int) -> bool:
+    """Note each lane's problem, the last in any that are spare. Says whether they are ragged."""
+    notes, most, least = lanes.notes, job.shape.rows, job.shape.rows
+    notes[v.FILLED] = min(count, WIDTH)
+    for lane in range(WIDTH):
+        notes[v.PROBLEMS + lane], notes[v.LENGTHS + lane] = chosen[min(lane, count - 1)], most
+    if most < 0:
+        least = job.shape.total
+        for lane in range(WIDTH):
+            start = job.starts + notes[v.PROBLEMS + lane]
+            rows = notes[v.LENGTHS + lane] = start[1] - start[0]
+            most, least = max(most, rows), min(least, rows)
+        for lane in range(WIDTH):
+            order, last = job.order + job.starts[notes[v.PROBLEMS + lane]], notes[v.LENGTHS + lane]
+            for i in range(most):
+                lanes.places[i * WIDTH + lane] = order[min(i, last - 1)]
+    notes[v.ROWS], notes[v.SIZE] = most, (most + UNROLL - 1 & -UNROLL) * WIDTH
+    return least < most
+
+
+@traced
+def _scan(lanes: Lanes, c: int) -> Bool:
+    """Take a column's checksum, and say whether any of its values is not finite."""
+    x, lengths = column(lanes, lanes.plan.first + c), _noted(lanes, v.LENGTHS)
+    sums, finite = Variables([splat(0)]), Variables([splat(0) == 0])
+    for i in loop(0, lanes.notes[v.ROWS]):
+        sums[0] += where(lengths > i, digest(x[i], i, c), 0)
+        finite[0] &= abs(x[i]) < math.inf
+    for lane in range(WIDTH):
+        lanes.notes[v.CHECKSUMS + c * WIDTH + lane] = sums[0][lane]
+    return any_of(~finite[0])
+
+
+@traced
+def _transpose(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
+    """Read a PACKED block, a square at a time."""
+    count, stride, at = block[COUNT], lanes.plan.stride, Variables([lift(0), lift(0)])
+    size, problems = job.shape.rows * count, lanes.notes + v.PROBLEMS
+    origins = [problems[lane] * block[PROBLEM_STRIDE] + block[ADDRESS] for lane in range(WIDTH)]
+    coming = origins[0] + WIDTH * block[PROBLEM_STRIDE]
+    for i in loop(0, size, WIDTH):
+        for line in range(0, WIDTH * WIDTH, 8):  # The next problems, in the order of memory.
+            prefetch(coming + 8 * (i * WIDTH + line))
+        square = [read(origin + 8 * i, F64, WIDTH, size - i) for origin in origins]
+        for a, value in enumerate(transpose(square)):
+            with when(i + a < size):
+                to.store(at[0] * stride + at[1], value)
+            wraps = at[0] + 1 == count
+            at[0], at[1] = where(wraps, 0, at[0] + 1), where(wraps, at[1] + WIDTH, at[1])
+
+
+@routine
+def _read_block(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
+    picker, address, count = block[PICKER], block[ADDRESS], block[COUNT]
+    down, across, rows = block[ROW_STRIDE], block[COLUMN_STRIDE], lanes.notes[v.ROWS]
+    if job.shape.rows < 0:
+        pick(
+            picker, address, lanes.places, rows * WIDTH, down, count, across, to, lanes.plan.stride
+        )
+    elif block[PACKED]:
+        _transpose(job, lanes, block, to)
+    else:
+        problems, stride = lanes.notes + v.PROBLEMS, block[PROBLEM_STRIDE]
+        for a in range(count):
+            own = to + a * lanes.plan.stride
+            pick(picker, address + a * across, problems, WIDTH, stride, rows, down, own, WIDTH)
+
+
+@routine
+@traced
+def _mask(job: Job, lanes: Lanes, start: int) -> None:
+    """Reset the controls and, if the lanes are MASKED, fill PRIOR. See `read_lanes` for `start`."""
+    c, first, weights = controls(lanes), lanes.plan.first, job.shape.weights
+    lengths, masked = _noted(lanes, v.LENGTHS), lanes.notes[v.MASKED] != 0
+    valid, counts, checksum = Variables([splat(0) == 0]), zeros(2), Variables([splat(0)])
+    for i in loop(0, where(masked, lanes.notes[v.ROWS], 0)):
+        whole = Variables([lengths > i])
+        for k in loop(first + start, first + job.shape.columns):
+            value = column(lanes, k)[i]
+            whole[0] &= value == value
+            valid[0] &= abs(value) != math.inf
+        weight = where(weights >= 0, column(lanes, where(weights >= 0, first + weights, 0))[i], 1.0)
+        valid[0] &= ~(weight < 0.0)
+        extra(lanes, v.PRIOR)[i] = where(whole[0], weight, 0.0)
+        counts[0] += v.flag(whole[0])
+        counts[1] += v.flag(whole[0] & (weight > 0.0))
+    for k in loop(0, job.shape.columns):
+        checksum[0] += _noted(lanes, v.CHECKSUMS + k * WIDTH)
+    rows = v.as_float(lengths)
+    present, used = (where(masked, count, rows) for count in counts)
+    # A row with no weight still has results of its own, which its zeros would not give.
+    valid[0] &= (used > v.as_float(lanes.plan.p)) & (
+        (used == present) | (job.shape.wanted != j.ROWS)
+    )
+    for measure in range(j.MEASURES):
+        c[measure] = 0.0
+    c[j.STATUS], c[j.CHECKSUM], c[j.RANK] = (
+        j.OK * 1.0,
+        as_measure(checksum[0]),
+        v.as_float(lanes.plan.p),
+    )
+    c[j.USED], c[j.DROPPED], c[v.VALID] = used, rows - present, v.flag(valid[0])
+
+
+@routine
+def read_lanes(job: Job, lanes: Lanes, chosen: Ints, count: int, start: int) -> bool:
+    """Read the first of `count` chosen problems, and say whether any has a value that is not finite.
+
+    Columns before `start`, which begins a block, are passed over.
+    """
+    ragged, notes = _assign(job, lanes, chosen, count), lanes.notes
+    c, widest, gaps = 0, 0, False
+    for at in range(0, job.shape.blocks * FIELDS, FIELDS):
+        block = job.blocks + at
+        if block[PROBLEM_STRIDE] > widest:  # Its next problems are fetched while these are solved.
+            widest = block[PROBLEM_STRIDE]
+            notes[v.AHEAD] = block[ADDRESS] + (chosen[0] + WIDTH) * widest
+            notes[v.LAST] = notes[v.AHEAD] + WIDTH * widest
+        if c >= start:
+            _read_block(job, lanes, block, lanes.data + (lanes.plan.first + c) * lanes.plan.stride)
+            for a in range(block[COUNT]):
+                gaps |= _scan(lanes, c + a)
+        c += block[COUNT]
+    notes[v.MASKED] = gaps | ragged | (job.shape.weights >= 0)
+    _mask(job, lanes, start)
+    return gaps
+
+
+@routine
+@traced
+def centre(lanes: Lanes, first: int, stop: int) -> None:
+    """Clear the unused rows of these columns and, with an intercept, shift by the first used one."""
+    rows, masked, priors = lanes.notes[v.ROWS], lanes.notes[v.MASKED] != 0, extra(lanes, v.PRIOR)
+    for c in loop(first, stop):
+        x, ones = column(lanes, c), c < lanes.plan.intercept
+        for i in loop(0, where(ones, rows, 0)):
+            x[i] = 1.0
+        found, seen, at = (
+            Variables([x[0]]),
+            Variables([v.prior(lanes, 0) > 0.0]),
+            Variables([lift(1)]),
+        )
+        for _ in repeat(lambda: any_of(~seen[0]) & (at[0] < rows)):  # noqa: B023
+            found[0] = where(seen[0], found[0], x[at[0]])
+            seen[0], at[0] = seen[0] | (priors[at[0]] > 0.0), at[0] + 1
+        part(lanes, v.SHIFT)[c] = shift = where((lanes.plan.intercept != 0) & ~ones, found[0], 0.0)
+        for i in loop(0, where(masked | ones | (lanes.plan.intercept == 0), 0, rows)):
+            x[i] -= shift
+        for i in loop(0, where(masked, rows, 0)):
+            x[i] = where(priors[i] > 0.0, x[i] - shift, 0.0)
+        v.clear_padding(lanes, x)
+
+
+@routine
+@traced
+def weigh(lanes: Lanes, weights: Floats, first: int, stop: int) -> None:
+    """Fill ROOT from a column of weights, and multiply these columns by it."""
+    rows, roots = lanes.notes[v.ROWS], extra(lanes, v.ROOT)
+    for i in loop(0, rows):
+        roots[i] = sqrt(Vectors(weights)[i])
+    for c in loop(first, stop):
+        for i in loop(0, rows):
+            column(lanes, c)[i] *= roots[i]
+
+
+def response(lanes: Lanes, i: Value) -> Value:
+    """y − offset, before y's column is used up."""
+    offset = lanes.plan.offset
+    return column(lanes, lanes.plan.p)[i] - where(offset != 0, column(lanes, offset)[i], 0.0)

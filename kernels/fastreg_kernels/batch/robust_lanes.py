@@ -1,0 +1,200 @@
+"""M-estimates in lanes, by plain reweighting from least squares, which is the path that R takes."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+from ..irls.losses import LOSSES
+from ..irls.state import FIRST, SECOND, THIRD
+from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
+from ..jit.simd import (
+    Value,
+    Variables,
+    any_of,
+    at_least,
+    at_most,
+    fma,
+    lift,
+    loop,
+    repeat,
+    splat,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from . import job as j
+from . import lanes as v
+from . import reweighted_lanes as r
+from .job import Job
+from .lane_results import find_errors, find_roots, is_sound, write_lanes
+from .lane_rows import centre, read_lanes, response, weigh
+from .lanes import Lanes, column, controls, extra, factorise, part
+from .reweighted_lanes import find_step, point_of, predict, write_linear
+
+#: Lanes wait for the slowest, so one that needs more steps or passes is left to the general loop.
+_MOST_STEPS, _MOST_PASSES = 100, 60
+#: The median size of the residuals, and the sums of ψ′ and of its square.
+_MEDIAN, _SLOPES, _SQUARES = range(r.CONTROL, r.CONTROL + 3)
+
+
+class Robust(NamedTuple):
+    rule: int
+    corners: Floats  # three
+    tol: float
+    max_steps: int
+
+
+@indirect
+def run_rule(rule: int, lanes: Lanes, corners: Floats) -> None:
+    """From the residuals and their median, fill WEIGHT and take the sums. LOSS is that of ψ²."""
+
+
+@cache
+def loss_lanes(name: str) -> Compiled:
+    loss = LOSSES[name]
+
+    def rule(lanes: Lanes, corners: Floats) -> None:
+        c, sums, errors = controls(lanes), zeros(3), column(lanes, lanes.plan.p)
+        tuning: dict[int, Value] = {it: corners[i] for i, it in enumerate((FIRST, SECOND, THIRD))}
+        factor = 0.6745 / (c[_MEDIAN] * corners[0])
+        for i in loop(0, lanes.notes[v.ROWS]):
+            u = abs(errors[i]) * factor
+            weight, slope = (of(u, tuning) for of in (loss.weight, loss.slope))  # type: ignore[arg-type]
+            slope, psi = where(v.prior(lanes, i) > 0.0, slope, 0.0), weight * errors[i]
+            extra(lanes, r.WEIGHT)[i] = weight
+            sums[0], sums[1] = fma(psi, psi, sums[0]), sums[1] + slope
+            sums[2] = fma(slope, slope, sums[2])
+        c[r.LOSS], c[_SLOPES], c[_SQUARES] = sums
+
+    rule.__qualname__ = name
+    return routine(traced(rule))
+
+
+@routine
+@traced
+def _begin(lanes: Lanes) -> None:
+    """Make the first step that of least squares. y is not shifted, as any row may be an outlier."""
+    c, y = controls(lanes), column(lanes, lanes.plan.p)
+    for i in loop(0, lanes.notes[v.ROWS]):
+        y[i], extra(lanes, r.WEIGHT)[i] = (
+            where(v.prior(lanes, i) > 0.0, response(lanes, i), 0.0),
+            1.0,
+        )
+    c[r.ACTIVE], c[v.GOOD] = c[v.VALID], 0.0
+
+
+@routine
+@traced
+def _take_start(lanes: Lanes) -> None:
+    c, p, sizes = controls(lanes), lanes.plan.p, zeros(1)
+    for i in loop(0, lanes.notes[v.ROWS]):
+        extra(lanes, r.Y)[i] = column(lanes, p)[i]
+        sizes[0] += abs(column(lanes, p)[i])
+    for k in loop(0, p):
+        part(lanes, r.POINT)[k] = part(lanes, v.SOLUTION)[k]
+    c[r.ACTIVE], c[_MEDIAN] = where(r.is_regular(lanes), c[r.ACTIVE], 0.0), sizes[0] / c[j.USED]
+
+
+def _split(lanes: Lanes, cut: Value) -> tuple[Value, Value, Value]:
+    """How many of the sizes in ETA are at most `cut`, the largest of those, and the next."""
+    counts, below, above = zeros(2), zeros(2), Variables([splat(math.inf)] * 2)
+    for top in loop(0, lanes.notes[v.ROWS], 2):
+        for a in range(2):
+            size = extra(lanes, r.ETA)[top + a]
+            counts[a] += v.flag(size <= cut)
+            below[a] = where((size <= cut) & (size > below[a]), size, below[a])
+            above[a] = where((size > cut) & (size < above[a]), size, above[a])
+    return counts[0] + counts[1], at_least(below[0], below[1]), at_most(above[0], above[1])
+
+
+@routine
+@traced
+def _find_median(lanes: Lanes) -> None:
+    """Turn ETA into the residuals' sizes, and find their exact median.
+
+    The lower middle size lies from `low` to `high`, which are sizes too. Each pass cuts where its
+    rank suggests, starting from the last median, so after the first few steps one pass is enough.
+    """
+    c, rows, sizes = controls(lanes), lanes.notes[v.ROWS], extra(lanes, r.ETA)
+    for i in loop(0, rows):
+        column(lanes, lanes.plan.p)[i] = error = extra(lanes, r.Y)[i] - sizes[i]
+        sizes[i] = where(v.prior(lanes, i) > 0.0, abs(error), math.inf)
+    sizes[rows] = math.inf
+    half, median = 0.5 * c[j.USED], Variables([c[_MEDIAN]])
+    cut, low, under, high, upto = (
+        Variables([splat(x)]) for x in (c[_MEDIAN], 0.0, 0.0, math.inf, 0.0)
+    )
+    seeking, passes = Variables([c[r.ACTIVE] > 0.0]), Variables([lift(0)])
+    for _ in repeat(lambda: any_of(seeking[0]) & (passes[0] < _MOST_PASSES)):
+        count, below, above = _split(lanes, cut[0])
+        excess = count - half
+        found = (abs(excess) < 1.0) | (excess > 0.0) & (below == low[0])
+        middle = where(excess > 0.0, below, where(excess < 0.0, above, 0.5 * (below + above)))
+        median[0], seeking[0] = where(seeking[0], middle, median[0]), seeking[0] & ~found
+        low[0], under[0] = where(excess < 0.0, above, low[0]), where(excess < 0.0, count, under[0])
+        high[0], upto[0] = where(excess > 0.0, below, high[0]), where(excess > 0.0, count, upto[0])
+        between = fma(high[0] - low[0], (half - under[0]) / (upto[0] - under[0]), low[0])
+        between = where(between < high[0], between, low[0])
+        cut[0] = where(high[0] < math.inf, between, low[0] * half / (under[0] + 0.5))
+        cut[0], passes[0] = at_least(cut[0], low[0]), passes[0] + 1
+    c[_MEDIAN], c[r.ACTIVE] = median[0], where(seeking[0], 0.0, c[r.ACTIVE])
+
+
+@routine
+@traced
+def _advance(lanes: Lanes, tol: float) -> Bool:
+    """Step, but keep a last step for `_finish`. Says whether any lane has stepped."""
+    c, point = controls(lanes), part(lanes, r.POINT)
+    alive = (c[r.ACTIVE] > 0.0) & r.is_regular(lanes) & v.is_safe(c[r.LOSS])
+    alive &= c[r.LOSS] > 1e-8 * r.eta_size(lanes)
+    done = alive & (c[r.DECREMENT] <= tol * c[r.LOSS])
+    for k in loop(0, lanes.plan.p):
+        point[k] = where(alive & ~done, point[k] + part(lanes, v.SOLUTION)[k], point[k])
+    c[j.STEPS] += v.flag(alive)
+    c[v.GOOD], c[r.ACTIVE] = where(done, 1.0, c[v.GOOD]), v.flag(alive & ~done)
+    return any_of(alive & ~done)
+
+
+@routine
+@traced
+def _finish(lanes: Lanes, tolerances: Floats) -> None:
+    """With Huber's covariance: see `irls.scale.huber_variance`."""
+    c = controls(lanes)
+    n, rank = c[j.USED], c[j.RANK]
+    slope, squares = c[_SLOPES] / n, c[_SQUARES] / n
+    factor = (1.0 + rank * (squares - slope * slope) / ((n - 1.0) * slope * slope)) / slope
+    find_errors(lanes, c[r.LOSS] / (n - rank) * factor * factor)
+    for k in loop(0, lanes.plan.p):
+        part(lanes, r.POINT)[k] += part(lanes, v.SOLUTION)[k]
+    r.unshift(lanes)
+    part(lanes, v.NORM)[lanes.plan.p] = c[r.LOSS]
+    sound = is_sound(lanes, tolerances, c[r.LOSS], c[r.LOSS] + r.eta_size(lanes))
+    c[v.GOOD], c[j.OBJECTIVE] = where(sound & (slope > 0.0), c[v.GOOD], 0.0), c[_MEDIAN] / 0.6745
+
+
+@kernel
+def fit_robust_lanes(
+    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, model: Robust
+) -> None:
+    p = lanes.plan.p
+    for at in range(0, count, WIDTH):
+        read_lanes(job, lanes, chosen + at, count - at, 0)
+        centre(lanes, 0, p)
+        _begin(lanes)
+        if lanes.notes[v.MASKED]:
+            weigh(lanes, lanes.extras + v.PRIOR * lanes.plan.stride, 0, p + 1)
+        find_step(lanes)
+        _take_start(lanes)
+        for _ in range(min(model.max_steps, _MOST_STEPS)):
+            predict(lanes, point_of(lanes), p)
+            _find_median(lanes)
+            run_rule(model.rule, lanes, model.corners)
+            find_step(lanes)
+            if not _advance(lanes, model.tol):
+                break
+        factorise(lanes)
+        _finish(lanes, tolerances)
+        if job.shape.wanted == j.ROOTS:
+            find_roots(lanes)
+        write_lanes(job, lanes)
+        write_linear(job, lanes, chosen + at, count - at)
