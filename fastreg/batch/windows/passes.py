@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.windows import series as kernel
 from fastreg_kernels.windows import solve
 from fastreg_kernels.windows.factors import LANES, Shape, factor_entries
-from fastreg_kernels.windows.ranges import FAN_BITS, LEAF_BITS, build_nodes
+from fastreg_kernels.windows.ranges import FAN_BITS, build_nodes
 from fastreg_kernels.windows.series import Rules, Series
 from fastreg_kernels.windows.stretches import TALLY, roll
 from fastreg_kernels.windows.work import work_size
@@ -30,11 +31,14 @@ from ...progress import Progress
 from .clock import Clock
 
 #: Entries in a lane's suffixes, and the fewest and most rows in its stretch.
-_SUFFIXES, _SHORTEST, _LONGEST = 1 << 14, 4, 256
+_SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
+#: A tree's leaves grow from the first size to the second, to keep their entries under the third.
+_LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
 #: Multiplications in a job, and its most rows.
 _JOB, _JOB_ROWS = 1 << 27, 1 << 16
 #: Rows from which a column's typical size is judged.
 _SAMPLE = 256
+_USABLE = np.array([math.ulp(0.0), math.inf])
 _NOTHING = np.zeros(1, np.int64)
 
 
@@ -71,10 +75,10 @@ class Windows:
         columns = self.source.x.count + 1
         shape = Shape(columns, self.source.intercept, factor_entries(columns) * LANES)
         rules = self._rules(shape, wanted)
-        nodes = [positions >> LEAF_BITS + FAN_BITS * level for level in range(rules.levels)]
+        nodes = [positions >> rules.leaf_bits + FAN_BITS * level for level in range(rules.levels)]
         scratch, entries = work_size(shape, rules), shape.size // LANES
         check_memory(self.source, (rows * rules.width + scratch + sum(nodes) * entries) // 4)
-        series = self._series(np.cumsum([0, *nodes]), entries)
+        series = self._series(np.array([0, *accumulate(nodes)]), entries)
         if self.clock:
             self._check_sorted(rules, series)
         out, tallies = np.empty((rows, rules.width)), []
@@ -88,7 +92,7 @@ class Windows:
 
         def new_roller() -> Worker:
             memory = np.empty(scratch)
-            roll.load()
+            roll(shape, rules, series, 0, 0, memory, memory, out)  # to compile it
 
             def work(first: int, end: int) -> None:
                 tally = np.zeros((TALLY, LANES))
@@ -101,7 +105,7 @@ class Windows:
         size = batch * max(1, min(_JOB // columns**3, _JOB_ROWS) // batch)
         with Progress(progress, positions, "row") as bar:
             for level, count in enumerate(nodes):
-                cuts = even_cuts(count, max(LANES, size >> LEAF_BITS))
+                cuts = even_cuts(count, max(LANES, size >> rules.leaf_bits))
                 run_jobs(cuts, partial(new_builder, level), None)
             run_jobs(even_cuts(positions, size), new_roller, bar)
         return out, sum(tallies, np.zeros(TALLY)).astype(np.int64)
@@ -111,8 +115,11 @@ class Windows:
         longest = int(np.diff(self.starts).max(initial=1))
         window = min(limits.rows or longest, longest)
         stretch = min(max(_SUFFIXES * LANES // shape.size, _SHORTEST), _LONGEST, window)
-        levels = 0
-        while 2 << LEAF_BITS + FAN_BITS * levels <= window - stretch:
+        levels, leaf_bits = 0, _LEAF_BITS
+        nodes = _TREE * LANES // shape.size
+        while self.starts[-1] >> leaf_bits > nodes and leaf_bits < _MOST_LEAF_BITS:
+            leaf_bits += 1
+        while 2 << leaf_bits + FAN_BITS * levels <= window - stretch:
             levels += 1
         widths = {
             solve.COEFFICIENTS: p,
@@ -131,6 +138,7 @@ class Windows:
             fades_in_time=limits.fades_in_time,
             min_periods=min(limits.min_periods, longest + 1),
             levels=levels,
+            leaf_bits=leaf_bits,
             stretch=stretch,
             wanted=wanted,
             width=widths[wanted],
@@ -159,7 +167,7 @@ class Windows:
         y = max(y, offset) if source.offset and peaks[-1] else y
         parts: dict[str, Any] = dict(
             columns=np.array([each.fields for each in columns], np.int64),
-            scales=np.ldexp(1.0, -np.clip([*design, y, y, weight], -1022, 1022)),
+            scales=np.array([2.0 ** -min(max(it, -1022), 1022) for it in (*design, y, y, weight)]),
             tolerances=state[layout.tolerance :][read],
             numbers=np.array([float(limits.span or 0), -math.log(2) / (limits.half_life or 1)]),
             order=_NOTHING if self.order is None else self.order,
@@ -186,20 +194,23 @@ class Windows:
 def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[_Column]:
     """Each of an argument's, left where it lies. The kernel will read `rows` rows of it."""
     picks = slice(None, None, 1 + rows // _SAMPLE)
-    for block, _ in part.blocks if part else [(np.broadcast_to(default, rows), 1)]:
+    for block, _ in (
+        part.blocks if part else [(np.ndarray(rows, np.float64, np.array(default), 0, (0,)), 1)]
+    ):
         if (block.rows if isinstance(block, Sparse) else len(block)) != rows:
             raise DataChangedError
         if isinstance(block, Sparse):
             for j, sample in enumerate(block[picks].T):
                 yield _Column((block.description.ctypes.data, j, kernel.SPARSE), sample, block)
             continue
-        for view in np.atleast_2d(block[:].T):
+        for view in block.T if block.ndim > 1 else [block[:]]:
             fields = view.ctypes.data, view.strides[0], kernel.KINDS.index(view.dtype)
             yield _Column(fields, view[picks], view)
 
 
 def _exponent(sample: Array, peak: float) -> int:
     """Of a typical value. The largest would let one outlier push other windows into underflow."""
-    sample = np.abs(sample.astype(np.float64))
-    sample = np.sort(sample[(sample > 0) & (sample < np.inf)])
-    return math.frexp(sample[len(sample) // 2] if len(sample) else peak)[1] & -2
+    sizes = np.abs(sample, dtype=np.float64)
+    sizes.sort()
+    first, stop = sizes.searchsorted(_USABLE).tolist()
+    return math.frexp(sizes[(first + stop) // 2] if first < stop else peak)[1] & -2

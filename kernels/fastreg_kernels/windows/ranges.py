@@ -1,17 +1,16 @@
 """The factor of any range of positions, in a time that barely grows with its length.
 
-A tree holds the factors of aligned blocks of LEAF positions, of FAN such blocks, and so on. Each
+A tree holds the factors of aligned blocks of positions, of eight such blocks, and so on. Each
 has its weights as they are at its last position.
 """
 
 from ..jit import Bool, Floats, kernel, routine, traced
-from ..jit.simd import Value, Variables, any_of, intrinsic, loop, splat, vector, when, where
+from ..jit.simd import Value, Variables, any_of, intrinsic, lift, loop, splat, vector, when, where
 from .factors import LANES, Shape, add_head, add_triangle, empty
 from .series import Rules, Series, decay, gather, load_ints, read_rows, store_ints
 from .work import Work, divide
 
-LEAF_BITS, FAN_BITS = 7, 3
-_LEAF = 1 << LEAF_BITS
+FAN_BITS = 3
 
 
 def aim(rules: Rules, series: Series, work: Work, at: Value, wanted: Value, now: Value) -> None:
@@ -37,7 +36,8 @@ def merge(shape: Shape, work: Work, factor: Floats, other: Floats) -> None:
 def _next_rows(rules: Rules, series: Series, work: Work, levels: int) -> Bool:
     """Aim at the next row of each lane that cannot take a node, and step past it."""
     at, end = load_ints(work.core, 0), load_ints(work.first, 0)
-    wanted = (at < end) & (((at & _LEAF - 1) != 0) | (end - at < _LEAF) | (levels == 0))
+    leaf = lift(1) << rules.leaf_bits
+    wanted = (at < end) & (((at & leaf - 1) != 0) | (end - at < leaf) | (levels == 0))
     aim(rules, series, work, at, wanted, end - 1)
     store_ints(work.core, 0, where(wanted, at + 1, at))
     return any_of(wanted)
@@ -49,7 +49,7 @@ def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: 
     at, end = load_ints(work.core, 0), load_ints(work.first, 0)
     node, after = Variables([splat(0, LANES)]), Variables([at])
     for level in loop(0, levels):
-        bits = LEAF_BITS + FAN_BITS * level
+        bits = rules.leaf_bits + FAN_BITS * level
         fits = ((at >> bits << bits) == at) & ((end - at) >> bits > 0)
         node[0] = where(fits, (at >> bits) + series.levels[level], node[0])
         after[0] = where(fits, (at >> bits) + 1 << bits, after[0])
@@ -77,8 +77,8 @@ def fold_range(shape: Shape, rules: Rules, series: Series, work: Work, levels: i
 
 
 @traced
-def _cover_nodes(work: Work, level: int, node: int, end: int) -> None:
-    nodes, bits = vector(range(LANES)) + node, LEAF_BITS + FAN_BITS * level
+def _cover_nodes(rules: Rules, work: Work, level: int, node: int, end: int) -> None:
+    nodes, bits = vector(range(LANES)) + node, rules.leaf_bits + FAN_BITS * level
     store_ints(work.core, 0, intrinsic("smin", nodes, end) << bits)
     store_ints(work.first, 0, intrinsic("smin", nodes + 1, end) << bits)
 
@@ -90,7 +90,7 @@ def build_nodes(
     """Fill some nodes of a level, from the levels below it."""
     work, entries = divide(shape, rules, memory), shape.size // LANES
     for node in range(first, end, LANES):
-        _cover_nodes(work, level, node, end)
+        _cover_nodes(rules, work, level, node, end)
         fold_range(shape, rules, series, work, level)
         for lane in range(min(LANES, end - node)):
             to = series.tree + (series.levels[level] + node + lane) * entries

@@ -55,6 +55,7 @@ class Rules(Record):
     fades_in_time: int  # or else by positions
     min_periods: int
     levels: int  # in the tree
+    leaf_bits: int  # its least blocks have two to this power of positions
     stretch: int  # the most rows that a lane takes at once
     wanted: int
     width: int  # floats of output for a row
