@@ -28,7 +28,7 @@ from ..results.frozen import lazy, quiet
 from ..results.prediction import Prediction, check_interval
 from .fit import BatchFit
 from .lanes import ROOM, bundle, new_lanes, stride_for
-from .prediction import NewRows, linear_rows, with_interval
+from .prediction import NewRows, check_finite, lengths, linear_rows, with_interval
 from .problems import Problems
 from .running import Fitter, Request, Worker, buffer_parts, digits, new_machine
 
@@ -41,6 +41,7 @@ class DesignFitter(Fitter):
 
     #: Past this many values in a problem, the general loop is faster than a lane.
     lane_values = 1 << 13
+    group_values = 3 << 19
 
     def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
         x = problems.parts["X"]
@@ -75,12 +76,12 @@ class DesignFitter(Fitter):
             return self.lane_values // (problems.columns + 1)
         return 0 if len(self.clusters) > 1 else ROOM // WIDTH // (problems.columns + 1)
 
-    def lanes(self, problems: Problems, rows: int) -> tuple[Lanes, Array]:
-        """With the rounding in each column of the design."""
+    def lanes(self, problems: Problems, rows: int, spare: int = 0) -> tuple[Lanes, Array]:
+        """With room for `spare` more rows. Also returns the rounding in each column."""
         first = int(self.intercept)
         if self.cov == "HAC":  # Its runs reach past the end.
             rows += min(sandwich.count_lags(self.lags, rows), rows)
-        plan = Plan(len(self.names), first, stride_for(rows), first)
+        plan = Plan(len(self.names), first, stride_for(rows + spare), first)
         plan.offset = self.has_offset and first + problems.first_column("offset")
         plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
         tolerances = [TOLERANCE] * first
@@ -99,11 +100,16 @@ class DesignFitter(Fitter):
         kind = getattr(sandwich_lanes, self.cov.upper())
         return bundle(sandwich_lanes.Sandwich, kind, linear, table, slots)
 
+    @property
+    def has_loop(self) -> bool:
+        """Whether the general loop serves. If not, what the lanes leave goes to single fits."""
+        return self.cov == "classic"
+
     def worker(self, problems: Problems, job: Job) -> Worker:
-        return self.loop(problems, job) if self.cov == "classic" else partial(hand_over, job)
+        return self.loop(problems, job) if self.has_loop else partial(hand_over, job)
 
     def loop(self, problems: Problems, job: Job) -> Worker:
-        """The general loop, which has the classic covariance only."""
+        """The general loop."""
         raise NotImplementedError
 
     def arguments(self, problems: Problems, b: int) -> dict[str, Any]:
@@ -204,13 +210,17 @@ class DesignBatch(BatchFit):
         coef = np.where(np.isnan(coef) & (self.rank.reshape(-1, 1) > 0), 0.0, coef)
         means = np.empty(rows.problems.total)
         errors = np.empty_like(means) if with_errors else None
-        for place, fits, x, offset in rows.blocks(self._fitter.intercept):
+        first = int(self._fitter.intercept)
+        for place, fits, x, offset in rows.blocks():
+            own = coef[fits]
             with quiet():
-                means[place] = ((x @ coef[fits, :, None])[..., 0] + offset).ravel()
+                values = np.einsum("...ij,...j->...i", x, own[:, first:]) + offset
+                means[place] = (values + own[:, :1] if first else values).ravel()
+                if not np.isfinite(values).all():
+                    check_finite(x, offset)
                 if errors is not None:
-                    errors[place] = np.hypot.reduce(
-                        x @ self._roots[fits], axis=-1, initial=0
-                    ).ravel()
+                    roots = self._roots[fits]
+                    errors[place] = lengths(x @ roots[:, first:] + first * roots[:, :1]).ravel()
         return means, errors
 
     def _to_response(self, parts: list[Array]) -> list[Array]:

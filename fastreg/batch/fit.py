@@ -14,11 +14,12 @@ from ..engine.source import DataChangedError, Step
 from ..progress import Progress
 from ..results.frozen import Frozen, lazy, quiet, read_only
 from ..results.hypotheses import parse
-from ..results.inference import WaldTest, f_tail, independent_rows, t_quantile
+from ..results.inference import WaldTest, f_tail, independent_rows
 from . import reports, status
 from .influence import BatchInfluence, Recipe
 from .problems import Problems
 from .running import Fitter, Request, run
+from .tails import f_tails, limits, t_quantiles, t_tails
 
 
 class BatchFit(Frozen):
@@ -163,21 +164,21 @@ class BatchFit(Frozen):
     @lazy
     def p_values(self) -> Array:
         """Two-sided, from t or, for a known dispersion, the normal distribution."""
-        from scipy.special import stdtr
+        if not self._known_variance:
+            return t_tails(self.statistic, self._df)
+        from scipy.special import ndtr
 
-        return 2 * stdtr(self._df_test[..., None], -np.abs(self.statistic))
+        return 2 * ndtr(-np.abs(self.statistic))
 
     def _multiples(self, level: float) -> Array:
         """Of a standard error, for each fit's intervals."""
-        distinct, places = np.unique(self._df_test, return_inverse=True)
-        return np.array([t_quantile(level, df) for df in distinct])[places].reshape(self.shape)
+        return t_quantiles(level, self._df_test)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
         """Lower and upper Wald limits, along a last axis."""
         if not isinstance(method, str) or method != "wald":
             raise ValueError(f'method must be "wald" for a batch, not {method!r}; see fits[i]')
-        half = self._multiples(level)[..., None] * self.se
-        return np.stack([self.coef - half, self.coef + half], axis=-1)
+        return limits(self.coef, self.se, self._multiples(level))
 
     @lazy
     def _roots(self) -> Array:
@@ -193,9 +194,9 @@ class BatchFit(Frozen):
         """The covariance matrices of the coefficients."""
         roots, p = self._roots, len(self.names)
         with quiet():
-            matrices = (roots @ roots.transpose(0, 2, 1)).reshape(*self.shape, p, p)
-        unknown = np.isnan(self.se)
-        matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
+            matrices = (roots @ roots.transpose(0, 2, 1).copy()).reshape(*self.shape, p, p)
+        if (unknown := np.isnan(self.se)).any():
+            matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
         return matrices
 
     def test(self, hypothesis: str) -> WaldTest:
@@ -228,11 +229,11 @@ class BatchFit(Frozen):
         """
         with Progress(False, None, "") as bar:
             outputs = run(self._rows(), fitter, request, bar)
-        if not np.array_equal(outputs.measures[j.CHECKSUM], self._measures[j.CHECKSUM]):
+        if np.count_nonzero(outputs.measures[j.CHECKSUM] != self._measures[j.CHECKSUM]):
             raise DataChangedError
         # The general loop may not take a problem that a lane did.
-        lost = np.flatnonzero(outputs.measures[j.STATUS] > j.UNCONVERGED)
-        lost = lost[status.has_estimates(self._measures[j.STATUS, lost])]
+        lost = outputs.measures[j.STATUS] > j.UNCONVERGED
+        lost = (lost & (self._measures[j.STATUS] <= j.UNCONVERGED)).nonzero()[0]
         return outputs.out, np.union1d(self._alone, lost) if len(lost) else self._alone
 
     def _replayer(self) -> Fitter:
@@ -337,12 +338,6 @@ class LikelihoodBatch(BatchFit):
         n, rss = self.n_obs, self._plane(j.OBJECTIVE)
         with quiet():
             return (self._plane(j.CONSTANT) - n * (np.log(math.tau * rss / n) + 1)) / 2
-
-
-def f_tails(statistic: Array, df: Any, df_resid: Array) -> Array:
-    from scipy.special import fdtrc
-
-    return fdtrc(df, df_resid, statistic)
 
 
 def _root_of(fit: Any) -> Array:

@@ -12,6 +12,7 @@ from fastreg_kernels.batch.generalised_lanes import (
     fit_generalised_lanes,
 )
 from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.lanes import UNROLL
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
 from fastreg_kernels.irls import response, steps
 from fastreg_kernels.irls import state as s
@@ -20,7 +21,7 @@ from fastreg_kernels.irls.links import LINKS, MEAN, transform
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
-from ..engine.reweighting import _FEW_STEPS, Reweighting, output
+from ..engine.reweighting import Reweighting, output
 from ..engine.source import Step
 from ..models.arguments import check_choice, check_limits, to_number
 from ..models.family import Family, log_likelihood, to_family
@@ -31,14 +32,23 @@ from ..results.frozen import lazy
 from .design import DesignBatch, DesignFitter, is_linear_output, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe
-from .lanes import LaneWorker
+from .lanes import LaneWorker, bundle
 from .problems import Problems, linear_problems
 from .running import Request, Worker, digits
+
+#: A fit with no more steps than this may be cut short, and its path then decides its answer.
+_CUT_SHORT = 20
 
 
 class _Generalised(DesignFitter):
     family: Family
-    cost = 10.0
+    #: Each problem's estimate, once there is one.
+    thetas: Array | None = None
+    cost, lane_values = 8.0, 1 << 14
+
+    @property
+    def has_loop(self) -> bool:
+        return super().has_loop and (self.thetas is not None or not _estimates_theta(self.family))
 
     def single(self, problems: Problems, b: int) -> GeneralisedFit:
         return single_glm(**self.arguments(problems, b))
@@ -47,7 +57,7 @@ class _Generalised(DesignFitter):
         family, options = self.family, self.options
         convex = family.link in CONVEX[family.kernel]
         convex &= family.kernel != "tweedie" or family.allows_zero
-        plain = not options["l2"] and options["max_iter"] > _FEW_STEPS
+        plain = options["max_iter"] > _CUT_SHORT
         return super().lane_rows(problems, request) * (
             convex and plain and is_linear_output(request)
         )
@@ -57,12 +67,18 @@ class _Generalised(DesignFitter):
         model = Generalised(
             family_lanes(family.kernel, family.link).address,
             family.theta or family.power or 1.0,
+            _estimates_theta(family),
+            self.options["l2"],
             family.known_dispersion,
             LINKS[family.link].is_power,
             self.options["tol"],
             self.options["max_iter"],
         )
-        own = *self.lanes(problems, rows), model, self.sandwich(rows, linear=False)
+        own = (
+            *self.lanes(problems, rows, len(self.names) + UNROLL),
+            model,
+            self.sandwich(rows, linear=False),
+        )
         return lambda chosen: fit_generalised_lanes(job, chosen, len(chosen), *own)
 
     def loop(self, problems: Problems, job: Job) -> Worker:
@@ -74,7 +90,9 @@ class _Generalised(DesignFitter):
         set_controls(family, [1.0] * response.SUMS, null, main, self.options["l2"])
         has_edge, binomial = bool(FAMILIES[family.kernel].edge), family.kernel == "binomial"
         finite_edges = family.link in ("identity", "sqrt") or (binomial and family.link == "log")
-        rules = Response(
+        shapes = np.array([null.controls[s.FIRST]]) if self.thetas is None else self.thetas
+        rules = bundle(
+            Response,
             Step(response.response_step(family.kernel), 0, size=response.SUMS).job,
             linear_machine(problems, source)[1].centre,
             transform(family.link).address,
@@ -82,6 +100,8 @@ class _Generalised(DesignFitter):
             binomial,
             family.allows_zero and not finite_edges,
             family.known_dispersion,
+            shapes,
+            int(self.thetas is not None),
         )
         fits = (
             reweighted(main, digits(problems), tol, self.options["max_iter"]),
@@ -146,7 +166,15 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         """The negative binomial's shape, given or estimated. None for other families."""
         if self.family != "negative_binomial":
             return None
-        return self._member("theta", np.full(self.shape, self._family.theta or np.nan))
+        return self._member(
+            "theta", np.full(self.shape, self._family.theta or self._plane(j.THETA))
+        )
+
+    def _row_fitter(self) -> _Generalised:
+        fitter = self._fitter.classic()
+        if _estimates_theta(self._family):
+            fitter.thetas = np.ravel(self.theta)  # type: ignore[arg-type]
+        return fitter
 
     @lazy
     def loglik(self) -> Array:
@@ -233,8 +261,6 @@ def glm(
     The data are given as to `fr.batch.ols`, and the model as to `fr.glm`. A separated problem
     fails alone, with NaN for its coefficients. No `start` is needed; one that is given is shared.
 
-    Estimating `theta` takes a call of `fr.glm` for each problem.
-
     >>> import fastreg as fr
     >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7], [1, 3, 2, 2]], "poisson").predict([0, 1])
     array([[3., 6.],
@@ -250,8 +276,5 @@ def glm(
     fitter.use_covariance(problems, cov, clusters, lags)
     if start is not None:
         fitter.options["start"] = to_start(start, len(fitter.names))
-    # Only in a fit that is cut short does the start decide the answer.
-    fitter.compiled &= not (
-        _estimates_theta(model) or (start is not None and max_iter <= _FEW_STEPS)
-    )
+    fitter.compiled &= start is None or max_iter > _CUT_SHORT
     return GeneralisedBatch(problems, fitter, missing, progress)

@@ -15,12 +15,13 @@ from ..models.linear_fit import LinearFit
 from ..models.ols import ols as single_ols
 from ..results.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine
-from .fit import LikelihoodBatch, f_tails
+from .fit import LikelihoodBatch
 from .influence import Recipe
 from .lanes import LaneWorker
 from .problems import Problems, linear_problems
 from .running import Request, Worker
 from .status import refit
+from .tails import f_tails
 
 #: Values in the responses of one single fit, and in a design that is copied.
 _RESPONSES = 1 << 20
@@ -42,7 +43,8 @@ class _LeastSquares(DesignFitter):
     def single(self, problems: Problems, b: Any) -> LinearFit:
         arguments = self.arguments(problems, np.ravel(b)[0])
         if np.ndim(b):
-            arguments["y"] = problems.parts["y"].blocks[0][0][b, :, 0].T
+            picks = slice(b[0], b[-1] + 1) if b[-1] - b[0] < len(b) else b  # A run needs no copy.
+            arguments["y"] = problems.parts["y"].blocks[0][0][picks, :, 0].T
         return single_ols(**arguments)
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:

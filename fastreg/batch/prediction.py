@@ -30,7 +30,7 @@ class NewRows(NamedTuple):
         """From a value for each fit to one for each new row, end to end."""
         return np.repeat(np.append(values, np.nan)[self.owners], np.diff(self.problems.starts))
 
-    def blocks(self, intercept: bool) -> Iterator[tuple[slice, Array, Array, Any]]:
+    def blocks(self) -> Iterator[tuple[slice, Array, Array, Any]]:
         """Some of the rows end to end, their fits, a matrix of X for each of those, and offsets."""
         problems, parts = self.problems, self.problems.parts
         p, n = parts["new"].count + 1, problems.rows
@@ -49,13 +49,25 @@ class NewRows(NamedTuple):
                     name: part.blocks[0][0][slice(None) if problems.is_shared(name) else some]
                     for name, part in parts.items()
                 }
-            for name, values in found.items():
-                if np.isinf(values).any():
-                    raise ValueError(f"{name} has an infinite value")
-            x = found["new"].astype(np.float64)
-            if intercept:
-                x = np.insert(x, 0, 1.0, axis=-1)
+            if "weights" in found and np.isinf(found["weights"]).any():
+                raise ValueError("weights has an infinite value")
+            x = found["new"].astype(np.float64, copy=False)
             yield place, fits[some], x, found["offset"][..., 0] if "offset" in found else 0.0
+
+
+def check_finite(x: Array, offset: Any) -> None:
+    """Missing values are allowed."""
+    for name, values in (("new", x), ("offset", offset)):
+        if np.isinf(values).any():
+            raise ValueError(f"{name} has an infinite value")
+
+
+def lengths(vectors: Array) -> Array:
+    """Along the last axis."""
+    found = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+    extreme = (found < 1e-140) | (found > 1e140)
+    found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
+    return found
 
 
 def _take(columns: Columns, rows: Array) -> Array:

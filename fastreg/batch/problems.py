@@ -103,7 +103,7 @@ class Problems:
         rows, found = self.rows_of(b), {}
         for name, part in self.parts.items():
             shared = self.is_shared(name)
-            blocks = [(block[0 if shared else rows], count) for block, count in part.blocks]
+            blocks = [(_pick(block, 0 if shared else rows), count) for block, count in part.blocks]
             columns = found[name] = Columns(part.argument, np.empty((0, 0)))
             columns.rows = len(rows) if self.groups else self.rows
             columns.blocks, columns.count, columns.flat = tuple(blocks), part.count, part.flat
@@ -129,6 +129,12 @@ class Problems:
         if self.groups:
             return f"group {self.groups.keys[b : b + 1].tolist()[0]!r}"
         return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
+
+
+def _pick(block: Any, rows: Any) -> Array:
+    """`take` is the faster, but first copies all of an array that is not contiguous."""
+    quick = np.ndim(rows) and not isinstance(block, Sparse) and block.flags.c_contiguous
+    return block.take(rows, axis=0) if quick else block[rows]
 
 
 def _shape(block: Any) -> tuple[int, ...]:
@@ -169,7 +175,8 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Pro
                 f"{name} has {array.shape[-2]} rows in each problem, but {first} has {rows}"
             )
         try:
-            shape = np.broadcast_shapes(shape, array.shape[:-2])
+            own = array.shape[:-2]
+            shape = own if shape in ((), own) else np.broadcast_shapes(shape, own)
         except ValueError:
             raise ValueError(
                 f"{name} holds a stack of shape {array.shape[:-2]}, which does not match {shape}"
@@ -185,7 +192,7 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Pro
         count, stack = array.shape[-1], array.shape[:-2]
         if array.size and not any(array.strides[:-2]):
             array, stack = array[(0,) * len(stack)], ()
-        if math.prod(stack) != 1:
+        if math.prod(stack) != 1 and stack != shape:
             array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
         part = parts[name] = Columns(name, np.empty((rows, 0)))
         part.blocks, part.count = ((array.reshape(math.prod(stack), rows, count), count),), count

@@ -30,15 +30,19 @@ from .lanes import LaneWorker, bundle
 from .problems import Problems, linear_problems
 from .running import Request, Worker, digits
 
+#: With more coefficients, the general loop gains by not renewing its factor at every step.
+_WIDEST = 32
+
 
 class _Robust(DesignFitter):
-    cost = 30.0
+    cost, lane_values = 10.0, 1 << 14
 
     def single(self, problems: Problems, b: int) -> RobustFit:
         return single_robust(**self.arguments(problems, b))
 
     def lane_rows(self, problems: Problems, request: Request) -> int:
-        return super().lane_rows(problems, request) * is_linear_output(request)
+        suited = len(self.names) <= _WIDEST and is_linear_output(request)
+        return super().lane_rows(problems, request) * suited
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
         options, corners = self.options, np.resize(self.corners, 3)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job, Machine, Shape
+from fastreg_kernels.batch.outputs import record_room
 from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.engine.readers import BLOCK, DIGITS
@@ -43,6 +44,8 @@ class Fitter:
     compiled = True
     #: Rough nanoseconds for each row and coefficient.
     cost = 1.0
+    #: Floats in a thread's buffer for groups, which a single fit would have to copy too.
+    group_values = _BUFFER
     #: How many problems without missing values `single` can fit at once, as several responses.
     together = 1
     #: A part that is the fitter's own copy and is known to be sound, so that it needs no checks.
@@ -83,10 +86,12 @@ class Outputs(NamedTuple):
 
 def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
-    problems = problems.without(fitter.trusted)
+    problems = problems.without(fitter.trusted) if fitter.trusted else problems
     count, p, groups = problems.count, len(fitter.names), problems.groups
     most_rows = problems.most_rows
-    capacity = min(most_rows, max(_BUFFER // problems.columns, 256))
+    capacity = min(
+        most_rows, max((fitter.group_values if groups else _BUFFER) // problems.columns, 256)
+    )
     shape = Shape(
         count=count,
         rows=-1 if groups else problems.rows,
@@ -110,14 +115,18 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
     order, starts = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
     shared = shape, problems.table(), order, starts, *outputs
     step = request.step.job if request.step else Pass()
-    scratch = room(capacity) + capacity * request.planes * request.width + p
+    scratch = room(capacity) + capacity * request.planes * request.width + record_room(p)
     lane_rows = min(fitter.lane_rows(problems, request), most_rows) if fitter.compiled else 0
     if not groups and lane_rows < most_rows:
         lane_rows = 0
 
+    def new_general() -> Worker:
+        own = np.zeros(shape.stride * shape.columns), np.zeros(shape.stride + 2, np.int64)
+        job = bundle(Job, *shared, step, *own, np.empty(scratch))
+        return fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
+
     def new_worker() -> Callable[[int, int], int]:
-        own = np.zeros(shape.stride * shape.columns), np.empty(shape.stride, np.int64)
-        job, general = bundle(Job, *shared, step, *own, np.empty(scratch)), None
+        job, general = bundle(Job, *shared, step, *[_UNUSED] * 3), None
         lanes = fitter.lane_worker(problems, job, lane_rows) if lane_rows else None
 
         def work(first: int, stop: int) -> int:
@@ -127,28 +136,28 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
                 lanes(choose(problems, first, stop, lane_rows))
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
-            if general is None:  # Most batches never need it, and it takes seconds to compile.
-                general = (
-                    fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
-                )
+            general = general or new_general()  # It is seldom needed, and slow to compile.
             # A hard problem may take a hundred times the usual steps, so listen for Ctrl-C.
             left = first + np.flatnonzero(codes == j.PENDING)
             for at, end in pairwise([*left[:: 1 + (stop - first) // slices].tolist(), stop]):
                 general(at, end)
             return int(np.count_nonzero(codes != j.HANDED_OVER))
 
-        if lanes:
-            lanes(_UNUSED[:0])  # to compile it
+        if lanes:  # Compile what is sure to run.
+            lanes(_UNUSED[:0])
+        else:
+            general = new_general()
+            general(0, 0)
         return work
 
     slices = _SLICES if fitter.cost > 1 else 1
-    cuts = _cuts(problems, fitter.cost * (p + 1), WIDTH if lane_rows else 1)
+    cuts = _cuts(problems, fitter.cost * (p + 1), WIDTH if lane_rows == most_rows else 1)
     run_jobs(cuts, new_worker, progress)
     return outputs
 
 
 def _cuts(problems: Problems, cost: float, multiple: int) -> list[int]:
-    """Between pieces, which in a stack have a `multiple` of some number of problems."""
+    """Between pieces, which have a `multiple` of some number of problems."""
     count = problems.count
     effort = (problems.total + _OVERHEAD * count) * cost
     if effort < 2 * WORTH_A_THREAD:
@@ -156,7 +165,8 @@ def _cuts(problems: Problems, cost: float, multiple: int) -> list[int]:
     pieces = 1 + int(max(effort / _PIECE, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
     if problems.groups:
         ends = problems.starts + _OVERHEAD * np.arange(count + 1)
-        return np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))).tolist()
+        cuts = np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))
+        return np.unique(np.append(cuts // multiple * multiple, count)).tolist()
     return even_cuts(count, round_up(max(1, count // pieces), multiple))
 
 

@@ -39,6 +39,7 @@ _ERRORS = {
     "start is": j.BAD_START,
     "bounds for": j.BAD_START,
 }
+_NONE = np.empty(0, np.intp)
 _COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter"}
 
 
@@ -61,7 +62,8 @@ def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
 def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[int, Any]]:
     """The single fits of problems that are known to have one, without their warnings."""
     for b in chosen.tolist():
-        yield b, _fit_alone(problems, fitter, b)[1]
+        if not isinstance(fit := _fit_alone(problems, fitter, b)[1], Exception):
+            yield b, fit
 
 
 def finish(
@@ -72,6 +74,8 @@ def finish(
     Returns which were fitted here, and their values of `members`.
     """
     measures, error = outputs.measures, None
+    if measures[j.STATUS].max() <= j.UNCONVERGED:
+        return _NONE, dict.fromkeys(members, _NONE)
     handed = np.flatnonzero(measures[j.STATUS] == j.HANDED_OVER)
     values = np.full((len(members), len(handed)), np.nan)
     for places in _calls(measures[j.DROPPED, handed] == 0, fitter.together):
@@ -116,6 +120,8 @@ def raise_missing(problems: Problems, measures: Array) -> None:
 def warn_of_all(problems: Problems, measures: Array) -> None:
     """One warning of each kind."""
     codes, rows = measures[j.STATUS], problems.rows if problems.groups else problems.total
+    if codes.max() == j.OK and rows == problems.total and not np.count_nonzero(measures[j.DROPPED]):
+        return
     counts = np.bincount(codes[codes != j.OK].astype(np.intp), minlength=len(REASONS) + 1)
     sentences: dict[type[Warning], list[str]] = {}
     if dropped := int(measures[j.DROPPED].sum()) + rows - problems.total:

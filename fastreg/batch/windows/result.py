@@ -9,9 +9,9 @@ from fastreg_kernels.windows import solve
 from ...data.columns import Array
 from ...results import observed
 from ...results.frozen import Frozen, lazy, quiet
-from ...results.inference import t_quantile
 from ...results.summary import count
 from ...results.tables import make_table
+from ..tails import limits, t_quantiles, t_tails
 from .passes import Windows
 
 _STATUS = {
@@ -86,6 +86,10 @@ class RollingFit(Frozen):
         """`n_obs` − `rank`."""
         return self.n_obs - self.rank
 
+    @property
+    def _df(self) -> Array:
+        return np.where(self.df_resid > 0, self.df_resid, np.nan)
+
     @lazy
     def se(self) -> Array:
         """Classic standard errors."""
@@ -106,18 +110,11 @@ class RollingFit(Frozen):
     @lazy
     def p_values(self) -> Array:
         """Two-sided, from t on `df_resid` degrees of freedom."""
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self.df_resid[:, None], -np.abs(self.statistic))
+        return t_tails(self.statistic, self._df)
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Lower and upper confidence limits, of shape (rows, p, 2)."""
-        from scipy.special import stdtrit
-
-        t_quantile(level, 1)  # to check it
-        freedoms, places = np.unique(self.df_resid, return_inverse=True)
-        half = -stdtrit(freedoms, (1 - level) / 2)[places, None] * self.se
-        return np.stack([self.coef - half, self.coef + half], axis=-1)
+        return limits(self.coef, self.se, t_quantiles(level, self._df))
 
     @lazy
     def sigma(self) -> Array:
@@ -139,8 +136,7 @@ class RollingFit(Frozen):
     @lazy
     def adj_r2(self) -> Array:
         """R² adjusted for the number of coefficients."""
-        df = np.where(self.df_resid > 0, self.df_resid, np.nan)
-        return 1 - (1 - self.r2) * (self.n_obs - self._windows.source.intercept) / df
+        return 1 - (1 - self.r2) * (self.n_obs - self._windows.source.intercept) / self._df
 
     @lazy
     def fitted(self) -> Array:

@@ -6,15 +6,29 @@ answer. A lane that may be separated, or is slow to converge, is left to the gen
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..irls.families import FAMILIES, needs_positive
+from ..irls.families import FAMILIES, needs_positive, theta_slopes
 from ..irls.links import LINKS
 from ..irls.rules import LEAST_WEIGHT, Row
 from ..irls.state import FIRST
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
-from ..jit.simd import Variables, any_of, at_least, at_most, fma, loop, splat, when, where, zeros
+from ..jit.simd import (
+    Value,
+    Variables,
+    any_of,
+    at_least,
+    at_most,
+    fma,
+    loop,
+    splat,
+    sqrt,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import WIDTH
+from ..maths.elementary import exp
 from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
@@ -40,6 +54,10 @@ _MOST_STEPS = 30
 #: Controls: θ or Tweedie's power, the objective at the last accepted point, the null model's
 #: intercept, and the sums of weights and of scores, Pearson's sum and its least term at an edge.
 _SHAPE, _BASE, _NULL, _WEIGHTS, _SCORES, _PEARSON, _EDGE = range(r.CONTROL, r.CONTROL + 7)
+#: Whether a lane has yet to reach its answer for this θ, or to find θ.
+_OPEN = r.CONTROL + 7
+#: Past this, θ may have no finite estimate.
+_LARGE_THETA = 1e4
 # What a rule does.
 _SURVEY, _WEIGH = range(2)
 
@@ -47,6 +65,8 @@ _SURVEY, _WEIGH = range(2)
 class Generalised(NamedTuple):
     rule: int
     shape: float  # θ or Tweedie's power
+    finds_theta: bool
+    ridge: float
     known_dispersion: bool
     is_power: bool  # of the link; otherwise η's rounding matters in absolute terms
     tol: float
@@ -58,7 +78,7 @@ def run_rule(rule: int, lanes: Lanes, wanted: int) -> None:
     """Survey Y, or from ETA fill WEIGHT and the working residuals and take the sums."""
 
 
-def _row(lanes: Lanes, i: Any) -> Row:
+def _row(lanes: Lanes, i: Value) -> Row:
     offset, shape = lanes.plan.offset, {FIRST: controls(lanes)[_SHAPE]}
     eta = extra(lanes, r.ETA)[i] + where(offset != 0, column(lanes, offset)[i], 0.0)
     return Row(extra(lanes, r.Y)[i], eta, v.prior(lanes, i), shape)  # type: ignore[arg-type]
@@ -79,6 +99,7 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
             for which, term in enumerate(terms):
                 sums[which] += where(used, term, 0.0)
         start = link.predictor(sums[1] / sums[0]) - sums[2] / sums[0]
+        valid[0] &= abs(start) < math.inf  # or else y has one class
         c[v.VALID], c[j.MASS], c[j.CONSTANT], c[_NULL] = v.flag(valid[0]), sums[0], sums[3], start
 
     def weigh_rows(lanes: Lanes) -> None:
@@ -122,7 +143,7 @@ def _begin(lanes: Lanes, shape: float) -> None:
     for i in loop(0, lanes.notes[v.ROWS]):
         extra(lanes, r.Y)[i] = y[i]
     v.clear_padding(lanes, y)
-    controls(lanes)[_SHAPE] = shape
+    controls(lanes)[_SHAPE], controls(lanes)[_OPEN] = shape, 1.0
 
 
 @routine
@@ -160,36 +181,50 @@ def _start_at_null(lanes: Lanes) -> None:
 @traced
 def _launch(lanes: Lanes) -> None:
     c = controls(lanes)
-    c[r.ACTIVE], c[_BASE], c[r.BEFORE] = c[v.VALID], math.inf, 0.0
+    c[r.ACTIVE], c[_BASE], c[r.BEFORE] = c[v.VALID] * c[_OPEN], math.inf, 0.0
 
 
-def _goal(lanes: Lanes, tol: Any) -> Any:
+def _penalty(lanes: Lanes, model: Generalised) -> Value:
+    squares, point = zeros(1), part(lanes, r.POINT)
+    for k in loop(lanes.plan.intercept, where(model.ridge > 0.0, lanes.plan.p, 0)):
+        squares[0] = fma(point[k], point[k], squares[0])
+    return squares[0] * model.ridge
+
+
+def _goal(lanes: Lanes, model: Generalised) -> Value:
     """A decrement under this has converged, and shows that the fit is not separated."""
     c = controls(lanes)
-    return at_most(tol * at_most(c[r.LOSS], 4.0 * c[_PEARSON]), 0.1 * c[_EDGE])
+    edge = where(model.ridge > 0.0, math.inf, 0.1 * c[_EDGE])
+    return at_most(at_most(c[r.LOSS], 4.0 * c[_PEARSON]) * model.tol, edge)
 
 
 @routine
 @traced
-def _advance(lanes: Lanes, tol: float, last: bool) -> Bool:
+def _advance(lanes: Lanes, model: Generalised, last: bool) -> Bool:
     """Step on, or go back half way. A lane stops when its next point should be near enough."""
     c, point, step = controls(lanes), part(lanes, r.POINT), part(lanes, r.STEP)
-    active, gain = c[r.ACTIVE] > 0.0, c[r.DECREMENT]
-    lower = (c[r.LOSS] <= c[_BASE] * (1 + 1e-9)) & (c[r.LOSS] < math.inf)
+    active, gain, objective = c[r.ACTIVE] > 0.0, c[r.DECREMENT], c[r.LOSS] + _penalty(lanes, model)
+    lower = (objective <= c[_BASE] * (1 + 1e-9)) & (objective < math.inf)
     accepted, retreats = active & lower, active & ~lower
     expected = gain * at_most(gain / c[r.BEFORE], 1.0)
-    settled = accepted & ((expected <= 0.1 * _goal(lanes, tol)) | (gain <= 1e-27 * c[r.LOSS]))
+    settled = accepted & ((expected <= 0.1 * _goal(lanes, model)) | (gain <= 1e-27 * c[r.LOSS]))
     failed = accepted & ~r.is_regular(lanes) | active & ~settled & last
     for k in loop(0, lanes.plan.p):
         step[k] = where(accepted, part(lanes, v.SOLUTION)[k], 0.5 * step[k])
         point[k] = where(
             accepted, point[k] + step[k], where(retreats, point[k] - step[k], point[k])
         )
-    c[_BASE] = where(accepted, c[r.LOSS], c[_BASE])
+    c[_BASE] = where(accepted, objective, c[_BASE])
     c[r.BEFORE], c[j.STEPS] = where(accepted, gain, 0.0), c[j.STEPS] + v.flag(accepted)
     active &= ~settled & ~failed
     c[r.ACTIVE], c[v.VALID] = v.flag(active), where(failed, 0.0, c[v.VALID])
     return any_of(active)
+
+
+@routine
+def _evaluate(lanes: Lanes, model: Generalised) -> None:
+    predict(lanes, point_of(lanes), lanes.plan.p)
+    run_rule(model.rule, lanes, _WEIGH)
 
 
 @routine
@@ -199,10 +234,56 @@ def _descend(lanes: Lanes, model: Generalised) -> None:
     most, moving = min(model.max_steps - 1, _MOST_STEPS), True
     while moving:
         most -= 1
-        find_step(lanes)
-        moving = _advance(lanes, model.tol, most <= 0)
-        predict(lanes, point_of(lanes), lanes.plan.p)
+        find_step(lanes, model.ridge)
+        moving = _advance(lanes, model, most <= 0)
+        _evaluate(lanes, model)
+
+
+@routine
+@traced
+def _advance_theta(lanes: Lanes, last: bool) -> Bool:
+    """One of Newton's steps in log θ, under the log link. Says whether any lane has taken it."""
+    c, sums = controls(lanes), zeros(2)
+    theta = c[_SHAPE]
+    for i in loop(0, lanes.notes[v.ROWS]):
+        row = _row(lanes, i)
+        for which, term in enumerate(theta_slopes(row.y, exp(row.value), theta)):
+            sums[which] += where(row.prior > 0.0, row.prior * term, 0.0)
+    slope = theta * sums[0]
+    bend = fma(theta * theta, sums[1], slope)
+    step = where(bend < 0.0, at_most(at_least(-slope / bend, -1.0), 1.0), slope / abs(slope))
+    moves = (c[v.VALID] * c[_OPEN] > 0.0) & ~(abs(step) < 1e-9)
+    failed = moves & (~(theta < _LARGE_THETA) | last)
+    c[j.THETA] = c[_SHAPE] = where(moves, theta * exp(step), theta)
+    c[v.VALID], c[_OPEN] = where(failed, 0.0, c[v.VALID]), v.flag(moves & ~failed)
+    return any_of(moves & ~failed)
+
+
+@routine
+def _find_theta(lanes: Lanes, model: Generalised) -> None:
+    """θ and the coefficients are orthogonal, so they take turns. The null model gets that θ too."""
+    for turn in range(_MOST_STEPS):
+        if not _advance_theta(lanes, turn == _MOST_STEPS - 1):
+            break
         run_rule(model.rule, lanes, _WEIGH)
+        _descend(lanes, model)
+    _fit_null(lanes, model.rule)
+    _evaluate(lanes, model)
+
+
+@routine
+@traced
+def _append_penalty(lanes: Lanes, ridge: float) -> None:
+    """As a weighted row for each coefficient, after the padding."""
+    p, size = lanes.plan.p, lanes.notes[v.SIZE]
+    rows, root = (p + (v.UNROLL - 1)) & -v.UNROLL, sqrt(splat(ridge))
+    for k in loop(0, p + 1):
+        for i in loop(0, rows):
+            column(lanes, k).floats.store(size + i * WIDTH, splat(0.0))
+    for k in loop(lanes.plan.intercept, p):
+        column(lanes, k).floats.store(size + k * WIDTH, root)
+        column(lanes, p).floats.store(size + k * WIDTH, -root * part(lanes, r.POINT)[k])
+    lanes.notes[v.SIZE] = size + rows * WIDTH
 
 
 @routine
@@ -211,7 +292,7 @@ def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
     """Take the orthogonal factor's own step, and keep the lanes for which that was the last."""
     c, p, point = controls(lanes), lanes.plan.p, part(lanes, r.POINT)
     u, step, shifts = v.u_column(lanes, p), part(lanes, v.SOLUTION), part(lanes, v.SHIFT)
-    gain = v.solve(lanes)
+    gain, objective = v.solve(lanes), c[r.LOSS] + _penalty(lanes, model)
     gain += where(lanes.plan.intercept != 0, u[0] * u[0] * part(lanes, v.SQUARE)[0], 0.0)
     for k in loop(0, p):  # That solution is for the columns before their shift.
         point[k] += step[k]
@@ -219,8 +300,8 @@ def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
     r.unshift(lanes)
     size, pearson = r.eta_size(lanes) + c[_WEIGHTS] * v.flag(~model.is_power), c[_PEARSON]
     good = is_sound(lanes, tolerances, pearson, pearson + size) & (c[r.LOSS] > 1e-8 * size)
-    c[v.GOOD] = v.flag(good & (gain <= _goal(lanes, model.tol)))
-    c[j.OBJECTIVE], c[j.STEPS] = c[r.LOSS] - gain, c[j.STEPS] + 1.0
+    c[v.GOOD] = v.flag(good & (gain <= _goal(lanes, model)))
+    c[j.OBJECTIVE], c[j.STEPS] = objective - gain - _penalty(lanes, model), c[j.STEPS] + 1.0
     find_errors(lanes, where(model.known_dispersion, 1.0, pearson / (c[j.USED] - c[j.RANK])))
 
 
@@ -237,7 +318,11 @@ def fit_generalised_lanes(
         _fit_null(lanes, model.rule)
         _start_at_null(lanes)
         _descend(lanes, model)
+        if model.finds_theta:
+            _find_theta(lanes, model)
         weigh(lanes, lanes.extras + r.WEIGHT * lanes.plan.stride, 0, p + 1)
+        if model.ridge:
+            _append_penalty(lanes, model.ridge)
         factorise(lanes)
         orthogonalise(lanes, p)
         _finish(lanes, tolerances, model)

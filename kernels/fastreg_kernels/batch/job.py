@@ -36,8 +36,9 @@ from ..jit import Floats, Ints, Record, routine
     VARIANCE,  # what makes R give the covariance
     CONSTANT,  # what the log-likelihood needs besides the objective
     MASS,  # the sum of the weights
-) = range(11)
-MEASURES = 11
+    THETA,  # where it is estimated
+) = range(12)
+MEASURES = 12
 
 # What is wanted besides the measures, coefficients and standard errors.
 NOTHING_MORE, ROOTS, ROWS = range(3)
@@ -75,7 +76,7 @@ class Job(NamedTuple):
     row_step: Pass
     # The thread's own.
     buffer: Floats  # the rows of one problem in float64, by columns
-    kept: Ints  # the place of each of them in its problem
+    kept: Ints  # the place of each of them in its problem, and after `stride` of those, two zeros
     scratch: Floats
 
 

@@ -40,7 +40,7 @@ _VECTORS = OWN + 4
 #: Single vectors: the job's measures, whether a lane's rows are fit to use, whether its results
 #: are to be written, and the model's own.
 VALID, GOOD, CONTROL = range(MEASURES, MEASURES + 3)
-_CONTROLS = 32
+_CONTROLS = CONTROL + 20
 #: Columns besides the data: the caller's weight or 0 for an absent row, the root of the weight
 #: that was applied, and the model's own.
 PRIOR, ROOT, EXTRA = range(3)

@@ -3,11 +3,12 @@
 import math
 
 from ..engine import layout as parts
-from ..engine.layout import Layout
+from ..engine.layout import ROW_BLOCK, Layout
 from ..engine.sweep import clear
-from ..engine.triangular import solve_transposed
-from ..engine.vectors import add_multiple, inner
-from ..jit import Floats, Ints, indirect, kernel, routine
+from ..engine.triangular import solve_rows
+from ..jit import Floats, Ints, indirect, kernel, routine, traced
+from ..jit.simd import fma, loop, sqrt, zeros
+from ..jit.target import WIDTH
 from . import job as j
 from .job import Job, Machine, note, run_pass
 from .rows import first_row
@@ -25,6 +26,20 @@ def mean_square(layout: Layout, state: Floats, squares: float) -> float:
     return squares / df if df > 0 else math.nan
 
 
+def record_room(p: int) -> int:
+    """Floats of the job's scratch that `record` takes."""
+    return (p + ROW_BLOCK) ** 2
+
+
+@traced
+def _find_errors(p: int, roots: Floats, stride: int, sigma: float, se: Floats) -> None:
+    for c in loop(0, p, WIDTH):
+        squares = zeros(1)
+        for k in loop(0, p):
+            squares[0] = fma(roots.load(k * stride + c), roots.load(k * stride + c), squares[0])
+        se.store(c, sqrt(squares[0]) * sigma, p - c)
+
+
 @routine
 def record(
     job: Job, b: int, layout: Layout, state: Floats, coef: Floats, step: int, variance: float,
@@ -36,16 +51,19 @@ def record(
     note(job, b, j.USED, rows_used(layout, state))
     note(job, b, j.RANK, rank)
     note(job, b, j.VARIANCE, variance)
+    stride = (p + ROW_BLOCK - 1) & -ROW_BLOCK
+    clear(z, stride * layout.pivots)
+    for c in range(p):  # The rows of the identity, for the columns before their shift.
+        z[c * stride] = -state[layout.shift + c] if layout.intercept else 0.0
+        z[c * stride + c] = 1.0
+    solve_rows(layout, state, z, stride, stride, False, job.kept + job.shape.stride)
+    _find_errors(p, z, stride, sigma, job.se + b * p)
     for c in range(p):
-        clear(z, p)
-        if c < layout.intercept:
-            add_multiple(p, z, -1.0, state + layout.shift)
-        z[c], kept = 1.0, state[layout.inverse + c] != 0
-        solve_transposed(layout, state, z)
-        job.coef[b * p + c] = coef[c * step] if kept else math.nan
-        job.se[b * p + c] = sigma * math.sqrt(inner(p, z, z)) if kept else math.nan
-        for i in range(p if job.shape.wanted == j.ROOTS else 0):
-            job.out[(b * p + c) * p + i] = z[i]
+        job.coef[b * p + c] = coef[c * step]
+        if not state[layout.inverse + c]:
+            job.coef[b * p + c] = job.se[b * p + c] = math.nan
+        for k in range(p if job.shape.wanted == j.ROOTS else 0):
+            job.out[(b * p + c) * p + k] = z[k * stride + c]
 
 
 @routine

@@ -47,6 +47,8 @@ class Response(NamedTuple):
     has_ceiling: bool  # nor has one of all ones
     separates: bool  # an edge is always at infinite coefficients
     known_dispersion: bool
+    shapes: Floats  # θ or Tweedie's power
+    step: int  # between those of two problems
 
 
 @indirect
@@ -174,6 +176,7 @@ def fit_generalised(
     for b in range(first, stop):
         rows = load(job, b)
         if rows:
+            main.controls[s.FIRST] = null.controls[s.FIRST] = family.shapes[b * family.step]
             _fit_generalised(job, b, main, null, family, rows)
 
 
@@ -209,7 +212,8 @@ def fit_robust(
         controls[s.LEAST_SCALE] = 4e-16 * _typical_response(job, fit, rows, used)
         copy(2 * layout.p, state + layout.exact, plain.state + layout.exact)
         outcome = _run(job, fit, rows, fit.max_steps)
-        if not _settle(job, b, fit, rows, outcome):
+        # Every row that has some column may have been rejected.
+        if not _settle(job, b, fit, rows, outcome) or state[parts.RANK] < plain.state[parts.RANK]:
             continue
         scale = controls[s.SCALE] if controls[s.SCALE] > controls[s.LEAST_SCALE] else 0.0
         rank = int(plain.state[parts.RANK])

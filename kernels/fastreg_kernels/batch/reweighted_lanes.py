@@ -62,6 +62,14 @@ def _find_gram(lanes: Lanes) -> None:
 
 
 @traced
+def _penalise(lanes: Lanes, ridge: float) -> None:
+    p, point = lanes.plan.p, part(lanes, POINT)
+    for k in loop(lanes.plan.intercept, where(ridge > 0.0, p, 0)):
+        v.u_column(lanes, k)[k] += ridge
+        v.u_column(lanes, p)[k] -= point[k] * ridge
+
+
+@traced
 def _eliminate(lanes: Lanes) -> None:
     """From the Gram matrix to U, D and NORM, and then to SOLUTION and its DECREMENT."""
     p, inverses, products = lanes.plan.p, part(lanes, v.INVERSE), part(lanes, v.SOLUTION)
@@ -84,9 +92,10 @@ def _eliminate(lanes: Lanes) -> None:
 
 
 @routine
-def find_step(lanes: Lanes) -> None:
-    """Regress the residuals on the design, with WEIGHT."""
+def find_step(lanes: Lanes, ridge: float) -> None:
+    """Regress the residuals on the design, with WEIGHT and a penalty on the slopes of POINT."""
     _find_gram(lanes)
+    _penalise(lanes, ridge)
     _eliminate(lanes)
 
 

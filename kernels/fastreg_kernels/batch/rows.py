@@ -31,6 +31,7 @@ from ..jit.simd import (
     read,
     splat,
     total,
+    transpose,
     vector,
     when,
     where,
@@ -46,6 +47,8 @@ PICKER, ADDRESS, PROBLEM_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COUNT, PACKED = rang
 FIELDS = 7
 #: A column whose largest value lies outside 1 / MODERATE to MODERATE may need scaling.
 MODERATE = 1e24
+#: Rows between one that is prefetched and one that is read. A group's may be far apart.
+_AHEAD = 64
 # What `_screen` finds.
 _GAP, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
 
@@ -70,13 +73,25 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
         address: int, places: Ints, count: int, stride: int, repeats: int, step: int, to: Floats,
         gap: int,
     ) -> None:  # fmt: skip
-        for i in loop(0, where(count > WIDTH, count, 0)):  # A group's rows are far apart.
-            prefetch(places[i] * stride + address)
+
+        def origin(i: Value) -> Value:
+            return places[intrinsic("smin", i, count - 1)] * stride + address
+
+        far, packed = count > WIDTH, (step == dtype.itemsize) & (repeats > 2)
+        for i in loop(0, where(far, _AHEAD, 0)):
+            prefetch(origin(i))
         for i in loop(0, count, WIDTH):
-            picks = [places[intrinsic("smin", i + a, count - 1)] for a in range(WIDTH)]
-            origins = [place * stride + address for place in picks]
-            for r in loop(0, repeats):
-                bits = join([read(origin + r * step, item) for origin in origins])
+            origins = [origin(i + a) for a in range(WIDTH)]
+            for at in loop(0, where(far, where(packed, repeats * step, 1), 0), 64):
+                for a in range(WIDTH):
+                    prefetch(origin(i + (a + _AHEAD)) + at)
+            for r in loop(0, where(packed, repeats, 0), WIDTH):
+                rows = [read(own + r * step, item, WIDTH, repeats - r) for own in origins]
+                for a, bits in enumerate(transpose(rows)):
+                    with when(r + a < repeats):
+                        to.store((r + a) * gap + i, widen(bits, dtype))
+            for r in loop(0, where(packed, 0, repeats)):
+                bits = join([read(own + r * step, item) for own in origins])
                 to.store(r * gap + i, widen(bits, dtype))
 
     pick_typed.__qualname__ = f"pick_{dtype.name}{'' if dtype.isnative else '_swapped'}"
