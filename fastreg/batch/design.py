@@ -24,11 +24,11 @@ from ..engine.reweighting import Reweighting, reweighted_steps
 from ..engine.solver import FREE_REFINEMENT, linear_passes
 from ..engine.source import Source, Step
 from ..results import sandwich
-from ..results.frozen import lazy, quiet
+from ..results.frozen import lazy
 from ..results.prediction import Prediction, check_interval
 from .fit import BatchFit
 from .lanes import ROOM, bundle, new_lanes, stride_for
-from .prediction import NewRows, check_finite, lengths, linear_rows, with_interval
+from .prediction import linear_parts, linear_rows, with_interval
 from .problems import Problems
 from .running import Fitter, Request, Worker, buffer_parts, digits, new_machine
 
@@ -198,30 +198,11 @@ class DesignBatch(BatchFit):
         check_interval(interval, scale, self._noise is not None)
         rows = linear_rows(self, new, by, offset, weights, interval)
         parts = with_interval(
-            self, rows, *self._linear_parts(rows, bool(interval)), interval, level
+            self, rows, *linear_parts(self, rows, bool(interval)), interval, level
         )
         if scale == "response":
             parts = self._to_response(parts)
         return Prediction(*parts) if interval else parts[0]
-
-    def _linear_parts(self, rows: NewRows, with_errors: bool) -> tuple[Array, Array | None]:
-        """The linear predictor and its standard error, with the problems' rows end to end."""
-        coef = self.coef.reshape(-1, len(self.names))
-        coef = np.where(np.isnan(coef) & (self.rank.reshape(-1, 1) > 0), 0.0, coef)
-        means = np.empty(rows.problems.total)
-        errors = np.empty_like(means) if with_errors else None
-        first = int(self._fitter.intercept)
-        for place, fits, x, offset in rows.blocks():
-            own = coef[fits]
-            with quiet():
-                values = np.einsum("...ij,...j->...i", x, own[:, first:]) + offset
-                means[place] = (values + own[:, :1] if first else values).ravel()
-                if not np.isfinite(values).all():
-                    check_finite(x, offset)
-                if errors is not None:
-                    roots = self._roots[fits]
-                    errors[place] = lengths(x @ roots[:, first:] + first * roots[:, :1]).ravel()
-        return means, errors
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         return parts

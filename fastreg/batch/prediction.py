@@ -1,24 +1,26 @@
 """New rows for a batch: the same for every fit, each fit's own, or rows that have keys."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.prediction import INFINITE_DESIGN, INFINITE_OFFSET, Fits, predict_rows
 from fastreg_kernels.engine.layout import plan
 
 from ..data.columns import Array, Columns, as_table, to_vector
 from ..data.faults import raise_first_fault
+from ..progress import Progress
 from ..results.frozen import quiet
 from ..results.prediction import new_rows
+from .lanes import bundle
 from .problems import Problems, grouped, stacked, to_array, to_column
+from .running import Fitter, Request, Worker, run
 
 if TYPE_CHECKING:
     from .design import DesignBatch
     from .fit import BatchFit
-
-#: Floats in the temporaries of one block of predictions.
-_BLOCK = 1 << 18
 
 
 class NewRows(NamedTuple):
@@ -30,44 +32,33 @@ class NewRows(NamedTuple):
         """From a value for each fit to one for each new row, end to end."""
         return np.repeat(np.append(values, np.nan)[self.owners], np.diff(self.problems.starts))
 
-    def blocks(self) -> Iterator[tuple[slice, Array, Array, Any]]:
-        """Some of the rows end to end, their fits, a matrix of X for each of those, and offsets."""
-        problems, parts = self.problems, self.problems.parts
-        p, n = parts["new"].count + 1, problems.rows
-        if problems.groups:
-            fits, step = np.repeat(self.owners, np.diff(problems.starts)), 1 + _BLOCK // (p * p)
-        else:
-            fits, step = self.owners, 1 + _BLOCK // (p * (p + n))
-        for first in range(0, len(fits), step):
-            some = slice(first, first + step)
-            if problems.groups:
-                rows, place = problems.groups.order[some], some
-                found = {name: _take(part, rows)[:, None] for name, part in parts.items()}
-            else:
-                place = slice(first * n, (first + step) * n)
-                found = {
-                    name: part.blocks[0][0][slice(None) if problems.is_shared(name) else some]
-                    for name, part in parts.items()
-                }
-            if "weights" in found and np.isinf(found["weights"]).any():
-                raise ValueError("weights has an infinite value")
-            x = found["new"].astype(np.float64, copy=False)
-            yield place, fits[some], x, found["offset"][..., 0] if "offset" in found else 0.0
+
+class _Predictor(Fitter):
+    """Takes new rows through the batch's own means of reading and sharing problems."""
+
+    names, group_values = (), 1 << 15
+
+    def __init__(self, fits: Fits) -> None:
+        self.fits = fits
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        return lambda first, stop: predict_rows(job, first, stop, self.fits)
 
 
-def check_finite(x: Array, offset: Any) -> None:
-    """Missing values are allowed."""
-    for name, values in (("new", x), ("offset", offset)):
-        if np.isinf(values).any():
+def linear_parts(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> tuple[Array, Any]:
+    """The linear predictor and perhaps its standard error, with the problems' rows end to end."""
+    coef, p = fits.coef, len(fits.names)
+    if not fits.ok.all():
+        coef = np.where(np.isnan(coef) & (fits.rank[..., None] > 0), 0.0, coef)
+    roots, owners = fits._roots if with_errors else coef, rows.owners.astype(np.int64)
+    predictor = _Predictor(bundle(Fits, p, int(fits._fitter.intercept), owners, coef, roots))
+    with Progress(False, None, "") as bar:
+        request = Request(j.ROWS, None, 1 + with_errors)
+        found = run(rows.problems.without("weights"), predictor, request, bar)
+    for name, code in (("new", INFINITE_DESIGN), ("offset", INFINITE_OFFSET)):
+        if (found.measures[j.STATUS] == code).any():
             raise ValueError(f"{name} has an infinite value")
-
-
-def lengths(vectors: Array) -> Array:
-    """Along the last axis."""
-    found = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
-    extreme = (found < 1e-140) | (found > 1e140)
-    found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
-    return found
+    return found.out[0, :, 0], found.out[1, :, 0] if with_errors else None
 
 
 def _take(columns: Columns, rows: Array) -> Array:

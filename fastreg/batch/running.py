@@ -53,7 +53,7 @@ class Fitter:
 
     def lane_rows(self, problems: Problems, request: "Request") -> int:
         """The most rows of a problem that is first tried in a lane. Its neighbours have no say."""
-        raise NotImplementedError
+        return 0
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
         """The kernel for lanes of up to so many rows, with a thread's own state."""
@@ -90,7 +90,7 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
     count, p, groups = problems.count, len(fitter.names), problems.groups
     most_rows = problems.most_rows
     capacity = min(
-        most_rows, max((fitter.group_values if groups else _BUFFER) // problems.columns, 256)
+        most_rows, max((fitter.group_values if groups else _BUFFER) // (problems.columns or 1), 256)
     )
     shape = Shape(
         count=count,

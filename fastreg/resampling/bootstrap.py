@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.jit.target import WIDTH
-
 from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
 from ..engine.jobs import even_cuts, run_jobs
 from ..engine.pool import threads
+from ..engine.source import Source
 from ..models import refits
 from ..progress import Progress
 from ..results import observed, sandwich, tidying
 from ..results.fit import Fit
 from ..results.frozen import quiet
-from . import whitened
+from . import batched, whitened
 from .result import OK, Bootstrap, failures
 from .scheme import Scheme
 
@@ -26,8 +25,6 @@ from .scheme import Scheme
 #: them up. Above, they share each refit, which saves memory and leaves the caller to hear Ctrl-C.
 _SMALL, _LARGE = 100_000, 2_000_000
 _MOST_SAMPLES = 1 << 31
-#: Nanoseconds in a job.
-_JOB = 2e6
 _WARNINGS = {refits.DEFICIENT: RankWarning, refits.SEPARATED: SeparationWarning}
 
 
@@ -77,35 +74,8 @@ def bootstrap(
     if total * fit.coef.size > _MOST_SAMPLES:
         raise ValueError(f"n_resamples is too large: {total:,} need more than 16 GiB of memory")
     scheme = _to_scheme(fit, clusters, block, seed)
-    samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
-
-    def refit(resample: int) -> None:
-        samples[resample], status[resample] = _attempt(fit, scheme.counts(resample))
-
     with Progress(progress, total, "resample") as bar:
-        if fit._refit is refits.linear and whitened.is_worthwhile(source, scheme.rows):
-            quick = whitened.Whitened(source, fit._solution, scheme)
-
-            def solve(first: int, end: int) -> None:
-                with quiet(), threads(1):
-                    coef, trusted = quick.solve(first, end)
-                    samples[first:end] = coef.reshape(-1, *fit.coef.shape)
-                    for doubtful in np.flatnonzero(~trusted).tolist():
-                        refit(first + doubtful)
-
-            size = WIDTH * (1 + int(_JOB / quick.cost / WIDTH))
-            run_jobs(even_cuts(total, size), lambda: solve, bar, scheme.rows > 500)
-        else:
-            # A model that is called in Python may not be safe to call from several threads.
-            shared = _SMALL < source.x.rows * fit.coef.size < _LARGE and getattr(
-                fit, "compiled", True
-            )
-
-            def job(resample: int, _: int) -> None:
-                with quiet(), threads(1) if shared else nullcontext():
-                    refit(resample)
-
-            run_jobs(range(total + 1), lambda: job, bar, shared)
+        samples, status = _resample(fit, source, scheme, total, bar)
     _warn(status)
     return Bootstrap(
         coef=fit.coef,
@@ -117,6 +87,32 @@ def bootstrap(
         _library=fit._library,
         _description=str(scheme),
     )
+
+
+def _resample(
+    fit: Fit, source: Source, scheme: Scheme, total: int, bar: Progress
+) -> tuple[Array, Array]:
+    """Many at a time where there is a quick way, and one by one where that is in doubt."""
+    samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
+    quick: whitened.Whitened | batched.Batched | None = None
+    if fit._refit is refits.linear and whitened.is_worthwhile(source, scheme.rows):
+        quick, shared = whitened.Whitened(source, fit._solution, scheme), scheme.rows > 500
+    elif batched.is_worthwhile(fit, source, scheme.rows):
+        quick, shared = batched.Batched(fit, source, scheme), False  # A batch shares its own work.
+    else:  # A model that is called in Python may not be safe to call from several threads.
+        shared = _SMALL < source.x.rows * fit.coef.size < _LARGE and getattr(fit, "compiled", True)
+
+    def work(first: int, end: int) -> None:
+        with quiet(), threads(1) if shared else nullcontext():
+            left = np.arange(first, end)
+            if quick:
+                coef, trusted = quick.solve(first, end)
+                samples[first:end], left = coef.reshape(-1, *fit.coef.shape), left[~trusted]
+            for resample in left.tolist():
+                samples[resample], status[resample] = _attempt(fit, scheme.counts(resample))
+
+    run_jobs(even_cuts(total, quick.size if quick else 1), lambda: work, bar, shared)
+    return samples, status
 
 
 def _to_count(argument: str, value: Any, least: int) -> int:

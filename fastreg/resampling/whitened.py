@@ -18,6 +18,8 @@ from .scheme import Scheme
 _ROOM, _COLUMNS = 1 << 21, 128
 #: Under this pivot, the normal equations could lose more than three digits.
 _LEAST_PIVOT = 1e-3
+#: Rough nanoseconds in a job.
+_JOB = 2e6
 
 
 def is_worthwhile(source: Source, rows: int) -> bool:
@@ -40,13 +42,10 @@ class Whitened:
             part[:, self.p : self.p + self.k] = values.responses.T[used]
         self.coef, self.inverse = solution.coefficients(), solution.inverse()[:, kept]
         self.units = solution.column_scales / solution.response_scales[:, None]
-        self._local = threading.local()
-
-    @property
-    def cost(self) -> float:
-        """Rough nanoseconds for a resample."""
-        rows, width = self.z.shape
-        return rows * (2 + 0.02 * width * width) + 0.02 * width**3 + 500
+        self._local, (rows, width) = threading.local(), self.z.shape
+        cost = rows * (2 + 0.02 * width * width) + 0.02 * width**3 + 500
+        #: Resamples in a job.
+        self.size = WIDTH * (1 + int(_JOB / cost / WIDTH))
 
     def solve(self, first: int, end: int) -> tuple[Array, Array]:
         """The coefficients of some resamples, and whether each can be trusted."""

@@ -90,7 +90,12 @@ def picker(dtype: np.dtype[Any]) -> Compiled:
                 for a, bits in enumerate(transpose(rows)):
                     with when(r + a < repeats):
                         to.store((r + a) * gap + i, widen(bits, dtype))
-            for r in loop(0, where(packed, 0, repeats)):
+            evenly = vector(range(0, WIDTH * dtype.itemsize, dtype.itemsize)) + origins[0]
+            adjacent = ~any_of(join(origins) != evenly)
+            for r in loop(0, where(adjacent & ~packed, repeats, 0)):
+                prefetch(origins[0] + r * step + 128)
+                to.store(r * gap + i, widen(read(origins[0] + r * step, item, WIDTH), dtype))
+            for r in loop(0, where(adjacent | packed, 0, repeats)):
                 bits = join([read(own + r * step, item) for own in origins])
                 to.store(r * gap + i, widen(bits, dtype))
 
@@ -200,7 +205,8 @@ def first_row(job: Job, b: int) -> int:
 
 
 @routine
-def _gather(job: Job, b: int, first: int, rows: int) -> None:
+def gather(job: Job, b: int, first: int, rows: int) -> None:
+    """Put some of a problem's rows in the buffer, as they are."""
     shape, to = job.shape, job.buffer
     for i in range(rows):
         job.kept[i] = first + i
@@ -239,7 +245,7 @@ def load(job: Job, b: int) -> int:
     _blank(job, b, rows)
     for first in range(0, rows, shape.capacity):
         size = min(shape.capacity, rows - first)
-        _gather(job, b, first, size)
+        gather(job, b, first, size)
         checksum += _checksum(job, first, size)
         found |= _screen(job, size)
         if found & _GAP:

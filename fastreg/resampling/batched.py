@@ -1,0 +1,77 @@
+"""The quick way for small generalised linear and robust fits: their resamples are a batch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch.generalised_lanes import CONVEX
+
+from .. import alerts, batch
+from ..data.columns import Array
+from ..engine.source import Source
+from ..models.glm_fit import GeneralisedFit
+from ..models.robust import RobustFit
+from .scheme import Scheme
+
+#: Values in a fit that is worth batching, and in one batch.
+_SMALL, _BATCH = 1 << 14, 1 << 20
+
+
+class Batched:
+    """Makes one dense copy of the rows in the fit."""
+
+    def __init__(self, fit: Any, source: Source, scheme: Scheme) -> None:
+        parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
+        rows, self.scheme, self.p = np.flatnonzero(scheme.used), scheme, fit.coef.size
+        self.data = {name: part.take(rows) for name, part in parts.items() if part is not None}
+        self.data |= {name: x[:, 0] for name, x in self.data.items() if name != "X"}
+        #: Resamples in a job.
+        self.size = _BATCH // (scheme.rows * (self.p + 4))
+        options = {"intercept": source.intercept, "progress": False}
+        self.fit: Callable[[Array], tuple[Array, batch.BatchFit]]
+        if isinstance(fit, RobustFit):
+            self.fit = partial(self._repeated, options | fit._settings)
+            return
+        options |= dict(zip(("l2", "tol", "max_iter"), fit._settings, strict=True))
+        options |= {"family": fit.family, "link": fit.link}
+        options["theta"] = None if fit._free_theta else fit.theta
+        options["power"] = fit._family.power if fit.family == "tweedie" else None
+        self.fit = partial(self._weighted, options)
+
+    def _weighted(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:
+        data = self.data | {"weights": counts * self.data.get("weights", 1.0)}
+        return np.arange(len(counts)), batch.glm(**data, **options)
+
+    def _repeated(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:
+        """A robust scale is a median, which weights do not repeat."""
+        drawn = np.arange(counts.size).repeat(counts.astype(np.intp).ravel())
+        keys, rows = np.divmod(drawn, self.scheme.rows)
+        data = {name: values.take(rows, axis=0) for name, values in self.data.items()}
+        fits = batch.robust(**data, by=keys, **options)
+        return np.asarray(fits.keys), fits
+
+    def solve(self, first: int, end: int) -> tuple[Array, Array]:
+        """The coefficients of some resamples, and whether each can be trusted."""
+        coef, trusted = np.empty((end - first, self.p)), np.zeros(end - first, bool)
+        counts = self.scheme.draw(first, np.empty((end - first, self.scheme.rows)))
+        try:
+            with alerts.withheld():
+                places, fits = self.fit(counts)
+        except ValueError:  # All have failed, and their own refits will say why.
+            return coef, trusted
+        coef[places], trusted[places] = fits.coef, fits.ok
+        return coef, trusted
+
+
+def is_worthwhile(fit: Any, source: Source, rows: int) -> bool:
+    """A batch starts afresh, so a GLM must have only one optimum."""
+    if type(fit) is GeneralisedFit:
+        suited = fit.link in CONVEX[fit._family.kernel]
+    else:
+        suited = type(fit) is RobustFit and fit._settings["method"] == "m"
+    p = fit.coef.size
+    return (
+        suited and fit.converged and fit.rank == p > source.intercept and rows * (p + 3) <= _SMALL
+    )
