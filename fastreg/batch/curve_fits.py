@@ -101,7 +101,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def robust_weights(self) -> Array:
         """For a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
         self._check_robust("robust_weights")
-        values = np.full(self._checked_rows().total, np.nan)
+        self._check_rows()
+        values = np.full(self._rows().total, np.nan)
         return self._with_singles(values, lambda fit: fit.robust_weights, self._alone)
 
     def _check_robust(self, member: str) -> None:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch import sandwich_lanes
 from fastreg_kernels.batch.job import Job, Machine
 from fastreg_kernels.batch.lanes import Lanes, Plan
@@ -125,11 +124,6 @@ class DesignFitter(Fitter):
         parts = buffer_parts(problems, job)
         weights, offset = parts.get("weights"), parts.get("offset")
         return Source(parts["X"], parts["y"], weights, offset, self.intercept)
-
-
-def is_linear_output(request: Request) -> bool:
-    """Whether it asks nothing of the rows but their linear predictors or plain residuals."""
-    return request.wanted != j.ROWS or (request.step is not None and request.step.rule is None)
 
 
 def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:

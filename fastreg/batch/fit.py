@@ -88,20 +88,25 @@ class BatchFit(Frozen):
 
         For a problem that failed, this raises or warns as the single fit's function does.
         """
-        problems = self._checked_rows()
+        problems = self._rows()
         if isinstance(which, np.void):  # one of `keys`, if there are several
             which = which.item()
         if self.keys is None:
-            place = np.arange(problems.count).reshape(self.shape)[which]
+            place = self._numbers[which]
             if np.ndim(place):
                 raise IndexError(f"{which!r} does not pick one fit from a stack of {self.shape}")
         elif which not in self._places:
             raise KeyError(f"no group has the key {which!r}")
         else:
             place = self._places[which]
+        self._check_rows(int(place))
         return self._fitter.single(problems, int(place))
 
     __iter__ = None
+
+    @lazy
+    def _numbers(self) -> Array:
+        return np.arange(math.prod(self.shape)).reshape(self.shape)
 
     @lazy
     def _places(self) -> dict[Any, int]:
@@ -244,11 +249,16 @@ class BatchFit(Frozen):
         """The same, for outputs that do not need their covariance."""
         return self._replayer()
 
-    def _checked_rows(self) -> Problems:
-        reader = copy.copy(self._fitter)
-        reader.compiled = False
-        self._again(Request(), reader)
-        return self._rows()
+    def _check_rows(self, b: int | None = None) -> None:
+        """Raise if the rows have changed: all of them, or only those of one problem."""
+        problems, reader = self._rows(), copy.copy(self._fitter)
+        problems = problems.without(reader.trusted) if reader.trusted else problems
+        reader.compiled, reader.trusted = False, ""
+        with Progress(False, None, "") as bar:
+            found = run(problems if b is None else problems.only(b), reader, Request(), bar)
+        known = self._measures[j.CHECKSUM, slice(None) if b is None else b]
+        if np.count_nonzero(found.measures[j.CHECKSUM] != known):
+            raise DataChangedError
 
     def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
         """A row step's output, with the problems' rows end to end, and the problems it omits."""

@@ -29,7 +29,7 @@ from ..models.glm import glm as single_glm
 from ..models.glm import set_controls, to_start
 from ..models.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
-from .design import DesignBatch, DesignFitter, is_linear_output, linear_machine, reweighted
+from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe
 from .lanes import LaneWorker, bundle
@@ -54,13 +54,8 @@ class _Generalised(DesignFitter):
         return single_glm(**self.arguments(problems, b))
 
     def lane_rows(self, problems: Problems, request: Request) -> int:
-        family, options = self.family, self.options
-        convex = family.link in CONVEX[family.kernel]
-        convex &= family.kernel != "tweedie" or family.allows_zero
-        plain = options["max_iter"] > _CUT_SHORT
-        return super().lane_rows(problems, request) * (
-            convex and plain and is_linear_output(request)
-        )
+        suited = is_convex(self.family) and self.options["max_iter"] > _CUT_SHORT
+        return super().lane_rows(problems, request) * suited
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
         family = self.family
@@ -204,7 +199,8 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def resid(self) -> Array:
         """y − `fitted`."""
-        problems = self._checked_rows()
+        self._check_rows()
+        problems = self._rows()
         return problems.in_rows(problems.end_to_end("y")) - self.fitted
 
     def residuals(self, kind: str = "deviance") -> Array:
@@ -228,6 +224,13 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         )
 
     _to_response = GeneralisedFit._to_response
+
+
+def is_convex(family: Family) -> bool:
+    """Whether the deviance is convex in the coefficients, and so has one minimum."""
+    return family.link in CONVEX[family.kernel] and (
+        family.kernel != "tweedie" or family.allows_zero
+    )
 
 
 def _estimates_theta(family: Family) -> bool:

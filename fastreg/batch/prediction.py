@@ -85,13 +85,12 @@ def with_keys(fits: "BatchFit", parts: dict[str, Columns | None], by: Any, data:
             f"by has {len(problems.groups.names)} keys for each row, but the fits had "
             f"{len(fits._key_names)}"
         )
-    keys = problems.groups.keys
-    if (
-        keys.dtype.kind in "mM"
-        and fits.keys is not None
-        and fits.keys.dtype.kind == keys.dtype.kind
-    ):
-        keys = keys.astype(fits.keys.dtype)
+    keys, known = problems.groups.keys, np.asarray(fits.keys)
+    if keys.dtype.kind in "mM" and known.dtype.kind == keys.dtype.kind:
+        keys = keys.astype(known.dtype)
+    if keys.dtype == known.dtype and keys.dtype.kind in "iufmM":
+        places = np.minimum(known.searchsorted(keys), len(known) - 1)
+        return NewRows(problems, np.where(known[places] == keys, places, -1))
     return NewRows(problems, np.array([fits._places.get(key, -1) for key in keys.tolist()]))
 
 

@@ -1,5 +1,6 @@
 """The rows of many problems, stacked or in groups, left where they lie."""
 
+import copy
 import math
 import re
 from typing import Any
@@ -109,6 +110,17 @@ class Problems:
             columns.blocks, columns.count, columns.flat = tuple(blocks), part.count, part.flat
             columns.names, columns.library = part.names, part.library
         return found
+
+    def only(self, b: int) -> "Problems":
+        """A batch of just that problem, whose rows stay where they are."""
+        other, groups = copy.copy(self), self.groups
+        other.shape, other.count = (1,), 1
+        if groups:
+            rows = self.rows_of(b)
+            other.groups = groups._replace(order=rows, starts=np.array([0, len(rows)]))
+        else:
+            other.blocks = [(x[b : b + 1] if len(x) > 1 else x, count) for x, count in self.blocks]
+        return other
 
     def in_rows(self, values: Array) -> Array:
         """From the problems' rows laid end to end, to the shape and order of the caller's y."""

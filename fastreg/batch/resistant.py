@@ -23,7 +23,7 @@ from ..models.residual_fit import ROBUST_FAR
 from ..models.robust import RobustFit, to_loss, to_tuning
 from ..models.robust import robust as single_robust
 from ..results.frozen import lazy
-from .design import DesignBatch, DesignFitter, is_linear_output, linear_machine, reweighted
+from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch
 from .influence import Recipe
 from .lanes import LaneWorker, bundle
@@ -41,7 +41,7 @@ class _Robust(DesignFitter):
         return single_robust(**self.arguments(problems, b))
 
     def lane_rows(self, problems: Problems, request: Request) -> int:
-        suited = len(self.names) <= _WIDEST and is_linear_output(request)
+        suited = len(self.names) <= _WIDEST and not (request.step and request.step.rule)
         return super().lane_rows(problems, request) * suited
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:

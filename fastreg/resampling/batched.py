@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.batch.generalised_lanes import CONVEX
-
 from .. import alerts, batch
+from ..batch.generalised import is_convex
 from ..data.columns import Array
 from ..engine.source import Source
 from ..models.glm_fit import GeneralisedFit
@@ -68,7 +67,7 @@ class Batched:
 def is_worthwhile(fit: Any, source: Source, rows: int) -> bool:
     """A batch starts afresh, so a GLM must have only one optimum."""
     if type(fit) is GeneralisedFit:
-        suited = fit.link in CONVEX[fit._family.kernel]
+        suited = is_convex(fit._family)
     else:
         suited = type(fit) is RobustFit and fit._settings["method"] == "m"
     p = fit.coef.size

@@ -8,10 +8,11 @@ import math
 from functools import cache
 from typing import NamedTuple
 
-from ..irls.families import FAMILIES, needs_positive, theta_slopes
+from ..irls.families import FAMILIES, needs_positive, residuals, theta_slopes
 from ..irls.links import LINKS
-from ..irls.rules import LEAST_WEIGHT, Row
+from ..irls.rules import DETAIL, LEAST_WEIGHT, Row
 from ..irls.state import FIRST
+from ..irls.steps import OUTPUT
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
     Value,
@@ -28,15 +29,16 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
+from ..linear import rows as outputs
 from ..maths.elementary import exp
 from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
 from .job import Job
-from .lane_results import find_errors, is_sound
+from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, weigh
 from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
-from .reweighted_lanes import find_step, point_of, predict, write_linear
+from .reweighted_lanes import find_step, point_of, predict, read_again, write_linear
 from .sandwich_lanes import Sandwich, conclude
 
 #: Tweedie's only for a power under 2.
@@ -58,7 +60,7 @@ _SHAPE, _BASE, _NULL, _WEIGHTS, _SCORES, _PEARSON, _EDGE = range(r.CONTROL, r.CO
 _OPEN = r.CONTROL + 7
 #: Past this, θ may have no finite estimate.
 _LARGE_THETA = 1e4
-# What a rule does.
+# What a rule does, besides the DETAIL of a kind of residual.
 _SURVEY, _WEIGH = range(2)
 
 
@@ -75,7 +77,10 @@ class Generalised(NamedTuple):
 
 @indirect
 def run_rule(rule: int, lanes: Lanes, wanted: int) -> None:
-    """Survey Y, or from ETA fill WEIGHT and the working residuals and take the sums."""
+    """Survey Y, or from ETA fill WEIGHT and the working residuals and take the sums.
+
+    For a kind of residual, replace ETA by that.
+    """
 
 
 def _row(lanes: Lanes, i: Value) -> Row:
@@ -131,6 +136,11 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
         for which, work in ((_SURVEY, survey), (_WEIGH, weigh_rows)):
             with when(wanted == which):
                 work(lanes)
+        for i in loop(0, where(wanted >= DETAIL, lanes.notes[v.ROWS], 0)):
+            row = _row(lanes, i)
+            mean, eta = link.mean(row.value), extra(lanes, r.ETA)
+            for which, value in enumerate(residuals(row, mean, family.unit(row, mean)), DETAIL):
+                eta[i] = where(wanted == which, value, eta[i])
 
     rule.__qualname__ = f"{family_name}_{link_name}"
     return routine(traced(rule))
@@ -305,6 +315,31 @@ def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
     find_errors(lanes, where(model.known_dispersion, 1.0, pearson / (c[j.USED] - c[j.RANK])))
 
 
+@routine
+def _factorise(lanes: Lanes, model: Generalised) -> None:
+    weigh(lanes, lanes.extras + r.WEIGHT * lanes.plan.stride, 0, lanes.plan.p + 1)
+    if model.ridge:
+        _append_penalty(lanes, model.ridge)
+    factorise(lanes)
+
+
+@routine
+def _write_rows(job: Job, lanes: Lanes, model: Generalised) -> None:
+    """What the job's row step would, which is `irls.steps.row_step` if it has a rule."""
+    if not job.row_step.rule:
+        write_linear(job, lanes)
+        return
+    wanted, planes = job.row_step.option, 0
+    if wanted & outputs.NEED_DESIGN:
+        run_rule(model.rule, lanes, _WEIGH)
+        _factorise(lanes, model)
+    if wanted & outputs.WEIGHTED_RESIDUALS:
+        run_rule(model.rule, lanes, wanted // OUTPUT)
+        write_column(job, lanes, lanes.extras + r.ETA * lanes.plan.stride, 0, 0)
+        planes = 1
+    write_geometry(job, lanes, planes, True)
+
+
 @kernel
 def fit_generalised_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, model: Generalised,
@@ -320,11 +355,10 @@ def fit_generalised_lanes(
         _descend(lanes, model)
         if model.finds_theta:
             _find_theta(lanes, model)
-        weigh(lanes, lanes.extras + r.WEIGHT * lanes.plan.stride, 0, p + 1)
-        if model.ridge:
-            _append_penalty(lanes, model.ridge)
-        factorise(lanes)
+        _factorise(lanes, model)
         orthogonalise(lanes, p)
         _finish(lanes, tolerances, model)
         conclude(job, lanes, sandwich)
-        write_linear(job, lanes, chosen + at, count - at)
+        if job.shape.wanted == j.ROWS:
+            read_again(job, lanes, chosen + at, count - at)
+            _write_rows(job, lanes, model)

@@ -1,8 +1,11 @@
 """From the lanes' factors to a batch's outputs, for the lanes that are GOOD."""
 
+import math
+
 from ..jit import Floats, routine, traced
 from ..jit.simd import Value, Variables, at_least, fma, loop, splat, sqrt, where, zeros
 from ..jit.target import WIDTH
+from ..linear import rows as outputs
 from ..linear.solver import EPSILON, FLOOR, WANTED
 from . import job as j
 from . import lanes as v
@@ -107,7 +110,7 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
 @traced
 def _leave_gaps(lanes: Lanes, x: Floats) -> None:
     for i in loop(0, lanes.notes[v.ROWS] * lanes.notes[v.MASKED]):
-        v.Vectors(x)[i] = where(v.extra(lanes, v.PRIOR)[i] > 0.0, v.Vectors(x)[i], float("nan"))
+        v.Vectors(x)[i] = where(v.extra(lanes, v.PRIOR)[i] > 0.0, v.Vectors(x)[i], math.nan)
 
 
 @routine
@@ -122,3 +125,27 @@ def write_column(job: Job, lanes: Lanes, x: Floats, plane: int, place: int) -> N
             to = job.out + ((plane * shape.total + first) * width + place)
             for i in range(lanes.notes[v.LENGTHS + lane]):
                 to[i * width] = x[i * WIDTH + lane]
+
+
+@traced
+def _fill_geometry(lanes: Lanes, out: Floats, wanted: int, weighted: bool) -> None:
+    rows, roots = lanes.notes[v.ROWS], v.extra(lanes, v.ROOT)
+    for i in loop(0, where(wanted == outputs.ROOTS, rows, 0)):
+        v.Vectors(out)[i] = where(weighted, roots[i], 1.0)
+    for i in loop(0, where(wanted == outputs.LEVERAGE, rows, 0)):
+        v.Vectors(out)[i] = leverage(lanes, i)
+
+
+@routine
+def write_geometry(job: Job, lanes: Lanes, plane: int, weighted: bool) -> None:
+    """From this plane on, what `linear.rows.write_geometry` would. The EXTRA column is used up."""
+    wanted, stride = job.row_step.option, lanes.plan.stride
+    for kind in (outputs.ROOTS, outputs.LEVERAGE):
+        if wanted & kind:
+            _fill_geometry(lanes, lanes.extras + v.EXTRA * stride, kind, weighted)
+            write_column(job, lanes, lanes.extras + v.EXTRA * stride, plane, 0)
+            plane += 1
+    if wanted & outputs.PULLS:
+        find_pulls(lanes)
+        for k in range(lanes.plan.p):
+            write_column(job, lanes, lanes.data + k * stride, plane, k)

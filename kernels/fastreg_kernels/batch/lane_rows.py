@@ -152,7 +152,7 @@ def _mask(job: Job, lanes: Lanes, start: int) -> None:
 
 @routine
 def read_lanes(job: Job, lanes: Lanes, chosen: Ints, count: int, start: int) -> bool:
-    """Read the first of `count` chosen problems, and say whether any has a value that is not finite.
+    """Read the first of `count` chosen problems, and say whether any value is not finite.
 
     Columns before `start`, which begins a block, are passed over.
     """
@@ -177,7 +177,7 @@ def read_lanes(job: Job, lanes: Lanes, chosen: Ints, count: int, start: int) -> 
 @routine
 @traced
 def centre(lanes: Lanes, first: int, stop: int) -> None:
-    """Clear the unused rows of these columns and, with an intercept, shift by the first used one."""
+    """Clear these columns' unused rows and, with an intercept, shift by the first used one."""
     rows, masked, priors = lanes.notes[v.ROWS], lanes.notes[v.MASKED] != 0, extra(lanes, v.PRIOR)
     for c in loop(first, stop):
         x, ones = column(lanes, c), c < lanes.plan.intercept

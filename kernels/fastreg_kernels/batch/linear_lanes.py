@@ -8,12 +8,12 @@ from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_results import find_errors, find_pulls, is_sound, leverage, write_column
+from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, response, weigh
 from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
 from .sandwich_lanes import CLASSIC, Sandwich, conclude
 
-_Y, _OUT = v.EXTRA, v.EXTRA + 1
+_Y = v.EXTRA
 
 
 @routine
@@ -43,38 +43,24 @@ def _finish(lanes: Lanes, tolerances: Floats) -> None:
     find_errors(lanes, rss / (c[j.USED] - c[j.RANK]))
 
 
-@routine
 @traced
-def _fill_plane(lanes: Lanes, kind: int) -> None:
-    """With one of the `outputs` that have a single value for each row."""
-    rows, masked, out = lanes.notes[v.ROWS], lanes.notes[v.MASKED] != 0, extra(lanes, _OUT)
-    errors, roots = column(lanes, lanes.plan.p), extra(lanes, v.ROOT)
-    for i in loop(0, where((kind & outputs.PER_RESPONSE) != 0, rows, 0)):
-        out[i] = errors[i]
-    for i in loop(0, where(masked & (kind <= outputs.FITTED), rows, 0)):
-        out[i] /= roots[i]
-    for i in loop(0, where(kind == outputs.FITTED, rows, 0)):
-        out[i] = extra(lanes, _Y)[i] - out[i]
-    for i in loop(0, where(kind == outputs.ROOTS, rows, 0)):
-        out[i] = where(masked, roots[i], 1.0)
-    for i in loop(0, where(kind == outputs.LEVERAGE, rows, 0)):
-        out[i] = leverage(lanes, i)
+def _fill_response(lanes: Lanes, wanted: int) -> None:
+    rows, out, errors = lanes.notes[v.ROWS], extra(lanes, _Y), column(lanes, lanes.plan.p)
+    plain = (lanes.notes[v.MASKED] != 0) & (wanted != outputs.WEIGHTED_RESIDUALS)
+    for i in loop(0, where(plain, rows, 0)):
+        errors[i] /= extra(lanes, v.ROOT)[i]
+    for i in loop(0, rows):
+        out[i] = where(wanted == outputs.FITTED, out[i] - errors[i], errors[i])
 
 
 @routine
 def _write_rows(job: Job, lanes: Lanes) -> None:
     """What `linear.rows.row_step` would."""
-    wanted, stride, kind, plane = job.row_step.option, lanes.plan.stride, 1, 0
-    while kind <= outputs.LEVERAGE:
-        if wanted & kind:
-            _fill_plane(lanes, kind)
-            write_column(job, lanes, lanes.extras + _OUT * stride, plane, 0)
-            plane += 1
-        kind *= 2
-    if wanted & outputs.PULLS:
-        find_pulls(lanes)
-        for k in range(lanes.plan.p):
-            write_column(job, lanes, lanes.data + k * stride, plane, k)
+    wanted = job.row_step.option & outputs.PER_RESPONSE
+    if wanted:
+        _fill_response(lanes, wanted)
+        write_column(job, lanes, lanes.extras + _Y * lanes.plan.stride, 0, 0)
+    write_geometry(job, lanes, int(wanted != 0), lanes.notes[v.MASKED] != 0)
 
 
 @kernel

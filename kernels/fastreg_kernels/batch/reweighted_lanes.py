@@ -20,7 +20,7 @@ from .lanes import UNROLL, Lanes, Vectors, column, controls, extra, part
 Y, ETA, WEIGHT = range(v.EXTRA, v.EXTRA + 3)
 #: The coefficients of the shifted columns, and the last step.
 POINT, STEP = v.OWN, v.OWN + 1
-#: Controls: whether a lane still iterates, its objective, and what its step and the last should gain.
+#: Controls: whether a lane still iterates, its objective, and what this step and the last gain.
 ACTIVE, LOSS, DECREMENT, BEFORE, CONTROL = range(v.CONTROL, v.CONTROL + 5)
 #: The side of a block of the Gram matrix whose sums fit in sixteen registers.
 _BLOCK = 3
@@ -138,11 +138,15 @@ def point_of(lanes: Lanes) -> Floats:
 
 
 @routine
-def write_linear(job: Job, lanes: Lanes, chosen: Ints, count: int) -> None:
-    """If ROWS are wanted, write η or y − η. The design has been used up, so it is read again."""
-    if job.shape.wanted == j.ROWS:
-        read_lanes(job, lanes, chosen, count, 0)
-        centre(lanes, 0, lanes.plan.p)
-        predict(lanes, point_of(lanes), lanes.plan.p)
-        _finish_plane(lanes, job.row_step.option)
-        write_column(job, lanes, lanes.extras + ETA * lanes.plan.stride, 0, 0)
+def read_again(job: Job, lanes: Lanes, chosen: Ints, count: int) -> None:
+    """Restore the design, which its factor has used up, and fill ETA."""
+    read_lanes(job, lanes, chosen, count, 0)
+    centre(lanes, 0, lanes.plan.p)
+    predict(lanes, point_of(lanes), lanes.plan.p)
+
+
+@routine
+def write_linear(job: Job, lanes: Lanes) -> None:
+    """After `read_again`, write η or y − η."""
+    _finish_plane(lanes, job.row_step.option)
+    write_column(job, lanes, lanes.extras + ETA * lanes.plan.stride, 0, 0)

@@ -29,7 +29,7 @@ from .job import Job
 from .lane_results import find_errors, find_roots, is_sound, write_lanes
 from .lane_rows import centre, read_lanes, response, weigh
 from .lanes import Lanes, column, controls, extra, factorise, part
-from .reweighted_lanes import find_step, point_of, predict, write_linear
+from .reweighted_lanes import find_step, point_of, predict, read_again, write_linear
 
 #: Lanes wait for the slowest, so one that needs more steps or passes is left to the general loop.
 _MOST_STEPS, _MOST_PASSES = 100, 60
@@ -197,4 +197,6 @@ def fit_robust_lanes(
         if job.shape.wanted == j.ROOTS:
             find_roots(lanes)
         write_lanes(job, lanes)
-        write_linear(job, lanes, chosen + at, count - at)
+        if job.shape.wanted == j.ROWS:
+            read_again(job, lanes, chosen + at, count - at)
+            write_linear(job, lanes)

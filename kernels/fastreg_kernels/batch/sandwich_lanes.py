@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..jit import Floats, Ints, routine, traced
 from ..jit.simd import Variables, fma, loop, splat, sqrt, when, where, zeros
 from ..jit.target import WIDTH
+from ..linear.influence import CANCELLATION
 from . import job as j
 from . import lanes as v
 from .job import Job
@@ -17,8 +18,8 @@ from .lane_results import find_pulls, find_roots, leverage, write_lanes
 from .lanes import Lanes, column, controls, orthogonalise, part
 
 CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, HAC = range(7)
-#: With less of 1 − leverage, or of the classic variance, rounding would show in the result.
-_LEAST_SLACK, _LEAST_SHARE = 1e-4, 1e-8
+#: With less than this share of the classic variance, rounding would show in the result.
+_LEAST_SHARE = 1e-8
 #: What each lane's Gram matrix is multiplied by. The model has no more use for its own controls.
 _FACTOR = v.CONTROL
 
@@ -38,7 +39,7 @@ def _find_scores(lanes: Lanes, kind: int) -> None:
     errors, good = column(lanes, p), Variables([c[v.GOOD] > 0.0])
     for i in loop(0, where((kind == HC2) | (kind == HC3), rows, 0)):
         slack = 1.0 - leverage(lanes, i)
-        good[0] &= slack > _LEAST_SLACK
+        good[0] &= slack > CANCELLATION
         with when(kind == HC2):
             errors[i] /= sqrt(slack)
         with when(kind == HC3):
