@@ -7,7 +7,7 @@ from scipy.special import stdtr
 
 import fastreg as fr
 from fastreg.batch.design import DesignFitter
-from fastreg.batch.tails import t_tails
+from fastreg.batch.inference import t_tails
 from fastreg.batch.windows import passes
 
 from .batches import assert_close, assert_same, quietly

@@ -157,6 +157,11 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         `new` has the form of one problem's x, or is stacked as (..., k, m). The result has the
         batch's axes and then m. For groups, `by` instead gives each new row's key, as it does for
         `fr.batch.ols`.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.nls(lambda x, k: k**x, [1, 2, 3], [[2, 4, 8], [3, 9, 27]], [2.5])
+        >>> fits.predict([4]).round(6).ravel()
+        array([16., 81.])
         """
         check_interval(interval, scale, self._loss is None)
         check_weights(weights, interval)

@@ -16,10 +16,10 @@ from ..results.frozen import Frozen, lazy, quiet, read_only
 from ..results.hypotheses import parse
 from ..results.inference import WaldTest, f_tail, independent_rows
 from . import reports, status
+from .inference import f_tails, limits, root_of, t_quantiles, t_tails, wald_squares
 from .influence import BatchInfluence, Recipe
 from .problems import Problems
 from .running import Fitter, Request, run
-from .tails import f_tails, limits, t_quantiles, t_tails
 
 
 class BatchFit(Frozen):
@@ -180,7 +180,14 @@ class BatchFit(Frozen):
         return t_quantiles(level, self._df_test)
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
-        """Lower and upper Wald limits, along a last axis."""
+        """Lower and upper Wald limits, along a last axis.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.conf_int()[:, 1].round(1)
+        array([[ 1.6,  3. ],
+               [-2. ,  0.2]])
+        """
         if not isinstance(method, str) or method != "wald":
             raise ValueError(f'method must be "wald" for a batch, not {method!r}; see fits[i]')
         return limits(self.coef, self.se, self._multiples(level))
@@ -191,7 +198,7 @@ class BatchFit(Frozen):
         roots, alone = self._again(Request(j.ROOTS), self._replayer())
         roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
         for b, fit in status.refit(self._rows(), self._fitter, alone):
-            roots[b] = _root_of(fit)
+            roots[b] = root_of(fit)
         return roots
 
     @lazy
@@ -205,19 +212,18 @@ class BatchFit(Frozen):
         return matrices
 
     def test(self, hypothesis: str) -> WaldTest:
-        """Test linear equations in each fit. Where they involve an aliased column, it is NaN."""
+        """Test linear equations in each fit. Where they involve an aliased column, it is NaN.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.test("x1 = 0").p_value.round(3)
+        array([0.006, 0.077])
+        """
         rows, values = independent_rows(*parse(hypothesis, self.names), hypothesis)
         used, df, p = rows.any(axis=0), len(rows), len(self.names)
         gaps = self.coef.reshape(-1, p)[:, used] @ rows[:, used].T - values
         gaps[np.isnan(self.se.reshape(-1, p)[:, used]).any(axis=1)] = np.nan
-        triangles: Any = np.linalg.qr(
-            np.nan_to_num(rows @ self._roots).transpose(0, 2, 1), mode="r"
-        )
-        with quiet():
-            for i in range(df):
-                known = np.einsum("bk,bk->b", triangles[:, :i, i], gaps[:, :i])
-                gaps[:, i] = (gaps[:, i] - known) / triangles[:, i, i]
-            squares = np.einsum("bi,bi->b", gaps, gaps).reshape(self.shape)
+        squares = wald_squares(gaps, rows @ self._roots).reshape(self.shape)
         if self._known_variance:
             return WaldTest(squares, f_tail(squares / df, df, math.inf), df, math.inf)
         return WaldTest(squares / df, f_tails(squares / df, df, self._df), df, self.df_resid)  # type: ignore[arg-type]
@@ -277,7 +283,13 @@ class BatchFit(Frozen):
         return self._with_singles(planes[0, :, 0], member, alone)
 
     def influence(self) -> BatchInfluence:
-        """Leverage, Cook's distance and the other deletion diagnostics, each within its own fit."""
+        """Leverage, Cook's distance and the other deletion diagnostics, each within its own fit.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.influence().leverage[0].round(2)
+        array([0.7, 0.3, 0.3, 0.7])
+        """
         return self._influence
 
     @lazy
@@ -288,7 +300,13 @@ class BatchFit(Frozen):
         raise NotImplementedError
 
     def compact(self) -> Self:
-        """These fits without their rows. They still predict, and keep their covariances."""
+        """These fits without their rows. They still predict, and keep their covariances.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.compact().predict([5]).round(2).ravel()
+        array([11. ,  0.5])
+        """
         self._roots  # noqa: B018
         small = copy.copy(self)
         for name in self._PER_ROW:
@@ -299,19 +317,43 @@ class BatchFit(Frozen):
     def tidy(
         self, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
     ) -> Any:
-        """A table with a row for each coefficient of each fit, led by the keys."""
+        """A table with a row for each coefficient of each fit, led by the keys.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.tidy()["term"].tolist()
+        ['Intercept', 'x1', 'Intercept', 'x1']
+        """
         return reports.tidy(self, conf_int, level, exponentiate)
 
     def glance(self) -> Any:
-        """A table with a row for each fit: its keys, `status` and statistics."""
+        """A table with a row for each fit: its keys, `status` and statistics.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.glance()["nobs"].tolist()
+        [4, 4]
+        """
         return reports.glance(self)
 
     def augment(self) -> Any:
-        """A table with a row for each row of data, with its fitted value and its influence."""
+        """A table with a row for each row of data, with its fitted value and its influence.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.augment()[".resid"].round(1).tolist()[:4]
+        [0.2, -0.1, -0.4, 0.3]
+        """
         return reports.augment(self)
 
     def summary(self) -> str:
-        """How the fits ended, and the spread of each coefficient among those that are `ok`."""
+        """How the fits ended, and the spread of each coefficient among those that are `ok`.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.summary().splitlines()[0]
+        '2 fits (ok: 2)'
+        """
         return reports.summary(self)
 
 
@@ -348,14 +390,3 @@ class LikelihoodBatch(BatchFit):
         n, rss = self.n_obs, self._plane(j.OBJECTIVE)
         with quiet():
             return (self._plane(j.CONSTANT) - n * (np.log(math.tau * rss / n) + 1)) / 2
-
-
-def _root_of(fit: Any) -> Array:
-    """A T with T Tᵀ = `fit.cov`, formed without squaring anything that has units."""
-    covariance, solution = fit._covariance, fit._solution
-    middle = covariance._products(np.eye(len(fit.names)))[0]
-    if not np.isfinite(middle).all():
-        return np.full_like(middle, np.nan)
-    sizes, axes = np.linalg.eigh(middle)
-    units = solution.column_scales / solution.response_scales[0]
-    return units[:, None] * (covariance.inverse @ (axes * np.sqrt(np.maximum(sizes, 0))))

@@ -122,10 +122,12 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
 
     @property
     def family(self) -> str:
+        """Its name, as it was given."""
         return self._family.name
 
     @property
     def link(self) -> str:
+        """Its name."""
         return self._family.link
 
     @property
@@ -204,7 +206,12 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         return problems.in_rows(problems.end_to_end("y")) - self.fitted
 
     def residuals(self, kind: str = "deviance") -> Array:
-        """The "deviance", "pearson", "working" or "response" residuals, as R defines them."""
+        """The "deviance", "pearson", "working" or "response" residuals, as R defines them.
+
+        >>> import fastreg as fr
+        >>> fr.batch.glm([0, 0, 1, 1], [[2, 6, 6, 12]], "poisson").residuals("pearson").round(6)
+        array([[-1.,  1., -1.,  1.]])
+        """
         check_choice("kind", kind, (*RESIDUALS, "response"))
         if kind == "response":
             return self.resid

@@ -202,5 +202,11 @@ class BatchInfluence(Frozen):
         return sums
 
     def top(self, k: int = 10) -> Any:
-        """A table of the `k` rows of all the fits that have the largest Cook's distance."""
+        """A table of the `k` rows of all the fits that have the largest Cook's distance.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.influence().top(1)[["fit", "row"]].to_numpy()
+        array([[0, 3]])
+        """
         return reports.top(self._fits, self, k)

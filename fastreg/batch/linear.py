@@ -16,12 +16,12 @@ from ..models.ols import ols as single_ols
 from ..results.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch
+from .inference import f_tails
 from .influence import Recipe
 from .lanes import LaneWorker
 from .problems import Problems, linear_problems
 from .running import Request, Worker
 from .status import refit
-from .tails import f_tails
 
 #: Values in the responses of one single fit, and in a design that is copied.
 _RESPONSES = 1 << 20

@@ -119,7 +119,7 @@ class Problems:
             rows = self.rows_of(b)
             other.groups = groups._replace(order=rows, starts=np.array([0, len(rows)]))
         else:
-            other.blocks = [(x[b : b + 1] if len(x) > 1 else x, count) for x, count in self.blocks]
+            other.blocks = [(x[b : b + 1] if _shape(x)[0] > 1 else x, n) for x, n in self.blocks]
         return other
 
     def in_rows(self, values: Array) -> Array:

@@ -28,7 +28,7 @@ class Batched:
         self.data |= {name: x[:, 0] for name, x in self.data.items() if name != "X"}
         #: Resamples in a job.
         self.size = _BATCH // (scheme.rows * (self.p + 4))
-        options = {"intercept": source.intercept, "progress": False}
+        options: dict[str, Any] = {"intercept": source.intercept, "progress": False}
         self.fit: Callable[[Array], tuple[Array, batch.BatchFit]]
         if isinstance(fit, RobustFit):
             self.fit = partial(self._repeated, options | fit._settings)
@@ -40,14 +40,16 @@ class Batched:
         self.fit = partial(self._weighted, options)
 
     def _weighted(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:
-        data = self.data | {"weights": counts * self.data.get("weights", 1.0)}
+        data: dict[str, Any] = self.data | {"weights": counts * self.data.get("weights", 1.0)}
         return np.arange(len(counts)), batch.glm(**data, **options)
 
     def _repeated(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:
         """A robust scale is a median, which weights do not repeat."""
         drawn = np.arange(counts.size).repeat(counts.astype(np.intp).ravel())
         keys, rows = np.divmod(drawn, self.scheme.rows)
-        data = {name: values.take(rows, axis=0) for name, values in self.data.items()}
+        data: dict[str, Any] = {
+            name: values.take(rows, axis=0) for name, values in self.data.items()
+        }
         fits = batch.robust(**data, by=keys, **options)
         return np.asarray(fits.keys), fits
 

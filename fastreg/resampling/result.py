@@ -18,6 +18,11 @@ class Bootstrap(Frozen):
     """A fit's coefficients in each resample. It is immutable, and holds none of the fit's rows.
 
     Statistics have the shape of `coef`, and leave out the resamples that failed.
+
+    >>> import fastreg as fr
+    >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
+    >>> boot.se.round(1)
+    array([0.4, 0.1])
     """
 
     #: Those of the fit itself.
@@ -81,6 +86,11 @@ class Bootstrap(Frozen):
 
         "percentile" takes quantiles of the samples, "basic" reflects those about `coef`, and
         "normal" is `coef` ± z·`se`.
+
+        >>> import fastreg as fr
+        >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
+        >>> boot.conf_int(0.9, "normal")[1].round(1)
+        array([1.9, 2.2])
         """
         check_choice("method", method, ("percentile", "basic", "normal"))
         z = t_quantile(level, np.inf)
@@ -98,11 +108,23 @@ class Bootstrap(Frozen):
         return flat | {"conf_low": lower, "conf_high": upper}
 
     def tidy(self, *, level: float = 0.95, method: str = "percentile") -> Any:
-        """A table with a row for each coefficient, with the limits of `conf_int`."""
+        """A table with a row for each coefficient, with the limits of `conf_int`.
+
+        >>> import fastreg as fr
+        >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
+        >>> boot.tidy()["term"].tolist()
+        ['Intercept', 'x1']
+        """
         return make_table(self._terms | self._columns(level, method), self._library)
 
     def summary(self) -> text.Summary:
-        """The table of `tidy`, as text."""
+        """The table of `tidy`, as text.
+
+        >>> import fastreg as fr
+        >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
+        >>> boot.summary().splitlines()[0]
+        'Bootstrap: 1,000 resamples of 10 rows'
+        """
         labels = [
             text.label(":".join(map(str, key))) for key in zip(*self._terms.values(), strict=True)
         ]

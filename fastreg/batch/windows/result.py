@@ -11,7 +11,7 @@ from ...results import observed
 from ...results.frozen import Frozen, lazy, quiet
 from ...results.summary import count
 from ...results.tables import make_table
-from ..tails import limits, t_quantiles, t_tails
+from ..inference import limits, t_quantiles, t_tails
 from .passes import Windows
 
 _STATUS = {
@@ -28,6 +28,11 @@ class RollingFit(Frozen):
 
     Members have the rows as their first axis, in the order given. All but `coef` are computed when
     first asked for, from the caller's arrays, and raise ValueError if those have changed.
+
+    >>> import fastreg as fr
+    >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
+    >>> fit.r2.round(3)
+    array([  nan,   nan,   nan, 0.989, 0.992])
     """
 
     #: (rows, p). NaN for an aliased column, and for a window that has no fit.
@@ -113,7 +118,13 @@ class RollingFit(Frozen):
         return t_tails(self.statistic, self._df)
 
     def conf_int(self, level: float = 0.95) -> Array:
-        """Lower and upper confidence limits, of shape (rows, p, 2)."""
+        """Lower and upper confidence limits, of shape (rows, p, 2).
+
+        >>> import fastreg as fr
+        >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
+        >>> fit.conf_int()[-1, 1].round(1)
+        array([2. , 3.4])
+        """
         return limits(self.coef, self.se, t_quantiles(level, self._df))
 
     @lazy
@@ -157,7 +168,13 @@ class RollingFit(Frozen):
         return self._predictions[:, solve.FORECAST]
 
     def tidy(self) -> Any:
-        """A table with a row for each row and coefficient. `row` is the position in the data."""
+        """A table with a row for each row and coefficient. `row` is the position in the data.
+
+        >>> import fastreg as fr
+        >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
+        >>> fit.tidy().shape
+        (10, 6)
+        """
         rows, p = self.coef.shape
         members = {
             "estimate": self.coef,
@@ -170,7 +187,13 @@ class RollingFit(Frozen):
         return make_table(columns, observed.library_of(self._windows.source))
 
     def glance(self) -> Any:
-        """A table of the measures of fit, with the rows (and any pandas index) of the data."""
+        """A table of the measures of fit, with the rows (and any pandas index) of the data.
+
+        >>> import fastreg as fr
+        >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
+        >>> fit.glance()["nobs"].tolist()
+        [1, 2, 3, 4, 4]
+        """
         source = self._windows.source
         columns = {
             "r_squared": self.r2,

@@ -308,7 +308,7 @@ def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
         point[k] += step[k]
         point[0] = fma(shifts[k], step[k], point[0])
     r.unshift(lanes)
-    size, pearson = r.eta_size(lanes) + c[_WEIGHTS] * v.flag(~model.is_power), c[_PEARSON]
+    size, pearson = r.eta_size(lanes) + where(model.is_power, 0.0, c[_WEIGHTS]), c[_PEARSON]
     good = is_sound(lanes, tolerances, pearson, pearson + size) & (c[r.LOSS] > 1e-8 * size)
     c[v.GOOD] = v.flag(good & (gain <= _goal(lanes, model)))
     c[j.OBJECTIVE], c[j.STEPS] = objective - gain - _penalty(lanes, model), c[j.STEPS] + 1.0

@@ -69,7 +69,7 @@ def fit_linear_lanes(
 ) -> None:
     """A shared design is factorised again only after gaps, or outputs that have used it up."""
     plan, p, kept = lanes.plan, lanes.plan.p, False
-    lasts = plan.shared and sandwich.kind == CLASSIC and job.shape.wanted != j.ROOTS
+    lasts = plan.shared != 0 and sandwich.kind == CLASSIC and job.shape.wanted != j.ROOTS
     lasts &= not job.row_step.option & outputs.PULLS
     for at in range(0, count, WIDTH):
         gaps = read_lanes(job, lanes, chosen + at, count - at, p - plan.intercept if kept else 0)
@@ -87,4 +87,4 @@ def fit_linear_lanes(
         conclude(job, lanes, sandwich)
         if job.shape.wanted == j.ROWS:
             _write_rows(job, lanes)
-        kept = lasts & (not gaps)
+        kept = lasts and not gaps

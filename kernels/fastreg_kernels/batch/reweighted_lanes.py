@@ -10,7 +10,6 @@ The columns are those of least squares, but y moves to Y and leaves its place to
 from ..jit import Floats, Ints, routine, traced
 from ..jit.simd import Value, Variables, fma, intrinsic, loop, where, zeros
 from ..linear import rows as outputs
-from . import job as j
 from . import lanes as v
 from .job import Job
 from .lane_results import write_column
