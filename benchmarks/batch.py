@@ -112,9 +112,10 @@ WORKLOADS = [
         {"scikit-learn loop": logistic_loop},
         {"scikit-learn loop": 100},
     ),
+    # A tenth of the logistic case's fits, as the peer takes milliseconds for each.
     Workload(
-        "batch 20000 Huber of 200x4",
-        partial(outcomes, 20_000, 200, 4, False),
+        "batch 2000 Huber of 200x4",
+        partial(outcomes, 2_000, 200, 4, False),
         {"fr.batch.robust": lambda X, y: fr.batch.robust(X, y).coef},
         {"statsmodels loop": huber_loop},
         {"statsmodels loop": 100},
