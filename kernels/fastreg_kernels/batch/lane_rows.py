@@ -70,13 +70,13 @@ def _assign(job: Job, lanes: Lanes, chosen: Ints, count: int) -> bool:
 def _scan(lanes: Lanes, c: int) -> Bool:
     """Take a column's checksum, and say whether any of its values is not finite."""
     x, lengths = column(lanes, lanes.plan.first + c), _noted(lanes, v.LENGTHS)
-    sums, finite = Variables([splat(0)]), Variables([splat(0) == 0])
+    sums, faults = Variables([splat(0)]), Variables([splat(0) != 0])
     for i in loop(0, lanes.notes[v.ROWS]):
         sums[0] += where(lengths > i, digest(x[i], i, c), 0)
-        finite[0] &= abs(x[i]) < math.inf
+        faults[0] |= ~(abs(x[i]) < math.inf)  # An `and` would wait for each comparison.
     for lane in range(WIDTH):
         lanes.notes[v.CHECKSUMS + c * WIDTH + lane] = sums[0][lane]
-    return any_of(~finite[0])
+    return any_of(faults[0])
 
 
 @traced
@@ -120,26 +120,25 @@ def _mask(job: Job, lanes: Lanes, start: int) -> None:
     """Reset the controls and, if the lanes are MASKED, fill PRIOR. See `read_lanes` for `start`."""
     c, first, weights = controls(lanes), lanes.plan.first, job.shape.weights
     lengths, masked = _noted(lanes, v.LENGTHS), lanes.notes[v.MASKED] != 0
-    valid, counts, checksum = Variables([splat(0) == 0]), zeros(2), Variables([splat(0)])
+    faults, counts, checksum = Variables([splat(0) != 0]), zeros(2), Variables([splat(0)])
     for i in loop(0, where(masked, lanes.notes[v.ROWS], 0)):
-        whole = Variables([lengths > i])
+        absent = Variables([lengths <= i])
         for k in loop(first + start, first + job.shape.columns):
             value = column(lanes, k)[i]
-            whole[0] &= value == value
-            valid[0] &= abs(value) != math.inf
+            absent[0] |= value != value
+            faults[0] |= abs(value) == math.inf
         weight = where(weights >= 0, column(lanes, where(weights >= 0, first + weights, 0))[i], 1.0)
-        valid[0] &= ~(weight < 0.0)
-        extra(lanes, v.PRIOR)[i] = where(whole[0], weight, 0.0)
-        counts[0] += v.flag(whole[0])
-        counts[1] += v.flag(whole[0] & (weight > 0.0))
+        faults[0] |= weight < 0.0
+        extra(lanes, v.PRIOR)[i] = where(~absent[0], weight, 0.0)
+        counts[0] += v.flag(~absent[0])
+        counts[1] += v.flag(~absent[0] & (weight > 0.0))
     for k in loop(0, job.shape.columns):
         checksum[0] += _noted(lanes, v.CHECKSUMS + k * WIDTH)
     rows = v.as_float(lengths)
     present, used = (where(masked, count, rows) for count in counts)
     # A row with no weight still has results of its own, which its zeros would not give.
-    valid[0] &= (used > v.as_float(lanes.plan.p)) & (
-        (used == present) | (job.shape.wanted != j.ROWS)
-    )
+    faults[0] |= (used < present) & (job.shape.wanted == j.ROWS)
+    valid = ~faults[0] & (used > v.as_float(lanes.plan.p))
     for measure in range(j.MEASURES):
         c[measure] = 0.0
     c[j.STATUS], c[j.CHECKSUM], c[j.RANK] = (
@@ -147,7 +146,7 @@ def _mask(job: Job, lanes: Lanes, start: int) -> None:
         as_measure(checksum[0]),
         v.as_float(lanes.plan.p),
     )
-    c[j.USED], c[j.DROPPED], c[v.VALID] = used, rows - present, v.flag(valid[0])
+    c[j.USED], c[j.DROPPED], c[v.VALID] = used, rows - present, v.flag(valid)
 
 
 @routine
