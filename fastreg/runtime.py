@@ -4,6 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from fastreg_kernels.batch.generalised_lanes import CONVEX, family_lanes
+from fastreg_kernels.batch.robust_lanes import loss_lanes
 from fastreg_kernels.batch.rows import picker
 from fastreg_kernels.engine.readers import reader
 from fastreg_kernels.irls.families import FAMILIES, family_rule, theta_rule
@@ -64,6 +66,11 @@ def declare_kernels() -> None:
     for dtype in READABLE:
         reader(dtype)
         picker(dtype)
+    for name, links in CONVEX.items():
+        for link in links:
+            family_lanes(name, link)
+    for name in LOSSES:
+        loss_lanes(name)
     for name in MEASURES:
         measure(name)
     for name, family in FAMILIES.items():

@@ -43,6 +43,8 @@ def warn_separated(remedy: str) -> None:
     )
 
 
-def warn_unconverged(n_iter: int, max_iter: int) -> None:
-    cause = "raise max_iter" if n_iter >= max_iter else "no step could improve it further"
+def warn_unconverged(n_iter: int, max_iter: int | None = None) -> None:
+    cause = (
+        "raise max_iter" if max_iter and n_iter >= max_iter else "no step could improve it further"
+    )
     warn(f"the fit did not converge in {count(n_iter, 'iteration')}; {cause}", ConvergenceWarning)

@@ -62,6 +62,7 @@ class RobustFit(IterativeFit):
 
     _weighted: Estimate  # the last weighted fit
     _description: str
+    _settings: dict[str, Any]  # the arguments that chose the estimate
     #: Of the residuals. It is 0 if more than half the rows lie exactly on the fit.
     scale: float
 
@@ -155,6 +156,7 @@ def robust(
         None,
         _weighted=weighted,
         _refit=partial(_refit, minimise),
+        _settings=dict(loss=loss, tuning=tuning, method=method, tol=tol, max_iter=max_iter),
         _description=f"{method.upper()}-estimate with the {loss} loss",
         scale=float(scale / plain.residual_scales[0]),
         converged=outcome.converged,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from ..jit import Compiled
@@ -246,6 +246,18 @@ FAMILIES = {
 }
 
 
+def residuals(row: Row, mean: Mean, unit: Unit) -> list[Value]:
+    """In the order of `RESIDUALS`."""
+    score = where(mean.slope < 0.0, -unit.score, unit.score)
+    size = sqrt(row.prior * at_least(unit.deviance, 0.0))
+    pearson = where(score == 0.0, 0.0, score / sqrt(unit.weight))
+    if unit.pearson is not None:
+        score = pearson = unit.pearson
+    weighted = where(score < 0.0, -size, size), pearson * sqrt(row.prior)
+    working = (row.y - mean.value) / mean.slope if unit.working is None else unit.working
+    return [*(where(row.prior > 0.0, value, 0.0) for value in weighted), working]
+
+
 def needs_positive(family: str, link: str) -> bool:
     """Whether η must be positive."""
     return LINKS[link].is_power and (FAMILIES[family].positive or link == "sqrt")
@@ -293,16 +305,7 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
         if valid is None and needs_positive(family_name, link_name):
             valid = eta > 0.0
 
-        def residuals() -> list[Value]:
-            score = where(mean.slope < 0.0, -unit.score, unit.score)
-            size = sqrt(row.prior * at_least(unit.deviance, 0.0))
-            pearson = where(score == 0.0, 0.0, score / sqrt(unit.weight))
-            if unit.pearson is not None:
-                score = pearson = unit.pearson
-            weighted = where(score < 0.0, -size, size), pearson * sqrt(row.prior)
-            working = (row.y - mean.value) / mean.slope if unit.working is None else unit.working
-            return [*(where(row.prior > 0.0, value, 0.0) for value in weighted), working]
-
+        details = partial(residuals, row, mean, unit)
         size = eta if link.is_power else abs(eta) + 1.0
         edge, room = family.edge(row.y) if family.edge else None, None
         if link_name in family.open_links:
@@ -312,7 +315,7 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
         if edge is not None and is_bounded(family_name, link_name):
             edge &= row.controls[BARRIER] == 0.0
         parts = unit.deviance, unit.score, unit.weight, size, valid, edge
-        return Terms(*parts, details=residuals, room=room, pearson=unit.pearson)
+        return Terms(*parts, details=details, room=room, pearson=unit.pearson)
 
     def start(row: Row) -> Value:
         signed = link.is_power and not needs_positive(family_name, link_name)
@@ -322,17 +325,21 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
     return make_rule(f"{family_name}_{link_name}", terms, start)
 
 
+def theta_slopes(y: Value, mu: Value, theta: Value) -> tuple[Value, Value]:
+    """The negative binomial log-likelihood's two derivatives in θ."""
+    own, base = gamma_remainder_slopes(y + theta), gamma_remainder_slopes(theta)
+    a, b, error = 1.0 / (y + theta), 1.0 / theta, (mu - y) / (mu + theta)
+    first = error - log1p((mu - y) * a) + (own[0] - base[0]) + 0.5 * y * a * b
+    return first, error * error * a + (own[1] - base[1]) - 0.5 * y * a * b * (a + b)
+
+
 @cache
 def theta_rule(link_name: str) -> Compiled:
     """A rule whose MOMENTS are the negative binomial log-likelihood's two derivatives in θ."""
     link = LINKS[link_name]
 
     def terms(row: Row) -> Terms:
-        y, mu, theta = row.y, link.mean(-row.value).value, splat(row.controls[FIRST])
-        own, base = gamma_remainder_slopes(y + theta), gamma_remainder_slopes(theta)
-        a, b, error = 1.0 / (y + theta), 1.0 / theta, (mu - y) / (mu + theta)
-        first = error - log1p((mu - y) * a) + (own[0] - base[0]) + 0.5 * y * a * b
-        second = error * error * a + (own[1] - base[1]) - 0.5 * y * a * b * (a + b)
+        first, second = theta_slopes(row.y, link.mean(-row.value).value, splat(row.controls[FIRST]))
         zero = splat(0.0)
         return Terms(zero, zero, zero, zero, moments=(row.prior * first, row.prior * second))
 
