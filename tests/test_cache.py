@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -78,12 +79,53 @@ def test_damaged_and_missing_files_are_replaced(install):
     assert sorted(stored(install.cache)) == [callee, caller]
 
 
-def test_processes_that_start_together_fill_one_cache(install):
-    processes = [install.start() for _ in range(3)]
-    assert list(map(finish, processes)) == ["2"] * 3
-    files = stored(install.cache)
-    assert install.ask() == 2
-    assert len(files) == 2 and stored(install.cache) == files
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_twenty_processes_on_an_empty_cache_compile_each_kernel_once(tmp_path):
+    """They are forked after the import, which would take most of the time."""
+    code = """
+        import multiprocessing, fastreg as fr, scipy.linalg
+        from fastreg_kernels.jit import cache
+        from numba.core.registry import cpu_target
+
+        def fit(slope):
+            written, write = [], cache.write
+            cache.write = lambda name, content: (written.append(name), write(name, content))
+            barrier.wait()
+            coef = fr.ols([0, 1, 2, 3], [1 + slope * x for x in range(4)]).coef
+            assert abs(coef - [1, slope]).max() < 1e-13, coef
+            return len(written)
+
+        cpu_target.target_context.refresh()
+        context = multiprocessing.get_context("fork")
+        barrier = context.Barrier(20)
+        with context.Pool(20) as pool:
+            print(sum(pool.map(fit, range(20), 1)))
+    """
+    compiled, files = int(run(code, NUMBA_CACHE_DIR=tmp_path)), stored(tmp_path)
+    assert compiled == len(files) > 0
+    code = "import fastreg as fr; print(fr.ols([0, 1, 2, 3], [1, 2, 2, 5]).coef.tolist())"
+    assert run(code, NUMBA_CACHE_DIR=tmp_path) == "[0.7, 1.2]"
+    assert stored(tmp_path) == files
+
+
+def test_a_turn_that_never_ends_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "FOLDERS", [tmp_path])
+    monkeypatch.setattr(cache, "_PATIENCE", 0.05)
+    with cache.turn("kernel"), cache.turn("kernel"):
+        cache.write("kernel", b"machine code")
+    assert [path.name for path in tmp_path.iterdir()] == ["kernel"]
+
+
+@pytest.mark.parametrize(("days_apart", "kept"), [(1, 15), (25, 4)])
+def test_a_new_folder_replaces_those_long_unused(days_apart, kept, tmp_path, monkeypatch):
+    old = [tmp_path / f"fastreg-{i:020x}" for i in range(20)]
+    strangers = [tmp_path / "fastreg-notes", tmp_path / ("other-" + "0" * 20)]
+    for i, folder in enumerate(old + strangers):
+        (folder / "kernel").mkdir(parents=True)
+        os.utime(folder, (time.time() - i * days_apart * 86_400,) * 2)
+    monkeypatch.setattr(cache, "FOLDERS", [tmp_path / ("fastreg-" + "f" * 20)])
+    cache.write("kernel", b"machine code")
+    assert set(tmp_path.iterdir()) == {*old[:kept], *strangers, *cache.FOLDERS}
 
 
 def test_a_filled_read_only_install_compiles_nothing(install):
@@ -110,14 +152,6 @@ def test_kernels_run_where_nothing_can_be_written(install):
 def test_other_compiler_settings_do_not_share_files(install):
     assert install.ask(NUMBA_BOUNDSCHECK=0) == install.ask(NUMBA_BOUNDSCHECK=1) == 2
     assert len(stored(install.cache)) == 4
-
-
-def test_a_fit_is_the_same_from_the_cache(tmp_path):
-    code = "import fastreg as fr; print(fr.ols([0, 1, 2, 3], [1, 2, 2, 5]).coef.tolist())"
-    cold = run(code, NUMBA_CACHE_DIR=tmp_path)
-    files = stored(tmp_path)
-    assert cold == run(code, NUMBA_CACHE_DIR=tmp_path) == "[0.7, 1.2]"
-    assert files and stored(tmp_path) == files
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,12 @@ not locked against other processes, and it ignores a filled cache that it cannot
 
 import hashlib
 import os
+import shutil
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import llvmlite
@@ -19,6 +23,10 @@ from . import target
 
 _PACKAGE = Path(__file__).parents[1]
 _SEAL = hashlib.sha256().digest_size
+#: Folders of other versions and CPUs that are kept, and the seconds for which each may lie unused.
+_KEPT, _LIFETIME = 15, 90 * 86_400
+#: Seconds to wait for another process, which may have been stopped, to compile a kernel.
+_PATIENCE = 60.0
 
 
 def _digest() -> str:
@@ -45,8 +53,16 @@ def _verified(path: Path) -> bytes | None:
     return None
 
 
+@cache
+def _note_use() -> None:
+    for folder in FOLDERS:
+        with suppress(OSError):
+            os.utime(folder)
+
+
 def read(name: str) -> bytes | None:
     """The stored bytes, unless there are none or they are damaged."""
+    _note_use()
     return next(filter(None, (_verified(folder / name) for folder in FOLDERS)), None)
 
 
@@ -55,12 +71,60 @@ def find(name: str) -> Path | None:
     return next((folder for folder in FOLDERS if _verified(folder / name)), None)
 
 
+def _make(folder: Path) -> None:
+    """A new folder takes the place of those that have lain unused the longest."""
+    try:
+        folder.mkdir(parents=True)
+    except FileExistsError:
+        return
+    with suppress(OSError):  # Another process may be clearing them too.
+        others = set(folder.parent.glob("fastreg-" + "[0-9a-f]" * 20)) - {folder}
+        ages = sorted((time.time() - other.stat().st_mtime, other) for other in others)
+        for place, (age, other) in enumerate(ages):
+            if place >= _KEPT or age > _LIFETIME:
+                shutil.rmtree(other, ignore_errors=True)
+
+
+@contextmanager
+def turn(name: str) -> Iterator[None]:
+    """Wait while another process compiles this kernel, and have others wait in the block.
+
+    That only saves work, so without a lock the block runs anyway. Turns nest from caller to callee,
+    which cannot form a cycle, and the system ends the turn of a process that dies.
+    """
+    with ExitStack() as stack:
+        for folder in FOLDERS:
+            with suppress(OSError, ImportError):
+                _make(folder)
+                stack.enter_context(_locked(folder / f"{name}.lock"))
+                break
+        yield
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    import fcntl
+
+    with path.open("ab") as file:
+        deadline = time.monotonic() + _PATIENCE
+        try:
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.02)
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
 def write(name: str, content: bytes) -> None:
     """Store atomically. Where nothing is writable, the next process compiles again."""
     for folder in FOLDERS:
         draft = folder / f"{name}.{os.urandom(8).hex()}"
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            _make(folder)
             draft.write_bytes(hashlib.sha256(content).digest() + content)
             draft.replace(folder / name)
         except OSError:

@@ -104,8 +104,12 @@ class Compiled(_Callee):
         """Read this function and its callees from the cache, or compile them."""
         with global_compiler_lock:
             if self._loaded is None:
-                stored = cache.read(self.name)
-                result = self._compile() if stored is None else self._restore(stored)
+                if (stored := cache.read(self.name)) is None:
+                    with cache.turn(self.name):
+                        if (stored := cache.read(self.name)) is None:
+                            result = self._compile()
+                if stored is not None:
+                    result = self._restore(stored)
                 address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
                 llvm.add_symbol(self.name, address)
                 self._loaded = result
