@@ -4,6 +4,8 @@ import sys
 import time
 from typing import Any, Self
 
+from .data.checks import to_flag
+
 #: Seconds before a bar appears by default.
 _DELAY = 2.0
 
@@ -16,9 +18,7 @@ class Progress:
     """
 
     def __init__(self, wanted: Any, total: int | None, unit: str) -> None:
-        if wanted is not None and wanted not in (True, False):
-            raise TypeError(f"progress must be True, False or None, not {wanted!r}")
-        shown = bool(wanted) if wanted is not None else _is_watched()
+        shown = to_flag("progress", wanted) if wanted is not None else _is_watched()
         self._due = time.monotonic() + (0 if wanted else _DELAY) if shown else None
         self._total, self._unit, self._done = total, unit, 0
         self._bar: Any = None

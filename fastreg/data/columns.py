@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastreg_kernels.engine.readers import DTYPES
 
+from .checks import LONGEST, check_length
 from .design import Design
 from .frames import Arrays, plain_numbers
 from .lazy import NeedsMemoryError, lazy_library
@@ -37,6 +38,8 @@ class Columns:
         shape = array.shape
         self.argument, self.rows, self.flat = argument, shape[0], len(shape) == 1
         self.count: int = 1 if self.flat else shape[1]
+        if self.rows >= LONGEST or self.count >= LONGEST:
+            check_length(argument, array)
         #: Each array with the number of columns that it had when it was taken in.
         self.blocks: tuple[tuple[Block, int], ...] = ((array, self.count),)
         self.sparse = False  # whether any block is
@@ -79,6 +82,8 @@ class Columns:
 
     def take(self, rows: Any) -> Array:
         """A copy of some rows, as a float64 matrix."""
+        if not self.blocks:
+            raise ValueError(f"{self.argument} is empty: it has no columns")
         return np.column_stack([block[rows].astype(np.float64) for block, _ in self.blocks])
 
 
@@ -216,6 +221,7 @@ def series_numbers(place: str, series: Any) -> Array:
 
 def real_array(place: str, value: Any) -> Array:
     """An array that a reader takes, with NaN for masked entries and None."""
+    check_length(place, value)
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
             value = np.ma.array(value)

@@ -7,6 +7,7 @@ import numpy as np
 from fastreg_kernels.engine.grouping import sort_by_code
 
 from .codes import find_labels, is_signed
+from .checks import check_length
 from .columns import Array, as_table
 from .labels import factorise
 
@@ -134,6 +135,7 @@ def _ways(by: Any, data: Any) -> dict[str, Any]:
         raise ValueError(
             f"by can name a column only with a formula; pass the keys, as in data[{by!r}]"
         )
+    check_length("by", by)
     ways: list[Any]
     if listed and all(isinstance(key, tuple) and len(key) == len(by[0]) for key in by):
         ways = [list(way) for way in zip(*by, strict=True)]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .codes import group_codes
+from .checks import check_length
 from .columns import Array, Columns, as_table
 
 
@@ -30,6 +31,7 @@ def to_ways(clusters: Any) -> list[Any]:
     """One or two vectors of labels."""
     import narwhals as nw
 
+    check_length("clusters", clusters)
     if type(clusters) is np.ndarray and clusters.ndim == 1:
         return [clusters]
     if isinstance(clusters, str):
@@ -91,6 +93,7 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
     import narwhals as nw
     import pandas as pd
 
+    check_length(argument, labels)
     series, index = as_table(argument, labels), None
     absent: Array | None
     if isinstance(series, nw.DataFrame) and series.shape[1] == 1:

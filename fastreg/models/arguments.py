@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
+from ..data.checks import to_whole
+from ..data.columns import Array, Columns, check_aligned, real_array, to_columns, to_vector
 from ..data.faults import BadValueError, missing_message
 from ..data.labels import Grouping, to_classes
 from ..data.lazy import check_in_memory, is_chunked
@@ -153,17 +154,25 @@ def check_choice(argument: str, value: Any, choices: Collection[str], context: s
 
 def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bool]) -> float:
     """A finite real number for which `allows` holds. `rule` says that in words."""
-    if not isinstance(value, _REAL) or isinstance(value, bool):
+    if not isinstance(value, _REAL) or isinstance(value, (bool, np.timedelta64)):
         raise TypeError(f"{argument} must be a number, not {value!r}")
+    if isinstance(value, np.floating):  # A narrow one would overflow in the comparison.
+        value = float(value)
     if not (-1e308 < value < 1e308 and allows(float(value))):
         raise ValueError(f"{argument} must be {rule}, but is {value}")
     return float(value)
 
 
+def to_finite(argument: str, value: Any) -> Array:
+    """Finite numbers in any shape, as float64."""
+    values = real_array(argument, value).astype(np.float64)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{argument} must be finite, but has {values[~np.isfinite(values)][0]}")
+    return values
+
+
 def to_count(argument: str, value: Any) -> int:
-    if not isinstance(value, (int, np.integer)):
-        raise TypeError(f"{argument} must be a whole number, not {value!r}")
-    if not 1 <= value < 2**53:
+    if not 1 <= to_whole(argument, value) < 2**53:
         raise ValueError(f"{argument} must be at least 1 and under 2**53, but is {value}")
     return int(value)
 

@@ -6,7 +6,6 @@ at a cost that does not depend on the lags.
 """
 
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +14,7 @@ import numpy as np
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ..alerts import RankWarning, warn
+from ..data.checks import to_whole
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, to_groupings
 from ..engine.reweighting import Estimate
@@ -59,10 +59,7 @@ def check_request(
     if lags is not None:
         if cov != "HAC":
             raise ValueError(f'lags applies to cov="HAC", but cov is {cov!r}')
-        try:
-            lags = operator.index(lags)
-        except TypeError:
-            raise TypeError(f"lags must be a whole number, not {lags!r}") from None
+        lags = to_whole("lags", lags)
         if lags < 0:
             raise ValueError(f"lags must not be negative, but is {lags}")
     return Request(
