@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.checks import to_flag
 from ..data.columns import Array, as_table
 from ..results import summary as text
 from ..results.frozen import quiet
@@ -41,9 +42,9 @@ def _table(fits: "BatchFit", problems: Array, columns: dict[str, Array]) -> Any:
 def tidy(fits: "BatchFit", limits: bool, level: float, exponentiate: bool) -> Any:
     count, p = fits.ok.size, len(fits.names)
     estimates = {"estimate": fits.coef}
-    if limits:
+    if to_flag("conf_int", limits):
         estimates["conf_low"], estimates["conf_high"] = np.moveaxis(fits.conf_int(level), -1, 0)
-    if exponentiate:
+    if to_flag("exponentiate", exponentiate):
         with quiet():
             estimates = {name: np.exp(values) for name, values in estimates.items()}
     columns = {

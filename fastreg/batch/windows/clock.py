@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.checks import check_length
 from ...data.columns import Array, as_table, real_array
 
 #: Nanoseconds in each of NumPy's units that has a fixed length.
@@ -62,7 +63,11 @@ def _to_numpy(on: Any) -> Array:
 
     if isinstance(on, pd.DatetimeIndex):
         return (on if on.tz is None else on.tz_convert(None)).to_numpy()
-    values = np.asarray(on)
+    check_length("on", on)
+    try:
+        values = np.asarray(on)
+    except ValueError as error:
+        raise ValueError(f"on is not a rectangular array: {error}") from None
     if values.dtype == object and values.ndim == 1:
         kind = pd.api.types.infer_dtype(values)
         if kind.startswith("date"):

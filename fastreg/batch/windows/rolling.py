@@ -78,7 +78,7 @@ def rolling(
 
 
 def _to_rows(argument: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
         raise TypeError(f"{argument} must be a whole number of rows, not {value!r}")
     if value < 1:
         raise ValueError(f"{argument} must be at least 1, but is {value}")
