@@ -276,7 +276,7 @@ def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
     if not (y or weight or any(own)):
         return False
     fit.scales[:] = np.ldexp(1.0, np.clip(np.array([*own, 0]) - y, -1022, 1022))
-    fit.weight_scale = math.ldexp(1.0, -weight)
+    fit.weight_scale = math.ldexp(1.0, min(-weight, 1022))
     return True
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.checks import check_length, to_whole
 from ..data.columns import Array
 from ..tape.model import Model
 
@@ -124,6 +125,7 @@ def _listed(argument: str, values: Any) -> list[Any]:
         raise TypeError(f"{argument} is needed: a value for each parameter, in a list or a dict")
     if isinstance(values, (list, tuple)):
         return list(values)
+    check_length(argument, values)
     array = np.asarray(values)
     if array.ndim > 1:
         raise ValueError(
@@ -156,6 +158,7 @@ def _number(argument: str, name: str, value: Any, infinite: bool = False) -> flo
 
 def to_sides(bounds: Any) -> Any:
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    sides = np.atleast_1d(sides) if isinstance(sides, np.ndarray) else sides
     if not isinstance(sides, (tuple, list, np.ndarray)) or len(sides) != 2:
         raise ValueError("bounds must be a pair, (lower, upper)")
     return sides
@@ -214,10 +217,11 @@ def more_starts(
     """From a list of starts, or from how many to use in all."""
     bounds = bounds or ([-math.inf] * len(free), [math.inf] * len(free))
     if isinstance(starts, (int, np.integer)):
-        if not 1 <= starts <= _MOST_STARTS:
+        if not 1 <= to_whole("starts", starts) <= _MOST_STARTS:
             raise ValueError(f"starts must be between 1 and {_MOST_STARTS:,}, but is {starts}")
         return _spread(int(starts) - 1, np.array(start), *np.array(bounds)).tolist()
-    if not isinstance(starts, (list, tuple, np.ndarray)):
+    check_length("starts", starts)
+    if not isinstance(starts, (list, tuple, np.ndarray)) or not np.iterable(starts):
         raise TypeError(f"starts must be a whole number or a list of starts, not {starts!r:.40}")
     points = []
     for other in starts:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Array, Columns, check_aligned, to_columns
+from ..data.columns import Array, Columns, check_aligned, real_array, to_columns
 from ..results.tables import make_table
 from ..tape.model import Predictors, pack_one, pack_rows
 
@@ -27,6 +27,8 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     if type(x) is not np.ndarray:
         if _is_vectors(x, rows):
             return _from_vectors(argument, x)
+        if isinstance(x, int):
+            real_array(argument, x)  # It may be too large for a float.
         if isinstance(x, Mapping) or not hasattr(x, "__len__"):
             return Predictors([], None, x), None
         if hasattr(x, "columns"):
@@ -34,6 +36,8 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     if isinstance(x, np.ndarray) and x.ndim not in (1, 2):
         return Predictors([], None, np.asarray(x, np.float64)), None
     columns = to_columns(argument, x)
+    if columns.sparse:
+        raise TypeError(f"{argument} must be dense for a nonlinear model, not a sparse matrix")
     if columns.flat:
         return Predictors(vectors(columns), pack_one), columns
     matrix = columns.blocks[0][0]

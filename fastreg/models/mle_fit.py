@@ -7,6 +7,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import RANK, plan
 
+from ..data.checks import to_whole
 from ..data.columns import Array
 from ..engine.descent import Objective
 from ..engine.minimiser import Minimiser, Minimum
@@ -18,7 +19,7 @@ from ..results.frozen import lazy, quiet
 from ..results.inference import Inference, t_quantile
 from ..results.limits import profile_limits
 from ..results.reporting import Reporting
-from .arguments import check_choice
+from .arguments import check_choice, to_finite
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -140,6 +141,8 @@ class MaximumLikelihood(Inference):
         >>> fit.profile("rate", [3, 4, 5]).round(2)
         array([5.58, 6.18, 5.75])
         """
+        if not isinstance(parameter, str):
+            parameter = to_whole("parameter", parameter)
         if parameter not in (*self.names, *range(len(self.names))):
             raise ValueError(f"parameter must be one of {', '.join(self.names)}, not {parameter!r}")
         j = self.names.index(parameter) if isinstance(parameter, str) else parameter
@@ -150,7 +153,7 @@ class MaximumLikelihood(Inference):
             start[j] = value
             return self.loglik - self._constrained(j, start)[0] / 2
 
-        return np.vectorize(at, [float])(np.asarray(values, float))
+        return np.vectorize(at, [float])(to_finite("values", values))
 
     def plot(self, *, level: float = 0.95, ax: "Axes | list[Axes] | None" = None) -> "Figure":
         """Draw each parameter's profile likelihood, with the parabola that `se` assumes.

@@ -26,6 +26,7 @@ from ..curves.curve import (
     search,
 )
 from ..curves.predictors import to_predictors, vectors
+from ..data.checks import to_flag
 from ..data.columns import Columns, check_aligned, to_vector
 from ..data.faults import raise_first_fault
 from ..data.lazy import exceeds_memory
@@ -179,6 +180,8 @@ def _read(
 
     Data that come in chunks are last, and the others then hold only their head.
     """
+    if progress is not None:
+        to_flag("progress", progress)
     plain = type(x) is np.ndarray and type(y) is np.ndarray
     if not plain and exceeds_memory(y, *(x[:1] if isinstance(x, list | tuple) else [x])):
         from ..chunks.curve_intake import read_arrays, read_table
@@ -206,8 +209,7 @@ def _read(
 
 
 def to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
-    if absolute_sigma not in (True, False):
-        raise TypeError(f"absolute_sigma must be True or False, not {absolute_sigma!r}")
+    to_flag("absolute_sigma", absolute_sigma)
     if loss is not None:
         check_choice("loss", loss, (*LOSSES, "poisson"))
         if absolute_sigma:
