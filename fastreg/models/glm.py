@@ -225,7 +225,7 @@ def to_start(start: Any, p: int) -> Array:
 def _exponent(size: float) -> int:
     """Of an even power of two that brings an extreme size near 1, or else 0."""
     exponent = math.frexp(size)[1]
-    return -(exponent & -2) if abs(exponent) > _EXTREME else 0
+    return min(-(exponent & -2), 1022) if abs(exponent) > _EXTREME else 0
 
 
 def set_controls(
