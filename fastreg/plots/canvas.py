@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..data.checks import check_length, to_whole
 from ..results.summary import label
 
 POINTS, CURVE, GUIDE = "C0", "C3", "0.55"
@@ -31,6 +32,7 @@ def axes_for(ax: Any, count: int, size: tuple[float, float]) -> tuple[Figure, li
         rows = math.ceil(count / columns)
         figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+    check_length("ax", ax)
     axes = list(np.ravel(np.array(ax, object)))
     if not all(isinstance(one, Axes) for one in axes):
         raise TypeError(f"ax must be a matplotlib Axes or several, not {type(ax).__name__}")
@@ -53,7 +55,7 @@ def choose(argument: str, value: Any, names: Sequence[str]) -> int:
         return 0
     if isinstance(value, str) and value in names:
         return names.index(value)
-    if isinstance(value, int | np.integer) and 0 <= value < len(names):
+    if isinstance(value, int | np.integer) and 0 <= to_whole(argument, value) < len(names):
         return int(value)
     listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
     raise ValueError(f"{argument} must be one of {listed}, or its position, not {value!r}")

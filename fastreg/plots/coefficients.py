@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
+from ..data.checks import to_keys
 from ..results.tidying import coefficients
 from .canvas import GUIDE, axes_for, choose, legend, literal
 
@@ -21,7 +22,7 @@ def draw(fit: Any, terms: Any, level: float, exponentiate: bool, method: str, ax
     else:
         whole = {term.name: term.columns for term in fit.terms} if fit._recipe else {}
         chosen = []
-        for term in [terms] if isinstance(terms, str) else terms:
+        for term in to_keys("terms", terms):
             is_whole = isinstance(term, str) and term in whole
             chosen += whole[term] if is_whole else [choose("terms", term, names)]
     if not chosen:

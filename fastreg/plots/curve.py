@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..data.columns import Array
+from ..models.arguments import to_number
 from ..results import observed
 from ..results import summary as text
 from .canvas import CURVE, axes_for, choose_outcome, legend, literal
@@ -33,6 +34,8 @@ def draw(
     held = list(along.held.items())
     if offset is None:
         offset = typical_offset(source, rows)
+    else:
+        offset = to_number("offset", offset, "finite", lambda _: True)
     if offset is not None:
         options["offset"] = np.full(len(along.grid), offset)
         held.append(("offset", offset))

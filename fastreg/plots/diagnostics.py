@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from scipy.special import ndtri
 
+from ..data.checks import to_keys, to_whole
 from ..data.columns import Array
 from ..results import summary as text
 from ..results.frozen import quiet
@@ -29,7 +30,7 @@ _MOST_CLASSES = 12
 
 def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
     """See `Reporting.plot`."""
-    if not isinstance(labels, int | np.integer) or labels < 0:
+    if not isinstance(labels, int | np.integer) or to_whole("labels", labels) < 0:
         raise ValueError(f"labels must be a number of rows, 0 or more, not {labels!r}")
     panels, outcomes = _choose(fit, which), [choose_outcome(fit, response)]
     fit._unchanged_rows()
@@ -58,7 +59,7 @@ def _choose(fit: Any, which: Any) -> list[Panel]:
     offered = names[: 6 if hasattr(fit, "influence") else 1 if hasattr(fit, "classes") else 3]
     if which is None:
         which = offered
-    wanted = list(which) if np.iterable(which) and not isinstance(which, str) else [which]
+    wanted = to_keys("which", which)
     numbered = dict(enumerate(names, 1))
     wanted = [numbered.get(one, one) for one in wanted]
     if not wanted or any(one not in offered for one in wanted):

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..data.checks import to_keys
 from ..data.columns import Array
 from . import diagnostics
 from .canvas import CURVE, GUIDE, POINTS, axes_for, choose_outcome, legend, literal
@@ -27,7 +28,7 @@ def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
     )
     if which is None:
         which = usual + ["variance"] * has_components
-    wanted = list(which) if np.iterable(which) and not isinstance(which, str) else [which]
+    wanted = to_keys("which", which)
     if wanted and all(one in (1, 2, 3, "residuals", "qq", "scale") for one in wanted):
         return diagnostics.draw(fit, wanted, response, labels, ax)
     if not wanted or any(one not in offered for one in wanted):

@@ -51,7 +51,7 @@ def draw_profile(fit: Any, level: float, ax: Any) -> Figure:
 
 def draw_forecast(fit: Any, steps: int, level: float, ax: Any) -> Figure:
     """See `AutoregressiveFit.plot_forecast`."""
-    ahead = fit.forecast(steps, interval=True, level=level)
+    ahead, steps = fit.forecast(steps, interval=True, level=level), int(steps)
     series = observed.responses_of(fit._unchanged_rows())[:, 0]
     past = np.arange(len(series))[-max(200, 4 * steps) :]
     future = len(series) + np.arange(steps)

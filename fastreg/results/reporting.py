@@ -69,7 +69,7 @@ class Reporting(Inference):
         >>> list(fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).tidy().columns)
         ['term', 'estimate', 'std_error', 'statistic', 'p_value']
         """
-        if conf_int not in (True, False):
+        if not isinstance(conf_int, int | np.bool_) or conf_int not in (True, False):
             raise TypeError(f"conf_int must be True or False, not {conf_int!r}; see level=")
         columns = tidying.coefficients(self, conf_int, level, exponentiate, method)
         return make_table(columns, self._library)
@@ -160,7 +160,7 @@ class Reporting(Inference):
         """
         from ..plots.curve import draw
 
-        return draw(self, x, at or {}, offset, interval, level, response, ax)
+        return draw(self, x, {} if at is None else at, offset, interval, level, response, ax)
 
     def plot_coef(
         self,

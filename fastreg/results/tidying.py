@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..data.checks import to_flag
 from ..data.columns import Array, Columns, as_table, check_aligned
 from . import observed
 from .frozen import quiet
@@ -62,6 +63,7 @@ def coefficients(
         "statistic": fit.statistic,
         "p_value": fit.p_values,
     }
+    to_flag("exponentiate", exponentiate)
     if limits:
         members["conf_low"], members["conf_high"] = fit.conf_int(level, method).reshape(-1, 2).T
     with quiet():
