@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import DROPPED
 
+from ..data.checks import LONGEST, to_flag
 from ..data.columns import Array, Columns, to_vector
 from ..data.faults import raise_first_fault
 from ..engine.solution import least_squares
@@ -64,7 +65,9 @@ class AutoregressiveFit(LinearFit):
         """
         from scipy.signal import lfilter, lfiltic
 
-        steps = to_count("steps", steps)
+        steps, interval = to_count("steps", steps), to_flag("interval", interval)
+        if steps >= LONGEST:
+            raise ValueError(f"steps must be under {LONGEST:,}, but is {steps:,}")
         if np.isnan(self._latest).any():
             raise ValueError(f"a forecast needs the last {self.order} values, but some are missing")
         constant = np.full(steps, self.coef[0] if len(self.coef) > self.order else 0.0)
@@ -119,7 +122,7 @@ def ar(
     order, y = to_count("order", order), to_vector("series", series)
     check_choice("missing", missing, ("raise", "drop"))
     check_choice("cov", cov, _COVARIANCES)
-    if y.rows < (least := 2 * order + bool(intercept)):
+    if y.rows < (least := 2 * order + to_flag("intercept", intercept)):
         raise ValueError(f"order={order} needs at least {least} values, but series has {y.rows}")
     values = y.blocks[0][0].reshape(-1)
     if not np.isfinite(values).all():

@@ -15,7 +15,7 @@ from ..results.influence import Influence
 from ..results.limits import profile_limits
 from ..results.observed import Marked
 from . import refits
-from .arguments import to_number, to_single_source
+from .arguments import to_finite, to_number, to_single_source
 from .derived import DerivedFit, Moved
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
@@ -113,7 +113,7 @@ class BoxCoxFit(DerivedFit):
         array([-14.,   2., -14.])
         """
         powers = Powers(self._unchanged_rows(), self._plain)
-        return np.vectorize(powers.loglik, [float])(np.asarray(lams, float))
+        return np.vectorize(powers.loglik, [float])(to_finite("lams", lams))
 
     def lam_conf_int(self, level: float = 0.95) -> Array:
         """The profile-likelihood limits of λ. It reads the rows.

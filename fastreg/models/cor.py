@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 
+from ..data.checks import to_flag
 from ..data.columns import Array, Columns, to_columns
 from ..data.lazy import check_in_memory, is_chunked
 from ..engine.moments import correlate
@@ -60,6 +61,8 @@ def cor(
 
 def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Source:
     """With an intercept, whose products with the other columns are their sums."""
+    if progress is not None:
+        to_flag("progress", progress)
     if isinstance(X, str) and missing == "pairwise":
         raise ValueError('missing="pairwise" needs the columns themselves, not a formula')
     if y is not None or isinstance(X, str):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
+from ..data.checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
 from ..engine.jobs import even_cuts, run_jobs
@@ -116,9 +117,7 @@ def _resample(
 
 
 def _to_count(argument: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{argument} must be a whole number, not {value!r}")
-    if value < least:
+    if to_whole(argument, value) < least:
         raise ValueError(f"{argument} must be at least {least}, but is {value}")
     return operator.index(value)
 

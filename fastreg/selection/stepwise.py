@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ..data.checks import to_keys
 from ..data.columns import Array
 from ..models.arguments import check_choice, to_number
 from ..models.gaps import warn_of_aliasing
@@ -104,7 +105,7 @@ def step(
 def _to_terms(fit: Any, keep: Any) -> set[int]:
     if not isinstance(keep, Iterable):
         raise TypeError(f"keep must hold the names of terms, not {keep!r}")
-    names, wanted = [term.name for term in fit.terms], [keep] if isinstance(keep, str) else [*keep]
+    names, wanted = [term.name for term in fit.terms], to_keys("keep", keep)
     if unknown := [name for name in wanted if name not in names]:
         listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
         raise ValueError(f"keep names {unknown[0]!r}, but the terms are {listed}")

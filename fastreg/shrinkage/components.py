@@ -11,6 +11,7 @@ from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.shrinkage import columns as c
 
 from ..alerts import RankWarning, warn
+from ..data.checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..engine.source import Source
 from ..models import refits
@@ -199,9 +200,7 @@ def pls(
 
 
 def _to_count(argument: str, value: Any, least: int) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool):
-        raise TypeError(f"{argument} must be a whole number, not {value!r}")
-    if value < least:
+    if to_whole(argument, value) < least:
         raise ValueError(f"{argument} must be at least {least}, but is {value}")
     return int(value)
 
