@@ -124,7 +124,7 @@ class GLMRegressor(_Regressor):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family != "gaussian"
+        tags.target_tags.positive_only = str(self.family) != "gaussian"
         return tags
 
     def _model(self, X: Columns, y: Array, **shared: Any) -> Any:

@@ -9,6 +9,7 @@ from sklearn.utils import validation
 
 from fastreg_kernels.engine.vectors import all_finite
 
+from .data.checks import check_length, to_flag
 from .data.columns import READABLE, Array, Columns, to_columns
 from .data.faults import BadValueError, raise_first_fault
 from .data.lazy import check_in_memory
@@ -50,6 +51,7 @@ class Estimator(base.BaseEstimator):
             if X.shape[1] == self.n_features_in_:
                 return Columns("X", X)
         check_in_memory(type(self).__name__, X)
+        check_length("X", X)
         is_frame = hasattr(X, "columns") and min(X.shape) >= 1
         if reset or not is_frame or names is None or _labels(X) != names.tolist():
             options = {"accept_sparse": "csr", "ensure_min_samples": least, **_AS_IT_IS}
@@ -67,6 +69,7 @@ class Estimator(base.BaseEstimator):
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
         check_in_memory(type(self).__name__, y)
+        check_length("y", y)
         options = _AS_IT_IS | {"dtype": dtype}
         y = validation.check_array(y, ensure_2d=False, input_name="y", **options)
         return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
@@ -78,7 +81,7 @@ class Estimator(base.BaseEstimator):
             sample_weight = np.asanyarray(sample_weight)
             if not sample_weight.ndim:
                 sample_weight = np.broadcast_to(sample_weight, rows)
-        return {"intercept": self.fit_intercept, "weights": sample_weight}
+        return {"intercept": to_flag("fit_intercept", self.fit_intercept), "weights": sample_weight}
 
     def _keep(self, fit: Any, coef: Array) -> Self:
         coef = np.where(np.isnan(coef), 0.0, coef)
