@@ -2,10 +2,12 @@
 
 from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 from typing import NamedTuple
 
 from fastreg_kernels.batch.generalised_lanes import CONVEX, family_lanes
 from fastreg_kernels.batch.robust_lanes import loss_lanes
+import fastreg_kernels
 from fastreg_kernels.batch.rows import picker
 from fastreg_kernels.engine.readers import reader
 from fastreg_kernels.irls.families import FAMILIES, family_rule, theta_rule
@@ -50,7 +52,6 @@ def precompile() -> Runtime:
     >>> fr.precompile().vector_bits in (128, 256, 512)
     True
     """
-    import_module("fastreg.nopython")  # whose kernels nothing else imports
     declare_kernels()
     for function in list(REGISTRY.values()):
         function.load()
@@ -61,8 +62,9 @@ def precompile() -> Runtime:
 
 def declare_kernels() -> None:
     """Run every kernel's factory, so that `REGISTRY` has all names. Nothing is compiled."""
-    for name in ("maths.splines", "sparse.factor", "sparse.steps"):  # imported only when needed
-        import_module(f"fastreg_kernels.{name}")
+    # Some modules are imported only by the first call that needs them.
+    for module in walk_packages(fastreg_kernels.__path__, "fastreg_kernels."):
+        import_module(module.name)
     for dtype in READABLE:
         reader(dtype)
         picker(dtype)

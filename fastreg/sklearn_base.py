@@ -10,7 +10,7 @@ from sklearn.utils import validation
 from fastreg_kernels.engine.vectors import all_finite
 
 from .data.checks import check_length, to_flag
-from .data.columns import READABLE, Array, Columns, to_columns
+from .data.columns import READABLE, Array, Columns, real_array, to_columns
 from .data.faults import BadValueError, raise_first_fault
 from .data.lazy import check_in_memory
 
@@ -78,7 +78,7 @@ class Estimator(base.BaseEstimator):
         """The arguments that all models take."""
         if sample_weight is not None:
             check_in_memory(type(self).__name__, sample_weight)
-            sample_weight = np.asanyarray(sample_weight)
+            sample_weight = real_array("sample_weight", sample_weight)
             if not sample_weight.ndim:
                 sample_weight = np.broadcast_to(sample_weight, rows)
         return {"intercept": to_flag("fit_intercept", self.fit_intercept), "weights": sample_weight}

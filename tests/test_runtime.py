@@ -5,7 +5,9 @@ import os
 import pytest
 
 import fastreg as fr
+from fastreg_kernels.jit.compiler import REGISTRY
 
+from . import calls
 from .processes import finish, run, start
 
 
@@ -40,6 +42,15 @@ def test_nothing_is_compiled_after_precompile():
         print(len(recorder.buffer))
     """
     assert run(code) == "0"
+
+
+def test_precompile_knows_every_kernel_that_a_call_uses():
+    """That includes whatever the tests before this one have used."""
+    for made in calls.functions().values():
+        calls.unusable(calls.quietly(made))
+    code = "import fastreg.runtime as r; r.declare_kernels(); print(*r.REGISTRY)"
+    used = {name for name in REGISTRY if name.startswith(("fastreg.", "fastreg_kernels."))}
+    assert used <= set(run(code).split())
 
 
 @pytest.mark.parametrize("variable", ["NUMBA_NUM_THREADS", "OMP_NUM_THREADS"])
