@@ -97,3 +97,38 @@ def test_named_columns_are_never_crossed(rng):
     late.update(x, y)
     late.update(x[["b", "a"]], y[["v", "u"]])
     close(late.fit().coef, total.fit().coef)
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(1, "f8"), (7, "f4"), (300, "i4")])
+def test_short_chunks_from_one_buffer(rows, dtype, rng):
+    """They wait to be folded, so they must be copied, and checked at once."""
+    n = 2100 if rows == 1 else 21_000
+    X = (rng.normal(size=(n, 3)) * 30 + 50).astype(dtype)
+    y, weights, offset = X @ [1, 2, 3] + rng.normal(size=n), rng.random(n), rng.normal(size=n)
+    quiet, asked, buffer = fr.Accumulator(), fr.Accumulator(), np.empty((rows, 3), dtype)
+    for start in range(0, n, rows):
+        at = slice(start, start + rows)
+        buffer[:] = X[at]
+        for total in quiet, asked:
+            total.update(buffer, y[at], weights=weights[at], offset=offset[at])
+        if start % 2100 == 0:
+            assert asked.n_obs == start + rows
+    good = {"X": buffer, "y": y[:rows], "weights": weights[:rows], "offset": offset[:rows]}
+    for name, bad in [("y", np.nan), ("offset", np.inf), ("weights", -1)]:
+        with pytest.raises(ValueError, match=f"{name} has a"):
+            asked.update(**good | {name: good[name] * bad})
+    with pytest.raises(ValueError, match="offset has"):
+        asked.update(**good | {"offset": offset[: rows + 1]})
+    expected, merged = fr.ols(X, y, weights=weights, offset=offset), fr.Accumulator()
+    merged.merge(quiet)
+    for total in asked, merged, pickle.loads(pickle.dumps(quiet)):
+        assert total.n_obs == n and np.array_equal(total.fit().coef, quiet.fit().coef)
+    np.testing.assert_allclose(quiet.fit().coef, expected.coef, 1e-9, 1e-11)
+    np.testing.assert_allclose(quiet.fit().se, expected.se, 1e-10)
+
+
+def test_huge_float32_chunks_give_no_warning():
+    X, total = np.float32([[1e30], [2e30], [4e30]]), fr.Accumulator()
+    for _ in range(2):
+        total.update(X, 2 * X[:, 0])
+    assert total.fit().coef[1] == pytest.approx(2)

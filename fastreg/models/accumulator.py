@@ -18,6 +18,14 @@ from .arguments import array_source, check_options
 from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
+#: Chunks wait to be folded together until they have this many values, or four times a factor's.
+_WAITING = 1 << 16
+#: With a sum of squares below this, no fold can refuse a chunk.
+_HARMLESS = 1e100
+#: The room that a waiting chunk takes beyond its values.
+_OVERHEAD = 32
+_NATIVE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
+
 
 class _Shape(NamedTuple):
     """What every chunk must have in common."""
@@ -34,7 +42,7 @@ class _Shape(NamedTuple):
 class Accumulator:
     """Least squares from chunks that are seen once, in memory that does not grow with the rows.
 
-    It keeps only the triangular factor of the rows so far. It cannot read them again to refine,
+    It keeps a triangular factor and the last few rows. It cannot read the others again to refine,
     so its accuracy is that of plain QR on centred columns. Accumulators can be pickled and merged,
     so each process may fill its own. One accumulator must not be updated by two threads at once.
 
@@ -55,6 +63,14 @@ class Accumulator:
         self._intercept, self._drop = check_options(intercept, missing), missing == "drop"
         #: It is replaced whole, so that a call which fails changes nothing.
         self._seen: tuple[_Shape, Array] | None = None
+        #: Copies of short chunks that are yet to be folded, each of the `_form` last accepted.
+        self._waiting: list[list[Array]] = []
+        self._form: list[Any] | None = None
+        self._room = self._limit = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy shares no list with this one, and a pickle holds no rows."""
+        return self.__dict__ | {"_seen": self._everything(), "_waiting": []}
 
     def __repr__(self) -> str:
         return f"<Accumulator of {self.n_obs:,} rows>"
@@ -62,13 +78,23 @@ class Accumulator:
     @property
     def n_obs(self) -> int:
         """The rows so far, without those that were dropped or had no weight."""
-        return Solution(self._layout(self._seen[0]), self._seen[1]).n_obs if self._seen else 0
+        seen = self._everything()
+        return Solution(self._layout(seen[0]), seen[1]).n_obs if seen else 0
 
     def update(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> None:
         """Add rows, given as for `ols`. If they are refused, the accumulator is as it was.
 
         Named columns match those of earlier chunks by name. A chunk may have no rows.
+
+        >>> import fastreg as fr
+        >>> total = fr.Accumulator()
+        >>> total.update([1, 2, 3], [2, 4, 7], weights=[1, 1, 0])
+        >>> total.n_obs
+        2
         """
+        form = [_form_of(X), _form_of(y), _form_of(weights), _form_of(offset)]
+        if form == self._form and self._postpone(X, y, weights, offset):
+            return
         if isinstance(X, str):
             raise TypeError(
                 "X must not be a formula: an Accumulator sees each chunk once, so it cannot learn "
@@ -86,25 +112,41 @@ class Accumulator:
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
         self._check(shape, "the chunk")
         self._add(shape, factorise(source))
+        self._form = None if False in form else form
 
     def merge(self, other: "Accumulator") -> None:
-        """Add the rows of another accumulator, which is left as it is."""
+        """Add the rows of another accumulator, which is left as it is.
+
+        >>> import fastreg as fr
+        >>> total, other = fr.Accumulator(), fr.Accumulator()
+        >>> other.update([1, 2, 3], [2, 4, 7])
+        >>> total.merge(other)
+        >>> total
+        <Accumulator of 3 rows>
+        """
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
         if other._intercept != self._intercept:
             raise ValueError("other must have the same intercept= as this accumulator")
-        if other._seen:
-            self._check(other._seen[0], "other")
-            self._add(*other._seen)
+        if seen := other._everything():
+            self._check(seen[0], "other")
+            self._add(*seen)
 
     def fit(self) -> LinearFit:
-        """The fit to all rows so far. It is compact, and more rows may still be added."""
-        if not self._seen:
+        """The fit to all rows so far. It is compact, and more rows may still be added.
+
+        >>> import fastreg as fr
+        >>> total = fr.Accumulator()
+        >>> total.update([1, 2, 3], [3, 5, 7])
+        >>> total.fit().predict([10]).round(9)
+        array([21.])
+        """
+        if not (seen := self._everything()):
             raise ValueError("the accumulator is empty: update it with some rows first")
-        if not self.n_obs:
-            raise ValueError(NO_ROWS)
-        shape, state = self._seen[0], self._seen[1].copy()
+        shape, state = seen[0], seen[1].copy()
         layout = self._layout(shape)
+        if not Solution(layout, state).n_obs:
+            raise ValueError(NO_ROWS)
         state[parts.RECENTRED] = state[parts.SURVEYED] = 1  # No further pass can be made.
         state[layout.exact : layout.rss] = state[layout.inverse : layout.coef] = 0
         machine.advance(layout, state, np.empty(layout.work_size), FOLD, machine.ALIAS)
@@ -122,6 +164,32 @@ class Accumulator:
         fit = LinearFit(outline, solution, None)
         warn_of_gaps(fit, outline)
         return fit.compact()
+
+    def _postpone(self, X: Array, y: Array, weights: Any, offset: Any) -> bool:
+        """Keep a short chunk for later, unless it might be refused. A fold has a fixed cost."""
+        if not 0 < 4 * (X.size + y.size) <= self._limit:
+            return False
+        chunk = [part.copy() for part in (X, y, weights, offset) if part is not None]
+        for part in chunk:
+            if len(part) != len(X) or not float(np.vdot(part, part)) < _HARMLESS:
+                return False
+        if weights is not None and not weights.min() > 0:
+            return False
+        if self._room < X.size + y.size:
+            self._seen, self._waiting, self._room = self._everything(), [], self._limit
+        self._waiting.append(chunk)
+        self._room -= X.size + y.size + _OVERHEAD
+        return True
+
+    def _everything(self) -> tuple[_Shape, Array] | None:
+        """With the waiting chunks. They go on waiting, so that asking changes no later result."""
+        if not (self._waiting and self._seen and self._form):
+            return self._seen
+        joined = map(np.concatenate, zip(*self._waiting, strict=True))
+        X, y, weights, offset = (form and next(joined) for form in self._form)
+        source = array_source(X, y, self._intercept, weights, offset, self._drop)
+        shape, earlier = self._seen
+        return shape, _unite(self._layout(shape), earlier, factorise(source))
 
     def _layout(self, shape: _Shape) -> Layout:
         p, k = shape.columns + self._intercept, shape.responses
@@ -149,14 +217,22 @@ class Accumulator:
             raise ValueError("offset must be given with every chunk, or with none")
 
     def _add(self, shape: _Shape, state: Array) -> None:
-        if self._seen:
-            known, earlier = self._seen
+        if seen := self._everything():
+            known, earlier = seen
             shape = known._replace(  # Later chunks must match the first names that were seen.
                 names=known.names or shape.names,
                 response_names=known.response_names or shape.response_names,
             )
             state = _unite(self._layout(shape), earlier, state)
-        self._seen = shape, state
+        self._seen, self._waiting = (shape, state), []
+        self._room = self._limit = max(_WAITING, 4 * len(state))
+
+
+def _form_of(value: Any) -> Any:
+    """Equal for arrays that differ only in their rows, and False for anything but an array."""
+    if type(value) is np.ndarray and value.dtype in _NATIVE:
+        return value.dtype, value.ndim, value.shape[1:]
+    return None if value is None else False
 
 
 def _unite(layout: Layout, *states: Array) -> Array:
