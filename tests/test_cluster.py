@@ -66,6 +66,7 @@ def test_bytes_to_the_client_do_not_grow(client, monkeypatch):
         x, y = client.persist(regression(rows))
         wait([x, y])
         received.append(0)
+        fr.ols(x, y, cov="HAC", lags=4)
         fr.ols(x, y, cov="HC1"), fr.glm(x, y > 0, "binomial"), fr.robust(x, y, tol=1e-2)
     assert 0 < received[1] < 1.1 * received[0] < 10_000
 

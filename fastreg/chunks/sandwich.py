@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastreg_kernels.linear.scores import sum_windows
+
 from ..alerts import RankWarning, warn
 from ..data.columns import Array
 from ..data.labels import factorise, intersection
 from ..engine.solution import Solution
 from ..engine.solver import triangular_factor
+from ..engine.source import Source
 from ..results import sandwich
 from .feed import Job
 from .intake import cluster_labels
@@ -31,6 +34,58 @@ def score_factors(source: ChunkedSource, solution: Solution, power: float) -> li
     if power and solution.df_resid and np.isnan(factors[0]).any():
         warn(sandwich.undefined_message("a row"), RankWarning)
     return factors
+
+
+class _Stretch(NamedTuple):
+    """One response's scores in consecutive rows, reduced to what Newey–West needs of them."""
+
+    #: A factor of the sums of each run of lags + 1 rows that lies wholly inside.
+    factor: Array
+    #: The first and the last `lags` rows, or all if there are fewer.
+    first: Array
+    last: Array
+
+
+def _stretch(lags: int, scores: Array) -> _Stretch:
+    """It overwrites the scores."""
+    rows, p = scores.shape
+    first, last = scores[:lags].copy(), scores[max(rows - lags, 0) :].copy()
+    if rows <= lags:
+        return _Stretch(np.empty((0, p)), first, last)
+    sum_windows(rows, p, scores, 0, lags + 1, np.zeros((lags + 2, p)))
+    return _Stretch(sandwich.condensed([scores[lags:]])[0].copy(), first, last)
+
+
+def _abut(lags: int, a: _Stretch, b: _Stretch) -> _Stretch:
+    seam = _stretch(lags, np.vstack([a.last, b.first]))
+    first = a.first if len(a.first) == lags else seam.first
+    last = b.last if len(b.last) == lags else seam.last
+    (factor,) = sandwich.condensed([np.vstack([a.factor, seam.factor, b.factor])])
+    return _Stretch(factor, first, last)
+
+
+def _stretches(solution: Solution, lags: int, source: Source) -> list[_Stretch]:
+    nothing = np.empty((0, solution.layout.p))
+    found = [_Stretch(nothing, nothing, nothing)] * solution.layout.k
+    for response, _, scores in sandwich._scores(source, solution):
+        found[response] = _abut(lags, found[response], _stretch(lags, scores))
+    return found
+
+
+def _abut_all(lags: int, first: list[_Stretch], second: list[_Stretch]) -> list[_Stretch]:
+    return list(map(partial(_abut, lags), first, second))
+
+
+def _with_ends(lags: int, stretches: list[_Stretch]) -> list[Array]:
+    """Add the runs that reach past either end of the data."""
+    zeros = _stretch(lags, np.zeros((lags, stretches[0].factor.shape[1])))
+    return [_abut(lags, _abut(lags, zeros, one), zeros).factor for one in stretches]
+
+
+def window_factors(source: ChunkedSource, solution: Solution, lags: int) -> list[Array]:
+    """Neighbouring chunks exchange only `lags` rows, and the client receives none."""
+    task = source.task(partial(_stretches, solution, lags))
+    return source.scan.run([Job(task, partial(_abut_all, lags), partial(_with_ends, lags))])[0]
 
 
 class _Groups(NamedTuple):
