@@ -80,3 +80,11 @@ def test_terms_whose_first_rows_look_harmless(term):
 def test_a_nonlinear_response_whose_first_rows_look_harmless():
     with pytest.raises(TypeError, match=REFUSAL):
         fr.nls("np.cumsum(event) ~ a * x", data.dask_frame(FRAME), start={"a": 1})
+
+
+@pytest.mark.parametrize(
+    "weights", [[[1.0, 2.0], [3.0]], range(10**14), np.broadcast_to(1.0, (9, 10**14))]
+)
+def test_arguments_in_memory_that_cannot_be_cut(weights):
+    with pytest.raises(ValueError, match="weights is"):
+        fr.ols(data.dask_array(np.arange(9.0), (0, 4, 9)), np.ones(9), weights=weights)

@@ -1,7 +1,7 @@
 """What a supplier of chunks must do, wherever they lie."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ class Place(NamedTuple):
     rows: int | None
     #: A guess at the rows in all the data, or else the number of chunks, negated.
     extent: int
+    #: Its checksums from earlier passes, by whether X was read. A task carries no other chunk's.
+    checksums: tuple[int | None, int | None] = (None, None)
 
 
 class Chunk(NamedTuple):
@@ -68,6 +70,8 @@ class Feed:
     lazy = False
     #: Of each chunk. They are known after the first pass, if not before.
     lengths: list[int] | None = None
+    #: By the chunk's number, and whether X was read. They are empty until the first pass.
+    checksums: Mapping[tuple[int, bool], int] = {}
 
     def head(self) -> Parts:
         """The first `HEAD` rows, or all if there are fewer. Empty if there are none."""
@@ -75,7 +79,14 @@ class Feed:
 
     def run(self, jobs: Sequence[Job], prepare: Task | None = None) -> list[Any]:
         """One pass for all the jobs, whose tasks are given what `prepare` makes of a chunk."""
-        raise NotImplementedError
+        together = Together(jobs, prepare)
+        trees: list[Any] = []  # of 2ᵏ chunks each, the largest first
+        for count, result in enumerate(self.each(together.task), 1):
+            while count % 2 == 0:
+                result, count = together.combine(trees.pop(), result), count // 2
+            trees.append(result)
+        sums = together.combine(*trees)
+        return [together.finish(which, sums) for which in range(len(jobs))]
 
     def each(self, task: Task) -> Iterator[Any]:
         """The result for each chunk that has rows, in order."""
@@ -89,11 +100,15 @@ class Feed:
         """Apply a function to the result of a job that `stays`."""
         return task(kept)
 
+    def place(self, number: int, start: int | None, rows: int | None, extent: int) -> Place:
+        known = self.checksums.get((number, False)), self.checksums.get((number, True))
+        return Place(number, start, rows, extent, known)
+
     def places(self, count: int) -> list[Place]:
         if self.lengths is None:
-            return [Place(i, None if i else 0, None, -count) for i in range(count)]
+            return [self.place(i, None if i else 0, None, -count) for i in range(count)]
         starts = list(accumulate(self.lengths, initial=0))
-        return [Place(i, starts[i], rows, starts[-1]) for i, rows in enumerate(self.lengths)]
+        return [self.place(i, starts[i], rows, starts[-1]) for i, rows in enumerate(self.lengths)]
 
 
 def follow(plans: Sequence[Plan], run: Callable[[list[Job]], list[Any]]) -> list[Any]:

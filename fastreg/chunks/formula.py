@@ -1,5 +1,6 @@
 """A formula over a table in chunks. Levels and transforms are learnt from all of them."""
 
+import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from ..formula.variables import Labels
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
 from .intake import WAYS, cluster_labels, to_feed, with_clusters
 from .learning import ChunkEvaluator, learn, table_of, to_table
-from .parts import without_index
+from .parts import length, numeric_columns, without_index
 from .readers import column_names
 from .scan import Build
 
@@ -39,10 +40,12 @@ class _Reader(NamedTuple):
     #: Whether each factor has levels.
     labelled: list[bool] | None
 
-    def read(self, parts: Parts, search: bool) -> tuple[Table, Evaluated, Array | None]:
-        """Clusters that are named are added to `parts`."""
-        table = to_table(parts["data"])
-        for name, text in self.text.items():
+    def read(
+        self, parts: Parts, search: bool, first: Table | None = None
+    ) -> tuple[Table, Evaluated, Array | None]:
+        """Clusters that are named are added to `parts`. `first` is the head, if they hold that."""
+        table = first or to_table(parts["data"])
+        for name, text in () if first else self.text.items():
             if _holds_text(table, name) == (not text):
                 kinds = ("numbers", "text")
                 raise TypeError(
@@ -115,12 +118,45 @@ def _with_levels(value: Value, found: _Levels) -> Categories:
     return value._replace(labels=Labels(codes, levels, found.declared is not None))
 
 
-def _build(reader: _Reader, recipe: Recipe, parts: Parts) -> Source:
+def _build(reader: _Reader, recipe: Recipe, parts: Parts, first: Table | None = None) -> Source:
     """Missing numbers need no search, since a pass sees them."""
-    table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop)
+    table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop, first)
     x = to_design(recipe, found.values, table, missing)
     source = Source(x, found.y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
     return with_clusters(source, parts)
+
+
+class _Direct:
+    """Builds a source without evaluating the formula, whose blocks are just the table's columns.
+
+    Evaluating takes half as long as the fold.
+    """
+
+    def __init__(self, general: Build, head: Source, names: list[list[str]]) -> None:
+        self._general, self._head, self._names = general, head, names
+
+    def __call__(self, parts: Parts) -> Source:
+        """A chunk has the head's `design`, which is right in all but its rows."""
+        if (arrays := numeric_columns(parts["data"])) is None:
+            return self._general(parts)
+        filled: list[Any] = [part and copy.copy(part) for part in self._head.parts]
+        for part, names in zip(filter(None, filled), self._names, strict=True):
+            part.rows, part.blocks = length(parts["data"]), tuple((arrays[k], 1) for k in names)
+        x, y, weights, offset = filled
+        return Source(x, y, weights, offset, self._head.intercept, True)
+
+
+def _to_build(reader: _Reader, recipe: Recipe, head: Parts, first: Table) -> Build:
+    general, parsed = partial(_build, reader, recipe), reader.parsed
+    computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
+    plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
+    if computed or recipe.codings or reader.named.keys() & WAYS or not plain:
+        return general
+    source, names = general(head, first), {id(array): k for k, array in first.native.items()}
+    blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
+    if len(names) < len(first.native) or any(one not in names for own in blocks for one in own):
+        return general
+    return _Direct(general, source, [[names[one] for one in own] for own in blocks])
 
 
 def feed_for(
@@ -153,14 +189,16 @@ def read_formula(
         table.column(name, argument)
 
     memory, start = Memory(), Place(0, 0, None, HEAD)
-    follow(
-        [learn(part, table, memory) for part in expressions], partial(feed.run, prepare=table_of)
-    )
-    kinds = {name: _holds_text(table, name) for name in names if name in table}
+    first = to_table(table.native)
+    # Plain numbers are quicker to take in than the caller's own table, which a term may need.
+    tables = [table if part.code or part.label not in first else first for part in expressions]
+    plans = [learn(*pair, memory) for pair in zip(expressions, tables, strict=True)]
+    follow(plans, partial(feed.run, prepare=table_of))
+    kinds = {name: _holds_text(first, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
     reader = _Reader(parsed, memory, named, drop, text, None)
     with naming(start):
-        values = reader.read(head, False)[1].values
+        values = reader.read(head, False, first)[1].values
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
     rows = 0
     if any(reader.labelled or ()):
@@ -168,4 +206,4 @@ def read_formula(
         values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
     offset = named.get("offset", others.get("offset") is not None)
     recipe = Recipe(formula, parsed, memory, values, None, offset, rows)
-    return feed, partial(_build, reader, recipe), head
+    return feed, _to_build(reader, recipe, head, first), head

@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.checks import check_length
+
+_INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+
 
 def _library(part: Any) -> str:
     return type(part).__module__.partition(".")[0]
@@ -51,21 +55,42 @@ def without_index(part: Any) -> Any:
 
 
 def numeric_columns(table: Any) -> dict[str, Any] | None:
-    """The arrays of a Polars or Arrow table of floats, at a tenth of the general way's overhead."""
+    """The arrays of a Polars or Arrow table of plain numbers, with a tenth of the usual overhead.
+
+    Whole numbers with a null would become floats, and then give a factor's levels other names.
+    """
     match _library(table):
-        case "polars" if all(dtype.is_float() for dtype in table.dtypes):
-            return {column.name: column.to_numpy() for column in table.get_columns()}
-        case "pyarrow" if all(str(dtype) in ("float", "double") for dtype in table.schema.types):
-            return {name: table[name].to_numpy() for name in table.column_names}
+        case "polars":
+            columns = table.get_columns()
+            for column in columns:
+                dtype = column.dtype
+                whole = type(dtype).__name__.lower() in _INTEGERS and not column.has_nulls()
+                if not (whole or dtype.is_float()):
+                    return None
+            return {column.name: column.to_numpy() for column in columns}
+        case "pyarrow":
+            columns = table.columns
+            for column in columns:
+                dtype = str(column.type)
+                if not (
+                    dtype in ("float", "double") or (dtype in _INTEGERS and not column.null_count)
+                ):
+                    return None
+            return dict(zip(table.column_names, (one.to_numpy() for one in columns), strict=True))
     return None
 
 
 def sliceable(argument: str, value: Any) -> Any:
     """An argument in memory that goes with chunked ones."""
     if _library(value) == "scipy":
-        return value.tocsr()
+        return value.tocsr() if value.ndim == 2 else value.toarray()
+    check_length(argument, value)
     if not hasattr(value, "shape") and _library(value) != "pyarrow":
-        listed = np.asarray(value)  # NumPy would turn NaN among strings into "nan".
+        try:
+            listed = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{argument} is not a rectangular array: {error}") from None
+        # NumPy would turn NaN among strings into "nan".
         value = listed if listed.dtype.kind in "biuf" else np.asarray(value, object)
     if not getattr(value, "ndim", 1):
         raise TypeError(f"{argument} must have a value for each row, not be {value!r:.40}")

@@ -114,18 +114,26 @@ def _from_parquet(fragment: Any, schema: Any, columns: list[str], rows: int) -> 
     import pyarrow.parquet as pq
 
     wanted = pa.schema([schema.field(name) for name in columns], schema.metadata)
-    keys = ds.get_partition_keys(fragment.partition_expression)
-    stored = [name for name in columns if name in fragment.physical_schema.names]
+    keys, present = (
+        ds.get_partition_keys(fragment.partition_expression),
+        set(fragment.physical_schema.names),
+    )
+    stored = [name for name in columns if name in present]
     groups = [group.id for group in fragment.row_groups]
+    # A page that is larger than the buffer skips a copy. A remote file needs few requests instead.
+    buffer = 1 << 13 if getattr(fragment.filesystem, "type_name", "local") == "local" else 1 << 20
     with (
         fragment.open() as file,
         pq.ParquetFile(
-            file, metadata=fragment.metadata, buffer_size=1 << 20, pre_buffer=False
+            file, metadata=fragment.metadata, buffer_size=buffer, pre_buffer=False
         ) as own,
     ):
         for batch in own.iter_batches(rows, groups, stored) if groups else ():
+            if batch.schema.equals(wanted, check_metadata=True):
+                yield batch
+                continue
             arrays = [
-                batch[name] if name in stored else pa.repeat(keys[name], batch.num_rows)
+                batch[name] if name in present else pa.repeat(keys[name], batch.num_rows)
                 for name in columns
             ]
             yield pa.RecordBatch.from_arrays(arrays, schema=wanted)  # which casts them
@@ -136,8 +144,11 @@ def _check_schema(fragment: Any, schema: Any, columns: list[str]) -> None:
     import pyarrow.dataset as ds
 
     own, path = fragment.physical_schema, getattr(fragment, "path", "a fragment")
+    if own.equals(schema):
+        return
+    present = set(own.names)
     for name in columns:
-        if name in own.names:
+        if name in present:
             found, wanted = own.field(name).type, schema.field(name).type
             if not _converts(found, wanted):
                 raise ValueError(

@@ -14,6 +14,7 @@ from ..engine.solver import find_peaks
 from ..engine.source import Source
 from . import sample
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowsChangedError, Task, visit
+from .held import Held
 
 Build = Callable[[Parts], Source]
 #: By the chunk's number, and whether X was read.
@@ -57,22 +58,23 @@ def _checksum(source: Source) -> int:
     return source.checksum ^ codes
 
 
-def _verify(known: Checksums, piece: Piece) -> Checksums:
+def _verify(piece: Piece) -> Checksums:
     """After the tasks on a chunk. Returns the checksums that are new."""
     number, found = piece.place.number, {}
     if piece.responses:
         found[number, False] = _checksum(piece.responses[0])
     if not piece.responses or piece.source.checksum is not None or piece.source.shortcut:
         found[number, True] = _checksum(piece.source)
-    if any(known.get(key, checksum) != checksum for key, checksum in found.items()):
+    known = piece.place.checksums
+    if any(known[with_x] not in (None, checksum) for (_, with_x), checksum in found.items()):
         raise RowsChangedError(f"chunk {number}")
-    return {key: checksum for key, checksum in found.items() if key not in known}
+    return {key: checksum for key, checksum in found.items() if known[key[1]] is None}
 
 
-def _verified(prepare: Task, task: Task, known: Checksums, chunk: Chunk) -> Any:
+def _verified(prepare: Task, task: Task, chunk: Chunk) -> Any:
     piece = prepare(chunk)
     result = task(piece)
-    _verify(known, piece)
+    _verify(piece)
     return result
 
 
@@ -97,8 +99,6 @@ class Scan:
             lambda first: Piece(place, build(first.parts), first.parts, []), place, head
         )
         self.prepare = partial(_open, build, _outline(self.head.source))
-        #: They are empty until the first pass.
-        self.checksums: Checksums = {}
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
         self.squared = False
         #: Whether the next pass should draw a sample, and the rows of data for each that it has.
@@ -106,6 +106,7 @@ class Scan:
         self._sample: Any = None
         #: Another fit, which has a job for each of the next passes.
         self.rider: Any = None
+        self._held: Held | None = None
 
     def count_rows(self) -> int:
         """It costs a pass, unless the chunks' lengths are known."""
@@ -122,10 +123,11 @@ class Scan:
             unite = partial(sample.unite, sample.capacity(self.head.source))
             extra["sample"] = Job(_draw, unite, stays=True)
         extra["squared"] = Job(_is_sparse, operator.or_)
-        extra["checksums"] = Job(partial(_verify, self.checksums), operator.or_)
-        results = self.feed.run([*jobs, *extra.values()], self.prepare)
+        extra["checksums"] = Job(_verify, operator.or_)
+        results = self._pass([*jobs, *extra.values()])
         found = dict(zip(extra, results[len(jobs) :], strict=True))
-        self.checksums, self.squared = self.checksums | found["checksums"], found["squared"]
+        self.feed.checksums = {**found["checksums"], **self.feed.checksums}
+        self.squared = found["squared"]
         if self.wants_sample:
             self.wants_sample, self._sample = False, found["sample"]
             spacing, rows = self.feed.call(sample.describe, self._sample)
@@ -134,10 +136,20 @@ class Scan:
             rider.resume(found["rider"])
         return results[: len(jobs)]
 
+    def _pass(self, jobs: Sequence[Job]) -> list[Any]:
+        if self._held:
+            return self._held.run(jobs)
+        if not self.wants_sample or self.feed.lazy:
+            return self.feed.run(jobs, self.prepare)
+        held = Held(self.prepare)  # A fit that wants a sample has more passes to come.
+        results = self.feed.run(jobs, held.keep)
+        self._held = held if held.pieces else None
+        return results
+
     def _checked(self, task: Task) -> Task:
-        if not self.checksums:
+        if not self.feed.checksums:
             self.run([])
-        return partial(_verified, self.prepare, task, self.checksums)
+        return partial(_verified, self.prepare, task)
 
     def each(self, task: Task) -> Iterator[Any]:
         return self.feed.each(self._checked(task))
@@ -152,3 +164,6 @@ class Scan:
 
     def release(self) -> None:
         self._sample, self.spacing, self.rider = None, 1, None
+        if self._held:  # The rows have been read only once, so a change has had no chance to show.
+            self._held = None
+            self.run([])

@@ -245,7 +245,7 @@ class ChunkedSource(Source):
         if step.placed:
             self.scan.count_rows()
             task = partial(_placed_total, self.scan.prepare, self.layout, step, state.copy())
-        elif not self.scan.checksums:
+        elif not self.scan.feed.checksums:
             # Only a step that takes its columns shifted is sure to have no use for NaN.
             task = partial(_first_total, task, not step.shifted)
         job = Job(task, partial(merged, self.layout, step))

@@ -1,7 +1,7 @@
 """Chunks that are read in order on this machine, while the last one is being worked on."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from queue import SimpleQueue
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..progress import Progress
-from .feed import HEAD, Feed, Job, Parts, Place, RowsChangedError, Task, Together, naming, visit
+from .feed import HEAD, Feed, Parts, Place, RowsChangedError, Task, naming, visit
 from .parts import cut, join, length
 from .readers import batch_rows, batches
 
@@ -50,6 +50,8 @@ class Stream(Feed):
         self.arguments, self.columns, self.progress = arguments, columns, progress
         #: A pass that `head` has begun, with its first chunk.
         self._begun: tuple[Generator[Parts, None, None], Parts | None] | None = None
+        #: Whether the first chunk was the last, so that a thread would have nothing to read ahead.
+        self._single = False
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_begun": None}
@@ -60,27 +62,18 @@ class Stream(Feed):
         first = self._begun[1] or {}
         return {name: cut(part, 0, min(HEAD, length(part))) for name, part in first.items()}
 
-    def run(self, jobs: Sequence[Job], prepare: Task | None = None) -> list[Any]:
-        together = Together(jobs, prepare)
-        trees: list[Any] = []  # of 2ᵏ chunks each, the largest first
-        for count, result in enumerate(self.each(together.task), 1):
-            while count % 2 == 0:
-                result, count = together.combine(trees.pop(), result), count // 2
-            trees.append(result)
-        sums = together.combine(*trees)
-        return [together.finish(which, sums) for which in range(len(jobs))]
-
     def each(self, task: Task) -> Iterator[Any]:
         begun, self._begun = self._begun, None
         chunks, parts = begun or (self._read(), None)
-        chunks = _ahead(chunks)
+        if not self._single:
+            chunks = _ahead(chunks)
         known, lengths, start = self.lengths, list[int](), 0
         total = sum(known) if known else self._stated_rows()
         with closing(chunks), Progress(self.progress, total, "row") as bar:
             while parts := parts or next(chunks, None):
                 number, rows = len(lengths), length(next(iter(parts.values())))
                 expected = None if known is None else known[number] if number < len(known) else 0
-                yield visit(task, Place(number, start, expected, total or start + rows), parts)
+                yield visit(task, self.place(number, start, expected, total or start + rows), parts)
                 lengths.append(rows)
                 start, parts = start + rows, None
                 bar.update(rows)
@@ -103,12 +96,13 @@ class Stream(Feed):
     def _read(self) -> Generator[Parts, None, None]:
         (lead, value), *others = self.arguments.items()
         size, number, start = batch_rows(value, self.columns), 0, 0
-        first = _Cursor(batches(value, self.columns, size))
+        first, least = _Cursor(batches(value, self.columns, size)), max(HEAD, int(size * _SHORT))
         cursors = {name: _Cursor(batches(other, None, size)) for name, other in others}
         while True:
             with naming(Place(number, start, None, 0)):
-                parts = {lead: first.take(max(HEAD, int(size * _SHORT)))}
+                parts = {lead: first.take(least)}
                 rows = 0 if parts[lead] is None else length(parts[lead])
+                self._single |= not number and rows < least
                 parts |= {name: c.take(rows or 1, rows or 1) for name, c in cursors.items()}
             for name, part in parts.items():
                 found = 0 if part is None else length(part)
