@@ -24,7 +24,6 @@ _WAITING = 1 << 16
 _HARMLESS = 1e100
 #: The room that a waiting chunk takes beyond its values.
 _OVERHEAD = 32
-_NATIVE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
 
 
 class _Shape(NamedTuple):
@@ -112,7 +111,8 @@ class Accumulator:
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
         self._check(shape, "the chunk")
         self._add(shape, factorise(source))
-        self._form = None if False in form else form
+        plain = all(part is None or (part and part[0].kind in "biuf") for part in form)
+        self._form = form if plain else None
 
     def merge(self, other: "Accumulator") -> None:
         """Add the rows of another accumulator, which is left as it is.
@@ -167,18 +167,19 @@ class Accumulator:
 
     def _postpone(self, X: Array, y: Array, weights: Any, offset: Any) -> bool:
         """Keep a short chunk for later, unless it might be refused. A fold has a fixed cost."""
-        if not 0 < 4 * (X.size + y.size) <= self._limit:
+        rows, size = len(X), X.size + y.size
+        if not 0 < 4 * size <= self._limit:
             return False
         chunk = [part.copy() for part in (X, y, weights, offset) if part is not None]
         for part in chunk:
-            if len(part) != len(X) or not float(np.vdot(part, part)) < _HARMLESS:
+            if len(part) != rows or not float(np.vdot(part, part)) < _HARMLESS:
                 return False
         if weights is not None and not weights.min() > 0:
             return False
-        if self._room < X.size + y.size:
+        if self._room < size:
             self._seen, self._waiting, self._room = self._everything(), [], self._limit
         self._waiting.append(chunk)
-        self._room -= X.size + y.size + _OVERHEAD
+        self._room -= size + _OVERHEAD
         return True
 
     def _everything(self) -> tuple[_Shape, Array] | None:
@@ -230,9 +231,9 @@ class Accumulator:
 
 def _form_of(value: Any) -> Any:
     """Equal for arrays that differ only in their rows, and False for anything but an array."""
-    if type(value) is np.ndarray and value.dtype in _NATIVE:
-        return value.dtype, value.ndim, value.shape[1:]
-    return None if value is None else False
+    if value is None:
+        return None
+    return type(value) is np.ndarray and (value.dtype, value.ndim, value.shape[1:])
 
 
 def _unite(layout: Layout, *states: Array) -> Array:
