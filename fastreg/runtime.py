@@ -5,9 +5,9 @@ from pathlib import Path
 from pkgutil import walk_packages
 from typing import NamedTuple
 
+import fastreg_kernels
 from fastreg_kernels.batch.generalised_lanes import CONVEX, family_lanes
 from fastreg_kernels.batch.robust_lanes import loss_lanes
-import fastreg_kernels
 from fastreg_kernels.batch.rows import picker
 from fastreg_kernels.engine.readers import reader
 from fastreg_kernels.irls.families import FAMILIES, family_rule, theta_rule

@@ -331,3 +331,16 @@ def test_less_common_columns():
     assert np.isnan(fit.predict(pl.DataFrame({"x": [None]}))).all()
     assert np.isnan(fit.predict(pa.table({"x": [None]}))).all()
     assert len(fr.ols("y ~ g", to_polars(data), weights=data.z).influence().top(2)) == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [(fr.ols, ()), (fr.glm, ("gaussian",)), (fr.quantile, (0.3,)), (fr.batch.rolling, (5,))],
+)
+def test_formula_and_data_may_be_keywords(rng, model, more):
+    d = {"x": rng.normal(size=30), "y": rng.normal(size=30)}
+    expected = model("y ~ x", d, *more).coef
+    np.testing.assert_array_equal(model("y ~ x", *more, data=d).coef, expected)
+    np.testing.assert_array_equal(model(*more, formula="y ~ x", data=d).coef, expected)
+    with pytest.raises(TypeError, match="formula is a string"):
+        model(d["x"], data=d)

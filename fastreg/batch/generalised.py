@@ -21,7 +21,9 @@ from fastreg_kernels.irls.links import LINKS, MEAN, transform
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Reweighting, output
+from ..engine.search import FEW_STEPS
 from ..engine.source import Step
 from ..models.arguments import check_choice, check_limits, to_number
 from ..models.family import Family, log_likelihood, to_family
@@ -35,9 +37,6 @@ from .influence import Recipe
 from .lanes import LaneWorker, bundle
 from .problems import Problems, linear_problems
 from .running import Request, Worker, digits
-
-#: A fit with no more steps than this may be cut short, and its path then decides its answer.
-_CUT_SHORT = 20
 
 
 class _Generalised(DesignFitter):
@@ -54,7 +53,7 @@ class _Generalised(DesignFitter):
         return single_glm(**self.arguments(problems, b))
 
     def lane_rows(self, problems: Problems, request: Request) -> int:
-        suited = is_convex(self.family) and self.options["max_iter"] > _CUT_SHORT
+        suited = is_convex(self.family) and self.options["max_iter"] > FEW_STEPS
         return super().lane_rows(problems, request) * suited
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
@@ -244,6 +243,7 @@ def _estimates_theta(family: Family) -> bool:
     return family.name == "negative_binomial" and family.theta is None
 
 
+@takes_formula
 def glm(
     X: Any,
     y: Any,
@@ -286,5 +286,5 @@ def glm(
     fitter.use_covariance(problems, cov, clusters, lags)
     if start is not None:
         fitter.options["start"] = to_start(start, len(fitter.names))
-    fitter.compiled &= start is None or max_iter > _CUT_SHORT
+    fitter.compiled &= start is None or max_iter > FEW_STEPS
     return GeneralisedBatch(problems, fitter, missing, progress)

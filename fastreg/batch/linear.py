@@ -11,6 +11,7 @@ from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..models.linear_fit import LinearFit
 from ..models.ols import ols as single_ols
 from ..results.frozen import lazy, quiet
@@ -143,6 +144,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         return Recipe(outputs.row_step, None, 0, {}, self._measures[j.VARIANCE])
 
 
+@takes_formula
 def ols(
     X: Any,
     y: Any,

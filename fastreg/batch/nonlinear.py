@@ -7,6 +7,7 @@ import numpy as np
 from ..curves.curve import TOLERANCES
 from ..curves.predictors import to_predictors
 from ..data.columns import Array, Columns, to_vector
+from ..data.keywords import takes_formula
 from ..models.arguments import check_limits, check_options
 from ..models.nls import to_minimiser
 from ..results.frozen import quiet
@@ -17,6 +18,7 @@ from .problems import Problems, grouped, stacked, to_array, to_column
 from .starts import by_parameter, to_box
 
 
+@takes_formula
 def nls(
     model: Any,
     x: Any,

@@ -16,6 +16,7 @@ from fastreg_kernels.irls.scale import median_scale
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Reweighting, output
 from ..engine.source import Step
 from ..models.arguments import check_limits
@@ -94,6 +95,7 @@ class RobustBatch(DesignBatch, IterativeBatch):
         return Recipe(steps.row_step, rule, WHITE_SCORE, {"std_resid": PLAIN_RESIDUALS}, variance)
 
 
+@takes_formula
 def robust(
     X: Any,
     y: Any,

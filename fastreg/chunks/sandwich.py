@@ -16,6 +16,7 @@ from ..engine.solution import Solution
 from ..engine.solver import triangular_factor
 from ..engine.source import Source
 from ..results import sandwich
+from ..results.scores import score_blocks
 from .feed import Job
 from .intake import cluster_labels
 from .refits import reduce_with_refits
@@ -67,7 +68,7 @@ def _abut(lags: int, a: _Stretch, b: _Stretch) -> _Stretch:
 def _stretches(solution: Solution, lags: int, source: Source) -> list[_Stretch]:
     nothing = np.empty((0, solution.layout.p))
     found = [_Stretch(nothing, nothing, nothing)] * solution.layout.k
-    for response, _, scores in sandwich._scores(source, solution):
+    for response, _, scores in score_blocks(source, solution):
         found[response] = _abut(lags, found[response], _stretch(lags, scores))
     return found
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastreg_kernels.engine.grouping import sort_by_code
 
-from .codes import find_labels, is_signed
 from .checks import check_length
+from .codes import find_labels, is_signed
 from .columns import Array, as_table
 from .labels import factorise
 

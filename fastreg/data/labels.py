@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .codes import group_codes
 from .checks import check_length
+from .codes import group_codes
 from .columns import Array, Columns, as_table
 
 

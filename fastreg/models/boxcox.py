@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.solution import Solution, least_squares
 from ..results import summary as text
 from ..results.fit import Pick
@@ -164,6 +165,7 @@ class BoxCoxFit(DerivedFit):
         ]
 
 
+@takes_formula
 def boxcox(
     X: Any,
     y: Any,

@@ -8,6 +8,7 @@ from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 
 from ..data.checks import to_flag
 from ..data.columns import Array, Columns, to_columns
+from ..data.keywords import takes_formula
 from ..data.lazy import check_in_memory, is_chunked
 from ..engine.moments import correlate
 from ..engine.source import Source
@@ -15,6 +16,7 @@ from .arguments import check_choice, to_source
 from .gaps import warn_dropped
 
 
+@takes_formula
 def cor(
     X: Any,
     y: Any = None,

@@ -9,6 +9,7 @@ from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.toolkit import deming as kernels
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.solution import Solution
 from ..engine.source import Source, Step
 from ..results import summary as text
@@ -50,6 +51,7 @@ class DemingFit(Fit):
         ]
 
 
+@takes_formula
 def deming(
     x: Any,
     y: Any,

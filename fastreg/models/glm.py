@@ -17,6 +17,7 @@ from fastreg_kernels.linear.factor import DONE
 
 from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, to_vector
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Estimate, Outcome, Reweighting
 from ..engine.search import FEW_STEPS, follow_barrier, search
 from ..engine.source import Source
@@ -38,6 +39,7 @@ _EXTREME = 64
 _JAMMED = 1e8
 
 
+@takes_formula
 def glm(
     X: Any,
     y: Any,

@@ -13,6 +13,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Outcome, Reweighting
 from ..engine.search import NARROW
 from ..engine.solution import Solution, least_squares
@@ -31,6 +32,7 @@ _GENTLE, _STEEP = 1.25, 8
 _ROWS_EACH = 100
 
 
+@takes_formula
 def lp(
     X: Any,
     y: Any,

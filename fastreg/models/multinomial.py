@@ -13,6 +13,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
 from ..data.faults import BadValueError, missing_message
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Outcome, Reweighting
 from ..engine.search import FEW_STEPS, patience, search
 from ..engine.solution import Solution, least_squares
@@ -27,6 +28,7 @@ from .multinomial_fit import MultinomialFit, Stacked, gram_factor
 _WEAK, _WHITENINGS = 1e3, 4
 
 
+@takes_formula
 def multinomial(
     X: Any,
     y: Any,

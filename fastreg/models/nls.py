@@ -29,6 +29,7 @@ from ..curves.predictors import to_predictors, vectors
 from ..data.checks import to_flag
 from ..data.columns import Columns, check_aligned, to_vector
 from ..data.faults import raise_first_fault
+from ..data.keywords import takes_formula
 from ..data.lazy import exceeds_memory
 from ..engine.marquardt import Rows
 from ..engine.solver import NO_ROWS
@@ -46,6 +47,7 @@ from .robust import to_tuning
 _MAX_ITER = 2000
 
 
+@takes_formula
 def nls(
     model: Any,
     x: Any,

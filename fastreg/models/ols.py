@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from ..data.keywords import takes_formula
 from ..engine.solution import least_squares
 from ..results import sandwich
 from . import refits
@@ -10,6 +11,7 @@ from .gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
 
+@takes_formula
 def ols(
     X: Any,
     y: Any,

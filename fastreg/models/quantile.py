@@ -12,6 +12,7 @@ from fastreg_kernels.irls.losses import check_rule
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Reweighting
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
@@ -48,6 +49,7 @@ class NormFit(IterativeFit):
         return lines if self.converged else [*lines, self._progress()]
 
 
+@takes_formula
 def quantile(
     X: Any,
     y: Any,
@@ -72,6 +74,7 @@ def quantile(
     return fit_quantile(source, q, 1, f"Quantile {q:g} regression")
 
 
+@takes_formula
 def lad(
     X: Any,
     y: Any,

@@ -15,6 +15,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..alerts import RankWarning, warn
 from ..data.columns import Array
+from ..data.keywords import takes_formula
 from ..engine.reweighting import Estimate, Outcome, Reweighting, output
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
@@ -94,6 +95,7 @@ class RobustFit(IterativeFit):
         return [scale, self._progress()]
 
 
+@takes_formula
 def robust(
     X: Any,
     y: Any,

@@ -10,6 +10,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..alerts import RankWarning, warn
 from ..data.columns import Array, Columns, check_aligned, to_vector
+from ..data.keywords import takes_formula
 from ..engine.breaks import Breaks
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
@@ -140,6 +141,7 @@ class SegmentedFit(DerivedFit):
         ]
 
 
+@takes_formula
 def segmented(
     x: Any,
     y: Any,

@@ -153,12 +153,12 @@ def _newey_west(source: Source, solution: Solution, lags: int | None, precise: b
         found = (lagged_factor(source.shortcut, solution.state, used, m, lags) for m in multiples)
         if len(roots := [root for root in found if root is not None]) == k:
             return Sandwich(_meats(solution, 1.0, roots), description)
-    factors, recent, seen = Factors(solution), np.zeros((k, lags + 2, p)), [0] * k
     if not source.resident:
         from ..chunks.sandwich import window_factors
 
-        factors.factors = window_factors(cast(Any, source), solution, lags)
-        return Sandwich(factors.meats(1 / (lags + 1)), f"Newey–West with {lags} lags")
+        roots = window_factors(cast(Any, source), solution, lags)
+        return Sandwich(_meats(solution, 1 / (lags + 1), roots), description)
+    factors, recent, seen = Factors(solution), np.zeros((k, lags + 2, p)), [0] * k
 
     def windows(response: int, block: Array) -> Array:
         sum_windows(len(block), p, block, seen[response] % (lags + 1), lags + 1, recent[response])

@@ -13,6 +13,7 @@ from fastreg_kernels.shrinkage import columns as c
 from ..alerts import RankWarning, warn
 from ..data.checks import to_whole
 from ..data.columns import Array, check_aligned
+from ..data.keywords import takes_formula
 from ..engine.source import Source
 from ..models import refits
 from ..models.arguments import to_source
@@ -134,6 +135,7 @@ class ComponentFit(ShrinkageFit):
         return [share, *super()._measures(pick)]
 
 
+@takes_formula
 def pcr(
     X: Any,
     y: Any,
@@ -172,6 +174,7 @@ def pcr(
     return _fit(source, Spectrum.principal, title, n_components, scale, folds)
 
 
+@takes_formula
 def pls(
     X: Any,
     y: Any,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.columns import Array, real_array
+from ..data.keywords import takes_formula
 from ..models import refits
 from ..models.arguments import to_number, to_source
 from ..models.gaps import warn_dropped
@@ -60,6 +61,7 @@ class RidgeFit(ShrinkageFit):
         return f"{note}; effective degrees of freedom: {text.number(self.effective_df)}"
 
 
+@takes_formula
 def ridge(
     X: Any,
     y: Any,

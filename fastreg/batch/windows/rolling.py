@@ -12,6 +12,7 @@ from ...alerts import ConvergenceWarning, RankWarning, warn
 from ...data.columns import Array, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
+from ...data.keywords import takes_formula
 from ...models.arguments import to_number, to_single_source
 from ...models.gaps import warn_dropped
 from .clock import DURATIONS, Clock, to_clock, to_length
@@ -19,6 +20,7 @@ from .passes import Limits, Windows
 from .result import RollingFit
 
 
+@takes_formula
 def rolling(
     X: Any,
     y: Any,

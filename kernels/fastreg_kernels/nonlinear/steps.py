@@ -6,11 +6,11 @@ from ..engine.householder import fold
 from ..engine.layout import LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, screen_columns
-from ..engine.vectors import add_multiple, copy
+from ..engine.vectors import add_multiple, as_ints, copy
 from ..irls import state as irls
 from ..irls.rules import WHITE_SCORE, Row, Terms, make_rule, run_rule
 from ..irls.steps import OUTPUT
-from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
+from ..jit import Float, Floats, Int, kernel, routine, traced
 from ..jit.simd import F64, I64, fma, lift, loop, splat, sqrt, total, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
@@ -23,11 +23,6 @@ def _squares(row: Row) -> Terms:
 
 
 squares_rule = make_rule("squares", _squares)
-
-
-@traced
-def _as_program(x: Floats) -> Ints:
-    return x.as_ints()
 
 
 @traced
@@ -45,7 +40,7 @@ def run_scalars(layout: Layout, state: Floats) -> None:
     _spread(scalars, state + layout.coef, p)
     _spread(scalars + p * WIDTH, state + layout.scale, p)
     _spread(scalars + 2 * p * WIDTH, constants, count)
-    program = _as_program(scalars + int(controls[s.SCALARS]) * WIDTH)
+    program = as_ints(scalars + int(controls[s.SCALARS]) * WIDTH)
     interpret(program, int(controls[s.SCALAR_STEPS]), scalars, 0, WIDTH)
 
 
@@ -59,7 +54,7 @@ def _run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None
     first, count = int(controls[s.SCALAR_STEPS]), int(controls[s.ROW_STEPS])
     if not jacobian:
         first, count = first + count, int(controls[s.VALUE_STEPS])
-    interpret(_as_program(scalars + size) + first * FIELDS, count, tile.data, spare, tile.rows)
+    interpret(as_ints(scalars + size) + first * FIELDS, count, tile.data, spare, tile.rows)
 
 
 @routine

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..engine.layout import EXTRA, Layout, Tile
 from ..engine.readers import ADDRESS, COUNT, FIRST
 from ..engine.tiles import column, fill
+from ..engine.vectors import as_ints
 from ..jit import Float, Floats, Int, Ints, routine, target, traced
 from ..jit.simd import F64, I32, I64, Value, Variables, lift, loop, prefetch, read, when, where
 
@@ -91,11 +92,6 @@ def spare_columns(most: int) -> int:
 
 
 @traced
-def _as_ints(x: Floats) -> Ints:
-    return x.as_ints()
-
-
-@traced
 def _load_codes(
     tile: Tile, to: Entries, description: int, b: int, blocks: int, base: int, none: int
 ) -> None:
@@ -119,7 +115,7 @@ def load_entries(
     """For a pass from row 0, over blocks of codes or over one block with pointers."""
     spare = column(layout, tile, layout.columns + EXTRA)
     places, values = spare + layout.stride, spare + (1 + most) * layout.stride
-    to, base = Entries(_as_ints(spare), _as_ints(places), values), 0
+    to, base = Entries(as_ints(spare), as_ints(places), values), 0
     if block_field(descriptions, POINTERS):
         first = first_entry(descriptions, tile.first)
         codes, given = block_field(descriptions, CODES), block_field(descriptions, VALUES)

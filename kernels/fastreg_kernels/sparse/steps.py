@@ -239,8 +239,7 @@ def merge(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
     """The first two floats say where the pairs and the plain sums end. If negative, R follows."""
     pairs, end = int(total[0]), int(abs(total[1]))
     add_sums(total + SUMS_AT, other + SUMS_AT)
-    for i in range(SUMS_AT + irls.SUMS, pairs, 2):
-        exact.accumulate(total + i, 1.0, other[i], other[i + 1])
+    exact.add_pairs(total, other, SUMS_AT + irls.SUMS, pairs)
     add_multiple(end - pairs, total + pairs, 1.0, other + pairs)
     if total[1] < 0:
         merge_factors(layout, spare, total + end, other + end)
