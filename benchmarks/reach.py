@@ -4,7 +4,7 @@ import sys
 import warnings
 from importlib import import_module
 
-from fastreg.runtime import declare_kernels
+from fastreg_kernels.catalogue import declare_kernels
 from fastreg_kernels.jit.compiler import REGISTRY
 
 from .catalogue import WORKLOADS, tiny

@@ -10,28 +10,28 @@ from .alerts import ConvergenceWarning, MissingDataWarning, RankWarning, Separat
 from .dropin.curve_fit import curve_fit
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
-from .engine.pool import threads
-from .models.accumulator import Accumulator
-from .models.autoregression import AutoregressiveFit, ar
-from .models.boxcox import BoxCoxFit, boxcox
-from .models.cor import cor
-from .models.deming import DemingFit, deming
-from .models.geometric_median import geometric_median
-from .models.glm import glm
-from .models.glm_fit import GeneralisedFit
-from .models.linear_fit import LinearFit
-from .models.lp import lp
-from .models.mle import mle
-from .models.mle_fit import MaximumLikelihood
-from .models.multinomial import multinomial
-from .models.multinomial_fit import MultinomialFit
-from .models.nls import nls
-from .models.nonlinear_fit import NonlinearFit
-from .models.ols import ols
-from .models.quantile import NormFit, lad, quantile
-from .models.robust import RobustFit, robust
-from .models.segmented import SegmentedFit, segmented
-from .models.sparse_recovery import sparse_recover
+from .models.generalised.glm import glm
+from .models.generalised.glm_fit import GeneralisedFit
+from .models.generalised.multinomial import multinomial
+from .models.generalised.multinomial_fit import MultinomialFit
+from .models.linear.accumulator import Accumulator
+from .models.linear.linear_fit import LinearFit
+from .models.linear.ols import ols
+from .models.nonlinear.mle import mle
+from .models.nonlinear.mle_fit import MaximumLikelihood
+from .models.nonlinear.nls import nls
+from .models.nonlinear.nonlinear_fit import NonlinearFit
+from .models.resistant.lp import lp
+from .models.resistant.quantile import NormFit, lad, quantile
+from .models.resistant.robust import RobustFit, robust
+from .models.toolkit.autoregression import AutoregressiveFit, ar
+from .models.toolkit.boxcox import BoxCoxFit, boxcox
+from .models.toolkit.cor import cor
+from .models.toolkit.deming import DemingFit, deming
+from .models.toolkit.geometric_median import geometric_median
+from .models.toolkit.segmented import SegmentedFit, segmented
+from .models.toolkit.sparse_recovery import sparse_recover
+from .pool import threads
 from .resampling.bootstrap import bootstrap
 from .resampling.result import Bootstrap
 from .results.inference import WaldTest

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any, Self
 
-from .data.checks import to_flag
+from .checks import to_flag
 
 #: Seconds before a bar appears by default.
 _DELAY = 2.0

@@ -7,7 +7,7 @@ import pytest
 import fastreg as fr
 from fastreg import sklearn
 from fastreg.engine import solver
-from fastreg.models.arguments import to_source
+from fastreg.intake import to_source
 from fastreg_kernels.linear import solver as machine
 
 from . import chunked as data

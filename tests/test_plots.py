@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fastreg as fr
-from fastreg.plots.profiles import profile
-from fastreg.plots.smooth import trend
+from fastreg.results.plots.profiles import profile
+from fastreg.results.plots.smooth import trend
 
 from .oracles import design, positive, problem
 from .processes import run

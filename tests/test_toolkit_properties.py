@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 from fastreg.engine import breaks
-from fastreg.models.powers import Powers, transform
+from fastreg.models.toolkit.powers import Powers, transform
 from fastreg.selection.submodels import GeneralisedSubmodels, Submodels
 from fastreg.selection.updating import Triangle
 

@@ -23,8 +23,8 @@ from ..curves.predictors import like, vectors
 from ..data.columns import Array, Columns
 from ..engine.marquardt import Marquardt, Rows, curve_steps
 from ..engine.source import Step
-from ..models.nls import nls
-from ..models.nonlinear_fit import NonlinearFit
+from ..models.nonlinear.nls import nls
+from ..models.nonlinear.nonlinear_fit import NonlinearFit
 from ..results.frozen import quiet
 from ..tape.model import Model, Predictors, Trace
 from ..tape.symbols import Untraceable

@@ -20,16 +20,16 @@ from fastreg_kernels.irls.families import FAMILIES, RESIDUALS
 from fastreg_kernels.irls.links import LINKS, MEAN, transform
 from fastreg_kernels.linear import rows as outputs
 
+from ..checks import check_choice, check_limits, to_number
 from ..data.columns import Array
 from ..data.keywords import takes_formula
 from ..engine.reweighting import Reweighting, output
 from ..engine.search import FEW_STEPS
 from ..engine.source import Step
-from ..models.arguments import check_choice, check_limits, to_number
-from ..models.family import Family, log_likelihood, to_family
-from ..models.glm import glm as single_glm
-from ..models.glm import set_controls, to_start
-from ..models.glm_fit import GeneralisedFit
+from ..models.generalised.family import Family, log_likelihood, to_family
+from ..models.generalised.glm import glm as single_glm
+from ..models.generalised.glm import set_controls, to_start
+from ..models.generalised.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch

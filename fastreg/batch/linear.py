@@ -12,8 +12,8 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
 from ..data.keywords import takes_formula
-from ..models.linear_fit import LinearFit
-from ..models.ols import ols as single_ols
+from ..models.linear.linear_fit import LinearFit
+from ..models.linear.ols import ols as single_ols
 from ..results.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch

@@ -4,12 +4,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..checks import check_limits
 from ..curves.curve import TOLERANCES
 from ..curves.predictors import to_predictors
 from ..data.columns import Array, Columns, to_vector
 from ..data.keywords import takes_formula
-from ..models.arguments import check_limits, check_options
-from ..models.nls import to_minimiser
+from ..intake import check_options
+from ..models.nonlinear.nls import to_minimiser
 from ..results.frozen import quiet
 from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .curve_fits import NonlinearBatch
@@ -94,7 +95,7 @@ def nls(
 def _from_formula(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any, by: Any
 ) -> tuple[Any, Problems, Predictors | None]:
-    from ..formula.nonlinear import read_formula
+    from ..curves.formula import read_formula
 
     if by is None:
         raise ValueError("by is needed with a formula, to say which rows belong to each fit")

@@ -134,8 +134,8 @@ def linear_rows(
     source = new_rows(layout, fitter.columns, new, offset)
     raise_first_fault((source.x, source.offset), nan_allowed=True)
     if has_formula:
+        from ..data.table import Table
         from ..formula.intake import to_named
-        from ..formula.table import Table
 
         weights = to_named("weights", weights, Table("new", new))
     if by is not None:

@@ -13,7 +13,7 @@ from ..data.columns import Array, Columns, as_table, check_aligned, real_array, 
 from ..data.groups import MOST_NAMES, Groups, to_groups
 from ..data.sparse import Sparse
 from ..engine.source import DataChangedError
-from ..models.arguments import check_options, to_source
+from ..intake import check_options, to_source
 
 #: Values in a sparse matrix that a stack will take.
 _MOST_EXPANDED = 1 << 26

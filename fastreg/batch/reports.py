@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.checks import to_flag
+from ..checks import to_flag
 from ..data.columns import Array, as_table
 from ..results import summary as text
 from ..results.frozen import quiet

@@ -19,8 +19,8 @@ from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
 from ..engine.jobs import even_cuts, run_jobs
-from ..engine.pool import thread_count
 from ..engine.source import WORTH_A_THREAD, Source, Step, reader_of
+from ..pool import thread_count
 from ..progress import Progress
 from .lanes import LaneWorker, bundle, choose
 from .problems import Problems

@@ -9,6 +9,8 @@ import numpy as np
 from ..data.columns import Array
 from ..data.labels import to_groupings
 from ..data.lazy import lazy_library
+from ..data.table import Table
+from ..data.variables import Labels
 from ..engine.solver import NO_ROWS
 from ..engine.source import Source
 from ..formula.coding import used_levels
@@ -17,8 +19,6 @@ from ..formula.grammar import Parsed
 from ..formula.intake import Evaluated, evaluate, parse_for, to_design
 from ..formula.limits import check_size
 from ..formula.recipe import Recipe
-from ..formula.table import Table
-from ..formula.variables import Labels
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
 from .intake import WAYS, cluster_labels, to_feed, with_clusters
 from .learning import ChunkEvaluator, learn, table_of, to_table

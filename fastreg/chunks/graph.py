@@ -20,7 +20,7 @@ from dask.task_spec import Alias, DataNode, TaskRef
 from dask.task_spec import Task as Node
 
 from ..data.lazy import lazy_library
-from ..engine.pool import thread_count, threads
+from ..pool import thread_count, threads
 from ..progress import Progress
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, Task, Together, visit
 from .parts import cut, join, length

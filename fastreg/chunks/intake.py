@@ -6,8 +6,8 @@ from typing import Any
 from ..data.columns import Columns, to_columns
 from ..data.labels import to_groupings, to_ways
 from ..data.lazy import lazy_library
+from ..engine.arrays import array_source, with_groupings
 from ..engine.source import Source
-from ..models.arguments import array_source, with_groupings
 from .feed import Feed, Parts
 from .parts import sliceable
 from .scan import Build, Scan

@@ -14,10 +14,10 @@ import pandas as pd
 
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError
+from ..data.table import Table
 from ..formula.calls import Calls, Learnt, present_rows
 from ..formula.evaluation import Categories, Evaluator, Memory
 from ..formula.expressions import Expression
-from ..formula.table import Table
 from .feed import Chunk, Plan
 from .parts import cut, numeric_columns, without_index
 from .summaries import learn_state, learn_summary

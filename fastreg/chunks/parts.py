@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.checks import check_length
+from ..checks import check_length
 
 _INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 

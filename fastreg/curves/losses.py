@@ -78,7 +78,7 @@ def _scale(fit: Marquardt, least: float) -> float:
     c, rows = fit.rule_controls.copy(), len(fit.rows.y)
     c[irls.LEAST_SCALE] = least
     if fit.rows.whole:
-        from ..chunks.curves import median_size
+        from .chunked import median_size
 
         set_median_scale(c, median_size(fit, _SIZES))
     elif rows >= MANY_ROWS and not fit.supply and (median := _streamed_median(fit)) is not None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.checks import check_length, to_whole
+from ..checks import check_length, to_whole
 from ..data.columns import Array
 from ..tape.model import Model
 

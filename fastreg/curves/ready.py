@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
+from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.linear.rows import FITTED
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.comparison import all_finite
 from fastreg_kernels.nonlinear.loop import pass_once
 
-from ..data.columns import READABLE, Array, Columns
+from ..data.columns import Array, Columns
 from ..engine.marquardt import NewRows, Rows
 from ..engine.source import WORTH_A_THREAD, Source
 from ..engine.tangent import Tangent

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastreg_kernels.engine.readers import DTYPES
+from fastreg_kernels.engine.readers import READABLE
 
-from .checks import LONGEST, check_length
+from ..checks import LONGEST, check_length
 from .design import Design
 from .frames import Arrays, plain_numbers
 from .lazy import NeedsMemoryError, lazy_library
@@ -20,7 +20,6 @@ Array = NDArray[Any]
 #: An array of one or more columns, or a `Sparse`.
 Block = Any
 
-READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
 #: What pandas calls arrays of objects that are all real numbers or missing.
 _NUMERIC = "floating", "integer", "mixed-integer-float", "decimal", "boolean"
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
@@ -263,3 +262,11 @@ def _from_objects(place: str, array: Array) -> Array:
             found = f"{type(item).__name__} {item!r:.40}"
             raise TypeError(f"{place} must hold real numbers, but has the {found}{where}") from None
     return numbers
+
+
+def to_finite(argument: str, value: Any) -> Array:
+    """Finite numbers in any shape, as float64."""
+    values = real_array(argument, value).astype(np.float64)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{argument} must be finite, but has {values[~np.isfinite(values)][0]}")
+    return values

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg_kernels.engine.grouping import sort_by_code
 
-from .checks import check_length
+from ..checks import check_length
 from .codes import find_labels, is_signed
 from .columns import Array, as_table
 from .labels import factorise
@@ -124,7 +124,7 @@ def _ways(by: Any, data: Any) -> dict[str, Any]:
         isinstance(by, str)
         or (listed and len(by) <= MOST_NAMES and all(isinstance(name, str) for name in by))
     ):
-        from ..formula.table import Table
+        from .table import Table
 
         table = Table("data", data)
         if isinstance(by, str) or len(by) != table.rows or by[0] in table:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .checks import check_length
+from ..checks import check_length
 from .codes import group_codes
 from .columns import Array, Columns, as_table
 
@@ -52,7 +52,7 @@ def to_ways(clusters: Any) -> list[Any]:
 
 
 def _look_up(clusters: Any, data: Any) -> Any:
-    from ..formula.table import Table
+    from .table import Table
 
     ways = [clusters] if isinstance(clusters, str) else clusters
     if not isinstance(ways, list | tuple) or len(ways) > 3:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
@@ -15,7 +16,7 @@ from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
 from ..curves.curve import TOLERANCES, Curve, Minimiser, least_squares, search
 from ..curves.parameters import Bounds, signature_of
-from ..data.columns import READABLE, Array
+from ..data.columns import Array
 from ..data.lazy import check_in_memory
 from ..engine.marquardt import Marquardt, Rows
 from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows

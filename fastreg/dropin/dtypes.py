@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.columns import READABLE
+from fastreg_kernels.engine.readers import READABLE
 
 #: The type of NumPy's results for each. It refuses float16.
 RESULTS = {

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from ..pool import share, thread_count
 from ..progress import Progress
-from .pool import share, thread_count
 
 #: Does the items from a first to an end. It may say how many of them count as finished.
 Worker = Callable[[int, int], int | None]

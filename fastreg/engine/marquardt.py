@@ -23,7 +23,7 @@ from .source import WORTH_A_THREAD, Source, Step
 from .tangent import Tangent, row_step
 
 if TYPE_CHECKING:
-    from ..chunks.curves import Whole
+    from ..curves.chunked import Whole
 
 #: Columns of an exact Jacobian that are dependent to within this have no separate estimates.
 DEPENDENT = 1e-12

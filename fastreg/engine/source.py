@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fastreg_kernels.catalogue import declare_kernels
 from fastreg_kernels.engine import team as crew
 from fastreg_kernels.engine.householder import gates
 from fastreg_kernels.engine.layout import (
@@ -23,17 +24,17 @@ from fastreg_kernels.engine.layout import (
     round_up,
 )
 from fastreg_kernels.engine.merging import merge_totals
-from fastreg_kernels.engine.readers import BLOCK, READER, describe, reader
+from fastreg_kernels.engine.readers import BLOCK, READABLE, READER, describe, reader
 from fastreg_kernels.engine.sweep import Pass, sweep
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.compiler import REGISTRY
 from fastreg_kernels.linear import streaming
 from fastreg_kernels.sparse.entries import expand
 
-from ..data.columns import READABLE, Array, Columns
+from ..data.columns import Array, Columns
 from ..data.faults import raise_first_fault
 from ..data.sparse import Sparse
-from .pool import share, thread_count
+from ..pool import share, thread_count
 
 if TYPE_CHECKING:
     from ..results.deletion import Deletions
@@ -84,8 +85,6 @@ class Step:
 
 def _find_step(*values: Any) -> Step:
     if any(isinstance(value, str) and value not in REGISTRY for value in values):
-        from ..runtime import declare_kernels
-
         declare_kernels()
     found: list[Any] = [REGISTRY[value] if isinstance(value, str) else value for value in values]
     return Step(*found)

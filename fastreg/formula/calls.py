@@ -10,9 +10,9 @@ from formulaic.materializers.types import FactorValues
 from formulaic.transforms import poly
 
 from ..data.columns import Array
+from ..data.variables import nan_rows
 from .bases import QUICKER
 from .functions import RESERVED
-from .variables import nan_rows
 
 #: NumPy's functions that must be given Booleans as they are.
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)

@@ -7,9 +7,9 @@ import numpy as np
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from ..data.columns import Array
+from ..data.variables import Labels
 from .evaluation import Categories
 from .limits import check_identifier, check_size
-from .variables import Labels
 
 #: Rows to look at first. If they hold every level, the rest need not be searched.
 _SAMPLE = 1 << 14

@@ -13,11 +13,11 @@ import pandas as pd
 from ..alerts import warn
 from ..data.columns import Array, as_table
 from ..data.faults import BadValueError
+from ..data.table import Table
+from ..data.variables import Labels, Variable, nan_rows
 from .calls import Calls, Learnt, tail, widen
 from .expressions import Expression, Role
 from .functions import FUNCTIONS, RESERVED, Captured, Categorical, callers_variables
-from .table import Table
-from .variables import Labels, Variable, nan_rows
 
 #: A term that calls an unknown function runs again on this many rows, to see if the others matter.
 _TRIAL_ROWS = 8

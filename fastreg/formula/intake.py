@@ -9,13 +9,13 @@ from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.design import Coded
 from ..data.faults import BadValueError, missing_message, raise_first_fault
 from ..data.labels import Grouping, to_classes, to_groupings
+from ..data.table import Table
+from ..data.variables import Labels, nan_rows
 from . import Binomial
 from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
 from .grammar import Parsed, parse
 from .recipe import Recipe
-from .table import Table
-from .variables import Labels, nan_rows
 
 #: If about this many rows, spread over the table, are all complete, the rest are likely to be.
 _SAMPLE = 256

@@ -19,11 +19,11 @@ from ..engine.reweighting import Estimate, Outcome, Reweighting
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
 from ..results.fit import Fit
-from .theta import MAX_THETA, estimate_theta
+from .generalised.theta import MAX_THETA, estimate_theta
 
 if TYPE_CHECKING:
-    from .glm_fit import GeneralisedFit
-    from .nonlinear_fit import NonlinearFit
+    from .generalised.glm_fit import GeneralisedFit
+    from .nonlinear.nonlinear_fit import NonlinearFit
 
 DEFICIENT, SEPARATED, UNCONVERGED = "rank deficient", "separated", "not converged"
 

@@ -10,8 +10,8 @@ from .. import alerts, batch
 from ..batch.generalised import is_convex
 from ..data.columns import Array
 from ..engine.source import Source
-from ..models.glm_fit import GeneralisedFit
-from ..models.robust import RobustFit
+from ..models.generalised.glm_fit import GeneralisedFit
+from ..models.resistant.robust import RobustFit
 from .scheme import Scheme
 
 #: Values in a fit that is worth batching, and in one batch.

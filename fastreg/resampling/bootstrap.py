@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
-from ..data.checks import to_whole
+from ..checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
 from ..engine.jobs import even_cuts, run_jobs
-from ..engine.pool import threads
 from ..engine.source import Source
 from ..models import refits
+from ..pool import threads
 from ..progress import Progress
 from ..results import observed, sandwich, tidying
 from ..results.fit import Fit

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..checks import check_choice
 from ..data.columns import Array
-from ..models.arguments import check_choice
 from ..results import summary as text
 from ..results.frozen import Frozen, lazy, quiet
 from ..results.inference import t_quantile

@@ -17,7 +17,7 @@ def by_chunk(method: Method) -> Method:
     def anywhere(fit: Any, *args: Any, **options: Any) -> Any:
         if fit._rows().resident:
             return method(fit, *args, **options)
-        from ..chunks.members import gather_member
+        from .chunked.members import gather_member
 
         return gather_member(fit, method.__name__, args, options)
 

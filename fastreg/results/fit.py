@@ -130,7 +130,7 @@ class Fit(Reporting):
         """
         check_interval(interval, scale, self._normal)
         if lazy_library(new):
-            from ..chunks.members import predict_chunks
+            from .chunked.members import predict_chunks
 
             by_row = {"offset": offset, "weights": weights}
             return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)

@@ -56,7 +56,7 @@ class Influence(Frozen):
         """As the constructor, for rows that are in memory or in chunks."""
         if source.resident:
             return cls(source, *arguments)
-        from ..chunks.influence import ChunkedInfluence
+        from .chunked.influence import ChunkedInfluence
 
         return ChunkedInfluence(cast(Any, source), partial(cls._for_chunk, arguments))
 

@@ -18,7 +18,7 @@ def whole_table(source: Source) -> Any:
 
 def formula_table(x: Columns) -> Any:
     """The `Table` that a formula read. Raises if it was sorted since, or a column replaced."""
-    from ..formula.table import Table
+    from ..data.table import Table
 
     table = Table("data", x.table)
     if table.rows != x.rows or (x.library == "pandas" and not x.index.equals(table.index)):
@@ -99,8 +99,8 @@ def new_responses(fit: Any, table: Any) -> Array | None:
     """A column for each response, transformed as in the fit, if a narwhals frame holds them."""
     import narwhals as nw
 
+    from ..data.table import Table
     from ..formula.evaluation import Evaluator
-    from ..formula.table import Table
 
     recipe, names, schema = fit._recipe, fit._responses, table.schema
     if recipe:

@@ -70,7 +70,7 @@ def new_rows(
 def new_weights(source: Source, weights: Any) -> Columns | None:
     """After a formula, they may name a column of the new table."""
     if isinstance(weights, str) and source.x.table is not None:
-        from ..formula.table import Table
+        from ..data.table import Table
 
         weights = Table("new", source.x.table).variable(weights, "weights").numbers
     return None if weights is None else to_vector("weights", weights)

@@ -132,7 +132,7 @@ class Reporting(Inference):
         >>> [ax.get_title() for ax in fit.plot(["qq", 4]).axes]
         ['Normal Q-Q', "Cook's distance"]
         """
-        from ..plots.diagnostics import draw
+        from .plots.diagnostics import draw
 
         return draw(self, which, response, labels, ax)
 
@@ -158,7 +158,7 @@ class Reporting(Inference):
         >>> fit.plot_fit(interval="prediction").axes[0].get_xlabel()
         'x1'
         """
-        from ..plots.curve import draw
+        from .plots.curve import draw
 
         return draw(self, x, {} if at is None else at, offset, interval, level, response, ax)
 
@@ -181,7 +181,7 @@ class Reporting(Inference):
         >>> len(fit.plot_coef(level=0.9).axes)
         1
         """
-        from ..plots.coefficients import draw
+        from .plots.coefficients import draw
 
         return draw(self, terms, level, exponentiate, method, ax)
 

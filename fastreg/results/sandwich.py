@@ -14,7 +14,7 @@ import numpy as np
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ..alerts import RankWarning, warn
-from ..data.checks import to_whole
+from ..checks import to_whole
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, to_groupings
 from ..engine.reweighting import Estimate
@@ -108,7 +108,7 @@ def score_factors(
 ) -> list[Array]:
     """For each response, a factor of the scores' Gram matrix."""
     if not source.resident:
-        from ..chunks import sandwich
+        from .chunked import sandwich
 
         return sandwich.score_factors(cast(Any, source), solution, power)
     if source.shortcut and not precise:
@@ -154,7 +154,7 @@ def _newey_west(source: Source, solution: Solution, lags: int | None, precise: b
         if len(roots := [root for root in found if root is not None]) == k:
             return Sandwich(_meats(solution, 1.0, roots), description)
     if not source.resident:
-        from ..chunks.sandwich import window_factors
+        from .chunked.sandwich import window_factors
 
         roots = window_factors(cast(Any, source), solution, lags)
         return Sandwich(_meats(solution, 1 / (lags + 1), roots), description)
@@ -218,7 +218,7 @@ def _clustered(source: Source, solution: Solution, ways: list[Array], precise: b
         every = group_sums(source, solution, with_intersection(ways), precise)
         found = [(int(present.sum()), condensed(sums)) for sums, present in every]
     else:
-        from ..chunks.sandwich import group_factors
+        from .chunked.sandwich import group_factors
 
         found = group_factors(cast(Any, source), solution)
     counts, named = [count for count, _ in found], min(len(found), 2)

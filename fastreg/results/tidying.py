@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.checks import to_flag
+from ..checks import to_flag
 from ..data.columns import Array, Columns, as_table, check_aligned
 from . import observed
 from .frozen import quiet

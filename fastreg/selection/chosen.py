@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from ..data.columns import Array, Columns, as_table, to_columns
-from ..models.glm_fit import GeneralisedFit
-from ..models.linear_fit import LinearFit
+from ..models.generalised.glm_fit import GeneralisedFit
+from ..models.linear.linear_fit import LinearFit
 from ..results import summary as text
 from ..results.fit import Fit, Pick
 from ..results.tables import make_table
@@ -43,7 +43,7 @@ class Chosen(Fit):
         >>> fit = fr.step(fr.ols("y ~ x + z", data))
         >>> figure = fit.plot_path()
         """
-        from ..plots.toolkit import draw_path
+        from ..results.plots.toolkit import draw_path
 
         return draw_path(self._path, self._criterion, ax)
 

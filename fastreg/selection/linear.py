@@ -18,7 +18,7 @@ from ..data.columns import Array
 from ..engine.solution import Solution, least_squares
 from ..engine.solver import FREE_REFINEMENT, factor_of, run_stage, triangular_factor
 from ..models import refits
-from ..models.linear_fit import LinearFit
+from ..models.linear.linear_fit import LinearFit
 from ..results import sandwich
 from ..results.frozen import lazy, quiet
 from .narrowing import narrow

@@ -10,8 +10,8 @@ from fastreg_kernels.linear import rows as outputs
 from ..data.columns import Array, Columns
 from ..engine.solution import least_squares
 from ..engine.source import Source
-from ..models.linear_fit import LinearFit
-from ..models.residual_fit import on_design
+from ..models.linear.linear_fit import LinearFit
+from ..models.resistant.residual_fit import on_design
 from ..results import observed
 from .linear import LinearSubmodels
 from .narrowing import common_weights

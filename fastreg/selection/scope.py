@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..models.glm_fit import GeneralisedFit
-from ..models.linear_fit import LinearFit
+from ..models.generalised.glm_fit import GeneralisedFit
+from ..models.linear.linear_fit import LinearFit
 from .linear import LinearSubmodels
 from .submodels import GeneralisedSubmodels, Submodels
 

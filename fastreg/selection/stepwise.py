@@ -7,9 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..data.checks import to_keys
+from ..checks import check_choice, to_keys, to_number
 from ..data.columns import Array
-from ..models.arguments import check_choice, to_number
 from ..models.gaps import warn_of_aliasing
 from ..results.frozen import quiet
 from .chosen import as_chosen

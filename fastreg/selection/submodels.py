@@ -8,8 +8,8 @@ import numpy as np
 
 from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, Columns
-from ..models.glm import fit_family
-from ..models.glm_fit import GeneralisedFit
+from ..models.generalised.glm import fit_family
+from ..models.generalised.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
 from ..results.inference import f_tail
 from .narrowing import common_weights, narrow

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..checks import check_choice
 from ..data.columns import Array
-from ..models.arguments import check_choice
 from ..results.frozen import quiet
 from ..results.tables import make_table
 from .linear import LinearSubmodels

@@ -11,12 +11,12 @@ from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.shrinkage import columns as c
 
 from ..alerts import RankWarning, warn
-from ..data.checks import to_whole
+from ..checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..data.keywords import takes_formula
 from ..engine.source import Source
+from ..intake import to_source
 from ..models import refits
-from ..models.arguments import to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
 from ..results.fit import Pick

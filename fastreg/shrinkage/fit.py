@@ -195,7 +195,7 @@ class ShrinkageFit(Fit):
         >>> fit = fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100])
         >>> figure = fit.plot(["cv", "path"])
         """
-        from ..plots.paths import draw
+        from ..results.plots.paths import draw
 
         return draw(self, which, response, labels, ax)
 

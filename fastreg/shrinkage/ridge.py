@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..checks import to_number
 from ..data.columns import Array, real_array
 from ..data.keywords import takes_formula
+from ..intake import to_source
 from ..models import refits
-from ..models.arguments import to_number, to_source
 from ..models.gaps import warn_dropped
 from ..results import summary as text
 from ..results.frozen import lazy, quiet, read_only

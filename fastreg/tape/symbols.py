@@ -5,7 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..data.columns import READABLE, Array
+from fastreg_kernels.engine.readers import READABLE
+
+from ..data.columns import Array
 from .replay import Node, replay
 
 #: What a node depends on.

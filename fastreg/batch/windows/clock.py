@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data.checks import check_length
+from ...checks import check_length
 from ...data.columns import Array, as_table, real_array
 
 #: Nanoseconds in each of NumPy's units that has a fixed length.
@@ -41,7 +41,7 @@ def to_clock(on: Any, data: Any) -> Clock:
             raise ValueError(
                 f"on can name a column only with a formula; pass the times, as in data[{on!r}]"
             )
-        from ...formula.table import Table
+        from ...data.table import Table
 
         on = Table("data", data).column(on, "on")
     if np.ma.is_masked(on):

@@ -9,11 +9,12 @@ from fastreg_kernels.windows import solve
 from fastreg_kernels.windows.stretches import MISSING
 
 from ...alerts import ConvergenceWarning, RankWarning, warn
+from ...checks import to_number
 from ...data.columns import Array, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
 from ...data.keywords import takes_formula
-from ...models.arguments import to_number, to_single_source
+from ...intake import to_single_source
 from ...models.gaps import warn_dropped
 from .clock import DURATIONS, Clock, to_clock, to_length
 from .passes import Limits, Windows

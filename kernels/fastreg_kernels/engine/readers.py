@@ -49,6 +49,7 @@ ROW_KEY, COLUMN_KEY = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 DTYPES = tuple(
     map(np.dtype, ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"])
 )
+READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
 
 
 @kernel

@@ -9,7 +9,6 @@ Every test compares the decrement with the objective or with its rounding, so no
 
 import math
 
-from ..engine import exact
 from ..engine.layout import CONDITION, RANK, Layout
 from ..engine.readers import BLOCK
 from ..engine.sweep import Pass, clear, sweep
@@ -18,6 +17,7 @@ from ..engine.vectors import add_multiple, copy, inner
 from ..jit import Bool, Float, Floats, Int, Ints, indirect, kernel, routine, traced
 from ..jit.simd import F64, Variables, at_least, lift, loop, where
 from ..linear.factor import DONE, FOLD, GRADIENT
+from ..maths import exact
 from . import state as s
 from .curvature import take_curvature, take_objective
 from .direction import remember, take_step, whiten

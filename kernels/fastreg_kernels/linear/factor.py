@@ -2,13 +2,13 @@
 
 import math
 
-from ..engine import exact
 from ..engine.layout import PANEL, RECENTRED, SURVEYED, Layout
 from ..engine.readers import BLOCK, COUNT, DIGITS, FIRST
 from ..engine.sweep import clear
 from ..engine.triangular import solve, solve_transposed
 from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import F64, Variables, fma, intrinsic, lift, loop, sqrt, vector, when, where
+from ..maths import exact
 
 # What a fit needs next.
 CENTRE, FOLD, GRADIENT = range(3)

@@ -4,7 +4,6 @@ Its output is a sequence of planes, each with a value for every row of the pass,
 the flags below. With z = √w · x R⁻¹ as a row's whitened form, its leverage is z·z.
 """
 
-from ..engine import exact
 from ..engine.layout import HIGH, HOLE, OFFSET, PANEL, ROOT, UNREFINED, Layout, Tile
 from ..engine.readers import NARROW
 from ..engine.sweep import Pass
@@ -13,6 +12,7 @@ from ..engine.triangular import solve_rows
 from ..jit import Floats, routine, traced
 from ..jit.simd import Variables, fma, intrinsic, lift, loop, shuffle, transpose, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
+from ..maths import exact
 from .steps import subtract_fit
 
 # One plane for each response, and at most one of these three.

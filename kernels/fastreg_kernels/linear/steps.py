@@ -1,6 +1,5 @@
 """The row steps of a least-squares fit: find a centre, fold, and take the exact gradient."""
 
-from ..engine import exact
 from ..engine.householder import fold
 from ..engine.layout import HIGH, LOW, OFFSET, USED, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
@@ -9,6 +8,7 @@ from ..engine.tiles import column, extra, fetch_ahead, screen, tally, weigh
 from ..jit import Floats, routine, traced
 from ..jit.simd import Variables, fma, lift, loop, splat, total, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
+from ..maths import exact
 
 
 @traced

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import exact
 from ..engine.layout import HIGH, LOW, UNREFINED, Layout, Tile
 from ..engine.readers import FIRST, traverse
 from ..engine.sweep import Pass
@@ -19,6 +18,7 @@ from ..engine.tiles import column, extra
 from ..jit import Compiled, Floats, Int, Ints, routine, traced
 from ..jit.simd import Value, fma, loop, splat, when, where, zeros
 from ..jit.target import WIDTH
+from ..maths import exact
 from .rows import FITTED, centre_of
 
 #: What a reader sums: −X·coef in pairs, or the shifted columns' share of X·coef in plain floats.

@@ -2,9 +2,9 @@
 
 import math
 
-from ..engine.exact import two_product
 from ..jit.simd import Value, Variables, any_of, at_most, fma, intrinsic, when, where
 from .elementary import exp, log, polynomial
+from .exact import two_product
 
 LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 

@@ -2,13 +2,13 @@
 
 import math
 
-from ..engine import exact
 from ..engine.layout import WEIGHT, Layout, Tile
 from ..engine.readers import ADDRESS, BLOCK, COLUMN_STRIDE, COUNT, FIRST, READER, read_block
 from ..engine.vectors import add_multiple, inner
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import F64, I64, Variables, at_least, fma, intrinsic, largest, loop, total, zeros
 from ..jit.target import WIDTH
+from ..maths import exact
 
 # What `standardise` finds: a header, and then these lists, each with a float for every column.
 MASS, DIVISOR, CONSTANTS, SHORTEST, LONGEST, COARSEST, SQUARES = range(7)

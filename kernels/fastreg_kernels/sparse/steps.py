@@ -8,7 +8,6 @@ R for [S, D, y] takes two passes. GRAM gives SᵀWS and SᵀW[D, y], whence the 
 GRAM also folds [D, y] itself, which makes PROJECT needless where little of D lies in S.
 """
 
-from ..engine import exact
 from ..engine.householder import fold, merge_factors
 from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
@@ -22,6 +21,7 @@ from ..jit.simd import Variables, fma, lift, loop, splat, total, when, where, ze
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
+from ..maths import exact
 from .entries import Entries, load_entries
 
 #: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.

@@ -13,10 +13,10 @@ Every entry is a vector:
 One row is a head with no triangle. To take in something of no weight changes nothing, to the bit.
 """
 
-from ..engine.exact import two_sum
 from ..jit import Floats, Record, routine, traced
 from ..jit.simd import Operand, Value, Variables, fma, loop, splat, when, where
 from ..jit.target import WIDTH
+from ..maths.exact import two_sum
 
 #: Rotations wait on their divisions, so vectors are two registers wide to keep the CPU busy.
 LANES = 2 * WIDTH

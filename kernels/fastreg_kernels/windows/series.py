@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ..engine.exact import two_sum
 from ..engine.readers import DTYPES, widen
 from ..jit import Bool, Floats, Ints, Record, kernel, routine, traced
 from ..jit.simd import (
@@ -28,6 +27,7 @@ from ..jit.simd import (
     where,
 )
 from ..maths.elementary import exp
+from ..maths.exact import two_sum
 from ..sparse.entries import look_up
 from .factors import LANES, MASS, MEANS, PRESENT, USED, Shape
 

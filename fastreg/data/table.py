@@ -1,0 +1,167 @@
+"""The caller's table, whose columns are taken in only when a formula names them."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from ..pool import share, thread_count
+from .columns import as_table, check_aligned
+from .labels import Grouping
+from .variables import Variable, once
+
+#: Rows of text that repay waking a thread.
+_MANY = 1 << 16
+#: The dtypes that NumPy has too, as Polars and Arrow print them.
+_NUMBERS = frozenset(
+    {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+    | {"float", "double"}
+)
+
+
+class Table:
+    """A data frame, or a mapping of names to columns in which a single value serves every row."""
+
+    def __init__(self, argument: str, native: Any) -> None:
+        self.argument, self.native = argument, native
+        self.index: Any = None
+        self.library: str | None = None
+        self._variables: dict[str, Variable] = {}
+        # narwhals takes longer to wrap a table or a column than a small fit does to run.
+        library = type(native).__module__.partition(".")[0]
+        known = library, type(native).__name__
+        if isinstance(native, pd.DataFrame) and library == "pandas":
+            keys, self.rows, self.index = (
+                np.asarray(native.columns).tolist(),
+                len(native),
+                native.index,
+            )
+            self.library = library
+        elif known in (("polars", "DataFrame"), ("pyarrow", "Table")):
+            keys = native.columns if library == "polars" else native.schema.names
+            self.rows, self.library = len(native), library
+        elif isinstance(native, Mapping):
+            keys = list(native)
+            lengths = [len(column) for column in native.values() if not _is_single(column)]
+            self.rows = lengths[0] if lengths else 1
+        elif isinstance(frame := as_table(argument, native), nw.DataFrame):
+            keys, self.rows = frame.columns, len(frame)
+            self.index, self.library = nw.maybe_get_index(frame), frame.implementation.value
+        else:
+            raise TypeError(
+                f"with a formula, {argument} must be a pandas, Polars or Arrow table or a dict of "
+                f"columns, not {type(native).__name__}"
+            )
+        #: A caller may set `library` for a dict, to say where its columns came from.
+        self._holder = self.library
+        self.keys: dict[str, Any] = {str(key): key for key in keys}
+        if len(self.keys) < len(keys):
+            names = [str(key) for key in keys]
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ValueError(f"{argument} has columns with the same name, {twice!r}")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.keys
+
+    def variable(self, name: str, user: str) -> Variable:
+        """`user` is the term or argument that wants it."""
+        if name not in self._variables:
+            place = f"column {name!r} of {self.argument}"
+            if name in self.keys and (own := self._own_column(self.keys[name])) is not None:
+                self._variables[name] = Variable(place, own)
+            else:
+                self.add(name, place, self.column(name, user))
+        return self._variables[name]
+
+    def _own_column(self, key: Any) -> Any:
+        """One of pandas, or the array of one that has only numbers. It needs no aligning."""
+        if self._holder == "pandas":
+            column = self.native[key]
+            if isinstance(dtype := column.dtype, np.dtype):
+                return column.to_numpy()
+            nullable = dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
+            complete = nullable and not column.array.isna().any()
+            return column.to_numpy(dtype.numpy_dtype) if complete else column
+        if self._holder == "polars":
+            column = self.native.get_column(key)
+            dtype, nulls = column.dtype, column.null_count()
+        elif self._holder == "pyarrow":
+            column = self.native.column(key)
+            dtype, nulls = column.type, column.null_count
+        else:
+            return None
+        return column.to_numpy() if not nulls and str(dtype).lower() in _NUMBERS else None
+
+    def column(self, name: str, user: str) -> Any:
+        if name not in self.keys:
+            raise self.unknown(name, user)
+        if self._holder == "pandas":
+            return self.native[self.keys[name]]
+        if self._holder:
+            return self._frame.get_column(self.keys[name])
+        column = self.native[self.keys[name]]
+        return [np.asarray(column).item()] * self.rows if _is_single(column) else column
+
+    def add(self, name: str, place: str, column: Any) -> None:
+        """Take in a column, which may be one of the caller's own variables."""
+        variable = Variable(place, column, name in self._categoricals)
+        check_aligned(self, [Grouping(place, len(variable.column), variable.index, np.empty(0))])
+        if self.index is None:
+            self.index = variable.index
+        self._variables[name] = variable
+
+    def columns_read(self) -> dict[str, Any]:
+        """With those of the caller's variables that served as columns."""
+        return {name: variable.column for name, variable in self._variables.items()}
+
+    def code_text(self, names: Iterable[str]) -> None:
+        """Find the labels of several text columns at once, if there are enough rows."""
+        if self.rows < _MANY:
+            return
+        found = (
+            self.variable(name, "the formula") for name in dict.fromkeys(names) if name in self
+        )
+        waiting = [variable for variable in found if variable.kind == "text"]
+
+        def task() -> None:
+            with suppress(IndexError):
+                while True:
+                    waiting.pop().labels  # noqa: B018
+
+        if len(waiting) > 1:
+            share(task, waiting.clear, min(len(waiting), thread_count()), False)
+
+    def unknown(self, name: str, user: str) -> ValueError:
+        lowered = {key.lower(): key for key in self.keys}
+        near = difflib.get_close_matches(name.lower(), lowered, 1, 0.5)
+        advice = f"its columns are {', '.join(list(self.keys)[:12])}{', ...' * (len(lowered) > 12)}"
+        if near:
+            best = lowered[near[0]]
+            advice = f"did you mean {repr(best) if best.isidentifier() else f'`{best}`'}?"
+        return ValueError(
+            f"{user} needs {name!r}, which is not a column of {self.argument}; {advice}"
+        )
+
+    @once
+    def _frame(self) -> Any:
+        return as_table(self.argument, self.native)
+
+    @once
+    def _categoricals(self) -> set[str]:
+        """The columns of an Arrow table that were pandas categoricals."""
+        if self._holder != "pyarrow":
+            return set()
+        notes = (self.native.schema.pandas_metadata or {}).get("columns", [])
+        return {note["name"] for note in notes if note["pandas_type"] == "categorical"}
+
+
+def _is_single(value: Any) -> bool:
+    return (
+        isinstance(value, str | bytes)
+        or not hasattr(value, "__len__")
+        or (getattr(value, "ndim", 1) == 0)
+    )

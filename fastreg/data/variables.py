@@ -1,0 +1,186 @@
+"""One column of any library, as numbers or as labels."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from .codes import Labels as Labels
+from .codes import find_labels
+from .columns import Array, as_table, real_array, series_numbers
+
+T = TypeVar("T")
+Kind = Literal["number", "integer", "boolean", "text"]
+
+_OBJECTS: dict[str, Kind] = {
+    "boolean": "boolean",
+    "integer": "integer",
+    **dict.fromkeys(["floating", "mixed-integer-float", "integer-na", "decimal"], "number"),
+    "empty": "number",
+    **dict.fromkeys(["string", "bytes", "mixed", "mixed-integer", "interval"], "text"),
+}
+_ARRAYS: dict[str, Kind] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
+
+
+class once(Generic[T]):
+    """A cached property. Python 3.11's own takes a lock that all instances share."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
+
+
+class Variable:
+    """A series, array or list. `place` names it in messages."""
+
+    def __init__(self, place: str, column: Any, declared: bool = False) -> None:
+        """`declared` says that the order of an Arrow dictionary is that of pandas categories."""
+        self.place, self.declared = place, declared
+        self.index: Any = None
+        if type(column) is np.ndarray and column.dtype.kind in _ARRAYS:
+            self.column: Any = column
+            self.kind = _ARRAYS[column.dtype.kind]
+            return
+        if isinstance(column, pd.Index | pd.api.extensions.ExtensionArray):
+            column = _from_pandas(pd.Series(column, copy=False))
+        if isinstance(column, pd.Series):
+            self.index, column = column.index, _from_pandas(column)
+        elif not isinstance(column, nw.Series):
+            plain = isinstance(column, np.ndarray | list | tuple | range)
+            series = None if plain else as_table(place, column)
+            column = series if isinstance(series, nw.Series) else _to_array(column)
+        self.column = column
+        self.kind = self._kind()
+
+    def _kind(self) -> Kind:
+        dtype = self.column.dtype
+        kind: Kind | None = None
+        if not isinstance(self.column, np.ndarray):
+            if dtype.is_numeric():
+                kind = "integer" if dtype.is_integer() else "number"
+            elif dtype in (nw.String, nw.Categorical, nw.Enum):
+                kind = "text"
+            elif dtype == nw.Boolean:
+                kind = "boolean"
+            elif dtype in (nw.Unknown, nw.Object, nw.Binary):
+                self.column = _to_array(self.column.to_list())
+                return self._kind()
+        elif dtype.kind == "O":
+            if self.column.ndim == 1 and any(type(item) is str for item in self.column[:8]):
+                return "text"  # whatever the rest are
+            kind = _OBJECTS.get(dtype := pd.api.types.infer_dtype(self.column.ravel()))
+        else:
+            kind = "text" if dtype.kind in "SUT" else _ARRAYS.get(dtype.kind)
+        if kind is None:
+            raise TypeError(
+                f"{self.place} must hold real numbers or labels, but its dtype is {dtype}; "
+                "convert it first (a date or a time to a number of days, say)"
+            )
+        return kind
+
+    @once
+    def numbers(self) -> Array:
+        """In the column's own memory if possible. NaN is missing."""
+        if self.kind == "text":
+            if (self.labels.codes >= 0).any():
+                raise TypeError(f"{self.place} must hold numbers, not text or categories")
+            return np.full(len(self.column), np.nan)
+        if isinstance(self.column, np.ndarray):
+            return real_array(self.place, self.column)
+        return series_numbers(self.place, self.column)
+
+    @once
+    def labels(self) -> Labels:
+        column = self.column
+        native = column if isinstance(column, np.ndarray) else column.to_native()
+        if found := find_labels(native, self.declared):
+            return found
+        if isinstance(column, np.ndarray):
+            if column.ndim != 1:
+                raise ValueError(f"{self.place} must be one column, but has shape {column.shape}")
+            if column.dtype.kind in "fiu":
+                column = column.astype(column.dtype.newbyteorder("="), copy=False)
+            return self._factorise(column)
+        if isinstance(native, pd.Series):
+            return self._factorise(native)
+        if self.kind == "text" and (found := find_labels(_chunked(column.to_arrow()))):
+            return found
+        absent = column.is_null().to_numpy()  # Nulls go first, or integers would become floats.
+        present = self._factorise(column.drop_nulls().to_numpy())
+        codes = np.full(len(absent), -1, np.int32)
+        codes[~absent] = present.codes
+        return present._replace(codes=codes)
+
+    def _factorise(self, values: Any) -> Labels:
+        try:
+            codes, levels = pd.factorize(values)
+        except TypeError as error:
+            raise TypeError(f"{self.place} must hold real numbers or labels: {error}") from None
+        if levels.dtype.kind == "f" and np.isinf(np.asarray(levels)).any():
+            row = np.isinf(self.numbers).argmax()
+            raise ValueError(f"{self.place} has an infinite value at row {row}")
+        return Labels(codes, levels.tolist(), False)
+
+    @once
+    def missing(self) -> Array | None:
+        return self.labels.missing() if self.kind == "text" else nan_rows(self.numbers)
+
+    def operand(self, show_missing: bool) -> Any:
+        """What Python code in a formula sees: a pandas series, whatever the table's library."""
+        if self.kind == "text":
+            codes, levels, declared = self.labels
+            if declared:
+                return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=True))
+            return pd.Series(np.fromiter([*levels, np.nan], object).take(codes), dtype=object)
+        if self.kind == "boolean" and not (show_missing and self.missing is not None):
+            values = self.numbers == 1
+        else:  # Read-only, so that no function can write to the caller's memory.
+            values = self.numbers.astype(np.float64, copy=False).view()
+            values.setflags(write=False)
+        return pd.Series(values, copy=False) if values.ndim == 1 else values
+
+
+def nan_rows(values: Array) -> Array | None:
+    """A mask of the rows that have a NaN, if any do."""
+    if (
+        values.dtype.kind != "f"
+        or not values.size
+        or not math.isnan(np.minimum.reduce(values, None))
+    ):
+        return None
+    found: Any = np.isnan(values)
+    return found if values.ndim == 1 else found.any(axis=1)
+
+
+def _from_pandas(native: Any) -> Any:
+    """The column's own array if NumPy holds it, and else a narwhals series."""
+    if isinstance(native.dtype, np.dtype | pd.SparseDtype):
+        return native.to_numpy()
+    series = nw.from_native(native, series_only=True)
+    if isinstance(native.dtype, pd.ArrowDtype) and series.dtype == nw.Categorical:
+        return nw.from_native(_chunked(native.array.__arrow_array__()), series_only=True)
+    return series
+
+
+def _chunked(array: Any) -> Any:
+    import pyarrow as pa
+
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def _to_array(column: Any) -> Array:
+    if np.ma.is_masked(column):
+        objects = column.data.astype(object)
+        objects[column.mask] = None
+        return objects
+    if isinstance(column, list | tuple) and not (column and np.ndim(column[0])):
+        return np.fromiter(column, object, len(column))  # Or NaN among strings would be "nan".
+    return np.asarray(column)

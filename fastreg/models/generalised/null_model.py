@@ -1,0 +1,90 @@
+"""A generalised linear model without its slopes: the null deviance, and a point to fall back on."""
+
+import math
+from functools import cached_property
+
+from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.irls import response
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.links import PREDICTOR
+
+from ...data.columns import Array
+from ...engine.reweighting import Reweighting
+from ...engine.search import search
+from ...engine.source import Source
+from .family import Family, survey_response
+
+#: Reading this many values of X to no purpose costs less than making a source without them.
+_FEW_VALUES = 30_000
+#: A null deviance is taken from sums over y if they are at most this many times as large.
+_CANCELLATION = 64
+
+
+class NullModel:
+    """For `main`, whose units it takes."""
+
+    def __init__(self, model: Family, main: Reweighting) -> None:
+        self.model, self.main = model, main
+        #: As a pair, once `deviance` has found it.
+        self.intercept = [0.0, 0.0]
+
+    @cached_property
+    def _source(self) -> Source:
+        return self.main.source.without_design()
+
+    def _units(self) -> list[float]:
+        """Of the response and the weights."""
+        return [self.main.state.item(at) for at in _unit_places(self.main)]
+
+    def survey(self) -> list[float]:
+        """As `survey_response`, for `main`'s θ or power."""
+        fit, source = self.main, self.main.source
+        few = source.resident and source.x.rows * fit.layout.p < _FEW_VALUES
+        if not few or source.drop or source.x.sparse or self._units() != [1, 1]:
+            fit = Reweighting(self._source, fit.rule)
+            fit.controls[s.FIRST] = self.main.controls[s.FIRST]
+        return survey_response(self.model, fit, source)
+
+    def deviance(self, sums: list[float], controls: Array, tol: float) -> float:
+        """Or infinity, if there is no valid mean."""
+        source, units = self.main.source, self._units()
+        mean = sums[response.TOTAL] / sums[response.MASS]
+        start = self.model.convert([mean], PREDICTOR)
+        simple = source.intercept and source.offset is None and controls[s.Y_FACTOR] == 1
+        if simple and units == [1, 1] and (found := self._from_sums(sums, mean)) is not None:
+            self.intercept = [start.item(), 0.0]
+            return found
+        fit = Reweighting(self._source, self.main.rule)
+        fit.controls[: s.CLASSES], fit.controls[s.WATCHED] = controls[: s.CLASSES], 0
+        for at, unit in zip(_unit_places(fit), units, strict=True):
+            fit.state[at] = unit
+        if not source.intercept:
+            return fit.sums().item(s.LOSS)
+        if source.offset is None:
+            fit.set_coefficients(start)
+            found = fit.minimum(tol)
+        else:
+            search(fit, 0.0, math.inf, None, tol, 100)
+            found = fit.controls.item(s.OBJECTIVE)
+        self.intercept = fit.pairs.tolist()
+        return found
+
+    def _from_sums(self, sums: list[float], mean: float) -> float | None:
+        """With no pass, for the families that have an entropy."""
+        own, mass = sums[response.ENTROPY], sums[response.MASS]
+        if math.isnan(own) or not mean > 0:
+            return None
+        fitted, rest = math.log(mean), sums[response.REST] / mass
+        size = abs(own) + mass * (mean if self.model.kernel == "poisson" else 1)
+        if self.model.kernel == "binomial":
+            small, size = min(mean, rest), abs(own)
+            fitted = small * math.log(small) + (1 - small) * math.log1p(-small)
+        else:
+            fitted *= mean if self.model.kernel == "poisson" else -1
+        half = own - mass * fitted
+        return 2 * half if size < _CANCELLATION * half < math.inf else None
+
+
+def _unit_places(fit: Reweighting) -> list[int]:
+    layout = fit.layout
+    return [layout.scale + layout.p, layout.scale + layout.columns + WEIGHT]

@@ -1,0 +1,119 @@
+"""The result of `ols`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Array
+from ...results import summary as text
+from ...results.fit import LikelihoodFit, Pick
+from ...results.frozen import lazy, quiet
+from ...results.inference import f_tail
+from ...results.influence import Influence
+
+
+class LinearFit(LikelihoodFit):
+    """A least-squares fit. It is immutable, and its members are computed when first asked for.
+
+    `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
+    ValueError if those have changed. With several responses, `fitted`, `resid` and predictions have
+    a column for each, and other members that depend on the response have a leading axis.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
+    (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
+    """
+
+    _normal = True
+
+    @lazy
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals."""
+        return self._each(self._solution.unscaled_rss())
+
+    @lazy
+    def sigma(self) -> Any:
+        """The residual standard error: √(`rss` / `df_resid`)."""
+        return self._each(np.sqrt(self._solution.variance) / self._solution.residual_scales)
+
+    @property
+    def _df_model(self) -> int:
+        return self.rank - self._solution.layout.intercept
+
+    @lazy
+    def r2(self) -> Any:
+        """The share of y − offset's variation that is explained. With no intercept, about zero."""
+        explained = self._solution.explained
+        with quiet():
+            return self._each(explained / (explained + self._solution.rss))
+
+    @lazy
+    def adj_r2(self) -> Any:
+        """R² adjusted for the number of coefficients."""
+        solution = self._solution
+        with quiet():
+            total = (solution.explained + solution.rss) / (self._df_model + self.df_resid)
+            return self._each(1 - solution.variance / total)
+
+    @lazy
+    def f_statistic(self) -> Any:
+        """The classic F test that all slopes are zero. For one that follows `cov=`, use `test`."""
+        with quiet():
+            explained = self._solution.explained / (self._df_model or math.nan)
+            return self._each(explained / self._solution.variance)
+
+    @lazy
+    def f_p_value(self) -> Any:
+        """The p-value of `f_statistic`."""
+        return self._each(f_tail(np.atleast_1d(self.f_statistic), self._df_model, self.df_resid))
+
+    @lazy
+    def loglik(self) -> Any:
+        """The Gaussian log-likelihood."""
+        solution, n = self._solution, self.n_obs
+        with quiet():
+            spread = np.log(2 * math.pi * solution.rss / n) - 2 * np.log(solution.response_scales)
+        return self._each((solution.log_weights - n * (spread + 1)) / 2)
+
+    @lazy
+    def _parameters(self) -> int:
+        return self.rank + 1
+
+    @lazy
+    def vif(self) -> Array:
+        """Variance inflation factors, in the order of `names`. NaN for the intercept.
+
+        Without an intercept, columns are not centred.
+        """
+        scaled = self._covariance.inverse * self._solution.norms[:, None]
+        factors = np.where(self._solution.kept, np.einsum("ij,ij->i", scaled, scaled), np.nan)
+        factors[: self._solution.layout.intercept] = np.nan
+        return factors
+
+    @lazy
+    def press(self) -> Any:
+        """The weighted sum of squared leave-one-out prediction errors."""
+        return self._each(self._influence._press())
+
+    def influence(self) -> Influence:
+        """Leverage, Cook's distance and the other deletion diagnostics."""
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        return Influence.of(self._rows(), self._covariance, self._flat)
+
+    def _title(self) -> str:
+        return "Least squares"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        number, freedom = text.number, text.freedom(self.df_resid)
+        return [
+            f"Residual standard error: {number(pick(self.sigma))} on {freedom}",
+            f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"
+            + ("" if self._solution.layout.intercept else " (about zero, with no intercept)"),
+            f"{'Classic ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
+            f"on {self._df_model} and {freedom}, p-value: {text.p_value(pick(self.f_p_value))}",
+        ]

@@ -1,0 +1,82 @@
+"""Least squares."""
+
+from typing import Any, Literal
+
+from ...data.keywords import takes_formula
+from ...engine.arrays import with_groupings
+from ...engine.solution import least_squares
+from ...intake import HopefulSource, to_source
+from ...results import sandwich
+from .. import refits
+from ..gaps import warn_of_gaps
+from .linear_fit import LinearFit
+
+
+@takes_formula
+def ols(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    cov: str = "classic",
+    clusters: Any = None,
+    lags: int | None = None,
+    missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
+) -> LinearFit:
+    """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)².
+
+    Parameters
+    ----------
+    X : array, list or data frame, of shape (n, p) or (n,)
+        Any real dtype and layout. It is read in place and never changed.
+        Or a formula such as "y ~ x + C(g)", which is run as Python code.
+        A `numpy.memmap`, a Dask collection, a `LazyFrame` or an Arrow data set is read in chunks.
+    y : shape (n,), or (n, k) for k responses on one factorisation
+        With a formula, its table. `weights`, `offset` and `clusters` may then name columns.
+    intercept : bool
+        Whether to fit one. It is `coef[0]`; do not add a column of ones to X.
+    weights : shape (n,)
+        Precisions, as in R. A weight of zero takes its row out of the fit.
+    offset : shape (n,)
+        A known part of the response.
+    cov : "classic", "HC0", "HC1", "HC2", "HC3", "cluster" or "HAC"
+        The covariance behind `se`, `p_values`, `conf_int`, `test` and the intervals of `predict`.
+    clusters : n labels, or two sets of them
+        For `cov="cluster"`.
+    lags : int
+        For `cov="HAC"` (Newey–West). The default is ⌊4 (n / 100)^(2/9)⌋.
+    missing : "raise" or "drop"
+        What to do about a row with NaN, None or a masked entry. The default is "raise" for arrays
+        and "drop" for a formula.
+    progress : bool
+        Whether passes over data that are larger than memory show a bar. By default one appears on
+        a terminal or in a notebook after two seconds.
+
+    A column that depends on earlier ones, to within rounding, gets a NaN coefficient and a
+    `RankWarning`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.names, fit.coef
+    (('Intercept', 'x1'), array([1.15, 1.94]))
+    >>> fit = fr.ols("y ~ g", {"y": [1, 3, 6, 8], "g": ["a", "a", "b", "b"]})
+    >>> fit.names, fit.coef
+    (('Intercept', 'g[T.b]'), array([2., 5.]))
+    """
+    source = to_source(X, y, intercept, weights, offset, missing, clusters, True, progress)
+    request = None
+    if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
+        request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
+        source = with_groupings(source, request.groupings)
+    if type(source) is HopefulSource:
+        source, solution = source.solve()
+    else:
+        solution = least_squares(source, final=True)
+    meat = request and sandwich.estimate(request, source, solution)
+    fit = LinearFit(source, solution, meat, _request=request, _refit=refits.linear)
+    if source.drop or solution.rank < source.layout.p:
+        warn_of_gaps(fit, source)
+    return fit

@@ -1,0 +1,1 @@
+"""M-estimates, quantiles and other norms."""

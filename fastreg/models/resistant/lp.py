@@ -1,0 +1,186 @@
+"""Least powers of the residuals."""
+
+import math
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.losses import power_rule, power_summary_rule
+from fastreg_kernels.irls.scale import order_statistic
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import DONE
+
+from ...checks import to_number
+from ...data.columns import Array
+from ...data.keywords import takes_formula
+from ...engine.reweighting import Outcome, Reweighting
+from ...engine.search import NARROW
+from ...engine.solution import Solution, least_squares
+from ...intake import to_single_source
+from .. import refits
+from ..gaps import warn_of_gaps, warn_unconverged
+from .quantile import NormFit, fit_quantile
+from .residual_fit import on_design, start_from
+
+_MAX_STEPS, _LEAST_BLUR = 200, 1e-11
+#: A blur under this share of the mean residual does not show in the objective.
+_FINE = 1e-8
+#: Outside these powers, the rows' weights span many orders of magnitude.
+_GENTLE, _STEEP = 1.25, 8
+#: More rows than this for each coefficient are many.
+_ROWS_EACH = 100
+
+
+@takes_formula
+def lp(
+    X: Any,
+    y: Any,
+    p: float,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> NormFit:
+    """Minimise Σ wᵢ |rᵢ|^p, for a finite p ≥ 1.
+
+    The other arguments are those of `ols`, with one response. Standard errors assume that the
+    errors share one distribution, except at p = 1, which is `lad`.
+
+    >>> import fastreg as fr
+    >>> fr.lp([-1, -1, 1, 1], [0, 2, 4, 6], p=4).coef.round(6)
+    array([3., 2.])
+    """
+    p = to_number("p", p, "finite and at least 1", lambda x: x >= 1)
+    source, description = (
+        to_single_source(X, y, intercept, weights, offset, missing),
+        f"L{p:g} regression",
+    )
+    if p == 1:
+        return fit_quantile(source, 0.5, 2, description)
+    plain = least_squares(source)
+    fit = start_from(source, plain, power_rule)
+    outcome = _descend(fit, plain, p)
+    objective, variance = _summarise(fit, plain, p)
+    result = NormFit(
+        source,
+        on_design(plain, fit.pairs, variance),
+        None,
+        _refit=partial(_refit, p),
+        _description=description,
+        objective=objective,
+        converged=outcome.converged,
+        n_iter=outcome.steps,
+    )
+    warn_of_gaps(result, source)
+    if not outcome.converged:
+        warn_unconverged(outcome.steps)
+    return result
+
+
+def _refit(p: float, fit: NormFit, counts: Array) -> Array:
+    source = refits.counted(fit, counts)
+    plain = refits.full_rank(fit, source)
+    refit = start_from(source, plain, power_rule)
+    done = _descend(refit, plain, p).converged
+    return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)
+
+
+def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
+    """Powers, blurs and tolerances that lead from least squares to p.
+
+    Newton's method crawls on a high power, and overshoots on the sharp corner of a low one.
+    Where the rows are `many`, they round that corner off between them.
+    """
+    if many and _GENTLE <= p <= 4:
+        easier = [(p, 1e-4, 1e-10)] if p < 2 else []
+    elif p >= 2:
+        easier = [(2.0**i, _LEAST_BLUR, 1e-3) for i in range(2, math.ceil(math.log2(p)))]
+    else:
+        blurs = [10.0**-digits for digits in range(1, 11, 1 if p < _GENTLE else 3)]
+        easier = [(p, blur, max(0.01 * blur**2, 1e-16)) for blur in blurs]
+    # Under a steep power, a group of rows with smaller residuals barely shows in the objective.
+    return [*easier, *((p, _LEAST_BLUR, tol) for tol in (1e-18, 1e-30)[: 1 + (p > _STEEP)])]
+
+
+def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
+    """Go through the stages."""
+    c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
+    if not plain.rss[0]:
+        return outcome
+    stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)
+    roots, moved = _roots(fit, plain), True
+    root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
+    rounding, middle = c.item(s.LEAST_SCALE) / root, (plain.n_obs + plain.rank - 1) // 2
+    if 2 <= p <= _STEEP:
+        c[s.NEWTON], c[s.FAR] = 1, 0 if plain.rank <= NARROW else c[s.FAR]
+    for stage in stages:
+        power, blur, tol = stage
+        if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
+            sizes = _sizes(fit, roots)
+            if p > 2:
+                size, mean = _in_fit(sizes, fit).max(), 0.0
+            else:
+                mean = _in_fit(sizes, fit).mean() if p < 2 else 0.0
+                size = order_statistic(fit.source.x.rows, sizes, middle)
+            c[s.SCALE] = scale = max(size, rounding)
+        elif p >= _GENTLE and stage is not stages[-1]:
+            continue
+        c[s.FIRST], c[s.BEST_RANK] = power, 0
+        c[s.SECOND] = max(blur, rounding / scale) if p < 2 else blur
+        last = fit.run(tol, _MAX_STEPS)
+        if power > _STEEP and not fit.sums()[s.LOSS] <= c[s.OBJECTIVE] * (1 + 1e-13 * power):
+            fit.pairs[:] = fit.accepted()  # Rows of no weight did not hold the last step back.
+        outcome, moved = last.after(outcome), p > 2 or last.steps > 2
+        if not last.converged and settled is not None:  # Ties or rounding allow no more.
+            fit.pairs[:] = settled
+            return Outcome(DONE, outcome.steps, True)
+        if last.converged and (power == p > 2 or c[s.SECOND] * scale < _FINE * mean):
+            settled = fit.pairs.copy()
+    return fit.settle(outcome)
+
+
+def _roots(fit: Reweighting, plain: Solution) -> Array | None:
+    return None if fit.source.weights is None else plain.rows(fit.source, outputs.ROOTS).roots
+
+
+def _sizes(fit: Reweighting, roots: Array | None) -> Array:
+    """As `fit.sizes`, without the weights."""
+    sizes = fit.sizes()
+    if roots is not None:
+        np.divide(sizes[: len(roots)], roots, out=sizes[: len(roots)], where=roots > 0)
+    return sizes
+
+
+def _in_fit(sizes: Array, fit: Reweighting) -> Array:
+    sizes = sizes[: fit.source.x.rows]
+    return sizes if fit.controls[s.ROWS] == len(sizes) else sizes[sizes < np.inf]
+
+
+def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float]:
+    """The objective, and Huber's E(wψ²) / (Eψ′)² with ψ = sign(r)·|r|^(p − 1)."""
+    c, n, size = fit.controls, plain.n_obs, fit.controls[s.SCALE]
+    if not (
+        2 < p <= _STEEP and size
+    ):  # Otherwise the last stage's scale keeps the powers in range.
+        sizes = _sizes(fit, _roots(fit, plain))
+        if not (size := _in_fit(sizes, fit).max()):
+            return 0.0, 0.0 if plain.df_resid else math.nan
+        if p < 2:
+            middle = order_statistic(fit.source.x.rows, sizes, (n - 1) / 2)
+            c[s.SECOND] = middle / size * n ** (-1 / 3)
+    c[s.SCALE], c[s.FIRST] = size, p
+    sums, unit = fit.sums(power_summary_rule), plain.response_scales[0]
+    with np.errstate(
+        all="ignore"
+    ):  # The factors may be out of range although their product is not.
+        exponent = p * np.log2(size / unit) + 2 * np.log2(unit / plain.residual_scales[0])
+        squares, slope = (
+            sums[s.MOMENTS] / (plain.df_resid or math.nan),
+            sums[s.MOMENTS + 1] / sums[s.SIZE],
+        )
+        return float(np.exp2(np.log2(sums[s.LOSS]) + exponent)), float(
+            squares * (size / slope) ** 2
+        )

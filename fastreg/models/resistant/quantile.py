@@ -1,0 +1,203 @@
+"""Quantile regression and least absolute deviations."""
+
+import math
+from functools import partial
+from statistics import NormalDist
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.losses import check_rule
+from fastreg_kernels.linear import rows as outputs
+
+from ...checks import to_number
+from ...data.columns import Array
+from ...data.keywords import takes_formula
+from ...engine.reweighting import Reweighting
+from ...engine.solution import Solution, least_squares
+from ...engine.source import Source
+from ...engine.vertex import Vertices, band_rows
+from ...intake import to_single_source
+from ...results import summary as text
+from ...results.fit import IterativeFit, Pick
+from ...results.sandwich import Factors, Sandwich
+from .. import refits
+from ..gaps import warn_of_gaps, warn_unconverged
+from .residual_fit import on_design, residual_size, start_from
+
+
+class NormFit(IterativeFit):
+    """The minimiser of a sum over the residuals: a quantile, LAD or ℓp fit.
+
+    >>> import fastreg as fr
+    >>> fit = fr.lad([0, 1, 2, 3, 4], [1, 3, 9, 7, 9])
+    >>> fit.objective, fit.resid.round(9) + 0
+    (4.0, array([0., 0., 4., 0., 0.]))
+    """
+
+    _description: str
+    #: That sum, with the weights in it.
+    objective: float
+
+    def _title(self) -> str:
+        return self._description
+
+    def _measures(self, pick: Pick) -> list[str]:
+        lines = [f"Objective: {text.number(self.objective, 7)} on {text.freedom(self.df_resid)}"]
+        if self.df_resid and np.isnan(self.se).all():
+            lines.append("No standard errors: too few rows or too many ties to estimate a density")
+        return lines if self.converged else [*lines, self._progress()]
+
+
+@takes_formula
+def quantile(
+    X: Any,
+    y: Any,
+    q: float = 0.5,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> NormFit:
+    """Minimise Σ wᵢ ρ_q(rᵢ) exactly, where ρ_q(r) is q·r above zero and (q − 1)·r below.
+
+    The other arguments are those of `ols`, with one response. If the minimiser is not unique, the
+    result is one of its corners. Standard errors are those that R's quantreg calls "nid".
+
+    >>> import fastreg as fr
+    >>> fr.quantile([0, 1, 2, 3, 4], [1, 3, 9, 7, 9], q=0.25).coef.round(9)
+    array([1., 2.])
+    """
+    q = to_number("q", q, "strictly between 0 and 1", lambda x: 0 < x < 1)
+    source = to_single_source(X, y, intercept, weights, offset, missing)
+    return fit_quantile(source, q, 1, f"Quantile {q:g} regression")
+
+
+@takes_formula
+def lad(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> NormFit:
+    """Minimise Σ wᵢ |rᵢ| exactly. This is `quantile` at the median, with twice its `objective`.
+
+    >>> import fastreg as fr
+    >>> fr.lad([0, 1, 2, 3, 4], [1, 3, 9, 7, 9]).objective
+    4.0
+    """
+    source = to_single_source(X, y, intercept, weights, offset, missing)
+    return fit_quantile(source, 0.5, 2, "Least absolute deviations")
+
+
+def fit_quantile(source: Source, q: float, multiple: int, description: str) -> NormFit:
+    plain = least_squares(source)
+    blurred = start_from(source, plain, check_rule)
+    vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
+    steps = 0
+
+    def solve(share: float) -> tuple[Array, bool]:
+        nonlocal steps
+        if vertices.merges:
+            steps += _approach(blurred, share, vertices)
+        r, rounds, confirmed = vertices.solve(share, blurred.pairs, blurred.buffer)
+        steps += rounds
+        return r, confirmed
+
+    r, converged = solve(q)
+    solution, n_iter = on_design(plain, vertices.pairs, 1.0), steps
+    total = float(np.einsum("i,i", vertices.weights, np.maximum(q * r, (q - 1) * r)))
+    width = _bandwidth(q, plain.n_obs)
+    spread = solve(q - width)[0]
+    spread -= solve(q + width)[0]
+    with np.errstate(all="ignore"):
+        floor = 1e-8 * np.median(np.abs(spread[:: 1 + len(r) // 1000])) + 10 * vertices.rounding
+        density = np.where(spread > floor, 2 * width / spread, 0.0)
+    units = plain.residual_scales[0], plain.response_scales[0]
+    fit = NormFit(
+        source,
+        solution,
+        _sandwich(source, plain, q, density, vertices.roots),
+        _refit=partial(_refit, q),
+        _description=description,
+        objective=float(multiple * total / units[0] * (units[1] / units[0])),
+        converged=converged,
+        n_iter=n_iter,
+    )
+    warn_of_gaps(fit, source)
+    if not converged:
+        warn_unconverged(n_iter)
+    return fit
+
+
+def _refit(q: float, fit: NormFit, counts: Array) -> Array:
+    source = refits.counted(fit, counts)
+    plain = refits.full_rank(fit, source)
+    blurred = start_from(source, plain, check_rule)
+    vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
+    blurred.set_coefficients(np.nan_to_num(fit.coef))
+    if vertices.merges:
+        _approach(blurred, q, vertices)
+    done = vertices.solve(q, blurred.pairs, blurred.buffer)[2]
+    return refits.converged(on_design(plain, vertices.pairs, math.nan).coefficients(), done)
+
+
+def _approach(fit: Reweighting, q: float, vertices: Vertices) -> int:
+    """Blur less and less, until about a band of rows lies in the blur. Returns the steps taken.
+
+    The blur that suited one quantile is kept for its neighbours.
+    """
+    c, steps, tail = fit.controls, 0, min(q, 1 - q)
+    root = vertices.roots.sum() / c[s.ROWS]
+    share = min(0.5 * band_rows(fit.layout.p) / c[s.ROWS], 0.1)
+    c[s.FIRST], c[s.FAR], neighbour = q, 1e-3, bool(c[s.SCALE])
+    if not neighbour:
+        if abs(q - 0.5) > 0.3 and fit.layout.intercept:  # Far out in a tail, steps would be short.
+            r = vertices.residuals(fit.pairs)[vertices.roots > 0]
+            r = r[:: 1 + int(len(r) * tail / 100)]
+            fit.pairs[0] += np.partition(r, place := int(q * len(r)))[place]
+        c[s.SCALE] = 0.2 * residual_size(fit, max(share, tail)) / root
+    for _ in range(40):
+        c[s.BEST_RANK] = 0
+        taken = fit.run(0.03 * share**2, 30).steps
+        steps += taken
+        if neighbour and taken < 6:
+            break
+        wanted = residual_size(fit, share) / root
+        if c[s.SCALE] < 2 * wanted:
+            break
+        c[s.SCALE] = max(wanted, c[s.SCALE] / 40)
+    return steps
+
+
+def _bandwidth(q: float, n: int) -> float:
+    """Hall and Sheather's, halved until q ± it are quantiles."""
+    normal = NormalDist()
+    x = normal.inv_cdf(q)
+    width = (1.5 * (normal.inv_cdf(0.975) * normal.pdf(x)) ** 2 / ((2 * x * x + 1) * n)) ** (1 / 3)
+    while not width < min(q, 1 - q):
+        width /= 2
+    return width
+
+
+def _sandwich(source: Source, plain: Solution, q: float, density: Array, roots: Array) -> Sandwich:
+    """q(1 − q) H⁻¹ J H⁻¹, with H = Σ w·density·xxᵀ and J = Σ w² xxᵀ, for whitened rows."""
+    kept, weighted = plain.kept, source.weights is not None
+    bread, meat = Factors(plain), Factors(plain)
+    for rows, values in plain.row_blocks(source, outputs.WHITENED):
+        bread.add(0, values.vectors * np.sqrt(density[rows, None]))
+        if weighted:
+            meat.add(0, values.vectors * roots[rows, None])
+    h, factor = bread.factors[0][:, kept], np.zeros((len(kept), len(kept)))
+    _, sizes, axes = np.linalg.svd(h, full_matrices=False)
+    defined = plain.df_resid and plain.rank and sizes[-1] > 1e-7 * sizes[0]
+    if defined:
+        j = meat.factors[0][:, kept] if weighted else np.eye(len(kept))[:, kept]
+        factor[:, kept] = j @ (axes.T / sizes**2) @ axes
+    weight = q * (1 - q) if defined else math.nan
+    return Sandwich([[(weight, factor)]], 'from the density at each row ("nid")')

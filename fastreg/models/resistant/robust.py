@@ -1,0 +1,230 @@
+"""M-estimation and MM-estimation."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.loop import EXHAUSTED
+from fastreg_kernels.irls.losses import LOSSES, ROBUST_WEIGHTS, robust_rule
+from fastreg_kernels.irls.scale import huber_variance, median_scale
+from fastreg_kernels.linear import rows as outputs
+
+from ...alerts import RankWarning, warn
+from ...checks import check_choice, check_limits, to_number
+from ...data.columns import Array
+from ...data.keywords import takes_formula
+from ...engine.reweighting import Estimate, Outcome, Reweighting, output
+from ...engine.solution import Solution, least_squares
+from ...engine.source import Source
+from ...intake import to_single_source
+from ...results import summary as text
+from ...results.covariance import Covariance
+from ...results.fit import IterativeFit, Pick
+from ...results.frozen import lazy
+from ...results.influence import Influence
+from ...results.reweighted import RobustInfluence
+from .. import refits
+from ..gaps import warn_of_gaps, warn_unconverged
+from .high_breakdown import s_estimate
+from .residual_fit import on_design, start_robust
+
+#: A rejected row keeps a trace of weight. If only such rows have a column, its pivot shrinks more.
+_LOST = 1e-70
+
+
+class Unsupported(Estimate):
+    """An estimate with `lost` coefficients, which keep their values but have no variance."""
+
+    __slots__ = ("_lost",)
+
+    def __init__(self, whole: Estimate, lost: Array) -> None:
+        super().__init__(whole.layout, whole.state, whole.variance[0])
+        self._lost = lost
+
+    @property
+    def kept(self) -> Array:
+        return super().kept & ~self._lost
+
+    def inverse(self, shifted: bool = False) -> Array:
+        return Solution(self.layout, self.state).inverse(shifted)
+
+
+class RobustFit(IterativeFit):
+    """A robust fit. Its covariance is Huber's, as in R's `MASS::rlm`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.robust(range(7), [0.1, 2, 3.9, 60, 8.2, 10, 11.9], loss="bisquare")
+    >>> fit.robust_weights.round().astype(int)
+    array([1, 1, 1, 0, 1, 1, 1])
+    """
+
+    _weighted: Estimate  # the last weighted fit
+    _description: str
+    _settings: dict[str, Any]  # the arguments that chose the estimate
+    #: Of the residuals. It is 0 if more than half the rows lie exactly on the fit.
+    scale: float
+
+    @lazy
+    def robust_weights(self) -> Array:
+        """From 1 for an ordinary row down to 0 for a rejected one, without the caller's weights."""
+        wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
+        return self._weighted.rows(self._rows(), wanted).responses[0]
+
+    def influence(self) -> Influence:
+        """Deletion diagnostics of the last weighted fit.
+
+        >>> import fastreg as fr
+        >>> fit = fr.robust(range(7), [0.1, 2, 3.9, 60, 8.2, 10, 11.9], loss="bisquare")
+        >>> int(fit.influence().std_resid.argmax())
+        3
+        """
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        return RobustInfluence.of(self._rows(), Covariance(self._weighted, None), True)
+
+    def _title(self) -> str:
+        return self._description
+
+    def _measures(self, pick: Pick) -> list[str]:
+        scale = f"Residual scale: {text.number(self.scale)} on {text.freedom(self.df_resid)}"
+        return [scale, self._progress()]
+
+
+@takes_formula
+def robust(
+    X: Any,
+    y: Any,
+    *,
+    loss: str | None = None,
+    tuning: Any = None,
+    method: Literal["m", "mm"] = "m",
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    max_iter: int = 500,
+    tol: float = 1e-18,
+    missing: Literal["raise", "drop"] | None = None,
+    progress: bool | None = None,
+) -> RobustFit:
+    """Solve Σ ψ(rᵢ / scale) xᵢ = 0, so that outliers count for less.
+
+    Parameters
+    ----------
+    X, y, intercept, weights, offset, missing, progress
+        As for `ols`, with one response.
+    loss : str
+        "huber" (the default), "bisquare" (the default for MM), "hampel", "andrews", "cauchy",
+        "fair", "logistic", "talwar" or "welsch".
+    tuning : float
+        Where the loss begins to give way, in units of the scale. The default keeps 95% efficiency
+        for normal errors. For "hampel" it is three corners, (2, 4, 8) by default, or the first.
+    method : "m" or "mm"
+        "m" starts from least squares and takes median|r| / 0.6745 as the scale at each step. It
+        resists outliers in y. "mm" starts from an S-estimate and keeps its scale, and resists bad
+        leverage points too. Its search is seeded, so it gives the same result each time.
+    max_iter, tol
+        The fit has converged when a step's squared length is under `tol` times Σ ψ².
+
+    >>> import fastreg as fr
+    >>> fit = fr.robust(range(7), [0, 2, 4, 60, 8, 10, 12], loss="bisquare")
+    >>> fit.coef.round(6) + 0, float(fit.robust_weights[3])
+    (array([0., 2.]), 0.0)
+    """
+    loss = to_loss(method, loss)
+    corners = to_tuning(loss, tuning)
+    check_limits(max_iter, tol)
+    in_memory = 'method="mm"' if method == "mm" else None
+    source = to_single_source(X, y, intercept, weights, offset, missing, None, progress, in_memory)
+    source.draw_sample()
+    plain = least_squares(source)
+    minimise = partial(_minimise, method, loss, corners, tol, max_iter)
+    fit, outcome = minimise(source, plain)
+    source.release()
+    c = fit.controls
+
+    scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
+    variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
+    weighted = Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss))
+    solution = on_design(plain, fit.pairs, variance)
+    lost = _lost_columns(plain, weighted)
+    result = RobustFit(
+        source,
+        solution if lost is None else Unsupported(solution, lost),
+        None,
+        _weighted=weighted,
+        _refit=partial(_refit, minimise),
+        _settings=dict(loss=loss, tuning=tuning, method=method, tol=tol, max_iter=max_iter),
+        _description=f"{method.upper()}-estimate with the {loss} loss",
+        scale=float(scale / plain.residual_scales[0]),
+        converged=outcome.converged,
+        n_iter=outcome.steps,
+    )
+    warn_of_gaps(result, source)
+    if lost is not None:
+        warn(
+            f"every row that could determine {text.name_list(result.names, lost)} was rejected as "
+            "an outlier, so that coefficient is arbitrary and has no standard error",
+            RankWarning,
+        )
+    if not outcome.converged:
+        warn_unconverged(outcome.steps, max_iter)
+    return result
+
+
+def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
+    """Those that the weights have made dependent on the others, if there are any."""
+    part = slice(plain.layout.inverse, plain.layout.inverse + plain.layout.p)
+    pivots = zip(plain.state[part].tolist(), weighted.state[part].tolist(), strict=True)
+    lost = [own != 0 and not 0 < abs(other) * _LOST < abs(own) for own, other in pivots]
+    return np.array(lost) if any(lost) else None
+
+
+def _minimise(
+    method: str, loss: str, corners: tuple[float, ...], tol: float, max_iter: int,
+    source: Source, plain: Solution,
+) -> tuple[Reweighting, Outcome]:  # fmt: skip
+    fit = start_robust(source, plain, robust_rule(loss))
+    c, found = fit.controls, True
+    if method == "m":
+        fit.rescale = median_scale
+    else:
+        found = s_estimate(fit, plain, max_iter)
+    fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
+    outcome = fit.settle(fit.run(tol, max_iter))
+    return fit, outcome if found else Outcome(EXHAUSTED, max_iter, False)
+
+
+def _refit(minimise: Callable[..., Any], fit: RobustFit, counts: Array) -> Array:
+    """On a copy of the rows, since weights here are precisions, and the scale is a median."""
+    source = fit._rows().subset(refits.repeated(counts))
+    plain = refits.full_rank(fit, source)
+    refit, outcome = minimise(source, plain)
+    coef = on_design(plain, refit.pairs, math.nan).coefficients()
+    return refits.converged(coef, outcome.converged)
+
+
+def to_loss(method: Any, loss: Any) -> str:
+    check_choice("method", method, ("m", "mm"))
+    if loss is None:
+        loss = "huber" if method == "m" else "bisquare"
+    check_choice("loss", loss, LOSSES)
+    return loss
+
+
+def to_tuning(loss: str, tuning: Any) -> tuple[float, ...]:
+    default = LOSSES[loss].tuning
+    if tuning is None:
+        return default
+    if len(default) == 1 or not np.ndim(tuning):
+        first = to_number("tuning", tuning, "positive", lambda x: x > 0)
+        return tuple(first * (corner / default[0]) for corner in default)
+    corners = tuple(to_number("tuning", corner, "positive", lambda x: x > 0) for corner in tuning)
+    if len(corners) != 3 or not corners[0] <= corners[1] < corners[2]:
+        raise ValueError(f"tuning for {loss!r} must be three rising corners, not {tuning!r}")
+    return corners

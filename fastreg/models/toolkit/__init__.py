@@ -1,0 +1,1 @@
+"""Correlation, and the smaller models that are built on the others."""

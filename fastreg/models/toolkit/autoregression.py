@@ -1,0 +1,156 @@
+"""A series regressed on its own past."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import DROPPED
+
+from ...checks import LONGEST, check_choice, to_count, to_flag
+from ...data.columns import Array, Columns, to_vector
+from ...data.faults import raise_first_fault
+from ...engine.solution import least_squares
+from ...intake import to_single_source
+from ...results import sandwich
+from ...results.fit import Pick
+from ...results.frozen import lazy, quiet, read_only
+from ...results.inference import t_quantile
+from ...results.prediction import Prediction
+from .. import refits
+from ..gaps import warn_of_gaps
+from ..linear.linear_fit import LinearFit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COVARIANCES = [kind for kind in sandwich.KINDS if kind != "cluster"]
+
+
+class AutoregressiveFit(LinearFit):
+    """A least-squares fit to lags. Per-row results are NaN for the first `order` values.
+
+    `predict` takes rows of lags, latest first, and `forecast` continues the series.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
+    >>> fit.names, fit.stationary
+    (('Intercept', 'lag1'), True)
+    """
+
+    order: int
+    _latest: Array  # the series' last values, latest first
+
+    @lazy
+    def _slopes(self) -> Array:
+        return np.nan_to_num(self.coef[-self.order :])
+
+    @lazy
+    def stationary(self) -> bool:
+        """Whether every root of 1 − Σ coefⱼ·zʲ is outside the unit circle."""
+        slopes = self._slopes
+        while len(slopes) and abs(last := slopes[-1]) < 1:  # Levinson's recursion, backwards
+            slopes = (slopes[:-1] + last * slopes[-2::-1]) / (1 - last * last)
+        return not len(slopes)
+
+    def forecast(self, steps: int = 1, *, interval: bool = False, level: float = 0.95) -> Any:
+        """The next values: an array or, with `interval`, a `Prediction`.
+
+        Its `se` is that of the forecast's error, with the coefficients taken as known.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
+        >>> fit.forecast(2, interval=True).upper.round(1)
+        array([10.9, 11.3])
+        """
+        from scipy.signal import lfilter, lfiltic
+
+        steps, interval = to_count("steps", steps), to_flag("interval", interval)
+        if steps >= LONGEST:
+            raise ValueError(f"steps must be under {LONGEST:,}, but is {steps:,}")
+        if np.isnan(self._latest).any():
+            raise ValueError(f"a forecast needs the last {self.order} values, but some are missing")
+        constant = np.full(steps, self.coef[0] if len(self.coef) > self.order else 0.0)
+        feedback = np.append(1.0, -self._slopes)
+        path = lfilter([1.0], feedback, constant, zi=lfiltic([1.0], feedback, self._latest))[0]
+        if not interval:
+            return path
+        with quiet():
+            se = self.sigma * np.sqrt(np.cumsum(lfilter([1.0], feedback, np.eye(1, steps)[0]) ** 2))
+            half = t_quantile(level, self.df_resid) * se
+            return Prediction(path, se, path - half, path + half)
+
+    def plot_forecast(
+        self, steps: int = 20, *, level: float = 0.95, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Draw the end of the series, and its forecast with a band.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
+        >>> figure = fit.plot_forecast(5)
+        """
+        from ...results.plots.toolkit import draw_forecast
+
+        return draw_forecast(self, steps, level, ax)
+
+    def _title(self) -> str:
+        return f"Autoregression of order {self.order}"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        return [*super()._measures(pick), "Stationary" if self.stationary else "NOT stationary"]
+
+
+def ar(
+    series: Any,
+    order: int,
+    *,
+    intercept: bool = True,
+    cov: str = "classic",
+    lags: int | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> AutoregressiveFit:
+    """Fit yₜ = coef₀ + Σⱼ coefⱼ·yₜ₋ⱼ, for j from 1 to `order`, by least squares.
+
+    `coef[0]` is the regression's intercept, and not the mean. With `missing="drop"`, a gap takes
+    out its own row and the next `order`. `cov` and `lags` are those of `ols`, without clusters.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ar([1, 3, 7, 15, 31], 1)
+    >>> fit.coef.round(9), fit.forecast(2).round(9)
+    (array([1., 2.]), array([ 63., 127.]))
+    """
+    order, y = to_count("order", order), to_vector("series", series)
+    check_choice("missing", missing, ("raise", "drop"))
+    check_choice("cov", cov, _COVARIANCES)
+    if y.rows < (least := 2 * order + to_flag("intercept", intercept)):
+        raise ValueError(f"order={order} needs at least {least} values, but series has {y.rows}")
+    values = y.blocks[0][0].reshape(-1)
+    if not np.isfinite(values).all():
+        raise_first_fault([y], nan_allowed=missing == "drop")
+    # The lags keep the series' dtype, whose rounding decides what is collinear.
+    padded = np.empty(order + y.rows, values.dtype if values.dtype.kind == "f" else float)
+    padded[:order], padded[order:] = np.nan, values
+    x = Columns("series", np.empty((y.rows, 0)))
+    x.blocks, x.count = (
+        tuple([(padded[order - lag : -lag], 1) for lag in range(1, order + 1)]),
+        order,
+    )
+    x.names = tuple(f"lag{j + 1}" for j in range(order))
+
+    source = to_single_source(x, y, intercept, None, None, "drop")
+    solution = least_squares(source)
+    layout = solution.layout
+    solution.state[layout.factor + layout.counts + DROPPED] -= order  # They were not missing.
+    request = None if cov == "classic" and lags is None else sandwich.check_request(cov, None, lags)
+    fit = AutoregressiveFit(
+        source,
+        solution,
+        request and sandwich.estimate(request, source, solution),
+        _request=sandwich.Request("HAC", [], lags),  # so that `bootstrap` draws blocks
+        _cov_request=request,
+        _refit=refits.linear,
+        order=order,
+        _latest=read_only(padded[: -order - 1 : -1].astype(np.float64)),
+    )
+    warn_of_gaps(fit, source)
+    return fit

@@ -1,0 +1,111 @@
+"""Correlations."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
+
+from ...checks import check_choice, to_flag
+from ...data.columns import Array, Columns, to_columns
+from ...data.keywords import takes_formula
+from ...data.lazy import check_in_memory, is_chunked
+from ...engine.moments import correlate
+from ...engine.source import Source
+from ...intake import to_source
+from ..gaps import warn_dropped
+
+
+@takes_formula
+def cor(
+    X: Any,
+    y: Any = None,
+    *,
+    method: Literal["pearson", "spearman"] = "pearson",
+    missing: Literal["raise", "drop", "pairwise"] = "raise",
+    progress: bool | None = None,
+) -> Any:
+    """The correlations among X's columns, or of each with each of y's.
+
+    Parameters
+    ----------
+    X, y, progress
+        As for `ols`, a formula and its table included. y is optional.
+    method : "pearson" or "spearman"
+        Spearman's is Pearson's of the ranks, where ties share their mean rank.
+    missing : "raise", "drop" or "pairwise"
+        "drop" leaves out each row that lacks any value. With "pairwise", each pair of columns
+        takes its means and ranks from the rows that have both.
+
+    Returns a number for two vectors, and otherwise a matrix with a row for each column of X. A
+    pair with a constant column, or with fewer than two rows, gives NaN.
+
+    >>> import fastreg as fr
+    >>> round(fr.cor([1, 2, 3], [1, 3, 2]), 9)
+    0.5
+    >>> fr.cor([[1, 9], [2, 4], [3, None], [4, 1]], method="spearman", missing="pairwise")
+    array([[ 1., -1.],
+           [-1.,  1.]])
+    """
+    check_choice("method", method, ("pearson", "spearman"))
+    check_choice("missing", missing, ("raise", "drop", "pairwise"))
+    if method == "spearman":
+        check_in_memory('method="spearman"', X, y)
+    source = _to_source(X, y, missing, progress, method == "spearman")
+    if method == "pearson":
+        matrix, dropped = correlate(source, missing == "pairwise")
+    else:
+        matrix, dropped = _correlate_ranks(source, missing == "pairwise")
+    warn_dropped(dropped, source.x.rows)
+    is_vector = source.x.flat or (isinstance(X, str) and source.x.count == 1)
+    return matrix.item() if source.y and source.y.flat and is_vector else matrix
+
+
+def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Source:
+    """With an intercept, whose products with the other columns are their sums."""
+    if progress is not None:
+        to_flag("progress", progress)
+    if isinstance(X, str) and missing == "pairwise":
+        raise ValueError('missing="pairwise" needs the columns themselves, not a formula')
+    if y is not None or isinstance(X, str):
+        rule, in_memory = "drop" if missing == "drop" else "raise", "cor" if ranked else None
+        source = to_source(X, y, True, None, None, rule, progress=progress, in_memory=in_memory)
+        if source.offset or not source.x.count:
+            raise ValueError("the formula of a correlation needs a term, and takes no offset")
+        return source
+    if not ranked and is_chunked(X):
+        from ...chunks.intake import to_chunked_design
+
+        return to_chunked_design(X, missing == "drop", progress)
+    x = to_columns("X", X)
+    if not (x.rows and x.count):
+        raise ValueError(f"X is empty: it has {x.rows} rows and {x.count} columns")
+    return Source(x, intercept=True, drop=missing == "drop")
+
+
+def _correlate_ranks(source: Source, pairwise: bool) -> tuple[Array, int]:
+    source.raise_fault(nan_allowed=pairwise or source.drop)
+    sides = [source.x] if source.y is None else [source.x, source.y]
+    columns = np.concatenate([side.take(slice(None)).T for side in sides])
+    if source.drop:
+        columns = columns[:, ~np.isnan(columns).any(axis=0)]
+    columns, rows, p = np.ascontiguousarray(columns), columns.shape[1], source.x.count
+    first = 0 if source.y is None else p  # of the columns that run across the result
+    if not rows:
+        return np.full((p, len(columns) - first), np.nan), source.x.rows
+    orders = np.argsort(columns, axis=1).astype(np.int64, copy=False)
+    has_gaps = np.isnan(columns).any(axis=1)
+    ranks = np.empty_like(columns)
+    for column, order, out in zip(columns, orders, ranks, strict=True):
+        rank_rows(rows, column, order, column, out)
+    y = Columns("y", ranks[p:].T) if first else None
+    matrix = correlate(Source(Columns("X", ranks[:p].T), y, intercept=True), False)[0]
+
+    # Where either column has gaps, the pair has ranks of its own.
+    again, work = has_gaps[:p, None] | has_gaps[first:], np.empty(2 * rows)
+    for i, j in np.argwhere(again if first else np.triu(again)).tolist():
+        pair = columns[i], orders[i], columns[first + j], orders[first + j]
+        matrix[i, j] = correlate_pair(rows, *pair, work)
+        if not first:
+            matrix[j, i] = matrix[i, j]
+    return matrix, source.x.rows - rows

@@ -1,0 +1,255 @@
+"""A continuous line with breaks in its slope."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.linear import rows as outputs
+
+from ...alerts import RankWarning, warn
+from ...checks import to_count
+from ...data.columns import Array, Columns, check_aligned, to_vector
+from ...data.keywords import takes_formula
+from ...engine.breaks import Breaks
+from ...engine.solution import Solution, least_squares
+from ...engine.source import Source
+from ...results import summary as text
+from ...results.fit import Pick
+from ...results.frozen import lazy, read_only
+from ...results.influence import Influence
+from ...results.prediction import Prediction, check_interval, new_rows, predict_rows
+from ...results.reweighted import OneStepInfluence
+from .. import refits
+from ..gaps import warn_dropped
+from ..linear.linear_fit import LinearFit
+from ..resistant.residual_fit import on_design
+from .derived import DerivedFit, Moved, to_line
+
+
+class SegmentedFit(DerivedFit):
+    """`coef` has the first segment's intercept and slope, each change of slope, and each break.
+
+    Inference and influence are those of the linear model in the derivatives, as for `nls`.
+
+    >>> import fastreg as fr
+    >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+    >>> fit.names
+    ('Intercept', 'x1', 'change1', 'break1')
+    """
+
+    #: In rising order.
+    breaks: Array
+    #: Whether every choice of breaks was tried. If not, they are the best that a search found.
+    exact: bool
+    #: The residual standard error.
+    sigma: float
+    _line: LinearFit  # with the breaks taken as known
+
+    @lazy
+    def rss(self) -> float:
+        """The weighted sum of squared residuals."""
+        return self._line.rss
+
+    @lazy
+    def r2(self) -> float:
+        """The share of y's variation that is explained."""
+        return self._line.r2
+
+    @lazy
+    def loglik(self) -> float:
+        """The Gaussian log-likelihood."""
+        return self._line.loglik
+
+    @lazy
+    def names(self) -> tuple[str, ...]:
+        places = range(1, len(self.breaks) + 1)
+        more = (f"{kind}{i}" for kind in ("change", "break") for i in places)
+        return "Intercept", *(self._columns or ("x1",)), *more
+
+    @lazy
+    def slopes(self) -> Array:
+        """Of each segment."""
+        return np.cumsum(self.coef[1 : len(self.breaks) + 2])
+
+    @lazy
+    def _parameters(self) -> int:
+        return len(self.coef) + 1
+
+    @lazy
+    def fitted(self) -> Array:
+        """The broken line at x. NaN at dropped rows."""
+        return self._solution.rows(self._working_rows(), outputs.FITTED).responses[0]
+
+    @lazy
+    def resid(self) -> Array:
+        """y − `fitted`."""
+        return self._solution.rows(self._working_rows(), outputs.RESIDUALS).responses[0]
+
+    def influence(self) -> Influence:
+        """One-step deletion diagnostics.
+
+        >>> import fastreg as fr
+        >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+        >>> fit.influence().leverage.round(1)
+        array([0.7, 0.3, 0.3, 0.7, 0.7, 0.3, 0.3, 0.7])
+        """
+        return self._influence
+
+    @lazy
+    def _influence(self) -> Influence:
+        return OneStepInfluence(self._working_rows(), self._covariance, True)
+
+    def predict(  # type: ignore[override]
+        self,
+        new: Any,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        weights: Any = None,
+    ) -> Any:
+        """The broken line at `new`. The options are those of a least-squares fit.
+
+        >>> import fastreg as fr
+        >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+        >>> fit.predict([1, 6]).round(1)
+        array([1., 1.])
+        """
+        check_interval(interval, scale, True)
+        if weights is not None and interval != "prediction":
+            raise ValueError('weights applies only to interval="prediction"')
+        x = new_rows(self._plain.layout, self._recipe or self._columns, new, None).x
+        precisions = None if weights is None else to_vector("weights", weights)
+        check_aligned(x, (precisions,))
+        changes = self.coef[2 : len(self.breaks) + 2]
+        source = Source(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
+        parts = predict_rows(self._covariance, source, precisions, interval, level)
+        return Prediction(*(part[0] for part in parts)) if interval else parts[0][0]
+
+    def _title(self) -> str:
+        return "Segmented regression"
+
+    def _measures(self, pick: Pick) -> list[str]:
+        search = "the best of all" if self.exact else "the best found; NOT all were tried"
+        return [
+            f"Breaks: {', '.join(text.number(at, 7) for at in self.breaks)} ({search})",
+            f"Slopes: {', '.join(map(text.number, self.slopes))}",
+            f"Residual standard error: {text.number(self.sigma)} on {text.freedom(self.df_resid)}",
+            f"R-squared: {text.share(self.r2)}",
+        ]
+
+
+@takes_formula
+def segmented(
+    x: Any,
+    y: Any,
+    n_breaks: int = 1,
+    *,
+    weights: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+) -> SegmentedFit:
+    """Minimise Σ wᵢ (yᵢ − a − b·xᵢ − Σⱼ changeⱼ·max(xᵢ − breakⱼ, 0))².
+
+    x is one column in any order, or a formula with one numeric term. The other arguments are those
+    of `ols`. No start is needed. One break is always the best of all. So are two for up to about
+    3,800 distinct x, three for 280 and four for 80; beyond that, `exact` is false. `plot_fit()`
+    draws the line.
+
+    >>> import fastreg as fr
+    >>> fit = fr.segmented([0, 1, 2, 3, 4, 5], [0, 1, 2, 2, 1, 0])
+    >>> fit.breaks.round(9), fit.slopes.round(9)
+    (array([2.5]), array([ 1., -1.]))
+    """
+    count = to_count("n_breaks", n_breaks)
+    source, plain = to_line("segmented", x, y, weights, missing)
+    fit = _fit(source, plain, count)
+    warn_dropped(plain.dropped, source.x.rows)
+    if not (kept := fit._solution.kept).all():
+        names = text.name_list(fit.names, ~kept)
+        warn(f"{names} cannot be placed: other places fit equally well", RankWarning)
+    return fit
+
+
+def _refit(fit: SegmentedFit, counts: Array) -> Array:
+    """The breaks are searched for anew."""
+    source = refits.counted(fit, counts)
+    try:
+        return _fit(source, least_squares(source), len(fit.breaks)).coef
+    except ValueError:  # Too few values of x were drawn.
+        raise refits.RefitError(refits.DEFICIENT) from None
+
+
+def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
+    search = Breaks(*_points(source, plain))
+    if len(search.values) < 2 * count + 2:
+        raise ValueError(
+            f"n_breaks={count} needs at least {2 * count + 2} distinct values of x, but there are "
+            f"{len(search.values)}"
+        )
+    found, exact = search.find(count)
+    del search  # The design can have its memory.
+    breaks = found / plain.column_scales[1]
+    past = _hinges(source.x, breaks)
+
+    def with_design(changes: Array) -> Source:
+        design = _design(source.x, past, changes)
+        return Source(design, source.y, source.weights, None, True, source.drop)
+
+    hinges = with_design(np.empty(0))
+    line = LinearFit(hinges, least_squares(hinges), None)
+    coef = np.where(line._solution.kept, line.coef, 0.0)
+    if not plain.rss[0]:  # The points are on one line, and any change of slope is rounding.
+        coef[2:] = 0
+    working = with_design(coef[2:])
+    tangent = least_squares(working)
+    pairs = np.zeros(2 * tangent.layout.p)
+    pairs[: 2 * len(coef) : 2] = coef * tangent.response_scales / tangent.column_scales[: len(coef)]
+    units = tangent.residual_scales[0] / line._solution.residual_scales[0]
+    variance = float(line._solution.rss[0] * units**2) / (tangent.df_resid or math.nan)
+    origin = np.concatenate([np.zeros(len(coef)), breaks])
+    return SegmentedFit(
+        source,
+        Moved(on_design(tangent, pairs, variance), variance, origin),
+        None,
+        _working=working,
+        _plain=plain,
+        _refit=_refit,
+        breaks=read_only(breaks),
+        exact=exact,
+        _line=line.compact(),
+        sigma=math.sqrt(variance) / float(tangent.residual_scales[0]),
+    )
+
+
+def _points(source: Source, plain: Solution) -> tuple[Array, Array, Array | None]:
+    """x, y and any weights of the rows in the fit, in scaled units: their squares are in range."""
+    assert source.y is not None
+
+    def scaled(part: Columns, column: int) -> Array:
+        values = np.ascontiguousarray(part.blocks[0][0].reshape(-1), np.float64)
+        scale = plain.state.item(plain.layout.scale + column)
+        return values if scale == 1 else values * scale
+
+    x, y = scaled(source.x, 1), scaled(source.y, 2)
+    weights = scaled(source.weights, plain.layout.columns + WEIGHT) if source.weights else None
+    if plain.n_obs == len(x):
+        return x, y, weights
+    used = ~np.isnan(x) & ~np.isnan(y) & (weights is None or weights > 0)
+    return x[used], y[used], None if weights is None else weights[used]
+
+
+def _hinges(x: Columns, breaks: Array) -> Array:
+    """How far each x is past each break."""
+    past = x.blocks[0][0].reshape(-1) - breaks[:, None]
+    return np.maximum(past, 0, out=past)
+
+
+def _design(x: Columns, hinges: Array, changes: Array) -> Columns:
+    """The derivatives by the slope, by its changes, and by as many breaks as have `changes`."""
+    steps = (hinges[: len(changes)] > 0) * -changes[:, None]
+    design = Columns(x.argument, np.empty((x.rows, 0)))
+    design.blocks = (*x.blocks, *((column, 1) for column in (*hinges, *steps)))
+    design.count = len(design.blocks)
+    return design

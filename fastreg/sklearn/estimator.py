@@ -1,0 +1,121 @@
+"""What the estimators of `fastreg.sklearn` share: taking in data, and keeping a fit."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn import base
+from sklearn.utils import validation
+
+from fastreg_kernels.engine.readers import READABLE
+from fastreg_kernels.engine.vectors import all_finite
+
+from ..checks import check_length, to_flag
+from ..data.columns import Array, Columns, real_array, to_columns
+from ..data.faults import BadValueError, raise_first_fault
+from ..data.lazy import check_in_memory
+
+#: Values are checked by the fit's own pass over them, and are read in their own dtype.
+_AS_IT_IS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
+
+
+def _without_advice(error: BadValueError) -> BadValueError:
+    """The message for a missing value ends by naming an argument that estimators do not have."""
+    return BadValueError(str(error).partition("; pass missing=")[0])
+
+
+def _is_plain(value: Any, dimensions: int) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would pass it as it is."""
+    is_array = type(value) is np.ndarray and value.ndim == dimensions
+    return is_array and value.dtype in READABLE and value.size > 0
+
+
+class Estimator(base.BaseEstimator):
+    """The checks that scikit-learn expects, without its copies and its passes over X."""
+
+    fit_intercept: bool
+    _least_rows = 1
+    _many_responses = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = self._many_responses
+        return tags
+
+    def _check_rows(self, X: Any, reset: bool) -> Columns:
+        """Without names or an index, since scikit-learn matches both by position."""
+        least, names = self._least_rows if reset else 1, getattr(self, "feature_names_in_", None)
+        if _is_plain(X, 2) and len(X) >= least and names is None:
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == self.n_features_in_:
+                return Columns("X", X)
+        check_in_memory(type(self).__name__, X)
+        check_length("X", X)
+        is_frame = hasattr(X, "columns") and min(X.shape) >= 1
+        if reset or not is_frame or names is None or _labels(X) != names.tolist():
+            options = {"accept_sparse": "csr", "ensure_min_samples": least, **_AS_IT_IS}
+            X = validation.validate_data(self, X, reset=reset, skip_check_array=is_frame, **options)
+        columns = to_columns("X", X)
+        columns.index = None
+        if not reset:
+            columns.names = None
+        return columns
+
+    def _check_targets(self, y: Any, dtype: str | None) -> Array:
+        if _is_plain(y, 1):
+            return y
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        check_in_memory(type(self).__name__, y)
+        check_length("y", y)
+        options = _AS_IT_IS | {"dtype": dtype}
+        y = validation.check_array(y, ensure_2d=False, input_name="y", **options)
+        return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
+
+    def _shared(self, sample_weight: Any, rows: int) -> dict[str, Any]:
+        """The arguments that all models take."""
+        if sample_weight is not None:
+            check_in_memory(type(self).__name__, sample_weight)
+            sample_weight = real_array("sample_weight", sample_weight)
+            if not sample_weight.ndim:
+                sample_weight = np.broadcast_to(sample_weight, rows)
+        return {"intercept": to_flag("fit_intercept", self.fit_intercept), "weights": sample_weight}
+
+    def _keep(self, fit: Any, coef: Array) -> Self:
+        coef = np.where(np.isnan(coef), 0.0, coef)
+        self.result_ = fit.compact()
+        self.coef_ = coef[..., int(self.fit_intercept) :]
+        self.intercept_ = coef.T[0] if self.fit_intercept else np.zeros(coef.shape[:-1])[()]
+        if hasattr(fit, "n_iter"):
+            self.n_iter_ = fit.n_iter
+        return self
+
+    def _apply(self, method: str, X: Any, **options: Any) -> Array:
+        """A method of the fit, which gives NaN where scikit-learn expects an error."""
+        fit, columns = self._fitted(), self._check_rows(X, reset=False)
+        found = getattr(fit, method)(columns, **options)
+        if not all_finite(found.size, found.ravel("K")):
+            try:
+                raise_first_fault([columns], nan_allowed=False)
+            except BadValueError as error:
+                raise _without_advice(error) from None
+        return found
+
+    def _fitted(self) -> Any:
+        if not hasattr(self, "result_"):
+            validation.check_is_fitted(self, "result_")
+        return self.result_
+
+    def _call(self, model: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        try:
+            return model(*arguments, **options)
+        except BadValueError as error:
+            raise _without_advice(error) from None
+
+
+def _labels(frame: Any) -> list[Any]:
+    labels = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
+    return labels if isinstance(labels, list) else labels.tolist()

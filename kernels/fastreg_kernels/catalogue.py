@@ -1,0 +1,43 @@
+"""Every kernel, including those that factories make."""
+
+from importlib import import_module
+from pathlib import Path
+from pkgutil import walk_packages
+
+from .batch.generalised_lanes import CONVEX, family_lanes
+from .batch.robust_lanes import loss_lanes
+from .batch.rows import picker
+from .engine.readers import READABLE, reader
+from .irls.families import FAMILIES, family_rule, theta_rule
+from .irls.links import LINKS, transform
+from .irls.losses import LOSSES, robust_rule
+from .irls.response import response_step
+from .linear.influence import MEASURES, measure
+
+
+def declare_kernels() -> None:
+    """Run every kernel's factory, so that `REGISTRY` has all names. Nothing is compiled."""
+    # Some modules are imported only by the first call that needs them.
+    for module in walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        import_module(module.name)
+    for dtype in READABLE:
+        reader(dtype)
+        picker(dtype)
+    for name, links in CONVEX.items():
+        for link in links:
+            family_lanes(name, link)
+    for name in LOSSES:
+        loss_lanes(name)
+    for name in MEASURES:
+        measure(name)
+    for name, family in FAMILIES.items():
+        response_step(name)
+        for link in family.links:
+            family_rule(name, link)
+    for link in FAMILIES["negative_binomial"].links:
+        theta_rule(link)
+    for name in LINKS:
+        transform(name)
+    for name in LOSSES:
+        robust_rule(name)
+        robust_rule(name, True)
