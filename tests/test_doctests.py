@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 
+import matplotlib.pyplot as plt
 import pytest
 
 import fastreg
@@ -28,6 +29,7 @@ EXAMPLES = list(examples())
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_example(example):
     assert not doctest.DocTestRunner(verbose=False).run(example).failed
+    plt.close("all")
 
 
 def public_names():

@@ -146,3 +146,13 @@ def test_very_high_powers_on_a_few_tied_rows():
 @pytest.mark.parametrize(("n", "p", "q"), [(1001, 45, 0.5), (1500, 30, 0.97), (385, 9, 0.1)])
 def test_many_columns(n, p, q):
     assert_optimal(*problem(n, p), q, np.ones(n))
+
+
+@pytest.mark.parametrize("p", [7, 30, 300])
+def test_groups_that_barely_show_in_the_objective(p, rng):
+    groups = np.repeat(np.arange(4), 20)
+    y = groups + rng.exponential(size=80) * np.array([1e-2, 1, 1e-4, 0.3])[groups]
+    fitted = fr.lp(groups[:, None] == [1, 2, 3], y, p).fitted
+    for own in (groups == group for group in range(4)):
+        alone = fr.lp(np.ones(20), y[own], p, intercept=False).coef
+        assert_allclose(fitted[own], alone[0], atol=1e-5 * np.ptp(y[own]))

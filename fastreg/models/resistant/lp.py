@@ -7,17 +7,19 @@ from typing import Any, Literal
 import numpy as np
 
 from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.loop import STALLED
 from fastreg_kernels.irls.losses import power_rule, power_summary_rule
 from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 
 from ...checks import to_number
-from ...data.columns import Array
+from ...data.columns import Array, Columns
 from ...data.keywords import takes_formula
 from ...engine.reweighting import Outcome, Reweighting
 from ...engine.search import NARROW
 from ...engine.solution import Solution, least_squares
+from ...engine.source import Source
 from ...intake import to_single_source
 from .. import refits
 from ..gaps import warn_of_gaps, warn_unconverged
@@ -29,6 +31,12 @@ _MAX_STEPS, _LEAST_BLUR = 200, 1e-11
 _FINE = 1e-8
 #: Outside these powers, the rows' weights span many orders of magnitude.
 _GENTLE, _STEEP = 1.25, 8
+#: A row is light if it adds under this share of what the largest does to the objective.
+_LIGHT = 1e-9
+#: A direction that moves a row by under this share of the most does so only by rounding.
+_UNMOVED = 1e-9
+#: Limits on such directions, for which there is a value in each row and a level of recursion.
+_MOST_FREE, _MOST_VALUES = 200, 50_000_000
 #: More rows than this for each coefficient are many.
 _ROWS_EACH = 100
 
@@ -101,8 +109,7 @@ def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     else:
         blurs = [10.0**-digits for digits in range(1, 11, 1 if p < _GENTLE else 3)]
         easier = [(p, blur, max(0.01 * blur**2, 1e-16)) for blur in blurs]
-    # Under a steep power, a group of rows with smaller residuals barely shows in the objective.
-    return [*easier, *((p, _LEAST_BLUR, tol) for tol in (1e-18, 1e-30)[: 1 + (p > _STEEP)])]
+    return [*easier, (p, _LEAST_BLUR, 1e-18)]
 
 
 def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
@@ -134,12 +141,59 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
         if power > _STEEP and not fit.sums()[s.LOSS] <= c[s.OBJECTIVE] * (1 + 1e-13 * power):
             fit.pairs[:] = fit.accepted()  # Rows of no weight did not hold the last step back.
         outcome, moved = last.after(outcome), p > 2 or last.steps > 2
-        if not last.converged and settled is not None:  # Ties or rounding allow no more.
+        if not last.converged and settled is not None:  # Ties have shrunk the scale to no purpose.
             fit.pairs[:] = settled
             return Outcome(DONE, outcome.steps, True)
-        if last.converged and (power == p > 2 or c[s.SECOND] * scale < _FINE * mean):
+        if last.converged and c[s.SECOND] * scale < _FINE * mean:
             settled = fit.pairs.copy()
-    return fit.settle(outcome)
+    outcome = fit.settle(outcome)
+    if p > 4 and outcome.converged and (rest := _fit_light_rows(fit, plain, p)):
+        return rest.after(outcome)
+    return outcome
+
+
+def _fit_light_rows(fit: Reweighting, plain: Solution, p: float) -> Outcome | None:
+    """Minimise again along any directions that move only rows with next to no share in the sum.
+
+    Under a high power, a group with smaller residuals than the rest is lost in their rounding.
+    """
+    source, current = fit.source, on_design(plain, fit.pairs, math.nan)
+    values = current.rows(source, outputs.RESIDUALS | outputs.ROOTS)
+    used = values.roots > 0
+    r, w = np.where(used, values.responses[0], 0.0), np.where(used, values.roots, 0.0) ** 2
+    if not r.any():
+        return None
+    shares = w * np.abs(r / np.abs(r).max()) ** p
+    heavy = shares >= _LIGHT * shares.max()
+    part = least_squares(source.subset(np.flatnonzero(heavy)))
+    free = np.flatnonzero(plain.kept & ~part.kept)
+    if not len(free):
+        return None
+    if len(free) > _MOST_FREE or len(free) * len(r) > _MOST_VALUES:
+        return Outcome(STALLED, 0, False) if p > _STEEP else None
+    directions = -(part.inverse() @ part.factor[:, free]).T  # which the heavy rows cannot see
+    directions[:, 0] -= part.state[part.layout.shift + free]
+    directions[np.arange(len(free)), free] += 1
+    directions *= part.column_scales
+
+    new_rows, pairs = Source(source.x, None, None, None, source.intercept, k=1), fit.pairs.copy()
+    moves = np.zeros((len(free), len(r)))
+    for direction, move in zip(directions, moves, strict=True):
+        fit.set_coefficients(direction)
+        change = on_design(plain, fit.pairs, math.nan).rows(new_rows, outputs.FITTED).responses[0]
+        change[~used | heavy] = 0
+        np.copyto(move, change, where=np.abs(change) > _UNMOVED * np.abs(change).max())
+    fit.pairs[:], rows = pairs, np.flatnonzero(moves.any(axis=0))
+    if not len(rows):
+        return None
+    light = Source(
+        Columns("X", moves[:, rows].T), Columns("y", r[rows]), Columns("weights", w[rows])
+    )
+    start = least_squares(light)
+    rest = start_from(light, start, power_rule)
+    outcome = _descend(rest, start, p)
+    fit.set_coefficients(fit.coefficients() + rest.coefficients() @ directions)
+    return outcome
 
 
 def _roots(fit: Reweighting, plain: Solution) -> Array | None:

@@ -140,6 +140,8 @@ def _power_terms(row: Row) -> Terms:
     square = u * u + h * h
     factor = power(square, 0.5 * p - 1.0)
     weight = factor * (1.0 + (p - 2.0) * (u * u / square))
+    # A direction that only weightless rows limit would get a step too long to retreat from.
+    weight = at_least(weight, where(p > 8.0, 1e-30, 0.0))
     loss = factor * square * (2.0 * scale * scale / p)
     return Terms(loss, factor * row.value, weight, abs(row.y - row.value) + abs(row.value))
 
