@@ -83,7 +83,9 @@ class Columns:
         """A copy of some rows, as a float64 matrix."""
         if not self.blocks:
             raise ValueError(f"{self.argument} is empty: it has no columns")
-        return np.column_stack([block[rows].astype(np.float64) for block, _ in self.blocks])
+        parts = [block[rows] for block, _ in self.blocks]
+        matrices = [part[:, None] if part.ndim == 1 else part for part in parts]
+        return np.concatenate(matrices, axis=1, dtype=np.float64)
 
 
 def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -> Columns:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import RANK, SURVEYED, Layout
+from fastreg_kernels.engine.layout import RANK, SURVEYED, UNREFINED, Layout
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import loop, steps
 from fastreg_kernels.irls import state as s
@@ -281,7 +281,12 @@ class Reweighting:
         return order_statistic(rows, sizes, n // 2) or least_positive(sizes[:rows])
 
     def finished_state(self) -> Array:
-        return self.state[: -len(self.total)].copy()
+        state = self.state[: -len(self.total)].copy()
+        # Fitted values are then summed as the fit's own η was.
+        state[self.layout.moved : self.layout.gradient] = (
+            0 if self.controls[s.PRECISE] else UNREFINED
+        )
+        return state
 
 
 def least_positive(sizes: Array) -> float:
@@ -355,7 +360,13 @@ class Estimate(Solution):
         if not self._rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
             return super().row_step(source, wanted, cost)
         option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)
-        return Step(steps.row_step, cost + 5, option=option, rule=self._rule())
+        return ruled_step(steps.row_step, self._rule(), option, cost)
+
+
+@lru_cache(maxsize=256)
+def ruled_step(run: Compiled, rule: Compiled, option: int, cost: float) -> Step:
+    """A row step whose outputs come from a rule."""
+    return Step(run, cost + 5, option=option, rule=rule)
 
 
 def output(kind: int) -> int:

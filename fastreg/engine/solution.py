@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 #: Past this, inverting R is worth waking LAPACK's threads.
 _FEW_COLUMNS = 512
+_NONE = np.empty(0)
 
 
 class RowValues(NamedTuple):
@@ -237,5 +238,7 @@ def least_squares(source: Source, final: bool = False) -> Solution:
 
 def _divide(out: Array, widths: tuple[int, ...], rows: int) -> RowValues:
     k, roots, leverage, p = widths
+    if not (roots or leverage or p):
+        return RowValues(out.reshape(k, rows), _NONE, _NONE, _NONE)
     a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
     return RowValues(out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p))

@@ -333,8 +333,10 @@ class Source:
         raise_first_fault((self.x, self.y, self.weights, self.offset), nan_allowed)
 
     def _map(self, step: Step, state: Array, start: int, stop: int, out: Array) -> int:
-        chunks = min(256, 1 + int((stop - start) * step.cost / WORTH_A_THREAD))
-        return self._sweep(step, state, start, stop, _split(stop - start, chunks), out)
+        rows = stop - start
+        chunks = int(rows * step.cost / WORTH_A_THREAD)
+        chunk_rows = _split(rows, min(256, 1 + chunks)) if chunks else rows or 1
+        return self._sweep(step, state, start, stop, chunk_rows, out)
 
     def _stream(self, table: Array, state: Array) -> bool:
         """Put the summing readers in the table, if X's blocks all have one."""
@@ -342,7 +344,7 @@ class Source:
         if state.item(self.layout.moved) == UNREFINED:
             kind = streaming.PLAIN if self.y else streaming.UNCHECKED
         readers = [streaming.READERS.get((block.dtype, kind)) for block, _ in self.x.blocks]
-        if self.x.sparse or not (readers and all(readers)):
+        if self.x.sparse or not readers or None in readers:
             return False
         for b, summing in enumerate(readers):
             table[1 + BLOCK * b + READER] = summing and summing.address
@@ -356,23 +358,31 @@ class Source:
             job = step.streamed.job
         chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost / step.every
         team = np.zeros(crew.MEETINGS + (gates(layout) if step.relay else chunks), np.int64)
-
-        def task() -> None:
-            work = np.empty(layout.work_size)
-            sweep(self.layout, table, state, job, start, stop, chunk_rows, totals, team, work)
-
-        def cancel() -> None:
-            team[crew.CANCELLED] = 1
-
-        count = min(chunks, int(effort / WORTH_A_THREAD))
-        # Only the main thread hears Ctrl-C. Others, such as Dask's, would just queue for the pool.
-        lengthy = effort > _LENGTHY and threading.current_thread() is threading.main_thread()
-        if count > 1 or lengthy:
-            sweep.load()  # here, where Ctrl-C can stop a compilation
-            share(task, cancel, min(count, thread_count()), lengthy)
+        shared = layout, table, state, job, start, stop, chunk_rows, totals, team
+        if effort < 2 * WORTH_A_THREAD:
+            sweep(*shared, np.empty(layout.work_size))
         else:
-            task()
-        return int(team[crew.CHECKSUM])
+            _sweep_together(shared, min(chunks, int(effort / WORTH_A_THREAD)), effort)
+        return team.item(crew.CHECKSUM)
+
+
+def _sweep_together(shared: tuple[Any, ...], count: int, effort: float) -> None:
+    """On up to `count` threads. `shared` has all of `sweep`'s arguments but the workspace."""
+    layout, team = shared[0], shared[-1]
+
+    def task() -> None:
+        sweep(*shared, np.empty(layout.work_size))
+
+    def cancel() -> None:
+        team[crew.CANCELLED] = 1
+
+    # Only the main thread hears Ctrl-C. Others, such as Dask's, would just queue for the pool.
+    lengthy = effort > _LENGTHY and threading.current_thread() is threading.main_thread()
+    if count > 1 or lengthy:
+        sweep.load()  # here, where Ctrl-C can stop a compilation
+        share(task, cancel, min(count, thread_count()), lengthy)
+    else:
+        task()
 
 
 def _split(rows: int, chunks: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure
+from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure, round_up_to_one
 from fastreg_kernels.linear.scores import scale_block
 
 from ..data.columns import Array
@@ -71,8 +71,8 @@ class Influence(Frozen):
             self._source, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | roots | self._output
         )
         _settle(values.leverage, self._solution)
-        exact = self._solution.rss == 0  # What is left of such residuals is rounding.
-        values.responses[exact] *= 0
+        if not (rss := self._solution.rss).all():  # What is left of such residuals is rounding.
+            values.responses[rss == 0] *= 0
         return values
 
     @lazy
@@ -244,7 +244,8 @@ class Influence(Frozen):
 
 def _settle(leverage: Array, solution: Solution) -> Array:
     """Make 1 of what is 1 but for rounding."""
-    leverage[leverage > 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)] = 1
+    near = 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)
+    round_up_to_one(len(leverage), leverage, near)
     return leverage
 
 

@@ -105,7 +105,7 @@ def predict_rows(
 ) -> list[Array]:
     solution, layout, x = covariance.solution, source.layout, source.x
     if not interval:
-        return [_checked(solution.rows(source, outputs.FITTED).responses, source)]
+        return [checked(solution.rows(source, outputs.FITTED).responses, source)]
     multiple = t_quantile(level, solution.df_test)
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
@@ -122,7 +122,7 @@ def predict_rows(
             variances = np.empty((layout.k, x.rows))
             for rows, block in solution.row_blocks(source, outputs.WHITENED):
                 variances[:, rows] = covariance.variances(block.vectors)
-        fit = _checked(values.responses, source)
+        fit = checked(values.responses, source)
         se = spread = np.sqrt(variances) / solution.response_scales[:, None]
         if interval == "prediction":
             sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
@@ -134,7 +134,7 @@ def predict_rows(
         return [fit, se, fit - multiple * spread, fit + multiple * spread]
 
 
-def _checked(fit: Array, source: Source) -> Array:
+def checked(fit: Array, source: Source) -> Array:
     """A missing value gives NaN, but an infinity is an error."""
     if not all_finite(fit.size, fit.ravel("K")):
         source.raise_fault(nan_allowed=True)

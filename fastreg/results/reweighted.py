@@ -29,14 +29,19 @@ class OneStepInfluence(Influence):
         ).responses
 
     @lazy
+    def _residuals(self) -> Array:
+        """Those that the measures of deletion are made of."""
+        return self._rows.responses
+
+    @lazy
     def _own_rss(self) -> Array:
-        return np.nansum(self._rows.responses**2, axis=1)
+        return np.nansum(self._residuals**2, axis=1)
 
 
 class GeneralisedInfluence(OneStepInfluence):
     """As R's: Cook's distance uses Pearson residuals, and the other measures deviance residuals."""
 
-    _output = output(RESIDUALS["deviance"])
+    _output = output(RESIDUALS["pearson"])
     _studentise: bool
 
     def __init__(self, source: Source, covariance: Covariance, unit: float, studentise: bool):
@@ -44,11 +49,11 @@ class GeneralisedInfluence(OneStepInfluence):
         self.__dict__.update(_units=np.array([unit]), _studentise=studentise)
 
     @lazy
-    def _pearson(self) -> Array:
-        return self._detail(RESIDUALS["pearson"])
+    def _residuals(self) -> Array:
+        return self._detail(RESIDUALS["deviance"]) * (self._solution.rss != 0)[:, None]
 
     def _inputs(self, name: str) -> tuple[Array, Array]:
-        residuals = self._pearson if name == "cooks_distance" else self._rows.responses
+        residuals = self._rows.responses if name == "cooks_distance" else self._residuals
         with_dispersion = name in ("cooks_distance", "std_resid")
         return residuals, self._solution.rss if with_dispersion else self._own_rss
 
@@ -56,7 +61,11 @@ class GeneralisedInfluence(OneStepInfluence):
         if name != "student_resid":
             return super()._evaluate(name, response, rows, out)
         # Williams's blend, which is near the root of the deviance that goes with the row.
-        h, deviance, pearson = self._rows.leverage[rows], self._rows.responses[0], self._pearson[0]
+        h, deviance, pearson = (
+            self._rows.leverage[rows],
+            self._residuals[0],
+            self._rows.responses[0],
+        )
         unit = self._evaluate("sigma_loo", 0, rows) if self._studentise else self._units
         with quiet():
             share = np.where(h < 1, h / (1 - h), np.nan)
@@ -76,7 +85,7 @@ class RobustInfluence(OneStepInfluence):
         return self._detail(PLAIN_RESIDUALS)
 
     def _inputs(self, name: str) -> tuple[Array, Array]:
-        residuals = self._plain if name == "std_resid" else self._rows.responses
+        residuals = self._plain if name == "std_resid" else self._residuals
         with_scale = name in ("cooks_distance", "std_resid")
         return residuals, self._solution.rss if with_scale else self._own_rss
 

@@ -14,6 +14,7 @@ from fastreg_kernels.jit import Compiled
 from ...checks import check_choice, to_number
 from ...data.columns import Array
 from ...data.faults import BadValueError, first_row
+from ...engine.jobs import even_cuts, run_jobs
 from ...engine.reweighting import Reweighting
 from ...engine.solver import NO_ROWS
 from ...engine.source import Source, Step
@@ -24,6 +25,8 @@ _QUASI = {"quasibinomial": "binomial", "quasipoisson": "poisson"}
 _POWERS = {"gaussian": 0.0, "poisson": 1.0, "gamma": 2.0, "inverse_gaussian": 3.0}
 _KNOWN_DISPERSION = ("binomial", "poisson", "negative_binomial")
 _NAMES = (*FAMILIES, *_QUASI)
+#: Values that a thread takes through a link at a time.
+_PIECE = 1 << 16
 
 
 class Family(NamedTuple):
@@ -56,7 +59,16 @@ class Family(NamedTuple):
     def convert(self, values: Any, wanted: int, reuse: bool = False) -> Array:
         """`values` through the link (see `irls.links.transform`), in a copy unless `reuse`."""
         result: Array = (np.asarray if reuse else np.array)(values, np.float64, order="C")
-        transform(self.link)(result.size, result, wanted)
+        apply, size = transform(self.link), result.size
+        if size < 2 * _PIECE:
+            apply(size, result, wanted)
+        else:
+            apply.load()  # here, where Ctrl-C can stop a compilation
+
+            def piece(first: int, end: int) -> None:
+                apply(end - first, result.reshape(-1)[first:], wanted)
+
+            run_jobs(even_cuts(size, _PIECE), lambda: piece, None)
         return result
 
 

@@ -67,8 +67,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     @by_chunk
     def fitted(self) -> Array:
         """The means. NaN at dropped rows."""
-        eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
-        return self._family.convert(eta, MEAN, True)
+        return self._means()
 
     @lazy
     @by_chunk
@@ -76,10 +75,12 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         """y − `fitted`."""
         source = self._rows()
         assert source.y is not None
-        if "fitted" in self.__dict__:
-            self._solution.rows(source, 0)  # to be sure that y is the same
-        means, y = self.fitted, source.y.take(slice(None))[:, 0]
-        return y - means
+        means = self._means()  # anew, since that pass also shows whether y has changed
+        return np.subtract(source.y.blocks[0][0].reshape(-1), means, out=means)
+
+    def _means(self) -> Array:
+        eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
+        return self._family.convert(eta, MEAN, True)
 
     @by_chunk
     def residuals(self, kind: str = "deviance") -> Array:

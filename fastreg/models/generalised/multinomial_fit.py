@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.links import MEAN, transform
-from fastreg_kernels.irls.multinomial import multinomial_rule, solve_gram
+from fastreg_kernels.irls.multinomial import multinomial_rule, softmax, solve_gram
 from fastreg_kernels.irls.rules import DETAIL
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
@@ -18,7 +17,7 @@ from ...results import summary as text
 from ...results.fit import IterativeFit, LikelihoodFit, Pick
 from ...results.frozen import lazy, quiet
 from ...results.inference import t_quantile
-from ...results.prediction import Prediction, check_interval, new_rows
+from ...results.prediction import Prediction, check_interval, checked, new_rows
 
 
 def _rule() -> Compiled:
@@ -155,18 +154,16 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         check_interval(interval, scale, normal=False)
         design = self._solution.design
         source = new_rows(design.layout, self._recipe or self._columns, new, None)
-        eta = design.rows(source, outputs.FITTED).responses
-        if not np.isfinite(eta.sum()):
-            source.raise_fault(nan_allowed=True)
-        eta = np.concatenate([0 * eta[:1], eta])
-        if scale == "link" and not interval:
-            return eta.T
-        shares = np.subtract(eta, eta.max(axis=0), out=None if interval else eta)
-        transform("log")(shares.size, shares, MEAN)
-        shares /= shares.sum(axis=0)
+        eta = checked(design.rows(source, outputs.FITTED).responses, source)
+        if scale == "response":
+            shares = np.empty((len(eta) + 1, source.x.rows))
+            softmax(source.x.rows, len(eta), eta, shares)
+            shares = shares.T
+            if not interval:
+                return shares
+        eta = np.concatenate([0 * eta[:1], eta]).T
         if not interval:
-            return shares.T
-        eta, shares = eta.T, shares.T
+            return eta
         se = self._solution.errors(source, shares if scale == "response" else None)
         half = t_quantile(level, np.inf) * se
         if scale == "link":

@@ -186,3 +186,21 @@ def solve_gram(size: int, u: Floats, z: Floats, transposed: bool) -> None:
             add_multiple(count, z + (j + 1), -z[j], later)
         else:
             z[j] = (z[j] - inner(count, later, z + (j + 1))) * u[j * size + j]
+
+
+@kernel
+@traced
+def softmax(rows: int, k: int, log_odds: Floats, shares: Floats) -> None:
+    """From k planes of log odds against the first class to k + 1 planes of probabilities."""
+    for i in loop(0, rows, WIDTH):
+        left, peak = rows - i, zeros(1)
+        for a in loop(0, k):
+            peak[0] = at_least(peak[0], log_odds.load(a * rows + i, count=left))
+        whole = Variables([exp(-peak[0])])
+        shares.store(i, whole[0], left)
+        for a in loop(0, k):
+            part = exp(log_odds.load(a * rows + i, count=left) - peak[0])
+            shares.store((a + 1) * rows + i, part, left)
+            whole[0] += part
+        for a in loop(0, k + 1):
+            shares.store(a * rows + i, shares.load(a * rows + i, count=left) / whole[0], left)

@@ -10,12 +10,14 @@ from ..jit.simd import (
     I64,
     Value,
     Variables,
+    any_of,
     lift,
     loop,
     read,
     repeat,
     sqrt,
     total,
+    when,
     where,
     zeros,
 )
@@ -95,3 +97,12 @@ def measure(name: str) -> Compiled:
 
     evaluate.__qualname__ = name
     return kernel(traced(evaluate))
+
+
+@kernel
+@traced
+def round_up_to_one(rows: int, leverage: Floats, near: float) -> None:
+    for i in loop(0, rows, WIDTH):
+        h = leverage.load(i, count=rows - i)
+        with when(any_of(h > near)):
+            leverage.store(i, where(h > near, 1.0, h), rows - i)
