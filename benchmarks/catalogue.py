@@ -7,7 +7,7 @@ from importlib import import_module
 
 _MODULES = """
     workloads reweighted curves formulas batch repeated_fits chunks shrinkage toolkit
-    variants odd_calls
+    variants odd_calls fallbacks
 """
 TOPICS = {name: import_module(f"{__package__}.{name}").WORKLOADS for name in _MODULES.split()}
 WORKLOADS = {work.name: work for topic in TOPICS.values() for work in topic}
