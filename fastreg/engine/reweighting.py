@@ -134,7 +134,13 @@ class Reweighting:
         return self.pairs[::2] * self._units()
 
     def set_coefficients(self, coef: Array) -> None:
-        self.pairs[::2], self.pairs[1::2] = coef / self._units(), 0
+        self.pairs[:] = self.to_pairs(coef)
+
+    def to_pairs(self, coef: Array) -> Array:
+        """Coefficients, or rows of them, as `pairs` holds them."""
+        pairs = np.zeros((*np.shape(coef)[:-1], len(self.pairs)))
+        pairs[..., ::2] = coef / self._units()
+        return pairs
 
     def _units(self) -> Array:
         layout = self.layout

@@ -4,7 +4,9 @@ Fits to random subsets and to central halves of a sample each get two reweightin
 few are taken to convergence on the sample, and the best of those on all the rows.
 """
 
+import math
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -41,21 +43,22 @@ def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
     small = start_robust(sample, small_plain, fit.rule)
     _aim(small, small_plain)
 
-    def improve(coef: Array, tol: float, steps: int) -> tuple[float, Array]:
-        small.set_coefficients(coef)
-        small.controls[s.SCALE] = 0
+    controls, pairs = small.controls, small.pairs
+
+    def improve(start: Array, tol: float, steps: int) -> tuple[float, Array]:
+        """From and to the state's own pairs: converting units would double a small fit's time."""
+        pairs[:], controls[s.SCALE] = start, 0
         small.run(tol, steps)
-        return np.nan_to_num(small.controls[s.SCALE], nan=np.inf) or np.inf, small.coefficients()
+        scale = controls.item(s.SCALE)
+        return scale if scale > 0 else math.inf, pairs.copy()
 
     data, own = _copy_rows(small, small_plain), small.coefficients()
-    starts = [
-        own,
-        *_central_fits(data, sample),
-        *_promising(small, _subset_fits(data, small_plain)),
-    ]
-    tried = sorted((improve(coef, 1e-6, 2) for coef in starts), key=lambda found: found[0])
-    finals = (improve(coef, 1e-10, max_steps) for _, coef in tried[:_FINALISTS])
-    fit.set_coefficients(min(finals, key=lambda found: found[0])[1] * plain.kept)
+    subsets = _promising(small, _subset_fits(data, small_plain))
+    starts = small.to_pairs(np.vstack([own, *_central_fits(data, sample), subsets]))
+    tried = sorted((improve(start, 1e-6, 2) for start in starts), key=itemgetter(0))
+    finals = (improve(start, 1e-10, max_steps) for _, start in tried[:_FINALISTS])
+    pairs[:] = min(finals, key=itemgetter(0))[1]
+    fit.set_coefficients(small.coefficients() * plain.kept)
     converged = fit.settle(fit.run(1e-14, max_steps)).converged
     fit.rescale = None
     return converged
