@@ -107,6 +107,17 @@ def test_coefficients_match_the_within_estimator():
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("weight", [1, 1e-12, 0])
+@pytest.mark.parametrize(
+    "design", ["x + C(a)", "C(a) + first", "C(b) + x + C(a)", "C(a) + x + time + z + w + g + b"]
+)
+def test_the_reference_level_stands_in_for_the_intercept(design, weight):
+    d = table().eval("first = 1.0 * (a == 0)").eval("z = x * x")
+    weights = d.w.where(d.a > 0, weight)
+    assert_same(*both(fr.ols, "y", design, d, weights=weights)[:2], 1e-7, ["se"])
+
+
+@pytest.mark.kernels
 def test_predictions_match():
     d = table()
     coded, dense, X = both(fr.glm, "count", "C(gappy) * x + C(b)", d, family="poisson")

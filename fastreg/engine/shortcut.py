@@ -4,6 +4,8 @@ Any step can run on such a design, since its tiles can be expanded. A `Shortcut`
 totals and outputs for the common steps without that, or declines: see `sparse.steps` for how.
 """
 
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear import steps as linear
 from fastreg_kernels.sparse import factor, steps
-from fastreg_kernels.sparse.entries import spare_columns
+from fastreg_kernels.sparse.entries import NONE, spare_columns
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
@@ -32,7 +34,9 @@ _STRAYED = 1e-9
 #: With more than this share of its square, a reweighted fit need not project it at all.
 _CANCELLED = 1e-4
 #: The same for least squares, whose standard errors are to keep 14 digits.
-_SLIGHT = 1e-2
+_SLIGHT = 5e-2
+#: Rows that show how common a reference level is.
+_SAMPLE = 4096
 
 
 def find_shortcut(source: Source) -> "Shortcut | None":
@@ -71,7 +75,9 @@ class Shortcut:
         """That the dense columns are as they were."""
         self.inner.map(Step(outputs.row_step, self._cost), self._state(None), 0)
 
-    def _state(self, state: Array | None, tables: int = 0, precise: bool = True) -> Array:
+    def _state(
+        self, state: Array | None, tables: int = 0, precise: bool = True, reference: int = -1
+    ) -> Array:
         """That of `inner`, with room for `tables` floats at its end."""
         own, whole, d = self.inner.layout, self.layout, len(self.dense)
         at, k = steps.coefficients_at(own), own.k
@@ -86,6 +92,7 @@ class Shortcut:
             self.pitch,
             incomplete,
             precise,
+            reference,
         )
         small[at - steps.HEADER :].view(np.int64)[: len(header)] = header
         if state is None:
@@ -116,9 +123,9 @@ class Shortcut:
         """Fill `total` as `step` would, or return False."""
         whole = self.layout
         if step.run in (linear.plain_fold_step, linear.weighted_fold_step):
-            return self._factor(
-                step, state, self._pass(step, self._state(state), steps.GRAM), total
-            )
+            reference = self._find_reference()
+            sums = self._pass(step, self._state(state, reference=reference), steps.GRAM)
+            return self._factor(step, state, sums, total, reference)
         if step.run is linear.gradient_step:
             self._take_gradient(self._pass(step, self._state(state), steps.GRADIENT), state, total)
             return True
@@ -137,25 +144,31 @@ class Shortcut:
             return True  # Such a point is rejected, whatever its R.
         return self._factor(step, state, sums, total[irls.gradient_end(whole) :])
 
+    def _find_reference(self) -> int:
+        """The factor whose columns seem to leave least of the intercept, or -1 if there is none."""
+        left = {
+            b: np.count_nonzero(block.codes[:: 1 + block.rows // _SAMPLE] == NONE)
+            for b, block in enumerate(self.blocks)
+            if self.layout.intercept and block.values is None and block.pointers is None
+        }
+        return min(left, key=left.__getitem__, default=-1)
+
+    def _stride(self, step: Step) -> int:
+        """Floats from one row of the Gram matrix to the next. It is 0 for a diagonal alone."""
+        return self.side if self.most > 1 or step.rule else 0
+
     def _pass(self, step: Step, small: Array, parts: int) -> Array:
-        own, side = self.inner.layout, self.side
+        own, side, stride = self.inner.layout, self.side, self._stride(step)
         size = steps.SUMS_AT + irls.SUMS
         size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
-        size += side * side if parts & steps.GRAM else 0
+        size += (side - 1) * stride + side if parts & steps.GRAM else 0
         size += (
             side * self.pitch + own.counts + COUNTS if parts & (steps.GRAM | steps.PROJECT) else 0
         )
         total = np.empty(size)
+        run = steps.diagonal_step if parts & steps.GRAM and not stride else steps.fold_step
         job = Step(
-            steps.fold_step,
-            self._cost,
-            steps.merge,
-            size,
-            False,
-            parts,
-            False,
-            step.rule,
-            step.every,
+            run, self._cost, steps.merge, size, option=parts, rule=step.rule, every=step.every
         )
         self.inner.fold(job, small, total)
         return total
@@ -167,42 +180,40 @@ class Shortcut:
         out[:, self.dense], out[:, -1] = pairs[:, :d], pairs[:, own.p]
         out[:, self.sparse] = pairs[:, own.p + 1 : -1] * state[whole.scale + self.sparse, None]
 
-    def _factor(self, step: Step, state: Array, sums: Array, total: Array) -> bool:
-        """From the sums of a GRAM pass."""
-        own, side, pitch, d, count = (
-            self.inner.layout,
-            self.side,
-            self.pitch,
-            len(self.dense),
-            self.side - 1,
-        )
+    def _factor(
+        self, step: Step, state: Array, sums: Array, total: Array, reference: int = -1
+    ) -> bool:
+        """From the sums of a GRAM pass. For `reference`, see `steps.REFERENCE`."""
+        own, side, pitch, d = self.inner.layout, self.side, self.pitch, len(self.dense)
+        count, stride = side - 1, self._stride(step)
         cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
-        u = sums[int(sums[0]) + side * pitch :][: side * side].reshape(side, side)
-        squares = np.diagonal(u)[:count].copy()
+        u = sums[int(sums[0]) + side * pitch :]
+        pivots = u[:: stride + 1][:count]
+        squares = pivots.copy()
         if not (np.isfinite(cross[:count]).all() and np.isfinite(squares).all()):
             total[:] = np.nan  # The driver finds the bad value or sets the scales.
             return not step.rule
-        for first in range(0, count, factor.PANEL):
-            factor.eliminate(count, side, u, _SUSPECT * squares, first)
+        if stride:
+            _eliminate(count, stride, u, _SUSPECT * squares)
+        else:
+            np.sqrt(squares, out=pivots)
+        assemble = partial(self._assemble, state, u, stride, reference, total)
 
         # Any mixture of the suspects must lie in the span of the other sparse columns.
-        small = self._state(state, side * pitch, False)
-        coef, lost = (
-            small[-side * pitch :].reshape(side, pitch),
-            (np.diagonal(u)[:count] == 0) & (squares > 0),
-        )
-        suspects = np.flatnonzero(lost)
+        small = self._state(state, side * pitch, False, reference)
+        coef = small[-side * pitch :].reshape(side, pitch)
+        suspects = np.flatnonzero((pivots == 0) & (squares > 0))
         coef[suspects, d] = (2 + np.sin(suspects * suspects + 1.0)) / np.sqrt(squares[suspects])
         mixture = (coef[:count, d] ** 2 * squares).sum()
-        factor.solve(count, side, u, pitch, cross, True)
+        factor.solve(count, stride, u, pitch, cross, True)
         for j in suspects:
-            cross[:j, d] -= u[:j, j] * coef[j, d]
+            cross[:j, d] -= u[j::stride][:j] * coef[j, d]
         whitened, folded = cross[:count].copy(), sums[-own.counts - COUNTS :]
         if not len(suspects) and self._downdate(folded, whitened, bool(step.rule)):
-            self._assemble(state, u, whitened, folded, total)
+            assemble(whitened, folded)
             return True
         for again in (False, True):
-            factor.solve(count, side, u, pitch, cross, False)
+            factor.solve(count, stride, u, pitch, cross, False)
             coef[:count] += cross[:count]
             sums = self._pass(step, small, steps.PROJECT)
             cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
@@ -214,13 +225,13 @@ class Shortcut:
                 return not step.rule
             if again or not (np.diagonal(r)[: own.p] < _CANCELLED * lengths).any():
                 break
-            factor.solve(count, side, u, pitch, cross, True)
+            factor.solve(count, stride, u, pitch, cross, True)
             whitened += cross[:count]
             if _squares(cross[:count])[d] > _STRAYED**2 * mixture:
                 return False
         if _squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
             return False
-        self._assemble(state, u, whitened, folded, total)
+        assemble(whitened, folded)
         return True
 
     def _downdate(self, folded: Array, whitened: Array, reweighted: bool) -> bool:
@@ -234,8 +245,7 @@ class Shortcut:
         ahead = whitened[:, : own.p + own.k]
         rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
         u, least = rest[:, :d].copy(), np.diagonal(gram) * (_CANCELLED if reweighted else _SLIGHT)
-        for first in range(0, d, factor.PANEL):
-            factor.eliminate(d, d, u, least, first)
+        _eliminate(d, d, u, least)
         if not (np.diagonal(u) > 0).all():
             return False
         effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
@@ -249,17 +259,21 @@ class Shortcut:
         return True
 
     def _assemble(
-        self, state: Array, u: Array, whitened: Array, folded: Array, total: Array
-    ) -> None:
+        self, state: Array, u: Array, stride: int, reference: int, total: Array,
+        whitened: Array, folded: Array,
+    ) -> None:  # fmt: skip
         """From the factor of [S, D, y] to that of the columns in their own order."""
         own, whole, d, count = self.inner.layout, self.layout, len(self.dense), self.side - 1
         k, small = own.k, folded[: own.tails].reshape(own.pivots, own.columns)
-        total[: whole.counts] = 0
-        r, scales = (
-            total[: whole.tails].reshape(whole.pivots, whole.columns),
-            state[whole.scale + self.sparse],
+        total[count * whole.columns : whole.counts] = 0
+        r = total[: whole.tails].reshape(whole.pivots, whole.columns)
+        scales, taken = state[whole.scale + self.sparse], np.empty(count)
+        ends = [0, *accumulate((block.width for block in self.blocks), initial=0)]
+        first, end = ends[reference + 1 : reference + 3]
+        factor.place_rows(
+            count, stride, u, self.sparse, scales, r, whole.columns, first, end, taken
         )
-        factor.place_rows(count, self.side, u, self.sparse, scales, r, whole.columns)
+        whitened[:, 0] += taken  # from the intercept, to leave the reference level
         columns = [*range(d), *range(own.p, own.p + k)]
         places = [*self.dense, *range(whole.p, whole.p + k)]
         r[:count, places], r[count : count + d, places] = whitened[:, columns], small[:d, columns]
@@ -268,8 +282,9 @@ class Shortcut:
             _squares(small[d:, responses]) + folded[own.tails :][responses]
         )
         total[whole.counts :][:COUNTS] = folded[own.counts :]
+        full = int(self.dense[self.dense < self.sparse[-1]].max(initial=0)) + 1
         for i, j in enumerate(self.dense.tolist()):
-            factor.raise_column(r, whole.columns, j, count + i)
+            factor.raise_column(r, whole.columns, j, count + i, full)
         factor.make_positive(r, whole.columns, whole.p)
         r[0, self.sparse] -= state[whole.shift + self.sparse] * r[0, 0]
 
@@ -326,6 +341,12 @@ class Shortcut:
         sparse -= tables[: side - 1, :d] @ basis.T
         small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
         return small, _squares(sparse.T)
+
+
+def _eliminate(count: int, side: int, u: Array, least: Array) -> None:
+    """A panel at a time, so that Ctrl-C is heard."""
+    for first in range(0, count, factor.PANEL):
+        factor.eliminate(count, side, u, least, first)
 
 
 def _squares(matrix: Array) -> Array:

@@ -6,6 +6,9 @@ HEADER below, and a `table` with a row for each sparse column and one more that 
 R for [S, D, y] takes two passes. GRAM gives SᵀWS and SᵀW[D, y], whence the coefficients Γ of
 [D, y] on S. PROJECT then folds [D, y] − SΓ. So only the well-conditioned S is ever squared.
 GRAM also folds [D, y] itself, which makes PROJECT needless where little of D lies in S.
+
+Nearly all of an intercept lies in the span of a factor with many levels. So least squares folds
+what is left when that factor's columns are subtracted: the indicator of its reference level.
 """
 
 from ..engine.householder import fold, merge_factors
@@ -17,7 +20,7 @@ from ..irls import state as irls
 from ..irls.rules import SCORE, run_rule
 from ..irls.steps import OUTPUT, add_sums
 from ..jit import Floats, Int, kernel, routine, traced
-from ..jit.simd import Variables, fma, lift, loop, splat, total, when, where, zeros
+from ..jit.simd import Variables, fma, lift, loop, total, transpose, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
@@ -25,7 +28,8 @@ from ..maths import exact
 from .entries import Entries, load_entries
 
 #: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.
-DESCRIPTIONS, BLOCKS, MOST, COUNT, PITCH, INCOMPLETE, PRECISE = range(7)
+#: REFERENCE is the block whose reference level stands in for the intercept, or -1.
+DESCRIPTIONS, BLOCKS, MOST, COUNT, PITCH, INCOMPLETE, PRECISE, REFERENCE = range(8)
 HEADER = 8
 # What `fold_step` adds. A total is two sizes for `merge`, SUMS, and then these parts in turn.
 GRADIENT, GRAM, PROJECT = 1, 2, 4
@@ -52,14 +56,10 @@ def _table(layout: Layout, state: Floats) -> Floats:
 def _load(layout: Layout, state: Floats, tile: Tile) -> Entries:
     """Before `screen`: a missing entry is marked in the first response."""
     blocks, most = _header(layout, state, BLOCKS), _header(layout, state, MOST)
-    entries = load_entries(
-        layout,
-        tile,
-        _header(layout, state, DESCRIPTIONS),
-        blocks,
-        most,
-        _header(layout, state, COUNT),
-    )
+    none, factor = _header(layout, state, COUNT), _header(layout, state, REFERENCE)
+    entries = load_entries(layout, tile, _header(layout, state, DESCRIPTIONS), blocks, most, none)
+    for i in range(tile.filled if factor >= 0 else 0):
+        tile.data[i] = entries.places[i * blocks + factor] == none
     y = column(layout, tile, layout.p)
     for i in range(tile.filled if _header(layout, state, INCOMPLETE) else 0):
         for e in range(entries.starts[i], entries.starts[i + 1]):
@@ -152,14 +152,16 @@ def _row_buffer(layout: Layout, state: Floats, tile: Tile) -> Floats:
 def _transpose(layout: Layout, state: Floats, tile: Tile, back: bool) -> None:
     """Copy the weighted dense columns to rows of PITCH floats, or back."""
     rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
-    for i in loop(0, where(back, 0, tile.filled)):
-        rows.store((i + 1) * pitch - WIDTH, splat(0.0))
-    for j in loop(0, layout.p + layout.k):
-        x = column(layout, tile, j)
-        for i in loop(0, where(back, 0, tile.filled)):
-            rows[i * pitch + j] = x[i]
-        for i in loop(0, where(back, tile.filled, 0)):
-            x[i] = rows[i * pitch + j]
+    for j in loop(0, pitch, WIDTH):
+        columns = [(column(layout, tile, j + a), j + a < layout.p + layout.k) for a in range(WIDTH)]
+        for i in loop(0, where(back, 0, tile.rows), WIDTH):
+            for a, row in enumerate(transpose([where(own, x.load(i), 0.0) for x, own in columns])):
+                rows.store((i + a) * pitch + j, row)
+        for i in loop(0, where(back, tile.rows, 0), WIDTH):
+            block = transpose([rows.load((i + a) * pitch + j) for a in range(WIDTH)])
+            for (x, own), values in zip(columns, block, strict=True):
+                with when(own):
+                    x.store(i, values)
 
 
 @routine
@@ -170,19 +172,18 @@ def _combine(
     """Add to each row `sign` times its entries' rows of the table or, for 0, add it to those."""
     rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
     roots = extra(layout, tile, ROOT)
-    for i in loop(0, tile.filled):
-        root, end = roots[i], where(roots[i] > 0.0, entries.starts[i + 1], 0)
-        for j in loop(0, pitch, WIDTH):
-            row = Variables([rows.load(i * pitch + j)])
-            with when(sign == 0.0):
-                for e in loop(entries.starts[i], end):
-                    at = entries.places[e] * pitch + j
-                    table.store(at, fma(row[0], root * entries.values[e], table.load(at)))
-            with when(sign != 0.0):
-                for e in loop(entries.starts[i], end):
-                    factor = sign * root * entries.values[e]
-                    row[0] = fma(table.load(entries.places[e] * pitch + j), factor, row[0])
-                rows.store(i * pitch + j, row[0])
+    for j in loop(0, pitch, WIDTH):
+        for i in loop(0, where(sign == 0.0, tile.filled, 0)):
+            root, row = roots[i], rows.load(i * pitch + j)
+            for e in loop(entries.starts[i], where(root > 0.0, entries.starts[i + 1], 0)):
+                at = entries.places[e] * pitch + j
+                table.store(at, fma(row, root * entries.values[e], table.load(at)))
+        for i in loop(0, where(sign == 0.0, 0, tile.filled)):
+            root, sums = roots[i], Variables([rows.load(i * pitch + j)])
+            for e in loop(entries.starts[i], where(root > 0.0, entries.starts[i + 1], 0)):
+                factor = sign * root * entries.values[e]
+                sums[0] = fma(table.load(entries.places[e] * pitch + j), factor, sums[0])
+            rows.store(i * pitch + j, sums[0])
 
 
 @routine
@@ -232,6 +233,21 @@ def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     if job.option & (GRAM | PROJECT):
         tally(layout, tile, dropped, total + (at + layout.counts))
         fold(layout, tile, total + at)
+
+
+@routine
+def diagonal_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
+    """GRAM for least squares, where no row has two entries and so SᵀWS is just its diagonal."""
+    entries, side = _load(layout, state, tile), _header(layout, state, COUNT) + 1
+    dropped, table = screen(layout, tile), SUMS_AT + irls.SUMS
+    gram = table + side * _header(layout, state, PITCH)
+    total[0], total[1] = table, -(gram + side)
+    weigh(layout, state, tile, layout.p + layout.k)
+    _transpose(layout, state, tile, False)
+    _combine(layout, state, tile, entries, total + table, 0.0)
+    _add_gram(layout, tile, entries, 0, total + gram)
+    tally(layout, tile, dropped, total + (gram + side + layout.counts))
+    fold(layout, tile, total + (gram + side))
 
 
 @routine
