@@ -60,6 +60,15 @@ def test_plain_columns_of_any_type_with_late_gaps(library, formula):
     data.same_fit(found, expected, members=["fitted"])
 
 
+@pytest.mark.parametrize("row", [0, 1500, 2999])
+def test_the_first_missing_value_may_come_in_any_chunk(row):
+    table = FRAME[["y", "x", "z"]].fillna(1.0)
+    table.loc[row, "x"] = np.nan
+    lazy = pl.from_pandas(table).lazy()
+    found, expected = (data.quietly(fr.ols, "y ~ x + z", one) for one in (lazy, table))
+    data.same_fit(found, expected, members=["fitted"])
+
+
 @pytest.mark.parametrize("lags", [0, 1, 3, 800, 2000])
 def test_newey_west_across_chunks_shorter_than_the_lags(lags):
     X, y, weights = FRAME[["x", "z"]].to_numpy(), FRAME[["y", "size"]].to_numpy(), FRAME["w"]

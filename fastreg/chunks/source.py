@@ -9,11 +9,13 @@ import numpy as np
 
 from fastreg_kernels.engine import readers
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
+from fastreg_kernels.linear.steps import weighted_fold_step
 
 from ..data.columns import Array, Columns
 from ..data.lazy import NeedsMemoryError
 from ..data.sparse import Sparse
 from ..engine.reweighting import least_positive
+from ..engine.solver import fold_step
 from ..engine.source import Source, Step, merged
 from .feed import Chunk, Job, Task, follow
 from .parts import cut
@@ -79,6 +81,27 @@ def _total(step: Step, state: Array, source: Source) -> Array:
     total = np.empty(step.size)
     source.fold(step, state, total)
     return total
+
+
+class _Hopeful:
+    """The fold of least squares, which takes half as long again if it looks for missing values.
+
+    So it does that only once a chunk has proved to have one. The total is the same either way.
+    """
+
+    def __init__(self, step: Step, state: Array) -> None:
+        self._step, self._state, self._complete = step, state, True
+
+    def __call__(self, source: Source) -> Array:
+        if self._complete and not source.shortcut:
+            plain = Source(source.x, source.y, intercept=source.intercept, k=source.k)
+            plain.checksum = source.checksum
+            total = _total(fold_step(plain.layout), self._state, plain)
+            source.checksum = plain.checksum
+            if np.isfinite(total).all():
+                return total
+            self._complete = False
+        return _total(self._step, self._state, source)
 
 
 def _first_total(fold: Callable[[Piece], Array], nan_allowed: bool, piece: Piece) -> Array:
@@ -241,7 +264,9 @@ class ChunkedSource(Source):
             return
         if step.merge is None:
             raise NeedsMemoryError.of("this model")
-        task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
+        hopeful = step.run is weighted_fold_step and not (self.weights or self.offset)
+        given = step.on_all_tiles(), state.copy()
+        task = self.task(_Hopeful(*given) if hopeful else partial(_total, *given))
         if step.placed:
             self.scan.count_rows()
             task = partial(_placed_total, self.scan.prepare, self.layout, step, state.copy())
