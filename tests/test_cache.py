@@ -116,6 +116,26 @@ def test_a_turn_that_never_ends_is_not_waited_for(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["kernel"]
 
 
+def test_the_turn_of_a_killed_process_is_over(tmp_path, monkeypatch):
+    code = """
+        import os, signal
+        from fastreg_kernels.jit import cache
+
+        if not os.fork():
+            with cache.turn("kernel"):
+                os.kill(os.getpid(), signal.SIGKILL)
+        os.wait()
+        print(cache.FOLDERS[0])
+    """
+    folder = Path(run(code, NUMBA_CACHE_DIR=tmp_path))
+    assert [path.name for path in folder.iterdir()] == ["kernel.lock"]
+    monkeypatch.setattr(cache, "FOLDERS", [folder])
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    with cache.turn("kernel"):
+        pass
+    assert not list(folder.iterdir())
+
+
 @pytest.mark.parametrize(("days_apart", "kept"), [(1, 15), (25, 4)])
 def test_a_new_folder_replaces_those_long_unused(days_apart, kept, tmp_path, monkeypatch):
     old = [tmp_path / f"fastreg-{i:020x}" for i in range(20)]
