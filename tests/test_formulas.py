@@ -344,3 +344,21 @@ def test_formula_and_data_may_be_keywords(rng, model, more):
     np.testing.assert_array_equal(model(*more, formula="y ~ x", data=d).coef, expected)
     with pytest.raises(TypeError, match="formula is a string"):
         model(d["x"], data=d)
+
+
+@quiet_gaps
+@pytest.mark.parametrize("term", ["x ** 2", "-flag + flag / 2", "k ** -1 * unit", "x ** 0", "flag"])
+def test_arithmetic_on_bare_arrays_equals_that_on_series(term):
+    rng, unit = np.random.default_rng(0), 2.5  # noqa: F841
+    d = pd.DataFrame({"x": rng.normal(size=30), "y": rng.normal(size=30), "k": range(1, 31)})
+    d["flag"], d.loc[3, "x"] = d.y > d.x, np.nan
+    bare, series = (fr.ols(f"y ~ I(({term}){method})", d) for method in ("", ".copy()"))
+    assert_array_equal(bare.fitted, series.fitted)
+
+
+def test_a_comprehension_sees_the_variables_of_its_function(monkeypatch):
+    monkeypatch.setitem(globals(), "unit", 1.0)
+    d, unit = {"x": [1, 2, 4], "y": [1, 2, 4]}, 4.0
+    (listed,) = [[fr.ols("y ~ I(k * unit * x)", d).coef[1] for k in [2]] for _ in [0]]
+    generated = list(fr.nls("y ~ a * unit * x", d, start={"a": k}).coef[0] for k in [2])  # noqa: C400
+    assert_allclose(listed + generated, [0.5 / unit, 1 / unit])

@@ -109,14 +109,14 @@ class Table:
     def add(self, name: str, place: str, column: Any) -> None:
         """Take in a column, which may be one of the caller's own variables."""
         variable = Variable(place, column, name in self._categoricals)
-        check_aligned(self, [Grouping(place, len(variable.column), variable.index, np.empty(0))])
+        check_aligned(self, [Grouping(place, len(variable.held), variable.index, np.empty(0))])
         if self.index is None:
             self.index = variable.index
         self._variables[name] = variable
 
     def columns_read(self) -> dict[str, Any]:
         """With those of the caller's variables that served as columns."""
-        return {name: variable.column for name, variable in self._variables.items()}
+        return {name: variable.held for name, variable in self._variables.items()}
 
     def code_text(self, names: Iterable[str]) -> None:
         """Find the labels of several text columns at once, if there are enough rows."""

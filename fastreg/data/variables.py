@@ -46,24 +46,35 @@ class Variable:
         self.place, self.declared = place, declared
         self.index: Any = None
         if type(column) is np.ndarray and column.dtype.kind in _ARRAYS:
-            self.column: Any = column
+            #: An array or a series, uncopied, from which the same variable can be made again.
+            self.held: Any = column
             self.kind = _ARRAYS[column.dtype.kind]
             return
         if isinstance(column, pd.Index | pd.api.extensions.ExtensionArray):
-            column = _from_pandas(pd.Series(column, copy=False))
+            column = pd.Series(column, copy=False)
+        elif isinstance(column, pd.Series):
+            self.index = column.index
         if isinstance(column, pd.Series):
-            self.index, column = column.index, _from_pandas(column)
+            if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
+                self.held, self.kind = column, "text"
+                return
+            column = _from_pandas(column)
         elif not isinstance(column, nw.Series):
             plain = isinstance(column, np.ndarray | list | tuple | range)
             series = None if plain else as_table(place, column)
             column = series if isinstance(series, nw.Series) else _to_array(column)
-        self.column = column
+        self.held = column
         self.kind = self._kind()
 
+    @property
+    def column(self) -> Any:
+        """An array or a narwhals series. Wrapping text takes longer than coding a few rows does."""
+        return _from_pandas(self.held) if isinstance(self.held, pd.Series) else self.held
+
     def _kind(self) -> Kind:
-        dtype = self.column.dtype
+        dtype = self.held.dtype
         kind: Kind | None = None
-        if not isinstance(self.column, np.ndarray):
+        if not isinstance(self.held, np.ndarray):
             if dtype.is_numeric():
                 kind = "integer" if dtype.is_integer() else "number"
             elif dtype in (nw.String, nw.Categorical, nw.Enum):
@@ -71,12 +82,12 @@ class Variable:
             elif dtype == nw.Boolean:
                 kind = "boolean"
             elif dtype in (nw.Unknown, nw.Object, nw.Binary):
-                self.column = _to_array(self.column.to_list())
+                self.held = _to_array(self.held.to_list())
                 return self._kind()
         elif dtype.kind == "O":
-            if self.column.ndim == 1 and any(type(item) is str for item in self.column[:8]):
+            if self.held.ndim == 1 and any(type(item) is str for item in self.held[:8]):
                 return "text"  # whatever the rest are
-            kind = _OBJECTS.get(dtype := pd.api.types.infer_dtype(self.column.ravel()))
+            kind = _OBJECTS.get(dtype := pd.api.types.infer_dtype(self.held.ravel()))
         else:
             kind = "text" if dtype.kind in "SUT" else _ARRAYS.get(dtype.kind)
         if kind is None:
@@ -92,15 +103,15 @@ class Variable:
         if self.kind == "text":
             if (self.labels.codes >= 0).any():
                 raise TypeError(f"{self.place} must hold numbers, not text or categories")
-            return np.full(len(self.column), np.nan)
-        if isinstance(self.column, np.ndarray):
-            return real_array(self.place, self.column)
-        return series_numbers(self.place, self.column)
+            return np.full(len(self.held), np.nan)
+        if isinstance(self.held, np.ndarray):
+            return real_array(self.place, self.held)
+        return series_numbers(self.place, self.held)
 
     @once
     def labels(self) -> Labels:
-        column = self.column
-        native = column if isinstance(column, np.ndarray) else column.to_native()
+        column = self.held
+        native = column.to_native() if isinstance(column, nw.Series) else column
         if found := find_labels(native, self.declared):
             return found
         if isinstance(column, np.ndarray):
@@ -133,8 +144,11 @@ class Variable:
     def missing(self) -> Array | None:
         return self.labels.missing() if self.kind == "text" else nan_rows(self.numbers)
 
-    def operand(self, show_missing: bool) -> Any:
-        """What Python code in a formula sees: a pandas series, whatever the table's library."""
+    def operand(self, show_missing: bool, bare: bool = False) -> Any:
+        """What Python code in a formula sees: a pandas series, whatever the table's library.
+
+        Numbers are left `bare` for code that could not tell, since a series slows each operation.
+        """
         if self.kind == "text":
             codes, levels, declared = self.labels
             if declared:
@@ -145,7 +159,7 @@ class Variable:
         else:  # Read-only, so that no function can write to the caller's memory.
             values = self.numbers.astype(np.float64, copy=False).view()
             values.setflags(write=False)
-        return pd.Series(values, copy=False) if values.ndim == 1 else values
+        return pd.Series(values, copy=False) if values.ndim == 1 and not bare else values
 
 
 def nan_rows(values: Array) -> Array | None:

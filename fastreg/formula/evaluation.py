@@ -100,8 +100,9 @@ class Evaluator:
             )
             warn(message, UserWarning)
         scope = {f"_v{i}": item for i, item in enumerate(inputs)}
+        bare = expression.is_arithmetic and all(map(_is_numeric, inputs))
         columns = {
-            name: item.operand(expression.handles_missing)
+            name: item.operand(expression.handles_missing, bare)
             for (name, item), (_, role) in zip(scope.items(), expression.inputs, strict=True)
             if isinstance(item, Variable) and role != "labels"
         }
@@ -193,6 +194,13 @@ class Evaluator:
         if isinstance(result, pd.Series) and not result.index.equals(pd.RangeIndex(rows)):
             raise ValueError(f"{place} changes the order or the index of the rows")
         return Variable(place, result)
+
+
+def _is_numeric(item: Any) -> bool:
+    """Whether an input to arithmetic treats an array as it does a series."""
+    if isinstance(item, Variable):
+        return item.kind != "text" and item.numbers.ndim == 1
+    return isinstance(item, int | float) or item is RESERVED["I"]
 
 
 def _to_value(label: str, variable: Variable, labelled: bool | None, fields: Any = None) -> Value:

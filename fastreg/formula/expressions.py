@@ -17,6 +17,10 @@ _FILLERS = _LAGS.union(
     | {"isfinite", "isna", "isnan", "isnull", "notna", "notnull"}
 )
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
+_PLAIN = (
+    *(ast.Expression, ast.Call, ast.Name, ast.Load, ast.Constant, ast.BinOp, ast.UnaryOp),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub),
+)
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -31,6 +35,8 @@ class Expression:
     is_offset: bool = False
     handles_missing: bool = False
     is_lagged: bool = False
+    #: Whether it has only names, constants, + - * / ** and I(), and so no use for a series.
+    is_arithmetic: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -63,9 +69,10 @@ def compile_expression(label: str, source: str, quoted: tuple[str, ...]) -> Expr
     if any(isinstance(n, ast.Call) and _word(n.func) == "offset" for n in ast.walk(tree)):
         raise ValueError(f"the term {label!r} misuses offset(), which is a term with one argument")
     called = {_word(node.func) for node in nodes if isinstance(node, ast.Call)}
+    plain = called <= {"I"} and all(isinstance(node, _PLAIN) for node in nodes)
     rewriter = _Rewriter({f"_quoted{i}_": name for i, name in enumerate(quoted)})
     code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    traits = is_offset, bool(called & _FILLERS), bool(called & _LAGS)
+    traits = is_offset, bool(called & _FILLERS), bool(called & _LAGS), plain
     return Expression(label, (source, quoted), code, tuple(rewriter.inputs), *traits)
 
 

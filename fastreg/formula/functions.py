@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+_COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
+
 
 class Categorical(NamedTuple):
     """What `C()` and `factor()` return."""
@@ -48,11 +50,20 @@ FUNCTIONS: dict[str, Any] = {
 
 
 def callers_variables() -> Mapping[str, Any]:
-    """Those of the nearest frame outside this package."""
+    """Those of the nearest frame outside this package.
+
+    A comprehension has a frame of its own, which lacks the names that only its formula uses.
+    """
     frame = sys._getframe()
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("fastreg."):
         frame = frame.f_back
-    return ChainMap(frame.f_locals, frame.f_globals)
+    scopes: list[Any] = [frame.f_locals]
+    while (code := frame.f_code).co_name in _COMPREHENSIONS and (outer := frame.f_back):
+        if not any(constant is code for constant in outer.f_code.co_consts):
+            break  # a generator that has been handed on
+        frame = outer
+        scopes.append(frame.f_locals)
+    return ChainMap(*scopes, frame.f_globals)
 
 
 class Captured:

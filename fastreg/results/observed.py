@@ -26,17 +26,19 @@ def formula_table(x: Columns) -> Any:
     for name, column in (x.inputs or {}).items():
         if name not in table:
             table.add(name, f"the variable {name!r}", column)
-        elif not _is_same(column, table.variable(name, "the formula").column):
+        elif not _is_same(column, table.variable(name, "the formula").held):
             raise DataChangedError
     return table
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """Of arrays or narwhals series. NaN equals NaN."""
+    """Of arrays or series. NaN equals NaN."""
     import pandas as pd
 
     if type(old) is not type(new):
         return False
+    if isinstance(old, pd.Series):
+        return bool(old.equals(new))
     if not isinstance(old, np.ndarray):
         if old.implementation.is_pyarrow() and old.dtype.is_float():  # where NaN is unequal
             return _is_same(old.to_numpy(), new.to_numpy())
