@@ -190,9 +190,9 @@ def read_formula(
 
     memory, start = Memory(), Place(0, 0, None, HEAD)
     first = to_table(table.native)
-    # Plain numbers are quicker to take in than the caller's own table, which a term may need.
-    tables = [table if part.code or part.label not in first else first for part in expressions]
-    plans = [learn(*pair, memory) for pair in zip(expressions, tables, strict=True)]
+    plain = {part for part in expressions if not part.code and part.label in first}
+    memory.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
+    plans = [learn(part, table, memory) for part in expressions if part not in plain]
     follow(plans, partial(feed.run, prepare=table_of))
     kinds = {name: _holds_text(first, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
