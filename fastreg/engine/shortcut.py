@@ -153,12 +153,13 @@ class Shortcut:
         }
         return min(left, key=left.__getitem__, default=-1)
 
-    def _stride(self, step: Step) -> int:
+    @property
+    def _stride(self) -> int:
         """Floats from one row of the Gram matrix to the next. It is 0 for a diagonal alone."""
-        return self.side if self.most > 1 or step.rule else 0
+        return self.side if self.most > 1 else 0
 
     def _pass(self, step: Step, small: Array, parts: int) -> Array:
-        own, side, stride = self.inner.layout, self.side, self._stride(step)
+        own, side, stride = self.inner.layout, self.side, self._stride
         size = steps.SUMS_AT + irls.SUMS
         size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
         size += (side - 1) * stride + side if parts & steps.GRAM else 0
@@ -166,10 +167,9 @@ class Shortcut:
             side * self.pitch + own.counts + COUNTS if parts & (steps.GRAM | steps.PROJECT) else 0
         )
         total = np.empty(size)
-        run = steps.diagonal_step if parts & steps.GRAM and not stride else steps.fold_step
-        job = Step(
-            run, self._cost, steps.merge, size, option=parts, rule=step.rule, every=step.every
-        )
+        parts |= 0 if stride else steps.DIAGONAL
+        run, rule = steps.fold_step, step.rule
+        job = Step(run, self._cost, steps.merge, size, option=parts, rule=rule, every=step.every)
         self.inner.fold(job, small, total)
         return total
 
@@ -185,7 +185,7 @@ class Shortcut:
     ) -> bool:
         """From the sums of a GRAM pass. For `reference`, see `steps.REFERENCE`."""
         own, side, pitch, d = self.inner.layout, self.side, self.pitch, len(self.dense)
-        count, stride = side - 1, self._stride(step)
+        count, stride = side - 1, self._stride
         cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
         u = sums[int(sums[0]) + side * pitch :]
         pivots = u[:: stride + 1][:count]

@@ -33,6 +33,8 @@ DESCRIPTIONS, BLOCKS, MOST, COUNT, PITCH, INCOMPLETE, PRECISE, REFERENCE = range
 HEADER = 8
 # What `fold_step` adds. A total is two sizes for `merge`, SUMS, and then these parts in turn.
 GRADIENT, GRAM, PROJECT = 1, 2, 4
+#: With GRAM, where no row has two entries: SᵀWS is then kept as its diagonal alone.
+DIAGONAL = 8
 SUMS_AT = 2
 
 
@@ -225,29 +227,15 @@ def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
         _combine(layout, state, tile, entries, total + at, 0.0)
         at += side * pitch
     if job.option & GRAM:
-        _add_gram(layout, tile, entries, side, total + at)
-        at += side * side
+        stride = 0 if job.option & DIAGONAL else side
+        _add_gram(layout, tile, entries, stride, total + at)
+        at += (side - 1) * stride + side
     total[1] = -at if job.option & (GRAM | PROJECT) else at
     if job.option & PROJECT:
         _transpose(layout, state, tile, True)
     if job.option & (GRAM | PROJECT):
         tally(layout, tile, dropped, total + (at + layout.counts))
         fold(layout, tile, total + at)
-
-
-@routine
-def diagonal_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
-    """GRAM for least squares, where no row has two entries and so SᵀWS is just its diagonal."""
-    entries, side = _load(layout, state, tile), _header(layout, state, COUNT) + 1
-    dropped, table = screen(layout, tile), SUMS_AT + irls.SUMS
-    gram = table + side * _header(layout, state, PITCH)
-    total[0], total[1] = table, -(gram + side)
-    weigh(layout, state, tile, layout.p + layout.k)
-    _transpose(layout, state, tile, False)
-    _combine(layout, state, tile, entries, total + table, 0.0)
-    _add_gram(layout, tile, entries, 0, total + gram)
-    tally(layout, tile, dropped, total + (gram + side + layout.counts))
-    fold(layout, tile, total + (gram + side))
 
 
 @routine
