@@ -10,6 +10,7 @@ import numpy as np
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.irls.losses import LOSSES, ROBUST_WEIGHTS, robust_rule
+from fastreg_kernels.irls.rules import LOST
 from fastreg_kernels.irls.scale import huber_variance, median_scale
 from fastreg_kernels.linear import rows as outputs
 
@@ -31,9 +32,6 @@ from .. import refits
 from ..gaps import warn_of_gaps, warn_unconverged
 from .high_breakdown import s_estimate
 from .residual_fit import on_design, start_robust
-
-#: A rejected row keeps a trace of weight. If only such rows have a column, its pivot shrinks more.
-_LOST = 1e-70
 
 
 class Unsupported(Estimate):
@@ -181,7 +179,7 @@ def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
     """Those that the weights have made dependent on the others, if there are any."""
     part = slice(plain.layout.inverse, plain.layout.inverse + plain.layout.p)
     pivots = zip(plain.state[part].tolist(), weighted.state[part].tolist(), strict=True)
-    lost = [own != 0 and not 0 < abs(other) * _LOST < abs(own) for own, other in pivots]
+    lost = [own != 0 and not 0 < abs(other) * LOST < abs(own) for own, other in pivots]
     return np.array(lost) if any(lost) else None
 
 

@@ -13,6 +13,7 @@ from ..engine.vectors import copy
 from ..irls import loop, response
 from ..irls import state as s
 from ..irls.links import PREDICTOR
+from ..irls.rules import LOST
 from ..irls.scale import huber_variance, order_statistic
 from ..jit import Floats, indirect, kernel, routine
 from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, FOLD, GRADIENT, begin
@@ -196,6 +197,15 @@ def _typical_response(job: Job, fit: Reweighted, rows: int, used: int) -> float:
     return least if least < math.inf else 1e-100
 
 
+@routine
+def _has_lost_a_column(plain: Machine, weighted: Floats) -> bool:
+    """Whether every row that could determine some coefficient has been rejected."""
+    lost = False
+    for at in range(plain.layout.inverse, plain.layout.inverse + plain.layout.p):
+        lost |= plain.state[at] != 0 and not 0 < abs(weighted[at]) * LOST < abs(plain.state[at])
+    return lost
+
+
 @kernel
 def fit_robust(
     job: Job, first: int, stop: int, plain: Machine, passes: LinearPasses, fit: Reweighted
@@ -212,8 +222,7 @@ def fit_robust(
         controls[s.LEAST_SCALE] = 4e-16 * _typical_response(job, fit, rows, used)
         copy(2 * layout.p, state + layout.exact, plain.state + layout.exact)
         outcome = _run(job, fit, rows, fit.max_steps)
-        # Every row that has some column may have been rejected.
-        if not _settle(job, b, fit, rows, outcome) or state[parts.RANK] < plain.state[parts.RANK]:
+        if not _settle(job, b, fit, rows, outcome) or _has_lost_a_column(plain, state):
             continue
         scale = controls[s.SCALE] if controls[s.SCALE] > controls[s.LEAST_SCALE] else 0.0
         rank = int(plain.state[parts.RANK])

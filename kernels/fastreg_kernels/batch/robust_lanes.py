@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..irls.losses import LOSSES
+from ..irls.rules import LOST
 from ..irls.state import FIRST, SECOND, THIRD
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
@@ -35,6 +36,8 @@ from .reweighted_lanes import find_step, point_of, predict, read_again, write_li
 _MOST_STEPS, _MOST_PASSES = 100, 60
 #: The median size of the residuals, and the sums of ψ′ and of its square.
 _MEDIAN, _SLOPES, _SQUARES = range(r.CONTROL, r.CONTROL + 3)
+#: The INVERSE of the last weighted fit.
+_WEIGHTED = r.STEP
 
 
 class Robust(NamedTuple):
@@ -150,6 +153,7 @@ def _advance(lanes: Lanes, tol: float) -> Bool:
     done = alive & (c[r.DECREMENT] <= tol * c[r.LOSS])
     for k in loop(0, lanes.plan.p):
         point[k] = where(alive & ~done, point[k] + part(lanes, v.SOLUTION)[k], point[k])
+        part(lanes, _WEIGHTED)[k] = part(lanes, v.INVERSE)[k]
     c[j.STEPS] += v.flag(alive)
     c[v.GOOD], c[r.ACTIVE] = where(done, 1.0, c[v.GOOD]), v.flag(alive & ~done)
     return any_of(alive & ~done)
@@ -166,6 +170,8 @@ def _finish(lanes: Lanes, tolerances: Floats) -> None:
     find_errors(lanes, c[r.LOSS] / (n - rank) * factor * factor)
     for k in loop(0, lanes.plan.p):
         part(lanes, r.POINT)[k] += part(lanes, v.SOLUTION)[k]
+        supported = part(lanes, _WEIGHTED)[k] * part(lanes, v.SQUARE)[k] < 1 / LOST
+        c[v.GOOD] = where(supported, c[v.GOOD], 0.0)
     r.unshift(lanes)
     part(lanes, v.NORM)[lanes.plan.p] = c[r.LOSS]
     sound = is_sound(lanes, tolerances, c[r.LOSS], c[r.LOSS] + r.eta_size(lanes))

@@ -41,6 +41,8 @@ from .state import (
 SCORE, WHITE_SCORE, DETAIL = range(3)
 #: A saturated row keeps this weight, so that its whitened form times WHITE_SCORE is its score.
 LEAST_WEIGHT = 1e-180
+#: If only rows of that weight have a column, its pivot shrinks by more than this factor.
+LOST = 1e-70
 
 
 class Row(NamedTuple):
