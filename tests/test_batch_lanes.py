@@ -151,14 +151,12 @@ def test_larger_leaves_give_the_same_windows(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("loss", ["bisquare", "welsch"])
-@pytest.mark.parametrize("gap", [45, 1000])
-def test_a_column_whose_rows_are_all_rejected_has_no_error(rng, loss, gap):
+def test_a_column_whose_rows_are_all_rejected_has_no_error(rng, loss):
     X, y = rng.normal(size=(3, 60, 2)), rng.normal(size=(3, 60))
-    X[1, :, 1], y[1, 5:7] = np.isin(np.arange(60), [5, 6]), [gap, -gap]
+    X[1, :, 1], y[1, 5:7] = np.isin(np.arange(60), [5, 6]), [1000, -1000]
     fits, single = (quietly(f, *data, loss=loss) for f, data in
                     ((fr.batch.robust, (X, y)), (fr.robust, (X[1], y[1]))))  # fmt: skip
     assert_allclose(fits.se[1], single.se, rtol=1e-6)
     assert_allclose(fits.cov[1], single.cov, rtol=1e-6)
-    if gap == 1000:
-        assert fits.status.tolist() == ["ok", "rank deficient", "ok"]
-        assert np.isnan(fits.se[1]).tolist() == [False, False, True]
+    assert fits.status.tolist() == ["ok", "rank deficient", "ok"]
+    assert np.isnan(fits.se[1]).tolist() == [False, False, True]

@@ -5,7 +5,6 @@ from functools import cache
 from typing import NamedTuple
 
 from ..irls.losses import LOSSES
-from ..irls.rules import LOST
 from ..irls.state import FIRST, SECOND, THIRD
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
@@ -34,6 +33,8 @@ from .reweighted_lanes import find_step, point_of, predict, read_again, write_li
 
 #: Lanes wait for the slowest, so one that needs more steps or passes is left to the general loop.
 _MOST_STEPS, _MOST_PASSES = 100, 60
+#: So is one in which the weights leave a column less than this share of its sum of squares.
+_LEAST_SUPPORT = 1e-8
 #: The median size of the residuals, and the sums of ψ′ and of its square.
 _MEDIAN, _SLOPES, _SQUARES = range(r.CONTROL, r.CONTROL + 3)
 #: The INVERSE of the last weighted fit.
@@ -170,7 +171,7 @@ def _finish(lanes: Lanes, tolerances: Floats) -> None:
     find_errors(lanes, c[r.LOSS] / (n - rank) * factor * factor)
     for k in loop(0, lanes.plan.p):
         part(lanes, r.POINT)[k] += part(lanes, v.SOLUTION)[k]
-        supported = part(lanes, _WEIGHTED)[k] * part(lanes, v.SQUARE)[k] < 1 / LOST
+        supported = part(lanes, _WEIGHTED)[k] * part(lanes, v.SQUARE)[k] < 1 / _LEAST_SUPPORT
         c[v.GOOD] = where(supported, c[v.GOOD], 0.0)
     r.unshift(lanes)
     part(lanes, v.NORM)[lanes.plan.p] = c[r.LOSS]
