@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from fastreg.shrinkage import components, ridge, spectrum
+from fastreg.shrinkage.symmetric import leading_axes
 
 SHAPES = [(70, 300), (400, 70), (80, 80), (81, 80), (30, 9)]
 
@@ -78,3 +79,17 @@ def test_ridge_keeps_the_digits_of_short_columns(shape):
     X *= np.geomspace(1, 1e-30, shape[1])
     fit = fr.ridge(X, y, 3.0)
     assert_allclose(fit.coef[1:], (X - X.mean(axis=0)).T @ fit.resid / 3, rtol=1e-9)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("side", [33, 36, 40, 47])
+@pytest.mark.parametrize("kind", ["full", "twice", "low", "diagonal"])
+def test_leading_axes(rng, side, kind):
+    x = rng.normal(size=(4 if kind == "low" else 60, side)) * 1e20
+    gram = np.eye(side) if kind == "diagonal" else x.T @ x
+    if kind == "twice":  # Each eigenvalue is repeated.
+        gram = np.kron(np.eye(2), gram)
+    squares, axes = leading_axes(gram, 4)
+    np.testing.assert_allclose(squares, np.linalg.eigvalsh(gram)[:-5:-1], rtol=1e-13)
+    np.testing.assert_allclose(axes @ gram @ axes.T, np.diag(squares), atol=1e-13 * squares[0])
+    np.testing.assert_allclose(axes @ axes.T, np.eye(4), atol=1e-13)

@@ -13,6 +13,7 @@ from fastreg_kernels.shrinkage.columns import add_slopes
 from ..data.columns import Array
 from .spectrum import SQUARED_CONDITION, nipals
 from .standardised import Components, Product, Standardised
+from .symmetric import cholesky, divide, leading_axes
 
 #: Up to this condition, one correction gives the normal equations the digits of a QR solution.
 _MOST_CONDITION = 1e7
@@ -30,16 +31,12 @@ class Penalised(NamedTuple):
 
     def trace(self) -> float:
         """Of the slopes' hat matrix."""
-        from scipy.linalg.lapack import dpotri
-
-        upper = dpotri(self.factor)[0]
-        return float(2 * np.vdot(upper.T, self.gram) - upper.diagonal() @ self.gram.diagonal())
+        root = np.linalg.inv(self.factor)
+        return float(np.vdot(root, self.gram @ root))
 
 
 def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penalised] | None:
     """With a row for each response, and their residuals: normal equations and one correction."""
-    from scipy.linalg.lapack import dlange, dpocon, dpotrf, dpotrs
-
     x, y = data.x, data.y
     if not (x.size and 1e-50 < (root := math.sqrt(alpha) / data.divisor) < 1e50):
         return None
@@ -50,18 +47,16 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
     if wide and data.layout.intercept:
         # Centring left X and y nothing in this direction, so it may as well be well conditioned.
         system += np.outer(data.ones * (gram.trace() / len(gram) / data.mass), data.ones)
-    norm = dlange("1", system.T)
-    factor, failed = dpotrf(system.T, overwrite_a=True)
-    least = 0.0 if failed else norm * dpocon(factor, norm)[0]
+    factor, least, norm = cholesky(system)
     if not least > max(norm / _MOST_CONDITION, (_CLEAR * data.coarsest) ** 2):
         return None
     if not wide:
-        slopes = dpotrs(factor, x.T @ y)[0]
-        slopes += dpotrs(factor, x.T @ (y - x @ slopes) - penalty * slopes)[0]
+        slopes = divide(factor, x.T @ y)
+        slopes += divide(factor, x.T @ (y - x @ slopes) - penalty * slopes)
         return slopes.T, y - x @ slopes, Penalised(gram, factor)
-    slopes, residuals, duals = np.zeros((y.shape[1], x.shape[1])), y.copy("F"), 0.0
+    slopes, residuals, duals = np.zeros((y.shape[1], x.shape[1])), y.copy("F"), np.zeros(1)
     for _ in range(2):
-        duals = dpotrs(factor, residuals - penalty * duals)[0]
+        duals = divide(factor, residuals - penalty * duals)
         if len(slopes) == 1:
             add_slopes(*x.shape, x.T, duals.T, slopes, residuals.T)
         else:
@@ -72,23 +67,16 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
 
 def principal_components(data: Standardised, count: int) -> Components | None:
     """From the leading eigenvectors of XᵀX or X Xᵀ. If they are found, X has at least that rank."""
-    from scipy.linalg.lapack import dsyev, dsyevr
-
     x = data.x
     side = min(x.shape)
     if count > min(data.most, x.shape[1]):
         return None
-    gram = (x @ x.T if len(x) == side else x.T @ x).T
-    if 4 * count < side:
-        squares, axes, *_, failed = dsyevr(gram, range="I", il=side - count + 1, iu=side)
-        squares, axes = squares[count - 1 :: -1], axes[:, ::-1]
-    else:
-        squares, axes, failed = dsyev(gram) if side <= 32 else (*np.linalg.eigh(gram), 0)
-        squares, axes = squares[: -count - 1 : -1], axes[:, : -count - 1 : -1]
+    gram = x @ x.T if len(x) == side else x.T @ x
+    squares, axes = leading_axes(gram, count)
     least = max(squares.item(0) / SQUARED_CONDITION, (_CLEAR * data.coarsest) ** 2)
-    if failed or not squares.item(-1) > least:
+    if not squares.item(-1) > least:
         return None
-    sizes, axes = np.sqrt(squares), axes.T.copy()
+    sizes = np.sqrt(squares)
     scores = axes if len(x) == side else axes @ x.T / sizes[:, None]
     projections = scores @ x  # which gives each column its own digits, however short it is
     weights = Product(None, projections / squares[:, None])
