@@ -83,11 +83,14 @@ class DesignFitter(Fitter):
         plan = Plan(len(self.names), first, stride_for(rows + spare), first)
         plan.offset = self.has_offset and first + problems.first_column("offset")
         plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
-        tolerances = [TOLERANCE] * first
-        for bits, (_, count) in zip(digits(problems), problems.blocks, strict=True):
-            tolerances += [max(2.0 ** (1 - bits), TOLERANCE)] * count
         floats = (first + problems.columns) * plan.stride
-        return new_lanes(problems, plan, floats), np.array(tolerances)
+        return new_lanes(problems, plan, floats), self.tolerances(problems)
+
+    def tolerances(self, problems: Problems) -> Array:
+        found = [TOLERANCE] * self.intercept
+        for bits, (_, count) in zip(digits(problems), problems.blocks, strict=True):
+            found += [max(2.0 ** (1 - bits), TOLERANCE)] * count
+        return np.array(found)
 
     def sandwich(self, rows: int, linear: bool) -> sandwich_lanes.Sandwich:
         table = slots = np.zeros(1, np.int64)

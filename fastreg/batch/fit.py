@@ -259,7 +259,7 @@ class BatchFit(Frozen):
         """Raise if the rows have changed: all of them, or only those of one problem."""
         problems, reader = self._rows(), copy.copy(self._fitter)
         problems = problems.without(reader.trusted) if reader.trusted else problems
-        reader.compiled, reader.trusted = False, ""
+        reader.compiled, reader.has_one_design, reader.trusted = False, False, ""
         with Progress(False, None, "") as bar:
             found = run(problems if b is None else problems.only(b), reader, Request(), bar)
         known = self._measures[j.CHECKSUM, slice(None) if b is None else b]

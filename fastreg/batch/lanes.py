@@ -30,12 +30,17 @@ def stride_for(rows: int) -> int:
     return (round_up(rows, UNROLL) + 1) * WIDTH
 
 
+def aligned(floats: int, new: Callable[[int], Array] = np.zeros) -> Array:
+    """Memory that starts at a cache line."""
+    memory = new(floats + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][:floats]
+
+
 def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:
     notes = np.zeros(CHECKSUMS + problems.columns * WIDTH, np.int64)
     places = np.empty(plan.stride if problems.groups else 1, np.int64)
     extras, small = EXTRAS * plan.stride, small_size(plan.p)
-    memory = np.zeros(floats + extras + small + 8)
-    memory = memory[-memory.ctypes.data % 64 // 8 :]  # so that it starts at a cache line
+    memory = aligned(floats + extras + small)
     parts = memory[:floats], memory[floats : floats + extras], memory[floats + extras :]
     return bundle(Lanes, plan, *parts, notes, places)
 

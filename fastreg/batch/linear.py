@@ -1,5 +1,6 @@
 """Many least-squares fits."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..data.keywords import takes_formula
 from ..models.linear.linear_fit import LinearFit
 from ..models.linear.ols import ols as single_ols
 from ..results.frozen import lazy, quiet
+from . import shared
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch
 from .inference import f_tails
@@ -30,9 +32,10 @@ _RESPONSES = 1 << 20
 
 class _LeastSquares(DesignFitter):
     def share_design(self, problems: Problems) -> None:
-        """Where lanes cannot factorise a shared design once, let single fits of many responses."""
+        """Of a long shared design, what the lanes leave goes to single fits of many responses."""
         if problems.groups or not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
             return
+        self.has_one_design = self.compiled and problems.count > 1
         in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, Request())
         if in_lanes or problems.is_shared("y"):
             return
@@ -40,6 +43,14 @@ class _LeastSquares(DesignFitter):
         part = problems.parts["X"]
         if (x := part.blocks[0][0]).size <= _RESPONSES and np.isfinite(x).all():
             part.blocks, self.trusted = ((x.copy(), part.count),), "X"
+
+    def shared_workers(
+        self, problems: Problems, request: Request
+    ) -> Callable[[Job], Worker] | None:
+        if self.cov != "classic" or not shared.suits(problems, request, len(self.names)):
+            return None
+        tolerances = self.tolerances(problems)
+        return shared.factorise(problems, self.intercept, tolerances, not self.trusted)
 
     def single(self, problems: Problems, b: Any) -> LinearFit:
         arguments = self.arguments(problems, np.ravel(b)[0])

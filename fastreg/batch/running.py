@@ -30,6 +30,8 @@ _BUFFER = 1 << 18
 #: Rough nanoseconds in a piece, and the rows that a problem's fixed costs are worth.
 _PIECE, _OVERHEAD = 3e6, 60
 _SLICES = 8
+#: The share of a fit's cost that is left when its design has been factorised.
+_SHARED_COST = 0.1
 _UNUSED = np.zeros(1, np.int64)
 
 #: Fits the problems from a first to a stop.
@@ -50,6 +52,14 @@ class Fitter:
     together = 1
     #: A part that is the fitter's own copy and is known to be sound, so that it needs no checks.
     trusted = ""
+    #: Whether all problems have one design and one set of weights, for `shared_workers`.
+    has_one_design = False
+
+    def shared_workers(
+        self, problems: Problems, request: "Request"
+    ) -> Callable[[Job], Worker] | None:
+        """What makes the kernel that each problem tries first, if work can be done once for all."""
+        return None
 
     def lane_rows(self, problems: Problems, request: "Request") -> int:
         """The most rows of a problem that is first tried in a lane. Its neighbours have no say."""
@@ -86,6 +96,7 @@ class Outputs(NamedTuple):
 
 def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
+    new_shared = fitter.shared_workers(problems, request) if fitter.has_one_design else None
     problems = problems.without(fitter.trusted) if fitter.trusted else problems
     count, p, groups = problems.count, len(fitter.names), problems.groups
     most_rows = problems.most_rows
@@ -127,13 +138,21 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
 
     def new_worker() -> Callable[[int, int], int]:
         job, general = bundle(Job, *shared, step, *[_UNUSED] * 3), None
-        lanes = fitter.lane_worker(problems, job, lane_rows) if lane_rows else None
+        together, lanes = new_shared and new_shared(job), None
+        if lane_rows and not together:
+            lanes = fitter.lane_worker(problems, job, lane_rows)
 
         def work(first: int, stop: int) -> int:
-            nonlocal general
+            nonlocal general, lanes
             codes = outputs.measures[j.STATUS, first:stop]
-            if lanes:
-                lanes(choose(problems, first, stop, lane_rows))
+            if together:
+                together(first, stop)
+                if codes.min() != j.PENDING:
+                    return stop - first
+            if lane_rows:
+                lanes = lanes or fitter.lane_worker(problems, job, lane_rows)
+                chosen = choose(problems, first, stop, lane_rows)
+                lanes(chosen[codes == j.PENDING] if together else chosen)
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
             general = general or new_general()  # It is seldom needed, and slow to compile.
@@ -143,7 +162,9 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
                 general(at, end)
             return int(np.count_nonzero(codes != j.HANDED_OVER))
 
-        if lanes:  # Compile what is sure to run.
+        if together:  # Compile what is sure to run.
+            together(0, 0)
+        elif lanes:
             lanes(_UNUSED[:0])
         else:
             general = new_general()
@@ -151,7 +172,8 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
         return work
 
     slices = _SLICES if fitter.cost > 1 else 1
-    cuts = _cuts(problems, fitter.cost * (p + 1), WIDTH if lane_rows == most_rows else 1)
+    cost = fitter.cost * (p + 1) * (_SHARED_COST if new_shared else 1)
+    cuts = _cuts(problems, cost, WIDTH if lane_rows == most_rows or new_shared else 1)
     run_jobs(cuts, new_worker, progress)
     return outputs
 

@@ -2,8 +2,22 @@
 
 import math
 
-from ..jit import Floats, routine, traced
-from ..jit.simd import Value, Variables, at_least, fma, loop, splat, sqrt, where, zeros
+from ..jit import Bool, Floats, routine, traced
+from ..jit.simd import (
+    Value,
+    Variables,
+    any_of,
+    at_least,
+    fma,
+    join,
+    loop,
+    splat,
+    sqrt,
+    vector,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.solver import EPSILON, FLOOR, WANTED
@@ -85,16 +99,29 @@ def _root_row(lanes: Lanes, c: int) -> Floats:
     return v.u_column(lanes, c).floats
 
 
+@traced
+def _write_run(job: Job, lanes: Lanes) -> Bool:
+    """Write the measures as vectors, if all lanes are GOOD and have consecutive problems."""
+    c, first, count = controls(lanes), lanes.notes[v.PROBLEMS], job.shape.count
+    problems = join([lanes.notes[v.PROBLEMS + lane] for lane in range(WIDTH)])
+    whole = ~any_of((c[v.GOOD] == 0.0) | (problems != vector(range(WIDTH)) + first))
+    for measure in loop(0, where(whole, j.MEASURES, 0)):
+        with when(any_of(c[measure] != 0.0)):
+            job.measures.store(measure * count + first, c[measure] + 0.0)  # No −0, as below.
+    return whole
+
+
 @routine
 def write_lanes(job: Job, lanes: Lanes) -> None:
     """Write the measures, COEF and ERRORS and, if they are wanted, the roots that replaced U."""
     p, small, count = lanes.plan.p, lanes.small, job.shape.count
     coef, errors = _part(lanes, v.COEF), _part(lanes, v.ERRORS)
+    measures = 0 if _write_run(job, lanes) else j.MEASURES
     for lane in range(lanes.notes[v.FILLED]):
         if not small[v.GOOD * WIDTH + lane]:
             continue
         b = lanes.notes[v.PROBLEMS + lane]
-        for measure in range(j.MEASURES):
+        for measure in range(measures):
             if small[measure * WIDTH + lane]:  # A plane that stays zero takes no memory.
                 job.measures[measure * count + b] = small[measure * WIDTH + lane]
         for c in range(p):

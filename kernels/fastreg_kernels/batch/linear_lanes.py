@@ -32,7 +32,7 @@ def _take_response(job: Job, lanes: Lanes) -> None:
 
 @routine
 @traced
-def _finish(lanes: Lanes, tolerances: Floats) -> None:
+def finish_linear(lanes: Lanes, tolerances: Floats) -> None:
     p, c, coef = lanes.plan.p, controls(lanes), part(lanes, v.COEF)
     explained, rss = v.solve(lanes), part(lanes, v.SQUARE)[p]
     for k in loop(0, p):
@@ -83,7 +83,7 @@ def fit_linear_lanes(
         if not first:
             factorise(lanes)
         orthogonalise(lanes, p)
-        _finish(lanes, tolerances)
+        finish_linear(lanes, tolerances)
         conclude(job, lanes, sandwich)
         if job.shape.wanted == j.ROWS:
             _write_rows(job, lanes)

@@ -125,10 +125,18 @@ def pick_sparse(
                 to[i] = math.nan
 
 
+def place_key(row: Operand, column: Operand) -> Value:
+    return (lift(row) + 1) * ROW_KEY + (column + 1) * COLUMN_KEY
+
+
+def mix(value: Value, key: Value) -> Value:
+    mixed = value.cast("bitcast", I64) ^ key
+    return (mixed & 0xFFFFFFFF) * (mixed >> 32)
+
+
 def digest(value: Value, row: Value, column: Operand) -> Value:
     """A hash of values with their places. A problem's checksum is the sum of these."""
-    mixed = value.cast("bitcast", I64) ^ ((row + 1) * ROW_KEY + (column + 1) * COLUMN_KEY)
-    return (mixed & 0xFFFFFFFF) * (mixed >> 32)
+    return mix(value, place_key(row, column))
 
 
 def as_measure(checksum: Value) -> Value:

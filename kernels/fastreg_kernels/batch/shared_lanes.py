@@ -1,0 +1,297 @@
+"""Least squares for many responses, one in each lane, on a design that is factorised just once.
+
+The design's Q is kept as scalars, which all lanes and threads read. It is orthogonal to rounding,
+so two sweeps over the responses serve for any number of columns: one for Qᵀy and one for what is
+left. A response with a gap, or one that is in any doubt, stays PENDING.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..engine.readers import ROW_KEY
+from ..engine.vectors import add_multiple, copy, inner
+from ..jit import Floats, Int, Ints, kernel, routine, traced
+from ..jit.simd import (
+    F64,
+    I64,
+    Value,
+    Variables,
+    dot,
+    fma,
+    intrinsic,
+    lift,
+    loop,
+    prefetch,
+    read,
+    splat,
+    sqrt,
+    total,
+    transpose,
+    vector,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from ..linear import rows as outputs
+from ..maths.elementary import log
+from . import job as j
+from . import lanes as v
+from .job import Job
+from .lane_results import find_roots, write_column, write_lanes
+from .lanes import Lanes, Vectors, controls, part
+from .linear_lanes import finish_linear
+from .rows import (
+    ADDRESS,
+    PACKED,
+    PICKER,
+    PROBLEM_STRIDE,
+    ROW_STRIDE,
+    as_measure,
+    digest,
+    mix,
+    pick,
+    place_key,
+)
+
+#: Columns whose sums, for two rows at a time, fit in sixteen registers.
+_BLOCK = 6
+#: Rows that are read and projected together, which also keeps the sums short.
+_TILE = 256
+#: What `factorise_design` finds: the checksum of the columns that the job has besides y, the first
+#: row that has weight, and the number that do.
+CHECKSUM, ORIGIN, USED, FACTS = range(4)
+
+
+class Design(NamedTuple):
+    """Its columns are the plan's `stride` apart, and end in zeros."""
+
+    q: Floats  # [intercept] X, and then any weights, which become their roots
+    facts: Ints
+    weighted: bool
+    block: int  # where y is in the job's blocks
+    column: int  # and among its columns
+
+
+@routine
+@traced
+def _checksum(x: Floats, rows: int, column: int) -> Int:
+    lanes, sums = vector(range(WIDTH)), Variables([splat(0)])
+    for i in loop(0, rows, WIDTH):
+        sums[0] += where(lanes < rows - i, digest(x.load(i), lanes + i, column), 0)
+    return total(sums[0])
+
+
+@traced
+def _take_roots(lanes: Lanes, weights: Floats, rows: int) -> None:
+    logs = zeros(1)
+    for i in loop(0, rows, WIDTH):
+        weight = weights.load(i)
+        logs[0] += log(where(weight > 0.0, weight, 1.0))
+        weights.store(i, sqrt(weight))
+    controls(lanes)[j.CONSTANT] = total(logs[0])
+
+
+@traced
+def _centre(lanes: Lanes, design: Design, rows: int) -> None:
+    plan = lanes.plan
+    roots = design.q + plan.p * plan.stride
+    for k in loop(0, plan.p):
+        x, shifted = design.q + k * plan.stride, (plan.intercept != 0) & (k > 0)
+        part(lanes, v.SHIFT)[k] = shift = where(shifted, x[design.facts[ORIGIN]], 0.0)
+        for i in loop(0, rows, WIDTH):
+            value = Variables([x.load(i) - shift])
+            with when(design.weighted):
+                value[0] *= roots.load(i)
+            x.store(i, value[0], rows - i)
+
+
+@traced
+def _note_column(lanes: Lanes, k: int, shares: Floats, square: float) -> None:
+    norm = Variables([lift(square)])
+    for i in loop(0, k):
+        v.u_column(lanes, k)[i] = shares[i]
+        norm[0] = fma(shares[i] * shares[i], part(lanes, v.SQUARE)[i][0], norm[0])
+    part(lanes, v.SQUARE)[k], part(lanes, v.INVERSE)[k] = square, 1.0 / square
+    part(lanes, v.NORM)[k] = norm[0]
+
+
+@kernel
+def factorise_design(lanes: Lanes, design: Design, rows: int, scratch: Floats) -> bool:
+    """Gram–Schmidt, twice over, into every lane's U and D. Says whether the design will serve.
+
+    `scratch` is 2p zeros.
+    """
+    p, stride, q, facts = lanes.plan.p, lanes.plan.stride, design.q, design.facts
+    for c in range(design.column):
+        facts[CHECKSUM] += _checksum(q + (lanes.plan.intercept + c) * stride, rows, c)
+    facts[USED] = rows
+    if design.weighted:
+        weights = q + p * stride
+        facts[CHECKSUM] += _checksum(weights, rows, design.column + 1)
+        for i in range(rows - 1, -1, -1):
+            if weights[i] > 0:
+                facts[ORIGIN] = i
+            else:
+                facts[USED] -= 1
+        _take_roots(lanes, weights, rows)
+    _centre(lanes, design, rows)
+    shares, squares = scratch, scratch + p
+    for k in range(p):
+        x = q + k * stride
+        for again in range(2):
+            for i in range(k):
+                share = inner(rows, x, q + i * stride) / squares[i]
+                add_multiple(rows, x, -share, q + i * stride)
+                shares[i] = shares[i] * again + share
+        squares[k] = inner(rows, x, x)
+        if not 0 < squares[k] < math.inf:
+            return False
+        _note_column(lanes, k, shares, squares[k])
+    v.invert(lanes)
+    find_roots(lanes)
+    return facts[USED] > p
+
+
+@routine
+@traced
+def _read_packed(lanes: Lanes, block: Ints, top: int, end: int) -> None:
+    step, y = block[PROBLEM_STRIDE], Vectors(lanes.data)
+    origins = [lanes.notes[v.PROBLEMS + lane] * step + block[ADDRESS] for lane in range(WIDTH)]
+    for i in loop(top, end, WIDTH):
+        for a, value in enumerate(
+            transpose([read(at + 8 * i, F64, WIDTH, end - i) for at in origins])
+        ):
+            y[i + a] = value
+
+
+@routine
+def _read(lanes: Lanes, block: Ints, top: int, end: int) -> None:
+    if block[PACKED]:
+        _read_packed(lanes, block, top, end)
+    else:
+        down, problems = block[ROW_STRIDE], lanes.notes + v.PROBLEMS
+        address, to = block[ADDRESS] + top * down, lanes.data + top * WIDTH
+        pick(
+            block[PICKER],
+            address,
+            problems,
+            WIDTH,
+            block[PROBLEM_STRIDE],
+            end - top,
+            down,
+            to,
+            WIDTH,
+        )
+
+
+@traced
+def _begin(lanes: Lanes, design: Design) -> None:
+    """With the ORIGIN's row read."""
+    p, first = lanes.plan.p, Vectors(lanes.data)[design.facts[ORIGIN]]
+    part(lanes, v.SHIFT)[p] = where(lanes.plan.intercept != 0, first, 0.0)
+    controls(lanes)[j.CHECKSUM] = splat(design.facts[CHECKSUM]).cast("bitcast", F64)
+    for k in loop(0, p):
+        v.u_column(lanes, p)[k] = 0.0
+
+
+def _blocks(lanes: Lanes, design: Design) -> Iterator[tuple[Value, list[Floats]]]:
+    """The number of each block's first column, with its columns. Each size has code of its own."""
+    p, stride = lanes.plan.p, lanes.plan.stride
+    for k in loop(0, p, _BLOCK):
+        for size in range(1, _BLOCK + 1):
+            with when(intrinsic("smin", p - k, _BLOCK) == size):
+                yield k, [design.q + (k + a) * stride for a in range(size)]
+
+
+@routine
+@traced
+def _project(lanes: Lanes, design: Design, top: int, end: int, coming: int, step: int) -> None:
+    """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy.
+
+    Meanwhile fetch as many from `coming`, where the lanes are `step` apart.
+    """
+    p, y, c = lanes.plan.p, Vectors(lanes.data), controls(lanes)
+    shift, checksum = part(lanes, v.SHIFT)[p], Variables([c[j.CHECKSUM].cast("bitcast", I64)])
+    key = Variables([splat(place_key(top, design.column))])
+    for i in loop(top, end):
+        checksum[0], key[0] = checksum[0] + mix(y[i], key[0]), key[0] + ROW_KEY
+        y[i] -= shift
+    for i in loop(top, where(design.weighted, end, 0)):
+        y[i] *= design.q[p * lanes.plan.stride + i]
+    y[end], c[j.CHECKSUM] = 0.0, checksum[0].cast("bitcast", F64)
+    for k, columns in _blocks(lanes, design):
+        halves = zeros(len(columns)), zeros(len(columns))
+        for i in loop(top, end, 2):
+            line = coming + (i & WIDTH - 1) * step + 8 * (i - top & -WIDTH)
+            for row, sums in enumerate(halves):
+                prefetch(line + row * step)
+                for a, q in enumerate(columns):
+                    sums[a] = fma(y[i + row], q[i + row], sums[a])
+        for a in range(len(columns)):
+            v.u_column(lanes, p)[k + a] += halves[0][a] + halves[1][a]
+
+
+@routine
+@traced
+def _take_out(lanes: Lanes, design: Design, rows: int) -> None:
+    """Leave the residuals in y's place, and complete its column of U and D."""
+    p, y, c, rss = lanes.plan.p, Vectors(lanes.data), controls(lanes), zeros(1)
+    u, explained = v.u_column(lanes, p), zeros(1)
+    for k in loop(0, p):
+        product = u[k]
+        u[k] = product * part(lanes, v.INVERSE)[k]
+        explained[0] = fma(product, u[k], explained[0])
+    for top in loop(0, rows, _TILE):
+        squares = zeros(2)
+        for k, columns in _blocks(lanes, design):
+            shares = [-u[k + a] for a in range(len(columns))]
+            squares[0] = squares[1] = splat(0.0)
+            for i in loop(top, intrinsic("smin", top + _TILE, rows), 2):
+                for row in range(2):
+                    pairs = zip(shares, (q[i + row] for q in columns), strict=True)
+                    y[i + row] = left = dot(pairs, y[i + row])
+                    squares[row] = fma(left, left, squares[row])
+        rss[0] += squares[0] + squares[1]
+    part(lanes, v.SQUARE)[p], part(lanes, v.NORM)[p] = rss[0], rss[0] + explained[0]
+    c[j.STATUS], c[j.CHECKSUM] = j.OK * 1.0, as_measure(c[j.CHECKSUM].cast("bitcast", I64))
+    c[j.USED], c[j.RANK], c[v.VALID] = v.as_float(design.facts[USED]), v.as_float(p), 1.0
+
+
+@routine
+def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
+    """Residuals or fitted values, for a design without weights."""
+    rows, errors = job.shape.rows, lanes.data
+    if job.row_step.option == outputs.FITTED:
+        copy(rows * WIDTH, lanes.extras, errors)
+        _read(lanes, block, 0, rows)
+        add_multiple(rows * WIDTH, lanes.data, -1.0, lanes.extras)
+    write_column(job, lanes, lanes.data, 0, 0)
+
+
+@kernel
+def fit_shared_lanes(
+    job: Job, first: int, stop: int, lanes: Lanes, tolerances: Floats, design: Design
+) -> None:
+    """The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y."""
+    rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
+    origin, step = design.facts[ORIGIN], block[PROBLEM_STRIDE] * block[PACKED]
+    for at in range(first, stop, WIDTH):
+        notes[v.FILLED] = min(stop - at, WIDTH)
+        for lane in range(WIDTH):
+            notes[v.PROBLEMS + lane], notes[v.LENGTHS + lane] = min(at + lane, stop - 1), rows
+        if origin >= _TILE:
+            _read(lanes, block, origin, origin + 1)
+        for top in range(0, rows, _TILE):
+            end = min(top + _TILE, rows)
+            _read(lanes, block, top, end)
+            if not top:
+                _begin(lanes, design)
+            coming = at * step + 8 * end if end < rows else (at + WIDTH) * step
+            _project(lanes, design, top, end, block[ADDRESS] + coming, step)
+        _take_out(lanes, design, rows)
+        finish_linear(lanes, tolerances)
+        write_lanes(job, lanes)
+        if job.shape.wanted == j.ROWS:
+            _write_rows(job, lanes, block)
