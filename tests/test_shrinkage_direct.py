@@ -93,3 +93,15 @@ def test_leading_axes(rng, side, kind):
     np.testing.assert_allclose(squares, np.linalg.eigvalsh(gram)[:-5:-1], rtol=1e-13)
     np.testing.assert_allclose(axes @ gram @ axes.T, np.diag(squares), atol=1e-13 * squares[0])
     np.testing.assert_allclose(axes @ axes.T, np.eye(4), atol=1e-13)
+
+
+@pytest.mark.parametrize("p", [5, 70])
+def test_units_do_not_send_one_fit_to_the_svd(rng, monkeypatch, p):
+    X = rng.normal(size=(300, p))
+    y, X = X.sum(axis=1) + rng.normal(size=300), X * np.geomspace(1e-4, 1e4, p)
+    ridge, pls = fr.ridge(X, y, [3.0]), fr.pls(X, y, p, scale=False)
+    monkeypatch.setattr("fastreg.shrinkage.spectrum._decompose", None)
+    fit = fr.ridge(X, y, 3.0)
+    np.testing.assert_allclose(fit.coef, ridge.coef, rtol=1e-10)
+    np.testing.assert_allclose(fit.effective_df, ridge.effective_df, rtol=1e-10)
+    np.testing.assert_allclose(fr.pls(X, y, 2, scale=False).coef, pls.coef_path[1], rtol=1e-9)

@@ -13,7 +13,7 @@ from fastreg_kernels.shrinkage.columns import add_slopes
 from ..data.columns import Array
 from .spectrum import SQUARED_CONDITION, nipals
 from .standardised import Components, Product, Standardised
-from .symmetric import cholesky, divide, leading_axes
+from .symmetric import cholesky, divide, leading_axes, least_eigenvalue
 
 #: Up to this condition, one correction gives the normal equations the digits of a QR solution.
 _MOST_CONDITION = 1e7
@@ -31,7 +31,7 @@ class Penalised(NamedTuple):
 
     def trace(self) -> float:
         """Of the slopes' hat matrix."""
-        root = np.linalg.inv(self.factor)
+        root = np.linalg.inv(np.triu(self.factor))
         return float(np.vdot(root, self.gram @ root))
 
 
@@ -47,8 +47,7 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
     if wide and data.layout.intercept:
         # Centring left X and y nothing in this direction, so it may as well be well conditioned.
         system += np.outer(data.ones * (gram.trace() / len(gram) / data.mass), data.ones)
-    factor, least, norm = cholesky(system)
-    if not least > max(norm / _MOST_CONDITION, (_CLEAR * data.coarsest) ** 2):
+    if (factor := _clear_factor(system, data, data.is_graded and not wide)) is None:
         return None
     if not wide:
         slopes = divide(factor, x.T @ y)
@@ -63,6 +62,21 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
             slopes += duals.T @ x
             residuals = y - x @ slopes.T
     return slopes, residuals, Penalised(gram, factor)
+
+
+def _clear_factor(system: Array, data: Standardised, by_columns: bool) -> Array | None:
+    """Cholesky's, if it keeps enough digits. Those do not depend on the units of XᵀX's columns."""
+    from scipy.linalg.lapack import dlange
+
+    rounding, units = data.coarsest, None
+    if by_columns:
+        units = np.sqrt(system.diagonal())
+        rounding = (data.rounding / units).max()
+        system /= units * units[:, None]
+    floor = max(dlange("1", system.T) / _MOST_CONDITION, (_CLEAR * rounding) ** 2)
+    if (factor := cholesky(system)) is None or not least_eigenvalue(factor) > floor:
+        return None
+    return factor if units is None else factor * units
 
 
 def principal_components(data: Standardised, count: int) -> Components | None:
@@ -87,13 +101,19 @@ def partial_components(data: Standardised, count: int) -> Components | None:
     """Those of partial least squares. If they are found, X has at least that rank."""
     x, columns = data.x, data.x.shape[1]
     # Many components of wide data cost more this way.
-    if count > (columns if columns <= data.most else data.most // 2) or data.is_graded:
+    if (
+        count > (columns if columns <= data.most else data.most // 2)
+        or data.is_graded
+        and count == columns
+    ):
         return None
     found, covariance = nipals(x, data.y, data, count)
     # Once y is fitted, directions come from rounding, and could lie where X has no extent.
     if count < columns:
         size = math.hypot(*data.y_norms * (data.factors.y_units if data.layout.k > 1 else 1))
-        if not covariance > _LEAST_COVARIANCE * size * data.longest:
+        # The rounding of long columns must not outweigh the short ones either.
+        share = _LEAST_SIZE if data.is_graded else _LEAST_COVARIANCE
+        if not covariance > share * size * data.longest:
             return None
     weights, projections = found.weights.rows, found.projections.rows
     least, most = np.vdot(weights, weights) ** -0.5, np.vdot(projections, projections) ** 0.5

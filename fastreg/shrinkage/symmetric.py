@@ -8,40 +8,47 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.shrinkage.tridiagonal import ROWS, reflect_back, tridiagonalise
+from fastreg_kernels.sparse.factor import PANEL, eliminate, solve
 
 from ..data.columns import Array
 
-#: Up to this side, SciPy's LAPACK stays on one thread, and is quicker to call than NumPy's.
+#: Up to this side, SciPy's LAPACK stays on one thread.
 _SMALL = 32
-#: Past this side, a blocked reduction gains more than a clash of threads can cost.
+#: Past this side, its threads gain more than a clash of threads can cost.
 _LARGE = 2000
-#: With more right-hand sides, a loop over them costs more than that clash.
-_MANY = 64
 
 
-def cholesky(system: Array) -> tuple[Array, float, float]:
-    """The upper factor, by columns, with about the least and greatest eigenvalue: 0 if it fails."""
-    from scipy.linalg.lapack import dlange, dpocon, dpotrf
+def cholesky(system: Array) -> Array | None:
+    """The upper factor, with junk below it, in the place of `system`. None if there is none."""
+    from scipy.linalg.lapack import dpotrf
 
-    norm, failed = dlange("1", system.T), False
-    if len(system) <= _SMALL:
-        factor, failed = dpotrf(system.T, overwrite_a=True)
-    else:
-        try:
-            factor = np.linalg.cholesky(system.T).T
-        except np.linalg.LinAlgError:
-            factor, failed = system, True
-    return factor, 0.0 if failed else norm * dpocon(factor, norm)[0], norm
+    side = len(system)
+    if not _SMALL < side <= _LARGE:
+        factor, failed = dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
+        return None if failed else factor.T
+    floors = np.zeros(side)
+    for first in range(0, side, PANEL):
+        eliminate(side, side, system, floors, first)
+    return system if system.diagonal().all() else None
+
+
+def least_eigenvalue(factor: Array) -> float:
+    """An estimate, for the matrix that has this `cholesky` factor."""
+    from scipy.linalg.lapack import dpocon
+
+    return dpocon(factor.T, 1.0, uplo="L")[0]
 
 
 def divide(factor: Array, right: Array) -> Array:
     """By the matrix that has this `cholesky` factor."""
     from scipy.linalg.blas import dtrsv
-    from scipy.linalg.lapack import dpotrs
 
-    if right.size <= _SMALL or right.shape[1] > _MANY:
-        return dpotrs(factor, right)[0]
-    return np.array([dtrsv(factor, dtrsv(factor, own, trans=True)) for own in right.T]).T
+    if right.shape[1] == 1:
+        return dtrsv(factor.T, dtrsv(factor.T, right[:, 0], lower=1), lower=1, trans=1)[:, None]
+    table = right.copy()
+    for transposed in True, False:
+        solve(len(factor), len(factor), factor, table.shape[1], table, transposed)
+    return table
 
 
 def leading_axes(gram: Array, count: int) -> tuple[Array, Array]:
