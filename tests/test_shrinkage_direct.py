@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+from fastreg.engine.symmetric import leading_axes
 from fastreg.shrinkage import components, ridge, spectrum
-from fastreg.shrinkage.symmetric import leading_axes
 
 SHAPES = [(70, 300), (400, 70), (80, 80), (81, 80), (30, 9)]
 

@@ -11,9 +11,9 @@ import numpy as np
 from fastreg_kernels.shrinkage.columns import add_slopes
 
 from ..data.columns import Array
+from ..engine.symmetric import cholesky, divide, leading_axes, least_eigenvalue
 from .spectrum import SQUARED_CONDITION, nipals
 from .standardised import Components, Product, Standardised
-from .symmetric import cholesky, divide, leading_axes, least_eigenvalue
 
 #: Up to this condition, one correction gives the normal equations the digits of a QR solution.
 _MOST_CONDITION = 1e7

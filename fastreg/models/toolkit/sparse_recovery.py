@@ -17,6 +17,7 @@ from ...engine.moments import cross_products
 from ...engine.solution import least_squares
 from ...engine.solver import triangular_factor
 from ...engine.source import Source
+from ...engine.symmetric import cholesky, divide
 from ...results.frozen import lazy, quiet
 from ..gaps import warn_unconverged
 from ..resistant.lp import lp
@@ -196,12 +197,12 @@ class System:
     def solver(self, freedom: Array, roughly: bool = False) -> Callable[[Array], Array]:
         """Division by Qᵀ diag(freedom) Q, whose condition is at most the range of `freedom`."""
         from scipy.linalg.blas import dtrsv
-        from scipy.linalg.lapack import dpotrf
 
         if roughly and freedom.max() < _SQUARED * freedom.min():
-            r = dpotrf(cross_products(Source(Columns("Q", self.q), None, Columns("w", freedom))))[0]
-        else:
-            r = np.asfortranarray(triangular_factor(self.q * np.sqrt(freedom)[:, None]))
+            gram = cross_products(Source(Columns("Q", self.q), None, Columns("w", freedom)))
+            if (factor := cholesky(gram.copy())) is not None:
+                return lambda y: divide(factor, y[:, None])[:, 0]
+        r = np.asfortranarray(triangular_factor(self.q * np.sqrt(freedom)[:, None]))
         return lambda y: dtrsv(r, dtrsv(r, y, trans=True))
 
     def mend(self, x: Array, freedom: Array | None = None) -> Array:

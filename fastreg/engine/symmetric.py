@@ -1,7 +1,7 @@
-"""Factors and eigenvectors of a Gram matrix that NumPy has just formed.
+"""Factors and eigenvectors of a Gram matrix.
 
-NumPy and SciPy each ship a BLAS whose threads spin for a while after a call. One that starts its
-threads meanwhile can take ten times as long, so nothing here is large enough to wake SciPy's.
+NumPy and SciPy each ship a BLAS whose threads spin for a while after a call. Other threads that
+start meanwhile can take ten times as long, so only a very large matrix goes to SciPy's.
 """
 
 import numpy as np
