@@ -24,6 +24,11 @@ def run_jobs(
     Each thread makes its own worker. The caller makes the first before any other thread starts, so
     Ctrl-C can stop a compilation there. Between its jobs, it updates the bar and hears Ctrl-C.
     """
+    if len(cuts) == 2:
+        done = new_worker()(*cuts)
+        if bar:
+            bar.update(cuts[1] - cuts[0] if done is None else done)
+        return
     waiting, finished = list(pairwise(cuts))[::-1], list[int]()
     caller, own = threading.get_ident(), new_worker()
 
