@@ -75,3 +75,16 @@ def test_awkward_designs(rng, n, fault):
     fits, single = quietly(fr.batch.ols, X, y), quietly(fr.ols, X, y[8], missing="drop")
     assert_allclose(fits.coef[8], single.coef, rtol=1e-11)
     assert_allclose(fits.se[8], single.se, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [40, 3001])
+def test_an_image_with_a_background(rng, n):
+    X, y = rng.normal(size=(n, 2)), rng.normal(size=(n, 3, 6))
+    y[:, 0], y[:, 1, :3], y[:, 1, 3], y[:, 1, 4] = np.nan, 0, 0.3, y[:, 1, 4] * 1e-200
+    y[:-9, 1, 5], y = np.nan, np.moveaxis(y, 0, -1)
+    fits, apart = (quietly(fr.batch.ols, x, y) for x in (X, np.tile(X, (3, 6, 1, 1))))
+    assert_array_equal(fits.status, apart.status)
+    for name in "coef", "se", "n_obs", "rss", "r2", "loglik", "cov", "fitted":
+        assert_allclose(getattr(fits, name), getattr(apart, name), rtol=1e-9, err_msg=name)
+    with pytest.warns(fr.MissingDataWarning, match=f"{7 * n - 9:,}"):
+        fr.batch.ols(X, y)

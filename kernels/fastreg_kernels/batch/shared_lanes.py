@@ -15,8 +15,10 @@ from ..jit import Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
+    Operand,
     Value,
     Variables,
+    any_of,
     dot,
     fma,
     intrinsic,
@@ -62,6 +64,8 @@ _TILE = 256
 #: What `factorise_design` finds: the checksum of the columns that the job has besides y, the first
 #: row that has weight, and the number that do.
 CHECKSUM, ORIGIN, USED, FACTS = range(4)
+#: Controls: whether a response is all missing, or all at its shift, as an image's background is.
+_BLANK, _FLAT = range(v.CONTROL, v.CONTROL + 2)
 
 
 class Design(NamedTuple):
@@ -191,6 +195,7 @@ def _begin(lanes: Lanes, design: Design) -> None:
     """With the ORIGIN's row read."""
     p, first = lanes.plan.p, Vectors(lanes.data)[design.facts[ORIGIN]]
     part(lanes, v.SHIFT)[p] = where(lanes.plan.intercept != 0, first, 0.0)
+    controls(lanes)[_BLANK] = v.flag(first != first)
     controls(lanes)[j.CHECKSUM] = splat(design.facts[CHECKSUM]).cast("bitcast", F64)
     for k in loop(0, p):
         v.u_column(lanes, p)[k] = 0.0
@@ -205,15 +210,26 @@ def _blocks(lanes: Lanes, design: Design) -> Iterator[tuple[Value, list[Floats]]
                 yield k, [design.q + (k + a) * stride for a in range(size)]
 
 
+def _next_rows(lanes: Lanes, block: Ints, end: Operand, rows: Operand) -> tuple[Value, ...]:
+    """Where to prefetch, with the steps between lanes and between rows.
+
+    Short problems are fetched in the order of memory. If rows lie apart, `pick` does the fetching.
+    """
+    step, down = (where(block[ROW_STRIDE] > 8, 0, block[it]) for it in (PROBLEM_STRIDE, ROW_STRIDE))
+    coming = lanes.notes[v.PROBLEMS] * step + where(lift(end) < rows, end * down, WIDTH * step)
+    in_order = (lift(rows) <= _TILE) & (step == rows * down)
+    return coming + block[ADDRESS], *(where(in_order, WIDTH * down, it) for it in (step, down))
+
+
 @routine
 @traced
-def _project(lanes: Lanes, design: Design, top: int, end: int, coming: int, step: int) -> None:
-    """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy.
-
-    Meanwhile fetch as many from `coming`, where the lanes are `step` apart.
-    """
+def _project(lanes: Lanes, design: Design, block: Ints, top: int, end: int, rows: int) -> None:
+    """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy."""
     p, y, c = lanes.plan.p, Vectors(lanes.data), controls(lanes)
     shift, checksum = part(lanes, v.SHIFT)[p], Variables([c[j.CHECKSUM].cast("bitcast", I64)])
+    for i in loop(top, where(any_of(c[_BLANK] > 0.0), end, 0)):
+        c[_BLANK] = where(y[i] != y[i], c[_BLANK], 0.0)
+    coming, across, down = _next_rows(lanes, block, end, rows)
     key = Variables([splat(place_key(top, design.column))])
     for i in loop(top, end):
         checksum[0], key[0] = checksum[0] + mix(y[i], key[0]), key[0] + ROW_KEY
@@ -224,9 +240,9 @@ def _project(lanes: Lanes, design: Design, top: int, end: int, coming: int, step
     for k, columns in _blocks(lanes, design):
         halves = zeros(len(columns)), zeros(len(columns))
         for i in loop(top, end, 2):
-            line = coming + (i & WIDTH - 1) * step + 8 * (i - top & -WIDTH)
+            line = coming + (i & WIDTH - 1) * across + (i - top & -WIDTH) * down
             for row, sums in enumerate(halves):
-                prefetch(line + row * step)
+                prefetch(line + row * across)
                 for a, q in enumerate(columns):
                     sums[a] = fma(y[i + row], q[i + row], sums[a])
         for a in range(len(columns)):
@@ -255,8 +271,34 @@ def _take_out(lanes: Lanes, design: Design, rows: int) -> None:
                     squares[row] = fma(left, left, squares[row])
         rss[0] += squares[0] + squares[1]
     part(lanes, v.SQUARE)[p], part(lanes, v.NORM)[p] = rss[0], rss[0] + explained[0]
-    c[j.STATUS], c[j.CHECKSUM] = j.OK * 1.0, as_measure(c[j.CHECKSUM].cast("bitcast", I64))
+    c[j.CHECKSUM] = as_measure(c[j.CHECKSUM].cast("bitcast", I64))
     c[j.USED], c[j.RANK], c[v.VALID] = v.as_float(design.facts[USED]), v.as_float(p), 1.0
+
+
+@traced
+def _find_flat(lanes: Lanes, design: Design, rows: int) -> None:
+    """Lend such a response some residuals, so that `finish_linear` still judges the design."""
+    p, c = lanes.plan.p, controls(lanes)
+    flat = Variables([(part(lanes, v.NORM)[p] == 0.0) & ~lift(design.weighted)])
+    with when(any_of(flat[0])):  # Its squares may only have underflowed.
+        for values, count in (Vectors(lanes.data), rows), (v.u_column(lanes, p), p):
+            for i in loop(0, count):
+                flat[0] &= values[i] == 0.0
+        for which in v.SQUARE, v.NORM:
+            part(lanes, which)[p] = where(flat[0], 1.0, part(lanes, which)[p])
+    c[_FLAT] = v.flag(flat[0])
+
+
+@traced
+def _finish_background(job: Job, lanes: Lanes) -> None:
+    c, errors = controls(lanes), part(lanes, v.ERRORS)
+    flat, blank = c[_FLAT] > 0.0, (c[_BLANK] > 0.0) & (job.shape.wanted == j.NOTHING_MORE)
+    for k in loop(0, lanes.plan.p):
+        errors[k] = where(flat, 0.0, errors[k])
+    for measure in j.OBJECTIVE, j.VARIANCE:
+        c[measure] = where(flat, 0.0, c[measure])
+    c[v.GOOD], c[j.STATUS] = where(blank, 1.0, c[v.GOOD]), where(blank, j.NO_ROWS * 1.0, j.OK * 1.0)
+    c[j.DROPPED] = where(blank, v.as_float(job.shape.rows), 0.0)
 
 
 @routine
@@ -276,7 +318,7 @@ def fit_shared_lanes(
 ) -> None:
     """The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y."""
     rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
-    origin, step = design.facts[ORIGIN], block[PROBLEM_STRIDE] * block[PACKED]
+    origin = design.facts[ORIGIN]
     for at in range(first, stop, WIDTH):
         notes[v.FILLED] = min(stop - at, WIDTH)
         for lane in range(WIDTH):
@@ -288,10 +330,11 @@ def fit_shared_lanes(
             _read(lanes, block, top, end)
             if not top:
                 _begin(lanes, design)
-            coming = at * step + 8 * end if end < rows else (at + WIDTH) * step
-            _project(lanes, design, top, end, block[ADDRESS] + coming, step)
+            _project(lanes, design, block, top, end, rows)
         _take_out(lanes, design, rows)
+        _find_flat(lanes, design, rows)
         finish_linear(lanes, tolerances)
+        _finish_background(job, lanes)
         write_lanes(job, lanes)
         if job.shape.wanted == j.ROWS:
             _write_rows(job, lanes, block)
