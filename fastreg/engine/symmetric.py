@@ -41,10 +41,13 @@ def least_eigenvalue(factor: Array) -> float:
 
 def divide(factor: Array, right: Array) -> Array:
     """By the matrix that has this `cholesky` factor."""
-    from scipy.linalg.blas import dtrsv
+    from scipy.linalg import blas, lapack
 
+    if right.size <= _SMALL:
+        return lapack.dpotrs(factor.T, right, True)[0]
     if right.shape[1] == 1:
-        return dtrsv(factor.T, dtrsv(factor.T, right[:, 0], lower=1), lower=1, trans=1)[:, None]
+        half = blas.dtrsv(factor.T, right[:, 0], lower=True)
+        return blas.dtrsv(factor.T, half, lower=True, trans=True)[:, None]
     table = right.copy()
     for transposed in True, False:
         solve(len(factor), len(factor), factor, table.shape[1], table, transposed)
