@@ -42,8 +42,8 @@ def find_scores(source: Source, state: Array, basis: Array) -> Array:
     return source.map(step, whole, count).reshape(count, -1).T
 
 
-def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> Array:
-    """The root mean square error for each penalty, from one pass.
+def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> tuple[Array, bool]:
+    """The root mean square error for each penalty, and whether a row had a leverage near 1.
 
     `lost` is (components, penalties): the share of each effect that each penalty takes away.
     """
@@ -55,7 +55,7 @@ def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> Array:
             slack = (u * u) @ lost
             errors = (u @ (lost * own[:, None]) / slack for own in (effects * factors.y_units).T)
             squares = [np.einsum("ij,ij->j", own, own) for own in errors]
-            return factors.root_mean_square(np.sum(squares, axis=0))
+            return factors.root_mean_square(np.sum(squares, axis=0)), False
     weights = spectrum.principal(spectrum.rank).weights.first(spectrum.rank)
     basis = scaling.to_basis(scaling.widen(weights) * scaling.of_predictors(FACTORS))
     if layout.intercept:  # One more component, which no penalty shrinks.
@@ -76,8 +76,8 @@ def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> Array:
         column[: len(own)], column[-1] = own * unit, 1
         pieces += [np.array([unit]), column[:-1], _panels(shares * column[:, None])]
 
-    total = np.empty(1 + penalties + steps.scratch_size(count, penalties))
+    total = np.empty(2 + penalties + steps.scratch_size(count, penalties))
     cost = 0.03 * count * (layout.p + penalties * (1 + layout.k)) + 0.5 * layout.columns
     step = Step(steps.leave_one_out_step, cost, merge_sums, len(total))
     source.fold(step, np.concatenate(pieces), total)
-    return factors.root_mean_square(total[1:][:wanted])
+    return factors.root_mean_square(total[1:][:wanted]), total[1 + penalties] > 0 and not saturated

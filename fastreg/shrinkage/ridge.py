@@ -1,21 +1,28 @@
 """Ridge regression."""
 
+import math
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
+from fastreg_kernels.linear.rows import LEVERAGE
+from fastreg_kernels.shrinkage.steps import CANCELLED
+
 from ..checks import to_number
 from ..data.columns import Array, real_array
 from ..data.keywords import takes_formula
+from ..engine.solution import least_squares
+from ..engine.source import Source
 from ..intake import to_source
 from ..models import refits
 from ..models.gaps import warn_dropped
 from ..results import summary as text
+from ..results.deletion import refit_without
 from ..results.frozen import lazy, quiet, read_only
 from .direct import Penalised, ridge_slopes
 from .factors import factorise
-from .fit import Path, ShrinkageFit, check_rank, coefficients_of
+from .fit import Path, ShrinkageFit, Shrunk, check_rank, coefficients_of
 from .passes import leave_one_out
 from .spectrum import Spectrum
 from .standardised import Product, Standardised
@@ -104,7 +111,12 @@ def ridge(
         if alphas is None:
             alphas = _default_alphas(spectrum, factors.n_obs)
         path, lost = _path(spectrum, alphas)
-        cv_rmse = leave_one_out(source, spectrum, lost.T)
+        cv_rmse, doubtful = leave_one_out(source, spectrum, lost.T)
+        if doubtful and (rows := _wild_rows(source)):
+            cv_rmse = leave_one_out(source.without_rows(rows), spectrum, lost.T)[0]
+            for row in rows:
+                errors = _error_by_refit(source, row, alphas)
+                cv_rmse = np.hypot(cv_rmse, errors / math.sqrt(factors.n_obs * source.layout.k))
         if np.isnan(cv_rmse).all():
             raise ValueError(
                 "no alpha has a leave-one-out error, because least squares fits some row exactly; "
@@ -132,6 +144,26 @@ def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
         ratios = (np.sqrt(alphas)[:, None] / (spectrum.sizes * spectrum.data.divisor)) ** 2
         kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
     return Path(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
+
+
+def _wild_rows(source: Source) -> list[int]:
+    """Those whose leverage is nearly 1, but not exactly. The closed form cancels for them."""
+    plain = least_squares(source)
+    near = np.flatnonzero(np.asarray(plain.rows(source, LEVERAGE).leverage) > 1 - CANCELLED)
+    found = refit_without(source, plain, near.tolist()) if len(near) else ()
+    return [row for row, deletion in found if deletion.slack > 0]
+
+
+def _error_by_refit(source: Source, row: int, alphas: Array) -> Array:
+    """For each penalty, the length of a row's weighted errors under the fit without it."""
+    factors, own = factorise(source.without_rows([row])), source.row(row)
+    path = _path(Spectrum(Standardised(factors, factors.whole, scale=False)), alphas)[0]
+    assert own.y is not None
+    x = np.concatenate([np.ones(int(own.intercept)), own.x.take(slice(None))[0]])
+    y = own.y.take(slice(None))[0] - (own.offset.take(slice(None))[0] if own.offset else 0)
+    fits = (Shrunk(factors, path.scaling, path.slopes(i)) for i in range(len(alphas)))
+    errors = [math.hypot(*(y - fit.coefficients() @ x)) for fit in fits]
+    return np.sqrt(own.row_weights()) * errors
 
 
 def _single(data: Standardised, alpha: float) -> tuple[Path, Array | None, Penalised | None]:

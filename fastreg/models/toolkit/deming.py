@@ -11,10 +11,11 @@ from fastreg_kernels.toolkit import deming as kernels
 from ...checks import to_number
 from ...data.columns import Array
 from ...data.keywords import takes_formula
-from ...engine.solution import Solution
+from ...engine.solution import Solution, least_squares
 from ...engine.source import Source, Step
 from ...results import summary as text
 from ...results.fit import Fit, Pick
+from ...results.frozen import quiet
 from ...results.sandwich import Sandwich
 from .. import refits
 from ..gaps import warn_dropped
@@ -84,7 +85,7 @@ def deming(
     return DemingFit(
         source,
         line.solution(plain),
-        _jackknife(source, plain, line),
+        _jackknife(source, plain, line, ratio),
         _refit=_refit,
         variance_ratio=ratio,
         sigma_x=sigma_y / math.sqrt(ratio),
@@ -134,16 +135,55 @@ def _refit(fit: DemingFit, counts: Array) -> Array:
     return line.solution(plain).coefficients()
 
 
-def _jackknife(source: Source, plain: Solution, line: _Line) -> Sandwich:
+def _wild_changes(source: Source, plain: Solution, line: _Line, ratio: float) -> dict[int, Array]:
+    """The kernel's a and b by refitting, for rows that hold nearly all of x's or y's spread."""
+    assert source.y is not None
+    packed, weights = line.packed, source.row_weights()
+    scales = plain.column_scales[1], plain.response_scales[0]
+    x_gain, y_gain = packed[kernels.X_GAIN], packed[kernels.Y_GAIN]
+    with quiet():
+        dx, dy = (
+            (part.take(slice(None))[:, 0] * scale - mean) * gain
+            for part, scale, mean, gain in zip(
+                (source.x, source.y), scales, line.means, (x_gain, y_gain), strict=True
+            )
+        )
+        weights = np.where(np.isnan(dx + dy + weights), 0, weights)
+        shares = weights / (weights.sum() - weights)
+        held = packed[kernels.MASS] * shares * np.fmax(dx * dx, dy * dy / packed[kernels.YY])
+    changes = {}
+    for row in np.flatnonzero(held > 1 - 2 * kernels.CANCELLED).tolist():
+        rest, slope = least_squares(source.without_rows([row])), math.nan
+        if rest.rank == 2 and (refit := _best_line(rest, ratio)):
+            slope = refit.solution(rest).coefficients().item(1) * scales[1] / scales[0]
+        slope *= y_gain / x_gain
+        a, b = shares[row] * (slope * dx[row] - dy[row]), slope - packed[kernels.SLOPE]
+        changes[row] = np.array([a, b])
+    return changes
+
+
+def _sums(source: Source, plain: Solution, line: _Line) -> Array:
+    total = np.empty(_JACKKNIFE.size)
+    state = np.concatenate([plain.state[: plain.layout.factor], line.packed])
+    source.fold(_JACKKNIFE, state, total)
+    return total[1:]
+
+
+def _jackknife(source: Source, plain: Solution, line: _Line, ratio: float) -> Sandwich:
     """From the changes in the line's slope, and in its height at the mean of x."""
-    n, total = plain.n_obs, np.empty(_JACKKNIFE.size)
-    source.fold(
-        _JACKKNIFE, np.concatenate([plain.state[: plain.layout.factor], line.packed]), total
-    )
-    _, a, b, aa, ab, bb = total.tolist()
-    aa, ab, bb = max(aa - a * a / n, 0), ab - a * b / n, max(bb - b * b / n, 0)
+    n, sums = plain.n_obs, _sums(source, plain, line)
+    wild = _wild_changes(source, plain, line, ratio) if sums[-1] and plain.df_resid else {}
+    if wild:
+        sums = _sums(source.without_rows(list(wild)), plain, line)
+    (a, b, aa, ab, bb, _), tame = sums.tolist(), max(n - len(wild), 1)
+    aa, ab, bb = max(aa - a * a / tame, 0), ab - a * b / tame, max(bb - b * b / tame, 0)
     shared = ab / math.sqrt(aa) if aa else 0.0
-    root, unit = math.sqrt(line.packed[kernels.MASS]), 1 / line.packed.item(kernels.Y_GAIN)
-    rows = [root * math.sqrt(aa), shared], [0, math.sqrt(max(bb - shared * shared, 0))]
+    rows = np.array([[math.sqrt(aa), shared], [0, math.sqrt(max(bb - shared * shared, 0))]])
+    if wild:  # They stay rows of the factor: in the sums, they would drown the others.
+        mean = (sums[:2] + sum(wild.values())) / n
+        between = math.sqrt(n - len(wild)) * (sums[:2] / tame - mean)
+        rows = np.vstack([rows, between, *(change - mean for change in wild.values())])
+    rows[:, 0] *= math.sqrt(line.packed[kernels.MASS])
+    unit = 1 / line.packed.item(kernels.Y_GAIN)
     weight = (n - 1) / n if plain.df_resid else math.nan
-    return Sandwich([[(weight, np.array(rows) * unit)]], "jackknife")
+    return Sandwich([[(weight, rows * unit)]], "jackknife")

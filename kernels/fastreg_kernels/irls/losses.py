@@ -68,9 +68,10 @@ LOSSES = {
         (1.205,),
     ),
     "talwar": Loss(lambda u, _: _inside(u, 1, 1.0), lambda u, _: _inside(u, 1, 1.0), (2.795,)),
+    # Past 5 the weight is about 1e-11, too faint to settle a coefficient, so the row is rejected.
     "welsch": Loss(
-        lambda u, _: _inside(u, 20, exp(-u * u)),
-        lambda u, _: _inside(u, 20, (1.0 - 2.0 * u * u) * exp(-u * u)),
+        lambda u, _: _inside(u, 5, exp(-u * u)),
+        lambda u, _: _inside(u, 5, (1.0 - 2.0 * u * u) * exp(-u * u)),
         (2.985,),
     ),
 }

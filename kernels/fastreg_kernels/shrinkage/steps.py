@@ -12,12 +12,14 @@ from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fetch_ahead, screen, weigh
 from ..engine.vectors import add_multiple
 from ..jit import Floats, routine, traced
-from ..jit.simd import I64, Value, Variables, fma, loop, splat, totals, when, where, zeros
+from ..jit.simd import I64, Value, Variables, fma, loop, splat, total, totals, when, where, zeros
 from ..jit.target import COLUMNS, WIDTH
 from ..linear.rows import write_plane
 
 # The header: the numbers of components and of penalties, and the least 1 − leverage that is not 0.
 COMPONENTS, PENALTIES, LEAST_SLACK = range(3)
+#: Below this, 1 − leverage has too few digits for a row's error.
+CANCELLED = 1e-8
 HEADER = 3
 
 _LANES = range(0, COLUMNS * WIDTH, WIDTH)
@@ -101,7 +103,7 @@ def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats)
     basis = header + HEADER
     shrinkage = basis + layout.p * count
     block = (count + 1) * penalties
-    u = sums + penalties
+    u = sums + (penalties + 1)
     u += (-u.address & 63) >> 3
     squares = u + (count + 1) * _ROWS
     gains = squares + (count + 1) * _ROWS
@@ -120,6 +122,7 @@ def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats)
                 fetch_ahead(tile.ahead, first + a, i + lane)
         for lane, value in zip(_LANES, slack, strict=True):
             lost = value < header[LEAST_SLACK]
+            sums[penalties] += total(where(value < CANCELLED, 1.0, 0.0))
             saturated.store(lane, where(lost, 1.0, 0.0))
             squares.store(count * _ROWS + lane, where(lost, 0.0, value))
 
@@ -167,10 +170,10 @@ def leave_one_out_step(layout: Layout, state: Floats, tile: Tile, total: Floats,
     exactly. Keeping them apart leaves a small penalty its digits.
 
     After the basis, the state has g with a last row of ones, and then for each response a
-    multiplier for y, c, and g c with a last row of ones. The total has the number of sums, the
-    sums, and scratch.
+    multiplier for y, c, and g c with a last row of ones. The total has the number of sums, a
+    sum for each penalty, the count of rows whose 1 − leverage has CANCELLED, and scratch.
     """
     screen(layout, tile)
     weigh(layout, state, tile, layout.p + layout.k)
-    total[0] = state[layout.factor + PENALTIES]
+    total[0] = state[layout.factor + PENALTIES] + 1
     _add_deleted_errors(layout, state, tile, total + 1)

@@ -14,8 +14,10 @@ from ..jit.target import WIDTH
 # The line, which follows `layout.factor` in the state. Means are of the shifted columns, and
 # gains take those to the units above.
 X_MEAN, Y_MEAN, X_GAIN, Y_GAIN, MASS, XY, YY, X_WEIGHT, Y_WEIGHT, SLOPE = range(10)
-#: Of the changes in the line's height and slope, a and b: Σa, Σb, Σaa, Σab and Σbb.
-SUMS = 5
+#: Of the changes in the line's height and slope, a and b: Σa, Σb, Σaa, Σab and Σbb. Last comes the
+#: count of rows without which less than CANCELLED of x's or y's squares is left.
+SUMS = 6
+CANCELLED = 1e-5
 
 
 def _slope(xx: Value | float, xy: Value, yy: Value, line: Floats) -> Value:
@@ -45,6 +47,7 @@ def _add_changes(layout: Layout, state: Floats, tile: Tile, out: Floats) -> None
         rest = fma(lost_x, dx, 1.0), fma(lost_x, dy, line[XY]), fma(lost_y, dy, line[YY])
         slope = _slope(*rest, line)
         a, b = (where(w > 0.0, v, 0.0) for v in (share * fma(slope, dx, -dy), slope - line[SLOPE]))
+        sums[5] += where((rest[0] < CANCELLED) | (rest[2] < CANCELLED * line[YY]), 1.0, 0.0)
         for at, (u, v) in enumerate([(a, 1.0), (b, 1.0), (a, a), (a, b), (b, b)]):
             sums[at] = fma(u, v, sums[at])  # type: ignore[arg-type]
     for at, value in enumerate(sums):
