@@ -263,3 +263,9 @@ def test_fits_with_no_terms_or_no_intercept(rng):
         assert "a" in fr.step(fit, direction="forward").names
     fit = fr.ols("y ~ a - 1", data)
     assert_allclose(fr.drop1(fit).rss, [np.sum(data.y**2)])
+
+
+def test_a_choice_of_no_columns_augments_new_rows():
+    x = np.array([[1.0], [-1], [1], [-1], [1], [-1]])
+    fit = fr.step(fr.ols(x, [1, 1, 2, 2, 3, 3]))
+    assert fit.augment(new=x[:3])[".fitted"].tolist() == [2, 2, 2]

@@ -112,8 +112,8 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
     added, table = _predictions(fit, predictions), observed.to_frame("new", new, len(means))
     if not isinstance(table, nw.DataFrame):
         x = fit._new_predictors(new)
-        if x.sparse:
-            return make_table(added, fit._library)
+        if x.sparse or not x.count:
+            return make_table(added, x.library or fit._library, x.index)
         columns = observed.named_columns(x, x.names or fit._columns)
         return add_columns(_frame(columns, x.library or fit._library, x.index), added)
     on_response = options.get("scale", "response") == "response"
