@@ -155,3 +155,13 @@ def test_rows_of_many_responses_equal_those_of_each(rng, intercept):
         fit, each = fr.ols(X, Y, **options), [fr.ols(X, y, **options) for y in Y.T]
     np.testing.assert_allclose(fit.resid.T, [one.resid for one in each], rtol=0, atol=1e-14)
     np.testing.assert_allclose(fit.fitted.T, [one.fitted for one in each], rtol=3e-16, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.MultiIndex.from_product([["lag"], [1, 2]]), pd.Index([0.1, 0.2], dtype="f4")]
+)
+def test_labels_that_hold_numbers_match_in_any_order(labels):
+    frame = pd.DataFrame(X[:, :2], columns=labels)
+    fit = fr.ols(frame, y)
+    assert_close(fit.predict(frame.iloc[:, ::-1]), fit.fitted)
+    assert fr.ols(frame.astype("Float64"), y).names == fit.names

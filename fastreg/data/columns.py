@@ -195,7 +195,8 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
 
     flat = isinstance(table, nw.Series)
     series = [table] if flat else list(table.iter_columns())
-    labels = [column.name for column in series]
+    # Not the series' own names, in which pandas leaves NumPy's numbers, which print differently.
+    labels = [table.name] if flat else table.columns
     if select is not None and not (flat and (table.name in (None, "") or len(select) > 1)):
         by_name = dict(zip(_distinct(argument, labels), series, strict=True))
         if absent := [name for name in select if name not in by_name]:
