@@ -188,3 +188,8 @@ def test_wide_systems_are_solved_as_well_as_by_numpy(rng, condition, unit):
     x, expected = fr.lstsq(A, B * unit)[0] / unit, np.linalg.lstsq(A, B)[0]
     assert np.abs(x - expected).max() < 1e-14 * condition
     assert np.abs(A @ x - B).max() < 1e-14
+
+
+def test_lstsq_takes_a_narrow_rcond_with_large_singular_values():
+    a, b = problem()
+    assert_close(1e60 * fr.lstsq(1e60 * a, b, np.float32(1e-4))[0], np.linalg.lstsq(a, b)[0])

@@ -57,6 +57,8 @@ def lstsq(
         rcond = _EPSILON * (m if m > n else n)
     elif not 0 < rcond < 1:
         rcond = _EPSILON / 2  # as LAPACK reads it
+    else:
+        rcond = float(rcond)  # A float32 would narrow the singular value that it multiplies.
     try:
         x, residuals, rank, s = (_tall if m >= n else _wide)(matrix, targets, rcond)
     except BadValueError:
