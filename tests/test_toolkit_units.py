@@ -54,3 +54,16 @@ def test_unknowns_of_very_different_sizes_still_solve_the_equations(p):
     for _ in range(20):
         A, b = rng.normal(size=(4, 6)) * 10 ** rng.uniform(-20, 20, 6), rng.normal(size=4)
         assert_allclose(A @ fr.sparse_recover(A, b, p), b, atol=1e-8)
+
+
+@pytest.mark.parametrize("unit", [1e300, 1e-300])
+def test_deming_with_extreme_weights_and_units_together(unit):
+    x, y = np.array([[1.0, 2, 3, 4, 5], [2, 1, 4, 3, 6]])
+    fit = fr.deming(x * unit, y * unit, weights=np.full(5, unit))
+    assert np.isclose(fit.coef[1], fr.deming(x, y).coef[1])
+
+
+def test_deming_with_next_to_no_error_in_y_is_the_regression_of_x():
+    x, y = np.array([[1.0, 2, 3, 4, 5], [2, 1, 4, 3, 6]])
+    fit, back = fr.deming(x, y * 1e300, variance_ratio=1e-300), fr.ols(y, x)
+    assert np.allclose([1e300 / fit.coef[1], fit.sigma_x], [back.coef[1], back.sigma])

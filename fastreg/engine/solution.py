@@ -1,5 +1,6 @@
 """A finished least-squares state, read by name."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -126,10 +127,13 @@ class Solution:
         return self._part(self.layout.scale + self.layout.p, self.layout.k)
 
     @property
+    def weight_scale(self) -> float:
+        return self.state.item(self.layout.scale + self.layout.columns + parts.WEIGHT)
+
+    @property
     def residual_scales(self) -> Array:
         """What weighted residuals are multiplied by."""
-        weights = self.state[self.layout.scale + self.layout.columns + parts.WEIGHT]
-        return self.response_scales * np.sqrt(weights)
+        return self.response_scales * math.sqrt(self.weight_scale)
 
     @property
     def rss(self) -> Array:

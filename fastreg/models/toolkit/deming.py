@@ -79,8 +79,7 @@ def deming(
             "x and y are uncorrelated, and y varies at least as much as variance_ratio allows, so "
             "the best line is vertical or has no one direction"
         )
-    scaled = math.sqrt(line.variance) / math.hypot(1, line.slope / line.balance)
-    sigma_y = scaled / float(plain.residual_scales[0])
+    sigma_x, sigma_y = _error_sizes(plain, line, math.sqrt(ratio))
     warn_dropped(plain.dropped, source.x.rows)
     return DemingFit(
         source,
@@ -88,7 +87,7 @@ def deming(
         _jackknife(source, plain, line, ratio),
         _refit=_refit,
         variance_ratio=ratio,
-        sigma_x=sigma_y / math.sqrt(ratio),
+        sigma_x=sigma_x,
         sigma_y=sigma_y,
     )
 
@@ -110,7 +109,7 @@ class _Line(NamedTuple):
 def _best_line(plain: Solution, ratio: float) -> _Line | None:
     """None if it is vertical or has no one direction."""
     (root, x_sum, y_sum), (_, spread, effect) = plain.factor.tolist()
-    rss, units = float(plain.rss[0]), float(plain.response_scales[0] / plain.column_scales[1])
+    rss, units = plain.rss.item(0), plain.response_scales.item(0) / plain.column_scales.item(1)
     effect *= bool(plain.explained[0])
     balance = math.sqrt(ratio) * units
     if abs(effect) <= _UNCORRELATED * math.sqrt(rss) and math.sqrt(rss) >= balance * abs(spread):
@@ -126,6 +125,16 @@ def _best_line(plain: Solution, ratio: float) -> _Line | None:
     means = shifts[0] + centre[0], shifts[1] + centre[1]
     variance = (rss + (effect - slope * spread) ** 2) / (plain.df_resid or math.nan)
     return _Line(slope, variance, means, balance, packed)
+
+
+def _error_sizes(plain: Solution, line: _Line, root_ratio: float) -> tuple[float, float]:
+    """In x and in y. The larger share comes first, since the other's may underflow."""
+    spread, weight = math.sqrt(line.variance), math.sqrt(plain.weight_scale)
+    if abs(line.slope) > line.balance:
+        in_x = spread / math.hypot(line.slope, line.balance) / plain.column_scales.item(1) / weight
+        return in_x, in_x * root_ratio
+    in_y = spread / math.hypot(1, line.slope / line.balance) / plain.response_scales.item(0)
+    return in_y / weight / root_ratio, in_y / weight
 
 
 def _refit(fit: DemingFit, counts: Array) -> Array:
