@@ -162,3 +162,16 @@ def test_mm_with_too_many_columns_for_a_clean_subset(rng):
     y = X.sum(axis=1) + rng.normal(size=1500)
     X[:450, 0], y[:450] = rng.normal(10, 1, 450), rng.normal(-40, 1, 450)
     assert np.abs(fr.robust(X, y, method="mm").coef[1:] - 1).max() < 0.2
+
+
+def test_talwar_ends_where_a_row_and_the_scale_flip_each_other():
+    longest = 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        x, y = rng.normal(size=(30, 2)), rng.standard_t(3, 30)
+        fit = fr.robust(x, y, loss="talwar")
+        kept, longest = abs(fit.resid) < 2.795 * fit.scale, max(longest, fit.n_iter)
+        assert fit.converged
+        assert_allclose(fit.coef, fr.ols(x[kept], y[kept]).coef)
+        assert_allclose(fit.scale, np.median(abs(fit.resid)) / 0.6745, rtol=0.5)
+    assert longest > 48

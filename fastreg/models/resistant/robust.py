@@ -33,6 +33,9 @@ from ..gaps import warn_of_gaps, warn_unconverged
 from .high_breakdown import s_estimate
 from .residual_fit import on_design, start_robust
 
+#: Steps between looks for a cycle. Most short periods divide it.
+_ROUND = 24
+
 
 class Unsupported(Estimate):
     """An estimate with `lost` coefficients, which keep their values but have no variance."""
@@ -194,8 +197,24 @@ def _minimise(
     else:
         found = s_estimate(fit, plain, max_iter)
     fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
-    outcome = fit.settle(fit.run(tol, max_iter))
+    jumps = loss == "talwar" and method == "m"
+    outcome = fit.settle(_run_past_cycles(fit, tol, max_iter) if jumps else fit.run(tol, max_iter))
     return fit, outcome if found else Outcome(EXHAUSTED, max_iter, False)
+
+
+def _run_past_cycles(fit: Reweighting, tol: float, max_iter: int) -> Outcome:
+    """Where weights jump, a row and the scale can flip each other without end.
+
+    A scale that has come round again is held, and then every step lowers the loss.
+    """
+    outcome, seen = Outcome(EXHAUSTED, 0, False), list[float]()
+    while outcome.stop == EXHAUSTED and outcome.steps < max_iter:
+        outcome = fit.run(tol, min(_ROUND, max_iter - outcome.steps)).after(outcome)
+        scale = fit.controls.item(s.SCALE)
+        if any(math.isclose(scale, earlier) for earlier in seen):
+            fit.rescale = None
+        seen.append(scale)
+    return outcome
 
 
 def _refit(minimise: Callable[..., Any], fit: RobustFit, counts: Array) -> Array:
