@@ -52,3 +52,16 @@ def test_the_last_of_dependent_columns_is_aliased_though_two_nearly_coincide():
     X, y = matrix(5000, 90)
     X = scipy.sparse.hstack([X[:, [3]] + 1e-5 * X[:, [89]], X])
     assert np.flatnonzero(np.isnan(fr.ols(X, y).coef)).tolist() == [91]
+
+
+@pytest.mark.parametrize("family", ["gamma", "poisson"])
+def test_levels_that_the_deviance_cannot_see_are_fitted(family):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        level, x = rng.integers(100, size=2500), rng.normal(size=2500)
+        weights = 1e-16 ** (rng.random(100) < 0.3)[level] * rng.uniform(0.5, 2, 2500)
+        y = np.exp(rng.normal(0, 0.7, 100)[level] + 0.3 * x) * rng.gamma(2, 0.5, 2500)
+        fit = fr.glm("y ~ x + C(g)", dict(y=y, x=x, g=level), family, link="log", weights=weights)
+        weights = weights * (fit.fitted if family == "poisson" else 1)
+        steps = np.bincount(level, weights * (y / fit.fitted - 1)) / np.bincount(level, weights)
+        assert abs(steps).max() < 1e-7

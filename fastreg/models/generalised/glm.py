@@ -20,7 +20,7 @@ from ...checks import check_limits, to_number
 from ...data.columns import Array, to_vector
 from ...data.keywords import takes_formula
 from ...engine.arrays import with_groupings
-from ...engine.reweighting import Estimate, Outcome, Reweighting
+from ...engine.reweighting import Estimate, Outcome, Reweighting, least_positive
 from ...engine.search import FEW_STEPS, follow_barrier, search
 from ...engine.source import Source
 from ...formula import Binomial
@@ -106,7 +106,15 @@ def glm(
         request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
         source = with_groupings(source, request.groupings)
     guess = None if start is None else to_start(start, source.layout.p)
+    if source.shortcut and source.weights:
+        tol *= _share_for_light_rows(source.row_weights())
     return fit_family(model, source, request, l2, tol, max_iter, guess)
+
+
+def _share_for_light_rows(weights: Array) -> float:
+    """Of the tolerance. Sparse passes judge a step by the deviance, where light levels are lost."""
+    least, most = least_positive(weights), float(np.fmax.reduce(weights))
+    return max(1e6 * (least / most), 1e-10) if 1e6 * least < most else 1.0
 
 
 def fit_family(
