@@ -105,3 +105,14 @@ def test_too_many_levels_are_refused_at_once():
     d = {"g": np.arange(1_000_000) // 2, "y": np.zeros(1_000_000)}
     with pytest.raises(ValueError, match=r"'C\(g\)' makes too many columns \(500,000\)"):
         fr.ols("y ~ C(g)", d)
+
+
+@pytest.mark.parametrize(("weight", "unit"), [(1e-110, 1), (1, 1e-57)])
+def test_sums_of_many_clusters_do_not_depend_on_units(weight, unit):
+    rng = np.random.default_rng(0)
+    (x, y), g = rng.normal(size=(2, 3000)), rng.integers(100, size=3000)
+    options = {"cov": "cluster", "clusters": rng.integers(700, size=3000)}
+    plain = fr.ols("y ~ x + C(g)", dict(x=x, y=y, g=g), **options)
+    table = dict(x=x * unit, y=y * unit, g=g)
+    fit = fr.ols("y ~ x + C(g)", table, weights=np.full(3000, weight), **options)
+    assert np.allclose(fit.statistic, plain.statistic, 1e-9, 0)

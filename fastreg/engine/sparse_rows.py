@@ -139,11 +139,19 @@ def sums_by_group(
     if count <= shortcut.layout.p:
         return _times((dense, sparse), (on_dense, on_sparse))
     sparse.sum_duplicates()
-    block = Sparse(sparse.shape[1], sparse.indices, sparse.data, sparse.indptr)
+    # Scores times columns can be so small that a fold would take them for rounding.
+    unit, peaks = _power_of_two(np.abs(factors).max()), _power_of_two(np.abs(on_dense).max(axis=1))
+    block = Sparse(sparse.shape[1], sparse.indices, sparse.data / unit, sparse.indptr)
+    dense *= peaks / unit
     sums = Columns("the sums", dense)
     sums.blocks = ((block, block.width), *(sums.blocks if sums.count else ()))
     sums.count, sums.sparse = shortcut.layout.p, True
-    return triangular_factor(sums) @ np.vstack([on_sparse, on_dense])
+    return unit * (triangular_factor(sums) @ np.vstack([on_sparse, on_dense / peaks[:, None]]))
+
+
+def _power_of_two(sizes: Array) -> Array:
+    """Near each size, or 1 for 0."""
+    return np.ldexp(1.0, np.frexp(sizes)[1])
 
 
 def lagged_factor(
