@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import fastreg as fr
+from fastreg.sklearn import LogisticRegression
 
 from . import calls
 from .calls import X, y
@@ -117,6 +118,7 @@ def test_subnormal_weights_give_the_unweighted_fit():
         (lambda: fr.ar(y, True), "order must be a whole number"),
         (lambda: fr.cor(np.broadcast_to(1.0, (2**40, 2))), "X is too large"),
         (lambda: fr.ols(range(10**30), y), "X is too long"),
+        (lambda: LogisticRegression().fit(X, np.broadcast_to(1.0, 2**40)), "y is too large"),
     ],
 )
 def test_what_only_looks_like_a_valid_argument(call, message):

@@ -64,13 +64,13 @@ class Estimator(base.BaseEstimator):
         return columns
 
     def _check_targets(self, y: Any, dtype: str | None) -> Array:
+        check_length("y", y)
         if _is_plain(y, 1):
             return y
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
         check_in_memory(type(self).__name__, y)
-        check_length("y", y)
         options = _AS_IT_IS | {"dtype": dtype}
         y = validation.check_array(y, ensure_2d=False, input_name="y", **options)
         return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
