@@ -156,3 +156,14 @@ def test_groups_that_barely_show_in_the_objective(p, rng):
     for own in (groups == group for group in range(4)):
         alone = fr.lp(np.ones(20), y[own], p, intercept=False).coef
         assert_allclose(fitted[own], alone[0], atol=1e-5 * np.ptp(y[own]))
+
+
+@pytest.mark.parametrize("p", [1.01, 1.1, 1.25])
+@pytest.mark.parametrize("n", [40, 3000])
+def test_a_low_power_does_not_depend_on_the_origin_of_y(p, n):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(n, 4))
+        y = 1e8 + x.sum(axis=1) + rng.normal(size=n) * (rng.random(n) < (1, 0.2)[seed % 2])
+        fit = fr.lp(x, y, p)
+        assert fit.converged and np.isclose(fit.objective, fr.lp(x, y - 1e8, p).objective, 1e-6, 0)

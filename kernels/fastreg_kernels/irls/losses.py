@@ -135,7 +135,10 @@ OBJECTIVES: dict[str, Callable[[Value, Floats], Value]] = {
 
 
 def _power_terms(row: Row) -> Terms:
-    """(u² + h²)^(p/2) for u = residual / SCALE, with p in FIRST and h in SECOND."""
+    """(u² + h²)^(p/2) for u = residual / SCALE, with p in FIRST and h in SECOND.
+
+    THIRD says that residuals are PRECISE, so that next to none of η's rounding is in them.
+    """
     scale, p, h = (row.controls[which] for which in (SCALE, FIRST, SECOND))
     u = row.value * (1.0 / scale)
     square = u * u + h * h
@@ -144,7 +147,8 @@ def _power_terms(row: Row) -> Terms:
     # A direction that only weightless rows limit would get a step too long to retreat from.
     weight = at_least(weight, where(p > 8.0, 1e-30, 0.0))
     loss = factor * square * (2.0 * scale * scale / p)
-    return Terms(loss, factor * row.value, weight, abs(row.y - row.value) + abs(row.value))
+    size = abs(row.y - row.value) * where(row.controls[THIRD] != 0.0, 1e-8, 1.0) + abs(row.value)
+    return Terms(loss, factor * row.value, weight, size)
 
 
 def _power_summary(row: Row) -> Terms:
