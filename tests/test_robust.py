@@ -175,3 +175,14 @@ def test_talwar_ends_where_a_row_and_the_scale_flip_each_other():
         assert_allclose(fit.coef, fr.ols(x[kept], y[kept]).coef)
         assert_allclose(fit.scale, np.median(abs(fit.resid)) / 0.6745, rtol=0.5)
     assert longest > 48
+
+
+@pytest.mark.parametrize("loss", ["huber", "bisquare", "talwar"])
+def test_a_response_of_timestamps_keeps_the_slopes(loss):
+    for seed in range(24):
+        rng, n = np.random.default_rng(seed), (21, 61, 2001)[seed % 3]
+        x = rng.normal(size=(n, 3))
+        y = 1.7e12 + x.sum(axis=1) + rng.standard_t(3, n)
+        fit, near = (fr.robust(x, own, loss=loss) for own in (y, y - 1.7e12))
+        assert fit.converged
+        assert_allclose(fit.coef[1:], near.coef[1:], atol=1e-6)

@@ -29,8 +29,8 @@ from .residual_fit import on_design, start_from
 _MAX_STEPS, _LEAST_BLUR = 200, 1e-11
 #: A blur under this share of the mean residual does not show in the objective.
 _FINE = 1e-8
-#: Past this share of the residuals, the rounding of y would pass for the end of a low power's
-#: descent, since the rows at its corner magnify it.
+#: Past this share of the residuals, the rounding of y would pass for the end of the descent.
+#: Under a low power, the rows at the corner magnify it.
 _OFFSET = 1e-13
 #: Outside these powers, the rows' weights span many orders of magnitude.
 _GENTLE, _STEEP = 1.25, 8
@@ -140,7 +140,7 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
             continue
         c[s.FIRST], c[s.BEST_RANK] = power, 0
         c[s.SECOND] = max(blur, rounding / scale) if p < 2 else blur
-        if p < 2 and rounding > _OFFSET * scale:
+        if rounding > _OFFSET * scale:
             c[s.THIRD] = c[s.PRECISE] = c[s.PRECISE] or stage is stages[-1]
         last = fit.run(tol, _MAX_STEPS)
         if power > _STEEP and not fit.sums()[s.LOSS] <= c[s.OBJECTIVE] * (1 + 1e-13 * power):

@@ -39,6 +39,8 @@ _DRIFT = 1e-4
 _NOTHING = 1e-20
 #: A float64 gradient may miss a row whose score is this many times smaller than the objective.
 _UNSEEN = 1e26
+#: A robust scale this many times the least is more than the rounding of an exact fit.
+_RESOLVED = 30.0
 _MAX_RETREATS = 50
 
 
@@ -188,6 +190,8 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     controls, sums = state + layout.state_size, state + s.total_at(layout)
     decrement, last = whiten(layout, state, work), controls[s.DECREMENT]
     objective, noise = controls[s.OBJECTIVE], 1e-30 * sums[s.SIZE]
+    if (controls[s.MAJORISED] != 0) & (controls[s.SCALE] > _RESOLVED * controls[s.LEAST_SCALE]):
+        noise *= 1e-12 if controls[s.PRECISE] else 1.0  # Such residuals owe nothing to η's size.
     trusted = folded | (controls[s.STEPS] == 0) or remember(layout, state)
     if (controls[s.MAJORISED] != 0) & (not folded) & (decrement > last):
         trusted = False
