@@ -26,7 +26,7 @@ def to_whole(argument: str, value: Any) -> int:
     """As Python's own integer, which cannot overflow. Neither True nor 2.0 counts."""
     if type(value) is int:
         return value
-    if not isinstance(value, bool | np.bool_ | np.ndarray):
+    if not isinstance(value, bool | np.bool_):
         try:
             return operator.index(value)
         except TypeError:

@@ -399,6 +399,7 @@ def _told(kind, error):
 
 def _same(first, second):
     first, second = (getattr(one, "coef", getattr(one, "coef_", one)) for one in (first, second))
-    if not isinstance(first, np.ndarray | float) or np.asarray(first).dtype.kind != "f":
+    kinds = np.ndarray | float | fr.Prediction
+    if not isinstance(first, kinds) or np.asarray(first).dtype.kind != "f":
         return True
     return np.allclose(np.ravel(first), np.ravel(second), 1e-6, 1e-9, equal_nan=True)

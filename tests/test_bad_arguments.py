@@ -9,6 +9,7 @@ import random
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import fastreg as fr
 from fastreg.sklearn import LogisticRegression
@@ -102,6 +103,25 @@ def test_narrow_numpy_numbers_serve_as_options():
     wanted = fr.quantile(X, y, 0.25).coef, fr.ar(y, 2).forecast(200)
     found = fr.quantile(X, y, np.float16(0.25)).coef, fr.ar(y, np.int8(2)).forecast(np.uint8(200))
     assert all(map(np.array_equal, found, wanted))
+
+
+def test_an_array_of_no_dimensions_serves_as_a_whole_number():
+    for make in lambda n: fr.ols(X, y, cov="HAC", lags=n), lambda n: fr.batch.rolling(X, y, n):
+        assert np.array_equal(make(np.array(5)).se, make(5).se, equal_nan=True)
+
+
+def test_a_numpy_max_iter_can_be_reached():
+    with pytest.warns(fr.ConvergenceWarning, match="2 iterations"):
+        fr.robust(X, y, method="mm", max_iter=np.int64(2))
+
+
+def test_a_broken_line_predicts_at_a_sparse_column():
+    fit, new = fr.segmented(calls.t, y), calls.t[:, None]
+    assert np.array_equal(fit.predict(csr_array(new)), fit.predict(new))
+
+
+def test_a_forecast_takes_none_for_no_interval():
+    assert fr.ar(y, 1).forecast(2, interval=None).shape == (2,)
 
 
 def test_subnormal_weights_give_the_unweighted_fit():

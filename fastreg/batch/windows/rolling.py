@@ -1,6 +1,5 @@
 """Least squares in a window that ends at each row."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from fastreg_kernels.windows import solve
 from fastreg_kernels.windows.stretches import MISSING
 
 from ...alerts import ConvergenceWarning, RankWarning, warn
-from ...checks import to_number
+from ...checks import to_number, to_whole
 from ...data.columns import Array, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
@@ -81,11 +80,9 @@ def rolling(
 
 
 def _to_rows(argument: str, value: Any) -> int:
-    if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{argument} must be a whole number of rows, not {value!r}")
-    if value < 1:
+    if (rows := to_whole(argument, value)) < 1:
         raise ValueError(f"{argument} must be at least 1, but is {value}")
-    return operator.index(value)
+    return rows
 
 
 def _to_limits(

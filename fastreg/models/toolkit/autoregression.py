@@ -65,7 +65,8 @@ class AutoregressiveFit(LinearFit):
         """
         from scipy.signal import lfilter, lfiltic
 
-        steps, interval = to_count("steps", steps), to_flag("interval", interval)
+        steps = to_count("steps", steps)
+        interval = interval is not None and to_flag("interval", interval)  # None, as for `predict`
         if steps >= LONGEST:
             raise ValueError(f"steps must be under {LONGEST:,}, but is {steps:,}")
         if np.isnan(self._latest).any():

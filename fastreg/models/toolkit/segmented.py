@@ -121,6 +121,8 @@ class SegmentedFit(DerivedFit):
         if weights is not None and interval != "prediction":
             raise ValueError('weights applies only to interval="prediction"')
         x = new_rows(self._plain.layout, self._recipe or self._columns, new, None).x
+        if x.sparse:
+            x = Columns("new", x.take(slice(None)))
         precisions = None if weights is None else to_vector("weights", weights)
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
