@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 import fastreg as fr
 from fastreg.sklearn import LogisticRegression
 
-from . import calls
+from . import calls, spoiling
 from .calls import X, y
 
 SHARE = float(os.environ.get("FASTREG_TEST_SHARE", 0.12))
@@ -26,12 +26,14 @@ def faults(table, share):
         calls.quietly(made)
         draw = random.Random(name)
         every = [
-            (one, label) for one in made.names for label in calls.substitutes(made.given.get(one))
+            (one, label)
+            for one in made.names
+            for label in spoiling.substitutes(made.given.get(one))
         ]
         count = round(share * len(every))
         singles = [dict([pair]) for pair in draw.sample(every, count)]
         for labels in singles + [dict(draw.sample(every, 2)) for _ in range(count // 4)]:
-            if fault := calls.fault(made, labels):
+            if fault := spoiling.fault(made, labels):
                 found.append(f"{name} with {labels}: {fault}")
     return "\n".join(found)
 
@@ -76,7 +78,7 @@ def test_drop_ins_refuse_what_numpy_refuses(name, capfd):
     ours = calls.DROP_INS[name]
     theirs = ours._replace(function=getattr(np.linalg, name))
     for argument in ours.given:
-        for label, make in calls.substitutes(ours.given[argument]).items():
+        for label, make in spoiling.substitutes(ours.given[argument]).items():
             # LAPACK may never return from an infinity.
             if not any(word in label for word in ("absurd", "inf", "lazy")):
                 changes = {argument: make()}
@@ -92,10 +94,10 @@ def test_every_member_of_a_degenerate_fit_answers_or_refuses(damage):
         rows = [key for key, array in arrays.items() if len(array) == calls.N]
         spoilt = rows if damage == "one row" else draw.sample(rows, bool(rows))
         try:
-            fit = calls.quietly(made, **{k: calls.DAMAGE[damage](made.given[k]) for k in spoilt})
+            fit = calls.quietly(made, **{k: spoiling.DAMAGE[damage](made.given[k]) for k in spoilt})
         except (TypeError, ValueError):
             continue
-        found += [f"{name} with {spoilt}: {fault}" for fault in calls.unusable(fit)]
+        found += [f"{name} with {spoilt}: {fault}" for fault in spoiling.unusable(fit)]
     assert not found, "\n".join(found)
 
 

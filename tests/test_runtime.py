@@ -7,7 +7,7 @@ import pytest
 import fastreg as fr
 from fastreg_kernels.jit.compiler import REGISTRY
 
-from . import calls
+from . import calls, spoiling
 from .processes import finish, run, start
 
 
@@ -47,7 +47,7 @@ def test_nothing_is_compiled_after_precompile():
 def test_precompile_knows_every_kernel_that_a_call_uses():
     """That includes whatever the tests before this one have used."""
     for made in calls.functions().values():
-        calls.unusable(calls.quietly(made))
+        spoiling.unusable(calls.quietly(made))
     code = "import fastreg.runtime as r; r.declare_kernels(); print(*r.REGISTRY)"
     used = {name for name in REGISTRY if name.startswith(("fastreg.", "fastreg_kernels."))}
     assert used <= set(run(code).split())
