@@ -81,7 +81,19 @@ def huber_loop(X, y):
     return np.array([fit.params for fit in fits])
 
 
+def image(count=20_011, n=101):
+    """One design, and a series for each pixel."""
+    X, y = regression(n, 4)
+    return X, y + np.random.default_rng(0).normal(size=(count, n))
+
+
 WORKLOADS = [
+    Workload(
+        "batch 20011 on one X of 101x4",
+        image,
+        {"fr.batch.ols": lambda X, y: fr.batch.ols(X, y, intercept=False).coef},
+        {"pseudoinverse": lambda X, y: y @ np.linalg.pinv(X).T},
+    ),
     Workload(
         "batch 100000 of 60x5",
         partial(stack, 100_000, 60, 5),
