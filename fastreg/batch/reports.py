@@ -1,6 +1,5 @@
 """A batch as tables and as text. Columns are those of a single fit, led by the keys."""
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from ..checks import to_flag
 from ..data.columns import Array, as_table
 from ..results import summary as text
 from ..results.frozen import quiet
-from ..results.influence import most_influential
+from ..results.influence import most_influential, to_top_count
 from ..results.tables import make_table
 from ..results.tidying import GLANCE_COLUMNS, INFLUENCE_COLUMNS, add_columns
 
@@ -91,12 +90,7 @@ def augment(fits: Any) -> Any:
 
 
 def top(fits: "BatchFit", influence: "BatchInfluence", k: int) -> Any:
-    try:
-        k = operator.index(k)
-    except TypeError:
-        raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
-    if k < 0:
-        raise ValueError(f"k must not be negative, but is {k}")
+    k = to_top_count(k)
     rows = most_influential(influence.cooks_distance.ravel(), influence.leverage.ravel(), k)
     owners, places = _places(fits, rows)
     names = "leverage", "cooks_distance", "student_resid", "dffits"

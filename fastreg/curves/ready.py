@@ -7,15 +7,15 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
 from fastreg_kernels.engine.readers import READABLE
+from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.linear.rows import FITTED
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.comparison import all_finite
-from fastreg_kernels.nonlinear.loop import pass_once
 
 from ..data.columns import Array, Columns
 from ..engine.marquardt import NewRows, Rows
 from ..engine.source import WORTH_A_THREAD, Source
 from ..engine.tangent import Tangent
+from ..results.prediction import checked
 from ..tape.model import pack_one
 from .curve import Curve
 from .predictors import like
@@ -52,6 +52,4 @@ class ReadyTape:
             pass_once(layout, source.table(), state, rows, step.job, out, work)
         else:
             source.map(step, state, 1, out)
-        if not all_finite(rows, out):
-            source.raise_fault(nan_allowed=True)
-        return out
+        return checked(out, source)

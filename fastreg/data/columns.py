@@ -171,7 +171,7 @@ def as_table(argument: str, value: Any) -> Any:
     return table if isinstance(table, nw.DataFrame | nw.Series) else None
 
 
-def _distinct(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
+def distinct_names(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
     names = tuple(map(str, labels))
     if len(set(names)) < len(names):
         twice = next(name for name, count in Counter(names).items() if count > 1)
@@ -186,7 +186,7 @@ def _from_numbers(argument: str, rows: int, numbers: Arrays) -> Columns:
     columns.count, columns.flat = len(labels), flat
     columns.library, columns.index = library, index
     if not (flat and labels[0] in (None, "")):
-        columns.names = _distinct(argument, labels)
+        columns.names = distinct_names(argument, labels)
     return columns
 
 
@@ -198,7 +198,7 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
     # Not the series' own names, in which pandas leaves NumPy's numbers, which print differently.
     labels = [table.name] if flat else table.columns
     if select is not None and not (flat and (table.name in (None, "") or len(select) > 1)):
-        by_name = dict(zip(_distinct(argument, labels), series, strict=True))
+        by_name = dict(zip(distinct_names(argument, labels), series, strict=True))
         if absent := [name for name in select if name not in by_name]:
             raise ValueError(f"{argument} lacks the columns {absent}")
         labels, series = list(select), [by_name[name] for name in select]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..pool import share, thread_count
-from .columns import as_table, check_aligned
+from .columns import as_table, check_aligned, distinct_names
 from .labels import Grouping
 from .variables import Variable, once
 
@@ -58,11 +58,7 @@ class Table:
             )
         #: A caller may set `library` for a dict, to say where its columns came from.
         self._holder = self.library
-        self.keys: dict[str, Any] = {str(key): key for key in keys}
-        if len(self.keys) < len(keys):
-            names = [str(key) for key in keys]
-            twice = next(name for name in names if names.count(name) > 1)
-            raise ValueError(f"{argument} has columns with the same name, {twice!r}")
+        self.keys: dict[str, Any] = dict(zip(distinct_names(argument, keys), keys, strict=True))
 
     def __contains__(self, name: str) -> bool:
         return name in self.keys

@@ -18,7 +18,7 @@ from ..engine.solution import Solution
 from ..engine.solver import solve
 from ..engine.source import Source
 from .dtypes import RESULTS
-from .qr import qr
+from .qr import factorise, qr
 
 _EPSILON = float(np.finfo(np.float64).eps)
 #: With more columns, R outgrows the cache, and LAPACK's threads find its singular values sooner.
@@ -112,9 +112,7 @@ def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
 def _wide(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
     """With aᵀ = Q R, the solution of least norm is Q times that of Rᵀ."""
     a = a.astype(np.float64, copy=False)
-    source = Source(Columns("a", a.T))
-    state, solved = solve(source, 0)
-    solution = Solution(source.layout, state)
+    _, solution, solved = factorise(a.T)
     if solved and solution.condition < _SEMINORMAL and not solution.surveyed:
         s = _singular_values(solution)
         if s is not None and s.item(-1) > rcond * s.item(0) and _is_moderate(b):

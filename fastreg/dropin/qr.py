@@ -52,7 +52,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     return wrapped[0] if mode == "r" else QRResult(*wrapped)
 
 
-def _factor(matrix: Array) -> tuple[Source, Solution, bool]:
+def factorise(matrix: Array) -> tuple[Source, Solution, bool]:
     source = Source(Columns("a", matrix))
     state, full_rank = solve(source, 0)
     return source, Solution(source.layout, state), full_rank
@@ -62,7 +62,7 @@ def _factors(a: Array, with_q: bool) -> list[Array] | None:
     m, n = a.shape
     if m < _ROWS_PER_COLUMN * n or a.size < _SMALL * (1 + with_q):
         return None
-    source, first, full_rank = _factor(a)
+    source, first, full_rank = factorise(a)
     if not full_rank:
         return None
     r = first.unscaled_factor()
@@ -71,7 +71,7 @@ def _factors(a: Array, with_q: bool) -> list[Array] | None:
     q = first.rows(source, WHITENED).vectors
     if first.condition <= _ONE_ROUND:
         return [q, r.copy()]
-    source, second, full_rank = _factor(q)
+    source, second, full_rank = factorise(q)
     if not full_rank or second.condition > _ONE_ROUND:
         q, r = np.linalg.qr(a)
         signs = np.where(np.diagonal(r) < 0, -1.0, 1.0)

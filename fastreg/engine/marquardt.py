@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import COUNTS, RANK, WEIGHT, Layout
 from fastreg_kernels.engine.readers import BLOCK, ROW_STRIDE
+from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.steps import merge_folds, merge_sums
 from fastreg_kernels.jit import Compiled
@@ -296,14 +297,14 @@ class Marquardt:
         table, out = self._table.copy(), np.empty(-(-len(self.rows.y) // spacing))
         table[1 + ROW_STRIDE : BLOCK * table.item(0) : BLOCK] *= spacing
         job = self.value_step(wanted).job
-        loop.pass_once(self.layout, table, self.state, len(out), job, out, self._work)
+        pass_once(self.layout, table, self.state, len(out), job, out, self._work)
         return out
 
     def _pass_if_small(self, step: Step, out: Array) -> bool:
         """Do a pass too short for threads without the cost of planning it."""
         rows = len(self.rows.y)
         if small := rows * step.cost < WORTH_A_THREAD and self.source.resident:
-            loop.pass_once(self.layout, self._table, self.state, rows, step.job, out, self._work)
+            pass_once(self.layout, self._table, self.state, rows, step.job, out, self._work)
             self.source.verify_table(self._table)
         return small
 

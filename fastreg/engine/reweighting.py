@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from fastreg_kernels.engine.layout import RANK, SURVEYED, UNREFINED, Layout
-from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.engine.sweep import Pass, pass_once
 from fastreg_kernels.irls import loop, steps
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.rules import WHITE_SCORE
@@ -194,7 +194,7 @@ class Reweighting:
         if not source.resident or source.shortcut or rows * step.cost > WORTH_A_THREAD:
             source.fold(step, self.state, total, stop)
             return total
-        loop.take_pass(self.layout, table, self.state, rows, step.job, total, self._work)
+        pass_once(self.layout, table, self.state, rows, step.job, total, self._work)
         if not stop:
             source.verify_table(table)
         return total

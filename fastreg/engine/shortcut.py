@@ -24,6 +24,7 @@ from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from .solution import Solution
 from .source import Source, Step
+from .symmetric import column_squares, eliminate_all
 
 #: A sparse column that keeps less than this share of its square is taken to depend on the others.
 #: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
@@ -194,7 +195,7 @@ class Shortcut:
             total[:] = np.nan  # The driver finds the bad value or sets the scales.
             return not step.rule
         if stride:
-            _eliminate(count, stride, u, _SUSPECT * squares)
+            eliminate_all(count, stride, u, _SUSPECT * squares)
         else:
             np.sqrt(squares, out=pivots)
         assemble = partial(self._assemble, state, u, stride, reference, total)
@@ -219,7 +220,7 @@ class Shortcut:
             cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
             folded = sums[-own.counts - COUNTS :]
             r = folded[: own.tails].reshape(own.pivots, own.columns)
-            lengths = np.sqrt(_squares(whitened)[: own.p] + _squares(r)[: own.p])
+            lengths = np.sqrt(column_squares(whitened)[: own.p] + column_squares(r)[: own.p])
             if not np.isfinite(folded).all():
                 total[:] = np.nan
                 return not step.rule
@@ -227,9 +228,9 @@ class Shortcut:
                 break
             factor.solve(count, stride, u, pitch, cross, True)
             whitened += cross[:count]
-            if _squares(cross[:count])[d] > _STRAYED**2 * mixture:
+            if column_squares(cross[:count])[d] > _STRAYED**2 * mixture:
                 return False
-        if _squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
+        if column_squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
             return False
         assemble(whitened, folded)
         return True
@@ -245,13 +246,13 @@ class Shortcut:
         ahead = whitened[:, : own.p + own.k]
         rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
         u, least = rest[:, :d].copy(), np.diagonal(gram) * (_CANCELLED if reweighted else _SLIGHT)
-        _eliminate(d, d, u, least)
+        eliminate_all(d, d, u, least)
         if not (np.diagonal(u) > 0).all():
             return False
         effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
         factor.solve(d, d, u, own.k, effects, True)
-        whole = _squares(r[:, responses]) + folded[own.tails :][responses]
-        left = whole - _squares(ahead[:, responses]) - _squares(effects)
+        whole = column_squares(r[:, responses]) + folded[own.tails :][responses]
+        left = whole - column_squares(ahead[:, responses]) - column_squares(effects)
         if not reweighted and not (left > _SUSPECT * whole).all():
             return False
         r[:] = 0
@@ -279,7 +280,7 @@ class Shortcut:
         r[:count, places], r[count : count + d, places] = whitened[:, columns], small[:d, columns]
         responses = slice(own.p, own.p + k)
         total[whole.tails + whole.p :][:k] = (
-            _squares(small[d:, responses]) + folded[own.tails :][responses]
+            column_squares(small[d:, responses]) + folded[own.tails :][responses]
         )
         total[whole.counts :][:COUNTS] = folded[own.counts :]
         full = int(self.dense[self.dense < self.sparse[-1]].max(initial=0)) + 1
@@ -340,14 +341,4 @@ class Shortcut:
         tables[: side - 1, :d], tables[side : side + d, :d] = sparse @ basis, triangle.T
         sparse -= tables[: side - 1, :d] @ basis.T
         small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
-        return small, _squares(sparse.T)
-
-
-def _eliminate(count: int, side: int, u: Array, least: Array) -> None:
-    """A panel at a time, so that Ctrl-C is heard."""
-    for first in range(0, count, factor.PANEL):
-        factor.eliminate(count, side, u, least, first)
-
-
-def _squares(matrix: Array) -> Array:
-    return np.einsum("ij,ij->j", matrix, matrix)
+        return small, column_squares(sparse.T)

@@ -18,6 +18,17 @@ _SMALL = 32
 _LARGE = 2000
 
 
+def column_squares(matrix: Array) -> Array:
+    """The diagonal of its Gram matrix."""
+    return np.einsum("ij,ij->j", matrix, matrix)
+
+
+def eliminate_all(count: int, side: int, u: Array, least: Array) -> None:
+    """`sparse.factor.eliminate`, a panel at a time, so that Ctrl-C is heard."""
+    for first in range(0, count, PANEL):
+        eliminate(count, side, u, least, first)
+
+
 def cholesky(system: Array) -> Array | None:
     """The upper factor, with junk below it, in the place of `system`. None if there is none."""
     from scipy.linalg.lapack import dpotrf
@@ -26,9 +37,7 @@ def cholesky(system: Array) -> Array | None:
     if not _SMALL < side <= _LARGE:
         factor, failed = dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
         return None if failed else factor.T
-    floors = np.zeros(side)
-    for first in range(0, side, PANEL):
-        eliminate(side, side, system, floors, first)
+    eliminate_all(side, side, system, np.zeros(side))
     return system if system.diagonal().all() else None
 
 

@@ -14,7 +14,7 @@ from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear import steps
 
 from ..data.columns import Array
-from .reweighting import Estimate, output
+from .reweighting import Estimate, output, ruled_step
 from .source import Source, Step
 
 
@@ -50,4 +50,4 @@ def row_step(rule: Compiled | None, option: int, cost: float) -> Step:
     """For the outputs of `linear.rows`. With no `rule` it is least squares."""
     if (wanted := option % OUTPUT) in (FITTED, RESIDUALS):
         return Step(steps.value_step, cost + 1, option=wanted)
-    return Step(steps.row_step, cost + 5, option=option, rule=rule or steps.squares_rule)
+    return ruled_step(steps.row_step, rule or steps.squares_rule, option, cost)

@@ -145,12 +145,7 @@ class Influence(Frozen):
         Rows of leverage 1 come before them: each decides a coefficient alone. `row` is the position
         in the input. With several responses there are `k` rows for each `response`.
         """
-        try:
-            k = operator.index(k)
-        except TypeError:
-            raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
-        if k < 0:
-            raise ValueError(f"k must not be negative, but is {k}")
+        k = to_top_count(k)
         columns, x, y = self._top(k), self._source.x, self._source.y
         assert y is not None
         if self._flat:
@@ -247,6 +242,16 @@ def _settle(leverage: Array, solution: Solution) -> Array:
     near = 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)
     round_up_to_one(len(leverage), leverage, near)
     return leverage
+
+
+def to_top_count(k: Any) -> int:
+    try:
+        count = operator.index(k)
+    except TypeError:
+        raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
+    if count < 0:
+        raise ValueError(f"k must not be negative, but is {count}")
+    return count
 
 
 def most_influential(cooks: Array, leverage: Array, k: int) -> Array:

@@ -112,7 +112,7 @@ def predict_rows(
         if covariance.meats is None:
             values = solution.rows(source, outputs.FITTED | outputs.LEVERAGE)
             variances = np.outer(solution.variance, values.leverage)
-        elif interval and covariance.meats and source.shortcut and source.shortcut.repays_inverse:
+        elif source.shortcut and source.shortcut.repays_inverse:
             from ..engine.sparse_rows import robust_variances
 
             values = solution.rows(source, outputs.FITTED)

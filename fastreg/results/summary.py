@@ -105,11 +105,6 @@ def coefficient_cells(
     return [list(row) for row in zip(labels, *columns, marks, strict=True)]
 
 
-def coefficient_table(names: Sequence[str], letter: str, *members: Array) -> list[str]:
-    """The lines of `coefficient_cells`."""
-    return _lines(coefficient_cells(names, letter, *members))
-
-
 def _lines(table: list[list[str]]) -> list[str]:
     first, *widths, _ = (max(map(len, column)) + 2 for column in zip(*table, strict=True))
     return [

@@ -7,16 +7,13 @@ import numpy as np
 from fastreg_kernels.toolkit.subsets import add_column, drop_column
 
 from ..data.columns import Array
+from ..engine.symmetric import column_squares
 
 #: A column that is independent by this many times its rounding needs no closer look.
 _CLEAR = 30
 #: Updates leave errors of ε times the largest that the inverse has been. Past this fall in its
 #: squares, it is made afresh.
 _FALL = 1e-6
-
-
-def _squares(columns: Array) -> Array:
-    return np.einsum("ij,ij->j", columns, columns)
 
 
 class Triangle:
@@ -41,12 +38,12 @@ class Triangle:
         for column in sorted(set(columns).difference(order)):
             add_column(*parts, len(order), column)
             order.append(column)
-        self._variances = _squares(self.inverse[: len(order)])
+        self._variances = column_squares(self.inverse[: len(order)])
         doubt = float(self._variances @ self.rounding)
         if self._peak and not doubt >= _FALL * self._peak:
             for count, column in enumerate(order):
                 add_column(*parts, count, column)
-            self._variances, self._peak = _squares(self.inverse[: len(order)]), 0.0
+            self._variances, self._peak = column_squares(self.inverse[: len(order)]), 0.0
             doubt = float(self._variances @ self.rounding)
         self._peak = max(doubt, self._peak) if doubt < np.inf else np.inf
         self.is_clean |= len(order) == self.p and doubt < _CLEAR**-2
@@ -67,8 +64,10 @@ class Triangle:
         """The `excess` with each of these, or NaN for one that may depend on the model."""
         count = len(self.order)
         left, residual = self.factor[count:, columns], self.factor[count:, -1]
-        lengths = _squares(left)
-        found = _squares(residual[:, None] - left * (np.einsum("i,ij", residual, left) / lengths))
+        lengths = column_squares(left)
+        found = column_squares(
+            residual[:, None] - left * (np.einsum("i,ij", residual, left) / lengths)
+        )
         return (
             found if self.is_clean else np.where(self._are_clear(columns, lengths), found, np.nan)
         )

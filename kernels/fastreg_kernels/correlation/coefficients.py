@@ -3,9 +3,7 @@
 import math
 
 from ..engine.layout import Layout
-from ..engine.readers import BLOCK
-from ..engine.sweep import Pass, sweep
-from ..engine.team import CHECKSUM, NEXT
+from ..engine.sweep import Pass, pass_once
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Value, at_least, at_most, intrinsic, loop, sqrt, transpose, when, where
 from ..jit.target import WIDTH
@@ -100,7 +98,5 @@ def run(
 ) -> None:  # fmt: skip
     """Begin, centre and sum a few rows on this thread. The checksum is left after the table."""
     begin(layout, table, state, False)
-    team, first = table + (1 + BLOCK * table[0]), min(rows, CENTRE_ROWS)
-    sweep(layout, table, state, centre, 0, first, first, state + layout.shift, team, work)
-    team[NEXT] = team[CHECKSUM] = 0
-    sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+    pass_once(layout, table, state, min(rows, CENTRE_ROWS), centre, state + layout.shift, work)
+    pass_once(layout, table, state, rows, job, total, work)

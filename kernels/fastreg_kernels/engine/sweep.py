@@ -144,3 +144,13 @@ def sweep(
                 total = totals + chunk * size
                 run_merge(job.merge, layout, tile, total, total + gap * size)
             gap *= 2
+
+
+@kernel
+def pass_once(
+    layout: Layout, table: Ints, state: Floats, rows: int, job: Pass, total: Floats, work: Floats
+) -> None:
+    """Sweep the first rows on this thread. The team, with the checksum, follows the blocks."""
+    team = table + (1 + BLOCK * table[0])
+    team[NEXT] = team[CHECKSUM] = 0
+    sweep(layout, table, state, job, 0, rows, rows, total, team, work)

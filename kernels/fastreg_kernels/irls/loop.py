@@ -11,8 +11,7 @@ import math
 
 from ..engine.layout import CONDITION, RANK, Layout
 from ..engine.readers import BLOCK
-from ..engine.sweep import Pass, clear, sweep
-from ..engine.team import CHECKSUM, NEXT
+from ..engine.sweep import Pass, clear, pass_once
 from ..engine.vectors import add_multiple, copy, inner
 from ..jit import Bool, Float, Floats, Int, Ints, indirect, kernel, routine, traced
 from ..jit.simd import F64, Variables, at_least, lift, loop, where
@@ -279,16 +278,6 @@ def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: i
 
 
 @kernel
-def take_pass(
-    layout: Layout, table: Ints, state: Floats, rows: int, job: Pass, total: Floats, work: Floats
-) -> None:
-    """On this thread. The checksum is left as by `linear.run`."""
-    team = table + (1 + BLOCK * table[0])
-    team[NEXT] = team[CHECKSUM] = 0
-    sweep(layout, table, state, job, 0, rows, rows, total, team, work)
-
-
-@kernel
 def run(
     layout: Layout,
     table: Ints,
@@ -310,7 +299,7 @@ def run(
             job, total = drift, total + s.SUMS
         elif stage == SIZES:
             job, total = measure, sizes
-        take_pass(layout, table, state, rows, job, total, work)
+        pass_once(layout, table, state, rows, job, total, work)
         if stage == SIZES:
             run_rescale(measure.rule, state + layout.state_size, rows, sizes)
         stage = advance(layout, state, work, team, stage)

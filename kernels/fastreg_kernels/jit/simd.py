@@ -20,7 +20,7 @@ from numba.core import cgutils
 from . import memory
 from .target import WIDTH
 
-F64, I64, I32, I8, I1 = ir.DoubleType(), *(ir.IntType(bits) for bits in (64, 32, 8, 1))
+F64, I64, I32, I8 = ir.DoubleType(), *(ir.IntType(bits) for bits in (64, 32, 8))
 
 #: The function being emitted. Numba's compiler lock admits one at a time.
 current = SimpleNamespace(context=None, builder=None)

@@ -10,9 +10,7 @@ import math
 
 from ..engine.layout import CONDITION, STEPS, UNREFINED, Layout
 from ..engine.rank import find_rank, sensitivities, spread
-from ..engine.readers import BLOCK
-from ..engine.sweep import Pass, sweep
-from ..engine.team import CHECKSUM, NEXT
+from ..engine.sweep import Pass, pass_once
 from ..jit import Bool, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Variables, fma, intrinsic, loop, sqrt
 from .factor import (
@@ -133,15 +131,14 @@ def run(
     gradient: Pass,
     work: Floats,
 ) -> int:
-    """Drive a small fit on this thread until it needs Python. The checksum is left in table[-1]."""
-    stage, team = begin(layout, table, state, options & ALIAS), table + (1 + BLOCK * table[0])
+    """Drive a small fit on this thread until it needs Python. See `pass_once` for the checksum."""
+    stage = begin(layout, table, state, options & ALIAS)
     while stage <= GRADIENT:
         job, stop, total = fold, rows, layout.factor
         if stage == CENTRE:
             job, stop, total = centre, min(rows, CENTRE_ROWS), layout.shift
         elif stage == GRADIENT:
             job, total = gradient, layout.gradient
-        team[NEXT] = team[CHECKSUM] = 0
-        sweep(layout, table, state, job, 0, stop, stop, state + total, team, work)
+        pass_once(layout, table, state, stop, job, state + total, work)
         stage = advance(layout, state, work, stage, options)
     return stage

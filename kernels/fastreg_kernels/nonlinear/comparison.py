@@ -3,7 +3,7 @@
 import math
 
 from ..jit import Bool, Floats, kernel, traced
-from ..jit.simd import Variables, at_least, largest, loop, splat, sqrt, total, vector, where, zeros
+from ..jit.simd import Variables, at_least, largest, loop, splat, sqrt, vector, where
 from ..jit.target import WIDTH
 
 #: Floats in which `compare` keeps the extremes so far. They start as −∞.
@@ -36,12 +36,3 @@ def compare(
         extremes[j] = peak
     limit = 1e-9 * high + 1e-9 * low + 1e-13 * at_least(high, low)
     return (gap <= limit) & (weighted_gap <= 1e-9 * weighted_size)
-
-
-@kernel
-@traced
-def all_finite(count: int, x: Floats) -> Bool:
-    sums = zeros(1)
-    for i in loop(0, count, WIDTH):
-        sums[0] += x.load(i, count=count - i) * 0.0
-    return total(sums[0]) == 0.0

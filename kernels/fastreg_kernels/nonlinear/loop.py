@@ -10,9 +10,7 @@ import math
 from ..engine import layout as parts
 from ..engine.layout import Layout
 from ..engine.rank import find_rank
-from ..engine.readers import BLOCK
-from ..engine.sweep import Pass, clear, sweep
-from ..engine.team import CHECKSUM, NEXT
+from ..engine.sweep import Pass, clear, pass_once
 from ..engine.triangular import solve, solve_transposed
 from ..engine.vectors import copy
 from ..irls import state as irls
@@ -189,16 +187,6 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     if stage >= DONE:
         _conclude(layout, state, work)
     return FOLD if (stage == TRY) & (controls[s.LAZY] == 0) else stage
-
-
-@kernel
-def pass_once(
-    layout: Layout, table: Ints, state: Floats, rows: int, job: Pass, out: Floats, work: Floats
-) -> None:
-    """A pass on this thread, whose team is at the end of the table."""
-    team = table + (1 + BLOCK * table[0])
-    team[NEXT] = team[CHECKSUM] = 0
-    sweep(layout, table, state, job, 0, rows, rows, out, team, work)
 
 
 @kernel
