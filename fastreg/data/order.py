@@ -1,0 +1,82 @@
+"""The check that rows with a date index are in time order, for methods that rely on it."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .columns import Array
+
+if TYPE_CHECKING:
+    from .groups import Groups
+
+#: What pandas calls arrays of objects that are all points or lengths of time.
+_TIMES = "date", "datetime", "datetime64", "timedelta", "timedelta64", "period"
+
+
+def check_order(
+    index: Any, user: str, groups: "Groups | None" = None, *, either_way: bool = False
+) -> None:
+    """Raise ValueError if `index`, a pandas index or None, has dates that fall within a group.
+
+    `user` names what needs the order. Ties are allowed, and a row without a date may lie anywhere.
+    Of a MultiIndex's levels of dates, it is enough that one rises.
+
+    `either_way` is for a method that only needs neighbours in time to be adjacent, as Newey and
+    West's (1987) does. It also allows a group to be wholly reversed, and a panel to hold one whole
+    series after another.
+    """
+    if index is None or not (levels := _date_levels(index)):
+        return
+    rows = np.arange(len(index)) if groups is None else groups.order
+    series = np.zeros(len(rows), np.int64)
+    if groups is not None:
+        series[groups.starts[1:-1]] = 1
+    if either_way and groups is None and len(levels) < index.nlevels:
+        series[_panel_starts(index.droplevel(levels))] = 1
+    series = series.cumsum()
+
+    falls = []
+    for level in levels:
+        dates = index.get_level_values(level)
+        ticks, known = _ticks(dates)[rows], dates.notna()[rows]
+        ticks, owners, places = ticks[known], series[known], rows[known]
+        within = owners[1:] == owners[:-1]
+        rises, drops = within & (ticks[1:] > ticks[:-1]), within & (ticks[1:] < ticks[:-1])
+        wrong = drops & np.isin(owners[1:], owners[1:][rises]) if either_way else drops
+        if wrong.any():
+            falls.append((dates, *places[wrong.argmax() :][:2]))
+        elif rises.any() or drops.any():
+            return
+    if falls:
+        dates, before, row = falls[0]
+        raise ValueError(
+            f"{user} needs the rows in time order{' within each group' * (groups is not None)}, "
+            f"but in the index row {row} ({dates[row]}) is earlier than row {before} "
+            f"({dates[before]}); sort the rows by date first, as with sort_index()"
+        )
+
+
+def _date_levels(index: Any) -> list[int]:
+    """Return the positions of the index's levels that hold dates, periods or durations."""
+    import pandas as pd
+
+    found = []
+    for i, level in enumerate(getattr(index, "levels", [index])):
+        values = getattr(level, "categories", level)
+        if values.dtype.kind in "Mm" or pd.api.types.infer_dtype(values) in _TIMES:
+            found.append(i)
+    return found
+
+
+def _ticks(dates: Any) -> Array:
+    """Return whole numbers that are in the order of the dates."""
+    if hasattr(dates, "asi8"):
+        return np.asarray(dates.asi8)
+    return np.asarray(dates.astype(object).factorize(sort=True)[0])
+
+
+def _panel_starts(units: Any) -> Array:
+    """Return the rows at which a new unit begins, or none unless each unit's rows are adjacent."""
+    codes, distinct = units.factorize(use_na_sentinel=False)
+    starts = np.flatnonzero(np.diff(codes)) + 1
+    return starts if len(starts) < len(distinct) else starts[:0]
