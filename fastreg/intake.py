@@ -11,6 +11,7 @@ from .data.lazy import check_in_memory, is_chunked
 from .engine.arrays import array_source
 from .engine.solution import Solution, least_squares
 from .engine.source import Source
+from .formula import Binomial
 from .progress import Progress
 
 _FLAG: Any = (int, np.bool_)
@@ -49,6 +50,10 @@ def to_source(
     hopeful: bool = False,
     progress: Any = None,
     in_memory: str | None = None,
+    *,
+    by: Any = None,
+    rolling: bool = False,
+    binomial: bool = False,
 ) -> Source:
     """Shapes and types are checked here. Values are checked by the first pass over them.
 
@@ -57,11 +62,17 @@ def to_source(
 
     Data that are larger than memory give a source that is not `resident`. A model that cannot use
     one gives its own name as `in_memory`.
+
+    A formula's lags stay within the groups of `by`. If the fit is `rolling`, a term that would use
+    later rows is refused. A `binomial` response may be labels of two levels or, in a formula,
+    `cbind(successes, failures)`.
     """
     if (intercept is not True and intercept is not False) or missing is not None:
         intercept = check_options(intercept, missing)
     if progress is not None:
         Progress(progress, None, "row")  # It checks the argument.
+    if binomial and isinstance(X, str):
+        X = Binomial(X)
     plain = type(X) is np.ndarray and type(y) is np.ndarray and weights is None and offset is None
     if not plain and (is_chunked(y) if isinstance(X, str) else is_chunked(X, y, weights, offset)):
         if not in_memory:
@@ -73,7 +84,18 @@ def to_source(
         from .formula.intake import to_arguments
 
         drop = missing != "raise"
-        found = to_arguments(X, y, intercept, weights, offset, drop, clusters, hopeful=hopeful)
+        found = to_arguments(
+            X,
+            y,
+            intercept,
+            weights,
+            offset,
+            drop,
+            clusters,
+            hopeful=hopeful,
+            by=by,
+            rolling=rolling,
+        )
         kind = HopefulSource if drop and found.incomplete is None else Source
         return kind(*found[:5], bool(found.incomplete))
     return array_source(X, y, intercept, weights, offset, missing == "drop")
@@ -114,11 +136,14 @@ def to_single_source(
     clusters: Any = None,
     progress: Any = None,
     in_memory: str | None = "this model",
+    *,
+    by: Any = None,
+    rolling: bool = False,
+    binomial: bool = False,
 ) -> Source:
     """For the models that take one response. Most of them need all their rows in memory."""
-    source = to_source(
-        X, y, intercept, weights, offset, missing, clusters, False, progress, in_memory
-    )
+    arguments = X, y, intercept, weights, offset, missing, clusters, False, progress, in_memory
+    source = to_source(*arguments, by=by, rolling=rolling, binomial=binomial)
     assert source.y is not None
     if source.y.count != 1:
         raise ValueError(

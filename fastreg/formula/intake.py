@@ -44,6 +44,8 @@ def to_arguments(
     *,
     hopeful: bool = False,
     labelled: bool = False,
+    by: Any = None,
+    rolling: bool = False,
 ) -> Arguments:
     """With `labelled`, the response holds classes.
 
@@ -154,7 +156,9 @@ def evaluate(
     return Evaluated(values, y, weights, _add(offsets, offset), found, named)
 
 
-def new_columns(recipe: Recipe, new: Any, offset: Any) -> tuple[Columns, Columns | None]:
+def new_columns(
+    recipe: Recipe, new: Any, offset: Any, by: Any = None
+) -> tuple[Columns, Columns | None]:
     """The design and the offset for new rows. `offset` stands for the fit's argument."""
     table, parsed = Table("new", new), recipe.parsed
     if offset is None and isinstance(recipe.offset, str):
