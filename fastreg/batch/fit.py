@@ -78,7 +78,11 @@ class BatchFit(Frozen):
             _alone=alone,
             _alone_members=members,
         )
-        status.warn_of_all(problems, outputs.measures)
+        self._conclude()
+
+    def _conclude(self) -> None:
+        """Finish a batch whose problems have all been fitted, and warn of those that are not ok."""
+        status.warn_of_all(self._rows(), self._measures)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.ok.size:,} fits, {self.ok.sum():,} of them ok>"

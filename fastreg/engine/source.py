@@ -220,6 +220,23 @@ class Source:
         replaced = Columns("weights", weights)
         return Source(self.x, self.y, replaced, self.offset, self.intercept, self.drop, self.k)
 
+    def viewed(self, view: "Callable[[Source, int], Source]") -> "Source":
+        """Return what `view` makes of each chunk, given the chunk's source and its first row."""
+        return view(self, 0)
+
+    def with_response(self, values: Array, weighted: bool = True) -> "Source":
+        """Return the same design with other responses and no offset. The same rows are left out.
+
+        Unless it is `weighted`, every row in the fit has a weight of 1.
+        """
+        weights = self.weights
+        if self.drop or (weights and not weighted):
+            own = self.row_weights() if weighted else np.sign(self.row_weights())
+            for part in filter(None, (self.y, self.offset)) if self.drop else ():
+                own[np.isnan(part.take(slice(None))).any(axis=1)] = np.nan
+            weights = Columns("weights", own)
+        return Source(self.x, Columns("y", values), weights, None, self.intercept, self.drop)
+
     def subset(self, rows: Any) -> "Source":
         """A copy of some rows."""
         x, y, weights, offset = (
