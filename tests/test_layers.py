@@ -13,8 +13,9 @@ import fastreg_kernels
 LAYERS = {
     fastreg_kernels: "jit maths engine linear irls nonlinear quantile sparse shrinkage correlation "
     "toolkit batch windows resampling catalogue",
-    fastreg: "alerts checks pool progress data tape engine formula chunks intake results curves "
-    "dropin models shrinkage selection batch resampling sklearn nopython runtime",
+    fastreg: "alerts checks resources forking pool progress data tape engine formula chunks "
+    "intake results curves dropin models shrinkage selection batch resampling sklearn nopython "
+    "runtime",
 }
 ORDER = [f"{top.__name__}.{name}" for top, names in LAYERS.items() for name in names.split()]
 

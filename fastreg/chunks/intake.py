@@ -5,7 +5,7 @@ from typing import Any
 
 from ..data.columns import Columns, to_columns
 from ..data.labels import to_groupings, to_ways
-from ..data.lazy import lazy_library
+from ..data.lazy import lazy_library, unwrapped
 from ..engine.arrays import array_source, with_groupings
 from ..engine.source import Source
 from .feed import Feed, Parts
@@ -20,7 +20,7 @@ WAYS = ("clusters", "the second of clusters")
 def to_feed(arguments: Parts, columns: list[Any] | None, progress: Any) -> tuple[Feed, Parts]:
     """With its head. Arguments that are None are left out, and `columns` is for the first."""
     arguments = {
-        name: value if lazy_library(value) else sliceable(name, value)
+        name: unwrapped(value) if lazy_library(value) else sliceable(name, value)
         for name, value in arguments.items()
         if value is not None
     }

@@ -6,8 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..resources import memory_limit
+
 #: A mapped file of more bytes than this is read a chunk at a time. A smaller one is just an array.
 LARGE_MAP = 1 << 28
+#: A class, such as xarray's or pint's, whose instances may hold either a NumPy or a Dask array.
+_WRAPPER = "wrapper"
 
 
 class NeedsMemoryError(TypeError, ValueError):
@@ -22,8 +26,11 @@ class NeedsMemoryError(TypeError, ValueError):
 
 
 def lazy_library(value: Any) -> str | None:
-    """Which of "dask", "polars" and "pyarrow" would have to produce the rows, if any."""
-    return _library_of(cast(Hashable, type(value)))
+    """Return which of "dask", "polars" and "pyarrow" would have to produce the rows, if any."""
+    library = _library_of(cast(Hashable, type(value)))
+    if library == _WRAPPER:
+        return None if value.__dask_graph__() is None else "dask"
+    return library
 
 
 @lru_cache(maxsize=256)
@@ -32,7 +39,19 @@ def _library_of(own: type) -> str | None:
         name = kind.__module__.partition(".")[0], kind.__name__
         if name in (("polars", "LazyFrame"), ("pyarrow", "Dataset")):
             return name[0]
-    return "dask" if hasattr(own, "__dask_graph__") else None
+    if not hasattr(own, "__dask_graph__"):
+        return None
+    # Dask's own collections are always lazy, and a frame's graph is slow to build.
+    return "dask" if own.__module__.startswith("dask.") else _WRAPPER
+
+
+def unwrapped(value: Any) -> Any:
+    """Return the Dask array inside an xarray or pint array, and any other value as it is."""
+    if _library_of(cast(Hashable, type(value))) == _WRAPPER and lazy_library(value):
+        for attribute in ("data", "magnitude"):
+            if lazy_library(inner := getattr(value, attribute, None)):
+                return unwrapped(inner)
+    return value
 
 
 def is_chunked(*values: Any) -> bool:
@@ -49,13 +68,11 @@ def is_chunked(*values: Any) -> bool:
 
 
 def exceeds_memory(*values: Any) -> bool:
-    """Whether any are lazy, or they are mapped files that are larger than this machine's memory."""
+    """Whether any are lazy, or they are mapped files that are larger than the memory limit."""
     if not is_chunked(*values):
         return False
-    import psutil
-
     mapped = sum(value.nbytes for value in values if isinstance(value, np.memmap))
-    return any(map(lazy_library, values)) or mapped > psutil.virtual_memory().total
+    return any(map(lazy_library, values)) or mapped > memory_limit()
 
 
 def check_in_memory(user: str, *values: Any) -> None:

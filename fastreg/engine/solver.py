@@ -14,6 +14,7 @@ from fastreg_kernels.linear import steps
 from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, FOLD, GRADIENT, SURVEY, begin
 
 from ..data.columns import Array, Columns, to_columns
+from ..resources import memory_limit
 from .source import WORTH_A_THREAD, Source, Step
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
@@ -140,14 +141,12 @@ def check_memory(source: Source, floats: int) -> None:
     """Refuse a fit whose state would be too large."""
     if floats < _LARGE_STATE:
         return
-    import psutil
-
-    needed, memory = _COPIES * 8 * floats, psutil.virtual_memory().total
+    needed, memory = _COPIES * 8 * floats, memory_limit()
     if needed > memory:
         widest = source.y if source.y and source.y.count > source.x.count else source.x
         raise ValueError(
             f"{widest.argument} has too many columns ({widest.count:,}): the fit needs "
-            f"{needed / 2**30:,.1f} GiB of memory, and this machine has {memory / 2**30:,.1f} GiB"
+            f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB"
         )
 
 
