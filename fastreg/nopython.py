@@ -17,7 +17,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
@@ -72,7 +72,7 @@ def _strided(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _serve(_: Any, x: Any, y: Any, intercept: Any, out: Any, memory: Any) -> Any:
+def _emit_serve(_: Any, x: Any, y: Any, intercept: Any, out: Any, memory: Any) -> Any:
     """Call `service.serve`. The arrays are passed whole so that Numba keeps them alive."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -92,8 +92,19 @@ def _serve(_: Any, x: Any, y: Any, intercept: Any, out: Any, memory: Any) -> Any
     return types.int64(x, y, types.int64, out, memory), emit
 
 
+def _serve(x: Any, y: Any, intercept: int, out: Any, memory: Any) -> int:
+    """Call `service.serve`. This body, like `_readable`'s, runs only under NUMBA_DISABLE_JIT."""
+    return service.serve(_DIRECTORY.ctypes.data, x, y, intercept, out, memory)
+
+
+@overload(_serve, strict=False)
+def _choose_serve(x: Any, y: Any, intercept: Any, out: Any, memory: Any) -> Any:
+    return lambda x, y, intercept, out, memory: _emit_serve(x, y, intercept, out, memory)
+
+
 def _readable(array: Any) -> Any:
-    """The array itself if it holds float64 or float32, and else a copy in float64."""
+    """Return the array itself if it holds float64 or float32, and else a copy in float64."""
+    return _choose_readable(typeof(array))(array)
 
 
 @overload(_readable, strict=False)

@@ -8,14 +8,21 @@ which refuses work once the main thread has returned.
 import operator
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from queue import SimpleQueue
 
+import threadpoolctl
 from numba.core import config
 
+from .forking import guard_forks
+from .resources import cpu_quota
+
+#: Seconds that a fork waits for idle threads to end.
+_PATIENCE = 2.0
 _chosen: ContextVar[int | None] = ContextVar("fastreg_threads", default=None)
 
 
@@ -42,51 +49,125 @@ def threads(n: int) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def chosen_threads() -> int | None:
+    """Return the number that an enclosing `threads` block has chosen, if there is one."""
+    return _chosen.get()
+
+
 def thread_count() -> int:
-    """The choice of `threads`, or else the least that affinity and the environment allow."""
-    if (chosen := _chosen.get()) is not None:
-        return chosen
+    """Return the choice of `threads`, or else the most threads that every limit allows."""
+    return _chosen.get() or _Controller.get_num_threads()
+
+
+def _available_threads() -> int:
+    """Return the least that affinity, a container's quota and the environment allow."""
     limits = [config.NUMBA_NUM_THREADS]
     if hasattr(os, "sched_getaffinity"):  # Workers often pin themselves after the import.
         limits.append(len(os.sched_getaffinity(0)))
+    if quota := cpu_quota():
+        limits.append(quota)
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal():
         limits.append(int(outermost))
     return max(1, min(limits))
 
 
+class _Controller(threadpoolctl.LibController):
+    """The pool as `threadpoolctl` sees it.
+
+    That finds pools by their shared libraries, and ours is llvmlite's. The pool counts as a BLAS
+    because it does the work that a program which limits "blas" means to limit.
+    """
+
+    user_api, internal_api = "blas", "fastreg"
+    filename_prefixes = ("libllvmlite", "llvmlite")
+    limit: int | None = None
+
+    @classmethod
+    def get_num_threads(cls) -> int:
+        available = _available_threads()
+        return min(cls.limit or available, available)
+
+    @classmethod
+    def set_num_threads(cls, num_threads: int) -> None:
+        # Restoring the original number must lift the limit, since affinity may widen later.
+        cls.limit = num_threads if 0 < num_threads < _available_threads() else None
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
+
+_Tasks = SimpleQueue[tuple[Future[None], Callable[[], None]] | None]
+
+
 class _Pool:
+    """Threads that start when they are first needed, and then wait for tasks until a fork."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self.tasks: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
-        self.lock, self.size = threading.Lock(), 0
+        self.lock, self.tasks = threading.Lock(), _Tasks()
+        self.workers: list[threading.Thread] = []
+        self.busy: set[threading.Thread] = set()
 
-    def grow(self, size: int) -> None:
+    def submit(self, futures: list[Future[None]], task: Callable[[], None]) -> None:
+        """Run the task once for each future, with a thread for each."""
         with self.lock:
-            while self.size < size:
-                threading.Thread(target=self.serve, name="fastreg", daemon=True).start()
-                self.size += 1
+            while len(self.workers) < len(futures):
+                worker = threading.Thread(None, self.serve, "fastreg", [self.tasks], daemon=True)
+                worker.start()
+                self.workers.append(worker)
+            for future in futures:
+                self.tasks.put((future, task))
 
-    def serve(self) -> None:
-        while True:
-            self.perform(*self.tasks.get())
+    def serve(self, tasks: _Tasks) -> None:
+        while self.perform(tasks.get()):
+            pass
+        tasks.put(None)  # for the next thread
 
-    @staticmethod
-    def perform(future: Future[None], task: Callable[[], None]) -> None:
+    def perform(self, item: tuple[Future[None], Callable[[], None]] | None) -> bool:
+        """Do one task, whose data are then let go. Return False for the order to stop."""
+        if item is None:
+            return False
+        future, task = item
         if future.set_running_or_notify_cancel():
+            self.busy.add(worker := threading.current_thread())
             try:
                 task()
             except BaseException as error:
+                self.busy.discard(worker)
                 future.set_exception(error)
             else:
+                self.busy.discard(worker)
                 future.set_result(None)
+        return True
+
+    def retire(self) -> None:
+        """End the threads once they are idle. Python 3.12 warns of a fork beside any thread."""
+        with self.lock:
+            workers, self.workers = self.workers, []
+            self.tasks.put(None)
+            self.tasks = _Tasks()
+        for worker in workers:
+            if not self.busy:
+                await_exit(worker)
+
+
+def await_exit(thread: threading.Thread) -> None:
+    """Wait, though not for long, until the system too has seen a thread end."""
+    deadline = time.monotonic() + _PATIENCE
+    thread.join(_PATIENCE)
+    while os.path.exists(f"/proc/self/task/{thread.native_id}") and time.monotonic() < deadline:
+        time.sleep(1e-4)
 
 
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)
+    guard_forks()
+    os.register_at_fork(before=_pool.retire, after_in_child=_pool.reset)
 
 
 def share(task: Callable[[], None], stop: Callable[[], None], count: int, lengthy: bool) -> None:
@@ -104,10 +185,8 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
             raise
 
     futures: list[Future[None]] = [Future() for _ in range(count if lengthy else count - 1)]
-    _pool.grow(len(futures))
     try:
-        for future in futures:
-            _pool.tasks.put((future, guarded))
+        _pool.submit(futures, guarded)
         if lengthy:
             while not futures[0].done():
                 _wait(futures[0])

@@ -30,9 +30,9 @@ class Progress:
         elif self._due is not None and time.monotonic() >= self._due:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(
-                total=self._total, initial=self._done, unit=self._unit, unit_scale=True
-            )
+            # tqdm's monitoring thread would outlive the bar, and make a later fork warn.
+            bar = type("Bar", (tqdm,), {"monitor_interval": 0})
+            self._bar = bar(total=self._total, initial=self._done, unit=self._unit, unit_scale=True)
 
     def __enter__(self) -> Self:
         return self

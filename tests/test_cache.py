@@ -1,5 +1,7 @@
 """The kernel cache is never stale, and never a reason to fail."""
 
+import compileall
+import marshal
 import os
 import shutil
 import time
@@ -66,6 +68,84 @@ def test_an_edit_to_a_callee_in_another_file_is_seen(install):
     callee.write_text(CALLEE.format(7))
     os.utime(callee, ns=times)
     assert install.ask() == 8
+
+
+#: Serves the kernels from memory, as a frozen application's importer does.
+FROZEN = """
+import importlib.util, marshal, pathlib, sys
+modules = marshal.loads(pathlib.Path(sys.argv[1]).read_bytes())
+
+class Importer:
+    def __init__(self, package):
+        if not package.startswith("fastreg_kernels"):
+            raise ImportError
+        self.package = package
+    def find_spec(self, name, *_):
+        if name in modules:
+            spec = importlib.util.spec_from_loader(name, self)
+            spec.origin, spec.has_location = f"/absent/{name.replace('.', '/')}.pyc", True
+            spec.submodule_search_locations = [name] if modules[name][0] else None
+            return spec
+    def iter_modules(self, prefix):
+        for name, (is_package, _) in modules.items():
+            parent, _, own = name.rpartition(".")
+            if parent == self.package:
+                yield prefix + own, is_package
+    def get_code(self, name):
+        return modules[name][1]
+    def create_module(self, spec):
+        pass
+    def exec_module(self, module):
+        exec(self.get_code(module.__name__), vars(module))
+
+sys.meta_path.insert(0, Importer("fastreg_kernels"))
+sys.path_hooks.insert(0, Importer)
+"""
+
+
+def pack(install, form):
+    """Return the code and the entry of the path that import the kernels in this form."""
+    target = install.root / form
+    if form == "zip":
+        return "", shutil.make_archive(target, "zip", install.root, install.package.name)
+    if form == "bytecode":
+        shutil.copytree(install.package, target / install.package.name, dirs_exist_ok=True)
+        compileall.compile_dir(target, quiet=1, legacy=True, force=True)
+        for path in target.rglob("*.py"):
+            path.unlink()
+        return "", target
+    modules = {}
+    for path in install.package.rglob("*.py"):
+        name = ".".join(path.relative_to(install.root).with_suffix("").parts)
+        code = compile(path.read_bytes(), name, "exec")
+        modules[name.removesuffix(".__init__")] = path.stem == "__init__", code
+    target.write_bytes(marshal.dumps(modules))
+    return FROZEN, target
+
+
+@pytest.mark.parametrize("form", ["zip", "bytecode", "frozen"])
+def test_an_edit_is_seen_where_there_are_no_source_files(install, form):
+    def ask(code, path):
+        return int(run(code + ASK, path, first_on_path=path, NUMBA_CACHE_DIR=install.cache))
+
+    packed = pack(install, form)
+    assert ask(*packed) == ask(*packed) == 2
+    assert len(stored(install.cache)) == 2
+    (install.package / "callee.py").write_text(CALLEE.format(7))
+    assert ask(*pack(install, form)) == 8
+
+
+def test_kernels_compile_though_numba_is_disabled(tmp_path):
+    code = """
+        import numba, numpy as np, fastreg as fr
+        from fastreg.nopython import leverage, lstsq
+        x, y = np.arange(4), np.array([1.0, 2, 2, 5])
+        own = numba.njit(lambda: lstsq(x, y, intercept=True))
+        assert not hasattr(own, "py_func")
+        assert np.allclose([fr.ols(x, y).coef, own()], [0.7, 1.2])
+        assert np.allclose(leverage(x, intercept=True), [0.7, 0.3, 0.3, 0.7])
+    """
+    run(code, NUMBA_DISABLE_JIT=1, NUMBA_CACHE_DIR=tmp_path)
 
 
 def test_damaged_and_missing_files_are_replaced(install):

@@ -6,8 +6,9 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import pytest
 
-from .processes import finish, start
+from .processes import finish, run, start
 
+x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86")
 AVX2 = ["sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"]
 #: Prove that the settings took effect, then run the tests in the same process.
 RERUN = """
@@ -23,7 +24,22 @@ def rerun(condition, **variables):
     return finish(start("-c", RERUN, condition, folder, PYTEST_ADDOPTS=None, **variables))
 
 
-@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86-64")
+@x86
+@pytest.mark.parametrize(
+    ("cpu", "features", "expected"),
+    [
+        ("x86-64", None, "2 False"),
+        ("haswell", "", "4 True"),
+        ("skylake-avx512", None, "8 True"),
+        ("skylake-avx512", "-avx512f", "4 True"),
+    ],
+)
+def test_a_named_cpu_implies_its_features(cpu, features, expected):
+    code = "from fastreg_kernels.jit import target; print(target.WIDTH, target.HAS_FMA)"
+    assert run(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == expected
+
+
+@x86
 @pytest.mark.parametrize(("features", "width"), [(AVX2, 4), ([], 2)], ids=["AVX2", "baseline"])
 def test_narrower_vectors(features, width):
     host = llvm.get_host_cpu_features()

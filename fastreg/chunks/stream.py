@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
+from ..pool import await_exit
 from ..progress import Progress
 from .feed import HEAD, Feed, Parts, Place, RowsChangedError, Task, naming, visit
 from .parts import cut, join, length
@@ -131,13 +132,15 @@ def _ahead(chunks: Generator[Parts, None, None]) -> Generator[Parts, None, None]
         except BaseException as error:
             ready.put(error)
 
-    threading.Thread(target=read, name="fastreg reader", daemon=True).start()
+    reader = threading.Thread(target=read, name="fastreg reader", daemon=True)
+    reader.start()
     try:
         while (item := ready.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
             room.release()
             yield item
+        await_exit(reader)  # so that a fork straight after the fit finds no thread
     finally:
         stopped.set()
         room.release()

@@ -19,7 +19,8 @@ import numba
 from numba.core import config
 from numba.misc.appdirs import user_cache_dir
 
-from . import target
+from . import interrupts, target
+from .sources import read_sources
 
 _PACKAGE = Path(__file__).parents[1]
 _SEAL = hashlib.sha256().digest_size
@@ -32,10 +33,10 @@ _PATIENCE = 60.0
 def _digest() -> str:
     """Changes with any kernel source, the compiler, its settings or the CPU."""
     compiler = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, config.OPT)
-    machine = (target.TRIPLE, target.CPU, target.FEATURES, target.BOUNDS_CHECK)
-    digest = hashlib.sha256(repr((compiler, machine)).encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
+    machine = (target.TRIPLE, target.CPU, target.FEATURES, target.WIDTH, target.HAS_FMA)
+    digest = hashlib.sha256(repr((compiler, machine, target.BOUNDS_CHECK)).encode())
+    for source in read_sources():
+        digest.update(source)
     return digest.hexdigest()[:20]
 
 
@@ -112,6 +113,7 @@ def _locked(path: Path) -> Iterator[None]:
                 with suppress(BlockingIOError):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
+                interrupts.deliver()
                 time.sleep(0.02)
             yield
         finally:

@@ -5,9 +5,9 @@ Compiled functions call each other by symbol. Numba would instead link the calle
 caller and optimise it again there, which multiplies the time to the first fit.
 """
 
-import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, update_wrapper
 from inspect import unwrap
 from operator import attrgetter
@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 
 import llvmlite.binding as llvm
 from numba import njit, types
-from numba.core import cgutils, serialize
+from numba.core import cgutils, config, serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import make_concrete_template
 from numba.extending import lower_builtin
 
-from . import cache, simd
+from . import cache, interrupts, simd
 from .memory import Record, RecordType, SpanType, Strided, StridedType
 
 Function = Callable[..., Any]
@@ -41,12 +41,19 @@ _TYPES: dict[Any, Any] = {
     Strided: StridedType(),
 }
 
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+#: The plain lock inside Numba's. No signal can interrupt a `with` as it takes or releases this one.
+COMPILER_LOCK = global_compiler_lock._lock
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Ignore NUMBA_DISABLE_JIT, which is for the user's own code. Kernels cannot run as Python."""
+    config.reload_config()  # Otherwise the compiler would do so, and might undo the change.
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -99,21 +106,26 @@ class Compiled(_Callee):
         self.name = f"{function.__module__}.{function.__qualname__}"
         self._from_python = from_python
         self._loaded: Any = None
+        self._address = 0
 
     def load(self) -> Any:
         """Read this function and its callees from the cache, or compile them."""
-        with global_compiler_lock:
-            if self._loaded is None:
-                if (stored := cache.read(self.name)) is None:
-                    with cache.turn(self.name):
-                        if (stored := cache.read(self.name)) is None:
-                            result = self._compile()
-                if stored is not None:
-                    result = self._restore(stored)
-                address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-                llvm.add_symbol(self.name, address)
-                self._loaded = result
+        if self._loaded is None:
+            with COMPILER_LOCK, interrupts.deferred():
+                if self._loaded is None:
+                    result = self._read_or_compile()
+                    symbol = result.fndesc.llvm_func_name
+                    self._address = result.library.get_pointer_to_function(symbol)
+                    llvm.add_symbol(self.name, self._address)
+                    self._loaded = result
         return self._loaded
+
+    def _read_or_compile(self) -> Any:
+        if (stored := cache.read(self.name)) is None:
+            with cache.turn(self.name), _jit_enabled():
+                if (stored := cache.read(self.name)) is None:
+                    return self._compile()
+        return self._restore(stored)
 
     def _compile(self) -> Any:
         _callees.append(callees := set[str]())
@@ -153,7 +165,7 @@ class Compiled(_Callee):
     def address(self) -> int:
         """For a call through an `@indirect` prototype."""
         self.load()
-        return llvm.address_of_symbol(self.name)
+        return self._address
 
     @cached_property
     def _entry(self) -> Function:
@@ -232,6 +244,7 @@ class traced(_Callee):
         return self.function(*args)
 
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        interrupts.deliver()
         simd.current.context, simd.current.builder = context, builder
         result = self.function(*map(_symbolic, get_type_hints(self.function).values(), args))
         return context.get_dummy_value() if result is None else result.code

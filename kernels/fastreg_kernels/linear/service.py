@@ -13,7 +13,7 @@ from ..engine.readers import BLOCK, describe
 from ..engine.sweep import Pass, clear, sweep
 from ..engine.team import CANCELLED, NEXT
 from ..engine.vectors import copy, inner
-from ..jit import Float, Floats, Ints, Strided, routine, traced
+from ..jit import Float, Floats, Ints, Strided, kernel, routine, traced
 from ..jit.memory import RecordType
 from ..jit.simd import F64, I64, Value, at_least, at_most, current, lift
 from ..jit.target import BOUNDS_CHECK
@@ -118,7 +118,7 @@ def _describe(directory: int, table: Ints, array: Strided, first: int) -> None:
     describe(table, array, reader, 23 if single else 52, first, array.rows, array.columns)
 
 
-@routine
+@kernel
 def serve(
     directory: int, x: Strided, y: Strided, intercept: int, out: Strided, memory: Strided
 ) -> int:
