@@ -8,6 +8,7 @@ from .data.columns import Array, Columns
 from .data.faults import BadValueError
 from .data.labels import to_classes
 from .data.lazy import check_in_memory, is_chunked
+from .data.outcomes import holds_labels, successes
 from .engine.arrays import array_source
 from .engine.solution import Solution, least_squares
 from .engine.source import Source
@@ -98,7 +99,12 @@ def to_source(
         )
         kind = HopefulSource if drop and found.incomplete is None else Source
         return kind(*found[:5], bool(found.incomplete))
-    return array_source(X, y, intercept, weights, offset, missing == "drop")
+    try:
+        return array_source(X, y, intercept, weights, offset, missing == "drop")
+    except TypeError:
+        if not (binomial and holds_labels(y)):
+            raise
+    return array_source(X, successes(y), intercept, weights, offset, missing == "drop")
 
 
 def check_options(intercept: Any, missing: Any) -> bool:
@@ -112,7 +118,7 @@ def check_options(intercept: Any, missing: Any) -> bool:
 def to_class_source(
     X: Any, y: Any, intercept: Any, weights: Any, missing: Any
 ) -> tuple[Array, Columns, Source]:
-    """For a response of labels: the sorted labels, each row's place among them, and the source."""
+    """Return a response's classes in order, each row's place among them, and the source."""
     check_in_memory("this model", X, y)
     if not isinstance(X, str):
         classes, labels = to_classes("y", y)

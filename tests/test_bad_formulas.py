@@ -31,7 +31,7 @@ from .test_formulas import each_library, make, to_polars
         ("y ~ offset(g)", TypeError, "offset.*text"),
         ("g ~ x", TypeError, "response 'g'.*text"),
         ("y ~ one", ValueError, "'one' has one level"),
-        ("y ~ when", TypeError, "'when'.*date"),
+        ("y ~ when", TypeError, r"'when'.*dates.*C\(day\)"),
         ("y ~ x + empty", ValueError, "no rows.*'empty' in 150"),
         ("y ~ center(empty)", ValueError, "no rows.*center"),
         ("y ~ C(x)", ValueError, r"'C\(x\)' makes too many columns"),

@@ -202,12 +202,6 @@ def test_expressions(convert, term, wanted):
     assert_allclose(fit.predict(convert(data[:9])), fit.fitted[:9], atol=1e-12)
 
 
-def test_a_term_that_reads_other_rows_warns_at_predict():
-    fit = fr.ols("y ~ I(x.rank())", data := make())
-    with pytest.warns(UserWarning, match="rank.*all the rows"):
-        fit.predict(data[:3])
-
-
 def test_awkward_names_and_the_dot():
     data = make()[["y", "x", "z", "g", "k"]].set_axis(["y", "a b", "a b c", "class", "p.q"], axis=1)
     fit = fr.ols("y ~ `a b` + I(`a b c` * `a b`) + C(`class`) + p.q", data)

@@ -9,19 +9,20 @@ import numpy as np
 from ..data.columns import Array
 from ..data.labels import to_groupings
 from ..data.lazy import lazy_library
+from ..data.outcomes import check_two_levels
 from ..data.table import Table
-from ..data.variables import Labels
-from ..engine.solver import NO_ROWS
 from ..engine.source import Source
-from ..formula.coding import used_levels
-from ..formula.evaluation import Categories, Memory, Value
+from ..formula.coding import Coding
+from ..formula.evaluation import Categories, Evaluator, Memory, Value
 from ..formula.grammar import Parsed
 from ..formula.intake import Evaluated, evaluate, parse_for, to_design
 from ..formula.limits import check_size
 from ..formula.recipe import Recipe
+from ..formula.responses import classes_of, labelled_response
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
 from .intake import WAYS, cluster_labels, to_feed, with_clusters
-from .learning import ChunkEvaluator, learn, table_of, to_table
+from .learning import ChunkCalls, Witnesses, learn, table_of, to_table
+from .levels import Levels
 from .parts import length, numeric_columns, without_index
 from .readers import column_names
 from .scan import Build
@@ -32,6 +33,7 @@ class _Reader(NamedTuple):
 
     parsed: Parsed
     memory: Memory
+    witnesses: Witnesses
     #: The arguments that name a column.
     named: dict[str, str]
     drop: bool
@@ -56,7 +58,7 @@ class _Reader(NamedTuple):
         labels, given = cluster_labels(parts), parts | self.named
         found = evaluate(
             self.parsed,
-            ChunkEvaluator(table, self.memory),
+            Evaluator(table, self.memory, partial(ChunkCalls, self.witnesses)),
             given.get("weights"),
             given.get("offset"),
             to_groupings(labels) if labels else [],
@@ -70,59 +72,52 @@ def _holds_text(table: Table, name: str) -> bool | None:
     variable = table.variable(name, "the formula")
     if variable.kind == "text":
         return True
+    if variable.kind == "time":
+        return False
     first = variable.numbers[:1]
     return None if np.isnan(first).all() and np.isnan(variable.numbers).all() else False
 
 
-class _Levels(NamedTuple):
-    #: Those that some complete row has.
-    used: dict[Any, None]
-    #: All levels in the caller's order, if every chunk gives the same one.
-    declared: list[Any] | None
-    has_floats: bool
+#: The rows read, and the levels of each factor by its position, or of the response.
+_Survey = tuple[int, dict[int, Levels]]
+_RESPONSE = -1
 
 
-def _survey(reader: _Reader, chunk: Chunk) -> tuple[int, dict[int, _Levels]]:
-    """The number of rows, and the levels of each factor."""
-    (_, found, missing), levels = reader.read(chunk.parts, True), {}
-    for i, value in enumerate(found.values):
-        if isinstance(value, Categories):
-            labels = value.labels
-            used = [labels.levels[j] for j in np.flatnonzero(used_levels(labels, missing))]
-            has_floats = any(isinstance(level, float) for level in used)
-            declared = labels.levels if labels.declared else None
-            levels[i] = _Levels(dict.fromkeys(used), declared, has_floats)
-    return chunk.rows, levels
+def _survey(reader: _Reader, chunk: Chunk) -> _Survey:
+    _, found, missing = reader.read(chunk.parts, True)
+    values = (*enumerate(found.values), (_RESPONSE, found.y))
+    labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
+    return chunk.rows, {i: Levels.of(own, missing) for i, own in labels.items()}
 
 
-def _unite(parsed: Parsed, *surveys: tuple[int, dict[int, _Levels]]) -> Any:
-    (rows, first), (more, second) = surveys
-    levels = {}
-    for i, a in first.items():
-        b = second[i]
-        declared = a.declared if a.declared == b.declared else None
-        levels[i] = _Levels(a.used | b.used, declared, a.has_floats or b.has_floats)
-        check_size(parsed.factors[i].label, len(levels[i].used))
-    return rows + more, levels
+def _unite(parsed: Parsed, values: list[Value], earlier: _Survey, later: _Survey) -> _Survey:
+    """Stop as soon as a factor has too many levels. A response may be all missing in a chunk."""
+    levels = earlier[1] | later[1]
+    for i in earlier[1].keys() & later[1].keys():
+        levels[i] = earlier[1][i].unite(later[1][i])
+        label = (parsed.responses if i == _RESPONSE else parsed.factors)[i].label
+        try:
+            check_size(label, len(levels[i].used))
+        except ValueError:
+            if i != _RESPONSE:  # It may be a column of numbers, for which Coding has better words.
+                Coding(label, _with_levels(values[i], levels[i]), None, earlier[0] + later[0])
+            raise
+    return earlier[0] + later[0], levels
 
 
-def _with_levels(value: Value, found: _Levels) -> Categories:
-    """The factor as if it had a row for each level."""
-    assert isinstance(value, Categories)
-    if not found.used:
-        raise ValueError(NO_ROWS)
-    levels = [level for level in found.declared or found.used if level in found.used]
-    if found.has_floats:  # as one column of whole numbers and floats would have
-        levels = [float(level) if isinstance(level, int) else level for level in levels]
-    codes: Array = np.arange(len(levels))
-    return value._replace(labels=Labels(codes, levels, found.declared is not None))
+def _with_levels(value: Any, found: Levels) -> Categories:
+    """Return the factor as if it had a row for each level."""
+    return Categories(found.labels(), *value[1:])
 
 
 def _build(reader: _Reader, recipe: Recipe, parts: Parts, first: Table | None = None) -> Source:
     """Missing numbers need no search, since a pass sees them."""
     table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop, first)
     x = to_design(recipe, found.values, table, missing)
-    source = Source(x, found.y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
+    y, outcomes = found.y, reader.memory.outcomes
+    if isinstance(y, Categories):
+        y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
+    source = Source(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
     return with_clusters(source, parts)
 
 
@@ -150,7 +145,13 @@ def _to_build(reader: _Reader, recipe: Recipe, head: Parts, first: Table) -> Bui
     general, parsed = partial(_build, reader, recipe), reader.parsed
     computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
     plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
-    if computed or recipe.codings or reader.named.keys() & WAYS or not plain:
+    if (
+        computed
+        or recipe.codings
+        or reader.memory.outcomes
+        or reader.named.keys() & WAYS
+        or not plain
+    ):
         return general
     source, names = general(head, first), {id(array): k for k, array in first.native.items()}
     blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
@@ -163,6 +164,8 @@ def feed_for(
     argument: str, data: Any, names: set[str], others: Parts, progress: Any
 ) -> tuple[Feed, Parts, Table]:
     """A feed of the columns that have those names, with its head as parts and as a table."""
+    if lazy_library(data) == "dask" and names.difference(column_names(data)) & {data.index.name}:
+        data = data.reset_index()
     keys = {str(key): key for key in column_names(data)}
     columns = [key for name, key in keys.items() if name in names] or list(keys.values())[:1]
     if not columns:
@@ -188,22 +191,28 @@ def read_formula(
     for argument, name in named.items():
         table.column(name, argument)
 
-    memory, start = Memory(), Place(0, 0, None, HEAD)
+    memory, witnesses, start = Memory(), Witnesses(), Place(0, 0, None, HEAD)
     first = to_table(table.native)
     plain = {part for part in expressions if not part.code and part.label in first}
     memory.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
-    plans = [learn(part, table, memory) for part in expressions if part not in plain]
+    plans = [learn(part, table, memory, witnesses) for part in expressions if part not in plain]
     follow(plans, partial(feed.run, prepare=table_of))
     kinds = {name: _holds_text(first, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
-    reader = _Reader(parsed, memory, named, drop, text, None)
+    reader = _Reader(parsed, memory, witnesses, named, drop, text, None)
     with naming(start):
-        values = reader.read(head, False, first)[1].values
+        found = reader.read(head, False, first)[1]
+    values, rows = found.values, 0
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
-    rows = 0
-    if any(reader.labelled or ()):
-        ((rows, levels),) = feed.run([Job(partial(_survey, reader), partial(_unite, parsed))])
+    if any(reader.labelled or ()) or isinstance(found.y, Categories):
+        unite = partial(_unite, parsed, values)
+        ((rows, levels),) = feed.run([Job(partial(_survey, reader), unite)])
         values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
+        if isinstance(found.y, Categories):
+            label = parsed.responses[0].label
+            memory.outcomes = classes_of(label, _with_levels(found.y, levels[_RESPONSE]), None)
+            check_two_levels(f"the response {label!r}", memory.outcomes)
     offset = named.get("offset", others.get("offset") is not None)
     recipe = Recipe(formula, parsed, memory, values, None, offset, rows)
+    recipe.weights = named.get("weights")
     return feed, _to_build(reader, recipe, head, first), head

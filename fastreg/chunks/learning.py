@@ -6,7 +6,6 @@ is then found from every chunk and remembered, as it is for `predict`, and the t
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -15,29 +14,33 @@ import pandas as pd
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
-from ..formula.calls import Calls, Learnt, present_rows
-from ..formula.evaluation import Categories, Evaluator, Memory
+from ..data.times import is_time
+from ..formula.calls import ARRAYS, Call, Calls, present_rows
+from ..formula.dependence import same_values, take, treats_rows_alone
+from ..formula.evaluation import Evaluator, Memory
 from ..formula.expressions import Expression
+from ..formula.ordering import concatenate
 from .feed import Chunk, Plan
 from .parts import cut, numeric_columns, without_index
-from .summaries import learn_state, learn_summary
+from .summaries import learn_state, learn_summary, learn_time_limit
 
-#: Functions that carry a value on from row to row. A test of their results may not show that.
-_RUNNING = frozenset(
-    {"accumulate", "cummax", "cummin", "cumprod", "cumsum", "nancumprod", "nancumsum"}
-    | {"ewm", "expanding", "rolling"}
+#: For a term's label and a call's number, the call's inputs and its result at the very first row.
+Witnesses = dict[tuple[str, int], tuple[list[Any], Any]]
+_FIRST = np.arange(1)
+_REFUSAL = (
+    "it depends on other rows in a way that needs all rows in memory; compute it as a column of "
+    "the data"
 )
 
 
 class _Reached(BaseException):
     """Stops a term at a call. It is no error, so it passes the handlers for those."""
 
-    def __init__(self, number: int, function: Any, args: Any, options: dict[str, Any]) -> None:
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, np.ndarray | pd.Series):
-            args = (owner, *args)
-        self.number, self.function, self.options = number, function, options
-        self.column: Any = args[0] if args else None
+    def __init__(self, number: int, call: Call, calls: Calls) -> None:
+        args = (call.owner, *call.args) if calls.reads_rows(call.owner) else call.args
+        self.number, self.function, self.options = number, call.function, call.options
+        #: The first input, unless that only holds the rows, as `x.groupby(g)` does.
+        self.column: Any = args[0] if args and isinstance(args[0], (*ARRAYS, list)) else None
         self.others: Any = args[1:]
 
 
@@ -45,58 +48,78 @@ def _is_stateful(function: Any) -> bool:
     return getattr(function, "__is_stateful_transform__", False)
 
 
-class _Probe(Calls):
-    """Stops at the first call that has yet to see all the rows."""
+class ChunkCalls(Calls):
+    """Tests each call on each chunk, since the first rows may be too few or too alike to tell.
 
-    def __init__(self, learnt: Learnt, rows: int, learning: bool) -> None:
-        super().__init__(learnt, rows, False)
+    A chunk's own rows may be all alike too, as in a file for each day. So one of them is also
+    tried beside the very first row of the data.
+    """
+
+    def __init__(self, witnesses: Witnesses, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.witnesses, self.learning = witnesses, False
+
+    def with_rows(self, number: int, call: Call, result: Any) -> Any:
+        if not self.reads_rows(call):  # It only happens to be as long as this chunk.
+            self.constants.append(result)
+        elif self.rows and not (
+            treats_rows_alone(partial(self.repeat_on, call), result)
+            and self._agrees_with_first_row(number, call, result)
+        ):
+            raise NeedsMemoryError(_REFUSAL)
+        return result
+
+    def _agrees_with_first_row(self, number: int, call: Call, result: Any) -> bool:
+        key, own = (self.learnt.label, number), list[Any]()
+        if key not in self.witnesses:
+
+            def note(values: Any) -> Any:
+                own.append(take(values, _FIRST))
+                return values
+
+            self.repeat(call, note)
+            self.witnesses[key] = own, take(result, _FIRST)
+            return True
+        inputs, first = self.witnesses[key]
+        waiting = iter(inputs)
+        try:
+            both = self.repeat(call, lambda v: concatenate([next(waiting), take(v, _FIRST)]))
+        except Exception:  # Libraries may give two chunks dtypes that do not mix.
+            return True
+        ours = take(result, _FIRST)
+        return same_values(first, take(both, _FIRST)) and same_values(ours, take(both, _FIRST + 1))
+
+
+class _Probe(ChunkCalls):
+    """Stops at the first call that has yet to see all the rows."""
 
     def __call__(self, number: int, function: Any, /, *args: Any, **options: Any) -> Any:
         if _is_stateful(function) and number not in self.learnt.states:
-            raise _Reached(number, function, args, options)
-        result = super().__call__(number, function, *args, **options)
-        given = getattr(function, "__self__", None), *args, *options.values()
-        unknown = number not in self.learnt.summaries and any(map(self._has_rows, given))
-        array = type(result) in (np.ndarray, pd.Series, pd.Categorical, pd.Index)
-        short = isinstance(result, Number | np.generic | list | set | str)
-        running = getattr(function, "__name__", "") in _RUNNING
-        if unknown and (short or running or (array and not self._has_rows(result))):
-            raise _Reached(number, function, args, options)
-        return result
+            raise _Reached(number, Call(function, args, options), self)
+        return super().__call__(number, function, *args, **options)
 
-    def _has_rows(self, value: Any) -> bool:
-        known = isinstance(value, np.ndarray | pd.Series | pd.Categorical)
-        return known and np.shape(value)[:1] == (self.rows,)
+    def without_rows(self, number: int, call: Call, result: Any) -> Any:
+        if self.reads_rows(call) and (self.is_summary(result) or isinstance(result, ARRAYS)):
+            raise _Reached(number, call, self)
+        return super().without_rows(number, call, result)
+
+    def with_rows(self, number: int, call: Call, result: Any) -> Any:
+        if isinstance(result, pd.RangeIndex):  # Each chunk's starts again at 0.
+            raise NeedsMemoryError(_REFUSAL)
+        return super().with_rows(number, call, result)
 
 
 class _Tap(Calls):
     """Stops at one call."""
 
-    def __init__(self, number: int, learnt: Learnt, rows: int, learning: bool) -> None:
-        super().__init__(learnt, rows, learning)
+    def __init__(self, number: int, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.number = number
 
     def __call__(self, number: int, function: Any, /, *args: Any, **options: Any) -> Any:
         if number == self.number:
-            raise _Reached(number, function, args, options)
+            raise _Reached(number, Call(function, args, options), self)
         return super().__call__(number, function, *args, **options)
-
-
-def _refusal(expression: Expression) -> NeedsMemoryError:
-    return NeedsMemoryError(
-        f"the term {expression.label!r} depends on other rows in a way that needs all rows in "
-        "memory; compute it as a column of the data"
-    )
-
-
-class ChunkEvaluator(Evaluator):
-    """Tests the terms on each chunk, since the first rows may be too few or too alike to tell."""
-
-    tests_rows = True
-
-    def note_trial(self, expression: Expression, by_row: bool | None) -> None:
-        if by_row is False:
-            raise _refusal(expression)
 
 
 def to_table(data: Any) -> Table:
@@ -111,25 +134,19 @@ def table_of(chunk: Chunk) -> Table:
     return to_table(chunk.parts["data"])
 
 
-def _input(expression: Expression, memory: Memory, number: int, table: Table) -> Array:
+def _input(expression: Expression, memory: Memory, number: int, table: Table) -> Any:
+    """Return the values that a chunk gives to one call, less any that are missing."""
     try:
         Evaluator(table, memory, partial(_Tap, number)).value(expression)
     except _Reached as call:
+        if is_time(call.column) and not _is_stateful(call.function):
+            return pd.Series(call.column).dropna().array
         try:
             x, absent = present_rows(call.column)
         except (ValueError, TypeError) as error:
             raise ValueError(f"cannot evaluate the term {expression.label!r}: {error}") from None
         return x if absent is None else x[~absent]
     raise ValueError(f"the term {expression.label!r} does not make the same calls on all rows")
-
-
-def _values(expression: Expression, memory: Memory, table: Table) -> Array:
-    memory.learnt[expression.label].by_row = True  # or it would warn of what is being tested
-    value = Evaluator(table, memory).value(expression)
-    if isinstance(value, Categories):
-        levels = [float(v) if isinstance(v, int) else v for v in value.labels.levels]
-        return np.array([*map(str, levels), ""]).take(value.labels.codes)
-    return np.column_stack(list(value.columns.values())).astype(np.float64)
 
 
 def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
@@ -149,29 +166,28 @@ def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
     )
 
 
-def learn(expression: Expression, head: Table, memory: Memory) -> Plan:
-    """Fill `memory` for one term. The plan's tasks take a chunk's `table_of`."""
+def learn(expression: Expression, head: Table, memory: Memory, witnesses: Witnesses) -> Plan:
+    """Fill `memory` and `witnesses` for one term. The plan's tasks take a chunk's `table_of`."""
     user = f"the term {expression.label!r}"
-    refusal = _refusal(expression)
-    # Each chunk's index starts again at 0, which the first rows may not show.
-    if expression.is_lagged or (expression.code and "index" in expression.code.co_names):
+    refusal = NeedsMemoryError(f"cannot evaluate {user}: {_REFUSAL}")
+    if expression.is_lagged:
         raise refusal
-    evaluator = Evaluator(head, memory, _Probe)
+    evaluator = Evaluator(head, memory, partial(_Probe, witnesses))
     evaluator.learning = True
     while True:
         try:
             evaluator.value(expression)
+            return
         except _Reached as reached:
             call = reached
-        else:
-            if expression.code and not is_by_row(partial(_values, expression, memory), head):
-                raise refusal
-            return
         learnt, stateful = memory.learnt[expression.label], _is_stateful(call.function)
         column = partial(_input, expression, memory, call.number)
-        learner = learn_state if stateful else learn_summary
+        learner = learn_time_limit if is_time(call.column) else learn_summary
         try:
-            plan = learner(call.function, column, call.others, call.options)
+            plan = None
+            if call.column is not None:
+                learner = learn_state if stateful else learner
+                plan = learner(call.function, column, call.others, call.options)
             found: Any = None if plan is None else (yield from plan)
         except (ValueError, TypeError) as error:
             raise ValueError(f"cannot evaluate {user}: {error}") from error

@@ -241,6 +241,23 @@ def learn_summary(function: Any, column: Column, args: Any, options: dict[str, A
     return None
 
 
+def learn_time_limit(
+    function: Any, column: Column, args: Any, options: dict[str, Any]
+) -> Plan | None:
+    """Return a plan for the earliest or latest of some dates, or None for any other function."""
+    name = getattr(function, "__name__", "")
+    return None if name not in ("min", "max") or args or options else _time_limit(column, name)
+
+
+def _time_limit(column: Column, name: str) -> Plan:
+    job = Job(partial(_time_limit_of, column, name), min if name == "min" else max)
+    return _present((yield job))
+
+
+def _time_limit_of(column: Column, name: str, chunk: Any) -> Any:
+    return getattr(times, name)() if len(times := column(chunk)) else None
+
+
 def _statistic(column: Column, name: str, ddof: float) -> Plan:
     return _STATISTICS[name]((yield from _moments(column)), ddof)
 

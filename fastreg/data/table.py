@@ -1,7 +1,7 @@
 """The caller's table, whose columns are taken in only when a formula names them."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -24,9 +24,15 @@ _NUMBERS = frozenset(
 
 
 class Table:
-    """A data frame, or a mapping of names to columns in which a single value serves every row."""
+    """A data frame, a structured array, or a mapping in which a single value serves every row.
 
-    def __init__(self, argument: str, native: Any) -> None:
+    The named levels of a pandas index are columns too, though they are not among `keys`.
+    """
+
+    def __init__(self, argument: str, native: Any, wanted: Sequence[str] | None = None) -> None:
+        """If the columns that are `wanted` are known, `native` may be a series."""
+        if wanted is not None:
+            native = from_series(argument, native, wanted)
         self.argument, self.native = argument, native
         self.index: Any = None
         self.library: str | None = None
@@ -48,20 +54,22 @@ class Table:
             keys = list(native)
             lengths = [len(column) for column in native.values() if not _is_single(column)]
             self.rows = lengths[0] if lengths else 1
+        elif is_structured(native):
+            keys, self.rows = list(native.dtype.names), native.size
         elif isinstance(frame := as_table(argument, native), nw.DataFrame):
             keys, self.rows = frame.columns, len(frame)
             self.index, self.library = nw.maybe_get_index(frame), frame.implementation.value
         else:
             raise TypeError(
-                f"with a formula, {argument} must be a pandas, Polars or Arrow table or a dict of "
-                f"columns, not {type(native).__name__}"
+                f"with a formula, {argument} must be a pandas, Polars or Arrow table, a structured "
+                f"array or a dict of columns, not {type(native).__name__}"
             )
         #: A caller may set `library` for a dict, to say where its columns came from.
         self._holder = self.library
         self.keys: dict[str, Any] = dict(zip(distinct_names(argument, keys), keys, strict=True))
 
     def __contains__(self, name: str) -> bool:
-        return name in self.keys
+        return name in self.keys or name in self._levels
 
     def variable(self, name: str, user: str) -> Variable:
         """`user` is the term or argument that wants it."""
@@ -93,14 +101,16 @@ class Table:
         return column.to_numpy() if not nulls and str(dtype).lower() in _NUMBERS else None
 
     def column(self, name: str, user: str) -> Any:
-        if name not in self.keys:
+        if name not in self:
             raise self.unknown(name, user)
+        if name not in self.keys:
+            return self._index.get_level_values(self._levels[name]).to_series(self._index, name)
         if self._holder == "pandas":
             return self.native[self.keys[name]]
         if self._holder:
             return self._frame.get_column(self.keys[name])
         column = self.native[self.keys[name]]
-        return [np.asarray(column).item()] * self.rows if _is_single(column) else column
+        return repeated(column, self.rows) if _is_single(column) else column
 
     def add(self, name: str, place: str, column: Any) -> None:
         """Take in a column, which may be one of the caller's own variables."""
@@ -142,6 +152,17 @@ class Table:
             f"{user} needs {name!r}, which is not a column of {self.argument}; {advice}"
         )
 
+    @property
+    def _index(self) -> Any:
+        """The frame's own index. `index` may instead come from a column that was added."""
+        return self.native.index if self._holder == "pandas" else None
+
+    @once
+    def _levels(self) -> dict[str, int]:
+        """The positions of the index's levels, by name."""
+        names = () if self._index is None else self._index.names
+        return {str(name): i for i, name in enumerate(names) if name is not None}
+
     @once
     def _frame(self) -> Any:
         return as_table(self.argument, self.native)
@@ -153,6 +174,29 @@ class Table:
             return set()
         notes = (self.native.schema.pandas_metadata or {}).get("columns", [])
         return {note["name"] for note in notes if note["pandas_type"] == "categorical"}
+
+
+def from_series(argument: str, value: Any, wanted: Sequence[str]) -> Any:
+    """Return a series as one row if its index has the wanted names, and else as its own column.
+
+    Anything other than a series is returned as it is.
+    """
+    if type(value).__name__ != "Series":
+        return value
+    if isinstance(value, pd.Series) and set(wanted) <= set(map(str, value.index)):
+        return value.to_frame().T.infer_objects()
+    return as_table(argument, value).to_frame().to_native()
+
+
+def is_structured(value: Any) -> bool:
+    """Return whether this is a vector of NumPy's records, or a single one."""
+    return isinstance(value, np.ndarray | np.void) and bool(value.dtype.names) and value.ndim < 2
+
+
+def repeated(value: Any, rows: int) -> Any:
+    """Return a column that has a single value in every row."""
+    array = np.asarray(value)
+    return np.full(rows, array) if array.dtype.kind in "Mm" else [array.item()] * rows
 
 
 def _is_single(value: Any) -> bool:

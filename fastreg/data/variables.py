@@ -11,9 +11,11 @@ import pandas as pd
 from .codes import Labels as Labels
 from .codes import find_labels
 from .columns import Array, as_table, real_array, series_numbers
+from .text import describe_text
+from .times import TIME_OBJECTS, TO_NUMBERS, as_in_fit, is_time, to_times
 
 T = TypeVar("T")
-Kind = Literal["number", "integer", "boolean", "text"]
+Kind = Literal["number", "integer", "boolean", "text", "time"]
 
 _OBJECTS: dict[str, Kind] = {
     "boolean": "boolean",
@@ -21,6 +23,7 @@ _OBJECTS: dict[str, Kind] = {
     **dict.fromkeys(["floating", "mixed-integer-float", "integer-na", "decimal"], "number"),
     "empty": "number",
     **dict.fromkeys(["string", "bytes", "mixed", "mixed-integer", "interval"], "text"),
+    **dict.fromkeys(TIME_OBJECTS, "time"),
 }
 _ARRAYS: dict[str, Kind] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
 
@@ -58,6 +61,9 @@ class Variable:
             if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
                 self.held, self.kind = column, "text"
                 return
+            if isinstance(column.dtype, pd.DatetimeTZDtype | pd.PeriodDtype):
+                self.held, self.kind = column, "time"
+                return
             column = _from_pandas(column)
         elif not isinstance(column, nw.Series):
             plain = isinstance(column, np.ndarray | list | tuple | range)
@@ -81,6 +87,8 @@ class Variable:
                 kind = "text"
             elif dtype == nw.Boolean:
                 kind = "boolean"
+            elif dtype.is_temporal():
+                kind = "time"
             elif dtype in (nw.Unknown, nw.Object, nw.Binary):
                 self.held = _to_array(self.held.to_list())
                 return self._kind()
@@ -88,28 +96,38 @@ class Variable:
             if self.held.ndim == 1 and any(type(item) is str for item in self.held[:8]):
                 return "text"  # whatever the rest are
             kind = _OBJECTS.get(dtype := pd.api.types.infer_dtype(self.held.ravel()))
+        elif is_time(self.held):
+            kind = "time"
         else:
             kind = "text" if dtype.kind in "SUT" else _ARRAYS.get(dtype.kind)
         if kind is None:
             raise TypeError(
-                f"{self.place} must hold real numbers or labels, but its dtype is {dtype}; "
-                "convert it first (a date or a time to a number of days, say)"
+                f"{self.place} must hold real numbers, labels or dates, but its dtype is {dtype}"
             )
         return kind
 
     @once
     def numbers(self) -> Array:
         """In the column's own memory if possible. NaN is missing."""
-        if self.kind == "text":
+        if self.kind in ("text", "time"):
+            if self.kind == "time" and self.times.notna().any():
+                raise TypeError(f"{self.place} holds dates or durations; {TO_NUMBERS}")
             if (self.labels.codes >= 0).any():
-                raise TypeError(f"{self.place} must hold numbers, not text or categories")
+                found = describe_text(self.labels.levels)
+                raise TypeError(f"{self.place} must hold numbers, not {found}")
             return np.full(len(self.held), np.nan)
         if isinstance(self.held, np.ndarray):
             return real_array(self.place, self.held)
         return series_numbers(self.place, self.held)
 
     @once
+    def times(self) -> pd.Series:
+        return to_times(self.held)
+
+    @once
     def labels(self) -> Labels:
+        if self.kind == "time":
+            return self._factorise(self.times)
         column = self.held
         native = column.to_native() if isinstance(column, nw.Series) else column
         if found := find_labels(native, self.declared):
@@ -125,7 +143,8 @@ class Variable:
         if self.kind == "text" and (found := find_labels(_chunked(column.to_arrow()))):
             return found
         absent = column.is_null().to_numpy()  # Nulls go first, or integers would become floats.
-        present = self._factorise(column.drop_nulls().to_numpy())
+        column, wide = column.drop_nulls(), column.dtype in (nw.Int128, nw.UInt128)
+        present = self._factorise(_to_array(column.to_list()) if wide else column.to_numpy())
         codes = np.full(len(absent), -1, np.int32)
         codes[~absent] = present.codes
         return present._replace(codes=codes)
@@ -142,17 +161,44 @@ class Variable:
 
     @once
     def missing(self) -> Array | None:
+        if self.kind == "time":
+            return absent if (absent := self.times.isna().to_numpy()).any() else None
         return self.labels.missing() if self.kind == "text" else nan_rows(self.numbers)
 
-    def operand(self, show_missing: bool, bare: bool = False) -> Any:
-        """What Python code in a formula sees: a pandas series, whatever the table's library.
+    @once
+    def dtype(self) -> Any:
+        """What `operand` gives for text or times, which new rows must follow. None for numbers."""
+        if self.kind != "text":
+            return self.times.dtype if self.kind == "time" else None
+        _, levels, declared = self.labels
+        return pd.CategoricalDtype(levels, ordered=True) if declared else np.dtype(object)
 
+    def unseen_levels(self, dtype: Any) -> list[Any]:
+        """Return the values that are not among a categorical dtype's."""
+        if not isinstance(dtype, pd.CategoricalDtype) or dtype is self.dtype:
+            return []
+        codes, levels, _ = self.labels
+        strays = np.flatnonzero(dtype.categories.get_indexer(pd.Index(levels)) < 0)
+        return [levels[i] for i in strays[np.isin(strays, codes)]] if len(strays) else []
+
+    def operand(self, show_missing: bool, bare: bool = False, dtype: Any = None) -> Any:
+        """Return what Python code in a formula sees: a pandas series, whatever the library.
+
+        `dtype` is that of the same column in the fit. Levels that it lacks come after its own.
         Numbers are left `bare` for code that could not tell, since a series slows each operation.
         """
+        dtype = self.dtype if dtype is None else dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            if unseen := self.unseen_levels(dtype):
+                dtype = pd.CategoricalDtype([*dtype.categories, *unseen], ordered=True)
+            places = np.append(dtype.categories.get_indexer(pd.Index(self.labels.levels)), -1)
+            return pd.Series(pd.Categorical.from_codes(places[self.labels.codes], dtype=dtype))
+        if self.kind == "time":
+            return as_in_fit(self.times, dtype)
+        if dtype is not None and (self.labels.codes < 0).all():  # Libraries then pick any dtype.
+            return pd.Series(None, pd.RangeIndex(len(self.held)), dtype)
         if self.kind == "text":
-            codes, levels, declared = self.labels
-            if declared:
-                return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=True))
+            codes, levels, _ = self.labels
             return pd.Series(np.fromiter([*levels, np.nan], object).take(codes), dtype=object)
         if self.kind == "boolean" and not (show_missing and self.missing is not None):
             values = self.numbers == 1

@@ -1,6 +1,7 @@
 """formulaic's polynomials and splines, with its arguments and states, but quicker."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..data.columns import Array
 
 #: Rows that repay setting up cubic splines.
 _MANY = 2000
+_BS = inspect.signature(basis_spline)
 
 
 def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
@@ -43,6 +45,7 @@ def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[s
 def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
     """formulaic checks the arguments on the two ends of x, and takes any unusual case whole."""
     degree, constant = options.get("degree", 3), bool(options.get("include_intercept"))
+    _check_range(x, _state, _BS.bind(x, df, *args, **options).arguments)
     usual = not args and x.ndim == 1 and len(x) and type(degree) is int and degree >= 0
     if not usual or options.keys() - {"degree", "knots", "include_intercept"}:
         return basis_spline(x, df, *args, _state=_state, **options)
@@ -56,6 +59,22 @@ def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **opt
         return basis_spline(x, df, _state=_state, **options)
     named = {k: column for k, column in enumerate(_evaluate(x, knots, degree)) if k or constant}
     return FactorValues(named, metadata=ends.__formulaic_metadata__)
+
+
+def _check_range(x: Array, state: dict[str, Any], options: Mapping[str, Any]) -> None:
+    """Refuse values beyond the ends of a B-spline, with more advice than formulaic gives."""
+    rule = options.get("extrapolation", "raise")
+    low, high = (state.get(end, options.get(end)) for end in ("lower_bound", "upper_bound"))
+    if getattr(rule, "value", rule) != "raise" or (low is None and high is None):
+        return
+    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    if len(outside := x[(x < low) | (x > high)]):
+        raise ValueError(
+            f"the value {outside[0]:.15g} is outside the spline's range, {low:.15g} to {high:.15g}"
+            '. Fit with extrapolation="extend" to continue its end pieces, "clip" to hold its end '
+            'values or "na" for NaN, or with a wider lower_bound= and upper_bound=. cr() continues '
+            "as a straight line"
+        )
 
 
 def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **options: Any) -> Any:

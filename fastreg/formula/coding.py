@@ -7,6 +7,8 @@ import numpy as np
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from ..data.columns import Array
+from ..data.text import check_not_numbers
+from ..data.times import as_timestamp
 from ..data.variables import Labels
 from .evaluation import Categories
 from .limits import check_identifier, check_size
@@ -27,22 +29,10 @@ class Coding:
 
     def __init__(self, label: str, value: Categories, missing: Array | None, rows: int = 0) -> None:
         """`rows` is for labels that only stand for that many."""
-        self.label, labels = label, value.labels
-        used = np.flatnonzero(used_levels(labels, missing))
-        check_identifier(label, len(used), rows or len(labels.codes))
-        levels = [labels.levels[i] for i in used.tolist()]
-        if value.levels is not None:
-            present, listed = set(levels), dict.fromkeys(_to_list(label, value.levels))
-            if stray := [level for level in levels if level not in listed]:
-                raise ValueError(
-                    f"the term {label!r} has the value {stray[0]!r}, not in its levels"
-                )
-            levels = [level for level in listed if level in present]
-        elif not labels.declared:
-            try:
-                levels.sort()
-            except TypeError as error:
-                raise TypeError(f"the levels of {label!r} cannot be sorted: {error}") from None
+        if not (value.requested or value.labels.declared):
+            check_not_numbers(f"the term {label!r}", value.labels.levels, label)
+        self.label, levels = label, levels_in_order(label, value, missing)
+        check_identifier(label, len(levels), rows or len(value.labels.codes))
         if len(levels) < 2:
             raise ValueError(
                 f"the factor {label!r} has one level only ({levels[0]!r}) in the rows of the fit; "
@@ -101,6 +91,24 @@ class Coding:
         check_size(self.label, len(self.names), 8 * len(codes))
         by_level = np.vstack([base, np.full(len(self.names), np.nan)])[places]
         return dict(zip(self.names, by_level.T.take(codes, axis=1), strict=True))
+
+
+def levels_in_order(label: str, value: Categories, missing: Array | None) -> list[Any]:
+    """Return the levels that complete rows have: as C() lists them, as declared, or sorted."""
+    labels = value.labels
+    levels = [labels.levels[i] for i in np.flatnonzero(used_levels(labels, missing)).tolist()]
+    if value.levels is not None:
+        present, listed = (
+            set(levels),
+            dict.fromkeys(map(as_timestamp, _to_list(label, value.levels))),
+        )
+        if stray := [level for level in levels if level not in listed]:
+            raise ValueError(f"the term {label!r} has the value {stray[0]!r}, not in its levels")
+        return [level for level in listed if level in present]
+    try:
+        return levels if labels.declared else sorted(levels)
+    except TypeError as error:
+        raise TypeError(f"the levels of {label!r} cannot be sorted: {error}") from None
 
 
 def _to_list(label: str, levels: Any) -> list[Any]:

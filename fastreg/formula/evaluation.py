@@ -1,8 +1,9 @@
 """The values of expressions on a table, and what must be remembered to get them on another."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -10,17 +11,19 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ..alerts import warn
 from ..data.columns import Array, as_table
 from ..data.faults import BadValueError
+from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
+from ..data.text import check_not_numbers
+from ..data.times import as_timestamp
 from ..data.variables import Labels, Variable, nan_rows
-from .calls import Calls, Learnt, tail, widen
-from .expressions import Expression, Role
+from .calls import Calls, Learnt, widen
+from .dependence import same_values, take
+from .expressions import SYNTAX, Expression, Role
 from .functions import FUNCTIONS, RESERVED, Captured, Categorical, callers_variables
-
-#: A term that calls an unknown function runs again on this many rows, to see if the others matter.
-_TRIAL_ROWS = 8
+from .lookahead import as_array, uses_later_rows
+from .ordering import RowOrder
 
 
 class Numbers(NamedTuple):
@@ -36,6 +39,8 @@ class Categories(NamedTuple):
     contrasts: Any = None
     #: The only levels allowed, in order, if the formula lists them.
     levels: Any = None
+    #: Whether C() asked for a factor. If not, the text may be numbers that were misread.
+    requested: bool = False
 
 
 Value = Numbers | Categories
@@ -50,20 +55,22 @@ class Memory:
     origins: dict[tuple[str, Role], str] = field(default_factory=dict)
     #: By the term's label.
     learnt: dict[str, Learnt] = field(default_factory=dict)
+    #: The two levels of a binomial response that holds labels: failure, then success.
+    outcomes: list[Any] | None = None
+    #: The `Variable.dtype` that expressions saw for each column: its order of levels or time zone.
+    dtypes: dict[str, Any] = field(default_factory=dict)
 
 
 class Evaluator:
-    #: Whether to test that terms treat each row by itself, even when there is nothing to learn.
-    tests_rows = False
-
     def __init__(
         self,
         table: Table,
         memory: Memory | None = None,
-        calls: Callable[[Learnt, int, bool], Calls] = Calls,
+        calls: Callable[[Learnt, int, bool, RowOrder], Calls] = Calls,
+        order: RowOrder | None = None,
     ) -> None:
         """Without `memory`, this is the fit, and one is made."""
-        self.calls = calls
+        self.calls, self.order = calls, order or RowOrder(table)
         self.table, self.learning, self.memory = table, memory is None, memory or Memory()
 
     def value(self, expression: Expression, labelled: bool | None = None) -> Value:
@@ -77,7 +84,7 @@ class Evaluator:
             raise ValueError(f"{user} uses no column, so it has no value for new rows")
         result = self._run(expression, inputs, user)
         if isinstance(result, Categorical) and isinstance(result.values, Variable):
-            return Categories(result.values.labels, result.contrasts, result.levels)
+            return Categories(result.values.labels, result.contrasts, result.levels, True)
         if expression.is_offset and isinstance(result, Number):
             result = np.full(self.table.rows, result)
         value = self._result(label, result, labelled)
@@ -89,48 +96,74 @@ class Evaluator:
         return value
 
     def _run(self, expression: Expression, inputs: list[Any], user: str) -> Any:
-        assert expression.code is not None
+        memory, rows = self.memory, self.table.rows
         if self.learning:
-            self.memory.learnt.setdefault(expression.label, Learnt()).by_row = True
-        learnt, rows = self.memory.learnt[expression.label], self.table.rows
-        if not learnt.by_row:
-            message = (
-                f"{user} depends on all the rows that it is given, so it may not mean for the new "
-                "rows what it meant in the fit; compute it as a column of both tables"
-            )
-            warn(message, UserWarning)
-        scope = {f"_v{i}": item for i, item in enumerate(inputs)}
+            memory.learnt.setdefault(expression.label, Learnt(expression.label))
+        scope = {f"_v{i}": as_timestamp(item) for i, item in enumerate(inputs)}
         bare = expression.is_arithmetic and all(map(_is_numeric, inputs))
-        columns = {
-            name: item.operand(expression.handles_missing, bare)
-            for (name, item), (_, role) in zip(scope.items(), expression.inputs, strict=True)
-            if isinstance(item, Variable) and role != "labels"
-        }
-        calls = self.calls(learnt, rows, self.learning)
-        scope["_widen"] = widen
+        columns, unseen = {}, {}
+        for (key, item), (name, role) in zip(scope.items(), expression.inputs, strict=True):
+            if isinstance(item, Variable) and role != "labels":
+                if self.learning and item.dtype is not None:
+                    memory.dtypes[name] = item.dtype
+                dtype = memory.dtypes.get(name)
+                columns[key] = item.operand(expression.handles_missing, bare, dtype)
+                if levels := item.unseen_levels(dtype):
+                    unseen[key] = name, levels
+        run = partial(self._execute, expression, scope)
+        learnt = memory.learnt[expression.label]
         try:
-            with np.errstate(all="ignore"):
-                result = eval(expression.code, scope | columns | {"_call": calls})
+            result, calls = run(columns, learnt, rows)
+            for key, (name, levels) in unseen.items():  # They came last. Now put them first.
+                known = memory.dtypes[name].categories
+                moved = columns[key].cat.reorder_categories([*levels, *known])
+                other = run(columns | {key: moved}, learnt, rows)[0]
+                if not same_values(as_array(result), as_array(other)):
+                    raise ValueError(
+                        f"it uses the order of {name!r}, and {levels[0]!r} is not one of the "
+                        f"categories that were declared: {known[:12].tolist()}"
+                    )
         except Exception as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"cannot evaluate {user}: {type(error).__name__}: {error}") from error
-        tested = self.learning or self.tests_rows
-        if tested and calls.opaque and rows > 1 and not expression.is_lagged:
-            trial = Calls(learnt, min(rows // 2, _TRIAL_ROWS), False)
-            columns = {name: tail(column, trial.rows) for name, column in columns.items()}
-            by_row = None
-            with suppress(Exception), np.errstate(all="ignore"):
-                eval(expression.code, scope | columns | {"_call": trial})
-                by_row = trial.agrees(calls)
-            self.note_trial(expression, by_row)
+            _check_text(inputs)
+            raise _failure(user, error) from error
+        if expression.is_arithmetic:  # Text is repeated by * and joined by +.
+            _check_text(inputs)
+
+        def on_first(count: int) -> tuple[Any, Calls]:
+            first = {key: take(column, np.arange(count)) for key, column in columns.items()}
+            return run(first, Learnt(learnt.label), count)
+
+        if self.order.rolling and uses_later_rows(on_first, result, calls, columns.values()):
+            raise ValueError(
+                f"{user} would use later rows than a window's own, since its value at a row "
+                "changes with the rows that follow. Give it fixed numbers, such as knots or a "
+                "centre, or use only earlier rows, as lag(x) and x.expanding().mean() do"
+            )
         return result
 
-    def note_trial(self, expression: Expression, by_row: bool | None) -> None:
-        """Whether the last rows gave the same values alone, or None if they gave an error."""
-        self.memory.learnt[expression.label].by_row = bool(by_row)
+    def _execute(
+        self,
+        expression: Expression,
+        scope: dict[str, Any],
+        columns: dict[str, Any],
+        learnt: Learnt,
+        rows: int,
+    ) -> tuple[Any, Calls]:
+        """Run a term's code. `scope` holds its inputs, and `columns` what it sees of some."""
+        assert expression.code is not None
+        calls = self.calls(learnt, rows, self.learning, self.order)
+        calls.constants += scope.values()
+        helpers = SYNTAX | {"_widen": widen, "_call": calls, "_kept": learnt.summaries}
+        with np.errstate(all="ignore"):
+            return eval(expression.code, helpers | scope | columns), calls
 
     def _input(self, name: str, role: Role, user: str, alone: bool) -> Any:
         origins = self.memory.origins
+        if not name.isascii() and (name, role) not in origins and name not in self.table:
+            # Python respells "µ" and the like in the names of the caller's variables.
+            plain = unicodedata.normalize("NFKC", name)
+            if (plain, role) in origins or plain in self.table or plain in callers_variables():
+                name = plain
         if self.learning and (alone or (name, role) not in origins):
             origins[name, role] = self._find(name, role, user, alone)
         if origins[name, role] == "rows":
@@ -173,7 +206,7 @@ class Evaluator:
     def _result(self, label: str, result: Any, labelled: bool | None) -> Value:
         if isinstance(result, Categorical):
             labels = self._variable(label, result.values).labels
-            return Categories(labels, result.contrasts, result.levels)
+            return Categories(labels, result.contrasts, result.levels, True)
         notes = getattr(result, "__formulaic_metadata__", None)
         result = result.__wrapped__ if notes else result
         if isinstance(result, dict | pd.DataFrame):
@@ -196,10 +229,24 @@ class Evaluator:
         return Variable(place, result)
 
 
+def _failure(user: str, error: Exception) -> Exception:
+    """Return the error to raise for one that came from a term's code."""
+    kind = next((k for k in (NeedsMemoryError, TypeError) if isinstance(error, k)), ValueError)
+    cause = error if isinstance(error, kind) else f"{type(error).__name__}: {error}"
+    return kind(f"cannot evaluate {user}: {cause}")
+
+
+def _check_text(inputs: list[Any]) -> None:
+    """Raise if an input to arithmetic is text that should have been read as numbers."""
+    for item in inputs:
+        if isinstance(item, Variable) and item.kind == "text" and not item.labels.declared:
+            check_not_numbers(item.place, item.labels.levels)
+
+
 def _is_numeric(item: Any) -> bool:
     """Whether an input to arithmetic treats an array as it does a series."""
     if isinstance(item, Variable):
-        return item.kind != "text" and item.numbers.ndim == 1
+        return item.kind not in ("text", "time") and item.numbers.ndim == 1
     return isinstance(item, int | float) or item is RESERVED["I"]
 
 

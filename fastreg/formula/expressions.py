@@ -1,18 +1,22 @@
 """One factor of a formula as compiled Python, with the names that it needs."""
 
 import ast
+import operator
+import unicodedata
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Literal
 
+import numpy as np
+
 #: How an expression uses a name. Only "labels" keeps whole numbers from becoming floats.
 Role = Literal["value", "labels", "function"]
 
 #: Functions that are meant to read neighbouring rows, of a new table too.
-_LAGS = frozenset({"bfill", "diff", "ffill", "interpolate", "lag", "shift"})
+LAGS = frozenset({"bfill", "diff", "ffill", "interpolate", "lag", "shift"})
 #: Functions whose result at a row may be known though the input there is missing.
-_FILLERS = _LAGS.union(
+_FILLERS = LAGS.union(
     {"fillna", "fmax", "fmin", "nan_to_num"}
     | {"isfinite", "isna", "isnan", "isnull", "notna", "notnull"}
 )
@@ -21,6 +25,13 @@ _PLAIN = (
     *(ast.Expression, ast.Call, ast.Name, ast.Load, ast.Constant, ast.BinOp, ast.UnaryOp),
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub),
 )
+#: What compiled code calls in place of syntax, so that these too can be remembered and repeated.
+SYNTAX = {
+    "_getattr": getattr,
+    "_getitem": operator.getitem,
+    "_key": np.s_,
+    "_matmul": operator.matmul,
+}
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -72,7 +83,7 @@ def compile_expression(label: str, source: str, quoted: tuple[str, ...]) -> Expr
     plain = called <= {"I"} and all(isinstance(node, _PLAIN) for node in nodes)
     rewriter = _Rewriter({f"_quoted{i}_": name for i, name in enumerate(quoted)})
     code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    traits = is_offset, bool(called & _FILLERS), bool(called & _LAGS), plain
+    traits = is_offset, bool(called & _FILLERS), bool(called & LAGS), plain
     return Expression(label, (source, quoted), code, tuple(rewriter.inputs), *traits)
 
 
@@ -80,8 +91,12 @@ def _word(node: ast.expr) -> str | None:
     return getattr(node, "id", None) or getattr(node, "attr", None)
 
 
+def _name(identifier: str) -> ast.Name:
+    return ast.Name(identifier, ast.Load())
+
+
 def _call(function: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(function, ast.Load()), list(arguments), [])
+    return ast.Call(_name(function), list(arguments), [])
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -94,6 +109,7 @@ class _Rewriter(ast.NodeTransformer):
         self.scopes: list[set[str]] = []
 
     def visit(self, node: ast.AST) -> Any:
+        """A lambda or a comprehension becomes a call of a function of the inputs that it uses."""
         if not isinstance(node, _SCOPES):
             return super().visit(node)
         inner = list(ast.walk(node))
@@ -101,10 +117,25 @@ class _Rewriter(ast.NodeTransformer):
         self.scopes.append(stored | {n.arg for n in inner if isinstance(n, ast.arg)})
         self.generic_visit(node)
         self.scopes.pop()
-        return node
+        if self.scopes:
+            return node
+        inputs = {f"_v{i}" for i in self.inputs.values()}
+        used = sorted({n.id for n in ast.walk(node) if isinstance(n, ast.Name)} & inputs)
+        parameters = ast.arguments([], [ast.arg(name) for name in used], None, [], [], None, [])
+        return self.numbered(ast.Call(ast.Lambda(parameters, node), list(map(_name, used)), []))
+
+    def numbered(self, call: ast.Call) -> ast.expr:
+        """Write a call as `_kept[n] if n in _kept else _call(n, function, ...)`."""
+        if self.scopes:  # It may run many times, so it can have no memory of its own.
+            return call
+        self.calls += 1
+        number, kept = ast.Constant(self.calls), _name("_kept")
+        made = ast.Call(_name("_call"), [number, call.func, *call.args], call.keywords)
+        found = ast.Subscript(kept, number, ast.Load())
+        return ast.IfExp(ast.Compare(number, [ast.In()], [kept]), found, made)
 
     def input(self, name: str, role: Role) -> ast.Name:
-        return ast.Name(f"_v{self.inputs.setdefault((name, role), len(self.inputs))}", ast.Load())
+        return _name(f"_v{self.inputs.setdefault((name, role), len(self.inputs))}")
 
     def use(self, node: ast.expr, role: Role) -> ast.expr:
         match node:
@@ -116,13 +147,32 @@ class _Rewriter(ast.NodeTransformer):
                 return node
             case ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
                 return self.input(name, role)
+            case ast.Attribute() if role == "function":  # a method, which its call stands for
+                node.value = self.visit(node.value)
+                return node
         return self.visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self.use(node, "value")
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        return self.numbered(_call("_getattr", self.visit(node.value), ast.Constant(node.attr)))
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        key = ast.Subscript(_name("_key"), node.slice, ast.Load())  # A slice is no expression.
+        return self.numbered(_call("_getitem", node.value, key))
+
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        if node.arg in self.quoted:
+            node.arg = unicodedata.normalize("NFKC", self.quoted[node.arg])
+        node.value = self.visit(node.value)
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
+        if isinstance(node.op, ast.MatMult):
+            return self.numbered(_call("_matmul", node.left, node.right))
         if isinstance(node.op, _ARITHMETIC):
             node.left, node.right = _call("_widen", node.left), _call("_widen", node.right)
         return node
@@ -144,8 +194,4 @@ class _Rewriter(ast.NodeTransformer):
             for i, argument in enumerate(node.args)
         ]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        if not self.scopes:  # Such a call runs once, so it can have a memory of its own.
-            self.calls += 1
-            node.args[:0] = [ast.Constant(self.calls), node.func]
-            node.func = ast.Name("_call", ast.Load())
-        return node
+        return self.numbered(node)

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -30,6 +31,8 @@ class Parsed(NamedTuple):
     intercept: bool
     #: Whether the response is a column of successes and one of failures.
     counts: bool = False
+    #: Whether the response may be labels of two levels.
+    binomial: bool = False
 
 
 def parse(text: str, columns: Sequence[str]) -> Parsed:
@@ -37,13 +40,25 @@ def parse(text: str, columns: Sequence[str]) -> Parsed:
     parsed = _parse(text, None)
     if _DOT.search(text):
         used = {name for response in parsed.responses for name in response.names}
-        return _parse(text, tuple(name for name in columns if name not in used))
-    return parsed
+        parsed = _parse(text, tuple(name for name in columns if name not in used))
+    if "." not in text:
+        return parsed
+    responses, factors = (tuple(_attribute(part, columns) for part in side) for side in parsed[:2])
+    return parsed._replace(responses=responses, factors=factors)
+
+
+def _attribute(part: Expression, columns: Sequence[str]) -> Expression:
+    """Return a name such as day.dt.month as code, unless a column has the whole of that name."""
+    first, *rest = words = part.label.split(".")
+    is_code = rest and not part.code and first in columns and not any(map(_is_awkward, words))
+    if is_code and part.label not in columns:
+        return compile_expression(part.label, part.label, ())
+    return part
 
 
 @lru_cache(maxsize=512)
 def _parse(text: str, others: tuple[str, ...] | None) -> Parsed:
-    plain, quoted = _unquote(text)
+    plain, quoted = _unquote(text, others or ())
     available = [f"_quoted{quoted.index(n)}_" if n in quoted else n for n in others or ()]
     context, parser = {"__formulaic_variables_available__": available}, DefaultFormulaParser()
 
@@ -55,7 +70,7 @@ def _parse(text: str, others: tuple[str, ...] | None) -> Parsed:
             )
         if factor.eval_method is Factor.EvalMethod.LOOKUP:
             return lookup(_STAND_IN.sub(lambda found: quoted[int(found[1])], factor.expr))
-        label = _STAND_IN.sub(lambda found: f"`{quoted[int(found[1])]}`", factor.expr)
+        label = _STAND_IN.sub(lambda found: _spell(quoted[int(found[1])]), factor.expr)
         return compile_expression(label, factor.expr, quoted)
 
     try:
@@ -87,16 +102,33 @@ def _parse(text: str, others: tuple[str, ...] | None) -> Parsed:
     return Parsed(responses, tuple(factors), tuple(terms), tuple(offsets), intercept)
 
 
-def _unquote(text: str) -> tuple[str, tuple[str, ...]]:
-    """Put identifiers for back-quoted names. Inside a call, formulaic garbles some of them."""
-    found = (match["quoted"] for match in _WORD.finditer(text))
-    awkward = (n for n in found if n and (not n.isidentifier() or keyword.iskeyword(n)))
-    quoted = tuple(dict.fromkeys(awkward))
+def _spell(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+
+def _is_awkward(name: str) -> bool:
+    """Return whether Python would refuse a name, or would respell it, as it does "µ"."""
+    return _spell(name) != name or not unicodedata.is_normalized("NFKC", name)
+
+
+def _unquote(text: str, columns: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """Put identifiers for the awkward names in the text and in `columns`.
+
+    formulaic garbles some of them inside a call, and takes a column named 1 for the intercept.
+    """
+    matches = list(_WORD.finditer(text))
+    bare = (name for match in matches if (name := match["bare"]) and name[0].isalpha())
+    found = [match["quoted"] for match in matches if match["quoted"]]
+    found += [name for name in bare if not name.isascii() and "." not in name]
+    found += [name for name in columns if not keyword.iskeyword(name)]  # as in . - class
+    quoted = tuple(dict.fromkeys(filter(_is_awkward, found)))
 
     def replace(match: re.Match[str]) -> str:
         name = match["quoted"] or match["bare"]
-        dotted = name and "." in name and name[0].isalpha()  # which is valid without quotes too
-        if name in quoted and (match["quoted"] or dotted):
+        # A name such as p.q is valid without quotes too.
+        if name in quoted and (
+            match["quoted"] or (name[0].isalpha() and not keyword.iskeyword(name))
+        ):
             return f"_quoted{quoted.index(name)}_"
         return name or match[0]
 

@@ -9,13 +9,16 @@ from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.design import Coded
 from ..data.faults import BadValueError, missing_message, raise_first_fault
 from ..data.labels import Grouping, to_classes, to_groupings
+from ..data.outcomes import check_two_levels
 from ..data.table import Table
 from ..data.variables import Labels, nan_rows
 from . import Binomial
 from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
 from .grammar import Parsed, parse
+from .ordering import RowOrder
 from .recipe import Recipe
+from .responses import classes_of, labelled_response, numeric_response, proportions
 
 #: If about this many rows, spread over the table, are all complete, the rest are likely to be.
 _SAMPLE = 256
@@ -29,7 +32,7 @@ class Arguments(NamedTuple):
     intercept: bool
     #: Whether any row has a missing value, or None if they were not all searched.
     incomplete: bool | None
-    #: The sorted labels, if the response was taken as labels.
+    #: The labels in order, if the response was taken as classes.
     classes: Array | None
 
 
@@ -50,7 +53,8 @@ def to_arguments(
     """With `labelled`, the response holds classes.
 
     With `hopeful`, a design with no factors is not searched for missing values if it seems to have
-    none, since a pass of least squares finds that out at no cost.
+    none, since a pass of least squares finds that out at no cost. `by` and `rolling` are those of
+    `RowOrder`.
     """
     table = Table("data", data)
     parsed = parse_for(formula, list(table.keys), intercept)
@@ -60,7 +64,8 @@ def to_arguments(
         raise ValueError("data is empty: it has 0 rows")
 
     table.code_text(name for part in parsed.factors for name in part.names)
-    evaluator, ways = Evaluator(table), [] if clusters is None else to_groupings(clusters, data)
+    evaluator = Evaluator(table, order=RowOrder(table, by, rolling))
+    ways = [] if clusters is None else to_groupings(clusters, data)
     found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
     hopeful &= table.rows > 16 * _SAMPLE
     searched = not (hopeful and all(map(_seems_complete, found.named.values())))
@@ -68,18 +73,34 @@ def to_arguments(
 
     remembered = offset if isinstance(offset, str) else offset is not None
     recipe = Recipe(formula, parsed, evaluator.memory, found.values, missing, remembered)
+    recipe.weights = weights if isinstance(weights, str) else None
     x = to_design(recipe, found.values, table, missing)
     x.inputs = table.columns_read()
+    y, classes = found.y, None
+    if isinstance(y, Categories):
+        label = parsed.responses[0].label
+        levels = classes_of(label, y, missing)
+        if labelled:
+            classes = _to_array(label, levels)
+        else:
+            check_two_levels(f"the response {label!r}", levels)
+            evaluator.memory.outcomes = levels
+        y = labelled_response(label, y.labels, levels)
     incomplete = missing is not None if searched else None
-    return Arguments(
-        x, found.y, found.weights, found.offset, parsed.intercept, incomplete, found.classes
-    )
+    return Arguments(x, y, found.weights, found.offset, parsed.intercept, incomplete, classes)
+
+
+def _to_array(label: str, levels: list[Any]) -> Array:
+    """Return classes in the dtype that the call with arrays gives them."""
+    ordered, places = to_classes(f"the response {label!r}", np.fromiter(levels, object))
+    return ordered[places.blocks[0][0].astype(np.intp)]
 
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> Parsed:
     parsed = parse(formula, columns)
-    counts = isinstance(formula, Binomial) and parsed.responses[0].label.startswith("cbind(")
-    parsed = parsed._replace(intercept=parsed.intercept and intercept, counts=counts)
+    binomial, intercept = isinstance(formula, Binomial), parsed.intercept and intercept
+    counts = binomial and parsed.responses[0].label.startswith("cbind(")
+    parsed = parsed._replace(intercept=intercept, counts=counts, binomial=binomial)
     if not (parsed.terms or parsed.intercept):
         raise ValueError(f"the formula {formula!r} has no terms and no intercept")
     return parsed
@@ -89,10 +110,10 @@ class Evaluated(NamedTuple):
     """Everything that a fit takes from a table, before its factors are coded."""
 
     values: list[Value]
-    y: Columns
+    #: Labels, for a multinomial or binomial fit, wait until the complete rows are known.
+    y: Columns | Categories
     weights: Columns | None
     offset: Columns | None
-    classes: Array | None
     #: All that can have a missing value, by its name in messages.
     named: dict[str, Value]
 
@@ -125,19 +146,24 @@ def evaluate(
     labelled: Sequence[bool] | None = None,
 ) -> Evaluated:
     """With `classes`, the response holds labels. `labelled` says which factors do, if known."""
-    table, found = evaluator.table, None
-    responses = [evaluator.value(part, classes or None) for part in parsed.responses]
+    table, has_labels = evaluator.table, classes or bool(evaluator.memory.outcomes)
+    responses = [evaluator.value(part, has_labels or None) for part in parsed.responses]
     values = [
         evaluator.value(part, labelled[i] if labelled else None)
         for i, part in enumerate(parsed.factors)
     ]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
     label = " + ".join(part.label for part in parsed.responses)
-    if classes:
-        assert isinstance(responses[0], Categories)
-        found, y = _classes(label, responses[0].labels)
+    y: Columns | Categories
+    if (classes or parsed.binomial) and isinstance(responses[0], Categories) and len(responses) < 2:
+        y = responses[0]
+    elif classes:
+        raise ValueError(
+            f"the response {label!r} must be one column of labels. For columns of counts, stack "
+            "them, with a row for each class, and pass the counts as weights"
+        )
     else:
-        y = _response(label, responses, table.rows)
+        y = numeric_response(label, responses, table.rows)
     weights, offset = to_named("weights", weights, table), to_named("offset", offset, table)
 
     named: dict[str, Value] = {}
@@ -151,16 +177,19 @@ def evaluate(
         named["clusters" if not i else "the second of clusters"] = Categories(
             Labels(way.codes, [], False)
         )
-    if parsed.counts:
-        y, weights = _proportions(y, weights)
-    return Evaluated(values, y, weights, _add(offsets, offset), found, named)
+    if parsed.counts and isinstance(y, Columns):
+        y, weights = proportions(y, weights)
+    return Evaluated(values, y, weights, _add(offsets, offset), named)
 
 
 def new_columns(
     recipe: Recipe, new: Any, offset: Any, by: Any = None
 ) -> tuple[Columns, Columns | None]:
-    """The design and the offset for new rows. `offset` stands for the fit's argument."""
-    table, parsed = Table("new", new), recipe.parsed
+    """The design and the offset for new rows. `offset` stands for the fit's argument.
+
+    Lags stay within the groups of `by`.
+    """
+    table, parsed = Table("new", new, recipe.variables), recipe.parsed
     if offset is None and isinstance(recipe.offset, str):
         offset = recipe.offset
     elif offset is None and recipe.offset:
@@ -169,7 +198,7 @@ def new_columns(
         raise ValueError(
             f"offset must not be given: the formula takes {parsed.offsets[0].label} from new"
         )
-    evaluator = Evaluator(table, recipe.memory)
+    evaluator = Evaluator(table, recipe.memory, order=RowOrder(table, by))
     values = [evaluator.value(part, i in recipe.codings) for i, part in enumerate(parsed.factors)]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
     missing = union(map(missing_rows, values)) if recipe.codings else None
@@ -202,47 +231,6 @@ def to_design(
     x.index = table.index if table.library in (None, "pandas") else None
     x.design, x.table = design, table.native
     return x
-
-
-def _response(label: str, values: Sequence[Value], rows: int) -> Columns:
-    columns: dict[str, Array] = {}
-    for value in values:
-        if isinstance(value, Categories):
-            example = next(iter(value.labels.levels), "yes")
-            raise TypeError(
-                f"the response {label!r} must hold numbers, not text or categories such as "
-                f"{example!r}. To model one level, write I(y == {example!r}), or use multinomial"
-            )
-        columns |= value.columns
-    y = Columns(f"the response {label!r}", np.empty((rows, 0)))
-    y.blocks = tuple((column, 1) for column in columns.values())
-    y.names, y.count, y.flat = tuple(columns), len(columns), len(columns) == 1
-    return y
-
-
-def _proportions(counts: Columns, weights: Columns | None) -> tuple[Columns, Columns]:
-    """The share of successes, and the weights times the trials."""
-    if counts.count != 2:
-        raise ValueError(f"{counts.argument} must have two columns: successes and failures")
-    raise_first_fault([counts, weights], nan_allowed=True)
-    successes, failures = (column.astype(np.float64) for column, _ in counts.blocks)
-    if (negative := (successes < 0) | (failures < 0)).any():
-        raise BadValueError(f"{counts.argument} has a negative count at row {negative.argmax()}")
-    trials = successes + failures
-    y = Columns(counts.argument, successes / np.where(trials == 0, 1, trials))
-    y.names = counts.names and (counts.names[0].rpartition("[")[0],)
-    if weights is not None:
-        trials *= weights.take(slice(None))[:, 0]
-    return y, Columns("weights", trials)
-
-
-def _classes(label: str, labels: Labels) -> tuple[Array, Columns]:
-    place = f"the response {label!r}"
-    classes, places = to_classes(place, np.fromiter(labels.levels, object, len(labels.levels)))
-    lookup = places.blocks[0][0]
-    y = Columns(place, np.append(lookup, lookup.dtype.type(np.nan)).take(labels.codes))
-    y.names = (label,)
-    return classes, y
 
 
 def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:

@@ -1,8 +1,8 @@
 """Refusing a term that is too wide, before anything is allocated for it."""
 
-import psutil
+from ..resources import memory_limit
 
-#: Bytes that need no comparing with the machine's memory.
+#: Bytes that need no comparing with the limit on memory.
 _SMALL = 1 << 26
 #: For each pair of columns, a fit holds R, R⁻¹, the covariance and a temporary.
 _PAIR = 4 * 8
@@ -12,10 +12,10 @@ _ADVICE = "Is it an ID, or a column of numbers that was read as text?"
 def check_size(term: str, count: int, column_bytes: float = 0) -> None:
     """For a design of `count` columns, of which `term` has the largest share."""
     needed = count * (column_bytes + _PAIR * count)
-    if needed > _SMALL and needed > (memory := psutil.virtual_memory().total):
+    if needed > _SMALL and needed > (memory := memory_limit()):
         raise ValueError(
             f"the term {term!r} makes too many columns ({count:,}): the fit needs "
-            f"{needed / 2**30:,.1f} GiB of memory, and this machine has {memory / 2**30:,.1f} GiB. "
+            f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB. "
             + _ADVICE
         )
 

@@ -24,6 +24,8 @@ class Recipe:
 
     #: Set by the first design.
     terms: tuple[Term, ...]
+    #: The column that the fit's `weights` named, if any.
+    weights: str | None = None
 
     def __init__(
         self,
@@ -47,6 +49,13 @@ class Recipe:
         }
         spanning = tuple(isinstance(value, Categories) or value.spanning for value in values)
         self.products = products(parsed.terms, spanning, parsed.intercept)
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns that new rows must have."""
+        pairs = (p for part in (*self.parsed.factors, *self.parsed.offsets) for p in part.inputs)
+        names = [name for name, role in pairs if self.memory.origins.get((name, role)) == "rows"]
+        return list(dict.fromkeys([*names, self.offset] if isinstance(self.offset, str) else names))
 
     def design(self, values: Sequence[Value], rows: int, missing: Array | None) -> Design:
         """`values` are those of the factors. If any has categories, `missing` must be known."""

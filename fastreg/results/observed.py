@@ -45,21 +45,25 @@ def _is_same(old: Any, new: Any) -> bool:
         return bool(old.to_native().equals(new.to_native()))
     if old.dtype == object:
         return pd.Series(old.ravel(), dtype=object).equals(pd.Series(new.ravel(), dtype=object))
-    return np.array_equal(old, new, equal_nan=old.dtype.kind == new.dtype.kind == "f")
+    return np.array_equal(old, new, equal_nan={old.dtype.kind, new.dtype.kind} <= set("fMm"))
 
 
 def to_frame(argument: str, value: Any, rows: int) -> Any:
-    """As `as_table`. A dict becomes a pandas frame of its single values and its columns."""
-    if not isinstance(value, Mapping):
-        return as_table(argument, value)
+    """As `as_table`. A dict or a structured array becomes a pandas frame."""
     import pandas as pd
 
+    from ..data.table import is_structured, repeated
+
+    if is_structured(value):
+        value = {name: value[name] for name in value.dtype.names}
+    if not isinstance(value, Mapping):
+        return as_table(argument, value)
     columns, index = {}, None
     for name, column in value.items():
         has_rows = hasattr(column, "__len__") and not isinstance(column, str | bytes)
         dimensions = getattr(column, "ndim", int(has_rows))
         if dimensions == 0:
-            columns[name] = [np.asarray(column).item()] * rows
+            columns[name] = repeated(column, rows)
         elif dimensions == 1 and len(column) == rows and not isinstance(column, Mapping):
             if isinstance(column, pd.Series):
                 index, column = column.index, column.array
@@ -68,6 +72,15 @@ def to_frame(argument: str, value: Any, rows: int) -> Any:
             columns[name] = column
     frame = pd.DataFrame(columns, pd.RangeIndex(rows))
     return as_table(argument, frame if index is None else frame.set_axis(index))
+
+
+def new_table(fit: Any, new: Any) -> Any:
+    """Return new rows as `predict` reads them: after a formula, a series becomes a frame."""
+    if not fit._recipe:
+        return new
+    from ..data.table import from_series
+
+    return from_series("new", new, fit._recipe.variables)
 
 
 def library_of(source: Source) -> str:
@@ -103,6 +116,7 @@ def new_responses(fit: Any, table: Any) -> Array | None:
 
     from ..data.table import Table
     from ..formula.evaluation import Evaluator
+    from ..formula.responses import labelled_response
 
     recipe, names, schema = fit._recipe, fit._responses, table.schema
     if recipe:
@@ -114,10 +128,13 @@ def new_responses(fit: Any, table: Any) -> Array | None:
         numeric = all(schema[name].is_numeric() or schema[name] == nw.Boolean for name in names)
         return to_columns("new", table.to_native(), names).take(slice(None)) if numeric else None
     evaluator = Evaluator(Table("new", table.to_native()), recipe.memory)
+    parts, outcomes = recipe.parsed.responses, recipe.memory.outcomes
     try:
-        values: list[Any] = [evaluator.value(part, False) for part in recipe.parsed.responses]
-    except TypeError:  # such as a column of "?"
+        values: list[Any] = [evaluator.value(part, bool(outcomes)) for part in parts]
+    except (TypeError, ValueError):  # such as a column of "?", or a rank
         return None
+    if outcomes:
+        return labelled_response(parts[0].label, values[0].labels, outcomes).take(slice(None))
     return np.column_stack([column for value in values for column in value.columns.values()])
 
 

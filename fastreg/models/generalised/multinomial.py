@@ -42,8 +42,9 @@ def multinomial(
 ) -> MultinomialFit:
     """Fit log(P(class j) / P(first class)) = X·coef[j − 1] by maximum likelihood.
 
-    `y` holds labels of any type that can be sorted. `weights` count how often each row occurred.
-    The other arguments are those of `glm`.
+    `y` holds labels. The classes are in a categorical's declared order, or else sorted, and a
+    formula can choose the first with `C(y, Treatment("b"))`. `weights` count how often each row
+    occurred. The other arguments are those of `glm`.
 
     >>> import fastreg as fr
     >>> fit = fr.multinomial([0, 0, 0, 0, 1, 1, 1, 1], list("aabcabcc"))
