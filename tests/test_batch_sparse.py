@@ -40,7 +40,10 @@ def test_rolling(both, window, grouped):
     *forms, keys = both
     options = {"by": keys if grouped else None, "min_periods": 8}
     found, wanted = (quietly(fr.batch.rolling, *data, window, **options) for data in forms)
-    assert_alike(pickle.loads(pickle.dumps(found)), wanted, "coef", "se", "forecast", "n_obs")
+    found, whole = pickle.loads(pickle.dumps(found)), wanted.ok
+    assert_alike(found, wanted, "forecast", "n_obs", "ok")
+    for name in ("coef", "se"):  # Only a formula knows that a window lacks a reference level.
+        assert_allclose(getattr(found, name)[whole], getattr(wanted, name)[whole], 1e-7, 1e-9)
 
 
 @pytest.mark.parametrize("model", [fr.batch.ols, fr.batch.robust])

@@ -26,14 +26,23 @@ def problem(rng, n, p=2):
     return X, X.sum(axis=1) + rng.normal(size=n)
 
 
-def check(fit, row, rows, X, y, weights=None, following=None, rtol=1e-7, **options):
-    """Compare with the single fit to `rows`, which end at `row`."""
-    single = fr.ols(X[rows], y[rows], weights=weights, missing="drop", **options)
-    for name in MEMBERS:
+def check(fit, row, rows, X, y, weights=None, following=None, rtol=1e-7, fading=None, **options):
+    """Compare with the single fit to `rows`, which end at `row`, or with the sandwich."""
+    faded = weights if fading is None else fading * (1 if weights is None else weights)
+    single = fr.ols(X[rows], y[rows], weights=faded, missing="drop", **options)
+    for name in MEMBERS if fading is None else ("coef", "rss", "r2", "n_obs", "rank"):
         assert_allclose(getattr(fit, name)[row], getattr(single, name), rtol, 1e-10, err_msg=name)
-    assert_allclose(fit.resid[row], single.resid[-1], rtol, 1e-8)
-    assert_allclose(fit.fitted[row], single.fitted[-1], rtol, 1e-8)
-    if following is not None:
+    if fading is not None and single.df_resid > 0 and fit.ok[row]:
+        used = np.isfinite(X[rows, 0] + y[rows])
+        design = np.c_[np.ones(len(rows)), X[rows]][used, -len(fit.names) :]
+        q, r = np.linalg.qr(design * np.sqrt(faded[used, None]))
+        root = np.linalg.solve(r, q.T * np.sqrt(fading[used]))
+        variance = single.rss / (fading[used] @ ((faded[used] > 0) - (q * q).sum(axis=1)))
+        assert_allclose(fit.cov[row], variance * root @ root.T, 10 * rtol, 1e-10)
+    if fit.ok[row] or weights is None or weights[-1]:  # Or else the row may be off the span.
+        assert_allclose(fit.resid[row], single.resid[-1], rtol, 1e-8)
+        assert_allclose(fit.fitted[row], single.fitted[-1], rtol, 1e-8)
+    if following is not None and fit.ok[row]:
         assert_allclose(fit.forecast[following], single.predict(X[[following]])[0], rtol, 1e-8)
 
 
@@ -67,9 +76,11 @@ def test_equals_ols(seed, n, p, window, half_life, groups, intercept, real_times
         elif window:
             rows = rows[-window:]
         ages = np.arange(len(rows))[::-1] / 40 if half_life == 40 else (on[row] - on[rows]) / 90
-        w = weights[rows] * (0.5**ages if half_life else 1)
+        w, fading = weights[rows], 0.5**ages if half_life else None
+        if following is not None and on[following] == on[row]:
+            following = None
         if (w[np.isfinite(X[rows, 0] + y[rows])] > 0).any():
-            check(fit, row, rows, X, y, w, following, intercept=intercept)
+            check(fit, row, rows, X, y, w, following, fading=fading, intercept=intercept)
         else:
             assert fit.status[row] == "too few rows" and np.isnan(fit.coef[row]).all()
         assert np.isnan(fit.forecast[own[0]])
@@ -86,7 +97,7 @@ def test_long_series_for_any_thread_count(rng, window):
     assert_array_equal(fit.coef, alone.coef)
     for row in (9_000, 32_767, 32_768, 65_999, 70_000):
         rows = np.arange(row + 1)[-(window or 0) :]
-        check(fit, row, rows, X, y, 0.5 ** ((row - rows) / 5000), rtol=1e-9)
+        check(fit, row, rows, X, y, fading=0.5 ** ((row - rows) / 5000), rtol=1e-9)
 
 
 @quietly

@@ -15,8 +15,10 @@ _TIMES = "date", "datetime", "datetime64", "timedelta", "timedelta64", "period"
 
 def check_order(
     index: Any, user: str, groups: "Groups | None" = None, *, either_way: bool = False
-) -> None:
+) -> Any:
     """Raise ValueError if `index`, a pandas index or None, has dates that fall within a group.
+
+    Otherwise return those dates as an index, or None if there are none.
 
     `user` names what needs the order. Ties are allowed, and a row without a date may lie anywhere.
     Of a MultiIndex's levels of dates, it is enough that one rises.
@@ -26,7 +28,10 @@ def check_order(
     series after another.
     """
     if index is None or not (levels := _date_levels(index)):
-        return
+        return None
+    dates = index.get_level_values(levels[0])
+    if len(levels) == 1 and dates.dtype.kind in "Mm" and dates.is_monotonic_increasing:
+        return dates
     rows = np.arange(len(index)) if groups is None else groups.order
     series = np.zeros(len(rows), np.int64)
     if groups is not None:
@@ -46,7 +51,7 @@ def check_order(
         if wrong.any():
             falls.append((dates, *places[wrong.argmax() :][:2]))
         elif rises.any() or drops.any():
-            return
+            return dates
     if falls:
         dates, before, row = falls[0]
         raise ValueError(
@@ -54,6 +59,17 @@ def check_order(
             f"but in the index row {row} ({dates[row]}) is earlier than row {before} "
             f"({dates[before]}); sort the rows by date first, as with sort_index()"
         )
+    return dates
+
+
+def to_ticks(dates: Any, rows: Array) -> Array:
+    """Return a whole number for each date, which is the same for equal ones.
+
+    A row without a date gets that of the row before it in `rows`.
+    """
+    ticks, known = _ticks(dates).copy(), dates.notna()[rows]
+    ticks[rows] = ticks[rows[np.maximum.accumulate(np.arange(len(rows)) * known)]]
+    return ticks
 
 
 def _date_levels(index: Any) -> list[int]:

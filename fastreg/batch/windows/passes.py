@@ -15,14 +15,17 @@ from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.windows import series as kernel
 from fastreg_kernels.windows import solve
-from fastreg_kernels.windows.factors import LANES, Shape, factor_entries
+from fastreg_kernels.windows.factors import factor_entries
+from fastreg_kernels.windows.moments import moment_entries
 from fastreg_kernels.windows.ranges import FAN_BITS, build_nodes
 from fastreg_kernels.windows.series import Rules, Series
+from fastreg_kernels.windows.shape import LANES, Shape
 from fastreg_kernels.windows.stretches import TALLY, roll
 from fastreg_kernels.windows.work import work_size
 
 from ...data.columns import Array, Columns
 from ...data.groups import Groups
+from ...data.order import to_ticks
 from ...data.sparse import Sparse
 from ...engine.jobs import Worker, even_cuts, run_jobs
 from ...engine.solver import check_memory, find_peaks
@@ -59,12 +62,23 @@ class _Column(NamedTuple):
 
 
 class Windows:
-    """A series with its windows. Each `run` is a pass that writes one kind of output."""
+    """A series with its windows. Each `run` is a pass that writes one kind of output.
+
+    Without a clock, the `dates` of an index still say which rows have the same time. `factors`
+    marks the columns of X that a window can only lack by lacking a level of a factor.
+    """
 
     def __init__(
-        self, source: Source, groups: Groups | None, clock: Clock | None, limits: Limits
+        self,
+        source: Source,
+        groups: Groups | None,
+        clock: Clock | None,
+        dates: Any,
+        limits: Limits,
+        factors: Array,
     ) -> None:
         self.source, self.clock, self.limits = source, clock, limits
+        self.dates, self.factors = dates, factors
         self.order = None if groups is None else groups.order
         self.starts = np.array([0, source.x.rows]) if groups is None else groups.starts
         self._time_checksum: int | None = None
@@ -72,13 +86,12 @@ class Windows:
     def run(self, wanted: int, progress: Any) -> tuple[Array, Array]:
         """A row of output for each row of data, and the tally of `stretches.roll`."""
         rows, positions = self.source.x.rows, int(self.starts[-1])
-        columns = self.source.x.count + 1
-        shape = Shape(columns, self.source.intercept, factor_entries(columns) * LANES)
-        rules = self._rules(shape, wanted)
+        shape, times = self._shape(wanted), self._times(wanted)
+        rules = self._rules(shape, wanted, times)
         nodes = [positions >> rules.leaf_bits + FAN_BITS * level for level in range(rules.levels)]
         scratch, entries = work_size(shape, rules), shape.size // LANES
         check_memory(self.source, (rows * rules.width + scratch + sum(nodes) * entries) // 4)
-        series = self._series(np.array([0, *accumulate(nodes)]), entries)
+        series = self._series(np.array([0, *accumulate(nodes)]), entries, times)
         if self.clock:
             self._check_sorted(rules, series)
         out, tallies = np.empty((rows, rules.width)), []
@@ -102,7 +115,7 @@ class Windows:
             return work
 
         batch = LANES * rules.stretch
-        size = batch * max(1, min(_JOB // columns**3, _JOB_ROWS) // batch)
+        size = batch * max(1, min(_JOB // shape.columns**3, _JOB_ROWS) // batch)
         with Progress(progress, positions, "row") as bar:
             for level, count in enumerate(nodes):
                 cuts = even_cuts(count, max(LANES, size >> rules.leaf_bits))
@@ -110,27 +123,53 @@ class Windows:
             run_jobs(even_cuts(positions, size), new_roller, bar)
         return out, sum(tallies, np.zeros(TALLY)).astype(np.int64)
 
-    def _rules(self, shape: Shape, wanted: int) -> Rules:
+    def _shape(self, wanted: int) -> Shape:
+        """Return the size of a factor, which has sampling moments only if the pass needs them."""
+        columns = self.source.x.count + 1
+        size = factor_entries(columns) * LANES
+        if self.limits.half_life is None or wanted in (solve.COEFFICIENTS, solve.PREDICTIONS):
+            return Shape(columns, self.source.intercept, size, 0)
+        return Shape(columns, self.source.intercept, size + moment_entries(columns) * LANES, size)
+
+    def _times(self, wanted: int) -> Array | None:
+        """Return the rows' times, if the pass needs them. Raise if the clock's have changed."""
+        if self.clock:
+            checksum = zlib.crc32(self.clock.times.data)
+            if self._time_checksum not in (None, checksum):
+                raise DataChangedError
+            self._time_checksum = checksum
+            return self.clock.times
+        if wanted != solve.PREDICTIONS or self.dates is None or self.dates.is_unique:
+            return None
+        return to_ticks(
+            self.dates, np.arange(len(self.dates)) if self.order is None else self.order
+        )
+
+    def _rules(self, shape: Shape, wanted: int, times: Array | None) -> Rules:
         limits, p = self.limits, self.source.layout.p
+        # Without the moments, so that every pass merges alike and finds the same aliased columns.
+        size = factor_entries(shape.columns) * LANES
         longest = int(np.diff(self.starts).max(initial=1))
         window = min(limits.rows or longest, longest)
-        stretch = min(max(_SUFFIXES * LANES // shape.size, _SHORTEST), _LONGEST, window)
+        stretch = min(max(_SUFFIXES * LANES // size, _SHORTEST), _LONGEST, window)
         levels, leaf_bits = 0, _LEAF_BITS
-        nodes = _TREE * LANES // shape.size
+        nodes = _TREE * LANES // size
         while self.starts[-1] >> leaf_bits > nodes and leaf_bits < _MOST_LEAF_BITS:
             leaf_bits += 1
         while 2 << leaf_bits + FAN_BITS * levels <= window - stretch:
             levels += 1
         widths = {
             solve.COEFFICIENTS: p,
-            solve.STATISTICS: solve.MEASURES + p,
+            solve.STATISTICS: solve.MEASURES + p + solve.FREEDOMS * bool(shape.moments),
             solve.COVARIANCE: p * p,
             solve.PREDICTIONS: solve.FORECAST + 1,
         }
         return Rules(
             groups=len(self.starts) - 1,
             grouped=self.order is not None,
-            whole_times=self.clock is not None and self.clock.times.dtype.kind == "i",
+            has_factors=bool(self.factors.any()),
+            timed=times is not None,
+            whole_times=times is not None and times.dtype.kind == "i",
             window=window,
             spanned=limits.span is not None,
             ticks=min(math.ceil(limits.span or 0), 2**63 - 1),
@@ -144,35 +183,32 @@ class Windows:
             width=widths[wanted],
         )
 
-    def _series(self, levels: Array, entries: int) -> Series:
+    def _series(self, levels: Array, entries: int, times: Array | None) -> Series:
         """Raises if the data have changed since the first pass."""
         source, layout, limits = self.source, self.source.layout, self.limits
         state = np.empty(layout.state_size)
         begin(layout, source.table(), state, True)
         peaks = find_peaks(source, state)
-        times = self.clock.times if self.clock else _NOTHING
-        checksum = zlib.crc32(times.data)
-        if self._time_checksum not in (None, checksum):
-            raise DataChangedError
-        self._time_checksum = checksum
-
         rows = source.x.rows
         columns = [*_columns(source.x, rows), *_columns(source.y, rows)]
         columns += [*_columns(source.offset, rows, 0.0), *_columns(source.weights, rows, 1.0)]
-        if len(columns) != source.x.count + 3 or (self.clock and len(times) != rows):
+        if len(columns) != source.x.count + 3 or (times is not None and len(times) != rows):
             raise DataChangedError
+        fields = np.zeros((len(columns), kernel.FIELDS), np.int64)
+        fields[:, : kernel.IS_FACTOR] = [each.fields for each in columns]
+        fields[: source.x.count, kernel.IS_FACTOR] = self.factors
         read = slice(layout.intercept, layout.p + 1)
         largest = [*peaks[read], peaks[-1], peaks[layout.columns + WEIGHT]]
         *design, y, offset, weight = map(_exponent, (each.sample for each in columns), largest)
         y = max(y, offset) if source.offset and peaks[-1] else y
         parts: dict[str, Any] = dict(
-            columns=np.array([each.fields for each in columns], np.int64),
+            columns=fields,
             scales=np.array([2.0 ** -min(max(it, -1022), 1022) for it in (*design, y, y, weight)]),
             tolerances=state[layout.tolerance :][read],
             numbers=np.array([float(limits.span or 0), -math.log(2) / (limits.half_life or 1)]),
             order=_NOTHING if self.order is None else self.order,
             starts=self.starts,
-            times=times,
+            times=_NOTHING if times is None else times,
             tree=np.empty(levels[-1] * entries),
             levels=levels,
         )

@@ -35,7 +35,8 @@ class RollingFit(Frozen):
     array([  nan,   nan,   nan, 0.989, 0.992])
     """
 
-    #: (rows, p). NaN for an aliased column, and for a window that has no fit.
+    #: (rows, p). NaN for an aliased column, for those whose meaning changes when the window lacks a
+    #: factor's reference level, and for a window that has no fit.
     coef: Array
     #: Of the coefficients.
     names: tuple[str, ...]
@@ -88,17 +89,30 @@ class RollingFit(Frozen):
 
     @lazy
     def df_resid(self) -> Array:
-        """`n_obs` − `rank`."""
-        return self.n_obs - self.rank
+        """`n_obs` − `rank` or, with `half_life`, the expected `rss` for a `sigma` of 1."""
+        return self._effective(solve.DF_RESID) if self._fades else self.n_obs - self.rank
+
+    @lazy
+    def df_test(self) -> Array:
+        """The degrees of freedom of tests and intervals, or NaN if there are none.
+
+        They are `df_resid` or, with `half_life`, those of `rss` by Satterthwaite (1946).
+        """
+        df = self._effective(solve.DF_TEST) if self._fades else self.df_resid
+        return np.where((df > 0) & (self.rank > 0), df, np.nan)
 
     @property
-    def _df(self) -> Array:
-        return np.where(self.df_resid > 0, self.df_resid, np.nan)
+    def _fades(self) -> bool:
+        return self._windows.limits.half_life is not None
+
+    def _effective(self, place: int) -> Array:
+        """Return one kind of effective degrees of freedom, which are 0 without a fit."""
+        return np.nan_to_num(self._statistics[:, place - solve.FREEDOMS])
 
     @lazy
     def se(self) -> Array:
-        """Classic standard errors."""
-        return self._statistics[:, solve.MEASURES :]
+        """Classic standard errors. They take `weights` as precisions, but not the fading."""
+        return self._statistics[:, solve.MEASURES : solve.MEASURES + len(self.names)]
 
     @lazy
     def cov(self) -> Array:
@@ -114,8 +128,8 @@ class RollingFit(Frozen):
 
     @lazy
     def p_values(self) -> Array:
-        """Two-sided, from t on `df_resid` degrees of freedom."""
-        return t_tails(self.statistic, self._df)
+        """Two-sided, from t on `df_test` degrees of freedom."""
+        return t_tails(self.statistic, self.df_test)
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Lower and upper confidence limits, of shape (rows, p, 2).
@@ -125,7 +139,7 @@ class RollingFit(Frozen):
         >>> fit.conf_int()[-1, 1].round(1)
         array([2. , 3.4])
         """
-        return limits(self.coef, self.se, t_quantiles(level, self._df))
+        return limits(self.coef, self.se, t_quantiles(level, self.df_test))
 
     @lazy
     def sigma(self) -> Array:
@@ -147,7 +161,9 @@ class RollingFit(Frozen):
     @lazy
     def adj_r2(self) -> Array:
         """R² adjusted for the number of coefficients."""
-        return 1 - (1 - self.r2) * (self.n_obs - self._windows.source.intercept) / self._df
+        intercept = self._windows.source.intercept
+        total = self._effective(solve.DF_TOTAL) if self._fades else self.n_obs - intercept
+        return 1 - (1 - self.r2) * total / np.where(self.df_resid > 0, self.df_resid, np.nan)
 
     @lazy
     def fitted(self) -> Array:
@@ -161,9 +177,10 @@ class RollingFit(Frozen):
 
     @lazy
     def forecast(self) -> Array:
-        """Each row's y as predicted by the window that ends at the row before it in its group.
+        """Each row's y as predicted by the window that ends at its group's last earlier row.
 
-        It needs the row's X, but not its y.
+        A row of the same time, by `on` or a date index, is not earlier. A forecast needs the row's
+        X but not its y, and is NaN if the window cannot estimate it.
         """
         return self._predictions[:, solve.FORECAST]
 

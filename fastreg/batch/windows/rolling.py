@@ -1,5 +1,6 @@
 """Least squares in a window that ends at each row."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from ...data.columns import Array, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
 from ...data.keywords import takes_formula
+from ...data.order import check_order
+from ...engine.solution import least_squares
+from ...engine.source import Source
 from ...intake import to_single_source
 from ...models.gaps import warn_dropped
+from ...results.observed import index_of
 from .clock import DURATIONS, Clock, to_clock, to_length
 from .passes import Limits, Windows
 from .result import RollingFit
@@ -49,11 +54,13 @@ def rolling(
         Windows keep within a group. The groups' rows may be interleaved.
     on : dates, durations or numbers, or the name of such a column
         The rows' times, which must not fall within a group. For numbers, write lengths as "30i".
+        Without `on`, a date index must not fall either.
     min_periods : int
         Results are NaN for a window with fewer complete rows. The default is the window if that
         counts rows, and else the number of coefficients.
     half_life : a number of rows, or a length of time
-        A row's weight halves with each one that it lies before the window's end.
+        A row's weight halves with each one that it lies before the window's end. Faded weights
+        are not taken as precisions: `sigma`, `se` and `df_test` allow for them.
     progress : bool
         Whether to show a bar. By default one appears on a terminal after two seconds.
 
@@ -65,7 +72,7 @@ def rolling(
     >>> fit.coef[:, 1].round(6), fit.forecast.round(2)
     (array([nan, nan, 2. , 2.5, 3. ]), array([  nan,   nan,   nan,  7.  , 10.33]))
     """
-    source = to_single_source(X, y, intercept, weights, offset, "drop")
+    source = to_single_source(X, y, intercept, weights, offset, "drop", by=by, rolling=True)
     data = y if isinstance(X, str) else None
     groups = None if by is None else to_groups(by, data)
     clock = None if on is None else to_clock(on, data)
@@ -73,10 +80,24 @@ def rolling(
     limits = _to_limits(window, min_periods, half_life, clock, source.layout.p)
     if source.weights and np.fmin.reduce(source.weights.blocks[0][0], axis=None) < 0:
         raise_first_fault([source.weights], nan_allowed=True)
-    windows = Windows(source, groups, clock, limits)
+    dates = None if clock else check_order(index_of(source), "a window without on=", groups)
+    windows = Windows(source, groups, clock, dates, limits, _factor_columns(source))
     coef, tally = windows.run(solve.COEFFICIENTS, progress)
     _warn(tally, len(coef))
     return RollingFit(windows, coef, progress)
+
+
+def _factor_columns(source: Source) -> Array:
+    """Return which columns of X belong to a term with a factor and are not aliased in all rows."""
+    found = np.zeros(source.layout.p, bool)
+    if source.x.design:
+        recipe = source.x.design.recipe
+        for factors, term in zip(recipe.parsed.terms, recipe.terms, strict=True):
+            found[term.columns] = any(i in recipe.codings for i in factors)
+    if found.any():
+        with suppress(ValueError):  # An infinity spoils the whole fit, but only some windows.
+            found &= least_squares(source).kept
+    return found[source.intercept :]
 
 
 def _to_rows(argument: str, value: Any) -> int:

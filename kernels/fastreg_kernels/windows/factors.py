@@ -10,26 +10,21 @@ Every entry is a vector:
     MASS USED PRESENT | each mean's two halves | each row of U, with its D on the diagonal
     ╰────────────────── head ────────────────╯
 
+Its sampling `moments` may follow.
+
 One row is a head with no triangle. To take in something of no weight changes nothing, to the bit.
 """
 
-from ..jit import Floats, Record, routine, traced
-from ..jit.simd import Operand, Value, Variables, fma, loop, splat, when, where
-from ..jit.target import WIDTH
+from ..jit import Floats, routine, traced
+from ..jit.simd import Operand, Value, Variables, fma, lift, loop, splat, when, where
 from ..maths.exact import two_sum
+from .moments import add_residual, fade_moments, mix
+from .shape import LANES, Shape
 
-#: Rotations wait on their divisions, so vectors are two registers wide to keep the CPU busy.
-LANES = 2 * WIDTH
 #: The sum of the weights, the rows with a positive one, and those with no missing value.
 MASS, USED, PRESENT, MEANS = range(4)
 #: Sums of squares below this have no safe inverse, and count as zero.
 _TINY = 1e-290
-
-
-class Shape(Record):
-    columns: int  # the slopes and y
-    intercept: int  # without one, the means stay at zero
-    size: int  # floats in a factor
 
 
 def factor_entries(columns: int) -> int:
@@ -71,10 +66,18 @@ def fade(shape: Shape, factor: Floats, share: Value) -> None:
     for j in loop(0, shape.columns):
         row = triangle_row(shape, factor, j)
         row.store(j * LANES, row.load(j * LANES, LANES) * share)
+    with when(shape.moments != 0):
+        fade_moments(shape, factor, share)
 
 
-def rotate_in(shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value) -> None:
-    """Add a weighted row that is zero before column `first`. It is used up."""
+def rotate_in(
+    shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value,
+    joint: Floats, estimates: Value, own: Value,
+) -> None:  # fmt: skip
+    """Add a weighted row that is zero before column `first`. It is used up.
+
+    Its y is number `own` of so many `estimates` in `joint`. With a later number, it has no moments.
+    """
     left = Variables([weight])
     for j in loop(first, shape.columns):
         row, w = triangle_row(shape, factor, j), left[0]
@@ -90,14 +93,22 @@ def rotate_in(shape: Shape, factor: Floats, x: Floats, first: Operand, weight: V
                 u, value = row.load(k, LANES), x.load(k, LANES)
                 x.store(k, fma(-lead, u, value))
                 row.store(k, fma(sin, value, cos * u))
+            with when(own < estimates):
+                mix(shape, joint, estimates, j + 1, own, cos, sin, lead)
+    with when(own < estimates):
+        add_residual(shape, joint, estimates, own, left[0])
 
 
 @routine
 @traced
-def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats) -> None:
+def add_head(
+    shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats, joint: Floats,
+    estimates: int,
+) -> None:  # fmt: skip
     """Take in a row, or another factor's mass at its mean, with its weight times `share`.
 
-    `x` is workspace with a vector for each column.
+    `x` is workspace with a vector for each column. `joint` has the moments of so many `estimates`,
+    which may be none.
     """
     own, other = (
         factor.load(MASS * LANES, LANES),
@@ -119,16 +130,25 @@ def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Float
             high, low = (where(heavier, *pair) for pair in pairs)
             for half, part in enumerate(two_sum(high, fma(gap, step, low))):
                 factor.store((MEANS + 2 * j + half) * LANES, part)
-    rotate_in(shape, factor, x, 0, where(shape.intercept != 0, own * (other * inverse), other))
+    count = lift(estimates)
+    with when((count != 0) & (shape.intercept != 0)):
+        cos = where(other > 0.0, own * inverse, 1.0)
+        mix(shape, joint, count, 0, shape.columns, cos, other * inverse, 1.0)
+    weight = where(shape.intercept != 0, own * (other * inverse), other)
+    rotate_in(shape, factor, x, 0, weight, joint, count, shape.columns)
 
 
 @routine
 @traced
-def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats) -> None:
+def add_triangle(
+    shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, joint: Floats,
+    estimates: int,
+) -> None:  # fmt: skip
     """After `add_head`, take in the rest of another factor."""
     for j in loop(0, shape.columns):
         row = triangle_row(shape, other, j)
         x.store(j * LANES, splat(1.0, LANES))
         for k in loop(j + 1, shape.columns):
             x.store(k * LANES, row.load(k * LANES, LANES))
-        rotate_in(shape, factor, x, j, row.load(j * LANES, LANES) * share.load(0, LANES))
+        weight = row.load(j * LANES, LANES) * share.load(0, LANES)
+        rotate_in(shape, factor, x, j, weight, joint, lift(estimates), shape.columns + 1 + j)

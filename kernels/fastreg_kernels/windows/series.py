@@ -29,15 +29,16 @@ from ..jit.simd import (
 from ..maths.elementary import exp
 from ..maths.exact import two_sum
 from ..sparse.entries import look_up
-from .factors import LANES, MASS, MEANS, PRESENT, USED, Shape
+from .factors import MASS, MEANS, PRESENT, USED
+from .shape import LANES, Shape
 
 #: A column's KIND is its dtype's place in this.
 KINDS = (*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES if dtype.itemsize > 1))
 #: The KIND of a sparse block's column. ADDRESS is the block's description, and STRIDE the column.
 SPARSE = len(KINDS)
-# The integers that describe a column.
-ADDRESS, STRIDE, KIND = range(3)
-FIELDS = 3
+# The integers that describe a column. IS_FACTOR is for `null_space.blank_coefficients`.
+ADDRESS, STRIDE, KIND, IS_FACTOR = range(4)
+FIELDS = 4
 # `Series.numbers` starts with these: a time window's length, and the logarithm of the decay.
 SPAN, RATE = range(2)
 
@@ -47,6 +48,8 @@ class Rules(Record):
 
     groups: int
     grouped: int  # whether positions go through `order`
+    has_factors: int  # whether any column IS_FACTOR
+    timed: int  # whether there are `times`
     whole_times: int  # or else real ones
     window: int  # the most rows in one
     spanned: int  # whether it is also limited in time
@@ -118,6 +121,13 @@ def has_expired(rules: Rules, series: Series, now: int, earlier: int) -> Bool:
     """Whether a time window that ends at position `now` has lost an earlier one."""
     whole, real = _gaps(rules, series, now, earlier)  # type: ignore[arg-type]
     return where(rules.whole_times != 0, whole >= rules.ticks, real >= series.numbers[SPAN])
+
+
+@traced
+def is_tied(rules: Rules, series: Series, position: int) -> Bool:
+    """Return whether a position has the time of the one before it."""
+    whole, real = _gaps(rules, series, position, position - 1)  # type: ignore[arg-type]
+    return where(rules.whole_times != 0, whole == 0, real == 0.0)
 
 
 @traced

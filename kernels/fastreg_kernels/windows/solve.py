@@ -1,7 +1,8 @@
 """From a window's factor to its coefficients and statistics.
 
 With V = U⁻¹, the slopes are minus V's last column, and (XᵀWX)⁻¹ is V D⁻¹ Vᵀ. The rule for aliasing
-is that of `engine.rank`, but V is at hand here, so the length that it estimates is exact.
+is that of `engine.rank`, but V is at hand here, so the length that it estimates is exact. With
+faded weights, the covariance of the factor's estimates (see `moments`) takes the place of D⁻¹.
 """
 
 import math
@@ -14,6 +15,7 @@ from ..jit.simd import (
     Value,
     Variables,
     any_of,
+    at_least,
     fma,
     lift,
     loop,
@@ -23,8 +25,10 @@ from ..jit.simd import (
     where,
     zeros,
 )
-from .factors import LANES, MASS, PRESENT, USED, Shape, from_mean, mean, rotate_in, triangle_row
+from . import moments
+from .factors import MASS, PRESENT, USED, from_mean, mean, rotate_in, triangle_row
 from .series import Rules, Series
+from .shape import LANES, Shape
 from .work import Work
 
 # A window's verdict. The first two have coefficients.
@@ -35,23 +39,29 @@ COEFFICIENTS, STATISTICS, COVARIANCE, PREDICTIONS = range(4)
 # STATISTICS are these, and then the standard errors.
 VERDICT, N_OBS, RANK, SIGMA, R2 = range(5)
 MEASURES = 5
+# With `moments`, these follow the standard errors. The last is that of the total sum of squares.
+DF_RESID, DF_TEST, DF_TOTAL = range(3)
+FREEDOMS = 3
 # PREDICTIONS are these.
 FIT, RESIDUAL, FORECAST = range(3)
 
 #: Less than this is too near underflow to be trusted.
 _FAINT = 1e-250
+#: The same for a number that is squared.
+_FAINT_ROOT = 1e-140
 
 
-def _entry(shape: Shape, factor: Floats, i: Value, j: Operand) -> Value:
+def entry(shape: Shape, factor: Floats, i: Value, j: Operand) -> Value:
+    """Return entry (i, j) of a factor's triangle, for i ≤ j."""
     return triangle_row(shape, factor, i).load(j * LANES, LANES)
 
 
-def _explained(shape: Shape, factor: Floats, j: Value) -> Value:
+def explained(shape: Shape, factor: Floats, j: Value) -> Value:
     """The part of column j's sum of squares that lies along the columns before it."""
     squares = zeros(1, LANES)
     for i in loop(0, j):
-        u = _entry(shape, factor, i, j)
-        squares[0] = fma(_entry(shape, factor, i, i) * u, u, squares[0])
+        u = entry(shape, factor, i, j)
+        squares[0] = fma(entry(shape, factor, i, i) * u, u, squares[0])
     return squares[0]
 
 
@@ -60,7 +70,7 @@ def _measure_columns(shape: Shape, series: Series, work: Work) -> Value:
     window, finite = work.window, Variables([splat(0, LANES) == 0])
     for j in loop(0, shape.columns):
         centre = mean(window, j)[0]
-        squares = _explained(shape, window, j) + _entry(shape, window, j, j)
+        squares = explained(shape, window, j) + entry(shape, window, j, j)
         length = fma(window.load(MASS * LANES, LANES) * centre, centre, squares)
         finite[0] &= length < math.inf
         work.rounding.store(j * LANES, length * (series.tolerances[j] * series.tolerances[j]))
@@ -73,7 +83,7 @@ def _invert_column(shape: Shape, work: Work, j: Value) -> Value:
     for i in loop(0, j):
         row, value = triangle_row(shape, work.solved, i), zeros(1, LANES)
         for k in loop(i, j):
-            value[0] = fma(-row.load(k * LANES, LANES), _entry(shape, work.window, k, j), value[0])
+            value[0] = fma(-row.load(k * LANES, LANES), entry(shape, work.window, k, j), value[0])
         row.store(j * LANES, value[0])
         doubt[0] = fma(work.rounding.load(i * LANES, LANES) * value[0], value[0], doubt[0])
     return doubt[0]
@@ -86,18 +96,22 @@ def _remove(shape: Shape, work: Work, j: Value, kept: Value) -> None:
     for k in loop(j * LANES, shape.columns * LANES, LANES):
         work.x.store(k, row.load(k, LANES))
         row.store(k, where(kept, row.load(k, LANES), 0.0))
-    rotate_in(shape, work.window, work.x, j + 1, weight)
+    estimates = where(shape.moments != 0, shape.columns, 0)
+    rotate_in(shape, work.window, work.x, j + 1, weight, work.joint, estimates, j + 1)
 
 
 @routine
 @traced
 def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
-    """Fill `solved` with V, `inverse` with D⁻¹ or 0 for an aliased column, `rank` and `verdict`."""
+    """Fill `solved` with V, `inverse` with D⁻¹ or 0 for an aliased column, `rank` and `verdict`.
+
+    Any `moments` of the window must be in `joint`.
+    """
     window, slopes = work.window, shape.columns - 1
     finite, used = _measure_columns(shape, series, work), window.load(USED * LANES, LANES)
     rank = Variables([splat(lift(shape.intercept).cast("sitofp", F64), LANES)])
     for j in loop(0, shape.columns):
-        doubt, pivot = _invert_column(shape, work, j), _entry(shape, window, j, j)
+        doubt, pivot = _invert_column(shape, work, j), entry(shape, window, j, j)
         with when(j < slopes):
             kept = (pivot > doubt) & (pivot > _FAINT) & (rank[0] < used)
             rank[0] += where(kept, 1.0, 0.0)
@@ -118,11 +132,11 @@ def _defined(work: Work, value: Value) -> Value:
     return where(work.verdict.load(0, LANES) <= ALIASED, value, math.nan)
 
 
-def _along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], Value]) -> Value:
+def along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], Value]) -> Value:
     """Σ V[i, j]·term(i), over the slopes."""
     total = zeros(1, LANES)
     for i in loop(0, where(j < shape.columns - 1, j + 1, j)):
-        total[0] = fma(_entry(shape, work.solved, i, j), term(i), total[0])
+        total[0] = fma(entry(shape, work.solved, i, j), term(i), total[0])
     return total[0]
 
 
@@ -143,74 +157,128 @@ def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
         with when(c < shape.intercept):
             high, low = mean(work.window, y)
             value[0] = (
-                high + _along_slopes(shape, work, y, lambda i: mean(work.window, i)[0])
+                high + along_slopes(shape, work, y, lambda i: mean(work.window, i)[0])
             ) + low
         with when(c >= shape.intercept):
-            value[0] = 0.0 - _entry(shape, work.solved, c - shape.intercept, y)
+            value[0] = 0.0 - entry(shape, work.solved, c - shape.intercept, y)
         work.record.store(c * LANES, value[0] * _units(shape, series, work, c))
 
 
+def _df_resid(shape: Shape, work: Work) -> Value:
+    """Return the expected residual sum of squares for σ = 1."""
+    df = Variables([work.window.load(USED * LANES, LANES) - work.rank.load(0, LANES)])
+    with when(shape.moments != 0):
+        trace = work.joint.load(moments.TRACE * LANES, LANES)
+        df[0] = where((df[0] > 0.0) & (trace > _FAINT_ROOT), trace, 0.0)
+    return df[0]
+
+
 def _variance(shape: Shape, work: Work) -> Value:
-    """Scaled. NaN with no residual degrees of freedom."""
-    y, df = (
-        lift(shape.columns - 1),
-        work.window.load(USED * LANES, LANES) - work.rank.load(0, LANES),
-    )
-    return where(df > 0.0, _entry(shape, work.window, y, y) / df, math.nan)
+    """Return the scaled estimate of σ², or NaN with no residual degrees of freedom."""
+    y, df = lift(shape.columns - 1), _df_resid(shape, work)
+    return where(df > 0.0, entry(shape, work.window, y, y) / df, math.nan)
 
 
-def _load_intercept(shape: Shape, work: Work) -> None:
+def load_intercept(shape: Shape, work: Work) -> None:
     """Put the intercept's own row of V in `x`."""
     for j in loop(0, where(shape.intercept != 0, shape.columns - 1, 0)):
-        value = _along_slopes(shape, work, j, lambda i: mean(work.window, i)[0])
+        value = along_slopes(shape, work, j, lambda i: mean(work.window, i)[0])
         work.x.store(j * LANES, -value)
 
 
-def _covariance(shape: Shape, work: Work, a: Value, b: Value) -> Value:
-    """Of coefficients a ≤ b, for a variance of 1. It needs `_load_intercept`."""
+def pull(shape: Shape, work: Work, c: Value, j: Value) -> Value:
+    """Return coefficient c's entry in column j of V, from its diagonal on. See `load_intercept`."""
+    i = c - shape.intercept
+    return where(
+        i < 0, work.x.load(j * LANES, LANES), entry(shape, work.solved, where(i < 0, 0, i), j)
+    )
 
-    def pull(c: Value, j: Value) -> Value:
-        i = c - shape.intercept
-        return where(
-            i < 0, work.x.load(j * LANES, LANES), _entry(shape, work.solved, where(i < 0, 0, i), j)
-        )
 
+def _first_column(shape: Shape, c: Value) -> Value:
+    return where(c < shape.intercept, 0, c - shape.intercept)
+
+
+def inverse_entry(shape: Shape, work: Work, a: Value, b: Value) -> Value:
+    """Return the entry of (XᵀWX)⁻¹ for coefficients a ≤ b."""
     total = Variables(
         [where(b < shape.intercept, 1.0 / work.window.load(MASS * LANES, LANES), 0.0)]
     )
-    for j in loop(where(b < shape.intercept, 0, b - shape.intercept), shape.columns - 1):
-        total[0] = fma(pull(a, j) * work.inverse.load(j * LANES, LANES), pull(b, j), total[0])
+    for j in loop(_first_column(shape, b), shape.columns - 1):
+        weighted = pull(shape, work, a, j) * work.inverse.load(j * LANES, LANES)
+        total[0] = fma(weighted, pull(shape, work, b, j), total[0])
     return total[0]
+
+
+def _combine(shape: Shape, work: Work, c: Value, values: Floats) -> Value:
+    """Combine a value for each of the factor's estimates as coefficient c combines those."""
+    total = Variables([where(c < shape.intercept, values.load(0, LANES), 0.0)])
+    for j in loop(_first_column(shape, c), shape.columns - 1):
+        term = pull(shape, work, c, j) * values.load((j + 1) * LANES, LANES)
+        total[0] += where(work.inverse.load(j * LANES, LANES) > 0.0, term, 0.0)
+    return total[0]
+
+
+def _covariance_with(shape: Shape, work: Work, b: Value) -> Callable[[Value], Value]:
+    """Return what gives the covariance of a coefficient a ≤ b with b, for σ = 1."""
+    for i in loop(0, where(shape.moments != 0, shape.columns, 0)):
+        row = moments.joint_row(shape, work.joint, moments.COVARIANCE, i)
+        work.spread.store(i * LANES, _combine(shape, work, b, row))
+
+    def covariance(a: Value) -> Value:
+        value = zeros(1, LANES)
+        with when(shape.moments == 0):
+            value[0] = inverse_entry(shape, work, a, b)
+        with when(shape.moments != 0):
+            value[0] = _combine(shape, work, a, work.spread)
+        return value[0]
+
+    return covariance
+
+
+def _write_freedoms(shape: Shape, work: Work, record: Floats) -> None:
+    """Write the effective degrees of freedom, which are 0 for a window that has no fit."""
+    df = _df_resid(shape, work)
+    total = Variables([df])
+    for j in loop(0, shape.columns - 1):
+        row = moments.joint_row(shape, work.joint, moments.COVARIANCE, j + 1)
+        total[0] = fma(entry(shape, work.window, j, j), row.load((j + 1) * LANES, LANES), total[0])
+    test = at_least(df * df / work.joint.load(moments.TRACE_OF_SQUARE * LANES, LANES), 1.0)
+    known = (work.verdict.load(0, LANES) <= ALIASED) & (df > 0.0)
+    for place, value in ((DF_RESID, df), (DF_TEST, test), (DF_TOTAL, total[0])):
+        record.store(place * LANES, where(known, value, 0.0))
 
 
 @routine
 @traced
 def write_statistics(shape: Shape, series: Series, work: Work) -> None:
     y, deviation = lift(shape.columns - 1), sqrt(_variance(shape, work))
-    explained, rss = _explained(shape, work.window, y), _entry(shape, work.window, y, y)
+    gain, rss = explained(shape, work.window, y), entry(shape, work.window, y, y)
     measures = {
         VERDICT: work.verdict.load(0, LANES),
         N_OBS: work.window.load(USED * LANES, LANES),
         RANK: where(work.verdict.load(0, LANES) <= ALIASED, work.rank.load(0, LANES), 0.0),
         SIGMA: _defined(work, deviation / series.scales[y] / sqrt(series.scales[y + 2])),
-        R2: _defined(work, explained / (explained + rss)),
+        R2: _defined(work, gain / (gain + rss)),
     }
     for place, value in measures.items():
         work.record.store(place * LANES, value)
-    _load_intercept(shape, work)
+    load_intercept(shape, work)
     for c in loop(0, y + shape.intercept):
-        se = deviation * sqrt(_covariance(shape, work, c, c))
+        se = deviation * sqrt(_covariance_with(shape, work, c)(c))
         work.record.store((MEASURES + c) * LANES, se * _units(shape, series, work, c))
+    with when(shape.moments != 0):
+        _write_freedoms(shape, work, work.record + (MEASURES + y + shape.intercept) * LANES)
 
 
 @routine
 @traced
 def write_covariance(shape: Shape, series: Series, work: Work) -> None:
     p, variance = shape.columns - 1 + shape.intercept, _variance(shape, work)
-    _load_intercept(shape, work)
+    load_intercept(shape, work)
     for b in loop(0, p):
+        covariance = _covariance_with(shape, work, b)
         for a in loop(0, b + 1):
-            value = variance * _covariance(shape, work, a, b) * _units(shape, series, work, a)
+            value = variance * covariance(a) * _units(shape, series, work, a)
             value *= _units(shape, series, work, b)
             work.record.store((a * p + b) * LANES, value)
             work.record.store((b * p + a) * LANES, value)
@@ -221,7 +289,7 @@ def write_covariance(shape: Shape, series: Series, work: Work) -> None:
 def write_prediction(shape: Shape, series: Series, work: Work, ahead: bool) -> None:
     """For the rows in `row`: FIT and RESIDUAL or, if they are `ahead` of the window, FORECAST."""
     y, row, window = shape.columns - 1, work.row, work.window
-    change = -_along_slopes(shape, work, y, lambda i: from_mean(row, window, i))
+    change = -along_slopes(shape, work, y, lambda i: from_mean(row, window, i))
     (high, low), offset = mean(window, y), mean(row, y + 1)[0]
     fit = _defined(work, ((high + offset) + (change + low)) / series.scales[y])
     with when(ahead):

@@ -14,7 +14,9 @@ updates and one merge however long its window is.
 from ..jit import Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import any_of, largest, loop, vector, when, where
 from . import solve as s
-from .factors import LANES, PRESENT, Shape, duplicate, empty, fade
+from .factors import PRESENT, duplicate, empty, fade
+from .moments import load_moments
+from .null_space import blank_coefficients, blank_prediction, find_allowances, has_aliased
 from .ranges import add_rows, aim, fold_range, merge
 from .series import (
     Rules,
@@ -22,11 +24,13 @@ from .series import (
     decay,
     gather,
     has_expired,
+    is_tied,
     load_ints,
     prefetch_rows,
     read_rows,
     store_ints,
 )
+from .shape import LANES, Shape
 from .work import Work, divide
 
 #: A tally counts the windows with each verdict, and then the rows with a missing value.
@@ -163,26 +167,49 @@ def _emit(rules: Rules, series: Series, work: Work, first: int, end: int, out: F
 
 
 @routine
-def _look_ahead(rules: Rules, series: Series, work: Work) -> None:
-    """Move each lane's position on by one, if its group goes on."""
-    positions = _ints(work.positions)
+def _look_ahead(rules: Rules, series: Series, work: Work, tied: bool) -> bool:
+    """Move each lane on to the next row of its group, and return whether any has one.
+
+    That row must be `tied` in time with the lane's own or, if not, be later.
+    """
+    positions, found = _ints(work.positions), False
     for lane in range(LANES):
         following = positions[lane] + 1
-        if following == _ints(work.end)[lane]:
-            group = _group_of(rules, series, positions[lane])
-            following = following if following < series.starts[group + 1] else 0
-        positions[lane] = following if following > 0 else -1
+        wanted = following > 0
+        if wanted and following >= _ints(work.end)[lane]:
+            wanted = following < series.starts[_group_of(rules, series, following - 1) + 1]
+        if wanted and rules.timed:
+            wanted = is_tied(rules, series, following) == tied
+        positions[lane] = following if wanted else -1
+        found |= wanted
+    return found
+
+
+@routine
+def _predict(
+    shape: Shape, rules: Rules, series: Series, work: Work, ahead: bool, out: Floats
+) -> None:
+    """Write the output of the rows in `row`, as for `solve.write_prediction`."""
+    s.write_prediction(shape, series, work, ahead)
+    if has_aliased(work):
+        blank_prediction(shape, work, ahead)
+    first, end = (s.FORECAST, rules.width) if ahead else (0, s.FORECAST)
+    _emit(rules, series, work, first, end, out)
 
 
 @routine
 def _write(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+    """Write the windows' output. The last window of one time forecasts all rows of the next."""
+    aliased = has_aliased(work) and (rules.wanted == s.PREDICTIONS or rules.has_factors != 0)
+    if aliased:
+        find_allowances(shape, work)
     if rules.wanted == s.PREDICTIONS:
-        s.write_prediction(shape, series, work, False)
-        _emit(rules, series, work, 0, s.FORECAST, out)
-        _look_ahead(rules, series, work)
-        read_rows(shape, rules, series, work.positions, work.row)
-        s.write_prediction(shape, series, work, True)
-        _emit(rules, series, work, s.FORECAST, rules.width, out)
+        _predict(shape, rules, series, work, False, out)
+        more = _look_ahead(rules, series, work, False)
+        while more:
+            read_rows(shape, rules, series, work.positions, work.row)
+            _predict(shape, rules, series, work, True, out)
+            more = rules.timed != 0 and _look_ahead(rules, series, work, True)
         return
     if rules.wanted == s.COEFFICIENTS:
         s.write_coefficients(shape, series, work)
@@ -190,6 +217,8 @@ def _write(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) 
         s.write_statistics(shape, series, work)
     else:
         s.write_covariance(shape, series, work)
+    if aliased:
+        blank_coefficients(shape, rules, series, work)
     _emit(rules, series, work, 0, rules.width, out)
 
 
@@ -219,6 +248,8 @@ def roll(
             if back:
                 suffix = work.picked if back < 0 else work.suffixes + back * shape.size
                 merge(shape, work, work.window, suffix)
+            if shape.moments:
+                load_moments(shape, work.joint, work.window)
             s.solve(shape, rules, series, work)
             _add_to_tally(work, tally)
             _write(shape, rules, series, work, out)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from ..jit import Floats, routine, traced
-from .factors import LANES, Shape
+from .moments import JOINT_SIZE
 from .series import Rules
+from .shape import LANES, Shape
 
 #: Factors of room before the starts. The small vectors share the first few.
 _ROOMS = 12
@@ -25,6 +26,8 @@ class Work(NamedTuple):
     x: Floats
     rounding: Floats
     inverse: Floats
+    allowance: Floats  # see `null_space`
+    spread: Floats
     # The size of a factor, and `row` more.
     row: Floats
     prefix: Floats
@@ -34,10 +37,12 @@ class Work(NamedTuple):
     starts: Floats  # of each window in the stretch
     record: Floats  # a row's output
     suffixes: Floats  # a factor for each number of rows before `core`
+    joint: Floats  # see `moments`
 
 
 def work_size(shape: Shape, rules: Rules) -> int:
-    return (_ROOMS + rules.stretch + 1) * shape.size + (rules.stretch + rules.width + 1) * LANES
+    factors = _ROOMS + rules.stretch + 1 + (JOINT_SIZE if shape.moments else 0)
+    return factors * shape.size + (rules.stretch + rules.width + 1) * LANES
 
 
 @traced
@@ -50,8 +55,10 @@ def divide(shape: Shape, rules: Rules, memory: Floats) -> Work:
     at, size = _aligned(memory), shape.size
     starts = at + _ROOMS * size
     record = starts + rules.stretch * LANES
+    suffixes, second = record + rules.width * LANES, at + shape.columns * LANES
     return Work(
         at, at + LANES, at + 2 * LANES, at + 3 * LANES, at + 4 * LANES, at + 5 * LANES,
-        at + 6 * LANES, at + 2 * size, at + 3 * size, at + 4 * size, at + 5 * size, at + 8 * size,
-        at + 9 * size, at + 10 * size, at + 11 * size, starts, record, record + rules.width * LANES,
+        at + 6 * LANES, at + 2 * size, at + 3 * size, at + 4 * size, second + 3 * size,
+        second + 4 * size, at + 5 * size, at + 8 * size, at + 9 * size, at + 10 * size,
+        at + 11 * size, starts, record, suffixes, suffixes + (rules.stretch + 1) * size,
     )  # fmt: skip
