@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fastreg as fr
 from fastreg.data.groups import to_groups
 from fastreg.data.order import check_order
 
@@ -55,3 +56,17 @@ def test_order_within_groups_and_panels():
         check_order(panel[SHUFFLE], "lag", to_groups(firms[SHUFFLE]))
     with pytest.raises(ValueError, match="time order"):
         check_order(panel[SHUFFLE], "HAC", either_way=True)
+
+
+def test_autoregression_and_rolling_windows(rng):
+    data = pd.DataFrame(rng.normal(size=(12, 2)), DAYS, ["x", "y"])
+    for rows in (SHUFFLE, slice(None, None, -1)):
+        wrong = data.iloc[rows]
+        with pytest.raises(ValueError, match="ar needs the rows in time order"):
+            fr.ar(wrong.y, 1)
+        for arguments in (("y ~ x", wrong), (wrong.x.to_numpy(), wrong.y)):
+            with pytest.raises(ValueError, match="window without on= needs the rows in time order"):
+                fr.batch.rolling(*arguments, 4)
+            assert fr.batch.rolling(*arguments, 4, on=range(12)).ok[-1]
+    panel = data.set_axis(DAYS[:6].append(DAYS[:6]))
+    assert fr.batch.rolling("y ~ x", panel, 4, by=np.arange(12) // 6).ok.sum() == 6

@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fastreg_kernels.engine.layout import DROPPED
 
 from ...checks import LONGEST, check_choice, to_count, to_flag
 from ...data.columns import Array, Columns, to_vector
 from ...data.faults import raise_first_fault
+from ...data.order import check_order
 from ...engine.solution import least_squares
 from ...intake import to_single_source
 from ...results import sandwich
@@ -56,12 +58,13 @@ class AutoregressiveFit(LinearFit):
     def forecast(self, steps: int = 1, *, interval: bool = False, level: float = 0.95) -> Any:
         """The next values: an array or, with `interval`, a `Prediction`.
 
-        Its `se` is that of the forecast's error, with the coefficients taken as known.
+        Its `se` is that of the forecast's error: of the shocks to come and, by the delta method, of
+        the coefficients (Yamamoto 1976). A forecast that collinear lags leave open is NaN.
 
         >>> import fastreg as fr
         >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
         >>> fit.forecast(2, interval=True).upper.round(1)
-        array([10.9, 11.3])
+        array([11.8, 12.9])
         """
         from scipy.signal import lfilter, lfiltic
 
@@ -74,10 +77,21 @@ class AutoregressiveFit(LinearFit):
         constant = np.full(steps, self.coef[0] if len(self.coef) > self.order else 0.0)
         feedback = np.append(1.0, -self._slopes)
         path = lfilter([1.0], feedback, constant, zi=lfiltic([1.0], feedback, self._latest))[0]
+        lags = sliding_window_view(np.append(self._latest[::-1], path[:-1]), self.order)[:, ::-1]
+        if self.rank < len(self.coef):
+            path[np.logical_or.accumulate(np.isnan(self.predict(_nan_for_inf(lags))))] = np.nan
         if not interval:
             return path
         with quiet():
-            se = self.sigma * np.sqrt(np.cumsum(lfilter([1.0], feedback, np.eye(1, steps)[0]) ** 2))
+            response = lfilter([1.0], feedback, np.eye(1, steps)[0])  # to one shock
+            # The path's gradient is a multiple of a row of the design, whose `se` predict knows.
+            has_intercept = len(self.coef) > self.order
+            multiple = np.cumsum(response) if has_intercept else np.ones(steps)
+            multiple[multiple == 0] = np.finfo(float).eps
+            rows = lfilter([1.0], feedback, lags, axis=0) / multiple[:, None]
+            estimation = multiple * self.predict(_nan_for_inf(rows), interval="confidence").se
+            se = np.hypot(self.sigma * np.sqrt(np.cumsum(response**2)), estimation)
+            se[np.isnan(path)] = np.nan
             half = t_quantile(level, self.df_resid) * se
             return Prediction(path, se, path - half, path + half)
 
@@ -101,6 +115,11 @@ class AutoregressiveFit(LinearFit):
         return [*super()._measures(pick), "Stationary" if self.stationary else "NOT stationary"]
 
 
+def _nan_for_inf(lags: Array) -> Array:
+    """Return lags that `predict` takes, even where an explosive path has overflowed."""
+    return np.where(np.isinf(lags), np.nan, lags)
+
+
 def ar(
     series: Any,
     order: int,
@@ -114,6 +133,7 @@ def ar(
 
     `coef[0]` is the regression's intercept, and not the mean. With `missing="drop"`, a gap takes
     out its own row and the next `order`. `cov` and `lags` are those of `ols`, without clusters.
+    A date index must be in order.
 
     >>> import fastreg as fr
     >>> fit = fr.ar([1, 3, 7, 15, 31], 1)
@@ -125,6 +145,7 @@ def ar(
     check_choice("cov", cov, _COVARIANCES)
     if y.rows < (least := 2 * order + to_flag("intercept", intercept)):
         raise ValueError(f"order={order} needs at least {least} values, but series has {y.rows}")
+    check_order(y.index, "ar")
     values = y.blocks[0][0].reshape(-1)
     if not np.isfinite(values).all():
         raise_first_fault([y], nan_allowed=missing == "drop")
