@@ -3,17 +3,30 @@
 import copy
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastreg_kernels.batch.rows import pick_sparse, picker
 
-from ..data.columns import Array, Columns, as_table, check_aligned, real_array, to_columns
+from ..data.columns import (
+    Array,
+    Columns,
+    as_table,
+    check_aligned,
+    distinct_names,
+    real_array,
+    to_columns,
+)
+from ..data.frames import is_structured
 from ..data.groups import MOST_NAMES, Groups, to_groups
+from ..data.keys import key_list
+from ..data.outcomes import to_successes
 from ..data.sparse import Sparse
 from ..engine.source import DataChangedError
 from ..intake import check_options, to_source
+from .axes import Axes, check_labels, check_rows, row_index
 
 #: Values in a sparse matrix that a stack will take.
 _MOST_EXPANDED = 1 << 26
@@ -31,6 +44,8 @@ class Problems:
     ) -> None:
         self.parts = {name: part for name, part in parts.items() if part is not None}
         self.shape, self.count, self.groups = shape, math.prod(shape), groups
+        #: The labels of a stack.
+        self.axes: Axes = {}
         #: In the caller's arrays: of each problem in a stack, or of all the groups.
         self.rows = next(iter(self.parts.values())).rows
         # Views, since the caller could reshape its own arrays.
@@ -57,6 +72,20 @@ class Problems:
     @property
     def library(self) -> str | None:
         return next(filter(None, (part.library for part in self.parts.values())), None)
+
+    def label(self, axes: Axes) -> None:
+        """Keep the labels that `check_labels` found on a stack's arguments."""
+        self.axes, index = axes, row_index(axes)
+        for part in self.parts.values():
+            part.index = index
+
+    def check_aligned(self, others: Sequence[Any]) -> None:
+        """Raise unless more arguments, such as clusters, have these rows and their labels."""
+        if self.groups:
+            first, *rest = self.parts.values()
+            check_aligned(first, [*rest, *others])
+        else:
+            check_rows(next(iter(self.parts)), self.rows, others, self.axes)
 
     def first_column(self, name: str) -> int:
         """Among all that are read, or -1 if there is no such part."""
@@ -139,7 +168,7 @@ class Problems:
 
     def describe(self, b: int) -> str:
         if self.groups:
-            return f"group {self.groups.keys[b : b + 1].tolist()[0]!r}"
+            return f"group {key_list(self.groups.keys[b : b + 1])[0]!r}"
         return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
 
 
@@ -171,10 +200,17 @@ def to_array(argument: str, value: Any) -> Array:
                 "give fr.ols a y of several columns, or pass by="
             )
         return to_columns(argument, value).take(slice(None)).reshape(value.shape)
-    if isinstance(value, np.ndarray | list | tuple) or as_table(argument, value) is None:
+    if not _has_columns(argument, value):
         return real_array(argument, value)
     columns = to_columns(argument, value)
     return columns.take(slice(None)).reshape((-1,) if columns.flat else (columns.rows, -1))
+
+
+def _has_columns(argument: str, value: Any) -> bool:
+    """Return whether `value` is a table, a series or a structured array."""
+    if isinstance(value, np.ndarray | list | tuple):
+        return is_structured(value)
+    return as_table(argument, value) is not None
 
 
 def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Problems:
@@ -229,11 +265,18 @@ def _without_keys(X: Any, by: Any) -> Any:
     names = [by] if isinstance(by, str) else by if isinstance(by, list | tuple) else []
     if len(names) > MOST_NAMES or not all(isinstance(name, str) for name in names):
         return X
-    return X + "".join(f" - `{name}`" for name in names)
+    return type(X)(X + "".join(f" - `{name}`" for name in names))
 
 
 def linear_problems(
-    X: Any, y: Any, by: Any, intercept: Any, weights: Any, offset: Any, missing: Any
+    X: Any,
+    y: Any,
+    by: Any,
+    intercept: Any,
+    weights: Any,
+    offset: Any,
+    missing: Any,
+    binomial: bool = False,
 ) -> tuple[Problems, bool]:
     """For the models with a design. Also returns whether there is an intercept."""
     intercept = check_options(intercept, missing)
@@ -247,6 +290,8 @@ def linear_problems(
             missing,
             hopeful=True,
             in_memory="a batch",
+            by=by,
+            binomial=binomial,
         )
         assert source.y is not None
         if source.y.count != 1:
@@ -259,18 +304,23 @@ def linear_problems(
         return grouped(parts, by, source.x.table), source.intercept
     if isinstance(X, str):
         raise ValueError("by is needed with a formula, to say which rows belong to each fit")
-    design, response = to_array("X", X), to_column("y", y)
+    design, response = to_array("X", X), to_column("y", to_successes(y) if binomial else y)
     if response is None or not design.ndim:
         raise ValueError(f"{'X' if not design.ndim else 'y'} must be an array")
     rows = response.shape[-2]
-    if design.ndim == 1 or (design.shape == response.shape[:-1] and design.shape[-2] != rows):
+    flat = design.ndim == 1 or (design.shape == response.shape[:-1] and design.shape[-2] != rows)
+    if flat:
         design = design[..., None]
     if not design.shape[-1]:
         raise ValueError("X is empty: it has 0 columns")
     others = {"weights": to_column("weights", weights), "offset": to_column("offset", offset)}
     problems = stacked({"X": design, "y": response, **others})
-    if not isinstance(X, np.ndarray | list | tuple) and as_table("X", X) is not None:
-        columns, part = to_columns("X", X), problems.parts["X"]
-        if columns.count == part.count:
+    vectors = {"y": (y, "n"), "weights": (weights, "n"), "offset": (offset, "n")}
+    problems.label(check_labels({"X": (X, "n" if flat else "np"), **vectors}))
+    part = problems.parts["X"]
+    if _has_columns("X", X):
+        if (columns := to_columns("X", X)).count == part.count:
             part.names, part.library = columns.names, columns.library
+    elif "p" in problems.axes and (labels := problems.axes["p"].labels) is not None:
+        part.names = distinct_names("X", labels)
     return problems, intercept

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..checks import to_flag
 from ..data.columns import Array, as_table
+from ..data.keys import key_column
 from ..results import summary as text
 from ..results.frozen import quiet
 from ..results.influence import most_influential, to_top_count
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
     from .influence import BatchInfluence
 
 
-def _labels(fits: "BatchFit", problems: Array) -> dict[str, Array]:
+def _labels(fits: "BatchFit", problems: Array) -> dict[str, Any]:
     """The keys of some problems or, in a stack, their places along each axis."""
     if fits.keys is None:
         axes = ["fit"] if len(fits.shape) == 1 else [f"fit{i}" for i in range(len(fits.shape))]
         return dict(zip(axes, np.unravel_index(problems, fits.shape), strict=True))
     keys, names = fits.keys, fits._key_names
-    return {name: (keys[name] if len(names) > 1 else keys)[problems] for name in names}
+    fields = {name: keys[name] if len(names) > 1 else keys for name in names}
+    return {name: key_column(field, problems, fits._library) for name, field in fields.items()}
 
 
 def _table(fits: "BatchFit", problems: Array, columns: dict[str, Array]) -> Any:
@@ -33,9 +35,9 @@ def _table(fits: "BatchFit", problems: Array, columns: dict[str, Array]) -> Any:
         columns = {f"{own}_2" if own == name else own: values for own, values in columns.items()}
     plain: dict[str, Any] = {
         name: values.tolist() if values.dtype == object else values.flatten()
-        for name, values in (labels | columns).items()
+        for name, values in columns.items()
     }
-    return make_table(plain, fits._library)
+    return make_table(labels | plain, fits._library)
 
 
 def tidy(fits: "BatchFit", limits: bool, level: float, exponentiate: bool) -> Any:

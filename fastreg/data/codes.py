@@ -155,8 +155,11 @@ def _from_polars(series: Any) -> Labels | None:
         return _from_arrow(series.to_arrow(compat_level=pl.CompatLevel.newest()), False)
     if dtype == pl.String:
         series = series.cast(pl.Enum(series.unique().drop_nulls()))
+    elif str(dtype) in ("Int128", "UInt128"):  # which NumPy lacks
+        codes = series.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
+        return Labels(codes, series.drop_nulls().unique().sort().to_list(), False)
     elif not isinstance(dtype, pl.Enum | pl.Categorical):
-        whole = dtype.is_signed_integer() and dtype != pl.Int128 and not series.null_count()
+        whole = dtype.is_signed_integer() and not series.null_count()
         return _from_array(series.to_numpy()) if whole else None
     codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
     if isinstance(series.dtype, pl.Enum):

@@ -12,7 +12,7 @@ from fastreg_kernels.engine.readers import READABLE
 
 from ..checks import LONGEST, check_length
 from .design import Design
-from .frames import Arrays, plain_numbers
+from .frames import Arrays, axis_labels, is_row, is_structured, plain_numbers, unlabelled
 from .lazy import NeedsMemoryError, lazy_library
 from .sparse import Sparse, from_scipy
 
@@ -89,11 +89,16 @@ class Columns:
 
 
 def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -> Columns:
-    """Take in an argument. If it is a data frame, `select` picks its columns by name."""
+    """Take in an argument. If its columns have names, `select` picks from them.
+
+    A pandas series whose index holds all those names is then one row.
+    """
     if type(value) is np.ndarray and value.dtype in READABLE and 0 < value.ndim < 3:
         return Columns(argument, value)
     if isinstance(value, Columns):
         return value
+    if select is not None and is_row(value, select):
+        value = series_as_frame(value, select)
     if (numbers := plain_numbers(value)) and (
         select is None or list(map(str, numbers.labels)) == list(select)
     ):
@@ -119,10 +124,19 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         and (table := as_table(argument, value)) is not None
     ):
         return _from_table(argument, table, select)
+    if is_structured(value):
+        return _from_records(argument, np.atleast_1d(value), select)
     array = real_array(argument, value)
     if not 0 < array.ndim < 3:
         raise ValueError(f"{argument} must have one or two dimensions, but has shape {array.shape}")
+    if axes := axis_labels(value):
+        return _from_labelled(argument, array, [labels for _, labels in axes], select)
     return Columns(argument, array)
+
+
+def series_as_frame(series: Any, names: Sequence[str]) -> Any:
+    """Return a pandas series as one row if its index holds the `names`, and else as one column."""
+    return series.to_frame().T.infer_objects() if is_row(series, names) else series.to_frame()
 
 
 def to_vector(argument: str, value: Any) -> Columns:
@@ -190,6 +204,37 @@ def _from_numbers(argument: str, rows: int, numbers: Arrays) -> Columns:
     return columns
 
 
+def _places(argument: str, labels: Iterable[Any], select: Sequence[str]) -> list[int]:
+    """Return where each selected name is among the labels of an argument's columns."""
+    places = {name: j for j, name in enumerate(distinct_names(argument, labels))}
+    if absent := [name for name in select if name not in places]:
+        raise ValueError(f"{argument} lacks the columns {absent}")
+    return [places[name] for name in select]
+
+
+def _from_records(argument: str, records: Array, select: Sequence[str] | None) -> Columns:
+    """Take a structured array's fields as columns."""
+    fields = records.dtype.names or ()
+    names = fields if select is None else [fields[j] for j in _places(argument, fields, select)]
+    arrays = [real_array(f"column {name!r} of {argument}", records[name]) for name in names]
+    if any(array.ndim != 1 for array in arrays):
+        raise ValueError(f"{argument} must have one number in each field, not {records.dtype}")
+    return _from_numbers(argument, len(records), Arrays(arrays, names, None))
+
+
+def _from_labelled(
+    argument: str, array: Array, axes: list[Any], select: Sequence[str] | None
+) -> Columns:
+    """Take an array like xarray's, whose coordinates are its index and its columns' names."""
+    if array.ndim == 1 or axes[1] is None:
+        columns = Columns(argument, array)
+        columns.index = axes[0]
+        return columns
+    parts = [array] if select is None else [array[:, j] for j in _places(argument, axes[1], select)]
+    labels = axes[1] if select is None else select
+    return _from_numbers(argument, len(array), Arrays(parts, labels, None, axes[0]))
+
+
 def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Columns:
     import narwhals as nw
 
@@ -198,10 +243,7 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
     # Not the series' own names, in which pandas leaves NumPy's numbers, which print differently.
     labels = [table.name] if flat else table.columns
     if select is not None and not (flat and (table.name in (None, "") or len(select) > 1)):
-        by_name = dict(zip(distinct_names(argument, labels), series, strict=True))
-        if absent := [name for name in select if name not in by_name]:
-            raise ValueError(f"{argument} lacks the columns {absent}")
-        labels, series = list(select), [by_name[name] for name in select]
+        labels, series = list(select), [series[j] for j in _places(argument, labels, select)]
     places = [argument] if flat else [f"column {str(name)!r} of {argument}" for name in labels]
     arrays = [series_numbers(*pair) for pair in zip(places, series, strict=True)]
     numbers = Arrays(arrays, labels, table.implementation.value, nw.maybe_get_index(table), flat)
@@ -223,7 +265,7 @@ def series_numbers(place: str, series: Any) -> Array:
 
 def real_array(place: str, value: Any) -> Array:
     """An array that a reader takes, with NaN for masked entries and None."""
-    check_length(place, value)
+    check_length(place, value := unlabelled(value))
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
             value = np.ma.array(value)

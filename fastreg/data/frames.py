@@ -1,4 +1,4 @@
-"""Frames and series of plain numbers, read through their own libraries.
+"""Frames, series and labelled arrays, read through their own libraries.
 
 Narwhals takes any table, but spends 50 µs and more on each column: several small fits' worth.
 """
@@ -21,7 +21,7 @@ class Arrays(NamedTuple):
 
     arrays: list[Any]
     labels: Sequence[Any]
-    library: str
+    library: str | None
     index: Any = None
     flat: bool = False
 
@@ -91,3 +91,47 @@ def plain_numbers(value: Any) -> Arrays | None:
     kind: Any = type(value)
     read = _reader(kind)
     return read and read(value)
+
+
+def axis_labels(value: Any) -> list[tuple[Any, Any]]:
+    """Return the dimension's name and the pandas index of each axis, or None for what it lacks.
+
+    The list is empty unless `value` is a table, a pandas series or an array like xarray's.
+    """
+    if isinstance(value, np.ndarray | list | tuple | None):
+        return []
+    if hasattr(type(value), "axes"):
+        return [(None, labels) for labels in value.axes]
+    if hasattr(type(value), "columns"):
+        import pandas as pd
+
+        return [(None, None), (None, pd.Index(getattr(value, "column_names", value.columns)))]
+    indexes = getattr(value, "indexes", {})
+    return [(name, indexes.get(name)) for name in getattr(value, "dims", ())]
+
+
+def row_labels(value: Any) -> Any:
+    """Return the pandas index of the first axis of a series or an array like xarray's, or None."""
+    return next((labels for _, labels in axis_labels(value)), None)
+
+
+def unlabelled(value: Any) -> Any:
+    """Return the numbers in an array like xarray's or pint's, and any other value as it is."""
+    if hasattr(type(value), "dims") and hasattr(type(value), "data"):
+        value = value.data
+    return value.magnitude if hasattr(type(value), "magnitude") else value
+
+
+def is_structured(value: Any) -> bool:
+    """Return whether `value` is a NumPy vector with named fields, or one of its records."""
+    return isinstance(value, np.ndarray | np.void) and bool(value.dtype.names) and value.ndim < 2
+
+
+def is_row(value: Any, names: Sequence[str]) -> bool:
+    """Return whether `value` is a pandas series whose index holds all these names of variables."""
+    if not (names and hasattr(type(value), "iloc") and value.ndim == 1):
+        return False
+    if len(names) > 1:
+        return set(names) <= set(map(str, value.index))
+    # The index of a single column may well hold its name, if that is a number.
+    return bool(value.index.dtype.kind == "O" and names[0] in value.index)

@@ -9,7 +9,8 @@ from fastreg_kernels.engine.grouping import sort_by_code
 from ..checks import check_length
 from .codes import find_labels, is_signed
 from .columns import Array, as_table
-from .labels import factorise
+from .frames import is_structured
+from .labels import factorise, is_vector
 
 #: A longer list of strings holds keys, and not the names of columns.
 MOST_NAMES = 19
@@ -77,11 +78,9 @@ def _encode(labels: Any) -> _Codes:
     series = None if plain else as_table("by", labels)
     values, index, text = labels if plain else None, None, plain and labels.dtype.kind in "USO"
     if isinstance(series, nw.Series) and len(series):
-        index, text = (
-            nw.maybe_get_index(series),
-            series.dtype in (nw.String, nw.Categorical, nw.Enum),
-        )
-        if series.dtype.is_integer() and series.dtype not in (nw.Int128, nw.UInt128):
+        index = nw.maybe_get_index(series)
+        text = series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
+        if series.dtype.is_integer() and not text:
             values = None if series.null_count() else series.to_numpy()
     if text and (found := find_labels(labels if series is None else series.to_native())):
         places, distinct, _ = factorise("by", np.fromiter(found.levels, object), "", True)
@@ -136,15 +135,17 @@ def _ways(by: Any, data: Any) -> dict[str, Any]:
             f"by can name a column only with a formula; pass the keys, as in data[{by!r}]"
         )
     check_length("by", by)
+    if is_structured(by):
+        return {name: by[name] for name in by.dtype.names}
     ways: list[Any]
     if listed and all(isinstance(key, tuple) and len(key) == len(by[0]) for key in by):
         ways = [list(way) for way in zip(*by, strict=True)]
-    elif listed and np.ndim(by[0]) == 1:
+    elif listed and is_vector(by[0]):
         ways = list(by)
     elif isinstance(frame := as_table("by", by), nw.DataFrame):
         ways = list(frame.iter_columns())
     else:
-        ways = list(by.T) if isinstance(by, np.ndarray) and by.ndim == 2 else [by]
+        ways = list(by.T) if getattr(by, "ndim", 1) == 2 else [by]
     if not ways:
         raise ValueError("by has no keys")
     names = [str(getattr(way, "name", None) or "") for way in ways]

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import check_length
-from .codes import group_codes
+from .codes import find_labels, group_codes
 from .columns import Array, Columns, as_table
+from .frames import is_structured, row_labels, unlabelled
+from .keys import key_list, to_key
 
 
 class Grouping(NamedTuple):
@@ -32,23 +34,43 @@ def to_ways(clusters: Any) -> list[Any]:
     import narwhals as nw
 
     check_length("clusters", clusters)
-    if type(clusters) is np.ndarray and clusters.ndim == 1:
+    if is_structured(clusters):
+        clusters = [clusters[name] for name in clusters.dtype.names]
+    elif type(clusters) is np.ndarray and clusters.ndim == 1:
         return [clusters]
     if isinstance(clusters, str):
         raise ValueError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
-    if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and np.ndim(clusters[0]) == 1:
+    if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and is_vector(clusters[0]):
         ways = list(clusters)
     elif isinstance(table := as_table("clusters", clusters), nw.DataFrame):
         ways = [column.to_native() for column in table.iter_columns()]
     elif table is None:
-        # As objects, or NumPy would turn NaN among strings into the label "nan".
-        array = np.asanyarray(clusters, object if isinstance(clusters, list | tuple) else None)
+        array = _to_array(clusters) if row_labels(clusters) is None else clusters
         ways = list(array.T) if array.ndim == 2 and array.shape[1] <= 3 else [array]
     else:
         ways = [clusters]
     if not 1 <= len(ways) <= 2:
         raise ValueError(f"clusters must give one or two labels per row, not {len(ways)}")
     return ways
+
+
+def is_vector(value: Any) -> bool:
+    """Return whether `value` has one axis. `np.ndim` would convert a series to find that out."""
+    return len(np.shape(value)) == 1
+
+
+def _as_table(argument: str, labels: Any) -> Any:
+    """Return `as_table` of the labels, which may also be an Arrow array that has no chunks."""
+    if hasattr(labels, "__arrow_c_array__") and type(labels).__module__.startswith("pyarrow"):
+        import pyarrow as pa
+
+        labels = pa.chunked_array([labels]) if isinstance(labels, pa.Array) else labels
+    return as_table(argument, labels)
+
+
+def _to_array(labels: Any) -> Array:
+    """Return lists as objects, or NumPy would turn NaN among strings into the label "nan"."""
+    return np.asanyarray(unlabelled(labels), object if isinstance(labels, list | tuple) else None)
 
 
 def _look_up(clusters: Any, data: Any) -> Any:
@@ -66,14 +88,20 @@ def _look_up(clusters: Any, data: Any) -> Any:
 def _grouping(labels: Any) -> Grouping:
     native = labels.to_native() if hasattr(labels, "to_native") else labels
     if (codes := group_codes(native)) is not None:
-        return Grouping("clusters", len(codes), getattr(native, "axes", [None])[0], codes)
+        return Grouping("clusters", len(codes), row_labels(native), codes)
     codes, _, index = factorise("clusters", labels, "one or two labels", False)
     return Grouping("clusters", len(codes), index, codes)
 
 
 def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
-    """The sorted labels, and each row's place among them, which is NaN for a missing one."""
+    """Return the labels that occur, and each row's place among them or NaN for a missing one.
+
+    They are in a categorical's declared order, and otherwise sorted.
+    """
     codes, classes, index = factorise(argument, labels, "one label", True)
+    if declared := _declared_order(argument, labels):
+        order = np.argsort([declared[label] for label in key_list(classes)])
+        codes, classes = np.append(np.argsort(order), -1)[codes], classes[order]
     places = codes.astype(np.float32 if len(classes) < 1 << 24 else np.float64)
     places[codes < 0] = np.nan
     columns = Columns(argument, places)
@@ -88,21 +116,42 @@ def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
     return classes, columns
 
 
+def _declared_order(argument: str, labels: Any) -> dict[Any, int]:
+    """Return the place of each level of a categorical, or nothing if it has no declared order."""
+    import narwhals as nw
+
+    if isinstance(column := _as_table(argument, labels), nw.DataFrame):
+        column = column[:, 0]
+    if isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum):
+        found = find_labels(column.to_native())
+        levels = found.levels if found and found.declared else []
+    else:  # such as a bare pandas.Categorical
+        levels = getattr(getattr(labels, "dtype", None), "categories", [])
+    return {to_key(level): place for place, level in enumerate(levels)}
+
+
 def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Array, Array, Any]:
-    """Codes, the distinct labels, and any pandas index."""
+    """Return codes, the distinct labels, and any pandas index. A missing label has the code -1.
+
+    Labels that are sorted keep any time zone, as pandas timestamps.
+    """
     import narwhals as nw
     import pandas as pd
 
     check_length(argument, labels)
-    series, index = as_table(argument, labels), None
+    series, zone = _as_table(argument, labels), None
     absent: Array | None
     if isinstance(series, nw.DataFrame) and series.shape[1] == 1:
         series = series[:, 0]
     if isinstance(series, nw.Series):  # Nulls go first, or whole numbers would become floats.
         absent, index = series.is_null().to_numpy(), nw.maybe_get_index(series)
-        values = series.drop_nulls().to_numpy()
+        known, native = series.drop_nulls(), series.to_native()
+        zone = getattr(getattr(native, "dtype", None), "tz", None)
+        zone = zone or getattr(series.dtype, "time_zone", None)
+        wide = series.dtype in (nw.Int128, nw.UInt128)
+        values = np.fromiter(known.to_list(), object) if wide else known.to_numpy()
     else:
-        values = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+        values, index = np.asarray(_to_array(labels)), row_labels(labels)
         if values.shape[1:] not in ((), (1,)) or not values.ndim:
             raise ValueError(f"{argument} must give {amount} per row, but has shape {values.shape}")
         absent = np.ma.getmaskarray(labels).ravel() if np.ma.is_masked(labels) else None
@@ -115,7 +164,10 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
         raise TypeError(f"{argument} must hold labels that can be compared: {error}") from None
     if sort and found.dtype == object and len({type(label) for label in found}) == 1:
         plain = np.array(found.tolist())
-        found = plain if plain.ndim == 1 else found
+        rounded = plain.dtype.kind == "f" and isinstance(found[0], int)
+        found = plain if plain.ndim == 1 and not rounded else found
+    elif sort and zone and found.dtype.kind == "M":  # They are in UTC.
+        found = pd.DatetimeIndex(found, tz="UTC").tz_convert(zone).to_numpy(object)
     if absent is not None and absent.any():
         present, codes = codes, np.full(len(absent), -1)
         codes[~absent] = present

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...checks import check_length
 from ...data.columns import Array, as_table, real_array
+from ...data.frames import row_labels, unlabelled
 
 #: Nanoseconds in each of NumPy's units that has a fixed length.
 _TICKS: dict[str, Fraction | int] = {
@@ -20,6 +21,7 @@ _TICKS: dict[str, Fraction | int] = {
 }
 _SPELLINGS = {"min": "m", "d": "D", "w": "W"}
 _PART = r"(\d+(?:\.\d+)?)\s*([A-Za-z]+)\s*"
+_TOO_LONG = "on covers more than 2**63 of its units; use coarser ones"
 DURATIONS = (str, timedelta, np.timedelta64)
 
 
@@ -47,18 +49,28 @@ def to_clock(on: Any, data: Any) -> Clock:
     if np.ma.is_masked(on):
         raise ValueError(f"on has a missing value at row {np.ma.getmaskarray(on).argmax()}")
     series = None if isinstance(on, np.ndarray | list | tuple | range) else as_table("on", on)
-    index = None
+    index = row_labels(on)
     if isinstance(series, nw.Series):
-        on, index = series.to_numpy(), nw.maybe_get_index(series)
-    values = _to_numpy(on)
+        wide = series.dtype in (nw.Int128, nw.UInt128)
+        on, index = _from_zero(series) if wide else series.to_numpy(), nw.maybe_get_index(series)
+    values = _to_numpy(unlabelled(on))
     if values.ndim != 1:
         raise ValueError(f"on must have one value per row, but has shape {values.shape}")
     times, tick = _to_times(values)
     return Clock(times, tick, "on", len(times), index)
 
 
+def _from_zero(series: Any) -> Array:
+    """Return 128-bit integers, which NumPy lacks, as distances from the least."""
+    import narwhals as nw
+
+    if series.null_count() < len(series) and series.max() - series.min() >= 2**63 - 1:
+        raise ValueError(_TOO_LONG)
+    return np.asarray((series - series.sort(nulls_last=True)[:1]).cast(nw.Int64).to_numpy())
+
+
 def _to_numpy(on: Any) -> Array:
-    """Dates with a time zone become UTC."""
+    """Return the times as an array. Dates with a time zone become UTC, and periods their start."""
     import pandas as pd
 
     if isinstance(on, pd.DatetimeIndex):
@@ -72,6 +84,8 @@ def _to_numpy(on: Any) -> Array:
         kind = pd.api.types.infer_dtype(values)
         if kind.startswith("date"):
             return _to_numpy(pd.to_datetime(values, utc=True))
+        if kind == "period":
+            return pd.PeriodIndex(values).to_timestamp().to_numpy()
         if kind.startswith("timedelta"):
             return pd.to_timedelta(values).to_numpy()
     return values
@@ -95,7 +109,7 @@ def _to_times(values: Array) -> tuple[Array, Fraction | None]:
     if values.dtype.kind == "f":
         return np.ascontiguousarray(values, np.float64), tick
     if len(values) and int(values.max()) - int(values.min()) >= 2**63 - 1:
-        raise ValueError("on covers more than 2**63 of its units; use coarser ones")
+        raise ValueError(_TOO_LONG)
     return np.ascontiguousarray(values, np.int64), tick
 
 
