@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear import differences
+from fastreg_kernels.nonlinear import state as s
 
 from ..data.columns import Array
 from ..engine.marquardt import Marquardt
@@ -37,7 +38,7 @@ class Calls:
         point, model = fit.point, self._model
         if (key := point.tobytes()) != self._value_at:
             self._arguments = model.arguments(point)
-            self._views[0][...] = values = self._call(self._arguments)
+            self._views[0][...] = values = self._values(bool(fit.controls[s.REVIEWED]))
             self._value_at = key
             if values.itemsize < 8 and values.dtype.kind == "f":
                 self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
@@ -47,6 +48,15 @@ class Calls:
                 self._take_differences(fit)
             else:
                 self.columns[1:] = model.call_jac(self._x, point, self._rows).T
+
+    def _values(self, reviewing: bool) -> Array:
+        """Call the model. A review tries wild values, where an error only means "undefined"."""
+        try:
+            return self._call(self._arguments)
+        except (ArithmeticError, ValueError):
+            if not reviewing:
+                raise
+            return np.full(self._rows, np.nan)
 
     def _take_differences(self, fit: Marquardt) -> None:
         call, views, points, todo = self._call, self._views, self._points, self._todo

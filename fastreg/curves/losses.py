@@ -12,7 +12,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.counts import counts_rule
-from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID
+from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
 from ..data.columns import Array
 from ..engine.marquardt import Marquardt
@@ -20,6 +20,8 @@ from ..engine.reweighting import output, set_median_scale
 from .curve import MANY_ROWS, least_squares
 
 _MAX_ROUNDS = 200
+#: A fit whose scale is under this many times the rounding in y is all but exact.
+_REVIEW_SCALE = 1e6
 _SIZES = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
 
 
@@ -69,8 +71,23 @@ def robust(
             c[irls.SCALE] = share * scale + (1 - share) * c[irls.SCALE]
         else:
             outcome = EXHAUSTED
+    if max_steps and c[irls.SCALE] < _REVIEW_SCALE * least:
+        outcome = _review_exact_fit(fit, _REVIEW_SCALE * least, outcome)
     fit.controls[s.STEPS], fit.controls[s.FIRST_DECREMENT] = steps, first
     return EXHAUSTED if outcome == DONE and steps > max_steps else outcome
+
+
+def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
+    """Judge the parameters again, at a scale where the loss is quadratic over the review's moves.
+
+    The answer stays as it is. Returns the outcome, which the earlier review may have spoilt.
+    """
+    point, scale = fit.point.copy(), fit.rule_controls[irls.SCALE]
+    fit.rule_controls[irls.SCALE] = wide_scale
+    reviewed = least_squares(fit, 1e-13, 50)
+    fit.point[:], fit.rule_controls[irls.SCALE] = point, scale
+    least_squares(fit, 1.0, 0)
+    return DONE if (outcome, reviewed) == (STALLED, DONE) else outcome
 
 
 def _scale(fit: Marquardt, least: float) -> float:

@@ -272,7 +272,7 @@ def _result(
         None,
         names=found.curve.model.names,
         _formula=formula,
-        converged=found.outcome == DONE and rank > 0,
+        converged=found.outcome == DONE,
         n_iter=n_iter,
         _curve=found.curve,
         _weighted=weighted,

@@ -1,7 +1,8 @@
 """Curves in lanes, for as long as Levenberg–Marquardt would take full Gauss–Newton steps.
 
 The tests are those of `nonlinear.loop`, so a lane follows the path that a single fit would. Where
-that would damp or reject a step, or meet a bound, the lane leaves its problem PENDING.
+that would damp or reject a step, meet a bound or review a doubtful parameter, the lane leaves its
+problem PENDING.
 
 The tape's interpreter serves as it is: a column holds a vector for each point, and each scalar is
 a vector with a value for each lane. The columns are J, y, the tape's inputs and any weights.
@@ -31,7 +32,7 @@ from ..jit.simd import (
 )
 from ..jit.target import WIDTH
 from ..maths.elementary import log
-from ..nonlinear import counts
+from ..nonlinear import counts, review
 from ..nonlinear.interpreter import FIELDS, interpret
 from ..nonlinear.loop import COLLAPSE
 from . import job as j
@@ -171,10 +172,12 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     near = (now <= curves.near * objective + noise) & (expected <= curves.tol * objective + noise)
     alive &= (length <= 1.1 * radius) | stalled
     moves = alive & ~stalled & (~near | (length <= 1e-5 * sqrt(at_least(size, objective))))
-    inside = Variables([alive])
+    rounding = review.PER_NOISE * noise + review.PER_GRAIN * 5e-32 * size
+    resolution, inside = rounding + review.PER_OBJECTIVE * objective, Variables([alive])
     for k in loop(0, lanes.plan.p):
         point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])
         inside[0] &= (part(lanes, _LOWER)[k] < value) & (value < part(lanes, _UPPER)[k])
+        inside[0] &= ~(near | stalled) | (value * value > resolution * part(lanes, v.SPREAD)[k])
     done = inside[0] & (near | stalled)
     c[v.GOOD] = v.flag(done)
     with when(any_of(done)):

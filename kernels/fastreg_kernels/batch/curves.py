@@ -161,7 +161,7 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
         return
     objective, rank = max(controls[s.OBJECTIVE], 0.0), state[parts.RANK]
     variance = 1.0 if curves.poisson | curves.absolute else mean_square(layout, state, objective)
-    record(job, b, layout, state, state + layout.coef, 1, variance, (outcome == DONE) & (rank > 0))
+    record(job, b, layout, state, state + layout.coef, 1, variance, outcome == DONE)
     if rank < layout.p:
         _mark_unidentified(job, b, fit.machine)
     note(job, b, j.OBJECTIVE, objective)

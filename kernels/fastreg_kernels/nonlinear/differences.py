@@ -11,6 +11,7 @@ import math
 
 from ..engine.layout import Layout
 from ..engine.vectors import copy
+from ..irls import state as irls
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import at_least, fma, largest, loop, sqrt, total, vector, where, zeros
 from ..jit.target import WIDTH
@@ -102,6 +103,12 @@ def plan(
     ending = controls[s.EXPECTED] <= controls[s.NEAR] * controls[s.OBJECTIVE]
     notes[_SIZE] = _norm(rows, columns, 0.0, columns)
     spread = _norm(rows, columns, columns[rows // 2], columns)
+    if (controls[s.STEPS] != 0) & (state[s.total_at(layout) + irls.SIZE] == 0):
+        # y is zero, so the model is a residual. Its terms cancel, and it is they that are rounded.
+        for j in range(layout.p):
+            term = notes[HEAD + NOTES * j + _SLOPE] * abs(state[layout.coef + j])
+            if term < math.inf:
+                notes[_SIZE], spread = max(notes[_SIZE], term), max(spread, term)
     notes[_SPREAD] = spread if spread > 1e-6 * notes[_SIZE] else notes[_SIZE]
     for j in range(layout.p):
         own = notes + (HEAD + NOTES * j)
@@ -131,7 +138,9 @@ def review(
             own[_STEP], redo = step * 1e4, (width != 0) & (step < (1e-3 * abs(at) if at else 1e4))
         elif own[_SLOPE] < math.inf:
             own[_STEP] = _best_step(notes, own, at)
-            redo = not step / _WRONG < own[_STEP] < step * _WRONG
+            # If long and short steps each call for the other, the short one is the safer.
+            short = (own[_STEP] >= step * _WRONG) & (own[_TRIES] < 5)
+            redo = short | (not own[_STEP] > step / _WRONG)
         elif own[_WAY] < _BELOW:  # The step has left the model's domain.
             own[_WAY] += 1
         else:

@@ -2,7 +2,8 @@
 
 A FOLD pass gives the objective and [R, Qᵀr] at the point being tried. A TRY pass gives only the
 objective. If the fit is LAZY, that comes first unless the step is all but sure to be accepted. A
-point that is no better or not finite is rejected, and the trust region shrinks.
+point that is no better or not finite is rejected, and the trust region shrinks. Last comes the
+`review` of the point where the steps have stopped.
 """
 
 import math
@@ -16,6 +17,7 @@ from ..engine.vectors import copy
 from ..irls import state as irls
 from ..jit import Floats, Ints, kernel, routine
 from ..linear.factor import DONE, FOLD, measure_columns
+from . import review
 from . import state as s
 from .steps import run_scalars
 from .trust import decrement, propose
@@ -30,6 +32,9 @@ COLLAPSE = 1e-6
 #: When the trust region allows less than this share of the decrement, the metric is suspect.
 _CRAMPED = 1e-6
 _MAX_PROBES = 8
+#: A model whose terms all shrink towards a response of zero has got there at this share of its
+#: first decrement. It is tiny because a far start's can be huge: 1e102 in Brown's problem.
+_VANISHED = 1e-180
 
 
 @kernel
@@ -37,6 +42,8 @@ def launch(layout: Layout, state: Floats) -> int:
     """Begin at the point in `layout.coef`."""
     clear(state + (s.controls_at(layout) + s.OBJECTIVE), s.CONTROLS - s.OBJECTIVE)
     clear(state + s.vector_at(layout, s.METRIC), 2 * layout.p)
+    if state[s.controls_at(layout) + s.MAX_STEPS] > 0:  # With no steps, the last review stands.
+        clear(state + s.vector_at(layout, s.FAULTS), layout.p)
     run_scalars(layout, state)
     return FOLD
 
@@ -95,7 +102,7 @@ def _reject(layout: Layout, state: Floats, gain: float) -> int:
     rows = state[layout.factor + layout.counts + parts.USED]
     rounding = 1e8 * controls[s.NOISE] + controls[s.GRAIN]
     near = controls[s.DECREMENT] <= controls[s.OBJECTIVE] / rows + rounding
-    return _stop(layout, state, DONE if near else STALLED)
+    return _stop(layout, state, DONE if near or review.is_stationary(layout, state) else STALLED)
 
 
 @routine
@@ -118,7 +125,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
     objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
     if noise == 0:  # y is zero, so the model's own terms set the rounding.
-        noise = 5e-32 * max(size, 5e-32 * controls[s.FIRST_DECREMENT])
+        noise = max(5e-32 * size, _VANISHED * controls[s.FIRST_DECREMENT], 1e-290)
     controls[s.OBJECTIVE], controls[s.NOISE], controls[s.GRAIN] = objective, noise, 5e-32 * size
     controls[s.PROBED] += controls[s.PROBE] != 0
     controls[s.PROBE], controls[s.STEPS] = 0, controls[s.STEPS] + 1
@@ -152,6 +159,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
 @routine
 def _conclude(layout: Layout, state: Floats, work: Floats) -> None:
     """Find R's rank, so that the state serves as that of a linear fit to the Jacobian."""
+    review.mark_faults(layout, state)
     # Aliasing changes R, so the total keeps it whole.
     copy(
         layout.counts,
@@ -159,30 +167,48 @@ def _conclude(layout: Layout, state: Floats, work: Floats) -> None:
         state + layout.factor,
     )
     measure_columns(layout, state, layout.p)
-    for j in range(layout.p):
-        state[layout.tolerance + j] = state[s.controls_at(layout) + s.DEPENDENT]
-        state[layout.inverse + j] = 0.0
+    clear(state + layout.inverse, layout.p)
     find_rank(layout, state, work, True)
+
+
+@routine
+def _step(layout: Layout, state: Floats, finished: int, gain: float) -> int:
+    """Accept or reject the point that was tried, and return the next pass or a reason to stop."""
+    controls, objective = state + s.controls_at(layout), state[s.total_at(layout) + irls.LOSS]
+    first, predicted, slack = controls[s.STEPS] == 0, controls[s.PREDICTED], _slack(controls)
+    wanted = (0.5 if controls[s.PROBE] else 1e-4) * predicted
+    good = (objective < math.inf) & (first | (gain >= wanted - slack))
+    if good & (finished == TRY):
+        return FOLD
+    controls[s.TRIALS] += 1
+    exact = objective <= review.PER_NOISE * controls[s.NOISE]  # so no rate need come back
+    guard = (predicted > 1e-6 * controls[s.OBJECTIVE]) & (not exact)
+    if good and not _is_sound(layout, state, guard):
+        good, gain = False, -math.inf
+    if first & (not good):
+        return INVALID
+    stage = _accept(layout, state, gain) if good else _reject(layout, state, gain)
+    if (stage < DONE) & (controls[s.TRIALS] > 4 * controls[s.MAX_STEPS] + 100):
+        return _stop(layout, state, EXHAUSTED)
+    return stage
 
 
 @kernel
 def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     """Take in the pass that has `finished`, and return the next, or a reason to stop."""
     controls, objective = state + s.controls_at(layout), state[s.total_at(layout) + irls.LOSS]
-    first, predicted, slack = controls[s.STEPS] == 0, controls[s.PREDICTED], _slack(controls)
     gain = controls[s.OBJECTIVE] - objective if objective < math.inf else -math.inf
-    wanted = (0.5 if controls[s.PROBE] else 1e-4) * predicted
-    good = (objective < math.inf) & (first | (gain >= wanted - slack))
-    if good & (finished == TRY):
-        return FOLD
-    controls[s.TRIALS] += 1
-    if good and not _is_sound(layout, state, predicted > 1e-6 * controls[s.OBJECTIVE]):
-        good, gain = False, -math.inf
-    if first & (not good):
-        return INVALID
-    stage = _accept(layout, state, gain) if good else _reject(layout, state, gain)
-    if (stage < DONE) & (controls[s.TRIALS] > 4 * controls[s.MAX_STEPS] + 100):
-        stage = _stop(layout, state, EXHAUSTED)
+    if controls[s.REVIEWED]:
+        stage = TRY if review.advance(layout, state, gain) else int(controls[s.OUTCOME])
+    else:
+        stage = _step(layout, state, finished, gain)
+        if stage == INVALID:
+            return stage
+        if (stage >= DONE) & (controls[s.MAX_STEPS] > 0):
+            controls[s.OUTCOME], controls[s.PROBE] = stage, 0
+            stage = TRY if review.begin(layout, state) else int(controls[s.OUTCOME])
+    if (stage == DONE) & (controls[s.PLATEAU] != 0):
+        stage = STALLED
     run_scalars(layout, state)
     if stage >= DONE:
         _conclude(layout, state, work)

@@ -42,12 +42,21 @@ from ..jit import Int, traced
     TRIALS,
     PROBE,  # one more than the one parameter that is being moved, or 0
     PROBED,
-) = range(28)
-CONTROLS = 28
+    # The review of the point where it has stopped.
+    OUTCOME,
+    PLATEAU,  # the model has stopped responding to a parameter, short of a minimum
+    REVIEWED,  # one more than the parameter that is being moved up, minus that if down, or 0
+    BLOCKED,  # a bound has shortened the move
+    FORESEEN,  # how many of its moves have changed the objective as J predicts
+    UNFORESEEN,
+    RAISED,
+    CHANGED,
+) = range(36)
+CONTROLS = 36
 
-#: POINT and the bounds are in the caller's units, and the rest in the scaled ones.
-POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE = range(8)
-VECTORS = 8
+#: POINT, the bounds and ANSWER are in the caller's units, and the rest in the scaled ones.
+POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE, ANSWER, FAULTS = range(10)
+VECTORS = 10
 
 
 @traced

@@ -19,7 +19,7 @@ from . import state as s
 
 
 @routine
-def _solve(layout: Layout, state: Floats, damping: float) -> float:
+def solve_damped(layout: Layout, state: Floats, damping: float) -> float:
     """Set CHANGE to the u that is best after STEP, with zeros where PINNED.
 
     Returns what it would gain. The matrix's first entry is left as uᵀ(AᵀA + λI)⁻¹u.
@@ -70,15 +70,47 @@ def _solve(layout: Layout, state: Floats, damping: float) -> float:
 
 
 @routine
-def _pin(layout: Layout, state: Floats) -> None:
+def profile_direction(layout: Layout, state: Floats, j: int, length: float, least: float) -> bool:
+    """Set STEP to the furthest move in parameter j that changes the model by `length`.
+
+    That is along column j of (JᵀJ)⁻¹, from the factor that an undamped `solve_damped` has left.
+    Returns False, with no use for STEP, if the parameter would move by less than `least`.
+    """
+    p, metric = layout.p, state + s.vector_at(layout, s.METRIC)
+    t, u = state + (s.matrix_at(layout) + 2 * p * (p + 1)), state + s.vector_at(layout, s.STEP)
+    clear(u, p)
+    u[j], variance = 1.0 if t[j * (p + 2)] else 0.0, 0.0
+    for i in range(j, p):
+        row, solved = t + i * (p + 1), u[i]
+        variance += solved * solved * row[i]
+        add_multiple(p - 1 - i, u + (i + 1), -solved, row + (i + 1))
+        u[i] = solved * row[i]
+    if not length * math.sqrt(variance) > least * metric[j]:
+        return False
+    for back in range(p):
+        i = p - 1 - back
+        u[i] -= inner(back, t + (i * (p + 2) + 1), u + (i + 1))
+    for i in range(p):
+        u[i] = u[i] / math.sqrt(variance) * (length / metric[i]) if u[i] else 0.0
+    return True
+
+
+@routine
+def descent_slope(layout: Layout, state: Floats, j: int) -> float:
+    """Return entry j of Jᵀr: half the rate at which that parameter lowers the objective."""
+    r, slope = state + layout.factor, 0.0
+    for i in range(j + 1):
+        slope += r[i * layout.columns + j] * r[i * layout.columns + layout.p]
+    return slope
+
+
+@routine
+def pin(layout: Layout, state: Floats) -> None:
     """Start from no step. Pin what has no effect, is pressed against a bound or is not probed."""
-    p, r, probe = layout.p, state + layout.factor, state[s.controls_at(layout) + s.PROBE]
+    p, probe = layout.p, state[s.controls_at(layout) + s.PROBE]
     point = state + s.vector_at(layout, s.POINT)
     for j in range(p):
-        pull = 0.0
-        for i in range(j + 1):
-            pull += r[i * layout.columns + j] * r[i * layout.columns + p]
-        bound = point[(s.UPPER if pull > 0 else s.LOWER) * p + j]
+        bound = point[(s.UPPER if descent_slope(layout, state, j) > 0 else s.LOWER) * p + j]
         idle = (point[s.NORMS * p + j] == 0) | ((probe != 0) & (probe != j + 1))
         point[s.PINNED * p + j], point[s.STEP * p + j] = idle | (point[j] == bound), 0.0
 
@@ -86,8 +118,8 @@ def _pin(layout: Layout, state: Floats) -> None:
 @routine
 def decrement(layout: Layout, state: Floats) -> float:
     """What a Gauss–Newton step in the free parameters would gain."""
-    _pin(layout, state)
-    return _solve(layout, state, 0.0)
+    pin(layout, state)
+    return solve_damped(layout, state, 0.0)
 
 
 @routine
@@ -109,7 +141,7 @@ def _find_damping(layout: Layout, state: Floats, radius: float) -> float:
             damping = (
                 max(1e-3 * high, math.sqrt(low * high)) if high < math.inf else 1e3 * low + 1e-30
             )
-        _solve(layout, state, damping)
+        solve_damped(layout, state, damping)
     return damping
 
 
@@ -143,7 +175,7 @@ def propose(layout: Layout, state: Floats, solved: bool) -> None:
         if first < 0:
             break
         pinned[first] = 1
-        _solve(layout, state, damping)
+        solve_damped(layout, state, damping)
     gain, square = 0.0, 0.0
     for i in range(p):
         row = r + i * layout.columns

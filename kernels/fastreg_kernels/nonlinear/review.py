@@ -1,0 +1,212 @@
+"""Whether the point where a fit has stopped is a minimum, and which parameters it identifies.
+
+The rank of J alone cannot tell. When an amplitude is zero to within rounding, the column of its
+rate is tiny but independent of the others, and only the rate's units say how small is tiny. So a
+parameter is *doubtful* if setting it to zero would, to first order, change the objective by less
+than can be resolved. Either it is zero, or it has no effect. It is then moved each way by enough to
+be resolved. If it is identified, that is a short step, and the objective rises as J predicts. (This
+is the linearity check of Beale, 1960, on a confidence region as small as rounding allows.)
+
+An ordinary fit has no doubtful parameter, and takes no pass here.
+"""
+
+import math
+
+from ..engine.layout import Layout
+from ..engine.sweep import clear
+from ..engine.vectors import copy
+from ..jit import Floats, routine
+from ..linear.factor import DONE
+from . import state as s
+from .trust import descent_slope, pin, profile_direction, solve_damped
+
+#: The values of FAULTS. A COLLINEAR parameter's effect is that of others; an INERT one has lost its
+#: effect, though it has one at other values.
+IDENTIFIED, COLLINEAR, INERT = range(3)
+#: The least change in the objective that counts, as multiples of NOISE, GRAIN and itself.
+PER_NOISE, PER_GRAIN, PER_OBJECTIVE = 1e5, 100.0, 1e-10
+#: The last of those for a fit that has not converged, as one still creeping to saturation.
+_UNCONVERGED = 1e-6
+#: A parameter with no derivative at all is tried at zero and at this many times its value.
+_FAR = 1e12
+#: A step is negligible if it changes each parameter, or the residuals, by under this share.
+_NEGLIGIBLE = 3e-5
+
+
+@routine
+def _resolution(controls: Floats) -> float:
+    """Return the least change in the objective that tells two points apart."""
+    rounding = PER_NOISE * controls[s.NOISE] + PER_GRAIN * controls[s.GRAIN]
+    share = _UNCONVERGED if controls[s.OUTCOME] > DONE else PER_OBJECTIVE
+    return rounding + share * controls[s.OBJECTIVE]
+
+
+@routine
+def _scaled_size(layout: Layout, state: Floats, j: int) -> float:
+    """Return the absolute value of parameter j, in the units of R."""
+    scales = state + layout.scale
+    return abs(state[s.vector_at(layout, s.POINT) + j]) * (scales[layout.p] / scales[j])
+
+
+@routine
+def _is_faint(layout: Layout, state: Floats, j: int) -> bool:
+    """Say whether parameter j is doubtful even with the others held."""
+    effect = state[s.vector_at(layout, s.NORMS) + j] * _scaled_size(layout, state, j)
+    return effect * effect <= _resolution(state + s.controls_at(layout))
+
+
+@routine
+def is_stationary(layout: Layout, state: Floats) -> bool:
+    """Say whether a fit that no step improves is at a minimum, though J may be singular there.
+
+    These are MINPACK's tests (Moré, Garbow and Hillstrom, 1980): the residuals are orthogonal to
+    each column of J, and the trust region has shrunk to nothing. The second fails in a valley
+    that falls for ever. Faint columns are left to the review.
+    """
+    controls, stationary = state + s.controls_at(layout), True
+    norms, step = state + s.vector_at(layout, s.NORMS), state + s.vector_at(layout, s.STEP)
+    for j in range(layout.p):
+        if (state[s.vector_at(layout, s.PINNED) + j] != 0) or _is_faint(layout, state, j):
+            continue
+        reach = max(_scaled_size(layout, state, j), math.sqrt(controls[s.OBJECTIVE]) / norms[j])
+        stationary &= (descent_slope(layout, state, j) / norms[j]) ** 2 <= _resolution(controls)
+        stationary &= abs(step[j]) <= _NEGLIGIBLE * reach
+    return stationary
+
+
+@routine
+def _factorise(layout: Layout, state: Floats) -> None:
+    """Prepare for `profile_direction`, holding the parameters that are known to be at fault."""
+    pinned, faults = state + s.vector_at(layout, s.PINNED), state + s.vector_at(layout, s.FAULTS)
+    pin(layout, state)
+    for j in range(layout.p):
+        pinned[j] += faults[j]
+    solve_damped(layout, state, 0.0)
+
+
+@routine
+def _aim(layout: Layout, state: Floats, j: int) -> bool:
+    """Say whether parameter j is doubtful and, if so, set STEP to the move that tests it."""
+    step, norm = state + s.vector_at(layout, s.STEP), state[s.vector_at(layout, s.NORMS) + j]
+    length = math.sqrt(_resolution(state + s.controls_at(layout)))
+    size, pinned = _scaled_size(layout, state, j), state[s.vector_at(layout, s.PINNED) + j] != 0
+    if state[s.vector_at(layout, s.FAULTS) + j] or (pinned & (size == 0) & (norm > 0)):
+        return False
+    if _is_faint(layout, state, j):
+        clear(step, layout.p)
+        step[j] = length / norm
+        return True
+    return profile_direction(layout, state, j, length, size)
+
+
+@routine
+def _move(layout: Layout, state: Floats, j: int, sign: float) -> None:
+    """Set the point to try, one STEP up or down, with what J predicts that it will gain."""
+    p, controls, scales = layout.p, state + s.controls_at(layout), state + layout.scale
+    point, trial = state + s.vector_at(layout, s.POINT), state + layout.coef
+    step, taken = point + s.STEP * p, point + s.CHANGE * p
+    controls[s.BLOCKED] = 0
+    for i in range(p):
+        wanted = point[i] + sign * step[i] * (scales[i] / scales[p])
+        if (i == j) & (not abs(wanted) < math.inf):
+            wanted = sign if point[j] == 0 else _FAR * point[j] * (sign > 0)
+        trial[i] = min(max(wanted, point[s.LOWER * p + i]), point[s.UPPER * p + i])
+        taken[i] = (trial[i] - point[i]) * (scales[p] / scales[i])
+        controls[s.BLOCKED] += trial[i] != wanted
+    linear, square = 0.0, 0.0
+    for i in range(p):
+        row, moved = state + (layout.factor + i * layout.columns), 0.0
+        for later in range(i, p):
+            moved += row[later] * taken[later]
+        linear, square = linear + 2 * moved * row[p], square + moved * moved
+    controls[s.PREDICTED], controls[s.LENGTH] = linear - square, abs(linear) + square
+
+
+@routine
+def _next(layout: Layout, state: Floats, last: int) -> bool:
+    """Begin on the next doubtful parameter, from `last` downwards. False if there is none."""
+    controls = state + s.controls_at(layout)
+    _factorise(layout, state)
+    for back in range(last + 1):
+        if _aim(layout, state, last - back):
+            clear(controls + s.FORESEEN, s.CHANGED + 1 - s.FORESEEN)
+            controls[s.REVIEWED] = last - back + 1
+            _move(layout, state, last - back, 1.0)
+            return True
+    controls[s.REVIEWED] = 0
+    copy(layout.p, state + layout.coef, state + s.vector_at(layout, s.ANSWER))
+    return False
+
+
+@routine
+def begin(layout: Layout, state: Floats) -> bool:
+    """Start the review of a fit that has stopped, and say whether it needs a pass."""
+    controls, norms = state + s.controls_at(layout), state + s.vector_at(layout, s.NORMS)
+    copy(layout.p, state + s.vector_at(layout, s.ANSWER), state + layout.coef)
+    copy(layout.p, state + s.vector_at(layout, s.METRIC), norms)
+    if controls[s.OBJECTIVE] <= PER_NOISE * controls[s.NOISE]:  # No point could be better.
+        controls[s.OUTCOME] = DONE
+    controls[s.PLATEAU] = controls[s.OBJECTIVE] > _resolution(controls)
+    for j in range(layout.p):  # Unless it fits exactly, a model must respond to something.
+        controls[s.PLATEAU] *= norms[j] == 0
+    return _next(layout, state, layout.p - 1)
+
+
+@routine
+def _judge(layout: Layout, state: Floats, j: int) -> None:
+    """Record what the two moves of parameter j have shown."""
+    p, controls = layout.p, state + s.controls_at(layout)
+    point, norms = state + s.vector_at(layout, s.POINT), state + s.vector_at(layout, s.NORMS)
+    step, faults = point + s.STEP * p, point + s.FAULTS * p
+    exact = controls[s.OBJECTIVE] <= _resolution(controls)
+    if norms[j] == 0:  # It may be absent from the model, or multiplied by a zero.
+        plateau = controls[s.CHANGED] > (controls[s.RAISED] if point[j] == 0 else 0.0)
+        faults[j] = INERT if exact | (controls[s.CHANGED] > 0) else COLLINEAR
+    elif (controls[s.FORESEEN] > 0) & (controls[s.UNFORESEEN] == 0):
+        return
+    elif _is_faint(layout, state, j):
+        plateau, faults[j] = controls[s.RAISED] < 2, INERT
+    else:  # As in a linear model, the last column in a dependence is the one to go.
+        plateau, last = False, j
+        for i in range(j + 1, p):
+            if abs(step[i]) * norms[i] > 1e-3 * abs(step[j]) * norms[j]:
+                last = i
+        faults[last] = COLLINEAR
+    controls[s.PLATEAU] += plateau & (not exact)
+    if norms[j]:  # The fit's last step was not checked, and may be long in this direction.
+        copy(p, point + s.ANSWER * p, point)
+
+
+@routine
+def advance(layout: Layout, state: Floats, gain: float) -> bool:
+    """Take in what a move has gained, and say whether the review needs another pass."""
+    controls = state + s.controls_at(layout)
+    j, defined = abs(int(controls[s.REVIEWED])) - 1, gain > -math.inf
+    least = 0.01 * _resolution(controls)
+    if defined & (controls[s.BLOCKED] == 0):
+        foreseen = abs(gain - controls[s.PREDICTED]) < 0.75 * controls[s.LENGTH]
+        controls[s.FORESEEN if foreseen else s.UNFORESEEN] += 1
+    changed = defined & (abs(gain) > least)
+    controls[s.CHANGED] += changed
+    if state[s.vector_at(layout, s.NORMS) + j] == 0:
+        controls[s.RAISED] += changed & (gain < 0)
+    else:  # A bound or the edge of the model's domain holds a parameter as a rise does.
+        controls[s.RAISED] += (gain < -least) | (state[s.vector_at(layout, s.CHANGE) + j] == 0)
+    if controls[s.REVIEWED] > 0:
+        controls[s.REVIEWED] = -controls[s.REVIEWED]
+        _move(layout, state, j, -1.0)
+        return True
+    _judge(layout, state, j)
+    return _next(layout, state, j - 1)
+
+
+@routine
+def mark_faults(layout: Layout, state: Floats) -> None:
+    """Clear the columns of R that are INERT, and set tolerances that alias every faulty one."""
+    faults = state + s.vector_at(layout, s.FAULTS)
+    for j in range(layout.p):
+        state[layout.tolerance + j] = (
+            1e30 if faults[j] else state[s.controls_at(layout) + s.DEPENDENT]
+        )
+        for i in range(j + 1 if faults[j] == INERT else 0):
+            state[layout.factor + i * layout.columns + j] = 0.0
