@@ -17,9 +17,9 @@ from ..jit.simd import at_least, fma, largest, loop, sqrt, total, vector, where,
 from ..jit.target import WIDTH
 from . import state as s
 
-# Notes: these three for the model, then the rest for each parameter. All start as zero but EPSILON.
-EPSILON, _SIZE, _SPREAD = range(3)
-HEAD = 3
+# Notes: these four for the model, then the rest for each parameter. All start as zero but EPSILON.
+EPSILON, _SIZE, _SPREAD, _WIDEST = range(4)
+HEAD = 4
 _SLOPE, _STEP, _WAY, _TRIES = range(4)
 NOTES = 4
 _CENTRAL, _ABOVE, _BELOW = range(3)
@@ -109,7 +109,11 @@ def plan(
             term = notes[HEAD + NOTES * j + _SLOPE] * abs(state[layout.coef + j])
             if term < math.inf:
                 notes[_SIZE], spread = max(notes[_SIZE], term), max(spread, term)
-    notes[_SPREAD] = spread if spread > 1e-6 * notes[_SIZE] else notes[_SIZE]
+    notes[_WIDEST] = max(notes[_WIDEST], spread)
+    if spread <= 1e-6 * notes[_SIZE]:  # It is on a high baseline, or else it has gone flat.
+        visible = notes[_WIDEST] > 1e4 * notes[EPSILON] * notes[_SIZE]
+        spread = min(notes[_WIDEST], notes[_SIZE]) if visible else notes[_SIZE]
+    notes[_SPREAD] = spread
     for j in range(layout.p):
         own = notes + (HEAD + NOTES * j)
         own[_WAY], own[_TRIES] = _CENTRAL if ill & ending else _ABOVE, 0
