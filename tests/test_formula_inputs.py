@@ -192,6 +192,7 @@ def test_text_where_numbers_are_needed():
     for formula, options in [("y ~ x", {}), ("x ~ 1", {"weights": "y"})]:
         with pytest.raises(TypeError, match=r"'y'.*'\?'"):
             fr.ols(formula, data, **options)
+    assert len(fr.ols("y ~ k.astype(str)", make()).coef) == 3
     with pytest.warns(fr.MissingDataWarning):
         assert fr.ols("x ~ pd.to_numeric(y, errors='coerce')", data).n_obs == 3
 
@@ -243,6 +244,10 @@ def test_dates_in_any_storage():
         fit = fr.ols("y ~ I(day == cutoff) + I(day.dt.month > 2)", {"y": y, "day": day})
         assert_allclose(fit.coef, solve(y[1:], second, third))
         assert np.isnan(fit.predict({"day": [None]})).all()
+    dated = {"y": y, "day": pd.Series(pd.to_datetime(days)).dt.tz_localize("Asia/Tokyo")}
+    fit = fr.ols("y ~ C(day, Treatment('2024-02-01'))", dated)
+    assert_allclose(fit.predict({"day": "2024-02-01"}), y[1:][second].mean())
+    assert_allclose(fr.ols("y ~ I(day.dt.date == cutoff)", dated).coef, solve(y[1:], second))
     periods = pd.DataFrame({"y": y, "month": pd.PeriodIndex(pd.to_datetime(days), freq="M")})
     assert fr.ols("y ~ C(month)", periods).names[1] == "C(month)[T.2024-02]"
     assert_allclose(fr.ols("y ~ C(month.dt.month)", periods).coef, solve(y[1:], second, third))

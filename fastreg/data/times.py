@@ -1,6 +1,7 @@
 """Dates, durations and periods of any library, as pandas holds them."""
 
 import datetime
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
@@ -45,5 +46,20 @@ def as_in_fit(times: pd.Series, dtype: Any) -> pd.Series:
 
 
 def as_timestamp(value: Any) -> Any:
-    """Return a `datetime.date` as its midnight, since pandas finds it equal to no date at all."""
+    """Return a `datetime.date`, or a series of them, as midnights, which pandas can compare."""
+    if isinstance(value, pd.Series) and value.dtype == object:
+        return pd.to_datetime(value) if pd.api.types.infer_dtype(value) == "date" else value
     return pd.Timestamp(value) if type(value) is datetime.date else value
+
+
+def like(example: Any, value: Any) -> Any:
+    """Return a value such as "2024-03-01" as the same kind of time as `example`, if both allow."""
+    with suppress(ValueError):
+        if isinstance(example, pd.Timestamp) and isinstance(
+            value, str | datetime.date | np.datetime64
+        ):
+            time = pd.Timestamp(value)
+            return time if time.tz else time.tz_localize(example.tz)
+        if isinstance(example, pd.Period) and isinstance(value, str):
+            return pd.Period(value, example.freq)
+    return value

@@ -8,4 +8,4 @@ stateful transforms. Columns are read, evaluated and coded here, the same way fo
 
 
 class Binomial(str):
-    """The formula of a binomial model, in which `cbind` holds successes and failures."""
+    """The formula of a binomial model, whose response may be `cbind` of counts, or two levels."""

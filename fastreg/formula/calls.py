@@ -13,7 +13,7 @@ from pandas.api.typing import SeriesGroupBy
 
 from ..data.columns import Array
 from ..data.times import TO_NUMBERS, as_timestamp, is_time
-from ..data.variables import nan_rows
+from ..data.variables import nan_rows, once
 from .bases import QUICKER
 from .dependence import depends_on_order, take, treats_rows_alone
 from .expressions import LAGS
@@ -92,7 +92,9 @@ class Calls:
         if not self.has_rows(result) and not (type(result) is list and len(result) == self.rows):
             return self.without_rows(number, call, result)
         # A categorical's levels may come from other rows, and a list does not show that it has any.
-        hidden = type(result) is list or getattr(result, "dtype", None) == "category"
+        hidden = type(result) is list or isinstance(
+            getattr(result, "dtype", None), pd.CategoricalDtype
+        )
         if hidden and call.name not in LAGS:
             self._holders[id(result)] = result, call
         return self.with_rows(number, call, result)
@@ -126,12 +128,15 @@ class Calls:
         self.results[number] = result
         return result
 
+    @once
+    def _index(self) -> pd.RangeIndex:
+        return pd.RangeIndex(self.rows)
+
     def has_rows(self, value: Any) -> bool:
         """Return whether an array or a pandas object has a value for each row, in their order."""
         if not isinstance(value, (*ARRAYS, pd.DataFrame)) or value.shape[:1] != (self.rows,):
             return False
-        indexed = isinstance(value, pd.Series | pd.DataFrame)
-        if indexed and not value.index.equals(pd.RangeIndex(self.rows)):
+        if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(self._index):
             return False
         return not any(value is constant for constant in self.constants)
 

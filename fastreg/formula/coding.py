@@ -4,11 +4,12 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from ..data.columns import Array
 from ..data.text import check_not_numbers
-from ..data.times import as_timestamp
+from ..data.times import like
 from ..data.variables import Labels
 from .evaluation import Categories
 from .limits import check_identifier, check_size
@@ -56,6 +57,8 @@ class Coding:
             contrasts = contrasts()
         if not isinstance(contrasts, Contrasts):
             contrasts = CustomContrasts(contrasts)
+        if type(contrasts) is TreatmentContrasts:
+            contrasts = TreatmentContrasts(like(levels[0], contrasts.base))
         fields = contrasts.get_coding_column_names(levels, reduced_rank=True)
         pattern = contrasts.get_factor_format(levels, reduced_rank=True)
         before, _, after = pattern.format(name=self.label, field="\0").rpartition("\0")
@@ -71,7 +74,10 @@ class Coding:
     def places(self, labels: Labels, missing: Array | None) -> Array:
         """The position of each of a column's levels among ours, and then -1 for the code -1."""
         known = {level: i for i, level in enumerate(self.levels)}
-        places = np.array([*map(known.get, labels.levels, repeat(-1)), -1], np.int32)
+        given = labels.levels
+        if isinstance(self.levels[0], pd.Timestamp | pd.Period):
+            given = [like(self.levels[0], level) for level in given]
+        places = np.array([*map(known.get, given, repeat(-1)), -1], np.int32)
         unknown = places[:-1] < 0
         if unknown.any() and (unseen := unknown & used_levels(labels, missing)).any():
             listed = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
@@ -98,10 +104,9 @@ def levels_in_order(label: str, value: Categories, missing: Array | None) -> lis
     labels = value.labels
     levels = [labels.levels[i] for i in np.flatnonzero(used_levels(labels, missing)).tolist()]
     if value.levels is not None:
-        present, listed = (
-            set(levels),
-            dict.fromkeys(map(as_timestamp, _to_list(label, value.levels))),
-        )
+        example = levels[0] if levels else None
+        listed = dict.fromkeys(like(example, level) for level in _to_list(label, value.levels))
+        present = set(levels)
         if stray := [level for level in levels if level not in listed]:
             raise ValueError(f"the term {label!r} has the value {stray[0]!r}, not in its levels")
         return [level for level in listed if level in present]

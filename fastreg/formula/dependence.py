@@ -21,7 +21,9 @@ _SPREAD = 14
 
 def take(values: Any, rows: Array) -> Any:
     """Return some rows of an array, a list or a pandas object, numbered from 0 again."""
-    if isinstance(values, pd.Series | pd.DataFrame):
+    if isinstance(values, pd.Series):
+        return pd.Series(values.array[rows], dtype=values.dtype, name=values.name, copy=False)
+    if isinstance(values, pd.DataFrame):
         return values.take(rows).reset_index(drop=True)
     return [values[row] for row in rows] if isinstance(values, list) else values[rows]
 
@@ -32,9 +34,11 @@ def same_values(first: Any, second: Any) -> bool:
     if a.shape != b.shape:
         return False
     if a.dtype.kind == "f" and b.dtype.kind in "biuf":
+        if (a == b).all():
+            return True
         tolerance = float(np.finfo(a.dtype).eps) ** 0.6
         floor = 1e-3 * tolerance * np.abs(a[np.isfinite(a)]).max(initial=0)
-        return np.array_equal(a, b) or np.allclose(a, b, tolerance, floor, equal_nan=True)
+        return np.allclose(a, b, tolerance, floor, equal_nan=True)
     known = ~np.asarray(pd.isna(a))
     return np.array_equal(known, ~np.asarray(pd.isna(b))) and bool(np.all(a[known] == b[known]))
 
@@ -58,8 +62,8 @@ def treats_rows_alone(compute: Compute, whole: Any) -> bool:
     if len(whole) < 2:
         return True
     heights = _heights(whole)
-    spread = np.linspace(0, len(whole) - 1, _SPREAD).astype(np.intp)
-    rows = np.unique([*spread, heights.argmin(), heights.argmax()])
+    spread = (i * (len(whole) - 1) // (_SPREAD - 1) for i in range(_SPREAD))
+    rows = np.array(sorted({*spread, int(heights.argmin()), int(heights.argmax())}))
     rows = rows[np.argsort(heights[rows], kind="stable")]
     samples = rows[: len(rows) // 2], rows[len(rows) // 2 :], rows[-1:]
     return all(agrees(compute, whole, np.sort(sample)[::-1]) for sample in samples)

@@ -39,7 +39,7 @@ class Categories(NamedTuple):
     contrasts: Any = None
     #: The only levels allowed, in order, if the formula lists them.
     levels: Any = None
-    #: Whether C() asked for a factor. If not, the text may be numbers that were misread.
+    #: Whether the term asked for a factor. If not, the text may be numbers that were misread.
     requested: bool = False
 
 
@@ -90,6 +90,8 @@ class Evaluator:
         value = self._result(label, result, labelled)
         if isinstance(value, Categories) and all(v.kind != "number" for v in variables):
             value = value._replace(labels=_as_integers(value.labels))
+        if isinstance(value, Categories) and all(v.kind != "text" for v in variables):
+            value = value._replace(requested=True)  # as by x.astype(str)
         if not expression.handles_missing:
             for variable in variables:
                 value = _carry_faults(value, variable)
@@ -124,7 +126,7 @@ class Evaluator:
                         f"categories that were declared: {known[:12].tolist()}"
                     )
         except Exception as error:
-            _check_text(inputs)
+            _check_text(scope[key] for key in columns)
             raise _failure(user, error) from error
         if expression.is_arithmetic:  # Text is repeated by * and joined by +.
             _check_text(inputs)
@@ -236,7 +238,7 @@ def _failure(user: str, error: Exception) -> Exception:
     return kind(f"cannot evaluate {user}: {cause}")
 
 
-def _check_text(inputs: list[Any]) -> None:
+def _check_text(inputs: Iterable[Any]) -> None:
     """Raise if an input to arithmetic is text that should have been read as numbers."""
     for item in inputs:
         if isinstance(item, Variable) and item.kind == "text" and not item.labels.declared:

@@ -57,6 +57,11 @@ class Recipe:
         names = [name for name, role in pairs if self.memory.origins.get((name, role)) == "rows"]
         return list(dict.fromkeys([*names, self.offset] if isinstance(self.offset, str) else names))
 
+    @property
+    def is_lagged(self) -> bool:
+        """Whether a prediction needs the neighbouring new rows."""
+        return any(part.is_lagged for part in (*self.parsed.factors, *self.parsed.offsets))
+
     def design(self, values: Sequence[Value], rows: int, missing: Array | None) -> Design:
         """`values` are those of the factors. If any has categories, `missing` must be known."""
         axes: dict[tuple[int, bool], Axis] = {}
