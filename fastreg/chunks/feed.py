@@ -59,7 +59,21 @@ class RowsChangedError(DataChangedError):
     def __str__(self) -> str:
         return (
             f"the data have changed: {self.args[0]} does not have the rows that it had on an "
-            "earlier pass. The source must give the same rows in the same order each time"
+            "earlier pass. The source must give the same rows in the same order each time, so "
+            "sort a lazy query by a unique key after a join or a group-by"
+        )
+
+
+class RowOrderError(ValueError):
+    """An argument's rows come in no fixed order, so they cannot be matched with another's."""
+
+    @classmethod
+    def of(cls, argument: str) -> "RowOrderError":
+        return cls(
+            f"{argument} comes from a lazy query whose row order can change each time it runs, as "
+            "after a join, a group-by or a shuffle, so its rows would not match those of the other "
+            "arguments. Use a formula, with every variable as a column of that one query, or "
+            "collect the query, or sort it by a unique key and seed anything random"
         )
 
 

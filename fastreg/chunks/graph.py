@@ -11,19 +11,23 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import dask
 import dask.array as da
+import dask.multiprocessing
+import dask.threaded
 import numpy as np
-from dask.base import get_scheduler, persist
+from dask.base import get_scheduler, persist, tokenize
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.task_spec import Alias, DataNode, TaskRef
 from dask.task_spec import Task as Node
 
 from ..data.lazy import lazy_library
-from ..pool import thread_count, threads
+from ..pool import chosen_threads, thread_count, threads
 from ..progress import Progress
-from .feed import HEAD, Chunk, Feed, Job, Parts, Place, Task, Together, visit
+from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowOrderError, Task, Together, visit
 from .parts import cut, join, length
+from .shuffles import find_shuffles, reversed_tasks, share_reordering
 
 #: Results that one task merges.
 _BRANCHES = 8
@@ -70,6 +74,13 @@ def _splice(spans: list[tuple[int, int]], *parts: Any) -> Any:
     return join([cut(part, *span) for part, span in zip(parts, spans, strict=True)])
 
 
+def _digest(part: Any) -> str:
+    """Return a hash of the values in order, which does not depend on their layout in memory."""
+    import pandas as pd
+
+    return tokenize(pd.util.hash_pandas_object(pd.DataFrame(part), index=False).to_numpy())
+
+
 def _listed(*values: Any) -> list[Any]:
     return list(values)
 
@@ -91,18 +102,25 @@ class Graph(Feed):
         self.keys: dict[str, list[Any]] = {}
         self._lengths: dict[str, list[int] | None] = {}
         self._lead = next(name for name, value in arguments.items() if lazy_library(value))
-        for name, value in arguments.items():
-            self._add(name, value[columns] if columns and not self.keys else value)
+        if columns:
+            arguments = arguments | {self._lead: arguments[self._lead][columns]}
+        optimise = len(arguments) == 1 or not share_reordering(
+            filter(lazy_library, arguments.values())
+        )
+        self._check_order(
+            {name: self._add(name, value, optimise) for name, value in arguments.items()}
+        )
         #: Arguments in memory, which are cut here so that no task gets more than its own rows.
         self._resident = {k: value for k, value in arguments.items() if not lazy_library(value)}
         counts = {len(keys) for keys in self.keys.values()}
         if self._resident or len(counts) > 1 or None not in self._lengths.values():
             self._align()
 
-    def _add(self, name: str, value: Any) -> None:
+    def _add(self, name: str, value: Any, optimise: bool) -> set[Any]:
+        """Add an argument's tasks to the graph, and return the keys of the shuffles among them."""
         if not lazy_library(value):
             self.keys[name], self._lengths[name] = [], [length(value)]
-            return
+            return set()
         lengths = None
         if isinstance(value, da.Array):
             if not 0 < value.ndim < 3:
@@ -116,13 +134,28 @@ class Graph(Feed):
             # Unoptimised, so that a y that is computed from X shares its tasks.
             partitions = list(value.to_delayed(optimize_graph=False).ravel())
         elif hasattr(value, "npartitions") and hasattr(value, "divisions"):
-            partitions = value.to_delayed()
+            partitions = value.to_delayed(optimize_graph=optimise)
         else:
             raise TypeError(f"{name} must be a Dask array or frame, not {type(value).__name__}")
         for key, node in partitions[0].dask.items():
             # A frame's aliases may not know their own keys, which breaks the fusing of arrays.
             self.graph[key] = Alias(key, node.target) if isinstance(node, Alias) else node
         self.keys[name], self._lengths[name] = [part.key for part in partitions], lengths
+        return find_shuffles(partitions[0].dask)
+
+    def _check_order(self, shuffles: dict[str, set[Any]]) -> None:
+        """Refuse an argument whose row order depends on a shuffle that the others do not share.
+
+        It does not if reversing the shuffled rows changes nothing, as after a sort by a unique key.
+        """
+        shared = set.intersection(*shuffles.values())
+        for argument, keys in shuffles.items():
+            if own := keys - shared:
+                name, parts = _new_name("rows"), enumerate(self.keys[argument])
+                nodes = {(name, i): Node((name, i), _digest, TaskRef(part)) for i, part in parts}
+                usual = self._compute(nodes, list(nodes))
+                if usual != self._compute(nodes | reversed_tasks(self.graph, own), list(nodes)):
+                    raise RowOrderError.of(argument)
 
     def _align(self) -> None:
         """Cut every argument as the first is. Unknown lengths cost a pass."""
@@ -185,7 +218,7 @@ class Graph(Feed):
 
     def _compute(self, nodes: dict[Any, Any], keys: list[Any]) -> list[Any]:
         with self._placing_absent_columns():
-            return self._delay(nodes, keys).compute(num_workers=thread_count())
+            return self._delay(nodes, keys).compute(**_workers())
 
     @contextmanager
     def _placing_absent_columns(self) -> Iterator[None]:
@@ -197,7 +230,9 @@ class Graph(Feed):
             for number, part in enumerate(self.keys[self._lead] if absent else ()):
                 key = _new_name("length")
                 try:
-                    self._delay({key: Node(key, length, TaskRef(part))}, [key]).compute()
+                    self._delay({key: Node(key, length, TaskRef(part))}, [key]).compute(
+                        **_workers()
+                    )
                 except KeyError:
                     raise ValueError(
                         f"the schema changes: column {absent[0]!r} is absent from chunk {number}"
@@ -251,7 +286,7 @@ class Graph(Feed):
         with self._placing_absent_columns(), Progress(self.progress, len(visits), "chunk") as bar:
             # Only local schedulers call back. A cluster shows its progress on its dashboard.
             counter = Callback(posttask=lambda key, *_: bar.update(key in visits))
-            options: dict[str, Any] = {"num_workers": thread_count()}
+            options = _workers()
             if not _is_distributed():
                 options["callbacks"] = [*Callback.active, counter._callback]
             if kept:
@@ -279,7 +314,18 @@ class Graph(Feed):
     def call(self, task: Task, kept: Any) -> Any:
         key = _new_name("sample")
         node = Node(key, partial(_alone, task), TaskRef(kept.key))
-        return Delayed(key, {**kept.dask, key: node}).compute()
+        return Delayed(key, {**kept.dask, key: node}).compute(**_workers())
+
+
+def _workers() -> dict[str, Any]:
+    """Return the option that sizes Dask's local pool, unless the user has supplied an executor.
+
+    Dask's own `num_workers` replaces our default, and `threads` can only lower it.
+    """
+    if get_scheduler(cls=Delayed) not in (dask.threaded.get, dask.multiprocessing.get):
+        return {}
+    limits = filter(None, (dask.config.get("num_workers", None), chosen_threads()))
+    return {"num_workers": min(limits, default=thread_count())}
 
 
 def _is_distributed() -> bool:

@@ -9,7 +9,7 @@ from ..data.lazy import lazy_library, unwrapped
 from ..engine.arrays import array_source, with_groupings
 from ..engine.source import Source
 from .feed import Feed, Parts
-from .parts import sliceable
+from .parts import sliceable, without_index
 from .scan import Build, Scan
 from .source import ChunkedSource
 from .stream import Stream
@@ -37,7 +37,7 @@ def to_feed(arguments: Parts, columns: list[Any] | None, progress: Any) -> tuple
     head = feed.head()
     if not head:
         raise ValueError(f"{next(iter(arguments))} is empty: it has 0 rows")
-    return feed, head
+    return feed, {name: without_index(part) for name, part in head.items()}
 
 
 def cluster_arguments(clusters: Any) -> Parts:
@@ -90,6 +90,7 @@ def to_chunked_source(
     missing: str | None,
     clusters: Any,
     progress: Any,
+    binomial: bool = False,
 ) -> ChunkedSource:
     others = {"weights": weights, "offset": offset, **cluster_arguments(clusters)}
     build: Build
@@ -104,9 +105,12 @@ def to_chunked_source(
     feed, head = to_feed({"X": X, "y": y, **others}, None, progress)
     # These have no series, so a table of one column stands for one.
     flat = lazy_library(y) in ("polars", "pyarrow")
-    source = ChunkedSource(
-        Scan(feed, partial(_from_arrays, intercept, missing == "drop", flat), head)
-    )
+    build = partial(_from_arrays, intercept, missing == "drop", flat)
+    if binomial:
+        from .levels import for_binomial
+
+        build = for_binomial(feed, head, build)
+    source = ChunkedSource(Scan(feed, build, head))
     if clusters is None and not any(map(lazy_library, (X, y, weights, offset))):
         # Mapped files can also be read in place, as reports and plots do.
         whole = array_source(X, y, intercept, weights, offset, missing == "drop")

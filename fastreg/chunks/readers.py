@@ -43,7 +43,9 @@ def batches(value: Any, columns: list[Any] | None, rows: int) -> Iterator[Any]:
         case "polars":
             yield from _from_polars(value if columns is None else value.select(columns), rows)
         case "pyarrow":
-            yield from _from_dataset(value, columns or value.schema.names, rows)
+            from .arrow import read_dataset
+
+            yield from read_dataset(value, columns or value.schema.names, rows)
         case _:
             for start in range(0, length(value), rows):
                 batch = cut(value, start, min(start + rows, length(value)))
@@ -72,100 +74,7 @@ def _from_polars(frame: Any, rows: int) -> Iterator[Any]:
     import polars as pl
 
     try:
-        yield from frame.collect_batches(chunk_size=rows)
+        yield from frame.collect_batches(chunk_size=rows, engine="streaming")
     except pl.exceptions.PolarsError as error:
         # It reads ahead, so the fault need not be in the chunk that the message will name.
         raise ValueError(f"Polars could not read these rows or later ones: {error}") from error
-
-
-def _from_dataset(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
-    """File by file, since a scan of them all reads far ahead of a slow reader."""
-    import pyarrow as pa
-    import pyarrow.dataset as ds
-
-    options = {"columns": columns, "batch_size": rows, "batch_readahead": 1}
-    try:
-        fragments = dataset.get_fragments()
-    except ValueError:  # A filtered data set does not show them.
-        fragments = None
-
-    def scans() -> Iterator[Any]:
-        if fragments is None:
-            yield dataset.to_batches(fragment_readahead=1, **options)
-        for fragment in fragments or ():
-            _check_schema(fragment, dataset.schema, columns)
-            if isinstance(fragment, ds.ParquetFileFragment):
-                yield _from_parquet(fragment, dataset.schema, columns, rows)
-            else:
-                yield fragment.to_batches(dataset.schema, **options)
-
-    try:
-        for scan in scans():
-            for batch in scan:
-                yield pa.Table.from_batches([batch])
-    except pa.ArrowException as error:
-        raise ValueError(f"Arrow could not read the data: {error}") from error
-
-
-def _from_parquet(fragment: Any, schema: Any, columns: list[str], rows: int) -> Iterator[Any]:
-    """Page by page. The data set's own scanner would hold several whole row groups."""
-    import pyarrow as pa
-    import pyarrow.dataset as ds
-    import pyarrow.parquet as pq
-
-    wanted = pa.schema([schema.field(name) for name in columns], schema.metadata)
-    keys, present = (
-        ds.get_partition_keys(fragment.partition_expression),
-        set(fragment.physical_schema.names),
-    )
-    stored = [name for name in columns if name in present]
-    groups = [group.id for group in fragment.row_groups]
-    # A page that is larger than the buffer skips a copy. A remote file needs few requests instead.
-    buffer = 1 << 13 if getattr(fragment.filesystem, "type_name", "local") == "local" else 1 << 20
-    with (
-        fragment.open() as file,
-        pq.ParquetFile(
-            file, metadata=fragment.metadata, buffer_size=buffer, pre_buffer=False
-        ) as own,
-    ):
-        for batch in own.iter_batches(rows, groups, stored) if groups else ():
-            if batch.schema.equals(wanted, check_metadata=True):
-                yield batch
-                continue
-            arrays = [
-                batch[name] if name in present else pa.repeat(keys[name], batch.num_rows)
-                for name in columns
-            ]
-            yield pa.RecordBatch.from_arrays(arrays, schema=wanted)  # which casts them
-
-
-def _check_schema(fragment: Any, schema: Any, columns: list[str]) -> None:
-    """Arrow would fill an absent column with nulls, and turn numbers to text or round them."""
-    import pyarrow.dataset as ds
-
-    own, path = fragment.physical_schema, getattr(fragment, "path", "a fragment")
-    if own.equals(schema):
-        return
-    present = set(own.names)
-    for name in columns:
-        if name in present:
-            found, wanted = own.field(name).type, schema.field(name).type
-            if not _converts(found, wanted):
-                raise ValueError(
-                    f"the schema changes: column {name!r} is {found} in {path}, not {wanted}"
-                )
-        elif name not in ds.get_partition_keys(fragment.partition_expression):
-            raise ValueError(f"the schema changes: column {name!r} is absent from {path}")
-
-
-def _converts(found: Any, wanted: Any) -> bool:
-    """Whether the values keep their meaning. Arrow itself refuses a fraction as an integer."""
-    from pyarrow import types
-
-    found, wanted = (t.value_type if types.is_dictionary(t) else t for t in (found, wanted))
-    if found == wanted or types.is_null(found):
-        return True
-    if types.is_floating(found) and types.is_floating(wanted):
-        return bool(found.bit_width <= wanted.bit_width)
-    numbers = all(types.is_integer(t) or types.is_floating(t) for t in (found, wanted))
-    return numbers or all("string" in str(t) for t in (found, wanted))

@@ -13,6 +13,7 @@ from ..pool import await_exit
 from ..progress import Progress
 from .feed import HEAD, Feed, Parts, Place, RowsChangedError, Task, naming, visit
 from .parts import cut, join, length
+from .queries import joint_batches, joint_query
 from .readers import batch_rows, batches
 
 #: Chunks that may be read before their turn.
@@ -49,6 +50,7 @@ class Stream(Feed):
     def __init__(self, arguments: Parts, columns: list[Any] | None, progress: Any) -> None:
         """`columns` are the ones to read of the first argument."""
         self.arguments, self.columns, self.progress = arguments, columns, progress
+        self._joint = joint_query(arguments, columns)
         #: A pass that `head` has begun, with its first chunk.
         self._begun: tuple[Generator[Parts, None, None], Parts | None] | None = None
         #: Whether the first chunk was the last, so that a thread would have nothing to read ahead.
@@ -95,10 +97,16 @@ class Stream(Feed):
         return next((length(v) for v in self.arguments.values() if hasattr(v, "shape")), None)
 
     def _read(self) -> Generator[Parts, None, None]:
-        (lead, value), *others = self.arguments.items()
+        lead, value = next(iter(self.arguments.items()))
         size, number, start = batch_rows(value, self.columns), 0, 0
-        first, least = _Cursor(batches(value, self.columns, size)), max(HEAD, int(size * _SHORT))
-        cursors = {name: _Cursor(batches(other, None, size)) for name, other in others}
+        readers = {
+            name: batches(argument, self.columns if name == lead else None, size)
+            for name, argument in self.arguments.items()
+        }
+        if self._joint is not None:
+            readers |= joint_batches(self._joint, size)
+        cursors = {name: _Cursor(reader) for name, reader in readers.items()}
+        first, least = cursors.pop(lead), max(HEAD, int(size * _SHORT))
         while True:
             with naming(Place(number, start, None, 0)):
                 parts = {lead: first.take(least)}
