@@ -260,6 +260,8 @@ def test_index_levels_serve_as_columns():
     fit, wanted = (fr.ols("y ~ x + g", table, **options) for table in (panel, data))
     assert_array_equal(fit.se, wanted.se)
     assert_allclose(fit.predict(panel), wanted.fitted)
+    t = data.x.to_numpy()  # noqa: F841
+    assert_allclose(fr.ols("y ~ t", panel).augment()[".resid"], fr.ols("y ~ x", data).resid)
     assert "t" not in fr.ols("y ~ .", panel).names
     windows = [fr.batch.rolling("y ~ x", d, "40i", by="g", on="t").coef for d in (panel, data)]
     assert_array_equal(*windows)

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..pool import share, thread_count
-from .columns import as_table, check_aligned, distinct_names
+from .columns import as_table, check_aligned, distinct_names, series_as_frame
+from .frames import is_structured, unlabelled
 from .labels import Grouping
 from .variables import Variable, once
 
@@ -183,19 +184,14 @@ def from_series(argument: str, value: Any, wanted: Sequence[str]) -> Any:
     """
     if type(value).__name__ != "Series":
         return value
-    if isinstance(value, pd.Series) and set(wanted) <= set(map(str, value.index)):
-        return value.to_frame().T.infer_objects()
+    if isinstance(value, pd.Series):
+        return series_as_frame(value, wanted)
     return as_table(argument, value).to_frame().to_native()
-
-
-def is_structured(value: Any) -> bool:
-    """Return whether this is a vector of NumPy's records, or a single one."""
-    return isinstance(value, np.ndarray | np.void) and bool(value.dtype.names) and value.ndim < 2
 
 
 def repeated(value: Any, rows: int) -> Any:
     """Return a column that has a single value in every row."""
-    array = np.asarray(value)
+    array = np.asarray(unlabelled(value))
     return np.full(rows, array) if array.dtype.kind in "Mm" else [array.item()] * rows
 
 

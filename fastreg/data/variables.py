@@ -11,6 +11,7 @@ import pandas as pd
 from .codes import Labels as Labels
 from .codes import find_labels
 from .columns import Array, as_table, real_array, series_numbers
+from .frames import row_labels, unlabelled
 from .text import describe_text
 from .times import TIME_OBJECTS, TO_NUMBERS, as_in_fit, is_time, to_times
 
@@ -68,7 +69,10 @@ class Variable:
         elif not isinstance(column, nw.Series):
             plain = isinstance(column, np.ndarray | list | tuple | range)
             series = None if plain else as_table(place, column)
-            column = series if isinstance(series, nw.Series) else _to_array(column)
+            if isinstance(series, nw.Series):
+                column = series
+            else:
+                self.index, column = row_labels(column), _to_array(unlabelled(column))
         self.held = column
         self.kind = self._kind()
 
@@ -143,8 +147,7 @@ class Variable:
         if self.kind == "text" and (found := find_labels(_chunked(column.to_arrow()))):
             return found
         absent = column.is_null().to_numpy()  # Nulls go first, or integers would become floats.
-        column, wide = column.drop_nulls(), column.dtype in (nw.Int128, nw.UInt128)
-        present = self._factorise(_to_array(column.to_list()) if wide else column.to_numpy())
+        present = self._factorise(column.drop_nulls().to_numpy())
         codes = np.full(len(absent), -1, np.int32)
         codes[~absent] = present.codes
         return present._replace(codes=codes)

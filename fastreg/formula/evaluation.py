@@ -175,10 +175,16 @@ class Evaluator:
         ]
 
     def _find(self, name: str, role: Role, user: str, alone: bool) -> str:
-        """Columns come first, then the caller's variables, then our functions."""
-        if role != "function" and name in self.table:
+        """Columns come first, then the caller's variables, then our functions.
+
+        A level of the index gives way only to a variable that has a value for each row.
+        """
+        if role != "function" and name in self.table.keys:
             return "rows"
-        if name in (caller := callers_variables()):
+        caller, is_level = callers_variables(), role != "function" and name in self.table
+        if is_level and not self._is_column(caller.get(name), False):
+            return "rows"
+        if name in caller:
             value = caller[name]
             if role != "function" and self._is_column(value, alone or role == "labels"):
                 self.table.add(name, f"the variable {name!r}", value)

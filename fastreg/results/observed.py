@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array, Columns, as_table, to_columns
+from ..data.frames import is_structured, unlabelled
 from ..engine.source import DataChangedError, Source
 
 
@@ -24,7 +25,7 @@ def formula_table(x: Columns) -> Any:
     if table.rows != x.rows or (x.library == "pandas" and not x.index.equals(table.index)):
         raise DataChangedError
     for name, column in (x.inputs or {}).items():
-        if name not in table:
+        if name not in table.keys:
             table.add(name, f"the variable {name!r}", column)
         elif not _is_same(column, table.variable(name, "the formula").held):
             raise DataChangedError
@@ -52,7 +53,7 @@ def to_frame(argument: str, value: Any, rows: int) -> Any:
     """As `as_table`. A dict or a structured array becomes a pandas frame."""
     import pandas as pd
 
-    from ..data.table import is_structured, repeated
+    from ..data.table import repeated
 
     if is_structured(value):
         value = {name: value[name] for name in value.dtype.names}
@@ -69,7 +70,7 @@ def to_frame(argument: str, value: Any, rows: int) -> Any:
                 index, column = column.index, column.array
             elif as_table(argument, column) is not None:
                 column = column.to_numpy()
-            columns[name] = column
+            columns[name] = unlabelled(column)
     frame = pd.DataFrame(columns, pd.RangeIndex(rows))
     return as_table(argument, frame if index is None else frame.set_axis(index))
 
