@@ -79,7 +79,9 @@ def to_source(
         if not in_memory:
             from .chunks.intake import to_chunked_source
 
-            return to_chunked_source(X, y, intercept, weights, offset, missing, clusters, progress)
+            return to_chunked_source(
+                X, y, intercept, weights, offset, missing, clusters, progress, binomial
+            )
         check_in_memory(in_memory, X, y, weights, offset)
     if isinstance(X, str):
         from .formula.intake import to_arguments
