@@ -1,23 +1,23 @@
 """Many generalised linear models."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.generalised_lanes import (
-    CONVEX,
     Generalised,
     family_lanes,
     fit_generalised_lanes,
+    lane_links,
 )
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.lanes import UNROLL
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
 from fastreg_kernels.irls import response, steps
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.families import FAMILIES, RESIDUALS
-from fastreg_kernels.irls.links import LINKS, MEAN, transform
+from fastreg_kernels.irls.families import RESIDUALS
+from fastreg_kernels.irls.links import LINKS, transform
 from fastreg_kernels.linear import rows as outputs
 
 from ..checks import check_choice, check_limits, to_number
@@ -26,10 +26,11 @@ from ..data.keywords import takes_formula
 from ..engine.reweighting import Reweighting, output
 from ..engine.search import FEW_STEPS
 from ..engine.source import Step
-from ..models.generalised.family import Family, log_likelihood, to_family
+from ..models.generalised.family import FamilyLink, to_family
 from ..models.generalised.glm import glm as single_glm
 from ..models.generalised.glm import set_controls, to_start
 from ..models.generalised.glm_fit import GeneralisedFit
+from ..models.generalised.likelihood import log_likelihood, remainder
 from ..results.frozen import lazy
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
@@ -40,14 +41,14 @@ from .running import Request, Worker, digits
 
 
 class _Generalised(DesignFitter):
-    family: Family
+    family: FamilyLink
     #: Each problem's estimate, once there is one.
     thetas: Array | None = None
     cost, lane_values = 8.0, 1 << 14
 
     @property
     def has_loop(self) -> bool:
-        return super().has_loop and (self.thetas is not None or not _estimates_theta(self.family))
+        return super().has_loop and (self.thetas is not None or not self.family.estimates_theta)
 
     def single(self, problems: Problems, b: int) -> GeneralisedFit:
         return single_glm(**self.arguments(problems, b))
@@ -60,8 +61,8 @@ class _Generalised(DesignFitter):
         family = self.family
         model = Generalised(
             family_lanes(family.kernel, family.link).address,
-            family.theta or family.power or 1.0,
-            _estimates_theta(family),
+            family.shape,
+            family.estimates_theta,
             self.options["l2"],
             family.known_dispersion,
             LINKS[family.link].is_power,
@@ -80,19 +81,17 @@ class _Generalised(DesignFitter):
         null, main = (
             Reweighting(rows, family.rule()) for rows in (source.without_design(), source)
         )
-        null.controls[s.FIRST], main.controls[s.PRECISE] = family.theta or family.power or 1.0, 0
+        null.controls[s.FIRST], main.controls[s.PRECISE] = family.shape, 0
         set_controls(family, [1.0] * response.SUMS, null, main, self.options["l2"])
-        has_edge, binomial = bool(FAMILIES[family.kernel].edge), family.kernel == "binomial"
-        finite_edges = family.link in ("identity", "sqrt") or (binomial and family.link == "log")
         shapes = np.array([null.controls[s.FIRST]]) if self.thetas is None else self.thetas
         rules = bundle(
             Response,
             Step(response.response_step(family.kernel), 0, size=response.SUMS).job,
             linear_machine(problems, source)[1].centre,
             transform(family.link).address,
-            has_edge,
-            binomial,
-            family.allows_zero and not finite_edges,
+            bool(family.response.edge),
+            family.is_proportion,
+            family.can_separate,
             family.known_dispersion,
             shapes,
             int(self.thetas is not None),
@@ -116,7 +115,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     _MEMBERS = ("deviance", "null_deviance", "dispersion", "loglik", "theta")
 
     @property
-    def _family(self) -> Family:
+    def _family(self) -> FamilyLink:
         return self._fitter.family
 
     @property
@@ -135,7 +134,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
 
     @property
     def _nuisance(self) -> int:
-        return _estimates_theta(self._family) or not self._known_variance
+        return self._family.estimates_theta or not self._known_variance
 
     @property
     def _noise(self) -> Array | None:
@@ -168,34 +167,46 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
 
     def _row_fitter(self) -> _Generalised:
         fitter = self._fitter.classic()
-        if _estimates_theta(self._family):
+        if self._family.estimates_theta:
             fitter.thetas = np.ravel(self.theta)  # type: ignore[arg-type]
         return fitter
 
     @lazy
     def loglik(self) -> Array:
-        """NaN for the quasi and Tweedie families, as in R."""
-        sums: Any = dict.fromkeys(range(response.SUMS))
-        planes = {response.CONSTANT: j.CONSTANT, response.MASS: j.MASS, response.USED: j.USED}
-        if self._known_variance:
-            sums |= {own: self._plane(plane) for own, plane in planes.items()}
-            values = log_likelihood(self._family, sums, self._plane(j.OBJECTIVE), 0.0)  # type: ignore[arg-type]
-            return self._member("loglik", values)  # type: ignore[arg-type]
-        each = self._measures[[j.OBJECTIVE, *planes.values()]].T.tolist()
-        found = [
-            log_likelihood(self._family, sums | dict(zip(planes, rest, strict=True)), deviance, 0.0)
-            if rest[1] > 0
-            else np.nan
-            for deviance, *rest in each
-        ]
-        return self._member("loglik", np.reshape(found, self.shape))
+        """The log-likelihood, which is NaN for the quasi and Tweedie families, as in R."""
+        sums = (self._plane(measure) for measure in (j.CONSTANT, j.OBJECTIVE, j.USED))
+        weighted = self._sum_remainders if "weights" in self._rows().parts else None
+        return self._member("loglik", log_likelihood(self._family, *sums, weighted))
+
+    def _sum_remainders(self, root_precisions: Array) -> Array:
+        """Return the likelihood's Σ remainder(wᵢ / φ) for each problem, given its 1 / √φ."""
+        self._check_rows()
+        problems = self._rows()
+        owners = np.arange(problems.count).repeat(np.diff(problems.starts))
+        weights, roots = problems.end_to_end("weights"), root_precisions.ravel()[owners]
+        used = weights > 0
+        if self._plane(j.DROPPED).any():
+            used &= ~np.isnan(self._row_planes(self._linear_step(outputs.FITTED))[0].ravel())
+        terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
+        return np.bincount(owners, terms, problems.count).reshape(self.shape)
+
+    def compact(self) -> Self:
+        """Return these fits without their rows. They keep their covariances and likelihoods.
+
+        >>> import fastreg as fr
+        >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7]], "poisson").compact().predict([1])
+        array([[6.]])
+        """
+        self.loglik  # noqa: B018
+        return super().compact()
 
     @lazy
     def fitted(self) -> Array:
         """The means, in the shape of y."""
         eta, alone = self._row_planes(self._linear_step(outputs.FITTED))
-        transform(self.link)(eta.size, eta, MEAN)
-        return self._with_singles(eta[0, :, 0], lambda fit: fit.fitted, alone)
+        return self._with_singles(
+            self._family.means(eta[0, :, 0], self.coef), lambda fit: fit.fitted, alone
+        )
 
     @lazy
     def resid(self) -> Array:
@@ -226,21 +237,19 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
             {"cooks_distance": RESIDUALS["pearson"]},
             self._measures[j.VARIANCE],
             blended=True,
-            studentised=self.family not in ("binomial", "poisson"),
+            studentised=self._family.is_studentised,
         )
 
-    _to_response = GeneralisedFit._to_response
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        return self._family.to_response(parts, self.coef)
 
 
-def is_convex(family: Family) -> bool:
-    """Whether the deviance is convex in the coefficients, and so has one minimum."""
-    return family.link in CONVEX[family.kernel] and (
-        family.kernel != "tweedie" or family.allows_zero
-    )
+def is_convex(family: FamilyLink) -> bool:
+    """Say whether the deviance has one minimum, which any start leads to.
 
-
-def _estimates_theta(family: Family) -> bool:
-    return family.name == "negative_binomial" and family.theta is None
+    It must be convex, which Tweedie's is only while its power allows a y of zero.
+    """
+    return family.link in lane_links(family.kernel) and family.response is family.family.response
 
 
 @takes_formula
@@ -279,7 +288,8 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    problems, intercept = linear_problems(X, y, by, intercept, weights, offset, missing)
+    arguments = X, y, by, intercept, weights, offset, missing
+    problems, intercept = linear_problems(*arguments, binomial=model.is_proportion)
     options = {"family": family, "link": link, "theta": theta, "power": power, "l2": l2}
     fitter = _Generalised(problems, intercept, **options, max_iter=int(max_iter), tol=float(tol))
     fitter.family = model

@@ -4,11 +4,12 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
 
-from .batch.generalised_lanes import CONVEX, family_lanes
+from .batch.generalised_lanes import family_lanes, lane_links
 from .batch.robust_lanes import loss_lanes
 from .batch.rows import picker
 from .engine.readers import READABLE, reader
-from .irls.families import FAMILIES, family_rule, theta_rule
+from .irls.families import FAMILIES
+from .irls.family_rules import family_rule, remainder_rule, remainders, theta_rule
 from .irls.links import LINKS, transform
 from .irls.losses import LOSSES, robust_rule
 from .irls.response import response_step
@@ -23,9 +24,6 @@ def declare_kernels() -> None:
     for dtype in READABLE:
         reader(dtype)
         picker(dtype)
-    for name, links in CONVEX.items():
-        for link in links:
-            family_lanes(name, link)
     for name in LOSSES:
         loss_lanes(name)
     for name in MEASURES:
@@ -34,6 +32,11 @@ def declare_kernels() -> None:
         response_step(name)
         for link in family.links:
             family_rule(name, link)
+        for link in lane_links(name):
+            family_lanes(name, link)
+        if family.likelihood and family.likelihood.remainder:
+            remainder_rule(name)
+            remainders(name)
     for link in FAMILIES["negative_binomial"].links:
         theta_rule(link)
     for name in LINKS:

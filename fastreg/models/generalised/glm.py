@@ -9,7 +9,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.families import FAMILIES, is_bounded
+from fastreg_kernels.irls.families import is_bounded
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_EDGE
 from fastreg_kernels.linear import rows as outputs
@@ -23,18 +23,16 @@ from ...engine.arrays import with_groupings
 from ...engine.reweighting import Estimate, Outcome, Reweighting, least_positive
 from ...engine.search import FEW_STEPS, follow_barrier, search
 from ...engine.source import Source
-from ...formula import Binomial
 from ...intake import to_single_source
 from ...results import sandwich
 from .. import refits
 from ..gaps import warn_of_gaps, warn_separated, warn_unconverged
-from .family import Family, log_likelihood, to_family
+from .family import FamilyLink, to_family
 from .glm_fit import GeneralisedFit
+from .likelihood import log_likelihood
 from .null_model import NullModel
 from .theta import MAX_THETA, estimate_theta
 
-#: η is the mean to this power.
-_LINK_POWERS = {"identity": 1, "inverse": -1, "inverse_squared": -2, "sqrt": 0.5}
 #: Responses and weights are rescaled if their typical size is past two to this power.
 _EXTREME = 64
 #: A row is at an edge if the deviance of a typical row is this many times what would take it there.
@@ -98,9 +96,8 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    if isinstance(X, str) and model.kernel == "binomial":
-        X = Binomial(X)
-    source = to_single_source(X, y, intercept, weights, offset, missing, clusters, progress, None)
+    arguments = X, y, intercept, weights, offset, missing, clusters, progress
+    source = to_single_source(*arguments, in_memory=None, binomial=model.is_proportion)
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
         request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
@@ -118,7 +115,7 @@ def _share_for_light_rows(weights: Array) -> float:
 
 
 def fit_family(
-    model: Family,
+    model: FamilyLink,
     source: Source,
     request: sandwich.Request | None,
     l2: float,
@@ -129,13 +126,13 @@ def fit_family(
 ) -> GeneralisedFit:
     """`glm`, on checked arguments."""
     main = Reweighting(source, model.rule())
-    main.controls[s.FIRST], null = model.theta or model.power or 1.0, NullModel(model, main)
+    main.controls[s.FIRST], null = model.shape, NullModel(model, main)
     source.draw_sample()
     sums = null.survey()
     log_unit = set_controls(model, sums, None, main, l2)
     outcome, null_deviance = _search(sums, null, main, guess, tol, max_iter)
     outcome = _finish(model, sums, main, outcome, tol, max_iter)
-    estimated = model.name == "negative_binomial" and model.theta is None
+    estimated = model.estimates_theta
     if estimated and outcome.converged:
         outcome = estimate_theta(main, model.link, sums, tol, max_iter).after(outcome)
         outcome = _finish(model, sums, main, outcome, tol, max_iter)
@@ -144,8 +141,11 @@ def fit_family(
     if estimated:
         model = model._replace(theta=main.controls.item(s.FIRST))
         outcome = outcome._replace(converged=outcome.converged and model.theta != MAX_THETA)
+    saturated, n = sums[response.CONSTANT], sums[response.USED]
+    weighted = null.sum_remainders if source.weights else None
+    loglik = float(log_likelihood(model, saturated, main.deviance, n, weighted, log_unit))
     source.release()
-    fit = _result(model, main, request, sums, null_deviance, log_unit, estimated, outcome)
+    fit = _result(model, main, request, loglik, null_deviance, log_unit, estimated, outcome)
     refit = partial(refits.generalised, sums if estimated else None, tol, max_iter)
     fit.__dict__.update(_request=request, _refit=refit)
     fit.__dict__.update(_settings=(l2, tol, max_iter), _free_theta=estimated)
@@ -193,7 +193,12 @@ def _search(
 
 
 def _finish(
-    model: Family, sums: list[float], fit: Reweighting, outcome: Outcome, tol: float, max_iter: int
+    model: FamilyLink,
+    sums: list[float],
+    fit: Reweighting,
+    outcome: Outcome,
+    tol: float,
+    max_iter: int,
 ) -> Outcome:
     """Settle the fit. Where an end of η's range may have held it up, try a barrier first."""
     if outcome.stop == DONE:
@@ -201,9 +206,7 @@ def _finish(
     c = fit.controls
     if is_bounded(model.kernel, model.link) and max_iter > FEW_STEPS:
         weight = fit.state[fit.layout.scale + fit.layout.columns + WEIGHT]
-        c[s.THIRD] = (
-            1.0 if model.kernel == "binomial" else model.convert([10 * c[s.SECOND]], PREDICTOR)[0]
-        )
+        c[s.THIRD] = 1.0 if model.is_proportion else model.convert([10 * c[s.SECOND]], PREDICTOR)[0]
         outcome = follow_barrier(
             fit, outcome, tol, weight * sums[response.MASS] / sums[response.USED]
         )
@@ -215,12 +218,10 @@ def _finish(
     return Outcome(AT_EDGE, outcome.steps, False) if jammed else outcome
 
 
-def _separated(model: Family, fit: GeneralisedFit) -> bool:
+def _separated(model: FamilyLink, fit: GeneralisedFit) -> bool:
     """Whether the edge that a fit has reached is at infinite coefficients, and fits its rows."""
-    if model.link in ("identity", "sqrt") or not model.allows_zero:
-        return False
-    if (model.kernel, model.link) != ("binomial", "log"):
-        return True
+    if not (model.is_proportion and model.link == "log"):  # That alone has edges of both kinds.
+        return model.can_separate
     blocks = fit._solution.row_blocks(fit._rows(), outputs.FITTED | outputs.ROOTS)
     return not any((rows.responses[0, rows.roots > 0] > -1e-4).any() for _, rows in blocks)
 
@@ -241,21 +242,21 @@ def _exponent(size: float) -> int:
 
 
 def set_controls(
-    model: Family, sums: list[float], null: Reweighting | None, main: Reweighting, l2: float
+    model: FamilyLink, sums: list[float], null: Reweighting | None, main: Reweighting, l2: float
 ) -> float:
     """Set the fits' controls. Returns the logarithm of the factor that units put on a deviance."""
     size = sums[response.SIZE] / sums[response.MASS] or 1.0
     weight = _exponent(sums[response.MASS] / sums[response.USED])
     shift = 0 if model.power is None else _exponent(size)
-    eta = shift * _LINK_POWERS.get(model.link, 0)
+    eta = shift * (LINKS[model.link].power or 0)
     if max(abs(eta), abs(shift - eta)) > 1000:
         raise ValueError(f"y is too large or too small for the {model.link} link; rescale it")
     log_unit = math.log(2) * (weight + shift * (2 - (model.power or 0)))
-    c, bounded = main.controls, model.kernel == "binomial" and model.link == "log"
-    c[s.FIRST], c[s.SECOND] = model.theta or model.power or 1.0, 0.1 * math.ldexp(size, shift)
-    c[s.ABSOLUTE] = not (LINKS[model.link].is_power or bounded)
-    c[s.CEILING] = model.kernel == "binomial" and model.link == "identity"
-    c[s.NEWTON] = newton = model.link == FAMILIES[model.kernel].canonical
+    c = main.controls
+    c[s.FIRST], c[s.SECOND] = model.shape, 0.1 * math.ldexp(size, shift)
+    c[s.ABSOLUTE] = not (LINKS[model.link].is_power or is_bounded(model.kernel, model.link))
+    c[s.CEILING] = model.is_proportion and model.link == "identity"
+    c[s.NEWTON] = newton = model.link == model.family.canonical
     linear = newton and model.kernel == "gaussian"
     c[s.ROUGH if linear else s.WATCHED] = 1
     if weight or shift:
@@ -277,10 +278,10 @@ def set_controls(
 
 
 def _result(
-    model: Family,
+    model: FamilyLink,
     main: Reweighting,
     request: sandwich.Request | None,
-    sums: list[float],
+    loglik: float,
     null_deviance: float,
     log_unit: float,
     estimated_theta: bool,
@@ -311,7 +312,7 @@ def _result(
         deviance=measures[0],
         null_deviance=measures[1] if null_deviance < math.inf else math.nan,
         dispersion=measures[2],
-        loglik=log_likelihood(model, sums, deviance, log_unit),
+        loglik=loglik,
         converged=outcome.converged,
         n_iter=outcome.steps,
     )

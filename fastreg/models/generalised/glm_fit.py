@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fastreg_kernels.irls.families import RESIDUALS, needs_positive
-from fastreg_kernels.irls.links import MEAN, SLOPE
+from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.linear import rows as outputs
 
 from ...checks import check_choice
@@ -15,11 +14,11 @@ from ...results import summary as text
 from ...results.by_chunk import by_chunk
 from ...results.covariance import Covariance
 from ...results.fit import IterativeFit, LikelihoodFit, Pick
-from ...results.frozen import lazy, quiet
+from ...results.frozen import lazy
 from ...results.influence import Influence
 from ...results.profile import profile_limits
 from ...results.reweighted import GeneralisedInfluence
-from .family import Family
+from .family import FamilyLink
 
 
 class GeneralisedFit(IterativeFit, LikelihoodFit):
@@ -32,7 +31,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     """
 
     _solution: Estimate
-    _family: Family
+    _family: FamilyLink
     _root_unit: float  # what weighted residuals are multiplied by
     _settings: tuple[float, float, int]  # l2, tol and max_iter
     _free_theta: bool
@@ -80,7 +79,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     def _means(self) -> Array:
         eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
-        return self._family.convert(eta, MEAN, True)
+        return self._family.means(eta, self.coef)
 
     @by_chunk
     def residuals(self, kind: str = "deviance") -> Array:
@@ -109,7 +108,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     @lazy
     def _influence(self) -> Influence:
-        studentise = self.family not in ("binomial", "poisson")
+        studentise = self._family.is_studentised
         covariance = Covariance(self._solution.refolded(self._rows()), None)
         return GeneralisedInfluence.of(self._rows(), covariance, self._root_unit, studentise)
 
@@ -132,19 +131,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return profile_limits(self._rows(), rule, self._solution, level, not self.converged)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
-        family = self._family
-        if len(parts) == 1:
-            return [family.convert(parts[0], MEAN, True)]
-        eta, se, *limits = parts
-        if needs_positive(family.kernel, family.link) and family.link != "identity":
-            limits = [np.maximum(limit, 0.0) for limit in limits]
-        ends = [family.convert(limit, MEAN, True) for limit in limits]
-        if family.link in ("inverse", "inverse_squared"):
-            ends = [np.minimum(*ends), np.maximum(*ends)]
-        slopes = family.convert(eta, SLOPE)
-        with quiet():
-            np.multiply(se, np.abs(slopes, out=slopes), out=slopes)
-        return [family.convert(eta, MEAN, True), slopes, *ends]
+        return self._family.to_response(parts, self.coef)
 
     def _title(self) -> str:
         name = self.family.replace("_", " ").replace("gaussian", "Gaussian")

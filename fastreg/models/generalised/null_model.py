@@ -6,13 +6,14 @@ from functools import cached_property
 from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.family_rules import remainder_rule
 from fastreg_kernels.irls.links import PREDICTOR
 
 from ...data.columns import Array
 from ...engine.reweighting import Reweighting
 from ...engine.search import search
 from ...engine.source import Source
-from .family import Family, survey_response
+from .family import FamilyLink, survey_response
 
 #: Reading this many values of X to no purpose costs less than making a source without them.
 _FEW_VALUES = 30_000
@@ -21,9 +22,9 @@ _CANCELLATION = 64
 
 
 class NullModel:
-    """For `main`, whose units it takes."""
+    """The intercept-only model for the rows of the fit `main`, whose units it takes."""
 
-    def __init__(self, model: Family, main: Reweighting) -> None:
+    def __init__(self, model: FamilyLink, main: Reweighting) -> None:
         self.model, self.main = model, main
         #: As a pair, once `deviance` has found it.
         self.intercept = [0.0, 0.0]
@@ -37,7 +38,7 @@ class NullModel:
         return [self.main.state.item(at) for at in _unit_places(self.main)]
 
     def survey(self) -> list[float]:
-        """As `survey_response`, for `main`'s θ or power."""
+        """Return the sums of `survey_response`, at `main`'s θ or power."""
         fit, source = self.main, self.main.source
         few = source.resident and source.x.rows * fit.layout.p < _FEW_VALUES
         if not few or source.drop or source.x.sparse or self._units() != [1, 1]:
@@ -45,8 +46,14 @@ class NullModel:
             fit.controls[s.FIRST] = self.main.controls[s.FIRST]
         return survey_response(self.model, fit, source)
 
+    def sum_remainders(self, root_precision: float) -> float:
+        """Return the likelihood's Σ remainder(wᵢ / φ), given 1 / √φ. It takes a pass."""
+        fit = Reweighting(self._source, remainder_rule(self.model.kernel))
+        fit.controls[s.FIRST] = root_precision
+        return fit.sums().item(s.MOMENTS)
+
     def deviance(self, sums: list[float], controls: Array, tol: float) -> float:
-        """Or infinity, if there is no valid mean."""
+        """Return the intercept-only model's deviance, or infinity if no constant mean is valid."""
         source, units = self.main.source, self._units()
         mean = sums[response.TOTAL] / sums[response.MASS]
         start = self.model.convert([mean], PREDICTOR)
@@ -70,18 +77,12 @@ class NullModel:
         return found
 
     def _from_sums(self, sums: list[float], mean: float) -> float | None:
-        """With no pass, for the families that have an entropy."""
-        own, mass = sums[response.ENTROPY], sums[response.MASS]
-        if math.isnan(own) or not mean > 0:
+        """Return the null deviance with no pass, if the family has an entropy and digits remain."""
+        own, mass, entropy = sums[response.ENTROPY], sums[response.MASS], self.model.family.entropy
+        if not (entropy and mean > 0):
             return None
-        fitted, rest = math.log(mean), sums[response.REST] / mass
-        size = abs(own) + mass * (mean if self.model.kernel == "poisson" else 1)
-        if self.model.kernel == "binomial":
-            small, size = min(mean, rest), abs(own)
-            fitted = small * math.log(small) + (1 - small) * math.log1p(-small)
-        else:
-            fitted *= mean if self.model.kernel == "poisson" else -1
-        half = own - mass * fitted
+        fitted, rounding = entropy.of_mean(mean, sums[response.REST] / mass)
+        half, size = own - mass * fitted, abs(own) + mass * rounding
         return 2 * half if size < _CANCELLATION * half < math.inf else None
 
 

@@ -7,7 +7,7 @@ import math
 
 from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.families import theta_rule
+from fastreg_kernels.irls.family_rules import theta_rule
 from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.linear.factor import DONE
 

@@ -8,7 +8,9 @@ import math
 from functools import cache
 from typing import NamedTuple
 
-from ..irls.families import FAMILIES, needs_positive, residuals, theta_slopes
+from ..irls.distributions import theta_slopes
+from ..irls.families import FAMILIES, has_finite_edge, needs_positive
+from ..irls.family_rules import residuals
 from ..irls.links import LINKS
 from ..irls.rules import DETAIL, LEAST_WEIGHT, Row
 from ..irls.state import FIRST
@@ -41,16 +43,6 @@ from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, par
 from .reweighted_lanes import find_step, point_of, predict, read_again, write_linear
 from .sandwich_lanes import Sandwich, conclude
 
-#: Tweedie's only for a power under 2.
-CONVEX = {
-    "gaussian": ("identity",),
-    "binomial": ("logit", "probit", "cloglog"),
-    "poisson": ("log",),
-    "gamma": ("inverse", "log"),
-    "inverse_gaussian": ("inverse_squared",),
-    "negative_binomial": ("log",),
-    "tweedie": ("log",),
-}
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 30
 #: Controls: θ or Tweedie's power, the objective at the last accepted point, the null model's
@@ -89,6 +81,12 @@ def _row(lanes: Lanes, i: Value) -> Row:
     return Row(extra(lanes, r.Y)[i], eta, v.prior(lanes, i), shape)  # type: ignore[arg-type]
 
 
+def lane_links(family_name: str) -> list[str]:
+    """Return the links that give the deviance one minimum, which is not at an end of η's range."""
+    convex = FAMILIES[family_name].convex_links
+    return [link for link in convex if not has_finite_edge(family_name, link)]
+
+
 @cache
 def family_lanes(family_name: str, link_name: str) -> Compiled:
     family, link = FAMILIES[family_name], LINKS[link_name]
@@ -99,7 +97,7 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
         for i in loop(0, lanes.notes[v.ROWS]):
             row = _row(lanes, i)
             known, used = where(offset != 0, column(lanes, offset)[i], 0.0), row.prior > 0.0
-            valid[0] &= family.allows(row) | ~used
+            valid[0] &= family.response.allows(row) | ~used
             terms = row.prior, row.prior * row.y, row.prior * known, family.constant(row)
             for which, term in enumerate(terms):
                 sums[which] += where(used, term, 0.0)
@@ -126,10 +124,8 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
             if link_name in family.open_links:  # See `irls.rules.Terms`.
                 room = weight * row.value * row.value
                 least[0] = where(used & (room < least[0]), room, least[0])
-            elif family.edge:
-                least[0] = where(
-                    used & family.edge(row.y) & (pearson < least[0]), pearson, least[0]
-                )
+            elif edge := family.response.edge:
+                least[0] = where(used & edge(row.y) & (pearson < least[0]), pearson, least[0])
         c[r.LOSS], c[_WEIGHTS], c[_SCORES], c[_PEARSON], c[_EDGE] = *sums, least[0]
 
     def rule(lanes: Lanes, wanted: int) -> None:

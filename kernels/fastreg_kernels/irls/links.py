@@ -29,8 +29,13 @@ class Mean(NamedTuple):
 class Link(NamedTuple):
     mean: Callable[[Value], Mean]
     predictor: Callable[[Value], Value]  # only for starting values, so it may be rough
-    #: Whether μ is a power of η, which must then be positive if μ is.
-    is_power: bool = False
+    #: η is μ to this power, if to any.
+    power: float | None = None
+
+    @property
+    def is_power(self) -> bool:
+        """Whether η is a power of μ, and so must be positive if μ is."""
+        return self.power is not None
 
 
 def _identity(eta: Value) -> Mean:
@@ -101,16 +106,16 @@ def _rough_probit(mu: Value) -> Value:
 
 
 LINKS = {
-    "identity": Link(_identity, lambda mu: mu, True),
+    "identity": Link(_identity, lambda mu: mu, 1),
     "log": Link(_log, log),
     "logit": Link(_logit, _log_odds),
     "probit": Link(_probit, _rough_probit),
     "cloglog": Link(_cloglog, lambda mu: log(-log1p(-mu))),
-    "inverse": Link(_power(-1.0, lambda eta: 1.0 / eta), lambda mu: 1.0 / mu, True),
+    "inverse": Link(_power(-1.0, lambda eta: 1.0 / eta), lambda mu: 1.0 / mu, -1),
     "inverse_squared": Link(
-        _power(-0.5, lambda eta: 1.0 / sqrt(eta)), lambda mu: 1.0 / (mu * mu), True
+        _power(-0.5, lambda eta: 1.0 / sqrt(eta)), lambda mu: 1.0 / (mu * mu), -2
     ),
-    "sqrt": Link(_power(2.0, lambda eta: eta * eta), sqrt, True),
+    "sqrt": Link(_power(2.0, lambda eta: eta * eta), sqrt, 0.5),
 }
 
 # What `transform` computes.

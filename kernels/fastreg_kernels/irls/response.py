@@ -21,6 +21,7 @@ SUMS = 8
 @cache
 def response_step(name: str) -> Compiled:
     family = FAMILIES[name]
+    allows, entropy = family.response.allows, family.entropy
 
     @traced
     def add(layout: Layout, state: Floats, tile: Tile, out: Floats) -> None:
@@ -30,9 +31,10 @@ def response_step(name: str) -> Compiled:
             y, w, one = ys.load(i), priors.load(i), splat(1.0)
             row = Row(y, y, w, state + layout.state_size)
             finite = (abs(y) < math.inf) & (abs(offsets.load(i)) < math.inf) & (w < math.inf)
-            sums[BAD] += where(finite & ((w == 0.0) | (w > 0.0) & family.allows(row)), 0.0, one)
+            sums[BAD] += where(finite & ((w == 0.0) | (w > 0.0) & allows(row)), 0.0, one)
             terms = one, w, w * y, w * abs(y), w * abs(1.0 - y), family.constant(row)
-            for which, term in enumerate((*terms, w * family.entropy(y)), USED):
+            last = w * entropy.of_rows(y) if entropy else splat(0.0)
+            for which, term in enumerate((*terms, last), USED):
                 sums[which] += where(w > 0.0, term, 0.0)
         for which, value in enumerate(sums):
             out[which] += total(value)

@@ -230,3 +230,47 @@ def search(
             for i in range(count):
                 best[i] = breaks[i]
     return least
+
+
+@routine
+def _merge_range(size: int, tree: Floats, first: int, end: int) -> Run:
+    """Merge the runs from `first` up to `end`, of the `size` that are a segment tree's leaves."""
+    run, low, high = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), first + size, end + size
+    while low < high:
+        if low & 1:
+            run = _merge(run, _load(tree, low))
+        if high & 1:
+            run = _merge(run, _load(tree, high - 1))
+        low, high = (low + 1) >> 1, high >> 1
+    return run
+
+
+@kernel
+def fit_lines(
+    size: int,
+    tree: Floats,
+    lines: int,
+    count: int,
+    breaks: Floats,
+    ends: Ints,
+    segments: Floats,
+    rss: Floats,
+) -> None:
+    """Find the sum of squares of each of `lines` broken lines, whose `count` breaks are given.
+
+    The second half of `tree` holds `size` runs in the order of x, and the first is for work. `ends`
+    has the number of runs before each break. `segments` gets each line's count + 1 merged runs.
+    """
+    for node in range(size - 1, 0, -1):
+        _store(tree, node, _merge(_load(tree, 2 * node), _load(tree, 2 * node + 1)))
+    for line in range(lines):
+        run, first = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0
+        for j in range(count + 1):
+            at = line * count + j
+            end = ends[at] if j < count else size
+            segment = _merge_range(size, tree, first, end)
+            _store(segments, at + line, segment)
+            run, first = _merge(run, segment), end
+            if j < count:
+                run = _carry(run, breaks[at], breaks[at])
+        rss[line] = run.rss
