@@ -42,9 +42,18 @@ def axes_for(ax: Any, count: int, size: tuple[float, float]) -> tuple[Figure, li
     return axes[0].figure.figure, axes
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], **options: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], *, beside: bool = False) -> None:
+    """Draw a legend outside the axes, where it covers no data. Set the title first.
+
+    It is a row under the title or, for names that may be many or long, a column `beside` the axes.
+    """
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    if not beside:
+        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
+        place |= {"ncols": len(names), "columnspacing": 1}
+        ax.set_title(ax.get_title(), fontsize="medium", pad=2 * ax.title.get_fontsize())
     # Some versions of matplotlib leave out a label that starts with an underscore.
-    made = ax.legend(handles, ["?"] * len(names), fontsize="small", frameon=False, **options)
+    made = ax.legend(handles, ["?"] * len(names), fontsize="small", frameon=False, **place)
     for entry, name in zip(made.get_texts(), names, strict=True):
         entry.set_text(literal(name))
 

@@ -14,7 +14,9 @@ from .canvas import GUIDE, axes_for, choose, legend, literal
 _MOST_NAMES = 60
 
 
-def draw(fit: Any, terms: Any, level: float, exponentiate: bool, method: str, ax: Any) -> Figure:
+def draw(
+    fit: Any, terms: Any, level: float, exponentiate: bool, method: str | None, ax: Any
+) -> Figure:
     """See `Reporting.plot_coef`."""
     names = fit.names
     if terms is None:
@@ -62,7 +64,7 @@ def draw(fit: Any, terms: Any, level: float, exponentiate: bool, method: str, ax
     axes.set_xlabel(f"{quantity} with {100 * level:g}% confidence interval")
     axes.set_title(literal(fit._title(), 70), fontsize="medium")
     if groups > 1:
-        legend(axes, handles, fit._outcomes[-groups:], loc="upper left", bbox_to_anchor=(1, 1))
+        legend(axes, handles, fit._outcomes[-groups:], beside=True)
     return figure
 
 

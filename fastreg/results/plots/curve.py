@@ -13,7 +13,10 @@ from .. import observed
 from .. import summary as text
 from .canvas import CURVE, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
-from .profiles import Profile, profile, typical_offset
+from .profiles import Profile, profile, typical, typical_offset
+
+#: A band is shown up to this many times the data's range beyond the data.
+_MOST_ROOM = 3
 
 
 def draw(
@@ -39,11 +42,16 @@ def draw(
     if offset is not None:
         options["offset"] = np.full(len(along.grid), offset)
         held.append(("offset", offset))
+    if interval == "prediction" and source.weights:
+        weight = typical(source.row_weights(), rows)
+        options["weights"] = np.full(len(along.grid), weight)
+        held.append(("weight", weight))
     found = fit.predict(along.new, **options)
     parts = [found.fit, found.lower, found.upper] if interval else [found]
     curves = np.array(parts).reshape(len(parts), len(along.grid), -1)
 
     figure, (axes,) = axes_for(ax, 1, (6.8, 4.8))
+    axes.set_title(literal(fit._title(), 70), fontsize="medium")
     across, y = along.observed, observed.responses_of(source)
     if along.levels:
         across = across + np.random.default_rng(0).uniform(-0.2, 0.2, len(across))
@@ -60,19 +68,33 @@ def draw(
             aside = 0.5 * ((place + 0.5) / len(chosen) - 0.5)
             handles.append(_curve(axes, along, curves[..., j], f"C{j}", aside)[0])
         names = [fit._outcomes[j] for j in chosen]
-        legend(axes, handles, names, loc="upper left", bbox_to_anchor=(1, 1))
+        legend(axes, handles, names, beside=True)
         axes.set_yticks(np.linspace(0, 1, 6))
         axes.set_ylabel(f"Probability, with {band}" if band else "Probability")
     else:
         scatter(axes, across, y[rows, outcome])
-        handles = _curve(axes, along, curves[..., outcome], CURVE)
-        rising = curves[0, -1, outcome] >= curves[0, 0, outcome]
-        corner = "upper left" if rising else "upper right"
-        legend(axes, handles, ["Fit", band][: len(handles)], loc=corner)
+        shown = _within_view(axes, curves[..., outcome], y[rows, outcome])
+        handles = _curve(axes, along, shown, CURVE)
+        legend(axes, handles, ["Fit", band][: len(handles)])
         axes.set_ylabel(literal(fit._outcomes[outcome]))
     axes.set_xlabel(literal(along.name) + _conditions(held))
-    axes.set_title(literal(fit._title(), 70), fontsize="medium")
     return figure
+
+
+def _within_view(ax: Axes, curves: Array, y: Array) -> Array:
+    """Return the fit and its limits, cut at the edge of the view if they would dwarf the data.
+
+    An infinite limit then runs to that edge, where matplotlib would leave its band out.
+    """
+    seen = np.append(y, curves[0][np.isfinite(curves[0])])
+    room = _MOST_ROOM * (np.ptp(seen) or np.abs(seen).max() or 1.0)
+    shown = curves.clip(seen.min() - room, seen.max() + room)
+    for side, cut in ("bottom", shown > curves), ("top", shown < curves):
+        if cut.any():
+            ax.update_datalim([(0, np.nanmin(shown)), (0, np.nanmax(shown))], updatex=False)
+            ax.autoscale_view()
+            ax.set_ylim(**{side: shown[cut][0]})
+    return shown
 
 
 def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 0) -> list[Any]:

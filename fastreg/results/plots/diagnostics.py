@@ -151,6 +151,8 @@ def _leverage(ax: Axes, r: Residuals, labels: int) -> None:
     ax.axhline(0, **_DOTTED)
     _from_zero(ax, r.leverage[r.leverage < 1])
     ax.set_ylim(ax.get_ylim())
+    kind = "Std. Pearson residual" if r.generalised else "Standardised residual"
+    _name(ax, "Residuals vs leverage", f"Leverage{_undrawn(r)}", kind)
     if _has_contours(r):
         h = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
         lines = {}
@@ -160,9 +162,7 @@ def _leverage(ax: Axes, r: Residuals, labels: int) -> None:
                 drawn = ax.plot(h, limit, h, -limit, color=GUIDE, lw=0.9, ls=style)
                 lines[f"Cook's distance {distance}"] = drawn[0]
         if lines:
-            legend(ax, list(lines.values()), list(lines), loc="best")
-    kind = "Std. Pearson residual" if r.generalised else "Standardised residual"
-    _name(ax, "Residuals vs leverage", f"Leverage{_undrawn(r)}", kind)
+            legend(ax, list(lines.values()), list(lines))
     _tag(ax, r, r.leverage, r.pearson, largest(r.cooks, labels))
 
 

@@ -88,7 +88,7 @@ def _path(ax: Axes, fit: Any, outcome: int) -> None:
     for line in lines[_MOST_NAMED:]:
         line.set(color="0.8", zorder=1)
     named = [names[j] for j in shown[:_MOST_NAMED]]
-    legend(ax, lines[:_MOST_NAMED], named, loc="upper left", bbox_to_anchor=(1, 1))
+    legend(ax, lines[:_MOST_NAMED], named, beside=True)
     ax.set_ylabel(_of_largest("Slope", len(names)))
 
 

@@ -136,7 +136,9 @@ def _of_table(source: Source, rows: Array, x: Any, at: Mapping[str, Any]) -> Pro
     if wrong := [key for key, value in at.items() if np.ndim(value)]:
         raise TypeError(f"at must give {wrong[0]!r} one value, not {at[wrong[0]]!r}")
     variables = {key: table.variable(key, "the formula") for key in names}
-    labelled |= {key for key, found in variables.items() if found.kind in ("text", "boolean")}
+    labelled |= {
+        key for key, found in variables.items() if found.kind in ("text", "boolean", "time")
+    }
     variable, levels = variables[name], None
     if len(getattr(variable.column, "shape", ())) > 1:
         raise ValueError(f"{name!r} is a matrix, which cannot be an axis; choose x=")

@@ -43,9 +43,9 @@ def draw_profile(fit: Any, level: float, ax: Any) -> Figure:
     if known:
         axes.axhline(fit.loglik - t_quantile(level, math.inf) ** 2 / 2, color=GUIDE, lw=0.9, ls=":")
         handles.append(axes.axvspan(*limits, color=CURVE, alpha=0.12, lw=0))
-    legend(axes, handles, ["Profile", f"{100 * level:g}% interval"][: len(handles)])
     axes.set(xlabel="λ", ylabel="Log-likelihood")
     axes.set_title(fit._title(), fontsize="medium")
+    legend(axes, handles, ["Profile", f"{100 * level:g}% interval"][: len(handles)])
     return figure
 
 
@@ -61,9 +61,9 @@ def draw_forecast(fit: Any, steps: int, level: float, ax: Any) -> Figure:
         *axes.plot(future, ahead.fit, ".-", color=CURVE),
         axes.fill_between(future, ahead.lower, ahead.upper, color=CURVE, alpha=0.2, lw=0),
     ]
-    legend(axes, handles, ["Series", "Forecast", f"{100 * level:g}% prediction interval"])
     axes.set(xlabel="Position", ylabel=literal(fit._response_names[0]))
     axes.set_title(fit._title(), fontsize="medium")
+    legend(axes, handles, ["Series", "Forecast", f"{100 * level:g}% prediction interval"])
     return figure
 
 
@@ -84,5 +84,5 @@ def draw_likelihood(fit: Any, level: float, ax: Any) -> Figure:
                 *axes.plot(values, ((values - best) / se) ** 2 / 2, color=POINTS, lw=0.9),
                 axes.axhline(rise**2 / 2, color=GUIDE, lw=0.9, ls=":"),
             ]
-            legend(axes, handles, ["Profile", "Wald", f"{100 * level:g}%"], loc="upper center")
+            legend(axes, handles, ["Profile", "Wald", f"{100 * level:g}%"])
     return figure
