@@ -10,12 +10,15 @@ from fastreg_kernels.linear import breaks as kernels
 from fastreg_kernels.toolkit.sorting import arrange, make_keys
 
 from ..data.columns import Array
+from .break_profile import Summary
 
 #: Choices of sites that an exact search may try. Each takes some tens of nanoseconds.
 _BUDGET = 30_000_000
 #: Sites spread over all of x when a few breaks are moved, and exact neighbours of each of those.
 _COARSE, _NEAR = 200, 12
 _FIRST, _MAX_SWEEPS = 30, 100
+#: A summary keeps up to this many values of x apart. Beyond that, half as many runs span x evenly.
+_KEPT = 256
 
 
 @lru_cache(maxsize=64)
@@ -49,7 +52,8 @@ class Breaks:
         self.origin = nearer if x.item(-1) - x.item(0) <= abs(nearer) else 0.0
         if self.origin:
             x -= self.origin
-        y -= y[0]
+        self.level = y.item(0)
+        y -= self.level
         rises = x[1:] > x[:-1]
         self.values = x if rises.all() else x[np.append(True, rises)]
         self.rss, self.best = math.inf, np.empty(0)
@@ -71,6 +75,19 @@ class Breaks:
         if not exact:
             self._polish(count)
         return self.best + self.origin, exact
+
+    def summarise(self) -> Summary:
+        """Return the points as runs, which are shortest near the best breaks and the ends of x."""
+        values, cuts = self.values, self.values[:-1]
+        if len(values) > _KEPT:
+            steps = (1.15 ** np.arange(math.log(len(values), 1.15))).astype(np.int64)
+            near = values.searchsorted(self.best)[:, None] + np.concatenate([-steps, steps - 1])
+            ends = np.array([0, 1, 2, 4, 8, 16])
+            ranks = [near.ravel(), self._grid(_KEPT // 2) // 2, ends, len(cuts) - 1 - ends]
+            cuts = cuts[np.unique(np.concatenate(ranks).clip(0, len(cuts) - 1))]
+        runs = np.empty((len(cuts) + 1, kernels.RUN))
+        kernels.gather(len(self.points[0]), *self.points, len(cuts), cuts, runs)
+        return Summary(runs, self.best)
 
     def _grid(self, size: int) -> Array:
         """Values of x at evenly spaced ranks."""

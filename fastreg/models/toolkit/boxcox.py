@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ...checks import to_number
+from ...checks import check_choice, to_number
 from ...data.columns import Array, to_finite
 from ...data.keywords import takes_formula
+from ...data.lazy import lazy_library
 from ...engine.solution import Solution, least_squares
 from ...intake import to_single_source
 from ...results import summary as text
@@ -17,19 +18,27 @@ from ...results.inference import t_quantile
 from ...results.influence import Influence
 from ...results.limits import profile_limits
 from ...results.observed import Marked
+from ...results.prediction import Prediction, check_interval
 from .. import refits
 from ..gaps import warn_of_gaps
 from ..linear.linear_fit import LinearFit
 from .derived import DerivedFit, Moved
-from .powers import RANGE, Powers, transform
+from .powers import RANGE, Powers, transform, transform_slope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+#: A combination of a new row's columns that is this near 1 differs from it only by rounding.
+_CONSTANT = 1e-6
+#: Directions in which the joint confidence ellipse of λ and a coefficient is traced.
+_ANGLES = np.linspace(0, math.tau, 721)[:, None]
+
 
 class BoxCoxFit(DerivedFit):
-    """`coef`, `sigma`, `r2`, `influence()` and `plot()` are of (y^λ − 1) / λ, as if λ were known.
+    """`coef`, `se`, `sigma`, `r2`, `influence()` and `plot()` are of (y^λ − 1) / λ at this λ.
+
+    If λ was estimated, `conf_int` and the intervals of predictions allow for its error.
 
     `fitted` and `predict` are in the units of y, where they estimate its median, and are NaN where
     the transformation has no inverse. `scale="link"` gives predictions before that is undone.
@@ -47,6 +56,10 @@ class BoxCoxFit(DerivedFit):
     sigma: float
     r2: float
     _log_origin: float  # the logarithm of the y that the working response is zero at
+    _log_mean: float  # of the geometric mean of y
+    _constant: Array | None  # see `Powers.constant`
+    _drift: LinearFit | None  # see `Powers.drift`; None if λ has no standard error
+    _ones: LinearFit | None  # the fit of 1, if the origin is moved in a design with no intercept
     _working_solution: Solution
     _PER_ROW = (*DerivedFit._PER_ROW, "_linear")
     _normal = True
@@ -77,20 +90,87 @@ class BoxCoxFit(DerivedFit):
         """
         return self._linear.influence()
 
-    def predict(self, new: Any, *, scale: str = "response", **options: Any) -> Any:
-        """As for least squares. An interval's `se` is by the delta method.
+    def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
+        """Return lower and upper limits for each coefficient of the model at the true λ.
+
+        The coefficients' units change with λ, so these are far wider than `coef` ± t·`se` (Bickel
+        and Doksum, 1981). That is `method="wald"`, and is for the coefficients at this `lam`. The
+        likelihood is taken as quadratic in λ and in the coefficients of Box and Cox's normalised
+        response, and the limits enclose the image of its confidence ellipsoid.
+
+        >>> import fastreg as fr
+        >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
+        >>> fit.conf_int()[1].round(1), fit.conf_int(method="wald")[1].round(2)
+        (array([1.8, 2.1]), array([1.91, 1.99]))
+        """
+        check_choice("method", method, ("wald", "profile"))
+        if method == "wald" or self._drift is None:
+            return super().conf_int(level)
+        lam, centre, multiple = self.lam, self._log_centre, t_quantile(level, self.df_resid)
+        constant = 0.0 if self._constant is None else self._constant
+        moves, halves = multiple * self.lam_se * np.cos(_ANGLES), multiple * np.sin(_ANGLES)
+        with quiet():
+            origins = transform(self._log_origin, lam) - transform(centre, lam)
+            coef = self._working_solution.coefficients(True) + constant * origins
+            slopes = math.exp(lam * centre) * self._drift.coef - (self._log_mean - centre) * coef
+            ellipse = np.exp(moves * self._log_mean) * (coef + moves * slopes + halves * self.se)
+            origins = np.array([transform(centre, at) for at in (lam + moves).flat])[:, None]
+            ellipse += np.where(constant == 0, 0.0, constant * origins)
+        return np.column_stack([ellipse.min(axis=0), ellipse.max(axis=0)])
+
+    @property
+    def _log_centre(self) -> float:
+        """The logarithm of what y is divided by in `_drift`."""
+        return 0.0 if self._constant is None else self._log_mean
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: str = "response",
+        **options: Any,
+    ) -> Any:
+        """Return predictions, with the options of least squares.
+
+        An interval's `se` is by the delta method, and includes the error of an estimated λ (Carroll
+        and Ruppert, 1981).
 
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
         >>> fit.predict([7]).round(), fit.predict([7], scale="link").round()
         (array([49.]), array([12.]))
         """
-        found = super().predict(new, scale=scale, **options)
-        origin = transform(self._log_origin, self.lam) if scale == "link" else 0.0
-        if isinstance(found, np.ndarray):
-            return found + origin
-        ends = {name: getattr(found, name) + origin for name in ("fit", "lower", "upper")}
-        return found._replace(**ends)
+        options |= {"interval": interval, "level": level}
+        if lazy_library(new):  # Each chunk comes back here.
+            return super().predict(new, scale=scale, **options)
+        check_interval(interval, scale, True)
+        found = super().predict(new, scale="link", **options)
+        z, origin = found.fit if interval else found, transform(self._log_origin, self.lam)
+        if self._ones:  # Only a row that holds the constant takes the whole of the origin.
+            excess = self._ones.predict(new) - 1
+            z = z + np.where(np.abs(excess) < _CONSTANT, 0.0, excess * origin)
+        parts = [z]
+        if interval:
+            with quiet():
+                more = self._error_from_lam(new, z)
+                half = np.hypot(found.upper - found.fit, t_quantile(level, self.df_resid) * more)
+                parts += [np.hypot(found.se, more), z - half, z + half]
+        if scale == "response":
+            parts = self._to_response(parts)
+        else:
+            parts = [part if i == 1 else part + origin for i, part in enumerate(parts)]
+        return Prediction(*parts) if interval else parts[0]
+
+    def _error_from_lam(self, new: Any, z: Array) -> Array | float:
+        """Return how far one standard error of λ moves the medians, in the units of z."""
+        if self._drift is None:
+            return 0.0
+        logs = np.log(self._to_response([z])[0]) - self._log_centre
+        own = transform_slope(logs, self.lam)
+        slopes = (self._drift.predict(new) - own) * math.exp(self.lam * self._log_centre)
+        return np.where(np.isfinite(slopes), slopes * self.lam_se, 0.0)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         lam, unit = self.lam, math.exp(self.lam * self._log_origin)
@@ -160,7 +240,7 @@ class BoxCoxFit(DerivedFit):
     def _measures(self, pick: Pick) -> list[str]:
         known = "" if math.isnan(self.lam_se) else f" (standard error {text.number(self.lam_se)})"
         return [
-            f"Lambda: {text.number(self.lam)}{known}; the table takes it as known",
+            f"Lambda: {text.number(self.lam)}{known}; the table is in its units",
             f"Residual standard error: {text.number(self.sigma)} on {text.freedom(self.df_resid)}",
             f"R-squared: {text.share(self.r2)}, log-likelihood: {text.number(self.loglik, 7)}",
         ]
@@ -202,25 +282,33 @@ def boxcox(
     if abs(lam) > powers.most or abs(lam) * (abs(powers.log_mean) + powers.spread) > RANGE:
         raise ValueError(f"y to the power {lam:g} is out of range; divide y by a typical value")
 
-    # Where y^λ is tiny, subtracting 1 would leave no digits, so the intercept takes that on later.
-    log_origin = powers.log_mean if source.intercept and lam * powers.log_mean < -5 else 0.0
+    # Where y^λ is tiny, subtracting 1 would leave no digits, so the constant takes that on later.
+    is_moved = powers.constant is not None and lam * powers.log_mean < -5
+    log_origin = powers.log_mean if is_moved else 0.0
     z = transform(powers.logs + (powers.log_mean - log_origin), lam) * math.exp(lam * log_origin)
-    linear, origin = powers.fit(z), np.zeros(plain.layout.p)
-    origin[0] = transform(log_origin, lam)
+    linear, origin, ones = powers.fit(z), transform(log_origin, lam), None
+    r2 = linear.r2
+    if is_moved and not source.intercept:  # R² is then about zero, and so depends on the origin.
+        ones, r2 = powers.fit(z * 0 + 1).compact(), powers.fit(z + origin).r2
+    moves = np.zeros(plain.layout.p) if powers.constant is None else powers.constant * origin
     fit = BoxCoxFit(
         source,
-        Moved(linear._solution, float(linear._solution.variance[0]), origin),
+        Moved(linear._solution, float(linear._solution.variance[0]), moves),
         None,
         _working=linear._rows(),
         _working_solution=linear._solution,
         _plain=plain,
         _refit=_refit,
         _log_origin=log_origin,
+        _log_mean=powers.log_mean,
+        _constant=powers.constant,
+        _drift=powers.drift(lam).compact() if lam_se > 0 else None,
+        _ones=ones,
         _parameters=plain.rank + 1 + estimated,
         lam=lam,
         lam_se=lam_se,
         sigma=linear.sigma,
-        r2=linear.r2,
+        r2=r2,
         loglik=linear.loglik + (lam - 1) * plain.n_obs * powers.log_mean,
     )
     warn_of_gaps(fit, source)
@@ -229,6 +317,7 @@ def boxcox(
 
 def _refit(fit: BoxCoxFit, counts: Array) -> Array:
     """At the fit's λ, since coefficients at another would be in other units."""
-    coef = refits.full_rank(fit, refits.with_counts(fit._working, counts)).coefficients(True)
-    coef[0] += transform(fit._log_origin, fit.lam)
+    coef = least_squares(refits.with_counts(fit._working, counts)).coefficients(True)
+    if fit._constant is not None:
+        coef += fit._constant * transform(fit._log_origin, fit.lam)
     return coef

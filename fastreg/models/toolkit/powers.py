@@ -12,6 +12,7 @@ from fastreg_kernels.toolkit.powers import NODES, PLACES, REACH, powers_step, sq
 
 from ...data.columns import Array, Columns
 from ...data.faults import BadValueError
+from ...engine.constant import constant_coefficients
 from ...engine.solution import Solution, least_squares
 from ...engine.solver import factor_of, fold_step
 from ...engine.source import Source, Step
@@ -29,6 +30,18 @@ _PLACES, _MAX_STEPS = np.array(PLACES), 100
 def transform(logs: Any, lam: float) -> Any:
     """(y^λ − 1) / λ, from log y."""
     return np.expm1(lam * logs) / lam if lam else logs
+
+
+def transform_slope(logs: Array, lam: float) -> Array:
+    """Return the derivative of (y^λ − 1) / λ in λ, from log y."""
+    if abs(lam) < 1e-7:  # The exact form would cancel.
+        return logs * logs / 2
+    scaled = lam * logs
+    slopes = np.expm1(scaled)
+    slopes *= scaled - 1
+    slopes += scaled
+    slopes /= lam * lam
+    return slopes
 
 
 class Powers:
@@ -58,10 +71,12 @@ class Powers:
         self.spread = widest = max(-self._ends[0], self._ends[1])
         if every is used:
             widest = np.nanmax(np.abs(logs))
-        #: No power within this overflows.
-        self.most = RANGE / max(widest + abs(self.log_mean) * (not source.intercept), 1e-300)
+        #: The coefficients that give 1 in every row, if the design holds the constant.
+        self.constant = constant_coefficients(source)
         #: A constant in the model absorbs the geometric mean. Otherwise it stays in the logarithms.
-        self._origin = 0.0 if source.intercept or self._fits_a_constant() else self.log_mean
+        self._origin = self.log_mean if self.constant is None else 0.0
+        #: No power within this overflows.
+        self.most = RANGE / max(widest + abs(self._origin), 1e-300)
         self._reach = REACH / max(self.spread + abs(self._origin), 1e-100)
         self._windows: dict[int, tuple[Array, float, float]] = {}
         self._shares = np.empty(NODES)
@@ -73,10 +88,13 @@ class Powers:
         source = Source(old.x, y, old.weights, None, old.intercept, old.drop)
         return LinearFit(source, least_squares(source), None)
 
-    def _fits_a_constant(self) -> bool:
-        """As a column of ones does, or all the indicators of a factor."""
-        solution = self.fit(self.logs * 0 + 1)._solution
-        return solution.rss.item() <= (10 * _ROUNDING) ** 2 * solution.explained.item()
+    def drift(self, lam: float) -> LinearFit:
+        """Return the fit of the transformed response's derivative in λ.
+
+        If the design holds the constant, that is the response over its geometric mean.
+        """
+        logs = self.logs + self._origin if self._origin else self.logs
+        return self.fit(transform_slope(logs, lam))
 
     def loglik(self, lam: float) -> float:
         """Of y itself, maximised over the coefficients and the variance."""

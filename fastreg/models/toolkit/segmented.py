@@ -9,15 +9,17 @@ from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.linear import rows as outputs
 
 from ...alerts import RankWarning, warn
-from ...checks import to_count
+from ...checks import check_choice, to_count
 from ...data.columns import Array, Columns, check_aligned, to_vector
 from ...data.keywords import takes_formula
+from ...engine.break_profile import UNBOUNDED, Region, Summary
 from ...engine.breaks import Breaks
 from ...engine.solution import Solution, least_squares
 from ...engine.source import Source
 from ...results import summary as text
 from ...results.fit import Pick
-from ...results.frozen import lazy, read_only
+from ...results.frozen import lazy, quiet, read_only
+from ...results.inference import t_quantile
 from ...results.influence import Influence
 from ...results.prediction import Prediction, check_interval, new_rows, predict_rows
 from ...results.reweighted import OneStepInfluence
@@ -27,11 +29,15 @@ from ..linear.linear_fit import LinearFit
 from ..resistant.residual_fit import on_design
 from .derived import DerivedFit, Moved, to_line
 
+#: A break whose change of slope has a t statistic this large is as regular as any coefficient.
+_SHARP = 8.0
+
 
 class SegmentedFit(DerivedFit):
     """`coef` has the first segment's intercept and slope, each change of slope, and each break.
 
-    Inference and influence are those of the linear model in the derivatives, as for `nls`.
+    `conf_int` has profile limits. `se`, tests and influence are those of the linear model in the
+    derivatives, as for `nls`.
 
     >>> import fastreg as fr
     >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
@@ -46,6 +52,8 @@ class SegmentedFit(DerivedFit):
     #: The residual standard error.
     sigma: float
     _line: LinearFit  # with the breaks taken as known
+    _summary: Summary  # in the scaled units of `_plain`
+    _summary_origin: tuple[float, float]  # the x and y that it is measured from
 
     @lazy
     def rss(self) -> float:
@@ -87,6 +95,58 @@ class SegmentedFit(DerivedFit):
         """y − `fitted`."""
         return self._solution.rows(self._working_rows(), outputs.RESIDUALS).responses[0]
 
+    def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
+        """Return lower and upper confidence limits, in a row for each coefficient.
+
+        They enclose the values that an F test does not reject when all else, the breaks included,
+        is fitted again. Where the data allow a break at an end of x, that limit is infinite, and so
+        are some of the slopes'. `method="wald"` gives `coef` ± t·`se`, which needs sharp breaks.
+
+        >>> import fastreg as fr
+        >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
+        >>> fit.conf_int()[-1].round(1)
+        array([3.4, 3.7])
+        """
+        check_choice("method", method, ("wald", "profile"))
+        if method == "wald" or not self.sigma > 0:
+            return super().conf_int(level)
+        (x_origin, y_origin), (x_scale, y_scale) = self._summary_origin, self._scales
+        with quiet():
+            region = self._region(level)
+            line = region.line_limits(-x_origin)
+            places = (region.break_limits() + x_origin) / x_scale
+            return np.vstack([(line[0] + y_origin) / y_scale, line[1:] * x_scale / y_scale, places])
+
+    @property
+    def _scales(self) -> tuple[float, float]:
+        """What x and y are multiplied by in `_summary`."""
+        return self._plain.column_scales.item(1), self._plain.response_scales.item(0)
+
+    def _region(self, level: float) -> Region:
+        """Return the lines that an F test accepts.
+
+        The test has one degree of freedom if the breaks are sharp. A break that is not there fits
+        noise, and so adds about one more (Hinkley, 1971). In between, the straight line in its t
+        statistic is our own choice, made by simulation.
+        """
+        from scipy.special import fdtri
+
+        t_quantile(level, self.df_resid)  # It checks the argument.
+        strengths = np.nan_to_num(np.abs(self._line.statistic[2:]))
+        df = 1 + np.fmax(1 - strengths / _SHARP, 0).sum()
+        ratio = 1 + df * fdtri(df, self.df_resid, float(level)) / self.df_resid
+        return Region(self._summary, self.se[-len(self.breaks) :] * self._scales[0], ratio)
+
+    def _profile_band(self, x: Array, wald: Prediction, level: float) -> Prediction:
+        """Return the predictions at x with the profile limits of the mean in place of Wald's."""
+        x_scale, y_scale = self._scales
+        with quiet():
+            places, *sides = self._region(level).band()
+            x = x * x_scale - self._summary_origin[0]
+            reach = np.array([np.interp(x, places, side) for side in sides]) / y_scale
+            reach[reach > UNBOUNDED * (wald.upper - wald.fit)] = np.inf
+            return wald._replace(lower=wald.fit - reach[0], upper=wald.fit + reach[1])
+
     def influence(self) -> Influence:
         """One-step deletion diagnostics.
 
@@ -112,6 +172,8 @@ class SegmentedFit(DerivedFit):
     ) -> Any:
         """The broken line at `new`. The options are those of a least-squares fit.
 
+        A confidence interval has profile limits, as in `conf_int`.
+
         >>> import fastreg as fr
         >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
         >>> fit.predict([1, 6]).round(1)
@@ -128,7 +190,12 @@ class SegmentedFit(DerivedFit):
         changes = self.coef[2 : len(self.breaks) + 2]
         source = Source(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
         parts = predict_rows(self._covariance, source, precisions, interval, level)
-        return Prediction(*(part[0] for part in parts)) if interval else parts[0][0]
+        if not interval:
+            return parts[0][0]
+        wald = Prediction(*(part[0] for part in parts))
+        if interval == "prediction" or not self.sigma > 0:
+            return wald
+        return self._profile_band(x.take(slice(None))[:, 0], wald, level)
 
     def _title(self) -> str:
         return "Segmented regression"
@@ -191,6 +258,7 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
             f"{len(search.values)}"
         )
     found, exact = search.find(count)
+    summary, summary_origin = search.summarise(), (search.origin, search.level)
     del search  # The design can have its memory.
     breaks = found / plain.column_scales[1]
     past = _hinges(source.x, breaks)
@@ -221,6 +289,8 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
         breaks=read_only(breaks),
         exact=exact,
         _line=line.compact(),
+        _summary=summary,
+        _summary_origin=summary_origin,
         sigma=math.sqrt(variance) / float(tangent.residual_scales[0]),
     )
 
