@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch import sandwich_lanes
 from fastreg_kernels.batch.job import Job, Machine
 from fastreg_kernels.batch.lanes import Lanes, Plan
@@ -22,12 +23,16 @@ from ..data.columns import Array, check_aligned
 from ..engine.reweighting import Reweighting, reweighted_steps
 from ..engine.solver import FREE_REFINEMENT, linear_passes
 from ..engine.source import Source, Step
+from ..models.separation import describe_separation
 from ..results import sandwich
-from ..results.frozen import lazy
+from ..results.estimability import describe_columns
+from ..results.frozen import lazy, read_only
 from ..results.prediction import Prediction, check_interval
+from . import status
 from .fit import BatchFit
 from .lanes import ROOM, bundle, new_lanes, stride_for
-from .prediction import linear_parts, linear_rows, with_interval
+from .null_spaces import NullSpaces, find_null_spaces
+from .prediction import inestimable_rows, linear_parts, linear_rows, with_interval
 from .problems import Problems
 from .running import Fitter, Request, Worker, buffer_parts, digits, new_machine
 
@@ -51,7 +56,7 @@ class DesignFitter(Fitter):
         self.has_offset = "offset" in problems.parts
         #: What picks the columns of new rows.
         self.columns = x.design.recipe if x.design else x.names
-        self.compiled = len(self.names) <= _MOST_COLUMNS
+        self.compiled = self.fits_kernels = len(self.names) <= _MOST_COLUMNS
         self.clusters: list[Array] = []
         self.cov = "classic"
 
@@ -128,6 +133,10 @@ class DesignFitter(Fitter):
         weights, offset = parts.get("weights"), parts.get("offset")
         return Source(parts["X"], parts["y"], weights, offset, self.intercept)
 
+    def linear_machine(self, problems: Problems, job: Job) -> tuple[Machine, LinearPasses]:
+        """Set up least squares on the job's buffer."""
+        return linear_machine(problems, self.source(problems, job))
+
 
 def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:
     machine = new_machine(source, np.zeros(source.layout.state_size), digits(problems))
@@ -151,6 +160,57 @@ class DesignBatch(BatchFit):
     _fitter: DesignFitter
     #: The residual standard error, for a model whose new responses have an interval.
     _noise: Any = None
+    #: None if every problem has full rank.
+    _null_spaces: NullSpaces | None = None
+    #: As `coef`, but NaN for aliased columns alone. Predictions are made from these.
+    _fitted_coef: Array
+
+    def _conclude(self) -> None:
+        self.__dict__["_fitted_coef"] = self.coef
+        causes = {}
+        if self._measures[j.STATUS].max() > j.OK:
+            self._find_null_spaces()
+            causes = self._causes()
+        status.warn_of_all(self._rows(), self._measures, causes)
+
+    def _find_null_spaces(self) -> None:
+        """Find what deficient problems can estimate, and blank coefficients that lost a level."""
+        aliased = np.isnan(self.coef).reshape(-1, len(self.names))
+        aliased &= (self._measures[j.STATUS] <= j.UNCONVERGED)[:, None]
+        if not aliased.any():
+            return
+        complete = self._measures[j.DROPPED] == 0
+        spaces, places = found = find_null_spaces(self._rows(), self._fitter, aliased, complete)
+        self.__dict__["_null_spaces"] = found
+        confounded = (spaces.confounded[places] & (places >= 0)[:, None]).reshape(self.coef.shape)
+        for name in ("coef", "se"):
+            self.__dict__[name] = read_only(np.where(confounded, np.nan, getattr(self, name)))
+
+    def _causes(self) -> dict[int, str]:
+        """Name the columns or levels behind the statuses that the batch warns of."""
+        problems, causes = self._rows(), {}
+        x = problems.parts["X"]
+        if self._null_spaces is not None:
+            involved = self._null_spaces.spaces.involved.any(axis=0)
+            names = describe_columns(self.names, involved, x.design.recipe if x.design else None)
+            causes[j.ALIASED] = f". The dependences involve {names}"
+        separated = np.flatnonzero(self._measures[j.STATUS] == j.SEPARATED)
+        for b, fit in status.refit(problems, self._fitter, separated[:1]):
+            if cause := describe_separation(fit, x, problems.rows_of(b)):
+                causes[j.SEPARATED] = f". The cause there is {cause}"
+        return causes
+
+    def _single(self, place: int) -> Any:
+        fit, p = super()._single(place), len(self.names)
+        shown, fitted = (coef.reshape(-1, p)[place] for coef in (self.coef, self._fitted_coef))
+        confounded = np.isnan(shown) & ~np.isnan(fitted)
+        return fit._confounding(confounded) if confounded.any() else fit
+
+    def _where_estimable(self, values: Array) -> Array:
+        """Blank, in place, fitted values or residuals at rows that the fits cannot predict."""
+        if self._null_spaces is not None and "weights" in self._rows().parts:
+            values[inestimable_rows(self)] = np.nan
+        return values
 
     def _row_fitter(self) -> Fitter:
         return self._fitter.classic()
@@ -161,12 +221,14 @@ class DesignBatch(BatchFit):
     @lazy
     def fitted(self) -> Array:
         """In the shape of y. NaN at dropped rows, and throughout a fit that failed."""
-        return self._per_row(self._linear_step(outputs.FITTED), lambda fit: fit.fitted)
+        step = self._linear_step(outputs.FITTED)
+        return self._where_estimable(self._per_row(step, lambda fit: fit.fitted))
 
     @lazy
     def resid(self) -> Array:
         """y − `fitted`."""
-        return self._per_row(self._linear_step(outputs.RESIDUALS), lambda fit: fit.resid)
+        step = self._linear_step(outputs.RESIDUALS)
+        return self._where_estimable(self._per_row(step, lambda fit: fit.resid))
 
     def predict(
         self,
@@ -184,7 +246,8 @@ class DesignBatch(BatchFit):
         `new` of shape (m, p) is given to every fit, and one of shape (..., m, p) has each fit's own
         rows. Either way the result has the batch's axes and then m. For groups, `by` instead
         gives each new row's key, and the result has one value for each row, which is NaN for an
-        unknown key. After a formula, the keys are taken from `new` if it has their columns.
+        unknown key. After a formula, the keys are taken from `new` if it has their columns. A row
+        that its fit cannot estimate, such as a level that the group lacks, gives NaN.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 1, 2, 3], [2, 4, 6, 9, 8, 7], by=list("aaabbb"))

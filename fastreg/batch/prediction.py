@@ -1,5 +1,6 @@
 """New rows for a batch: the same for every fit, each fit's own, or rows that have keys."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,24 +10,30 @@ from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.prediction import INFINITE_DESIGN, INFINITE_OFFSET, Fits, predict_rows
 from fastreg_kernels.engine.layout import plan
 
-from ..data.columns import Array, Columns, as_table, to_vector
+from ..data.columns import Array, Columns, to_vector
 from ..data.faults import raise_first_fault
+from ..engine.null_space import NullSpace, narrow_rounding
 from ..progress import Progress
 from ..results.frozen import quiet
-from ..results.prediction import new_rows
+from ..results.prediction import default_weights, new_rows
 from .lanes import bundle
 from .problems import Problems, grouped, stacked, to_array, to_column
-from .running import Fitter, Request, Worker, run
+from .running import Fitter, Outputs, Request, Worker, run
 
 if TYPE_CHECKING:
     from .design import DesignBatch
     from .fit import BatchFit
 
 
+_NO_SPACE = NullSpace(*[np.zeros((1, 1, 1))] * 4)
+
+
 class NewRows(NamedTuple):
     problems: Problems
     #: For each of these problems, which fit is its own, or -1 for none.
     owners: Array
+    #: Of each column, where rows of a narrow dtype have been widened: see `narrow_rounding`.
+    rounding: Array | None = None
 
     def spread(self, values: Array) -> Array:
         """From a value for each fit to one for each new row, end to end."""
@@ -47,18 +54,46 @@ class _Predictor(Fitter):
 
 def linear_parts(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> tuple[Array, Any]:
     """The linear predictor and perhaps its standard error, with the problems' rows end to end."""
-    coef, p = fits.coef, len(fits.names)
-    if not fits.ok.all():
-        coef = np.where(np.isnan(coef) & (fits.rank[..., None] > 0), 0.0, coef)
-    roots, owners = fits._roots if with_errors else coef, rows.owners.astype(np.int64)
-    predictor = _Predictor(bundle(Fits, p, int(fits._fitter.intercept), owners, coef, roots))
-    with Progress(False, None, "") as bar:
-        request = Request(j.ROWS, None, 1 + with_errors)
-        found = run(rows.problems.without("weights"), predictor, request, bar)
+    found = _run(fits, rows, with_errors)
     for name, code in (("new", INFINITE_DESIGN), ("offset", INFINITE_OFFSET)):
         if (found.measures[j.STATUS] == code).any():
             raise ValueError(f"{name} has an infinite value")
     return found.out[0, :, 0], found.out[1, :, 0] if with_errors else None
+
+
+def inestimable_rows(fits: "DesignBatch") -> Array:
+    """Mark the batch's own rows of zero weight that their fits cannot predict, in y's shape."""
+    problems = fits._rows()
+    design = Problems({"new": problems.parts["X"]}, problems.shape, problems.groups)
+    means = _run(fits, NewRows(design, np.arange(problems.count)), False).out[0, :, 0]
+    return problems.in_rows(np.isnan(means) & (problems.end_to_end("weights") == 0)) == 1
+
+
+def _run(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> Outputs:
+    coef, owners = fits._fitted_coef, rows.owners.astype(np.int64)
+    if not fits.ok.all():
+        coef = np.where(np.isnan(coef) & (fits.rank[..., None] > 0), 0.0, coef)
+    spaces, places = fits._null_spaces or (_NO_SPACE, None)
+    rounding = rows.rounding
+    if rounding is None:
+        rounding = narrow_rounding(rows.problems.parts["new"])
+    members = {
+        "p": len(fits.names),
+        "intercept": int(fits._fitter.intercept),
+        "owners": owners,
+        "coef": coef,
+        "roots": fits._roots if with_errors else coef,
+        "spaces": np.full(len(owners), -1) if places is None else places[owners],
+        "directions": spaces.directions,
+        "allowance": spaces.allowance,
+        "mixtures": spaces.directions.shape[-1],
+        "probes": spaces.allowance.shape[-1],
+        "rounding": rounding,
+    }
+    predictor = _Predictor(bundle(Fits, *(members[name] for name in Fits._fields)))
+    with Progress(False, None, "") as bar:
+        request = Request(j.ROWS, None, 1 + with_errors)
+        return run(rows.problems.without("weights"), predictor, request, bar)
 
 
 def _take(columns: Columns, rows: Array) -> Array:
@@ -66,13 +101,17 @@ def _take(columns: Columns, rows: Array) -> Array:
     return columns.take(rows) if columns.count else np.empty((len(rows), 0))
 
 
-def keys_of(fits: "BatchFit", new: Any, by: Any, has_formula: bool) -> Any:
+def keys_of(
+    fits: "BatchFit", new: Any, by: Any, has_formula: bool, variables: Sequence[str] | None = None
+) -> Any:
     """`by` or, by default after a formula, the names of the keys if `new` has those columns."""
     if by is not None and fits.keys is None:
         raise ValueError("by applies to grouped fits, but these are stacked")
     if by is None and has_formula and fits.keys is not None:
-        table = as_table("new", new)
-        if set(fits._key_names) <= set(new if table is None else table.columns):
+        from ..data.table import Table
+
+        table = Table("new", new, variables)
+        if all(name in table for name in fits._key_names):
             return list(fits._key_names)
     return by
 
@@ -112,9 +151,10 @@ def linear_rows(
     fits: "DesignBatch", new: Any, by: Any, offset: Any, weights: Any, interval: str | None
 ) -> NewRows:
     fitter, p = fits._fitter, len(fits.names)
-    has_formula = not isinstance(fitter.columns, tuple | None)
+    recipe = None if isinstance(fitter.columns, tuple) else fitter.columns
+    has_formula = recipe is not None
     check_weights(weights, interval)
-    by = keys_of(fits, new, by, has_formula)
+    by = keys_of(fits, new, by, has_formula, recipe.variables if recipe else None)
     if by is None and not has_formula:  # The offset may be stacked too.
         if fitter.has_offset and offset is None:
             raise ValueError("offset is needed for the new rows, because the fits had one")
@@ -131,19 +171,21 @@ def linear_rows(
         stack = None
     needs_offset = fitter.has_offset and stack is None
     layout = plan(1, p, 1, fitter.intercept, False, needs_offset, False, 0, 0)
-    source = new_rows(layout, fitter.columns, new, offset)
+    source = new_rows(layout, fitter.columns, new, offset, by)
     raise_first_fault((source.x, source.offset), nan_allowed=True)
-    if has_formula:
+    if recipe:
         from ..data.table import Table
         from ..formula.intake import to_named
 
-        weights = to_named("weights", weights, Table("new", new))
+        if interval == "prediction" and weights is None:
+            weights = default_weights(recipe.weights, source.x.table)
+        weights = to_named("weights", weights, Table("new", source.x.table))
     if by is not None:
         precisions = None if weights is None else to_vector("weights", weights)
         parts = {"new": source.x, "offset": source.offset, "weights": precisions}
         return with_keys(fits, parts, by, source.x.table)
     every = slice(None)
-    return for_all(
+    rows = for_all(
         fits,
         {
             "new": _take(source.x, np.arange(source.x.rows)),
@@ -153,6 +195,7 @@ def linear_rows(
             else to_column("weights", weights),
         },
     )
+    return rows._replace(rounding=narrow_rounding(source.x))
 
 
 def with_interval(

@@ -1,6 +1,6 @@
 """What became of each problem: the single fits of those handed over, and the warnings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,8 +117,8 @@ def raise_missing(problems: Problems, measures: Array) -> None:
         raise BadValueError('by has a missing key; pass missing="drop" to leave such rows out')
 
 
-def warn_of_all(problems: Problems, measures: Array) -> None:
-    """One warning of each kind."""
+def warn_of_all(problems: Problems, measures: Array, causes: Mapping[int, str] = {}) -> None:
+    """Give one warning of each kind. `causes` has anything more to say of a status code."""
     codes, rows = measures[j.STATUS], problems.rows if problems.groups else problems.total
     if codes.max() == j.OK and rows == problems.total and not np.count_nonzero(measures[j.DROPPED]):
         return
@@ -131,7 +131,7 @@ def warn_of_all(problems: Problems, measures: Array) -> None:
             first = problems.describe(int((codes == code).argmax()))
             sentences.setdefault(kind, []).append(
                 f'status is "{reason}" for {counts[code]:,} of {problems.count:,} fits (first for '
-                f"{first})"
+                f"{first}){causes.get(code, '')}"
             )
     for kind, parts in sentences.items():
         alerts.warn("; ".join(parts), kind)

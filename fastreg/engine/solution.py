@@ -16,6 +16,7 @@ from fastreg_kernels.linear.solver import ALIAS, FINAL
 from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
+from .null_space import NullSpace, from_states
 from .solver import factor_of, solve
 from .source import Source, Step
 
@@ -94,6 +95,20 @@ class Solution:
     @property
     def kept(self) -> Array:
         return self._part(self.layout.inverse, self.layout.p) != 0
+
+    @property
+    def aliased(self) -> Array:
+        """Mark the design's columns that have no coefficient, as they depend on earlier ones."""
+        dropped = self._part(self.layout.inverse, self.layout.p) == 0
+        if dropped.any():
+            dropped &= np.isnan(self.coefficients()).reshape(-1, self.layout.p).any(axis=0)
+        return dropped
+
+    def null_space(self, lost: Array | bool = False) -> NullSpace | None:
+        """Find the design's null space, or None if no column is aliased. `lost` is passed on."""
+        if not (aliased := self.aliased).any():
+            return None
+        return from_states(self.layout, self.state[None], lost, aliased[None]).of_design(0)
 
     def coefficients(self, flat: bool = False) -> Array:
         """(k, p) or, if `flat`, (p,). They are in the caller's units, and a copy."""

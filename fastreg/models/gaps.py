@@ -1,11 +1,13 @@
 """Warnings of what a fit has left out or left undone."""
 
-import numpy as np
+from functools import partial
 
 from ..alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning, warn
 from ..engine.source import Source
+from ..results.estimability import describe_columns
 from ..results.fit import Fit
-from ..results.summary import count, name_list
+from ..results.summary import count
+from .separation import describe_separation
 
 
 def dropped_message(dropped: int, rows: int) -> str:
@@ -23,16 +25,34 @@ def warn_of_gaps(fit: Fit, source: Source) -> None:
 
 
 def warn_of_aliasing(fit: Fit, source: Source) -> None:
+    """Name the columns that have no coefficient, and those that they depend on."""
     solution, layout = fit._solution, source.layout
-    if solution.rank < layout.p * layout.k and np.isnan(fit.coef).any():
-        aliased = np.isnan(fit.coef).reshape(-1, layout.p).sum(axis=0) > 0
-        if layout.p - aliased.sum() >= solution.n_obs:
-            cause = "there are too few rows"
-        elif layout.intercept and solution.constant[aliased].all():
-            cause = "constant to within rounding, and so collinear with the implied intercept"
-        else:
-            cause = "collinear with earlier columns"
-        warn(f"no coefficient for {name_list(fit.names, aliased)}: {cause}", RankWarning)
+    if solution.rank == layout.p * layout.k or (space := fit._null_space) is None:
+        return
+    aliased = solution.aliased
+    if layout.p - aliased.sum() >= solution.n_obs:
+        cause = "there are too few rows"
+    elif layout.intercept and solution.constant[aliased].all():
+        cause = "constant to within rounding, and so collinear with the implied intercept"
+    else:
+        cause = "collinear with earlier columns"
+    describe = partial(describe_columns, fit.names, recipe=fit._recipe)
+    message = f"no coefficient for {describe(aliased)}: {cause}"
+    if (others := space.involved & ~aliased).any():
+        message += f". The dependence also involves {describe(others)}"
+    if fit._confounded is not None:
+        message += f". As a level has no rows, there is none for {describe(fit._confounded)} either"
+    warn(message, RankWarning)
+
+
+def warn_of_separation(fit: Fit, remedy: str) -> None:
+    """Name the levels or the columns that separate the data."""
+    warn(
+        "the data are separated: some rows can be fitted perfectly, so the likelihood has no "
+        "finite maximum and the large coefficients are arbitrary. The cause is "
+        f"{describe_separation(fit)}. {remedy}",
+        SeparationWarning,
+    )
 
 
 def warn_separated(remedy: str) -> None:

@@ -1,8 +1,9 @@
 """A fit's coefficients when each row is repeated some number of times.
 
 A model joins `bootstrap` by giving its result a `_refit(fit, counts)`, which returns coefficients
-in the order of `fit.coef` or raises `RefitError`. It gives no warning and computes nothing else.
-`counts` has a whole float for every row of the data. It must be picklable, and safe in threads.
+in the order of `fit.coef`, with NaN for aliased columns, or raises `RefitError`. It gives no
+warning and computes nothing else. `counts` has a whole float for every row of the data. It must be
+picklable, and safe in threads.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -60,29 +61,49 @@ def converged(coef: Array, done: bool) -> Array:
     return coef
 
 
+def identified(fit: Fit, coef: Array, design: Solution) -> Array:
+    """Blank the coefficients whose meaning changed with the columns that a resample has lost.
+
+    `design` is least squares on that resample.
+    """
+    if design.rank == np.count_nonzero(~fit._solution.aliased):
+        return coef
+    space = design.null_space(lost=~fit._solution.aliased)
+    return coef if space is None else np.where(space.confounded, np.nan, coef)
+
+
 def linear(fit: Fit, counts: Array) -> Array:
-    return full_rank(fit, counted(fit, counts)).coefficients()
+    """Refit by least squares. Its coefficients have already been through `identified`."""
+    solution = least_squares(counted(fit, counts))
+    return identified(fit, solution.coefficients(), solution)
 
 
-def _resume(fit: Fit, refit: Reweighting, tol: float, max_iter: int) -> None:
+def _resume(refit: Reweighting, tol: float, max_iter: int) -> None:
     """Iterate from the whole fit's answer, which is valid for every row."""
     refit.controls[s.BEST_RANK] = refit.controls[s.FIRST_OBJECTIVE] = 0
-    _check(fit, refit, refit.run(tol, max_iter))
+    _check(refit, refit.run(tol, max_iter))
 
 
-def _check(fit: Fit, refit: Reweighting, outcome: Outcome) -> None:
+def _check(refit: Reweighting, outcome: Outcome) -> None:
     if outcome.at_edge:
         raise RefitError(SEPARATED if refit.controls[s.ABSOLUTE] else UNCONVERGED)
     try:
         done = refit.settle(outcome).converged
     except ValueError:  # No point was valid.
         done = False
-    if refit.rank < fit.rank or not done:
-        raise RefitError(DEFICIENT if done else UNCONVERGED)
+    if not done:
+        raise RefitError(UNCONVERGED)
 
 
-def _coefficients(refit: Reweighting) -> Array:
-    return Estimate(refit.layout, refit.state, np.nan).coefficients()
+def _coefficients(fit: Fit, refit: Reweighting) -> Array:
+    """A column that has lost its rank still holds the whole fit's value, so it is blanked here."""
+    estimate = Estimate(refit.layout, refit.state, np.nan)
+    if refit.rank == fit.rank:
+        return estimate.coefficients()
+    design = least_squares(refit.source)
+    if refit.rank < design.rank * refit.layout.k:  # The weights have lost it, and not the rows.
+        raise RefitError(DEFICIENT)
+    return np.where(design.kept, estimate.coefficients(), np.nan)
 
 
 def generalised(
@@ -92,16 +113,16 @@ def generalised(
     refit = Reweighting(counted(fit, counts), fit._family.rule(), fit._solution.state)
     if sums and fit.theta == MAX_THETA:  # The likelihood is flat there, so it is no start.
         refit.controls[s.FIRST] = 1.0
-    _resume(fit, refit, tol, max_iter)
+    _resume(refit, tol, max_iter)
     if sums:
-        _check(fit, refit, estimate_theta(refit, fit.link, sums, tol, max_iter))
-    return _coefficients(refit)
+        _check(refit, estimate_theta(refit, fit.link, sums, tol, max_iter))
+    return _coefficients(fit, refit)
 
 
 def multinomial(tol: float, max_iter: int, fit: Fit, counts: Array) -> Array:
     refit = Reweighting(counted(fit, counts), multinomial_rule, fit._solution.state, classes=True)
-    _resume(fit, refit, tol, max_iter)
-    return _coefficients(refit)
+    _resume(refit, tol, max_iter)
+    return _coefficients(fit, refit)
 
 
 def nonlinear(

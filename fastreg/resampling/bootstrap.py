@@ -11,15 +11,17 @@ from ..checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
 from ..engine.jobs import even_cuts, run_jobs
+from ..engine.solution import least_squares
 from ..engine.source import Source
 from ..models import refits
 from ..pool import threads
 from ..progress import Progress
 from ..results import observed, sandwich, tidying
+from ..results.estimability import describe_columns
 from ..results.fit import Fit
 from ..results.frozen import quiet
 from . import batched, whitened
-from .result import OK, Bootstrap, failures
+from .result import OK, ONE_UNIT, Bootstrap, failures
 from .scheme import Scheme
 
 #: Between these numbers of values, threads take a resample each. Below, Python's lock would hold
@@ -55,8 +57,10 @@ def bootstrap(
     progress : bool
         Whether to show a bar. By default one appears on a terminal after two seconds.
 
-    A resample that loses rank, is separated or does not converge is NaN in `samples` and left out
-    of the statistics, with a warning and its reason in `status`.
+    A resample that is separated or does not converge is NaN in `samples` and left out of the
+    statistics, with a warning and its reason in `status`. One that loses rank, as by lacking a
+    level, keeps the coefficients that it still identifies. A coefficient that rests on one row or
+    cluster, such as a cluster's dummy, has no statistics.
 
     >>> import fastreg as fr
     >>> fit = fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20])
@@ -77,8 +81,8 @@ def bootstrap(
     scheme = _to_scheme(fit, clusters, block, seed)
     with Progress(progress, total, "resample") as bar:
         samples, status = _resample(fit, source, scheme, total, bar)
-    _warn(status)
-    return Bootstrap(
+    samples[:, np.isnan(fit.coef)] = np.nan
+    result = Bootstrap(
         coef=fit.coef,
         names=fit.names,
         samples=samples,
@@ -88,6 +92,8 @@ def bootstrap(
         _library=fit._library,
         _description=str(scheme),
     )
+    _warn(result, fit)
+    return result
 
 
 def _resample(
@@ -153,17 +159,37 @@ def _attempt(fit: Fit, counts: Array) -> tuple[Array | float, str]:
         coef = fit._refit(fit, counts).reshape(fit.coef.shape)
     except refits.RefitError as error:
         return np.nan, str(error)
-    if (np.isfinite(coef) != np.isfinite(fit.coef)).any():
-        return np.nan, refits.DEFICIENT
-    return coef, OK
+    if not (lost := ~np.isfinite(coef) & np.isfinite(fit.coef)).any():
+        return coef, OK
+    if fit._refit is not refits.linear:
+        design = least_squares(refits.counted(fit, counts))
+        if lost.shape[-1] != design.layout.p or (lost & design.kept).any():
+            return np.nan, refits.DEFICIENT  # The design does not explain the loss.
+        coef = refits.identified(fit, coef, design)
+    return coef, refits.DEFICIENT
 
 
-def _warn(status: Array) -> None:
-    failed = status[status != OK]
-    if len(failed):
+def _warn(result: Bootstrap, fit: Fit) -> None:
+    """Warn of the resamples that gave no estimate, and of those that gave only some."""
+    status, total, partial = result.status, result.n_resamples, result._fitted & ~result.ok
+    if len(failed := status[~result._fitted]):
         reasons, counts = np.unique(failed, return_counts=True)
         warn(
-            f"{len(failed):,} of {len(status):,} resamples failed ({failures(status)}) and are "
+            f"{len(failed):,} of {total:,} resamples failed ({failures(failed)}) and are "
             "left out, so se and conf_int may be too narrow; see status",
             _WARNINGS.get(reasons[counts.argmax()], ConvergenceWarning),
         )
+    if partial.any():
+
+        def describe(chosen: Array) -> str:
+            columns = chosen.reshape(-1, len(fit.names)).any(axis=0)
+            return describe_columns(fit.names, columns, fit._recipe)
+
+        lost = np.isnan(result.samples[partial]).any(axis=0) & ~np.isnan(fit.coef)
+        message = (
+            f"{partial.sum():,} of {total:,} resamples are rank deficient, and are left out for "
+            f"the coefficients that they do not identify ({describe(lost)})"
+        )
+        if result._unsupported.any():
+            message += f". se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}"
+        warn(message, RankWarning)

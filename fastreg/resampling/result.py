@@ -12,12 +12,17 @@ from ..results.inference import t_quantile
 from ..results.tables import make_table
 
 OK = "ok"
+ONE_UNIT = "resampling cannot show the variance of what rests on one row or cluster"
+#: Any one unit is absent from 25% to 37% of resamples, and any two from under 14%. A coefficient
+#: that more than this share of them lose is taken to rest on one.
+_MOST_LOST = 0.2
 
 
 class Bootstrap(Frozen):
     """A fit's coefficients in each resample. It is immutable, and holds none of the fit's rows.
 
-    Statistics have the shape of `coef`, and leave out the resamples that failed.
+    Statistics have the shape of `coef`, and each leaves out the resamples that lack its value.
+    They are NaN for a coefficient that rests on one row or cluster.
 
     >>> import fastreg as fr
     >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
@@ -28,9 +33,9 @@ class Bootstrap(Frozen):
     #: Those of the fit itself.
     coef: Array
     names: tuple[str, ...]
-    #: With a leading axis for the resamples. All NaN for one that failed.
+    #: With a leading axis for the resamples. NaN where one failed or lost a coefficient.
     samples: Array
-    #: For each resample: "ok", or why it failed.
+    #: For each resample: "ok", or why it lacks some or all of the coefficients.
     status: Array
     #: Pass this as `seed` to get the same resamples again.
     seed: int
@@ -51,23 +56,46 @@ class Bootstrap(Frozen):
 
     @lazy
     def ok(self) -> Array:
-        """Whether each resample was fitted."""
+        """Whether each resample was fitted, with every coefficient."""
         return self.status == OK
 
     @lazy
+    def _fitted(self) -> Array:
+        """Whether each resample has any estimate."""
+        return ~np.isnan(self.samples).reshape(self.n_resamples, -1).all(axis=1) | self.ok
+
+    @lazy
+    def _unsupported(self) -> Array:
+        """Mark the coefficients that rest on one row or cluster, as the resamples' losses show.
+
+        Such a coefficient fits that unit alike whenever it is drawn, so its samples hardly vary.
+        """
+        lost = np.isnan(self.samples[self._fitted]).sum(axis=0)
+        return (lost > _MOST_LOST * self._fitted.sum()) & ~np.isnan(self.coef)
+
+    @lazy
     def _kept(self) -> Array:
-        """With fewer than two, every statistic is NaN."""
-        kept = self.samples[self.ok]
-        return kept if len(kept) > 1 else np.full((2, *self.coef.shape), np.nan)
+        """The samples that count, with NaN for the rest. A coefficient needs two or more."""
+        kept = self.samples[self._fitted] if self._fitted.any() else self.samples[:1]
+        too_few = np.count_nonzero(~np.isnan(kept), axis=0) < 2
+        return np.where(self._unsupported | too_few, np.nan, kept)
+
+    @lazy
+    def _counts(self) -> Array:
+        """How many samples each coefficient has, or NaN if none."""
+        counts = np.count_nonzero(~np.isnan(self._kept), axis=0)
+        return np.where(counts, counts, np.nan)
 
     @lazy
     def bias(self) -> Array:
         """The mean of the samples, less `coef`."""
-        return (self._kept - self.coef).mean(axis=0)
+        return np.nansum(self._kept - self.coef, axis=0) / self._counts
 
     @lazy
     def _deviations(self) -> Array:
-        return (self._kept - self.coef - self.bias) / np.sqrt(len(self._kept) - 1)
+        """From the mean, scaled so that their products sum to `cov`. A lost sample adds nothing."""
+        gaps = np.where(np.isnan(self._kept), 0.0, self._kept - self.coef - self.bias)
+        return gaps / np.sqrt(self._counts - 1)
 
     @lazy
     def se(self) -> Array:
@@ -96,7 +124,10 @@ class Bootstrap(Frozen):
         z = t_quantile(level, np.inf)
         if method == "normal":
             return np.stack([self.coef - z * self.se, self.coef + z * self.se], axis=-1)
-        lower, upper = np.quantile(self._kept, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        known = np.where(np.isnan(self._counts), 0.0, self._kept)  # NumPy warns of a NaN column.
+        quantile = np.nanquantile if np.isnan(known).any() else np.quantile
+        ends = quantile(known, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        lower, upper = np.where(np.isnan(self._counts), np.nan, ends)
         if method == "basic":
             lower, upper = 2 * self.coef - upper, 2 * self.coef - lower
         return np.stack([lower, upper], axis=-1)
@@ -134,7 +165,12 @@ class Bootstrap(Frozen):
             [label, *map(text.number, row), ""] for label, row in zip(labels, numbers, strict=True)
         ]
         title = f"Bootstrap: {text.count(self.n_resamples, 'resample')} of {self._description}"
-        notes = [f"Left out: {failures(self.status) or 'none'}"]
+        notes = [f"Left out: {failures(self.status[~self._fitted]) or 'none'}"]
+        if partial := np.count_nonzero(self._fitted & ~self.ok):
+            notes.append(f"Left out for some coefficients: {partial:,} rank deficient")
+        if self._unsupported.any():
+            names = text.name_list(labels, self._unsupported.ravel())
+            notes.append(f"No standard error for {names}: {ONE_UNIT}")
         return text.summarise([text.Report(title, table, notes, [f"Seed: {self.seed}"])])
 
 

@@ -5,17 +5,21 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array
 from ..data.design import Term
 from ..data.lazy import lazy_library
+from ..engine.null_space import NullSpace
 from ..engine.solution import Solution
 from ..engine.source import Source
 from . import summary as text
 from .covariance import Covariance
+from .estimability import confounded_by_weights, own_rows
 from .frozen import lazy
-from .prediction import Prediction, check_interval, predict
+from .prediction import Prediction, check_interval, default_weights, predict
 from .reporting import Pick as Pick
 from .reporting import Reporting
 from .sandwich import Request, Sandwich
@@ -58,7 +62,9 @@ class Fit(Reporting):
         members["_flat"], members["_responses"] = y.flat, y.names
         members["_columns"] = source.x.names
         if source.x.design is not None:
-            members["_recipe"] = source.x.design.recipe
+            members["_recipe"] = recipe = source.x.design.recipe
+            if source.weights and recipe.codings:
+                members["_confounded"] = confounded_by_weights(source, solution, recipe)
         if more:
             members.update(more)
 
@@ -91,14 +97,63 @@ class Fit(Reporting):
         return Covariance(self._solution, self._sandwich.meats if self._sandwich else None)
 
     @lazy
+    def _null_space(self) -> NullSpace | None:
+        return self._solution.null_space()
+
+    @lazy
+    def coef(self) -> Array:
+        """The coefficients, in the order of `names`.
+
+        They are NaN for an aliased column, and where they would compare with a level that has no
+        rows in the fit.
+        """
+        coef = self._solution.coefficients(self._flat)
+        return coef if self._confounded is None else self._unless_confounded(coef)
+
+    @lazy
+    def se(self) -> Array:
+        """Standard errors, of the kind that `cov=` chose."""
+        return self._unless_confounded(super().se)
+
+    @lazy
+    def cov(self) -> Array:
+        """The covariance matrix of the coefficients."""
+        cov = super().cov
+        if self._confounded is None:
+            return cov
+        unknown = np.resize(self._confounded, cov.shape[-1])  # A multinomial repeats its columns.
+        return np.where(unknown | unknown[:, None], np.nan, cov)
+
+    def _confounding(self, confounded: Array) -> Self:
+        """Return this fit with those coefficients blanked, as its group of a batch has them."""
+        other = copy.copy(self)
+        for name in ("coef", "se", "cov", "statistic", "p_values"):
+            other.__dict__.pop(name, None)
+        other.__dict__["_confounded"] = confounded
+        return other
+
+    def _unless_confounded(self, values: Array) -> Array:
+        return values if self._confounded is None else np.where(self._confounded, np.nan, values)
+
+    @lazy
     def fitted(self) -> Array:
-        """offset + X·coef, in the shape of y. NaN at dropped rows."""
-        return self._like_y(self._solution.rows(self._rows(), outputs.FITTED).responses)
+        """offset + X·coef, in the shape of y.
+
+        It is NaN at dropped rows, and at rows of zero weight that are not estimable.
+        """
+        return self._like_y(self._own_rows(outputs.FITTED))
 
     @lazy
     def resid(self) -> Array:
-        """y − `fitted`, unweighted. NaN at dropped rows."""
-        return self._like_y(self._solution.rows(self._rows(), outputs.RESIDUALS).responses)
+        """y − `fitted`, unweighted."""
+        return self._like_y(self._own_rows(outputs.RESIDUALS))
+
+    def _own_rows(self, wanted: int) -> Array:
+        """Return the linear predictors or their residuals, with a row for each response."""
+        source = self._rows()
+        if source.weights and self._null_space is not None:
+            return own_rows(self._solution, self._null_space, wanted, source).T
+        return self._solution.rows(source, wanted).responses
 
     def _like_y(self, planes: Array) -> Array:
         return planes[0] if self._flat else planes.T
@@ -116,12 +171,14 @@ class Fit(Reporting):
         """Predictions for new rows: an array or, with `interval`, a `Prediction`.
 
         Columns match by name if both `new` and X have names, and otherwise by position. A row with
-        a missing value gives NaN. `interval` is "confidence" (for the mean) or, for least squares,
-        "prediction" (for a new response, whose precision is `weights` or else 1). `scale` is
-        "response" or "link", which differ only for a generalised linear model.
+        a missing value gives NaN, as does one that is not estimable: an empty cell, or a point off
+        the span of collinear columns. `interval` is "confidence" (for the mean) or, for least
+        squares, "prediction" (for a new response, whose precision is `weights` or else 1). `scale`
+        is "response" or "link", which differ only for a generalised linear model.
 
         After a formula, `new` is a table or a dict of columns. Offsets that the fit took from its
-        table are taken from `new`, and a level that the fit did not see raises.
+        table are taken from `new`, as are weights if `new` has their column. A level that the fit
+        did not see raises.
 
         >>> import fastreg as fr
         >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
@@ -129,13 +186,16 @@ class Fit(Reporting):
         array([11.92])
         """
         check_interval(interval, scale, self._normal)
+        if interval == "prediction" and weights is None and self._recipe:
+            weights = default_weights(self._recipe.weights, new, self._recipe.variables)
+        space = self._null_space  # It is found here, so that all chunks share it.
         if lazy_library(new):
             from .chunked.members import predict_chunks
 
             by_row = {"offset": offset, "weights": weights}
             return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)
         columns = self._recipe or self._columns
-        parts = predict(self._covariance, columns, new, offset, weights, interval, level)
+        parts = predict(self._covariance, space, columns, new, offset, weights, interval, level)
         if scale == "response":
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])

@@ -1,5 +1,6 @@
 """Predictions for new rows."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import raise_first_fault
+from ..data.lazy import lazy_library
+from ..engine.null_space import NullSpace
 from ..engine.source import Source
 from . import summary as text
 from .covariance import Covariance
@@ -45,15 +48,22 @@ def check_interval(interval: Any, scale: Any, normal: bool) -> None:
 
 
 def new_rows(
-    layout: Layout, columns: "tuple[str, ...] | Recipe | None", new: Any, offset: Any
+    layout: Layout,
+    columns: "tuple[str, ...] | Recipe | None",
+    new: Any,
+    offset: Any,
+    by: Any = None,
 ) -> Source:
-    """The caller must check that the offset lines up with the rows."""
+    """Take in new rows. The caller must check that the offset lines up with them.
+
+    `by` gives the groups that a formula's `lag` stays within.
+    """
     if isinstance(new, Columns):  # a design that is already made
         columns = None
     if columns is not None and not isinstance(columns, tuple):
         from ..formula.intake import new_columns
 
-        x, offsets = new_columns(columns, new, offset)
+        x, offsets = new_columns(columns, new, offset, by)
         return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
     if layout.offset and offset is None:
         raise ValueError("offset is needed for the new rows, because the fit had one")
@@ -67,6 +77,22 @@ def new_rows(
     return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
 
 
+def default_weights(
+    name: str | None, new: Any, variables: Sequence[str] | None = None
+) -> str | None:
+    """Return the name of the fit's column of weights, if the new table has such a column too.
+
+    With the formula's `variables`, `new` may be a series.
+    """
+    if name is None or isinstance(new, Columns):
+        return None
+    from ..chunks.readers import column_names
+    from ..data.table import Table
+
+    names = map(str, column_names(new)) if lazy_library(new) else Table("new", new, variables)
+    return name if name in names else None
+
+
 def new_weights(source: Source, weights: Any) -> Columns | None:
     """After a formula, they may name a column of the new table."""
     if isinstance(weights, str) and source.x.table is not None:
@@ -78,6 +104,7 @@ def new_weights(source: Source, weights: Any) -> Columns | None:
 
 def predict(
     covariance: Covariance,
+    null_space: NullSpace | None,
     columns: "tuple[str, ...] | Recipe | None",
     new: Any,
     offset: Any,
@@ -93,7 +120,12 @@ def predict(
     source = new_rows(layout, columns, new, offset)
     precisions = new_weights(source, weights)
     check_aligned(source.x, (source.offset, precisions))
-    return predict_rows(covariance, source, precisions, interval, level)
+    parts = predict_rows(covariance, source, precisions, interval, level)
+    if null_space is not None:
+        unknown = ~null_space.estimable(source.x)
+        for part in parts:
+            part[:, unknown] = np.nan
+    return parts
 
 
 def predict_rows(

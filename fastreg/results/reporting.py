@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.columns import Columns, to_columns
+from ..data.columns import Array, Columns, to_columns
 from ..engine.source import Source
 from . import html, observed, tidying
 from . import summary as text
@@ -31,6 +31,8 @@ class Reporting(Inference):
     _source: Source | None
     _sandwich: Sandwich | None
     _responses: tuple[str, ...] | None
+    #: The columns, if any, that are not aliased but whose coefficients need a level with no rows.
+    _confounded: Array | None = None
 
     def _rows(self) -> Source:
         if self._source is None:
@@ -58,12 +60,13 @@ class Reporting(Inference):
         *,
         level: float = 0.95,
         exponentiate: bool = False,
-        method: str = "wald",
+        method: str | None = None,
     ) -> Any:
         """A table with a row for each coefficient.
 
-        `conf_int` adds the limits of `conf_int(level, method)`. `exponentiate` turns the estimates
-        and limits into odds or rate ratios, and leaves `std_error` on the scale of the link.
+        `conf_int` adds the limits of `conf_int(level, method)`, by default with the model's own
+        method. `exponentiate` turns the estimates and limits into odds or rate ratios, and leaves
+        `std_error` on the scale of the link.
 
         >>> import fastreg as fr
         >>> list(fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).tidy().columns)
@@ -168,7 +171,7 @@ class Reporting(Inference):
         *,
         level: float = 0.95,
         exponentiate: bool = False,
-        method: str = "wald",
+        method: str | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """Draw the coefficients in `terms` with their intervals; by default all but the intercept.
@@ -246,6 +249,9 @@ class Reporting(Inference):
         notes = [text.LEGEND]
         if not solution.kept.all():
             notes.append(f"Not estimated (aliased): {text.name_list(self._labels, ~solution.kept)}")
+        if self._confounded is not None:
+            names = text.name_list(self.names, self._confounded)
+            notes.append(f"Not estimable (a level has no rows): {names}")
         if self._sandwich:
             notes.append(f"Standard errors: {self._sandwich.description}")
         return text.Report(self._heading(name), table, notes, self._measures(pick))

@@ -53,7 +53,7 @@ def terms(fit: "Reporting") -> dict[str, Array]:
 
 
 def coefficients(
-    fit: "Reporting", limits: bool, level: float, exponentiate: bool, method: str
+    fit: "Reporting", limits: bool, level: float, exponentiate: bool, method: str | None
 ) -> dict[str, Array]:
     """The columns of `tidy`."""
     columns = terms(fit)
@@ -65,7 +65,8 @@ def coefficients(
     }
     to_flag("exponentiate", exponentiate)
     if limits:
-        members["conf_low"], members["conf_high"] = fit.conf_int(level, method).reshape(-1, 2).T
+        ends = fit.conf_int(level) if method is None else fit.conf_int(level, method)
+        members["conf_low"], members["conf_high"] = ends.reshape(-1, 2).T
     with quiet():
         for name, values in members.items():
             ratio = exponentiate and name in ("estimate", "conf_low", "conf_high")
@@ -107,6 +108,7 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
     """New rows with their predictions, and with residuals if they hold the response."""
     import narwhals as nw
 
+    new = observed.new_table(fit, new)
     predictions = fit.predict(new, **options)
     means = predictions.fit if options["interval"] else predictions
     added, table = _predictions(fit, predictions), observed.to_frame("new", new, len(means))

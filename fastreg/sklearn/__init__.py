@@ -13,6 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg_kernels.irls.links import MEAN
+
 try:
     from sklearn import base
 except ModuleNotFoundError as error:
@@ -129,6 +131,15 @@ class GLMRegressor(_Regressor):
 
     def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
         return glm(X, y, **shared, **_own_options(self))
+
+    def predict(self, X: Any) -> Array:
+        """The inverse link of X @ `coef_` + `intercept_`, even where that is no valid mean.
+
+        >>> GLMRegressor("poisson", link="identity").fit([[0], [1]], [2, 4]).predict([[-2]]).round()
+        array([-2.])
+        """
+        eta = self._apply("predict", X, scale="link")
+        return self.result_._family.convert(eta, MEAN)
 
 
 class RobustRegressor(_Unweighted):

@@ -1,5 +1,6 @@
 """What the estimators of `fastreg.sklearn` share: taking in data, and keeping a fit."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -96,6 +97,9 @@ class Estimator(base.BaseEstimator):
     def _apply(self, method: str, X: Any, **options: Any) -> Array:
         """A method of the fit, which gives NaN where scikit-learn expects an error."""
         fit, columns = self._fitted(), self._check_rows(X, reset=False)
+        if fit._null_space is not None:  # scikit-learn predicts from `coef_`, estimable or not.
+            fit = copy.copy(fit)
+            fit.__dict__["_null_space"] = None
         found = getattr(fit, method)(columns, **options)
         if not all_finite(found.size, found.ravel("K")):
             try:

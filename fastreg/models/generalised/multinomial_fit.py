@@ -106,7 +106,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
     """
 
     _solution: Stacked
-    #: The sorted labels. Probabilities have a column for each.
+    #: The labels, with the reference class first. Probabilities have a column for each.
     classes: Array
     #: −2 `loglik`.
     deviance: float
@@ -121,7 +121,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
     @lazy
     def coef(self) -> Array:
         """(classes − 1, p). NaN for an aliased column."""
-        return self._each(self._solution.coefficients())
+        return self._unless_confounded(self._each(self._solution.coefficients()))
 
     @lazy
     def _labels(self) -> tuple[str, ...]:
@@ -130,7 +130,11 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
     @lazy
     def fitted(self) -> Array:
         """Each row's probability of each class. NaN at dropped rows."""
-        return self._solution.probabilities(self._rows())
+        source = self._rows()
+        shares = self._solution.probabilities(source)
+        if source.weights and self._null_space is not None:
+            shares[(source.row_weights() == 0) & ~self._null_space.estimable(source.x)] = np.nan
+        return shares
 
     @lazy
     def resid(self) -> Array:
@@ -155,6 +159,8 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         design = self._solution.design
         source = new_rows(design.layout, self._recipe or self._columns, new, None)
         eta = checked(design.rows(source, outputs.FITTED).responses, source)
+        if self._null_space is not None:
+            eta[:, ~self._null_space.estimable(source.x)] = np.nan
         if scale == "response":
             shares = np.empty((len(eta) + 1, source.x.rows))
             softmax(source.x.rows, len(eta), eta, shares)
@@ -165,6 +171,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         if not interval:
             return eta
         se = self._solution.errors(source, shares if scale == "response" else None)
+        se[np.isnan(eta)] = np.nan
         half = t_quantile(level, np.inf) * se
         if scale == "link":
             return Prediction(eta, se, eta - half, eta + half)

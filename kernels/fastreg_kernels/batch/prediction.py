@@ -33,6 +33,14 @@ class Fits(NamedTuple):
     owners: Ints  # the fit for each problem of new rows, or −1
     coef: Floats  # 0 for an aliased column
     roots: Floats  # of the covariances; read only if a second plane is wanted
+    #: For each problem of new rows, which null space applies, or −1 for none.
+    spaces: Ints
+    #: Of each null space, p rows of `mixtures` and of `probes` floats. See `fastreg`'s `NullSpace`.
+    directions: Floats
+    allowance: Floats
+    mixtures: int
+    probes: int
+    rounding: Floats  # relative, in each column of the new rows
 
 
 def _product(job: Job, fits: Fits, i: Value, coef: Floats, step: Value | int) -> Value:
@@ -66,6 +74,26 @@ def _predict(job: Job, fits: Fits, owner: int, rows: int, out: Floats) -> None:
         out.store(shape.total + i, peak[0] * sqrt(squares[0]), rows - i)
 
 
+@routine
+@traced
+def _blank_inestimable(job: Job, fits: Fits, space: int, rows: int, out: Floats) -> None:
+    """Make NaN of the predictions for rows that are not orthogonal to the null space."""
+    directions = fits.directions + space * fits.p * fits.mixtures
+    allowance = fits.allowance + space * fits.p * fits.probes
+    for i in loop(0, rows, WIDTH):
+        squares, mean = zeros(1), Variables([out.load(i, count=rows - i)])
+        for k in loop(0, fits.probes):
+            part = _product(job, fits, i, allowance + k, fits.probes)
+            squares[0] = fma(part, part, squares[0])
+        for k in loop(0, fits.mixtures):
+            gap = Variables([abs(_product(job, fits, i, directions + k, fits.mixtures))])
+            for c in loop(0, fits.p - fits.intercept):
+                x = job.buffer.load(c * job.shape.stride + i) * fits.rounding[c]
+                gap[0] -= abs(x * directions[(c + fits.intercept) * fits.mixtures + k])
+            mean[0] = where(gap[0] <= sqrt(squares[0]), mean[0], math.nan)
+        out.store(i, mean[0], rows - i)
+
+
 @traced
 def _judge(job: Job, fits: Fits, rows: int) -> Int:
     status = Variables([lift(j.OK)])
@@ -90,4 +118,6 @@ def predict_rows(job: Job, first: int, stop: int, fits: Fits) -> None:
             gather(job, b, at, size)
             status = max(status, _judge(job, fits, size))
             _predict(job, fits, max(fits.owners[b], 0), size, job.out + (start + at))
+            if fits.spaces[b] >= 0:
+                _blank_inestimable(job, fits, fits.spaces[b], size, job.out + (start + at))
         note(job, b, j.STATUS, status)

@@ -1,0 +1,100 @@
+"""The null spaces of a batch's rank-deficient problems, found by factorising those once more."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.states import solve_states
+from fastreg_kernels.engine.layout import Layout
+
+from ..data.columns import Array, Columns
+from ..data.faults import BadValueError
+from ..engine.null_space import NullSpace, from_states
+from ..engine.solution import least_squares
+from ..engine.source import Source
+from ..progress import Progress
+from ..results.estimability import factor_columns
+from .problems import Problems
+from .running import Fitter, Request, Worker, run
+
+if TYPE_CHECKING:
+    from .design import DesignFitter
+
+
+class NullSpaces(NamedTuple):
+    """The null spaces of a batch. Problems with the same design share one."""
+
+    spaces: NullSpace
+    #: For each problem, its place along the leading axis of `spaces`, or −1 if it has full rank.
+    places: Array
+
+
+class _Factoriser(Fitter):
+    """Takes the chosen problems through least squares, and keeps only their null spaces."""
+
+    def __init__(self, model: "DesignFitter", chosen: Array, lost: Array | bool) -> None:
+        self.model, self.chosen, self.lost = model, chosen, lost
+        self.names, self.group_values = model.names, model.group_values
+        #: Problems with their null spaces, in whatever order the threads finish them.
+        self.found: list[tuple[Array, NullSpace]] = []
+
+    def keep(self, numbers: Array, layout: Layout, states: Array) -> None:
+        self.found.append((numbers, from_states(layout, states, self.lost)))
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        machine, passes = self.model.linear_machine(problems, job)
+        statuses = np.asarray(job.measures)[j.STATUS]
+
+        def work(first: int, stop: int) -> None:
+            own = self.chosen[slice(*self.chosen.searchsorted([first, stop]))]
+            states = np.empty((len(own), machine.layout.state_size))
+            solve_states(job, own, len(own), machine, passes, states)
+            if (solved := statuses[own] == j.OK).any():
+                self.keep(own[solved], machine.layout, states if solved.all() else states[solved])
+
+        return work
+
+
+def find_null_spaces(
+    problems: Problems, model: "DesignFitter", aliased: Array, complete: Array
+) -> NullSpaces:
+    """Find the null space of each problem that has an aliased column.
+
+    `aliased` has a row for each problem, and `complete` tells which have no missing value.
+    """
+    deficient = aliased.any(axis=1)
+    # The problem that stands for each: itself, or the first of those with the same design.
+    stand_ins = np.arange(problems.count)
+    if all(map(problems.is_shared, problems.parts.keys() & {"X", "weights"})):
+        stand_ins[deficient & complete] = (deficient & complete).argmax()
+    chosen = left = np.flatnonzero(deficient & (stand_ins == np.arange(problems.count)))
+    factoriser = _Factoriser(model, chosen, _lost_columns(problems, model, aliased[chosen]))
+    if model.fits_kernels:
+        with Progress(False, None, "") as bar:
+            statuses = run(problems, factoriser, Request(), bar).measures[j.STATUS]
+        left = chosen[statuses[chosen] != j.OK]
+    for b in left.tolist():  # These are too large or too extreme for the kernels.
+        parts = problems.one(b)
+        arguments = (parts.get(name) for name in ("y", "weights", "offset"))
+        solution = least_squares(Source(parts["X"], *arguments, model.intercept, True))
+        factoriser.keep(np.array([b]), solution.layout, solution.state[None])
+    numbers, spaces = zip(*factoriser.found, strict=True)
+    places = np.full(problems.count, -1)
+    places[np.concatenate(numbers)] = np.arange(len(chosen))
+    return NullSpaces(NullSpace(*map(np.concatenate, zip(*spaces, strict=True))), places[stand_ins])
+
+
+def _lost_columns(problems: Problems, model: "DesignFitter", aliased: Array) -> Array | bool:
+    """Mark the factors' columns that the whole table does not alias: see `results.estimability`."""
+    x = problems.parts["X"]
+    if x.design is None:
+        return False
+    lost = factor_columns(x.design.recipe)
+    if (lost & aliased.all(axis=0)).any():  # What the whole table aliases, every group does.
+        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
+        with suppress(BadValueError):  # An infinity spoils its own group alone.
+            lost &= least_squares(Source(x, zeros, intercept=model.intercept, drop=True)).kept
+    return lost
