@@ -150,9 +150,9 @@ def test_a_rare_level_is_reported(rng, model):
         boot = fr.bootstrap(model("y ~ x + g", data), 40, seed=5)
     lost = [0 not in drawn(np.ones(60, bool), resample) for resample in range(40)]
     assert_array_equal(boot.status == "rank deficient", lost)
-    assert np.isnan(boot.samples[lost]).all()
-    assert_allclose(boot.se, boot.samples[boot.ok].std(axis=0, ddof=1))
-    assert_allclose(boot.cov, np.cov(boot.samples[boot.ok].T))
+    assert np.isnan(boot.samples[lost][:, [0, 2, 3]]).all()
+    assert_allclose(boot.se, [np.nan, boot.samples[:, 1].std(ddof=1), np.nan, np.nan])
+    assert_allclose(np.diag(boot.cov), boot.se**2)
 
 
 @pytest.mark.parametrize("model", [partial(fr.glm, family="binomial"), fr.multinomial])

@@ -19,7 +19,7 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import FOLD, GRADIENT, TOLERANCE
 
-from ..data.columns import Array, check_aligned
+from ..data.columns import Array
 from ..engine.reweighting import Reweighting, reweighted_steps
 from ..engine.solver import FREE_REFINEMENT, linear_passes
 from ..engine.source import Source, Step
@@ -64,7 +64,7 @@ class DesignFitter(Fitter):
         """Check these arguments. Sandwiches are found in lanes, or else by single fits."""
         x = problems.parts["X"]
         request = sandwich.check_request(cov, clusters, lags, x.table)
-        check_aligned(x, request.groupings)
+        problems.check_aligned(request.groupings)
         self.clusters = [np.ma.masked_less(way.codes, 0) for way in request.groupings]
         self.options |= {"cov": cov, "lags": lags}
         self.cov, self.lags = cov, request.lags

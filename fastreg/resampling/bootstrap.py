@@ -10,6 +10,7 @@ from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
 from ..checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
+from ..data.order import check_order
 from ..engine.jobs import even_cuts, run_jobs
 from ..engine.solution import least_squares
 from ..engine.source import Source
@@ -148,6 +149,8 @@ def _to_scheme(fit: Fit, clusters: Any, block: Any, seed: int) -> Scheme:
         if request.kind == "HAC":
             block = sandwich.count_lags(request.lags, fit.n_obs) + 1
     block = 1 if block is None else _to_count("block", block, 1)
+    if block > 1:
+        check_order(observed.index_of(source), "a block bootstrap", either_way=True)
     return Scheme(used, [way.codes for way in groupings], block, seed)
 
 
@@ -170,26 +173,25 @@ def _attempt(fit: Fit, counts: Array) -> tuple[Array | float, str]:
 
 
 def _warn(result: Bootstrap, fit: Fit) -> None:
-    """Warn of the resamples that gave no estimate, and of those that gave only some."""
-    status, total, partial = result.status, result.n_resamples, result._fitted & ~result.ok
-    if len(failed := status[~result._fitted]):
-        reasons, counts = np.unique(failed, return_counts=True)
-        warn(
-            f"{len(failed):,} of {total:,} resamples failed ({failures(failed)}) and are "
-            "left out, so se and conf_int may be too narrow; see status",
-            _WARNINGS.get(reasons[counts.argmax()], ConvergenceWarning),
-        )
+    """Count the resamples that failed, and name the coefficients that some of them lost."""
+    failed, partial = result.status[~result.ok], result._fitted & ~result.ok
+    if not len(failed):
+        return
+
+    def describe(chosen: Array) -> str:
+        columns = chosen.reshape(-1, len(fit.names)).any(axis=0)
+        return describe_columns(fit.names, columns, fit._recipe)
+
+    message = f"{len(failed):,} of {result.n_resamples:,} resamples failed ({failures(failed)})"
+    if not result._fitted.all():
+        message += " and are left out, so se and conf_int may be too narrow; see status"
     if partial.any():
-
-        def describe(chosen: Array) -> str:
-            columns = chosen.reshape(-1, len(fit.names)).any(axis=0)
-            return describe_columns(fit.names, columns, fit._recipe)
-
         lost = np.isnan(result.samples[partial]).any(axis=0) & ~np.isnan(fit.coef)
-        message = (
-            f"{partial.sum():,} of {total:,} resamples are rank deficient, and are left out for "
-            f"the coefficients that they do not identify ({describe(lost)})"
+        message += (
+            ". Those that are rank deficient still count for the coefficients that they identify, "
+            f"and are left out only for {describe(lost)}"
         )
-        if result._unsupported.any():
-            message += f". se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}"
-        warn(message, RankWarning)
+    if result._unsupported.any():
+        message += f". se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}"
+    reasons, counts = np.unique(failed, return_counts=True)
+    warn(message, _WARNINGS.get(reasons[counts.argmax()], ConvergenceWarning))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..checks import to_flag
-from ..data.columns import Array, Columns, as_table, check_aligned
+from ..data.columns import Array, Columns, as_table, check_aligned, is_row, series_as_frame
 from . import observed
 from .frozen import quiet
 from .tables import extend_table, free_names, make_table
@@ -109,6 +109,8 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
     import narwhals as nw
 
     new = observed.new_table(fit, new)
+    if not fit._recipe and is_row(new, fit._columns or ()):
+        new = series_as_frame(new, fit._columns)
     predictions = fit.predict(new, **options)
     means = predictions.fit if options["interval"] else predictions
     added, table = _predictions(fit, predictions), observed.to_frame("new", new, len(means))

@@ -53,6 +53,8 @@ def predict_curve(fit: Any, new: Any, weights: Any, **options: Any) -> Any:
 
 def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
     """`by_row` has the arguments that are either names of columns or have a value for each row."""
+    if fit._recipe and fit._recipe.is_lagged:  # It would start again in each chunk.
+        raise NeedsMemoryError.of("predicting from a formula with a lag")
     named = {key: value for key, value in by_row.items() if isinstance(value, str)}
     columns = None
     if lazy_library(new) and getattr(new, "ndim", 2) == 2 and not hasattr(new, "chunks"):
