@@ -1,146 +1,167 @@
 """The S-estimate that an MM-estimate starts from (Salibián-Barrera and Yohai's fast-S, 2006).
 
-Fits to random subsets and to central halves of a sample each get two reweighting steps. The best
-few are taken to convergence on the sample, and the best of those on all the rows.
+Many starts each get two reweighting steps on a sample, and the best few are taken to convergence
+there. The sample only proposes: its local minima are compared on all the rows, after each group of
+rows that has coefficients of its own has been searched by itself.
 """
 
 import math
-from collections.abc import Iterator
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import robust_rule
 from fastreg_kernels.irls.scale import bisquare_scale
-from fastreg_kernels.irls.subsets import fit_subset
 from fastreg_kernels.linear import rows as outputs
 
-from ...data.columns import Array, Columns
+from ...data.columns import Array
 from ...engine.reweighting import Reweighting
 from ...engine.solution import Solution, least_squares
 from ...engine.source import Source
+from .groups import GroupSearch, find_groups
 from .residual_fit import residual_size, start_robust
+from .starts import FAINT, copy_rows, fit_to_rows, likely_clean_rows, subset_fits
 
 #: The bisquare's corner for which Σρ = (n − p) / 2 gives the standard deviation of normal errors.
 _CORNER = 1.54764
-_SUBSETS, _FINALISTS = 500, 5
-_SAMPLE_ROWS, _ROWS_EACH = 1000, 40
-#: Starts are improved up to about this many products in all, and at least this many are.
-_EFFORT, _LEAST_IMPROVED = 10**9, 20
-#: Rows outside a half keep this weight, so that a rare column stays in its fit.
-_FAINT, _CONCENTRATIONS = 1e-12, 2
+#: Random subsets are drawn and improved up to about this many products, within these limits.
+_DRAWING_EFFORT, _LEAST_DRAWN, _MOST_DRAWN = 10**9, 20, 500
+_IMPROVING_EFFORT, _LEAST_IMPROVED = 10**6, 50
+_FINALISTS = 5
+#: A sample has this many rows, this many for each coefficient, and this many of each group.
+_SAMPLE_ROWS, _ROWS_EACH, _GROUP_ROWS = 1000, 40, 15
+#: A sample may have this many standard errors more than its share of outliers.
+_SAMPLING_MARGIN = 3
+#: Scales within this ratio are too close to rank before both fits have converged on all the rows.
+_CLOSE = 1.05
+#: Each search of the groups lowers the scale, which can show up others. This limits the rounds.
+_GROUP_ROUNDS = 10
+
+
+class Candidate(NamedTuple):
+    """A point of the search, as `Reweighting.pairs` holds it, and the scale of its residuals."""
+
+    scale: float
+    pairs: Array
 
 
 def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
     """Move `fit` to the S-estimate and leave its scale fixed. Says whether that converged."""
-    _aim(fit, plain)
+    _aim(fit, plain.df_resid / 2)
     if not plain.df_resid:
         fit.controls[s.SCALE], fit.rescale = fit.controls[s.LEAST_SCALE], None
         return True
-    sample = fit.source.subset(_sample_rows(fit, plain))
-    small_plain = least_squares(sample)
-    small = start_robust(sample, small_plain, fit.rule)
-    _aim(small, small_plain)
+    source = fit.source
+    rows, groups = _sample_rows(fit, plain)
+    search = GroupSearch(source, plain, groups, rows)
 
-    controls, pairs = small.controls, small.pairs
+    def measure(coef: Array, scale: float) -> Candidate:
+        fit.set_coefficients(coef * plain.kept)
+        fit.controls[s.SCALE] = scale * plain.residual_scales[0]
+        search.improve(fit)
+        bisquare_scale(fit.controls, source.x.rows, fit.sizes())
+        return _candidate(fit)
 
-    def improve(start: Array, tol: float, steps: int) -> tuple[float, Array]:
-        """From and to the state's own pairs: converting units would double a small fit's time."""
-        pairs[:], controls[s.SCALE] = start, 0
-        small.run(tol, steps)
-        scale = controls.item(s.SCALE)
-        return scale if scale > 0 else math.inf, pairs.copy()
+    def converge(start: Candidate) -> tuple[Candidate, bool]:
+        fit.pairs[:], fit.controls[s.SCALE] = start.pairs, start.scale
+        for _ in range(_GROUP_ROUNDS if groups else 0):
+            fit.run(1e-6, max_steps)
+            if not search.improve(fit):
+                break
+        converged = fit.settle(fit.run(1e-14, max_steps)).converged
+        return _candidate(fit), converged
 
-    data, own = _copy_rows(small, small_plain), small.coefficients()
-    subsets = _promising(small, _subset_fits(data, small_plain))
-    starts = small.to_pairs(np.vstack([own, *_central_fits(data, sample), subsets]))
-    tried = sorted((improve(start, 1e-6, 2) for start in starts), key=itemgetter(0))
-    finals = (improve(start, 1e-10, max_steps) for _, start in tried[:_FINALISTS])
-    pairs[:] = min(finals, key=itemgetter(0))[1]
-    fit.set_coefficients(small.coefficients() * plain.kept)
-    converged = fit.settle(fit.run(1e-14, max_steps)).converged
-    fit.rescale = None
+    minima = _local_minima(source.subset(rows), len(rows) < plain.n_obs, max_steps)
+    measured = _best_first([measure(coef, scale) for coef, scale in minima])
+    finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
+    best, converged = min(finals, key=lambda final: final[0].scale)
+    fit.pairs[:], fit.controls[s.SCALE], fit.rescale = best.pairs, best.scale, None
     return converged
 
 
-def _aim(fit: Reweighting, plain: Solution) -> None:
+def _aim(fit: Reweighting, total_loss: float) -> None:
+    """Have the fit minimise the scale at which the bisquare losses have this sum."""
     fit.rule, fit.rescale = robust_rule("bisquare"), bisquare_scale
-    fit.controls[s.FIRST], fit.controls[s.SECOND] = _CORNER, plain.df_resid / 2
+    fit.controls[s.FIRST], fit.controls[s.SECOND] = _CORNER, total_loss
 
 
-def _sample_rows(fit: Reweighting, plain: Solution) -> Array:
-    """Rows of the fit, with enough of those that have a rare column to themselves."""
+def _candidate(fit: Reweighting) -> Candidate:
+    scale = fit.controls.item(s.SCALE)
+    return Candidate(scale if scale > 0 else math.inf, fit.pairs.copy())
+
+
+def _best_first(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.scale)
+
+
+def _sample_rows(fit: Reweighting, plain: Solution) -> tuple[Array, list[Array]]:
+    """Return a random sample of rows that determines every coefficient, and each group's rows."""
     source, rng = fit.source, np.random.default_rng(0)
     used = np.flatnonzero(fit.sizes()[: source.x.rows] < np.inf)
     size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
-    if len(used) <= size:
-        return used
-    rows = np.sort(rng.choice(used, size, replace=False))
-    if least_squares(source.subset(rows)).rank == plain.rank:
-        return rows
-    leverage = plain.rows(source, outputs.LEVERAGE).leverage
-    return np.union1d(rows, np.flatnonzero(rng.random(len(leverage)) < 8 * leverage))
+    rows = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
+    groups = find_groups(source, used, source.x.take(rows), plain.kept[source.intercept :])
+    if len(rows) == len(used):
+        return rows, groups
+    chosen = np.zeros(source.x.rows, bool)
+    chosen[rows] = True
+    for members in groups:
+        if np.count_nonzero(chosen[members]) < min(_GROUP_ROWS, len(members)):
+            chosen[rng.choice(members, min(_GROUP_ROWS, len(members)), replace=False)] = True
+    if least_squares(source.subset(np.flatnonzero(chosen))).rank < plain.rank:
+        # Under these weights, only rows outside the sample's span have any leverage to speak of.
+        faded = source.reweighted(source.row_weights() * (chosen + FAINT))
+        leverage = least_squares(faded).rows(faded, outputs.LEVERAGE).leverage
+        chosen |= rng.random(len(chosen)) < _GROUP_ROWS * leverage
+    return np.flatnonzero(chosen), groups
 
 
-def _copy_rows(fit: Reweighting, plain: Solution) -> Array:
-    """[X, y − offset], with the intercept, and zeros for an aliased column."""
-    source, p, every = fit.source, fit.layout.p, slice(None)
-    assert source.y is not None
-    data = np.ones((source.x.rows, p + 1))
-    data[:, source.intercept : p], data[:, p:] = source.x.take(every), source.y.take(every)
-    if source.offset is not None:
-        data[:, p:] -= source.offset.take(every)
-    data[:, :p] *= plain.kept
-    return data
+def _local_minima(sample: Source, is_partial: bool, max_steps: int) -> list[tuple[Array, float]]:
+    """Return the coefficients and scales of distinct local minima, in the caller's units."""
+    plain, rows = least_squares(sample), sample.x.rows
+    fit = start_robust(sample, plain, robust_rule("bisquare"))
+    # Outliers that are under half of all rows may be over half of a sample.
+    _aim(fit, (plain.df_resid + is_partial * _SAMPLING_MARGIN * math.sqrt(rows)) / 2)
+    controls, pairs = fit.controls, fit.pairs
+    minima: list[tuple[Array, float]] = []
+    residuals: list[Array] = []
+
+    def improve(start: Array, tol: float, steps: int) -> Candidate:
+        pairs[:], controls[s.SCALE] = start, 0
+        fit.run(tol, steps)
+        return _candidate(fit)
+
+    def descend(start: Array) -> Array | None:
+        """Converge from the start. If the minimum is a new one, return the rows that it rejects."""
+        scale = improve(start, 1e-7, max_steps).scale
+        sizes = fit.sizes()[:rows].copy()
+        if any(np.abs(np.minimum(sizes, 3 * scale) - own).max() < 0.3 * scale for own in residuals):
+            return None
+        minima.append((fit.coefficients(), scale / plain.residual_scales[0]))
+        residuals.append(np.minimum(sizes, 3 * scale))
+        return sizes > _CORNER * scale
+
+    data, own = copy_rows(sample, plain.kept), fit.coefficients()
+    trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
+    starts = fit.to_pairs(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
+    tried = _best_first([improve(start, 1e-6, 2) for start in starts])
+    for finalist in tried[:_FINALISTS]:
+        # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
+        if (rejected := descend(finalist.pairs)) is not None:
+            descend(fit.to_pairs(fit_to_rows(sample, rejected)))
+    return minima
 
 
-def _central_fits(data: Array, source: Source) -> Iterator[Array]:
-    """Least squares on the half of the rows that is nearest the medians, by several measures.
-
-    With many columns, no random subset is likely to be clean, but one of these halves is.
-    """
-    gaps = data - np.median(data, axis=0)
-    spreads = np.median(np.abs(gaps), axis=0)
-    with np.errstate(over="ignore"):
-        gaps = np.clip(gaps / np.where(spreads > 0, spreads, np.inf), -1e6, 1e6)
-    half, weights = (len(data) + data.shape[1]) // 2, source.row_weights()
-
-    def nearest(distances: Array) -> Array:
-        return distances <= np.partition(distances, half - 1)[half - 1]
-
-    halves = [nearest(np.abs(gaps).max(axis=1)), nearest(np.abs(gaps[:, -1]))]
-    halves.append(nearest(np.einsum("ij,ij->i", gaps, gaps)))
-    points = Source(Columns("X", gaps), Columns("y", weights), intercept=True)
-    for chosen in halves[:]:  # Mahalanobis distances also see what no single column shows.
-        for _ in range(_CONCENTRATIONS):
-            shape = least_squares(points.reweighted(chosen + _FAINT))
-            chosen = nearest(shape.rows(points, outputs.LEVERAGE).leverage)
-        halves.append(chosen)
-    for chosen in halves:
-        part = least_squares(source.reweighted(weights * (chosen + _FAINT)))
-        yield np.nan_to_num(part.coefficients(flat=True))
-
-
-def _promising(fit: Reweighting, starts: Array) -> Array:
-    """As many as there is time to improve, by their median residuals."""
-    most = max(_LEAST_IMPROVED, _EFFORT // (fit.source.x.rows * fit.layout.p**2))
+def _promising_subsets(fit: Reweighting, data: Array, rank: int) -> Array:
+    """Return fits to random subsets: as many as there is time for, by their median residuals."""
+    cost = len(data) * fit.layout.p**2
+    starts = subset_fits(data, rank, min(max(_DRAWING_EFFORT // cost, _LEAST_DRAWN), _MOST_DRAWN))
+    most = max(_LEAST_IMPROVED, _IMPROVING_EFFORT // cost)
     if most >= len(starts):
         return starts
     sizes = []
-    for coef in starts:
-        fit.set_coefficients(coef)
+    for pairs in fit.to_pairs(starts):
+        fit.pairs[:] = pairs
         sizes.append(residual_size(fit, 0.5))
     return starts[np.argsort(sizes, kind="stable")[:most]]
-
-
-def _subset_fits(data: Array, plain: Solution) -> Array:
-    rows, p = len(data), plain.layout.p
-    order, work, coef = (
-        np.arange(rows + p),
-        np.empty((p + 2) * (p + 1)),
-        np.empty((_SUBSETS, p + 1)),
-    )
-    for seed, out in enumerate(coef):
-        fit_subset(rows, p, plain.rank, data, order, seed, work, out)
-    return coef[:, :p]

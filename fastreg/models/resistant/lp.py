@@ -93,7 +93,7 @@ def lp(
 
 def _refit(p: float, fit: NormFit, counts: Array) -> Array:
     source = refits.counted(fit, counts)
-    plain = refits.full_rank(fit, source)
+    plain = least_squares(source)
     refit = start_from(source, plain, power_rule)
     done = _descend(refit, plain, p).converged
     return refits.converged(on_design(plain, refit.pairs, math.nan).coefficients(), done)

@@ -137,7 +137,7 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
 
 def _refit(q: float, fit: NormFit, counts: Array) -> Array:
     source = refits.counted(fit, counts)
-    plain = refits.full_rank(fit, source)
+    plain = least_squares(source)
     blurred = start_from(source, plain, check_rule)
     vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
     blurred.set_coefficients(np.nan_to_num(fit.coef))

@@ -220,7 +220,7 @@ def _run_past_cycles(fit: Reweighting, tol: float, max_iter: int) -> Outcome:
 def _refit(minimise: Callable[..., Any], fit: RobustFit, counts: Array) -> Array:
     """On a copy of the rows, since weights here are precisions, and the scale is a median."""
     source = fit._rows().subset(refits.repeated(counts))
-    plain = refits.full_rank(fit, source)
+    plain = least_squares(source)
     refit, outcome = minimise(source, plain)
     coef = on_design(plain, refit.pairs, math.nan).coefficients()
     return refits.converged(coef, outcome.converged)
