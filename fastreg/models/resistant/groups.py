@@ -44,7 +44,7 @@ def find_groups(source: Source, used: Array, sample: Array, kept: Array) -> list
     groups: list[Array] = []
     while columns:
         read = partial(_column, source.x, used)
-        # All rows have at least the patterns of the sample, so it cheaply limits the factor's width.
+        # All rows show at least the sample's patterns, so it cheaply limits the width.
         width = _widest_factor((sample[:, j] for j in columns), medians[columns])[0]
         width, levels = _widest_factor(map(read, columns[:width]), medians[columns[:width]])
         if width:

@@ -1,9 +1,9 @@
 """Starting points for an S-estimator, of which at least one should be free of outliers.
 
-Exact fits to random subsets (Rousseeuw, 1984) find any kind of outlier, but only with a few columns.
-Fits to the central half of the rows (Hubert, Rousseeuw and Verdonck, 2012) find those that lie far
-from the rest, with any number of columns. Outliers that are so many that they move the centre show
-as a second cluster in some projection (Peña and Prieto, 2001).
+Exact fits to random subsets (Rousseeuw, 1984) find any kind of outlier, but only with a few
+columns. Fits to the central half of the rows (Hubert, Rousseeuw and Verdonck, 2012) find those that
+lie far from the rest, with any number of columns. Outliers that are so many that they move the
+centre show as a second cluster in some projection (Peña and Prieto, 2001).
 """
 
 from collections.abc import Iterator
