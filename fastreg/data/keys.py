@@ -42,7 +42,8 @@ def key_column(keys: Array, rows: Array, library: str | None) -> Any:
     import polars as pl  # It would need pyarrow to take them from pandas.
 
     instants = pl.Series(dates.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
-    return instants.dt.convert_time_zone(str(dates.tz))
+    zone = pl.Series([keys[0].to_pydatetime(warn=False)]).dtype.time_zone  # as Polars names it
+    return instants.dt.convert_time_zone(zone)
 
 
 def _wide_integers(keys: Array, rows: Array, library: str | None) -> Any:

@@ -16,9 +16,10 @@ One row is a head with no triangle. To take in something of no weight changes no
 """
 
 from ..jit import Floats, routine, traced
-from ..jit.simd import Operand, Value, Variables, fma, lift, loop, splat, when, where
+from ..jit.simd import Operand, Value, Variables, fma, loop, splat, when, where
 from ..maths.exact import two_sum
-from .moments import add_residual, fade_moments, mix
+from . import moments
+from .moments import Incoming
 from .shape import LANES, Shape
 
 #: The sum of the weights, the rows with a positive one, and those with no missing value.
@@ -67,16 +68,15 @@ def fade(shape: Shape, factor: Floats, share: Value) -> None:
         row = triangle_row(shape, factor, j)
         row.store(j * LANES, row.load(j * LANES, LANES) * share)
     with when(shape.moments != 0):
-        fade_moments(shape, factor, share)
+        moments.fade(shape, factor, share)
 
 
 def rotate_in(
-    shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value,
-    joint: Floats, estimates: Value, own: Value,
-) -> None:  # fmt: skip
+    shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value, y: Incoming | None
+) -> None:
     """Add a weighted row that is zero before column `first`. It is used up.
 
-    Its y is number `own` of so many `estimates` in `joint`. With a later number, it has no moments.
+    If the factor has moments, `y` says which estimate the row's response is.
     """
     left = Variables([weight])
     for j in loop(first, shape.columns):
@@ -93,23 +93,15 @@ def rotate_in(
                 u, value = row.load(k, LANES), x.load(k, LANES)
                 x.store(k, fma(-lead, u, value))
                 row.store(k, fma(sin, value, cos * u))
-            with when(own < estimates):
-                mix(shape, joint, estimates, j + 1, own, cos, sin, lead)
-    with when(own < estimates):
-        add_residual(shape, joint, estimates, own, left[0])
+            if y:
+                moments.mix(shape, y, j + 1, cos, sin, lead)
+    if y:
+        moments.add_residual(shape, y, left[0])
 
 
-@routine
-@traced
-def add_head(
-    shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats, joint: Floats,
-    estimates: int,
-) -> None:  # fmt: skip
-    """Take in a row, or another factor's mass at its mean, with its weight times `share`.
-
-    `x` is workspace with a vector for each column. `joint` has the moments of so many `estimates`,
-    which may be none.
-    """
+def _add_head(
+    shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats, y: Incoming | None
+) -> None:
     own, other = (
         factor.load(MASS * LANES, LANES),
         head.load(MASS * LANES, LANES) * share.load(0, LANES),
@@ -130,25 +122,65 @@ def add_head(
             high, low = (where(heavier, *pair) for pair in pairs)
             for half, part in enumerate(two_sum(high, fma(gap, step, low))):
                 factor.store((MEANS + 2 * j + half) * LANES, part)
-    count = lift(estimates)
-    with when((count != 0) & (shape.intercept != 0)):
-        cos = where(other > 0.0, own * inverse, 1.0)
-        mix(shape, joint, count, 0, shape.columns, cos, other * inverse, 1.0)
-    weight = where(shape.intercept != 0, own * (other * inverse), other)
-    rotate_in(shape, factor, x, 0, weight, joint, count, shape.columns)
+    if y:
+        with when(shape.intercept != 0):
+            moments.mix(shape, y, 0, where(other > 0.0, own * inverse, 1.0), other * inverse, 1.0)
+    rotate_in(shape, factor, x, 0, where(shape.intercept != 0, own * (other * inverse), other), y)
 
 
-@routine
-@traced
-def add_triangle(
-    shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, joint: Floats,
-    estimates: int,
-) -> None:  # fmt: skip
-    """After `add_head`, take in the rest of another factor."""
+def _add_triangle(
+    shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, y: Incoming | None
+) -> None:
     for j in loop(0, shape.columns):
         row = triangle_row(shape, other, j)
         x.store(j * LANES, splat(1.0, LANES))
         for k in loop(j + 1, shape.columns):
             x.store(k * LANES, row.load(k * LANES, LANES))
         weight = row.load(j * LANES, LANES) * share.load(0, LANES)
-        rotate_in(shape, factor, x, j, weight, joint, lift(estimates), shape.columns + 1 + j)
+        rotate_in(shape, factor, x, j, weight, y and y._replace(number=y.number + 1 + j))
+
+
+# Each comes with and without moments, since a test for them inside the loops cost a twentieth.
+
+
+@routine
+@traced
+def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats) -> None:
+    """Take in a row, or another factor's mass at its mean, with its weight times `share`.
+
+    `x` is workspace with a vector for each column.
+    """
+    _add_head(shape, factor, head, share, x, None)
+
+
+@routine
+@traced
+def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats) -> None:
+    """After `add_head`, take in the rest of another factor."""
+    _add_triangle(shape, factor, other, share, x, None)
+
+
+@routine
+@traced
+def add_row_with_moments(
+    shape: Shape, factor: Floats, row: Floats, share: Floats, x: Floats, joint: Floats
+) -> None:
+    """Take in a row whose weight before `share` is a precision. `joint` is more workspace."""
+    precision = row.load(MASS * LANES, LANES)
+    moments.load(shape, joint, factor)
+    y = moments.append_row(shape, joint, where(precision > 0.0, 1.0 / precision, 0.0))
+    _add_head(shape, factor, row, share, x, y)
+    moments.store(shape, joint, factor)
+
+
+@routine
+@traced
+def merge_with_moments(
+    shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, joint: Floats
+) -> None:
+    """Take in all of another factor."""
+    moments.load(shape, joint, factor)
+    y = moments.append_factor(shape, joint, other, share.load(0, LANES))
+    _add_head(shape, factor, other, share, x, y)
+    _add_triangle(shape, factor, other, share, x, y)
+    moments.store(shape, joint, factor)

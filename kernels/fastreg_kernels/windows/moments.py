@@ -17,14 +17,27 @@ While a factor takes in a row or another factor, `joint` holds the same for the 
 with the newcomer's numbered from `columns`.
 """
 
-from ..jit import Floats, routine, traced
-from ..jit.simd import Operand, Value, fma, loop, splat
+from typing import NamedTuple
+
+from ..jit import Floats, traced
+from ..jit.simd import Operand, Value, fma, loop, splat, when, where
 from .shape import LANES, Shape
 
 TRACE, TRACE_OF_SQUARE, MATRICES = range(3)
 COVARIANCE, WITH_RESIDUALS = range(2)
 #: `joint` takes no more room than this many factors.
 JOINT_SIZE = 4
+
+
+class Incoming(NamedTuple):
+    """The response of a row that is being rotated in, as one of so many estimates in `joint`.
+
+    With a number past the last, it has no moments: it is a residual that was counted already.
+    """
+
+    joint: Floats
+    estimates: Value
+    number: Value
 
 
 def moment_entries(columns: int) -> int:
@@ -50,9 +63,8 @@ def _copy(shape: Shape, to: Floats, row: Floats, multiple: Operand = 1.0) -> Non
         to.store(k, row.load(k, LANES) * multiple)
 
 
-@routine
 @traced
-def load_moments(shape: Shape, joint: Floats, factor: Floats) -> None:
+def load(shape: Shape, joint: Floats, factor: Floats) -> None:
     """Start `joint` from a factor's own moments."""
     for at in (TRACE * LANES, TRACE_OF_SQUARE * LANES):
         joint.store(at, factor.load(shape.moments + at, LANES))
@@ -61,9 +73,7 @@ def load_moments(shape: Shape, joint: Floats, factor: Floats) -> None:
             _copy(shape, joint_row(shape, joint, matrix, i), _own(shape, factor, matrix, i))
 
 
-@routine
-@traced
-def store_moments(shape: Shape, joint: Floats, factor: Floats) -> None:
+def store(shape: Shape, joint: Floats, factor: Floats) -> None:
     """Give a factor its part of `joint`, once the newcomer is used up."""
     for at in (TRACE * LANES, TRACE_OF_SQUARE * LANES):
         factor.store(shape.moments + at, joint.load(at, LANES))
@@ -81,17 +91,15 @@ def _append_independent(shape: Shape, joint: Floats, estimates: Value) -> None:
                 joint_row(shape, joint, matrix, k).store(i * LANES, splat(0.0, LANES))
 
 
-def append_row(shape: Shape, joint: Floats, variance: Value) -> None:
+def append_row(shape: Shape, joint: Floats, variance: Value) -> Incoming:
     """Make the newcomer a single row, whose y is its one estimate."""
     _append_independent(shape, joint, shape.columns + 1)
     joint_row(shape, joint, COVARIANCE, shape.columns).store(shape.columns * LANES, variance)
+    return Incoming(joint, shape.columns + 1, shape.columns)
 
 
-@routine
-@traced
-def append_factor(shape: Shape, joint: Floats, other: Floats, share: Floats) -> None:
-    """Make the newcomer another factor, with its weights times `share`."""
-    faded = share.load(0, LANES)
+def append_factor(shape: Shape, joint: Floats, other: Floats, faded: Value) -> Incoming:
+    """Make the newcomer another factor, with its weights times `faded`. Return its mean."""
     _append_independent(shape, joint, 2 * shape.columns)
     for at, multiple in ((TRACE * LANES, faded), (TRACE_OF_SQUARE * LANES, faded * faded)):
         joint.store(at, fma(other.load(shape.moments + at, LANES), multiple, joint.load(at, LANES)))
@@ -99,9 +107,10 @@ def append_factor(shape: Shape, joint: Floats, other: Floats, share: Floats) -> 
         for i in loop(0, shape.columns):
             to = joint_row(shape, joint, matrix, shape.columns + i) + shape.columns * LANES
             _copy(shape, to, _own(shape, other, matrix, i), scale)
+    return Incoming(joint, 2 * shape.columns, shape.columns)
 
 
-def fade_moments(shape: Shape, factor: Floats, share: Value) -> None:
+def fade(shape: Shape, factor: Floats, share: Value) -> None:
     """Multiply the weights of a factor's rows, which leaves its estimates as they are."""
     own = factor + shape.moments
     for at, multiple in ((TRACE * LANES, share), (TRACE_OF_SQUARE * LANES, share * share)):
@@ -111,18 +120,16 @@ def fade_moments(shape: Shape, factor: Floats, share: Value) -> None:
         _copy(shape, row, row, share)
 
 
-def mix(
-    shape: Shape, joint: Floats, estimates: Value, kept: Operand, incoming: Value,
-    cos: Value, sin: Value, lead: Operand,
-) -> None:  # fmt: skip
-    """Follow a rotation, which turns estimates (a, b) into (cos·a + sin·b, b − lead·a)."""
+def mix(shape: Shape, y: Incoming, kept: Operand, cos: Value, sin: Value, lead: Operand) -> None:
+    """Follow a rotation, which turns estimate a and y into cos·a + sin·y and y − lead·a."""
+    joint, estimates, incoming = y
 
     def rotate(first: Floats, second: Floats) -> None:
         a, b = first.load(0, LANES), second.load(0, LANES)
         first.store(0, fma(sin, b, cos * a))
         second.store(0, b - a * lead)
 
-    for matrix in loop(0, 2):
+    for matrix in loop(0, where(incoming < estimates, 2, 0)):
         first, second = (joint_row(shape, joint, matrix, i) for i in (kept, incoming))
         for k in loop(0, estimates):
             rotate(first + k * LANES, second + k * LANES)
@@ -131,17 +138,17 @@ def mix(
             rotate(row + kept * LANES, row + incoming * LANES)
 
 
-def add_residual(
-    shape: Shape, joint: Floats, estimates: Value, residual: Value, weight: Value
-) -> None:
-    """Count what is left of an incoming estimate as a residual of this weight."""
-    covariances, at = joint_row(shape, joint, COVARIANCE, residual), residual * LANES
-    own = weight * covariances.load(at, LANES)
-    with_earlier = weight * joint_row(shape, joint, WITH_RESIDUALS, residual).load(at, LANES)
-    for place, gain in ((TRACE, own), (TRACE_OF_SQUARE, fma(own, own, 2.0 * with_earlier))):
-        joint.store(place * LANES, joint.load(place * LANES, LANES) + gain)
-    for i in loop(0, estimates):
-        row = joint_row(shape, joint, WITH_RESIDUALS, i)
-        weighted = weight * covariances.load(i * LANES, LANES)
-        for k in loop(0, estimates * LANES, LANES):
-            row.store(k, fma(weighted, covariances.load(k, LANES), row.load(k, LANES)))
+def add_residual(shape: Shape, y: Incoming, weight: Value) -> None:
+    """Count what is left of y as a residual of this weight."""
+    joint, estimates, residual = y
+    with when(residual < estimates):
+        covariances, at = joint_row(shape, joint, COVARIANCE, residual), residual * LANES
+        own = weight * covariances.load(at, LANES)
+        with_earlier = weight * joint_row(shape, joint, WITH_RESIDUALS, residual).load(at, LANES)
+        for place, gain in ((TRACE, own), (TRACE_OF_SQUARE, fma(own, own, 2.0 * with_earlier))):
+            joint.store(place * LANES, joint.load(place * LANES, LANES) + gain)
+        for i in loop(0, estimates):
+            row = joint_row(shape, joint, WITH_RESIDUALS, i)
+            weighted = weight * covariances.load(i * LANES, LANES)
+            for k in loop(0, estimates * LANES, LANES):
+                row.store(k, fma(weighted, covariances.load(k, LANES), row.load(k, LANES)))

@@ -15,7 +15,7 @@ from . import solve as s
 from .factors import MASS, USED, from_mean, mean
 from .series import FIELDS, IS_FACTOR, Rules, Series
 from .shape import LANES, Shape
-from .work import Work
+from .work import Work, allowance_of, spare_of
 
 #: A column is known to within the larger of so many roundings and this share of its spread.
 _ROUNDINGS, _SHARE = 4.0, 1e-9
@@ -43,7 +43,7 @@ def find_allowances(shape: Shape, work: Work) -> None:
         for i in loop(0, j):
             v = s.entry(shape, work.solved, i, j)
             total[0] = fma(work.x.load(i * LANES, LANES) * v, v, total[0])
-        work.allowance.store(j * LANES, total[0])
+        allowance_of(shape, work).store(j * LANES, total[0])
 
 
 def _is_off_span(
@@ -55,7 +55,9 @@ def _is_off_span(
     for j in loop(0, shape.columns - 1):
         with when(any_of(tested := _is_aliased(work, j) & counts(j))):
             gap = along(j)
-            found[0] |= tested & (gap * gap > work.allowance.load(j * LANES, LANES) * leverage)
+            found[0] |= tested & (
+                gap * gap > allowance_of(shape, work).load(j * LANES, LANES) * leverage
+            )
     return found[0]
 
 
@@ -94,12 +96,12 @@ def blank_coefficients(shape: Shape, rules: Rules, series: Series, work: Work) -
     s.load_intercept(shape, work)
     for j in loop(0, where(shape.intercept != 0, shape.columns - 1, 0)):
         own = where(_is_aliased(work, j), mean(work.window, j)[0], 0.0)
-        work.spread.store(j * LANES, work.x.load(j * LANES, LANES) - own)
+        spare_of(shape, work).store(j * LANES, work.x.load(j * LANES, LANES) - own)
     for c in loop(0, p):
 
         def along(j: Value, c: Value = c) -> Value:
             slope = where(c - shape.intercept <= j, s.pull(shape, work, c, j), 0.0)
-            return where(c < shape.intercept, work.spread.load(j * LANES, LANES), slope)
+            return where(c < shape.intercept, spare_of(shape, work).load(j * LANES, LANES), slope)
 
         def is_factor(j: Value) -> Value:
             return series.columns[j * FIELDS + IS_FACTOR] != 0

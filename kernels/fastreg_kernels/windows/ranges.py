@@ -6,11 +6,10 @@ has its weights as they are at its last position.
 
 from ..jit import Bool, Floats, kernel, routine, traced
 from ..jit.simd import Value, Variables, any_of, intrinsic, lift, loop, splat, vector, when, where
-from .factors import MASS, add_head, add_triangle, empty
-from .moments import append_factor, append_row, load_moments, store_moments
+from .factors import add_head, add_row_with_moments, add_triangle, empty, merge_with_moments
 from .series import Rules, Series, decay, gather, load_ints, read_rows, store_ints
 from .shape import LANES, Shape
-from .work import Work, divide
+from .work import Work, divide, joint_of
 
 FAN_BITS = 3
 
@@ -21,37 +20,24 @@ def aim(rules: Rules, series: Series, work: Work, at: Value, wanted: Value, now:
     work.share.store(0, decay(rules, series, where(wanted, now, 0), where(wanted, at, 0)))
 
 
-@traced
-def _append_row(shape: Shape, work: Work) -> None:
-    """Give `joint` the variance of the row that was read, whose unfaded weight is a precision."""
-    precision = work.row.load(MASS * LANES, LANES)
-    append_row(shape, work.joint, where(precision > 0.0, 1.0 / precision, 0.0))
-
-
 @routine
 def add_rows(shape: Shape, rules: Rules, series: Series, work: Work, factor: Floats) -> None:
     """Take in the rows that were aimed at."""
     read_rows(shape, rules, series, work.positions, work.row)
-    estimates = shape.columns + 1 if shape.moments else 0
-    if estimates:
-        load_moments(shape, work.joint, factor)
-        _append_row(shape, work)
-    add_head(shape, factor, work.row, work.share, work.x, work.joint, estimates)
-    if estimates:
-        store_moments(shape, work.joint, factor)
+    if shape.moments:
+        add_row_with_moments(shape, factor, work.row, work.share, work.x, joint_of(shape, work))
+    else:
+        add_head(shape, factor, work.row, work.share, work.x)
 
 
 @routine
 def merge(shape: Shape, work: Work, factor: Floats, other: Floats) -> None:
     """Take in another factor, with its weights times `share`."""
-    estimates = 2 * shape.columns if shape.moments else 0
-    if estimates:
-        load_moments(shape, work.joint, factor)
-        append_factor(shape, work.joint, other, work.share)
-    add_head(shape, factor, other, work.share, work.x, work.joint, estimates)
-    add_triangle(shape, factor, other, work.share, work.x, work.joint, estimates)
-    if estimates:
-        store_moments(shape, work.joint, factor)
+    if shape.moments:
+        merge_with_moments(shape, factor, other, work.share, work.x, joint_of(shape, work))
+    else:
+        add_head(shape, factor, other, work.share, work.x)
+        add_triangle(shape, factor, other, work.share, work.x)
 
 
 @traced

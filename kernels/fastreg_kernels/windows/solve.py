@@ -29,7 +29,7 @@ from . import moments
 from .factors import MASS, PRESENT, USED, from_mean, mean, rotate_in, triangle_row
 from .series import Rules, Series
 from .shape import LANES, Shape
-from .work import Work
+from .work import Work, joint_of, spare_of
 
 # A window's verdict. The first two have coefficients.
 FITTED, ALIASED, TOO_FEW, NOT_FINITE = range(4)
@@ -97,7 +97,8 @@ def _remove(shape: Shape, work: Work, j: Value, kept: Value) -> None:
         work.x.store(k, row.load(k, LANES))
         row.store(k, where(kept, row.load(k, LANES), 0.0))
     estimates = where(shape.moments != 0, shape.columns, 0)
-    rotate_in(shape, work.window, work.x, j + 1, weight, work.joint, estimates, j + 1)
+    y = moments.Incoming(joint_of(shape, work), estimates, j + 1)
+    rotate_in(shape, work.window, work.x, j + 1, weight, y)
 
 
 @routine
@@ -168,7 +169,7 @@ def _df_resid(shape: Shape, work: Work) -> Value:
     """Return the expected residual sum of squares for σ = 1."""
     df = Variables([work.window.load(USED * LANES, LANES) - work.rank.load(0, LANES)])
     with when(shape.moments != 0):
-        trace = work.joint.load(moments.TRACE * LANES, LANES)
+        trace = joint_of(shape, work).load(moments.TRACE * LANES, LANES)
         df[0] = where((df[0] > 0.0) & (trace > _FAINT_ROOT), trace, 0.0)
     return df[0]
 
@@ -221,15 +222,15 @@ def _combine(shape: Shape, work: Work, c: Value, values: Floats) -> Value:
 def _covariance_with(shape: Shape, work: Work, b: Value) -> Callable[[Value], Value]:
     """Return what gives the covariance of a coefficient a ≤ b with b, for σ = 1."""
     for i in loop(0, where(shape.moments != 0, shape.columns, 0)):
-        row = moments.joint_row(shape, work.joint, moments.COVARIANCE, i)
-        work.spread.store(i * LANES, _combine(shape, work, b, row))
+        row = moments.joint_row(shape, joint_of(shape, work), moments.COVARIANCE, i)
+        spare_of(shape, work).store(i * LANES, _combine(shape, work, b, row))
 
     def covariance(a: Value) -> Value:
         value = zeros(1, LANES)
         with when(shape.moments == 0):
             value[0] = inverse_entry(shape, work, a, b)
         with when(shape.moments != 0):
-            value[0] = _combine(shape, work, a, work.spread)
+            value[0] = _combine(shape, work, a, spare_of(shape, work))
         return value[0]
 
     return covariance
@@ -240,9 +241,11 @@ def _write_freedoms(shape: Shape, work: Work, record: Floats) -> None:
     df = _df_resid(shape, work)
     total = Variables([df])
     for j in loop(0, shape.columns - 1):
-        row = moments.joint_row(shape, work.joint, moments.COVARIANCE, j + 1)
+        row = moments.joint_row(shape, joint_of(shape, work), moments.COVARIANCE, j + 1)
         total[0] = fma(entry(shape, work.window, j, j), row.load((j + 1) * LANES, LANES), total[0])
-    test = at_least(df * df / work.joint.load(moments.TRACE_OF_SQUARE * LANES, LANES), 1.0)
+    test = at_least(
+        df * df / joint_of(shape, work).load(moments.TRACE_OF_SQUARE * LANES, LANES), 1.0
+    )
     known = (work.verdict.load(0, LANES) <= ALIASED) & (df > 0.0)
     for place, value in ((DF_RESID, df), (DF_TEST, test), (DF_TOTAL, total[0])):
         record.store(place * LANES, where(known, value, 0.0))

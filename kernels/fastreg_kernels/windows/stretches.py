@@ -13,9 +13,9 @@ updates and one merge however long its window is.
 
 from ..jit import Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import any_of, largest, loop, vector, when, where
+from . import moments
 from . import solve as s
 from .factors import PRESENT, duplicate, empty, fade
-from .moments import load_moments
 from .null_space import blank_coefficients, blank_prediction, find_allowances, has_aliased
 from .ranges import add_rows, aim, fold_range, merge
 from .series import (
@@ -31,7 +31,7 @@ from .series import (
     store_ints,
 )
 from .shape import LANES, Shape
-from .work import Work, divide
+from .work import Work, divide, joint_of
 
 #: A tally counts the windows with each verdict, and then the rows with a missing value.
 MISSING = s.VERDICTS
@@ -186,29 +186,23 @@ def _look_ahead(rules: Rules, series: Series, work: Work, tied: bool) -> bool:
 
 
 @routine
-def _predict(
-    shape: Shape, rules: Rules, series: Series, work: Work, ahead: bool, out: Floats
-) -> None:
-    """Write the output of the rows in `row`, as for `solve.write_prediction`."""
-    s.write_prediction(shape, series, work, ahead)
-    if has_aliased(work):
-        blank_prediction(shape, work, ahead)
-    first, end = (s.FORECAST, rules.width) if ahead else (0, s.FORECAST)
-    _emit(rules, series, work, first, end, out)
-
-
-@routine
 def _write(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
     """Write the windows' output. The last window of one time forecasts all rows of the next."""
     aliased = has_aliased(work) and (rules.wanted == s.PREDICTIONS or rules.has_factors != 0)
     if aliased:
         find_allowances(shape, work)
     if rules.wanted == s.PREDICTIONS:
-        _predict(shape, rules, series, work, False, out)
+        s.write_prediction(shape, series, work, False)
+        if aliased:
+            blank_prediction(shape, work, False)
+        _emit(rules, series, work, 0, s.FORECAST, out)
         more = _look_ahead(rules, series, work, False)
         while more:
             read_rows(shape, rules, series, work.positions, work.row)
-            _predict(shape, rules, series, work, True, out)
+            s.write_prediction(shape, series, work, True)
+            if aliased:
+                blank_prediction(shape, work, True)
+            _emit(rules, series, work, s.FORECAST, rules.width, out)
             more = rules.timed != 0 and _look_ahead(rules, series, work, True)
         return
     if rules.wanted == s.COEFFICIENTS:
@@ -249,7 +243,7 @@ def roll(
                 suffix = work.picked if back < 0 else work.suffixes + back * shape.size
                 merge(shape, work, work.window, suffix)
             if shape.moments:
-                load_moments(shape, work.joint, work.window)
+                moments.load(shape, joint_of(shape, work), work.window)
             s.solve(shape, rules, series, work)
             _add_to_tally(work, tally)
             _write(shape, rules, series, work, out)

@@ -12,7 +12,10 @@ _ROOMS = 12
 
 
 class Work(NamedTuple):
-    """Each part is made of vectors."""
+    """Each part is made of vectors.
+
+    It is copied at every call, so parts that most windows do not need are found by functions.
+    """
 
     # One each.
     positions: Floats  # of the rows to read
@@ -26,18 +29,15 @@ class Work(NamedTuple):
     x: Floats
     rounding: Floats
     inverse: Floats
-    allowance: Floats  # see `null_space`
-    spread: Floats
     # The size of a factor, and `row` more.
     row: Floats
     prefix: Floats
     picked: Floats
     window: Floats
-    solved: Floats
+    solved: Floats  # and any `joint_of`
     starts: Floats  # of each window in the stretch
     record: Floats  # a row's output
     suffixes: Floats  # a factor for each number of rows before `core`
-    joint: Floats  # see `moments`
 
 
 def work_size(shape: Shape, rules: Rules) -> int:
@@ -53,12 +53,26 @@ def _aligned(memory: Floats) -> Floats:
 @routine
 def divide(shape: Shape, rules: Rules, memory: Floats) -> Work:
     at, size = _aligned(memory), shape.size
-    starts = at + _ROOMS * size
+    starts = at + (_ROOMS + (JOINT_SIZE if shape.moments else 0)) * size
     record = starts + rules.stretch * LANES
-    suffixes, second = record + rules.width * LANES, at + shape.columns * LANES
     return Work(
         at, at + LANES, at + 2 * LANES, at + 3 * LANES, at + 4 * LANES, at + 5 * LANES,
-        at + 6 * LANES, at + 2 * size, at + 3 * size, at + 4 * size, second + 3 * size,
-        second + 4 * size, at + 5 * size, at + 8 * size, at + 9 * size, at + 10 * size,
-        at + 11 * size, starts, record, suffixes, suffixes + (rules.stretch + 1) * size,
+        at + 6 * LANES, at + 2 * size, at + 3 * size, at + 4 * size, at + 5 * size, at + 8 * size,
+        at + 9 * size, at + 10 * size, at + 11 * size, starts, record, record + rules.width * LANES,
     )  # fmt: skip
+
+
+@traced
+def joint_of(shape: Shape, work: Work) -> Floats:
+    """Return the room for the joint moments of two factors; see `moments`."""
+    return work.solved + shape.size
+
+
+def allowance_of(shape: Shape, work: Work) -> Floats:
+    """Return a vector for each column; see `null_space`."""
+    return work.rounding + shape.columns * LANES
+
+
+def spare_of(shape: Shape, work: Work) -> Floats:
+    """Return workspace like `x`, for when that is in use."""
+    return work.inverse + shape.columns * LANES
