@@ -33,23 +33,26 @@ def check_order(
     if len(levels) == 1 and dates.dtype.kind in "Mm" and dates.is_monotonic_increasing:
         return dates
     rows = np.arange(len(index)) if groups is None else groups.order
-    series = np.zeros(len(rows), np.int64)
-    if groups is not None:
-        series[groups.starts[1:-1]] = 1
+    starts = np.zeros(1, np.int64) if groups is None else groups.starts[:-1]
     if either_way and groups is None and len(levels) < index.nlevels:
-        series[_panel_starts(index.droplevel(levels))] = 1
-    series = series.cumsum()
+        starts = _panel_starts(index.droplevel(levels))
 
     falls = []
     for level in levels:
-        dates = index.get_level_values(level)
-        ticks, known = _ticks(dates)[rows], dates.notna()[rows]
-        ticks, owners, places = ticks[known], series[known], rows[known]
-        within = owners[1:] == owners[:-1]
-        rises, drops = within & (ticks[1:] > ticks[:-1]), within & (ticks[1:] < ticks[:-1])
-        wrong = drops & np.isin(owners[1:], owners[1:][rises]) if either_way else drops
-        if wrong.any():
-            falls.append((dates, *places[wrong.argmax() :][:2]))
+        dates, places, firsts = index.get_level_values(level), rows, starts
+        if dates.hasnans:
+            known = np.flatnonzero(dates.notna()[rows])
+            places, firsts = rows[known], known.searchsorted(starts)
+        ticks = _ticks(dates)[places]
+        rises, drops = ticks[1:] > ticks[:-1], ticks[1:] < ticks[:-1]
+        between = firsts[(firsts > 0) & (firsts < len(ticks))] - 1
+        rises[between] = drops[between] = False
+        wrong = np.flatnonzero(drops)
+        if either_way and len(wrong):  # Only a series that also rises is out of order.
+            rising = firsts.searchsorted(np.flatnonzero(rises), "right")
+            wrong = wrong[np.isin(firsts.searchsorted(wrong, "right"), rising)]
+        if len(wrong):
+            falls.append((dates, *places[wrong[0] :][:2]))
         elif rises.any() or drops.any():
             return dates
     if falls:
@@ -92,7 +95,7 @@ def _ticks(dates: Any) -> Array:
 
 
 def _panel_starts(units: Any) -> Array:
-    """Return the rows at which a new unit begins, or none unless each unit's rows are adjacent."""
+    """Return the rows at which units begin, or just 0 unless each unit's rows are adjacent."""
     codes, distinct = units.factorize(use_na_sentinel=False)
-    starts = np.flatnonzero(np.diff(codes)) + 1
-    return starts if len(starts) < len(distinct) else starts[:0]
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    return starts if len(starts) == len(distinct) else starts[:1]

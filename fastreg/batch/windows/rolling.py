@@ -10,8 +10,8 @@ from fastreg_kernels.windows.stretches import MISSING
 
 from ...alerts import ConvergenceWarning, RankWarning, warn
 from ...checks import to_number, to_whole
-from ...data.columns import Array, check_aligned
-from ...data.faults import raise_first_fault
+from ...data.columns import Array, Columns, check_aligned
+from ...data.faults import BadValueError, raise_first_fault
 from ...data.groups import to_groups
 from ...data.keywords import takes_formula
 from ...data.order import check_order
@@ -19,6 +19,7 @@ from ...engine.solution import least_squares
 from ...engine.source import Source
 from ...intake import to_single_source
 from ...models.gaps import warn_dropped
+from ...results.estimability import factor_columns
 from ...results.observed import index_of
 from .clock import DURATIONS, Clock, to_clock, to_length
 from .passes import Limits, Windows
@@ -89,14 +90,12 @@ def rolling(
 
 def _factor_columns(source: Source) -> Array:
     """Return which columns of X belong to a term with a factor and are not aliased in all rows."""
-    found = np.zeros(source.layout.p, bool)
-    if source.x.design:
-        recipe = source.x.design.recipe
-        for factors, term in zip(recipe.parsed.terms, recipe.terms, strict=True):
-            found[term.columns] = any(i in recipe.codings for i in factors)
+    x = source.x
+    found = factor_columns(x.design.recipe) if x.design else np.zeros(source.layout.p, bool)
     if found.any():
-        with suppress(ValueError):  # An infinity spoils the whole fit, but only some windows.
-            found &= least_squares(source).kept
+        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
+        with suppress(BadValueError):  # An infinity spoils only the windows that hold it.
+            found &= least_squares(Source(x, zeros, intercept=source.intercept, drop=True)).kept
     return found[source.intercept :]
 
 
