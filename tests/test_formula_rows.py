@@ -135,6 +135,8 @@ def test_lags_of_new_rows():
     fit, fits = fr.ols("y ~ lag(x)", data), fr.batch.ols("y ~ lag(x)", data, by="firm")
     assert_allclose(fit.predict(data[9:12]), [np.nan, *fit.fitted[10:12]])
     assert_allclose(fits.predict(data[9:18]), [np.nan] * 3 + [*fits.fitted[12:18]])
+    with pytest.raises(TypeError, match="lag needs all rows in memory"):
+        fit.predict(pl.from_pandas(data).lazy())
     assert_allclose(fits[1].coef, fr.ols("y ~ lag(x)", data[data.firm == 1]).coef)
 
 

@@ -22,7 +22,7 @@ from ...engine.solver import check_memory
 from ...engine.source import Source
 from ...intake import to_class_source
 from .. import refits
-from ..gaps import warn_of_gaps, warn_separated, warn_unconverged
+from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
 from .multinomial_fit import MultinomialFit, Stacked, gram_factor
 
 #: A Gram matrix with a worse condition than the square of this is worth whitening again.
@@ -103,7 +103,7 @@ def multinomial(
     classes.setflags(write=False)
     warn_of_gaps(result, source)
     if outcome.at_edge:
-        warn_separated("Remove or merge the columns or classes that cause it")
+        warn_of_separation(result, "Remove or merge the columns or classes that cause it")
     elif not outcome.converged:
         warn_unconverged(outcome.steps, max_iter)
     return result
