@@ -16,6 +16,7 @@ from ..engine.null_space import NullSpace, narrow_rounding
 from ..progress import Progress
 from ..results.frozen import quiet
 from ..results.prediction import default_weights, new_rows
+from .axes import Axis, check_labels
 from .lanes import bundle
 from .problems import Problems, grouped, stacked, to_array, to_column
 from .running import Fitter, Outputs, Request, Worker, run
@@ -158,8 +159,11 @@ def linear_rows(
     if by is None and not has_formula:  # The offset may be stacked too.
         if fitter.has_offset and offset is None:
             raise ValueError("offset is needed for the new rows, because the fits had one")
+        others = {"offset": (offset, "n"), "weights": (weights, "n")}
         stack, offset = to_column("offset", offset), None
-        if isinstance(new, np.ndarray | list | tuple) and (x := to_array("new", new)).ndim > 2:
+        nested = isinstance(new, list | tuple) or getattr(new, "ndim", 0) > 2
+        if nested and (x := to_array("new", new)).ndim > 2:
+            check_labels({"new": (new, "np"), **others}, fits._axes)
             if x.shape[-1] != p - fitter.intercept:
                 raise ValueError(
                     f"new has {x.shape[-1]} columns, but the fits have {p - fitter.intercept}"
@@ -173,6 +177,8 @@ def linear_rows(
     layout = plan(1, p, 1, fitter.intercept, False, needs_offset, False, 0, 0)
     source = new_rows(layout, fitter.columns, new, offset, by)
     raise_first_fault((source.x, source.offset), nan_allowed=True)
+    if by is None and not has_formula:
+        check_labels(others, fits._axes | {"n": Axis("new", None, source.x.index)})
     if recipe:
         from ..data.table import Table
         from ..formula.intake import to_named
