@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -63,12 +63,15 @@ def withheld() -> Iterator[set[type[Warning]]]:
         _withheld.reset(token)
 
 
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the caller's own line, however deep in fastreg this is."""
+def warn(message: str | Callable[[], str], category: type[Warning]) -> None:
+    """Warn at the caller's own line, however deep in fastreg this is.
+
+    A message that is costly to make may be a function, which a withheld warning does not call.
+    """
     if (kinds := _withheld.get()) is not None:
         kinds.add(category)
         return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastreg."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message if isinstance(message, str) else message(), category, stacklevel=level)

@@ -1,6 +1,5 @@
 """The null spaces of a batch's rank-deficient problems, found by factorising those once more."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,13 +9,12 @@ from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.states import solve_states
 from fastreg_kernels.engine.layout import Layout
 
-from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
+from ..data.columns import Array
 from ..engine.null_space import NullSpace, from_states
 from ..engine.solution import least_squares
 from ..engine.source import Source
 from ..progress import Progress
-from ..results.estimability import factor_columns
+from ..results.estimability import factor_columns, lost_columns
 from .problems import Problems
 from .running import Fitter, Request, Worker, run
 
@@ -84,7 +82,8 @@ def find_null_spaces(
     numbers, spaces = zip(*factoriser.found, strict=True)
     places = np.full(problems.count, -1)
     places[np.concatenate(numbers)] = np.arange(len(chosen))
-    return NullSpaces(NullSpace(*map(np.concatenate, zip(*spaces, strict=True))), places[stand_ins])
+    members = (np.ascontiguousarray(np.concatenate(own)) for own in zip(*spaces, strict=True))
+    return NullSpaces(NullSpace(*members), places[stand_ins])
 
 
 def _lost_columns(problems: Problems, model: "DesignFitter", aliased: Array) -> Array | bool:
@@ -92,9 +91,6 @@ def _lost_columns(problems: Problems, model: "DesignFitter", aliased: Array) -> 
     x = problems.parts["X"]
     if x.design is None:
         return False
-    lost = factor_columns(x.design.recipe)
-    if (lost & aliased.all(axis=0)).any():  # What the whole table aliases, every group does.
-        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
-        with suppress(BadValueError):  # An infinity spoils its own group alone.
-            lost &= least_squares(Source(x, zeros, intercept=model.intercept, drop=True)).kept
-    return lost
+    dummies = factor_columns(x.design.recipe)
+    # What the whole table aliases, every group does. So it seldom needs factorising.
+    return lost_columns(x, model.intercept) if (dummies & aliased.all(axis=0)).any() else dummies

@@ -65,7 +65,8 @@ class NullSpace(NamedTuple):
                 gaps, spread = np.abs(products[:, :count]), products[:, count:]
                 if slack.any():
                     gaps -= _product(x, rows, slack, absolute=True)
-                found[rows] = gaps.max(axis=1) <= np.sqrt(np.einsum("ij,ij->i", spread, spread))
+                allowed = np.sqrt(np.einsum("ij,ij->i", spread, spread))
+                found[rows] = np.all([gap <= allowed for gap in gaps.T], axis=0)
         return found
 
 
@@ -102,6 +103,8 @@ def from_states(
 ) -> NullSpace:
     """Find the null spaces of finished least-squares states, one to a row. See `null_space`."""
     p = layout.p
+    if len(states) >= p:  # NumPy is quickest along its longest axis, if that is contiguous.
+        states = np.asfortranarray(states)
     kept, lengths, norms, tolerances, shifts, scales = (
         states[:, at : at + p]
         for at in (
@@ -139,11 +142,11 @@ def null_space(
     triangle = r * kept[:, :, None]
     triangle[:, np.arange(p), np.arange(p)] += ~kept
     with np.errstate(all="ignore"):
-        moves = _solve(triangle, rounding[:, :, None] * probes, transposed=True)
+        moves = _solve(triangle, _scale_rows(rounding, probes), transposed=True)
         shares = np.where(aliased & ~empty, 1 / _lengths(moves), 0.0)
         shares /= np.sqrt(np.maximum(np.count_nonzero(shares, axis=1), 1))[:, None]
-        weights = shares, shares * lost
-        sides = [w[:, :, None] * mixtures for w in weights] + [kept[:, :, None] * probes]
+        sides = [_scale_rows(weights, mixtures) for weights in (shares, shares * lost)]
+        sides.append(_scale_rows(kept, probes))
         vectors = _solve(triangle, np.concatenate(sides, axis=2), transposed=False)
         vectors[:, 0] -= np.einsum("bj,bjk->bk", shifts[:, 1:], vectors[:, 1:])
         sizes, allowed = np.abs(vectors), _lengths(vectors[..., 2 * MIXTURES :])
@@ -152,7 +155,7 @@ def null_space(
         )
         vectors *= (_UNIT * scales)[:, :, None]
     directions = np.where(empty[:, :, None], _EXACT * mixtures, vectors[..., :MIXTURES])
-    allowance = vectors[..., 2 * MIXTURES :].copy()
+    allowance = vectors[..., 2 * MIXTURES :].copy("K")
     return NullSpace(directions, allowance, involved | aliased, confounded | (aliased & lost))
 
 
@@ -170,6 +173,11 @@ def _fixed_vectors(p: int) -> tuple[Array, Array]:
     probes[0, 0] = 1
     probes[1:, 1:] = random.uniform(-1, 1, (p - 1, _PROBES - 1)) * np.sqrt(3 / (_PROBES - 1))
     return probes, mixtures
+
+
+def _scale_rows(weights: Array, matrix: Array) -> Array:
+    """Return diag(w) @ matrix for each row w of the weights, with the designs' axis contiguous."""
+    return np.multiply(weights[:, :, None], matrix, order="F")
 
 
 def _lengths(vectors: Array) -> Array:

@@ -106,7 +106,7 @@ class Solution:
 
     def null_space(self, lost: Array | bool = False) -> NullSpace | None:
         """Find the design's null space, or None if no column is aliased. `lost` is passed on."""
-        if not (aliased := self.aliased).any():
+        if self.rank == self.layout.p * self.layout.k or not (aliased := self.aliased).any():
             return None
         return from_states(self.layout, self.state[None], lost, aliased[None]).of_design(0)
 

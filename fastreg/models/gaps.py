@@ -27,9 +27,14 @@ def warn_of_gaps(fit: Fit, source: Source) -> None:
 def warn_of_aliasing(fit: Fit, source: Source) -> None:
     """Name the columns that have no coefficient, and those that they depend on."""
     solution, layout = fit._solution, source.layout
-    if solution.rank == layout.p * layout.k or (space := fit._null_space) is None:
-        return
-    aliased = solution.aliased
+    if solution.rank < layout.p * layout.k and solution.aliased.any():
+        warn(partial(_describe_aliasing, fit), RankWarning)
+
+
+def _describe_aliasing(fit: Fit) -> str:
+    solution, space = fit._solution, fit._null_space
+    assert space is not None
+    layout, aliased = solution.layout, solution.aliased
     if layout.p - aliased.sum() >= solution.n_obs:
         cause = "there are too few rows"
     elif layout.intercept and solution.constant[aliased].all():
@@ -42,17 +47,20 @@ def warn_of_aliasing(fit: Fit, source: Source) -> None:
         message += f". The dependence also involves {describe(others)}"
     if fit._confounded is not None:
         message += f". As a level has no rows, there is none for {describe(fit._confounded)} either"
-    warn(message, RankWarning)
+    return message
 
 
 def warn_of_separation(fit: Fit, remedy: str) -> None:
     """Name the levels or the columns that separate the data."""
-    warn(
-        "the data are separated: some rows can be fitted perfectly, so the likelihood has no "
-        "finite maximum and the large coefficients are arbitrary. The cause is "
-        f"{describe_separation(fit)}. {remedy}",
-        SeparationWarning,
-    )
+
+    def message() -> str:
+        return (
+            "the data are separated: some rows can be fitted perfectly, so the likelihood has no "
+            "finite maximum and the large coefficients are arbitrary. The cause is "
+            f"{describe_separation(fit) or 'unclear'}. {remedy}"
+        )
+
+    warn(message, SeparationWarning)
 
 
 def warn_separated(remedy: str) -> None:

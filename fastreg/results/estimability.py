@@ -7,12 +7,14 @@ part in its dependence are *confounded*, and are reported as NaN.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..data.columns import Array
+from ..data.columns import Array, Columns
+from ..data.faults import BadValueError
 from ..engine.null_space import NullSpace
 from ..engine.solution import Solution, least_squares
 from ..engine.source import Source
@@ -31,6 +33,18 @@ def factor_columns(recipe: "Recipe") -> Array:
     labels = {coding.label for coding in recipe.codings.values()}
     found = [not labels.isdisjoint(term.factors) for term in recipe.terms for _ in term.columns]
     return np.array([False] * recipe.parsed.intercept + found, bool)
+
+
+def lost_columns(x: Columns, intercept: bool) -> Array:
+    """Mark the coefficients that are lost if some of the rows of this design alias them."""
+    if x.design is None:
+        return np.zeros(intercept + x.count, bool)
+    lost = factor_columns(x.design.recipe)
+    if lost.any():
+        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
+        with suppress(BadValueError):  # An infinity spoils its own group alone.
+            lost &= least_squares(Source(x, zeros, intercept=intercept, drop=True)).kept
+    return lost
 
 
 def describe_columns(names: Sequence[str], chosen: Array, recipe: "Recipe | None") -> str:
