@@ -1,6 +1,7 @@
 """Lazy sources are read with the options that their owner gave them."""
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv as csv
 import pyarrow.dataset as ds
@@ -65,6 +66,12 @@ def test_a_filter_does_not_hide_an_absent_column(tmp_path):
     pq.write_table(TABLE.drop_columns("x"), tmp_path / "1.parquet")
     with pytest.raises(ValueError, match="'x' is absent"):
         fr.ols("y ~ x", ds.dataset(tmp_path).filter(ds.field("shop") > 1))
+
+
+def test_a_polars_query_that_fails_at_its_last_row():
+    query = pl.LazyFrame({"x": [*map(str, _x[1:]), "?"], "y": _noise}).cast(pl.Float64)
+    with pytest.raises(ValueError, match="Polars could not read"):
+        fr.ols("y ~ x", query)
 
 
 class Wrapper:

@@ -67,9 +67,17 @@ def _joins_keep_order(query: Any) -> bool:
 
 
 def _check_repeatable(argument: str, query: Any) -> None:
-    first, second = (next(batches(query.head(_COMPARED), None, _COMPARED), None) for _ in range(2))
+    first, second = (next(batches(query, None, _COMPARED), None) for _ in range(2))
     if first is not None and (second is None or not first.equals(second)):
         raise RowOrderError.of(argument)
+
+
+def _side_by_side(queries: list[Any]) -> Any:
+    """Return one query with the columns of all, padded with nulls to the longest."""
+    import polars as pl
+
+    renamed = [int(part) for part in re.findall(r"\d+", pl.__version__)] >= [1, 42, 1]
+    return pl.concat(queries, how="horizontal_extend" if renamed else "horizontal")
 
 
 def joint_query(arguments: Parts, columns: list[Any] | None) -> Any:
@@ -94,15 +102,13 @@ def joint_query(arguments: Parts, columns: list[Any] | None) -> Any:
     # no step, stands for the arguments that are not queries.
     packed = [query.select(pl.struct(pl.all()).alias(name)) for name, query in queries.items()]
     others = [pl.LazyFrame({"": [0]})] if len(queries) < len(arguments) else []
-    steps = _unordered_steps(
-        pl.concat(packed + others, how="horizontal").explain(engine="streaming")
-    )
+    steps = _unordered_steps(_side_by_side(packed + others).explain(engine="streaming"))
     for name, own in zip(queries, steps, strict=False):
         apart = own - set.intersection(*steps)
         only_joins = all(_JOIN.match(step.text) for step in apart)
         if apart and not (only_joins and _joins_keep_order(queries[name])):
             raise RowOrderError.of(name)
-    return pl.concat(packed, how="horizontal")
+    return _side_by_side(packed)
 
 
 def joint_batches(query: Any, rows: int) -> dict[str, Iterator[Any]]:
@@ -113,7 +119,7 @@ def joint_batches(query: Any, rows: int) -> dict[str, Iterator[Any]]:
     def read(name: str) -> Iterator[Any]:
         while waiting[name] or (batch := next(source, None)) is not None:
             if not waiting[name]:
-                for column in batch:  # Before Polars 2, a shorter query is padded with nulls.
+                for column in batch:  # A shorter query is padded with nulls.
                     waiting[column.name].append(column.drop_nulls().struct.unnest())
             yield waiting[name].popleft()
 
