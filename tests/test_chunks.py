@@ -244,8 +244,9 @@ def test_wild_rows_are_refitted():
     same_influence(fit, whole, 1e-5)
     x[3, 1] = 1e11
     same_influence(fr.ols(pl.LazyFrame(x, orient="row"), y), fr.ols(x, y), 1e-5)
-    with pytest.warns(fr.RankWarning, match="leverage 1"):
-        assert np.isnan(fr.ols(data.dask_array(x), Y, cov="HC3").se).all()
+    se = fr.ols(data.dask_array(x), Y, cov="HC3").se
+    assert np.isnan(se[-1])
+    close(se[:-1], fr.ols(np.delete(x[:, :-1], 1234, 0), np.delete(Y, 1234), cov="HC3").se, 1e-6)
     same_fit(fr.ols(data.dask_array(x[:, :3]), Y, cov="HC3"), fr.ols(x[:, :3], Y, cov="HC3"), 1e-6)
 
 

@@ -131,11 +131,12 @@ def test_two_sets_of_labels_in_any_form(form):
 
 
 @pytest.mark.parametrize("cov", ["HC2", "HC3"])
-def test_leverage_one_leaves_hc2_and_hc3_undefined(cov):
+def test_leverage_one_leaves_only_its_own_coefficient_undefined(cov):
     X, y = problem()
     X[:, 2] = np.arange(60) == 17
-    with pytest.warns(fr.RankWarning, match="row 17 has leverage 1"):
-        assert np.isnan(fr.ols(X, y, cov=cov).se).all()
+    se = fr.ols(X, y, cov=cov).se
+    assert np.isnan(se[3])
+    assert_close(se[:3], fr.ols(np.delete(X[:, :2], 17, 0), np.delete(y, 17), cov=cov).se)
 
 
 def test_fewer_clusters_than_equations_cannot_test_them():

@@ -98,3 +98,22 @@ def test_an_aliased_coefficient_cannot_be_tested():
         fit = fr.ols(X[:, [0, 1, 0]], y)
     with pytest.raises(ValueError, match="'x3'.*aliased"):
         fit.test("x2 = x3")
+
+
+@pytest.mark.parametrize("text", ["I(x**2)", "I( x ** 2 )", "`I(x**2)`", "2*I(x **2) = 0"])
+def test_spaces_in_a_name_do_not_matter(text):
+    fit = fr.ols("y ~ x + I(x**2)", {"x": X[:, 0], "y": y})
+    assert_close(fit.test(text).p_value, fit.p_values[2])
+
+
+def test_names_that_differ_only_in_spaces_are_told_apart():
+    fit = fr.ols(pd.DataFrame(X, columns=["a b", "ab", "c"]), y)
+    assert_close([fit.test(name).p_value for name in ("a b", "ab")], fit.p_values[1:3])
+    with pytest.raises(ValueError, match="names several coefficients"):
+        fit.test("a  b")
+
+
+def test_a_spaced_difference_is_not_taken_for_a_name():
+    fit = fr.ols(pd.DataFrame(X, columns=["a", "b", "a-b"]), y)
+    assert_close(fit.test("a - b").p_value, fit.test("a = b").p_value)
+    assert_close(fit.test("a-b").p_value, fit.p_values[3])

@@ -24,9 +24,10 @@ def test_a_level_with_one_row_has_leverage_one_in_a_glm(family):
         influence = fit.influence()
         assert_allclose(influence.leverage[:3], 1, rtol=1e-10)
         assert_array_equal(np.flatnonzero(np.isnan(influence.cooks_distance)), [0, 1, 2])
-    with pytest.warns(fr.RankWarning, match="row 0 has leverage 1"):
-        fits = both(fr.glm, "count", "C(a) + x", d, family=family, cov="HC3")[:2]
-    assert all(np.isnan(fit.se).all() for fit in fits)
+    others = fr.glm("count ~ C(a) + x", d[3:], family, cov="HC3")
+    for fit in both(fr.glm, "count", "C(a) + x", d, family=family, cov="HC3")[:2]:
+        assert np.isnan(fit.se[:-1]).all()  # The reference level has one row.
+        assert_allclose(fit.se[-1], others.se[-1], rtol=1e-6)
 
 
 @pytest.mark.kernels

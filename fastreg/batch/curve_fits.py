@@ -200,7 +200,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         errors = np.zeros(len(jacobian))
         fits = np.repeat(rows.owners, np.diff(rows.problems.starts))
         with quiet():
-            for column in np.moveaxis(self._roots, -1, 0):
+            for column in np.moveaxis(self._covariance.roots, -1, 0):
                 np.hypot(errors, np.einsum("ij,ij->i", jacobian, column[fits]), out=errors)
         return errors
 

@@ -20,6 +20,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import FOLD, GRADIENT, TOLERANCE
 
 from ..data.columns import Array
+from ..data.order import check_order
 from ..engine.reweighting import Reweighting, reweighted_steps
 from ..engine.solver import FREE_REFINEMENT, linear_passes
 from ..engine.source import Source, Step
@@ -58,7 +59,6 @@ class DesignFitter(Fitter):
         self.columns = x.design.recipe if x.design else x.names
         self.compiled = self.fits_kernels = len(self.names) <= _MOST_COLUMNS
         self.clusters: list[Array] = []
-        self.cov = "classic"
 
     def use_covariance(self, problems: Problems, cov: Any, clusters: Any, lags: Any) -> None:
         """Check these arguments. Sandwiches are found in lanes, or else by single fits."""
@@ -68,6 +68,9 @@ class DesignFitter(Fitter):
         self.clusters = [np.ma.masked_less(way.codes, 0) for way in request.groupings]
         self.options |= {"cov": cov, "lags": lags}
         self.cov, self.lags = cov, request.lags
+        if cov == "HAC" and request.lags != 0:
+            indexes = (part.index for part in problems.parts.values() if part.index is not None)
+            check_order(next(indexes, None), 'cov="HAC"', problems.groups, either_way=True)
 
     def classic(self) -> Self:
         """For outputs that do not depend on `cov`."""

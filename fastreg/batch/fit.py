@@ -10,13 +10,16 @@ import numpy as np
 from fastreg_kernels.batch import job as j
 
 from ..data.columns import Array
+from ..data.keys import key_list, to_key
 from ..engine.source import DataChangedError, Step
 from ..progress import Progress
 from ..results.frozen import Frozen, lazy, quiet, read_only
 from ..results.hypotheses import parse
 from ..results.inference import WaldTest, f_tail, independent_rows
 from . import reports, status
-from .inference import f_tails, limits, root_of, t_quantiles, t_tails, wald_squares
+from .axes import Axes
+from .covariance import BatchCovariance
+from .inference import f_tails, limits, t_quantiles, t_tails
 from .influence import BatchInfluence, Recipe
 from .problems import Problems
 from .running import Fitter, Request, run
@@ -49,6 +52,7 @@ class BatchFit(Frozen):
     _fitter: Any
     _measures: Array
     _key_names: tuple[str, ...]
+    _axes: Axes  # the labels of a stack's problems and columns
     _library: str | None
     _alone: Array  # the problems that the single fit's function fitted
     _alone_members: dict[str, Array]
@@ -74,6 +78,7 @@ class BatchFit(Frozen):
             _fitter=fitter,
             _measures=outputs.measures,
             _key_names=groups.names if groups else (),
+            _axes={role: axis for role, axis in problems.axes.items() if role != "n"},
             _library=problems.library,
             _alone=alone,
             _alone_members=members,
@@ -92,19 +97,19 @@ class BatchFit(Frozen):
 
         For a problem that failed, this raises or warns as the single fit's function does.
         """
-        problems = self._rows()
-        if isinstance(which, np.void):  # one of `keys`, if there are several
-            which = which.item()
+        self._rows()
         if self.keys is None:
             place = self._numbers[which]
             if np.ndim(place):
                 raise IndexError(f"{which!r} does not pick one fit from a stack of {self.shape}")
-        elif which not in self._places:
+        elif (place := self._places.get(to_key(which))) is None:
             raise KeyError(f"no group has the key {which!r}")
-        else:
-            place = self._places[which]
         self._check_rows(int(place))
-        return self._fitter.single(problems, int(place))
+        return self._single(int(place))
+
+    def _single(self, place: int) -> Any:
+        """Fit one problem by the single fit's function."""
+        return self._fitter.single(self._rows(), place)
 
     __iter__ = None
 
@@ -115,10 +120,7 @@ class BatchFit(Frozen):
     @lazy
     def _places(self) -> dict[Any, int]:
         assert self.keys is not None
-        places = {key: b for b, key in enumerate(self.keys.tolist())}
-        if self.keys.dtype.kind in "mM":  # NumPy's own dates serve as keys too.
-            places |= {key: b for b, key in enumerate(self.keys)}
-        return places
+        return {key: b for b, key in enumerate(key_list(self.keys))}
 
     def _plane(self, measure: int) -> Array:
         return self._measures[measure].reshape(self.shape)
@@ -161,8 +163,16 @@ class BatchFit(Frozen):
         return np.where(self.df_resid > 0, self.df_resid, np.nan)
 
     @lazy
+    def df_test(self) -> Array:
+        """The degrees of freedom of each fit's tests and intervals. Infinite for the normal."""
+        if self._known_variance:
+            return np.full(self.shape, np.inf)
+        return np.where((own := self._plane(j.DF_TEST)) > 0, own, self.df_resid)
+
+    @lazy
     def _df_test(self) -> Array:
-        return np.full(self.shape, np.inf) if self._known_variance else self._df
+        """`df_test`, with NaN for none."""
+        return np.where(self.df_test > 0, self.df_test, np.nan)
 
     @lazy
     def statistic(self) -> Array:
@@ -174,7 +184,7 @@ class BatchFit(Frozen):
     def p_values(self) -> Array:
         """Two-sided, from t or, for a known dispersion, the normal distribution."""
         if not self._known_variance:
-            return t_tails(self.statistic, self._df)
+            return t_tails(self.statistic, self._df_test)
         from scipy.special import ndtr
 
         return 2 * ndtr(-np.abs(self.statistic))
@@ -197,20 +207,19 @@ class BatchFit(Frozen):
         return limits(self.coef, self.se, self._multiples(level))
 
     @lazy
-    def _roots(self) -> Array:
-        """T for each problem in turn, with T Tᵀ its covariance. Aliased rows are zero."""
+    def _covariance(self) -> BatchCovariance:
         roots, alone = self._again(Request(j.ROOTS), self._replayer())
         roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
+        covariance = BatchCovariance(roots, self._fitter.cov != "classic")
         for b, fit in status.refit(self._rows(), self._fitter, alone):
-            roots[b] = root_of(fit)
-        return roots
+            covariance.set_problem(b, fit._covariance)
+        return covariance
 
     @lazy
     def cov(self) -> Array:
         """The covariance matrices of the coefficients."""
-        roots, p = self._roots, len(self.names)
-        with quiet():
-            matrices = (roots @ roots.transpose(0, 2, 1).copy()).reshape(*self.shape, p, p)
+        p = len(self.names)
+        matrices = self._covariance.matrices().reshape(*self.shape, p, p)
         if (unknown := np.isnan(self.se)).any():
             matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
         return matrices
@@ -224,13 +233,19 @@ class BatchFit(Frozen):
         array([0.006, 0.077])
         """
         rows, values = independent_rows(*parse(hypothesis, self.names), hypothesis)
-        used, df, p = rows.any(axis=0), len(rows), len(self.names)
-        gaps = self.coef.reshape(-1, p)[:, used] @ rows[:, used].T - values
-        gaps[np.isnan(self.se.reshape(-1, p)[:, used]).any(axis=1)] = np.nan
-        squares = wald_squares(gaps, rows @ self._roots).reshape(self.shape)
+        squares, df = self._wald(rows, values), len(rows)
         if self._known_variance:
             return WaldTest(squares, f_tail(squares / df, df, math.inf), df, math.inf)
-        return WaldTest(squares / df, f_tails(squares / df, df, self._df), df, self.df_resid)  # type: ignore[arg-type]
+        return WaldTest(squares / df, f_tails(squares / df, df, self._df_test), df, self.df_test)
+
+    def _wald(self, rows: Array, values: Array) -> Array:
+        """Return each fit's χ² statistic for rows·coef = values."""
+        used = rows.any(axis=0)
+        gaps = self.coef.reshape(-1, len(self.names))[:, used] @ rows[:, used].T - values
+        squares = self._covariance.wald(rows, gaps).reshape(self.shape)
+        if self._fitter.cov == "cluster":  # G clusters can test at most G − 1 equations.
+            squares[self._plane(j.DF_TEST) < len(rows)] = np.nan
+        return squares
 
     def _rows(self) -> Problems:
         if self._problems is None:
@@ -311,7 +326,7 @@ class BatchFit(Frozen):
         >>> fits.compact().predict([5]).round(2).ravel()
         array([11. ,  0.5])
         """
-        self._roots  # noqa: B018
+        self._covariance  # noqa: B018
         small = copy.copy(self)
         for name in self._PER_ROW:
             small.__dict__.pop(name, None)

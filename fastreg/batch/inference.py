@@ -8,7 +8,6 @@ from fastreg_kernels.batch import tails
 
 from ..data.columns import Array
 from ..engine.jobs import even_cuts, run_jobs
-from ..results.frozen import quiet
 from ..results.inference import t_quantile
 
 #: Values in a job.
@@ -48,24 +47,3 @@ def limits(coef: Array, se: Array, multiples: Array) -> Array:
     np.subtract(coef, half, out=result[..., 0])
     np.add(coef, half, out=result[..., 1])
     return result
-
-
-def wald_squares(gaps: Array, roots: Array) -> Array:
-    """gᵀ(T Tᵀ)⁻¹g for each row g of `gaps`, which is used up, and each matrix T of `roots`."""
-    triangles: Any = np.linalg.qr(np.nan_to_num(roots).transpose(0, 2, 1), mode="r")
-    with quiet():
-        for i in range(gaps.shape[1]):
-            known = np.einsum("bk,bk->b", triangles[:, :i, i], gaps[:, :i])
-            gaps[:, i] = (gaps[:, i] - known) / triangles[:, i, i]
-        return np.einsum("bi,bi->b", gaps, gaps)
-
-
-def root_of(fit: Any) -> Array:
-    """A T with T Tᵀ = `fit.cov`, formed without squaring anything that has units."""
-    covariance, solution = fit._covariance, fit._solution
-    middle = covariance._products(np.eye(len(fit.names)))[0]
-    if not np.isfinite(middle).all():
-        return np.full_like(middle, np.nan)
-    sizes, axes = np.linalg.eigh(middle)
-    units = solution.column_scales / solution.response_scales[0]
-    return units[:, None] * (covariance.inverse @ (axes * np.sqrt(np.maximum(sizes, 0))))

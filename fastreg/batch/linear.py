@@ -114,15 +114,20 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
 
     @lazy
     def f_statistic(self) -> Array:
-        """The classic F test that all slopes are zero."""
+        """The F statistic that all slopes are zero. Unless `cov` is classic, it is Wald's."""
+        slopes = np.eye(len(self.names))[self._fitter.intercept :]
         with quiet():
-            explained = self._plane(j.BASELINE) / np.where(self._df_model, self._df_model, np.nan)
-            return self._member("f_statistic", explained / self._plane(j.VARIANCE))
+            if self._fitter.cov == "classic":
+                squares = self._plane(j.BASELINE) / self._plane(j.VARIANCE)
+            else:
+                squares = self._wald(slopes, np.zeros(len(slopes)))
+            df = np.where(self._df_model, self._df_model, np.nan)
+            return self._member("f_statistic", squares / df)
 
     @lazy
     def f_p_value(self) -> Array:
         """The p-value of `f_statistic`."""
-        return f_tails(self.f_statistic, self._df_model, self._df)
+        return f_tails(self.f_statistic, self._df_model, self._df_test)
 
     @lazy
     def loglik(self) -> Array:
@@ -140,7 +145,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         first, p = int(self._fitter.intercept), len(self.names)
         roots, alone = self._again(Request(j.ROOTS), self._row_fitter())
         roots = roots[:, first:, first:]
-        kept = ~np.isnan(self.coef.reshape(-1, p)[:, first:])
+        kept = ~np.isnan(self._fitted_coef.reshape(-1, p)[:, first:])
         kept[alone] = False
         # With rows of unit length, the columns of the inverse are as long as the factors' roots.
         roots = np.where(kept[:, :, None], roots, np.eye(p - first))

@@ -1,6 +1,7 @@
 """New rows for a batch: the same for every fit, each fit's own, or rows that have keys."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastreg_kernels.engine.layout import plan
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.faults import raise_first_fault
+from ..data.keys import key_list
 from ..engine.null_space import NullSpace, narrow_rounding
 from ..progress import Progress
 from ..results.frozen import quiet
@@ -55,25 +57,39 @@ class _Predictor(Fitter):
 
 def linear_parts(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> tuple[Array, Any]:
     """The linear predictor and perhaps its standard error, with the problems' rows end to end."""
-    found = _run(fits, rows, with_errors)
+    found = _run(fits, rows, _coefficients(fits), fits._covariance.roots if with_errors else None)
     for name, code in (("new", INFINITE_DESIGN), ("offset", INFINITE_OFFSET)):
         if (found.measures[j.STATUS] == code).any():
             raise ValueError(f"{name} has an infinite value")
-    return found.out[0, :, 0], found.out[1, :, 0] if with_errors else None
+    if not with_errors:
+        return found.out[0, :, 0], None
+    means, lengths = found.out[:, :, 0]
+    return means, fits._covariance.errors(lengths, partial(_products, fits, rows))
+
+
+def _products(fits: "DesignBatch", rows: NewRows, vectors: Array, matrices: Array) -> Array:
+    """Return x·b and ‖x M‖ for each new row x, from each fit's vector b and matrix M."""
+    rows = rows._replace(problems=rows.problems.without("offset"))
+    return _run(fits, rows, vectors, matrices).out[:, :, 0]
 
 
 def inestimable_rows(fits: "DesignBatch") -> Array:
     """Mark the batch's own rows of zero weight that their fits cannot predict, in y's shape."""
     problems = fits._rows()
     design = Problems({"new": problems.parts["X"]}, problems.shape, problems.groups)
-    means = _run(fits, NewRows(design, np.arange(problems.count)), False).out[0, :, 0]
+    rows = NewRows(design, np.arange(problems.count))
+    means = _run(fits, rows, _coefficients(fits), None).out[0, :, 0]
     return problems.in_rows(np.isnan(means) & (problems.end_to_end("weights") == 0)) == 1
 
 
-def _run(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> Outputs:
-    coef, owners = fits._fitted_coef, rows.owners.astype(np.int64)
-    if not fits.ok.all():
-        coef = np.where(np.isnan(coef) & (fits.rank[..., None] > 0), 0.0, coef)
+def _coefficients(fits: "DesignBatch") -> Array:
+    """Return those that predictions are made from, with 0 for aliased columns."""
+    coef = fits._fitted_coef
+    return coef if fits.ok.all() else np.where(np.isnan(coef) & (fits.rank[..., None] > 0), 0, coef)
+
+
+def _run(fits: "DesignBatch", rows: NewRows, coef: Array, roots: Array | None) -> Outputs:
+    with_errors, owners = roots is not None, rows.owners.astype(np.int64)
     spaces, places = fits._null_spaces or (_NO_SPACE, None)
     rounding = rows.rounding
     if rounding is None:
@@ -83,7 +99,7 @@ def _run(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> Outputs:
         "intercept": int(fits._fitter.intercept),
         "owners": owners,
         "coef": coef,
-        "roots": fits._roots if with_errors else coef,
+        "roots": roots if with_errors else coef,
         "spaces": np.full(len(owners), -1) if places is None else places[owners],
         "directions": spaces.directions,
         "allowance": spaces.allowance,
@@ -131,7 +147,7 @@ def with_keys(fits: "BatchFit", parts: dict[str, Columns | None], by: Any, data:
     if keys.dtype == known.dtype and keys.dtype.kind in "iufmM":
         places = np.minimum(known.searchsorted(keys), len(known) - 1)
         return NewRows(problems, np.where(known[places] == keys, places, -1))
-    return NewRows(problems, np.array([fits._places.get(key, -1) for key in keys.tolist()]))
+    return NewRows(problems, np.array([fits._places.get(key, -1) for key in key_list(keys)]))
 
 
 def for_all(fits: "BatchFit", arrays: dict[str, Array | None]) -> NewRows:

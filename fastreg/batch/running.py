@@ -44,6 +44,8 @@ class Fitter:
     names: tuple[str, ...]
     #: Whether the kernels can fit this model. If not, each problem goes to `single`.
     compiled = True
+    #: The kind of covariance.
+    cov = "classic"
     #: Rough nanoseconds for each row and coefficient.
     cost = 1.0
     #: Floats in a thread's buffer for groups, which a single fit would have to copy too.

@@ -40,7 +40,7 @@ _ERRORS = {
     "bounds for": j.BAD_START,
 }
 _NONE = np.empty(0, np.intp)
-_COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter"}
+_COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter", j.DF_TEST: "df_test"}
 
 
 def has_estimates(codes: Array) -> Array:

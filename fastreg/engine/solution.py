@@ -173,6 +173,14 @@ class Solution:
             return self.factor
         return self.factor / self._part(self.layout.scale, self.layout.p + self.layout.k)
 
+    def design_factor(self) -> Array:
+        """Return R for the design's columns as the caller gave them, up to the weights' scale."""
+        layout = self.layout
+        factor = np.triu(self.factor[:, : layout.p])
+        if layout.intercept:
+            factor[0, 1:] += factor[0, 0] * self._part(layout.shift, layout.p)[1:]
+        return factor / self.column_scales
+
     def unscaled_rss(self) -> Array:
         if not self.surveyed:
             return self._part(self.layout.rss, self.layout.k).copy()

@@ -216,6 +216,10 @@ class Source:
         """A copy of the weights, or ones."""
         return self.weights.take(slice(None))[:, 0] if self.weights else np.ones(self.x.rows)
 
+    def row_offsets(self) -> Array:
+        """Return a copy of the offsets, or zeros."""
+        return self.offset.take(slice(None))[:, 0] if self.offset else np.zeros(self.x.rows)
+
     def reweighted(self, weights: Array) -> "Source":
         replaced = Columns("weights", weights)
         return Source(self.x, self.y, replaced, self.offset, self.intercept, self.drop, self.k)

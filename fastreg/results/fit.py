@@ -16,13 +16,13 @@ from ..engine.null_space import NullSpace
 from ..engine.solution import Solution
 from ..engine.source import Source
 from . import summary as text
-from .covariance import Covariance
+from .covariance import Covariance, Sandwich
 from .estimability import confounded_by_weights, own_rows
 from .frozen import lazy
 from .prediction import Prediction, check_interval, default_weights, predict
 from .reporting import Pick as Pick
 from .reporting import Reporting
-from .sandwich import Request, Sandwich
+from .sandwich import Request
 
 if TYPE_CHECKING:
     from ..formula.recipe import Recipe
@@ -94,7 +94,7 @@ class Fit(Reporting):
 
     @lazy
     def _covariance(self) -> Covariance:
-        return Covariance(self._solution, self._sandwich.meats if self._sandwich else None)
+        return Covariance(self._solution, self._sandwich)
 
     @lazy
     def _null_space(self) -> NullSpace | None:

@@ -41,8 +41,11 @@ def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
 
 def _as_python(text: str, names: Sequence[str]) -> str:
     """Put b0, b1, ... for the names. Back-quotes are needed only where a name reads as a number."""
-    bare = [re.escape(name) for name in names if name.strip() and not re.fullmatch(_NUMBER, name)]
-    longest_first = "|".join(sorted(bare, key=len, reverse=True)) or "(?!)"
+    written = _essence(text)
+    bare = [name for name in names if name.strip() and _essence(name) in written]
+    bare = [name for name in bare if not re.fullmatch(_NUMBER, name)]
+    bare.sort(key=lambda name: -len(_essence(name)))
+    longest_first = "|".join(map(_pattern, bare)) or "(?!)"
     token = re.compile(
         rf"`(?P<quoted>[^`]*)`|(?P<name>{longest_first})(?!\w)"
         rf"|(?P<number>{_NUMBER})(?!\w)|(?P<equals>==?)|(?P<sign>[-+*/(),])|(?P<other>\w+|\S)"
@@ -52,15 +55,38 @@ def _as_python(text: str, names: Sequence[str]) -> str:
         kind = match.lastgroup or ""
         word = match[kind]
         if kind in ("quoted", "name", "other"):
-            if names.count(word) != 1:
-                problem = "names several coefficients" if word in names else "is not a coefficient"
-                known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-                raise ValueError(f"{word!r} in hypothesis {problem}; the names are {known}")
-            word = f"b{names.index(word)}"
+            word = f"b{_position(word, names)}"
         elif kind == "number":
             word = repr(float(word)).replace("inf", "1e999")
         words.append("==" if kind == "equals" else word)
     return " ".join(words)
+
+
+def _essence(name: str) -> str:
+    """Return a name without its spaces, and with single quotes, as a formula would write them."""
+    return "".join(name.split()).replace('"', "'")
+
+
+def _pattern(name: str) -> str:
+    """Return a regular expression for the name with any spacing.
+
+    A name such as "a-b" must be written exactly, since "a - b" is a difference.
+    """
+    if re.match(r"[^(\[]*[-+*/,=]", name):
+        return re.escape(name)
+    letters = ("['\"]" if letter == "'" else re.escape(letter) for letter in _essence(name))
+    return r"\s*".join(letters)
+
+
+def _position(word: str, names: Sequence[str]) -> int:
+    """Return that of the name which is `word` exactly or, failing that, but for its spaces."""
+    found = [j for j, name in enumerate(names) if name == word]
+    found = found or [j for j, name in enumerate(names) if _essence(name) == _essence(word)]
+    if len(found) != 1:
+        problem = "names several coefficients" if found else "is not a coefficient"
+        known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+        raise ValueError(f"{word!r} in hypothesis {problem}; the names are {known}")
+    return found[0]
 
 
 def _linear(node: ast.expr, p: int) -> Array:

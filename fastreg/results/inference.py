@@ -15,7 +15,8 @@ from .hypotheses import parse
 class WaldTest(NamedTuple):
     """A test of linear equations in the coefficients.
 
-    It is an F test or, where the dispersion is known and `df_resid` is infinite, a χ² test.
+    It is an F test on `df` and `df_resid` degrees of freedom, the latter being the fit's `df_test`.
+    Where that is infinite because the dispersion is known, it is a χ² test.
 
     >>> import fastreg as fr
     >>> result = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).test("x1 = 2")
@@ -26,7 +27,7 @@ class WaldTest(NamedTuple):
     statistic: Any
     p_value: Any
     df: int
-    df_resid: float
+    df_resid: Any
 
 
 def t_quantile(level: float, df: float) -> float:
@@ -91,6 +92,15 @@ class Inference(Frozen):
         """`n_obs` − `rank`."""
         return self._solution.df_resid
 
+    @property
+    def df_test(self) -> float:
+        """The degrees of freedom of the t and F distributions behind tests and intervals.
+
+        They are `df_resid`, or one less than the number of clusters (the lesser number, if there
+        are two sets). Where the dispersion is known they are infinite, which gives the normal.
+        """
+        return self._covariance.df_test
+
     @lazy
     def se(self) -> Array:
         """Standard errors, of the kind that `cov=` chose."""
@@ -109,16 +119,16 @@ class Inference(Frozen):
 
     @lazy
     def p_values(self) -> Array:
-        """Two-sided, from t on `df_resid` degrees of freedom or, for a known dispersion, normal."""
+        """Two-sided, from the t distribution on `df_test` degrees of freedom."""
         from scipy.special import stdtr
 
-        return 2 * stdtr(self._solution.df_test, -np.abs(self.statistic))
+        return 2 * stdtr(self.df_test, -np.abs(self.statistic))
 
     def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
         """Lower and upper confidence limits, in a row for each coefficient."""
         if not isinstance(method, str) or method != "wald":
             raise ValueError(f'method must be "wald" for this model, not {method!r}')
-        half = t_quantile(level, self._solution.df_test) * self.se
+        half = t_quantile(level, self.df_test) * self.se
         return np.stack([self.coef - half, self.coef + half], axis=-1)
 
     def test(self, hypothesis: str) -> WaldTest:
@@ -133,15 +143,12 @@ class Inference(Frozen):
         2
         """
         rows, values = parse(hypothesis, self._labels)
-        if (aliased := rows.any(axis=0) & ~self._solution.kept).any():
+        unknown = ~self._solution.kept | np.isnan(self.coef).reshape(-1, len(self._labels))[0]
+        if (aliased := rows.any(axis=0) & unknown).any():
             name = self._labels[aliased.argmax()]
             raise ValueError(f"hypothesis involves {name!r}, which is aliased and has no estimate")
         rows, values = independent_rows(rows, values, hypothesis)
-        squares, df, df_test = (
-            self._covariance.wald(rows, values),
-            len(rows),
-            self._solution.df_test,
-        )
+        squares, df, df_test = self._covariance.wald(rows, values), len(rows), self.df_test
         statistic = squares if self._solution.known_variance else squares / df
         return WaldTest(
             self._each(statistic), self._each(f_tail(squares / df, df, df_test)), df, df_test

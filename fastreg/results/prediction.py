@@ -1,6 +1,7 @@
 """Predictions for new rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from . import summary as text
 from .covariance import Covariance
 from .frozen import quiet
 from .inference import t_quantile
+from .unreplicated import ORTHOGONAL
 
 if TYPE_CHECKING:
     from ..formula.recipe import Recipe
@@ -138,7 +140,7 @@ def predict_rows(
     solution, layout, x = covariance.solution, source.layout, source.x
     if not interval:
         return [checked(solution.rows(source, outputs.FITTED).responses, source)]
-    multiple = t_quantile(level, solution.df_test)
+    multiple = t_quantile(level, covariance.df_test)
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
         if covariance.meats is None:
@@ -148,7 +150,12 @@ def predict_rows(
             from ..engine.sparse_rows import robust_variances
 
             values = solution.rows(source, outputs.FITTED)
-            variances = robust_variances(source.shortcut, solution.state, covariance.meats)
+            squares = partial(robust_variances, source.shortcut, solution.state)
+            variances = squares(covariance.meats)
+            if covariance.unreplicated:
+                along = squares([[(1.0, covariance.unreplicated.direction[None])]])[0]
+                leverage = solution.rows(source, outputs.LEVERAGE).leverage
+                variances[:, along > ORTHOGONAL**2 * leverage] = np.nan
         else:
             values = solution.rows(source, outputs.FITTED)
             variances = np.empty((layout.k, x.rows))

@@ -9,9 +9,9 @@ from ..data.columns import Array, Columns, to_columns
 from ..engine.source import Source
 from . import html, observed, tidying
 from . import summary as text
+from .covariance import Sandwich
 from .frozen import lazy
 from .inference import Inference
-from .sandwich import Sandwich
 from .tables import make_table
 
 if TYPE_CHECKING:
@@ -253,8 +253,18 @@ class Reporting(Inference):
             names = text.name_list(self.names, self._confounded)
             notes.append(f"Not estimable (a level has no rows): {names}")
         if self._sandwich:
-            notes.append(f"Standard errors: {self._sandwich.description}")
+            notes += self._sandwich_notes(self._sandwich)
         return text.Report(self._heading(name), table, notes, self._measures(pick))
+
+    def _sandwich_notes(self, sandwich: Sandwich) -> list[str]:
+        notes = [f"Standard errors: {sandwich.description}"]
+        if sandwich.clusters and self.df_test < np.inf:
+            notes[0] += f", with tests on {text.freedom(sandwich.clusters - 1)}"
+        if sandwich.unreplicated:
+            names = text.name_list(self._labels, sandwich.unreplicated.coefficients)
+            unit = "cluster" if sandwich.clusters else "row"
+            notes.append(f"No standard error, as the estimate rests on one {unit}: {names}")
+        return notes
 
     def _heading(self, name: str) -> str:
         title = f"{self._title()} for {text.label(name)}: {text.count(self.n_obs, 'row')}"

@@ -7,6 +7,7 @@ at a cost that does not depend on the lags.
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,13 +18,13 @@ from ..alerts import RankWarning, warn
 from ..checks import to_whole
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, to_groupings
+from ..data.order import check_order
 from ..engine.reweighting import Estimate
 from ..engine.solution import Solution
 from ..engine.solver import triangular_factor
 from ..engine.source import Source
-from . import scores
-from .covariance import Covariance, Meat
-from .scores import undefined_message as undefined_message
+from . import observed, scores, unreplicated
+from .covariance import Covariance, Meat, Sandwich
 
 KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 #: So many values cost less to keep than to fold.
@@ -38,11 +39,6 @@ class Request(NamedTuple):
     kind: str
     groupings: list[Grouping]
     lags: int | None
-
-
-class Sandwich(NamedTuple):
-    meats: list[Meat]
-    description: str
 
 
 def check_request(
@@ -78,8 +74,8 @@ def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
             "four correct digits; for data in memory they are found more precisely",
             RankWarning,
         )
-    two_way = len(found.meats[0]) > 1
-    if two_way and (Covariance(solution, found.meats).variances(solution.inverse()) < 0).any():
+    found = found._replace(unreplicated=_find_unreplicated(request, source, solution, found))
+    if len(found.meats[0]) > 1 and Covariance(solution, found).has_negative_variance():
         warn(
             "two-way clustering gave a negative variance, as it can with few groups, so some "
             "standard errors are NaN",
@@ -88,9 +84,27 @@ def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
     return found
 
 
+def _find_unreplicated(
+    request: Request, source: Source, solution: Solution, found: Sandwich
+) -> unreplicated.Unreplicated | None:
+    """Return what rests on one row or one cluster. The cells of two ways need no look."""
+    named_ways = (factor for weight, factor in found.meats[0] if weight > 0)
+    if not any(unreplicated.is_nearly_singular(factor, solution) for factor in named_ways):
+        return None
+    factors, groups = partial(_factors_by_way, request), found.clusters or solution.n_obs
+    return unreplicated.find_unreplicated(source, solution, factors, groups)
+
+
+def _factors_by_way(request: Request, source: Source, solution: Solution) -> list[list[Array]]:
+    if request.kind == "cluster":
+        return [factors for _, factors in _group_factors(request, source, solution, False)[:2]]
+    # HC2 refits without doubtful rows, and so tells a leverage of 1 from one that rounds to 1.
+    return [score_factors(source, solution, _POWERS["HC2"])]
+
+
 def _estimate(request: Request, source: Source, solution: Solution, precise: bool) -> Sandwich:
     if request.kind == "cluster":
-        return _clustered(source, solution, [way.codes for way in request.groupings], precise)
+        return _clustered(request, source, solution, precise)
     if request.kind == "HAC":
         return _newey_west(source, solution, request.lags, precise)
     factors = score_factors(source, solution, _POWERS.get(request.kind, 0), precise)
@@ -145,6 +159,8 @@ def _newey_west(source: Source, solution: Solution, lags: int | None, precise: b
     lags = count_lags(lags, n)
     if lags >= n:
         raise ValueError(f"lags must be less than the {n} rows in the fit, but is {lags}")
+    if lags:
+        check_order(observed.index_of(source), 'cov="HAC"', either_way=True)
     description = f"Newey–West with {lags} lags"
     if source.shortcut and not precise:
         from ..engine.sparse_rows import lagged_factor
@@ -209,18 +225,25 @@ def condensed(sums: Iterable[Array]) -> list[Array]:
     ]
 
 
-def _clustered(source: Source, solution: Solution, ways: list[Array], precise: bool) -> Sandwich:
+def _group_factors(
+    request: Request, source: Source, solution: Solution, precise: bool
+) -> list[tuple[int, list[Array]]]:
+    """For each way and any intersection: its number of groups, and their `condensed` sums."""
+    if not source.resident:
+        from .chunked.sandwich import group_factors
+
+        return group_factors(cast(Any, source), solution)
+    ways = with_intersection([way.codes for way in request.groupings])
+    every = group_sums(source, solution, ways, precise)
+    return [(int(present.sum()), condensed(sums)) for sums, present in every]
+
+
+def _clustered(request: Request, source: Source, solution: Solution, precise: bool) -> Sandwich:
     """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1).
 
     Least squares alone also has the factor (n − 1) / df_resid.
     """
-    if source.resident:
-        every = group_sums(source, solution, with_intersection(ways), precise)
-        found = [(int(present.sum()), condensed(sums)) for sums, present in every]
-    else:
-        from .chunked.sandwich import group_factors
-
-        found = group_factors(cast(Any, source), solution)
+    found = _group_factors(request, source, solution, precise)
     counts, named = [count for count, _ in found], min(len(found), 2)
     if min(counts) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
@@ -234,4 +257,5 @@ def _clustered(source: Source, solution: Solution, ways: list[Array], precise: b
         [(weight, factors[response]) for weight, (_, factors) in zip(weights, found, strict=True)]
         for response in range(solution.layout.k)
     ]
-    return Sandwich(meats, f"clustered in {' and '.join(map(str, counts[:named]))} groups")
+    description = f"clustered in {' and '.join(map(str, counts[:named]))} groups"
+    return Sandwich(meats, description, min(counts))

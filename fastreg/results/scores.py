@@ -1,7 +1,7 @@
 """The scores that robust covariances are made of: whitened rows times their weighted residuals."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +16,6 @@ from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.linear.influence import CANCELLATION
 from fastreg_kernels.linear.scores import scale_block, score_step
 
-from ..alerts import RankWarning, warn
 from ..data.columns import Array
 from ..engine.reweighting import Estimate
 from ..engine.solution import RowValues, Solution
@@ -33,10 +32,6 @@ HARMLESS = 1e6
 _MUCH = 100
 
 Blocks = Iterable[tuple[slice, RowValues]]
-
-
-def undefined_message(row: str) -> str:
-    return f"{row} has leverage 1, so HC2 and HC3 are undefined; HC1 is not"
 
 
 def score_blocks(
@@ -73,8 +68,10 @@ def multiples(source: Source, solution: Solution, power: float = 0) -> tuple[Arr
 def _adjusted(
     source: Source, solution: Solution, blocks: Blocks, power: float
 ) -> Iterator[tuple[slice, RowValues, Array]]:
-    """Each block with its weighted residuals over that power of 1 − leverage."""
-    warned = not solution.df_resid or source.deletions is not None  # A chunk leaves that to others.
+    """Yield each block with its weighted residuals over that power of 1 − leverage.
+
+    A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
+    """
     perfect = np.flatnonzero(solution.rss == 0).tolist()
     for block, values in blocks:
         residuals = values.responses
@@ -82,11 +79,8 @@ def _adjusted(
             residuals[perfect] *= 0
         if power:
             slack = _slack(source, solution, block.start, values.leverage, residuals)
-            if (exact := (values.roots > 0) & np.isnan(slack)).any() and not warned:
-                row, warned = block.start + exact.argmax(), True
-                warn(undefined_message(f"row {row}"), RankWarning)
             with quiet():
-                residuals = residuals / slack**power
+                residuals = np.where(np.isnan(slack), 0.0, residuals / slack**power)
         yield block, values, residuals
 
 
@@ -137,7 +131,7 @@ def weighted_factor(source: Source, solution: Solution, by_row: Array) -> Array:
     return unit * factor_of(layout, state)[:, : layout.p] @ solution.inverse(shifted=True)
 
 
-def magnification(source: Source, solution: Solution, meats: list[Meat]) -> float:
+def magnification(source: Source, solution: Solution, meats: Sequence[Meat]) -> float:
     """Of rounding in the scores, where that of heavy rows may hide light ones. Else 0.
 
     It is R's condition times the share of the scores that cancels in some variance.

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..data.columns import Array, Columns, as_table, to_columns
+from ..data.columns import Array, Columns, to_columns
 from ..models.generalised.glm_fit import GeneralisedFit
 from ..models.linear.linear_fit import LinearFit
 from ..results import summary as text
@@ -60,8 +60,7 @@ class Chosen(Fit):
 
     def _new_predictors(self, new: Any) -> Columns:
         count, named, columns = self._offered
-        by_name = named and as_table("new", new) is not None
-        x = to_columns("new", new, self._columns if by_name else None)
+        x = to_columns("new", new, self._columns if named else None)
         if x.count == count != len(columns):
             x = select_columns(x, columns)
             x.names = self._columns

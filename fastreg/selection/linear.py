@@ -91,7 +91,8 @@ class LinearSubmodels(Submodels):
     def _score_all(self, ranks: Array, excesses: Array) -> Scores:
         excesses = excesses * ((excesses > self._noise) & (ranks < self._rank))
         rss = self.deviance + excesses
-        return Scores(ranks, excesses, rss, self._base - self._n / 2 * np.log(rss))
+        loglik = self._base - self._n / 2 * np.log(rss)
+        return Scores(ranks, excesses, rss, loglik, rss / (self._n - ranks))
 
     def _measure(self, terms: Terms) -> Score:
         if terms == self.everything:

@@ -40,7 +40,8 @@ def common_weights(fit: Fit) -> Columns | None:
     source = fit._rows()
     if not source.drop or fit.n_obs == source.x.rows:
         return source.weights
-    return Columns("weights", np.where(np.isnan(fit.resid), np.nan, source.row_weights()))
+    weights = source.row_weights()
+    return Columns("weights", np.where(np.isnan(fit.resid) & (weights != 0), np.nan, weights))
 
 
 def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed:

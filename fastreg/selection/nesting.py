@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg_kernels.linear import rows as outputs
 
-from ..data.columns import Array, Columns
+from ..data.columns import Columns
 from ..engine.solution import least_squares
 from ..engine.source import Source
 from ..models.linear.linear_fit import LinearFit
@@ -20,8 +20,11 @@ from .narrowing import common_weights
 _SLACK = 1e-9
 
 
-def check_nested(small: Any, large: Any, pair: str) -> None:
-    """`pair` names the two, for a message."""
+def check_nested(small: Any, large: Any, pair: str) -> list[int] | None:
+    """Raise ValueError unless one fit is a special case of the other. `pair` names the two.
+
+    Returns the columns of the larger that the smaller lacks, if R alone shows that to be all.
+    """
     if _kind(small) != _kind(large):
         raise ValueError(f"{pair} are not nested: they differ in family, link, power or theta")
     if small.n_obs != large.n_obs:
@@ -32,11 +35,13 @@ def check_nested(small: Any, large: Any, pair: str) -> None:
     if small.rank > large.rank:
         raise ValueError(f"{pair} are not nested in that order: give the smallest fit first")
     if isinstance(small, LinearFit) and _follows_from_factor(small, large):
-        return
+        names = {term.name for term in small.terms}
+        return [j for term in large.terms if term.name not in names for j in term.columns]
     if not _same_rows(small, large):
         raise ValueError(f"{pair} were fitted to different rows, responses or weights")
     if not _spans(small, large):
         raise ValueError(f"{pair} are not nested: the second cannot give every fit of the first")
+    return None
 
 
 def _kind(fit: Any) -> Any:
@@ -81,7 +86,7 @@ def _spans(small: Any, large: Any) -> bool:
     lengths, tolerances = (plain.state[at:][: layout.p] for at in (layout.length, layout.tolerance))
     probes = [probe]
     if a.offset or b.offset:
-        probes.append(_offset(a) - _offset(b))
+        probes.append(a.row_offsets() - b.row_offsets())
 
     y = Columns("y", np.column_stack(probes))
     found = least_squares(Source(b.x, y, weights, None, b.intercept, True))
@@ -89,10 +94,6 @@ def _spans(small: Any, large: Any) -> bool:
     allowed = _SLACK * np.sqrt(found.rss + found.explained) / found.residual_scales
     allowed[0] += 10 * np.sum(pairs[::2] * lengths * tolerances) / plain.residual_scales[0]
     if len(probes) > 1:  # Offsets that differ by a constant or not at all leave only rounding.
-        sizes = np.sqrt(b.row_weights()) * (np.abs(_offset(a)) + np.abs(_offset(b)))
+        sizes = np.sqrt(b.row_weights()) * (np.abs(a.row_offsets()) + np.abs(b.row_offsets()))
         allowed[1] += 1e-13 * math.sqrt(large.n_obs) * np.nanmax(sizes)
     return bool((left <= allowed).all())
-
-
-def _offset(source: Source) -> Array:
-    return source.offset.take(slice(None))[:, 0] if source.offset else np.zeros(source.x.rows)

@@ -55,7 +55,7 @@ def step(
         The first two start from `fit`, and "forward" from the intercept and `keep`.
     criterion : "aic", "bic" or "f"
         "f" drops the term with the largest p-value above `p_remove`, or else adds that with the
-        smallest below `p_enter`. Its test is χ² where the dispersion is known.
+        smallest below `p_enter`. Its test is that of `drop1` in the larger model.
     keep : names of terms
         They are in every model.
 
@@ -122,6 +122,7 @@ class Search:
         self.terms: Terms = frozenset(keep) if direction == "forward" else models.everything
         self.start = self.score = models.score(self.terms)
         self.taken: list[Move] = []
+        self.visited = [self.terms]
         #: The models visited, by their number of terms.
         self.seen = defaultdict[int, list[Terms]](list, {len(self.terms): [self.terms]})
 
@@ -164,7 +165,7 @@ class Search:
         return best if least < now - _TIE or perfect or self.is_empty(self.terms) else None
 
     def by_test(self, moves: Moves, p_enter: float, p_remove: float) -> Move | None:
-        statistics, p_values = self._test(self.score, moves.scores)
+        statistics, p_values = self._test(self.score, moves, [self.terms] * len(moves.adds))
         # Where p-values underflow to a tie, the statistic decides.
         ranked = np.lexsort((-statistics, p_values))
         drops = ranked[(~moves.adds & (p_values > p_remove))[ranked]]
@@ -175,29 +176,43 @@ class Search:
             return moves.pick(adds[0])
         return None
 
-    def _test(self, one: Score | Scores, other: Scores) -> tuple[Array, Array]:
-        """Against the mean deviance of the larger model, as in R's `add1` and `drop1`."""
-        models, grows = self.models, one.rank < other.rank
+    def _test(self, one: Score | Scores, moves: Moves, starts: list[Terms]) -> tuple[Array, Array]:
+        """Test each move as `drop1` would in the larger of its two models.
+
+        The moves are from the models `starts`, whose scores are `one`.
+        """
+        models, other = self.models, moves.scores
+        grows = one.rank < other.rank
         df, df_resid = np.abs(other.rank - one.rank), math.inf
+        if not models.known_dispersion:
+            df_resid = models.fit.n_obs - np.maximum(one.rank, other.rank)
         change, dispersion = np.where(grows, 1, -1) * (one.excess - other.excess), 1.0
         with quiet():
-            if not models.known_dispersion:
-                df_resid = models.fit.n_obs - np.maximum(one.rank, other.rank)
-                dispersion = np.where(grows, other.deviance, one.deviance) / df_resid
-            statistic, p_value = significance(change, df, dispersion, df_resid)
+            if models.fit._sandwich:
+                each = zip(starts, moves.terms.tolist(), df.tolist(), strict=True)
+                change = np.array([n and models.wald(terms | {i}, i, n) for terms, i, n in each])
+                if models.fit._sandwich.clusters:
+                    df_resid = models.fit.df_test
+            elif not models.known_dispersion:
+                dispersion = np.where(grows, other.dispersion, one.dispersion)
+            statistic, p_value = significance(change / dispersion, df, df_resid)
         idle = (df > 0) & (change <= 0)
         return np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value)
 
     def take(self, move: Move) -> None:
         self.terms, self.score = self.terms ^ {move.term}, move.score
         self.taken.append(move)
+        self.visited.append(self.terms)
         self.seen[len(self.terms)].append(self.terms)
 
     def path(self) -> dict[str, Array]:
         models, fit = self.models, self.models.fit
         scores = Scores.of([self.start, *(move.score for move in self.taken)])
         before = Scores.of([self.start, self.start, *(move.score for move in self.taken)][:-1])
-        statistic, p_value = self._test(before, scores)
+        terms = np.array([-1, *(move.term for move in self.taken)])
+        adds = np.array([False, *(move.adds for move in self.taken)])
+        starts = [self.visited[0], *self.visited[:-1]]
+        statistic, p_value = self._test(before, Moves(terms, adds, scores), starts)
         with quiet():
             deviances = models.unscaled(scores.deviance)
         return {

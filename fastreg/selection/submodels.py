@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import alerts
 from ..alerts import ConvergenceWarning, warn
 from ..data.columns import Array, Columns
 from ..models.generalised.glm import fit_family
 from ..models.generalised.glm_fit import GeneralisedFit
 from ..results.frozen import lazy
 from ..results.inference import f_tail
+from . import wald
 from .narrowing import common_weights, narrow
 
 #: Positions in a fit's `terms`.
@@ -28,6 +30,8 @@ class Score(NamedTuple):
     excess: float
     deviance: float
     loglik: float
+    #: Pearson's, in the units of the deviance, or 1 if it is known.
+    dispersion: float
 
 
 class Scores(NamedTuple):
@@ -37,13 +41,14 @@ class Scores(NamedTuple):
     excess: Array
     deviance: Array
     loglik: Array
+    dispersion: Array
 
     def pick(self, i: int) -> Score:
         return Score(int(self.rank.item(i)), *(member.item(i) for member in self[1:]))
 
     @classmethod
     def of(cls, scores: Sequence[Score]) -> "Scores":
-        rank, *others = np.array(scores, float).reshape(-1, 4).T
+        rank, *others = np.array(scores, float).reshape(-1, len(Score._fields)).T
         return cls(rank.astype(int), *others)
 
 
@@ -63,6 +68,7 @@ class Submodels:
         self.fit, self.everything = fit, frozenset(range(len(fit.terms)))
         self.known_dispersion: bool = fit._solution.known_variance
         self._scores: dict[Terms, Score] = {}
+        self._latest = self.everything, fit
 
     def score(self, terms: Terms) -> Score:
         if terms not in self._scores:
@@ -81,6 +87,14 @@ class Submodels:
         """A whole fit, with the options of the full one."""
         raise NotImplementedError
 
+    def wald(self, terms: Terms, term: int, df: int) -> float:
+        """Return Wald's χ² for one term of a model, to whose rank it adds `df`."""
+        if self._latest[0] != terms:  # Several terms of one model are usually tested in a row.
+            with alerts.withheld():
+                self._latest = terms, self.refit(terms)
+        fit = self._latest[1]
+        return wald.without_columns(fit, fit.terms[sorted(terms).index(term)].columns, df)
+
     def _measure(self, terms: Terms) -> Score:
         raise NotImplementedError
 
@@ -96,12 +110,12 @@ class Submodels:
         return penalty * (score.rank + self.fit._parameters - self.fit.rank) - 2 * score.loglik
 
 
-def significance(change: Any, df: Any, dispersion: Any, df_resid: Any) -> tuple[Any, Any]:
-    """The F statistic of a change in deviance and its p-value, or χ² if `df_resid` is infinite.
+def significance(squares: Any, df: Any, df_resid: Any) -> tuple[Any, Any]:
+    """Return the F statistic for a χ² statistic, or itself if `df_resid` is infinite, and its p.
 
     The caller silences floating-point warnings.
     """
-    ratio = np.where(df > 0, np.divide(change, dispersion) / df, np.nan)
+    ratio = np.where(df > 0, np.divide(squares, df), np.nan)
     if isinstance(df_resid, np.ndarray):
         from scipy.special import fdtrc
 
@@ -118,7 +132,7 @@ class GeneralisedSubmodels(Submodels):
         """Without `free_theta`, a negative binomial's θ is held at the full fit's."""
         super().__init__(fit)
         self.deviance, self.dispersion = fit.deviance, fit.dispersion
-        self._scores[self.everything] = Score(fit.rank, 0.0, fit.deviance, fit.loglik)
+        self._scores[self.everything] = self._score_of(fit)
         self._family = fit._family
         if free_theta and fit._free_theta:
             self._family = fit._family._replace(theta=None)
@@ -164,7 +178,8 @@ class GeneralisedSubmodels(Submodels):
     def _measure(self, terms: Terms) -> Score:
         full = self.fit
         if not (terms or full._solution.layout.intercept):
-            return Score(0, full.null_deviance - self.deviance, full.null_deviance, math.nan)
+            deviance = full.null_deviance
+            return Score(0, deviance - self.deviance, deviance, math.nan, math.nan)
         fit = self._fit(terms, None)
         if not (fit.converged or self._warned):
             self._warned = True
@@ -173,6 +188,10 @@ class GeneralisedSubmodels(Submodels):
                 "comparisons with it are approximate",
                 ConvergenceWarning,
             )
-        if self._family != full._family:  # Deviances at different θ cannot be compared.
-            return Score(fit.rank, 2 * (full.loglik - fit.loglik), fit.deviance, fit.loglik)
-        return Score(fit.rank, fit.deviance - self.deviance, fit.deviance, fit.loglik)
+        return self._score_of(fit)
+
+    def _score_of(self, fit: GeneralisedFit) -> Score:
+        excess = fit.deviance - self.deviance
+        if fit._family != self.fit._family:  # Deviances at different θ cannot be compared.
+            excess = 2 * (self.fit.loglik - fit.loglik)
+        return Score(fit.rank, excess, fit.deviance, fit.loglik, fit.dispersion)

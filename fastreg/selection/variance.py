@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +12,7 @@ from ..checks import check_choice
 from ..data.columns import Array
 from ..results.frozen import quiet
 from ..results.tables import make_table
+from . import wald
 from .linear import LinearSubmodels
 from .nesting import check_nested
 from .scope import check_fit, margins, submodels_of
@@ -26,9 +29,9 @@ def anova(fit: Any, *larger_fits: Any, test: Test = None) -> Any:
     least-squares fit, its last row is "Residuals". For several fits, smallest first, it has a row
     for each, tested against the one before.
 
-    Every test uses the dispersion of the largest fit, and none follows `cov=`. `test` is "chisq" by
-    default where the dispersion is known, and otherwise "f". Fits that are not nested, or that have
-    different rows, raise ValueError.
+    Every test uses the dispersion of the largest fit or, if its `cov` is not classic, is a Wald
+    test. `test` is "chisq" by default where the dispersion is known, and otherwise "f". Fits that
+    are not nested, or that have different rows, raise ValueError.
 
     >>> import fastreg as fr
     >>> data = {"y": [1, 3, 2, 6, 8, 7], "g": list("aaabbb")}
@@ -47,7 +50,7 @@ def anova(fit: Any, *larger_fits: Any, test: Test = None) -> Any:
         scores = [models.score(frozenset(range(i))) for i in range(len(names) + 1)]
         df = np.diff([score.rank for score in scores])
         changes = -np.diff([score.excess for score in scores])
-    columns = _tests(models, names, df, changes, test)
+    columns = _tests(models, names, df, changes, test, partial(wald.in_turn, fit))
     columns |= _remainder(models, fit.df_resid + _later(df), models.deviance + _later(changes))
     if isinstance(models, LinearSubmodels):
         rss = models.unscaled(models.deviance)
@@ -74,7 +77,12 @@ def drop1(fit: Any, *, test: Test = None) -> Any:
         models.everything, np.array(chosen, int), np.zeros(len(chosen), bool)
     )
     df, changes = fit.rank - scores.rank, scores.excess
-    columns = _tests(models, [fit.terms[i].name for i in chosen], df, changes, test)
+
+    def robust() -> list[float]:
+        pairs = zip(chosen, df.tolist(), strict=True)
+        return [models.wald(models.everything, term, own) for term, own in pairs]
+
+    columns = _tests(models, [fit.terms[i].name for i in chosen], df, changes, test, robust)
     columns |= _remainder(models, fit.df_resid + df, models.deviance + changes)
     columns["aic"] = models.criterion(scores, 2)
     return make_table(columns, fit._library)
@@ -83,8 +91,14 @@ def drop1(fit: Any, *, test: Test = None) -> Any:
 def _compare(fits: list[Any], test: Test) -> Any:
     for i, fit in enumerate(fits):
         check_fit(f"fit {i + 1}", fit)
+    pairs = []
     for i, (small, large) in enumerate(itertools.pairwise(fits)):
-        check_nested(small, large, f"fits {i + 1} and {i + 2}")
+        pairs.append((large, small, check_nested(small, large, f"fits {i + 1} and {i + 2}")))
+        if not large._sandwich and any(fit._sandwich for fit in fits):
+            raise ValueError(
+                f"fit {i + 2} has the classic cov, but another fit has a robust one; each test "
+                "uses the covariance of its larger fit, so give them the same cov"
+            )
     each = [submodels_of(fit) for fit in fits]
     models = each[-1]
     deviances = np.array([own.deviance * (own.unit / models.unit) ** 2 for own in each])
@@ -93,21 +107,40 @@ def _compare(fits: list[Any], test: Test) -> Any:
         changes = 2 * np.diff([fit.loglik for fit in fits], prepend=np.nan)
     df_resid = np.array([fit.df_resid for fit in fits])
     names = [fit.formula or " + ".join(fit.names) for fit in fits]
-    columns = _tests(models, names, 0 - np.diff(df_resid, prepend=np.nan), changes, test)
+
+    def robust() -> list[float]:
+        return [math.nan, *itertools.starmap(wald.against_smaller, pairs)]
+
+    df_test = np.array([fit.df_test for fit in fits]) if models.fit._sandwich else None
+    df = 0 - np.diff(df_resid, prepend=np.nan)
+    columns = _tests(models, names, df, changes, test, robust, df_test)
     return make_table(columns | _remainder(models, df_resid, deviances), fits[-1]._library)
 
 
 def _tests(
-    models: Submodels, names: list[str], df: Array, changes: Array, test: Test
+    models: Submodels,
+    names: list[str],
+    df: Array,
+    changes: Array,
+    test: Test,
+    robust: Callable[[], Any],
+    df_test: Array | None = None,
 ) -> dict[str, Array]:
+    """Return a table's first columns. `robust` gives Wald's χ² for each row, if that is needed.
+
+    `df_test` is for rows whose tests do not all have the degrees of freedom of `models.fit`.
+    """
     if test is not None:
         check_choice("test", test, ("f", "chisq"))
     if test == "f" and models.known_dispersion:
         raise ValueError('test="f" needs an estimated dispersion; use a quasi family, or "chisq"')
-    df_resid = math.inf if models.known_dispersion or test == "chisq" else models.fit.df_resid
+    df_resid = models.fit.df_test if df_test is None else df_test
+    if models.known_dispersion or test == "chisq":
+        df_resid = math.inf
     with quiet():
         changes = np.where(df == 0, 0.0, np.maximum(changes, 0))
-        statistic, p_value = significance(changes, df, models.dispersion, df_resid)
+        squares = np.array(robust()) if models.fit._sandwich else changes / models.dispersion
+        statistic, p_value = significance(squares, df, df_resid)
         return {
             "term": np.array(names, str),
             "df": df,

@@ -59,15 +59,21 @@ class LinearFit(LikelihoodFit):
 
     @lazy
     def f_statistic(self) -> Any:
-        """The classic F test that all slopes are zero. For one that follows `cov=`, use `test`."""
+        """The F statistic for the hypothesis that all slopes are zero.
+
+        Unless `cov` is classic it is Wald's, which is NaN if the slopes' covariance is singular.
+        """
+        solution, df = self._solution, self._df_model or math.nan
         with quiet():
-            explained = self._solution.explained / (self._df_model or math.nan)
-            return self._each(explained / self._solution.variance)
+            if not self._sandwich:
+                return self._each(solution.explained / df / solution.variance)
+            slopes = np.flatnonzero(solution.kept)[solution.layout.intercept :]
+            return self._each(self._covariance.wald_that_zero(slopes) / df)
 
     @lazy
     def f_p_value(self) -> Any:
         """The p-value of `f_statistic`."""
-        return self._each(f_tail(np.atleast_1d(self.f_statistic), self._df_model, self.df_resid))
+        return self._each(f_tail(np.atleast_1d(self.f_statistic), self._df_model, self.df_test))
 
     @lazy
     def loglik(self) -> Any:
@@ -114,6 +120,7 @@ class LinearFit(LikelihoodFit):
             f"Residual standard error: {number(pick(self.sigma))} on {freedom}",
             f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"
             + ("" if self._solution.layout.intercept else " (about zero, with no intercept)"),
-            f"{'Classic ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
-            f"on {self._df_model} and {freedom}, p-value: {text.p_value(pick(self.f_p_value))}",
+            f"{'Wald ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
+            f"on {self._df_model} and {text.freedom(int(self.df_test))}, "
+            f"p-value: {text.p_value(pick(self.f_p_value))}",
         ]

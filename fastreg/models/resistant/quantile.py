@@ -20,8 +20,9 @@ from ...engine.source import Source
 from ...engine.vertex import Vertices, band_rows
 from ...intake import to_single_source
 from ...results import summary as text
+from ...results.covariance import Sandwich
 from ...results.fit import IterativeFit, Pick
-from ...results.sandwich import Factors, Sandwich
+from ...results.sandwich import Factors
 from .. import refits
 from ..gaps import warn_of_gaps, warn_unconverged
 from .residual_fit import on_design, residual_size, start_from

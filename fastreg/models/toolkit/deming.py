@@ -14,9 +14,9 @@ from ...data.keywords import takes_formula
 from ...engine.solution import Solution, least_squares
 from ...engine.source import Source, Step
 from ...results import summary as text
+from ...results.covariance import Sandwich
 from ...results.fit import Fit, Pick
 from ...results.frozen import quiet
-from ...results.sandwich import Sandwich
 from .. import refits
 from ..gaps import warn_dropped
 from ..resistant.residual_fit import on_design

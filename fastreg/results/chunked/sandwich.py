@@ -1,6 +1,7 @@
 """Robust covariances over chunks. Factors of scores merge as R does, and groups' sums by label."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +10,6 @@ import pandas as pd
 
 from fastreg_kernels.linear.scores import sum_windows
 
-from ...alerts import RankWarning, warn
 from ...chunks.feed import Job
 from ...chunks.intake import cluster_labels
 from ...chunks.scan import Piece
@@ -31,10 +31,7 @@ def _stack(first: list[Array], second: list[Array]) -> list[Array]:
 
 def score_factors(source: ChunkedSource, solution: Solution, power: float) -> list[Array]:
     own = partial(sandwich.score_factors, solution=solution, power=power)
-    factors = reduce_with_refits(source, solution, {}, own, _stack)
-    if power and solution.df_resid and np.isnan(factors[0]).any():
-        warn(sandwich.undefined_message("a row"), RankWarning)
-    return factors
+    return reduce_with_refits(source, solution, {}, own, _stack)
 
 
 class _Stretch(NamedTuple):
@@ -95,10 +92,12 @@ class _Groups(NamedTuple):
     sums: Array  # (responses, groups, p)
 
 
-def _sums_of(solution: Solution, piece: Piece) -> list[_Groups]:
+def _sums_of(
+    solution: Solution, copy_source: Callable[[Piece], Source], piece: Piece
+) -> list[_Groups]:
     found = [factorise("clusters", way, "labels", False)[:2] for way in cluster_labels(piece.parts)]
     ways, members = sandwich.with_intersection([codes for codes, _ in found]), ([0], [1], [0, 1])
-    groups, source = [], copy.copy(piece.source)
+    groups, source = [], copy_source(piece)
     source.shortcut = None  # It would fold the groups' sums before other chunks have added to them.
     for codes, (sums, present), own in zip(
         ways, sandwich.group_sums(source, solution, ways), members, strict=False
@@ -133,4 +132,5 @@ def _finish(groups: list[_Groups]) -> list[tuple[int, list[Array]]]:
 
 
 def group_factors(source: ChunkedSource, solution: Solution) -> Any:
-    return source.scan.run([Job(partial(_sums_of, solution), _add, _finish)])[0]
+    task = partial(_sums_of, solution, source.task(copy.copy))
+    return source.scan.run([Job(task, _add, _finish)])[0]

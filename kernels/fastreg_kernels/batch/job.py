@@ -37,8 +37,9 @@ from ..jit import Floats, Ints, Record, routine
     CONSTANT,  # what the log-likelihood needs besides the objective
     MASS,  # the sum of the weights
     THETA,  # where it is estimated
-) = range(12)
-MEASURES = 12
+    DF_TEST,  # the degrees of freedom of tests, or 0 if those are the residuals'
+) = range(13)
+MEASURES = 13
 
 # What is wanted besides the measures, coefficients and standard errors.
 NOTHING_MORE, ROOTS, ROWS = range(3)

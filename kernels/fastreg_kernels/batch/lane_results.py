@@ -90,12 +90,12 @@ def find_roots(lanes: Lanes) -> None:
 
 
 @traced
-def _part(lanes: Lanes, which: int) -> Floats:
+def part_floats(lanes: Lanes, which: int) -> Floats:
     return part(lanes, which).floats
 
 
 @traced
-def _root_row(lanes: Lanes, c: int) -> Floats:
+def u_floats(lanes: Lanes, c: int) -> Floats:
     return v.u_column(lanes, c).floats
 
 
@@ -115,7 +115,7 @@ def _write_run(job: Job, lanes: Lanes) -> Bool:
 def write_lanes(job: Job, lanes: Lanes) -> None:
     """Write the measures, COEF and ERRORS and, if they are wanted, the roots that replaced U."""
     p, small, count = lanes.plan.p, lanes.small, job.shape.count
-    coef, errors = _part(lanes, v.COEF), _part(lanes, v.ERRORS)
+    coef, errors = part_floats(lanes, v.COEF), part_floats(lanes, v.ERRORS)
     measures = 0 if _write_run(job, lanes) else j.MEASURES
     for lane in range(lanes.notes[v.FILLED]):
         if not small[v.GOOD * WIDTH + lane]:
@@ -131,7 +131,7 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
             )
         for c in range(p if job.shape.wanted == j.ROOTS else 0):
             for k in range(p):
-                job.out[(b * p + c) * p + k] = _root_row(lanes, c)[k * WIDTH + lane]
+                job.out[(b * p + c) * p + k] = u_floats(lanes, c)[k * WIDTH + lane]
 
 
 @traced

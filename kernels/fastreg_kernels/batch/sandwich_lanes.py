@@ -1,7 +1,8 @@
 """Robust covariances in lanes, as `fastreg.results.sandwich` defines them.
 
 A row's score is its pulls times its weighted residual, and a covariance is the Gram matrix of some
-sums of scores. So each variance is a sum of squares, in which nothing cancels.
+sums of scores. So each variance is a sum of squares, in which nothing cancels. A problem in which
+some coefficient may rest on one row or one cluster is left to the single fit's function.
 """
 
 import math
@@ -14,7 +15,7 @@ from ..linear.influence import CANCELLATION
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_results import find_pulls, find_roots, leverage, write_lanes
+from .lane_results import find_pulls, find_roots, leverage, part_floats, u_floats, write_lanes
 from .lanes import Lanes, column, controls, orthogonalise, part
 
 CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, HAC = range(7)
@@ -22,6 +23,8 @@ CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, HAC = range(7)
 _LEAST_SHARE = 1e-8
 #: What each lane's Gram matrix is multiplied by. The model has no more use for its own controls.
 _FACTOR = v.CONTROL
+#: The column that holds each row's leverage, and then each cluster's in its first row.
+_LEVERAGE = v.EXTRA + 2
 
 
 class Sandwich(NamedTuple):
@@ -37,8 +40,9 @@ class Sandwich(NamedTuple):
 def _find_scores(lanes: Lanes, kind: int) -> None:
     p, rows, c = lanes.plan.p, lanes.notes[v.ROWS], controls(lanes)
     errors, good = column(lanes, p), Variables([c[v.GOOD] > 0.0])
-    for i in loop(0, where((kind == HC2) | (kind == HC3), rows, 0)):
-        slack = 1.0 - leverage(lanes, i)
+    for i in loop(0, rows):
+        v.extra(lanes, _LEVERAGE)[i] = own = leverage(lanes, i)
+        slack = 1.0 - own
         good[0] &= slack > CANCELLATION
         with when(kind == HC2):
             errors[i] /= sqrt(slack)
@@ -73,13 +77,63 @@ def _is_used(lanes: Lanes, at: int) -> bool:
 
 
 @routine
+def _cluster_of(job: Job, lanes: Lanes, at: int, sandwich: Sandwich) -> int:
+    return sandwich.table[lanes.places[at] if job.shape.rows < 0 else at // WIDTH]
+
+
+@routine
+def _has_rank_without(job: Job, lanes: Lanes, first: int, sandwich: Sandwich) -> bool:
+    """Return whether the design clearly keeps its rank without the cluster that starts at `first`.
+
+    It factorises the Gram matrix of Q's other rows, in the place of U, which is no longer needed.
+    """
+    p, stride, lane = lanes.plan.p, lanes.plan.stride, first % WIDTH
+    gram, squares = u_floats(lanes, 0), part_floats(lanes, v.SQUARE) + lane
+    for a in range(p):
+        for b in range(a + 1):
+            gram[a * p + b] = squares[a * WIDTH] if a == b else 0.0
+    own = _cluster_of(job, lanes, first, sandwich)
+    for at in range(first, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
+        for a in range(p if _cluster_of(job, lanes, at, sandwich) == own else 0):
+            for b in range(a + 1):
+                gram[a * p + b] -= lanes.data[a * stride + at] * lanes.data[b * stride + at]
+    for k in range(p):
+        if not gram[k * p + k] > CANCELLATION * squares[k * WIDTH]:
+            return False
+        for a in range(k + 1, p):
+            share = gram[a * p + k] / gram[k * p + k]
+            for b in range(k + 1, a + 1):
+                gram[a * p + b] -= share * gram[b * p + k]
+    return True
+
+
+@routine
+def _is_replicated(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
+    """Return whether no coefficient rests on one cluster, which takes leverages that sum to 1."""
+    end, slots, replicated = lanes.notes[v.LENGTHS + lane] * WIDTH, sandwich.slots, True
+    leverages = lanes.extras + _LEVERAGE * lanes.plan.stride
+    for at in range(lane, end, WIDTH):
+        code = _cluster_of(job, lanes, at, sandwich)
+        if code >= 0 and slots[code] < 0:
+            slots[code] = at
+        elif code >= 0:
+            leverages[slots[code]] += leverages[at]
+    for at in range(lane, end, WIDTH):
+        code = _cluster_of(job, lanes, at, sandwich)
+        if code >= 0 and slots[code] == at:
+            slots[code] = -1
+            if replicated and leverages[at] > 1 - CANCELLATION:
+                replicated = _has_rank_without(job, lanes, at, sandwich)
+    return replicated
+
+
+@routine
 def _sum_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> float:
     """Gather each cluster in its first row. Returns the factor, or NaN to leave the problem."""
     rows, slots, count, labelled = lanes.notes[v.LENGTHS + lane], sandwich.slots, 0, True
     for clearing in range(2):
-        for i in range(rows):
-            at = i * WIDTH + lane
-            code = sandwich.table[lanes.places[at] if job.shape.rows < 0 else i]
+        for at in range(lane, rows * WIDTH, WIDTH):
+            code = _cluster_of(job, lanes, at, sandwich)
             if code < 0:
                 labelled = False
             elif clearing:
@@ -88,7 +142,7 @@ def _sum_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> floa
                 if slots[code] < 0:
                     slots[code], count = at, count + 1
                 _add_row(lanes, slots[code], at)
-    n = lanes.small[j.USED * WIDTH + lane]
+    n, lanes.small[j.DF_TEST * WIDTH + lane] = lanes.small[j.USED * WIDTH + lane], count - 1
     small_sample = (n - 1) / (n - lanes.plan.p) if sandwich.linear else 1.0
     return small_sample * count / (count - 1) if labelled & (count > 1) else math.nan
 
@@ -143,6 +197,9 @@ def _scale_roots(lanes: Lanes) -> None:
 def _use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
     kind, rows = sandwich.kind, lanes.notes[v.ROWS]
     _find_scores(lanes, kind)
+    for lane in range(lanes.notes[v.FILLED] if kind == CLUSTER else 0):
+        if not _is_replicated(job, lanes, lane, sandwich):
+            lanes.small[v.GOOD * WIDTH + lane] = 0.0
     find_pulls(lanes)
     rows += min(sandwich.table[rows], rows) if kind == HAC else 0
     _apply_scores(lanes, (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH)
