@@ -62,3 +62,29 @@ def test_fixed_parameters_and_missing_values():
 def test_bad_formulas(formula, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fr.nls(formula, COLUMNS, start={"a": 1})
+
+
+def test_index_levels_records_and_series():
+    t = np.linspace(0.1, 5, 20)
+    data = pd.DataFrame({"t": t, "y": 3 * np.exp(-t) + np.cos(9 * t) / 50})
+    records, start = data.to_records(index=False), {"a": 2, "k": 2}
+    fits = [fr.nls("y ~ a * exp(-k * t)", d, start) for d in (data, data.set_index("t"), records)]
+    fits += [
+        fr.nls(lambda d, a, k: a * np.exp(-k * d["t"]), x, data.y, start)
+        for x in (data[["t"]], records[["t"]])
+    ]
+    fits.append(fr.nls(lambda t, a, k: a * np.exp(-k * t), data.t, data.y, start))
+    for fit in fits:
+        assert_allclose(fit.coef, fits[0].coef)
+        for new, rows in (data.t[:3], [0, 1, 2]), (data.iloc[4], [4]), (records[:2], [0, 1]):
+            assert_allclose(fit.predict(new), fits[0].fitted[rows])
+
+
+def test_a_micro_sign_in_names():
+    micro = "\N{MICRO SIGN}"
+    data = {f"{micro}g": [1.0, 2, 3], "y": [2.0, 4, 6.1]}
+    fit = fr.nls(f"y ~ {micro} * {micro}g", data, {micro: 1})
+    assert_allclose(fit.predict({f"{micro}g": [1.0]}), fit.params[micro])
+    model = eval(f"lambda x, {micro}: {micro} * x")  # Python reads it as a Greek mu.
+    assert fr.nls(model, [1, 2, 3], data["y"], {micro: 1}).names == (micro,)
+    assert fr.nls(model, [1, 2, 3], data["y"], [1], bounds=(0, {micro: 1.5})).coef == 1.5

@@ -1,7 +1,7 @@
 """The result of `fr.batch.nls`."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from ..curves.predictors import like
 from ..data.columns import Array, Columns, to_vector
 from ..engine.reweighting import output
 from ..engine.source import Step
+from ..models.nonlinear.nonlinear_fit import NonlinearFit
 from ..progress import Progress
 from ..results.frozen import lazy, quiet
-from ..results.prediction import Prediction, check_interval
+from ..results.prediction import Prediction, check_interval, default_weights
 from .curves import CurveFitter
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe
@@ -165,6 +166,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         """
         check_interval(interval, scale, self._loss is None)
         check_weights(weights, interval)
+        if interval == "prediction" and weights is None:
+            weights = default_weights(self._fitter.weights_column, new)
         rows, whole = self._new_rows(new, by, weights)
         coef = np.vstack([self.coef.reshape(-1, len(self.names)), np.full(len(self.names), np.nan)])
         fitter, problems = self._fitter.at(coef[rows.owners], -1), rows.problems
@@ -184,16 +187,57 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 rows, evaluate(outputs.WHITENED | output(WHITE_SCORE), len(self.names))[0]
             )
         known = np.append(has_estimates(self._measures[j.STATUS]), False)[rows.owners]
-        for b in np.flatnonzero(known & (codes == j.HANDED_OVER)).tolist():
+        deficient = known & (np.append(self.rank, 0)[rows.owners] < len(self.names))
+        if self._problems is None:  # Without its rows, such a fit cannot tell what it determines.
+            if errors is not None:
+                errors[np.repeat(deficient, np.diff(starts))] = np.nan
+            deficient[:] = False
+        for b in np.flatnonzero(deficient | (known & (codes == j.HANDED_OVER))).tolist():
             x = (whole or like(fitter.x, plain.one(b)["x"])[0]).real()
             own = slice(starts[b], starts[b + 1])
-            with quiet():
-                means[own, 0] = fitter.model.call(x, coef[rows.owners[b]], own.stop - own.start)
-            if errors is not None:
-                ((_, fit),) = refit(self._rows(), self._fitter, rows.owners[b : b + 1])
-                errors[own] = fit.predict(x, interval="confidence").se
+            if errors is None and self._by_row and not deficient[b]:
+                with quiet():
+                    means[own, 0] = fitter.model.call(x, coef[rows.owners[b]], own.stop - own.start)
+            elif errors is None:
+                means[own, 0] = self._single(rows.owners[b]).predict(x)
+            else:
+                band = self._single(rows.owners[b]).predict(x, interval="confidence")
+                means[own, 0], errors[own] = band.fit, band.se
         parts = with_interval(self, rows, means[:, 0], errors, interval, level)
         return Prediction(*parts) if interval else parts[0]
+
+    def _single(self, b: int) -> NonlinearFit:
+        """Return problem b as a single fit, without its warnings."""
+        if self._problems is None and not self._by_row:
+            raise ValueError(
+                "the model depends on the other rows of x, and compact() has let them go"
+            )
+        ((_, fit),) = refit(self._rows(), self._fitter, np.array([b]))
+        return fit
+
+    @lazy
+    def _by_row(self) -> bool:
+        """Whether the model's value at a row depends on that row alone, by the largest good fit."""
+        fitter, problems = self._fitter, self._rows()
+        fitted = has_estimates(self._measures[j.STATUS])
+        if (fitter.trace and fitter.trace.general) or not fitted.any():
+            return True
+        from ..curves.other_rows import is_by_row
+
+        b = int(np.lexsort([np.diff(problems.starts), self.ok.ravel(), fitted])[-1])
+        parts, point = problems.one(b), self.coef.reshape(-1, len(self.names))[b]
+        return is_by_row(fitter.model, fitter.x_of(parts.get("x")).real(), parts["y"].rows, point)
+
+    def compact(self) -> Self:
+        """Return these fits without their rows. They still predict, and keep their covariances.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.nls(lambda x, k: k**x, [1, 2, 3], [[2, 4, 8], [3, 9, 27]], [2.5])
+        >>> fits.compact().predict([4]).round(6).ravel()
+        array([16., 81.])
+        """
+        self._by_row  # noqa: B018
+        return super().compact()
 
     def _errors(self, rows: NewRows, jacobian: Array) -> Array:
         """Of the means, by the delta method."""
@@ -207,6 +251,10 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def _new_rows(self, new: Any, by: Any, weights: Any) -> tuple[NewRows, Any]:
         """With the x that all fits are given, if there is one."""
         old = self._fitter.x
+        if old.reader and isinstance(weights, str):
+            from ..data.table import Table
+
+            weights = Table("new", new, [weights]).variable(weights, "weights").numbers
         by, x = keys_of(self, new, by, old.reader is not None), None
         if by is None and getattr(new, "ndim", 0) > 2 and old.pack:
             stack = to_array("new", new).swapaxes(-1, -2)

@@ -38,6 +38,8 @@ class CurveFitter(Fitter):
     """Its problems have the parts y, x, "captured" (a tape's other inputs) and weights."""
 
     cost = 15.0
+    #: The name of the weights in a formula's table.
+    weights_column: str | None = None
 
     def __init__(
         self, model: Model, names: tuple[str, ...], x: Predictors, shared: bool, box: Box,

@@ -8,11 +8,13 @@ from ..checks import check_limits
 from ..curves.curve import TOLERANCES
 from ..curves.predictors import to_predictors
 from ..data.columns import Array, Columns, to_vector
+from ..data.groups import MOST_NAMES
 from ..data.keywords import takes_formula
 from ..intake import check_options
 from ..models.nonlinear.nls import to_minimiser
 from ..results.frozen import quiet
 from ..tape.model import Model, Predictors, pack_one, pack_rows
+from .axes import check_labels
 from .curve_fits import NonlinearBatch
 from .curves import CurveFitter
 from .problems import Problems, grouped, stacked, to_array, to_column
@@ -50,7 +52,8 @@ def nls(
         x and y are as for `fr.nls`, and the model may be a formula.
     start, bounds
         As for `fr.nls` if they are shared. For each fit to have its own, give an array of shape
-        (..., p), or a dict with arrays for some parameters. Groups are in the order of their keys.
+        (..., p), or a dict with arrays for some parameters. Plain arrays follow the order of the
+        groups' keys. Series, dicts and tables are matched to the keys by their labels.
     by, weights, missing, progress
         As for `fr.batch.ols`.
     fixed, loss, tuning, jac, starts, absolute_sigma, max_iter, tol
@@ -71,21 +74,28 @@ def nls(
     if isinstance(model, str):
         if y is not None and start is not None:
             raise TypeError("y must be left out with a formula, whose left side gives it")
-        start = by_parameter("start", y if start is None else start)
+        key_names = [
+            key
+            for key in (by if isinstance(by, list | tuple) else [by])[:MOST_NAMES]
+            if isinstance(key, str)
+        ]
+        start = by_parameter("start", y if start is None else start, key_names)
         model, problems, form = _from_formula(model, x, start, fixed, weights, by)
     elif y is None:
         raise TypeError("y is needed, unless the model is a formula")
     else:
         problems, form = _stack(x, y, weights) if by is None else _groups(x, y, weights, by)
-    function, names, box = to_box(model, start, bounds, fixed, jac, problems.shape)
+    function, names, box = to_box(model, start, bounds, fixed, jac, problems)
     shared = by is None and form is not None
     if form is None:
         form = _form_of_stack(function, problems, box.start)
     elif shared and _is_one_for_each(function, x, problems, box.start):
         problems, _ = _stack(to_array("x", x)[..., None, :], y, weights)
+        check_labels({"y": (y, "n"), "x": (x, "n")})
         form, shared = _form_of_stack(function, problems, box.start), False
     options = {"loss": loss, "tuning": tuning, "starts": starts, "absolute_sigma": absolute_sigma}
     fitter = CurveFitter(function, names, form, shared, box, **options, max_iter=max_iter, tol=tol)
+    fitter.weights_column = weights if isinstance(weights, str) else None
     fitter.read_model(problems)
     if fitter.trace and fitter.trace.captured:
         problems = _with_captured(problems, fitter.trace.captured)
@@ -121,18 +131,25 @@ def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
     """With x itself if it is shared."""
     response, form, columns = to_column("y", y), None, None
     assert response is not None
-    if isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1:
-        x = to_array("x", x)
-    if isinstance(x, np.ndarray) and x.ndim > 2:
+    labelled, known = {"y": (y, "n"), "weights": (weights, "n")}, None
+    listed = isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1
+    if listed or getattr(x, "ndim", 0) > 2:
         stack = to_array("x", x)
-        columns = stack[..., None] if stack.shape == response.shape[:-1] else stack.swapaxes(-1, -2)
+        flat = stack.shape == response.shape[:-1]
+        columns = stack[..., None] if flat else stack.swapaxes(-1, -2)
+        labelled["x"] = x, "n" if flat else "pn"
     else:
         form, known = to_predictors("x", x, response.shape[-2])
         if known is not None:
             blocks = known.blocks
             matrix = blocks[0][0] if len(blocks) == 1 else known.take(slice(None))
             columns = matrix.reshape(known.rows, known.count)
-    return stacked({"y": response, "x": columns, "weights": to_column("weights", weights)}), form
+            if getattr(x, "shape", None) == response.shape[:-1]:
+                known = None  # It may have a row for each problem, which the caller checks.
+    problems = stacked({"y": response, "x": columns, "weights": to_column("weights", weights)})
+    problems.label(check_labels(labelled))
+    problems.check_aligned([known] if known else [])
+    return problems, form
 
 
 def _takes_vector(model: Model, x: Array, starts: Array) -> bool:
@@ -163,4 +180,6 @@ def _with_captured(problems: Problems, captured: list[Array]) -> Problems:
     part = Columns("model", np.column_stack(captured))
     part.blocks = ((part.blocks[0][0][None], part.count),)
     parts = {name: problems.parts.get(name) for name in ("y", "x", "captured", "weights")}
-    return Problems(parts | {"captured": part}, problems.shape, None)
+    extended = Problems(parts | {"captured": part}, problems.shape, None)
+    extended.label(problems.axes)
+    return extended

@@ -1,7 +1,7 @@
 """The starts and bounds of a batch of curves: each value is shared, or is an array of them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,8 +10,11 @@ import numpy as np
 
 from ..curves import parameters
 from ..data.columns import Array, as_table
+from ..data.frames import axis_labels, row_labels
+from ..data.keys import key_list, to_key
 from ..tape.model import Model
-from .problems import to_array
+from .axes import check_labels
+from .problems import Problems, to_array
 
 
 class Box(NamedTuple):
@@ -29,32 +32,106 @@ class Box(NamedTuple):
         return [values[b if len(values) > 1 else 0].tolist() for values in self]
 
 
-def by_parameter(argument: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
-    """As a single fit takes it, but that the value for a parameter may be an array."""
-    if value is None or np.isscalar(value) or parameters.by_name(value):
+def by_parameter(
+    argument: str, value: Any, key_names: Sequence[str], problems: Problems | None = None
+) -> Any:
+    """Return it as a single fit takes it, but that a parameter may have a value for each problem.
+
+    Such values keep their labels. Those of a table are its index, or its columns of `key_names`.
+    """
+    if (
+        value is None
+        or np.isscalar(value)
+        or (not hasattr(type(value), "columns") and parameters.by_name(value))
+    ):
         return value
     if not isinstance(value, np.ndarray | list | tuple):
         table = as_table(argument, value)
         if hasattr(table, "columns"):
-            return {name: table[name].to_numpy() for name in table.columns}
+            return _table_columns(table, key_names)
+        if len(axes := axis_labels(value)) > 1:  # an array like xarray's
+            entries, names = [value[..., j] for j in range(value.shape[-1])], axes[-1][1]
+            named = names is not None and all(isinstance(name, str) for name in names)
+            return dict(zip(names, entries, strict=True)) if named else entries
     if isinstance(value, list | tuple):
+        if problems and any(row_labels(entry) is not None for entry in value[:1]):
+            return _from_series(value, problems)
         if not any(np.ndim(entry) for entry in value[:1]):
             return value
         with suppress(ValueError):  # Or else it has an entry for each parameter.
-            if (array := np.asarray(value)).shape[:-1] == shape:
+            if problems and (array := np.asarray(value)).shape[:-1] == problems.shape:
                 return list(np.moveaxis(array, -1, 0))
         return value
     array = to_array(argument, value)
     return list(np.moveaxis(array, -1, 0)) if array.ndim > 1 else array.ravel().tolist()
 
 
+def _table_columns(table: Any, key_names: Sequence[str]) -> dict[str, Any]:
+    """Return each column of a narwhals frame, labelled by the keys if the frame has them."""
+    if not (key_names and set(key_names) <= set(table.columns)):
+        return {name: table[name].to_native() for name in table.columns}
+    import pandas as pd
+
+    keys = pd.MultiIndex.from_arrays([table[key].to_list() for key in key_names], names=key_names)
+    others = [name for name in table.columns if name not in key_names]
+    return {name: pd.Series(table[name].to_numpy(), keys) for name in others}
+
+
+def _from_series(entries: Any, problems: Problems) -> Any:
+    """From a list of series: one for each parameter, or one of parameters for each problem."""
+    import pandas as pd
+
+    first, axis = entries[0], problems.axes.get("0")
+    labels = key_list(problems.groups.keys) if problems.groups else axis and axis.labels
+    by_problem = labels is not None and set(map(to_key, labels)) <= set(
+        map(to_key, row_labels(first))
+    )
+    if by_problem or (len(entries),) != problems.shape:
+        return entries
+    frame = pd.DataFrame(list(entries))
+    columns = [frame[name].to_numpy() for name in frame]
+    return dict(zip(frame, columns, strict=True)) if parameters.by_name(first) else columns
+
+
+def _in_order(argument: str, entry: Any, problems: Problems) -> Any:
+    """Return one parameter's values in the order of the problems, if they have labels."""
+    if isinstance(entry, Mapping):
+        import pandas as pd
+
+        entry = pd.Series(dict(entry))
+    if not axis_labels(entry):
+        return entry
+    if problems.groups is None:
+        check_labels({argument: (entry, "")}, problems.axes)
+        return entry
+    labels, names = row_labels(entry), problems.groups.names
+    if labels is None or (labels.name is None and np.array_equal(labels, np.arange(len(labels)))):
+        return entry
+    if labels.nlevels > 1 and set(labels.names) == set(names):
+        labels = labels.reorder_levels(names)
+    given = labels.get_level_values(0) if labels.nlevels == 1 else labels
+    places = {to_key(label): i for i, label in enumerate(given)}
+    if len(places) < len(labels):
+        raise ValueError(f"{argument} has several values with the label of one group")
+    keys = key_list(problems.groups.keys)
+    if absent := [key for key in keys if key not in places]:
+        raise ValueError(
+            f"{argument} has no value labelled {absent[0]!r}. Its labels are matched to the keys "
+            "in by; to go by the keys' order, pass a plain array"
+        )
+    return to_array(argument, entry)[[places[key] for key in keys]]
+
+
 def _arrange(
-    argument: str, value: Any, shape: tuple[int, ...], place: Callable[[Any], Sequence[float]]
+    argument: str, value: Any, problems: Problems, place: Callable[[Any], Sequence[float]]
 ) -> Array:
     """`place` reads the single fit's argument. Here it is also given the entries' own indexes."""
-    value = by_parameter(argument, value, shape)
+    shape, groups = problems.shape, problems.groups
+    value = by_parameter(argument, value, groups.names if groups else (), problems)
     named = parameters.by_name(value)
     entries = list(dict(value).values()) if named else value
+    if isinstance(entries, list | tuple):
+        entries = [_in_order(argument, entry, problems) for entry in entries]
     if not isinstance(entries, list | tuple) or not any(np.ndim(entry) for entry in entries):
         return np.array([place(value)], np.float64)
     indexes = [None if entry is None else i for i, entry in enumerate(entries)]
@@ -73,7 +150,7 @@ def _arrange(
 
 
 def to_box(
-    function: Any, start: Any, bounds: Any, fixed: Any, jac: Any, shape: tuple[int, ...]
+    function: Any, start: Any, bounds: Any, fixed: Any, jac: Any, problems: Problems
 ) -> tuple[Model, tuple[str, ...], Box]:
     """Also the names of all the parameters. A fault that every problem has raises here."""
     found: list[Any] = []
@@ -82,14 +159,14 @@ def to_box(
         found[:] = parameters.to_model(function, value, fixed, jac)
         return found[1]
 
-    points = _arrange("start", start, shape, place_start)
+    points = _arrange("start", start, problems, place_start)
     model, _, names = found
     sides = (None, None) if bounds is None else parameters.to_sides(bounds)
     lower, upper = (
         _arrange(
             "bounds",
             side,
-            shape,
+            problems,
             partial(parameters.to_side, free=model.names, names=names, end=end),
         )
         for side, end in zip(sides, (-math.inf, math.inf), strict=True)

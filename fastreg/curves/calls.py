@@ -7,6 +7,7 @@ import numpy as np
 from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear import differences
 from fastreg_kernels.nonlinear import state as s
+from fastreg_kernels.nonlinear.loop import TRY
 
 from ..data.columns import Array
 from ..engine.marquardt import Marquardt
@@ -35,10 +36,20 @@ class Calls:
         return point.tobytes() == self._jacobian_at
 
     def __call__(self, fit: Marquardt, stage: int) -> None:
+        try:
+            self._fill(fit, stage)
+        except (ArithmeticError, ValueError):
+            if not fit.controls[s.REVIEWED]:
+                raise
+            # The review tries wild values, where an error only means "undefined".
+            self.columns[0] = np.nan
+            self._value_at = self._jacobian_at = b""
+
+    def _fill(self, fit: Marquardt, stage: int) -> None:
         point, model = fit.point, self._model
         if (key := point.tobytes()) != self._value_at:
             self._arguments = model.arguments(point)
-            self._views[0][...] = values = self._values(bool(fit.controls[s.REVIEWED]))
+            self._views[0][...] = values = self._call(self._arguments)
             self._value_at = key
             if values.itemsize < 8 and values.dtype.kind == "f":
                 self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
@@ -48,15 +59,6 @@ class Calls:
                 self._take_differences(fit)
             else:
                 self.columns[1:] = model.call_jac(self._x, point, self._rows).T
-
-    def _values(self, reviewing: bool) -> Array:
-        """Call the model. A review tries wild values, where an error only means "undefined"."""
-        try:
-            return self._call(self._arguments)
-        except (ArithmeticError, ValueError):
-            if not reviewing:
-                raise
-            return np.full(self._rows, np.nan)
 
     def _take_differences(self, fit: Marquardt) -> None:
         call, views, points, todo = self._call, self._views, self._points, self._todo
@@ -79,7 +81,7 @@ class Calls:
         again, value = self._call(self._arguments), self._views[0]
         if again.tobytes() != value.tobytes() and not agree(again, value):
             return "the model does not give the same values each time"
-        if self._model.jac and (name := self._wrong_derivative(fit)):
+        if self._model.jac and (name := self._wrong_derivative(fit)) is not None:
             return f"jac is not the model's derivative in {name!r}"
         return None
 
@@ -105,3 +107,14 @@ class Calls:
             else:
                 return self._model.names[j]
         return None
+
+
+def finish_calls(fit: Marquardt) -> str | None:
+    """Leave the model's values at the answer, and return any reason to doubt them."""
+    calls = fit.supply
+    assert isinstance(calls, Calls)
+    with np.errstate(all="ignore"):
+        # The last step was too small to change J.
+        fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
+        fit.loss(None)  # This pass takes the checksum that later ones compare with.
+        return calls.doubt(fit)

@@ -22,7 +22,10 @@ from ..tape.program import Program
 from ..tape.symbols import Untraceable
 from . import curve as curves
 from .curve import Curve, Found, Minimiser
+from .other_rows import is_by_row
 from .predictors import vectors
+
+_OTHER_ROWS = "a model that depends on other rows, as through x.min() or len(x),"
 
 
 class Totals(NamedTuple):
@@ -114,7 +117,7 @@ def _refuse(reason: str) -> NoReturn:
     raise NeedsMemoryError.of(f"a model that cannot be traced (it {reason})")
 
 
-def trace(curve: Curve) -> Curve:
+def trace(curve: Curve, start: Sequence[float]) -> Curve:
     """On the head, so that a model which will not do is refused before any pass."""
     try:
         with np.errstate(all="ignore"):
@@ -123,7 +126,10 @@ def trace(curve: Curve) -> Curve:
         curve.model.call(curve.x.real(), np.ones(len(curve.model.names)), len(curve.rows.y))
         _refuse(str(failure))
     if found.captured:
-        _refuse("uses x as a whole, or an array of its own")
+        _refuse("uses x as a whole, and so depends on other rows, or uses an array of its own")
+    point = np.where(np.equal(start, 0), 0.137, start)  # A zero could hide a term.
+    if not (found.general or is_by_row(curve.model, curve.x.real(), len(curve.rows.y), point)):
+        raise NeedsMemoryError.of(_OTHER_ROWS)
     return curve._replace(trace=found)
 
 
@@ -137,7 +143,7 @@ def search(
     positive: bool,
 ) -> Found:
     """As `curves.curve.search`, with no Python calls to fall back on."""
-    light = trace(curve._replace(rows=_rows_of(source.head)))
+    light = trace(curve._replace(rows=_rows_of(source.head)), starts[0])
     curve, outcome = light._replace(rows=to_rows(source)), INVALID
     assert curve.trace
 
@@ -163,7 +169,8 @@ def search(
     else:
         faithful = source.reduce(check, operator.and_)
     if not faithful:
-        _refuse("gives other values when it is traced")
+        other = "" if curve.trace.general else ", or depends on other rows"
+        _refuse(f"gives other values when it is traced{other}")
     source.release()
     return Found(curve, fit, outcome, None)
 

@@ -13,7 +13,8 @@ from ..chunks.source import ChunkedSource
 from ..data.columns import Columns, check_aligned, to_columns, to_vector
 from ..data.lazy import NeedsMemoryError
 from ..engine.source import Source
-from ..tape.model import Predictors, pack_one, pack_rows
+from ..tape.model import Model, Predictors, pack_one, pack_rows
+from .other_rows import is_by_row
 from .predictors import to_predictors, vectors
 
 
@@ -83,15 +84,17 @@ def read_arrays(
 
 
 def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts: Parts) -> Source:
-    from ..chunks.learning import is_by_row
     from ..data.table import Table
     from ..formula.intake import to_named
     from .formula import read_columns, read_response
 
     table = Table("data", parts["data"])
-    is_column = left.columns == [left.text.strip()]
-    if not (is_column or is_by_row(lambda t: read_response(left, t).take(slice(None)), table)):
-        raise NeedsMemoryError.of("a response that depends on other rows")
+    if left.columns != [left.text.strip()]:
+        x = tuple(
+            column.astype(np.float64) for column in vectors(read_columns(left.columns, table))
+        )
+        if not is_by_row(Model(left, (), {}), x, table.rows, np.empty(0)):
+            raise NeedsMemoryError.of("a response that depends on other rows")
     weights = to_named("weights", parts.get("weights", weights), table)
     return _join(read_columns(names, table), read_response(left, table), weights, drop)
 

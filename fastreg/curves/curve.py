@@ -65,11 +65,10 @@ class Curve(NamedTuple):
         return fit
 
     def without_rows(self) -> "Curve":
-        """Enough to evaluate the model elsewhere: its tape if that serves, or else itself."""
-        trace = self.trace if self.trace and self.trace.general else None
-        model = self.model._replace(function=None, jac=None) if trace else self.model
+        """Return the curve with no data, and with no function if it has a tape."""
+        model = self.model._replace(function=None, jac=None) if self.trace else self.model
         x = Predictors([_NO_ROWS] * len(self.x.columns), self.x.pack, None, self.x.reader)
-        return Curve(model, x, Rows(_NO_ROWS, (), None, False), self.bounds, trace)
+        return Curve(model, x, Rows(_NO_ROWS, (), None, False), self.bounds, self.trace)
 
 
 class Found(NamedTuple):

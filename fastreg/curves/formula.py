@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -37,8 +38,9 @@ def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
     pieces = re.split(r"`([^`]*)`", text)
     quoted = {f"_quoted{i}_": name for i, name in enumerate(pieces[1::2])}
     pieces[1::2] = quoted
+    code = f"({''.join(pieces).replace('^', '**').strip()})"
     try:
-        tree = ast.parse(f"({''.join(pieces).replace('^', '**').strip()})", mode="eval")
+        tree = ast.parse(code, mode="eval")
     except SyntaxError as error:
         raise ValueError(
             f"the formula has a syntax error in {text.strip()!r}: {error.msg}"
@@ -50,7 +52,8 @@ def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
     )
     names: dict[str, int] = {}
     for node in found:
-        name = quoted.get(node.id, node.id)
+        # The name as it was typed, since Python turns a micro sign into a Greek mu.
+        name = quoted.get(node.id) or ast.get_source_segment(code, node) or node.id
         if id(node) in functions:  # A column may be called exp too.
             name += "()"
         node.id = f"_v{names.setdefault(name, len(names))}"
@@ -91,8 +94,8 @@ class Expression:
                 self.columns.append(name)
             elif name != bare and (value := _builtin(name)) is not None:
                 self.captured.keep(name, value)
-            elif bare in (variables := callers_variables()):
-                self.captured.keep(name, variables[bare])
+            elif (plain := normalize("NFKC", bare)) in (variables := callers_variables()):
+                self.captured.keep(name, variables[plain])
             elif value := _builtin(name) or (name != bare and getattr(builtins, bare, None)):
                 self.captured.keep(name, value)
             else:
@@ -116,7 +119,7 @@ def read_columns(names: Sequence[str], table: Table) -> Columns:
 
 
 def _read_new(names: Sequence[str], new: Any) -> Columns:
-    return read_columns(names, Table("new", new))
+    return read_columns(names, Table("new", new, names))
 
 
 @lru_cache(maxsize=256)

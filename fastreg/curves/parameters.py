@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -59,6 +60,8 @@ def to_model(
     if not held and type(start) is list and len(start) == len(names := signature.names) > 0:
         point = [_number("start", name, value) for name, value in zip(names, start, strict=True)]
         return Model(function, names, {}, jac), point, names
+    typed = [*held, *(start.keys() if by_name(start) else ())]
+    signature = signature._replace(names=_as_typed(signature.names, typed))
     names, given = (_named_start if by_name(start) else _listed_start)(signature, start, held)
     free, places = names, {}
     if held:
@@ -69,6 +72,14 @@ def to_model(
         raise ValueError("start and fixed leave the model no parameter to fit")
     point = [_number("start", name, given[name]) for name in free]
     return Model(function, free, places, jac), point, names
+
+
+def _as_typed(names: Sequence[str], typed: Sequence[Any]) -> tuple[str, ...]:
+    """Return the names as the caller spells them, since Python turns a micro sign into a mu."""
+    if all(name in typed for name in names):
+        return tuple(names)
+    spellings = {normalize("NFKC", str(name)): name for name in typed}
+    return tuple(spellings.get(normalize("NFKC", str(name)), name) for name in names)
 
 
 def _to_fixed(fixed: Any) -> dict[str, float]:
@@ -183,8 +194,8 @@ def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
 def to_side(side: Any, free: Sequence[str], names: Sequence[str], end: float) -> list[float]:
     """A bound for each free parameter: `end` where there is none."""
     if by_name(side):
-        _check_known("bounds", side.keys(), names)
-        given = dict(side)
+        given = dict(zip(_as_typed([*side.keys()], names), dict(side).values(), strict=True))
+        _check_known("bounds", given, names)
     else:
         values = [end] if side is None else _listed("bounds", side)
         if len(values) == 1:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Array, Columns, check_aligned, real_array, to_columns
+from ..data.columns import Array, Columns, check_aligned, real_array, series_as_frame, to_columns
+from ..data.frames import is_row, is_structured, unlabelled
 from ..results.tables import make_table
 from ..tape.model import Predictors, pack_one, pack_rows
 
@@ -24,7 +25,11 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     Arrays reach the model as float64, and anything else as it is. A matrix is taken as (k, n)
     if it can be, or if `rows` is unknown.
     """
+    if is_structured(x):
+        return _from_table(argument, np.atleast_1d(x))
     if type(x) is not np.ndarray:
+        if getattr(x, "ndim", 1) not in (1, 2):
+            x = unlabelled(x)
         if _is_vectors(x, rows):
             return _from_vectors(argument, x)
         if isinstance(x, int):
@@ -80,6 +85,8 @@ def like(
     """As `to_predictors`, for new values in the form that x had, or under its `names`."""
     if old.reader and not isinstance(new, Columns):
         new = old.reader(new)
+    elif names and (is_row(new, names) or (old.pack is None and hasattr(new, "to_frame"))):
+        new = series_as_frame(new, names)
     if isinstance(new, Columns):
         return Predictors(vectors(new), old.pack, None if old.pack else _as_given(new)), new
     if old.pack is None:
@@ -87,10 +94,10 @@ def like(
         if by_row and isinstance(new, (np.ndarray, list, tuple)):  # (n, k), even if it is square
             return like(old, to_columns("new", new))
         return to_predictors("new", new, None)
-    if names and hasattr(new, "columns"):
+    if names and (hasattr(new, "columns") or is_structured(new)):
         return like(old, to_columns("new", new, names))
     single = np.isscalar(new) or getattr(new, "shape", None) == ()
-    x, known = to_predictors("new", np.atleast_1d(new) if single else new, None)
+    x, known = to_predictors("new", np.atleast_1d(unlabelled(new)) if single else new, None)
     if len(x.columns) != len(old.columns) or x.pack is not old.pack:
         shape = "(n,)" if old.pack is pack_one else f"({len(old.columns)}, n)"
         raise ValueError(f"new must have shape {shape}, as x had")

@@ -11,22 +11,23 @@ from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.loop import INVALID, covariance
+from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
 from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
+from ..alerts import warn
+from ..curves.calls import finish_calls
 from ..curves.curve import TOLERANCES, Curve, Minimiser, least_squares, search
 from ..curves.parameters import Bounds, signature_of
 from ..data.columns import Array
 from ..data.lazy import check_in_memory
 from ..engine.marquardt import Marquardt, Rows
 from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows
+from .curve_points import Points, usable_points
 
 _UNBOUNDED = (-np.inf, np.inf)
-#: SciPy's options that ask for no more than is done anyway.
-_IGNORED = frozenset({"ftol", "xtol", "gtol", "x_scale", "maxfev", "max_nfev"})
-_SOFTENING = frozenset({"loss", "f_scale"})
-_KNOWN = _IGNORED | _SOFTENING
-_MAX_STEPS = 2000
+_TOLERANCE_OPTIONS = ("ftol", "xtol", "gtol")
+_TRUST_REGION_OPTIONS = ("max_nfev", "x_scale", "loss", "f_scale")
+_MAX_STEPS, _REVIEW_STEPS = 2000, 200
 #: Python calls are dear, so with them it stops a hundred times closer than SciPy, and no more.
 _TOLERANCES = (TOLERANCES[0], 1e-10)
 
@@ -54,24 +55,28 @@ def curve_fit(
     call with bad input or a special option, such as `diff_step`, and any fit that does not converge
     or whose covariance is undefined. For `full_output` it takes over from the answer.
 
+    Unlike SciPy's, it leaves out masked points, refuses a `sigma` of 0 or NaN, never returns a
+    start that it could not leave, and always gives unidentified parameters an infinite covariance.
+
     >>> import numpy as np, fastreg as fr
     >>> x = np.arange(5.0)
     >>> fr.curve_fit(lambda x, a, k: a * np.exp(-k * x), x, 3 * np.exp(-x / 2))[0]
     array([3. , 0.5])
     """
     check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
-    result = None
-    bounded = bounds is not _UNBOUNDED
-    if _KNOWN.issuperset(kwargs) and nan_policy in (None, "raise", "omit"):
-        try:
-            omit = nan_policy == "omit" and not check_finite
-            problem = _to_problem(
-                f, xdata, ydata, p0, sigma, bounds if bounded else None, method, jac, omit
-            )
-        except (ValueError, TypeError):  # SciPy has its own words for each.
-            problem = None
-        if problem and (minimise := _to_minimiser(kwargs, method, problem[0])):
-            curve, start = problem
+    omit = nan_policy == "omit" and not check_finite
+    f, jac, xdata, ydata, sigma = usable_points(Points(f, jac, xdata, ydata, sigma), omit)
+    try:
+        problem = _to_problem(f, xdata, ydata, p0, sigma, bounds, method, jac)
+    except (ValueError, TypeError):  # SciPy has its own words for each.
+        problem = None
+    result = minimise = None
+    if problem:
+        curve, start = problem
+        trust_region = method in ("trf", "dogbox") or curve.bounds is not None
+        minimise = _to_minimiser(kwargs)
+        ordinary = nan_policy in (None, "raise", "omit")
+        if minimise and ordinary and (not kwargs or _are_served(kwargs, trust_region, len(start))):
             calls = kwargs.get("maxfev") or kwargs.get("max_nfev")
             # A full covariance for sigma should give the answer that its diagonal form would.
             tols = _TOLERANCES if curve.model.function is f else TOLERANCES[:1] * 2
@@ -81,10 +86,68 @@ def curve_fit(
         return result
     from scipy.optimize import curve_fit as original
 
-    return original(
+    popt, pcov, *more = original(
         f, xdata, ydata, p0 if result is None else result[0], sigma, absolute_sigma, check_finite,
-        bounds, method, jac, full_output=full_output, nan_policy=nan_policy, **kwargs,
+        bounds, method, jac, full_output=True, nan_policy=nan_policy, **kwargs,
     )  # fmt: skip
+    if not np.isfinite(more[0]["fvec"]).all():  # MINPACK then returns the start.
+        raise ValueError(
+            "the residuals are not finite: xdata or ydata has a NaN or an infinity, or f gives one "
+            "at p0"
+        )
+    if result is not None:
+        popt, pcov = result
+    elif problem and minimise:
+        _review(*problem, minimise, popt, pcov)
+    return (popt, pcov, *more) if full_output else (popt, pcov)
+
+
+def _are_served(options: dict[str, Any], trust_region: bool, p: int) -> bool:
+    """Return whether SciPy's method takes these options, and they ask no more than is done anyway.
+
+    Its default method is MINPACK's, which takes fewer than its trust-region methods.
+    """
+    known = (*_TOLERANCE_OPTIONS, "maxfev", *(_TRUST_REGION_OPTIONS if trust_region else ()))
+    if not options.keys() <= set(known) or options.keys() >= {"maxfev", "max_nfev"}:
+        return False
+    least = np.finfo(float).eps if trust_region else 0.0
+    tolerances = (options.get(name, 1.0) for name in _TOLERANCE_OPTIONS)
+    if not all(isinstance(tol, int | float) and tol >= least for tol in tolerances):
+        return False
+    calls = options.get("maxfev", options.get("max_nfev", 1))
+    if not (isinstance(calls, int | np.integer) and 0 < calls < 2**31):
+        return False
+    if isinstance(scale := options.get("x_scale", "jac"), str):
+        return scale == "jac"
+    sizes = np.asarray(scale)
+    numeric = sizes.dtype.kind in "iuf" and sizes.shape in ((), (p,))
+    return numeric and bool(((sizes > 0) & (sizes < np.inf)).all())
+
+
+def _review(
+    curve: Curve, start: list[float], minimise: Minimiser, popt: Array, pcov: Array
+) -> None:
+    """Check SciPy's answer for parameters that the data do not identify.
+
+    Its `pcov` is then made infinite, since a pseudo-inverse would give those small errors.
+    """
+    from scipy.optimize import OptimizeWarning
+
+    try:
+        _, fit, outcome, _ = search(curve, (popt.tolist(),), minimise, _TOLERANCES, _REVIEW_STEPS)
+    except (ShapeError, NotRealError):
+        return
+    if outcome == INVALID or fit.rank == len(popt):
+        return
+    stuck = fit.tangent(1.0, None, True).inert & (popt == start)
+    if outcome == STALLED and stuck.any():
+        raise RuntimeError(
+            f"Optimal parameters not found: at p0, f does not respond to parameter "
+            f"{stuck.argmax()}, which has stayed where it began. Give a better p0."
+        )
+    if np.isfinite(pcov).any():
+        pcov.fill(np.inf)
+        warn("Covariance of the parameters could not be estimated", OptimizeWarning)
 
 
 def _fit(
@@ -95,6 +158,9 @@ def _fit(
         _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
     except (ShapeError, NotRealError):
         return None
+    if fit.supply and curve.model.jac and outcome != INVALID and finish_calls(fit):
+        by_differences = curve._replace(model=curve.model._replace(jac=None))
+        return _fit(by_differences, start, minimise, absolute, tols, max_steps)
     if outcome != DONE:
         return None
     if fit.rule:
@@ -106,12 +172,10 @@ def _fit(
     return (fit.point.copy(), pcov) if covariance(fit.layout, fit.state, absolute, pcov) else None
 
 
-def _to_minimiser(options: dict[str, Any], method: Any, curve: Curve) -> Minimiser | None:
-    """None for what is left to SciPy, whose default method takes no loss."""
-    if _SOFTENING.isdisjoint(options):
-        return _minimise
+def _to_minimiser(options: dict[str, Any]) -> Minimiser | None:
+    """Return None for a loss that is left to SciPy."""
     loss, scale = options.get("loss", "linear"), options.get("f_scale", 1.0)
-    if not ((method in ("trf", "dogbox") or curve.bounds) and isinstance(loss, str)):
+    if not isinstance(loss, str):
         return None
     if loss == "linear":
         return _minimise
@@ -151,13 +215,15 @@ def _to_problem(
     bounds: Any,
     method: Any,
     jac: Any,
-    omit: bool,
 ) -> tuple[Curve, list[float]] | None:
     """None for what is left to SciPy."""
     y = _as_floats(ydata)
-    start = None if p0 is None else np.asarray(p0, np.float64).ravel().tolist()
+    first = None if p0 is None else np.asarray(p0, np.float64)
+    if first is not None and first.ndim > 1:
+        return None
+    start = None if first is None else first.ravel().tolist()
     p = len(signature_of(f).names if start is None else start)
-    limits = None if bounds is None else _to_bounds(bounds, p)
+    limits = None if bounds is _UNBOUNDED else _to_bounds(bounds, p)
     if start is None:
         start = list(map(_feasible, *limits)) if limits else [1.0] * p
     if limits and not all(
@@ -180,13 +246,6 @@ def _to_problem(
         sigma = np.broadcast_to(sigma.ravel(), y.shape) if sigma.size == 1 else sigma
         if sigma.shape not in (y.shape, y.shape * 2):
             return None
-    if omit:
-        x = np.asarray(x, np.float64)
-        keep = ~(np.isnan(x).reshape(-1, len(y)).any(axis=0) | np.isnan(y))
-        x, y = x[..., keep], y[keep]
-        sigma = None if sigma is None else sigma[np.ix_(*[keep] * sigma.ndim)]
-        if len(y) < max(p, 2):
-            return None
     model, weights = Model(f, ("",) * p, {}, jac if callable(jac) else None), None
     if sigma is not None and sigma.ndim == 2:
         model, y = _decorrelated(model, y, sigma)
@@ -196,7 +255,7 @@ def _to_problem(
             np.reciprocal(weights, out=weights)
         if not weights.min() > 1e-300:
             return None
-    predictors = _to_predictors(x, len(y), is_array or omit)
+    predictors = _to_predictors(x, len(y), is_array)
     if predictors is None:
         return None
     return Curve(model, predictors, Rows(y, predictors.columns, weights, False), limits), start
@@ -214,6 +273,8 @@ def _to_predictors(x: Any, rows: int, is_array: bool) -> Predictors | None:
 
 def _to_bounds(bounds: Any, p: int) -> Bounds | None:
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    if not {np.shape(side) for side in sides} <= {(), (p,)}:
+        raise ValueError("bounds must have a value for each parameter")
     lower, upper = ((np.asarray(side, np.float64) + np.zeros(p)).tolist() for side in sides)
     return None if max(lower) == -math.inf and min(upper) == math.inf else (lower, upper)
 

@@ -35,6 +35,8 @@ class Trace(NamedTuple):
     captured: list[Array]  # per-row inputs besides the predictors
     #: Whether each row's value depends on that row of x alone, so that it serves for any x.
     general: bool
+    #: Whether the tape has all the work on x, with any summaries of x as constants.
+    reads_only_x: bool
 
 
 class Predictors(NamedTuple):
@@ -134,8 +136,9 @@ class Model(NamedTuple):
             symbolic = False
         program = compile_tape(tuple(tape.nodes), result.at, len(point), len(tape.constants))
         captured = tape.inputs[len(symbols) :]
-        general = symbolic and not (captured or tape.sized or program.delicate)
-        return Trace(program, tape.constants, captured, general)
+        reads_only_x = symbolic and not captured
+        general = reads_only_x and not (tape.summarised or program.delicate)
+        return Trace(program, tape.constants, captured, general, reads_only_x)
 
 
 def _load_model(stored: bytes) -> Model:

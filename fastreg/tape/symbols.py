@@ -1,6 +1,7 @@
 """Stand-ins for arrays and parameters, which record on a tape whatever a model does with them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -39,7 +40,7 @@ class Tape:
 
     __slots__ = (
         *("constants", "failure", "inputs", "nodes", "open", "rows"),
-        *("sized", "stubborn", "watched"),
+        *("stubborn", "summarised", "watched"),
     )
 
     def __init__(self, rows: int) -> None:
@@ -48,7 +49,7 @@ class Tape:
         self.constants: list[float] = []
         self.inputs: list[Array] = []
         self.failure: str | None = None  # kept, since the model may catch the exception
-        self.sized = False  # the model has asked how many rows there are
+        self.summarised = False  # the model has taken a number from all of x, such as its length
         self.stubborn = False  # the failure involves a parameter, so real x would not cure it
         self.watched: Array | None = None  # the real x, until a whole column has been used
 
@@ -224,7 +225,20 @@ class Symbol:
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
         if not self.tape.open:
             return function(*_values(operands), **{k: _values(v) for k, v in options.items()})
-        return self._call(function.__name__, operands, options)
+        name = function.__name__
+        if name not in FUNCTIONS and self.kind == ROWS and operands[:1] and operands[0] is self:
+            return self._summary(f"calls {name}", function, *operands[1:], **options)
+        return self._call(name, operands, options)
+
+    def _summary(self, what: str, function: Any, /, *operands: Any, **options: Any) -> Any:
+        """Return a function of x alone, such as its mean, if that is one number."""
+        tape = self.tape
+        if self.kind == ROWS:
+            values = replay(tape.nodes, self.at, tape.constants, tape.inputs)
+            if np.isscalar(result := function(values, *operands, **options)):
+                tape.summarised = True
+                return result
+        tape.fail(what, self.kind)
 
     def _call(self, name: str, operands: Any, options: Any) -> Any:
         if (function := FUNCTIONS.get(name)) is None:
@@ -238,9 +252,11 @@ class Symbol:
             raise AttributeError(name)
         if not self.tape.open:
             return getattr(self._value(), name)
-        if name not in FUNCTIONS:
-            raise AttributeError(f"a traced value has no {name}")
-        return lambda *operands, **options: FUNCTIONS[name](self.tape, self, *operands, **options)
+        if name in FUNCTIONS:
+            return partial(FUNCTIONS[name], self.tape, self)
+        if self.kind == ROWS and callable(method := getattr(np.ndarray, name, None)):
+            return partial(self._summary, f"calls {name}", method)
+        raise AttributeError(f"a traced value has no {name}")
 
 
 class Column(Symbol):
@@ -250,7 +266,7 @@ class Column(Symbol):
     ndim = 1
 
     def __len__(self) -> int:
-        self.tape.sized = True
+        self.tape.summarised = True
         return self.tape.rows
 
     @property
@@ -276,8 +292,12 @@ class Column(Symbol):
     __iand__, __ior__ = _in_place(Symbol.__and__), _in_place(Symbol.__or__)
     __ifloordiv__ = _in_place(Symbol.__floordiv__)
     __array__ = _refusal("__array__", "needs a real array")
-    __getitem__ = _refusal("__getitem__", "indexes the rows")
     __iter__ = _refusal("__iter__", "loops over the rows")
+
+    def __getitem__(self, place: Any) -> Any:
+        if not self.tape.open:
+            return self._value()[place]
+        return self._summary("indexes the rows", np.ndarray.__getitem__, place)
 
     def __setitem__(self, *_: Any) -> NoReturn:
         self.tape.fail("assigns to some of the rows", self.kind)

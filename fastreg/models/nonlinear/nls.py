@@ -9,14 +9,14 @@ import numpy as np
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.losses import LOSSES, robust_rule
 from fastreg_kernels.irls.scale import huber_variance
-from fastreg_kernels.linear.factor import DONE, FOLD
+from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED, TRY
+from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
 from ...alerts import ConvergenceWarning, RankWarning, warn
 from ...checks import check_choice, check_limits, to_flag
 from ...curves import losses, parameters
-from ...curves.calls import Calls
+from ...curves.calls import finish_calls
 from ...curves.curve import (
     TOLERANCES,
     Curve,
@@ -34,7 +34,6 @@ from ...data.lazy import exceeds_memory
 from ...engine.marquardt import Rows
 from ...engine.solver import NO_ROWS
 from ...engine.source import Source
-from ...results.frozen import quiet
 from ...results.summary import name_list
 from ...tape.model import Predictors
 from .. import refits
@@ -143,10 +142,11 @@ def nls(
         raise_invalid_start(found, point, loss == "poisson")
     if not found.fit.total[irls.USED]:
         raise ValueError(NO_ROWS)
-    doubt = _finish_calls(found) if found.fit.supply else None
+    doubt = finish_calls(found.fit) if found.fit.supply else None
     if doubt:
         found = found._replace(outcome=STALLED)
     result = _result(found, given, loss, bool(absolute_sigma), constant, formula, names)
+    result.__dict__["_weights_column"] = weights if isinstance(weights, str) else None
     final_tol = tols[0] if result.compiled else tols[1]
     result.__dict__["_refit"] = partial(refits.nonlinear, minimise, final_tol, max_iter)
 
@@ -168,9 +168,12 @@ def nls(
         warn_unconverged(max_iter, max_iter)
     elif not result.converged:
         advice = "try another start, or bounds"
+        cause = "no step could improve it"
+        if solution.inert.any():
+            cause = f"the model has stopped responding to {name_list(result.names, solution.inert)}"
         if not result.compiled:
             advice += ", and check that the model is smooth"
-        warn(f"the fit did not converge, as no step could improve it; {advice}", ConvergenceWarning)
+        warn(f"the fit did not converge, as {cause}; {advice}", ConvergenceWarning)
     return result
 
 
@@ -220,17 +223,6 @@ def to_minimiser(loss: Any, tuning: Any, absolute_sigma: Any) -> Minimiser:
     if tuning is not None:
         raise ValueError("tuning applies only to a robust loss")
     return losses.poisson if loss else least_squares
-
-
-def _finish_calls(found: Found) -> str | None:
-    """Leave the model's values at the answer. Returns any reason to doubt them."""
-    fit, calls = found.fit, found.fit.supply
-    assert isinstance(calls, Calls)
-    with quiet():
-        # The last step was too small to change J.
-        fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
-        fit.loss(None)  # This pass takes the checksum that later ones compare with.
-        return calls.doubt(fit)
 
 
 def _result(

@@ -29,7 +29,13 @@ from ...results.frozen import lazy, quiet
 from ...results.inference import t_quantile
 from ...results.influence import Influence
 from ...results.limits import profile_limits
-from ...results.prediction import Prediction, check_interval, new_weights, predict_rows
+from ...results.prediction import (
+    Prediction,
+    check_interval,
+    default_weights,
+    new_weights,
+    predict_rows,
+)
 from ...results.reweighted import GeneralisedInfluence, OneStepInfluence, RobustInfluence
 from ...tape.model import agree
 
@@ -55,11 +61,16 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     _all_names: tuple[str, ...]
     _why_not_compiled: str | None
     _formula: str | None
+    _weights_column: str | None  # of a formula's table
 
     @lazy
     def _evaluator(self) -> Curve:
         """Enough of `_curve` to predict."""
-        return self._curve.without_rows()
+        if self._curve.trace and self._curve.trace.general:
+            return self._curve.without_rows()
+        from ...curves.other_rows import for_new_rows
+
+        return for_new_rows(self._curve, self._solution.coefficients(True))
 
     @lazy
     def _ready(self) -> ReadyTape | None:
@@ -100,13 +111,13 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     @property
     def params(self) -> dict[str, float]:
         """Every parameter by name, the fixed ones too, in the model's order."""
-        values = self._evaluator.model.arguments(self.coef.tolist())
+        values = (self._curve or self._evaluator).model.arguments(self.coef.tolist())
         return dict(zip(self._all_names, values, strict=True))
 
     @lazy
     def at_bound(self) -> Array:
         """Whether each of `coef` is on one of its bounds, where its `se` means little."""
-        bounds = self._evaluator.bounds or (-np.inf, np.inf)
+        bounds = (self._curve or self._evaluator).bounds or (-np.inf, np.inf)
         return (self.coef == bounds[0]) | (self.coef == bounds[1])
 
     @lazy
@@ -223,7 +234,8 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """The curve at `new`, which is like x: an array or, with `interval`, a `Prediction`.
 
         Bands come from the delta method. "prediction" is for a new response, whose precision is
-        `weights` or else 1, and needs least squares.
+        `weights`, or else the new table's column of the fit's weights, or else 1. It needs least
+        squares. What an unidentified fit does not determine is NaN.
 
         >>> import fastreg as fr
         >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
@@ -234,22 +246,30 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         check_interval(interval, scale, self._loss is None)
         if weights is not None and interval != "prediction":
             raise ValueError('weights applies only to interval="prediction"')
+        if interval == "prediction" and weights is None:
+            weights = default_weights(self._weights_column, new)
         if lazy_library(new):
             from ...results.chunked.members import predict_curve
 
             return predict_curve(self, new, weights, interval=interval, level=level)
+        deficient = self.rank < len(self.names)
         if ready := self._ready:
             source: Source = ready.rows(new, self._columns)
-            if not interval:
+            if not (interval or deficient):
                 return ready.values(source)
             solution = ready.tangent
         else:
             with quiet():
-                solution, source = self._at(new, bool(interval))
+                solution, source = self._at(new, bool(interval) or deficient)
         precisions = new_weights(source, weights)
         check_aligned(source.x, (precisions,))
         planes = predict_rows(Covariance(solution, None), source, precisions, interval, level)
         parts = [plane[0] for plane in planes]
+        if deficient:
+            known = self._solution.estimable(solution, source)
+            parts[0][~known] = np.nan
+            for part in parts[1:]:
+                part[~known | self._solution.inert.any()] = np.nan
         return Prediction(*parts) if interval else parts[0]
 
     def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Source]:
@@ -258,6 +278,11 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         own = self._source is not None and new is self._source.x
         x, known = (self._curve.x, new) if own else like(curve.x, new, self._columns)
         self._check_model()
+        if self._curve and curve.model.function is not self._curve.model.function:
+            from ...curves.other_rows import keeps_places
+
+            if own or keeps_places(self._curve, self.coef.copy(), x.real()):
+                curve = curve._replace(model=self._curve.model)
         if known is None:
             rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))
         else:

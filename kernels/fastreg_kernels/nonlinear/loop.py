@@ -212,7 +212,8 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     run_scalars(layout, state)
     if stage >= DONE:
         _conclude(layout, state, work)
-    return FOLD if (stage == TRY) & (controls[s.LAZY] == 0) else stage
+    folding = (controls[s.LAZY] == 0) | (controls[s.PHASE] == review.SHRINKING)
+    return FOLD if (stage == TRY) & folding else stage
 
 
 @kernel

@@ -7,6 +7,10 @@ than can be resolved. Either it is zero, or it has no effect. It is then moved e
 be resolved. If it is identified, that is a short step, and the objective rises as J predicts. (This
 is the linearity check of Beale, 1960, on a confidence region as small as rounding allows.)
 
+Dependent columns of J have three causes. The model may have the dependence everywhere, as in a·b.
+Or this is a singular minimum, where the objective rises each way along the null vector. Or the
+parameters have run off down a valley with no minimum, and the dependence eases when they shrink.
+
 An ordinary fit has no doubtful parameter, and takes no pass here.
 """
 
@@ -15,6 +19,7 @@ import math
 from ..engine.layout import Layout
 from ..engine.sweep import clear
 from ..engine.vectors import copy
+from ..irls import state as irls
 from ..jit import Floats, routine
 from ..linear.factor import DONE
 from . import state as s
@@ -23,6 +28,10 @@ from .trust import descent_slope, pin, profile_direction, solve_damped
 #: The values of FAULTS. A COLLINEAR parameter's effect is that of others; an INERT one has lost its
 #: effect, though it has one at other values.
 IDENTIFIED, COLLINEAR, INERT = range(3)
+#: The values of PHASE: moving a doubtful parameter, moving along a null vector, and shrinking all.
+_DOUBTING, _SLIDING, SHRINKING = range(3)
+#: The greatest relative move along a null vector, and the factor by which parameters shrink.
+_SLIDE, _SHRINK = 1e-4, 2.0**-10
 #: The least change in the objective that counts, as multiples of NOISE, GRAIN and itself.
 PER_NOISE, PER_GRAIN, PER_OBJECTIVE = 1e5, 100.0, 1e-10
 #: The last of those for a fit that has not converged, as one still creeping to saturation.
@@ -49,6 +58,14 @@ def _scaled_size(layout: Layout, state: Floats, j: int) -> float:
 
 
 @routine
+def _reach(layout: Layout, state: Floats, j: int) -> float:
+    """Return a long move in parameter j: its own size, or what would double the residuals."""
+    norm = state[s.vector_at(layout, s.NORMS) + j]
+    objective = state[s.controls_at(layout) + s.OBJECTIVE]
+    return max(_scaled_size(layout, state, j), math.sqrt(objective) / norm)
+
+
+@routine
 def _is_faint(layout: Layout, state: Floats, j: int) -> bool:
     """Say whether parameter j is doubtful even with the others held."""
     effect = state[s.vector_at(layout, s.NORMS) + j] * _scaled_size(layout, state, j)
@@ -68,9 +85,8 @@ def is_stationary(layout: Layout, state: Floats) -> bool:
     for j in range(layout.p):
         if (state[s.vector_at(layout, s.PINNED) + j] != 0) or _is_faint(layout, state, j):
             continue
-        reach = max(_scaled_size(layout, state, j), math.sqrt(controls[s.OBJECTIVE]) / norms[j])
         stationary &= (descent_slope(layout, state, j) / norms[j]) ** 2 <= _resolution(controls)
-        stationary &= abs(step[j]) <= _NEGLIGIBLE * reach
+        stationary &= abs(step[j]) <= _NEGLIGIBLE * _reach(layout, state, j)
     return stationary
 
 
@@ -100,6 +116,37 @@ def _aim(layout: Layout, state: Floats, j: int) -> bool:
 
 
 @routine
+def _independence(layout: Layout, r: Floats, j: int) -> float:
+    """Return the share of its length that column j keeps after the earlier ones, from R."""
+    square = 0.0
+    for i in range(j + 1):
+        square += r[i * layout.columns + j] * r[i * layout.columns + j]
+    return abs(r[j * (layout.columns + 1)]) / math.sqrt(square)
+
+
+@routine
+def _aim_along_null(layout: Layout, state: Floats, j: int) -> bool:
+    """Say whether column j depends on others and, if so, set STEP along its null vector."""
+    p, controls = layout.p, state + s.controls_at(layout)
+    point = state + s.vector_at(layout, s.POINT)
+    step, norms, fault = point + s.STEP * p, point + s.NORMS * p, point[s.FAULTS * p + j]
+    dependent = _independence(layout, state + layout.factor, j) <= controls[s.DEPENDENT]
+    if (fault == INERT) | (norms[j] == 0) | (not (dependent | (fault == COLLINEAR))):
+        return False
+    _factorise(layout, state)
+    step[j], point[s.PINNED * p + j] = 1e3 * _reach(layout, state, j), 1
+    solve_damped(layout, state, 0.0)
+    longest = 0.0
+    for i in range(p):
+        if norms[i]:
+            step[i] += point[s.CHANGE * p + i] / norms[i]
+            longest = max(longest, abs(step[i]) / _reach(layout, state, i))
+    for i in range(p):
+        step[i] *= _SLIDE / longest
+    return True
+
+
+@routine
 def _move(layout: Layout, state: Floats, j: int, sign: float) -> None:
     """Set the point to try, one STEP up or down, with what J predicts that it will gain."""
     p, controls, scales = layout.p, state + s.controls_at(layout), state + layout.scale
@@ -124,16 +171,27 @@ def _move(layout: Layout, state: Floats, j: int, sign: float) -> None:
 
 @routine
 def _next(layout: Layout, state: Floats, last: int) -> bool:
-    """Begin on the next doubtful parameter, from `last` downwards. False if there is none."""
-    controls = state + s.controls_at(layout)
-    _factorise(layout, state)
-    for back in range(last + 1):
-        if _aim(layout, state, last - back):
-            clear(controls + s.FORESEEN, s.CHANGED + 1 - s.FORESEEN)
-            controls[s.REVIEWED] = last - back + 1
-            _move(layout, state, last - back, 1.0)
-            return True
-    controls[s.REVIEWED] = 0
+    """Begin on the next doubtful parameter from `last` downwards, or else the next dependent one.
+
+    Returns False if there is none.
+    """
+    controls, j = state + s.controls_at(layout), last
+    if controls[s.PHASE] == _DOUBTING:
+        _factorise(layout, state)
+        while j >= 0 and not _aim(layout, state, j):
+            j -= 1
+        unsettled = (controls[s.OUTCOME] == DONE) & (controls[s.PLATEAU] == 0)
+        if (j < 0) & unsettled & (controls[s.OBJECTIVE] > _resolution(controls)):
+            controls[s.PHASE], j = _SLIDING, layout.p - 1
+    if controls[s.PHASE] != _DOUBTING:
+        controls[s.PHASE] = _SLIDING
+        while j >= 0 and not _aim_along_null(layout, state, j):
+            j -= 1
+    controls[s.REVIEWED] = j + 1
+    if j >= 0:
+        clear(controls + s.FORESEEN, s.CHANGED + 1 - s.FORESEEN)
+        _move(layout, state, j, 1.0)
+        return True
     copy(layout.p, state + layout.coef, state + s.vector_at(layout, s.ANSWER))
     return False
 
@@ -178,10 +236,25 @@ def _judge(layout: Layout, state: Floats, j: int) -> None:
 
 
 @routine
+def _shrink(layout: Layout, state: Floats) -> None:
+    """Set the point to try much nearer to zero, within the bounds."""
+    p, point = layout.p, state + s.vector_at(layout, s.POINT)
+    for i in range(p):
+        lower, upper = point[s.LOWER * p + i], point[s.UPPER * p + i]
+        state[layout.coef + i] = min(max(_SHRINK * point[i], lower), upper)
+    state[s.controls_at(layout) + s.PHASE] = SHRINKING
+
+
+@routine
 def advance(layout: Layout, state: Floats, gain: float) -> bool:
     """Take in what a move has gained, and say whether the review needs another pass."""
     controls = state + s.controls_at(layout)
     j, defined = abs(int(controls[s.REVIEWED])) - 1, gain > -math.inf
+    if controls[s.PHASE] == SHRINKING:
+        shrunk = state + (s.total_at(layout) + irls.gradient_end(layout))
+        before = max(_independence(layout, state + layout.factor, j), controls[s.DEPENDENT])
+        controls[s.PLATEAU] += _independence(layout, shrunk, j) > 30 * before
+        return _next(layout, state, j - 1)
     least = 0.01 * _resolution(controls)
     if defined & (controls[s.BLOCKED] == 0):
         foreseen = abs(gain - controls[s.PREDICTED]) < 0.75 * controls[s.LENGTH]
@@ -196,7 +269,11 @@ def advance(layout: Layout, state: Floats, gain: float) -> bool:
         controls[s.REVIEWED] = -controls[s.REVIEWED]
         _move(layout, state, j, -1.0)
         return True
-    _judge(layout, state, j)
+    if controls[s.PHASE] == _DOUBTING:
+        _judge(layout, state, j)
+    elif controls[s.RAISED] < 2:
+        _shrink(layout, state)
+        return True
     return _next(layout, state, j - 1)
 
 

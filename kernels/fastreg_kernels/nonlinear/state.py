@@ -46,13 +46,14 @@ from ..jit import Int, traced
     OUTCOME,
     PLATEAU,  # the model has stopped responding to a parameter, short of a minimum
     REVIEWED,  # one more than the parameter that is being moved up, minus that if down, or 0
+    PHASE,
     BLOCKED,  # a bound has shortened the move
     FORESEEN,  # how many of its moves have changed the objective as J predicts
     UNFORESEEN,
     RAISED,
     CHANGED,
-) = range(36)
-CONTROLS = 36
+) = range(37)
+CONTROLS = 37
 
 #: POINT, the bounds and ANSWER are in the caller's units, and the rest in the scaled ones.
 POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE, ANSWER, FAULTS = range(10)

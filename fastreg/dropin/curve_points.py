@@ -1,0 +1,96 @@
+"""The points that `curve_fit` fits, which unlike SciPy's do not include masked ones."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.columns import Array
+
+
+class Points(NamedTuple):
+    """The arguments of `curve_fit` that have a value for each point, or give one."""
+
+    f: Callable[..., Any]
+    jac: Any
+    xdata: Any
+    ydata: Any
+    sigma: Any
+
+
+def usable_points(given: Points, omit_nan: bool) -> Points:
+    """Leave out points that are masked or have an infinite `sigma`, and refuse a useless `sigma`.
+
+    With `omit_nan`, NaN counts as a mask. Wrong shapes are left for SciPy to refuse.
+    """
+    _, _, x, y, sigma = given
+    if np.iscomplexobj(y) and np.imag(y).any():
+        raise TypeError("ydata must be real; fit its real and imaginary parts as separate points")
+    parts = x.values() if isinstance(x, dict) else x[:32] if isinstance(x, tuple | list) else [x]
+    masked = any(map(np.ma.is_masked, (y, sigma, *parts)))
+    if not (masked or omit_nan) and (sigma is None or _is_plain(sigma)):
+        return given
+    rows = np.size(y)
+    if np.ndim(y) != 1 or not rows:
+        if masked:
+            raise ValueError("ydata must be a vector for masked points to be left out")
+        return given
+    from ..curves.nested import row_vectors
+
+    vectors = row_vectors(x, rows)
+    left_out = np.zeros(rows, bool)
+    for vector in (*vectors, np.asanyarray(y, np.float64)):
+        left_out |= np.ma.getmaskarray(vector)
+        if omit_nan and vector.dtype.kind == "f":
+            left_out |= np.isnan(np.asarray(vector))
+    if sigma is not None:
+        sigma = np.ma.asarray(sigma, np.float64)
+        sigma = np.ma.resize(sigma, rows) if sigma.size == 1 else sigma
+        if sigma.shape not in ((rows,), (rows, rows)):
+            return given
+        own = sigma.diagonal() if sigma.ndim == 2 else sigma
+        left_out |= np.ma.getmaskarray(own) | np.isinf(own.data) | (omit_nan & np.isnan(own.data))
+    kept = np.flatnonzero(~left_out)
+    if not len(kept):
+        raise ValueError("no point is left to fit: each is masked, or has an infinite or NaN sigma")
+    if sigma is not None:
+        sigma = sigma.filled(np.nan)[np.ix_(*[kept] * sigma.ndim)]
+        _check_sigma(sigma, kept)
+    return given if len(kept) == rows else _only(given, kept, bool(vectors))._replace(sigma=sigma)
+
+
+def _is_plain(sigma: Any) -> bool:
+    """Return whether these are standard deviations, all positive and finite."""
+    values = np.asarray(sigma, np.float64)
+    return values.ndim < 2 and (not values.size or 0 < values.min() <= values.max() < np.inf)
+
+
+def _check_sigma(sigma: Array, points: Array) -> None:
+    if sigma.ndim == 2:
+        if not np.isfinite(sigma).all():
+            raise ValueError("sigma has a covariance that is masked, NaN or infinite")
+        sizes = np.sqrt(np.abs(sigma.diagonal()))
+        if (np.abs(sigma - sigma.T) > 1e-6 * np.outer(sizes, sizes)).any():
+            raise ValueError("sigma must be symmetric, as a covariance matrix is")
+    elif (bad := (sigma == 0) | np.isnan(sigma)).any():
+        advice = "no point can be exact" if sigma[bad][0] == 0 else 'see nan_policy="omit"'
+        raise ValueError(
+            f"sigma is {sigma[bad][0]:g} at point {points[bad][0]} ({advice}); give that point a "
+            "positive sigma, or leave it out"
+        )
+
+
+def _only(given: Points, kept: Array, x_has_rows: bool) -> Points:
+    """Return some of the points. If x cannot be cut, the model's values are."""
+    from ..curves.nested import take_rows
+
+    f, jac, x, y, _ = given
+    given = given._replace(ydata=np.asarray(y, np.float64)[kept])
+    if x_has_rows:
+        return given._replace(xdata=take_rows(x, len(y), kept))
+
+    def cut(function: Callable[..., Any]) -> Callable[..., Any]:
+        return wraps(function)(lambda *arguments: np.asarray(function(*arguments))[kept])
+
+    return given._replace(f=cut(f), jac=cut(jac) if callable(jac) else jac)
