@@ -41,7 +41,7 @@ def test_a_flat_response(model, x, start, loss):
         fits = fr.batch.nls(model, x, [*FLAT, model(x, *1.1 * np.array(start))], start, loss=loss)
     assert fits.ok.tolist() == [False] * 5 + [True]
     assert np.isnan(fits.se[:5]).any(axis=1).all()
-    for batch in [fits, fits.compact()] if fits.compiled.all() else []:
+    for batch in [fits, fits.compact()] if loss is None and model is not opaque_decay else []:
         errors = batch.predict(x[:1] / 2, interval="confidence").se.ravel()
         assert np.isnan(errors).tolist() == [True] * 5 + [False]
     for y in FLAT:

@@ -110,7 +110,7 @@ def plan(
             if term < math.inf:
                 notes[_SIZE], spread = max(notes[_SIZE], term), max(spread, term)
     notes[_WIDEST] = max(notes[_WIDEST], spread)
-    if spread <= 1e-6 * notes[_SIZE]:  # It is on a high baseline, or else it has gone flat.
+    if not spread > 1e-6 * notes[_SIZE]:  # It is on a high baseline, or else it has gone flat.
         visible = notes[_WIDEST] > 1e4 * notes[EPSILON] * notes[_SIZE]
         spread = min(notes[_WIDEST], notes[_SIZE]) if visible else notes[_SIZE]
     notes[_SPREAD] = spread
