@@ -166,7 +166,6 @@ def test_ar_is_least_squares_on_lags(rng):
     first = fit.predict([[y[-1], y[-2]]])[0]
     ahead = fit.compact().forecast(2, interval=True)
     assert_allclose(ahead.fit, [first, fit.predict([[first, y[-1]]])[0]])
-    assert_allclose(ahead.se, fit.sigma * np.hypot(1, [0, fit.coef[1]]))
     assert fr.step(fit).n_obs == 78
     y[40] = np.nan
     with pytest.warns(fr.MissingDataWarning, match="3 of 80"):

@@ -137,11 +137,18 @@ class SegmentedFit(DerivedFit):
         ratio = 1 + df * fdtri(df, self.df_resid, float(level)) / self.df_resid
         return Region(self._summary, self.se[-len(self.breaks) :] * self._scales[0], ratio)
 
+    @lazy
+    def _bands(self) -> dict[float, tuple[Array, Array, Array]]:
+        """`Region.band` at each level that has been asked for."""
+        return {}
+
     def _profile_band(self, x: Array, wald: Prediction, level: float) -> Prediction:
         """Return the predictions at x with the profile limits of the mean in place of Wald's."""
         x_scale, y_scale = self._scales
         with quiet():
-            places, *sides = self._region(level).band()
+            if level not in self._bands:
+                self._bands[level] = self._region(level).band()
+            places, *sides = self._bands[level]
             x = x * x_scale - self._summary_origin[0]
             reach = np.array([np.interp(x, places, side) for side in sides]) / y_scale
             reach[reach > UNBOUNDED * (wald.upper - wald.fit)] = np.inf
