@@ -187,3 +187,19 @@ def test_deming_intervals_cover(rng, weighted):
         band = covers(fit.predict([2, 5], interval="confidence"), [5, 11])
         hits.append([*covers(fit.conf_int(), [1, 2]), *band])
     assert_allclose(np.mean(hits, axis=0), 0.95, atol=0.03)
+
+
+@pytest.mark.parametrize("model", [fr.segmented, fr.boxcox])
+def test_prediction_intervals_take_the_named_weights(rng, model):
+    data = pd.DataFrame({"x": rng.uniform(0, 10, 60), "w": rng.uniform(50, 90, 60)})
+    data["y"] = 3 + np.abs(data.x - 4) + rng.random(60)
+    fit, new = model("y ~ x", data, weights="w"), data[:3]
+    given = fit.predict(new, interval="prediction", weights=new.w)
+    assert_allclose(fit.predict(new, interval="prediction"), given)
+
+
+def test_tables_have_the_default_limits(rng):
+    x = rng.uniform(0, 10, 60)
+    for model in (fr.segmented, fr.boxcox):
+        fit = model(x, 3 + np.abs(x - 4) + rng.random(60))
+        assert_array_equal(fit.tidy(True)[["conf_low", "conf_high"]], fit.conf_int())

@@ -204,9 +204,8 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     def fitted(self) -> Array:
         """The means, in the shape of y."""
         eta, alone = self._row_planes(self._linear_step(outputs.FITTED))
-        return self._with_singles(
-            self._family.means(eta[0, :, 0], self.coef), lambda fit: fit.fitted, alone
-        )
+        means = self._family.means(eta[0, :, 0], self._fitted_coef)
+        return self._where_estimable(self._with_singles(means, lambda fit: fit.fitted, alone))
 
     @lazy
     def resid(self) -> Array:
@@ -241,7 +240,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         )
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
-        return self._family.to_response(parts, self.coef)
+        return self._family.to_response(parts, self._fitted_coef)
 
 
 def is_convex(family: FamilyLink) -> bool:

@@ -18,6 +18,8 @@ from ..data.columns import Array
 _SPREAD, _LOCAL = 48, np.linspace(-4, 4, 33)
 #: Each round puts this many new places between a limit and the nearest that was rejected.
 _ROUNDS, _STEPS = 4, np.linspace(0, 1, 12)[1:-1]
+#: A line that rises by this many allowances once its neighbours have moved is given up.
+_HOPELESS = 5
 #: How near the outermost places are to the ends of x, as a share of the last gap.
 _NEARLY = 1e-10
 #: A limit that is this many times Wald's is one that grows without bound as a segment shrinks.
@@ -56,7 +58,8 @@ class Region:
 
     def __init__(self, summary: Summary, se: Array, ratio: float) -> None:
         self.summary, best, x = summary, summary.breaks, summary.x
-        self.most = summary.fit(best[None])[0].item() * ratio
+        least = summary.fit(best[None])[0].item()
+        self.most, self._hopeless = least * ratio, least * (1 + _HOPELESS * (ratio - 1))
         self.ends = (
             max(x[0] + _NEARLY * (x[1] - x[0]), np.nextafter(x[0], x[1])),
             min(x[-1] - _NEARLY * (x[-1] - x[-2]), np.nextafter(x[-1], x[-2])),
@@ -67,9 +70,9 @@ class Region:
         #: A row for each line that was accepted.
         self.breaks, self._tried = best[None], np.array(self.ends)
 
-        everywhere = np.concatenate([x[1:-1], (x[1:] + x[:-1]) / 2, self.ends])
+        everywhere = np.append(x[1:-1], (x[1:] + x[:-1]) / 2)[:: len(best) ** 2]
         for j in range(len(best)):
-            self._trace(j, np.append(everywhere, local[j]))
+            self._trace(j, np.append(everywhere, self._places[j]))
         for turn in range(_ROUNDS):
             for j in range(len(best)):
                 self._trace(j, self._finer(j, turn == _ROUNDS - 1))
@@ -90,15 +93,17 @@ class Region:
         The others start from the nearest line that has passed, and move one at a time. Breaks may
         cross, so that a weak one can be found on the other side of a strong one.
         """
-        count, rows = self.breaks.shape[1], np.arange(len(places))
+        count = self.breaks.shape[1]
         lines = self.breaks[np.abs(places[:, None] - self.breaks[:, j]).argmin(axis=1)]
         lines[:, j] = places
         others = [k for k in (j - 1, j + 1, j - 2, j + 2) if 0 <= k < count]
-        for k in others + others[: 2 * (count > 2)]:
+        for turn, k in enumerate(others + others[: 2 * (count > 2)]):
             trials = np.repeat(lines[:, None], len(self._places[k]) + 1, axis=1)
             trials[:, 1:, k] = self._places[k]
-            rss = self.summary.fit(np.sort(trials).reshape(-1, count))[0].reshape(len(lines), -1)
-            lines = trials[rows, rss.argmin(axis=1)]
+            rss = self.summary.fit(np.sort(trials).reshape(-1, count))[0].reshape(trials.shape[:2])
+            lines = trials[np.arange(len(lines)), rss.argmin(axis=1)]
+            if turn:
+                lines = lines[rss.min(axis=1) <= self._hopeless]
         lines.sort()
         self.breaks = np.concatenate([self.breaks, lines[self.summary.fit(lines)[0] <= self.most]])
         self._tried = np.append(self._tried, places)

@@ -26,7 +26,7 @@ from ...engine.source import Source
 from ...intake import to_single_source
 from ...results import sandwich
 from .. import refits
-from ..gaps import warn_of_gaps, warn_separated, warn_unconverged
+from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
 from .family import FamilyLink, to_family
 from .glm_fit import GeneralisedFit
 from .likelihood import log_likelihood
@@ -158,7 +158,7 @@ def fit_family(
     elif not (outcome.at_edge or outcome.converged):
         warn_unconverged(outcome.steps, max_iter)
     elif outcome.at_edge and _separated(model, fit):
-        warn_separated("Remove or merge the columns that cause it, or set l2")
+        warn_of_separation(fit, "Remove or merge the columns that cause it, or set l2")
     elif outcome.at_edge:
         warn(
             "the likelihood is greatest where some fitted means reach the end of their range, so "

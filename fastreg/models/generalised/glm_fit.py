@@ -78,8 +78,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return np.subtract(source.y.blocks[0][0].reshape(-1), means, out=means)
 
     def _means(self) -> Array:
-        eta = self._solution.rows(self._rows(), outputs.FITTED).responses[0]
-        return self._family.means(eta, self.coef)
+        eta = self._own_rows(outputs.FITTED)[0]
+        return self._family.means(eta, self._solution.coefficients(True))
 
     @by_chunk
     def residuals(self, kind: str = "deviance") -> Array:
@@ -128,10 +128,11 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         if method == "wald":
             return super().conf_int(level)
         rule = self._family.rule()
-        return profile_limits(self._rows(), rule, self._solution, level, not self.converged)
+        limits = profile_limits(self._rows(), rule, self._solution, level, not self.converged)
+        return np.where(np.isnan(self.coef)[:, None], np.nan, limits)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
-        return self._family.to_response(parts, self.coef)
+        return self._family.to_response(parts, self._solution.coefficients(True))
 
     def _title(self) -> str:
         name = self.family.replace("_", " ").replace("gaussian", "Gaussian")

@@ -101,7 +101,7 @@ class BoxCoxFit(DerivedFit):
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
         >>> fit.conf_int()[1].round(1), fit.conf_int(method="wald")[1].round(2)
-        (array([1.8, 2.1]), array([1.91, 1.99]))
+        (array([1.8, 2.1]), array([1.9 , 1.99]))
         """
         check_choice("method", method, ("wald", "profile"))
         if method == "wald" or self._drift is None:
@@ -112,7 +112,8 @@ class BoxCoxFit(DerivedFit):
         with quiet():
             origins = transform(self._log_origin, lam) - transform(centre, lam)
             coef = self._working_solution.coefficients(True) + constant * origins
-            slopes = math.exp(lam * centre) * self._drift.coef - (self._log_mean - centre) * coef
+            drift = self._drift._solution.coefficients(True)
+            slopes = math.exp(lam * centre) * drift - (self._log_mean - centre) * coef
             ellipse = np.exp(moves * self._log_mean) * (coef + moves * slopes + halves * self.se)
             origins = np.array([transform(centre, at) for at in (lam + moves).flat])[:, None]
             ellipse += np.where(constant == 0, 0.0, constant * origins)

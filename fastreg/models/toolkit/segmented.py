@@ -10,7 +10,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...alerts import RankWarning, warn
 from ...checks import check_choice, to_count
-from ...data.columns import Array, Columns, check_aligned, to_vector
+from ...data.columns import Array, Columns, check_aligned
 from ...data.keywords import takes_formula
 from ...engine.break_profile import UNBOUNDED, Region, Summary
 from ...engine.breaks import Breaks
@@ -21,7 +21,14 @@ from ...results.fit import Pick
 from ...results.frozen import lazy, quiet, read_only
 from ...results.inference import t_quantile
 from ...results.influence import Influence
-from ...results.prediction import Prediction, check_interval, new_rows, predict_rows
+from ...results.prediction import (
+    Prediction,
+    check_interval,
+    default_weights,
+    new_rows,
+    new_weights,
+    predict_rows,
+)
 from ...results.reweighted import OneStepInfluence
 from .. import refits
 from ..gaps import warn_dropped
@@ -105,7 +112,7 @@ class SegmentedFit(DerivedFit):
         >>> import fastreg as fr
         >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
         >>> fit.conf_int()[-1].round(1)
-        array([3.4, 3.7])
+        array([3.3, 3.7])
         """
         check_choice("method", method, ("wald", "profile"))
         if method == "wald" or not self.sigma > 0:
@@ -189,10 +196,12 @@ class SegmentedFit(DerivedFit):
         check_interval(interval, scale, True)
         if weights is not None and interval != "prediction":
             raise ValueError('weights applies only to interval="prediction"')
-        x = new_rows(self._plain.layout, self._recipe or self._columns, new, None).x
+        if interval == "prediction" and weights is None and self._recipe:
+            weights = default_weights(self._recipe.weights, new, self._recipe.variables)
+        rows = new_rows(self._plain.layout, self._recipe or self._columns, new, None)
+        x, precisions = rows.x, new_weights(rows, weights)
         if x.sparse:
             x = Columns("new", x.take(slice(None)))
-        precisions = None if weights is None else to_vector("weights", weights)
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
         source = Source(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
