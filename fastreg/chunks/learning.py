@@ -4,14 +4,12 @@ A term is run on the first rows until it reaches a call that sums up its input. 
 is then found from every chunk and remembered, as it is for `predict`, and the term is run again.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
 from ..data.times import is_time
@@ -21,7 +19,7 @@ from ..formula.evaluation import Evaluator, Memory
 from ..formula.expressions import Expression
 from ..formula.ordering import concatenate
 from .feed import Chunk, Plan
-from .parts import cut, numeric_columns, without_index
+from .parts import numeric_columns
 from .summaries import learn_state, learn_summary, learn_time_limit
 
 #: For a term's label and a call's number, the call's inputs and its result at the very first row.
@@ -147,23 +145,6 @@ def _input(expression: Expression, memory: Memory, number: int, table: Table) ->
             raise ValueError(f"cannot evaluate the term {expression.label!r}: {error}") from None
         return x if absent is None else x[~absent]
     raise ValueError(f"the term {expression.label!r} does not make the same calls on all rows")
-
-
-def is_by_row(values_of: Callable[[Table], Array], head: Table) -> bool:
-    """Whether two parts of some rows give the same values apart as together."""
-    whole, middle = values_of(head), head.rows // 3
-    if not middle:
-        return True
-    runs = cut(head.native, 0, middle), without_index(cut(head.native, middle, head.rows))
-    try:
-        apart = np.concatenate([values_of(Table(head.argument, run)) for run in runs])
-    except (ValueError, TypeError):
-        return False
-    if whole.dtype.kind != "f" or apart.shape != whole.shape:
-        return np.array_equal(whole, apart)
-    return np.allclose(
-        whole, apart, 1e-9, 1e-12 * np.abs(whole[np.isfinite(whole)]).max(initial=0), True
-    )
 
 
 def learn(expression: Expression, head: Table, memory: Memory, witnesses: Witnesses) -> Plan:

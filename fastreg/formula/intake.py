@@ -74,7 +74,8 @@ def to_arguments(
     remembered = offset if isinstance(offset, str) else offset is not None
     recipe = Recipe(formula, parsed, evaluator.memory, found.values, missing, remembered)
     recipe.weights = weights if isinstance(weights, str) else None
-    x = to_design(recipe, found.values, table, missing)
+    uncoded = _uncoded_rows(recipe, found.values, missing) if rolling else missing
+    x = to_design(recipe, found.values, table, uncoded)
     x.inputs = table.columns_read()
     y, classes = found.y, None
     if isinstance(y, Categories):
@@ -94,6 +95,17 @@ def _to_array(label: str, levels: list[Any]) -> Array:
     """Return classes in the dtype that the call with arrays gives them."""
     ordered, places = to_classes(f"the response {label!r}", np.fromiter(levels, object))
     return ordered[places.blocks[0][0].astype(np.intp)]
+
+
+def _uncoded_rows(recipe: Recipe, values: Sequence[Value], missing: Array | None) -> Array | None:
+    """Return the rows that lack a predictor or a known level. Others can be forecast without y."""
+    if missing is None:
+        return None
+    masks = list(map(missing_rows, values))
+    for i, value in enumerate(values):
+        if isinstance(value, Categories):
+            masks.append(recipe.codings[i].places(value.labels, missing)[value.labels.codes] < 0)
+    return union(masks)
 
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> Parsed:
