@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from scipy.stats import chisquare
 
 import fastreg as fr
@@ -173,6 +174,23 @@ def test_intervals(rng):
     assert_allclose(boot.conf_int(0.9, "basic"), 2 * boot.coef[:, None] - limits[:, ::-1])
     assert_allclose(boot.conf_int(method="normal")[:, 1], boot.coef + 1.959964 * boot.se, 1e-6)
     assert not boot.samples.flags.writeable
+
+
+@pytest.mark.parametrize("scheme", ["rows", "clusters", "autoregression"])
+def test_default_intervals_cover(scheme):
+    rng, groups, covered = np.random.default_rng(0), np.arange(300) % 60, 0
+    for seed in range(300):
+        x, noise = rng.normal(size=(2, 300))
+        if scheme == "rows":
+            fit = fr.ols(x, 0.9 * x + noise)
+        elif scheme == "clusters":
+            x, noise = x + rng.normal(size=60)[groups], noise + rng.normal(size=60)[groups]
+            fit = fr.ols(x, 0.9 * x + noise, cov="cluster", clusters=groups)
+        else:
+            fit = fr.ar(lfilter([1], [1, -0.9], noise), 1)
+        lower, upper = fr.bootstrap(fit, 400, seed=seed).conf_int()[1]
+        covered += lower < 0.9 < upper
+    assert 0.91 < covered / 300 < 0.98
 
 
 def test_bad_arguments(rng):

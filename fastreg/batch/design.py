@@ -170,7 +170,6 @@ class DesignBatch(BatchFit):
 
     def _conclude(self) -> None:
         self.__dict__["_fitted_coef"] = self.coef
-        self.__dict__["_axes"] = {k: axis for k, axis in self._rows().axes.items() if k != "n"}
         causes = {}
         if self._measures[j.STATUS].max() > j.OK:
             self._find_null_spaces()

@@ -15,6 +15,7 @@ from ..engine.jobs import even_cuts, run_jobs
 from ..engine.solution import least_squares
 from ..engine.source import Source
 from ..models import refits
+from ..models.toolkit.autoregression import AutoregressiveFit
 from ..pool import threads
 from ..progress import Progress
 from ..results import observed, sandwich, tidying
@@ -92,6 +93,7 @@ def bootstrap(
         _terms=tidying.terms(fit),
         _library=fit._library,
         _description=str(scheme),
+        _method="basic" if isinstance(fit, AutoregressiveFit) else "percentile",
     )
     _warn(result, fit)
     return result

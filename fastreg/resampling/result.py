@@ -42,6 +42,7 @@ class Bootstrap(Frozen):
     _terms: dict[str, Array]  # the columns that name a coefficient in a table
     _library: str
     _description: str
+    _method: str  # the default of `conf_int`
 
     def __init__(self, **members: Any) -> None:
         self.__setstate__(members)
@@ -109,17 +110,19 @@ class Bootstrap(Frozen):
         with quiet():
             return np.einsum("bi,bj->ij", flat, flat)
 
-    def conf_int(self, level: float = 0.95, method: str = "percentile") -> Array:
+    def conf_int(self, level: float = 0.95, method: str | None = None) -> Array:
         """Lower and upper confidence limits, in a row for each coefficient.
 
         "percentile" takes quantiles of the samples, "basic" reflects those about `coef`, and
-        "normal" is `coef` ± z·`se`.
+        "normal" is `coef` ± z·`se`. The default is "percentile", except that an autoregression's is
+        "basic": its estimates are biased, and quantiles would count that bias twice.
 
         >>> import fastreg as fr
         >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
         >>> boot.conf_int(0.9, "normal")[1].round(1)
         array([1.9, 2.2])
         """
+        method = self._method if method is None else method
         check_choice("method", method, ("percentile", "basic", "normal"))
         z = t_quantile(level, np.inf)
         if method == "normal":
@@ -132,13 +135,13 @@ class Bootstrap(Frozen):
             lower, upper = 2 * self.coef - upper, 2 * self.coef - lower
         return np.stack([lower, upper], axis=-1)
 
-    def _columns(self, level: float, method: str) -> dict[str, Array]:
+    def _columns(self, level: float, method: str | None) -> dict[str, Array]:
         lower, upper = self.conf_int(level, method).reshape(-1, 2).T
         members = {"estimate": self.coef, "bias": self.bias, "std_error": self.se}
         flat = {name: values.ravel() for name, values in members.items()}
         return flat | {"conf_low": lower, "conf_high": upper}
 
-    def tidy(self, *, level: float = 0.95, method: str = "percentile") -> Any:
+    def tidy(self, *, level: float = 0.95, method: str | None = None) -> Any:
         """A table with a row for each coefficient, with the limits of `conf_int`.
 
         >>> import fastreg as fr
@@ -159,7 +162,7 @@ class Bootstrap(Frozen):
         labels = [
             text.label(":".join(map(str, key))) for key in zip(*self._terms.values(), strict=True)
         ]
-        numbers = zip(*self._columns(0.95, "percentile").values(), strict=True)
+        numbers = zip(*self._columns(0.95, None).values(), strict=True)
         table = [["", "Estimate", "Bias", "Std. error", "2.5%", "97.5%", ""]]
         table += [
             [label, *map(text.number, row), ""] for label, row in zip(labels, numbers, strict=True)
