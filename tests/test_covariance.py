@@ -74,8 +74,9 @@ def test_matches_statsmodels(kind):
     peer = sm.OLS(y, design(X)).fit(cov_type=cov_type, cov_kwds=keywords)
     fit = fr.ols(X, y, **arguments(kind, groups))
     assert_close(fit.se, peer.bse)
-    assert_close(fit.p_values, 2 * stats.t.sf(np.abs(peer.tvalues), 196))
-    assert_close(fit.conf_int()[:, 1], peer.params + stats.t.ppf(0.975, 196) * peer.bse)
+    df = getattr(peer, "df_resid_inference", 196)
+    assert_close(fit.p_values, 2 * stats.t.sf(np.abs(peer.tvalues), df))
+    assert_close(fit.conf_int()[:, 1], peer.params + stats.t.ppf(0.975, df) * peer.bse)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,5 +1,6 @@
 """Many least-squares fits."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -11,11 +12,14 @@ from fastreg_kernels.batch.linear import fit_linear
 from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.linear import rows as outputs
 
+from ..alerts import withheld
 from ..data.columns import Array
 from ..data.keywords import takes_formula
+from ..engine.constant import combination
 from ..models.linear.linear_fit import LinearFit
 from ..models.linear.ols import ols as single_ols
 from ..results.frozen import lazy, quiet
+from ..results.inflation import inflation_factors
 from . import shared
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch
@@ -142,19 +146,37 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     @lazy
     def vif(self) -> Array:
         """Variance inflation factors, in the order of `names`. NaN for the intercept."""
-        first, p = int(self._fitter.intercept), len(self.names)
+        p = len(self.names)
         roots, alone = self._again(Request(j.ROOTS), self._row_fitter())
-        roots = roots[:, first:, first:]
-        kept = ~np.isnan(self._fitted_coef.reshape(-1, p)[:, first:])
+        kept = ~np.isnan(self._fitted_coef.reshape(-1, p))
         kept[alone] = False
-        # With rows of unit length, the columns of the inverse are as long as the factors' roots.
-        roots = np.where(kept[:, :, None], roots, np.eye(p - first))
-        inverses = np.linalg.inv(roots / np.linalg.norm(roots, axis=2, keepdims=True))
-        factors = np.full((len(roots), p), np.nan)
-        factors[:, first:] = np.where(kept, np.einsum("bij,bij->bj", inverses, inverses), np.nan)
+        roots = np.where(kept[:, :, None], roots, np.eye(p))
+        constant = np.eye(1, p) if self._fitter.intercept else self._constants(roots)
+        roots[:, 0, 1:] *= not self._fitter.intercept  # That is R⁻¹ for the centred columns.
+        lengths = np.linalg.norm(roots, axis=2)
+        roots /= lengths[:, :, None]
+        factors = inflation_factors(np.linalg.inv(roots), roots, constant * kept / lengths)
+        factors[~kept] = np.nan
         for b, fit in refit(self._rows(), self._fitter, alone):
             factors[b] = fit.vif
         return factors.reshape(self.coef.shape)
+
+    def _constants(self, roots: Array) -> Array:
+        """Return each problem's c with X·c = 1, or zeros. `roots` has each one's R⁻¹."""
+        problems = self._rows()
+        parts = {name: part for name, part in problems.parts.items() if name != "offset"}
+        ones = parts["y"] = copy.copy(parts["y"])
+        values = np.where(np.isnan(self.resid), np.nan, 1.0)
+        if not problems.groups:
+            values = values.reshape(problems.count, problems.rows, 1)
+        ones.blocks = ((values, 1),)
+        problems = Problems({**parts}, problems.shape, problems.groups)
+        with withheld():
+            fits = LinearBatch(problems, _LeastSquares(problems, False), None, False)
+        coef = np.nan_to_num(fits._fitted_coef.reshape(len(roots), -1))
+        tolerances = self._fitter.tolerances(problems)[: coef.shape[1]]
+        rounding = np.linalg.norm(np.linalg.inv(roots), axis=1) * tolerances
+        return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
 
     def _recipe(self) -> Recipe:
         return Recipe(outputs.row_step, None, 0, {}, self._measures[j.VARIANCE])

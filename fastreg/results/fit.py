@@ -203,6 +203,10 @@ class Fit(Reporting):
     def _to_response(self, parts: list[Array]) -> list[Array]:
         return parts
 
+    def _for_predictions(self) -> Self:
+        """Return a copy without the rows, to send to whatever predicts for one chunk."""
+        return self.compact()
+
     def compact(self) -> Self:
         """This fit without its rows: small to keep or pickle. It still predicts and summarises."""
         small = copy.copy(self)

@@ -97,7 +97,8 @@ def _find_unreplicated(
 
 def _factors_by_way(request: Request, source: Source, solution: Solution) -> list[list[Array]]:
     if request.kind == "cluster":
-        return [factors for _, factors in _group_factors(request, source, solution, False)[:2]]
+        ways = [way.codes for way in request.groupings]
+        return [factors for _, factors in _group_factors(ways, source, solution, False)[:2]]
     # HC2 refits without doubtful rows, and so tells a leverage of 1 from one that rounds to 1.
     return [score_factors(source, solution, _POWERS["HC2"])]
 
@@ -226,14 +227,16 @@ def condensed(sums: Iterable[Array]) -> list[Array]:
 
 
 def _group_factors(
-    request: Request, source: Source, solution: Solution, precise: bool
+    ways: list[Array], source: Source, solution: Solution, precise: bool
 ) -> list[tuple[int, list[Array]]]:
-    """For each way and any intersection: its number of groups, and their `condensed` sums."""
+    """Return each way's number of groups, and their `condensed` sums.
+
+    Chunks have their own labels, and give the intersection of two ways too.
+    """
     if not source.resident:
         from .chunked.sandwich import group_factors
 
         return group_factors(cast(Any, source), solution)
-    ways = with_intersection([way.codes for way in request.groupings])
     every = group_sums(source, solution, ways, precise)
     return [(int(present.sum()), condensed(sums)) for sums, present in every]
 
@@ -243,7 +246,8 @@ def _clustered(request: Request, source: Source, solution: Solution, precise: bo
 
     Least squares alone also has the factor (n − 1) / df_resid.
     """
-    found = _group_factors(request, source, solution, precise)
+    ways = with_intersection([way.codes for way in request.groupings])
+    found = _group_factors(ways, source, solution, precise)
     counts, named = [count for count, _ in found], min(len(found), 2)
     if min(counts) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")

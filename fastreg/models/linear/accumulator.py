@@ -1,5 +1,6 @@
 """Least squares on data that arrive once."""
 
+import copy
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastreg_kernels.linear.factor import FOLD
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
 from ...engine.arrays import array_source
+from ...engine.constant import from_fit_of_ones
 from ...engine.solution import Solution
 from ...engine.solver import NO_ROWS, factorise, fold_step
 from ...engine.source import Source, merged
@@ -111,7 +113,7 @@ class Accumulator:
         outcome = response.count, response.names, response.flat
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
         self._check(shape, "the chunk")
-        self._add(shape, factorise(source))
+        self._add(shape, self._factorise(source))
         plain = all(part is None or (part and part[0].kind in "biuf") for part in form)
         self._form = form if plain else None
 
@@ -144,14 +146,14 @@ class Accumulator:
         """
         if not (seen := self._everything()):
             raise ValueError("the accumulator is empty: update it with some rows first")
-        shape, state = seen[0], seen[1].copy()
+        shape, state = seen
         layout = self._layout(shape)
         if not Solution(layout, state).n_obs:
             raise ValueError(NO_ROWS)
-        state[parts.RECENTRED] = state[parts.SURVEYED] = 1  # No further pass can be made.
-        state[layout.exact : layout.rss] = state[layout.inverse : layout.coef] = 0
-        machine.advance(layout, state, np.empty(layout.work_size), FOLD, machine.ALIAS)
-        solution = Solution(layout, state)
+        p, known = shape.columns + self._intercept, {}
+        solution = _solve(layout, state, p, range(layout.p, layout.p + layout.k))
+        if not self._intercept:
+            known["_constant"] = from_fit_of_ones(_solve(layout, state, p, range(p, p + 1)))
         rows = solution.n_obs + solution.dropped
         x = Columns("X", np.broadcast_to(0.0, (rows, shape.columns)))
         y = Columns("y", np.broadcast_to(0.0, (rows, shape.responses)))
@@ -162,7 +164,7 @@ class Accumulator:
             shape.flat,
         )
         outline = Source(x, y, intercept=self._intercept)
-        fit = LinearFit(outline, solution, None)
+        fit = LinearFit(outline, solution, None, **known)
         warn_of_gaps(fit, outline)
         return fit.compact()
 
@@ -191,10 +193,19 @@ class Accumulator:
         X, y, weights, offset = (form and next(joined) for form in self._form)
         source = array_source(X, y, self._intercept, weights, offset, self._drop)
         shape, earlier = self._seen
-        return shape, _unite(self._layout(shape), earlier, factorise(source))
+        return shape, _unite(self._layout(shape), earlier, self._factorise(source))
+
+    def _factorise(self, source: Source) -> Array:
+        """Without an intercept, a last column of ones will show if X holds the constant itself."""
+        if not self._intercept:
+            x, *others = source.parts
+            x = copy.copy(x)
+            x.blocks, x.count = (*x.blocks, (np.broadcast_to(1.0, x.rows), 1)), x.count + 1
+            source = Source(x, *others, False, self._drop)
+        return factorise(source)
 
     def _layout(self, shape: _Shape) -> Layout:
-        p, k = shape.columns + self._intercept, shape.responses
+        p, k = shape.columns + 1, shape.responses
         return plan(parts.MAX_HEIGHT, p, k, self._intercept, True, shape.offset, self._drop, k, 0)
 
     def _check(self, shape: _Shape, name: str) -> None:
@@ -228,6 +239,24 @@ class Accumulator:
             state = _unite(self._layout(shape), earlier, state)
         self._seen, self._waiting = (shape, state), []
         self._room = self._limit = max(_WAITING, 4 * len(state))
+
+
+def _solve(whole: Layout, folded: Array, p: int, responses: range) -> Solution:
+    """Return the fit of some later columns of a folded state to its first p columns."""
+    k, old = len(responses), _Factor(whole, folded)
+    flags = whole.intercept, True, whole.offset, whole.drop
+    layout, columns = plan(parts.MAX_HEIGHT, p, k, *flags, k, 0), [*range(p), *responses]
+    new = _Factor(layout, np.zeros(layout.state_size))
+    new.state[layout.scale : layout.shift] = 1
+    for part in ("scales", "shifts", "tolerances"):
+        getattr(new, part)[: p + k] = getattr(old, part)[columns]
+    new.scales[-1], new.counts[:] = old.scales[-1], old.counts
+    new.tolerances[layout.columns :] = old.tolerances[whole.columns :]
+    new.r[:p, : p + k] = old.r[:p, columns]
+    new.tails[p : p + k] = old.tails[responses] + np.square(old.r[p:, responses]).sum(axis=0)
+    new.state[parts.RECENTRED] = new.state[parts.SURVEYED] = 1  # No further pass can be made.
+    machine.advance(layout, new.state, np.empty(layout.work_size), FOLD, machine.ALIAS)
+    return Solution(layout, new.state)
 
 
 def _form_of(value: Any) -> Any:

@@ -1,15 +1,18 @@
 """The result of `ols`."""
 
 import math
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 import numpy as np
 
 from ...data.columns import Array
+from ...engine.constant import constant_coefficients
 from ...results import summary as text
 from ...results.fit import LikelihoodFit, Pick
 from ...results.frozen import lazy, quiet
 from ...results.inference import f_tail
+from ...results.inflation import inflation_factors
 from ...results.influence import Influence
 
 
@@ -91,12 +94,37 @@ class LinearFit(LikelihoodFit):
     def vif(self) -> Array:
         """Variance inflation factors, in the order of `names`. NaN for the intercept.
 
-        Without an intercept, columns are not centred.
+        Columns that make up a constant between them, as in "0 + g", count as an intercept. If the
+        design has no constant at all, columns are not centred.
         """
-        scaled = self._covariance.inverse * self._solution.norms[:, None]
-        factors = np.where(self._solution.kept, np.einsum("ij,ij->i", scaled, scaled), np.nan)
-        factors[: self._solution.layout.intercept] = np.nan
-        return factors
+        solution, constant = self._solution, self._constant
+        factor = np.triu(solution.factor[:, : solution.layout.p]) * solution.kept[:, None]
+        scaled = np.zeros(len(factor)) if constant is None else constant / solution.column_scales
+        factors = inflation_factors(factor, self._covariance.inverse, scaled)
+        return np.where(solution.kept, factors, np.nan)
+
+    @lazy
+    def _constant(self) -> Array | None:
+        """The coefficients that make a column of ones, if any do."""
+        if self._solution.layout.intercept:
+            return np.eye(1, len(self.names))[0]
+        if (constant := constant_coefficients(self._rows())) is not None:
+            self._solution.rows(self._rows(), 0)  # It raises if the rows have changed.
+        return constant
+
+    def compact(self) -> Self:
+        """This fit without its rows: small to keep or pickle. It still predicts and summarises.
+
+        >>> import fastreg as fr
+        >>> fr.ols([1, 2, 3], [3, 5, 7]).compact().predict([4]).round(9)
+        array([9.])
+        """
+        with suppress(ValueError, OSError):  # If the rows are gone or changed, only `vif` is lost.
+            self._constant  # noqa: B018
+        return self._for_predictions()
+
+    def _for_predictions(self) -> Self:
+        return super().compact()
 
     @lazy
     def press(self) -> Any:

@@ -62,6 +62,6 @@ def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -
         columns = [key for key in column_names(new) if str(key) in wanted] or None
     others = {key: value for key, value in by_row.items() if key not in named}
     feed, head = to_feed({"new": new, **others}, columns, None)
-    task = partial(_predict, fit.compact(), options | named)
+    task = partial(_predict, fit._for_predictions(), options | named)
     found = feed.gather(task, visit(task, Place(0, 0, None, HEAD), head).shape[1:])
     return Prediction(*(found[..., i] for i in range(4))) if options["interval"] else found
