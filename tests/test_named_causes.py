@@ -83,4 +83,4 @@ def test_separating_columns(table, model):
     for flag in table.g == "a", table.g != "a":
         X = table[["age", "noise"]].assign(flag=1e6 * flag)
         text = message(fr.SeparationWarning, model, X, table.y.where(table.g != "a", 1))
-        assert "The cause is flag." in text
+        assert "flag." in text and "age" not in text and "noise" not in text

@@ -194,7 +194,7 @@ class DesignBatch(BatchFit):
         problems, causes = self._rows(), {}
         x = problems.parts["X"]
         if self._null_spaces is not None:
-            involved = self._null_spaces.spaces.involved.any(axis=0)
+            involved = np.logical_or.reduce(self._null_spaces.spaces.involved)
             names = describe_columns(self.names, involved, x.design.recipe if x.design else None)
             causes[j.ALIASED] = f". The dependences involve {names}"
         separated = np.flatnonzero(self._measures[j.STATUS] == j.SEPARATED)

@@ -76,8 +76,8 @@ def find_null_spaces(
         left = chosen[statuses[chosen] != j.OK]
     for b in left.tolist():  # These are too large or too extreme for the kernels.
         parts = problems.one(b)
-        arguments = (parts.get(name) for name in ("y", "weights", "offset"))
-        solution = least_squares(Source(parts["X"], *arguments, model.intercept, True))
+        y, weights, offset = (parts.get(name) for name in ("y", "weights", "offset"))
+        solution = least_squares(Source(parts["X"], y, weights, offset, model.intercept, True))
         factoriser.keep(np.array([b]), solution.layout, solution.state[None])
     numbers, spaces = zip(*factoriser.found, strict=True)
     places = np.full(problems.count, -1)

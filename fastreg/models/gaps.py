@@ -63,14 +63,6 @@ def warn_of_separation(fit: Fit, remedy: str) -> None:
     warn(message, SeparationWarning)
 
 
-def warn_separated(remedy: str) -> None:
-    warn(
-        "the data are separated: some rows can be fitted perfectly, so the likelihood has no "
-        f"finite maximum and the large coefficients are arbitrary. {remedy}",
-        SeparationWarning,
-    )
-
-
 def warn_unconverged(n_iter: int, max_iter: int | None = None) -> None:
     cause = (
         "raise max_iter" if max_iter and n_iter >= max_iter else "no step could improve it further"

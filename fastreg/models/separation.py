@@ -140,6 +140,5 @@ def _diverging(fit: Any) -> Array:
     if not found[first:].any():  # The separation is complete.
         reach = np.nan_to_num(reach).max(axis=0)
         found = reach > _MINOR * reach[first:].max(initial=0)
-    if found[first:].any():
-        found[:first] = False
+        found[:first] = not found[first:].any()
     return found

@@ -181,7 +181,7 @@ def _warn(result: Bootstrap, fit: Fit) -> None:
         return
 
     def describe(chosen: Array) -> str:
-        columns = chosen.reshape(-1, len(fit.names)).any(axis=0)
+        columns = np.logical_or.reduce(chosen.reshape(-1, len(fit.names)))
         return describe_columns(fit.names, columns, fit._recipe)
 
     message = f"{len(failed):,} of {result.n_resamples:,} resamples failed ({failures(failed)})"

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..checks import to_flag
-from ..data.columns import Array, Columns, as_table, check_aligned, is_row, series_as_frame
+from ..data.columns import Array, Columns, as_table, check_aligned, series_as_frame
+from ..data.frames import is_row
 from . import observed
 from .frozen import quiet
 from .tables import extend_table, free_names, make_table
