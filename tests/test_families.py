@@ -146,3 +146,10 @@ def test_successes_and_failures_in_groups(family, terms, rng):
         assert_allclose([fits.coef[key], fits.se[key]], [fit.coef, fit.se], rtol=1e-5)
         assert_allclose([fits.aic[key], fits[key].aic], fit.aic)
         assert_allclose(fits.fitted[rows.index], fit.fitted)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_failed_problem_has_no_likelihood(rng):
+    (X, y), weights = sample("gamma"), rng.uniform(0, 2, 200)
+    fits = fr.batch.glm(X, [y, -y], "gamma", weights=weights)
+    assert_allclose(fits.loglik, [fr.glm(X, y, "gamma", weights=weights).loglik, np.nan])

@@ -30,8 +30,8 @@ from ..models.generalised.family import FamilyLink, to_family
 from ..models.generalised.glm import glm as single_glm
 from ..models.generalised.glm import set_controls, to_start
 from ..models.generalised.glm_fit import GeneralisedFit
-from ..models.generalised.likelihood import log_likelihood, remainder
-from ..results.frozen import lazy
+from ..models.generalised.likelihood import LikelihoodSums, remainder
+from ..results.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe
@@ -174,20 +174,27 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def loglik(self) -> Array:
         """The log-likelihood, which is NaN for the quasi and Tweedie families, as in R."""
-        sums = (self._plane(measure) for measure in (j.CONSTANT, j.OBJECTIVE, j.USED))
-        weighted = self._sum_remainders if "weights" in self._rows().parts else None
-        return self._member("loglik", log_likelihood(self._family, *sums, weighted))
+        sums = LikelihoodSums(
+            self._plane(j.CONSTANT), self._plane(j.OBJECTIVE), self._plane(j.USED)
+        )
+        if self._family.has_remainder and "weights" in self._rows().parts:
+            sums = sums._replace(remainders=self._sum_remainders(sums.log_dispersion))
+        return self._member("loglik", np.asarray(sums.log_likelihood(self._family)))
 
-    def _sum_remainders(self, root_precisions: Array) -> Array:
-        """Return the likelihood's Σ remainder(wᵢ / φ) for each problem, given its 1 / √φ."""
+    def _sum_remainders(self, log_dispersions: Array) -> Array:
+        """Return the likelihood's Σ remainder(wᵢ / φ) for each problem. It reads the weights."""
         self._check_rows()
         problems = self._rows()
         owners = np.arange(problems.count).repeat(np.diff(problems.starts))
-        weights, roots = problems.end_to_end("weights"), root_precisions.ravel()[owners]
+        weights, roots = (
+            problems.end_to_end("weights"),
+            np.exp(-log_dispersions / 2).ravel()[owners],
+        )
         used = weights > 0
         if self._plane(j.DROPPED).any():
             used &= ~np.isnan(self._row_planes(self._linear_step(outputs.FITTED))[0].ravel())
-        terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
+        with quiet():
+            terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
         return np.bincount(owners, terms, problems.count).reshape(self.shape)
 
     def compact(self) -> Self:

@@ -63,6 +63,11 @@ class FamilyLink(NamedTuple):
         return self.family.likelihood if self.name == self.kernel else None
 
     @property
+    def has_remainder(self) -> bool:
+        """Whether the likelihood has a term in each row's w / φ, known only after a fit."""
+        return bool(self.likelihood and self.likelihood.remainder)
+
+    @property
     def estimates_theta(self) -> bool:
         return self.name == "negative_binomial" and self.theta is None
 

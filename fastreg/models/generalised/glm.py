@@ -29,7 +29,7 @@ from .. import refits
 from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
 from .family import FamilyLink, to_family
 from .glm_fit import GeneralisedFit
-from .likelihood import log_likelihood
+from .likelihood import LikelihoodSums
 from .null_model import NullModel
 from .theta import MAX_THETA, estimate_theta
 
@@ -141,11 +141,11 @@ def fit_family(
     if estimated:
         model = model._replace(theta=main.controls.item(s.FIRST))
         outcome = outcome._replace(converged=outcome.converged and model.theta != MAX_THETA)
-    saturated, n = sums[response.CONSTANT], sums[response.USED]
-    weighted = null.sum_remainders if source.weights else None
-    loglik = float(log_likelihood(model, saturated, main.deviance, n, weighted, log_unit))
+    terms = LikelihoodSums(sums[response.CONSTANT], main.deviance, sums[response.USED], log_unit)
+    if source.weights and model.has_remainder:
+        terms = terms._replace(remainders=null.sum_remainders(terms.log_dispersion))
     source.release()
-    fit = _result(model, main, request, loglik, null_deviance, log_unit, estimated, outcome)
+    fit = _result(model, main, request, terms, null_deviance, estimated, outcome)
     refit = partial(refits.generalised, sums if estimated else None, tol, max_iter)
     fit.__dict__.update(_request=request, _refit=refit)
     fit.__dict__.update(_settings=(l2, tol, max_iter), _free_theta=estimated)
@@ -281,13 +281,12 @@ def _result(
     model: FamilyLink,
     main: Reweighting,
     request: sandwich.Request | None,
-    loglik: float,
+    terms: LikelihoodSums,
     null_deviance: float,
-    log_unit: float,
     estimated_theta: bool,
     outcome: Outcome,
 ) -> GeneralisedFit:
-    source, deviance = main.source, main.deviance
+    source, deviance, log_unit = main.source, terms.deviance, terms.log_unit
     df, unit = main.total.item(s.USED) - main.rank, 1.0
     variance = main.total.item(s.PEARSON) / (df if df > 0 else math.nan)
     measures = [deviance, null_deviance, variance]
@@ -312,7 +311,7 @@ def _result(
         deviance=measures[0],
         null_deviance=measures[1] if null_deviance < math.inf else math.nan,
         dispersion=measures[2],
-        loglik=loglik,
+        _likelihood_sums=terms,
         converged=outcome.converged,
         n_iter=outcome.steps,
     )

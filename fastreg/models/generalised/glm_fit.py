@@ -19,6 +19,7 @@ from ...results.influence import Influence
 from ...results.profile import profile_limits
 from ...results.reweighted import GeneralisedInfluence
 from .family import FamilyLink
+from .likelihood import LikelihoodSums
 
 
 class GeneralisedFit(IterativeFit, LikelihoodFit):
@@ -35,6 +36,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     _root_unit: float  # what weighted residuals are multiplied by
     _settings: tuple[float, float, int]  # l2, tol and max_iter
     _free_theta: bool
+    _likelihood_sums: LikelihoodSums
     #: Without the penalty, if there is one.
     deviance: float
     #: Of the fit with the same offset, weights and θ, but no slopes.
@@ -56,6 +58,11 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     def theta(self) -> float | None:
         """The negative binomial's shape, given or estimated. None for other families."""
         return self._family.theta
+
+    @lazy
+    def loglik(self) -> float:
+        """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`."""
+        return float(self._likelihood_sums.log_likelihood(self._family))
 
     @lazy
     def _normal(self) -> bool:

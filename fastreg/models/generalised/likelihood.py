@@ -5,8 +5,7 @@ precisions: row i has the dispersion φ / wᵢ, so the scale of the weights does
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,35 +16,38 @@ from ...results.frozen import quiet
 from .family import FamilyLink
 
 
-def log_likelihood(
-    model: FamilyLink,
-    saturated: Any,
-    deviance: Any,
-    n: Any,
-    sum_remainders: Callable[[Any], Any] | None,
-    log_unit: float = 0.0,
-) -> Any:
-    """Return the sum of the log-densities that `Likelihood` defines, from numbers or arrays.
+class LikelihoodSums(NamedTuple):
+    """The sums over rows that give a log-likelihood: numbers for one fit, or arrays for a batch."""
 
-    `saturated` is summed over the n rows. `deviance` is the true one times exp(`log_unit`), as the
-    true one may overflow. If there are weights, `sum_remainders` gives Σ remainder(wᵢ / φ) from
-    1 / √φ. It is called only for a family that has a remainder.
-    """
-    if not (likelihood := model.likelihood):
-        return deviance * math.nan
-    if model.known_dispersion:
-        return saturated - deviance * math.exp(-log_unit) / 2
-    with quiet():
-        log_dispersion = np.log(deviance / n) - log_unit
-        loglik = saturated - n * (log_dispersion + 1) / 2
-        if not likelihood.remainder:
-            return loglik
-        if sum_remainders:
-            return loglik - sum_remainders(np.exp(-log_dispersion / 2))
-        return loglik - n * remainder(model, np.exp(-log_dispersion))
+    saturated: float | Array
+    #: The true one times exp(`log_unit`), as the true one may overflow.
+    deviance: float | Array
+    n: float | Array
+    log_unit: float = 0.0
+    #: Σ remainder(wᵢ / φ), if there are weights and the family has a remainder.
+    remainders: float | Array | None = None
+
+    @property
+    def log_dispersion(self) -> Array:
+        """log φ."""
+        with quiet():
+            return np.asarray(np.log(self.deviance / self.n) - self.log_unit)
+
+    def log_likelihood(self, model: FamilyLink) -> float | Array:
+        """Return the sum of the log-densities that `Likelihood` defines, or NaN if it has none."""
+        if not model.likelihood:
+            return self.deviance * math.nan
+        if model.known_dispersion:
+            return self.saturated - self.deviance * math.exp(-self.log_unit) / 2
+        log_dispersion, remainders = self.log_dispersion, self.remainders
+        with quiet():
+            if remainders is None and model.has_remainder:
+                remainders = self.n * remainder(model, np.exp(-log_dispersion))
+            loglik = self.saturated - self.n * (log_dispersion + 1) / 2
+            return loglik if remainders is None else loglik - remainders
 
 
-def remainder(model: FamilyLink, precisions: Any) -> Array:
+def remainder(model: FamilyLink, precisions: Array) -> Array:
     """Return the family's `Likelihood.remainder` at each w / φ."""
     values = np.array(precisions, np.float64)
     remainders(model.kernel)(values.size, values.reshape(-1))

@@ -37,20 +37,26 @@ class NullModel:
         """Of the response and the weights."""
         return [self.main.state.item(at) for at in _unit_places(self.main)]
 
-    def survey(self) -> list[float]:
-        """Return the sums of `survey_response`, at `main`'s θ or power."""
+    def _reader(self) -> Reweighting:
+        """Return the cheapest fit whose passes read y and the weights in the caller's units."""
         fit, source = self.main, self.main.source
         few = source.resident and source.x.rows * fit.layout.p < _FEW_VALUES
         if not few or source.drop or source.x.sparse or self._units() != [1, 1]:
             fit = Reweighting(self._source, fit.rule)
             fit.controls[s.FIRST] = self.main.controls[s.FIRST]
-        return survey_response(self.model, fit, source)
+        return fit
 
-    def sum_remainders(self, root_precision: float) -> float:
-        """Return the likelihood's Σ remainder(wᵢ / φ), given 1 / √φ. It takes a pass."""
-        fit = Reweighting(self._source, remainder_rule(self.model.kernel))
-        fit.controls[s.FIRST] = root_precision
-        return fit.sums().item(s.MOMENTS)
+    def survey(self) -> list[float]:
+        """Return the sums of `survey_response`, at `main`'s θ or power."""
+        return survey_response(self.model, self._reader(), self.main.source)
+
+    def sum_remainders(self, log_dispersion: Array) -> float:
+        """Return the likelihood's Σ remainder(wᵢ / φ), given log φ. It takes a pass."""
+        fit = self._reader()
+        fit.controls[s.FIRST] = math.exp(-log_dispersion / 2)
+        total = fit.sums(remainder_rule(self.model.kernel)).item(s.MOMENTS)
+        fit.controls[s.FIRST] = self.model.shape
+        return total
 
     def deviance(self, sums: list[float], controls: Array, tol: float) -> float:
         """Return the intercept-only model's deviance, or infinity if no constant mean is valid."""

@@ -286,7 +286,8 @@ def boxcox(
     # Where y^λ is tiny, subtracting 1 would leave no digits, so the constant takes that on later.
     is_moved = powers.constant is not None and lam * powers.log_mean < -5
     log_origin = powers.log_mean if is_moved else 0.0
-    z = transform(powers.logs + (powers.log_mean - log_origin), lam) * math.exp(lam * log_origin)
+    z = transform(powers.logs + (powers.log_mean - log_origin), lam)
+    z *= math.exp(lam * log_origin)
     linear, origin, ones = powers.fit(z), transform(log_origin, lam), None
     r2 = linear.r2
     if is_moved and not source.intercept:  # R² is then about zero, and so depends on the origin.

@@ -51,7 +51,7 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], *, beside: bo
     if not beside:
         place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
         place |= {"ncols": len(names), "columnspacing": 1}
-        ax.set_title(ax.get_title(), fontsize="medium", pad=2 * ax.title.get_fontsize())
+        ax.set_title(ax.get_title(), fontsize="medium", pad=2 * float(ax.title.get_fontsize()))
     # Some versions of matplotlib leave out a label that starts with an underscore.
     made = ax.legend(handles, ["?"] * len(names), fontsize="small", frameon=False, **place)
     for entry, name in zip(made.get_texts(), names, strict=True):
