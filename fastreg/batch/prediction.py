@@ -142,8 +142,6 @@ def with_keys(fits: "BatchFit", parts: dict[str, Columns | None], by: Any, data:
             f"{len(fits._key_names)}"
         )
     keys, known = problems.groups.keys, np.asarray(fits.keys)
-    if keys.dtype.kind in "mM" and known.dtype.kind == keys.dtype.kind:
-        keys = keys.astype(known.dtype)
     if keys.dtype == known.dtype and keys.dtype.kind in "iufmM":
         places = np.minimum(known.searchsorted(keys), len(known) - 1)
         return NewRows(problems, np.where(known[places] == keys, places, -1))
