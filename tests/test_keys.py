@@ -105,3 +105,13 @@ def test_classes_in_their_declared_order(data):
         assert_allclose(fit.coef, expected.coef)
     undeclared = pl.Series(np.array(sizes)[codes], dtype=pl.Categorical)
     assert list(fr.multinomial(data.x, undeclared).classes) == ["large", "medium", "small"]
+
+
+def test_dates_match_whatever_their_unit(data):
+    days = np.array(["2024-01-10", "2024-02-10", "2024-07-10"], "M8[D]")[GROUP]
+    fits = fr.batch.ols(data.x, data.y, by=[days.astype("M8[ns]"), data.side])
+    assert_allclose(fits.predict(data.x, by=[days, data.side]), fits.fitted)
+    for key in (fits.keys[-1], (pd.Timestamp(days[2]), 1), (days[2].item(), 1)):
+        assert_allclose(fits[key].coef, fits.coef[-1])
+    noon = days + np.timedelta64(12, "h")
+    assert np.isnan(fr.batch.ols(data.x, data.y, by=days).predict(data.x, by=noon)).all()

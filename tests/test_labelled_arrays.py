@@ -129,3 +129,21 @@ def test_stacks_whose_labels_differ(X, Y):
         for model in (fr.batch.ols, partial(fr.batch.glm, family="poisson")):
             with pytest.raises(ValueError, match=message):
                 model(design, responses, **options)
+
+
+def test_labels_of_clusters_and_new_rows(X, Y):
+    clusters = pd.Series(np.arange(12) // 2)
+    for labels in (clusters, clusters.set_axis(SAMPLES)):
+        assert fr.batch.ols(X, Y, cov="cluster", clusters=labels).ok.all()
+    with pytest.raises(ValueError, match="rows in X and clusters differ"):
+        fr.batch.ols(X, Y, cov="cluster", clusters=clusters.set_axis(SAMPLES[::-1]))
+
+    fits, stack = fr.batch.ols(X, Y), np.broadcast_to(X, (3, 12, 2))
+    axes = {"gene": Y.index, "sample": SAMPLES, "variable": ["a", "b"]}
+    assert_allclose(fits.compact().predict(DataArray(stack, **axes)), fits.fitted)
+    for change, role in (({"gene": Y.index[::-1]}, "problems"), ({"variable": "ba"}, "columns")):
+        new = DataArray(stack, **axes | {name: list(axis) for name, axis in change.items()})
+        with pytest.raises(ValueError, match=f"labels of the {role} in . and new differ"):
+            fits.compact().predict(new)
+    with pytest.raises(ValueError, match="rows in new and offset differ"):
+        fr.batch.ols(X, Y, offset=Y).predict(X, offset=Y[SAMPLES[::-1]])

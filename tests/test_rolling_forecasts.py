@@ -75,3 +75,25 @@ def test_window_that_lacks_a_level(rng, half_life):
 def test_column_that_is_aliased_throughout_keeps_the_rule_of_ols(rng):
     data = {"a": list("uvw" * 10), "b": list("ppq" * 10), "y": rng.normal(size=30)}
     assert_allclose(rolling("y ~ a + b", data, 30).coef[-1], fr.ols("y ~ a + b", data).coef)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
+@pytest.mark.parametrize("formula", ["y ~ kind + x", "y ~ kind * x", "y ~ C(kind, Sum) + x"])
+def test_forecast_with_a_factor_needs_no_response(rng, formula):
+    data = pd.DataFrame({"kind": [*"abc" * 7, "a", "b", "new"], "x": rng.normal(size=24)})
+    data["y"] = np.append(rng.normal(size=21), [np.nan] * 3)
+    fit, single = rolling(formula, data), fr.ols(formula, data)
+    assert_allclose(fit.coef[-1], single.coef)
+    assert_allclose(fit.forecast[21:], [*single.predict(data[21:23]), np.nan])
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.MissingDataWarning")
+def test_formula_on_a_panel_with_index_levels(rng):
+    days = pd.date_range("2024-01-01", periods=20, tz="Asia/Tokyo")
+    index = pd.MultiIndex.from_product([days, ["a", "b"]], names=["day", "firm"])
+    panel = pd.DataFrame({"y": rng.normal(size=40)}, index)
+    fit = rolling("y ~ lag(y)", panel, "8d", by="firm", on="day")
+    own = panel.y.to_numpy()[1::2]
+    assert_allclose(fit.coef[-1], fr.ols(own[-9:-1], own[-8:]).coef)
+    with pytest.raises(ValueError, match="later rows"):
+        rolling("y ~ scale(lag(y))", panel, 8, by="firm")

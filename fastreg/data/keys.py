@@ -12,7 +12,9 @@ def to_key(key: Any) -> Any:
     """Return a key in the one form that equal keys share, whatever their type and unit of time."""
     import pandas as pd
 
-    if isinstance(key, tuple | np.void):
+    if isinstance(key, np.void):
+        key = tuple(key[name] for name in key.dtype.names or ())
+    if isinstance(key, tuple):
         return tuple(map(to_key, key))
     if isinstance(key, np.datetime64 | datetime.date):
         return pd.Timestamp(key)

@@ -36,8 +36,8 @@ class Incoming(NamedTuple):
     """
 
     joint: Floats
-    estimates: Value
-    number: Value
+    estimates: Operand
+    number: Operand
 
 
 def moment_entries(columns: int) -> int:
@@ -82,7 +82,7 @@ def store(shape: Shape, joint: Floats, factor: Floats) -> None:
             _copy(shape, _own(shape, factor, matrix, i), joint_row(shape, joint, matrix, i))
 
 
-def _append_independent(shape: Shape, joint: Floats, estimates: Value) -> None:
+def _append_independent(shape: Shape, joint: Floats, estimates: Operand) -> None:
     """Zero the moments of the newcomer's estimates with the factor's own."""
     for matrix in loop(0, 2):
         for i in loop(shape.columns, estimates):
