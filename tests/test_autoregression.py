@@ -49,3 +49,11 @@ def test_coverage(rng, slopes):
         coefficients.append((lower < truth) & (truth < upper))
         forecasts.append((band.lower < y[200:]) & (y[200:] < band.upper))
     assert 0.93 < np.mean(coefficients) < 0.97 and 0.935 < np.mean(forecasts) < 0.965
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+def test_forecast_with_collinear_lags():
+    wave = np.sin(np.arange(80) / 3)
+    assert_allclose(fr.ar(wave[:50], 4).forecast(30), wave[50:], atol=1e-9)
+    unseen = fr.ar([2.0] * 9 + [5.0], 1).forecast(3, interval=True)
+    assert np.isnan(unseen).all()

@@ -1,6 +1,5 @@
 """Least squares in a window that ends at each row."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,14 @@ from fastreg_kernels.windows.stretches import MISSING
 
 from ...alerts import ConvergenceWarning, RankWarning, warn
 from ...checks import to_number, to_whole
-from ...data.columns import Array, Columns, check_aligned
-from ...data.faults import BadValueError, raise_first_fault
+from ...data.columns import Array, check_aligned
+from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
 from ...data.keywords import takes_formula
 from ...data.order import check_order
-from ...engine.solution import least_squares
-from ...engine.source import Source
 from ...intake import to_single_source
 from ...models.gaps import warn_dropped
-from ...results.estimability import factor_columns
+from ...results.estimability import lost_columns
 from ...results.observed import index_of
 from .clock import DURATIONS, Clock, to_clock, to_length
 from .passes import Limits, Windows
@@ -82,21 +79,11 @@ def rolling(
     if source.weights and np.fmin.reduce(source.weights.blocks[0][0], axis=None) < 0:
         raise_first_fault([source.weights], nan_allowed=True)
     dates = None if clock else check_order(index_of(source), "a window without on=", groups)
-    windows = Windows(source, groups, clock, dates, limits, _factor_columns(source))
+    lost = lost_columns(source.x, source.intercept)[source.intercept :]
+    windows = Windows(source, groups, clock, dates, limits, lost)
     coef, tally = windows.run(solve.COEFFICIENTS, progress)
     _warn(tally, len(coef))
     return RollingFit(windows, coef, progress)
-
-
-def _factor_columns(source: Source) -> Array:
-    """Return which columns of X belong to a term with a factor and are not aliased in all rows."""
-    x = source.x
-    found = factor_columns(x.design.recipe) if x.design else np.zeros(source.layout.p, bool)
-    if found.any():
-        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
-        with suppress(BadValueError):  # An infinity spoils only the windows that hold it.
-            found &= least_squares(Source(x, zeros, intercept=source.intercept, drop=True)).kept
-    return found[source.intercept :]
 
 
 def _to_rows(argument: str, value: Any) -> int:
