@@ -186,32 +186,35 @@ def _look_ahead(rules: Rules, series: Series, work: Work, tied: bool) -> bool:
 
 
 @routine
-def _write(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
-    """Write the windows' output. The last window of one time forecasts all rows of the next."""
-    aliased = has_aliased(work) and (rules.wanted == s.PREDICTIONS or rules.has_factors != 0)
+def _write_predictions(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+    """Write each window's own row, and its forecasts if it is the last window of its time."""
+    aliased = has_aliased(work)
+    s.write_prediction(shape, series, work, False)
     if aliased:
         find_allowances(shape, work)
-    if rules.wanted == s.PREDICTIONS:
-        s.write_prediction(shape, series, work, False)
+        blank_prediction(shape, work, False)
+    _emit(rules, series, work, 0, s.FORECAST, out)
+    more = _look_ahead(rules, series, work, False)
+    while more:
+        read_rows(shape, rules, series, work.positions, work.row)
+        s.write_prediction(shape, series, work, True)
         if aliased:
-            blank_prediction(shape, work, False)
-        _emit(rules, series, work, 0, s.FORECAST, out)
-        more = _look_ahead(rules, series, work, False)
-        while more:
-            read_rows(shape, rules, series, work.positions, work.row)
-            s.write_prediction(shape, series, work, True)
-            if aliased:
-                blank_prediction(shape, work, True)
-            _emit(rules, series, work, s.FORECAST, rules.width, out)
-            more = rules.timed != 0 and _look_ahead(rules, series, work, True)
-        return
+            blank_prediction(shape, work, True)
+        _emit(rules, series, work, s.FORECAST, rules.width, out)
+        more = rules.timed != 0 and _look_ahead(rules, series, work, True)
+
+
+@routine
+def _write_estimates(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+    """Write each window's coefficients, statistics or covariance."""
     if rules.wanted == s.COEFFICIENTS:
         s.write_coefficients(shape, series, work)
     elif rules.wanted == s.STATISTICS:
         s.write_statistics(shape, series, work)
     else:
         s.write_covariance(shape, series, work)
-    if aliased:
+    if rules.has_factors and has_aliased(work):
+        find_allowances(shape, work)
         blank_coefficients(shape, rules, series, work)
     _emit(rules, series, work, 0, rules.width, out)
 
@@ -246,4 +249,7 @@ def roll(
                 moments.load(shape, joint_of(shape, work), work.window)
             s.solve(shape, rules, series, work)
             _add_to_tally(work, tally)
-            _write(shape, rules, series, work, out)
+            if rules.wanted == s.PREDICTIONS:
+                _write_predictions(shape, rules, series, work, out)
+            else:
+                _write_estimates(shape, rules, series, work, out)
