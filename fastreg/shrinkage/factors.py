@@ -25,6 +25,8 @@ from ..engine.source import Source, Step
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
 #: A shift may lie this many standard deviations from the mean.
 _OFF_CENTRE = 32
+#: It may lie this many from the mean of a training set.
+_FAR_FROM_TRAINING = 1e4
 #: From this many columns, and with this many for each use, working on the rows costs less than QR.
 _MANY, _FOR_EACH = 256, 32
 #: Floats in a copy that is made only for that reason.
@@ -114,6 +116,9 @@ def factorise(source: Source, folds: int = 1, uses: int = 0) -> Factors:
         found = solve(source, 0)[0]  # which raises for bad values
         state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
         factors = _from_folding(source, state, folds, run)
+    if folds > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
+        state[layout.shift :][: len(moves)] += moves
+        factors = _from_folding(source, state, folds, run)
     # If few rows are in the fit, they may lie in few runs.
     if not factors.is_even and run > ROW_BLOCK:
         factors = _from_folding(source, state, folds, ROW_BLOCK)
@@ -166,6 +171,20 @@ def _is_sound(factors: Factors) -> bool:
     offsets = np.abs(whole[0, first:]) * first
     lengths = spreads + np.abs(factors.shifts[first:] * whole[0, 0])
     return bool((lengths > 1 / SAFE).all() and (offsets <= _OFF_CENTRE * spreads).all())
+
+
+def _moves_to_centre(factors: Factors) -> Array:
+    """Return a change for each shift that one fold's rows have pulled far from all the others.
+
+    The training set without that fold would lose its digits. The new shift is the mean of the fold
+    that varies least.
+    """
+    parts = [part for part in factors.parts if part[0, 0]]
+    means = np.array([part[0] / part[0, 0] for part in parts])
+    spreads = np.array([np.linalg.norm(part[1:] / part[0, 0], axis=0) for part in parts])
+    moves = np.take_along_axis(means, spreads.argmin(axis=0)[None], axis=0)[0]
+    moves[0], second_widest = 0, np.sort(spreads, axis=0)[-min(2, len(parts))]
+    return np.where(np.abs(moves) > _FAR_FROM_TRAINING * second_widest, moves, 0.0)
 
 
 def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:

@@ -8,6 +8,7 @@ from ..engine.vectors import add_multiple, inner
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import F64, I64, Variables, at_least, fma, intrinsic, largest, loop, total, zeros
 from ..jit.target import WIDTH
+from ..linear.factor import TOLERANCE
 from ..maths import exact
 
 # What `standardise` finds: a header, and then these lists, each with a float for every column.
@@ -161,6 +162,8 @@ def standardise(
         norms[j] = math.sqrt(squares)
         if j < layout.p:
             rounding[j] = state[layout.tolerance + j] * math.sqrt(squares + mean * mean * mass)
+            # The shifted values were rounded too, even where the column itself is all zeros.
+            rounding[j] += TOLERANCE * abs(means[j]) * math.sqrt(mass)
             units[j] = 1.0 if scale else state[layout.scale + j] * root
             if norms[j] > 3 * rounding[j]:
                 units[j] = norms[j] if scale else units[j]
