@@ -65,14 +65,17 @@ def test_a_large_fit_meets_the_conditions_for_an_optimum(q):
     assert ((q - 1 <= duals) & (duals <= q)).all()
 
 
-def test_standard_errors_are_nid():
+def test_standard_errors_are_nid_with_an_allowance_for_noise():
     (X, y), q, z = problem(400, 2), 0.4, stats.norm.ppf(0.4)
     width = (1.5 * (stats.norm.ppf(0.975) * stats.norm.pdf(z)) ** 2 / (2 * z * z + 1) / 400) ** (
         1 / 3
     )
     spread = fr.quantile(X, y, q + width).fitted - fr.quantile(X, y, q - width).fitted
     A = design(X)
-    bread = np.linalg.inv((A.T * np.maximum(0, 2 * width / spread)) @ A)
+    hat = A @ np.linalg.pinv(A)
+    noise = 0.5 * hat**2 @ spread**2 / (2 * width)
+    noise += np.abs(spread).mean() ** 2 * (np.diag(hat) / (2 * width)) ** 3
+    bread = np.linalg.inv((A.T * (2 * width / np.sqrt(spread**2 + noise))) @ A)
     assert_close(fr.quantile(X, y, q).cov, q * (1 - q) * bread @ A.T @ A @ bread, 1e-7)
 
 

@@ -48,6 +48,8 @@ def assert_rlm(X, y, loss, w):
     assert_close(fit.scale, scale, 1e-6)
     assert_close(fit.robust_weights, weight(u), 1e-5)
     slopes = ((u + 1e-7) * weight(u + 1e-7) - u * weight(u)) / 1e-7
+    if loss == "talwar":  # Its fall at the limit is spread over a fifth of the limit each way.
+        slopes = (u < 2.795) - 2.5 * (np.abs(u / 2.795 - 1) < 0.2)
     correction = 1 + fit.rank * slopes.var(ddof=1) / (len(y) * slopes.mean() ** 2)
     sigma = scale * np.sqrt(np.sum((u * weight(u)) ** 2) / fit.df_resid)
     assert_close(fit.se, sigma * correction / slopes.mean() * np.sqrt(np.diag(first.bread)), 1e-4)
@@ -155,6 +157,15 @@ def test_a_column_whose_rows_are_all_rejected(rng):
     assert np.isfinite(fit.test("x2 = 1").p_value)
     assert np.isfinite(fit.predict([[0, 1]], interval="confidence").se).all()
     assert np.isnan(pickle.loads(pickle.dumps(fit.compact())).cov[1]).all()
+
+
+@pytest.mark.parametrize("loss", ["bisquare", "hampel", "talwar", "welsch"])
+def test_a_small_group_that_least_squares_misses_keeps_its_majority(loss, rng):
+    X = np.column_stack([np.arange(200) < 20, rng.normal(size=200)])
+    y = X @ [5, 1] + rng.normal(size=200) + 100 * (np.arange(200) < 6)
+    fit, batch = fr.robust(X, y, loss=loss), fr.batch.robust(X, np.tile(y, (9, 1)), loss=loss)
+    assert_allclose(fit.coef, plain_fit(X[6:], y[6:], np.ones(194)).coef, atol=0.2)
+    assert_allclose([batch.coef[8], batch.se[8]], [fit.coef, fit.se], rtol=1e-6)
 
 
 def test_mm_with_too_many_columns_for_a_clean_subset(rng):

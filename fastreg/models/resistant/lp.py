@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.loop import STALLED
-from fastreg_kernels.irls.losses import power_rule, power_summary_rule
+from fastreg_kernels.irls.losses import power_rule
 from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
@@ -21,8 +21,10 @@ from ...engine.search import NARROW
 from ...engine.solution import Solution, least_squares
 from ...engine.source import Source
 from ...intake import to_single_source
+from ...results.covariance import Sandwich
 from .. import refits
 from ..gaps import warn_of_gaps, warn_unconverged
+from .norm_covariance import power_variance, weighted_power_sandwich
 from .quantile import NormFit, fit_quantile
 from .residual_fit import on_design, start_from
 
@@ -58,7 +60,8 @@ def lp(
     """Minimise Σ wᵢ |rᵢ|^p, for a finite p ≥ 1.
 
     The other arguments are those of `ols`, with one response. Standard errors assume that the
-    errors share one distribution, except at p = 1, which is `lad`.
+    errors share one distribution, whose scale may follow the weights. At p = 1 they are those of
+    `lad`, and at p = 2 those of `ols`.
 
     >>> import fastreg as fr
     >>> fr.lp([-1, -1, 1, 1], [0, 2, 4, 6], p=4).coef.round(6)
@@ -74,11 +77,11 @@ def lp(
     plain = least_squares(source)
     fit = start_from(source, plain, power_rule)
     outcome = _descend(fit, plain, p)
-    objective, variance = _summarise(fit, plain, p)
+    objective, variance, sandwich = _summarise(fit, plain, p)
     result = NormFit(
         source,
         on_design(plain, fit.pairs, variance),
-        None,
+        sandwich,
         _refit=partial(_refit, p),
         _description=description,
         objective=objective,
@@ -202,7 +205,9 @@ def _fit_light_rows(fit: Reweighting, plain: Solution, p: float) -> Outcome | No
 
 
 def _roots(fit: Reweighting, plain: Solution) -> Array | None:
-    return None if fit.source.weights is None else plain.rows(fit.source, outputs.ROOTS).roots
+    if fit.source.weights is None:
+        return None
+    return np.fmax(plain.rows(fit.source, outputs.ROOTS).roots, 0)
 
 
 def _sizes(fit: Reweighting, roots: Array | None) -> Array:
@@ -218,28 +223,28 @@ def _in_fit(sizes: Array, fit: Reweighting) -> Array:
     return sizes if fit.controls[s.ROWS] == len(sizes) else sizes[sizes < np.inf]
 
 
-def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float]:
-    """The objective, and Huber's E(wψ²) / (Eψ′)² with ψ = sign(r)·|r|^(p − 1)."""
-    c, n, size = fit.controls, plain.n_obs, fit.controls[s.SCALE]
-    if not (
-        2 < p <= _STEEP and size
-    ):  # Otherwise the last stage's scale keeps the powers in range.
-        sizes = _sizes(fit, _roots(fit, plain))
-        if not (size := _in_fit(sizes, fit).max()):
-            return 0.0, 0.0 if plain.df_resid else math.nan
-        if p < 2:
-            middle = order_statistic(fit.source.x.rows, sizes, (n - 1) / 2)
-            c[s.SECOND] = middle / size * n ** (-1 / 3)
-    c[s.SCALE], c[s.FIRST] = size, p
-    sums, unit = fit.sums(power_summary_rule), plain.response_scales[0]
+def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float, Sandwich | None]:
+    """Return the objective, the variance that goes with R, and a sandwich if there are weights."""
+    roots = _roots(fit, plain)
+    every = _sizes(fit, roots)[: fit.source.x.rows]
+    sizes, weights = _in_fit(every, fit), None if roots is None else roots[roots > 0] ** 2
+    if not (largest := float(sizes.max())):
+        return 0.0, 0.0 if plain.df_resid else math.nan, None
+    sizes, unit = sizes / largest, plain.response_scales[0]
+    powers = sizes**p
     with np.errstate(
         all="ignore"
     ):  # The factors may be out of range although their product is not.
-        exponent = p * np.log2(size / unit) + 2 * np.log2(unit / plain.residual_scales[0])
-        squares, slope = (
-            sums[s.MOMENTS] / (plain.df_resid or math.nan),
-            sums[s.MOMENTS + 1] / sums[s.SIZE],
-        )
-        return float(np.exp2(np.log2(sums[s.LOSS]) + exponent)), float(
-            squares * (size / slope) ** 2
-        )
+        exponent = p * np.log2(largest / unit) + 2 * np.log2(unit / plain.residual_scales[0])
+        total = powers.sum() if weights is None else powers @ weights
+        objective = float(np.exp2(np.log2(total) + exponent))
+    if p == 2 or not (plain.df_resid and plain.rank):
+        return objective, float(plain.variance[0]), None
+    variance = power_variance(sizes, powers, weights, p, plain.rank) * largest * largest
+    if roots is None:
+        return objective, variance, None
+    return (
+        objective,
+        variance,
+        weighted_power_sandwich(fit.source, plain, p, sizes, roots, variance),
+    )

@@ -2,29 +2,26 @@
 
 import math
 from functools import partial
-from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
 
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import check_rule
-from fastreg_kernels.linear import rows as outputs
 
 from ...checks import to_number
 from ...data.columns import Array
 from ...data.keywords import takes_formula
 from ...engine.reweighting import Reweighting
-from ...engine.solution import Solution, least_squares
+from ...engine.solution import least_squares
 from ...engine.source import Source
 from ...engine.vertex import Vertices, band_rows
 from ...intake import to_single_source
 from ...results import summary as text
-from ...results.covariance import Sandwich
 from ...results.fit import IterativeFit, Pick
-from ...results.sandwich import Factors
 from .. import refits
 from ..gaps import warn_of_gaps, warn_unconverged
+from .norm_covariance import bandwidth, quantile_sandwich
 from .residual_fit import on_design, residual_size, start_from
 
 
@@ -65,7 +62,8 @@ def quantile(
     """Minimise Σ wᵢ ρ_q(rᵢ) exactly, where ρ_q(r) is q·r above zero and (q − 1)·r below.
 
     The other arguments are those of `ols`, with one response. If the minimiser is not unique, the
-    result is one of its corners. Standard errors are those that R's quantreg calls "nid".
+    result is one of its corners. Standard errors come from the density at each row, as in the
+    method that R's quantreg calls "nid", with an allowance for the noise in those densities.
 
     >>> import fastreg as fr
     >>> fr.quantile([0, 1, 2, 3, 4], [1, 3, 9, 7, 9], q=0.25).coef.round(9)
@@ -113,17 +111,16 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
     r, converged = solve(q)
     solution, n_iter = on_design(plain, vertices.pairs, 1.0), steps
     total = float(np.einsum("i,i", vertices.weights, np.maximum(q * r, (q - 1) * r)))
-    width = _bandwidth(q, plain.n_obs)
+    width = bandwidth(q, plain.n_obs)
     spread = solve(q - width)[0]
     spread -= solve(q + width)[0]
-    with np.errstate(all="ignore"):
-        floor = 1e-8 * np.median(np.abs(spread[:: 1 + len(r) // 1000])) + 10 * vertices.rounding
-        density = np.where(spread > floor, 2 * width / spread, 0.0)
+    sizes = np.abs(spread)
+    spread[sizes <= 1e-8 * sizes.mean() + 10 * vertices.rounding] = 0
     units = plain.residual_scales[0], plain.response_scales[0]
     fit = NormFit(
         source,
         solution,
-        _sandwich(source, plain, q, density, vertices.roots),
+        quantile_sandwich(source, plain, q, spread, vertices.roots),
         _refit=partial(_refit, q),
         _description=description,
         objective=float(multiple * total / units[0] * (units[1] / units[0])),
@@ -141,7 +138,8 @@ def _refit(q: float, fit: NormFit, counts: Array) -> Array:
     plain = least_squares(source)
     blurred = start_from(source, plain, check_rule)
     vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
-    blurred.set_coefficients(np.nan_to_num(fit.coef))
+    start = np.nan_to_num(fit._solution.coefficients(flat=True))
+    blurred.set_coefficients(np.where(plain.kept, start, 0.0))
     if vertices.merges:
         _approach(blurred, q, vertices)
     done = vertices.solve(q, blurred.pairs, blurred.buffer)[2]
@@ -174,31 +172,3 @@ def _approach(fit: Reweighting, q: float, vertices: Vertices) -> int:
             break
         c[s.SCALE] = max(wanted, c[s.SCALE] / 40)
     return steps
-
-
-def _bandwidth(q: float, n: int) -> float:
-    """Hall and Sheather's, halved until q ± it are quantiles."""
-    normal = NormalDist()
-    x = normal.inv_cdf(q)
-    width = (1.5 * (normal.inv_cdf(0.975) * normal.pdf(x)) ** 2 / ((2 * x * x + 1) * n)) ** (1 / 3)
-    while not width < min(q, 1 - q):
-        width /= 2
-    return width
-
-
-def _sandwich(source: Source, plain: Solution, q: float, density: Array, roots: Array) -> Sandwich:
-    """q(1 − q) H⁻¹ J H⁻¹, with H = Σ w·density·xxᵀ and J = Σ w² xxᵀ, for whitened rows."""
-    kept, weighted = plain.kept, source.weights is not None
-    bread, meat = Factors(plain), Factors(plain)
-    for rows, values in plain.row_blocks(source, outputs.WHITENED):
-        bread.add(0, values.vectors * np.sqrt(density[rows, None]))
-        if weighted:
-            meat.add(0, values.vectors * roots[rows, None])
-    h, factor = bread.factors[0][:, kept], np.zeros((len(kept), len(kept)))
-    _, sizes, axes = np.linalg.svd(h, full_matrices=False)
-    defined = plain.df_resid and plain.rank and sizes[-1] > 1e-7 * sizes[0]
-    if defined:
-        j = meat.factors[0][:, kept] if weighted else np.eye(len(kept))[:, kept]
-        factor[:, kept] = j @ (axes.T / sizes**2) @ axes
-    weight = q * (1 - q) if defined else math.nan
-    return Sandwich([[(weight, factor)]], 'from the density at each row ("nid")')

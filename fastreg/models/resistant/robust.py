@@ -35,6 +35,8 @@ from .residual_fit import on_design, start_robust
 
 #: Steps between looks for a cycle. Most short periods divide it.
 _ROUND = 24
+#: Of a fit that is only the start of another.
+_START_TOLERANCE = 1e-10
 
 
 class Unsupported(Estimate):
@@ -57,6 +59,8 @@ class Unsupported(Estimate):
 class RobustFit(IterativeFit):
     """A robust fit. Its covariance is Huber's, as in R's `MASS::rlm`.
 
+    That of an MM-estimate weights the design too, so that rejected leverage points do not count.
+
     >>> import fastreg as fr
     >>> fit = fr.robust(range(7), [0.1, 2, 3.9, 60, 8.2, 10, 11.9], loss="bisquare")
     >>> fit.robust_weights.round().astype(int)
@@ -72,8 +76,7 @@ class RobustFit(IterativeFit):
     @lazy
     def robust_weights(self) -> Array:
         """From 1 for an ordinary row down to 0 for a rejected one, without the caller's weights."""
-        wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
-        return self._weighted.rows(self._rows(), wanted).responses[0]
+        return _robust_weights(self._weighted, self._rows())
 
     def influence(self) -> Influence:
         """Deletion diagnostics of the last weighted fit.
@@ -152,8 +155,11 @@ def robust(
     scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
     weighted = Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss))
-    solution = on_design(plain, fit.pairs, variance)
     lost = _lost_columns(plain, weighted)
+    if method == "mm" and lost is None and scale:
+        solution = _on_weighted_design(source, plain, weighted, variance)
+    else:
+        solution = on_design(plain, fit.pairs, variance)
     result = RobustFit(
         source,
         solution if lost is None else Unsupported(solution, lost),
@@ -178,6 +184,22 @@ def robust(
     return result
 
 
+def _on_weighted_design(
+    source: Source, plain: Solution, weighted: Estimate, variance: float
+) -> Estimate:
+    """Return the estimate with Yohai, Stahel and Zamar's (1991) covariance.
+
+    That is Huber's, with each row of X weighted by its robust weight over their mean. Otherwise
+    the leverage points that the fit has rejected would seem to make it precise.
+    """
+    mean_weight = float(np.nansum(_robust_weights(weighted, source))) / plain.n_obs
+    return Estimate(plain.layout, weighted.state[: len(plain.state)], variance * mean_weight)
+
+
+def _robust_weights(weighted: Estimate, source: Source) -> Array:
+    return weighted.rows(source, outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)).responses[0]
+
+
 def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
     """Those that the weights have made dependent on the others, if there are any."""
     part = slice(plain.layout.inverse, plain.layout.inverse + plain.layout.p)
@@ -190,15 +212,24 @@ def _minimise(
     method: str, loss: str, corners: tuple[float, ...], tol: float, max_iter: int,
     source: Source, plain: Solution,
 ) -> tuple[Reweighting, Outcome]:  # fmt: skip
-    fit = start_robust(source, plain, robust_rule(loss))
-    c, found = fit.controls, True
-    if method == "m":
-        fit.rescale = median_scale
-    else:
+    """Return the fit at its estimate, and how the last run ended."""
+    fit, found = start_robust(source, plain, robust_rule(loss)), True
+
+    def run(loss: str, corners: tuple[float, ...], tol: float) -> Outcome:
+        fit.rule, fit.controls[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
+        fit.rescale = median_scale if method == "m" else None
+        if loss == "talwar" and method == "m":
+            return fit.settle(_run_past_cycles(fit, tol, max_iter))
+        return fit.settle(fit.run(tol, max_iter))
+
+    if method == "mm":
         found = s_estimate(fit, plain, max_iter)
-    fit.rule, c[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
-    jumps = loss == "talwar" and method == "m"
-    outcome = fit.settle(_run_past_cycles(fit, tol, max_iter) if jumps else fit.run(tol, max_iter))
+    outcome = run(loss, corners, tol)
+    if method == "m" and _lost_columns(plain, Solution(fit.layout, fit.state)) is not None:
+        # Outliers can pull least squares so far from a small group that all its rows are rejected.
+        # Huber's loss rejects none, and leads to the group's majority.
+        outcome = run("huber", LOSSES["huber"].tuning, _START_TOLERANCE).after(outcome)
+        outcome = run(loss, corners, tol).after(outcome)
     return fit, outcome if found else Outcome(EXHAUSTED, max_iter, False)
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..jit import Compiled, Floats
-from ..jit.simd import Value, Variables, at_least, at_most, splat, sqrt, when, where
+from ..jit.simd import Value, at_least, at_most, sqrt, where
 from ..maths.elementary import exp, expm1, log1p, power, tanh
 from ..maths.special import cos, sinc
 from .links import LINKS
@@ -39,6 +39,14 @@ def _hampel_slope(u: Value, c: Floats) -> Value:
     return where(u <= 1.0, 1.0, where(falling, c[FIRST] / (c[SECOND] - c[THIRD]), 0.0))
 
 
+def _talwar_slope(u: Value, _: Floats) -> Value:
+    """Return ψ′, with ψ's fall from 1 to 0 at u = 1 spread over u from 0.8 to 1.2.
+
+    That fall belongs in Eψ′. Without it, intervals are too short under heavy tails.
+    """
+    return _inside(u, 1, 1.0) - _inside(abs(u - 1.0), 0.2, 2.5)
+
+
 def _square(x: Value) -> Value:
     return x * x
 
@@ -67,7 +75,7 @@ LOSSES = {
         lambda u, _: 1.0 - _square(tanh(u)),
         (1.205,),
     ),
-    "talwar": Loss(lambda u, _: _inside(u, 1, 1.0), lambda u, _: _inside(u, 1, 1.0), (2.795,)),
+    "talwar": Loss(lambda u, _: _inside(u, 1, 1.0), _talwar_slope, (2.795,)),
     # Past 5 the weight is about 1e-11, too faint to settle a coefficient, so the row is rejected.
     "welsch": Loss(
         lambda u, _: _inside(u, 5, exp(-u * u)),
@@ -151,22 +159,6 @@ def _power_terms(row: Row) -> Terms:
     return Terms(loss, factor * row.value, weight, size)
 
 
-def _power_summary(row: Row) -> Terms:
-    """For u and p as above: its loss is |u|^p, its size 1, and its MOMENTS are wψ² and wψ′.
-
-    Under p = 2, ψ′ is unbounded, so a difference over ±SECOND stands in for it.
-    """
-    scale, p, h = (row.controls[which] for which in (SCALE, FIRST, SECOND))
-    u, one = abs(row.value) / scale, splat(1.0)
-    factor = power(at_least(u, 1e-300), p - 2.0)
-    psi, slope = factor * u, Variables([(p - 1.0) * factor])
-    with when(p < 2.0):
-        lower = power(abs(u - h), p - 1.0)
-        slope[0] = (power(u + h, p - 1.0) - where(u < h, -lower, lower)) / (2.0 * h)
-    moments = row.prior * psi * psi, row.prior * slope[0]
-    return Terms(psi * u, psi, one, one, moments=moments)
-
-
 def _check_terms(row: Row) -> Terms:
     """The check function of the quantile in FIRST, blurred by a logistic density of width SCALE."""
     h, q = row.controls[SCALE], row.controls[FIRST]
@@ -179,5 +171,4 @@ def _check_terms(row: Row) -> Terms:
 
 
 power_rule = make_rule("power", _power_terms)
-power_summary_rule = make_rule("power_summary", _power_summary)
 check_rule = make_rule("check", _check_terms)
