@@ -137,3 +137,19 @@ def test_a_smooth_likelihood_takes_few_calls(bounds, most):
     points = []
     fit = fr.mle(lambda mean, sd: points.append(mean) or normal(mean, sd), [5, 1], bounds=bounds)
     assert fit.converged and len(points) < most
+
+
+@pytest.mark.parametrize("rate", [1e3, 1e5])
+def test_a_start_on_a_plateau(rate):
+    x = np.linspace(0, 5, 40)
+    y = 3 * np.exp(-0.7 * x) + 0.5
+    fit = fr.mle(lambda a, k, c: 200 * np.sum((y - a * np.exp(-k * x) - c) ** 2), [1, rate, 0])
+    assert fit.converged
+    assert_allclose(fit.coef, [3, 0.7, 0.5], rtol=1e-5)
+
+
+def test_separated_data_have_no_maximum():
+    x = np.linspace(-1, 2, 20)
+    with pytest.warns(fr.ConvergenceWarning), pytest.warns(fr.RankWarning):
+        fit = fr.mle(lambda a, b: np.logaddexp(0, -np.sign(x) * (a + b * x)).sum(), [0, 1])
+    assert not fit.converged and np.isnan(fit.se).all()

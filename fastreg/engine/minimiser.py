@@ -13,6 +13,7 @@ import numpy as np
 
 from ..data.columns import Array
 from .descent import Objective, descend
+from .plateaus import survey_plateau
 
 #: The second difference that a step aims for. It is that of a hundredth of a standard error.
 _RISE = 1e-4
@@ -24,7 +25,7 @@ _RIDGE = 1e9
 _PARABOLIC = 2e-6
 #: BFGS takes a last step that should gain this much, which leaves far less for Newton's method.
 _ENOUGH = 2e-10
-_ROUNDS, _NEWTON_STEPS = 8, 30
+_ROUNDS, _NEWTON_STEPS, _ESCAPES = 8, 30, 4
 
 
 class Minimum(NamedTuple):
@@ -38,12 +39,32 @@ class Minimum(NamedTuple):
     sizes: Array
     converged: bool
     n_iter: int
+    #: Whether the function only levels off, as some parameters go to infinity.
+    on_plateau: bool = False
 
 
 def minimise(
     function: Objective, start: Array, value: float, lower: Array, upper: Array
 ) -> Minimum:
-    """A minimum near `start`, where the function must have a finite `value`.
+    """Return a minimum near `start`, where the function must have a finite `value`.
+
+    A search that ends on a plateau goes on from any lower point that rescaling a parameter finds.
+    """
+    found = _search(function, start, value, lower, upper)
+    for _ in range(_ESCAPES):
+        rough = ~found.regular & (lower < found.point) & (found.point < upper)
+        if not (found.converged and rough.any()):
+            return found
+        point, least, endless = survey_plateau(function, found.point, found.value, start, rough)
+        if point is None:
+            return found._replace(converged=not endless, on_plateau=endless)
+        again = _search(function, point, least, lower, upper)
+        found = again._replace(n_iter=found.n_iter + again.n_iter)
+    return found._replace(converged=found.converged and bool(found.regular.all()))
+
+
+def _search(function: Objective, start: Array, value: float, lower: Array, upper: Array) -> Minimum:
+    """Return where the optimisers stop.
 
     Many formulas stay finite where a scale or a shape is negative, and fall for ever there. So a
     search that fails is tried again with each parameter kept to the sign of its start.

@@ -114,7 +114,7 @@ def mle(
     )
     if not found.converged:
         warn_unconverged(found.n_iter, found.n_iter + 1)
-    elif (rough := ~found.regular & ~at_bound).any():
+    if (rough := ~found.regular & ~at_bound).any() and (found.converged or found.on_plateau):
         warn(
             f"no standard error for {text.name_list(fit.names, rough)}: at its maximum, the "
             "likelihood is flat, has a corner or stops being defined",
