@@ -106,3 +106,12 @@ def test_every_block_of_a_captured_array_is_checked(row):
 
     assert fr.nls(lambda x, a, k, c: decay(x, a, k, c * floor), x, y, START).compiled
     assert not fr.nls(model, x, y, [3, 0.7, 0.5], tol=1e-4).compiled
+
+
+def test_the_tape_is_checked_on_rare_rows(rng):
+    def model(x, slope, shift):
+        return slope * x[0] + shift * x[1] * (2 if isinstance(slope, float) else 1)
+
+    x = np.array([np.linspace(0, 1, 20_000), np.isin(np.arange(20_000), [7, 8])])
+    fit = fr.nls(model, x, model(x, 3.0, 1.0) + 0.01 * rng.normal(size=20_000), [1, 1])
+    assert_allclose(fit.coef, [3, 1], rtol=0.02)

@@ -20,6 +20,7 @@ from ..models.nonlinear.nonlinear_fit import NonlinearFit
 from ..progress import Progress
 from ..results.frozen import lazy, quiet
 from ..results.prediction import Prediction, check_interval, default_weights
+from .axes import Axis, check_labels
 from .curves import CurveFitter
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe
@@ -199,14 +200,14 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 with quiet():
                     means[own, 0] = fitter.model.call(x, coef[rows.owners[b]], own.stop - own.start)
             elif errors is None:
-                means[own, 0] = self._single(rows.owners[b]).predict(x)
+                means[own, 0] = self._quiet_single(rows.owners[b]).predict(x)
             else:
-                band = self._single(rows.owners[b]).predict(x, interval="confidence")
+                band = self._quiet_single(rows.owners[b]).predict(x, interval="confidence")
                 means[own, 0], errors[own] = band.fit, band.se
         parts = with_interval(self, rows, means[:, 0], errors, interval, level)
         return Prediction(*parts) if interval else parts[0]
 
-    def _single(self, b: int) -> NonlinearFit:
+    def _quiet_single(self, b: int) -> NonlinearFit:
         """Return problem b as a single fit, without its warnings."""
         if self._problems is None and not self._by_row:
             raise ValueError(
@@ -257,6 +258,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             weights = Table("new", new, [weights]).variable(weights, "weights").numbers
         by, x = keys_of(self, new, by, old.reader is not None), None
         if by is None and getattr(new, "ndim", 0) > 2 and old.pack:
+            check_labels({"new": (new, "pn"), "weights": (weights, "n")}, self._axes)
             stack = to_array("new", new).swapaxes(-1, -2)
             if stack.shape[-1] != len(old.columns):
                 raise ValueError(f"new must be stacked as (..., {len(old.columns)}, m), as x was")
@@ -269,6 +271,9 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 precisions = None if weights is None else to_vector("weights", weights)
                 parts = {"y": blank, "x": known, "weights": precisions}
                 return with_keys(self, parts, by, known.table), None
+            check_labels(
+                {"weights": (weights, "n")}, self._axes | {"n": Axis("new", None, known.index)}
+            )
             stack = known.take(slice(None))
         zeros = np.zeros((stack.shape[-2], 1))
         return for_all(self, {"y": zeros, "x": stack, "weights": to_column("weights", weights)}), x

@@ -148,7 +148,8 @@ def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
                 known = None  # It may have a row for each problem, which the caller checks.
     problems = stacked({"y": response, "x": columns, "weights": to_column("weights", weights)})
     problems.label(check_labels(labelled))
-    problems.check_aligned([known] if known else [])
+    if known and known.index is not None:
+        problems.check_aligned([known])
     return problems, form
 
 

@@ -95,6 +95,8 @@ def _from_series(entries: Any, problems: Problems) -> Any:
 
 def _in_order(argument: str, entry: Any, problems: Problems) -> Any:
     """Return one parameter's values in the order of the problems, if they have labels."""
+    if type(entry) in (float, int):
+        return entry
     if isinstance(entry, Mapping):
         import pandas as pd
 

@@ -157,14 +157,14 @@ def search(
             small = curve.new_fit()
             small.state[:] = found[0]
             outcome = curves.from_small(fit, small, found[1], minimise, tol, max_steps)
-        if outcome != DONE:
+        if not (representative := outcome == DONE):
             outcome = curves._best(fit, starts, minimise, tol, max_steps)
     if outcome == INVALID:
         source.reduce(task(partial(_check_start, starts[0], minimise, positive)), operator.and_)
         _refuse("has a derivative that is not finite at the start")
     scales = fit.state[fit.layout.scale : fit.layout.shift]
     check = task(partial(_is_faithful, fit.point.copy(), scales.copy()))
-    if curve.trace.general and source.spacing > 1:
+    if curve.trace.general and representative:
         faithful = source.scan.on_sample(source.task(check))
     else:
         faithful = source.reduce(check, operator.and_)
@@ -173,6 +173,15 @@ def search(
         _refuse(f"gives other values when it is traced{other}")
     source.release()
     return Found(curve, fit, outcome, None)
+
+
+def _response(source: Source) -> Array:
+    return _rows_of(source).y
+
+
+def sampled_response(source: ChunkedSource) -> Array:
+    """Return y at rows from all through the data, since the first may be unlike the rest."""
+    return source.scan.on_sample(source.task(_response))
 
 
 def _sizes(step: Any, state: Array, source: Source) -> Array:

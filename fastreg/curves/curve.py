@@ -142,7 +142,10 @@ def _agrees(curve: Curve, fit: Marquardt) -> bool:
     assert curve.trace
     count, weights = len(curve.rows.y), curve.rows.weights
     traced: list[tuple[slice, Array]] = []
-    if rows := rows_to_check(curve.trace, count):
+    rows = rows_to_check(curve.trace, count)
+    if rows and not fit.is_represented(rows.step):  # They miss a rare level or a narrow peak.
+        rows = None
+    if rows:
         traced = [(_ALL, fit.spaced_values(outputs.FITTED, rows.step))]
         count, weights = len(traced[0][1]), None if weights is None else weights[rows]
     elif count < MANY_ROWS:

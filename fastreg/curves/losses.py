@@ -113,6 +113,10 @@ def _scale(fit: Marquardt, least: float) -> float:
 def _least_scale(fit: Marquardt) -> float:
     """The rounding in a typical fitted value."""
     y = fit.rows.y
+    if fit.rows.whole:
+        from .chunked import sampled_response
+
+        y = sampled_response(fit.rows.whole.source)
     sizes = np.abs(y[:: 1 + len(y) // 1000], dtype=np.float64) * fit.scales[-1]
     sizes = np.sort(sizes[sizes > 0]).tolist()
     return 2e-16 * (sizes[len(sizes) // 2] + sizes[~(len(sizes) // 2)]) if sizes else 1e-100

@@ -8,6 +8,9 @@ import numpy as np
 
 from ..data.columns import Array
 
+#: A longer list holds the values of x, and not its predictors.
+_MOST_PARTS = 64
+
 
 class Points(NamedTuple):
     """The arguments of `curve_fit` that have a value for each point, or give one."""
@@ -25,10 +28,12 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
     With `omit_nan`, NaN counts as a mask. Wrong shapes are left for SciPy to refuse.
     """
     _, _, x, y, sigma = given
-    if np.iscomplexobj(y) and np.imag(y).any():
+    if getattr(getattr(y, "dtype", None), "kind", "") == "c" and np.imag(y).any():
         raise TypeError("ydata must be real; fit its real and imaginary parts as separate points")
-    parts = x.values() if isinstance(x, dict) else x[:32] if isinstance(x, tuple | list) else [x]
-    masked = any(map(np.ma.is_masked, (y, sigma, *parts)))
+    parts = x[:_MOST_PARTS] if type(x) in (tuple, list) else x.values() if type(x) is dict else ()
+    masked = False
+    for part in (x, y, sigma, *parts):
+        masked |= isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part)
     if not (masked or omit_nan) and (sigma is None or _is_plain(sigma)):
         return given
     rows = np.size(y)
@@ -61,9 +66,9 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
 
 
 def _is_plain(sigma: Any) -> bool:
-    """Return whether these are standard deviations, all positive and finite."""
+    """Return whether these are standard deviations, all finite and none zero."""
     values = np.asarray(sigma, np.float64)
-    return values.ndim < 2 and (not values.size or 0 < values.min() <= values.max() < np.inf)
+    return bool(values.ndim < 2 and np.vdot(values, values) < np.inf and values.all())
 
 
 def _check_sigma(sigma: Array, points: Array) -> None:

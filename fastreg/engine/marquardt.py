@@ -294,11 +294,23 @@ class Marquardt:
 
     def spaced_values(self, wanted: int, spacing: int) -> Array:
         """As `values(wanted)[::spacing]`, without reading the other rows."""
-        table, out = self._table.copy(), np.empty(-(-len(self.rows.y) // spacing))
-        table[1 + ROW_STRIDE : BLOCK * table.item(0) : BLOCK] *= spacing
-        job = self.value_step(wanted).job
-        pass_once(self.layout, table, self.state, len(out), job, out, self._work)
+        out = np.empty(-(-len(self.rows.y) // spacing))
+        self._spaced_pass(self.value_step(wanted), spacing, out)
         return out
+
+    def is_represented(self, spacing: int) -> bool:
+        """Return whether the rows at that spacing hold a fair share of each column of J."""
+        layout, total = self.layout, np.empty(len(self.total))
+        step = curve_steps(layout, len(self.program.row_steps), self.rule)[FOLD]
+        self._spaced_pass(step, spacing, total)
+        r = total[irls.gradient_end(layout) :][: layout.p * layout.columns].reshape(layout.p, -1)
+        squares = np.einsum("ij,ij->j", r, r).tolist()
+        return all(4 * spacing * squares[j] >= n * n for j, n in enumerate(self.norms.tolist()))
+
+    def _spaced_pass(self, step: Step, spacing: int, out: Array) -> None:
+        table, rows = self._table.copy(), -(-len(self.rows.y) // spacing)
+        table[1 + ROW_STRIDE : BLOCK * table.item(0) : BLOCK] *= spacing
+        pass_once(self.layout, table, self.state, rows, step.job, out, self._work)
 
     def _pass_if_small(self, step: Step, out: Array) -> bool:
         """Do a pass too short for threads without the cost of planning it."""
