@@ -12,7 +12,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.nonlinear.steps import row_step, squares_rule
 
 from ..curves import losses
-from ..curves.predictors import like
+from ..curves.predictors import like, series_as_table
 from ..data.columns import Array, Columns, to_vector
 from ..engine.reweighting import output
 from ..engine.source import Step
@@ -167,6 +167,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         """
         check_interval(interval, scale, self._loss is None)
         check_weights(weights, interval)
+        new = series_as_table(self._fitter.x, new, self._fitter.column_names)
         if interval == "prediction" and weights is None:
             weights = default_weights(self._fitter.weights_column, new)
         rows, whole = self._new_rows(new, by, weights)

@@ -38,7 +38,8 @@ class CurveFitter(Fitter):
     """Its problems have the parts y, x, "captured" (a tape's other inputs) and weights."""
 
     cost = 15.0
-    #: The name of the weights in a formula's table.
+    #: The names of the predictors, and that of the weights in a formula's table.
+    column_names: tuple[str, ...] | None = None
     weights_column: str | None = None
 
     def __init__(

@@ -95,6 +95,7 @@ def nls(
         form, shared = _form_of_stack(function, problems, box.start), False
     options = {"loss": loss, "tuning": tuning, "starts": starts, "absolute_sigma": absolute_sigma}
     fitter = CurveFitter(function, names, form, shared, box, **options, max_iter=max_iter, tol=tol)
+    fitter.column_names = problems.parts["x"].names if "x" in problems.parts else None
     fitter.weights_column = weights if isinstance(weights, str) else None
     fitter.read_model(problems)
     if fitter.trace and fitter.trace.captured:
@@ -133,7 +134,8 @@ def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
     assert response is not None
     labelled, known = {"y": (y, "n"), "weights": (weights, "n")}, None
     listed = isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1
-    if listed or getattr(x, "ndim", 0) > 2:
+    like_y = hasattr(x, "columns") and x.shape == response.shape[:-1] != x.shape[::-1]
+    if listed or like_y or getattr(x, "ndim", 0) > 2:
         stack = to_array("x", x)
         flat = stack.shape == response.shape[:-1]
         columns = stack[..., None] if flat else stack.swapaxes(-1, -2)

@@ -17,7 +17,7 @@ from ..data.columns import Array
 from ..formula.dependence import same_values, treats_rows_alone
 from ..tape.model import Model
 from .curve import Curve
-from .nested import join_rows, row_vectors, take_rows
+from .nested import RowAxes
 
 #: The share of a curve's range by which an ODE solver's error may differ from one grid to another.
 _SOLVER_ERROR = 2e-3
@@ -34,12 +34,13 @@ def refuse(*_: Any) -> NoReturn:
 
 def is_by_row(model: Model, x: Any, rows: int, point: Array) -> bool:
     """Return whether the model's value at each of the rows of x depends on that row alone."""
+    axes = RowAxes(x, rows)
 
     def on_rows(picks: Array) -> Array:
-        return model.call(take_rows(x, rows, picks), point, len(picks))
+        return model.call(axes.take(x, picks), point, len(picks))
 
     with np.errstate(all="ignore"):
-        return not row_vectors(x, rows) or treats_rows_alone(on_rows, model.call(x, point, rows))
+        return not axes.vectors(x) or treats_rows_alone(on_rows, model.call(x, point, rows))
 
 
 def for_new_rows(curve: Curve, point: Array) -> Curve:
@@ -61,12 +62,12 @@ def keeps_places(curve: Curve, point: Array, new: Any) -> bool:
     So it is for the fit's own x, and for a model that only adds an array of its own.
     """
     model, x, rows = curve.model, curve.x.real(), len(curve.rows.y)
-    odd = np.arange(rows) % 2
+    odd, axes = np.arange(rows) % 2, RowAxes(x, rows)
     try:
-        both, count = join_rows(x, rows, new)
+        both, count = axes.join(x, new)
         if count != 2 * rows:
             return False
-        mixed = take_rows(both, count, np.arange(rows) + rows * odd)
+        mixed = axes.take(both, np.arange(rows) + rows * odd)
         apart = np.where(odd, model.call(new, point, rows), model.call(x, point, rows))
         return same_values(apart, model.call(mixed, point, rows))
     except Exception:  # The model is the caller's, and can raise anything.
@@ -77,17 +78,18 @@ class _Anchored(NamedTuple):
     """A model that is called on new rows together with a few of the fit's, its anchors."""
 
     model: Model  # with no fixed parameters
+    axes: RowAxes
     anchors: Any
     anchor_count: int
-    #: Which of `row_vectors` the fit's rows were sorted by, if any.
+    #: Which of the vectors of x the fit's rows were sorted by, if any.
     sorted_by: int | None
     tolerance: float
 
     def __call__(self, new: Any, *arguments: Any) -> Array:
-        both, count = join_rows(self.anchors, self.anchor_count, new)
+        both, count = self.axes.join(self.anchors, new)
         picks, places = self._arrange(both, count)
-        values = self.model.call(take_rows(both, count, picks), arguments, len(picks))[places]
-        anchors = take_rows(both, count, np.arange(self.anchor_count))
+        values = self.model.call(self.axes.take(both, picks), arguments, len(picks))[places]
+        anchors = self.axes.take(both, np.arange(self.anchor_count))
         expected = self.model.call(anchors, arguments, self.anchor_count)
         if not _close(values[: self.anchor_count], expected, self.tolerance):
             refuse()  # The new rows have moved an extreme.
@@ -98,7 +100,7 @@ class _Anchored(NamedTuple):
         last = self.anchor_count - 1
         if self.sorted_by is None:
             picks = np.r_[:last, last + 1 : count, last]
-        elif len(vectors := row_vectors(both, count)) == 1:  # Solvers refuse a repeated time.
+        elif len(vectors := self.axes.vectors(both)) == 1:  # Solvers refuse a repeated time.
             return np.unique(vectors[0], return_index=True, return_inverse=True)[1:]
         else:
             picks = np.argsort(vectors[self.sorted_by], kind="stable")
@@ -107,8 +109,8 @@ class _Anchored(NamedTuple):
 
 def _anchored(model: Model, x: Any, rows: int, point: Array) -> _Anchored | None:
     """Return the model with its first, last and extreme rows, if it depends on no others."""
-    ends, sorted_by = {0, rows - 1}, None
-    for j, vector in enumerate(row_vectors(x, rows)):
+    ends, sorted_by, axes = {0, rows - 1}, None, RowAxes(x, rows)
+    for j, vector in enumerate(axes.vectors(x)):
         if vector.dtype.kind in "iufmM" and not np.isnan(vector).all():
             ends |= {int(np.nanargmin(vector)), int(np.nanargmax(vector))}
             if sorted_by is None and vector[0] < vector[-1] and (vector[:-1] <= vector[1:]).all():
@@ -120,13 +122,13 @@ def _anchored(model: Model, x: Any, rows: int, point: Array) -> _Anchored | None
         for others in np.arange(rows // 3), np.arange(rows - rows // 3, rows):
             picks = np.union1d(anchors, others)
             try:
-                part = model.call(take_rows(x, rows, picks), point, len(picks))
+                part = model.call(axes.take(x, picks), point, len(picks))
             except Exception:  # It needs all its rows.
                 return None
             if not _close(part, values[picks], tolerance):
                 return None
     plain = Model(model.function, model.names, {})
-    return _Anchored(plain, take_rows(x, rows, anchors), len(anchors), sorted_by, tolerance)
+    return _Anchored(plain, axes, axes.take(x, anchors), len(anchors), sorted_by, tolerance)
 
 
 def _close(first: Array, second: Array, tolerance: float) -> bool:

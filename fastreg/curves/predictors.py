@@ -79,14 +79,23 @@ def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
     return Predictors(vectors(columns), None, table), columns
 
 
+def series_as_table(old: Predictors, new: Any, names: Sequence[str] | None) -> Any:
+    """Return a series as one row if it names the variables, or as a column if x was a table."""
+    if names and (is_row(new, names) or ((old.reader or not old.pack) and _is_series(new))):
+        return series_as_frame(new, names)
+    return new
+
+
+def _is_series(value: Any) -> bool:
+    return hasattr(type(value), "to_frame")
+
+
 def like(
     old: Predictors, new: Any, names: Sequence[str] | None = None
 ) -> tuple[Predictors, Columns | None]:
     """As `to_predictors`, for new values in the form that x had, or under its `names`."""
     if old.reader and not isinstance(new, Columns):
         new = old.reader(new)
-    elif names and (is_row(new, names) or (old.pack is None and hasattr(new, "to_frame"))):
-        new = series_as_frame(new, names)
     if isinstance(new, Columns):
         return Predictors(vectors(new), old.pack, None if old.pack else _as_given(new)), new
     if old.pack is None:

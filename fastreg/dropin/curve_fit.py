@@ -253,7 +253,7 @@ def _to_problem(
         with np.errstate(all="ignore"):
             weights = sigma * sigma
             np.reciprocal(weights, out=weights)
-        if not weights.min() > 1e-300:
+        if not np.vdot(sigma, sigma) < 1e300:
             return None
     predictors = _to_predictors(x, len(y), is_array)
     if predictors is None:

@@ -41,9 +41,10 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
         if masked:
             raise ValueError("ydata must be a vector for masked points to be left out")
         return given
-    from ..curves.nested import row_vectors
+    from ..curves.nested import RowAxes
 
-    vectors = row_vectors(x, rows)
+    axes = RowAxes(x, rows)
+    vectors = axes.vectors(x)
     left_out = np.zeros(rows, bool)
     for vector in (*vectors, np.asanyarray(y, np.float64)):
         left_out |= np.ma.getmaskarray(vector)
@@ -62,13 +63,16 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
     if sigma is not None:
         sigma = sigma.filled(np.nan)[np.ix_(*[kept] * sigma.ndim)]
         _check_sigma(sigma, kept)
-    return given if len(kept) == rows else _only(given, kept, bool(vectors))._replace(sigma=sigma)
+    if len(kept) == rows:
+        return given
+    given = given._replace(ydata=np.asarray(y, np.float64)[kept], sigma=sigma)
+    return given._replace(xdata=axes.take(x, kept)) if vectors else _cut_values(given, kept)
 
 
 def _is_plain(sigma: Any) -> bool:
-    """Return whether these are standard deviations, all finite and none zero."""
+    """Return whether these are standard deviations, all positive and finite."""
     values = np.asarray(sigma, np.float64)
-    return bool(values.ndim < 2 and np.vdot(values, values) < np.inf and values.all())
+    return bool(values.ndim < 2 and 0 < np.vdot(values, values) < np.inf and values.min() > 0)
 
 
 def _check_sigma(sigma: Array, points: Array) -> None:
@@ -86,14 +90,9 @@ def _check_sigma(sigma: Array, points: Array) -> None:
         )
 
 
-def _only(given: Points, kept: Array, x_has_rows: bool) -> Points:
-    """Return some of the points. If x cannot be cut, the model's values are."""
-    from ..curves.nested import take_rows
-
-    f, jac, x, y, _ = given
-    given = given._replace(ydata=np.asarray(y, np.float64)[kept])
-    if x_has_rows:
-        return given._replace(xdata=take_rows(x, len(y), kept))
+def _cut_values(given: Points, kept: Array) -> Points:
+    """Make the model give only the points that are kept, for an x that cannot be cut."""
+    f, jac = given.f, given.jac
 
     def cut(function: Callable[..., Any]) -> Callable[..., Any]:
         return wraps(function)(lambda *arguments: np.asarray(function(*arguments))[kept])

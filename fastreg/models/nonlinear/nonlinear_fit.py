@@ -14,7 +14,7 @@ from fastreg_kernels.nonlinear.loop import INVALID, TRY
 from ...checks import check_choice
 from ...curves import losses
 from ...curves.curve import Curve, least_squares
-from ...curves.predictors import like
+from ...curves.predictors import like, series_as_table
 from ...curves.ready import ReadyTape
 from ...data.columns import Array, Columns, check_aligned
 from ...data.lazy import lazy_library
@@ -246,6 +246,8 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         check_interval(interval, scale, self._loss is None)
         if weights is not None and interval != "prediction":
             raise ValueError('weights applies only to interval="prediction"')
+        if type(new) is not np.ndarray:
+            new = series_as_table(self._evaluator.x, new, self._columns)
         if interval == "prediction" and weights is None:
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
