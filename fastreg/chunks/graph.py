@@ -27,7 +27,7 @@ from ..pool import chosen_threads, thread_count, threads
 from ..progress import Progress
 from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowOrderError, Task, Together, visit
 from .parts import cut, join, length
-from .shuffles import find_shuffles, reversed_tasks, share_reordering
+from .shuffles import find_shuffles, share_reordering, with_shuffles_reversed
 
 #: Results that one task merges.
 _BRANCHES = 8
@@ -151,10 +151,12 @@ class Graph(Feed):
         shared = set.intersection(*shuffles.values())
         for argument, keys in shuffles.items():
             if own := keys - shared:
-                name, parts = _new_name("rows"), enumerate(self.keys[argument])
+                usual, name = self.keys[argument], _new_name("rows")
+                copies, turned = with_shuffles_reversed(self.graph, usual, own, _new_name("copy"))
+                parts = enumerate(usual + turned)
                 nodes = {(name, i): Node((name, i), _digest, TaskRef(part)) for i, part in parts}
-                usual = self._compute(nodes, list(nodes))
-                if usual != self._compute(nodes | reversed_tasks(self.graph, own), list(nodes)):
+                digests = self._compute(copies | nodes, list(nodes))
+                if digests[: len(usual)] != digests[len(usual) :]:
                     raise RowOrderError.of(argument)
 
     def _align(self) -> None:

@@ -6,9 +6,12 @@ gives its rows in a new order each time it runs.
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
+from dask._task_spec import convert_legacy_graph
 from dask.task_spec import Task as Node
+from dask.task_spec import TaskRef
 from dask.utils import key_split
 
 #: How the names begin of the tasks that end a shuffle.
@@ -37,7 +40,7 @@ def share_reordering(collections: Iterable[Any]) -> bool:
     """
     uses: Counter[str] = Counter()
     for frame in collections:
-        steps = frame.expr.walk() if hasattr(frame, "divisions") else ()
+        steps = frame.expr.walk() if hasattr(type(frame), "divisions") else ()
         uses.update({step._name for step in steps if not _keeps_order(step)})
     return any(count > 1 for count in uses.values())
 
@@ -51,11 +54,25 @@ def _upside_down(partition: Any) -> Any:
     return partition.iloc[::-1]
 
 
-def reversed_tasks(graph: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
-    """Return stand-ins for those tasks, which give the same rows in the opposite order."""
-    return {
-        key: (_upside_down, task)
-        if type(task := graph[key]) is tuple
-        else Node(key, _upside_down, task)
-        for key in keys
-    }
+def with_shuffles_reversed(
+    graph: dict[Any, Any], outputs: list[Any], shuffles: set[Any], name: str
+) -> tuple[dict[Any, Any], list[Any]]:
+    """Copy the tasks between the last of those shuffles and the outputs, with the rows reversed.
+
+    Return the new tasks and the keys of their outputs. A cluster would take a task under an old
+    key for the old task, so the copies are keyed by `name`.
+    """
+    tasks, copies = convert_legacy_graph(graph), dict[Any, Any]()
+
+    @cache
+    def copy(key: Any) -> Any:
+        inputs = () if key in shuffles or key not in tasks else tasks[key].dependencies
+        changed = {old: new for old in inputs if (new := copy(old)) != old}
+        own = name, len(copies)
+        if key in shuffles:
+            copies[own] = Node(own, _upside_down, TaskRef(key))
+        elif changed:
+            copies[own] = tasks[key].substitute(changed, key=own)
+        return own if own in copies else key
+
+    return copies, [copy(key) for key in outputs]
