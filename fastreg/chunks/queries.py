@@ -117,8 +117,10 @@ def joint_batches(query: Any, rows: int) -> dict[str, Iterator[Any]]:
     waiting = {name: deque[Any]() for name in query.collect_schema().names()}
 
     def read(name: str) -> Iterator[Any]:
-        while waiting[name] or (batch := next(source, None)) is not None:
+        while True:
             if not waiting[name]:
+                if (batch := next(source, None)) is None:
+                    return
                 for column in batch:  # A shorter query is padded with nulls.
                     waiting[column.name].append(column.drop_nulls().struct.unnest())
             yield waiting[name].popleft()
