@@ -67,7 +67,7 @@ def test_many_small_groups_in_a_sparse_factor(rng):
     assert fit.robust_weights[~table.bad].min() > 0
 
 
-@pytest.mark.parametrize("coding", ["sum", "off centre", "dose"])
+@pytest.mark.parametrize("coding", ["sum", "off centre", "dose", "interleaved"])
 def test_small_groups_in_any_coding_with_weights_and_gaps(coding, rng):
     table = grouped(5000, 4, 20, rng)[::-1]
     dummies = 1.0 * (table.g.to_numpy()[:, None] == np.arange(5))
@@ -75,6 +75,7 @@ def test_small_groups_in_any_coding_with_weights_and_gaps(coding, rng):
         "sum": dummies[:, 1:] - dummies[:, :1],
         "off centre": 1e6 + dummies[:, :4],
         "dose": dummies[:, :4] * rng.uniform(0.95, 1.05, (5000, 1)),
+        "interleaved": np.insert(dummies[:, 1:], [2], rng.integers(2, size=(5000, 1)), axis=1),
     }[coding]
     X, w = np.column_stack([table.x, columns]), rng.uniform(0.5, 2, 5000)
     X[:50, 0], w[50:100] = np.nan, 0
@@ -91,3 +92,11 @@ def test_rejected_leverage_points_do_not_shrink_the_errors(rng):
     A = design(X)
     ratios = fit.cov / np.linalg.inv((A.T * fit.robust_weights) @ A)
     assert_allclose(ratios, ratios[0, 0], rtol=1e-4)
+
+
+def test_a_bare_majority_outweighs_identical_outliers(rng):
+    level, x = np.minimum(np.arange(5000) // 11, 8), rng.normal(size=5000)
+    bad = (np.arange(5000) % 11 < 5) & (level < 8)
+    y = x + np.where(bad, 20, rng.normal(size=5000))
+    fit = fr.robust(np.column_stack([x, level[:, None] == np.arange(8)]), y, method="mm")
+    assert (fit.robust_weights[:88] == 0).tolist() == bad[:88].tolist()

@@ -37,7 +37,7 @@ class Vertices:
         self.pairs = self.solution.state[plain.layout.exact : plain.layout.rss]
         self.merges = plain.n_obs > 300 + band_rows(self.p)
         values = plain.rows(
-            source, outputs.ROOTS | (outputs.LEVERAGE if self.merges else outputs.WHITENED)
+            source, outputs.ROOTS | outputs.LEVERAGE | (0 if self.merges else outputs.WHITENED)
         )
         self.roots = np.fmax(values.roots, 0, out=values.roots)
         self.weights = self.roots * self.roots
@@ -46,7 +46,7 @@ class Vertices:
         self.whitened = values.vectors
         with np.errstate(all="ignore"):
             #: One over how far a row's residual moves when the plane does.
-            self.stiffness = self.roots / np.sqrt(values.leverage) if self.merges else self.roots
+            self.stiffness = self.roots / np.sqrt(values.leverage)
 
     def residuals(self, pairs: Array) -> Array:
         self.pairs[:] = pairs

@@ -27,16 +27,19 @@ _SUSPECT_LOSS = 1 / 3
 #: The search of a group uses at most this many rows, and this many subsets for each coefficient.
 _MOST_ROWS, _SUBSETS_EACH = 2000, 24
 _REWEIGHTINGS = 3
+#: A leverage of this many times what is expected marks a group that the columns did not show.
+_UNEXPLAINED = 5
 #: A direction belongs to a group if the other rows have under this share of its squared length.
 _OUTSIDE_SHARE = 1e-10
 
 
-def find_groups(source: Source, used: Array, sample: Array, kept: Array) -> list[Array]:
+def find_groups(source: Source, plain: Solution, used: Array, sampled: Array) -> list[Array]:
     """Return the rows of each level of a factor, and those where a column has an unusual value.
 
-    `used` are the rows in the fit, `sample` is X at some of them, and `kept` marks the columns that
-    are not aliased. Factors are found from the values, so their coding does not matter.
+    `used` are the rows in the fit, and `sampled` are some of them. Factors are found from the
+    values, so their coding does not matter.
     """
+    sample, kept = source.x.take(sampled), plain.kept[source.intercept :]
     ordered = np.sort(sample, axis=0)
     medians, values = ordered[len(sample) // 2], 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
     has_majority = 2 * (sample == medians).sum(axis=0) > len(sample)
@@ -53,7 +56,20 @@ def find_groups(source: Source, used: Array, sample: Array, kept: Array) -> list
         elif has_majority[columns[0]]:
             groups.append(used[read(columns[0]) != medians[columns[0]]])
         columns = columns[max(width, 1) :]
+    if groups:
+        groups.append(_unexplained_leverage(source, plain, groups))
     return [rows for rows in groups if 0 < len(rows) < len(used)]
+
+
+def _unexplained_leverage(source: Source, plain: Solution, groups: list[Array]) -> Array:
+    """Return the rows whose leverage is far more than the sizes of their groups account for.
+
+    Such are those of a rare reference level, if other columns lie among its factor's dummies.
+    """
+    expected = np.full(source.x.rows, plain.rank / plain.n_obs)
+    for rows in groups:
+        expected[rows] += 1 / max(len(rows), 1)
+    return np.flatnonzero(plain.rows(source, outputs.LEVERAGE).leverage > _UNEXPLAINED * expected)
 
 
 def _column(x: Columns, rows: Array, j: int) -> Array:
@@ -97,10 +113,9 @@ class GroupSearch:
         self._own: dict[int, tuple[Array, Array, Array]] = {}
 
     def improve(self, fit: Reweighting) -> bool:
-        """Lower the bisquare loss of each group at the fit's scale, and say whether any moved.
+        """Move each group to where it has the fewest outliers, and say whether any moved.
 
-        The loss is that of an MM-estimate's last stage. The S-estimator's is so narrow that a few
-        close outliers would outweigh a larger number of ordinary rows.
+        An outlier is a row that an MM-estimate's last stage would reject at the fit's scale.
         """
         if not self.groups:
             return False
@@ -158,9 +173,12 @@ class GroupSearch:
 
 
 def _loss(u: Array) -> Array:
-    """Return the bisquare loss, which rises from 0 to 1 as |u| does."""
-    inside = np.fmax(1 - u * u, 0)
-    return 1 - inside * inside * inside
+    """Return min(u⁴, 1), which nearly counts the rejected rows.
+
+    The bisquare's own loss would prefer a few identical outliers to more rows with ordinary noise.
+    """
+    squares = np.fmin(u * u, 1)
+    return squares * squares
 
 
 def _best_step(data: Array) -> Array | None:

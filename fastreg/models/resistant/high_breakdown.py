@@ -101,7 +101,7 @@ def _sample_rows(fit: Reweighting, plain: Solution) -> tuple[Array, list[Array]]
     used = np.flatnonzero(fit.sizes()[: source.x.rows] < np.inf)
     size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
     rows = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
-    groups = find_groups(source, used, source.x.take(rows), plain.kept[source.intercept :])
+    groups = find_groups(source, plain, used, rows)
     if len(rows) == len(used):
         return rows, groups
     chosen = np.zeros(source.x.rows, bool)

@@ -236,7 +236,7 @@ def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, floa
         all="ignore"
     ):  # The factors may be out of range although their product is not.
         exponent = p * np.log2(largest / unit) + 2 * np.log2(unit / plain.residual_scales[0])
-        total = powers.sum() if weights is None else powers @ weights
+        total = (powers if weights is None else powers * weights).sum()
         objective = float(np.exp2(np.log2(total) + exponent))
     if p == 2 or not (plain.df_resid and plain.rank):
         return objective, float(plain.variance[0]), None

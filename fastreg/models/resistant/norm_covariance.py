@@ -10,6 +10,7 @@ from fastreg_kernels.linear import rows as outputs
 from ...data.columns import Array
 from ...engine.solution import Solution
 from ...engine.source import Source
+from ...engine.vertex import Vertices
 from ...results.covariance import Sandwich
 from ...results.sandwich import Factors
 
@@ -18,6 +19,8 @@ _FEW_BETWEEN = 4
 #: The share of a spread's variance that is added to its square. With none, 95% intervals for the
 #: 0.9 quantile on 300 rows cover 83% to 92%, and with all of it up to 99%.
 _NOISE_WEIGHT = 0.5
+#: Variances under this share of every squared spread would change no density by 1%.
+_NEGLIGIBLE_NOISE = 0.04
 #: Under p = 2, ψ′ is averaged over residuals within this many median sizes, times n^(−1/3).
 _POWER_BANDWIDTH = 2.5
 #: The weight of the largest residuals' spacing in an ℓp variance. It is set by simulation, with
@@ -37,38 +40,45 @@ def bandwidth(q: float, n: int) -> float:
     return width
 
 
-def quantile_sandwich(
-    source: Source, plain: Solution, q: float, spread: Array, roots: Array
-) -> Sandwich:
+def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> Sandwich:
     """Return Hendricks and Koenker's (1992) covariance, allowing for the noise in its densities.
 
-    `spread` is the gap between the fits at q ± h for each row, with 0 for rounding, and `roots`
-    are the weights' square roots. They take 2h / spread as a row's density, which is wild where
-    the two fits nearly meet by chance. Here it is 2h / √(spread² + half the variance of spread).
+    `spread` is the gap between the fits at q ± h for each row, with 0 for rounding. They take
+    2h / spread as a row's density, which is wild where the two fits nearly meet by chance. Here it
+    is 2h / √(spread² + half the variance of spread).
     """
-    share, p, weights = 2 * bandwidth(q, plain.n_obs), plain.layout.p, roots * roots
-    typical = float(np.abs(spread) @ roots / roots.sum())
-    relative, mean_weight = spread / (typical or 1), weights.sum() / plain.n_obs
-    scatter = np.zeros((p, p))
-    for rows, values in plain.row_blocks(source, outputs.WHITENED):
-        scaled = values.vectors * (roots[rows] * relative[rows])[:, None]
-        scatter += scaled.T @ scaled
-
-    bread = Factors(plain)
-    for rows, values in plain.row_blocks(source, outputs.WHITENED):
-        z, own = values.vectors, relative[rows]
-        per_row = 1 / (share * np.where(weights[rows] > 0, weights[rows], 1))
-        variance = np.einsum("ij,ij->i", z @ scatter, z) * per_row
-        # One over the rows like this one that lie between the fits. Few need the others' spread.
-        scarcity = np.minimum(np.einsum("ij,ij->i", z, z) * per_row * mean_weight, 1)
-        is_tied = (own == 0) & ((scarcity < 1 / _FEW_BETWEEN) | (typical == 0))
-        squares = np.where(
-            is_tied, np.inf, own * own + _NOISE_WEIGHT * variance + scarcity**3 + 1e-300
-        )
-        bread.add(0, z / np.sqrt(np.sqrt(squares))[:, None])
+    source, plain, roots = vertices.source, vertices.plain, vertices.roots
+    share, mean_weight = 2 * bandwidth(q, plain.n_obs), vertices.weights.sum() / plain.n_obs
+    typical = float(np.einsum("i,i", np.abs(spread), roots) / roots.sum())
+    relative = spread / (typical or 1)
+    with np.errstate(all="ignore"):
+        # One over the number of rows like this one that lie between the two fits.
+        scarcity = np.nan_to_num(mean_weight / share / vertices.stiffness**2, posinf=1.0)
+    squares = relative * relative
+    largest_variance = (squares * vertices.weights).max() / mean_weight * scarcity
+    if (largest_variance > _NEGLIGIBLE_NOISE * squares).any():
+        squares += _NOISE_WEIGHT / share * _fitted_variances(vertices, relative)
+    # A group with next to no rows between the fits takes the typical spread.
+    np.minimum(scarcity, 1, out=scarcity)
+    squares += scarcity * scarcity * scarcity + 1e-300
+    squares[(spread == 0) & ((scarcity < 1 / _FEW_BETWEEN) | (typical == 0))] = np.inf  # ties
+    bread = _factor(source, plain, 1 / np.sqrt(np.sqrt(squares)))
     meat = None if source.weights is None else _factor(source, plain, roots)
     weight = q * (1 - q) * (typical / share) ** 2
-    return _sandwich(plain, bread.factors[0], meat, weight, "from the density at each row")
+    return _sandwich(plain, bread, meat, weight, "from the density at each row")
+
+
+def _fitted_variances(vertices: Vertices, deviations: Array) -> Array:
+    """Return the variance of each least-squares fitted value, for errors of these sizes."""
+    source, plain = vertices.source, vertices.plain
+    factor, variances = (
+        _factor(source, plain, vertices.roots * deviations),
+        np.empty_like(deviations),
+    )
+    for rows, values in plain.row_blocks(source, outputs.WHITENED):
+        products = values.vectors @ factor.T
+        variances[rows] = np.einsum("ij,ij->i", products, products)
+    return variances / np.where(vertices.weights > 0, vertices.weights, 1)
 
 
 def power_variance(
@@ -82,8 +92,10 @@ def power_variance(
     also levels the largest residuals, which hides errors as large as their gap to the next few.
     """
     n = len(sizes)
-    scores = powers / (divisors := np.maximum(sizes, 1e-150))
-    slopes = (p - 1) * scores / divisors
+    slopes = np.maximum(sizes, 1e-150)
+    scores = powers / slopes
+    np.divide(scores, slopes, out=slopes)
+    slopes *= p - 1
     if p < 2:  # ψ′ is unbounded at 0, where the fit also puts up to `rank` residuals of its own.
         middle = np.partition(sizes, (n + rank - 1) // 2)[(n + rank - 1) // 2]
         width = max(_POWER_BANDWIDTH * middle * n ** (-1 / 3), 1e-150)
@@ -93,11 +105,11 @@ def power_variance(
     if weights is not None:
         scores, slopes, sizes = scores * weights, slopes * weights, sizes * weights ** (1 / p)
     mean_weight = 1.0 if weights is None else float(weights.mean())
-    slopes = np.maximum(slopes, 1e-12 * slopes.max(), out=slopes)
-    leverages, multiplier = _leverages(slopes, rank)
-    variance = (n - rank) * float(scores @ scores) * (multiplier / rank) ** 2
+    np.maximum(slopes, 1e-12 * slopes.max(), out=slopes)
+    multiplier, leverage_squares = _share_leverage(slopes, rank)
+    variance = (n - rank) * _sum_of_squares(scores) * (multiplier / rank) ** 2
     if p > 2:
-        concentration = max(float(leverages @ leverages) / rank - rank / n, 0.0)
+        concentration = max(leverage_squares / rank - rank / n, 0.0)
         far = max(n - 2 * rank - 5, 0)
         top = np.sort(np.partition(sizes, far)[far:])
         spacing = (top[-1 - rank] - top[0]) / mean_weight ** (1 / p)
@@ -105,17 +117,21 @@ def power_variance(
     return variance * mean_weight
 
 
-def _leverages(slopes: Array, rank: int) -> tuple[Array, float]:
-    """Return γψ′ / (1 + γψ′) for each row, and the γ for which they add up to the rank."""
-    multiplier = rank / float(slopes.sum())
+def _share_leverage(slopes: Array, rank: int) -> tuple[float, float]:
+    """Return the γ at which leverages γψ′ / (1 + γψ′) sum to the rank, and their squares' sum."""
+    multiplier, leverages = rank / float(slopes.sum()), np.empty_like(slopes)
     while True:  # Newton's method rises to the root, since the sum is concave in γ.
-        leverages = multiplier * slopes
-        leverages /= 1 + leverages
-        total = float(leverages.sum())
-        step = (rank - total) / (total - float(leverages @ leverages))
+        np.divide(slopes, np.add(slopes, 1 / multiplier, out=leverages), out=leverages)
+        total, squares = float(leverages.sum()), _sum_of_squares(leverages)
+        step = (rank - total) / (total - squares)
         multiplier *= 1 + step
-        if not step > 1e-3:
-            return leverages, multiplier
+        if not step > 0.02:  # The next would be about its square.
+            return multiplier, squares
+
+
+def _sum_of_squares(values: Array) -> float:
+    """Return the sum without BLAS, whose last bits may follow its thread count."""
+    return float(np.einsum("i,i", values, values))
 
 
 def weighted_power_sandwich(
@@ -131,13 +147,15 @@ def weighted_power_sandwich(
     logs = 2 * np.log(roots[used])
     logs -= logs.mean()
     log_sizes = np.log(sizes + 0.02 * sizes.mean())
-    slope = float(np.clip(logs @ log_sizes / (logs @ logs + 1e-6), -1, 0))
+    slope = float(
+        np.clip(np.einsum("i,i", logs, log_sizes) / (_sum_of_squares(logs) + 1e-6), -1, 0)
+    )
 
     def factor(exponent: float) -> Array:
-        """Of Σ w^(1 + exponent) xxᵀ, scaled to the same sum of weights."""
+        """Return R for Σ w^(1 + exponent) xxᵀ, scaled to the same sum of weights."""
         multiples = np.zeros(len(roots))
         multiples[used] = np.exp(exponent * logs / 2 - (exponent * logs / 2).max())
-        multiples *= np.linalg.norm(roots) / np.linalg.norm(multiples * roots)
+        multiples *= math.sqrt(_sum_of_squares(roots) / _sum_of_squares(multiples * roots))
         return _factor(source, plain, multiples)
 
     bread, meat = factor(slope * (p - 2)), factor(1 + slope * (2 * p - 2))

@@ -120,7 +120,7 @@ def fit_quantile(source: Source, q: float, multiple: int, description: str) -> N
     fit = NormFit(
         source,
         solution,
-        quantile_sandwich(source, plain, q, spread, vertices.roots),
+        quantile_sandwich(vertices, q, spread),
         _refit=partial(_refit, q),
         _description=description,
         objective=float(multiple * total / units[0] * (units[1] / units[0])),
