@@ -11,7 +11,7 @@ FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # asv takes what PYTHONPATH names off the path, even if an install had put it there too.
 ASV := $(FAIR) -u PYTHONPATH $(BIN)/asv
 
-.PHONY: demo test lint compare survey chart bench bench-smoke bench-reach bench-kernels
+.PHONY: demo test lint compare survey chart bench bench-smoke bench-kernels
 # Two installs must not share .venv at once, nor two timings the CPU.
 .NOTPARALLEL:
 
@@ -27,23 +27,24 @@ lint: .venv/.with-test .venv/.with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-compare survey chart: $(PEERS)/.installed
+compare chart: $(PEERS)/.installed
 	$(FAIR) $(PEERS)/bin/python -m benchmarks.$@ $(ARGS)
+
+survey: $(PEERS)/.installed
+	$(FAIR) $(PEERS)/bin/python -m benchmarks.compare survey --worst-first --rounds 3 \
+		--patience 0.1 $(ARGS)
 
 # asv builds the last commit, so it does not see uncommitted changes to the library.
 bench: .venv/.with-bench
 	$(ASV) machine --yes > /dev/null
 	$(ASV) run --show-stderr $(ARGS) 'HEAD^!'
 
-# Every benchmark once, on tiny data and with the peers that the tests have. Nothing is recorded.
+# Every headline benchmark once, on tiny data and with the peers that the tests have. Nothing is recorded.
 # The peakmem benchmarks make the same calls as the timed ones, so one topic of them is enough.
 bench-smoke: .venv/.with-test .venv/.with-bench
 	$(ASV) machine --yes > /dev/null
 	FASTREG_BENCH_SMOKE=1 OPENBLAS_NUM_THREADS=1 $(ASV) run --python=same --quick --dry-run \
 		--show-stderr --launch-method=forkserver --bench '\.time|Toolkit\.peakmem'
-
-bench-reach: .venv/.with-test
-	$(BIN)/python -m benchmarks.reach
 
 bench-kernels: $(PEERS)/.installed
 	$(FAIR) $(PEERS)/bin/python -m pytest benchmarks/test_kernels.py $(ARGS)

@@ -1,23 +1,64 @@
-"""Every workload by name. Each topic's module defines its own, once for all the ways to time."""
+"""The catalogue holds every workload by name, with the tags by which each command selects them.
+
+A workload is tagged `headline`, `survey` or both, with its topic, and with its size.
+"""
 
 import inspect
+import math
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-_MODULES = """
-    workloads reweighted curves formulas batch repeated_fits chunks shrinkage toolkit
-    variants odd_calls fallbacks
-"""
-TOPICS = {name: import_module(f"{__package__}.{name}").WORKLOADS for name in _MODULES.split()}
-WORKLOADS = {work.name: work for topic in TOPICS.values() for work in topic}
+from .workload import Workload
 
+TOPICS = (
+    *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling"),
+    *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators"),
+)
+#: Each tag for size, with the number of rows at which the next one begins.
+SIZE_TAGS = {"small": 2_000, "medium": 100_000, "large": 10_000_000, "huge": math.inf}
+TAGS = ("all", "headline", "survey", *SIZE_TAGS, *TOPICS)
 #: For a smoke run, the most that each argument of a workload's `make` may be.
 _TINY = {"n": 10_007, "rows": 10_007, "count": 23, "p": 200}
 
 
-def tiny(work):
-    """The same workload on little data. One whose sizes are not arguments of `make` keeps them."""
+def _gather() -> dict[str, Workload]:
+    """Return the workloads of all the topics, with their full names and tags."""
+    found = {}
+    for topic in TOPICS:
+        for work in import_module(f"{__package__}.topics.{topic}").WORKLOADS:
+            name = f"{topic}: {work.name}"
+            if name in found:
+                raise ValueError(f"two workloads are named {name!r}")
+            size = next(tag for tag, limit in SIZE_TAGS.items() if work.rows < limit)
+            found[name] = replace(work, name=name, tags=work.tags | {topic, size})
+    return found
+
+
+WORKLOADS = _gather()
+
+
+def is_selected(name: str, tags: Iterable[str], words: Iterable[str], skip: Iterable[str]) -> bool:
+    """Return whether every one of `words` fits a workload, and none of `skip` does.
+
+    A word that is not a tag is a regular expression to find in the name.
+    """
+
+    def fits(word):
+        return word in ("all", *tags) if word in TAGS else re.search(word, name)
+
+    return all(map(fits, words)) and not any(map(fits, skip))
+
+
+def select(words: Iterable[str], skip: Iterable[str] = ()) -> list[Workload]:
+    """Return the workloads that every one of `words` fits, and none of `skip`."""
+    return [work for work in WORKLOADS.values() if is_selected(work.name, work.tags, words, skip)]
+
+
+def tiny(work: Workload) -> Workload:
+    """Return the same workload on little data, for a run that shows only that it works."""
     make = work.make if isinstance(work.make, partial) else partial(work.make)
     sizes = inspect.signature(make.func).bind(*make.args, **make.keywords)
     sizes.apply_defaults()

@@ -14,15 +14,15 @@ from .timing import agree, best_times
 CHART = Path(__file__).parents[1] / "docs" / "speed.svg"
 #: A label, the workload, and the peers to draw. None draws the fastest that the workload has.
 HEADLINES = [
-    ("Least squares, 2M × 20", "solve 1999993x20 C", ["lstsq", "normal equations"]),
-    ("Least squares, 15,000 × 1,000", "solve 15013x1000 C", ["lstsq", "normal equations"]),
-    ("Cook's distances, 1M × 20", "cooks 1000003x20", None),
-    ("Logistic, 1M × 20", "logistic 1000003x20", None),
-    ("Poisson, 1M rows, 400 levels", "factors 1000003x394", None),
-    ("Median regression, 150,000 × 15", "lad 150001x15", None),
-    ("Exponential curve, 1M points", "curve decay 1000003", None),
-    ("100,000 fits of 60 × 5", "batch 100000 of 60x5", None),
-    ("Rolling fits, 2M × 4", "rolling 2000000x4, window 250", None),
+    ("Least squares, 2M × 20", "linear: solve 1999993x20 C", ["lstsq", "normal equations"]),
+    ("Least squares, 15,000 × 1,000", "linear: solve 15013x1000 C", ["lstsq", "normal equations"]),
+    ("Cook's distances, 1M × 20", "linear: cooks 1000003x20", None),
+    ("Logistic, 1M × 20", "glm: logistic 1000003x20", None),
+    ("Poisson, 1M rows, 400 levels", "formula: factors 1000003x394", None),
+    ("Median regression, 150,000 × 15", "robust: lad 150001x15", None),
+    ("Exponential curve, 1M points", "curves: decay 1000003", None),
+    ("100,000 fits of 60 × 5", "batch: 100000 of 60x5", None),
+    ("Rolling fits, 2M × 4", "rolling: 2000000x4, window 250", None),
 ]
 _FULL_NAMES = {"lstsq": "numpy.linalg.lstsq", "curve_fit": "SciPy curve_fit"}
 
@@ -38,10 +38,13 @@ class Row(NamedTuple):
 
 
 def measure(label, name, shown):
+    """Time one workload, and return its row of the chart."""
     work = WORKLOADS[name]
     ours = next(iter(work.ours))
     calls = {call: work.calls[call] for call in [ours, *(shown or work.peers)]}
-    answers, best = best_times(calls, work.make(), rounds=3, patience=0.5)
+    answers, best = best_times(calls, work.make(), rounds=4, patience=0.5)
+    if missing := calls.keys() - answers.keys():
+        sys.exit(f"{name}: {', '.join(sorted(missing))} must be installed")
     if not all(agree(answers[ours], answer, work.tolerance) for answer in answers.values()):
         sys.exit(f"{name}: the answers differ")
     peers = shown or [min(work.peers, key=best.get)]
@@ -65,6 +68,7 @@ def _bar(y, peer, ratio):
 
 
 def draw(rows, caption):
+    """Return the chart as the text of an SVG file."""
     parts, y = [], _TOP
     for row in rows:
         parts.append(_text(0, y, escape(row.label)))

@@ -1,113 +1,172 @@
-"""Time each workload beside its peers, check that the answers agree, and print ratios and goals.
+"""Time workloads beside their peers, or beside another checkout, and check that answers agree.
 
-The exit status says whether the answers agree. Times depend on the machine, so a missed goal is
-only marked.
+Beside peers, the exit status says whether the answers agree. Times depend on the machine, so a
+missed goal is only marked. Beside a checkout, it says whether any call is slower or newly refused.
 """
 
 import argparse
+import json
+import math
 import os
-import re
-import subprocess
 import sys
-import tempfile
 import time
-import timeit
-import tracemalloc
-from functools import partial
-
-import numpy as np
+import warnings
+from pathlib import Path
 
 import fastreg as fr
 
-from .catalogue import WORKLOADS
-from .curves import curve_problem, decay
-from .formulas import FACTORS, claims, panel
-from .timing import agree, best_times, clock
-from .workloads import START_UP, START_UP_DATA, regression
+from . import checkouts, resources
+from .catalogue import TAGS, is_selected, select, tiny
+from .timing import agree, best_times, clock, verdict
+
+#: Settings that hold Numba, OpenBLAS and NumPy to AVX2. Each is read at import.
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma,+bmi,+bmi2,+f16c",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512F AVX512CD AVX512_SKX AVX512_CLX AVX512_CNL "
+    "AVX512_ICL AVX512_SPR",
+}
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
 
-def verdict(met, goal):
-    return f" (goal {round(goal, 2):g}{'' if met else ', MISSED'})"
+def measure_peers(work, options, missing):
+    """Yield a row for each of our calls in a workload, with its ratio to each installed peer."""
+    work = tiny(work) if options.smoke else work
+    timer = time.process_time if options.cpu else time.perf_counter
+    rounds = 0 if options.smoke else options.rounds
+    answers, best = best_times(work.calls, work.make(), rounds, timer, options.patience)
+    peers = [peer for peer in work.peers if peer in answers]
+    missing.update(work.peers.keys() - answers.keys())
+    for ours in work.ours:
+        found = {
+            peer: {
+                "ratio": best[peer] / best[ours],
+                "goal": work.goals.get(peer),
+                "agreed": agree(answers[ours], answers[peer], work.tolerance),
+            }
+            for peer in peers
+        }
+        yield {"name": work.name, "call": ours, "seconds": best[ours], "peers": found}
 
 
-def compare(workload, rounds):
-    answers, best = best_times(workload.calls, workload.make(), rounds)
-    agreed = True
-    for ours in workload.ours:
-        cells = []
-        for peer in workload.peers:
-            ratio, goal = best[peer] / best[ours], workload.goals.get(peer)
-            cell = f"{ratio:.{1 + (ratio < 2)}f}× {peer}" + (
-                verdict(ratio >= goal, goal) if goal else ""
-            )
-            if not agree(answers[ours], answers[peer], workload.tolerance):
-                cell, agreed = cell + " ANSWERS DIFFER", False
-            cells.append(cell)
-        print(
-            f"{workload.name:27} {ours:14}{clock(best[ours]):>10}  {'; '.join(cells)}", flush=True
-        )
-    return agreed
-
-
-def _added(label, goal, call):
-    """Kernels allocate nothing, so NumPy's allocations are all that a fit adds."""
-    call()
-    seconds = timeit.timeit(call, number=1)
-    tracemalloc.start()
-    call()
-    added = tracemalloc.get_traced_memory()[1] / 2**20
-    tracemalloc.stop()
-    print(
-        f"memory: {label} takes {clock(seconds)}, adds {added:.1f} MiB"
-        + verdict(added < goal, goal)
+def line(row):
+    """Format a row, with how many times as fast our call is as each peer."""
+    cells = (
+        f"{found['ratio']:.{1 + (found['ratio'] < 2)}f}× {peer}"
+        + (verdict(found["ratio"] >= found["goal"], found["goal"]) if found["goal"] else "")
+        + " ANSWERS DIFFER" * (not found["agreed"])
+        for peer, found in row["peers"].items()
     )
+    return f"{row['name']:58} {row['call']:16}{clock(row['seconds']):>10}  {'; '.join(cells)}"
 
 
-def memory():
-    for p, dtype in ((1000, np.float64), (180, np.float32), (20, np.float64), (20, np.float32)):
-        X, y = regression(10**9 // (p * np.dtype(dtype).itemsize), p, dtype=dtype)
-        _added(f"ols on 1 GB of {X.dtype}, p = {p},", 32, partial(fr.ols, X, y))
-    classes = np.random.default_rng(0).random(len(y)) < 0.3
-    _added("logistic on the last", 32, partial(fr.glm, X, classes, "binomial"))
-    _added("a curve of 20M points", 32, partial(fr.nls, *curve_problem(decay, 20_000_000)))
-    _added(
-        "Poisson on 10M rows of factors", 500, partial(fr.glm, FACTORS, *claims(10**7), "poisson")
+def share_of_goal(row):
+    """Return a row's least ratio to a peer, as a share of the goal, or of parity if it has none."""
+    shares = (found["ratio"] / (found["goal"] or 1) for found in row["peers"].values())
+    return min(shares, default=math.inf)
+
+
+def report(measured, line, order, options):
+    """Print and return the rows as they come, and then list them again in `order`, if given."""
+    rows = []
+    for row in measured:
+        rows.append(row)
+        print(line(row), file=sys.stderr if order else sys.stdout, flush=True)
+    if order:
+        rows.sort(key=order)
+        print("\nWorst first:", *map(line, rows), sep="\n")
+    if options.json:
+        options.json.write_text(json.dumps(rows, indent=1))
+    return rows
+
+
+def beside_peers(workloads, extras, options):
+    """Time the workloads beside their peers, and return whether all the answers agree."""
+    if not options.smoke:
+        print(fr.precompile(), end="\n\n")
+    missing = set()
+    measured = (row for work in workloads for row in measure_peers(work, options, missing))
+    rows = report(measured, line, share_of_goal if options.worst_first else None, options)
+    if "memory" in extras:
+        resources.print_memory()
+    if "start-up" in extras:
+        resources.print_start_up(options.rounds)
+    if missing:
+        print(f"Not installed, and so left out: {', '.join(sorted(missing))}")
+    return all(found["agreed"] for row in rows for found in row["peers"].values())
+
+
+def beside_checkout(workloads, extras, options):
+    """Time our calls on two checkouts, and return whether none is slower or newly refused."""
+
+    def measured():
+        yield from checkouts.measure_checkouts(workloads, options)
+        if "start-up" in extras:
+            yield checkouts.measure_start_up(options)
+
+    rows = report(measured(), checkouts.line, lambda row: -row["ratio"], options)
+    print(checkouts.summary(rows))
+    return not any(row["failed"] for row in rows)
+
+
+def _checkout(text):
+    path = Path(text).resolve()
+    if not (path / "fastreg" / "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of fastreg")
+    return path
+
+
+def parse_options():
+    """Return the command's options, with the defaults that depend on other options filled in."""
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Tags: {', '.join(TAGS)}.")
+    add = parser.add_argument
+    add(
+        "words",
+        nargs="*",
+        help="tags, or patterns to find in a name, which must all fit. "
+        "The default is headline, or all with --against",
     )
-    _added("ols on 2M rows with 5,000 levels", 1024, partial(fr.ols, *panel(2_000_003, 5000)))
-
-
-def start_up(rounds):
-    with tempfile.TemporaryDirectory() as cache:
-
-        def run(name):
-            command = [sys.executable, "-c", START_UP_DATA + START_UP[name]]
-            start = time.perf_counter()
-            subprocess.run(command, check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
-            return time.perf_counter() - start
-
-        first = run("fastreg")
-        ours, theirs = np.min([list(map(run, START_UP)) for _ in range(rounds)], axis=0)
-    print(f"start-up: empty cache, {first:.1f} s" + verdict(first <= 5, 5))
-    share = ours / theirs
-    print(
-        f"start-up: filled cache, {ours:.2f} s, {share:.2f} of statsmodels'"
-        + verdict(share <= 0.5, 0.5)
-    )
+    add("--skip", action="append", default=[], metavar="WORD", help="leave out what this fits")
+    add("--list", action="store_true", help="print the names and tags, and time nothing")
+    add("--against", type=_checkout, metavar="PATH", help="time beside this checkout, not peers")
+    add("--worst-first", action="store_true", help="end with a list, furthest from its goal first")
+    add("--rounds", type=int, help="the rounds of timing: 5, or 3 with --against")
+    add("--patience", type=float, default=math.inf, help="time once what takes more seconds")
+    add("--avx2", action="store_true", help="hold all libraries to AVX2")
+    add("--cpu", action="store_true", help="use CPU time on one thread, for a busy machine")
+    add("--smoke", action="store_true", help="use tiny data, to show only that the calls work")
+    add("--json", type=Path, metavar="FILE", help="also write the rows to this file")
+    options = parser.parse_intermixed_args()
+    options.words = options.words or ["all" if options.against else "headline"]
+    if options.rounds is None:
+        options.rounds = 1 if options.smoke else 3 if options.against else 5
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="run only the names that match")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    wanted = re.compile(options.pattern).search
-    print(fr.precompile(), end="\n\n")
-    agreed = [compare(work, options.rounds) for name, work in WORKLOADS.items() if wanted(name)]
-    if wanted("memory"):
-        memory()
-    if wanted("start-up"):
-        start_up(options.rounds)
-    sys.exit(0 if all(agreed) else "Some answers differ.")
+    options = parse_options()
+    settings = (AVX2 if options.avx2 else {}) | (ONE_THREAD if options.cpu else {})
+    if not settings.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
+
+    workloads = select(options.words, options.skip)
+    extras = [
+        name
+        for name in ("memory", "start-up")
+        if is_selected(name, ["headline"], options.words, options.skip) and not options.smoke
+    ]
+    if not workloads and not extras:
+        sys.exit(f"No workload fits {' '.join(options.words)}. The tags are {', '.join(TAGS)}.")
+    warnings.simplefilter("ignore")
+    if options.list:
+        print(*(f"{work.name:70}{' '.join(sorted(work.tags))}" for work in workloads), sep="\n")
+    elif options.against:
+        sys.exit(0 if beside_checkout(workloads, extras, options) else "Some calls have regressed.")
+    else:
+        sys.exit(0 if beside_peers(workloads, extras, options) else "Some answers differ.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""pytest-benchmark cases: for each kernel, the workload that it dominates, on one thread."""
+"""These cases have pytest-benchmark time the workload that each kernel dominates, on one thread."""
 
 import numpy as np
 import pytest
@@ -15,4 +15,4 @@ def test_kernel(benchmark, kernel):
     call, data = next(iter(CASES[kernel].ours.values())), CASES[kernel].make()
     with fr.threads(1):
         first = call(*data)
-        np.testing.assert_array_equal(benchmark(call, *data), first)
+        np.testing.assert_equal(benchmark(call, *data), first)

@@ -1,6 +1,10 @@
-"""Mapped files, Parquet, Dask and the accumulator. A peer may load all the rows; we do not."""
+"""These workloads time mapped files, Parquet, Dask arrays and the accumulator.
+
+A peer may load all the rows, which we never do.
+"""
 
 import atexit
+import os
 import shutil
 import tempfile
 from functools import cache, partial
@@ -11,22 +15,104 @@ import scipy.linalg
 
 import fastreg as fr
 
-from ..chunks import dask_glm, dask_lstsq, dataset, lazy_frame
-from ..workloads import lapack_qr, regression
-from .grid import LARGE, MEDIUM, SIZES, case, table
+from ..data import (
+    regression,
+    table,
+    with_ones,
+)
+from ..peers import (
+    lapack_qr,
+    normal_equations,
+)
+from ..workload import LARGE, MEDIUM, SIZES, Workload, case
 
 P = 9
 
 
 @cache
 def folder():
+    """Return a folder that is removed when the process ends."""
     made = Path(tempfile.mkdtemp(prefix="fastreg-"))
     atexit.register(shutil.rmtree, made)
     return made
 
 
+@cache
+def many_files(rows=1_000_000, p=20, distinct=5, links=10):
+    """Return a folder of Parquet files with 8.4 GB of data, and their least-squares coefficients.
+
+    Most of the files are links, to spare the disk. The others each have their own intercept, so a
+    fit that misses a file, or reads one in place of another, gets other coefficients.
+    """
+    import pyarrow.parquet as pq
+
+    path = Path(tempfile.mkdtemp(dir=folder()))
+    X, y = regression(rows, p, "F")
+    for i in range(distinct):
+        columns = {f"x{j}": np.roll(X[:, j], i) for j in range(p)} | {"y": np.roll(y, i) + i}
+        pq.write_table(table(columns, "Arrow"), path / f"{i}-0.parquet", row_group_size=1 << 18)
+        for link in range(1, links):
+            os.link(path / f"{i}-0.parquet", path / f"{i}-{link}.parquet")
+    return path, normal_equations(with_ones(X), y + (distinct - 1) / 2)
+
+
+def dataset(folder):
+    import pyarrow.dataset as ds
+
+    return ds.dataset(folder)
+
+
+def lazy_frame(folder):
+    import polars as pl
+
+    return pl.scan_parquet(folder)
+
+
+def streamed(name, read, batches):
+    """Time a fit to many files beside merely reading them.
+
+    Reading gives the number of rows, and passes on the known coefficients to check ours against.
+    """
+
+    def ours(path, _):
+        fit = fr.ols("y ~ .", read(path))
+        return fit.n_obs, fit.coef
+
+    peers = {"just reading": lambda path, coef: (sum(map(len, batches(read(path)))), coef)}
+    goals = {"just reading": 1 / 1.2}
+    return Workload(f"{name} 50Mx20", 50_000_000, many_files, {"fastreg": ours}, peers, goals)
+
+
+def dask_arrays(rows, p, logistic=False):
+    """Return Dask arrays in memory, with a column of ones, so that no side has to make them."""
+    import dask.array as da
+
+    X, y = regression(rows, p)
+    X[:, 0] = 1
+    if logistic:
+        X[:, 1:] -= X[:100_000, 1:].mean(axis=0)
+        X[:, 1:] /= X[:100_000, 1:].std(axis=0)
+        eta = X @ np.linspace(-0.4, 0.4, p)
+        y = (np.random.default_rng(0).random(rows) < 1 / (1 + np.exp(-eta))).astype(np.float64)
+    return tuple(da.from_array(a, (500_000, *a.shape[1:]), name=False).persist() for a in (X, y))
+
+
+def dask_lstsq(X, y):
+    import dask.array as da
+
+    return da.linalg.lstsq(X, y)[0].compute()
+
+
+def dask_glm(X, y):
+    """Fit by Newton's method, which is dask-glm's quickest solver at this accuracy."""
+    from dask_glm.algorithms import newton
+    from dask_glm.families import Logistic
+
+    return np.asarray(newton(X, y, family=Logistic, tol=1e-8))
+
+
 def standard(n):
-    """With a column of ones, and a scale at which every peer's logistic fit converges."""
+    """Return data with a column of ones, at a scale where every peer's logistic fit converges."""
     X, y = regression(n, P, "F")
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     X[:, 0] = 1
@@ -128,8 +214,25 @@ def lapack_updates(Xs, ys):
 
 ols = partial(fr.ols, intercept=False)
 READERS = {"LazyFrame": lazy_frame, "Arrow data set": dataset}
-
 WORKLOADS = [
+    streamed("Parquet through Arrow", dataset, lambda data: data.to_batches()),
+    streamed("Parquet through Polars", lazy_frame, lambda data: data.collect_batches()),
+    Workload(
+        "Dask ols 20Mx20",
+        20_000_003,
+        partial(dask_arrays, 20_000_003, 20),
+        {"fastreg": lambda X, y: ols(X, y).coef},
+        {"dask lstsq": dask_lstsq},
+        {"dask lstsq": 20},
+    ),
+    Workload(
+        "Dask logistic 20Mx20",
+        20_000_003,
+        partial(dask_arrays, 20_000_003, 20, logistic=True),
+        {"fastreg": lambda X, y: fr.glm(X, y, "binomial", intercept=False).coef},
+        {"dask-glm": dask_glm},
+        {"dask-glm": 10},
+    ),
     *(
         case("ols, mapped", n, partial(mapped, n), lambda X, y: ols(X, y).coef, {"QR": lapack_qr})
         for n in (MEDIUM, 4 * LARGE)

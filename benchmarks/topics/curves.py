@@ -1,4 +1,4 @@
-"""Nonlinear least squares and maximum likelihood. Our times include tracing the model."""
+"""These workloads time nonlinear least squares and maximum likelihood, tracing included."""
 
 from functools import partial
 
@@ -8,12 +8,51 @@ import scipy.special
 
 import fastreg as fr
 
-from ..curves import curve_problem, decay, hill, peaks
-from .grid import MEDIUM, SIZES, SMALL, TABLES, case, held, table
+from ..data import (
+    TABLES,
+    held,
+    table,
+)
+from ..workload import BOTH, FEWER, SIZES, Workload, cases, unread
 
-#: For a peer that takes many seconds on `LARGE`.
-FEWER = (SMALL, MEDIUM, 100_003)
 BOX = (0, 10)
+
+
+def decay(x, a, k, c):
+    return a * np.exp(-k * x) + c
+
+
+def sigmoid(x, low, high, middle, width):
+    return low + (high - low) / (1 + np.exp((middle - x) / width))
+
+
+def oscillation(x, a, k, w, phase, c):
+    return a * np.exp(-k * x) * np.cos(w * x + phase) + c
+
+
+def peaks(x, a1, m1, s1, a2, m2, s2, base):
+    first, second = np.exp(-0.5 * ((x - m1) / s1) ** 2), np.exp(-0.5 * ((x - m2) / s2) ** 2)
+    return a1 * first + a2 * second + base
+
+
+def hill(x, top, half, n):
+    return top * x**n / (half**n + x**n)
+
+
+#: The true parameters, and the start.
+_MODELS = {
+    decay: ([3, 0.7, 0.5], [2, 1, 0.2]),
+    sigmoid: ([1, 4, 5, 0.8], [0.5, 3, 4, 1]),
+    oscillation: ([3, 0.3, 2, 0.5, 1], [2.5, 0.4, 2.1, 0.3, 0.8]),
+    peaks: ([3, 3, 0.7, 2, 6, 1.1, 0.5], [2.7, 3.2, 0.8, 2.2, 5.8, 1, 0.4]),
+    hill: ([3, 4, 2.5], [2, 3, 2]),
+}
+
+
+def curve_problem(model, n):
+    truth, start = _MODELS[model]
+    x = np.linspace(0, 10, n)
+    return model, x, model(x, *truth) + 0.1 * np.random.default_rng(0).normal(size=n), start
 
 
 def scipy_fit(*problem, **options):
@@ -25,6 +64,7 @@ def ours(*problem, **options):
 
 
 def called(x, a, k, c):
+    """Evaluate `decay` in a way that cannot be traced."""
     return decay(x, float(a), k, c)
 
 
@@ -84,12 +124,13 @@ def with_counts(n):
 
 
 def with_fit(n):
+    """Return our fit, x, y, and the coefficients and covariance from SciPy's fit."""
     problem = curve_problem(decay, n)
     return fr.nls(*problem), *problem[1:3], *scipy.optimize.curve_fit(*problem)
 
 
 def scipy_huber(f, x, y, start):
-    """One fit at the right scale, which is less than `nls` has to do."""
+    """Fit once at the right scale, which is less than `nls` has to do."""
     return scipy_fit(f, x, y, start, method="trf", loss="huber", f_scale=0.1345)
 
 
@@ -119,7 +160,7 @@ def numpy_cooks(_, x, y, p, cov):
 
 
 def profile(objective, refit, p, se, rise):
-    """Brent's method on each side of each parameter. `refit(f, start)` gives f's least value."""
+    """Find profile limits by Brent's method. `refit(f, start)` gives the least value of f."""
 
     def excess(value, j):
         least = refit(lambda rest: objective(np.insert(rest, j, value)), np.delete(p, j))
@@ -178,13 +219,6 @@ def scipy_mle_profile(fit, f):
     return profile(lambda p: f(*p), refit, fit.coef, fit.se, 3.841459 / 2 - fit.loglik)
 
 
-def unread(fit):
-    """The fit as it was before any member that it keeps had been asked for."""
-    twin = object.__new__(type(fit))
-    twin.__dict__.update(fit.__dict__)
-    return twin
-
-
 def drop_in(*problem, **options):
     return fr.curve_fit(*problem, **options)[0]
 
@@ -207,11 +241,8 @@ def with_options(call, **options):
 
 _DECAY = partial(curve_problem, decay)
 _MINIMISERS = {name: partial(scipy_mle, name) for name in ("BFGS", "L-BFGS-B")}
-#: Each with its sizes, its data, our call and its peer or peers.
+#: Each entry has its sizes, its data, our call and its peer or peers.
 _CALLS = {
-    "nls": (SIZES, _DECAY, ours, scipy_fit),
-    "nls, Hill": (SIZES[:2], partial(curve_problem, hill), ours, scipy_fit),
-    "curve_fit, peaks": (SIZES, partial(curve_problem, peaks), drop_in, scipy_fit),
     "curve_fit, bounds": (SIZES, _DECAY, *with_options(drop_in, bounds=BOX)),
     "curve_fit, soft_l1": (
         FEWER,
@@ -280,7 +311,7 @@ _CALLS = {
 #: at a gain of 1e-13, so its peer is asked for the same.
 _CALLED = {
     "nls, not traced": (FEWER, untraced, ours, partial(scipy_fit, ftol=1e-13, xtol=1e-13)),
-    "curve_fit, not traced": (FEWER, untraced, drop_in, scipy_fit),
+    "curve_fit, not traced": (SIZES, untraced, drop_in, scipy_fit),
     "curve_fit, not traced, jac": (FEWER, untraced, *with_options(drop_in, jac=decay_jacobian)),
     "mle, Weibull": (FEWER, weibull, our_mle, _MINIMISERS),
     "mle, logistic": (SIZES[:2], logistic, our_mle, _MINIMISERS),
@@ -292,16 +323,26 @@ _CALLED = {
     ),
 }
 
-WORKLOADS = [
-    case(
-        name,
-        n,
-        partial(make, n),
-        call,
-        peers if isinstance(peers, dict) else {"SciPy": peers},
-        goal=1 if name in _CALLED else None,
-        tolerance=1e-2 if "Huber" in name else 2e-4,  # SciPy's own
-    )
-    for name, (sizes, make, call, peers) in (_CALLS | _CALLED).items()
-    for n in sizes
-]
+
+def headlines():
+    calls, peers = {"fr.curve_fit": drop_in, "fr.nls": ours}, {"curve_fit": scipy_fit}
+    for n, goal in (1_000_003, 20), (5003, 5), (53, 2):
+        work = partial(Workload, rows=n, ours=calls, peers=peers, tolerance=1e-4)  # SciPy's own
+        for model in _MODELS:
+            yield work(
+                f"{model.__name__} {n}",
+                make=partial(curve_problem, model, n),
+                goals={"curve_fit": goal},
+                kernel="tape" if (model, n) == (peaks, 1_000_003) else None,
+                tags=BOTH,
+            )
+
+
+def survey():
+    for name, (sizes, make, call, peers) in (_CALLS | _CALLED).items():
+        peers = peers if isinstance(peers, dict) else {"SciPy": peers}
+        goal, tolerance = 1 if name in _CALLED else None, 1e-2 if "Huber" in name else 2e-4
+        yield from cases(name, sizes, make, call, peers, goal=goal, tolerance=tolerance)
+
+
+WORKLOADS = [*headlines(), *survey()]

@@ -1,19 +1,23 @@
-"""Formulas, factors, sparse matrices, robust covariances and reports."""
+"""These workloads time formulas, factors, sparse matrices and reports."""
 
 import io
 from functools import cache, partial
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 import fastreg as fr
 
-from ..workloads import numpy_lstsq, regression
-from .grid import LARGE, MEDIUM, SIZES, SMALL, TABLES, case, held, table
+from ..data import (
+    TABLES,
+    regression,
+    table,
+)
+from ..peers import (
+    normal_equations,
+)
+from ..workload import FEWER, LARGE, MEDIUM, SIZES, Workload, cases, unread
 
-#: The large size for peers that build a whole design matrix.
-SLOW = (SMALL, MEDIUM, 100_003)
 NUMERIC = "y ~ x0 + x1 + x2 + x3 + x4"
 FACTORS = "y ~ g + h + x0 + x1"
 REPORTED = "y ~ h + x0 + I(x1 ** 2)"
@@ -24,6 +28,52 @@ TERMS = {
     "splines": "y ~ bs(x0, df=6) + x1",
     "natural splines": "y ~ 0 + cr(x0, df=6) + x1",
 }
+_LEVELS = (10, 20, 30, 50, 60, 80, 150)
+SEVEN_FACTORS = "y ~ " + " + ".join(f"f{i}" for i in range(len(_LEVELS)))
+
+
+def claims(n):
+    """Return a table of counts and seven factors, whose levels are of unequal size."""
+    import pandas as pd
+
+    rng, columns, eta = np.random.default_rng(0), {}, -1.0
+    for i, levels in enumerate(_LEVELS):
+        codes = rng.choice(levels, n, p=rng.dirichlet(np.full(levels, 3))).astype(np.int16)
+        columns[f"f{i}"] = pd.Categorical.from_codes(codes, [f"v{j:03}" for j in range(levels)])
+        eta = eta + 0.3 * rng.normal(size=levels)[codes]
+    return (pd.DataFrame(columns | {"y": rng.poisson(np.exp(eta))}),)
+
+
+def large_factor(n, levels):
+    """Return a formula with one large factor and ten numeric columns, and its table."""
+    data = _numeric(n, 10, "pandas")[0]
+    data["g"] = np.random.default_rng(0).integers(levels, size=n)
+    return _formula(10) + " + C(g)", data
+
+
+def _glum(data):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(
+        family="poisson", alpha=0, drop_first=True, gradient_tol=1e-6
+    )
+    model.fit(data.drop(columns="y"), data["y"])
+    return np.append(model.intercept_, model.coef_)
+
+
+def _formula(p):
+    return "y ~ " + " + ".join(f"x{j}" for j in range(p))
+
+
+def _numeric(n, p, library):
+    X, y = regression(n, p, "F")
+    return table({f"x{j}": X[:, j] for j in range(p)} | {"y": y}, library), X, y
+
+
+def _small():
+    data = _numeric(100, 3, "pandas")[0]
+    data["g"] = list("abcd") * 25
+    return "y ~ g + x0 + x1 + I(x2 ** 2)", data
 
 
 def columns(n, p=5):
@@ -37,7 +87,7 @@ def columns(n, p=5):
 
 @cache
 def frame(n, library="pandas", p=5):
-    """`library` is one of `TABLES`, or a way of holding columns that takes more work to read."""
+    """Return a table of one of `TABLES`, or one whose columns take more work to read."""
     if library in TABLES:
         return (table(columns(n, p), library),)
     (plain,) = frame(n)
@@ -54,10 +104,9 @@ def frame(n, library="pandas", p=5):
 
 
 def solve_normal(X, y):
+    """Solve the normal equations of a dense or sparse design."""
     gram = X.T @ X
-    return scipy.linalg.solve(
-        gram.toarray() if hasattr(gram, "nnz") else gram, X.T @ y, assume_a="pos"
-    )
+    return np.linalg.solve(gram.toarray() if hasattr(gram, "nnz") else gram, X.T @ y)
 
 
 def stacked(data, names=("x0", "x1", "x2", "x3", "x4")):
@@ -65,7 +114,7 @@ def stacked(data, names=("x0", "x1", "x2", "x3", "x4")):
 
 
 def one_hot(data):
-    """The design of `FACTORS`, as people build it with SciPy."""
+    """Return the design of `FACTORS`, as people build it with SciPy."""
     import pandas as pd
 
     n, parts = len(data), []
@@ -106,7 +155,7 @@ def glum(data):
     return np.append(model.intercept_, model.coef_)
 
 
-def panel(n):
+def firms(n):
     data = frame(n)[0]
     return (data.assign(firm=np.random.default_rng(1).permutation(n) % min(n // 5, 2000)),)
 
@@ -129,58 +178,14 @@ def scikit_learn(X, y):
     return LinearRegression(fit_intercept=False, tol=1e-10).fit(X, y).coef_
 
 
-def grouped(n, layout="C"):
-    X, y = regression(n, 9)
-    rng = np.random.default_rng(0)
-    return held(X, layout), y, rng.permutation(n) % (n // 5), rng.permutation(n) % 17
-
-
-def by_hand(cov, lags, ways, X, y, *groups):
-    """Sandwich standard errors from the normal equations."""
-    X = np.column_stack([np.ones(len(X)), X])
-    (n, p), bread = X.shape, np.linalg.inv(X.T @ X)
-    e = y - X @ (bread @ (X.T @ y))
-    scores = X * (e / (1 - np.einsum("ij,ij->i", X @ bread, X)) if cov == "HC3" else e)[:, None]
-    meat = 0 if ways else scores.T @ scores
-    for lag in range(1, (lags or 0) + 1):
-        product = scores[lag:].T @ scores[:-lag]
-        meat += (1 - lag / (lags + 1)) * (product + product.T)
-    for sign, way in zip((1, 1, -1)[: 2 * ways - 1] if ways else (), (*groups, None), strict=False):
-        way = np.unique(groups[0] * 17 + groups[1], return_inverse=True)[1] if way is None else way
-        sums = np.array([np.bincount(way, column) for column in scores.T])
-        meat += sign * sums @ sums.T * sums.shape[1] / (sums.shape[1] - 1) * (n - 1) / (n - p)
-    return np.sqrt(np.diag(bread @ meat @ bread))
-
-
-def robust_errors(cov, lags, ways, X, y, *groups):
-    return fr.ols(X, y, cov=cov, lags=lags, clusters=groups[:ways] or None).se
-
-
-def factor_errors(cov, data):
-    """With the scores as a sparse matrix."""
-    X, y = one_hot(data), data["y"].to_numpy()
-    bread = np.linalg.inv((X.T @ X).toarray())
-    scores = X.multiply((y - X @ (bread @ (X.T @ y)))[:, None]).tocsr()
-    meat = scores.T @ scores
-    for lag in range(1, 9 if cov == "HAC" else 0):
-        product = scores[lag:].T @ scores[:-lag]
-        meat += (1 - lag / 9) * (product + product.T)
-    return np.sqrt(np.diag(bread @ meat.toarray() @ bread))
-
-
-@cache
 def fitted(n):
+    """Return a table, our fit, and a function that makes statsmodels' fit once."""
     (data,) = frame(n)
-    return data, fr.ols(REPORTED, data), statsmodels(REPORTED, data)
-
-
-def fresh(fit):
-    """Without the members that it has cached."""
-    return type(fit)(fit._source, fit._solution, None)
+    return data, fr.ols(REPORTED, data), cache(partial(statsmodels, REPORTED, data))
 
 
 def their_augment(data, *_):
-    """With the fit, which is where statsmodels does most of this work."""
+    """Fit and add the diagnostics, since statsmodels does most of this work in the fit."""
     fit = statsmodels(REPORTED, data)
     influence = fit.get_influence()
     added = {"fit": fit.fittedvalues, "resid": fit.resid, "hat": influence.hat_matrix_diag}
@@ -203,7 +208,7 @@ def their_glance(_, __, fit):
 
 
 def drawn(draw):
-    """A call that draws on new axes, and renders them."""
+    """Return a call that draws on new axes, and renders them."""
 
     def render(*fits):
         from matplotlib.figure import Figure
@@ -225,7 +230,7 @@ def their_residuals(ax, _, __, fit):
     ax.set(title="Residuals vs fitted", xlabel="Fitted value", ylabel="Residual")
 
 
-#: Each call on the data and the two fits, then statsmodels' own.
+#: Each report has our call and statsmodels'. Both take the table, our fit and theirs.
 REPORTS = {
     "predict": (lambda d, fit, _: fit.predict(d), lambda d, _, fit: fit.predict(d)),
     "bands": (
@@ -233,67 +238,76 @@ REPORTS = {
         lambda d, _, fit: fit.get_prediction(d).conf_int()[:, 1],
     ),
     "augment": (lambda d, *_: fr.ols(REPORTED, d).augment()[".cooksd"], their_augment),
-    "tidy": (lambda d, fit, _: fresh(fit).tidy()["std_error"], their_tidy),
-    "glance": (lambda d, fit, _: fresh(fit).glance()["log_lik"], their_glance),
+    "tidy": (lambda d, fit, _: unread(fit).tidy()["std_error"], their_tidy),
+    "glance": (lambda d, fit, _: unread(fit).glance()["log_lik"], their_glance),
     "plot": (drawn(lambda ax, d, fit, _: fit.plot(1, ax=ax)), drawn(their_residuals)),
     "summary": (
-        lambda d, fit, _: bool(fresh(fit).summary()),
+        lambda d, fit, _: bool(unread(fit).summary()),
         lambda d, _, fit: bool(str(fit.summary())),
     ),
     "test": (
-        lambda d, fit, _: fresh(fit).test("x0 = 1, Intercept = 0").statistic,
+        lambda d, fit, _: unread(fit).test("x0 = 1, Intercept = 0").statistic,
         lambda d, _, fit: fit.f_test("x0 = 1, Intercept = 0").fvalue,
     ),
 }
-COVARIANCES = {
-    "HC0": ("HC0", None, 0),
-    "HC3": ("HC3", None, 0),
-    "HAC": ("HAC", 4, 0),
-    "HAC, 60 lags": ("HAC", 60, 0),
-    "clusters": ("cluster", None, 1),
-    "two-way clusters": ("cluster", None, 2),
-}
 
 
-def _cases():
-    def each(name, sizes, make, ours, peers, **more):
-        return (case(name, n, partial(make, n), ours, peers, **more) for n in sizes)
-
-    for library in (*TABLES, "nullable", "chunked"):
-        make = partial(frame, library=library)
-        peers = {"NumPy by hand": lambda d: numpy_lstsq(stacked(d), np.asarray(d["y"], float))}
-        yield from each(
-            f"numbers, {library}", SIZES[1:], make, partial(coefficients, NUMERIC), peers
+def headlines():
+    yield Workload(
+        "factors 1000003x394",
+        1_000_003,
+        partial(claims, 1_000_003),
+        {"fr.glm": lambda data: fr.glm(SEVEN_FACTORS, data, "poisson").coef},
+        {"glum": _glum},
+        {"glum": 5},
+        "sparse fold",
+        tolerance=1e-4,
+    )
+    for library in TABLES:
+        yield Workload(
+            f"{library} 1000003x20",
+            1_000_003,
+            partial(_numeric, 1_000_003, 20, library),
+            {"fr.ols": lambda data, X, y: coefficients(_formula(20), data)},
+            {"the array call": lambda _, X, y: fr.ols(X, y).coef},
+            {"the array call": round(1 / 1.3, 2)},
         )
+    peers = {"statsmodels": lambda formula, data: statsmodels(formula, data).params}
+    yield Workload("100x7", 100, _small, {"fr.ols": coefficients}, peers, {"statsmodels": 2})
+
+
+def survey():
+    for library in (*TABLES, "nullable", "chunked"):
+        make, ours = partial(frame, library=library), partial(coefficients, NUMERIC)
+        peers = {"NumPy by hand": lambda d: normal_equations(stacked(d), np.asarray(d["y"], float))}
+        yield from cases(f"numbers, {library}", SIZES[1:], make, ours, peers)
+    ours = partial(coefficients, FACTORS)
     for library in (*TABLES, "objects", "categorical", "chunked"):
         peers = {"scipy.sparse": lambda d: solve_normal(one_hot(d), np.asarray(d["y"]))}
-        sizes = SIZES if library == "pandas" else SLOW[2:]
-        make = partial(frame, library=library)
-        yield from each(f"factors, {library}", sizes, make, partial(coefficients, FACTORS), peers)
-    make = partial(frame, library="categorical")
-    yield from each("factors", SLOW, make, partial(coefficients, FACTORS), {"glum": glum})
+        peers |= {"glum": glum} if library == "categorical" else {}
+        sizes = {"pandas": SIZES, "categorical": FEWER}.get(library, FEWER[2:])
+        yield from cases(f"factors, {library}", sizes, partial(frame, library=library), ours, peers)
     for name, formula in TERMS.items():
         peers = {"formulaic": partial(formulaic, formula)}
-        yield from each(name, SLOW, frame, partial(rss, formula), peers)
-    many = "y ~ " + " + ".join(f"x{j}" for j in range(300))
+        yield from cases(name, FEWER, frame, partial(rss, formula), peers)
+    many = _formula(300)
     peers = {"formulaic": partial(formulaic, many)}
-    yield from each("300 terms", [MEDIUM], partial(frame, p=300), partial(rss, many), peers)
-    slopes = lambda d: coefficients("y ~ C(firm) + x0 + x1", d)[-2:]  # noqa: E731
-    yield from each("fixed effects", [LARGE], panel, slopes, {"demeaning": demeaned})
-    plain = lambda X, y: fr.ols(X, y, intercept=False).coef  # noqa: E731
+    yield from cases("300 terms", [MEDIUM], lambda n: frame(n, p=300), partial(rss, many), peers)
+    yield from cases(
+        "fixed effects",
+        [LARGE],
+        firms,
+        lambda data: coefficients("y ~ C(firm) + x0 + x1", data)[-2:],
+        {"demeaning": demeaned},
+    )
     peers = {"scipy.sparse": solve_normal, "scikit-learn": scikit_learn}
-    yield from each("sparse X", SIZES, sparse, plain, peers)
-    for name, options in COVARIANCES.items():
-        peers = {"NumPy by hand": partial(by_hand, *options)}
-        sizes = SLOW if "60" in name else SIZES
-        yield from each(name, sizes, grouped, partial(robust_errors, *options), peers)
-    for options in ({"cov": "HC0"}, {"cov": "HAC", "lags": 8}):
-        ours = lambda d, options=options: fr.ols(FACTORS, d, **options).se  # noqa: E731
-        peers = {"scipy.sparse": partial(factor_errors, options["cov"])}
-        yield from each(f"{options['cov']} on factors", SLOW, frame, ours, peers)
+    yield from cases(
+        "sparse X", SIZES, sparse, lambda X, y: fr.ols(X, y, intercept=False).coef, peers
+    )
     for name, (ours, theirs) in REPORTS.items():
-        sizes = SLOW if name in ("predict", "bands", "augment", "plot") else [MEDIUM]
-        yield from each(name, sizes, fitted, ours, {"statsmodels": theirs})
+        sizes = FEWER if name in ("predict", "bands", "augment", "plot") else [MEDIUM]
+        peers = {"statsmodels": lambda data, _, fit, theirs=theirs: theirs(data, _, fit())}
+        yield from cases(name, sizes, fitted, ours, peers)
 
 
-WORKLOADS = list(_cases())
+WORKLOADS = [*headlines(), *survey()]

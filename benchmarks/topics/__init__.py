@@ -1,0 +1,1 @@
+"""The workloads by topic. Each module defines `WORKLOADS`, which the catalogue gathers."""
