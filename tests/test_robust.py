@@ -139,11 +139,11 @@ def test_too_few_iterations():
 @pytest.mark.parametrize("count", [1, 2, 9, 200, 201])
 def test_the_median_does_not_depend_on_the_last_scale(rng, count):
     sizes = np.abs(rng.normal(size=count)).round(2) + 0.01
-    controls, wanted = np.zeros(state.CONTROLS), np.median(sizes) / 0.6745
+    controls, wanted = state.Controls(np.zeros(state.CONTROLS)), np.median(sizes) / 0.6745
     for last in (0, 0.1, 0.93, 1, 1.07, 10, np.inf):
-        controls[state.ROWS], controls[state.SCALE] = count, last * wanted
-        median_scale(controls, count, np.resize(sizes, room(count)))
-        assert controls[state.SCALE] == wanted
+        controls.n_obs, controls.scale = count, last * wanted
+        median_scale(controls.values, count, np.resize(sizes, room(count)))
+        assert controls.scale == wanted
 
 
 def test_a_column_whose_rows_are_all_rejected(rng):

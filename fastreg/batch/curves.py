@@ -12,7 +12,6 @@ from fastreg_kernels.batch.job import NOTHING_MORE, Job
 from fastreg_kernels.batch.lanes import Plan
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
 from fastreg_kernels.irls import response
-from fastreg_kernels.irls import state as irls
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear.loop import TRY
@@ -160,7 +159,7 @@ class CurveFitter(Fitter):
         squares = curve_steps(fit.layout, len(program.row_steps), None)[TRY]
         survey = squares
         if self.options["loss"] == "poisson" and self.max_steps >= 0:
-            fit.rule, fit.rule_controls[irls.KEEP_RESPONSE] = losses.poisson_rule(), 0
+            fit.rule, fit.rule_controls.sees_residual = losses.poisson_rule(), 0
             survey = Step(response.response_step("poisson"), 0, size=response.SUMS)
         fold, state = curve_steps(fit.layout, len(program.row_steps), fit.rule)[FOLD], fit.state
         machine = new_machine(fit.source, state.copy(), [])

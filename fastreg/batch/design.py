@@ -14,7 +14,6 @@ from fastreg_kernels.batch.linear import LinearPasses
 from fastreg_kernels.batch.reweighted import Reweighted
 from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.irls import loop
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import FOLD, GRADIENT, TOLERANCE
@@ -154,9 +153,7 @@ def reweighted(fit: Reweighting, precisions: list[int], tol: float, max_steps: i
         new_machine(fit.source, fit.state, precisions),
         FREE_REFINEMENT // fit.layout.p,
     )
-    return bundle(
-        Reweighted, machine, *passes, fit.controls[: s.CONTROLS].copy(), precise, tol, max_steps
-    )
+    return bundle(Reweighted, machine, *passes, fit.controls.copy().values, precise, tol, max_steps)
 
 
 class DesignBatch(BatchFit):

@@ -15,7 +15,6 @@ from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.lanes import UNROLL
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
 from fastreg_kernels.irls import response, steps
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.irls.links import LINKS, transform
 from fastreg_kernels.linear import rows as outputs
@@ -81,9 +80,9 @@ class _Generalised(DesignFitter):
         null, main = (
             Reweighting(rows, family.rule()) for rows in (source.without_design(), source)
         )
-        null.controls[s.FIRST], main.controls[s.PRECISE] = family.shape, 0
+        null.controls.shape, main.controls.double_double = family.shape, 0
         set_controls(family, [1.0] * response.SUMS, null, main, self.options["l2"])
-        shapes = np.array([null.controls[s.FIRST]]) if self.thetas is None else self.thetas
+        shapes = np.array([null.controls.shape]) if self.thetas is None else self.thetas
         rules = bundle(
             Response,
             Step(response.response_step(family.kernel), 0, size=response.SUMS).job,

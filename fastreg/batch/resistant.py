@@ -8,7 +8,6 @@ from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.reweighted import fit_robust
 from fastreg_kernels.batch.robust_lanes import Robust, fit_robust_lanes, loss_lanes
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls import steps
 from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS, robust_rule
 from fastreg_kernels.irls.rules import WHITE_SCORE
@@ -56,8 +55,8 @@ class _Robust(DesignFitter):
         source, options = self.source(problems, job), self.options
         fit, corners = Reweighting(source, robust_rule(options["loss"])), self.corners
         c, fit.rescale = fit.controls, median_scale
-        c[s.KEEP_RESPONSE], c[s.MAJORISED], c[s.FAR] = 1, 1, ROBUST_FAR
-        c[s.FIRST : s.FIRST + len(corners)] = corners
+        c.sees_residual, c.majorised, c.refactor_above = 1, 1, ROBUST_FAR
+        c.set_tuning(corners)
         plain = linear_machine(problems, source)
         machine = reweighted(fit, digits(problems), options["tol"], options["max_iter"])
         return lambda first, stop: fit_robust(job, first, stop, *plain, machine)

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear import differences
-from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ..data.columns import Array
@@ -39,7 +38,7 @@ class Calls:
         try:
             self._fill(fit, stage)
         except (ArithmeticError, ValueError):
-            if not fit.controls[s.REVIEWED]:
+            if not fit.controls.reviewed_parameter:
                 raise
             # The review tries wild values, where an error only means "undefined".
             self.columns[0] = np.nan

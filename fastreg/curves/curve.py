@@ -9,7 +9,6 @@ import numpy as np
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
-from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
 from ..data.columns import Array
@@ -56,9 +55,9 @@ class Curve(NamedTuple):
             calls = Calls(self.model, self.x.real(), len(self.rows.y))
             program = given_columns(p, len(self.rows.predictors))
             fit = Marquardt(self.rows, program, p, (), [calls.columns.T])
-            fit.supply, fit.controls[s.LAZY] = calls, 1
+            fit.supply, fit.controls.lazy_jacobian = calls, 1
             if self.model.jac is None:
-                fit.controls[s.DEPENDENT] = _DEPENDENT
+                fit.controls.rank_tolerance = _DEPENDENT
         if self.bounds:
             lower, upper = fit.bounds
             (lower[:], upper[:]), fit.bounded = self.bounds, True
@@ -162,10 +161,10 @@ def _agrees(curve: Curve, fit: Marquardt) -> bool:
 
 def _rounding(fit: Marquardt) -> float:
     """A generous limit for that in a fitted value. It is large if the model's terms cancel."""
-    if not fit.rule_controls[irls.KEEP_RESPONSE]:
+    if not fit.rule_controls.sees_residual:
         return 0.0
     weight = fit.rows.peaks()[1]
-    share = fit.controls[s.GRAIN] / (fit.total[irls.USED] * weight * fit.weight_scale)
+    share = fit.controls.rounding_floor / (fit.total[irls.USED] * weight * fit.weight_scale)
     return 100 * np.sqrt(share) / fit.scales[-1] if share < np.inf else 0.0
 
 
@@ -212,8 +211,8 @@ def from_small(
     outcome = minimise(fit, tol, max_steps)
     # A feature that the sample missed shows as a gain far beyond its noise, and one that it made
     # out of noise as a change in the Jacobian.
-    objective, gain = fit.controls[s.OBJECTIVE], fit.controls[s.FIRST_DECREMENT]
-    expected = gain <= 30 * p * objective / sampled + 1e10 * fit.controls[s.NOISE]
+    objective, gain = fit.controls.objective, fit.controls.first_decrement
+    expected = gain <= 30 * p * objective / sampled + 1e10 * fit.controls.noise
     growth = fit.norms / small.norms * math.sqrt(sampled / rows)
     steady = (np.abs(np.log(growth)) < _MOST_GROWTH).all()
     return outcome if expected and steady and fit.rank == p else INVALID
@@ -247,16 +246,16 @@ def _best(
     if outcome == INVALID or (ended_well and len(starts) == 1):
         return outcome
     tries = [(start, 1.0) for start in starts[1:]]
-    if not ended_well and fit.controls[s.STEPS] <= max_steps:
+    if not ended_well and fit.controls.steps <= max_steps:
         tries += [(starts[0], radius) for radius in OTHER_RADII]
     best = fit.merit(), outcome, fit.state.copy()
     for start, radius in tries:
-        fit.point[:], fit.controls[s.BOLDNESS] = start, radius
+        fit.point[:], fit.controls.initial_radius = start, radius
         outcome = minimise(fit, tol, max_steps)
         margin = 1e-9 if outcome == DONE and best[1] != DONE else -1e-9
         if outcome != INVALID and fit.merit() < best[0] * (1 + margin):
             best = fit.merit(), outcome, fit.state.copy()
-    fit.state[:], fit.controls[s.BOLDNESS] = best[2], 1
+    fit.state[:], fit.controls.initial_radius = best[2], 1
     return best[1]
 
 
@@ -272,7 +271,7 @@ def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
         return found & -2 if abs(found) > 60 else 0
 
     y = weight = 0
-    if fit.rule_controls[irls.KEEP_RESPONSE]:  # Counts have no units.
+    if fit.rule_controls.sees_residual:  # Counts have no units.
         y, weight = map(exponent, fit.rows.peaks())
     own = [exponent(value) for value in start]
     if not (y or weight or any(own)):

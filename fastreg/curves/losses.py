@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.losses import LOSSES, PLAIN_RESIDUALS, robust_rule
 from fastreg_kernels.irls.scale import median_scale, room
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
-from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
@@ -30,7 +28,7 @@ def poisson_rule() -> Compiled:
 
 
 def poisson(fit: Marquardt, tol: float, max_steps: int) -> int:
-    fit.rule, fit.rule_controls[irls.KEEP_RESPONSE] = poisson_rule(), 0
+    fit.rule, fit.rule_controls.sees_residual = poisson_rule(), 0
     return least_squares(fit, tol, max_steps)
 
 
@@ -51,29 +49,30 @@ def robust(
     if name != "huber":
         stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
     for loss, tuning, wanted in stages:
-        fit.rule, c[irls.FIRST : irls.FIRST + len(tuning)] = robust_rule(loss, True), tuning
-        c[irls.SCALE], change, share = _scale(fit, least), math.inf, 1.0
+        fit.rule = robust_rule(loss, True)
+        c.set_tuning(tuning)
+        c.scale, change, share = _scale(fit, least), math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
             loose = 1e-4 * min(abs(share * change), 1.0) ** 2
             outcome = least_squares(fit, max(tol, loose), max_steps)
             if outcome == INVALID:
                 return outcome
-            steps += fit.controls[s.STEPS]
-            first = fit.controls[s.FIRST_DECREMENT] if first is None else first
+            steps += fit.controls.steps
+            first = fit.controls.first_decrement if first is None else first
             scale = _scale(fit, least)
-            last, change = change, scale / c[irls.SCALE] - 1
+            last, change = change, scale / c.scale - 1
             swings = change * last < 0 and abs(change) > 0.5 * abs(last)
             # A scale that swings to and fro is closed in on, even if it is at a jump.
             share = share / 2 if swings else min(1.2 * share, 1.0)
             settled = abs(change) * (share if swings else 1.0) <= 10 * wanted
             if (settled and loose <= max(tol, wanted**2)) or steps > max_steps:
                 break
-            c[irls.SCALE] = share * scale + (1 - share) * c[irls.SCALE]
+            c.scale = share * scale + (1 - share) * c.scale
         else:
             outcome = EXHAUSTED
-    if max_steps and c[irls.SCALE] < _REVIEW_SCALE * least:
+    if max_steps and c.scale < _REVIEW_SCALE * least:
         outcome = _review_exact_fit(fit, _REVIEW_SCALE * least, outcome)
-    fit.controls[s.STEPS], fit.controls[s.FIRST_DECREMENT] = steps, first
+    fit.controls.steps, fit.controls.first_decrement = steps, first
     return EXHAUSTED if outcome == DONE and steps > max_steps else outcome
 
 
@@ -82,10 +81,10 @@ def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
 
     The answer stays as it is. Returns the outcome, which the earlier review may have spoilt.
     """
-    point, scale = fit.point.copy(), fit.rule_controls[irls.SCALE]
-    fit.rule_controls[irls.SCALE] = wide_scale
+    point, scale = fit.point.copy(), fit.rule_controls.scale
+    fit.rule_controls.scale = wide_scale
     reviewed = least_squares(fit, 1e-13, 50)
-    fit.point[:], fit.rule_controls[irls.SCALE] = point, scale
+    fit.point[:], fit.rule_controls.scale = point, scale
     least_squares(fit, 1.0, 0)
     return DONE if (outcome, reviewed) == (STALLED, DONE) else outcome
 
@@ -93,7 +92,7 @@ def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
 def _scale(fit: Marquardt, least: float) -> float:
     """median|r| / 0.6745, but not under `least`."""
     c, rows = fit.rule_controls.copy(), len(fit.rows.y)
-    c[irls.LEAST_SCALE] = least
+    c.least_scale = least
     if fit.rows.whole:
         from .chunked import median_size
 
@@ -103,11 +102,11 @@ def _scale(fit: Marquardt, least: float) -> float:
     else:
         sizes = np.empty(room(rows))
         values = _to_sizes(fit, fit.values(_SIZES, sizes[:rows]), slice(None))
-        c[irls.ROWS] = max(rows - np.count_nonzero(unused := np.isnan(values)), 1)
+        c.n_obs = max(rows - np.count_nonzero(unused := np.isnan(values)), 1)
         values[unused] = np.inf
-        median_scale(c, rows, sizes)
-    fit.rule_controls[irls.LEAST_SCALE] = least
-    return c.item(irls.SCALE)
+        median_scale(c.values, rows, sizes)
+    fit.rule_controls.least_scale = least
+    return float(c.scale)
 
 
 def _least_scale(fit: Marquardt) -> float:

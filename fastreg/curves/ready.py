@@ -9,7 +9,6 @@ from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
 from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.linear.rows import FITTED
-from fastreg_kernels.nonlinear import state as s
 
 from ..data.columns import Array, Columns
 from ..engine.marquardt import NewRows, Rows
@@ -28,7 +27,7 @@ class ReadyTape:
         blank = np.zeros(MAX_HEIGHT)
         fit = curve._replace(rows=Rows(blank, [blank] * len(curve.x.columns), None, True)).new_fit()
         fit.take_factor(solution.layout, solution.state)
-        fit.controls[s.NEW_ROWS] = 1
+        fit.controls.new_rows = 1
         self._x, self._step = curve.x, fit.value_step(FITTED)
         fit.layout = Layout.from_buffer_copy(fit.layout)
         fit.layout.filled = fit.layout.columns  # No fold will need the padding to be cleared.

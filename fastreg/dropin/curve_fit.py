@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine.readers import READABLE
-from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear.factor import DONE
-from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
 from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
@@ -164,7 +162,7 @@ def _fit(
     if outcome != DONE:
         return None
     if fit.rule:
-        fit.rule_controls[irls.THIRD] = 0
+        fit.rule_controls.slope_share = 0
         with np.errstate(all="ignore"):
             if fit.run(1.0, 1.0, 0) == INVALID:
                 return None
@@ -185,9 +183,9 @@ def _to_minimiser(options: dict[str, Any]) -> Minimiser | None:
 
 def _soften(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int) -> int:
     scale *= fit.scales.item(-1) * math.sqrt(fit.weight_scale)
-    fit.rule, fit.rule_controls[irls.FIRST : irls.THIRD] = softened_rule, (scale, loss)
+    fit.rule, fit.rule_controls.tuning, fit.rule_controls.loss_number = softened_rule, scale, loss
     for share, goal in (1.0, 1e-3), (0.02, tol):  # Safe steps, and then quick ones.
-        fit.rule_controls[irls.THIRD] = share
+        fit.rule_controls.slope_share = share
         if (outcome := least_squares(fit, goal, max_steps)) != DONE:
             break
     return outcome
@@ -195,8 +193,8 @@ def _soften(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int)
 
 def _minimise(fit: Marquardt, tol: float, max_steps: int) -> int:
     """With MINPACK's first radius, so that of several minima it tends to find SciPy's."""
-    if fit.controls[s.BOLDNESS] == 1 and not fit.bounded:
-        fit.controls[s.BOLDNESS] = 100
+    if fit.controls.initial_radius == 1 and not fit.bounded:
+        fit.controls.initial_radius = 100
     return fit.run(tol, 1e-11 if tol == TOLERANCES[0] else max(tol, 1e-8), max_steps)
 
 

@@ -128,19 +128,12 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
     state[-len(code) :].view(np.int64)[:] = code
     state[first + constants : first + count] = program.numbers
     state[layout.scale : layout.shift] = 1
-    state[layout.state_size + np.array([irls.KEEP_RESPONSE, irls.Y_FACTOR])] = 1
-    settings = {
-        s.PREDICTORS: predictors,
-        s.CONSTANTS: count,
-        s.SCALARS: program.scalars,
-        s.SCALAR_STEPS: len(program.scalar_steps),
-        s.ROW_STEPS: len(program.row_steps),
-        s.VALUE_STEPS: len(program.value_steps),
-        s.SPARE: program.scalar_column(layout),
-        s.DEPENDENT: DEPENDENT,
-        s.BOLDNESS: 1,
-    }
-    state[at + np.array(list(settings))] = list(settings.values())
+    rule, c = irls.controls_in(layout, state), s.controls_in(layout, state)
+    rule.sees_residual = rule.response_factor = 1
+    c.n_predictors, c.n_constants, c.n_scalars = predictors, count, program.scalars
+    c.scalar_steps, c.row_steps = len(program.scalar_steps), len(program.row_steps)
+    c.value_steps, c.scalar_column = len(program.value_steps), program.scalar_column(layout)
+    c.rank_tolerance, c.initial_radius = DEPENDENT, 1
     lower, upper, norms = (
         slice(s.vector_at(layout, i), s.vector_at(layout, i + 1))
         for i in (s.LOWER, s.UPPER, s.NORMS)
@@ -188,7 +181,7 @@ class Marquardt:
         plan = self._plan = _plan(layout, program, len(constants), len(rows.predictors))
         state = self.state = plan.blank.copy()
         self.point, self.constants = state[layout.coef : layout.exact], state[plan.constants]
-        self.controls = state[plan.controls]
+        self.controls = s.Controls(state[plan.controls])
         if constants:
             self.constants[:] = constants
         self.rule: Compiled | None = None
@@ -216,8 +209,8 @@ class Marquardt:
         return self.state[self._plan.total]
 
     @property
-    def rule_controls(self) -> Array:
-        return self.state[self.layout.state_size : self._plan.controls.start]
+    def rule_controls(self) -> irls.Controls:
+        return irls.controls_in(self.layout, self.state)
 
     @property
     def scales(self) -> Array:
@@ -267,7 +260,7 @@ class Marquardt:
 
     def merit(self) -> float:
         """Less is better. A robust objective depends on its scale, so that scale stands for it."""
-        return float(self.rule_controls[irls.SCALE] or self.controls[s.OBJECTIVE])
+        return float(self.rule_controls.scale or self.controls.objective)
 
     def refresh(self, stage: int) -> None:
         """Ready the inputs and the scalars for a pass at `point`."""
@@ -322,16 +315,16 @@ class Marquardt:
 
     def measure(self, rule: Compiled | None) -> Array:
         """The sums of another rule at `point`, leaving the R that goes with them."""
-        twin = self.rule, self.controls[s.STEPS]
+        twin = self.rule, self.controls.steps
         self.rule = rule
         self.run(1.0, 1.0, 0)
-        self.rule, self.controls[s.STEPS] = twin
+        self.rule, self.controls.steps = twin
         return self.total[: irls.SUMS].copy()
 
     def run(self, tol: float, near: float, max_steps: int) -> int:
         """Iterate from `point`, and return why it stopped."""
         layout, source, state, c = self.layout, self.source, self.state, self.controls
-        c[s.TOLERANCE], c[s.NEAR], c[s.MAX_STEPS] = tol, near, max_steps
+        c.tolerance, c.covariance_tolerance, c.max_steps = tol, near, max_steps
         passes, rows = curve_steps(layout, len(self.program.row_steps), self.rule), source.x.rows
         small, supply = rows * passes[FOLD].cost < WORTH_A_THREAD and source.resident, self.supply
         stage, table, work = loop.launch(layout, state), self._table, self._work

@@ -102,17 +102,18 @@ class Reweighting:
         at, size = _state_sizes(layout, classes)
         check_memory(source, size // 2)
         state = self.state = np.zeros(size)
-        self.controls, self.total = state[layout.state_size : at], state[at:]
+        self.controls, self.total = s.controls_in(layout, state), state[at:]
         self.pairs = state[layout.exact : layout.rss]
         self._work = np.empty(layout.work_size)
         self._table, c = source.table(), self.controls
-        c[s.BOOST], c[s.Y_FACTOR], c[s.FAR], c[s.CLASSES] = 1.0, 1.0, 1e-2, float(classes)
+        c.sample_stride = c.response_factor = 1.0
+        c.refactor_above, c.multinomial = 1e-2, classes
         if source.shortcut:  # A fold costs only a few times what a gradient does.
-            c[s.FAR] = 3e-4
+            c.refactor_above = 3e-4
         if source.resident:
-            c[s.PRECISE] = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
+            c.double_double = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
         else:  # Reading the rows costs more than folding them.
-            c[s.FAR] = 1e-6
+            c.refactor_above = 1e-6
         if start is not None:
             state[: len(start)] = start
             state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
@@ -152,7 +153,7 @@ class Reweighting:
         at = s.vector_at(self.layout, s.BASE)
         self.state[at : at + len(self.pairs)] = pairs
         c = self.controls
-        c[s.OBJECTIVE], c[s.GUESSED], c[s.BASE_BLEND] = objective, 1, 0
+        c.objective, c.guessed, c.base_start_weight = objective, 1, 0
 
     def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> Outcome:
         """Iterate from the present coefficients, on one tile in `every`."""
@@ -172,8 +173,8 @@ class Reweighting:
             else:
                 self._take_pass(stage, reweighted_steps(*key)[stage], sizes)
                 stage = loop.advance(layout, state, self._work, table, stage)
-        self.controls[s.GUESSED] = 0
-        return Outcome(stage, int(self.controls.item(s.STEPS)), stage == DONE)
+        self.controls.guessed = 0
+        return Outcome(stage, int(float(self.controls.steps)), stage == DONE)
 
     def _take_pass(self, stage: int, step: Step, sizes: Array) -> None:
         source, state, c = self.source, self.state, self.controls
@@ -182,10 +183,10 @@ class Reweighting:
             source.fold(step, state, self.total[at : at + step.size])
         elif self.chunks:
             assert self.rescale is median_scale
-            set_median_scale(c, self.chunks.order_statistic(step, state, (c[s.ROWS] - 1) / 2))
+            set_median_scale(c, self.chunks.order_statistic(step, state, (c.n_obs - 1) / 2))
         else:
             assert self.rescale
-            self.rescale(c, source.x.rows, source.map(step, state, 1, sizes))
+            self.rescale(c.values, source.x.rows, source.map(step, state, 1, sizes))
 
     def fold(self, step: Step, total: Array, stop: int | None = None) -> Array:
         """As the source's `fold` of this fit's state, with less ado for a few rows."""
@@ -207,7 +208,7 @@ class Reweighting:
     def minimum(self, tol: float, first: int = FOLD) -> float:
         """Run, and return the least objective. It is infinite if the start is not valid."""
         done, c = self.run(tol, 100, first).converged, self.controls
-        return c.item(s.OBJECTIVE) - (c.item(s.DECREMENT) if done else 0)
+        return float(c.objective) - (float(c.decrement) if done else 0)
 
     @property
     def rank(self) -> int:
@@ -217,14 +218,14 @@ class Reweighting:
     def deviance(self) -> float:
         """Of a settled fit. Its last step was too small to need another pass."""
         c = self.controls
-        return max(self.total.item(s.LOSS) - (c.item(s.DECREMENT) if c[s.FRESH] else 0), 0.0)
+        return max(self.total.item(s.LOSS) - (float(c.decrement) if c.qr_is_current else 0), 0.0)
 
     def _mend(self, problem: int) -> int:
         """Raise for unusable data, or scale extreme columns. Then ask for the same pass again."""
         layout, state = self.layout, self.state
         if problem == loop.FAULTY:
             self.source.raise_fault(nan_allowed=self.source.drop)
-            self.controls[s.CHECKED] = 1
+            self.controls.data_checked = 1
         else:
             exponents = np.frexp(find_peaks(self.source, state)[: layout.p])[1]
             factors = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
@@ -233,7 +234,7 @@ class Reweighting:
                 state[at : at + layout.p] *= factors
             for at in (layout.exact, s.vector_at(layout, s.BASE)):
                 state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
-        return loop.prepare(layout, state, int(self.controls[s.AFTER]))
+        return loop.prepare(layout, state, int(self.controls.waiting_pass))
 
     def settle(self, outcome: Outcome) -> Outcome:
         """After `run`, make R and the sums those of the final point.
@@ -243,8 +244,8 @@ class Reweighting:
         if outcome.converged:
             return outcome
         c = self.controls
-        flat, c[s.BEST_RANK] = c[s.DECREMENT] <= 1e-10 * c[s.FIRST_OBJECTIVE], 0
-        if c[s.BLEND] or not self.look():
+        flat, c.best_rank = c.decrement <= 1e-10 * c.first_objective, 0
+        if c.start_weight or not self.look():
             raise ValueError(
                 "found no coefficients that give a valid mean in every row; give a start that "
                 "does, or use another link"
@@ -256,7 +257,7 @@ class Reweighting:
         for share in (0, 1e-12, 1e-8):
             if self.inside is not None:
                 self.pairs += share * (self.inside - self.pairs)
-            if self.run(self.controls[s.TOLERANCE], 0).stop == loop.EXHAUSTED:
+            if self.run(self.controls.tolerance, 0).stop == loop.EXHAUSTED:
                 return True
         return False
 
@@ -290,7 +291,7 @@ class Reweighting:
         state = self.state[: -len(self.total)].copy()
         # Fitted values are then summed as the fit's own η was.
         state[self.layout.moved : self.layout.gradient] = (
-            0 if self.controls[s.PRECISE] else UNREFINED
+            0 if self.controls.double_double else UNREFINED
         )
         return state
 
@@ -299,11 +300,11 @@ def least_positive(sizes: Array) -> float:
     return float(sizes.min(initial=math.inf, where=sizes > 0))
 
 
-def set_median_scale(controls: Array, median: float) -> None:
+def set_median_scale(controls: s.Controls, median: float) -> None:
     """As `median_scale`, for a median that was found elsewhere."""
-    rows, controls[s.ROWS] = controls[s.ROWS], 1
-    median_scale(controls, 1, np.full(room(1), median))
-    controls[s.ROWS] = rows
+    rows, controls.n_obs = controls.n_obs, 1
+    median_scale(controls.values, 1, np.full(room(1), median))
+    controls.n_obs = rows
 
 
 class Estimate(Solution):
@@ -356,7 +357,7 @@ class Estimate(Solution):
         """With R from the final weights. The fit's own lag by a step, which 1 − leverage shows."""
         assert self._rule
         fit = Reweighting(source, self._rule(), self.state)
-        fit.controls[s.BEST_RANK] = fit.controls[s.GUESSED] = 0
+        fit.controls.best_rank = fit.controls.guessed = 0
         if not fit.look() or fit.rank != self.rank:
             return self
         rest = self._variance, self._rule, self.known_variance

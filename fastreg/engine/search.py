@@ -32,7 +32,7 @@ _BARRIERS = [10.0**-digits for digits in range(1, 13)]
 
 def sample_spacing(fit: Reweighting) -> int:
     """How sparse a sample of tiles would still give a good start. 1 means that none would."""
-    if fit.controls[s.ROUGH]:  # Its first R is also its last.
+    if fit.controls.skip_final_qr:  # Its first R is also its last.
         return 1
     if fit.chunks:
         return fit.chunks.spacing
@@ -67,12 +67,12 @@ def search(
     `curved`, the fit already has their curvature.
     """
     c, every, first = fit.controls, sample_spacing(fit) if sampled else 1, FOLD
-    c[s.PATIENCE] = patience(fit)
+    c.passes_per_qr = patience(fit)
     coarse = _FINE_TOLERANCE if fit.chunks else _SAMPLE_TOLERANCE
 
     def restart() -> None:
         fit.pairs[:] = base if fit.classes else 0
-        c[s.BLEND], c[s.BEST_RANK], c[s.FIRST_OBJECTIVE] = not fit.classes, 0, 0
+        c.start_weight, c.best_rank, c.first_objective = not fit.classes, 0, 0
         fall_back()
 
     def fall_back() -> None:
@@ -84,28 +84,28 @@ def search(
     if guess is not None:  # The rows' own start still decides the rank, as a guess may be wild.
         # With no intercept, the null model is too poor to show up a bad guess.
         fit.run(tol, 0 if fit.layout.intercept else 2)
-        if c[s.OBJECTIVE] < objective:
-            base, objective = fit.accepted(), float(c[s.OBJECTIVE])
+        if c.objective < objective:
+            base, objective = fit.accepted(), float(c.objective)
         fit.set_coefficients(guess * Solution(fit.layout, fit.state).kept)
-        c[s.BLEND] = 0
+        c.start_weight = 0
     elif every == 1:
         outcome = fit.run(tol, max_steps, GRADIENT if curved else FOLD)
-        return _search_inside(fit, tol, max_steps) if c[s.BLEND] else outcome
+        return _search_inside(fit, tol, max_steps) if c.start_weight else outcome
     elif not fit.run(coarse, _SAMPLE_STEPS, every=every).converged:
         restart()
     elif fit.rank == fit.layout.p * fit.layout.k:
         fine = fit.total[s.USED] >= _FINE_ROWS_EACH * fit.rank
         first = GRADIENT if fine or not fit.chunks else FOLD
         narrow = fit.rank <= NARROW and not (fit.classes or fit.chunks)
-        if narrow and c[s.NEWTON]:
-            c[s.FAR], first = 0, FOLD if fit.total[s.USED] < _AMPLE_ROWS else GRADIENT
+        if narrow and c.exact_hessian:
+            c.refactor_above, first = 0, FOLD if fit.total[s.USED] < _AMPLE_ROWS else GRADIENT
     fall_back()
     outcome = fit.run(tol, max_steps, first)
     misled = guess is not None and not outcome.converged and max_steps > FEW_STEPS
     if outcome.stop == loop.STALLED or misled:
         restart()
         outcome = fit.run(tol, max_steps)
-    return _search_inside(fit, tol, max_steps) if c[s.BLEND] else outcome
+    return _search_inside(fit, tol, max_steps) if c.start_weight else outcome
 
 
 def _search_inside(fit: Reweighting, tol: float, max_steps: int) -> Outcome:
@@ -114,13 +114,13 @@ def _search_inside(fit: Reweighting, tol: float, max_steps: int) -> Outcome:
     With y moved off the ends of its range, the maximum is inside, and serves as a start.
     """
     c = fit.controls
-    factor = c[s.Y_FACTOR]
-    c[s.Y_FACTOR], c[s.Y_SHIFT] = factor / 2, 5 * c[s.SECOND]  # halfway to its mean
-    fit.pairs[:], c[s.BLEND], c[s.BEST_RANK] = 0, 1, 0
+    factor = c.response_factor
+    c.response_factor, c.response_shift = factor / 2, 5 * c.small_mean  # halfway to its mean
+    fit.pairs[:], c.start_weight, c.best_rank = 0, 1, 0
     outcome = fit.run(_SAMPLE_TOLERANCE, 100)
-    c[s.Y_FACTOR], c[s.Y_SHIFT], c[s.FIRST_OBJECTIVE] = factor, 0, 0
-    if c[s.BLEND] + c[s.BASE_BLEND]:
-        c[s.BLEND] = 1
+    c.response_factor, c.response_shift, c.first_objective = factor, 0, 0
+    if c.start_weight + c.base_start_weight:
+        c.start_weight = 1
         return Outcome(loop.STALLED, outcome.steps, False)
     fit.pairs[:] = fit.inside = fit.accepted()
     return fit.run(tol, max_steps)
@@ -131,30 +131,30 @@ def follow_barrier(fit: Reweighting, failed: Outcome, tol: float, weight: float)
 
     Scoring crawls near such an end and jams against it. The maxima under a shrinking barrier lead
     to the true one, whether that is inside or at the end. If they do no better, nothing changes.
-    THIRD must hold a typical η, and `weight` is a typical prior weight.
+    The control `typical_eta` must be set, and `weight` is a typical prior weight.
     """
     c, before, steps = fit.controls, fit.state.copy(), 0
-    reached, typical = c[s.OBJECTIVE], c[s.FIRST_OBJECTIVE] / fit.total[s.USED]
-    rank, settings = c[s.BEST_RANK], c[: s.PRECISE].copy()
-    if c[s.BLEND] or not 0 < typical < math.inf:
+    reached, typical = c.objective, c.first_objective / fit.total[s.USED]
+    rank, settings = c.best_rank, c.values[: s.OPTIONS].copy()
+    if c.start_weight or not 0 < typical < math.inf:
         return failed
     if fit.inside is not None:
         fit.pairs += 0.1 * (fit.inside - fit.pairs)
-    first, c[[s.WATCHED, s.NEWTON, s.PATIENCE]] = FOLD, 0
+    first, c.check_weight_lag, c.exact_hessian, c.passes_per_qr = FOLD, 0, 0, 0
     for share in _BARRIERS:
-        c[s.BARRIER], c[s.BEST_RANK] = share * typical / weight, 0
+        c.barrier, c.best_rank = share * typical / weight, 0
         fine = 1e-4 * tol if share == _BARRIERS[-1] else 0.01 * share / fit.total[s.USED]
         stage = fit.run(fine, 50, first)
         # From a maximum, its own R predicts the next one, where a new R would overshoot.
         steps, first = steps + stage.steps, GRADIENT if stage.converged else FOLD
-    c[: s.PRECISE], c[s.BEST_RANK] = settings, 0
+    c.values[: s.OPTIONS], c.best_rank = settings, 0
     limit, outcome = fit.pairs.copy(), fit.run(tol, FEW_STEPS)
     if not outcome.converged or fit.rank < rank:
-        fit.pairs[:], c[s.BEST_RANK] = limit, 0
+        fit.pairs[:], c.best_rank = limit, 0
         outcome = Outcome(loop.AT_EDGE if fit.total[s.EDGE] else failed.stop, 0, False)
     # Under separation the two differ by nothing, and the first is not so far out.
     slack = (-1e-9 if failed.at_edge and outcome.at_edge else 1e-9) * typical
-    if (outcome.converged or fit.look()) and c[s.OBJECTIVE] <= reached + slack:
+    if (outcome.converged or fit.look()) and c.objective <= reached + slack:
         return outcome._replace(steps=failed.steps + steps + outcome.steps)
     fit.state[:] = before
     return failed

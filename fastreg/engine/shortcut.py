@@ -130,10 +130,10 @@ class Shortcut:
         if step.run is linear.gradient_step:
             self._take_gradient(self._pass(step, self._state(state), steps.GRADIENT), state, total)
             return True
-        if step.run is not reweighted.rule_step or state[whole.state_size + irls.CLASSES]:
+        if step.run is not reweighted.rule_step or irls.controls_in(whole, state).multinomial:
             return False
         parts = (0, steps.GRADIENT, steps.GRADIENT | steps.GRAM)[step.option]
-        precise = bool(state[whole.state_size + irls.PRECISE])
+        precise = bool(irls.controls_in(whole, state).double_double)
         sums = self._pass(step, self._state(state, 0, precise), parts)
         total[: irls.SUMS] = sums[steps.SUMS_AT :][: irls.SUMS]
         if parts:
@@ -294,7 +294,7 @@ class Shortcut:
         with_rule = (
             step.run is reweighted.row_step
             and self.layout.k == 1
-            and not state[self.layout.state_size + irls.CLASSES]
+            and not irls.controls_in(self.layout, state).multinomial
         )
         if not (step.run is outputs.row_step or with_rule) or step.option & outputs.PER_COLUMN:
             return False

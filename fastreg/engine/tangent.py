@@ -40,7 +40,7 @@ class Tangent(Estimate):
         r = self._whole_factor
         norms = np.linalg.norm(r, axis=0)
         null = np.linalg.svd(r / np.where(norms > 0, norms, 1))[2][self.rank :]
-        limit = math.sqrt(self.state[s.controls_at(layout) + s.DEPENDENT])
+        limit = math.sqrt(s.controls_in(layout, self.state).rank_tolerance)
         return super().kept & (np.linalg.norm(null, axis=0) < limit)
 
     @property

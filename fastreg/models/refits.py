@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear.factor import DONE
 
@@ -80,13 +79,13 @@ def linear(fit: Fit, counts: Array) -> Array:
 
 def _resume(refit: Reweighting, tol: float, max_iter: int) -> None:
     """Iterate from the whole fit's answer, which is valid for every row."""
-    refit.controls[s.BEST_RANK] = refit.controls[s.FIRST_OBJECTIVE] = 0
+    refit.controls.best_rank = refit.controls.first_objective = 0
     _check(refit, refit.run(tol, max_iter))
 
 
 def _check(refit: Reweighting, outcome: Outcome) -> None:
     if outcome.at_edge:
-        raise RefitError(SEPARATED if refit.controls[s.ABSOLUTE] else UNCONVERGED)
+        raise RefitError(SEPARATED if refit.controls.absolute_eta else UNCONVERGED)
     try:
         done = refit.settle(outcome).converged
     except ValueError:  # No point was valid.
@@ -112,7 +111,7 @@ def generalised(
     """With the response's `sums`, θ is estimated again."""
     refit = Reweighting(counted(fit, counts), fit._family.rule(), fit._solution.state)
     if sums and fit.theta == MAX_THETA:  # The likelihood is flat there, so it is no start.
-        refit.controls[s.FIRST] = 1.0
+        refit.controls.shape = 1.0
     _resume(refit, tol, max_iter)
     if sums:
         _check(refit, estimate_theta(refit, fit.link, sums, tol, max_iter))

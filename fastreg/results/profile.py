@@ -2,7 +2,6 @@
 
 import math
 
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear.factor import GRADIENT
 
@@ -27,20 +26,20 @@ def profile_limits(
         solution.variance[0],
     )
     c = fit.controls
-    c[s.WATCHED], c[s.ROUGH], rank = 0, not at_edge, fit.rank
+    c.check_weight_lag, c.skip_final_qr, rank = 0, not at_edge, fit.rank
     if source.resident:
-        c[s.FAR] = max(c[s.FAR], 1e-4)
-    least = c[s.OBJECTIVE] - (c[s.DECREMENT] if c[s.FRESH] else 0)
+        c.refactor_above = max(c.refactor_above, 1e-4)
+    least = c.objective - (c.decrement if c.qr_is_current else 0)
     near = max(_GAIN * variance / least, 1e-16) if least > 0 and variance > 0 else _TOLERANCE
 
     def constrained(j: int, start: Array) -> tuple[float, Array]:
         fit.pairs[::2], fit.pairs[1::2] = start, 0
-        c[s.FIXED], c[s.BEST_RANK] = j + 1, 0
-        if c[s.ROUGH] and fit.rank == rank:  # The last R nearly always serves, and saves a fold.
+        c.fixed_coefficient, c.best_rank = j + 1, 0
+        if c.skip_final_qr and fit.rank == rank:  # The last R nearly always serves.
             outcome = fit.run(near, _QUICK_STEPS, GRADIENT)
             if outcome.converged:
-                return (c[s.OBJECTIVE] - c[s.DECREMENT] - least) / variance, fit.pairs[::2].copy()
-            fit.pairs[::2], fit.pairs[1::2], c[s.BEST_RANK] = start, 0, 0
+                return (c.objective - c.decrement - least) / variance, fit.pairs[::2].copy()
+            fit.pairs[::2], fit.pairs[1::2], c.best_rank = start, 0, 0
         return (fit.minimum(_TOLERANCE) - least) / variance, fit.pairs[::2].copy()
 
     cov, rise = variance * inverse @ inverse.T, t_quantile(level, math.inf)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg_kernels.engine.householder import merge_factors
 from fastreg_kernels.engine.layout import COUNTS, DROPPED, WEIGHT, Layout
 from fastreg_kernels.irls import scores as reweighted
-from fastreg_kernels.irls.state import RIDGE
+from fastreg_kernels.irls.state import controls_in
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import FOLD
@@ -173,7 +173,7 @@ def _precise_blocks(source: Source, solution: Solution, planes: RowValues) -> Bl
     gram = sum(z.T @ z for _, z in whitened()) + np.diag(~solution.kept)
     if isinstance(solution, Estimate):
         penalised = (scales[:, None] * inverse)[layout.intercept :]
-        gram += solution.state[layout.state_size + RIDGE] * penalised.T @ penalised
+        gram += controls_in(layout, solution.state).ridge * penalised.T @ penalised
     correction = np.linalg.inv(gram)
     for rows, z in whitened():
         parts = planes.responses[:, rows], planes.roots[rows], planes.leverage[rows]

@@ -126,7 +126,7 @@ def fit_family(
 ) -> GeneralisedFit:
     """`glm`, on checked arguments."""
     main = Reweighting(source, model.rule())
-    main.controls[s.FIRST], null = model.shape, NullModel(model, main)
+    main.controls.shape, null = model.shape, NullModel(model, main)
     source.draw_sample()
     sums = null.survey()
     log_unit = set_controls(model, sums, None, main, l2)
@@ -139,7 +139,7 @@ def fit_family(
         sums = null.survey()
         null_deviance = null.deviance(sums, main.controls, tol)
     if estimated:
-        model = model._replace(theta=main.controls.item(s.FIRST))
+        model = model._replace(theta=float(main.controls.shape))
         outcome = outcome._replace(converged=outcome.converged and model.theta != MAX_THETA)
     terms = LikelihoodSums(sums[response.CONSTANT], main.deviance, sums[response.USED], log_unit)
     if source.weights and model.has_remainder:
@@ -185,7 +185,7 @@ def _search(
     sampled = not null.model.many_maxima  # A sample's maximum may lead to a worse one.
     if main.chunks and guess is None:
         outcome = search(main, 0.0, math.inf, None, tol, max_iter, sampled=sampled)
-        if outcome.converged or (outcome.at_edge and main.controls[s.ABSOLUTE]):
+        if outcome.converged or (outcome.at_edge and main.controls.absolute_eta):
             return outcome, null_fit()
     null_deviance, base = null_fit(), np.zeros(len(main.pairs))
     base[:2] = null.intercept
@@ -206,15 +206,16 @@ def _finish(
     c = fit.controls
     if is_bounded(model.kernel, model.link) and max_iter > FEW_STEPS:
         weight = fit.state[fit.layout.scale + fit.layout.columns + WEIGHT]
-        c[s.THIRD] = 1.0 if model.is_proportion else model.convert([10 * c[s.SECOND]], PREDICTOR)[0]
+        mean = 10 * c.small_mean
+        c.typical_eta = 1.0 if model.is_proportion else model.convert([mean], PREDICTOR)[0]
         outcome = follow_barrier(
             fit, outcome, tol, weight * sums[response.MASS] / sums[response.USED]
         )
     outcome = fit.settle(outcome)
-    if outcome.stop in (DONE, AT_EDGE) or c[s.ABSOLUTE]:
+    if outcome.stop in (DONE, AT_EDGE) or c.absolute_eta:
         return outcome
     # Steps can also jam against an end of η's range, before they have stopped gaining.
-    jammed = fit.total.item(s.EDGE) * c.item(s.FIRST_OBJECTIVE) / fit.total.item(s.USED) > _JAMMED
+    jammed = fit.total.item(s.EDGE) * float(c.first_objective) / fit.total.item(s.USED) > _JAMMED
     return Outcome(AT_EDGE, outcome.steps, False) if jammed else outcome
 
 
@@ -253,27 +254,27 @@ def set_controls(
         raise ValueError(f"y is too large or too small for the {model.link} link; rescale it")
     log_unit = math.log(2) * (weight + shift * (2 - (model.power or 0)))
     c = main.controls
-    c[s.FIRST], c[s.SECOND] = model.shape, 0.1 * math.ldexp(size, shift)
-    c[s.ABSOLUTE] = not (LINKS[model.link].is_power or is_bounded(model.kernel, model.link))
-    c[s.CEILING] = model.is_proportion and model.link == "identity"
-    c[s.NEWTON] = newton = model.link == model.family.canonical
+    c.shape, c.small_mean = model.shape, 0.1 * math.ldexp(size, shift)
+    c.absolute_eta = not (LINKS[model.link].is_power or is_bounded(model.kernel, model.link))
+    c.eta_ceiling = model.is_proportion and model.link == "identity"
+    c.exact_hessian = newton = model.link == model.family.canonical
     linear = newton and model.kernel == "gaussian"
-    c[s.ROUGH if linear else s.WATCHED] = 1
+    c.skip_final_qr, c.check_weight_lag = linear, not linear
     if weight or shift:
-        c[s.Y_FACTOR] = 2.0 ** (shift - eta)
-        c[s.ETA_SHIFT] = shift * math.log(2) if model.link == "log" else 0.0
+        c.response_factor = 2.0 ** (shift - eta)
+        c.eta_shift = shift * math.log(2) if model.link == "log" else 0.0
         for fit in filter(None, (null, main)):
             layout = fit.layout
             fit.state[layout.scale + layout.p] = 2.0**eta
             fit.state[layout.scale + layout.columns + WEIGHT] = 2.0**weight
     if null:
-        null.controls[: s.CLASSES] = c[: s.CLASSES]
+        null.controls.values[: s.SHARED_OPTIONS] = c.values[: s.SHARED_OPTIONS]
     # For so few rows, or for rows that must be fetched, a fold costs no more than a gradient.
-    if newton and (c[s.PRECISE] or main.chunks):
-        c[s.FAR] = 0
+    if newton and (c.double_double or main.chunks):
+        c.refactor_above = 0
     if l2:  # The deviance is then not stationary, so it must be taken very near the answer.
-        c[s.RIDGE] = l2 * math.exp(log_unit - 2 * eta * math.log(2))
-        c[s.NEWTON] = 0
+        c.ridge = l2 * math.exp(log_unit - 2 * eta * math.log(2))
+        c.exact_hessian = 0
     return log_unit
 
 

@@ -74,8 +74,8 @@ def multinomial(
     check_memory(source, s.curvature_size(source.layout, True))
     plain, layout = least_squares(source), source.layout
     fit = Reweighting(source, multinomial_rule, plain.state, classes=True)
-    fit.controls[s.ABSOLUTE] = fit.controls[s.NEWTON] = 1
-    fit.controls[s.CHECKED] = fit.controls[s.WATCHED] = 1
+    fit.controls.absolute_eta = fit.controls.exact_hessian = 1
+    fit.controls.data_checked = fit.controls.check_weight_lag = 1
     fit.state[layout.scale + layout.p : layout.scale + layout.p + k] = 1
     unit = fit.state[layout.scale + layout.columns + WEIGHT]
 
@@ -130,7 +130,7 @@ def _whiten_again(
     for _ in range(_WHITENINGS if max_iter > FEW_STEPS else 0):
         if outcome.converged and fit.state[CONDITION] <= max(_WEAK, plain.condition):
             break
-        before, reached = fit.state.copy(), c[s.OBJECTIVE]
+        before, reached = fit.state.copy(), c.objective
         doubt = 1 - Stacked(fit, 1.0).probabilities(source).max(axis=1)
         weights = np.nan_to_num(source.row_weights() * np.maximum(doubt, 1e-100))
         design = least_squares(source.reweighted(weights))
@@ -138,11 +138,11 @@ def _whiten_again(
             break
         for part in (slice(layout.shift, layout.coef), slice(layout.factor, layout.state_size)):
             fit.state[part] = design.state[part]
-        fit.state[CONDITION], c[s.BEST_RANK], plain = design.condition, 0, design
+        fit.state[CONDITION], c.best_rank, plain = design.condition, 0, design
         again = fit.settle(fit.run(tol, max_iter))
         if again.converged and fit.rank < layout.k * plain.rank:
             again = Outcome(AT_EDGE, again.steps, False)
-        gained = c[s.OBJECTIVE] < reached - 1e-9 * c[s.FIRST_OBJECTIVE]
+        gained = c.objective < reached - 1e-9 * c.first_objective
         if not (gained or (again.converged and outcome.converged)):
             fit.state[:] = before
             break

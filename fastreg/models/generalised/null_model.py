@@ -43,7 +43,7 @@ class NullModel:
         few = source.resident and source.x.rows * fit.layout.p < _FEW_VALUES
         if not few or source.drop or source.x.sparse or self._units() != [1, 1]:
             fit = Reweighting(self._source, fit.rule)
-            fit.controls[s.FIRST] = self.main.controls[s.FIRST]
+            fit.controls.shape = self.main.controls.shape
         return fit
 
     def survey(self) -> list[float]:
@@ -53,22 +53,23 @@ class NullModel:
     def sum_remainders(self, log_dispersion: Array) -> float:
         """Return the likelihood's Σ remainder(wᵢ / φ), given log φ. It takes a pass."""
         fit = self._reader()
-        fit.controls[s.FIRST] = math.exp(-log_dispersion / 2)
+        fit.controls.root_precision = math.exp(-log_dispersion / 2)
         total = fit.sums(remainder_rule(self.model.kernel)).item(s.MOMENTS)
-        fit.controls[s.FIRST] = self.model.shape
+        fit.controls.shape = self.model.shape
         return total
 
-    def deviance(self, sums: list[float], controls: Array, tol: float) -> float:
+    def deviance(self, sums: list[float], controls: s.Controls, tol: float) -> float:
         """Return the intercept-only model's deviance, or infinity if no constant mean is valid."""
         source, units = self.main.source, self._units()
         mean = sums[response.TOTAL] / sums[response.MASS]
         start = self.model.convert([mean], PREDICTOR)
-        simple = source.intercept and source.offset is None and controls[s.Y_FACTOR] == 1
+        simple = source.intercept and source.offset is None and controls.response_factor == 1
         if simple and units == [1, 1] and (found := self._from_sums(sums, mean)) is not None:
             self.intercept = [start.item(), 0.0]
             return found
         fit = Reweighting(self._source, self.main.rule)
-        fit.controls[: s.CLASSES], fit.controls[s.WATCHED] = controls[: s.CLASSES], 0
+        fit.controls.values[: s.SHARED_OPTIONS] = controls.values[: s.SHARED_OPTIONS]
+        fit.controls.check_weight_lag = 0
         for at, unit in zip(_unit_places(fit), units, strict=True):
             fit.state[at] = unit
         if not source.intercept:
@@ -78,7 +79,7 @@ class NullModel:
             found = fit.minimum(tol)
         else:
             search(fit, 0.0, math.inf, None, tol, 100)
-            found = fit.controls.item(s.OBJECTIVE)
+            found = float(fit.controls.objective)
         self.intercept = fit.pairs.tolist()
         return found
 

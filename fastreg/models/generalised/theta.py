@@ -23,10 +23,10 @@ def estimate_theta(
     """From a converged fit. If θ has no finite estimate, it is left at MAX_THETA."""
     outcome, c = Outcome(DONE, 0, True), fit.controls
     for _ in range(max_iter):
-        before = c[s.FIRST]
+        before = c.shape
         change = _maximise(fit, link, sums[response.TOTAL] / sums[response.MASS])
         if change < 10 * math.sqrt(tol):
-            c[s.FIRST] = before
+            c.shape = before
             return outcome
         outcome = fit.settle(fit.run(tol, max_iter)).after(outcome)
         if not outcome.converged:
@@ -36,7 +36,7 @@ def estimate_theta(
 
 def _maximise(fit: Reweighting, link: str, mean: float) -> float:
     """Newton's method in log θ, inside a bracket. Returns how far log θ has moved."""
-    first = at = math.log(fit.controls[s.FIRST])
+    first = at = math.log(fit.controls.shape)
     low, high, top = -math.inf, math.inf, math.log(MAX_THETA)
     for _ in range(100):
         theta, sums = math.exp(at), fit.sums(theta_rule(link))
@@ -49,7 +49,7 @@ def _maximise(fit: Reweighting, link: str, mean: float) -> float:
         if slope > 0 and theta > 1e6 * max(1.0, mean):  # Rounding would soon hide the slope.
             step = top
         at = min(at + step, top)
-        fit.controls[s.FIRST] = MAX_THETA if at == top else math.exp(at)
+        fit.controls.shape = MAX_THETA if at == top else math.exp(at)
         if abs(step) < max(1e-5, 0.02 * abs(at - first)) or at == top:
             break
     return abs(at - first)

@@ -10,7 +10,6 @@ from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.losses import LOSSES, robust_rule
 from fastreg_kernels.irls.scale import huber_variance
 from fastreg_kernels.linear.factor import DONE
-from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
 from ...alerts import ConvergenceWarning, RankWarning, warn
@@ -236,9 +235,9 @@ def _result(
 ) -> NonlinearFit:
     fit = found.fit
     members: dict[str, Any] = {}
-    n_iter = max(int(fit.controls[s.STEPS]) - 1, 1)
+    n_iter = max(int(fit.controls.steps) - 1, 1)
     unit = float(fit.weight_scale * fit.scales[-1] ** 2) if absolute else 1.0
-    objective = max(float(fit.controls[s.OBJECTIVE]), 0.0)
+    objective = max(float(fit.controls.objective), 0.0)
     n, rank = int(fit.total[irls.USED]), fit.rank
     df = n - rank or math.nan
     if loss is None:
@@ -250,7 +249,7 @@ def _result(
         members = {"deviance": objective, "loglik": constant - objective / 2}
     else:
         c = fit.rule_controls
-        scale = float(c[irls.SCALE]) if c[irls.SCALE] > c[irls.LEAST_SCALE] else 0.0
+        scale = float(c.scale) if c.scale > c.least_scale else 0.0
         sums = fit.measure(robust_rule(loss))
         weighted = fit.tangent(scale**2, partial(robust_rule, loss), False)
         squares = float(fit.measure(None)[irls.LOSS])

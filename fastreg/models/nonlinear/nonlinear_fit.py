@@ -205,7 +205,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         fit, minimise = self._curve.new_fit(), losses.poisson if self._loss else least_squares
         fit.state[: fit.layout.shift] = solution.state[: fit.layout.shift]
         (lower, upper), bounds = fit.bounds, np.array(fit.bounds)
-        best = float(solution.state[s.controls_at(fit.layout) + s.OBJECTIVE])
+        best = float(s.controls_in(fit.layout, solution.state).objective)
         # The search is in the fit's scaled units, where the covariance cannot overflow.
         units, inverse = solution.column_scales / solution.response_scales, solution.inverse()
         cov = np.where(np.isnan(self.se), np.nan, solution.variance[0] * inverse @ inverse.T)
@@ -216,7 +216,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             lower[j] = upper[j] = fit.point[j]
             with quiet():
                 valid = minimise(fit, 1e-13, 200) != INVALID
-            gain = (fit.controls[s.OBJECTIVE] - best) / solution.variance[0] if valid else math.inf
+            gain = (fit.controls.objective - best) / solution.variance[0] if valid else math.inf
             return gain, fit.point / units
 
         limits = profile_limits(constrained, self.coef / units, cov, rise, bounds / units, True)

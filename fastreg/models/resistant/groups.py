@@ -10,7 +10,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import LOSSES
 from fastreg_kernels.linear import rows as outputs
 
@@ -123,7 +122,7 @@ class GroupSearch:
         values = on_design(plain, fit.pairs, np.nan).rows(
             self.source, outputs.RESIDUALS | outputs.ROOTS
         )
-        limit = LOSSES["bisquare"].tuning[0] * fit.controls[s.SCALE] / plain.response_scales[0]
+        limit = LOSSES["bisquare"].tuning[0] * fit.controls.scale / plain.response_scales[0]
         residuals, coef = values.responses[0], fit.coefficients()
         with np.errstate(all="ignore"):
             units = values.roots / limit

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import robust_rule
 from fastreg_kernels.irls.scale import bisquare_scale
 from fastreg_kernels.linear import rows as outputs
@@ -50,7 +49,7 @@ def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
     """Move `fit` to the S-estimate and leave its scale fixed. Says whether that converged."""
     _aim(fit, plain.df_resid / 2)
     if not plain.df_resid:
-        fit.controls[s.SCALE], fit.rescale = fit.controls[s.LEAST_SCALE], None
+        fit.controls.scale, fit.rescale = fit.controls.least_scale, None
         return True
     source = fit.source
     rows, groups = _sample_rows(fit, plain)
@@ -58,13 +57,13 @@ def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
 
     def measure(coef: Array, scale: float) -> Candidate:
         fit.set_coefficients(coef * plain.kept)
-        fit.controls[s.SCALE] = scale * plain.residual_scales[0]
+        fit.controls.scale = scale * plain.residual_scales[0]
         search.improve(fit)
-        bisquare_scale(fit.controls, source.x.rows, fit.sizes())
+        bisquare_scale(fit.controls.values, source.x.rows, fit.sizes())
         return _candidate(fit)
 
     def converge(start: Candidate) -> tuple[Candidate, bool]:
-        fit.pairs[:], fit.controls[s.SCALE] = start.pairs, start.scale
+        fit.pairs[:], fit.controls.scale = start.pairs, start.scale
         for _ in range(_GROUP_ROUNDS if groups else 0):
             fit.run(1e-6, max_steps)
             if not search.improve(fit):
@@ -76,18 +75,18 @@ def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
     measured = _best_first([measure(coef, scale) for coef, scale in minima])
     finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
     best, converged = min(finals, key=lambda final: final[0].scale)
-    fit.pairs[:], fit.controls[s.SCALE], fit.rescale = best.pairs, best.scale, None
+    fit.pairs[:], fit.controls.scale, fit.rescale = best.pairs, best.scale, None
     return converged
 
 
 def _aim(fit: Reweighting, total_loss: float) -> None:
     """Have the fit minimise the scale at which the bisquare losses have this sum."""
     fit.rule, fit.rescale = robust_rule("bisquare"), bisquare_scale
-    fit.controls[s.FIRST], fit.controls[s.SECOND] = _CORNER, total_loss
+    fit.controls.tuning, fit.controls.target_loss = _CORNER, total_loss
 
 
 def _candidate(fit: Reweighting) -> Candidate:
-    scale = fit.controls.item(s.SCALE)
+    scale = float(fit.controls.scale)
     return Candidate(scale if scale > 0 else math.inf, fit.pairs.copy())
 
 
@@ -128,7 +127,7 @@ def _local_minima(sample: Source, is_partial: bool, max_steps: int) -> list[tupl
     residuals: list[Array] = []
 
     def improve(start: Array, tol: float, steps: int) -> Candidate:
-        pairs[:], controls[s.SCALE] = start, 0
+        pairs[:], controls.scale = start, 0
         fit.run(tol, steps)
         return _candidate(fit)
 

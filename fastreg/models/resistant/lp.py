@@ -126,9 +126,9 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
     stages = _stages(p, plain.n_obs > _ROWS_EACH * plain.rank)
     roots, moved = _roots(fit, plain), True
     root = 1.0 if roots is None else float(np.median(roots[roots > 0]))
-    rounding, middle = c.item(s.LEAST_SCALE) / root, (plain.n_obs + plain.rank - 1) // 2
+    rounding, middle = float(c.least_scale) / root, (plain.n_obs + plain.rank - 1) // 2
     if 2 <= p <= _STEEP:
-        c[s.NEWTON], c[s.FAR] = 1, 0 if plain.rank <= NARROW else c[s.FAR]
+        c.exact_hessian, c.refactor_above = 1, 0 if plain.rank <= NARROW else c.refactor_above
     for stage in stages:
         power, blur, tol = stage
         if moved:  # A low power all but zeroes `rank` residuals. A high one must stay in range.
@@ -138,21 +138,21 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
             else:
                 mean = _in_fit(sizes, fit).mean() if p < 2 else 0.0
                 size = order_statistic(fit.source.x.rows, sizes, middle)
-            c[s.SCALE] = scale = max(size, rounding)
+            c.scale = scale = max(size, rounding)
         elif p >= _GENTLE and stage is not stages[-1]:
             continue
-        c[s.FIRST], c[s.BEST_RANK] = power, 0
-        c[s.SECOND] = max(blur, rounding / scale) if p < 2 else blur
+        c.power, c.best_rank = power, 0
+        c.smoothing = max(blur, rounding / scale) if p < 2 else blur
         if rounding > _OFFSET * scale:
-            c[s.THIRD] = c[s.PRECISE] = c[s.PRECISE] or stage is stages[-1]
+            c.exact_residuals = c.double_double = c.double_double or stage is stages[-1]
         last = fit.run(tol, _MAX_STEPS)
-        if power > _STEEP and not fit.sums()[s.LOSS] <= c[s.OBJECTIVE] * (1 + 1e-13 * power):
+        if power > _STEEP and not fit.sums()[s.LOSS] <= c.objective * (1 + 1e-13 * power):
             fit.pairs[:] = fit.accepted()  # Rows of no weight did not hold the last step back.
         outcome, moved = last.after(outcome), p > 2 or last.steps > 2
         if not last.converged and settled is not None:  # Ties have shrunk the scale to no purpose.
             fit.pairs[:] = settled
             return Outcome(DONE, outcome.steps, True)
-        if last.converged and c[s.SECOND] * scale < _FINE * mean:
+        if last.converged and c.smoothing * scale < _FINE * mean:
             settled = fit.pairs.copy()
     outcome = fit.settle(outcome)
     if p > 4 and outcome.converged and (rest := _fit_light_rows(fit, plain, p)):
@@ -220,7 +220,7 @@ def _sizes(fit: Reweighting, roots: Array | None) -> Array:
 
 def _in_fit(sizes: Array, fit: Reweighting) -> Array:
     sizes = sizes[: fit.source.x.rows]
-    return sizes if fit.controls[s.ROWS] == len(sizes) else sizes[sizes < np.inf]
+    return sizes if fit.controls.n_obs == len(sizes) else sizes[sizes < np.inf]
 
 
 def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float, Sandwich | None]:

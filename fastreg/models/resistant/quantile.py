@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.losses import check_rule
 
 from ...checks import to_number
@@ -97,7 +96,7 @@ def lad(
 def fit_quantile(source: Source, q: float, multiple: int, description: str) -> NormFit:
     plain = least_squares(source)
     blurred = start_from(source, plain, check_rule)
-    vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
+    vertices = Vertices(source, plain, blurred.controls.least_scale)
     steps = 0
 
     def solve(share: float) -> tuple[Array, bool]:
@@ -137,7 +136,7 @@ def _refit(q: float, fit: NormFit, counts: Array) -> Array:
     source = refits.counted(fit, counts)
     plain = least_squares(source)
     blurred = start_from(source, plain, check_rule)
-    vertices = Vertices(source, plain, blurred.controls[s.LEAST_SCALE])
+    vertices = Vertices(source, plain, blurred.controls.least_scale)
     start = np.nan_to_num(fit._solution.coefficients(flat=True))
     blurred.set_coefficients(np.where(plain.kept, start, 0.0))
     if vertices.merges:
@@ -152,23 +151,23 @@ def _approach(fit: Reweighting, q: float, vertices: Vertices) -> int:
     The blur that suited one quantile is kept for its neighbours.
     """
     c, steps, tail = fit.controls, 0, min(q, 1 - q)
-    root = vertices.roots.sum() / c[s.ROWS]
-    share = min(0.5 * band_rows(fit.layout.p) / c[s.ROWS], 0.1)
-    c[s.FIRST], c[s.FAR], neighbour = q, 1e-3, bool(c[s.SCALE])
+    root = vertices.roots.sum() / c.n_obs
+    share = min(0.5 * band_rows(fit.layout.p) / c.n_obs, 0.1)
+    c.quantile, c.refactor_above, neighbour = q, 1e-3, bool(c.scale)
     if not neighbour:
         if abs(q - 0.5) > 0.3 and fit.layout.intercept:  # Far out in a tail, steps would be short.
             r = vertices.residuals(fit.pairs)[vertices.roots > 0]
             r = r[:: 1 + int(len(r) * tail / 100)]
             fit.pairs[0] += np.partition(r, place := int(q * len(r)))[place]
-        c[s.SCALE] = 0.2 * residual_size(fit, max(share, tail)) / root
+        c.scale = 0.2 * residual_size(fit, max(share, tail)) / root
     for _ in range(40):
-        c[s.BEST_RANK] = 0
+        c.best_rank = 0
         taken = fit.run(0.03 * share**2, 30).steps
         steps += taken
         if neighbour and taken < 6:
             break
         wanted = residual_size(fit, share) / root
-        if c[s.SCALE] < 2 * wanted:
+        if c.scale < 2 * wanted:
             break
-        c[s.SCALE] = max(wanted, c[s.SCALE] / 40)
+        c.scale = max(wanted, c.scale / 40)
     return steps

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.irls.losses import LOSSES, ROBUST_WEIGHTS, robust_rule
 from fastreg_kernels.irls.rules import LOST
@@ -152,7 +151,7 @@ def robust(
     source.release()
     c = fit.controls
 
-    scale = float(c[s.SCALE]) if c[s.SCALE] > c[s.LEAST_SCALE] else 0.0
+    scale = float(c.scale) if c.scale > c.least_scale else 0.0
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
     weighted = Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss))
     lost = _lost_columns(plain, weighted)
@@ -216,7 +215,8 @@ def _minimise(
     fit, found = start_robust(source, plain, robust_rule(loss)), True
 
     def run(loss: str, corners: tuple[float, ...], tol: float) -> Outcome:
-        fit.rule, fit.controls[s.FIRST : s.FIRST + len(corners)] = robust_rule(loss), corners
+        fit.rule = robust_rule(loss)
+        fit.controls.set_tuning(corners)
         fit.rescale = median_scale if method == "m" else None
         if loss == "talwar" and method == "m":
             return fit.settle(_run_past_cycles(fit, tol, max_iter))
@@ -241,7 +241,7 @@ def _run_past_cycles(fit: Reweighting, tol: float, max_iter: int) -> Outcome:
     outcome, seen = Outcome(EXHAUSTED, 0, False), list[float]()
     while outcome.stop == EXHAUSTED and outcome.steps < max_iter:
         outcome = fit.run(tol, min(_ROUND, max_iter - outcome.steps)).after(outcome)
-        scale = fit.controls.item(s.SCALE)
+        scale = float(fit.controls.scale)
         if any(math.isclose(scale, earlier) for earlier in seen):
             fit.rescale = None
         seen.append(scale)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..irls.families import FAMILIES
 from ..irls.rules import LEAST_WEIGHT, Row
+from ..irls.state import Controls
 from ..jit import Bool, Ints, kernel, routine, traced
 from ..jit.simd import (
     Operand,
@@ -85,7 +86,7 @@ def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
         y = column(lanes, tape.response)[i] = where(weight > 0.0, column(lanes, p)[i], 0.0)
         with when(curves.poisson):
             valid[0] &= y >= 0.0
-            sums[0] += FAMILIES["poisson"].constant(Row(y, y, weight, lanes.small))
+            sums[0] += FAMILIES["poisson"].constant(Row(y, y, weight, Controls(lanes.small)))
             sums[1] += weight * y
         with when(weighted & ~curves.poisson):
             sums[0] += log(where(weight > 0.0, weight, 1.0))
@@ -109,7 +110,7 @@ def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
         error = y - mean
         row = Variables([error * error, error, splat(1.0), y])
         with when(curves.poisson):
-            terms = counts._terms(Row(y, mean, prior, lanes.small))
+            terms = counts._terms(Row(y, mean, prior, Controls(lanes.small)))
             row[0], row[1] = where(mean >= 0.0, terms.loss, math.nan), terms.score
             row[2], row[3] = at_least(terms.weight, LEAST_WEIGHT), terms.size
         loss, score, weight, size = row

@@ -87,7 +87,7 @@ def _run(fit: Fitting, rows: int) -> int:
 def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     """Leave the state at the best end of any try, as a single fit does. Returns its outcome."""
     layout, state = fit.machine.layout, fit.machine.state
-    p, controls = layout.p, state + s.controls_at(layout)
+    p, controls = layout.p, s.controls_of(layout, state)
     start = curves.start.values + b * curves.start.step
     best, extreme = _run(fit, rows), False
     for c in range(p):
@@ -95,19 +95,19 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     ended_well = (best == DONE) & (state[parts.RANK] == p)
     if (best == loop.INVALID) | (extreme & (not ended_well) & (curves.max_steps > 0)):
         return loop.INVALID
-    again = (not ended_well) & (controls[s.STEPS] <= curves.max_steps)
-    count, least = curves.others + curves.retries * again, controls[s.OBJECTIVE]
+    again = (not ended_well) & (controls.steps <= curves.max_steps)
+    count, least = curves.others + curves.retries * again, controls.objective
     if not count:
         return best
     copy(fit.size, fit.best, state)
     for i in range(count):
         entry = curves.tries + i * (p + 1)
         copy(p, state + layout.coef, entry if i < curves.others else start)
-        controls[s.BOLDNESS] = entry[p]
+        controls.initial_radius = entry[p]
         outcome = _run(fit, rows)
         margin = 1e-9 if (outcome == DONE) & (best != DONE) else -1e-9
-        if (outcome != loop.INVALID) & (controls[s.OBJECTIVE] < least * (1 + margin)):
-            best, least = outcome, controls[s.OBJECTIVE]
+        if (outcome != loop.INVALID) & (controls.objective < least * (1 + margin)):
+            best, least = outcome, controls.objective
             copy(fit.size, fit.best, state)
     copy(fit.size, state, fit.best)
     return best
@@ -118,7 +118,7 @@ def _mark_unidentified(job: Job, b: int, machine: Machine) -> None:
     """Parameters that share a dependence keep their values, and all lose their standard errors."""
     layout, state, z = machine.layout, machine.state, job.scratch
     p, norms = layout.p, state + s.vector_at(layout, s.NORMS)
-    limit = math.sqrt(state[s.controls_at(layout) + s.DEPENDENT])
+    limit = math.sqrt(s.controls_of(layout, state).rank_tolerance)
     copy(p, job.coef + b * p, state + layout.coef)
     for c in range(p):
         if state[layout.inverse + c]:
@@ -143,9 +143,9 @@ def _log_weights(job: Job, rows: int) -> float:
 @routine
 def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     layout, state, sums = fit.machine.layout, fit.machine.state, job.scratch
-    controls = state + s.controls_at(layout)
-    controls[s.TOLERANCE], controls[s.NEAR] = curves.tol, curves.near
-    controls[s.MAX_STEPS] = curves.max_steps
+    controls = s.controls_of(layout, state)
+    controls.tolerance, controls.covariance_tolerance = curves.tol, curves.near
+    controls.max_steps = curves.max_steps
     if curves.poisson:
         run_pass(fit.machine, fit.survey, rows, sums)
         if not judge_response(job, b, sums, True, False):
@@ -153,22 +153,22 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     note(job, b, j.CONSTANT, sums[response.CONSTANT] if curves.poisson else _log_weights(job, rows))
     outcome = _search(b, curves, fit, rows)
     if outcome == loop.INVALID:  # If only a derivative is at fault, differences may yet serve.
-        if (controls[s.STEPS] == 0) & (not state[s.total_at(layout) + irls.LOSS] < math.inf):
+        if (controls.steps == 0) & (not state[s.total_at(layout) + irls.LOSS] < math.inf):
             note(job, b, j.STATUS, j.BAD_START)
         return
     if not rows_used(layout, state):
         note(job, b, j.STATUS, j.NO_ROWS)
         return
-    objective, rank = max(controls[s.OBJECTIVE], 0.0), state[parts.RANK]
+    objective, rank = max(controls.objective, 0.0), state[parts.RANK]
     variance = 1.0 if curves.poisson | curves.absolute else mean_square(layout, state, objective)
     record(job, b, layout, state, state + layout.coef, 1, variance, outcome == DONE)
     if rank < layout.p:
         _mark_unidentified(job, b, fit.machine)
     note(job, b, j.OBJECTIVE, objective)
-    note(job, b, j.STEPS, max(controls[s.STEPS] - 1, 1))
+    note(job, b, j.STEPS, max(controls.steps - 1, 1))
     write_rows(job, b, fit.machine, rows)
     if curves.poisson:
-        state[layout.state_size + irls.KEEP_RESPONSE] = 1
+        irls.controls_of(layout, state).sees_residual = 1
         run_pass(fit.machine, fit.squares, rows, sums)
         note(job, b, j.BASELINE, sums[irls.LOSS])
 

@@ -13,7 +13,7 @@ from ..irls.families import FAMILIES, has_finite_edge, needs_positive
 from ..irls.family_rules import residuals
 from ..irls.links import LINKS
 from ..irls.rules import DETAIL, LEAST_WEIGHT, Row
-from ..irls.state import FIRST
+from ..irls.state import Controls
 from ..irls.steps import OUTPUT
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
@@ -76,9 +76,9 @@ def run_rule(rule: int, lanes: Lanes, wanted: int) -> None:
 
 
 def _row(lanes: Lanes, i: Value) -> Row:
-    offset, shape = lanes.plan.offset, {FIRST: controls(lanes)[_SHAPE]}
+    offset, shape = lanes.plan.offset, Controls([controls(lanes)[_SHAPE]])
     eta = extra(lanes, r.ETA)[i] + where(offset != 0, column(lanes, offset)[i], 0.0)
-    return Row(extra(lanes, r.Y)[i], eta, v.prior(lanes, i), shape)  # type: ignore[arg-type]
+    return Row(extra(lanes, r.Y)[i], eta, v.prior(lanes, i), shape)
 
 
 def lane_links(family_name: str) -> list[str]:

@@ -15,7 +15,7 @@ from ..irls import state as s
 from ..irls.links import PREDICTOR
 from ..irls.rules import LOST
 from ..irls.scale import huber_variance, order_statistic
-from ..jit import Floats, indirect, kernel, routine
+from ..jit import Floats, indirect, kernel, routine, traced
 from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, FOLD, GRADIENT, begin
 from . import job as j
 from .job import Job, Machine, note, run_pass
@@ -32,7 +32,7 @@ class Reweighted(NamedTuple):
     gradient: Pass
     drift: Pass
     sizes: Pass
-    controls: Floats
+    controls: Floats  # the values of `irls.state.Controls`
     precise: int  # the most rows that are always taken in double-double
     tol: float
     max_steps: int
@@ -57,15 +57,20 @@ def run_transform(transform: int, count: int, values: Floats, wanted: int) -> No
     """A kernel from `irls.links.transform`."""
 
 
+@traced
+def _settings(fit: Reweighted) -> s.Controls:
+    return s.Controls(fit.controls)
+
+
 @routine
-def _reset(fit: Reweighted, rows: int) -> Floats:
+def _reset(fit: Reweighted, rows: int) -> s.Controls:
     """Returns the controls."""
     layout, state = fit.machine.layout, fit.machine.state
-    controls = state + layout.state_size
-    clear(controls, s.total_at(layout) - layout.state_size)
-    copy(s.CONTROLS, controls, fit.controls)
-    state[parts.SURVEYED], controls[s.CHECKED] = 1, 1  # `load` has done both.
-    controls[s.PRECISE] = rows <= fit.precise
+    controls = s.controls_of(layout, state)
+    clear(controls.values, s.total_at(layout) - layout.state_size)
+    copy(s.CONTROLS, controls.values, fit.controls)
+    state[parts.SURVEYED], controls.data_checked = 1, 1  # `load` has done both.
+    controls.double_double = rows <= fit.precise
     return controls
 
 
@@ -77,28 +82,28 @@ def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
     stage = loop.run(
         layout, table, state, rows, stage, fold, gradient, drift, sizes, job.scratch, work
     )
-    state[layout.state_size + s.GUESSED] = 0
+    s.controls_of(layout, state).guessed = 0
     return stage
 
 
 @routine
 def _settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
     """If the steps ran out, fold at the last point. Says whether there is a fit to record."""
-    controls = fit.machine.state + fit.machine.layout.state_size
-    note(job, b, j.STEPS, controls[s.STEPS])
-    if (outcome != loop.EXHAUSTED) | (controls[s.BLEND] != 0):
+    controls = s.controls_of(fit.machine.layout, fit.machine.state)
+    note(job, b, j.STEPS, controls.steps)
+    if (outcome != loop.EXHAUSTED) | (controls.start_weight != 0):
         return outcome == DONE
-    controls[s.BEST_RANK] = 0
+    controls.best_rank = 0
     return _run(job, fit, rows, 0) == loop.EXHAUSTED
 
 
 @routine
-def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> Floats:
+def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> s.Controls:
     layout, table, state, _ = fit.machine
     if (begin(layout, table, state, True) == CENTRE) & (layout.p > 1):
         run_pass(fit.machine, centre, min(rows, CENTRE_ROWS), state + layout.shift)
     controls = _reset(fit, rows)
-    controls[s.SECOND] = small_mean
+    controls.small_mean = small_mean
     return controls
 
 
@@ -106,15 +111,15 @@ def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> Float
 def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean: float) -> float:
     """With an intercept. It is NaN if the fit fails."""
     layout, state = null.machine.layout, null.machine.state
-    controls = state + layout.state_size
+    controls = s.controls_of(layout, state)
     if layout.offset:
-        controls[s.BLEND] = 1
+        controls.start_weight = 1
     else:
         state[layout.exact] = mean
         run_transform(family.transform, 1, state + layout.exact, PREDICTOR)
     if _run(job, null, rows, 100) != DONE:
         return math.nan
-    return controls[s.OBJECTIVE] - (0 if layout.offset else controls[s.DECREMENT])
+    return controls.objective - (0 if layout.offset else controls.decrement)
 
 
 @routine
@@ -146,7 +151,7 @@ def _fit_generalised(
     note(job, b, j.CONSTANT, sums[response.CONSTANT])
     controls = _begin(main, rows, family.centre, 0.1 * (size / mass if size else 1.0))
     if layout.intercept:
-        null.machine.state[null.machine.layout.state_size + s.SECOND] = controls[s.SECOND]
+        s.controls_of(null.machine.layout, null.machine.state).small_mean = controls.small_mean
         baseline = _null_deviance(job, null, family, rows, sums[response.TOTAL] / mass)
         copy(2, base, null.machine.state + null.machine.layout.exact)
     else:
@@ -154,15 +159,15 @@ def _fit_generalised(
         baseline = total[s.LOSS]
     if math.isnan(baseline):
         return
-    if (controls[s.NEWTON] != 0) & (controls[s.PRECISE] != 0):
-        controls[s.FAR] = 0
-    controls[s.BLEND], controls[s.OBJECTIVE] = 1, baseline
-    controls[s.GUESSED] = baseline < math.inf
+    if (controls.exact_hessian != 0) & (controls.double_double != 0):
+        controls.refactor_above = 0
+    controls.start_weight, controls.objective = 1, baseline
+    controls.guessed = baseline < math.inf
     outcome = _run(job, main, rows, main.max_steps)
-    if (outcome == loop.AT_EDGE) & family.separates & (controls[s.BLEND] == 0):
+    if (outcome == loop.AT_EDGE) & family.separates & (controls.start_weight == 0):
         note(job, b, j.STATUS, j.SEPARATED)
-    elif (outcome == DONE) | (controls[s.ABSOLUTE] != 0) and _settle(job, b, main, rows, outcome):
-        deviance = total[s.LOSS] - (controls[s.DECREMENT] if controls[s.FRESH] else 0)
+    elif (outcome == DONE) | (controls.absolute_eta != 0) and _settle(job, b, main, rows, outcome):
+        deviance = total[s.LOSS] - (controls.decrement if controls.qr_is_current else 0)
         note(job, b, j.OBJECTIVE, max(deviance, 0.0))
         note(job, b, j.BASELINE, baseline if baseline < math.inf else math.nan)
         variance = 1.0 if family.known_dispersion else mean_square(layout, state, total[s.PEARSON])
@@ -177,7 +182,7 @@ def fit_generalised(
     for b in range(first, stop):
         rows = load(job, b)
         if rows:
-            main.controls[s.FIRST] = null.controls[s.FIRST] = family.shapes[b * family.step]
+            _settings(main).shape = _settings(null).shape = family.shapes[b * family.step]
             _fit_generalised(job, b, main, null, family, rows)
 
 
@@ -218,13 +223,13 @@ def fit_robust(
             continue
         copy(layout.state_size, state, plain.state)
         controls, used = _reset(fit, rows), int(rows_used(layout, state))
-        controls[s.ROWS] = used
-        controls[s.LEAST_SCALE] = 4e-16 * _typical_response(job, fit, rows, used)
+        controls.n_obs = used
+        controls.least_scale = 4e-16 * _typical_response(job, fit, rows, used)
         copy(2 * layout.p, state + layout.exact, plain.state + layout.exact)
         outcome = _run(job, fit, rows, fit.max_steps)
         if not _settle(job, b, fit, rows, outcome) or _has_lost_a_column(plain, state):
             continue
-        scale = controls[s.SCALE] if controls[s.SCALE] > controls[s.LEAST_SCALE] else 0.0
+        scale = controls.scale if controls.scale > controls.least_scale else 0.0
         rank = int(plain.state[parts.RANK])
         variance = huber_variance(state + s.total_at(layout), used, rank, scale)
         record(job, b, layout, plain.state, state + layout.exact, 2, variance, outcome == DONE)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..irls.losses import LOSSES
-from ..irls.state import FIRST, SECOND, THIRD
+from ..irls.state import Controls
 from ..jit import Bool, Compiled, Floats, Ints, indirect, kernel, routine, traced
 from ..jit.simd import (
     Value,
@@ -59,7 +59,7 @@ def loss_lanes(name: str) -> Compiled:
 
     def rule(lanes: Lanes, corners: Floats) -> None:
         c, sums, errors = controls(lanes), zeros(3), column(lanes, lanes.plan.p)
-        tuning: dict[int, Value] = {it: corners[i] for i, it in enumerate((FIRST, SECOND, THIRD))}
+        tuning = Controls([corners[i] for i in range(3)])
         factor = 0.6745 / (c[_MEDIAN] * corners[0])
         for i in loop(0, lanes.notes[v.ROWS]):
             u = abs(errors[i]) * factor

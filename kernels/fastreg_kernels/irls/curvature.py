@@ -12,14 +12,12 @@ from ..jit import Floats, Ints, routine
 from ..linear.factor import DONE, measure_columns
 from .multinomial import factor_gram
 from .state import (
-    BOOST,
-    CLASSES,
     DROPPED,
     LOSS,
     PEARSON,
-    RIDGE,
     SUMS,
     USED,
+    controls_of,
     gradient_end,
     spare_at,
     total_at,
@@ -29,15 +27,15 @@ from .state import (
 @routine
 def take_objective(layout: Layout, state: Floats) -> float:
     """The objective. The gradient is made to match it."""
-    controls, total = state + layout.state_size, state + total_at(layout)
-    boost, penalty = controls[BOOST], 0.0
+    controls, total = controls_of(layout, state), state + total_at(layout)
+    boost, penalty = controls.sample_stride, 0.0
     if boost != 1:
         add_multiple(PEARSON + 1, total, boost - 1, total)
         add_multiple(gradient_end(layout) - SUMS, total + SUMS, boost - 1, total + SUMS)
-    for j in range(layout.intercept, layout.p if controls[RIDGE] else 0):
+    for j in range(layout.intercept, layout.p if controls.ridge else 0):
         coef = state[layout.exact + 2 * j] * state[layout.scale + j]
-        penalty += controls[RIDGE] * coef * coef
-        total[SUMS + 2 * j] -= controls[RIDGE] * coef * state[layout.scale + j]
+        penalty += controls.ridge * coef * coef
+        total[SUMS + 2 * j] -= controls.ridge * coef * state[layout.scale + j]
     objective = total[LOSS] + penalty
     return 0.0 if objective < 0 else objective  # as rounding may make it for a perfect fit
 
@@ -45,22 +43,22 @@ def take_objective(layout: Layout, state: Floats) -> float:
 @routine
 def take_curvature(layout: Layout, state: Floats, work: Floats, team: Ints) -> int:
     """Make the total's curvature the fit's, and set RANK. Returns as `measure_columns` does."""
-    controls, total = state + layout.state_size, state + total_at(layout)
+    controls, total = controls_of(layout, state), state + total_at(layout)
     curvature, r = total + gradient_end(layout), state + layout.factor
-    counts, boost = r + layout.counts, controls[BOOST]
+    counts, boost = r + layout.counts, controls.sample_stride
     counts[parts.USED], counts[parts.DROPPED] = total[USED], total[DROPPED]
-    if controls[CLASSES]:
+    if controls.multinomial:
         side = layout.k * layout.pivots
         add_multiple(side * side, curvature, boost - 1, curvature)
         state[RANK] = factor_gram(layout, state, curvature, state + spare_at(layout, True))
         return DONE
     clear(r, layout.counts)
     add_multiple(layout.tails, r, math.sqrt(boost), curvature)
-    if controls[RIDGE]:
+    if controls.ridge:
         penalty = state + spare_at(layout, False)
         clear(penalty, layout.counts + COUNTS)
         for j in range(layout.intercept, layout.p):
-            penalty[j * (layout.columns + 1)] = math.sqrt(controls[RIDGE]) * state[layout.scale + j]
+            penalty[j * (layout.columns + 1)] = math.sqrt(controls.ridge) * state[layout.scale + j]
         penalty[layout.counts + parts.USED] = layout.p
         merge_factors(layout, spare_tile(layout, work, team), r, penalty)
     verdict = measure_columns(layout, state, layout.p)

@@ -11,18 +11,15 @@ from ..jit import Floats, routine
 from ..linear.factor import move, project
 from .multinomial import solve_gram
 from .state import (
-    CLASSES,
     DIRECTION,
-    FIXED,
-    HELD,
     HISTORY,
     MEMORY,
     NORMAL,
-    PRECISE,
     PREVIOUS,
     STEP,
     SUMS,
     WHITE,
+    controls_of,
     spare_at,
     total_at,
     vector_at,
@@ -32,16 +29,16 @@ from .state import (
 @routine
 def whiten(layout: Layout, state: Floats, work: Floats) -> float:
     """Set WHITE from the gradient of the last pass, and return the decrement."""
-    controls, p, size = state + layout.state_size, layout.p, layout.k * layout.p
+    controls, p, size = controls_of(layout, state), layout.p, layout.k * layout.p
     z, gradient = state + vector_at(layout, WHITE), state + (total_at(layout) + SUMS)
     for a in range(layout.k):
-        project(layout, state, gradient + 2 * a * (p + 1), not controls[PRECISE], z + a * p)
-    if controls[CLASSES]:
+        project(layout, state, gradient + 2 * a * (p + 1), not controls.double_double, z + a * p)
+    if controls.multinomial:
         solve_gram(size, state + spare_at(layout, True), z, True)
-    if controls[FIXED]:
+    if controls.fixed_coefficient:
         normal = state + vector_at(layout, NORMAL)
         clear(work, 2 * p)
-        work[2 * int(controls[FIXED]) - 2] = 1.0
+        work[2 * int(controls.fixed_coefficient) - 2] = 1.0
         length = project(layout, state, work, False, normal)
         add_multiple(p, z, -inner(p, z, normal) / length, normal)
     return inner(size, z, z)
@@ -50,27 +47,27 @@ def whiten(layout: Layout, state: Floats, work: Floats) -> float:
 @routine
 def remember(layout: Layout, state: Floats) -> bool:
     """Add the last step and its change of gradient to the history, if they show any curvature."""
-    controls, size = state + layout.state_size, layout.k * layout.p
+    controls, size = controls_of(layout, state), layout.k * layout.p
     history = state + vector_at(layout, HISTORY)
-    if controls[HELD] == MEMORY:
-        controls[HELD] -= 1
+    if controls.n_secant_pairs == MEMORY:
+        controls.n_secant_pairs -= 1
         copy(2 * size * (MEMORY - 1), history, history + 2 * size)
-    step = history + 2 * size * int(controls[HELD])
+    step = history + 2 * size * int(controls.n_secant_pairs)
     change = step + size
     copy(size, step, state + vector_at(layout, DIRECTION))
     copy(size, change, state + vector_at(layout, PREVIOUS))
     add_multiple(size, change, -1.0, state + vector_at(layout, WHITE))
     curved = inner(size, step, change) > 1e-3 * inner(size, step, step)
-    controls[HELD] += curved
+    controls.n_secant_pairs += curved
     return curved
 
 
 @routine
 def take_step(layout: Layout, state: Floats, work: Floats) -> float:
     """Move the coefficients. Returns what that should gain."""
-    controls, size = state + layout.state_size, layout.k * layout.p
+    controls, size = controls_of(layout, state), layout.k * layout.p
     z, direction = state + vector_at(layout, WHITE), state + vector_at(layout, DIRECTION)
-    history, held = state + vector_at(layout, HISTORY), int(controls[HELD])
+    history, held = state + vector_at(layout, HISTORY), int(controls.n_secant_pairs)
     copy(size, direction, z)
     for back in range(held):
         s = history + 2 * size * (held - 1 - back)
@@ -88,7 +85,7 @@ def take_step(layout: Layout, state: Floats, work: Floats) -> float:
     step = state + vector_at(layout, STEP)
     copy(size, state + vector_at(layout, PREVIOUS), z)
     copy(size, step, direction)
-    if controls[CLASSES]:
+    if controls.multinomial:
         solve_gram(size, state + spare_at(layout, True), step, False)
     for a in range(layout.k):
         move(layout, state, a, step + a * layout.p)

@@ -1,7 +1,7 @@
 """Each distribution's unit deviance and saturated log-likelihood, for a vector of rows.
 
 The formulas are those of McCullagh and Nelder (1989), in forms that keep their digits in the tails.
-The control FIRST is the negative binomial's θ or Tweedie's power.
+The control `shape` is the negative binomial's θ or Tweedie's power.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,6 @@ from ..maths.elementary import exp, expm1, log, log1p
 from ..maths.special import LOG_ROOT_TAU, gamma_remainder, gamma_remainder_slopes
 from .links import Mean
 from .rules import Row
-from .state import FIRST
 
 
 class Unit(NamedTuple):
@@ -93,7 +92,7 @@ def inverse_gaussian_unit(row: Row, mean: Mean) -> Unit:
 
 
 def negative_binomial_unit(row: Row, mean: Mean) -> Unit:
-    y, mu, theta = row.y, at_least(mean.value, 1e-280), row.controls[FIRST]
+    y, mu, theta = row.y, at_least(mean.value, 1e-280), row.controls.shape
     u = (mu - y) / (y + theta)
     half = _times(y, log1p(-theta * u / mu)) + theta * log1p(u)
     return positive_unit(row, mean, half, theta / (theta + mu))
@@ -101,7 +100,7 @@ def negative_binomial_unit(row: Row, mean: Mean) -> Unit:
 
 def tweedie_unit(row: Row, mean: Mean) -> Unit:
     """For a power other than 0, 1 and 2. With expm1, nothing cancels near those."""
-    y, a = row.y, 1.0 - row.controls[FIRST]
+    y, a = row.y, 1.0 - row.controls.shape
     b, (q, log_q) = a + 1.0, _ratio(y, mean)
     factor = exp(a * at_least(mean.log, -600.0))
     half = Variables([factor * y * (q - 1.0 + expm1(-a * log_q) * (1.0 / a))])
@@ -134,7 +133,7 @@ def poisson_saturated(row: Row) -> Value:
 
 
 def negative_binomial_saturated(row: Row) -> Value:
-    y, theta = row.y, splat(row.controls[FIRST])
+    y, theta = row.y, splat(row.controls.shape)
     spread = gamma_remainder(y + theta) - gamma_remainder(theta) - 0.5 * log1p(y / theta)
     return poisson_saturated(row) + row.prior * spread
 

@@ -15,7 +15,6 @@ from ..maths.special import gamma_remainder
 from . import distributions as d
 from .links import LINKS, Mean
 from .rules import DETAIL, Row
-from .state import FIRST, SECOND
 
 #: The residuals that a family's rule can write.
 RESIDUALS = {"deviance": DETAIL, "pearson": DETAIL + 1, "working": DETAIL + 2}
@@ -68,8 +67,8 @@ class Entropy(NamedTuple):
 
 
 def _off_zero(row: Row) -> Value:
-    """Return y or, where that is not positive, the small mean in the control SECOND."""
-    return where(row.y > 0.0, row.y, row.controls[SECOND])
+    """Return y or, where that is not positive, the control `small_mean`."""
+    return where(row.y > 0.0, row.y, row.controls.small_mean)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,13 +181,13 @@ FAMILIES = {
         canonical=None,
         convex_links=("log",),
         open_links=(),
-        elasticity=lambda row, mu: 1.0 + mu / (mu + row.controls[FIRST]),
+        elasticity=lambda row, mu: 1.0 + mu / (mu + row.controls.shape),
     ),
     # From a power of 2 on, y must be positive and no link is convex.
     "tweedie": Family(
         unit=d.tweedie_unit,
         response=NOT_NEGATIVE._replace(
-            allows=lambda row: (row.y > 0.0) | (row.y == 0.0) & (row.controls[FIRST] < 2.0)
+            allows=lambda row: (row.y > 0.0) | (row.y == 0.0) & (row.controls.shape < 2.0)
         ),
         dispersion="estimated",
         likelihood=None,
@@ -196,7 +195,7 @@ FAMILIES = {
         canonical=None,
         convex_links=("log",),
         open_links=_INVERSE_LINKS,
-        elasticity=lambda row, _: row.controls[FIRST],
+        elasticity=lambda row, _: row.controls.shape,
     ),
 }
 

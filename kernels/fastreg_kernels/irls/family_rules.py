@@ -10,7 +10,6 @@ from .distributions import Unit, theta_slopes
 from .families import FAMILIES, Family, is_bounded, needs_positive
 from .links import LINKS, Link, Mean
 from .rules import Row, Terms, make_rule
-from .state import BARRIER, FIRST, THIRD
 
 
 def residuals(row: Row, mean: Mean, unit: Unit) -> list[Value]:
@@ -26,13 +25,13 @@ def residuals(row: Row, mean: Mean, unit: Unit) -> list[Value]:
 
 
 def _with_barrier(family: Family, link: Link, row: Row, mean: Mean, unit: Unit) -> Unit:
-    """While BARRIER is set, add that multiple of u − 1 − log u where u < 1, with u the gap to an
-    end of η's range over THIRD.
+    """While `barrier` is set, add that multiple of u − 1 − log u where u < 1, with u the gap to an
+    end of η's range over `typical_eta`.
 
     The weight is then the observed second derivative. Near an end, the expected one is far too
     large for a y that is there too, and far too small for one that is not.
     """
-    eta, t, typical = row.value, row.controls[BARRIER], row.controls[THIRD]
+    eta, t, typical = row.value, row.controls.barrier, row.controls.typical_eta
     parts = Variables([unit.deviance, unit.score, unit.weight])
     with when(t > 0.0):
         elasticity = family.elasticity
@@ -75,7 +74,7 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
         elif response.least < 0 and link_name != "identity":  # No mean can fit such a y.
             edge, room = row.y <= 0.0, mean.value * mean.value
         if edge is not None and is_bounded(family_name, link_name):
-            edge &= row.controls[BARRIER] == 0.0
+            edge &= row.controls.barrier == 0.0
         parts = unit.deviance, unit.score, unit.weight, size, valid, edge
         return Terms(*parts, details=details, room=room, pearson=unit.pearson)
 
@@ -93,7 +92,7 @@ def theta_rule(link_name: str) -> Compiled:
     link = LINKS[link_name]
 
     def terms(row: Row) -> Terms:
-        first, second = theta_slopes(row.y, link.mean(-row.value).value, splat(row.controls[FIRST]))
+        first, second = theta_slopes(row.y, link.mean(-row.value).value, splat(row.controls.shape))
         zero = splat(0.0)
         return Terms(zero, zero, zero, zero, moments=(row.prior * first, row.prior * second))
 
@@ -102,7 +101,7 @@ def theta_rule(link_name: str) -> Compiled:
 
 @cache
 def remainder_rule(family_name: str) -> Compiled:
-    """Return a rule whose first moment is Σ remainder(w / φ), where FIRST is 1 / √φ.
+    """Return a rule whose first moment is Σ remainder(w / φ), where `root_precision` is 1 / √φ.
 
     See `Likelihood`. The root is passed because 1 / φ itself may overflow.
     """
@@ -111,7 +110,7 @@ def remainder_rule(family_name: str) -> Compiled:
     def terms(row: Row) -> Terms:
         assert likelihood
         assert likelihood.remainder
-        root, zero = row.controls[FIRST], splat(0.0)
+        root, zero = row.controls.root_precision, splat(0.0)
         return Terms(
             zero, zero, zero, zero, moments=[likelihood.remainder(row.prior * root * root)]
         )

@@ -23,7 +23,7 @@ from .direction import remember, take_step, whiten
 
 # Further passes.
 DRIFT, SIZES = -1, -2
-# Ways to stop besides DONE and SURVEY. After FAULTY, the driver raises or sets CHECKED.
+# Ways to stop besides DONE and SURVEY. After FAULTY, the driver raises or sets `data_checked`.
 EXHAUSTED, STALLED, AT_EDGE, FAULTY = range(DONE + 1, DONE + 5)
 
 #: Past this condition, float64 would cost the coefficients more than about three digits.
@@ -44,15 +44,15 @@ _MAX_RETREATS = 50
 
 
 @indirect
-def run_rescale(rescale: int, controls: Floats, count: int, sizes: Floats) -> None:
-    """Set SCALE from the output of a SIZES pass."""
+def run_rescale(rescale: int, controls: s.Controls, count: int, sizes: Floats) -> None:
+    """Set the scale from the output of a SIZES pass."""
 
 
 @kernel
 @traced
 def prepare(layout: Layout, state: Floats, stage: int) -> Int:
     """Ready the state for a FOLD or GRADIENT pass. Returns that, or a pass that must come first."""
-    controls, p = state + layout.state_size, layout.p
+    controls, p = s.controls_of(layout, state), layout.p
     for a in loop(0, layout.k):
         pairs = state + (layout.exact + 2 * a * p)
         plain, first = state + (s.vector_at(layout, s.PLAIN) + a * p), state + layout.gradient
@@ -61,23 +61,23 @@ def prepare(layout: Layout, state: Floats, stage: int) -> Int:
             plain[j] = pairs[2 * j]
             exact.accumulate(first, state[layout.shift + j], pairs[2 * j], pairs[2 * j + 1])
         plain[0] = first[0]
-    controls[s.AFTER] = lift(stage).cast("sitofp", F64)
-    return where(controls[s.RESCALED] != 0.0, SIZES, stage)
+    controls.waiting_pass = lift(stage).cast("sitofp", F64)
+    return where(controls.estimates_scale != 0.0, SIZES, stage)
 
 
 @kernel
 def launch(
     layout: Layout, state: Floats, first: int, tol: float, steps: int, every: int, rescaled: bool
 ) -> int:
-    """Begin a run from the present coefficients. Unless they are GUESSED, they are its BASE."""
-    controls = state + layout.state_size
-    controls[s.TOLERANCE], controls[s.MAX_STEPS] = tol, steps
-    controls[s.BOOST], controls[s.RESCALED] = every, rescaled
-    clear(controls + s.SLOPE, s.AFTER - s.SLOPE)
-    controls[s.LENGTH], controls[s.DECREMENT] = 1, math.inf
-    if not controls[s.GUESSED]:
+    """Begin a run from the present coefficients. Unless they are `guessed`, they are its base."""
+    controls = s.controls_of(layout, state)
+    controls.tolerance, controls.max_steps = tol, steps
+    controls.sample_stride, controls.estimates_scale = every, rescaled
+    clear(controls.values + s.RUN_START, s.RUN_END - s.RUN_START)
+    controls.step_length, controls.decrement = 1, math.inf
+    if not controls.guessed:
         copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.exact)
-        controls[s.OBJECTIVE], controls[s.BASE_BLEND] = math.inf, controls[s.BLEND]
+        controls.objective, controls.base_start_weight = math.inf, controls.start_weight
     return prepare(layout, state, first)
 
 
@@ -88,15 +88,15 @@ def _retreat(layout: Layout, state: Floats, overshot: bool) -> int:
     Near the end, a step that `overshot` shows a curvature that another fold would miss again. Then
     R is kept, so that the history can learn it.
     """
-    controls, base = state + layout.state_size, state + s.vector_at(layout, s.BASE)
-    controls[s.RETREATS] += 1
-    tries, share = controls[s.RETREATS], 0.5 if controls[s.RETREATS] < 6 else 0.1
-    hopeless = (tries > _MAX_RETREATS) | (controls[s.LENGTH] == 0)
-    hopeless |= controls[s.STEPS] + controls[s.GUESSED] == 0  # There is nowhere to go back to.
+    controls, base = s.controls_of(layout, state), state + s.vector_at(layout, s.BASE)
+    controls.backtracks += 1
+    tries, share = controls.backtracks, 0.5 if controls.backtracks < 6 else 0.1
+    hopeless = (tries > _MAX_RETREATS) | (controls.step_length == 0)
+    hopeless |= controls.steps + controls.guessed == 0  # There is nowhere to go back to.
     if hopeless:
         share = 0.0
-    elif (controls[s.GUESSED] != 0) & (tries > 2):
-        share, controls[s.OBJECTIVE] = 0.0, math.inf
+    elif (controls.guessed != 0) & (tries > 2):
+        share, controls.objective = 0.0, math.inf
     for j in range(0, 2 * layout.k * layout.p, 2):
         pair = state + (layout.exact + j)
         high, low = pair[0], pair[1]
@@ -104,32 +104,33 @@ def _retreat(layout: Layout, state: Floats, overshot: bool) -> int:
         if share:
             exact.accumulate(pair, -share, base[j], base[j + 1])
             exact.accumulate(pair, share, high, low)
-    controls[s.BLEND] = controls[s.BASE_BLEND] * (1 - share) + controls[s.BLEND] * share
-    controls[s.LENGTH] *= share
+    controls.start_weight = controls.base_start_weight * (1 - share) + controls.start_weight * share
+    controls.step_length *= share
     if hopeless:
-        return AT_EDGE if controls[s.SUSPECT] else STALLED
+        return AT_EDGE if controls.suspects_boundary else STALLED
     direction = state + s.vector_at(layout, s.DIRECTION)
     add_multiple(layout.k * layout.p, direction, share - 1, direction)
-    learn = overshot & (0 < controls[s.SLOPE] < controls[s.FAR] * controls[s.OBJECTIVE])
-    learn &= (controls[s.HELD] < s.MEMORY) | (controls[s.AGE] < controls[s.PATIENCE])
-    learn &= controls[s.SUSPECT] == 0
+    learn = overshot & (0 < controls.predicted_gain < controls.refactor_above * controls.objective)
+    patient = controls.passes_since_qr < controls.passes_per_qr
+    learn &= (controls.n_secant_pairs < s.MEMORY) | patient
+    learn &= controls.suspects_boundary == 0
     return prepare(layout, state, GRADIENT if learn else FOLD)
 
 
 @routine
 def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: int) -> int:
     """Take in the point that was tried. Returns DONE if it is accepted, or else what comes next."""
-    controls, sums = state + layout.state_size, state + s.total_at(layout)
-    if (sums[s.FAULT] != 0) & (controls[s.CHECKED] == 0):
+    controls, sums = s.controls_of(layout, state), state + s.total_at(layout)
+    if (sums[s.FAULT] != 0) & (controls.data_checked == 0):
         return FAULTY
-    objective, before = take_objective(layout, state), controls[s.OBJECTIVE]
+    objective, before = take_objective(layout, state), controls.objective
     # Rounding η by ε changes the objective by up to ε √(size · objective).
     slack = 1e-13 * (before + math.sqrt(before * sums[s.SIZE]))
-    if controls[s.ABSOLUTE]:
+    if controls.absolute_eta:
         slack += 1e-15 * sums[s.SIZE]
-    gain = controls[s.LENGTH] * controls[s.SLOPE]
+    gain = controls.step_length * controls.predicted_gain
     lower = objective <= before - 0.1 * gain + slack
-    exempt = (controls[s.MAJORISED] != 0) | (controls[s.BLEND] > 0) | (before == math.inf)
+    exempt = (controls.majorised != 0) | (controls.start_weight > 0) | (before == math.inf)
     if lower & (not exempt) & (0 < gain < 10 * slack):  # The same test, by the sharper gradient.
         whiten(layout, state, work)
         z = state + s.vector_at(layout, s.WHITE)
@@ -138,34 +139,34 @@ def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: in
     if not (objective < math.inf) & (lower | exempt):
         return _retreat(layout, state, objective < math.inf)
     if finished == FOLD:
-        controls[s.SLOPE] = 0  # It belongs to the R that is about to go.
+        controls.predicted_gain = 0  # It belongs to the R that is about to go.
         verdict = take_curvature(layout, state, work, team)
         if verdict != DONE:
             return prepare(layout, state, FOLD) if verdict == FOLD else verdict
-        if (state[RANK] < controls[s.BEST_RANK]) & (controls[s.MAJORISED] == 0):
+        if (state[RANK] < controls.best_rank) & (controls.majorised == 0):
             # Some rows have lost all weight: rightly if the fit has nothing more to gain.
-            if (sums[s.EDGE] > 0) & (controls[s.DECREMENT] < 1e-8 * controls[s.FIRST_OBJECTIVE]):
+            if (sums[s.EDGE] > 0) & (controls.decrement < 1e-8 * controls.first_objective):
                 return AT_EDGE
-            if controls[s.RETREATS] < _MAX_RETREATS // 2:
+            if controls.backtracks < _MAX_RETREATS // 2:
                 return _retreat(layout, state, False)
-            if (sums[s.EDGE] > 0) & (controls[s.BLEND] == 0):
+            if (sums[s.EDGE] > 0) & (controls.start_weight == 0):
                 return AT_EDGE
-        controls[s.BEST_RANK] = state[RANK]
-    anchored = (controls[s.BLEND] > 0) & (controls[s.GUESSED] != 0)
+        controls.best_rank = state[RANK]
+    anchored = (controls.start_weight > 0) & (controls.guessed != 0)
     if not anchored:
         copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.exact)
-        controls[s.BASE_BLEND], controls[s.GUESSED] = controls[s.BLEND], 0
-        controls[s.OBJECTIVE] = math.inf if controls[s.BLEND] else objective
-        if not controls[s.FIRST_OBJECTIVE] + controls[s.BLEND]:
-            controls[s.FIRST_OBJECTIVE] = objective
+        controls.base_start_weight, controls.guessed = controls.start_weight, 0
+        controls.objective = math.inf if controls.start_weight else objective
+        if not controls.first_objective + controls.start_weight:
+            controls.first_objective = objective
     return DONE
 
 
 @traced
-def _gains_nothing(controls: Floats) -> Bool:
+def _gains_nothing(controls: s.Controls) -> Bool:
     # Rounding stops η short of a finite edge.
-    floor = where(controls[s.ABSOLUTE] != 0.0, 0.0, 1e-14 * controls[s.OBJECTIVE])
-    return controls[s.DECREMENT] <= floor + _NOTHING * controls[s.FIRST_OBJECTIVE]
+    floor = where(controls.absolute_eta != 0.0, 0.0, 1e-14 * controls.objective)
+    return controls.decrement <= floor + _NOTHING * controls.first_objective
 
 
 @traced
@@ -179,71 +180,74 @@ def _weight_lag(layout: Layout, state: Floats) -> Float:
     for a in loop(0, layout.k):
         for j in loop(0, layout.p):
             most[0] = at_least(most[0], abs(step[a * layout.p + j]) * state[layout.norm + j])
-    share, alone = most[0] * sums[s.SPIKE], state[layout.state_size + s.DECREMENT]
+    share, alone = most[0] * sums[s.SPIKE], s.controls_of(layout, state).decrement
     return where(sums[s.SPIKE] > 0.0, share * share, alone * sums[s.USED] / sums[s.SIZE])
 
 
 @routine
 def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     """Step from an accepted point, and say which pass should look at the result."""
-    controls, sums = state + layout.state_size, state + s.total_at(layout)
-    decrement, last = whiten(layout, state, work), controls[s.DECREMENT]
-    objective, noise = controls[s.OBJECTIVE], 1e-30 * sums[s.SIZE]
-    if (controls[s.MAJORISED] != 0) & (controls[s.SCALE] > _RESOLVED * controls[s.LEAST_SCALE]):
-        noise *= 1e-12 if controls[s.PRECISE] else 1.0  # Such residuals owe nothing to η's size.
-    trusted = folded | (controls[s.STEPS] == 0) or remember(layout, state)
-    if (controls[s.MAJORISED] != 0) & (not folded) & (decrement > last):
+    controls, sums = s.controls_of(layout, state), state + s.total_at(layout)
+    decrement, last = whiten(layout, state, work), controls.decrement
+    objective, noise = controls.objective, 1e-30 * sums[s.SIZE]
+    if (controls.majorised != 0) & (controls.scale > _RESOLVED * controls.least_scale):
+        noise *= 1e-12 if controls.double_double else 1.0  # Such residuals owe nothing to η's size.
+    trusted = folded | (controls.steps == 0) or remember(layout, state)
+    if (controls.majorised != 0) & (not folded) & (decrement > last):
         trusted = False
-        controls[s.FAR] *= 1e-2  # No objective guards these steps, so take plain ones for longer.
+        # No objective guards these steps, so take plain ones for longer.
+        controls.refactor_above *= 1e-2
     if folded | (not trusted):
-        controls[s.HELD] = 0
-    controls[s.SLOPE] = take_step(layout, state, work)
-    decrement = max(decrement, controls[s.SLOPE])
-    controls[s.DECREMENT], controls[s.LENGTH], controls[s.RETREATS] = decrement, 1, 0
-    controls[s.STEPS] += 1
-    controls[s.AGE] = 0 if folded else controls[s.AGE] + 1
+        controls.n_secant_pairs = 0
+    controls.predicted_gain = take_step(layout, state, work)
+    decrement = max(decrement, controls.predicted_gain)
+    controls.decrement, controls.step_length, controls.backtracks = decrement, 1, 0
+    controls.steps += 1
+    controls.passes_since_qr = 0 if folded else controls.passes_since_qr + 1
     # Going without folds takes more steps, so most of those allowed are kept back.
-    patient = (controls[s.AGE] < controls[s.PATIENCE]) & (
-        3 * controls[s.STEPS] < controls[s.MAX_STEPS]
+    patient = (controls.passes_since_qr < controls.passes_per_qr) & (
+        3 * controls.steps < controls.max_steps
     )
-    if controls[s.BLEND]:
-        controls[s.BLEND], controls[s.SLOPE], controls[s.DECREMENT] = 0, 0, math.inf
-        return GRADIENT if patient | (controls[s.ROUGH] * controls[s.FAR] > 0) else FOLD
+    if controls.start_weight:
+        controls.start_weight, controls.predicted_gain, controls.decrement = 0, 0, math.inf
+        keeps_qr = controls.skip_final_qr * controls.refactor_above > 0
+        return GRADIENT if patient | keeps_qr else FOLD
 
     # Standard errors come from Pearson's sum, which a few tiny y can leave far below the deviance.
     pearson = 4 * sums[s.PEARSON]
-    goal = controls[s.TOLERANCE] * (pearson if 0 < pearson < objective else objective)
-    if (not controls[s.PRECISE]) & ((state[CONDITION] > _ILL) | (1e6 * noise > goal)):
-        controls[s.PRECISE], controls[s.FRESH] = 1, 0
+    goal = controls.tolerance * (pearson if 0 < pearson < objective else objective)
+    if (not controls.double_double) & ((state[CONDITION] > _ILL) | (1e6 * noise > goal)):
+        controls.double_double, controls.qr_is_current = 1, 0
         return FOLD
     # An end of η's own range is approached by a fixed share of the way, which may be small.
-    inside = decrement * sums[s.EDGE] < (0.25 if controls[s.ABSOLUTE] else 1e-4)
+    inside = decrement * sums[s.EDGE] < (0.25 if controls.absolute_eta else 1e-4)
     # Rounding may also set a floor that is higher than expected, and shows as a lack of progress.
     floor = 1e6 * noise if decrement > 0.9 * last else noise
-    lag = 1.0 if controls[s.PRECISE] + (controls[s.BOOST] > 1) else _LAG
+    lag = 1.0 if controls.double_double + (controls.sample_stride > 1) else _LAG
     near = lag * (goal + floor)
-    if folded & (controls[s.WATCHED] != 0) & (controls[s.BOOST] == 1):
-        found, allowed = _weight_lag(layout, state), _ROW_LAG * lag * controls[s.TOLERANCE]
+    if folded & (controls.check_weight_lag != 0) & (controls.sample_stride == 1):
+        found, allowed = _weight_lag(layout, state), _ROW_LAG * lag * controls.tolerance
         settling = (decrement <= near) & (inside | (found < _DRIFT))
         if (found > allowed) & (settling | (sums[s.SPIKE] == 0)):
-            controls[s.CAP] = max(0.5 * decrement * allowed / found, 1e-8 * goal)
-    if controls[s.CAP]:
-        goal, near = min(goal, controls[s.CAP]), min(near, controls[s.CAP] + floor)
+            controls.decrement_cap = max(0.5 * decrement * allowed / found, 1e-8 * goal)
+    if controls.decrement_cap:
+        goal, near = min(goal, controls.decrement_cap), min(near, controls.decrement_cap + floor)
     goal += floor
-    controls[s.FRESH] = (folded + controls[s.FRESH] + controls[s.ROUGH] != 0) & (decrement <= near)
-    if controls[s.FRESH] and (decrement <= goal) | (folded & (controls[s.NEWTON] != 0)):
-        return DONE if inside | (controls[s.BOOST] > 1) else DRIFT
+    has_qr = folded + controls.qr_is_current + controls.skip_final_qr != 0
+    controls.qr_is_current = has_qr & (decrement <= near)
+    if controls.qr_is_current and (decrement <= goal) | (folded & (controls.exact_hessian != 0)):
+        return DONE if inside | (controls.sample_stride > 1) else DRIFT
     if _gains_nothing(controls) & (not inside):
         return DRIFT
 
     expected = decrement * (decrement / last if decrement < last < math.inf else 1e-2)
     if patient & (not folded):  # A fold too soon would cost far more than another pass.
         expected = 10 * decrement
-    elif folded & (controls[s.NEWTON] != 0):
+    elif folded & (controls.exact_hessian != 0):
         expected = decrement * decrement / objective
-    worn = (controls[s.HELD] == s.MEMORY) | (decrement > controls[s.FAR] * objective)
-    renew = (not trusted) | (controls[s.SUSPECT] != 0) | (worn & (not patient))
-    stale = controls[s.FRESH] + controls[s.ROUGH] == 0
+    worn = (controls.n_secant_pairs == s.MEMORY) | (decrement > controls.refactor_above * objective)
+    renew = (not trusted) | (controls.suspects_boundary != 0) | (worn & (not patient))
+    stale = controls.qr_is_current + controls.skip_final_qr == 0
     ending = stale & (expected <= near) & ((not folded) | (decrement < last))
     return FOLD if renew | ending else GRADIENT
 
@@ -251,27 +255,27 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
 @kernel
 def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: int) -> int:
     """Take in the pass that has `finished`, and return the next, or a reason to stop."""
-    controls = state + layout.state_size
+    controls = s.controls_of(layout, state)
     if finished == SIZES:
-        return int(controls[s.AFTER])
+        return int(controls.waiting_pass)
     if finished == DRIFT:
         sums = state + s.total_at(layout)
         drifting = sums[s.SUMS] > _DRIFT
-        seen = (controls[s.PRECISE] != 0) | (sums[s.EDGE] * controls[s.OBJECTIVE] < _UNSEEN)
-        if (controls[s.FRESH] != 0) & seen & (not drifting):
+        seen = (controls.double_double != 0) | (sums[s.EDGE] * controls.objective < _UNSEEN)
+        if (controls.qr_is_current != 0) & seen & (not drifting):
             return DONE
         if drifting & _gains_nothing(controls):  # The last step may have gone over the edge.
             copy(2 * layout.k * layout.p, state + layout.exact, state + s.vector_at(layout, s.BASE))
             return AT_EDGE
-        controls[s.SUSPECT], controls[s.PRECISE], stage = drifting, 1, FOLD
+        controls.suspects_boundary, controls.double_double, stage = drifting, 1, FOLD
     else:
         stage = _judge(layout, state, work, team, finished)
         if stage != DONE:
             return stage
-        if controls[s.STEPS] >= controls[s.MAX_STEPS]:
-            return AT_EDGE if controls[s.SUSPECT] else EXHAUSTED
+        if controls.steps >= controls.max_steps:
+            return AT_EDGE if controls.suspects_boundary else EXHAUSTED
         stage = _choose(layout, state, work, finished == FOLD)
-    if (stage == GRADIENT) & (controls[s.STEPS] >= controls[s.MAX_STEPS]):
+    if (stage == GRADIENT) & (controls.steps >= controls.max_steps):
         stage = FOLD
     ready = prepare(layout, state, stage)
     return ready if (stage == FOLD) | (stage == GRADIENT) else stage
@@ -301,6 +305,6 @@ def run(
             job, total = measure, sizes
         pass_once(layout, table, state, rows, job, total, work)
         if stage == SIZES:
-            run_rescale(measure.rule, state + layout.state_size, rows, sizes)
+            run_rescale(measure.rule, s.controls_of(layout, state), rows, sizes)
         stage = advance(layout, state, work, team, stage)
     return stage

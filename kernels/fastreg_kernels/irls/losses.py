@@ -11,7 +11,7 @@ from ..maths.elementary import exp, expm1, log1p, power, tanh
 from ..maths.special import cos, sinc
 from .links import LINKS
 from .rules import DETAIL, Row, Terms, make_rule
-from .state import FIRST, LEAST_SCALE, SCALE, SECOND, THIRD
+from .state import Controls
 
 #: What a robust rule can write: ψ(u) / u, and the residual times the root of the prior weight.
 ROBUST_WEIGHTS, PLAIN_RESIDUALS = DETAIL, DETAIL + 1
@@ -20,8 +20,8 @@ ROBUST_WEIGHTS, PLAIN_RESIDUALS = DETAIL, DETAIL + 1
 class Loss(NamedTuple):
     """Functions of u = |residual| / (scale · tuning[0]). Hampel's has two more corners."""
 
-    weight: Callable[[Value, Floats], Value]  # ψ(u) / u
-    slope: Callable[[Value, Floats], Value]  # ψ′(u)
+    weight: Callable[[Value, Controls], Value]  # ψ(u) / u
+    slope: Callable[[Value, Controls], Value]  # ψ′(u)
     tuning: tuple[float, ...]  # for 95% efficiency at the normal, except Hampel's
 
 
@@ -29,14 +29,14 @@ def _inside(u: Value, limit: float, value: Value | float) -> Value:
     return where(u < limit, value, 0.0)
 
 
-def _hampel_weight(u: Value, c: Floats) -> Value:
-    falling = at_least((c[THIRD] - u * c[FIRST]) / (c[THIRD] - c[SECOND]), 0.0)
-    return where(u <= 1.0, 1.0, where(u * c[FIRST] <= c[SECOND], 1.0, falling) / u)
+def _hampel_weight(u: Value, c: Controls) -> Value:
+    falling = at_least((c.third_tuning - u * c.tuning) / (c.third_tuning - c.second_tuning), 0.0)
+    return where(u <= 1.0, 1.0, where(u * c.tuning <= c.second_tuning, 1.0, falling) / u)
 
 
-def _hampel_slope(u: Value, c: Floats) -> Value:
-    falling = (u * c[FIRST] > c[SECOND]) & (u * c[FIRST] <= c[THIRD])
-    return where(u <= 1.0, 1.0, where(falling, c[FIRST] / (c[SECOND] - c[THIRD]), 0.0))
+def _hampel_slope(u: Value, c: Controls) -> Value:
+    falling = (u * c.tuning > c.second_tuning) & (u * c.tuning <= c.third_tuning)
+    return where(u <= 1.0, 1.0, where(falling, c.tuning / (c.second_tuning - c.third_tuning), 0.0))
 
 
 def _talwar_slope(u: Value, _: Floats) -> Value:
@@ -96,16 +96,16 @@ def robust_rule(name: str, with_objective: bool = False) -> Compiled:
     def terms(row: Row) -> Terms:
         r, c, root = row.value, row.controls, sqrt(row.prior)
         plain = r * root
-        u = abs(plain) * (1.0 / (c[SCALE] * c[FIRST]))
+        u = abs(plain) * (1.0 / (c.scale * c.tuning))
         weight, slope = loss.weight(u, c), loss.slope(u, c)
         return Terms(
-            OBJECTIVES[name](u, c) * _square(c[SCALE] * c[FIRST]) / row.prior
+            OBJECTIVES[name](u, c) * _square(c.scale * c.tuning) / row.prior
             if with_objective
             else _square(weight * r),
             weight * r,
             weight,
             # An outlier's y says nothing of η's size, and the least scale is a rounding error.
-            abs(row.y - r) + 1e15 * c[LEAST_SCALE] / root,
+            abs(row.y - r) + 1e15 * c.least_scale / root,
             moments=(slope, slope * slope),
             details=lambda: [where(row.prior > 0.0, value, 0.0) for value in (weight, plain)],
         )
@@ -113,8 +113,8 @@ def robust_rule(name: str, with_objective: bool = False) -> Compiled:
     return make_rule(f"{name}_objective" if with_objective else name, terms)
 
 
-def _hampel_objective(u: Value, c: Floats) -> Value:
-    b, end = c[SECOND] / c[FIRST], c[THIRD] / c[FIRST]
+def _hampel_objective(u: Value, c: Controls) -> Value:
+    b, end = c.second_tuning / c.tuning, c.third_tuning / c.tuning
     left = end - at_least(at_most(u, end), b)
     return _huber_objective(at_most(u, b), c) + (end - b) - left * left / (end - b)
 
@@ -129,7 +129,7 @@ def _bisquare_objective(u: Value, _: Floats) -> Value:
 
 
 #: 2∫ψ for each loss. Only a step that may overshoot needs it, as in a nonlinear model.
-OBJECTIVES: dict[str, Callable[[Value, Floats], Value]] = {
+OBJECTIVES: dict[str, Callable[[Value, Controls], Value]] = {
     "huber": _huber_objective,
     "bisquare": _bisquare_objective,
     "hampel": _hampel_objective,
@@ -143,11 +143,8 @@ OBJECTIVES: dict[str, Callable[[Value, Floats], Value]] = {
 
 
 def _power_terms(row: Row) -> Terms:
-    """(u² + h²)^(p/2) for u = residual / SCALE, with p in FIRST and h in SECOND.
-
-    THIRD says that residuals are PRECISE, so that next to none of η's rounding is in them.
-    """
-    scale, p, h = (row.controls[which] for which in (SCALE, FIRST, SECOND))
+    """(u² + h²)^(p/2) for u = residual / `scale`, with p the `power` and h the `smoothing`."""
+    scale, p, h = row.controls.scale, row.controls.power, row.controls.smoothing
     u = row.value * (1.0 / scale)
     square = u * u + h * h
     factor = power(square, 0.5 * p - 1.0)
@@ -155,13 +152,14 @@ def _power_terms(row: Row) -> Terms:
     # A direction that only weightless rows limit would get a step too long to retreat from.
     weight = at_least(weight, where(p > 8.0, 1e-30, 0.0))
     loss = factor * square * (2.0 * scale * scale / p)
-    size = abs(row.y - row.value) * where(row.controls[THIRD] != 0.0, 1e-8, 1.0) + abs(row.value)
+    share = where(row.controls.exact_residuals != 0.0, 1e-8, 1.0)
+    size = abs(row.y - row.value) * share + abs(row.value)
     return Terms(loss, factor * row.value, weight, size)
 
 
 def _check_terms(row: Row) -> Terms:
-    """The check function of the quantile in FIRST, blurred by a logistic density of width SCALE."""
-    h, q = row.controls[SCALE], row.controls[FIRST]
+    """The check function of the `quantile`, smoothed by a logistic density of width `scale`."""
+    h, q = row.controls.scale, row.controls.quantile
     u = row.value * (1.0 / h)
     above = LINKS["logit"].mean(u)
     # Far rows keep a little weight, so that a column which only they have stays in the fit.

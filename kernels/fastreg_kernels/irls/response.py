@@ -11,6 +11,7 @@ from ..jit.simd import loop, splat, total, where, zeros
 from ..jit.target import WIDTH
 from .families import FAMILIES
 from .rules import Row
+from .state import controls_of
 
 #: Rows that are unusable and rows in the fit. Then, over the latter: Σw, Σwy, Σw|y|, Σw|1 − y|
 #: and the sums of the family's constant and of its entropy.
@@ -29,7 +30,7 @@ def response_step(name: str) -> Compiled:
         priors, offsets = extra(layout, tile, WEIGHT), extra(layout, tile, OFFSET)
         for i in loop(0, tile.rows, WIDTH):
             y, w, one = ys.load(i), priors.load(i), splat(1.0)
-            row = Row(y, y, w, state + layout.state_size)
+            row = Row(y, y, w, controls_of(layout, state))
             finite = (abs(y) < math.inf) & (abs(offsets.load(i)) < math.inf) & (w < math.inf)
             sums[BAD] += where(finite & ((w == 0.0) | (w > 0.0) & allows(row)), 0.0, one)
             terms = one, w, w * y, w * abs(y), w * abs(1.0 - y), family.constant(row)

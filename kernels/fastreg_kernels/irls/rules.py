@@ -22,19 +22,7 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from .state import (
-    BLEND,
-    EDGE,
-    ETA_SHIFT,
-    FAULT,
-    LOSS,
-    MOMENTS,
-    PEARSON,
-    SIZE,
-    USED,
-    Y_FACTOR,
-    Y_SHIFT,
-)
+from .state import EDGE, FAULT, LOSS, MOMENTS, PEARSON, SIZE, USED, Controls, controls_of
 
 # What a rule leaves in the response's column: the score, the score over the root of the weight
 # (with the prior weight in both), or one of the rule's own details.
@@ -49,7 +37,7 @@ class Row(NamedTuple):
     y: Value
     value: Value  # η or, for a rule that keeps the response, y − η
     prior: Value  # the caller's weight
-    controls: Floats
+    controls: Controls
 
 
 class Terms(NamedTuple):
@@ -108,12 +96,13 @@ def make_rule(
 ) -> Compiled:
     """The `run_rule` for a model with one predictor.
 
-    A model that gives each row a `start` for η has no use for y − η. While BLEND is not zero, η is
+    A model that gives each row a `start` for η has no use for y − η. At first, η is
     mixed with that start, so a fit can begin inside the valid range when no known coefficients do.
     """
 
     def rule(layout: Layout, state: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
-        controls, values, tally = state + layout.state_size, column(layout, tile, layout.p), Tally()
+        controls, values = controls_of(layout, state), column(layout, tile, layout.p)
+        tally = Tally()
         ys, priors, offsets, roots = (
             extra(layout, tile, which) for which in (RESPONSE, WEIGHT, OFFSET, ROOT)
         )
@@ -126,11 +115,12 @@ def make_rule(
             prior, used = row.prior, row.prior > 0.0
             tally.check(row.value)
             if start:
-                y, shift = fma(row.y, controls[Y_FACTOR], controls[Y_SHIFT]), controls[ETA_SHIFT]
+                y = fma(row.y, controls.response_factor, controls.response_shift)
+                shift = controls.eta_shift
                 row = row._replace(y=y)
-                with when(controls[BLEND] > 0.0):
+                with when(controls.start_weight > 0.0):
                     known = fma(offsets.load(i), state[layout.scale + layout.p], shift)
-                    gap[0] = controls[BLEND] * (start(row) - known)
+                    gap[0] = controls.start_weight * (start(row) - known)
                 row = row._replace(value=gap[0] + (shift - row.value))
             terms = terms_of(row)
             weight = at_least(terms.weight, LEAST_WEIGHT)

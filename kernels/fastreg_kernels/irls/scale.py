@@ -22,7 +22,7 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from .state import FIRST, LEAST_SCALE, LOSS, MOMENTS, ROWS, SCALE, SECOND
+from .state import LOSS, MOMENTS, Controls
 
 _SAMPLE = 4096
 #: Sample ranks on each side of the wanted one: four standard deviations.
@@ -122,11 +122,11 @@ def order_statistic(count: int, x: Floats, place: float) -> float:
 
 
 @kernel
-def median_scale(controls: Floats, count: int, sizes: Floats) -> None:
+def median_scale(controls: Controls, count: int, sizes: Floats) -> None:
     # It moves little between steps, and neighbouring sizes are about 2.3 / count of it apart.
-    last, reach = 0.6745 * controls[SCALE], 0.02 + 10 / count
-    median = _search(count, sizes, (controls[ROWS] - 1) / 2, last * (1 - reach), last * (1 + reach))
-    controls[SCALE] = max(median / 0.6745, controls[LEAST_SCALE])
+    last, reach = 0.6745 * controls.scale, 0.02 + 10 / count
+    median = _search(count, sizes, (controls.n_obs - 1) / 2, last * (1 - reach), last * (1 + reach))
+    controls.scale = max(median / 0.6745, controls.least_scale)
 
 
 @traced
@@ -144,20 +144,20 @@ def _bisquare_sums(count: int, sizes: Floats, factor: float, slope: Floats) -> F
 
 
 @kernel
-def bisquare_scale(controls: Floats, count: int, sizes: Floats) -> None:
-    """Solve Σρ(size / (FIRST · scale)) = SECOND, by Newton's method in the scale's logarithm."""
-    if not controls[SCALE]:
+def bisquare_scale(controls: Controls, count: int, sizes: Floats) -> None:
+    """Solve Σρ(size / (tuning · scale)) = target_loss, by Newton's method in log scale."""
+    if not controls.scale:
         median_scale(controls, count, sizes)
-    scale, slope, limit, before = controls[SCALE], sizes + count, 1.0, 0.0
+    scale, slope, limit, before = controls.scale, sizes + count, 1.0, 0.0
     for _ in range(200):
-        excess = _bisquare_sums(count, sizes, 1 / (controls[FIRST] * scale), slope)
-        excess -= controls[SECOND]
+        excess = _bisquare_sums(count, sizes, 1 / (controls.tuning * scale), slope)
+        excess -= controls.target_loss
         limit *= 0.5 if excess * before < 0 else 1.0
         step = max(-limit, min(limit, excess / (slope[0] + 1e-300)))
-        scale, before = max(scale * math.exp(step), controls[LEAST_SCALE]), excess
-        if (abs(step) < 1e-7) | (scale == controls[LEAST_SCALE]):
+        scale, before = max(scale * math.exp(step), controls.least_scale), excess
+        if (abs(step) < 1e-7) | (scale == controls.least_scale):
             break
-    controls[SCALE] = scale
+    controls.scale = scale
 
 
 @kernel

@@ -5,61 +5,151 @@ full step lowers f by the *decrement* z·z, where z = R⁻ᵀ Xᵀ score. A fit 
 row; k is 1 except for a multinomial.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from ..engine.layout import COUNTS, Layout
-from ..jit import traced
+from ..jit import Count, Fields, Flag, Floats, Real, traced
 from ..jit.simd import where
 
-(
-    # Set by the driver.
-    FIRST,  # the rule's own parameters
-    SECOND,
-    THIRD,
-    SCALE,  # of the residuals
-    LEAST_SCALE,
-    KEEP_RESPONSE,  # 1 if rules see y − η, and 0 if they see −η
-    Y_FACTOR,  # with the response's scale, these two keep extreme units from a family's rule
-    ETA_SHIFT,
-    Y_SHIFT,  # moves y off the ends of its range
-    ABSOLUTE,  # 1 if η's rounding matters in absolute terms, as under an exponential
-    CEILING,  # η must stay under this, if it is not 0
-    NEWTON,  # the weights are the exact second derivatives
-    WATCHED,  # R is for a covariance, and any one row's weight may matter to that
-    ROUGH,  # R need not be renewed at the end: it cannot change, or no covariance is wanted
-    BARRIER,  # the weight of a penalty that keeps η off the ends of its range
-    MAJORISED,  # full steps are safe, and f is only a yardstick
-    RESCALED,  # SCALE is estimated anew at each point
-    ROWS,  # in the fit, for that estimate
-    CLASSES,  # the curvature is a multinomial's
-    RIDGE,
-    BOOST,  # rows of data for each row that a pass takes
-    TOLERANCE,
-    FAR,  # fold again while the decrement is over this share of f
-    MAX_STEPS,
-    PATIENCE,  # if a fold is very dear, the gradient passes that it is worth
-    FIXED,  # one more than the index of a coefficient that must not move, or 0
-    CHECKED,  # the data are known to be finite
-    # Where the fit is.
-    PRECISE,  # take η and the gradient in double-double
-    BLEND,  # how much of each row's own starting η remains
-    BASE_BLEND,
-    GUESSED,  # the step from BASE need not lead downhill
-    OBJECTIVE,  # at BASE
-    FIRST_OBJECTIVE,
-    BEST_RANK,
-    # Reset for each run.
-    SLOPE,  # what the step from BASE should gain
-    LENGTH,  # the share of that step which is being tried
-    RETREATS,
-    DECREMENT,
-    STEPS,
-    FRESH,  # R is near enough to the answer to give its covariance
-    AGE,  # gradient passes since the last fold
-    CAP,  # a decrement that R must be taken under, or 0
-    HELD,  # pairs in the history
-    SUSPECT,  # the maximum may be at an edge
-    AFTER,  # the pass that waits for a new scale
-) = range(45)
+
+class Controls(Fields):
+    """The options and the progress of one fit by iteratively reweighted least squares."""
+
+    # The objective's own parameters. Each objective reads these three under its own names.
+    #: A robust loss's tuning constant: its first corner, in units of `scale`.
+    tuning: Real
+    #: Its second corner, if it has one.
+    second_tuning: Real
+    #: Its third corner.
+    third_tuning: Real
+    #: A family's θ or Tweedie power.
+    shape: Real = "tuning"
+    #: The mean that a family starts from where y is 0.
+    small_mean: Real = "second_tuning"
+    #: The size of η against which a barrier is measured.
+    typical_eta: Real = "third_tuning"
+    #: The root of the precision at which a likelihood's constant is taken.
+    root_precision: Real = "tuning"
+    #: The p of an ℓp loss.
+    power: Real = "tuning"
+    #: The width over which an ℓp loss is rounded off at zero, in units of `scale`.
+    smoothing: Real = "second_tuning"
+    #: Whether next to none of η's rounding is in an ℓp loss's residuals.
+    exact_residuals: Flag = "third_tuning"
+    #: The quantile of a check function.
+    quantile: Real = "tuning"
+    #: The total loss that defines an S-estimate's scale.
+    target_loss: Real = "second_tuning"
+    #: Which of SciPy's losses a softened rule applies.
+    loss_number: Count = "second_tuning"
+    #: The least share of ρ′ that a softened rule takes as a row's weight.
+    slope_share: Real = "third_tuning"
+
+    # Options, which the driver sets.
+    #: The scale of the residuals.
+    scale: Real
+    #: The scale under which residuals are only rounding.
+    least_scale: Real
+    #: Whether the objective is given y − η. If not, it is given −η.
+    sees_residual: Flag
+    #: What y is multiplied by, to keep extreme units from a family.
+    response_factor: Real
+    #: What is added to η for the same purpose, under the log link.
+    eta_shift: Real
+    #: What is added to y, to move it off the ends of its range.
+    response_shift: Real
+    #: Whether η's rounding matters in absolute terms, as under an exponential.
+    absolute_eta: Flag
+    #: A value that η must stay under, or 0 for none.
+    eta_ceiling: Real
+    #: Whether the weights are the exact second derivatives.
+    exact_hessian: Flag
+    #: Whether R is for a covariance, to which any one row's weight may matter.
+    check_weight_lag: Flag
+    #: Whether R may be left stale: it cannot change, or no covariance is wanted.
+    skip_final_qr: Flag
+    #: The weight of a penalty that keeps η off the ends of its range.
+    barrier: Real
+    #: Whether full steps are always safe, so that f is only a yardstick.
+    majorised: Flag
+    #: Whether `scale` is estimated anew at each point.
+    estimates_scale: Flag
+    #: The rows in the fit, for that estimate.
+    n_obs: Count
+    #: Whether the curvature is a multinomial's.
+    multinomial: Flag
+    #: The penalty on the slopes' squares.
+    ridge: Real
+    #: The rows of data for each row that a pass takes.
+    sample_stride: Count
+    #: The decrement, as a share of f, at which the fit has converged.
+    tolerance: Real
+    #: The decrement, as a share of f, above which every pass renews R.
+    refactor_above: Real
+    #: The most steps of one run.
+    max_steps: Count
+    #: If a QR pass is very dear, the gradient passes that it is worth.
+    passes_per_qr: Count
+    #: One more than the index of a coefficient that must not move, or 0.
+    fixed_coefficient: Count
+    #: Whether the data are known to be finite.
+    data_checked: Flag
+
+    # Progress that lasts from one run to the next. The base is the last accepted point.
+    #: Whether η and the gradient are summed in double-double.
+    double_double: Flag
+    #: How much of each row's own starting η remains.
+    start_weight: Real
+    #: The same at the base.
+    base_start_weight: Real
+    #: Whether the point is a guess, so that the step to it need not lead downhill.
+    guessed: Flag
+    #: f at the base.
+    objective: Real
+    #: f at the first valid point.
+    first_objective: Real
+    #: The rank of the last accepted R.
+    best_rank: Count
+
+    # Progress that each run resets.
+    #: What the full step from the base should gain.
+    predicted_gain: Real
+    #: The share of that step which is being tried.
+    step_length: Real
+    #: How often that step has been shortened.
+    backtracks: Count
+    #: Newton's decrement at the base.
+    decrement: Real
+    #: The steps taken.
+    steps: Count
+    #: Whether R is near enough to the answer to give its covariance.
+    qr_is_current: Flag
+    #: The gradient passes since R was renewed.
+    passes_since_qr: Count
+    #: A decrement that R must be taken under, or 0.
+    decrement_cap: Real
+    #: The pairs of steps and changes of gradient that are remembered.
+    n_secant_pairs: Count
+    #: Whether the maximum may be on the boundary, as under separation.
+    suspects_boundary: Flag
+    #: The pass that waits for a new scale.
+    waiting_pass: Count
+
+    def set_tuning(self, corners: Sequence[float]) -> None:
+        """Set a robust loss's one, two or three corners. Only Python can call this."""
+        self.values[: len(corners)] = corners
+
+    def copy(self) -> "Controls":
+        """Return controls with their own copy of the values. Only Python can call this."""
+        return Controls(self.values[:CONTROLS].copy())
+
+
+#: Floats that are kept for the controls.
 CONTROLS = 48
+#: The controls that a null model shares with its fit, all the options, and what each run resets.
+SHARED_OPTIONS, OPTIONS = (Controls.POSITIONS[name] for name in ("multinomial", "double_double"))
+RUN_START, RUN_END = (Controls.POSITIONS[name] for name in ("predicted_gain", "waiting_pass"))
 
 # Vectors with an entry for each coefficient. BASE, the last accepted point, is in pairs.
 BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, HISTORY = 0, *range(2, 9)
@@ -70,6 +160,17 @@ MEMORY = 8
 # `rules.Terms`, and for SPIKE, `steps._find_spike`.
 LOSS, SIZE, PEARSON, USED, DROPPED, FAULT, MOMENTS, _, EDGE, SPIKE = range(10)
 SUMS = 12
+
+
+@traced
+def controls_of(layout: Layout, state: Floats) -> Controls:
+    """Return a view of the controls in a state, to compiled or traced code."""
+    return Controls(state + layout.state_size)
+
+
+def controls_in(layout: Layout, state: Any) -> Controls:
+    """Return a view of the controls in a state that is a NumPy array."""
+    return Controls(state[layout.state_size :])
 
 
 @traced

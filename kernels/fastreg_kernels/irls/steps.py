@@ -30,18 +30,14 @@ from ..linear.steps import merge_gradients as merge_pairs
 from .multinomial import add_gram
 from .rules import SCORE, run_rule
 from .state import (
-    ABSOLUTE,
-    CEILING,
-    CLASSES,
     DROPPED,
     EDGE,
-    KEEP_RESPONSE,
     PLAIN,
-    PRECISE,
     SPIKE,
     STEP,
     SUMS,
-    WATCHED,
+    Controls,
+    controls_of,
     gradient_end,
     vector_at,
 )
@@ -70,13 +66,13 @@ def _subtract(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats
 @routine
 def _evaluate(layout: Layout, state: Floats, tile: Tile) -> int:
     """Screen a tile, and put −η or y − η in its responses' columns. Returns the rows dropped."""
-    dropped, controls = screen(layout, tile), state + layout.state_size
+    dropped, controls = screen(layout, tile), controls_of(layout, state)
     copy(tile.rows, extra(layout, tile, RESPONSE), column(layout, tile, layout.p))
     for a in range(layout.k):
         y = column(layout, tile, layout.p + a)
-        if not controls[KEEP_RESPONSE]:
+        if not controls.sees_residual:
             fill(y, tile, 0.0)
-        if controls[PRECISE]:
+        if controls.double_double:
             subtract_fit(layout, state, tile, a)
             continue
         if layout.offset:
@@ -110,9 +106,9 @@ def add_sums(sums: Floats, other: Floats) -> None:
         sums[i] = at_least(sums[i], other[i])
 
 
-def _room(controls: Floats, eta: Value) -> Value:
+def _room(controls: Controls, eta: Value) -> Value:
     """From η to the nearer end of its range, for a link that has ends."""
-    ceiling = where(controls[CEILING] > 0.0, controls[CEILING], math.inf)
+    ceiling = where(controls.eta_ceiling > 0.0, controls.eta_ceiling, math.inf)
     return at_most(abs(eta), abs(ceiling - abs(eta)))
 
 
@@ -123,7 +119,7 @@ def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
 
     A column that few rows share is a spike: the decrement says little of how its weights move.
     """
-    controls, spike, lanes = state + layout.state_size, zeros(1), range(0, 4 * WIDTH, WIDTH)
+    controls, spike, lanes = controls_of(layout, state), zeros(1), range(0, 4 * WIDTH, WIDTH)
     for i in loop(0, tile.rows, 4 * WIDTH):
         peaks = zeros(4)
         for j in loop(0, layout.p):
@@ -133,7 +129,7 @@ def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
             for a, lane in enumerate(lanes):
                 peaks[a] = at_least(peaks[a], abs(fma(x.load(i + lane), unit, shift)))
         for a, lane in enumerate(lanes):
-            with when(controls[ABSOLUTE] == 0.0):
+            with when(controls.absolute_eta == 0.0):
                 peaks[a] /= _room(controls, column(layout, tile, layout.p).load(i + lane))
             used = extra(layout, tile, WEIGHT).load(i + lane) > 0.0
             spike[0] = at_least(spike[0], where(used, peaks[a], 0.0))
@@ -142,10 +138,10 @@ def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
 
 @routine
 def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    controls, sums = state + layout.state_size, tile.notes
+    controls, sums = controls_of(layout, state), tile.notes
     clear(sums, SUMS)
     sums[DROPPED] = _evaluate(layout, state, tile)
-    if (job.option == WITH_CURVATURE) & (controls[WATCHED] != 0):
+    if (job.option == WITH_CURVATURE) & (controls.check_weight_lag != 0):
         sums[SPIKE] = _find_spike(layout, state, tile)
     run_rule(job.rule, layout, state, tile, sums, SCORE)
     if not await_turn(tile.team, 0, tile.turn):
@@ -153,7 +149,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     add_sums(total, sums)
     for a in range(layout.k if job.option else 0):
         gradient = total + (SUMS + 2 * a * (layout.p + 1))
-        if controls[PRECISE]:
+        if controls.double_double:
             fill(extra(layout, tile, LOW), tile, 0.0)
             add_exact_gradient(layout, tile, a, gradient)
         else:
@@ -162,7 +158,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     if job.option == WITH_CURVATURE:
         scale_design(layout, state, tile, layout.p)
         curvature = total + gradient_end(layout)
-        if controls[CLASSES]:
+        if controls.multinomial:
             add_gram(layout, state, tile, curvature)
         else:
             fill(column(layout, tile, layout.p), tile, 0.0)
@@ -195,9 +191,9 @@ def merge_grams(layout: Layout, spare: Tile, total: Floats, other: Floats) -> No
 
 @traced
 def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: Floats) -> None:
-    change, peak, controls = extra(layout, tile, HIGH), zeros(1), state + layout.state_size
+    change, peak, controls = extra(layout, tile, HIGH), zeros(1), controls_of(layout, state)
     for i in loop(0, tile.rows, WIDTH):
-        share = abs(change.load(i)) / (_room(controls, eta.load(i)) + controls[ABSOLUTE])
+        share = abs(change.load(i)) / (_room(controls, eta.load(i)) + controls.absolute_eta)
         used = extra(layout, tile, WEIGHT).load(i) > 0.0
         peak[0] = where(used & (share > peak[0]), share, peak[0])
     drift[0] = at_least(drift[0], largest(peak[0]))

@@ -23,6 +23,7 @@ from numba.core.typing.templates import make_concrete_template
 from numba.extending import lower_builtin
 
 from . import cache, interrupts, simd
+from .fields import Fields, FieldsType
 from .memory import Record, RecordType, SpanType, Strided, StridedType
 
 Function = Callable[..., Any]
@@ -61,6 +62,8 @@ def _numba_type(annotation: Any) -> Any:
         return _TYPES[annotation]
     if issubclass(annotation, Record):
         return RecordType(annotation)
+    if issubclass(annotation, Fields):
+        return FieldsType(annotation)
     members = [_numba_type(member) for member in get_type_hints(annotation).values()]
     return types.BaseTuple.from_types(members, annotation)
 
@@ -211,7 +214,7 @@ class indirect(_Callee):
         return _call(context, builder, callee, result, kinds, args[1:])
 
 
-class _Fields:
+class _SymbolicRecord:
     """A record as traced code sees it."""
 
     def __init__(self, record: Any, code: Any) -> None:
@@ -232,7 +235,9 @@ def _symbolic(annotation: Any, code: Any) -> Any:
     if issubclass(annotation, simd.Span):
         return annotation(code)
     if issubclass(annotation, Record):
-        return _Fields(annotation, code)
+        return _SymbolicRecord(annotation, code)
+    if issubclass(annotation, Fields):
+        return annotation(simd.Floats(code))
     members = get_type_hints(annotation).values()
     return annotation(*map(_symbolic, members, cgutils.unpack_tuple(simd.current.builder, code)))
 

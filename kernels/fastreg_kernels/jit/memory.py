@@ -35,7 +35,7 @@ class SpanType(types.Type):
 
 
 @register_model(SpanType)
-class _SpanModel(models.StructModel):
+class SpanModel(models.StructModel):
     def __init__(self, manager: Any, kind: SpanType) -> None:
         names = ["at", "low", "high"] if BOUNDS_CHECK else ["at"]
         super().__init__(manager, kind, [(name, types.CPointer(kind.dtype)) for name in names])
@@ -108,7 +108,7 @@ def _borrow(c: Any, obj: Any, flags: int, kind: Any, members: Any) -> Any:
 
 
 @unbox(SpanType)
-def _unbox_span(kind: SpanType, obj: Any, c: Any) -> Any:
+def unbox_span(kind: SpanType, obj: Any, c: Any) -> Any:
     def members(field: Any) -> list[Any]:
         start, size = field(0), field(2)  # Py_buffer's buf and len
         addresses = [start, start, c.builder.add(start, size)] if BOUNDS_CHECK else [start]
@@ -186,6 +186,6 @@ register_model(RecordType)(models.RecordModel)
 
 @unbox(RecordType)
 def _unbox_record(kind: RecordType, obj: Any, c: Any) -> Any:
-    span = _unbox_span(SpanType(types.int64), obj, c)
+    span = unbox_span(SpanType(types.int64), obj, c)
     pointer = c.builder.extract_value(span.value, 0)
     return NativeValue(c.builder.bitcast(pointer, c.context.get_value_type(kind)), span.is_error)

@@ -97,13 +97,13 @@ def plan(
     todo: Ints,
 ) -> None:
     """List every parameter in `todo`. Differences are central only as an ill-posed fit ends."""
-    controls, r, ill = state + s.controls_at(layout), state + layout.factor, False
+    controls, r, ill = s.controls_of(layout, state), state + layout.factor, False
     for j in range(layout.p):
         ill |= r[j * (layout.columns + 1)] < _ILL * state[s.vector_at(layout, s.NORMS) + j]
-    ending = controls[s.EXPECTED] <= controls[s.NEAR] * controls[s.OBJECTIVE]
+    ending = controls.expected_decrement <= controls.covariance_tolerance * controls.objective
     notes[_SIZE] = _norm(rows, columns, 0.0, columns)
     spread = _norm(rows, columns, columns[rows // 2], columns)
-    if (controls[s.STEPS] != 0) & (state[s.total_at(layout) + irls.SIZE] == 0):
+    if (controls.steps != 0) & (state[s.total_at(layout) + irls.SIZE] == 0):
         # y is zero, so the model is a residual. Its terms cancel, and it is they that are rounded.
         for j in range(layout.p):
             term = notes[HEAD + NOTES * j + _SLOPE] * abs(state[layout.coef + j])

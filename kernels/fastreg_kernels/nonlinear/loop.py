@@ -40,19 +40,19 @@ _VANISHED = 1e-180
 @kernel
 def launch(layout: Layout, state: Floats) -> int:
     """Begin at the point in `layout.coef`."""
-    clear(state + (s.controls_at(layout) + s.OBJECTIVE), s.CONTROLS - s.OBJECTIVE)
+    clear(s.controls_of(layout, state).values + s.PROGRESS, s.CONTROLS - s.PROGRESS)
     clear(state + s.vector_at(layout, s.METRIC), 2 * layout.p)
-    if state[s.controls_at(layout) + s.MAX_STEPS] > 0:  # With no steps, the last review stands.
+    if s.controls_of(layout, state).max_steps > 0:  # With no steps, the last review stands.
         clear(state + s.vector_at(layout, s.FAULTS), layout.p)
     run_scalars(layout, state)
     return FOLD
 
 
 @routine
-def _slack(controls: Floats) -> float:
+def _slack(controls: s.Controls) -> float:
     """The rounding in the objective."""
-    return 1e-14 * controls[s.OBJECTIVE] + 4 * math.sqrt(controls[s.OBJECTIVE]) * math.sqrt(
-        controls[s.NOISE]
+    return 1e-14 * controls.objective + 4 * math.sqrt(controls.objective) * math.sqrt(
+        controls.noise
     )
 
 
@@ -79,39 +79,39 @@ def _stop(layout: Layout, state: Floats, outcome: int) -> int:
 
 @routine
 def _reject(layout: Layout, state: Floats, gain: float) -> int:
-    controls = state + s.controls_at(layout)
-    predicted, slack = controls[s.PREDICTED], _slack(controls)
-    if not controls[s.PROBE]:
+    controls = s.controls_of(layout, state)
+    predicted, slack = controls.predicted_gain, _slack(controls)
+    if not controls.probed_parameter:
         # The least of the parabola through what was predicted and what was found.
         share = predicted / (2 * predicted - gain)
-        controls[s.RADIUS] = controls[s.LENGTH] * (min(share, 0.5) if share > 0.1 else 0.1)
-    cramped = (predicted < _CRAMPED * controls[s.DECREMENT]) & (controls[s.PROBED] < _MAX_PROBES)
-    if controls[s.PROBE] or cramped:
+        controls.radius = controls.step_length * (min(share, 0.5) if share > 0.1 else 0.1)
+    cramped = (predicted < _CRAMPED * controls.decrement) & (controls.probes < _MAX_PROBES)
+    if controls.probed_parameter or cramped:
         # Try each parameter alone. That frees an amplitude that starts near zero, and gets past
         # a corner in one parameter.
-        while controls[s.PROBE] < layout.p:
-            controls[s.PROBE] += 1
+        while controls.probed_parameter < layout.p:
+            controls.probed_parameter += 1
             propose(layout, state, False)
-            if controls[s.PREDICTED] > 100 * slack:
+            if controls.predicted_gain > 100 * slack:
                 return TRY
-        controls[s.PROBE], controls[s.PROBED] = 0, _MAX_PROBES
+        controls.probed_parameter, controls.probes = 0, _MAX_PROBES
     propose(layout, state, False)
-    if controls[s.PREDICTED] > slack:
+    if controls.predicted_gain > slack:
         return TRY
     # No step gains anything. At a corner or in noise that is the end, if it is statistically near.
     rows = state[layout.factor + layout.counts + parts.USED]
-    rounding = 1e8 * controls[s.NOISE] + controls[s.GRAIN]
-    near = controls[s.DECREMENT] <= controls[s.OBJECTIVE] / rows + rounding
+    rounding = 1e8 * controls.noise + controls.rounding_floor
+    near = controls.decrement <= controls.objective / rows + rounding
     return _stop(layout, state, DONE if near or review.is_stationary(layout, state) else STALLED)
 
 
 @routine
 def _accept(layout: Layout, state: Floats, gain: float) -> int:
-    p, controls, total = layout.p, state + s.controls_at(layout), state + s.total_at(layout)
+    p, controls, total = layout.p, s.controls_of(layout, state), state + s.total_at(layout)
     point, r = state + s.vector_at(layout, s.POINT), state + layout.factor
-    fresh, last = (controls[s.STEPS] == 0) | (controls[s.PROBE] != 0), controls[s.DECREMENT]
-    blind = (not fresh) & (controls[s.PREDICTED] <= 10 * _slack(controls))
-    foreseen = (not fresh) & (gain > 0.75 * controls[s.PREDICTED]) & (controls[s.DAMPING] == 0)
+    fresh, last = (controls.steps == 0) | (controls.probed_parameter != 0), controls.decrement
+    blind = (not fresh) & (controls.predicted_gain <= 10 * _slack(controls))
+    foreseen = (not fresh) & (gain > 0.75 * controls.predicted_gain) & (controls.damping == 0)
     copy(layout.counts, r, total + irls.gradient_end(layout))
     r[layout.counts + parts.USED], r[layout.counts + parts.DROPPED] = (
         total[irls.USED],
@@ -125,31 +125,31 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
     objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
     if noise == 0:  # y is zero, so the model's own terms set the rounding.
-        noise = max(5e-32 * size, _VANISHED * controls[s.FIRST_DECREMENT], 1e-290)
-    controls[s.OBJECTIVE], controls[s.NOISE], controls[s.GRAIN] = objective, noise, 5e-32 * size
-    controls[s.PROBED] += controls[s.PROBE] != 0
-    controls[s.PROBE], controls[s.STEPS] = 0, controls[s.STEPS] + 1
-    now = controls[s.DECREMENT] = decrement(layout, state)
-    if controls[s.STEPS] == 1:
-        controls[s.FIRST_DECREMENT] = now
+        noise = max(5e-32 * size, _VANISHED * controls.first_decrement, 1e-290)
+    controls.objective, controls.noise, controls.rounding_floor = objective, noise, 5e-32 * size
+    controls.probes += controls.probed_parameter != 0
+    controls.probed_parameter, controls.steps = 0, controls.steps + 1
+    now = controls.decrement = decrement(layout, state)
+    if controls.steps == 1:
+        controls.first_decrement = now
     if fresh:
-        controls[s.RADIUS] = controls[s.BOLDNESS] * max(math.sqrt(size), math.sqrt(now))
-    elif blind | (gain > 0.75 * controls[s.PREDICTED]):
-        controls[s.RADIUS] = max(controls[s.RADIUS], 2 * controls[s.LENGTH])
-    elif gain < 0.25 * controls[s.PREDICTED]:
-        controls[s.RADIUS] = 0.5 * controls[s.LENGTH]
+        controls.radius = controls.initial_radius * max(math.sqrt(size), math.sqrt(now))
+    elif blind | (gain > 0.75 * controls.predicted_gain):
+        controls.radius = max(controls.radius, 2 * controls.step_length)
+    elif gain < 0.25 * controls.predicted_gain:
+        controls.radius = 0.5 * controls.step_length
 
-    expected = controls[s.EXPECTED] = now if fresh | (now > last) else now * (now / last)
-    goal = controls[s.TOLERANCE] * objective
-    floor = 1e4 * _slack(controls) + controls[s.GRAIN]
+    expected = controls.expected_decrement = now if fresh | (now > last) else now * (now / last)
+    goal = controls.tolerance * objective
+    floor = 1e4 * _slack(controls) + controls.rounding_floor
     if blind & (now >= last) & (now <= floor):  # Rounding allows no better.
         return DONE
-    if controls[s.STEPS] > controls[s.MAX_STEPS]:
+    if controls.steps > controls.max_steps:
         return DONE if now <= goal + noise else EXHAUSTED
     propose(layout, state, True)
-    if (now <= controls[s.NEAR] * objective + noise) & (expected <= goal + noise):
+    if (now <= controls.covariance_tolerance * objective + noise) & (expected <= goal + noise):
         # The last step is too small to need checking, unless it is long in a flat direction.
-        if controls[s.LENGTH] <= 1e-5 * max(math.sqrt(size), math.sqrt(objective)):
+        if controls.step_length <= 1e-5 * max(math.sqrt(size), math.sqrt(objective)):
             return DONE
         if now <= goal + noise:
             return _stop(layout, state, DONE)
@@ -174,21 +174,21 @@ def _conclude(layout: Layout, state: Floats, work: Floats) -> None:
 @routine
 def _step(layout: Layout, state: Floats, finished: int, gain: float) -> int:
     """Accept or reject the point that was tried, and return the next pass or a reason to stop."""
-    controls, objective = state + s.controls_at(layout), state[s.total_at(layout) + irls.LOSS]
-    first, predicted, slack = controls[s.STEPS] == 0, controls[s.PREDICTED], _slack(controls)
-    wanted = (0.5 if controls[s.PROBE] else 1e-4) * predicted
+    controls, objective = s.controls_of(layout, state), state[s.total_at(layout) + irls.LOSS]
+    first, predicted, slack = controls.steps == 0, controls.predicted_gain, _slack(controls)
+    wanted = (0.5 if controls.probed_parameter else 1e-4) * predicted
     good = (objective < math.inf) & (first | (gain >= wanted - slack))
     if good & (finished == TRY):
         return FOLD
-    controls[s.TRIALS] += 1
-    exact = objective <= review.PER_NOISE * controls[s.NOISE]  # so no rate need come back
-    guard = (predicted > 1e-6 * controls[s.OBJECTIVE]) & (not exact)
+    controls.trials += 1
+    exact = objective <= review.PER_NOISE * controls.noise  # so no rate need come back
+    guard = (predicted > 1e-6 * controls.objective) & (not exact)
     if good and not _is_sound(layout, state, guard):
         good, gain = False, -math.inf
     if first & (not good):
         return INVALID
     stage = _accept(layout, state, gain) if good else _reject(layout, state, gain)
-    if (stage < DONE) & (controls[s.TRIALS] > 4 * controls[s.MAX_STEPS] + 100):
+    if (stage < DONE) & (controls.trials > 4 * controls.max_steps + 100):
         return _stop(layout, state, EXHAUSTED)
     return stage
 
@@ -196,23 +196,23 @@ def _step(layout: Layout, state: Floats, finished: int, gain: float) -> int:
 @kernel
 def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     """Take in the pass that has `finished`, and return the next, or a reason to stop."""
-    controls, objective = state + s.controls_at(layout), state[s.total_at(layout) + irls.LOSS]
-    gain = controls[s.OBJECTIVE] - objective if objective < math.inf else -math.inf
-    if controls[s.REVIEWED]:
-        stage = TRY if review.advance(layout, state, gain) else int(controls[s.OUTCOME])
+    controls, objective = s.controls_of(layout, state), state[s.total_at(layout) + irls.LOSS]
+    gain = controls.objective - objective if objective < math.inf else -math.inf
+    if controls.reviewed_parameter:
+        stage = TRY if review.advance(layout, state, gain) else int(controls.outcome)
     else:
         stage = _step(layout, state, finished, gain)
         if stage == INVALID:
             return stage
-        if (stage >= DONE) & (controls[s.MAX_STEPS] > 0):
-            controls[s.OUTCOME], controls[s.PROBE] = stage, 0
-            stage = TRY if review.begin(layout, state) else int(controls[s.OUTCOME])
-    if (stage == DONE) & (controls[s.PLATEAU] != 0):
+        if (stage >= DONE) & (controls.max_steps > 0):
+            controls.outcome, controls.probed_parameter = stage, 0
+            stage = TRY if review.begin(layout, state) else int(controls.outcome)
+    if (stage == DONE) & (controls.plateau != 0):
         stage = STALLED
     run_scalars(layout, state)
     if stage >= DONE:
         _conclude(layout, state, work)
-    folding = (controls[s.LAZY] == 0) | (controls[s.PHASE] == review.SHRINKING)
+    folding = (controls.lazy_jacobian == 0) | (controls.phase == review.SHRINKING)
     return FOLD if (stage == TRY) & folding else stage
 
 
@@ -224,7 +224,7 @@ def run(
     while True:
         pass_once(layout, table, state, rows, job, state + s.total_at(layout), work)
         stage = advance(layout, state, work, stage)
-        if (stage >= DONE) | (state[s.controls_at(layout) + s.LAZY] != 0):
+        if (stage >= DONE) | (s.controls_of(layout, state).lazy_jacobian != 0):
             return stage
 
 
@@ -233,7 +233,7 @@ def covariance(layout: Layout, state: Floats, absolute: bool, out: Floats) -> bo
     """Of a finished least-squares fit, in the caller's units. False if it is undefined."""
     p, scales = layout.p, state + layout.scale
     df = state[layout.factor + layout.counts + parts.USED] - p
-    variance = state[s.controls_at(layout) + s.OBJECTIVE] / df
+    variance = s.controls_of(layout, state).objective / df
     if absolute:
         variance = scales[p] * scales[p] * scales[layout.columns + parts.WEIGHT]
     clear(out, p * p)

@@ -32,7 +32,7 @@ IDENTIFIED, COLLINEAR, INERT = range(3)
 _DOUBTING, _SLIDING, SHRINKING = range(3)
 #: The greatest relative move along a null vector, and the factor by which parameters shrink.
 _SLIDE, _SHRINK = 1e-4, 2.0**-10
-#: The least change in the objective that counts, as multiples of NOISE, GRAIN and itself.
+#: The least change in the objective that counts, as multiples of its two roundings and itself.
 PER_NOISE, PER_GRAIN, PER_OBJECTIVE = 1e5, 100.0, 1e-10
 #: The last of those for a fit that has not converged, as one still creeping to saturation.
 _UNCONVERGED = 1e-6
@@ -43,11 +43,11 @@ _NEGLIGIBLE = 3e-5
 
 
 @routine
-def _resolution(controls: Floats) -> float:
+def _resolution(controls: s.Controls) -> float:
     """Return the least change in the objective that tells two points apart."""
-    rounding = PER_NOISE * controls[s.NOISE] + PER_GRAIN * controls[s.GRAIN]
-    share = _UNCONVERGED if controls[s.OUTCOME] > DONE else PER_OBJECTIVE
-    return rounding + share * controls[s.OBJECTIVE]
+    rounding = PER_NOISE * controls.noise + PER_GRAIN * controls.rounding_floor
+    share = _UNCONVERGED if controls.outcome > DONE else PER_OBJECTIVE
+    return rounding + share * controls.objective
 
 
 @routine
@@ -61,7 +61,7 @@ def _scaled_size(layout: Layout, state: Floats, j: int) -> float:
 def _reach(layout: Layout, state: Floats, j: int) -> float:
     """Return a long move in parameter j: its own size, or what would double the residuals."""
     norm = state[s.vector_at(layout, s.NORMS) + j]
-    objective = state[s.controls_at(layout) + s.OBJECTIVE]
+    objective = s.controls_of(layout, state).objective
     return max(_scaled_size(layout, state, j), math.sqrt(objective) / norm)
 
 
@@ -69,7 +69,7 @@ def _reach(layout: Layout, state: Floats, j: int) -> float:
 def _is_faint(layout: Layout, state: Floats, j: int) -> bool:
     """Say whether parameter j is doubtful even with the others held."""
     effect = state[s.vector_at(layout, s.NORMS) + j] * _scaled_size(layout, state, j)
-    return effect * effect <= _resolution(state + s.controls_at(layout))
+    return effect * effect <= _resolution(s.controls_of(layout, state))
 
 
 @routine
@@ -80,7 +80,7 @@ def is_stationary(layout: Layout, state: Floats) -> bool:
     each column of J, and the trust region has shrunk to nothing. The second fails in a valley
     that falls for ever. Faint columns are left to the review.
     """
-    controls, stationary = state + s.controls_at(layout), True
+    controls, stationary = s.controls_of(layout, state), True
     norms, step = state + s.vector_at(layout, s.NORMS), state + s.vector_at(layout, s.STEP)
     for j in range(layout.p):
         if (state[s.vector_at(layout, s.PINNED) + j] != 0) or _is_faint(layout, state, j):
@@ -104,7 +104,7 @@ def _factorise(layout: Layout, state: Floats) -> None:
 def _aim(layout: Layout, state: Floats, j: int) -> bool:
     """Say whether parameter j is doubtful and, if so, set STEP to the move that tests it."""
     step, norm = state + s.vector_at(layout, s.STEP), state[s.vector_at(layout, s.NORMS) + j]
-    length = math.sqrt(_resolution(state + s.controls_at(layout)))
+    length = math.sqrt(_resolution(s.controls_of(layout, state)))
     size, pinned = _scaled_size(layout, state, j), state[s.vector_at(layout, s.PINNED) + j] != 0
     if state[s.vector_at(layout, s.FAULTS) + j] or (pinned & (size == 0) & (norm > 0)):
         return False
@@ -127,10 +127,10 @@ def _independence(layout: Layout, r: Floats, j: int) -> float:
 @routine
 def _aim_along_null(layout: Layout, state: Floats, j: int) -> bool:
     """Say whether column j depends on others and, if so, set STEP along its null vector."""
-    p, controls = layout.p, state + s.controls_at(layout)
+    p, controls = layout.p, s.controls_of(layout, state)
     point = state + s.vector_at(layout, s.POINT)
     step, norms, fault = point + s.STEP * p, point + s.NORMS * p, point[s.FAULTS * p + j]
-    dependent = _independence(layout, state + layout.factor, j) <= controls[s.DEPENDENT]
+    dependent = _independence(layout, state + layout.factor, j) <= controls.rank_tolerance
     if (fault == INERT) | (norms[j] == 0) | (not (dependent | (fault == COLLINEAR))):
         return False
     _factorise(layout, state)
@@ -149,24 +149,24 @@ def _aim_along_null(layout: Layout, state: Floats, j: int) -> bool:
 @routine
 def _move(layout: Layout, state: Floats, j: int, sign: float) -> None:
     """Set the point to try, one STEP up or down, with what J predicts that it will gain."""
-    p, controls, scales = layout.p, state + s.controls_at(layout), state + layout.scale
+    p, controls, scales = layout.p, s.controls_of(layout, state), state + layout.scale
     point, trial = state + s.vector_at(layout, s.POINT), state + layout.coef
     step, taken = point + s.STEP * p, point + s.CHANGE * p
-    controls[s.BLOCKED] = 0
+    controls.blocked = 0
     for i in range(p):
         wanted = point[i] + sign * step[i] * (scales[i] / scales[p])
         if (i == j) & (not abs(wanted) < math.inf):
             wanted = sign if point[j] == 0 else _FAR * point[j] * (sign > 0)
         trial[i] = min(max(wanted, point[s.LOWER * p + i]), point[s.UPPER * p + i])
         taken[i] = (trial[i] - point[i]) * (scales[p] / scales[i])
-        controls[s.BLOCKED] += trial[i] != wanted
+        controls.blocked += trial[i] != wanted
     linear, square = 0.0, 0.0
     for i in range(p):
         row, moved = state + (layout.factor + i * layout.columns), 0.0
         for later in range(i, p):
             moved += row[later] * taken[later]
         linear, square = linear + 2 * moved * row[p], square + moved * moved
-    controls[s.PREDICTED], controls[s.LENGTH] = linear - square, abs(linear) + square
+    controls.predicted_gain, controls.step_length = linear - square, abs(linear) + square
 
 
 @routine
@@ -175,21 +175,21 @@ def _next(layout: Layout, state: Floats, last: int) -> bool:
 
     Returns False if there is none.
     """
-    controls, j = state + s.controls_at(layout), last
-    if controls[s.PHASE] == _DOUBTING:
+    controls, j = s.controls_of(layout, state), last
+    if controls.phase == _DOUBTING:
         _factorise(layout, state)
         while j >= 0 and not _aim(layout, state, j):
             j -= 1
-        unsettled = (controls[s.OUTCOME] == DONE) & (controls[s.PLATEAU] == 0)
-        if (j < 0) & unsettled & (controls[s.OBJECTIVE] > _resolution(controls)):
-            controls[s.PHASE], j = _SLIDING, layout.p - 1
-    if controls[s.PHASE] != _DOUBTING:
-        controls[s.PHASE] = _SLIDING
+        unsettled = (controls.outcome == DONE) & (controls.plateau == 0)
+        if (j < 0) & unsettled & (controls.objective > _resolution(controls)):
+            controls.phase, j = _SLIDING, layout.p - 1
+    if controls.phase != _DOUBTING:
+        controls.phase = _SLIDING
         while j >= 0 and not _aim_along_null(layout, state, j):
             j -= 1
-    controls[s.REVIEWED] = j + 1
+    controls.reviewed_parameter = j + 1
     if j >= 0:
-        clear(controls + s.FORESEEN, s.CHANGED + 1 - s.FORESEEN)
+        clear(controls.values + s.TALLIES, s.CONTROLS - s.TALLIES)
         _move(layout, state, j, 1.0)
         return True
     copy(layout.p, state + layout.coef, state + s.vector_at(layout, s.ANSWER))
@@ -199,38 +199,38 @@ def _next(layout: Layout, state: Floats, last: int) -> bool:
 @routine
 def begin(layout: Layout, state: Floats) -> bool:
     """Start the review of a fit that has stopped, and say whether it needs a pass."""
-    controls, norms = state + s.controls_at(layout), state + s.vector_at(layout, s.NORMS)
+    controls, norms = s.controls_of(layout, state), state + s.vector_at(layout, s.NORMS)
     copy(layout.p, state + s.vector_at(layout, s.ANSWER), state + layout.coef)
     copy(layout.p, state + s.vector_at(layout, s.METRIC), norms)
-    if controls[s.OBJECTIVE] <= PER_NOISE * controls[s.NOISE]:  # No point could be better.
-        controls[s.OUTCOME] = DONE
-    controls[s.PLATEAU] = controls[s.OBJECTIVE] > _resolution(controls)
+    if controls.objective <= PER_NOISE * controls.noise:  # No point could be better.
+        controls.outcome = DONE
+    controls.plateau = controls.objective > _resolution(controls)
     for j in range(layout.p):  # Unless it fits exactly, a model must respond to something.
-        controls[s.PLATEAU] *= norms[j] == 0
+        controls.plateau *= norms[j] == 0
     return _next(layout, state, layout.p - 1)
 
 
 @routine
 def _judge(layout: Layout, state: Floats, j: int) -> None:
     """Record what the two moves of parameter j have shown."""
-    p, controls = layout.p, state + s.controls_at(layout)
+    p, controls = layout.p, s.controls_of(layout, state)
     point, norms = state + s.vector_at(layout, s.POINT), state + s.vector_at(layout, s.NORMS)
     step, faults = point + s.STEP * p, point + s.FAULTS * p
-    exact = controls[s.OBJECTIVE] <= _resolution(controls)
+    exact = controls.objective <= _resolution(controls)
     if norms[j] == 0:  # It may be absent from the model, or multiplied by a zero.
-        plateau = controls[s.CHANGED] > (controls[s.RAISED] if point[j] == 0 else 0.0)
-        faults[j] = INERT if exact | (controls[s.CHANGED] > 0) else COLLINEAR
-    elif (controls[s.FORESEEN] > 0) & (controls[s.UNFORESEEN] == 0):
+        plateau = controls.changing_moves > (controls.raising_moves if point[j] == 0 else 0.0)
+        faults[j] = INERT if exact | (controls.changing_moves > 0) else COLLINEAR
+    elif (controls.foreseen_moves > 0) & (controls.unforeseen_moves == 0):
         return
     elif _is_faint(layout, state, j):
-        plateau, faults[j] = controls[s.RAISED] < 2, INERT
+        plateau, faults[j] = controls.raising_moves < 2, INERT
     else:  # As in a linear model, the last column in a dependence is the one to go.
         plateau, last = False, j
         for i in range(j + 1, p):
             if abs(step[i]) * norms[i] > 1e-3 * abs(step[j]) * norms[j]:
                 last = i
         faults[last] = COLLINEAR
-    controls[s.PLATEAU] += plateau & (not exact)
+    controls.plateau += plateau & (not exact)
     if norms[j]:  # The fit's last step was not checked, and may be long in this direction.
         copy(p, point + s.ANSWER * p, point)
 
@@ -242,36 +242,37 @@ def _shrink(layout: Layout, state: Floats) -> None:
     for i in range(p):
         lower, upper = point[s.LOWER * p + i], point[s.UPPER * p + i]
         state[layout.coef + i] = min(max(_SHRINK * point[i], lower), upper)
-    state[s.controls_at(layout) + s.PHASE] = SHRINKING
+    s.controls_of(layout, state).phase = SHRINKING
 
 
 @routine
 def advance(layout: Layout, state: Floats, gain: float) -> bool:
     """Take in what a move has gained, and say whether the review needs another pass."""
-    controls = state + s.controls_at(layout)
-    j, defined = abs(int(controls[s.REVIEWED])) - 1, gain > -math.inf
-    if controls[s.PHASE] == SHRINKING:
+    controls = s.controls_of(layout, state)
+    j, defined = abs(int(controls.reviewed_parameter)) - 1, gain > -math.inf
+    if controls.phase == SHRINKING:
         shrunk = state + (s.total_at(layout) + irls.gradient_end(layout))
-        before = max(_independence(layout, state + layout.factor, j), controls[s.DEPENDENT])
-        controls[s.PLATEAU] += _independence(layout, shrunk, j) > 30 * before
+        before = max(_independence(layout, state + layout.factor, j), controls.rank_tolerance)
+        controls.plateau += _independence(layout, shrunk, j) > 30 * before
         return _next(layout, state, j - 1)
     least = 0.01 * _resolution(controls)
-    if defined & (controls[s.BLOCKED] == 0):
-        foreseen = abs(gain - controls[s.PREDICTED]) < 0.75 * controls[s.LENGTH]
-        controls[s.FORESEEN if foreseen else s.UNFORESEEN] += 1
+    if defined & (controls.blocked == 0):
+        foreseen = abs(gain - controls.predicted_gain) < 0.75 * controls.step_length
+        controls.foreseen_moves += foreseen
+        controls.unforeseen_moves += not foreseen
     changed = defined & (abs(gain) > least)
-    controls[s.CHANGED] += changed
+    controls.changing_moves += changed
     if state[s.vector_at(layout, s.NORMS) + j] == 0:
-        controls[s.RAISED] += changed & (gain < 0)
+        controls.raising_moves += changed & (gain < 0)
     else:  # A bound or the edge of the model's domain holds a parameter as a rise does.
-        controls[s.RAISED] += (gain < -least) | (state[s.vector_at(layout, s.CHANGE) + j] == 0)
-    if controls[s.REVIEWED] > 0:
-        controls[s.REVIEWED] = -controls[s.REVIEWED]
+        controls.raising_moves += (gain < -least) | (state[s.vector_at(layout, s.CHANGE) + j] == 0)
+    if controls.reviewed_parameter > 0:
+        controls.reviewed_parameter = -controls.reviewed_parameter
         _move(layout, state, j, -1.0)
         return True
-    if controls[s.PHASE] == _DOUBTING:
+    if controls.phase == _DOUBTING:
         _judge(layout, state, j)
-    elif controls[s.RAISED] < 2:
+    elif controls.raising_moves < 2:
         _shrink(layout, state)
         return True
     return _next(layout, state, j - 1)
@@ -283,7 +284,7 @@ def mark_faults(layout: Layout, state: Floats) -> None:
     faults = state + s.vector_at(layout, s.FAULTS)
     for j in range(layout.p):
         state[layout.tolerance + j] = (
-            1e30 if faults[j] else state[s.controls_at(layout) + s.DEPENDENT]
+            1e30 if faults[j] else s.controls_of(layout, state).rank_tolerance
         )
         for i in range(j + 1 if faults[j] == INERT else 0):
             state[layout.factor + i * layout.columns + j] = 0.0

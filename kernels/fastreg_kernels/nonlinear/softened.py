@@ -7,7 +7,6 @@ loss's curvature, but at least that share: 1 gives steps that never overshoot, a
 from collections.abc import Callable
 
 from ..irls.rules import Row, Terms, make_rule
-from ..irls.state import FIRST, SECOND, THIRD
 from ..jit.simd import Value, Variables, at_least, sqrt, when, where
 from ..maths.elementary import log1p
 
@@ -40,14 +39,14 @@ SOFTENED: dict[str, Callable[[Value], Parts]] = {
 
 def _terms(row: Row) -> Terms:
     r, c = row.value, row.controls
-    unit = c[FIRST] * c[FIRST] / row.prior
+    unit = c.tuning * c.tuning / row.prior
     z = r * r / unit
     parts = Variables([z] * 3)
     for place, loss in enumerate(SOFTENED.values()):
-        with when(c[SECOND] == place):
+        with when(c.loss_number == place):
             parts[0], parts[1], parts[2] = loss(z)
     rho, slope, curvature = parts
-    weight = at_least(at_least(curvature, c[THIRD] * slope), 2.0**-52)
+    weight = at_least(at_least(curvature, c.slope_share * slope), 2.0**-52)
     return Terms(rho * unit, slope * r, weight, row.y)
 
 

@@ -6,54 +6,102 @@ pass's total as in `irls.state`, workspace for steps, the tape's scalars, and it
 `layout.coef` holds the point being tried, and `layout.factor` the [R, Qᵀr] of the accepted one.
 """
 
+from typing import Any
+
 from ..engine.layout import COUNTS, Layout
 from ..irls import state as irls
-from ..jit import Int, traced
+from ..jit import Count, Fields, Flag, Floats, Int, Real, traced
 
-(
+
+class Controls(Fields):
+    """The options and the progress of one fit by Levenberg and Marquardt's method."""
+
     # The tape.
-    PREDICTORS,  # how many of its inputs are the caller's x
-    CONSTANTS,
-    SCALARS,  # vectors: the parameters, their scales, the constants, then results
-    SCALAR_STEPS,
-    ROW_STEPS,
-    VALUE_STEPS,  # which follow those, and give the value without the Jacobian
-    SPARE,  # the tile column where the scalars are copied to
-    # Set by the driver.
-    NEW_ROWS,  # y is not read
-    LAZY,  # the Jacobian is dear, so try each point without it first
-    TOLERANCE,
-    NEAR,  # the decrement, over the objective, at which R is good enough for the covariance
-    DEPENDENT,  # a column that keeps less than this of its length depends on the earlier ones
-    BOLDNESS,  # the first radius, over the scaled length of the start
-    MAX_STEPS,
-    # Where the fit is.
-    OBJECTIVE,
-    NOISE,  # the decrement that rounding alone would give
-    GRAIN,  # the decrement that the last bit of each parameter would give
-    DECREMENT,  # what a full Gauss–Newton step should gain
-    FIRST_DECREMENT,
-    EXPECTED,  # the next decrement
-    PREDICTED,  # what the step being tried should gain
-    LENGTH,
-    RADIUS,
-    DAMPING,
-    STEPS,
-    TRIALS,
-    PROBE,  # one more than the one parameter that is being moved, or 0
-    PROBED,
-    # The review of the point where it has stopped.
-    OUTCOME,
-    PLATEAU,  # the model has stopped responding to a parameter, short of a minimum
-    REVIEWED,  # one more than the parameter that is being moved up, minus that if down, or 0
-    PHASE,
-    BLOCKED,  # a bound has shortened the move
-    FORESEEN,  # how many of its moves have changed the objective as J predicts
-    UNFORESEEN,
-    RAISED,
-    CHANGED,
-) = range(37)
-CONTROLS = 37
+    #: How many of its inputs are the caller's x.
+    n_predictors: Count
+    #: How many constants it has.
+    n_constants: Count
+    #: Its scalar slots: the parameters, their scales, the constants, then results.
+    n_scalars: Count
+    #: Its instructions that do not depend on the row.
+    scalar_steps: Count
+    #: Those that follow, and give each row's value and Jacobian.
+    row_steps: Count
+    #: Those that follow in turn, and give the value alone.
+    value_steps: Count
+    #: The tile column that the scalars are copied to.
+    scalar_column: Count
+
+    # Options, which the driver sets.
+    #: Whether these are rows to predict, which have no y.
+    new_rows: Flag
+    #: Whether the Jacobian is so dear that each point is first tried without it.
+    lazy_jacobian: Flag
+    #: The decrement, as a share of the objective, at which the fit has converged.
+    tolerance: Real
+    #: The share at which R is good enough for the covariance.
+    covariance_tolerance: Real
+    #: A column that keeps less than this share of its length is dependent.
+    rank_tolerance: Real
+    #: The first trust radius, over the scaled length of the start.
+    initial_radius: Real
+    #: The most steps of one run.
+    max_steps: Count
+
+    # Progress.
+    #: The objective at the accepted point.
+    objective: Real
+    #: The decrement that rounding alone would give.
+    noise: Real
+    #: The decrement that the last bit of each parameter would give.
+    rounding_floor: Real
+    #: What a full Gauss–Newton step should gain.
+    decrement: Real
+    #: The same at the start.
+    first_decrement: Real
+    #: The decrement that is expected after this step.
+    expected_decrement: Real
+    #: What the step that is being tried should gain.
+    predicted_gain: Real
+    #: That step's scaled length.
+    step_length: Real
+    #: The radius of the trust region.
+    radius: Real
+    #: Marquardt's parameter.
+    damping: Real
+    #: The points accepted, the start included.
+    steps: Count
+    #: The points tried.
+    trials: Count
+    #: One more than the index of a parameter that is being moved alone, or 0.
+    probed_parameter: Count
+    #: How many such moves have been accepted.
+    probes: Count
+
+    # The review of the point where the fit has stopped: see `review`.
+    #: The code that the fit stopped with.
+    outcome: Count
+    #: Whether the model has stopped responding to a parameter, short of a minimum.
+    plateau: Flag
+    #: One more than the one being moved up, minus that if down, or 0.
+    reviewed_parameter: Count
+    #: How far the review has come.
+    phase: Count
+    #: Whether a bound has shortened the move.
+    blocked: Flag
+    #: The parameter's moves that changed the objective as J predicts.
+    foreseen_moves: Count
+    #: Those that did not.
+    unforeseen_moves: Count
+    #: Those that raised it.
+    raising_moves: Count
+    #: Those that changed it at all.
+    changing_moves: Count
+
+
+CONTROLS = len(Controls.POSITIONS)
+#: Where the progress begins, and the tallies of one parameter's review.
+PROGRESS, TALLIES = (Controls.POSITIONS[name] for name in ("objective", "foreseen_moves"))
 
 #: POINT, the bounds and ANSWER are in the caller's units, and the rest in the scaled ones.
 POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE, ANSWER, FAULTS = range(10)
@@ -63,6 +111,17 @@ VECTORS = 10
 @traced
 def controls_at(layout: Layout) -> Int:
     return layout.state_size + irls.CONTROLS
+
+
+@traced
+def controls_of(layout: Layout, state: Floats) -> Controls:
+    """Return a view of the controls in a state, to compiled or traced code."""
+    return Controls(state + controls_at(layout))
+
+
+def controls_in(layout: Layout, state: Any) -> Controls:
+    """Return a view of the controls in a state that is a NumPy array."""
+    return Controls(state[layout.state_size + irls.CONTROLS :])
 
 
 @traced

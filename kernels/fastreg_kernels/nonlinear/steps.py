@@ -34,26 +34,26 @@ def _spread(to: Floats, x: Floats, count: int) -> None:
 @kernel
 def run_scalars(layout: Layout, state: Floats) -> None:
     """Do the tape's work that is the same for every row, at the point in `layout.coef`."""
-    controls, constants = state + s.controls_at(layout), state + s.constants_at(layout)
-    count, p = int(controls[s.CONSTANTS]), layout.p
+    controls, constants = s.controls_of(layout, state), state + s.constants_at(layout)
+    count, p = int(controls.n_constants), layout.p
     scalars = constants + count
     _spread(scalars, state + layout.coef, p)
     _spread(scalars + p * WIDTH, state + layout.scale, p)
     _spread(scalars + 2 * p * WIDTH, constants, count)
-    program = as_ints(scalars + int(controls[s.SCALARS]) * WIDTH)
-    interpret(program, int(controls[s.SCALAR_STEPS]), scalars, 0, WIDTH)
+    program = as_ints(scalars + int(controls.n_scalars) * WIDTH)
+    interpret(program, int(controls.scalar_steps), scalars, 0, WIDTH)
 
 
 @routine
 def _run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None:
     """Fill LOW and, if it is wanted, the Jacobian."""
-    controls = state + s.controls_at(layout)
-    scalars = state + (s.constants_at(layout) + int(controls[s.CONSTANTS]))
-    size, spare = int(controls[s.SCALARS]) * WIDTH, int(controls[s.SPARE]) * layout.stride
+    controls = s.controls_of(layout, state)
+    scalars = state + (s.constants_at(layout) + int(controls.n_constants))
+    size, spare = int(controls.n_scalars) * WIDTH, int(controls.scalar_column) * layout.stride
     copy(size, tile.data + spare, scalars)
-    first, count = int(controls[s.SCALAR_STEPS]), int(controls[s.ROW_STEPS])
+    first, count = int(controls.scalar_steps), int(controls.row_steps)
     if not jacobian:
-        first, count = first + count, int(controls[s.VALUE_STEPS])
+        first, count = first + count, int(controls.value_steps)
     interpret(as_ints(scalars + size) + first * FIELDS, count, tile.data, spare, tile.rows)
 
 
@@ -62,7 +62,7 @@ def _ready_rule(layout: Layout, state: Floats, tile: Tile) -> None:
     """Move y to RESPONSE, and put −f or y − f in its place."""
     y = column(layout, tile, layout.p)
     copy(tile.rows, extra(layout, tile, RESPONSE), y)
-    if not state[layout.state_size + irls.KEEP_RESPONSE]:
+    if not irls.controls_of(layout, state).sees_residual:
         fill(y, tile, 0.0)
     add_multiple(tile.rows, y, -state[layout.scale + layout.p], extra(layout, tile, LOW))
 
@@ -70,7 +70,7 @@ def _ready_rule(layout: Layout, state: Floats, tile: Tile) -> None:
 @traced
 def _inputs_end(layout: Layout, state: Floats) -> Int:
     """The column after y and the predictors."""
-    return layout.p + 1 + state[s.controls_at(layout) + s.PREDICTORS].cast("fptosi", I64)
+    return layout.p + 1 + s.controls_of(layout, state).n_predictors.cast("fptosi", I64)
 
 
 @routine
@@ -140,7 +140,7 @@ def _clear_inputs(layout: Layout, tile: Tile, first: int, end: int) -> None:
 def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
     """Add to the sums and, if `job.option` is set, fold [J, r]. No rule means least squares."""
     end, folding = _inputs_end(layout, state), job.option != 0
-    checked = (state[s.controls_at(layout) + s.STEPS] != 0) & (layout.drop == 0)
+    checked = (s.controls_of(layout, state).steps != 0) & (layout.drop == 0)
     faults = 0.0 if checked else _faults(layout, tile, end)
     screened = (job.rule != 0) | ((layout.drop != 0) & (faults != 0))
     if screened:
@@ -169,7 +169,7 @@ def _finish_values(layout: Layout, state: Floats, tile: Tile, wanted: int) -> No
     fitted, ys = extra(layout, tile, LOW), column(layout, tile, layout.p)
     end, unit = _inputs_end(layout, state), state[layout.scale + layout.p]
     dropping, weighted = layout.drop != 0, layout.weights != 0
-    with_y = dropping & (state[s.controls_at(layout) + s.NEW_ROWS] == 0.0)
+    with_y = dropping & (s.controls_of(layout, state).new_rows == 0.0)
     for j in loop(layout.p + where(with_y, 0, 1), end + where(dropping & weighted, 1, 0)):
         x = column(layout, tile, where(j < end, j, layout.columns + WEIGHT))
         for i in loop(0, tile.filled, WIDTH):
@@ -191,7 +191,7 @@ def value_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """As `irls.steps.row_step` with the Jacobian for X, and with FITTED and RESIDUALS too."""
     wanted, values = job.option % OUTPUT, column(layout, tile, layout.p)
-    if state[s.controls_at(layout) + s.NEW_ROWS]:
+    if s.controls_of(layout, state).new_rows:
         fill(values, tile, 0.0)
     screen_columns(layout, tile, layout.p, _inputs_end(layout, state))
     _run_tape(layout, state, tile, (wanted & outputs.NEED_DESIGN) != 0)

@@ -24,7 +24,7 @@ def solve_damped(layout: Layout, state: Floats, damping: float) -> float:
 
     Returns what it would gain. The matrix's first entry is left as uᵀ(AᵀA + λI)⁻¹u.
     """
-    p, r, limit = layout.p, state + layout.factor, state[s.controls_at(layout) + s.DEPENDENT]
+    p, r, limit = layout.p, state + layout.factor, s.controls_of(layout, state).rank_tolerance
     metric, norms = state + s.vector_at(layout, s.METRIC), state + s.vector_at(layout, s.NORMS)
     taken, pinned = state + s.vector_at(layout, s.STEP), state + s.vector_at(layout, s.PINNED)
     u, a, root = (
@@ -107,7 +107,7 @@ def descent_slope(layout: Layout, state: Floats, j: int) -> float:
 @routine
 def pin(layout: Layout, state: Floats) -> None:
     """Start from no step. Pin what has no effect, is pressed against a bound or is not probed."""
-    p, probe = layout.p, state[s.controls_at(layout) + s.PROBE]
+    p, probe = layout.p, s.controls_of(layout, state).probed_parameter
     point = state + s.vector_at(layout, s.POINT)
     for j in range(p):
         bound = point[(s.UPPER if descent_slope(layout, state, j) > 0 else s.LOWER) * p + j]
@@ -152,13 +152,14 @@ def propose(layout: Layout, state: Floats, solved: bool) -> None:
     A parameter that meets its bound is pinned there, and the others are solved for again. If
     `solved`, `decrement` has just been called.
     """
-    p, controls, r = layout.p, state + s.controls_at(layout), state + layout.factor
+    p, controls, r = layout.p, s.controls_of(layout, state), state + layout.factor
     point, trial = state + s.vector_at(layout, s.POINT), state + layout.coef
     metric, step, u = point + s.METRIC * p, point + s.STEP * p, point + s.CHANGE * p
     scales, pinned = state + layout.scale, point + s.PINNED * p
     if not solved:
         decrement(layout, state)
-    damping = _find_damping(layout, state, math.inf if controls[s.PROBE] else controls[s.RADIUS])
+    radius = math.inf if controls.probed_parameter else controls.radius
+    damping = _find_damping(layout, state, radius)
     for j in range(p):
         trial[j] = point[j]
     for _ in range(p):
@@ -182,7 +183,7 @@ def propose(layout: Layout, state: Floats, solved: bool) -> None:
         moved = inner(p - i, row + i, step + i)
         gain += moved * (2 * row[p] - moved)
         square += (step[i] * metric[i]) * (step[i] * metric[i])
-    controls[s.PREDICTED], controls[s.LENGTH], controls[s.DAMPING] = (
+    controls.predicted_gain, controls.step_length, controls.damping = (
         gain,
         math.sqrt(square),
         damping,

@@ -196,7 +196,7 @@ def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     dropped, at = screen(layout, tile), SUMS_AT + irls.SUMS
     if job.rule:
         _evaluate(
-            layout, state, tile, entries, 0, state[layout.state_size + irls.KEEP_RESPONSE] != 0
+            layout, state, tile, entries, 0, irls.controls_of(layout, state).sees_residual != 0
         )
         run_rule(job.rule, layout, state, tile, sums, SCORE)
         sums[irls.DROPPED] += dropped
@@ -290,7 +290,7 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
     responses = layout.k if wanted & outputs.PER_RESPONSE else 0
     if job.rule:
         _evaluate(
-            layout, state, tile, entries, 0, state[layout.state_size + irls.KEEP_RESPONSE] != 0
+            layout, state, tile, entries, 0, irls.controls_of(layout, state).sees_residual != 0
         )
         run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
         scale_design(layout, state, tile, layout.p)
