@@ -6,10 +6,12 @@ array([1., 2.])
 """
 
 from . import batch
-from .alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from .dropin.curve_fit import curve_fit
 from .dropin.lstsq import lstsq
 from .dropin.qr import qr
+from .inference.influence.measures import Influence
+from .inference.prediction import Prediction
+from .inference.wald import WaldTest
 from .models.generalised.glm import glm
 from .models.generalised.glm_fit import GeneralisedFit
 from .models.generalised.multinomial import multinomial
@@ -21,9 +23,13 @@ from .models.nonlinear.mle import mle
 from .models.nonlinear.mle_fit import MaximumLikelihood
 from .models.nonlinear.nls import nls
 from .models.nonlinear.nonlinear_fit import NonlinearFit
-from .models.resistant.lp import lp
-from .models.resistant.quantile import NormFit, lad, quantile
-from .models.resistant.robust import RobustFit, robust
+from .models.robust.lp import lp
+from .models.robust.quantile import NormFit, lad, quantile
+from .models.robust.robust import RobustFit, robust
+from .models.selection.stepwise import step
+from .models.selection.variance import anova, drop1
+from .models.shrinkage.components import ComponentFit, pcr, pls
+from .models.shrinkage.ridge import RidgeFit, ridge
 from .models.toolkit.autoregression import AutoregressiveFit, ar
 from .models.toolkit.boxcox import BoxCoxFit, boxcox
 from .models.toolkit.cor import cor
@@ -31,17 +37,11 @@ from .models.toolkit.deming import DemingFit, deming
 from .models.toolkit.geometric_median import geometric_median
 from .models.toolkit.segmented import SegmentedFit, segmented
 from .models.toolkit.sparse_recovery import sparse_recover
-from .pool import threads
 from .resampling.bootstrap import bootstrap
 from .resampling.result import Bootstrap
-from .results.inference import WaldTest
-from .results.influence import Influence
-from .results.prediction import Prediction
 from .runtime import precompile
-from .selection.stepwise import step
-from .selection.variance import anova, drop1
-from .shrinkage.components import ComponentFit, pcr, pls
-from .shrinkage.ridge import RidgeFit, ridge
+from .support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
+from .support.pool import threads
 
 __version__ = "0.1.0"
 

@@ -28,7 +28,7 @@ from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.jit import indirect
 from fastreg_kernels.linear import rows, service, steps
 
-from .engine.solver import FREE_REFINEMENT
+from .solvers.qr import FREE_REFINEMENT
 
 __all__ = ["leverage", "lstsq"]
 

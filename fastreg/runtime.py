@@ -7,7 +7,7 @@ from fastreg_kernels.catalogue import declare_kernels
 from fastreg_kernels.jit import cache, target
 from fastreg_kernels.jit.compiler import REGISTRY
 
-from .pool import thread_count
+from .support.pool import thread_count
 
 
 class Runtime(NamedTuple):

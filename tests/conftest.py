@@ -17,7 +17,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("fastreg")
-pytest.register_assert_rewrite("tests.oracles", "tests.processes", "tests.reweighted")
+pytest.register_assert_rewrite(
+    "tests.helpers.oracles", "tests.helpers.processes", "tests.helpers.reweighted"
+)
 
 
 def pytest_configure(config):

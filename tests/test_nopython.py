@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 from fastreg.nopython import leverage, lstsq
 
-from .processes import run
+from .helpers.processes import run
 
 
 def hat(X):

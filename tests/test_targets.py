@@ -6,7 +6,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import pytest
 
-from .processes import finish, run, start
+from .helpers.processes import finish, run, start
 
 x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86")
 AVX2 = ["sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
-from ..results.covariance import Covariance
-from ..results.frozen import quiet
-from ..results.unreplicated import ORTHOGONAL
+from ..inference.covariance.factored import Covariance
+from ..inference.covariance.unreplicated import ORTHOGONAL
+from ..support.frozen import quiet
 
 #: Equations whose robust covariance leaves one of them under this share of its error are dependent.
 _SINGULAR = 1e-7

@@ -11,15 +11,15 @@ from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.nonlinear.steps import row_step, squares_rule
 
-from ..curves import losses
-from ..curves.predictors import like, series_as_table
 from ..data.columns import Array, Columns, to_vector
-from ..engine.reweighting import output
-from ..engine.source import Step
+from ..inference.prediction import Prediction, check_interval, default_weights
+from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
-from ..progress import Progress
-from ..results.frozen import lazy, quiet
-from ..results.prediction import Prediction, check_interval, default_weights
+from ..rows.memory import Step
+from ..solvers.irls.driver import output
+from ..solvers.lm import losses
+from ..support.frozen import lazy, quiet
+from ..support.progress import Progress
 from .axes import Axis, check_labels
 from .curves import CurveFitter
 from .fit import IterativeBatch, LikelihoodBatch
@@ -224,7 +224,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         fitted = has_estimates(self._measures[j.STATUS])
         if (fitter.trace and fitter.trace.general) or not fitted.any():
             return True
-        from ..curves.other_rows import is_by_row
+        from ..solvers.lm.other_rows import is_by_row
 
         b = int(np.lexsort([np.diff(problems.starts), self.ok.ravel(), fitted])[-1])
         parts, point = problems.one(b), self.coef.reshape(-1, len(self.names))[b]

@@ -16,15 +16,16 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear.loop import TRY
 
-from ..curves import losses, parameters
-from ..curves.curve import NEAR, OTHER_RADII, TOLERANCES, Curve, is_faithful
-from ..curves.predictors import like, vectors
 from ..data.columns import Array, Columns
-from ..engine.marquardt import Marquardt, Rows, curve_steps
-from ..engine.source import Step
+from ..intake.curves import parameters
+from ..intake.curves.predictors import like, vectors
 from ..models.nonlinear.nls import nls
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
-from ..results.frozen import quiet
+from ..rows.memory import Step
+from ..solvers.lm import losses
+from ..solvers.lm.curve import NEAR, OTHER_RADII, TOLERANCES, Curve, is_faithful
+from ..solvers.lm.driver import Marquardt, Rows, curve_steps
+from ..support.frozen import quiet
 from ..tape.model import Model, Predictors, Trace
 from ..tape.symbols import Untraceable
 from .lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for

@@ -20,14 +20,14 @@ from fastreg_kernels.linear.factor import FOLD, GRADIENT, TOLERANCE
 
 from ..data.columns import Array
 from ..data.order import check_order
-from ..engine.reweighting import Reweighting, reweighted_steps
-from ..engine.solver import FREE_REFINEMENT, linear_passes
-from ..engine.source import Source, Step
+from ..inference.covariance import sandwich
+from ..inference.estimability import describe_columns
+from ..inference.prediction import Prediction, check_interval
 from ..models.separation import describe_separation
-from ..results import sandwich
-from ..results.estimability import describe_columns
-from ..results.frozen import lazy, read_only
-from ..results.prediction import Prediction, check_interval
+from ..rows.memory import Source, Step
+from ..solvers.irls.driver import Reweighting, reweighted_steps
+from ..solvers.qr import FREE_REFINEMENT, linear_passes
+from ..support.frozen import lazy, read_only
 from . import status
 from .fit import BatchFit
 from .lanes import ROOM, bundle, new_lanes, stride_for

@@ -11,11 +11,11 @@ from fastreg_kernels.batch import job as j
 
 from ..data.columns import Array
 from ..data.keys import key_list, to_key
-from ..engine.source import DataChangedError, Step
-from ..progress import Progress
-from ..results.frozen import Frozen, lazy, quiet, read_only
-from ..results.hypotheses import parse
-from ..results.inference import WaldTest, f_tail, independent_rows
+from ..inference.hypotheses import parse
+from ..inference.wald import WaldTest, f_tail, independent_rows
+from ..rows.memory import DataChangedError, Step
+from ..support.frozen import Frozen, lazy, quiet, read_only
+from ..support.progress import Progress
 from . import reports, status
 from .axes import Axes
 from .covariance import BatchCovariance

@@ -19,18 +19,18 @@ from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.irls.links import LINKS, transform
 from fastreg_kernels.linear import rows as outputs
 
-from ..checks import check_choice, check_limits, to_number
 from ..data.columns import Array
-from ..data.keywords import takes_formula
-from ..engine.reweighting import Reweighting, output
-from ..engine.search import FEW_STEPS
-from ..engine.source import Step
-from ..models.generalised.family import FamilyLink, to_family
+from ..intake.keywords import takes_formula
 from ..models.generalised.glm import glm as single_glm
 from ..models.generalised.glm import set_controls, to_start
 from ..models.generalised.glm_fit import GeneralisedFit
-from ..models.generalised.likelihood import LikelihoodSums, remainder
-from ..results.frozen import lazy, quiet
+from ..rows.memory import Step
+from ..solvers.irls.driver import Reweighting, output
+from ..solvers.irls.family import FamilyLink, to_family
+from ..solvers.irls.likelihood import LikelihoodSums, remainder
+from ..solvers.irls.search import FEW_STEPS
+from ..support.checks import check_choice, check_limits, to_number
+from ..support.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
 from .influence import Recipe

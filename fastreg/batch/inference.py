@@ -7,8 +7,8 @@ import numpy as np
 from fastreg_kernels.batch import tails
 
 from ..data.columns import Array
-from ..engine.jobs import even_cuts, run_jobs
-from ..results.inference import t_quantile
+from ..inference.wald import t_quantile
+from ..support.jobs import even_cuts, run_jobs
 
 #: Values in a job.
 _JOB = 1 << 14

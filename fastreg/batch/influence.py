@@ -12,9 +12,9 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.influence import CANCELLATION, measure
 
 from ..data.columns import Array
-from ..engine.reweighting import output
-from ..engine.source import Step
-from ..results.frozen import Frozen, lazy, quiet
+from ..rows.memory import Step
+from ..solvers.irls.driver import output
+from ..support.frozen import Frozen, lazy, quiet
 from . import reports
 from .running import Request
 from .status import refit
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Recipe(NamedTuple):
-    """How a model's measures are made: see `fastreg.results.reweighted`."""
+    """How a model's measures are made: see `fastreg.inference.influence.reweighted`."""
 
     row_step: Compiled
     rule: Compiled | None

@@ -12,14 +12,14 @@ from fastreg_kernels.batch.linear import fit_linear
 from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.linear import rows as outputs
 
-from ..alerts import withheld
 from ..data.columns import Array
-from ..data.keywords import takes_formula
-from ..engine.constant import combination
+from ..inference.inflation import inflation_factors
+from ..intake.keywords import takes_formula
 from ..models.linear.linear_fit import LinearFit
 from ..models.linear.ols import ols as single_ols
-from ..results.frozen import lazy, quiet
-from ..results.inflation import inflation_factors
+from ..solvers.constant import combination
+from ..support.alerts import withheld
+from ..support.frozen import lazy, quiet
 from . import shared
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch

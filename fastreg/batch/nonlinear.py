@@ -4,15 +4,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..checks import check_limits
-from ..curves.curve import TOLERANCES
-from ..curves.predictors import to_predictors
 from ..data.columns import Array, Columns, to_vector
 from ..data.groups import MOST_NAMES
-from ..data.keywords import takes_formula
-from ..intake import check_options
+from ..intake.arguments import check_options
+from ..intake.curves.predictors import to_predictors
+from ..intake.keywords import takes_formula
 from ..models.nonlinear.nls import to_minimiser
-from ..results.frozen import quiet
+from ..solvers.lm.curve import TOLERANCES
+from ..support.checks import check_limits
+from ..support.frozen import quiet
 from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .axes import check_labels
 from .curve_fits import NonlinearBatch
@@ -106,7 +106,7 @@ def nls(
 def _from_formula(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any, by: Any
 ) -> tuple[Any, Problems, Predictors | None]:
-    from ..curves.formula import read_formula
+    from ..intake.curves.formula import read_formula
 
     if by is None:
         raise ValueError("by is needed with a formula, to say which rows belong to each fit")

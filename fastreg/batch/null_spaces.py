@@ -10,11 +10,11 @@ from fastreg_kernels.batch.states import solve_states
 from fastreg_kernels.engine.layout import Layout
 
 from ..data.columns import Array
-from ..engine.null_space import NullSpace, from_states
-from ..engine.solution import least_squares
-from ..engine.source import Source
-from ..progress import Progress
-from ..results.estimability import factor_columns, lost_columns
+from ..inference.estimability import factor_columns, lost_columns
+from ..rows.memory import Source
+from ..solvers.null_space import NullSpace, from_states
+from ..solvers.solution import least_squares
+from ..support.progress import Progress
 from .problems import Problems
 from .running import Fitter, Request, Worker, run
 

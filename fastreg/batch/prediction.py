@@ -14,10 +14,10 @@ from fastreg_kernels.engine.layout import plan
 from ..data.columns import Array, Columns, to_vector
 from ..data.faults import raise_first_fault
 from ..data.keys import key_list
-from ..engine.null_space import NullSpace, narrow_rounding
-from ..progress import Progress
-from ..results.frozen import quiet
-from ..results.prediction import default_weights, new_rows
+from ..inference.prediction import default_weights, new_rows
+from ..solvers.null_space import NullSpace, narrow_rounding
+from ..support.frozen import quiet
+from ..support.progress import Progress
 from .axes import Axis, check_labels
 from .lanes import bundle
 from .problems import Problems, grouped, stacked, to_array, to_column

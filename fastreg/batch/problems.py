@@ -24,8 +24,8 @@ from ..data.groups import MOST_NAMES, Groups, to_groups
 from ..data.keys import key_list
 from ..data.outcomes import to_successes
 from ..data.sparse import Sparse
-from ..engine.source import DataChangedError
-from ..intake import check_options, to_source
+from ..intake.arguments import check_options, to_source
+from ..rows.memory import DataChangedError
 from .axes import Axes, check_labels, check_rows, row_index
 
 #: Values in a sparse matrix that a stack will take.

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..checks import to_flag
 from ..data.columns import Array, as_table
 from ..data.keys import key_column
-from ..results import summary as text
-from ..results.frozen import quiet
-from ..results.influence import most_influential, to_top_count
-from ..results.tables import make_table
-from ..results.tidying import GLANCE_COLUMNS, INFLUENCE_COLUMNS, add_columns
+from ..inference.influence.measures import most_influential, to_top_count
+from ..reports import summary as text
+from ..reports.tables import make_table
+from ..reports.tidying import GLANCE_COLUMNS, INFLUENCE_COLUMNS, add_columns
+from ..support.checks import to_flag
+from ..support.frozen import quiet
 
 if TYPE_CHECKING:
     from .fit import BatchFit

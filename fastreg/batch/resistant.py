@@ -14,15 +14,15 @@ from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.irls.scale import median_scale
 from fastreg_kernels.linear import rows as outputs
 
-from ..checks import check_limits
 from ..data.columns import Array
-from ..data.keywords import takes_formula
-from ..engine.reweighting import Reweighting, output
-from ..engine.source import Step
-from ..models.resistant.residual_fit import ROBUST_FAR
-from ..models.resistant.robust import RobustFit, to_loss, to_tuning
-from ..models.resistant.robust import robust as single_robust
-from ..results.frozen import lazy
+from ..intake.keywords import takes_formula
+from ..models.robust.robust import RobustFit, to_loss, to_tuning
+from ..models.robust.robust import robust as single_robust
+from ..rows.memory import Step
+from ..solvers.irls.driver import Reweighting, output
+from ..solvers.irls.residual_fit import ROBUST_FAR
+from ..support.checks import check_limits
+from ..support.frozen import lazy
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch
 from .influence import Recipe

@@ -18,10 +18,10 @@ from fastreg_kernels.irls.scale import room
 from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
-from ..engine.jobs import even_cuts, run_jobs
-from ..engine.source import WORTH_A_THREAD, Source, Step, reader_of
-from ..pool import thread_count
-from ..progress import Progress
+from ..rows.memory import WORTH_A_THREAD, Source, Step, reader_of
+from ..support.jobs import even_cuts, run_jobs
+from ..support.pool import thread_count
+from ..support.progress import Progress
 from .lanes import LaneWorker, bundle, choose
 from .problems import Problems
 

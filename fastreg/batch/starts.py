@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..curves import parameters
 from ..data.columns import Array, as_table
 from ..data.frames import axis_labels, row_labels
 from ..data.keys import key_list, to_key
+from ..intake.curves import parameters
 from ..tape.model import Model
 from .axes import check_labels
 from .problems import Problems, to_array

@@ -7,13 +7,13 @@ import numpy as np
 
 from fastreg_kernels.batch import job as j
 
-from .. import alerts
-from ..alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from ..data.columns import Array
 from ..data.faults import BadValueError, raise_first_fault
-from ..engine.solver import NO_ROWS
 from ..models.gaps import dropped_message
-from ..progress import Progress
+from ..solvers.qr import NO_ROWS
+from ..support import alerts
+from ..support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
+from ..support.progress import Progress
 from .problems import Problems
 from .running import Fitter, Outputs
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastreg_kernels.engine.readers import READABLE
 
-from ..checks import LONGEST, check_length
+from ..support.checks import LONGEST, check_length
 from .design import Design
 from .frames import Arrays, axis_labels, is_row, is_structured, plain_numbers, unlabelled
 from .lazy import NeedsMemoryError, lazy_library

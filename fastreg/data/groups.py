@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg_kernels.engine.grouping import sort_by_code
 
-from ..checks import check_length
+from ..support.checks import check_length
 from .codes import find_labels, is_signed
 from .columns import Array, as_table
 from .frames import is_structured

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import check_length
+from ..support.checks import check_length
 from .codes import find_labels, group_codes
 from .columns import Array, Columns, as_table
 from .frames import is_structured, row_labels, unlabelled

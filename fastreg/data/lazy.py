@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..resources import memory_limit
+from ..support.resources import memory_limit
 
 #: A mapped file of more bytes than this is read a chunk at a time. A smaller one is just an array.
 LARGE_MAP = 1 << 28

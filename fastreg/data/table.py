@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ..pool import share, thread_count
+from ..support.pool import share, thread_count
 from .columns import as_table, check_aligned, distinct_names, series_as_frame
 from .frames import is_structured, unlabelled
 from .labels import Grouping

@@ -12,13 +12,13 @@ from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
 from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
-from ..alerts import warn
-from ..curves.calls import finish_calls
-from ..curves.curve import TOLERANCES, Curve, Minimiser, least_squares, search
-from ..curves.parameters import Bounds, signature_of
 from ..data.columns import Array
 from ..data.lazy import check_in_memory
-from ..engine.marquardt import Marquardt, Rows
+from ..intake.curves.parameters import Bounds, signature_of
+from ..solvers.lm.calls import finish_calls
+from ..solvers.lm.curve import TOLERANCES, Curve, Minimiser, least_squares, search
+from ..solvers.lm.driver import Marquardt, Rows
+from ..support.alerts import warn
 from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows
 from .curve_points import Points, usable_points
 

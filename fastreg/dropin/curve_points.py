@@ -41,7 +41,7 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
         if masked:
             raise ValueError("ydata must be a vector for masked points to be left out")
         return given
-    from ..curves.nested import RowAxes
+    from ..intake.curves.nested import RowAxes
 
     axes = RowAxes(x, rows)
     vectors = axes.vectors(x)

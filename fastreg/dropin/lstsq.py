@@ -14,9 +14,9 @@ from fastreg_kernels.linear.singular import SPARE, singular_values
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
 from ..data.lazy import check_in_memory
-from ..engine.solution import Solution
-from ..engine.solver import solve
-from ..engine.source import Source
+from ..rows.memory import Source
+from ..solvers.qr import solve
+from ..solvers.solution import Solution
 from .dtypes import RESULTS
 from .qr import factorise, qr
 

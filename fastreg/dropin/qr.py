@@ -17,9 +17,9 @@ from fastreg_kernels.linear.rows import WHITENED
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
 from ..data.lazy import check_in_memory
-from ..engine.solution import Solution
-from ..engine.solver import solve
-from ..engine.source import Source
+from ..rows.memory import Source
+from ..solvers.qr import solve
+from ..solvers.solution import Solution
 from .dtypes import RESULTS
 
 #: With fewer entries (twice as many for Q), or fewer rows for each column, LAPACK is as quick.

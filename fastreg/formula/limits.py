@@ -1,6 +1,6 @@
 """Refusing a term that is too wide, before anything is allocated for it."""
 
-from ..resources import memory_limit
+from ..support.resources import memory_limit
 
 #: Bytes that need no comparing with the limit on memory.
 _SMALL = 1 << 26

@@ -2,11 +2,17 @@
 
 from functools import partial
 
-from ..alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning, warn
-from ..engine.source import Source
-from ..results.estimability import describe_columns
-from ..results.fit import Fit
-from ..results.summary import count
+from ..inference.estimability import describe_columns
+from ..reports.summary import count
+from ..rows.memory import Source
+from ..support.alerts import (
+    ConvergenceWarning,
+    MissingDataWarning,
+    RankWarning,
+    SeparationWarning,
+    warn,
+)
+from .fit import Fit
 from .separation import describe_separation
 
 

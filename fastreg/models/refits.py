@@ -13,13 +13,13 @@ import numpy as np
 from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear.factor import DONE
 
-from ..curves.curve import Curve, Minimiser, _best
 from ..data.columns import Array
-from ..engine.reweighting import Estimate, Outcome, Reweighting
-from ..engine.solution import Solution, least_squares
-from ..engine.source import Source
-from ..results.fit import Fit
-from .generalised.theta import MAX_THETA, estimate_theta
+from ..rows.memory import Source
+from ..solvers.irls.driver import Estimate, Outcome, Reweighting
+from ..solvers.irls.theta import MAX_THETA, estimate_theta
+from ..solvers.lm.curve import Curve, Minimiser, _best
+from ..solvers.solution import Solution, least_squares
+from .fit import Fit
 
 if TYPE_CHECKING:
     from .generalised.glm_fit import GeneralisedFit

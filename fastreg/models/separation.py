@@ -13,15 +13,15 @@ import numpy as np
 from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array, Columns
-from ..engine.solution import Solution, least_squares
-from ..engine.source import Source
-from ..results import observed
-from ..results.estimability import describe_columns
-from ..results.frozen import quiet
+from ..inference import observed
+from ..inference.estimability import describe_columns
+from ..rows.memory import Source
+from ..solvers.solution import Solution, least_squares
+from ..support.frozen import quiet
 
 if TYPE_CHECKING:
-    from ..chunks.source import ChunkedSource
     from ..formula.recipe import Recipe
+    from ..rows.chunked.rows import ChunkedSource
 
 #: For each term, as its factors' positions: whether each of its cells has each outcome.
 Seen = dict[tuple[int, ...], Array]

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import alerts, batch
+from .. import batch
 from ..batch.generalised import is_convex
 from ..data.columns import Array
-from ..engine.source import Source
 from ..models.generalised.glm_fit import GeneralisedFit
-from ..models.resistant.robust import RobustFit
+from ..models.robust.robust import RobustFit
+from ..rows.memory import Source
+from ..support import alerts
 from .scheme import Scheme
 
 #: Values in a fit that is worth batching, and in one batch.

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from ..alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
-from ..checks import to_whole
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
 from ..data.order import check_order
-from ..engine.jobs import even_cuts, run_jobs
-from ..engine.solution import least_squares
-from ..engine.source import Source
+from ..inference import observed
+from ..inference.covariance import sandwich
+from ..inference.estimability import describe_columns
 from ..models import refits
+from ..models.fit import Fit
 from ..models.toolkit.autoregression import AutoregressiveFit
-from ..pool import threads
-from ..progress import Progress
-from ..results import observed, sandwich, tidying
-from ..results.estimability import describe_columns
-from ..results.fit import Fit
-from ..results.frozen import quiet
+from ..reports import tidying
+from ..rows.memory import Source
+from ..solvers.solution import least_squares
+from ..support.alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
+from ..support.checks import to_whole
+from ..support.frozen import quiet
+from ..support.jobs import even_cuts, run_jobs
+from ..support.pool import threads
+from ..support.progress import Progress
 from . import batched, whitened
 from .result import OK, ONE_UNIT, Bootstrap, failures
 from .scheme import Scheme

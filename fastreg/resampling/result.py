@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import check_choice
 from ..data.columns import Array
-from ..results import summary as text
-from ..results.frozen import Frozen, lazy, quiet
-from ..results.inference import t_quantile
-from ..results.tables import make_table
+from ..inference.wald import t_quantile
+from ..reports import summary as text
+from ..reports.tables import make_table
+from ..support.checks import check_choice
+from ..support.frozen import Frozen, lazy, quiet
 
 OK = "ok"
 ONE_UNIT = "resampling cannot show the variance of what rests on one row or cluster"

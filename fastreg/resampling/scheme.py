@@ -8,7 +8,7 @@ import numpy as np
 from fastreg_kernels.resampling.draws import draw_counts
 
 from ..data.columns import Array
-from ..results.summary import count
+from ..reports.summary import count
 
 
 class Way(NamedTuple):

@@ -10,8 +10,8 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.resampling.linear import solve_resamples, work_size
 
 from ..data.columns import Array
-from ..engine.solution import Solution
-from ..engine.source import Source
+from ..rows.memory import Source
+from ..solvers.solution import Solution
 from .scheme import Scheme
 
 #: Floats in the whitened rows and one thread's counts, and the most columns.

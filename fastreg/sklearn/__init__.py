@@ -31,9 +31,9 @@ from ..data.labels import to_classes
 from ..models.generalised.glm import glm
 from ..models.generalised.multinomial import multinomial
 from ..models.linear.ols import ols
-from ..models.resistant.quantile import quantile
-from ..models.resistant.robust import robust
-from ..shrinkage.components import pcr, pls
+from ..models.robust.quantile import quantile
+from ..models.robust.robust import robust
+from ..models.shrinkage.components import pcr, pls
 from .estimator import Estimator
 
 __all__ = [

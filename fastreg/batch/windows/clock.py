@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...checks import check_length
 from ...data.columns import Array, as_table, real_array
 from ...data.frames import row_labels, unlabelled
+from ...support.checks import check_length
 
 #: Nanoseconds in each of NumPy's units that has a fixed length.
 _TICKS: dict[str, Fraction | int] = {

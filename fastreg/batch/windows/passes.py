@@ -27,10 +27,10 @@ from ...data.columns import Array, Columns
 from ...data.groups import Groups
 from ...data.order import to_ticks
 from ...data.sparse import Sparse
-from ...engine.jobs import Worker, even_cuts, run_jobs
-from ...engine.solver import check_memory, find_peaks
-from ...engine.source import DataChangedError, Source
-from ...progress import Progress
+from ...rows.memory import DataChangedError, Source
+from ...solvers.qr import check_memory, find_peaks
+from ...support.jobs import Worker, even_cuts, run_jobs
+from ...support.progress import Progress
 from .clock import Clock
 
 #: Entries in a lane's suffixes, and the fewest and most rows in its stretch.

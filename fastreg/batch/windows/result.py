@@ -7,10 +7,10 @@ import numpy as np
 from fastreg_kernels.windows import solve
 
 from ...data.columns import Array
-from ...results import observed
-from ...results.frozen import Frozen, lazy, quiet
-from ...results.summary import count
-from ...results.tables import make_table
+from ...inference import observed
+from ...reports.summary import count
+from ...reports.tables import make_table
+from ...support.frozen import Frozen, lazy, quiet
 from ..inference import limits, t_quantiles, t_tails
 from .passes import Windows
 

@@ -7,17 +7,17 @@ import numpy as np
 from fastreg_kernels.windows import solve
 from fastreg_kernels.windows.stretches import MISSING
 
-from ...alerts import ConvergenceWarning, RankWarning, warn
-from ...checks import to_number, to_whole
 from ...data.columns import Array, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
-from ...data.keywords import takes_formula
 from ...data.order import check_order
-from ...intake import to_single_source
+from ...inference.estimability import lost_columns
+from ...inference.observed import index_of
+from ...intake.arguments import to_single_source
+from ...intake.keywords import takes_formula
 from ...models.gaps import warn_dropped
-from ...results.estimability import lost_columns
-from ...results.observed import index_of
+from ...support.alerts import ConvergenceWarning, RankWarning, warn
+from ...support.checks import to_number, to_whole
 from .clock import DURATIONS, Clock, to_clock, to_length
 from .passes import Limits, Windows
 from .result import RollingFit

@@ -15,23 +15,23 @@ from fastreg_kernels.irls.loop import AT_EDGE
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 
-from ...alerts import ConvergenceWarning, warn
-from ...checks import check_limits, to_number
 from ...data.columns import Array, to_vector
-from ...data.keywords import takes_formula
-from ...engine.arrays import with_groupings
-from ...engine.reweighting import Estimate, Outcome, Reweighting, least_positive
-from ...engine.search import FEW_STEPS, follow_barrier, search
-from ...engine.source import Source
-from ...intake import to_single_source
-from ...results import sandwich
+from ...inference.covariance import sandwich
+from ...intake.arguments import to_single_source
+from ...intake.arrays import with_groupings
+from ...intake.keywords import takes_formula
+from ...rows.memory import Source
+from ...solvers.irls.driver import Estimate, Outcome, Reweighting, least_positive
+from ...solvers.irls.family import FamilyLink, to_family
+from ...solvers.irls.likelihood import LikelihoodSums
+from ...solvers.irls.null_model import NullModel
+from ...solvers.irls.search import FEW_STEPS, follow_barrier, search
+from ...solvers.irls.theta import MAX_THETA, estimate_theta
+from ...support.alerts import ConvergenceWarning, warn
+from ...support.checks import check_limits, to_number
 from .. import refits
 from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
-from .family import FamilyLink, to_family
 from .glm_fit import GeneralisedFit
-from .likelihood import LikelihoodSums
-from .null_model import NullModel
-from .theta import MAX_THETA, estimate_theta
 
 #: Responses and weights are rescaled if their typical size is past two to this power.
 _EXTREME = 64

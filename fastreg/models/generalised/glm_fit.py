@@ -7,19 +7,19 @@ import numpy as np
 from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.linear import rows as outputs
 
-from ...checks import check_choice
 from ...data.columns import Array
-from ...engine.reweighting import Estimate, output
-from ...results import summary as text
-from ...results.by_chunk import by_chunk
-from ...results.covariance import Covariance
-from ...results.fit import IterativeFit, LikelihoodFit, Pick
-from ...results.frozen import lazy
-from ...results.influence import Influence
-from ...results.profile import profile_limits
-from ...results.reweighted import GeneralisedInfluence
-from .family import FamilyLink
-from .likelihood import LikelihoodSums
+from ...inference.by_chunk import by_chunk
+from ...inference.covariance.factored import Covariance
+from ...inference.influence.measures import Influence
+from ...inference.influence.reweighted import GeneralisedInfluence
+from ...reports import summary as text
+from ...solvers.irls.driver import Estimate, output
+from ...solvers.irls.family import FamilyLink
+from ...solvers.irls.likelihood import LikelihoodSums
+from ...solvers.irls.profile import profile_limits
+from ...support.checks import check_choice
+from ...support.frozen import lazy
+from ..fit import IterativeFit, LikelihoodFit, Pick
 
 
 class GeneralisedFit(IterativeFit, LikelihoodFit):

@@ -11,16 +11,16 @@ from fastreg_kernels.irls.loop import AT_EDGE
 from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear import rows as outputs
 
-from ...checks import check_limits
 from ...data.columns import Array
 from ...data.faults import BadValueError, missing_message
-from ...data.keywords import takes_formula
-from ...engine.reweighting import Outcome, Reweighting
-from ...engine.search import FEW_STEPS, patience, search
-from ...engine.solution import Solution, least_squares
-from ...engine.solver import check_memory
-from ...engine.source import Source
-from ...intake import to_class_source
+from ...intake.arguments import to_class_source
+from ...intake.keywords import takes_formula
+from ...rows.memory import Source
+from ...solvers.irls.driver import Outcome, Reweighting
+from ...solvers.irls.search import FEW_STEPS, patience, search
+from ...solvers.qr import check_memory
+from ...solvers.solution import Solution, least_squares
+from ...support.checks import check_limits
 from .. import refits
 from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
 from .multinomial_fit import MultinomialFit, Stacked, gram_factor

@@ -11,13 +11,13 @@ from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
-from ...engine.reweighting import Estimate, Reweighting, output
-from ...engine.source import Source
-from ...results import summary as text
-from ...results.fit import IterativeFit, LikelihoodFit, Pick
-from ...results.frozen import lazy, quiet
-from ...results.inference import t_quantile
-from ...results.prediction import Prediction, check_interval, checked, new_rows
+from ...inference.prediction import Prediction, check_interval, checked, new_rows
+from ...inference.wald import t_quantile
+from ...reports import summary as text
+from ...rows.memory import Source
+from ...solvers.irls.driver import Estimate, Reweighting, output
+from ...support.frozen import lazy, quiet
+from ..fit import IterativeFit, LikelihoodFit, Pick
 
 
 def _rule() -> Compiled:

@@ -12,12 +12,12 @@ from fastreg_kernels.linear.factor import FOLD
 
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
-from ...engine.arrays import array_source
-from ...engine.constant import from_fit_of_ones
-from ...engine.solution import Solution
-from ...engine.solver import NO_ROWS, factorise, fold_step
-from ...engine.source import Source, merged
-from ...intake import check_options
+from ...intake.arguments import check_options
+from ...intake.arrays import array_source
+from ...rows.memory import Source, merged
+from ...solvers.constant import from_fit_of_ones
+from ...solvers.qr import NO_ROWS, factorise, fold_step
+from ...solvers.solution import Solution
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from ...data.columns import Array
-from ...engine.constant import constant_coefficients
-from ...results import summary as text
-from ...results.fit import LikelihoodFit, Pick
-from ...results.frozen import lazy, quiet
-from ...results.inference import f_tail
-from ...results.inflation import inflation_factors
-from ...results.influence import Influence
+from ...inference.inflation import inflation_factors
+from ...inference.influence.measures import Influence
+from ...inference.wald import f_tail
+from ...reports import summary as text
+from ...solvers.constant import constant_coefficients
+from ...support.frozen import lazy, quiet
+from ..fit import LikelihoodFit, Pick
 
 
 class LinearFit(LikelihoodFit):

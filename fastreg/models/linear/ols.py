@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from ...data.keywords import takes_formula
-from ...engine.arrays import with_groupings
-from ...engine.solution import least_squares
-from ...intake import HopefulSource, to_source
-from ...results import sandwich
+from ...inference.covariance import sandwich
+from ...intake.arguments import HopefulSource, to_source
+from ...intake.arrays import with_groupings
+from ...intake.keywords import takes_formula
+from ...solvers.solution import least_squares
 from .. import refits
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit

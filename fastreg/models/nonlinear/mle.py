@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...alerts import RankWarning, warn
-from ...checks import to_count
-from ...curves.parameters import check_inside, to_bounds, to_model
 from ...data.columns import Array
-from ...engine.minimiser import minimise
-from ...results import summary as text
-from ...results.frozen import quiet
+from ...intake.curves.parameters import check_inside, to_bounds, to_model
+from ...reports import summary as text
+from ...solvers.likelihood.minimiser import minimise
+from ...support.alerts import RankWarning, warn
+from ...support.checks import to_count
+from ...support.frozen import quiet
 from ...tape.model import Model
 from ..gaps import warn_unconverged
 from .mle_fit import MaximumLikelihood, Peak

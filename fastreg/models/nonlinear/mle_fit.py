@@ -7,18 +7,18 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import RANK, plan
 
-from ...checks import check_choice, to_whole
 from ...data.columns import Array, to_finite
-from ...engine.descent import Objective
-from ...engine.minimiser import Minimiser, Minimum
-from ...engine.reweighting import Estimate
-from ...results import summary as text
-from ...results.covariance import Covariance
-from ...results.fit import IterativeFit
-from ...results.frozen import lazy, quiet
-from ...results.inference import Inference, t_quantile
-from ...results.limits import profile_limits
-from ...results.reporting import Reporting
+from ...inference.covariance.factored import Covariance
+from ...inference.wald import Inference, t_quantile
+from ...reports import summary as text
+from ...reports.reporting import Reporting
+from ...solvers.irls.driver import Estimate
+from ...solvers.likelihood.descent import Objective
+from ...solvers.likelihood.limits import profile_limits
+from ...solvers.likelihood.minimiser import Minimiser, Minimum
+from ...support.checks import check_choice, to_whole
+from ...support.frozen import lazy, quiet
+from ..fit import IterativeFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -162,7 +162,7 @@ class MaximumLikelihood(Inference):
         >>> len(fit.plot().axes)
         1
         """
-        from ...results.plots.toolkit import draw_likelihood
+        from ...reports.plots.toolkit import draw_likelihood
 
         return draw_likelihood(self, level, ax)
 

@@ -12,11 +12,18 @@ from fastreg_kernels.irls.scale import huber_variance
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
-from ...alerts import ConvergenceWarning, RankWarning, warn
-from ...checks import check_choice, check_limits, to_flag
-from ...curves import losses, parameters
-from ...curves.calls import finish_calls
-from ...curves.curve import (
+from ...data.columns import Columns, check_aligned, to_vector
+from ...data.faults import raise_first_fault
+from ...data.lazy import exceeds_memory
+from ...intake.curves import parameters
+from ...intake.curves.predictors import to_predictors, vectors
+from ...intake.keywords import takes_formula
+from ...reports.summary import name_list
+from ...rows.memory import Source
+from ...solvers.irls.family import count_constant
+from ...solvers.lm import losses
+from ...solvers.lm.calls import finish_calls
+from ...solvers.lm.curve import (
     TOLERANCES,
     Curve,
     Found,
@@ -25,20 +32,14 @@ from ...curves.curve import (
     raise_invalid_start,
     search,
 )
-from ...curves.predictors import to_predictors, vectors
-from ...data.columns import Columns, check_aligned, to_vector
-from ...data.faults import raise_first_fault
-from ...data.keywords import takes_formula
-from ...data.lazy import exceeds_memory
-from ...engine.marquardt import Rows
-from ...engine.solver import NO_ROWS
-from ...engine.source import Source
-from ...results.summary import name_list
+from ...solvers.lm.driver import Rows
+from ...solvers.qr import NO_ROWS
+from ...support.alerts import ConvergenceWarning, RankWarning, warn
+from ...support.checks import check_choice, check_limits, to_flag
 from ...tape.model import Predictors
 from .. import refits
 from ..gaps import warn_dropped, warn_unconverged
-from ..generalised.family import count_constant
-from ..resistant.robust import to_tuning
+from ..robust.robust import to_tuning
 from .nonlinear_fit import NonlinearFit
 
 _MAX_ITER = 2000
@@ -131,7 +132,7 @@ def nls(
         Curve(function, predictors, rows, limits),
     )
     if chunks:
-        from ...curves import chunked as curves
+        from ...solvers.lm import chunked as curves
 
         found = curves.search(curve, chunks, points, minimise, tols[0], max_iter, loss == "poisson")
     else:
@@ -187,7 +188,7 @@ def _read(
         to_flag("progress", progress)
     plain = type(x) is np.ndarray and type(y) is np.ndarray
     if not plain and exceeds_memory(y, *(x[:1] if isinstance(x, list | tuple) else [x])):
-        from ...curves.chunked_intake import read_arrays, read_table
+        from ...intake.curves.chunked import read_arrays, read_table
 
         if isinstance(model, str):
             model, predictors, chunks = read_table(model, x, start, fixed, weights, drop, progress)
@@ -197,7 +198,7 @@ def _read(
         return model, predictors, (chunks.head.x, chunks.head.y, chunks.head.weights), chunks
     known: Columns | None
     if isinstance(model, str):
-        from ...curves.formula import read_formula
+        from ...intake.curves.formula import read_formula
 
         model, predictors, known, response, weights = read_formula(model, x, start, fixed, weights)
     else:

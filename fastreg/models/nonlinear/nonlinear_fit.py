@@ -11,33 +11,37 @@ from fastreg_kernels.linear.factor import FOLD
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
-from ...checks import check_choice
-from ...curves import losses
-from ...curves.curve import Curve, least_squares
-from ...curves.predictors import like, series_as_table
-from ...curves.ready import ReadyTape
 from ...data.columns import Array, Columns, check_aligned
 from ...data.lazy import lazy_library
-from ...engine.marquardt import Rows
-from ...engine.reweighting import output
-from ...engine.source import Source
-from ...engine.tangent import Tangent
-from ...results import summary as text
-from ...results.covariance import Covariance
-from ...results.fit import IterativeFit, LikelihoodFit, Pick
-from ...results.frozen import lazy, quiet
-from ...results.inference import t_quantile
-from ...results.influence import Influence
-from ...results.limits import profile_limits
-from ...results.prediction import (
+from ...inference.covariance.factored import Covariance
+from ...inference.influence.measures import Influence
+from ...inference.influence.reweighted import (
+    GeneralisedInfluence,
+    OneStepInfluence,
+    RobustInfluence,
+)
+from ...inference.prediction import (
     Prediction,
     check_interval,
     default_weights,
     new_weights,
     predict_rows,
 )
-from ...results.reweighted import GeneralisedInfluence, OneStepInfluence, RobustInfluence
+from ...inference.wald import t_quantile
+from ...intake.curves.predictors import like, series_as_table
+from ...reports import summary as text
+from ...rows.memory import Source
+from ...solvers.irls.driver import output
+from ...solvers.likelihood.limits import profile_limits
+from ...solvers.lm import losses
+from ...solvers.lm.curve import Curve, least_squares
+from ...solvers.lm.driver import Rows
+from ...solvers.lm.ready import ReadyTape
+from ...solvers.lm.tangent import Tangent
+from ...support.checks import check_choice
+from ...support.frozen import lazy, quiet
 from ...tape.model import agree
+from ..fit import IterativeFit, LikelihoodFit, Pick
 
 
 class NonlinearFit(IterativeFit, LikelihoodFit):
@@ -68,7 +72,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """Enough of `_curve` to predict."""
         if self._curve.trace and self._curve.trace.general:
             return self._curve.without_rows()
-        from ...curves.other_rows import for_new_rows
+        from ...solvers.lm.other_rows import for_new_rows
 
         return for_new_rows(self._curve, self._solution.coefficients(True))
 
@@ -251,7 +255,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         if interval == "prediction" and weights is None:
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
-            from ...results.chunked.members import predict_curve
+            from ...inference.chunked_members import predict_curve
 
             return predict_curve(self, new, weights, interval=interval, level=level)
         deficient = self.rank < len(self.names)
@@ -281,7 +285,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         x, known = (self._curve.x, new) if own else like(curve.x, new, self._columns)
         self._check_model()
         if self._curve and curve.model.function is not self._curve.model.function:
-            from ...curves.other_rows import keeps_places
+            from ...solvers.lm.other_rows import keeps_places
 
             if own or keeps_places(self._curve, self.coef.copy(), x.real()):
                 curve = curve._replace(model=self._curve.model)

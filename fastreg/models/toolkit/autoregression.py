@@ -7,18 +7,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fastreg_kernels.engine.layout import DROPPED
 
-from ...checks import LONGEST, check_choice, to_count, to_flag
 from ...data.columns import Array, Columns, to_vector
 from ...data.faults import raise_first_fault
 from ...data.order import check_order
-from ...engine.solution import least_squares
-from ...intake import to_single_source
-from ...results import sandwich
-from ...results.fit import Pick
-from ...results.frozen import lazy, quiet, read_only
-from ...results.inference import t_quantile
-from ...results.prediction import Prediction
+from ...inference.covariance import sandwich
+from ...inference.prediction import Prediction
+from ...inference.wald import t_quantile
+from ...intake.arguments import to_single_source
+from ...solvers.solution import least_squares
+from ...support.checks import LONGEST, check_choice, to_count, to_flag
+from ...support.frozen import lazy, quiet, read_only
 from .. import refits
+from ..fit import Pick
 from ..gaps import warn_of_gaps
 from ..linear.linear_fit import LinearFit
 
@@ -104,7 +104,7 @@ class AutoregressiveFit(LinearFit):
         >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
         >>> figure = fit.plot_forecast(5)
         """
-        from ...results.plots.toolkit import draw_forecast
+        from ...reports.plots.toolkit import draw_forecast
 
         return draw_forecast(self, steps, level, ax)
 

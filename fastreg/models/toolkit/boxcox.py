@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ...checks import check_choice, to_number
 from ...data.columns import Array, to_finite
-from ...data.keywords import takes_formula
 from ...data.lazy import lazy_library
-from ...engine.solution import Solution, least_squares
-from ...intake import to_single_source
-from ...results import summary as text
-from ...results.fit import Pick
-from ...results.frozen import lazy, quiet
-from ...results.inference import t_quantile
-from ...results.influence import Influence
-from ...results.limits import profile_limits
-from ...results.observed import Marked
-from ...results.prediction import Prediction, check_interval
+from ...inference.influence.measures import Influence
+from ...inference.observed import Marked
+from ...inference.prediction import Prediction, check_interval
+from ...inference.wald import t_quantile
+from ...intake.arguments import to_single_source
+from ...intake.keywords import takes_formula
+from ...reports import summary as text
+from ...solvers.likelihood.limits import profile_limits
+from ...solvers.powers import RANGE, Powers, transform, transform_slope
+from ...solvers.solution import Solution, least_squares
+from ...support.checks import check_choice, to_number
+from ...support.frozen import lazy, quiet
 from .. import refits
+from ..fit import Pick
 from ..gaps import warn_of_gaps
 from ..linear.linear_fit import LinearFit
 from .derived import DerivedFit, Moved
-from .powers import RANGE, Powers, transform, transform_slope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -231,7 +231,7 @@ class BoxCoxFit(DerivedFit):
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
         >>> figure = fit.plot_profile()
         """
-        from ...results.plots.toolkit import draw_profile
+        from ...reports.plots.toolkit import draw_profile
 
         return draw_profile(self, level, ax)
 

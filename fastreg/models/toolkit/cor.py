@@ -6,13 +6,13 @@ import numpy as np
 
 from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 
-from ...checks import check_choice, to_flag
 from ...data.columns import Array, Columns, to_columns
-from ...data.keywords import takes_formula
 from ...data.lazy import check_in_memory, is_chunked
-from ...engine.moments import correlate
-from ...engine.source import Source
-from ...intake import to_source
+from ...intake.arguments import to_source
+from ...intake.keywords import takes_formula
+from ...rows.memory import Source
+from ...solvers.correlation import correlate
+from ...support.checks import check_choice, to_flag
 from ..gaps import warn_dropped
 
 
@@ -74,7 +74,7 @@ def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Sou
             raise ValueError("the formula of a correlation needs a term, and takes no offset")
         return source
     if not ranked and is_chunked(X):
-        from ...chunks.intake import to_chunked_design
+        from ...intake.chunked.arrays import to_chunked_design
 
         return to_chunked_design(X, missing == "drop", progress)
     x = to_columns("X", X)

@@ -8,18 +8,18 @@ import numpy as np
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.toolkit import deming as kernels
 
-from ...checks import to_number
 from ...data.columns import Array
-from ...data.keywords import takes_formula
-from ...engine.solution import Solution, least_squares
-from ...engine.source import Source, Step
-from ...results import summary as text
-from ...results.covariance import Sandwich
-from ...results.fit import Fit, Pick
-from ...results.frozen import quiet
+from ...inference.covariance.factored import Sandwich
+from ...intake.keywords import takes_formula
+from ...reports import summary as text
+from ...rows.memory import Source, Step
+from ...solvers.irls.residual_fit import on_design
+from ...solvers.solution import Solution, least_squares
+from ...support.checks import to_number
+from ...support.frozen import quiet
 from .. import refits
+from ..fit import Fit, Pick
 from ..gaps import warn_dropped
-from ..resistant.residual_fit import on_design
 from .derived import to_line
 
 #: A smaller correlation than this is rounding.

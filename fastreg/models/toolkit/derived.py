@@ -3,11 +3,11 @@
 from typing import Any
 
 from ...data.columns import Array
-from ...engine.reweighting import Estimate
-from ...engine.solution import Solution, least_squares
-from ...engine.source import Source
-from ...intake import to_single_source
-from ...results.fit import LikelihoodFit
+from ...intake.arguments import to_single_source
+from ...rows.memory import Source
+from ...solvers.irls.driver import Estimate
+from ...solvers.solution import Solution, least_squares
+from ..fit import LikelihoodFit
 
 
 class Moved(Estimate):

@@ -10,11 +10,11 @@ from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.toolkit import pulls as p
 
-from ...checks import check_choice
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ...data.faults import raise_first_fault
-from ...engine.solver import NO_ROWS
-from ...engine.source import Source, Step
+from ...rows.memory import Source, Step
+from ...solvers.qr import NO_ROWS
+from ...support.checks import check_choice
 from ..gaps import warn_dropped, warn_unconverged
 
 _ROUNDS, _STEPS = 8, 25

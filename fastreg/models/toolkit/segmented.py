@@ -8,20 +8,10 @@ import numpy as np
 from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.linear import rows as outputs
 
-from ...alerts import RankWarning, warn
-from ...checks import check_choice, to_count
 from ...data.columns import Array, Columns, check_aligned
-from ...data.keywords import takes_formula
-from ...engine.break_profile import UNBOUNDED, Region, Summary
-from ...engine.breaks import Breaks
-from ...engine.solution import Solution, least_squares
-from ...engine.source import Source
-from ...results import summary as text
-from ...results.fit import Pick
-from ...results.frozen import lazy, quiet, read_only
-from ...results.inference import t_quantile
-from ...results.influence import Influence
-from ...results.prediction import (
+from ...inference.influence.measures import Influence
+from ...inference.influence.reweighted import OneStepInfluence
+from ...inference.prediction import (
     Prediction,
     check_interval,
     default_weights,
@@ -29,11 +19,21 @@ from ...results.prediction import (
     new_weights,
     predict_rows,
 )
-from ...results.reweighted import OneStepInfluence
+from ...inference.wald import t_quantile
+from ...intake.keywords import takes_formula
+from ...reports import summary as text
+from ...rows.memory import Source
+from ...solvers.break_profile import UNBOUNDED, Region, Summary
+from ...solvers.breaks import Breaks
+from ...solvers.irls.residual_fit import on_design
+from ...solvers.solution import Solution, least_squares
+from ...support.alerts import RankWarning, warn
+from ...support.checks import check_choice, to_count
+from ...support.frozen import lazy, quiet, read_only
 from .. import refits
+from ..fit import Pick
 from ..gaps import warn_dropped
 from ..linear.linear_fit import LinearFit
-from ..resistant.residual_fit import on_design
 from .derived import DerivedFit, Moved, to_line
 
 #: A break whose change of slope has a t statistic this large is as regular as any coefficient.

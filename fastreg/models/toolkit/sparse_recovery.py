@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import to_number
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ...data.faults import BadValueError
 from ...dropin.qr import qr
-from ...engine.moments import cross_products
-from ...engine.solution import least_squares
-from ...engine.solver import triangular_factor
-from ...engine.source import Source
-from ...engine.symmetric import cholesky, divide
-from ...results.frozen import lazy, quiet
+from ...rows.memory import Source
+from ...solvers.correlation import cross_products
+from ...solvers.qr import triangular_factor
+from ...solvers.solution import least_squares
+from ...solvers.symmetric import cholesky, divide
+from ...support.checks import to_number
+from ...support.frozen import lazy, quiet
 from ..gaps import warn_unconverged
-from ..resistant.lp import lp
+from ..robust.lp import lp
 
 _MAX_STEPS = 100
 #: Past this ratio of the sizes of A's columns, a plain QR of Aᵀ costs the small ones their digits.

@@ -1,4 +1,4 @@
-"""Robust covariances in lanes, as `fastreg.results.sandwich` defines them.
+"""Robust covariances in lanes, as `fastreg.inference.covariance.sandwich` defines them.
 
 A row's score is its pulls times its weighted residual, and a covariance is the Gram matrix of some
 sums of scores. So each variance is a sum of squares, in which nothing cancels. A problem in which

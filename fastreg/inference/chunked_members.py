@@ -1,0 +1,67 @@
+"""A fit's members that have a value for each row, taken from the same fit on each chunk."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+from ..data.lazy import NeedsMemoryError, lazy_library
+from ..intake.chunked.arrays import to_feed
+from ..rows.chunked.feed import HEAD, Chunk, Place, visit
+from ..rows.chunked.readers import column_names
+from ..rows.memory import Source
+from ..tape.model import pack_rows
+from .prediction import Prediction
+
+
+def _on_rows(fit: Any, name: str, args: Any, options: Any, source: Source) -> Array:
+    local = copy.copy(fit)
+    local.__dict__["_source"] = source
+    member = getattr(local, name)
+    return member(*args, **options) if callable(member) else member
+
+
+def gather_member(fit: Any, name: str, args: Any, options: Any) -> Array:
+    return fit._rows().gather(partial(_on_rows, fit.compact(), name, args, options))
+
+
+def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
+    arguments = options | chunk.parts
+    if arguments.pop("transposed", False):
+        arguments["new"] = arguments["new"].T
+    found = fit.predict(**arguments)
+    return np.stack(found, axis=-1) if options["interval"] else found
+
+
+def _columns_read(fit: Any) -> list[Any]:
+    if (recipe := fit._recipe) is None:
+        return list(fit._columns or ())
+    terms = *recipe.parsed.factors, *recipe.parsed.offsets
+    return [recipe.offset, *(name for term in terms for name in term.names)]
+
+
+def predict_curve(fit: Any, new: Any, weights: Any, **options: Any) -> Any:
+    """For `nls`, whose x may have a row for each predictor."""
+    if fit._evaluator.x.pack is pack_rows and len(getattr(new, "chunks", ())) == 2:
+        new, options = new.T, options | {"transposed": True}
+    if fit._evaluator.trace is None:
+        raise NeedsMemoryError.of("a model that is called in Python")
+    return predict_chunks(fit, new, {"weights": weights}, **options)
+
+
+def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
+    """`by_row` has the arguments that are either names of columns or have a value for each row."""
+    if fit._recipe and fit._recipe.is_lagged:  # It would start again in each chunk.
+        raise NeedsMemoryError.of("predicting from a formula with a lag")
+    named = {key: value for key, value in by_row.items() if isinstance(value, str)}
+    columns = None
+    if lazy_library(new) and getattr(new, "ndim", 2) == 2 and not hasattr(new, "chunks"):
+        wanted = {*_columns_read(fit), *named.values()}
+        columns = [key for key in column_names(new) if str(key) in wanted] or None
+    others = {key: value for key, value in by_row.items() if key not in named}
+    feed, head = to_feed({"new": new, **others}, columns, None)
+    task = partial(_predict, fit._for_predictions(), options | named)
+    found = feed.gather(task, visit(task, Place(0, 0, None, HEAD), head).shape[1:])
+    return Prediction(*(found[..., i] for i in range(4))) if options["interval"] else found

@@ -1,0 +1,102 @@
+"""What a fit cannot tell: the rows that it cannot predict, and coefficients that lost a level.
+
+With a factor's reference level missing, a later dummy is aliased, and the remaining coefficients
+would silently compare with that level instead. Such a column is *lost*: it belongs to a factor,
+and is aliased among the rows of the fit but not in the whole table. The coefficients that take
+part in its dependence are *confounded*, and are reported as NaN.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from ..data.columns import Array, Columns
+from ..data.faults import BadValueError
+from ..reports import summary as text
+from ..rows.memory import Source
+from ..solvers.null_space import NullSpace
+from ..solvers.solution import Solution, least_squares
+
+if TYPE_CHECKING:
+    from ..formula.recipe import Recipe
+    from ..rows.chunked.rows import ChunkedSource
+
+#: A message names this many of a factor's columns one by one, and this many columns in all.
+_MOST_DUMMIES, _MOST_COLUMNS = 20, 200
+
+
+def factor_columns(recipe: "Recipe") -> Array:
+    """Mark the coefficients of the terms that have a factor in them."""
+    labels = {coding.label for coding in recipe.codings.values()}
+    found = [not labels.isdisjoint(term.factors) for term in recipe.terms for _ in term.columns]
+    return np.array([False] * recipe.parsed.intercept + found, bool)
+
+
+def lost_columns(x: Columns, intercept: bool) -> Array:
+    """Mark the coefficients that are lost if some of the rows of this design alias them."""
+    if x.design is None:
+        return np.zeros(intercept + x.count, bool)
+    lost = factor_columns(x.design.recipe)
+    if lost.any():
+        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
+        with suppress(BadValueError):  # An infinity spoils its own group alone.
+            lost &= least_squares(Source(x, zeros, intercept=intercept, drop=True)).kept
+    return lost
+
+
+def describe_columns(names: Sequence[str], chosen: Array, recipe: "Recipe | None") -> str:
+    """List the chosen columns for a message. A factor's many dummies are given by their term."""
+    labels: dict[int, str] = {}
+    chosen = chosen.copy()
+    if recipe is not None:
+        is_dummy = factor_columns(recipe)
+        for term in recipe.terms:
+            own = slice(term.columns.start, term.columns.stop)
+            if (count := np.count_nonzero(chosen[own] & is_dummy[own])) > _MOST_DUMMIES:
+                labels[own.start], chosen[own] = f"{count:,} columns of {term.name}", False
+    labels |= {j: text.label(names[j]) for j in np.flatnonzero(chosen).tolist()}
+    more = len(labels) - _MOST_COLUMNS
+    shown = ", ".join(labels[j] for j in sorted(labels)[:_MOST_COLUMNS])
+    return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def confounded_by_weights(source: Source, solution: Solution, recipe: "Recipe") -> Array | None:
+    """Mark the coefficients whose meaning changes as rows of zero weight go, if there are any."""
+    aliased = solution.aliased
+    if not aliased.any() or not (lost := aliased & factor_columns(recipe)).any():
+        return None
+    # A column of zeros confounds nothing else, so it needs no look at the whole table.
+    if not (_confounded(solution, lost) & ~aliased).any():
+        return None
+    if source.resident:
+        whole = _with_equal_weights(source, 0)
+    else:
+        whole = cast("ChunkedSource", source).viewed(_with_equal_weights)
+    confounded = _confounded(solution, lost & least_squares(whole).kept) & ~aliased
+    return confounded if confounded.any() else None
+
+
+def _confounded(solution: Solution, lost: Array) -> Array:
+    space = solution.null_space(lost)
+    assert space is not None
+    return space.confounded
+
+
+def _with_equal_weights(source: Source, _first_row: int) -> Source:
+    return source.reweighted(0 * source.row_weights() + 1)  # A missing weight stays missing.
+
+
+def own_rows(solution: Solution, space: NullSpace, wanted: int, source: Source) -> Array:
+    """Return fitted values or residuals, with NaN at rows of zero weight that are not estimable.
+
+    There is a column for each response. Rows that have weight are estimable by definition.
+    """
+    if not source.resident:
+        return cast("ChunkedSource", source).gather(partial(own_rows, solution, space, wanted))
+    values = solution.rows(source, wanted).responses.T
+    if (weightless := source.row_weights() == 0).any():
+        values[weightless & ~space.estimable(source.x)] = np.nan
+    return values

@@ -1,0 +1,1 @@
+"""How much each row matters to a fit."""

@@ -1,0 +1,159 @@
+"""The data behind a fit, as the caller knows them. Reports see a source only through here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array, Columns, as_table, to_columns
+from ..data.frames import is_structured, unlabelled
+from ..rows.memory import DataChangedError, Source
+
+
+def whole_table(source: Source) -> Any:
+    """The caller's table as a narwhals frame, if the fit was made from a formula. Else None."""
+    if source.x.table is None:
+        return None
+    return to_frame("data", formula_table(source.x).native, source.x.rows)
+
+
+def formula_table(x: Columns) -> Any:
+    """The `Table` that a formula read. Raises if it was sorted since, or a column replaced."""
+    from ..data.table import Table
+
+    table = Table("data", x.table)
+    if table.rows != x.rows or (x.library == "pandas" and not x.index.equals(table.index)):
+        raise DataChangedError
+    for name, column in (x.inputs or {}).items():
+        if name not in table.keys:
+            table.add(name, f"the variable {name!r}", column)
+        elif not _is_same(column, table.variable(name, "the formula").held):
+            raise DataChangedError
+    return table
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Of arrays or series. NaN equals NaN."""
+    import pandas as pd
+
+    if type(old) is not type(new):
+        return False
+    if isinstance(old, pd.Series):
+        return bool(old.equals(new))
+    if not isinstance(old, np.ndarray):
+        if old.implementation.is_pyarrow() and old.dtype.is_float():  # where NaN is unequal
+            return _is_same(old.to_numpy(), new.to_numpy())
+        return bool(old.to_native().equals(new.to_native()))
+    if old.dtype == object:
+        return pd.Series(old.ravel(), dtype=object).equals(pd.Series(new.ravel(), dtype=object))
+    return np.array_equal(old, new, equal_nan={old.dtype.kind, new.dtype.kind} <= set("fMm"))
+
+
+def to_frame(argument: str, value: Any, rows: int) -> Any:
+    """As `as_table`. A dict or a structured array becomes a pandas frame."""
+    import pandas as pd
+
+    from ..data.table import repeated
+
+    if is_structured(value):
+        value = {name: value[name] for name in value.dtype.names}
+    if not isinstance(value, Mapping):
+        return as_table(argument, value)
+    columns, index = {}, None
+    for name, column in value.items():
+        has_rows = hasattr(column, "__len__") and not isinstance(column, str | bytes)
+        dimensions = getattr(column, "ndim", int(has_rows))
+        if dimensions == 0:
+            columns[name] = repeated(column, rows)
+        elif dimensions == 1 and len(column) == rows and not isinstance(column, Mapping):
+            if isinstance(column, pd.Series):
+                index, column = column.index, column.array
+            elif as_table(argument, column) is not None:
+                column = column.to_numpy()
+            columns[name] = unlabelled(column)
+    frame = pd.DataFrame(columns, pd.RangeIndex(rows))
+    return as_table(argument, frame if index is None else frame.set_axis(index))
+
+
+def new_table(fit: Any, new: Any) -> Any:
+    """Return new rows as `predict` reads them: after a formula, a series becomes a frame."""
+    if not fit._recipe:
+        return new
+    from ..data.table import from_series
+
+    return from_series("new", new, fit._recipe.variables)
+
+
+def library_of(source: Source) -> str:
+    return source.x.library or (source.y and source.y.library) or "pandas"
+
+
+def index_of(source: Source) -> Any:
+    """The pandas index of the rows, or None."""
+    if source.x.table is not None:
+        return source.x.index
+    parts = source.x, source.y, source.weights, source.offset
+    return next((part.index for part in parts if part and part.index is not None), None)
+
+
+def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dict[str, Array]:
+    """Views of each column, called x1, x2, ... if they have no names. A sparse matrix has none."""
+    if columns.sparse:
+        return {}
+    views = [view for block, _ in columns.blocks for view in np.atleast_2d(block[:].T)]
+    names = names or columns.names or tuple(f"x{j + 1}" for j in range(len(views)))
+    return dict(zip(names, views, strict=True))
+
+
+def responses_of(source: Source) -> Array:
+    """A column for each response. For a multinomial, each holds the class's position."""
+    assert source.y is not None
+    return source.y.take(slice(None))
+
+
+def new_responses(fit: Any, table: Any) -> Array | None:
+    """A column for each response, transformed as in the fit, if a narwhals frame holds them."""
+    import narwhals as nw
+
+    from ..data.table import Table
+    from ..formula.evaluation import Evaluator
+    from ..formula.responses import labelled_response
+
+    recipe, names, schema = fit._recipe, fit._responses, table.schema
+    if recipe:
+        used = (name for part in recipe.parsed.responses for name in part.names)
+        names = [name for name in used if is_column(recipe, name)]
+    if not names or hasattr(fit, "classes") or not all(name in schema for name in names):
+        return None
+    if not recipe:
+        numeric = all(schema[name].is_numeric() or schema[name] == nw.Boolean for name in names)
+        return to_columns("new", table.to_native(), names).take(slice(None)) if numeric else None
+    evaluator = Evaluator(Table("new", table.to_native()), recipe.memory)
+    parts, outcomes = recipe.parsed.responses, recipe.memory.outcomes
+    try:
+        values: list[Any] = [evaluator.value(part, bool(outcomes)) for part in parts]
+    except (TypeError, ValueError):  # such as a column of "?", or a rank
+        return None
+    if outcomes:
+        return labelled_response(parts[0].label, values[0].labels, outcomes).take(slice(None))
+    return np.column_stack([column for value in values for column in value.columns.values()])
+
+
+def is_column(recipe: Any, name: str) -> bool:
+    """Whether a name in a formula has a value for each row."""
+    return any(recipe.memory.origins.get((name, role)) == "rows" for role in ("value", "labels"))
+
+
+class Marked(Source):
+    """For a model that may have no residual at a row that it used."""
+
+    __slots__ = ("used",)
+    used: Array
+
+
+def rows_in_fit(source: Source, resid: Array) -> Array:
+    """Whether each row has a positive weight and no missing value."""
+    if isinstance(source, Marked):
+        return source.used
+    present = ~np.isnan(resid if resid.ndim == 1 else resid[:, 0])
+    return present & (source.row_weights() > 0) if source.weights else present

@@ -1,0 +1,1 @@
+"""The way in: a model's data arguments, checked and joined into rows."""

@@ -1,0 +1,218 @@
+"""A formula over a table in chunks. Levels and transforms are learnt from all of them."""
+
+import copy
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.columns import Array
+from ...data.labels import to_groupings
+from ...data.lazy import lazy_library
+from ...data.outcomes import check_two_levels
+from ...data.table import Table
+from ...formula.coding import Coding
+from ...formula.evaluation import Categories, Evaluator, Memory, Value
+from ...formula.grammar import Parsed
+from ...formula.intake import Evaluated, evaluate, parse_for, to_design
+from ...formula.limits import check_size
+from ...formula.recipe import Recipe
+from ...formula.responses import classes_of, labelled_response
+from ...rows.chunked.feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
+from ...rows.chunked.parts import length, numeric_columns, without_index
+from ...rows.chunked.readers import column_names
+from ...rows.chunked.scan import Build
+from ...rows.memory import Source
+from .arrays import WAYS, cluster_labels, to_feed, with_clusters
+from .learning import ChunkCalls, Witnesses, learn, table_of, to_table
+from .levels import Levels
+
+
+class _Reader(NamedTuple):
+    """Evaluates the formula on one chunk."""
+
+    parsed: Parsed
+    memory: Memory
+    witnesses: Witnesses
+    #: The arguments that name a column.
+    named: dict[str, str]
+    drop: bool
+    #: Whether each column that the formula uses holds text, where the first rows show that.
+    text: dict[str, bool]
+    #: Whether each factor has levels.
+    labelled: list[bool] | None
+
+    def read(
+        self, parts: Parts, search: bool, first: Table | None = None
+    ) -> tuple[Table, Evaluated, Array | None]:
+        """Clusters that are named are added to `parts`. `first` is the head, if they hold that."""
+        table = first or to_table(parts["data"])
+        for name, text in () if first else self.text.items():
+            if _holds_text(table, name) == (not text):
+                kinds = ("numbers", "text")
+                raise TypeError(
+                    f"the schema changes: column {name!r} holds {kinds[not text]}, "
+                    f"where earlier rows hold {kinds[text]}"
+                )
+        parts |= {k: table.column(name, k) for k, name in self.named.items() if k in WAYS}
+        labels, given = cluster_labels(parts), parts | self.named
+        found = evaluate(
+            self.parsed,
+            Evaluator(table, self.memory, partial(ChunkCalls, self.witnesses)),
+            given.get("weights"),
+            given.get("offset"),
+            to_groupings(labels) if labels else [],
+            labelled=self.labelled,
+        )
+        return table, found, found.find_missing(self.drop, False) if search else None
+
+
+def _holds_text(table: Table, name: str) -> bool | None:
+    """None if every value is missing, since libraries then choose any dtype."""
+    variable = table.variable(name, "the formula")
+    if variable.kind == "text":
+        return True
+    if variable.kind == "time":
+        return False
+    first = variable.numbers[:1]
+    return None if np.isnan(first).all() and np.isnan(variable.numbers).all() else False
+
+
+#: The rows read, and the levels of each factor by its position, or of the response.
+_Survey = tuple[int, dict[int, Levels]]
+_RESPONSE = -1
+
+
+def _survey(reader: _Reader, chunk: Chunk) -> _Survey:
+    _, found, missing = reader.read(chunk.parts, True)
+    values = (*enumerate(found.values), (_RESPONSE, found.y))
+    labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
+    return chunk.rows, {i: Levels.of(own, missing) for i, own in labels.items()}
+
+
+def _unite(parsed: Parsed, values: list[Value], earlier: _Survey, later: _Survey) -> _Survey:
+    """Stop as soon as a factor has too many levels. A response may be all missing in a chunk."""
+    levels = earlier[1] | later[1]
+    for i in earlier[1].keys() & later[1].keys():
+        levels[i] = earlier[1][i].unite(later[1][i])
+        label = (parsed.responses if i == _RESPONSE else parsed.factors)[i].label
+        try:
+            check_size(label, len(levels[i].used))
+        except ValueError:
+            if i != _RESPONSE:  # It may be a column of numbers, for which Coding has better words.
+                Coding(label, _with_levels(values[i], levels[i]), None, earlier[0] + later[0])
+            raise
+    return earlier[0] + later[0], levels
+
+
+def _with_levels(value: Any, found: Levels) -> Categories:
+    """Return the factor as if it had a row for each level."""
+    return Categories(found.labels(), *value[1:])
+
+
+def _build(reader: _Reader, recipe: Recipe, parts: Parts, first: Table | None = None) -> Source:
+    """Missing numbers need no search, since a pass sees them."""
+    table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop, first)
+    x = to_design(recipe, found.values, table, missing)
+    y, outcomes = found.y, reader.memory.outcomes
+    if isinstance(y, Categories):
+        y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
+    source = Source(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
+    return with_clusters(source, parts)
+
+
+class _Direct:
+    """Builds a source without evaluating the formula, whose blocks are just the table's columns.
+
+    Evaluating takes half as long as the fold.
+    """
+
+    def __init__(self, general: Build, head: Source, names: list[list[str]]) -> None:
+        self._general, self._head, self._names = general, head, names
+
+    def __call__(self, parts: Parts) -> Source:
+        """A chunk has the head's `design`, which is right in all but its rows."""
+        if (arrays := numeric_columns(parts["data"])) is None:
+            return self._general(parts)
+        filled: list[Any] = [part and copy.copy(part) for part in self._head.parts]
+        for part, names in zip(filter(None, filled), self._names, strict=True):
+            part.rows, part.blocks = length(parts["data"]), tuple((arrays[k], 1) for k in names)
+        x, y, weights, offset = filled
+        return Source(x, y, weights, offset, self._head.intercept, True)
+
+
+def _to_build(reader: _Reader, recipe: Recipe, head: Parts, first: Table) -> Build:
+    general, parsed = partial(_build, reader, recipe), reader.parsed
+    computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
+    plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
+    if (
+        computed
+        or recipe.codings
+        or reader.memory.outcomes
+        or reader.named.keys() & WAYS
+        or not plain
+    ):
+        return general
+    source, names = general(head, first), {id(array): k for k, array in first.native.items()}
+    blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
+    if len(names) < len(first.native) or any(one not in names for own in blocks for one in own):
+        return general
+    return _Direct(general, source, [[names[one] for one in own] for own in blocks])
+
+
+def feed_for(
+    argument: str, data: Any, names: set[str], others: Parts, progress: Any
+) -> tuple[Feed, Parts, Table]:
+    """A feed of the columns that have those names, with its head as parts and as a table."""
+    if lazy_library(data) == "dask" and names.difference(column_names(data)) & {data.index.name}:
+        data = data.reset_index()
+    keys = {str(key): key for key in column_names(data)}
+    columns = [key for name, key in keys.items() if name in names] or list(keys.values())[:1]
+    if not columns:
+        raise ValueError(f"{argument} is empty: it has no columns")
+    feed, head = to_feed({argument: data, **others}, columns, progress)
+    table = Table(argument, without_index(head[argument]))
+    table.keys = keys  # so that a misspelt name is matched against all
+    return feed, head, table
+
+
+def read_formula(
+    formula: str, data: Any, intercept: bool, arguments: Parts, drop: bool, progress: Any
+) -> tuple[Feed, Build, Parts]:
+    """`arguments` are the weights, the offset and the clusters."""
+    if not lazy_library(data):
+        raise TypeError(f"with a formula, data must be a table, not {type(data).__name__}")
+    parsed = parse_for(formula, [str(key) for key in column_names(data)], intercept)
+    named = {argument: name for argument, name in arguments.items() if isinstance(name, str)}
+    others = {argument: value for argument, value in arguments.items() if argument not in named}
+    expressions = dict.fromkeys((*parsed.responses, *parsed.factors, *parsed.offsets))
+    names = {name for expression in expressions for name in expression.names}
+    feed, head, table = feed_for("data", data, names | set(named.values()), others, progress)
+    for argument, name in named.items():
+        table.column(name, argument)
+
+    memory, witnesses, start = Memory(), Witnesses(), Place(0, 0, None, HEAD)
+    first = to_table(table.native)
+    plain = {part for part in expressions if not part.code and part.label in first}
+    memory.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
+    plans = [learn(part, table, memory, witnesses) for part in expressions if part not in plain]
+    follow(plans, partial(feed.run, prepare=table_of))
+    kinds = {name: _holds_text(first, name) for name in names if name in table}
+    text = {name: kind for name, kind in kinds.items() if kind is not None}
+    reader = _Reader(parsed, memory, witnesses, named, drop, text, None)
+    with naming(start):
+        found = reader.read(head, False, first)[1]
+    values, rows = found.values, 0
+    reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
+    if any(reader.labelled or ()) or isinstance(found.y, Categories):
+        unite = partial(_unite, parsed, values)
+        ((rows, levels),) = feed.run([Job(partial(_survey, reader), unite)])
+        values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
+        if isinstance(found.y, Categories):
+            label = parsed.responses[0].label
+            memory.outcomes = classes_of(label, _with_levels(found.y, levels[_RESPONSE]), None)
+            check_two_levels(f"the response {label!r}", memory.outcomes)
+    offset = named.get("offset", others.get("offset") is not None)
+    recipe = Recipe(formula, parsed, memory, values, None, offset, rows)
+    recipe.weights = named.get("weights")
+    return feed, _to_build(reader, recipe, head, first), head

@@ -1,0 +1,1 @@
+"""The way in for a nonlinear model's data, formula and parameters."""

@@ -1,0 +1,116 @@
+"""The data of a nonlinear fit as a chunked source, whose X holds the predictors."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Columns, check_aligned, to_columns, to_vector
+from ...data.lazy import NeedsMemoryError
+from ...rows.chunked.feed import Parts
+from ...rows.chunked.rows import ChunkedSource
+from ...rows.chunked.scan import Scan
+from ...rows.memory import Source
+from ...solvers.lm.other_rows import is_by_row
+from ...tape.model import Model, Predictors, pack_one, pack_rows
+from ..chunked.arrays import to_feed
+from .predictors import to_predictors, vectors
+
+
+class _Named(dict[str, Any]):
+    """What a model that takes a table is traced with."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class _Matrix:
+    """What a model that takes an (n, k) matrix is traced with."""
+
+    def __init__(self, columns: Sequence[Any]) -> None:
+        self.T = tuple(columns)
+
+    def __getitem__(self, place: Any) -> Any:
+        rows, column = place
+        if rows not in (slice(None), Ellipsis):
+            raise IndexError("only whole columns can be traced")
+        return self.T[column]
+
+
+def _pack_named(names: Sequence[str], columns: Sequence[Any]) -> Any:
+    return _Named(zip(names, columns, strict=True))
+
+
+def _pack_matrix(columns: Sequence[Any]) -> Any:
+    return np.column_stack(columns) if isinstance(columns[0], np.ndarray) else _Matrix(columns)
+
+
+def _join(x: Columns, y: Columns, weights: Any, drop: bool) -> Source:
+    y.flat, weights = True, None if weights is None else to_vector("weights", weights)
+    check_aligned(y, (x, weights))
+    return Source(x, y, weights, drop=drop)
+
+
+def _from_arrays(drop: bool, parts: Parts) -> Source:
+    if "x" in parts:
+        x: Any = to_columns("x", parts["x"])
+    else:
+        x = to_predictors("x", [part for name, part in parts.items() if "[" in name], None)[1]
+    return _join(x, to_vector("y", parts["y"]), parts.get("weights"), drop)
+
+
+def read_arrays(
+    x: Any, y: Any, weights: Any, drop: bool, progress: Any
+) -> tuple[Predictors, ChunkedSource]:
+    """A matrix is taken as (k, n) unless only (n, k) agrees with y, as in memory."""
+    several = isinstance(x, list | tuple) and x and hasattr(x[0], "shape") and x[0].ndim == 1
+    shape: Any = x.shape if hasattr(x, "dtype") else ()
+    by_row = len(shape) == 2 and shape[1] == getattr(y, "shape", (None,))[0]
+    given = (
+        {f"x[{j}]": part for j, part in enumerate(x)} if several else {"x": x.T if by_row else x}
+    )
+    feed, head = to_feed({**given, "y": y, "weights": weights}, None, progress)
+    source = ChunkedSource(Scan(feed, partial(_from_arrays, drop), head))
+    own = source.head.x
+    if several or by_row or own.flat:
+        return Predictors(vectors(own), pack_one if own.flat else pack_rows), source
+    pack = partial(_pack_named, own.names) if own.names else _pack_matrix
+    return Predictors(
+        vectors(own), pack, None, partial(to_columns, "new", select=own.names)
+    ), source
+
+
+def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts: Parts) -> Source:
+    from ...data.table import Table
+    from ...formula.intake import to_named
+    from .formula import read_columns, read_response
+
+    table = Table("data", parts["data"])
+    if left.columns != [left.text.strip()]:
+        x = tuple(
+            column.astype(np.float64) for column in vectors(read_columns(left.columns, table))
+        )
+        if not is_by_row(Model(left, (), {}), x, table.rows, np.empty(0)):
+            raise NeedsMemoryError.of("a response that depends on other rows")
+    weights = to_named("weights", parts.get("weights", weights), table)
+    return _join(read_columns(names, table), read_response(left, table), weights, drop)
+
+
+def read_table(
+    formula: str, data: Any, start: Any, fixed: Any, weights: Any, drop: bool, progress: Any
+) -> tuple[Any, Predictors, ChunkedSource]:
+    """With the model that the formula stands for."""
+    from ..chunked.formula import feed_for
+    from . import formula as nonlinear
+
+    named = weights if isinstance(weights, str) else None
+    names = {*nonlinear.names_in(formula), *filter(None, [named])}
+    others = {} if named else {"weights": weights}
+    feed, head, table = feed_for("data", data, names, others, progress)
+    left, model = nonlinear.read_sides(formula, table, start, fixed)
+    build = partial(_from_table, left, model.columns, named, drop)
+    source = ChunkedSource(Scan(feed, build, head))
+    return model, nonlinear.formula_predictors(source.head.x), source

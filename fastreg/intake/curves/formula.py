@@ -1,0 +1,177 @@
+"""A nonlinear formula, such as "rate ~ Vm * conc / (K + conc)", as a model and its data.
+
+Both sides are plain Python expressions, in which `^` is a power as it is in R.
+"""
+
+import ast
+import builtins
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+
+from ...data.columns import Columns, to_vector
+from ...data.table import Table
+from ...formula.functions import Captured, callers_variables
+from ...formula.intake import to_named
+from ...tape.model import Predictors
+from ...tape.symbols import FUNCTIONS
+from .parameters import Signature, by_name
+from .predictors import vectors
+
+_ALIASES = {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "ifelse": "where",
+    "abs": "absolute",
+}
+
+
+@lru_cache(maxsize=256)
+def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    """A function of each name in the text, and those names. A function's ends in ()."""
+    pieces = re.split(r"`([^`]*)`", text)
+    quoted = {f"_quoted{i}_": name for i, name in enumerate(pieces[1::2])}
+    pieces[1::2] = quoted
+    code = f"({''.join(pieces).replace('^', '**').strip()})"
+    try:
+        tree = ast.parse(code, mode="eval")
+    except SyntaxError as error:
+        raise ValueError(
+            f"the formula has a syntax error in {text.strip()!r}: {error.msg}"
+        ) from None
+    functions = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    found = sorted(
+        (n for n in ast.walk(tree) if isinstance(n, ast.Name)),
+        key=lambda n: (n.lineno, n.col_offset),
+    )
+    names: dict[str, int] = {}
+    for node in found:
+        # The name as it was typed, since Python turns a micro sign into a Greek mu.
+        name = quoted.get(node.id) or ast.get_source_segment(code, node) or node.id
+        if id(node) in functions:  # A column may be called exp too.
+            name += "()"
+        node.id = f"_v{names.setdefault(name, len(names))}"
+    header = f"lambda {', '.join(f'_v{i}' for i in range(len(names)))}: 0"
+    function: Any = ast.parse(header, mode="eval")
+    function.body.body = tree.body
+    return eval(compile(function, "<formula>", "eval"), {}), tuple(names)
+
+
+@lru_cache(maxsize=256)
+def _builtin(name: str) -> Any:
+    """NumPy's and SciPy's functions need no prefix. None if there is no such name."""
+    bare = name.removesuffix("()")
+    bare = _ALIASES.get(bare, bare)
+    if not name.endswith("()"):
+        return {"np": np, "pi": math.pi}.get(name)
+    if bare in FUNCTIONS and not hasattr(np, bare):
+        import scipy.special
+
+        return getattr(scipy.special, bare, None)
+    return getattr(np, bare, None) if bare in FUNCTIONS else None
+
+
+class Expression:
+    """A function of a sequence of `columns` and then `parameters`. It can be pickled."""
+
+    #: Parameters are known by the names in `start`.
+    known_signature = Signature((), 0, "p")
+
+    def __init__(self, text: str, table: Table, parameters: Sequence[str]) -> None:
+        self.text, self.parameters, self.columns = text, tuple(parameters), list[str]()
+        self.captured = Captured()
+        for name in _compile(text)[1]:
+            bare = name.removesuffix("()")
+            if name in parameters:
+                continue
+            if name in table:
+                self.columns.append(name)
+            elif name != bare and (value := _builtin(name)) is not None:
+                self.captured.keep(name, value)
+            elif (plain := normalize("NFKC", bare)) in (variables := callers_variables()):
+                self.captured.keep(name, variables[plain])
+            elif value := _builtin(name) or (name != bare and getattr(builtins, bare, None)):
+                self.captured.keep(name, value)
+            else:
+                raise ValueError(
+                    f"{table.unknown(bare, 'the formula')} If it is a parameter, give it a start."
+                )
+
+    def __call__(self, x: Sequence[Any], *point: Any) -> Any:
+        function, names = _compile(self.text)
+        values = self.captured.values.copy()
+        values.update(zip((*self.columns, *self.parameters), (*x, *point), strict=True))
+        return function(*map(values.__getitem__, names))
+
+
+def read_columns(names: Sequence[str], table: Table) -> Columns:
+    columns = Columns(table.argument, np.empty((table.rows, 0)))
+    columns.blocks = tuple((table.variable(name, "the formula").numbers, 1) for name in names)
+    columns.names, columns.count, columns.table = tuple(names), len(names), table.native
+    columns.library, columns.index = table.library, table.index
+    return columns
+
+
+def _read_new(names: Sequence[str], new: Any) -> Columns:
+    return read_columns(names, Table("new", new, names))
+
+
+@lru_cache(maxsize=256)
+def _sides(formula: str) -> tuple[str, ...]:
+    sides = re.split(r"~(?=(?:[^`]*`[^`]*`)*[^`]*$)", formula, maxsplit=1)
+    if len(sides) < 2 or not all(side.strip() for side in sides):
+        raise ValueError(f'the formula {formula!r} must have the form "response ~ expression"')
+    return tuple(sides)
+
+
+def names_in(formula: str) -> list[str]:
+    return [name for side in _sides(formula) for name in _compile(side)[1]]
+
+
+def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expression, Expression]:
+    sides = _sides(formula)
+    if not by_name(start) or not (fixed is None or by_name(fixed)):
+        raise TypeError("start and fixed must be dicts of values by name, to go with a formula")
+    parameters = list(dict(start) | ({} if fixed is None else dict(fixed)))
+    if unused := [name for name in parameters if name not in _compile(sides[1])[1]]:
+        raise ValueError(
+            f"start or fixed names {unused[0]!r}, which is not on the formula's right side"
+        )
+    if shared := [
+        name for name in parameters if name in _compile(sides[0])[1] and name not in table
+    ]:
+        raise ValueError(f"the response must not depend on the parameter {shared[0]!r}")
+    return Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
+
+
+def read_response(left: Expression, table: Table) -> Columns:
+    label, given = left.text.strip().strip("`"), vectors(read_columns(left.columns, table))
+    if left.columns == [label]:
+        values = given[0]
+    else:
+        with np.errstate(all="ignore"):
+            values = left([x.astype(np.float64) for x in given])
+    y = to_vector(f"the response {label!r}", values)
+    y.names = (label,)
+    return y
+
+
+def formula_predictors(x: Columns) -> Predictors:
+    return Predictors(vectors(x), tuple, None, partial(_read_new, x.names or ()))
+
+
+def read_formula(
+    formula: str, data: Any, start: Any, fixed: Any, weights: Any
+) -> tuple[Expression, Predictors, Columns, Columns, Columns | None]:
+    """The model, its x for the solver and as the caller knows it, then y and the weights."""
+    table = Table("data", data)
+    left, model = read_sides(formula, table, start, fixed)
+    y, x = read_response(left, table), read_columns(model.columns, table)
+    x.inputs = table.columns_read()
+    return model, formula_predictors(x), x, y, to_named("weights", weights, table)

@@ -1,0 +1,120 @@
+"""The `x` of a nonlinear model, which may be anything that the model understands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Array, Columns, check_aligned, real_array, series_as_frame, to_columns
+from ...data.frames import is_row, is_structured, unlabelled
+from ...reports.tables import make_table
+from ...tape.model import Predictors, pack_one, pack_rows
+
+
+def vectors(columns: Columns) -> list[Array]:
+    """Views of each column."""
+    views: list[Array] = []
+    for block, _ in columns.blocks:
+        views.extend([block] if block.ndim == 1 else block.T)
+    return views
+
+
+def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, Columns | None]:
+    """Also x's columns as the caller knows them, if it has a number in each for every row.
+
+    Arrays reach the model as float64, and anything else as it is. A matrix is taken as (k, n)
+    if it can be, or if `rows` is unknown.
+    """
+    if is_structured(x):
+        return _from_table(argument, np.atleast_1d(x))
+    if type(x) is not np.ndarray:
+        if getattr(x, "ndim", 1) not in (1, 2):
+            x = unlabelled(x)
+        if _is_vectors(x, rows):
+            return _from_vectors(argument, x)
+        if isinstance(x, int):
+            real_array(argument, x)  # It may be too large for a float.
+        if isinstance(x, Mapping) or not hasattr(x, "__len__"):
+            return Predictors([], None, x), None
+        if hasattr(x, "columns"):
+            return _from_table(argument, x)
+    if isinstance(x, np.ndarray) and x.ndim not in (1, 2):
+        return Predictors([], None, np.asarray(x, np.float64)), None
+    columns = to_columns(argument, x)
+    if columns.sparse:
+        raise TypeError(f"{argument} must be dense for a nonlinear model, not a sparse matrix")
+    if columns.flat:
+        return Predictors(vectors(columns), pack_one), columns
+    matrix = columns.blocks[0][0]
+    if rows is None or columns.count == rows:
+        return Predictors(list(matrix), pack_rows), Columns(argument, matrix.T)
+    return Predictors(vectors(columns), None, np.asarray(matrix, np.float64)), columns
+
+
+def _is_vectors(x: Any, rows: int | None) -> bool:
+    """Whether it is a list or tuple with a vector for each predictor."""
+    if not isinstance(x, (list, tuple)) or not x or np.ndim(x[0]) != 1:
+        return False
+    return rows is None or len(x[0]) == rows
+
+
+def _from_vectors(argument: str, x: Any) -> tuple[Predictors, Columns | None]:
+    if any(np.ndim(part) != 1 for part in x):  # such as (times, dose), with one dose for all
+        return Predictors([], None, x), None
+    parts = [to_columns(f"{argument}[{j}]", part) for j, part in enumerate(x)]
+    check_aligned(parts[0], parts[1:])
+    columns = Columns(argument, np.empty((parts[0].rows, 0)))
+    columns.blocks = tuple(block for part in parts for block in part.blocks)
+    columns.count = len(parts)
+    columns.index = next((part.index for part in parts if part.index is not None), None)
+    return Predictors(vectors(columns), pack_rows), columns
+
+
+def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
+    """The model takes its columns by name, so some may hold text or dates."""
+    try:
+        columns = to_columns(argument, table)
+    except TypeError:
+        return Predictors([], None, table), None
+    return Predictors(vectors(columns), None, table), columns
+
+
+def series_as_table(old: Predictors, new: Any, names: Sequence[str] | None) -> Any:
+    """Return a series as one row if it names the variables, or as a column if x was a table."""
+    if names and (is_row(new, names) or ((old.reader or not old.pack) and _is_series(new))):
+        return series_as_frame(new, names)
+    return new
+
+
+def _is_series(value: Any) -> bool:
+    return hasattr(type(value), "to_frame")
+
+
+def like(
+    old: Predictors, new: Any, names: Sequence[str] | None = None
+) -> tuple[Predictors, Columns | None]:
+    """As `to_predictors`, for new values in the form that x had, or under its `names`."""
+    if old.reader and not isinstance(new, Columns):
+        new = old.reader(new)
+    if isinstance(new, Columns):
+        return Predictors(vectors(new), old.pack, None if old.pack else _as_given(new)), new
+    if old.pack is None:
+        by_row = old.columns and np.shape(new)[1:] == (len(old.columns),)
+        if by_row and isinstance(new, (np.ndarray, list, tuple)):  # (n, k), even if it is square
+            return like(old, to_columns("new", new))
+        return to_predictors("new", new, None)
+    if names and (hasattr(new, "columns") or is_structured(new)):
+        return like(old, to_columns("new", new, names))
+    single = np.isscalar(new) or getattr(new, "shape", None) == ()
+    x, known = to_predictors("new", np.atleast_1d(unlabelled(new)) if single else new, None)
+    if len(x.columns) != len(old.columns) or x.pack is not old.pack:
+        shape = "(n,)" if old.pack is pack_one else f"({len(old.columns)}, n)"
+        raise ValueError(f"new must have shape {shape}, as x had")
+    return x, known
+
+
+def _as_given(columns: Columns) -> Any:
+    """For a model that took a table or an (n, k) array."""
+    if columns.names is None:
+        return columns.take(slice(None))
+    return make_table(dict(zip(columns.names, vectors(columns), strict=True)), columns.library)

@@ -1,0 +1,184 @@
+"""Covariances of quantile and ℓp fits, each with a correction for a few hundred rows."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+
+from ...data.columns import Array
+from ...inference.covariance.factored import Sandwich
+from ...inference.covariance.sandwich import Factors
+from ...rows.memory import Source
+from ...solvers.simplex import Vertices
+from ...solvers.solution import Solution
+
+#: With fewer rows than this between the fits at q ± h, they may meet for no other reason.
+_FEW_BETWEEN = 4
+#: The share of a spread's variance that is added to its square. With none, 95% intervals for the
+#: 0.9 quantile on 300 rows cover 83% to 92%, and with all of it up to 99%.
+_NOISE_WEIGHT = 0.5
+#: Variances under this share of every squared spread would change no density by 1%.
+_NEGLIGIBLE_NOISE = 0.04
+#: Under p = 2, ψ′ is averaged over residuals within this many median sizes, times n^(−1/3).
+_POWER_BANDWIDTH = 2.5
+#: The weight of the largest residuals' spacing in an ℓp variance. It is set by simulation, with
+#: normal, uniform and Laplace errors, 2 to 25 coefficients, 300 to 3,000 rows, and p up to 200.
+_SPACING_WEIGHT = 2.5
+#: Higher powers would make the shape of a weighted covariance rest on a few rows.
+_HIGHEST_SHAPE_POWER = 6
+
+
+def bandwidth(q: float, n: int) -> float:
+    """Return Hall and Sheather's (1988) bandwidth, halved until q ± it are quantiles."""
+    normal = NormalDist()
+    x = normal.inv_cdf(q)
+    width = (1.5 * (normal.inv_cdf(0.975) * normal.pdf(x)) ** 2 / ((2 * x * x + 1) * n)) ** (1 / 3)
+    while not width < min(q, 1 - q):
+        width /= 2
+    return width
+
+
+def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> Sandwich:
+    """Return Hendricks and Koenker's (1992) covariance, allowing for the noise in its densities.
+
+    `spread` is the gap between the fits at q ± h for each row, with 0 for rounding. They take
+    2h / spread as a row's density, which is wild where the two fits nearly meet by chance. Here it
+    is 2h / √(spread² + half the variance of spread).
+    """
+    source, plain, roots = vertices.source, vertices.plain, vertices.roots
+    share, mean_weight = 2 * bandwidth(q, plain.n_obs), vertices.weights.sum() / plain.n_obs
+    typical = float(np.einsum("i,i", np.abs(spread), roots) / roots.sum())
+    relative = spread / (typical or 1)
+    with np.errstate(all="ignore"):
+        # One over the number of rows like this one that lie between the two fits.
+        scarcity = np.nan_to_num(mean_weight / share / vertices.stiffness**2, posinf=1.0)
+    squares = relative * relative
+    largest_variance = (squares * vertices.weights).max() / mean_weight * scarcity
+    if (largest_variance > _NEGLIGIBLE_NOISE * squares).any():
+        squares += _NOISE_WEIGHT / share * _fitted_variances(vertices, relative)
+    # A group with next to no rows between the fits takes the typical spread.
+    np.minimum(scarcity, 1, out=scarcity)
+    squares += scarcity * scarcity * scarcity + 1e-300
+    squares[(spread == 0) & ((scarcity < 1 / _FEW_BETWEEN) | (typical == 0))] = np.inf  # ties
+    bread = _factor(source, plain, 1 / np.sqrt(np.sqrt(squares)))
+    meat = None if source.weights is None else _factor(source, plain, roots)
+    weight = q * (1 - q) * (typical / share) ** 2
+    return _sandwich(plain, bread, meat, weight, "from the density at each row")
+
+
+def _fitted_variances(vertices: Vertices, deviations: Array) -> Array:
+    """Return the variance of each least-squares fitted value, for errors of these sizes."""
+    source, plain = vertices.source, vertices.plain
+    factor, variances = (
+        _factor(source, plain, vertices.roots * deviations),
+        np.empty_like(deviations),
+    )
+    for rows, values in plain.row_blocks(source, outputs.WHITENED):
+        products = values.vectors @ factor.T
+        variances[rows] = np.einsum("ij,ij->i", products, products)
+    return variances / np.where(vertices.weights > 0, vertices.weights, 1)
+
+
+def power_variance(
+    sizes: Array, powers: Array, weights: Array | None, p: float, rank: int
+) -> float:
+    """Return the variance that makes least squares' R give an ℓp fit's covariance.
+
+    `sizes` are the absolute residuals, of which the largest is 1, and `powers` are sizes^p. With
+    ψ = size^(p − 1), Huber's Eψ² / (Eψ′)² holds only while many rows shape the fit. This is Bellec
+    and Shen's (2022) form of it, in which each ψ′ counts for 1 − its row's leverage. A high power
+    also levels the largest residuals, which hides errors as large as their gap to the next few.
+    """
+    n = len(sizes)
+    slopes = np.maximum(sizes, 1e-150)
+    scores = powers / slopes
+    np.divide(scores, slopes, out=slopes)
+    slopes *= p - 1
+    if p < 2:  # ψ′ is unbounded at 0, where the fit also puts up to `rank` residuals of its own.
+        middle = np.partition(sizes, (n + rank - 1) // 2)[(n + rank - 1) // 2]
+        width = max(_POWER_BANDWIDTH * middle * n ** (-1 / 3), 1e-150)
+        near = sizes < width
+        own = (2 - p) * rank / max(np.count_nonzero(near), 2 * rank, 1)
+        slopes[near] = width ** (p - 2) * (1 - own)
+    if weights is not None:
+        scores, slopes, sizes = scores * weights, slopes * weights, sizes * weights ** (1 / p)
+    mean_weight = 1.0 if weights is None else float(weights.mean())
+    np.maximum(slopes, 1e-12 * slopes.max(), out=slopes)
+    multiplier, leverage_squares = _share_leverage(slopes, rank)
+    variance = (n - rank) * _sum_of_squares(scores) * (multiplier / rank) ** 2
+    if p > 2:
+        concentration = max(leverage_squares / rank - rank / n, 0.0)
+        far = max(n - 2 * rank - 5, 0)
+        top = np.sort(np.partition(sizes, far)[far:])
+        spacing = (top[-1 - rank] - top[0]) / mean_weight ** (1 / p)
+        variance += _SPACING_WEIGHT * concentration**1.5 * spacing**2 * n / rank
+    return variance * mean_weight
+
+
+def _share_leverage(slopes: Array, rank: int) -> tuple[float, float]:
+    """Return the γ at which leverages γψ′ / (1 + γψ′) sum to the rank, and their squares' sum."""
+    multiplier, leverages = rank / float(slopes.sum()), np.empty_like(slopes)
+    while True:  # Newton's method rises to the root, since the sum is concave in γ.
+        np.divide(slopes, np.add(slopes, 1 / multiplier, out=leverages), out=leverages)
+        total, squares = float(leverages.sum()), _sum_of_squares(leverages)
+        step = (rank - total) / (total - squares)
+        multiplier *= 1 + step
+        if not step > 0.02:  # The next would be about its square.
+            return multiplier, squares
+
+
+def _sum_of_squares(values: Array) -> float:
+    """Return the sum without BLAS, whose last bits may follow its thread count."""
+    return float(np.einsum("i,i", values, values))
+
+
+def weighted_power_sandwich(
+    source: Source, plain: Solution, p: float, sizes: Array, roots: Array, variance: float
+) -> Sandwich:
+    """Return the covariance of a weighted ℓp fit, whose errors' scale may be a power of the weight.
+
+    That power is 0 for sampling weights and −½ for precisions. It is the slope of the residuals'
+    logarithms on the weights'. `sizes` are for the rows in the fit, `roots` are the square roots
+    of all rows' weights, and `variance` is from `power_variance`.
+    """
+    used, p = roots > 0, min(p, _HIGHEST_SHAPE_POWER)
+    logs = 2 * np.log(roots[used])
+    logs -= logs.mean()
+    log_sizes = np.log(sizes + 0.02 * sizes.mean())
+    slope = float(
+        np.clip(np.einsum("i,i", logs, log_sizes) / (_sum_of_squares(logs) + 1e-6), -1, 0)
+    )
+
+    def factor(exponent: float) -> Array:
+        """Return R for Σ w^(1 + exponent) xxᵀ, scaled to the same sum of weights."""
+        multiples = np.zeros(len(roots))
+        multiples[used] = np.exp(exponent * logs / 2 - (exponent * logs / 2).max())
+        multiples *= math.sqrt(_sum_of_squares(roots) / _sum_of_squares(multiples * roots))
+        return _factor(source, plain, multiples)
+
+    bread, meat = factor(slope * (p - 2)), factor(1 + slope * (2 * p - 2))
+    return _sandwich(plain, bread, meat, variance, "for errors whose scale follows the weights")
+
+
+def _factor(source: Source, plain: Solution, multiples: Array) -> Array:
+    """Return R for the whitened rows, each times its multiple."""
+    factors = Factors(plain)
+    for rows, values in plain.row_blocks(source, outputs.WHITENED):
+        factors.add(0, values.vectors * multiples[rows, None])
+    return factors.factors[0]
+
+
+def _sandwich(
+    plain: Solution, bread: Array, meat: Array | None, weight: float, description: str
+) -> Sandwich:
+    """Return weight · H⁻¹ J H⁻¹, from factors of H and J for whitened rows. J is I by default."""
+    kept = plain.kept
+    _, sizes, axes = np.linalg.svd(bread[:, kept], full_matrices=False)
+    factor = np.zeros((len(kept), len(kept)))
+    defined = plain.df_resid and plain.rank and sizes[-1] > 1e-7 * sizes[0]
+    if defined:
+        j = np.eye(len(kept)) if meat is None else meat
+        factor[:, kept] = j[:, kept] @ (axes.T / sizes**2) @ axes
+    return Sandwich([[(weight if defined else math.nan, factor)]], description)

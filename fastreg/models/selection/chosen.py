@@ -1,0 +1,95 @@
+"""The result of `step`: an ordinary fit that also knows how it was chosen."""
+
+from typing import TYPE_CHECKING, Any
+
+from ...data.columns import Array, Columns, to_columns
+from ...reports import summary as text
+from ...reports.tables import make_table
+from ..fit import Fit, Pick
+from ..generalised.glm_fit import GeneralisedFit
+from ..linear.linear_fit import LinearFit
+from .narrowing import select_columns
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Chosen(Fit):
+    """After a fit to arrays, `predict` takes all the first fit's columns or just those chosen.
+
+    >>> import fastreg as fr
+    >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
+    >>> fit = fr.step(fr.ols("y ~ x + z", data))
+    >>> fit.path["term"].tolist()
+    ['', 'z']
+    """
+
+    _path: dict[str, Array]
+    _criterion: str
+    #: Of the first fit's columns: how many there were, whether they had names, and those chosen.
+    _offered: tuple[int, bool, tuple[int, ...]]
+
+    @property
+    def path(self) -> Any:
+        """A table with a row for the start, and one for each term that was added or dropped."""
+        return make_table({name: own.copy() for name, own in self._path.items()}, self._library)
+
+    def plot_path(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the criterion after each step or, for F tests, the deviance.
+
+        >>> import fastreg as fr
+        >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
+        >>> fit = fr.step(fr.ols("y ~ x + z", data))
+        >>> figure = fit.plot_path()
+        """
+        from ...reports.plots.toolkit import draw_path
+
+        return draw_path(self._path, self._criterion, ax)
+
+    def predict(self, new: Any, **options: Any) -> Any:
+        """As for the first fit. Columns that were not chosen may be absent or have gaps.
+
+        >>> import fastreg as fr
+        >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
+        >>> fit = fr.step(fr.ols("y ~ x + z", data))
+        >>> fit.predict({"x": [6]}).round(1)
+        array([6.9])
+        """
+        return super().predict(new if self._recipe else self._new_predictors(new), **options)
+
+    def _new_predictors(self, new: Any) -> Columns:
+        count, named, columns = self._offered
+        x = to_columns("new", new, self._columns if named else None)
+        if x.count == count != len(columns):
+            x = select_columns(x, columns)
+            x.names = self._columns
+        return x
+
+    def _measures(self, pick: Pick) -> list[str]:
+        steps = text.count(len(self._path["term"]) - 1, "step")
+        line = f"Chosen by {self._criterion.upper()} in {steps}; p-values do not allow for that"
+        return [*super()._measures(pick), line]
+
+
+class ChosenLinearFit(Chosen, LinearFit):
+    """The least-squares fit that `step` chose."""
+
+
+class ChosenGeneralisedFit(Chosen, GeneralisedFit):
+    """The generalised linear model that `step` chose."""
+
+
+def as_chosen(
+    fit: Fit, whole: Fit, terms: list[int], path: dict[str, Array], criterion: str
+) -> Any:
+    kind = ChosenLinearFit if isinstance(fit, LinearFit) else ChosenGeneralisedFit
+    intercept = whole._solution.layout.intercept
+    columns = tuple(j - intercept for i in terms for j in whole.terms[i].columns)
+    offered = len(whole.names) - intercept, whole._columns is not None, columns
+    if isinstance(whole, Chosen):
+        count, named, earlier = whole._offered
+        offered = count, named, tuple(earlier[j] for j in columns)
+    chosen = object.__new__(kind)
+    chosen.__dict__.update(fit.__dict__, _path=path, _criterion=criterion, _offered=offered)
+    return chosen

@@ -1,0 +1,124 @@
+"""A fit's rows with only some of its terms."""
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...data.columns import Array, Block, Columns
+from ...data.design import Term
+from ...data.sparse import Sparse
+from ...rows.memory import Source
+from ...solvers.solution import Solution
+from ..fit import Fit
+
+if TYPE_CHECKING:
+    from ...formula.expressions import Expression
+    from ...formula.recipe import Recipe
+
+
+class Narrowed(Source):
+    """Some columns of a source. Its first pass also checks that the whole has not changed."""
+
+    __slots__ = ("whole",)
+    whole: tuple[Source, Solution] | None
+
+    def verify(self, checksum: int) -> None:
+        self.check_whole()
+        super().verify(checksum)
+
+    def check_whole(self) -> None:
+        if whole := self.whole:
+            source, solution = whole
+            solution.rows(source, 0)
+            self.whole = None
+
+
+def common_weights(fit: Fit) -> Columns | None:
+    """The fit's weights, with NaN at each row that it dropped, whichever column was the cause."""
+    source = fit._rows()
+    if not source.drop or fit.n_obs == source.x.rows:
+        return source.weights
+    weights = source.row_weights()
+    return Columns("weights", np.where(np.isnan(fit.resid) & (weights != 0), np.nan, weights))
+
+
+def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed:
+    """`chosen` are rising positions in `fit.terms`, and `weights` are its `common_weights`."""
+    whole = fit._rows()
+    columns = [j - whole.intercept for i in chosen for j in fit.terms[i].columns]
+    x = select_columns(whole.x, columns)
+    x.names = tuple(fit.names[j + whole.intercept] for j in columns)
+    if design := whole.x.design:
+        names = {fit.terms[i].name for i in chosen}
+        parts = tuple(part for part in design.parts if part.term in names)
+        x.design = design._replace(parts=parts, recipe=_narrow_recipe(design.recipe, chosen))
+    source = Narrowed(x, whole.y, weights, whole.offset, whole.intercept, whole.drop)
+    source.whole = whole, fit._solution
+    if source.shortcut:  # whose passes keep a checksum of their own
+        source.check_whole()
+    return source
+
+
+def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
+    """Views of some columns, given in rising order. They have no names."""
+    wanted = np.zeros(x.count, bool)
+    wanted[list(columns)] = True
+    blocks, first = list[tuple[Block, int]](), 0
+    for block, count in x.blocks:
+        own, first = wanted[first : first + count], first + count
+        if own.all():
+            blocks.append((block, count))
+        elif not isinstance(block, Sparse):
+            padded = np.concatenate([[False], own, [False]])
+            runs = (padded[1:] != padded[:-1]).nonzero()[0].reshape(-1, 2)
+            blocks += [(block[:, start:stop], stop - start) for start, stop in runs.tolist()]
+        elif own.any():
+            blocks.append((_select_entries(block, own), int(own.sum())))
+    part = Columns(x.argument, np.empty((x.rows, 0)))
+    part.blocks, part.count = tuple(blocks), len(columns)
+    part.sparse = any(isinstance(block, Sparse) for block, _ in blocks)
+    part.library, part.index, part.table = x.library, x.index, x.table
+    return part
+
+
+def _select_entries(block: Sparse, wanted: Array) -> Sparse:
+    assert block.values is not None and block.pointers is not None  # A factor is never split.
+    kept = wanted[block.codes]
+    codes = (np.cumsum(wanted) - 1)[block.codes[kept]]
+    pointers = np.append(0, np.cumsum(kept))[block.pointers]
+    return Sparse(int(wanted.sum()), codes, block.values[kept], pointers, block.dtype)
+
+
+def _narrow_recipe(whole: "Recipe", chosen: Sequence[int]) -> "Recipe":
+    """It asks a new table only for what the chosen terms need."""
+    parsed, recipe = whole.parsed, copy.copy(whole)
+    used = sorted({factor for i in chosen for factor in parsed.terms[i]})
+    place = {factor: i for i, factor in enumerate(used)}
+    recipe.parsed = parsed._replace(
+        factors=tuple(parsed.factors[factor] for factor in used),
+        terms=tuple(tuple(place[factor] for factor in parsed.terms[i]) for i in chosen),
+    )
+    recipe.codings = {place[f]: coding for f, coding in whole.codings.items() if f in place}
+    recipe.products = tuple(
+        tuple(tuple((place[f], reduced) for f, reduced in product) for product in whole.products[i])
+        for i in chosen
+    )
+    terms, first = [], int(parsed.intercept)
+    for i in chosen:
+        name, factors, columns = whole.terms[i]
+        terms.append(Term(name, factors, range(first, first + len(columns))))
+        first += len(columns)
+    recipe.terms = tuple(terms)
+
+    right = [":".join(_spell(parsed.factors[f]) for f in parsed.terms[i]) for i in chosen]
+    right += map(_spell, parsed.offsets)
+    left, end = " + ".join(map(_spell, parsed.responses)), "" if parsed.intercept else " - 1"
+    recipe.formula = f"{left} ~ {' + '.join(right) or 1}{end}"
+    return recipe
+
+
+def _spell(expression: "Expression") -> str:
+    label = expression.label
+    return label if expression.origin or label.isidentifier() else f"`{label}`"

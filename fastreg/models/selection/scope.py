@@ -1,0 +1,57 @@
+"""Which fits can be taken apart, and which of their terms must stay together."""
+
+from typing import Any
+
+from ..generalised.glm_fit import GeneralisedFit
+from ..linear.linear_fit import LinearFit
+from .linear import LinearSubmodels
+from .submodels import GeneralisedSubmodels, Submodels
+
+
+def check_fit(argument: str, fit: Any) -> None:
+    if not isinstance(fit, LinearFit | GeneralisedFit):
+        raise TypeError(f"{argument} must come from ols or glm, but is a {type(fit).__name__}")
+    if not fit._flat and len(fit.coef) > 1:
+        raise ValueError(f"{argument} has {len(fit.coef)} responses; fit them one at a time")
+    if isinstance(fit, GeneralisedFit) and fit._settings[0]:
+        raise ValueError(f"{argument} has an l2 penalty, so its deviance gives no valid test")
+
+
+def submodels_of(fit: Any, free_theta: bool = False) -> Submodels:
+    check_fit("fit", fit)
+    if isinstance(fit, LinearFit):
+        return LinearSubmodels(fit)
+    return GeneralisedSubmodels(fit, free_theta)
+
+
+def margins(fit: Any) -> list[set[int]]:
+    """For each term, the others that it contains: a and b for a:b."""
+    factors = [frozenset(term.factors) for term in fit.terms]
+    return [
+        {i for i, other in enumerate(factors) if other < own} if len(own) > 1 else set()
+        for own in factors
+    ]
+
+
+def supports(fit: Any) -> list[set[int]]:
+    """For each term, its `margins` and any other term that its columns were coded against.
+
+    In "y ~ g + h - 1", h loses a level only because g's indicators sum to one. Without g, the
+    columns of h would not be the model that its name suggests.
+    """
+    needed, recipe = margins(fit), fit._recipe
+    if recipe is None:
+        return needed
+    terms = [frozenset(term) for term in recipe.parsed.terms]
+    present = {*terms, *[frozenset()] * recipe.parsed.intercept}
+    for i, products in enumerate(recipe.products):
+        rests = {terms[i] - {factor} for product in products for factor, cut in product if cut}
+        for rest in rests - present:
+            covering = (
+                j
+                for j, other in enumerate(terms[:i])
+                if rest < other and other - rest <= recipe.codings.keys()
+            )
+            needed[i].add(next(covering, i))
+        needed[i].discard(i)
+    return needed

@@ -1,0 +1,197 @@
+"""The models that some of a fit's terms make, all on the rows of that fit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.columns import Array, Columns
+from ...inference.wald import f_tail
+from ...support import alerts
+from ...support.alerts import ConvergenceWarning, warn
+from ...support.frozen import lazy
+from ..generalised.glm import fit_family
+from ..generalised.glm_fit import GeneralisedFit
+from . import wald
+from .narrowing import common_weights, narrow
+
+#: Positions in a fit's `terms`.
+Terms = frozenset[int]
+#: More than the error in a criterion, and than a tie.
+_SLACK = 1e-4
+
+
+class Score(NamedTuple):
+    """How well one model fits."""
+
+    rank: int
+    #: Its deviance less the full fit's, and the deviance itself. See `Submodels.unit`.
+    excess: float
+    deviance: float
+    loglik: float
+    #: Pearson's, in the units of the deviance, or 1 if it is known.
+    dispersion: float
+
+
+class Scores(NamedTuple):
+    """The same for several models."""
+
+    rank: Array
+    excess: Array
+    deviance: Array
+    loglik: Array
+    dispersion: Array
+
+    def pick(self, i: int) -> Score:
+        return Score(int(self.rank.item(i)), *(member.item(i) for member in self[1:]))
+
+    @classmethod
+    def of(cls, scores: Sequence[Score]) -> "Scores":
+        rank, *others = np.array(scores, float).reshape(-1, len(Score._fields)).T
+        return cls(rank.astype(int), *others)
+
+
+class Submodels:
+    """What `step`, `anova` and `drop1` need of a kind of model."""
+
+    #: What a table calls a change in the deviance, and what remains of it.
+    change: str
+    remainder: str
+    #: The full fit's deviance, and the root of the factor that takes it to the caller's units.
+    deviance: float
+    unit: float = 1.0
+    #: The full fit's, in the same units as `deviance`.
+    dispersion: float
+
+    def __init__(self, fit: Any) -> None:
+        self.fit, self.everything = fit, frozenset(range(len(fit.terms)))
+        self.known_dispersion: bool = fit._solution.known_variance
+        self._scores: dict[Terms, Score] = {}
+        self._latest = self.everything, fit
+
+    def score(self, terms: Terms) -> Score:
+        if terms not in self._scores:
+            self._scores[terms] = self._measure(terms)
+        return self._scores[terms]
+
+    def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
+        """When each of `changes` alone is dropped or, where `adds`, added."""
+        return Scores.of([self.score(terms ^ {i}) for i in changes.tolist()])
+
+    def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
+        """Those of `changes` that may give the least criterion, if that is less than now."""
+        return changes
+
+    def refit(self, terms: Terms) -> Any:
+        """A whole fit, with the options of the full one."""
+        raise NotImplementedError
+
+    def wald(self, terms: Terms, term: int, df: int) -> float:
+        """Return Wald's χ² for one term of a model, to whose rank it adds `df`."""
+        if self._latest[0] != terms:  # Several terms of one model are usually tested in a row.
+            with alerts.withheld():
+                self._latest = terms, self.refit(terms)
+        fit = self._latest[1]
+        return wald.without_columns(fit, fit.terms[sorted(terms).index(term)].columns, df)
+
+    def _measure(self, terms: Terms) -> Score:
+        raise NotImplementedError
+
+    @lazy
+    def weights(self) -> Columns | None:
+        return common_weights(self.fit)
+
+    def unscaled(self, deviance: Any) -> Any:
+        return deviance * self.unit * self.unit
+
+    def criterion(self, score: Score | Scores, penalty: float) -> Any:
+        """−2·loglik, plus `penalty` for each parameter."""
+        return penalty * (score.rank + self.fit._parameters - self.fit.rank) - 2 * score.loglik
+
+
+def significance(squares: Any, df: Any, df_resid: Any) -> tuple[Any, Any]:
+    """Return the F statistic for a χ² statistic, or itself if `df_resid` is infinite, and its p.
+
+    The caller silences floating-point warnings.
+    """
+    ratio = np.where(df > 0, np.divide(squares, df), np.nan)
+    if isinstance(df_resid, np.ndarray):
+        from scipy.special import fdtrc
+
+        return ratio, fdtrc(df, df_resid, ratio)
+    return ratio * df if df_resid == math.inf else ratio, f_tail(ratio, df, df_resid)
+
+
+class GeneralisedSubmodels(Submodels):
+    """Each is fitted to the rows."""
+
+    change, remainder = "deviance", "resid_deviance"
+
+    def __init__(self, fit: GeneralisedFit, free_theta: bool) -> None:
+        """Without `free_theta`, a negative binomial's θ is held at the full fit's."""
+        super().__init__(fit)
+        self.deviance, self.dispersion = fit.deviance, fit.dispersion
+        self._scores[self.everything] = self._score_of(fit)
+        self._family = fit._family
+        if free_theta and fit._free_theta:
+            self._family = fit._family._replace(theta=None)
+        self._warned = False
+        fit._unchanged_rows()
+
+    def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
+        """No model is likelier than one that contains it, which rules most out with no fit."""
+        fit = self.fit
+        if not (terms and fit.converged and fit.rank == len(fit.names)):
+            return changes
+        now = self.score(terms)
+        larger = [(own, s.loglik) for own, s in self._scores.items() if len(own) >= len(terms)]
+        larger = [(own, loglik) for own, loglik in larger if len(terms - own) < 2]
+        hopes = {}
+        for i in changes:
+            after, width = terms ^ {i}, len(fit.terms[i].columns)
+            most = min(loglik for own, loglik in larger if after <= own)
+            rank = now.rank + (width if i in after else -width)
+            hopes[i] = self.criterion(now._replace(rank=rank, loglik=most), penalty)
+        least, found = self.criterion(now, penalty), []
+        for i in sorted(changes, key=hopes.__getitem__):
+            if self._warned or not hopes[i] > least + _SLACK + 1e-12 * abs(least):
+                least = min(least, self.criterion(self.score(terms ^ {i}), penalty))
+                found.append(i)
+        return changes if self._warned else sorted(found)
+
+    def refit(self, terms: Terms) -> GeneralisedFit:
+        fit = self._fit(terms, self.fit._request)
+        if not fit.converged:
+            warn(
+                "the chosen fit did not reach a finite maximum of its likelihood",
+                ConvergenceWarning,
+            )
+        return fit
+
+    def _fit(self, terms: Terms, request: Any) -> GeneralisedFit:
+        source = narrow(self.fit, sorted(terms), self.weights)
+        source.whole = None  # It was checked at the start.
+        l2, tol, max_iter = self.fit._settings
+        return fit_family(self._family, source, request, l2, tol, max_iter, silent=True)
+
+    def _measure(self, terms: Terms) -> Score:
+        full = self.fit
+        if not (terms or full._solution.layout.intercept):
+            deviance = full.null_deviance
+            return Score(0, deviance - self.deviance, deviance, math.nan, math.nan)
+        fit = self._fit(terms, None)
+        if not (fit.converged or self._warned):
+            self._warned = True
+            warn(
+                "a model with fewer terms did not reach a finite maximum of its likelihood, so "
+                "comparisons with it are approximate",
+                ConvergenceWarning,
+            )
+        return self._score_of(fit)
+
+    def _score_of(self, fit: GeneralisedFit) -> Score:
+        excess = fit.deviance - self.deviance
+        if fit._family != self.fit._family:  # Deviances at different θ cannot be compared.
+            excess = 2 * (self.fit.loglik - fit.loglik)
+        return Score(fit.rank, excess, fit.deviance, fit.loglik, fit.dispersion)

@@ -1,0 +1,81 @@
+"""Wald tests of terms and of nested models, which follow a fit's robust covariance."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Array
+from ...rows.memory import Source
+from ...solvers.solution import least_squares
+from ..fit import Fit
+from .narrowing import select_columns
+
+#: Columns of a smaller design that are expanded at a time.
+_BLOCK = 64
+
+
+def without_columns(fit: Fit, columns: Sequence[int], df: int) -> float:
+    """Return Wald's χ² for dropping these columns, which lowers the rank by `df`."""
+    estimated = np.intersect1d(columns, np.flatnonzero(fit._solution.kept)).astype(np.intp)
+    if df == len(estimated):  # No aliased column would take their place.
+        return float(fit._covariance.wald_that_zero(estimated)[0])
+    others = np.delete(_triangle(fit), columns, axis=1)
+    return _beyond_span(fit, others, 0.0, df)
+
+
+def in_turn(fit: Fit) -> Array:
+    """Return Wald's χ² for what each term adds to those before it.
+
+    As in the classic table, that is the part of the fitted values which is orthogonal to the
+    earlier terms, and every test has the covariance of the whole fit.
+    """
+    kept, triangle = np.flatnonzero(fit._solution.kept), _triangle(fit)
+    spans = (kept[(kept >= term.columns.start) & (kept < term.columns.stop)] for term in fit.terms)
+    return np.array([_test(fit, triangle[rows], 0.0) for rows in spans])
+
+
+def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> float:
+    """Return Wald's χ² for the hypothesis that a nested fit's model holds, whatever its terms.
+
+    `lacking` are the columns that it lacks, if it is known to differ only in those.
+    """
+    df = large.rank - small.rank
+    if lacking is not None:
+        return without_columns(large, lacking, df)
+    outer, inner = large._rows(), small._rows()
+    outer.check_at_hand("a Wald test between two fits")
+    blocks = (range(inner.x.count)[j : j + _BLOCK] for j in range(0, inner.x.count, _BLOCK))
+    extras = np.column_stack(
+        [inner.row_offsets() - outer.row_offsets(), np.full(outer.x.rows, inner.intercept)]
+    )
+    parts = [_express(outer, extras)]
+    parts += [_express(outer, select_columns(inner.x, b).take(slice(None))) for b in blocks]
+    offset, *columns = np.vstack(parts)
+    return _beyond_span(large, _triangle(large) @ np.transpose(columns), offset, df)
+
+
+def _express(source: Source, columns: Array) -> Array:
+    """Return the coefficients that make these columns of the source's design."""
+    return np.nan_to_num(least_squares(source.with_response(columns)).coefficients())
+
+
+def _triangle(fit: Fit) -> Array:
+    """Return R for the columns as the caller gave them. Rows of aliased columns are zero."""
+    solution = fit._solution
+    return np.where(solution.kept[:, None], solution.design_factor(), 0.0)
+
+
+def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> float:
+    """Test that R·(coef − origin) lies in the span of some columns, which lacks `df` dimensions."""
+    kept = fit._solution.kept
+    sizes = np.abs(vectors[kept]).max(axis=0, initial=0)
+    axes = np.linalg.svd(vectors[kept] / np.where(sizes > 0, sizes, 1))[0]
+    return _test(fit, axes[:, len(axes) - df :].T @ _triangle(fit)[kept], origin)
+
+
+def _test(fit: Fit, rows: Array, origin: Any) -> float:
+    if not len(rows):
+        return math.nan
+    return float(fit._covariance.wald(rows, (rows * origin).sum(axis=1))[0])

@@ -1,0 +1,1 @@
+"""How a fit shows itself: as text, as HTML, as tables and as plots."""

@@ -1,0 +1,120 @@
+"""The data with the fitted line or curve."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ...data.columns import Array
+from ...inference import observed
+from ...support.checks import to_number
+from .. import summary as text
+from .canvas import CURVE, axes_for, choose_outcome, legend, literal
+from .cloud import scatter
+from .profiles import Profile, profile, typical, typical_offset
+
+#: A band is shown up to this many times the data's range beyond the data.
+_MOST_ROOM = 3
+
+
+def draw(
+    fit: Any,
+    x: Any,
+    at: Mapping[str, Any],
+    offset: float | None,
+    interval: str | None,
+    level: float,
+    response: Any,
+    ax: Any,
+) -> Figure:
+    """See `Reporting.plot_fit`."""
+    source, outcome = fit._unchanged_rows(), choose_outcome(fit, response)
+    rows = np.flatnonzero(observed.rows_in_fit(source, fit.resid))
+    along = profile(source, rows, x, at)
+    options: dict[str, Any] = {"interval": interval, "level": level}
+    held = list(along.held.items())
+    if offset is None:
+        offset = typical_offset(source, rows)
+    else:
+        offset = to_number("offset", offset, "finite", lambda _: True)
+    if offset is not None:
+        options["offset"] = np.full(len(along.grid), offset)
+        held.append(("offset", offset))
+    if interval == "prediction" and source.weights:
+        weight = typical(source.row_weights(), rows)
+        options["weights"] = np.full(len(along.grid), weight)
+        held.append(("weight", weight))
+    found = fit.predict(along.new, **options)
+    parts = [found.fit, found.lower, found.upper] if interval else [found]
+    curves = np.array(parts).reshape(len(parts), len(along.grid), -1)
+
+    figure, (axes,) = axes_for(ax, 1, (6.8, 4.8))
+    axes.set_title(literal(fit._title(), 70), fontsize="medium")
+    across, y = along.observed, observed.responses_of(source)
+    if along.levels:
+        across = across + np.random.default_rng(0).uniform(-0.2, 0.2, len(across))
+        crowded = sum(len(str(level)) + 2 for level in along.levels) > 60
+        axes.set_xticks(along.grid, [literal(level, 20) for level in along.levels])
+        axes.tick_params("x", labelrotation=90 * crowded)
+    band = f"{100 * level:g}% {interval} interval" if interval else None
+    if hasattr(fit, "classes"):
+        chosen = range(len(fit.classes)) if response is None else [outcome]
+        handles = []
+        for place, j in enumerate(chosen):  # Each class's rows are a strip above the curves.
+            members = across[y[rows, 0] == j]
+            scatter(axes, members, np.full(len(members), 1.05 + 0.03 * place), f"C{j}")
+            aside = 0.5 * ((place + 0.5) / len(chosen) - 0.5)
+            handles.append(_curve(axes, along, curves[..., j], f"C{j}", aside)[0])
+        names = [fit._outcomes[j] for j in chosen]
+        legend(axes, handles, names, beside=True)
+        axes.set_yticks(np.linspace(0, 1, 6))
+        axes.set_ylabel(f"Probability, with {band}" if band else "Probability")
+    else:
+        scatter(axes, across, y[rows, outcome])
+        shown = _within_view(axes, curves[..., outcome], y[rows, outcome])
+        handles = _curve(axes, along, shown, CURVE)
+        legend(axes, handles, ["Fit", band][: len(handles)])
+        axes.set_ylabel(literal(fit._outcomes[outcome]))
+    axes.set_xlabel(literal(along.name) + _conditions(held))
+    return figure
+
+
+def _within_view(ax: Axes, curves: Array, y: Array) -> Array:
+    """Return the fit and its limits, cut at the edge of the view if they would dwarf the data.
+
+    An infinite limit then runs to that edge, where matplotlib would leave its band out.
+    """
+    seen = np.append(y, curves[0][np.isfinite(curves[0])])
+    room = _MOST_ROOM * (np.ptp(seen) or np.abs(seen).max() or 1.0)
+    shown = curves.clip(seen.min() - room, seen.max() + room)
+    for side, cut in ("bottom", shown > curves), ("top", shown < curves):
+        if cut.any():
+            ax.update_datalim([(0, np.nanmin(shown)), (0, np.nanmax(shown))], updatex=False)
+            ax.autoscale_view()
+            ax.set_ylim(**{side: shown[cut][0]})
+    return shown
+
+
+def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 0) -> list[Any]:
+    """The fit and, if there is one, its band. A factor has a mark and a bar `aside` each level."""
+    x, (centre, *limits) = along.grid, curves
+    if along.levels:
+        x = x + aside
+        marks = ax.plot(x, centre, "D", color=colour, ms=5, zorder=3)
+        bars = [ax.vlines(x, limits[0], limits[1], color=colour, lw=2, zorder=3)] if limits else []
+        return [*marks, *bars]
+    line = ax.plot(x, centre, color=colour, lw=1.8, zorder=3)
+    style: dict[str, Any] = {"color": colour, "alpha": 0.2, "lw": 0, "zorder": 2}
+    return [*line, *([ax.fill_between(x, limits[0], limits[1], **style)] if limits else [])]
+
+
+def _conditions(held: list[tuple[str, Any]]) -> str:
+    shown = [
+        f"{literal(name, 16)} = "
+        + (text.number(value) if isinstance(value, float) else literal(value, 16))
+        for name, value in held[:3]
+    ]
+    more = f" and {len(held) - 3:,} more" if len(held) > 3 else ""
+    return f"\n(fit at {', '.join(shown)}{more})" if held else ""

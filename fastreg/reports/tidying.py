@@ -1,0 +1,200 @@
+"""A fit as tables, with the columns of R's broom in snake case.
+
+A column appears if the fit has the member behind it, so a new model needs nothing here.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.columns import Array, Columns, as_table, check_aligned, series_as_frame
+from ..data.frames import is_row
+from ..inference import observed
+from ..support.checks import to_flag
+from ..support.frozen import quiet
+from .tables import extend_table, free_names, make_table
+
+if TYPE_CHECKING:
+    from .reporting import Reporting
+
+#: Each column of `glance`, with the members that it may come from.
+GLANCE_COLUMNS = {
+    "r_squared": ("r2",),
+    "adj_r_squared": ("adj_r2",),
+    "sigma": ("sigma", "scale"),
+    "statistic": ("f_statistic",),
+    "p_value": ("f_p_value",),
+    "df": ("_df_model",),
+    "null_deviance": ("null_deviance",),
+    "df_null": ("_df_null",),
+    "log_lik": ("loglik",),
+    "aic": ("aic",),
+    "bic": ("bic",),
+    "deviance": ("deviance", "rss"),
+    "dispersion": ("dispersion",),
+    "theta": ("theta",),
+    "objective": ("objective",),
+    "df_residual": ("df_resid",),
+    "nobs": ("n_obs",),
+    "converged": ("converged",),
+    "n_iter": ("n_iter",),
+}
+INFLUENCE_COLUMNS = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
+
+
+def terms(fit: "Reporting") -> dict[str, Array]:
+    """The columns that say which coefficient a row of a table is for."""
+    columns, groups = {}, fit.coef.size // len(fit.names)
+    if (classes := getattr(fit, "classes", None)) is not None:
+        columns["y_level"] = np.repeat(classes[1:], len(fit.names))
+    elif not fit._flat:
+        columns["response"] = np.repeat(fit._response_names, len(fit.names))
+    columns["term"] = np.tile(fit.names, groups)
+    return columns
+
+
+def coefficients(
+    fit: "Reporting", limits: bool, level: float, exponentiate: bool, method: str | None
+) -> dict[str, Array]:
+    """The columns of `tidy`."""
+    columns = terms(fit)
+    members = {
+        "estimate": fit.coef,
+        "std_error": fit.se,
+        "statistic": fit.statistic,
+        "p_value": fit.p_values,
+    }
+    to_flag("exponentiate", exponentiate)
+    if limits:
+        ends = fit.conf_int(level) if method is None else fit.conf_int(level, method)
+        members["conf_low"], members["conf_high"] = ends.reshape(-1, 2).T
+    with quiet():
+        for name, values in members.items():
+            ratio = exponentiate and name in ("estimate", "conf_low", "conf_high")
+            columns[name] = (np.exp(values) if ratio else values).flatten()
+    return columns
+
+
+def measures(fit: "Reporting") -> dict[str, Array]:
+    """The columns of `glance`."""
+    responses = fit._response_names
+    columns = {} if fit._flat else {"response": np.array(responses)}
+    for column, members in GLANCE_COLUMNS.items():
+        found = (value for name in members if (value := getattr(fit, name, None)) is not None)
+        if (value := next(found, None)) is not None:
+            columns[column] = np.full(len(responses), value)
+    return columns
+
+
+def augment_own(fit: Any, data: Any, options: dict[str, Any]) -> Any:
+    """The rows of the fit, or `data` in their place, with what the fit says of each."""
+    source = fit._unchanged_rows()
+    plain = options["interval"] is None and options.get("scale", "response") == "response"
+    added = _predictions(fit, fit.fitted if plain else fit._predict_own(**options))
+    added |= _by_outcome(fit, ".resid", fit.resid)
+    if hasattr(fit, "robust_weights"):
+        added[".robust_weight"] = fit.robust_weights.copy()
+    if hasattr(fit, "influence"):
+        influence = fit.influence()
+        added[".hat"] = influence.leverage.copy()
+        for column, name in INFLUENCE_COLUMNS.items():
+            added |= _by_outcome(fit, column, getattr(influence, name).T)
+    table = observed.whole_table(source) if data is None else _matching(data, source)
+    if table is None:
+        table = _frame(_arguments(fit), fit._library, observed.index_of(source))
+    return add_columns(table, added)
+
+
+def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
+    """New rows with their predictions, and with residuals if they hold the response."""
+    import narwhals as nw
+
+    new = observed.new_table(fit, new)
+    if not fit._recipe and is_row(new, fit._columns or ()):
+        new = series_as_frame(new, fit._columns)
+    predictions = fit.predict(new, **options)
+    means = predictions.fit if options["interval"] else predictions
+    added, table = _predictions(fit, predictions), observed.to_frame("new", new, len(means))
+    if not isinstance(table, nw.DataFrame):
+        x = fit._new_predictors(new)
+        if x.sparse or not x.count:
+            return make_table(added, x.library or fit._library, x.index)
+        columns = observed.named_columns(x, x.names or fit._columns)
+        return add_columns(_frame(columns, x.library or fit._library, x.index), added)
+    on_response = options.get("scale", "response") == "response"
+    if on_response and (y := observed.new_responses(fit, table)) is not None:
+        if fit._recipe and fit._recipe.parsed.counts:
+            with quiet():
+                y = y[:, 0] / y.sum(axis=1)
+        added |= _by_outcome(fit, ".resid", y.reshape(means.shape) - means)
+    return add_columns(table, added)
+
+
+def _predictions(fit: "Reporting", predictions: Any) -> dict[str, Array]:
+    if isinstance(predictions, np.ndarray):
+        return _by_outcome(fit, ".fitted", predictions)
+    columns: dict[str, Array] = {}
+    for column, name in (".fitted", "fit"), (".lower", "lower"), (".upper", "upper"):
+        columns |= _by_outcome(fit, column, getattr(predictions, name))
+    return columns | _by_outcome(fit, ".se_fit", predictions.se)
+
+
+def _by_outcome(fit: "Reporting", column: str, values: Array) -> dict[str, Array]:
+    """Copies, since the caller may write to the table."""
+    if values.ndim == 1:
+        return {column: values.copy()}
+    return {f"{column}_{name}": v.copy() for name, v in zip(fit._outcomes, values.T, strict=True)}
+
+
+def _arguments(fit: Any) -> dict[str, Array]:
+    """The responses, predictors, weights and offset of a fit that was given them one by one."""
+    source = fit._rows()
+    if hasattr(fit, "classes"):
+        used = observed.rows_in_fit(source, fit.resid)
+        codes = np.where(used, observed.responses_of(source)[:, 0], 0).astype(np.intp)
+        labels = fit.classes[codes]
+        if not used.all():
+            labels = labels.astype(object)
+            labels[~used] = None
+        before = {fit._response_names[0]: labels}
+    else:
+        before = observed.named_columns(source.y, fit._response_names)
+    x = observed.named_columns(source.x)
+    parts = {"(weights)": source.weights, "(offset)": source.offset}
+    after = {name: part.take(slice(None))[:, 0] for name, part in parts.items() if part}
+    columns = _renamed(before, x) | x
+    return columns | _renamed(after, columns)
+
+
+def _renamed(columns: dict[str, Array], taken: Any) -> dict[str, Array]:
+    return dict(zip(free_names(columns, taken), columns.values(), strict=True))
+
+
+def _frame(columns: dict[str, Array], library: str, index: Any) -> Any:
+    """A narwhals frame that shares no memory with the caller's arrays."""
+    copies: dict[str, Any] = {
+        name: values.tolist() if values.dtype == object else values.astype(_storable(values.dtype))
+        for name, values in columns.items()
+    }
+    return as_table("data", make_table(copies, library, index if library == "pandas" else None))
+
+
+def _storable(dtype: np.dtype[Any]) -> Any:
+    return np.float32 if dtype.char == "e" else dtype.newbyteorder("=")
+
+
+def _matching(data: Any, source: Any) -> Any:
+    import narwhals as nw
+
+    table = as_table("data", data)
+    if not isinstance(table, nw.DataFrame):
+        raise TypeError(f"data must be a data frame, not {type(data).__name__}")
+    given = Columns("data", np.empty((len(table), 0)))
+    own = Columns("the fit", np.empty((source.x.rows, 0)))
+    given.index, own.index = nw.maybe_get_index(table), observed.index_of(source)
+    check_aligned(own, [given])
+    return table
+
+
+def add_columns(table: Any, added: dict[str, Array]) -> Any:
+    return extend_table(table, _renamed(added, table.columns))

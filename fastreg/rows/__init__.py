@@ -1,0 +1,1 @@
+"""The rows of a fit, wherever they lie: in memory, sparse, or in chunks."""

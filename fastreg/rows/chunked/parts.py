@@ -1,0 +1,97 @@
+"""Cutting and joining runs of rows, whichever library holds them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...support.checks import check_length
+
+_INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+
+
+def _library(part: Any) -> str:
+    return type(part).__module__.partition(".")[0]
+
+
+def length(part: Any) -> int:
+    return int(part.shape[0] if hasattr(part, "shape") else len(part))
+
+
+def cut(part: Any, start: int, stop: int) -> Any:
+    """A view, where the library has them."""
+    if (start, stop) == (0, length(part)):
+        return part
+    return part.iloc[start:stop] if hasattr(part, "iloc") else part[start:stop]
+
+
+def join(parts: Sequence[Any]) -> Any:
+    parts = [part for part in parts if length(part)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    match _library(parts[0]):
+        case "pandas":
+            import pandas as pd
+
+            return pd.concat(parts)
+        case "polars":
+            import polars as pl
+
+            return pl.concat(parts)
+        case "pyarrow":
+            import pyarrow as pa
+
+            return pa.concat_tables(parts)
+        case "scipy":
+            from scipy.sparse import vstack
+
+            return vstack(parts, "csr")
+    return (np.ma if any(map(np.ma.isMA, parts)) else np).concatenate(parts)
+
+
+def without_index(part: Any) -> Any:
+    """Rows match by position, and the indexes of partitions often start again at 0."""
+    return part.reset_index(drop=True) if hasattr(part, "iloc") else part
+
+
+def numeric_columns(table: Any) -> dict[str, Any] | None:
+    """The arrays of a Polars or Arrow table of plain numbers, with a tenth of the usual overhead.
+
+    Whole numbers with a null would become floats, and then give a factor's levels other names.
+    """
+    match _library(table):
+        case "polars":
+            columns = table.get_columns()
+            for column in columns:
+                dtype = column.dtype
+                whole = type(dtype).__name__.lower() in _INTEGERS and not column.has_nulls()
+                if not (whole or dtype.is_float()):
+                    return None
+            return {column.name: column.to_numpy() for column in columns}
+        case "pyarrow":
+            columns = table.columns
+            for column in columns:
+                dtype = str(column.type)
+                if not (
+                    dtype in ("float", "double") or (dtype in _INTEGERS and not column.null_count)
+                ):
+                    return None
+            return dict(zip(table.column_names, (one.to_numpy() for one in columns), strict=True))
+    return None
+
+
+def sliceable(argument: str, value: Any) -> Any:
+    """An argument in memory that goes with chunked ones."""
+    if _library(value) == "scipy":
+        return value.tocsr() if value.ndim == 2 else value.toarray()
+    check_length(argument, value)
+    if not hasattr(value, "shape") and _library(value) != "pyarrow":
+        try:
+            listed = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{argument} is not a rectangular array: {error}") from None
+        # NumPy would turn NaN among strings into "nan".
+        value = listed if listed.dtype.kind in "biuf" else np.asarray(value, object)
+    if not getattr(value, "ndim", 1):
+        raise TypeError(f"{argument} must have a value for each row, not be {value!r:.40}")
+    return value

@@ -1,0 +1,371 @@
+"""A source whose rows come in chunks. Each step runs on each chunk as it would in memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from fastreg_kernels.engine import readers
+from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
+from fastreg_kernels.linear.steps import weighted_fold_step
+
+from ...data.columns import Array, Columns
+from ...data.lazy import NeedsMemoryError
+from ...data.sparse import Sparse
+from ...solvers.irls.driver import least_positive
+from ...solvers.qr import fold_step
+from ..memory import Source, Step, merged
+from .feed import Chunk, Job, Task, follow
+from .order_statistics import likely_bracket, order_statistics
+from .parts import cut
+from .scan import Piece, Scan
+
+T = TypeVar("T")
+#: Makes a chunk's source into the one that a step is for, given the chunk's first row.
+View = Callable[[Source, int], Source]
+_ABSENT = np.full(1, np.nan)
+
+
+class Outline(Columns):
+    """The shape and names of an argument whose values are not at hand."""
+
+    __slots__ = ("scan",)
+    _COPIED = ("argument", "count", "flat", "library", "names", "design", "sparse")
+
+    def __init__(self, head: Columns, scan: Scan) -> None:
+        for name in self._COPIED:
+            setattr(self, name, getattr(head, name))
+        self.scan, self.index, self.table, self.inputs = scan, None, None, None
+
+    @property
+    def rows(self) -> int:
+        return self.scan.count_rows()
+
+    @property
+    def blocks(self) -> NoReturn:  # type: ignore[override]
+        raise NeedsMemoryError.of("this call")
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        names = (*self._COPIED, "scan", "index", "table", "inputs")
+        return None, {name: getattr(self, name) for name in names}
+
+
+def _apply(views: tuple[View, ...], function: Callable[[Source], T], piece: Piece) -> T:
+    source = piece.source
+    for view in views:
+        source = view(source, piece.place.start or 0)
+    if views == (_without_design,):
+        piece.responses[:] = [source]
+    return function(source)
+
+
+def _alike(size: tuple[int, ...], function: Callable[[Source], T], source: Source) -> T:
+    """Kernels trust that a state fits the layout."""
+    if _size(source) != size:
+        raise ValueError("the schema changes: the columns are not those of the first rows")
+    return function(source)
+
+
+def _size(source: Source) -> tuple[int, ...]:
+    layout = source.layout
+    return layout.p, layout.k, layout.columns, layout.state_size
+
+
+def _itself(source: Source) -> Source:
+    return source
+
+
+def _total(step: Step, state: Array, source: Source) -> Array:
+    total = np.empty(step.size)
+    source.fold(step, state, total)
+    return total
+
+
+class _Hopeful:
+    """The fold of least squares, which takes half as long again if it looks for missing values.
+
+    So it does that only once a chunk has proved to have one. The total is the same either way.
+    """
+
+    def __init__(self, step: Step, state: Array) -> None:
+        self._step, self._state, self._complete = step, state, True
+
+    def __call__(self, source: Source) -> Array:
+        if self._complete and not source.shortcut:
+            plain = Source(source.x, source.y, intercept=source.intercept, k=source.k)
+            plain.checksum = source.checksum
+            total = _total(fold_step(plain.layout), self._state, plain)
+            source.checksum = plain.checksum
+            if np.isfinite(total).all():
+                return total
+            self._complete = False
+        return _total(self._step, self._state, source)
+
+
+def _first_total(fold: Callable[[Piece], Array], nan_allowed: bool, piece: Piece) -> Array:
+    """A bad value need not wait for the end of the pass, and then for another to find it."""
+    total = fold(piece)
+    if not np.isfinite(total).all():
+        piece.source.raise_fault(nan_allowed)
+    return total
+
+
+def _placed_total(prepare: Task, layout: Layout, step: Step, state: Array, piece: Piece) -> Array:
+    """The chunk is cut in two, so that most of it starts on a block, as a tile in memory would."""
+    start, rows, totals = piece.place.start or 0, piece.source.x.rows, []
+    lead = min(-start % ROW_BLOCK, rows)
+    for first, last in (0, lead), (lead, rows):
+        if first < last:
+            parts = {name: cut(part, first, last) for name, part in piece.parts.items()}
+            source = prepare(Chunk(piece.place, last - first, parts)).source
+            totals.append(_total(step, np.append(state[:-1], start + first), source))
+    return reduce(partial(merged, layout, step), totals)
+
+
+def _mapped(step: Step, state: Array, width: int, source: Source) -> tuple[int, Array]:
+    return source.x.rows, source.map(step, state, width)
+
+
+def _sizes(step: Step, state: Array, source: Source) -> Array:
+    sizes = source.map(step, state, 1)
+    sizes[np.isnan(sizes)] = math.inf
+    return sizes
+
+
+def _bracket(sizes_of: Callable[[Piece], Array], share: float, piece: Piece) -> tuple[float, float]:
+    return likely_bracket(sizes_of(piece), share)
+
+
+def _least_positive(step: Step, state: Array, source: Source) -> float:
+    return least_positive(source.map(step, state, 1))
+
+
+def _raise_fault(nan_allowed: bool, piece: Piece) -> None:
+    piece.source.raise_fault(nan_allowed)
+
+
+def _without_design(source: Source, _: int) -> Source:
+    """If X decides which rows are missing, one column stands for it, so that chunks are alike."""
+    x, marks = source.x, np.zeros(source.x.rows if source.drop else 0, np.float32)
+    for block, _ in x.blocks if source.drop else ():
+        if isinstance(block, Sparse):
+            marks[block.missing[0]] = np.nan
+        elif block.dtype.kind == "f" and block.size and np.isnan(block.min()):
+            marks[np.isnan(block).reshape(x.rows, -1).any(axis=1)] = np.nan
+    stand_in = Columns(x.argument, marks) if source.drop else x
+    return Source(stand_in, *source.parts[1:], source.intercept, source.drop).without_design()
+
+
+def _inside(rows: Array, start: int, source: Source) -> Array:
+    return rows[(rows >= start) & (rows < start + source.x.rows)] - start
+
+
+def _without_rows(rows: Array, source: Source, start: int) -> Source:
+    return source.without_rows(_inside(rows, start, source))
+
+
+def _row_copy(row: int, local: Callable[[Piece], Source], piece: Piece) -> Source | None:
+    inside = _inside(np.array([row]), piece.place.start or 0, piece.source)
+    return local(piece).subset(inside) if len(inside) else None
+
+
+def either(first: T, _: T) -> T:
+    """The `combine` of a job in which one chunk at most has anything to say."""
+    return first
+
+
+class ChunkedSource(Source):
+    """`head` is the same source for the first few rows."""
+
+    __slots__ = ("head", "scan", "views")
+    resident = False
+
+    def __init__(self, scan: Scan, views: tuple[View, ...] = ()) -> None:
+        self.scan, self.views = scan, views
+        head = self.head = _apply(views, _itself, scan.head)
+        self.x = Outline(head.x, scan)
+        self.y, self.weights, self.offset = (
+            part and Outline(part, scan) for part in (head.y, head.weights, head.offset)
+        )
+        self.intercept, self.drop, self.k = head.intercept, head.drop, head.k
+        self.layout, self.checksum, self.shortcut, self.deletions = head.layout, None, None, None
+
+    def viewed(self, view: View) -> "ChunkedSource":
+        return ChunkedSource(self.scan, (*self.views, view))
+
+    def task(self, function: Callable[[Source], T]) -> Callable[[Piece], T]:
+        return partial(_apply, self.views, partial(_alike, _size(self), function))
+
+    def reduce(self, function: Callable[[Source], T], combine: Callable[[T, T], T]) -> T:
+        return self.scan.run([Job(self.task(function), combine)])[0]
+
+    def gather(self, function: Callable[[Source], Array]) -> Array:
+        return self.scan.gather(self.task(function))
+
+    @property
+    def squared(self) -> bool:
+        return self.scan.squared
+
+    @property
+    def spacing(self) -> int:
+        """The rows of data for each in the sample, or 1 if there is no sample."""
+        return self.scan.spacing
+
+    def check_at_hand(self, user: str) -> None:
+        if isinstance(self.x, Outline):
+            raise NeedsMemoryError.of(user)
+
+    def draw_sample(self) -> None:
+        self.scan.wants_sample = True
+
+    def release(self) -> None:
+        self.scan.release()
+
+    def without_design(self) -> "ChunkedSource":
+        return self.viewed(_without_design)
+
+    def without_rows(self, rows: Any) -> "ChunkedSource":
+        return self.viewed(partial(_without_rows, np.asarray(rows)))
+
+    def row(self, row: int) -> Source:
+        return self.scan.run([Job(partial(_row_copy, row, self.task(_itself)), either)])[0]
+
+    def table(self) -> Array:
+        """Unless the rows are mapped, it gives only their dtypes.
+
+        Every row of it is then the same NaN, so a kernel that sweeps it reads nothing out of
+        bounds, and `verify_table` raises.
+        """
+        if not isinstance(self.x, Outline):
+            return super().table()
+        table = self.head.table()
+        blocks = table[1 : 1 + readers.BLOCK * table[0]].reshape(-1, readers.BLOCK)
+        blocks[:, readers.READER] = readers.reader(_ABSENT.dtype).address
+        blocks[:, readers.ADDRESS] = _ABSENT.ctypes.data
+        blocks[:, readers.ITEMSIZE] = _ABSENT.itemsize
+        blocks[:, [readers.ROW_STRIDE, readers.COLUMN_STRIDE]] = 0
+        return table
+
+    def verify(self, checksum: int) -> None:
+        """Each chunk has a checksum of its own, so this one comes from a sweep of `table`."""
+        self.check_at_hand("this model")
+        super().verify(checksum)
+
+    def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
+        """A `limit` is met from the head, and a step that skips tiles takes the sample instead."""
+        if limit is not None:
+            self.head.fold(step, state, total, limit)
+            return
+        rider = self.scan.rider
+        if rider and rider.running and (known := rider.recall()) is not None:
+            total[:] = known
+            return
+        if step.merge is None:
+            raise NeedsMemoryError.of("this model")
+        hopeful = step.run is weighted_fold_step and not (self.weights or self.offset)
+        given = step.on_all_tiles(), state.copy()
+        task = self.task(_Hopeful(*given) if hopeful else partial(_total, *given))
+        if step.placed:
+            self.scan.count_rows()
+            task = partial(_placed_total, self.scan.prepare, self.layout, step, state.copy())
+        elif not self.scan.feed.checksums:
+            # Only a step that takes its columns shifted is sure to have no use for NaN.
+            task = partial(_first_total, task, not step.shifted)
+        job = Job(task, partial(merged, self.layout, step))
+        if step.every > 1:
+            total[:] = self.scan.on_sample(task)
+            if rider and rider.running:
+                rider.note(total.copy())
+        elif rider and rider.running:
+            rider.wait(job)
+        else:
+            total[:] = self.scan.run([job])[0]
+
+    def map(self, step: Step, state: Array, width: int, out: Array | None = None) -> Array:
+        """Only outputs of one plane can be put end to end. For others, see `gather`."""
+        if width > 1 or (width and self.scan.feed.lazy):
+            raise NeedsMemoryError.of("this model")
+        out = np.empty(self.x.rows * width) if out is None else out
+        for rows, values in self.blocks(step, state, width):
+            out[rows.start * width : rows.stop * width] = values
+        return out
+
+    def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
+        start = 0
+        for rows, values in self.scan.each(self.task(partial(_mapped, step, state, width))):
+            yield slice(start, start + rows), values
+            start += rows
+
+    def order_statistic(self, step: Step, state: Array, place: float) -> float:
+        """Of the one float that a step writes for each row."""
+        return self.select(partial(_sizes, step, state.copy()), place)
+
+    def select(self, sizes_of: Callable[[Source], Array], place: float) -> float:
+        """The value at a place in the order of all chunks' values, of which each row has one."""
+        task, guess = self.task(sizes_of), (-math.inf, math.inf)
+        if self.spacing > 1:
+            guess = self.scan.on_sample(partial(_bracket, task, place / self.x.rows))
+        return follow([order_statistics(task, [place], guess)], self.scan.run)[0][0]
+
+    def least_positive(self, step: Step, state: Array) -> float:
+        return self.reduce(partial(_least_positive, step, state.copy()), min)
+
+    def raise_fault(self, nan_allowed: bool) -> None:
+        self.scan.run([Job(partial(_raise_fault, nan_allowed), either)])
+
+    def row_weights(self) -> Array:
+        self.check_at_hand("this model")
+        return super().row_weights()
+
+    def alongside(self, work: Callable[[], T]) -> Callable[[], T]:
+        self.scan.rider = rider = _Rider(self.scan, work)
+        rider.resume(None)
+        return rider.result
+
+
+class _Waiting(BaseException):
+    """A rider needs a pass."""
+
+
+class _Rider:
+    """Work whose folds go with the passes of other work.
+
+    It stops at each fold, and runs again from its start when that total is known. So it must do
+    the same each time, and nothing costly but fold.
+    """
+
+    def __init__(self, scan: Scan, work: Callable[[], Any]) -> None:
+        self.scan, self.work, self.running = scan, work, False
+        self.job: Job | None = None
+        self._totals: list[Array] = []
+        self._asked, self._result = 0, None
+
+    def recall(self) -> Array | None:
+        self._asked += 1
+        return self._totals[self._asked - 1] if self._asked <= len(self._totals) else None
+
+    def note(self, total: Array) -> None:
+        self._totals.append(total)
+
+    def wait(self, job: Job) -> NoReturn:
+        self.job = job
+        raise _Waiting
+
+    def resume(self, total: Array | None) -> None:
+        if total is not None:
+            self.note(total)
+        self.job, self.running, self._asked = None, True, 0
+        try:
+            self._result = self.work()
+        except _Waiting:
+            pass
+        finally:
+            self.running = False
+
+    def result(self) -> Any:
+        while self.job:
+            self.scan.run([])
+        self.scan.rider = None
+        return self._result

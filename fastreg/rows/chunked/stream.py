@@ -1,0 +1,154 @@
+"""Chunks that are read in order on this machine, while the last one is being worked on."""
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Array
+from ...support.pool import await_exit
+from ...support.progress import Progress
+from .feed import HEAD, Feed, Parts, Place, RowsChangedError, Task, naming, visit
+from .parts import cut, join, length
+from .queries import joint_batches, joint_query
+from .readers import batch_rows, batches
+
+#: Chunks that may be read before their turn.
+_AHEAD = 2
+#: Batches that have less than this share of the wanted rows are joined.
+_SHORT = 1 / 16
+
+
+class _Cursor:
+    """Hands out an argument's rows in runs of any length."""
+
+    def __init__(self, reader: Iterator[Any]) -> None:
+        self.reader = reader
+        self.rest: Any = None
+
+    def take(self, least: int, most: int | None = None) -> Any:
+        """Fewer than `least` only at the end, and None after that."""
+        runs, rows = [], 0
+        while rows < least:
+            run = next(self.reader, None) if self.rest is None else self.rest
+            if run is None:
+                break
+            self.rest = None
+            if most is not None and rows + length(run) > most:
+                run, self.rest = cut(run, 0, most - rows), cut(run, most - rows, length(run))
+            runs.append(run)
+            rows += length(run)
+        return join(runs) if rows else None
+
+
+class Stream(Feed):
+    """The first argument decides where the others are cut."""
+
+    def __init__(self, arguments: Parts, columns: list[Any] | None, progress: Any) -> None:
+        """`columns` are the ones to read of the first argument."""
+        self.arguments, self.columns, self.progress = arguments, columns, progress
+        self._joint = joint_query(arguments, columns)
+        #: A pass that `head` has begun, with its first chunk.
+        self._begun: tuple[Generator[Parts, None, None], Parts | None] | None = None
+        #: Whether the first chunk was the last, so that a thread would have nothing to read ahead.
+        self._single = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_begun": None}
+
+    def head(self) -> Parts:
+        chunks = self._read()
+        self._begun = chunks, next(chunks, None)
+        first = self._begun[1] or {}
+        return {name: cut(part, 0, min(HEAD, length(part))) for name, part in first.items()}
+
+    def each(self, task: Task) -> Iterator[Any]:
+        begun, self._begun = self._begun, None
+        chunks, parts = begun or (self._read(), None)
+        if not self._single:
+            chunks = _ahead(chunks)
+        known, lengths, start = self.lengths, list[int](), 0
+        total = sum(known) if known else self._stated_rows()
+        with closing(chunks), Progress(self.progress, total, "row") as bar:
+            while parts := parts or next(chunks, None):
+                number, rows = len(lengths), length(next(iter(parts.values())))
+                expected = None if known is None else known[number] if number < len(known) else 0
+                yield visit(task, self.place(number, start, expected, total or start + rows), parts)
+                lengths.append(rows)
+                start, parts = start + rows, None
+                bar.update(rows)
+        if known not in (None, lengths):
+            raise RowsChangedError(f"chunk {len(lengths)}")
+        self.lengths = lengths
+
+    def gather(self, task: Task, shape: tuple[int, ...]) -> Array:
+        if self.lengths is None:
+            return np.concatenate(list(self.each(task)))
+        out, start = np.empty((sum(self.lengths), *shape)), 0
+        for values in self.each(task):
+            out[start : start + len(values)] = values
+            start += len(values)
+        return out
+
+    def _stated_rows(self) -> int | None:
+        return next((length(v) for v in self.arguments.values() if hasattr(v, "shape")), None)
+
+    def _read(self) -> Generator[Parts, None, None]:
+        lead, value = next(iter(self.arguments.items()))
+        size, number, start = batch_rows(value, self.columns), 0, 0
+        readers = {
+            name: batches(argument, self.columns if name == lead else None, size)
+            for name, argument in self.arguments.items()
+        }
+        if self._joint is not None:
+            readers |= joint_batches(self._joint, size)
+        cursors = {name: _Cursor(reader) for name, reader in readers.items()}
+        first, least = cursors.pop(lead), max(HEAD, int(size * _SHORT))
+        while True:
+            with naming(Place(number, start, None, 0)):
+                parts = {lead: first.take(least)}
+                rows = 0 if parts[lead] is None else length(parts[lead])
+                self._single |= not number and rows < least
+                parts |= {name: c.take(rows or 1, rows or 1) for name, c in cursors.items()}
+            for name, part in parts.items():
+                found = 0 if part is None else length(part)
+                if found != rows:
+                    short, long = (name, lead) if found < rows else (lead, name)
+                    ends = start + min(found, rows)
+                    raise ValueError(f"{short} has {ends} rows, but {long} has more")
+            if not rows:
+                return
+            yield parts
+            number, start = number + 1, start + rows
+
+
+def _ahead(chunks: Generator[Parts, None, None]) -> Generator[Parts, None, None]:
+    """The same chunks, read by another thread."""
+    ready: SimpleQueue[Parts | BaseException | None] = SimpleQueue()
+    room, stopped = threading.Semaphore(_AHEAD), threading.Event()
+
+    def read() -> None:
+        try:
+            with closing(chunks):
+                while room.acquire() and not stopped.is_set():
+                    ready.put(parts := next(chunks, None))
+                    if parts is None:
+                        return
+        except BaseException as error:
+            ready.put(error)
+
+    reader = threading.Thread(target=read, name="fastreg reader", daemon=True)
+    reader.start()
+    try:
+        while (item := ready.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            room.release()
+            yield item
+        await_exit(reader)  # so that a fork straight after the fit finds no thread
+    finally:
+        stopped.set()
+        room.release()

@@ -1,0 +1,344 @@
+"""Passes over a design with many sparse columns, at a cost that follows its entries.
+
+Any step can run on such a design, since its tiles can be expanded. A `Shortcut` gives the same
+totals and outputs for the common steps without that, or declines: see `sparse.steps` for how.
+"""
+
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import COUNTS, OFFSET, WEIGHT, round_up
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.irls import steps as reweighted
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear import steps as linear
+from fastreg_kernels.sparse import factor, steps
+from fastreg_kernels.sparse.entries import NONE, spare_columns
+
+from ..data.columns import Array, Columns
+from ..data.sparse import Sparse
+from ..solvers.solution import Solution
+from ..solvers.symmetric import column_squares, eliminate_all
+from .memory import Source, Step
+
+#: A sparse column that keeps less than this share of its square is taken to depend on the others.
+#: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
+_SUSPECT, _EXACT = 1e-6, 1e-12
+#: It also declines if more than this share of such a column lies along later ones.
+_STRAYED = 1e-9
+#: If a dense column keeps less than this share of its length, it is projected a second time.
+#: With more than this share of its square, a reweighted fit need not project it at all.
+_CANCELLED = 1e-4
+#: The same for least squares, whose standard errors are to keep 14 digits.
+_SLIGHT = 5e-2
+#: Rows that show how common a reference level is.
+_SAMPLE = 4096
+
+
+def find_shortcut(source: Source) -> "Shortcut | None":
+    blocks = [block for block, _ in source.x.blocks if isinstance(block, Sparse)]
+    count, entries = sum(block.width for block in blocks), sum(block.most for block in blocks)
+    typical = sum(len(block.codes) for block in blocks) / max(source.x.rows, 1)
+    pays = count > 16 + 4 * typical and source.x.rows * count * source.layout.p > 2e7
+    return (
+        Shortcut(source, blocks, entries)
+        if pays and all(block.is_moderate for block in blocks)
+        else None
+    )
+
+
+class Shortcut:
+    """`inner` has the dense columns, and then one of zeros in which to test for dependence."""
+
+    def __init__(self, source: Source, blocks: list[Sparse], most: int) -> None:
+        x, self.layout, self.blocks, self.most = source.x, source.layout, blocks, most
+        kinds = [isinstance(block, Sparse) for block, _ in x.blocks]
+        is_sparse = np.repeat([False, *kinds], [int(source.intercept), *(n for _, n in x.blocks)])
+        #: Positions in the whole design.
+        self.sparse, self.dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+        zeros = np.broadcast_to(0.0, (x.rows,))
+        kept = Columns(x.argument, zeros)
+        kept.blocks = (*(pair for pair in x.blocks if not isinstance(pair[0], Sparse)), (zeros, 1))
+        kept.count = len(self.dense) + 1 - source.intercept
+        self.pitch = round_up(len(self.dense) + 1 + self.layout.k, WIDTH)
+        parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
+        self.inner = Source(kept, *parts, spare_columns(most) + self.pitch)
+        self.typical = sum(len(block.codes) for block in blocks) / x.rows
+        self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * self.typical + len(self.dense)
+        self._describe()
+
+    def verify(self) -> None:
+        """That the dense columns are as they were."""
+        self.inner.map(Step(outputs.row_step, self._cost), self._state(None), 0)
+
+    def _state(
+        self, state: Array | None, tables: int = 0, precise: bool = True, reference: int = -1
+    ) -> Array:
+        """That of `inner`, with room for `tables` floats at its end."""
+        own, whole, d = self.inner.layout, self.layout, len(self.dense)
+        at, k = steps.coefficients_at(own), own.k
+        small = np.zeros(at + 2 * k * self.side + tables)
+        small[own.scale : own.shift] = 1
+        incomplete = any(len(block.missing[0]) for block in self.blocks)
+        header = (
+            self._descriptions.ctypes.data,
+            len(self.blocks),
+            self.most,
+            self.side - 1,
+            self.pitch,
+            incomplete,
+            precise,
+            reference,
+        )
+        small[at - steps.HEADER :].view(np.int64)[: len(header)] = header
+        if state is None:
+            return small
+        for to, start in ((own.scale, whole.scale), (own.shift, whole.shift)):
+            small[to : to + d], small[to + own.p :][:k] = (
+                state[start + self.dense],
+                state[start + whole.p :][:k],
+            )
+        for which in (WEIGHT, OFFSET):
+            small[own.scale + own.columns + which] = state[whole.scale + whole.columns + which]
+        controls = state[whole.state_size :][: irls.CONTROLS]
+        small[own.state_size :][: len(controls)] = controls
+        pairs = state[whole.exact : whole.rss].reshape(k, whole.p, 2)
+        small[own.exact : own.rss].reshape(k, own.p, 2)[:, :d] = pairs[:, self.dense]
+        sparse = small[at:][: 2 * k * self.side].reshape(k, self.side, 2)
+        sparse[:, :-1] = pairs[:, self.sparse] * state[whole.scale + self.sparse, None]
+        return small
+
+    def __setstate__(self, members: dict[str, Any]) -> None:
+        self.__dict__.update(members)
+        self._describe()
+
+    def _describe(self) -> None:
+        self._descriptions = np.concatenate([block.description for block in self.blocks])
+
+    def fold(self, step: Step, state: Array, total: Array) -> bool:
+        """Fill `total` as `step` would, or return False."""
+        whole = self.layout
+        if step.run in (linear.plain_fold_step, linear.weighted_fold_step):
+            reference = self._find_reference()
+            sums = self._pass(step, self._state(state, reference=reference), steps.GRAM)
+            return self._factor(step, state, sums, total, reference)
+        if step.run is linear.gradient_step:
+            self._take_gradient(self._pass(step, self._state(state), steps.GRADIENT), state, total)
+            return True
+        if step.run is not reweighted.rule_step or irls.controls_in(whole, state).multinomial:
+            return False
+        parts = (0, steps.GRADIENT, steps.GRADIENT | steps.GRAM)[step.option]
+        precise = bool(irls.controls_in(whole, state).double_double)
+        sums = self._pass(step, self._state(state, 0, precise), parts)
+        total[: irls.SUMS] = sums[steps.SUMS_AT :][: irls.SUMS]
+        if parts:
+            gradient = total[irls.SUMS : irls.gradient_end(whole)]
+            self._take_gradient(sums, state, gradient)
+            if not precise:
+                steps.shift_gradient(whole, state, gradient)
+        if not parts & steps.GRAM or not total[irls.LOSS] + total[irls.FAULT] < np.inf:
+            return True  # Such a point is rejected, whatever its R.
+        return self._factor(step, state, sums, total[irls.gradient_end(whole) :])
+
+    def _find_reference(self) -> int:
+        """The factor whose columns seem to leave least of the intercept, or -1 if there is none."""
+        left = {
+            b: np.count_nonzero(block.codes[:: 1 + block.rows // _SAMPLE] == NONE)
+            for b, block in enumerate(self.blocks)
+            if self.layout.intercept and block.values is None and block.pointers is None
+        }
+        return min(left, key=left.__getitem__, default=-1)
+
+    @property
+    def _stride(self) -> int:
+        """Floats from one row of the Gram matrix to the next. It is 0 for a diagonal alone."""
+        return self.side if self.most > 1 else 0
+
+    def _pass(self, step: Step, small: Array, parts: int) -> Array:
+        own, side, stride = self.inner.layout, self.side, self._stride
+        size = steps.SUMS_AT + irls.SUMS
+        size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
+        size += (side - 1) * stride + side if parts & steps.GRAM else 0
+        size += (
+            side * self.pitch + own.counts + COUNTS if parts & (steps.GRAM | steps.PROJECT) else 0
+        )
+        total = np.empty(size)
+        parts |= 0 if stride else steps.DIAGONAL
+        run, rule = steps.fold_step, step.rule
+        job = Step(run, self._cost, steps.merge, size, option=parts, rule=rule, every=step.every)
+        self.inner.fold(job, small, total)
+        return total
+
+    def _take_gradient(self, sums: Array, state: Array, total: Array) -> None:
+        own, whole, d = self.inner.layout, self.layout, len(self.dense)
+        pairs = sums[steps.SUMS_AT + irls.SUMS : int(sums[0])].reshape(own.k, -1, 2)
+        out = total.reshape(own.k, whole.p + 1, 2)
+        out[:, self.dense], out[:, -1] = pairs[:, :d], pairs[:, own.p]
+        out[:, self.sparse] = pairs[:, own.p + 1 : -1] * state[whole.scale + self.sparse, None]
+
+    def _factor(
+        self, step: Step, state: Array, sums: Array, total: Array, reference: int = -1
+    ) -> bool:
+        """From the sums of a GRAM pass. For `reference`, see `steps.REFERENCE`."""
+        own, side, pitch, d = self.inner.layout, self.side, self.pitch, len(self.dense)
+        count, stride = side - 1, self._stride
+        cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
+        u = sums[int(sums[0]) + side * pitch :]
+        pivots = u[:: stride + 1][:count]
+        squares = pivots.copy()
+        if not (np.isfinite(cross[:count]).all() and np.isfinite(squares).all()):
+            total[:] = np.nan  # The driver finds the bad value or sets the scales.
+            return not step.rule
+        if stride:
+            eliminate_all(count, stride, u, _SUSPECT * squares)
+        else:
+            np.sqrt(squares, out=pivots)
+        assemble = partial(self._assemble, state, u, stride, reference, total)
+
+        # Any mixture of the suspects must lie in the span of the other sparse columns.
+        small = self._state(state, side * pitch, False, reference)
+        coef = small[-side * pitch :].reshape(side, pitch)
+        suspects = np.flatnonzero((pivots == 0) & (squares > 0))
+        coef[suspects, d] = (2 + np.sin(suspects * suspects + 1.0)) / np.sqrt(squares[suspects])
+        mixture = (coef[:count, d] ** 2 * squares).sum()
+        factor.solve(count, stride, u, pitch, cross, True)
+        for j in suspects:
+            cross[:j, d] -= u[j::stride][:j] * coef[j, d]
+        whitened, folded = cross[:count].copy(), sums[-own.counts - COUNTS :]
+        if not len(suspects) and self._downdate(folded, whitened, bool(step.rule)):
+            assemble(whitened, folded)
+            return True
+        for again in (False, True):
+            factor.solve(count, stride, u, pitch, cross, False)
+            coef[:count] += cross[:count]
+            sums = self._pass(step, small, steps.PROJECT)
+            cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
+            folded = sums[-own.counts - COUNTS :]
+            r = folded[: own.tails].reshape(own.pivots, own.columns)
+            lengths = np.sqrt(column_squares(whitened)[: own.p] + column_squares(r)[: own.p])
+            if not np.isfinite(folded).all():
+                total[:] = np.nan
+                return not step.rule
+            if again or not (np.diagonal(r)[: own.p] < _CANCELLED * lengths).any():
+                break
+            factor.solve(count, stride, u, pitch, cross, True)
+            whitened += cross[:count]
+            if column_squares(cross[:count])[d] > _STRAYED**2 * mixture:
+                return False
+        if column_squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
+            return False
+        assemble(whitened, folded)
+        return True
+
+    def _downdate(self, folded: Array, whitened: Array, reweighted: bool) -> bool:
+        """Take S's share out of the factor of [D, y], if that leaves enough digits.
+
+        Least squares refines its coefficients and its residuals, so those need only a few.
+        """
+        own, d = self.inner.layout, len(self.dense)
+        r = folded[: own.tails].reshape(own.pivots, own.columns)
+        gram = np.einsum("ki,kj->ij", r[:, :d], r[:, : own.p + own.k])
+        ahead = whitened[:, : own.p + own.k]
+        rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
+        u, least = rest[:, :d].copy(), np.diagonal(gram) * (_CANCELLED if reweighted else _SLIGHT)
+        eliminate_all(d, d, u, least)
+        if not (np.diagonal(u) > 0).all():
+            return False
+        effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
+        factor.solve(d, d, u, own.k, effects, True)
+        whole = column_squares(r[:, responses]) + folded[own.tails :][responses]
+        left = whole - column_squares(ahead[:, responses]) - column_squares(effects)
+        if not reweighted and not (left > _SUSPECT * whole).all():
+            return False
+        r[:] = 0
+        r[:d, :d], r[:d, responses], folded[own.tails :][responses] = np.triu(u), effects, left
+        return True
+
+    def _assemble(
+        self, state: Array, u: Array, stride: int, reference: int, total: Array,
+        whitened: Array, folded: Array,
+    ) -> None:  # fmt: skip
+        """From the factor of [S, D, y] to that of the columns in their own order."""
+        own, whole, d, count = self.inner.layout, self.layout, len(self.dense), self.side - 1
+        k, small = own.k, folded[: own.tails].reshape(own.pivots, own.columns)
+        total[count * whole.columns : whole.counts] = 0
+        r = total[: whole.tails].reshape(whole.pivots, whole.columns)
+        scales, taken = state[whole.scale + self.sparse], np.empty(count)
+        ends = [0, *accumulate((block.width for block in self.blocks), initial=0)]
+        first, end = ends[reference + 1 : reference + 3]
+        factor.place_rows(
+            count, stride, u, self.sparse, scales, r, whole.columns, first, end, taken
+        )
+        whitened[:, 0] += taken  # from the intercept, to leave the reference level
+        columns = [*range(d), *range(own.p, own.p + k)]
+        places = [*self.dense, *range(whole.p, whole.p + k)]
+        r[:count, places], r[count : count + d, places] = whitened[:, columns], small[:d, columns]
+        responses = slice(own.p, own.p + k)
+        total[whole.tails + whole.p :][:k] = (
+            column_squares(small[d:, responses]) + folded[own.tails :][responses]
+        )
+        total[whole.counts :][:COUNTS] = folded[own.counts :]
+        full = int(self.dense[self.dense < self.sparse[-1]].max(initial=0)) + 1
+        for i, j in enumerate(self.dense.tolist()):
+            factor.raise_column(r, whole.columns, j, count + i, full)
+        factor.make_positive(r, whole.columns, whole.p)
+        r[0, self.sparse] -= state[whole.shift + self.sparse] * r[0, 0]
+
+    def map(self, step: Step, state: Array, out: Array) -> bool:
+        """Fill `out` as `step` would, or return False."""
+        with_rule = (
+            step.run is reweighted.row_step
+            and self.layout.k == 1
+            and not irls.controls_in(self.layout, state).multinomial
+        )
+        if not (step.run is outputs.row_step or with_rule) or step.option & outputs.PER_COLUMN:
+            return False
+        if not step.option & outputs.LEVERAGE:
+            self.run_rows(self._state(state), step.option, step.rule, out)
+            return True
+        if not self.repays_inverse:
+            return False
+        small, squares = self.length_state(state, *self.inverse(state))
+        lengths = state[self.layout.length + self.sparse] / state[self.layout.scale + self.sparse]
+        if (squares * lengths**2 > 1 / _SUSPECT).any():  # too ill-conditioned to be squared
+            return False
+        self.run_rows(small, step.option, step.rule, out)
+        return True
+
+    @property
+    def repays_inverse(self) -> bool:
+        """For fewer rows, solving with R costs less than inverting it."""
+        return self.inner.x.rows >= self.layout.p
+
+    def run_rows(self, small: Array, wanted: int, rule: Compiled | None, out: Array) -> None:
+        self.inner.map(Step(steps.row_step, self._cost, option=wanted, rule=rule), small, 0, out)
+
+    def inverse(self, state: Array) -> tuple[Array, Array]:
+        """The rows of R⁻¹ for the dense columns as they are folded, and for the sparse as given."""
+        whole = self.layout
+        inverse = Solution(whole, state).inverse(shifted=True)
+        sparse = inverse[self.sparse]
+        inverse[0] -= np.einsum("i,ij->j", state[whole.shift + self.sparse], sparse)
+        sparse *= state[whole.scale + self.sparse, None]
+        return inverse[self.dense], sparse
+
+    def length_state(self, state: Array, dense: Array, sparse: Array) -> tuple[Array, Array]:
+        """A state whose leverage is ‖x M‖², and the squared lengths that it sums and may cancel.
+
+        M has rows as `inverse` gives them. A rotation leaves the dense ones with only d columns,
+        and overwrites the sparse ones.
+        """
+        side, pitch, d = self.side, self.pitch, len(self.dense)
+        rows = side + self.inner.layout.p
+        basis, triangle = np.linalg.qr(dense.T)
+        small = self._state(state, rows * pitch + side * side)
+        tables = small[-rows * pitch - side * side : -side * side].reshape(rows, pitch)
+        tables[: side - 1, :d], tables[side : side + d, :d] = sparse @ basis, triangle.T
+        sparse -= tables[: side - 1, :d] @ basis.T
+        small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
+        return small, column_squares(sparse.T)

@@ -1,0 +1,147 @@
+"""Pearson's correlations, from sums of products about a point near the means."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.correlation import coefficients as c
+from fastreg_kernels.correlation import moments as m
+from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
+from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.linear.factor import CENTRE, begin
+
+from ..data.columns import Array
+from ..rows.memory import WORTH_A_THREAD, Source, Step
+from .qr import check_memory, find_peaks, fold_step, linear_passes, run_stage
+
+#: Sums are taken again about their means if the variance is under this share of the mean square.
+_CANCELLED = 1 / 64
+_PASSES = 3
+#: Sums of squares between its inverse and this have met neither overflow nor underflow.
+_SAFE = 1e200
+#: Up to this many columns, all their products cost less than those of X with y alone.
+_FEW_COLUMNS = 16
+
+
+@lru_cache(maxsize=256)
+def _gram_step(layout: Layout) -> Step:
+    cost, size = layout.columns * (0.5 + 0.01 * layout.columns), 1 + layout.columns**2
+    relay = fold_step(layout).relay
+    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), relay=relay)
+
+
+def cross_products(source: Source) -> Array:
+    """XᵀWX in an upper triangle, for columns whose squares are known to be safe."""
+    layout, step = source.layout, _gram_step(source.layout)
+    state, total = np.empty(layout.factor), np.empty(step.size)
+    begin(layout, source.table(), state, False)
+    source.fold(step, state, total)
+    return total[1:].reshape(layout.columns, -1)[: layout.p, : layout.p]
+
+
+class _Gram:
+    """All pairs of columns, over the same rows: a third of the work of `_Pairs`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, layout, step = source, source.layout, _gram_step(source.layout)
+        check_memory(source, step.size)
+        self.step, self.state, self.total = step, np.empty(layout.factor), np.empty(step.size)
+        table = source.table()
+        if source.resident and source.x.rows * step.cost < WORTH_A_THREAD and not step.relay:
+            passes, work = (linear_passes(layout)[CENTRE][0].job, step.job), layout.work_size
+            c.run(layout, table, self.state, source.x.rows, *passes, self.total, np.empty(work))
+        else:
+            begin(layout, table, self.state, False)
+            self.start()
+
+    def start(self) -> None:
+        run_stage(self.source, self.state, CENTRE)
+        self.source.fold(self.step, self.state, self.total)
+
+    def recentre(self) -> None:
+        layout, (rows, *sums) = self.source.layout, self.total[1:][: self.source.layout.filled]
+        self.state[layout.shift + 1 :][: len(sums)] += np.divide(sums, max(rows, 1))
+
+    def finish(self) -> tuple[Array, list[float]]:
+        """The correlations, and the report on them."""
+        layout, p = self.source.layout, self.source.x.count
+        side = layout.filled - 1
+        matrix, report = np.empty((side, side)), np.empty(c.REPORT + 3 * side)
+        c.finish_gram(layout, self.total, matrix, report)
+        return matrix[:p, p:].copy() if layout.k else matrix, report[: c.REPORT].tolist()
+
+
+class _Pairs:
+    """Each pair over the rows that have both, and about a centre of its own."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, layout, p = source, source.layout, source.x.count
+        pairs = p * layout.k or p * (p + 1) // 2
+        check_memory(source, m.MOMENTS * pairs)
+        cost = 0.5 * layout.columns + 0.1 * pairs
+        self.step = Step(m.pairs_step, cost, merge_sums, 1 + m.MOMENTS * pairs)
+        self.state, self.total = np.empty(layout.factor + 2 * pairs), np.empty(self.step.size)
+        begin(layout, source.table(), self.state, False)
+        self.shifts = self.state[layout.factor :].reshape(pairs, 2)
+        self.start()
+
+    def start(self) -> None:
+        self.shifts[:] = 0
+        self.source.fold(self.step, self.state, self.total, MAX_HEIGHT)
+        self.recentre()
+        self.source.fold(self.step, self.state, self.total)
+
+    def recentre(self) -> None:
+        moments = self.total[1:].reshape(-1, m.MOMENTS)
+        with np.errstate(all="ignore"):
+            self.shifts += moments[:, m.X : m.Y + 1] / np.maximum(moments[:, m.ROWS, None], 1)
+
+    def finish(self) -> tuple[Array, list[float]]:
+        p, values, report = self.source.x.count, np.empty(len(self.shifts)), np.empty(c.REPORT)
+        c.finish_pairs(len(values), self.total, values, report)
+        if self.source.y:
+            return values.reshape(p, -1), report.tolist()
+        matrix, upper = np.empty((p, p)), np.tri(p, dtype=bool).T
+        matrix[upper] = matrix.T[upper] = values
+        return matrix, report.tolist()
+
+
+def correlate(source: Source, pairwise: bool) -> tuple[Array, int]:
+    """X's columns against each other or against y's, and the number of rows that were dropped.
+
+    It takes one pass, unless the first rows give a poor centre or squares leave float64's range.
+    """
+    by_pairs = pairwise or (source.y and source.layout.filled > _FEW_COLUMNS)
+    way = _Pairs(source) if by_pairs else _Gram(source)
+    matrix, report = way.finish()
+    has_gaps = report[c.FEWEST] < source.x.rows
+    if has_gaps and not (pairwise or source.drop):
+        source.raise_fault(nan_allowed=False)
+    # An infinity can hide opposite a gap, in a column that is not paired with itself.
+    may_hide = by_pairs and source.y and has_gaps
+    is_safe = report[c.LEAST_SQUARES] > 1 / _SAFE and report[c.MOST_SQUARES] < _SAFE
+    if (may_hide or not is_safe) and _rescale(source, way.state, report[c.MOST_SQUARES], pairwise):
+        way.start()
+        matrix, report = way.finish()
+    for _ in range(_PASSES - 1):
+        if report[c.SHARE] >= _CANCELLED:
+            break
+        way.recentre()
+        source.fold(way.step, way.state, way.total)
+        matrix, report = way.finish()
+    return matrix, source.x.rows - int(report[c.MOST]) if source.drop else 0
+
+
+def _rescale(source: Source, state: Array, squares: float, pairwise: bool) -> bool:
+    """Raise for bad values. If squares may have left their range, set scales and return True."""
+    layout = source.layout
+    peaks = find_peaks(source, state)[: layout.filled]
+    if not (math.isfinite(squares) and np.isfinite(peaks).all()):
+        source.raise_fault(nan_allowed=pairwise or source.drop)
+    exponents = np.frexp(peaks)[1]
+    if np.abs(exponents).max() < 200:
+        return False
+    exponents[: layout.intercept] = 0
+    state[layout.scale :][: layout.filled] = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
+    return True

@@ -1,0 +1,1 @@
+"""Iteratively reweighted least squares, and the searches that are built on it."""

@@ -1,0 +1,232 @@
+"""A family with its link: the checked arguments, and the ranges of the response and the mean."""
+
+import math
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.irls import response
+from fastreg_kernels.irls.families import (
+    FAMILIES,
+    POSITIVE,
+    Family,
+    Likelihood,
+    Range,
+    has_finite_edge,
+    is_bounded,
+    predictor_range,
+)
+from fastreg_kernels.irls.family_rules import family_rule
+from fastreg_kernels.irls.links import LINKS, MEAN, SLOPE, transform
+from fastreg_kernels.jit import Compiled
+
+from ...data.columns import Array
+from ...data.faults import BadValueError, first_row
+from ...rows.memory import Source, Step
+from ...support.checks import check_choice, to_number
+from ...support.frozen import quiet
+from ...support.jobs import even_cuts, run_jobs
+from ..qr import NO_ROWS
+from .driver import Reweighting
+
+#: Families with another's deviance, but an estimated dispersion and no likelihood.
+_QUASI = {"quasibinomial": "binomial", "quasipoisson": "poisson"}
+#: Tweedie's deviance has only a limit at these powers, which is that of another family.
+_TWEEDIE_LIMITS = {0.0: "gaussian", 1.0: "poisson", 2.0: "gamma"}
+_NAMES = (*FAMILIES, *_QUASI)
+#: Values that a thread takes through a link at a time.
+_PIECE = 1 << 16
+#: More than the relative error of a linear predictor.
+_ROUNDING = 1e-12
+
+
+class FamilyLink(NamedTuple):
+    """A family, its link and its parameters, as one model has them."""
+
+    name: str  # as the caller gave it
+    kernel: str  # the key in `FAMILIES` of the family whose deviance it has
+    link: str
+    power: float | None  # the variance is proportional to the mean to this power
+    theta: float | None
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.kernel]
+
+    @property
+    def known_dispersion(self) -> bool:
+        return self.name == self.kernel and self.family.dispersion == "fixed"
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        return self.family.likelihood if self.name == self.kernel else None
+
+    @property
+    def has_remainder(self) -> bool:
+        """Whether the likelihood has a term in each row's w / φ, known only after a fit."""
+        return bool(self.likelihood and self.likelihood.remainder)
+
+    @property
+    def estimates_theta(self) -> bool:
+        return self.name == "negative_binomial" and self.theta is None
+
+    @property
+    def shape(self) -> float:
+        """The kernels' parameter: θ, its starting value, or the variance's power."""
+        return self.theta or self.power or 1.0
+
+    @property
+    def response(self) -> Range:
+        """The range of y. No distribution with a variance power of 2 or more has zeros."""
+        return POSITIVE if (self.power or 0) >= 2 else self.family.response
+
+    @property
+    def is_proportion(self) -> bool:
+        return self.family.response.most == 1
+
+    @property
+    def is_studentised(self) -> bool:
+        """Whether `student_resid` is divided by a deleted σ, as it is by R's `rstudent`."""
+        return self.name not in ("binomial", "poisson")
+
+    @property
+    def can_separate(self) -> bool:
+        """Whether y may be at an end of its range, which only an infinite η fits."""
+        return bool(self.response.edge) and not has_finite_edge(self.kernel, self.link)
+
+    @property
+    def many_maxima(self) -> bool:
+        """Whether the likelihood often has local maxima, so that the start matters."""
+        return LINKS[self.link].is_power and self.link not in self.family.convex_links
+
+    def rule(self) -> Compiled:
+        return family_rule(self.kernel, self.link)
+
+    def convert(self, values: Any, wanted: int, reuse: bool = False) -> Array:
+        """`values` through the link (see `irls.links.transform`), in a copy unless `reuse`."""
+        result: Array = (np.asarray if reuse else np.array)(values, np.float64, order="C")
+        apply, size = transform(self.link), result.size
+        if size < 2 * _PIECE:
+            apply(size, result, wanted)
+        else:
+            apply.load()  # here, where Ctrl-C can stop a compilation
+
+            def piece(first: int, end: int) -> None:
+                apply(end - first, result.reshape(-1)[first:], wanted)
+
+            run_jobs(even_cuts(size, _PIECE), lambda: piece, None)
+        return result
+
+    def means(self, eta: Array, coef: Array) -> Array:
+        """Return the means, in the memory of `eta`. They are NaN where η is outside its range.
+
+        A fit may have rows at an end of that range, so η may pass it by the intercept's rounding.
+        """
+        if is_bounded(self.kernel, self.link):
+            least, most = predictor_range(self.kernel, self.link)
+            size = np.fmax.reduce(np.abs(coef[..., 0]), None, initial=float(self.is_proportion))
+            eta[(eta < least - _ROUNDING * size) | (eta > most + _ROUNDING * size)] = np.nan
+            eta.clip(least, most, out=eta)
+        return self.convert(eta, MEAN, True)
+
+    def to_response(self, parts: list[Array], coef: Array) -> list[Array]:
+        """Map the members of a `Prediction`, or just the first, from η to the mean.
+
+        The limits enclose the means of all the valid η between the link's limits. Where a mean may
+        have either sign, those on the two sides of a pole run off to both infinities.
+        """
+        if len(parts) == 1:
+            return [self.means(parts[0], coef)]
+        eta, se, *limits = parts
+        least, most = predictor_range(self.kernel, self.link)
+        with quiet():
+            se = se * np.abs(self.convert(eta, SLOPE))
+        lower, upper = (self.convert(np.clip(end, least, most), MEAN, True) for end in limits)
+        if (LINKS[self.link].power or 0) < 0:
+            lower, upper = upper, lower
+            spans_pole = (least < 0) & (limits[0] <= 0) & (limits[1] >= 0)
+            lower[spans_pole], upper[spans_pole] = -np.inf, np.inf
+        means = self.means(eta, coef)
+        for part in (se, lower, upper):
+            part[np.isnan(means)] = np.nan
+        return [means, se, lower, upper]
+
+
+def to_family(name: Any, link: Any, theta: Any, power: Any) -> FamilyLink:
+    check_choice("family", name, _NAMES)
+    kernel = _QUASI.get(name, name)
+    if link is None:
+        link = FAMILIES[kernel].links[0]
+    check_choice("link", link, FAMILIES[kernel].links, f" for the {name} family")
+    if theta is not None:
+        if name != "negative_binomial":
+            raise ValueError(f'theta applies to family="negative_binomial", not to {name!r}')
+        theta = to_number("theta", theta, "positive and finite", lambda x: x > 0)
+    if (power is None) == (name == "tweedie"):
+        raise ValueError('power and family="tweedie" must be given together')
+    if power is None:
+        return FamilyLink(name, kernel, link, FAMILIES[kernel].power, theta)
+    power = to_number("power", power, "0, or at least 1", lambda x: x == 0 or x >= 1)
+    return FamilyLink(name, _TWEEDIE_LIMITS.get(power, kernel), link, power, None)
+
+
+def survey_response(family: FamilyLink, fit: Reweighting, whole: Source) -> list[float]:
+    """The sums of `fastreg_kernels.irls.response`. Raises if the response cannot be fitted.
+
+    `fit` is the null model of `whole` or, if no rows can be dropped, any fit to it.
+    """
+    sums, source = (
+        fit.fold(_response_step(family.kernel), np.empty(response.SUMS)).tolist(),
+        fit.source,
+    )
+    if sums[response.BAD]:
+        whole.raise_fault(nan_allowed=source.drop)
+        if fit.chunks:
+            fit.chunks.reduce(partial(_check_range, family, fit.state), max)
+        _raise_out_of_range(family, source)
+    if not sums[response.USED]:
+        raise ValueError(NO_ROWS)
+    if family.response.edge:
+        for value, rest in enumerate((sums[response.SIZE], sums[response.REST])):
+            if not rest and (value == 0 or family.is_proportion):
+                raise ValueError(
+                    f"y is {value} in every row (one class only), so a {family.name} fit has no "
+                    "finite estimate"
+                )
+    return sums
+
+
+def _check_range(family: FamilyLink, state: Array, source: Source) -> bool:
+    """For one chunk of a null model's rows."""
+    sums = np.empty(response.SUMS)
+    source.fold(_response_step(family.kernel), state, sums)
+    if sums[response.BAD]:
+        _raise_out_of_range(family, source)
+    return True
+
+
+@cache
+def _response_step(kernel: str) -> Step:
+    return Step(response.response_step(kernel), 3, response.merge_responses, response.SUMS)
+
+
+def _raise_out_of_range(family: FamilyLink, source: Source) -> None:
+    assert source.y is not None
+    least, most, _, edge, rule = family.response
+    if not edge:
+        least = math.nextafter(least, most)
+
+    def outside(y: Array, weights: Array) -> Array:
+        return ((y[:, 0] < least) | (y[:, 0] > most)) & (weights > 0) & ~np.isnan(y).any(axis=1)
+
+    row = first_row(source.y, source.weights, outside)
+    value = source.y.take([row])[0, 0]
+    raise BadValueError(f"y must {rule} for the {family.name} family, but is {value} at row {row}")
+
+
+def count_constant(source: Source) -> float:
+    """The saturated Poisson log-likelihood. Raises if the response does not hold counts."""
+    family = to_family("poisson", "identity", None, None)
+    null = Reweighting(source.without_design(), family.rule())
+    return survey_response(family, null, source)[response.CONSTANT]

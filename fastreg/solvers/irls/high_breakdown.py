@@ -1,0 +1,166 @@
+"""The S-estimate that an MM-estimate starts from (Salibián-Barrera and Yohai's fast-S, 2006).
+
+Many starts each get two reweighting steps on a sample, and the best few are taken to convergence
+there. The sample only proposes: its local minima are compared on all the rows, after each group of
+rows that has coefficients of its own has been searched by itself.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.irls.losses import robust_rule
+from fastreg_kernels.irls.scale import bisquare_scale
+from fastreg_kernels.linear import rows as outputs
+
+from ...data.columns import Array
+from ...rows.memory import Source
+from ..solution import Solution, least_squares
+from .driver import Reweighting
+from .groups import GroupSearch, find_groups
+from .residual_fit import residual_size, start_robust
+from .starts import FAINT, copy_rows, fit_to_rows, likely_clean_rows, subset_fits
+
+#: The bisquare's corner for which Σρ = (n − p) / 2 gives the standard deviation of normal errors.
+_CORNER = 1.54764
+#: Random subsets are drawn and improved up to about this many products, within these limits.
+_DRAWING_EFFORT, _LEAST_DRAWN, _MOST_DRAWN = 10**9, 20, 500
+_IMPROVING_EFFORT, _LEAST_IMPROVED = 10**6, 50
+_FINALISTS = 5
+#: A sample has this many rows, this many for each coefficient, and this many of each group.
+_SAMPLE_ROWS, _ROWS_EACH, _GROUP_ROWS = 1000, 40, 15
+#: A sample may have this many standard errors more than its share of outliers.
+_SAMPLING_MARGIN = 3
+#: Scales within this ratio are too close to rank before both fits have converged on all the rows.
+_CLOSE = 1.05
+#: Each search of the groups lowers the scale, which can show up others. This limits the rounds.
+_GROUP_ROUNDS = 10
+
+
+class Candidate(NamedTuple):
+    """A point of the search, as `Reweighting.pairs` holds it, and the scale of its residuals."""
+
+    scale: float
+    pairs: Array
+
+
+def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
+    """Move `fit` to the S-estimate and leave its scale fixed. Says whether that converged."""
+    _aim(fit, plain.df_resid / 2)
+    if not plain.df_resid:
+        fit.controls.scale, fit.rescale = fit.controls.least_scale, None
+        return True
+    source = fit.source
+    rows, groups = _sample_rows(fit, plain)
+    search = GroupSearch(source, plain, groups, rows)
+
+    def measure(coef: Array, scale: float) -> Candidate:
+        fit.set_coefficients(coef * plain.kept)
+        fit.controls.scale = scale * plain.residual_scales[0]
+        search.improve(fit)
+        bisquare_scale(fit.controls.values, source.x.rows, fit.sizes())
+        return _candidate(fit)
+
+    def converge(start: Candidate) -> tuple[Candidate, bool]:
+        fit.pairs[:], fit.controls.scale = start.pairs, start.scale
+        for _ in range(_GROUP_ROUNDS if groups else 0):
+            fit.run(1e-6, max_steps)
+            if not search.improve(fit):
+                break
+        converged = fit.settle(fit.run(1e-14, max_steps)).converged
+        return _candidate(fit), converged
+
+    minima = _local_minima(source.subset(rows), len(rows) < plain.n_obs, max_steps)
+    measured = _best_first([measure(coef, scale) for coef, scale in minima])
+    finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
+    best, converged = min(finals, key=lambda final: final[0].scale)
+    fit.pairs[:], fit.controls.scale, fit.rescale = best.pairs, best.scale, None
+    return converged
+
+
+def _aim(fit: Reweighting, total_loss: float) -> None:
+    """Have the fit minimise the scale at which the bisquare losses have this sum."""
+    fit.rule, fit.rescale = robust_rule("bisquare"), bisquare_scale
+    fit.controls.tuning, fit.controls.target_loss = _CORNER, total_loss
+
+
+def _candidate(fit: Reweighting) -> Candidate:
+    scale = float(fit.controls.scale)
+    return Candidate(scale if scale > 0 else math.inf, fit.pairs.copy())
+
+
+def _best_first(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.scale)
+
+
+def _sample_rows(fit: Reweighting, plain: Solution) -> tuple[Array, list[Array]]:
+    """Return a random sample of rows that determines every coefficient, and each group's rows."""
+    source, rng = fit.source, np.random.default_rng(0)
+    used = np.flatnonzero(fit.sizes()[: source.x.rows] < np.inf)
+    size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
+    rows = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
+    groups = find_groups(source, plain, used, rows)
+    if len(rows) == len(used):
+        return rows, groups
+    chosen = np.zeros(source.x.rows, bool)
+    chosen[rows] = True
+    for members in groups:
+        if np.count_nonzero(chosen[members]) < min(_GROUP_ROWS, len(members)):
+            chosen[rng.choice(members, min(_GROUP_ROWS, len(members)), replace=False)] = True
+    if least_squares(source.subset(np.flatnonzero(chosen))).rank < plain.rank:
+        # Under these weights, only rows outside the sample's span have any leverage to speak of.
+        faded = source.reweighted(source.row_weights() * (chosen + FAINT))
+        leverage = least_squares(faded).rows(faded, outputs.LEVERAGE).leverage
+        chosen |= rng.random(len(chosen)) < _GROUP_ROWS * leverage
+    return np.flatnonzero(chosen), groups
+
+
+def _local_minima(sample: Source, is_partial: bool, max_steps: int) -> list[tuple[Array, float]]:
+    """Return the coefficients and scales of distinct local minima, in the caller's units."""
+    plain, rows = least_squares(sample), sample.x.rows
+    fit = start_robust(sample, plain, robust_rule("bisquare"))
+    # Outliers that are under half of all rows may be over half of a sample.
+    _aim(fit, (plain.df_resid + is_partial * _SAMPLING_MARGIN * math.sqrt(rows)) / 2)
+    controls, pairs = fit.controls, fit.pairs
+    minima: list[tuple[Array, float]] = []
+    residuals: list[Array] = []
+
+    def improve(start: Array, tol: float, steps: int) -> Candidate:
+        pairs[:], controls.scale = start, 0
+        fit.run(tol, steps)
+        return _candidate(fit)
+
+    def descend(start: Array) -> Array | None:
+        """Converge from the start. If the minimum is a new one, return the rows that it rejects."""
+        scale = improve(start, 1e-7, max_steps).scale
+        sizes = fit.sizes()[:rows].copy()
+        if any(np.abs(np.minimum(sizes, 3 * scale) - own).max() < 0.3 * scale for own in residuals):
+            return None
+        minima.append((fit.coefficients(), scale / plain.residual_scales[0]))
+        residuals.append(np.minimum(sizes, 3 * scale))
+        return sizes > _CORNER * scale
+
+    data, own = copy_rows(sample, plain.kept), fit.coefficients()
+    trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
+    starts = fit.to_pairs(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
+    tried = _best_first([improve(start, 1e-6, 2) for start in starts])
+    for finalist in tried[:_FINALISTS]:
+        # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
+        if (rejected := descend(finalist.pairs)) is not None:
+            descend(fit.to_pairs(fit_to_rows(sample, rejected)))
+    return minima
+
+
+def _promising_subsets(fit: Reweighting, data: Array, rank: int) -> Array:
+    """Return fits to random subsets: as many as there is time for, by their median residuals."""
+    cost = len(data) * fit.layout.p**2
+    starts = subset_fits(data, rank, min(max(_DRAWING_EFFORT // cost, _LEAST_DRAWN), _MOST_DRAWN))
+    most = max(_LEAST_IMPROVED, _IMPROVING_EFFORT // cost)
+    if most >= len(starts):
+        return starts
+    sizes = []
+    for pairs in fit.to_pairs(starts):
+        fit.pairs[:] = pairs
+        sizes.append(residual_size(fit, 0.5))
+    return starts[np.argsort(sizes, kind="stable")[:most]]

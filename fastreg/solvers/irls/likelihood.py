@@ -1,0 +1,54 @@
+"""The log-likelihood of a generalised linear model, for one fit or many.
+
+As in R, a dispersion that is not fixed is taken to be φ = deviance / n. Weights are then
+precisions: row i has the dispersion φ / wᵢ, so the scale of the weights does not matter.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.irls.family_rules import remainders
+
+from ...data.columns import Array
+from ...support.frozen import quiet
+from .family import FamilyLink
+
+
+class LikelihoodSums(NamedTuple):
+    """The sums over rows that give a log-likelihood: numbers for one fit, or arrays for a batch."""
+
+    saturated: float | Array
+    #: The true one times exp(`log_unit`), as the true one may overflow.
+    deviance: float | Array
+    n: float | Array
+    log_unit: float = 0.0
+    #: Σ remainder(wᵢ / φ), if there are weights and the family has a remainder.
+    remainders: float | Array | None = None
+
+    @property
+    def log_dispersion(self) -> Array:
+        """log φ."""
+        with quiet():
+            return np.asarray(np.log(self.deviance / self.n) - self.log_unit)
+
+    def log_likelihood(self, model: FamilyLink) -> float | Array:
+        """Return the sum of the log-densities that `Likelihood` defines, or NaN if it has none."""
+        if not model.likelihood:
+            return self.deviance * math.nan
+        if model.known_dispersion:
+            return self.saturated - self.deviance * math.exp(-self.log_unit) / 2
+        log_dispersion, remainders = self.log_dispersion, self.remainders
+        with quiet():
+            if remainders is None and model.has_remainder:
+                remainders = self.n * remainder(model, np.exp(-log_dispersion))
+            loglik = self.saturated - self.n * (log_dispersion + 1) / 2
+            return loglik if remainders is None else loglik - remainders
+
+
+def remainder(model: FamilyLink, precisions: Array) -> Array:
+    """Return the family's `Likelihood.remainder` at each w / φ."""
+    values = np.array(precisions, np.float64)
+    remainders(model.kernel)(values.size, values.reshape(-1))
+    return values

@@ -1,0 +1,1 @@
+"""Minimising and profiling an objective that can only be called."""

@@ -1,0 +1,119 @@
+"""A model's values and Jacobian by Python calls, for one that has no tape."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.nonlinear import differences
+from fastreg_kernels.nonlinear.loop import TRY
+
+from ...data.columns import Array
+from ...tape.model import Model, agree
+from .driver import Marquardt
+
+#: A column of `jac` is wrong if it is off by this share of its length.
+_WRONG = 0.05
+
+
+class Calls:
+    """A `Marquardt.supply`. It fills `columns` with f and then the columns of J."""
+
+    def __init__(self, model: Model, x: Any, rows: int) -> None:
+        p = len(model.names)
+        self.columns = np.zeros((p + 1, rows))
+        self._model, self._x, self._rows = model, x, rows
+        self._call, self._views = model.caller(x, rows), list(self.columns)
+        self._places = [j for j in range(p + len(model.fixed)) if j not in model.fixed]
+        self._arguments: list[Any] = []
+        self._value_at = self._jacobian_at = b""
+        self._notes = np.zeros(differences.HEAD + differences.NOTES * p)
+        self._notes[differences.EPSILON] = 2.0**-52
+        self._points, self._todo = np.empty((2 * p, p)), np.empty(p, np.int64)
+
+    def has_jacobian(self, point: Array) -> bool:
+        return point.tobytes() == self._jacobian_at
+
+    def __call__(self, fit: Marquardt, stage: int) -> None:
+        try:
+            self._fill(fit, stage)
+        except (ArithmeticError, ValueError):
+            if not fit.controls.reviewed_parameter:
+                raise
+            # The review tries wild values, where an error only means "undefined".
+            self.columns[0] = np.nan
+            self._value_at = self._jacobian_at = b""
+
+    def _fill(self, fit: Marquardt, stage: int) -> None:
+        point, model = fit.point, self._model
+        if (key := point.tobytes()) != self._value_at:
+            self._arguments = model.arguments(point)
+            self._views[0][...] = values = self._call(self._arguments)
+            self._value_at = key
+            if values.itemsize < 8 and values.dtype.kind == "f":
+                self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
+        if stage == FOLD and key != self._jacobian_at:
+            self._jacobian_at = key
+            if model.jac is None:
+                self._take_differences(fit)
+            else:
+                self.columns[1:] = model.call_jac(self._x, point, self._rows).T
+
+    def _take_differences(self, fit: Marquardt) -> None:
+        call, views, points, todo = self._call, self._views, self._points, self._todo
+        shared = fit.layout, fit.state, self._rows, self.columns, self._notes, points, todo
+        differences.plan(*shared)
+        count = len(todo)
+        while count:
+            for entry in todo.tolist()[:count]:
+                j, arguments = entry if entry >= 0 else ~entry, self._arguments.copy()
+                place = self._places[j]
+                arguments[place] = points[2 * j, j]
+                views[j + 1][...] = call(arguments)
+                if entry < 0:
+                    arguments[place] = points[2 * j + 1, j]
+                    views[j + 1] -= call(arguments)
+            count = differences.review(*shared, count)
+
+    def doubt(self, fit: Marquardt) -> str | None:
+        """What is wrong with the model or `jac` at the point that was last supplied."""
+        again, value = self._call(self._arguments), self._views[0]
+        if again.tobytes() != value.tobytes() and not agree(again, value):
+            return "the model does not give the same values each time"
+        if self._model.jac and (name := self._wrong_derivative(fit)) is not None:
+            return f"jac is not the model's derivative in {name!r}"
+        return None
+
+    def _wrong_derivative(self, fit: Marquardt) -> str | None:
+        """A parameter in which the user's `jac` is far from differences of the model.
+
+        Steps of several lengths must all say so, since any one could be spoilt by noise or a bend.
+        """
+        value, (lower, upper) = self.columns[0], fit.bounds
+        used = np.isfinite(self.columns).all(axis=0)
+        spread = np.ptp(value[used]) or np.abs(value[used]).max()
+        for j, column in enumerate(self.columns[1:, used]):
+            size, at = np.abs(column).max(), fit.point[j]
+            if not size * spread > 0:
+                continue
+            for share in (1e-4, 1e-2, 1e-7):
+                point, step = fit.point.copy(), share * spread / size
+                point[j] = at + step if at + step <= upper[j] else max(at - step, lower[j])
+                slope = (self._model.call(self._x, point, self._rows) - value) / (point[j] - at)
+                error = np.linalg.norm((slope[used] - column) / size)
+                if not error > _WRONG * np.linalg.norm(column / size):
+                    break
+            else:
+                return self._model.names[j]
+        return None
+
+
+def finish_calls(fit: Marquardt) -> str | None:
+    """Leave the model's values at the answer, and return any reason to doubt them."""
+    calls = fit.supply
+    assert isinstance(calls, Calls)
+    with np.errstate(all="ignore"):
+        # The last step was too small to change J.
+        fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
+        fit.loss(None)  # This pass takes the checksum that later ones compare with.
+        return calls.doubt(fit)

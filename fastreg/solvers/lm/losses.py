@@ -1,0 +1,151 @@
+"""`Minimiser`s for the Poisson likelihood and the robust losses."""
+
+import math
+
+import numpy as np
+
+from fastreg_kernels.irls.losses import LOSSES, PLAIN_RESIDUALS, robust_rule
+from fastreg_kernels.irls.scale import median_scale, room
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import DONE
+from fastreg_kernels.nonlinear.counts import counts_rule
+from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
+
+from ...data.columns import Array
+from ..irls.driver import output, set_median_scale
+from .curve import MANY_ROWS, least_squares
+from .driver import Marquardt
+
+_MAX_ROUNDS = 200
+#: A fit whose scale is under this many times the rounding in y is all but exact.
+_REVIEW_SCALE = 1e6
+_SIZES = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
+
+
+def poisson_rule() -> Compiled:
+    return counts_rule
+
+
+def poisson(fit: Marquardt, tol: float, max_steps: int) -> int:
+    fit.rule, fit.rule_controls.sees_residual = poisson_rule(), 0
+    return least_squares(fit, tol, max_steps)
+
+
+def robust(
+    name: str, corners: tuple[float, ...], fit: Marquardt, tol: float, max_steps: int
+) -> int:
+    """Minimise at a fixed scale, take the scale from the new residuals, and repeat.
+
+    Huber's loss goes first. Least squares could be carried off by one outlier, and a loss that
+    gives way could reject whatever the start does not fit.
+    """
+    c, steps, first = fit.rule_controls, 0.0, None
+    if fit.rows.weights is not None:  # The least scale is set for weights of about 1.
+        exponent = math.frexp(fit.rows.peaks()[1])[1] & -2
+        fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
+    least = _least_scale(fit)
+    stages = [(name, corners, max(math.sqrt(tol) / 30, 1e-9))]
+    if name != "huber":
+        stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
+    for loss, tuning, wanted in stages:
+        fit.rule = robust_rule(loss, True)
+        c.set_tuning(tuning)
+        c.scale, change, share = _scale(fit, least), math.inf, 1.0
+        for _ in range(_MAX_ROUNDS):
+            loose = 1e-4 * min(abs(share * change), 1.0) ** 2
+            outcome = least_squares(fit, max(tol, loose), max_steps)
+            if outcome == INVALID:
+                return outcome
+            steps += fit.controls.steps
+            first = fit.controls.first_decrement if first is None else first
+            scale = _scale(fit, least)
+            last, change = change, scale / c.scale - 1
+            swings = change * last < 0 and abs(change) > 0.5 * abs(last)
+            # A scale that swings to and fro is closed in on, even if it is at a jump.
+            share = share / 2 if swings else min(1.2 * share, 1.0)
+            settled = abs(change) * (share if swings else 1.0) <= 10 * wanted
+            if (settled and loose <= max(tol, wanted**2)) or steps > max_steps:
+                break
+            c.scale = share * scale + (1 - share) * c.scale
+        else:
+            outcome = EXHAUSTED
+    if max_steps and c.scale < _REVIEW_SCALE * least:
+        outcome = _review_exact_fit(fit, _REVIEW_SCALE * least, outcome)
+    fit.controls.steps, fit.controls.first_decrement = steps, first
+    return EXHAUSTED if outcome == DONE and steps > max_steps else outcome
+
+
+def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
+    """Judge the parameters again, at a scale where the loss is quadratic over the review's moves.
+
+    The answer stays as it is. Returns the outcome, which the earlier review may have spoilt.
+    """
+    point, scale = fit.point.copy(), fit.rule_controls.scale
+    fit.rule_controls.scale = wide_scale
+    reviewed = least_squares(fit, 1e-13, 50)
+    fit.point[:], fit.rule_controls.scale = point, scale
+    least_squares(fit, 1.0, 0)
+    return DONE if (outcome, reviewed) == (STALLED, DONE) else outcome
+
+
+def _scale(fit: Marquardt, least: float) -> float:
+    """median|r| / 0.6745, but not under `least`."""
+    c, rows = fit.rule_controls.copy(), len(fit.rows.y)
+    c.least_scale = least
+    if fit.rows.whole:
+        from .chunked import median_size
+
+        set_median_scale(c, median_size(fit, _SIZES))
+    elif rows >= MANY_ROWS and not fit.supply and (median := _streamed_median(fit)) is not None:
+        set_median_scale(c, median)
+    else:
+        sizes = np.empty(room(rows))
+        values = _to_sizes(fit, fit.values(_SIZES, sizes[:rows]), slice(None))
+        c.n_obs = max(rows - np.count_nonzero(unused := np.isnan(values)), 1)
+        values[unused] = np.inf
+        median_scale(c.values, rows, sizes)
+    fit.rule_controls.least_scale = least
+    return float(c.scale)
+
+
+def _least_scale(fit: Marquardt) -> float:
+    """The rounding in a typical fitted value."""
+    y = fit.rows.y
+    if fit.rows.whole:
+        from .chunked import sampled_response
+
+        y = sampled_response(fit.rows.whole.source)
+    sizes = np.abs(y[:: 1 + len(y) // 1000], dtype=np.float64) * fit.scales[-1]
+    sizes = np.sort(sizes[sizes > 0]).tolist()
+    return 2e-16 * (sizes[len(sizes) // 2] + sizes[~(len(sizes) // 2)]) if sizes else 1e-100
+
+
+def _to_sizes(fit: Marquardt, residuals: Array, rows: slice) -> Array:
+    """In place, with NaN for rows that are not in the fit."""
+    if fit.rows.weights is not None:
+        residuals[~(fit.rows.weights[rows] > 0)] = np.nan
+    return np.abs(residuals, out=residuals)
+
+
+def _streamed_median(fit: Marquardt) -> float | None:
+    """Of the sizes, keeping only those in a bracket from a sample. None if that misses it."""
+    spacing = round(len(fit.rows.y) ** (1 / 3) / 2) | 1
+    sample = _to_sizes(fit, fit.spaced_values(_SIZES, spacing), slice(None, None, spacing))
+    sample = sample[~np.isnan(sample)]
+    middle, margin = len(sample) // 2, int(3 * math.sqrt(len(sample))) + 1  # six deviations
+    if middle <= margin:
+        return None
+    sample.partition(ends := [middle - margin, middle + margin])
+    (low, high), counts, kept = sample[ends], np.zeros(4, int), []
+    for rows, block in fit.value_blocks(_SIZES):
+        sizes = _to_sizes(fit, block, rows)
+        near = sizes[(above := sizes >= low) & (sizes <= high)]
+        kept.append(near[(low < near) & (near < high)])  # Any number of rows may tie at the ends.
+        counts += [*map(np.count_nonzero, (sizes < low, near == low, above)), len(near)]
+    below, lowest, rest, inside = counts.tolist()
+    ranks = np.array([below + rest - 1, below + rest]) // 2 - below
+    if ranks[0] < 0 or ranks[1] >= inside:
+        return None
+    ordered = np.sort(np.concatenate([[low, high], *kept]))
+    return float(ordered[np.clip(ranks - lowest + 1, 0, len(ordered) - 1)].mean())

@@ -1,0 +1,181 @@
+"""Driving the least-squares state machine over a source."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.engine.householder import merge_factors
+from fastreg_kernels.engine.layout import COUNTS, OFFSET, SURVEYED, USED, WEIGHT, Layout
+from fastreg_kernels.engine.survey import merge_peaks, survey_step
+from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.linear import solver as machine
+from fastreg_kernels.linear import steps
+from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, FOLD, GRADIENT, SURVEY, begin
+
+from ..data.columns import Array, Columns, to_columns
+from ..rows.memory import WORTH_A_THREAD, Source, Step
+from ..support.resources import memory_limit
+
+#: Up to this many products, refinement costs less than the call around it, so it is always done.
+FREE_REFINEMENT = 4096
+#: With more columns, threads share one R. Below, merging their own costs less than waiting.
+_RELAY = 192
+#: Floats in a state that is worth comparing with the machine's memory.
+_LARGE_STATE = 1 << 23
+#: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
+_COPIES = 4
+#: An option of `solve`, beside the machine's: stop once R is final.
+_FACTOR_ONLY = 8
+NO_ROWS = "no rows are left to fit: each has a missing value or a weight of zero"
+
+
+class NoRowsError(ValueError):
+    """No row has a weight and all its values."""
+
+
+def fold_step(layout: Layout) -> Step:
+    relay = layout.pivots > _RELAY
+    return Step(
+        steps.plain_fold_step if layout.plain else steps.weighted_fold_step,
+        cost=layout.columns * (0.5 + 0.02 * layout.pivots),
+        merge=merge_factors,
+        size=layout.counts + COUNTS,
+        shifted=bool(layout.plain),
+        relay=relay,
+    )
+
+
+@lru_cache(maxsize=256)
+def linear_passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
+    """For each stage: its step, where in the state its total goes, and a limit on its rows."""
+    p, k = layout.p, layout.k
+    centre = Step(steps.centre_step, cost=0, size=layout.columns)
+    gradient = Step(
+        steps.gradient_step, (p + 1) * (k + 0.5), steps.merge_gradients, 2 * k * (p + 1)
+    )
+    return (
+        (centre, layout.shift, CENTRE_ROWS),
+        (fold_step(layout), layout.factor, None),
+        (gradient, layout.gradient, None),
+    )
+
+
+@lru_cache(maxsize=256)
+def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
+    """The most rows to always refine and to fit in one call, and the passes for that call."""
+    centre, fold, gradient = (step for step, _, _ in linear_passes(layout))
+    free = FREE_REFINEMENT // (layout.p * layout.k) if layout.k else 0
+    small = 0 if fold.relay else int(2 * WORTH_A_THREAD / fold.cost)
+    return free, small, centre.job, fold.job, gradient.job
+
+
+def solve(source: Source, options: int) -> tuple[Array, bool]:
+    """The state of the finished fit, and whether it has coefficients (see `machine.SINGULAR`)."""
+    layout, rows = source.layout, source.x.rows if source.resident else math.inf
+    check_memory(source, layout.state_size)
+    free, small, centre, fold, gradient = _small_fits(layout)
+    if rows <= free or source.squared:
+        options |= machine.ALWAYS_REFINE
+    state, work, table = np.empty(layout.state_size), np.empty(layout.work_size), source.table()
+    if rows <= small:
+        stage = machine.run(layout, table, state, rows, options, centre, fold, gradient, work)
+        source.verify_table(table)
+    else:
+        stage = begin(layout, table, state, options & machine.ALIAS)
+    while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):
+        if stage != SURVEY:
+            run_stage(source, state, stage)
+            options |= machine.ALWAYS_REFINE if source.squared else 0
+        elif (scales := _survey(source, state)) is not None:
+            stage = begin(layout, table, state, options & machine.ALIAS)
+            state[layout.scale : layout.scale + len(scales)], state[SURVEYED] = scales, 1
+            continue
+        stage = machine.advance(layout, state, work, stage, options)
+    if (
+        state.item(SURVEYED)
+        and not np.isfinite(state[layout.length :][: layout.p + layout.k]).all()
+    ):
+        raise ValueError(
+            "a row of zero weight holds values so much larger than the rest that they overflow"
+        )
+    return state, stage == DONE
+
+
+def factorise(source: Source) -> Array:
+    """A state whose R has no column aliased, so that it can be merged. It may have no rows."""
+    source.shortcut, layout = None, source.layout
+    blank = np.empty(layout.state_size)
+    begin(layout, source.table(), blank, True)
+    try:
+        state = solve(source, _FACTOR_ONLY)[0]
+    except NoRowsError:
+        run_stage(source, blank, FOLD)  # to count the dropped ones
+        return blank
+    state[layout.tolerance : layout.inverse] = blank[layout.tolerance : layout.inverse]
+    return state
+
+
+def run_stage(source: Source, state: Array, stage: int) -> None:
+    step, at, limit = linear_passes(source.layout)[stage]
+    source.fold(step, state, state[at : at + step.size], limit)
+
+
+def triangular_factor(matrix: Array | Columns) -> Array:
+    """R for a matrix whose squares are known to be safe. NaN passes through."""
+    source = Source(to_columns("matrix", matrix))
+    layout = source.layout
+    state = np.empty(layout.state_size)
+    begin(layout, source.table(), state, False)
+    run_stage(source, state, FOLD)
+    return factor_of(layout, state)[:, : layout.p]
+
+
+def factor_of(layout: Layout, state: Array) -> Array:
+    """[R, Qᵀy] of the scaled and shifted columns, as a view."""
+    rows = state[layout.factor : layout.factor + layout.p * layout.columns]
+    return rows.reshape(layout.p, layout.columns)[:, : layout.p + layout.k]
+
+
+def check_memory(source: Source, floats: int) -> None:
+    """Refuse a fit whose state would be too large."""
+    if floats < _LARGE_STATE:
+        return
+    needed, memory = _COPIES * 8 * floats, memory_limit()
+    if needed > memory:
+        widest = source.y if source.y and source.y.count > source.x.count else source.x
+        raise ValueError(
+            f"{widest.argument} has too many columns ({widest.count:,}): the fit needs "
+            f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB"
+        )
+
+
+def find_peaks(source: Source, state: Array) -> Array:
+    """The largest size in each of a tile's columns, up to OFFSET."""
+    peaks = np.empty(source.layout.columns + OFFSET + 1)
+    source.fold(Step(survey_step, 0.5 * len(peaks), merge_peaks, len(peaks)), state, peaks)
+    return peaks
+
+
+def _survey(source: Source, state: Array) -> Array | None:
+    """Raise for unusable data. Return scales if they are needed: a column may be just zeros."""
+    layout = source.layout
+    total = state[layout.factor :]
+    finite = (
+        np.isfinite(total[layout.tails :]).all()
+        and np.isfinite(state[layout.length :][: layout.columns]).all()
+    )
+    if not finite:
+        source.raise_fault(nan_allowed=source.drop)
+    if not total[layout.counts + USED]:
+        raise NoRowsError(NO_ROWS)
+    state[SURVEYED] = 1
+    peaks = find_peaks(source, state)
+    responses = peaks[layout.p : layout.p + layout.k]
+    np.maximum(responses, peaks[-1], out=responses)
+    exponents = np.frexp(peaks[: layout.columns + WEIGHT + 1])[1]
+    if finite and np.abs(exponents).max() < 80:
+        return None
+    exponents[: layout.intercept] = 0
+    exponents[-1] &= -2 if layout.weights else 0  # so that the weights' root scales exactly
+    return np.ldexp(1.0, -np.clip(exponents, -1022, 1022))

@@ -1,0 +1,271 @@
+"""A finished least-squares state, read by name."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from fastreg_kernels.engine import layout as parts
+from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
+from fastreg_kernels.engine.triangular import invert, unshift
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import NEGLIGIBLE
+from fastreg_kernels.linear.solver import ALIAS, FINAL
+from fastreg_kernels.linear.streaming import streamed_step
+
+from ..data.columns import Array
+from ..rows.memory import Source, Step
+from .null_space import NullSpace, from_states
+from .qr import factor_of, solve
+
+if TYPE_CHECKING:
+    from ..rows.chunked.rows import ChunkedSource
+
+#: Past this, inverting R is worth waking LAPACK's threads.
+_FEW_COLUMNS = 512
+_NONE = np.empty(0)
+
+
+class RowValues(NamedTuple):
+    """The outputs of `fastreg_kernels.linear.rows`. Those not asked for are empty."""
+
+    responses: Array  # (k, rows)
+    roots: Array
+    leverage: Array
+    vectors: Array  # (rows, p)
+
+
+class Solution:
+    """R and the coefficients.
+
+    The state is in *scaled* units: each column and the weights are multiplied by a power of two,
+    which is 1 unless squares would overflow. Statistics are formed there and unscaled last.
+    """
+
+    __slots__ = ("layout", "state")
+    known_variance = False
+
+    def __init__(self, layout: Layout, state: Array) -> None:
+        self.layout, self.state = layout, state
+
+    def _part(self, start: int, size: int) -> Array:
+        return self.state[start : start + size]
+
+    def _count(self, which: int) -> float:
+        return self.state.item(self.layout.factor + self.layout.counts + which)
+
+    @property
+    def rank(self) -> int:
+        return int(self.state.item(parts.RANK))
+
+    @property
+    def n_obs(self) -> int:
+        return int(self._count(parts.USED))
+
+    @property
+    def df_resid(self) -> int:
+        return self.n_obs - self.rank
+
+    @property
+    def df_test(self) -> float:
+        """Of the t and F distributions behind inference."""
+        return self.df_resid
+
+    @property
+    def dropped(self) -> int:
+        return int(self._count(parts.DROPPED))
+
+    @property
+    def log_weights(self) -> float:
+        """Scaled."""
+        return self._count(parts.LOG_WEIGHTS)
+
+    @property
+    def condition(self) -> float:
+        """An estimate for the centred columns of unit length."""
+        return self.state.item(parts.CONDITION)
+
+    @property
+    def surveyed(self) -> bool:
+        """If not, every scale is 1."""
+        return self.state.item(parts.SURVEYED) != 0
+
+    @property
+    def kept(self) -> Array:
+        return self._part(self.layout.inverse, self.layout.p) != 0
+
+    @property
+    def aliased(self) -> Array:
+        """Mark the design's columns that have no coefficient, as they depend on earlier ones."""
+        dropped = self._part(self.layout.inverse, self.layout.p) == 0
+        if dropped.any():
+            dropped &= np.isnan(self.coefficients()).reshape(-1, self.layout.p).any(axis=0)
+        return dropped
+
+    def null_space(self, lost: Array | bool = False) -> NullSpace | None:
+        """Find the design's null space, or None if no column is aliased. `lost` is passed on."""
+        if self.rank == self.layout.p * self.layout.k or not (aliased := self.aliased).any():
+            return None
+        return from_states(self.layout, self.state[None], lost, aliased[None]).of_design(0)
+
+    def coefficients(self, flat: bool = False) -> Array:
+        """(k, p) or, if `flat`, (p,). They are in the caller's units, and a copy."""
+        layout = self.layout
+        coef = self.state[layout.coef : layout.exact].copy()
+        return coef if flat else coef.reshape(layout.k, layout.p)
+
+    @property
+    def factor(self) -> Array:
+        """[R, Qᵀy], scaled and shifted."""
+        return factor_of(self.layout, self.state)
+
+    @property
+    def norms(self) -> Array:
+        """Of the scaled design columns, about their means if there is an intercept."""
+        return self._part(self.layout.norm, self.layout.p)
+
+    @property
+    def constant(self) -> Array:
+        """Whether each design column's `norms` is within its rounding."""
+        layout = self.layout
+        rounding = self._part(layout.tolerance, layout.p) * self._part(layout.length, layout.p)
+        return self.norms <= 3 * rounding
+
+    @property
+    def column_scales(self) -> Array:
+        return self._part(self.layout.scale, self.layout.p)
+
+    @property
+    def response_scales(self) -> Array:
+        return self._part(self.layout.scale + self.layout.p, self.layout.k)
+
+    @property
+    def weight_scale(self) -> float:
+        return self.state.item(self.layout.scale + self.layout.columns + parts.WEIGHT)
+
+    @property
+    def residual_scales(self) -> Array:
+        """What weighted residuals are multiplied by."""
+        return self.response_scales * math.sqrt(self.weight_scale)
+
+    @property
+    def rss(self) -> Array:
+        """Scaled."""
+        rss = self._part(self.layout.rss, self.layout.k)
+        return self._unless_negligible(rss) if self.df_resid else np.zeros_like(rss)
+
+    @property
+    def explained(self) -> Array:
+        """The sum of squares that the columns after the intercept account for. Scaled."""
+        effects = self.factor[self.layout.intercept :, self.layout.p :]
+        return self._unless_negligible(np.einsum("ij,ij->j", effects, effects))
+
+    @property
+    def variance(self) -> Array:
+        """Scaled."""
+        return self.rss / (self.df_resid or np.nan)
+
+    def unscaled_factor(self) -> Array:
+        """[R, Qᵀy] in the caller's units, for a fit without intercept or weights. May be a view."""
+        if not self.surveyed:
+            return self.factor
+        return self.factor / self._part(self.layout.scale, self.layout.p + self.layout.k)
+
+    def design_factor(self) -> Array:
+        """Return R for the design's columns as the caller gave them, up to the weights' scale."""
+        layout = self.layout
+        factor = np.triu(self.factor[:, : layout.p])
+        if layout.intercept:
+            factor[0, 1:] += factor[0, 0] * self._part(layout.shift, layout.p)[1:]
+        return factor / self.column_scales
+
+    def unscaled_rss(self) -> Array:
+        if not self.surveyed:
+            return self._part(self.layout.rss, self.layout.k).copy()
+        with np.errstate(over="ignore"):
+            return self.rss / self.residual_scales / self.residual_scales
+
+    def _unless_negligible(self, squares: Array) -> Array:
+        zero = NEGLIGIBLE * self._part(self.layout.length + self.layout.p, self.layout.k)
+        return np.where(squares <= zero * zero, 0.0, squares)
+
+    def inverse(self, shifted: bool = False) -> Array:
+        """T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
+        layout, p = self.layout, self.layout.p
+        if p > _FEW_COLUMNS:
+            from scipy.linalg.lapack import dtrtri
+
+            inverse, aliased = self.factor[:, :p] * self.kept, np.flatnonzero(~self.kept)
+            inverse[aliased], inverse[aliased, aliased] = 0, 1
+            inverse = np.ascontiguousarray(dtrtri(inverse.T, lower=True, overwrite_c=True)[0].T)
+            inverse[aliased] = 0
+        else:
+            stride, inverse = round_up(p, ROW_BLOCK) + 8, np.empty((p, p))
+            invert(layout, self.state, np.zeros((layout.pivots + 1) * stride), stride, inverse)
+        if not shifted:
+            unshift(layout, self.state, inverse)
+        return inverse
+
+    def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:
+        step, widths = self._plan_rows(source, wanted)
+        if wanted and not source.resident:
+            table = cast("ChunkedSource", source).gather(partial(self._side_by_side, wanted))
+            k, roots, leverage = np.cumsum(widths[:3]).tolist()
+            ends = (k, roots), (roots, leverage)
+            first, second = (table[:, a] if a < b else np.empty(0) for a, b in ends)
+            return RowValues(table[:, :k].T, first, second, table[:, leverage:])
+        return _divide(source.map(step, self.state, sum(widths), out), widths, source.x.rows)
+
+    def _side_by_side(self, wanted: int, source: Source) -> Array:
+        responses, *others = self.rows(source, wanted)
+        return np.column_stack([responses.T, *(part for part in others if part.size)])
+
+    def row_blocks(self, source: Source, wanted: int) -> Iterator[tuple[slice, RowValues]]:
+        """As `rows`, a block at a time. The next block overwrites the last."""
+        if source.shortcut and wanted & outputs.PER_COLUMN and source.shortcut.repays_inverse:
+            from ..rows.sparse_products import row_blocks
+
+            yield from row_blocks(self, source, wanted)
+            return
+        step, widths = self._plan_rows(source, wanted)
+        for rows, out in source.blocks(step, self.state, sum(widths)):
+            yield rows, _divide(out, widths, rows.stop - rows.start)
+
+    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+        return _linear_row_step(wanted, cost)
+
+    def _plan_rows(self, source: Source, wanted: int) -> tuple[Step, tuple[int, ...]]:
+        widths, cost = _row_outputs(self.layout.p, self.layout.k, wanted)
+        return self.row_step(source, wanted, cost), widths
+
+
+@lru_cache(maxsize=256)
+def _row_outputs(p: int, k: int, wanted: int) -> tuple[tuple[int, ...], float]:
+    """The width of each of `RowValues`, and the cost of a row."""
+    flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
+    widths = tuple(
+        size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
+    )
+    return widths, (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
+
+
+@lru_cache(maxsize=256)
+def _linear_row_step(wanted: int, cost: float) -> Step:
+    simple = wanted in (outputs.FITTED, outputs.RESIDUALS)
+    streamed = Step(streamed_step, cost, option=wanted) if simple else None
+    return Step(outputs.row_step, cost, option=wanted, streamed=streamed)
+
+
+def least_squares(source: Source, final: bool = False) -> Solution:
+    """With dependent columns aliased. It is `final` if it is not the start of another model."""
+    return Solution(source.layout, solve(source, ALIAS | FINAL if final else ALIAS)[0])
+
+
+def _divide(out: Array, widths: tuple[int, ...], rows: int) -> RowValues:
+    k, roots, leverage, p = widths
+    if not (roots or leverage or p):
+        return RowValues(out.reshape(k, rows), _NONE, _NONE, _NONE)
+    a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
+    return RowValues(out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p))

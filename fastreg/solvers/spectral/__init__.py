@@ -1,0 +1,1 @@
+"""Ridge, principal components and partial least squares from a triangular factor."""

@@ -1,0 +1,120 @@
+"""One fit, without the singular values that a whole path needs.
+
+Each function gives None where only those would keep the digits, or settle the rank.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.shrinkage.columns import add_slopes
+
+from ...data.columns import Array
+from ..symmetric import cholesky, divide, leading_axes, least_eigenvalue
+from .spectrum import SQUARED_CONDITION, nipals
+from .standardised import Components, Product, Standardised
+
+#: Up to this condition, one correction gives the normal equations the digits of a QR solution.
+_MOST_CONDITION = 1e7
+#: Beside X and y themselves, a component and its covariance that are clear of rounding.
+_LEAST_SIZE, _LEAST_COVARIANCE = 1e-5, 1e-12
+#: So is a direction that is this many times the longest rounding of a column.
+_CLEAR = 100
+
+
+class Penalised(NamedTuple):
+    """The smaller of XᵀX and X Xᵀ, and the Cholesky factor of that with the penalty."""
+
+    gram: Array
+    factor: Array
+
+    def trace(self) -> float:
+        """Of the slopes' hat matrix."""
+        root = np.linalg.inv(np.triu(self.factor))
+        return float(np.vdot(root, self.gram @ root))
+
+
+def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penalised] | None:
+    """With a row for each response, and their residuals: normal equations and one correction."""
+    x, y = data.x, data.y
+    if not (x.size and 1e-50 < (root := math.sqrt(alpha) / data.divisor) < 1e50):
+        return None
+    wide, penalty = data.most < x.shape[1], root * root
+    gram = x @ x.T if wide else x.T @ x
+    system = gram.copy()
+    system.ravel()[:: len(system) + 1] += penalty
+    if wide and data.layout.intercept:
+        # Centring left X and y nothing in this direction, so it may as well be well conditioned.
+        system += np.outer(data.ones * (gram.trace() / len(gram) / data.mass), data.ones)
+    if (factor := _clear_factor(system, data, data.is_graded and not wide)) is None:
+        return None
+    if not wide:
+        slopes = divide(factor, x.T @ y)
+        slopes += divide(factor, x.T @ (y - x @ slopes) - penalty * slopes)
+        return slopes.T, y - x @ slopes, Penalised(gram, factor)
+    slopes, residuals, duals = np.zeros((y.shape[1], x.shape[1])), y.copy("F"), np.zeros(1)
+    for _ in range(2):
+        duals = divide(factor, residuals - penalty * duals)
+        if len(slopes) == 1:
+            add_slopes(*x.shape, x.T, duals.T, slopes, residuals.T)
+        else:
+            slopes += duals.T @ x
+            residuals = y - x @ slopes.T
+    return slopes, residuals, Penalised(gram, factor)
+
+
+def _clear_factor(system: Array, data: Standardised, by_columns: bool) -> Array | None:
+    """Cholesky's, if it keeps enough digits. Those do not depend on the units of XᵀX's columns."""
+    from scipy.linalg.lapack import dlange
+
+    rounding, units = data.coarsest, None
+    if by_columns:
+        units = np.sqrt(system.diagonal())
+        rounding = (data.rounding / units).max()
+        system /= units * units[:, None]
+    floor = max(dlange("1", system.T) / _MOST_CONDITION, (_CLEAR * rounding) ** 2)
+    if (factor := cholesky(system)) is None or not least_eigenvalue(factor) > floor:
+        return None
+    return factor if units is None else factor * units
+
+
+def principal_components(data: Standardised, count: int) -> Components | None:
+    """From the leading eigenvectors of XᵀX or X Xᵀ. If they are found, X has at least that rank."""
+    x = data.x
+    side = min(x.shape)
+    if count > min(data.most, x.shape[1]):
+        return None
+    gram = x @ x.T if len(x) == side else x.T @ x
+    squares, axes = leading_axes(gram, count)
+    least = max(squares.item(0) / SQUARED_CONDITION, (_CLEAR * data.coarsest) ** 2)
+    if not squares.item(-1) > least:
+        return None
+    sizes = np.sqrt(squares)
+    scores = axes if len(x) == side else axes @ x.T / sizes[:, None]
+    projections = scores @ x  # which gives each column its own digits, however short it is
+    weights = Product(None, projections / squares[:, None])
+    return Components(weights, scores @ data.y, Product(None, projections), sizes)
+
+
+def partial_components(data: Standardised, count: int) -> Components | None:
+    """Those of partial least squares. If they are found, X has at least that rank."""
+    x, columns = data.x, data.x.shape[1]
+    # Many components of wide data cost more this way.
+    if (
+        count > (columns if columns <= data.most else data.most // 2)
+        or data.is_graded
+        and count == columns
+    ):
+        return None
+    found, covariance = nipals(x, data.y, data, count)
+    # Once y is fitted, directions come from rounding, and could lie where X has no extent.
+    if count < columns:
+        size = math.hypot(*data.y_norms * (data.factors.y_units if data.layout.k > 1 else 1))
+        # The rounding of long columns must not outweigh the short ones either.
+        share = _LEAST_SIZE if data.is_graded else _LEAST_COVARIANCE
+        if not covariance > share * size * data.longest:
+            return None
+    weights, projections = found.weights.rows, found.projections.rows
+    least, most = np.vdot(weights, weights) ** -0.5, np.vdot(projections, projections) ** 0.5
+    return found if least > max(_LEAST_SIZE * most, _CLEAR * data.coarsest) else None

@@ -1,0 +1,240 @@
+"""From a source to a few small matrices that hold all that a shrinkage fit needs of its rows."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import DROPPED, ROW_BLOCK, USED, WEIGHT, Layout
+from fastreg_kernels.engine.readers import BLOCK
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear.factor import CENTRE, SAFE, begin
+from fastreg_kernels.shrinkage.columns import make_part, read_part
+from fastreg_kernels.shrinkage.folds import deal, deal_step, merge_folds
+from fastreg_kernels.shrinkage.steps import copy_step
+
+from ...data.columns import Array
+from ...rows.memory import Source, Step
+from .. import qr as solver
+from ..qr import NO_ROWS, check_memory, fold_step, run_stage, solve, triangular_factor
+
+#: Rows are dealt to folds in runs, if each fold can have this many. Longer runs fold no faster.
+_LEAST_RUNS, _LONGEST_RUN = 32, 768
+#: A shift may lie this many standard deviations from the mean.
+_OFF_CENTRE = 32
+#: It may lie this many from the mean of a training set.
+_FAR_FROM_TRAINING = 1e4
+#: From this many columns, and with this many for each use, working on the rows costs less than QR.
+_MANY, _FOR_EACH = 256, 32
+#: Floats in a copy that is made only for that reason.
+_COPY = 1 << 23
+
+
+class Factors(NamedTuple):
+    """Each fold's part is a matrix with the cross-products of its rows of √w [1, X, y].
+
+    Columns are scaled and shifted as `state` says. A part is a triangular factor or, if they take
+    no more room, the rows themselves.
+    """
+
+    layout: Layout
+    state: Array  # up to `layout.factor`
+    parts: Sequence[Array]
+    whole: Array  # the part for all rows, which `Standardised` uses up
+    n_obs: int
+    dropped: int
+    is_even: bool = True  # each fold has at least half its share of the rows
+    is_rows: bool = False  # `whole` is the rows themselves
+
+    @property
+    def scales(self) -> Array:
+        return self.state[self.layout.scale :][: self.layout.p + self.layout.k]
+
+    @property
+    def shifts(self) -> Array:
+        return self.state[self.layout.shift :][: self.layout.p + self.layout.k]
+
+    @property
+    def root_scale(self) -> float:
+        """What √w is multiplied by."""
+        return math.sqrt(self.state[self.layout.scale + self.layout.columns + WEIGHT])
+
+    def root_mean_square(self, squares: Array) -> Array:
+        """In the caller's units, from sums over rows and responses in those of `y_units`."""
+        unit = self.scales[self.layout.p :].min()
+        return np.sqrt(squares / (self.n_obs * self.layout.k)) / self.root_scale / unit
+
+    @property
+    def y_units(self) -> Array:
+        """Multipliers that give the scaled responses one scale, so that their errors add up."""
+        scales = self.scales[self.layout.p :]
+        return scales.min() / scales
+
+    def splits(self) -> Iterator[tuple[Array, Array]]:
+        """For each fold, the part for all the others and its own."""
+        return _splits(self.whole[:0], self.parts)
+
+
+def _join(parts: Sequence[Array]) -> Array:
+    stacked = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    return triangular_factor(stacked) if len(stacked) > stacked.shape[1] + 1 else stacked
+
+
+def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """By halving, so that nothing is subtracted and each part is folded log₂(folds) times."""
+    if len(parts) == 1:
+        yield outside, parts[0]
+        return
+    first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    yield from _splits(_join([outside, *second]), first)
+    yield from _splits(_join([outside, *first]), second)
+
+
+def factorise(source: Source, folds: int = 1, uses: int = 0) -> Factors:
+    """One pass over the rows, unless their values call for new scales or a new centre.
+
+    `uses` is about how often a single fit will multiply by the part, if it needs no SVD.
+    """
+    # Rows in chunks may cost a pass to count, and only folds need their number.
+    layout, rows = source.layout, source.x.rows if source.resident or folds > 1 else sys.maxsize
+    run = min(rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
+    if rows <= folds * (layout.p + layout.k) or (folds > 1 and not run):
+        return _from_rows(source, folds)
+    if folds == 1 and source.resident and not source.shortcut:
+        if uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows * layout.p <= _COPY:
+            return _from_rows(source, 1, keep=True)
+        return _from_solver(source)
+    check_memory(source, folds * layout.state_size)
+    state = np.empty(layout.state_size)
+    if begin(layout, source.table(), state, True) == CENTRE:
+        run_stage(source, state, CENTRE)
+    factors = _from_folding(source, state, folds, run)
+    if not _is_sound(factors):
+        found = solve(source, 0)[0]  # which raises for bad values
+        state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
+        factors = _from_folding(source, state, folds, run)
+    if folds > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
+        state[layout.shift :][: len(moves)] += moves
+        factors = _from_folding(source, state, folds, run)
+    # If few rows are in the fit, they may lie in few runs.
+    if not factors.is_even and run > ROW_BLOCK:
+        factors = _from_folding(source, state, folds, ROW_BLOCK)
+    return factors if factors.is_even else _from_rows(source, folds)
+
+
+def _from_solver(source: Source) -> Factors:
+    """Least squares has one compiled call for all the passes over a few rows."""
+    layout, state = source.layout, solver.factorise(source)
+    used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
+    if not used:
+        raise ValueError(NO_ROWS)
+    part = _to_part(layout, state[layout.factor :])
+    state[: layout.scale] = state[layout.inverse : layout.coef] = 0  # The rank is not ours.
+    return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
+
+
+def _from_folding(source: Source, state: Array, folds: int, run: int) -> Factors:
+    layout, one = source.layout, fold_step(source.layout)
+    totals = np.empty(1 + folds * one.size)
+    if folds == 1:
+        source.fold(one, state, totals[1:])
+    else:
+        step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
+        source.fold(replace(step, placed=True), np.append(state, 0.0), totals)
+    each = totals[1:].reshape(folds, -1)
+    parts = [_to_part(layout, total) for total in each]
+    used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]
+    counts = int(used.sum()), int(dropped.sum()), bool(2 * used.min() >= used.mean())
+    return Factors(layout, state[: layout.factor].copy(), parts, _join(parts), *counts)
+
+
+def _to_part(layout: Layout, total: Array) -> Array:
+    """R, and under it what is left of the responses.
+
+    Only the size of each is known, and only that is needed, so they share one row.
+    """
+    width = layout.p + layout.k
+    r = total[: layout.tails].reshape(layout.pivots, layout.columns)[:width, :width]
+    part = np.empty((len(r) + 1, width), order="F")
+    part[:-1], part[-1] = r, np.sqrt(total[layout.tails : layout.tails + width])
+    return part
+
+
+def _is_sound(factors: Factors) -> bool:
+    whole, first = factors.whole, factors.layout.intercept
+    if not (factors.n_obs and np.abs(whole).max() < SAFE):
+        return False
+    spreads = np.linalg.norm(whole[first:, first:], axis=0)
+    offsets = np.abs(whole[0, first:]) * first
+    lengths = spreads + np.abs(factors.shifts[first:] * whole[0, 0])
+    return bool((lengths > 1 / SAFE).all() and (offsets <= _OFF_CENTRE * spreads).all())
+
+
+def _moves_to_centre(factors: Factors) -> Array:
+    """Return a change for each shift that one fold's rows have pulled far from all the others.
+
+    The training set without that fold would lose its digits. The new shift is the mean of the fold
+    that varies least.
+    """
+    parts = [part for part in factors.parts if part[0, 0]]
+    means = np.array([part[0] / part[0, 0] for part in parts])
+    spreads = np.array([np.linalg.norm(part[1:] / part[0, 0], axis=0) for part in parts])
+    moves = np.take_along_axis(means, spreads.argmin(axis=0)[None], axis=0)[0]
+    moves[0], second_widest = 0, np.sort(spreads, axis=0)[-min(2, len(parts))]
+    return np.where(np.abs(moves) > _FAR_FROM_TRAINING * second_widest, moves, 0.0)
+
+
+def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
+    """The planes of `copy_step` at the rows in the fit, and the number that were dropped."""
+    layout = source.layout
+    width = layout.p + layout.k + 1
+    step = Step(copy_step, width)
+    if source.resident:
+        planes = source.map(step, state, width).reshape(width, -1)
+    else:
+        blocks = source.blocks(step, state, width)
+        planes = np.hstack([block.reshape(width, -1).copy() for _, block in blocks])
+    weights = planes[-1]
+    if layout.plain or weights.min() > 0:
+        return planes, 0
+    source.raise_fault(nan_allowed=source.drop)
+    return planes.compress(weights > 0, axis=1), int(np.isnan(weights).sum())
+
+
+def _read_rows(source: Source, state: Array) -> tuple[Array, int]:
+    """The part that is the rows in the fit, and the number that were dropped."""
+    layout, table, rows = source.layout, source.table(), source.x.rows
+    begin(layout, table, state, True)
+    if layout.plain and source.resident and rows >= WIDTH and not source.x.sparse:
+        planes, piece = np.empty((layout.p + layout.k + 2, rows)), np.empty(BLOCK, np.int64)
+        whole = Layout.from_buffer_copy(layout)
+        whole.stride = rows
+        is_finite, dropped = read_part(whole, table, state, planes, piece), 0
+        source.verify(piece.item(0))
+    else:
+        planes, dropped = _copy_rows(source, state)
+        if not planes.size:
+            raise ValueError(NO_ROWS)
+        is_finite = make_part(layout, state, planes.shape[1], planes)
+    if not is_finite:
+        source.raise_fault(nan_allowed=source.drop)
+        raise ValueError("y less offset overflows")
+    return planes[: layout.p + layout.k].T, dropped
+
+
+def _from_rows(source: Source, folds: int, keep: bool = False) -> Factors:
+    """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
+    layout, state = source.layout, np.empty(source.layout.factor)
+    rows, dropped = _read_rows(source, state)
+    n_obs = len(rows)
+    parts = []
+    if 1 < folds <= n_obs:
+        dealt = np.empty(n_obs, np.int64)
+        deal(n_obs, folds, dealt)
+        ends = np.cumsum(np.bincount(dealt))[:-1]
+        parts = [_join([part]) for part in np.split(rows[np.argsort(dealt, kind="stable")], ends)]
+    whole = rows if keep else _join([rows])
+    return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is rows)

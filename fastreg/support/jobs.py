@@ -1,0 +1,53 @@
+"""Many independent jobs on the pool's threads, with progress and Ctrl-C between them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from .pool import share, thread_count
+from .progress import Progress
+
+#: Does the items from a first to an end. It may say how many of them count as finished.
+Worker = Callable[[int, int], int | None]
+
+
+def even_cuts(total: int, size: int) -> list[int]:
+    """For jobs of `size` items each."""
+    return [*range(0, total, size), total]
+
+
+def run_jobs(
+    cuts: Sequence[int], new_worker: Callable[[], Worker], bar: Progress | None, shared: bool = True
+) -> None:
+    """Do the items between each cut and the next. Such a job should take well under a second.
+
+    Each thread makes its own worker. The caller makes the first before any other thread starts, so
+    Ctrl-C can stop a compilation there. Between its jobs, it updates the bar and hears Ctrl-C.
+    """
+    if len(cuts) == 2:
+        done = new_worker()(*cuts)
+        if bar:
+            bar.update(cuts[1] - cuts[0] if done is None else done)
+        return
+    waiting, finished = list(pairwise(cuts))[::-1], list[int]()
+    caller, own = threading.get_ident(), new_worker()
+
+    def report() -> None:
+        while bar and finished:
+            bar.update(finished.pop())
+
+    def task() -> None:
+        is_caller = threading.get_ident() == caller
+        worker = own if is_caller else new_worker()
+        while True:
+            try:
+                first, end = waiting.pop()
+            except IndexError:
+                return
+            done = worker(first, end)
+            finished.append(end - first if done is None else done)
+            if is_caller:
+                report()
+
+    share(task, waiting.clear, min(len(waiting), thread_count()) if shared else 1, False)
+    report()

@@ -1,0 +1,142 @@
+"""Coefficients that rest on one cluster or one row, whose variance no sandwich can estimate."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastreg as fr
+
+from ..helpers.chunked import dask_frame
+
+ROW_KINDS = ["HC0", "HC1", "HC2", "HC3", "HAC"]
+
+
+def panel(firms=30, years=8, seed=0):
+    rng, n = np.random.default_rng(seed), firms * years
+    data = pd.DataFrame({"firm": np.arange(n) // years, "year": np.arange(n) % years})
+    data["x"] = rng.normal(size=firms)[data.firm] + rng.normal(size=n)
+    data["y"] = rng.normal(size=firms)[data.firm] + 0.3 * data.x + rng.normal(size=n)
+    data["count"] = 1 + rng.poisson(np.exp(1 + 0.2 * data.x))
+    return data.assign(w=rng.uniform(0.5, 2, n))
+
+
+def lost_without_a_cluster(A, clusters):
+    """By the definition: the coefficients that some null vector of the other rows involves."""
+    lost = np.zeros(A.shape[1], bool)
+    for label in np.unique(clusters):
+        others = A[clusters != label]
+        lost |= np.diag(np.linalg.pinv(others, rcond=1e-10) @ others) < 1 - 1e-8
+    return lost
+
+
+def clustered_se(A, y, clusters):
+    pulls = np.linalg.pinv(A) * (y - A @ np.linalg.lstsq(A, y)[0])
+    sums = np.array([pulls[:, clusters == label].sum(axis=1) for label in np.unique(clusters)])
+    (n, p), g = A.shape, len(sums)
+    return np.sqrt((sums**2).sum(axis=0) * g / (g - 1) * (n - 1) / (n - p))
+
+
+@given(st.integers(0, 10**6), st.integers(2, 12), st.integers(1, 9))
+def test_exactly_those_lost_without_some_cluster(seed, groups, p):
+    rng = np.random.default_rng(seed)
+    clusters = np.arange(60) % groups
+    X = rng.normal(size=(60, p)) * (rng.random((groups, p)) < rng.uniform(0.1, 1, p))[clusters]
+    X[:, 0] = np.where(rng.random() < 0.5, clusters != 0, X[:, 0])
+    A, y = np.column_stack([np.ones(60), X]), rng.normal(size=(2, 60))
+    if np.linalg.matrix_rank(A) <= p:
+        return
+    expected = np.where(
+        lost_without_a_cluster(A, clusters), np.nan, clustered_se(A, y[0], clusters)
+    )
+    assert_allclose(fr.ols(X, y[0], cov="cluster", clusters=clusters).se, expected, 1e-8)
+    assert_allclose(fr.batch.ols(X, y, cov="cluster", clusters=clusters).se[0], expected, 1e-8)
+
+
+@pytest.mark.parametrize("firms, years", [(30, 8), (5, 20), (400, 6)])
+@pytest.mark.parametrize("storage", [lambda d: d, pl.LazyFrame, dask_frame])
+def test_dummies_for_the_clusters(firms, years, storage):
+    data = panel(firms, years)
+    source = storage(data, (0, 35, 70, len(data))) if storage is dask_frame else storage(data)
+    fit = fr.ols("y ~ x + C(firm) + C(year)", source, cov="cluster", clusters="firm")
+    dummies = [np.eye(firms)[data.firm, 1:], np.eye(years)[data.year, 1:]]
+    A = np.column_stack([np.ones(len(data)), data.x, *dummies])
+    expected = clustered_se(A, data.y.to_numpy(), data.firm.to_numpy())
+    expected[[name == "Intercept" or "firm" in name for name in fit.names]] = np.nan
+    assert_allclose(fit.se, expected, 1e-7)
+    assert_array_equal(np.isnan(fit.cov), np.isnan(np.add.outer(expected, expected)))
+    assert np.isnan(fit.f_statistic) and np.isnan(fit.test("C(firm)[T.1]").p_value)
+    assert_allclose(fit.test("x").p_value, fit.p_values[1])
+    assert "rests on one cluster: Intercept, C(firm)[T.1]" in fit.summary()
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_one_treated_cluster_in_a_glm(family):
+    data = panel().assign(treated=lambda d: (d.firm == 3) * (d.year > 3))
+    options = {"cov": "cluster", "clusters": "firm", "weights": "w", "link": "log"}
+    fit = fr.glm("count ~ x + treated", data, family, **options)
+    fits = fr.batch.glm("count ~ x + treated", data.assign(k=0), family, by="k", **options)
+    assert_array_equal(np.isnan(fit.se), [False, False, True])
+    assert_allclose(fits.se[0], fit.se)
+    assert fits.ok.all()
+
+
+def test_either_of_two_ways():
+    data = panel(30, 25)
+    fit = fr.ols(
+        "y ~ x + I(firm == 2) + I(year == 4)", data, cov="cluster", clusters=["firm", "year"]
+    )
+    assert_array_equal(np.isnan(fit.se), [False, False, True, True])
+
+
+@pytest.mark.parametrize("cov", ROW_KINDS)
+@pytest.mark.parametrize("levels", [4, 300])
+def test_a_level_with_one_row(cov, levels):
+    data = panel(levels, 12)
+    lone = pd.concat([data, data[:1].assign(firm=levels)], ignore_index=True)
+    options = {"cov": cov, "weights": "w", "lags": 2 if cov == "HAC" else None}
+    fit, without = (fr.ols("y ~ x + C(firm)", table, **options) for table in (lone, data))
+    factor = np.sqrt(len(lone) / len(data)) if cov == "HC1" else 1
+    assert_allclose(fit.se, [*without.se * factor, np.nan], 1e-8)
+    assert "rests on one row" in fit.summary()
+    band = fit.compact().predict(lone, interval="confidence")
+    assert_allclose(
+        band.se, [*without.predict(data, interval="confidence").se * factor, np.nan], 1e-7
+    )
+    assert np.isfinite(band.fit).all()
+
+
+@pytest.mark.parametrize("cov", ROW_KINDS)
+def test_a_reference_level_with_one_row_leaves_other_contrasts(cov):
+    data = panel(3, 20).assign(k=0)
+    data.loc[0, "firm"] = -1
+    fit = fr.ols("y ~ x + C(firm)", data, cov=cov)
+    fits = fr.batch.ols("y ~ x + C(firm)", data, cov=cov, by="k").compact()
+    assert_array_equal(np.isnan(fit.se), [True, False, True, True, True])
+    assert_allclose(fits.se[0], fit.se)
+    for hypothesis, is_known in ("C(firm)[T.1] = C(firm)[T.2]", True), ("C(firm)[T.1]", False):
+        assert np.isfinite(fit.test(hypothesis).p_value) == is_known
+        assert_allclose(fits.test(hypothesis).p_value[0], fit.test(hypothesis).p_value)
+    errors = fit.predict(data, interval="confidence").se
+    assert_array_equal(np.isnan(errors), data.firm == -1)
+    assert_allclose(fits.predict(data, interval="confidence").se, errors)
+
+
+def test_rows_left_out_do_not_replicate_a_level():
+    data = panel().assign(rare=lambda d: d.index.isin([5, 50, 100]))
+    assert np.isfinite(fr.ols("y ~ x + rare", data, cov="HC1").se).all()
+    data.loc[50, "w"], data.loc[100, "y"] = 0, np.nan
+    with pytest.warns(fr.MissingDataWarning):
+        fit = fr.ols("y ~ x + rare", data, cov="HC1", weights="w")
+    assert_array_equal(np.isnan(fit.se), [False, False, True])
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_units_and_origins_do_not_matter(unit):
+    data = panel()
+    X = np.column_stack([data.x + 1e6, (data.firm == 3) * unit, data.year * unit])
+    fit = fr.ols(X, data.y * unit, cov="cluster", clusters=data.firm)
+    assert_array_equal(np.isnan(fit.se), [False, False, True, False])

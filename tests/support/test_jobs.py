@@ -1,0 +1,25 @@
+"""Sharing jobs among threads."""
+
+import threading
+
+import fastreg as fr
+from fastreg.support.jobs import even_cuts, run_jobs
+
+
+def test_threads_have_their_own_workers_and_do_each_job_once():
+    makers, done, meeting = [], [], threading.Barrier(2, timeout=30)
+
+    def new_worker():
+        makers.append(owner := threading.get_ident())
+
+        def work(first, end):
+            assert threading.get_ident() == owner
+            meeting.wait()
+            done.extend(range(first, end))
+
+        return work
+
+    with fr.threads(2):
+        run_jobs(even_cuts(11, 3), new_worker, None)
+    assert sorted(done) == list(range(11))
+    assert makers[0] == threading.get_ident() != makers[1] and len(makers) == 2

@@ -1,0 +1,81 @@
+"""Importing, precompiling and choosing the number of threads."""
+
+import os
+
+import pytest
+
+import fastreg as fr
+from fastreg_kernels.jit.compiler import REGISTRY
+
+from ..helpers import calls, spoiling
+from ..helpers.processes import finish, run, start
+
+
+def test_importing_and_fitting_arrays_load_no_heavy_package():
+    code = """
+        import sys, fastreg as fr
+        heavy = {"pandas", "formulaic", "matplotlib", "scipy.stats", "polars", "pyarrow"}
+        print(sorted(heavy & set(sys.modules)))
+        fit = fr.ols([0, 1, 2, 3], [1, 2, 2, 5])
+        fit.summary(), fit.influence().cooks_distance
+        print(sorted(heavy & set(sys.modules)))
+    """
+    assert run(code).split() == ["[]", "[]"]
+
+
+def test_nothing_is_compiled_after_precompile():
+    if fr.precompile().cache is None:
+        pytest.skip("no cache folder can be written")
+    code = """
+        import numpy as np, fastreg as fr
+        from numba.core.event import install_recorder
+        X = np.random.default_rng(0).normal(size=(30_000, 4))
+        with install_recorder("numba:compile") as recorder:
+            for dtype, options in [
+                (">f4", {"cov": "HC3", "weights": X[:, 0] ** 2 * 1e200}),
+                ("i2", {"cov": "HAC"}),
+                ("f8", {"cov": "cluster", "clusters": X[:, 0] > 0}),
+            ]:
+                fit = fr.ols(X[:, 1:].astype(dtype), X[:, 0], **options)
+                fit.summary(), fit.press, fit.influence().top(), fit.influence().dfbetas
+            fr.qr(X), fr.lstsq(X, X)
+        print(len(recorder.buffer))
+    """
+    assert run(code) == "0"
+
+
+def test_precompile_knows_every_kernel_that_a_call_uses():
+    """That includes whatever the tests before this one have used."""
+    for made in calls.functions().values():
+        spoiling.unusable(calls.quietly(made))
+    code = "import fastreg.runtime as r; r.declare_kernels(); print(*r.REGISTRY)"
+    used = {name for name in REGISTRY if name.startswith(("fastreg.", "fastreg_kernels."))}
+    assert used <= set(run(code).split())
+
+
+@pytest.mark.parametrize("variable", ["NUMBA_NUM_THREADS", "OMP_NUM_THREADS"])
+def test_the_command_reports_the_cpu_and_honours_the_environment(variable):
+    report, runtime = finish(start("-m", "fastreg", **{variable: 1})), fr.precompile()
+    assert fr.__version__ in report and runtime.cpu in report
+    assert f"{runtime.vector_bits} bits" in report
+    assert "Threads: 1 " in " ".join(report.split())
+
+
+def test_thread_choices_nest_and_are_undone():
+    default = fr.precompile().threads
+    with fr.threads(5):
+        with pytest.raises(KeyError), fr.threads(3):
+            assert fr.precompile().threads == 3
+            raise KeyError
+        assert fr.precompile().threads == 5
+    assert fr.precompile().threads == default
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_default_honours_affinity():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert fr.precompile().threads == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
