@@ -42,7 +42,7 @@ def _make_directory() -> Any:
     readers = [reader(np.dtype(kind)).address for kind in (np.float64, np.float32)]
     passes = [
         Pass(step=steps.centre_step.address),
-        Pass(step=steps.plain_fold_step.address, shifted=True),
+        Pass(step=steps.plain_qr_step.address, shifted=True),
         Pass(step=steps.gradient_step.address),
         Pass(step=survey_step.address),
         Pass(step=rows.row_step.address, option=rows.LEVERAGE),

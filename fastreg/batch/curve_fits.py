@@ -15,7 +15,7 @@ from ..data.columns import Array, Columns, to_vector
 from ..inference.prediction import Prediction, check_interval, default_weights
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
-from ..rows.memory import Step
+from ..rows.step import Step
 from ..solvers.irls.driver import output
 from ..solvers.lm import losses
 from ..support.frozen import lazy, quiet
@@ -23,10 +23,10 @@ from ..support.progress import Progress
 from .axes import Axis, check_labels
 from .curves import CurveFitter
 from .fit import IterativeBatch, LikelihoodBatch
-from .influence import Recipe
+from .influence import InfluenceSpec
 from .prediction import NewRows, check_weights, for_all, keys_of, with_interval, with_keys
 from .problems import to_array, to_column
-from .running import Request, run
+from .running import OutputSpec, run
 from .status import has_estimates, refit
 
 
@@ -136,13 +136,13 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def _replayer(self) -> CurveFitter:
         return self._fitter.at(self.coef.reshape(-1, len(self.names)), 0)
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> InfluenceSpec:
         if self._loss != "poisson":
             variance = (self._plane(j.OBJECTIVE) / self._df).ravel()
-            return Recipe(row_step, squares_rule, WHITE_SCORE, {}, variance)
+            return InfluenceSpec(row_step, squares_rule, WHITE_SCORE, {}, variance)
         kinds = RESIDUALS["deviance"], {"cooks_distance": RESIDUALS["pearson"]}
         variance = self._measures[j.VARIANCE]
-        return Recipe(row_step, losses.poisson_rule(), *kinds, variance, True, False)
+        return InfluenceSpec(row_step, losses.poisson_rule(), *kinds, variance, True, False)
 
     def predict(
         self,
@@ -178,7 +178,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
 
         def evaluate(wanted: int, width: int) -> tuple[Array, Array]:
             with Progress(False, None, "") as bar:
-                found = run(plain, fitter, Request(j.ROWS, _step(wanted), 1, width), bar)
+                found = run(plain, fitter, OutputSpec(j.ROWS, _step(wanted), 1, width), bar)
             return found.out[0], found.measures[j.STATUS]
 
         (means, codes), errors, starts = evaluate(outputs.FITTED, 1), None, problems.starts

@@ -13,7 +13,7 @@ from fastreg_kernels.batch.lanes import Plan
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
 from fastreg_kernels.irls import response
 from fastreg_kernels.jit.target import WIDTH
-from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ..data.columns import Array, Columns
@@ -21,16 +21,16 @@ from ..intake.curves import parameters
 from ..intake.curves.predictors import like, vectors
 from ..models.nonlinear.nls import nls
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
-from ..rows.memory import Step
+from ..rows.step import Step
 from ..solvers.lm import losses
 from ..solvers.lm.curve import NEAR, OTHER_RADII, TOLERANCES, Curve, is_faithful
-from ..solvers.lm.driver import Marquardt, Rows, curve_steps
+from ..solvers.lm.driver import CurveData, Marquardt, curve_steps
 from ..support.frozen import quiet
 from ..tape.model import Model, Predictors, Trace
 from ..tape.symbols import Untraceable
 from .lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
 from .problems import Problems
-from .running import Fitter, Request, Worker, buffer_parts, new_machine
+from .running import Fitter, OutputSpec, Worker, buffer_parts, new_machine
 from .starts import Box
 
 
@@ -76,7 +76,9 @@ class CurveFitter(Fitter):
         with quiet(), suppress(Untraceable):
             trace = self.model.trace(x, rows)
             serves = trace.general or (self.shared and np.isfinite(trace.captured).all())
-            curve = Curve(self.model, x, Rows(np.zeros(rows), x.columns, None, True), None, trace)
+            curve = Curve(
+                self.model, x, CurveData(np.zeros(rows), x.columns, None, True), None, trace
+            )
             # A start may be at zero, where a term that the tape lacked would vanish.
             points = starts, np.where(starts == 0, 0.137, 1.137 * starts)
             if serves and all(_agrees(curve, point) for point in points):
@@ -110,7 +112,7 @@ class CurveFitter(Fitter):
     def _tape_layout(self, problems: Problems) -> Layout:
         return Layout(p=len(self.names), columns=len(self.names) + problems.columns)
 
-    def lane_rows(self, problems: Problems, request: Request) -> int:
+    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         assert self.trace
         if self.others or request.wanted != NOTHING_MORE:
             return 0
@@ -154,7 +156,7 @@ class CurveFitter(Fitter):
     def _fitting(self, problems: Problems, job: Job) -> Fitting:
         assert self.trace
         parts = {name: vectors(part) for name, part in buffer_parts(problems, job).items()}
-        rows = Rows(parts["y"][0], parts.get("x", []), parts.get("weights", [None])[0], False)
+        rows = CurveData(parts["y"][0], parts.get("x", []), parts.get("weights", [None])[0], False)
         program, constants = self.trace.program, self.trace.constants
         fit = Marquardt(rows, program, len(self.names), constants, parts.get("captured", []))
         squares = curve_steps(fit.layout, len(program.row_steps), None)[TRY]
@@ -162,7 +164,7 @@ class CurveFitter(Fitter):
         if self.options["loss"] == "poisson" and self.max_steps >= 0:
             fit.rule, fit.rule_controls.sees_residual = losses.poisson_rule(), 0
             survey = Step(response.response_step("poisson"), 0, size=response.SUMS)
-        fold, state = curve_steps(fit.layout, len(program.row_steps), fit.rule)[FOLD], fit.state
+        fold, state = curve_steps(fit.layout, len(program.row_steps), fit.rule)[QR_PASS], fit.state
         machine = new_machine(fit.source, state.copy(), [])
         return bundle(
             Fitting, machine, fold.job, squares.job, survey.job, state, state.copy(), len(state)

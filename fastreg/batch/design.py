@@ -16,7 +16,7 @@ from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.irls import loop
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import FOLD, GRADIENT, TOLERANCE
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, TOLERANCE
 
 from ..data.columns import Array
 from ..data.order import check_order
@@ -24,8 +24,10 @@ from ..inference.covariance import sandwich
 from ..inference.estimability import describe_columns
 from ..inference.prediction import Prediction, check_interval
 from ..models.separation import describe_separation
-from ..rows.memory import Source, Step
-from ..solvers.irls.driver import Reweighting, reweighted_steps
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
+from ..rows.step import Step
+from ..solvers.irls.driver import IRLS, reweighted_steps
 from ..solvers.qr import FREE_REFINEMENT, linear_passes
 from ..support.frozen import lazy, read_only
 from . import status
@@ -34,7 +36,7 @@ from .lanes import ROOM, bundle, new_lanes, stride_for
 from .null_spaces import NullSpaces, find_null_spaces
 from .prediction import inestimable_rows, linear_parts, linear_rows, with_interval
 from .problems import Problems
-from .running import Fitter, Request, Worker, buffer_parts, digits, new_machine
+from .running import Fitter, OutputSpec, Worker, buffer_parts, digits, new_machine
 
 #: With more coefficients, a fit's own work dwarfs that of calling it from Python.
 _MOST_COLUMNS = 128
@@ -77,7 +79,7 @@ class DesignFitter(Fitter):
         other.cov = "classic"
         return other
 
-    def lane_rows(self, problems: Problems, request: Request) -> int:
+    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         if self.cov == "classic":
             return self.lane_values // (problems.columns + 1)
         return 0 if len(self.clusters) > 1 else ROOM // WIDTH // (problems.columns + 1)
@@ -129,26 +131,26 @@ class DesignFitter(Fitter):
             arguments["clusters"] = [codes[rows] for codes in self.clusters]
         return arguments | {"intercept": self.intercept, "missing": "drop"}
 
-    def source(self, problems: Problems, job: Job) -> Source:
+    def source(self, problems: Problems, job: Job) -> Rows:
         """The job's buffer."""
         parts = buffer_parts(problems, job)
         weights, offset = parts.get("weights"), parts.get("offset")
-        return Source(parts["X"], parts["y"], weights, offset, self.intercept)
+        return MemoryRows(parts["X"], parts["y"], weights, offset, self.intercept)
 
     def linear_machine(self, problems: Problems, job: Job) -> tuple[Machine, LinearPasses]:
         """Set up least squares on the job's buffer."""
         return linear_machine(problems, self.source(problems, job))
 
 
-def linear_machine(problems: Problems, source: Source) -> tuple[Machine, LinearPasses]:
+def linear_machine(problems: Problems, source: Rows) -> tuple[Machine, LinearPasses]:
     machine = new_machine(source, np.zeros(source.layout.state_size), digits(problems))
     return machine, LinearPasses(*(step.job for step, _, _ in linear_passes(source.layout)))
 
 
-def reweighted(fit: Reweighting, precisions: list[int], tol: float, max_steps: int) -> Reweighted:
+def reweighted(fit: IRLS, precisions: list[int], tol: float, max_steps: int) -> Reweighted:
     """From a fit to a job's buffer, whose controls have been set."""
     steps = reweighted_steps(fit.layout, fit.rule, fit.rescale, False, 1)
-    passes = (steps[stage].job for stage in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
+    passes = (steps[stage].job for stage in (QR_PASS, GRADIENT, loop.SEPARATION_CHECK, loop.SIZES))
     machine, precise = (
         new_machine(fit.source, fit.state, precisions),
         FREE_REFINEMENT // fit.layout.p,

@@ -13,16 +13,17 @@ from ..data.columns import Array
 from ..data.keys import key_list, to_key
 from ..inference.hypotheses import parse
 from ..inference.wald import WaldTest, f_tail, independent_rows
-from ..rows.memory import DataChangedError, Step
+from ..rows.memory import DataChangedError
+from ..rows.step import Step
 from ..support.frozen import Frozen, lazy, quiet, read_only
 from ..support.progress import Progress
 from . import reports, status
 from .axes import Axes
 from .covariance import BatchCovariance
 from .inference import f_tails, limits, t_quantiles, t_tails
-from .influence import BatchInfluence, Recipe
+from .influence import BatchInfluence, InfluenceSpec
 from .problems import Problems
-from .running import Fitter, Request, run
+from .running import Fitter, OutputSpec, run
 
 
 class BatchFit(Frozen):
@@ -63,7 +64,7 @@ class BatchFit(Frozen):
 
     def __init__(self, problems: Problems, fitter: Fitter, missing: Any, progress: Any) -> None:
         with Progress(progress, problems.count, "fit") as bar:
-            outputs = run(problems, fitter, Request(), bar)
+            outputs = run(problems, fitter, OutputSpec(), bar)
             if missing == "raise":
                 status.raise_missing(problems, outputs.measures)
             alone, members = status.finish(problems, fitter, outputs, self._MEMBERS, bar)
@@ -208,7 +209,7 @@ class BatchFit(Frozen):
 
     @lazy
     def _covariance(self) -> BatchCovariance:
-        roots, alone = self._again(Request(j.ROOTS), self._replayer())
+        roots, alone = self._again(OutputSpec(j.COV_FACTOR), self._replayer())
         roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
         covariance = BatchCovariance(roots, self._fitter.cov != "classic")
         for b, fit in status.refit(self._rows(), self._fitter, alone):
@@ -252,7 +253,7 @@ class BatchFit(Frozen):
             raise ValueError("this result has been made compact, so it no longer has its rows")
         return self._problems
 
-    def _again(self, request: Request, fitter: Fitter) -> tuple[Array, Array]:
+    def _again(self, request: OutputSpec, fitter: Fitter) -> tuple[Array, Array]:
         """Run the batch once more for another output, and check that its rows are the same.
 
         Also returns the problems whose single fits must give that output instead.
@@ -280,14 +281,14 @@ class BatchFit(Frozen):
         problems = problems.without(reader.trusted) if reader.trusted else problems
         reader.compiled, reader.has_one_design, reader.trusted = False, False, ""
         with Progress(False, None, "") as bar:
-            found = run(problems if b is None else problems.only(b), reader, Request(), bar)
+            found = run(problems if b is None else problems.only(b), reader, OutputSpec(), bar)
         known = self._measures[j.CHECKSUM, slice(None) if b is None else b]
         if np.count_nonzero(found.measures[j.CHECKSUM] != known):
             raise DataChangedError
 
     def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
         """A row step's output, with the problems' rows end to end, and the problems it omits."""
-        return self._again(Request(j.ROWS, step, planes, width), self._row_fitter())
+        return self._again(OutputSpec(j.ROWS, step, planes, width), self._row_fitter())
 
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:
         """Put the chosen problems' own values among rows that lie end to end. Then rearrange."""
@@ -315,7 +316,7 @@ class BatchFit(Frozen):
     def _influence(self) -> BatchInfluence:
         return BatchInfluence(self)
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> InfluenceSpec:
         raise NotImplementedError
 
     def compact(self) -> Self:

@@ -24,8 +24,8 @@ from ..intake.keywords import takes_formula
 from ..models.generalised.glm import glm as single_glm
 from ..models.generalised.glm import set_controls, to_start
 from ..models.generalised.glm_fit import GeneralisedFit
-from ..rows.memory import Step
-from ..solvers.irls.driver import Reweighting, output
+from ..rows.step import Step
+from ..solvers.irls.driver import IRLS, output
 from ..solvers.irls.family import FamilyLink, to_family
 from ..solvers.irls.likelihood import LikelihoodSums, remainder
 from ..solvers.irls.search import FEW_STEPS
@@ -33,10 +33,10 @@ from ..support.checks import check_choice, check_limits, to_number
 from ..support.frozen import lazy, quiet
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch, LikelihoodBatch
-from .influence import Recipe
+from .influence import InfluenceSpec
 from .lanes import LaneWorker, bundle
 from .problems import Problems, linear_problems
-from .running import Request, Worker, digits
+from .running import OutputSpec, Worker, digits
 
 
 class _Generalised(DesignFitter):
@@ -52,7 +52,7 @@ class _Generalised(DesignFitter):
     def single(self, problems: Problems, b: int) -> GeneralisedFit:
         return single_glm(**self.arguments(problems, b))
 
-    def lane_rows(self, problems: Problems, request: Request) -> int:
+    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         suited = is_convex(self.family) and self.options["max_iter"] > FEW_STEPS
         return super().lane_rows(problems, request) * suited
 
@@ -77,9 +77,7 @@ class _Generalised(DesignFitter):
 
     def loop(self, problems: Problems, job: Job) -> Worker:
         family, source, tol = self.family, self.source(problems, job), self.options["tol"]
-        null, main = (
-            Reweighting(rows, family.rule()) for rows in (source.without_design(), source)
-        )
+        null, main = (IRLS(rows, family.rule()) for rows in (source.without_design(), source))
         null.controls.shape, main.controls.double_double = family.shape, 0
         set_controls(family, [1.0] * response.SUMS, null, main, self.options["l2"])
         shapes = np.array([null.controls.shape]) if self.thetas is None else self.thetas
@@ -234,8 +232,8 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         step = Step(steps.row_step, 0, option=option, rule=self._family.rule())
         return self._per_row(step, lambda fit: fit.residuals(kind))
 
-    def _recipe(self) -> Recipe:
-        return Recipe(
+    def _recipe(self) -> InfluenceSpec:
+        return InfluenceSpec(
             steps.row_step,
             self._family.rule(),
             RESIDUALS["deviance"],

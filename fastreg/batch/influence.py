@@ -12,18 +12,18 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.influence import CANCELLATION, measure
 
 from ..data.columns import Array
-from ..rows.memory import Step
+from ..rows.step import Step
 from ..solvers.irls.driver import output
 from ..support.frozen import Frozen, lazy, quiet
 from . import reports
-from .running import Request
+from .running import OutputSpec
 from .status import refit
 
 if TYPE_CHECKING:
     from .fit import BatchFit
 
 
-class Recipe(NamedTuple):
+class InfluenceSpec(NamedTuple):
     """How a model's measures are made: see `fastreg.inference.influence.reweighted`."""
 
     row_step: Compiled
@@ -57,7 +57,7 @@ class BatchInfluence(Frozen):
         return f"<Influence within {self._fits.ok.size:,} fits: see top()>"
 
     @property
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> InfluenceSpec:
         return self._fits._recipe()
 
     def _planes(self, wanted: int, planes: int, width: int = 1) -> tuple[Array, Array]:
@@ -66,7 +66,7 @@ class BatchInfluence(Frozen):
 
     @lazy
     def _pass(self) -> tuple[Array, Array]:
-        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | outputs.LEVERAGE
+        wanted = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS | outputs.LEVERAGE
         planes, alone = self._planes(wanted | output(self._recipe.residuals), 3)
         if (exact := self._recipe.variance == 0).any():
             planes[0, self._spread(exact)] *= 0  # What is left is rounding.
@@ -178,10 +178,10 @@ class BatchInfluence(Frozen):
         """The change in each coefficient, in standard errors, along a last axis."""
         fits, (factors, alone) = self._fits, self._measure("dfbetas")
         p = len(fits.names)
-        pulls = self._planes(outputs.PULLS | output(self._recipe.residuals), 1, p)[0][0]
+        pulls = self._planes(outputs.DFBETA_ROWS | output(self._recipe.residuals), 1, p)[0][0]
         with quiet():
             if self._recipe.blended:  # A penalty is part of the curvature.
-                roots = fits._again(Request(j.ROOTS), fits._row_fitter())[0]
+                roots = fits._again(OutputSpec(j.COV_FACTOR), fits._row_fitter())[0]
                 lengths = np.sqrt(np.einsum("bij,bij->bi", roots, roots))
             else:
                 squares = np.add.reduceat(np.nan_to_num(pulls) ** 2, fits._rows().starts[:-1])

@@ -24,10 +24,10 @@ from . import shared
 from .design import DesignBatch, DesignFitter, linear_machine
 from .fit import LikelihoodBatch
 from .inference import f_tails
-from .influence import Recipe
+from .influence import InfluenceSpec
 from .lanes import LaneWorker
 from .problems import Problems, linear_problems
-from .running import Request, Worker
+from .running import OutputSpec, Worker
 from .status import refit
 
 #: Values in the responses of one single fit, and in a design that is copied.
@@ -40,7 +40,7 @@ class _LeastSquares(DesignFitter):
         if problems.groups or not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
             return
         self.has_one_design = self.compiled and problems.count > 1
-        in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, Request())
+        in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, OutputSpec())
         if in_lanes or problems.is_shared("y"):
             return
         self.compiled, self.together = False, max(_RESPONSES // problems.rows, 1)
@@ -49,7 +49,7 @@ class _LeastSquares(DesignFitter):
             part.blocks, self.trusted = ((x.copy(), part.count),), "X"
 
     def shared_workers(
-        self, problems: Problems, request: Request
+        self, problems: Problems, request: OutputSpec
     ) -> Callable[[Job], Worker] | None:
         if self.cov != "classic" or not shared.suits(problems, request, len(self.names)):
             return None
@@ -147,7 +147,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     def vif(self) -> Array:
         """Variance inflation factors, in the order of `names`. NaN for the intercept."""
         p = len(self.names)
-        roots, alone = self._again(Request(j.ROOTS), self._row_fitter())
+        roots, alone = self._again(OutputSpec(j.COV_FACTOR), self._row_fitter())
         kept = ~np.isnan(self._fitted_coef.reshape(-1, p))
         kept[alone] = False
         roots = np.where(kept[:, :, None], roots, np.eye(p))
@@ -178,8 +178,8 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         rounding = np.linalg.norm(np.linalg.inv(roots), axis=1) * tolerances
         return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
 
-    def _recipe(self) -> Recipe:
-        return Recipe(outputs.row_step, None, 0, {}, self._measures[j.VARIANCE])
+    def _recipe(self) -> InfluenceSpec:
+        return InfluenceSpec(outputs.row_step, None, 0, {}, self._measures[j.VARIANCE])
 
 
 @takes_formula

@@ -11,12 +11,12 @@ from fastreg_kernels.engine.layout import Layout
 
 from ..data.columns import Array
 from ..inference.estimability import factor_columns, lost_columns
-from ..rows.memory import Source
+from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace, from_states
 from ..solvers.solution import least_squares
 from ..support.progress import Progress
 from .problems import Problems
-from .running import Fitter, Request, Worker, run
+from .running import Fitter, OutputSpec, Worker, run
 
 if TYPE_CHECKING:
     from .design import DesignFitter
@@ -72,12 +72,12 @@ def find_null_spaces(
     factoriser = _Factoriser(model, chosen, _lost_columns(problems, model, aliased[chosen]))
     if model.fits_kernels:
         with Progress(False, None, "") as bar:
-            statuses = run(problems, factoriser, Request(), bar).measures[j.STATUS]
+            statuses = run(problems, factoriser, OutputSpec(), bar).measures[j.STATUS]
         left = chosen[statuses[chosen] != j.OK]
     for b in left.tolist():  # These are too large or too extreme for the kernels.
         parts = problems.one(b)
         y, weights, offset = (parts.get(name) for name in ("y", "weights", "offset"))
-        solution = least_squares(Source(parts["X"], y, weights, offset, model.intercept, True))
+        solution = least_squares(MemoryRows(parts["X"], y, weights, offset, model.intercept, True))
         factoriser.keep(np.array([b]), solution.layout, solution.state[None])
     numbers, spaces = zip(*factoriser.found, strict=True)
     places = np.full(problems.count, -1)

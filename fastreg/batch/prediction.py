@@ -21,7 +21,7 @@ from ..support.progress import Progress
 from .axes import Axis, check_labels
 from .lanes import bundle
 from .problems import Problems, grouped, stacked, to_array, to_column
-from .running import Fitter, Outputs, Request, Worker, run
+from .running import Fitter, Outputs, OutputSpec, Worker, run
 
 if TYPE_CHECKING:
     from .design import DesignBatch
@@ -109,7 +109,7 @@ def _run(fits: "DesignBatch", rows: NewRows, coef: Array, roots: Array | None) -
     }
     predictor = _Predictor(bundle(Fits, *(members[name] for name in Fits._fields)))
     with Progress(False, None, "") as bar:
-        request = Request(j.ROWS, None, 1 + with_errors)
+        request = OutputSpec(j.ROWS, None, 1 + with_errors)
         return run(rows.problems.without("weights"), predictor, request, bar)
 
 

@@ -18,17 +18,17 @@ from ..data.columns import Array
 from ..intake.keywords import takes_formula
 from ..models.robust.robust import RobustFit, to_loss, to_tuning
 from ..models.robust.robust import robust as single_robust
-from ..rows.memory import Step
-from ..solvers.irls.driver import Reweighting, output
+from ..rows.step import Step
+from ..solvers.irls.driver import IRLS, output
 from ..solvers.irls.residual_fit import ROBUST_FAR
 from ..support.checks import check_limits
 from ..support.frozen import lazy
 from .design import DesignBatch, DesignFitter, linear_machine, reweighted
 from .fit import IterativeBatch
-from .influence import Recipe
+from .influence import InfluenceSpec
 from .lanes import LaneWorker, bundle
 from .problems import Problems, linear_problems
-from .running import Request, Worker, digits
+from .running import OutputSpec, Worker, digits
 
 #: With more coefficients, the general loop gains by not renewing its factor at every step.
 _WIDEST = 32
@@ -40,7 +40,7 @@ class _Robust(DesignFitter):
     def single(self, problems: Problems, b: int) -> RobustFit:
         return single_robust(**self.arguments(problems, b))
 
-    def lane_rows(self, problems: Problems, request: Request) -> int:
+    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         suited = len(self.names) <= _WIDEST and not (request.step and request.step.rule)
         return super().lane_rows(problems, request) * suited
 
@@ -53,7 +53,7 @@ class _Robust(DesignFitter):
 
     def loop(self, problems: Problems, job: Job) -> Worker:
         source, options = self.source(problems, job), self.options
-        fit, corners = Reweighting(source, robust_rule(options["loss"])), self.corners
+        fit, corners = IRLS(source, robust_rule(options["loss"])), self.corners
         c, fit.rescale = fit.controls, median_scale
         c.sees_residual, c.majorised, c.refactor_above = 1, 1, ROBUST_FAR
         c.set_tuning(corners)
@@ -89,9 +89,11 @@ class RobustBatch(DesignBatch, IterativeBatch):
         step = Step(steps.row_step, 0, option=option, rule=self._recipe().rule)
         return self._per_row(step, lambda fit: fit.robust_weights)
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> InfluenceSpec:
         rule, variance = robust_rule(self._fitter.options["loss"]), self._measures[j.OBJECTIVE] ** 2
-        return Recipe(steps.row_step, rule, WHITE_SCORE, {"std_resid": PLAIN_RESIDUALS}, variance)
+        return InfluenceSpec(
+            steps.row_step, rule, WHITE_SCORE, {"std_resid": PLAIN_RESIDUALS}, variance
+        )
 
 
 @takes_formula

@@ -18,7 +18,9 @@ from fastreg_kernels.irls.scale import room
 from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
-from ..rows.memory import WORTH_A_THREAD, Source, Step, reader_of
+from ..rows.base import Rows
+from ..rows.memory import WORTH_A_THREAD, reader_of
+from ..rows.step import Step
 from ..support.jobs import even_cuts, run_jobs
 from ..support.pool import thread_count
 from ..support.progress import Progress
@@ -58,12 +60,12 @@ class Fitter:
     has_one_design = False
 
     def shared_workers(
-        self, problems: Problems, request: "Request"
+        self, problems: Problems, request: "OutputSpec"
     ) -> Callable[[Job], Worker] | None:
         """What makes the kernel that each problem tries first, if work can be done once for all."""
         return None
 
-    def lane_rows(self, problems: Problems, request: "Request") -> int:
+    def lane_rows(self, problems: Problems, request: "OutputSpec") -> int:
         """The most rows of a problem that is first tried in a lane. Its neighbours have no say."""
         return 0
 
@@ -80,7 +82,7 @@ class Fitter:
         raise NotImplementedError
 
 
-class Request(NamedTuple):
+class OutputSpec(NamedTuple):
     """What a run should write besides the estimates. See `fastreg_kernels.batch.job.Job.out`."""
 
     wanted: int = j.NOTHING_MORE
@@ -96,7 +98,7 @@ class Outputs(NamedTuple):
     out: Array
 
 
-def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress) -> Outputs:
+def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
     new_shared = fitter.shared_workers(problems, request) if fitter.has_one_design else None
     problems = problems.without(fitter.trusted) if fitter.trusted else problems
@@ -116,9 +118,9 @@ def run(problems: Problems, fitter: Fitter, request: Request, progress: Progress
         stride=round_up(capacity, WIDTH) + WIDTH,
         wanted=request.wanted,
         planes=request.planes,
-        width=p if request.wanted == j.ROOTS else request.width,
+        width=p if request.wanted == j.COV_FACTOR else request.width,
     )
-    sizes = {j.ROOTS: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
+    sizes = {j.COV_FACTOR: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
     outputs = Outputs(
         np.zeros((j.MEASURES, count)),
         np.empty((count, p)),
@@ -213,7 +215,7 @@ def digits(problems: Problems) -> list[int]:
     return [reader_of(block.dtype)[1] for block, _ in problems.blocks]
 
 
-def new_machine(source: Source, state: Array, precisions: list[int]) -> Machine:
+def new_machine(source: Rows, state: Array, precisions: list[int]) -> Machine:
     """`precisions` are the `digits` of the source's first blocks."""
     table = source.table()
     table[1 + DIGITS :: BLOCK][: len(precisions)] = precisions

@@ -16,7 +16,7 @@ from fastreg_kernels.linear import rows as outputs
 from ..data.columns import Array
 from .lanes import aligned, bundle
 from .problems import Problems
-from .running import Request, Worker
+from .running import OutputSpec, Worker
 
 #: Each thread holds a vector for each row.
 _MOST_ROWS = 1 << 17
@@ -24,7 +24,7 @@ _MOST_ROWS = 1 << 17
 _MOST_WORK = 1 << 22
 
 
-def suits(problems: Problems, request: Request, p: int) -> bool:
+def suits(problems: Problems, request: OutputSpec, p: int) -> bool:
     """Whether these lanes can give what is asked for, if the design is shared."""
     if "offset" in problems.parts or problems.rows > min(_MOST_ROWS, _MOST_WORK // p**2):
         return False

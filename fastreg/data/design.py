@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from ..formula.recipe import Recipe
+    from ..formula.recipe import ModelSpec
     from .columns import Array
 
 
@@ -47,4 +47,4 @@ class Design(NamedTuple):
     #: if there are no such rows. Numeric parts show their own missing values as NaN.
     missing: "Array | None"
     #: How to make the same columns from another table.
-    recipe: "Recipe"
+    recipe: "ModelSpec"

@@ -17,7 +17,7 @@ from ..data.lazy import check_in_memory
 from ..intake.curves.parameters import Bounds, signature_of
 from ..solvers.lm.calls import finish_calls
 from ..solvers.lm.curve import TOLERANCES, Curve, Minimiser, least_squares, search
-from ..solvers.lm.driver import Marquardt, Rows
+from ..solvers.lm.driver import CurveData, Marquardt
 from ..support.alerts import warn
 from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows
 from .curve_points import Points, usable_points
@@ -256,7 +256,7 @@ def _to_problem(
     predictors = _to_predictors(x, len(y), is_array)
     if predictors is None:
         return None
-    return Curve(model, predictors, Rows(y, predictors.columns, weights, False), limits), start
+    return Curve(model, predictors, CurveData(y, predictors.columns, weights, False), limits), start
 
 
 def _to_predictors(x: Any, rows: int, is_array: bool) -> Predictors | None:

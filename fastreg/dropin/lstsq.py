@@ -14,7 +14,7 @@ from fastreg_kernels.linear.singular import SPARE, singular_values
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
 from ..data.lazy import check_in_memory
-from ..rows.memory import Source
+from ..rows.memory import MemoryRows
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
 from .dtypes import RESULTS
@@ -96,7 +96,7 @@ def _singular_values(solution: Solution) -> Array | None:
 
 
 def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
-    source = Source(Columns("a", a), Columns("b", b))
+    source = MemoryRows(Columns("a", a), Columns("b", b))
     state, solved = solve(source, 0)
     solution, n = Solution(source.layout, state), a.shape[1]
     s = _singular_values(solution) if solved else None

@@ -17,7 +17,8 @@ from fastreg_kernels.linear.rows import WHITENED
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
 from ..data.lazy import check_in_memory
-from ..rows.memory import Source
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
 from .dtypes import RESULTS
@@ -52,8 +53,8 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     return wrapped[0] if mode == "r" else QRResult(*wrapped)
 
 
-def factorise(matrix: Array) -> tuple[Source, Solution, bool]:
-    source = Source(Columns("a", matrix))
+def factorise(matrix: Array) -> tuple[Rows, Solution, bool]:
+    source = MemoryRows(Columns("a", matrix))
     state, full_rank = solve(source, 0)
     return source, Solution(source.layout, state), full_rank
 

@@ -28,7 +28,7 @@ ARRAYS = (np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
 
 @dataclass
-class Learnt:
+class TransformState:
     """What one term's calls found in the fit's rows, by the number of the call."""
 
     label: str
@@ -60,7 +60,7 @@ class Call(NamedTuple):
 class Calls:
     """The `_call` of a compiled expression."""
 
-    def __init__(self, learnt: Learnt, rows: int, learning: bool, order: RowOrder) -> None:
+    def __init__(self, learnt: TransformState, rows: int, learning: bool, order: RowOrder) -> None:
         self.learnt, self.rows, self.learning, self.order = learnt, rows, learning, order
         #: Values that do not belong to the rows, whatever their length.
         self.constants: list[Any] = list(learnt.summaries.values())

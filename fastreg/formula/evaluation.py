@@ -18,7 +18,7 @@ from ..data.table import Table
 from ..data.text import check_not_numbers
 from ..data.times import as_timestamp
 from ..data.variables import Labels, Variable, nan_rows
-from .calls import Calls, Learnt, widen
+from .calls import Calls, TransformState, widen
 from .dependence import same_values, take
 from .expressions import SYNTAX, Expression, Role
 from .functions import FUNCTIONS, RESERVED, Captured, Categorical, callers_variables
@@ -47,14 +47,14 @@ Value = Numbers | Categories
 
 
 @dataclass
-class Memory:
+class FormulaState:
     """What a fit learns while it evaluates its formula. After that it is only read."""
 
     captured: Captured = field(default_factory=Captured)
     #: For each name and role: "rows" (one value for each), "caller" or "fastreg".
     origins: dict[tuple[str, Role], str] = field(default_factory=dict)
     #: By the term's label.
-    learnt: dict[str, Learnt] = field(default_factory=dict)
+    learnt: dict[str, TransformState] = field(default_factory=dict)
     #: The two levels of a binomial response that holds labels: failure, then success.
     outcomes: list[Any] | None = None
     #: The `Variable.dtype` that expressions saw for each column: its order of levels or time zone.
@@ -65,13 +65,13 @@ class Evaluator:
     def __init__(
         self,
         table: Table,
-        memory: Memory | None = None,
-        calls: Callable[[Learnt, int, bool, RowOrder], Calls] = Calls,
+        memory: FormulaState | None = None,
+        calls: Callable[[TransformState, int, bool, RowOrder], Calls] = Calls,
         order: RowOrder | None = None,
     ) -> None:
         """Without `memory`, this is the fit, and one is made."""
         self.calls, self.order = calls, order or RowOrder(table)
-        self.table, self.learning, self.memory = table, memory is None, memory or Memory()
+        self.table, self.learning, self.memory = table, memory is None, memory or FormulaState()
 
     def value(self, expression: Expression, labelled: bool | None = None) -> Value:
         """`labelled` says whether labels or numbers are wanted. By default, text gives labels."""
@@ -100,7 +100,7 @@ class Evaluator:
     def _run(self, expression: Expression, inputs: list[Any], user: str) -> Any:
         memory, rows = self.memory, self.table.rows
         if self.learning:
-            memory.learnt.setdefault(expression.label, Learnt(expression.label))
+            memory.learnt.setdefault(expression.label, TransformState(expression.label))
         scope = {f"_v{i}": as_timestamp(item) for i, item in enumerate(inputs)}
         bare = expression.is_arithmetic and all(map(_is_numeric, inputs))
         columns, unseen = {}, {}
@@ -133,7 +133,7 @@ class Evaluator:
 
         def on_first(count: int) -> tuple[Any, Calls]:
             first = {key: take(column, np.arange(count)) for key, column in columns.items()}
-            return run(first, Learnt(learnt.label), count)
+            return run(first, TransformState(learnt.label), count)
 
         if self.order.rolling and uses_later_rows(on_first, result, calls, columns.values()):
             raise ValueError(
@@ -148,7 +148,7 @@ class Evaluator:
         expression: Expression,
         scope: dict[str, Any],
         columns: dict[str, Any],
-        learnt: Learnt,
+        learnt: TransformState,
         rows: int,
     ) -> tuple[Any, Calls]:
         """Run a term's code. `scope` holds its inputs, and `columns` what it sees of some."""

@@ -17,7 +17,7 @@ from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
 from .grammar import Parsed, parse
 from .ordering import RowOrder
-from .recipe import Recipe
+from .recipe import ModelSpec
 from .responses import classes_of, labelled_response, numeric_response, proportions
 
 #: If about this many rows, spread over the table, are all complete, the rest are likely to be.
@@ -72,7 +72,7 @@ def to_arguments(
     missing = found.find_missing(drop) if searched else None
 
     remembered = offset if isinstance(offset, str) else offset is not None
-    recipe = Recipe(formula, parsed, evaluator.memory, found.values, missing, remembered)
+    recipe = ModelSpec(formula, parsed, evaluator.memory, found.values, missing, remembered)
     recipe.weights = weights if isinstance(weights, str) else None
     uncoded = _uncoded_rows(recipe, found.values, missing) if rolling else missing
     x = to_design(recipe, found.values, table, uncoded)
@@ -97,7 +97,9 @@ def _to_array(label: str, levels: list[Any]) -> Array:
     return ordered[places.blocks[0][0].astype(np.intp)]
 
 
-def _uncoded_rows(recipe: Recipe, values: Sequence[Value], missing: Array | None) -> Array | None:
+def _uncoded_rows(
+    recipe: ModelSpec, values: Sequence[Value], missing: Array | None
+) -> Array | None:
     """Return the rows that lack a predictor or a known level. Others can be forecast without y."""
     if missing is None:
         return None
@@ -195,7 +197,7 @@ def evaluate(
 
 
 def new_columns(
-    recipe: Recipe, new: Any, offset: Any, by: Any = None
+    recipe: ModelSpec, new: Any, offset: Any, by: Any = None
 ) -> tuple[Columns, Columns | None]:
     """The design and the offset for new rows. `offset` stands for the fit's argument.
 
@@ -232,7 +234,7 @@ def to_named(argument: str, value: Any, table: Table) -> Columns | None:
 
 
 def to_design(
-    recipe: Recipe, values: Sequence[Value], table: Table, missing: Array | None
+    recipe: ModelSpec, values: Sequence[Value], table: Table, missing: Array | None
 ) -> Columns:
     design = recipe.design(values, table.rows, missing)
     x = Columns(table.argument, np.empty((design.rows, 0)))

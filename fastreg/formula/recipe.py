@@ -11,7 +11,7 @@ from ..data.columns import Array
 from ..data.design import Coded, Design, Numeric, Term
 from ..data.faults import BadValueError
 from .coding import Coding, Indicators
-from .evaluation import Categories, Memory, Value
+from .evaluation import Categories, FormulaState, Value
 from .grammar import Parsed, products
 from .limits import check_size
 
@@ -19,7 +19,7 @@ from .limits import check_size
 Axis = Indicators | dict[str, Array]
 
 
-class Recipe:
+class ModelSpec:
     """It holds nothing with a value for each row, so a compact fit keeps it."""
 
     #: Set by the first design.
@@ -31,7 +31,7 @@ class Recipe:
         self,
         formula: str,
         parsed: Parsed,
-        memory: Memory,
+        memory: FormulaState,
         values: Sequence[Value],
         missing: Array | None,
         offset: str | bool,

@@ -9,14 +9,14 @@ import numpy as np
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError, lazy_library
 from ..intake.chunked.arrays import to_feed
+from ..rows.base import Rows
 from ..rows.chunked.feed import HEAD, Chunk, Place, visit
 from ..rows.chunked.readers import column_names
-from ..rows.memory import Source
 from ..tape.model import pack_rows
 from .prediction import Prediction
 
 
-def _on_rows(fit: Any, name: str, args: Any, options: Any, source: Source) -> Array:
+def _on_rows(fit: Any, name: str, args: Any, options: Any, source: Rows) -> Array:
     local = copy.copy(fit)
     local.__dict__["_source"] = source
     member = getattr(local, name)

@@ -16,19 +16,20 @@ import numpy as np
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
 from ..reports import summary as text
-from ..rows.memory import Source
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace
 from ..solvers.solution import Solution, least_squares
 
 if TYPE_CHECKING:
-    from ..formula.recipe import Recipe
-    from ..rows.chunked.rows import ChunkedSource
+    from ..formula.recipe import ModelSpec
+    from ..rows.chunked.rows import ChunkedRows
 
 #: A message names this many of a factor's columns one by one, and this many columns in all.
 _MOST_DUMMIES, _MOST_COLUMNS = 20, 200
 
 
-def factor_columns(recipe: "Recipe") -> Array:
+def factor_columns(recipe: "ModelSpec") -> Array:
     """Mark the coefficients of the terms that have a factor in them."""
     labels = {coding.label for coding in recipe.codings.values()}
     found = [not labels.isdisjoint(term.factors) for term in recipe.terms for _ in term.columns]
@@ -43,11 +44,11 @@ def lost_columns(x: Columns, intercept: bool) -> Array:
     if lost.any():
         zeros = Columns("y", np.broadcast_to(0.0, x.rows))
         with suppress(BadValueError):  # An infinity spoils its own group alone.
-            lost &= least_squares(Source(x, zeros, intercept=intercept, drop=True)).kept
+            lost &= least_squares(MemoryRows(x, zeros, intercept=intercept, drop=True)).kept
     return lost
 
 
-def describe_columns(names: Sequence[str], chosen: Array, recipe: "Recipe | None") -> str:
+def describe_columns(names: Sequence[str], chosen: Array, recipe: "ModelSpec | None") -> str:
     """List the chosen columns for a message. A factor's many dummies are given by their term."""
     labels: dict[int, str] = {}
     chosen = chosen.copy()
@@ -63,7 +64,7 @@ def describe_columns(names: Sequence[str], chosen: Array, recipe: "Recipe | None
     return f"{shown} and {more:,} more" if more > 0 else shown
 
 
-def confounded_by_weights(source: Source, solution: Solution, recipe: "Recipe") -> Array | None:
+def confounded_by_weights(source: Rows, solution: Solution, recipe: "ModelSpec") -> Array | None:
     """Mark the coefficients whose meaning changes as rows of zero weight go, if there are any."""
     aliased = solution.aliased
     if not aliased.any() or not (lost := aliased & factor_columns(recipe)).any():
@@ -74,7 +75,7 @@ def confounded_by_weights(source: Source, solution: Solution, recipe: "Recipe") 
     if source.resident:
         whole = _with_equal_weights(source, 0)
     else:
-        whole = cast("ChunkedSource", source).viewed(_with_equal_weights)
+        whole = cast("ChunkedRows", source).viewed(_with_equal_weights)
     confounded = _confounded(solution, lost & least_squares(whole).kept) & ~aliased
     return confounded if confounded.any() else None
 
@@ -85,17 +86,17 @@ def _confounded(solution: Solution, lost: Array) -> Array:
     return space.confounded
 
 
-def _with_equal_weights(source: Source, _first_row: int) -> Source:
+def _with_equal_weights(source: Rows, _first_row: int) -> Rows:
     return source.reweighted(0 * source.row_weights() + 1)  # A missing weight stays missing.
 
 
-def own_rows(solution: Solution, space: NullSpace, wanted: int, source: Source) -> Array:
+def own_rows(solution: Solution, space: NullSpace, wanted: int, source: Rows) -> Array:
     """Return fitted values or residuals, with NaN at rows of zero weight that are not estimable.
 
     There is a column for each response. Rows that have weight are estimable by definition.
     """
     if not source.resident:
-        return cast("ChunkedSource", source).gather(partial(own_rows, solution, space, wanted))
+        return cast("ChunkedRows", source).gather(partial(own_rows, solution, space, wanted))
     values = solution.rows(source, wanted).responses.T
     if (weightless := source.row_weights() == 0).any():
         values[weightless & ~space.estimable(source.x)] = np.nan

@@ -7,10 +7,11 @@ import numpy as np
 
 from ..data.columns import Array, Columns, as_table, to_columns
 from ..data.frames import is_structured, unlabelled
-from ..rows.memory import DataChangedError, Source
+from ..rows.base import Rows
+from ..rows.memory import DataChangedError, MemoryRows
 
 
-def whole_table(source: Source) -> Any:
+def whole_table(source: Rows) -> Any:
     """The caller's table as a narwhals frame, if the fit was made from a formula. Else None."""
     if source.x.table is None:
         return None
@@ -84,11 +85,11 @@ def new_table(fit: Any, new: Any) -> Any:
     return from_series("new", new, fit._recipe.variables)
 
 
-def library_of(source: Source) -> str:
+def library_of(source: Rows) -> str:
     return source.x.library or (source.y and source.y.library) or "pandas"
 
 
-def index_of(source: Source) -> Any:
+def index_of(source: Rows) -> Any:
     """The pandas index of the rows, or None."""
     if source.x.table is not None:
         return source.x.index
@@ -105,7 +106,7 @@ def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dic
     return dict(zip(names, views, strict=True))
 
 
-def responses_of(source: Source) -> Array:
+def responses_of(source: Rows) -> Array:
     """A column for each response. For a multinomial, each holds the class's position."""
     assert source.y is not None
     return source.y.take(slice(None))
@@ -144,14 +145,14 @@ def is_column(recipe: Any, name: str) -> bool:
     return any(recipe.memory.origins.get((name, role)) == "rows" for role in ("value", "labels"))
 
 
-class Marked(Source):
+class Marked(MemoryRows):
     """For a model that may have no residual at a row that it used."""
 
     __slots__ = ("used",)
     used: Array
 
 
-def rows_in_fit(source: Source, resid: Array) -> Array:
+def rows_in_fit(source: Rows, resid: Array) -> Array:
     """Whether each row has a positive weight and no missing value."""
     if isinstance(source, Marked):
         return source.used

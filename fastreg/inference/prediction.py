@@ -14,7 +14,8 @@ from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ..data.faults import raise_first_fault
 from ..data.lazy import lazy_library
 from ..reports import summary as text
-from ..rows.memory import Source
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace
 from ..support.frozen import quiet
 from .covariance.factored import Covariance
@@ -22,7 +23,7 @@ from .covariance.unreplicated import ORTHOGONAL
 from .wald import t_quantile
 
 if TYPE_CHECKING:
-    from ..formula.recipe import Recipe
+    from ..formula.recipe import ModelSpec
 
 
 class Prediction(NamedTuple):
@@ -51,11 +52,11 @@ def check_interval(interval: Any, scale: Any, normal: bool) -> None:
 
 def new_rows(
     layout: Layout,
-    columns: "tuple[str, ...] | Recipe | None",
+    columns: "tuple[str, ...] | ModelSpec | None",
     new: Any,
     offset: Any,
     by: Any = None,
-) -> Source:
+) -> Rows:
     """Take in new rows. The caller must check that the offset lines up with them.
 
     `by` gives the groups that a formula's `lag` stays within.
@@ -66,7 +67,7 @@ def new_rows(
         from ..formula.intake import new_columns
 
         x, offsets = new_columns(columns, new, offset, by)
-        return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
+        return MemoryRows(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
     if layout.offset and offset is None:
         raise ValueError("offset is needed for the new rows, because the fit had one")
     x, count = to_columns("new", new, columns), layout.p - layout.intercept
@@ -76,7 +77,7 @@ def new_rows(
             f"new has {text.count(x.count, 'column')}, but the fit has {count}{advice}"
         )
     offsets = None if offset is None else to_vector("offset", offset)
-    return Source(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
+    return MemoryRows(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
 
 
 def default_weights(
@@ -95,7 +96,7 @@ def default_weights(
     return name if name in names else None
 
 
-def new_weights(source: Source, weights: Any) -> Columns | None:
+def new_weights(source: Rows, weights: Any) -> Columns | None:
     """After a formula, they may name a column of the new table."""
     if isinstance(weights, str) and source.x.table is not None:
         from ..data.table import Table
@@ -107,7 +108,7 @@ def new_weights(source: Source, weights: Any) -> Columns | None:
 def predict(
     covariance: Covariance,
     null_space: NullSpace | None,
-    columns: "tuple[str, ...] | Recipe | None",
+    columns: "tuple[str, ...] | ModelSpec | None",
     new: Any,
     offset: Any,
     weights: Any,
@@ -132,7 +133,7 @@ def predict(
 
 def predict_rows(
     covariance: Covariance,
-    source: Source,
+    source: Rows,
     precisions: Columns | None,
     interval: str | None,
     level: float,
@@ -173,7 +174,7 @@ def predict_rows(
         return [fit, se, fit - multiple * spread, fit + multiple * spread]
 
 
-def checked(fit: Array, source: Source) -> Array:
+def checked(fit: Array, source: Rows) -> Array:
     """A missing value gives NaN, but an infinity is an error."""
     if not all_finite(fit.size, fit.ravel("K")):
         source.raise_fault(nan_allowed=True)

@@ -10,7 +10,8 @@ from ..data.labels import to_classes
 from ..data.lazy import check_in_memory, is_chunked
 from ..data.outcomes import holds_labels, successes
 from ..formula import Binomial
-from ..rows.memory import Source
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 from ..solvers.solution import Solution, least_squares
 from ..support.progress import Progress
 from .arrays import array_source
@@ -18,7 +19,7 @@ from .arrays import array_source
 _FLAG: Any = (int, np.bool_)
 
 
-class HopefulSource(Source):
+class HopefulSource(MemoryRows):
     """Rows that may be dropped, read as if none will be, which is a fifth quicker."""
 
     __slots__ = ()
@@ -26,15 +27,15 @@ class HopefulSource(Source):
     def raise_fault(self, nan_allowed: bool) -> None:
         raise BadValueError  # with no search for it: `solve` tries again
 
-    def solve(self) -> tuple[Source, Solution]:
+    def solve(self) -> tuple[Rows, Solution]:
         """Least squares, and the ordinary source that it came from."""
         parts = self.x, self.y, self.weights, self.offset, self.intercept
         try:
             solution = least_squares(self, final=True)
         except BadValueError:
-            source = Source(*parts, True)
+            source = MemoryRows(*parts, True)
         else:
-            source = Source(*parts, False)
+            source = MemoryRows(*parts, False)
             source.checksum = self.checksum
             return source, solution
         return source, least_squares(source, final=True)
@@ -55,7 +56,7 @@ def to_source(
     by: Any = None,
     rolling: bool = False,
     binomial: bool = False,
-) -> Source:
+) -> Rows:
     """Shapes and types are checked here. Values are checked by the first pass over them.
 
     X and y may be a formula and a table. Then a row that lacks a label in `clusters` gives no
@@ -99,7 +100,7 @@ def to_source(
             by=by,
             rolling=rolling,
         )
-        kind = HopefulSource if drop and found.incomplete is None else Source
+        kind = HopefulSource if drop and found.incomplete is None else Rows
         return kind(*found[:5], bool(found.incomplete))
     try:
         return array_source(X, y, intercept, weights, offset, missing == "drop")
@@ -119,7 +120,7 @@ def check_options(intercept: Any, missing: Any) -> bool:
 
 def to_class_source(
     X: Any, y: Any, intercept: Any, weights: Any, missing: Any
-) -> tuple[Array, Columns, Source]:
+) -> tuple[Array, Columns, Rows]:
     """Return a response's classes in order, each row's place among them, and the source."""
     check_in_memory("this model", X, y)
     if not isinstance(X, str):
@@ -131,7 +132,7 @@ def to_class_source(
     intercept = check_options(intercept, missing)
     found = to_arguments(X, y, intercept, weights, None, missing != "raise", labelled=True)
     assert found.classes is not None
-    return found.classes, found.y, Source(*found[:5], bool(found.incomplete))
+    return found.classes, found.y, MemoryRows(*found[:5], bool(found.incomplete))
 
 
 def to_single_source(
@@ -148,7 +149,7 @@ def to_single_source(
     by: Any = None,
     rolling: bool = False,
     binomial: bool = False,
-) -> Source:
+) -> Rows:
     """For the models that take one response. Most of them need all their rows in memory."""
     arguments = X, y, intercept, weights, offset, missing, clusters, False, progress, in_memory
     source = to_source(*arguments, by=by, rolling=rolling, binomial=binomial)

@@ -7,10 +7,11 @@ import numpy as np
 from ..data.columns import check_aligned, to_columns, to_vector
 from ..data.faults import BadValueError, missing_message
 from ..data.labels import Grouping
-from ..rows.memory import Source
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 
 
-def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Source:
+def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:
     x, response = to_columns("X", X), to_columns("y", y)
     if not (x.rows and x.count and response.rows and response.count):
         empty = response if x.rows and x.count else x
@@ -22,10 +23,10 @@ def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, dro
     if offset is not None:
         offset = to_vector("offset", offset)
     check_aligned(x, (response, weights, offset))
-    return Source(x, response, weights, offset, intercept, drop)
+    return MemoryRows(x, response, weights, offset, intercept, drop)
 
 
-def with_groupings(source: Source, groupings: list[Grouping]) -> Source:
+def with_groupings(source: Rows, groupings: list[Grouping]) -> Rows:
     """Check cluster labels against the rows. A missing label counts as a missing value."""
     if not source.resident:  # Each chunk is checked as it is read.
         return source

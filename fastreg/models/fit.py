@@ -19,13 +19,13 @@ from ..inference.prediction import Prediction, check_interval, default_weights, 
 from ..reports import summary as text
 from ..reports.reporting import Pick as Pick
 from ..reports.reporting import Reporting
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..solvers.null_space import NullSpace
 from ..solvers.solution import Solution
 from ..support.frozen import lazy
 
 if TYPE_CHECKING:
-    from ..formula.recipe import Recipe
+    from ..formula.recipe import ModelSpec
 
 
 class Fit(Reporting):
@@ -36,7 +36,7 @@ class Fit(Reporting):
     """
 
     _columns: tuple[str, ...] | None
-    _recipe: "Recipe | None" = None
+    _recipe: "ModelSpec | None" = None
     #: For `bootstrap`: see `models.refits`. The request says which rows belong together.
     _refit: Callable[[Any, Array], Array] | None = None
     _request: Request | None = None
@@ -54,7 +54,7 @@ class Fit(Reporting):
     _normal = False
 
     def __init__(
-        self, source: Source, solution: Solution, sandwich: Sandwich | None, **more: Any
+        self, source: Rows, solution: Solution, sandwich: Sandwich | None, **more: Any
     ) -> None:
         members, y = self.__dict__, source.y
         assert y is not None

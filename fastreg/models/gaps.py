@@ -4,7 +4,7 @@ from functools import partial
 
 from ..inference.estimability import describe_columns
 from ..reports.summary import count
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..support.alerts import (
     ConvergenceWarning,
     MissingDataWarning,
@@ -25,12 +25,12 @@ def warn_dropped(dropped: int, rows: int) -> None:
         warn(dropped_message(dropped, rows), MissingDataWarning)
 
 
-def warn_of_gaps(fit: Fit, source: Source) -> None:
+def warn_of_gaps(fit: Fit, source: Rows) -> None:
     warn_dropped(fit._solution.dropped, source.x.rows)
     warn_of_aliasing(fit, source)
 
 
-def warn_of_aliasing(fit: Fit, source: Source) -> None:
+def warn_of_aliasing(fit: Fit, source: Rows) -> None:
     """Name the columns that have no coefficient, and those that they depend on."""
     solution, layout = fit._solution, source.layout
     if solution.rank < layout.p * layout.k and solution.aliased.any():

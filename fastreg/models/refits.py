@@ -14,8 +14,8 @@ from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
-from ..rows.memory import Source
-from ..solvers.irls.driver import Estimate, Outcome, Reweighting
+from ..rows.base import Rows
+from ..solvers.irls.driver import IRLS, Outcome, ReweightedSolution
 from ..solvers.irls.theta import MAX_THETA, estimate_theta
 from ..solvers.lm.curve import Curve, Minimiser, _best
 from ..solvers.solution import Solution, least_squares
@@ -32,12 +32,12 @@ class RefitError(Exception):
     """The rows that were drawn have no estimate. The message is one of the reasons above."""
 
 
-def counted(fit: Fit, counts: Array) -> Source:
+def counted(fit: Fit, counts: Array) -> Rows:
     """The fit's rows in place, for a model that minimises a weighted sum over them."""
     return with_counts(fit._rows(), counts)
 
 
-def with_counts(source: Source, counts: Array) -> Source:
+def with_counts(source: Rows, counts: Array) -> Rows:
     return source.reweighted(counts * source.row_weights() if source.weights else counts)
 
 
@@ -46,7 +46,7 @@ def repeated(counts: Array) -> Array:
     return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
 
 
-def full_rank(fit: Fit, source: Source) -> Solution:
+def full_rank(fit: Fit, source: Rows) -> Solution:
     """Least squares on a resample, unless that has lost a column of the fit."""
     plain = least_squares(source)
     if plain.rank < fit.rank:
@@ -77,14 +77,14 @@ def linear(fit: Fit, counts: Array) -> Array:
     return identified(fit, solution.coefficients(), solution)
 
 
-def _resume(refit: Reweighting, tol: float, max_iter: int) -> None:
+def _resume(refit: IRLS, tol: float, max_iter: int) -> None:
     """Iterate from the whole fit's answer, which is valid for every row."""
     refit.controls.best_rank = refit.controls.first_objective = 0
     _check(refit, refit.run(tol, max_iter))
 
 
-def _check(refit: Reweighting, outcome: Outcome) -> None:
-    if outcome.at_edge:
+def _check(refit: IRLS, outcome: Outcome) -> None:
+    if outcome.at_boundary:
         raise RefitError(SEPARATED if refit.controls.absolute_eta else UNCONVERGED)
     try:
         done = refit.settle(outcome).converged
@@ -94,9 +94,9 @@ def _check(refit: Reweighting, outcome: Outcome) -> None:
         raise RefitError(UNCONVERGED)
 
 
-def _coefficients(fit: Fit, refit: Reweighting) -> Array:
+def _coefficients(fit: Fit, refit: IRLS) -> Array:
     """A column that has lost its rank still holds the whole fit's value, so it is blanked here."""
-    estimate = Estimate(refit.layout, refit.state, np.nan)
+    estimate = ReweightedSolution(refit.layout, refit.state, np.nan)
     if refit.rank == fit.rank:
         return estimate.coefficients()
     design = least_squares(refit.source)
@@ -109,7 +109,7 @@ def generalised(
     sums: list[float] | None, tol: float, max_iter: int, fit: "GeneralisedFit", counts: Array
 ) -> Array:
     """With the response's `sums`, θ is estimated again."""
-    refit = Reweighting(counted(fit, counts), fit._family.rule(), fit._solution.state)
+    refit = IRLS(counted(fit, counts), fit._family.rule(), fit._solution.state)
     if sums and fit.theta == MAX_THETA:  # The likelihood is flat there, so it is no start.
         refit.controls.shape = 1.0
     _resume(refit, tol, max_iter)
@@ -119,7 +119,7 @@ def generalised(
 
 
 def multinomial(tol: float, max_iter: int, fit: Fit, counts: Array) -> Array:
-    refit = Reweighting(counted(fit, counts), multinomial_rule, fit._solution.state, classes=True)
+    refit = IRLS(counted(fit, counts), multinomial_rule, fit._solution.state, classes=True)
     _resume(refit, tol, max_iter)
     return _coefficients(fit, refit)
 

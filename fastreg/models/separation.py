@@ -15,13 +15,13 @@ from fastreg_kernels.linear import rows as outputs
 from ..data.columns import Array, Columns
 from ..inference import observed
 from ..inference.estimability import describe_columns
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..solvers.solution import Solution, least_squares
 from ..support.frozen import quiet
 
 if TYPE_CHECKING:
-    from ..formula.recipe import Recipe
-    from ..rows.chunked.rows import ChunkedSource
+    from ..formula.recipe import ModelSpec
+    from ..rows.chunked.rows import ChunkedRows
 
 #: For each term, as its factors' positions: whether each of its cells has each outcome.
 Seen = dict[tuple[int, ...], Array]
@@ -50,7 +50,9 @@ def describe_separation(fit: Any, whole: Columns | None = None, rows: Any = slic
             if source.resident:
                 levels = _name_levels(recipe, survey(source))
             else:
-                levels = _name_levels(recipe, cast("ChunkedSource", source).reduce(survey, _unite))
+                levels = _name_levels(
+                    recipe, cast("ChunkedRows", source).map_reduce(survey, _unite)
+                )
         except ValueError:  # A factor that depends on other rows cannot be evaluated again.
             pass
     if levels:
@@ -59,20 +61,20 @@ def describe_separation(fit: Any, whole: Columns | None = None, rows: Any = slic
 
 
 def _survey(
-    recipe: "Recipe",
+    recipe: "ModelSpec",
     plain: Solution,
     classes: int,
     binomial: bool,
     whole: Columns | None,
     rows: Any,
-    source: Source,
+    source: Rows,
 ) -> Seen:
     """Find which outcomes occur in each cell of each term that has only factors."""
     from ..formula.evaluation import Evaluator
 
     assert source.y is not None
     y = source.y.blocks[0][0].reshape(source.x.rows, -1)[:, 0]
-    used = plain.rows(source, outputs.ROOTS).roots > 0
+    used = plain.rows(source, outputs.SQRT_WEIGHTS).roots > 0
     evaluator, places = Evaluator(observed.formula_table(whole or source.x), recipe.memory), {}
     for i, coding in recipe.codings.items():
         labels = cast(Any, evaluator.value(recipe.parsed.factors[i], True)).labels
@@ -96,7 +98,7 @@ def _unite(first: Seen, second: Seen) -> Seen:
     return {term: seen | second[term] for term, seen in first.items()}
 
 
-def _name_levels(recipe: "Recipe", surveyed: Seen) -> list[str]:
+def _name_levels(recipe: "ModelSpec", surveyed: Seen) -> list[str]:
     """Name the cells that lack an outcome, unless they lie in a level that is already named."""
     named: set[frozenset[tuple[int, int]]] = set()
     phrases = []

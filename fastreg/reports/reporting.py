@@ -9,7 +9,7 @@ from ..data.columns import Array, Columns, to_columns
 from ..inference import observed
 from ..inference.covariance.factored import Sandwich
 from ..inference.wald import Inference
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..support.frozen import lazy
 from . import html, tidying
 from . import summary as text
@@ -29,13 +29,13 @@ _PREVIEW = 50
 class Reporting(Inference):
     """Reports are made from public members. A model supplies `_title` and `_measures`."""
 
-    _source: Source | None
+    _source: Rows | None
     _sandwich: Sandwich | None
     _responses: tuple[str, ...] | None
     #: The columns, if any, that are not aliased but whose coefficients need a level with no rows.
     _confounded: Array | None = None
 
-    def _rows(self) -> Source:
+    def _rows(self) -> Rows:
         if self._source is None:
             raise ValueError(
                 "this fit is compact, so it has no rows; use the fit that it came from"
@@ -213,7 +213,7 @@ class Reporting(Inference):
         layout = self._solution.layout
         return (self.n_obs - layout.intercept) * layout.k
 
-    def _unchanged_rows(self) -> Source:
+    def _unchanged_rows(self) -> Rows:
         """`_rows`, after a pass that raises if the caller's arrays have changed."""
         source = self._rows()
         source.check_at_hand("this use of the fit's own rows")

@@ -11,7 +11,7 @@ from ..batch.generalised import is_convex
 from ..data.columns import Array
 from ..models.generalised.glm_fit import GeneralisedFit
 from ..models.robust.robust import RobustFit
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..support import alerts
 from .scheme import Scheme
 
@@ -22,7 +22,7 @@ _SMALL, _BATCH = 1 << 14, 1 << 20
 class Batched:
     """Makes one dense copy of the rows in the fit."""
 
-    def __init__(self, fit: Any, source: Source, scheme: Scheme) -> None:
+    def __init__(self, fit: Any, source: Rows, scheme: Scheme) -> None:
         parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
         rows, self.scheme, self.p = np.flatnonzero(scheme.used), scheme, fit.coef.size
         self.data = {name: part.take(rows) for name, part in parts.items() if part is not None}
@@ -67,7 +67,7 @@ class Batched:
         return coef, trusted
 
 
-def is_worthwhile(fit: Any, source: Source, rows: int) -> bool:
+def is_worthwhile(fit: Any, source: Rows, rows: int) -> bool:
     """A batch starts afresh, so a GLM must have only one optimum."""
     if type(fit) is GeneralisedFit:
         suited = is_convex(fit._family)

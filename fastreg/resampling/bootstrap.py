@@ -16,7 +16,7 @@ from ..models import refits
 from ..models.fit import Fit
 from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..solvers.solution import least_squares
 from ..support.alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
 from ..support.checks import to_whole
@@ -102,7 +102,7 @@ def bootstrap(
 
 
 def _resample(
-    fit: Fit, source: Source, scheme: Scheme, total: int, bar: Progress
+    fit: Fit, source: Rows, scheme: Scheme, total: int, bar: Progress
 ) -> tuple[Array, Array]:
     """Many at a time where there is a quick way, and one by one where that is in doubt."""
     samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)

@@ -10,7 +10,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.resampling.linear import solve_resamples, work_size
 
 from ..data.columns import Array
-from ..rows.memory import Source
+from ..rows.base import Rows
 from ..solvers.solution import Solution
 from .scheme import Scheme
 
@@ -22,7 +22,7 @@ _LEAST_PIVOT = 1e-3
 _JOB = 2e6
 
 
-def is_worthwhile(source: Source, rows: int) -> bool:
+def is_worthwhile(source: Rows, rows: int) -> bool:
     columns = source.layout.p + source.layout.k
     return not source.shortcut and columns <= _COLUMNS and rows * (columns + 8) <= _ROOM
 
@@ -30,7 +30,7 @@ def is_worthwhile(source: Source, rows: int) -> bool:
 class Whitened:
     """See `fastreg_kernels.resampling.linear`."""
 
-    def __init__(self, source: Source, solution: Solution, scheme: Scheme) -> None:
+    def __init__(self, source: Rows, solution: Solution, scheme: Scheme) -> None:
         kept, self.scheme = solution.kept, scheme
         self.p, self.k = solution.rank, solution.layout.k
         self.z, filled = np.zeros((scheme.rows, round_up(self.p + self.k, PANEL))), 0

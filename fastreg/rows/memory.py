@@ -3,14 +3,12 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fastreg_kernels.catalogue import declare_kernels
 from fastreg_kernels.engine import team as crew
 from fastreg_kernels.engine.householder import gates
 from fastreg_kernels.engine.layout import (
@@ -23,11 +21,8 @@ from fastreg_kernels.engine.layout import (
     plan,
     round_up,
 )
-from fastreg_kernels.engine.merging import merge_totals
 from fastreg_kernels.engine.readers import BLOCK, READABLE, READER, describe, reader
-from fastreg_kernels.engine.sweep import Pass, sweep
-from fastreg_kernels.jit import Compiled
-from fastreg_kernels.jit.compiler import REGISTRY
+from fastreg_kernels.engine.sweep import sweep
 from fastreg_kernels.linear import streaming
 from fastreg_kernels.sparse.entries import expand
 
@@ -35,10 +30,11 @@ from ..data.columns import Array, Columns
 from ..data.faults import raise_first_fault
 from ..data.sparse import Sparse
 from ..support.pool import share, thread_count
+from .step import Step
 
 if TYPE_CHECKING:
     from ..inference.influence.deletion import Deletions
-    from .sparse_gram import Shortcut
+    from .sparse_gram import SparseGram
 
 T = TypeVar("T")
 
@@ -47,55 +43,6 @@ WORTH_A_THREAD, _LENGTHY = 8e4, 5e6
 #: Floats in the totals of all chunks, and in one block of a streamed output.
 _TOTALS, _BLOCK = 1 << 20, 1 << 19
 _LEAST_CHUNK = 1024
-
-
-@dataclass(frozen=True)
-class Step:
-    """A row step, with what a source needs to schedule it."""
-
-    run: Compiled
-    cost: float  # rough nanoseconds for a row
-    merge: Compiled | None = None
-    size: int = 0  # floats in its total
-    shifted: bool = False
-    option: int = 0
-    relay: bool = False
-    rule: Compiled | None = None
-    every: int = 1  # take one tile in this many
-    #: Whether it needs to know where its rows lie. Its state then ends with the first one's number.
-    placed: bool = False
-    #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
-    streamed: "Step | None" = None
-
-    @cached_property
-    def job(self) -> Pass:
-        called = None if self.relay else self.merge, self.rule
-        merge, rule = (part.address if part else 0 for part in called)
-        settings = self.size, self.shifted, self.option, self.relay
-        return Pass(self.run.address, merge, *settings, rule, (self.every - 1) * MAX_HEIGHT)
-
-    def on_all_tiles(self) -> "Step":
-        return replace(self, every=1)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Routines go to other processes by name."""
-        values = (getattr(self, field.name) for field in fields(self))
-        return _find_step, tuple(v.name if isinstance(v, Compiled) else v for v in values)
-
-
-def _find_step(*values: Any) -> Step:
-    if any(isinstance(value, str) and value not in REGISTRY for value in values):
-        declare_kernels()
-    found: list[Any] = [REGISTRY[value] if isinstance(value, str) else value for value in values]
-    return Step(*found)
-
-
-def merged(layout: Layout, step: Step, first: Array, second: Array) -> Array:
-    """The total of a step over two sets of rows, from its total over each."""
-    assert step.merge and len(first) == len(second) == step.size
-    total, team = np.array(first), np.zeros(crew.MEETINGS, np.int64)
-    merge_totals(layout, step.merge.address, total, second, team, np.empty(layout.work_size))
-    return total
 
 
 class DataChangedError(ValueError):
@@ -117,7 +64,7 @@ def reader_of(dtype: np.dtype[Any]) -> tuple[int, int]:
     return reader(dtype).address, digits
 
 
-class Source:
+class MemoryRows:
     """Rows in memory, read in place.
 
     `fold`, `map` and `blocks` are all that a model may use to see them. Each takes a checksum of
@@ -175,7 +122,7 @@ class Source:
             0 if y is None else y.count,
             spare,
         )
-        self.shortcut: Shortcut | None = None
+        self.shortcut: SparseGram | None = None
         if x.sparse:
             from .sparse_gram import find_shortcut  # which has a source of its own
 
@@ -199,17 +146,17 @@ class Source:
     def release(self) -> None:
         """Let go of any sample."""
 
-    def alongside(self, work: Callable[[], T]) -> Callable[[], T]:
+    def fuse(self, work: Callable[[], T]) -> Callable[[], T]:
         """Put off work that folds these rows. Where passes are dear, it shares the next ones."""
         return work
 
-    def without_rows(self, rows: Any) -> "Source":
+    def without_rows(self, rows: Any) -> "MemoryRows":
         """With a weight of zero for those rows."""
         weights = self.row_weights()
         weights[rows] = 0
         return self.reweighted(weights)
 
-    def row(self, row: int) -> "Source":
+    def row(self, row: int) -> "MemoryRows":
         return self.subset([row])
 
     def row_weights(self) -> Array:
@@ -220,15 +167,15 @@ class Source:
         """Return a copy of the offsets, or zeros."""
         return self.offset.take(slice(None))[:, 0] if self.offset else np.zeros(self.x.rows)
 
-    def reweighted(self, weights: Array) -> "Source":
+    def reweighted(self, weights: Array) -> "MemoryRows":
         replaced = Columns("weights", weights)
-        return Source(self.x, self.y, replaced, self.offset, self.intercept, self.drop, self.k)
+        return MemoryRows(self.x, self.y, replaced, self.offset, self.intercept, self.drop, self.k)
 
-    def viewed(self, view: "Callable[[Source, int], Source]") -> "Source":
+    def viewed(self, view: "Callable[[MemoryRows, int], MemoryRows]") -> "MemoryRows":
         """Return what `view` makes of each chunk, given the chunk's source and its first row."""
         return view(self, 0)
 
-    def with_response(self, values: Array, weighted: bool = True) -> "Source":
+    def with_response(self, values: Array, weighted: bool = True) -> "MemoryRows":
         """Return the same design with other responses and no offset. The same rows are left out.
 
         Unless it is `weighted`, every row in the fit has a weight of 1.
@@ -239,18 +186,18 @@ class Source:
             for part in filter(None, (self.y, self.offset)) if self.drop else ():
                 own[np.isnan(part.take(slice(None))).any(axis=1)] = np.nan
             weights = Columns("weights", own)
-        return Source(self.x, Columns("y", values), weights, None, self.intercept, self.drop)
+        return MemoryRows(self.x, Columns("y", values), weights, None, self.intercept, self.drop)
 
-    def subset(self, rows: Any) -> "Source":
+    def subset(self, rows: Any) -> "MemoryRows":
         """A copy of some rows."""
         x, y, weights, offset = (
             None if part is None else Columns(part.argument, part.take(rows))
             for part in (self.x, self.y, self.weights, self.offset)
         )
         assert x is not None
-        return Source(x, y, weights, offset, self.intercept)
+        return MemoryRows(x, y, weights, offset, self.intercept)
 
-    def without_design(self) -> "Source":
+    def without_design(self) -> "MemoryRows":
         """The same rows with only an intercept. X is still read if it decides which are missing."""
         assert self.y is not None
         rows, y = self.x.rows, self.y
@@ -260,7 +207,7 @@ class Source:
             y.blocks, y.count = self.y.blocks + x.blocks, 1 + x.count
         nothing = Columns("X", np.empty((rows, 0)))
         nothing.blocks = ()
-        return Source(nothing, y, self.weights, self.offset, True, self.drop, 1)
+        return MemoryRows(nothing, y, self.weights, self.offset, True, self.drop, 1)
 
     def places(self) -> list[tuple[Columns, int]]:
         """What is read, each with its first column in a tile."""
@@ -292,12 +239,12 @@ class Source:
                 first += count
         return table
 
-    def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
+    def reduce(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
         """Fill `total` from all rows, or from the first `limit` of them."""
-        if self.shortcut and self.shortcut.fold(step, state, total):
+        if self.shortcut and self.shortcut.reduce(step, state, total):
             return
         rows = self.x.rows if limit is None else min(limit, self.x.rows)
-        if step.relay:
+        if step.pipelined:
             total[:] = 0
             checksum = self._sweep(step, state, 0, rows, self.layout.height + step.job.skip, total)
         elif rows < 2 * _LEAST_CHUNK or not step.merge or 2 * step.size > _TOTALS:
@@ -378,7 +325,7 @@ class Source:
         if step.streamed and layout.plain and layout.k == 1 and self._stream(table, state):
             job = step.streamed.job
         chunks, effort = -((start - stop) // chunk_rows), (stop - start) * step.cost / step.every
-        team = np.zeros(crew.MEETINGS + (gates(layout) if step.relay else chunks), np.int64)
+        team = np.zeros(crew.COUNTERS + (gates(layout) if step.pipelined else chunks), np.int64)
         shared = layout, table, state, job, start, stop, chunk_rows, totals, team
         if effort < 2 * WORTH_A_THREAD:
             sweep(*shared, np.empty(layout.work_size))

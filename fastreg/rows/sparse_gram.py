@@ -1,6 +1,6 @@
 """Passes over a design with many sparse columns, at a cost that follows its entries.
 
-Any step can run on such a design, since its tiles can be expanded. A `Shortcut` gives the same
+Any step can run on such a design, since its tiles can be expanded. A `SparseGram` gives the same
 totals and outputs for the common steps without that, or declines: see `sparse.steps` for how.
 """
 
@@ -24,7 +24,9 @@ from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from ..solvers.solution import Solution
 from ..solvers.symmetric import column_squares, eliminate_all
-from .memory import Source, Step
+from .base import Rows
+from .memory import MemoryRows
+from .step import Step
 
 #: A sparse column that keeps less than this share of its square is taken to depend on the others.
 #: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
@@ -40,22 +42,22 @@ _SLIGHT = 5e-2
 _SAMPLE = 4096
 
 
-def find_shortcut(source: Source) -> "Shortcut | None":
+def find_shortcut(source: Rows) -> "SparseGram | None":
     blocks = [block for block, _ in source.x.blocks if isinstance(block, Sparse)]
     count, entries = sum(block.width for block in blocks), sum(block.most for block in blocks)
     typical = sum(len(block.codes) for block in blocks) / max(source.x.rows, 1)
     pays = count > 16 + 4 * typical and source.x.rows * count * source.layout.p > 2e7
     return (
-        Shortcut(source, blocks, entries)
+        SparseGram(source, blocks, entries)
         if pays and all(block.is_moderate for block in blocks)
         else None
     )
 
 
-class Shortcut:
+class SparseGram:
     """`inner` has the dense columns, and then one of zeros in which to test for dependence."""
 
-    def __init__(self, source: Source, blocks: list[Sparse], most: int) -> None:
+    def __init__(self, source: Rows, blocks: list[Sparse], most: int) -> None:
         x, self.layout, self.blocks, self.most = source.x, source.layout, blocks, most
         kinds = [isinstance(block, Sparse) for block, _ in x.blocks]
         is_sparse = np.repeat([False, *kinds], [int(source.intercept), *(n for _, n in x.blocks)])
@@ -67,7 +69,7 @@ class Shortcut:
         kept.count = len(self.dense) + 1 - source.intercept
         self.pitch = round_up(len(self.dense) + 1 + self.layout.k, WIDTH)
         parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
-        self.inner = Source(kept, *parts, spare_columns(most) + self.pitch)
+        self.inner = MemoryRows(kept, *parts, spare_columns(most) + self.pitch)
         self.typical = sum(len(block.codes) for block in blocks) / x.rows
         self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * self.typical + len(self.dense)
         self._describe()
@@ -120,10 +122,10 @@ class Shortcut:
     def _describe(self) -> None:
         self._descriptions = np.concatenate([block.description for block in self.blocks])
 
-    def fold(self, step: Step, state: Array, total: Array) -> bool:
+    def reduce(self, step: Step, state: Array, total: Array) -> bool:
         """Fill `total` as `step` would, or return False."""
         whole = self.layout
-        if step.run in (linear.plain_fold_step, linear.weighted_fold_step):
+        if step.run in (linear.plain_qr_step, linear.weighted_qr_step):
             reference = self._find_reference()
             sums = self._pass(step, self._state(state, reference=reference), steps.GRAM)
             return self._factor(step, state, sums, total, reference)
@@ -169,9 +171,9 @@ class Shortcut:
         )
         total = np.empty(size)
         parts |= 0 if stride else steps.DIAGONAL
-        run, rule = steps.fold_step, step.rule
+        run, rule = steps.qr_step, step.rule
         job = Step(run, self._cost, steps.merge, size, option=parts, rule=rule, every=step.every)
-        self.inner.fold(job, small, total)
+        self.inner.reduce(job, small, total)
         return total
 
     def _take_gradient(self, sums: Array, state: Array, total: Array) -> None:

@@ -19,8 +19,8 @@ from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from ..solvers.qr import triangular_factor
 from ..solvers.solution import RowValues, Solution
-from .memory import Source
-from .sparse_gram import Shortcut
+from .base import Rows
+from .sparse_gram import SparseGram
 
 #: Values that are held at a time, and products between chances to hear Ctrl-C.
 _CELLS, _PRODUCTS = 1 << 19, 1 << 26
@@ -28,7 +28,7 @@ _CELLS, _PRODUCTS = 1 << 19, 1 << 26
 _CANCELLED = 1e-6
 
 
-def _take(shortcut: Shortcut, state: Array, rows: Any) -> tuple[Array, Any]:
+def _take(shortcut: SparseGram, state: Array, rows: Any) -> tuple[Array, Any]:
     """A slice or an array of rows."""
     layout, places, blocks = shortcut.layout, shortcut.dense, shortcut.blocks
     given = shortcut.inner.x.take(rows)[:, :-1]
@@ -52,7 +52,7 @@ def _take(shortcut: Shortcut, state: Array, rows: Any) -> tuple[Array, Any]:
     return dense, csr_array((values[present], codes[present], pointers), (len(dense), first))
 
 
-def _scaled(shortcut: Shortcut, state: Array, rows: Any, factors: Array) -> tuple[Array, Any]:
+def _scaled(shortcut: SparseGram, state: Array, rows: Any, factors: Array) -> tuple[Array, Any]:
     """Each row times its factor. One whose factor is 0 may hold NaN."""
     dense, sparse = _take(shortcut, state, rows)
     by_entry = np.repeat(factors, np.diff(sparse.indptr))
@@ -62,7 +62,7 @@ def _scaled(shortcut: Shortcut, state: Array, rows: Any, factors: Array) -> tupl
     return dense, sparse
 
 
-def _slices(shortcut: Shortcut, rows: int, width: int = 0) -> Iterator[slice]:
+def _slices(shortcut: SparseGram, rows: int, width: int = 0) -> Iterator[slice]:
     """`width` is that of what is made from each row."""
     size = 1 + int(_CELLS / (1 + len(shortcut.dense) + shortcut.typical + width))
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
@@ -74,15 +74,13 @@ def _times(parts: tuple[Array, Any], matrices: tuple[Array, Array]) -> Array:
     return product
 
 
-def row_blocks(
-    solution: Solution, source: Source, wanted: int
-) -> Iterator[tuple[slice, RowValues]]:
+def row_blocks(solution: Solution, source: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
     """`Solution.row_blocks`, for outputs with a value for each column."""
     shortcut, state = source.shortcut, solution.state
     assert shortcut
-    planes = solution.rows(source, wanted & ~outputs.PER_COLUMN | outputs.ROOTS)
+    planes = solution.rows(source, wanted & ~outputs.PER_COLUMN | outputs.SQRT_WEIGHTS)
     dense, sparse = shortcut.inverse(state)
-    if wanted & outputs.PULLS:
+    if wanted & outputs.DFBETA_ROWS:
         inverse = Solution(source.layout, state).inverse()
         dense, sparse = dense @ inverse.T, sparse @ inverse.T
     for rows in _slices(shortcut, source.x.rows, source.layout.p):
@@ -92,13 +90,13 @@ def row_blocks(
 
 
 def robust_variances(
-    shortcut: Shortcut, state: Array, meats: Sequence[Sequence[tuple[float, Array]]]
+    shortcut: SparseGram, state: Array, meats: Sequence[Sequence[tuple[float, Array]]]
 ) -> Array:
     """`Covariance.variances` of the whitened rows."""
     return np.array([sum(w * _squared_lengths(shortcut, state, f) for w, f in m) for m in meats])
 
 
-def _squared_lengths(shortcut: Shortcut, state: Array, factor: Array) -> Array:
+def _squared_lengths(shortcut: SparseGram, state: Array, factor: Array) -> Array:
     """‖F R⁻ᵀ x‖² for each row x, which has no weight."""
     dense, sparse = (part @ factor.T for part in shortcut.inverse(state))
     rows = np.arange(shortcut.inner.x.rows)
@@ -116,7 +114,7 @@ def _squared_lengths(shortcut: Shortcut, state: Array, factor: Array) -> Array:
 
 
 def sums_by_group(
-    shortcut: Shortcut, state: Array, groups: Array, count: int, factors: Array
+    shortcut: SparseGram, state: Array, groups: Array, count: int, factors: Array
 ) -> Array:
     """For each group, Σ factor·(x R⁻¹) over its rows.
 
@@ -155,7 +153,7 @@ def _power_of_two(sizes: Array) -> Array:
 
 
 def lagged_factor(
-    shortcut: Shortcut, state: Array, used: Array, factors: Array, lags: int
+    shortcut: SparseGram, state: Array, used: Array, factors: Array, lags: int
 ) -> Array | None:
     """F, with FᵀF = Σ bartlett(i − j)·sᵢsⱼᵀ for s = factor·(x R⁻¹), over the rows that are `used`.
 

@@ -8,7 +8,8 @@ differently, so whatever is defined about a mean must be the same for both.
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..rows.memory import Source
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 from .solution import Solution, least_squares
 
 #: A combination is constant if it varies by no more than this many times its columns' rounding.
@@ -19,7 +20,7 @@ _SAMPLE_SHARE = 16
 _ROUGHLY = 0.01
 
 
-def constant_coefficients(source: Source) -> Array | None:
+def constant_coefficients(source: Rows) -> Array | None:
     """Return c with X·c = 1 in every row of the fit, or None if there is no such c.
 
     It is exactly 0 for a column that has no part in the constant, and for an aliased one. Without
@@ -53,7 +54,7 @@ def combination(coef: Array, residual: Array, rounding: Array, inverse: Array) -
     return np.where(matters & (residual[..., None] <= allowed), coef, 0.0)
 
 
-def _varies_in_a_sample(source: Source) -> bool:
+def _varies_in_a_sample(source: Rows) -> bool:
     """Return whether a few rows are enough to show that no combination is constant."""
     step = source.x.rows // (4 * source.layout.p + 32)
     if step < _SAMPLE_SHARE:
@@ -63,9 +64,9 @@ def _varies_in_a_sample(source: Source) -> bool:
     rows = rows[np.isfinite(rows).all(axis=1)]
     if not len(rows):
         return False
-    solution = least_squares(Source(Columns("X", rows), Columns("y", np.ones(len(rows)))))
+    solution = least_squares(MemoryRows(Columns("X", rows), Columns("y", np.ones(len(rows)))))
     return bool(solution.unscaled_rss()[0] > _ROUGHLY**2 * len(rows))
 
 
-def _with_ones(source: Source, _: int) -> Source:
+def _with_ones(source: Rows, _: int) -> Rows:
     return source.with_response(np.broadcast_to(1.0, source.x.rows))

@@ -12,8 +12,10 @@ from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.linear.factor import CENTRE, begin
 
 from ..data.columns import Array
-from ..rows.memory import WORTH_A_THREAD, Source, Step
-from .qr import check_memory, find_peaks, fold_step, linear_passes, run_stage
+from ..rows.base import Rows
+from ..rows.memory import WORTH_A_THREAD
+from ..rows.step import Step
+from .qr import check_memory, find_peaks, linear_passes, qr_step, run_stage
 
 #: Sums are taken again about their means if the variance is under this share of the mean square.
 _CANCELLED = 1 / 64
@@ -27,28 +29,28 @@ _FEW_COLUMNS = 16
 @lru_cache(maxsize=256)
 def _gram_step(layout: Layout) -> Step:
     cost, size = layout.columns * (0.5 + 0.01 * layout.columns), 1 + layout.columns**2
-    relay = fold_step(layout).relay
-    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), relay=relay)
+    relay = qr_step(layout).pipelined
+    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), pipelined=relay)
 
 
-def cross_products(source: Source) -> Array:
+def cross_products(source: Rows) -> Array:
     """XᵀWX in an upper triangle, for columns whose squares are known to be safe."""
     layout, step = source.layout, _gram_step(source.layout)
     state, total = np.empty(layout.factor), np.empty(step.size)
     begin(layout, source.table(), state, False)
-    source.fold(step, state, total)
+    source.reduce(step, state, total)
     return total[1:].reshape(layout.columns, -1)[: layout.p, : layout.p]
 
 
 class _Gram:
     """All pairs of columns, over the same rows: a third of the work of `_Pairs`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Rows) -> None:
         self.source, layout, step = source, source.layout, _gram_step(source.layout)
         check_memory(source, step.size)
         self.step, self.state, self.total = step, np.empty(layout.factor), np.empty(step.size)
         table = source.table()
-        if source.resident and source.x.rows * step.cost < WORTH_A_THREAD and not step.relay:
+        if source.resident and source.x.rows * step.cost < WORTH_A_THREAD and not step.pipelined:
             passes, work = (linear_passes(layout)[CENTRE][0].job, step.job), layout.work_size
             c.run(layout, table, self.state, source.x.rows, *passes, self.total, np.empty(work))
         else:
@@ -57,7 +59,7 @@ class _Gram:
 
     def start(self) -> None:
         run_stage(self.source, self.state, CENTRE)
-        self.source.fold(self.step, self.state, self.total)
+        self.source.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
         layout, (rows, *sums) = self.source.layout, self.total[1:][: self.source.layout.filled]
@@ -75,7 +77,7 @@ class _Gram:
 class _Pairs:
     """Each pair over the rows that have both, and about a centre of its own."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Rows) -> None:
         self.source, layout, p = source, source.layout, source.x.count
         pairs = p * layout.k or p * (p + 1) // 2
         check_memory(source, m.MOMENTS * pairs)
@@ -88,9 +90,9 @@ class _Pairs:
 
     def start(self) -> None:
         self.shifts[:] = 0
-        self.source.fold(self.step, self.state, self.total, MAX_HEIGHT)
+        self.source.reduce(self.step, self.state, self.total, MAX_HEIGHT)
         self.recentre()
-        self.source.fold(self.step, self.state, self.total)
+        self.source.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
         moments = self.total[1:].reshape(-1, m.MOMENTS)
@@ -107,7 +109,7 @@ class _Pairs:
         return matrix, report.tolist()
 
 
-def correlate(source: Source, pairwise: bool) -> tuple[Array, int]:
+def correlate(source: Rows, pairwise: bool) -> tuple[Array, int]:
     """X's columns against each other or against y's, and the number of rows that were dropped.
 
     It takes one pass, unless the first rows give a poor centre or squares leave float64's range.
@@ -128,12 +130,12 @@ def correlate(source: Source, pairwise: bool) -> tuple[Array, int]:
         if report[c.SHARE] >= _CANCELLED:
             break
         way.recentre()
-        source.fold(way.step, way.state, way.total)
+        source.reduce(way.step, way.state, way.total)
         matrix, report = way.finish()
     return matrix, source.x.rows - int(report[c.MOST]) if source.drop else 0
 
 
-def _rescale(source: Source, state: Array, squares: float, pairwise: bool) -> bool:
+def _rescale(source: Rows, state: Array, squares: float, pairwise: bool) -> bool:
     """Raise for bad values. If squares may have left their range, set scales and return True."""
     layout = source.layout
     peaks = find_peaks(source, state)[: layout.filled]

@@ -13,10 +13,12 @@ from fastreg_kernels.toolkit.powers import NODES, PLACES, REACH, powers_step, sq
 from ..data.columns import Array, Columns
 from ..data.faults import BadValueError
 from ..models.linear.linear_fit import LinearFit
-from ..rows.memory import Source, Step
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
+from ..rows.step import Step
 from ..support.frozen import quiet
 from .constant import constant_coefficients
-from .qr import factor_of, fold_step
+from .qr import factor_of, qr_step
 from .solution import Solution, least_squares
 
 #: The logarithm of the largest power of y that is formed.
@@ -47,7 +49,7 @@ def transform_slope(logs: Array, lam: float) -> Array:
 class Powers:
     """A source's response at any λ. It is divided by its geometric mean, so units drop out."""
 
-    def __init__(self, source: Source, plain: Solution) -> None:
+    def __init__(self, source: Rows, plain: Solution) -> None:
         assert source.y is not None
         y, used = source.y.take(slice(None))[:, 0], np.ones(source.x.rows, bool)
         every: Any = slice(None)
@@ -85,7 +87,7 @@ class Powers:
         old, y = self.source, Columns("y", z)
         assert old.y is not None
         y.names, y.index = old.y.names, old.y.index
-        source = Source(old.x, y, old.weights, None, old.intercept, old.drop)
+        source = MemoryRows(old.x, y, old.weights, None, old.intercept, old.drop)
         return LinearFit(source, least_squares(source), None)
 
     def drift(self, lam: float) -> LinearFit:
@@ -125,8 +127,8 @@ class Powers:
         x = Columns(old.x.argument, np.empty((old.x.rows, 0)))
         logs = self.logs + self._origin if self._origin else self.logs
         x.blocks, x.count = (*old.x.blocks, (logs, 1)), old.x.count + NODES
-        source = Source(x, None, old.weights, None, old.intercept, old.drop)
-        layout, p, usual = source.layout, before.p, fold_step(source.layout)
+        source = MemoryRows(x, None, old.weights, None, old.intercept, old.drop)
+        layout, p, usual = source.layout, before.p, qr_step(source.layout)
         state = np.empty(layout.state_size)
         begin(layout, source.table(), state, False)
         state[layout.scale :][:p], state[layout.inverse :][:p] = plain.column_scales, plain.kept
@@ -138,8 +140,10 @@ class Powers:
         top = max(0.0, *(centre * (end + self._origin) for end in self._ends))
         log_gain, lams = math.log(self._reach) - top, centre + self._reach * _PLACES
         state[layout.factor :][: 2 * NODES] = np.concatenate([lams, math.exp(log_gain) / lams])
-        step = Step(powers_step, usual.cost + NODES, merge_factors, usual.size, relay=usual.relay)
-        source.fold(step, state[: layout.factor + 2 * NODES].copy(), state[layout.factor :])
+        step = Step(
+            powers_step, usual.cost + NODES, merge_factors, usual.size, pipelined=usual.pipelined
+        )
+        source.reduce(step, state[: layout.factor + 2 * NODES].copy(), state[layout.factor :])
         r = factor_of(layout, state)
         middle = r[:, p + NODES // 2]
         return r[p:, p:].copy(), log_gain, _ROUNDING**2 * float(middle @ middle)

@@ -11,10 +11,12 @@ from fastreg_kernels.engine.survey import merge_peaks, survey_step
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
-from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, FOLD, GRADIENT, SURVEY, begin
+from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, GRADIENT, QR_PASS, SURVEY, begin
 
 from ..data.columns import Array, Columns, to_columns
-from ..rows.memory import WORTH_A_THREAD, Source, Step
+from ..rows.base import Rows
+from ..rows.memory import WORTH_A_THREAD, MemoryRows
+from ..rows.step import Step
 from ..support.resources import memory_limit
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
@@ -34,15 +36,15 @@ class NoRowsError(ValueError):
     """No row has a weight and all its values."""
 
 
-def fold_step(layout: Layout) -> Step:
+def qr_step(layout: Layout) -> Step:
     relay = layout.pivots > _RELAY
     return Step(
-        steps.plain_fold_step if layout.plain else steps.weighted_fold_step,
+        steps.plain_qr_step if layout.plain else steps.weighted_qr_step,
         cost=layout.columns * (0.5 + 0.02 * layout.pivots),
         merge=merge_factors,
         size=layout.counts + COUNTS,
         shifted=bool(layout.plain),
-        relay=relay,
+        pipelined=relay,
     )
 
 
@@ -56,7 +58,7 @@ def linear_passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
     )
     return (
         (centre, layout.shift, CENTRE_ROWS),
-        (fold_step(layout), layout.factor, None),
+        (qr_step(layout), layout.factor, None),
         (gradient, layout.gradient, None),
     )
 
@@ -66,11 +68,11 @@ def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
     """The most rows to always refine and to fit in one call, and the passes for that call."""
     centre, fold, gradient = (step for step, _, _ in linear_passes(layout))
     free = FREE_REFINEMENT // (layout.p * layout.k) if layout.k else 0
-    small = 0 if fold.relay else int(2 * WORTH_A_THREAD / fold.cost)
+    small = 0 if fold.pipelined else int(2 * WORTH_A_THREAD / fold.cost)
     return free, small, centre.job, fold.job, gradient.job
 
 
-def solve(source: Source, options: int) -> tuple[Array, bool]:
+def solve(source: Rows, options: int) -> tuple[Array, bool]:
     """The state of the finished fit, and whether it has coefficients (see `machine.SINGULAR`)."""
     layout, rows = source.layout, source.x.rows if source.resident else math.inf
     check_memory(source, layout.state_size)
@@ -102,7 +104,7 @@ def solve(source: Source, options: int) -> tuple[Array, bool]:
     return state, stage == DONE
 
 
-def factorise(source: Source) -> Array:
+def factorise(source: Rows) -> Array:
     """A state whose R has no column aliased, so that it can be merged. It may have no rows."""
     source.shortcut, layout = None, source.layout
     blank = np.empty(layout.state_size)
@@ -110,24 +112,24 @@ def factorise(source: Source) -> Array:
     try:
         state = solve(source, _FACTOR_ONLY)[0]
     except NoRowsError:
-        run_stage(source, blank, FOLD)  # to count the dropped ones
+        run_stage(source, blank, QR_PASS)  # to count the dropped ones
         return blank
     state[layout.tolerance : layout.inverse] = blank[layout.tolerance : layout.inverse]
     return state
 
 
-def run_stage(source: Source, state: Array, stage: int) -> None:
+def run_stage(source: Rows, state: Array, stage: int) -> None:
     step, at, limit = linear_passes(source.layout)[stage]
-    source.fold(step, state, state[at : at + step.size], limit)
+    source.reduce(step, state, state[at : at + step.size], limit)
 
 
 def triangular_factor(matrix: Array | Columns) -> Array:
     """R for a matrix whose squares are known to be safe. NaN passes through."""
-    source = Source(to_columns("matrix", matrix))
+    source = MemoryRows(to_columns("matrix", matrix))
     layout = source.layout
     state = np.empty(layout.state_size)
     begin(layout, source.table(), state, False)
-    run_stage(source, state, FOLD)
+    run_stage(source, state, QR_PASS)
     return factor_of(layout, state)[:, : layout.p]
 
 
@@ -137,7 +139,7 @@ def factor_of(layout: Layout, state: Array) -> Array:
     return rows.reshape(layout.p, layout.columns)[:, : layout.p + layout.k]
 
 
-def check_memory(source: Source, floats: int) -> None:
+def check_memory(source: Rows, floats: int) -> None:
     """Refuse a fit whose state would be too large."""
     if floats < _LARGE_STATE:
         return
@@ -150,14 +152,14 @@ def check_memory(source: Source, floats: int) -> None:
         )
 
 
-def find_peaks(source: Source, state: Array) -> Array:
+def find_peaks(source: Rows, state: Array) -> Array:
     """The largest size in each of a tile's columns, up to OFFSET."""
     peaks = np.empty(source.layout.columns + OFFSET + 1)
-    source.fold(Step(survey_step, 0.5 * len(peaks), merge_peaks, len(peaks)), state, peaks)
+    source.reduce(Step(survey_step, 0.5 * len(peaks), merge_peaks, len(peaks)), state, peaks)
     return peaks
 
 
-def _survey(source: Source, state: Array) -> Array | None:
+def _survey(source: Rows, state: Array) -> Array | None:
     """Raise for unusable data. Return scales if they are needed: a column may be just zeros."""
     layout = source.layout
     total = state[layout.factor :]

@@ -1,6 +1,6 @@
 """The exact minimum of Σ w ρ_q(residual), on any number of rows.
 
-Reweighting on a blurred ρ gets close. Rows far from that plane are then merged into one above and
+IRLS on a blurred ρ gets close. Rows far from that plane are then merged into one above and
 one below, and the simplex method solves the small problem that is left (Portnoy and Koenker, 1997).
 Its answer is exact if every row lies on the side that it was given. Rows that do not are split off
 and it is solved again, so the cost depends on the start but the answer does not.
@@ -16,7 +16,7 @@ from fastreg_kernels.linear.scores import add_by_group, scale_block
 from fastreg_kernels.quantile import simplex
 
 from ..data.columns import Array
-from ..rows.memory import Source
+from ..rows.base import Rows
 from .solution import Solution
 
 _MAX_ROUNDS = 60
@@ -30,14 +30,15 @@ def band_rows(p: int) -> int:
 class Vertices:
     """Solves one design for any quantile. Residuals here are scaled but not weighted."""
 
-    def __init__(self, source: Source, plain: Solution, rounding: float) -> None:
+    def __init__(self, source: Rows, plain: Solution, rounding: float) -> None:
         """`rounding` is that of a typical weighted response."""
         self.source, self.plain, self.p = source, plain, plain.layout.p
         self.solution = Solution(plain.layout, plain.state.copy())
         self.pairs = self.solution.state[plain.layout.exact : plain.layout.rss]
         self.merges = plain.n_obs > 300 + band_rows(self.p)
         values = plain.rows(
-            source, outputs.ROOTS | outputs.LEVERAGE | (0 if self.merges else outputs.WHITENED)
+            source,
+            outputs.SQRT_WEIGHTS | outputs.LEVERAGE | (0 if self.merges else outputs.WHITENED),
         )
         self.roots = np.fmax(values.roots, 0, out=values.roots)
         self.weights = self.roots * self.roots

@@ -16,12 +16,13 @@ from fastreg_kernels.linear.solver import ALIAS, FINAL
 from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
-from ..rows.memory import Source, Step
+from ..rows.base import Rows
+from ..rows.step import Step
 from .null_space import NullSpace, from_states
 from .qr import factor_of, solve
 
 if TYPE_CHECKING:
-    from ..rows.chunked.rows import ChunkedSource
+    from ..rows.chunked.rows import ChunkedRows
 
 #: Past this, inverting R is worth waking LAPACK's threads.
 _FEW_COLUMNS = 512
@@ -208,21 +209,21 @@ class Solution:
             unshift(layout, self.state, inverse)
         return inverse
 
-    def rows(self, source: Source, wanted: int, out: Array | None = None) -> RowValues:
+    def rows(self, source: Rows, wanted: int, out: Array | None = None) -> RowValues:
         step, widths = self._plan_rows(source, wanted)
         if wanted and not source.resident:
-            table = cast("ChunkedSource", source).gather(partial(self._side_by_side, wanted))
+            table = cast("ChunkedRows", source).gather(partial(self._side_by_side, wanted))
             k, roots, leverage = np.cumsum(widths[:3]).tolist()
             ends = (k, roots), (roots, leverage)
             first, second = (table[:, a] if a < b else np.empty(0) for a, b in ends)
             return RowValues(table[:, :k].T, first, second, table[:, leverage:])
         return _divide(source.map(step, self.state, sum(widths), out), widths, source.x.rows)
 
-    def _side_by_side(self, wanted: int, source: Source) -> Array:
+    def _side_by_side(self, wanted: int, source: Rows) -> Array:
         responses, *others = self.rows(source, wanted)
         return np.column_stack([responses.T, *(part for part in others if part.size)])
 
-    def row_blocks(self, source: Source, wanted: int) -> Iterator[tuple[slice, RowValues]]:
+    def row_blocks(self, source: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
         """As `rows`, a block at a time. The next block overwrites the last."""
         if source.shortcut and wanted & outputs.PER_COLUMN and source.shortcut.repays_inverse:
             from ..rows.sparse_products import row_blocks
@@ -233,10 +234,10 @@ class Solution:
         for rows, out in source.blocks(step, self.state, sum(widths)):
             yield rows, _divide(out, widths, rows.stop - rows.start)
 
-    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
         return _linear_row_step(wanted, cost)
 
-    def _plan_rows(self, source: Source, wanted: int) -> tuple[Step, tuple[int, ...]]:
+    def _plan_rows(self, source: Rows, wanted: int) -> tuple[Step, tuple[int, ...]]:
         widths, cost = _row_outputs(self.layout.p, self.layout.k, wanted)
         return self.row_step(source, wanted, cost), widths
 
@@ -244,7 +245,7 @@ class Solution:
 @lru_cache(maxsize=256)
 def _row_outputs(p: int, k: int, wanted: int) -> tuple[tuple[int, ...], float]:
     """The width of each of `RowValues`, and the cost of a row."""
-    flags = outputs.PER_RESPONSE, outputs.ROOTS, outputs.LEVERAGE, outputs.PER_COLUMN
+    flags = outputs.PER_RESPONSE, outputs.SQRT_WEIGHTS, outputs.LEVERAGE, outputs.PER_COLUMN
     widths = tuple(
         size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
     )
@@ -258,7 +259,7 @@ def _linear_row_step(wanted: int, cost: float) -> Step:
     return Step(outputs.row_step, cost, option=wanted, streamed=streamed)
 
 
-def least_squares(source: Source, final: bool = False) -> Solution:
+def least_squares(source: Rows, final: bool = False) -> Solution:
     """With dependent columns aliased. It is `final` if it is not the start of another model."""
     return Solution(source.layout, solve(source, ALIAS | FINAL if final else ALIAS)[0])
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from fastreg.solvers.lm.curve import Curve
-from fastreg.solvers.lm.driver import Rows
+from fastreg.solvers.lm.driver import CurveData
 from fastreg.tape.model import Model, Predictors, pack_one
 from fastreg_kernels.irls.state import gradient_end
 from fastreg_kernels.linear.rows import FITTED
@@ -49,7 +49,7 @@ def _on_tape(function, x, y, point):
     model, predictors = Model(function, ("",) * len(point), {}), Predictors([x], pack_one)
     trace = model.trace(predictors, len(x))
     assert not trace.captured, "NumPy did some of the work"
-    fit = Curve(model, predictors, Rows(y, [x], None, False), None, trace).new_fit()
+    fit = Curve(model, predictors, CurveData(y, [x], None, False), None, trace).new_fit()
     fit.point[:] = point
     return fit
 

@@ -27,7 +27,8 @@ from ...data.columns import Array, Columns
 from ...data.groups import Groups
 from ...data.order import to_ticks
 from ...data.sparse import Sparse
-from ...rows.memory import DataChangedError, Source
+from ...rows.base import Rows
+from ...rows.memory import DataChangedError
 from ...solvers.qr import check_memory, find_peaks
 from ...support.jobs import Worker, even_cuts, run_jobs
 from ...support.progress import Progress
@@ -70,7 +71,7 @@ class Windows:
 
     def __init__(
         self,
-        source: Source,
+        source: Rows,
         groups: Groups | None,
         clock: Clock | None,
         dates: Any,

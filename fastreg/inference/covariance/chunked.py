@@ -13,10 +13,10 @@ from fastreg_kernels.linear.scores import sum_windows
 from ...data.columns import Array
 from ...data.labels import factorise, intersection
 from ...intake.chunked.arrays import cluster_labels
+from ...rows.base import Rows
 from ...rows.chunked.feed import Job
-from ...rows.chunked.rows import ChunkedSource
-from ...rows.chunked.scan import Piece
-from ...rows.memory import Source
+from ...rows.chunked.rows import ChunkedRows
+from ...rows.chunked.scan import LoadedChunk
 from ...solvers.qr import triangular_factor
 from ...solvers.solution import Solution
 from ..influence.refits import reduce_with_refits
@@ -29,7 +29,7 @@ def _stack(first: list[Array], second: list[Array]) -> list[Array]:
     return [triangular_factor(rows) if len(rows) else rows for rows in stacks]
 
 
-def score_factors(source: ChunkedSource, solution: Solution, power: float) -> list[Array]:
+def score_factors(source: ChunkedRows, solution: Solution, power: float) -> list[Array]:
     own = partial(sandwich.score_factors, solution=solution, power=power)
     return reduce_with_refits(source, solution, {}, own, _stack)
 
@@ -62,7 +62,7 @@ def _abut(lags: int, a: _Stretch, b: _Stretch) -> _Stretch:
     return _Stretch(factor, first, last)
 
 
-def _stretches(solution: Solution, lags: int, source: Source) -> list[_Stretch]:
+def _stretches(solution: Solution, lags: int, source: Rows) -> list[_Stretch]:
     nothing = np.empty((0, solution.layout.p))
     found = [_Stretch(nothing, nothing, nothing)] * solution.layout.k
     for response, _, scores in score_blocks(source, solution):
@@ -80,7 +80,7 @@ def _with_ends(lags: int, stretches: list[_Stretch]) -> list[Array]:
     return [_abut(lags, _abut(lags, zeros, one), zeros).factor for one in stretches]
 
 
-def window_factors(source: ChunkedSource, solution: Solution, lags: int) -> list[Array]:
+def window_factors(source: ChunkedRows, solution: Solution, lags: int) -> list[Array]:
     """Neighbouring chunks exchange only `lags` rows, and the client receives none."""
     task = source.task(partial(_stretches, solution, lags))
     return source.scan.run([Job(task, partial(_abut_all, lags), partial(_with_ends, lags))])[0]
@@ -93,7 +93,7 @@ class _Groups(NamedTuple):
 
 
 def _sums_of(
-    solution: Solution, copy_source: Callable[[Piece], Source], piece: Piece
+    solution: Solution, copy_source: Callable[[LoadedChunk], Rows], piece: LoadedChunk
 ) -> list[_Groups]:
     found = [factorise("clusters", way, "labels", False)[:2] for way in cluster_labels(piece.parts)]
     ways, members = sandwich.with_intersection([codes for codes, _ in found]), ([0], [1], [0, 1])
@@ -131,6 +131,6 @@ def _finish(groups: list[_Groups]) -> list[tuple[int, list[Array]]]:
     return [(way.sums.shape[1], sandwich.condensed(way.sums)) for way in groups]
 
 
-def group_factors(source: ChunkedSource, solution: Solution) -> Any:
+def group_factors(source: ChunkedRows, solution: Solution) -> Any:
     task = partial(_sums_of, solution, source.task(copy.copy))
     return source.scan.run([Job(task, _add, _finish)])[0]

@@ -17,8 +17,8 @@ from fastreg_kernels.linear.scores import add_by_group, sum_windows
 from ...data.columns import Array
 from ...data.labels import Grouping, intersection, to_groupings
 from ...data.order import check_order
-from ...rows.memory import Source
-from ...solvers.irls.driver import Estimate
+from ...rows.base import Rows
+from ...solvers.irls.driver import ReweightedSolution
 from ...solvers.qr import triangular_factor
 from ...solvers.solution import Solution
 from ...support.alerts import RankWarning, warn
@@ -64,7 +64,7 @@ def check_request(
     )
 
 
-def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
+def estimate(request: Request, source: Rows, solution: Solution) -> Sandwich:
     found = _estimate(request, source, solution, False)
     magnified = scores.magnification(source, solution, found.meats)
     if source.resident and magnified > scores.HARMLESS:
@@ -86,7 +86,7 @@ def estimate(request: Request, source: Source, solution: Solution) -> Sandwich:
 
 
 def _find_unreplicated(
-    request: Request, source: Source, solution: Solution, found: Sandwich
+    request: Request, source: Rows, solution: Solution, found: Sandwich
 ) -> unreplicated.Unreplicated | None:
     """Return what rests on one row or one cluster. The cells of two ways need no look."""
     named_ways = (factor for weight, factor in found.meats[0] if weight > 0)
@@ -96,7 +96,7 @@ def _find_unreplicated(
     return unreplicated.find_unreplicated(source, solution, factors, groups)
 
 
-def _factors_by_way(request: Request, source: Source, solution: Solution) -> list[list[Array]]:
+def _factors_by_way(request: Request, source: Rows, solution: Solution) -> list[list[Array]]:
     if request.kind == "cluster":
         ways = [way.codes for way in request.groupings]
         return [factors for _, factors in _group_factors(ways, source, solution, False)[:2]]
@@ -104,7 +104,7 @@ def _factors_by_way(request: Request, source: Source, solution: Solution) -> lis
     return [score_factors(source, solution, _POWERS["HC2"])]
 
 
-def _estimate(request: Request, source: Source, solution: Solution, precise: bool) -> Sandwich:
+def _estimate(request: Request, source: Rows, solution: Solution, precise: bool) -> Sandwich:
     if request.kind == "cluster":
         return _clustered(request, source, solution, precise)
     if request.kind == "HAC":
@@ -120,7 +120,7 @@ def _meats(solution: Solution, weight: float, factors: list[Array]) -> list[Meat
 
 
 def score_factors(
-    source: Source, solution: Solution, power: float, precise: bool = False
+    source: Rows, solution: Solution, power: float, precise: bool = False
 ) -> list[Array]:
     """For each response, a factor of the scores' Gram matrix."""
     if not source.resident:
@@ -156,7 +156,7 @@ def count_lags(lags: int | None, rows: int) -> int:
     return min(int(4 * (rows / 100) ** (2 / 9)), rows - 1) if lags is None else lags
 
 
-def _newey_west(source: Source, solution: Solution, lags: int | None, precise: bool) -> Sandwich:
+def _newey_west(source: Rows, solution: Solution, lags: int | None, precise: bool) -> Sandwich:
     n, p, k = solution.n_obs, solution.layout.p, solution.layout.k
     lags = count_lags(lags, n)
     if lags >= n:
@@ -195,7 +195,7 @@ def with_intersection(ways: list[Array]) -> list[Array]:
 
 
 def group_sums(
-    source: Source, solution: Solution, ways: list[Array], precise: bool = False
+    source: Rows, solution: Solution, ways: list[Array], precise: bool = False
 ) -> list[tuple[Any, Array]]:
     """For each way: the sums of scores, (k, groups, p), and which groups have rows in the fit."""
     p, k = solution.layout.p, solution.layout.k
@@ -228,7 +228,7 @@ def condensed(sums: Iterable[Array]) -> list[Array]:
 
 
 def _group_factors(
-    ways: list[Array], source: Source, solution: Solution, precise: bool
+    ways: list[Array], source: Rows, solution: Solution, precise: bool
 ) -> list[tuple[int, list[Array]]]:
     """Return each way's number of groups, and their `condensed` sums.
 
@@ -242,7 +242,7 @@ def _group_factors(
     return [(int(present.sum()), condensed(sums)) for sums, present in every]
 
 
-def _clustered(request: Request, source: Source, solution: Solution, precise: bool) -> Sandwich:
+def _clustered(request: Request, source: Rows, solution: Solution, precise: bool) -> Sandwich:
     """As sandwich::vcovCL: V₁, or V₁ + V₂ − V₁₂, each with its own G / (G − 1).
 
     Least squares alone also has the factor (n − 1) / df_resid.
@@ -253,7 +253,7 @@ def _clustered(request: Request, source: Source, solution: Solution, precise: bo
     if min(counts) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
     small_sample = (solution.n_obs - 1) / solution.df_resid if solution.df_resid else math.nan
-    if isinstance(solution, Estimate) and solution.df_resid:
+    if isinstance(solution, ReweightedSolution) and solution.df_resid:
         small_sample = 1.0
     weights = [
         sign * small_sample * g / (g - 1) for sign, g in zip((1, 1, -1), counts, strict=False)

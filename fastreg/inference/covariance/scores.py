@@ -12,20 +12,22 @@ from fastreg_kernels.irls import scores as reweighted
 from fastreg_kernels.irls.state import controls_in
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.linear.influence import CANCELLATION
 from fastreg_kernels.linear.scores import scale_block, score_step
 
 from ...data.columns import Array
-from ...rows.memory import Source, Step
-from ...solvers.irls.driver import Estimate
-from ...solvers.qr import factor_of, fold_step, run_stage
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...rows.step import Step
+from ...solvers.irls.driver import ReweightedSolution
+from ...solvers.qr import factor_of, qr_step, run_stage
 from ...solvers.solution import RowValues, Solution
 from ...support.frozen import quiet
 from ..influence.deletion import leverage_rounding, refit_without
 from .factored import Meat
 
-_NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS
+_NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
 #: Rounding that is magnified no more than this leaves ten digits.
 HARMLESS = 1e6
 #: With a lower condition, or with less cancelling, the classic errors are no more accurate.
@@ -35,7 +37,7 @@ Blocks = Iterable[tuple[slice, RowValues]]
 
 
 def score_blocks(
-    source: Source, solution: Solution, power: float = 0, precise: bool = False
+    source: Rows, solution: Solution, power: float = 0, precise: bool = False
 ) -> Iterator[tuple[int, slice | Array, Array]]:
     """For each block and response: the positions of the rows in the fit, and their scores.
 
@@ -57,7 +59,7 @@ def score_blocks(
             yield response, rows, scores
 
 
-def multiples(source: Source, solution: Solution, power: float = 0) -> tuple[Array, Array]:
+def multiples(source: Rows, solution: Solution, power: float = 0) -> tuple[Array, Array]:
     """For a sparse design: each row's score over its x, and which rows are in the fit."""
     values = solution.rows(source, _NEEDED | (outputs.LEVERAGE if power else 0))
     ((_, _, residuals),) = _adjusted(source, solution, [(slice(0, None), values)], power)
@@ -66,7 +68,7 @@ def multiples(source: Source, solution: Solution, power: float = 0) -> tuple[Arr
 
 
 def _adjusted(
-    source: Source, solution: Solution, blocks: Blocks, power: float
+    source: Rows, solution: Solution, blocks: Blocks, power: float
 ) -> Iterator[tuple[slice, RowValues, Array]]:
     """Yield each block with its weighted residuals over that power of 1 − leverage.
 
@@ -85,11 +87,11 @@ def _adjusted(
 
 
 def _slack(
-    source: Source, solution: Solution, start: int, leverage: Array, residuals: Array
+    source: Rows, solution: Solution, start: int, leverage: Array, residuals: Array
 ) -> Array:
     """1 − leverage, or NaN for 0. Where it cancels, it and the residuals come from refits."""
     slack = 1 - leverage
-    if isinstance(solution, Estimate):
+    if isinstance(solution, ReweightedSolution):
         slack[slack < leverage_rounding(source, solution)] = np.nan
     elif doubtful := (start + np.flatnonzero(slack < CANCELLATION)).tolist():
         for row, deletion in refit_without(source, solution, doubtful):
@@ -97,7 +99,7 @@ def _slack(
     return slack
 
 
-def factor_in_one_pass(source: Source, solution: Solution, power: float) -> Array | None:
+def factor_in_one_pass(source: Rows, solution: Solution, power: float) -> Array | None:
     """R of the scores, unless that takes refits, several responses or threads that share it."""
     layout, wanted = source.layout, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE
     rows = solution.row_step(source, wanted, 0.0)
@@ -106,32 +108,32 @@ def factor_in_one_pass(source: Source, solution: Solution, power: float) -> Arra
         return None
     state, total = solution.state.copy(), np.empty(step.size)
     state[layout.gradient] = power
-    source.fold(step, state, total)
+    source.reduce(step, state, total)
     factor = total[: layout.tails].reshape(layout.pivots, layout.columns)[: layout.p, : layout.p]
     return None if total.item(layout.counts + DROPPED) else factor
 
 
 @lru_cache(maxsize=256)
 def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | None:
-    fold, run = fold_step(layout), reweighted.score_step if rule else score_step
-    if fold.relay or layout.k > 1:
+    fold, run = qr_step(layout), reweighted.score_step if rule else score_step
+    if fold.pipelined or layout.k > 1:
         return None
     size = layout.counts + COUNTS + 2 * layout.stride
     return Step(run, 2.5 * fold.cost, merge_factors, size, option=option, rule=rule)
 
 
-def weighted_factor(source: Source, solution: Solution, by_row: Array) -> Array:
+def weighted_factor(source: Rows, solution: Solution, by_row: Array) -> Array:
     """A factor of the scores' Gram matrix, from a fold of X weighted by its `multiples` squared."""
     layout, state = solution.layout, solution.state[: solution.layout.state_size].copy()
     if math.isnan(largest := np.abs(by_row).max()):
         return np.full((1, layout.p), np.nan)
     unit = 2.0 ** math.frexp(largest)[1]
     state[layout.scale + layout.columns + WEIGHT] = 1
-    run_stage(source.reweighted(np.square(by_row / unit)), state, FOLD)
+    run_stage(source.reweighted(np.square(by_row / unit)), state, QR_PASS)
     return unit * factor_of(layout, state)[:, : layout.p] @ solution.inverse(shifted=True)
 
 
-def magnification(source: Source, solution: Solution, meats: Sequence[Meat]) -> float:
+def magnification(source: Rows, solution: Solution, meats: Sequence[Meat]) -> float:
     """Of rounding in the scores, where that of heavy rows may hide light ones. Else 0.
 
     It is R's condition times the share of the scores that cancels in some variance.
@@ -154,11 +156,11 @@ def magnification(source: Source, solution: Solution, meats: Sequence[Meat]) -> 
     return min(worst, condition) * condition if worst > _MUCH else 0
 
 
-def _precise_blocks(source: Source, solution: Solution, planes: RowValues) -> Blocks:
+def _precise_blocks(source: Rows, solution: Solution, planes: RowValues) -> Blocks:
     """With Z = √w·X T in double-double, the rows of Z (ZᵀZ)⁻¹, which rounding in T cannot move."""
     layout, inverse = solution.layout, solution.inverse()
     p, scales = layout.p, solution.column_scales
-    products = Source(source.x, intercept=source.intercept, k=p)
+    products = MemoryRows(source.x, intercept=source.intercept, k=p)
     products.shortcut, own = None, products.layout
     state = np.zeros(own.state_size)
     state[own.scale : own.shift] = 1
@@ -171,7 +173,7 @@ def _precise_blocks(source: Source, solution: Solution, planes: RowValues) -> Bl
                 yield rows, np.where(roots > 0, values.responses * roots, 0).T
 
     gram = sum(z.T @ z for _, z in whitened()) + np.diag(~solution.kept)
-    if isinstance(solution, Estimate):
+    if isinstance(solution, ReweightedSolution):
         penalised = (scales[:, None] * inverse)[layout.intercept :]
         gram += controls_in(layout, solution.state).ridge * penalised.T @ penalised
     correction = np.linalg.inv(gram)

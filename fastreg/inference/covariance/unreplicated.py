@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.solution import Solution, least_squares
 
 #: From a fit with several responses: for each way of grouping its rows and each response, a matrix
 #: F such that FᵀF is the Gram matrix of the groups' whitened scores.
-ScoreFactors = Callable[[Source, Solution], Sequence[Sequence[Array]]]
+ScoreFactors = Callable[[Rows, Solution], Sequence[Sequence[Array]]]
 
 #: A meat is worth a closer look if it has under this share of the classic variance along some line.
 #: The share is generous, since a GLM's scores sum to zero only as closely as it has converged.
@@ -62,7 +62,7 @@ def is_nearly_singular(factor: Array, solution: Solution) -> bool:
 
 
 def find_unreplicated(
-    source: Source, solution: Solution, score_factors: ScoreFactors, groups: int
+    source: Rows, solution: Solution, score_factors: ScoreFactors, groups: int
 ) -> Unreplicated | None:
     """Return what rests on one group, if anything. `groups` counts those of the way with fewest."""
     from scipy.linalg import solve_triangular
@@ -76,7 +76,7 @@ def find_unreplicated(
     return Unreplicated(kept & (mixture != 0), direction / np.linalg.norm(direction))
 
 
-def _random_null_vector(source: Source, score_factors: ScoreFactors, groups: int) -> Array:
+def _random_null_vector(source: Rows, score_factors: ScoreFactors, groups: int) -> Array:
     """Return a random b in the caller's units. It is exactly 0 where every such b is.
 
     Each response of noise rules out at most `groups` − 1 dimensions. One more response is kept back
@@ -107,7 +107,7 @@ def _random_null_vector(source: Source, score_factors: ScoreFactors, groups: int
     return matters * directions.sum(axis=0) * solution.column_scales
 
 
-def _with_noise(attempt: int, draws: int, source: Source, first_row: int) -> Source:
+def _with_noise(attempt: int, draws: int, source: Rows, first_row: int) -> Rows:
     generator = np.random.default_rng([attempt, first_row])
     noise = generator.integers(-(2**15), 2**15, (draws, source.x.rows), np.int16)
     return source.with_response(noise.T, weighted=False)

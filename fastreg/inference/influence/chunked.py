@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from ...data.columns import Array
+from ...rows.base import Rows
 from ...rows.chunked.feed import Job
-from ...rows.chunked.rows import ChunkedSource, either
-from ...rows.chunked.scan import Piece
-from ...rows.memory import Source
+from ...rows.chunked.rows import ChunkedRows, either
+from ...rows.chunked.scan import LoadedChunk
 from ...support.frozen import lazy
 from .measures import Influence, most_influential
 from .refits import informed, reduce_with_refits
 
-Make = Callable[[Source], Influence]
+Make = Callable[[Rows], Influence]
 #: The measures for which a reweighted fit needs no sum of its own residuals.
 _WITHOUT_OWN_RSS = ("cooks_distance", "std_resid")
 
@@ -26,34 +26,36 @@ class _RefitNeededError(Exception):
     pass
 
 
-def _check_known(source: Source) -> None:
+def _check_known(source: Rows) -> None:
     if source.deletions and source.deletions.wanted:
         raise _RefitNeededError
 
 
-def _with_sums(make: Make, sums: dict[str, Any], source: Source) -> Influence:
+def _with_sums(make: Make, sums: dict[str, Any], source: Rows) -> Influence:
     influence = make(source)
     influence.__dict__.update(sums)
     return influence
 
 
-def _member(make: Make, name: str, source: Source) -> Any:
+def _member(make: Make, name: str, source: Rows) -> Any:
     value = getattr(make(source), name)
     return value() if callable(value) else value
 
 
-def _rows_first(make: Make, name: str, axis: int, source: Source) -> Array:
+def _rows_first(make: Make, name: str, axis: int, source: Rows) -> Array:
     values = getattr(make(source), name)
     _check_known(source)
     return np.moveaxis(values, axis, 0)
 
 
-def _try_all(make: Make, source: Source) -> int:
+def _try_all(make: Make, source: Rows) -> int:
     """`sigma_loo` is in doubt at every row where any measure is."""
     return make(source).sigma_loo.ndim
 
 
-def _candidates(task: Callable[[Piece], Influence], k: int, piece: Piece) -> dict[str, Array]:
+def _candidates(
+    task: Callable[[LoadedChunk], Influence], k: int, piece: LoadedChunk
+) -> dict[str, Array]:
     influence = task(piece)
     columns = influence._top(k)
     _check_known(influence._source)
@@ -84,11 +86,11 @@ def _gathered(name: str) -> Any:
 class ChunkedInfluence(Influence):
     """Each measure takes a pass. Those of Dask data are lazy Dask arrays."""
 
-    _source: ChunkedSource
+    _source: ChunkedRows
     _plain: Make
     _one_step: bool
 
-    def __init__(self, source: ChunkedSource, make: Make) -> None:
+    def __init__(self, source: ChunkedRows, make: Make) -> None:
         """`make` gives the diagnostics of rows in memory."""
         like = make(source.head)
         super().__init__(source, like._covariance, like._flat)
@@ -98,23 +100,23 @@ class ChunkedInfluence(Influence):
     def _make(self) -> Make:
         if not self._one_step:
             return self._plain
-        rss = self._source.reduce(partial(_member, self._plain, "_own_rss"), operator.add)
+        rss = self._source.map_reduce(partial(_member, self._plain, "_own_rss"), operator.add)
         return partial(_with_sums, self._plain, {"_own_rss": rss})
 
     @lazy
-    def _informed(self) -> ChunkedSource:
+    def _informed(self) -> ChunkedRows:
         if not self._one_step:
             self._with_refits(partial(_try_all, self._make), either)
         return informed(self._source, self._refits)
 
-    def _hopefully(self, work: Callable[[ChunkedSource], Any]) -> Any:
+    def _hopefully(self, work: Callable[[ChunkedRows], Any]) -> Any:
         """Unless the result is lazy, look for rows to refit only when one turns up."""
         if not self._source.scan.feed.lazy:
             with suppress(_RefitNeededError):
                 return work(informed(self._source, self._refits))
         return work(self._informed)
 
-    def _with_refits(self, function: Callable[[Source], Any], combine: Any) -> Any:
+    def _with_refits(self, function: Callable[[Rows], Any], combine: Any) -> Any:
         return reduce_with_refits(self._source, self._solution, self._refits, function, combine)
 
     @lazy
@@ -131,7 +133,7 @@ class ChunkedInfluence(Influence):
     dfbetas = _gathered("dfbetas")
 
     def _top(self, k: int) -> dict[str, Array]:
-        def best(source: ChunkedSource) -> dict[str, Array]:
+        def best(source: ChunkedRows) -> dict[str, Array]:
             task = partial(_candidates, source.task(self._make), k)
             return source.scan.run([Job(task, partial(_keep_best, k))])[0]
 

@@ -13,7 +13,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.influence import CANCELLATION
 
 from ...data.columns import Array
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.solution import Solution, least_squares
 
 
@@ -26,7 +26,7 @@ class Deletion(NamedTuple):
     change: Array  # coef less coef without it, (k, p)
 
 
-def leverage_rounding(source: Source, solution: Solution) -> float:
+def leverage_rounding(source: Rows, solution: Solution) -> float:
     """How far from 1 a leverage of exactly 1 may come out. A shortcut's goes through squares."""
     return min(max(1e-13 * solution.condition, 1e-9 if source.shortcut else 0), CANCELLATION)
 
@@ -51,7 +51,7 @@ def _undefined(solution: Solution) -> Deletion:
 
 
 def refit_without(
-    source: Source, solution: Solution, rows: list[int]
+    source: Rows, solution: Solution, rows: list[int]
 ) -> Iterator[tuple[int, Deletion]]:
     """Rows that each have a column to themselves, as is usual, cost one refit between them."""
     if source.deletions is not None:
@@ -69,10 +69,12 @@ def refit_without(
         yield rows[0], _from_refit(source.row(rows[0]), solution, reduced)
 
 
-def _from_refit(row: Source, full: Solution, reduced: Solution) -> Deletion:
+def _from_refit(row: Rows, full: Solution, reduced: Solution) -> Deletion:
     """By Sherman and Morrison, from the row's leverage and residual as a stranger to the refit."""
     alone = row.reweighted(row.row_weights())
-    values = reduced.rows(alone, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | outputs.PULLS)
+    values = reduced.rows(
+        alone, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | outputs.DFBETA_ROWS
+    )
     slack, errors = 1 / (1 + values.leverage[0]), values.responses[:, 0]
     unit = full.residual_scales / reduced.residual_scales
     change = np.outer(slack * errors, values.vectors[0])

@@ -12,7 +12,7 @@ from fastreg_kernels.linear.scores import scale_block
 
 from ...data.columns import Array
 from ...reports.tables import make_table
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.solution import RowValues, Solution
 from ...support.frozen import Frozen, lazy, quiet
 from ..covariance.factored import Covariance
@@ -34,7 +34,7 @@ class Influence(Frozen):
     4
     """
 
-    _source: Source
+    _source: Rows
     _solution: Solution
     _covariance: Covariance
     _flat: bool
@@ -42,7 +42,7 @@ class Influence(Frozen):
     #: Which of a rule's outputs are the residuals.
     _output = 0
 
-    def __init__(self, source: Source, covariance: Covariance, flat: bool) -> None:
+    def __init__(self, source: Rows, covariance: Covariance, flat: bool) -> None:
         self.__dict__.update(
             _source=source,
             _solution=covariance.solution,
@@ -52,7 +52,7 @@ class Influence(Frozen):
         )
 
     @classmethod
-    def of(cls, source: Source, *arguments: Any) -> "Influence":
+    def of(cls, source: Rows, *arguments: Any) -> "Influence":
         """As the constructor, for rows that are in memory or in chunks."""
         if source.resident:
             return cls(source, *arguments)
@@ -61,12 +61,12 @@ class Influence(Frozen):
         return ChunkedInfluence(cast(Any, source), partial(cls._for_chunk, arguments))
 
     @classmethod
-    def _for_chunk(cls, arguments: tuple[Any, ...], source: Source) -> "Influence":
+    def _for_chunk(cls, arguments: tuple[Any, ...], source: Rows) -> "Influence":
         return cls(source, *arguments)
 
     @lazy
     def _rows(self) -> RowValues:
-        roots = 0 if self._source.weights is None else outputs.ROOTS
+        roots = 0 if self._source.weights is None else outputs.SQRT_WEIGHTS
         values = self._solution.rows(
             self._source, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | roots | self._output
         )
@@ -131,7 +131,7 @@ class Influence(Frozen):
             by_column = np.where(
                 solution.kept, np.einsum("ij,ij->i", inverse, inverse) ** -0.5, np.nan
             )
-            for rows, values in solution.row_blocks(self._source, outputs.PULLS):
+            for rows, values in solution.row_blocks(self._source, outputs.DFBETA_ROWS):
                 for by_row, to in zip(factors[:, rows], out[:, rows], strict=True):
                     scale_block(len(to), p, values.vectors, by_row, by_column, to)
             for row, deletion in list(self._refits.items()):

@@ -9,23 +9,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...rows.chunked.rows import ChunkedSource
-from ...rows.memory import Source
+from ...rows.base import Rows
+from ...rows.chunked.rows import ChunkedRows
 from ...solvers.solution import Solution
 from .deletion import Deletion, Deletions, refit_without
 
 
-def _informed(known: dict[int, Deletion], source: Source, start: int) -> Source:
+def _informed(known: dict[int, Deletion], source: Rows, start: int) -> Rows:
     own = copy.copy(source)  # The head serves many calls, which may be in several threads.
     own.deletions = Deletions(known, start)
     return own
 
 
-def informed(source: ChunkedSource, known: dict[int, Deletion]) -> ChunkedSource:
+def informed(source: ChunkedRows, known: dict[int, Deletion]) -> ChunkedRows:
     return source.viewed(partial(_informed, dict(known)))
 
 
-def _attempt(function: Callable[[Source], Any], source: Source) -> tuple[Any, set[int]]:
+def _attempt(function: Callable[[Rows], Any], source: Rows) -> tuple[Any, set[int]]:
     assert source.deletions is not None
     return function(source), source.deletions.wanted
 
@@ -35,16 +35,16 @@ def _combine(combine: Callable[[Any, Any], Any], first: Any, second: Any) -> tup
 
 
 def reduce_with_refits(
-    source: ChunkedSource,
+    source: ChunkedRows,
     solution: Solution,
     known: dict[int, Deletion],
-    function: Callable[[Source], Any],
+    function: Callable[[Rows], Any],
     combine: Callable[[Any, Any], Any],
 ) -> Any:
     """As `source.reduce`. Any refits are added to `known`."""
     while True:
         steps = partial(_attempt, function), partial(_combine, combine)
-        result, wanted = informed(source, known).reduce(*steps)
+        result, wanted = informed(source, known).map_reduce(*steps)
         if not wanted:
             return result
         known.update(refit_without(source, solution, sorted(wanted)))

@@ -9,7 +9,7 @@ from fastreg_kernels.irls.losses import PLAIN_RESIDUALS
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.irls.driver import output
 from ...support.frozen import lazy, quiet
 from ..covariance.factored import Covariance
@@ -44,7 +44,7 @@ class GeneralisedInfluence(OneStepInfluence):
     _output = output(RESIDUALS["pearson"])
     _studentise: bool
 
-    def __init__(self, source: Source, covariance: Covariance, unit: float, studentise: bool):
+    def __init__(self, source: Rows, covariance: Covariance, unit: float, studentise: bool):
         super().__init__(source, covariance, True)
         self.__dict__.update(_units=np.array([unit]), _studentise=studentise)
 

@@ -6,18 +6,21 @@ from typing import Any
 from ...data.columns import Columns, to_columns
 from ...data.labels import to_groupings, to_ways
 from ...data.lazy import lazy_library, unwrapped
-from ...rows.chunked.feed import Feed, Parts
+from ...rows.base import Rows
+from ...rows.chunked.feed import ChunkReader, Parts
 from ...rows.chunked.parts import sliceable, without_index
-from ...rows.chunked.rows import ChunkedSource
-from ...rows.chunked.scan import Build, Scan
+from ...rows.chunked.rows import ChunkedRows
+from ...rows.chunked.scan import Build, PassRunner
 from ...rows.chunked.stream import Stream
-from ...rows.memory import Source
+from ...rows.memory import MemoryRows
 from ..arrays import array_source, with_groupings
 
 WAYS = ("clusters", "the second of clusters")
 
 
-def to_feed(arguments: Parts, columns: list[Any] | None, progress: Any) -> tuple[Feed, Parts]:
+def to_feed(
+    arguments: Parts, columns: list[Any] | None, progress: Any
+) -> tuple[ChunkReader, Parts]:
     """With its head. Arguments that are None are left out, and `columns` is for the first."""
     arguments = {
         name: unwrapped(value) if lazy_library(value) else sliceable(name, value)
@@ -25,7 +28,7 @@ def to_feed(arguments: Parts, columns: list[Any] | None, progress: Any) -> tuple
         if value is not None
     }
     libraries = {lazy_library(value) for value in arguments.values()} - {None}
-    feed: Feed
+    feed: ChunkReader
     if "dask" not in libraries:
         feed = Stream(arguments, columns, progress)
     elif len(libraries) == 1:
@@ -55,7 +58,7 @@ def cluster_labels(parts: Parts) -> list[Any]:
     return [way for name in WAYS if name in parts for way in to_ways(parts[name])]
 
 
-def with_clusters(source: Source, parts: Parts) -> Source:
+def with_clusters(source: Rows, parts: Parts) -> Rows:
     """A row with no label gets a missing weight. So that chunks are alike, all have weights."""
     labels = cluster_labels(parts)
     if not labels:
@@ -64,21 +67,21 @@ def with_clusters(source: Source, parts: Parts) -> Source:
     return source.reweighted(source.row_weights()) if source.drop and not source.weights else source
 
 
-def _from_arrays(intercept: bool, drop: bool, flat: bool, parts: Parts) -> Source:
+def _from_arrays(intercept: bool, drop: bool, flat: bool, parts: Parts) -> Rows:
     y: Columns = to_columns("y", parts["y"])
     y.flat |= flat and y.count == 1
     source = array_source(parts["X"], y, intercept, parts.get("weights"), parts.get("offset"), drop)
     return with_clusters(source, parts)
 
 
-def _from_design(drop: bool, parts: Parts) -> Source:
-    return Source(to_columns("X", parts["X"]), intercept=True, drop=drop)
+def _from_design(drop: bool, parts: Parts) -> Rows:
+    return MemoryRows(to_columns("X", parts["X"]), intercept=True, drop=drop)
 
 
-def to_chunked_design(X: Any, drop: bool, progress: Any) -> ChunkedSource:
+def to_chunked_design(X: Any, drop: bool, progress: Any) -> ChunkedRows:
     """Columns with an intercept and no response."""
     feed, head = to_feed({"X": X}, None, progress)
-    return ChunkedSource(Scan(feed, partial(_from_design, drop), head))
+    return ChunkedRows(PassRunner(feed, partial(_from_design, drop), head))
 
 
 def to_chunked_source(
@@ -91,14 +94,14 @@ def to_chunked_source(
     clusters: Any,
     progress: Any,
     binomial: bool = False,
-) -> ChunkedSource:
+) -> ChunkedRows:
     others = {"weights": weights, "offset": offset, **cluster_arguments(clusters)}
     build: Build
     if isinstance(X, str):
         from .formula import read_formula
 
         feed, build, head = read_formula(X, y, intercept, others, missing != "raise", progress)
-        return ChunkedSource(Scan(feed, build, head))
+        return ChunkedRows(PassRunner(feed, build, head))
     for name, value in {"y": y, **others}.items():
         if isinstance(value, str) or (name == "y" and value is None):
             to_columns(name, value)  # It raises.
@@ -110,7 +113,7 @@ def to_chunked_source(
         from .levels import for_binomial
 
         build = for_binomial(feed, head, build)
-    source = ChunkedSource(Scan(feed, build, head))
+    source = ChunkedRows(PassRunner(feed, build, head))
     if clusters is None and not any(map(lazy_library, (X, y, weights, offset))):
         # Mapped files can also be read in place, as reports and plots do.
         whole = array_source(X, y, intercept, weights, offset, missing == "drop")

@@ -12,17 +12,18 @@ from ...data.lazy import lazy_library
 from ...data.outcomes import check_two_levels
 from ...data.table import Table
 from ...formula.coding import Coding
-from ...formula.evaluation import Categories, Evaluator, Memory, Value
+from ...formula.evaluation import Categories, Evaluator, FormulaState, Value
 from ...formula.grammar import Parsed
 from ...formula.intake import Evaluated, evaluate, parse_for, to_design
 from ...formula.limits import check_size
-from ...formula.recipe import Recipe
+from ...formula.recipe import ModelSpec
 from ...formula.responses import classes_of, labelled_response
-from ...rows.chunked.feed import HEAD, Chunk, Feed, Job, Parts, Place, follow, naming
+from ...rows.base import Rows
+from ...rows.chunked.feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
 from ...rows.chunked.parts import length, numeric_columns, without_index
 from ...rows.chunked.readers import column_names
 from ...rows.chunked.scan import Build
-from ...rows.memory import Source
+from ...rows.memory import MemoryRows
 from .arrays import WAYS, cluster_labels, to_feed, with_clusters
 from .learning import ChunkCalls, Witnesses, learn, table_of, to_table
 from .levels import Levels
@@ -32,7 +33,7 @@ class _Reader(NamedTuple):
     """Evaluates the formula on one chunk."""
 
     parsed: Parsed
-    memory: Memory
+    memory: FormulaState
     witnesses: Witnesses
     #: The arguments that name a column.
     named: dict[str, str]
@@ -110,14 +111,14 @@ def _with_levels(value: Any, found: Levels) -> Categories:
     return Categories(found.labels(), *value[1:])
 
 
-def _build(reader: _Reader, recipe: Recipe, parts: Parts, first: Table | None = None) -> Source:
+def _build(reader: _Reader, recipe: ModelSpec, parts: Parts, first: Table | None = None) -> Rows:
     """Missing numbers need no search, since a pass sees them."""
     table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop, first)
     x = to_design(recipe, found.values, table, missing)
     y, outcomes = found.y, reader.memory.outcomes
     if isinstance(y, Categories):
         y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
-    source = Source(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
+    source = MemoryRows(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
     return with_clusters(source, parts)
 
 
@@ -127,10 +128,10 @@ class _Direct:
     Evaluating takes half as long as the fold.
     """
 
-    def __init__(self, general: Build, head: Source, names: list[list[str]]) -> None:
+    def __init__(self, general: Build, head: Rows, names: list[list[str]]) -> None:
         self._general, self._head, self._names = general, head, names
 
-    def __call__(self, parts: Parts) -> Source:
+    def __call__(self, parts: Parts) -> Rows:
         """A chunk has the head's `design`, which is right in all but its rows."""
         if (arrays := numeric_columns(parts["data"])) is None:
             return self._general(parts)
@@ -138,10 +139,10 @@ class _Direct:
         for part, names in zip(filter(None, filled), self._names, strict=True):
             part.rows, part.blocks = length(parts["data"]), tuple((arrays[k], 1) for k in names)
         x, y, weights, offset = filled
-        return Source(x, y, weights, offset, self._head.intercept, True)
+        return MemoryRows(x, y, weights, offset, self._head.intercept, True)
 
 
-def _to_build(reader: _Reader, recipe: Recipe, head: Parts, first: Table) -> Build:
+def _to_build(reader: _Reader, recipe: ModelSpec, head: Parts, first: Table) -> Build:
     general, parsed = partial(_build, reader, recipe), reader.parsed
     computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
     plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
@@ -162,7 +163,7 @@ def _to_build(reader: _Reader, recipe: Recipe, head: Parts, first: Table) -> Bui
 
 def feed_for(
     argument: str, data: Any, names: set[str], others: Parts, progress: Any
-) -> tuple[Feed, Parts, Table]:
+) -> tuple[ChunkReader, Parts, Table]:
     """A feed of the columns that have those names, with its head as parts and as a table."""
     if lazy_library(data) == "dask" and names.difference(column_names(data)) & {data.index.name}:
         data = data.reset_index()
@@ -178,7 +179,7 @@ def feed_for(
 
 def read_formula(
     formula: str, data: Any, intercept: bool, arguments: Parts, drop: bool, progress: Any
-) -> tuple[Feed, Build, Parts]:
+) -> tuple[ChunkReader, Build, Parts]:
     """`arguments` are the weights, the offset and the clusters."""
     if not lazy_library(data):
         raise TypeError(f"with a formula, data must be a table, not {type(data).__name__}")
@@ -191,7 +192,7 @@ def read_formula(
     for argument, name in named.items():
         table.column(name, argument)
 
-    memory, witnesses, start = Memory(), Witnesses(), Place(0, 0, None, HEAD)
+    memory, witnesses, start = FormulaState(), Witnesses(), Place(0, 0, None, HEAD)
     first = to_table(table.native)
     plain = {part for part in expressions if not part.code and part.label in first}
     memory.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
@@ -213,6 +214,6 @@ def read_formula(
             memory.outcomes = classes_of(label, _with_levels(found.y, levels[_RESPONSE]), None)
             check_two_levels(f"the response {label!r}", memory.outcomes)
     offset = named.get("offset", others.get("offset") is not None)
-    recipe = Recipe(formula, parsed, memory, values, None, offset, rows)
+    recipe = ModelSpec(formula, parsed, memory, values, None, offset, rows)
     recipe.weights = named.get("weights")
     return feed, _to_build(reader, recipe, head, first), head

@@ -15,7 +15,7 @@ from ...data.table import Table
 from ...data.times import is_time
 from ...formula.calls import ARRAYS, Call, Calls, present_rows
 from ...formula.dependence import same_values, take, treats_rows_alone
-from ...formula.evaluation import Evaluator, Memory
+from ...formula.evaluation import Evaluator, FormulaState
 from ...formula.expressions import Expression
 from ...formula.ordering import concatenate
 from ...rows.chunked.feed import Chunk, Plan
@@ -132,7 +132,7 @@ def table_of(chunk: Chunk) -> Table:
     return to_table(chunk.parts["data"])
 
 
-def _input(expression: Expression, memory: Memory, number: int, table: Table) -> Any:
+def _input(expression: Expression, memory: FormulaState, number: int, table: Table) -> Any:
     """Return the values that a chunk gives to one call, less any that are missing."""
     try:
         Evaluator(table, memory, partial(_Tap, number)).value(expression)
@@ -147,7 +147,7 @@ def _input(expression: Expression, memory: Memory, number: int, table: Table) ->
     raise ValueError(f"the term {expression.label!r} does not make the same calls on all rows")
 
 
-def learn(expression: Expression, head: Table, memory: Memory, witnesses: Witnesses) -> Plan:
+def learn(expression: Expression, head: Table, memory: FormulaState, witnesses: Witnesses) -> Plan:
     """Fill `memory` and `witnesses` for one term. The plan's tasks take a chunk's `table_of`."""
     user = f"the term {expression.label!r}"
     refusal = NeedsMemoryError(f"cannot evaluate {user}: {_REFUSAL}")

@@ -14,9 +14,9 @@ from ...data.variables import Labels, Variable
 from ...formula.coding import levels_in_order, used_levels
 from ...formula.evaluation import Categories
 from ...formula.responses import labelled_response
-from ...rows.chunked.feed import Chunk, Feed, Job, Parts
+from ...rows.base import Rows
+from ...rows.chunked.feed import Chunk, ChunkReader, Job, Parts
 from ...rows.chunked.scan import Build
-from ...rows.memory import Source
 from ...solvers.qr import NO_ROWS
 
 
@@ -81,13 +81,13 @@ def _response_levels(chunk: Chunk) -> Levels:
     return Levels.of(Variable("y", _response(chunk.parts)).labels, None)
 
 
-def _with_successes(build: Build, outcomes: list[Any], parts: Parts) -> Source:
+def _with_successes(build: Build, outcomes: list[Any], parts: Parts) -> Rows:
     y = labelled_response("y", Variable("y", _response(parts)).labels, outcomes)
     y.argument = "y"
     return build(parts | {"y": y})
 
 
-def for_binomial(feed: Feed, head: Parts, build: Build) -> Build:
+def for_binomial(feed: ChunkReader, head: Parts, build: Build) -> Build:
     """Return a `build` for arrays that also takes a y of two levels, at the cost of a pass."""
     if not holds_labels(_response(head)):
         return build

@@ -8,10 +8,11 @@ import numpy as np
 
 from ...data.columns import Columns, check_aligned, to_columns, to_vector
 from ...data.lazy import NeedsMemoryError
+from ...rows.base import Rows
 from ...rows.chunked.feed import Parts
-from ...rows.chunked.rows import ChunkedSource
-from ...rows.chunked.scan import Scan
-from ...rows.memory import Source
+from ...rows.chunked.rows import ChunkedRows
+from ...rows.chunked.scan import PassRunner
+from ...rows.memory import MemoryRows
 from ...solvers.lm.other_rows import is_by_row
 from ...tape.model import Model, Predictors, pack_one, pack_rows
 from ..chunked.arrays import to_feed
@@ -48,13 +49,13 @@ def _pack_matrix(columns: Sequence[Any]) -> Any:
     return np.column_stack(columns) if isinstance(columns[0], np.ndarray) else _Matrix(columns)
 
 
-def _join(x: Columns, y: Columns, weights: Any, drop: bool) -> Source:
+def _join(x: Columns, y: Columns, weights: Any, drop: bool) -> Rows:
     y.flat, weights = True, None if weights is None else to_vector("weights", weights)
     check_aligned(y, (x, weights))
-    return Source(x, y, weights, drop=drop)
+    return MemoryRows(x, y, weights, drop=drop)
 
 
-def _from_arrays(drop: bool, parts: Parts) -> Source:
+def _from_arrays(drop: bool, parts: Parts) -> Rows:
     if "x" in parts:
         x: Any = to_columns("x", parts["x"])
     else:
@@ -64,7 +65,7 @@ def _from_arrays(drop: bool, parts: Parts) -> Source:
 
 def read_arrays(
     x: Any, y: Any, weights: Any, drop: bool, progress: Any
-) -> tuple[Predictors, ChunkedSource]:
+) -> tuple[Predictors, ChunkedRows]:
     """A matrix is taken as (k, n) unless only (n, k) agrees with y, as in memory."""
     several = isinstance(x, list | tuple) and x and hasattr(x[0], "shape") and x[0].ndim == 1
     shape: Any = x.shape if hasattr(x, "dtype") else ()
@@ -73,7 +74,7 @@ def read_arrays(
         {f"x[{j}]": part for j, part in enumerate(x)} if several else {"x": x.T if by_row else x}
     )
     feed, head = to_feed({**given, "y": y, "weights": weights}, None, progress)
-    source = ChunkedSource(Scan(feed, partial(_from_arrays, drop), head))
+    source = ChunkedRows(PassRunner(feed, partial(_from_arrays, drop), head))
     own = source.head.x
     if several or by_row or own.flat:
         return Predictors(vectors(own), pack_one if own.flat else pack_rows), source
@@ -83,7 +84,7 @@ def read_arrays(
     ), source
 
 
-def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts: Parts) -> Source:
+def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts: Parts) -> Rows:
     from ...data.table import Table
     from ...formula.intake import to_named
     from .formula import read_columns, read_response
@@ -101,7 +102,7 @@ def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts
 
 def read_table(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any, drop: bool, progress: Any
-) -> tuple[Any, Predictors, ChunkedSource]:
+) -> tuple[Any, Predictors, ChunkedRows]:
     """With the model that the formula stands for."""
     from ..chunked.formula import feed_for
     from . import formula as nonlinear
@@ -112,5 +113,5 @@ def read_table(
     feed, head, table = feed_for("data", data, names, others, progress)
     left, model = nonlinear.read_sides(formula, table, start, fixed)
     build = partial(_from_table, left, model.columns, named, drop)
-    source = ChunkedSource(Scan(feed, build, head))
+    source = ChunkedRows(PassRunner(feed, build, head))
     return model, nonlinear.formula_predictors(source.head.x), source

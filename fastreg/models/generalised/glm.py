@@ -11,7 +11,7 @@ from fastreg_kernels.irls import response
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.families import is_bounded
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
-from fastreg_kernels.irls.loop import AT_EDGE
+from fastreg_kernels.irls.loop import AT_BOUNDARY
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 
@@ -20,8 +20,8 @@ from ...inference.covariance import sandwich
 from ...intake.arguments import to_single_source
 from ...intake.arrays import with_groupings
 from ...intake.keywords import takes_formula
-from ...rows.memory import Source
-from ...solvers.irls.driver import Estimate, Outcome, Reweighting, least_positive
+from ...rows.base import Rows
+from ...solvers.irls.driver import IRLS, Outcome, ReweightedSolution, least_positive
 from ...solvers.irls.family import FamilyLink, to_family
 from ...solvers.irls.likelihood import LikelihoodSums
 from ...solvers.irls.null_model import NullModel
@@ -116,7 +116,7 @@ def _share_for_light_rows(weights: Array) -> float:
 
 def fit_family(
     model: FamilyLink,
-    source: Source,
+    source: Rows,
     request: sandwich.Request | None,
     l2: float,
     tol: float,
@@ -125,7 +125,7 @@ def fit_family(
     silent: bool = False,
 ) -> GeneralisedFit:
     """`glm`, on checked arguments."""
-    main = Reweighting(source, model.rule())
+    main = IRLS(source, model.rule())
     main.controls.shape, null = model.shape, NullModel(model, main)
     source.draw_sample()
     sums = null.survey()
@@ -155,11 +155,11 @@ def fit_family(
     if estimated and model.theta == MAX_THETA:
         message = 'theta has no finite estimate, as y is not overdispersed; use family="poisson"'
         warn(message, ConvergenceWarning)
-    elif not (outcome.at_edge or outcome.converged):
+    elif not (outcome.at_boundary or outcome.converged):
         warn_unconverged(outcome.steps, max_iter)
-    elif outcome.at_edge and _separated(model, fit):
+    elif outcome.at_boundary and _separated(model, fit):
         warn_of_separation(fit, "Remove or merge the columns that cause it, or set l2")
-    elif outcome.at_edge:
+    elif outcome.at_boundary:
         warn(
             "the likelihood is greatest where some fitted means reach the end of their range, so "
             f"standard errors are not valid; a link other than {model.link!r} may avoid that",
@@ -171,7 +171,7 @@ def fit_family(
 def _search(
     sums: list[float],
     null: NullModel,
-    main: Reweighting,
+    main: IRLS,
     guess: Array | None,
     tol: float,
     max_iter: int,
@@ -181,11 +181,11 @@ def _search(
     The null model is the point to fall back on. Where passes are dear, the fit first tries to do
     without that, so that the two can share their passes.
     """
-    null_fit = main.source.alongside(partial(null.deviance, sums, main.controls.copy(), tol))
+    null_fit = main.source.fuse(partial(null.deviance, sums, main.controls.copy(), tol))
     sampled = not null.model.many_maxima  # A sample's maximum may lead to a worse one.
     if main.chunks and guess is None:
         outcome = search(main, 0.0, math.inf, None, tol, max_iter, sampled=sampled)
-        if outcome.converged or (outcome.at_edge and main.controls.absolute_eta):
+        if outcome.converged or (outcome.at_boundary and main.controls.absolute_eta):
             return outcome, null_fit()
     null_deviance, base = null_fit(), np.zeros(len(main.pairs))
     base[:2] = null.intercept
@@ -195,7 +195,7 @@ def _search(
 def _finish(
     model: FamilyLink,
     sums: list[float],
-    fit: Reweighting,
+    fit: IRLS,
     outcome: Outcome,
     tol: float,
     max_iter: int,
@@ -212,18 +212,18 @@ def _finish(
             fit, outcome, tol, weight * sums[response.MASS] / sums[response.USED]
         )
     outcome = fit.settle(outcome)
-    if outcome.stop in (DONE, AT_EDGE) or c.absolute_eta:
+    if outcome.stop in (DONE, AT_BOUNDARY) or c.absolute_eta:
         return outcome
     # Steps can also jam against an end of η's range, before they have stopped gaining.
     jammed = fit.total.item(s.EDGE) * float(c.first_objective) / fit.total.item(s.USED) > _JAMMED
-    return Outcome(AT_EDGE, outcome.steps, False) if jammed else outcome
+    return Outcome(AT_BOUNDARY, outcome.steps, False) if jammed else outcome
 
 
 def _separated(model: FamilyLink, fit: GeneralisedFit) -> bool:
     """Whether the edge that a fit has reached is at infinite coefficients, and fits its rows."""
     if not (model.is_proportion and model.link == "log"):  # That alone has edges of both kinds.
         return model.can_separate
-    blocks = fit._solution.row_blocks(fit._rows(), outputs.FITTED | outputs.ROOTS)
+    blocks = fit._solution.row_blocks(fit._rows(), outputs.FITTED | outputs.SQRT_WEIGHTS)
     return not any((rows.responses[0, rows.roots > 0] > -1e-4).any() for _, rows in blocks)
 
 
@@ -243,7 +243,7 @@ def _exponent(size: float) -> int:
 
 
 def set_controls(
-    model: FamilyLink, sums: list[float], null: Reweighting | None, main: Reweighting, l2: float
+    model: FamilyLink, sums: list[float], null: IRLS | None, main: IRLS, l2: float
 ) -> float:
     """Set the fits' controls. Returns the logarithm of the factor that units put on a deviance."""
     size = sums[response.SIZE] / sums[response.MASS] or 1.0
@@ -280,7 +280,7 @@ def set_controls(
 
 def _result(
     model: FamilyLink,
-    main: Reweighting,
+    main: IRLS,
     request: sandwich.Request | None,
     terms: LikelihoodSums,
     null_deviance: float,
@@ -297,7 +297,7 @@ def _result(
             measures = (np.array(measures) / unit).tolist()
     if model.known_dispersion:
         variance, measures[2] = unit, 1.0
-    solution = Estimate(
+    solution = ReweightedSolution(
         source.layout, main.finished_state(), variance, model.rule, model.known_dispersion
     )
     if request and request.kind in ("HC2", "HC3"):

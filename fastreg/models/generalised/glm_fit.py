@@ -13,7 +13,7 @@ from ...inference.covariance.factored import Covariance
 from ...inference.influence.measures import Influence
 from ...inference.influence.reweighted import GeneralisedInfluence
 from ...reports import summary as text
-from ...solvers.irls.driver import Estimate, output
+from ...solvers.irls.driver import ReweightedSolution, output
 from ...solvers.irls.family import FamilyLink
 from ...solvers.irls.likelihood import LikelihoodSums
 from ...solvers.irls.profile import profile_limits
@@ -31,7 +31,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     ('log', 1.014, array([3., 3., 6., 6.]))
     """
 
-    _solution: Estimate
+    _solution: ReweightedSolution
     _family: FamilyLink
     _root_unit: float  # what weighted residuals are multiplied by
     _settings: tuple[float, float, int]  # l2, tol and max_iter

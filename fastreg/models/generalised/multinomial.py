@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import CONDITION, WEIGHT
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.loop import AT_EDGE
+from fastreg_kernels.irls.loop import AT_BOUNDARY
 from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear import rows as outputs
 
@@ -15,8 +15,9 @@ from ...data.columns import Array
 from ...data.faults import BadValueError, missing_message
 from ...intake.arguments import to_class_source
 from ...intake.keywords import takes_formula
-from ...rows.memory import Source
-from ...solvers.irls.driver import Outcome, Reweighting
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...solvers.irls.driver import IRLS, Outcome
 from ...solvers.irls.search import FEW_STEPS, patience, search
 from ...solvers.qr import check_memory
 from ...solvers.solution import Solution, least_squares
@@ -70,10 +71,10 @@ def multinomial(
         found = f"{k + 1:,} classes in {rows:,} rows"
         raise ValueError(f"{name} has {found}, so it does not hold labels")
     labels.blocks, labels.count = ((np.broadcast_to(codes[:, None], (rows, k)), k),), k
-    source = Source(source.x, labels, source.weights, None, source.intercept, source.drop)
+    source = MemoryRows(source.x, labels, source.weights, None, source.intercept, source.drop)
     check_memory(source, s.curvature_size(source.layout, True))
     plain, layout = least_squares(source), source.layout
-    fit = Reweighting(source, multinomial_rule, plain.state, classes=True)
+    fit = IRLS(source, multinomial_rule, plain.state, classes=True)
     fit.controls.absolute_eta = fit.controls.exact_hessian = 1
     fit.controls.data_checked = fit.controls.check_weight_lag = 1
     fit.state[layout.scale + layout.p : layout.scale + layout.p + k] = 1
@@ -102,7 +103,7 @@ def multinomial(
     )
     classes.setflags(write=False)
     warn_of_gaps(result, source)
-    if outcome.at_edge:
+    if outcome.at_boundary:
         warn_of_separation(result, "Remove or merge the columns or classes that cause it")
     elif not outcome.converged:
         warn_unconverged(outcome.steps, max_iter)
@@ -119,7 +120,7 @@ def _null_factor(shares: Array, kept: Array) -> Array:
 
 
 def _whiten_again(
-    fit: Reweighting, plain: Solution, outcome: Outcome, tol: float, max_iter: int
+    fit: IRLS, plain: Solution, outcome: Outcome, tol: float, max_iter: int
 ) -> Outcome:
     """While the Gram matrix is ill-conditioned, take the design's R from the rows that have weight.
 
@@ -141,7 +142,7 @@ def _whiten_again(
         fit.state[CONDITION], c.best_rank, plain = design.condition, 0, design
         again = fit.settle(fit.run(tol, max_iter))
         if again.converged and fit.rank < layout.k * plain.rank:
-            again = Outcome(AT_EDGE, again.steps, False)
+            again = Outcome(AT_BOUNDARY, again.steps, False)
         gained = c.objective < reached - 1e-9 * c.first_objective
         if not (gained or (again.converged and outcome.converged)):
             fit.state[:] = before
@@ -152,7 +153,7 @@ def _whiten_again(
     return outcome
 
 
-def _class_weights(source: Source, codes: Array, count: int) -> Array:
+def _class_weights(source: Rows, codes: Array, count: int) -> Array:
     """The total weight of each class, over the rows in the fit."""
     if source.layout.plain:
         return np.bincount(codes.astype(np.intp), minlength=count).astype(np.float64)
@@ -162,5 +163,5 @@ def _class_weights(source: Source, codes: Array, count: int) -> Array:
     except BadValueError:
         source.raise_fault(nan_allowed=source.drop)
         raise
-    used = solution.rows(null, outputs.ROOTS).roots > 0
+    used = solution.rows(null, outputs.SQRT_WEIGHTS).roots > 0
     return np.bincount(codes[used].astype(np.intp), source.row_weights()[used], count)

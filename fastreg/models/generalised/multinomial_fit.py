@@ -14,8 +14,8 @@ from ...data.columns import Array
 from ...inference.prediction import Prediction, check_interval, checked, new_rows
 from ...inference.wald import t_quantile
 from ...reports import summary as text
-from ...rows.memory import Source
-from ...solvers.irls.driver import Estimate, Reweighting, output
+from ...rows.base import Rows
+from ...solvers.irls.driver import IRLS, ReweightedSolution, output
 from ...support.frozen import lazy, quiet
 from ..fit import IterativeFit, LikelihoodFit, Pick
 
@@ -24,22 +24,22 @@ def _rule() -> Compiled:
     return multinomial_rule
 
 
-def gram_factor(fit: Reweighting) -> Array:
+def gram_factor(fit: IRLS) -> Array:
     """A view of U: see `irls.multinomial.factor_gram`."""
     layout, size = fit.layout, fit.layout.k * fit.layout.p
     at = s.gradient_end(layout) + s.curvature_size(layout, True)
     return fit.total[at : at + size * size].reshape(size, size)
 
 
-class Stacked(Estimate):
+class Stacked(ReweightedSolution):
     """All classes' coefficients as one vector. `design` has them by class, with X's own R."""
 
     __slots__ = ("_u", "design")
 
-    def __init__(self, fit: Reweighting, unit: float) -> None:
+    def __init__(self, fit: IRLS, unit: float) -> None:
         layout = fit.layout
         super().__init__(layout, fit.finished_state(), unit, None, True)
-        self.design = Estimate(layout, self.state, unit, _rule)
+        self.design = ReweightedSolution(layout, self.state, unit, _rule)
         self._u = gram_factor(fit).copy()
 
     @property
@@ -61,8 +61,8 @@ class Stacked(Estimate):
     def coefficients(self, flat: bool = False) -> Array:
         return self.design.coefficients().reshape(-1 if flat else (1, -1))
 
-    def probabilities(self, source: Source) -> Array:
-        wanted = outputs.WEIGHTED_RESIDUALS | outputs.ROOTS | output(DETAIL)
+    def probabilities(self, source: Rows) -> Array:
+        wanted = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS | output(DETAIL)
         values = self.design.rows(source, wanted)
         return np.vstack([values.roots, values.responses]).T
 
@@ -73,7 +73,7 @@ class Stacked(Estimate):
             solve_gram(len(row), self._u, row, True)
         return rows.reshape(self.layout.k, self.layout.p, -1)
 
-    def errors(self, source: Source, shares: Array | None) -> Array:
+    def errors(self, source: Rows, shares: Array | None) -> Array:
         """For new rows: of each class's log odds or, given its probability, of its logarithm."""
         inverse, p = self.whitened_inverse(), self.layout.p
         inverse = np.concatenate([0 * inverse[:1], inverse])

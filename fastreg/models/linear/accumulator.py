@@ -8,15 +8,17 @@ import numpy as np
 from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.engine.layout import WEIGHT, Layout, plan
 from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.linear.factor import QR_PASS
 
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
 from ...intake.arguments import check_options
 from ...intake.arrays import array_source
-from ...rows.memory import Source, merged
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...rows.step import merged
 from ...solvers.constant import from_fit_of_ones
-from ...solvers.qr import NO_ROWS, factorise, fold_step
+from ...solvers.qr import NO_ROWS, factorise, qr_step
 from ...solvers.solution import Solution
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit
@@ -163,7 +165,7 @@ class Accumulator:
             shape.response_names,
             shape.flat,
         )
-        outline = Source(x, y, intercept=self._intercept)
+        outline = MemoryRows(x, y, intercept=self._intercept)
         fit = LinearFit(outline, solution, None, **known)
         warn_of_gaps(fit, outline)
         return fit.compact()
@@ -195,13 +197,13 @@ class Accumulator:
         shape, earlier = self._seen
         return shape, _unite(self._layout(shape), earlier, self._factorise(source))
 
-    def _factorise(self, source: Source) -> Array:
+    def _factorise(self, source: Rows) -> Array:
         """Without an intercept, a last column of ones will show if X holds the constant itself."""
         if not self._intercept:
             x, *others = source.parts
             x = copy.copy(x)
             x.blocks, x.count = (*x.blocks, (np.broadcast_to(1.0, x.rows), 1)), x.count + 1
-            source = Source(x, *others, False, self._drop)
+            source = MemoryRows(x, *others, False, self._drop)
         return factorise(source)
 
     def _layout(self, shape: _Shape) -> Layout:
@@ -255,7 +257,7 @@ def _solve(whole: Layout, folded: Array, p: int, responses: range) -> Solution:
     new.r[:p, : p + k] = old.r[:p, columns]
     new.tails[p : p + k] = old.tails[responses] + np.square(old.r[p:, responses]).sum(axis=0)
     new.state[parts.RECENTRED] = new.state[parts.SURVEYED] = 1  # No further pass can be made.
-    machine.advance(layout, new.state, np.empty(layout.work_size), FOLD, machine.ALIAS)
+    machine.advance(layout, new.state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
     return Solution(layout, new.state)
 
 
@@ -281,7 +283,7 @@ def _unite(layout: Layout, *states: Array) -> Array:
         first, second = second, first
     if first.rows:
         first.tolerances[:] = np.maximum(first.tolerances, second.tolerances)
-    first.total[:] = merged(layout, fold_step(layout), first.total, second.total)
+    first.total[:] = merged(layout, qr_step(layout), first.total, second.total)
     if layout.intercept and first.r[0, 0]:
         first.move_centre(first.shifts + np.append(0, first.r[0, 1:] / first.r[0, 0]))
     return first.state

@@ -12,7 +12,7 @@ from ...inference.covariance.factored import Covariance
 from ...inference.wald import Inference, t_quantile
 from ...reports import summary as text
 from ...reports.reporting import Reporting
-from ...solvers.irls.driver import Estimate
+from ...solvers.irls.driver import ReweightedSolution
 from ...solvers.likelihood.descent import Objective
 from ...solvers.likelihood.limits import profile_limits
 from ...solvers.likelihood.minimiser import Minimiser, Minimum
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Peak(Estimate):
+class Peak(ReweightedSolution):
     """A minimum as Wald inference reads it. Its axes stand where R⁻¹ would."""
 
     __slots__ = ("_minimum",)

@@ -19,7 +19,7 @@ from ...intake.curves import parameters
 from ...intake.curves.predictors import to_predictors, vectors
 from ...intake.keywords import takes_formula
 from ...reports.summary import name_list
-from ...rows.memory import Source
+from ...rows.memory import MemoryRows
 from ...solvers.irls.family import count_constant
 from ...solvers.lm import losses
 from ...solvers.lm.calls import finish_calls
@@ -32,7 +32,7 @@ from ...solvers.lm.curve import (
     raise_invalid_start,
     search,
 )
-from ...solvers.lm.driver import Rows
+from ...solvers.lm.driver import CurveData
 from ...solvers.qr import NO_ROWS
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import check_choice, check_limits, to_flag
@@ -124,9 +124,9 @@ def nls(
     if starts is not None:
         points += parameters.more_starts(starts, point, limits, function.names)
 
-    constant = count_constant(chunks or Source(*given, drop=drop)) if loss == "poisson" else 0.0
+    constant = count_constant(chunks or MemoryRows(*given, drop=drop)) if loss == "poisson" else 0.0
     row_weights = None if precisions is None else vectors(precisions)[0]
-    rows = Rows(vectors(response)[0], predictors.columns, row_weights, drop)
+    rows = CurveData(vectors(response)[0], predictors.columns, row_weights, drop)
     tols, curve = (
         TOLERANCES if tol is None else (tol, tol),
         Curve(function, predictors, rows, limits),

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg_kernels.irls.losses import ROBUST_WEIGHTS
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
@@ -30,12 +30,12 @@ from ...inference.prediction import (
 from ...inference.wald import t_quantile
 from ...intake.curves.predictors import like, series_as_table
 from ...reports import summary as text
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.irls.driver import output
 from ...solvers.likelihood.limits import profile_limits
 from ...solvers.lm import losses
 from ...solvers.lm.curve import Curve, least_squares
-from ...solvers.lm.driver import Rows
+from ...solvers.lm.driver import CurveData
 from ...solvers.lm.ready import ReadyTape
 from ...solvers.lm.tangent import Tangent
 from ...support.checks import check_choice
@@ -260,7 +260,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             return predict_curve(self, new, weights, interval=interval, level=level)
         deficient = self.rank < len(self.names)
         if ready := self._ready:
-            source: Source = ready.rows(new, self._columns)
+            source: Rows = ready.rows(new, self._columns)
             if not (interval or deficient):
                 return ready.values(source)
             solution = ready.tangent
@@ -278,7 +278,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
                 part[~known | self._solution.inert.any()] = np.nan
         return Prediction(*parts) if interval else parts[0]
 
-    def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Source]:
+    def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Rows]:
         """This fit's R and parameters, with the model called on new rows."""
         curve, solution = self._evaluator, self._solution
         own = self._source is not None and new is self._source.x
@@ -293,10 +293,10 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))
         else:
             rows = known.rows
-        blank = Rows(np.broadcast_to(0.0, (rows,)), x.columns, None, True)
+        blank = CurveData(np.broadcast_to(0.0, (rows,)), x.columns, None, True)
         fit = curve._replace(x=x, rows=blank).new_fit()
         fit.take_factor(solution.layout, solution.state)
-        fit.refresh(FOLD if derivatives else TRY)
+        fit.refresh(QR_PASS if derivatives else TRY)
         fit.source.x, fit.source.y = known or Columns("new", np.empty((rows, 0))), None
         return fit.tangent(solution.variance[0], None, solution.known_variance), fit.source
 

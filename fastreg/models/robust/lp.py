@@ -17,8 +17,8 @@ from ...data.columns import Array, Columns
 from ...inference.covariance.factored import Sandwich
 from ...intake.arguments import to_single_source
 from ...intake.keywords import takes_formula
-from ...rows.memory import Source
-from ...solvers.irls.driver import Outcome, Reweighting
+from ...rows.memory import MemoryRows
+from ...solvers.irls.driver import IRLS, Outcome
 from ...solvers.irls.residual_fit import on_design, start_from
 from ...solvers.irls.search import NARROW
 from ...solvers.solution import Solution, least_squares
@@ -118,7 +118,7 @@ def _stages(p: float, many: bool) -> list[tuple[float, float, float]]:
     return [*easier, (p, _LEAST_BLUR, 1e-18)]
 
 
-def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
+def _descend(fit: IRLS, plain: Solution, p: float) -> Outcome:
     """Go through the stages."""
     c, outcome, settled = fit.controls, Outcome(DONE, 0, True), None
     if not plain.rss[0]:
@@ -160,13 +160,13 @@ def _descend(fit: Reweighting, plain: Solution, p: float) -> Outcome:
     return outcome
 
 
-def _fit_light_rows(fit: Reweighting, plain: Solution, p: float) -> Outcome | None:
+def _fit_light_rows(fit: IRLS, plain: Solution, p: float) -> Outcome | None:
     """Minimise again along any directions that move only rows with next to no share in the sum.
 
     Under a high power, a group with smaller residuals than the rest is lost in their rounding.
     """
     source, current = fit.source, on_design(plain, fit.pairs, math.nan)
-    values = current.rows(source, outputs.RESIDUALS | outputs.ROOTS)
+    values = current.rows(source, outputs.RESIDUALS | outputs.SQRT_WEIGHTS)
     used = values.roots > 0
     r, w = np.where(used, values.responses[0], 0.0), np.where(used, values.roots, 0.0) ** 2
     if not r.any():
@@ -184,7 +184,10 @@ def _fit_light_rows(fit: Reweighting, plain: Solution, p: float) -> Outcome | No
     directions[np.arange(len(free)), free] += 1
     directions *= part.column_scales
 
-    new_rows, pairs = Source(source.x, None, None, None, source.intercept, k=1), fit.pairs.copy()
+    new_rows, pairs = (
+        MemoryRows(source.x, None, None, None, source.intercept, k=1),
+        fit.pairs.copy(),
+    )
     moves = np.zeros((len(free), len(r)))
     for direction, move in zip(directions, moves, strict=True):
         fit.set_coefficients(direction)
@@ -194,7 +197,7 @@ def _fit_light_rows(fit: Reweighting, plain: Solution, p: float) -> Outcome | No
     fit.pairs[:], rows = pairs, np.flatnonzero(moves.any(axis=0))
     if not len(rows):
         return None
-    light = Source(
+    light = MemoryRows(
         Columns("X", moves[:, rows].T), Columns("y", r[rows]), Columns("weights", w[rows])
     )
     start = least_squares(light)
@@ -204,13 +207,13 @@ def _fit_light_rows(fit: Reweighting, plain: Solution, p: float) -> Outcome | No
     return outcome
 
 
-def _roots(fit: Reweighting, plain: Solution) -> Array | None:
+def _roots(fit: IRLS, plain: Solution) -> Array | None:
     if fit.source.weights is None:
         return None
-    return np.fmax(plain.rows(fit.source, outputs.ROOTS).roots, 0)
+    return np.fmax(plain.rows(fit.source, outputs.SQRT_WEIGHTS).roots, 0)
 
 
-def _sizes(fit: Reweighting, roots: Array | None) -> Array:
+def _sizes(fit: IRLS, roots: Array | None) -> Array:
     """As `fit.sizes`, without the weights."""
     sizes = fit.sizes()
     if roots is not None:
@@ -218,12 +221,12 @@ def _sizes(fit: Reweighting, roots: Array | None) -> Array:
     return sizes
 
 
-def _in_fit(sizes: Array, fit: Reweighting) -> Array:
+def _in_fit(sizes: Array, fit: IRLS) -> Array:
     sizes = sizes[: fit.source.x.rows]
     return sizes if fit.controls.n_obs == len(sizes) else sizes[sizes < np.inf]
 
 
-def _summarise(fit: Reweighting, plain: Solution, p: float) -> tuple[float, float, Sandwich | None]:
+def _summarise(fit: IRLS, plain: Solution, p: float) -> tuple[float, float, Sandwich | None]:
     """Return the objective, the variance that goes with R, and a sandwich if there are weights."""
     roots = _roots(fit, plain)
     every = _sizes(fit, roots)[: fit.source.x.rows]

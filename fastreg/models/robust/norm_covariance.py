@@ -10,7 +10,7 @@ from fastreg_kernels.linear import rows as outputs
 from ...data.columns import Array
 from ...inference.covariance.factored import Sandwich
 from ...inference.covariance.sandwich import Factors
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.simplex import Vertices
 from ...solvers.solution import Solution
 
@@ -135,7 +135,7 @@ def _sum_of_squares(values: Array) -> float:
 
 
 def weighted_power_sandwich(
-    source: Source, plain: Solution, p: float, sizes: Array, roots: Array, variance: float
+    source: Rows, plain: Solution, p: float, sizes: Array, roots: Array, variance: float
 ) -> Sandwich:
     """Return the covariance of a weighted ℓp fit, whose errors' scale may be a power of the weight.
 
@@ -162,7 +162,7 @@ def weighted_power_sandwich(
     return _sandwich(plain, bread, meat, variance, "for errors whose scale follows the weights")
 
 
-def _factor(source: Source, plain: Solution, multiples: Array) -> Array:
+def _factor(source: Rows, plain: Solution, multiples: Array) -> Array:
     """Return R for the whitened rows, each times its multiple."""
     factors = Factors(plain)
     for rows, values in plain.row_blocks(source, outputs.WHITENED):

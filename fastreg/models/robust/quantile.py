@@ -12,8 +12,8 @@ from ...data.columns import Array
 from ...intake.arguments import to_single_source
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.memory import Source
-from ...solvers.irls.driver import Reweighting
+from ...rows.base import Rows
+from ...solvers.irls.driver import IRLS
 from ...solvers.irls.residual_fit import on_design, residual_size, start_from
 from ...solvers.simplex import Vertices, band_rows
 from ...solvers.solution import least_squares
@@ -93,7 +93,7 @@ def lad(
     return fit_quantile(source, 0.5, 2, "Least absolute deviations")
 
 
-def fit_quantile(source: Source, q: float, multiple: int, description: str) -> NormFit:
+def fit_quantile(source: Rows, q: float, multiple: int, description: str) -> NormFit:
     plain = least_squares(source)
     blurred = start_from(source, plain, check_rule)
     vertices = Vertices(source, plain, blurred.controls.least_scale)
@@ -145,7 +145,7 @@ def _refit(q: float, fit: NormFit, counts: Array) -> Array:
     return refits.converged(on_design(plain, vertices.pairs, math.nan).coefficients(), done)
 
 
-def _approach(fit: Reweighting, q: float, vertices: Vertices) -> int:
+def _approach(fit: IRLS, q: float, vertices: Vertices) -> int:
     """Blur less and less, until about a band of rows lies in the blur. Returns the steps taken.
 
     The blur that suited one quantile is kept for its neighbours.

@@ -20,8 +20,8 @@ from ...inference.influence.reweighted import RobustInfluence
 from ...intake.arguments import to_single_source
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.memory import Source
-from ...solvers.irls.driver import Estimate, Outcome, Reweighting, output
+from ...rows.base import Rows
+from ...solvers.irls.driver import IRLS, Outcome, ReweightedSolution, output
 from ...solvers.irls.high_breakdown import s_estimate
 from ...solvers.irls.residual_fit import on_design, start_robust
 from ...solvers.solution import Solution, least_squares
@@ -38,12 +38,12 @@ _ROUND = 24
 _START_TOLERANCE = 1e-10
 
 
-class Unsupported(Estimate):
+class Unsupported(ReweightedSolution):
     """An estimate with `lost` coefficients, which keep their values but have no variance."""
 
     __slots__ = ("_lost",)
 
-    def __init__(self, whole: Estimate, lost: Array) -> None:
+    def __init__(self, whole: ReweightedSolution, lost: Array) -> None:
         super().__init__(whole.layout, whole.state, whole.variance[0])
         self._lost = lost
 
@@ -66,7 +66,7 @@ class RobustFit(IterativeFit):
     array([1, 1, 1, 0, 1, 1, 1])
     """
 
-    _weighted: Estimate  # the last weighted fit
+    _weighted: ReweightedSolution  # the last weighted fit
     _description: str
     _settings: dict[str, Any]  # the arguments that chose the estimate
     #: Of the residuals. It is 0 if more than half the rows lie exactly on the fit.
@@ -153,7 +153,9 @@ def robust(
 
     scale = float(c.scale) if c.scale > c.least_scale else 0.0
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
-    weighted = Estimate(fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss))
+    weighted = ReweightedSolution(
+        fit.layout, fit.finished_state(), scale**2, partial(robust_rule, loss)
+    )
     lost = _lost_columns(plain, weighted)
     if method == "mm" and lost is None and scale:
         solution = _on_weighted_design(source, plain, weighted, variance)
@@ -184,18 +186,20 @@ def robust(
 
 
 def _on_weighted_design(
-    source: Source, plain: Solution, weighted: Estimate, variance: float
-) -> Estimate:
+    source: Rows, plain: Solution, weighted: ReweightedSolution, variance: float
+) -> ReweightedSolution:
     """Return the estimate with Yohai, Stahel and Zamar's (1991) covariance.
 
     That is Huber's, with each row of X weighted by its robust weight over their mean. Otherwise
     the leverage points that the fit has rejected would seem to make it precise.
     """
     mean_weight = float(np.nansum(_robust_weights(weighted, source))) / plain.n_obs
-    return Estimate(plain.layout, weighted.state[: len(plain.state)], variance * mean_weight)
+    return ReweightedSolution(
+        plain.layout, weighted.state[: len(plain.state)], variance * mean_weight
+    )
 
 
-def _robust_weights(weighted: Estimate, source: Source) -> Array:
+def _robust_weights(weighted: ReweightedSolution, source: Rows) -> Array:
     return weighted.rows(source, outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)).responses[0]
 
 
@@ -209,8 +213,8 @@ def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
 
 def _minimise(
     method: str, loss: str, corners: tuple[float, ...], tol: float, max_iter: int,
-    source: Source, plain: Solution,
-) -> tuple[Reweighting, Outcome]:  # fmt: skip
+    source: Rows, plain: Solution,
+) -> tuple[IRLS, Outcome]:  # fmt: skip
     """Return the fit at its estimate, and how the last run ended."""
     fit, found = start_robust(source, plain, robust_rule(loss)), True
 
@@ -233,7 +237,7 @@ def _minimise(
     return fit, outcome if found else Outcome(EXHAUSTED, max_iter, False)
 
 
-def _run_past_cycles(fit: Reweighting, tol: float, max_iter: int) -> Outcome:
+def _run_past_cycles(fit: IRLS, tol: float, max_iter: int) -> Outcome:
     """Where weights jump, a row and the scale can flip each other without end.
 
     A scale that has come round again is held, and then every step lowers the loss.

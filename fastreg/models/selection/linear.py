@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import COUNTS, EXTRA, RECENTRED, SURVEYED, Layout, plan
 from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import FOLD, GRADIENT
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS
 
 from ...data.columns import Array
 from ...inference.covariance import sandwich
@@ -75,7 +75,7 @@ class LinearSubmodels(Submodels):
         factor[:, :p], factor[:, p] = triangle[:p, :p], triangle[:p, -1]
         state[layout.factor + layout.tails + p] = rss + np.sum(triangle[p:, -1] ** 2)
         work = np.empty(layout.work_size)
-        stage = machine.advance(layout, state, work, FOLD, machine.ALIAS | options)
+        stage = machine.advance(layout, state, work, QR_PASS, machine.ALIAS | options)
         return Solution(layout, state), stage
 
     def _project(self, columns: Sequence[int], triangle: Array) -> tuple[Solution, Score]:

@@ -9,20 +9,21 @@ import numpy as np
 from ...data.columns import Array, Block, Columns
 from ...data.design import Term
 from ...data.sparse import Sparse
-from ...rows.memory import Source
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ...solvers.solution import Solution
 from ..fit import Fit
 
 if TYPE_CHECKING:
     from ...formula.expressions import Expression
-    from ...formula.recipe import Recipe
+    from ...formula.recipe import ModelSpec
 
 
-class Narrowed(Source):
+class Narrowed(MemoryRows):
     """Some columns of a source. Its first pass also checks that the whole has not changed."""
 
     __slots__ = ("whole",)
-    whole: tuple[Source, Solution] | None
+    whole: tuple[Rows, Solution] | None
 
     def verify(self, checksum: int) -> None:
         self.check_whole()
@@ -91,7 +92,7 @@ def _select_entries(block: Sparse, wanted: Array) -> Sparse:
     return Sparse(int(wanted.sum()), codes, block.values[kept], pointers, block.dtype)
 
 
-def _narrow_recipe(whole: "Recipe", chosen: Sequence[int]) -> "Recipe":
+def _narrow_recipe(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
     """It asks a new table only for what the chosen terms need."""
     parsed, recipe = whole.parsed, copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})

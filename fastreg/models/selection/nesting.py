@@ -9,7 +9,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Columns
 from ...inference import observed
-from ...rows.memory import Source
+from ...rows.memory import MemoryRows
 from ...solvers.irls.residual_fit import on_design
 from ...solvers.solution import least_squares
 from ..linear.linear_fit import LinearFit
@@ -77,7 +77,7 @@ def _same_rows(small: Any, large: Any) -> bool:
 def _spans(small: Any, large: Any) -> bool:
     """Whether the larger design fits a random mixture of the smaller, and any gap in offsets."""
     a, b, weights = small._rows(), large._rows(), common_weights(large)
-    source = Source(a.x, a.y, weights, None, a.intercept, True)
+    source = MemoryRows(a.x, a.y, weights, None, a.intercept, True)
     plain = least_squares(source)
     layout, pairs = plain.layout, np.zeros(2 * plain.layout.p)
     mixture = np.random.default_rng(0).uniform(1, 2, layout.p)
@@ -89,7 +89,7 @@ def _spans(small: Any, large: Any) -> bool:
         probes.append(a.row_offsets() - b.row_offsets())
 
     y = Columns("y", np.column_stack(probes))
-    found = least_squares(Source(b.x, y, weights, None, b.intercept, True))
+    found = least_squares(MemoryRows(b.x, y, weights, None, b.intercept, True))
     left = np.sqrt(found.rss) / found.residual_scales
     allowed = _SLACK * np.sqrt(found.rss + found.explained) / found.residual_scales
     allowed[0] += 10 * np.sum(pairs[::2] * lengths * tolerances) / plain.residual_scales[0]

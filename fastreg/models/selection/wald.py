@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...data.columns import Array
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.solution import least_squares
 from ..fit import Fit
 from .narrowing import select_columns
@@ -56,7 +56,7 @@ def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> float:
     return _beyond_span(large, _triangle(large) @ np.transpose(columns), offset, df)
 
 
-def _express(source: Source, columns: Array) -> Array:
+def _express(source: Rows, columns: Array) -> Array:
     """Return the coefficients that make these columns of the source's design."""
     return np.nan_to_num(least_squares(source.with_response(columns)).coefficients())
 

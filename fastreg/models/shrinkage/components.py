@@ -15,7 +15,7 @@ from ...inference.prediction import new_rows
 from ...intake.arguments import to_source
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.spectral.direct import partial_components, principal_components
 from ...solvers.spectral.factors import Factors, factorise
 from ...solvers.spectral.passes import find_scores
@@ -209,7 +209,7 @@ def _to_count(argument: str, value: Any, least: int) -> int:
 
 
 def _fit(
-    source: Source, method: Method, title: str, n_components: Any, scale: Any, folds: Any
+    source: Rows, method: Method, title: str, n_components: Any, scale: Any, folds: Any
 ) -> ComponentFit:
     if not isinstance(scale, bool | np.bool_):
         raise TypeError(f"scale must be True or False, not {scale!r}")

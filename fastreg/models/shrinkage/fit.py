@@ -12,7 +12,7 @@ from ...data.columns import Array
 from ...reports import summary as text
 from ...reports import tidying
 from ...reports.tables import make_table
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.solution import Solution
 from ...solvers.spectral.factors import Factors
 from ...solvers.spectral.standardised import Product, Scaling, Standardised
@@ -103,7 +103,7 @@ class ShrinkageFit(Fit):
     test: Any = _Absent()
 
     def __init__(
-        self, source: Source, data: Standardised, path: Path, chosen: int,
+        self, source: Rows, data: Standardised, path: Path, chosen: int,
         residuals: Array | None, **more: Any,
     ) -> None:  # fmt: skip
         slopes = path.slopes(chosen)

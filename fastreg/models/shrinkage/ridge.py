@@ -14,7 +14,7 @@ from ...inference.influence.deletion import refit_without
 from ...intake.arguments import to_source
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ...solvers.solution import least_squares
 from ...solvers.spectral.direct import Penalised, ridge_slopes
 from ...solvers.spectral.factors import factorise
@@ -146,7 +146,7 @@ def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
     return Path(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
 
 
-def _wild_rows(source: Source) -> list[int]:
+def _wild_rows(source: Rows) -> list[int]:
     """Those whose leverage is nearly 1, but not exactly. The closed form cancels for them."""
     plain = least_squares(source)
     near = np.flatnonzero(np.asarray(plain.rows(source, LEVERAGE).leverage) > 1 - CANCELLED)
@@ -154,7 +154,7 @@ def _wild_rows(source: Source) -> list[int]:
     return [row for row, deletion in found if deletion.slack > 0]
 
 
-def _error_by_refit(source: Source, row: int, alphas: Array) -> Array:
+def _error_by_refit(source: Rows, row: int, alphas: Array) -> Array:
     """For each penalty, the length of a row's weighted errors under the fit without it."""
     factors, own = factorise(source.without_rows([row])), source.row(row)
     path = _path(Spectrum(Standardised(factors, factors.whole, scale=False)), alphas)[0]

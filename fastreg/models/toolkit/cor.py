@@ -10,7 +10,8 @@ from ...data.columns import Array, Columns, to_columns
 from ...data.lazy import check_in_memory, is_chunked
 from ...intake.arguments import to_source
 from ...intake.keywords import takes_formula
-from ...rows.memory import Source
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ...solvers.correlation import correlate
 from ...support.checks import check_choice, to_flag
 from ..gaps import warn_dropped
@@ -61,7 +62,7 @@ def cor(
     return matrix.item() if source.y and source.y.flat and is_vector else matrix
 
 
-def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Source:
+def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Rows:
     """With an intercept, whose products with the other columns are their sums."""
     if progress is not None:
         to_flag("progress", progress)
@@ -80,10 +81,10 @@ def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Sou
     x = to_columns("X", X)
     if not (x.rows and x.count):
         raise ValueError(f"X is empty: it has {x.rows} rows and {x.count} columns")
-    return Source(x, intercept=True, drop=missing == "drop")
+    return MemoryRows(x, intercept=True, drop=missing == "drop")
 
 
-def _correlate_ranks(source: Source, pairwise: bool) -> tuple[Array, int]:
+def _correlate_ranks(source: Rows, pairwise: bool) -> tuple[Array, int]:
     source.raise_fault(nan_allowed=pairwise or source.drop)
     sides = [source.x] if source.y is None else [source.x, source.y]
     columns = np.concatenate([side.take(slice(None)).T for side in sides])
@@ -99,7 +100,7 @@ def _correlate_ranks(source: Source, pairwise: bool) -> tuple[Array, int]:
     for column, order, out in zip(columns, orders, ranks, strict=True):
         rank_rows(rows, column, order, column, out)
     y = Columns("y", ranks[p:].T) if first else None
-    matrix = correlate(Source(Columns("X", ranks[:p].T), y, intercept=True), False)[0]
+    matrix = correlate(MemoryRows(Columns("X", ranks[:p].T), y, intercept=True), False)[0]
 
     # Where either column has gaps, the pair has ranks of its own.
     again, work = has_gaps[:p, None] | has_gaps[first:], np.empty(2 * rows)

@@ -12,7 +12,8 @@ from ...data.columns import Array
 from ...inference.covariance.factored import Sandwich
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.memory import Source, Step
+from ...rows.base import Rows
+from ...rows.step import Step
 from ...solvers.irls.residual_fit import on_design
 from ...solvers.solution import Solution, least_squares
 from ...support.checks import to_number
@@ -144,7 +145,7 @@ def _refit(fit: DemingFit, counts: Array) -> Array:
     return line.solution(plain).coefficients()
 
 
-def _wild_changes(source: Source, plain: Solution, line: _Line, ratio: float) -> dict[int, Array]:
+def _wild_changes(source: Rows, plain: Solution, line: _Line, ratio: float) -> dict[int, Array]:
     """The kernel's a and b by refitting, for rows that hold nearly all of x's or y's spread."""
     assert source.y is not None
     packed, weights = line.packed, source.row_weights()
@@ -171,14 +172,14 @@ def _wild_changes(source: Source, plain: Solution, line: _Line, ratio: float) ->
     return changes
 
 
-def _sums(source: Source, plain: Solution, line: _Line) -> Array:
+def _sums(source: Rows, plain: Solution, line: _Line) -> Array:
     total = np.empty(_JACKKNIFE.size)
     state = np.concatenate([plain.state[: plain.layout.factor], line.packed])
-    source.fold(_JACKKNIFE, state, total)
+    source.reduce(_JACKKNIFE, state, total)
     return total[1:]
 
 
-def _jackknife(source: Source, plain: Solution, line: _Line, ratio: float) -> Sandwich:
+def _jackknife(source: Rows, plain: Solution, line: _Line, ratio: float) -> Sandwich:
     """From the changes in the line's slope, and in its height at the mean of x."""
     n, sums = plain.n_obs, _sums(source, plain, line)
     wild = _wild_changes(source, plain, line, ratio) if sums[-1] and plain.df_resid else {}

@@ -4,13 +4,13 @@ from typing import Any
 
 from ...data.columns import Array
 from ...intake.arguments import to_single_source
-from ...rows.memory import Source
-from ...solvers.irls.driver import Estimate
+from ...rows.base import Rows
+from ...solvers.irls.driver import ReweightedSolution
 from ...solvers.solution import Solution, least_squares
 from ..fit import LikelihoodFit
 
 
-class Moved(Estimate):
+class Moved(ReweightedSolution):
     """Coefficients that are reported from another origin than the one that rows are computed at."""
 
     __slots__ = ("_origin",)
@@ -26,21 +26,21 @@ class Moved(Estimate):
 class DerivedFit(LikelihoodFit):
     """Its `_source` has the caller's rows, and `_working` those that its solution applies to."""
 
-    _working: Source
+    _working: Rows
     _plain: Solution  # of `_source`
     _PER_ROW = (*LikelihoodFit._PER_ROW, "_working")
 
-    def _unchanged_rows(self) -> Source:
+    def _unchanged_rows(self) -> Rows:
         source = self._rows()
         self._plain.rows(source, 0)
         return source
 
-    def _working_rows(self) -> Source:
+    def _working_rows(self) -> Rows:
         self._unchanged_rows()
         return self._working
 
 
-def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Source, Solution]:
+def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Rows, Solution]:
     """The rows of a model with one predictor, and their least-squares line."""
     source = to_single_source(x, y, True, weights, None, missing)
     if source.x.sparse:

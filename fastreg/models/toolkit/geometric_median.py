@@ -12,7 +12,9 @@ from fastreg_kernels.toolkit import pulls as p
 
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ...data.faults import raise_first_fault
-from ...rows.memory import Source, Step
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...rows.step import Step
 from ...solvers.qr import NO_ROWS
 from ...support.checks import check_choice
 from ..gaps import warn_dropped, warn_unconverged
@@ -47,7 +49,7 @@ def geometric_median(
     if not (x.rows and x.count):
         raise ValueError(f"points is empty: it has {x.rows} rows and {x.count} columns")
     check_aligned(x, (given,))
-    if x.count > 1 and (found := _in_place(Source(x, None, given, drop=missing == "drop"))):
+    if x.count > 1 and (found := _in_place(MemoryRows(x, None, given, drop=missing == "drop"))):
         warn_dropped(found[1], x.rows)
         return found[0]
     values, w = _to_points(x, given, missing)
@@ -63,7 +65,7 @@ def geometric_median(
     return np.ldexp(_search(values, w / w.max(), start), exponent)
 
 
-def _in_place(source: Source) -> tuple[Array, int] | None:
+def _in_place(source: Rows) -> tuple[Array, int] | None:
     """The median and the dropped rows, by Barzilai and Borwein's steps in Weiszfeld's metric.
 
     It gives up on bad values, extreme units, and an answer at or near one of the points.
@@ -78,7 +80,7 @@ def _in_place(source: Source) -> tuple[Array, int] | None:
     move = last = np.zeros(d)
     recent = [math.inf] * 8  # A pull must not grow tenfold over this many steps.
     for _ in range(_PASSES):
-        source.fold(step, state, total)
+        source.reduce(step, state, total)
         _, mass, stiffness, cost, held, dropped = total[: p.PULL].tolist()
         if not (1e-100 < mass < 1e100 and 1e-100 < stiffness / mass < 1e100 and cost < math.inf):
             return None

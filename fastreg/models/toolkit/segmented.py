@@ -22,7 +22,8 @@ from ...inference.prediction import (
 from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.memory import Source
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ...solvers.break_profile import UNBOUNDED, Region, Summary
 from ...solvers.breaks import Breaks
 from ...solvers.irls.residual_fit import on_design
@@ -204,7 +205,7 @@ class SegmentedFit(DerivedFit):
             x = Columns("new", x.take(slice(None)))
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
-        source = Source(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
+        source = MemoryRows(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
         parts = predict_rows(self._covariance, source, precisions, interval, level)
         if not interval:
             return parts[0][0]
@@ -266,7 +267,7 @@ def _refit(fit: SegmentedFit, counts: Array) -> Array:
         raise refits.RefitError(refits.DEFICIENT) from None
 
 
-def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
+def _fit(source: Rows, plain: Solution, count: int) -> SegmentedFit:
     search = Breaks(*_points(source, plain))
     if len(search.values) < 2 * count + 2:
         raise ValueError(
@@ -279,9 +280,9 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
     breaks = found / plain.column_scales[1]
     past = _hinges(source.x, breaks)
 
-    def with_design(changes: Array) -> Source:
+    def with_design(changes: Array) -> Rows:
         design = _design(source.x, past, changes)
-        return Source(design, source.y, source.weights, None, True, source.drop)
+        return MemoryRows(design, source.y, source.weights, None, True, source.drop)
 
     hinges = with_design(np.empty(0))
     line = LinearFit(hinges, least_squares(hinges), None)
@@ -311,7 +312,7 @@ def _fit(source: Source, plain: Solution, count: int) -> SegmentedFit:
     )
 
 
-def _points(source: Source, plain: Solution) -> tuple[Array, Array, Array | None]:
+def _points(source: Rows, plain: Solution) -> tuple[Array, Array, Array | None]:
     """x, y and any weights of the rows in the fit, in scaled units: their squares are in range."""
     assert source.y is not None
 

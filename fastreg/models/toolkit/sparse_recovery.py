@@ -12,7 +12,7 @@ import numpy as np
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
 from ...data.faults import BadValueError
 from ...dropin.qr import qr
-from ...rows.memory import Source
+from ...rows.memory import MemoryRows
 from ...solvers.correlation import cross_products
 from ...solvers.qr import triangular_factor
 from ...solvers.solution import least_squares
@@ -199,7 +199,7 @@ class System:
         from scipy.linalg.blas import dtrsv
 
         if roughly and freedom.max() < _SQUARED * freedom.min():
-            gram = cross_products(Source(Columns("Q", self.q), None, Columns("w", freedom)))
+            gram = cross_products(MemoryRows(Columns("Q", self.q), None, Columns("w", freedom)))
             if (factor := cholesky(gram.copy())) is not None:
                 return lambda y: divide(factor, y[:, None])[:, 0]
         r = np.asfortranarray(triangular_factor(self.q * np.sqrt(freedom)[:, None]))
@@ -217,7 +217,7 @@ class System:
 
     def on_support(self, order: Array) -> Array | None:
         """The solution in the fewest of these unknowns, taken in order, if they have one."""
-        source = Source(Columns("A", self.matrix[:, order]), Columns("b", self.target))
+        source = MemoryRows(Columns("A", self.matrix[:, order]), Columns("b", self.target))
         solution = least_squares(source)
         # What each run of unknowns from the first would leave unexplained.
         left = solution.rss[0] + np.append(np.cumsum(solution.factor[::-1, -1] ** 2)[::-1], 0)
@@ -225,7 +225,7 @@ class System:
         if not enough.any():
             return None
         support, x = order[: enough.argmax()], np.zeros(self.matrix.shape[1])
-        source = Source(Columns("A", self.matrix[:, support]), Columns("b", self.target))
+        source = MemoryRows(Columns("A", self.matrix[:, support]), Columns("b", self.target))
         x[support] = np.nan_to_num(least_squares(source).coefficients(True))
         return x
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
 from ...inference import observed
-from ...rows.memory import Source
+from ...rows.base import Rows
 from .canvas import choose
 
 _STEPS, _SAMPLE, _MOST_LEVELS = 200, 100_000, 60
@@ -28,12 +28,12 @@ class Profile(NamedTuple):
     levels: list[Any] | None = None
 
 
-def profile(source: Source, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
+def profile(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
     """`rows` are the positions of those in the fit."""
     return (_of_arrays if source.x.table is None else _of_table)(source, rows, x, at)
 
 
-def typical_offset(source: Source, rows: Array) -> float | None:
+def typical_offset(source: Rows, rows: Array) -> float | None:
     """Of the `offset` argument, if it was an array. Other offsets come from the new rows."""
     recipe = source.x.design.recipe if source.x.design else None
     if source.offset is None or (recipe and recipe.offset is not True):
@@ -84,7 +84,7 @@ def _span(values: Array, only_seen: bool = False) -> Array:
     return np.unique(np.append(even, dense))
 
 
-def _of_arrays(source: Source, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
+def _of_arrays(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
     columns, sample = observed.named_columns(source.x), _sample(rows)
     names = list(columns) or [f"x{j + 1}" for j in range(source.x.count)]
     name = _pick(names, x, at)
@@ -129,7 +129,7 @@ def _variables(x: Columns) -> tuple[list[str], set[str], set[str]]:
     return list(dict.fromkeys(names)), {name for name, _ in inputs}, labelled
 
 
-def _of_table(source: Source, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
+def _of_table(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
     """Where possible, new rows are made of the caller's own cells, so levels keep their type."""
     table, (names, coded, labelled) = observed.formula_table(source.x), _variables(source.x)
     name, sample = _pick(names, x, at), _sample(rows)

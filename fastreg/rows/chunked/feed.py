@@ -47,7 +47,7 @@ class Job(NamedTuple):
     combine: Callable[[Any, Any], Any]
     #: Runs on the whole sum where that was made, so that only what it returns has to travel.
     finish: Task | None = None
-    #: Leave even that there, for `Feed.call`.
+    #: Leave even that there, for `ChunkReader.call`.
     stays: bool = False
 
 
@@ -77,7 +77,7 @@ class RowOrderError(ValueError):
         )
 
 
-class Feed:
+class ChunkReader:
     """Arguments that are cut at the same rows."""
 
     #: Whether `gather` leaves its rows uncomputed.

@@ -25,7 +25,7 @@ from dask.task_spec import Task as Node
 from ...data.lazy import lazy_library
 from ...support.pool import chosen_threads, thread_count, threads
 from ...support.progress import Progress
-from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowOrderError, Task, Together, visit
+from .feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, RowOrderError, Task, Together, visit
 from .parts import cut, join, length
 from .shuffles import find_shuffles, share_reordering, with_shuffles_reversed
 
@@ -89,7 +89,7 @@ def _new_name(word: str) -> str:
     return f"fastreg-{word}-{uuid.uuid4().hex}"
 
 
-class Graph(Feed):
+class Graph(ChunkReader):
     """The first Dask argument decides where the others are cut."""
 
     lazy = True

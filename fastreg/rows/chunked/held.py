@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...data.sparse import Sparse
-from .feed import Chunk, Feed, Task, naming
+from .feed import Chunk, ChunkReader, Task, naming
 
 if TYPE_CHECKING:
-    from .scan import Piece
+    from .scan import LoadedChunk
 
 #: The most values to hold.
 CELLS = 1 << 24
 
 
-class Held(Feed):
+class Held(ChunkReader):
     """It fills during one pass of another feed, and can then stand in for that."""
 
     def __init__(self, prepare: Task) -> None:
         self._prepare, self._cells = prepare, 0
-        self.pieces: list[Piece] = []
+        self.pieces: list[LoadedChunk] = []
 
-    def keep(self, chunk: Chunk) -> "Piece":
-        piece: Piece = self._prepare(chunk)
+    def keep(self, chunk: Chunk) -> "LoadedChunk":
+        piece: LoadedChunk = self._prepare(chunk)
         blocks = (block for part in piece.source.parts if part for block in part.blocks)
         # A factor's text and codes take about the room of three numbers.
         self._cells += chunk.rows * sum(3 if type(b) is Sparse else count for b, count in blocks)

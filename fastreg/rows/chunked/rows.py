@@ -9,22 +9,24 @@ import numpy as np
 
 from fastreg_kernels.engine import readers
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
-from fastreg_kernels.linear.steps import weighted_fold_step
+from fastreg_kernels.linear.steps import weighted_qr_step
 
 from ...data.columns import Array, Columns
 from ...data.lazy import NeedsMemoryError
 from ...data.sparse import Sparse
 from ...solvers.irls.driver import least_positive
-from ...solvers.qr import fold_step
-from ..memory import Source, Step, merged
+from ...solvers.qr import qr_step
+from ..base import Rows
+from ..memory import MemoryRows
+from ..step import Step, merged
 from .feed import Chunk, Job, Task, follow
 from .order_statistics import likely_bracket, order_statistics
 from .parts import cut
-from .scan import Piece, Scan
+from .scan import LoadedChunk, PassRunner
 
 T = TypeVar("T")
 #: Makes a chunk's source into the one that a step is for, given the chunk's first row.
-View = Callable[[Source, int], Source]
+View = Callable[[Rows, int], Rows]
 _ABSENT = np.full(1, np.nan)
 
 
@@ -34,7 +36,7 @@ class Outline(Columns):
     __slots__ = ("scan",)
     _COPIED = ("argument", "count", "flat", "library", "names", "design", "sparse")
 
-    def __init__(self, head: Columns, scan: Scan) -> None:
+    def __init__(self, head: Columns, scan: PassRunner) -> None:
         for name in self._COPIED:
             setattr(self, name, getattr(head, name))
         self.scan, self.index, self.table, self.inputs = scan, None, None, None
@@ -52,7 +54,7 @@ class Outline(Columns):
         return None, {name: getattr(self, name) for name in names}
 
 
-def _apply(views: tuple[View, ...], function: Callable[[Source], T], piece: Piece) -> T:
+def _apply(views: tuple[View, ...], function: Callable[[Rows], T], piece: LoadedChunk) -> T:
     source = piece.source
     for view in views:
         source = view(source, piece.place.start or 0)
@@ -61,25 +63,25 @@ def _apply(views: tuple[View, ...], function: Callable[[Source], T], piece: Piec
     return function(source)
 
 
-def _alike(size: tuple[int, ...], function: Callable[[Source], T], source: Source) -> T:
+def _alike(size: tuple[int, ...], function: Callable[[Rows], T], source: Rows) -> T:
     """Kernels trust that a state fits the layout."""
     if _size(source) != size:
         raise ValueError("the schema changes: the columns are not those of the first rows")
     return function(source)
 
 
-def _size(source: Source) -> tuple[int, ...]:
+def _size(source: Rows) -> tuple[int, ...]:
     layout = source.layout
     return layout.p, layout.k, layout.columns, layout.state_size
 
 
-def _itself(source: Source) -> Source:
+def _itself(source: Rows) -> Rows:
     return source
 
 
-def _total(step: Step, state: Array, source: Source) -> Array:
+def _total(step: Step, state: Array, source: Rows) -> Array:
     total = np.empty(step.size)
-    source.fold(step, state, total)
+    source.reduce(step, state, total)
     return total
 
 
@@ -92,11 +94,11 @@ class _Hopeful:
     def __init__(self, step: Step, state: Array) -> None:
         self._step, self._state, self._complete = step, state, True
 
-    def __call__(self, source: Source) -> Array:
+    def __call__(self, source: Rows) -> Array:
         if self._complete and not source.shortcut:
-            plain = Source(source.x, source.y, intercept=source.intercept, k=source.k)
+            plain = MemoryRows(source.x, source.y, intercept=source.intercept, k=source.k)
             plain.checksum = source.checksum
-            total = _total(fold_step(plain.layout), self._state, plain)
+            total = _total(qr_step(plain.layout), self._state, plain)
             source.checksum = plain.checksum
             if np.isfinite(total).all():
                 return total
@@ -104,7 +106,9 @@ class _Hopeful:
         return _total(self._step, self._state, source)
 
 
-def _first_total(fold: Callable[[Piece], Array], nan_allowed: bool, piece: Piece) -> Array:
+def _first_total(
+    fold: Callable[[LoadedChunk], Array], nan_allowed: bool, piece: LoadedChunk
+) -> Array:
     """A bad value need not wait for the end of the pass, and then for another to find it."""
     total = fold(piece)
     if not np.isfinite(total).all():
@@ -112,7 +116,9 @@ def _first_total(fold: Callable[[Piece], Array], nan_allowed: bool, piece: Piece
     return total
 
 
-def _placed_total(prepare: Task, layout: Layout, step: Step, state: Array, piece: Piece) -> Array:
+def _placed_total(
+    prepare: Task, layout: Layout, step: Step, state: Array, piece: LoadedChunk
+) -> Array:
     """The chunk is cut in two, so that most of it starts on a block, as a tile in memory would."""
     start, rows, totals = piece.place.start or 0, piece.source.x.rows, []
     lead = min(-start % ROW_BLOCK, rows)
@@ -124,29 +130,31 @@ def _placed_total(prepare: Task, layout: Layout, step: Step, state: Array, piece
     return reduce(partial(merged, layout, step), totals)
 
 
-def _mapped(step: Step, state: Array, width: int, source: Source) -> tuple[int, Array]:
+def _mapped(step: Step, state: Array, width: int, source: Rows) -> tuple[int, Array]:
     return source.x.rows, source.map(step, state, width)
 
 
-def _sizes(step: Step, state: Array, source: Source) -> Array:
+def _sizes(step: Step, state: Array, source: Rows) -> Array:
     sizes = source.map(step, state, 1)
     sizes[np.isnan(sizes)] = math.inf
     return sizes
 
 
-def _bracket(sizes_of: Callable[[Piece], Array], share: float, piece: Piece) -> tuple[float, float]:
+def _bracket(
+    sizes_of: Callable[[LoadedChunk], Array], share: float, piece: LoadedChunk
+) -> tuple[float, float]:
     return likely_bracket(sizes_of(piece), share)
 
 
-def _least_positive(step: Step, state: Array, source: Source) -> float:
+def _least_positive(step: Step, state: Array, source: Rows) -> float:
     return least_positive(source.map(step, state, 1))
 
 
-def _raise_fault(nan_allowed: bool, piece: Piece) -> None:
+def _raise_fault(nan_allowed: bool, piece: LoadedChunk) -> None:
     piece.source.raise_fault(nan_allowed)
 
 
-def _without_design(source: Source, _: int) -> Source:
+def _without_design(source: Rows, _: int) -> Rows:
     """If X decides which rows are missing, one column stands for it, so that chunks are alike."""
     x, marks = source.x, np.zeros(source.x.rows if source.drop else 0, np.float32)
     for block, _ in x.blocks if source.drop else ():
@@ -155,18 +163,18 @@ def _without_design(source: Source, _: int) -> Source:
         elif block.dtype.kind == "f" and block.size and np.isnan(block.min()):
             marks[np.isnan(block).reshape(x.rows, -1).any(axis=1)] = np.nan
     stand_in = Columns(x.argument, marks) if source.drop else x
-    return Source(stand_in, *source.parts[1:], source.intercept, source.drop).without_design()
+    return MemoryRows(stand_in, *source.parts[1:], source.intercept, source.drop).without_design()
 
 
-def _inside(rows: Array, start: int, source: Source) -> Array:
+def _inside(rows: Array, start: int, source: Rows) -> Array:
     return rows[(rows >= start) & (rows < start + source.x.rows)] - start
 
 
-def _without_rows(rows: Array, source: Source, start: int) -> Source:
+def _without_rows(rows: Array, source: Rows, start: int) -> Rows:
     return source.without_rows(_inside(rows, start, source))
 
 
-def _row_copy(row: int, local: Callable[[Piece], Source], piece: Piece) -> Source | None:
+def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], piece: LoadedChunk) -> Rows | None:
     inside = _inside(np.array([row]), piece.place.start or 0, piece.source)
     return local(piece).subset(inside) if len(inside) else None
 
@@ -176,13 +184,13 @@ def either(first: T, _: T) -> T:
     return first
 
 
-class ChunkedSource(Source):
+class ChunkedRows(MemoryRows):
     """`head` is the same source for the first few rows."""
 
     __slots__ = ("head", "scan", "views")
     resident = False
 
-    def __init__(self, scan: Scan, views: tuple[View, ...] = ()) -> None:
+    def __init__(self, scan: PassRunner, views: tuple[View, ...] = ()) -> None:
         self.scan, self.views = scan, views
         head = self.head = _apply(views, _itself, scan.head)
         self.x = Outline(head.x, scan)
@@ -192,16 +200,16 @@ class ChunkedSource(Source):
         self.intercept, self.drop, self.k = head.intercept, head.drop, head.k
         self.layout, self.checksum, self.shortcut, self.deletions = head.layout, None, None, None
 
-    def viewed(self, view: View) -> "ChunkedSource":
-        return ChunkedSource(self.scan, (*self.views, view))
+    def viewed(self, view: View) -> "ChunkedRows":
+        return ChunkedRows(self.scan, (*self.views, view))
 
-    def task(self, function: Callable[[Source], T]) -> Callable[[Piece], T]:
+    def task(self, function: Callable[[Rows], T]) -> Callable[[LoadedChunk], T]:
         return partial(_apply, self.views, partial(_alike, _size(self), function))
 
-    def reduce(self, function: Callable[[Source], T], combine: Callable[[T, T], T]) -> T:
+    def map_reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         return self.scan.run([Job(self.task(function), combine)])[0]
 
-    def gather(self, function: Callable[[Source], Array]) -> Array:
+    def gather(self, function: Callable[[Rows], Array]) -> Array:
         return self.scan.gather(self.task(function))
 
     @property
@@ -223,13 +231,13 @@ class ChunkedSource(Source):
     def release(self) -> None:
         self.scan.release()
 
-    def without_design(self) -> "ChunkedSource":
+    def without_design(self) -> "ChunkedRows":
         return self.viewed(_without_design)
 
-    def without_rows(self, rows: Any) -> "ChunkedSource":
+    def without_rows(self, rows: Any) -> "ChunkedRows":
         return self.viewed(partial(_without_rows, np.asarray(rows)))
 
-    def row(self, row: int) -> Source:
+    def row(self, row: int) -> Rows:
         return self.scan.run([Job(partial(_row_copy, row, self.task(_itself)), either)])[0]
 
     def table(self) -> Array:
@@ -253,10 +261,10 @@ class ChunkedSource(Source):
         self.check_at_hand("this model")
         super().verify(checksum)
 
-    def fold(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
+    def reduce(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
         """A `limit` is met from the head, and a step that skips tiles takes the sample instead."""
         if limit is not None:
-            self.head.fold(step, state, total, limit)
+            self.head.reduce(step, state, total, limit)
             return
         rider = self.scan.rider
         if rider and rider.running and (known := rider.recall()) is not None:
@@ -264,7 +272,7 @@ class ChunkedSource(Source):
             return
         if step.merge is None:
             raise NeedsMemoryError.of("this model")
-        hopeful = step.run is weighted_fold_step and not (self.weights or self.offset)
+        hopeful = step.run is weighted_qr_step and not (self.weights or self.offset)
         given = step.on_all_tiles(), state.copy()
         task = self.task(_Hopeful(*given) if hopeful else partial(_total, *given))
         if step.placed:
@@ -302,7 +310,7 @@ class ChunkedSource(Source):
         """Of the one float that a step writes for each row."""
         return self.select(partial(_sizes, step, state.copy()), place)
 
-    def select(self, sizes_of: Callable[[Source], Array], place: float) -> float:
+    def select(self, sizes_of: Callable[[Rows], Array], place: float) -> float:
         """The value at a place in the order of all chunks' values, of which each row has one."""
         task, guess = self.task(sizes_of), (-math.inf, math.inf)
         if self.spacing > 1:
@@ -310,7 +318,7 @@ class ChunkedSource(Source):
         return follow([order_statistics(task, [place], guess)], self.scan.run)[0][0]
 
     def least_positive(self, step: Step, state: Array) -> float:
-        return self.reduce(partial(_least_positive, step, state.copy()), min)
+        return self.map_reduce(partial(_least_positive, step, state.copy()), min)
 
     def raise_fault(self, nan_allowed: bool) -> None:
         self.scan.run([Job(partial(_raise_fault, nan_allowed), either)])
@@ -319,8 +327,8 @@ class ChunkedSource(Source):
         self.check_at_hand("this model")
         return super().row_weights()
 
-    def alongside(self, work: Callable[[], T]) -> Callable[[], T]:
-        self.scan.rider = rider = _Rider(self.scan, work)
+    def fuse(self, work: Callable[[], T]) -> Callable[[], T]:
+        self.scan.rider = rider = _FusedPass(self.scan, work)
         rider.resume(None)
         return rider.result
 
@@ -329,14 +337,14 @@ class _Waiting(BaseException):
     """A rider needs a pass."""
 
 
-class _Rider:
+class _FusedPass:
     """Work whose folds go with the passes of other work.
 
     It stops at each fold, and runs again from its start when that total is known. So it must do
     the same each time, and nothing costly but fold.
     """
 
-    def __init__(self, scan: Scan, work: Callable[[], Any]) -> None:
+    def __init__(self, scan: PassRunner, work: Callable[[], Any]) -> None:
         self.scan, self.work, self.running = scan, work, False
         self.job: Job | None = None
         self._totals: list[Array] = []

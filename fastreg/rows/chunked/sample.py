@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.columns import Array, Columns
-from ..memory import Source
+from ..base import Rows
+from ..memory import MemoryRows
 from .feed import Place
 
 #: Values in a sample, and its most rows.
@@ -28,16 +29,16 @@ class Sample(NamedTuple):
         kept = self.keys < 1 / spacing
         return Sample(spacing, self.keys[kept], [a if a is None else a[kept] for a in self.parts])
 
-    def source(self, intercept: bool, drop: bool) -> Source:
+    def source(self, intercept: bool, drop: bool) -> Rows:
         x, *others = (
             None if part is None else Columns(name, part)
             for name, part in zip(("X", "y", "weights", "offset"), self.parts, strict=True)
         )
         assert x is not None
-        return Source(x, others[0], others[1], others[2], intercept, drop)
+        return MemoryRows(x, others[0], others[1], others[2], intercept, drop)
 
 
-def capacity(source: Source) -> int:
+def capacity(source: Rows) -> int:
     return min(_ROWS, _CELLS // source.layout.filled)
 
 
@@ -45,7 +46,7 @@ def is_useful(rows: int, p: int) -> bool:
     return rows >= max(_LEAST_ROWS, _ROWS_EACH * p)
 
 
-def draw(source: Source, place: Place) -> Sample:
+def draw(source: Rows, place: Place) -> Sample:
     """From one chunk: a row from each run of `spacing`, so that no period in the data can hide."""
     rows, rng = source.x.rows, np.random.default_rng(place.number)
     extent = place.extent if place.extent > 0 else -place.extent * rows

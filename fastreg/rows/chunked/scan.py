@@ -11,40 +11,40 @@ import numpy as np
 from ...data.columns import Array
 from ...data.sparse import Sparse
 from ...solvers.qr import find_peaks
-from ..memory import Source
+from ..base import Rows
 from . import sample
-from .feed import HEAD, Chunk, Feed, Job, Parts, Place, RowsChangedError, Task, visit
+from .feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, RowsChangedError, Task, visit
 from .held import Held
 
-Build = Callable[[Parts], Source]
+Build = Callable[[Parts], Rows]
 #: By the chunk's number, and whether X was read.
 Checksums = dict[tuple[int, bool], int]
 
 
-class Piece(NamedTuple):
+class LoadedChunk(NamedTuple):
     """A chunk, as tasks see it."""
 
     place: Place
-    source: Source
+    source: Rows
     parts: Parts
     #: The same rows without X, if a task has read those.
-    responses: list[Source]
+    responses: list[Rows]
 
 
-def _outline(source: Source) -> list[tuple[str, Any]]:
+def _outline(source: Rows) -> list[tuple[str, Any]]:
     return [(part.argument, part.names or part.count) for part in source.parts if part]
 
 
-def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> Piece:
+def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> LoadedChunk:
     """Kernels index the state by the first chunk's shape, so every other must have it."""
     source = build(chunk.parts)
     for (argument, found), (_, wanted) in zip(_outline(source), outline, strict=True):
         if found != wanted:
             raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
-    return Piece(chunk.place, source, chunk.parts, [])
+    return LoadedChunk(chunk.place, source, chunk.parts, [])
 
 
-def _checksum(source: Source) -> int:
+def _checksum(source: Rows) -> int:
     """The one that a pass over the chunk has taken already, if there was one."""
     codes = 0
     if source.shortcut:  # It reads the sparse columns in its own way, with no checksum.
@@ -58,7 +58,7 @@ def _checksum(source: Source) -> int:
     return source.checksum ^ codes
 
 
-def _verify(piece: Piece) -> Checksums:
+def _verify(piece: LoadedChunk) -> Checksums:
     """After the tasks on a chunk. Returns the checksums that are new."""
     number, found = piece.place.number, {}
     if piece.responses:
@@ -78,25 +78,25 @@ def _verified(prepare: Task, task: Task, chunk: Chunk) -> Any:
     return result
 
 
-def _draw(piece: Piece) -> sample.Sample:
+def _draw(piece: LoadedChunk) -> sample.Sample:
     return sample.draw(piece.source, piece.place)
 
 
 def _on_sample(task: Task, intercept: bool, drop: bool, drawn: sample.Sample) -> Any:
-    return task(Piece(Place(0, 0, None, 0), drawn.source(intercept, drop), {}, []))
+    return task(LoadedChunk(Place(0, 0, None, 0), drawn.source(intercept, drop), {}, []))
 
 
-def _is_sparse(piece: Piece) -> bool:
+def _is_sparse(piece: LoadedChunk) -> bool:
     return piece.source.shortcut is not None
 
 
-class Scan:
+class PassRunner:
     """What the sources that are made from one set of arguments share."""
 
-    def __init__(self, feed: Feed, build: Build, head: Parts) -> None:
+    def __init__(self, feed: ChunkReader, build: Build, head: Parts) -> None:
         self.feed, place = feed, Place(0, 0, None, HEAD)
-        self.head: Piece = visit(
-            lambda first: Piece(place, build(first.parts), first.parts, []), place, head
+        self.head: LoadedChunk = visit(
+            lambda first: LoadedChunk(place, build(first.parts), first.parts, []), place, head
         )
         self.prepare = partial(_open, build, _outline(self.head.source))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
@@ -115,7 +115,7 @@ class Scan:
         return sum(self.feed.lengths or ())
 
     def run(self, jobs: Sequence[Job]) -> list[Any]:
-        """One pass, whose tasks are given a `Piece`."""
+        """One pass, whose tasks are given a `LoadedChunk`."""
         extra, rider = {}, self.rider
         if rider and rider.job:
             extra["rider"] = rider.job

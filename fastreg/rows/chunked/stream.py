@@ -11,7 +11,7 @@ import numpy as np
 from ...data.columns import Array
 from ...support.pool import await_exit
 from ...support.progress import Progress
-from .feed import HEAD, Feed, Parts, Place, RowsChangedError, Task, naming, visit
+from .feed import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, naming, visit
 from .parts import cut, join, length
 from .queries import joint_batches, joint_query
 from .readers import batch_rows, batches
@@ -44,7 +44,7 @@ class _Cursor:
         return join(runs) if rows else None
 
 
-class Stream(Feed):
+class Stream(ChunkReader):
     """The first argument decides where the others are cut."""
 
     def __init__(self, arguments: Parts, columns: list[Any] | None, progress: Any) -> None:

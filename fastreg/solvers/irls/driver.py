@@ -15,15 +15,17 @@ from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.irls.scale import median_scale, order_statistic, room
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import CENTRE, DONE, FOLD, GRADIENT, SURVEY, begin
+from fastreg_kernels.linear.factor import CENTRE, DONE, GRADIENT, QR_PASS, SURVEY, begin
 
 from ...data.columns import Array
-from ...rows.memory import WORTH_A_THREAD, Source, Step
-from ..qr import FREE_REFINEMENT, check_memory, find_peaks, fold_step, linear_passes
+from ...rows.base import Rows
+from ...rows.memory import WORTH_A_THREAD
+from ...rows.step import Step
+from ..qr import FREE_REFINEMENT, check_memory, find_peaks, linear_passes, qr_step
 from ..solution import Solution
 
 if TYPE_CHECKING:
-    from ...rows.chunked.rows import ChunkedSource
+    from ...rows.chunked.rows import ChunkedRows
 
 #: Waking threads for each pass pays only if a fold takes this many times what repays one.
 _SMALL = 4 * WORTH_A_THREAD
@@ -39,8 +41,8 @@ class Outcome(NamedTuple):
     converged: bool
 
     @property
-    def at_edge(self) -> bool:
-        return self.stop == loop.AT_EDGE
+    def at_boundary(self) -> bool:
+        return self.stop == loop.AT_BOUNDARY
 
     def after(self, earlier: "Outcome") -> "Outcome":
         return self._replace(steps=earlier.steps + self.steps)
@@ -51,10 +53,10 @@ def reweighted_steps(
     layout: Layout, rule: Compiled, rescale: Compiled | None, classes: bool, every: int
 ) -> dict[int, Step]:
     """The step for each stage."""
-    linear, reading = fold_step(layout), 0.4 * layout.p * layout.k + 2
+    linear, reading = qr_step(layout), 0.4 * layout.p * layout.k + 2
     short, gradient = s.gradient_end(layout), 1.5 * reading + 3 * layout.k
     cost = gradient + (0.01 * (layout.k * layout.pivots) ** 2 if classes else linear.cost)
-    relay = linear.relay and not classes
+    relay = linear.pipelined and not classes
     merge = steps.merge_grams if classes else steps.merge_folds
     size = short + s.curvature_size(layout, classes)
 
@@ -63,10 +65,10 @@ def reweighted_steps(
         return Step(steps.rule_step, cost, merge, size, False, option, shared, rule, every)
 
     return {
-        FOLD: apply(cost, merge, size, steps.WITH_CURVATURE),
+        QR_PASS: apply(cost, merge, size, steps.WITH_CURVATURE),
         GRADIENT: apply(gradient, steps.merge_gradients, short, steps.WITH_GRADIENT),
         _SUMS: apply(gradient, steps.merge_sums, s.SUMS, steps.JUST_SUMS),
-        loop.DRIFT: Step(steps.drift_step, 2 * reading, steps.merge_drifts, 1),
+        loop.SEPARATION_CHECK: Step(steps.drift_step, 2 * reading, steps.merge_drifts, 1),
         loop.SIZES: Step(steps.size_step, reading, rule=rescale),
     }
 
@@ -77,8 +79,10 @@ def _small_fits(
 ) -> tuple[float, tuple[Pass, ...]]:
     """The most rows for which one call drives a whole run, and the passes for that call."""
     passes = reweighted_steps(layout, rule, rescale, classes, every)
-    jobs = tuple(passes[stage].job for stage in (FOLD, GRADIENT, loop.DRIFT, loop.SIZES))
-    return 0 if passes[FOLD].relay else every * _SMALL / passes[FOLD].cost, jobs
+    jobs = tuple(
+        passes[stage].job for stage in (QR_PASS, GRADIENT, loop.SEPARATION_CHECK, loop.SIZES)
+    )
+    return 0 if passes[QR_PASS].pipelined else every * _SMALL / passes[QR_PASS].cost, jobs
 
 
 @lru_cache(maxsize=256)
@@ -88,11 +92,11 @@ def _state_sizes(layout: Layout, classes: bool) -> tuple[int, int]:
     return at, at + s.gradient_end(layout) + 2 * s.curvature_size(layout, classes)
 
 
-class Reweighting:
+class IRLS:
     """One fit in progress. Set its `controls` (see `fastreg_kernels.irls.state`), then `run` it."""
 
     def __init__(
-        self, source: Source, rule: Compiled, start: Array | None = None, classes: bool = False
+        self, source: Rows, rule: Compiled, start: Array | None = None, classes: bool = False
     ) -> None:
         """`start` is the state of an earlier fit to the same source, least squares included."""
         layout = self.layout = source.layout
@@ -119,11 +123,11 @@ class Reweighting:
             state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
         elif begin(layout, self._table, state, True) == CENTRE and layout.p > 1:
             step, at, limit = linear_passes(layout)[CENTRE]
-            self.fold(step, state[at : at + step.size], limit)
+            self.reduce(step, state[at : at + step.size], limit)
 
     @property
-    def chunks(self) -> "ChunkedSource | None":
-        return None if self.source.resident else cast("ChunkedSource", self.source)
+    def chunks(self) -> "ChunkedRows | None":
+        return None if self.source.resident else cast("ChunkedRows", self.source)
 
     @cached_property
     def buffer(self) -> Array:
@@ -155,7 +159,7 @@ class Reweighting:
         c = self.controls
         c.objective, c.guessed, c.base_start_weight = objective, 1, 0
 
-    def run(self, tol: float, max_steps: int, first: int = FOLD, every: int = 1) -> Outcome:
+    def run(self, tol: float, max_steps: int, first: int = QR_PASS, every: int = 1) -> Outcome:
         """Iterate from the present coefficients, on one tile in `every`."""
         layout, source, state, table = self.layout, self.source, self.state, self._table
         key, rows = (layout, self.rule, self.rescale, self.classes, every), source.x.rows
@@ -179,8 +183,8 @@ class Reweighting:
     def _take_pass(self, stage: int, step: Step, sizes: Array) -> None:
         source, state, c = self.source, self.state, self.controls
         if stage != loop.SIZES:
-            at = s.SUMS if stage == loop.DRIFT else 0
-            source.fold(step, state, self.total[at : at + step.size])
+            at = s.SUMS if stage == loop.SEPARATION_CHECK else 0
+            source.reduce(step, state, self.total[at : at + step.size])
         elif self.chunks:
             assert self.rescale is median_scale
             set_median_scale(c, self.chunks.order_statistic(step, state, (c.n_obs - 1) / 2))
@@ -188,12 +192,12 @@ class Reweighting:
             assert self.rescale
             self.rescale(c.values, source.x.rows, source.map(step, state, 1, sizes))
 
-    def fold(self, step: Step, total: Array, stop: int | None = None) -> Array:
+    def reduce(self, step: Step, total: Array, stop: int | None = None) -> Array:
         """As the source's `fold` of this fit's state, with less ado for a few rows."""
         source, table = self.source, self._table
         rows = min(stop or source.x.rows, source.x.rows)
         if not source.resident or source.shortcut or rows * step.cost > WORTH_A_THREAD:
-            source.fold(step, self.state, total, stop)
+            source.reduce(step, self.state, total, stop)
             return total
         pass_once(self.layout, table, self.state, rows, step.job, total, self._work)
         if not stop:
@@ -205,7 +209,7 @@ class Reweighting:
         at = s.vector_at(self.layout, s.BASE)
         return self.state[at : at + len(self.pairs)].copy()
 
-    def minimum(self, tol: float, first: int = FOLD) -> float:
+    def minimum(self, tol: float, first: int = QR_PASS) -> float:
         """Run, and return the least objective. It is infinite if the start is not valid."""
         done, c = self.run(tol, 100, first).converged, self.controls
         return float(c.objective) - (float(c.decrement) if done else 0)
@@ -265,14 +269,14 @@ class Reweighting:
         """A rule's sums at the present coefficients."""
         loop.prepare(self.layout, self.state, GRADIENT)
         step = reweighted_steps(self.layout, rule or self.rule, None, self.classes, 1)[_SUMS]
-        return self.fold(step, np.empty(s.SUMS))
+        return self.reduce(step, np.empty(s.SUMS))
 
     def sizes(self) -> Array:
         """√w·|residual| for each row or, if it is left out, infinity. It is in `buffer`."""
         step = self._size_step()
         if self.source.shortcut or self.source.x.rows * step.cost > WORTH_A_THREAD:
             return self.source.map(step, self.state, 1, self.buffer)
-        return self.fold(step, self.buffer)
+        return self.reduce(step, self.buffer)
 
     def _size_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
@@ -307,7 +311,7 @@ def set_median_scale(controls: s.Controls, median: float) -> None:
     controls.n_obs = rows
 
 
-class Estimate(Solution):
+class ReweightedSolution(Solution):
     """Coefficients from any model, with an R and the variance that makes it their covariance.
 
     With a `rule`, rows that have a response are weighted by it, and WEIGHTED_RESIDUALS is its
@@ -353,17 +357,17 @@ class Estimate(Solution):
             coef[(values == 0) & ~np.tile(self.kept, layout.k)] = np.nan
         return coef if flat else coef.reshape(layout.k, layout.p)
 
-    def refolded(self, source: Source) -> "Estimate":
+    def refolded(self, source: Rows) -> "ReweightedSolution":
         """With R from the final weights. The fit's own lag by a step, which 1 − leverage shows."""
         assert self._rule
-        fit = Reweighting(source, self._rule(), self.state)
+        fit = IRLS(source, self._rule(), self.state)
         fit.controls.best_rank = fit.controls.guessed = 0
         if not fit.look() or fit.rank != self.rank:
             return self
         rest = self._variance, self._rule, self.known_variance
-        return Estimate(self.layout, fit.finished_state(), *rest)
+        return ReweightedSolution(self.layout, fit.finished_state(), *rest)
 
-    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
         if not self._rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
             return super().row_step(source, wanted, cost)
         option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)

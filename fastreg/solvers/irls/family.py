@@ -23,12 +23,13 @@ from fastreg_kernels.jit import Compiled
 
 from ...data.columns import Array
 from ...data.faults import BadValueError, first_row
-from ...rows.memory import Source, Step
+from ...rows.base import Rows
+from ...rows.step import Step
 from ...support.checks import check_choice, to_number
 from ...support.frozen import quiet
 from ...support.jobs import even_cuts, run_jobs
 from ..qr import NO_ROWS
-from .driver import Reweighting
+from .driver import IRLS
 
 #: Families with another's deviance, but an estimated dispersion and no likelihood.
 _QUASI = {"quasibinomial": "binomial", "quasipoisson": "poisson"}
@@ -171,19 +172,19 @@ def to_family(name: Any, link: Any, theta: Any, power: Any) -> FamilyLink:
     return FamilyLink(name, _TWEEDIE_LIMITS.get(power, kernel), link, power, None)
 
 
-def survey_response(family: FamilyLink, fit: Reweighting, whole: Source) -> list[float]:
+def survey_response(family: FamilyLink, fit: IRLS, whole: Rows) -> list[float]:
     """The sums of `fastreg_kernels.irls.response`. Raises if the response cannot be fitted.
 
     `fit` is the null model of `whole` or, if no rows can be dropped, any fit to it.
     """
     sums, source = (
-        fit.fold(_response_step(family.kernel), np.empty(response.SUMS)).tolist(),
+        fit.reduce(_response_step(family.kernel), np.empty(response.SUMS)).tolist(),
         fit.source,
     )
     if sums[response.BAD]:
         whole.raise_fault(nan_allowed=source.drop)
         if fit.chunks:
-            fit.chunks.reduce(partial(_check_range, family, fit.state), max)
+            fit.chunks.map_reduce(partial(_check_range, family, fit.state), max)
         _raise_out_of_range(family, source)
     if not sums[response.USED]:
         raise ValueError(NO_ROWS)
@@ -197,10 +198,10 @@ def survey_response(family: FamilyLink, fit: Reweighting, whole: Source) -> list
     return sums
 
 
-def _check_range(family: FamilyLink, state: Array, source: Source) -> bool:
+def _check_range(family: FamilyLink, state: Array, source: Rows) -> bool:
     """For one chunk of a null model's rows."""
     sums = np.empty(response.SUMS)
-    source.fold(_response_step(family.kernel), state, sums)
+    source.reduce(_response_step(family.kernel), state, sums)
     if sums[response.BAD]:
         _raise_out_of_range(family, source)
     return True
@@ -211,7 +212,7 @@ def _response_step(kernel: str) -> Step:
     return Step(response.response_step(kernel), 3, response.merge_responses, response.SUMS)
 
 
-def _raise_out_of_range(family: FamilyLink, source: Source) -> None:
+def _raise_out_of_range(family: FamilyLink, source: Rows) -> None:
     assert source.y is not None
     least, most, _, edge, rule = family.response
     if not edge:
@@ -225,8 +226,8 @@ def _raise_out_of_range(family: FamilyLink, source: Source) -> None:
     raise BadValueError(f"y must {rule} for the {family.name} family, but is {value} at row {row}")
 
 
-def count_constant(source: Source) -> float:
+def count_constant(source: Rows) -> float:
     """The saturated Poisson log-likelihood. Raises if the response does not hold counts."""
     family = to_family("poisson", "identity", None, None)
-    null = Reweighting(source.without_design(), family.rule())
+    null = IRLS(source.without_design(), family.rule())
     return survey_response(family, null, source)[response.CONSTANT]

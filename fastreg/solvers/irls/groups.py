@@ -15,9 +15,9 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ..solution import Solution
-from .driver import Reweighting
+from .driver import IRLS
 from .residual_fit import on_design
 from .starts import copy_rows, subset_fits
 
@@ -32,7 +32,7 @@ _UNEXPLAINED = 5
 _OUTSIDE_SHARE = 1e-10
 
 
-def find_groups(source: Source, plain: Solution, used: Array, sampled: Array) -> list[Array]:
+def find_groups(source: Rows, plain: Solution, used: Array, sampled: Array) -> list[Array]:
     """Return the rows of each level of a factor, and those where a column has an unusual value.
 
     `used` are the rows in the fit, and `sampled` are some of them. Factors are found from the
@@ -60,7 +60,7 @@ def find_groups(source: Source, plain: Solution, used: Array, sampled: Array) ->
     return [rows for rows in groups if 0 < len(rows) < len(used)]
 
 
-def _unexplained_leverage(source: Source, plain: Solution, groups: list[Array]) -> Array:
+def _unexplained_leverage(source: Rows, plain: Solution, groups: list[Array]) -> Array:
     """Return the rows whose leverage is far more than the sizes of their groups account for.
 
     Such are those of a rare reference level, if other columns lie among its factor's dummies.
@@ -104,14 +104,12 @@ def _widest_factor(columns: Iterator[Array], usual: Sequence[float] | Array) -> 
 class GroupSearch:
     """Moves each group's own coefficients to where they fit most of its rows."""
 
-    def __init__(
-        self, source: Source, plain: Solution, groups: list[Array], sampled: Array
-    ) -> None:
+    def __init__(self, source: Rows, plain: Solution, groups: list[Array], sampled: Array) -> None:
         """`sampled` are the rows of a sample that has several rows of each group."""
         self.source, self.plain, self.groups, self.sampled = source, plain, groups, sampled
         self._own: dict[int, tuple[Array, Array, Array]] = {}
 
-    def improve(self, fit: Reweighting) -> bool:
+    def improve(self, fit: IRLS) -> bool:
         """Move each group to where it has the fewest outliers, and say whether any moved.
 
         An outlier is a row that an MM-estimate's last stage would reject at the fit's scale.
@@ -120,7 +118,7 @@ class GroupSearch:
             return False
         plain, moved = self.plain, False
         values = on_design(plain, fit.pairs, np.nan).rows(
-            self.source, outputs.RESIDUALS | outputs.ROOTS
+            self.source, outputs.RESIDUALS | outputs.SQRT_WEIGHTS
         )
         limit = LOSSES["bisquare"].tuning[0] * fit.controls.scale / plain.response_scales[0]
         residuals, coef = values.responses[0], fit.coefficients()

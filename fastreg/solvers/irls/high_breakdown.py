@@ -15,9 +15,9 @@ from fastreg_kernels.irls.scale import bisquare_scale
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ..solution import Solution, least_squares
-from .driver import Reweighting
+from .driver import IRLS
 from .groups import GroupSearch, find_groups
 from .residual_fit import residual_size, start_robust
 from .starts import FAINT, copy_rows, fit_to_rows, likely_clean_rows, subset_fits
@@ -39,13 +39,13 @@ _GROUP_ROUNDS = 10
 
 
 class Candidate(NamedTuple):
-    """A point of the search, as `Reweighting.pairs` holds it, and the scale of its residuals."""
+    """A point of the search, as `IRLS.pairs` holds it, and the scale of its residuals."""
 
     scale: float
     pairs: Array
 
 
-def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
+def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
     """Move `fit` to the S-estimate and leave its scale fixed. Says whether that converged."""
     _aim(fit, plain.df_resid / 2)
     if not plain.df_resid:
@@ -79,13 +79,13 @@ def s_estimate(fit: Reweighting, plain: Solution, max_steps: int) -> bool:
     return converged
 
 
-def _aim(fit: Reweighting, total_loss: float) -> None:
+def _aim(fit: IRLS, total_loss: float) -> None:
     """Have the fit minimise the scale at which the bisquare losses have this sum."""
     fit.rule, fit.rescale = robust_rule("bisquare"), bisquare_scale
     fit.controls.tuning, fit.controls.target_loss = _CORNER, total_loss
 
 
-def _candidate(fit: Reweighting) -> Candidate:
+def _candidate(fit: IRLS) -> Candidate:
     scale = float(fit.controls.scale)
     return Candidate(scale if scale > 0 else math.inf, fit.pairs.copy())
 
@@ -94,7 +94,7 @@ def _best_first(candidates: list[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.scale)
 
 
-def _sample_rows(fit: Reweighting, plain: Solution) -> tuple[Array, list[Array]]:
+def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
     """Return a random sample of rows that determines every coefficient, and each group's rows."""
     source, rng = fit.source, np.random.default_rng(0)
     used = np.flatnonzero(fit.sizes()[: source.x.rows] < np.inf)
@@ -116,7 +116,7 @@ def _sample_rows(fit: Reweighting, plain: Solution) -> tuple[Array, list[Array]]
     return np.flatnonzero(chosen), groups
 
 
-def _local_minima(sample: Source, is_partial: bool, max_steps: int) -> list[tuple[Array, float]]:
+def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[Array, float]]:
     """Return the coefficients and scales of distinct local minima, in the caller's units."""
     plain, rows = least_squares(sample), sample.x.rows
     fit = start_robust(sample, plain, robust_rule("bisquare"))
@@ -152,7 +152,7 @@ def _local_minima(sample: Source, is_partial: bool, max_steps: int) -> list[tupl
     return minima
 
 
-def _promising_subsets(fit: Reweighting, data: Array, rank: int) -> Array:
+def _promising_subsets(fit: IRLS, data: Array, rank: int) -> Array:
     """Return fits to random subsets: as many as there is time for, by their median residuals."""
     cost = len(data) * fit.layout.p**2
     starts = subset_fits(data, rank, min(max(_DRAWING_EFFORT // cost, _LEAST_DRAWN), _MOST_DRAWN))

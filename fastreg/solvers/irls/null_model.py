@@ -10,8 +10,8 @@ from fastreg_kernels.irls.family_rules import remainder_rule
 from fastreg_kernels.irls.links import PREDICTOR
 
 from ...data.columns import Array
-from ...rows.memory import Source
-from .driver import Reweighting
+from ...rows.base import Rows
+from .driver import IRLS
 from .family import FamilyLink, survey_response
 from .search import search
 
@@ -24,25 +24,25 @@ _CANCELLATION = 64
 class NullModel:
     """The intercept-only model for the rows of the fit `main`, whose units it takes."""
 
-    def __init__(self, model: FamilyLink, main: Reweighting) -> None:
+    def __init__(self, model: FamilyLink, main: IRLS) -> None:
         self.model, self.main = model, main
         #: As a pair, once `deviance` has found it.
         self.intercept = [0.0, 0.0]
 
     @cached_property
-    def _source(self) -> Source:
+    def _source(self) -> Rows:
         return self.main.source.without_design()
 
     def _units(self) -> list[float]:
         """Of the response and the weights."""
         return [self.main.state.item(at) for at in _unit_places(self.main)]
 
-    def _reader(self) -> Reweighting:
+    def _reader(self) -> IRLS:
         """Return the cheapest fit whose passes read y and the weights in the caller's units."""
         fit, source = self.main, self.main.source
         few = source.resident and source.x.rows * fit.layout.p < _FEW_VALUES
         if not few or source.drop or source.x.sparse or self._units() != [1, 1]:
-            fit = Reweighting(self._source, fit.rule)
+            fit = IRLS(self._source, fit.rule)
             fit.controls.shape = self.main.controls.shape
         return fit
 
@@ -67,7 +67,7 @@ class NullModel:
         if simple and units == [1, 1] and (found := self._from_sums(sums, mean)) is not None:
             self.intercept = [start.item(), 0.0]
             return found
-        fit = Reweighting(self._source, self.main.rule)
+        fit = IRLS(self._source, self.main.rule)
         fit.controls.values[: s.SHARED_OPTIONS] = controls.values[: s.SHARED_OPTIONS]
         fit.controls.check_weight_lag = 0
         for at, unit in zip(_unit_places(fit), units, strict=True):
@@ -93,6 +93,6 @@ class NullModel:
         return 2 * half if size < _CANCELLATION * half < math.inf else None
 
 
-def _unit_places(fit: Reweighting) -> list[int]:
+def _unit_places(fit: IRLS) -> list[int]:
     layout = fit.layout
     return [layout.scale + layout.p, layout.scale + layout.columns + WEIGHT]

@@ -7,10 +7,10 @@ from fastreg_kernels.linear.factor import GRADIENT
 
 from ...data.columns import Array
 from ...inference.wald import t_quantile
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ..likelihood import limits
 from ..solution import Solution
-from .driver import Reweighting
+from .driver import IRLS
 
 _TOLERANCE, _QUICK_STEPS = 1e-13, 8
 #: A gain that is under this many variances is known well enough from the decrement.
@@ -18,15 +18,15 @@ _GAIN = 1e-7
 
 
 def profile_limits(
-    source: Source, rule: Compiled, solution: Solution, level: float, at_edge: bool
+    source: Rows, rule: Compiled, solution: Solution, level: float, at_boundary: bool
 ) -> Array:
     fit, inverse, variance = (
-        Reweighting(source, rule, solution.state),
+        IRLS(source, rule, solution.state),
         solution.inverse(),
         solution.variance[0],
     )
     c = fit.controls
-    c.check_weight_lag, c.skip_final_qr, rank = 0, not at_edge, fit.rank
+    c.check_weight_lag, c.skip_final_qr, rank = 0, not at_boundary, fit.rank
     if source.resident:
         c.refactor_above = max(c.refactor_above, 1e-4)
     least = c.objective - (c.decrement if c.qr_is_current else 0)
@@ -43,5 +43,5 @@ def profile_limits(
         return (fit.minimum(_TOLERANCE) - least) / variance, fit.pairs[::2].copy()
 
     cov, rise = variance * inverse @ inverse.T, t_quantile(level, math.inf)
-    found = limits.profile_limits(constrained, fit.pairs[::2].copy(), cov, rise, None, at_edge)
+    found = limits.profile_limits(constrained, fit.pairs[::2].copy(), cov, rise, None, at_boundary)
     return found * (solution.column_scales / solution.response_scales)[:, None]

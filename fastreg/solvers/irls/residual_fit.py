@@ -6,17 +6,17 @@ from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.jit import Compiled
 
 from ...data.columns import Array
-from ...rows.memory import Source
+from ...rows.base import Rows
 from ..solution import Solution
-from .driver import Estimate, Reweighting
+from .driver import IRLS, ReweightedSolution
 
 #: A loss that gives way may have several minima. Plain steps lead to the one that R finds.
 ROBUST_FAR = 1e-4
 
 
-def start_from(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
+def start_from(source: Rows, plain: Solution, rule: Compiled) -> IRLS:
     """A fit at the coefficients of `plain`. `least_scale` is the rounding in a typical response."""
-    fit = Reweighting(source, rule, plain.state)
+    fit = IRLS(source, rule, plain.state)
     c, pairs, n = fit.controls, fit.pairs.copy(), plain.n_obs
     c.sees_residual, c.n_obs, c.data_checked, fit.pairs[:] = 1, n, 1, 0
     typical = fit.typical_size(n)
@@ -24,20 +24,20 @@ def start_from(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
     return fit
 
 
-def start_robust(source: Source, plain: Solution, rule: Compiled) -> Reweighting:
+def start_robust(source: Rows, plain: Solution, rule: Compiled) -> IRLS:
     fit = start_from(source, plain, rule)
     fit.controls.majorised, fit.controls.refactor_above = 1, ROBUST_FAR
     return fit
 
 
-def residual_size(fit: Reweighting, share: float) -> float:
+def residual_size(fit: IRLS, share: float) -> float:
     """The √w·|residual| that this share of the rows lie under, or the least scale if more."""
     place = math.floor(share * (fit.controls.n_obs - 1))
     return max(order_statistic(fit.source.x.rows, fit.sizes(), place), fit.controls.least_scale)
 
 
-def on_design(plain: Solution, pairs: Array, variance: float) -> Estimate:
+def on_design(plain: Solution, pairs: Array, variance: float) -> ReweightedSolution:
     """Other coefficients, with the R of least squares."""
     layout, state = plain.layout, plain.state.copy()
     state[layout.exact : layout.rss] = pairs
-    return Estimate(layout, state, variance)
+    return ReweightedSolution(layout, state, variance)

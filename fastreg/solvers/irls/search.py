@@ -4,11 +4,11 @@ import math
 
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.linear.factor import FOLD, GRADIENT
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS
 
 from ...data.columns import Array
 from ..solution import Solution
-from .driver import Outcome, Reweighting, reweighted_steps
+from .driver import IRLS, Outcome, reweighted_steps
 
 #: A sample has an eighth of the rows, within these limits, and this many for each coefficient.
 _LEAST_ROWS, _AMPLE_ROWS, _ROWS_EACH = 2000, 12_000, 200
@@ -30,7 +30,7 @@ FEW_STEPS = 20
 _BARRIERS = [10.0**-digits for digits in range(1, 13)]
 
 
-def sample_spacing(fit: Reweighting) -> int:
+def sample_spacing(fit: IRLS) -> int:
     """How sparse a sample of tiles would still give a good start. 1 means that none would."""
     if fit.controls.skip_final_qr:  # Its first R is also its last.
         return 1
@@ -41,17 +41,17 @@ def sample_spacing(fit: Reweighting) -> int:
     return every if every >= _LEAST_SAVING else 1
 
 
-def patience(fit: Reweighting) -> float:
+def patience(fit: IRLS) -> float:
     """How many gradient passes to try before folding again."""
     if fit.layout.p * fit.layout.k < _WIDE or fit.chunks or fit.source.shortcut:
         return 0
     passes = reweighted_steps(fit.layout, fit.rule, None, fit.classes, 1)
-    worth = passes[FOLD].cost / passes[GRADIENT].cost
+    worth = passes[QR_PASS].cost / passes[GRADIENT].cost
     return worth * (1 + fit.classes) if worth > _DEAR else 0
 
 
 def search(
-    fit: Reweighting,
+    fit: IRLS,
     base: Array | float,
     objective: float,
     guess: Array | None,
@@ -66,7 +66,7 @@ def search(
     `base` holds the pairs to fall back on, and `objective` is theirs or else infinite. With
     `curved`, the fit already has their curvature.
     """
-    c, every, first = fit.controls, sample_spacing(fit) if sampled else 1, FOLD
+    c, every, first = fit.controls, sample_spacing(fit) if sampled else 1, QR_PASS
     c.passes_per_qr = patience(fit)
     coarse = _FINE_TOLERANCE if fit.chunks else _SAMPLE_TOLERANCE
 
@@ -89,16 +89,16 @@ def search(
         fit.set_coefficients(guess * Solution(fit.layout, fit.state).kept)
         c.start_weight = 0
     elif every == 1:
-        outcome = fit.run(tol, max_steps, GRADIENT if curved else FOLD)
+        outcome = fit.run(tol, max_steps, GRADIENT if curved else QR_PASS)
         return _search_inside(fit, tol, max_steps) if c.start_weight else outcome
     elif not fit.run(coarse, _SAMPLE_STEPS, every=every).converged:
         restart()
     elif fit.rank == fit.layout.p * fit.layout.k:
         fine = fit.total[s.USED] >= _FINE_ROWS_EACH * fit.rank
-        first = GRADIENT if fine or not fit.chunks else FOLD
+        first = GRADIENT if fine or not fit.chunks else QR_PASS
         narrow = fit.rank <= NARROW and not (fit.classes or fit.chunks)
         if narrow and c.exact_hessian:
-            c.refactor_above, first = 0, FOLD if fit.total[s.USED] < _AMPLE_ROWS else GRADIENT
+            c.refactor_above, first = 0, QR_PASS if fit.total[s.USED] < _AMPLE_ROWS else GRADIENT
     fall_back()
     outcome = fit.run(tol, max_steps, first)
     misled = guess is not None and not outcome.converged and max_steps > FEW_STEPS
@@ -108,7 +108,7 @@ def search(
     return _search_inside(fit, tol, max_steps) if c.start_weight else outcome
 
 
-def _search_inside(fit: Reweighting, tol: float, max_steps: int) -> Outcome:
+def _search_inside(fit: IRLS, tol: float, max_steps: int) -> Outcome:
     """For a `search` that was drawn to an edge before it had found any valid coefficients.
 
     With y moved off the ends of its range, the maximum is inside, and serves as a start.
@@ -126,7 +126,7 @@ def _search_inside(fit: Reweighting, tol: float, max_steps: int) -> Outcome:
     return fit.run(tol, max_steps)
 
 
-def follow_barrier(fit: Reweighting, failed: Outcome, tol: float, weight: float) -> Outcome:
+def follow_barrier(fit: IRLS, failed: Outcome, tol: float, weight: float) -> Outcome:
     """For a fit that has `failed` to converge where η's range has an end.
 
     Scoring crawls near such an end and jams against it. The maxima under a shrinking barrier lead
@@ -140,20 +140,20 @@ def follow_barrier(fit: Reweighting, failed: Outcome, tol: float, weight: float)
         return failed
     if fit.inside is not None:
         fit.pairs += 0.1 * (fit.inside - fit.pairs)
-    first, c.check_weight_lag, c.exact_hessian, c.passes_per_qr = FOLD, 0, 0, 0
+    first, c.check_weight_lag, c.exact_hessian, c.passes_per_qr = QR_PASS, 0, 0, 0
     for share in _BARRIERS:
         c.barrier, c.best_rank = share * typical / weight, 0
         fine = 1e-4 * tol if share == _BARRIERS[-1] else 0.01 * share / fit.total[s.USED]
         stage = fit.run(fine, 50, first)
         # From a maximum, its own R predicts the next one, where a new R would overshoot.
-        steps, first = steps + stage.steps, GRADIENT if stage.converged else FOLD
+        steps, first = steps + stage.steps, GRADIENT if stage.converged else QR_PASS
     c.values[: s.OPTIONS], c.best_rank = settings, 0
     limit, outcome = fit.pairs.copy(), fit.run(tol, FEW_STEPS)
     if not outcome.converged or fit.rank < rank:
         fit.pairs[:], c.best_rank = limit, 0
-        outcome = Outcome(loop.AT_EDGE if fit.total[s.EDGE] else failed.stop, 0, False)
+        outcome = Outcome(loop.AT_BOUNDARY if fit.total[s.EDGE] else failed.stop, 0, False)
     # Under separation the two differ by nothing, and the first is not so far out.
-    slack = (-1e-9 if failed.at_edge and outcome.at_edge else 1e-9) * typical
+    slack = (-1e-9 if failed.at_boundary and outcome.at_boundary else 1e-9) * typical
     if (outcome.converged or fit.look()) and c.objective <= reached + slack:
         return outcome._replace(steps=failed.steps + steps + outcome.steps)
     fit.state[:] = before

@@ -14,7 +14,8 @@ from fastreg_kernels.irls.subsets import fit_subset
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array, Columns
-from ...rows.memory import Source
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ..solution import least_squares
 
 #: Rows outside a chosen set keep this weight, so that a rare column stays in its fit.
@@ -25,7 +26,7 @@ _CONCENTRATIONS = 2
 _DIRECTIONS, _CLIMBS = 40, 8
 
 
-def copy_rows(source: Source, kept: Array) -> Array:
+def copy_rows(source: Rows, kept: Array) -> Array:
     """Return [X, y − offset], with the intercept's column, and zeros for a column not `kept`."""
     p, every = source.layout.p, slice(None)
     assert source.y is not None
@@ -37,7 +38,7 @@ def copy_rows(source: Source, kept: Array) -> Array:
     return data
 
 
-def fit_to_rows(source: Source, chosen: Array) -> Array:
+def fit_to_rows(source: Rows, chosen: Array) -> Array:
     """Return the least-squares coefficients of the rows where `chosen` is true."""
     part = least_squares(source.reweighted(source.row_weights() * (chosen + FAINT)))
     return np.nan_to_num(part.coefficients(flat=True))
@@ -63,7 +64,7 @@ def _central_halves(gaps: Array) -> Iterator[Array]:
     def nearest(distances: Array) -> Array:
         return distances <= np.partition(distances, half - 1)[half - 1]
 
-    points = Source(Columns("X", gaps), Columns("y", gaps[:, -1]), intercept=True)
+    points = MemoryRows(Columns("X", gaps), Columns("y", gaps[:, -1]), intercept=True)
     sizes = np.abs(gaps)
     for distances in (sizes.max(axis=1), sizes[:, -1], np.einsum("ij,ij->i", gaps, gaps)):
         yield (chosen := nearest(distances))

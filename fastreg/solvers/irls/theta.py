@@ -11,15 +11,13 @@ from fastreg_kernels.irls.family_rules import theta_rule
 from fastreg_kernels.irls.loop import EXHAUSTED
 from fastreg_kernels.linear.factor import DONE
 
-from .driver import Outcome, Reweighting
+from .driver import IRLS, Outcome
 
 #: Stands for infinity, where the fit is Poisson's.
 MAX_THETA = 1e30
 
 
-def estimate_theta(
-    fit: Reweighting, link: str, sums: list[float], tol: float, max_iter: int
-) -> Outcome:
+def estimate_theta(fit: IRLS, link: str, sums: list[float], tol: float, max_iter: int) -> Outcome:
     """From a converged fit. If θ has no finite estimate, it is left at MAX_THETA."""
     outcome, c = Outcome(DONE, 0, True), fit.controls
     for _ in range(max_iter):
@@ -34,7 +32,7 @@ def estimate_theta(
     return Outcome(EXHAUSTED, outcome.steps, False)
 
 
-def _maximise(fit: Reweighting, link: str, mean: float) -> float:
+def _maximise(fit: IRLS, link: str, mean: float) -> float:
     """Newton's method in log θ, inside a bracket. Returns how far log θ has moved."""
     first = at = math.log(fit.controls.shape)
     low, high, top = -math.inf, math.inf, math.log(MAX_THETA)

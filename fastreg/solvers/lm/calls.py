@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.linear.factor import FOLD
+from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.nonlinear import differences
 from fastreg_kernels.nonlinear.loop import TRY
 
@@ -52,7 +52,7 @@ class Calls:
             self._value_at = key
             if values.itemsize < 8 and values.dtype.kind == "f":
                 self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
-        if stage == FOLD and key != self._jacobian_at:
+        if stage == QR_PASS and key != self._jacobian_at:
             self._jacobian_at = key
             if model.jac is None:
                 self._take_differences(fit)
@@ -114,6 +114,6 @@ def finish_calls(fit: Marquardt) -> str | None:
     assert isinstance(calls, Calls)
     with np.errstate(all="ignore"):
         # The last step was too small to change J.
-        fit.refresh(TRY if calls.has_jacobian(fit.accepted) else FOLD)
+        fit.refresh(TRY if calls.has_jacobian(fit.accepted) else QR_PASS)
         fit.loss(None)  # This pass takes the checksum that later ones compare with.
         return calls.doubt(fit)

@@ -16,13 +16,13 @@ from fastreg_kernels.nonlinear.loop import INVALID
 from ...data.columns import Array
 from ...data.lazy import NeedsMemoryError
 from ...intake.curves.predictors import vectors
-from ...rows.chunked.rows import ChunkedSource
-from ...rows.memory import Source
+from ...rows.base import Rows
+from ...rows.chunked.rows import ChunkedRows
 from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from . import curve as curves
 from .curve import Curve, Found, Minimiser
-from .driver import Marquardt, Rows, TapeSource
+from .driver import CurveData, Marquardt, TapeRows
 from .other_rows import is_by_row
 
 _OTHER_ROWS = "a model that depends on other rows, as through x.min() or len(x),"
@@ -37,36 +37,36 @@ class Totals(NamedTuple):
 
 
 class Whole(NamedTuple):
-    """The data that a `Rows` holds only the head of."""
+    """The data that a `CurveData` holds only the head of."""
 
-    source: ChunkedSource
+    source: ChunkedRows
     totals: Totals
 
-    def taped(self, program: Program, p: int) -> ChunkedSource:
+    def taped(self, program: Program, p: int) -> ChunkedRows:
         return self.source.viewed(partial(_taped, program, p, WIDTH))
 
 
-def _rows_of(source: Source) -> Rows:
+def _rows_of(source: Rows) -> CurveData:
     assert source.y is not None
     weights = None if source.weights is None else vectors(source.weights)[0]
-    return Rows(vectors(source.y)[0], vectors(source.x), weights, source.drop)
+    return CurveData(vectors(source.y)[0], vectors(source.x), weights, source.drop)
 
 
-def _taped(program: Program, p: int, width: int, source: Source, _: int) -> Source:
+def _taped(program: Program, p: int, width: int, source: Rows, _: int) -> Rows:
     """The state holds offsets into a tile, so every chunk must have tiles of one shape."""
     if width != WIDTH:
         raise ValueError(
             f"nls needs one vector width on all machines, but a worker has {64 * WIDTH} bits and "
             f"the client {64 * width}; give all the same NUMBA_CPU_NAME and NUMBA_CPU_FEATURES"
         )
-    taped = TapeSource(_rows_of(source), program, p, ())
+    taped = TapeRows(_rows_of(source), program, p, ())
     own, read = taped.layout, taped.layout.filled - p
     taped.layout = plan(MAX_HEIGHT, p, 1, False, own.weights, False, own.drop, read, program.spare)
     taped.x, taped.y, taped.weights = source.x, source.y, source.weights
     return taped
 
 
-def _totals(source: Source) -> Totals:
+def _totals(source: Rows) -> Totals:
     source.raise_fault(source.drop)
     rows = _rows_of(source)
     return Totals(int(np.count_nonzero(rows.used())), rows.log_weights(), rows.peaks())
@@ -77,13 +77,13 @@ def _add(a: Totals, b: Totals) -> Totals:
     return Totals(a.used + b.used, a.log_weights + b.log_weights, (y, weights))
 
 
-def to_rows(source: ChunkedSource) -> Rows:
+def to_rows(source: ChunkedRows) -> CurveData:
     """It takes a pass, which also checks the values and draws the sample."""
     source.draw_sample()
-    return _rows_of(source.head)._replace(whole=Whole(source, source.reduce(_totals, _add)))
+    return _rows_of(source.head)._replace(whole=Whole(source, source.map_reduce(_totals, _add)))
 
 
-def _on_rows(curve: Curve, work: Callable[[Curve], Any], source: Source) -> Any:
+def _on_rows(curve: Curve, work: Callable[[Curve], Any], source: Rows) -> Any:
     rows = _rows_of(source)
     with np.errstate(all="ignore"):
         return work(curve._replace(x=curve.x._replace(columns=list(rows.predictors)), rows=rows))
@@ -135,7 +135,7 @@ def trace(curve: Curve, start: Sequence[float]) -> Curve:
 
 def search(
     curve: Curve,
-    source: ChunkedSource,
+    source: ChunkedRows,
     starts: Sequence[Sequence[float]],
     minimise: Minimiser,
     tol: float,
@@ -147,7 +147,7 @@ def search(
     curve, outcome = light._replace(rows=to_rows(source)), INVALID
     assert curve.trace
 
-    def task(work: Callable[[Curve], Any]) -> Callable[[Source], Any]:
+    def task(work: Callable[[Curve], Any]) -> Callable[[Rows], Any]:
         return partial(_on_rows, light, work)
 
     with np.errstate(all="ignore"):
@@ -160,14 +160,14 @@ def search(
         if not (representative := outcome == DONE):
             outcome = curves._best(fit, starts, minimise, tol, max_steps)
     if outcome == INVALID:
-        source.reduce(task(partial(_check_start, starts[0], minimise, positive)), operator.and_)
+        source.map_reduce(task(partial(_check_start, starts[0], minimise, positive)), operator.and_)
         _refuse("has a derivative that is not finite at the start")
     scales = fit.state[fit.layout.scale : fit.layout.shift]
     check = task(partial(_is_faithful, fit.point.copy(), scales.copy()))
     if curve.trace.general and representative:
         faithful = source.scan.on_sample(source.task(check))
     else:
-        faithful = source.reduce(check, operator.and_)
+        faithful = source.map_reduce(check, operator.and_)
     if not faithful:
         other = "" if curve.trace.general else ", or depends on other rows"
         _refuse(f"gives other values when it is traced{other}")
@@ -175,16 +175,16 @@ def search(
     return Found(curve, fit, outcome, None)
 
 
-def _response(source: Source) -> Array:
+def _response(source: Rows) -> Array:
     return _rows_of(source).y
 
 
-def sampled_response(source: ChunkedSource) -> Array:
+def sampled_response(source: ChunkedRows) -> Array:
     """Return y at rows from all through the data, since the first may be unlike the rest."""
     return source.scan.on_sample(source.task(_response))
 
 
-def _sizes(step: Any, state: Array, source: Source) -> Array:
+def _sizes(step: Any, state: Array, source: Rows) -> Array:
     sizes = np.abs(source.map(step, state, 1))
     sizes[np.isnan(sizes) | ~_rows_of(source).used()] = math.inf
     return sizes
@@ -192,6 +192,6 @@ def _sizes(step: Any, state: Array, source: Source) -> Array:
 
 def median_size(fit: Marquardt, wanted: int) -> float:
     """Of one of a fit's `values`, over the rows in the fit."""
-    assert isinstance(fit.source, ChunkedSource) and fit.rows.whole
+    assert isinstance(fit.source, ChunkedRows) and fit.rows.whole
     sizes = partial(_sizes, fit.value_step(wanted), fit.state.copy())
     return fit.source.select(sizes, max(fit.rows.whole.totals.used - 1, 0) / 2)

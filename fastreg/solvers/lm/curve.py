@@ -17,7 +17,7 @@ from ...tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_che
 from ...tape.program import given_columns
 from ...tape.symbols import Untraceable
 from .calls import Calls
-from .driver import Marquardt, Rows
+from .driver import CurveData, Marquardt
 
 #: By default, with a tape and with Python calls, where each further digit costs p + 1 of them.
 TOLERANCES = (1e-18, 1e-13)
@@ -42,7 +42,7 @@ Minimiser = Callable[[Marquardt, float, int], int]
 class Curve(NamedTuple):
     model: Model
     x: Predictors
-    rows: Rows
+    rows: CurveData
     bounds: tuple[Sequence[float], Sequence[float]] | None
     trace: Trace | None = None
 
@@ -67,7 +67,7 @@ class Curve(NamedTuple):
         """Return the curve with no data, and with no function if it has a tape."""
         model = self.model._replace(function=None, jac=None) if self.trace else self.model
         x = Predictors([_NO_ROWS] * len(self.x.columns), self.x.pack, None, self.x.reader)
-        return Curve(model, x, Rows(_NO_ROWS, (), None, False), self.bounds, self.trace)
+        return Curve(model, x, CurveData(_NO_ROWS, (), None, False), self.bounds, self.trace)
 
 
 class Found(NamedTuple):

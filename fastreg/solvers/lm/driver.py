@@ -13,14 +13,16 @@ from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls.steps import merge_folds, merge_sums
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
-from fastreg_kernels.linear.factor import DONE, FOLD
+from fastreg_kernels.linear.factor import DONE, QR_PASS
 from fastreg_kernels.nonlinear import loop, steps
 from fastreg_kernels.nonlinear import state as s
 
 from ...data.columns import Array, Columns
-from ...rows.memory import WORTH_A_THREAD, Source, Step
+from ...rows.base import Rows
+from ...rows.memory import WORTH_A_THREAD, MemoryRows
+from ...rows.step import Step
 from ...tape.program import Program
-from ..qr import check_memory, factor_of, fold_step
+from ..qr import check_memory, factor_of, qr_step
 from .tangent import Tangent, row_step
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 DEPENDENT = 1e-12
 
 
-class Rows(NamedTuple):
+class CurveData(NamedTuple):
     """The data that a program runs on."""
 
     y: Array
@@ -69,12 +71,12 @@ class Rows(NamedTuple):
         y = max(abs(float(pick.reduce(self.y))) for pick in (np.fmax, np.fmin))
         return y, 1.0 if self.weights is None else float(np.fmax.reduce(self.weights))
 
-    def subset(self, rows: Array | slice) -> "Rows":
+    def subset(self, rows: Array | slice) -> "CurveData":
         weights = None if self.weights is None else self.weights[rows]
-        return Rows(self.y[rows], [x[rows] for x in self.predictors], weights, self.drop)
+        return CurveData(self.y[rows], [x[rows] for x in self.predictors], weights, self.drop)
 
 
-class TapeSource(Source):
+class TapeRows(MemoryRows):
     """Its tiles hold y, the predictors and a program's other inputs, and room for the Jacobian.
 
     `x`, `y` and `weights` serve only for messages and reports, and may be replaced by the caller's.
@@ -82,7 +84,7 @@ class TapeSource(Source):
 
     __slots__ = ("_feeds",)
 
-    def __init__(self, rows: Rows, program: Program, p: int, more: Sequence[Array]) -> None:
+    def __init__(self, rows: CurveData, program: Program, p: int, more: Sequence[Array]) -> None:
         """Each of `more` has one or several columns."""
         jacobian, read = Columns("x", rows.y), Columns("y", rows.y)
         jacobian.blocks, jacobian.count = (), p
@@ -97,7 +99,7 @@ class TapeSource(Source):
         return self._feeds
 
 
-class NewRows(Source):
+class NewRows(MemoryRows):
     """Predictors with no response, for a tape whose state was made for tiles of this layout."""
 
     __slots__ = ()
@@ -148,9 +150,9 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
 def curve_steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int, Step]:
     cost, size = 2 + 0.15 * length, irls.gradient_end(layout) + layout.counts + COUNTS
     return {
-        FOLD: Step(
+        QR_PASS: Step(
             steps.fit_step,
-            cost + 0.5 * fold_step(layout).cost,
+            cost + 0.5 * qr_step(layout).cost,
             merge_folds,
             size,
             option=1,
@@ -165,15 +167,15 @@ class Marquardt:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: CurveData,
         program: Program,
         p: int,
         constants: Sequence[float],
         more: Sequence[Array],
     ) -> None:
         self.rows, self.program, self.more = rows, program, more
-        source: Source = (
-            rows.whole.taped(program, p) if rows.whole else TapeSource(rows, program, p, more)
+        source: Rows = (
+            rows.whole.taped(program, p) if rows.whole else TapeRows(rows, program, p, more)
         )
         self.source = source
         layout = self.layout = source.layout
@@ -229,7 +231,7 @@ class Marquardt:
     def rank(self) -> int:
         return int(self.state.item(RANK))
 
-    def on_rows(self, rows: Rows, more: Sequence[Array]) -> "Marquardt":
+    def on_rows(self, rows: CurveData, more: Sequence[Array]) -> "Marquardt":
         """The same model, settings and point, on other data."""
         other = Marquardt(rows, self.program, self.layout.p, self.constants.tolist(), more)
         other.take_settings(self)
@@ -255,7 +257,7 @@ class Marquardt:
         sums = np.empty(irls.SUMS)
         step = curve_steps(self.layout, len(self.program.row_steps), rule)[loop.TRY]
         if not self._pass_if_small(step, sums):
-            self.source.fold(step, self.state, sums)
+            self.source.reduce(step, self.state, sums)
         return sums.item(irls.LOSS)
 
     def merit(self) -> float:
@@ -294,7 +296,7 @@ class Marquardt:
     def is_represented(self, spacing: int) -> bool:
         """Return whether the rows at that spacing hold a fair share of each column of J."""
         layout, total = self.layout, np.empty(len(self.total))
-        step = curve_steps(layout, len(self.program.row_steps), self.rule)[FOLD]
+        step = curve_steps(layout, len(self.program.row_steps), self.rule)[QR_PASS]
         self._spaced_pass(step, spacing, total)
         r = total[irls.gradient_end(layout) :][: layout.p * layout.columns].reshape(layout.p, -1)
         squares = np.einsum("ij,ij->j", r, r).tolist()
@@ -326,7 +328,10 @@ class Marquardt:
         layout, source, state, c = self.layout, self.source, self.state, self.controls
         c.tolerance, c.covariance_tolerance, c.max_steps = tol, near, max_steps
         passes, rows = curve_steps(layout, len(self.program.row_steps), self.rule), source.x.rows
-        small, supply = rows * passes[FOLD].cost < WORTH_A_THREAD and source.resident, self.supply
+        small, supply = (
+            rows * passes[QR_PASS].cost < WORTH_A_THREAD and source.resident,
+            self.supply,
+        )
         stage, table, work = loop.launch(layout, state), self._table, self._work
         while stage < DONE:
             if supply:
@@ -335,7 +340,7 @@ class Marquardt:
             if small:
                 stage = loop.run(layout, table, state, rows, stage, passes[stage].job, work)
             else:
-                source.fold(passes[stage], state, self.total[: passes[stage].size])
+                source.reduce(passes[stage], state, self.total[: passes[stage].size])
                 stage = loop.advance(layout, state, work, stage)
         if small:
             source.verify_table(table)

@@ -13,10 +13,11 @@ from fastreg_kernels.linear.rows import FITTED
 from ...data.columns import Array, Columns
 from ...inference.prediction import checked
 from ...intake.curves.predictors import like
-from ...rows.memory import WORTH_A_THREAD, Source
+from ...rows.base import Rows
+from ...rows.memory import WORTH_A_THREAD
 from ...tape.model import pack_one
 from .curve import Curve
-from .driver import NewRows, Rows
+from .driver import CurveData, NewRows
 from .tangent import Tangent
 
 
@@ -25,7 +26,9 @@ class ReadyTape:
 
     def __init__(self, curve: Curve, solution: Tangent) -> None:
         blank = np.zeros(MAX_HEIGHT)
-        fit = curve._replace(rows=Rows(blank, [blank] * len(curve.x.columns), None, True)).new_fit()
+        fit = curve._replace(
+            rows=CurveData(blank, [blank] * len(curve.x.columns), None, True)
+        ).new_fit()
         fit.take_factor(solution.layout, solution.state)
         fit.controls.new_rows = 1
         self._x, self._step = curve.x, fit.value_step(FITTED)
@@ -34,7 +37,7 @@ class ReadyTape:
         #: The fit's R and parameters, for the sources that `rows` gives.
         self.tangent = fit.tangent(solution.variance[0], None, solution.known_variance)
 
-    def rows(self, new: Any, names: Sequence[str] | None) -> Source:
+    def rows(self, new: Any, names: Sequence[str] | None) -> Rows:
         plain = type(new) is np.ndarray and new.ndim == 1 and new.dtype in READABLE
         if plain and self._x.pack is pack_one:
             return NewRows(Columns("new", new), self.tangent.layout)
@@ -43,7 +46,7 @@ class ReadyTape:
             raise ValueError("new must have a column for each predictor, as x had")
         return NewRows(known, self.tangent.layout)
 
-    def values(self, source: Source) -> Array:
+    def values(self, source: Rows) -> Array:
         layout, state, step, rows = source.layout, self.tangent.state, self._step, source.x.rows
         out = np.empty(rows)
         if 0 < rows * step.cost < WORTH_A_THREAD:

@@ -15,14 +15,15 @@ from fastreg_kernels.nonlinear import steps
 from fastreg_kernels.nonlinear.review import INERT
 
 from ...data.columns import Array
-from ...rows.memory import Source, Step
-from ..irls.driver import Estimate, output, ruled_step
+from ...rows.base import Rows
+from ...rows.step import Step
+from ..irls.driver import ReweightedSolution, output, ruled_step
 
 #: Over its column's length. It is well above the error of a Jacobian from differences.
 _PIVOT = 1e-5
 
 
-class Tangent(Estimate):
+class Tangent(ReweightedSolution):
     """A nonlinear fit, as a linear one whose design is the Jacobian."""
 
     __slots__ = ()
@@ -48,7 +49,7 @@ class Tangent(Estimate):
         """Whether each parameter has lost its effect here, so that J says nothing of its doubt."""
         return self.state[s.vector_at(self.layout, s.FAULTS) :][: self.layout.p] == INERT
 
-    def estimable(self, twin: "Tangent", source: Source) -> Array:
+    def estimable(self, twin: "Tangent", source: Rows) -> Array:
         """Return whether each row's gradient is in the span of the fit's, but for `inert` columns.
 
         `twin` is this fit in the layout of `source`. Given a tiny pivot, an aliased column adds
@@ -68,7 +69,7 @@ class Tangent(Estimate):
         at = s.total_at(layout) + irls.gradient_end(layout)
         return self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
 
-    def row_step(self, source: Source, wanted: int, cost: float) -> Step:
+    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
         option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
         return row_step(self._rule and self._rule(), option, cost)
 

@@ -17,9 +17,10 @@ from fastreg_kernels.shrinkage.folds import deal, deal_step, merge_folds
 from fastreg_kernels.shrinkage.steps import copy_step
 
 from ...data.columns import Array
-from ...rows.memory import Source, Step
+from ...rows.base import Rows
+from ...rows.step import Step
 from .. import qr as solver
-from ..qr import NO_ROWS, check_memory, fold_step, run_stage, solve, triangular_factor
+from ..qr import NO_ROWS, check_memory, qr_step, run_stage, solve, triangular_factor
 
 #: Rows are dealt to folds in runs, if each fold can have this many. Longer runs fold no faster.
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
@@ -93,7 +94,7 @@ def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Arr
     yield from _splits(_join([outside, *first]), second)
 
 
-def factorise(source: Source, folds: int = 1, uses: int = 0) -> Factors:
+def factorise(source: Rows, folds: int = 1, uses: int = 0) -> Factors:
     """One pass over the rows, unless their values call for new scales or a new centre.
 
     `uses` is about how often a single fit will multiply by the part, if it needs no SVD.
@@ -125,7 +126,7 @@ def factorise(source: Source, folds: int = 1, uses: int = 0) -> Factors:
     return factors if factors.is_even else _from_rows(source, folds)
 
 
-def _from_solver(source: Source) -> Factors:
+def _from_solver(source: Rows) -> Factors:
     """Least squares has one compiled call for all the passes over a few rows."""
     layout, state = source.layout, solver.factorise(source)
     used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
@@ -136,14 +137,14 @@ def _from_solver(source: Source) -> Factors:
     return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
-def _from_folding(source: Source, state: Array, folds: int, run: int) -> Factors:
-    layout, one = source.layout, fold_step(source.layout)
+def _from_folding(source: Rows, state: Array, folds: int, run: int) -> Factors:
+    layout, one = source.layout, qr_step(source.layout)
     totals = np.empty(1 + folds * one.size)
     if folds == 1:
-        source.fold(one, state, totals[1:])
+        source.reduce(one, state, totals[1:])
     else:
         step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
-        source.fold(replace(step, placed=True), np.append(state, 0.0), totals)
+        source.reduce(replace(step, placed=True), np.append(state, 0.0), totals)
     each = totals[1:].reshape(folds, -1)
     parts = [_to_part(layout, total) for total in each]
     used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]
@@ -187,7 +188,7 @@ def _moves_to_centre(factors: Factors) -> Array:
     return np.where(np.abs(moves) > _FAR_FROM_TRAINING * second_widest, moves, 0.0)
 
 
-def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
+def _copy_rows(source: Rows, state: Array) -> tuple[Array, int]:
     """The planes of `copy_step` at the rows in the fit, and the number that were dropped."""
     layout = source.layout
     width = layout.p + layout.k + 1
@@ -204,7 +205,7 @@ def _copy_rows(source: Source, state: Array) -> tuple[Array, int]:
     return planes.compress(weights > 0, axis=1), int(np.isnan(weights).sum())
 
 
-def _read_rows(source: Source, state: Array) -> tuple[Array, int]:
+def _read_rows(source: Rows, state: Array) -> tuple[Array, int]:
     """The part that is the rows in the fit, and the number that were dropped."""
     layout, table, rows = source.layout, source.table(), source.x.rows
     begin(layout, table, state, True)
@@ -225,7 +226,7 @@ def _read_rows(source: Source, state: Array) -> tuple[Array, int]:
     return planes[: layout.p + layout.k].T, dropped
 
 
-def _from_rows(source: Source, folds: int, keep: bool = False) -> Factors:
+def _from_rows(source: Rows, folds: int, keep: bool = False) -> Factors:
     """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
     layout, state = source.layout, np.empty(source.layout.factor)
     rows, dropped = _read_rows(source, state)

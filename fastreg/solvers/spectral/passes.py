@@ -11,7 +11,8 @@ from fastreg_kernels.shrinkage import steps
 from fastreg_kernels.shrinkage.columns import FACTORS, MEANS
 
 from ...data.columns import Array
-from ...rows.memory import Source, Step
+from ...rows.base import Rows
+from ...rows.step import Step
 from ...support.frozen import quiet
 from .spectrum import Spectrum
 
@@ -30,7 +31,7 @@ def _panels(matrix: Array) -> Array:
     return matrix.reshape(len(matrix), -1, PANEL).transpose(1, 0, 2).ravel()
 
 
-def find_scores(source: Source, state: Array, basis: Array) -> Array:
+def find_scores(source: Rows, state: Array, basis: Array) -> Array:
     """The scaled and shifted design times `basis`. NaN at dropped rows."""
     if not source.resident:
         return cast(Any, source).gather(partial(find_scores, state=state, basis=basis))
@@ -42,7 +43,7 @@ def find_scores(source: Source, state: Array, basis: Array) -> Array:
     return source.map(step, whole, count).reshape(count, -1).T
 
 
-def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> tuple[Array, bool]:
+def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array, bool]:
     """The root mean square error for each penalty, and whether a row had a leverage near 1.
 
     `lost` is (components, penalties): the share of each effect that each penalty takes away.
@@ -79,5 +80,5 @@ def leave_one_out(source: Source, spectrum: Spectrum, lost: Array) -> tuple[Arra
     total = np.empty(2 + penalties + steps.scratch_size(count, penalties))
     cost = 0.03 * count * (layout.p + penalties * (1 + layout.k)) + 0.5 * layout.columns
     step = Step(steps.leave_one_out_step, cost, merge_sums, len(total))
-    source.fold(step, np.concatenate(pieces), total)
+    source.reduce(step, np.concatenate(pieces), total)
     return factors.root_mean_square(total[1:][:wanted]), total[1 + penalties] > 0 and not saturated

@@ -42,7 +42,7 @@ from ..jit import Floats, Ints, Record, routine
 MEASURES = 13
 
 # What is wanted besides the measures, coefficients and standard errors.
-NOTHING_MORE, ROOTS, ROWS = range(3)
+NOTHING_MORE, COV_FACTOR, ROWS = range(3)
 
 
 class Shape(Record):
@@ -58,7 +58,7 @@ class Shape(Record):
     stride: int  # between the buffer's columns
     wanted: int
     planes: int  # that the row step writes
-    width: int  # floats for a row in each or, for ROOTS, the coefficients
+    width: int  # floats for a row in each or, for COV_FACTOR, the coefficients
 
 
 class Job(NamedTuple):
@@ -71,7 +71,7 @@ class Job(NamedTuple):
     measures: Floats
     coef: Floats
     se: Floats
-    #: For ROOTS, each R⁻¹ without the shift. For ROWS, the planes of
+    #: For COV_FACTOR, each R⁻¹ without the shift. For ROWS, the planes of
     #: `row_step`, whose rows run through the problems in turn.
     out: Floats
     row_step: Pass

@@ -129,7 +129,7 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
                 coef[c * WIDTH + lane],
                 errors[c * WIDTH + lane],
             )
-        for c in range(p if job.shape.wanted == j.ROOTS else 0):
+        for c in range(p if job.shape.wanted == j.COV_FACTOR else 0):
             for k in range(p):
                 job.out[(b * p + c) * p + k] = u_floats(lanes, c)[k * WIDTH + lane]
 
@@ -157,7 +157,7 @@ def write_column(job: Job, lanes: Lanes, x: Floats, plane: int, place: int) -> N
 @traced
 def _fill_geometry(lanes: Lanes, out: Floats, wanted: int, weighted: bool) -> None:
     rows, roots = lanes.notes[v.ROWS], v.extra(lanes, v.ROOT)
-    for i in loop(0, where(wanted == outputs.ROOTS, rows, 0)):
+    for i in loop(0, where(wanted == outputs.SQRT_WEIGHTS, rows, 0)):
         v.Vectors(out)[i] = where(weighted, roots[i], 1.0)
     for i in loop(0, where(wanted == outputs.LEVERAGE, rows, 0)):
         v.Vectors(out)[i] = leverage(lanes, i)
@@ -167,12 +167,12 @@ def _fill_geometry(lanes: Lanes, out: Floats, wanted: int, weighted: bool) -> No
 def write_geometry(job: Job, lanes: Lanes, plane: int, weighted: bool) -> None:
     """From this plane on, what `linear.rows.write_geometry` would. The EXTRA column is used up."""
     wanted, stride = job.row_step.option, lanes.plan.stride
-    for kind in (outputs.ROOTS, outputs.LEVERAGE):
+    for kind in (outputs.SQRT_WEIGHTS, outputs.LEVERAGE):
         if wanted & kind:
             _fill_geometry(lanes, lanes.extras + v.EXTRA * stride, kind, weighted)
             write_column(job, lanes, lanes.extras + v.EXTRA * stride, plane, 0)
             plane += 1
-    if wanted & outputs.PULLS:
+    if wanted & outputs.DFBETA_ROWS:
         find_pulls(lanes)
         for k in range(lanes.plan.p):
             write_column(job, lanes, lanes.data + k * stride, plane, k)

@@ -69,8 +69,8 @@ def fit_linear_lanes(
 ) -> None:
     """A shared design is factorised again only after gaps, or outputs that have used it up."""
     plan, p, kept = lanes.plan, lanes.plan.p, False
-    lasts = plan.shared != 0 and sandwich.kind == CLASSIC and job.shape.wanted != j.ROOTS
-    lasts &= not job.row_step.option & outputs.PULLS
+    lasts = plan.shared != 0 and sandwich.kind == CLASSIC and job.shape.wanted != j.COV_FACTOR
+    lasts &= not job.row_step.option & outputs.DFBETA_ROWS
     for at in range(0, count, WIDTH):
         gaps = read_lanes(job, lanes, chosen + at, count - at, p - plan.intercept if kept else 0)
         if gaps & kept:

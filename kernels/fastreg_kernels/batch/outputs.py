@@ -62,7 +62,7 @@ def record(
         job.coef[b * p + c] = coef[c * step]
         if not state[layout.inverse + c]:
             job.coef[b * p + c] = job.se[b * p + c] = math.nan
-        for k in range(p if job.shape.wanted == j.ROOTS else 0):
+        for k in range(p if job.shape.wanted == j.COV_FACTOR else 0):
             job.out[(b * p + c) * p + k] = z[k * stride + c]
 
 

@@ -16,7 +16,7 @@ from ..irls.links import PREDICTOR
 from ..irls.rules import LOST
 from ..irls.scale import huber_variance, order_statistic
 from ..jit import Floats, indirect, kernel, routine, traced
-from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, FOLD, GRADIENT, begin
+from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, GRADIENT, QR_PASS, begin
 from . import job as j
 from .job import Job, Machine, note, run_pass
 from .linear import LinearPasses, least_squares
@@ -77,7 +77,7 @@ def _reset(fit: Reweighted, rows: int) -> s.Controls:
 @routine
 def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
     layout, table, state, work = fit.machine
-    stage = loop.launch(layout, state, FOLD, fit.tol, max_steps, 1, fit.sizes.rule != 0)
+    stage = loop.launch(layout, state, QR_PASS, fit.tol, max_steps, 1, fit.sizes.rule != 0)
     fold, gradient, drift, sizes = fit.fold, fit.gradient, fit.drift, fit.sizes
     stage = loop.run(
         layout, table, state, rows, stage, fold, gradient, drift, sizes, job.scratch, work
@@ -164,7 +164,7 @@ def _fit_generalised(
     controls.start_weight, controls.objective = 1, baseline
     controls.guessed = baseline < math.inf
     outcome = _run(job, main, rows, main.max_steps)
-    if (outcome == loop.AT_EDGE) & family.separates & (controls.start_weight == 0):
+    if (outcome == loop.AT_BOUNDARY) & family.separates & (controls.start_weight == 0):
         note(job, b, j.STATUS, j.SEPARATED)
     elif (outcome == DONE) | (controls.absolute_eta != 0) and _settle(job, b, main, rows, outcome):
         deviance = total[s.LOSS] - (controls.decrement if controls.qr_is_current else 0)

@@ -201,7 +201,7 @@ def fit_robust_lanes(
                 break
         factorise(lanes)
         _finish(lanes, tolerances)
-        if job.shape.wanted == j.ROOTS:
+        if job.shape.wanted == j.COV_FACTOR:
             find_roots(lanes)
         write_lanes(job, lanes)
         if job.shape.wanted == j.ROWS:

@@ -231,7 +231,7 @@ def gather(job: Job, b: int, first: int, rows: int) -> None:
 def _blank(job: Job, b: int, rows: int) -> None:
     """Make NaN of whatever is wanted for a problem besides its estimates."""
     shape, size = job.shape, job.shape.width
-    for i in range(size * size if shape.wanted == j.ROOTS else 0):
+    for i in range(size * size if shape.wanted == j.COV_FACTOR else 0):
         job.out[b * size * size + i] = math.nan
     for plane in range(shape.planes if shape.wanted == j.ROWS else 0):
         to = job.out + (plane * shape.total + first_row(job, b)) * size

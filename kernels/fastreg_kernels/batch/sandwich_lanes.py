@@ -210,7 +210,7 @@ def _use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
         elif kind == HAC:
             factors[lane] = _sum_runs(lanes, lane, sandwich)
     _find_errors(lanes)
-    if job.shape.wanted == j.ROOTS:
+    if job.shape.wanted == j.COV_FACTOR:
         for k in range(lanes.plan.p):
             orthogonalise(lanes, k)
         _scale_roots(lanes)
@@ -221,6 +221,6 @@ def conclude(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
     """Write a fit whose columns are Q and the weighted residuals. A sandwich uses those up."""
     if sandwich.kind != CLASSIC:
         _use_sandwich(job, lanes, sandwich)
-    elif job.shape.wanted == j.ROOTS:
+    elif job.shape.wanted == j.COV_FACTOR:
         find_roots(lanes)
     write_lanes(job, lanes)

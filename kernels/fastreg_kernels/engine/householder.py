@@ -176,7 +176,7 @@ def _add_squares(layout: Layout, tile: Tile, tails: Floats, first: int) -> None:
 
 
 @routine
-def fold(layout: Layout, tile: Tile, total: Floats) -> None:
+def qr_update(layout: Layout, tile: Tile, total: Floats) -> None:
     """Fold a tile into a total. The tile is used up."""
     pivots, gate = layout.pivots, 1
     for left in range(0, layout.columns, GROUP):
@@ -218,6 +218,6 @@ def merge_factors(layout: Layout, spare: Tile, total: Floats, other: Floats) -> 
         rows = (filled + ROW_BLOCK - 1) & -ROW_BLOCK
         tile = Tile(spare.data, 0, filled, rows, 0, spare.notes, spare.ahead, spare.team, -1)
         _load_rows(layout, tile, other + first * layout.columns)
-        fold(layout, tile, total)
+        qr_update(layout, tile, total)
     for i in range(layout.tails, layout.counts + COUNTS):
         total[i] += other[i]

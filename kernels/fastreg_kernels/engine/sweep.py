@@ -21,7 +21,7 @@ from .readers import (
     ROW_STRIDE,
     read_block,
 )
-from .team import CANCELLED, CHECKSUM, MEETINGS, NEXT, fetch_add, peek
+from .team import CANCELLED, CHECKSUM, COUNTERS, NEXT, fetch_add, peek
 from .tiles import complete
 from .vectors import as_ints
 
@@ -34,7 +34,7 @@ class Pass(Record):
     size: int  # floats in a total
     shifted: int  # whether the step wants its columns shifted already
     option: int  # for the step's own use
-    relay: int
+    pipelined: int
     rule: int  # address of a routine that the step calls, or 0
     skip: int  # rows to pass over after each tile, for a sample
 
@@ -110,12 +110,12 @@ def sweep(
     tile = spare_tile(layout, work, team)
     data, notes, ahead = tile.data, tile.notes, tile.ahead
     chunks = (stop - start + chunk_rows - 1) // chunk_rows
-    size = 0 if job.relay else job.size
+    size = 0 if job.pipelined else job.size
     while True:
         chunk = fetch_add(team, NEXT, 1)
         if chunk >= chunks:
             return
-        total, turn = totals + chunk * size, chunk if job.relay else -1
+        total, turn = totals + chunk * size, chunk if job.pipelined else -1
         clear(total, size)
         row = start + chunk * chunk_rows
         end, checksum = min(row + chunk_rows, stop), 0
@@ -139,7 +139,7 @@ def sweep(
         while job.merge and gap < chunks:
             chunk &= -2 * gap
             if chunk + gap < chunks:
-                if fetch_add(team, MEETINGS + chunk + gap, 1) == 0:
+                if fetch_add(team, COUNTERS + chunk + gap, 1) == 0:
                     break
                 total = totals + chunk * size
                 run_merge(job.merge, layout, tile, total, total + gap * size)

@@ -14,7 +14,7 @@ CANCELLED = 0
 NEXT = 1
 CHECKSUM = 2
 #: From here on, one counter for each place where threads meet.
-MEETINGS = 8
+COUNTERS = 8
 
 if sys.platform == "win32":
     _YIELD = ctypes.windll.kernel32.SwitchToThread
@@ -45,7 +45,7 @@ def await_turn(team: Ints, gate: int, turn: int) -> Bool:
     go = Variables([lift(0) == 0])
     with when(turn >= 0):
         for _ in repeat(
-            lambda: (peek(team, MEETINGS + gate) != turn) & (peek(team, CANCELLED) == 0)
+            lambda: (peek(team, COUNTERS + gate) != turn) & (peek(team, CANCELLED) == 0)
         ):
             declare("fastreg_yield", I32)
         go[0] = peek(team, CANCELLED) == 0
@@ -55,4 +55,4 @@ def await_turn(team: Ints, gate: int, turn: int) -> Bool:
 @traced
 def pass_on(team: Ints, gate: int, turn: int) -> None:
     with when(turn >= 0):
-        fetch_add(team, MEETINGS + gate, 1)
+        fetch_add(team, COUNTERS + gate, 1)

@@ -12,10 +12,10 @@ from ..linear.factor import move, project
 from .multinomial import solve_gram
 from .state import (
     DIRECTION,
-    HISTORY,
     MEMORY,
     NORMAL,
     PREVIOUS,
+    SECANT_PAIRS,
     STEP,
     SUMS,
     WHITE,
@@ -48,7 +48,7 @@ def whiten(layout: Layout, state: Floats, work: Floats) -> float:
 def remember(layout: Layout, state: Floats) -> bool:
     """Add the last step and its change of gradient to the history, if they show any curvature."""
     controls, size = controls_of(layout, state), layout.k * layout.p
-    history = state + vector_at(layout, HISTORY)
+    history = state + vector_at(layout, SECANT_PAIRS)
     if controls.n_secant_pairs == MEMORY:
         controls.n_secant_pairs -= 1
         copy(2 * size * (MEMORY - 1), history, history + 2 * size)
@@ -67,7 +67,7 @@ def take_step(layout: Layout, state: Floats, work: Floats) -> float:
     """Move the coefficients. Returns what that should gain."""
     controls, size = controls_of(layout, state), layout.k * layout.p
     z, direction = state + vector_at(layout, WHITE), state + vector_at(layout, DIRECTION)
-    history, held = state + vector_at(layout, HISTORY), int(controls.n_secant_pairs)
+    history, held = state + vector_at(layout, SECANT_PAIRS), int(controls.n_secant_pairs)
     copy(size, direction, z)
     for back in range(held):
         s = history + 2 * size * (held - 1 - back)

@@ -1,6 +1,6 @@
 """The decisions of every reweighted fit, as a state machine that asks for one pass at a time.
 
-A FOLD pass gives the objective, the gradient and R. A GRADIENT pass leaves out R, for a fraction
+A QR_PASS pass gives the objective, the gradient and R. A GRADIENT pass leaves out R, for a fraction
 of the cost. The gradient alone fixes the answer, so R is renewed only while the weights are moving
 and once near the end, for the covariance. A step that fails is shortened.
 
@@ -15,16 +15,16 @@ from ..engine.sweep import Pass, clear, pass_once
 from ..engine.vectors import add_multiple, copy, inner
 from ..jit import Bool, Float, Floats, Int, Ints, indirect, kernel, routine, traced
 from ..jit.simd import F64, Variables, at_least, lift, loop, where
-from ..linear.factor import DONE, FOLD, GRADIENT
+from ..linear.factor import DONE, GRADIENT, QR_PASS
 from ..maths import exact
 from . import state as s
 from .curvature import take_curvature, take_objective
 from .direction import remember, take_step, whiten
 
 # Further passes.
-DRIFT, SIZES = -1, -2
+SEPARATION_CHECK, SIZES = -1, -2
 # Ways to stop besides DONE and SURVEY. After FAULTY, the driver raises or sets `data_checked`.
-EXHAUSTED, STALLED, AT_EDGE, FAULTY = range(DONE + 1, DONE + 5)
+EXHAUSTED, STALLED, AT_BOUNDARY, FAULTY = range(DONE + 1, DONE + 5)
 
 #: Past this condition, float64 would cost the coefficients more than about three digits.
 _ILL = 300.0
@@ -51,7 +51,7 @@ def run_rescale(rescale: int, controls: s.Controls, count: int, sizes: Floats) -
 @kernel
 @traced
 def prepare(layout: Layout, state: Floats, stage: int) -> Int:
-    """Ready the state for a FOLD or GRADIENT pass. Returns that, or a pass that must come first."""
+    """Ready the state for a QR or gradient pass. Returns that, or a pass that must come first."""
     controls, p = s.controls_of(layout, state), layout.p
     for a in loop(0, layout.k):
         pairs = state + (layout.exact + 2 * a * p)
@@ -82,7 +82,7 @@ def launch(
 
 
 @routine
-def _retreat(layout: Layout, state: Floats, overshot: bool) -> int:
+def _backtrack(layout: Layout, state: Floats, overshot: bool) -> int:
     """Go back part of the way to the last accepted point. Give up by going all the way.
 
     Near the end, a step that `overshot` shows a curvature that another fold would miss again. Then
@@ -107,18 +107,18 @@ def _retreat(layout: Layout, state: Floats, overshot: bool) -> int:
     controls.start_weight = controls.base_start_weight * (1 - share) + controls.start_weight * share
     controls.step_length *= share
     if hopeless:
-        return AT_EDGE if controls.suspects_boundary else STALLED
+        return AT_BOUNDARY if controls.suspects_boundary else STALLED
     direction = state + s.vector_at(layout, s.DIRECTION)
     add_multiple(layout.k * layout.p, direction, share - 1, direction)
     learn = overshot & (0 < controls.predicted_gain < controls.refactor_above * controls.objective)
     patient = controls.passes_since_qr < controls.passes_per_qr
     learn &= (controls.n_secant_pairs < s.MEMORY) | patient
     learn &= controls.suspects_boundary == 0
-    return prepare(layout, state, GRADIENT if learn else FOLD)
+    return prepare(layout, state, GRADIENT if learn else QR_PASS)
 
 
 @routine
-def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: int) -> int:
+def _armijo_test(layout: Layout, state: Floats, work: Floats, team: Ints, finished: int) -> int:
     """Take in the point that was tried. Returns DONE if it is accepted, or else what comes next."""
     controls, sums = s.controls_of(layout, state), state + s.total_at(layout)
     if (sums[s.FAULT] != 0) & (controls.data_checked == 0):
@@ -137,20 +137,20 @@ def _judge(layout: Layout, state: Floats, work: Floats, team: Ints, finished: in
         direction = state + s.vector_at(layout, s.DIRECTION)
         lower = inner(layout.k * layout.p, z, direction) >= -0.8 * gain - 1e-26 * sums[s.SIZE]
     if not (objective < math.inf) & (lower | exempt):
-        return _retreat(layout, state, objective < math.inf)
-    if finished == FOLD:
+        return _backtrack(layout, state, objective < math.inf)
+    if finished == QR_PASS:
         controls.predicted_gain = 0  # It belongs to the R that is about to go.
         verdict = take_curvature(layout, state, work, team)
         if verdict != DONE:
-            return prepare(layout, state, FOLD) if verdict == FOLD else verdict
+            return prepare(layout, state, QR_PASS) if verdict == QR_PASS else verdict
         if (state[RANK] < controls.best_rank) & (controls.majorised == 0):
             # Some rows have lost all weight: rightly if the fit has nothing more to gain.
             if (sums[s.EDGE] > 0) & (controls.decrement < 1e-8 * controls.first_objective):
-                return AT_EDGE
+                return AT_BOUNDARY
             if controls.backtracks < _MAX_RETREATS // 2:
-                return _retreat(layout, state, False)
+                return _backtrack(layout, state, False)
             if (sums[s.EDGE] > 0) & (controls.start_weight == 0):
-                return AT_EDGE
+                return AT_BOUNDARY
         controls.best_rank = state[RANK]
     anchored = (controls.start_weight > 0) & (controls.guessed != 0)
     if not anchored:
@@ -211,14 +211,14 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     if controls.start_weight:
         controls.start_weight, controls.predicted_gain, controls.decrement = 0, 0, math.inf
         keeps_qr = controls.skip_final_qr * controls.refactor_above > 0
-        return GRADIENT if patient | keeps_qr else FOLD
+        return GRADIENT if patient | keeps_qr else QR_PASS
 
     # Standard errors come from Pearson's sum, which a few tiny y can leave far below the deviance.
     pearson = 4 * sums[s.PEARSON]
     goal = controls.tolerance * (pearson if 0 < pearson < objective else objective)
     if (not controls.double_double) & ((state[CONDITION] > _ILL) | (1e6 * noise > goal)):
         controls.double_double, controls.qr_is_current = 1, 0
-        return FOLD
+        return QR_PASS
     # An end of η's own range is approached by a fixed share of the way, which may be small.
     inside = decrement * sums[s.EDGE] < (0.25 if controls.absolute_eta else 1e-4)
     # Rounding may also set a floor that is higher than expected, and shows as a lack of progress.
@@ -236,9 +236,9 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     has_qr = folded + controls.qr_is_current + controls.skip_final_qr != 0
     controls.qr_is_current = has_qr & (decrement <= near)
     if controls.qr_is_current and (decrement <= goal) | (folded & (controls.exact_hessian != 0)):
-        return DONE if inside | (controls.sample_stride > 1) else DRIFT
+        return DONE if inside | (controls.sample_stride > 1) else SEPARATION_CHECK
     if _gains_nothing(controls) & (not inside):
-        return DRIFT
+        return SEPARATION_CHECK
 
     expected = decrement * (decrement / last if decrement < last < math.inf else 1e-2)
     if patient & (not folded):  # A fold too soon would cost far more than another pass.
@@ -249,7 +249,7 @@ def _choose(layout: Layout, state: Floats, work: Floats, folded: bool) -> int:
     renew = (not trusted) | (controls.suspects_boundary != 0) | (worn & (not patient))
     stale = controls.qr_is_current + controls.skip_final_qr == 0
     ending = stale & (expected <= near) & ((not folded) | (decrement < last))
-    return FOLD if renew | ending else GRADIENT
+    return QR_PASS if renew | ending else GRADIENT
 
 
 @kernel
@@ -258,7 +258,7 @@ def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: i
     controls = s.controls_of(layout, state)
     if finished == SIZES:
         return int(controls.waiting_pass)
-    if finished == DRIFT:
+    if finished == SEPARATION_CHECK:
         sums = state + s.total_at(layout)
         drifting = sums[s.SUMS] > _DRIFT
         seen = (controls.double_double != 0) | (sums[s.EDGE] * controls.objective < _UNSEEN)
@@ -266,19 +266,19 @@ def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: i
             return DONE
         if drifting & _gains_nothing(controls):  # The last step may have gone over the edge.
             copy(2 * layout.k * layout.p, state + layout.exact, state + s.vector_at(layout, s.BASE))
-            return AT_EDGE
-        controls.suspects_boundary, controls.double_double, stage = drifting, 1, FOLD
+            return AT_BOUNDARY
+        controls.suspects_boundary, controls.double_double, stage = drifting, 1, QR_PASS
     else:
-        stage = _judge(layout, state, work, team, finished)
+        stage = _armijo_test(layout, state, work, team, finished)
         if stage != DONE:
             return stage
         if controls.steps >= controls.max_steps:
-            return AT_EDGE if controls.suspects_boundary else EXHAUSTED
-        stage = _choose(layout, state, work, finished == FOLD)
+            return AT_BOUNDARY if controls.suspects_boundary else EXHAUSTED
+        stage = _choose(layout, state, work, finished == QR_PASS)
     if (stage == GRADIENT) & (controls.steps >= controls.max_steps):
-        stage = FOLD
+        stage = QR_PASS
     ready = prepare(layout, state, stage)
-    return ready if (stage == FOLD) | (stage == GRADIENT) else stage
+    return ready if (stage == QR_PASS) | (stage == GRADIENT) else stage
 
 
 @kernel
@@ -298,8 +298,8 @@ def run(
     """Drive a small fit on this thread until it stops."""
     team, at = table + (1 + BLOCK * table[0]), s.total_at(layout)
     while stage <= GRADIENT:
-        job, total = fold if stage == FOLD else gradient, state + at
-        if stage == DRIFT:
+        job, total = fold if stage == QR_PASS else gradient, state + at
+        if stage == SEPARATION_CHECK:
             job, total = drift, total + s.SUMS
         elif stage == SIZES:
             job, total = measure, sizes

@@ -82,8 +82,8 @@ class Tally:
         """Any NaN or infinity in a row of X or in its offset shows in η."""
         self._sums[FAULT] = fma(value, 0.0, self._sums[FAULT])
 
-    def edge(self, at_edge: Value, pearson: Value) -> None:
-        self._least[0] = where(at_edge & (pearson < self._least[0]), pearson, self._least[0])
+    def edge(self, at_boundary: Value, pearson: Value) -> None:
+        self._least[0] = where(at_boundary & (pearson < self._least[0]), pearson, self._least[0])
 
     def finish(self, sums: Floats) -> None:
         for which, value in enumerate(self._sums):

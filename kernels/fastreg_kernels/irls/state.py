@@ -152,7 +152,7 @@ SHARED_OPTIONS, OPTIONS = (Controls.POSITIONS[name] for name in ("multinomial", 
 RUN_START, RUN_END = (Controls.POSITIONS[name] for name in ("predicted_gain", "waiting_pass"))
 
 # Vectors with an entry for each coefficient. BASE, the last accepted point, is in pairs.
-BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, HISTORY = 0, *range(2, 9)
+BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, SECANT_PAIRS = 0, *range(2, 9)
 #: Pairs of steps and changes of gradient that are remembered between folds.
 MEMORY = 8
 
@@ -181,7 +181,7 @@ def vector_at(layout: Layout, which: int) -> int:
 @traced
 def total_at(layout: Layout) -> int:
     """A total is the sums, then the gradient as in `Layout`, then any curvature."""
-    return vector_at(layout, HISTORY + 2 * MEMORY)
+    return vector_at(layout, SECANT_PAIRS + 2 * MEMORY)
 
 
 @traced

@@ -2,7 +2,7 @@
 
 import math
 
-from ..engine.householder import fold, merge_factors
+from ..engine.householder import merge_factors, qr_update
 from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
@@ -162,7 +162,7 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
             add_gram(layout, state, tile, curvature)
         else:
             fill(column(layout, tile, layout.p), tile, 0.0)
-            fold(layout, tile, curvature)
+            qr_update(layout, tile, curvature)
 
 
 @routine

@@ -11,7 +11,7 @@ from ..jit.simd import F64, Variables, fma, intrinsic, lift, loop, sqrt, vector,
 from ..maths import exact
 
 # What a fit needs next.
-CENTRE, FOLD, GRADIENT = range(3)
+CENTRE, QR_PASS, GRADIENT = range(3)
 #: R is not finite, or a column's squares may have left the range of float64. The driver finds
 #: the bad value or sets the scales, and sets SURVEYED.
 SURVEY = 3
@@ -40,13 +40,13 @@ def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> Int:
         rounding = where(alias, intrinsic("maxnum", twice_epsilon, TOLERANCE), TOLERANCE)
         for j in loop(block[FIRST], block[FIRST] + block[COUNT]):
             state[layout.tolerance + j] = rounding
-    return where(layout.intercept != 0, CENTRE, FOLD)
+    return where(layout.intercept != 0, CENTRE, QR_PASS)
 
 
 @routine
 @traced
 def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
-    """Take the first columns' norms from R. Returns SURVEY, DONE, or FOLD about a new centre."""
+    """Take the first columns' norms from R. Returns SURVEY, DONE, or QR_PASS about a new centre."""
     r = state + layout.factor
     norm, rss = state + layout.norm, state + (layout.rss - layout.p)
     for c in loop(0, end):
@@ -70,10 +70,10 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
         length = sqrt(fma(mean, mean, norm[c]))
         norm[c], state[layout.length + c] = where(c < layout.intercept, away, spread_), length
         poor = (c > 0) & (away > 32.0 * spread_) & (state[RECENTRED] == 0.0)
-        verdict[0] = where(poor & (verdict[0] == DONE), FOLD, verdict[0])
+        verdict[0] = where(poor & (verdict[0] == DONE), QR_PASS, verdict[0])
         safe = (length > 1 / SAFE) & (length < SAFE) | (state[SURVEYED] != 0.0)
         verdict[0] = where(safe, verdict[0], SURVEY)
-    with when(verdict[0] == FOLD):
+    with when(verdict[0] == QR_PASS):
         state[RECENTRED] = 1.0
         for c in loop(1, end):
             state[layout.shift + c] += r[c] / r[0]

@@ -21,15 +21,15 @@ FITTED = 2
 #: √w times the residuals, in scaled units.
 WEIGHTED_RESIDUALS = 4
 #: √w.
-ROOTS = 8
+SQRT_WEIGHTS = 8
 LEVERAGE = 16
 #: z, as p values for each row in turn. A dropped row gives zeros here, and NaN in the planes.
 WHITENED = 32
 #: In the same place, z R⁻ᵀ without the shift: how the row pulls each scaled coefficient.
-PULLS = 64
+DFBETA_ROWS = 64
 
 PER_RESPONSE = RESIDUALS | FITTED | WEIGHTED_RESIDUALS
-PER_COLUMN = WHITENED | PULLS
+PER_COLUMN = WHITENED | DFBETA_ROWS
 NEED_DESIGN = LEVERAGE | PER_COLUMN
 
 
@@ -155,8 +155,8 @@ def write_responses(layout: Layout, state: Floats, tile: Tile, out: Floats, want
 
 @routine
 def write_geometry(layout: Layout, state: Floats, tile: Tile, out: Floats, wanted: int) -> None:
-    """Write the outputs from ROOTS on, for a tile whose design is shifted and weighted."""
-    if wanted & ROOTS:
+    """Write the outputs from SQRT_WEIGHTS on, for a tile whose design is shifted and weighted."""
+    if wanted & SQRT_WEIGHTS:
         write_plane(layout, tile, extra(layout, tile, ROOT), 1.0, 0, out)
         out = out + tile.extent
     if wanted & NEED_DESIGN:
@@ -168,7 +168,7 @@ def write_geometry(layout: Layout, state: Floats, tile: Tile, out: Floats, wante
         _sum_squares(layout, tile, squares)
         write_plane(layout, tile, squares, 1.0, 0, out)
         out = out + tile.extent
-    if wanted & PULLS:
+    if wanted & DFBETA_ROWS:
         solve_rows(layout, state, tile.data, layout.stride, tile.rows, True, tile.ahead)
         _unshift(layout, state, tile)
     if wanted & PER_COLUMN:

@@ -6,7 +6,7 @@ A block holds `p` values for each of its rows in turn.
 from collections.abc import Iterator
 from typing import Any
 
-from ..engine.householder import fold
+from ..engine.householder import qr_update
 from ..engine.layout import COUNTS, DROPPED, ROOT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill
@@ -106,7 +106,7 @@ def fold_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> No
     """
     _to_scores(layout, state, tile, factor)
     fill(column(layout, tile, layout.p), tile, 0.0)
-    fold(layout, tile, factor)
+    qr_update(layout, tile, factor)
 
 
 @routine

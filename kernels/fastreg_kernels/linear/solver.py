@@ -1,6 +1,6 @@
 """The decisions of a least-squares fit, as a state machine that asks for one pass at a time.
 
-    CENTRE → FOLD → (SURVEY) → (FOLD about a better centre) → (GRADIENT, repeated) → DONE
+    CENTRE → QR_PASS → (SURVEY) → (QR_PASS about a better centre) → (GRADIENT, repeated) → DONE
 
 GRADIENT passes are iterative refinement by the corrected seminormal equations (Björck, 1987):
 coef += (RᵀR)⁻¹ XᵀW r, with the gradient in double-double. Each gains about −log₁₀(κε) digits.
@@ -17,9 +17,9 @@ from .factor import (
     CENTRE,
     CENTRE_ROWS,
     DONE,
-    FOLD,
     GRADIENT,
     NEGLIGIBLE,
+    QR_PASS,
     begin,
     measure_columns,
     move,
@@ -113,7 +113,7 @@ def _after_gradient(layout: Layout, state: Floats, z: Floats) -> int:
 def advance(layout: Layout, state: Floats, work: Floats, finished: int, options: int) -> int:
     """Take in the pass that has `finished`, and return the next."""
     if finished == CENTRE:
-        return FOLD
+        return QR_PASS
     if finished == GRADIENT:
         return _after_gradient(layout, state, work)
     return _after_fold(layout, state, work, options)

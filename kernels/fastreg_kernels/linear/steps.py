@@ -1,6 +1,6 @@
 """The row steps of a least-squares fit: find a centre, fold, and take the exact gradient."""
 
-from ..engine.householder import fold
+from ..engine.householder import qr_update
 from ..engine.layout import HIGH, LOW, OFFSET, USED, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.team import await_turn, pass_on
@@ -39,20 +39,20 @@ def centre_step(layout: Layout, state: Floats, tile: Tile, means: Floats, _: Pas
 
 
 @routine
-def plain_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
+def plain_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
     """Fold a tile that is already shifted."""
     if await_turn(tile.team, 0, tile.turn):
         total[layout.counts + USED] += tile.filled
         pass_on(tile.team, 0, tile.turn)
-        fold(layout, tile, total)
+        qr_update(layout, tile, total)
 
 
 @routine
-def weighted_fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
+def weighted_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
     dropped = screen(layout, tile)
     weigh(layout, state, tile, layout.p + layout.k)
     tally(layout, tile, dropped, total + layout.counts)
-    fold(layout, tile, total)
+    qr_update(layout, tile, total)
 
 
 @routine

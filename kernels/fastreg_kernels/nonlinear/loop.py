@@ -1,6 +1,6 @@
 """The decisions of a nonlinear fit, as a state machine that asks for one pass at a time.
 
-A FOLD pass gives the objective and [R, Qᵀr] at the point being tried. A TRY pass gives only the
+A QR_PASS pass gives the objective and [R, Qᵀr] at the point being tried. A TRY pass gives only the
 objective. If the fit is LAZY, that comes first unless the step is all but sure to be accepted. A
 point that is no better or not finite is rejected, and the trust region shrinks. Last comes the
 `review` of the point where the steps have stopped.
@@ -16,13 +16,13 @@ from ..engine.triangular import solve, solve_transposed
 from ..engine.vectors import copy
 from ..irls import state as irls
 from ..jit import Floats, Ints, kernel, routine
-from ..linear.factor import DONE, FOLD, measure_columns
+from ..linear.factor import DONE, QR_PASS, measure_columns
 from . import review
 from . import state as s
 from .steps import run_scalars
 from .trust import decrement, propose
 
-TRY = FOLD + 1
+TRY = QR_PASS + 1
 #: Ways to stop besides DONE. At an INVALID start, the model or its Jacobian is not finite.
 EXHAUSTED, STALLED, INVALID = range(DONE + 1, DONE + 4)
 
@@ -45,7 +45,7 @@ def launch(layout: Layout, state: Floats) -> int:
     if s.controls_of(layout, state).max_steps > 0:  # With no steps, the last review stands.
         clear(state + s.vector_at(layout, s.FAULTS), layout.p)
     run_scalars(layout, state)
-    return FOLD
+    return QR_PASS
 
 
 @routine
@@ -153,7 +153,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
             return DONE
         if now <= goal + noise:
             return _stop(layout, state, DONE)
-    return FOLD if foreseen & (now < 0.1 * objective) else TRY
+    return QR_PASS if foreseen & (now < 0.1 * objective) else TRY
 
 
 @routine
@@ -179,7 +179,7 @@ def _step(layout: Layout, state: Floats, finished: int, gain: float) -> int:
     wanted = (0.5 if controls.probed_parameter else 1e-4) * predicted
     good = (objective < math.inf) & (first | (gain >= wanted - slack))
     if good & (finished == TRY):
-        return FOLD
+        return QR_PASS
     controls.trials += 1
     exact = objective <= review.PER_NOISE * controls.noise  # so no rate need come back
     guard = (predicted > 1e-6 * controls.objective) & (not exact)
@@ -213,7 +213,7 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     if stage >= DONE:
         _conclude(layout, state, work)
     folding = (controls.lazy_jacobian == 0) | (controls.phase == review.SHRINKING)
-    return FOLD if (stage == TRY) & folding else stage
+    return QR_PASS if (stage == TRY) & folding else stage
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import math
 
-from ..engine.householder import fold
+from ..engine.householder import qr_update
 from ..engine.layout import LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, screen_columns
@@ -160,7 +160,7 @@ def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass
         _weigh(layout, tile)
     if folding:
         _clear_inputs(layout, tile, layout.p + 1, min(layout.filled, (layout.p + 4) & -4))
-        fold(layout, tile, total + irls.gradient_end(layout))
+        qr_update(layout, tile, total + irls.gradient_end(layout))
 
 
 @traced

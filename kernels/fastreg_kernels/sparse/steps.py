@@ -11,7 +11,7 @@ Nearly all of an intercept lies in the span of a factor with many levels. So lea
 what is left when that factor's columns are subtracted: the indicator of its reference level.
 """
 
-from ..engine.householder import fold, merge_factors
+from ..engine.householder import merge_factors, qr_update
 from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
@@ -31,7 +31,7 @@ from .entries import Entries, load_entries
 #: REFERENCE is the block whose reference level stands in for the intercept, or -1.
 DESCRIPTIONS, BLOCKS, MOST, COUNT, PITCH, INCOMPLETE, PRECISE, REFERENCE = range(8)
 HEADER = 8
-# What `fold_step` adds. A total is two sizes for `merge`, SUMS, and then these parts in turn.
+# What `qr_step` adds. A total is two sizes for `merge`, SUMS, and then these parts in turn.
 GRADIENT, GRAM, PROJECT = 1, 2, 4
 #: With GRAM, where no row has two entries: SᵀWS is then kept as its diagonal alone.
 DIAGONAL = 8
@@ -189,7 +189,7 @@ def _combine(
 
 
 @routine
-def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
+def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
     """For a rule's weights if there is one, and else for least squares."""
     entries, sums = _load(layout, state, tile), total + SUMS_AT
     side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
@@ -235,7 +235,7 @@ def fold_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
         _transpose(layout, state, tile, True)
     if job.option & (GRAM | PROJECT):
         tally(layout, tile, dropped, total + (at + layout.counts))
-        fold(layout, tile, total + at)
+        qr_update(layout, tile, total + at)
 
 
 @routine
@@ -301,7 +301,7 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
             _evaluate(layout, state, tile, entries, a, not wanted & outputs.FITTED)
         outputs.write_responses(layout, state, tile, out, wanted)
     out = out + responses * tile.extent
-    if wanted & outputs.ROOTS:
+    if wanted & outputs.SQRT_WEIGHTS:
         outputs.write_plane(layout, tile, extra(layout, tile, ROOT), 1.0, 0, out)
         out = out + tile.extent
     if wanted & outputs.LEVERAGE:

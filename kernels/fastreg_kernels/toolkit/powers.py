@@ -6,7 +6,7 @@ Chebyshev's nodes give it to the last digit. Residuals are linear in it, and fol
 
 import math
 
-from ..engine.householder import fold
+from ..engine.householder import qr_update
 from ..engine.layout import WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, screen_columns, weigh
@@ -47,7 +47,7 @@ def powers_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pas
     screen_columns(layout, tile, layout.intercept, layout.p - NODES + 1)
     _transform(layout, state, tile)
     weigh(layout, state, tile, layout.p)
-    fold(layout, tile, total)
+    qr_update(layout, tile, total)
 
 
 @kernel

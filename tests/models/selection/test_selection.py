@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.rows.memory import Source
+from fastreg.rows.base import Rows
 
 
 def frame(rng, n=120):
@@ -99,8 +99,8 @@ def test_least_squares_needs_no_pass_over_the_rows(rng, monkeypatch):
     X = rng.normal(size=(5000, 6))
     y = X[:, :3].sum(axis=1) + 1 + rng.normal(size=5000)
     small, fit = fr.ols(X[:, :2], y), fr.ols(X, y)
-    sweep = Source.table
-    monkeypatch.setattr(Source, "table", lambda s: sweep(s) if s.x.rows < 99 else pytest.fail())
+    sweep = Rows.table
+    monkeypatch.setattr(Rows, "table", lambda s: sweep(s) if s.x.rows < 99 else pytest.fail())
     chosen = fr.step(fit, criterion="bic")
     fr.anova(fit.compact()), fr.drop1(fit.compact()), fr.anova(small.compact(), fit.compact())
     monkeypatch.undo()

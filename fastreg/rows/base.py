@@ -1,0 +1,5 @@
+"""The interface through which solvers see rows."""
+
+from .memory import MemoryRows
+
+Rows = MemoryRows
