@@ -8,11 +8,11 @@ import numpy as np
 from fastreg_kernels.batch import job as j
 
 from ..data.columns import Array
-from ..data.faults import BadValueError, raise_first_fault
+from ..data.faults import raise_first_fault
 from ..models.gaps import dropped_message
-from ..solvers.qr import NO_ROWS
 from ..support import alerts
 from ..support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
+from ..support.errors import BadValueError, FitError
 from ..support.progress import Progress
 from .problems import Problems
 from .running import Fitter, Outputs
@@ -30,15 +30,7 @@ REASONS: dict[int, tuple[str, type[Warning] | None]] = {
     j.BAD_START: ("invalid start", ConvergenceWarning),
     j.HANDED_OVER: ("failed", ConvergenceWarning),
 }
-#: A phrase in the message of a single fit's error, and the code that it stands for.
-_ERRORS = {
-    NO_ROWS: j.NO_ROWS,
-    "one class only": j.SEPARATED,
-    "y must": j.OUT_OF_RANGE,
-    "at start": j.BAD_START,
-    "start is": j.BAD_START,
-    "bounds for": j.BAD_START,
-}
+_CODES = {reason: code for code, (reason, _) in REASONS.items()}
 _NONE = np.empty(0, np.intp)
 _COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter", j.DF_TEST: "df_test"}
 
@@ -52,9 +44,10 @@ def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
     try:
         with alerts.withheld() as kinds:
             fit = fitter.single(problems, b)
+    except FitError as error:
+        return _CODES[error.status], error
     except (ValueError, ArithmeticError) as error:
-        known = (code for phrase, code in _ERRORS.items() if phrase in str(error))
-        return next(known, j.HANDED_OVER), error
+        return j.HANDED_OVER, error
     found = (code for code in (j.SEPARATED, j.UNCONVERGED, j.ALIASED) if REASONS[code][1] in kinds)
     return next(found, j.OK), fit
 

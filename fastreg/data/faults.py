@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ..support.errors import BadValueError
 from .columns import Array, Columns
 
 _CELLS = 1 << 18
-
-
-class BadValueError(ValueError):
-    """An argument holds a value that no fit can use."""
 
 
 def raise_first_fault(arguments: Iterable[Columns | None], nan_allowed: bool) -> None:

@@ -12,11 +12,11 @@ from fastreg_kernels.linear.factor import SAFE
 from fastreg_kernels.linear.singular import SPARE, singular_values
 
 from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
 from ..data.lazy import check_in_memory
 from ..rows.memory import MemoryRows
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
+from ..support.errors import BadValueError
 from .dtypes import RESULTS
 from .qr import factorise, qr
 

@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike
 from fastreg_kernels.linear.rows import WHITENED
 
 from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
 from ..data.lazy import check_in_memory
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
+from ..support.errors import BadValueError
 from .dtypes import RESULTS
 
 #: With fewer entries (twice as many for Q), or fewer rows for each column, LAPACK is as quick.

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import Array, as_table
-from ..data.faults import BadValueError
 from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
 from ..data.text import check_not_numbers
 from ..data.times import as_timestamp
 from ..data.variables import Labels, Variable, nan_rows
+from ..support.errors import BadValueError
 from .calls import Calls, TransformState, widen
 from .dependence import same_values, take
 from .expressions import SYNTAX, Expression, Role

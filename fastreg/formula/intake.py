@@ -7,11 +7,12 @@ import numpy as np
 
 from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.design import Coded
-from ..data.faults import BadValueError, missing_message, raise_first_fault
+from ..data.faults import missing_message, raise_first_fault
 from ..data.labels import Grouping, to_classes, to_groupings
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
 from ..data.variables import Labels, nan_rows
+from ..support.errors import BadValueError
 from . import Binomial
 from .blocks import to_blocks
 from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..data.design import Coded, Design, Numeric, Term
-from ..data.faults import BadValueError
+from ..support.errors import BadValueError
 from .coding import Coding, Indicators
 from .evaluation import Categories, FormulaState, Value
 from .grammar import Parsed, products

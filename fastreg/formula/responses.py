@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..data.faults import BadValueError, raise_first_fault
+from ..data.faults import raise_first_fault
 from ..data.text import describe_text
 from ..data.variables import Labels
+from ..support.errors import BadValueError
 from .coding import Coding, levels_in_order
 from .evaluation import Categories, Value
 

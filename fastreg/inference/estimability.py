@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
 from ..reports import summary as text
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace
 from ..solvers.solution import Solution, least_squares
+from ..support.errors import BadValueError
 
 if TYPE_CHECKING:
     from ..formula.recipe import ModelSpec

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
 from ..data.labels import to_classes
 from ..data.lazy import check_in_memory, is_chunked
 from ..data.outcomes import holds_labels, successes
@@ -13,6 +12,7 @@ from ..formula import Binomial
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.solution import Solution, least_squares
+from ..support.errors import BadValueError
 from ..support.progress import Progress
 from .arrays import array_source
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import check_aligned, to_columns, to_vector
-from ..data.faults import BadValueError, missing_message
+from ..data.faults import missing_message
 from ..data.labels import Grouping
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
+from ..support.errors import BadValueError
 
 
 def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:

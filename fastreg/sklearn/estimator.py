@@ -12,9 +12,10 @@ from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.engine.vectors import all_finite
 
 from ..data.columns import Array, Columns, real_array, to_columns
-from ..data.faults import BadValueError, raise_first_fault
+from ..data.faults import raise_first_fault
 from ..data.lazy import check_in_memory
 from ..support.checks import check_length, to_flag
+from ..support.errors import BadValueError
 
 #: Values are checked by the fit's own pass over them, and are read in their own dtype.
 _AS_IT_IS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}

@@ -11,11 +11,11 @@ from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.toolkit.powers import NODES, PLACES, REACH, powers_step, squares_at
 
 from ..data.columns import Array, Columns
-from ..data.faults import BadValueError
 from ..models.linear.linear_fit import LinearFit
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..rows.step import Step
+from ..support.errors import BadValueError
 from ..support.frozen import quiet
 from .constant import constant_coefficients
 from .qr import factor_of, qr_step

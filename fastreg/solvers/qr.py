@@ -17,6 +17,7 @@ from ..data.columns import Array, Columns, to_columns
 from ..rows.base import Rows
 from ..rows.memory import WORTH_A_THREAD, MemoryRows
 from ..rows.step import Step
+from ..support.errors import NoRowsError
 from ..support.resources import memory_limit
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
@@ -29,11 +30,6 @@ _LARGE_STATE = 1 << 23
 _COPIES = 4
 #: An option of `solve`, beside the machine's: stop once R is final.
 _FACTOR_ONLY = 8
-NO_ROWS = "no rows are left to fit: each has a missing value or a weight of zero"
-
-
-class NoRowsError(ValueError):
-    """No row has a weight and all its values."""
 
 
 def qr_step(layout: Layout) -> Step:
@@ -170,7 +166,7 @@ def _survey(source: Rows, state: Array) -> Array | None:
     if not finite:
         source.raise_fault(nan_allowed=source.drop)
     if not total[layout.counts + USED]:
-        raise NoRowsError(NO_ROWS)
+        raise NoRowsError
     state[SURVEYED] = 1
     peaks = find_peaks(source, state)
     responses = peaks[layout.p : layout.p + layout.k]

@@ -17,7 +17,7 @@ from ...formula.responses import labelled_response
 from ...rows.base import Rows
 from ...rows.chunked.feed import Chunk, ChunkReader, Job, Parts
 from ...rows.chunked.scan import Build
-from ...solvers.qr import NO_ROWS
+from ...support.errors import NoRowsError
 
 
 class Levels(NamedTuple):
@@ -40,7 +40,7 @@ class Levels(NamedTuple):
     def labels(self) -> Labels:
         """Return the labels of a column that has one row for each level."""
         if not self.used:
-            raise ValueError(NO_ROWS)
+            raise NoRowsError
         order = self._order()
         levels = [level for level in order or self.used if level in self.used]
         if self.has_floats:  # as one column of whole numbers and floats would have

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data.columns import Array
 from ...support.checks import check_length, to_whole
+from ...support.errors import BadStartError
 from ...tape.model import Model
 
 Bounds = tuple[Sequence[float], Sequence[float]]
@@ -164,7 +165,7 @@ def _number(argument: str, name: str, value: Any, infinite: bool = False) -> flo
         ) from None
     if math.isfinite(number) or (infinite and math.isinf(number)):
         return number
-    raise ValueError(f"{argument} is {number} for {name!r}")
+    raise BadStartError(f"{argument} is {number} for {name!r}")
 
 
 def to_sides(bounds: Any) -> Any:
@@ -184,7 +185,7 @@ def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
     )
     for name, low, high in zip(free, lower, upper, strict=True):
         if not low < high:
-            raise ValueError(
+            raise BadStartError(
                 f"bounds for {name!r} are {low:g} and {high:g}; the lower must be less than the "
                 "upper (or use fixed)"
             )
@@ -217,7 +218,7 @@ def check_inside(
 ) -> None:
     for name, value, low, high in zip(free, point, *bounds, strict=True):
         if not low <= value <= high:
-            raise ValueError(
+            raise BadStartError(
                 f"{argument} is {value:g} for {name!r}, outside its bounds {low:g} to {high:g}"
             )
 

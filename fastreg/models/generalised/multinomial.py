@@ -12,7 +12,7 @@ from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
-from ...data.faults import BadValueError, missing_message
+from ...data.faults import missing_message
 from ...intake.arguments import to_class_source
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
@@ -22,6 +22,7 @@ from ...solvers.irls.search import FEW_STEPS, patience, search
 from ...solvers.qr import check_memory
 from ...solvers.solution import Solution, least_squares
 from ...support.checks import check_limits
+from ...support.errors import BadValueError
 from .. import refits
 from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
 from .multinomial_fit import MultinomialFit, Stacked, gram_factor

@@ -18,8 +18,9 @@ from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import merged
 from ...solvers.constant import from_fit_of_ones
-from ...solvers.qr import NO_ROWS, factorise, qr_step
+from ...solvers.qr import factorise, qr_step
 from ...solvers.solution import Solution
+from ...support.errors import NoRowsError
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
@@ -151,7 +152,7 @@ class Accumulator:
         shape, state = seen
         layout = self._layout(shape)
         if not Solution(layout, state).n_obs:
-            raise ValueError(NO_ROWS)
+            raise NoRowsError
         p, known = shape.columns + self._intercept, {}
         solution = _solve(layout, state, p, range(layout.p, layout.p + layout.k))
         if not self._intercept:

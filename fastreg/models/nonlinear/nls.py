@@ -33,9 +33,9 @@ from ...solvers.lm.curve import (
     search,
 )
 from ...solvers.lm.driver import CurveData
-from ...solvers.qr import NO_ROWS
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import check_choice, check_limits, to_flag
+from ...support.errors import NoRowsError
 from ...tape.model import Predictors
 from .. import refits
 from ..gaps import warn_dropped, warn_unconverged
@@ -141,7 +141,7 @@ def nls(
         raise_first_fault(given, nan_allowed=drop)
         raise_invalid_start(found, point, loss == "poisson")
     if not found.fit.total[irls.USED]:
-        raise ValueError(NO_ROWS)
+        raise NoRowsError
     doubt = finish_calls(found.fit) if found.fit.supply else None
     if doubt:
         found = found._replace(outcome=STALLED)

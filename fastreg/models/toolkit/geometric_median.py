@@ -15,8 +15,8 @@ from ...data.faults import raise_first_fault
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
-from ...solvers.qr import NO_ROWS
 from ...support.checks import check_choice
+from ...support.errors import NoRowsError
 from ..gaps import warn_dropped, warn_unconverged
 
 _ROUNDS, _STEPS = 8, 25
@@ -109,7 +109,7 @@ def _to_points(x: Columns, given: Columns | None, missing: str) -> tuple[Array, 
         return values, w
     raise_first_fault((x, given), nan_allowed=missing == "drop")
     if not used.any():
-        raise ValueError(NO_ROWS)
+        raise NoRowsError
     warn_dropped(x.rows - int(complete.sum()), x.rows)
     return values.compress(used, axis=1), w[used]
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, to_columns, to_vector
-from ...data.faults import BadValueError
 from ...dropin.qr import qr
 from ...rows.memory import MemoryRows
 from ...solvers.correlation import cross_products
@@ -18,6 +17,7 @@ from ...solvers.qr import triangular_factor
 from ...solvers.solution import least_squares
 from ...solvers.symmetric import cholesky, divide
 from ...support.checks import to_number
+from ...support.errors import BadValueError
 from ...support.frozen import lazy, quiet
 from ..gaps import warn_unconverged
 from ..robust.lp import lp

@@ -22,13 +22,13 @@ from fastreg_kernels.irls.links import LINKS, MEAN, SLOPE, transform
 from fastreg_kernels.jit import Compiled
 
 from ...data.columns import Array
-from ...data.faults import BadValueError, first_row
+from ...data.faults import first_row
 from ...rows.base import Rows
 from ...rows.step import Step
 from ...support.checks import check_choice, to_number
+from ...support.errors import NoRowsError, OneClassError, OutOfRangeError
 from ...support.frozen import quiet
 from ...support.jobs import even_cuts, run_jobs
-from ..qr import NO_ROWS
 from .driver import IRLS
 
 #: Families with another's deviance, but an estimated dispersion and no likelihood.
@@ -187,11 +187,11 @@ def survey_response(family: FamilyLink, fit: IRLS, whole: Rows) -> list[float]:
             fit.chunks.map_reduce(partial(_check_range, family, fit.state), max)
         _raise_out_of_range(family, source)
     if not sums[response.USED]:
-        raise ValueError(NO_ROWS)
+        raise NoRowsError
     if family.response.edge:
         for value, rest in enumerate((sums[response.SIZE], sums[response.REST])):
             if not rest and (value == 0 or family.is_proportion):
-                raise ValueError(
+                raise OneClassError(
                     f"y is {value} in every row (one class only), so a {family.name} fit has no "
                     "finite estimate"
                 )
@@ -223,7 +223,9 @@ def _raise_out_of_range(family: FamilyLink, source: Rows) -> None:
 
     row = first_row(source.y, source.weights, outside)
     value = source.y.take([row])[0, 0]
-    raise BadValueError(f"y must {rule} for the {family.name} family, but is {value} at row {row}")
+    raise OutOfRangeError(
+        f"y must {rule} for the {family.name} family, but is {value} at row {row}"
+    )
 
 
 def count_constant(source: Rows) -> float:

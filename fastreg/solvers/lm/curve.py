@@ -12,7 +12,7 @@ from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
 
 from ...data.columns import Array
-from ...data.faults import BadValueError
+from ...support.errors import BadStartError
 from ...tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_check
 from ...tape.program import given_columns
 from ...tape.symbols import Untraceable
@@ -292,12 +292,12 @@ def raise_invalid_start(found: Found, start: Sequence[float], positive: bool) ->
     if positive:
         bad[:, 0] |= ((values[:, 0] < 0) | ((values[:, 0] == 0) & (rows.y > 0))) & used
     if not bad.any():
-        raise BadValueError(f"the squared residuals overflow at start ({where})")
+        raise BadStartError(f"the squared residuals overflow at start ({where})")
     column, row = divmod(int(bad.T.argmax()), len(values))
     if column:
         fault = f"no finite derivative in {names[column - 1]!r}"
-        raise BadValueError(f"model has {fault} at start ({where}), in row {row}")
+        raise BadStartError(f"model has {fault} at start ({where}), in row {row}")
     need = "positive" if positive and np.isfinite(values[row, 0]) else "finite"
-    raise BadValueError(
+    raise BadStartError(
         f"model must be {need} at start ({where}), but is {values[row, 0]} in row {row}"
     )

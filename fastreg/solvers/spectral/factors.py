@@ -19,8 +19,9 @@ from fastreg_kernels.shrinkage.steps import copy_step
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.step import Step
+from ...support.errors import NoRowsError
 from .. import qr as solver
-from ..qr import NO_ROWS, check_memory, qr_step, run_stage, solve, triangular_factor
+from ..qr import check_memory, qr_step, run_stage, solve, triangular_factor
 
 #: Rows are dealt to folds in runs, if each fold can have this many. Longer runs fold no faster.
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
@@ -131,7 +132,7 @@ def _from_solver(source: Rows) -> Factors:
     layout, state = source.layout, solver.factorise(source)
     used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
     if not used:
-        raise ValueError(NO_ROWS)
+        raise NoRowsError
     part = _to_part(layout, state[layout.factor :])
     state[: layout.scale] = state[layout.inverse : layout.coef] = 0  # The rank is not ours.
     return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
@@ -218,7 +219,7 @@ def _read_rows(source: Rows, state: Array) -> tuple[Array, int]:
     else:
         planes, dropped = _copy_rows(source, state)
         if not planes.size:
-            raise ValueError(NO_ROWS)
+            raise NoRowsError
         is_finite = make_part(layout, state, planes.shape[1], planes)
     if not is_finite:
         source.raise_fault(nan_allowed=source.drop)
