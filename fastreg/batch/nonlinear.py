@@ -6,8 +6,8 @@ import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.groups import MOST_NAMES
-from ..intake.arguments import check_options
 from ..intake.curves.predictors import to_predictors
+from ..intake.inputs import check_options
 from ..intake.keywords import takes_formula
 from ..models.nonlinear.nls import to_minimiser
 from ..solvers.lm.curve import TOLERANCES

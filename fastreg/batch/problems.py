@@ -24,7 +24,8 @@ from ..data.groups import MOST_NAMES, Groups, to_groups
 from ..data.keys import key_list
 from ..data.outcomes import to_successes
 from ..data.sparse import Sparse
-from ..intake.arguments import check_options, to_source
+from ..intake.arguments import to_rows
+from ..intake.inputs import Inputs, check_options
 from ..rows.memory import DataChangedError
 from .axes import Axes, check_labels, check_rows, row_index
 
@@ -281,25 +282,21 @@ def linear_problems(
     """For the models with a design. Also returns whether there is an intercept."""
     intercept = check_options(intercept, missing)
     if by is not None:
-        source = to_source(
-            _without_keys(X, by),
-            y,
-            intercept,
-            weights,
-            offset,
-            missing,
-            hopeful=True,
-            in_memory="a batch",
-            by=by,
-            binomial=binomial,
+        inputs = Inputs(
+            X=_without_keys(X, by),
+            y=y,
+            intercept=intercept,
+            weights=weights,
+            offset=offset,
+            missing=missing,
         )
-        assert source.y is not None
-        if source.y.count != 1:
-            raise ValueError(
-                f"with by=, {source.y.argument} must have one value per row, but has "
-                f"{source.y.count} columns"
-            )
-        source.y.flat = True
+        source = to_rows(
+            inputs,
+            response="binomial" if binomial else "single",
+            in_memory="a batch",
+            assume_complete=True,
+            by=by,
+        )
         parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
         return grouped(parts, by, source.x.table), source.intercept
     if isinstance(X, str):

@@ -1,5 +1,6 @@
 """Labels of any type, for clusters or classes, as whole-number codes."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,31 +19,47 @@ class Grouping(NamedTuple):
     rows: int
     index: Any
     codes: Array
+    #: The caller's own vector, by which the groups of different chunks are matched.
+    labels: Any = None
 
 
-def to_groupings(clusters: Any, data: Any = None) -> list[Grouping]:
+#: The columns of labels that rows carry, by the name of the argument that gave them.
+Roles = Mapping[str, list[Grouping]]
+
+
+def to_roles(arguments: Mapping[str, Any], data: Any = None) -> Roles:
+    """Return `to_groupings` of each argument."""
+    return {role: to_groupings(value, data, role) for role, value in arguments.items()}
+
+
+def way_names(role: str) -> tuple[str, str]:
+    """Return what messages call the first and the second vector of a role."""
+    return role, f"the second of {role}"
+
+
+def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> list[Grouping]:
     """From a vector of labels, a list of such vectors, or a matrix or frame of them.
 
     With `data`, the table of a formula, a vector may be given by its name.
     """
-    ways = to_ways(clusters if data is None else _look_up(clusters, data))
-    return [_grouping(way) for way in ways]
+    ways = to_ways(clusters if data is None else _look_up(clusters, data, role), role)
+    return [_grouping(way, role) for way in ways]
 
 
-def to_ways(clusters: Any) -> list[Any]:
+def to_ways(clusters: Any, role: str) -> list[Any]:
     """One or two vectors of labels."""
     import narwhals as nw
 
-    check_length("clusters", clusters)
+    check_length(role, clusters)
     if is_structured(clusters):
         clusters = [clusters[name] for name in clusters.dtype.names]
     elif type(clusters) is np.ndarray and clusters.ndim == 1:
         return [clusters]
     if isinstance(clusters, str):
-        raise ValueError(f"clusters must hold the labels themselves, as in data[{clusters!r}]")
+        raise ValueError(f"{role} must hold the labels themselves, as in data[{clusters!r}]")
     if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and is_vector(clusters[0]):
         ways = list(clusters)
-    elif isinstance(table := as_table("clusters", clusters), nw.DataFrame):
+    elif isinstance(table := as_table(role, clusters), nw.DataFrame):
         ways = [column.to_native() for column in table.iter_columns()]
     elif table is None:
         array = _to_array(clusters) if row_labels(clusters) is None else clusters
@@ -50,7 +67,7 @@ def to_ways(clusters: Any) -> list[Any]:
     else:
         ways = [clusters]
     if not 1 <= len(ways) <= 2:
-        raise ValueError(f"clusters must give one or two labels per row, not {len(ways)}")
+        raise ValueError(f"{role} must give one or two labels per row, not {len(ways)}")
     return ways
 
 
@@ -73,7 +90,7 @@ def _to_array(labels: Any) -> Array:
     return np.asanyarray(unlabelled(labels), object if isinstance(labels, list | tuple) else None)
 
 
-def _look_up(clusters: Any, data: Any) -> Any:
+def _look_up(clusters: Any, data: Any, role: str) -> Any:
     from .table import Table
 
     ways = [clusters] if isinstance(clusters, str) else clusters
@@ -82,15 +99,15 @@ def _look_up(clusters: Any, data: Any) -> Any:
     table = Table("data", data)
     if len(ways) == table.rows and not all(isinstance(way, str) and way in table for way in ways):
         return clusters
-    return [table.column(way, "clusters") if isinstance(way, str) else way for way in ways]
+    return [table.column(way, role) if isinstance(way, str) else way for way in ways]
 
 
-def _grouping(labels: Any) -> Grouping:
+def _grouping(labels: Any, role: str) -> Grouping:
     native = labels.to_native() if hasattr(labels, "to_native") else labels
     if (codes := group_codes(native)) is not None:
-        return Grouping("clusters", len(codes), row_labels(native), codes)
-    codes, _, index = factorise("clusters", labels, "one or two labels", False)
-    return Grouping("clusters", len(codes), index, codes)
+        return Grouping(role, len(codes), row_labels(native), codes, labels)
+    codes, _, index = factorise(role, labels, "one or two labels", False)
+    return Grouping(role, len(codes), index, codes, labels)
 
 
 def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:

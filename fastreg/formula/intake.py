@@ -1,6 +1,6 @@
 """A formula and a table as a model's arguments, for a fit and for new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.design import Coded
 from ..data.faults import missing_message, raise_first_fault
-from ..data.labels import Grouping, to_classes, to_groupings
+from ..data.labels import Roles, to_classes, to_roles, way_names
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
 from ..data.variables import Labels, nan_rows
@@ -35,6 +35,7 @@ class Arguments(NamedTuple):
     incomplete: bool | None
     #: The labels in order, if the response was taken as classes.
     classes: Array | None
+    roles: Roles
 
 
 def to_arguments(
@@ -44,7 +45,7 @@ def to_arguments(
     weights: Any,
     offset: Any,
     drop: bool,
-    clusters: Any = None,
+    roles: Mapping[str, Any],
     *,
     hopeful: bool = False,
     labelled: bool = False,
@@ -66,7 +67,7 @@ def to_arguments(
 
     table.code_text(name for part in parsed.factors for name in part.names)
     evaluator = Evaluator(table, order=RowOrder(table, by, rolling))
-    ways = [] if clusters is None else to_groupings(clusters, data)
+    ways = to_roles(roles, data)
     found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
     hopeful &= table.rows > 16 * _SAMPLE
     searched = not (hopeful and all(map(_seems_complete, found.named.values())))
@@ -89,7 +90,9 @@ def to_arguments(
             evaluator.memory.outcomes = levels
         y = labelled_response(label, y.labels, levels)
     incomplete = missing is not None if searched else None
-    return Arguments(x, y, found.weights, found.offset, parsed.intercept, incomplete, classes)
+    return Arguments(
+        x, y, found.weights, found.offset, parsed.intercept, incomplete, classes, found.roles
+    )
 
 
 def _to_array(label: str, levels: list[Any]) -> Array:
@@ -131,6 +134,7 @@ class Evaluated(NamedTuple):
     offset: Columns | None
     #: All that can have a missing value, by its name in messages.
     named: dict[str, Value]
+    roles: Roles
 
     def find_missing(self, drop: bool, whole: bool = True) -> Array | None:
         """Unless the table is the `whole` of the data, all its rows may be missing."""
@@ -155,7 +159,7 @@ def evaluate(
     evaluator: Evaluator,
     weights: Any,
     offset: Any,
-    clusters: Sequence[Grouping],
+    roles: Roles,
     *,
     classes: bool = False,
     labelled: Sequence[bool] | None = None,
@@ -187,14 +191,13 @@ def evaluate(
         named[f"the term {part.label!r}"] = value
     for given in filter(None, (weights, offset)):
         named[given.argument] = Numbers({given.argument: given.blocks[0][0]})
-    for i, way in enumerate(clusters):
-        check_aligned(table, [way])
-        named["clusters" if not i else "the second of clusters"] = Categories(
-            Labels(way.codes, [], False)
-        )
+    for role, ways in roles.items():
+        check_aligned(table, ways)
+        for name, way in zip(way_names(role), ways, strict=False):
+            named[name] = Categories(Labels(way.codes, [], False))
     if parsed.counts and isinstance(y, Columns):
         y, weights = proportions(y, weights)
-    return Evaluated(values, y, weights, _add(offsets, offset), named)
+    return Evaluated(values, y, weights, _add(offsets, offset), named, roles)
 
 
 def new_columns(

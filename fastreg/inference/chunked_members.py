@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError, lazy_library
-from ..intake.chunked.arrays import to_feed
+from ..intake.chunked.feeds import to_feed
 from ..rows.base import Rows
 from ..rows.chunked.feed import HEAD, Chunk, Place, visit
 from ..rows.chunked.readers import column_names

@@ -1,11 +1,12 @@
-"""The one way in for data: arrays, formulas and chunks, checked and joined into a source."""
+"""The one way in for data: arrays, formulas and chunks, checked and joined into rows."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..data.labels import to_classes
+from ..data.labels import to_classes, to_roles
 from ..data.lazy import check_in_memory, is_chunked
 from ..data.outcomes import holds_labels, successes
 from ..formula import Binomial
@@ -14,9 +15,12 @@ from ..rows.memory import MemoryRows
 from ..solvers.solution import Solution, least_squares
 from ..support.errors import BadValueError
 from ..support.progress import Progress
-from .arrays import array_source
+from ..support.types import KeysLike
+from .arrays import array_source, with_roles
+from .inputs import Inputs, check_options
 
-_FLAG: Any = (int, np.bool_)
+if TYPE_CHECKING:
+    from ..formula.intake import Arguments
 
 
 class HopefulSource(MemoryRows):
@@ -33,130 +37,107 @@ class HopefulSource(MemoryRows):
         try:
             solution = least_squares(self, final=True)
         except BadValueError:
-            source = MemoryRows(*parts, True)
+            source = with_roles(MemoryRows(*parts, True), self.roles)
         else:
             source = MemoryRows(*parts, False)
-            source.checksum = self.checksum
+            source.checksum, source.roles = self.checksum, self.roles
             return source, solution
         return source, least_squares(source, final=True)
 
 
-def to_source(
-    X: Any,
-    y: Any,
-    intercept: Any,
-    weights: Any,
-    offset: Any,
-    missing: Any,
-    clusters: Any = None,
-    hopeful: bool = False,
-    progress: Any = None,
-    in_memory: str | None = None,
+def to_rows(
+    inputs: Inputs,
     *,
-    by: Any = None,
+    response: Literal["several", "single", "binomial"] = "single",
+    in_memory: str | None = None,
+    assume_complete: bool = False,
+    by: KeysLike | None = None,
     rolling: bool = False,
-    binomial: bool = False,
 ) -> Rows:
-    """Shapes and types are checked here. Values are checked by the first pass over them.
+    """Return a model's rows. Shapes and types are checked here, and values by the first pass.
 
-    X and y may be a formula and a table. Then a row that lacks a label in `clusters` gives no
-    factor a level, and `hopeful` allows a `HopefulSource`.
+    The keywords say what the model can take:
 
-    Data that are larger than memory give a source that is not `resident`. A model that cannot use
-    one gives its own name as `in_memory`.
-
-    A formula's lags stay within the groups of `by`. If the fit is `rolling`, a term that would use
-    later rows is refused. A `binomial` response may be labels of two levels or, in a formula,
-    `cbind(successes, failures)`.
+    response
+        "several" allows more than one column. "binomial" allows labels of two levels and, in a
+        formula, `cbind(successes, failures)`.
+    in_memory
+        The name of a model that cannot read its rows in chunks, for the error that says so.
+    assume_complete
+        Whether the search for missing values may be left to the first pass of least squares.
+    by, rolling
+        A formula's lags stay within the groups of `by`. If the fit is `rolling`, a term that would
+        use later rows is refused.
     """
-    if (intercept is not True and intercept is not False) or missing is not None:
-        intercept = check_options(intercept, missing)
-    if progress is not None:
-        Progress(progress, None, "row")  # It checks the argument.
-    if binomial and isinstance(X, str):
-        X = Binomial(X)
+    X, y, weights, offset = inputs.X, inputs.y, inputs.weights, inputs.offset
+    if type(inputs.intercept) is not bool or inputs.missing is not None:
+        inputs.intercept = check_options(inputs.intercept, inputs.missing)
+    if inputs.progress is not None:
+        Progress(inputs.progress, None, "row")  # It checks the argument.
+    is_formula, binomial = isinstance(X, str), response == "binomial"
+    if binomial and is_formula:
+        inputs = replace(inputs, X=Binomial(X))
     plain = type(X) is np.ndarray and type(y) is np.ndarray and weights is None and offset is None
-    if not plain and (is_chunked(y) if isinstance(X, str) else is_chunked(X, y, weights, offset)):
-        if not in_memory:
-            from .chunked.arrays import to_chunked_source
-
-            return to_chunked_source(
-                X, y, intercept, weights, offset, missing, clusters, progress, binomial
-            )
+    is_large = not plain and (is_chunked(y) if is_formula else is_chunked(X, y, weights, offset))
+    if is_large and in_memory:
         check_in_memory(in_memory, X, y, weights, offset)
-    if isinstance(X, str):
-        from ..formula.intake import to_arguments
 
-        drop = missing != "raise"
-        found = to_arguments(
-            X,
-            y,
-            intercept,
-            weights,
-            offset,
-            drop,
-            clusters,
-            hopeful=hopeful,
-            by=by,
-            rolling=rolling,
-        )
-        kind = HopefulSource if drop and found.incomplete is None else Rows
-        return kind(*found[:5], bool(found.incomplete))
+    rows: Rows
+    if is_large and not in_memory:
+        from .chunked.routes import to_chunked_rows
+
+        rows = to_chunked_rows(inputs, binomial)
+    elif is_formula:
+        rows = _from_formula(inputs, hopeful=assume_complete, by=by, rolling=rolling)[0]
+    else:
+        rows = _from_arrays(inputs, binomial)
+    if response != "several":
+        _require_one_response(rows)
+    return rows
+
+
+def to_class_rows(inputs: Inputs) -> tuple[Array, Columns, Rows]:
+    """For a response of labels, return the classes in order, each row's class, and the rows."""
+    check_in_memory("this model", inputs.X, inputs.y)
+    if not isinstance(inputs.X, str):
+        classes, labels = to_classes("y", inputs.y)
+        return classes, labels, to_rows(replace(inputs, y=labels), in_memory="this model")
+    inputs.intercept = check_options(inputs.intercept, inputs.missing)
+    rows, found = _from_formula(inputs, labelled=True)
+    assert found.classes is not None
+    return found.classes, found.y, rows
+
+
+def _from_arrays(inputs: Inputs, binomial: bool) -> Rows:
+    others = inputs.intercept, inputs.weights, inputs.offset, inputs.missing == "drop"
     try:
-        return array_source(X, y, intercept, weights, offset, missing == "drop")
+        rows = array_source(inputs.X, inputs.y, *others)
     except TypeError:
-        if not (binomial and holds_labels(y)):
+        if not (binomial and holds_labels(inputs.y)):
             raise
-    return array_source(X, successes(y), intercept, weights, offset, missing == "drop")
+        rows = array_source(inputs.X, successes(inputs.y), *others)
+    return with_roles(rows, to_roles(inputs.given_roles())) if inputs.roles else rows
 
 
-def check_options(intercept: Any, missing: Any) -> bool:
-    if not isinstance(intercept, _FLAG) or intercept not in (0, 1):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}")
-    if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
-        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
-    return bool(intercept)
-
-
-def to_class_source(
-    X: Any, y: Any, intercept: Any, weights: Any, missing: Any
-) -> tuple[Array, Columns, Rows]:
-    """Return a response's classes in order, each row's place among them, and the source."""
-    check_in_memory("this model", X, y)
-    if not isinstance(X, str):
-        classes, labels = to_classes("y", y)
-        source = to_source(X, labels, intercept, weights, None, missing, in_memory="this model")
-        return classes, labels, source
+def _from_formula(inputs: Inputs, **needs: Any) -> "tuple[Rows, Arguments]":
     from ..formula.intake import to_arguments
 
-    intercept = check_options(intercept, missing)
-    found = to_arguments(X, y, intercept, weights, None, missing != "raise", labelled=True)
-    assert found.classes is not None
-    return found.classes, found.y, MemoryRows(*found[:5], bool(found.incomplete))
+    assert isinstance(inputs.X, str)
+    drop, columns = inputs.drops_missing, (inputs.weights, inputs.offset)
+    found = to_arguments(
+        inputs.X, inputs.y, inputs.intercept, *columns, drop, inputs.given_roles(), **needs
+    )
+    kind = HopefulSource if drop and found.incomplete is None else MemoryRows
+    rows = kind(
+        found.x, found.y, found.weights, found.offset, found.intercept, bool(found.incomplete)
+    )
+    return with_roles(rows, found.roles), found
 
 
-def to_single_source(
-    X: Any,
-    y: Any,
-    intercept: Any,
-    weights: Any,
-    offset: Any,
-    missing: Any,
-    clusters: Any = None,
-    progress: Any = None,
-    in_memory: str | None = "this model",
-    *,
-    by: Any = None,
-    rolling: bool = False,
-    binomial: bool = False,
-) -> Rows:
-    """For the models that take one response. Most of them need all their rows in memory."""
-    arguments = X, y, intercept, weights, offset, missing, clusters, False, progress, in_memory
-    source = to_source(*arguments, by=by, rolling=rolling, binomial=binomial)
-    assert source.y is not None
-    if source.y.count != 1:
+def _require_one_response(rows: Rows) -> None:
+    assert rows.y is not None
+    if rows.y.count != 1:
         raise ValueError(
-            f"{source.y.argument} must have one value per row, but has {source.y.count} columns"
+            f"{rows.y.argument} must have one value per row, but has {rows.y.count} columns"
         )
-    source.y.flat = True
-    return source
+    rows.y.flat = True

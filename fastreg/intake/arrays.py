@@ -1,4 +1,4 @@
-"""A source from arrays or frames in memory, whether they are all the rows or one chunk."""
+"""Rows from arrays or frames in memory, whether they are all the data or one chunk."""
 
 from typing import Any
 
@@ -6,13 +6,14 @@ import numpy as np
 
 from ..data.columns import check_aligned, to_columns, to_vector
 from ..data.faults import missing_message
-from ..data.labels import Grouping
+from ..data.labels import Roles
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
 
 
 def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:
+    """Return the rows of these arguments, once their shapes and indexes are seen to agree."""
     x, response = to_columns("X", X), to_columns("y", y)
     if not (x.rows and x.count and response.rows and response.count):
         empty = response if x.rows and x.count else x
@@ -27,15 +28,17 @@ def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, dro
     return MemoryRows(x, response, weights, offset, intercept, drop)
 
 
-def with_groupings(source: Rows, groupings: list[Grouping]) -> Rows:
-    """Check cluster labels against the rows. A missing label counts as a missing value."""
-    if not source.resident:  # Each chunk is checked as it is read.
+def with_roles(source: Rows, roles: Roles) -> Rows:
+    """Attach columns of labels to rows in memory. A missing label counts as a missing value."""
+    if not roles:
         return source
-    check_aligned(source.x, (source.y, source.weights, source.offset, *groupings))
-    if not any(way.codes.min() < 0 for way in groupings):
-        return source
-    unlabelled = np.any([way.codes < 0 for way in groupings], axis=0)
-    if not source.drop:
-        raise BadValueError(missing_message("clusters", f"row {unlabelled.argmax()}"))
-    source.raise_fault(nan_allowed=True)
-    return source.reweighted(np.where(unlabelled, np.nan, source.row_weights()))
+    ways = [way for own in roles.values() for way in own]
+    check_aligned(source.x, (source.y, source.weights, source.offset, *ways))
+    if gapped := [way for way in ways if way.codes.min() < 0]:
+        unlabelled = np.any([way.codes < 0 for way in gapped], axis=0)
+        if not source.drop:
+            raise BadValueError(missing_message(gapped[0].argument, f"row {unlabelled.argmax()}"))
+        source.raise_fault(nan_allowed=True)
+        source = source.reweighted(np.where(unlabelled, np.nan, source.row_weights()))
+    source.roles = roles
+    return source

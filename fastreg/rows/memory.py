@@ -28,6 +28,7 @@ from fastreg_kernels.sparse.entries import expand
 
 from ..data.columns import Array, Columns
 from ..data.faults import raise_first_fault
+from ..data.labels import Roles
 from ..data.sparse import Sparse
 from ..support.pool import share, thread_count
 from .step import Step
@@ -43,6 +44,7 @@ WORTH_A_THREAD, _LENGTHY = 8e4, 5e6
 #: Floats in the totals of all chunks, and in one block of a streamed output.
 _TOTALS, _BLOCK = 1 << 20, 1 << 19
 _LEAST_CHUNK = 1024
+_NO_ROLES: Roles = {}
 
 
 class DataChangedError(ValueError):
@@ -84,6 +86,7 @@ class MemoryRows:
         "k",
         "layout",
         "offset",
+        "roles",
         "shortcut",
         "weights",
         "x",
@@ -109,6 +112,8 @@ class MemoryRows:
         self.x, self.y, self.weights, self.offset = x, y, weights, offset
         self.intercept, self.drop, self.k = intercept, drop, k
         self.checksum: int | None = None
+        #: Further columns of labels, such as the clusters.
+        self.roles: Roles = _NO_ROLES
         #: For one chunk of a fit's rows, the refits that have been made over all chunks.
         self.deletions: Deletions | None = None
         self.layout: Layout = plan(

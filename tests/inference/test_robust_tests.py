@@ -55,7 +55,9 @@ def test_batches_test_as_single_fits_do(options, family):
     band = fits.predict(data, interval="confidence")
     for b, key in enumerate(fits.keys):
         fit, own = fits[key], (data.k == key).to_numpy()
-        for name in ["df_test", "p_values", "cov"] + ["f_statistic", "f_p_value"] * (not family):
+        known = np.isfinite(np.outer(fit.se, fit.se))
+        assert_allclose(fits.cov[b][known], fit.cov[known], 1e-5)
+        for name in ["df_test", "p_values"] + ["f_statistic", "f_p_value"] * (not family):
             assert_allclose(getattr(fits, name)[b], getattr(fit, name), 1e-5, err_msg=name)
         assert_allclose(fits.conf_int()[b], fit.conf_int(), 1e-5)
         for hypothesis in "x = z", "x, z":

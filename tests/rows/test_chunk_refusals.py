@@ -6,7 +6,8 @@ import pytest
 
 import fastreg as fr
 from fastreg import sklearn
-from fastreg.intake.arguments import to_source
+from fastreg.intake.arguments import to_rows
+from fastreg.intake.inputs import Inputs
 from fastreg.solvers import qr as solver
 from fastreg_kernels.linear import solver as machine
 
@@ -28,7 +29,7 @@ def tally(events):
 @pytest.mark.kernels
 def test_a_kernel_cannot_sweep_rows_that_are_not_there():
     """Far more rows than are at hand, so that a read out of bounds would crash."""
-    source = to_source(data.dask_array(X), Y, True, None, None, None)
+    source = to_rows(Inputs(X=data.dask_array(X), y=Y))
     layout, table, jobs = source.layout, source.table(), solver._small_fits(source.layout)[2:]
     state, work = np.empty(layout.state_size), np.empty(layout.work_size)
     machine.run(layout, table, state, 5_000_000, 0, *jobs, work)

@@ -13,7 +13,8 @@ from ...data.groups import to_groups
 from ...data.order import check_order
 from ...inference.estimability import lost_columns
 from ...inference.observed import index_of
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...models.gaps import warn_dropped
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
@@ -70,7 +71,8 @@ def rolling(
     >>> fit.coef[:, 1].round(6), fit.forecast.round(2)
     (array([nan, nan, 2. , 2.5, 3. ]), array([  nan,   nan,   nan,  7.  , 10.33]))
     """
-    source = to_single_source(X, y, intercept, weights, offset, "drop", by=by, rolling=True)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing="drop")
+    source = to_rows(inputs, in_memory="this model", by=by, rolling=True)
     data = y if isinstance(X, str) else None
     groups = None if by is None else to_groups(by, data)
     clock = None if on is None else to_clock(on, data)

@@ -12,7 +12,6 @@ from fastreg_kernels.linear.scores import sum_windows
 
 from ...data.columns import Array
 from ...data.labels import factorise, intersection
-from ...intake.chunked.arrays import cluster_labels
 from ...rows.base import Rows
 from ...rows.chunked.feed import Job
 from ...rows.chunked.rows import ChunkedRows
@@ -95,7 +94,10 @@ class _Groups(NamedTuple):
 def _sums_of(
     solution: Solution, copy_source: Callable[[LoadedChunk], Rows], piece: LoadedChunk
 ) -> list[_Groups]:
-    found = [factorise("clusters", way, "labels", False)[:2] for way in cluster_labels(piece.parts)]
+    found = [
+        factorise("clusters", way.labels, "labels", False)[:2]
+        for way in piece.source.roles["clusters"]
+    ]
     ways, members = sandwich.with_intersection([codes for codes, _ in found]), ([0], [1], [0, 1])
     groups, source = [], copy_source(piece)
     source.shortcut = None  # It would fold the groups' sums before other chunks have added to them.

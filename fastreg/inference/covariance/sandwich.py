@@ -15,7 +15,7 @@ import numpy as np
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ...data.columns import Array
-from ...data.labels import Grouping, intersection, to_groupings
+from ...data.labels import Grouping, Roles, intersection, to_groupings
 from ...data.order import check_order
 from ...rows.base import Rows
 from ...solvers.irls.driver import ReweightedSolution
@@ -43,11 +43,11 @@ class Request(NamedTuple):
 
 
 def check_request(
-    cov: Any, clusters: Any, lags: Any, data: Any = None, resident: bool = True
+    cov: Any, clusters: Any, lags: Any, data: Any = None, roles: Roles | None = None
 ) -> Request:
     """`data` is the table of a formula, whose columns `clusters` may name.
 
-    Unless the rows are `resident`, each chunk has its own labels.
+    `roles` are those of the rows, if the labels have been taken in with them.
     """
     if not isinstance(cov, str) or cov not in KINDS:
         raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}")
@@ -59,9 +59,9 @@ def check_request(
         lags = to_whole("lags", lags)
         if lags < 0:
             raise ValueError(f"lags must not be negative, but is {lags}")
-    return Request(
-        cov, [] if clusters is None or not resident else to_groupings(clusters, data), lags
-    )
+    if roles is None:
+        return Request(cov, [] if clusters is None else to_groupings(clusters, data), lags)
+    return Request(cov, roles.get("clusters", []), lags)
 
 
 def estimate(request: Request, source: Rows, solution: Solution) -> Sandwich:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from ...data.labels import to_groupings
 from ...data.lazy import lazy_library
 from ...data.outcomes import check_two_levels
 from ...data.table import Table
@@ -24,7 +23,8 @@ from ...rows.chunked.parts import length, numeric_columns, without_index
 from ...rows.chunked.readers import column_names
 from ...rows.chunked.scan import Build
 from ...rows.memory import MemoryRows
-from .arrays import WAYS, cluster_labels, to_feed, with_clusters
+from ..inputs import Inputs
+from .feeds import roles_of, to_feed, with_chunk_roles
 from .learning import ChunkCalls, Witnesses, learn, table_of, to_table
 from .levels import Levels
 
@@ -42,11 +42,13 @@ class _Reader(NamedTuple):
     text: dict[str, bool]
     #: Whether each factor has levels.
     labelled: list[bool] | None
+    #: The names of the further columns of labels: see `Inputs.roles`.
+    roles: tuple[str, ...]
 
     def read(
         self, parts: Parts, search: bool, first: Table | None = None
     ) -> tuple[Table, Evaluated, Array | None]:
-        """Clusters that are named are added to `parts`. `first` is the head, if they hold that."""
+        """Evaluate the formula on one chunk. `first` is the head, if the chunk is that."""
         table = first or to_table(parts["data"])
         for name, text in () if first else self.text.items():
             if _holds_text(table, name) == (not text):
@@ -55,14 +57,15 @@ class _Reader(NamedTuple):
                     f"the schema changes: column {name!r} holds {kinds[not text]}, "
                     f"where earlier rows hold {kinds[text]}"
                 )
-        parts |= {k: table.column(name, k) for k, name in self.named.items() if k in WAYS}
-        labels, given = cluster_labels(parts), parts | self.named
+        given = parts | self.named
+        ways = self.named.keys() - {"weights", "offset"}
+        labels = parts | {way: table.column(self.named[way], way) for way in ways}
         found = evaluate(
             self.parsed,
             Evaluator(table, self.memory, partial(ChunkCalls, self.witnesses)),
             given.get("weights"),
             given.get("offset"),
-            to_groupings(labels) if labels else [],
+            roles_of(labels, self.roles),
             labelled=self.labelled,
         )
         return table, found, found.find_missing(self.drop, False) if search else None
@@ -119,7 +122,7 @@ def _build(reader: _Reader, recipe: ModelSpec, parts: Parts, first: Table | None
     if isinstance(y, Categories):
         y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
     source = MemoryRows(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
-    return with_clusters(source, parts)
+    return with_chunk_roles(source, found.roles)
 
 
 class _Direct:
@@ -146,13 +149,7 @@ def _to_build(reader: _Reader, recipe: ModelSpec, head: Parts, first: Table) -> 
     general, parsed = partial(_build, reader, recipe), reader.parsed
     computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
     plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
-    if (
-        computed
-        or recipe.codings
-        or reader.memory.outcomes
-        or reader.named.keys() & WAYS
-        or not plain
-    ):
+    if computed or recipe.codings or reader.memory.outcomes or reader.roles or not plain:
         return general
     source, names = general(head, first), {id(array): k for k, array in first.native.items()}
     blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
@@ -177,10 +174,10 @@ def feed_for(
     return feed, head, table
 
 
-def read_formula(
-    formula: str, data: Any, intercept: bool, arguments: Parts, drop: bool, progress: Any
-) -> tuple[ChunkReader, Build, Parts]:
-    """`arguments` are the weights, the offset and the clusters."""
+def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, Parts]:
+    """Learn a formula from all its chunks. `arguments` are the weights, offset and roles."""
+    formula, data, intercept, progress = inputs.X, inputs.y, inputs.intercept, inputs.progress
+    assert isinstance(formula, str)
     if not lazy_library(data):
         raise TypeError(f"with a formula, data must be a table, not {type(data).__name__}")
     parsed = parse_for(formula, [str(key) for key in column_names(data)], intercept)
@@ -200,7 +197,8 @@ def read_formula(
     follow(plans, partial(feed.run, prepare=table_of))
     kinds = {name: _holds_text(first, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
-    reader = _Reader(parsed, memory, witnesses, named, drop, text, None)
+    roles = tuple(inputs.given_roles())
+    reader = _Reader(parsed, memory, witnesses, named, inputs.drops_missing, text, None, roles)
     with naming(start):
         found = reader.read(head, False, first)[1]
     values, rows = found.values, 0

@@ -15,7 +15,7 @@ from ...rows.chunked.scan import PassRunner
 from ...rows.memory import MemoryRows
 from ...solvers.lm.other_rows import is_by_row
 from ...tape.model import Model, Predictors, pack_one, pack_rows
-from ..chunked.arrays import to_feed
+from ..chunked.feeds import to_feed
 from .predictors import to_predictors, vectors
 
 

@@ -17,8 +17,8 @@ from fastreg_kernels.linear.factor import DONE
 
 from ...data.columns import Array, to_vector
 from ...inference.covariance import sandwich
-from ...intake.arguments import to_single_source
-from ...intake.arrays import with_groupings
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...solvers.irls.driver import IRLS, Outcome, ReweightedSolution, least_positive
@@ -96,12 +96,20 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    arguments = X, y, intercept, weights, offset, missing, clusters, progress
-    source = to_single_source(*arguments, in_memory=None, binomial=model.is_proportion)
+    inputs = Inputs(
+        X=X,
+        y=y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        roles={"clusters": clusters},
+        progress=progress,
+    )
+    source = to_rows(inputs, response="binomial" if model.is_proportion else "single")
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
-        source = with_groupings(source, request.groupings)
+        request = sandwich.check_request(cov, clusters, lags, roles=source.roles)
     guess = None if start is None else to_start(start, source.layout.p)
     if source.shortcut and source.weights:
         tol *= _share_for_light_rows(source.row_weights())

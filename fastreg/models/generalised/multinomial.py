@@ -13,7 +13,8 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
 from ...data.faults import missing_message
-from ...intake.arguments import to_class_source
+from ...intake.arguments import to_class_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
@@ -54,7 +55,8 @@ def multinomial(
     (['a', 'b', 'c'], array([[0.25, 0.25, 0.5 ]]))
     """
     check_limits(max_iter, tol)
-    classes, labels, source = to_class_source(X, y, intercept, weights, missing)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, missing=missing)
+    classes, labels, source = to_class_rows(inputs)
     codes, name = labels.blocks[0][0], labels.argument
     if not source.drop and np.isnan(codes).any():
         raise BadValueError(missing_message("y", f"row {np.isnan(codes).argmax()}"))

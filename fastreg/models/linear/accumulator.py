@@ -12,8 +12,8 @@ from fastreg_kernels.linear.factor import QR_PASS
 
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
-from ...intake.arguments import check_options
 from ...intake.arrays import array_source
+from ...intake.inputs import check_options
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import merged

@@ -3,8 +3,8 @@
 from typing import Any, Literal
 
 from ...inference.covariance import sandwich
-from ...intake.arguments import HopefulSource, to_source
-from ...intake.arrays import with_groupings
+from ...intake.arguments import HopefulSource, to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.solution import least_squares
 from .. import refits
@@ -66,11 +66,21 @@ def ols(
     >>> fit.names, fit.coef
     (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
-    source = to_source(X, y, intercept, weights, offset, missing, clusters, True, progress)
+    roles = None if clusters is None else {"clusters": clusters}
+    inputs = Inputs(
+        X=X,
+        y=y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        roles=roles,
+        progress=progress,
+    )
+    source = to_rows(inputs, response="several", assume_complete=True)
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags, source.x.table, source.resident)
-        source = with_groupings(source, request.groupings)
+        request = sandwich.check_request(cov, clusters, lags, roles=source.roles)
     if type(source) is HopefulSource:
         source, solution = source.solve()
     else:

@@ -15,7 +15,8 @@ from fastreg_kernels.linear.factor import DONE
 
 from ...data.columns import Array, Columns
 from ...inference.covariance.factored import Sandwich
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.memory import MemoryRows
 from ...solvers.irls.driver import IRLS, Outcome
@@ -69,7 +70,10 @@ def lp(
     """
     p = to_number("p", p, "finite and at least 1", lambda x: x >= 1)
     source, description = (
-        to_single_source(X, y, intercept, weights, offset, missing),
+        to_rows(
+            Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing),
+            in_memory="this model",
+        ),
         f"L{p:g} regression",
     )
     if p == 1:

@@ -100,7 +100,7 @@ def power_variance(
         middle = np.partition(sizes, (n + rank - 1) // 2)[(n + rank - 1) // 2]
         width = max(_POWER_BANDWIDTH * middle * n ** (-1 / 3), 1e-150)
         near = sizes < width
-        own = (2 - p) * rank / max(np.count_nonzero(near), 2 * rank, 1)
+        own = (2 - p) * rank / max(int(np.count_nonzero(near)), 2 * rank, 1)
         slopes[near] = width ** (p - 2) * (1 - own)
     if weights is not None:
         scores, slopes, sizes = scores * weights, slopes * weights, sizes * weights ** (1 / p)

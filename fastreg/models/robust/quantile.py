@@ -9,7 +9,8 @@ import numpy as np
 from fastreg_kernels.irls.losses import check_rule
 
 from ...data.columns import Array
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
@@ -69,7 +70,8 @@ def quantile(
     array([1., 2.])
     """
     q = to_number("q", q, "strictly between 0 and 1", lambda x: 0 < x < 1)
-    source = to_single_source(X, y, intercept, weights, offset, missing)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
+    source = to_rows(inputs, in_memory="this model")
     return fit_quantile(source, q, 1, f"Quantile {q:g} regression")
 
 
@@ -89,7 +91,8 @@ def lad(
     >>> fr.lad([0, 1, 2, 3, 4], [1, 3, 9, 7, 9]).objective
     4.0
     """
-    source = to_single_source(X, y, intercept, weights, offset, missing)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
+    source = to_rows(inputs, in_memory="this model")
     return fit_quantile(source, 0.5, 2, "Least absolute deviations")
 
 

@@ -17,7 +17,8 @@ from ...data.columns import Array
 from ...inference.covariance.factored import Covariance
 from ...inference.influence.measures import Influence
 from ...inference.influence.reweighted import RobustInfluence
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
@@ -143,7 +144,16 @@ def robust(
     corners = to_tuning(loss, tuning)
     check_limits(max_iter, tol)
     in_memory = 'method="mm"' if method == "mm" else None
-    source = to_single_source(X, y, intercept, weights, offset, missing, None, progress, in_memory)
+    inputs = Inputs(
+        X=X,
+        y=y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        progress=progress,
+    )
+    source = to_rows(inputs, in_memory=in_memory)
     source.draw_sample()
     plain = least_squares(source)
     minimise = partial(_minimise, method, loss, corners, tol, max_iter)

@@ -12,7 +12,8 @@ from fastreg_kernels.shrinkage import columns as c
 
 from ...data.columns import Array, check_aligned
 from ...inference.prediction import new_rows
-from ...intake.arguments import to_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
@@ -169,7 +170,16 @@ def pcr(
     >>> fit.coef.round(9), fit.explained_variance_ratio.round(9)
     (array([1. , 1. , 0.1]), array([1.]))
     """
-    source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
+    inputs = Inputs(
+        X=X,
+        y=y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        progress=progress,
+    )
+    source = to_rows(inputs, response="several")
     title = "Principal component regression"
     return _fit(source, Spectrum.principal, title, n_components, scale, folds)
 
@@ -198,7 +208,16 @@ def pls(
     >>> fit.cv_rmse.shape, fit.scores.shape[0]
     ((2,), 6)
     """
-    source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
+    inputs = Inputs(
+        X=X,
+        y=y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        progress=progress,
+    )
+    source = to_rows(inputs, response="several")
     return _fit(source, Spectrum.partial, "Partial least squares", n_components, scale, folds)
 
 

@@ -11,7 +11,8 @@ from fastreg_kernels.shrinkage.steps import CANCELLED
 
 from ...data.columns import Array, real_array
 from ...inference.influence.deletion import refit_without
-from ...intake.arguments import to_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
@@ -99,7 +100,16 @@ def ridge(
     0.01
     """
     alphas, tuned = _to_alphas(alpha)
-    source = to_source(X, y, intercept, weights, offset, missing, progress=progress)
+    inputs = Inputs(
+        X=X,
+        y=y,
+        intercept=intercept,
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        progress=progress,
+    )
+    source = to_rows(inputs, response="several")
     factors = factorise(source, uses=int(not tuned))
     data = Standardised(factors, factors.whole, scale=False)
     if alphas is not None and not tuned:

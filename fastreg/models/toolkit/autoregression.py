@@ -13,7 +13,8 @@ from ...data.order import check_order
 from ...inference.covariance import sandwich
 from ...inference.prediction import Prediction
 from ...inference.wald import t_quantile
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...solvers.solution import least_squares
 from ...support.checks import LONGEST, check_choice, to_count, to_flag
 from ...support.frozen import lazy, quiet, read_only
@@ -159,7 +160,7 @@ def ar(
     )
     x.names = tuple(f"lag{j + 1}" for j in range(order))
 
-    source = to_single_source(x, y, intercept, None, None, "drop")
+    source = to_rows(Inputs(X=x, y=y, intercept=intercept, missing="drop"), in_memory="this model")
     solution = least_squares(source)
     layout = solution.layout
     solution.state[layout.factor + layout.counts + DROPPED] -= order  # They were not missing.

@@ -11,7 +11,8 @@ from ...inference.influence.measures import Influence
 from ...inference.observed import Marked
 from ...inference.prediction import Prediction, check_interval
 from ...inference.wald import t_quantile
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...solvers.likelihood.limits import profile_limits
@@ -268,7 +269,8 @@ def boxcox(
     """
     if lam is not None:
         lam = to_number("lam", lam, "finite", math.isfinite)
-    given = to_single_source(X, y, intercept, weights, None, missing)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, missing=missing)
+    given = to_rows(inputs, in_memory="this model")
     if given.offset:
         raise ValueError("the formula of boxcox must have no offset")
     source = Marked(given.x, given.y, given.weights, None, given.intercept, given.drop)

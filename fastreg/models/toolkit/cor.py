@@ -8,12 +8,14 @@ from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 
 from ...data.columns import Array, Columns, to_columns
 from ...data.lazy import check_in_memory, is_chunked
-from ...intake.arguments import to_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...solvers.correlation import correlate
 from ...support.checks import check_choice, to_flag
+from ...support.types import Missing
 from ..gaps import warn_dropped
 
 
@@ -69,13 +71,15 @@ def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Row
     if isinstance(X, str) and missing == "pairwise":
         raise ValueError('missing="pairwise" needs the columns themselves, not a formula')
     if y is not None or isinstance(X, str):
-        rule, in_memory = "drop" if missing == "drop" else "raise", "cor" if ranked else None
-        source = to_source(X, y, True, None, None, rule, progress=progress, in_memory=in_memory)
+        rule: Missing = "drop" if missing == "drop" else "raise"
+        in_memory = "cor" if ranked else None
+        inputs = Inputs(X=X, y=y, missing=rule, progress=progress)
+        source = to_rows(inputs, response="several", in_memory=in_memory)
         if source.offset or not source.x.count:
             raise ValueError("the formula of a correlation needs a term, and takes no offset")
         return source
     if not ranked and is_chunked(X):
-        from ...intake.chunked.arrays import to_chunked_design
+        from ...intake.chunked.routes import to_chunked_design
 
         return to_chunked_design(X, missing == "drop", progress)
     x = to_columns("X", X)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ...data.columns import Array
-from ...intake.arguments import to_single_source
+from ...intake.arguments import to_rows
+from ...intake.inputs import Inputs
 from ...rows.base import Rows
 from ...solvers.irls.driver import ReweightedSolution
 from ...solvers.solution import Solution, least_squares
@@ -42,7 +43,7 @@ class DerivedFit(LikelihoodFit):
 
 def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Rows, Solution]:
     """The rows of a model with one predictor, and their least-squares line."""
-    source = to_single_source(x, y, True, weights, None, missing)
+    source = to_rows(Inputs(X=x, y=y, weights=weights, missing=missing), in_memory="this model")
     if source.x.sparse:
         raise ValueError(f"x must be one column of numbers for {model}, not a factor or sparse")
     if source.x.count != 1:

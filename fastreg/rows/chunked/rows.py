@@ -198,6 +198,7 @@ class ChunkedRows(MemoryRows):
             part and Outline(part, scan) for part in (head.y, head.weights, head.offset)
         )
         self.intercept, self.drop, self.k = head.intercept, head.drop, head.k
+        self.roles = head.roles
         self.layout, self.checksum, self.shortcut, self.deletions = head.layout, None, None, None
 
     def viewed(self, view: View) -> "ChunkedRows":

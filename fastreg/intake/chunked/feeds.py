@@ -1,0 +1,71 @@
+"""Opening a model's arguments to be read together, a chunk at a time."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...data.labels import Roles, to_roles, to_ways, way_names
+from ...data.lazy import lazy_library, unwrapped
+from ...rows.base import Rows
+from ...rows.chunked.feed import ChunkReader, Parts
+from ...rows.chunked.parts import sliceable, without_index
+from ...rows.chunked.stream import Stream
+from ..arrays import with_roles
+
+
+def to_feed(
+    arguments: Parts, columns: list[Any] | None, progress: Any
+) -> tuple[ChunkReader, Parts]:
+    """Return a reader of the arguments that are not None, and their first rows.
+
+    `columns` are those to read of the first argument, if it is a table.
+    """
+    arguments = {
+        name: unwrapped(value) if lazy_library(value) else sliceable(name, value)
+        for name, value in arguments.items()
+        if value is not None
+    }
+    libraries = {lazy_library(value) for value in arguments.values()} - {None}
+    feed: ChunkReader
+    if "dask" not in libraries:
+        feed = Stream(arguments, columns, progress)
+    elif len(libraries) == 1:
+        from ...rows.chunked.graph import Graph
+
+        feed = Graph(arguments, columns, progress)
+    else:
+        raise TypeError("Dask collections cannot be mixed with a LazyFrame or an Arrow data set")
+    head = feed.head()
+    if not head:
+        raise ValueError(f"{next(iter(arguments))} is empty: it has 0 rows")
+    return feed, {name: without_index(part) for name, part in head.items()}
+
+
+def role_arguments(roles: Mapping[str, Any]) -> Parts:
+    """Return an argument to read for each way of each role: a vector, a frame or a name."""
+    arguments = {}
+    for role, value in roles.items():
+        few = isinstance(value, list | tuple) and 0 < len(value) <= 3
+        ways = (
+            value if few and (hasattr(value[0], "__len__") or lazy_library(value[0])) else [value]
+        )
+        if len(ways) > 2:
+            raise ValueError(f"{role} must give one or two labels per row, not {len(ways)}")
+        arguments.update(zip(way_names(role), ways, strict=False))
+    return arguments
+
+
+def roles_of(parts: Parts, roles: Iterable[str]) -> Roles:
+    """Return one chunk's labels for each of these roles."""
+
+    def ways(role: str) -> list[Any]:
+        given = (parts[name] for name in way_names(role) if name in parts)
+        return [way for part in given for way in to_ways(part, role)]
+
+    return to_roles({role: ways(role) for role in roles})
+
+
+def with_chunk_roles(source: Rows, roles: Roles) -> Rows:
+    """Attach a chunk's labels. Missing ones need weights, so every chunk that may drop has them."""
+    if roles and source.drop and not source.weights:
+        source = source.reweighted(source.row_weights())
+    return with_roles(source, roles)

@@ -1,0 +1,62 @@
+"""A model's arguments as rows that are read in chunks."""
+
+from functools import partial
+from typing import Any
+
+from ...data.columns import Columns, to_columns
+from ...data.lazy import lazy_library
+from ...rows.base import Rows
+from ...rows.chunked.feed import Parts
+from ...rows.chunked.rows import ChunkedRows
+from ...rows.chunked.scan import Build, PassRunner
+from ...rows.memory import MemoryRows
+from ..arrays import array_source
+from ..inputs import Inputs
+from .feeds import role_arguments, roles_of, to_feed, with_chunk_roles
+
+
+def to_chunked_rows(inputs: Inputs, binomial: bool) -> ChunkedRows:
+    """Return the rows of arrays or of a formula. A `binomial` response may hold labels."""
+    X, y, roles, drop = inputs.X, inputs.y, inputs.given_roles(), inputs.drops_missing
+    others = {"weights": inputs.weights, "offset": inputs.offset, **role_arguments(roles)}
+    build: Build
+    if isinstance(X, str):
+        from .formula import read_formula
+
+        return ChunkedRows(PassRunner(*read_formula(inputs, others)))
+    for name, value in {"y": y, **others}.items():
+        if isinstance(value, str) or (name == "y" and value is None):
+            to_columns(name, value)  # It raises.
+    feed, head = to_feed({"X": X, "y": y, **others}, None, inputs.progress)
+    # These have no series, so a table of one column stands for one.
+    flat = lazy_library(y) in ("polars", "pyarrow")
+    build = partial(_from_arrays, inputs.intercept, drop, flat, tuple(roles))
+    if binomial:
+        from .levels import for_binomial
+
+        build = for_binomial(feed, head, build)
+    source = ChunkedRows(PassRunner(feed, build, head))
+    if not roles and not any(map(lazy_library, (X, y, inputs.weights, inputs.offset))):
+        # Mapped files can also be read in place, as reports and plots do.
+        whole = array_source(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
+        source.x, source.y, source.weights, source.offset = whole.parts
+    return source
+
+
+def _from_arrays(
+    intercept: bool, drop: bool, flat: bool, roles: tuple[str, ...], parts: Parts
+) -> Rows:
+    y: Columns = to_columns("y", parts["y"])
+    y.flat |= flat and y.count == 1
+    source = array_source(parts["X"], y, intercept, parts.get("weights"), parts.get("offset"), drop)
+    return with_chunk_roles(source, roles_of(parts, roles))
+
+
+def _from_design(drop: bool, parts: Parts) -> Rows:
+    return MemoryRows(to_columns("X", parts["X"]), intercept=True, drop=drop)
+
+
+def to_chunked_design(X: Any, drop: bool, progress: Any) -> ChunkedRows:
+    """Return the rows of some columns, with an intercept and no response."""
+    feed, head = to_feed({"X": X}, None, progress)
+    return ChunkedRows(PassRunner(feed, partial(_from_design, drop), head))

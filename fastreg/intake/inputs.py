@@ -1,0 +1,46 @@
+"""A model's data arguments, as the caller gave them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
+
+_FLAG: Any = (int, np.bool_)
+
+
+@dataclass(kw_only=True, slots=True)
+class Inputs:
+    """The arguments that say what a model's rows are. They have the meanings of `fr.ols`."""
+
+    #: The predictors and the response or, for a formula, its text and its table.
+    X: DesignLike
+    y: DataLike
+    intercept: bool = True
+    weights: ColumnLike | None = None
+    offset: ColumnLike | None = None
+    missing: Missing = None
+    #: Further columns of labels, by the name of the argument that gave them, such as "clusters".
+    #: Each is one or two vectors, or None. They reach the rows' `roles` by every route.
+    roles: Mapping[str, KeysLike | None] | None = None
+    progress: bool | None = None
+
+    @property
+    def drops_missing(self) -> bool:
+        """Whether incomplete rows are left out, which is the default for a formula alone."""
+        return self.missing != "raise" if isinstance(self.X, str) else self.missing == "drop"
+
+    def given_roles(self) -> dict[str, Any]:
+        """Return the roles that have a value."""
+        return {role: value for role, value in (self.roles or {}).items() if value is not None}
+
+
+def check_options(intercept: Any, missing: Any) -> bool:
+    """Raise for a bad `intercept` or `missing`, and return the former as a Boolean."""
+    if not isinstance(intercept, _FLAG) or intercept not in (0, 1):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}")
+    if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+    return bool(intercept)
