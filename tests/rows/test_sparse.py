@@ -114,7 +114,16 @@ def test_coefficients_match_the_within_estimator():
 def test_the_reference_level_stands_in_for_the_intercept(design, weight):
     d = table().eval("first = 1.0 * (a == 0)").eval("z = x * x")
     weights = d.w.where(d.a > 0, weight)
-    assert_same(*both(fr.ols, "y", design, d, weights=weights)[:2], 1e-7, ["se"])
+    ours, dense, _ = both(fr.ols, "y", design, d, weights=weights)
+    if weight:
+        assert_same(ours, dense, 1e-7, ["se"])
+        return
+    # With no reference level, a formula gives no coefficient that would compare with it.
+    known = np.isfinite(ours.coef)
+    assert ours.rank == dense.rank and not known[0]
+    assert_allclose(ours.coef[known], dense.coef[known], 1e-7)
+    assert_allclose(ours.se[known], dense.se[known], 1e-7)
+    assert_allclose(ours.fitted[weights > 0], dense.fitted[weights > 0], atol=1e-9)
 
 
 @pytest.mark.kernels
