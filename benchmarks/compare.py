@@ -131,7 +131,7 @@ def parse_options():
     add("--list", action="store_true", help="print the names and tags, and time nothing")
     add("--against", type=_checkout, metavar="PATH", help="time beside this checkout, not peers")
     add("--worst-first", action="store_true", help="end with a list, furthest from its goal first")
-    add("--rounds", type=int, help="the rounds of timing: 5, or 3 with --against")
+    add("--rounds", type=int, help="the rounds of timing: 5, or 2 with --against")
     add("--patience", type=float, default=math.inf, help="time once what takes more seconds")
     add("--avx2", action="store_true", help="hold all libraries to AVX2")
     add("--cpu", action="store_true", help="use CPU time on one thread, for a busy machine")
@@ -140,7 +140,7 @@ def parse_options():
     options = parser.parse_intermixed_args()
     options.words = options.words or ["all" if options.against else "headline"]
     if options.rounds is None:
-        options.rounds = 1 if options.smoke else 3 if options.against else 5
+        options.rounds = 1 if options.smoke else 2 if options.against else 5
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     return options
