@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from .design import Design
 from .frames import Arrays, axis_labels, is_row, is_structured, plain_numbers, unlabelled
 from .lazy import NeedsMemoryError, lazy_library
 from .sparse import Sparse, from_scipy
+from .units import units_of
 
 Array = NDArray[Any]
 #: An array of one or more columns, or a `Sparse`.
@@ -23,6 +24,15 @@ Block = Any
 #: What pandas calls arrays of objects that are all real numbers or missing.
 _NUMERIC = "floating", "integer", "mixed-integer-float", "decimal", "boolean"
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
+_NO_COLUMNS = np.empty((0, 0))
+
+
+class Extent(NamedTuple):
+    """The name, length and index of something that must line up with other arguments."""
+
+    argument: str
+    rows: int
+    index: Any
 
 
 class Columns:
@@ -30,26 +40,59 @@ class Columns:
 
     __slots__ = (
         *("argument", "blocks", "count", "flat", "index", "library", "names", "rows"),
-        *("design", "inputs", "sparse", "table"),
+        *("design", "inputs", "sparse", "table", "units"),
     )
 
     def __init__(self, argument: str, array: Array) -> None:
+        """Take one vector or matrix, whose dtype kernels can read."""
         shape = array.shape
+        #: A `flat` argument was given as a vector.
         self.argument, self.rows, self.flat = argument, shape[0], len(shape) == 1
         self.count: int = 1 if self.flat else shape[1]
         if self.rows >= LONGEST or self.count >= LONGEST:
             check_length(argument, array)
         #: Each array with the number of columns that it had when it was taken in.
         self.blocks: tuple[tuple[Block, int], ...] = ((array, self.count),)
-        self.sparse = False  # whether any block is
+        #: Whether any block is a `Sparse`.
+        self.sparse = False
         self.names: tuple[str, ...] | None = None
+        #: The library that the argument came from, such as "polars", and its pandas index.
         self.library: str | None = None
         self.index: Any = None
+        #: The physical units of a pint array.
+        self.units: str | None = None
         #: For a formula's right side: its terms before expansion, and the caller's own table.
-        self.design: Design | None = None
         self.table: Any = None
+        self.design: Design | None = None
         #: The columns that the formula read, uncopied, whether or not they came from that table.
         self.inputs: dict[str, Any] | None = None
+
+    @classmethod
+    def from_blocks(
+        cls,
+        argument: str,
+        rows: int,
+        blocks: Iterable[tuple[Block, int]] = (),
+        *,
+        names: tuple[str, ...] | None = None,
+        flat: bool = False,
+        library: str | None = None,
+        index: Any = None,
+        table: Any = None,
+    ) -> "Columns":
+        """Return columns that lie side by side in blocks, each given with its number of columns."""
+        columns = cls(argument, _NO_COLUMNS)
+        columns.rows, columns.blocks, columns.flat = rows, tuple(blocks), flat
+        columns.names, columns.library, columns.index, columns.table = names, library, index, table
+        for block, count in columns.blocks:
+            columns.count += count
+            columns.sparse |= type(block) is Sparse
+        return columns
+
+    @property
+    def spec(self) -> Any:
+        """The `ModelSpec` that made a formula's right side, or None."""
+        return self.design and self.design.recipe
 
     def describe(self, row: int, column: int) -> str:
         """A place in this argument, for a message."""
@@ -63,8 +106,7 @@ class Columns:
 
     def dense_part(self) -> "Columns":
         """With one column in place of each sparse block, which is NaN where that has a NaN."""
-        part, first = Columns(self.argument, np.empty((self.rows, 0))), 0
-        blocks, names = [], list[Any]()
+        blocks, names, first = [], list[Any](), 0
         for block, count in self.blocks:
             own = self.names[first : first + count] if self.names else range(first, first + count)
             if not isinstance(block, Sparse):
@@ -76,8 +118,7 @@ class Columns:
                 blocks.append((marks, 1))
                 names.append(own[block.missing[1][0]])
             first += count
-        part.blocks, part.count, part.names = tuple(blocks), len(names), tuple(names)
-        return part
+        return Columns.from_blocks(self.argument, self.rows, blocks, names=tuple(names))
 
     def take(self, rows: Any) -> Array:
         """A copy of some rows, as a float64 matrix."""
@@ -107,9 +148,7 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         if argument not in ("X", "new"):
             return to_columns(argument, value.toarray())
         block = from_scipy(argument, value)
-        columns = Columns(argument, np.empty((block.rows, 0)))
-        columns.blocks, columns.count, columns.sparse = ((block, block.width),), block.width, True
-        return columns
+        return Columns.from_blocks(argument, block.rows, [(block, block.width)])
     if isinstance(value, str):
         raise TypeError(
             f"{argument} must hold real numbers, not the string {value!r:.40}: "
@@ -130,8 +169,11 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
     if not 0 < array.ndim < 3:
         raise ValueError(f"{argument} must have one or two dimensions, but has shape {array.shape}")
     if axes := axis_labels(value):
-        return _from_labelled(argument, array, [labels for _, labels in axes], select)
-    return Columns(argument, array)
+        columns = _from_labelled(argument, array, [labels for _, labels in axes], select)
+    else:
+        columns = Columns(argument, array)
+    columns.units = units_of(value)
+    return columns
 
 
 def series_as_frame(series: Any, names: Sequence[str]) -> Any:
@@ -147,7 +189,10 @@ def to_vector(argument: str, value: Any) -> Columns:
 
 
 def check_aligned(first: Any, others: Iterable[Any]) -> None:
-    """Rows match by position, so lengths must agree, and so must any pandas indexes."""
+    """Raise ValueError unless arguments have the same length, and any pandas indexes are equal.
+
+    Each is None or has the members of an `Extent`.
+    """
     indexed = first
     for other in others:
         if other is None:
@@ -195,13 +240,11 @@ def distinct_names(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
 
 def _from_numbers(argument: str, rows: int, numbers: Arrays) -> Columns:
     arrays, labels, library, index, flat = numbers
-    columns = Columns(argument, np.empty((rows, 0)))
-    columns.blocks = tuple([(part, 1 if part.ndim == 1 else part.shape[1]) for part in arrays])
-    columns.count, columns.flat = len(labels), flat
-    columns.library, columns.index = library, index
-    if not (flat and labels[0] in (None, "")):
-        columns.names = distinct_names(argument, labels)
-    return columns
+    blocks = [(part, 1 if part.ndim == 1 else part.shape[1]) for part in arrays]
+    names = None if flat and labels[0] in (None, "") else distinct_names(argument, labels)
+    return Columns.from_blocks(
+        argument, rows, blocks, names=names, flat=flat, library=library, index=index
+    )
 
 
 def _places(argument: str, labels: Iterable[Any], select: Sequence[str]) -> list[int]:

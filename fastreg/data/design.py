@@ -1,10 +1,8 @@
 """A formula's design before its factors are expanded."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from ..formula.recipe import ModelSpec
-    from .columns import Array
+from .sparse import Array
 
 
 class Term(NamedTuple):
@@ -22,7 +20,7 @@ class Numeric(NamedTuple):
 
     term: str
     names: tuple[str, ...]
-    columns: "tuple[Array, ...]"
+    columns: tuple[Array, ...]
 
 
 class Coded(NamedTuple):
@@ -31,11 +29,11 @@ class Coded(NamedTuple):
     term: str
     names: tuple[str, ...]
     #: For each row, as int32, which column that is, or -1 for none.
-    codes: "Array"
+    codes: Array
     #: The number of columns.
     width: int
     #: That column's value, as float64, or None for 1. It is finite wherever `codes` is not -1.
-    multiplier: "Array | None"
+    multiplier: Array | None
 
 
 class Design(NamedTuple):
@@ -45,6 +43,6 @@ class Design(NamedTuple):
     parts: tuple[Numeric | Coded, ...]
     #: With coded parts, a mask of the rows that lack any value, whose codes are all -1. It is None
     #: if there are no such rows. Numeric parts show their own missing values as NaN.
-    missing: "Array | None"
+    missing: Array | None
     #: How to make the same columns from another table.
-    recipe: "ModelSpec"
+    recipe: Any

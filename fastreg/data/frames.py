@@ -11,9 +11,11 @@ import numpy as np
 
 #: Up to this many values, it is quicker to risk a copy of a pandas frame than to take each column.
 _FEW = 1 << 17
-_SIZES = 8, 16, 32, 64
-_POLARS = {"Float32", "Float64", *(f"{kind}{bits}" for kind in ("Int", "UInt") for bits in _SIZES)}
-_ARROW = {"float", "double", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in _SIZES)}
+#: The dtypes of Polars and Arrow that NumPy has too, by the names that those libraries print.
+NATIVE_FLOATS = frozenset({"Float32", "Float64", "float", "double"})
+NATIVE_NUMBERS = NATIVE_FLOATS.union(
+    f"{kind}{bits}" for kind in ("Int", "UInt", "int", "uint") for bits in (8, 16, 32, 64)
+)
 
 
 class Arrays(NamedTuple):
@@ -47,26 +49,26 @@ def _pandas_series(series: Any) -> Arrays | None:
 
 
 def _polars_frame(frame: Any) -> Arrays | None:
-    if not all(type(dtype).__name__ in _POLARS for dtype in frame.dtypes):
+    if not all(type(dtype).__name__ in NATIVE_NUMBERS for dtype in frame.dtypes):
         return None
     return Arrays([column.to_numpy() for column in frame.get_columns()], frame.columns, "polars")
 
 
 def _polars_series(series: Any) -> Arrays | None:
-    if type(series.dtype).__name__ not in _POLARS:
+    if type(series.dtype).__name__ not in NATIVE_NUMBERS:
         return None
     return Arrays([series.to_numpy()], [series.name], "polars", None, True)
 
 
 def _arrow_table(table: Any) -> Arrays | None:
     schema = table.schema
-    if not all(str(kind) in _ARROW for kind in schema.types):
+    if not all(str(kind) in NATIVE_NUMBERS for kind in schema.types):
         return None
     return Arrays([column.to_numpy() for column in table.columns], schema.names, "pyarrow")
 
 
 def _arrow_column(column: Any) -> Arrays | None:
-    if str(column.type) not in _ARROW:
+    if str(column.type) not in NATIVE_NUMBERS:
         return None
     return Arrays([column.to_numpy()], [None], "pyarrow", None, True)
 

@@ -10,18 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ..support.pool import share, thread_count
-from .columns import as_table, check_aligned, distinct_names, series_as_frame
-from .frames import is_structured, unlabelled
-from .labels import Grouping
+from .columns import Extent, as_table, check_aligned, distinct_names, series_as_frame
+from .frames import NATIVE_NUMBERS, is_structured, unlabelled
 from .variables import Variable, once
 
 #: Rows of text that repay waking a thread.
 _MANY = 1 << 16
-#: The dtypes that NumPy has too, as Polars and Arrow print them.
-_NUMBERS = frozenset(
-    {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
-    | {"float", "double"}
-)
 
 
 class Table:
@@ -99,7 +93,7 @@ class Table:
             dtype, nulls = column.type, column.null_count
         else:
             return None
-        return column.to_numpy() if not nulls and str(dtype).lower() in _NUMBERS else None
+        return column.to_numpy() if not nulls and str(dtype) in NATIVE_NUMBERS else None
 
     def column(self, name: str, user: str) -> Any:
         if name not in self:
@@ -116,7 +110,7 @@ class Table:
     def add(self, name: str, place: str, column: Any) -> None:
         """Take in a column, which may be one of the caller's own variables."""
         variable = Variable(place, column, name in self._categoricals)
-        check_aligned(self, [Grouping(place, len(variable.held), variable.index, np.empty(0))])
+        check_aligned(self, [Extent(place, len(variable.held), variable.index)])
         if self.index is None:
             self.index = variable.index
         self._variables[name] = variable

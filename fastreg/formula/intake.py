@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.columns import Array, Columns, check_aligned, to_vector
-from ..data.design import Coded
 from ..data.faults import missing_message, raise_first_fault
 from ..data.labels import Roles, to_classes, to_roles, way_names
 from ..data.outcomes import check_two_levels
@@ -241,13 +240,16 @@ def to_design(
     recipe: ModelSpec, values: Sequence[Value], table: Table, missing: Array | None
 ) -> Columns:
     design = recipe.design(values, table.rows, missing)
-    x = Columns(table.argument, np.empty((design.rows, 0)))
-    x.blocks = to_blocks(design)
-    x.sparse = any(isinstance(part, Coded) for part in design.parts)
-    x.names = tuple(name for part in design.parts for name in part.names)
-    x.count, x.library = len(x.names), table.library
-    x.index = table.index if table.library in (None, "pandas") else None
-    x.design, x.table = design, table.native
+    x = Columns.from_blocks(
+        table.argument,
+        design.rows,
+        to_blocks(design),
+        names=tuple(name for part in design.parts for name in part.names),
+        library=table.library,
+        index=table.index if table.library in (None, "pandas") else None,
+        table=table.native,
+    )
+    x.design = design
     return x
 
 

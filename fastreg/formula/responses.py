@@ -25,10 +25,10 @@ def numeric_response(label: str, values: Sequence[Value], rows: int) -> Columns:
                 f"I(y == {example!r}), or use a binomial glm or multinomial"
             )
         columns |= value.columns
-    y = Columns(f"the response {label!r}", np.empty((rows, 0)))
-    y.blocks = tuple((column, 1) for column in columns.values())
-    y.names, y.count, y.flat = tuple(columns), len(columns), len(columns) == 1
-    return y
+    blocks = [(column, 1) for column in columns.values()]
+    return Columns.from_blocks(
+        f"the response {label!r}", rows, blocks, names=tuple(columns), flat=len(columns) == 1
+    )
 
 
 def proportions(counts: Columns, weights: Columns | None) -> tuple[Columns, Columns]:
