@@ -66,6 +66,17 @@ def callers_variables() -> Mapping[str, Any]:
     return ChainMap(*scopes, frame.f_globals)
 
 
+def hides_index_level(name: str) -> bool:
+    """Return whether the caller has a variable that comes before an index level of this name.
+
+    A module or a function, such as `time` or `date`, cannot be what a term means.
+    """
+    variables = callers_variables()
+    return name in variables and not (
+        callable(variables[name]) or isinstance(variables[name], ModuleType)
+    )
+
+
 class Captured:
     """The caller's constants, functions and modules in a formula, as they were at the fit."""
 

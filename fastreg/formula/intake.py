@@ -50,6 +50,7 @@ def to_arguments(
     labelled: bool = False,
     by: Any = None,
     rolling: bool = False,
+    times: Array | None = None,
 ) -> Arguments:
     """With `labelled`, the response holds classes.
 
@@ -65,7 +66,7 @@ def to_arguments(
         raise ValueError("data is empty: it has 0 rows")
 
     table.code_text(name for part in parsed.factors for name in part.names)
-    evaluator = Evaluator(table, order=RowOrder(table, by, rolling))
+    evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
     ways = to_roles(roles, data)
     found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
     hopeful &= table.rows > 16 * _SAMPLE

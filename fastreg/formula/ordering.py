@@ -16,9 +16,11 @@ from .dependence import Compute, take
 class RowOrder:
     """The groups are found only if a term needs them."""
 
-    def __init__(self, table: Table, by: Any = None, rolling: bool = False) -> None:
+    def __init__(
+        self, table: Table, by: Any = None, rolling: bool = False, times: Array | None = None
+    ) -> None:
         """`by` is a batch's argument. A `rolling` fit checks the order of its rows itself."""
-        self.table, self.by, self.rolling = table, by, rolling
+        self.table, self.by, self.rolling, self.times = table, by, rolling, times
 
     @once
     def groups(self) -> Groups | None:
