@@ -224,7 +224,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         fitted = has_estimates(self._measures[j.STATUS])
         if (fitter.trace and fitter.trace.general) or not fitted.any():
             return True
-        from ..solvers.lm.other_rows import is_by_row
+        from ..intake.curves.other_rows import is_by_row
 
         b = int(np.lexsort([np.diff(problems.starts), self.ok.ravel(), fitted])[-1])
         parts, point = problems.one(b), self.coef.reshape(-1, len(self.names))[b]

@@ -88,8 +88,7 @@ class CurveFitter(Fitter):
     def at(self, points: Array, max_steps: int) -> "CurveFitter":
         """The same model with no steps to take from these points."""
         other = copy.copy(self)
-        free = np.full((1, len(self.names)), np.inf)
-        other.box, other.others = Box(np.ascontiguousarray(points), -free, free), []
+        other.box, other.others = Box.unbounded(np.ascontiguousarray(points)), []
         other.max_steps = max_steps
         return other
 

@@ -24,6 +24,12 @@ class Box(NamedTuple):
     lower: Array
     upper: Array
 
+    @classmethod
+    def unbounded(cls, start: Array) -> "Box":
+        """Return these starts with no bounds."""
+        upper = np.full((1, start.shape[1]), np.inf)
+        return cls(start, -upper, upper)
+
     @property
     def is_shared(self) -> bool:
         return all(len(values) == 1 for values in self)
@@ -163,7 +169,8 @@ def to_box(
 
     points = _arrange("start", start, problems, place_start)
     model, _, names = found
-    sides = (None, None) if bounds is None else parameters.to_sides(bounds)
+    if bounds is None:
+        return model, names, Box.unbounded(points)
     lower, upper = (
         _arrange(
             "bounds",
@@ -171,7 +178,7 @@ def to_box(
             problems,
             partial(parameters.to_side, free=model.names, names=names, end=end),
         )
-        for side, end in zip(sides, (-math.inf, math.inf), strict=True)
+        for side, end in zip(parameters.to_sides(bounds), (-math.inf, math.inf), strict=True)
     )
     if len(lower) == len(upper) == 1:
         limits = parameters.to_bounds((lower[0], upper[0]), model.names, model.names)

@@ -1,4 +1,4 @@
-"""Forward differentiation of a tape, with common subexpressions shared."""
+"""Forward-mode differentiation of a tape (Wengert, 1964), with common subexpressions shared."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,10 @@ LEAVES = ("parameter", "scale", "constant", "number", "input")
 
 
 class Term:
-    """A node of a `Graph`. Its arithmetic adds nodes; products are those of the chain rule."""
+    """A node of a `Graph`, whose arithmetic adds further nodes.
+
+    Its products are those of the chain rule, in which zero times infinity is zero.
+    """
 
     def __init__(self, graph: "Graph", node: tuple[Any, ...]) -> None:
         self.graph, self.name, self.operands = graph, node[0], node[1:]
@@ -40,13 +43,14 @@ class Term:
 
 
 class Graph:
-    """Terms in an order in which they can be computed."""
+    """Distinct terms, in an order in which they can be computed."""
 
     def __init__(self) -> None:
         self.terms: dict[tuple[Any, ...], Term] = {}
         self.one = self.term("number", 1.0)
 
     def term(self, name: str, *operands: Any) -> Term:
+        """Return the term for this operation on these operands, adding it if it is new."""
         if name not in LEAVES:
             operands = tuple(x if isinstance(x, Term) else self.term("number", x) for x in operands)
         node = (name, *operands)
@@ -55,12 +59,13 @@ class Graph:
         return self.terms[node]
 
 
-def _base_slope(out: Term, base: Term, exponent: Term, _: Term) -> list[Any]:
+def _base_derivative(out: Term, base: Term, exponent: Term, _: Term) -> list[Any]:
+    """Return the factors of ∂(base ** exponent)/∂base, in a form that holds at a base of zero."""
     at_zero = out.graph.term("power", 0.0, exponent - 1.0, -math.inf)
     return [exponent, base("where", out("divide", base), at_zero)]
 
 
-def _bell(x: Term) -> Term:
+def _gaussian(x: Term) -> Term:
     return (-x("multiply", x))("exp")
 
 
@@ -79,7 +84,7 @@ PARTIALS: dict[str, Sequence[Callable[..., list[Any]]]] = {
     # At 0 this takes the slope from above, so that a parameter can leave a start there.
     "absolute": [lambda out, a: [a("less", 0.0)("where", -1.0, 1.0)]],
     "sqrt": [lambda out, a: [0.5, out.inverse()]],
-    "power": [_base_slope, lambda out, base, exponent, log_size: [out * log_size]],
+    "power": [_base_derivative, lambda out, base, exponent, log_size: [out * log_size]],
     "exp": [lambda out, a: [out]],
     "expm1": [lambda out, a: [a("exp")]],
     "log": [lambda out, a: [a.inverse()]],
@@ -94,16 +99,17 @@ PARTIALS: dict[str, Sequence[Callable[..., list[Any]]]] = {
         lambda out, y, x: [-1.0, y, _angle_rate(y, x)],
     ],
     "arcsinh": [lambda out, a: [(a * a + 1.0)("sqrt").inverse()]],
-    "erf": [lambda out, a: [2 / math.sqrt(math.pi), _bell(a)]],
-    "erfc": [lambda out, a: [-2 / math.sqrt(math.pi), _bell(a)]],
+    "erf": [lambda out, a: [2 / math.sqrt(math.pi), _gaussian(a)]],
+    "erfc": [lambda out, a: [-2 / math.sqrt(math.pi), _gaussian(a)]],
     "gammaln": [lambda out, a: [a("digamma")]],
 }
 
 #: A derivative as a scalar times a per-row term, so that scalar factors cost nothing for each row.
-Slope = tuple[Term, Term]
+Derivative = tuple[Term, Term]
 
 
-def _times(slope: Slope, factors: list[Any]) -> Slope:
+def _times(slope: Derivative, factors: list[Any]) -> Derivative:
+    """Return a derivative multiplied by some factors."""
     scalar, rows = slope
     for factor in factors:
         term = factor if isinstance(factor, Term) else scalar.graph.term("number", factor)
@@ -111,14 +117,20 @@ def _times(slope: Slope, factors: list[Any]) -> Slope:
     return scalar, rows
 
 
-def _plus(a: Slope, b: Slope) -> Slope:
+def _plus(a: Derivative, b: Derivative) -> Derivative:
+    """Return the sum of two derivatives."""
     if a[1] is b[1]:
         return a[0] + b[0], a[1]
     return _times((a[0].graph.one,) * 2, [a[0] * a[1] + b[0] * b[1]])
 
 
-def _chosen(test: Term, yes: dict[int, Slope], no: dict[int, Slope]) -> dict[int, Slope]:
-    """Choosing, and not multiplying by 0, keeps a NaN on the unused side out of the result."""
+def _chosen(
+    test: Term, yes: dict[int, Derivative], no: dict[int, Derivative]
+) -> dict[int, Derivative]:
+    """Return the derivatives of `where(test, yes, no)` from those of its two branches.
+
+    Choosing, and not multiplying by 0, keeps a NaN on the unused side out of the result.
+    """
     graph, slopes = test.graph, {}
     for j in yes | no:
         sides = (side[j][0] * side[j][1] if j in side else 0.0 for side in (yes, no))
@@ -128,10 +140,10 @@ def _chosen(test: Term, yes: dict[int, Slope], no: dict[int, Slope]) -> dict[int
 
 def differentiate(
     nodes: Sequence[Node], result: int, graph: Graph
-) -> tuple[Term, dict[int, Slope]]:
-    """The term of a tape's result, and its derivative in each parameter that it depends on."""
+) -> tuple[Term, dict[int, Derivative]]:
+    """Return the term of a tape's result, and its derivative in each parameter that it uses."""
     terms: list[Term] = []
-    slopes: dict[Term, dict[int, Slope]] = {}
+    slopes: dict[Term, dict[int, Derivative]] = {}
     for name, *places in nodes[: result + 1]:
         operands = places if name in LEAVES else [terms[place] for place in places]
         terms.append(out := graph.term(name, *operands))

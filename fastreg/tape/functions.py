@@ -25,6 +25,7 @@ def _composite(formula: Callable[..., Any]) -> Callable[..., Symbol]:
 
 
 def _power(tape: Tape, base: Any, exponent: Any) -> Symbol:
+    """Record a power, as products or a square root where the exponent allows."""
     base = tape.lift(base)
     if isinstance(exponent, (int, float, np.integer, np.floating)):
         number = float(exponent)
@@ -41,13 +42,14 @@ def _power(tape: Tape, base: Any, exponent: Any) -> Symbol:
 
 
 def _full_like(tape: Tape, model: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
+    """Record `np.full_like`: a constant that has a value for each row if `model` does."""
     symbol = tape.lift(fill_value)
     rows = _as_type(tape, model, dtype).kind & ROWS
     return tape.record(tape.nodes[symbol.at], symbol.kind | rows)
 
 
 def _as_type(tape: Tape, x: Symbol, dtype: Any = None, **_: Any) -> Symbol:
-    """A tape has only float64, which serves too for a comparison's result as an integer."""
+    """Record a conversion to float64, or that of a comparison's result to an integer."""
     truth = tape.nodes[x.at][0] in ("less", "less_equal", "equal")
     if np.dtype(dtype) != np.float64 and not (truth and np.dtype(dtype).kind == "i"):
         tape.fail(f"converts to {np.dtype(dtype)}", x.kind)
@@ -68,7 +70,7 @@ def _select(tape: Tape, condlist: Any, choicelist: Any, default: Any = 0) -> Sym
 
 
 def _piecewise(tape: Tape, x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Symbol:
-    """Each piece is computed for all rows. The last condition that holds wins."""
+    """Record `np.piecewise`. Every piece is computed, and the last condition that holds wins."""
     conditions = list(condlist) if isinstance(condlist, (list, tuple)) else [condlist]
     pieces = [piece(copy(x), *args, **kw) if callable(piece) else piece for piece in funclist]
     rest = pieces.pop() if len(pieces) == len(conditions) + 1 else 0.0
@@ -81,7 +83,7 @@ def _polyval(tape: Tape, p: Any, x: Any) -> Symbol:
 
 
 def _sinc(x: Any) -> Any:
-    """Near zero, the quotient's derivative would be all rounding."""
+    """Return sin(πx) / πx, by a series near zero, where the quotient's derivative is inaccurate."""
     angle = math.pi * x
     series = np.polyval([1 / 362880, -1 / 5040, 1 / 120, -1 / 6, 1.0], angle * angle)
     return np.where(abs(angle) < 0.05, series, np.sin(angle) / angle)

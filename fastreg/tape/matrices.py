@@ -10,7 +10,7 @@ from .symbols import Symbol
 
 
 def _combine(vectors: Any, factors: Any) -> Any:
-    """Σ vector · factor, or None unless those are a matrix and a vector that holds symbols."""
+    """Return Σ vector · factor, or None unless those are a matrix and a vector of symbols."""
     flat = isinstance(factors, list | tuple) or getattr(factors, "ndim", 0) == 1
     if not (flat and isinstance(vectors, np.ndarray) and vectors.ndim == 2):
         return None
@@ -22,6 +22,7 @@ def _combine(vectors: Any, factors: Any) -> Any:
 
 
 def _product(a: Any, b: Any, otherwise: Any) -> Any:
+    """Return a @ b by whole columns if it is x times the parameters, or else by `otherwise`."""
     if isinstance(a, Matrix) and (result := _combine(a.T, b)) is not None:
         return result
     if isinstance(b, Matrix) and (result := _combine(b, a)) is not None:
@@ -30,7 +31,7 @@ def _product(a: Any, b: Any, otherwise: Any) -> Any:
 
 
 class Matrix(np.ndarray):
-    """A real x while its model is traced. NumPy would multiply it by symbols one row at a time."""
+    """A real matrix x during tracing, which NumPy would multiply by symbols one row at a time."""
 
     def __matmul__(self, other: Any) -> Any:
         return _product(self, other, np.matmul)
@@ -48,5 +49,5 @@ class Matrix(np.ndarray):
         return inherited(function, kinds, operands, options)
 
     def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
-        """Vectors and numbers that come from it are ordinary ones."""
+        """Return vectors and numbers that are computed from the matrix as ordinary NumPy ones."""
         return array.view(Matrix) if array.ndim == 2 else array if array.ndim else array[()]

@@ -30,6 +30,8 @@ class NotRealError(TypeError):
 
 
 class Trace(NamedTuple):
+    """A model as a compiled program, with the numbers and arrays that the program reads."""
+
     program: Program
     constants: list[float]
     captured: list[Array]  # per-row inputs besides the predictors
@@ -40,7 +42,7 @@ class Trace(NamedTuple):
 
 
 class Predictors(NamedTuple):
-    """x as columns. `pack` puts such columns, or symbols for them, in the form that x had."""
+    """A model's x as columns, with the way to put them, or symbols, in the form that x had."""
 
     columns: list[Array]
     pack: Callable[[Sequence[Any]], Any] | None
@@ -49,6 +51,7 @@ class Predictors(NamedTuple):
     reader: Callable[[Any], Columns] | None = None
 
     def real(self, rows: Any = None) -> Any:
+        """Return x as the model takes it, at all rows or at some."""
         if self.pack is None:
             return self.given
         if self.pack is pack_one and rows is None:
@@ -59,15 +62,17 @@ class Predictors(NamedTuple):
 
 
 def pack_one(columns: Sequence[Any]) -> Any:
+    """Return x for a model of one vector."""
     return columns[0]
 
 
 def pack_rows(columns: Sequence[Any]) -> Any:
+    """Return x for a model of a (k, n) array, or of k vectors."""
     return np.array(columns) if isinstance(columns[0], np.ndarray) else tuple(columns)
 
 
 class Model(NamedTuple):
-    """A function of x and the free parameters."""
+    """A function of x and the parameters, some of which may be fixed."""
 
     function: Any  # None once only the tape is kept
     names: tuple[str, ...]  # of the free parameters
@@ -75,25 +80,25 @@ class Model(NamedTuple):
     jac: Callable[..., Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Models are often lambdas or closures, which only Numba's own pickler can store."""
+        """Pickle the function by value, with Numba's cloudpickle, since it is often a lambda."""
         from numba.cloudpickle import dumps
 
         return _load_model, (dumps(tuple(self)),)
 
     def arguments(self, point: Any) -> list[Any]:
-        """All the parameters, from the free ones."""
+        """Return all the parameters, given the free ones."""
         arguments = list(point)
         for j in sorted(self.fixed) if self.fixed else ():
             arguments.insert(j, self.fixed[j])
         return arguments
 
     def call(self, x: Any, point: Any, rows: int) -> Array:
-        """Its value in each row, in the precision that it came in."""
+        """Return the model's value in each row, in the precision that the function gave."""
         values = self.function(_own(x), *self.arguments(point))
         return _to_values(values, rows)
 
     def caller(self, x: Any, rows: int) -> Callable[[Any], Array]:
-        """`call` as a function of all the arguments after x, with little overhead."""
+        """Return a quicker `call`, as a function of all the arguments after x."""
         function, shape, copied = self.function, (rows,), _is_copied(x)
 
         def call(arguments: Any) -> Array:
@@ -105,7 +110,7 @@ class Model(NamedTuple):
         return call
 
     def call_jac(self, x: Any, point: Any, rows: int) -> Array:
-        """The columns of the free parameters."""
+        """Return the columns of the user's Jacobian for the free parameters."""
         assert self.jac
         arguments = self.arguments(point)
         matrix = np.asarray(self.jac(_own(x), *arguments), np.float64)
@@ -116,7 +121,7 @@ class Model(NamedTuple):
         return np.delete(matrix, list(self.fixed), 1) if self.fixed else matrix
 
     def trace(self, x: Predictors, rows: int) -> Trace:
-        """With symbols for x if possible, and otherwise with x itself. Raises `Untraceable`."""
+        """Trace the model with symbols for x or, failing that, x itself, or raise `Untraceable`."""
         symbolic = x.pack is not None
         while True:
             tape = Tape(rows)
@@ -131,13 +136,13 @@ class Model(NamedTuple):
                 tape.open = False
             if tape.failure is None:
                 break
-            if tape.stubborn or not symbolic:
+            if tape.parameter_failed or not symbolic:
                 raise Untraceable(tape.failure)
             symbolic = False
         program = compile_tape(tuple(tape.nodes), result.at, len(point), len(tape.constants))
         captured = tape.inputs[len(symbols) :]
         reads_only_x = symbolic and not captured
-        general = reads_only_x and not (tape.summarised or program.delicate)
+        general = reads_only_x and not (tape.summarised or program.needs_full_check)
         return Trace(program, tape.constants, captured, general, reads_only_x)
 
 
@@ -146,16 +151,16 @@ def _load_model(stored: bytes) -> Model:
 
 
 def _for_tape(x: Predictors, tape: Tape) -> Any:
-    """x itself, for a model that does not take symbols in its place."""
+    """Return x itself, for a model that does not take symbols in its place."""
     real = _own(x.real())
     if type(real) is not np.ndarray or real.ndim not in (1, 2):
         return real
-    tape.watched = real
+    tape.real_x = real
     return real.view(Matrix) if real.ndim == 2 else real
 
 
 def _is_copied(x: Any) -> bool:
-    """A model may change x in place, so it gets a copy. A wide matrix would cost too much."""
+    """Return whether the model gets a copy of x, which it may change. A wide x costs too much."""
     return type(x) is np.ndarray and (x.ndim < 2 or min(x.shape) <= _COPIED_COLUMNS)
 
 
@@ -164,6 +169,7 @@ def _own(x: Any) -> Any:
 
 
 def _to_values(values: Any, rows: int) -> Array:
+    """Return what a model gave as a real vector with a value for each row, or raise."""
     if type(values) is np.ndarray and values.shape == (rows,) and values.dtype is _FLOAT:
         return values
     array = np.asarray(values)
@@ -182,21 +188,21 @@ def _to_values(values: Any, rows: int) -> Array:
 
 
 def rows_to_check(trace: Trace, rows: int) -> slice | None:
-    """None means all of them. The step is odd, as x may be a grid."""
+    """Return the rows on which to check a tape, or None for all. An odd step avoids grids in x."""
     if rows <= 8 * _CHECKED_ROWS or not trace.general:
         return None
     return slice(0, rows, rows // _CHECKED_ROWS | 1)
 
 
 def agree(real: Array, traced: Array) -> bool:
-    """To within rounding, at the rows where the tape has a value."""
+    """Return whether two sets of values agree to within rounding, where the second is finite."""
     return agree_in_blocks(real, [(slice(None), traced)], None, 0.0)
 
 
 def agree_in_blocks(
     real: Array, traced: Iterable[tuple[slice, Array]], weights: Array | None, slack: float
 ) -> bool:
-    """As `agree`, for the tape's values in one run of rows after another. See `compare`."""
+    """Return whether the real values agree with the tape's, which come in consecutive blocks."""
     extremes, agreed = _NO_EXTREMES.copy(), True
     for rows, values in traced:
         given = np.ascontiguousarray(real[rows], _FLOAT)

@@ -1,4 +1,4 @@
-"""Instructions for the interpreter. They depend on a tape's shape, not on its constants."""
+"""Compiling a tape into instructions, which depend on its operations and not on its constants."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from fastreg_kernels.nonlinear.interpreter import CODES
 
 from ..data.columns import Array
 from .derivatives import LEAVES, Graph, Term, differentiate
-from .replay import Node, is_delicate
+from .replay import Node, may_differ_on_few_rows
 
 #: A region, and an index within it.
 Place = tuple[int, int]
@@ -21,12 +21,15 @@ _JACOBIAN, _INPUTS, _VALUE, _SPARE, _SCALARS = range(5)
 _FUSED = ("chain_chain", "chain_add", "multiply_add")
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
+    """One operation of the interpreter, with the places that it writes and reads."""
+
     name: str
     places: list[Place]  # of the result, then the operands
 
 
 def _needed(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
+    """Return the terms that the outputs depend on, in the graph's order."""
     needed = set(outputs)
     for term in reversed(graph.terms.values()):
         if term in needed and term.name not in LEAVES:
@@ -35,7 +38,7 @@ def _needed(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
 
 
 def _fuse(terms: list[Term], outputs: Iterable[Term]) -> dict[Term, tuple[str, tuple[Term, ...]]]:
-    """Each term's operation and operands. A product that is used once moves into its user.
+    """Return each term's operation and operands, with single-use products fused into their users.
 
     The arithmetic is the same, but the product is not stored and loaded again.
     """
@@ -51,17 +54,17 @@ def _fuse(terms: list[Term], outputs: Iterable[Term]) -> dict[Term, tuple[str, t
 
 
 class Program:
-    """Computes the model's value and Jacobian. Work on scalars comes first, once for each pass."""
+    """The instructions for a model's value and Jacobian. Those on scalars run once per pass."""
 
     #: Whether agreement with NumPy on some rows says too little about the others.
-    delicate = False
+    needs_full_check = False
 
     def __init__(self, graph: Graph, outputs: list[Term], constants: int) -> None:
-        """`outputs` are the columns of the Jacobian, then the value."""
+        """Schedule the `outputs`, which are the columns of the Jacobian and then the value."""
         p, terms = len(outputs) - 1, _needed(graph, outputs)
         self.numbers = [term.operands[0] for term in terms if term.name == "number"]
         self.scalars, self.columns = 2 * p + constants + len(self.numbers), 0
-        self.scalar_steps: list[Step] = []
+        self.scalar_steps: list[Instruction] = []
         starts = {"parameter": 0, "scale": p, "constant": 2 * p}
         places: dict[Term, Place] = {}
         for term in terms:
@@ -73,7 +76,7 @@ class Program:
                 places[term] = _SCALARS, starts[term.name] + term.operands[0]
             elif not term.per_row:
                 places[term], self.scalars = (_SCALARS, self.scalars), self.scalars + 1
-                step = Step(term.name, [places[x] for x in (term, *term.operands)])
+                step = Instruction(term.name, [places[x] for x in (term, *term.operands)])
                 self.scalar_steps.append(step)
 
         value = {(_VALUE, 0): outputs[-1]}
@@ -86,8 +89,8 @@ class Program:
 
     def _schedule(
         self, graph: Graph, outputs: dict[Place, Term], places: dict[Term, Place]
-    ) -> list[Step]:
-        """Work on rows, which uses each spare column again as soon as it is free."""
+    ) -> list[Instruction]:
+        """Return the instructions on rows, which use each spare column again once it is free."""
         terms = [term for term in _needed(graph, outputs.values()) if term not in places]
         work = _fuse(terms, outputs.values())
         last_use = {x: term for term, (_, operands) in work.items() for x in operands}
@@ -102,16 +105,17 @@ class Program:
                 places[term] = free.pop()
             else:
                 places[term], columns = (_SPARE, columns), columns + 1
-            steps.append(Step(name, [places[x] for x in (term, *operands)]))
+            steps.append(Instruction(name, [places[x] for x in (term, *operands)]))
         self.columns = max(self.columns, columns)
         moves = ([place, places[term]] for place, term in outputs.items() if places[term] != place)
-        return steps + [Step("move", pair) for pair in moves]
+        return steps + [Instruction("move", pair) for pair in moves]
 
     def scalar_column(self, layout: Layout) -> int:
+        """Return the column of a tile at which the copy of the scalars begins."""
         return layout.columns + EXTRA + self.columns
 
     def assemble(self, layout: Layout) -> Array:
-        """The instructions, with offsets into the scalars and then into a tile."""
+        """Return the instructions as integers, with offsets into the scalars or into a tile."""
         first = (0, layout.p + 1, layout.columns + LOW, layout.columns + EXTRA)
         rows = []
         per_row = self.row_steps + self.value_steps
@@ -129,19 +133,20 @@ class Program:
 
 @lru_cache(maxsize=128)
 def compile_tape(nodes: tuple[Node, ...], result: int, p: int, constants: int) -> Program:
+    """Return the program for the node `result` and its derivatives in the p parameters."""
     graph = Graph()
     value, slopes = differentiate(nodes, result, graph)
     zero = graph.term("number", 0.0), graph.one
     pairs = [(graph.term("scale", j), *slopes.get(j, zero)) for j in range(p)]
     columns = [scale * scalar * rows for scale, scalar, rows in pairs]
     program = Program(graph, [*columns, value], constants)
-    program.delicate = is_delicate(nodes)
+    program.needs_full_check = may_differ_on_few_rows(nodes)
     return program
 
 
 @lru_cache(maxsize=128)
 def given_columns(p: int, first: int) -> Program:
-    """For a model that Python evaluates: the inputs from `first` on are f, then J."""
+    """Return the program for a model that Python evaluates: inputs from `first` are f and J."""
     graph = Graph()
     columns = [graph.term("scale", j) * graph.term("input", first + 1 + j) for j in range(p)]
     return Program(graph, [*columns, graph.term("input", first)], 0)

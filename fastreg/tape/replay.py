@@ -1,4 +1,4 @@
-"""A tape as NumPy would run it, and where the interpreter could tell another story."""
+"""Evaluating a tape with NumPy, and finding operations where the interpreter could differ."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ _EXACT = (
 def replay(
     nodes: Sequence[Node], at: int, constants: Sequence[float], inputs: Sequence[Array]
 ) -> Any:
-    """The value of one node. Parameters had no values when they were traced, so they are NaN."""
+    """Return the value of one node. Parameters are NaN, as they had no values when traced."""
     import scipy.special
 
     needed, values = {at}, dict[int, Any]()
@@ -42,23 +42,23 @@ def replay(
     return values[at]
 
 
-def is_delicate(nodes: Sequence[Node]) -> bool:
-    """Whether the tape could differ from NumPy in a few rows while it agrees in the rest.
+def may_differ_on_few_rows(nodes: Sequence[Node]) -> bool:
+    """Return whether the tape could differ from NumPy in a few rows while it agrees in the rest.
 
     A jump can magnify the last bit of a function of x, as in `log10(x) >= 3` or `x % 0.1`. And
     NumPy adds two Boolean arrays as "or", whereas a tape has only numbers.
     """
-    moving, rounded, truths = set[int](), set[int](), set[int]()
+    varying, rounded, truths = set[int](), set[int](), set[int]()
     for place, (name, *operands) in enumerate(nodes):
         if name in _LEAVES:
-            moving.update([place] * (name == "parameter"))
+            varying.update([place] * (name == "parameter"))
             continue
-        if not moving.isdisjoint(operands):
-            moving.add(place)
+        if not varying.isdisjoint(operands):
+            varying.add(place)
         if name not in _EXACT or not rounded.isdisjoint(operands):
             rounded.add(place)
         fragile = name == "floor" or (name in _COMPARISONS and place in rounded)
-        if (fragile and place not in moving) or (name == "add" and truths.issuperset(operands)):
+        if (fragile and place not in varying) or (name == "add" and truths.issuperset(operands)):
             return True
         if (
             name in _COMPARISONS

@@ -16,7 +16,7 @@ ROWS, PARAMETERS = 1, 2
 #: A model that records more nodes is most likely a loop over the rows.
 _MAX_NODES = 10_000
 #: So many constants show whether they come from the rows of x.
-_TELLING = 32
+_CONSTANTS_CHECKED = 32
 #: Arrays up to this long are copied, since a model may go on to change one that it has used.
 _COPIED_ROWS = 4096
 
@@ -28,11 +28,11 @@ _new = object.__new__
 
 
 class Untraceable(Exception):
-    """The message says what the model did."""
+    """A model did something that a tape cannot record. The message says what."""
 
 
 class Tape:
-    """Nodes, and the constants and per-row inputs that their leaves stand for.
+    """The operations that a model has done, with the constants and per-row inputs that they read.
 
     A model may keep a symbol, say to reuse a function of x. Once the tape is no longer `open`,
     such a symbol acts as the value that it stands for.
@@ -40,7 +40,7 @@ class Tape:
 
     __slots__ = (
         *("constants", "failure", "inputs", "nodes", "open", "rows"),
-        *("stubborn", "summarised", "watched"),
+        *("parameter_failed", "summarised", "real_x"),
     )
 
     def __init__(self, rows: int) -> None:
@@ -50,15 +50,19 @@ class Tape:
         self.inputs: list[Array] = []
         self.failure: str | None = None  # kept, since the model may catch the exception
         self.summarised = False  # the model has taken a number from all of x, such as its length
-        self.stubborn = False  # the failure involves a parameter, so real x would not cure it
-        self.watched: Array | None = None  # the real x, until a whole column has been used
+        self.parameter_failed = (
+            False  # the failure involves a parameter, so real x would not cure it
+        )
+        self.real_x: Array | None = None  # the real x, until a whole column has been used
 
     def fail(self, what: str, kind: int = PARAMETERS) -> NoReturn:
+        """Abandon the trace. `kind` says what the offending value depends on."""
         if self.failure is None:
-            self.failure, self.stubborn = what, bool(kind & PARAMETERS)
+            self.failure, self.parameter_failed = what, bool(kind & PARAMETERS)
         raise Untraceable(what)
 
     def record(self, node: Node, kind: int) -> "Symbol":
+        """Append a node, and return the symbol for its result."""
         nodes, symbol = self.nodes, _new(Column if kind & ROWS else Symbol)
         symbol.tape, symbol.kind = self, kind
         symbol.at = at = len(nodes)
@@ -68,12 +72,13 @@ class Tape:
         return symbol
 
     def column(self, array: Array) -> "Symbol":
+        """Return the symbol for a new input that has a value for each row."""
         self.inputs.append(array)
-        self.watched = None
+        self.real_x = None
         return self.record(("input", len(self.inputs) - 1), ROWS)
 
     def lift(self, value: Any) -> "Symbol":
-        """The symbol for any operand."""
+        """Return the symbol for any operand: a symbol, a number or an array of rows."""
         kind = type(value)
         if kind is not float and kind is not int:
             if isinstance(value, Symbol):
@@ -91,14 +96,18 @@ class Tape:
             value = array.item()
         place = len(self.constants)
         self.constants.append(value)
-        if place == _TELLING and self.watched is not None:
+        if place == _CONSTANTS_CHECKED and self.real_x is not None:
             # A loop over the rows gives no tape, and would take longer to show that than to fit.
-            head = self.watched[(slice(_TELLING),) * self.watched.ndim]
-            if len(set(head.ravel().tolist()).intersection(self.constants)) >= _TELLING // 4:
+            head = self.real_x[(slice(_CONSTANTS_CHECKED),) * self.real_x.ndim]
+            if (
+                len(set(head.ravel().tolist()).intersection(self.constants))
+                >= _CONSTANTS_CHECKED // 4
+            ):
                 self.fail("works on one row at a time")
         return self.record(("constant", place), 0)
 
     def apply(self, name: str, *operands: Any) -> "Symbol":
+        """Record one operation of the interpreter."""
         places, kind = [name], 0
         for operand in operands:
             symbol = self.lift(operand)
@@ -108,7 +117,7 @@ class Tape:
 
 
 def _values(operands: Any) -> Any:
-    """With values in place of the symbols of closed tapes."""
+    """Return the operands with values in place of the symbols of closed tapes."""
     if type(operands) in (list, tuple):
         return type(operands)(map(_values, operands))
     kept = isinstance(operands, Symbol) and not operands.tape.open
@@ -116,7 +125,7 @@ def _values(operands: Any) -> Any:
 
 
 def _arithmetic(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
-    """The common operators take a shorter way than `Tape.apply`."""
+    """Return the method for a common operator, which takes a shorter way than `Tape.apply`."""
     general = _function(name, swapped)
 
     def method(self: "Symbol", other: Any) -> "Symbol":
@@ -132,6 +141,8 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "
 
 
 def _function(name: str, swapped: bool = False) -> Callable[..., Any]:
+    """Return the method that records the NumPy function of this name."""
+
     def method(self: "Symbol", *others: Any) -> Any:
         operands = (*others, self) if swapped else (self, *others)
         if self.tape.open:
@@ -146,7 +157,7 @@ def _in_place(operator: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _refusal(name: str, what: str) -> Callable[..., Any]:
-    """A special method that needs the value itself."""
+    """Return a special method that needs the value itself, and so ends the trace."""
 
     def method(self: "Symbol", *arguments: Any, **options: Any) -> Any:
         if self.tape.open:
@@ -157,7 +168,7 @@ def _refusal(name: str, what: str) -> Callable[..., Any]:
 
 
 class Symbol:
-    """A number that is the same in every row."""
+    """The stand-in for a number that is the same in every row, such as a parameter."""
 
     __slots__ = ("at", "kind", "tape")
     tape: Tape
@@ -185,6 +196,7 @@ class Symbol:
     __float__ = _refusal("__float__", "needs a plain number, as the math module does")
 
     def _value(self) -> Any:
+        """Return the value that a symbol of a closed tape stands for."""
         tape = self.tape
         if tape.open:
             tape.fail("starts another fit")
@@ -206,7 +218,7 @@ class Symbol:
     __deepcopy__ = __copy__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """`array += symbol` cannot change the array, so only the name that it binds is right."""
+        """Record a ufunc. `array += symbol` rebinds the name, but cannot change the array."""
         if not self.tape.open:
             options = {name: _values(value) for name, value in options.items()}
             return getattr(ufunc, method)(*_values(operands), **options)
@@ -247,7 +259,7 @@ class Symbol:
         return function(self.tape, *operands, **options)
 
     def __getattr__(self, name: str) -> Any:
-        """Methods such as `clip`. An array of symbols also calls `exp` and the like on each."""
+        """Return a method such as `clip`, or `exp`, which NumPy calls on arrays of symbols."""
         if name.startswith("_") or name in Symbol.__slots__:
             raise AttributeError(name)
         if not self.tape.open:
@@ -260,7 +272,7 @@ class Symbol:
 
 
 class Column(Symbol):
-    """A value for each row."""
+    """The stand-in for an array with a value for each row."""
 
     __slots__ = ()
     ndim = 1

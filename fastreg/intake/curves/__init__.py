@@ -1,1 +1,1 @@
-"""The way in for a nonlinear model's data, formula and parameters."""
+"""The arguments of nonlinear models: their formulas, predictors, parameters and chunks."""

@@ -1,4 +1,4 @@
-"""The data of a nonlinear fit as a chunked source, whose X holds the predictors."""
+"""The data of a nonlinear fit as rows in chunks, whose X holds the predictors."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,14 +13,14 @@ from ...rows.chunked.feed import Parts
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.chunked.scan import PassRunner
 from ...rows.memory import MemoryRows
-from ...solvers.lm.other_rows import is_by_row
 from ...tape.model import Model, Predictors, pack_one, pack_rows
 from ..chunked.feeds import to_feed
+from .other_rows import is_by_row
 from .predictors import to_predictors, vectors
 
 
 class _Named(dict[str, Any]):
-    """What a model that takes a table is traced with."""
+    """The stand-in for a table, with which a model that takes one is traced."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -29,7 +29,7 @@ class _Named(dict[str, Any]):
 
 
 class _Matrix:
-    """What a model that takes an (n, k) matrix is traced with."""
+    """The stand-in for an (n, k) matrix, with which a model that takes one is traced."""
 
     def __init__(self, columns: Sequence[Any]) -> None:
         self.T = tuple(columns)
@@ -56,6 +56,7 @@ def _join(x: Columns, y: Columns, weights: Any, drop: bool) -> Rows:
 
 
 def _from_arrays(drop: bool, parts: Parts) -> Rows:
+    """Return one chunk's rows, from its pieces of x, y and the weights."""
     if "x" in parts:
         x: Any = to_columns("x", parts["x"])
     else:
@@ -66,7 +67,7 @@ def _from_arrays(drop: bool, parts: Parts) -> Rows:
 def read_arrays(
     x: Any, y: Any, weights: Any, drop: bool, progress: Any
 ) -> tuple[Predictors, ChunkedRows]:
-    """A matrix is taken as (k, n) unless only (n, k) agrees with y, as in memory."""
+    """Return x and the rows. A matrix is (k, n) unless only (n, k) agrees with y, as in memory."""
     several = isinstance(x, list | tuple) and x and hasattr(x[0], "shape") and x[0].ndim == 1
     shape: Any = x.shape if hasattr(x, "dtype") else ()
     by_row = len(shape) == 2 and shape[1] == getattr(y, "shape", (None,))[0]
@@ -84,26 +85,28 @@ def read_arrays(
     ), source
 
 
-def _from_table(left: Any, names: Sequence[str], weights: Any, drop: bool, parts: Parts) -> Rows:
+def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -> Rows:
+    """Return one chunk's rows, from its piece of a formula's table."""
     from ...data.table import Table
     from ...formula.intake import to_named
     from .formula import read_columns, read_response
 
     table = Table("data", parts["data"])
     if left.columns != [left.text.strip()]:
-        x = tuple(
-            column.astype(np.float64) for column in vectors(read_columns(left.columns, table))
-        )
+        given = vectors(read_columns(left.columns, left.times, table))
+        x = tuple(column.astype(np.float64) for column in given)
         if not is_by_row(Model(left, (), {}), x, table.rows, np.empty(0)):
             raise NeedsMemoryError.of("a response that depends on other rows")
     weights = to_named("weights", parts.get("weights", weights), table)
-    return _join(read_columns(names, table), read_response(left, table), weights, drop)
+    return _join(
+        read_columns(model.columns, model.times, table), read_response(left, table), weights, drop
+    )
 
 
 def read_table(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any, drop: bool, progress: Any
 ) -> tuple[Any, Predictors, ChunkedRows]:
-    """With the model that the formula stands for."""
+    """Return the model that a formula stands for, its x, and the rows of a lazy table."""
     from ..chunked.formula import feed_for
     from . import formula as nonlinear
 
@@ -112,6 +115,6 @@ def read_table(
     others = {} if named else {"weights": weights}
     feed, head, table = feed_for("data", data, names, others, progress)
     left, model = nonlinear.read_sides(formula, table, start, fixed)
-    build = partial(_from_table, left, model.columns, named, drop)
+    build = partial(_from_table, left, model, named, drop)
     source = ChunkedRows(PassRunner(feed, build, head))
-    return model, nonlinear.formula_predictors(source.head.x), source
+    return model, nonlinear.formula_predictors(model, source.head.x), source

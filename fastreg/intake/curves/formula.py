@@ -7,15 +7,17 @@ import ast
 import builtins
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
+import pandas as pd
 
-from ...data.columns import Columns, to_vector
+from ...data.columns import Array, Columns, to_vector
 from ...data.table import Table
+from ...data.times import as_in_fit
 from ...formula.functions import Captured, callers_variables
 from ...formula.intake import to_named
 from ...tape.model import Predictors
@@ -30,11 +32,12 @@ _ALIASES = {
     "ifelse": "where",
     "abs": "absolute",
 }
+_MICROSECOND = np.timedelta64(1, "us")
 
 
 @lru_cache(maxsize=256)
 def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
-    """A function of each name in the text, and those names. A function's ends in ()."""
+    """Return a function of each name in the text, and those names. A function's name ends in ()."""
     pieces = re.split(r"`([^`]*)`", text)
     quoted = {f"_quoted{i}_": name for i, name in enumerate(pieces[1::2])}
     pieces[1::2] = quoted
@@ -65,7 +68,7 @@ def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
 
 @lru_cache(maxsize=256)
 def _builtin(name: str) -> Any:
-    """NumPy's and SciPy's functions need no prefix. None if there is no such name."""
+    """Return the NumPy or SciPy function or the constant that needs no prefix, or else None."""
     bare = name.removesuffix("()")
     bare = _ALIASES.get(bare, bare)
     if not name.endswith("()"):
@@ -78,7 +81,7 @@ def _builtin(name: str) -> Any:
 
 
 class Expression:
-    """A function of a sequence of `columns` and then `parameters`. It can be pickled."""
+    """One side of a formula, as a picklable function of its `columns` and then its `parameters`."""
 
     #: Parameters are known by the names in `start`.
     known_signature = Signature((), 0, "p")
@@ -86,12 +89,17 @@ class Expression:
     def __init__(self, text: str, table: Table, parameters: Sequence[str]) -> None:
         self.text, self.parameters, self.columns = text, tuple(parameters), list[str]()
         self.captured = Captured()
+        #: The dtypes of columns of dates or durations. The solver holds those as microseconds.
+        self.times: dict[str, Any] = {}
         for name in _compile(text)[1]:
             bare = name.removesuffix("()")
             if name in parameters:
                 continue
             if name in table:
                 self.columns.append(name)
+                column = table.variable(name, "the formula")
+                if column.kind == "time" and column.times.dtype.kind in "Mm":
+                    self.times[name] = column.times.dtype
             elif name != bare and (value := _builtin(name)) is not None:
                 self.captured.keep(name, value)
             elif (plain := normalize("NFKC", bare)) in (variables := callers_variables()):
@@ -107,23 +115,70 @@ class Expression:
         function, names = _compile(self.text)
         values = self.captured.values.copy()
         values.update(zip((*self.columns, *self.parameters), (*x, *point), strict=True))
+        for name, dtype in self.times.items():
+            values[name] = _to_times(np.asarray(values[name]), dtype)
         return function(*map(values.__getitem__, names))
 
+    def check_times(self, table: Table, point: Sequence[Any]) -> None:
+        """Raise unless the expression makes numbers of its dates and durations."""
+        if not self.times:
+            return
+        x = vectors(read_columns(self.columns, self.times, table))
+        try:
+            with np.errstate(all="ignore"):
+                kind = np.asarray(self(x, *point)).dtype.kind
+        except TypeError:
+            kind = "O"
+        if kind not in "biuf":
+            name, dtype = next(iter(self.times.items()))
+            duration = name if dtype.kind == "m" else f"({name} - {name}.min())"
+            raise TypeError(
+                f"column {name!r} of {table.argument} holds dates or durations; make them numbers, "
+                f"as in {duration}.dt.days"
+            )
 
-def read_columns(names: Sequence[str], table: Table) -> Columns:
+
+def _to_microseconds(times: pd.Series) -> Array:
+    """Return durations, or dates since 1970, as floats. NaN is missing."""
+    values = (times.dt.tz_convert(None) if getattr(times.dtype, "tz", None) else times).to_numpy()
+    return (values - np.zeros((), values.dtype)) / _MICROSECOND
+
+
+def _to_times(microseconds: Array, dtype: Any) -> pd.Series:
+    """Undo `_to_microseconds`, for a column that had this dtype."""
+    if dtype.kind == "m":
+        return pd.Series(pd.to_timedelta(microseconds, "us"))
+    times, zone = pd.Series(microseconds.round().astype("M8[us]")), getattr(dtype, "tz", None)
+    return times.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else times
+
+
+def _numbers(table: Table, name: str, time_dtype: Any) -> Array:
+    """Return a column as numbers. `time_dtype` is its dtype in the fit, if it held times."""
+    column = table.variable(name, "the formula")
+    if time_dtype is None:
+        return column.numbers
+    if column.kind != "time" or column.times.dtype.kind != time_dtype.kind:
+        kind = "dates" if time_dtype.kind == "M" else "durations"
+        raise TypeError(f"{column.place} must hold {kind}, as it did in the fit")
+    return _to_microseconds(as_in_fit(column.times, time_dtype))
+
+
+def read_columns(names: Sequence[str], times: Mapping[str, Any], table: Table) -> Columns:
+    """Return the named columns as numbers. `times` is as in `Expression`."""
     columns = Columns(table.argument, np.empty((table.rows, 0)))
-    columns.blocks = tuple((table.variable(name, "the formula").numbers, 1) for name in names)
+    columns.blocks = tuple((_numbers(table, name, times.get(name)), 1) for name in names)
     columns.names, columns.count, columns.table = tuple(names), len(names), table.native
     columns.library, columns.index = table.library, table.index
     return columns
 
 
-def _read_new(names: Sequence[str], new: Any) -> Columns:
-    return read_columns(names, Table("new", new, names))
+def _read_new(names: Sequence[str], times: Mapping[str, Any], new: Any) -> Columns:
+    return read_columns(names, times, Table("new", new, names))
 
 
 @lru_cache(maxsize=256)
 def _sides(formula: str) -> tuple[str, ...]:
+    """Return the text on each side of the ~."""
     sides = re.split(r"~(?=(?:[^`]*`[^`]*`)*[^`]*$)", formula, maxsplit=1)
     if len(sides) < 2 or not all(side.strip() for side in sides):
         raise ValueError(f'the formula {formula!r} must have the form "response ~ expression"')
@@ -131,10 +186,12 @@ def _sides(formula: str) -> tuple[str, ...]:
 
 
 def names_in(formula: str) -> list[str]:
+    """Return every name that a formula uses."""
     return [name for side in _sides(formula) for name in _compile(side)[1]]
 
 
 def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expression, Expression]:
+    """Return the response and the model, once the parameters' names have been checked."""
     sides = _sides(formula)
     if not by_name(start) or not (fixed is None or by_name(fixed)):
         raise TypeError("start and fixed must be dicts of values by name, to go with a formula")
@@ -147,11 +204,16 @@ def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expr
         name for name in parameters if name in _compile(sides[0])[1] and name not in table
     ]:
         raise ValueError(f"the response must not depend on the parameter {shared[0]!r}")
-    return Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
+    left, right = Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
+    left.check_times(table, ())
+    right.check_times(table, [1.0] * len(parameters))
+    return left, right
 
 
 def read_response(left: Expression, table: Table) -> Columns:
-    label, given = left.text.strip().strip("`"), vectors(read_columns(left.columns, table))
+    """Return the values of the formula's left side."""
+    label = left.text.strip().strip("`")
+    given = vectors(read_columns(left.columns, left.times, table))
     if left.columns == [label]:
         values = given[0]
     else:
@@ -162,16 +224,17 @@ def read_response(left: Expression, table: Table) -> Columns:
     return y
 
 
-def formula_predictors(x: Columns) -> Predictors:
-    return Predictors(vectors(x), tuple, None, partial(_read_new, x.names or ()))
+def formula_predictors(model: Expression, x: Columns) -> Predictors:
+    """Return a formula's columns as its model's x, which can read new tables too."""
+    return Predictors(vectors(x), tuple, None, partial(_read_new, model.columns, model.times))
 
 
 def read_formula(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any
 ) -> tuple[Expression, Predictors, Columns, Columns, Columns | None]:
-    """The model, its x for the solver and as the caller knows it, then y and the weights."""
+    """Return the model, its x for the solver and as the caller knows it, y and the weights."""
     table = Table("data", data)
     left, model = read_sides(formula, table, start, fixed)
-    y, x = read_response(left, table), read_columns(model.columns, table)
+    y, x = read_response(left, table), read_columns(model.columns, model.times, table)
     x.inputs = table.columns_read()
-    return model, formula_predictors(x), x, y, to_named("weights", weights, table)
+    return model, formula_predictors(model, x), x, y, to_named("weights", weights, table)

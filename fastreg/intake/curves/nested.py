@@ -13,7 +13,7 @@ from ...data.columns import Array, as_table
 
 
 class RowAxes:
-    """Where the rows are in a fit's x, and so in any other x of that form.
+    """The axes that hold the rows in a fit's x, and so in any other x of that form.
 
     A part has rows if its last axis, or else its first, is as long as y. Other parts, such as one
     dose for all rows, are passed on as they are.
@@ -67,6 +67,7 @@ class RowAxes:
 
 
 def _is_record(x: Any) -> bool:
+    """Return whether x keeps its parts as attributes."""
     return isinstance(x, SimpleNamespace) or (
         dataclasses.is_dataclass(x) and hasattr(x, "__dict__")
     )

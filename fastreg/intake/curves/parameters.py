@@ -20,7 +20,7 @@ _MOST_STARTS = 1_000_000
 
 
 class Signature(NamedTuple):
-    """What a model takes after x."""
+    """The parameters that a model takes after x."""
 
     names: tuple[str, ...]
     required: int  # how many of them have no default
@@ -28,7 +28,7 @@ class Signature(NamedTuple):
 
 
 def signature_of(function: Callable[..., Any], before: int = 1) -> Signature:
-    """That many arguments come `before` the parameters."""
+    """Return a function's parameters, which follow `before` other arguments."""
     if type(function) is FunctionType and not function.__dict__:  # `inspect` takes 10 µs.
         code = function.__code__
         names, count = code.co_varnames, code.co_argcount
@@ -51,7 +51,7 @@ def signature_of(function: Callable[..., Any], before: int = 1) -> Signature:
 def to_model(
     function: Any, start: Any, fixed: Any, jac: Any, before: int = 1
 ) -> tuple[Model, list[float], tuple[str, ...]]:
-    """The model, the start of its free parameters, and the names of all."""
+    """Return the model, the start of its free parameters, and the names of all its parameters."""
     if not callable(function):
         raise TypeError(f"model must be a function or a formula, not {type(function).__name__}")
     if jac is not None and not callable(jac):
@@ -92,7 +92,7 @@ def _to_fixed(fixed: Any) -> dict[str, float]:
 def _named_start(
     signature: Signature, start: Any, held: Mapping[str, float]
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The names of the parameters that are passed to the model, and their values.
+    """Return the names of the parameters that are passed to the model, and their values.
 
     Names that the model lacks go to its *args. Trailing ones with defaults may be left out.
     """
@@ -110,7 +110,10 @@ def _named_start(
 def _listed_start(
     signature: Signature, start: Any, held: Mapping[str, float]
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """As `_named_start`. The list may skip the fixed parameters, unless they are among *args."""
+    """Return the same as `_named_start`, from a list.
+
+    The list may skip the fixed parameters, unless they are among *args.
+    """
     (names, required, rest), values = signature, _listed("start", start)
     if not rest:
         _check_known("fixed", held, names)
@@ -126,13 +129,14 @@ def _listed_start(
 
 
 def by_name(values: Any) -> bool:
-    """A dict, or a pandas Series with names for its index."""
+    """Return whether these values are a dict, or a pandas Series with names for its index."""
     if not hasattr(values, "items"):
         return False
     return isinstance(values, Mapping) or all(isinstance(key, str) for key, _ in values.items())
 
 
 def _listed(argument: str, values: Any) -> list[Any]:
+    """Return a value for each parameter, as a list."""
     if values is None:
         raise TypeError(f"{argument} is needed: a value for each parameter, in a list or a dict")
     if isinstance(values, (list, tuple)):
@@ -155,6 +159,7 @@ def _check_known(argument: str, given: Iterable[str], names: Sequence[str]) -> N
 
 
 def _number(argument: str, name: str, value: Any, infinite: bool = False) -> float:
+    """Return one parameter's value as a float, which must be finite unless `infinite` is set."""
     try:
         if type(value) is not float and isinstance(value, (str, bytes, complex)):
             raise TypeError
@@ -169,6 +174,7 @@ def _number(argument: str, name: str, value: Any, infinite: bool = False) -> flo
 
 
 def to_sides(bounds: Any) -> Any:
+    """Return the lower and upper sides of `bounds`, which may be SciPy's `Bounds`."""
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     sides = np.atleast_1d(sides) if isinstance(sides, np.ndarray) else sides
     if not isinstance(sides, (tuple, list, np.ndarray)) or len(sides) != 2:
@@ -177,7 +183,7 @@ def to_sides(bounds: Any) -> Any:
 
 
 def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
-    """Each side is a number, a value for each parameter, or a dict for some of them."""
+    """Return the bounds of the free parameters, from a number, a list or a dict on each side."""
     sides = to_sides(bounds)
     lower, upper = (
         to_side(sides[0], free, names, -math.inf),
@@ -193,7 +199,7 @@ def to_bounds(bounds: Any, free: Sequence[str], names: Sequence[str]) -> Bounds:
 
 
 def to_side(side: Any, free: Sequence[str], names: Sequence[str], end: float) -> list[float]:
-    """A bound for each free parameter: `end` where there is none."""
+    """Return one side's bound for each free parameter, which is `end` where there is none."""
     if by_name(side):
         given = dict(zip(_as_typed([*side.keys()], names), dict(side).values(), strict=True))
         _check_known("bounds", given, names)
@@ -216,6 +222,7 @@ def to_side(side: Any, free: Sequence[str], names: Sequence[str], end: float) ->
 def check_inside(
     argument: str, point: Sequence[float], bounds: Bounds, free: Sequence[str]
 ) -> None:
+    """Raise unless a start lies within the bounds."""
     for name, value, low, high in zip(free, point, *bounds, strict=True):
         if not low <= value <= high:
             raise BadStartError(
@@ -226,7 +233,7 @@ def check_inside(
 def more_starts(
     starts: Any, start: list[float], bounds: Bounds | None, free: Sequence[str]
 ) -> list[list[float]]:
-    """From a list of starts, or from how many to use in all."""
+    """Return the further starts, from a list of them or from how many to use in all."""
     bounds = bounds or ([-math.inf] * len(free), [math.inf] * len(free))
     if isinstance(starts, (int, np.integer)):
         if not 1 <= to_whole("starts", starts) <= _MOST_STARTS:
@@ -248,9 +255,10 @@ def more_starts(
 
 
 def _spread(count: int, start: Array, lower: Array, upper: Array) -> Array:
-    """A Latin hypercube: between finite bounds, and else within a factor of 10 of the start.
+    """Return starts from a Latin hypercube (McKay, Beckman and Conover, 1979).
 
-    Positive bounds that are orders of magnitude apart are covered on a log scale.
+    It lies between finite bounds, and otherwise within a factor of 10 of the start. Positive bounds
+    that are orders of magnitude apart are covered on a log scale.
     """
     rng, shape = np.random.default_rng(0), (count, len(start))
     strata = rng.random(shape).argsort(axis=0)

@@ -12,7 +12,7 @@ from ...tape.model import Predictors, pack_one, pack_rows
 
 
 def vectors(columns: Columns) -> list[Array]:
-    """Views of each column."""
+    """Return a view of each column."""
     views: list[Array] = []
     for block, _ in columns.blocks:
         views.extend([block] if block.ndim == 1 else block.T)
@@ -20,7 +20,7 @@ def vectors(columns: Columns) -> list[Array]:
 
 
 def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, Columns | None]:
-    """Also x's columns as the caller knows them, if it has a number in each for every row.
+    """Return x for the model, and its columns if it has a number in each for every row.
 
     Arrays reach the model as float64, and anything else as it is. A matrix is taken as (k, n)
     if it can be, or if `rows` is unknown.
@@ -52,13 +52,14 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
 
 
 def _is_vectors(x: Any, rows: int | None) -> bool:
-    """Whether it is a list or tuple with a vector for each predictor."""
+    """Return whether x is a list or tuple with a vector for each predictor."""
     if not isinstance(x, (list, tuple)) or not x or np.ndim(x[0]) != 1:
         return False
     return rows is None or len(x[0]) == rows
 
 
 def _from_vectors(argument: str, x: Any) -> tuple[Predictors, Columns | None]:
+    """Return `to_predictors` of several vectors."""
     if any(np.ndim(part) != 1 for part in x):  # such as (times, dose), with one dose for all
         return Predictors([], None, x), None
     parts = [to_columns(f"{argument}[{j}]", part) for j, part in enumerate(x)]
@@ -71,7 +72,7 @@ def _from_vectors(argument: str, x: Any) -> tuple[Predictors, Columns | None]:
 
 
 def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
-    """The model takes its columns by name, so some may hold text or dates."""
+    """Return `to_predictors` of a table, some of whose columns may hold text or dates."""
     try:
         columns = to_columns(argument, table)
     except TypeError:
@@ -93,7 +94,7 @@ def _is_series(value: Any) -> bool:
 def like(
     old: Predictors, new: Any, names: Sequence[str] | None = None
 ) -> tuple[Predictors, Columns | None]:
-    """As `to_predictors`, for new values in the form that x had, or under its `names`."""
+    """Return `to_predictors` of new values in the form that x had, or under its `names`."""
     if old.reader and not isinstance(new, Columns):
         new = old.reader(new)
     if isinstance(new, Columns):
@@ -114,7 +115,7 @@ def like(
 
 
 def _as_given(columns: Columns) -> Any:
-    """For a model that took a table or an (n, k) array."""
+    """Return columns as the table or the (n, k) array that the model took."""
     if columns.names is None:
         return columns.take(slice(None))
     return make_table(dict(zip(columns.names, vectors(columns), strict=True)), columns.library)

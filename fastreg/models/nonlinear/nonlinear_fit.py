@@ -70,11 +70,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     @lazy
     def _evaluator(self) -> Curve:
         """Enough of `_curve` to predict."""
-        if self._curve.trace and self._curve.trace.general:
-            return self._curve.without_rows()
-        from ...solvers.lm.other_rows import for_new_rows
-
-        return for_new_rows(self._curve, self._solution.coefficients(True))
+        return self._curve.for_new_rows(self._solution.coefficients(True))
 
     @lazy
     def _ready(self) -> ReadyTape | None:
@@ -285,9 +281,10 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         x, known = (self._curve.x, new) if own else like(curve.x, new, self._columns)
         self._check_model()
         if self._curve and curve.model.function is not self._curve.model.function:
-            from ...solvers.lm.other_rows import keeps_places
+            from ...intake.curves.other_rows import keeps_places
 
-            if own or keeps_places(self._curve, self.coef.copy(), x.real()):
+            old, point = self._curve, self.coef.copy()
+            if own or keeps_places(old.model, old.x.real(), len(old.rows.y), point, x.real()):
                 curve = curve._replace(model=self._curve.model)
         if known is None:
             rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))

@@ -1,1 +1,1 @@
-"""Minimising and profiling an objective that can only be called."""
+"""Maximising a likelihood that can only be called, and profiling any objective."""

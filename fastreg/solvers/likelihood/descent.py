@@ -1,4 +1,4 @@
-"""Getting near a smooth minimum in few calls, by BFGS in factored form.
+"""Getting near a smooth minimum in few calls, by BFGS (Nocedal and Wright, 2006) in factored form.
 
 The rows of a *basis* B are directions in which the function is thought to have a curvature of 1
 and no cross terms, so BᵀB stands for the inverse Hessian. Slopes are taken along those rows, where
@@ -21,6 +21,8 @@ _MOST_BLOCKED = 2
 
 
 class Descent(NamedTuple):
+    """The point at which BFGS has stopped."""
+
     point: Array
     value: float
     basis: Array | None  # None unless the slopes have vanished
@@ -31,7 +33,7 @@ class Descent(NamedTuple):
 def descend(
     function: Objective, point: Array, value: float, basis: Array, slopes: Array, enough: float
 ) -> Descent:
-    """From the slopes along a first basis, until a step would gain about `enough`."""
+    """Take BFGS steps, from the slopes along a first basis, until one would gain about `enough`."""
     blocked = count = 0
     while count < 50 + 10 * len(point):
         count, gain, move = count + 1, float(slopes @ slopes), -slopes @ basis
@@ -44,14 +46,14 @@ def descend(
         h = max(1e-6, 5e-8 * math.sqrt(abs(value)))
         new = np.array([(function(x) - value) / h - h / 2 for x in point + h * basis])
         step, change = -share * slopes, new - slopes
-        length, bend = share * share * gain, float(step @ change)
-        if not math.isfinite(bend):
+        length, curvature = share * share * gain, float(step @ change)
+        if not math.isfinite(curvature):
             break
         slopes = new
-        if bend > 0:
+        if curvature > 0:
             # Away from a far start the whole function flattens, not just the line that was tried.
-            growth = min(max(math.sqrt(length / bend), 1.0), 3.0)
-            turn = step / (growth * math.sqrt(bend) * math.sqrt(length)) - change / bend
+            growth = min(max(math.sqrt(length / curvature), 1.0), 3.0)
+            turn = step / (growth * math.sqrt(curvature) * math.sqrt(length)) - change / curvature
             basis = growth * (basis + turn[:, None] * (step @ basis))
             slopes = growth * (new + turn * (step @ new))
     return Descent(point, value, None, count)
@@ -60,9 +62,10 @@ def descend(
 def _line_search(
     function: Objective, point: Array, value: float, move: Array, gain: float
 ) -> tuple[float, float, bool]:
-    """A multiple of `move`, along which the slope is −`gain`, and the value there.
+    """Return a multiple of `move`, the value there, and whether the domain's edge cut it short.
 
-    The last result says whether an edge cut it short. The multiple is 0 if nothing is lower.
+    The search interpolates parabolas, given that the slope along `move` is −`gain`. The multiple is
+    0 if no point is lower.
     """
     best, least, share, edge = 0.0, value, 1.0, False
     noise = 1e-14 * abs(value)

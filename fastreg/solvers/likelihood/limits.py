@@ -22,10 +22,11 @@ def profile_limits(
     bounds: Array | None = None,
     level: bool = False,
 ) -> Array:
-    """Where the root of each coefficient's rise equals `rise`, or else its bound.
+    """Return the profile limits of each coefficient (Bates and Watts, 1988, chapter 6).
 
-    `level` says that the objective may be so on one side, as under separation, where Wald's limit
-    is absurdly far out.
+    They are where the root of the rise in the objective equals `rise`, or else the coefficient's
+    bounds. `level` says that the objective may be level on one side, as under separation, where
+    Wald's limit is absurdly far out.
     """
     limits, best = np.full((len(coef), 2), np.nan), np.nan_to_num(coef)
     for j in np.flatnonzero(np.diagonal(cov) > 0).tolist():
@@ -35,12 +36,12 @@ def profile_limits(
         for side, sign in enumerate((-1, 1)):
             end = sign * math.inf if bounds is None else bounds[side, j]
             room = abs(end - best[j])
-            far = _reach(constrained, j, best, sign * path, first, room, rise)
+            far = _distance_to_limit(constrained, j, best, sign * path, first, room, rise)
             limits[j, side] = end if far >= room else best[j] + sign * far
     return limits
 
 
-def _reach(
+def _distance_to_limit(
     constrained: Constrained,
     j: int,
     best: Array,
@@ -49,7 +50,11 @@ def _reach(
     room: float,
     rise: float,
 ) -> float:
-    """How far coefficient j goes. The root is nearly linear, so secants soon find that."""
+    """Return the distance to one limit of coefficient j, by the secant method with bisection.
+
+    The root of the rise is nearly linear in the distance. `path` is how all coefficients move with
+    this one, `first` is the distance to try first, and `room` is that to the bound.
+    """
     inside, inner, outside, last, last_root = 0.0, best, math.inf, 0.0, 0.0
     trial, sign, span, misses = min(first, room), path[j], max(first, abs(best[j])), 0
     for _ in range(200):

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...data.columns import Array
 from .descent import Objective, descend
-from .plateaus import survey_plateau
+from .plateaus import explore_plateau
 
 #: The second difference that a step aims for. It is that of a hundredth of a standard error.
 _RISE = 1e-4
@@ -29,6 +29,8 @@ _ROUNDS, _NEWTON_STEPS, _ESCAPES = 8, 30, 4
 
 
 class Minimum(NamedTuple):
+    """The point at which the search has ended, with the curvature there."""
+
     point: Array
     value: float
     #: Columns a with Σ a aᵀ the inverse Hessian, on the axes where the function is a parabola.
@@ -52,10 +54,12 @@ def minimise(
     """
     found = _search(function, start, value, lower, upper)
     for _ in range(_ESCAPES):
-        rough = ~found.regular & (lower < found.point) & (found.point < upper)
-        if not (found.converged and rough.any()):
+        irregular = ~found.regular & (lower < found.point) & (found.point < upper)
+        if not (found.converged and irregular.any()):
             return found
-        point, least, endless = survey_plateau(function, found.point, found.value, start, rough)
+        point, least, endless = explore_plateau(
+            function, found.point, found.value, start, irregular
+        )
         if point is None:
             return found._replace(converged=not endless, on_plateau=endless)
         again = _search(function, point, least, lower, upper)
@@ -69,10 +73,10 @@ def _search(function: Objective, start: Array, value: float, lower: Array, upper
     Many formulas stay finite where a scale or a shape is negative, and fall for ever there. So a
     search that fails is tried again with each parameter kept to the sign of its start.
     """
-    found = Minimiser(function, start, value, lower, upper).hurry()
-    if found is None or _has_strayed(found, start):
+    found = Minimiser(function, start, value, lower, upper).run_bfgs()
+    if found is None or _has_diverged(found, start):
         found = Minimiser(function, start, value, lower, upper).run()
-    if not _has_strayed(found, start):
+    if not _has_diverged(found, start):
         return found
     low = np.where(start > 0, np.maximum(lower, 0), lower)
     high = np.where(start < 0, np.minimum(upper, 0), upper)
@@ -84,23 +88,26 @@ def _search(function: Objective, start: Array, value: float, lower: Array, upper
     return other if other.converged and other.regular.all() else found
 
 
-def _has_strayed(found: Minimum, start: Array) -> bool:
+def _has_diverged(found: Minimum, start: Array) -> bool:
+    """Return whether a parameter has changed sign and then run off, or found no regular minimum."""
     flipped = found.point * np.sign(start) < 0
     far = np.abs(found.point) > 1e8 * np.abs(start)  # where rounding can pass for a minimum
     return bool((flipped & (far | ~found.regular.all())).any())
 
 
 class Minimiser:
+    """A search in progress, which holds the best point so far and each parameter's step."""
+
     def __init__(
         self, function: Objective, start: Array, value: float, lower: Array, upper: Array
     ) -> None:
-        """A parameter whose bounds are equal is held."""
+        """Begin at `start`. A parameter whose bounds are equal is held."""
         self.function, self.lower, self.upper = function, lower, upper
         self.point, self.value, self.n_iter = start, value, 0
         self.steps = np.where(start == 0, 1e-2, 1e-2 * np.abs(start))
 
-    def hurry(self) -> Minimum | None:
-        """By BFGS, if it finds a minimum that is regular but for parameters on their bounds."""
+    def run_bfgs(self) -> Minimum | None:
+        """Return the minimum by BFGS, or None unless it is regular but for parameters on bounds."""
         for _ in range(3 + len(self.point)):
             inside = self._inside()
             if (first := self._first_slopes(inside)) is None:
@@ -108,7 +115,7 @@ class Minimiser:
             found = descend(self.function, self.point, self.value, *first, _ENOUGH)
             self.point, self.value, self.n_iter = *found[:2], self.n_iter + found.n_iter
             if found.beyond is not None:
-                self._offer(found.beyond)
+                self._move_if_lower(found.beyond)
                 continue
             if found.basis is None:
                 return None
@@ -118,17 +125,22 @@ class Minimiser:
         return None
 
     def _first_slopes(self, inside: Array) -> tuple[Array, Array] | None:
-        """A basis of single parameters, each scaled to a curvature of 1, and the slopes on it."""
+        """Return a basis of single parameters, each scaled to unit curvature, and its slopes."""
         rows, slopes = [], []
         for row in np.diag(self.steps)[inside]:
             step, ahead, behind = self._calibrate(row, True, 1e4)
-            if not self._negligible < (bend := abs(ahead + behind - 2 * self.value)) < math.inf:
+            if (
+                not self._negligible
+                < (curvature := abs(ahead + behind - 2 * self.value))
+                < math.inf
+            ):
                 return None
-            rows.append(step / math.sqrt(bend))
-            slopes.append((ahead - behind) / (2 * math.sqrt(bend)))
+            rows.append(step / math.sqrt(curvature))
+            slopes.append((ahead - behind) / (2 * math.sqrt(curvature)))
         return (np.array(rows), np.array(slopes)) if rows else None
 
     def _finish(self, basis: Array, inside: Array) -> Minimum | None:
+        """Return the minimum by Newton's method from BFGS's basis, or None if it is irregular."""
         try:
             self.steps[inside] = 1 / np.hypot.reduce(abs(np.linalg.inv(basis[:, inside])), axis=1)
         except np.linalg.LinAlgError:
@@ -139,7 +151,10 @@ class Minimiser:
         return self._minimum(axes, regular, True) if settled and (regular == inside).all() else None
 
     def run(self, sizes: Array | None = None) -> Minimum:
-        """`sizes` are standard errors, if the start is known to be near the minimum."""
+        """Return the minimum by L-BFGS-B and Nelder–Mead in turn, each followed by Newton steps.
+
+        `sizes` are standard errors, if the start is known to be near the minimum.
+        """
         if sizes is not None:
             self.steps = np.where(sizes > 0, sizes, 1.0) * 1e-2
         for attempt in range(_ROUNDS):
@@ -158,23 +173,25 @@ class Minimiser:
 
     @property
     def _rise(self) -> float:
+        """The second difference that a step for derivatives aims for."""
         return max(_RISE, 1e-8 * abs(self.value))
 
     @property
     def _negligible(self) -> float:
+        """The change in the function that could be mere rounding."""
         return 1e-11 + 100 * _ROUNDING * abs(self.value)
 
-    def _offer(self, point: Array, slack: float = 0.0) -> bool:
-        """Move there, or to the nearest point within the bounds, if that is lower."""
+    def _move_if_lower(self, point: Array, margin: float = 0.0) -> bool:
+        """Move to a point, clipped to the bounds, if it is lower, and return whether it was."""
         point = np.minimum(np.maximum(point, self.lower), self.upper)
-        if better := (value := self.function(point)) < self.value + slack:
+        if better := (value := self.function(point)) < self.value + margin:
             self.point, self.value = point, value
         return better
 
     def _calibrate(
         self, step: Array, inward: bool = False, leeway: float = 4
     ) -> tuple[Array, float, float]:
-        """A multiple of `step` with about the wanted second difference, and the values at its ends.
+        """Return a multiple of `step` with the wanted second difference, and its ends' values.
 
         `inward` allows the ends to be on one side of the point.
         """
@@ -186,33 +203,35 @@ class Minimiser:
         for tries in range(40):
             move = (self.point + factor * step) - self.point
             ahead, behind = self.function(self.point + move), self.function(self.point - move)
-            bend = abs(ahead + behind - 2 * self.value)
-            if inward and bend == math.inf > min(ahead, behind):
+            curvature = abs(ahead + behind - 2 * self.value)
+            if inward and curvature == math.inf > min(ahead, behind):
                 far = self.function(self.point + (2 if ahead < behind else -2) * move)
-                bend = abs(far - 2 * min(ahead, behind) + self.value)
-            if bend <= leeway * rise or (bend < math.inf and not short):
+                curvature = abs(far - 2 * min(ahead, behind) + self.value)
+            if curvature <= leeway * rise or (curvature < math.inf and not short):
                 found = move, ahead, behind
-            short, long = (factor, long) if bend < rise else (short, factor)
-            if rise / leeway <= bend <= leeway * rise or long < 1.5 * short or short >= most:
+            short, long = (factor, long) if curvature < rise else (short, factor)
+            if rise / leeway <= curvature <= leeway * rise or long < 1.5 * short or short >= most:
                 break
             leap = 10.0 ** (3 + tries)
-            wanted = math.sqrt(rise / bend) if bend else leap
+            wanted = math.sqrt(rise / curvature) if curvature else leap
             factor = min(factor * min(max(wanted, 1 / leap), leap), most)
             if not short < factor < long:
                 factor = math.sqrt(short) * math.sqrt(long)
         return found
 
     def _length(self, step: Array) -> float:
+        """Return a step's greatest move, as a multiple of that parameter's own step."""
         return max((np.abs(step) / self.steps).tolist())
 
     def _measure_steps(self, chosen: Array) -> None:
+        """Calibrate the step of each chosen parameter, with the others held."""
         for j in np.flatnonzero(chosen):
             step, ahead, behind = self._calibrate(self.steps * (np.arange(len(chosen)) == j), True)
             if step[j] and not ahead == behind == self.value:
                 self.steps[j] = abs(step[j])
 
     def _call_scipy(self, method: str) -> None:
-        """In units where each parameter's curvature is about 1, and the function starts at 0."""
+        """Run one of SciPy's optimisers, in units where each parameter's curvature is about 1."""
         from scipy.optimize import Bounds, minimize
 
         free = self.lower < self.upper
@@ -245,30 +264,30 @@ class Minimiser:
         point = place(found.x)
         for side, reached in (self.lower, found.x <= bounds.lb), (self.upper, found.x >= bounds.ub):
             point[free] = np.where(reached, side[free], point[free])
-        self._offer(point)
+        self._move_if_lower(point)
 
     def _inside(self) -> Array:
         return (self.lower < self.point) & (self.point < self.upper)
 
     def _settle_on_bounds(self) -> None:
-        """A parameter that is all but on a bound leaves no room for differences."""
+        """Move parameters onto bounds that are too close to leave room for differences."""
         for side in (self.lower, self.upper):
             if (close := np.abs(self.point - side) < 1e-2 * self.steps).any():
-                self._offer(np.where(close, side, self.point), self._negligible)
+                self._move_if_lower(np.where(close, side, self.point), self._negligible)
 
     def _leave_bounds(self) -> bool:
-        """Whether a parameter does better off its bound. If so, it is moved."""
+        """Move a parameter that does better off its bound, and return whether there was one."""
         for j in np.flatnonzero(~self._inside() & (self.lower < self.upper)):
             inward = self.steps[j] if self.point[j] == self.lower[j] else -self.steps[j]
             for share in (1.0, 1e-2):
                 point = self.point.copy()
                 point[j] += share * inward
-                if self._offer(point, -self._negligible):
+                if self._move_if_lower(point, -self._negligible):
                     return True
         return False
 
     def _differences(self, basis: Array, trusted: bool) -> tuple[Array, Array, Array]:
-        """Rescale the rows of `basis`, and give the gradient and Hessian in their units.
+        """Rescale the rows of `basis`, and return the gradient and Hessian in their units.
 
         Each comes from two lengths of step, by Richardson's rule. The last array says whether the
         two agreed along each row. The rows are `trusted` if they are near the Hessian's axes.
@@ -276,7 +295,7 @@ class Minimiser:
         f, x, twice, count = self.function, self.point, 2 * self.value, len(basis)
 
         def halved(step: Array) -> tuple[float, float]:
-            """The first and second differences over half the step, scaled up to it."""
+            """Return the first and second differences over half the step, scaled up to it."""
             ahead, behind = f(x + step / 2), f(x - step / 2)
             return ahead - behind, 4 * (ahead + behind - twice)
 
@@ -292,15 +311,15 @@ class Minimiser:
             parabolic.append(trusted and abs(wide - narrow) < _PARABOLIC * wide)
             for j in range(i):  # A midpoint is within the bounds if both ends are.
                 step = (basis[i] + basis[j]) / 2
-                bend = f(x + step) + f(x - step) - twice
+                curvature = f(x + step) + f(x - step) - twice
                 if not (parabolic[i] and parabolic[j]):
-                    bend = (4 * halved(step)[1] - bend) / 3
-                hessian[i, j] = hessian[j, i] = 2 * bend - (hessian[i, i] + hessian[j, j]) / 2
+                    curvature = (4 * halved(step)[1] - curvature) / 3
+                hessian[i, j] = hessian[j, i] = 2 * curvature - (hessian[i, i] + hessian[j, j]) / 2
         gradient[~np.isfinite(gradient)] = hessian[~np.isfinite(hessian)] = 0
         return gradient, hessian, smooth
 
     def _newton(self, guess: Array | None = None) -> tuple[Array, Array, bool]:
-        """The `axes` and `regular` of a `Minimum`, and whether the gradient has vanished.
+        """Take Newton steps, and return `axes`, `regular` and whether the gradient has vanished.
 
         A `guess` at the axes has a row for each parameter that is inside its bounds.
         """
@@ -316,22 +335,23 @@ class Minimiser:
             gradient, hessian, smooth = self._differences(basis, guess is not None)
             # An axis that is flat or kinked stays apart, or it would spoil the others.
             hessian = hessian[smooth][:, smooth]
-            (bends, turn), sizes = np.linalg.eigh(hessian), np.sqrt(hessian.diagonal())
-            tilts = np.linalg.eigvalsh(hessian / sizes / sizes[:, None])
-            conditioned = bool((tilts > 1e-2).all())
+            (eigenvalues, turn), sizes = np.linalg.eigh(hessian), np.sqrt(hessian.diagonal())
+            scaled_eigenvalues = np.linalg.eigvalsh(hessian / sizes / sizes[:, None])
+            conditioned = bool((scaled_eigenvalues > 1e-2).all())
             slopes, turned = turn.T @ gradient[smooth], turn.T @ basis[smooth]
-            bends = np.maximum(np.abs(bends), 1e-7 * bends.max(initial=0))
-            axes, rough = turned.T / np.sqrt(bends), basis[~smooth]
-            gain, step = np.sum(slopes * slopes / bends), -(slopes / bends) @ turned
+            eigenvalues = np.maximum(np.abs(eigenvalues), 1e-7 * eigenvalues.max(initial=0))
+            axes, irregular = turned.T / np.sqrt(eigenvalues), basis[~smooth]
+            gain, step = np.sum(slopes * slopes / eigenvalues), -(slopes / eigenvalues) @ turned
             small = bool(gain <= self._negligible)
             moved = any(
-                self._offer(self.point + step / 4**k, self._negligible * small) for k in range(8)
+                self._move_if_lower(self.point + step / 4**k, self._negligible * small)
+                for k in range(8)
             )
             self.n_iter += 1
             if (small or not moved) and (conditioned or count > 5):
                 break
-            basis = np.vstack([turned * np.sqrt(self._rise / bends)[:, None], rough])
-        # A rough axis involves the parameters that it moves by a fair share of their own steps.
-        shares = np.abs(rough) / self.steps
+            basis = np.vstack([turned * np.sqrt(self._rise / eigenvalues)[:, None], irregular])
+        # A irregular axis involves the parameters that it moves by a fair share of their own steps.
+        shares = np.abs(irregular) / self.steps
         involved = (shares > 1e-3 * shares.max(axis=1, keepdims=True)).any(axis=0)
-        return axes, inside & ~involved, small and conditioned and not len(rough)
+        return axes, inside & ~involved, small and conditioned and not len(irregular)

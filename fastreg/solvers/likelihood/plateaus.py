@@ -12,7 +12,9 @@ _LARGER = 2.0 ** np.array([1, 2, 4, 8, 16, 32])
 _SMALLER = np.append(2.0 ** -np.arange(0, 41, 2), 0.0)
 
 
-class Survey(NamedTuple):
+class Plateau(NamedTuple):
+    """What the function does far from a point at which it is flat."""
+
     #: The best of the points that were tried, if it is clearly lower.
     lower_point: Array | None
     least: float
@@ -20,16 +22,16 @@ class Survey(NamedTuple):
     endless: bool
 
 
-def survey_plateau(
-    function: Objective, point: Array, value: float, start: Array, rough: Array
-) -> Survey:
-    """Try each `rough` parameter, and then all of them together, at many other orders of magnitude.
+def explore_plateau(
+    function: Objective, point: Array, value: float, start: Array, irregular: Array
+) -> Plateau:
+    """Try each `irregular` parameter, and then all together, at many other orders of magnitude.
 
     Those are multiples of its value, and fractions of that and of its start.
     """
     negligible, best, endless = 1e-9 + 1e-12 * abs(value), (value, point), False
-    directions = [np.arange(len(point)) == j for j in np.flatnonzero(rough)]
-    for chosen in directions + [rough] * (len(directions) > 1):
+    directions = [np.arange(len(point)) == j for j in np.flatnonzero(irregular)]
+    for chosen in directions + [irregular] * (len(directions) > 1):
         others = [*np.outer(_LARGER, point), *np.outer(_SMALLER, point), *np.outer(_SMALLER, start)]
         trials = np.where(chosen, others, point)
         values = np.array([_try(function, trial) for trial in trials])
@@ -40,7 +42,7 @@ def survey_plateau(
         if values.min() < best[0]:
             best = values.min(), trials[values.argmin()]
     least, lowest = best
-    return Survey(lowest if least < value - negligible else None, float(least), endless)
+    return Plateau(lowest if least < value - negligible else None, float(least), endless)
 
 
 def _try(function: Objective, point: Array) -> float:

@@ -15,6 +15,7 @@ from fastreg_kernels.nonlinear.loop import INVALID
 
 from ...data.columns import Array
 from ...data.lazy import NeedsMemoryError
+from ...intake.curves.other_rows import is_by_row
 from ...intake.curves.predictors import vectors
 from ...rows.base import Rows
 from ...rows.chunked.rows import ChunkedRows
@@ -23,7 +24,6 @@ from ...tape.symbols import Untraceable
 from . import curve as curves
 from .curve import Curve, Found, Minimiser
 from .driver import CurveData, Marquardt, TapeRows
-from .other_rows import is_by_row
 
 _OTHER_ROWS = "a model that depends on other rows, as through x.min() or len(x),"
 

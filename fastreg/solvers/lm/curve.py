@@ -69,6 +69,19 @@ class Curve(NamedTuple):
         x = Predictors([_NO_ROWS] * len(self.x.columns), self.x.pack, None, self.x.reader)
         return Curve(model, x, CurveData(_NO_ROWS, (), None, False), self.bounds, self.trace)
 
+    def for_new_rows(self, point: Array) -> "Curve":
+        """Return enough of a fitted curve to evaluate it, and no other curve, at new rows."""
+        if self.trace and self.trace.general:
+            return self.without_rows()
+        from ...intake.curves.other_rows import for_new_rows, is_by_row  # It imports pandas.
+
+        given = self.model, self.x.real(), len(self.rows.y), point
+        if is_by_row(*given):
+            return self._replace(trace=None).without_rows()
+        if self.trace and self.trace.reads_only_x:
+            return self.without_rows()
+        return self._replace(model=for_new_rows(*given), trace=None).without_rows()
+
 
 class Found(NamedTuple):
     curve: Curve

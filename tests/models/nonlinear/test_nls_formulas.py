@@ -1,5 +1,7 @@
 """Nonlinear formulas."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -88,3 +90,32 @@ def test_a_micro_sign_in_names():
     model = eval(f"lambda x, {micro}: {micro} * x")  # Python reads it as a Greek mu.
     assert fr.nls(model, [1, 2, 3], data["y"], {micro: 1}).names == (micro,)
     assert fr.nls(model, [1, 2, 3], data["y"], [1], bounds=(0, {micro: 1.5})).coef == 1.5
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_dates_inside_a_formula(library, zone, rng):
+    days = pd.date_range("2020-03-01", periods=30, tz=zone)
+    y = 1 + 2 * np.arange(30) + rng.normal(size=30)
+    table = library({"day": pd.Series(days), "y": y, "g": np.arange(30) // 15})
+    formula, start = "y ~ a + b * (day - day.min()).dt.days", {"a": 0, "b": 1}
+    fit = fr.nls(formula, table, start)
+    assert_allclose(fit.coef, np.polyfit(np.arange(30), y, 1)[::-1])
+    for kept in fit, pickle.loads(pickle.dumps(fit.compact())):
+        assert_allclose(kept.predict(table[20:23]), fit.fitted[20:23])
+    by_group = fr.batch.nls(formula, table, start, by="g")
+    assert_allclose(by_group.coef[1], np.polyfit(np.arange(15), y[15:], 1)[::-1])
+    by_weekday = fr.nls("y ~ a + b * day.dt.day_of_week", table, start)
+    assert_allclose(by_weekday.coef, np.polyfit(days.day_of_week, y, 1)[::-1])
+    with pytest.raises(TypeError, match=r"as in \(day - day.min\(\)\).dt.days"):
+        fr.nls("y ~ a + b * day", table, start)
+    with pytest.raises(TypeError, match="must hold dates"):
+        fit.predict({"day": [1.0]})
+
+
+def test_durations_inside_a_formula():
+    hours = np.array([1, 2, np.nan, 4, 8])
+    table = pd.DataFrame({"wait": pd.to_timedelta(hours, "h"), "y": 3 * np.nan_to_num(hours)})
+    with pytest.warns(fr.MissingDataWarning):
+        fit = fr.nls("y ~ b * wait.dt.total_seconds() / 3600", table, {"b": 1})
+    assert_allclose(fit.predict({"wait": pd.to_timedelta([30], "min")}), 1.5)

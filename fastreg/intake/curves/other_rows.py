@@ -15,9 +15,8 @@ import numpy as np
 
 from ...data.columns import Array
 from ...formula.dependence import same_values, treats_rows_alone
-from ...intake.curves.nested import RowAxes
 from ...tape.model import Model
-from .curve import Curve
+from .nested import RowAxes
 
 #: The share of a curve's range by which an ODE solver's error may differ from one grid to another.
 _SOLVER_ERROR = 2e-3
@@ -43,25 +42,19 @@ def is_by_row(model: Model, x: Any, rows: int, point: Array) -> bool:
         return not axes.vectors(x) or treats_rows_alone(on_rows, model.call(x, point, rows))
 
 
-def for_new_rows(curve: Curve, point: Array) -> Curve:
-    """Return enough of a fitted curve to evaluate it, and no other curve, at new rows."""
-    model, trace, x, rows = curve.model, curve.trace, curve.x.real(), len(curve.rows.y)
-    if is_by_row(model, x, rows, point):
-        return curve._replace(trace=None).without_rows()
-    if trace and trace.reads_only_x:
-        return curve.without_rows()
-    function = _anchored(model, x, rows, point) or refuse
-    return curve._replace(
-        model=model._replace(function=function, jac=None), trace=None
-    ).without_rows()
+def for_new_rows(model: Model, x: Any, rows: int, point: Array) -> Model:
+    """Return a model that gives the fitted curve at new rows, or else refuses them.
+
+    It is for a model that depends on other rows of x, and has no tape to hold what it took.
+    """
+    return model._replace(function=_anchored(model, x, rows, point) or refuse, jac=None)
 
 
-def keeps_places(curve: Curve, point: Array, new: Any) -> bool:
+def keeps_places(model: Model, x: Any, rows: int, point: Array, new: Any) -> bool:
     """Return whether `new` has as many rows as the fit, and can take their places one by one.
 
     So it is for the fit's own x, and for a model that only adds an array of its own.
     """
-    model, x, rows = curve.model, curve.x.real(), len(curve.rows.y)
     odd, axes = np.arange(rows) % 2, RowAxes(x, rows)
     try:
         both, count = axes.join(x, new)
