@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch import sandwich_lanes
 from fastreg_kernels.batch.job import Job, Machine
 from fastreg_kernels.batch.lanes import Lanes, Plan
@@ -33,6 +32,7 @@ from ..support.frozen import lazy, read_only
 from . import status
 from .fit import BatchFit
 from .lanes import ROOM, bundle, new_lanes, stride_for
+from .measures import Status
 from .null_spaces import NullSpaces, find_null_spaces
 from .prediction import inestimable_rows, linear_parts, linear_rows, with_interval
 from .problems import Problems
@@ -127,7 +127,7 @@ class DesignFitter(Fitter):
         """Of the single fit's function."""
         arguments: dict[str, Any] = {**problems.one(b), **self.options}
         if self.clusters:
-            rows = problems.rows_of(b) if problems.groups else slice(None)
+            rows = problems.rows_of(b)
             arguments["clusters"] = [codes[rows] for codes in self.clusters]
         return arguments | {"intercept": self.intercept, "missing": "drop"}
 
@@ -170,7 +170,7 @@ class DesignBatch(BatchFit):
     def _conclude(self) -> None:
         self.__dict__["_fitted_coef"] = self.coef
         causes = {}
-        if self._measures[j.STATUS].max() > j.OK:
+        if self._measures.status.max() > Status.OK:
             self._find_null_spaces()
             causes = self._causes()
         status.warn_of_all(self._rows(), self._measures, causes)
@@ -178,10 +178,10 @@ class DesignBatch(BatchFit):
     def _find_null_spaces(self) -> None:
         """Find what deficient problems can estimate, and blank coefficients that lost a level."""
         aliased = np.isnan(self.coef).reshape(-1, len(self.names))
-        aliased &= (self._measures[j.STATUS] <= j.UNCONVERGED)[:, None]
+        aliased &= (self._measures.status <= Status.NOT_CONVERGED)[:, None]
         if not aliased.any():
             return
-        complete = self._measures[j.DROPPED] == 0
+        complete = self._measures.n_dropped == 0
         spaces, places = found = find_null_spaces(self._rows(), self._fitter, aliased, complete)
         self.__dict__["_null_spaces"] = found
         confounded = (spaces.confounded[places] & (places >= 0)[:, None]).reshape(self.coef.shape)
@@ -195,11 +195,11 @@ class DesignBatch(BatchFit):
         if self._null_spaces is not None:
             involved = np.logical_or.reduce(self._null_spaces.spaces.involved)
             names = describe_columns(self.names, involved, x.design.recipe if x.design else None)
-            causes[j.ALIASED] = f". The dependences involve {names}"
-        separated = np.flatnonzero(self._measures[j.STATUS] == j.SEPARATED)
+            causes[Status.RANK_DEFICIENT] = f". The dependences involve {names}"
+        separated = np.flatnonzero(self._measures.status == Status.SEPARATED)
         for b, fit in status.refit(problems, self._fitter, separated[:1]):
             if cause := describe_separation(fit, x, problems.rows_of(b)):
-                causes[j.SEPARATED] = f". The cause there is {cause}"
+                causes[Status.SEPARATED] = f". The cause there is {cause}"
         return causes
 
     def _single(self, place: int) -> Any:

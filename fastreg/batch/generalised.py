@@ -4,7 +4,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.generalised_lanes import (
     Generalised,
     family_lanes,
@@ -141,17 +140,17 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def deviance(self) -> Array:
         """Without the penalty, if there is one."""
-        return self._member("deviance", self._plane(j.OBJECTIVE))
+        return self._member("deviance", self._measures.objective.reshape(self.shape))
 
     @lazy
     def null_deviance(self) -> Array:
         """Of the fit with the same offset, weights and θ, but no slopes."""
-        return self._member("null_deviance", self._plane(j.BASELINE))
+        return self._member("null_deviance", self._measures.baseline.reshape(self.shape))
 
     @lazy
     def dispersion(self) -> Array:
         """1 for the binomial, Poisson and negative binomial families, and else Pearson's."""
-        return self._member("dispersion", self._plane(j.VARIANCE))
+        return self._member("dispersion", self._measures.variance.reshape(self.shape))
 
     @lazy
     def theta(self) -> Array | None:
@@ -159,7 +158,8 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         if self.family != "negative_binomial":
             return None
         return self._member(
-            "theta", np.full(self.shape, self._family.theta or self._plane(j.THETA))
+            "theta",
+            np.full(self.shape, self._family.theta or self._measures.theta.reshape(self.shape)),
         )
 
     def _row_fitter(self) -> _Generalised:
@@ -172,7 +172,9 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     def loglik(self) -> Array:
         """The log-likelihood, which is NaN for the quasi and Tweedie families, as in R."""
         sums = LikelihoodSums(
-            self._plane(j.CONSTANT), self._plane(j.OBJECTIVE), self._plane(j.USED)
+            self._measures.loglik_constant.reshape(self.shape),
+            self._measures.objective.reshape(self.shape),
+            self._measures.n_obs.reshape(self.shape),
         )
         if self._family.has_remainder and "weights" in self._rows().parts:
             sums = sums._replace(remainders=self._sum_remainders(sums.log_dispersion))
@@ -188,7 +190,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
             np.exp(-log_dispersions / 2).ravel()[owners],
         )
         used = weights > 0
-        if self._plane(j.DROPPED).any():
+        if self._measures.n_dropped.reshape(self.shape).any():
             used &= ~np.isnan(self._row_planes(self._linear_step(outputs.FITTED))[0].ravel())
         with quiet():
             terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
@@ -238,7 +240,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
             self._family.rule(),
             RESIDUALS["deviance"],
             {"cooks_distance": RESIDUALS["pearson"]},
-            self._measures[j.VARIANCE],
+            self._measures.variance,
             blended=True,
             studentised=self._family.is_studentised,
         )

@@ -43,13 +43,3 @@ def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:
     memory = aligned(floats + extras + small)
     parts = memory[:floats], memory[floats : floats + extras], memory[floats + extras :]
     return bundle(Lanes, plan, *parts, notes, places)
-
-
-def choose(problems: Problems, first: int, stop: int, most_rows: int) -> Array:
-    """Which of these problems go into lanes. Groups go in order of size, so that few lanes idle."""
-    if not problems.groups:
-        return np.arange(first, stop)
-    sizes = np.diff(problems.starts[first : stop + 1])
-    # Keys of 16 bits are sorted in linear time.
-    order = np.minimum(sizes, 0xFFFF).astype(np.uint16).argsort(kind="stable")
-    return first + order[: np.count_nonzero(sizes <= min(most_rows, 0xFFFE))]

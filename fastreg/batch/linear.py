@@ -86,12 +86,12 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     @lazy
     def rss(self) -> Array:
         """The weighted sum of squared residuals."""
-        return self._member("rss", self._plane(j.OBJECTIVE))
+        return self._member("rss", self._measures.objective.reshape(self.shape))
 
     @lazy
     def sigma(self) -> Array:
         """The residual standard error."""
-        return self._member("sigma", np.sqrt(self._plane(j.VARIANCE)))
+        return self._member("sigma", np.sqrt(self._measures.variance.reshape(self.shape)))
 
     @property
     def _noise(self) -> Array:
@@ -104,17 +104,21 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     @lazy
     def r2(self) -> Array:
         """The share of y − offset's variation that is explained. With no intercept, about zero."""
-        explained = self._plane(j.BASELINE)
+        explained = self._measures.baseline.reshape(self.shape)
         with quiet():
-            return self._member("r2", explained / (explained + self._plane(j.OBJECTIVE)))
+            return self._member(
+                "r2", explained / (explained + self._measures.objective.reshape(self.shape))
+            )
 
     @lazy
     def adj_r2(self) -> Array:
         """R² adjusted for the number of coefficients."""
-        squares = self._plane(j.BASELINE) + self._plane(j.OBJECTIVE)
+        squares = self._measures.baseline.reshape(self.shape) + self._measures.objective.reshape(
+            self.shape
+        )
         with quiet():
             total = squares / (self._df_model + self.df_resid)
-            return self._member("adj_r2", 1 - self._plane(j.VARIANCE) / total)
+            return self._member("adj_r2", 1 - self._measures.variance.reshape(self.shape) / total)
 
     @lazy
     def f_statistic(self) -> Array:
@@ -122,7 +126,9 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         slopes = np.eye(len(self.names))[self._fitter.intercept :]
         with quiet():
             if self._fitter.cov == "classic":
-                squares = self._plane(j.BASELINE) / self._plane(j.VARIANCE)
+                squares = self._measures.baseline.reshape(
+                    self.shape
+                ) / self._measures.variance.reshape(self.shape)
             else:
                 squares = self._wald(slopes, np.zeros(len(slopes)))
             df = np.where(self._df_model, self._df_model, np.nan)
@@ -170,7 +176,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         if not problems.groups:
             values = values.reshape(problems.count, problems.rows, 1)
         ones.blocks = ((values, 1),)
-        problems = Problems({**parts}, problems.shape, problems.groups)
+        problems = problems.with_parts(parts)
         with withheld():
             fits = LinearBatch(problems, _LeastSquares(problems, False), None, False)
         coef = np.nan_to_num(fits._fitted_coef.reshape(len(roots), -1))
@@ -179,7 +185,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
 
     def _recipe(self) -> InfluenceSpec:
-        return InfluenceSpec(outputs.row_step, None, 0, {}, self._measures[j.VARIANCE])
+        return InfluenceSpec(outputs.row_step, None, 0, {}, self._measures.variance)
 
 
 @takes_formula

@@ -72,7 +72,7 @@ def find_null_spaces(
     factoriser = _Factoriser(model, chosen, _lost_columns(problems, model, aliased[chosen]))
     if model.fits_kernels:
         with Progress(False, None, "") as bar:
-            statuses = run(problems, factoriser, OutputSpec(), bar).measures[j.STATUS]
+            statuses = run(problems, factoriser, OutputSpec(), bar).measures.status
         left = chosen[statuses[chosen] != j.OK]
     for b in left.tolist():  # These are too large or too extreme for the kernels.
         parts = problems.one(b)

@@ -59,7 +59,7 @@ def linear_parts(fits: "DesignBatch", rows: NewRows, with_errors: bool) -> tuple
     """The linear predictor and perhaps its standard error, with the problems' rows end to end."""
     found = _run(fits, rows, _coefficients(fits), fits._covariance.roots if with_errors else None)
     for name, code in (("new", INFINITE_DESIGN), ("offset", INFINITE_OFFSET)):
-        if (found.measures[j.STATUS] == code).any():
+        if (found.measures.status == code).any():
             raise ValueError(f"{name} has an infinite value")
     if not with_errors:
         return found.out[0, :, 0], None
@@ -76,7 +76,7 @@ def _products(fits: "DesignBatch", rows: NewRows, vectors: Array, matrices: Arra
 def inestimable_rows(fits: "DesignBatch") -> Array:
     """Mark the batch's own rows of zero weight that their fits cannot predict, in y's shape."""
     problems = fits._rows()
-    design = Problems({"new": problems.parts["X"]}, problems.shape, problems.groups)
+    design = problems.with_parts({"new": problems.parts["X"]})
     rows = NewRows(design, np.arange(problems.count))
     means = _run(fits, rows, _coefficients(fits), None).out[0, :, 0]
     return problems.in_rows(np.isnan(means) & (problems.end_to_end("weights") == 0)) == 1

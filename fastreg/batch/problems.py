@@ -3,15 +3,15 @@
 import copy
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch.rows import pick_sparse, picker
-
 from ..data.columns import (
     Array,
+    Block,
     Columns,
     as_table,
     check_aligned,
@@ -26,27 +26,41 @@ from ..data.outcomes import to_successes
 from ..data.sparse import Sparse
 from ..intake.arguments import to_rows
 from ..intake.inputs import Inputs, check_options
-from ..rows.memory import DataChangedError
+from ..support.jobs import even_cuts
 from .axes import Axes, check_labels, check_rows, row_index
 
 #: Values in a sparse matrix that a stack will take.
 _MOST_EXPANDED = 1 << 26
 
 
-class Problems:
-    """Each part is an argument, and its blocks are read in order.
+class Problems(ABC):
+    """The arguments of many fits, which are either a `Stack` or `Grouped` rows of one table.
 
-    For groups, they have a row for each of the caller's. For a stack, each has the shape
-    (problems, rows, columns), with a first axis of 1 if all problems share it.
+    Each part is an argument, such as X or weights, and its blocks are read in order. Values for
+    each row are passed around *end to end*: all of problem 0's rows, then problem 1's, and so on.
     """
 
-    def __init__(
-        self, parts: dict[str, Columns | None], shape: tuple[int, ...], groups: Groups | None
-    ) -> None:
-        self.parts = {name: part for name, part in parts.items() if part is not None}
-        self.shape, self.count, self.groups = shape, math.prod(shape), groups
-        #: The labels of a stack.
+    #: None for a stack.
+    groups: Groups | None = None
+    #: Where each problem begins and the last one ends, with their rows end to end.
+    starts: Array
+    #: The rows in all the problems, and in the largest one.
+    total: int
+    most_rows: int
+    #: The rows that the caller gave, with any that belong to no problem.
+    given_rows: int
+
+    def __new__(cls, *_: Any) -> Any:  # For `nonlinear._with_captured`, until it uses `with_parts`.
+        return object.__new__(Stack if cls is Problems else cls)
+
+    def __init__(self, parts: Mapping[str, Columns | None], shape: tuple[int, ...]) -> None:
+        self.shape, self.count = shape, math.prod(shape)
+        #: The labels on the axes of a stack.
         self.axes: Axes = {}
+        self._set_parts(parts)
+
+    def _set_parts(self, parts: Mapping[str, Columns | None]) -> None:
+        self.parts = {name: part for name, part in parts.items() if part is not None}
         #: In the caller's arrays: of each problem in a stack, or of all the groups.
         self.rows = next(iter(self.parts.values())).rows
         # Views, since the caller could reshape its own arrays.
@@ -57,138 +71,259 @@ class Problems:
         ]
         self.columns = sum(count for _, count in self.blocks)
 
-    @property
-    def starts(self) -> Array:
-        """Where each problem begins and the last one ends, with their rows laid end to end."""
-        return self.groups.starts if self.groups else np.arange(self.count + 1) * self.rows
+    def with_parts(self, parts: Mapping[str, Columns | None]) -> Self:
+        """Return the same problems with other arguments."""
+        other = copy.copy(self)
+        other._set_parts(parts)
+        return other
 
-    @property
-    def total(self) -> int:
-        return len(self.groups.order) if self.groups else self.count * self.rows
-
-    @property
-    def most_rows(self) -> int:
-        return int(np.diff(self.groups.starts).max(initial=1)) if self.groups else self.rows
+    def without(self, name: str) -> Self:
+        """Return the same problems without one of their arguments."""
+        return self.with_parts({**self.parts, name: None})
 
     @property
     def library(self) -> str | None:
+        """The data-frame library that the arguments came from, if any."""
         return next(filter(None, (part.library for part in self.parts.values())), None)
 
-    def label(self, axes: Axes) -> None:
-        """Keep the labels that `check_labels` found on a stack's arguments."""
-        self.axes, index = axes, row_index(axes)
-        for part in self.parts.values():
-            part.index = index
-
-    def check_aligned(self, others: Sequence[Any]) -> None:
-        """Raise unless more arguments, such as clusters, have these rows and their labels."""
-        if self.groups:
-            first, *rest = self.parts.values()
-            check_aligned(first, [*rest, *others])
-        else:
-            check_rows(next(iter(self.parts)), self.rows, others, self.axes)
+    @property
+    def sizes(self) -> Array:
+        """The number of rows in each problem."""
+        return np.diff(self.starts)
 
     def first_column(self, name: str) -> int:
-        """Among all that are read, or -1 if there is no such part."""
+        """Return the place of a part among all the columns, or -1 if there is no such part."""
         if name not in self.parts:
             return -1
         return sum(part.count for part in list(self.parts.values())[: list(self.parts).index(name)])
 
-    def without(self, name: str) -> "Problems":
-        return Problems({**self.parts, name: None}, self.shape, self.groups)
-
-    def is_shared(self, name: str) -> bool:
-        return not self.groups and all(len(block) == 1 for block, _ in self.parts[name].blocks)
-
-    def table(self) -> Array:
-        """The `blocks` of `fastreg_kernels.batch.job.Job`."""
-        fields = []
-        for block, count in self.blocks:
-            if _shape(block) not in self._shapes(count):
-                raise DataChangedError
-            if isinstance(block, Sparse):
-                fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count, 0]
-                continue
-            if self.groups:
-                strides = [0, block.strides[0], block.strides[-1]]
-            else:
-                strides = [block.strides[0] if len(block) > 1 else 0, *block.strides[1:]]
-            packed = not self.groups and block.dtype == np.float64 and block[0].flags.c_contiguous
-            fields += [picker(block.dtype).address, block.ctypes.data, *strides, count, packed]
-        return np.array(fields, np.int64)
-
-    def _shapes(self, count: int) -> list[tuple[int, ...]]:
-        """Those that the kernels can take for a block of so many columns."""
-        if self.groups:
-            return [(self.rows, count), *[(self.rows,)] * (count == 1)]
-        return [(problems, self.rows, count) for problems in (1, self.count)]
-
-    def rows_of(self, b: int) -> Any:
-        """What to index a block with."""
-        if self.groups:
-            return self.groups.order[self.groups.starts[b] : self.groups.starts[b + 1]]
-        return b
-
     def one(self, b: int) -> dict[str, Columns]:
-        """The arguments of problem b, each in its own dtype."""
-        rows, found = self.rows_of(b), {}
+        """Return the arguments of problem b, each in its own dtype."""
+        found = {}
         for name, part in self.parts.items():
-            shared = self.is_shared(name)
-            blocks = [(_pick(block, 0 if shared else rows), count) for block, count in part.blocks]
-            columns = found[name] = Columns(part.argument, np.empty((0, 0)))
-            columns.rows = len(rows) if self.groups else self.rows
-            columns.blocks, columns.count, columns.flat = tuple(blocks), part.count, part.flat
+            blocks = tuple((self._block_of(block, b), count) for block, count in part.blocks)
+            columns = found[name] = Columns(part.argument, np.empty((self._size_of(b), 0)))
+            columns.blocks, columns.count, columns.flat = blocks, part.count, part.flat
             columns.names, columns.library = part.names, part.library
         return found
 
-    def only(self, b: int) -> "Problems":
-        """A batch of just that problem, whose rows stay where they are."""
-        other, groups = copy.copy(self), self.groups
-        other.shape, other.count = (1,), 1
-        if groups:
-            rows = self.rows_of(b)
-            other.groups = groups._replace(order=rows, starts=np.array([0, len(rows)]))
-        else:
-            other.blocks = [(x[b : b + 1] if _shape(x)[0] > 1 else x, n) for x, n in self.blocks]
+    @abstractmethod
+    def _size_of(self, b: int) -> int: ...
+
+    @abstractmethod
+    def _block_of(self, block: Block, b: int) -> Array: ...
+
+    @abstractmethod
+    def rows_of(self, b: int) -> Array | slice:
+        """Return the index of problem b's rows in a vector of `rows` values, such as clusters."""
+
+    @abstractmethod
+    def only(self, b: int) -> Self:
+        """Return a batch of just problem b, whose rows stay where they are."""
+
+    @abstractmethod
+    def is_shared(self, name: str) -> bool:
+        """Return whether all the problems have the same values of a part."""
+
+    @abstractmethod
+    def check_aligned(self, others: Sequence[Any]) -> None:
+        """Raise unless more arguments, such as clusters, have these rows and their labels."""
+
+    @abstractmethod
+    def strides(self, block: Array) -> tuple[int, int, int, bool]:
+        """Return a dense block's bytes between problems, rows and columns.
+
+        The last value is whether each problem is a contiguous float64 matrix.
+        """
+
+    @abstractmethod
+    def block_shapes(self, count: int) -> list[tuple[int, ...]]:
+        """Return the shapes that a block of so many columns may have."""
+
+    @abstractmethod
+    def in_rows(self, values: Array) -> Array:
+        """Return values that lie end to end in the shape and order of the caller's y."""
+
+    @abstractmethod
+    def end_to_end(self, name: str) -> Array:
+        """Return a float64 copy of a part of one column, with the problems' rows end to end."""
+
+    @abstractmethod
+    def locate(self, flat: Array) -> tuple[Array, Array]:
+        """Return the problem, and the row in the input, of places in a flattened `in_rows`."""
+
+    @abstractmethod
+    def fitted_rows(self) -> Array:
+        """Return the places in a flattened `in_rows` that belong to a problem, in rising order."""
+
+    @abstractmethod
+    def up_to_size(self, first: int, stop: int, most_rows: int) -> Array:
+        """Return those of a range of problems that have at most so many rows, smallest first."""
+
+    @abstractmethod
+    def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
+        """Return the boundaries of about so many pieces of equal work.
+
+        A problem costs its rows and `overhead` more. A piece has a `multiple` of some problems.
+        """
+
+    @abstractmethod
+    def describe(self, b: int) -> str:
+        """Return the name of problem b in a message."""
+
+
+class Stack(Problems):
+    """Problems of one size. A block is (problems, rows, columns), or (1, ...) if it is shared."""
+
+    def __init__(
+        self, parts: Mapping[str, Columns | None], shape: tuple[int, ...], *_: Any
+    ) -> None:
+        super().__init__(parts, shape)
+        self.most_rows = self.rows
+        self.total = self.given_rows = self.count * self.rows
+
+    @property
+    def starts(self) -> Array:  # type: ignore[override]
+        return np.arange(self.count + 1) * self.rows
+
+    def label(self, axes: Axes) -> None:
+        """Keep the labels that `check_labels` found on the arguments."""
+        self.axes, index = axes, row_index(axes)
+        for part in self.parts.values():
+            part.index = index
+
+    def _size_of(self, b: int) -> int:
+        return self.rows
+
+    def _block_of(self, block: Block, b: int) -> Array:
+        return block[b if len(block) > 1 else 0]
+
+    def rows_of(self, b: int) -> slice:
+        return slice(None)
+
+    def only(self, b: int) -> Self:
+        other = copy.copy(self)
+        other.shape, other.count, other.total = (1,), 1, self.rows
+        other.blocks = [(x[b : b + 1] if len(x) > 1 else x, count) for x, count in self.blocks]
         return other
 
+    def is_shared(self, name: str) -> bool:
+        return all(len(block) == 1 for block, _ in self.parts[name].blocks)
+
+    def check_aligned(self, others: Sequence[Any]) -> None:
+        check_rows(next(iter(self.parts)), self.rows, others, self.axes)
+
+    def strides(self, block: Array) -> tuple[int, int, int, bool]:
+        problem, row, column = block.strides
+        packed = block.dtype == np.float64 and block[0].flags.c_contiguous
+        return problem if len(block) > 1 else 0, row, column, packed
+
+    def block_shapes(self, count: int) -> list[tuple[int, ...]]:
+        return [(1, self.rows, count), (self.count, self.rows, count)]
+
     def in_rows(self, values: Array) -> Array:
-        """From the problems' rows laid end to end, to the shape and order of the caller's y."""
-        if not self.groups:
-            return values.reshape(*self.shape, self.rows, *values.shape[1:])
+        return values.reshape(*self.shape, self.rows, *values.shape[1:])
+
+    def end_to_end(self, name: str) -> Array:
+        block = self.parts[name].blocks[0][0]
+        return np.broadcast_to(block, (self.count, self.rows, 1)).astype(np.float64).ravel()
+
+    def locate(self, flat: Array) -> tuple[Array, Array]:
+        return np.divmod(flat, self.rows)
+
+    def fitted_rows(self) -> Array:
+        return np.arange(self.total)
+
+    def up_to_size(self, first: int, stop: int, most_rows: int) -> Array:
+        return np.arange(first, stop if self.rows <= most_rows else first)
+
+    def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
+        return even_cuts(self.count, math.ceil(max(1, self.count // pieces) / multiple) * multiple)
+
+    def describe(self, b: int) -> str:
+        return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
+
+
+class Grouped(Problems):
+    """Problems that are groups of rows. A block has a row for each of the caller's."""
+
+    groups: Groups
+
+    def __init__(self, parts: Mapping[str, Columns | None], groups: Groups) -> None:
+        super().__init__(parts, (len(groups.starts) - 1,))
+        self.groups, self.starts, self.total = groups, groups.starts, len(groups.order)
+        self.most_rows, self.given_rows = int(self.sizes.max(initial=1)), self.rows
+
+    def _size_of(self, b: int) -> int:
+        return int(self.starts[b + 1] - self.starts[b])
+
+    def _block_of(self, block: Block, b: int) -> Array:
+        # `take` is the faster, but first copies all of an array that is not contiguous.
+        if isinstance(block, Sparse) or not block.flags.c_contiguous:
+            return block[self.rows_of(b)]
+        return block.take(self.rows_of(b), axis=0)
+
+    def rows_of(self, b: int) -> Array:
+        return self.groups.order[self.starts[b] : self.starts[b + 1]]
+
+    def only(self, b: int) -> Self:
+        rows = self.rows_of(b)
+        group = self.groups._replace(order=rows, starts=np.array([0, len(rows)]))
+        other = type(self)(self.parts, group)
+        other.blocks = self.blocks
+        return other
+
+    def is_shared(self, name: str) -> bool:
+        return False
+
+    def check_aligned(self, others: Sequence[Any]) -> None:
+        first, *rest = self.parts.values()
+        check_aligned(first, [*rest, *others])
+
+    def strides(self, block: Array) -> tuple[int, int, int, bool]:
+        return 0, block.strides[0], block.strides[-1], False
+
+    def block_shapes(self, count: int) -> list[tuple[int, ...]]:
+        return [(self.rows, count), *[(self.rows,)] * (count == 1)]
+
+    def in_rows(self, values: Array) -> Array:
         result = np.full((self.rows, *values.shape[1:]), np.nan)
         result[self.groups.order] = values
         return result
 
     def end_to_end(self, name: str) -> Array:
-        """A copy of a part of one column, with the problems' rows laid end to end."""
-        block = self.parts[name].blocks[0][0]
-        if self.groups:
-            return block[self.groups.order].astype(np.float64).ravel()
-        return np.broadcast_to(block, (self.count, self.rows, 1)).astype(np.float64).ravel()
+        return self.parts[name].blocks[0][0][self.groups.order].astype(np.float64).ravel()
+
+    def locate(self, flat: Array) -> tuple[Array, Array]:
+        owners = np.zeros(self.rows, np.intp)
+        owners[self.groups.order] = np.arange(self.count).repeat(self.sizes)
+        return owners[flat], flat
+
+    def fitted_rows(self) -> Array:
+        return np.sort(self.groups.order)
+
+    def up_to_size(self, first: int, stop: int, most_rows: int) -> Array:
+        sizes = np.diff(self.starts[first : stop + 1])
+        # Keys of 16 bits are sorted in linear time.
+        order = np.minimum(sizes, 0xFFFF).astype(np.uint16).argsort(kind="stable")
+        return first + order[: np.count_nonzero(sizes <= min(most_rows, 0xFFFE))]
+
+    def cuts(self, pieces: int, overhead: int, multiple: int) -> list[int]:
+        ends = self.starts + overhead * np.arange(self.count + 1)
+        cuts = np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))
+        return np.unique(np.append(cuts // multiple * multiple, self.count)).tolist()
 
     def describe(self, b: int) -> str:
-        if self.groups:
-            return f"group {key_list(self.groups.keys[b : b + 1])[0]!r}"
-        return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
+        return f"group {key_list(self.groups.keys[b : b + 1])[0]!r}"
 
 
-def _pick(block: Any, rows: Any) -> Array:
-    """`take` is the faster, but first copies all of an array that is not contiguous."""
-    quick = np.ndim(rows) and not isinstance(block, Sparse) and block.flags.c_contiguous
-    return block.take(rows, axis=0) if quick else block[rows]
-
-
-def _shape(block: Any) -> tuple[int, ...]:
-    return (block.rows, block.width) if isinstance(block, Sparse) else block.shape
-
-
-def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Problems:
+def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Grouped:
+    """Return the problems of the keys in `by`, which may name columns of `data`."""
     groups, (first, *others) = to_groups(by, data), filter(None, parts.values())
     check_aligned(first, [*others, groups])
     if not len(groups.keys):
         raise ValueError("by has no keys: all are missing")
-    return Problems(parts, (len(groups.keys),), groups)
+    return Grouped(parts, groups)
 
 
 def to_array(argument: str, value: Any) -> Array:
@@ -214,7 +349,7 @@ def _has_columns(argument: str, value: Any) -> bool:
     return as_table(argument, value) is not None
 
 
-def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Problems:
+def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Stack:
     """From arrays of shape (..., rows, columns) whose leading axes broadcast, with `shape` too."""
     given = {name: array for name, array in arrays.items() if array is not None}
     first, rows = next((name, array.shape[-2]) for name, array in given.items())
@@ -246,7 +381,7 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Pro
         part = parts[name] = Columns(name, np.empty((rows, 0)))
         part.blocks, part.count = ((array.reshape(math.prod(stack), rows, count), count),), count
         part.flat = name in ("y", "weights", "offset", "clusters")
-    return Problems(parts, shape, None)
+    return Stack(parts, shape)
 
 
 def to_column(argument: str, value: Any) -> Array | None:

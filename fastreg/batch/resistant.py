@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.reweighted import fit_robust
 from fastreg_kernels.batch.robust_lanes import Robust, fit_robust_lanes, loss_lanes
@@ -80,7 +79,7 @@ class RobustBatch(DesignBatch, IterativeBatch):
     @lazy
     def scale(self) -> Array:
         """Of the residuals. It is 0 if more than half the rows lie exactly on the fit."""
-        return self._member("scale", self._plane(j.OBJECTIVE))
+        return self._member("scale", self._measures.objective.reshape(self.shape))
 
     @lazy
     def robust_weights(self) -> Array:
@@ -90,7 +89,7 @@ class RobustBatch(DesignBatch, IterativeBatch):
         return self._per_row(step, lambda fit: fit.robust_weights)
 
     def _recipe(self) -> InfluenceSpec:
-        rule, variance = robust_rule(self._fitter.options["loss"]), self._measures[j.OBJECTIVE] ** 2
+        rule, variance = robust_rule(self._fitter.options["loss"]), self._measures.objective**2
         return InfluenceSpec(
             steps.row_step, rule, WHITE_SCORE, {"std_resid": PLAIN_RESIDUALS}, variance
         )

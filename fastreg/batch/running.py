@@ -1,5 +1,6 @@
 """Sharing a batch's problems among threads, in pieces short enough for Ctrl-C to be heard."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -10,7 +11,7 @@ import numpy as np
 from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.job import Job, Machine, Shape
 from fastreg_kernels.batch.outputs import record_room
-from fastreg_kernels.batch.rows import hand_over
+from fastreg_kernels.batch.rows import hand_over, pick_sparse, picker
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.engine.readers import BLOCK, DIGITS
 from fastreg_kernels.engine.sweep import Pass
@@ -18,13 +19,15 @@ from fastreg_kernels.irls.scale import room
 from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
+from ..data.sparse import Sparse
 from ..rows.base import Rows
-from ..rows.memory import WORTH_A_THREAD, reader_of
+from ..rows.memory import WORTH_A_THREAD, DataChangedError, reader_of
 from ..rows.step import Step
-from ..support.jobs import even_cuts, run_jobs
+from ..support.jobs import run_jobs
 from ..support.pool import thread_count
 from ..support.progress import Progress
-from .lanes import LaneWorker, bundle, choose
+from .lanes import LaneWorker, bundle
+from .measures import Measures
 from .problems import Problems
 
 #: Floats in a thread's buffer. A larger problem is better served by all the threads.
@@ -90,9 +93,18 @@ class OutputSpec(NamedTuple):
     planes: int = 1
     width: int = 1
 
+    @classmethod
+    def of_rows(cls, step: Step | None, planes: int = 1, width: int = 1) -> "OutputSpec":
+        """Ask for a row step's output, of shape (planes, the problems' rows end to end, width)."""
+        return cls(j.ROWS, step, planes, width)
+
+
+#: Asks for each problem's T, of shape (p, p), such that its covariance is `variance` × T Tᵀ.
+COV_FACTORS = OutputSpec(j.COV_FACTOR)
+
 
 class Outputs(NamedTuple):
-    measures: Array
+    measures: Measures
     coef: Array
     se: Array
     out: Array
@@ -122,13 +134,13 @@ def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progr
     )
     sizes = {j.COV_FACTOR: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
     outputs = Outputs(
-        np.zeros((j.MEASURES, count)),
+        Measures(count),
         np.empty((count, p)),
         np.empty((count, p)),
         np.empty(sizes.get(request.wanted, 1)),
     )
     order, starts = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
-    shared = shape, problems.table(), order, starts, *outputs
+    shared = shape, _descriptors(problems), order, starts, outputs.measures.planes, *outputs[1:]
     step = request.step.job if request.step else Pass()
     scratch = room(capacity) + capacity * request.planes * request.width + record_room(p)
     lane_rows = min(fitter.lane_rows(problems, request), most_rows) if fitter.compiled else 0
@@ -148,14 +160,14 @@ def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progr
 
         def work(first: int, stop: int) -> int:
             nonlocal general, lanes
-            codes = outputs.measures[j.STATUS, first:stop]
+            codes = outputs.measures.status[first:stop]
             if together:
                 together(first, stop)
                 if codes.min() != j.PENDING:
                     return stop - first
             if lane_rows:
                 lanes = lanes or fitter.lane_worker(problems, job, lane_rows)
-                chosen = choose(problems, first, stop, lane_rows)
+                chosen = problems.up_to_size(first, stop, lane_rows)
                 lanes(chosen[codes == j.PENDING] if together else chosen)
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
@@ -189,11 +201,55 @@ def _cuts(problems: Problems, cost: float, multiple: int) -> list[int]:
     if effort < 2 * WORTH_A_THREAD:
         return [0, count]
     pieces = 1 + int(max(effort / _PIECE, min(effort / WORTH_A_THREAD / 2, 4 * thread_count())))
-    if problems.groups:
-        ends = problems.starts + _OVERHEAD * np.arange(count + 1)
-        cuts = np.searchsorted(ends, np.linspace(0, ends[-1], pieces + 1))
-        return np.unique(np.append(cuts // multiple * multiple, count)).tolist()
-    return even_cuts(count, round_up(max(1, count // pieces), multiple))
+    return problems.cuts(pieces, _OVERHEAD, multiple)
+
+
+def run_quietly(problems: Problems, fitter: Fitter, request: OutputSpec) -> Outputs:
+    """Call `run` with no progress bar."""
+    with Progress(False, None, "") as bar:
+        return run(problems, fitter, request, bar)
+
+
+def rerun(
+    problems: Problems, fitter: Fitter, request: OutputSpec, first: Measures
+) -> tuple[Array, Array]:
+    """Run a batch again for another output, and raise if its rows differ from the `first` time.
+
+    Also return the problems that had estimates then, but that the kernels did not take now.
+    """
+    found = run_quietly(problems, fitter, request)
+    if np.count_nonzero(found.measures.checksum != first.checksum):
+        raise DataChangedError
+    lost = (found.measures.status > j.UNCONVERGED) & (first.status <= j.UNCONVERGED)
+    return found.out, lost.nonzero()[0]
+
+
+def check_unchanged(
+    problems: Problems, fitter: Fitter, first: Measures, b: int | None = None
+) -> None:
+    """Raise if the rows differ from those of the `first` run: all of them, or problem b's."""
+    reader = copy.copy(fitter)
+    problems = problems.without(reader.trusted) if reader.trusted else problems
+    reader.compiled, reader.has_one_design, reader.trusted = False, False, ""
+    found = run_quietly(problems if b is None else problems.only(b), reader, OutputSpec())
+    if np.count_nonzero(found.measures.checksum != first.checksum[slice(None) if b is None else b]):
+        raise DataChangedError
+
+
+def _descriptors(problems: Problems) -> Array:
+    """Return the integers that tell the kernels how to read each block: `Job.blocks`."""
+    fields = []
+    for block, count in problems.blocks:
+        sparse = isinstance(block, Sparse)
+        shape = (block.rows, block.width) if sparse else block.shape
+        if shape not in problems.block_shapes(count):
+            raise DataChangedError
+        if sparse:
+            fields += [pick_sparse.address, block.description.ctypes.data, 0, 0, 0, count, 0]
+        else:
+            *strides, packed = problems.strides(block)
+            fields += [picker(block.dtype).address, block.ctypes.data, *strides, count, packed]
+    return np.array(fields, np.int64)
 
 
 def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:

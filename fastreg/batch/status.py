@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
-
 from ..data.columns import Array
 from ..data.faults import raise_first_fault
 from ..models.gaps import dropped_message
@@ -14,29 +12,30 @@ from ..support import alerts
 from ..support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from ..support.errors import BadValueError, FitError
 from ..support.progress import Progress
+from .measures import Measures, Status
 from .problems import Problems
 from .running import Fitter, Outputs
 
 #: Each code's `status`, with the warning that counts it.
 REASONS: dict[int, tuple[str, type[Warning] | None]] = {
-    j.OK: ("ok", None),
-    j.ALIASED: ("rank deficient", RankWarning),
-    j.UNCONVERGED: ("not converged", ConvergenceWarning),
-    j.SEPARATED: ("separated", SeparationWarning),
-    j.NO_ROWS: ("no rows", MissingDataWarning),
-    j.INFINITE: ("infinite value", ConvergenceWarning),
-    j.NEGATIVE_WEIGHT: ("negative weight", ConvergenceWarning),
-    j.OUT_OF_RANGE: ("response out of range", ConvergenceWarning),
-    j.BAD_START: ("invalid start", ConvergenceWarning),
-    j.HANDED_OVER: ("failed", ConvergenceWarning),
+    Status.OK: ("ok", None),
+    Status.RANK_DEFICIENT: ("rank deficient", RankWarning),
+    Status.NOT_CONVERGED: ("not converged", ConvergenceWarning),
+    Status.SEPARATED: ("separated", SeparationWarning),
+    Status.NO_ROWS: ("no rows", MissingDataWarning),
+    Status.INFINITE: ("infinite value", ConvergenceWarning),
+    Status.NEGATIVE_WEIGHT: ("negative weight", ConvergenceWarning),
+    Status.OUT_OF_RANGE: ("response out of range", ConvergenceWarning),
+    Status.BAD_START: ("invalid start", ConvergenceWarning),
+    Status.HANDED_OVER: ("failed", ConvergenceWarning),
 }
 _CODES = {reason: code for code, (reason, _) in REASONS.items()}
 _NONE = np.empty(0, np.intp)
-_COUNTS = {j.USED: "n_obs", j.RANK: "rank", j.STEPS: "n_iter", j.DF_TEST: "df_test"}
+_COUNTS = "n_obs", "rank", "n_iter", "df_test"
 
 
 def has_estimates(codes: Array) -> Array:
-    return (codes >= j.OK) & (codes <= j.UNCONVERGED)
+    return (codes >= Status.OK) & (codes <= Status.NOT_CONVERGED)
 
 
 def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
@@ -47,9 +46,13 @@ def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
     except FitError as error:
         return _CODES[error.status], error
     except (ValueError, ArithmeticError) as error:
-        return j.HANDED_OVER, error
-    found = (code for code in (j.SEPARATED, j.UNCONVERGED, j.ALIASED) if REASONS[code][1] in kinds)
-    return next(found, j.OK), fit
+        return Status.HANDED_OVER, error
+    found = (
+        code
+        for code in (Status.SEPARATED, Status.NOT_CONVERGED, Status.RANK_DEFICIENT)
+        if REASONS[code][1] in kinds
+    )
+    return next(found, Status.OK), fit
 
 
 def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[int, Any]]:
@@ -67,28 +70,28 @@ def finish(
     Returns which were fitted here, and their values of `members`.
     """
     measures, error = outputs.measures, None
-    if measures[j.STATUS].max() <= j.UNCONVERGED:
+    if measures.status.max() <= Status.NOT_CONVERGED:
         return _NONE, dict.fromkeys(members, _NONE)
-    handed = np.flatnonzero(measures[j.STATUS] == j.HANDED_OVER)
+    handed = np.flatnonzero(measures.status == Status.HANDED_OVER)
     values = np.full((len(members), len(handed)), np.nan)
-    for places in _calls(measures[j.DROPPED, handed] == 0, fitter.together):
+    for places in _calls(measures.n_dropped[handed] == 0, fitter.together):
         b = handed[places]
         code, fit = _fit_alone(problems, fitter, b)
-        measures[j.STATUS, b] = code
-        if code == j.HANDED_OVER:
+        measures.status[b] = code
+        if code == Status.HANDED_OVER:
             error = error or fit
-        elif code <= j.UNCONVERGED:
+        elif code <= Status.NOT_CONVERGED:
             outputs.coef[b], outputs.se[b] = fit.coef, fit.se
-            for plane, name in _COUNTS.items():
-                measures[plane, b] = getattr(fit, name, 0)
+            for name in _COUNTS:
+                getattr(measures, name)[b] = getattr(fit, name, 0)
             values[:, places] = [getattr(fit, name, None) for name in members]
         bar.update(np.size(b))
-    failed = np.flatnonzero(measures[j.STATUS] > j.UNCONVERGED)
+    failed = np.flatnonzero(measures.status > Status.NOT_CONVERGED)
     if error and len(failed) == problems.count:  # The call is at fault, more likely than the data.
         raise error
-    outputs.coef[failed] = outputs.se[failed] = measures[j.OBJECTIVE :, failed] = np.nan
-    measures[j.USED, failed] = measures[j.RANK, failed] = 0
-    fitted = has_estimates(measures[j.STATUS, handed])
+    outputs.coef[failed] = outputs.se[failed] = np.nan
+    measures.blank(failed)
+    fitted = measures.has_estimates[handed]
     return handed[fitted], dict(zip(members, values[:, fitted], strict=True))
 
 
@@ -100,24 +103,28 @@ def _calls(complete: Array, together: int) -> Iterator[Any]:
     yield from np.flatnonzero(~joint).tolist()
 
 
-def raise_missing(problems: Problems, measures: Array) -> None:
-    for b in np.flatnonzero(measures[j.DROPPED])[:1].tolist():
+def raise_missing(problems: Problems, measures: Measures) -> None:
+    for b in np.flatnonzero(measures.n_dropped)[:1].tolist():
         try:
             raise_first_fault(problems.one(b).values(), nan_allowed=False)
         except BadValueError as error:
             raise BadValueError(f"in {problems.describe(b)}, {error}") from None
-    if problems.groups and problems.total < problems.rows:
+    if problems.total < problems.given_rows:
         raise BadValueError('by has a missing key; pass missing="drop" to leave such rows out')
 
 
-def warn_of_all(problems: Problems, measures: Array, causes: Mapping[int, str] = {}) -> None:
+def warn_of_all(problems: Problems, measures: Measures, causes: Mapping[int, str] = {}) -> None:
     """Give one warning of each kind. `causes` has anything more to say of a status code."""
-    codes, rows = measures[j.STATUS], problems.rows if problems.groups else problems.total
-    if codes.max() == j.OK and rows == problems.total and not np.count_nonzero(measures[j.DROPPED]):
+    codes, rows = measures.status, problems.given_rows
+    if (
+        codes.max() == Status.OK
+        and rows == problems.total
+        and not np.count_nonzero(measures.n_dropped)
+    ):
         return
-    counts = np.bincount(codes[codes != j.OK].astype(np.intp), minlength=len(REASONS) + 1)
+    counts = np.bincount(codes[codes != Status.OK].astype(np.intp), minlength=len(REASONS) + 1)
     sentences: dict[type[Warning], list[str]] = {}
-    if dropped := int(measures[j.DROPPED].sum()) + rows - problems.total:
+    if dropped := int(measures.n_dropped.sum()) + rows - problems.total:
         sentences[MissingDataWarning] = [dropped_message(dropped, rows)]
     for code, (reason, kind) in REASONS.items():
         if kind and counts[code]:

@@ -83,3 +83,46 @@ def test_coverage_from_the_first_rows_on(rng, window, half_life):
         assert 0.937 < np.mean((lower < truth) & (truth < upper)) < 0.972
         assert np.mean(fit.sigma[row::rows] ** 2) == pytest.approx(4, rel=0.08)
     assert abs(fit.adj_r2[49::rows].mean()) < 0.04
+
+
+def runs(*stretches):
+    """Return labels in stretches, each of which repeats its letters for so many rows."""
+    return np.concatenate([np.resize(list(letters), rows) for letters, rows in stretches])
+
+
+LEVELS = {
+    "in turn": runs(("a", 700), ("b", 700), ("c", 900)),
+    "last one first": runs(("a", 700), ("c", 700), ("b", 900)),
+    "two remain": runs(("abc", 99), ("bc", 1200)),
+    "one remains": runs(("abc", 99), ("b", 1200)),
+    "another fades later": runs(("a", 50), ("d", 50), ("bc", 1200)),
+    "until they underflow": runs(("a", 50), ("c", 20), ("b", 6000)),
+}
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("k", LEVELS.values(), ids=LEVELS)
+@pytest.mark.parametrize("model", ["y ~ x + k", "y ~ k * x", "y ~ x + C(k, Sum)", "arrays"])
+def test_a_faded_reference_level_leaves_coefficients_right_or_nan(rng, k, model):
+    codes, x = np.unique(k, return_inverse=True)[1], rng.normal(size=len(k))
+    slopes = 2 + 3 * codes * ("*" in model)
+    data = {"k": k, "x": x, "y": 10 * codes + slopes * x + 0.01 * rng.normal(size=len(k))}
+    dummies = np.eye(codes.max() + 1)[codes, 1:]
+    arguments = (np.c_[x, dummies], data["y"]) if model == "arrays" else (model, data)
+    fit, truth = fr.batch.rolling(*arguments, half_life=5), fr.ols(*arguments).coef
+    seen = np.unique(k, return_index=True)[1].max() + 10
+    assert not (abs(fit.coef - truth)[seen:] > 0.1).any()
+    assert not (fit.se[seen:] > 0.1).any()
+    assert abs(fit.forecast - data["y"])[seen:].max() < 0.1
+    assert np.array_equal(np.isnan(fit.coef[seen:]), np.isnan(fit.se[seen:]))
+    if "*" not in model:
+        assert np.isfinite(fit.coef[seen:, 1]).all()
+
+
+def test_fading_keeps_what_the_rows_still_determine(rng):
+    k, t = runs(("abc", 99), ("ab", 900)), 1.7e9 + np.arange(999.0)
+    data = {"k": k, "t": t, "y": 10 * (k == "c") + 0.01 * rng.normal(size=999)}
+    fit = fr.batch.rolling("y ~ k", data, half_life=5)
+    assert_allclose(fit.coef[20:], np.tile([0, 0, 10], (979, 1)), atol=0.05)
+    data["k"] = runs(("abc", 999))
+    assert fr.batch.rolling("y ~ k * t", data, half_life=5).ok[20:].all()

@@ -97,3 +97,14 @@ def test_formula_on_a_panel_with_index_levels(rng):
     assert_allclose(fit.coef[-1], fr.ols(own[-9:-1], own[-8:]).coef)
     with pytest.raises(ValueError, match="later rows"):
         rolling("y ~ scale(lag(y))", panel, 8, by="firm")
+
+
+@pytest.mark.kernels
+def test_the_rank_warning_names_the_columns_in_the_dependence(rng):
+    data = {name: rng.normal(size=400) for name in "abcdy"}
+    data["d"][200:300] = (data["a"] - 2 * data["c"])[200:300]
+    with pytest.warns(fr.RankWarning, match="involve a, c, d$"):
+        fr.batch.rolling("y ~ a + b + c + d", data, 30)
+    data["b"][:50] = 3
+    with pytest.warns(fr.RankWarning, match="involve Intercept, b$"):
+        fr.batch.rolling("y ~ a + b + c", data, 30)

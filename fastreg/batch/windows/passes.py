@@ -4,6 +4,7 @@ import math
 import weakref
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from functools import partial
 from itertools import accumulate
@@ -20,19 +21,23 @@ from fastreg_kernels.windows.moments import moment_entries
 from fastreg_kernels.windows.ranges import FAN_BITS, build_nodes
 from fastreg_kernels.windows.series import Rules, Series
 from fastreg_kernels.windows.shape import LANES, Shape
-from fastreg_kernels.windows.stretches import TALLY, roll
+from fastreg_kernels.windows.stretches import INVOLVED, MISSING, roll
 from fastreg_kernels.windows.work import work_size
 
 from ...data.columns import Array, Columns
 from ...data.groups import Groups
 from ...data.order import to_ticks
 from ...data.sparse import Sparse
+from ...inference.estimability import lost_columns
 from ...rows.base import Rows
-from ...rows.memory import DataChangedError
+from ...rows.memory import DataChangedError, MemoryRows
 from ...solvers.qr import check_memory, find_peaks
+from ...solvers.solution import least_squares
+from ...support.errors import BadValueError
 from ...support.jobs import Worker, even_cuts, run_jobs
 from ...support.progress import Progress
 from .clock import Clock
+from .outputs import Counts, Predictions, Statistics
 
 #: Entries in a lane's suffixes, and the fewest and most rows in its stretch.
 _SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
@@ -65,8 +70,7 @@ class _Column(NamedTuple):
 class Windows:
     """A series with its windows. Each `run` is a pass that writes one kind of output.
 
-    Without a clock, the `dates` of an index still say which rows have the same time. `factors`
-    marks the columns of X that a window can only lack by lacking a level of a factor.
+    Without a clock, the `dates` of an index still say which rows have the same time.
     """
 
     def __init__(
@@ -76,16 +80,51 @@ class Windows:
         clock: Clock | None,
         dates: Any,
         limits: Limits,
-        factors: Array,
     ) -> None:
         self.source, self.clock, self.limits = source, clock, limits
-        self.dates, self.factors = dates, factors
+        self.dates, self.codings = dates, _codings(source, limits.half_life is not None)
         self.order = None if groups is None else groups.order
         self.starts = np.array([0, source.x.rows]) if groups is None else groups.starts
         self._time_checksum: int | None = None
 
-    def run(self, wanted: int, progress: Any) -> tuple[Array, Array]:
-        """A row of output for each row of data, and the tally of `stretches.roll`."""
+    def coefficients(self, progress: bool | None) -> tuple[Array, Counts]:
+        """Return each window's coefficients, with counts of the windows that call for a warning."""
+        coef, tally = self.run(solve.COEFFICIENTS, progress)
+        keyless = len(coef) - tally[: solve.VERDICTS].sum()
+        return coef, Counts(
+            dropped=int(tally[MISSING] + keyless),
+            rank_deficient=int(tally[solve.ALIASED]),
+            infinite=int(tally[solve.NOT_FINITE]),
+            involved=tally[INVOLVED:] > 0,
+        )
+
+    def statistics(self, progress: bool | None) -> Statistics:
+        """Return each window's standard errors and measures of fit."""
+        out = self.run(solve.STATISTICS, progress)[0]
+        after = solve.MEASURES + self.source.intercept + self.source.x.count
+        return Statistics(
+            verdict=out[:, solve.VERDICT],
+            used=out[:, solve.N_OBS],
+            estimated=out[:, solve.RANK],
+            sigma=out[:, solve.SIGMA],
+            r2=out[:, solve.R2],
+            se=out[:, solve.MEASURES : after],
+            effective_df=None if self.limits.half_life is None else out[:, after:],
+            intercept=self.source.intercept,
+        )
+
+    def covariances(self, progress: bool | None) -> Array:
+        """Return each window's covariance matrix, in an array of shape (rows, p, p)."""
+        out, p = self.run(solve.COVARIANCE, progress)[0], self.source.layout.p
+        return out.reshape(len(out), p, p)
+
+    def predictions(self, progress: bool | None) -> Predictions:
+        """Return each row's fitted value, residual and forecast."""
+        out = self.run(solve.PREDICTIONS, progress)[0]
+        return Predictions(out[:, solve.FIT], out[:, solve.RESIDUAL], out[:, solve.FORECAST])
+
+    def run(self, wanted: int, progress: bool | None) -> tuple[Array, Array]:
+        """Return a row of output for each row of data, and the tally of `stretches.roll`."""
         rows, positions = self.source.x.rows, int(self.starts[-1])
         shape, times = self._shape(wanted), self._times(wanted)
         rules = self._rules(shape, wanted, times)
@@ -96,6 +135,7 @@ class Windows:
         if self.clock:
             self._check_sorted(rules, series)
         out, tallies = np.empty((rows, rules.width)), []
+        tally_size = INVOLVED + self.source.layout.p
         if positions < rows or wanted == solve.PREDICTIONS:
             out[:] = np.nan
 
@@ -109,7 +149,7 @@ class Windows:
             roll(shape, rules, series, 0, 0, memory, memory, out)  # to compile it
 
             def work(first: int, end: int) -> None:
-                tally = np.zeros((TALLY, LANES))
+                tally = np.zeros((tally_size, LANES))
                 roll(shape, rules, series, first, end, memory, tally, out)
                 tallies.append(tally.sum(axis=1))
 
@@ -122,7 +162,7 @@ class Windows:
                 cuts = even_cuts(count, max(LANES, size >> rules.leaf_bits))
                 run_jobs(cuts, partial(new_builder, level), None)
             run_jobs(even_cuts(positions, size), new_roller, bar)
-        return out, sum(tallies, np.zeros(TALLY)).astype(np.int64)
+        return out, sum(tallies, np.zeros(tally_size)).astype(np.int64)
 
     def _shape(self, wanted: int) -> Shape:
         """Return the size of a factor, which has sampling moments only if the pass needs them."""
@@ -168,7 +208,7 @@ class Windows:
         return Rules(
             groups=len(self.starts) - 1,
             grouped=self.order is not None,
-            has_factors=bool(self.factors.any()),
+            has_factors=bool(self.codings.any()),
             timed=times is not None,
             whole_times=times is not None and times.dtype.kind == "i",
             window=window,
@@ -196,8 +236,8 @@ class Windows:
         if len(columns) != source.x.count + 3 or (times is not None and len(times) != rows):
             raise DataChangedError
         fields = np.zeros((len(columns), kernel.FIELDS), np.int64)
-        fields[:, : kernel.IS_FACTOR] = [each.fields for each in columns]
-        fields[: source.x.count, kernel.IS_FACTOR] = self.factors
+        fields[:, : kernel.CODING] = [each.fields for each in columns]
+        fields[: source.x.count, kernel.CODING] = self.codings
         read = slice(layout.intercept, layout.p + 1)
         largest = [*peaks[read], peaks[-1], peaks[layout.columns + WEIGHT]]
         *design, y, offset, weight = map(_exponent, (each.sample for each in columns), largest)
@@ -226,6 +266,39 @@ class Windows:
                 f"on must be sorted{' within each group' * rules.grouped}, but row {row} is "
                 f"earlier than row {before}"
             )
+
+
+def _codings(source: Rows, fades: bool) -> Array:
+    """Return each column's CODING, which is NUMERIC unless only a lost level can alias it.
+
+    A level that fades is lost though its rows are still in the window. So with fading, any column
+    of zeros and ones counts as a dummy.
+    """
+    x, intercept = source.x, source.intercept
+    codings = np.where(lost_columns(x, intercept)[intercept:], kernel.INTERACTION, kernel.NUMERIC)
+    if not fades:
+        return codings
+    dummies = np.array([_is_binary(column) for column in _columns(x, x.rows)], bool)
+    if (dummies & (codings == kernel.NUMERIC)).any():
+        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
+        with suppress(BadValueError):  # An infinity spoils its own windows alone.
+            whole = least_squares(MemoryRows(x, zeros, intercept=intercept, drop=True))
+            codings[dummies & whole.kept[intercept:]] = kernel.DUMMY
+    if x.design:
+        recipe = x.design.recipe
+        factors = {coding.label for coding in recipe.codings.values()}
+        dummies |= np.array(
+            [factors.issuperset(term.factors) for term in recipe.terms for _ in term.columns], bool
+        )
+    return np.where(dummies & (codings != kernel.NUMERIC), kernel.DUMMY, codings)
+
+
+def _is_binary(column: _Column) -> bool:
+    """Return whether a dense column holds nothing but 0, 1 and NaN."""
+    return not isinstance(column.owner, Sparse) and all(
+        ((values == 0) | (values == 1) | (values != values)).all()
+        for values in (column.sample, column.owner)
+    )
 
 
 def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[_Column]:

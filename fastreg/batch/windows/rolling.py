@@ -4,14 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.windows import solve
-from fastreg_kernels.windows.stretches import MISSING
-
-from ...data.columns import Array, check_aligned
+from ...data.columns import Columns, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
 from ...data.order import check_order
-from ...inference.estimability import lost_columns
+from ...inference.estimability import describe_columns
 from ...inference.observed import index_of
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
@@ -20,6 +17,7 @@ from ...models.gaps import warn_dropped
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import to_number, to_whole
 from .clock import DURATIONS, Clock, to_clock, to_length
+from .outputs import Counts
 from .passes import Limits, Windows
 from .result import RollingFit
 
@@ -81,11 +79,11 @@ def rolling(
     if source.weights and np.fmin.reduce(source.weights.blocks[0][0], axis=None) < 0:
         raise_first_fault([source.weights], nan_allowed=True)
     dates = None if clock else check_order(index_of(source), "a window without on=", groups)
-    lost = lost_columns(source.x, source.intercept)[source.intercept :]
-    windows = Windows(source, groups, clock, dates, limits, lost)
-    coef, tally = windows.run(solve.COEFFICIENTS, progress)
-    _warn(tally, len(coef))
-    return RollingFit(windows, coef, progress)
+    windows = Windows(source, groups, clock, dates, limits)
+    coef, counts = windows.coefficients(progress)
+    fit = RollingFit(windows, coef, progress)
+    _warn(counts, len(coef), fit.names, source.x)
+    return fit
 
 
 def _to_rows(argument: str, value: Any) -> int:
@@ -112,12 +110,13 @@ def _to_limits(
     return Limits(rows, span, needed, half_life, timed)
 
 
-def _warn(tally: Array, rows: int) -> None:
-    keyless = rows - tally[: solve.VERDICTS].sum()
-    warn_dropped(int(tally[MISSING] + keyless), rows)
-    if count := tally[solve.ALIASED]:
+def _warn(counts: Counts, rows: int, names: tuple[str, ...], x: Columns) -> None:
+    warn_dropped(counts.dropped, rows)
+    if count := counts.rank_deficient:
         problem = "have collinear columns or too few rows, so some coefficients are NaN"
-        warn(f"{count:,} of {rows:,} windows {problem}; see status", RankWarning)
-    if count := tally[solve.NOT_FINITE]:
+        involved = describe_columns(names, counts.involved, x.design.recipe if x.design else None)
+        cause = f"The dependences involve {involved}"
+        warn(f"{count:,} of {rows:,} windows {problem}; see status. {cause}", RankWarning)
+    if count := counts.infinite:
         problem = "hold an infinite value or one whose square overflows, and have no fit"
         warn(f"{count:,} of {rows:,} windows {problem}; see status", ConvergenceWarning)

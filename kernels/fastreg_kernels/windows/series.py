@@ -36,9 +36,11 @@ from .shape import LANES, Shape
 KINDS = (*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES if dtype.itemsize > 1))
 #: The KIND of a sparse block's column. ADDRESS is the block's description, and STRIDE the column.
 SPARSE = len(KINDS)
-# The integers that describe a column. IS_FACTOR is for `null_space.blank_coefficients`.
-ADDRESS, STRIDE, KIND, IS_FACTOR = range(4)
+# The integers that describe a column.
+ADDRESS, STRIDE, KIND, CODING = range(4)
 FIELDS = 4
+# A column's CODING: plain numbers, numbers times a factor's dummy, or a dummy or contrast alone.
+NUMERIC, INTERACTION, DUMMY = range(3)
 # `Series.numbers` starts with these: a time window's length, and the logarithm of the decay.
 SPAN, RATE = range(2)
 
@@ -48,7 +50,7 @@ class Rules(Record):
 
     groups: int
     grouped: int  # whether positions go through `order`
-    has_factors: int  # whether any column IS_FACTOR
+    has_factors: int  # whether any column's CODING is not NUMERIC
     timed: int  # whether there are `times`
     whole_times: int  # or else real ones
     window: int  # the most rows in one

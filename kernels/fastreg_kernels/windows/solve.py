@@ -27,7 +27,7 @@ from ..jit.simd import (
 )
 from . import moments
 from .factors import MASS, PRESENT, USED, from_mean, mean, rotate_in, triangle_row
-from .series import Rules, Series
+from .series import CODING, DUMMY, FIELDS, INTERACTION, Rules, Series
 from .shape import LANES, Shape
 from .work import Work, joint_of, spare_of
 
@@ -49,6 +49,10 @@ FIT, RESIDUAL, FORECAST = range(3)
 _FAINT = 1e-250
 #: The same for a number that is squared.
 _FAINT_ROOT = 1e-140
+#: A level has faded once its dummy's pivot is under this share of the window's weight.
+_FADED_LEVEL = 1e-9
+#: A factor's column is aliased once faded rows leave its pivot under this share of its squares.
+_FADED_PIVOT = 1e-11
 
 
 def entry(shape: Shape, factor: Floats, i: Value, j: Operand) -> Value:
@@ -89,6 +93,23 @@ def _invert_column(shape: Shape, work: Work, j: Value) -> Value:
     return doubt[0]
 
 
+def _rests_on_faded_rows(
+    shape: Shape, series: Series, work: Work, j: Value, has_faded: Variables
+) -> Value:
+    """Return whether column j is a factor's, and only faded rows set it apart from earlier ones.
+
+    Rounding in the recent rows then moves the coefficients by about ε / (the pivot's share of the
+    column's squares), the κ² term of least squares (Golub and Wilkinson 1966), while their standard
+    errors stay as they were. An interaction can be as nearly collinear with nothing faded, as with
+    timestamps, so it counts only after a dummy has set `has_faded`.
+    """
+    coding, pivot = series.columns[j * FIELDS + CODING], entry(shape, work.window, j, j)
+    light = (pivot > 0.0) & (pivot < work.window.load(MASS * LANES, LANES) * _FADED_LEVEL)
+    has_faded[0] |= light & (coding == DUMMY)
+    cancelled = pivot < explained(shape, work.window, j) * _FADED_PIVOT
+    return cancelled & ((has_faded[0] & (coding == INTERACTION)) | (coding == DUMMY))
+
+
 def _remove(shape: Shape, work: Work, j: Value, kept: Value) -> None:
     """Where column j is not kept, make the factor that of the design without it."""
     row = triangle_row(shape, work.window, j)
@@ -111,10 +132,16 @@ def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
     window, slopes = work.window, shape.columns - 1
     finite, used = _measure_columns(shape, series, work), window.load(USED * LANES, LANES)
     rank = Variables([splat(lift(shape.intercept).cast("sitofp", F64), LANES)])
+    has_faded = Variables([splat(0, LANES) != 0])
     for j in loop(0, shape.columns):
         doubt, pivot = _invert_column(shape, work, j), entry(shape, window, j, j)
         with when(j < slopes):
-            kept = (pivot > doubt) & (pivot > _FAINT) & (rank[0] < used)
+            keeps = Variables([(pivot > doubt) & (pivot > _FAINT) & (rank[0] < used)])
+            with when((rules.decays != 0) & (rules.has_factors != 0)):
+                keeps[0] &= ~_rests_on_faded_rows(shape, series, work, j, has_faded)
+                ignored = where(keeps[0], 0.0, pivot)  # It is as unknown as rounding is.
+                work.rounding.store(j * LANES, work.rounding.load(j * LANES, LANES) + ignored)
+            kept = keeps[0]
             rank[0] += where(kept, 1.0, 0.0)
             work.inverse.store(j * LANES, where(kept, 1.0 / pivot, 0.0))
             triangle_row(shape, work.solved, j).store(j * LANES, where(kept, 1.0, 0.0))

@@ -16,7 +16,14 @@ from ..jit.simd import any_of, largest, loop, vector, when, where
 from . import moments
 from . import solve as s
 from .factors import PRESENT, duplicate, empty, fade
-from .null_space import blank_coefficients, blank_prediction, find_allowances, has_aliased
+from .null_space import (
+    blank_coefficients,
+    blank_prediction,
+    find_allowances,
+    has_aliased,
+    has_new_dependence,
+    mark_dependences,
+)
 from .ranges import add_rows, aim, fold_range, merge
 from .series import (
     Rules,
@@ -33,9 +40,10 @@ from .series import (
 from .shape import LANES, Shape
 from .work import Work, divide, joint_of
 
-#: A tally counts the windows with each verdict, and then the rows with a missing value.
+#: A tally counts the windows with each verdict, and then the rows with a missing value. From
+#: INVOLVED on, it marks each coefficient that takes part in some window's linear dependence.
 MISSING = s.VERDICTS
-TALLY = MISSING + 1
+INVOLVED = MISSING + 1
 
 
 @traced
@@ -219,6 +227,14 @@ def _write_estimates(shape: Shape, rules: Rules, series: Series, work: Work, out
     _emit(rules, series, work, 0, rules.width, out)
 
 
+@routine
+def _note_dependences(shape: Shape, work: Work, marks: Floats) -> None:
+    """Mark the columns in a dependence, when it aliases a column for the first time."""
+    if has_new_dependence(shape, work, marks):
+        find_allowances(shape, work)
+        mark_dependences(shape, work, marks)
+
+
 @kernel
 def roll(
     shape: Shape, rules: Rules, series: Series, position: int, end: int, memory: Floats,
@@ -249,6 +265,8 @@ def roll(
                 moments.load(shape, joint_of(shape, work), work.window)
             s.solve(shape, rules, series, work)
             _add_to_tally(work, tally)
+            if rules.wanted == s.COEFFICIENTS and has_aliased(work):
+                _note_dependences(shape, work, tally + INVOLVED * LANES)
             if rules.wanted == s.PREDICTIONS:
                 _write_predictions(shape, rules, series, work, out)
             else:
