@@ -1,1 +1,1 @@
-"""The rows of a fit, wherever they lie: in memory, sparse, or in chunks."""
+"""The rows of a fit, wherever they lie. Solvers and models see them only through `base.Rows`."""

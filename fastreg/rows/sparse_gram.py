@@ -4,6 +4,8 @@ Any step can run on such a design, since its tiles can be expanded. A `SparseGra
 totals and outputs for the common steps without that, or declines: see `sparse.steps` for how.
 """
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -22,11 +24,13 @@ from fastreg_kernels.sparse.entries import NONE, spare_columns
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
-from ..solvers.solution import Solution
-from ..solvers.symmetric import column_squares, eliminate_all
-from .base import Rows
-from .memory import MemoryRows
-from .step import Step
+from .base import Costs, Rows
+from .factor import column_squares, eliminate_all, invert_factor
+from .sparse_design import SparseDesign, times
+from .step import RowValues, Step
+
+#: A QR pass costs only a few gradient passes, but it squares the condition of the sparse columns.
+SPARSE_COSTS = Costs(qr_ratio=4.0, gram_rounding=1e-9)
 
 #: A sparse column that keeps less than this share of its square is taken to depend on the others.
 #: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
@@ -42,35 +46,38 @@ _SLIGHT = 5e-2
 _SAMPLE = 4096
 
 
-def find_shortcut(source: Rows) -> "SparseGram | None":
+def find_gram(source: Rows, make_rows: Callable[..., Rows]) -> "SparseGram | None":
+    """Return the passes for a sparse design, or None unless they would save time."""
     blocks = [block for block, _ in source.x.blocks if isinstance(block, Sparse)]
     count, entries = sum(block.width for block in blocks), sum(block.most for block in blocks)
     typical = sum(len(block.codes) for block in blocks) / max(source.x.rows, 1)
     pays = count > 16 + 4 * typical and source.x.rows * count * source.layout.p > 2e7
     return (
-        SparseGram(source, blocks, entries)
+        SparseGram(source, blocks, entries, make_rows)
         if pays and all(block.is_moderate for block in blocks)
         else None
     )
 
 
-class SparseGram:
-    """`inner` has the dense columns, and then one of zeros in which to test for dependence."""
+class SparseGram(SparseDesign):
+    """The passes of a sparse design, which factorise the Gram matrix of its sparse columns.
 
-    def __init__(self, source: Rows, blocks: list[Sparse], most: int) -> None:
-        x, self.layout, self.blocks, self.most = source.x, source.layout, blocks, most
-        kinds = [isinstance(block, Sparse) for block, _ in x.blocks]
-        is_sparse = np.repeat([False, *kinds], [int(source.intercept), *(n for _, n in x.blocks)])
-        #: Positions in the whole design.
-        self.sparse, self.dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+    `inner` has the dense columns, and then one of zeros in which to test for dependence. `most`
+    bounds the entries in a row.
+    """
+
+    def __init__(
+        self, source: Rows, blocks: list[Sparse], most: int, make_rows: Callable[..., Rows]
+    ) -> None:
+        super().__init__(source, blocks)
+        x, self.most = source.x, most
         zeros = np.broadcast_to(0.0, (x.rows,))
         kept = Columns(x.argument, zeros)
         kept.blocks = (*(pair for pair in x.blocks if not isinstance(pair[0], Sparse)), (zeros, 1))
         kept.count = len(self.dense) + 1 - source.intercept
         self.pitch = round_up(len(self.dense) + 1 + self.layout.k, WIDTH)
         parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
-        self.inner = MemoryRows(kept, *parts, spare_columns(most) + self.pitch)
-        self.typical = sum(len(block.codes) for block in blocks) / x.rows
+        self.inner = make_rows(kept, *parts, spare_columns(most) + self.pitch)
         self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * self.typical + len(self.dense)
         self._describe()
 
@@ -312,6 +319,23 @@ class SparseGram:
         self.run_rows(small, step.option, step.rule, out)
         return True
 
+    def row_value_blocks(
+        self, source: Rows, step: Step, state: Array, widths: tuple[int, ...]
+    ) -> Iterator[tuple[slice, RowValues]]:
+        """Yield the outputs of a step that has a value for each column, as products with R⁻¹."""
+        option = step.option & ~outputs.PER_COLUMN | outputs.SQRT_WEIGHTS
+        planes = source.row_values(
+            replace(step, option=option), state, (widths[0], 1, widths[2], 0)
+        )
+        dense, sparse = self.inverse(state)
+        if step.option & outputs.DFBETA_ROWS:
+            inverse = invert_factor(self.layout, state, shifted=False)
+            dense, sparse = dense @ inverse.T, sparse @ inverse.T
+        for run in self.slices(source.x.rows, self.layout.p):
+            roots = planes.sqrt_weights[run]
+            vectors = times(self.scaled(state, run, np.nan_to_num(roots)), (dense, sparse))
+            yield run, RowValues(planes.responses[:, run], roots, planes.leverage[run], vectors)
+
     @property
     def repays_inverse(self) -> bool:
         """For fewer rows, solving with R costs less than inverting it."""
@@ -323,7 +347,7 @@ class SparseGram:
     def inverse(self, state: Array) -> tuple[Array, Array]:
         """The rows of R⁻¹ for the dense columns as they are folded, and for the sparse as given."""
         whole = self.layout
-        inverse = Solution(whole, state).inverse(shifted=True)
+        inverse = invert_factor(whole, state, shifted=True)
         sparse = inverse[self.sparse]
         inverse[0] -= np.einsum("i,ij->j", state[whole.shift + self.sparse], sparse)
         sparse *= state[whole.scale + self.sparse, None]

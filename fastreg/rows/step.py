@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.catalogue import declare_kernels
-from fastreg_kernels.engine import team as crew
-from fastreg_kernels.engine.layout import (
-    MAX_HEIGHT,
-    Layout,
-)
+from fastreg_kernels.engine import team as counters
+from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
 from fastreg_kernels.engine.merging import merge_totals
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.jit import Compiled
@@ -19,20 +16,54 @@ from fastreg_kernels.jit.compiler import REGISTRY
 
 from ..data.columns import Array
 
+_NOTHING = np.empty(0)
+
+
+class RowValues(NamedTuple):
+    """The outputs of a fit for each row. Those that were not asked for are empty."""
+
+    #: Fitted values or residuals, of shape (responses, rows).
+    responses: Array
+    sqrt_weights: Array
+    leverage: Array
+    #: Whitened rows or the rows of DFBETA, of shape (rows, columns).
+    vectors: Array
+
+    @property
+    def roots(self) -> Array:  # TRANSITIONAL
+        return self.sqrt_weights
+
+    @staticmethod
+    def split(out: Array, widths: tuple[int, ...], rows: int) -> "RowValues":
+        """Return views of what a step wrote, given each field's floats for one row."""
+        k, roots, leverage, p = widths
+        if not (roots or leverage or p):
+            return RowValues(out.reshape(k, rows), _NOTHING, _NOTHING, _NOTHING)
+        a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
+        return RowValues(out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p))
+
 
 @dataclass(frozen=True)
 class Step:
-    """A row step, with what a source needs to schedule it."""
+    """A compiled function of one tile of rows, with what a pass needs to schedule it."""
 
     run: Compiled
-    cost: float  # rough nanoseconds for a row
+    #: Rough nanoseconds for one row.
+    cost: float
+    #: Combines the totals of two runs of rows. A step that writes outputs for each row has none.
     merge: Compiled | None = None
-    size: int = 0  # floats in its total
+    #: The number of floats in its total.
+    size: int = 0
+    #: Whether the columns have their shifts subtracted as they are read.
     shifted: bool = False
+    #: Any whole number that `run` wants.
     option: int = 0
+    #: Whether threads update one total in turn, and have none of their own to merge.
     pipelined: bool = False
+    #: The objective, such as a family or a loss, that `run` calls.
     rule: Compiled | None = None
-    every: int = 1  # take one tile in this many
+    #: It takes one tile in this many.
+    every: int = 1
     #: Whether it needs to know where its rows lie. Its state then ends with the first one's number.
     placed: bool = False
     #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
@@ -40,16 +71,18 @@ class Step:
 
     @cached_property
     def job(self) -> Pass:
+        """The step as kernels take it."""
         called = None if self.pipelined else self.merge, self.rule
         merge, rule = (part.address if part else 0 for part in called)
         settings = self.size, self.shifted, self.option, self.pipelined
         return Pass(self.run.address, merge, *settings, rule, (self.every - 1) * MAX_HEIGHT)
 
     def on_all_tiles(self) -> "Step":
+        """Return the same step with no tile skipped."""
         return replace(self, every=1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Routines go to other processes by name."""
+        """Pickle compiled functions by name, for other processes to look up."""
         values = (getattr(self, field.name) for field in fields(self))
         return _find_step, tuple(v.name if isinstance(v, Compiled) else v for v in values)
 
@@ -62,8 +95,8 @@ def _find_step(*values: Any) -> Step:
 
 
 def merged(layout: Layout, step: Step, first: Array, second: Array) -> Array:
-    """The total of a step over two sets of rows, from its total over each."""
+    """Return the total of a step over two sets of rows, from its total over each."""
     assert step.merge and len(first) == len(second) == step.size
-    total, team = np.array(first), np.zeros(crew.COUNTERS, np.int64)
+    total, team = np.array(first), np.zeros(counters.COUNTERS, np.int64)
     merge_totals(layout, step.merge.address, total, second, team, np.empty(layout.work_size))
     return total

@@ -5,6 +5,8 @@ of which some combination is 1 in every row. Such a model is one with an interce
 differently, so whatever is defined about a mean must be the same for both.
 """
 
+import math
+
 import numpy as np
 
 from ..data.columns import Array, Columns
@@ -28,7 +30,7 @@ def constant_coefficients(source: Rows) -> Array | None:
     """
     if source.intercept:
         return np.eye(1, source.layout.p)[0]
-    if source.resident and not source.x.sparse and _varies_in_a_sample(source):
+    if source.has_at_most(math.inf) and not source.x.sparse and _varies_in_a_sample(source):
         return None
     return from_fit_of_ones(least_squares(source.viewed(_with_ones)))
 

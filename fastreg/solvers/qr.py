@@ -1,13 +1,10 @@
 """Driving the least-squares state machine over a source."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
 
-from fastreg_kernels.engine.householder import merge_factors
-from fastreg_kernels.engine.layout import COUNTS, OFFSET, SURVEYED, USED, WEIGHT, Layout
-from fastreg_kernels.engine.survey import merge_peaks, survey_step
+from fastreg_kernels.engine.layout import SURVEYED, USED, WEIGHT, Layout
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
@@ -15,33 +12,21 @@ from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, GRADIENT, QR_PASS, 
 
 from ..data.columns import Array, Columns, to_columns
 from ..rows.base import Rows
-from ..rows.memory import WORTH_A_THREAD, MemoryRows
+from ..rows.factor import factor_of, find_peaks, qr_step
+from ..rows.memory import MemoryRows
+from ..rows.schedule import WORTH_A_THREAD
 from ..rows.step import Step
 from ..support.errors import NoRowsError
 from ..support.resources import memory_limit
 
 #: Up to this many products, refinement costs less than the call around it, so it is always done.
 FREE_REFINEMENT = 4096
-#: With more columns, threads share one R. Below, merging their own costs less than waiting.
-_RELAY = 192
 #: Floats in a state that is worth comparing with the machine's memory.
 _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
 _COPIES = 4
 #: An option of `solve`, beside the machine's: stop once R is final.
 _FACTOR_ONLY = 8
-
-
-def qr_step(layout: Layout) -> Step:
-    relay = layout.pivots > _RELAY
-    return Step(
-        steps.plain_qr_step if layout.plain else steps.weighted_qr_step,
-        cost=layout.columns * (0.5 + 0.02 * layout.pivots),
-        merge=merge_factors,
-        size=layout.counts + COUNTS,
-        shifted=bool(layout.plain),
-        pipelined=relay,
-    )
 
 
 @lru_cache(maxsize=256)
@@ -70,21 +55,21 @@ def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
 
 def solve(source: Rows, options: int) -> tuple[Array, bool]:
     """The state of the finished fit, and whether it has coefficients (see `machine.SINGULAR`)."""
-    layout, rows = source.layout, source.x.rows if source.resident else math.inf
+    layout = source.layout
     check_memory(source, layout.state_size)
     free, small, centre, fold, gradient = _small_fits(layout)
-    if rows <= free or source.squared:
+    state, work = np.empty(layout.state_size), np.empty(layout.work_size)
+    table = source.block_descriptors()
+    if source.has_at_most(free):
         options |= machine.ALWAYS_REFINE
-    state, work, table = np.empty(layout.state_size), np.empty(layout.work_size), source.table()
-    if rows <= small:
-        stage = machine.run(layout, table, state, rows, options, centre, fold, gradient, work)
-        source.verify_table(table)
+    if source.has_at_most(small):
+        stage = source.drive(machine.run, table, state, options, centre, fold, gradient, work)
     else:
         stage = begin(layout, table, state, options & machine.ALIAS)
     while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):
         if stage != SURVEY:
             run_stage(source, state, stage)
-            options |= machine.ALWAYS_REFINE if source.squared else 0
+            options |= machine.ALWAYS_REFINE if source.costs.gram_rounding else 0
         elif (scales := _survey(source, state)) is not None:
             stage = begin(layout, table, state, options & machine.ALIAS)
             state[layout.scale : layout.scale + len(scales)], state[SURVEYED] = scales, 1
@@ -102,9 +87,9 @@ def solve(source: Rows, options: int) -> tuple[Array, bool]:
 
 def factorise(source: Rows) -> Array:
     """A state whose R has no column aliased, so that it can be merged. It may have no rows."""
-    source.shortcut, layout = None, source.layout
+    source, layout = source.expanded(), source.layout
     blank = np.empty(layout.state_size)
-    begin(layout, source.table(), blank, True)
+    begin(layout, source.block_descriptors(), blank, True)
     try:
         state = solve(source, _FACTOR_ONLY)[0]
     except NoRowsError:
@@ -124,15 +109,9 @@ def triangular_factor(matrix: Array | Columns) -> Array:
     source = MemoryRows(to_columns("matrix", matrix))
     layout = source.layout
     state = np.empty(layout.state_size)
-    begin(layout, source.table(), state, False)
+    begin(layout, source.block_descriptors(), state, False)
     run_stage(source, state, QR_PASS)
     return factor_of(layout, state)[:, : layout.p]
-
-
-def factor_of(layout: Layout, state: Array) -> Array:
-    """[R, Qᵀy] of the scaled and shifted columns, as a view."""
-    rows = state[layout.factor : layout.factor + layout.p * layout.columns]
-    return rows.reshape(layout.p, layout.columns)[:, : layout.p + layout.k]
 
 
 def check_memory(source: Rows, floats: int) -> None:
@@ -146,13 +125,6 @@ def check_memory(source: Rows, floats: int) -> None:
             f"{widest.argument} has too many columns ({widest.count:,}): the fit needs "
             f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB"
         )
-
-
-def find_peaks(source: Rows, state: Array) -> Array:
-    """The largest size in each of a tile's columns, up to OFFSET."""
-    peaks = np.empty(source.layout.columns + OFFSET + 1)
-    source.reduce(Step(survey_step, 0.5 * len(peaks), merge_peaks, len(peaks)), state, peaks)
-    return peaks
 
 
 def _survey(source: Rows, state: Array) -> Array | None:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from functools import lru_cache
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from fastreg_kernels.engine import layout as parts
-from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
-from fastreg_kernels.engine.triangular import invert, unshift
+from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.linear.solver import ALIAS, FINAL
@@ -17,25 +17,20 @@ from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..rows.step import Step
+from ..rows.factor import factor_of, invert_factor
+from ..rows.step import RowValues, Step
 from .null_space import NullSpace, from_states
-from .qr import factor_of, solve
+from .qr import solve
 
-if TYPE_CHECKING:
-    from ..rows.chunked.rows import ChunkedRows
-
-#: Past this, inverting R is worth waking LAPACK's threads.
-_FEW_COLUMNS = 512
-_NONE = np.empty(0)
-
-
-class RowValues(NamedTuple):
-    """The outputs of `fastreg_kernels.linear.rows`. Those not asked for are empty."""
-
-    responses: Array  # (k, rows)
-    roots: Array
-    leverage: Array
-    vectors: Array  # (rows, p)
+#: The outputs that a solution has for each row. At most one of the first three can be asked for.
+#:
+#: - "weighted_residuals" are √w times the residuals, in scaled units;
+#: - "whitened" rows are z = √w·x R⁻¹, so that a row's leverage is z·z;
+#: - "dfbeta_rows" are z R⁻ᵀ, which take the place of z in `RowValues.vectors`.
+Output: TypeAlias = Literal[
+    "fitted", "residuals", "weighted_residuals", "sqrt_weights", "leverage",
+    "whitened", "dfbeta_rows",
+]  # fmt: skip
 
 
 class Solution:
@@ -128,6 +123,59 @@ class Solution:
         return self._part(self.layout.norm, self.layout.p)
 
     @property
+    def lengths(self) -> Array:
+        """The length of each scaled and weighted design column, about zero."""
+        return self._part(self.layout.length, self.layout.p)
+
+    @property
+    def response_lengths(self) -> Array:
+        """The length of each scaled and weighted response, about zero."""
+        return self._part(self.layout.length + self.layout.p, self.layout.k)
+
+    @property
+    def tolerances(self) -> Array:
+        """The relative rounding in each design column, which depends on its dtype."""
+        return self._part(self.layout.tolerance, self.layout.p)
+
+    @property
+    def shifts(self) -> Array:
+        """What is subtracted from each scaled design column before it is factorised."""
+        return self._part(self.layout.shift, self.layout.p)
+
+    @property
+    def response_shifts(self) -> Array:
+        """What is subtracted from each scaled response before it is factorised."""
+        return self._part(self.layout.shift + self.layout.p, self.layout.k)
+
+    @property
+    def inverse_pivots(self) -> Array:
+        """The reciprocal of R's diagonal, with 0 for an aliased column."""
+        return self._part(self.layout.inverse, self.layout.p)
+
+    @property
+    def n_columns(self) -> int:
+        """The number of design columns, with any intercept."""
+        return self.layout.p
+
+    @property
+    def n_responses(self) -> int:
+        """The number of responses."""
+        return self.layout.k
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first design column is an intercept."""
+        return bool(self.layout.intercept)
+
+    def as_least_squares(self) -> "Solution":
+        """Return the same R and coefficients, with outputs that use the rows' own weights."""
+        return Solution(self.layout, self.state)
+
+    def uncount_dropped(self, count: int) -> None:
+        """Take rows off the count of dropped ones, if they were left out for another reason."""
+        self.state[self.layout.factor + self.layout.counts + parts.DROPPED] -= count
+
+    @property
     def constant(self) -> Array:
         """Whether each design column's `norms` is within its rounding."""
         layout = self.layout
@@ -194,45 +242,52 @@ class Solution:
 
     def inverse(self, shifted: bool = False) -> Array:
         """T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
-        layout, p = self.layout, self.layout.p
-        if p > _FEW_COLUMNS:
-            from scipy.linalg.lapack import dtrtri
+        return invert_factor(self.layout, self.state, shifted)
 
-            inverse, aliased = self.factor[:, :p] * self.kept, np.flatnonzero(~self.kept)
-            inverse[aliased], inverse[aliased, aliased] = 0, 1
-            inverse = np.ascontiguousarray(dtrtri(inverse.T, lower=True, overwrite_c=True)[0].T)
-            inverse[aliased] = 0
-        else:
-            stride, inverse = round_up(p, ROW_BLOCK) + 8, np.empty((p, p))
-            invert(layout, self.state, np.zeros((layout.pivots + 1) * stride), stride, inverse)
-        if not shifted:
-            unshift(layout, self.state, inverse)
-        return inverse
+    def per_row(
+        self, source: Rows, *names: Output, kind: int = 0, out: Array | None = None
+    ) -> RowValues:
+        """Return some outputs for each row, from one pass. A row that was dropped has NaN.
+
+        For a reweighted fit, `kind` chooses what its objective writes as "weighted_residuals".
+        """
+        return self.rows(source, _flags(names, kind), out)
+
+    def per_row_blocks(
+        self, source: Rows, *names: Output, kind: int = 0
+    ) -> Iterator[tuple[slice, RowValues]]:
+        """Yield `per_row` a run of rows at a time. The next run overwrites the last."""
+        return self.row_blocks(source, _flags(names, kind))
+
+    def fitted(self, source: Rows) -> Array:
+        """Return X·coef plus any offset, of shape (responses, rows)."""
+        return self.rows(source, outputs.FITTED).responses
+
+    def residuals(self, source: Rows) -> Array:
+        """Return y less `fitted`, of shape (responses, rows)."""
+        return self.rows(source, outputs.RESIDUALS).responses
+
+    def leverage(self, source: Rows) -> Array:
+        """Return the diagonal of the hat matrix."""
+        return self.rows(source, outputs.LEVERAGE).leverage
+
+    def sqrt_weights(self, source: Rows) -> Array:
+        """Return the square root of each row's scaled weight, or working weight."""
+        return self.rows(source, outputs.SQRT_WEIGHTS).sqrt_weights
+
+    def verify(self, source: Rows) -> None:
+        """Raise `DataChangedError` if the rows no longer hold what was fitted. It takes a pass."""
+        source.map(self._plan_rows(source, 0)[0], self.state, 0)
 
     def rows(self, source: Rows, wanted: int, out: Array | None = None) -> RowValues:
+        """Return `per_row`, given the kernels' flags for the outputs."""
         step, widths = self._plan_rows(source, wanted)
-        if wanted and not source.resident:
-            table = cast("ChunkedRows", source).gather(partial(self._side_by_side, wanted))
-            k, roots, leverage = np.cumsum(widths[:3]).tolist()
-            ends = (k, roots), (roots, leverage)
-            first, second = (table[:, a] if a < b else np.empty(0) for a, b in ends)
-            return RowValues(table[:, :k].T, first, second, table[:, leverage:])
-        return _divide(source.map(step, self.state, sum(widths), out), widths, source.x.rows)
-
-    def _side_by_side(self, wanted: int, source: Rows) -> Array:
-        responses, *others = self.rows(source, wanted)
-        return np.column_stack([responses.T, *(part for part in others if part.size)])
+        return source.row_values(step, self.state, widths, out)
 
     def row_blocks(self, source: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
-        """As `rows`, a block at a time. The next block overwrites the last."""
-        if source.shortcut and wanted & outputs.PER_COLUMN and source.shortcut.repays_inverse:
-            from ..rows.sparse_products import row_blocks
-
-            yield from row_blocks(self, source, wanted)
-            return
+        """Yield `per_row_blocks`, given the kernels' flags for the outputs."""
         step, widths = self._plan_rows(source, wanted)
-        for rows, out in source.blocks(step, self.state, sum(widths)):
-            yield rows, _divide(out, widths, rows.stop - rows.start)
+        return source.row_value_blocks(step, self.state, widths)
 
     def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
         return _linear_row_step(wanted, cost)
@@ -240,6 +295,12 @@ class Solution:
     def _plan_rows(self, source: Rows, wanted: int) -> tuple[Step, tuple[int, ...]]:
         widths, cost = _row_outputs(self.layout.p, self.layout.k, wanted)
         return self.row_step(source, wanted, cost), widths
+
+
+@lru_cache(maxsize=256)
+def _flags(names: tuple[Output, ...], kind: int) -> int:
+    flags: list[int] = [getattr(outputs, name.upper()) for name in names]
+    return sum(set(flags)) + kind * OUTPUT
 
 
 @lru_cache(maxsize=256)
@@ -262,11 +323,3 @@ def _linear_row_step(wanted: int, cost: float) -> Step:
 def least_squares(source: Rows, final: bool = False) -> Solution:
     """With dependent columns aliased. It is `final` if it is not the start of another model."""
     return Solution(source.layout, solve(source, ALIAS | FINAL if final else ALIAS)[0])
-
-
-def _divide(out: Array, widths: tuple[int, ...], rows: int) -> RowValues:
-    k, roots, leverage, p = widths
-    if not (roots or leverage or p):
-        return RowValues(out.reshape(k, rows), _NONE, _NONE, _NONE)
-    a, b, c = k * rows, (k + roots) * rows, (k + roots + leverage) * rows
-    return RowValues(out[:a].reshape(k, rows), out[a:b], out[b:c], out[c:].reshape(rows, p))

@@ -8,25 +8,15 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.shrinkage.tridiagonal import ROWS, reflect_back, tridiagonalise
-from fastreg_kernels.sparse.factor import PANEL, eliminate, solve
+from fastreg_kernels.sparse.factor import solve
 
 from ..data.columns import Array
+from ..rows.factor import column_squares, eliminate_all  # noqa: F401  TRANSITIONAL
 
 #: Up to this side, SciPy's LAPACK stays on one thread.
 _SMALL = 32
 #: Past this side, its threads gain more than a clash of threads can cost.
 _LARGE = 2000
-
-
-def column_squares(matrix: Array) -> Array:
-    """The diagonal of its Gram matrix."""
-    return np.einsum("ij,ij->j", matrix, matrix)
-
-
-def eliminate_all(count: int, side: int, u: Array, least: Array) -> None:
-    """`sparse.factor.eliminate`, a panel at a time, so that Ctrl-C is heard."""
-    for first in range(0, count, PANEL):
-        eliminate(count, side, u, least, first)
 
 
 def cholesky(system: Array) -> Array | None:

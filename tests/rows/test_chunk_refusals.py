@@ -8,8 +8,6 @@ import fastreg as fr
 from fastreg import sklearn
 from fastreg.intake.arguments import to_rows
 from fastreg.intake.inputs import Inputs
-from fastreg.solvers import qr as solver
-from fastreg_kernels.linear import solver as machine
 
 from ..helpers import chunked as data
 
@@ -26,16 +24,11 @@ def tally(events):
     return np.cumsum(events)
 
 
-@pytest.mark.kernels
 def test_a_kernel_cannot_sweep_rows_that_are_not_there():
-    """Far more rows than are at hand, so that a read out of bounds would crash."""
     source = to_rows(Inputs(X=data.dask_array(X), y=Y))
-    layout, table, jobs = source.layout, source.table(), solver._small_fits(source.layout)[2:]
-    state, work = np.empty(layout.state_size), np.empty(layout.work_size)
-    machine.run(layout, table, state, 5_000_000, 0, *jobs, work)
-    assert np.isnan(state[layout.factor :]).any()
+    assert not source.has_at_most(np.inf)
     with pytest.raises(TypeError, match=REFUSAL):
-        source.verify_table(table)
+        source.drive(pytest.fail, source.block_descriptors(), np.empty(0))
 
 
 @pytest.mark.parametrize("kind", ["dask", "polars"])

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from fastreg_kernels.linear.factor import CENTRE_ROWS
 
 from ...data.columns import Array
-from ..memory import DataChangedError
-from .parts import length, without_index
+from ..base import DataChangedError
+from .parts import index_among, length, without_index
 
 #: The rows that show the data's columns, and give a fit its first centre.
 HEAD = CENTRE_ROWS
@@ -37,6 +37,8 @@ class Chunk(NamedTuple):
     rows: int
     #: The same rows of each argument.
     parts: Parts
+    #: The pandas index that they had, or None.
+    row_index: Any = None
 
 
 class Job(NamedTuple):
@@ -86,6 +88,8 @@ class ChunkReader:
     lengths: list[int] | None = None
     #: By the chunk's number, and whether X was read. They are empty until the first pass.
     checksums: Mapping[tuple[int, bool], int] = {}
+    #: The pandas index of what `head` returned, or None.
+    head_index: Any = None
 
     def head(self) -> Parts:
         """The first `HEAD` rows, or all if there are fewer. Empty if there are none."""
@@ -151,7 +155,8 @@ def visit(task: Task, place: Place, parts: Parts) -> Any:
     if not rows:
         return None
     with naming(place):
-        return task(Chunk(place, rows, {k: without_index(part) for k, part in parts.items()}))
+        bare = {name: without_index(part) for name, part in parts.items()}
+        return task(Chunk(place, rows, bare, index_among(parts.values())))
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from ...data.lazy import lazy_library
 from ...support.pool import chosen_threads, thread_count, threads
 from ...support.progress import Progress
 from .feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, RowOrderError, Task, Together, visit
-from .parts import cut, join, length
+from .parts import cut, index_among, join, length
 from .shuffles import find_shuffles, share_reordering, with_shuffles_reversed
 
 #: Results that one task merges.
@@ -254,7 +254,8 @@ class Graph(ChunkReader):
                     runs.append(parts)
                     rows += lengths[0]
             number = numbers.stop
-        joined = (cut(join(parts), 0, min(HEAD, rows)) for parts in zip(*runs, strict=True))
+        joined = [cut(join(parts), 0, min(HEAD, rows)) for parts in zip(*runs, strict=True)]
+        self.head_index = index_among(joined)
         return dict(zip(self.keys, joined, strict=True)) if rows else {}
 
     def run(self, jobs: Sequence[Job], prepare: Task | None = None) -> list[Any]:

@@ -1,6 +1,6 @@
 """Cutting and joining runs of rows, whichever library holds them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,11 @@ def join(parts: Sequence[Any]) -> Any:
 
             return vstack(parts, "csr")
     return (np.ma if any(map(np.ma.isMA, parts)) else np).concatenate(parts)
+
+
+def index_among(parts: Iterable[Any]) -> Any:
+    """Return the index of the first part that comes from pandas, or None."""
+    return next((part.index for part in parts if hasattr(part, "iloc")), None)
 
 
 def without_index(part: Any) -> Any:

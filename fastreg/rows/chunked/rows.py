@@ -7,27 +7,26 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from fastreg_kernels.engine import readers
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout
 from fastreg_kernels.linear.steps import weighted_qr_step
 
 from ...data.columns import Array, Columns
 from ...data.lazy import NeedsMemoryError
 from ...data.sparse import Sparse
-from ...solvers.irls.driver import least_positive
-from ...solvers.qr import qr_step
-from ..base import Rows
+from ...support.errors import BadValueError
+from ..base import Costs, Rows, View, Workspace, numbers_inside
+from ..factor import qr_step
 from ..memory import MemoryRows
-from ..step import Step, merged
+from ..sparse_gram import SPARSE_COSTS
+from ..step import RowValues, Step, merged
 from .feed import Chunk, Job, Task, follow
 from .order_statistics import likely_bracket, order_statistics
 from .parts import cut
 from .scan import LoadedChunk, PassRunner
 
 T = TypeVar("T")
-#: Makes a chunk's source into the one that a step is for, given the chunk's first row.
-View = Callable[[Rows, int], Rows]
-_ABSENT = np.full(1, np.nan)
+#: Reading the rows costs more than any arithmetic on them.
+_COSTS = Costs(fetch=10.0, qr_ratio=1.0)
 
 
 class Outline(Columns):
@@ -57,7 +56,9 @@ class Outline(Columns):
 def _apply(views: tuple[View, ...], function: Callable[[Rows], T], piece: LoadedChunk) -> T:
     source = piece.source
     for view in views:
-        source = view(source, piece.place.start or 0)
+        source = view(source, piece.source.first_row)
+        source.first_row, source.roles = piece.source.first_row, source.roles or piece.source.roles
+        source.chunk_index = piece.source.chunk_index
     if views == (_without_design,):
         piece.responses[:] = [source]
     return function(source)
@@ -85,25 +86,23 @@ def _total(step: Step, state: Array, source: Rows) -> Array:
     return total
 
 
-class _Hopeful:
-    """The fold of least squares, which takes half as long again if it looks for missing values.
+class _QRUpdate:
+    """A chunk's QR total. It looks for missing values only after a chunk has had one."""
 
-    So it does that only once a chunk has proved to have one. The total is the same either way.
-    """
+    def __init__(self, state: Array) -> None:
+        self._state, self._complete = state, True
 
-    def __init__(self, step: Step, state: Array) -> None:
-        self._step, self._state, self._complete = step, state, True
+    def __call__(self, source: Any) -> Array:
+        source.seems_complete = self._complete and not source.gram
+        used, total = source.assume_complete(self._total)
+        self._complete &= used is not source
+        return np.asarray(total)
 
-    def __call__(self, source: Rows) -> Array:
-        if self._complete and not source.shortcut:
-            plain = MemoryRows(source.x, source.y, intercept=source.intercept, k=source.k)
-            plain.checksum = source.checksum
-            total = _total(qr_step(plain.layout), self._state, plain)
-            source.checksum = plain.checksum
-            if np.isfinite(total).all():
-                return total
-            self._complete = False
-        return _total(self._step, self._state, source)
+    def _total(self, source: Rows) -> Array:
+        total = _total(qr_step(source.layout), self._state, source)
+        if not (source.drop or np.isfinite(total).all()):
+            raise BadValueError
+        return total
 
 
 def _first_total(
@@ -134,20 +133,15 @@ def _mapped(step: Step, state: Array, width: int, source: Rows) -> tuple[int, Ar
     return source.x.rows, source.map(step, state, width)
 
 
-def _sizes(step: Step, state: Array, source: Rows) -> Array:
-    sizes = source.map(step, state, 1)
-    sizes[np.isnan(sizes)] = math.inf
-    return sizes
+def _side_by_side(step: Step, state: Array, widths: tuple[int, ...], source: Rows) -> Array:
+    responses, *others = source.row_values(step, state, widths)
+    return np.column_stack([responses.T, *(part for part in others if part.size)])
 
 
 def _bracket(
     sizes_of: Callable[[LoadedChunk], Array], share: float, piece: LoadedChunk
 ) -> tuple[float, float]:
     return likely_bracket(sizes_of(piece), share)
-
-
-def _least_positive(step: Step, state: Array, source: Rows) -> float:
-    return least_positive(source.map(step, state, 1))
 
 
 def _raise_fault(nan_allowed: bool, piece: LoadedChunk) -> None:
@@ -166,16 +160,8 @@ def _without_design(source: Rows, _: int) -> Rows:
     return MemoryRows(stand_in, *source.parts[1:], source.intercept, source.drop).without_design()
 
 
-def _inside(rows: Array, start: int, source: Rows) -> Array:
-    return rows[(rows >= start) & (rows < start + source.x.rows)] - start
-
-
-def _without_rows(rows: Array, source: Rows, start: int) -> Rows:
-    return source.without_rows(_inside(rows, start, source))
-
-
 def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], piece: LoadedChunk) -> Rows | None:
-    inside = _inside(np.array([row]), piece.place.start or 0, piece.source)
+    inside = numbers_inside(np.array([row]), piece.source.first_row, piece.source)
     return local(piece).subset(inside) if len(inside) else None
 
 
@@ -184,22 +170,37 @@ def either(first: T, _: T) -> T:
     return first
 
 
-class ChunkedRows(MemoryRows):
-    """`head` is the same source for the first few rows."""
+class ChunkedRows(Rows):
+    """Rows that are read a chunk at a time, with `views` applied to each chunk in turn."""
 
-    __slots__ = ("head", "scan", "views")
-    resident = False
+    __slots__ = ("_head", "checksum", "scan", "views")
 
     def __init__(self, scan: PassRunner, views: tuple[View, ...] = ()) -> None:
-        self.scan, self.views = scan, views
-        head = self.head = _apply(views, _itself, scan.head)
+        self.scan, self.views, self.checksum = scan, views, None
+        head = self._head = _apply(views, _itself, scan.head)
         self.x = Outline(head.x, scan)
         self.y, self.weights, self.offset = (
             part and Outline(part, scan) for part in (head.y, head.weights, head.offset)
         )
         self.intercept, self.drop, self.k = head.intercept, head.drop, head.k
-        self.roles = head.roles
-        self.layout, self.checksum, self.shortcut, self.deletions = head.layout, None, None, None
+        self.layout, self.roles = head.layout, head.roles
+
+    @property
+    def head(self) -> Rows:
+        return self._head
+
+    @property
+    def index(self) -> Any:
+        return self._head.index
+
+    @property
+    def costs(self) -> Costs:
+        rounding = SPARSE_COSTS.gram_rounding if self.scan.squared else 0.0
+        return _COSTS._replace(gram_rounding=rounding)
+
+    @property
+    def gathers_lazily(self) -> bool:  # type: ignore[override]
+        return self.scan.feed.lazy
 
     def viewed(self, view: View) -> "ChunkedRows":
         return ChunkedRows(self.scan, (*self.views, view))
@@ -207,22 +208,30 @@ class ChunkedRows(MemoryRows):
     def task(self, function: Callable[[Rows], T]) -> Callable[[LoadedChunk], T]:
         return partial(_apply, self.views, partial(_alike, _size(self), function))
 
-    def map_reduce(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-        return self.scan.run([Job(self.task(function), combine)])[0]
+    def map_reduce(
+        self,
+        function: Callable[[Rows], T],
+        merge: Callable[[T, T], T],
+        finish: Callable[[T], Any] | None = None,
+    ) -> Any:
+        return self.scan.run([Job(self.task(function), merge, finish)])[0]
 
     def gather(self, function: Callable[[Rows], Array]) -> Array:
         return self.scan.gather(self.task(function))
-
-    @property
-    def squared(self) -> bool:
-        return self.scan.squared
 
     @property
     def spacing(self) -> int:
         """The rows of data for each in the sample, or 1 if there is no sample."""
         return self.scan.spacing
 
-    def check_at_hand(self, user: str) -> None:
+    def sample_spacing(self, wanted: int) -> int:
+        return self.scan.spacing
+
+    def on_sample(self, function: Callable[[Rows], T]) -> T:
+        result: T = self.scan.on_sample(self.task(function))
+        return result
+
+    def require_memory(self, user: str) -> None:
         if isinstance(self.x, Outline):
             raise NeedsMemoryError.of(user)
 
@@ -235,34 +244,26 @@ class ChunkedRows(MemoryRows):
     def without_design(self) -> "ChunkedRows":
         return self.viewed(_without_design)
 
-    def without_rows(self, rows: Any) -> "ChunkedRows":
-        return self.viewed(partial(_without_rows, np.asarray(rows)))
+    def row(self, number: int) -> Rows:
+        return self.scan.run([Job(partial(_row_copy, number, self.task(_itself)), either)])[0]
 
-    def row(self, row: int) -> Rows:
-        return self.scan.run([Job(partial(_row_copy, row, self.task(_itself)), either)])[0]
+    def has_at_most(self, count: float) -> bool:
+        return False
 
-    def table(self) -> Array:
-        """Unless the rows are mapped, it gives only their dtypes.
+    def drive(self, kernel: Callable[..., T], descriptors: Array, state: Array, *more: Any) -> T:
+        raise NeedsMemoryError.of("this model")
 
-        Every row of it is then the same NaN, so a kernel that sweeps it reads nothing out of
-        bounds, and `verify_table` raises.
-        """
-        if not isinstance(self.x, Outline):
-            return super().table()
-        table = self.head.table()
-        blocks = table[1 : 1 + readers.BLOCK * table[0]].reshape(-1, readers.BLOCK)
-        blocks[:, readers.READER] = readers.reader(_ABSENT.dtype).address
-        blocks[:, readers.ADDRESS] = _ABSENT.ctypes.data
-        blocks[:, readers.ITEMSIZE] = _ABSENT.itemsize
-        blocks[:, [readers.ROW_STRIDE, readers.COLUMN_STRIDE]] = 0
-        return table
+    def block_descriptors(self) -> Array:
+        return self.head.block_descriptors()
 
-    def verify(self, checksum: int) -> None:
-        """Each chunk has a checksum of its own, so this one comes from a sweep of `table`."""
-        self.check_at_hand("this model")
-        super().verify(checksum)
-
-    def reduce(self, step: Step, state: Array, total: Array, limit: int | None = None) -> None:
+    def reduce(
+        self,
+        step: Step,
+        state: Array,
+        total: Array,
+        limit: int | None = None,
+        workspace: Workspace | None = None,
+    ) -> None:
         """A `limit` is met from the head, and a step that skips tiles takes the sample instead."""
         if limit is not None:
             self.head.reduce(step, state, total, limit)
@@ -273,9 +274,10 @@ class ChunkedRows(MemoryRows):
             return
         if step.merge is None:
             raise NeedsMemoryError.of("this model")
-        hopeful = step.run is weighted_qr_step and not (self.weights or self.offset)
-        given = step.on_all_tiles(), state.copy()
-        task = self.task(_Hopeful(*given) if hopeful else partial(_total, *given))
+        if step.run is weighted_qr_step and not (self.weights or self.offset):
+            task = self.task(_QRUpdate(state.copy()))
+        else:
+            task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
         if step.placed:
             self.scan.count_rows()
             task = partial(_placed_total, self.scan.prepare, self.layout, step, state.copy())
@@ -292,7 +294,14 @@ class ChunkedRows(MemoryRows):
         else:
             total[:] = self.scan.run([job])[0]
 
-    def map(self, step: Step, state: Array, width: int, out: Array | None = None) -> Array:
+    def map(
+        self,
+        step: Step,
+        state: Array,
+        width: int,
+        out: Array | None = None,
+        workspace: Workspace | None = None,
+    ) -> Array:
         """Only outputs of one plane can be put end to end. For others, see `gather`."""
         if width > 1 or (width and self.scan.feed.lazy):
             raise NeedsMemoryError.of("this model")
@@ -307,26 +316,45 @@ class ChunkedRows(MemoryRows):
             yield slice(start, start + rows), values
             start += rows
 
-    def order_statistic(self, step: Step, state: Array, place: float) -> float:
-        """Of the one float that a step writes for each row."""
-        return self.select(partial(_sizes, step, state.copy()), place)
+    def row_values(
+        self, step: Step, state: Array, widths: tuple[int, ...], out: Array | None = None
+    ) -> RowValues:
+        if not any(widths):
+            return RowValues.split(self.map(step, state, 0), widths, self.x.rows)
+        table = self.gather(partial(_side_by_side, step, state, widths))
+        k, roots, leverage = np.cumsum(widths[:3]).tolist()
+        ends = (k, roots), (roots, leverage)
+        first, second = (table[:, a] if a < b else np.empty(0) for a, b in ends)
+        return RowValues(table[:, :k].T, first, second, table[:, leverage:])
 
-    def select(self, sizes_of: Callable[[Rows], Array], place: float) -> float:
-        """The value at a place in the order of all chunks' values, of which each row has one."""
-        task, guess = self.task(sizes_of), (-math.inf, math.inf)
+    def select(self, values_of: Callable[[Rows], Array], place: float) -> float:
+        task, guess = self.task(values_of), (-math.inf, math.inf)
         if self.spacing > 1:
             guess = self.scan.on_sample(partial(_bracket, task, place / self.x.rows))
         return follow([order_statistics(task, [place], guess)], self.scan.run)[0][0]
 
-    def least_positive(self, step: Step, state: Array) -> float:
-        return self.map_reduce(partial(_least_positive, step, state.copy()), min)
-
     def raise_fault(self, nan_allowed: bool) -> None:
         self.scan.run([Job(partial(_raise_fault, nan_allowed), either)])
 
+    def _in_memory(self) -> MemoryRows:
+        """Return all the rows at once, which is possible if they are mapped from files."""
+        self.require_memory("this model")
+        return MemoryRows(*self.parts, self.intercept, self.drop, self.k)
+
     def row_weights(self) -> Array:
-        self.check_at_hand("this model")
-        return super().row_weights()
+        return self._in_memory().row_weights()
+
+    def row_offsets(self) -> Array:
+        return self._in_memory().row_offsets()
+
+    def reweighted(self, weights: Array) -> Rows:
+        return self._in_memory().reweighted(weights)
+
+    def with_response(self, values: Array, weighted: bool = True) -> Rows:
+        return self._in_memory().with_response(values, weighted)
+
+    def subset(self, numbers: Any) -> Rows:
+        return self._in_memory().subset(numbers)
 
     def fuse(self, work: Callable[[], T]) -> Callable[[], T]:
         self.scan.rider = rider = _FusedPass(self.scan, work)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...data.columns import Array
 from ...data.sparse import Sparse
-from ...solvers.qr import find_peaks
 from ..base import Rows
+from ..factor import find_peaks
 from . import sample
 from .feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, RowsChangedError, Task, visit
 from .held import Held
@@ -41,17 +41,18 @@ def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> LoadedC
     for (argument, found), (_, wanted) in zip(_outline(source), outline, strict=True):
         if found != wanted:
             raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
+    source.first_row, source.chunk_index = chunk.place.start or 0, chunk.row_index
     return LoadedChunk(chunk.place, source, chunk.parts, [])
 
 
 def _checksum(source: Rows) -> int:
     """The one that a pass over the chunk has taken already, if there was one."""
     codes = 0
-    if source.shortcut:  # It reads the sparse columns in its own way, with no checksum.
+    if source.gram:  # It reads the sparse columns in its own way, with no checksum.
         for block in (block for block, _ in source.x.blocks if isinstance(block, Sparse)):
             for array in (block.codes, block.values, block.pointers):
                 codes = codes if array is None else zlib.crc32(array.data, codes)
-        source = source.shortcut.inner
+        source = source.gram.inner
     if source.checksum is None:
         find_peaks(source, np.zeros(source.layout.state_size))
     assert source.checksum is not None
@@ -63,7 +64,7 @@ def _verify(piece: LoadedChunk) -> Checksums:
     number, found = piece.place.number, {}
     if piece.responses:
         found[number, False] = _checksum(piece.responses[0])
-    if not piece.responses or piece.source.checksum is not None or piece.source.shortcut:
+    if not piece.responses or piece.source.checksum is not None or piece.source.gram:
         found[number, True] = _checksum(piece.source)
     known = piece.place.checksums
     if any(known[with_x] not in (None, checksum) for (_, with_x), checksum in found.items()):
@@ -87,7 +88,7 @@ def _on_sample(task: Task, intercept: bool, drop: bool, drawn: sample.Sample) ->
 
 
 def _is_sparse(piece: LoadedChunk) -> bool:
-    return piece.source.shortcut is not None
+    return piece.source.gram is not None
 
 
 class PassRunner:
@@ -98,6 +99,7 @@ class PassRunner:
         self.head: LoadedChunk = visit(
             lambda first: LoadedChunk(place, build(first.parts), first.parts, []), place, head
         )
+        self.head.source.chunk_index = feed.head_index
         self.prepare = partial(_open, build, _outline(self.head.source))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
         self.squared = False

@@ -12,7 +12,7 @@ from ...data.columns import Array
 from ...support.pool import await_exit
 from ...support.progress import Progress
 from .feed import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, naming, visit
-from .parts import cut, join, length
+from .parts import cut, index_among, join, length
 from .queries import joint_batches, joint_query
 from .readers import batch_rows, batches
 
@@ -63,7 +63,9 @@ class Stream(ChunkReader):
         chunks = self._read()
         self._begun = chunks, next(chunks, None)
         first = self._begun[1] or {}
-        return {name: cut(part, 0, min(HEAD, length(part))) for name, part in first.items()}
+        head = {name: cut(part, 0, min(HEAD, length(part))) for name, part in first.items()}
+        self.head_index = index_among(head.values())
+        return head
 
     def each(self, task: Task) -> Iterator[Any]:
         begun, self._begun = self._begun, None
