@@ -161,10 +161,18 @@ class Rows(ABC):
         """Return whether one kernel call can read all the rows, and they are at most `count`."""
 
     @abstractmethod
-    def drive(self, kernel: Callable[..., T], descriptors: Array, state: Array, *more: Any) -> T:
+    def drive(
+        self,
+        kernel: Callable[..., T],
+        descriptors: Array,
+        state: Array,
+        *more: Any,
+        whole: bool = True,
+    ) -> T:
         """Return `kernel(layout, descriptors, state, rows, *more)`, which makes its own passes.
 
-        It is only for rows that pass `has_at_most`. The kernel's last pass must read all of them.
+        It is only for rows that pass `has_at_most`. If the kernel's last pass reads the `whole` of
+        them, and not a sample, its checksum is verified.
         """
 
     @abstractmethod

@@ -176,9 +176,17 @@ class MemoryRows(Rows):
     def has_at_most(self, count: float) -> bool:
         return self.x.rows <= count and self.gram is None
 
-    def drive(self, kernel: Callable[..., T], descriptors: Array, state: Array, *more: Any) -> T:
+    def drive(
+        self,
+        kernel: Callable[..., T],
+        descriptors: Array,
+        state: Array,
+        *more: Any,
+        whole: bool = True,
+    ) -> T:
         result = kernel(self.layout, descriptors, state, self.x.rows, *more)
-        self.verify(_last_checksum(descriptors))
+        if whole:
+            self.verify(_last_checksum(descriptors))
         return result
 
     def map_reduce(

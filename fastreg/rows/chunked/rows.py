@@ -250,7 +250,14 @@ class ChunkedRows(Rows):
     def has_at_most(self, count: float) -> bool:
         return False
 
-    def drive(self, kernel: Callable[..., T], descriptors: Array, state: Array, *more: Any) -> T:
+    def drive(
+        self,
+        kernel: Callable[..., T],
+        descriptors: Array,
+        state: Array,
+        *more: Any,
+        whole: bool = True,
+    ) -> T:
         raise NeedsMemoryError.of("this model")
 
     def block_descriptors(self) -> Array:
