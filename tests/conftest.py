@@ -17,9 +17,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("fastreg")
-pytest.register_assert_rewrite(
-    "tests.helpers.oracles", "tests.helpers.processes", "tests.helpers.reweighted"
-)
+pytest.register_assert_rewrite("tests.helpers")
 
 
 def pytest_configure(config):

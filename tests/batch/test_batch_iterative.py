@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
-from ..helpers.batches import assert_close, assert_same, assert_same_prediction, quietly
+from ..helpers.batches import assert_same, assert_same_prediction
+from ..helpers.comparisons import assert_close, quietly
 
 GLM = ("deviance", "null_deviance", "dispersion", "loglik", "aic", "converged")
 NLS = ("rss", "sigma", "loglik", "aic", "converged", "at_bound", "compiled")

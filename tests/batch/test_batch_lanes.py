@@ -10,7 +10,8 @@ from fastreg.batch.design import DesignFitter
 from fastreg.batch.inference import t_tails
 from fastreg.batch.windows import passes
 
-from ..helpers.batches import assert_close, assert_same, quietly
+from ..helpers.batches import assert_same
+from ..helpers.comparisons import assert_close, quietly
 
 MODELS = [
     ("ols", {}),

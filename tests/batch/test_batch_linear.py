@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 from fastreg.data.groups import to_groups
 
-from ..helpers.batches import assert_same, assert_same_prediction, quietly
+from ..helpers.batches import assert_same, assert_same_prediction
+from ..helpers.comparisons import quietly
 
 MEMBERS = (
     *("rss", "sigma", "r2", "adj_r2", "f_statistic", "f_p_value"),

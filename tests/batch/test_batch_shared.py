@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 from fastreg.batch.design import DesignFitter
 
-from ..helpers.batches import assert_same, quietly
+from ..helpers.batches import assert_same
+from ..helpers.comparisons import quietly
 
 LAYOUTS = {
     "rows": np.ascontiguousarray,

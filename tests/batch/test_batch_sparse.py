@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 
-from ..helpers.batches import quietly
+from ..helpers.comparisons import quietly
 
 ROWS = 300
 

@@ -16,6 +16,9 @@ from fastreg.sklearn import LogisticRegression
 
 from ..helpers import calls, spoiling
 from ..helpers.calls import X, y
+from ..helpers.comparisons import (
+    quietly,
+)
 
 SHARE = float(os.environ.get("FASTREG_TEST_SHARE", 0.12))
 
@@ -23,7 +26,7 @@ SHARE = float(os.environ.get("FASTREG_TEST_SHARE", 0.12))
 def faults(table, share):
     found = []
     for name, made in table.items():
-        calls.quietly(made)
+        quietly(made)
         draw = random.Random(name)
         every = [
             (one, label)
@@ -94,7 +97,7 @@ def test_every_member_of_a_degenerate_fit_answers_or_refuses(damage):
         rows = [key for key, array in arrays.items() if len(array) == calls.N]
         spoilt = rows if damage == "one row" else draw.sample(rows, bool(rows))
         try:
-            fit = calls.quietly(made, **{k: spoiling.DAMAGE[damage](made.given[k]) for k in spoilt})
+            fit = quietly(made, **{k: spoiling.DAMAGE[damage](made.given[k]) for k in spoilt})
         except (TypeError, ValueError):
             continue
         found += [f"{name} with {spoilt}: {fault}" for fault in spoiling.unusable(fit)]

@@ -16,6 +16,9 @@ from fastreg_kernels.jit.compiler import REGISTRY
 
 from ..helpers import calls
 from ..helpers.calls import TABLE, X, t, y
+from ..helpers.comparisons import (
+    quietly,
+)
 
 LONG = np.random.default_rng(0).normal(size=(40_000, 9))  # enough for several threads
 LAZY = pl.LazyFrame({"y": y, "t": t, "bad": np.where(t > 2, np.inf, t)})
@@ -61,7 +64,7 @@ def loop(fits):
     turn = (NOVEL + QUICK * 4) * 20 + RARE + list(calls.functions().values())
     for made in islice(cycle(turn), fits):
         with suppress(ValueError):
-            calls.quietly(made)
+            quietly(made)
 
 
 def holdings():
@@ -95,7 +98,7 @@ def test_a_fit_that_is_dropped_lets_go_of_its_data_at_once():
         for name, made in calls.functions().items():
             own = {k: value.copy() for k, value in made.given.items() if type(value) is np.ndarray}
             watched = {key: weakref.ref(array) for key, array in own.items()}
-            calls.quietly(made, **own)
+            quietly(made, **own)
             del own
             held += [f"{name}: {key}" for key, array in watched.items() if array() is not None]
     finally:

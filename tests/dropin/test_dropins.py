@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, problem
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import problem
 
 pytestmark = pytest.mark.kernels
 

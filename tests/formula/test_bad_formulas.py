@@ -6,7 +6,7 @@ import pytest
 
 import fastreg as fr
 
-from .test_formulas import each_library, make, to_polars
+from ..helpers.tables import each_library, make, to_polars
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
-from .test_formulas import each_library, make, to_polars
+from ..helpers.tables import each_library, make, to_polars
 
 SIZES = ["small", "medium", "large"]
 SOURCES = {

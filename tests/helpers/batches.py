@@ -1,32 +1,8 @@
 """The oracle of a batch: each problem given alone to the single fit's function."""
 
-import warnings
-
-import numpy as np
-from numpy.testing import assert_allclose
-
-import fastreg as fr
+from .comparisons import INFLUENCE, assert_close
 
 COMMON = ("coef", "se", "n_obs", "rank", "df_resid", "p_values", "cov")
-INFLUENCE = (
-    *("leverage", "cooks_distance", "std_resid", "student_resid"),
-    *("sigma_loo", "dffits", "covratio", "dfbetas"),
-)
-
-
-def quietly(function, *args, **options):
-    with warnings.catch_warnings():
-        for kind in fr.RankWarning, fr.MissingDataWarning, fr.ConvergenceWarning:
-            warnings.simplefilter("ignore", kind)
-        warnings.simplefilter("ignore", fr.SeparationWarning)
-        return function(*args, **options)
-
-
-def assert_close(found, wanted, tol, name):
-    """Relative to the largest value, since one near zero has no digits of its own."""
-    wanted = np.asarray(wanted, np.float64)
-    size = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    assert_allclose(found, wanted, rtol=tol, atol=tol * size, err_msg=name)
 
 
 def assert_same(fits, b, single, members=(), tol=1e-9, rows=None):

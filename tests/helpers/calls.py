@@ -1,7 +1,6 @@
 """Every public call with arguments that it accepts."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -11,6 +10,8 @@ import pandas as pd
 
 import fastreg as fr
 import fastreg.sklearn
+
+from .comparisons import quietly
 
 N = 36
 _rng = np.random.default_rng(0)
@@ -203,13 +204,3 @@ def _needs(name, result, member, names):
     if hasattr(result, "conf_int"):  # so that `level` and `method` have an effect
         values |= {"conf_int": True, "interval": True if member == "forecast" else "confidence"}
     return {key: value for key, value in values.items() if key in names or key == "offset"}
-
-
-def quietly(function, /, **changes):
-    """Only fastreg's own warnings are let through."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for own in fr.RankWarning, fr.ConvergenceWarning, fr.SeparationWarning:
-            warnings.simplefilter("ignore", own)
-        warnings.simplefilter("ignore", fr.MissingDataWarning)
-        return function(**changes)

@@ -1,6 +1,4 @@
-"""The same small table in every kind of chunked source, and a comparison of two fits."""
-
-import warnings
+"""The same small table in every kind of chunked source."""
 
 import dask.array as da
 import dask.dataframe as dd
@@ -12,10 +10,6 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from dask import delayed
 
-MEASURES = (
-    *("leverage", "cooks_distance", "std_resid", "student_resid"),
-    *("sigma_loo", "dffits", "covratio", "dfbetas"),
-)
 #: Empty chunks, and chunks shorter than p, at the start, in the middle and at the end.
 CUTS = (0, 0, 2, 700, 700, 703, 1900, 2990, 3000, 3000)
 
@@ -81,30 +75,3 @@ def counted(values, reads, cuts=CUTS):
         return block
 
     return dask_array(values, cuts).map_blocks(read, meta=np.asarray(values)[:0])
-
-
-def quietly(fit, *arguments, **options):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return fit(*arguments, **options)
-
-
-def close(found, expected, tolerance=1e-9):
-    expected = np.asarray(expected, np.float64)
-    floor = tolerance * np.abs(np.nan_to_num(expected)).mean()
-    np.testing.assert_allclose(np.asarray(found), expected, tolerance, floor, strict=False)
-    assert np.asarray(found).shape == expected.shape
-
-
-def same_fit(found, expected, tolerance=1e-9, members=()):
-    assert found.names == expected.names
-    assert (found.n_obs, found.rank) == (expected.n_obs, expected.rank)
-    for name in ("coef", "se", *members):
-        close(getattr(found, name), getattr(expected, name), tolerance)
-
-
-def same_influence(found, expected, tolerance=1e-8):
-    found, expected = found.influence(), expected.influence()
-    for name in MEASURES:
-        close(getattr(found, name), getattr(expected, name), tolerance)
-    assert np.asarray(found.top(5)["row"]).tolist() == np.asarray(expected.top(5)["row"]).tolist()

@@ -35,20 +35,6 @@ def design(X, intercept=True):
     return np.column_stack([np.ones(len(X)), X]) if intercept else X
 
 
-def assert_close(actual, expected, tolerance=1e-9):
-    """Equal shapes and NaNs, and values that agree relative to the largest."""
-    actual, expected = np.asarray(actual), np.asarray(expected, float)
-    assert actual.shape == expected.shape
-    size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * size)
-
-
-def assert_same_fit(actual, expected, tolerance=1e-9):
-    assert (actual.n_obs, actual.rank) == (expected.n_obs, expected.rank)
-    for name in ("coef", "se", "sigma", "r2", "adj_r2", "f_statistic", "loglik"):
-        assert_close(getattr(actual, name), getattr(expected, name), tolerance)
-
-
 def plain_fit(X, y, weights=None, intercept=True):
     """Least squares for one response, by LAPACK's QR."""
     A = design(X, intercept)

@@ -15,7 +15,8 @@ import fastreg as fr
 import fastreg.sklearn
 from fastreg.data.lazy import NeedsMemoryError
 
-from .calls import TABLE, N, X, quietly, y
+from .calls import TABLE, N, X, y
+from .comparisons import quietly
 
 #: More rows than any machine has memory or time for.
 ABSURD = 10**14

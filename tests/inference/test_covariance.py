@@ -9,7 +9,8 @@ from scipy import stats
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, design, exact_fit, plain_fit, positive, problem
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import design, exact_fit, plain_fit, positive, problem
 
 KINDS = ["HC0", "HC1", "HC2", "HC3", "HAC", "one-way", "two-way"]
 

@@ -7,7 +7,8 @@ import statsmodels.api as sm
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, design, exact_fit, problem
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import design, exact_fit, problem
 
 X, y = problem(30)
 

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
-from ..helpers.oracles import MEASURES, assert_close, design, leave_one_out, positive, problem
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import MEASURES, design, leave_one_out, positive, problem
 
 
 def assert_matches_refits(X, y, weights=None, intercept=True, tolerance=1e-9):

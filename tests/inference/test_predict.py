@@ -9,7 +9,8 @@ import statsmodels.api as sm
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, design, positive, problem
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import design, positive, problem
 
 X, y = problem()
 NEW = problem(9, seed=5)[0]

@@ -9,7 +9,7 @@ from scipy import stats
 
 import fastreg as fr
 
-from .test_unreplicated import panel
+from ..helpers.panels import panel
 
 DATA = panel(24, 10).assign(z=lambda d: np.cos(d.index), g=lambda d: d.index % 3, k=0)
 CLUSTERED = {"cov": "cluster", "clusters": "firm"}

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from fastreg.rows import sparse_products as sparse_rows
 
-from ..rows.test_sparse import assert_same, both, matrix, table
+from ..helpers.sparse_designs import assert_same, both, matrix, table
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::fastreg.RankWarning", "ignore::fastreg.MissingDataWarning"

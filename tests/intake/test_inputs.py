@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, assert_same_fit, plain_fit, positive, problem
+from ..helpers.comparisons import LINEAR, assert_close, assert_same_fit
+from ..helpers.oracles import plain_fit, positive, problem
 
 DTYPES = ["?", "i1", "u1"] + [
     order + code
@@ -162,7 +163,9 @@ def test_tables_of_mixed_dtypes(table):
     columns = {"a": X[:, 0], "count": (5 * X[:, 1]).astype("i2"), "flag": X[:, 2] > X[0, 2]}
     others = table({"y": y, "w": w})
     fit = fr.ols(table(columns), others["y"], weights=others["w"])
-    assert_same_fit(fit, fr.ols(np.column_stack(list(columns.values())), y, weights=w), 0)
+    assert_same_fit(
+        fit, fr.ols(np.column_stack(list(columns.values())), y, weights=w), 0, members=LINEAR
+    )
     assert type(fit.coef) is type(fit.resid) is np.ndarray
     assert fit.names == ("Intercept", "a", "count", "flag")
 
@@ -171,8 +174,8 @@ def test_rows_match_by_position_unless_two_indexes_disagree():
     X, y = problem()
     index = np.arange(60)[::-1]
     frame = pd.DataFrame(X, index)
-    assert_same_fit(fr.ols(frame, pd.Series(y, index)), fr.ols(X, y), 0)
-    assert_same_fit(fr.ols(frame, pl.Series(y)), fr.ols(X, y), 0)
+    assert_same_fit(fr.ols(frame, pd.Series(y, index)), fr.ols(X, y), 0, members=LINEAR)
+    assert_same_fit(fr.ols(frame, pl.Series(y)), fr.ols(X, y), 0, members=LINEAR)
     with pytest.raises(ValueError, match="indexes of X and y"):
         fr.ols(frame, pd.Series(y))
     with pytest.raises(ValueError, match="indexes of y and weights"):

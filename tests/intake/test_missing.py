@@ -8,7 +8,8 @@ import pytest
 
 import fastreg as fr
 
-from ..helpers.oracles import MEASURES, assert_close, assert_same_fit, positive, problem
+from ..helpers.comparisons import LINEAR, assert_close, assert_same_fit
+from ..helpers.oracles import MEASURES, positive, problem
 
 
 def dropping(count, X, y, **options):
@@ -34,7 +35,7 @@ def test_a_gap_in_any_argument_drops_its_row(argument, n, rows, rng):
     kept = ~np.isin(np.arange(n), rows)
     fit = dropping(len(rows), **data)
     complete = fr.ols(**{name: values[kept] for name, values in data.items()})
-    assert_same_fit(fit, complete)
+    assert_same_fit(fit, complete, members=LINEAR)
     assert_close(fit.press, complete.press)
     assert_close(fit.fitted, spread(complete.fitted, kept))
     assert_close(fit.resid, spread(complete.resid, kept))
@@ -47,13 +48,13 @@ def test_a_gap_in_one_response_drops_the_row_for_all():
     X, Y = problem(k=3)
     Y[0, 1] = np.nan
     fit = dropping(1, X, Y)
-    assert_same_fit(fit, fr.ols(X[1:], Y[1:]))
+    assert_same_fit(fit, fr.ols(X[1:], Y[1:]), members=LINEAR)
     assert np.isnan(fit.resid[0]).all()
 
 
 def test_nothing_missing_gives_no_warning():
     X, y = problem()
-    assert_same_fit(fr.ols(X, y, missing="drop"), fr.ols(X, y))
+    assert_same_fit(fr.ols(X, y, missing="drop"), fr.ols(X, y), members=LINEAR)
 
 
 GAPPY = [None, 1, 0, 1, 1, 0, 0]
@@ -79,7 +80,7 @@ HOLDERS = {
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_every_way_of_writing_a_gap(holder, rng):
     x, y = HOLDERS[holder](), rng.normal(size=7)
-    assert_same_fit(dropping(1, x, y), fr.ols(GAPPY[1:], y[1:]))
+    assert_same_fit(dropping(1, x, y), fr.ols(GAPPY[1:], y[1:]), members=LINEAR)
     with pytest.raises(ValueError, match="X has a missing value.*row 0"):
         fr.ols(x, y)
 
@@ -101,7 +102,7 @@ def test_every_way_of_writing_a_gap(holder, rng):
 def test_a_missing_cluster_label_is_a_missing_value(labels):
     X, y = problem(10, 2)
     fit = dropping(1, X, y, cov="cluster", clusters=labels)
-    assert_same_fit(fit, fr.ols(X[1:], y[1:], cov="cluster", clusters=[*"abc" * 3]))
+    assert_same_fit(fit, fr.ols(X[1:], y[1:], cov="cluster", clusters=[*"abc" * 3]), members=LINEAR)
     with pytest.raises(ValueError, match="clusters has a missing value.*row 0"):
         fr.ols(X, y, cov="cluster", clusters=labels)
 
@@ -122,4 +123,4 @@ def test_dropping_every_row_raises():
 def test_a_missing_label_does_not_merge_large_ones(series):
     (X, y), ids = problem(), [2**60 + 100 * (i % 6) for i in range(59)]
     fit = dropping(1, X, y, cov="cluster", clusters=series([None, *ids]))
-    assert_same_fit(fit, fr.ols(X[1:], y[1:], cov="cluster", clusters=ids))
+    assert_same_fit(fit, fr.ols(X[1:], y[1:], cov="cluster", clusters=ids), members=LINEAR)

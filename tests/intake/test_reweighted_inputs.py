@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, positive
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import positive
 from ..helpers.reweighted import sample
 
 #: Those whose coefficients are in the units of y.

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import fastreg as fr
 
-from ..helpers.oracles import assert_close, plain_fit, positive, problem
+from ..helpers.comparisons import assert_close
+from ..helpers.oracles import plain_fit, positive, problem
 
 pytestmark = pytest.mark.kernels
 

@@ -19,12 +19,6 @@ PLOTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.mark.parametrize("plot", PLOTS)
 def test_legend_covers_nothing(plot):
     figure = PLOTS[plot]()

@@ -26,12 +26,6 @@ matplotlib.use("agg")
 COUNTS = np.arange(60) % 7
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def points(ax):
     return next(c for c in ax.collections if isinstance(c, PathCollection)).get_offsets().data.T
 

@@ -10,6 +10,10 @@ import fastreg as fr
 from fastreg.rows.chunked import held, readers
 
 from ..helpers import chunked as data
+from ..helpers.comparisons import (
+    assert_same_fit,
+    quietly,
+)
 
 FRAME = data.table(gaps=True)
 
@@ -37,13 +41,13 @@ def watched(reads, change=0.0):
 )
 def test_small_data_are_read_twice_however_long_a_fit_iterates(fit, monkeypatch):
     reads = []
-    found = data.quietly(fit, watched(reads))
+    found = quietly(fit, watched(reads))
     assert sum(reads) <= 3 * len(FRAME)  # A result may need a pass of its own.
-    data.same_fit(found, data.quietly(fit, FRAME), 1e-7)
+    assert_same_fit(found, quietly(fit, FRAME), 1e-7)
     with pytest.raises(ValueError, match="have changed"):
-        data.quietly(fit, watched([], 1e-9))
+        quietly(fit, watched([], 1e-9))
     monkeypatch.setattr(held, "CELLS", 5000)  # which the second chunk passes
-    assert np.array_equal(data.quietly(fit, watched([])).coef, found.coef)
+    assert np.array_equal(quietly(fit, watched([])).coef, found.coef)
 
 
 @pytest.mark.parametrize("library", ["polars", "arrow"])
@@ -55,9 +59,9 @@ def test_plain_columns_of_any_type_with_late_gaps(library, formula):
     )
     lazy = table.lazy() if library == "polars" else ds.dataset(pa.table(table))
     found, expected = (
-        data.quietly(fr.ols, formula, one, weights="w", offset="o") for one in (lazy, table)
+        quietly(fr.ols, formula, one, weights="w", offset="o") for one in (lazy, table)
     )
-    data.same_fit(found, expected, members=["fitted"])
+    assert_same_fit(found, expected, members=["fitted"])
 
 
 @pytest.mark.parametrize("row", [0, 1500, 2999])
@@ -65,13 +69,13 @@ def test_the_first_missing_value_may_come_in_any_chunk(row):
     table = FRAME[["y", "x", "z"]].fillna(1.0)
     table.loc[row, "x"] = np.nan
     lazy = pl.from_pandas(table).lazy()
-    found, expected = (data.quietly(fr.ols, "y ~ x + z", one) for one in (lazy, table))
-    data.same_fit(found, expected, members=["fitted"])
+    found, expected = (quietly(fr.ols, "y ~ x + z", one) for one in (lazy, table))
+    assert_same_fit(found, expected, members=["fitted"])
 
 
 @pytest.mark.parametrize("lags", [0, 1, 3, 800, 2000])
 def test_newey_west_across_chunks_shorter_than_the_lags(lags):
     X, y, weights = FRAME[["x", "z"]].to_numpy(), FRAME[["y", "size"]].to_numpy(), FRAME["w"]
     options = {"cov": "HAC", "lags": lags, "weights": weights.to_numpy(), "missing": "drop"}
-    found, expected = (data.quietly(fr.ols, one, y, **options) for one in (data.dask_array(X), X))
-    data.same_fit(found, expected, members=["cov"])
+    found, expected = (quietly(fr.ols, one, y, **options) for one in (data.dask_array(X), X))
+    assert_same_fit(found, expected, members=["cov"])

@@ -21,7 +21,12 @@ from fastreg.rows.chunked import readers
 from fastreg.rows.chunked.feed import Together, follow
 
 from ..helpers import chunked as data
-from ..helpers.chunked import close, quietly, same_fit, same_influence
+from ..helpers.comparisons import (
+    assert_each_close,
+    assert_same_fit,
+    assert_same_influence,
+    quietly,
+)
 
 KINDS = ("dask", "arrow", "polars")
 FRAME, GAPS = data.table(), data.table(gaps=True)
@@ -43,14 +48,16 @@ def test_least_squares(kind, tmp_path):
     with pytest.warns(fr.MissingDataWarning, match="left out 8 of 3,000"):
         fit = fr.ols("y ~ x * g + z", data.chunked(kind, GAPS, tmp_path), **options)
     whole = quietly(fr.ols, "y ~ x * g + z", GAPS, **options)
-    same_fit(fit, whole, members=("r2", "loglik", "fitted", "resid", "press", "vif"))
-    same_influence(fit, whole)
+    assert_same_fit(fit, whole, members=("r2", "loglik", "fitted", "resid", "press", "vif"))
+    assert_same_influence(fit, whole)
     assert str(fit.summary()) == str(whole.summary())
     assert isinstance(fit.resid, da.Array if kind == "dask" else np.ndarray)
     new = data.chunked(kind, GAPS, tmp_path)
-    close(fit.predict(new), whole.predict(GAPS))
-    close(fit.predict(new, interval="confidence").se, whole.predict(GAPS, interval="confidence").se)
-    close(pickle.loads(pickle.dumps(fit)).influence().dffits, whole.influence().dffits)
+    assert_each_close(fit.predict(new), whole.predict(GAPS))
+    assert_each_close(
+        fit.predict(new, interval="confidence").se, whole.predict(GAPS, interval="confidence").se
+    )
+    assert_each_close(pickle.loads(pickle.dumps(fit)).influence().dffits, whole.influence().dffits)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +77,8 @@ def test_formulas_learn_from_all_rows(terms, tmp_path):
     kind = KINDS[len(terms) % 3]
     fit = quietly(fr.ols, f"y ~ {terms}", data.chunked(kind, GAPS, tmp_path))
     whole = quietly(fr.ols, f"y ~ {terms}", GAPS)
-    same_fit(fit, whole, 1e-8)
-    close(fit.predict(GAPS[50:60]), whole.predict(GAPS[50:60]))
+    assert_same_fit(fit, whole, 1e-8)
+    assert_each_close(fit.predict(GAPS[50:60]), whole.predict(GAPS[50:60]))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +91,7 @@ def test_terms_that_need_all_rows(term):
 
 def test_declared_levels_keep_their_order():
     frame = FRAME.assign(g=pd.Categorical(FRAME["g"], ["d", "unused", "a", "c", "b"]))
-    same_fit(fr.ols("y ~ g", data.dask_frame(frame)), fr.ols("y ~ g", frame))
+    assert_same_fit(fr.ols("y ~ g", data.dask_frame(frame)), fr.ols("y ~ g", frame))
 
 
 def test_partitioned_and_filtered_data_sets(tmp_path):
@@ -93,18 +100,22 @@ def test_partitioned_and_filtered_data_sets(tmp_path):
         table, tmp_path, format="parquet", partitioning=["g"], partitioning_flavor="hive"
     )
     source = ds.dataset(tmp_path, partitioning="hive")
-    same_fit(fr.ols("y ~ x + g", source), fr.ols("y ~ x + g", FRAME))
-    same_fit(fr.ols("y ~ g", source.filter(ds.field("x") > 2)), fr.ols("y ~ g", FRAME[FRAME.x > 2]))
+    assert_same_fit(fr.ols("y ~ x + g", source), fr.ols("y ~ x + g", FRAME))
+    assert_same_fit(
+        fr.ols("y ~ g", source.filter(ds.field("x") > 2)), fr.ols("y ~ g", FRAME[FRAME.x > 2])
+    )
 
 
 def test_many_levels(rng):
     frame = data.table(60_000).assign(k=np.sort(rng.integers(150, size=60_000)))
     frame["k"] = np.where(rng.random(60_000) < 0.5, frame["k"], rng.integers(100, size=60_000))
     source = data.dask_frame(frame, (0, 100, 25_000, 60_000))
-    same_fit(fr.ols("y ~ x + C(k)", source, cov="HC1"), fr.ols("y ~ x + C(k)", frame, cov="HC1"))
+    assert_same_fit(
+        fr.ols("y ~ x + C(k)", source, cov="HC1"), fr.ols("y ~ x + C(k)", frame, cov="HC1")
+    )
     options = {"cov": "cluster", "clusters": np.arange(60_000) % 500}
-    same_fit(*(fr.ols("y ~ x + C(k)", table, **options) for table in (source, frame)))
-    same_fit(
+    assert_same_fit(*(fr.ols("y ~ x + C(k)", table, **options) for table in (source, frame)))
+    assert_same_fit(
         fr.glm("hit ~ x + C(k)", source, "binomial"),
         fr.glm("hit ~ x + C(k)", frame, "binomial"),
         1e-6,
@@ -126,7 +137,7 @@ def test_robust_covariances(options, kind, tmp_path):
     source = data.chunked(kind, GAPS, tmp_path)
     for model, *arguments in ((fr.ols, "y + size ~ x + z"), (fr.glm, "count ~ x + z", "poisson")):
         fits = (quietly(model, arguments[0], d, *arguments[1:], **options) for d in (source, GAPS))
-        same_fit(*fits, 1e-6)
+        assert_same_fit(*fits, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -144,12 +155,12 @@ def test_generalised_models(formula, family, options):
     fit, whole = (
         quietly(fr.glm, formula, d, family, **options) for d in (data.dask_frame(GAPS), GAPS)
     )
-    same_fit(fit, whole, 1e-6, ("deviance", "null_deviance", "aic", "fitted", "resid"))
+    assert_same_fit(fit, whole, 1e-6, ("deviance", "null_deviance", "aic", "fitted", "resid"))
     assert fit.converged
     assert isinstance(fit.residuals(kind="pearson"), da.Array)
-    close(fit.residuals("pearson"), whole.residuals("pearson"), 1e-6)
+    assert_each_close(fit.residuals("pearson"), whole.residuals("pearson"), 1e-6)
     if "g" in formula:
-        same_influence(fit, whole, 1e-5)
+        assert_same_influence(fit, whole, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["dask", "polars"])
@@ -158,12 +169,14 @@ def test_shrinkage_and_correlations(kind, tmp_path):
     for model in (fr.ridge, fr.pcr, fr.pls):
         fit, whole = (quietly(model, "y ~ x + z + g + k", table) for table in (source, GAPS))
         for name in ("coef", "cv_rmse", "resid", *["scores"] * (model is fr.pls)):
-            close(getattr(fit, name), getattr(whole, name), 1e-8)
+            assert_each_close(getattr(fit, name), getattr(whole, name), 1e-8)
     names = ["x", "z", "y"]
     columns = source[names] if kind == "dask" else source.select(names)
     for missing in ("drop", "pairwise"):
-        close(*(quietly(fr.cor, table, missing=missing) for table in (columns, GAPS[names])))
-    close(fr.cor(data.dask_array(X), Y), fr.cor(X, Y))
+        assert_each_close(
+            *(quietly(fr.cor, table, missing=missing) for table in (columns, GAPS[names]))
+        )
+    assert_each_close(fr.cor(data.dask_array(X), Y), fr.cor(X, Y))
 
 
 def test_separation_is_found():
@@ -177,8 +190,8 @@ def test_m_estimates(loss):
         quietly(fr.robust, "y ~ x + z", d, loss=loss, weights="w")
         for d in (pl.from_pandas(GAPS).lazy(), GAPS)
     )
-    same_fit(fit, whole, 1e-7, ("scale", "robust_weights"))
-    same_influence(fit, whole, 1e-6)
+    assert_same_fit(fit, whole, 1e-7, ("scale", "robust_weights"))
+    assert_same_influence(fit, whole, 1e-6)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1, 5, 1000]), st.floats(0, 1), st.booleans())
@@ -211,8 +224,8 @@ def test_arguments_that_are_cut_differently():
         (pl.LazyFrame(X, orient="row"), pl.LazyFrame({"y": Y}), FRAME["w"]),
     ]:
         fit = fr.ols(x, y, weights=weights)
-        close(fit.coef, whole.coef)
-        close(np.asarray(fit.resid), whole.resid)
+        assert_each_close(fit.coef, whole.coef)
+        assert_each_close(np.asarray(fit.resid), whole.resid)
 
 
 @pytest.mark.kernels
@@ -224,10 +237,10 @@ def test_mapped_files(order, tmp_path):
     changed[2000] = 1
     for x in (mapped, changed):
         fit, whole = fr.ols(x, Y), fr.ols(np.array(x), Y)
-        same_fit(fit, whole, members=("fitted",))
-        close(fit.augment()[".cooksd"], whole.influence().cooks_distance)
+        assert_same_fit(fit, whole, members=("fitted",))
+        assert_each_close(fit.augment()[".cooksd"], whole.influence().cooks_distance)
     assert (changed[2000] == 1).all()
-    close(fr.lad(mapped, Y).coef, fr.lad(np.array(mapped), Y).coef)
+    assert_each_close(fr.lad(mapped, Y).coef, fr.lad(np.array(mapped), Y).coef)
 
 
 def test_hard_designs(rng):
@@ -235,20 +248,24 @@ def test_hard_designs(rng):
     stamps = np.column_stack([1.7e9 + np.arange(3000), X[:, 0], 2 * X[:, 0], X[:, 1] * 1e200])
     for x in (wide, stamps, np.vander(X[:, 0], 10)[:, :-1]):
         fit, whole = quietly(fr.ols, data.dask_array(x), data.dask_array(Y)), quietly(fr.ols, x, Y)
-        close(fit.coef / whole.coef, whole.coef / whole.coef, 1e-10)
+        assert_each_close(fit.coef / whole.coef, whole.coef / whole.coef, 1e-10)
 
 
 def test_wild_rows_are_refitted():
     x, y = np.column_stack([X, np.arange(3000) == 1234]), np.column_stack([Y, X[:, 0] ** 2])
     x[2100, 0], y[800, 0] = 1e9, 1e12
     fit, whole = fr.ols(data.dask_array(x), data.dask_array(y)), fr.ols(x, y)
-    same_influence(fit, whole, 1e-5)
+    assert_same_influence(fit, whole, 1e-5)
     x[3, 1] = 1e11
-    same_influence(fr.ols(pl.LazyFrame(x, orient="row"), y), fr.ols(x, y), 1e-5)
+    assert_same_influence(fr.ols(pl.LazyFrame(x, orient="row"), y), fr.ols(x, y), 1e-5)
     se = fr.ols(data.dask_array(x), Y, cov="HC3").se
     assert np.isnan(se[-1])
-    close(se[:-1], fr.ols(np.delete(x[:, :-1], 1234, 0), np.delete(Y, 1234), cov="HC3").se, 1e-6)
-    same_fit(fr.ols(data.dask_array(x[:, :3]), Y, cov="HC3"), fr.ols(x[:, :3], Y, cov="HC3"), 1e-6)
+    assert_each_close(
+        se[:-1], fr.ols(np.delete(x[:, :-1], 1234, 0), np.delete(Y, 1234), cov="HC3").se, 1e-6
+    )
+    assert_same_fit(
+        fr.ols(data.dask_array(x[:, :3]), Y, cov="HC3"), fr.ols(x[:, :3], Y, cov="HC3"), 1e-6
+    )
 
 
 def test_passes(rng):

@@ -12,7 +12,11 @@ from distributed import Client, LocalCluster, wait
 import fastreg as fr
 
 from ..helpers import chunked as data
-from ..helpers.chunked import close, quietly, same_fit
+from ..helpers.comparisons import (
+    assert_each_close,
+    assert_same_fit,
+    quietly,
+)
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +45,10 @@ def test_models(client):
         (fr.nls, "size ~ a * exp(b * z)", {"start": {"a": 1, "b": 0}}),
     ]:
         fit, whole = (quietly(model, formula, table, **options) for table in (source, frame))
-        same_fit(fit, whole, 1e-6)
+        assert_same_fit(fit, whole, 1e-6)
         cooks = fit.influence().cooks_distance
         assert isinstance(cooks, da.Array)
-        close(cooks.compute(), whole.influence().cooks_distance, 1e-5)
+        assert_each_close(cooks.compute(), whole.influence().cooks_distance, 1e-5)
 
 
 def test_errors_name_the_chunk(client):
@@ -86,5 +90,5 @@ def test_a_worker_is_killed(client, tmp_path):
     expected = fr.glm(x.compute(), y.compute() > 0, "binomial")
     mark = tmp_path / "reads"
     fatal = x.map_blocks(die_once, str(mark), os.getpid(), meta=np.empty((0, 4)))
-    same_fit(fr.glm(fatal, y > 0, "binomial"), expected, 1e-6)
+    assert_same_fit(fr.glm(fatal, y > 0, "binomial"), expected, 1e-6)
     assert mark.stat().st_size > 2

@@ -12,6 +12,10 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 
 from ..helpers import chunked as data
+from ..helpers.comparisons import (
+    assert_same_fit,
+    quietly,
+)
 
 _x, _noise = np.random.default_rng(0).normal(size=(2, 300))
 _shop = np.array([2, 10, 1])[np.arange(300) % 3]
@@ -19,7 +23,7 @@ TABLE = pa.table({"x": _x, "shop": _shop, "y": _x + _shop + _noise})
 
 
 def same_as_in_memory(formula, dataset):
-    data.same_fit(*(data.quietly(fr.ols, formula, d) for d in (dataset, dataset.to_table())))
+    assert_same_fit(*(quietly(fr.ols, formula, d) for d in (dataset, dataset.to_table())))
 
 
 @pytest.mark.parametrize("filtered", [False, True])
@@ -42,7 +46,7 @@ def test_partition_keys(keys, dictionary, tmp_path):
     partitioning = ds.HivePartitioning.discover(infer_dictionary=dictionary)
     dataset = ds.dataset(tmp_path, partitioning=partitioning)
     same_as_in_memory("y ~ x + shop", dataset)
-    fit = data.quietly(fr.ols, "y ~ shop", dataset)
+    fit = quietly(fr.ols, "y ~ shop", dataset)
     assert_allclose(fit.predict(dataset), fit.predict(dataset.to_table()))
 
 

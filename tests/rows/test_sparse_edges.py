@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
 
-from .test_sparse import assert_same, both, matrix, table
+from ..helpers.sparse_designs import assert_same, both, matrix, table
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::fastreg.RankWarning", "ignore::fastreg.MissingDataWarning"

@@ -8,6 +8,9 @@ import fastreg as fr
 from fastreg_kernels.jit.compiler import REGISTRY
 
 from ..helpers import calls, spoiling
+from ..helpers.comparisons import (
+    quietly,
+)
 from ..helpers.processes import finish, run, start
 
 
@@ -47,7 +50,7 @@ def test_nothing_is_compiled_after_precompile():
 def test_precompile_knows_every_kernel_that_a_call_uses():
     """That includes whatever the tests before this one have used."""
     for made in calls.functions().values():
-        spoiling.unusable(calls.quietly(made))
+        spoiling.unusable(quietly(made))
     code = "import fastreg.runtime as r; r.declare_kernels(); print(*r.REGISTRY)"
     used = {name for name in REGISTRY if name.startswith(("fastreg.", "fastreg_kernels."))}
     assert used <= set(run(code).split())

@@ -10,7 +10,8 @@ from scipy import special, stats
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close, design, positive
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import design, positive
 from ...helpers.reweighted import (
     LINKS,
     PAIRS,

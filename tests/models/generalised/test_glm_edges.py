@@ -10,7 +10,8 @@ from scipy import optimize, special
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close, design
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import design
 from ...helpers.reweighted import LINKS, VARIANCES, assert_maximum, is_separated, model, sample
 
 BINARY = ["logit", "probit", "cloglog"]

@@ -12,7 +12,8 @@ from scipy import special
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close, design
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import design
 from ...helpers.reweighted import is_separated
 
 

@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 
 import fastreg as fr
 
-from ...helpers.chunked import close, quietly, same_fit
+from ...helpers.comparisons import (
+    assert_each_close,
+    assert_same_fit,
+    quietly,
+)
 
 
 def filled(x, y, cuts, weights=None, **options):
@@ -46,7 +50,7 @@ def test_timestamps_and_collinear_columns(rng):
         fit = filled(x, y, range(501)).fit()
     whole = quietly(fr.ols, x, y)
     np.testing.assert_allclose(fit.coef, whole.coef, 1e-10)
-    close(fit.predict(x[:3]), whole.predict(x[:3]), 1e-8)
+    assert_each_close(fit.predict(x[:3]), whole.predict(x[:3]), 1e-8)
 
 
 def test_frames_match_by_name(rng):
@@ -55,7 +59,7 @@ def test_frames_match_by_name(rng):
     for part, names in ((frame[:20], ["a", "b"]), (frame[20:], ["b", "a"])):
         total.update(part[names], part["y"], offset=part["o"])
     whole = fr.ols(frame[["a", "b"]], frame["y"], offset=frame["o"])
-    same_fit(total.fit(), whole)
+    assert_same_fit(total.fit(), whole)
     assert str(total.fit().summary()) == str(whole.summary())
 
 
@@ -96,7 +100,7 @@ def test_named_columns_are_never_crossed(rng):
     late.update(x.to_numpy(), y.to_numpy())
     late.update(x, y)
     late.update(x[["b", "a"]], y[["v", "u"]])
-    close(late.fit().coef, total.fit().coef)
+    assert_each_close(late.fit().coef, total.fit().coef)
 
 
 @pytest.mark.parametrize(("rows", "dtype"), [(1, "f8"), (7, "f4"), (300, "i4")])

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close, exact_fit
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import exact_fit
 
 pytestmark = pytest.mark.kernels
 

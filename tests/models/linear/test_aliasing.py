@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 import fastreg as fr
 
-from ...helpers.oracles import MEASURES, assert_close, design, positive, problem
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import MEASURES, design, positive, problem
 
 pytestmark = pytest.mark.kernels
 

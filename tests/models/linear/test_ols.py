@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close, assert_same_fit, design, plain_fit, positive, problem
+from ...helpers.comparisons import LINEAR, assert_close, assert_same_fit
+from ...helpers.oracles import design, plain_fit, positive, problem
 
 STATSMODELS = {
     "coef": "params",
@@ -75,7 +76,7 @@ def test_zero_weights_take_rows_out_but_leave_them_fitted(n, left_out):
     w = positive(n)
     w[left_out] = 0
     fit, used = fr.ols(X, y, weights=w), w > 0
-    assert_same_fit(fit, fr.ols(X[used], y[used], weights=w[used]))
+    assert_same_fit(fit, fr.ols(X[used], y[used], weights=w[used]), members=LINEAR)
     assert_close(fit.fitted, design(X) @ fit.coef)
     assert_close(fit.resid, y - fit.fitted)
 
@@ -86,7 +87,7 @@ def test_values_in_a_row_of_zero_weight_do_not_matter(junk, cov):
     X, y = problem()
     w = np.r_[0, np.ones(len(y) - 1)]
     X[0], y[0] = junk, junk
-    assert_same_fit(fr.ols(X, y, weights=w, cov=cov), fr.ols(X[1:], y[1:], cov=cov))
+    assert_same_fit(fr.ols(X, y, weights=w, cov=cov), fr.ols(X[1:], y[1:], cov=cov), members=LINEAR)
 
 
 @pytest.mark.kernels
@@ -95,7 +96,7 @@ def test_offset_is_a_known_part_of_the_response(weighted, rng):
     X, y = problem(500)
     offset, w = 50 + rng.normal(size=500), positive(500) if weighted else None
     fit, moved = fr.ols(X, y, offset=offset, weights=w), fr.ols(X, y - offset, weights=w)
-    assert_same_fit(fit, moved)
+    assert_same_fit(fit, moved, members=LINEAR)
     assert_close(fit.fitted, moved.fitted + offset)
     assert_close(fit.resid, moved.resid)
 

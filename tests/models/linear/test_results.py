@@ -16,7 +16,8 @@ from numpy.testing import assert_array_equal
 
 import fastreg as fr
 
-from ...helpers.oracles import MEASURES, assert_close, plain_fit, positive, problem
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import MEASURES, plain_fit, positive, problem
 
 ARRAYS = ("coef", "se", "cov", "statistic", "p_values", "vif", "fitted", "resid")
 PER_ROW = {name: attrgetter(name) for name in ("fitted", "resid", "press")} | {

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 
-from ...helpers.oracles import MEASURES, assert_close, exact_fit, positive, problem
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import MEASURES, exact_fit, positive, problem
 
 #: Of each column, of the response and of the weights.
 UNITS = [

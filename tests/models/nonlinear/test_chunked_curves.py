@@ -11,7 +11,13 @@ import pytest
 import fastreg as fr
 
 from ...helpers import chunked as data
-from ...helpers.chunked import close, dask_array, quietly, same_fit, same_influence
+from ...helpers.chunked import dask_array
+from ...helpers.comparisons import (
+    assert_each_close,
+    assert_same_fit,
+    assert_same_influence,
+    quietly,
+)
 
 FRAME = data.table()
 FRAME["x"] += 2
@@ -37,10 +43,10 @@ def test_losses(loss, rng):
     cuts = (0, 0, 1, 1500, 3000)
     fit = fr.nls(saturation, dask_array(X, cuts), dask_array(y), [4, 1], loss=loss, weights=w)
     whole = fr.nls(saturation, X, y, [4, 1], loss=loss, weights=w)
-    same_fit(fit, whole, 1e-6, ("rss", "loglik", "fitted", "resid"))
+    assert_same_fit(fit, whole, 1e-6, ("rss", "loglik", "fitted", "resid"))
     assert fit.converged and isinstance(fit.fitted, da.Array)
-    same_influence(pickle.loads(pickle.dumps(fit)), whole, 1e-4)
-    close(fit.predict(dask_array(X)), whole.predict(X), 1e-6)
+    assert_same_influence(pickle.loads(pickle.dumps(fit)), whole, 1e-4)
+    assert_each_close(fit.predict(dask_array(X)), whole.predict(X), 1e-6)
 
 
 def test_forms_of_x():
@@ -56,10 +62,10 @@ def test_forms_of_x():
         ),
     ]:
         fit, whole = fr.nls(model, x, dask_array(Y), [4, 1, 0]), fr.nls(model, new, Y, [4, 1, 0])
-        same_fit(fit, whole, 1e-6)
-        close(fit.predict(new), whole.fitted, 1e-6)
+        assert_same_fit(fit, whole, 1e-6)
+        assert_each_close(fit.predict(new), whole.fitted, 1e-6)
         if not isinstance(x, tuple):
-            close(fit.predict(x), whole.fitted, 1e-6)
+            assert_each_close(fit.predict(x), whole.fitted, 1e-6)
 
 
 def test_formula_with_gaps_and_bounds():
@@ -69,9 +75,9 @@ def test_formula_with_gaps_and_bounds():
         quietly(fr.nls, formula, table, start={"a": 2, "b": 1, "c": 0.1}, **options)
         for table in (pl.from_pandas(frame).lazy(), frame)
     )
-    same_fit(fit, whole, 1e-6, ("fitted", "aic"))
-    close(fit.conf_int(method="profile"), whole.conf_int(method="profile"), 1e-5)
-    close(fit.predict(pl.from_pandas(frame).lazy()), whole.predict(frame), 1e-6)
+    assert_same_fit(fit, whole, 1e-6, ("fitted", "aic"))
+    assert_each_close(fit.conf_int(method="profile"), whole.conf_int(method="profile"), 1e-5)
+    assert_each_close(fit.predict(pl.from_pandas(frame).lazy()), whole.predict(frame), 1e-6)
 
 
 def test_models_that_need_all_rows():

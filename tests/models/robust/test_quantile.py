@@ -9,7 +9,8 @@ from scipy import optimize, stats
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close, design, positive, problem
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import design, positive, problem
 from ...helpers.reweighted import check_loss, least_check_loss
 
 KINDS = ["heavy", "tied", "binary", "mostly exact", "sorted", "dummy"]

@@ -7,7 +7,7 @@ import pytest
 
 import fastreg as fr
 
-from ...helpers.oracles import assert_close
+from ...helpers.comparisons import assert_close
 from ...helpers.reweighted import assert_maximum, model, sample
 
 #: The family of the response, and the call. For these, a whole weight counts rows.

@@ -12,7 +12,8 @@ import fastreg as fr
 from fastreg_kernels.irls import state
 from fastreg_kernels.irls.scale import median_scale, order_statistic, room
 
-from ...helpers.oracles import assert_close, design, plain_fit, positive, problem
+from ...helpers.comparisons import assert_close
+from ...helpers.oracles import design, plain_fit, positive, problem
 
 #: ψ(u) / u for u ≥ 0, with the default tuning.
 WEIGHTS = {

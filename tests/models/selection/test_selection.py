@@ -1,7 +1,6 @@
 """`step`, `anova` and `drop1`, against refits of every candidate."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,8 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from fastreg.rows.base import Rows
 
+from ...helpers.comparisons import quietly
+
 
 def frame(rng, n=120):
     data = pd.DataFrame(rng.normal(size=(n, 4)), columns=["a", "b", "c", "odd name"])
@@ -25,12 +26,6 @@ def frame(rng, n=120):
     data["y"], data["k"] = mean + rng.normal(size=n) / 2, rng.poisson(np.exp(mean))
     data["z"] = rng.gamma(4, np.exp(mean) / 4)
     return data
-
-
-def quietly(function, *arguments, **options):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return function(*arguments, **options)
 
 
 def rss_and_rank(X, y, columns):

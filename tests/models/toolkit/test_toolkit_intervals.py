@@ -11,10 +11,7 @@ from scipy import optimize, stats
 
 import fastreg as fr
 
-
-def covers(limits, truth):
-    lower, upper = (limits.lower, limits.upper) if hasattr(limits, "lower") else limits.T
-    return (lower <= truth) & (truth <= upper)
+from ...helpers.comparisons import covers
 
 
 def hinge_design(x, breaks):
