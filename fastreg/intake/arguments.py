@@ -53,6 +53,7 @@ def to_rows(
     assume_complete: bool = False,
     by: KeysLike | None = None,
     rolling: bool = False,
+    times: Array | None = None,
 ) -> Rows:
     """Return a model's rows. Shapes and types are checked here, and values by the first pass.
 
@@ -65,9 +66,9 @@ def to_rows(
         The name of a model that cannot read its rows in chunks, for the error that says so.
     assume_complete
         Whether the search for missing values may be left to the first pass of least squares.
-    by, rolling
+    by, rolling, times
         A formula's lags stay within the groups of `by`. If the fit is `rolling`, a term that would
-        use later rows is refused.
+        use later rows is refused, as is one that would read a row of the same time.
     """
     X, y, weights, offset = inputs.X, inputs.y, inputs.weights, inputs.offset
     if type(inputs.intercept) is not bool or inputs.missing is not None:
@@ -88,7 +89,9 @@ def to_rows(
 
         rows = to_chunked_rows(inputs, binomial)
     elif is_formula:
-        rows = _from_formula(inputs, hopeful=assume_complete, by=by, rolling=rolling)[0]
+        rows = _from_formula(inputs, hopeful=assume_complete, by=by, rolling=rolling, times=times)[
+            0
+        ]
     else:
         rows = _from_arrays(inputs, binomial)
     if response != "several":

@@ -7,6 +7,7 @@ import numpy as np
 from ..data.columns import check_aligned, to_columns, to_vector
 from ..data.faults import missing_message
 from ..data.labels import Roles
+from ..data.units import in_units_of
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
@@ -23,7 +24,7 @@ def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, dro
     if weights is not None:
         weights = to_vector("weights", weights)
     if offset is not None:
-        offset = to_vector("offset", offset)
+        offset = to_vector("offset", in_units_of(offset, response.units))
     check_aligned(x, (response, weights, offset))
     return MemoryRows(x, response, weights, offset, intercept, drop)
 

@@ -8,9 +8,8 @@ import pytest
 
 import fastreg as fr
 
-from .batches import quietly
-from .oracles import assert_close
-from .reweighted import PAIRS, model, sample
+from ..helpers.comparisons import assert_close, quietly
+from ..helpers.reweighted import PAIRS, model, sample
 
 DTYPES = list(
     dict.fromkeys(
