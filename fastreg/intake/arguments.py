@@ -12,8 +12,6 @@ from ..data.outcomes import holds_labels, successes
 from ..formula import Binomial
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.solution import Solution, least_squares
-from ..support.errors import BadValueError
 from ..support.progress import Progress
 from ..support.types import KeysLike
 from .arrays import array_source, with_roles
@@ -21,28 +19,6 @@ from .inputs import Inputs, check_options
 
 if TYPE_CHECKING:
     from ..formula.intake import Arguments
-
-
-class HopefulSource(MemoryRows):
-    """Rows that may be dropped, read as if none will be, which is a fifth quicker."""
-
-    __slots__ = ()
-
-    def raise_fault(self, nan_allowed: bool) -> None:
-        raise BadValueError  # with no search for it: `solve` tries again
-
-    def solve(self) -> tuple[Rows, Solution]:
-        """Least squares, and the ordinary source that it came from."""
-        parts = self.x, self.y, self.weights, self.offset, self.intercept
-        try:
-            solution = least_squares(self, final=True)
-        except BadValueError:
-            source = with_roles(MemoryRows(*parts, True), self.roles)
-        else:
-            source = MemoryRows(*parts, False)
-            source.checksum, source.roles = self.checksum, self.roles
-            return source, solution
-        return source, least_squares(source, final=True)
 
 
 def to_rows(
@@ -130,10 +106,10 @@ def _from_formula(inputs: Inputs, **needs: Any) -> "tuple[Rows, Arguments]":
     found = to_arguments(
         inputs.X, inputs.y, inputs.intercept, *columns, drop, inputs.given_roles(), **needs
     )
-    kind = HopefulSource if drop and found.incomplete is None else MemoryRows
-    rows = kind(
-        found.x, found.y, found.weights, found.offset, found.intercept, bool(found.incomplete)
-    )
+    unsearched = drop and found.incomplete is None
+    parts = found.x, found.y, found.weights, found.offset
+    may_drop = unsearched or bool(found.incomplete)
+    rows = MemoryRows(*parts, found.intercept, may_drop, seems_complete=unsearched)
     return with_roles(rows, found.roles), found
 
 

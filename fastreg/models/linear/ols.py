@@ -1,15 +1,18 @@
 """Least squares."""
 
+from functools import partial
 from typing import Any, Literal
 
 from ...inference.covariance import sandwich
-from ...intake.arguments import HopefulSource, to_rows
+from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.solution import least_squares
 from .. import refits
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit
+
+_solve = partial(least_squares, final=True)
 
 
 @takes_formula
@@ -81,10 +84,7 @@ def ols(
     request = None
     if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
         request = sandwich.check_request(cov, clusters, lags, roles=source.roles)
-    if type(source) is HopefulSource:
-        source, solution = source.solve()
-    else:
-        solution = least_squares(source, final=True)
+    source, solution = source.assume_complete(_solve)
     meat = request and sandwich.estimate(request, source, solution)
     fit = LinearFit(source, solution, meat, _request=request, _refit=refits.linear)
     if source.drop or solution.rank < source.layout.p:
