@@ -43,7 +43,7 @@ from .runtime import precompile
 from .support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from .support.pool import threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Accumulator",
