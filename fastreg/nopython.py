@@ -39,6 +39,7 @@ _USUAL = 1 << 12
 
 
 def _make_directory() -> Any:
+    """Return the addresses and settings through which `service.serve` finds everything else."""
     readers = [reader(np.dtype(kind)).address for kind in (np.float64, np.float32)]
     passes = [
         Pass(step=steps.centre_step.address),
@@ -62,7 +63,7 @@ _register()
 
 
 def _strided(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """A matrix or a vector as a `Strided`."""
+    """Emit the code that describes a matrix or a vector as a `Strided`."""
     array, whole = context.make_array(kind)(context, builder, value), ir.IntType(64)
     shape, strides = (cgutils.unpack_tuple(builder, x) for x in (array.shape, array.strides))
     columns = shape[1] if kind.ndim == 2 else whole(1)
@@ -126,6 +127,7 @@ def _columns(array: Any) -> int:
 
 @njit(nogil=True)
 def _run(x: Any, y: Any, intercept: bool, out: Any) -> None:
+    """Check the shapes and call the solver, with more workspace if it asks for that."""
     if not x.size:
         raise ValueError("X is empty")
     if len(y) != len(x):
@@ -137,7 +139,7 @@ def _run(x: Any, y: Any, intercept: bool, out: Any) -> None:
 
 @njit(nogil=True)
 def lstsq(X: Any, y: Any, intercept: bool = False) -> Any:
-    """The coefficients that minimise ‖y − X·coef‖, as `ols` finds them.
+    """Return the coefficients that minimise ‖y − X·coef‖, as `ols` finds them.
 
     X is (n, p) or (n,). For y of shape (n,) the result is (p,), and for (n, k) it is (p, k). With
     `intercept`, one comes first. A column that depends on earlier ones gets NaN, and so does every
@@ -158,7 +160,7 @@ def lstsq(X: Any, y: Any, intercept: bool = False) -> Any:
 
 @njit(nogil=True)
 def leverage(X: Any, intercept: bool = False) -> Any:
-    """The diagonal of X (XᵀX)⁻¹ Xᵀ, without columns that depend on earlier ones.
+    """Return the diagonal of X (XᵀX)⁻¹ Xᵀ, without columns that depend on earlier ones.
 
     X is (n, p) or (n,), and `intercept` adds a column of ones. All are NaN if X is not finite.
 

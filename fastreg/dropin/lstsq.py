@@ -1,4 +1,4 @@
-"""`numpy.linalg.lstsq` on the fold."""
+"""A replacement for `numpy.linalg.lstsq`, by QR and then the singular values of R (Chan, 1982)."""
 
 from functools import cache, lru_cache
 from typing import Any
@@ -17,8 +17,7 @@ from ..rows.memory import MemoryRows
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
 from ..support.errors import BadValueError
-from .dtypes import RESULTS
-from .qr import factorise, qr
+from .qr import RESULTS, factor_matrix, qr
 
 _EPSILON = float(np.finfo(np.float64).eps)
 #: With more columns, R outgrows the cache, and LAPACK's threads find its singular values sooner.
@@ -80,11 +79,12 @@ _as_int32 = lru_cache(np.int32)
 
 @cache
 def _dlasq1() -> int:
+    """Return the address of LAPACK's routine for the singular values of a bidiagonal matrix."""
     return get_cython_function_address("scipy.linalg.cython_lapack", "dlasq1")
 
 
 def _singular_values(solution: Solution) -> Array | None:
-    """None if they are too large or small for the kernel."""
+    """Return the singular values of R, or None if they are too extreme for the kernel."""
     n = solution.layout.p
     if n > _CACHED:
         return np.linalg.svd(solution.unscaled_factor()[:, :n], compute_uv=False)
@@ -96,6 +96,10 @@ def _singular_values(solution: Solution) -> Array | None:
 
 
 def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
+    """Solve a system with at least as many rows as columns.
+
+    If R is singular, NumPy solves with it.
+    """
     source = MemoryRows(Columns("a", a), Columns("b", b))
     state, solved = solve(source, 0)
     solution, n = Solution(source.layout, state), a.shape[1]
@@ -110,9 +114,9 @@ def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
 
 
 def _wide(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
-    """With aᵀ = Q R, the solution of least norm is Q times that of Rᵀ."""
+    """Solve a wide system. With aᵀ = Q R, the solution of least norm is Q times that of Rᵀ."""
     a = a.astype(np.float64, copy=False)
-    _, solution, solved = factorise(a.T)
+    _, solution, solved = factor_matrix(a.T)
     if solved and solution.condition < _SEMINORMAL and not solution.surveyed:
         s = _singular_values(solution)
         if s is not None and s.item(-1) > rcond * s.item(0) and _is_moderate(b):
@@ -127,5 +131,5 @@ def _wide(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
 
 
 def _is_moderate(b: Array) -> bool:
-    """Whether it is finite, and safe to divide by the square of a norm that needs no scaling."""
+    """Return whether b is finite, and safe to divide by the square of an unscaled norm."""
     return bool(1 / SAFE < np.abs(b, dtype=np.float64).max() < SAFE)

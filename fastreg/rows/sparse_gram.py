@@ -33,9 +33,9 @@ from .step import RowValues, Step
 SPARSE_COSTS = Costs(qr_ratio=4.0, gram_rounding=1e-9)
 
 #: A sparse column that keeps less than this share of its square is taken to depend on the others.
-#: Unless it proves to do so exactly, the Gram matrix has too few digits, and the shortcut declines.
+#: Unless it proves to do so exactly, the Gram matrix has too few digits, and these passes decline.
 _SUSPECT, _EXACT = 1e-6, 1e-12
-#: It also declines if more than this share of such a column lies along later ones.
+#: They also decline if more than this share of such a column lies along later ones.
 _STRAYED = 1e-9
 #: If a dense column keeps less than this share of its length, it is projected a second time.
 #: With more than this share of its square, a reweighted fit need not project it at all.
@@ -82,13 +82,13 @@ class SparseGram(SparseDesign):
         self._describe()
 
     def verify(self) -> None:
-        """That the dense columns are as they were."""
+        """Raise if the dense columns have changed since the last pass."""
         self.inner.map(Step(outputs.row_step, self._cost), self._state(None), 0)
 
     def _state(
         self, state: Array | None, tables: int = 0, precise: bool = True, reference: int = -1
     ) -> Array:
-        """That of `inner`, with room for `tables` floats at its end."""
+        """Return the state for passes over `inner`, with room for `tables` floats at its end."""
         own, whole, d = self.inner.layout, self.layout, len(self.dense)
         at, k = steps.coefficients_at(own), own.k
         small = np.zeros(at + 2 * k * self.side + tables)
@@ -127,6 +127,7 @@ class SparseGram(SparseDesign):
         self._describe()
 
     def _describe(self) -> None:
+        """Note where the sparse blocks now lie in memory."""
         self._descriptions = np.concatenate([block.description for block in self.blocks])
 
     def reduce(self, step: Step, state: Array, total: Array) -> bool:
@@ -155,7 +156,7 @@ class SparseGram(SparseDesign):
         return self._factor(step, state, sums, total[irls.gradient_end(whole) :])
 
     def _find_reference(self) -> int:
-        """The factor whose columns seem to leave least of the intercept, or -1 if there is none."""
+        """Return the factor whose columns seem to leave least of the intercept, or -1."""
         left = {
             b: np.count_nonzero(block.codes[:: 1 + block.rows // _SAMPLE] == NONE)
             for b, block in enumerate(self.blocks)
@@ -165,10 +166,11 @@ class SparseGram(SparseDesign):
 
     @property
     def _stride(self) -> int:
-        """Floats from one row of the Gram matrix to the next. It is 0 for a diagonal alone."""
+        """The floats from one row of the Gram matrix to the next, or 0 for a diagonal alone."""
         return self.side if self.most > 1 else 0
 
     def _pass(self, step: Step, small: Array, parts: int) -> Array:
+        """Make one pass, and return the `parts` of a total that `sparse.steps.qr_step` adds."""
         own, side, stride = self.inner.layout, self.side, self._stride
         size = steps.SUMS_AT + irls.SUMS
         size += 2 * own.k * (own.p + 1 + side) if parts & steps.GRADIENT else 0
@@ -184,6 +186,7 @@ class SparseGram(SparseDesign):
         return total
 
     def _take_gradient(self, sums: Array, state: Array, total: Array) -> None:
+        """Copy a pass's gradient into `total`, in the order of the whole design."""
         own, whole, d = self.inner.layout, self.layout, len(self.dense)
         pairs = sums[steps.SUMS_AT + irls.SUMS : int(sums[0])].reshape(own.k, -1, 2)
         out = total.reshape(own.k, whole.p + 1, 2)
@@ -193,7 +196,12 @@ class SparseGram(SparseDesign):
     def _factor(
         self, step: Step, state: Array, sums: Array, total: Array, reference: int = -1
     ) -> bool:
-        """From the sums of a GRAM pass. For `reference`, see `steps.REFERENCE`."""
+        """Make R from the sums of a GRAM pass, or return False if they have too few digits.
+
+        The sparse columns' factor is Cholesky's. The dense columns and the responses are projected
+        off them, twice if that cancels, and the rest is factorised by QR. For `reference`, see
+        `steps.REFERENCE`.
+        """
         own, side, pitch, d = self.inner.layout, self.side, self.pitch, len(self.dense)
         count, stride = side - 1, self._stride
         cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
@@ -218,19 +226,19 @@ class SparseGram(SparseDesign):
         factor.solve(count, stride, u, pitch, cross, True)
         for j in suspects:
             cross[:j, d] -= u[j::stride][:j] * coef[j, d]
-        whitened, folded = cross[:count].copy(), sums[-own.counts - COUNTS :]
-        if not len(suspects) and self._downdate(folded, whitened, bool(step.rule)):
-            assemble(whitened, folded)
+        whitened, factored = cross[:count].copy(), sums[-own.counts - COUNTS :]
+        if not len(suspects) and self._downdate(factored, whitened, bool(step.rule)):
+            assemble(whitened, factored)
             return True
         for again in (False, True):
             factor.solve(count, stride, u, pitch, cross, False)
             coef[:count] += cross[:count]
             sums = self._pass(step, small, steps.PROJECT)
             cross = sums[int(sums[0]) :][: side * pitch].reshape(side, pitch)
-            folded = sums[-own.counts - COUNTS :]
-            r = folded[: own.tails].reshape(own.pivots, own.columns)
+            factored = sums[-own.counts - COUNTS :]
+            r = factored[: own.tails].reshape(own.pivots, own.columns)
             lengths = np.sqrt(column_squares(whitened)[: own.p] + column_squares(r)[: own.p])
-            if not np.isfinite(folded).all():
+            if not np.isfinite(factored).all():
                 total[:] = np.nan
                 return not step.rule
             if again or not (np.diagonal(r)[: own.p] < _CANCELLED * lengths).any():
@@ -241,16 +249,16 @@ class SparseGram(SparseDesign):
                 return False
         if column_squares(r)[d] > _EXACT**2 * (coef[:count, d] ** 2 * squares).sum():
             return False
-        assemble(whitened, folded)
+        assemble(whitened, factored)
         return True
 
-    def _downdate(self, folded: Array, whitened: Array, reweighted: bool) -> bool:
+    def _downdate(self, factored: Array, whitened: Array, reweighted: bool) -> bool:
         """Take S's share out of the factor of [D, y], if that leaves enough digits.
 
         Least squares refines its coefficients and its residuals, so those need only a few.
         """
         own, d = self.inner.layout, len(self.dense)
-        r = folded[: own.tails].reshape(own.pivots, own.columns)
+        r = factored[: own.tails].reshape(own.pivots, own.columns)
         gram = np.einsum("ki,kj->ij", r[:, :d], r[:, : own.p + own.k])
         ahead = whitened[:, : own.p + own.k]
         rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
@@ -260,21 +268,21 @@ class SparseGram(SparseDesign):
             return False
         effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
         factor.solve(d, d, u, own.k, effects, True)
-        whole = column_squares(r[:, responses]) + folded[own.tails :][responses]
+        whole = column_squares(r[:, responses]) + factored[own.tails :][responses]
         left = whole - column_squares(ahead[:, responses]) - column_squares(effects)
         if not reweighted and not (left > _SUSPECT * whole).all():
             return False
         r[:] = 0
-        r[:d, :d], r[:d, responses], folded[own.tails :][responses] = np.triu(u), effects, left
+        r[:d, :d], r[:d, responses], factored[own.tails :][responses] = np.triu(u), effects, left
         return True
 
     def _assemble(
         self, state: Array, u: Array, stride: int, reference: int, total: Array,
-        whitened: Array, folded: Array,
+        whitened: Array, factored: Array,
     ) -> None:  # fmt: skip
-        """From the factor of [S, D, y] to that of the columns in their own order."""
+        """Rotate the factor of [S, D, y] into that of the columns in their own order."""
         own, whole, d, count = self.inner.layout, self.layout, len(self.dense), self.side - 1
-        k, small = own.k, folded[: own.tails].reshape(own.pivots, own.columns)
+        k, small = own.k, factored[: own.tails].reshape(own.pivots, own.columns)
         total[count * whole.columns : whole.counts] = 0
         r = total[: whole.tails].reshape(whole.pivots, whole.columns)
         scales, taken = state[whole.scale + self.sparse], np.empty(count)
@@ -289,9 +297,9 @@ class SparseGram(SparseDesign):
         r[:count, places], r[count : count + d, places] = whitened[:, columns], small[:d, columns]
         responses = slice(own.p, own.p + k)
         total[whole.tails + whole.p :][:k] = (
-            column_squares(small[d:, responses]) + folded[own.tails :][responses]
+            column_squares(small[d:, responses]) + factored[own.tails :][responses]
         )
-        total[whole.counts :][:COUNTS] = folded[own.counts :]
+        total[whole.counts :][:COUNTS] = factored[own.counts :]
         full = int(self.dense[self.dense < self.sparse[-1]].max(initial=0)) + 1
         for i, j in enumerate(self.dense.tolist()):
             factor.raise_column(r, whole.columns, j, count + i, full)
@@ -338,14 +346,15 @@ class SparseGram(SparseDesign):
 
     @property
     def repays_inverse(self) -> bool:
-        """For fewer rows, solving with R costs less than inverting it."""
+        """Whether the rows are so many that inverting R costs less than solving with it."""
         return self.inner.x.rows >= self.layout.p
 
     def run_rows(self, small: Array, wanted: int, rule: Compiled | None, out: Array) -> None:
+        """Fill `out` with the wanted outputs for each row, given a state of `inner`."""
         self.inner.map(Step(steps.row_step, self._cost, option=wanted, rule=rule), small, 0, out)
 
     def inverse(self, state: Array) -> tuple[Array, Array]:
-        """The rows of R⁻¹ for the dense columns as they are folded, and for the sparse as given."""
+        """Return the rows of R⁻¹ for the shifted dense columns, and the unscaled sparse ones."""
         whole = self.layout
         inverse = invert_factor(whole, state, shifted=True)
         sparse = inverse[self.sparse]
@@ -354,7 +363,7 @@ class SparseGram(SparseDesign):
         return inverse[self.dense], sparse
 
     def length_state(self, state: Array, dense: Array, sparse: Array) -> tuple[Array, Array]:
-        """A state whose leverage is ‖x M‖², and the squared lengths that it sums and may cancel.
+        """Return a state whose leverage is ‖x M‖², and the squared lengths that may cancel in it.
 
         M has rows as `inverse` gives them. A rotation leaves the dense ones with only d columns,
         and overwrites the sparse ones.

@@ -32,7 +32,9 @@ _BLOCK = 1 << 18
 
 
 class NullSpace(NamedTuple):
-    """Row x is estimable if no entry of x @ `directions` exceeds the length of x @ `allowance`.
+    """The null space of a design, as a test of which rows it can estimate.
+
+    Row x is estimable if no entry of x @ `directions` exceeds the length of x @ `allowance`.
 
     Rows are in the caller's units, and start with 1 for an intercept. The null spaces of several
     designs have a leading axis on each member.
@@ -54,7 +56,7 @@ class NullSpace(NamedTuple):
         first, count = len(self.directions) - x.count, self.directions.shape[1]
         vectors = np.hstack([self.directions, self.allowance])
         # Rows of a narrow dtype have rounding of their own, whatever the design had.
-        slack = np.abs(self.directions[first:]) * narrow_rounding(x)[:, None]
+        own_rounding = np.abs(self.directions[first:]) * narrow_rounding(x)[:, None]
         found = np.empty(x.rows, bool)
         dense = sum(width for block, width in x.blocks if not isinstance(block, Sparse))
         step = 1 + _BLOCK // (dense + vectors.shape[1])
@@ -63,8 +65,8 @@ class NullSpace(NamedTuple):
                 rows = slice(start, min(start + step, x.rows))
                 products = _product(x, rows, vectors[first:]) + vectors[:first].sum(axis=0)
                 gaps, spread = np.abs(products[:, :count]), products[:, count:]
-                if slack.any():
-                    gaps -= _product(x, rows, slack, absolute=True)
+                if own_rounding.any():
+                    gaps -= _product(x, rows, own_rounding, absolute=True)
                 allowed = np.sqrt(np.einsum("ij,ij->i", spread, spread))
                 found[rows] = np.all([gap <= allowed for gap in gaps.T], axis=0)
         return found

@@ -1,4 +1,8 @@
-"""Driving the least-squares state machine over a source."""
+"""Least squares by Householder QR, with iterative refinement where rounding calls for it.
+
+The decisions are those of `fastreg_kernels.linear.solver`. This module makes the passes that it
+asks for.
+"""
 
 from functools import lru_cache
 
@@ -31,7 +35,7 @@ _FACTOR_ONLY = 8
 
 @lru_cache(maxsize=256)
 def linear_passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
-    """For each stage: its step, where in the state its total goes, and a limit on its rows."""
+    """Return each stage's step, where in the state its total goes, and any limit on its rows."""
     p, k = layout.p, layout.k
     centre = Step(steps.centre_step, cost=0, size=layout.columns)
     gradient = Step(
@@ -46,32 +50,37 @@ def linear_passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
 
 @lru_cache(maxsize=256)
 def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
-    """The most rows to always refine and to fit in one call, and the passes for that call."""
-    centre, fold, gradient = (step for step, _, _ in linear_passes(layout))
+    """Return the most rows to always refine and to fit in one call, and that call's passes."""
+    centre, update, gradient = (step for step, _, _ in linear_passes(layout))
     free = FREE_REFINEMENT // (layout.p * layout.k) if layout.k else 0
-    small = 0 if fold.pipelined else int(2 * WORTH_A_THREAD / fold.cost)
-    return free, small, centre.job, fold.job, gradient.job
+    small = 0 if update.pipelined else int(2 * WORTH_A_THREAD / update.cost)
+    return free, small, centre.job, update.job, gradient.job
 
 
 def solve(source: Rows, options: int) -> tuple[Array, bool]:
-    """The state of the finished fit, and whether it has coefficients (see `machine.SINGULAR`)."""
+    """Fit least squares, and return the state and whether it has coefficients.
+
+    It has none if the columns are dependent and the `options` do not allow aliasing.
+    """
     layout = source.layout
     check_memory(source, layout.state_size)
-    free, small, centre, fold, gradient = _small_fits(layout)
+    free, small, centre, update, gradient = _small_fits(layout)
     state, work = np.empty(layout.state_size), np.empty(layout.work_size)
-    table = source.block_descriptors()
+    descriptors = source.block_descriptors()
     if source.has_at_most(free):
         options |= machine.ALWAYS_REFINE
     if source.has_at_most(small):
-        stage = source.drive(machine.run, table, state, options, centre, fold, gradient, work)
+        stage = source.drive(
+            machine.run, descriptors, state, options, centre, update, gradient, work
+        )
     else:
-        stage = begin(layout, table, state, options & machine.ALIAS)
+        stage = begin(layout, descriptors, state, options & machine.ALIAS)
     while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):
         if stage != SURVEY:
             run_stage(source, state, stage)
             options |= machine.ALWAYS_REFINE if source.costs.gram_rounding else 0
-        elif (scales := _survey(source, state)) is not None:
-            stage = begin(layout, table, state, options & machine.ALIAS)
+        elif (scales := _equilibrate(source, state)) is not None:
+            stage = begin(layout, descriptors, state, options & machine.ALIAS)
             state[layout.scale : layout.scale + len(scales)], state[SURVEYED] = scales, 1
             continue
         stage = machine.advance(layout, state, work, stage, options)
@@ -86,7 +95,10 @@ def solve(source: Rows, options: int) -> tuple[Array, bool]:
 
 
 def factorise(source: Rows) -> Array:
-    """A state whose R has no column aliased, so that it can be merged. It may have no rows."""
+    """Return a state whose R has no column aliased, so that it can be merged.
+
+    It may have no rows.
+    """
     source, layout = source.expanded(), source.layout
     blank = np.empty(layout.state_size)
     begin(layout, source.block_descriptors(), blank, True)
@@ -100,12 +112,13 @@ def factorise(source: Rows) -> Array:
 
 
 def run_stage(source: Rows, state: Array, stage: int) -> None:
+    """Make the pass of one stage, and leave its total in the state."""
     step, at, limit = linear_passes(source.layout)[stage]
     source.reduce(step, state, state[at : at + step.size], limit)
 
 
 def triangular_factor(matrix: Array | Columns) -> Array:
-    """R for a matrix whose squares are known to be safe. NaN passes through."""
+    """Return R for a matrix whose squares cannot overflow. NaN passes through."""
     source = MemoryRows(to_columns("matrix", matrix))
     layout = source.layout
     state = np.empty(layout.state_size)
@@ -127,8 +140,11 @@ def check_memory(source: Rows, floats: int) -> None:
         )
 
 
-def _survey(source: Rows, state: Array) -> Array | None:
-    """Raise for unusable data. Return scales if they are needed: a column may be just zeros."""
+def _equilibrate(source: Rows, state: Array) -> Array | None:
+    """Return powers of two that bring each column near 1, or None if none are needed.
+
+    A column of zeros needs none. It raises for data that no fit can use.
+    """
     layout = source.layout
     total = state[layout.factor :]
     finite = (

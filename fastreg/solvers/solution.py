@@ -34,7 +34,7 @@ Output: TypeAlias = Literal[
 
 
 class Solution:
-    """R and the coefficients.
+    """The triangular factor R and the coefficients of a finished fit.
 
     The state is in *scaled* units: each column and the weights are multiplied by a power of two,
     which is 1 unless squares would overflow. Statistics are formed there and unscaled last.
@@ -54,47 +54,52 @@ class Solution:
 
     @property
     def rank(self) -> int:
+        """The number of coefficients that could be estimated."""
         return int(self.state.item(parts.RANK))
 
     @property
     def n_obs(self) -> int:
+        """The number of rows that have a positive weight and no missing value."""
         return int(self._count(parts.USED))
 
     @property
     def df_resid(self) -> int:
+        """The residual degrees of freedom."""
         return self.n_obs - self.rank
 
     @property
     def df_test(self) -> float:
-        """Of the t and F distributions behind inference."""
+        """The degrees of freedom of the t and F distributions behind inference."""
         return self.df_resid
 
     @property
     def dropped(self) -> int:
+        """The number of rows that were left out for a missing value."""
         return int(self._count(parts.DROPPED))
 
     @property
     def log_weights(self) -> float:
-        """Scaled."""
+        """The sum of the logarithms of the scaled weights, over the rows in the fit."""
         return self._count(parts.LOG_WEIGHTS)
 
     @property
     def condition(self) -> float:
-        """An estimate for the centred columns of unit length."""
+        """An estimate of the condition number of the centred columns of unit length."""
         return self.state.item(parts.CONDITION)
 
     @property
     def surveyed(self) -> bool:
-        """If not, every scale is 1."""
+        """Whether the columns were examined for scaling. If not, every scale is 1."""
         return self.state.item(parts.SURVEYED) != 0
 
     @property
     def kept(self) -> Array:
+        """Whether each design column has a pivot in R."""
         return self._part(self.layout.inverse, self.layout.p) != 0
 
     @property
     def aliased(self) -> Array:
-        """Mark the design's columns that have no coefficient, as they depend on earlier ones."""
+        """Whether each design column has no coefficient, as it depends on earlier ones."""
         dropped = self._part(self.layout.inverse, self.layout.p) == 0
         if dropped.any():
             dropped &= np.isnan(self.coefficients()).reshape(-1, self.layout.p).any(axis=0)
@@ -107,19 +112,19 @@ class Solution:
         return from_states(self.layout, self.state[None], lost, aliased[None]).of_design(0)
 
     def coefficients(self, flat: bool = False) -> Array:
-        """(k, p) or, if `flat`, (p,). They are in the caller's units, and a copy."""
+        """Return a copy in the caller's units, of shape (k, p) or, if `flat`, (p,)."""
         layout = self.layout
         coef = self.state[layout.coef : layout.exact].copy()
         return coef if flat else coef.reshape(layout.k, layout.p)
 
     @property
     def factor(self) -> Array:
-        """[R, Qᵀy], scaled and shifted."""
+        """The matrix [R, Qᵀy] of the scaled and shifted columns."""
         return factor_of(self.layout, self.state)
 
     @property
     def norms(self) -> Array:
-        """Of the scaled design columns, about their means if there is an intercept."""
+        """The length of each scaled design column, about its mean if there is an intercept."""
         return self._part(self.layout.norm, self.layout.p)
 
     @property
@@ -177,47 +182,53 @@ class Solution:
 
     @property
     def constant(self) -> Array:
-        """Whether each design column's `norms` is within its rounding."""
+        """Whether each design column varies by no more than its rounding."""
         layout = self.layout
         rounding = self._part(layout.tolerance, layout.p) * self._part(layout.length, layout.p)
         return self.norms <= 3 * rounding
 
     @property
     def column_scales(self) -> Array:
+        """The power of two that multiplies each design column."""
         return self._part(self.layout.scale, self.layout.p)
 
     @property
     def response_scales(self) -> Array:
+        """The power of two that multiplies each response."""
         return self._part(self.layout.scale + self.layout.p, self.layout.k)
 
     @property
     def weight_scale(self) -> float:
+        """The power of four that multiplies the weights."""
         return self.state.item(self.layout.scale + self.layout.columns + parts.WEIGHT)
 
     @property
     def residual_scales(self) -> Array:
-        """What weighted residuals are multiplied by."""
+        """The factor that multiplies each response's weighted residuals."""
         return self.response_scales * math.sqrt(self.weight_scale)
 
     @property
     def rss(self) -> Array:
-        """Scaled."""
+        """The scaled residual sum of squares of each response."""
         rss = self._part(self.layout.rss, self.layout.k)
         return self._unless_negligible(rss) if self.df_resid else np.zeros_like(rss)
 
     @property
     def explained(self) -> Array:
-        """The sum of squares that the columns after the intercept account for. Scaled."""
+        """The scaled sum of squares that the columns after the intercept account for."""
         effects = self.factor[self.layout.intercept :, self.layout.p :]
         return self._unless_negligible(np.einsum("ij,ij->j", effects, effects))
 
     @property
     def variance(self) -> Array:
-        """Scaled."""
+        """The scaled residual variance of each response."""
         return self.rss / (self.df_resid or np.nan)
 
     def unscaled_factor(self) -> Array:
-        """[R, Qᵀy] in the caller's units, for a fit without intercept or weights. May be a view."""
+        """Return [R, Qᵀy] in the caller's units, perhaps as a view.
+
+        The fit must have no intercept and no weights.
+        """
         if not self.surveyed:
             return self.factor
         return self.factor / self._part(self.layout.scale, self.layout.p + self.layout.k)
@@ -231,17 +242,19 @@ class Solution:
         return factor / self.column_scales
 
     def unscaled_rss(self) -> Array:
+        """Return the residual sum of squares of each response, in the caller's units."""
         if not self.surveyed:
             return self._part(self.layout.rss, self.layout.k).copy()
         with np.errstate(over="ignore"):
             return self.rss / self.residual_scales / self.residual_scales
 
     def _unless_negligible(self, squares: Array) -> Array:
+        """Return sums of squares, with 0 for those that are only the rounding of 0."""
         zero = NEGLIGIBLE * self._part(self.layout.length + self.layout.p, self.layout.k)
         return np.where(squares <= zero * zero, 0.0, squares)
 
     def inverse(self, shifted: bool = False) -> Array:
-        """T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
+        """Return T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
         return invert_factor(self.layout, self.state, shifted)
 
     def per_row(
@@ -290,6 +303,7 @@ class Solution:
         return source.row_value_blocks(step, self.state, widths)
 
     def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
+        """Return the step that writes the wanted outputs. Other kinds of fit have their own."""
         return _linear_row_step(wanted, cost)
 
     def _plan_rows(self, source: Rows, wanted: int) -> tuple[Step, tuple[int, ...]]:
@@ -299,13 +313,14 @@ class Solution:
 
 @lru_cache(maxsize=256)
 def _flags(names: tuple[Output, ...], kind: int) -> int:
+    """Return the kernels' flags for the outputs that have these names."""
     flags: list[int] = [getattr(outputs, name.upper()) for name in names]
     return sum(set(flags)) + kind * OUTPUT
 
 
 @lru_cache(maxsize=256)
 def _row_outputs(p: int, k: int, wanted: int) -> tuple[tuple[int, ...], float]:
-    """The width of each of `RowValues`, and the cost of a row."""
+    """Return the width of each field of `RowValues`, and the cost of a row."""
     flags = outputs.PER_RESPONSE, outputs.SQRT_WEIGHTS, outputs.LEVERAGE, outputs.PER_COLUMN
     widths = tuple(
         size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
@@ -321,5 +336,8 @@ def _linear_row_step(wanted: int, cost: float) -> Step:
 
 
 def least_squares(source: Rows, final: bool = False) -> Solution:
-    """With dependent columns aliased. It is `final` if it is not the start of another model."""
+    """Return the least-squares solution, with dependent columns aliased.
+
+    It is `final` if it will not be the start of another model.
+    """
     return Solution(source.layout, solve(source, ALIAS | FINAL if final else ALIAS)[0])

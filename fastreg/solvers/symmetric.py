@@ -20,7 +20,10 @@ _LARGE = 2000
 
 
 def cholesky(system: Array) -> Array | None:
-    """The upper factor, with junk below it, in the place of `system`. None if there is none."""
+    """Overwrite `system` with its upper Cholesky factor and return that, or else return None.
+
+    What lies below the diagonal is left undefined.
+    """
     from scipy.linalg.lapack import dpotrf
 
     side = len(system)
@@ -32,14 +35,14 @@ def cholesky(system: Array) -> Array | None:
 
 
 def least_eigenvalue(factor: Array) -> float:
-    """An estimate, for the matrix that has this `cholesky` factor."""
+    """Estimate the least eigenvalue of the matrix that has this `cholesky` factor."""
     from scipy.linalg.lapack import dpocon
 
     return dpocon(factor.T, 1.0, uplo="L")[0]
 
 
 def divide(factor: Array, right: Array) -> Array:
-    """By the matrix that has this `cholesky` factor."""
+    """Solve a system whose matrix has this `cholesky` factor."""
     from scipy.linalg import blas, lapack
 
     if right.size <= _SMALL:
@@ -54,7 +57,7 @@ def divide(factor: Array, right: Array) -> Array:
 
 
 def leading_axes(gram: Array, count: int) -> tuple[Array, Array]:
-    """The largest eigenvalues, falling, and their vectors as rows. NaN if LAPACK fails."""
+    """Return the largest eigenvalues, falling, and their vectors as rows. NaN if LAPACK fails."""
     from scipy.linalg.lapack import dsyev, dsyevr
 
     side = len(gram)
@@ -72,6 +75,10 @@ def leading_axes(gram: Array, count: int) -> tuple[Array, Array]:
 
 
 def _by_reduction(gram: Array, count: int) -> tuple[Array, Array]:
+    """Return `leading_axes` by Householder tridiagonalisation, bisection and inverse iteration.
+
+    See Golub and Van Loan (2013), chapter 8.
+    """
     from scipy.linalg.lapack import dstebz, dstein
 
     side, unit = len(gram), gram.diagonal().max() or 1.0

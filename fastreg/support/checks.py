@@ -14,7 +14,7 @@ _REAL: Any = (float, int, Real)  # the quick tests first
 
 
 def to_flag(argument: str, value: Any) -> bool:
-    """Truth is not enough: "no" is true."""
+    """Return True or False, and refuse anything else that merely has a truth value, as "no" has."""
     if value is True or value is False:
         return value
     if not isinstance(value, _FLAG) or isinstance(value, np.timedelta64) or value not in (0, 1):
@@ -23,7 +23,10 @@ def to_flag(argument: str, value: Any) -> bool:
 
 
 def to_whole(argument: str, value: Any) -> int:
-    """As Python's own integer, which cannot overflow. Neither True nor 2.0 counts."""
+    """Return a whole number as Python's own int, which cannot overflow.
+
+    True and 2.0 are refused.
+    """
     if type(value) is int:
         return value
     if not isinstance(value, bool | np.bool_):
@@ -44,7 +47,7 @@ def check_length(argument: str, value: Any) -> None:
 
 
 def to_keys(argument: str, value: Any) -> list[Any]:
-    """From a name or a position, or any collection of them."""
+    """Return a list of names or positions, given one or any collection of them."""
     check_length(argument, value)
     several = isinstance(value, Collection | Iterator) and np.iterable(value)
     keys = list(value) if several and not isinstance(value, str) else [value]
@@ -55,13 +58,14 @@ def to_keys(argument: str, value: Any) -> list[Any]:
 
 
 def check_choice(argument: str, value: Any, choices: Collection[str], context: str = "") -> None:
+    """Raise ValueError, listing the choices, unless the value is one of them."""
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{argument} must be one of {listed}{context}, not {value!r}")
 
 
 def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bool]) -> float:
-    """A finite real number for which `allows` holds. `rule` says that in words."""
+    """Return a finite real number for which `allows` holds. `rule` says that in words."""
     if not isinstance(value, _REAL) or isinstance(value, (bool, np.timedelta64)):
         raise TypeError(f"{argument} must be a number, not {value!r}")
     if isinstance(value, np.floating):  # A narrow one would overflow in the comparison.
@@ -72,11 +76,13 @@ def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bo
 
 
 def to_count(argument: str, value: Any) -> int:
+    """Return a positive whole number that a float can hold exactly."""
     if not 1 <= to_whole(argument, value) < 2**53:
         raise ValueError(f"{argument} must be at least 1 and under 2**53, but is {value}")
     return int(value)
 
 
 def check_limits(max_iter: Any, tol: Any) -> None:
+    """Check the `max_iter` and `tol` of an iterative fit."""
     to_count("max_iter", max_iter)
     to_number("tol", tol, "between 0 and 1", lambda x: 0 < x < 1)

@@ -56,6 +56,7 @@ class _Guard(threading.local):
         self.held, self.was_fitting = ExitStack(), False
 
     def acquire(self) -> None:
+        """Take the locks, once no other thread inside fastreg is importing a module."""
         deadline = time.monotonic() + _PATIENCE
         while True:
             with ExitStack() as locks:

@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 
 def read_only(value: T) -> T:
+    """Return the value, with writing forbidden if it is an array."""
     if isinstance(value, np.ndarray):
         value.setflags(write=False)
     return value
@@ -28,6 +29,8 @@ class lazy(Generic[T]):
 
 
 class Frozen:
+    """A base class for results, whose attributes can be neither set nor deleted."""
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"cannot set {name}: a {type(self).__name__} is immutable")
 
@@ -39,5 +42,5 @@ class Frozen:
 
 
 def quiet() -> np.errstate:
-    """For arithmetic where 0/0 means that a statistic is undefined, and NaN says so."""
+    """Return a context for arithmetic in which 0/0 is an undefined statistic, shown as NaN."""
     return np.errstate(all="ignore")

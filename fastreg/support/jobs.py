@@ -12,7 +12,7 @@ Worker = Callable[[int, int], int | None]
 
 
 def even_cuts(total: int, size: int) -> list[int]:
-    """For jobs of `size` items each."""
+    """Return the cuts that make jobs of `size` items each."""
     return [*range(0, total, size), total]
 
 

@@ -109,6 +109,7 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
+        """Start with no threads, as a forked child must."""
         self.lock, self.tasks = threading.Lock(), _Tasks()
         self.workers: list[threading.Thread] = []
         self.busy: set[threading.Thread] = set()
@@ -124,6 +125,7 @@ class _Pool:
                 self.tasks.put((future, task))
 
     def serve(self, tasks: _Tasks) -> None:
+        """Perform tasks until the order to stop, and pass that on."""
         while self.perform(tasks.get()):
             pass
         tasks.put(None)  # for the next thread
@@ -201,6 +203,6 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
 
 
 def _wait(future: Future[None]) -> None:
-    """With a timeout, because a signal that reaches another thread does not end the wait."""
+    """Wait briefly for a future. A signal that reaches another thread would not end a full wait."""
     with suppress(TimeoutError):
         future.exception(0.1)

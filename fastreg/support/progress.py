@@ -24,6 +24,7 @@ class Progress:
         self._bar: Any = None
 
     def update(self, count: int) -> None:
+        """Count more work as done, and show the bar if it is due."""
         self._done += count
         if self._bar is not None:
             self._bar.update(count)
@@ -43,4 +44,5 @@ class Progress:
 
 
 def _is_watched() -> bool:
+    """Return whether a person is likely to see a bar: in a notebook or on a terminal."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

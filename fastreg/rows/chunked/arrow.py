@@ -39,6 +39,7 @@ def _read_batches(dataset: Any, columns: list[str], rows: int) -> Iterator[Any]:
 
 
 def _is_encrypted(fragment: Any) -> bool:
+    """Return whether a Parquet file is read with decryption, which only the scanner can do."""
     scan = fragment.format.default_fragment_scan_options
     keys = ("parquet_decryption_config", "decryption_properties")
     try:
@@ -88,7 +89,7 @@ def _read_pages(fragment: Any, schema: Any, columns: list[str], rows: int) -> It
 
 
 class _SchemaCheck:
-    """Refuses a file whose columns Arrow would fill with nulls, turn to text or round."""
+    """A check for files whose columns Arrow would fill with nulls, turn to text or round."""
 
     def __init__(self, schema: Any, columns: list[str]) -> None:
         self.schema, self.columns = schema, columns
@@ -113,7 +114,7 @@ class _SchemaCheck:
 
 
 def _converts(found: Any, wanted: Any) -> bool:
-    """Whether the values keep their meaning. Arrow itself refuses a fraction as an integer."""
+    """Return whether the values keep their meaning. Arrow itself refuses to round a fraction."""
     found, wanted = (t.value_type if types.is_dictionary(t) else t for t in (found, wanted))
     if found == wanted or types.is_null(found):
         return True

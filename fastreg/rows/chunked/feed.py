@@ -1,4 +1,4 @@
-"""What a supplier of chunks must do, wherever they lie."""
+"""The interface of a reader of chunks, wherever they lie, and the jobs that it runs."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from fastreg_kernels.linear.factor import CENTRE_ROWS
 
 from ...data.columns import Array
 from ..base import DataChangedError
+from ..memory import MemoryRows
 from .parts import index_among, length, without_index
 
 #: The rows that show the data's columns, and give a fit its first centre.
@@ -33,12 +34,24 @@ class Place(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """A run of rows as it was read, before any formula or conversion has been applied."""
+
     place: Place
     rows: int
     #: The same rows of each argument.
     parts: Parts
     #: The pandas index that they had, or None.
     row_index: Any = None
+
+
+class LoadedChunk(NamedTuple):
+    """A chunk as tasks see it, with its rows built in memory."""
+
+    place: Place
+    source: MemoryRows
+    parts: Parts
+    #: The same rows without X, if a task has read those.
+    responses: list[MemoryRows]
 
 
 class Job(NamedTuple):
@@ -58,6 +71,8 @@ Plan = Generator[Job, Any, Any]
 
 
 class RowsChangedError(DataChangedError):
+    """A chunk does not hold what it held on an earlier pass."""
+
     def __str__(self) -> str:
         return (
             f"the data have changed: {self.args[0]} does not have the rows that it had on an "
@@ -71,6 +86,7 @@ class RowOrderError(ValueError):
 
     @classmethod
     def of(cls, argument: str) -> "RowOrderError":
+        """Return the error for an argument of that name."""
         return cls(
             f"{argument} comes from a lazy query whose row order can change each time it runs, as "
             "after a join, a group-by or a shuffle, so its rows would not match those of the other "
@@ -80,7 +96,7 @@ class RowOrderError(ValueError):
 
 
 class ChunkReader:
-    """Arguments that are cut at the same rows."""
+    """A reader of several arguments, which it cuts into chunks at the same rows."""
 
     #: Whether `gather` leaves its rows uncomputed.
     lazy = False
@@ -92,11 +108,11 @@ class ChunkReader:
     head_index: Any = None
 
     def head(self) -> Parts:
-        """The first `HEAD` rows, or all if there are fewer. Empty if there are none."""
+        """Return the first `HEAD` rows of each argument, or nothing if there are no rows."""
         raise NotImplementedError
 
     def run(self, jobs: Sequence[Job], prepare: Task | None = None) -> list[Any]:
-        """One pass for all the jobs, whose tasks are given what `prepare` makes of a chunk."""
+        """Make one pass for all the jobs, whose tasks are given what `prepare` makes of a chunk."""
         together = Together(jobs, prepare)
         trees: list[Any] = []  # of 2ᵏ chunks each, the largest first
         for count, result in enumerate(self.each(together.task), 1):
@@ -107,11 +123,11 @@ class ChunkReader:
         return [together.finish(which, sums) for which in range(len(jobs))]
 
     def each(self, task: Task) -> Iterator[Any]:
-        """The result for each chunk that has rows, in order."""
+        """Yield the result for each chunk that has rows, in order."""
         raise NotImplementedError
 
     def gather(self, task: Task, shape: tuple[int, ...]) -> Array:
-        """The chunks' results, which have that shape for each row, end to end."""
+        """Return the chunks' results, which have that shape for each row, end to end."""
         raise NotImplementedError
 
     def call(self, task: Task, kept: Any) -> Any:
@@ -119,10 +135,12 @@ class ChunkReader:
         return task(kept)
 
     def place(self, number: int, start: int | None, rows: int | None, extent: int) -> Place:
+        """Return where a chunk lies, with its checksums from earlier passes."""
         known = self.checksums.get((number, False)), self.checksums.get((number, True))
         return Place(number, start, rows, extent, known)
 
     def places(self, count: int) -> list[Place]:
+        """Return where each chunk lies, as far as that is known before a pass."""
         if self.lengths is None:
             return [self.place(i, None if i else 0, None, -count) for i in range(count)]
         starts = list(accumulate(self.lengths, initial=0))
@@ -130,7 +148,7 @@ class ChunkReader:
 
 
 def follow(plans: Sequence[Plan], run: Callable[[list[Job]], list[Any]]) -> list[Any]:
-    """The results of the plans, which share the passes that `run` makes."""
+    """Return the results of the plans, which share the passes that `run` makes."""
     results: list[Any] = [None] * len(plans)
     waiting = list(range(len(plans)))
     while True:
@@ -148,7 +166,7 @@ def follow(plans: Sequence[Plan], run: Callable[[list[Job]], list[Any]]) -> list
 
 
 def visit(task: Task, place: Place, parts: Parts) -> Any:
-    """Run a task on a chunk. It is None for one with no rows."""
+    """Return a task's result for a chunk, or None if the chunk has no rows."""
     rows = length(next(iter(parts.values())))
     if place.rows not in (None, rows):
         raise RowsChangedError(f"chunk {place.number}")
@@ -185,16 +203,18 @@ def naming(place: Place) -> Iterator[None]:
 
 
 class Together(NamedTuple):
-    """Jobs as one, whose result is a list."""
+    """Several jobs that run as one, whose result is a list of theirs."""
 
     jobs: Sequence[Job]
     prepare: Task | None
 
     def task(self, chunk: Chunk) -> list[Any]:
+        """Return each job's result for one chunk."""
         prepared = self.prepare(chunk) if self.prepare else chunk
         return [job.task(prepared) for job in self.jobs]
 
     def combine(self, *results: list[Any] | None) -> list[Any]:
+        """Merge lists of results in order, passing over any that are None."""
         sums: list[Any] = [None] * len(self.jobs)
         for result in filter(None, results):
             for i, (job, value) in enumerate(zip(self.jobs, result, strict=True)):
@@ -203,5 +223,6 @@ class Together(NamedTuple):
         return sums
 
     def finish(self, which: int, sums: list[Any]) -> Any:
+        """Return the final result of one job."""
         last, value = self.jobs[which].finish, sums[which]
         return last(value) if last and value is not None else value

@@ -39,6 +39,8 @@ class _UnevenError(Exception):
 
 @dataclass(frozen=True)
 class _Visit:
+    """The Dask task that runs one of our tasks on one partition of each argument."""
+
     task: Task
     place: Place
     names: tuple[str, ...]
@@ -90,12 +92,12 @@ def _new_name(word: str) -> str:
 
 
 class Graph(ChunkReader):
-    """The first Dask argument decides where the others are cut."""
+    """A reader of Dask collections. The first of them decides where the others are cut."""
 
     lazy = True
 
     def __init__(self, arguments: Parts, columns: list[Any] | None, progress: Any) -> None:
-        """`columns` are the ones to read of the first argument."""
+        """Gather the arguments' task graphs, with only those `columns` of the first."""
         self.progress, self.graph = progress, dict[Any, Any]()
         self._columns = columns or []
         #: For each argument, the keys of its partitions, and their lengths if known.
@@ -184,6 +186,7 @@ class Graph(ChunkReader):
         self._lengths = dict.fromkeys(every, wanted)
 
     def _recut(self, argument: str, lengths: list[int], wanted: list[int]) -> Iterator[Any]:
+        """Yield the keys of new tasks that cut an argument into the wanted lengths."""
         name, starts = _new_name("recut"), list(accumulate(lengths, initial=0))
         for i, stop in enumerate(accumulate(wanted)):
             key, start = (name, i), stop - wanted[i]
@@ -207,6 +210,7 @@ class Graph(ChunkReader):
         return [TaskRef(keys[number]) for keys in self.keys.values()]
 
     def _visits(self, task: Task, shape: tuple[int, ...] | None = None) -> dict[Any, Any]:
+        """Return a graph node for each chunk, which runs the task on it."""
         name, nodes = _new_name("chunk"), {}
         for place in self.places(self._count):
             key = name, place.number, *(0 for _ in shape or ())
@@ -224,7 +228,7 @@ class Graph(ChunkReader):
 
     @contextmanager
     def _placing_absent_columns(self) -> Iterator[None]:
-        """Dask's own task fails on such a partition, with a KeyError that does not say which."""
+        """Say which partition lacks a column. Dask's own KeyError does not."""
         try:
             yield
         except KeyError as error:
@@ -272,6 +276,7 @@ class Graph(ChunkReader):
         return results
 
     def _reduce(self, task: Task, together: Together) -> list[Any]:
+        """Run a task on every chunk, merge the results in a tree, and finish each job."""
         nodes = self._visits(task)
         level, visits = list(nodes), set(nodes)
         while len(level) > 1 or level[0] in visits:

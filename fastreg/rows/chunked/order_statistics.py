@@ -23,6 +23,8 @@ Bracket = tuple[int, int]
 
 
 class _Census(NamedTuple):
+    """How the values of some chunks lie with respect to one bracket."""
+
     below: int
     counts: Array
     #: The keys in the bracket, or None if there are too many.
@@ -30,7 +32,10 @@ class _Census(NamedTuple):
 
 
 def _to_keys(values: Any) -> Array:
-    """Integers in the same order as the floats. Applied to such keys, it gives the bits back."""
+    """Return integers in the same order as the floats.
+
+    Applied to such keys, it gives the bits back.
+    """
     bits = np.asarray(values).view(np.int64)
     return bits ^ ((bits >> 63) & _SIGNLESS)
 
@@ -44,10 +49,12 @@ def _value(key: int) -> float:
 
 
 def _shift(bracket: Bracket) -> int:
+    """Return the low bits of a key that a bracket's histogram does not tell apart."""
     return max(0, (bracket[1] - bracket[0]).bit_length() - _BITS)
 
 
 def _count(values_of: Callable[[Any], Array], brackets: list[Bracket], chunk: Any) -> list[_Census]:
+    """Return the census of one chunk for each bracket."""
     values, found = values_of(chunk), []
     for bracket in brackets:
         low, high = map(_value, bracket)
@@ -61,6 +68,7 @@ def _count(values_of: Callable[[Any], Array], brackets: list[Bracket], chunk: An
 
 
 def _add(first: list[_Census], second: list[_Census]) -> list[_Census]:
+    """Merge the censuses of two sets of chunks."""
     sums = []
     for a, b in zip(first, second, strict=True):
         counts, kept = a.counts + b.counts, None
@@ -71,7 +79,7 @@ def _add(first: list[_Census], second: list[_Census]) -> list[_Census]:
 
 
 def _narrow(wanted: dict[Bracket, list[int]], found: list[_Census]) -> dict[int, Bracket]:
-    """The next bracket for each rank. One that holds a single key is the answer."""
+    """Return the next bracket for each rank. One that holds a single key is the answer."""
     narrowed = {}
     for (bracket, ranks), census in zip(wanted.items(), found, strict=True):
         (low, high), ends, shift = bracket, census.below + np.cumsum(census.counts), _shift(bracket)
@@ -95,7 +103,7 @@ def order_statistics(
     places: Sequence[float],
     guess: tuple[float, float] = (-math.inf, math.inf),
 ) -> Plan:
-    """The values at these places in sorted order, from 0, with straight lines between whole ones.
+    """Plan the passes that find the values at these places in sorted order, counted from 0.
 
     `values_of` gives a chunk's float64 values, with no NaN. `guess` need not hold the answers.
     """
@@ -119,7 +127,10 @@ def order_statistics(
 
 
 def likely_bracket(values: Array, share: float) -> tuple[float, float]:
-    """From a sample: limits that all but surely hold the value with that share of all below it."""
+    """Return limits that all but surely hold a quantile of the data, given a sample of them.
+
+    Such a bracket is the first step of Floyd and Rivest's (1975) selection.
+    """
     margin = 2.5 * math.sqrt(len(values)) + 1  # five standard deviations
     low, high = int(share * len(values) - margin), int(share * len(values) + margin)
     if low < 0 or high >= len(values):

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...data.frames import NATIVE_FLOATS, NATIVE_NUMBERS
 from ...support.checks import check_length
-
-_INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
 
 def _library(part: Any) -> str:
@@ -15,17 +14,19 @@ def _library(part: Any) -> str:
 
 
 def length(part: Any) -> int:
+    """Return the number of rows in an array, a frame or a sequence."""
     return int(part.shape[0] if hasattr(part, "shape") else len(part))
 
 
 def cut(part: Any, start: int, stop: int) -> Any:
-    """A view, where the library has them."""
+    """Return a run of rows, as a view where the library has views."""
     if (start, stop) == (0, length(part)):
         return part
     return part.iloc[start:stop] if hasattr(part, "iloc") else part[start:stop]
 
 
 def join(parts: Sequence[Any]) -> Any:
+    """Return runs of rows end to end, in their own library."""
     parts = [part for part in parts if length(part)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
@@ -55,38 +56,35 @@ def index_among(parts: Iterable[Any]) -> Any:
 
 
 def without_index(part: Any) -> Any:
-    """Rows match by position, and the indexes of partitions often start again at 0."""
+    """Drop a pandas index, since rows match by position and partitions often start at 0."""
     return part.reset_index(drop=True) if hasattr(part, "iloc") else part
 
 
+def _is_native(dtype: str, nulls: int) -> bool:
+    return dtype in (NATIVE_FLOATS if nulls else NATIVE_NUMBERS)
+
+
 def numeric_columns(table: Any) -> dict[str, Any] | None:
-    """The arrays of a Polars or Arrow table of plain numbers, with a tenth of the usual overhead.
+    """Return the arrays of a Polars or Arrow table of plain numbers, or None for any other.
 
     Whole numbers with a null would become floats, and then give a factor's levels other names.
     """
     match _library(table):
         case "polars":
             columns = table.get_columns()
-            for column in columns:
-                dtype = column.dtype
-                whole = type(dtype).__name__.lower() in _INTEGERS and not column.has_nulls()
-                if not (whole or dtype.is_float()):
-                    return None
+            if not all(_is_native(type(one.dtype).__name__, one.null_count()) for one in columns):
+                return None
             return {column.name: column.to_numpy() for column in columns}
         case "pyarrow":
             columns = table.columns
-            for column in columns:
-                dtype = str(column.type)
-                if not (
-                    dtype in ("float", "double") or (dtype in _INTEGERS and not column.null_count)
-                ):
-                    return None
+            if not all(_is_native(str(one.type), one.null_count) for one in columns):
+                return None
             return dict(zip(table.column_names, (one.to_numpy() for one in columns), strict=True))
     return None
 
 
 def sliceable(argument: str, value: Any) -> Any:
-    """An argument in memory that goes with chunked ones."""
+    """Return an argument that is in memory in a form that can be cut beside chunked ones."""
     if _library(value) == "scipy":
         return value.tocsr() if value.ndim == 2 else value.toarray()
     check_length(argument, value)

@@ -24,6 +24,8 @@ _COMPARED = 1024
 
 
 class _Step(NamedTuple):
+    """One line of a query's plan."""
+
     line: int
     text: str
 
@@ -67,6 +69,7 @@ def _joins_keep_order(query: Any) -> bool:
 
 
 def _check_repeatable(argument: str, query: Any) -> None:
+    """Raise unless two runs of a query begin with the same rows."""
     first, second = (next(batches(query, None, _COMPARED), None) for _ in range(2))
     if first is not None and (second is None or not first.equals(second)):
         raise RowOrderError.of(argument)

@@ -17,7 +17,7 @@ _LEAST_ROWS, _MOST_ROWS = 1 << 10, 1 << 20
 
 
 def column_names(table: Any) -> list[Any]:
-    """Of a lazy table, without reading it."""
+    """Return the names of a lazy table's columns, without reading it."""
     match lazy_library(table):
         case "polars":
             return table.collect_schema().names()
@@ -29,6 +29,7 @@ def column_names(table: Any) -> list[Any]:
 
 
 def batch_rows(value: Any, columns: list[Any] | None) -> int:
+    """Return how many rows of an argument to read at a time."""
     if lazy_library(value):
         width = len(columns or column_names(value))
     else:
@@ -38,7 +39,7 @@ def batch_rows(value: Any, columns: list[Any] | None) -> int:
 
 
 def batches(value: Any, columns: list[Any] | None, rows: int) -> Iterator[Any]:
-    """Of about that many rows or fewer, and of those columns if any are named."""
+    """Yield batches of about that many rows or fewer, with only those columns if any are named."""
     match lazy_library(value):
         case "polars":
             yield from _from_polars(value if columns is None else value.select(columns), rows)
@@ -71,6 +72,7 @@ def _advise(batch: np.memmap[Any, Any]) -> None:
 
 
 def _from_polars(frame: Any, rows: int) -> Iterator[Any]:
+    """Yield the batches of a LazyFrame from Polars's streaming engine."""
     import polars as pl
 
     try:

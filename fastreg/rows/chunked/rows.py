@@ -1,9 +1,9 @@
-"""A source whose rows come in chunks. Each step runs on each chunk as it would in memory."""
+"""Rows that come in chunks. Each step runs on each chunk as it would in memory."""
 
 import math
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from ..factor import qr_step
 from ..memory import MemoryRows
 from ..sparse_gram import SPARSE_COSTS
 from ..step import RowValues, Step, merged
-from .feed import Chunk, Job, Task, follow
+from .feed import Chunk, Job, LoadedChunk, Task, follow
+from .fusion import FusedPass
 from .order_statistics import likely_bracket, order_statistics
 from .parts import cut
-from .scan import LoadedChunk, PassRunner
+from .scan import PassRunner
 
 T = TypeVar("T")
 #: Reading the rows costs more than any arithmetic on them.
@@ -33,7 +34,7 @@ class Outline(Columns):
     """The shape and names of an argument whose values are not at hand."""
 
     __slots__ = ("scan",)
-    _COPIED = ("argument", "count", "flat", "library", "names", "design", "sparse")
+    _COPIED = ("argument", "count", "flat", "library", "names", "design", "sparse", "units")
 
     def __init__(self, head: Columns, scan: PassRunner) -> None:
         for name in self._COPIED:
@@ -54,9 +55,10 @@ class Outline(Columns):
 
 
 def _apply(views: tuple[View, ...], function: Callable[[Rows], T], piece: LoadedChunk) -> T:
+    """Return a function of a chunk's rows, after each view has been applied to them."""
     source = piece.source
     for view in views:
-        source = view(source, piece.source.first_row)
+        source = cast(MemoryRows, view(source, piece.source.first_row))
         source.first_row, source.roles = piece.source.first_row, source.roles or piece.source.roles
         source.chunk_index = piece.source.chunk_index
     if views == (_without_design,):
@@ -65,7 +67,7 @@ def _apply(views: tuple[View, ...], function: Callable[[Rows], T], piece: Loaded
 
 
 def _alike(size: tuple[int, ...], function: Callable[[Rows], T], source: Rows) -> T:
-    """Kernels trust that a state fits the layout."""
+    """Return a function of a chunk's rows, if they have the layout that the state is for."""
     if _size(source) != size:
         raise ValueError("the schema changes: the columns are not those of the first rows")
     return function(source)
@@ -92,11 +94,12 @@ class _QRUpdate:
     def __init__(self, state: Array) -> None:
         self._state, self._complete = state, True
 
-    def __call__(self, source: Any) -> Array:
+    def __call__(self, source: Rows) -> Array:
+        assert isinstance(source, MemoryRows)
         source.seems_complete = self._complete and not source.gram
         used, total = source.assume_complete(self._total)
         self._complete &= used is not source
-        return np.asarray(total)
+        return total
 
     def _total(self, source: Rows) -> Array:
         total = _total(qr_step(source.layout), self._state, source)
@@ -106,10 +109,10 @@ class _QRUpdate:
 
 
 def _first_total(
-    fold: Callable[[LoadedChunk], Array], nan_allowed: bool, piece: LoadedChunk
+    total_of: Callable[[LoadedChunk], Array], nan_allowed: bool, piece: LoadedChunk
 ) -> Array:
-    """A bad value need not wait for the end of the pass, and then for another to find it."""
-    total = fold(piece)
+    """Return a chunk's total in the first pass, or raise at once for a bad value in it."""
+    total = total_of(piece)
     if not np.isfinite(total).all():
         piece.source.raise_fault(nan_allowed)
     return total
@@ -118,7 +121,10 @@ def _first_total(
 def _placed_total(
     prepare: Task, layout: Layout, step: Step, state: Array, piece: LoadedChunk
 ) -> Array:
-    """The chunk is cut in two, so that most of it starts on a block, as a tile in memory would."""
+    """Return a chunk's total for a step that needs its rows' numbers.
+
+    The chunk is cut in two, so that most of it starts on a block, as a tile in memory would.
+    """
     start, rows, totals = piece.place.start or 0, piece.source.x.rows, []
     lead = min(-start % ROW_BLOCK, rows)
     for first, last in (0, lead), (lead, rows):
@@ -134,14 +140,15 @@ def _mapped(step: Step, state: Array, width: int, source: Rows) -> tuple[int, Ar
 
 
 def _side_by_side(step: Step, state: Array, widths: tuple[int, ...], source: Rows) -> Array:
+    """Return a chunk's `RowValues` as the columns of one array, which can be gathered."""
     responses, *others = source.row_values(step, state, widths)
     return np.column_stack([responses.T, *(part for part in others if part.size)])
 
 
 def _bracket(
-    sizes_of: Callable[[LoadedChunk], Array], share: float, piece: LoadedChunk
+    values_of: Callable[[LoadedChunk], Array], share: float, piece: LoadedChunk
 ) -> tuple[float, float]:
-    return likely_bracket(sizes_of(piece), share)
+    return likely_bracket(values_of(piece), share)
 
 
 def _raise_fault(nan_allowed: bool, piece: LoadedChunk) -> None:
@@ -149,7 +156,10 @@ def _raise_fault(nan_allowed: bool, piece: LoadedChunk) -> None:
 
 
 def _without_design(source: Rows, _: int) -> Rows:
-    """If X decides which rows are missing, one column stands for it, so that chunks are alike."""
+    """Return a chunk with only an intercept.
+
+    If X decides which rows are missing, one column stands for it, so that all chunks are alike.
+    """
     x, marks = source.x, np.zeros(source.x.rows if source.drop else 0, np.float32)
     for block, _ in x.blocks if source.drop else ():
         if isinstance(block, Sparse):
@@ -161,12 +171,13 @@ def _without_design(source: Rows, _: int) -> Rows:
 
 
 def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], piece: LoadedChunk) -> Rows | None:
+    """Return a copy of one row, or None if this chunk does not hold it."""
     inside = numbers_inside(np.array([row]), piece.source.first_row, piece.source)
     return local(piece).subset(inside) if len(inside) else None
 
 
 def either(first: T, _: T) -> T:
-    """The `combine` of a job in which one chunk at most has anything to say."""
+    """Return the first result, which merges a job in which one chunk at most has any."""
     return first
 
 
@@ -195,7 +206,7 @@ class ChunkedRows(Rows):
 
     @property
     def costs(self) -> Costs:
-        rounding = SPARSE_COSTS.gram_rounding if self.scan.squared else 0.0
+        rounding = SPARSE_COSTS.gram_rounding if self.scan.used_gram else 0.0
         return _COSTS._replace(gram_rounding=rounding)
 
     @property
@@ -206,6 +217,7 @@ class ChunkedRows(Rows):
         return ChunkedRows(self.scan, (*self.views, view))
 
     def task(self, function: Callable[[Rows], T]) -> Callable[[LoadedChunk], T]:
+        """Return a task that applies `function` to a chunk as these rows see it."""
         return partial(_apply, self.views, partial(_alike, _size(self), function))
 
     def map_reduce(
@@ -271,12 +283,15 @@ class ChunkedRows(Rows):
         limit: int | None = None,
         workspace: Workspace | None = None,
     ) -> None:
-        """A `limit` is met from the head, and a step that skips tiles takes the sample instead."""
+        """Fill `total`.
+
+        A `limit` is met from the head, and a step that skips tiles reads the sample.
+        """
         if limit is not None:
             self.head.reduce(step, state, total, limit)
             return
-        rider = self.scan.rider
-        if rider and rider.running and (known := rider.recall()) is not None:
+        fused = self.scan.fused
+        if fused and fused.running and (known := fused.recall()) is not None:
             total[:] = known
             return
         if step.merge is None:
@@ -294,10 +309,10 @@ class ChunkedRows(Rows):
         job = Job(task, partial(merged, self.layout, step))
         if step.every > 1:
             total[:] = self.scan.on_sample(task)
-            if rider and rider.running:
-                rider.note(total.copy())
-        elif rider and rider.running:
-            rider.wait(job)
+            if fused and fused.running:
+                fused.note(total.copy())
+        elif fused and fused.running:
+            fused.wait(job)
         else:
             total[:] = self.scan.run([job])[0]
 
@@ -309,7 +324,7 @@ class ChunkedRows(Rows):
         out: Array | None = None,
         workspace: Workspace | None = None,
     ) -> Array:
-        """Only outputs of one plane can be put end to end. For others, see `gather`."""
+        """Return one float for each row, or none. Wider outputs need `row_values` or `gather`."""
         if width > 1 or (width and self.scan.feed.lazy):
             raise NeedsMemoryError.of("this model")
         out = np.empty(self.x.rows * width) if out is None else out
@@ -364,52 +379,6 @@ class ChunkedRows(Rows):
         return self._in_memory().subset(numbers)
 
     def fuse(self, work: Callable[[], T]) -> Callable[[], T]:
-        self.scan.rider = rider = _FusedPass(self.scan, work)
-        rider.resume(None)
-        return rider.result
-
-
-class _Waiting(BaseException):
-    """A rider needs a pass."""
-
-
-class _FusedPass:
-    """Work whose folds go with the passes of other work.
-
-    It stops at each fold, and runs again from its start when that total is known. So it must do
-    the same each time, and nothing costly but fold.
-    """
-
-    def __init__(self, scan: PassRunner, work: Callable[[], Any]) -> None:
-        self.scan, self.work, self.running = scan, work, False
-        self.job: Job | None = None
-        self._totals: list[Array] = []
-        self._asked, self._result = 0, None
-
-    def recall(self) -> Array | None:
-        self._asked += 1
-        return self._totals[self._asked - 1] if self._asked <= len(self._totals) else None
-
-    def note(self, total: Array) -> None:
-        self._totals.append(total)
-
-    def wait(self, job: Job) -> NoReturn:
-        self.job = job
-        raise _Waiting
-
-    def resume(self, total: Array | None) -> None:
-        if total is not None:
-            self.note(total)
-        self.job, self.running, self._asked = None, True, 0
-        try:
-            self._result = self.work()
-        except _Waiting:
-            pass
-        finally:
-            self.running = False
-
-    def result(self) -> Any:
-        while self.job:
-            self.scan.run([])
-        self.scan.rider = None
-        return self._result
+        self.scan.fused = fused = FusedPass(work)
+        fused.resume(None)
+        return partial(self.scan.finish_fused, fused)

@@ -24,12 +24,14 @@ class Sample(NamedTuple):
     parts: list[Array | None]
 
     def thinned(self, spacing: int) -> "Sample":
+        """Return the sparser sample that this one holds, or itself if it is as sparse."""
         if spacing <= self.spacing:
             return self
         kept = self.keys < 1 / spacing
         return Sample(spacing, self.keys[kept], [a if a is None else a[kept] for a in self.parts])
 
-    def source(self, intercept: bool, drop: bool) -> Rows:
+    def source(self, intercept: bool, drop: bool) -> MemoryRows:
+        """Return the sample as rows to fit."""
         x, *others = (
             None if part is None else Columns(name, part)
             for name, part in zip(("X", "y", "weights", "offset"), self.parts, strict=True)
@@ -39,15 +41,20 @@ class Sample(NamedTuple):
 
 
 def capacity(source: Rows) -> int:
+    """Return the most rows that a sample may hold."""
     return min(_ROWS, _CELLS // source.layout.filled)
 
 
 def is_useful(rows: int, p: int) -> bool:
+    """Return whether a sample of so many rows would give a good start for p coefficients."""
     return rows >= max(_LEAST_ROWS, _ROWS_EACH * p)
 
 
 def draw(source: Rows, place: Place) -> Sample:
-    """From one chunk: a row from each run of `spacing`, so that no period in the data can hide."""
+    """Return a stratified sample of one chunk.
+
+    It has a random row from each run of `spacing`, so that no period in the data can hide.
+    """
     rows, rng = source.x.rows, np.random.default_rng(place.number)
     extent = place.extent if place.extent > 0 else -place.extent * rows
     spacing = max(2, -(-extent // capacity(source)))
@@ -62,6 +69,7 @@ def draw(source: Rows, place: Place) -> Sample:
 
 
 def unite(most: int, first: Sample, second: Sample) -> Sample:
+    """Return the union of two samples, thinned so that it has about `most` rows or fewer."""
     spacing = max(first.spacing, second.spacing)
     first, second = first.thinned(spacing), second.thinned(spacing)
     parts = [
@@ -73,4 +81,5 @@ def unite(most: int, first: Sample, second: Sample) -> Sample:
 
 
 def describe(sample: Sample) -> tuple[int, int]:
+    """Return a sample's spacing and its number of rows."""
     return sample.spacing, len(sample.keys)

@@ -1,10 +1,10 @@
-"""Passes over a feed, with each chunk as an in-memory source that is checked against the last."""
+"""Passes over chunks, each of which is built in memory and checked against the last pass."""
 
 import operator
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,8 +12,21 @@ from ...data.columns import Array
 from ...data.sparse import Sparse
 from ..base import Rows
 from ..factor import find_peaks
+from ..memory import MemoryRows
 from . import sample
-from .feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, RowsChangedError, Task, visit
+from .feed import (
+    HEAD,
+    Chunk,
+    ChunkReader,
+    Job,
+    LoadedChunk,
+    Parts,
+    Place,
+    RowsChangedError,
+    Task,
+    visit,
+)
+from .fusion import FusedPass
 from .held import Held
 
 Build = Callable[[Parts], Rows]
@@ -21,38 +34,35 @@ Build = Callable[[Parts], Rows]
 Checksums = dict[tuple[int, bool], int]
 
 
-class LoadedChunk(NamedTuple):
-    """A chunk, as tasks see it."""
-
-    place: Place
-    source: Rows
-    parts: Parts
-    #: The same rows without X, if a task has read those.
-    responses: list[Rows]
-
-
 def _outline(source: Rows) -> list[tuple[str, Any]]:
+    """Return each argument's name with the names or the number of its columns."""
     return [(part.argument, part.names or part.count) for part in source.parts if part]
 
 
-def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> LoadedChunk:
-    """Kernels index the state by the first chunk's shape, so every other must have it."""
-    source = build(chunk.parts)
-    for (argument, found), (_, wanted) in zip(_outline(source), outline, strict=True):
-        if found != wanted:
-            raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
+def _load(build: Build, chunk: Chunk) -> LoadedChunk:
+    """Return a chunk with its rows built, and told where they lie in the data."""
+    source = cast(MemoryRows, build(chunk.parts))
     source.first_row, source.chunk_index = chunk.place.start or 0, chunk.row_index
     return LoadedChunk(chunk.place, source, chunk.parts, [])
 
 
-def _checksum(source: Rows) -> int:
-    """The one that a pass over the chunk has taken already, if there was one."""
+def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> LoadedChunk:
+    """Load a chunk, and refuse it unless it has the first chunk's columns, as kernels assume."""
+    piece = _load(build, chunk)
+    for (argument, found), (_, wanted) in zip(_outline(piece.source), outline, strict=True):
+        if found != wanted:
+            raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
+    return piece
+
+
+def _checksum(source: MemoryRows) -> int:
+    """Return a chunk's checksum. It takes a pass over the chunk, unless a task has made one."""
     codes = 0
     if source.gram:  # It reads the sparse columns in its own way, with no checksum.
         for block in (block for block, _ in source.x.blocks if isinstance(block, Sparse)):
             for array in (block.codes, block.values, block.pointers):
                 codes = codes if array is None else zlib.crc32(array.data, codes)
-        source = source.gram.inner
+        source = cast(MemoryRows, source.gram.inner)
     if source.checksum is None:
         find_peaks(source, np.zeros(source.layout.state_size))
     assert source.checksum is not None
@@ -60,7 +70,7 @@ def _checksum(source: Rows) -> int:
 
 
 def _verify(piece: LoadedChunk) -> Checksums:
-    """After the tasks on a chunk. Returns the checksums that are new."""
+    """Raise if a chunk has changed since an earlier pass, and return its checksums that are new."""
     number, found = piece.place.number, {}
     if piece.responses:
         found[number, False] = _checksum(piece.responses[0])
@@ -92,53 +102,52 @@ def _is_sparse(piece: LoadedChunk) -> bool:
 
 
 class PassRunner:
-    """What the sources that are made from one set of arguments share."""
+    """The passes, sample and checksums that all views of one set of chunked arguments share."""
 
     def __init__(self, feed: ChunkReader, build: Build, head: Parts) -> None:
         self.feed, place = feed, Place(0, 0, None, HEAD)
-        self.head: LoadedChunk = visit(
-            lambda first: LoadedChunk(place, build(first.parts), first.parts, []), place, head
-        )
+        self.head: LoadedChunk = visit(partial(_load, build), place, head)
         self.head.source.chunk_index = feed.head_index
         self.prepare = partial(_open, build, _outline(self.head.source))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
-        self.squared = False
+        self.used_gram = False
         #: Whether the next pass should draw a sample, and the rows of data for each that it has.
         self.wants_sample, self.spacing = False, 1
         self._sample: Any = None
         #: Another fit, which has a job for each of the next passes.
-        self.rider: Any = None
+        self.fused: FusedPass | None = None
         self._held: Held | None = None
 
     def count_rows(self) -> int:
-        """It costs a pass, unless the chunks' lengths are known."""
+        """Return the number of rows. It costs a pass, unless the chunks' lengths are known."""
         if self.feed.lengths is None:
             self.run([])
         return sum(self.feed.lengths or ())
 
     def run(self, jobs: Sequence[Job]) -> list[Any]:
-        """One pass, whose tasks are given a `LoadedChunk`."""
-        extra, rider = {}, self.rider
-        if rider and rider.job:
-            extra["rider"] = rider.job
+        """Make one pass and return each job's result. The tasks are given a `LoadedChunk`."""
+        extra, fused = {}, self.fused
+        if fused and fused.job:
+            extra["fused"] = fused.job
         if self.wants_sample:
             unite = partial(sample.unite, sample.capacity(self.head.source))
             extra["sample"] = Job(_draw, unite, stays=True)
-        extra["squared"] = Job(_is_sparse, operator.or_)
+        extra["gram"] = Job(_is_sparse, operator.or_)
         extra["checksums"] = Job(_verify, operator.or_)
         results = self._pass([*jobs, *extra.values()])
         found = dict(zip(extra, results[len(jobs) :], strict=True))
         self.feed.checksums = {**found["checksums"], **self.feed.checksums}
-        self.squared = found["squared"]
+        self.used_gram = found["gram"]
         if self.wants_sample:
             self.wants_sample, self._sample = False, found["sample"]
             spacing, rows = self.feed.call(sample.describe, self._sample)
             self.spacing = spacing if sample.is_useful(rows, self.head.source.layout.p) else 1
-        if "rider" in found:
-            rider.resume(found["rider"])
+        if fused and "fused" in found:
+            fused.resume(found["fused"])
         return results[: len(jobs)]
 
     def _pass(self, jobs: Sequence[Job]) -> list[Any]:
+        """Run the jobs on the chunks that are held in memory, or else read them."""
         if self._held:
             return self._held.run(jobs)
         if not self.wants_sample or self.feed.lazy:
@@ -149,23 +158,34 @@ class PassRunner:
         return results
 
     def _checked(self, task: Task) -> Task:
+        """Return a task that also verifies its chunk, after any first pass that this needs."""
         if not self.feed.checksums:
             self.run([])
         return partial(_verified, self.prepare, task)
 
     def each(self, task: Task) -> Iterator[Any]:
+        """Yield a task's result for each chunk in turn."""
         return self.feed.each(self._checked(task))
 
     def gather(self, task: Task) -> Array:
-        """`task` gives an array whose first axis is the chunk's rows."""
+        """Return a task's results end to end. Their first axis must be the chunk's rows."""
         return self.feed.gather(self._checked(task), task(self.head).shape[1:])
 
     def on_sample(self, task: Task) -> Any:
+        """Return a task's result for the sample, which is computed where the sample lies."""
         head = self.head.source
         return self.feed.call(partial(_on_sample, task, head.intercept, head.drop), self._sample)
 
+    def finish_fused(self, fused: FusedPass) -> Any:
+        """Make whatever passes the fused work still needs, and return its result."""
+        while fused.job:
+            self.run([])
+        self.fused = None
+        return fused.result
+
     def release(self) -> None:
-        self._sample, self.spacing, self.rider = None, 1, None
+        """Let go of the sample and of any chunks that are held in memory."""
+        self._sample, self.spacing, self.fused = None, 1, None
         if self._held:  # The rows have been read only once, so a change has had no chance to show.
             self._held = None
             self.run([])

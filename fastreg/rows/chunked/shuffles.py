@@ -29,6 +29,7 @@ _EXCEPTIONS = {"MapPartitions", "Sample"}
 
 
 def _keeps_order(step: Any) -> bool:
+    """Return whether a step of a Dask expression is sure to leave its rows in order."""
     kinds = {kind.__name__ for kind in type(step).__mro__}
     return bool(kinds & _IN_ORDER and not kinds & _EXCEPTIONS) or step.ndim == 0
 

@@ -23,14 +23,17 @@ _SHORT = 1 / 16
 
 
 class _Cursor:
-    """Hands out an argument's rows in runs of any length."""
+    """A position in one argument, which hands out its rows in runs of any length."""
 
     def __init__(self, reader: Iterator[Any]) -> None:
         self.reader = reader
         self.rest: Any = None
 
     def take(self, least: int, most: int | None = None) -> Any:
-        """Fewer than `least` only at the end, and None after that."""
+        """Return the next rows.
+
+        They are fewer than `least` only at the end, and None after that.
+        """
         runs, rows = [], 0
         while rows < least:
             run = next(self.reader, None) if self.rest is None else self.rest
@@ -45,10 +48,10 @@ class _Cursor:
 
 
 class Stream(ChunkReader):
-    """The first argument decides where the others are cut."""
+    """A reader of files or mapped arrays. The first argument decides where the others are cut."""
 
     def __init__(self, arguments: Parts, columns: list[Any] | None, progress: Any) -> None:
-        """`columns` are the ones to read of the first argument."""
+        """Prepare to read the arguments, and only those `columns` of the first."""
         self.arguments, self.columns, self.progress = arguments, columns, progress
         self._joint = joint_query(arguments, columns)
         #: A pass that `head` has begun, with its first chunk.
@@ -96,9 +99,11 @@ class Stream(ChunkReader):
         return out
 
     def _stated_rows(self) -> int | None:
+        """Return the number of rows, if some argument knows it without being read."""
         return next((length(v) for v in self.arguments.values() if hasattr(v, "shape")), None)
 
     def _read(self) -> Generator[Parts, None, None]:
+        """Yield the arguments' next rows together, and raise if one ends before another."""
         lead, value = next(iter(self.arguments.items()))
         size, number, start = batch_rows(value, self.columns), 0, 0
         readers = {
@@ -128,7 +133,7 @@ class Stream(ChunkReader):
 
 
 def _ahead(chunks: Generator[Parts, None, None]) -> Generator[Parts, None, None]:
-    """The same chunks, read by another thread."""
+    """Yield the same chunks, read by another thread."""
     ready: SimpleQueue[Parts | BaseException | None] = SimpleQueue()
     room, stopped = threading.Semaphore(_AHEAD), threading.Event()
 
