@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
-from ..inference.covariance.factored import Covariance
+from ..inference.covariance.factored import FactoredCovariance
 from ..inference.covariance.unreplicated import ORTHOGONAL
 from ..support.frozen import quiet
 
@@ -26,24 +26,23 @@ class BatchCovariance:
         #: zero if nothing rests on one cluster or row, and None if that is so of every problem.
         self.unreplicated: Array | None = None
 
-    def set_problem(self, b: int, single: Covariance) -> None:
+    def set_problem(self, b: int, single: FactoredCovariance) -> None:
         """Take one problem's from its single fit, without squaring anything that has units."""
-        solution = single.solution
-        middle = single.products(np.eye(solution.layout.p))[0]
+        middle = single._products(np.eye(len(single.root)))
         if not np.isfinite(middle).all():
             self.roots[b] = np.nan
             return
         sizes, axes = np.linalg.eigh(middle)
-        inverse = (solution.column_scales / solution.response_scales[0])[:, None] * single.inverse
+        inverse = (single.column_scales / single.response_scales)[:, None] * single.root
         self.roots[b] = inverse @ (axes * np.sqrt(np.maximum(sizes, 0)))
-        if single.meats and len(single.meats[0]) > 1 and sizes[0] < 0:
+        if single.meat and len(single.meat) > 1 and sizes[0] < 0:
             if self.deficits is None:
                 self.deficits = np.zeros(self.roots.shape)
             self.deficits[b] = inverse @ (axes * np.sqrt(np.maximum(-sizes, 0)))
         if single.unreplicated:
             if self.unreplicated is None:
                 self.unreplicated = np.zeros(self.roots.shape[:2])
-            direction = single.unreplicated.direction * np.sqrt(solution.variance[0])
+            direction = single.unreplicated.direction * np.sqrt(single.variance)
             self.unreplicated[b] = single.unreplicated.coefficients * (inverse @ direction)
 
     def matrices(self) -> Array:

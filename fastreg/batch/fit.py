@@ -213,7 +213,7 @@ class BatchFit(Frozen):
         roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
         covariance = BatchCovariance(roots, self._fitter.cov != "classic")
         for b, fit in status.refit(self._rows(), self._fitter, alone):
-            covariance.set_problem(b, fit._covariance)
+            covariance.set_problem(b, fit._cov_factors)
         return covariance
 
     @lazy

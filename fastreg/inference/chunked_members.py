@@ -1,6 +1,5 @@
 """A fit's members that have a value for each row, taken from the same fit on each chunk."""
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -17,9 +16,7 @@ from .prediction import Prediction
 
 
 def _on_rows(fit: Any, name: str, args: Any, options: Any, source: Rows) -> Array:
-    local = copy.copy(fit)
-    local.__dict__["_source"] = source
-    member = getattr(local, name)
+    member = getattr(fit._replace(_source=source), name)
     return member(*args, **options) if callable(member) else member
 
 

@@ -8,22 +8,20 @@ part in its dependence are *confounded*, and are reported as NaN.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..data.columns import Array, Columns
-from ..reports import summary as text
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace
-from ..solvers.solution import Solution, least_squares
+from ..solvers.solution import Output, Solution, least_squares
 from ..support.errors import BadValueError
+from ..support.words import label
 
 if TYPE_CHECKING:
     from ..formula.recipe import ModelSpec
-    from ..rows.chunked.rows import ChunkedRows
 
 #: A message names this many of a factor's columns one by one, and this many columns in all.
 _MOST_DUMMIES, _MOST_COLUMNS = 20, 200
@@ -38,9 +36,9 @@ def factor_columns(recipe: "ModelSpec") -> Array:
 
 def lost_columns(x: Columns, intercept: bool) -> Array:
     """Mark the coefficients that are lost if some of the rows of this design alias them."""
-    if x.design is None:
+    if x.spec is None:
         return np.zeros(intercept + x.count, bool)
-    lost = factor_columns(x.design.recipe)
+    lost = factor_columns(x.spec)
     if lost.any():
         zeros = Columns("y", np.broadcast_to(0.0, x.rows))
         with suppress(BadValueError):  # An infinity spoils its own group alone.
@@ -58,7 +56,7 @@ def describe_columns(names: Sequence[str], chosen: Array, recipe: "ModelSpec | N
             own = slice(term.columns.start, term.columns.stop)
             if (count := np.count_nonzero(chosen[own] & is_dummy[own])) > _MOST_DUMMIES:
                 labels[own.start], chosen[own] = f"{count:,} columns of {term.name}", False
-    labels |= {j: text.label(names[j]) for j in np.flatnonzero(chosen).tolist()}
+    labels |= {j: label(names[j]) for j in np.flatnonzero(chosen).tolist()}
     more = len(labels) - _MOST_COLUMNS
     shown = ", ".join(labels[j] for j in sorted(labels)[:_MOST_COLUMNS])
     return f"{shown} and {more:,} more" if more > 0 else shown
@@ -66,16 +64,15 @@ def describe_columns(names: Sequence[str], chosen: Array, recipe: "ModelSpec | N
 
 def confounded_by_weights(source: Rows, solution: Solution, recipe: "ModelSpec") -> Array | None:
     """Mark the coefficients whose meaning changes as rows of zero weight go, if there are any."""
+    if solution.rank == solution.n_columns * solution.n_responses:
+        return None
     aliased = solution.aliased
     if not aliased.any() or not (lost := aliased & factor_columns(recipe)).any():
         return None
     # A column of zeros confounds nothing else, so it needs no look at the whole table.
     if not (_confounded(solution, lost) & ~aliased).any():
         return None
-    if source.resident:
-        whole = _with_equal_weights(source, 0)
-    else:
-        whole = cast("ChunkedRows", source).viewed(_with_equal_weights)
+    whole = source.viewed(_with_equal_weights)
     confounded = _confounded(solution, lost & least_squares(whole).kept) & ~aliased
     return confounded if confounded.any() else None
 
@@ -90,14 +87,13 @@ def _with_equal_weights(source: Rows, _first_row: int) -> Rows:
     return source.reweighted(0 * source.row_weights() + 1)  # A missing weight stays missing.
 
 
-def own_rows(solution: Solution, space: NullSpace, wanted: int, source: Rows) -> Array:
+def own_rows(solution: Solution, space: NullSpace, output: Output, source: Rows) -> Array:
     """Return fitted values or residuals, with NaN at rows of zero weight that are not estimable.
 
-    There is a column for each response. Rows that have weight are estimable by definition.
+    They are those of one chunk, with a column for each response.
+    Rows that have weight are estimable by definition.
     """
-    if not source.resident:
-        return cast("ChunkedRows", source).gather(partial(own_rows, solution, space, wanted))
-    values = solution.rows(source, wanted).responses.T
+    values = solution.per_row(source, output).responses.T
     if (weightless := source.row_weights() == 0).any():
         values[weightless & ~space.estimable(source.x)] = np.nan
     return values

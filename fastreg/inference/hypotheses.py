@@ -13,7 +13,7 @@ _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
-    """L and v such that the hypothesis is L·coef = v, with one row for each equation."""
+    """Return L and v such that the hypothesis is L·coef = v, with one row for each equation."""
     if not isinstance(text, str):
         raise TypeError(f'hypothesis must be text such as "x1 = x2", not {type(text).__name__}')
     try:
@@ -39,8 +39,30 @@ def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
     return table[:, :-1], -table[:, -1]
 
 
+def independent_rows(rows: Array, values: Array, text: str) -> tuple[Array, Array]:
+    """Leave out equations that follow from earlier ones, and refuse those that contradict them."""
+
+    def rank(matrix: Array) -> int:
+        for axis in (0, 1):
+            size = np.abs(matrix).max(axis=axis, keepdims=True)
+            matrix = matrix / np.where(size > 0, size, 1)
+        return int(np.linalg.matrix_rank(matrix))
+
+    if rank(rows) == len(rows):
+        return rows, values
+    if not rows.any() or rank(np.column_stack([rows, values])) > rank(rows):
+        raise ValueError(
+            f"hypothesis {text!r} contradicts itself or says nothing of the coefficients"
+        )
+    chosen: list[int] = []
+    for i in range(len(rows)):
+        if rank(rows[[*chosen, i]]) > len(chosen):
+            chosen.append(i)
+    return rows[chosen], values[chosen]
+
+
 def _as_python(text: str, names: Sequence[str]) -> str:
-    """Put b0, b1, ... for the names. Back-quotes are needed only where a name reads as a number."""
+    """Return the hypothesis as Python source, with b0, b1, ... in place of the names."""
     written = _essence(text)
     bare = [name for name in names if name.strip() and _essence(name) in written]
     bare = [name for name in bare if not re.fullmatch(_NUMBER, name)]
@@ -79,7 +101,7 @@ def _pattern(name: str) -> str:
 
 
 def _position(word: str, names: Sequence[str]) -> int:
-    """Return that of the name which is `word` exactly or, failing that, but for its spaces."""
+    """Return the position of the name that is `word`: exactly, or else but for its spaces."""
     found = [j for j, name in enumerate(names) if name == word]
     found = found or [j for j, name in enumerate(names) if _essence(name) == _essence(word)]
     if len(found) != 1:
@@ -90,7 +112,7 @@ def _position(word: str, names: Sequence[str]) -> int:
 
 
 def _linear(node: ast.expr, p: int) -> Array:
-    """The multiples of the p coefficients, then the constant."""
+    """Return an expression's multiples of the p coefficients, followed by its constant."""
     form = np.zeros(p + 1)
     match node:
         case ast.Name(name):

@@ -18,5 +18,10 @@ def inflation_factors(factor: Array, inverse: Array, constant: Array) -> Array:
         ones = np.nan_to_num(ones / np.abs(ones).max(axis=-2, keepdims=True))
         means = (ones * factor).sum(axis=-2) / np.maximum((ones * ones).sum(axis=-2), 1)
         spreads = np.linalg.norm(factor - ones * means[..., None, :], axis=-2)
-        scaled = inverse * spreads[..., None]
-    return np.where(constant == 0, np.einsum("...ij,...ij->...i", scaled, scaled), np.nan)
+        return np.where(constant == 0, inflation_from_spreads(inverse, spreads), np.nan)
+
+
+def inflation_from_spreads(inverse: Array, spreads: Array) -> Array:
+    """Return the diagonal of T Tᵀ times each column's sum of squares, whose root is `spreads`."""
+    scaled = inverse * spreads[..., None]
+    return np.einsum("...ij,...ij->...i", scaled, scaled)

@@ -2,28 +2,33 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.engine.vectors import all_finite
-from fastreg_kernels.linear import rows as outputs
 
-from ..data.columns import Array, Columns, check_aligned, to_columns, to_vector
+from ..data.columns import Array, Columns, to_columns, to_vector
 from ..data.faults import raise_first_fault
 from ..data.lazy import lazy_library
-from ..reports import summary as text
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..solvers.null_space import NullSpace
+from ..solvers.solution import Solution
 from ..support.frozen import quiet
-from .covariance.factored import Covariance
+from ..support.words import count as counted
+from .covariance.factored import Covariance, FactoredCovariance
 from .covariance.unreplicated import ORTHOGONAL
+from .estimates import Estimates
 from .wald import t_quantile
 
 if TYPE_CHECKING:
     from ..formula.recipe import ModelSpec
+
+#: Limits for the mean, or for a new response.
+Interval: TypeAlias = Literal["confidence", "prediction"]
+#: Whether a generalised linear model predicts the mean or the linear predictor.
+Scale: TypeAlias = Literal["response", "link"]
 
 
 class Prediction(NamedTuple):
@@ -41,13 +46,35 @@ class Prediction(NamedTuple):
     upper: Array
 
 
-def check_interval(interval: Any, scale: Any, normal: bool) -> None:
+def with_interval(
+    mean: Array, se: Array, multiple: Any, sigma: Any = None, precisions: Array | None = None
+) -> Prediction:
+    """Return predictions with the limits `mean` ± `multiple` standard errors.
+
+    With `sigma` the limits are for a new response, whose own variance is sigma² / `precisions`.
+    `multiple` comes from `t_quantile`. All broadcast, and `se` is blanked where `mean` is NaN.
+    """
+    se[np.isnan(mean)], spread = np.nan, se
+    with quiet():
+        if sigma is not None:
+            if precisions is not None:
+                raise_first_fault([Columns("weights", precisions)], nan_allowed=True)
+                sigma = sigma / np.sqrt(precisions)
+            spread = np.hypot(se, sigma)
+        half = multiple * spread
+        return Prediction(mean, se, mean - half, mean + half)
+
+
+def check_interval(interval: Any, scale: Any, normal: bool, weights: Any = None) -> None:
+    """Raise unless these arguments of `predict` are valid. `normal` is true of normal errors."""
     if not isinstance(scale, str) or scale not in ("response", "link"):
         raise ValueError(f'scale must be "response" or "link", not {scale!r}')
     if not isinstance(interval, str | None) or interval not in (None, "confidence", "prediction"):
         raise ValueError(f'interval must be None, "confidence" or "prediction", not {interval!r}')
     if interval == "prediction" and not normal:
         raise ValueError('interval="prediction" needs a model with normal errors; use "confidence"')
+    if weights is not None and interval != "prediction":
+        raise ValueError('weights applies only to interval="prediction"')
 
 
 def new_rows(
@@ -73,9 +100,7 @@ def new_rows(
     x, count = to_columns("new", new, columns), layout.p - layout.intercept
     if x.count != count:
         advice = "; pass one row as a matrix or a frame, [[...]]" if x.flat else ""
-        raise ValueError(
-            f"new has {text.count(x.count, 'column')}, but the fit has {count}{advice}"
-        )
+        raise ValueError(f"new has {counted(x.count, 'column')}, but the fit has {count}{advice}")
     offsets = None if offset is None else to_vector("offset", offset)
     return MemoryRows(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
 
@@ -105,73 +130,63 @@ def new_weights(source: Rows, weights: Any) -> Columns | None:
     return None if weights is None else to_vector("weights", weights)
 
 
-def predict(
-    covariance: Covariance,
-    null_space: NullSpace | None,
-    columns: "tuple[str, ...] | ModelSpec | None",
-    new: Any,
-    offset: Any,
-    weights: Any,
+def predict_at(
+    solution: Solution,
+    source: Rows,
     interval: str | None,
     level: float,
+    precisions: Columns | None = None,
+    robust: Estimates | None = None,
 ) -> list[Array]:
-    """The members of a `Prediction`, or just the first, each with a row for each response."""
-    solution = covariance.solution
-    layout = solution.layout
-    if weights is not None and interval != "prediction":
-        raise ValueError('weights applies only to interval="prediction"')
-    source = new_rows(layout, columns, new, offset)
-    precisions = new_weights(source, weights)
-    check_aligned(source.x, (source.offset, precisions))
-    parts = predict_rows(covariance, source, precisions, interval, level)
-    if null_space is not None:
-        unknown = ~null_space.estimable(source.x)
-        for part in parts:
-            part[:, unknown] = np.nan
-    return parts
+    """Return the members of a `Prediction`, or just the first, each with a row for each response.
+
+    The errors are classic unless `robust` gives the estimates of a fit that has a sandwich.
+    """
+    if not interval:
+        return [checked(solution.fitted(source), source)]
+    multiple = t_quantile(level, robust.df_test if robust else solution.df_test)
+    with quiet():
+        # New rows are read with a weight of 1, whatever the scale of the fit's weights.
+        if robust is None:
+            values = solution.per_row(source, "fitted", "leverage")
+            variances = np.outer(solution.variance, values.leverage)
+        else:
+            values = solution.per_row(source, "fitted")
+            variances = _robust_variances(solution, robust.covariance, source)
+        se = np.sqrt(variances) / solution.response_scales[:, None]
+        sigma = None
+        if interval == "prediction":
+            sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
+    weights = None if precisions is None else precisions.take(slice(None))[:, 0]
+    return list(with_interval(checked(values.responses, source), se, multiple, sigma, weights))
+
+
+def _robust_variances(solution: Solution, covariance: FactoredCovariance, source: Rows) -> Array:
+    """Return the scaled variance of each response's mean at each row, under a sandwich."""
+    k = len(solution.response_scales)
+    if source.shortcut and source.shortcut.repays_inverse:
+        from ..rows.sparse_products import robust_variances
+
+        assert covariance.meat
+        squares = partial(robust_variances, source.shortcut, solution.state)
+        meats = [[(w, f if f.ndim == 2 else f[i]) for w, f in covariance.meat] for i in range(k)]
+        variances = squares(meats)
+        if covariance.unreplicated:
+            along = squares([[(1.0, covariance.unreplicated.direction[None])]])[0]
+            leverage = solution.leverage(source)
+            variances[:, along > ORTHOGONAL**2 * leverage] = np.nan
+        return variances
+    variances = np.empty((k, source.x.rows))
+    for rows, block in solution.per_row_blocks(source, "whitened"):
+        variances[:, rows] = covariance.variances(block.vectors)
+    return variances
 
 
 def predict_rows(
-    covariance: Covariance,
-    source: Rows,
-    precisions: Columns | None,
-    interval: str | None,
-    level: float,
+    covariance: Covariance, source: Rows, precisions: Any, interval: str | None, level: float
 ) -> list[Array]:
-    solution, layout, x = covariance.solution, source.layout, source.x
-    if not interval:
-        return [checked(solution.rows(source, outputs.FITTED).responses, source)]
-    multiple = t_quantile(level, covariance.df_test)
-    with quiet():
-        # New rows are read with a weight of 1, whatever the scale of the fit's weights.
-        if covariance.meats is None:
-            values = solution.rows(source, outputs.FITTED | outputs.LEVERAGE)
-            variances = np.outer(solution.variance, values.leverage)
-        elif source.shortcut and source.shortcut.repays_inverse:
-            from ..rows.sparse_products import robust_variances
-
-            values = solution.rows(source, outputs.FITTED)
-            squares = partial(robust_variances, source.shortcut, solution.state)
-            variances = squares(covariance.meats)
-            if covariance.unreplicated:
-                along = squares([[(1.0, covariance.unreplicated.direction[None])]])[0]
-                leverage = solution.rows(source, outputs.LEVERAGE).leverage
-                variances[:, along > ORTHOGONAL**2 * leverage] = np.nan
-        else:
-            values = solution.rows(source, outputs.FITTED)
-            variances = np.empty((layout.k, x.rows))
-            for rows, block in solution.row_blocks(source, outputs.WHITENED):
-                variances[:, rows] = covariance.variances(block.vectors)
-        fit = checked(values.responses, source)
-        se = spread = np.sqrt(variances) / solution.response_scales[:, None]
-        if interval == "prediction":
-            sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
-            if precisions is not None:
-                raise_first_fault([precisions], nan_allowed=True)
-                sigma = sigma / np.sqrt(precisions.take(slice(None)).T)
-            spread = np.hypot(se, sigma)
-        se[np.isnan(fit)] = np.nan
-        return [fit, se, fit - multiple * spread, fit + multiple * spread]
+    """Use `predict_at`: this goes once nothing calls it."""
+    return predict_at(covariance.solution, source, interval, level, precisions)
 
 
 def checked(fit: Array, source: Rows) -> Array:

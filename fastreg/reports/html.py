@@ -2,16 +2,23 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .summary import Report
+from typing import NamedTuple
 
 _LEFT, _RIGHT = "text-align:left;white-space:pre", "text-align:right;white-space:nowrap"
 
 
-def render(reports: "Sequence[Report]", limit: int | None = None) -> str:
-    """Each report with its first `limit` coefficients, or with all."""
+class Report(NamedTuple):
+    """The summary of one response, with its numbers already put into words."""
+
+    title: str
+    #: Rows of cells, headings first. A row starts with a name and ends with its stars.
+    table: list[list[str]]
+    notes: list[str]
+    measures: list[str]
+
+
+def render(reports: Sequence[Report], limit: int | None = None) -> str:
+    """Return the HTML of each report with its first `limit` coefficients, or with all."""
     body = "\n".join(_report(report, limit) for report in reports)
     return f'<div class="fastreg tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
@@ -27,7 +34,7 @@ def _row(cells: list[str], tag: str) -> str:
     return f'<tr><th style="{_LEFT}">{name}</th>{middle}<{tag} style="{_LEFT}">{stars}</{tag}></tr>'
 
 
-def _report(report: "Report", limit: int | None) -> str:
+def _report(report: Report, limit: int | None) -> str:
     headings, *rows = report.table
     shown, notes = rows[:limit], report.notes
     if len(shown) < len(rows):

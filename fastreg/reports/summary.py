@@ -2,23 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..data.columns import Array
+from ..support.words import count as count
+from ..support.words import label as label
+from ..support.words import name_list as name_list
 from . import html
+from .html import Report as Report
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 LEGEND = "Significance:  " + "   ".join(f"{mark} p < {limit}" for limit, mark in _STARS)
-
-
-class Report(NamedTuple):
-    """The summary of one response, with its numbers already put into words."""
-
-    title: str
-    #: Rows of cells, headings first. A row starts with a name and ends with its stars.
-    table: list[list[str]]
-    notes: list[str]
-    measures: list[str]
 
 
 class Summary(str):
@@ -39,6 +32,7 @@ class Summary(str):
 
 
 def summarise(reports: Sequence[Report]) -> Summary:
+    """Return the reports as one text, which remembers them for its HTML form."""
     summary = Summary(
         "\n\n\n".join(
             "\n".join([title, "", *_lines(table), "---", *notes, "", *measures])
@@ -49,41 +43,35 @@ def summarise(reports: Sequence[Report]) -> Summary:
     return summary
 
 
-def label(name: str) -> str:
-    """A name that keeps to its line, and cannot steer a terminal."""
-    return name if name.isprintable() else repr(name)
-
-
-def name_list(names: Sequence[str], chosen: Array) -> str:
-    labels = [label(name) for name, wanted in zip(names, chosen, strict=True) if wanted]
-    return ", ".join(labels[:20]) + (f" and {len(labels) - 20:,} more" if len(labels) > 20 else "")
-
-
 def number(value: float, digits: int = 4) -> str:
+    """Return a number to so many significant digits."""
     return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
 
 
 def share(value: float) -> str:
-    """With enough digits to tell it from 1."""
+    """Return a proportion with enough digits to tell it from 1."""
     return number(value, max(4, 2 - math.floor(math.log10(1 - value))) if value < 1 else 4)
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
 def freedom(df: int) -> str:
+    """Return a phrase such as "3 degrees of freedom"."""
     return f"{count(df, 'degree')} of freedom"
 
 
+def convergence(converged: bool, n_iter: int) -> str:
+    """Return the line that says how an iterative fit ended."""
+    return f"{'Converged' if converged else 'Did NOT converge'} in {count(n_iter, 'iteration')}"
+
+
 def p_value(value: float) -> str:
+    """Return a p-value as R prints it."""
     if value < 2e-16:
         return "< 2e-16"
     return f"{value:.2e}" if value < 1e-4 else number(value, 3)
 
 
 def aligned(values: Array, digits: int) -> list[str]:
-    """One number of decimals for all, which gives the smallest its digits, or else exponents."""
+    """Return numbers with equally many decimals, enough for the smallest, or else exponents."""
     sizes = [abs(value) for value in values if math.isfinite(value) and value] or [1.0]
     decimals = max(0, digits - 1 - math.floor(math.log10(min(sizes))))
     fits = decimals + max(1, math.log10(max(sizes))) <= 10
@@ -94,6 +82,7 @@ def aligned(values: Array, digits: int) -> list[str]:
 def coefficient_cells(
     names: Sequence[str], letter: str, coef: Array, se: Array, statistic: Array, p_values: Array
 ) -> list[list[str]]:
+    """Return the cells of a coefficient table. `letter` is "t" or "z"."""
     columns = [
         ["Estimate", *aligned(coef, 4)],
         ["Std. error", *aligned(se, 3)],

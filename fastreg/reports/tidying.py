@@ -3,7 +3,7 @@
 A column appears if the fit has the member behind it, so a new model needs nothing here.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from ..data.frames import is_row
 from ..inference import observed
 from ..support.checks import to_flag
 from ..support.frozen import quiet
+from .protocols import Classifier, HasInference, HasInfluence, Reported, ReportedWithRows
 from .tables import extend_table, free_names, make_table
-
-if TYPE_CHECKING:
-    from .reporting import Reporting
 
 #: Each column of `glance`, with the members that it may come from.
 GLANCE_COLUMNS = {
@@ -24,7 +22,7 @@ GLANCE_COLUMNS = {
     "sigma": ("sigma", "scale"),
     "statistic": ("f_statistic",),
     "p_value": ("f_p_value",),
-    "df": ("_df_model",),
+    "df": ("_df_wald", "_df_model"),
     "null_deviance": ("null_deviance",),
     "df_null": ("_df_null",),
     "log_lik": ("loglik",),
@@ -42,59 +40,64 @@ GLANCE_COLUMNS = {
 INFLUENCE_COLUMNS = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
 
 
-def terms(fit: "Reporting") -> dict[str, Array]:
-    """The columns that say which coefficient a row of a table is for."""
+def terms(fit: Reported) -> dict[str, Array]:
+    """Return the columns that say which coefficient a row of a table is for."""
     columns, groups = {}, fit.coef.size // len(fit.names)
-    if (classes := getattr(fit, "classes", None)) is not None:
-        columns["y_level"] = np.repeat(classes[1:], len(fit.names))
+    if isinstance(fit, Classifier):
+        columns["y_level"] = np.repeat(fit.classes[1:], len(fit.names))
     elif not fit._flat:
         columns["response"] = np.repeat(fit._response_names, len(fit.names))
     columns["term"] = np.tile(fit.names, groups)
     return columns
 
 
-def coefficients(
-    fit: "Reporting", limits: bool, level: float, exponentiate: bool, method: str | None
+def coefficient_columns(
+    result: HasInference, conf_int: Any, level: float, exponentiate: Any, method: str | None = None
 ) -> dict[str, Array]:
-    """The columns of `tidy`."""
-    columns = terms(fit)
+    """Return the numeric columns of `tidy` for one fit or many, each as a new flat array."""
     members = {
-        "estimate": fit.coef,
-        "std_error": fit.se,
-        "statistic": fit.statistic,
-        "p_value": fit.p_values,
+        "estimate": result.coef,
+        "std_error": result.se,
+        "statistic": result.statistic,
+        "p_value": result.p_values,
     }
-    to_flag("exponentiate", exponentiate)
-    if limits:
-        ends = fit.conf_int(level) if method is None else fit.conf_int(level, method)
+    if not isinstance(conf_int, int | np.bool_) or conf_int not in (True, False):
+        raise TypeError(f"conf_int must be True or False, not {conf_int!r}; see level=")
+    exponentiate = to_flag("exponentiate", exponentiate)
+    if conf_int:
+        ends = result.conf_int(level) if method is None else result.conf_int(level, method)
         members["conf_low"], members["conf_high"] = ends.reshape(-1, 2).T
+    ratios = ("estimate", "conf_low", "conf_high") if exponentiate else ()
     with quiet():
-        for name, values in members.items():
-            ratio = exponentiate and name in ("estimate", "conf_low", "conf_high")
-            columns[name] = (np.exp(values) if ratio else values).flatten()
+        return {name: (np.exp(v) if name in ratios else v).flatten() for name, v in members.items()}
+
+
+def measure_columns(result: object) -> dict[str, Any]:
+    """Return each column of `glance` for which a result, of one fit or many, has a member."""
+    columns = {}
+    for column, members in GLANCE_COLUMNS.items():
+        found = (value for name in members if (value := getattr(result, name, None)) is not None)
+        if (value := next(found, None)) is not None:
+            columns[column] = value
     return columns
 
 
-def measures(fit: "Reporting") -> dict[str, Array]:
-    """The columns of `glance`."""
+def measures(fit: Reported) -> dict[str, Array]:
+    """Return the columns of one fit's `glance`, which has a row for each response."""
     responses = fit._response_names
     columns = {} if fit._flat else {"response": np.array(responses)}
-    for column, members in GLANCE_COLUMNS.items():
-        found = (value for name in members if (value := getattr(fit, name, None)) is not None)
-        if (value := next(found, None)) is not None:
-            columns[column] = np.full(len(responses), value)
-    return columns
+    return columns | {name: np.full(len(responses), v) for name, v in measure_columns(fit).items()}
 
 
-def augment_own(fit: Any, data: Any, options: dict[str, Any]) -> Any:
-    """The rows of the fit, or `data` in their place, with what the fit says of each."""
+def augment_own(fit: ReportedWithRows, data: Any, options: dict[str, Any]) -> Any:
+    """Return the rows of the fit, or `data` in their place, with what the fit says of each."""
     source = fit._unchanged_rows()
     plain = options["interval"] is None and options.get("scale", "response") == "response"
     added = _predictions(fit, fit.fitted if plain else fit._predict_own(**options))
     added |= _by_outcome(fit, ".resid", fit.resid)
-    if hasattr(fit, "robust_weights"):
-        added[".robust_weight"] = fit.robust_weights.copy()
-    if hasattr(fit, "influence"):
+    if (weights := fit._robust_weights) is not None:
+        added[".robust_weight"] = weights.copy()
+    if isinstance(fit, HasInfluence):
         influence = fit.influence()
         added[".hat"] = influence.leverage.copy()
         for column, name in INFLUENCE_COLUMNS.items():
@@ -105,8 +108,8 @@ def augment_own(fit: Any, data: Any, options: dict[str, Any]) -> Any:
     return add_columns(table, added)
 
 
-def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
-    """New rows with their predictions, and with residuals if they hold the response."""
+def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any:
+    """Return new rows with their predictions, and with residuals if they hold the response."""
     import narwhals as nw
 
     new = observed.new_table(fit, new)
@@ -130,7 +133,7 @@ def augment_new(fit: Any, new: Any, options: dict[str, Any]) -> Any:
     return add_columns(table, added)
 
 
-def _predictions(fit: "Reporting", predictions: Any) -> dict[str, Array]:
+def _predictions(fit: ReportedWithRows, predictions: Any) -> dict[str, Array]:
     if isinstance(predictions, np.ndarray):
         return _by_outcome(fit, ".fitted", predictions)
     columns: dict[str, Array] = {}
@@ -139,17 +142,17 @@ def _predictions(fit: "Reporting", predictions: Any) -> dict[str, Array]:
     return columns | _by_outcome(fit, ".se_fit", predictions.se)
 
 
-def _by_outcome(fit: "Reporting", column: str, values: Array) -> dict[str, Array]:
-    """Copies, since the caller may write to the table."""
+def _by_outcome(fit: ReportedWithRows, column: str, values: Array) -> dict[str, Array]:
+    """Return a column for each outcome. They are copies, as the caller may write to the table."""
     if values.ndim == 1:
         return {column: values.copy()}
     return {f"{column}_{name}": v.copy() for name, v in zip(fit._outcomes, values.T, strict=True)}
 
 
-def _arguments(fit: Any) -> dict[str, Array]:
-    """The responses, predictors, weights and offset of a fit that was given them one by one."""
+def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
+    """Return the responses, predictors, weights and offset of a fit to arrays."""
     source = fit._rows()
-    if hasattr(fit, "classes"):
+    if isinstance(fit, Classifier):
         used = observed.rows_in_fit(source, fit.resid)
         codes = np.where(used, observed.responses_of(source)[:, 0], 0).astype(np.intp)
         labels = fit.classes[codes]
@@ -171,7 +174,7 @@ def _renamed(columns: dict[str, Array], taken: Any) -> dict[str, Array]:
 
 
 def _frame(columns: dict[str, Array], library: str, index: Any) -> Any:
-    """A narwhals frame that shares no memory with the caller's arrays."""
+    """Return a narwhals frame that shares no memory with the caller's arrays."""
     copies: dict[str, Any] = {
         name: values.tolist() if values.dtype == object else values.astype(_storable(values.dtype))
         for name, values in columns.items()
@@ -184,6 +187,7 @@ def _storable(dtype: np.dtype[Any]) -> Any:
 
 
 def _matching(data: Any, source: Any) -> Any:
+    """Return `data` as a narwhals frame, or raise if its rows are not those of the fit."""
     import narwhals as nw
 
     table = as_table("data", data)
@@ -197,4 +201,5 @@ def _matching(data: Any, source: Any) -> Any:
 
 
 def add_columns(table: Any, added: dict[str, Array]) -> Any:
+    """Return a table with more columns, which get a suffix if any of their names is taken."""
     return extend_table(table, _renamed(added, table.columns))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,12 @@ from ...solvers.solution import Solution
 from ...support.frozen import lazy, quiet
 from .unreplicated import ORTHOGONAL, Unreplicated
 
-#: Σ weight·FᵀF over its (weight, F): the covariance of one response's R·coef, in scaled units.
+#: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
+#: marks the part that two-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
 Meat = Sequence[tuple[float, Array]]
+
+#: A covariance of q equations is singular if its eigenvalues' ratio is under q times this.
+_SINGULAR = 1e-14
 
 
 class Sandwich(NamedTuple):
@@ -26,114 +30,230 @@ class Sandwich(NamedTuple):
     clusters: int | None = None
     #: What has no estimate of its variance because it rests on one cluster or row, if anything.
     unreplicated: Unreplicated | None = None
+    #: The estimator's own degrees of freedom for tests, which are by default `clusters` − 1.
+    df_test: int | None = None
 
 
-class Covariance:
-    """T M Tᵀ for each response, where T is R⁻¹ and M a sandwich's meat, or else σ²I.
+class FactoredCovariance(NamedTuple):
+    """The covariance U T M Tᵀ U of some coefficients, as its factors.
 
-    Results have a leading axis for the responses, and NaN for aliased columns.
+    T is `root`, which is R⁻¹ for least squares. M is a sandwich's `meat`, or else `variance` times
+    the identity. U is the diagonal of `column_scales` / `response_scales`: powers of two, which
+    keep squares in range. A row z = x U T is called *whitened*. Every array may have leading axes,
+    for responses or for the problems of a batch, and they broadcast.
     """
 
-    def __init__(self, solution: Solution, sandwich: Sandwich | None) -> None:
-        self.solution, self.meats = solution, sandwich.meats if sandwich else None
-        self.unreplicated = sandwich.unreplicated if sandwich else None
-        #: Of the t and F distributions behind tests and intervals. It is infinite for the normal.
-        self.df_test = solution.df_test
-        self._most_equations = math.inf
-        if sandwich and sandwich.clusters:  # The clusters' scores sum to zero, which costs one.
-            self._most_equations = sandwich.clusters - 1
-            if not solution.known_variance:
-                self.df_test = sandwich.clusters - 1
+    #: (..., p, r). The rows of aliased columns are zero.
+    root: Array
+    #: (..., p): whether each coefficient has a variance in principle, as an aliased one has not.
+    kept: Array
+    #: (..., p) and (...).
+    column_scales: Array
+    response_scales: Any = 1.0
+    #: (...): the scaled residual variance, or dispersion.
+    variance: Any = 1.0
+    #: Each of its factors is (..., m, r).
+    meat: Meat | None = None
+    #: What rests on one cluster or row, and so has no estimate of its variance.
+    unreplicated: Unreplicated | None = None
+    #: (...): G clusters can test at most G − 1 equations, as their scores sum to zero.
+    max_equations: Any = math.inf
+    #: Whether T has a sandwich multiplied in, so that it may be singular.
+    is_root_robust: bool = False
 
-    @lazy
-    def inverse(self) -> Array:
-        return self.solution.inverse()
-
-    @lazy
-    def _units(self) -> Array:
-        solution = self.solution
-        with quiet():
-            units = solution.column_scales / solution.response_scales[:, None]
-        if self.unreplicated:
-            units[:, self.unreplicated.coefficients] = np.nan
-        return np.where(solution.kept, units, np.nan)
-
-    def variances(self, vectors: Array) -> Array:
-        """Return zᵀM z for each whitened row z, or NaN where that rests on one cluster or row."""
-        found = self._quadratic(vectors)
-        if self.unreplicated:
-            found[:, self._is_unreplicated(vectors)] = np.nan
-        return found
-
-    def wald_that_zero(self, columns: Array) -> Array:
-        """Return Wald's χ² for the hypothesis that the coefficients at these positions are zero."""
-        solution = self.solution
-        if not 0 < len(columns) <= self._most_equations or np.isnan(self._units[:, columns]).any():
-            return np.full(solution.layout.k, np.nan)
-        rows = np.zeros((len(columns), solution.layout.p))
-        rows[np.arange(len(columns)), columns] = 1
-        return self.wald(rows, np.zeros(len(columns)))
-
-    def _is_unreplicated(self, vectors: Array) -> Array:
-        assert self.unreplicated
-        return (vectors @ self.unreplicated.direction) ** 2 > ORTHOGONAL**2 * _squares(vectors)
-
-    def _quadratic(self, vectors: Array) -> Array:
-        if self.meats is None:
-            return np.outer(self.solution.variance, _squares(vectors))
-        return np.array([sum(w * _squares(vectors @ f.T) for w, f in meat) for meat in self.meats])
-
-    def products(self, vectors: Array) -> Array:
-        """Return Z M Zᵀ for a matrix Z of whitened rows."""
-        if self.meats is None:
-            return self.solution.variance[:, None, None] * (vectors @ vectors.T)
-        return np.array([sum(w * _gram(vectors @ f.T) for w, f in meat) for meat in self.meats])
+    @classmethod
+    def from_root(cls, root: Array, kept: Array | None = None) -> "FactoredCovariance":
+        """Return the covariance T Tᵀ, from a (p, r) matrix T in the caller's units."""
+        scales = np.ldexp(1.0, np.frexp(np.abs(root).max(axis=-1, initial=0))[1])
+        return cls(
+            root / scales[:, None], np.ones(len(root), bool) if kept is None else kept, scales
+        )
 
     def se(self) -> Array:
+        """Return the standard errors, with NaN for a coefficient that has none."""
         with quiet():
-            return np.sqrt(self._quadratic(self.inverse)) * self._units
+            return np.sqrt(self._quadratic(self.root)) * self._units()
+
+    def matrix(self) -> Array:
+        """Return the covariance matrix, with NaN for a coefficient that has no standard error."""
+        with quiet():
+            units = self._units()
+            return self._products(self.root) * (units[..., :, None] * units[..., None, :])
 
     def has_negative_variance(self) -> bool:
         """Return whether any coefficient that should have a standard error has none."""
-        return bool(((self._quadratic(self.inverse) < 0) & ~np.isnan(self._units)).any())
-
-    def matrix(self) -> Array:
         with quiet():
-            return self.products(self.inverse) * (self._units[:, :, None] * self._units[:, None, :])
+            return bool(((self._quadratic(self.root) < 0) & ~np.isnan(self._units())).any())
 
-    def wald(self, rows: Array, values: Array) -> Array:
-        """Return Wald's χ² for rows·coef = values, or NaN if their covariance is singular.
-
-        The rows must be independent.
-        """
-        solution, kept = self.solution, self.solution.kept
-        rows, count = rows[:, kept], len(rows)
-        if count > self._most_equations:
-            return np.full(solution.layout.k, np.nan)
-        scaled = rows * solution.column_scales[kept]
-        size = np.abs(scaled).max(axis=1, keepdims=True)
-        # An orthonormal basis keeps the design's condition out of the matrix that is inverted.
-        basis, triangle = np.linalg.qr((scaled / size @ self.inverse[kept]).T)
-        if self.unreplicated and self._is_unreplicated(basis.T).any():
-            return np.full(solution.layout.k, np.nan)
-        gaps = (
-            (rows @ solution.coefficients()[:, kept].T - values[:, None])
-            * solution.response_scales
-            / size
+    def variances(self, whitened: Array) -> Array:
+        """Return zᵀM z for each whitened row z, or NaN where that rests on one cluster or row."""
+        found = self._quadratic(whitened)
+        return (
+            np.where(self._is_unreplicated(whitened), np.nan, found) if self.unreplicated else found
         )
-        statistics = []
-        for gap, middle in zip(
-            np.linalg.solve(triangle.T, gaps).T, self.products(basis.T), strict=True
-        ):
-            spread, axes = np.linalg.eigh(np.nan_to_num(middle))
-            usable = spread[0] > count * 1e-14 * spread[-1]
-            statistics.append(np.sum((gap @ axes) ** 2 / spread) if usable else np.nan)
-        return np.array(statistics)
+
+    def wald(self, rows: Array, gaps: Array, partial: bool = False) -> tuple[Array, int]:
+        """Return Wald's (1943) χ² for some equations, and its degrees of freedom.
+
+        `rows` is (q, p) and of full rank, and `gaps` (..., q) is rows·coef less its value under the
+        hypothesis. χ² is NaN if their covariance is singular, or if any combination of them rests
+        on one cluster or row. With `partial`, such combinations are left out of the test instead.
+        """
+        count = len(rows)
+        if np.all(too_many := count > self.max_equations):
+            return np.full(gaps.shape[:-1], np.nan), count
+        with quiet():
+            scaled = rows * (self.column_scales * self.kept)[..., None, :]
+            sizes = np.abs(scaled).max(axis=-1)
+            whitened = np.nan_to_num(scaled / sizes[..., None] @ self.root)
+            gaps = gaps * np.asarray(self.response_scales)[..., None] / sizes
+            # An orthonormal basis keeps the design's condition out of the matrix that is inverted.
+            if self.meat is None:
+                triangle: Any = np.linalg.qr(_transpose(whitened), mode="r")
+                variance = np.where(self.variance > 0, self.variance, np.nan)
+                squares = _squares(_solve_transposed(triangle, gaps)) / variance
+            else:
+                basis, triangle = np.linalg.qr(_transpose(whitened))
+                gaps = _solve_transposed(triangle, gaps)
+                squares, count = self._sandwich_wald(_transpose(basis), gaps, partial)
+        pivots = np.abs(np.diagonal(triangle, axis1=-2, axis2=-1))
+        least = self.is_root_robust * math.sqrt(_SINGULAR) * np.abs(whitened).max(axis=-1)
+        undefined = (pivots <= least).any(axis=-1) | too_many
+        return np.where(undefined, np.nan, squares), count
+
+    def _sandwich_wald(self, basis: Array, gaps: Array, partial: bool) -> tuple[Array, int]:
+        """Return χ² and its degrees of freedom for equations that are orthonormal when whitened."""
+        if self.unreplicated and (untestable := self._is_unreplicated(basis).any(axis=-1)).any():
+            if partial and len(testable := _orthogonal_to(basis @ self.unreplicated.basis.T)):
+                basis, gaps = testable @ basis, gaps @ testable.T
+            else:
+                gaps = np.where(untestable[..., None], np.nan, gaps)
+        count = basis.shape[-2]
+        spread, axes = np.linalg.eigh(np.nan_to_num(self._products(basis)))
+        squares = ((gaps[..., None, :] @ axes)[..., 0, :] ** 2 / spread).sum(axis=-1)
+        is_regular = spread[..., 0] > count * _SINGULAR * spread[..., -1]
+        return np.where(is_regular, squares, np.nan), count
+
+    def _units(self) -> Array:
+        """Return the diagonal of U, with NaN for the coefficients that have no standard error."""
+        known = self.kept & ~self.unreplicated.coefficients if self.unreplicated else self.kept
+        return np.where(known, self.column_scales / _by_row(self.response_scales), np.nan)
+
+    def _is_unreplicated(self, whitened: Array) -> Array:
+        assert self.unreplicated
+        along = (whitened @ self.unreplicated.direction[..., None])[..., 0]
+        return along**2 > ORTHOGONAL**2 * _squares(whitened)
+
+    def _quadratic(self, whitened: Array) -> Array:
+        """Return zᵀM z for each whitened row z."""
+        if self.meat is None:
+            return _by_row(self.variance) * _squares(whitened)
+        parts: Any = (weight * _squares(whitened @ _transpose(f)) for weight, f in self.meat)
+        return sum(parts)
+
+    def _products(self, whitened: Array) -> Array:
+        """Return Z M Zᵀ for a matrix Z of whitened rows."""
+        if self.meat is None:
+            return _by_row(_by_row(self.variance)) * _gram(whitened)
+        parts: Any = (weight * _gram(whitened @ _transpose(f)) for weight, f in self.meat)
+        return sum(parts)
+
+
+def factored_covariance(
+    solution: Solution, sandwich: Sandwich | None = None, flat: bool = False
+) -> FactoredCovariance:
+    """Return the covariance of a solver's coefficients: the sandwich, or else σ² (XᵀWX)⁻¹.
+
+    It has a leading axis for the responses, unless `flat` says that the response was a vector.
+    """
+    scales, variance = solution.response_scales, solution.variance
+    common = solution.inverse(), solution.kept, solution.column_scales
+    responses = (scales.item(0), variance.item(0)) if flat else (scales, variance)
+    if sandwich is None:
+        return FactoredCovariance(*common, *responses)
+    meat = sandwich.meats[0] if flat else _stacked(sandwich.meats)
+    most = sandwich.clusters - 1 if sandwich.clusters else math.inf
+    return FactoredCovariance(*common, *responses, meat, sandwich.unreplicated, most)
+
+
+def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:
+    """Return the degrees of freedom of t and F. They are infinite if the dispersion is known."""
+    if sandwich and not solution.known_variance:
+        if sandwich.df_test is not None:
+            return sandwich.df_test
+        if sandwich.clusters:
+            return sandwich.clusters - 1
+    return solution.df_test
+
+
+def _stacked(meats: Sequence[Meat]) -> Meat:
+    """Return the responses' meats as one with a leading axis. Short factors get rows of zeros."""
+    stacked = []
+    for parts in zip(*meats, strict=True):
+        weight, first = parts[0]
+        factors = np.zeros((len(parts), max(len(f) for _, f in parts), first.shape[1]))
+        for factor, (own_weight, own) in zip(factors, parts, strict=True):
+            factor[: len(own)] = own if own_weight == weight else own * (own_weight / weight) ** 0.5
+        stacked.append((weight, factors))
+    return stacked
+
+
+def _orthogonal_to(cosines: Array) -> Array:
+    """Return orthonormal rows c with c·`cosines` = 0: a basis of the left null space."""
+    vectors, sizes, _ = np.linalg.svd(cosines, full_matrices=len(cosines) > cosines.shape[1])
+    return vectors[:, max(1, np.count_nonzero(sizes > ORTHOGONAL)) :].T
+
+
+def _solve_transposed(triangles: Array, sides: Array) -> Array:
+    """Return R⁻ᵀ s for each upper triangle R and vector s, by forward substitution."""
+    solved = np.empty(np.broadcast_shapes(sides.shape, triangles.shape[:-1]))
+    for i in range(sides.shape[-1]):
+        known = np.einsum("...j,...j->...", triangles[..., :i, i], solved[..., :i]) if i else 0
+        solved[..., i] = (sides[..., i] - known) / triangles[..., i, i]
+    return solved
+
+
+def _by_row(values: Any) -> Any:
+    """Return a number as it is, or an array with one more axis."""
+    return values if type(values) is float else values[..., None]
+
+
+def _transpose(matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2)
 
 
 def _squares(vectors: Array) -> Array:
-    return np.einsum("ij,ij->i", vectors, vectors)
+    return np.einsum("...j,...j->...", vectors, vectors)
 
 
 def _gram(vectors: Array) -> Array:
-    return vectors @ vectors.T
+    # NumPy multiplies a stack of small matrices much faster if the second is contiguous.
+    return vectors @ (vectors.T if vectors.ndim == 2 else _transpose(vectors).copy())
+
+
+class Covariance:
+    """A solution with its covariance. Use `factored_covariance`: this goes once nothing uses it."""
+
+    def __init__(self, solution: Solution, sandwich: Sandwich | None) -> None:
+        self.solution, self.sandwich = solution, sandwich
+
+    @lazy
+    def factors(self) -> FactoredCovariance:
+        return factored_covariance(self.solution, self.sandwich)
+
+    @property
+    def inverse(self) -> Array:
+        return self.factors.root
+
+    def has_negative_variance(self) -> bool:
+        return self.factors.has_negative_variance()
+
+    def wald_that_zero(self, columns: Array) -> Array:
+        if not len(columns):
+            return np.full(self.solution.layout.k, np.nan)
+        return self.wald(np.eye(len(self.inverse))[columns], np.zeros(len(columns)))
+
+    def wald(self, rows: Array, values: Array) -> Array:
+        return self.factors.wald(
+            rows, np.nan_to_num(self.solution.coefficients()) @ rows.T - values
+        )[0]

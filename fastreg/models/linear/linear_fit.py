@@ -2,17 +2,19 @@
 
 import math
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.inflation import inflation_factors
+from ...inference.inflation import inflation_factors, inflation_from_spreads
 from ...inference.influence.measures import Influence
+from ...inference.likelihood import gaussian_loglik
 from ...inference.wald import f_tail
 from ...reports import summary as text
 from ...solvers.constant import constant_coefficients
 from ...support.frozen import lazy, quiet
+from ...support.types import Measure
 from ..fit import LikelihoodFit, Pick
 
 
@@ -32,28 +34,28 @@ class LinearFit(LikelihoodFit):
     _normal = True
 
     @lazy
-    def rss(self) -> Any:
+    def rss(self) -> Measure:
         """The weighted sum of squared residuals."""
         return self._each(self._solution.unscaled_rss())
 
     @lazy
-    def sigma(self) -> Any:
+    def sigma(self) -> Measure:
         """The residual standard error: √(`rss` / `df_resid`)."""
         return self._each(np.sqrt(self._solution.variance) / self._solution.residual_scales)
 
     @property
     def _df_model(self) -> int:
-        return self.rank - self._solution.layout.intercept
+        return self.rank - self._solution.has_intercept
 
     @lazy
-    def r2(self) -> Any:
+    def r2(self) -> Measure:
         """The share of y − offset's variation that is explained. With no intercept, about zero."""
         explained = self._solution.explained
         with quiet():
             return self._each(explained / (explained + self._solution.rss))
 
     @lazy
-    def adj_r2(self) -> Any:
+    def adj_r2(self) -> Measure:
         """R² adjusted for the number of coefficients."""
         solution = self._solution
         with quiet():
@@ -61,30 +63,46 @@ class LinearFit(LikelihoodFit):
             return self._each(1 - solution.variance / total)
 
     @lazy
-    def f_statistic(self) -> Any:
+    def f_statistic(self) -> Measure:
         """The F statistic for the hypothesis that all slopes are zero.
 
         Unless `cov` is classic it is Wald's, which is NaN if the slopes' covariance is singular.
+        It then leaves out what rests on one cluster or row, and has fewer degrees of freedom.
         """
-        solution, df = self._solution, self._df_model or math.nan
+        solution = self._solution
         with quiet():
             if not self._sandwich:
-                return self._each(solution.explained / df / solution.variance)
-            slopes = np.flatnonzero(solution.kept)[solution.layout.intercept :]
-            return self._each(self._covariance.wald_that_zero(slopes) / df)
+                return self._each(
+                    solution.explained / (self._df_model or math.nan) / solution.variance
+                )
+            squares, df = self._wald_that_slopes_are_zero
+            return self._each(np.atleast_1d(squares / df))
 
     @lazy
-    def f_p_value(self) -> Any:
+    def _wald_that_slopes_are_zero(self) -> tuple[Array, int]:
+        slopes = np.flatnonzero(self._solution.kept)[self._solution.has_intercept :]
+        return self._estimates.wald_that_zero(slopes)
+
+    @property
+    def _df_wald(self) -> int:
+        """The degrees of freedom of the numerator of `f_statistic`."""
+        is_reduced = self._sandwich and self._sandwich.unreplicated
+        return self._wald_that_slopes_are_zero[1] if is_reduced else self._df_model
+
+    @lazy
+    def f_p_value(self) -> Measure:
         """The p-value of `f_statistic`."""
-        return self._each(f_tail(np.atleast_1d(self.f_statistic), self._df_model, self.df_test))
+        return self._each(f_tail(np.atleast_1d(self.f_statistic), self._df_wald, self.df_test))
 
     @lazy
-    def loglik(self) -> Any:
+    def loglik(self) -> Measure:
         """The Gaussian log-likelihood."""
-        solution, n = self._solution, self.n_obs
-        with quiet():
-            spread = np.log(2 * math.pi * solution.rss / n) - 2 * np.log(solution.response_scales)
-        return self._each((solution.log_weights - n * (spread + 1)) / 2)
+        solution = self._solution
+        return self._each(
+            gaussian_loglik(
+                solution.rss, self.n_obs, solution.log_weights, solution.response_scales
+            )
+        )
 
     @lazy
     def _parameters(self) -> int:
@@ -97,42 +115,46 @@ class LinearFit(LikelihoodFit):
         Columns that make up a constant between them, as in "0 + g", count as an intercept. If the
         design has no constant at all, columns are not centred.
         """
-        solution, constant = self._solution, self._constant
-        factor = np.triu(solution.factor[:, : solution.layout.p]) * solution.kept[:, None]
-        scaled = np.zeros(len(factor)) if constant is None else constant / solution.column_scales
-        factors = inflation_factors(factor, self._covariance.inverse, scaled)
+        solution = self._solution
+        if solution.has_intercept:  # The solver has then found each column's spread already.
+            factors = inflation_from_spreads(solution.inverse(shifted=True), solution.norms)
+            factors[0] = np.nan
+        else:
+            constant = self._constant
+            factor = np.triu(solution.factor[:, : solution.n_columns]) * solution.kept[:, None]
+            ones = np.zeros(len(factor)) if constant is None else constant / solution.column_scales
+            factors = inflation_factors(factor, self._cov_factors.root, ones)
         return np.where(solution.kept, factors, np.nan)
 
     @lazy
     def _constant(self) -> Array | None:
-        """The coefficients that make a column of ones, if any do."""
-        if self._solution.layout.intercept:
-            return np.eye(1, len(self.names))[0]
+        """The coefficients that make a column of ones, if any do, when there is no intercept."""
         if (constant := constant_coefficients(self._rows())) is not None:
-            self._solution.rows(self._rows(), 0)  # It raises if the rows have changed.
+            self._solution.verify(self._rows())
         return constant
 
     def compact(self) -> Self:
-        """This fit without its rows: small to keep or pickle. It still predicts and summarises.
+        """Return this fit without its rows: small to keep or pickle. It predicts and summarises.
 
         >>> import fastreg as fr
         >>> fr.ols([1, 2, 3], [3, 5, 7]).compact().predict([4]).round(9)
         array([9.])
         """
-        with suppress(ValueError, OSError):  # If the rows are gone or changed, only `vif` is lost.
-            self._constant  # noqa: B018
-        return self._for_predictions()
-
-    def _for_predictions(self) -> Self:
+        if not self._solution.has_intercept:
+            with suppress(ValueError, OSError):  # If the rows are gone, only `vif` is lost.
+                self._constant  # noqa: B018
         return super().compact()
 
+    def _for_predictions(self) -> Self:
+        return self._without_rows()
+
     @lazy
-    def press(self) -> Any:
+    def press(self) -> Measure:
         """The weighted sum of squared leave-one-out prediction errors."""
         return self._each(self._influence._press())
 
     def influence(self) -> Influence:
-        """Leverage, Cook's distance and the other deletion diagnostics."""
+        """Return leverage, Cook's distance and the other deletion diagnostics."""
         return self._influence
 
     @lazy
@@ -147,8 +169,8 @@ class LinearFit(LikelihoodFit):
         return [
             f"Residual standard error: {number(pick(self.sigma))} on {freedom}",
             f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"
-            + ("" if self._solution.layout.intercept else " (about zero, with no intercept)"),
+            + ("" if self._solution.has_intercept else " (about zero, with no intercept)"),
             f"{'Wald ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
-            f"on {self._df_model} and {text.freedom(int(self.df_test))}, "
+            f"on {self._df_wald} and {text.freedom(int(self.df_test))}, "
             f"p-value: {text.p_value(pick(self.f_p_value))}",
         ]

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from ...support.checks import to_keys
-from ..tidying import coefficients
+from ..tidying import coefficient_columns
 from .canvas import GUIDE, axes_for, choose, legend, literal
 
 #: With more terms than this, only some are named on the axis.
@@ -29,7 +29,7 @@ def draw(
             chosen += whole[term] if is_whole else [choose("terms", term, names)]
     if not chosen:
         raise ValueError("terms is empty")
-    table = coefficients(fit, True, level, exponentiate, method)
+    table = coefficient_columns(fit, True, level, exponentiate, method)
     estimates, lows, highs = (
         table[column].reshape(-1, len(names))[:, chosen]
         for column in ("estimate", "conf_low", "conf_high")

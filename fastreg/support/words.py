@@ -1,0 +1,22 @@
+"""Counts and names as they appear in messages and summaries."""
+
+from collections.abc import Iterable, Sequence
+
+_MOST_NAMES = 20
+
+
+def count(n: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 row" or "2,000 rows"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def label(name: str) -> str:
+    """Return a form of the name that keeps to its line and cannot steer a terminal."""
+    return name if name.isprintable() else repr(name)
+
+
+def name_list(names: Sequence[str], chosen: Iterable[bool]) -> str:
+    """Return the first few of the chosen names, and how many more there are."""
+    labels = [label(name) for name, wanted in zip(names, chosen, strict=True) if wanted]
+    more = len(labels) - _MOST_NAMES
+    return ", ".join(labels[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
