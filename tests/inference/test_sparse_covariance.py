@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.rows import sparse_products as sparse_rows
+from fastreg.rows import sparse_design as sparse_rows
 
 from ..helpers.sparse_designs import assert_same, both, matrix, table
 
@@ -42,7 +42,7 @@ def test_errors_bands_and_dfbetas_equal_the_dense_ones(design, cov, monkeypatch)
 def test_hac_on_a_sparse_matrix(monkeypatch):
     X, y = matrix(5003, 150)
     dense = fr.ols(X.toarray(), y, cov="HAC", lags=5)
-    monkeypatch.setattr("fastreg.inference.covariance.scores.score_blocks", None)
+    monkeypatch.setattr("fastreg.solvers.scores.Scores.blocks", None)
     fit = fr.ols(X, y, cov="HAC", lags=5)
     assert_same(fit, dense, 1e-9, ["se", "influence().dfbetas"])
     assert_allclose(
@@ -67,10 +67,10 @@ def test_the_weight_of_a_whole_level_changes_no_robust_error(level, weight, cov)
         assert_allclose(fit.se, even.se, rtol=1e-8)
 
 
-def test_chunks_warn_that_they_lack_the_digits():
+def test_chunks_keep_the_digits_of_light_rows():
     d = table().assign(w=lambda d: np.where(d.region == 0, 1e-16, 1))
-    with pytest.warns(fr.RankWarning, match="under four correct digits"):
-        fr.ols("y ~ C(region)", pl.from_pandas(d).lazy(), weights="w", cov="HC0")
+    fit = fr.ols("y ~ C(region)", pl.from_pandas(d).lazy(), weights="w", cov="HC0")
+    assert_allclose(fit.se, fr.ols("y ~ C(region)", d, cov="HC0").se, rtol=1e-8)
 
 
 def test_a_penalised_glm_under_stiff_weights():

@@ -6,22 +6,22 @@ sandwich sees none of the variance along b, and understates that of every combin
 x·b ≠ 0: exactly those that could not be estimated without the cluster (Conley and Taber, 2011;
 MacKinnon, Nielsen and Webb, 2023). A row of leverage 1 is the case of a cluster of one row.
 
-Such a b is a null vector of the meat for every response, so we find it from responses of noise.
+Which b there are depends on the design alone, and not on the response, the weights or a penalty.
+Each is a null vector of the meat for every response, so we find them from responses of noise.
 """
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...solvers.deletion import rows_of_leverage_one
+from ...solvers.halves import null_vectors_of_halves
+from ...solvers.score_sums import factors_by_group
+from ...solvers.scores import ridge_penalty
 from ...solvers.solution import Solution, least_squares
-
-#: From a fit with several responses: for each way of grouping its rows and each response, a matrix
-#: F such that FᵀF is the Gram matrix of the groups' whitened scores.
-ScoreFactors = Callable[[Rows, Solution], Sequence[Sequence[Array]]]
+from ...support.frozen import lazy
 
 #: A meat is worth a closer look if it has under this share of the classic variance along some line.
 #: The share is generous, since a GLM's scores sum to zero only as closely as it has converged.
@@ -31,23 +31,69 @@ _NEGLIGIBLE = 1e-6
 #: Noise is uniform on the 16-bit integers, which take little memory. This is its spread.
 _NOISE_SD = 2**15 / 3**0.5
 _MOST_NOISE = 1 << 25
-#: Random null vectors that are tried on each coefficient. Two make a chance zero negligible.
-_DIRECTIONS = 2
 #: x·b is taken for zero if the cosine between the whitened x and b is under this.
 ORTHOGONAL = 1e-8
 
 
-class Unreplicated(NamedTuple):
-    """What rests on one cluster or one row."""
+class Unreplicated:
+    """The space of every b that rests on one cluster or one row."""
 
-    #: Whether each coefficient does.
-    coefficients: Array
-    #: R·b, of length 1, for a random b. It stands for them all, since an x that is not orthogonal
-    #: to every b is almost surely not orthogonal to this one.
-    direction: Array
+    def __init__(self, solution: Solution, spans: list[Array]) -> None:
+        """Each of `spans` has independent vectors b as its rows, in the caller's units."""
+        self._solution = solution
+        self._spans = [span * (solution.kept / solution.column_scales) for span in spans]
+        #: Whether each coefficient rests on one cluster or row.
+        self.coefficients = np.any([span.any(axis=0) for span in self._spans], axis=0)
+
+    def _whiten(self, vectors: Array) -> Array:
+        """Return R·b for each row b, as columns."""
+        from scipy.linalg import solve_triangular
+
+        inverse = self._solution.inverse() + np.diag(~self._solution.kept)
+        whitened = solve_triangular(inverse, vectors.T, check_finite=False)
+        return whitened / np.abs(whitened).max(axis=0).clip(min=np.finfo(float).tiny)
+
+    @lazy
+    def direction(self) -> Array:
+        """R·b, of length 1, for a random b.
+
+        It stands for them all in a test of one x, since an x that is not orthogonal to every b is
+        almost surely not orthogonal to this one.
+        """
+        generator = np.random.default_rng(0)
+        mixture = sum(generator.normal(size=(1, len(span))) @ span for span in self._spans)
+        direction = self._whiten(mixture)[:, 0]
+        return direction / np.linalg.norm(direction)
+
+    @lazy
+    def basis(self) -> Array:
+        """Orthonormal rows that span every R·b."""
+        from scipy.linalg import orth
+
+        bases = [np.linalg.qr(self._whiten(span))[0] for span in self._spans]
+        return (bases[0] if len(bases) == 1 else orth(np.hstack(bases), _NEGLIGIBLE)).T
 
 
-def is_nearly_singular(factor: Array, solution: Solution) -> bool:
+def find(
+    rows: Rows, solution: Solution, factors: list[Array], role: str | None, is_linear: bool
+) -> Unreplicated | None:
+    """Return what rests on one group of a role or, without one, on one row. It is usually None.
+
+    `factors` are those of the first response's meat, for each way of grouping the rows. The fit
+    `is_linear` if it is by least squares.
+    """
+    spans, penalised = [], ridge_penalty(solution) > 0  # Then the scores do not sum to zero.
+    for way, factor in enumerate(factors):
+        if penalised or _is_nearly_singular(factor, solution):
+            if role:
+                spans.append(_within_one_group(rows, solution, factor, role, way))
+            else:
+                spans.append(_within_one_row(rows, solution, is_linear))
+    spans = [span for span in spans if span[:, solution.kept].any()]
+    return Unreplicated(solution, spans) if spans else None
+
+
+def _is_nearly_singular(factor: Array, solution: Solution) -> bool:
     """Return whether the meat FᵀF of the first response could have such a null vector.
 
     Most fits need no more than this test, which does not read the rows.
@@ -61,68 +107,119 @@ def is_nearly_singular(factor: Array, solution: Solution) -> bool:
     return bool(dpotrf(meat.T, overwrite_a=True, clean=False)[1])
 
 
-def find_unreplicated(
-    source: Rows, solution: Solution, score_factors: ScoreFactors, groups: int
-) -> Unreplicated | None:
-    """Return what rests on one group, if anything. `groups` counts those of the way with fewest."""
-    from scipy.linalg import solve_triangular
-
-    kept, mixture = solution.kept, _random_null_vector(source, score_factors, groups)
-    if not mixture[kept].any():
-        return None
-    inverse = solution.inverse() + np.diag(~kept)
-    direction = solve_triangular(inverse, kept * mixture / solution.column_scales)
-    direction /= np.abs(direction).max()
-    return Unreplicated(kept & (mixture != 0), direction / np.linalg.norm(direction))
+def _within_one_row(rows: Rows, solution: Solution, is_linear: bool) -> Array:
+    """Return a b for each row of leverage 1, in the caller's units."""
+    if rows.weights or not is_linear:
+        rows = rows.viewed(partial(_with_noise, 0, 1))
+        solution = least_squares(rows)
+    span = rows_of_leverage_one(rows, solution)
+    return _cleaned(span, solution.inverse(), solution) if len(span) else span
 
 
-def _random_null_vector(source: Rows, score_factors: ScoreFactors, groups: int) -> Array:
-    """Return a random b in the caller's units. It is exactly 0 where every such b is.
+def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, way: int) -> Array:
+    """Return rows that span the b of one way of grouping, in the caller's units.
 
-    Each response of noise rules out at most `groups` − 1 dimensions. One more response is kept back
-    to confirm what the others leave, and if it does not, more are drawn. Weights do not change
-    which b there are, so they are ignored.
+    Each response of noise rules out at most one dimension for each group, and one more is kept
+    back to confirm what the others leave. If it does not, more are drawn. With few groups that
+    could take many, so the candidates are first narrowed by splitting the groups in two.
     """
-    from scipy.linalg.blas import dsyrk
+    groups, p = len(factor), rows.layout.p
+    candidates, doubtful = None, 0
+    if groups < p and _fills_its_rows(factor):
+        halves = null_vectors_of_halves(rows, role, way, fitted.kept)
+        if halves is not None and not len(halves):
+            return halves
+        doubtful = p if halves is None else min(len(halves), p)
+        candidates = halves if 2 * doubtful < p else None
 
-    p, generator = source.layout.p, np.random.default_rng(0)
-    draws = 1 + max(1, min(round(1.2 * p / groups), _MOST_NOISE // source.x.rows))
-    meats: dict[int, Array] = {}
     for attempt in range(p + 1):  # Each that fails rules out a dimension.
-        noise = source.viewed(partial(_with_noise, attempt, draws))
-        solution, found, confirmed = least_squares(noise), [], True
-        for way, (*factors, kept_back) in enumerate(score_factors(noise, solution)):
-            meat = meats.setdefault(way, np.asfortranarray(np.diag(1.0 * ~solution.kept)))
-            for factor in factors:
-                dsyrk(_NOISE_SD**-2, factor.T, 1.0, meat, overwrite_c=True)
-            found.append(_null_vectors(meat, generator))
-            if np.linalg.norm(kept_back @ found[-1]) > 10 * _NEGLIGIBLE * _NOISE_SD:
-                dsyrk(_NOISE_SD**-2, kept_back.T, 1.0, meat, overwrite_c=True)
-                confirmed = False
-        if confirmed:
+        draws = 1 + max(1, min(round(1.2 * doubtful / groups), _MOST_NOISE // rows.x.rows))
+        noise = rows.viewed(partial(_with_noise, attempt, draws))
+        solution = least_squares(noise)
+        *factors, kept_back = factors_by_group(noise, solution, role, way).factors
+        if not attempt:
+            search = _NullSpaceSearch(solution, candidates)
+        search.add(np.vstack(factors) / _NOISE_SD)
+        if search.is_confirmed_by(kept_back / _NOISE_SD):
             break
-    inverse = solution.inverse()
-    directions = (inverse @ np.hstack(found)).T
-    matters = np.abs(directions).max(axis=0) > _NEGLIGIBLE * np.linalg.norm(inverse, axis=1)
-    return matters * directions.sum(axis=0) * solution.column_scales
+        search.add(kept_back / _NOISE_SD)
+        doubtful = search.dimension
+    return _cleaned(search.null_vectors(), search.inverse, solution)
 
 
-def _with_noise(attempt: int, draws: int, source: Rows, first_row: int) -> Rows:
+def _fills_its_rows(factor: Array) -> bool:
+    """Return whether the groups' scores span all that so few can, given that they sum to zero."""
+    gram = factor @ factor.T
+    largest = gram.diagonal().max()
+    return not largest > 0 or _pivoted_cholesky(gram / largest)[2] >= len(factor) - 1
+
+
+def _with_noise(attempt: int, draws: int, chunk: Rows, first_row: int) -> Rows:
+    """Return a chunk with responses of noise, and a weight of 1 for each row in the fit."""
     generator = np.random.default_rng([attempt, first_row])
-    noise = generator.integers(-(2**15), 2**15, (draws, source.x.rows), np.int16)
-    return source.with_response(noise.T, weighted=False)
+    noise = generator.integers(-(2**15), 2**15, (draws, chunk.x.rows), np.int16)
+    return chunk.with_response(noise.T, weighted=False)
 
 
-def _null_vectors(meat: Array, generator: np.random.Generator) -> Array:
-    """Return random null vectors as columns, from the upper triangle, by pivoted Cholesky."""
-    from scipy.linalg import solve_triangular
+def _cleaned(span: Array, inverse: Array, solution: Solution) -> Array:
+    """Return scaled vectors b in the caller's units, with exact zeros in place of rounding.
+
+    Their whitened lengths are about 1, so an entry is measured against its standard error.
+    """
+    sizes = np.abs(span).max(axis=0, initial=0)
+    return span * (sizes > _NEGLIGIBLE * np.linalg.norm(inverse, axis=1)) * solution.column_scales
+
+
+def _pivoted_cholesky(gram: Array) -> tuple[Array, Array, int]:
+    """Return the factor, the order of its columns, and the rank, from the upper triangle."""
     from scipy.linalg.lapack import dpstrf
 
-    root, order, rank, _ = dpstrf(meat, _NEGLIGIBLE**2)
-    rank *= meat.diagonal().max() > _NEGLIGIBLE**2  # LAPACK accepts any positive first pivot.
-    vectors, free = np.empty((len(meat), _DIRECTIONS)), order[rank:] - 1
-    vectors[free] = generator.normal(size=(len(free), _DIRECTIONS))
-    vectors[order[:rank] - 1] = -solve_triangular(
-        root[:rank, :rank], root[:rank, rank:] @ vectors[free], check_finite=False
-    )
-    return vectors
+    root, order, rank, _ = dpstrf(gram, _NEGLIGIBLE**2)
+    # LAPACK accepts any positive first pivot.
+    return root, order - 1, rank * bool(gram.diagonal().max() > _NEGLIGIBLE**2)
+
+
+class _NullSpaceSearch:
+    """The null space of a meat that grows, within the span of some candidates if there are any."""
+
+    def __init__(self, solution: Solution, candidates: Array | None) -> None:
+        from scipy.linalg import solve_triangular
+
+        kept, self.inverse = solution.kept, solution.inverse()
+        #: Orthonormal whitened columns, in whose coordinates the meat is kept.
+        self._axes: Array | None = None
+        self._meat = np.asfortranarray(np.diag(1.0 * ~kept))
+        if candidates is not None:
+            scaled = (candidates / solution.column_scales).T[kept]
+            whitened = solve_triangular(self.inverse[np.ix_(kept, kept)], scaled)
+            axes = np.linalg.qr(whitened)[0]
+            self._axes = np.zeros((len(kept), axes.shape[1]))
+            self._axes[kept], self._meat = axes, np.zeros((axes.shape[1],) * 2, order="F")
+
+    def _along_axes(self, rows: Array) -> Array:
+        return rows if self._axes is None else rows @ self._axes
+
+    def add(self, factor: Array) -> None:
+        """Add FᵀF to the meat, and find its null space anew."""
+        from scipy.linalg import solve_triangular
+        from scipy.linalg.blas import dsyrk
+
+        dsyrk(1.0, self._along_axes(factor).T, 1.0, self._meat, overwrite_c=True)
+        root, order, rank = _pivoted_cholesky(self._meat)
+        # A null vector is 1 at one free coordinate, and minus a column of `_ties` at the others.
+        self._bound, self._free = order[:rank], order[rank:]
+        self._ties = solve_triangular(root[:rank, :rank], root[:rank, rank:], check_finite=False)
+        self.dimension = len(self._free)
+
+    def _times_null_vectors(self, rows: Array) -> Array:
+        rows = self._along_axes(rows)
+        return rows[:, self._free] - rows[:, self._bound] @ self._ties
+
+    def is_confirmed_by(self, factor: Array) -> bool:
+        """Return whether every null vector so far is also one of this factor."""
+        squares = np.square(self._times_null_vectors(factor)).sum(axis=0)
+        return bool((squares <= (10 * _NEGLIGIBLE) ** 2).all())
+
+    def null_vectors(self) -> Array:
+        """Return the null vectors as rows of scaled coefficients."""
+        return self._times_null_vectors(self.inverse).T

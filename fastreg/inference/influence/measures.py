@@ -1,32 +1,43 @@
-"""How much each row matters to a fit."""
+"""How much each row matters to one fit. Each chunk's rows are measured against the whole fit."""
 
-import operator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import numpy as np
-
-from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure, round_up_to_one
-from fastreg_kernels.linear.scores import scale_block
 
 from ...data.columns import Array
 from ...reports.tables import make_table
 from ...rows.base import Rows
-from ...solvers.solution import RowValues, Solution
-from ...support.frozen import Frozen, lazy, quiet
-from ..covariance.factored import Covariance
-from .deletion import Deletion, refit_without
+from ...rows.step import RowValues
+from ...solvers import influence as compiled
+from ...solvers.deletion import Deletion, Refits, leverage_rounding, reduce_with_refits
+from ...solvers.solution import Solution
+from ...support.frozen import lazy, quiet
+from ...support.types import Frame
+from .definitions import (
+    BY_MODEL_VARIANCE,
+    LEAST_SQUARES,
+    TOP_MEASURES,
+    Definitions,
+    Diagnostics,
+    RowMeasures,
+    most_influential,
+    to_top_count,
+)
 
-_NOTHING = np.zeros(1)
+T = TypeVar("T")
+Table = dict[str, Array]
 
 
-class Influence(Frozen):
+class Influence(Diagnostics):
     """Deletion diagnostics as R defines them, each computed when first asked for.
 
     Each has a value for every row of the input: NaN for a dropped row, and NaN where it is
     undefined, as at a leverage of 1. A row of zero weight has no influence, and no standardised
-    residual. With several responses, all but `leverage` have a leading axis for them.
+    residual. With several responses, all but `leverage` have a leading axis for them. For data in
+    chunks each measure takes a pass, and those of Dask data are lazy Dask arrays.
 
     >>> import fastreg as fr
     >>> influence = fr.ols([1, 2, 3, 4, 10], [1.1, 1.9, 3.2, 3.9, 2.0]).influence()
@@ -34,120 +45,50 @@ class Influence(Frozen):
     4
     """
 
-    _source: Rows
-    _solution: Solution
-    _covariance: Covariance
+    _rows: Rows
+    _fit: "_Fit"
     _flat: bool
     _refits: dict[int, Deletion]
-    #: Which of a rule's outputs are the residuals.
-    _output = 0
 
-    def __init__(self, source: Rows, covariance: Covariance, flat: bool) -> None:
-        self.__dict__.update(
-            _source=source,
-            _solution=covariance.solution,
-            _covariance=covariance,
-            _flat=flat,
-            _refits={},
-        )
+    def __init__(
+        self,
+        rows: Rows,
+        solution: Solution,
+        definitions: Definitions = LEAST_SQUARES,
+        *,
+        flat: bool = True,
+        unit: float | None = None,
+    ) -> None:
+        """Unless they are `flat`, measures have an axis for the responses.
 
-    @classmethod
-    def of(cls, source: Rows, *arguments: Any) -> "Influence":
-        """As the constructor, for rows that are in memory or in chunks."""
-        if source.resident:
-            return cls(source, *arguments)
-        from .chunked import ChunkedInfluence
+        `unit` is what the model's residuals are multiplied by, if not the solution's own scale.
+        """
+        fit = _Fit(solution, definitions, unit, rows)
+        self.__dict__.update(_rows=rows, _fit=fit, _flat=flat, _refits={})
 
-        return ChunkedInfluence(cast(Any, source), partial(cls._for_chunk, arguments))
-
-    @classmethod
-    def _for_chunk(cls, arguments: tuple[Any, ...], source: Rows) -> "Influence":
-        return cls(source, *arguments)
-
-    @lazy
-    def _rows(self) -> RowValues:
-        roots = 0 if self._source.weights is None else outputs.SQRT_WEIGHTS
-        values = self._solution.rows(
-            self._source, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | roots | self._output
-        )
-        _settle(values.leverage, self._solution)
-        if not (rss := self._solution.rss).all():  # What is left of such residuals is rounding.
-            values.responses[rss == 0] *= 0
-        return values
-
-    @lazy
-    def _units(self) -> Array:
-        return self._solution.residual_scales
+    @staticmethod
+    def of(rows: Rows, covariance: Any, flat: bool) -> "Influence":  # TRANSITIONAL
+        return Influence(rows, getattr(covariance, "solution", covariance), flat=flat)
 
     def __repr__(self) -> str:
-        return f"<Influence of {self._source.x.rows:,} rows: see top()>"
+        return f"<Influence of {self._rows.x.rows:,} rows: see top()>"
 
-    @lazy
-    def leverage(self) -> Array:
-        """The diagonal of the hat matrix."""
-        if self._flat:  # One residual costs next to nothing in the same pass.
-            return self._rows.leverage
-        return _settle(self._solution.rows(self._source, outputs.LEVERAGE).leverage, self._solution)
+    def _values(self, name: str) -> Array:
+        if name == "leverage":
+            return self._rows.gather(self._fit.leverage)
+        fit = self._fit if name in BY_MODEL_VARIANCE else self._with_own_rss
+        values = self._gather(fit, partial(_rows_first, name, self._flat))
+        return values if self._flat else np.moveaxis(values, 0, 1)
 
-    @lazy
-    def cooks_distance(self) -> Array:
-        """How far the coefficients move without the row, measured by their confidence region."""
-        return self._each(self._measure("cooks_distance"))
-
-    @lazy
-    def std_resid(self) -> Array:
-        """Residuals over their standard errors (R's `rstandard`)."""
-        return self._each(self._standardised("std_resid"))
-
-    @lazy
-    def student_resid(self) -> Array:
-        """The same with `sigma_loo` for sigma (R's `rstudent`)."""
-        return self._each(self._standardised("student_resid"))
-
-    @lazy
-    def sigma_loo(self) -> Array:
-        """Sigma of the fit without the row."""
-        values = self._measure("sigma_loo")
-        values /= self._units[:, None]
-        return self._each(values)
-
-    @lazy
-    def dffits(self) -> Array:
-        """The change in the row's own fitted value, in standard errors."""
-        return self._each(self._measure("dffits"))
-
-    @lazy
-    def covratio(self) -> Array:
-        """The determinant of the covariance without the row, over that with it."""
-        return self._each(self._measure("covratio"))
-
-    @lazy
-    def dfbetas(self) -> Array:
-        """The change in each coefficient, in standard errors: a column for each of `names`."""
-        solution, factors = self._solution, self._measure("dfbetas")
-        (k, n), p, inverse = factors.shape, solution.layout.p, self._covariance.inverse
-        out = np.empty((k, n, p))
-        with quiet():
-            by_column = np.where(
-                solution.kept, np.einsum("ij,ij->i", inverse, inverse) ** -0.5, np.nan
-            )
-            for rows, values in solution.row_blocks(self._source, outputs.DFBETA_ROWS):
-                for by_row, to in zip(factors[:, rows], out[:, rows], strict=True):
-                    scale_block(len(to), p, values.vectors, by_row, by_column, to)
-            for row, deletion in list(self._refits.items()):
-                sigma = np.sqrt(deletion.rest / (solution.df_resid - 1 or np.nan))
-                out[:, row] = deletion.change * by_column / sigma[:, None]
-        return self._each(out)
-
-    def top(self, k: int = 10) -> Any:
-        """A table of the `k` rows with the largest Cook's distance, largest first.
+    def top(self, k: int = 10) -> Frame:
+        """Return a table of the `k` rows with the largest Cook's distance, largest first.
 
         Rows of leverage 1 come before them: each decides a coefficient alone. `row` is the position
         in the input. With several responses there are `k` rows for each `response`.
         """
-        k = to_top_count(k)
-        columns, x, y = self._top(k), self._source.x, self._source.y
+        k, x, y = to_top_count(k), self._rows.x, self._rows.y
         assert y is not None
+        columns: Table = self._reduce(partial(_ChunkMeasures.top, k=k), partial(_merge_tops, k))
         if self._flat:
             del columns["response"]
         elif y.names:
@@ -156,108 +97,222 @@ class Influence(Frozen):
         index = None if index is None else index[columns["row"]]
         return make_table(columns, x.library or y.library, index)
 
-    def _top(self, k: int) -> dict[str, Array]:
-        leverage, cooks = self._rows.leverage, np.atleast_2d(self.cooks_distance)
-        picks = [most_influential(distances, leverage, k) for distances in cooks]
-        responses, rows = (
-            np.repeat(np.arange(len(picks)), list(map(len, picks))),
-            np.concatenate(picks),
-        )
-        columns = {
-            "response": responses,
-            "row": rows,
-            "leverage": leverage[rows],
-            "cooks_distance": cooks[responses, rows],
-        }
-        for name in ("student_resid", "dffits"):
-            parts = [self._evaluate(name, response, at) for response, at in enumerate(picks)]
-            columns[name] = np.concatenate(parts)
-        return columns
-
-    def _each(self, values: Array) -> Array:
-        return values[0] if self._flat else values
-
     def _press(self) -> Array:
-        residuals = self._measure("deleted_resid")
-        residuals[:, np.isnan(self._rows.leverage)] = 0
-        with quiet():
-            units = self._solution.residual_scales
-            return np.einsum("ij,ij->i", residuals, residuals) / units / units
+        """Return each response's sum of squared leave-one-out residuals."""
+        return self._reduce(_press, np.add)
 
-    def _standardised(self, name: str) -> Array:
-        values = self._measure(name)
-        values[:, np.flatnonzero(self._rows.roots == 0)] = np.nan
-        return values
+    @lazy
+    def _with_own_rss(self) -> "_Fit":
+        """The fit, with the sums of squares of its residuals if they are not the solution's own."""
+        if self._fit.definitions.exact:
+            return self._fit
+        return self._fit.with_own_rss(self._rows.map_reduce(self._fit.sum_squares, np.add))
 
-    def _measure(self, name: str) -> Array:
-        out = np.empty_like(self._rows.responses)
+    def _reduce(self, function: "Callable[[_ChunkMeasures], T]", merge: Callable[[T, T], T]) -> T:
+        fit = self._with_own_rss
+        task = partial(fit.apply, function)
+        return reduce_with_refits(self._rows, fit.solution, self._refits, task, merge)
+
+    @lazy
+    def _all_refits(self) -> dict[int, Deletion]:
+        """The refits that any measure needs, which are those that `sigma_loo` does."""
+        self._reduce(_try_sigma_loo, min)
+        return self._refits
+
+    def _gather(self, fit: "_Fit", function: "Callable[[_ChunkMeasures], Array]") -> Array:
+        """Return a function of each chunk's measures, end to end.
+
+        Rows to refit are looked for only when one turns up, unless the result is lazy.
+        """
+        rows = self._rows
+        if not (fit.definitions.exact and rows.gathers_lazily):
+            with suppress(_RefitNeededError):
+                return rows.gather(partial(fit.apply_known, function, dict(self._refits)))
+        return rows.gather(partial(fit.apply_known, function, self._all_refits))
+
+
+class _RefitNeededError(Exception):
+    """A closed form has cancelled at a row that has not been refitted yet."""
+
+
+class _ChunkResiduals:
+    """One chunk's leverages and residuals, each of which is computed once."""
+
+    def __init__(self, chunk: Rows, solution: Solution, first_kind: str | None) -> None:
+        self.chunk, self._solution, self._first_kind = chunk, solution, first_kind
+        self._kinds: dict[str | None, Array] = {}
+
+    @lazy
+    def values(self) -> RowValues:
+        """The leverages, which share a pass with the kind of residual that is most often wanted."""
+        return compiled.residuals_and_leverage(self.chunk, self._solution, self._first_kind)
+
+    def of_kind(self, kind: str | None) -> Array:
+        if kind not in self._kinds:
+            if kind == self._first_kind:
+                found = self.values.responses
+            else:
+                found = compiled.residuals_alone(self.chunk, self._solution, kind)
+            # What is left of a perfect fit's residuals is rounding, unless rows were rejected.
+            if kind != "unweighted" and not (rss := self._solution.rss).all():
+                found[rss == 0] *= 0
+            self._kinds[kind] = found
+        return self._kinds[kind]
+
+
+class _Fit:
+    """What each chunk is told of the whole fit."""
+
+    #: The residuals of the fit's own rows, which serve every measure if they are the only chunk.
+    _kept: _ChunkResiduals | None = None
+
+    def __init__(
+        self, solution: Solution, definitions: Definitions, unit: float | None, rows: Rows
+    ) -> None:
+        self.solution, self.definitions, self.unit = solution, definitions, unit
+        self.own_rss: Array | None = None
+        self._kept = self.residuals_of(rows)
+
+    def with_own_rss(self, own_rss: Array) -> "_Fit":
+        other = object.__new__(_Fit)
+        other.__dict__.update(vars(self), own_rss=own_rss)
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": None}  # No rows travel with a task.
+
+    def residuals_of(self, chunk: Rows) -> _ChunkResiduals:
+        if self._kept and self._kept.chunk is chunk:
+            return self._kept
+        return _ChunkResiduals(chunk, self.solution, self.definitions.for_cooks_distance)
+
+    def leverage(self, chunk: Rows) -> Array:
+        if self.solution.layout.k == 1:  # One residual costs next to nothing in the same pass.
+            return self.residuals_of(chunk).values.leverage
+        return compiled.leverage_alone(chunk, self.solution)
+
+    def sum_squares(self, chunk: Rows) -> Array:
+        return np.nansum(self.residuals_of(chunk).of_kind(self.definitions.for_others) ** 2, axis=1)
+
+    def apply(self, function: "Callable[[_ChunkMeasures], T]", chunk: Rows, refits: Refits) -> T:
+        """Return a function of a chunk's measures, and note any rows that are to be refitted."""
+        result = function(_ChunkMeasures(self, self.residuals_of(chunk), refits))
+        if refits.wanted:
+            self.solution.verify(chunk)  # Refits must see the data that the fit did.
+        return result
+
+    def apply_known(
+        self, function: "Callable[[_ChunkMeasures], T]", known: dict[int, Deletion], chunk: Rows
+    ) -> T:
+        """Return a function of a chunk's measures, or raise if that needs more refits."""
+        refits = Refits(self.solution, known, chunk.first_row)
+        result = function(_ChunkMeasures(self, self.residuals_of(chunk), refits))
+        if refits.wanted:
+            raise _RefitNeededError
+        return result
+
+
+class _ChunkMeasures(RowMeasures):
+    """The measures for one chunk's rows, or for some of them. Arrays have the shape (k, rows)."""
+
+    def __init__(
+        self, fit: _Fit, residuals: _ChunkResiduals, refits: Refits, picked: Array | None = None
+    ) -> None:
+        self._fit, self._residuals, self._refits, self._picked = fit, residuals, refits, picked
+        self.definitions, self._solution = fit.definitions, fit.solution
+
+    @property
+    def unit(self) -> Array | float:  # type: ignore[override]
+        return self._fit.unit or self._solution.residual_scales[:, None]
+
+    def _pick(self, values: Array) -> Array:
+        return values if self._picked is None else values.take(self._picked, axis=-1)
+
+    @property
+    def leverage(self) -> Array:
+        return self._pick(self._residuals.values.leverage)
+
+    @property
+    def weightless(self) -> Array:
+        roots = self._residuals.values.sqrt_weights
+        return np.flatnonzero((self._pick(roots) if len(roots) else roots) == 0)
+
+    def residuals(self, kind: str | None) -> Array:
+        return self._pick(self._residuals.of_kind(kind))
+
+    def _rss(self, name: str) -> Array:
+        own = self._fit.own_rss
+        return self._solution.rss if own is None or name in BY_MODEL_VARIANCE else own
+
+    def sigma(self, rows: Array) -> Array:
+        return np.sqrt(self._rss("sigma_loo") / (self._solution.df_resid or np.nan))[:, None]
+
+    def closed_form(self, name: str) -> Array:
+        solution, h = self._solution, self.leverage
+        residuals, rss = self.residuals(self.definitions.residuals_for(name)), self._rss(name)
+        out = np.empty(residuals.shape)
         for response, values in enumerate(out):
-            self._evaluate(name, response, slice(None), values)
+            own = residuals[response], rss.item(response)
+            if (rows := compiled.closed_form(name, h, *own, solution, values)) is None:
+                continue
+            if self.definitions.exact:
+                places = rows if self._picked is None else self._picked[rows]
+                deletions = list(map(self._refits.look_up, places.tolist()))
+                values[rows] = compiled.from_deletions(name, h[rows], deletions, response, solution)
+            else:  # The measures are approximations, which a refit would not make exact.
+                values[1 - h < leverage_rounding(self._residuals.chunk, solution)] = np.nan
         return out
 
-    def _evaluate(self, name: str, response: int, rows: Any, out: Array | None = None) -> Array:
-        """One measure for one response, at a slice or an array of rows."""
-        solution, compute = self._solution, measure(name)
-        residuals, squares = self._inputs(name)
-        h, e = self._rows.leverage[rows], residuals[response, rows]
-        rss, df, rank = squares[response], solution.df_resid, solution.rank
-        out = np.empty(len(h)) if out is None else out
-        if compute(len(h), h, e, _NOTHING, False, rss, df, rank, out):
-            self._mend(name, response, rows, out)
-        if len(self._rows.roots) and name in ("sigma_loo", "covratio"):
-            # The closed forms take a degree of freedom from a row that never gave one.
-            out[self._rows.roots[rows] == 0] = (
-                1 if name == "covratio" else np.sqrt(rss / (df or np.nan))
-            )
+    def dfbetas(self) -> Array:
+        """Return DFBETAS, with the shape (k, rows, p)."""
+        solution, by_row, inverse = (
+            self._solution,
+            self.measure("dfbetas"),
+            self._solution.inverse(),
+        )
+        if self._refits.wanted:
+            raise _RefitNeededError
+        with quiet():
+            variances = np.einsum("ij,ij->i", inverse, inverse)
+            by_column = np.where(solution.kept, variances**-0.5, np.nan)
+            out = compiled.scaled_dfbeta(self._residuals.chunk, solution, by_row, by_column)
+            for row, deletion in self._refits.used.items():
+                sigma = np.sqrt(deletion.rss_loo / (solution.df_resid - 1 or np.nan))
+                out[:, row] = deletion.dfbeta * by_column / sigma[:, None]
         return out
 
-    def _inputs(self, name: str) -> tuple[Array, Array]:
-        """The weighted residuals and the residual sums of squares that a measure is made of."""
-        return self._rows.responses, self._solution.rss
-
-    def _mend(self, name: str, response: int, rows: Any, out: Array) -> None:
-        """Replace the values where the closed form has cancelled by those from a refit."""
-        h, e = self._rows.leverage[rows], self._rows.responses[response, rows]
-        rss, df, rank = self._solution.rss[response], self._solution.df_resid, self._solution.rank
-        doubtful = 1 - h < CANCELLATION
-        if MEASURES[name][1] and df > 1:
-            with quiet():
-                doubtful |= rss - e * e / (1 - h) < CANCELLATION * rss
-        refits = self._refit(np.arange(len(self._rows.leverage))[rows][doubtful].tolist())
-        residuals = np.array([refit.residuals[response] for refit in refits])
-        given = np.array([[r.slack for r in refits], [r.rest[response] for r in refits]])
-        mended = np.empty(len(refits))
-        measure(name)(len(refits), h[doubtful], residuals, given, True, rss, df, rank, mended)
-        out[doubtful] = mended
-
-    def _refit(self, rows: list[int]) -> list[Deletion]:
-        if new := [row for row in rows if row not in self._refits]:
-            self._solution.rows(self._source, 0)  # to be sure that the data are the same
-            self._refits.update(refit_without(self._source, self._solution, new))
-        return [self._refits[row] for row in rows]
+    def top(self, k: int) -> Table:
+        """Return the columns of a table of each response's `k` most influential rows."""
+        leverage, cooks = self.leverage, self.measure("cooks_distance")
+        picks = [most_influential(distances, leverage, k) for distances in cooks]
+        responses = np.repeat(np.arange(len(picks)), list(map(len, picks)))
+        rows = np.concatenate(picks)
+        distinct, places = np.unique(rows, return_inverse=True)
+        some = _ChunkMeasures(self._fit, self._residuals, self._refits, distinct)
+        columns = {"response": responses, "row": rows + self._residuals.chunk.first_row}
+        columns |= {"leverage": leverage[rows], "cooks_distance": cooks[responses, rows]}
+        return columns | {name: some.measure(name)[responses, places] for name in TOP_MEASURES[2:]}
 
 
-def _settle(leverage: Array, solution: Solution) -> Array:
-    """Make 1 of what is 1 but for rounding."""
-    near = 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)
-    round_up_to_one(len(leverage), leverage, near)
-    return leverage
+def _rows_first(name: str, flat: bool, measures: _ChunkMeasures) -> Array:
+    values = measures.dfbetas() if name == "dfbetas" else measures.measure(name)
+    return values[0] if flat else np.moveaxis(values, 1, 0)
 
 
-def to_top_count(k: Any) -> int:
-    try:
-        count = operator.index(k)
-    except TypeError:
-        raise TypeError(f"k must be a whole number of rows, not {k!r}") from None
-    if count < 0:
-        raise ValueError(f"k must not be negative, but is {count}")
-    return count
+def _press(measures: _ChunkMeasures) -> Array:
+    return measures.squared_deleted_residuals().sum(axis=1)
 
 
-def most_influential(cooks: Array, leverage: Array, k: int) -> Array:
-    key = -cooks
-    undefined = np.flatnonzero(np.isnan(key))
-    key[undefined[leverage[undefined] > 1 - CANCELLATION]] = -np.inf
-    rows = np.sort(np.argpartition(key, k)[:k]) if k < len(key) else np.arange(len(key))
-    rows = rows[np.argsort(key[rows], kind="stable")]
-    return rows[~np.isnan(key[rows])]
+def _try_sigma_loo(measures: _ChunkMeasures) -> int:
+    return measures.closed_form("sigma_loo").ndim
+
+
+def _merge_tops(k: int, earlier: Table, later: Table) -> Table:
+    """Return the rows of two tables that are among their response's `k` most influential."""
+    both = {name: np.concatenate([earlier[name], later[name]]) for name in earlier}
+    picks = [np.empty(0, np.intp)]
+    for response in np.unique(both["response"]):
+        own = np.flatnonzero(both["response"] == response)
+        own = own[np.argsort(both["row"][own])]
+        picks.append(own[most_influential(both["cooks_distance"][own], both["leverage"][own], k)])
+    return {name: column[np.concatenate(picks)] for name, column in both.items()}

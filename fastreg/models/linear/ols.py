@@ -1,13 +1,18 @@
 """Least squares."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Unpack
 
-from ...inference.covariance import sandwich
+import numpy as np
+
+from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
+from ...inference.covariance.sandwich import old_request
 from ...intake.arguments import to_rows
+from ...intake.arrays import array_source
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.solution import least_squares
+from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit
@@ -17,17 +22,16 @@ _solve = partial(least_squares, final=True)
 
 @takes_formula
 def ols(
-    X: Any,
-    y: Any,
+    X: DesignLike,
+    y: DataLike,
     *,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    cov: str = "classic",
-    clusters: Any = None,
-    lags: int | None = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
+    cov: CovName = "classic",
+    missing: Missing = None,
     progress: bool | None = None,
+    **cov_options: Unpack[CovOptions],
 ) -> LinearFit:
     """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)².
 
@@ -69,24 +73,39 @@ def ols(
     >>> fit.names, fit.coef
     (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
-    roles = None if clusters is None else {"clusters": clusters}
-    inputs = Inputs(
-        X=X,
-        y=y,
-        intercept=intercept,
-        weights=weights,
-        offset=offset,
-        missing=missing,
-        roles=roles,
-        progress=progress,
+    estimator, roles = None, None
+    if cov_options or type(cov) is not str or cov != "classic":
+        estimator, roles = choose_covariance("ols", cov, cov_options)
+    # The fast path: plain arrays need none of the intake's choices, which a tiny fit would feel.
+    if (
+        type(X) is type(y) is np.ndarray
+        and type(intercept) is bool
+        and weights is offset is missing is progress is None
+        and not roles
+    ):
+        rows = array_source(X, y, intercept, None, None, False)
+        solution = least_squares(rows, True)
+    else:
+        inputs = Inputs(
+            X=X,
+            y=y,
+            intercept=intercept,
+            weights=weights,
+            offset=offset,
+            missing=missing,
+            roles=roles,
+            progress=progress,
+        )
+        rows = to_rows(inputs, response="several", assume_complete=True)
+        rows, solution = rows.assume_complete(_solve)
+    sandwich = estimator and estimator.estimate(rows, solution)
+    fit = LinearFit(
+        rows,
+        solution,
+        sandwich,
+        _request=estimator and old_request(estimator, rows),
+        _refit=refits.linear,
     )
-    source = to_rows(inputs, response="several", assume_complete=True)
-    request = None
-    if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags, roles=source.roles)
-    source, solution = source.assume_complete(_solve)
-    meat = request and sandwich.estimate(request, source, solution)
-    fit = LinearFit(source, solution, meat, _request=request, _refit=refits.linear)
-    if source.drop or solution.rank < source.layout.p:
-        warn_of_gaps(fit, source)
+    if rows.drop or solution.rank < rows.layout.p:
+        warn_of_gaps(fit, rows)
     return fit

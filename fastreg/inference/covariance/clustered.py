@@ -1,0 +1,54 @@
+"""Covariances for errors that are correlated within clusters (Liang and Zeger, 1986).
+
+Two ways of clustering give V₁ + V₂ − V₁₂, where the last is clustered by the cells in which the
+ways cross (Cameron, Gelbach and Miller, 2011). As in R's `sandwich::vcovCL`, each has its own
+factor G / (G − 1).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...data.labels import Grouping
+from ...solvers.score_sums import GroupFactors, GroupSums, sparse_group_factors, sum_by_group
+from ...solvers.scores import Scores
+from .estimator import CovEstimator, Sample
+from .factored import Meat, Sandwich
+
+
+@dataclass(frozen=True)
+class Clustered(CovEstimator[list[GroupSums]]):
+    """The estimator whose meat is the Gram matrix of each cluster's sum of scores."""
+
+    name, roles, grouped_by = "cluster", ("clusters",), "clusters"
+
+    def accumulate(self, scores: Scores) -> list[GroupSums]:
+        return sum_by_group(scores, _groupings(scores))
+
+    def merge(self, earlier: list[GroupSums], later: list[GroupSums]) -> list[GroupSums]:
+        return list(map(GroupSums.merge, earlier, later))
+
+    def finish(self, total: list[GroupSums], sample: Sample) -> Sandwich:
+        return _sandwich([sums.factors() for sums in total], sample)
+
+    def shortcut(self, scores: Scores, sample: Sample) -> Sandwich | None:
+        found = scores.sparse and sparse_group_factors(scores, _groupings(scores))
+        return _sandwich(found, sample) if found else None
+
+
+def _groupings(scores: Scores) -> list[Sequence[Grouping]]:
+    """Return each way of clustering alone and then, if there are two, both crossed."""
+    ways = scores.rows.roles["clusters"]
+    return [ways] if len(ways) == 1 else [ways[:1], ways[1:], ways]
+
+
+def _sandwich(found: list[GroupFactors], sample: Sample) -> Sandwich:
+    counts = [way.groups for way in found]
+    if min(counts) < 2:
+        raise ValueError("clusters must divide the rows in the fit into at least two groups")
+    terms = [
+        sample.meats(sign * sample.model_factor * way.groups / (way.groups - 1), way.factors)
+        for sign, way in zip((1, 1, -1), found, strict=False)
+    ]
+    meats: list[Meat] = [[term for (term,) in own] for own in zip(*terms, strict=True)]
+    description = f"clustered in {' and '.join(map(str, counts[:2]))} groups"
+    return Sandwich(meats, description, clusters=min(counts))

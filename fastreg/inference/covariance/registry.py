@@ -1,0 +1,72 @@
+"""The kinds of covariance that `cov` can name, and the keywords that go with them.
+
+A new `CovEstimator` is made known to every model here: add it to `ESTIMATORS`, its name to
+`CovName`, and any new keyword to `CovOptions`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cache
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from ...support.types import KeysLike
+from .clustered import Clustered
+from .estimator import CovEstimator
+from .heteroskedastic import HC0, HC1, HC2, HC3
+from .newey_west import NeweyWest
+
+CovName: TypeAlias = Literal["classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
+ESTIMATORS: dict[str, type[CovEstimator[Any]]] = {
+    kind.name: kind for kind in (HC0, HC1, HC2, HC3, Clustered, NeweyWest)
+}
+
+
+class CovOptions(TypedDict, total=False):
+    """The keywords that models take beside `cov`. None is the same as leaving one out."""
+
+    #: For `cov="cluster"`: a label for each row, or two sets of them.
+    clusters: KeysLike | None
+    #: For `cov="HAC"`: the longest lag at which errors may be correlated.
+    lags: int | None
+
+
+@cache
+def _keywords(kind: Any) -> tuple[str, ...]:
+    """Return the names of an estimator's roles and options."""
+    return *kind.roles, *(field.name for field in fields(kind))
+
+
+def choose_covariance(
+    model: str, cov: object, keywords: Mapping[str, Any]
+) -> tuple[CovEstimator[Any] | None, dict[str, Any]]:
+    """Return the estimator that a model's arguments ask for, and its columns by role.
+
+    The classic covariance needs no estimator. `model` names the function that was called.
+    """
+    for keyword in keywords:
+        if keyword not in CovOptions.__annotations__:
+            raise TypeError(f"{model}() got an unexpected keyword argument {keyword!r}")
+    if not isinstance(cov, str) or (cov != "classic" and cov not in ESTIMATORS):
+        names = ", ".join(map(repr, ["classic", *ESTIMATORS]))
+        raise ValueError(f"cov must be one of {names}, not {cov!r}")
+    kind = ESTIMATORS.get(cov)
+    given = {keyword: value for keyword, value in keywords.items() if value is not None}
+    for role in kind.roles if kind else ():
+        if role not in given:
+            raise ValueError(f'{role} and cov="{cov}" must be given together')
+    for keyword in given:
+        if not kind or keyword not in _keywords(kind):
+            raise _misplaced(keyword, cov)
+    if not kind:
+        return None, {}
+    roles = {role: given.pop(role) for role in kind.roles}
+    return kind(**given), roles
+
+
+def _misplaced(keyword: str, cov: str) -> ValueError:
+    """Return the error for a keyword that belongs to other kinds of covariance than `cov`."""
+    users = [kind for kind in ESTIMATORS.values() if keyword in _keywords(kind)]
+    names = " or ".join(f'cov="{kind.name}"' for kind in users)
+    if any(keyword in kind.roles for kind in users):
+        return ValueError(f"{keyword} and {names} must be given together")
+    return ValueError(f"{keyword} applies to {names}, but cov is {cov!r}")

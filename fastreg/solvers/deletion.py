@@ -1,0 +1,171 @@
+"""Leaving a row out by refitting, for the few rows where the closed forms cancel.
+
+A wild x makes 1 − leverage vanish in rounding, and a wild y does the same to the residual sum of
+squares without its row. Those are the very rows that diagnostics are meant to find.
+
+A chunk cannot refit by itself. So work on it notes the rows that it needs, they are refitted over
+all chunks, and the work is done again. Few fits have any such row.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.influence import CANCELLATION
+
+from ..data.columns import Array
+from ..rows.base import Rows
+from .solution import Solution, least_squares
+
+T = TypeVar("T")
+
+
+class Deletion(NamedTuple):
+    """What leaving one row out does to a fit, in the fit's scaled units.
+
+    Every field is NaN if the row's leverage is exactly 1.
+    """
+
+    one_minus_leverage: float
+    #: The row's weighted residual in the full fit, for each response.
+    residuals: Array
+    #: The residual sums of squares of the fit without the row.
+    rss_loo: Array
+    #: The coefficients less those of the fit without the row, of shape (k, p).
+    dfbeta: Array
+
+    @classmethod
+    def undefined(cls, solution: Solution) -> "Deletion":
+        """Return the deletion of a row of leverage 1."""
+        k, p = solution.layout.k, solution.layout.p
+        return cls(np.nan, np.full(k, np.nan), np.full(k, np.nan), np.full((k, p), np.nan))
+
+    @property
+    def is_defined(self) -> bool:
+        """Whether the design keeps its rank without the row."""
+        return self.one_minus_leverage > 0
+
+    @property
+    def slack(self) -> float:  # TRANSITIONAL
+        return self.one_minus_leverage
+
+
+class Refits:
+    """The refits that have been made so far, as the work on one chunk sees them."""
+
+    def __init__(self, solution: Solution, known: dict[int, Deletion], first_row: int) -> None:
+        self._solution, self._known, self._first_row = solution, known, first_row
+        #: The rows of the whole data that were asked for and are not known yet.
+        self.wanted: set[int] = set()
+        #: The deletions that were asked for and are known, by the row's place in the chunk.
+        self.used: dict[int, Deletion] = {}
+
+    def look_up(self, row: int) -> Deletion:
+        """Return the deletion of one of the chunk's rows. Until it is known, it is undefined."""
+        if (deletion := self._known.get(self._first_row + row)) is None:
+            self.wanted.add(self._first_row + row)
+            return Deletion.undefined(self._solution)
+        self.used[row] = deletion
+        return deletion
+
+
+def refit_without(
+    rows: Rows, solution: Solution, positions: list[int]
+) -> Iterator[tuple[int, Deletion]]:
+    """Yield each of these rows' position and its deletion.
+
+    Rows that each have a column to themselves, as is usual, cost one refit between them.
+    """
+    count, reduced = len(positions), None
+    if solution.df_resid and count < solution.n_obs:
+        reduced = least_squares(rows.without_rows(positions))
+    if not solution.df_resid or (reduced and reduced.rank <= solution.rank - count):
+        undefined = Deletion.undefined(solution)
+        yield from ((row, undefined) for row in positions)
+    elif reduced is None or count > 1:
+        yield from refit_without(rows, solution, positions[: count // 2])
+        yield from refit_without(rows, solution, positions[count // 2 :])
+    else:
+        yield positions[0], _from_refit(rows.row(positions[0]), solution, reduced)
+
+
+def _from_refit(row: Rows, full: Solution, reduced: Solution) -> Deletion:
+    """Put a row back into the fit without it, by the formula of Sherman and Morrison (1950)."""
+    alone = row.reweighted(row.row_weights())
+    values = reduced.rows(
+        alone, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE | outputs.DFBETA_ROWS
+    )
+    one_minus_leverage = 1 / (1 + values.leverage[0])
+    residuals = one_minus_leverage * values.responses[:, 0]
+    unit = full.residual_scales / reduced.residual_scales
+    dfbeta = np.outer(residuals, values.vectors[0])
+    dfbeta *= np.outer(
+        full.response_scales / reduced.response_scales, reduced.column_scales / full.column_scales
+    )
+    return Deletion(one_minus_leverage, residuals * unit, reduced.rss * unit**2, dfbeta)
+
+
+def reduce_with_refits(
+    rows: Rows,
+    solution: Solution,
+    known: dict[int, Deletion],
+    function: Callable[[Rows, Refits], T],
+    merge: Callable[[T, T], T],
+    finish: Callable[[T], Any] | None = None,
+) -> Any:
+    """Return `rows.map_reduce` of a function that may look up refits. `known` gains those."""
+    while True:
+        attempt = partial(_attempt, function, solution, dict(known))
+        result, wanted = rows.map_reduce(attempt, partial(_merge, merge), partial(_finish, finish))
+        if wanted:
+            known.update(refit_without(rows, solution, sorted(wanted)))
+        if not any(known[row].is_defined for row in wanted):
+            return result
+
+
+def _attempt(
+    function: Callable[[Rows, Refits], T],
+    solution: Solution,
+    known: dict[int, Deletion],
+    chunk: Rows,
+) -> tuple[T, set[int]]:
+    refits = Refits(solution, known, chunk.first_row)
+    return function(chunk, refits), refits.wanted
+
+
+def _merge(
+    merge: Callable[[T, T], T], first: tuple[T, set[int]], second: tuple[T, set[int]]
+) -> tuple[T, set[int]]:
+    return merge(first[0], second[0]), first[1] | second[1]
+
+
+def _finish(
+    finish: Callable[[T], Any] | None, total: tuple[T, set[int]]
+) -> tuple[object, set[int]]:
+    return finish(total[0]) if finish else total[0], total[1]
+
+
+def leverage_rounding(rows: Rows, solution: Solution) -> float:
+    """Return how far from 1 a leverage of exactly 1 may come out."""
+    return min(max(1e-13 * solution.condition, rows.costs.gram_rounding), CANCELLATION)
+
+
+def rows_of_leverage_one(rows: Rows, solution: Solution) -> Array:
+    """Return (XᵀX)⁻¹x, in scaled units, for each row x without which the design loses rank."""
+    found = rows.map_reduce(partial(_nearly_one, solution), dict.__or__)
+    refits = refit_without(rows, solution, list(found)) if found else ()
+    alone = [found[row] for row, deletion in refits if not deletion.is_defined]
+    return np.reshape(alone, (-1, solution.layout.p))
+
+
+def _nearly_one(solution: Solution, chunk: Rows) -> dict[int, Array]:
+    """Return (XᵀX)⁻¹x for each row whose leverage is nearly 1, by its position in the data."""
+    near = np.flatnonzero(solution.rows(chunk, outputs.LEVERAGE).leverage > 1 - CANCELLATION)
+    if not len(near):
+        return {}
+    some = chunk.subset(near)
+    vectors = solution.rows(some.reweighted(some.row_weights()), outputs.DFBETA_ROWS).vectors
+    return dict(zip((chunk.first_row + near).tolist(), vectors, strict=True))

@@ -1,0 +1,76 @@
+"""The null spaces of two halves of a design, which bound what can rest on one group of rows.
+
+If X·b is zero outside one group, and the groups are dealt into two halves, then b is a null vector
+of the half that lacks the group. That also holds for any subset of the half's rows, so a few rows
+of one chunk can show that there is no such b.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ..data.columns import Array, Columns
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
+from ..support.errors import NoRowsError
+from .scores import sparse_form
+from .solution import least_squares
+
+#: The rows for each column that are taken from each half of a dense design.
+_ROWS_PER_COLUMN = 16
+#: A large prime, so that the rows taken follow no pattern in the design.
+_STRIDE = 2654435761
+#: A half with a higher condition may owe its rank to rounding, and so shows nothing.
+_CLEAR_RANK = 1e5
+
+
+def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Array | None:
+    """Return rows whose span holds every such b, in the caller's units, or None for no bound.
+
+    The groups are those of one way of a role. Only the `kept` columns of the design count.
+    """
+    found: tuple[Array | None] = rows.map_reduce(partial(_of_chunk, role, way, kept), _fewer)
+    return found[0]
+
+
+def _fewer(first: tuple[Array | None], second: tuple[Array | None]) -> tuple[Array | None]:
+    return min(first, second, key=lambda found: np.inf if found[0] is None else len(found[0]))
+
+
+def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> tuple[Array | None]:
+    codes, found = chunk.roles[role][way].codes, []
+    design = chunk.with_response(np.zeros(len(codes), np.int8), weighted=False)
+    for parity in range(2):
+        vectors = _null_vectors(design, codes & 1 == parity, kept)
+        if vectors is None:
+            return (None,)
+        found.append(vectors)
+    return (np.vstack(found),)
+
+
+def _some_rows(design: Rows, half: Array) -> Rows:
+    """Return enough of a half's rows to show its rank, unless some column is rarely non-zero."""
+    if sparse_form(design):  # A copy of some rows would be dense.
+        return design.reweighted(design.row_weights() * half)
+    positions = np.flatnonzero(half & (design.row_weights() > 0) if design.weights else half)
+    if len(positions) > (most := _ROWS_PER_COLUMN * design.layout.p):
+        positions = positions[np.arange(most) * _STRIDE % len(positions)]
+    x, y = Columns("X", design.x.take(positions)), Columns("y", np.zeros(len(positions)))
+    return MemoryRows(x, y, None, None, design.intercept, design.drop)
+
+
+def _null_vectors(design: Rows, half: Array, kept: Array) -> Array | None:
+    """Return a null vector for each kept column that some rows of this half make dependent."""
+    some = _some_rows(design, half)
+    try:
+        solution = least_squares(some) if some.x.rows else None
+    except NoRowsError:
+        solution = None
+    if not (solution and solution.condition < _CLEAR_RANK):
+        return None
+    if not len(lost := np.flatnonzero(kept & ~solution.kept)):
+        return np.empty((0, len(kept)))
+    # Each lost column is a combination of the others, whose multiples R gives.
+    vectors = -(solution.inverse() @ solution.design_factor()[:, lost]).T * solution.column_scales
+    vectors[np.arange(len(lost)), lost] = 1
+    return vectors

@@ -1,0 +1,92 @@
+"""The compiled closed forms of deletion diagnostics (Belsley, Kuh and Welsch, 1980)."""
+
+import numpy as np
+
+from fastreg_kernels.irls.families import RESIDUALS
+from fastreg_kernels.irls.losses import PLAIN_RESIDUALS
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure, round_up_to_one
+from fastreg_kernels.linear.scores import scale_block
+
+from ..data.columns import Array
+from ..rows.base import Rows
+from ..rows.step import RowValues
+from ..support.frozen import quiet
+from .deletion import Deletion
+from .irls.driver import output
+from .solution import Solution
+
+#: With a leverage above this, 1 − leverage has too few digits to be found by subtraction.
+NEARLY_ONE = 1 - CANCELLATION
+RULE_OUTPUTS = {**RESIDUALS, "unweighted": PLAIN_RESIDUALS}  # TRANSITIONAL
+_NOTHING = np.zeros(1)
+
+
+def residual_flags(kind: str | None) -> int:
+    """Return the row outputs for a rule's residuals of this kind, or else the weighted ones."""
+    return outputs.WEIGHTED_RESIDUALS | (output(RULE_OUTPUTS[kind]) if kind else 0)
+
+
+def residuals_and_leverage(rows: Rows, solution: Solution, kind: str | None) -> RowValues:
+    """Return residuals of a kind, the leverages and, in a weighted fit, the weights' roots."""
+    roots = 0 if rows.weights is None else outputs.SQRT_WEIGHTS
+    values = solution.rows(rows, residual_flags(kind) | outputs.LEVERAGE | roots)
+    _round_to_one(values.leverage, solution)
+    return values
+
+
+def residuals_alone(rows: Rows, solution: Solution, kind: str | None) -> Array:
+    """Return residuals of a kind, with the shape (k, n)."""
+    return solution.rows(rows, residual_flags(kind)).responses
+
+
+def leverage_alone(rows: Rows, solution: Solution) -> Array:
+    """Return the leverages, for a fit whose many responses would make residuals dear."""
+    return _round_to_one(solution.rows(rows, outputs.LEVERAGE).leverage, solution)
+
+
+def _round_to_one(leverage: Array, solution: Solution) -> Array:
+    """Replace by 1, in place, the leverages that are 1 but for rounding."""
+    near = 1 - min(4e-16 * (solution.condition + solution.rank), CANCELLATION)
+    round_up_to_one(len(leverage), leverage, near)
+    return leverage
+
+
+def closed_form(
+    name: str, leverage: Array, residuals: Array, rss: float, solution: Solution, out: Array
+) -> Array | None:
+    """Fill `out` with a measure for one response. Return the rows where it cancelled, if any."""
+    df, compute = solution.df_resid, measure(name)
+    if not compute(len(out), leverage, residuals, _NOTHING, False, rss, df, solution.rank, out):
+        return None
+    doubtful = 1 - leverage < CANCELLATION
+    if MEASURES[name][1] and df > 1:
+        with quiet():
+            doubtful |= rss - residuals * residuals / (1 - leverage) < CANCELLATION * rss
+    return np.flatnonzero(doubtful)
+
+
+def from_deletions(
+    name: str, leverage: Array, deletions: list[Deletion], response: int, solution: Solution
+) -> Array:
+    """Return a measure for one response at rows that have been refitted."""
+    residuals = np.array([row.residuals[response] for row in deletions])
+    refitted = np.array(
+        [
+            [row.one_minus_leverage for row in deletions],
+            [row.rss_loo[response] for row in deletions],
+        ]
+    )
+    out, fit = np.empty(len(deletions)), (solution.rss[response], solution.df_resid, solution.rank)
+    measure(name)(len(out), leverage, residuals, refitted, True, *fit, out)
+    return out
+
+
+def scaled_dfbeta(rows: Rows, solution: Solution, by_row: Array, by_column: Array) -> Array:
+    """Return each row's (XᵀWX)⁻¹√w·x times a factor for each response and row, and column."""
+    p = solution.layout.p
+    out = np.empty((*by_row.shape, p))
+    for block, values in solution.row_blocks(rows, outputs.DFBETA_ROWS):
+        for factors, to in zip(by_row[:, block], out[:, block], strict=True):
+            scale_block(len(to), p, values.vectors, factors, by_column, to)
+    return out

@@ -1,0 +1,250 @@
+"""The scores that robust covariances are made of: whitened rows times their weighted residuals.
+
+Row i is whitened as √wᵢ·xᵢR⁻¹, so the bread of every sandwich is the identity, and its meat is the
+covariance of R·coef. A meat is never formed: it is kept as a factor F, with FᵀF equal to it.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastreg_kernels.engine.householder import merge_factors
+from fastreg_kernels.engine.layout import COUNTS, DROPPED, WEIGHT, Layout
+from fastreg_kernels.irls import scores as reweighted
+from fastreg_kernels.irls.state import controls_in
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import QR_PASS
+from fastreg_kernels.linear.influence import CANCELLATION
+from fastreg_kernels.linear.scores import scale_block, score_step
+
+from ..data.columns import Array
+from ..rows.base import Rows
+from ..rows.factor import factor_of, qr_step
+from ..rows.memory import MemoryRows
+from ..rows.step import RowValues, Step
+from ..support.frozen import quiet
+from .deletion import Refits, leverage_rounding
+from .irls.driver import ReweightedSolution
+from .qr import run_stage, triangular_factor
+from .solution import Solution
+
+if TYPE_CHECKING:
+    from ..rows.sparse_gram import SparseGram
+
+_NEEDED = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS
+#: Rounding that is magnified no more than this leaves ten digits.
+_HARMLESS = 1e6
+#: With a lower condition, or with less cancelling, the classic errors are no more accurate.
+_MUCH = 100
+#: So many values cost less to keep than to factorise.
+_FEW = 2048
+
+Blocks = Iterable[tuple[slice, RowValues]]
+
+
+def stack_factors(*parts: Array) -> Array:
+    """Return a few rows that have the Gram matrix of all these matrices' rows together.
+
+    The result may be one of the arguments.
+    """
+    filled = [part for part in parts if len(part)] or [parts[0]]
+    if len(filled) > 1:  # To copy a tall part would cost more than a second QR pass.
+        tall = 256 * filled[0].shape[1]
+        filled = [np.concatenate([triangular_factor(a) if len(a) > tall else a for a in filled])]
+    (rows,) = filled
+    return triangular_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
+
+
+def sparse_form(rows: Rows) -> "SparseGram | None":
+    """Return the design's sparse form, if these rows are a single chunk that has one."""
+    return rows.gram if isinstance(rows, MemoryRows) else None
+
+
+class Scores:
+    """The scores of some of a fit's rows: one chunk's, or all of them if they are in memory.
+
+    `refits` serve the rows whose leverage is too near 1 to subtract. With a `correction` from
+    `whitening_correction`, the rows are whitened in twice the working precision.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        solution: Solution,
+        refits: Refits | None = None,
+        correction: Array | None = None,
+    ) -> None:
+        self.rows, self.solution = rows, solution
+        self._refits, self._correction = refits, correction
+        #: The numbers of coefficients and of responses.
+        self.p, self.k = solution.layout.p, solution.layout.k
+        #: The design's sparse form, if sums of scores may be taken from its entries.
+        self.sparse = sparse_form(rows) if correction is None else None
+
+    def blocks(self, power: float = 0) -> Iterator[tuple[int, slice | Array, Array]]:
+        """Yield a response's number, the positions of some rows in the fit, and their scores.
+
+        Residuals are divided by that `power` of 1 − leverage. The scores, of shape (rows, p), may
+        be changed, and are overwritten by the next block.
+        """
+        wanted = _NEEDED | (outputs.LEVERAGE if power else 0)
+        if self._correction is None:
+            blocks: Blocks = self.solution.row_blocks(self.rows, wanted | outputs.WHITENED)
+        else:
+            blocks = _precise_blocks(self.solution, wanted, self._correction, self.rows)
+        for block, values in blocks:
+            residuals = self._residuals(block.start, values, power)
+            vectors, used = values.vectors, values.sqrt_weights > 0
+            positions = block if used.all() else block.start + np.flatnonzero(used)
+            if positions is not block:
+                vectors, residuals = vectors[used], np.compress(used, residuals, axis=1)
+            scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
+            for response, by_row in enumerate(residuals):
+                scale_block(len(scores), self.p, vectors, by_row, np.ones(self.p), scores)
+                yield response, positions, scores
+
+    def multiples(self, power: float = 0) -> tuple[Array, Array]:
+        """Return each row's score as a multiple of its xR⁻¹, and which rows are in the fit."""
+        values = self.solution.rows(self.rows, _NEEDED | (outputs.LEVERAGE if power else 0))
+        used = values.sqrt_weights > 0
+        return np.where(used, self._residuals(0, values, power) * values.sqrt_weights, 0.0), used
+
+    def factors(self, power: float = 0) -> list[Array]:
+        """Return a factor of the scores' Gram matrix for each response."""
+        if self.sparse:
+            return [self._weighted_factor(by_row) for by_row in self.multiples(power)[0]]
+        if self._correction is None and (factor := self._factor_in_one_pass(power)) is not None:
+            return [factor]
+        factors = [np.empty((0, self.p))] * self.k
+        for response, _, block in self.blocks(power):
+            factors[response] = stack_factors(factors[response], block).copy()
+        return factors
+
+    def _residuals(self, start: int, values: RowValues, power: float) -> Array:
+        """Return a block's weighted residuals over that power of 1 − leverage.
+
+        A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
+        """
+        solution, residuals = self.solution, values.responses
+        if not (rss := solution.rss).all():  # What is left of such residuals is rounding.
+            residuals[rss == 0] *= 0
+        if not power:
+            return residuals
+        divisors = 1 - values.leverage
+        if self._refits is None or isinstance(solution, ReweightedSolution):
+            divisors[divisors < leverage_rounding(self.rows, solution)] = np.nan
+        else:
+            for row in np.flatnonzero(divisors < CANCELLATION).tolist():
+                deletion = self._refits.look_up(start + row)
+                divisors[row], residuals[:, row] = deletion.one_minus_leverage, deletion.residuals
+        with quiet():
+            return np.where(np.isnan(divisors), 0.0, residuals / divisors**power)
+
+    def _factor_in_one_pass(self, power: float) -> Array | None:
+        """Return R of the scores from a pass that stores none of them, or None if it cannot serve.
+
+        It cannot if there are refits to make, several responses, or threads that share one R.
+        """
+        layout, solution = self.rows.layout, self.solution
+        row_step = solution.row_step(self.rows, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE, 0.0)
+        step = _score_step(layout, row_step.option, row_step.rule)
+        if step is None or not solution.rss.item(0):
+            return None
+        state, total = solution.state.copy(), np.empty(step.size)
+        state[layout.gradient] = power
+        self.rows.reduce(step, state, total)
+        factor = total[: layout.tails].reshape(layout.pivots, layout.columns)[: self.p, : self.p]
+        return None if total.item(layout.counts + DROPPED) else factor
+
+    def _weighted_factor(self, by_row: Array) -> Array:
+        """Return a factor for one response, from R of X weighted by its `multiples` squared."""
+        layout = self.solution.layout
+        if math.isnan(largest := np.abs(by_row).max()):
+            return np.full((1, self.p), np.nan)
+        state, unit = self.solution.state[: layout.state_size].copy(), 2.0 ** math.frexp(largest)[1]
+        state[layout.scale + layout.columns + WEIGHT] = 1
+        run_stage(self.rows.reweighted(np.square(by_row / unit)), state, QR_PASS)
+        return unit * factor_of(layout, state)[:, : self.p] @ self.solution.inverse(shifted=True)
+
+
+@lru_cache(maxsize=256)
+def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | None:
+    """Return the step that takes the QR factor of the scores, if this layout can have one."""
+    update, run = qr_step(layout), reweighted.score_step if rule else score_step
+    if update.pipelined or layout.k > 1:
+        return None
+    size = layout.counts + COUNTS + 2 * layout.stride
+    return Step(run, 2.5 * update.cost, merge_factors, size, option=option, rule=rule)
+
+
+def ridge_penalty(solution: Solution) -> float:
+    """Return the multiple of the slopes' squared length that is part of R, which is usually 0."""
+    if not isinstance(solution, ReweightedSolution):
+        return 0.0
+    return float(controls_in(solution.layout, solution.state).ridge)
+
+
+def has_lost_digits(rows: Rows, solution: Solution, factors: Iterable[Array]) -> bool:
+    """Return whether rounding in the scores of heavy rows may hide those of light ones.
+
+    Rounding is magnified by R's condition times the share of the scores that cancels in some
+    variance, which random mixtures of the meat's `factors` estimate.
+    """
+    sparse = sparse_form(rows)
+    if not solution.df_resid or (solution.condition <= _MUCH and not sparse):
+        return False
+    layout, inverse, condition = solution.layout, solution.inverse(), solution.condition
+    lengths = np.sqrt(np.einsum("ij,ij->i", inverse, inverse))
+    if sparse:  # Sparse columns are not centred.
+        sizes = lengths * solution.lengths
+        condition = max(condition, sizes[sparse.sparse].max())
+    if condition * condition <= _HARMLESS:
+        return False
+    generator, worst = np.random.default_rng(0), 0.0
+    for factor in factors:
+        mixed = factor.T @ generator.normal(size=(len(factor), 8))
+        with quiet():
+            lost = lengths * np.linalg.norm(mixed) / np.linalg.norm(inverse @ mixed, axis=1)
+        worst = max(worst, np.nanmax(lost, initial=0) / math.sqrt(layout.p))
+    return worst > _MUCH and min(worst, condition) * condition > _HARMLESS
+
+
+def whitening_correction(rows: Rows, solution: Solution) -> Array:
+    """Return (ZᵀZ)⁻¹ for Z = √w·X R⁻¹, where that product is taken in double-double arithmetic.
+
+    Rounding in R⁻¹ cannot move the covariance that is made from the rows of Z (ZᵀZ)⁻¹.
+    """
+    gram = rows.map_reduce(partial(_precise_gram, solution), np.add) + np.diag(~solution.kept)
+    if penalty := ridge_penalty(solution):
+        slopes = (solution.column_scales[:, None] * solution.inverse())[solution.layout.intercept :]
+        gram += penalty * slopes.T @ slopes
+    return np.linalg.inv(gram)
+
+
+def _precise_gram(solution: Solution, chunk: Rows) -> Array:
+    p = solution.layout.p
+    blocks = _precise_blocks(solution, _NEEDED, np.eye(p), chunk)
+    return sum((values.vectors.T @ values.vectors for _, values in blocks), np.zeros((p, p)))
+
+
+def _precise_blocks(solution: Solution, wanted: int, correction: Array, chunk: Rows) -> Blocks:
+    """Yield blocks as `row_blocks` does, with Z times `correction` for the whitened rows.
+
+    The columns of X R⁻¹ are found as the fitted values of p responses, which are double-double.
+    """
+    values, p = solution.rows(chunk, wanted), solution.layout.p
+    products = MemoryRows(chunk.x, intercept=chunk.intercept, k=p).expanded()
+    layout = products.layout
+    state = np.zeros(layout.state_size)
+    state[layout.scale : layout.shift] = 1
+    state[layout.scale : layout.scale + p] = solution.column_scales
+    state[layout.exact : layout.rss : 2] = solution.inverse().T.ravel()
+    for block, fitted in Solution(layout, state).row_blocks(products, outputs.FITTED):
+        roots = values.sqrt_weights[block]
+        with quiet():
+            whitened = np.where(roots > 0, fitted.responses * roots, 0).T @ correction
+        yield block, RowValues(values.responses[:, block], roots, values.leverage[block], whitened)
