@@ -17,15 +17,18 @@ from .separation import describe_separation
 
 
 def dropped_message(dropped: int, rows: int) -> str:
+    """Say how many rows were left out."""
     return f"left out {dropped:,} of {rows:,} rows, which have missing values"
 
 
 def warn_dropped(dropped: int, rows: int) -> None:
+    """Warn if any rows were left out for missing values."""
     if dropped:
         warn(dropped_message(dropped, rows), MissingDataWarning)
 
 
 def warn_of_gaps(fit: Fit, source: Rows) -> None:
+    """Warn of the rows and the columns that a fit has left out."""
     warn_dropped(fit._solution.dropped, source.x.rows)
     warn_of_aliasing(fit, source)
 
@@ -38,6 +41,7 @@ def warn_of_aliasing(fit: Fit, source: Rows) -> None:
 
 
 def _describe_aliasing(fit: Fit) -> str:
+    """Say which columns are aliased, why, and which others the dependence involves."""
     solution, space = fit._solution, fit._null_space
     assert space is not None
     layout, aliased = solution.layout, solution.aliased
@@ -70,6 +74,7 @@ def warn_of_separation(fit: Fit, remedy: str) -> None:
 
 
 def warn_unconverged(n_iter: int, max_iter: int | None = None) -> None:
+    """Warn that a search has stopped short, and say whether more steps might help."""
     cause = (
         "raise max_iter" if max_iter and n_iter >= max_iter else "no step could improve it further"
     )

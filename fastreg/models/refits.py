@@ -10,54 +10,38 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg_kernels.irls.multinomial import multinomial_rule
 from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..solvers.irls.driver import IRLS, Outcome, ReweightedSolution
-from ..solvers.irls.theta import MAX_THETA, estimate_theta
 from ..solvers.lm.curve import Curve, Minimiser, _best
+from ..solvers.refits import DEFICIENT as DEFICIENT
+from ..solvers.refits import SEPARATED as SEPARATED
+from ..solvers.refits import RefitError as RefitError
+from ..solvers.refits import converged, repeated
 from ..solvers.solution import Solution, least_squares
 from .fit import Fit
 
 if TYPE_CHECKING:
-    from .generalised.glm_fit import GeneralisedFit
     from .nonlinear.nonlinear_fit import NonlinearFit
-
-DEFICIENT, SEPARATED, UNCONVERGED = "rank deficient", "separated", "not converged"
-
-
-class RefitError(Exception):
-    """The rows that were drawn have no estimate. The message is one of the reasons above."""
 
 
 def counted(fit: Fit, counts: Array) -> Rows:
-    """The fit's rows in place, for a model that minimises a weighted sum over them."""
+    """Return the fit's rows in place, for a model that minimises a weighted sum over them."""
     return with_counts(fit._rows(), counts)
 
 
 def with_counts(source: Rows, counts: Array) -> Rows:
+    """Return the rows with their weights multiplied by the counts."""
     return source.reweighted(counts * source.row_weights() if source.weights else counts)
 
 
-def repeated(counts: Array) -> Array:
-    """Each row's position, as many times as it was drawn."""
-    return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
-
-
 def full_rank(fit: Fit, source: Rows) -> Solution:
-    """Least squares on a resample, unless that has lost a column of the fit."""
+    """Return least squares on a resample, or raise if that has lost a column of the fit."""
     plain = least_squares(source)
     if plain.rank < fit.rank:
         raise RefitError(DEFICIENT)
     return plain
-
-
-def converged(coef: Array, done: bool) -> Array:
-    if not done:
-        raise RefitError(UNCONVERGED)
-    return coef
 
 
 def identified(fit: Fit, coef: Array, design: Solution) -> Array:
@@ -75,53 +59,6 @@ def linear(fit: Fit, counts: Array) -> Array:
     """Refit by least squares. Its coefficients have already been through `identified`."""
     solution = least_squares(counted(fit, counts))
     return identified(fit, solution.coefficients(), solution)
-
-
-def _resume(refit: IRLS, tol: float, max_iter: int) -> None:
-    """Iterate from the whole fit's answer, which is valid for every row."""
-    refit.controls.best_rank = refit.controls.first_objective = 0
-    _check(refit, refit.run(tol, max_iter))
-
-
-def _check(refit: IRLS, outcome: Outcome) -> None:
-    if outcome.at_boundary:
-        raise RefitError(SEPARATED if refit.controls.absolute_eta else UNCONVERGED)
-    try:
-        done = refit.settle(outcome).converged
-    except ValueError:  # No point was valid.
-        done = False
-    if not done:
-        raise RefitError(UNCONVERGED)
-
-
-def _coefficients(fit: Fit, refit: IRLS) -> Array:
-    """A column that has lost its rank still holds the whole fit's value, so it is blanked here."""
-    estimate = ReweightedSolution(refit.layout, refit.state, np.nan)
-    if refit.rank == fit.rank:
-        return estimate.coefficients()
-    design = least_squares(refit.source)
-    if refit.rank < design.rank * refit.layout.k:  # The weights have lost it, and not the rows.
-        raise RefitError(DEFICIENT)
-    return np.where(design.kept, estimate.coefficients(), np.nan)
-
-
-def generalised(
-    sums: list[float] | None, tol: float, max_iter: int, fit: "GeneralisedFit", counts: Array
-) -> Array:
-    """With the response's `sums`, θ is estimated again."""
-    refit = IRLS(counted(fit, counts), fit._family.rule(), fit._solution.state)
-    if sums and fit.theta == MAX_THETA:  # The likelihood is flat there, so it is no start.
-        refit.controls.shape = 1.0
-    _resume(refit, tol, max_iter)
-    if sums:
-        _check(refit, estimate_theta(refit, fit.link, sums, tol, max_iter))
-    return _coefficients(fit, refit)
-
-
-def multinomial(tol: float, max_iter: int, fit: Fit, counts: Array) -> Array:
-    refit = IRLS(counted(fit, counts), multinomial_rule, fit._solution.state, classes=True)
-    _resume(refit, tol, max_iter)
-    return _coefficients(fit, refit)
 
 
 def nonlinear(

@@ -5,12 +5,11 @@ can one that lacks a class. That is quasi-complete separation (Albert and Anders
 """
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-
-from fastreg_kernels.linear import rows as outputs
 
 from ..data.columns import Array, Columns
 from ..inference import observed
@@ -21,7 +20,6 @@ from ..support.frozen import quiet
 
 if TYPE_CHECKING:
     from ..formula.recipe import ModelSpec
-    from ..rows.chunked.rows import ChunkedRows
 
 #: For each term, as its factors' positions: whether each of its cells has each outcome.
 Seen = dict[tuple[int, ...], Array]
@@ -39,28 +37,20 @@ def describe_separation(fit: Any, whole: Columns | None = None, rows: Any = slic
     For a group of a batch, `whole` is the design of the whole table and `rows` picks the group's.
     """
     source = fit._rows()
-    design = (whole or source.x).design
-    recipe, levels = design and design.recipe, []
+    recipe, levels = (whole or source.x).spec, []
     if recipe and any(set(term) <= recipe.codings.keys() for term in recipe.parsed.terms):
         binomial = getattr(fit, "family", "").endswith("binomial") and fit.theta is None
         classes = len(getattr(fit, "classes", ()))
-        plain = Solution(source.layout, fit._solution.state)
-        survey = partial(_survey, recipe, plain, classes, binomial, whole, rows)
-        try:
-            if source.resident:
-                levels = _name_levels(recipe, survey(source))
-            else:
-                levels = _name_levels(
-                    recipe, cast("ChunkedRows", source).map_reduce(survey, _unite)
-                )
-        except ValueError:  # A factor that depends on other rows cannot be evaluated again.
-            pass
+        plain = fit._solution.as_least_squares()
+        find = partial(_find_outcomes, recipe, plain, classes, binomial, whole, rows)
+        with suppress(ValueError):  # A factor that depends on other rows cannot be evaluated again.
+            levels = _name_levels(recipe, source.map_reduce(find, _unite))
     if levels:
         return "; ".join(levels)
     return describe_columns(fit.names, _diverging(fit), recipe)
 
 
-def _survey(
+def _find_outcomes(
     recipe: "ModelSpec",
     plain: Solution,
     classes: int,
@@ -74,7 +64,7 @@ def _survey(
 
     assert source.y is not None
     y = source.y.blocks[0][0].reshape(source.x.rows, -1)[:, 0]
-    used = plain.rows(source, outputs.SQRT_WEIGHTS).roots > 0
+    used = plain.sqrt_weights(source) > 0
     evaluator, places = Evaluator(observed.formula_table(whole or source.x), recipe.memory), {}
     for i, coding in recipe.codings.items():
         labels = cast(Any, evaluator.value(recipe.parsed.factors[i], True)).labels
@@ -95,15 +85,16 @@ def _survey(
 
 
 def _unite(first: Seen, second: Seen) -> Seen:
+    """Return the outcomes that occur in either of two chunks."""
     return {term: seen | second[term] for term, seen in first.items()}
 
 
-def _name_levels(recipe: "ModelSpec", surveyed: Seen) -> list[str]:
+def _name_levels(recipe: "ModelSpec", outcomes: Seen) -> list[str]:
     """Name the cells that lack an outcome, unless they lie in a level that is already named."""
     named: set[frozenset[tuple[int, int]]] = set()
     phrases = []
-    for term, seen in surveyed.items():
-        earlier = [set(other) for other in surveyed if set(other) < set(term)]
+    for term, seen in outcomes.items():
+        earlier = [set(other) for other in outcomes if set(other) < set(term)]
         cells = []
         for cell in np.argwhere(seen.any(axis=-1) & ~seen.all(axis=-1)).tolist():
             pairs = list(zip(term, cell, strict=True))
@@ -128,7 +119,7 @@ def _diverging(fit: Any) -> Array:
     larger than they would have under the prior weights alone.
     """
     solution, plain = fit._solution, least_squares(fit._rows())
-    p, first = plain.layout.p, plain.layout.intercept
+    p, first = plain.n_columns, int(plain.has_intercept)
 
     def errors(own: Solution) -> Array:
         found = np.linalg.norm(own.inverse(), axis=1) * own.column_scales

@@ -1,6 +1,6 @@
 """The exact minimum of Σ w ρ_q(residual), on any number of rows.
 
-IRLS on a blurred ρ gets close. Rows far from that plane are then merged into one above and
+IRLS on a smoothed ρ gets close. Rows far from that plane are then merged into one above and
 one below, and the simplex method solves the small problem that is left (Portnoy and Koenker, 1997).
 Its answer is exact if every row lies on the side that it was given. Rows that do not are split off
 and it is solved again, so the cost depends on the start but the answer does not.
@@ -10,7 +10,6 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
 from fastreg_kernels.irls.scale import order_statistic
-from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import move
 from fastreg_kernels.linear.scores import add_by_group, scale_block
 from fastreg_kernels.quantile import simplex
@@ -23,24 +22,23 @@ _MAX_ROUNDS = 60
 
 
 def band_rows(p: int) -> int:
-    """How many of the rows nearest the plane are kept apart."""
+    """Return how many of the rows nearest the plane are left unmerged."""
     return min(300 + 4 * p, 600 + 5 * p // 2)
 
 
 class Vertices:
     """Solves one design for any quantile. Residuals here are scaled but not weighted."""
 
-    def __init__(self, source: Rows, plain: Solution, rounding: float) -> None:
-        """`rounding` is that of a typical weighted response."""
-        self.source, self.plain, self.p = source, plain, plain.layout.p
+    def __init__(self, rows: Rows, plain: Solution, rounding: float) -> None:
+        """`plain` is least squares, and `rounding` is the error in a typical weighted response."""
+        self.rows, self.plain, self.p = rows, plain, plain.layout.p
         self.solution = Solution(plain.layout, plain.state.copy())
-        self.pairs = self.solution.state[plain.layout.exact : plain.layout.rss]
+        self.coef_dd = self.solution.state[plain.layout.exact : plain.layout.rss]
+        #: Whether there are so many rows that the far ones are merged.
         self.merges = plain.n_obs > 300 + band_rows(self.p)
-        values = plain.rows(
-            source,
-            outputs.SQRT_WEIGHTS | outputs.LEVERAGE | (0 if self.merges else outputs.WHITENED),
-        )
-        self.roots = np.fmax(values.roots, 0, out=values.roots)
+        whitened = () if self.merges else ("whitened",)
+        values = plain.per_row(rows, "sqrt_weights", "leverage", *whitened)
+        self.roots = np.fmax(values.sqrt_weights, 0, out=values.sqrt_weights)
         self.weights = self.roots * self.roots
         self.unused = np.flatnonzero(self.roots == 0)
         self.rounding = rounding / self.roots.sum() * plain.n_obs
@@ -49,15 +47,16 @@ class Vertices:
             #: One over how far a row's residual moves when the plane does.
             self.stiffness = self.roots / np.sqrt(values.leverage)
 
-    def residuals(self, pairs: Array) -> Array:
-        self.pairs[:] = pairs
-        values = self.solution.rows(self.source, outputs.RESIDUALS).responses[0]
+    def residuals(self, coef_dd: Array) -> Array:
+        """Move to these coefficients and return their residuals, with 0 for rows left out."""
+        self.coef_dd[:] = coef_dd
+        values = self.solution.residuals(self.rows)[0]
         values *= self.plain.response_scales[0]
         values[self.unused] = 0
         return values
 
     def solve(self, q: float, start: Array, buffer: Array) -> tuple[Array, int, bool]:
-        """Move `pairs` from `start` to the optimum. `buffer` has `room` for the rows.
+        """Move `coef_dd` from `start` to the optimum. `buffer` has `room` for the rows.
 
         Returns the residuals, the rounds taken and whether the optimum was confirmed.
         """
@@ -66,19 +65,22 @@ class Vertices:
         for rounds in range(1, _MAX_ROUNDS + 1):
             signs, step, solved = self._solve_merged(q, r, labels, count, rounds)
             move(self.plain.layout, self.solution.state, 0, step)
-            r = self.residuals(self.pairs)
+            r = self.residuals(self.coef_dd)
             sizes = np.bincount(labels, minlength=count)
             own = np.abs(r[sizes[labels] == 1]) if self.merges else np.abs(r[self.roots > 0])
-            slack = self.rounding + 1e-10 * _median(own)
-            wrong = np.where(signs == 0, 1.0, signs)[labels] * r < -slack
-            wrong |= (signs == 0)[labels] & (r > 4 * slack)  # Light rows barely move a mean.
+            allowance = self.rounding + 1e-10 * _median(own)
+            wrong = np.where(signs == 0, 1.0, signs)[labels] * r < -allowance
+            wrong |= (signs == 0)[labels] & (r > 4 * allowance)  # Light rows barely move a mean.
             if solved and not wrong.any():
                 return r, rounds, True
             count = self._split(labels, count, np.flatnonzero(wrong & (sizes[labels] > 1)), r)
         return r, rounds, False
 
     def _first_labels(self, r: Array, buffer: Array) -> tuple[Array, int]:
-        """Group 0 is above the plane, group 1 is below it, and each near row is alone."""
+        """Return each row's group, and their number.
+
+        Group 0 is above the plane, group 1 is below it, and each near row is alone.
+        """
         rows = len(r)
         if not self.merges:
             return np.arange(rows), rows
@@ -91,7 +93,10 @@ class Vertices:
         return labels, self._split(labels, 2, near, r)
 
     def _split(self, labels: Array, count: int, rows: Array, r: Array) -> int:
-        """Give rows groups of their own or, if they are many, shared with their likes."""
+        """Give rows groups of their own, and return the new number of groups.
+
+        If the rows are many, those with similar residuals share one.
+        """
         most = 2 * band_rows(self.p)
         if len(rows) <= most:
             labels[rows] = np.arange(count, count + len(rows))
@@ -107,25 +112,28 @@ class Vertices:
     def _solve_merged(
         self, q: float, r: Array, labels: Array, count: int, seed: int
     ) -> tuple[Array, Array, bool]:
-        """Each group's side, and the whitened step, for the groups' weighted means."""
+        """Run the simplex method on the groups' weighted means.
+
+        Return each group's side of the plane, the whitened step, and whether it is optimal.
+        """
         p, rows = self.p, round_up(count, ROW_BLOCK)
         if self.merges:
             sums = np.zeros((count, p))
-            for block, values in self.plain.row_blocks(self.source, outputs.WHITENED):
+            for block, values in self.plain.per_row_blocks(self.rows, "whitened"):
                 vectors = values.vectors
-                if self.source.weights is not None:
+                if self.rows.weights is not None:
                     scale_block(len(vectors), p, vectors, self.roots[block], np.ones(p), vectors)
                 add_by_group(len(vectors), p, vectors, labels[block], sums)
-            masses, means = (
+            totals, means = (
                 np.bincount(labels, x, count) for x in (self.weights, self.weights * r)
             )
         else:
-            sums, masses, means = (
+            sums, totals, means = (
                 self.whitened * self.roots[:, None],
                 self.weights,
                 self.weights * r,
             )
-        shares = 1 / np.where(masses > 0, masses, 1)
+        shares = 1 / np.where(totals > 0, totals, 1)
         design, centres = sums.T * shares, means * shares
         lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
         lengths[lengths <= 1e-12 * lengths.max()] = np.inf
@@ -133,18 +141,17 @@ class Vertices:
         tableau = np.zeros((p + simplex.EXTRA, rows))
         extras = tableau[p:, :count]
         tableau[:p, :count] = design / lengths[:, None]
-        # A slight shake breaks ties, on which pivots could go round in a circle.
-        shake = 1e-11 * max(_median(np.abs(centres[masses > 0])), 1e3 * self.rounding)
-        extras[simplex.RESIDUALS] = centres + shake * np.sin(np.arange(count) ** 2 * (seed + 0.3))
-        extras[simplex.WEIGHTS] = masses
+        # A slight perturbation breaks ties, on which the pivots could cycle (Charnes, 1952).
+        noise = 1e-11 * max(_median(np.abs(centres[totals > 0])), 1e3 * self.rounding)
+        extras[simplex.RESIDUALS] = centres + noise * np.sin(np.arange(count) ** 2 * (seed + 0.3))
+        extras[simplex.WEIGHTS] = totals
         extras[simplex.SIGNS] = np.copysign(1, extras[simplex.RESIDUALS])
         basis, solved = np.full(p, simplex.FREE), False
         prices = np.empty(2 * p)
         at_once = 1 + 50_000_000 // tableau.size  # so that Ctrl-C is heard
-        for _ in range(0, 1000 + 200 * p, at_once):
-            if solved := simplex.pivot(
-                rows, p, tableau, basis, q, min(at_once, 1000 + 200 * p), prices
-            ):
+        most = 1000 + 200 * p
+        for _ in range(0, most, at_once):
+            if solved := simplex.pivot(rows, p, tableau, basis, q, min(at_once, most), prices):
                 break
         step, held = np.zeros(p), basis >= 0
         step[held] = np.linalg.solve(design[held][:, basis[held]].T, centres[basis[held]])
@@ -152,4 +159,5 @@ class Vertices:
 
 
 def _median(values: Array) -> float:
+    """Return the upper median, or 0 if there are no values."""
     return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else 0.0

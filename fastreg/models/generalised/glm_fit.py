@@ -1,10 +1,10 @@
 """The result of `glm`."""
 
 import math
+from typing import Literal, get_args
 
 import numpy as np
 
-from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
@@ -12,14 +12,19 @@ from ...inference.by_chunk import by_chunk
 from ...inference.covariance.factored import Covariance
 from ...inference.influence.measures import Influence
 from ...inference.influence.reweighted import GeneralisedInfluence
+from ...inference.wald import t_quantile
 from ...reports import summary as text
-from ...solvers.irls.driver import ReweightedSolution, output
 from ...solvers.irls.family import FamilyLink
+from ...solvers.irls.glm import GlmOptions, at_final_weights, refit_glm
 from ...solvers.irls.likelihood import LikelihoodSums
 from ...solvers.irls.profile import profile_limits
+from ...solvers.irls.solution import ReweightedSolution
 from ...support.checks import check_choice
 from ...support.frozen import lazy
+from .. import refits
 from ..fit import IterativeFit, LikelihoodFit, Pick
+
+ResidualKind = Literal["deviance", "pearson", "working", "response"]
 
 
 class GeneralisedFit(IterativeFit, LikelihoodFit):
@@ -33,25 +38,28 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     _solution: ReweightedSolution
     _family: FamilyLink
-    _root_unit: float  # what weighted residuals are multiplied by
-    _settings: tuple[float, float, int]  # l2, tol and max_iter
+    #: Whether θ was estimated. `_family` has its value in either case.
     _free_theta: bool
     _likelihood_sums: LikelihoodSums
-    #: Without the penalty, if there is one.
+    _mean_response: float
+    #: The factor that the solution's units put on weighted residuals.
+    _residual_unit: float
+    _settings: GlmOptions
+    #: The residual deviance, without any penalty.
     deviance: float
-    #: Of the fit with the same offset, weights and θ, but no slopes.
+    #: The deviance of the fit with the same offset, weights and θ, but no slopes.
     null_deviance: float
     #: 1 for the binomial, Poisson and negative binomial families, and else Pearson's estimate.
     dispersion: float
 
     @property
     def family(self) -> str:
-        """As it was given."""
+        """The family's name, as it was given."""
         return self._family.name
 
     @property
     def link(self) -> str:
-        """As it was given, or else the family's default."""
+        """The link's name, as it was given or else the family's default."""
         return self._family.link
 
     @property
@@ -66,19 +74,20 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     @lazy
     def _normal(self) -> bool:
+        """Whether this is least squares, and so has prediction intervals."""
         family = self._family
-        return (family.kernel, family.link, self._root_unit) == ("gaussian", "identity", 1)
+        return (family.kernel, family.link, self._residual_unit) == ("gaussian", "identity", 1)
 
     @lazy
     @by_chunk
     def fitted(self) -> Array:
-        """The means. NaN at dropped rows."""
+        """The fitted means. They are NaN at dropped rows."""
         return self._means()
 
     @lazy
     @by_chunk
     def resid(self) -> Array:
-        """y − `fitted`."""
+        """The response residuals, y − `fitted`."""
         source = self._rows()
         assert source.y is not None
         means = self._means()  # anew, since that pass also shows whether y has changed
@@ -89,23 +98,22 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return self._family.means(eta, self._solution.coefficients(True))
 
     @by_chunk
-    def residuals(self, kind: str = "deviance") -> Array:
-        """The "deviance", "pearson", "working" or "response" residuals, as R defines them.
+    def residuals(self, kind: ResidualKind = "deviance") -> Array:
+        """Return the "deviance", "pearson", "working" or "response" residuals, as R defines them.
 
         >>> import fastreg as fr
         >>> fr.glm([0, 0, 1, 1], [2, 6, 6, 12], "poisson").residuals("pearson").round(6)
         array([-1.,  1., -1.,  1.])
         """
-        check_choice("kind", kind, (*RESIDUALS, "response"))
+        check_choice("kind", kind, get_args(ResidualKind))
         if kind == "response":
             return self.resid
-        wanted = outputs.WEIGHTED_RESIDUALS | output(RESIDUALS[kind])
-        values = self._solution.rows(self._rows(), wanted).responses[0]
-        values /= self._solution.response_scales[0] if kind == "working" else self._root_unit
+        values = self._solution.rule_output(self._rows(), kind)[0]
+        values /= self._solution.response_scales[0] if kind == "working" else self._residual_unit
         return values
 
     def influence(self) -> Influence:
-        """One-step deletion diagnostics, from the last weighted fit.
+        """Return one-step deletion diagnostics, from the last weighted fit.
 
         >>> import fastreg as fr
         >>> fr.glm([0, 0, 1, 1], [2, 6, 6, 12], "poisson").influence().leverage.round(6)
@@ -116,11 +124,11 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     @lazy
     def _influence(self) -> Influence:
         studentise = self._family.is_studentised
-        covariance = Covariance(self._solution.refolded(self._rows()), None)
-        return GeneralisedInfluence.of(self._rows(), covariance, self._root_unit, studentise)
+        covariance = Covariance(at_final_weights(self._solution, self._rows()), None)
+        return GeneralisedInfluence.of(self._rows(), covariance, self._residual_unit, studentise)
 
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
-        """Lower and upper confidence limits, in a row for each coefficient.
+    def conf_int(self, level: float = 0.95, method: Literal["wald", "profile"] = "wald") -> Array:
+        """Return lower and upper confidence limits, in a row for each coefficient.
 
         With `method="profile"` they are where the deviance, minimised over the other coefficients,
         has risen by the dispersion times a χ² quantile. That reads the rows, and ignores `cov=`.
@@ -134,9 +142,15 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":
             return super().conf_int(level)
-        rule = self._family.rule()
-        limits = profile_limits(self._rows(), rule, self._solution, level, not self.converged)
+        rise = t_quantile(level, math.inf)
+        limits = profile_limits(self._rows(), self._solution, rise, not self.converged)
         return np.where(np.isnan(self.coef)[:, None], np.nan, limits)
+
+    @staticmethod
+    def _refit(fit: "GeneralisedFit", counts: Array) -> Array:
+        family = fit._family._replace(theta=None) if fit._free_theta else fit._family
+        rows = refits.counted(fit, counts)
+        return refit_glm(rows, family, fit._solution, fit._settings, fit._mean_response)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         return self._family.to_response(parts, self._solution.coefficients(True))

@@ -1,28 +1,23 @@
 """Quantile regression and least absolute deviations."""
 
-import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
 
 import numpy as np
 
-from fastreg_kernels.irls.losses import check_rule
-
 from ...data.columns import Array
+from ...inference.covariance.factored import Sandwich
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
-from ...solvers.irls.driver import IRLS
-from ...solvers.irls.residual_fit import on_design, residual_size, start_from
-from ...solvers.simplex import Vertices, band_rows
-from ...solvers.solution import least_squares
+from ...solvers.irls.quantile import NormEstimate, minimise_check_loss, refit_quantile
 from ...support.checks import to_number
+from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import IterativeFit, Pick
 from ..gaps import warn_of_gaps, warn_unconverged
-from .norm_covariance import bandwidth, quantile_sandwich
 
 
 class NormFit(IterativeFit):
@@ -35,7 +30,7 @@ class NormFit(IterativeFit):
     """
 
     _description: str
-    #: That sum, with the weights in it.
+    #: The least value of that sum, with the weights in it.
     objective: float
 
     def _title(self) -> str:
@@ -50,14 +45,14 @@ class NormFit(IterativeFit):
 
 @takes_formula
 def quantile(
-    X: Any,
-    y: Any,
+    X: DesignLike,
+    y: DataLike,
     q: float = 0.5,
     *,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
+    missing: Missing = None,
 ) -> NormFit:
     """Minimise Σ wᵢ ρ_q(rᵢ) exactly, where ρ_q(r) is q·r above zero and (q − 1)·r below.
 
@@ -71,19 +66,18 @@ def quantile(
     """
     q = to_number("q", q, "strictly between 0 and 1", lambda x: 0 < x < 1)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
-    source = to_rows(inputs, in_memory="this model")
-    return fit_quantile(source, q, 1, f"Quantile {q:g} regression")
+    return fit_quantile(to_rows(inputs, in_memory="this model"), q, 1, f"Quantile {q:g} regression")
 
 
 @takes_formula
 def lad(
-    X: Any,
-    y: Any,
+    X: DesignLike,
+    y: DataLike,
     *,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
+    missing: Missing = None,
 ) -> NormFit:
     """Minimise Σ wᵢ |rᵢ| exactly. This is `quantile` at the median, with twice its `objective`.
 
@@ -92,85 +86,36 @@ def lad(
     4.0
     """
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
-    source = to_rows(inputs, in_memory="this model")
-    return fit_quantile(source, 0.5, 2, "Least absolute deviations")
-
-
-def fit_quantile(source: Rows, q: float, multiple: int, description: str) -> NormFit:
-    plain = least_squares(source)
-    blurred = start_from(source, plain, check_rule)
-    vertices = Vertices(source, plain, blurred.controls.least_scale)
-    steps = 0
-
-    def solve(share: float) -> tuple[Array, bool]:
-        nonlocal steps
-        if vertices.merges:
-            steps += _approach(blurred, share, vertices)
-        r, rounds, confirmed = vertices.solve(share, blurred.pairs, blurred.buffer)
-        steps += rounds
-        return r, confirmed
-
-    r, converged = solve(q)
-    solution, n_iter = on_design(plain, vertices.pairs, 1.0), steps
-    total = float(np.einsum("i,i", vertices.weights, np.maximum(q * r, (q - 1) * r)))
-    width = bandwidth(q, plain.n_obs)
-    spread = solve(q - width)[0]
-    spread -= solve(q + width)[0]
-    sizes = np.abs(spread)
-    spread[sizes <= 1e-8 * sizes.mean() + 10 * vertices.rounding] = 0
-    units = plain.residual_scales[0], plain.response_scales[0]
-    fit = NormFit(
-        source,
-        solution,
-        quantile_sandwich(vertices, q, spread),
-        _refit=partial(_refit, q),
-        _description=description,
-        objective=float(multiple * total / units[0] * (units[1] / units[0])),
-        converged=converged,
-        n_iter=n_iter,
+    return fit_quantile(
+        to_rows(inputs, in_memory="this model"), 0.5, 2, "Least absolute deviations"
     )
-    warn_of_gaps(fit, source)
-    if not converged:
-        warn_unconverged(n_iter)
-    return fit
+
+
+def fit_quantile(rows: Rows, q: float, multiple: int, description: str) -> NormFit:
+    """Return the fit that minimises `multiple` times the check loss of the quantile q."""
+    return norm_fit(rows, minimise_check_loss(rows, q, multiple), description, partial(_refit, q))
 
 
 def _refit(q: float, fit: NormFit, counts: Array) -> Array:
-    source = refits.counted(fit, counts)
-    plain = least_squares(source)
-    blurred = start_from(source, plain, check_rule)
-    vertices = Vertices(source, plain, blurred.controls.least_scale)
-    start = np.nan_to_num(fit._solution.coefficients(flat=True))
-    blurred.set_coefficients(np.where(plain.kept, start, 0.0))
-    if vertices.merges:
-        _approach(blurred, q, vertices)
-    done = vertices.solve(q, blurred.pairs, blurred.buffer)[2]
-    return refits.converged(on_design(plain, vertices.pairs, math.nan).coefficients(), done)
+    return refit_quantile(refits.counted(fit, counts), q, fit._solution)
 
 
-def _approach(fit: IRLS, q: float, vertices: Vertices) -> int:
-    """Blur less and less, until about a band of rows lies in the blur. Returns the steps taken.
-
-    The blur that suited one quantile is kept for its neighbours.
-    """
-    c, steps, tail = fit.controls, 0, min(q, 1 - q)
-    root = vertices.roots.sum() / c.n_obs
-    share = min(0.5 * band_rows(fit.layout.p) / c.n_obs, 0.1)
-    c.quantile, c.refactor_above, neighbour = q, 1e-3, bool(c.scale)
-    if not neighbour:
-        if abs(q - 0.5) > 0.3 and fit.layout.intercept:  # Far out in a tail, steps would be short.
-            r = vertices.residuals(fit.pairs)[vertices.roots > 0]
-            r = r[:: 1 + int(len(r) * tail / 100)]
-            fit.pairs[0] += np.partition(r, place := int(q * len(r)))[place]
-        c.scale = 0.2 * residual_size(fit, max(share, tail)) / root
-    for _ in range(40):
-        c.best_rank = 0
-        taken = fit.run(0.03 * share**2, 30).steps
-        steps += taken
-        if neighbour and taken < 6:
-            break
-        wanted = residual_size(fit, share) / root
-        if c.scale < 2 * wanted:
-            break
-        c.scale = max(wanted, c.scale / 40)
-    return steps
+def norm_fit(
+    rows: Rows, estimate: NormEstimate, description: str, refit: Callable[[NormFit, Array], Array]
+) -> NormFit:
+    """Return a solver's estimate as a result, and warn of whatever it has left out or undone."""
+    own = estimate.covariance
+    fit = NormFit(
+        rows,
+        estimate.solution,
+        own and Sandwich([[(own.weight, own.factor)]], own.description),
+        objective=estimate.objective,
+        converged=estimate.converged,
+        n_iter=estimate.n_iter,
+        _description=description,
+        _refit=refit,
+    )
+    warn_of_gaps(fit, rows)
+    if not fit.converged:
+        warn_unconverged(fit.n_iter)
+    return fit

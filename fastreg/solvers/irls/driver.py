@@ -1,246 +1,213 @@
-"""Driving the reweighting state machine over a source."""
+"""Iteratively reweighted least squares: running the kernels' loop over any rows.
+
+The loop in `fastreg_kernels.irls.loop` asks for one pass at a time, which `IRLS` then makes.
+Coefficients are held in scaled units, and in double-double: each is a pair of floats to be added.
+"""
 
 import math
-from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import RANK, SURVEYED, UNREFINED, Layout
-from fastreg_kernels.engine.sweep import Pass, pass_once
-from fastreg_kernels.irls import loop, steps
+from fastreg_kernels.engine.layout import RANK, SURVEYED, UNREFINED, WEIGHT, Layout
+from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.irls.scale import median_scale, order_statistic, room
 from fastreg_kernels.jit import Compiled
-from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import CENTRE, DONE, GRADIENT, QR_PASS, SURVEY, begin
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.memory import WORTH_A_THREAD
+from ...rows.factor import find_peaks
+from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
-from ..qr import FREE_REFINEMENT, check_memory, find_peaks, linear_passes, qr_step
-from ..solution import Solution
+from ..qr import FREE_REFINEMENT, check_memory, linear_passes
+from .passes import SUMS_PASS, Sums, loop_jobs, reweighted_steps
+from .solution import ReweightedSolution as ReweightedSolution  # TRANSITIONAL
+from .solution import output as output  # TRANSITIONAL
+from .solution import ruled_step as ruled_step  # TRANSITIONAL
 
-if TYPE_CHECKING:
-    from ...rows.chunked.rows import ChunkedRows
-
-#: Waking threads for each pass pays only if a fold takes this many times what repays one.
+#: Waking threads for each pass pays only if a QR pass takes this many times what repays one.
 _SMALL = 4 * WORTH_A_THREAD
-_SUMS = -3
-_NO_SIZES = np.empty(1)
+_NO_RESIDUALS = np.empty(1)
+_N_SUMS = len(Sums._fields)
 
 
 class Outcome(NamedTuple):
     """How a run ended."""
 
-    stop: int  # DONE, or one of the ways to stop in `irls.loop`
+    #: DONE, or one of the ways to stop in `fastreg_kernels.irls.loop`.
+    stop: int
     steps: int
     converged: bool
 
     @property
     def at_boundary(self) -> bool:
+        """Whether the optimum has some mean at an end of its range, as under separation."""
         return self.stop == loop.AT_BOUNDARY
 
     def after(self, earlier: "Outcome") -> "Outcome":
+        """Return this outcome with an earlier run's steps counted too."""
         return self._replace(steps=earlier.steps + self.steps)
 
 
 @lru_cache(maxsize=256)
-def reweighted_steps(
-    layout: Layout, rule: Compiled, rescale: Compiled | None, classes: bool, every: int
-) -> dict[int, Step]:
-    """The step for each stage."""
-    linear, reading = qr_step(layout), 0.4 * layout.p * layout.k + 2
-    short, gradient = s.gradient_end(layout), 1.5 * reading + 3 * layout.k
-    cost = gradient + (0.01 * (layout.k * layout.pivots) ** 2 if classes else linear.cost)
-    relay = linear.pipelined and not classes
-    merge = steps.merge_grams if classes else steps.merge_folds
-    size = short + s.curvature_size(layout, classes)
-
-    def apply(cost: float, merge: Compiled | None, size: int, option: int) -> Step:
-        shared = relay and option == steps.WITH_CURVATURE
-        return Step(steps.rule_step, cost, merge, size, False, option, shared, rule, every)
-
-    return {
-        QR_PASS: apply(cost, merge, size, steps.WITH_CURVATURE),
-        GRADIENT: apply(gradient, steps.merge_gradients, short, steps.WITH_GRADIENT),
-        _SUMS: apply(gradient, steps.merge_sums, s.SUMS, steps.JUST_SUMS),
-        loop.SEPARATION_CHECK: Step(steps.drift_step, 2 * reading, steps.merge_drifts, 1),
-        loop.SIZES: Step(steps.size_step, reading, rule=rescale),
-    }
-
-
-@lru_cache(maxsize=256)
 def _small_fits(
-    layout: Layout, rule: Compiled, rescale: Compiled | None, classes: bool, every: int
+    layout: Layout, rule: Compiled, rescale: Compiled | None, multinomial: bool, stride: int
 ) -> tuple[float, tuple[Pass, ...]]:
-    """The most rows for which one call drives a whole run, and the passes for that call."""
-    passes = reweighted_steps(layout, rule, rescale, classes, every)
-    jobs = tuple(
-        passes[stage].job for stage in (QR_PASS, GRADIENT, loop.SEPARATION_CHECK, loop.SIZES)
-    )
-    return 0 if passes[QR_PASS].pipelined else every * _SMALL / passes[QR_PASS].cost, jobs
+    """Return the most rows for which one call drives a whole run, and the passes for that call."""
+    key = layout, rule, rescale, multinomial, stride
+    qr = reweighted_steps(*key)[QR_PASS]
+    return -1 if qr.pipelined else stride * _SMALL / qr.cost, loop_jobs(*key)
 
 
 @lru_cache(maxsize=256)
-def _state_sizes(layout: Layout, classes: bool) -> tuple[int, int]:
-    """Without and with the total."""
+def _state_sizes(layout: Layout, multinomial: bool) -> tuple[int, int]:
+    """Return the floats in a state, without and with the total of a pass."""
     at = s.total_at(layout)
-    return at, at + s.gradient_end(layout) + 2 * s.curvature_size(layout, classes)
+    return at, at + s.gradient_end(layout) + 2 * s.curvature_size(layout, multinomial)
 
 
 class IRLS:
-    """One fit in progress. Set its `controls` (see `fastreg_kernels.irls.state`), then `run` it."""
+    """One fit in progress. Set its `controls` (see `fastreg_kernels.irls.state`), then `run` it.
+
+    Its `rule` gives each row's loss, score and working weight.
+    """
 
     def __init__(
-        self, source: Rows, rule: Compiled, start: Array | None = None, classes: bool = False
+        self, rows: Rows, rule: Compiled, start: Array | None = None, multinomial: bool = False
     ) -> None:
-        """`start` is the state of an earlier fit to the same source, least squares included."""
-        layout = self.layout = source.layout
-        self.source, self.rule, self.classes = source, rule, classes
+        """`start` is the state of an earlier fit to the same rows, least squares included."""
+        layout = self.layout = rows.layout
+        self.rows, self.rule, self.multinomial = rows, rule, multinomial
+        self.source = rows  # TRANSITIONAL
+        #: A kernel that estimates the scale anew at each point, from the absolute residuals.
         self.rescale: Compiled | None = None
-        self.inside: Array | float | None = None  # pairs that are known to be valid
-        at, size = _state_sizes(layout, classes)
-        check_memory(source, size // 2)
+        #: Coefficients, like `coef_dd`, that are known to give every row a valid mean.
+        self.valid_point: Array | float | None = None
+        at, size = _state_sizes(layout, multinomial)
+        check_memory(rows, size // 2)
         state = self.state = np.zeros(size)
         self.controls, self.total = s.controls_in(layout, state), state[at:]
-        self.pairs = state[layout.exact : layout.rss]
-        self._work = np.empty(layout.work_size)
-        self._table, c = source.table(), self.controls
+        #: A view of the present coefficients, in double-double.
+        self.coef_dd = state[layout.exact : layout.rss]
+        self._workspace, costs, c = rows.workspace(), rows.costs, self.controls
+        #: Whether a pass spends more on fetching its rows than on their arithmetic.
+        self.is_fetching = costs.fetch > 0
         c.sample_stride = c.response_factor = 1.0
-        c.refactor_above, c.multinomial = 1e-2, classes
-        if source.shortcut:  # A fold costs only a few times what a gradient does.
-            c.refactor_above = 3e-4
-        if source.resident:
-            c.double_double = float(source.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
-        else:  # Reading the rows costs more than folding them.
+        c.multinomial = multinomial
+        if self.is_fetching:
             c.refactor_above = 1e-6
+        else:  # The less that a QR pass costs, the longer R is renewed at every step.
+            c.refactor_above = 1e-2 if costs.qr_ratio == math.inf else 3e-4
+            c.double_double = float(rows.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
         if start is not None:
             state[: len(start)] = start
             state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
-        elif begin(layout, self._table, state, True) == CENTRE and layout.p > 1:
+        elif begin(layout, self._workspace.descriptors, state, True) == CENTRE and layout.p > 1:
             step, at, limit = linear_passes(layout)[CENTRE]
             self.reduce(step, state[at : at + step.size], limit)
 
-    @property
-    def chunks(self) -> "ChunkedRows | None":
-        return None if self.source.resident else cast("ChunkedRows", self.source)
+    # The present point.
 
-    @cached_property
-    def buffer(self) -> Array:
-        """A float for each row, and room to find their median."""
-        return np.empty(room(self.source.x.rows))
+    @property
+    def rank(self) -> int:
+        """The rank of the last R."""
+        return int(self.state.item(RANK))
+
+    @property
+    def last_sums(self) -> Sums:
+        """The sums of the loop's last pass."""
+        return Sums._make(self.total[:_N_SUMS].tolist())
+
+    @property
+    def deviance(self) -> float:
+        """The deviance of a finished fit, whose last step was too small to need another pass."""
+        c = self.controls
+        return max(self.total.item(s.LOSS) - (float(c.decrement) if c.qr_is_current else 0), 0.0)
+
+    @property
+    def scales(self) -> tuple[float, float]:
+        """The powers of two that the (first) response and the weights are multiplied by."""
+        layout, item = self.layout, self.state.item
+        return item(layout.scale + layout.p), item(layout.scale + layout.columns + WEIGHT)
+
+    @scales.setter
+    def scales(self, scales: tuple[float, float]) -> None:
+        layout, state = self.layout, self.state
+        state[layout.scale + layout.p], state[layout.scale + layout.columns + WEIGHT] = scales
 
     def coefficients(self) -> Array:
-        """Flat, in the caller's units. An aliased one is 0."""
-        return self.pairs[::2] * self._units()
+        """Return the coefficients, flat and in the caller's units. An aliased one is 0."""
+        return self.coef_dd[::2] * self._units()
 
     def set_coefficients(self, coef: Array) -> None:
-        self.pairs[:] = self.to_pairs(coef)
+        """Move to coefficients that are in the caller's units."""
+        self.coef_dd[:] = self.to_coef_dd(coef)
 
-    def to_pairs(self, coef: Array) -> Array:
-        """Coefficients, or rows of them, as `pairs` holds them."""
-        pairs = np.zeros((*np.shape(coef)[:-1], len(self.pairs)))
-        pairs[..., ::2] = coef / self._units()
-        return pairs
+    def to_coef_dd(self, coef: Array) -> Array:
+        """Return coefficients, or rows of them, as `coef_dd` holds them."""
+        coef_dd = np.zeros((*np.shape(coef)[:-1], len(self.coef_dd)))
+        coef_dd[..., ::2] = coef / self._units()
+        return coef_dd
 
     def _units(self) -> Array:
         layout = self.layout
         scales = self.state[layout.scale : layout.scale + layout.p + layout.k]
         return (scales[: layout.p] / scales[layout.p :, None]).ravel()
 
-    def anchor(self, pairs: Array | float, objective: float) -> None:
+    def accepted(self) -> Array:
+        """Return a copy of the last accepted point, whose objective is `controls.objective`."""
+        at = s.vector_at(self.layout, s.BASE)
+        return self.state[at : at + len(self.coef_dd)].copy()
+
+    def set_fallback(self, coef_dd: Array | float, objective: float) -> None:
         """Treat the present coefficients as a guess, and fall back on these if it is worse."""
         at = s.vector_at(self.layout, s.BASE)
-        self.state[at : at + len(self.pairs)] = pairs
+        self.state[at : at + len(self.coef_dd)] = coef_dd
         c = self.controls
         c.objective, c.guessed, c.base_start_weight = objective, 1, 0
 
-    def run(self, tol: float, max_steps: int, first: int = QR_PASS, every: int = 1) -> Outcome:
-        """Iterate from the present coefficients, on one tile in `every`."""
-        layout, source, state, table = self.layout, self.source, self.state, self._table
-        key, rows = (layout, self.rule, self.rescale, self.classes, every), source.x.rows
+    def finished_state(self) -> Array:
+        """Return a copy of the state without the last pass's total, for a `Solution` to keep."""
+        state = self.state[: -len(self.total)].copy()
+        # Fitted values are then summed as the fit's own η was.
+        state[self.layout.moved : self.layout.gradient] = (
+            0 if self.controls.double_double else UNREFINED
+        )
+        return state
+
+    # Iterating.
+
+    def run(self, tol: float, max_steps: int, first: int = QR_PASS, stride: int = 1) -> Outcome:
+        """Iterate from the present coefficients, on one tile in `stride`."""
+        layout, rows, state = self.layout, self.rows, self.state
+        descriptors, work = self._workspace
+        key = layout, self.rule, self.rescale, self.multinomial, stride
         most, jobs = _small_fits(*key)
-        small = source.resident and rows < most and not source.shortcut
-        sizes = self.buffer if self.rescale and source.resident else _NO_SIZES
-        stage = loop.launch(layout, state, first, tol, max_steps, every, bool(self.rescale))
+        is_small = rows.has_at_most(most)
+        residuals = self.buffer if self.rescale and not self.is_fetching else _NO_RESIDUALS
+        stage = loop.launch(layout, state, first, tol, max_steps, stride, bool(self.rescale))
         while stage < DONE or stage == loop.FAULTY:
             if stage in (loop.FAULTY, SURVEY):
-                stage = self._mend(stage)
-            elif small:
-                stage = loop.run(layout, table, state, rows, stage, *jobs, sizes, self._work)
-                if every == 1:
-                    source.verify_table(table)
+                stage = self._check_data(stage)
+            elif is_small:
+                arguments = stage, *jobs, residuals, work
+                stage = rows.drive(loop.run, descriptors, state, *arguments, whole=stride == 1)
             else:
-                self._take_pass(stage, reweighted_steps(*key)[stage], sizes)
-                stage = loop.advance(layout, state, self._work, table, stage)
+                self._take_pass(stage, reweighted_steps(*key)[stage], residuals)
+                stage = loop.advance(layout, state, work, descriptors, stage)
         self.controls.guessed = 0
         return Outcome(stage, int(float(self.controls.steps)), stage == DONE)
 
-    def _take_pass(self, stage: int, step: Step, sizes: Array) -> None:
-        source, state, c = self.source, self.state, self.controls
-        if stage != loop.SIZES:
-            at = s.SUMS if stage == loop.SEPARATION_CHECK else 0
-            source.reduce(step, state, self.total[at : at + step.size])
-        elif self.chunks:
-            assert self.rescale is median_scale
-            set_median_scale(c, self.chunks.order_statistic(step, state, (c.n_obs - 1) / 2))
-        else:
-            assert self.rescale
-            self.rescale(c.values, source.x.rows, source.map(step, state, 1, sizes))
-
-    def reduce(self, step: Step, total: Array, stop: int | None = None) -> Array:
-        """As the source's `fold` of this fit's state, with less ado for a few rows."""
-        source, table = self.source, self._table
-        rows = min(stop or source.x.rows, source.x.rows)
-        if not source.resident or source.shortcut or rows * step.cost > WORTH_A_THREAD:
-            source.reduce(step, self.state, total, stop)
-            return total
-        pass_once(self.layout, table, self.state, rows, step.job, total, self._work)
-        if not stop:
-            source.verify_table(table)
-        return total
-
-    def accepted(self) -> Array:
-        """The pairs whose objective is OBJECTIVE."""
-        at = s.vector_at(self.layout, s.BASE)
-        return self.state[at : at + len(self.pairs)].copy()
-
-    def minimum(self, tol: float, first: int = QR_PASS) -> float:
+    def minimum(self, tol: float) -> float:
         """Run, and return the least objective. It is infinite if the start is not valid."""
-        done, c = self.run(tol, 100, first).converged, self.controls
+        done, c = self.run(tol, 100).converged, self.controls
         return float(c.objective) - (float(c.decrement) if done else 0)
 
-    @property
-    def rank(self) -> int:
-        return int(self.state.item(RANK))
-
-    @property
-    def deviance(self) -> float:
-        """Of a settled fit. Its last step was too small to need another pass."""
-        c = self.controls
-        return max(self.total.item(s.LOSS) - (float(c.decrement) if c.qr_is_current else 0), 0.0)
-
-    def _mend(self, problem: int) -> int:
-        """Raise for unusable data, or scale extreme columns. Then ask for the same pass again."""
-        layout, state = self.layout, self.state
-        if problem == loop.FAULTY:
-            self.source.raise_fault(nan_allowed=self.source.drop)
-            self.controls.data_checked = 1
-        else:
-            exponents = np.frexp(find_peaks(self.source, state)[: layout.p])[1]
-            factors = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
-            factors[: layout.intercept] = state[SURVEYED] = 1
-            for at in (layout.scale, layout.shift):
-                state[at : at + layout.p] *= factors
-            for at in (layout.exact, s.vector_at(layout, s.BASE)):
-                state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
-        return loop.prepare(layout, state, int(self.controls.waiting_pass))
-
-    def settle(self, outcome: Outcome) -> Outcome:
+    def finish(self, outcome: Outcome) -> Outcome:
         """After `run`, make R and the sums those of the final point.
 
         A run that stalled with next to nothing left to gain then counts as converged.
@@ -249,137 +216,98 @@ class IRLS:
             return outcome
         c = self.controls
         flat, c.best_rank = c.decrement <= 1e-10 * c.first_objective, 0
-        if c.start_weight or not self.look():
+        if c.start_weight or not self.refactorise():
             raise ValueError(
                 "found no coefficients that give a valid mean in every row; give a start that "
                 "does, or use another link"
             )
         return outcome._replace(converged=bool(outcome.stop == loop.STALLED and flat))
 
-    def look(self) -> bool:
-        """Fold at the present point. One that rounding puts over an edge is drawn back in."""
+    def refactorise(self) -> bool:
+        """Take a QR pass at the present point, and say whether that point is valid.
+
+        One that rounding puts over the boundary is first drawn back toward `valid_point`.
+        """
         for share in (0, 1e-12, 1e-8):
-            if self.inside is not None:
-                self.pairs += share * (self.inside - self.pairs)
+            if self.valid_point is not None:
+                self.coef_dd += share * (self.valid_point - self.coef_dd)
             if self.run(self.controls.tolerance, 0).stop == loop.EXHAUSTED:
                 return True
         return False
 
-    def sums(self, rule: Compiled | None = None) -> Array:
-        """A rule's sums at the present coefficients."""
+    def _take_pass(self, stage: int, step: Step, residuals: Array) -> None:
+        """Make the pass that the loop has asked for, and leave its result in the state."""
+        rows, state, c = self.rows, self.state, self.controls
+        if stage != loop.SIZES:
+            at = s.SUMS if stage == loop.SEPARATION_CHECK else 0
+            rows.reduce(step, state, self.total[at : at + step.size])
+        elif self.is_fetching:  # There is no room for all the residuals.
+            assert self.rescale is median_scale
+            set_median_scale(c, rows.order_statistic(step, state, (c.n_obs - 1) / 2))
+        else:
+            assert self.rescale
+            self.rescale(c.values, rows.x.rows, rows.map(step, state, 1, residuals))
+
+    def _check_data(self, problem: int) -> int:
+        """Raise for unusable data, or equilibrate extreme columns. Return the pass to repeat."""
+        layout, state = self.layout, self.state
+        if problem == loop.FAULTY:
+            self.rows.raise_fault(nan_allowed=self.rows.drop)
+            self.controls.data_checked = 1
+        else:
+            exponents = np.frexp(find_peaks(self.rows, state)[: layout.p])[1]
+            factors = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
+            factors[: layout.intercept] = state[SURVEYED] = 1
+            for at in (layout.scale, layout.shift):
+                state[at : at + layout.p] *= factors
+            for at in (layout.exact, s.vector_at(layout, s.BASE)):
+                state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
+        return loop.prepare(layout, state, int(self.controls.waiting_pass))
+
+    # Single passes at the present point.
+
+    def reduce(self, step: Step, total: Array, limit: int | None = None) -> Array:
+        """Fill and return a step's total, over all rows or the first `limit` of them."""
+        self.rows.reduce(step, self.state, total, limit, self._workspace)
+        return total
+
+    def sums(self, rule: Compiled | None = None) -> Sums:
+        """Return the sums of a rule, by default the fit's own, at the present coefficients."""
         loop.prepare(self.layout, self.state, GRADIENT)
-        step = reweighted_steps(self.layout, rule or self.rule, None, self.classes, 1)[_SUMS]
-        return self.reduce(step, np.empty(s.SUMS))
+        passes = reweighted_steps(self.layout, rule or self.rule, None, self.multinomial, 1)
+        return Sums._make(self.reduce(passes[SUMS_PASS], np.empty(s.SUMS))[:_N_SUMS].tolist())
 
-    def sizes(self) -> Array:
-        """√w·|residual| for each row or, if it is left out, infinity. It is in `buffer`."""
-        step = self._size_step()
-        if self.source.shortcut or self.source.x.rows * step.cost > WORTH_A_THREAD:
-            return self.source.map(step, self.state, 1, self.buffer)
-        return self.reduce(step, self.buffer)
+    @cached_property
+    def buffer(self) -> Array:
+        """A float for each row, and room to find their median."""
+        return np.empty(room(self.rows.x.rows))
 
-    def _size_step(self) -> Step:
+    def abs_residuals(self) -> Array:
+        """Return `buffer`, with √w·|residual| for each row or, if it is left out, infinity."""
+        return self.rows.map(self._residual_step(), self.state, 1, self.buffer, self._workspace)
+
+    def typical_residual(self, n: int) -> float:
+        """Return the middle of the n finite `abs_residuals` or, if that is 0, the least other."""
+        rows = self.rows
+        if self.is_fetching:
+            step, state = self._residual_step(), self.state
+            return rows.order_statistic(step, state, n // 2) or rows.least_positive(step, state)
+        values, count = self.abs_residuals(), rows.x.rows
+        return order_statistic(count, values, n // 2) or least_positive(values[:count])
+
+    def _residual_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
-        return reweighted_steps(self.layout, self.rule, self.rescale, self.classes, 1)[loop.SIZES]
-
-    def typical_size(self, n: int) -> float:
-        """The middle one of the n finite `sizes` or, if that is 0, the least that is not."""
-        if self.chunks:
-            step, state = self._size_step(), self.state
-            middle = self.chunks.order_statistic(step, state, n // 2)
-            return middle or self.chunks.least_positive(step, state)
-        sizes, rows = self.sizes(), self.source.x.rows
-        return order_statistic(rows, sizes, n // 2) or least_positive(sizes[:rows])
-
-    def finished_state(self) -> Array:
-        state = self.state[: -len(self.total)].copy()
-        # Fitted values are then summed as the fit's own η was.
-        state[self.layout.moved : self.layout.gradient] = (
-            0 if self.controls.double_double else UNREFINED
-        )
-        return state
+        passes = reweighted_steps(self.layout, self.rule, self.rescale, self.multinomial, 1)
+        return passes[loop.SIZES]
 
 
-def least_positive(sizes: Array) -> float:
-    return float(sizes.min(initial=math.inf, where=sizes > 0))
+def least_positive(values: Array) -> float:
+    """Return the least positive value, or infinity if there is none."""
+    return float(values.min(initial=math.inf, where=values > 0))
 
 
 def set_median_scale(controls: s.Controls, median: float) -> None:
-    """As `median_scale`, for a median that was found elsewhere."""
-    rows, controls.n_obs = controls.n_obs, 1
+    """Set the scale as `median_scale` would, from a median that was found elsewhere."""
+    n_obs, controls.n_obs = controls.n_obs, 1
     median_scale(controls.values, 1, np.full(room(1), median))
-    controls.n_obs = rows
-
-
-class ReweightedSolution(Solution):
-    """Coefficients from any model, with an R and the variance that makes it their covariance.
-
-    With a `rule`, rows that have a response are weighted by it, and WEIGHTED_RESIDUALS is its
-    WHITE_SCORE unless `output` asks for something else.
-    """
-
-    __slots__ = ("_rule", "_variance", "known_variance")
-
-    def __init__(
-        self,
-        layout: Layout,
-        state: Array,
-        variance: float,
-        rule: Callable[[], Compiled] | None = None,
-        known_variance: bool = False,
-    ) -> None:
-        """`rule` returns the routine, which cannot itself be pickled."""
-        super().__init__(layout, state)
-        self._variance, self._rule, self.known_variance = variance, rule, known_variance
-
-    @property
-    def variance(self) -> Array:
-        return np.array([self._variance])
-
-    @property
-    def rss(self) -> Array:
-        return self.variance * self.df_resid
-
-    @property
-    def df_test(self) -> float:
-        return math.inf if self.known_variance else self.df_resid
-
-    def coefficients(self, flat: bool = False) -> Array:
-        """A column that lost its rank only as its rows lost their weight keeps its value."""
-        layout = self.layout
-        values = self.state[layout.exact : layout.rss : 2]
-        if layout.k == 1:  # The quicker way matters to small fits.
-            coef = values * self.column_scales
-            coef /= self.state.item(layout.scale + layout.p)
-        else:
-            coef = values * (self.column_scales / self.response_scales[:, None]).ravel()
-        if self.rank < coef.size:
-            coef[(values == 0) & ~np.tile(self.kept, layout.k)] = np.nan
-        return coef if flat else coef.reshape(layout.k, layout.p)
-
-    def refolded(self, source: Rows) -> "ReweightedSolution":
-        """With R from the final weights. The fit's own lag by a step, which 1 − leverage shows."""
-        assert self._rule
-        fit = IRLS(source, self._rule(), self.state)
-        fit.controls.best_rank = fit.controls.guessed = 0
-        if not fit.look() or fit.rank != self.rank:
-            return self
-        rest = self._variance, self._rule, self.known_variance
-        return ReweightedSolution(self.layout, fit.finished_state(), *rest)
-
-    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
-        if not self._rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
-            return super().row_step(source, wanted, cost)
-        option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)
-        return ruled_step(steps.row_step, self._rule(), option, cost)
-
-
-@lru_cache(maxsize=256)
-def ruled_step(run: Compiled, rule: Compiled, option: int, cost: float) -> Step:
-    """A row step whose outputs come from a rule."""
-    return Step(run, cost + 5, option=option, rule=rule)
-
-
-def output(kind: int) -> int:
-    """Add this to the wanted outputs to choose what a rule writes for WEIGHTED_RESIDUALS."""
-    return kind * steps.OUTPUT
+    controls.n_obs = n_obs

@@ -53,14 +53,17 @@ class FamilyLink(NamedTuple):
 
     @property
     def family(self) -> Family:
+        """The record of the family whose deviance it has."""
         return FAMILIES[self.kernel]
 
     @property
     def known_dispersion(self) -> bool:
+        """Whether the dispersion is fixed at 1."""
         return self.name == self.kernel and self.family.dispersion == "fixed"
 
     @property
     def likelihood(self) -> Likelihood | None:
+        """The parts of the log-density, or None if there is no likelihood."""
         return self.family.likelihood if self.name == self.kernel else None
 
     @property
@@ -70,6 +73,7 @@ class FamilyLink(NamedTuple):
 
     @property
     def estimates_theta(self) -> bool:
+        """Whether the negative binomial's θ is still to be estimated."""
         return self.name == "negative_binomial" and self.theta is None
 
     @property
@@ -84,6 +88,7 @@ class FamilyLink(NamedTuple):
 
     @property
     def is_proportion(self) -> bool:
+        """Whether y lies between 0 and 1."""
         return self.family.response.most == 1
 
     @property
@@ -102,10 +107,11 @@ class FamilyLink(NamedTuple):
         return LINKS[self.link].is_power and self.link not in self.family.convex_links
 
     def rule(self) -> Compiled:
+        """Return the routine that gives each row's deviance, score and working weight."""
         return family_rule(self.kernel, self.link)
 
     def convert(self, values: Any, wanted: int, reuse: bool = False) -> Array:
-        """`values` through the link (see `irls.links.transform`), in a copy unless `reuse`."""
+        """Return `values` through `irls.links.transform`, in a copy unless told to `reuse`."""
         result: Array = (np.asarray if reuse else np.array)(values, np.float64, order="C")
         apply, size = transform(self.link), result.size
         if size < 2 * _PIECE:
@@ -154,7 +160,8 @@ class FamilyLink(NamedTuple):
         return [means, se, lower, upper]
 
 
-def to_family(name: Any, link: Any, theta: Any, power: Any) -> FamilyLink:
+def to_family(name: str, link: str | None, theta: float | None, power: float | None) -> FamilyLink:
+    """Check those arguments of `glm`, and fill in the default link."""
     check_choice("family", name, _NAMES)
     kernel = _QUASI.get(name, name)
     if link is None:
@@ -172,25 +179,36 @@ def to_family(name: Any, link: Any, theta: Any, power: Any) -> FamilyLink:
     return FamilyLink(name, _TWEEDIE_LIMITS.get(power, kernel), link, power, None)
 
 
-def survey_response(family: FamilyLink, fit: IRLS, whole: Rows) -> list[float]:
-    """The sums of `fastreg_kernels.irls.response`. Raises if the response cannot be fitted.
+class ResponseSums(NamedTuple):
+    bad: float
+    used: float
+    weight: float
+    y: float
+    abs_y: float
+    abs_complement: float
+    saturated: float
+    entropy: float
+
+    @property
+    def mean(self) -> float:
+        return self.y / self.weight
+
+
+def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
+    """Return the sums over y, or raise if the family cannot fit it.
 
     `fit` is the null model of `whole` or, if no rows can be dropped, any fit to it.
     """
-    sums, source = (
-        fit.reduce(_response_step(family.kernel), np.empty(response.SUMS)).tolist(),
-        fit.source,
-    )
-    if sums[response.BAD]:
-        whole.raise_fault(nan_allowed=source.drop)
-        if fit.chunks:
-            fit.chunks.map_reduce(partial(_check_range, family, fit.state), max)
-        _raise_out_of_range(family, source)
-    if not sums[response.USED]:
+    total = fit.reduce(_response_step(family.kernel), np.empty(response.SUMS))
+    sums = ResponseSums._make(total.tolist())
+    if sums.bad:
+        whole.raise_fault(nan_allowed=fit.rows.drop)
+        fit.rows.map_reduce(partial(_check_range, family, fit.state), max)
+    if not sums.used:
         raise NoRowsError
     if family.response.edge:
-        for value, rest in enumerate((sums[response.SIZE], sums[response.REST])):
-            if not rest and (value == 0 or family.is_proportion):
+        for value, distance in enumerate((sums.abs_y, sums.abs_complement)):
+            if not distance and (value == 0 or family.is_proportion):
                 raise OneClassError(
                     f"y is {value} in every row (one class only), so a {family.name} fit has no "
                     "finite estimate"
@@ -198,22 +216,24 @@ def survey_response(family: FamilyLink, fit: IRLS, whole: Rows) -> list[float]:
     return sums
 
 
-def _check_range(family: FamilyLink, state: Array, source: Rows) -> bool:
-    """For one chunk of a null model's rows."""
-    sums = np.empty(response.SUMS)
-    source.reduce(_response_step(family.kernel), state, sums)
-    if sums[response.BAD]:
-        _raise_out_of_range(family, source)
+def _check_range(family: FamilyLink, state: Array, chunk: Rows) -> bool:
+    """Raise if one chunk of a null model's rows has a y that the family does not allow."""
+    total = np.empty(response.SUMS)
+    chunk.reduce(_response_step(family.kernel), state, total)
+    if ResponseSums._make(total).bad:
+        _raise_out_of_range(family, chunk)
     return True
 
 
 @cache
 def _response_step(kernel: str) -> Step:
+    """Return the row step that gives a family's `ResponseSums`."""
     return Step(response.response_step(kernel), 3, response.merge_responses, response.SUMS)
 
 
-def _raise_out_of_range(family: FamilyLink, source: Rows) -> None:
-    assert source.y is not None
+def _raise_out_of_range(family: FamilyLink, rows: Rows) -> None:
+    """Raise an error that names the first row whose y is outside the family's range."""
+    assert rows.y is not None
     least, most, _, edge, rule = family.response
     if not edge:
         least = math.nextafter(least, most)
@@ -221,15 +241,15 @@ def _raise_out_of_range(family: FamilyLink, source: Rows) -> None:
     def outside(y: Array, weights: Array) -> Array:
         return ((y[:, 0] < least) | (y[:, 0] > most)) & (weights > 0) & ~np.isnan(y).any(axis=1)
 
-    row = first_row(source.y, source.weights, outside)
-    value = source.y.take([row])[0, 0]
+    row = first_row(rows.y, rows.weights, outside)
+    value = rows.y.take([row])[0, 0]
     raise OutOfRangeError(
         f"y must {rule} for the {family.name} family, but is {value} at row {row}"
     )
 
 
-def count_constant(source: Rows) -> float:
-    """The saturated Poisson log-likelihood. Raises if the response does not hold counts."""
+def count_constant(rows: Rows) -> float:
+    """Return the saturated Poisson log-likelihood, or raise if y does not hold counts."""
     family = to_family("poisson", "identity", None, None)
-    null = IRLS(source.without_design(), family.rule())
-    return survey_response(family, null, source)[response.CONSTANT]
+    null = IRLS(rows.without_design(), family.rule())
+    return check_response(family, null, rows).saturated

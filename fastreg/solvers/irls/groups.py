@@ -11,14 +11,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from fastreg_kernels.irls.losses import LOSSES
-from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
 from ...rows.base import Rows
 from ..solution import Solution
 from .driver import IRLS
-from .residual_fit import on_design
+from .solution import on_design
 from .starts import copy_rows, subset_fits
 
 #: A group is searched if its mean loss is more than this. A rejected row has a loss of 1.
@@ -68,7 +67,7 @@ def _unexplained_leverage(source: Rows, plain: Solution, groups: list[Array]) ->
     expected = np.full(source.x.rows, plain.rank / plain.n_obs)
     for rows in groups:
         expected[rows] += 1 / max(len(rows), 1)
-    return np.flatnonzero(plain.rows(source, outputs.LEVERAGE).leverage > _UNEXPLAINED * expected)
+    return np.flatnonzero(plain.leverage(source) > _UNEXPLAINED * expected)
 
 
 def _column(x: Columns, rows: Array, j: int) -> Array:
@@ -104,9 +103,9 @@ def _widest_factor(columns: Iterator[Array], usual: Sequence[float] | Array) -> 
 class GroupSearch:
     """Moves each group's own coefficients to where they fit most of its rows."""
 
-    def __init__(self, source: Rows, plain: Solution, groups: list[Array], sampled: Array) -> None:
+    def __init__(self, rows: Rows, plain: Solution, groups: list[Array], sampled: Array) -> None:
         """`sampled` are the rows of a sample that has several rows of each group."""
-        self.source, self.plain, self.groups, self.sampled = source, plain, groups, sampled
+        self.rows, self.plain, self.groups, self.sampled = rows, plain, groups, sampled
         self._own: dict[int, tuple[Array, Array, Array]] = {}
 
     def improve(self, fit: IRLS) -> bool:
@@ -117,13 +116,11 @@ class GroupSearch:
         if not self.groups:
             return False
         plain, moved = self.plain, False
-        values = on_design(plain, fit.pairs, np.nan).rows(
-            self.source, outputs.RESIDUALS | outputs.SQRT_WEIGHTS
-        )
+        values = on_design(plain, fit.coef_dd).per_row(self.rows, "residuals", "sqrt_weights")
         limit = LOSSES["bisquare"].tuning[0] * fit.controls.scale / plain.response_scales[0]
         residuals, coef = values.responses[0], fit.coefficients()
         with np.errstate(all="ignore"):
-            units = values.roots / limit
+            units = values.sqrt_weights / limit
             for number, members in enumerate(self.groups):
                 if _loss(residuals[members] * units[members]).mean() <= _SUSPECT_LOSS:
                     continue
@@ -145,7 +142,7 @@ class GroupSearch:
             directions = to_coefficients @ axes[1 - lengths**2 < _OUTSIDE_SHARE].T
             if len(members) > _MOST_ROWS:
                 members = np.random.default_rng(0).choice(members, _MOST_ROWS, replace=False)
-            x = copy_rows(self.source.subset(members), self.plain.kept)[:, :-1]
+            x = copy_rows(self.rows.subset(members), self.plain.kept)[:, :-1]
             self._own[number] = members, directions, x @ directions
         return self._own[number]
 
@@ -155,8 +152,8 @@ class GroupSearch:
 
         Each row is first given a length of 1, so that no leverage point has a direction to itself.
         """
-        kept, intercept = self.plain.kept, self.source.intercept
-        x = copy_rows(self.source.subset(self.sampled), kept)[:, :-1]
+        kept, intercept = self.plain.kept, self.rows.intercept
+        x = copy_rows(self.rows.subset(self.sampled), kept)[:, :-1]
         to_coefficients = np.eye(len(kept))
         if intercept:
             to_coefficients[0, 1:] = -np.median(x[:, 1:], axis=0)

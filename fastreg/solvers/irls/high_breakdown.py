@@ -12,14 +12,13 @@ import numpy as np
 
 from fastreg_kernels.irls.losses import robust_rule
 from fastreg_kernels.irls.scale import bisquare_scale
-from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
 from ...rows.base import Rows
 from ..solution import Solution, least_squares
 from .driver import IRLS
 from .groups import GroupSearch, find_groups
-from .residual_fit import residual_size, start_robust
+from .residual_fit import residual_quantile, start_robust
 from .starts import FAINT, copy_rows, fit_to_rows, likely_clean_rows, subset_fits
 
 #: The bisquare's corner for which Σρ = (n − p) / 2 gives the standard deviation of normal errors.
@@ -39,43 +38,45 @@ _GROUP_ROUNDS = 10
 
 
 class Candidate(NamedTuple):
-    """A point of the search, as `IRLS.pairs` holds it, and the scale of its residuals."""
+    """A point of the search, as `IRLS.coef_dd` holds it, and the scale of its residuals."""
 
     scale: float
-    pairs: Array
+    coef_dd: Array
 
 
 def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
-    """Move `fit` to the S-estimate and leave its scale fixed. Says whether that converged."""
+    """Move `fit` to the S-estimate and leave its scale fixed. Say whether that converged."""
     _aim(fit, plain.df_resid / 2)
     if not plain.df_resid:
         fit.controls.scale, fit.rescale = fit.controls.least_scale, None
         return True
-    source = fit.source
+    source = fit.rows
     rows, groups = _sample_rows(fit, plain)
     search = GroupSearch(source, plain, groups, rows)
 
     def measure(coef: Array, scale: float) -> Candidate:
+        """Return a minimum of the sample with its scale on all rows, once its groups are moved."""
         fit.set_coefficients(coef * plain.kept)
         fit.controls.scale = scale * plain.residual_scales[0]
         search.improve(fit)
-        bisquare_scale(fit.controls.values, source.x.rows, fit.sizes())
+        bisquare_scale(fit.controls.values, source.x.rows, fit.abs_residuals())
         return _candidate(fit)
 
     def converge(start: Candidate) -> tuple[Candidate, bool]:
-        fit.pairs[:], fit.controls.scale = start.pairs, start.scale
+        """Return the minimum on all the rows that a start leads to, and whether it was reached."""
+        fit.coef_dd[:], fit.controls.scale = start.coef_dd, start.scale
         for _ in range(_GROUP_ROUNDS if groups else 0):
             fit.run(1e-6, max_steps)
             if not search.improve(fit):
                 break
-        converged = fit.settle(fit.run(1e-14, max_steps)).converged
+        converged = fit.finish(fit.run(1e-14, max_steps)).converged
         return _candidate(fit), converged
 
     minima = _local_minima(source.subset(rows), len(rows) < plain.n_obs, max_steps)
     measured = _best_first([measure(coef, scale) for coef, scale in minima])
     finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
     best, converged = min(finals, key=lambda final: final[0].scale)
-    fit.pairs[:], fit.controls.scale, fit.rescale = best.pairs, best.scale, None
+    fit.coef_dd[:], fit.controls.scale, fit.rescale = best.coef_dd, best.scale, None
     return converged
 
 
@@ -86,8 +87,9 @@ def _aim(fit: IRLS, total_loss: float) -> None:
 
 
 def _candidate(fit: IRLS) -> Candidate:
+    """Return the present point. It ranks last if it has no valid scale."""
     scale = float(fit.controls.scale)
-    return Candidate(scale if scale > 0 else math.inf, fit.pairs.copy())
+    return Candidate(scale if scale > 0 else math.inf, fit.coef_dd.copy())
 
 
 def _best_first(candidates: list[Candidate]) -> list[Candidate]:
@@ -96,8 +98,8 @@ def _best_first(candidates: list[Candidate]) -> list[Candidate]:
 
 def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
     """Return a random sample of rows that determines every coefficient, and each group's rows."""
-    source, rng = fit.source, np.random.default_rng(0)
-    used = np.flatnonzero(fit.sizes()[: source.x.rows] < np.inf)
+    source, rng = fit.rows, np.random.default_rng(0)
+    used = np.flatnonzero(fit.abs_residuals()[: source.x.rows] < np.inf)
     size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
     rows = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
     groups = find_groups(source, plain, used, rows)
@@ -111,7 +113,7 @@ def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
     if least_squares(source.subset(np.flatnonzero(chosen))).rank < plain.rank:
         # Under these weights, only rows outside the sample's span have any leverage to speak of.
         faded = source.reweighted(source.row_weights() * (chosen + FAINT))
-        leverage = least_squares(faded).rows(faded, outputs.LEVERAGE).leverage
+        leverage = least_squares(faded).leverage(faded)
         chosen |= rng.random(len(chosen)) < _GROUP_ROWS * leverage
     return np.flatnonzero(chosen), groups
 
@@ -122,19 +124,19 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
     fit = start_robust(sample, plain, robust_rule("bisquare"))
     # Outliers that are under half of all rows may be over half of a sample.
     _aim(fit, (plain.df_resid + is_partial * _SAMPLING_MARGIN * math.sqrt(rows)) / 2)
-    controls, pairs = fit.controls, fit.pairs
+    controls, coef_dd = fit.controls, fit.coef_dd
     minima: list[tuple[Array, float]] = []
     residuals: list[Array] = []
 
     def improve(start: Array, tol: float, steps: int) -> Candidate:
-        pairs[:], controls.scale = start, 0
+        coef_dd[:], controls.scale = start, 0
         fit.run(tol, steps)
         return _candidate(fit)
 
     def descend(start: Array) -> Array | None:
         """Converge from the start. If the minimum is a new one, return the rows that it rejects."""
         scale = improve(start, 1e-7, max_steps).scale
-        sizes = fit.sizes()[:rows].copy()
+        sizes = fit.abs_residuals()[:rows].copy()
         if any(np.abs(np.minimum(sizes, 3 * scale) - own).max() < 0.3 * scale for own in residuals):
             return None
         minima.append((fit.coefficients(), scale / plain.residual_scales[0]))
@@ -143,12 +145,12 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
 
     data, own = copy_rows(sample, plain.kept), fit.coefficients()
     trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
-    starts = fit.to_pairs(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
+    starts = fit.to_coef_dd(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
     tried = _best_first([improve(start, 1e-6, 2) for start in starts])
     for finalist in tried[:_FINALISTS]:
         # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
-        if (rejected := descend(finalist.pairs)) is not None:
-            descend(fit.to_pairs(fit_to_rows(sample, rejected)))
+        if (rejected := descend(finalist.coef_dd)) is not None:
+            descend(fit.to_coef_dd(fit_to_rows(sample, rejected)))
     return minima
 
 
@@ -160,7 +162,7 @@ def _promising_subsets(fit: IRLS, data: Array, rank: int) -> Array:
     if most >= len(starts):
         return starts
     sizes = []
-    for pairs in fit.to_pairs(starts):
-        fit.pairs[:] = pairs
-        sizes.append(residual_size(fit, 0.5))
+    for coef_dd in fit.to_coef_dd(starts):
+        fit.coef_dd[:] = coef_dd
+        sizes.append(residual_quantile(fit, 0.5))
     return starts[np.argsort(sizes, kind="stable")[:most]]

@@ -19,8 +19,9 @@ from .family import FamilyLink
 class LikelihoodSums(NamedTuple):
     """The sums over rows that give a log-likelihood: numbers for one fit, or arrays for a batch."""
 
+    #: The sum of `Likelihood.saturated`.
     saturated: float | Array
-    #: The true one times exp(`log_unit`), as the true one may overflow.
+    #: The true deviance times exp(`log_unit`), as the true one may overflow.
     deviance: float | Array
     n: float | Array
     log_unit: float = 0.0
@@ -29,7 +30,7 @@ class LikelihoodSums(NamedTuple):
 
     @property
     def log_dispersion(self) -> Array:
-        """log φ."""
+        """The logarithm of φ."""
         with quiet():
             return np.asarray(np.log(self.deviance / self.n) - self.log_unit)
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastreg_kernels.irls.subsets import fit_subset
-from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
@@ -70,7 +69,7 @@ def _central_halves(gaps: Array) -> Iterator[Array]:
         yield (chosen := nearest(distances))
         for _ in range(_CONCENTRATIONS):  # Mahalanobis distances see what no single column shows.
             shape = least_squares(points.reweighted(chosen + FAINT))
-            chosen = nearest(shape.rows(points, outputs.LEVERAGE).leverage)
+            chosen = nearest(shape.leverage(points))
         yield chosen
 
 

@@ -2,17 +2,15 @@
 
 import math
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.linear import rows as outputs
-
 from ...data.columns import Array
-from ...inference.covariance.factored import Sandwich
-from ...inference.covariance.sandwich import Factors
 from ...rows.base import Rows
-from ...solvers.simplex import Vertices
-from ...solvers.solution import Solution
+from ..qr import triangular_factor
+from ..simplex import Vertices
+from ..solution import Solution
 
 #: With fewer rows than this between the fits at q ± h, they may meet for no other reason.
 _FEW_BETWEEN = 4
@@ -30,6 +28,16 @@ _SPACING_WEIGHT = 2.5
 _HIGHEST_SHAPE_POWER = 6
 
 
+class NormCovariance(NamedTuple):
+    """A sandwich covariance: `weight` times FᵀF, for the coefficients of the whitened design."""
+
+    weight: float
+    #: F.
+    factor: Array
+    #: What it assumes, for the summary.
+    description: str
+
+
 def bandwidth(q: float, n: int) -> float:
     """Return Hall and Sheather's (1988) bandwidth, halved until q ± it are quantiles."""
     normal = NormalDist()
@@ -40,14 +48,14 @@ def bandwidth(q: float, n: int) -> float:
     return width
 
 
-def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> Sandwich:
+def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovariance:
     """Return Hendricks and Koenker's (1992) covariance, allowing for the noise in its densities.
 
     `spread` is the gap between the fits at q ± h for each row, with 0 for rounding. They take
     2h / spread as a row's density, which is wild where the two fits nearly meet by chance. Here it
     is 2h / √(spread² + half the variance of spread).
     """
-    source, plain, roots = vertices.source, vertices.plain, vertices.roots
+    rows, plain, roots = vertices.rows, vertices.plain, vertices.roots
     share, mean_weight = 2 * bandwidth(q, plain.n_obs), vertices.weights.sum() / plain.n_obs
     typical = float(np.einsum("i,i", np.abs(spread), roots) / roots.sum())
     relative = spread / (typical or 1)
@@ -62,22 +70,20 @@ def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> Sandwich:
     np.minimum(scarcity, 1, out=scarcity)
     squares += scarcity * scarcity * scarcity + 1e-300
     squares[(spread == 0) & ((scarcity < 1 / _FEW_BETWEEN) | (typical == 0))] = np.inf  # ties
-    bread = _factor(source, plain, 1 / np.sqrt(np.sqrt(squares)))
-    meat = None if source.weights is None else _factor(source, plain, roots)
+    bread = _factor(rows, plain, 1 / np.sqrt(np.sqrt(squares)))
+    meat = None if rows.weights is None else _factor(rows, plain, roots)
     weight = q * (1 - q) * (typical / share) ** 2
     return _sandwich(plain, bread, meat, weight, "from the density at each row")
 
 
 def _fitted_variances(vertices: Vertices, deviations: Array) -> Array:
     """Return the variance of each least-squares fitted value, for errors of these sizes."""
-    source, plain = vertices.source, vertices.plain
-    factor, variances = (
-        _factor(source, plain, vertices.roots * deviations),
-        np.empty_like(deviations),
-    )
-    for rows, values in plain.row_blocks(source, outputs.WHITENED):
+    rows, plain = vertices.rows, vertices.plain
+    factor = _factor(rows, plain, vertices.roots * deviations)
+    variances = np.empty_like(deviations)
+    for run, values in plain.per_row_blocks(rows, "whitened"):
         products = values.vectors @ factor.T
-        variances[rows] = np.einsum("ij,ij->i", products, products)
+        variances[run] = np.einsum("ij,ij->i", products, products)
     return variances / np.where(vertices.weights > 0, vertices.weights, 1)
 
 
@@ -135,8 +141,8 @@ def _sum_of_squares(values: Array) -> float:
 
 
 def weighted_power_sandwich(
-    source: Rows, plain: Solution, p: float, sizes: Array, roots: Array, variance: float
-) -> Sandwich:
+    rows: Rows, plain: Solution, p: float, sizes: Array, roots: Array, variance: float
+) -> NormCovariance:
     """Return the covariance of a weighted ℓp fit, whose errors' scale may be a power of the weight.
 
     That power is 0 for sampling weights and −½ for precisions. It is the slope of the residuals'
@@ -156,23 +162,26 @@ def weighted_power_sandwich(
         multiples = np.zeros(len(roots))
         multiples[used] = np.exp(exponent * logs / 2 - (exponent * logs / 2).max())
         multiples *= math.sqrt(_sum_of_squares(roots) / _sum_of_squares(multiples * roots))
-        return _factor(source, plain, multiples)
+        return _factor(rows, plain, multiples)
 
     bread, meat = factor(slope * (p - 2)), factor(1 + slope * (2 * p - 2))
     return _sandwich(plain, bread, meat, variance, "for errors whose scale follows the weights")
 
 
-def _factor(source: Rows, plain: Solution, multiples: Array) -> Array:
+def _factor(rows: Rows, plain: Solution, multiples: Array) -> Array:
     """Return R for the whitened rows, each times its multiple."""
-    factors = Factors(plain)
-    for rows, values in plain.row_blocks(source, outputs.WHITENED):
-        factors.add(0, values.vectors * multiples[rows, None])
-    return factors.factors[0]
+    factor = np.zeros((0, plain.layout.p))
+    for run, values in plain.per_row_blocks(rows, "whitened"):
+        block = values.vectors * multiples[run, None]
+        if len(block) > 256 * plain.layout.p:  # Stacking it would cost more than a second QR.
+            block = triangular_factor(block)
+        factor = triangular_factor(np.concatenate([factor, block]))
+    return factor
 
 
 def _sandwich(
     plain: Solution, bread: Array, meat: Array | None, weight: float, description: str
-) -> Sandwich:
+) -> NormCovariance:
     """Return weight · H⁻¹ J H⁻¹, from factors of H and J for whitened rows. J is I by default."""
     kept = plain.kept
     _, sizes, axes = np.linalg.svd(bread[:, kept], full_matrices=False)
@@ -181,4 +190,4 @@ def _sandwich(
     if defined:
         j = np.eye(len(kept)) if meat is None else meat
         factor[:, kept] = j[:, kept] @ (axes.T / sizes**2) @ axes
-    return Sandwich([[(weight if defined else math.nan, factor)]], description)
+    return NormCovariance(weight if defined else math.nan, factor, description)

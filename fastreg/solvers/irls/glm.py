@@ -1,0 +1,251 @@
+"""Maximum likelihood for a generalised linear model (Nelder and Wedderburn, 1972)."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.irls.families import is_bounded
+from fastreg_kernels.irls.links import LINKS, PREDICTOR
+from fastreg_kernels.irls.loop import AT_BOUNDARY
+from fastreg_kernels.linear.factor import DONE
+
+from ...data.columns import Array
+from ...rows.base import Rows
+from ..solution import Solution
+from .driver import IRLS, Outcome, least_positive
+from .family import FamilyLink, ResponseSums
+from .likelihood import LikelihoodSums
+from .null_model import NullModel
+from .refits import check_refit, refit_coefficients, resume
+from .search import FEW_STEPS, follow_barrier, search
+from .solution import ReweightedSolution
+from .theta import MAX_THETA, estimate_theta
+
+#: Responses and weights are rescaled if their typical size is past two to this power.
+_EXTREME = 64
+#: A row is on the boundary if a typical row's deviance is this many times what would take it there.
+_JAMMED = 1e8
+
+
+class GlmOptions(NamedTuple):
+    """The arguments of `glm` that steer its search."""
+
+    l2: float
+    tol: float
+    max_iter: int
+
+
+class GlmEstimate(NamedTuple):
+    """The maximum of a generalised linear model's likelihood, in the caller's units."""
+
+    #: It has θ's estimate, if that was wanted.
+    family: FamilyLink
+    solution: ReweightedSolution
+    outcome: Outcome
+    deviance: float
+    #: NaN if no constant mean is valid.
+    null_deviance: float
+    dispersion: float
+    likelihood_sums: LikelihoodSums
+    #: The factor that the solution's units put on weighted residuals.
+    residual_unit: float
+    mean_response: float
+
+
+def maximise_likelihood(
+    family: FamilyLink, rows: Rows, options: GlmOptions, guess: Array | None = None
+) -> GlmEstimate:
+    """Check the response, and fit the model and its null model. Estimate θ if it is not given."""
+    l2, tol, max_iter = options
+    fit = IRLS(rows, family.rule())
+    fit.controls.shape, null = family.shape, NullModel(family, fit)
+    rows.draw_sample()
+    response = null.check_response()
+    log_unit = _set_controls(family, response, fit, l2)
+    outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
+    outcome = _finish(family, response, fit, outcome, tol, max_iter)
+    if family.estimates_theta:
+        if outcome.converged:
+            outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
+            outcome = _finish(family, response, fit, outcome, tol, max_iter)
+            response = null.check_response()
+            null_deviance = null.deviance(response, fit.controls, tol)
+        family = family._replace(theta=float(fit.controls.shape))
+        outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
+    deviance, remainders = fit.deviance, None
+    if rows.weights and family.has_remainder:
+        remainders = null.sum_remainders(deviance / response.used, log_unit)
+    rows.release()
+
+    sums = fit.last_sums
+    df, unit = sums.used - fit.rank, 1.0
+    variance = sums.pearson / (df if df > 0 else math.nan)
+    measures = [deviance, null_deviance if null_deviance < math.inf else math.nan, variance]
+    if log_unit:
+        with np.errstate(all="ignore"):
+            unit = float(np.exp(log_unit))
+            measures = (np.array(measures) / unit).tolist()
+    if known := family.known_dispersion:
+        variance, measures[2] = unit, 1.0
+    return GlmEstimate(
+        family=family,
+        solution=ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known),
+        outcome=outcome,
+        deviance=measures[0],
+        null_deviance=measures[1],
+        dispersion=measures[2],
+        likelihood_sums=LikelihoodSums(
+            response.saturated, deviance, response.used, log_unit, remainders
+        ),
+        residual_unit=math.exp(log_unit / 2),
+        mean_response=response.mean,
+    )
+
+
+def tolerance_for(rows: Rows, tol: float) -> float:
+    """Return `tol`, tightened if levels with very light rows would be lost in the deviance.
+
+    That happens where R comes from a Gram matrix, as steps are then judged by the deviance alone.
+    """
+    if not (rows.weights and rows.costs.gram_rounding) or rows.costs.fetch:
+        return tol
+    weights = rows.row_weights()
+    least, most = least_positive(weights), float(np.fmax.reduce(weights))
+    return tol * (max(1e6 * (least / most), 1e-10) if 1e6 * least < most else 1.0)
+
+
+def _search(
+    response: ResponseSums,
+    null: NullModel,
+    fit: IRLS,
+    guess: Array | None,
+    tol: float,
+    max_iter: int,
+) -> tuple[Outcome, float]:
+    """Search for the maximum, and return how that ended and the null deviance.
+
+    The null model is the point to fall back on. Where passes are dear, the fit first tries to do
+    without that, so that the two can share their passes.
+    """
+    null_fit = fit.rows.fuse(partial(null.deviance, response, fit.controls.copy(), tol))
+    sampled = not null.family.many_maxima  # A sample's maximum may lead to a worse one.
+    if fit.is_fetching and guess is None:
+        outcome = search(fit, 0.0, math.inf, None, tol, max_iter, sampled=sampled)
+        if outcome.converged or (outcome.at_boundary and fit.controls.absolute_eta):
+            return outcome, null_fit()
+    null_deviance, base = null_fit(), np.zeros(len(fit.coef_dd))
+    base[:2] = null.intercept
+    return search(fit, base, null_deviance, guess, tol, max_iter, sampled=sampled), null_deviance
+
+
+def _finish(
+    family: FamilyLink,
+    response: ResponseSums,
+    fit: IRLS,
+    outcome: Outcome,
+    tol: float,
+    max_iter: int,
+) -> Outcome:
+    """Finish a run. If an end of η's range may have held it up, try the barrier method first."""
+    if outcome.stop == DONE:
+        return outcome
+    c = fit.controls
+    if is_bounded(family.kernel, family.link) and max_iter > FEW_STEPS:
+        mean = 10 * c.small_mean
+        c.typical_eta = 1.0 if family.is_proportion else family.convert([mean], PREDICTOR)[0]
+        typical_weight = fit.scales[1] * response.weight / response.used
+        outcome = follow_barrier(fit, outcome, tol, typical_weight)
+    outcome = fit.finish(outcome)
+    if outcome.stop in (DONE, AT_BOUNDARY) or c.absolute_eta:
+        return outcome
+    # Steps can also jam against an end of η's range, before they have stopped gaining.
+    sums = fit.last_sums
+    is_jammed = sums.edge * float(c.first_objective) / sums.used > _JAMMED
+    return Outcome(AT_BOUNDARY, outcome.steps, False) if is_jammed else outcome
+
+
+def _exponent(size: float) -> int:
+    """Return the even power of two that brings an extreme size near 1, or 0 for any other size."""
+    exponent = math.frexp(size)[1]
+    return min(-(exponent & -2), 1022) if abs(exponent) > _EXTREME else 0
+
+
+def _set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: float) -> float:
+    """Set the fit's controls and scales. Return the log of the factor this puts on a deviance."""
+    size = response.abs_y / response.weight or 1.0
+    weight = _exponent(response.weight / response.used)
+    shift = 0 if family.power is None else _exponent(size)
+    eta = shift * (LINKS[family.link].power or 0)
+    if max(abs(eta), abs(shift - eta)) > 1000:
+        raise ValueError(f"y is too large or too small for the {family.link} link; rescale it")
+    log_unit = math.log(2) * (weight + shift * (2 - (family.power or 0)))
+    c = fit.controls
+    c.shape, c.small_mean = family.shape, 0.1 * math.ldexp(size, shift)
+    c.absolute_eta = not (LINKS[family.link].is_power or is_bounded(family.kernel, family.link))
+    c.eta_ceiling = family.is_proportion and family.link == "identity"
+    c.exact_hessian = newton = family.link == family.family.canonical
+    linear = newton and family.kernel == "gaussian"
+    c.skip_final_qr, c.check_weight_lag = linear, not linear
+    if weight or shift:
+        c.response_factor = 2.0 ** (shift - eta)
+        c.eta_shift = shift * math.log(2) if family.link == "log" else 0.0
+        fit.scales = 2.0**eta, 2.0**weight
+    # For so few rows, or for rows that must be fetched, a QR pass costs no more than a gradient.
+    if newton and (c.double_double or fit.is_fetching):
+        c.refactor_above = 0
+    if l2:  # The deviance is then not stationary, so it must be taken very near the answer.
+        c.ridge = l2 * math.exp(log_unit - 2 * eta * math.log(2))
+        c.exact_hessian = 0
+    return log_unit
+
+
+def fits_for_batch(family: FamilyLink, rows: Rows, l2: float) -> tuple[IRLS, IRLS]:
+    """Return the null fit and the main one, with the controls that a batch's loop starts from."""
+    null, main = IRLS(rows.without_design(), family.rule()), IRLS(rows, family.rule())
+    main.controls.double_double = 0
+    ordinary = ResponseSums._make([1.0] * len(ResponseSums._fields))
+    _set_controls(family, ordinary, main, 0.0)
+    null.controls.values[: s.SHARED_OPTIONS] = main.controls.values[: s.SHARED_OPTIONS]
+    _set_controls(family, ordinary, main, l2)
+    return null, main
+
+
+def is_separated(family: FamilyLink, solution: Solution, rows: Rows) -> bool:
+    """Say whether a fit on the boundary is there because its coefficients go to infinity."""
+    if not (family.is_proportion and family.link == "log"):  # That alone has ends of both kinds.
+        return family.can_separate
+    blocks = solution.per_row_blocks(rows, "fitted", "sqrt_weights")
+    return not any(
+        (block.responses[0, block.sqrt_weights > 0] > -1e-4).any() for _, block in blocks
+    )
+
+
+def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolution:
+    """Return the solution with R from its final working weights.
+
+    The fit's own weights lag by a step, which shows in one minus a leverage.
+    """
+    assert solution.rule
+    fit = IRLS(rows, solution.rule(), solution.state)
+    fit.controls.best_rank = fit.controls.guessed = 0
+    if not fit.refactorise() or fit.rank != solution.rank:
+        return solution
+    variance, known = solution.variance.item(), solution.known_variance
+    return ReweightedSolution(fit.layout, fit.finished_state(), variance, solution.rule, known)
+
+
+def refit_glm(
+    rows: Rows, family: FamilyLink, whole: Solution, options: GlmOptions, mean_response: float
+) -> Array:
+    """Return the coefficients for the same rows under other weights, from the `whole` fit's."""
+    _, tol, max_iter = options
+    fit = IRLS(rows, family.rule(), whole.state)
+    if family.estimates_theta and fit.controls.shape == MAX_THETA:  # The likelihood is flat there.
+        fit.controls.shape = 1.0
+    resume(fit, tol, max_iter)
+    if family.estimates_theta:
+        check_refit(fit, estimate_theta(fit, family.link, mean_response, tol, max_iter))
+    return refit_coefficients(fit, whole.rank)

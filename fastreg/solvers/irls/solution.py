@@ -1,0 +1,106 @@
+"""The solution of any model but least squares: coefficients, an R and a variance to go with it."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.irls import steps
+from fastreg_kernels.irls.families import RESIDUALS
+from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS
+from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear import rows as outputs
+
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...rows.step import Step
+from ..solution import Solution
+
+#: What rules can write for each row. A family's has three kinds of residual. A robust loss's has
+#: the weights ψ(u) / u, and the residuals that are "unweighted" by those.
+RULE_OUTPUTS = {**RESIDUALS, "robust_weights": ROBUST_WEIGHTS, "unweighted": PLAIN_RESIDUALS}
+
+
+class ReweightedSolution(Solution):
+    """Coefficients from any model, with an R and the variance that makes it their covariance.
+
+    With a `rule`, rows that have a response take its working weights. Their weighted residuals are
+    then their scores over the roots of those weights.
+    """
+
+    __slots__ = ("_variance", "known_variance", "rule")
+
+    def __init__(
+        self,
+        layout: Layout,
+        state: Array,
+        variance: float,
+        rule: Callable[[], Compiled] | None = None,
+        known_variance: bool = False,
+    ) -> None:
+        """`rule` returns the compiled routine, which cannot itself be pickled."""
+        super().__init__(layout, state)
+        self._variance, self.rule, self.known_variance = variance, rule, known_variance
+
+    @property
+    def variance(self) -> Array:
+        """The factor on (RᵀR)⁻¹ in the covariance, in scaled units."""
+        return np.array([self._variance])
+
+    @property
+    def rss(self) -> Array:
+        """The residual sum of squares that would give this variance."""
+        return self.variance * self.df_resid
+
+    @property
+    def df_test(self) -> float:
+        """The degrees of freedom of tests, which are infinite if the variance is known."""
+        return math.inf if self.known_variance else self.df_resid
+
+    def coefficients(self, flat: bool = False) -> Array:
+        """Return the coefficients in the caller's units, as (k, p) or `flat`.
+
+        A column that lost its rank only as its rows lost their weight keeps its value.
+        """
+        layout = self.layout
+        values = self.state[layout.exact : layout.rss : 2]
+        if layout.k == 1:  # The quicker way matters to small fits.
+            coef = values * self.column_scales
+            coef /= self.state.item(layout.scale + layout.p)
+        else:
+            coef = values * (self.column_scales / self.response_scales[:, None]).ravel()
+        if self.rank < coef.size:
+            coef[(values == 0) & ~np.tile(self.kept, layout.k)] = np.nan
+        return coef if flat else coef.reshape(layout.k, layout.p)
+
+    def rule_output(self, rows: Rows, name: str) -> Array:
+        """Return one of `RULE_OUTPUTS` for each row, in scaled units and with the shape (k, n)."""
+        return self.per_row(rows, "weighted_residuals", kind=RULE_OUTPUTS[name]).responses
+
+    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
+        """Return the step that writes the wanted outputs, through the rule if they need weights."""
+        if not self.rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
+            return super().row_step(source, wanted, cost)
+        option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)
+        return ruled_step(steps.row_step, self.rule(), option, cost)
+
+
+def on_design(plain: Solution, coef_dd: Array, variance: float = math.nan) -> ReweightedSolution:
+    """Return a solution with other coefficients, in double-double, and least squares' R."""
+    layout, state = plain.layout, plain.state.copy()
+    state[layout.exact : layout.rss] = coef_dd
+    return ReweightedSolution(layout, state, variance)
+
+
+@lru_cache(maxsize=256)
+def ruled_step(run: Compiled, rule: Compiled, option: int, cost: float) -> Step:
+    """Return a row step whose outputs come from a rule."""
+    return Step(run, cost + 5, option=option, rule=rule)
+
+
+def output(kind: int) -> int:
+    """Return the flag that makes a rule write that output in place of the weighted residuals."""
+    return kind * steps.OUTPUT
