@@ -23,7 +23,7 @@ from ..data.sparse import Sparse
 from ..support.errors import BadValueError
 from . import schedule
 from .base import Costs, DataChangedError, Rows, View, Workspace
-from .schedule import WORTH_A_THREAD
+from .schedule import FEW_ROWS, WORTH_A_THREAD
 from .sparse_gram import SPARSE_COSTS, SparseGram, find_gram
 from .step import RowValues, Step
 
@@ -116,7 +116,8 @@ class MemoryRows(Rows):
         if self.gram and self.gram.reduce(step, state, total):
             return
         rows = self.x.rows if limit is None else min(limit, self.x.rows)
-        if workspace and rows * step.cost < WORTH_A_THREAD and not step.pipelined:
+        small = (workspace or rows < FEW_ROWS) and rows * step.cost < WORTH_A_THREAD
+        if small and not step.pipelined:
             checksum = self._small_pass(step, state, rows, total, workspace)
         else:
             count, task_rows = schedule.split_reduce(self.layout, step, rows)
@@ -142,7 +143,7 @@ class MemoryRows(Rows):
             out = np.empty(rows * width)
         if self.gram and self.gram.map(step, state, out):
             return out
-        if workspace and 0 < rows * step.cost < WORTH_A_THREAD:
+        if (workspace or rows < FEW_ROWS) and 0 < rows * step.cost < WORTH_A_THREAD:
             self.verify(self._small_pass(step, state, rows, out, workspace))
         else:
             self.verify(self._sweep(step, state, 0, rows, schedule.split_map(step, rows), out))
@@ -341,10 +342,10 @@ class MemoryRows(Rows):
             raise DataChangedError
 
     def _small_pass(
-        self, step: Step, state: Array, rows: int, out: Array, workspace: Workspace
+        self, step: Step, state: Array, rows: int, out: Array, workspace: Workspace | None
     ) -> int:
         """Sweep the first rows in one call on this thread, and return their checksum."""
-        descriptors, work = workspace
+        descriptors, work = workspace or (self.block_descriptors(), np.empty(self.layout.work_size))
         pass_once(self.layout, descriptors, state, rows, step.job, out, work)
         return _last_checksum(descriptors)
 

@@ -21,6 +21,8 @@ from .step import Step
 
 #: Rough nanoseconds of work that repay waking a thread.
 WORTH_A_THREAD = 8e4
+#: A pass over fewer rows is not worth planning, unless it is long enough for threads.
+FEW_ROWS = 512
 #: With more columns, threads share one R in a pipeline. Below, merging costs less than waiting.
 PIPELINE_COLUMNS = 192
 #: Rough nanoseconds of work that are too long to be deaf to Ctrl-C.
