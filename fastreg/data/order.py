@@ -75,6 +75,11 @@ def to_ticks(dates: Any, rows: Array) -> Array:
     return ticks
 
 
+def date_ticks(index: Any, rows: Array) -> Array:
+    """Return `to_ticks` of an index's first level of dates."""
+    return to_ticks(index.get_level_values(_date_levels(index)[0]), rows)
+
+
 def _date_levels(index: Any) -> list[int]:
     """Return the positions of the index's levels that hold dates, periods or durations."""
     import pandas as pd

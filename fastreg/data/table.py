@@ -105,6 +105,8 @@ class Table:
         if self._holder:
             return self._frame.get_column(self.keys[name])
         column = self.native[self.keys[name]]
+        if is_structured(self.native) and np.asarray(column).dtype.kind == "S":
+            column = np.char.decode(column, errors="backslashreplace")
         return repeated(column, self.rows) if _is_single(column) else column
 
     def add(self, name: str, place: str, column: Any) -> None:

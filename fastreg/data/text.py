@@ -4,14 +4,29 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_FRACTION = re.compile(r"\.\d|[eE]-")
+_DIGITS = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 #: With a comma for the decimal point, or between thousands.
-_WITH_COMMAS = re.compile(r"[-+]?\d+(\.\d{3})*(,\d+)+(\.\d+)?")
-#: Such as "01", "10A" or "X". No measurement is written like that, and no marker of a gap.
-_CODE = re.compile(r"0\d+|(?!NA$|ND$)[A-Z]{1,2}|[A-Za-z]+-?\d\w*|\d+[A-Za-z]\w*")
-#: Fewer whole numbers than this beside a word are taken for a scale or a set of codes.
+_WITH_COMMAS = r"\d+(?:\.\d{3})*(?:,\d+)+(?:\.\d+)?"
+_SIGN, _CURRENCY = "[-+\N{MINUS SIGN}\N{EN DASH}]?", "[$¢£¥\N{EURO-CURRENCY SIGN}-\u20c0]"
+_NUMBER = re.compile(rf"[-+]?{_DIGITS}")
+#: A number as a report prints it, which may be a percentage or an amount of money.
+_QUANTITY = re.compile(
+    rf"{_SIGN}(?:{_CURRENCY}\s?{_SIGN})?(?:{_DIGITS}|{_WITH_COMMAS})(?:\s?(?:%|{_CURRENCY}))?"
+)
+_FRACTION = re.compile(r"\.\d|[eE]-")
+#: Such as "01" or "01.1". No measurement is written like that.
+_PADDED = re.compile(r"0\d[\d.]*")
+#: Such as "10A", "B2" or "98101-4401", which is no marker of a gap.
+_CODE = re.compile(r"[A-Za-z]+-?\d\w*|\d+[A-Za-z]\w*|\d+(?:[-.]\d+)+")
+#: Such as "9+" or "1 and 2": a wider class at one end of a scale.
+_WIDE_CLASS = re.compile(r"\d+\s?\+|[<>≤≥]=?\s?\d+|\d+ (?:and|or|to) \w+")
+#: Such as "?", "-", "n/a" or "missing".
+_GAP = re.compile(r"[\W_]*|#?n[./]?[ad]n?\.?|null|none|missing|unknown|#\S+", re.IGNORECASE)
+#: Fewer numbers than this beside a word are taken for a scale or a set of codes.
 _MANY = 8
+#: As many numbers as this are no scale, and one odd value does not make them codes.
+_VERY_MANY = 25
+_YEAR = re.compile(r"(?:1[6-9]|20)\d\d")
 
 
 def _spelling(level: Any) -> str:
@@ -36,18 +51,52 @@ def check_not_numbers(place: str, levels: Sequence[Any], name: str = "x") -> Non
     """
     numbers, others = list[str](), list[str]()
     for text in map(_spelling, levels):
-        (numbers if _NUMBER.fullmatch(text) or _WITH_COMMAS.fullmatch(text) else others).append(
-            text
-        )
+        (numbers if _QUANTITY.fullmatch(text) else others).append(text)
         if 2 * len(others) > len(levels):
             return
-    marker = first_non_number(levels)
-    many = marker is not None and len(numbers) >= max(_MANY, 2 * len(others))
-    if any(map(_FRACTION.search, numbers)) or (
-        many and not any(map(_CODE.fullmatch, (*numbers, *others)))
-    ):
+    if numbers and _are_measurements(numbers, others):
+        marker = first_non_number(levels)
         cause = "" if marker is None else f", and the first that is not a number is {marker!r}"
         raise ValueError(
             f"{place} holds numbers as text, such as {numbers[0]!r}{cause}. Convert it to "
             f"numbers or, if each value is a level, write C({name})"
         )
+
+
+def _are_measurements(numbers: list[str], others: list[str]) -> bool:
+    """Return whether some numbers, with the other values beside them, seem to be of a quantity."""
+    count, gaps = len(numbers), [text for text in others if _GAP.fullmatch(text)]
+    padded = sum(bool(_PADDED.fullmatch(text)) for text in numbers)
+    if any(map(_FRACTION.search, numbers)):
+        if _are_common(padded, count) or _are_versions(numbers):
+            return False
+        # A few doses beside "placebo", or with a percent sign, are labels.
+        return count >= _MANY or (gaps == others and any(map(_NUMBER.fullmatch, numbers)))
+    codes = padded + sum(bool(_CODE.fullmatch(text)) for text in others)
+    if count < max(_MANY, 2 * len(others)) or _are_common(codes, count):
+        return False
+    if gaps or not all(map(_NUMBER.fullmatch, numbers)):
+        return True
+    if not others or all(map(_YEAR.fullmatch, numbers)):
+        return False
+    return count >= _VERY_MANY or not (codes or _is_scale(numbers, others))
+
+
+def _are_common(codes: int, numbers: int) -> bool:
+    """Return whether enough values are written as codes for the column to be one of codes."""
+    return codes > 1 and 20 * codes >= numbers
+
+
+def _are_versions(numbers: list[str]) -> bool:
+    """Return whether a few numbers count on from such as "3.9" to "3.10"."""
+    tenths = (text for text in numbers if text.endswith(".10"))
+    return len(numbers) < _VERY_MANY and any(f"{text[:-2]}9" in numbers for text in tenths)
+
+
+def _is_scale(numbers: list[str], others: list[str]) -> bool:
+    """Return whether whole numbers are steps of a scale that ends in such as "9+" or "X"."""
+    if all(map(_WIDE_CLASS.fullmatch, others)):
+        return True
+    values = list(map(float, numbers))
+    has_letters = all(len(text) < 3 and text.isupper() for text in others)
+    return has_letters and max(values) - min(values) < 1.5 * len(values)

@@ -1,5 +1,6 @@
 """The physical units of pint arrays. A fit is made in the units that its arguments come in."""
 
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -29,12 +30,18 @@ def in_units(place: str, value: Any, units: str | None) -> Any:
     return quantity.to(units) if quantity is value else value.copy(data=quantity.to(units))
 
 
+def common_units(value: Any, others: Iterable[str | None]) -> str:
+    """Return the first of some units that measure what a pint array does, or else its own."""
+    quantity = _quantity(value)
+    usable = (units for units in others if units and quantity.is_compatible_with(units))
+    return next(usable, format(quantity.units, "D"))
+
+
 def in_units_of(value: Any, other: str | None) -> Any:
     """Return an array in the units of another that it is added to, if both measure one thing.
 
     An offset on the scale of a link measures something else than the response, and is left alone.
     """
-    quantity = None if other is None else _quantity(value)
-    if quantity is None or not quantity.is_compatible_with(other):
+    if other is None or _quantity(value) is None:
         return value
-    return in_units("offset", value, other)
+    return in_units("offset", value, common_units(value, [other]))

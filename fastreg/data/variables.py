@@ -14,6 +14,7 @@ from .columns import Array, as_table, real_array, series_numbers
 from .frames import row_labels, unlabelled
 from .text import describe_text
 from .times import TIME_OBJECTS, TO_NUMBERS, as_in_fit, is_time, to_times
+from .units import in_units, units_of
 
 T = TypeVar("T")
 Kind = Literal["number", "integer", "boolean", "text", "time"]
@@ -43,7 +44,11 @@ class once(Generic[T]):
 
 
 class Variable:
-    """A series, array or list. `place` names it in messages."""
+    """One column, given as a series, an array or a list. `place` names it in messages."""
+
+    #: If the column is a pint array, that array and its units.
+    quantity: Any = None
+    units: str | None = None
 
     def __init__(self, place: str, column: Any, declared: bool = False) -> None:
         """`declared` says that the order of an Arrow dictionary is that of pandas categories."""
@@ -72,14 +77,22 @@ class Variable:
             if isinstance(series, nw.Series):
                 column = series
             else:
+                if units := units_of(column):
+                    self.quantity, self.units = column, units
                 self.index, column = row_labels(column), _to_array(unlabelled(column))
         self.held = column
         self.kind = self._kind()
 
     @property
     def column(self) -> Any:
-        """An array or a narwhals series. Wrapping text takes longer than coding a few rows does."""
+        """The values as a NumPy array or a narwhals series."""
         return _from_pandas(self.held) if isinstance(self.held, pd.Series) else self.held
+
+    def in_units(self, units: str | None) -> "Variable":
+        """Return the column in other units, if it is a pint array."""
+        if units is None or self.units in (None, units):
+            return self
+        return Variable(self.place, in_units(self.place, self.quantity, units))
 
     def _kind(self) -> Kind:
         dtype = self.held.dtype

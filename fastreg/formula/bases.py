@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS, basis_spline, poly
 
@@ -13,10 +14,52 @@ from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.maths.splines import evaluate_splines
 
 from ..data.columns import Array
+from ..data.times import TO_NUMBERS, is_time
+from ..data.variables import nan_rows
 
 #: Rows that repay setting up cubic splines.
 _MANY = 2000
 _BS = inspect.signature(basis_spline)
+
+
+def apply_transform(
+    function: Any, state: dict[str, Any], learning: bool, x: Any, /, *args: Any, **options: Any
+) -> Any:
+    """Return a stateful transform of x. Missing rows would spoil the state, so are left out."""
+    x, absent = present_rows(x)
+    known = x if absent is None else x[~absent]
+    if learning and not len(known):
+        return x
+    result = _QUICKER.get(function, function)(known, *args, _state=state, **options)
+    if function is poly and learning and state:
+        degree = result.shape[1]
+        if all(len(np.unique(rows)) <= degree for rows in (known[:1000], known)):
+            raise ValueError(f"degree {degree} needs at least {degree + 1} distinct values")
+
+    def restore(values: Any) -> Any:
+        if absent is None:
+            return values
+        full = np.full((len(x), *np.shape(values)[1:]), np.nan)
+        full[~absent] = values
+        return full
+
+    bare: Any = getattr(result, "__wrapped__", result)
+    bare = {k: restore(v) for k, v in bare.items()} if isinstance(bare, dict) else restore(bare)
+    if isinstance(result, FactorValues):
+        return FactorValues(bare, metadata=result.__formulaic_metadata__)
+    return pd.Series(bare, copy=False) if getattr(bare, "ndim", 0) == 1 else bare
+
+
+def present_rows(x: Any) -> tuple[Array, Array | None]:
+    """Return the input of a transform as numbers, and a mask of any rows that lack one."""
+    x = getattr(x, "__wrapped__", x)
+    if is_time(x):
+        raise TypeError(f"its input holds dates or durations; {TO_NUMBERS}")
+    x = np.asarray(x, np.float64)
+    if np.isinf(x).any():
+        row = np.argwhere(np.isinf(x))[0, 0]
+        raise ValueError(f"its input has an infinite value at row {row}")
+    return x, nan_rows(x)
 
 
 def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
@@ -117,7 +160,7 @@ def _evaluate(x: Array, knots: Array, degree: int) -> Array:
     return columns
 
 
-QUICKER: dict[Any, Callable[..., Any]] = {
+_QUICKER: dict[Any, Callable[..., Any]] = {
     poly: _polynomials,
     basis_spline: _splines,
     **{TRANSFORMS[name]: partial(_cubics, TRANSFORMS[name]) for name in ("cr", "cc")},

@@ -11,8 +11,8 @@ from ..data.columns import Array
 from ..data.text import check_not_numbers
 from ..data.times import like
 from ..data.variables import Labels
-from .evaluation import Categories
 from .limits import check_identifier, check_size
+from .values import Categories
 
 #: Rows to look at first. If they hold every level, the rest need not be searched.
 _SAMPLE = 1 << 14

@@ -3,47 +3,44 @@
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ..data.columns import Array, as_table
+from ..data.columns import as_table
+from ..data.frames import unlabelled
 from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
 from ..data.text import check_not_numbers
 from ..data.times import as_timestamp
-from ..data.variables import Labels, Variable, nan_rows
-from ..support.errors import BadValueError
-from .calls import Calls, TransformState, widen
-from .dependence import same_values, take
-from .expressions import SYNTAX, Expression, Role
-from .functions import FUNCTIONS, RESERVED, Captured, Categorical, callers_variables
-from .lookahead import as_array, uses_later_rows
+from ..data.units import common_units
+from ..data.variables import Variable
+from .checks import FitRun, NewRun, OrderedRun
+from .dependence import same_values
+from .expressions import Expression, Role
+from .functions import (
+    FUNCTIONS,
+    RESERVED,
+    Captured,
+    Categorical,
+    callers_variables,
+    hides_index_level,
+)
+from .lookahead import uses_later_rows
 from .ordering import RowOrder
-
-
-class Numbers(NamedTuple):
-    """Columns by name. NaN is missing."""
-
-    columns: dict[str, Array]
-    #: Whether they sum to one, so that the first must go if the design has a constant already.
-    spanning: bool = False
-
-
-class Categories(NamedTuple):
-    labels: Labels
-    contrasts: Any = None
-    #: The only levels allowed, in order, if the formula lists them.
-    levels: Any = None
-    #: Whether the term asked for a factor. If not, the text may be numbers that were misread.
-    requested: bool = False
-
-
-Value = Numbers | Categories
+from .runs import TermRun, TermState
+from .values import (
+    Categories,
+    Value,
+    bare_values,
+    carry_missing,
+    from_result,
+    from_variable,
+    with_whole_levels,
+)
 
 
 @dataclass
@@ -54,73 +51,98 @@ class FormulaState:
     #: For each name and role: "rows" (one value for each), "caller" or "fastreg".
     origins: dict[tuple[str, Role], str] = field(default_factory=dict)
     #: By the term's label.
-    learnt: dict[str, TransformState] = field(default_factory=dict)
+    terms: dict[str, TermState] = field(default_factory=dict)
     #: The two levels of a binomial response that holds labels: failure, then success.
     outcomes: list[Any] | None = None
     #: The `Variable.dtype` that expressions saw for each column: its order of levels or time zone.
     dtypes: dict[str, Any] = field(default_factory=dict)
+    #: The physical units in which each term, by its label, took each pint column.
+    units: dict[tuple[str, str], str] = field(default_factory=dict)
+    #: Those of the response, in which an offset is taken.
+    response_units: str | None = None
 
 
 class Evaluator:
+    """Finds the values of a formula's expressions on one table."""
+
     def __init__(
         self,
         table: Table,
-        memory: FormulaState | None = None,
-        calls: Callable[[TransformState, int, bool, RowOrder], Calls] = Calls,
+        state: FormulaState | None = None,
+        run: Callable[..., TermRun] | None = None,
         order: RowOrder | None = None,
     ) -> None:
-        """Without `memory`, this is the fit, and one is made."""
-        self.calls, self.order = calls, order or RowOrder(table)
-        self.table, self.learning, self.memory = table, memory is None, memory or FormulaState()
+        """Without a `state`, the table is the fit's, and one is made. `run` is for chunks."""
+        self.table, self.learning, self.state = table, state is None, state or FormulaState()
+        self.run, self.order = run, order or RowOrder(table)
 
     def value(self, expression: Expression, labelled: bool | None = None) -> Value:
-        """`labelled` says whether labels or numbers are wanted. By default, text gives labels."""
+        """Return an expression's labels or numbers. If `labelled` is None, text gives labels."""
         label, user = expression.label, f"the term {expression.label!r}"
         inputs = [self._input(*pair, user, expression.code is None) for pair in expression.inputs]
+        if any(isinstance(item, Variable) and item.units for item in inputs):
+            inputs = self._in_units(expression, inputs)
         if expression.code is None:
-            return _to_value(label, inputs[0], labelled)
+            return from_variable(label, inputs[0], labelled)
         variables = [item for item in inputs if isinstance(item, Variable)]
         if not variables and not self.learning and not expression.is_offset:
             raise ValueError(f"{user} uses no column, so it has no value for new rows")
-        result = self._run(expression, inputs, user)
-        if isinstance(result, Categorical) and isinstance(result.values, Variable):
-            return Categories(result.values.labels, result.contrasts, result.levels, True)
+        result = self._compute(expression, inputs, user)
         if expression.is_offset and isinstance(result, Number):
             result = np.full(self.table.rows, result)
-        value = self._result(label, result, labelled)
+        value = from_result(label, result, self.table.rows, labelled)
+        if isinstance(result, Categorical) and isinstance(result.values, Variable):
+            return value
         if isinstance(value, Categories) and all(v.kind != "number" for v in variables):
-            value = value._replace(labels=_as_integers(value.labels))
+            value = value._replace(labels=with_whole_levels(value.labels))
         if isinstance(value, Categories) and all(v.kind != "text" for v in variables):
             value = value._replace(requested=True)  # as by x.astype(str)
         if not expression.handles_missing:
             for variable in variables:
-                value = _carry_faults(value, variable)
+                value = carry_missing(value, variable)
         return value
 
-    def _run(self, expression: Expression, inputs: list[Any], user: str) -> Any:
-        memory, rows = self.memory, self.table.rows
-        if self.learning:
-            memory.learnt.setdefault(expression.label, TransformState(expression.label))
+    def _in_units(self, expression: Expression, inputs: list[Any]) -> list[Any]:
+        """Return a term's inputs with pint columns in the fit's units.
+
+        Columns of one term that measure the same thing are all taken in the units of the first,
+        and those of an offset in the response's.
+        """
+        state, converted = self.state, []
+        earlier = [state.response_units] if expression.is_offset else []
+        for item, (name, _) in zip(inputs, expression.inputs, strict=True):
+            if isinstance(item, Variable) and item.units:
+                if self.learning:
+                    state.units[expression.label, name] = common_units(item.quantity, earlier)
+                earlier.append(state.units.get((expression.label, name)))
+                item = item.in_units(earlier[-1])
+            converted.append(item)
+        return converted
+
+    def _compute(self, expression: Expression, inputs: list[Any], user: str) -> Any:
+        """Run an expression's code on its inputs, and return whatever it gives."""
+        state = self.state
         scope = {f"_v{i}": as_timestamp(item) for i, item in enumerate(inputs)}
         bare = expression.is_arithmetic and all(map(_is_numeric, inputs))
         columns, unseen = {}, {}
         for (key, item), (name, role) in zip(scope.items(), expression.inputs, strict=True):
             if isinstance(item, Variable) and role != "labels":
                 if self.learning and item.dtype is not None:
-                    memory.dtypes[name] = item.dtype
-                dtype = memory.dtypes.get(name)
+                    state.dtypes[name] = item.dtype
+                dtype = state.dtypes.get(name)
                 columns[key] = item.operand(expression.handles_missing, bare, dtype)
                 if levels := item.unseen_levels(dtype):
                     unseen[key] = name, levels
-        run = partial(self._execute, expression, scope)
-        learnt = memory.learnt[expression.label]
         try:
-            result, calls = run(columns, learnt, rows)
+            run = self._start(expression, scope, columns)
+            result = run.evaluate()
             for key, (name, levels) in unseen.items():  # They came last. Now put them first.
-                known = memory.dtypes[name].categories
+                known = state.dtypes[name].categories
                 moved = columns[key].cat.reorder_categories([*levels, *known])
-                other = run(columns | {key: moved}, learnt, rows)[0]
-                if not same_values(as_array(result), as_array(other)):
+                other = TermRun(
+                    expression, scope, columns | {key: moved}, run.rows, run.state, False, run.order
+                )
+                if not same_values(bare_values(result), bare_values(other.evaluate())):
                     raise ValueError(
                         f"it uses the order of {name!r}, and {levels[0]!r} is not one of the "
                         f"categories that were declared: {known[:12].tolist()}"
@@ -130,37 +152,31 @@ class Evaluator:
             raise _failure(user, error) from error
         if expression.is_arithmetic:  # Text is repeated by * and joined by +.
             _check_text(inputs)
-
-        def on_first(count: int) -> tuple[Any, Calls]:
-            first = {key: take(column, np.arange(count)) for key, column in columns.items()}
-            return run(first, TransformState(learnt.label), count)
-
-        if self.order.rolling and uses_later_rows(on_first, result, calls, columns.values()):
+        if self.order.rolling and uses_later_rows(run, result):
             raise ValueError(
                 f"{user} would use later rows than a window's own, since its value at a row "
                 "changes with the rows that follow. Give it fixed numbers, such as knots or a "
-                "centre, or use only earlier rows, as lag(x) and x.expanding().mean() do"
+                "centre, or use only earlier rows, as lag(x) and I(x.expanding().mean()) do"
             )
         return result
 
-    def _execute(
-        self,
-        expression: Expression,
-        scope: dict[str, Any],
-        columns: dict[str, Any],
-        learnt: TransformState,
-        rows: int,
-    ) -> tuple[Any, Calls]:
-        """Run a term's code. `scope` holds its inputs, and `columns` what it sees of some."""
-        assert expression.code is not None
-        calls = self.calls(learnt, rows, self.learning, self.order)
-        calls.constants += scope.values()
-        helpers = SYNTAX | {"_widen": widen, "_call": calls, "_kept": learnt.summaries}
-        with np.errstate(all="ignore"):
-            return eval(expression.code, helpers | scope | columns), calls
+    def _start(
+        self, expression: Expression, scope: dict[str, Any], columns: dict[str, Any]
+    ) -> TermRun:
+        """Return a run of the kind that this table needs. The fit's own rows need no checks."""
+        if self.learning:
+            self.state.terms.setdefault(expression.label, TermState())
+        state, kind = self.state.terms[expression.label], self.run
+        learning = self.learning and kind is None
+        arguments = expression, scope, columns, self.table.rows, state, learning, self.order
+        if kind or learning:
+            return (kind or FitRun)(*arguments)
+        run = NewRun(*arguments)
+        return OrderedRun(*arguments) if run.has_rows_of_fit() else run
 
     def _input(self, name: str, role: Role, user: str, alone: bool) -> Any:
-        origins = self.memory.origins
+        """Return the column, variable or function that a name stands for."""
+        origins = self.state.origins
         if not name.isascii() and (name, role) not in origins and name not in self.table:
             # Python respells "µ" and the like in the names of the caller's variables.
             plain = unicodedata.normalize("NFKC", name)
@@ -170,20 +186,20 @@ class Evaluator:
             origins[name, role] = self._find(name, role, user, alone)
         if origins[name, role] == "rows":
             return self.table.variable(name, user)
-        return (FUNCTIONS if origins[name, role] == "fastreg" else self.memory.captured.values)[
-            name
-        ]
+        return (FUNCTIONS if origins[name, role] == "fastreg" else self.state.captured.values)[name]
 
     def _find(self, name: str, role: Role, user: str, alone: bool) -> str:
-        """Columns come first, then the caller's variables, then our functions.
+        """Return where a name is found: in the table, the caller's variables or our functions.
 
-        A level of the index gives way only to a variable that has a value for each row.
+        A level of the index comes after any variable that could serve in its place.
         """
         if role != "function" and name in self.table.keys:
             return "rows"
-        caller, is_level = callers_variables(), role != "function" and name in self.table
-        if is_level and not self._is_column(caller.get(name), False):
-            return "rows"
+        caller = callers_variables()
+        if role != "function" and name in self.table:
+            is_constant = hides_index_level(name) and not alone and role == "value"
+            if not (is_constant or self._is_column(caller.get(name), False)):
+                return "rows"
         if name in caller:
             value = caller[name]
             if role != "function" and self._is_column(value, alone or role == "labels"):
@@ -195,7 +211,7 @@ class Evaluator:
                     and len(value) == self.table.rows
                 ):
                     raise TypeError(f"{user} uses the table {name!r}; name its columns alone")
-                self.memory.captured.keep(name, value)
+                self.state.captured.keep(name, value)
                 return "caller"
         if name in FUNCTIONS and not alone and role != "labels":
             return "fastreg"
@@ -204,37 +220,14 @@ class Evaluator:
         raise self.table.unknown(name, user)
 
     def _is_column(self, value: Any, must_be: bool) -> bool:
+        """Return whether a variable has a value for each row, or is any vector if it `must_be`."""
+        value = unlabelled(value)
         if isinstance(value, list | tuple | range):
             return must_be
         if isinstance(value, np.ndarray | pd.Index | pd.Categorical):
             return value.ndim > 0 and (must_be or len(value) == self.table.rows)
         series = as_table("a variable", value)
         return isinstance(series, nw.Series) and (must_be or len(series) == self.table.rows)
-
-    def _result(self, label: str, result: Any, labelled: bool | None) -> Value:
-        if isinstance(result, Categorical):
-            labels = self._variable(label, result.values).labels
-            return Categories(labels, result.contrasts, result.levels, True)
-        notes = getattr(result, "__formulaic_metadata__", None)
-        result = result.__wrapped__ if notes else result
-        if isinstance(result, dict | pd.DataFrame):
-            named = ((f"{label}[{key}]", column) for key, column in result.items())
-            columns = {name: self._variable(name, column).numbers for name, column in named}
-            return Numbers(columns, bool(notes and notes.spans_intercept))
-        if notes and notes.kind.value == "categorical":
-            labelled = True
-        return _to_value(
-            label, self._variable(label, result), labelled, notes and notes.column_names
-        )
-
-    def _variable(self, label: str, result: Any) -> Variable:
-        place, rows = f"the term {label!r}", self.table.rows
-        if isinstance(result, str) or np.shape(result)[:1] != (rows,):
-            found = f"shape {np.shape(result)}" if np.ndim(result) else f"{result!r:.40}"
-            raise ValueError(f"{place} must give a value for each of {rows} rows, not {found}")
-        if isinstance(result, pd.Series) and not result.index.equals(pd.RangeIndex(rows)):
-            raise ValueError(f"{place} changes the order or the index of the rows")
-        return Variable(place, result)
 
 
 def _failure(user: str, error: Exception) -> Exception:
@@ -252,62 +245,7 @@ def _check_text(inputs: Iterable[Any]) -> None:
 
 
 def _is_numeric(item: Any) -> bool:
-    """Whether an input to arithmetic treats an array as it does a series."""
+    """Return whether an input to arithmetic treats an array as it does a series."""
     if isinstance(item, Variable):
         return item.kind not in ("text", "time") and item.numbers.ndim == 1
     return isinstance(item, int | float) or item is RESERVED["I"]
-
-
-def _to_value(label: str, variable: Variable, labelled: bool | None, fields: Any = None) -> Value:
-    if variable.kind == "text" if labelled is None else labelled:
-        return Categories(variable.labels)
-    values = variable.numbers
-    if values.ndim == 1:
-        return Numbers({label: values})
-    if values.ndim > 2:
-        raise ValueError(f"{variable.place} must be a vector or a matrix, not shape {values.shape}")
-    names = (f"{label}[{name}]" for name in fields or range(values.shape[1]))
-    return Numbers(dict(zip(names, values.T, strict=True)))
-
-
-def _as_integers(labels: Labels) -> Labels:
-    """Levels computed from whole numbers are named 1 and 2, though the arithmetic gave 1.0."""
-    if all(isinstance(level, float) and level.is_integer() for level in labels.levels):
-        return labels._replace(levels=[int(level) for level in labels.levels])
-    return labels
-
-
-def _carry_faults(value: Value, source: Variable) -> Value:
-    """A missing input gives a missing result, even of x > 0. An infinite one may not give NaN."""
-    absent = source.missing
-    if isinstance(value, Categories):
-        if absent is None:
-            return value
-        codes = np.where(absent, -1, value.labels.codes)
-        return value._replace(labels=value.labels._replace(codes=codes))
-    for name, column in value.columns.items():
-        if source.kind == "number" and (lost := nan_rows(column)) is not None:
-            rows = np.flatnonzero(lost)
-            if len(found := np.argwhere(np.isinf(source.numbers[rows]))):
-                place = f"row {rows[found[0, 0]]}"
-                raise BadValueError(f"{source.place} has an infinite value at {place}, in {name!r}")
-    if absent is None:
-        return value
-    return value._replace(
-        columns={k: np.where(absent, np.nan, v) for k, v in value.columns.items()}
-    )
-
-
-def missing_rows(value: Value) -> Array | None:
-    if isinstance(value, Numbers):
-        return union(map(nan_rows, value.columns.values()))
-    return value.labels.missing()
-
-
-def union(masks: Iterable[Array | None]) -> Array | None:
-    """Of masks, where None is an empty one."""
-    total = None
-    for mask in masks:
-        if mask is not None:
-            total = mask if total is None else total | mask
-    return total

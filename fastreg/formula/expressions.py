@@ -13,10 +13,10 @@ import numpy as np
 #: How an expression uses a name. Only "labels" keeps whole numbers from becoming floats.
 Role = Literal["value", "labels", "function"]
 
-#: Functions that are meant to read neighbouring rows, of a new table too.
-LAGS = frozenset({"bfill", "diff", "ffill", "interpolate", "lag", "shift"})
+#: formulaic's function and pandas's methods that read neighbouring rows, of a new table too.
+LAGS = frozenset({"bfill", "diff", "ffill", "interpolate", "lag", "pct_change", "shift"})
 #: Functions whose result at a row may be known though the input there is missing.
-_FILLERS = LAGS.union(
+_FILLERS = (LAGS - {"pct_change"}).union(
     {"fillna", "fmax", "fmin", "nan_to_num"}
     | {"isfinite", "isna", "isnan", "isnull", "notna", "notnull"}
 )
@@ -45,9 +45,10 @@ class Expression:
     inputs: tuple[tuple[str, Role], ...]
     is_offset: bool = False
     handles_missing: bool = False
-    is_lagged: bool = False
     #: Whether it has only names, constants, + - * / ** and I(), and so no use for a series.
     is_arithmetic: bool = False
+    #: For each call in turn, and each of its arguments, the numbers of the calls inside that.
+    nested: tuple[tuple[frozenset[int], ...], ...] = field(default=(), compare=False)
 
     @property
     def names(self) -> list[str]:
@@ -83,7 +84,7 @@ def compile_expression(label: str, source: str, quoted: tuple[str, ...]) -> Expr
     plain = called <= {"I"} and all(isinstance(node, _PLAIN) for node in nodes)
     rewriter = _Rewriter({f"_quoted{i}_": name for i, name in enumerate(quoted)})
     code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    traits = is_offset, bool(called & _FILLERS), bool(called & LAGS), plain
+    traits = is_offset, bool(called & _FILLERS), plain, tuple(rewriter.nested)
     return Expression(label, (source, quoted), code, tuple(rewriter.inputs), *traits)
 
 
@@ -99,11 +100,19 @@ def _call(function: str, *arguments: ast.expr) -> ast.Call:
     return ast.Call(_name(function), list(arguments), [])
 
 
+def _calls_in(node: ast.AST) -> frozenset[int]:
+    """Return the numbers of the calls in some code that has been rewritten."""
+    calls = (n for n in ast.walk(node) if isinstance(n, ast.Call) and _word(n.func) == "_call")
+    return frozenset(ast.literal_eval(call.args[0]) for call in calls)
+
+
 class _Rewriter(ast.NodeTransformer):
     """Numbers the free names, and sends calls through `_call` and operands through `_widen`."""
 
     def __init__(self, quoted: dict[str, str]) -> None:
-        self.quoted, self.calls = quoted, 0
+        self.quoted = quoted
+        #: See `Expression.nested`. Calls are numbered from 1.
+        self.nested: list[tuple[frozenset[int], ...]] = []
         self.inputs: dict[tuple[str, Role], int] = {}
         #: The names that each enclosing lambda or comprehension binds.
         self.scopes: list[set[str]] = []
@@ -128,8 +137,8 @@ class _Rewriter(ast.NodeTransformer):
         """Write a call as `_kept[n] if n in _kept else _call(n, function, ...)`."""
         if self.scopes:  # It may run many times, so it can have no memory of its own.
             return call
-        self.calls += 1
-        number, kept = ast.Constant(self.calls), _name("_kept")
+        self.nested.append(tuple(map(_calls_in, (*call.args, *call.keywords))))
+        number, kept = ast.Constant(len(self.nested)), _name("_kept")
         made = ast.Call(_name("_call"), [number, call.func, *call.args], call.keywords)
         found = ast.Subscript(kept, number, ast.Load())
         return ast.IfExp(ast.Compare(number, [ast.In()], [kept]), found, made)

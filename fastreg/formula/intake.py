@@ -10,15 +10,17 @@ from ..data.faults import missing_message, raise_first_fault
 from ..data.labels import Roles, to_classes, to_roles, way_names
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
+from ..data.units import in_units, in_units_of
 from ..data.variables import Labels, nan_rows
 from ..support.errors import BadValueError
 from . import Binomial
 from .blocks import to_blocks
-from .evaluation import Categories, Evaluator, Numbers, Value, missing_rows, union
+from .evaluation import Evaluator
 from .grammar import Parsed, parse
 from .ordering import RowOrder
 from .recipe import ModelSpec
 from .responses import classes_of, labelled_response, numeric_response, proportions
+from .values import Categories, Numbers, Value, missing_rows, union
 
 #: If about this many rows, spread over the table, are all complete, the rest are likely to be.
 _SAMPLE = 256
@@ -74,8 +76,9 @@ def to_arguments(
     missing = found.find_missing(drop) if searched else None
 
     remembered = offset if isinstance(offset, str) else offset is not None
-    recipe = ModelSpec(formula, parsed, evaluator.memory, found.values, missing, remembered)
+    recipe = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
     recipe.weights = weights if isinstance(weights, str) else None
+    recipe.weight_units, recipe.offset_units = found.units
     uncoded = _uncoded_rows(recipe, found.values, missing) if rolling else missing
     x = to_design(recipe, found.values, table, uncoded)
     x.inputs = table.columns_read()
@@ -87,7 +90,7 @@ def to_arguments(
             classes = _to_array(label, levels)
         else:
             check_two_levels(f"the response {label!r}", levels)
-            evaluator.memory.outcomes = levels
+            evaluator.state.outcomes = levels
         y = labelled_response(label, y.labels, levels)
     incomplete = missing is not None if searched else None
     return Arguments(
@@ -135,6 +138,8 @@ class Evaluated(NamedTuple):
     #: All that can have a missing value, by its name in messages.
     named: dict[str, Value]
     roles: Roles
+    #: The physical units in which the arguments `weights` and `offset` were taken.
+    units: tuple[str | None, str | None]
 
     def find_missing(self, drop: bool, whole: bool = True) -> Array | None:
         """Unless the table is the `whole` of the data, all its rows may be missing."""
@@ -165,8 +170,11 @@ def evaluate(
     labelled: Sequence[bool] | None = None,
 ) -> Evaluated:
     """With `classes`, the response holds labels. `labelled` says which factors do, if known."""
-    table, has_labels = evaluator.table, classes or bool(evaluator.memory.outcomes)
+    table, state = evaluator.table, evaluator.state
+    has_labels = classes or bool(state.outcomes)
     responses = [evaluator.value(part, has_labels or None) for part in parsed.responses]
+    if evaluator.learning:
+        state.response_units = next(iter(state.units.values()), None)
     values = [
         evaluator.value(part, labelled[i] if labelled else None)
         for i, part in enumerate(parsed.factors)
@@ -183,7 +191,11 @@ def evaluate(
         )
     else:
         y = numeric_response(label, responses, table.rows)
-    weights, offset = to_named("weights", weights, table), to_named("offset", offset, table)
+    weights = to_named("weights", weights, table)
+    if state.response_units and offset is not None:
+        given = table.column(offset, "offset") if isinstance(offset, str) else offset
+        offset = in_units_of(given, state.response_units)
+    offset = to_named("offset", offset, table)
 
     named: dict[str, Value] = {}
     expressions = (*parsed.responses, *parsed.factors, *parsed.offsets)
@@ -195,9 +207,10 @@ def evaluate(
         check_aligned(table, ways)
         for name, way in zip(way_names(role), ways, strict=False):
             named[name] = Categories(Labels(way.codes, [], False))
+    units = weights and weights.units, offset and offset.units
     if parsed.counts and isinstance(y, Columns):
         y, weights = proportions(y, weights)
-    return Evaluated(values, y, weights, _add(offsets, offset), named, roles)
+    return Evaluated(values, y, weights, _add(offsets, offset), named, roles, units)
 
 
 def new_columns(
@@ -221,16 +234,17 @@ def new_columns(
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
     missing = union(map(missing_rows, values)) if recipe.codings else None
     x = to_design(recipe, values, table, missing)
-    return x, _add(offsets, to_named("offset", offset, table))
+    return x, _add(offsets, to_named("offset", offset, table, recipe.offset_units))
 
 
-def to_named(argument: str, value: Any, table: Table) -> Columns | None:
-    """A vector, or the column of that name."""
+def to_named(argument: str, value: Any, table: Table, units: str | None = None) -> Columns | None:
+    """Return a vector, or the table's column of that name, in `units` if it is a pint array."""
     if value is None:
         return None
     if isinstance(value, str):
-        value = table.variable(value, argument).numbers
-    vector = to_vector(argument, value)
+        variable = table.variable(value, argument)
+        value = variable.quantity if variable.units else variable.numbers
+    vector = to_vector(argument, in_units(argument, value, units))
     check_aligned(table, [vector])
     if table.index is None:
         table.index = vector.index

@@ -1,29 +1,50 @@
 """The order and groups of a table's rows, for terms such as `lag` that read their neighbours."""
 
-from typing import Any
+import copy
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ..data.columns import Array, check_aligned
+from ..data.columns import Array, Extent, check_aligned
 from ..data.groups import Groups, to_groups
-from ..data.order import check_order
+from ..data.order import check_order, date_ticks
 from ..data.table import Table
 from ..data.variables import once
-from .dependence import Compute, take
+from .dependence import Compute, concatenate, take
+
+_TIES = (
+    "it reads neighbouring rows, but some rows share a time, so a forecast would use rows of its "
+    "own time. If the table holds several series, add by= to name them"
+)
+
+
+class Rearrangement(NamedTuple):
+    """Another order of the rows, in which a term must give the same values."""
+
+    rows: Array
+    #: What to say of a term that does not.
+    message: str
+    #: Whether it only exchanges rows of one time.
+    of_ties: bool = False
 
 
 class RowOrder:
-    """The groups are found only if a term needs them."""
+    """What the order of a table's rows means. Nothing is worked out until a term needs it."""
 
     def __init__(
         self, table: Table, by: Any = None, rolling: bool = False, times: Array | None = None
     ) -> None:
-        """`by` is a batch's argument. A `rolling` fit checks the order of its rows itself."""
+        """Take a batch's `by`, whether its fits are `rolling`, and the `times` of its `on`."""
         self.table, self.by, self.rolling, self.times = table, by, rolling, times
+
+    @property
+    def matters(self) -> bool:
+        """Whether a term that depends on the order has to be kept in groups or checked."""
+        return self.by is not None or self.rolling or self.rearrangement is not None
 
     @once
     def groups(self) -> Groups | None:
+        """The groups of `by`, if there are any."""
         if self.by is None:
             return None
         groups = to_groups(self.by, self.table.native)
@@ -33,39 +54,60 @@ class RowOrder:
     @once
     def codes(self) -> Array:
         """Each row's group, or -1 if it has no key."""
-        assert self.groups is not None
+        if self.groups is None:
+            return np.zeros(self.table.rows, np.int64)
         codes, sizes = np.full(self.table.rows, -1), np.diff(self.groups.starts)
         codes[self.groups.order] = np.repeat(np.arange(len(sizes)), sizes)
         return codes
 
     @once
-    def fault(self) -> ValueError | None:
-        """The error for a term that depends on the order, if the index has dates that fall."""
-        groups = self.groups
-        try:
-            check_order(None if self.rolling else self.table.index, "it", groups)
-        except ValueError as error:
-            return error
-        return None
+    def grouped_rows(self) -> Array:
+        """The rows that have a key, group by group."""
+        return np.arange(self.table.rows) if self.groups is None else self.groups.order
 
-    def within_groups(self, compute: Compute, rows: int) -> Any:
-        """Return the results of a calculation made on each group in turn, over the first `rows`."""
-        codes = self.codes[:rows]
-        order = np.argsort(codes, kind="stable")
-        parts = [compute(own) for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)]
-        whole = concatenate(parts)
-        if len(whole) != rows:
+    @once
+    def rearrangement(self) -> Rearrangement | None:
+        """`grouped_rows` sorted by date if they are not, or in a rolling fit with ties reversed."""
+        index, times = self.table.index, self.times
+        if times is None:
+            try:
+                dates = check_order(index, "it", self.groups)
+            except ValueError as error:
+                rows = self.grouped_rows
+                order = np.lexsort((date_ticks(index, rows)[rows], self.codes[rows]))
+                # A rolling fit refuses such an index itself, whatever its terms.
+                return None if self.rolling else Rearrangement(rows[order], str(error))
+            if dates is None or not self.rolling:
+                return None
+            times = date_ticks(dates, self.grouped_rows)
+        check_aligned(self.table, [Extent("on", len(times), None)])
+        rows = self.grouped_rows
+        times, codes = times[rows], self.codes[rows]
+        tied = (times[1:] == times[:-1]) & (codes[1:] == codes[:-1])
+        if not tied.any():
+            return None
+        edges = np.flatnonzero(np.r_[True, ~tied, True])
+        mirrors = np.repeat(edges[:-1] + edges[1:] - 1, np.diff(edges)) - np.arange(len(rows))
+        return Rearrangement(rows[mirrors], _TIES, True)
+
+    def first(self, count: int) -> "RowOrder":
+        """Return the groups of the first rows alone."""
+        part = copy.copy(self)
+        vars(part)["codes"] = self.codes[:count]
+        return part
+
+    def ungrouped(self) -> "RowOrder":
+        """Return the order of the table as a whole."""
+        return RowOrder(self.table, None, self.rolling, self.times)
+
+    def within_groups(self, compute: Compute) -> Any:
+        """Return the results of a calculation that is made on each group in turn."""
+        order = np.argsort(self.codes, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1)
+        parts = [compute(rows) for rows in groups]
+        if any(len(part) != len(rows) for part, rows in zip(parts, groups, strict=True)):
             raise ValueError(
                 "it depends on the positions of the rows in a way that cannot be kept within each "
                 "group of by; compute it as a column of the data"
             )
-        return take(whole, np.argsort(order))
-
-
-def concatenate(parts: list[Any]) -> Any:
-    """Join runs of rows, which are all arrays or all pandas objects."""
-    if isinstance(parts[0], pd.Categorical):
-        parts = [pd.Series(part) for part in parts]
-    if isinstance(parts[0], pd.Series | pd.DataFrame):
-        return pd.concat(parts, ignore_index=True)
-    return np.concatenate(parts)
+        return take(concatenate(parts), np.argsort(order))

@@ -11,9 +11,10 @@ from ..data.columns import Array
 from ..data.design import Coded, Design, Numeric, Term
 from ..support.errors import BadValueError
 from .coding import Coding, Indicators
-from .evaluation import Categories, FormulaState, Value
+from .evaluation import FormulaState
 from .grammar import Parsed, products
 from .limits import check_size
+from .values import Categories, Value
 
 #: The columns of one factor in a product.
 Axis = Indicators | dict[str, Array]
@@ -26,6 +27,9 @@ class ModelSpec:
     terms: tuple[Term, ...]
     #: The column that the fit's `weights` named, if any.
     weights: str | None = None
+    #: The physical units of the fit's `weights` and `offset`, if they were pint arrays.
+    weight_units: str | None = None
+    offset_units: str | None = None
 
     def __init__(
         self,
@@ -60,7 +64,8 @@ class ModelSpec:
     @property
     def is_lagged(self) -> bool:
         """Whether a prediction needs the neighbouring new rows."""
-        return any(part.is_lagged for part in (*self.parsed.factors, *self.parsed.offsets))
+        parts, terms = (*self.parsed.factors, *self.parsed.offsets), self.memory.terms
+        return any(terms[part.label].has_lag for part in parts if part.code)
 
     def design(self, values: Sequence[Value], rows: int, missing: Array | None) -> Design:
         """`values` are those of the factors. If any has categories, `missing` must be known."""

@@ -11,7 +11,7 @@ from ..data.text import describe_text
 from ..data.variables import Labels
 from ..support.errors import BadValueError
 from .coding import Coding, levels_in_order
-from .evaluation import Categories, Value
+from .values import Categories, Value
 
 
 def numeric_response(label: str, values: Sequence[Value], rows: int) -> Columns:

@@ -1,6 +1,8 @@
 """Terms whose value at a row depends on other rows: in predictions, chunks, groups and windows."""
 
 import pickle
+import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
+from fastreg.formula.ordering import RowOrder
 
 from ..helpers.chunked import dask_frame
 
@@ -31,6 +34,7 @@ def panel(n=240):
             "g": np.where(rows == n - 1, "rare", "common"),
             "event": rows == 100,
             "gaps": np.where(rows == 77, np.nan, rng.normal(size=n)),
+            "zeros": np.where(np.isin(rows, [50, 121, 199]), 0, 1 + np.sin(rows) ** 2),
             "size": pd.Categorical(rng.choice(SIZES, n), SIZES, ordered=True),
         }
     )
@@ -42,6 +46,27 @@ def centred(v):
 
 def share_of_most(v):
     return v / v.max()
+
+
+def imputed(v):
+    return v.mask(v == 0, v[v > 0].median())
+
+
+def carried(v):
+    return v.mask(v == 0).ffill()
+
+
+def diff(v):
+    """Return something that is no lag, whatever its name."""
+    return v - v.mean()
+
+
+def hinge(v):
+    return (v - 0.2).clip(lower=0)
+
+
+def initial(text):
+    return text.str[0]
 
 
 def change(v):
@@ -56,6 +81,8 @@ def change(v):
         *("t - x.rank().max()", "t - sum(v for v in x)", "g == g.iloc[-1]", "t - t[:9].mean()"),
         *("firm.map(x.groupby(firm).mean())", "np.vstack([x, t]).mean(axis=0)"),
         *("[abs(v) for v in x]", "np.where(x > 0, x, 0)", "g.str.len() * x"),
+        *("hinge(x)", "initial(g)", "pd.cut(x, [-9, 0, 9])", "firm.map({0: 3, 1: 5, 2: 4})"),
+        *("x.map(lambda v: v * v)", "np.select([x > 1, x < -1], [x, t], 0)"),
     ],
 )
 def test_new_rows_get_the_fits_values(term):
@@ -72,7 +99,8 @@ DEPENDENT = [
     *("g.astype('category').cat.codes", "pd.factorize(g)[0]", "x[::-1].values", "x.index"),
     *("x.groupby(firm).transform('mean')", "x.map(lambda v: v - x.mean())", "np.arange(len(x))"),
     *("[v / max(t) for v in t]", "x.rolling(3).mean()", "lag(x).rank()", "pd.cut(x, 3)"),
-    "lag(centred(x))",
+    *("lag(centred(x))", "diff(x)", "imputed(zeros)", "np.where(x[::-1] > 0, 1, 2)"),
+    *("x.isin(x.head(200))", "x.where(lambda v: v > v.mean(), 0)"),
 ]
 
 
@@ -81,7 +109,8 @@ def test_other_dependence_is_refused_for_new_rows_and_in_chunks(term):
     data = panel()
     fit = fr.ols(f"y ~ I({term})", data)
     with pytest.raises(ValueError, match="depends on the other rows"):
-        fit.predict(data[:5])
+        fit.predict(data[48:53])
+    assert_allclose(pickle.loads(pickle.dumps(fit.compact())).predict(data), fit.fitted)
     with pytest.raises(TypeError, match="needs all rows in memory"):
         fr.ols(f"y ~ I({term})", pl.from_pandas(data).lazy())
 
@@ -104,7 +133,9 @@ def test_functions_of_one_row_work_in_chunks():
 BACKWARD = [
     *("lag(x)", "lag(x, 2)", "x.shift(1)", "x.diff()", "np.cumsum(x)", "I(x.rolling(3).mean())"),
     *("change(x)", "gaps.ffill()", "I(x.ewm(span=4).mean())", "lag(np.where(x > 0, x, 0))"),
-    "poly(lag(x), 2, raw=True)",
+    *("poly(lag(x), 2, raw=True)", "x.pct_change()", "np.maximum.accumulate(x)", "carried(zeros)"),
+    *("np.arange(1, len(x) + 1)", "np.diff(x, prepend=x.iloc[0])", "x.shift(fill_value=x[0])"),
+    *("I(np.r_[0, x.values[1:] - x.values[:-1]])", "I(x.expanding().max())", "x.cummin()"),
 ]
 
 
@@ -122,6 +153,10 @@ def test_terms_that_follow_the_order_stay_within_groups(term):
         ("I(x.groupby(day).transform('mean'))", lambda d: d.groupby("day").x.transform("mean")),
         ("I(x.groupby(day).cumsum())", lambda d: d.groupby("day").x.cumsum()),
         ("centred(x)", lambda d: centred(d.x)),
+        ("I(x.groupby(event).shift())", lambda d: d.groupby(["event", "firm"]).x.shift()),
+        ("I(x.groupby(day % 2).cumsum())", lambda d: d.groupby([d.day % 2, "firm"]).x.cumsum()),
+        ("I(x * pd.factorize(day % 4)[0])", lambda d: d.x * (d.day % 4)),
+        ("lag(x - x.mean())", lambda d: centred(d.x).groupby(d.firm).shift()),
     ],
 )
 def test_what_groups_learn_from_the_whole_table(term, column):
@@ -164,6 +199,8 @@ def test_lags_need_dates_in_order():
         *("scale(x)", "center(x)", "poly(x, 2)", "bs(x, df=4)", "I(x - x.mean())", "x.shift(-1)"),
         *("lag(x, -1)", "x.rank()", "centred(x)", "I(x > x.median())", "I(lag(x, -1) > 9)"),
         *("gaps.bfill()", "gaps.interpolate()", "I(x.rolling(3, center=True).mean())"),
+        *("imputed(zeros)", "event.shift(-1, fill_value=False)", "np.roll(x * (t > 200), -1)"),
+        "I(event.groupby(t // 20).transform('max'))",
         *("I(x / len(x))", "I(t - t.iloc[-1])", "C(pd.qcut(x, 3))", "offset(center(x))"),
     ],
 )
@@ -177,6 +214,7 @@ def test_windows_refuse_later_rows(term, by):
     "term",
     [
         *BACKWARD,
+        *("hinge(x)", "pd.get_dummies(size.astype(str), drop_first=True)"),
         *("size + C(event)", "I(t - t.iloc[0])", "np.arange(len(x))", "np.sin(np.pi * x)"),
         *("bs(x, knots=[0], lower_bound=-5, upper_bound=5)", "I(x - x.expanding().mean())"),
         *("scale(x, center=1, scale=2)", "0 + cr(x, knots=[0], lower_bound=-5, upper_bound=5)"),
@@ -186,3 +224,92 @@ def test_windows_take_terms_that_look_back(term, by):
     whole, early = (fr.batch.rolling(f"y ~ {term}", d, 20, by=by) for d in (panel(), panel()[:150]))
     assert np.isfinite(early.coef[-1, 0])
     assert_allclose(whole.coef[:150], early.coef, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("new", [[0.0], [0.0, 0.0], [1.5, 0.0, 1.9]])
+def test_dependence_that_only_new_rows_show(new):
+    fit = fr.ols("y ~ imputed(t)", panel()).compact()
+    assert_allclose(fit.predict({"t": [3.0, 7.0]}), fit.coef[0] + fit.coef[1] * np.array([3, 7]))
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        fit.predict({"t": new})
+
+
+@pytest.mark.parametrize("term", ["pd.qcut(x, 3)", "x.rank()", "I(np.arange(len(x)))"])
+def test_only_the_fits_own_table_is_exempt(term):
+    data = panel()
+    fit = fr.ols(f"y ~ {term}", data)
+    assert_allclose(fit.predict(pl.from_pandas(data)), fit.fitted)
+    for other in data.assign(x=data.x.mask(data.index == 33, 5.0)), data[::-1], data[:1]:
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            fit.predict(other)
+
+
+def test_dummies_need_the_fits_levels():
+    data = panel().astype({"size": str})
+    fit = fr.ols("y ~ pd.get_dummies(size, drop_first=True)", data)
+    assert_allclose(fit.predict(data[:40]), fit.fitted[:40])
+    for sizes in ["medium", "small"], ["huge", "medium", "small"]:
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            fit.predict({"size": sizes})
+
+
+def test_missing_text_in_a_function_of_one_row():
+    data = panel().assign(g=lambda d: d.g.mask(d.index == 3))
+    fit = fr.ols("y ~ initial(g)", data)
+    assert_allclose(fit.predict(data[:6]), fit.fitted[:6])
+
+
+def test_percentage_change_is_a_lag():
+    fit = fr.ols("y ~ t.pct_change()", panel())
+    assert_allclose(fit.predict(panel()[9:12]), [np.nan, *fit.fitted[10:12]])
+
+
+def test_new_rows_lack_each_groups_first_value():
+    fits = fr.batch.ols("y ~ x.shift(fill_value=x[0])", panel(), by="firm")
+    assert_allclose(fits.predict(panel()), fits.fitted)
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        fits.predict(panel()[30:])
+
+
+def dated():
+    data = panel()
+    return data.set_axis(pd.Timestamp("2024-01-01") + pd.to_timedelta(data.day.to_numpy(), "D"))
+
+
+@pytest.mark.parametrize("by", [None, "day", "event"])
+def test_grouped_lag_needs_dates_in_order(by):
+    formula = "y ~ 0 + I(x.groupby(firm).shift())"
+    fit = fr.ols if by is None else partial(fr.batch.ols, by=by)
+    with pytest.raises(ValueError, match="time order"):
+        fit(formula, dated()[::-1])
+    fit("y ~ 0 + I(x * pd.factorize(firm)[0])", dated()[::-1].query("not event"))
+
+
+@pytest.mark.parametrize("term", ["lag(y)", "change(y)", "I(y.shift().rolling(2).mean())"])
+def test_window_refuses_a_neighbour_of_its_own_time(term):
+    for data, on in (dated(), None), (panel(), "day"):
+        with pytest.raises(ValueError, match="add by="):
+            fr.batch.rolling(f"y ~ {term}", data, 20, on=on)
+        fr.batch.rolling(f"y ~ {term}", data, 20, on=on, by="firm")
+
+
+@pytest.mark.parametrize("term", ["I(y.groupby(firm).shift())", "lag(y, 3)"])
+def test_pooled_window_takes_a_lag_that_skips_its_own_time(term):
+    data = dated().assign(own=lambda d: d.y.shift(3))
+    wanted = fr.batch.rolling("y ~ own", data, 20).forecast
+    assert_allclose(fr.batch.rolling(f"y ~ {term}", data, 20).forecast, wanted)
+
+
+def test_advice_about_later_rows_can_be_followed():
+    with pytest.raises(ValueError, match="later rows") as error:
+        fr.batch.rolling("y ~ scale(x)", panel(), 20)
+    for term in re.search(r"as (\S+) and (\S+) do", str(error.value)).groups():
+        fr.batch.rolling(f"y ~ {term}", panel(), 20)
+
+
+@pytest.mark.parametrize(
+    "term", ["x.pct_change()", "np.cumsum(x)", "I(x.rolling(3).mean())", "I(x.ewm(span=3).mean())"]
+)
+def test_pandas_methods_do_all_groups_at_once(term, monkeypatch):
+    monkeypatch.delattr(RowOrder, "within_groups")
+    fr.batch.ols(f"y ~ {term}", panel(), by="firm")

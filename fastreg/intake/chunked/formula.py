@@ -11,12 +11,14 @@ from ...data.lazy import lazy_library
 from ...data.outcomes import check_two_levels
 from ...data.table import Table
 from ...formula.coding import Coding
-from ...formula.evaluation import Categories, Evaluator, FormulaState, Value
+from ...formula.evaluation import Evaluator, FormulaState
+from ...formula.functions import hides_index_level
 from ...formula.grammar import Parsed
 from ...formula.intake import Evaluated, evaluate, parse_for, to_design
 from ...formula.limits import check_size
 from ...formula.recipe import ModelSpec
 from ...formula.responses import classes_of, labelled_response
+from ...formula.values import Categories, Value
 from ...rows.base import Rows
 from ...rows.chunked.feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
 from ...rows.chunked.parts import length, numeric_columns, without_index
@@ -25,7 +27,7 @@ from ...rows.chunked.scan import Build
 from ...rows.memory import MemoryRows
 from ..inputs import Inputs
 from .feeds import roles_of, to_feed, with_chunk_roles
-from .learning import ChunkCalls, Witnesses, learn, table_of, to_table
+from .learning import ChunkRun, learn, table_of, to_table
 from .levels import Levels
 
 
@@ -33,8 +35,7 @@ class _Reader(NamedTuple):
     """Evaluates the formula on one chunk."""
 
     parsed: Parsed
-    memory: FormulaState
-    witnesses: Witnesses
+    state: FormulaState
     #: The arguments that name a column.
     named: dict[str, str]
     drop: bool
@@ -62,7 +63,7 @@ class _Reader(NamedTuple):
         labels = parts | {way: table.column(self.named[way], way) for way in ways}
         found = evaluate(
             self.parsed,
-            Evaluator(table, self.memory, partial(ChunkCalls, self.witnesses)),
+            Evaluator(table, self.state, ChunkRun),
             given.get("weights"),
             given.get("offset"),
             roles_of(labels, self.roles),
@@ -118,7 +119,7 @@ def _build(reader: _Reader, recipe: ModelSpec, parts: Parts, first: Table | None
     """Missing numbers need no search, since a pass sees them."""
     table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop, first)
     x = to_design(recipe, found.values, table, missing)
-    y, outcomes = found.y, reader.memory.outcomes
+    y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
         y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
     source = MemoryRows(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
@@ -149,7 +150,7 @@ def _to_build(reader: _Reader, recipe: ModelSpec, head: Parts, first: Table) -> 
     general, parsed = partial(_build, reader, recipe), reader.parsed
     computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
     plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
-    if computed or recipe.codings or reader.memory.outcomes or reader.roles or not plain:
+    if computed or recipe.codings or reader.state.outcomes or reader.roles or not plain:
         return general
     source, names = general(head, first), {id(array): k for k, array in first.native.items()}
     blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
@@ -185,20 +186,23 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     others = {argument: value for argument, value in arguments.items() if argument not in named}
     expressions = dict.fromkeys((*parsed.responses, *parsed.factors, *parsed.offsets))
     names = {name for expression in expressions for name in expression.names}
+    keys = set(map(str, column_names(data)))
+    constants = {n for e in expressions if e.code for n, role in e.inputs if role == "value"}
+    names -= set(filter(hides_index_level, constants - keys))
     feed, head, table = feed_for("data", data, names | set(named.values()), others, progress)
     for argument, name in named.items():
         table.column(name, argument)
 
-    memory, witnesses, start = FormulaState(), Witnesses(), Place(0, 0, None, HEAD)
+    state, start = FormulaState(), Place(0, 0, None, HEAD)
     first = to_table(table.native)
     plain = {part for part in expressions if not part.code and part.label in first}
-    memory.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
-    plans = [learn(part, table, memory, witnesses) for part in expressions if part not in plain]
+    state.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
+    plans = [learn(part, table, state) for part in expressions if part not in plain]
     follow(plans, partial(feed.run, prepare=table_of))
     kinds = {name: _holds_text(first, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
     roles = tuple(inputs.given_roles())
-    reader = _Reader(parsed, memory, witnesses, named, inputs.drops_missing, text, None, roles)
+    reader = _Reader(parsed, state, named, inputs.drops_missing, text, None, roles)
     with naming(start):
         found = reader.read(head, False, first)[1]
     values, rows = found.values, 0
@@ -209,9 +213,9 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
         values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
         if isinstance(found.y, Categories):
             label = parsed.responses[0].label
-            memory.outcomes = classes_of(label, _with_levels(found.y, levels[_RESPONSE]), None)
-            check_two_levels(f"the response {label!r}", memory.outcomes)
+            state.outcomes = classes_of(label, _with_levels(found.y, levels[_RESPONSE]), None)
+            check_two_levels(f"the response {label!r}", state.outcomes)
     offset = named.get("offset", others.get("offset") is not None)
-    recipe = ModelSpec(formula, parsed, memory, values, None, offset, rows)
+    recipe = ModelSpec(formula, parsed, state, values, None, offset, rows)
     recipe.weights = named.get("weights")
     return feed, _to_build(reader, recipe, head, first), head

@@ -12,8 +12,8 @@ from ...data.outcomes import check_two_levels, holds_labels
 from ...data.table import Table
 from ...data.variables import Labels, Variable
 from ...formula.coding import levels_in_order, used_levels
-from ...formula.evaluation import Categories
 from ...formula.responses import labelled_response
+from ...formula.values import Categories
 from ...rows.base import Rows
 from ...rows.chunked.feed import Chunk, ChunkReader, Job, Parts
 from ...rows.chunked.scan import Build
