@@ -1,11 +1,12 @@
 """Generalised linear models."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from ...data.columns import Array, to_vector
-from ...inference.covariance import sandwich
+from ...inference.covariance.estimator import CovEstimator
+from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
@@ -40,13 +41,12 @@ def glm(
     power: float | None = None,
     l2: float = 0.0,
     start: ArrayLike | None = None,
-    cov: str = "classic",
-    clusters: Any = None,
-    lags: int | None = None,
+    cov: CovName = "classic",
     max_iter: int = 100,
     tol: float = 1e-16,
     missing: Missing = None,
     progress: bool | None = None,
+    **cov_options: Unpack[CovOptions],
 ) -> GeneralisedFit:
     """Fit link(E y) = offset + X·coef by maximum likelihood.
 
@@ -83,6 +83,9 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
+    estimator, roles = None, None
+    if cov_options or type(cov) is not str or cov != "classic":
+        estimator, roles = choose_covariance("glm", cov, cov_options)
     inputs = Inputs(
         X=X,
         y=y,
@@ -90,21 +93,18 @@ def glm(
         weights=weights,
         offset=offset,
         missing=missing,
-        roles={"clusters": clusters},
+        roles=roles,
         progress=progress,
     )
     rows = to_rows(inputs, response="binomial" if model.is_proportion else "single")
-    request = None
-    if type(cov) is not str or cov != "classic" or clusters is not None or lags is not None:
-        request = sandwich.check_request(cov, clusters, lags, roles=rows.roles)
     guess = None if start is None else to_start(start, rows.layout.p)
-    return fit_family(model, rows, request, l2, tolerance_for(rows, tol), max_iter, guess)
+    return fit_family(model, rows, estimator, l2, tolerance_for(rows, tol), max_iter, guess)
 
 
 def fit_family(
     family: FamilyLink,
     rows: Rows,
-    request: sandwich.Request | None,
+    estimator: CovEstimator | None,
     l2: float,
     tol: float,
     max_iter: int,
@@ -115,12 +115,12 @@ def fit_family(
     options = GlmOptions(l2, tol, max_iter)
     maximum = maximise_likelihood(family, rows, options, guess)
     solution, free_theta = maximum.solution, family.estimates_theta
-    if request and request.kind in ("HC2", "HC3"):
+    if estimator and estimator.uses_leverage:
         solution = at_final_weights(solution, rows)
     fit = GeneralisedFit(
         rows,
         solution,
-        request and sandwich.estimate(request, rows, solution),
+        estimator and estimator.estimate(rows, solution, least_squares=False),
         deviance=maximum.deviance,
         null_deviance=maximum.null_deviance,
         dispersion=maximum.dispersion,
@@ -131,7 +131,7 @@ def fit_family(
         _likelihood_sums=maximum.likelihood_sums,
         _mean_response=maximum.mean_response,
         _parameters=solution.rank + (free_theta or not family.known_dispersion),
-        _request=request,
+        _request=estimator,
         _residual_unit=maximum.residual_unit,
         _settings=options,
     )

@@ -5,13 +5,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from fastreg_kernels.linear import rows as outputs
-
 from ...data.columns import Array
 from ...inference.by_chunk import by_chunk
-from ...inference.covariance.factored import Covariance
+from ...inference.influence.definitions import generalised
 from ...inference.influence.measures import Influence
-from ...inference.influence.reweighted import GeneralisedInfluence
 from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...solvers.irls.family import FamilyLink
@@ -94,8 +91,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return np.subtract(source.y.blocks[0][0].reshape(-1), means, out=means)
 
     def _means(self) -> Array:
-        eta = self._own_rows(outputs.FITTED)[0]
-        return self._family.means(eta, self._solution.coefficients(True))
+        eta = self._own_rows("fitted")[0]
+        return self._to_response([eta])[0]
 
     @by_chunk
     def residuals(self, kind: ResidualKind = "deviance") -> Array:
@@ -123,9 +120,9 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     @lazy
     def _influence(self) -> Influence:
-        studentise = self._family.is_studentised
-        covariance = Covariance(at_final_weights(self._solution, self._rows()), None)
-        return GeneralisedInfluence.of(self._rows(), covariance, self._residual_unit, studentise)
+        rows, definitions = self._rows(), generalised(self._family.is_studentised)
+        solution = at_final_weights(self._solution, rows)
+        return Influence(rows, solution, definitions, unit=self._residual_unit)
 
     def conf_int(self, level: float = 0.95, method: Literal["wald", "profile"] = "wald") -> Array:
         """Return lower and upper confidence limits, in a row for each coefficient.
@@ -153,7 +150,9 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return refit_glm(rows, family, fit._solution, fit._settings, fit._mean_response)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
-        return self._family.to_response(parts, self._solution.coefficients(True))
+        family = self._family
+        coef = self._solution.coefficients(True) if family.is_bounded else None
+        return family.to_response(parts, coef)
 
     def _title(self) -> str:
         name = self.family.replace("_", " ").replace("gaussian", "Gaussian")
@@ -161,7 +160,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
 
     def _measures(self, pick: Pick) -> list[str]:
         number, known = text.number, self._family.known_dispersion
-        null_df = self.n_obs - self._solution.layout.intercept
+        null_df = self.n_obs - self._solution.has_intercept
         shape = f"Dispersion: {number(self.dispersion)} ({'fixed' if known else 'Pearson'})"
         if self.theta:
             shape += f", theta: {number(self.theta)}"

@@ -5,7 +5,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.prediction import Prediction, check_interval, checked, new_rows
+from ...inference.prediction import Prediction, Scale, check_interval, checked, new_rows
 from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...solvers.irls.multinomial import MultinomialSolution, refit_multinomial, to_probabilities
@@ -13,8 +13,6 @@ from ...support.frozen import lazy, quiet
 from ...support.types import DataLike
 from .. import refits
 from ..fit import IterativeFit, LikelihoodFit, Pick
-
-Scale = Literal["response", "link"]
 
 
 class MultinomialFit(IterativeFit, LikelihoodFit):

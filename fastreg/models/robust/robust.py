@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.covariance.factored import Covariance
+from ...inference.covariance.factored import FactoredCovariance, factored_covariance
+from ...inference.influence.definitions import ROBUST
 from ...inference.influence.measures import Influence
-from ...inference.influence.reweighted import RobustInfluence
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
@@ -39,10 +39,17 @@ class RobustFit(IterativeFit):
 
     #: The last weighted least-squares fit.
     _weighted: ReweightedSolution
+    #: Marks any coefficients that only rejected rows determine. They have values but no variance.
+    _lost: Array | None
     #: The arguments of `robust` that chose the estimate.
     _settings: dict[str, Any]
     #: The residuals' scale. It is 0 if more than half the rows lie exactly on the fit.
     scale: float
+
+    @lazy
+    def _cov_factors(self) -> FactoredCovariance:
+        found = factored_covariance(self._solution, flat=True)
+        return found if self._lost is None else found._replace(kept=found.kept & ~self._lost)
 
     @lazy
     def robust_weights(self) -> Array:
@@ -61,7 +68,7 @@ class RobustFit(IterativeFit):
 
     @lazy
     def _influence(self) -> Influence:
-        return RobustInfluence.of(self._rows(), Covariance(self._weighted, None), True)
+        return Influence(self._rows(), self._weighted, ROBUST)
 
     @staticmethod
     def _refit(fit: "RobustFit", counts: Array) -> Array:
@@ -141,6 +148,7 @@ def robust(
         scale=estimate.scale,
         converged=estimate.outcome.converged,
         n_iter=estimate.outcome.steps,
+        _lost=estimate.lost,
         _weighted=estimate.weighted,
         _settings=dict(method=method, loss=loss, tuning=tuning, tol=tol, max_iter=max_iter),
     )

@@ -97,6 +97,11 @@ class FamilyLink(NamedTuple):
         return self.name not in ("binomial", "poisson")
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether the range of η has an end."""
+        return is_bounded(self.kernel, self.link)
+
+    @property
     def can_separate(self) -> bool:
         """Whether y may be at an end of its range, which only an infinite η fits."""
         return bool(self.response.edge) and not has_finite_edge(self.kernel, self.link)
@@ -125,19 +130,20 @@ class FamilyLink(NamedTuple):
             run_jobs(even_cuts(size, _PIECE), lambda: piece, None)
         return result
 
-    def means(self, eta: Array, coef: Array) -> Array:
+    def means(self, eta: Array, coef: Array | None) -> Array:
         """Return the means, in the memory of `eta`. They are NaN where η is outside its range.
 
         A fit may have rows at an end of that range, so η may pass it by the intercept's rounding.
+        The coefficients are needed for that alone, and may be None if the range has no end.
         """
-        if is_bounded(self.kernel, self.link):
+        if coef is not None and self.is_bounded:
             least, most = predictor_range(self.kernel, self.link)
             size = np.fmax.reduce(np.abs(coef[..., 0]), None, initial=float(self.is_proportion))
             eta[(eta < least - _ROUNDING * size) | (eta > most + _ROUNDING * size)] = np.nan
             eta.clip(least, most, out=eta)
         return self.convert(eta, MEAN, True)
 
-    def to_response(self, parts: list[Array], coef: Array) -> list[Array]:
+    def to_response(self, parts: list[Array], coef: Array | None) -> list[Array]:
         """Map the members of a `Prediction`, or just the first, from η to the mean.
 
         The limits enclose the means of all the valid η between the link's limits. Where a mean may
@@ -149,14 +155,17 @@ class FamilyLink(NamedTuple):
         least, most = predictor_range(self.kernel, self.link)
         with quiet():
             se = se * np.abs(self.convert(eta, SLOPE))
-        lower, upper = (self.convert(np.clip(end, least, most), MEAN, True) for end in limits)
+        ends = np.array(limits)
+        if self.is_bounded:
+            ends.clip(least, most, out=ends)
+        lower, upper = self.convert(ends, MEAN, True)
         if (LINKS[self.link].power or 0) < 0:
             lower, upper = upper, lower
             spans_pole = (least < 0) & (limits[0] <= 0) & (limits[1] >= 0)
             lower[spans_pole], upper[spans_pole] = -np.inf, np.inf
         means = self.means(eta, coef)
-        for part in (se, lower, upper):
-            part[np.isnan(means)] = np.nan
+        if (unknown := np.isnan(means)).any():
+            se[unknown] = lower[unknown] = upper[unknown] = np.nan
         return [means, se, lower, upper]
 
 

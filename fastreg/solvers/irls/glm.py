@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.irls import state as s
-from fastreg_kernels.irls.families import is_bounded
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_BOUNDARY
 from fastreg_kernels.linear.factor import DONE
@@ -153,7 +152,7 @@ def _finish(
     if outcome.stop == DONE:
         return outcome
     c = fit.controls
-    if is_bounded(family.kernel, family.link) and max_iter > FEW_STEPS:
+    if family.is_bounded and max_iter > FEW_STEPS:
         mean = 10 * c.small_mean
         c.typical_eta = 1.0 if family.is_proportion else family.convert([mean], PREDICTOR)[0]
         typical_weight = fit.scales[1] * response.weight / response.used
@@ -184,7 +183,7 @@ def _set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: flo
     log_unit = math.log(2) * (weight + shift * (2 - (family.power or 0)))
     c = fit.controls
     c.shape, c.small_mean = family.shape, 0.1 * math.ldexp(size, shift)
-    c.absolute_eta = not (LINKS[family.link].is_power or is_bounded(family.kernel, family.link))
+    c.absolute_eta = not (LINKS[family.link].is_power or family.is_bounded)
     c.eta_ceiling = family.is_proportion and family.link == "identity"
     c.exact_hessian = newton = family.link == family.family.canonical
     linear = newton and family.kernel == "gaussian"

@@ -73,30 +73,9 @@ def minimise_loss(rows: Rows, options: RobustOptions) -> RobustEstimate:
         solution = ReweightedSolution(plain.layout, state, variance * mean_weight)
     else:
         solution = on_design(plain, fit.coef_dd, variance)
-    if lost is not None:
-        solution = _PartlyRejected(solution, lost)
     return RobustEstimate(
         solution, weighted, outcome, float(scale / plain.residual_scales[0]), lost
     )
-
-
-class _PartlyRejected(ReweightedSolution):
-    """An estimate with `lost` coefficients, which keep their values but have no variance."""
-
-    __slots__ = ("_lost",)
-
-    def __init__(self, whole: ReweightedSolution, lost: Array) -> None:
-        super().__init__(whole.layout, whole.state, whole.variance[0])
-        self._lost = lost
-
-    @property
-    def kept(self) -> Array:
-        """Whether each coefficient has a variance."""
-        return super().kept & ~self._lost
-
-    def inverse(self, shifted: bool = False) -> Array:
-        """Return R⁻¹ for the whole design, with the lost columns."""
-        return Solution(self.layout, self.state).inverse(shifted)
 
 
 def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
