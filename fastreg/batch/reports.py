@@ -6,9 +6,9 @@ import numpy as np
 
 from ..data.columns import Array, as_table
 from ..data.keys import key_column
+from ..data.new_tables import make_table
 from ..inference.influence.measures import most_influential, to_top_count
 from ..reports import summary as text
-from ..reports.tables import make_table
 from ..reports.tidying import GLANCE_COLUMNS, INFLUENCE_COLUMNS, add_columns
 from ..support.checks import to_flag
 from ..support.frozen import quiet

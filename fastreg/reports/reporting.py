@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data.columns import Array, Columns, to_columns
+from ..data.new_tables import make_table
 from ..inference.covariance.factored import factored_covariance
 from ..inference.estimates import Estimates, Inference
 from ..inference.prediction import Interval
@@ -19,7 +20,6 @@ from ..support.types import ColumnLike, DataLike, Frame, TableLike
 from . import html, tidying
 from . import summary as text
 from .protocols import Classifier, ReportedWithRows
-from .tables import make_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

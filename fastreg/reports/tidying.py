@@ -9,11 +9,11 @@ import numpy as np
 
 from ..data.columns import Array, Columns, as_table, check_aligned, series_as_frame
 from ..data.frames import is_row
+from ..data.new_tables import extend_table, free_names, make_table
 from ..inference import observed
 from ..support.checks import to_flag
 from ..support.frozen import quiet
 from .protocols import Classifier, HasInference, HasInfluence, Reported, ReportedWithRows
-from .tables import extend_table, free_names, make_table
 
 #: Each column of `glance`, with the members that it may come from.
 GLANCE_COLUMNS = {

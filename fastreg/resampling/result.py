@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array
+from ..data.new_tables import make_table
 from ..inference.wald import t_quantile
 from ..reports import summary as text
-from ..reports.tables import make_table
 from ..support.checks import check_choice
 from ..support.frozen import Frozen, lazy, quiet
 

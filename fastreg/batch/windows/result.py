@@ -7,9 +7,9 @@ import numpy as np
 from fastreg_kernels.windows import solve
 
 from ...data.columns import Array
+from ...data.new_tables import make_table
 from ...inference import observed
 from ...reports.summary import count
-from ...reports.tables import make_table
 from ...support.frozen import Frozen, lazy, quiet
 from ..inference import limits, t_quantiles, t_tails
 from .passes import Windows

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...data.columns import Array
-from ...reports.tables import make_table
+from ...data.new_tables import make_table
 from ...rows.base import Rows
 from ...rows.step import RowValues
 from ...solvers import influence as compiled

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, real_array, series_as_frame, to_columns
 from ...data.frames import is_row, is_structured, unlabelled
-from ...reports.tables import make_table
+from ...data.new_tables import make_table
 from ...tape.model import Predictors, pack_one, pack_rows
 
 

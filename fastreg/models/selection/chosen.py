@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from ...data.columns import Array, Columns, to_columns
+from ...data.new_tables import make_table
 from ...reports import summary as text
-from ...reports.tables import make_table
 from ..fit import Fit, Pick
 from ..generalised.glm_fit import GeneralisedFit
 from ..linear.linear_fit import LinearFit

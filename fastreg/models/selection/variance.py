@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...data.columns import Array
-from ...reports.tables import make_table
+from ...data.new_tables import make_table
 from ...support.checks import check_choice
 from ...support.frozen import quiet
 from . import wald

@@ -9,9 +9,9 @@ from fastreg_kernels.engine.layout import DROPPED, USED
 from fastreg_kernels.shrinkage.columns import NORMS, set_coefficients
 
 from ...data.columns import Array
+from ...data.new_tables import make_table
 from ...reports import summary as text
 from ...reports import tidying
-from ...reports.tables import make_table
 from ...rows.base import Rows
 from ...solvers.solution import Solution
 from ...solvers.spectral.factors import Factors

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from ..data.columns import Array
+from .columns import Array
 
 
 def make_table(columns: dict[str, Array], library: str | None, index: Any = None) -> Any:
