@@ -12,7 +12,7 @@ from .generalised import GeneralisedBatch, glm
 from .influence import BatchInfluence
 from .linear import LinearBatch, ols
 from .nonlinear import nls
-from .resistant import RobustBatch, robust
+from .robust import RobustBatch, robust
 from .windows.result import RollingFit
 from .windows.rolling import rolling
 

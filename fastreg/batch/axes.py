@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.columns import check_aligned
+from ..data.columns import Extent, check_aligned
 from ..data.frames import axis_labels
-from ..data.labels import Grouping
 
 
 class Axis(NamedTuple):
@@ -41,7 +40,7 @@ def check_labels(arguments: dict[str, tuple[Any, str]], known: Axes | None = Non
 
 def check_rows(argument: str, rows: int, others: Sequence[Any], axes: Axes) -> None:
     """Raise ValueError unless vectors, as `check_aligned` takes them, have a stack's rows."""
-    check_aligned(Grouping(argument, rows, None, np.empty(0)), others)
+    check_aligned(Extent(argument, rows, None), others)
     for other in others:
         _add(dict(axes), "n", Axis(other.argument, None, other.index))
 
@@ -53,6 +52,7 @@ def row_index(axes: Axes) -> Any:
 
 
 def _add(found: Axes, role: str, axis: Axis) -> None:
+    """Record an axis in its role, and raise if it contradicts those that have been found."""
     for other_role, other in found.items():
         if axis.name is not None and other.name == axis.name and other_role != role:
             raise ValueError(
@@ -100,6 +100,7 @@ def _is_default(labels: Any) -> bool:
 
 
 def _is_shuffled(first: Any, second: Any) -> bool:
+    """Return whether two sets of labels are the same, but in another order."""
     if first is None or second is None or first.equals(second):
         return False
     first, second = (list(map(str, labels)) for labels in (first, second))

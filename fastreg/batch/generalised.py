@@ -1,102 +1,25 @@
-"""Many generalised linear models."""
+"""Many generalised linear models: the function `fr.batch.glm` and its result."""
 
-from typing import Any, Literal, Self
+from typing import Self, Unpack
 
 import numpy as np
 
-from fastreg_kernels.batch.generalised_lanes import (
-    Generalised,
-    family_lanes,
-    fit_generalised_lanes,
-    lane_links,
-)
-from fastreg_kernels.batch.job import Job
-from fastreg_kernels.batch.lanes import UNROLL
-from fastreg_kernels.batch.reweighted import Response, fit_generalised
-from fastreg_kernels.irls import response, steps
-from fastreg_kernels.irls.families import RESIDUALS
-from fastreg_kernels.irls.links import LINKS, transform
-from fastreg_kernels.linear import rows as outputs
-
 from ..data.columns import Array
+from ..inference.covariance.registry import CovName, CovOptions, choose_covariance
+from ..intake.inputs import Inputs
 from ..intake.keywords import takes_formula
-from ..models.generalised.glm import glm as single_glm
-from ..models.generalised.glm import set_controls, to_start
-from ..models.generalised.glm_fit import GeneralisedFit
-from ..rows.step import Step
-from ..solvers.irls.driver import IRLS, output
+from ..models.generalised.glm import to_start
 from ..solvers.irls.family import FamilyLink, to_family
 from ..solvers.irls.likelihood import LikelihoodSums, remainder
 from ..solvers.irls.search import FEW_STEPS
 from ..support.checks import check_choice, check_limits, to_number
 from ..support.frozen import lazy, quiet
-from .design import DesignBatch, DesignFitter, linear_machine, reweighted
+from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
+from .design import DesignBatch
 from .fit import IterativeBatch, LikelihoodBatch
-from .influence import InfluenceSpec
-from .lanes import LaneWorker, bundle
-from .problems import Problems, linear_problems
-from .running import OutputSpec, Worker, digits
-
-
-class _Generalised(DesignFitter):
-    family: FamilyLink
-    #: Each problem's estimate, once there is one.
-    thetas: Array | None = None
-    cost, lane_values = 8.0, 1 << 14
-
-    @property
-    def has_loop(self) -> bool:
-        return super().has_loop and (self.thetas is not None or not self.family.estimates_theta)
-
-    def single(self, problems: Problems, b: int) -> GeneralisedFit:
-        return single_glm(**self.arguments(problems, b))
-
-    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
-        suited = is_convex(self.family) and self.options["max_iter"] > FEW_STEPS
-        return super().lane_rows(problems, request) * suited
-
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
-        family = self.family
-        model = Generalised(
-            family_lanes(family.kernel, family.link).address,
-            family.shape,
-            family.estimates_theta,
-            self.options["l2"],
-            family.known_dispersion,
-            LINKS[family.link].is_power,
-            self.options["tol"],
-            self.options["max_iter"],
-        )
-        own = (
-            *self.lanes(problems, rows, len(self.names) + UNROLL),
-            model,
-            self.sandwich(rows, linear=False),
-        )
-        return lambda chosen: fit_generalised_lanes(job, chosen, len(chosen), *own)
-
-    def loop(self, problems: Problems, job: Job) -> Worker:
-        family, source, tol = self.family, self.source(problems, job), self.options["tol"]
-        null, main = (IRLS(rows, family.rule()) for rows in (source.without_design(), source))
-        null.controls.shape, main.controls.double_double = family.shape, 0
-        set_controls(family, [1.0] * response.SUMS, null, main, self.options["l2"])
-        shapes = np.array([null.controls.shape]) if self.thetas is None else self.thetas
-        rules = bundle(
-            Response,
-            Step(response.response_step(family.kernel), 0, size=response.SUMS).job,
-            linear_machine(problems, source)[1].centre,
-            transform(family.link).address,
-            bool(family.response.edge),
-            family.is_proportion,
-            family.can_separate,
-            family.known_dispersion,
-            shapes,
-            int(self.thetas is not None),
-        )
-        fits = (
-            reweighted(main, digits(problems), tol, self.options["max_iter"]),
-            reweighted(null, [], tol, 0),
-        )
-        return lambda first, stop: fit_generalised(job, first, stop, *fits, rules)
+from .fitters.design import FITTED
+from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter, is_convex  # noqa: F401
+from .intake import to_problems
 
 
 class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
@@ -107,7 +30,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     array([1.01, 0.  ])
     """
 
-    _fitter: _Generalised
+    _fitter: GeneralisedFitter
     _MEMBERS = ("deviance", "null_deviance", "dispersion", "loglik", "theta")
 
     @property
@@ -116,12 +39,12 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
 
     @property
     def family(self) -> str:
-        """Its name, as it was given."""
+        """The family's name, as it was given."""
         return self._family.name
 
     @property
     def link(self) -> str:
-        """Its name."""
+        """The link's name."""
         return self._family.link
 
     @property
@@ -139,17 +62,17 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
 
     @lazy
     def deviance(self) -> Array:
-        """Without the penalty, if there is one."""
+        """The deviance, without the penalty if there is one."""
         return self._member("deviance", self._measures.objective.reshape(self.shape))
 
     @lazy
     def null_deviance(self) -> Array:
-        """Of the fit with the same offset, weights and θ, but no slopes."""
+        """The deviance of the fit with the same offset, weights and θ, but no slopes."""
         return self._member("null_deviance", self._measures.baseline.reshape(self.shape))
 
     @lazy
     def dispersion(self) -> Array:
-        """1 for the binomial, Poisson and negative binomial families, and else Pearson's."""
+        """The dispersion: 1 for binomial, Poisson and negative binomial fits, else Pearson's."""
         return self._member("dispersion", self._measures.variance.reshape(self.shape))
 
     @lazy
@@ -162,7 +85,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
             np.full(self.shape, self._family.theta or self._measures.theta.reshape(self.shape)),
         )
 
-    def _row_fitter(self) -> _Generalised:
+    def _row_fitter(self) -> GeneralisedFitter:
         fitter = self._fitter.classic()
         if self._family.estimates_theta:
             fitter.thetas = np.ravel(self.theta)  # type: ignore[arg-type]
@@ -184,14 +107,14 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         """Return the likelihood's Σ remainder(wᵢ / φ) for each problem. It reads the weights."""
         self._check_rows()
         problems = self._rows()
-        owners = np.arange(problems.count).repeat(np.diff(problems.starts))
+        owners = np.arange(problems.count).repeat(problems.sizes)
         weights, roots = (
             problems.end_to_end("weights"),
             np.exp(-log_dispersions / 2).ravel()[owners],
         )
         used = weights > 0
         if self._measures.n_dropped.reshape(self.shape).any():
-            used &= ~np.isnan(self._row_planes(self._linear_step(outputs.FITTED))[0].ravel())
+            used &= ~np.isnan(self._row_planes(FITTED)[0].ravel())
         with quiet():
             terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
         return np.bincount(owners, terms, problems.count).reshape(self.shape)
@@ -209,78 +132,56 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def fitted(self) -> Array:
         """The means, in the shape of y."""
-        eta, alone = self._row_planes(self._linear_step(outputs.FITTED))
+        eta, alone = self._row_planes(FITTED)
         means = self._family.means(eta[0, :, 0], self._fitted_coef)
         return self._where_estimable(self._with_singles(means, lambda fit: fit.fitted, alone))
 
     @lazy
     def resid(self) -> Array:
-        """y − `fitted`."""
+        """The response residuals, y − `fitted`."""
         self._check_rows()
         problems = self._rows()
         return problems.in_rows(problems.end_to_end("y")) - self.fitted
 
     def residuals(self, kind: str = "deviance") -> Array:
-        """The "deviance", "pearson", "working" or "response" residuals, as R defines them.
+        """Return the "deviance", "pearson", "working" or "response" residuals, as R does.
 
         >>> import fastreg as fr
         >>> fr.batch.glm([0, 0, 1, 1], [[2, 6, 6, 12]], "poisson").residuals("pearson").round(6)
         array([[-1.,  1., -1.,  1.]])
         """
-        check_choice("kind", kind, (*RESIDUALS, "response"))
+        check_choice("kind", kind, (*RESIDUAL_KINDS, "response"))
         if kind == "response":
             return self.resid
-        option = outputs.WEIGHTED_RESIDUALS | output(RESIDUALS[kind])
-        step = Step(steps.row_step, 0, option=option, rule=self._family.rule())
-        return self._per_row(step, lambda fit: fit.residuals(kind))
-
-    def _recipe(self) -> InfluenceSpec:
-        return InfluenceSpec(
-            steps.row_step,
-            self._family.rule(),
-            RESIDUALS["deviance"],
-            {"cooks_distance": RESIDUALS["pearson"]},
-            self._measures.variance,
-            blended=True,
-            studentised=self._family.is_studentised,
-        )
+        return self._per_row(self._fitter.residual_step(kind), lambda fit: fit.residuals(kind))
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         return self._family.to_response(parts, self._fitted_coef)
 
 
-def is_convex(family: FamilyLink) -> bool:
-    """Say whether the deviance has one minimum, which any start leads to.
-
-    It must be convex, which Tweedie's is only while its power allows a y of zero.
-    """
-    return family.link in lane_links(family.kernel) and family.response is family.family.response
-
-
 @takes_formula
 def glm(
-    X: Any,
-    y: Any,
+    X: DesignLike,
+    y: DataLike,
     family: str,
     *,
-    by: Any = None,
+    by: KeysLike | None = None,
     link: str | None = None,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
     theta: float | None = None,
     power: float | None = None,
     l2: float = 0.0,
-    start: Any = None,
-    cov: str = "classic",
-    clusters: Any = None,
-    lags: int | None = None,
+    start: ArrayLike | None = None,
+    cov: CovName = "classic",
     max_iter: int = 100,
     tol: float = 1e-16,
-    missing: Literal["raise", "drop"] | None = None,
+    missing: Missing = None,
     progress: bool | None = None,
+    **cov_options: Unpack[CovOptions],
 ) -> GeneralisedBatch:
-    """A generalised linear model for each problem of a stack, or for each group of rows.
+    """Fit a generalised linear model to each problem of a stack, or to each group of rows.
 
     The data are given as to `fr.batch.ols`, and the model as to `fr.glm`. A separated problem
     fails alone, with NaN for its coefficients. No `start` is needed; one that is given is shared.
@@ -293,12 +194,15 @@ def glm(
     model = to_family(family, link, theta, power)
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
-    arguments = X, y, by, intercept, weights, offset, missing
-    problems, intercept = linear_problems(*arguments, binomial=model.is_proportion)
+    covariance = choose_covariance("glm", cov, cov_options)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
+    problems, intercept = to_problems(inputs, by, binomial=model.is_proportion)
     options = {"family": family, "link": link, "theta": theta, "power": power, "l2": l2}
-    fitter = _Generalised(problems, intercept, **options, max_iter=int(max_iter), tol=float(tol))
+    fitter = GeneralisedFitter(
+        problems, intercept, **options, max_iter=int(max_iter), tol=float(tol)
+    )
     fitter.family = model
-    fitter.use_covariance(problems, cov, clusters, lags)
+    fitter.use_covariance(problems, *covariance)
     if start is not None:
         fitter.options["start"] = to_start(start, len(fitter.names))
     fitter.compiled &= start is None or max_iter > FEW_STEPS

@@ -21,22 +21,23 @@ LaneWorker = Callable[[Array], None]
 
 
 def bundle(kind: Callable[..., T], *members: Any) -> T:
-    """One of the kernels' named tuples. From Python, an array stands for each of its spans."""
+    """Return one of the kernels' named tuples, in which an array stands for each span."""
     return kind(*members)
 
 
 def stride_for(rows: int) -> int:
-    """Between columns. The spare vector keeps them from falling on the same lines of the cache."""
+    """Return the floats between columns, with a spare vector against cache conflicts."""
     return (round_up(rows, UNROLL) + 1) * WIDTH
 
 
 def aligned(floats: int, new: Callable[[int], Array] = np.zeros) -> Array:
-    """Memory that starts at a cache line."""
+    """Return memory that starts at a cache line."""
     memory = new(floats + 8)
     return memory[-memory.ctypes.data % 64 // 8 :][:floats]
 
 
 def new_lanes(problems: Problems, plan: Plan, floats: int) -> Lanes:
+    """Return a thread's lanes, with so many `floats` for the problems' rows."""
     notes = np.zeros(CHECKSUMS + problems.columns * WIDTH, np.int64)
     places = np.empty(plan.stride if problems.groups else 1, np.int64)
     extras, small = EXTRAS * plan.stride, small_size(plan.p)

@@ -1,75 +1,26 @@
-"""Many least-squares fits."""
+"""Least squares for many problems: the function `fr.batch.ols` and its result."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Unpack
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
-from fastreg_kernels.batch.job import Job
-from fastreg_kernels.batch.linear import fit_linear
-from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
-from fastreg_kernels.linear import rows as outputs
-
 from ..data.columns import Array
+from ..inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ..inference.inflation import inflation_factors
+from ..intake.inputs import Inputs
 from ..intake.keywords import takes_formula
-from ..models.linear.linear_fit import LinearFit
-from ..models.linear.ols import ols as single_ols
 from ..solvers.constant import combination
 from ..support.alerts import withheld
 from ..support.frozen import lazy, quiet
-from . import shared
-from .design import DesignBatch, DesignFitter, linear_machine
+from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
+from .design import DesignBatch
 from .fit import LikelihoodBatch
+from .fitters.linear import LinearFitter
 from .inference import f_tails
-from .influence import InfluenceSpec
-from .lanes import LaneWorker
-from .problems import Problems, linear_problems
-from .running import OutputSpec, Worker
+from .intake import to_problems
+from .running import COV_FACTORS
 from .status import refit
-
-#: Values in the responses of one single fit, and in a design that is copied.
-_RESPONSES = 1 << 20
-
-
-class _LeastSquares(DesignFitter):
-    def share_design(self, problems: Problems) -> None:
-        """Of a long shared design, what the lanes leave goes to single fits of many responses."""
-        if problems.groups or not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
-            return
-        self.has_one_design = self.compiled and problems.count > 1
-        in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, OutputSpec())
-        if in_lanes or problems.is_shared("y"):
-            return
-        self.compiled, self.together = False, max(_RESPONSES // problems.rows, 1)
-        part = problems.parts["X"]
-        if (x := part.blocks[0][0]).size <= _RESPONSES and np.isfinite(x).all():
-            part.blocks, self.trusted = ((x.copy(), part.count),), "X"
-
-    def shared_workers(
-        self, problems: Problems, request: OutputSpec
-    ) -> Callable[[Job], Worker] | None:
-        if self.cov != "classic" or not shared.suits(problems, request, len(self.names)):
-            return None
-        tolerances = self.tolerances(problems)
-        return shared.factorise(problems, self.intercept, tolerances, not self.trusted)
-
-    def single(self, problems: Problems, b: Any) -> LinearFit:
-        arguments = self.arguments(problems, np.ravel(b)[0])
-        if np.ndim(b):
-            picks = slice(b[0], b[-1] + 1) if b[-1] - b[0] < len(b) else b  # A run needs no copy.
-            arguments["y"] = problems.parts["y"].blocks[0][0][picks, :, 0].T
-        return single_ols(**arguments)
-
-    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
-        own = *self.lanes(problems, rows), self.sandwich(rows, linear=True)
-        return lambda chosen: fit_linear_lanes(job, chosen, len(chosen), *own)
-
-    def loop(self, problems: Problems, job: Job) -> Worker:
-        machine, passes = linear_machine(problems, self.source(problems, job))
-        return lambda first, stop: fit_linear(job, first, stop, machine, passes)
 
 
 class LinearBatch(DesignBatch, LikelihoodBatch):
@@ -80,6 +31,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     array([1.  , 0.25])
     """
 
+    _fitter: LinearFitter
     _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "loglik")
     _nuisance = 1
 
@@ -153,7 +105,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     def vif(self) -> Array:
         """Variance inflation factors, in the order of `names`. NaN for the intercept."""
         p = len(self.names)
-        roots, alone = self._again(OutputSpec(j.COV_FACTOR), self._row_fitter())
+        roots, alone = self._again(COV_FACTORS, self._row_fitter())
         kept = ~np.isnan(self._fitted_coef.reshape(-1, p))
         kept[alone] = False
         roots = np.where(kept[:, :, None], roots, np.eye(p))
@@ -172,38 +124,31 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
         problems = self._rows()
         parts = {name: part for name, part in problems.parts.items() if name != "offset"}
         ones = parts["y"] = copy.copy(parts["y"])
-        values = np.where(np.isnan(self.resid), np.nan, 1.0)
-        if not problems.groups:
-            values = values.reshape(problems.count, problems.rows, 1)
-        ones.blocks = ((values, 1),)
+        ones.blocks = ((problems.as_block(np.where(np.isnan(self.resid), np.nan, 1.0)), 1),)
         problems = problems.with_parts(parts)
         with withheld():
-            fits = LinearBatch(problems, _LeastSquares(problems, False), None, False)
+            fits = LinearBatch(problems, LinearFitter(problems, False), None, False)
         coef = np.nan_to_num(fits._fitted_coef.reshape(len(roots), -1))
         tolerances = self._fitter.tolerances(problems)[: coef.shape[1]]
         rounding = np.linalg.norm(np.linalg.inv(roots), axis=1) * tolerances
         return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
 
-    def _recipe(self) -> InfluenceSpec:
-        return InfluenceSpec(outputs.row_step, None, 0, {}, self._measures.variance)
-
 
 @takes_formula
 def ols(
-    X: Any,
-    y: Any,
+    X: DesignLike,
+    y: DataLike,
     *,
-    by: Any = None,
+    by: KeysLike | None = None,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    cov: str = "classic",
-    clusters: Any = None,
-    lags: int | None = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
+    cov: CovName = "classic",
+    missing: Missing = None,
     progress: bool | None = None,
+    **cov_options: Unpack[CovOptions],
 ) -> LinearBatch:
-    """Least squares for each problem of a stack, or for each group of rows.
+    """Fit least squares to each problem of a stack, or to each group of rows.
 
     Parameters
     ----------
@@ -228,8 +173,10 @@ def ols(
     array([[ 0.,  2.],
            [ 5., -1.]])
     """
-    problems, intercept = linear_problems(X, y, by, intercept, weights, offset, missing)
-    fitter = _LeastSquares(problems, intercept)
-    fitter.use_covariance(problems, cov, clusters, lags)
+    covariance = choose_covariance("ols", cov, cov_options)
+    inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
+    problems, intercept = to_problems(inputs, by)
+    fitter = LinearFitter(problems, intercept)
+    fitter.use_covariance(problems, *covariance)
     fitter.share_design(problems)
     return LinearBatch(problems, fitter, missing, progress)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -15,19 +14,15 @@ from ..data.columns import (
     Columns,
     as_table,
     check_aligned,
-    distinct_names,
     real_array,
     to_columns,
 )
 from ..data.frames import is_structured
-from ..data.groups import MOST_NAMES, Groups, to_groups
+from ..data.groups import Groups, to_groups
 from ..data.keys import key_list
-from ..data.outcomes import to_successes
 from ..data.sparse import Sparse
-from ..intake.arguments import to_rows
-from ..intake.inputs import Inputs, check_options
 from ..support.jobs import even_cuts
-from .axes import Axes, check_labels, check_rows, row_index
+from .axes import Axes, check_rows, row_index
 
 #: Values in a sparse matrix that a stack will take.
 _MOST_EXPANDED = 1 << 26
@@ -99,13 +94,17 @@ class Problems(ABC):
 
     def one(self, b: int) -> dict[str, Columns]:
         """Return the arguments of problem b, each in its own dtype."""
-        found = {}
-        for name, part in self.parts.items():
-            blocks = tuple((self._block_of(block, b), count) for block, count in part.blocks)
-            columns = found[name] = Columns(part.argument, np.empty((self._size_of(b), 0)))
-            columns.blocks, columns.count, columns.flat = blocks, part.count, part.flat
-            columns.names, columns.library = part.names, part.library
-        return found
+        return {
+            name: Columns.from_blocks(
+                part.argument,
+                self._size_of(b),
+                [(self._block_of(block, b), count) for block, count in part.blocks],
+                names=part.names,
+                flat=part.flat,
+                library=part.library,
+            )
+            for name, part in self.parts.items()
+        }
 
     @abstractmethod
     def _size_of(self, b: int) -> int: ...
@@ -143,6 +142,10 @@ class Problems(ABC):
     @abstractmethod
     def in_rows(self, values: Array) -> Array:
         """Return values that lie end to end in the shape and order of the caller's y."""
+
+    @abstractmethod
+    def as_block(self, values: Array) -> Array:
+        """Return values in the shape of the caller's y as the block of a part."""
 
     @abstractmethod
     def end_to_end(self, name: str) -> Array:
@@ -224,6 +227,9 @@ class Stack(Problems):
     def in_rows(self, values: Array) -> Array:
         return values.reshape(*self.shape, self.rows, *values.shape[1:])
 
+    def as_block(self, values: Array) -> Array:
+        return values.reshape(self.count, self.rows, 1)
+
     def end_to_end(self, name: str) -> Array:
         block = self.parts[name].blocks[0][0]
         return np.broadcast_to(block, (self.count, self.rows, 1)).astype(np.float64).ravel()
@@ -291,6 +297,9 @@ class Grouped(Problems):
         result[self.groups.order] = values
         return result
 
+    def as_block(self, values: Array) -> Array:
+        return values
+
     def end_to_end(self, name: str) -> Array:
         return self.parts[name].blocks[0][0][self.groups.order].astype(np.float64).ravel()
 
@@ -327,6 +336,7 @@ def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Grouped:
 
 
 def to_array(argument: str, value: Any) -> Array:
+    """Return an argument of a stack as an array of real numbers, with any number of axes."""
     if isinstance(value, str):
         raise TypeError(f"{argument} can name a column only with a formula and by=")
     if type(value).__module__.startswith("scipy.sparse"):
@@ -336,13 +346,13 @@ def to_array(argument: str, value: Any) -> Array:
                 "give fr.ols a y of several columns, or pass by="
             )
         return to_columns(argument, value).take(slice(None)).reshape(value.shape)
-    if not _has_columns(argument, value):
+    if not has_columns(argument, value):
         return real_array(argument, value)
     columns = to_columns(argument, value)
     return columns.take(slice(None)).reshape((-1,) if columns.flat else (columns.rows, -1))
 
 
-def _has_columns(argument: str, value: Any) -> bool:
+def has_columns(argument: str, value: Any) -> bool:
     """Return whether `value` is a table, a series or a structured array."""
     if isinstance(value, np.ndarray | list | tuple):
         return is_structured(value)
@@ -350,7 +360,7 @@ def _has_columns(argument: str, value: Any) -> bool:
 
 
 def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Stack:
-    """From arrays of shape (..., rows, columns) whose leading axes broadcast, with `shape` too."""
+    """Stack arrays of shape (..., rows, columns), whose leading axes broadcast with `shape`."""
     given = {name: array for name, array in arrays.items() if array is not None}
     first, rows = next((name, array.shape[-2]) for name, array in given.items())
     for name, array in given.items():
@@ -378,81 +388,17 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Sta
             array, stack = array[(0,) * len(stack)], ()
         if math.prod(stack) != 1 and stack != shape:
             array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
-        part = parts[name] = Columns(name, np.empty((rows, 0)))
-        part.blocks, part.count = ((array.reshape(math.prod(stack), rows, count), count),), count
-        part.flat = name in ("y", "weights", "offset", "clusters")
+        block = array.reshape(math.prod(stack), rows, count)
+        flat = name in ("y", "weights", "offset")
+        parts[name] = Columns.from_blocks(name, rows, [(block, count)], flat=flat)
     return Stack(parts, shape)
 
 
 def to_column(argument: str, value: Any) -> Array | None:
-    """A value for each row, of shape (..., rows), as `stacked` takes it."""
+    """Return a value for each row, of shape (..., rows), as `stacked` takes it."""
     if value is None:
         return None
     array = to_array(argument, value)
     if not array.ndim:
         raise ValueError(f"{argument} must have a value for each row, not just {array}")
     return array[..., None]
-
-
-def _without_keys(X: Any, by: Any) -> Any:
-    """In a formula, "." does not stand for the columns that hold the keys."""
-    if not isinstance(X, str) or not re.search(r"[~+(\s]\.(?![\w.])", X):
-        return X
-    names = [by] if isinstance(by, str) else by if isinstance(by, list | tuple) else []
-    if len(names) > MOST_NAMES or not all(isinstance(name, str) for name in names):
-        return X
-    return type(X)(X + "".join(f" - `{name}`" for name in names))
-
-
-def linear_problems(
-    X: Any,
-    y: Any,
-    by: Any,
-    intercept: Any,
-    weights: Any,
-    offset: Any,
-    missing: Any,
-    binomial: bool = False,
-) -> tuple[Problems, bool]:
-    """For the models with a design. Also returns whether there is an intercept."""
-    intercept = check_options(intercept, missing)
-    if by is not None:
-        inputs = Inputs(
-            X=_without_keys(X, by),
-            y=y,
-            intercept=intercept,
-            weights=weights,
-            offset=offset,
-            missing=missing,
-        )
-        source = to_rows(
-            inputs,
-            response="binomial" if binomial else "single",
-            in_memory="a batch",
-            assume_complete=True,
-            by=by,
-        )
-        parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
-        return grouped(parts, by, source.x.table), source.intercept
-    if isinstance(X, str):
-        raise ValueError("by is needed with a formula, to say which rows belong to each fit")
-    design, response = to_array("X", X), to_column("y", to_successes(y) if binomial else y)
-    if response is None or not design.ndim:
-        raise ValueError(f"{'X' if not design.ndim else 'y'} must be an array")
-    rows = response.shape[-2]
-    flat = design.ndim == 1 or (design.shape == response.shape[:-1] and design.shape[-2] != rows)
-    if flat:
-        design = design[..., None]
-    if not design.shape[-1]:
-        raise ValueError("X is empty: it has 0 columns")
-    others = {"weights": to_column("weights", weights), "offset": to_column("offset", offset)}
-    problems = stacked({"X": design, "y": response, **others})
-    vectors = {"y": (y, "n"), "weights": (weights, "n"), "offset": (offset, "n")}
-    problems.label(check_labels({"X": (X, "n" if flat else "np"), **vectors}))
-    part = problems.parts["X"]
-    if _has_columns("X", X):
-        if (columns := to_columns("X", X)).count == part.count:
-            part.names, part.library = columns.names, columns.library
-    elif "p" in problems.axes and (labels := problems.axes["p"].labels) is not None:
-        part.names = distinct_names("X", labels)
-    return problems, intercept

@@ -1,4 +1,14 @@
-"""Sharing a batch's problems among threads, in pieces short enough for Ctrl-C to be heard."""
+"""Running a batch's problems through the kernels, on threads.
+
+A problem tries the tiers in turn, until one of them gives it a status:
+
+1. the lanes, where each lane of a SIMD vector holds one small problem (or, if all problems have
+   one design, one response, and the design is factorised once);
+2. the general loop, which copies a problem to a buffer and runs the single fit's solver on it;
+3. the single fit's function, called from Python: see `fastreg.batch.status`.
+
+Threads take the problems in pieces that are short enough for Ctrl-C to be heard.
+"""
 
 import copy
 from collections.abc import Callable
@@ -34,10 +44,12 @@ from .problems import Problems
 _BUFFER = 1 << 18
 #: Rough nanoseconds in a piece, and the rows that a problem's fixed costs are worth.
 _PIECE, _OVERHEAD = 3e6, 60
+#: The parts in which the general loop takes a piece of an iterative model's problems.
 _SLICES = 8
 #: The share of a fit's cost that is left when its design has been factorised.
 _SHARED_COST = 0.1
 _UNUSED = np.zeros(1, np.int64)
+_NO_STEP = Pass()
 
 #: Fits the problems from a first to a stop.
 Worker = Callable[[int, int], None]
@@ -65,23 +77,23 @@ class Fitter:
     def shared_workers(
         self, problems: Problems, request: "OutputSpec"
     ) -> Callable[[Job], Worker] | None:
-        """What makes the kernel that each problem tries first, if work can be done once for all."""
+        """Do any work that all problems share, and return what makes a thread's worker for it."""
         return None
 
     def lane_rows(self, problems: Problems, request: "OutputSpec") -> int:
-        """The most rows of a problem that is first tried in a lane. Its neighbours have no say."""
+        """Return the most rows that a problem may have in a lane, whatever the others have."""
         return 0
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
-        """The kernel for lanes of up to so many rows, with a thread's own state."""
+        """Return the kernel for lanes of up to so many rows, with a thread's own state."""
         raise NotImplementedError
 
     def worker(self, problems: Problems, job: Job) -> Worker:
-        """The same for the general loop, which takes what the lanes have left."""
+        """Return a thread's general loop, which takes what the lanes have left."""
         raise NotImplementedError
 
     def single(self, problems: Problems, b: Any) -> Any:
-        """Problem b, by the single fit's function."""
+        """Fit problem b by the single fit's function."""
         raise NotImplementedError
 
 
@@ -104,6 +116,8 @@ COV_FACTORS = OutputSpec(j.COV_FACTOR)
 
 
 class Outputs(NamedTuple):
+    """What a run writes. `out` is whatever its `OutputSpec` asked for."""
+
     measures: Measures
     coef: Array
     se: Array
@@ -112,90 +126,106 @@ class Outputs(NamedTuple):
 
 def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
-    new_shared = fitter.shared_workers(problems, request) if fitter.has_one_design else None
-    problems = problems.without(fitter.trusted) if fitter.trusted else problems
-    count, p, groups = problems.count, len(fitter.names), problems.groups
-    most_rows = problems.most_rows
-    capacity = min(
-        most_rows, max((fitter.group_values if groups else _BUFFER) // (problems.columns or 1), 256)
-    )
-    shape = Shape(
-        count=count,
-        rows=-1 if groups else problems.rows,
-        total=problems.total,
-        blocks=len(problems.blocks),
-        columns=problems.columns,
-        weights=problems.first_column("weights"),
-        capacity=capacity,
-        stride=round_up(capacity, WIDTH) + WIDTH,
-        wanted=request.wanted,
-        planes=request.planes,
-        width=p if request.wanted == j.COV_FACTOR else request.width,
-    )
-    sizes = {j.COV_FACTOR: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
-    outputs = Outputs(
-        Measures(count),
-        np.empty((count, p)),
-        np.empty((count, p)),
-        np.empty(sizes.get(request.wanted, 1)),
-    )
-    order, starts = (groups.order, groups.starts) if groups else (_UNUSED, _UNUSED)
-    shared = shape, _descriptors(problems), order, starts, outputs.measures.planes, *outputs[1:]
-    step = request.step.job if request.step else Pass()
-    scratch = room(capacity) + capacity * request.planes * request.width + record_room(p)
-    lane_rows = min(fitter.lane_rows(problems, request), most_rows) if fitter.compiled else 0
-    if not groups and lane_rows < most_rows:
-        lane_rows = 0
+    batch = _Run(problems, fitter, request)
+    cost = fitter.cost * (len(fitter.names) + 1) * (_SHARED_COST if batch.new_shared else 1)
+    multiple = WIDTH if batch.lane_rows == problems.most_rows or batch.new_shared else 1
+    run_jobs(_cuts(problems, cost, multiple), batch.new_worker, progress)
+    return batch.outputs
 
-    def new_general() -> Worker:
-        own = np.zeros(shape.stride * shape.columns), np.zeros(shape.stride + 2, np.int64)
-        job = bundle(Job, *shared, step, *own, np.empty(scratch))
-        return fitter.worker(problems, job) if fitter.compiled else partial(hand_over, job)
 
-    def new_worker() -> Callable[[int, int], int]:
-        job, general = bundle(Job, *shared, step, *[_UNUSED] * 3), None
-        together, lanes = new_shared and new_shared(job), None
-        if lane_rows and not together:
+class _Run:
+    """One run of a batch through the kernels: what its threads share."""
+
+    def __init__(self, problems: Problems, fitter: Fitter, request: OutputSpec) -> None:
+        self.new_shared = (
+            fitter.shared_workers(problems, request) if fitter.has_one_design else None
+        )
+        problems = problems.without(fitter.trusted) if fitter.trusted else problems
+        self.problems, self.fitter = problems, fitter
+        count, p, most_rows = problems.count, len(fitter.names), problems.most_rows
+        self.lane_rows = (
+            min(fitter.lane_rows(problems, request), most_rows) if fitter.compiled else 0
+        )
+        if groups := problems.groups:
+            rows, order, starts, buffer = -1, groups.order, groups.starts, fitter.group_values
+        else:
+            rows, order, starts, buffer = problems.rows, _UNUSED, _UNUSED, _BUFFER
+            self.lane_rows *= self.lane_rows == rows
+        capacity = min(most_rows, max(buffer // (problems.columns or 1), 256))
+        self.shape = shape = Shape(
+            count=count,
+            rows=rows,
+            total=problems.total,
+            blocks=len(problems.blocks),
+            columns=problems.columns,
+            weights=problems.first_column("weights"),
+            capacity=capacity,
+            stride=round_up(capacity, WIDTH) + WIDTH,
+            wanted=request.wanted,
+            planes=request.planes,
+            width=p if request.wanted == j.COV_FACTOR else request.width,
+        )
+        sizes = {
+            j.COV_FACTOR: (count, p, p),
+            j.ROWS: (request.planes, problems.total, request.width),
+        }
+        measures = Measures(count)
+        arrays = np.empty((count, p)), np.empty((count, p)), np.empty(sizes.get(request.wanted, 1))
+        self.outputs = Outputs(measures, *arrays)
+        step = request.step.job if request.step else _NO_STEP
+        #: The members of a `Job` that are the same for every thread.
+        self.common = shape, _descriptors(problems), order, starts, measures.planes, *arrays, step
+        self.row_floats = capacity * request.planes * request.width
+
+    def new_general(self) -> Worker:
+        """Return a thread's general loop, with a buffer for the rows of one problem."""
+        shape, fitter = self.shape, self.fitter
+        buffer, kept = np.zeros(shape.stride * shape.columns), np.zeros(shape.stride + 2, np.int64)
+        scratch = np.empty(room(shape.capacity) + self.row_floats + record_room(len(fitter.names)))
+        job = bundle(Job, *self.common, buffer, kept, scratch)
+        return fitter.worker(self.problems, job) if fitter.compiled else partial(hand_over, job)
+
+    def new_worker(self) -> Callable[[int, int], int]:
+        """Return what takes a piece through the tiers, and says how many problems it finished."""
+        problems, fitter, lane_rows = self.problems, self.fitter, self.lane_rows
+        job = bundle(Job, *self.common, _UNUSED, _UNUSED, _UNUSED)
+        shared, lanes, general = self.new_shared and self.new_shared(job), None, None
+        # Later tiers are seldom needed and slow to compile, so only the first is made ready.
+        if shared:
+            shared(0, 0)
+        elif lane_rows:
             lanes = fitter.lane_worker(problems, job, lane_rows)
+            lanes(_UNUSED[:0])
+        else:
+            general = self.new_general()
+            general(0, 0)
 
         def work(first: int, stop: int) -> int:
             nonlocal general, lanes
-            codes = outputs.measures.status[first:stop]
-            if together:
-                together(first, stop)
-                if codes.min() != j.PENDING:
+            codes = self.outputs.measures.status[first:stop]  # PENDING is 0.
+            if shared:
+                shared(first, stop)
+                if np.count_nonzero(codes) == stop - first:
                     return stop - first
             if lane_rows:
                 lanes = lanes or fitter.lane_worker(problems, job, lane_rows)
                 chosen = problems.up_to_size(first, stop, lane_rows)
-                lanes(chosen[codes == j.PENDING] if together else chosen)
+                lanes(chosen[codes == j.PENDING] if shared else chosen)
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
-            general = general or new_general()  # It is seldom needed, and slow to compile.
+            general = general or self.new_general()
             # A hard problem may take a hundred times the usual steps, so listen for Ctrl-C.
             left = first + np.flatnonzero(codes == j.PENDING)
-            for at, end in pairwise([*left[:: 1 + (stop - first) // slices].tolist(), stop]):
+            every = 1 + (stop - first) // (_SLICES if fitter.cost > 1 else 1)
+            for at, end in pairwise([*left[::every].tolist(), stop]):
                 general(at, end)
             return int(np.count_nonzero(codes != j.HANDED_OVER))
 
-        if together:  # Compile what is sure to run.
-            together(0, 0)
-        elif lanes:
-            lanes(_UNUSED[:0])
-        else:
-            general = new_general()
-            general(0, 0)
         return work
-
-    slices = _SLICES if fitter.cost > 1 else 1
-    cost = fitter.cost * (p + 1) * (_SHARED_COST if new_shared else 1)
-    cuts = _cuts(problems, cost, WIDTH if lane_rows == most_rows or new_shared else 1)
-    run_jobs(cuts, new_worker, progress)
-    return outputs
 
 
 def _cuts(problems: Problems, cost: float, multiple: int) -> list[int]:
-    """Between pieces, which have a `multiple` of some number of problems."""
+    """Return the boundaries of the pieces, which have a `multiple` of some number of problems."""
     count = problems.count
     effort = (problems.total + _OVERHEAD * count) * cost
     if effort < 2 * WORTH_A_THREAD:
@@ -253,26 +283,26 @@ def _descriptors(problems: Problems) -> Array:
 
 
 def buffer_parts(problems: Problems, job: Job) -> dict[str, Columns]:
-    """The job's buffer, as the arguments of a single fit."""
+    """Return the job's buffer as the arguments of a single fit."""
     shape, parts, at = job.shape, {}, 0
     matrix: Any = job.buffer
     matrix = matrix.reshape(shape.columns, shape.stride).T[: shape.capacity]
     for name, part in problems.parts.items():
-        parts[name], blocks = Columns(name, matrix[:, at : at + part.count]), []
+        blocks = []
         for _, count in part.blocks:
             blocks.append((matrix[:, at : at + count], count))
             at += count
-        parts[name].blocks = tuple(blocks)
+        parts[name] = Columns.from_blocks(name, shape.capacity, blocks)
     return parts
 
 
 def digits(problems: Problems) -> list[int]:
-    """The precision of each block's own dtype, which the buffer hides."""
+    """Return the precision in bits of each block's own dtype, which the buffer hides."""
     return [reader_of(block.dtype)[1] for block, _ in problems.blocks]
 
 
-def new_machine(source: Rows, state: Array, precisions: list[int]) -> Machine:
-    """`precisions` are the `digits` of the source's first blocks."""
-    table = source.table()
+def new_machine(rows: Rows, state: Array, precisions: list[int]) -> Machine:
+    """Return a solver's arguments. `precisions` are the `digits` of the rows' first blocks."""
+    table = rows.block_descriptors()
     table[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
-    return bundle(Machine, source.layout, table, state, np.empty(source.layout.work_size))
+    return bundle(Machine, rows.layout, table, state, np.empty(rows.layout.work_size))

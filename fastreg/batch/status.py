@@ -31,6 +31,7 @@ REASONS: dict[int, tuple[str, type[Warning] | None]] = {
 }
 _CODES = {reason: code for code, (reason, _) in REASONS.items()}
 _NONE = np.empty(0, np.intp)
+#: The `Measures` that are taken from a single fit.
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
 
 
@@ -39,7 +40,7 @@ def has_estimates(codes: Array) -> Array:
 
 
 def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
-    """The code, with the fit or the error."""
+    """Call the single fit's function, and return the status with the fit or the error."""
     try:
         with alerts.withheld() as kinds:
             fit = fitter.single(problems, b)
@@ -56,7 +57,7 @@ def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
 
 
 def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[int, Any]]:
-    """The single fits of problems that are known to have one, without their warnings."""
+    """Yield the single fits of problems that are known to have one, without their warnings."""
     for b in chosen.tolist():
         if not isinstance(fit := _fit_alone(problems, fitter, b)[1], Exception):
             yield b, fit
@@ -67,7 +68,7 @@ def finish(
 ) -> tuple[Array, dict[str, Array]]:
     """Fit the problems that were handed over, and blank the estimates of all that have failed.
 
-    Returns which were fitted here, and their values of `members`.
+    Return which were fitted here, and their values of `members`.
     """
     measures, error = outputs.measures, None
     if measures.status.max() <= Status.NOT_CONVERGED:
@@ -96,7 +97,7 @@ def finish(
 
 
 def _calls(complete: Array, together: int) -> Iterator[Any]:
-    """For each call of the single fit's function, the place of its problem, or those of several."""
+    """Yield, for each call of the single fit's function, the places of its problem or problems."""
     joint = complete & (together > 1)
     places = np.flatnonzero(joint)
     yield from (places[first : first + together] for first in range(0, len(places), together))
@@ -104,6 +105,7 @@ def _calls(complete: Array, together: int) -> Iterator[Any]:
 
 
 def raise_missing(problems: Problems, measures: Measures) -> None:
+    """Raise for the first row that was dropped, if any, as `missing="raise"` asks."""
     for b in np.flatnonzero(measures.n_dropped)[:1].tolist():
         try:
             raise_first_fault(problems.one(b).values(), nan_allowed=False)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import stdtr
 
 import fastreg as fr
-from fastreg.batch.design import DesignFitter
+from fastreg.batch.fitters.design import DesignFitter
 from fastreg.batch.inference import t_tails
 from fastreg.batch.windows import passes
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.batch.design import DesignFitter
+from fastreg.batch.fitters.design import DesignFitter
 
 from ..helpers.batches import assert_same
 from ..helpers.comparisons import quietly

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,10 +22,14 @@ _TICKS: dict[str, Fraction | int] = {
 _SPELLINGS = {"min": "m", "d": "D", "w": "W"}
 _PART = r"(\d+(?:\.\d+)?)\s*([A-Za-z]+)\s*"
 _TOO_LONG = "on covers more than 2**63 of its units; use coarser ones"
+#: A length of time, and the same for `isinstance`.
+Duration: TypeAlias = str | timedelta | np.timedelta64
 DURATIONS = (str, timedelta, np.timedelta64)
 
 
 class Clock(NamedTuple):
+    """The time of each row, as a number."""
+
     times: Array  # contiguous, of int64 or float64
     tick: Fraction | None  # nanoseconds in one unit, or None if the times are plain numbers
     # For `check_aligned`.
@@ -35,7 +39,7 @@ class Clock(NamedTuple):
 
 
 def to_clock(on: Any, data: Any) -> Clock:
-    """From dates, durations or numbers, or the name of such a column in a formula's `data`."""
+    """Take in dates, durations or numbers, or the name of such a column of a formula's `data`."""
     import narwhals as nw
 
     if isinstance(on, str):
@@ -92,6 +96,7 @@ def _to_numpy(on: Any) -> Array:
 
 
 def _to_times(values: Array) -> tuple[Array, Fraction | None]:
+    """Return the `times` and the `tick` of a `Clock`, and raise if a time is missing."""
     tick = None
     if values.dtype.kind in "Mm":
         if np.datetime_data(values.dtype)[0] not in _TICKS:  # months or years
@@ -114,7 +119,7 @@ def _to_times(values: Array) -> tuple[Array, Fraction | None]:
 
 
 def to_length(argument: str, value: Any, clock: Clock | None) -> Fraction:
-    """One of `DURATIONS`, in the units of the clock."""
+    """Return a `Duration` in the units of the clock."""
     length, plain = _measure(argument, value)
     if clock is None:
         raise ValueError(f"{argument}={value!r} is a length of time, so it needs on=")
@@ -130,7 +135,7 @@ def to_length(argument: str, value: Any, clock: Clock | None) -> Fraction:
 
 
 def _measure(argument: str, value: Any) -> tuple[Fraction, bool]:
-    """The length in nanoseconds or, if the flag is set, in the units of plain numbers."""
+    """Return a length, and whether it is in the units of plain numbers and not nanoseconds."""
     parts: list[tuple[Any, str]] = []
     if isinstance(value, timedelta):  # pandas' own has nanoseconds
         value = getattr(value, "asm8", None) or np.timedelta64(value)

@@ -1,4 +1,4 @@
-"""Driving the window kernels over a source."""
+"""The passes of the window kernels over a series: see `fastreg_kernels.windows`."""
 
 import math
 import weakref
@@ -39,7 +39,7 @@ from ...support.progress import Progress
 from .clock import Clock
 from .outputs import Counts, Predictions, Statistics
 
-#: Entries in a lane's suffixes, and the fewest and most rows in its stretch.
+#: The most entries in a lane's suffix factors, and the fewest and most rows in its stretch.
 _SUFFIXES, _SHORTEST, _LONGEST = 1 << 16, 4, 256
 #: A tree's leaves grow from the first size to the second, to keep their entries under the third.
 _LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
@@ -62,13 +62,15 @@ class Limits(NamedTuple):
 
 
 class _Column(NamedTuple):
+    """A column as the kernels read it, with a sample of its values."""
+
     fields: tuple[int, int, int]  # see `Series.columns`
     sample: Array
     owner: Any  # of the memory
 
 
 class Windows:
-    """A series with its windows. Each `run` is a pass that writes one kind of output.
+    """A series with its windows. Each kind of output takes a pass of its own.
 
     Without a clock, the `dates` of an index still say which rows have the same time.
     """
@@ -187,6 +189,7 @@ class Windows:
         )
 
     def _rules(self, shape: Shape, wanted: int, times: Array | None) -> Rules:
+        """Return the definition of a window, with the sizes of the stretches and the tree."""
         limits, p = self.limits, self.source.layout.p
         # Without the moments, so that every pass merges alike and finds the same aliased columns.
         size = factor_entries(shape.columns) * LANES
@@ -225,10 +228,10 @@ class Windows:
         )
 
     def _series(self, levels: Array, entries: int, times: Array | None) -> Series:
-        """Raises if the data have changed since the first pass."""
+        """Return the series as the kernels read it. Raise if the data have changed."""
         source, layout, limits = self.source, self.source.layout, self.limits
         state = np.empty(layout.state_size)
-        begin(layout, source.table(), state, True)
+        begin(layout, source.block_descriptors(), state, True)
         peaks = find_peaks(source, state)
         rows = source.x.rows
         columns = [*_columns(source.x, rows), *_columns(source.y, rows)]
@@ -258,6 +261,7 @@ class Windows:
         return Series(**parts)
 
     def _check_sorted(self, rules: Rules, series: Series) -> None:
+        """Raise if the times fall within a group."""
         position = kernel.first_unsorted(rules, series)
         if position >= 0:
             pair = np.arange(position - 1, position + 1)
@@ -284,8 +288,7 @@ def _codings(source: Rows, fades: bool) -> Array:
         with suppress(BadValueError):  # An infinity spoils its own windows alone.
             whole = least_squares(MemoryRows(x, zeros, intercept=intercept, drop=True))
             codings[dummies & whole.kept[intercept:]] = kernel.DUMMY
-    if x.design:
-        recipe = x.design.recipe
+    if recipe := x.spec:
         factors = {coding.label for coding in recipe.codings.values()}
         dummies |= np.array(
             [factors.issuperset(term.factors) for term in recipe.terms for _ in term.columns], bool
@@ -302,7 +305,7 @@ def _is_binary(column: _Column) -> bool:
 
 
 def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[_Column]:
-    """Each of an argument's, left where it lies. The kernel will read `rows` rows of it."""
+    """Yield an argument's columns, left where they lie, or else a constant `default`."""
     picks = slice(None, None, 1 + rows // _SAMPLE)
     for block, _ in (
         part.blocks if part else [(np.ndarray(rows, np.float64, np.array(default), 0, (0,)), 1)]
@@ -319,7 +322,10 @@ def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[
 
 
 def _exponent(sample: Array, peak: float) -> int:
-    """Of a typical value. The largest would let one outlier push other windows into underflow."""
+    """Return the binary exponent of a typical value, by which a column is scaled.
+
+    That of the largest would let one outlier push the other windows into underflow.
+    """
     sizes = np.abs(sample, dtype=np.float64)
     sizes.sort()
     first, stop = sizes.searchsorted(_USABLE).tolist()

@@ -7,16 +7,17 @@ import numpy as np
 from ...data.columns import Columns, check_aligned
 from ...data.faults import raise_first_fault
 from ...data.groups import to_groups
+from ...data.lazy import check_in_memory
 from ...data.order import check_order
 from ...inference.estimability import describe_columns
-from ...inference.observed import index_of
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...models.gaps import warn_dropped
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import to_number, to_whole
-from .clock import DURATIONS, Clock, to_clock, to_length
+from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike
+from .clock import DURATIONS, Clock, Duration, to_clock, to_length
 from .outputs import Counts
 from .passes import Limits, Windows
 from .result import RollingFit
@@ -24,16 +25,16 @@ from .result import RollingFit
 
 @takes_formula
 def rolling(
-    X: Any,
-    y: Any,
-    window: Any = None,
+    X: DesignLike,
+    y: DataLike,
+    window: int | Duration | None = None,
     *,
-    by: Any = None,
-    on: Any = None,
+    by: KeysLike | None = None,
+    on: ColumnLike | None = None,
     min_periods: int | None = None,
-    half_life: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    half_life: float | Duration | None = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
     intercept: bool = True,
     progress: bool | None = None,
 ) -> RollingFit:
@@ -70,15 +71,18 @@ def rolling(
     (array([nan, nan, 2. , 2.5, 3. ]), array([  nan,   nan,   nan,  7.  , 10.33]))
     """
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing="drop")
-    source = to_rows(inputs, in_memory="this model", by=by, rolling=True)
     data = y if isinstance(X, str) else None
-    groups = None if by is None else to_groups(by, data)
+    if on is not None:
+        check_in_memory("this model", X, y)
     clock = None if on is None else to_clock(on, data)
+    times = None if clock is None else clock.times
+    source = to_rows(inputs, in_memory="this model", by=by, rolling=True, times=times)
+    groups = None if by is None else to_groups(by, data)
     check_aligned(source.x, (source.y, source.weights, source.offset, groups, clock))
     limits = _to_limits(window, min_periods, half_life, clock, source.layout.p)
     if source.weights and np.fmin.reduce(source.weights.blocks[0][0], axis=None) < 0:
         raise_first_fault([source.weights], nan_allowed=True)
-    dates = None if clock else check_order(index_of(source), "a window without on=", groups)
+    dates = None if clock else check_order(source.index, "a window without on=", groups)
     windows = Windows(source, groups, clock, dates, limits)
     coef, counts = windows.coefficients(progress)
     fit = RollingFit(windows, coef, progress)
@@ -87,6 +91,7 @@ def rolling(
 
 
 def _to_rows(argument: str, value: Any) -> int:
+    """Return a checked number of rows."""
     if (rows := to_whole(argument, value)) < 1:
         raise ValueError(f"{argument} must be at least 1, but is {value}")
     return rows
@@ -95,6 +100,7 @@ def _to_rows(argument: str, value: Any) -> int:
 def _to_limits(
     window: Any, min_periods: Any, half_life: Any, clock: Clock | None, p: int
 ) -> Limits:
+    """Check the arguments that define a window, for a model with p coefficients."""
     rows = span = None
     if isinstance(window, DURATIONS):
         span = to_length("window", window, clock)
@@ -111,10 +117,11 @@ def _to_limits(
 
 
 def _warn(counts: Counts, rows: int, names: tuple[str, ...], x: Columns) -> None:
+    """Warn of dropped rows, and of windows that are rank deficient or have no fit."""
     warn_dropped(counts.dropped, rows)
     if count := counts.rank_deficient:
         problem = "have collinear columns or too few rows, so some coefficients are NaN"
-        involved = describe_columns(names, counts.involved, x.design.recipe if x.design else None)
+        involved = describe_columns(names, counts.involved, x.spec)
         cause = f"The dependences involve {involved}"
         warn(f"{count:,} of {rows:,} windows {problem}; see status. {cause}", RankWarning)
     if count := counts.infinite:

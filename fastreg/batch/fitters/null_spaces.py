@@ -1,6 +1,6 @@
 """The null spaces of a batch's rank-deficient problems, found by factorising those once more."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,17 +9,14 @@ from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.states import solve_states
 from fastreg_kernels.engine.layout import Layout
 
-from ..data.columns import Array
-from ..inference.estimability import factor_columns, lost_columns
-from ..rows.memory import MemoryRows
-from ..solvers.null_space import NullSpace, from_states
-from ..solvers.solution import least_squares
-from ..support.progress import Progress
-from .problems import Problems
-from .running import Fitter, OutputSpec, Worker, run
-
-if TYPE_CHECKING:
-    from .design import DesignFitter
+from ...data.columns import Array
+from ...inference.estimability import factor_columns, lost_columns
+from ...rows.memory import MemoryRows
+from ...solvers.null_space import NullSpace, from_states
+from ...solvers.solution import least_squares
+from ..problems import Problems
+from ..running import Fitter, OutputSpec, Worker, run_quietly
+from .design import DesignFitter, linear_machine
 
 
 class NullSpaces(NamedTuple):
@@ -31,9 +28,9 @@ class NullSpaces(NamedTuple):
 
 
 class _Factoriser(Fitter):
-    """Takes the chosen problems through least squares, and keeps only their null spaces."""
+    """A fitter of least squares to the chosen problems, which keeps only their null spaces."""
 
-    def __init__(self, model: "DesignFitter", chosen: Array, lost: Array | bool) -> None:
+    def __init__(self, model: DesignFitter, chosen: Array, lost: Array | bool) -> None:
         self.model, self.chosen, self.lost = model, chosen, lost
         self.names, self.group_values = model.names, model.group_values
         #: Problems with their null spaces, in whatever order the threads finish them.
@@ -43,7 +40,7 @@ class _Factoriser(Fitter):
         self.found.append((numbers, from_states(layout, states, self.lost)))
 
     def worker(self, problems: Problems, job: Job) -> Worker:
-        machine, passes = self.model.linear_machine(problems, job)
+        machine, passes = linear_machine(problems, self.model.buffer_rows(problems, job))
         statuses = np.asarray(job.measures)[j.STATUS]
 
         def work(first: int, stop: int) -> None:
@@ -57,7 +54,7 @@ class _Factoriser(Fitter):
 
 
 def find_null_spaces(
-    problems: Problems, model: "DesignFitter", aliased: Array, complete: Array
+    problems: Problems, model: DesignFitter, aliased: Array, complete: Array
 ) -> NullSpaces:
     """Find the null space of each problem that has an aliased column.
 
@@ -71,8 +68,7 @@ def find_null_spaces(
     chosen = left = np.flatnonzero(deficient & (stand_ins == np.arange(problems.count)))
     factoriser = _Factoriser(model, chosen, _lost_columns(problems, model, aliased[chosen]))
     if model.fits_kernels:
-        with Progress(False, None, "") as bar:
-            statuses = run(problems, factoriser, OutputSpec(), bar).measures.status
+        statuses = run_quietly(problems, factoriser, OutputSpec()).measures.status
         left = chosen[statuses[chosen] != j.OK]
     for b in left.tolist():  # These are too large or too extreme for the kernels.
         parts = problems.one(b)
@@ -86,11 +82,11 @@ def find_null_spaces(
     return NullSpaces(NullSpace(*members), places[stand_ins])
 
 
-def _lost_columns(problems: Problems, model: "DesignFitter", aliased: Array) -> Array | bool:
-    """Mark the factors' columns that the whole table does not alias: see `results.estimability`."""
+def _lost_columns(problems: Problems, model: DesignFitter, aliased: Array) -> Array | bool:
+    """Mark the factors' columns that the whole table does not alias: see `lost_columns`."""
     x = problems.parts["X"]
-    if x.design is None:
+    if x.spec is None:
         return False
-    dummies = factor_columns(x.design.recipe)
+    dummies = factor_columns(x.spec)
     # What the whole table aliases, every group does. So it seldom needs factorising.
     return lost_columns(x, model.intercept) if (dummies & aliased.all(axis=0)).any() else dummies

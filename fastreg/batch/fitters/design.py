@@ -1,0 +1,187 @@
+"""What the fitters of models with a design share: their lanes, sandwiches and compiled loops."""
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg_kernels.batch import sandwich_lanes
+from fastreg_kernels.batch.job import Job, Machine
+from fastreg_kernels.batch.lanes import Lanes, Plan
+from fastreg_kernels.batch.linear import LinearPasses
+from fastreg_kernels.batch.reweighted import Reweighted
+from fastreg_kernels.batch.rows import hand_over
+from fastreg_kernels.engine.layout import Layout, plan
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import TOLERANCE
+
+from ...data.columns import Array
+from ...data.labels import to_roles
+from ...inference.covariance.estimator import CovEstimator
+from ...inference.covariance.newey_west import count_lags
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
+from ...rows.step import Step
+from ...solvers.irls.driver import IRLS
+from ...solvers.irls.passes import loop_jobs
+from ...solvers.qr import FREE_REFINEMENT, linear_passes
+from ..influence import InfluenceSpec
+from ..lanes import ROOM, bundle, new_lanes, stride_for
+from ..measures import Measures
+from ..problems import Problems
+from ..running import Fitter, OutputSpec, Worker, buffer_parts, digits, new_machine
+from ..subsets import take_rows
+
+#: With more coefficients, a fit's own work dwarfs that of calling it from Python.
+_MOST_COLUMNS = 128
+#: The kinds of covariance that the lanes can compute. Any other is left to single fits.
+_LANE_COVARIANCES = {
+    name: getattr(sandwich_lanes, name.upper())
+    for name in ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+}
+_NO_TABLE = np.zeros(1, np.int64)
+
+#: The row steps that give the linear predictor, and y less that.
+FITTED = Step(outputs.row_step, 0, option=outputs.FITTED)
+RESIDUALS = Step(outputs.row_step, 0, option=outputs.RESIDUALS)
+
+
+class DesignFitter(Fitter):
+    """A model whose problems have the parts X, y, weights and offset."""
+
+    #: The single fit's function.
+    function: Callable[..., Any]
+    #: Past this many values in a problem, the general loop is faster than a lane.
+    lane_values = 1 << 13
+    group_values = 3 << 19
+
+    def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
+        """`options` are passed to the single fit's function."""
+        x = problems.parts["X"]
+        self.names = ("Intercept",) * intercept + (
+            x.names or tuple([f"x{j + 1}" for j in range(x.count)])
+        )
+        self.intercept, self.options = intercept, options
+        #: What picks the columns of new rows: a formula's `ModelSpec`, their names, or None.
+        self.columns = x.spec or x.names
+        #: The physical units of each part that there is, or None for plain numbers.
+        self.units = {name: part.units for name, part in problems.parts.items()}
+        self.compiled = self.fits_kernels = len(self.names) <= _MOST_COLUMNS
+        #: For each of the covariance's roles, one or two vectors with a label for each row.
+        self.roles: dict[str, list[Any]] = {}
+
+    def use_covariance(
+        self, problems: Problems, estimator: CovEstimator[Any] | None, roles: Mapping[str, Any]
+    ) -> None:
+        """Take what `choose_covariance` returned, and check that it suits the problems."""
+        if estimator is None:
+            return
+        self.cov = estimator.name
+        self.options |= {"cov": estimator.name, **estimator.options}
+        for role, ways in to_roles(roles, problems.parts["X"].table).items():
+            problems.check_aligned(ways)
+            # Codes are quicker to read than labels, but say only which rows belong together.
+            self.roles[role] = [
+                np.ma.masked_less(way.codes, 0) if self.cov in _LANE_COVARIANCES else way.labels
+                for way in ways
+            ]
+        indexes = (part.index for part in problems.parts.values() if part.index is not None)
+        estimator.check_order(next(indexes, None), problems.groups)
+
+    def layout(self, with_offset: bool) -> Layout:
+        """Return the layout that new rows must have."""
+        has_offset = with_offset and "offset" in self.units
+        return plan(1, len(self.names), 1, self.intercept, False, has_offset, False, 0, 0)
+
+    def classic(self) -> Self:
+        """Return this fitter with the classic covariance, for outputs that do not depend on it."""
+        other = copy.copy(self)
+        other.cov = "classic"
+        return other
+
+    def arguments(self, problems: Problems, b: int) -> dict[str, Any]:
+        """Return the arguments of the single fit's function for problem b."""
+        arguments: dict[str, Any] = {**problems.one(b), **self.options}
+        for role, ways in self.roles.items():
+            arguments[role] = [take_rows(labels, problems.rows_of(b)) for labels in ways]
+        return arguments | {"intercept": self.intercept, "missing": "drop"}
+
+    def single(self, problems: Problems, b: Any) -> Any:
+        return self.function(**self.arguments(problems, b))
+
+    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
+        if self.cov == "classic":
+            return self.lane_values // (problems.columns + 1)
+        if self.cov not in _LANE_COVARIANCES or any(len(ways) > 1 for ways in self.roles.values()):
+            return 0
+        return ROOM // WIDTH // (problems.columns + 1)
+
+    def lanes(self, problems: Problems, rows: int, spare: int = 0) -> tuple[Lanes, Array]:
+        """Return a thread's lanes, with room for `spare` more rows, and the `tolerances`."""
+        first = int(self.intercept)
+        if self.cov == "HAC":  # Its moving sums reach past the end.
+            rows += self._lags(rows)
+        plan = Plan(len(self.names), first, stride_for(rows + spare), first)
+        plan.offset = "offset" in self.units and first + problems.first_column("offset")
+        plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
+        floats = (first + problems.columns) * plan.stride
+        return new_lanes(problems, plan, floats), self.tolerances(problems)
+
+    def tolerances(self, problems: Problems) -> Array:
+        """Return the relative rounding in each column, starting with any intercept."""
+        found = [TOLERANCE] * self.intercept
+        for bits, (_, count) in zip(digits(problems), problems.blocks, strict=True):
+            found += [max(2.0 ** (1 - bits), TOLERANCE)] * count
+        return np.array(found)
+
+    def sandwich(self, rows: int, linear: bool) -> sandwich_lanes.Sandwich:
+        """Return a thread's means of finding the covariance in lanes of up to so many rows."""
+        table = slots = _NO_TABLE
+        if self.cov == "cluster":
+            table = np.ascontiguousarray(np.ma.getdata(self.roles["clusters"][0]), np.int64)
+            slots = np.full(table.max() + 1, -1)
+        elif self.cov == "HAC":
+            table = np.array([self._lags(n) for n in range(rows + 1)])
+        return bundle(sandwich_lanes.Sandwich, _LANE_COVARIANCES[self.cov], linear, table, slots)
+
+    def _lags(self, rows: int) -> int:
+        return min(count_lags(self.options["lags"], rows), rows)
+
+    @property
+    def has_loop(self) -> bool:
+        """Whether the general loop serves. If not, what the lanes leave goes to single fits."""
+        return self.cov == "classic"
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        return self.loop(problems, job) if self.has_loop else partial(hand_over, job)
+
+    def loop(self, problems: Problems, job: Job) -> Worker:
+        """Return the general loop, which runs the single fit's solver on the job's buffer."""
+        raise NotImplementedError
+
+    def influence_spec(self, measures: Measures) -> InfluenceSpec:
+        """Return how the deletion diagnostics are made."""
+        raise NotImplementedError
+
+    def buffer_rows(self, problems: Problems, job: Job) -> Rows:
+        """Return the job's buffer as the rows of a single fit."""
+        parts = buffer_parts(problems, job)
+        weights, offset = parts.get("weights"), parts.get("offset")
+        return MemoryRows(parts["X"], parts["y"], weights, offset, self.intercept)
+
+
+def linear_machine(problems: Problems, rows: Rows) -> tuple[Machine, LinearPasses]:
+    """Set up least squares on the `rows` of a job's buffer."""
+    machine = new_machine(rows, np.zeros(rows.layout.state_size), digits(problems))
+    return machine, LinearPasses(*(step.job for step, _, _ in linear_passes(rows.layout)))
+
+
+def irls_machine(fit: IRLS, precisions: list[int], tol: float, max_steps: int) -> Reweighted:
+    """Set up IRLS on a job's buffer, from a fit to it whose controls have been set."""
+    passes = loop_jobs(fit.layout, fit.rule, fit.rescale)
+    machine = new_machine(fit.source, fit.state, precisions)
+    precise = FREE_REFINEMENT // fit.layout.p
+    return bundle(Reweighted, machine, *passes, fit.controls.copy().values, precise, tol, max_steps)

@@ -1,0 +1,116 @@
+"""The fitter of least squares, which factorises a design just once if all problems share it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch import job as j
+from fastreg_kernels.batch import shared_lanes
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.lanes import CHECKSUMS, Lanes, Plan, small_size
+from fastreg_kernels.batch.linear import fit_linear
+from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
+from fastreg_kernels.batch.rows import FIELDS
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear import rows as outputs
+
+from ...models.linear.linear_fit import LinearFit
+from ...models.linear.ols import ols
+from ..influence import InfluenceSpec
+from ..lanes import LaneWorker, aligned, bundle
+from ..measures import Measures
+from ..problems import Problems
+from ..running import OutputSpec, Worker
+from .design import FITTED, RESIDUALS, DesignFitter, linear_machine
+
+#: Values in the responses of one single fit, and in a design that is copied.
+_RESPONSES = 1 << 20
+#: The most rows of a design that is factorised once: each thread holds a vector for each.
+_MOST_SHARED_ROWS = 1 << 17
+#: Past this n p², a single fit of many responses is the faster to factorise.
+_MOST_SHARED_WORK = 1 << 22
+
+
+class LinearFitter(DesignFitter):
+    """The fitter behind `fr.batch.ols`."""
+
+    function = staticmethod(ols)
+
+    def share_design(self, problems: Problems) -> None:
+        """Plan for problems that differ in y alone, whose single fits can take many responses."""
+        if not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
+            return
+        self.has_one_design = self.compiled and problems.count > 1
+        in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, OutputSpec())
+        if (in_lanes and self.has_loop) or problems.is_shared("y"):
+            return
+        self.together = max(_RESPONSES // problems.rows, 1)
+        if in_lanes:
+            return
+        self.compiled, part = False, problems.parts["X"]
+        if (x := part.blocks[0][0]).size <= _RESPONSES and np.isfinite(x).all():
+            part.blocks, self.trusted = ((x.copy(), part.count),), "X"
+
+    def shared_workers(
+        self, problems: Problems, request: OutputSpec
+    ) -> Callable[[Job], Worker] | None:
+        most_rows = min(_MOST_SHARED_ROWS, _MOST_SHARED_WORK // len(self.names) ** 2)
+        if self.cov != "classic" or "offset" in problems.parts or problems.rows > most_rows:
+            return None
+        plain = request.step and request.step.option in (FITTED.option, RESIDUALS.option)
+        if request.wanted == j.ROWS and (not plain or "weights" in problems.parts):
+            return None
+        return self._factorise_once(problems)
+
+    def _factorise_once(self, problems: Problems) -> Callable[[Job], Worker] | None:
+        """Factorise the shared design, and return what makes each thread's worker.
+
+        Return None if the design is not one that `shared_lanes` can take.
+        """
+        rows, x, weights = problems.rows, problems.parts["X"], problems.parts.get("weights")
+        intercept, p, stride = self.intercept, len(self.names), round_up(rows, WIDTH) + WIDTH
+        q = aligned((p + bool(weights)) * stride).reshape(-1, stride)
+        q[:intercept, :rows], q[intercept:p, :rows] = 1, x.blocks[0][0][0].T
+        if weights:
+            q[p, :rows] = weights.blocks[0][0][0, :, 0]
+        places = (0, 0) if self.trusted else (FIELDS, x.count)  # The job lacks a trusted X.
+        facts = np.zeros(shared_lanes.FACTS, np.int64)
+        design = bundle(shared_lanes.Design, q, facts, bool(weights), *places)
+        plan, small = Plan(p, intercept, stride, intercept), np.zeros(small_size(p))
+        factors = bundle(Lanes, plan, q, q, small, facts, facts)
+        if not shared_lanes.factorise_design(factors, design, rows, np.zeros(2 * p)):
+            return None
+        tolerances, size = self.tolerances(problems), stride * WIDTH
+
+        def new_worker(job: Job) -> Worker:
+            memory, notes = aligned(len(small) + 2 * size, np.empty), np.zeros(CHECKSUMS, np.int64)
+            memory[2 * size :] = small
+            own = bundle(
+                Lanes, plan, memory[:size], memory[size:], memory[2 * size :], notes, notes
+            )
+            return lambda first, stop: shared_lanes.fit_shared_lanes(
+                job, first, stop, own, tolerances, design
+            )
+
+        return new_worker
+
+    def single(self, problems: Problems, b: Any) -> LinearFit:
+        """Fit problem b or, if b holds several that share a design, all their responses."""
+        arguments = self.arguments(problems, np.ravel(b)[0])
+        if np.ndim(b):
+            picks = slice(b[0], b[-1] + 1) if b[-1] - b[0] < len(b) else b  # A run needs no copy.
+            arguments["y"] = problems.parts["y"].blocks[0][0][picks, :, 0].T
+        return ols(**arguments)
+
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        own = *self.lanes(problems, rows), self.sandwich(rows, linear=True)
+        return lambda chosen: fit_linear_lanes(job, chosen, len(chosen), *own)
+
+    def loop(self, problems: Problems, job: Job) -> Worker:
+        machine, passes = linear_machine(problems, self.buffer_rows(problems, job))
+        return lambda first, stop: fit_linear(job, first, stop, machine, passes)
+
+    def influence_spec(self, measures: Measures) -> InfluenceSpec:
+        return InfluenceSpec(outputs.row_step, None, 0, {}, measures.variance)

@@ -1,0 +1,94 @@
+"""A batch's single fits: `fits[key]`, and those that stand in where the kernels have no code."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+from fastreg.inference.covariance import registry
+from fastreg.inference.covariance.heteroskedastic import HC0
+
+TABLES = {
+    "pandas": lambda data: data.set_axis(data.index[::-1] * 2),
+    "polars": lambda data: pl.DataFrame(data.to_dict("list")),
+    "arrow": lambda data: pa.table(data.to_dict("list")),
+    "dict": lambda data: {name: column.tolist() for name, column in data.items()},
+    "records": lambda data: data.to_records(index=False),
+}
+
+
+@pytest.fixture
+def data(rng):
+    labels = {"k": rng.choice(list("abc"), 240), "g": rng.choice(list("uv"), 240)}
+    numbers = {"x": rng.uniform(1, 2, 240), "w": rng.uniform(1e3, 2e3, 240)}
+    return pd.DataFrame(labels | numbers | {"y": rng.poisson(5, 240), "site": np.arange(240) % 30})
+
+
+@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
+@pytest.mark.parametrize("model", ["ols", "glm", "robust"])
+def test_a_group_is_the_formula_fit_to_its_rows(data, table, model):
+    options = {"weights": "w"} | ({"family": "gaussian"} if model == "glm" else {})
+    formula, own = "y ~ log(x) + k + offset(x)", data[data.g == "v"]
+    fits = getattr(fr.batch, model)(formula, table(data), by="g", **options)
+    fit, alone = fits["v"], getattr(fr, model)(formula, table(own), **options)
+    assert (fit.formula, fit.terms) == (alone.formula, alone.terms)
+    assert_allclose(fit.predict(table(own)), fits.predict(table(own)), rtol=1e-7)
+    assert_allclose(fit.compact().predict(data), alone.predict(data))
+    assert list(fit.augment()["x"]) == list(alone.augment()["x"])
+    if model != "robust":
+        assert_allclose(fr.drop1(fit)["p_value"], fr.drop1(alone)["p_value"])
+        limits = (each.predict(own, interval="prediction").upper for each in (fit, fits))
+        assert_allclose(*limits)
+
+
+def test_a_group_keeps_what_the_whole_table_taught(data):
+    data = data[(data.g == "u") | (data.k != "a")].copy()
+    data["x"] = data.x.astype("Float64").mask(data.index == data.index[data.g == "u"][0])
+    shift = np.sin(np.arange(len(data)))  # noqa: F841
+    with pytest.warns((fr.RankWarning, fr.MissingDataWarning)):
+        fits = fr.batch.ols("y ~ poly(w, 2) + x + k + shift", data, by="g")
+        fit = fits["v"]
+    assert_allclose(fit.coef, fits.coef[1])
+    assert_allclose(fit.augment()[".fitted"], fits.fitted[data.g == "v"])
+    assert fit.augment().index.equals(data.index[data.g == "v"])
+
+
+def test_a_group_notices_that_a_column_was_replaced(data):
+    fits = fr.batch.ols("y ~ log(x)", data, by="g")
+    data["x"] = data.x + 1
+    with pytest.raises(ValueError, match="changed"):
+        fits["u"].augment()
+
+
+@pytest.mark.parametrize("model", ["ols", "glm"])
+def test_a_new_kind_of_covariance_gets_each_problem_its_own_labels(data, monkeypatch, model):
+    @dataclass(frozen=True)
+    class Scaled(HC0):
+        """HC0 times a number that depends on the labels themselves, and on an option."""
+
+        name, roles = "scaled", ("clusters",)
+        lags: int = 1
+
+        def estimate(self, rows, solution, least_squares=True):
+            found = super().estimate(rows, solution, least_squares)
+            times = self.lags * np.mean(np.asarray(rows.roles["clusters"][0].labels))
+            return found._replace(meats=[[(w * times, f) for w, f in m] for m in found.meats])
+
+    monkeypatch.setitem(registry.ESTIMATORS, "scaled", Scaled)
+    data["site"] += 100
+    family = ("poisson",) * (model == "glm")
+    many = getattr(fr.batch, model)
+    plain = many("y ~ x", data, *family, by="g", cov="HC0")
+    fits = many("y ~ x", data, *family, by="g", cov="scaled", clusters="site", lags=3)
+    times = 3 * data.groupby("g").site.mean().to_numpy()
+    assert_allclose(fits.cov, plain.cov * times[:, None, None], rtol=1e-7)
+    assert_allclose(fits.se, plain.se * np.sqrt(times)[:, None], rtol=1e-7)
+    assert_allclose(fits.resid, plain.resid, atol=1e-7)
+    y = np.stack([data.y, data.y[::-1]])
+    stack = many(data.x, y, *family, cov="scaled", clusters=data.site)
+    assert_allclose(stack.cov, many(data.x, y, *family, cov="HC0").cov * data.site.mean(), 1e-7)
