@@ -1,44 +1,186 @@
-"""How much each row matters to its own fit."""
+"""How much each row matters to its own fit, for problems whose rows lie end to end."""
 
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
 from fastreg_kernels.batch.outputs import measure_each
+from fastreg_kernels.irls import steps
+from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.influence import CANCELLATION, measure
+from fastreg_kernels.linear.influence import measure
 
 from ..data.columns import Array
+from ..inference.influence.definitions import (
+    BY_MODEL_VARIANCE,
+    LEAST_SQUARES,
+    ONE_STEP,
+    ROBUST,
+    TOP_MEASURES,
+    Definitions,
+    Diagnostics,
+    RowMeasures,
+    generalised,
+    most_influential,
+    to_top_count,
+)
 from ..rows.step import Step
-from ..solvers.irls.driver import output
-from ..support.frozen import Frozen, lazy, quiet
+from ..solvers.influence import NEARLY_ONE, residual_flags
+from ..solvers.irls.solution import output
+from ..support.frozen import lazy, quiet
+from ..support.types import Frame
 from . import reports
-from .running import OutputSpec
+from .measures import Measures
+from .problems import Problems
+from .running import COV_FACTORS, Fitter, OutputSpec
 from .status import refit
 
-if TYPE_CHECKING:
-    from .fit import BatchFit
 
+class BatchModel(NamedTuple):
+    """What a batch's model contributes to its diagnostics."""
 
-class InfluenceSpec(NamedTuple):
-    """How a model's measures are made: see `fastreg.inference.influence.reweighted`."""
-
-    row_step: Compiled
-    rule: Compiled | None
-    #: Which of the rule's outputs are the residuals, in general and for some measures.
-    residuals: int
-    special: dict[str, int]
+    definitions: Definitions
     #: For each problem, what Cook's distance and `std_resid` are measured against.
     variance: Array
-    #: Whether `student_resid` is Williams's blend, and whether that is over `sigma_loo`.
-    blended: bool = False
-    studentised: bool = True
+    #: The compiled rule of a model other than least squares.
+    rule: Compiled | None = None
+    #: The step that writes each row's outputs, if the model has no design.
+    row_step: Compiled | None = None
+
+    def step(self, wanted: int) -> Step:
+        """Return the step that writes the outputs with these flags."""
+        run = self.row_step or (steps.row_step if self.rule else outputs.row_step)
+        return Step(run, 0, option=wanted, rule=self.rule)
 
 
-class BatchInfluence(Frozen):
+def InfluenceSpec(row_step, rule, _, special, variance, blended=False, studentised=True):  # noqa  # TRANSITIONAL
+    found = generalised(studentised) if blended else ROBUST if special else ONE_STEP
+    return BatchModel(found if rule else LEAST_SQUARES, variance, rule, row_step)
+
+
+class _Fits(Protocol):
+    """What diagnostics need of a batch's result."""
+
+    names: tuple[str, ...]
+    se: Array
+    _measures: Measures
+    _fitter: Fitter
+
+    def _rows(self) -> Problems: ...
+    def _recipe(self) -> BatchModel: ...
+    def _row_fitter(self) -> Fitter: ...
+    def _again(self, request: OutputSpec, fitter: Fitter) -> tuple[Array, Array]: ...
+    def _with_singles(
+        self, values: Array, member: Callable[[Any], Array], chosen: Array
+    ) -> Array: ...
+
+
+class _BatchMeasures(RowMeasures):
+    """The measures of all the problems' rows. Where they cancel, a single fit must give them."""
+
+    def __init__(self, fits: _Fits) -> None:
+        self._fits, self._model = fits, fits._recipe()
+        self.definitions, self._starts = self._model.definitions, fits._rows().starts
+        self._kinds: dict[str | None, Array] = {}
+        self._cancelled: dict[str, Array] = {}
+
+    def _planes(self, wanted: int, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
+        """Run the batch again for some outputs. Also return the problems that it leaves out."""
+        request = OutputSpec.of_rows(self._model.step(wanted), planes, width)
+        return self._fits._again(request, self._fits._row_fitter())
+
+    def _flags(self, kind: str | None) -> int:
+        """Return the flags for residuals of a kind. A rule must be told even of the usual one."""
+        return residual_flags(kind) | (output(WHITE_SCORE) if self._model.rule and not kind else 0)
+
+    @lazy
+    def _first_pass(self) -> tuple[Array, Array]:
+        """The usual residuals, the weights' roots and the leverages, and the problems left out."""
+        wanted = self._flags(self.definitions.for_others) | outputs.SQRT_WEIGHTS | outputs.LEVERAGE
+        planes, left_out = self._planes(wanted, 3)
+        if (perfect := self._model.variance == 0).any():
+            planes[0, self._by_row(perfect)] *= 0  # What is left of such residuals is rounding.
+        return planes[..., 0], left_out
+
+    @property
+    def leverage(self) -> Array:
+        return self._first_pass[0][2]
+
+    @property
+    def weightless(self) -> Array:
+        return np.flatnonzero(self._first_pass[0][1] == 0)
+
+    def residuals(self, kind: str | None) -> Array:
+        if kind == self.definitions.for_others:
+            return self._first_pass[0][0]
+        if kind not in self._kinds:
+            self._kinds[kind] = self._planes(self._flags(kind))[0].ravel()
+        return self._kinds[kind]
+
+    def _by_row(self, values: Array) -> Array:
+        """Return each problem's value once for each of its rows."""
+        return np.repeat(values, np.diff(self._starts), axis=0)
+
+    def _problems_of(self, rows: Array) -> Array:
+        return np.searchsorted(self._starts, rows, "right") - 1
+
+    def sum_by_problem(self, values: Array) -> Array:
+        """Return the sum over each problem's rows."""
+        return np.add.reduceat(values, self._starts[:-1])
+
+    @lazy
+    def _df(self) -> Array:
+        return self._fits._measures.n_obs - self._fits._measures.rank
+
+    @lazy
+    def _own_rss(self) -> Array:
+        return self.sum_by_problem(np.nan_to_num(self.residuals(self.definitions.for_others)) ** 2)
+
+    def sigma(self, rows: Array) -> Array:
+        variances = self._own_rss / np.where(self._df > 0, self._df, np.nan)
+        return np.sqrt(variances)[self._problems_of(rows)]
+
+    def closed_form(self, name: str) -> Array:
+        df, residuals = self._df, self.residuals(self.definitions.residuals_for(name))
+        rss = self._model.variance * df if name in BY_MODEL_VARIANCE else self._own_rss
+        values, doubts = np.empty(len(residuals)), np.empty(len(df))
+        inputs = self.leverage, residuals, rss, df, self._fits._measures.rank
+        measure_each(measure(name).address, len(df), self._starts, *inputs, values, doubts)
+        if self.definitions.exact:  # Other models' measures are approximations anyway.
+            self._cancelled[name] = np.flatnonzero(doubts * (df > 1))
+        return values
+
+    def dfbetas(self) -> Array:
+        """Return DFBETAS, with the shape (rows, p)."""
+        fits, by_row, p = self._fits, self.measure("dfbetas"), len(self._fits.names)
+        rule_flags = self._flags(self.definitions.for_others) & ~outputs.WEIGHTED_RESIDUALS
+        out = self._planes(outputs.DFBETA_ROWS | rule_flags, 1, p)[0][0]
+        with quiet():
+            if self.definitions.student == "williams":  # A GLM's penalty is part of its curvature.
+                roots = fits._again(COV_FACTORS, fits._row_fitter())[0]
+                lengths = np.sqrt(np.einsum("bij,bij->bi", roots, roots))
+            else:
+                lengths = np.sqrt(self.sum_by_problem(np.nan_to_num(out) ** 2))
+            lengths[np.isnan(fits.se.reshape(-1, p))] = np.nan
+            out *= by_row[:, None]
+            out /= self._by_row(lengths)
+        return out
+
+    @lazy
+    def _always_single(self) -> Array:
+        """The problems that were left out, or that have a leverage too near 1."""
+        nearly_one = self._problems_of(np.flatnonzero(self.leverage > NEARLY_ONE))
+        return np.union1d(self._first_pass[1], nearly_one)
+
+    def needing_single_fits(self, name: str) -> Array:
+        """Return the problems whose values of a measure, which was just computed, are no use."""
+        cancelled = self._cancelled.get(name, ())
+        return np.union1d(self._always_single, cancelled) if len(cancelled) else self._always_single
+
+
+class BatchInfluence(Diagnostics):
     """The members of `fastreg.Influence`, each in the shape of y and computed when first asked for.
 
     >>> import fastreg as fr
@@ -47,166 +189,51 @@ class BatchInfluence(Frozen):
     array([4, 4])
     """
 
-    _fits: "BatchFit"
-    _cache: dict[int, Array]
+    _fits: _Fits
 
-    def __init__(self, fits: "BatchFit") -> None:
-        self.__dict__.update(_fits=fits, _cache={})
+    def __init__(self, fits: _Fits) -> None:
+        self.__dict__["_fits"] = fits
 
     def __repr__(self) -> str:
-        return f"<Influence within {self._fits.ok.size:,} fits: see top()>"
+        return f"<Influence within {len(self._fits._measures.rank):,} fits: see top()>"
 
-    @property
-    def _recipe(self) -> InfluenceSpec:
-        return self._fits._recipe()
-
-    def _planes(self, wanted: int, planes: int, width: int = 1) -> tuple[Array, Array]:
-        step = Step(self._recipe.row_step, 0, option=wanted, rule=self._recipe.rule)
-        return self._fits._row_planes(step, planes, width)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_measures"}
 
     @lazy
-    def _pass(self) -> tuple[Array, Array]:
-        wanted = outputs.WEIGHTED_RESIDUALS | outputs.SQRT_WEIGHTS | outputs.LEVERAGE
-        planes, alone = self._planes(wanted | output(self._recipe.residuals), 3)
-        if (exact := self._recipe.variance == 0).any():
-            planes[0, self._spread(exact)] *= 0  # What is left is rounding.
-        return planes[..., 0], alone
+    def _measures(self) -> _BatchMeasures:
+        return _BatchMeasures(self._fits)
 
-    @property
-    def _rows(self) -> Array:
-        """Weighted residuals, roots of weights and leverages, with the problems end to end."""
-        return self._pass[0]
-
-    def _residuals(self, name: str) -> Array:
-        kind = self._recipe.special.get(name)
-        if kind is None:
-            return self._rows[0]
-        if kind not in self._cache:
-            self._cache[kind] = self._planes(outputs.WEIGHTED_RESIDUALS | output(kind), 1)[
-                0
-            ].ravel()
-        return self._cache[kind]
-
-    def _spread(self, values: Array) -> Array:
-        """From a value for each problem to one for each of its rows."""
-        return np.repeat(values, np.diff(self._fits._rows().starts), axis=0)
-
-    def _problems_with(self, rows: Array) -> Array:
-        return np.searchsorted(self._fits._rows().starts, np.flatnonzero(rows), "right") - 1
-
-    @lazy
-    def _alone(self) -> Array:
-        """With the problems in which a leverage is too near 1 for the closed forms."""
-        return np.union1d(self._pass[1], self._problems_with(self._rows[2] > 1 - CANCELLATION))
-
-    @lazy
-    def _own_rss(self) -> Array:
-        return np.add.reduceat(np.nan_to_num(self._rows[0]) ** 2, self._fits._rows().starts[:-1])
-
-    def _measure(self, name: str) -> tuple[Array, Array]:
-        """The values, and the problems whose single fits must give them instead."""
-        fits, (_, roots, leverage) = self._fits, self._rows
-        rank = fits._measures[j.RANK]
-        df = fits._measures[j.USED] - rank
-        rss = (
-            self._recipe.variance * df if name in ("cooks_distance", "std_resid") else self._own_rss
-        )
-        values, doubts, starts = np.empty(len(roots)), np.empty(len(df)), fits._rows().starts
-        inputs = leverage, self._residuals(name), rss, df, rank
-        measure_each(measure(name).address, len(df), starts, *inputs, values, doubts)
-        if name in ("sigma_loo", "covratio") and (idle := np.flatnonzero(roots == 0)).size:
-            with quiet():
-                sigma = np.sqrt(rss / np.where(df > 0, df, np.nan))[self._problems_with(roots == 0)]
-            values[idle] = 1 if name == "covratio" else sigma
-        exact = self._recipe.rule is None  # Only least squares is mended by refitting.
-        return values, np.union1d(self._alone, np.flatnonzero(doubts * (df > 1) * exact))
-
-    def _result(self, name: str, values: Array, alone: Array) -> Array:
-        if name in ("std_resid", "student_resid"):
-            values[self._rows[1] == 0] = np.nan
+    def _values(self, name: str) -> Array:
+        measures = self._measures
+        if name == "leverage":
+            values = measures.leverage.copy()
+        else:
+            values = measures.dfbetas() if name == "dfbetas" else measures.measure(name)
         return self._fits._with_singles(
-            values, lambda fit: attrgetter(name)(fit.influence()), alone
+            values, lambda fit: getattr(fit.influence(), name), measures.needing_single_fits(name)
         )
-
-    @lazy
-    def leverage(self) -> Array:
-        """The diagonal of the hat matrix."""
-        return self._result("leverage", self._rows[2].copy(), self._alone)
-
-    @lazy
-    def cooks_distance(self) -> Array:
-        """How far the coefficients move without the row, measured by their confidence region."""
-        return self._result("cooks_distance", *self._measure("cooks_distance"))
-
-    @lazy
-    def std_resid(self) -> Array:
-        """Residuals over their standard errors."""
-        return self._result("std_resid", *self._measure("std_resid"))
-
-    @lazy
-    def student_resid(self) -> Array:
-        """The same with `sigma_loo` for sigma."""
-        recipe, (residuals, _, h) = self._recipe, self._rows
-        if not recipe.special:
-            return self._result("student_resid", *self._measure("student_resid"))
-        sigma, alone = self._measure("sigma_loo")
-        with quiet():
-            if recipe.blended:
-                size = np.sqrt(residuals**2 + h / (1 - h) * self._residuals("cooks_distance") ** 2)
-                values = np.copysign(size / (sigma if recipe.studentised else 1), residuals)
-            else:
-                values = self._residuals("std_resid") / (sigma * np.sqrt(1 - h))
-        return self._result("student_resid", values, alone)
-
-    @lazy
-    def sigma_loo(self) -> Array:
-        """Sigma of the fit without the row."""
-        return self._result("sigma_loo", *self._measure("sigma_loo"))
-
-    @lazy
-    def dffits(self) -> Array:
-        """The change in the row's own fitted value, in standard errors."""
-        return self._result("dffits", *self._measure("dffits"))
-
-    @lazy
-    def covratio(self) -> Array:
-        """The determinant of the covariance without the row, over that with it."""
-        return self._result("covratio", *self._measure("covratio"))
-
-    @lazy
-    def dfbetas(self) -> Array:
-        """The change in each coefficient, in standard errors, along a last axis."""
-        fits, (factors, alone) = self._fits, self._measure("dfbetas")
-        p = len(fits.names)
-        pulls = self._planes(outputs.DFBETA_ROWS | output(self._recipe.residuals), 1, p)[0][0]
-        with quiet():
-            if self._recipe.blended:  # A penalty is part of the curvature.
-                roots = fits._again(OutputSpec(j.COV_FACTOR), fits._row_fitter())[0]
-                lengths = np.sqrt(np.einsum("bij,bij->bi", roots, roots))
-            else:
-                squares = np.add.reduceat(np.nan_to_num(pulls) ** 2, fits._rows().starts[:-1])
-                lengths = np.sqrt(squares)
-            lengths[np.isnan(fits.se.reshape(-1, p))] = np.nan
-            pulls *= factors[:, None]
-            pulls /= self._spread(lengths)
-        return self._result("dfbetas", pulls, alone)
 
     def _press(self) -> Array:
-        residuals, alone = self._measure("deleted_resid")
-        residuals[np.isnan(self._rows[2])] = 0
-        fits = self._fits
-        sums = np.add.reduceat(residuals**2, fits._rows().starts[:-1])
-        sums[fits._measures[j.USED] == 0] = np.nan
-        for b, fit in refit(fits._rows(), fits._fitter, alone):
+        """Return each problem's sum of squared leave-one-out residuals."""
+        fits, measures = self._fits, self._measures
+        sums = measures.sum_by_problem(measures.squared_deleted_residuals())
+        sums[fits._measures.n_obs == 0] = np.nan
+        singles = measures.needing_single_fits("deleted_resid")
+        for b, fit in refit(fits._rows(), fits._fitter, singles):
             sums[b] = fit.press
         return sums
 
-    def top(self, k: int = 10) -> Any:
-        """A table of the `k` rows of all the fits that have the largest Cook's distance.
+    def top(self, k: int = 10) -> Frame:
+        """Return a table of the `k` rows of all the fits that have the largest Cook's distance.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
         >>> fits.influence().top(1)[["fit", "row"]].to_numpy()
         array([[0, 3]])
         """
-        return reports.top(self._fits, self, k)
+        k = to_top_count(k)
+        rows = most_influential(self.cooks_distance.ravel(), self.leverage.ravel(), k)
+        problems, places = self._fits._rows().locate(rows)
+        columns = {name: getattr(self, name).ravel()[rows] for name in TOP_MEASURES}
+        return reports._table(self._fits, problems, {"row": places} | columns)

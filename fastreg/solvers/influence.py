@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from fastreg_kernels.irls.families import RESIDUALS
-from fastreg_kernels.irls.losses import PLAIN_RESIDUALS
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.influence import CANCELLATION, MEASURES, measure, round_up_to_one
 from fastreg_kernels.linear.scores import scale_block
@@ -13,12 +11,11 @@ from ..rows.base import Rows
 from ..rows.step import RowValues
 from ..support.frozen import quiet
 from .deletion import Deletion
-from .irls.driver import output
+from .irls.solution import RULE_OUTPUTS, output
 from .solution import Solution
 
 #: With a leverage above this, 1 − leverage has too few digits to be found by subtraction.
 NEARLY_ONE = 1 - CANCELLATION
-RULE_OUTPUTS = {**RESIDUALS, "unweighted": PLAIN_RESIDUALS}  # TRANSITIONAL
 _NOTHING = np.zeros(1)
 
 

@@ -5,7 +5,7 @@ covariance of R·coef. A meat is never formed: it is kept as a factor F, with F�
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -28,7 +28,7 @@ from ..rows.memory import MemoryRows
 from ..rows.step import RowValues, Step
 from ..support.frozen import quiet
 from .deletion import Refits, leverage_rounding
-from .irls.driver import ReweightedSolution
+from .irls.solution import ReweightedSolution
 from .qr import run_stage, triangular_factor
 from .solution import Solution
 
@@ -179,6 +179,22 @@ def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | No
         return None
     size = layout.counts + COUNTS + 2 * layout.stride
     return Step(run, 2.5 * update.cost, merge_factors, size, option=option, rule=rule)
+
+
+def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) -> Array:
+    """Return ‖F z‖² for each factor F and each whitened row z of new rows, which have no weight."""
+    if (sparse := sparse_form(rows)) and sparse.repays_inverse:
+        from . import sparse_products
+
+        return np.array(
+            [sparse_products.squared_lengths(sparse, solution.state, f) for f in factors]
+        )
+    found = np.empty((len(factors), rows.x.rows))
+    for block, values in solution.row_blocks(rows, outputs.WHITENED):
+        for factor, out in zip(factors, found, strict=True):
+            products = values.vectors @ factor.T
+            out[block] = np.einsum("ij,ij->i", products, products)
+    return found
 
 
 def ridge_penalty(solution: Solution) -> float:

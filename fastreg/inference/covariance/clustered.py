@@ -51,4 +51,4 @@ def _sandwich(found: list[GroupFactors], sample: Sample) -> Sandwich:
     ]
     meats: list[Meat] = [[term for (term,) in own] for own in zip(*terms, strict=True)]
     description = f"clustered in {' and '.join(map(str, counts[:2]))} groups"
-    return Sandwich(meats, description, clusters=min(counts))
+    return Sandwich(meats, description, clusters=min(counts), df_test=min(counts) - 1)

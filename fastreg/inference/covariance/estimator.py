@@ -14,7 +14,7 @@ from ...solvers.scores import Scores, has_lost_digits, whitening_correction
 from ...solvers.solution import Solution
 from ...support.alerts import RankWarning, warn
 from . import unreplicated
-from .factored import Covariance, Meat, Sandwich
+from .factored import Meat, Sandwich, factored_covariance
 
 #: What an estimator makes of the scores of some rows.
 Total = TypeVar("Total")
@@ -110,7 +110,7 @@ class CovEstimator(ABC, Generic[Total]):
         added = [factor for weight, factor in found.meats[0] if weight > 0]
         if resting := unreplicated.find(rows, solution, added, self.grouped_by, least_squares):
             found = found._replace(unreplicated=resting)
-        if len(found.meats[0]) > 1 and Covariance(solution, found).has_negative_variance():
+        if len(found.meats[0]) > 1 and factored_covariance(solution, found).has_negative_variance():
             warn(
                 "two-way clustering gave a negative variance, as it can with few groups, so some "
                 "standard errors are NaN",

@@ -223,7 +223,8 @@ class _ChunkMeasures(RowMeasures):
 
     @property
     def unit(self) -> Array | float:  # type: ignore[override]
-        return self._fit.unit or self._solution.residual_scales[:, None]
+        own = self._fit.unit
+        return self._solution.residual_scales[:, None] if own is None else own
 
     def _pick(self, values: Array) -> Array:
         return values if self._picked is None else values.take(self._picked, axis=-1)

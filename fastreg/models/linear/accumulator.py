@@ -1,32 +1,23 @@
 """Least squares on data that arrive once."""
 
-import copy
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from fastreg_kernels.engine import layout as parts
-from fastreg_kernels.engine.layout import WEIGHT, Layout, plan
-from fastreg_kernels.linear import solver as machine
-from fastreg_kernels.linear.factor import QR_PASS
 
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
 from ...intake.arrays import array_source
 from ...intake.inputs import check_options
-from ...rows.base import Rows
 from ...rows.memory import MemoryRows
-from ...rows.step import merged
-from ...solvers.constant import from_fit_of_ones
-from ...solvers.qr import factorise, qr_step
-from ...solvers.solution import Solution
+from ...solvers.running_factor import RunningFactor
 from ...support.errors import NoRowsError
+from ...support.types import ArrayLike, DataLike, Missing
 from ..gaps import warn_of_gaps
 from .linear_fit import LinearFit
 
-#: Chunks wait to be folded together until they have this many values, or four times a factor's.
+#: Chunks wait for one QR pass until they have this many values, or four times a factor's.
 _WAITING = 1 << 16
-#: With a sum of squares below this, no fold can refuse a chunk.
+#: With a sum of squares below this, no QR pass can refuse a chunk.
 _HARMLESS = 1e100
 #: The room that a waiting chunk takes beyond its values.
 _OVERHEAD = 32
@@ -62,19 +53,17 @@ class Accumulator:
     array([1.15, 1.94])
     """
 
-    def __init__(
-        self, *, intercept: bool = True, missing: Literal["raise", "drop"] | None = None
-    ) -> None:
+    def __init__(self, *, intercept: bool = True, missing: Missing = None) -> None:
         self._intercept, self._drop = check_options(intercept, missing), missing == "drop"
         #: It is replaced whole, so that a call which fails changes nothing.
-        self._seen: tuple[_Shape, Array] | None = None
-        #: Copies of short chunks that are yet to be folded, each of the `_form` last accepted.
+        self._seen: tuple[_Shape, RunningFactor] | None = None
+        #: Copies of short chunks that are not yet in the factor, each of the `_form` last accepted.
         self._waiting: list[list[Array]] = []
         self._form: list[Any] | None = None
         self._room = self._limit = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy shares no list with this one, and a pickle holds no rows."""
+        """Return the state of a copy or a pickle, which shares no list and holds no rows."""
         return self.__dict__ | {"_seen": self._everything(), "_waiting": []}
 
     def __repr__(self) -> str:
@@ -82,11 +71,18 @@ class Accumulator:
 
     @property
     def n_obs(self) -> int:
-        """The rows so far, without those that were dropped or had no weight."""
+        """The number of rows so far, without those that were dropped or had no weight."""
         seen = self._everything()
-        return Solution(self._layout(seen[0]), seen[1]).n_obs if seen else 0
+        return seen[1].n_obs if seen else 0
 
-    def update(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> None:
+    def update(
+        self,
+        X: DataLike,
+        y: DataLike,
+        *,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> None:
         """Add rows, given as for `ols`. If they are refused, the accumulator is as it was.
 
         Named columns match those of earlier chunks by name. A chunk may have no rows.
@@ -116,7 +112,7 @@ class Accumulator:
         outcome = response.count, response.names, response.flat
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
         self._check(shape, "the chunk")
-        self._add(shape, self._factorise(source))
+        self._add(shape, RunningFactor.of(source))
         plain = all(part is None or (part and part[0].kind in "biuf") for part in form)
         self._form = form if plain else None
 
@@ -139,7 +135,7 @@ class Accumulator:
             self._add(*seen)
 
     def fit(self) -> LinearFit:
-        """The fit to all rows so far. It is compact, and more rows may still be added.
+        """Return the fit to all rows so far. It is compact, and more rows may still be added.
 
         >>> import fastreg as fr
         >>> total = fr.Accumulator()
@@ -149,30 +145,24 @@ class Accumulator:
         """
         if not (seen := self._everything()):
             raise ValueError("the accumulator is empty: update it with some rows first")
-        shape, state = seen
-        layout = self._layout(shape)
-        if not Solution(layout, state).n_obs:
+        shape, factor = seen
+        if not factor.n_obs:
             raise NoRowsError
-        p, known = shape.columns + self._intercept, {}
-        solution = _solve(layout, state, p, range(layout.p, layout.p + layout.k))
-        if not self._intercept:
-            known["_constant"] = from_fit_of_ones(_solve(layout, state, p, range(p, p + 1)))
+        solution = factor.solve()
+        known = {} if self._intercept else {"_constant": factor.constant()}
         rows = solution.n_obs + solution.dropped
-        x = Columns("X", np.broadcast_to(0.0, (rows, shape.columns)))
-        y = Columns("y", np.broadcast_to(0.0, (rows, shape.responses)))
-        x.names, x.library, y.names, y.flat = (
-            shape.names,
-            shape.library,
-            shape.response_names,
-            shape.flat,
-        )
+        x = _outline("X", rows, shape.columns, names=shape.names, library=shape.library)
+        y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
         outline = MemoryRows(x, y, intercept=self._intercept)
         fit = LinearFit(outline, solution, None, **known)
         warn_of_gaps(fit, outline)
-        return fit.compact()
+        return fit._without_rows()
 
-    def _postpone(self, X: Array, y: Array, weights: Any, offset: Any) -> bool:
-        """Keep a short chunk for later, unless it might be refused. A fold has a fixed cost."""
+    def _postpone(self, X: Any, y: Any, weights: Any, offset: Any) -> bool:
+        """Keep a short chunk for later, unless it might be refused, and return whether it was kept.
+
+        Each QR pass has a fixed cost, which waiting chunks share.
+        """
         rows, size = len(X), X.size + y.size
         if not 0 < 4 * size <= self._limit:
             return False
@@ -188,30 +178,21 @@ class Accumulator:
         self._room -= size + _OVERHEAD
         return True
 
-    def _everything(self) -> tuple[_Shape, Array] | None:
-        """With the waiting chunks. They go on waiting, so that asking changes no later result."""
+    def _everything(self) -> tuple[_Shape, RunningFactor] | None:
+        """Return the shape and factor of all the rows, if any.
+
+        Waiting chunks go on waiting, so that asking changes no later result.
+        """
         if not (self._waiting and self._seen and self._form):
             return self._seen
         joined = map(np.concatenate, zip(*self._waiting, strict=True))
         X, y, weights, offset = (form and next(joined) for form in self._form)
         source = array_source(X, y, self._intercept, weights, offset, self._drop)
         shape, earlier = self._seen
-        return shape, _unite(self._layout(shape), earlier, self._factorise(source))
-
-    def _factorise(self, source: Rows) -> Array:
-        """Without an intercept, a last column of ones will show if X holds the constant itself."""
-        if not self._intercept:
-            x, *others = source.parts
-            x = copy.copy(x)
-            x.blocks, x.count = (*x.blocks, (np.broadcast_to(1.0, x.rows), 1)), x.count + 1
-            source = MemoryRows(x, *others, False, self._drop)
-        return factorise(source)
-
-    def _layout(self, shape: _Shape) -> Layout:
-        p, k = shape.columns + 1, shape.responses
-        return plan(parts.MAX_HEIGHT, p, k, self._intercept, True, shape.offset, self._drop, k, 0)
+        return shape, earlier.merge(RunningFactor.of(source))
 
     def _check(self, shape: _Shape, name: str) -> None:
+        """Raise unless more rows, which the error calls `name`, have the shape of earlier ones."""
         if not self._seen:
             return
         known = self._seen[0]
@@ -232,93 +213,27 @@ class Accumulator:
         if shape.offset != known.offset:
             raise ValueError("offset must be given with every chunk, or with none")
 
-    def _add(self, shape: _Shape, state: Array) -> None:
+    def _add(self, shape: _Shape, factor: RunningFactor) -> None:
+        """Take in more rows, along with any that were waiting."""
         if seen := self._everything():
             known, earlier = seen
             shape = known._replace(  # Later chunks must match the first names that were seen.
                 names=known.names or shape.names,
                 response_names=known.response_names or shape.response_names,
             )
-            state = _unite(self._layout(shape), earlier, state)
-        self._seen, self._waiting = (shape, state), []
-        self._room = self._limit = max(_WAITING, 4 * len(state))
+            factor = earlier.merge(factor)
+        self._seen, self._waiting = (shape, factor), []
+        self._room = self._limit = max(_WAITING, 4 * factor.size)
 
 
-def _solve(whole: Layout, folded: Array, p: int, responses: range) -> Solution:
-    """Return the fit of some later columns of a folded state to its first p columns."""
-    k, old = len(responses), _Factor(whole, folded)
-    flags = whole.intercept, True, whole.offset, whole.drop
-    layout, columns = plan(parts.MAX_HEIGHT, p, k, *flags, k, 0), [*range(p), *responses]
-    new = _Factor(layout, np.zeros(layout.state_size))
-    new.state[layout.scale : layout.shift] = 1
-    for part in ("scales", "shifts", "tolerances"):
-        getattr(new, part)[: p + k] = getattr(old, part)[columns]
-    new.scales[-1], new.counts[:] = old.scales[-1], old.counts
-    new.tolerances[layout.columns :] = old.tolerances[whole.columns :]
-    new.r[:p, : p + k] = old.r[:p, columns]
-    new.tails[p : p + k] = old.tails[responses] + np.square(old.r[p:, responses]).sum(axis=0)
-    new.state[parts.RECENTRED] = new.state[parts.SURVEYED] = 1  # No further pass can be made.
-    machine.advance(layout, new.state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
-    return Solution(layout, new.state)
+def _outline(argument: str, rows: int, count: int, **description: Any) -> Columns:
+    """Return columns that have the shape and names of an argument, and take no memory."""
+    blocks = [(np.broadcast_to(0.0, (rows, count)), count)]
+    return Columns.from_blocks(argument, rows, blocks, **description)
 
 
 def _form_of(value: Any) -> Any:
-    """Equal for arrays that differ only in their rows, and False for anything but an array."""
+    """Return what arrays have in common if they differ only in their rows, or False for others."""
     if value is None:
         return None
     return type(value) is np.ndarray and (value.dtype, value.ndim, value.shape[1:])
-
-
-def _unite(layout: Layout, *states: Array) -> Array:
-    """The state for the rows of both, which may have different scales and centres."""
-    sides = [_Factor(layout, state) for state in states]
-    first, second = sides
-    if first.rows and second.rows:
-        # A column of zeros can take any scale.
-        scales = np.minimum(*(np.where(side.in_use(), side.scales, np.inf) for side in sides))
-        for side in sides:
-            side.rescale(np.where(scales < np.inf, scales, 1.0))
-        lighter, heavier = sorted(sides, key=lambda side: abs(side.r[0, 0]))
-        lighter.move_centre(heavier.shifts)
-    elif second.rows:
-        first, second = second, first
-    if first.rows:
-        first.tolerances[:] = np.maximum(first.tolerances, second.tolerances)
-    first.total[:] = merged(layout, qr_step(layout), first.total, second.total)
-    if layout.intercept and first.r[0, 0]:
-        first.move_centre(first.shifts + np.append(0, first.r[0, 1:] / first.r[0, 0]))
-    return first.state
-
-
-class _Factor:
-    """A copy of a state that has been folded, with views of its parts."""
-
-    def __init__(self, layout: Layout, state: Array) -> None:
-        self.layout, self.state = layout, state.copy()
-        state, columns = self.state, layout.columns
-        self.total = state[layout.factor :]
-        self.r = self.total[: layout.tails].reshape(-1, columns)
-        self.tails, self.counts = self.total[layout.tails :][:columns], self.total[layout.counts :]
-        self.scales = state[layout.scale :][: columns + WEIGHT + 1]
-        self.shifts = state[layout.shift :][:columns]
-        self.tolerances = state[layout.tolerance : layout.inverse]
-        self.rows = self.counts[parts.USED]
-
-    def in_use(self) -> Array:
-        """For each of `scales`."""
-        return np.append(self.r.any(axis=0) | (self.shifts != 0) | (self.tails != 0), True)
-
-    def rescale(self, scales: Array) -> None:
-        """They are powers of two, so nothing is rounded."""
-        ratios = np.where(self.in_use(), scales / self.scales, 1.0)
-        factors = ratios[:-1] * np.sqrt(ratios[-1])
-        self.r *= factors
-        self.tails *= factors * factors
-        self.shifts *= ratios[:-1]
-        self.counts[parts.LOG_WEIGHTS] += self.rows * (np.log(scales[-1]) - np.log(self.scales[-1]))
-        self.scales[:] = scales
-
-    def move_centre(self, shifts: Array) -> None:
-        """Shifting a column adds a multiple of the intercept's, which has one entry in R."""
-        self.r[0] -= (shifts - self.shifts) * self.r[0, 0]
-        self.shifts[:] = shifts
