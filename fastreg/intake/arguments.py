@@ -14,7 +14,7 @@ from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.progress import Progress
 from ..support.types import KeysLike
-from .arrays import array_source, with_roles
+from .arrays import array_rows, with_roles
 from .inputs import Inputs, check_options
 
 if TYPE_CHECKING:
@@ -65,9 +65,8 @@ def to_rows(
 
         rows = to_chunked_rows(inputs, binomial)
     elif is_formula:
-        rows = _from_formula(inputs, hopeful=assume_complete, by=by, rolling=rolling, times=times)[
-            0
-        ]
+        needs = {"hopeful": assume_complete, "by": by, "rolling": rolling, "times": times}
+        rows, _ = _from_formula(inputs, **needs)
     else:
         rows = _from_arrays(inputs, binomial)
     if response != "several":
@@ -88,17 +87,19 @@ def to_class_rows(inputs: Inputs) -> tuple[Array, Columns, Rows]:
 
 
 def _from_arrays(inputs: Inputs, binomial: bool) -> Rows:
+    """Return the rows of arrays or frames in memory. A `binomial` response may hold labels."""
     others = inputs.intercept, inputs.weights, inputs.offset, inputs.missing == "drop"
     try:
-        rows = array_source(inputs.X, inputs.y, *others)
+        rows = array_rows(inputs.X, inputs.y, *others)
     except TypeError:
         if not (binomial and holds_labels(inputs.y)):
             raise
-        rows = array_source(inputs.X, successes(inputs.y), *others)
+        rows = array_rows(inputs.X, successes(inputs.y), *others)
     return with_roles(rows, to_roles(inputs.given_roles())) if inputs.roles else rows
 
 
 def _from_formula(inputs: Inputs, **needs: Any) -> "tuple[Rows, Arguments]":
+    """Return the rows of a formula on a table in memory, and the columns that it gave."""
     from ..formula.intake import to_arguments
 
     assert isinstance(inputs.X, str)

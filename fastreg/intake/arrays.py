@@ -13,7 +13,7 @@ from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
 
 
-def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:
+def array_rows(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:
     """Return the rows of these arguments, once their shapes and indexes are seen to agree."""
     x, response = to_columns("X", X), to_columns("y", y)
     if not (x.rows and x.count and response.rows and response.count):
@@ -29,17 +29,17 @@ def array_source(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, dro
     return MemoryRows(x, response, weights, offset, intercept, drop)
 
 
-def with_roles(source: Rows, roles: Roles) -> Rows:
+def with_roles(rows: Rows, roles: Roles) -> Rows:
     """Attach columns of labels to rows in memory. A missing label counts as a missing value."""
     if not roles:
-        return source
+        return rows
     ways = [way for own in roles.values() for way in own]
-    check_aligned(source.x, (source.y, source.weights, source.offset, *ways))
+    check_aligned(rows.x, (rows.y, rows.weights, rows.offset, *ways))
     if gapped := [way for way in ways if way.codes.min() < 0]:
         unlabelled = np.any([way.codes < 0 for way in gapped], axis=0)
-        if not source.drop:
+        if not rows.drop:
             raise BadValueError(missing_message(gapped[0].argument, f"row {unlabelled.argmax()}"))
-        source.raise_fault(nan_allowed=True)
-        source = source.reweighted(np.where(unlabelled, np.nan, source.row_weights()))
-    source.roles = roles
-    return source
+        rows.raise_fault(nan_allowed=True)
+        rows = rows.reweighted(np.where(unlabelled, np.nan, rows.row_weights()))
+    rows.roles = roles
+    return rows

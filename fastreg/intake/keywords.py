@@ -1,4 +1,4 @@
-"""`formula=` and `data=`, as R and statsmodels name a model's first two arguments."""
+"""The keywords `formula` and `data`, as R and statsmodels name a model's first arguments."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,7 +8,7 @@ Model = TypeVar("Model", bound=Callable[..., Any])
 
 
 def takes_formula(model: Model) -> Model:
-    """Let those names stand for the first two parameters."""
+    """Let the keywords `formula` and `data` stand for a model's first two parameters."""
 
     @wraps(model)
     def call(*args: Any, **options: Any) -> Any:
@@ -20,7 +20,7 @@ def takes_formula(model: Model) -> Model:
 
 
 def _in_place(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
-    """Take them out of `options`. Other positional arguments follow them."""
+    """Move the two keywords from `options` to the front of the positional arguments."""
     if "formula" in options:
         args = options.pop("formula"), *args
     if not (args and isinstance(args[0], str)):

@@ -64,8 +64,8 @@ def roles_of(parts: Parts, roles: Iterable[str]) -> Roles:
     return to_roles({role: ways(role) for role in roles})
 
 
-def with_chunk_roles(source: Rows, roles: Roles) -> Rows:
+def with_chunk_roles(rows: Rows, roles: Roles) -> Rows:
     """Attach a chunk's labels. Missing ones need weights, so every chunk that may drop has them."""
-    if roles and source.drop and not source.weights:
-        source = source.reweighted(source.row_weights())
-    return with_roles(source, roles)
+    if roles and rows.drop and not rows.weights:
+        rows = rows.reweighted(rows.row_weights())
+    return with_roles(rows, roles)

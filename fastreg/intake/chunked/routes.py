@@ -10,7 +10,7 @@ from ...rows.chunked.feed import Parts
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.chunked.scan import Build, PassRunner
 from ...rows.memory import MemoryRows
-from ..arrays import array_source
+from ..arrays import array_rows
 from ..inputs import Inputs
 from .feeds import role_arguments, roles_of, to_feed, with_chunk_roles
 
@@ -19,7 +19,6 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> ChunkedRows:
     """Return the rows of arrays or of a formula. A `binomial` response may hold labels."""
     X, y, roles, drop = inputs.X, inputs.y, inputs.given_roles(), inputs.drops_missing
     others = {"weights": inputs.weights, "offset": inputs.offset, **role_arguments(roles)}
-    build: Build
     if isinstance(X, str):
         from .formula import read_formula
 
@@ -30,29 +29,31 @@ def to_chunked_rows(inputs: Inputs, binomial: bool) -> ChunkedRows:
     feed, head = to_feed({"X": X, "y": y, **others}, None, inputs.progress)
     # These have no series, so a table of one column stands for one.
     flat = lazy_library(y) in ("polars", "pyarrow")
-    build = partial(_from_arrays, inputs.intercept, drop, flat, tuple(roles))
+    build: Build = partial(_from_arrays, inputs.intercept, drop, flat, tuple(roles))
     if binomial:
         from .levels import for_binomial
 
         build = for_binomial(feed, head, build)
-    source = ChunkedRows(PassRunner(feed, build, head))
+    rows = ChunkedRows(PassRunner(feed, build, head))
     if not roles and not any(map(lazy_library, (X, y, inputs.weights, inputs.offset))):
         # Mapped files can also be read in place, as reports and plots do.
-        whole = array_source(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
-        source.x, source.y, source.weights, source.offset = whole.parts
-    return source
+        whole = array_rows(X, y, inputs.intercept, inputs.weights, inputs.offset, drop)
+        rows.x, rows.y, rows.weights, rows.offset = whole.parts
+    return rows
 
 
 def _from_arrays(
     intercept: bool, drop: bool, flat: bool, roles: tuple[str, ...], parts: Parts
 ) -> Rows:
+    """Return one chunk's rows from its parts of X, y and the other columns."""
     y: Columns = to_columns("y", parts["y"])
     y.flat |= flat and y.count == 1
-    source = array_source(parts["X"], y, intercept, parts.get("weights"), parts.get("offset"), drop)
-    return with_chunk_roles(source, roles_of(parts, roles))
+    rows = array_rows(parts["X"], y, intercept, parts.get("weights"), parts.get("offset"), drop)
+    return with_chunk_roles(rows, roles_of(parts, roles))
 
 
 def _from_design(drop: bool, parts: Parts) -> Rows:
+    """Return one chunk's rows from its part of X alone."""
     return MemoryRows(to_columns("X", parts["X"]), intercept=True, drop=drop)
 
 

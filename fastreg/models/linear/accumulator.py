@@ -6,7 +6,7 @@ import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
-from ...intake.arrays import array_source
+from ...intake.arrays import array_rows
 from ...intake.inputs import check_options
 from ...rows.memory import MemoryRows
 from ...solvers.running_factor import RunningFactor
@@ -108,7 +108,7 @@ class Accumulator:
         check_aligned(x, [response])
         if not x.rows:
             return
-        source = array_source(x, response, self._intercept, weights, offset, self._drop)
+        source = array_rows(x, response, self._intercept, weights, offset, self._drop)
         outcome = response.count, response.names, response.flat
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
         self._check(shape, "the chunk")
@@ -187,7 +187,7 @@ class Accumulator:
             return self._seen
         joined = map(np.concatenate, zip(*self._waiting, strict=True))
         X, y, weights, offset = (form and next(joined) for form in self._form)
-        source = array_source(X, y, self._intercept, weights, offset, self._drop)
+        source = array_rows(X, y, self._intercept, weights, offset, self._drop)
         shape, earlier = self._seen
         return shape, earlier.merge(RunningFactor.of(source))
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...inference.covariance.sandwich import old_request
 from ...intake.arguments import to_rows
-from ...intake.arrays import array_source
+from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.solution import least_squares
@@ -83,7 +83,7 @@ def ols(
         and weights is offset is missing is progress is None
         and not roles
     ):
-        rows = array_source(X, y, intercept, None, None, False)
+        rows = array_rows(X, y, intercept, None, None, False)
         solution = least_squares(rows, True)
     else:
         inputs = Inputs(
