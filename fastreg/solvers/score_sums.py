@@ -1,5 +1,6 @@
 """Sums of scores by group and over runs of consecutive rows, in forms that chunks can merge."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from ..data.columns import Array
 from ..data.labels import Grouping, factorise, intersection
 from ..rows.base import Rows
 from ..support.frozen import lazy
-from .scores import Scores, stack_factors
+from .scores import Scores, sparse_form, stack_factors
 from .solution import Solution
 
 
@@ -59,7 +60,7 @@ class _ChunkSums(GroupSums):
     """One chunk's sums. Its labels are looked up on demand, since a lone chunk may need none."""
 
     def __init__(self, sums: Array, ways: Sequence[Grouping], codes: Array, present: Array) -> None:
-        self.sums = sums if present.all() else sums[:, present]
+        self.sums = sums if np.count_nonzero(present) == len(present) else sums[:, present]
         self._ways, self._codes, self._present = ways, codes, present
 
     @lazy
@@ -94,18 +95,18 @@ def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> lis
 
 def sparse_group_factors(
     scores: Scores, groupings: Sequence[Sequence[Grouping]]
-) -> list[GroupFactors] | None:
-    """Return the factors of `sum_by_group` from a design's entries, if it is sparse."""
-    if not scores.sparse:
-        return None
+) -> list[GroupFactors]:
+    """Return the factors of `sum_by_group` for a sparse design, from its entries."""
     from .sparse_products import sums_by_group
 
+    assert scores.sparse
     (multiples, used), found = scores.multiples(), []
+    inverse = scores.sparse.inverse(scores.solution.state)
     for ways in groupings:
         codes = _crossed([way.codes for way in ways])
         present = np.zeros(max(codes.max() + 1, 1), bool)
         groups, present[codes[used]] = np.maximum(codes, 0, dtype=np.int64), True
-        common = scores.sparse, scores.solution.state, groups, len(present)
+        common = scores.sparse, scores.solution.state, inverse, groups, len(present)
         sums = (sums_by_group(*common, by_row) for by_row in multiples)
         found.append(GroupFactors(int(present.sum()), list(sums)))
     return found
@@ -113,8 +114,8 @@ def sparse_group_factors(
 
 def factors_by_group(rows: Rows, solution: Solution, role: str, way: int) -> GroupFactors:
     """Return the factors for one way of grouping all the rows of a fit."""
-    if found := sparse_group_factors(Scores(rows, solution), [rows.roles[role][way : way + 1]]):
-        return found[0]
+    if sparse_form(rows):
+        return sparse_group_factors(Scores(rows, solution), [rows.roles[role][way : way + 1]])[0]
     sums = partial(_sum_one_way, solution, role, way)
     return rows.map_reduce(sums, GroupSums.merge, GroupSums.factors)
 
@@ -156,10 +157,10 @@ class RunSums(NamedTuple):
 
     def bartlett_factor(self) -> Array:
         """Return F, with FᵀF = Σ (1 − |i − j| / (lags + 1))·sᵢsⱼᵀ over rows up to `lags` apart."""
-        heads, tails = np.cumsum(self.first, axis=0), np.cumsum(self.last[::-1], axis=0)
+        heads, tails = self.first.cumsum(axis=0), self.last[::-1].cumsum(axis=0)
         if 0 < len(heads) < self.lags:  # Then several runs reach past both ends, and are equal.
-            heads[-1] *= np.sqrt(self.lags + 1 - len(heads))
-        return stack_factors(self.inner, heads, tails) / np.sqrt(self.lags + 1)
+            heads[-1] *= math.sqrt(self.lags + 1 - len(heads))
+        return stack_factors(self.inner, heads, tails) / math.sqrt(self.lags + 1)
 
 
 class _Runs:
@@ -180,8 +181,10 @@ class _Runs:
         self._seen += len(block)
 
     def result(self) -> RunSums:
-        last = np.arange(max(self._seen - self._lags, 0), self._seen) % (self._lags + 1)
-        return RunSums(self._lags, self._inner, self._first, self._recent[last])
+        """Return the sums for all the rows so far."""
+        rows = np.arange(max(self._seen - self._lags, 0), self._seen)
+        last = self._recent[:-1].take(rows % (self._lags + 1), axis=0)
+        return RunSums(self._lags, self._inner, self._first, last)
 
 
 def sum_runs(scores: Scores, lags: int) -> list[RunSums]:
@@ -194,10 +197,9 @@ def sum_runs(scores: Scores, lags: int) -> list[RunSums]:
 
 def sparse_bartlett_factors(scores: Scores, lags: int) -> list[Array] | None:
     """Return each response's `bartlett_factor` from a sparse design's entries, if that serves."""
-    if not scores.sparse:
-        return None
     from .sparse_products import lagged_factor
 
+    assert scores.sparse
     (multiples, used), state = scores.multiples(), scores.solution.state
     found = (lagged_factor(scores.sparse, state, used, by_row, lags) for by_row in multiples)
     factors = [factor for factor in found if factor is not None]

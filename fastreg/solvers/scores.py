@@ -99,7 +99,9 @@ class Scores:
         for block, values in blocks:
             residuals = self._residuals(block.start, values, power)
             vectors, used = values.vectors, values.sqrt_weights > 0
-            positions = block if used.all() else block.start + np.flatnonzero(used)
+            positions = (
+                block if np.count_nonzero(used) == len(used) else block.start + np.flatnonzero(used)
+            )
             if positions is not block:
                 vectors, residuals = vectors[used], np.compress(used, residuals, axis=1)
             scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
@@ -130,7 +132,9 @@ class Scores:
         A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
         """
         solution, residuals = self.solution, values.responses
-        if not (rss := solution.rss).all():  # What is left of such residuals is rounding.
+        if (
+            np.count_nonzero(rss := solution.rss) < self.k
+        ):  # What is left of such residuals is rounding.
             residuals[rss == 0] *= 0
         if not power:
             return residuals

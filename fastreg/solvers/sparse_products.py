@@ -50,9 +50,14 @@ def squared_lengths(design: SparseGram, state: Array, factor: Array) -> Array:
 
 
 def sums_by_group(
-    design: SparseGram, state: Array, groups: Array, count: int, factors: Array
+    design: SparseGram,
+    state: Array,
+    inverse: tuple[Array, Array],
+    groups: Array,
+    count: int,
+    factors: Array,
 ) -> Array:
-    """Return, for each group, Σ factor·(x R⁻¹) over its rows.
+    """Return, for each group, Σ factor·(x R⁻¹) over its rows. R⁻¹ is the design's `inverse`.
 
     With more groups than columns, the sums stay sparse and are factorised, so that the result is
     a square matrix with the same Gram matrix.
@@ -69,7 +74,7 @@ def sums_by_group(
         if rows.stop == len(factors) or sum(len(part[0]) for part in waiting) > sparse.nnz + count:
             terms, *where = map(np.concatenate, zip(*waiting, strict=True))
             sparse, waiting = sparse + csr_array((terms, tuple(where)), shape), []
-    on_dense, on_sparse = design.inverse(state)
+    on_dense, on_sparse = inverse
     if count <= design.layout.p:
         return times((dense, sparse), (on_dense, on_sparse))
     sparse.sum_duplicates()

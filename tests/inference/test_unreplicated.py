@@ -132,3 +132,41 @@ def test_units_and_origins_do_not_matter(unit):
     X = np.column_stack([data.x + 1e6, (data.firm == 3) * unit, data.year * unit])
     fit = fr.ols(X, data.y * unit, cov="cluster", clusters=data.firm)
     assert_array_equal(np.isnan(fit.se), [False, False, True, False])
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("levels", [12, 150])
+def test_a_wide_design_in_few_clusters(levels, seed):
+    """Levels have few rows each, so some lie within one cluster and more within one half."""
+    rng = np.random.default_rng(seed)
+    level = np.repeat(np.arange(levels), rng.integers(2, 7, levels))
+    n = len(level)
+    data = pd.DataFrame(dict(level=level, year=rng.integers(4, size=n), x=rng.normal(size=n)))
+    data["y"] = rng.normal(size=n)
+    columns = [np.ones(n), data.x, np.eye(levels)[level, 1:]]
+    if seed % 2:
+        columns.append(np.eye(4)[data.year, 1:])
+    A, formula = np.column_stack(columns), "y ~ x + C(level)" + " + C(year)" * (seed % 2)
+    expected = clustered_se(A, data.y.to_numpy(), data.year.to_numpy())
+    expected[lost_without_a_cluster(A, data.year.to_numpy())] = np.nan
+    for source in data, dask_frame(data, (0, 10, 25, n)):
+        assert_allclose(fr.ols(formula, source, cov="cluster", clusters="year").se, expected, 1e-7)
+
+
+def test_the_basis_spans_all_that_rests_on_either_way():
+    data = panel(6, 5)
+    fit = fr.ols("y ~ x + C(firm) + C(year)", data, cov="cluster", clusters=["firm", "year"])
+    basis = fit._sandwich.unreplicated.basis
+    assert_allclose(basis @ basis.T, np.eye(6 + 5 - 1), atol=1e-10)
+    assert_allclose(basis @ fit._solution.inverse()[1], 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("l2", [1e-9, 1.0, 100.0, 1e5])
+@pytest.mark.parametrize("cov", ["cluster", "HC1"])
+def test_the_size_of_a_penalty_does_not_matter(cov, l2):
+    rng = np.random.default_rng(0)
+    clusters, counts = np.arange(120) % 20, rng.poisson(3, (2, 120))
+    X = np.column_stack([rng.normal(size=120), clusters == 3, np.arange(120) == 7])
+    options = {"l2": l2, "cov": cov, "clusters": clusters if cov == "cluster" else None}
+    fit = fr.glm(X, counts[0], "poisson", **options)
+    assert_array_equal(np.isnan(fit.se), [False, False, cov == "cluster", True])

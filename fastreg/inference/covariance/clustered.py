@@ -30,9 +30,8 @@ class Clustered(CovEstimator[list[GroupSums]]):
     def finish(self, total: list[GroupSums], sample: Sample) -> Sandwich:
         return _sandwich([sums.factors() for sums in total], sample)
 
-    def shortcut(self, scores: Scores, sample: Sample) -> Sandwich | None:
-        found = scores.sparse and sparse_group_factors(scores, _groupings(scores))
-        return _sandwich(found, sample) if found else None
+    def from_sparse(self, scores: Scores, sample: Sample) -> Sandwich | None:
+        return _sandwich(sparse_group_factors(scores, _groupings(scores)), sample)
 
 
 def _groupings(scores: Scores) -> list[Sequence[Grouping]]:

@@ -10,7 +10,7 @@ from ...data.columns import Array
 from ...data.order import check_order
 from ...rows.base import Rows
 from ...solvers.deletion import Refits, reduce_with_refits
-from ...solvers.scores import Scores, has_lost_digits, whitening_correction
+from ...solvers.scores import Scores, has_lost_digits, sparse_form, whitening_correction
 from ...solvers.solution import Solution
 from ...support.alerts import RankWarning, warn
 from . import unreplicated
@@ -74,8 +74,8 @@ class CovEstimator(ABC, Generic[Total]):
     def finish(self, total: Total, sample: Sample) -> Sandwich:
         """Return the meats, with their small-sample factor, and the tests' degrees of freedom."""
 
-    def shortcut(self, scores: Scores, sample: Sample) -> Sandwich | None:
-        """Return the result from all the rows at once, if that is quicker than the steps above."""
+    def from_sparse(self, scores: Scores, sample: Sample) -> Sandwich | None:
+        """Return the result for a sparse design in memory, if there is a quicker way to it."""
         return None
 
     def bootstrap(self, n_obs: int) -> Draws:
@@ -121,13 +121,21 @@ class CovEstimator(ABC, Generic[Total]):
     def _from_scores(
         self, rows: Rows, solution: Solution, sample: Sample, correction: Array | None
     ) -> Sandwich:
-        if found := self.shortcut(Scores(rows, solution, None, correction), sample):
+        """Return the sandwich from a pass over the scores."""
+        is_sparse = correction is None and sparse_form(rows)
+        if is_sparse and (found := self.from_sparse(Scores(rows, solution), sample)):
             return found
         accumulate = partial(self._accumulate, solution, correction)
         finish = partial(self.finish, sample=sample)
-        return reduce_with_refits(rows, solution, {}, accumulate, self.merge, finish)
+        if self.uses_leverage:
+            return reduce_with_refits(rows, solution, {}, accumulate, self.merge, finish)
+        return rows.map_reduce(accumulate, self.merge, finish)
 
     def _accumulate(
-        self, solution: Solution, correction: Array | None, chunk: Rows, refits: Refits
+        self,
+        solution: Solution,
+        correction: Array | None,
+        chunk: Rows,
+        refits: Refits | None = None,
     ) -> Total:
         return self.accumulate(Scores(chunk, solution, refits, correction))

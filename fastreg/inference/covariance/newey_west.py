@@ -66,7 +66,7 @@ class NeweyWest(CovEstimator[_Stretch]):
     def finish(self, total: _Stretch, sample: Sample) -> Sandwich:
         return self._sandwich([runs.bartlett_factor() for runs in total.runs], sample)
 
-    def shortcut(self, scores: Scores, sample: Sample) -> Sandwich | None:
+    def from_sparse(self, scores: Scores, sample: Sample) -> Sandwich | None:
         factors = sparse_bartlett_factors(scores, self._checked_lags(scores))
         if not factors:
             return None

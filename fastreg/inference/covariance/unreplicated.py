@@ -31,6 +31,7 @@ _NEGLIGIBLE = 1e-6
 #: Noise is uniform on the 16-bit integers, which take little memory. This is its spread.
 _NOISE_SD = 2**15 / 3**0.5
 _MOST_NOISE = 1 << 25
+_TINY = np.finfo(float).tiny
 #: x·b is taken for zero if the cosine between the whitened x and b is under this.
 ORTHOGONAL = 1e-8
 
@@ -47,11 +48,12 @@ class Unreplicated:
 
     def _whiten(self, vectors: Array) -> Array:
         """Return R·b for each row b, as columns."""
-        from scipy.linalg import solve_triangular
+        from scipy.linalg.lapack import dtrtrs
 
-        inverse = self._solution.inverse() + np.diag(~self._solution.kept)
-        whitened = solve_triangular(inverse, vectors.T, check_finite=False)
-        return whitened / np.abs(whitened).max(axis=0).clip(min=np.finfo(float).tiny)
+        inverse = self._solution.inverse()
+        inverse.flat[:: len(inverse) + 1] += ~self._solution.kept
+        whitened: Array = dtrtrs(inverse.T, vectors.T, lower=True, trans=True)[0]
+        return whitened / (np.abs(whitened).max(axis=0) + _TINY)
 
     @lazy
     def direction(self) -> Array:
@@ -60,9 +62,10 @@ class Unreplicated:
         It stands for them all in a test of one x, since an x that is not orthogonal to every b is
         almost surely not orthogonal to this one.
         """
-        generator = np.random.default_rng(0)
-        mixture = sum(generator.normal(size=(1, len(span))) @ span for span in self._spans)
-        direction = self._whiten(mixture)[:, 0]
+        vectors = np.concatenate(self._spans)
+        if len(vectors) > 1:
+            vectors = np.random.default_rng(0).normal(size=(1, len(vectors))) @ vectors
+        direction = self._whiten(vectors)[:, 0]
         return direction / np.linalg.norm(direction)
 
     @lazy
@@ -70,6 +73,8 @@ class Unreplicated:
         """Orthonormal rows that span every R·b."""
         from scipy.linalg import orth
 
+        if sum(map(len, self._spans)) == 1:
+            return self.direction[None]
         bases = [np.linalg.qr(self._whiten(span))[0] for span in self._spans]
         return (bases[0] if len(bases) == 1 else orth(np.hstack(bases), _NEGLIGIBLE)).T
 
@@ -125,7 +130,7 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
     """
     groups, p = len(factor), rows.layout.p
     candidates, doubtful = None, 0
-    if groups < p and _fills_its_rows(factor):
+    if 2 * groups < p and _fills_its_rows(factor):
         halves = null_vectors_of_halves(rows, role, way, fitted.kept)
         if halves is not None and not len(halves):
             return halves
@@ -213,7 +218,7 @@ class _NullSpaceSearch:
 
     def _times_null_vectors(self, rows: Array) -> Array:
         rows = self._along_axes(rows)
-        return rows[:, self._free] - rows[:, self._bound] @ self._ties
+        return rows.take(self._free, axis=1) - rows.take(self._bound, axis=1) @ self._ties
 
     def is_confirmed_by(self, factor: Array) -> bool:
         """Return whether every null vector so far is also one of this factor."""

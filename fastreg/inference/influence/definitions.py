@@ -88,7 +88,7 @@ class RowMeasures(ABC):
         values = self._student_resid() if name == "student_resid" else self._scaled(name)
         if name in ("std_resid", "student_resid"):
             values[..., self.weightless] = np.nan
-        elif name in ("sigma_loo", "deleted_resid") and np.any(self.unit != 1):
+        elif name in ("sigma_loo", "deleted_resid"):
             with quiet():
                 values /= self.unit
         return values

@@ -154,7 +154,7 @@ class _ChunkResiduals:
             else:
                 found = compiled.residuals_alone(self.chunk, self._solution, kind)
             # What is left of a perfect fit's residuals is rounding, unless rows were rejected.
-            if kind != "unweighted" and not (rss := self._solution.rss).all():
+            if kind != "unweighted" and np.count_nonzero(rss := self._solution.rss) < len(rss):
                 found[rss == 0] *= 0
             self._kinds[kind] = found
         return self._kinds[kind]
