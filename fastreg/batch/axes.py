@@ -19,6 +19,8 @@ class Axis(NamedTuple):
 
 #: By role: "n" for the rows, "p" for the columns, and "0", "1", ... for the batch's from the last.
 Axes = dict[str, Axis]
+#: Arguments of these types have no labels or units to check.
+PLAIN = frozenset({np.ndarray, type(None)})
 _ROLES = {"n": "rows", "p": "columns"}
 
 
@@ -29,6 +31,8 @@ def check_labels(arguments: dict[str, tuple[Any, str]], known: Axes | None = Non
     are the batch's. Labels that are `known` already, such as a fit's, are compared too.
     """
     found = dict(known or {})
+    if PLAIN.issuperset([type(value) for value, _ in arguments.values()]):
+        return found
     for argument, (value, roles) in arguments.items():
         axes = axis_labels(value)
         places = [*reversed(roles), *map(str, range(len(axes)))]

@@ -4,8 +4,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..data.columns import distinct_names, to_columns
 from ..data.frames import is_structured
 from ..data.groups import MOST_NAMES
@@ -14,11 +12,8 @@ from ..data.units import in_units_of, units_of
 from ..intake.arguments import to_rows
 from ..intake.inputs import Inputs, check_options
 from ..support.types import KeysLike
-from .axes import check_labels
+from .axes import PLAIN, check_labels
 from .problems import Problems, Stack, grouped, has_columns, stacked, to_array, to_column
-
-#: Arguments of these types have no labels or units to check.
-_PLAIN = frozenset({np.ndarray, type(None)})
 
 
 def to_problems(
@@ -60,7 +55,7 @@ def _to_stack(inputs: Inputs, binomial: bool) -> Stack:
     others = {"weights": to_column("weights", weights), "offset": to_column("offset", offset)}
     stack = stacked({"X": design, "y": response, **others})
     given = {"X": X, "y": y, "weights": weights, "offset": offset}
-    if _PLAIN.issuperset(map(type, given.values())) and not is_structured(X):
+    if PLAIN.issuperset(map(type, given.values())) and not is_structured(X):
         return stack
     axes = {name: (value, "n") for name, value in given.items()}
     stack.label(check_labels(axes | {"X": (X, "n" if flat else "np")}))

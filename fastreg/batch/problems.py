@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from ..data.frames import is_structured
 from ..data.groups import Groups, to_groups
 from ..data.keys import key_list
 from ..data.sparse import Sparse
+from ..support.checks import LONGEST
 from ..support.jobs import even_cuts
 from .axes import Axes, check_rows, row_index
 
@@ -74,7 +76,7 @@ class Problems(ABC):
 
     def without(self, name: str) -> Self:
         """Return the same problems without one of their arguments."""
-        return self.with_parts({**self.parts, name: None})
+        return self.with_parts({**self.parts, name: None}) if name in self.parts else self
 
     @property
     def library(self) -> str | None:
@@ -97,7 +99,7 @@ class Problems(ABC):
         return {
             name: Columns.from_blocks(
                 part.argument,
-                self._size_of(b),
+                int(self.starts[b + 1] - self.starts[b]),
                 [(self._block_of(block, b), count) for block, count in part.blocks],
                 names=part.names,
                 flat=part.flat,
@@ -105,9 +107,6 @@ class Problems(ABC):
             )
             for name, part in self.parts.items()
         }
-
-    @abstractmethod
-    def _size_of(self, b: int) -> int: ...
 
     @abstractmethod
     def _block_of(self, block: Block, b: int) -> Array: ...
@@ -185,7 +184,7 @@ class Stack(Problems):
         self.most_rows = self.rows
         self.total = self.given_rows = self.count * self.rows
 
-    @property
+    @cached_property
     def starts(self) -> Array:  # type: ignore[override]
         return np.arange(self.count + 1) * self.rows
 
@@ -195,9 +194,6 @@ class Stack(Problems):
         for part in self.parts.values():
             part.index = index
 
-    def _size_of(self, b: int) -> int:
-        return self.rows
-
     def _block_of(self, block: Block, b: int) -> Array:
         return block[b if len(block) > 1 else 0]
 
@@ -205,8 +201,7 @@ class Stack(Problems):
         return slice(None)
 
     def only(self, b: int) -> Self:
-        other = copy.copy(self)
-        other.shape, other.count, other.total = (1,), 1, self.rows
+        other = type(self)(self.parts, (1,))
         other.blocks = [(x[b : b + 1] if len(x) > 1 else x, count) for x, count in self.blocks]
         return other
 
@@ -259,9 +254,6 @@ class Grouped(Problems):
         super().__init__(parts, (len(groups.starts) - 1,))
         self.groups, self.starts, self.total = groups, groups.starts, len(groups.order)
         self.most_rows, self.given_rows = int(self.sizes.max(initial=1)), self.rows
-
-    def _size_of(self, b: int) -> int:
-        return int(self.starts[b + 1] - self.starts[b])
 
     def _block_of(self, block: Block, b: int) -> Array:
         # `take` is the faster, but first copies all of an array that is not contiguous.
@@ -337,6 +329,8 @@ def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Grouped:
 
 def to_array(argument: str, value: Any) -> Array:
     """Return an argument of a stack as an array of real numbers, with any number of axes."""
+    if type(value) is np.ndarray and value.dtype == np.float64 and value.size < LONGEST:
+        return value
     if isinstance(value, str):
         raise TypeError(f"{argument} can name a column only with a formula and by=")
     if type(value).__module__.startswith("scipy.sparse"):

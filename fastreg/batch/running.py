@@ -129,7 +129,8 @@ def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progr
     batch = _Run(problems, fitter, request)
     cost = fitter.cost * (len(fitter.names) + 1) * (_SHARED_COST if batch.new_shared else 1)
     multiple = WIDTH if batch.lane_rows == problems.most_rows or batch.new_shared else 1
-    run_jobs(_cuts(problems, cost, multiple), batch.new_worker, progress)
+    cuts = _cuts(problems, cost, multiple)
+    run_jobs(cuts, partial(batch.new_worker, len(cuts) > 2), progress)
     return batch.outputs
 
 
@@ -185,18 +186,21 @@ class _Run:
         job = bundle(Job, *self.common, buffer, kept, scratch)
         return fitter.worker(self.problems, job) if fitter.compiled else partial(hand_over, job)
 
-    def new_worker(self) -> Callable[[int, int], int]:
-        """Return what takes a piece through the tiers, and says how many problems it finished."""
+    def new_worker(self, load_first: bool) -> Callable[[int, int], int]:
+        """Return what takes a piece through the tiers, and says how many problems it finished.
+
+        `load_first` compiles the first tier now, before other threads start and where Ctrl-C can
+        stop it. Later tiers are seldom needed, so they wait until they are.
+        """
         problems, fitter, lane_rows = self.problems, self.fitter, self.lane_rows
         job = bundle(Job, *self.common, _UNUSED, _UNUSED, _UNUSED)
         shared, lanes, general = self.new_shared and self.new_shared(job), None, None
-        # Later tiers are seldom needed and slow to compile, so only the first is made ready.
-        if shared:
+        if load_first and shared:
             shared(0, 0)
-        elif lane_rows:
+        elif load_first and lane_rows:
             lanes = fitter.lane_worker(problems, job, lane_rows)
             lanes(_UNUSED[:0])
-        else:
+        elif load_first:
             general = self.new_general()
             general(0, 0)
 
@@ -215,7 +219,7 @@ class _Run:
                     return stop - first
             general = general or self.new_general()
             # A hard problem may take a hundred times the usual steps, so listen for Ctrl-C.
-            left = first + np.flatnonzero(codes == j.PENDING)
+            left = first + (codes == j.PENDING).nonzero()[0]
             every = 1 + (stop - first) // (_SLICES if fitter.cost > 1 else 1)
             for at, end in pairwise([*left[::every].tolist(), stop]):
                 general(at, end)

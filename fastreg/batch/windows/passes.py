@@ -47,6 +47,8 @@ _LEAF_BITS, _MOST_LEAF_BITS, _TREE = 7, 9, 1 << 21
 _JOB, _JOB_ROWS = 1 << 27, 1 << 16
 #: Rows from which a column's typical size is judged.
 _SAMPLE = 256
+#: Rows that rule out most columns as dummies, before the others are read in full.
+_FIRST_ROWS = 16
 _USABLE = np.array([math.ulp(0.0), math.inf])
 _NOTHING = np.zeros(1, np.int64)
 
@@ -148,7 +150,7 @@ class Windows:
 
         def new_roller() -> Worker:
             memory = np.empty(scratch)
-            roll(shape, rules, series, 0, 0, memory, memory, out)  # to compile it
+            roll.load()
 
             def work(first: int, end: int) -> None:
                 tally = np.zeros((tally_size, LANES))
@@ -280,9 +282,13 @@ def _codings(source: Rows, fades: bool) -> Array:
     """
     x, intercept = source.x, source.intercept
     codings = np.where(lost_columns(x, intercept)[intercept:], kernel.INTERACTION, kernel.NUMERIC)
-    if not fades:
+    if not (fades and x.count):
         return codings
-    dummies = np.array([_is_binary(column) for column in _columns(x, x.rows)], bool)
+    dummies = _is_binary(x.take(slice(_FIRST_ROWS)))
+    if dummies.any():
+        columns = zip(dummies, _columns(x, x.rows), strict=True)
+        dense = ((so_far and not isinstance(it.owner, Sparse), it.owner) for so_far, it in columns)
+        dummies = np.array([so_far and _is_binary(values) for so_far, values in dense], bool)
     if (dummies & (codings == kernel.NUMERIC)).any():
         zeros = Columns("y", np.broadcast_to(0.0, x.rows))
         with suppress(BadValueError):  # An infinity spoils its own windows alone.
@@ -296,12 +302,9 @@ def _codings(source: Rows, fades: bool) -> Array:
     return np.where(dummies & (codings != kernel.NUMERIC), kernel.DUMMY, codings)
 
 
-def _is_binary(column: _Column) -> bool:
-    """Return whether a dense column holds nothing but 0, 1 and NaN."""
-    return not isinstance(column.owner, Sparse) and all(
-        ((values == 0) | (values == 1) | (values != values)).all()
-        for values in (column.sample, column.owner)
-    )
+def _is_binary(values: Array) -> Array:
+    """Return whether each column holds nothing but 0, 1 and NaN."""
+    return np.logical_and.reduce((values == 0) | (values == 1) | (values != values))
 
 
 def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[_Column]:
