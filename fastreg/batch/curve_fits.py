@@ -1,33 +1,27 @@
 """The result of `fr.batch.nls`."""
 
 import math
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
-from fastreg_kernels.irls.families import RESIDUALS
-from fastreg_kernels.irls.rules import WHITE_SCORE
-from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.nonlinear.steps import row_step, squares_rule
-
 from ..data.columns import Array, Columns, to_vector
-from ..inference.prediction import Prediction, check_interval, default_weights
+from ..inference.likelihood import gaussian_loglik
+from ..inference.prediction import Interval, Prediction, Scale, check_interval, default_weights
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
-from ..rows.step import Step
-from ..solvers.irls.driver import output
-from ..solvers.lm import losses
 from ..support.frozen import lazy, quiet
-from ..support.progress import Progress
+from ..support.types import ColumnLike, KeysLike
 from .axes import Axis, check_labels
-from .curves import CurveFitter
 from .fit import IterativeBatch, LikelihoodBatch
+from .fitters import curves
+from .fitters.curves import CurveFitter
 from .influence import InfluenceSpec
-from .prediction import NewRows, check_weights, for_all, keys_of, with_interval, with_keys
+from .measures import Status
+from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
 from .problems import to_array, to_column
-from .running import OutputSpec, run
-from .status import has_estimates, refit
+from .running import OutputSpec, run_quietly
+from .status import refit
 
 
 class NonlinearBatch(IterativeBatch, LikelihoodBatch):
@@ -44,11 +38,11 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
 
     @property
     def _loss(self) -> str | None:
-        return self._fitter.options["loss"]
+        return self._fitter.options.loss
 
     @property
     def _known_variance(self) -> bool:  # type: ignore[override]
-        return self._loss == "poisson" or bool(self._fitter.options["absolute_sigma"])
+        return self._loss == "poisson" or self._fitter.options.absolute_sigma
 
     @property
     def _nuisance(self) -> int:
@@ -76,85 +70,124 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         box, coef = self._fitter.box, self.coef.reshape(-1, len(self.names))
         return ((coef == box.lower) | (coef == box.upper)).reshape(self.coef.shape)
 
+    def _measure(self, name: str, values: Array) -> Array:
+        """Return a member in the batch's shape, from the kernels' values and the single fits'."""
+        return self._member(name, values.reshape(self.shape))
+
     @lazy
     def rss(self) -> Array:
         """The weighted sum of squared residuals."""
-        return self._member("rss", self._plane(j.BASELINE if self._loss else j.OBJECTIVE))
+        measures = self._measures
+        return self._measure("rss", measures.baseline if self._loss else measures.objective)
 
     @lazy
     def sigma(self) -> Array:
         """The residual standard error: √(`rss` / `df_resid`)."""
-        return self._member("sigma", np.sqrt(self.rss / self._df))
+        return self._measure("sigma", np.sqrt(self.rss / self._df))
 
     @lazy
     def deviance(self) -> Array:
-        """For `loss="poisson"`."""
+        """The residual deviance, for `loss="poisson"`."""
         if self._loss != "poisson":
             raise AttributeError('deviance needs loss="poisson"')
-        return self._member("deviance", self._plane(j.OBJECTIVE))
+        return self._measure("deviance", self._measures.objective)
 
     @lazy
     def scale(self) -> Array:
-        """Of the residuals, for a robust loss."""
-        self._check_robust("scale")
-        return self._member("scale", np.full(self.shape, np.nan))
+        """The residual scale, for a robust loss."""
+        self._fitter.options.require_robust("scale")
+        return self._measure("scale", np.full(self.shape, np.nan))
 
     @lazy
     def robust_weights(self) -> Array:
-        """For a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
-        self._check_robust("robust_weights")
+        """The weights of a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
+        self._fitter.options.require_robust("robust_weights")
         self._check_rows()
         values = np.full(self._rows().total, np.nan)
         return self._with_singles(values, lambda fit: fit.robust_weights, self._alone)
 
-    def _check_robust(self, member: str) -> None:
-        if self._loss in (None, "poisson"):
-            raise AttributeError(f"{member} needs a robust loss")
-
     @lazy
     def loglik(self) -> Array:
-        """Gaussian, or Poisson for that loss. NaN for a robust loss."""
-        constant, objective = self._plane(j.CONSTANT), self._plane(j.OBJECTIVE)
+        """The Gaussian log-likelihood, or Poisson's for that loss. It is NaN for a robust loss."""
+        measures = self._measures
+        constant, objective, n_obs = measures.loglik_constant, measures.objective, measures.n_obs
         if self._loss == "poisson":
             values = constant - objective / 2
         elif self._known_variance:
-            values = (constant - self.n_obs * math.log(math.tau) - objective) / 2
+            values = (constant - n_obs * math.log(math.tau) - objective) / 2
         else:
-            values = self._normal_loglik()
-        return self._member("loglik", values)
+            values = gaussian_loglik(objective, n_obs, constant)
+        return self._measure("loglik", values)
 
     @lazy
     def fitted(self) -> Array:
-        """In the shape of y. NaN at dropped rows, and throughout a fit that failed."""
-        return self._per_row(_step(outputs.FITTED), lambda fit: fit.fitted)
+        """The fitted values, in the shape of y. They are NaN at dropped rows and in failed fits."""
+        return self._per_row(curves.FITTED, lambda fit: fit.fitted)
 
     @lazy
     def resid(self) -> Array:
-        """y − `fitted`."""
-        return self._per_row(_step(outputs.RESIDUALS), lambda fit: fit.resid)
+        """The residuals, y − `fitted`."""
+        return self._per_row(curves.RESIDUALS, lambda fit: fit.resid)
+
+    def _single(self, place: int) -> NonlinearFit:
+        """Fit one problem, so that it predicts from whatever the batch takes."""
+        fitter = self._fitter
+        fit = fitter.single(self._rows(), place)
+        if fitter.formula is None:
+            return fit
+        x = fitter.x._replace(columns=fit._curve.x.columns)
+        return fit._replace(
+            _curve=fit._curve._replace(x=x),
+            _columns=fitter.column_names,
+            _formula=fitter.formula,
+            _weights_column=fitter.weights_column,
+        )
 
     def _replayer(self) -> CurveFitter:
-        return self._fitter.at(self.coef.reshape(-1, len(self.names)), 0)
+        return self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.FACTORISE)
 
     def _recipe(self) -> InfluenceSpec:
-        if self._loss != "poisson":
-            variance = (self._plane(j.OBJECTIVE) / self._df).ravel()
-            return InfluenceSpec(row_step, squares_rule, WHITE_SCORE, {}, variance)
-        kinds = RESIDUALS["deviance"], {"cooks_distance": RESIDUALS["pearson"]}
-        variance = self._measures[j.VARIANCE]
-        return InfluenceSpec(row_step, losses.poisson_rule(), *kinds, variance, True, False)
+        measures = self._measures
+        is_poisson = self._loss == "poisson"
+        return self._fitter.influence_spec(
+            measures.variance if is_poisson else measures.objective / self._df.ravel()
+        )
+
+    @overload
+    def predict(
+        self,
+        new: object,
+        *,
+        by: KeysLike | None = None,
+        interval: None = None,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array: ...
+
+    @overload
+    def predict(
+        self,
+        new: object,
+        *,
+        by: KeysLike | None = None,
+        interval: Interval,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Prediction: ...
 
     def predict(
         self,
-        new: Any,
+        new: object,
         *,
-        by: Any = None,
-        interval: str | None = None,
+        by: KeysLike | None = None,
+        interval: Interval | None = None,
         level: float = 0.95,
-        scale: str = "response",
-        weights: Any = None,
-    ) -> Any:
-        """The curves at `new`: an array or, with `interval`, a `Prediction`.
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array | Prediction:
+        """Return the curves at `new`: an array or, with `interval`, a `Prediction`.
 
         `new` has the form of one problem's x, or is stacked as (..., k, m). The result has the
         batch's axes and then m. For groups, `by` instead gives each new row's key, as it does for
@@ -165,68 +198,74 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         >>> fits.predict([4]).round(6).ravel()
         array([16., 81.])
         """
-        check_interval(interval, scale, self._loss is None)
-        check_weights(weights, interval)
+        check_interval(interval, scale, self._loss is None, weights)
         new = series_as_table(self._fitter.x, new, self._fitter.column_names)
         if interval == "prediction" and weights is None:
             weights = default_weights(self._fitter.weights_column, new)
-        rows, whole = self._new_rows(new, by, weights)
+        rows, common_x = self._new_rows(new, by, weights)
         coef = np.vstack([self.coef.reshape(-1, len(self.names)), np.full(len(self.names), np.nan)])
-        fitter, problems = self._fitter.at(coef[rows.owners], -1), rows.problems
+        fitter, problems = self._fitter.at(coef[rows.owners], curves.EVALUATE), rows.problems
         fitter.compiled = bool(fitter.trace and fitter.trace.general)
-        plain = problems.without("weights")
-
-        def evaluate(wanted: int, width: int) -> tuple[Array, Array]:
-            with Progress(False, None, "") as bar:
-                found = run(plain, fitter, OutputSpec(j.ROWS, _step(wanted), 1, width), bar)
-            return found.out[0], found.measures[j.STATUS]
-
-        (means, codes), errors, starts = evaluate(outputs.FITTED, 1), None, problems.starts
-        if (codes == j.INFINITE).any():
+        plain, starts, errors = problems.without("weights"), problems.starts, None
+        found = run_quietly(plain, fitter, OutputSpec.of_rows(curves.FITTED))
+        means, codes = found.out[0, :, 0], found.measures.status
+        if (codes == Status.INFINITE).any():
             raise ValueError("new has an infinite value")
-        if interval:
-            errors = self._errors(
-                rows, evaluate(outputs.WHITENED | output(WHITE_SCORE), len(self.names))[0]
-            )
-        known = np.append(has_estimates(self._measures[j.STATUS]), False)[rows.owners]
-        deficient = known & (np.append(self.rank, 0)[rows.owners] < len(self.names))
-        if self._problems is None:  # Without its rows, such a fit cannot tell what it determines.
+        if interval:  # The fitter has no R, so these rows are those of the Jacobian.
+            request = OutputSpec.of_rows(curves.WHITENED, width=len(self.names))
+            errors = self._errors(rows, run_quietly(plain, fitter, request).out[0])
+
+        # Single fits serve where the model is called in Python, or is not identified.
+        known = np.append(self._measures.has_estimates, False)[rows.owners]
+        deficient = np.append(self._is_deficient, False)[rows.owners]
+        for b in np.flatnonzero(deficient | (known & (codes == Status.HANDED_OVER))).tolist():
+            x = (common_x or like(fitter.x, plain.one(b)["x"])[0]).real()
+            own, owner = slice(starts[b], starts[b + 1]), int(rows.owners[b])
             if errors is not None:
-                errors[np.repeat(deficient, np.diff(starts))] = np.nan
-            deficient[:] = False
-        for b in np.flatnonzero(deficient | (known & (codes == j.HANDED_OVER))).tolist():
-            x = (whole or like(fitter.x, plain.one(b)["x"])[0]).real()
-            own = slice(starts[b], starts[b + 1])
-            if errors is None and self._by_row and not deficient[b]:
+                means[own], errors[own], *_ = self._predictor(owner).predict(
+                    x, interval="confidence"
+                )
+            elif self._by_row and not deficient[b]:
                 with quiet():
-                    means[own, 0] = fitter.model.call(x, coef[rows.owners[b]], own.stop - own.start)
-            elif errors is None:
-                means[own, 0] = self._quiet_single(rows.owners[b]).predict(x)
+                    means[own] = fitter.model.call(x, coef[owner], own.stop - own.start)
             else:
-                band = self._quiet_single(rows.owners[b]).predict(x, interval="confidence")
-                means[own, 0], errors[own] = band.fit, band.se
-        parts = with_interval(self, rows, means[:, 0], errors, interval, level)
+                means[own] = self._predictor(owner).predict(x)
+        parts = with_interval(self, rows, means, errors, interval, level)
         return Prediction(*parts) if interval else parts[0]
 
-    def _quiet_single(self, b: int) -> NonlinearFit:
+    @lazy
+    def _is_deficient(self) -> Array:
+        """Whether each fit has estimates, some of which the data do not identify."""
+        return self._measures.has_estimates & (self._measures.rank < len(self.names))
+
+    @lazy
+    def _deficient_fits(self) -> dict[int, NonlinearFit]:
+        """Compact single fits of those problems, which know the rows that they can predict."""
+        fits = refit(self._rows(), self._fitter, np.flatnonzero(self._is_deficient))
+        return {b: fit._without_rows() for b, fit in fits}
+
+    def _predictor(self, b: int) -> NonlinearFit:
         """Return problem b as a single fit, without its warnings."""
-        if self._problems is None and not self._by_row:
-            raise ValueError(
-                "the model depends on the other rows of x, and compact() has let them go"
-            )
+        if self._problems is None:
+            if not self._by_row:
+                raise ValueError(
+                    "the model depends on the other rows of x, and compact() has let them go"
+                )
+            if b in self._deficient_fits:
+                return self._deficient_fits[b]
         ((_, fit),) = refit(self._rows(), self._fitter, np.array([b]))
-        return fit
+        return fit  # type: ignore[no-any-return]
 
     @lazy
     def _by_row(self) -> bool:
         """Whether the model's value at a row depends on that row alone, by the largest good fit."""
         fitter, problems = self._fitter, self._rows()
-        fitted = has_estimates(self._measures[j.STATUS])
+        fitted = self._measures.has_estimates
         if (fitter.trace and fitter.trace.general) or not fitted.any():
             return True
-        from ..intake.curves.other_rows import is_by_row
+        from ..intake.curves.other_rows import is_by_row  # It needs pandas.
 
-        b = int(np.lexsort([np.diff(problems.starts), self.ok.ravel(), fitted])[-1])
+        b = int(np.lexsort([problems.sizes, self.ok.ravel(), fitted])[-1])
         parts, point = problems.one(b), self.coef.reshape(-1, len(self.names))[b]
         return is_by_row(fitter.model, fitter.x_of(parts.get("x")).real(), parts["y"].rows, point)
 
@@ -238,20 +277,21 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         >>> fits.compact().predict([4]).round(6).ravel()
         array([16., 81.])
         """
-        self._by_row  # noqa: B018
+        if self._by_row:
+            self._deficient_fits  # noqa: B018  The compact result holds them.
         return super().compact()
 
     def _errors(self, rows: NewRows, jacobian: Array) -> Array:
-        """Of the means, by the delta method."""
+        """Return the standard errors of the means, by the delta method."""
         errors = np.zeros(len(jacobian))
-        fits = np.repeat(rows.owners, np.diff(rows.problems.starts))
+        fits = np.repeat(rows.owners, rows.problems.sizes)
         with quiet():
             for column in np.moveaxis(self._covariance.roots, -1, 0):
                 np.hypot(errors, np.einsum("ij,ij->i", jacobian, column[fits]), out=errors)
         return errors
 
     def _new_rows(self, new: Any, by: Any, weights: Any) -> tuple[NewRows, Any]:
-        """With the x that all fits are given, if there is one."""
+        """Return the new rows of each fit, with the x that all of them get, if there is one."""
         old = self._fitter.x
         if old.reader and isinstance(weights, str):
             from ..data.table import Table
@@ -278,7 +318,3 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             stack = known.take(slice(None))
         zeros = np.zeros((stack.shape[-2], 1))
         return for_all(self, {"y": zeros, "x": stack, "weights": to_column("weights", weights)}), x
-
-
-def _step(wanted: int) -> Step:
-    return Step(row_step, 0, option=wanted, rule=squares_rule)

@@ -1,45 +1,48 @@
-"""Many nonlinear fits."""
+"""`fr.batch.nls`, which fits one curve to each of many problems."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.groups import MOST_NAMES
+from ..intake.curves.inputs import find_start
+from ..intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike
 from ..intake.curves.predictors import to_predictors
 from ..intake.inputs import check_options
 from ..intake.keywords import takes_formula
-from ..models.nonlinear.nls import to_minimiser
-from ..solvers.lm.curve import TOLERANCES
-from ..support.checks import check_limits
+from ..models.nonlinear.nls import MAX_ITER, ModelLike, to_options
+from ..models.robust.robust import Tuning
 from ..support.frozen import quiet
+from ..support.types import ColumnLike, DataLike, KeysLike, Missing
 from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .axes import check_labels
 from .curve_fits import NonlinearBatch
-from .curves import CurveFitter
+from .fitters.curves import CurveFitter
 from .problems import Problems, grouped, stacked, to_array, to_column
 from .starts import by_parameter, to_box
 
 
 @takes_formula
 def nls(
-    model: Any,
-    x: Any,
-    y: Any = None,
-    start: Any = None,
+    model: ModelLike,
+    x: object,
+    y: DataLike | None = None,
+    start: StartLike | None = None,
     *,
-    by: Any = None,
-    weights: Any = None,
-    bounds: Any = None,
-    fixed: Any = None,
+    by: KeysLike | None = None,
+    weights: ColumnLike | None = None,
+    bounds: BoundsLike | None = None,
+    fixed: FixedLike | None = None,
     loss: str | None = None,
-    tuning: Any = None,
-    jac: Any = None,
-    starts: Any = None,
+    tuning: Tuning = None,
+    jac: Callable[..., Any] | None = None,
+    starts: StartsLike | None = None,
     absolute_sigma: bool = False,
-    max_iter: int = 2000,
+    max_iter: int = MAX_ITER,
     tol: float | None = None,
-    missing: Literal["raise", "drop"] | None = None,
+    missing: Missing = None,
     progress: bool | None = None,
 ) -> NonlinearBatch:
     """Fit a curve to each problem of a stack, or to each group of rows.
@@ -68,21 +71,13 @@ def nls(
     array([[6., 2.],
            [8., 3.]])
     """
-    check_limits(max_iter, TOLERANCES[0] if tol is None else tol)
-    to_minimiser(loss, tuning, absolute_sigma)
+    options = to_options(loss, tuning, absolute_sigma, tol, max_iter)
     check_options(True, missing)
-    if isinstance(model, str):
-        if y is not None and start is not None:
-            raise TypeError("y must be left out with a formula, whose left side gives it")
-        key_names = [
-            key
-            for key in (by if isinstance(by, list | tuple) else [by])[:MOST_NAMES]
-            if isinstance(key, str)
-        ]
-        start = by_parameter("start", y if start is None else start, key_names)
-        model, problems, form = _from_formula(model, x, start, fixed, weights, by)
-    elif y is None:
-        raise TypeError("y is needed, unless the model is a formula")
+    formula, start = model if isinstance(model, str) else None, find_start(model, y, start)
+    if formula is not None:
+        keys = (by if isinstance(by, list | tuple) else [by])[:MOST_NAMES]
+        start = by_parameter("start", start, [key for key in keys if isinstance(key, str)])
+        model, problems, form = _from_formula(formula, x, start, fixed, weights, by)
     else:
         problems, form = _stack(x, y, weights) if by is None else _groups(x, y, weights, by)
     function, names, box = to_box(model, start, bounds, fixed, jac, problems)
@@ -93,8 +88,10 @@ def nls(
         problems, _ = _stack(to_array("x", x)[..., None, :], y, weights)
         check_labels({"y": (y, "n"), "x": (x, "n")})
         form, shared = _form_of_stack(function, problems, box.start), False
-    options = {"loss": loss, "tuning": tuning, "starts": starts, "absolute_sigma": absolute_sigma}
-    fitter = CurveFitter(function, names, form, shared, box, **options, max_iter=max_iter, tol=tol)
+    fitter = CurveFitter(
+        function, names, form, shared=shared, box=box, options=options, starts=starts
+    )
+    fitter.formula = formula
     fitter.column_names = problems.parts["x"].names if "x" in problems.parts else None
     fitter.weights_column = weights if isinstance(weights, str) else None
     fitter.read_model(problems)
@@ -106,30 +103,29 @@ def nls(
 def _from_formula(
     formula: str, data: Any, start: Any, fixed: Any, weights: Any, by: Any
 ) -> tuple[Any, Problems, Predictors | None]:
+    """Return the model that a formula stands for, its groups of rows, and the form of its x."""
     from ..intake.curves.formula import read_formula
 
     if by is None:
         raise ValueError("by is needed with a formula, to say which rows belong to each fit")
     model, form, x, y, precisions = read_formula(formula, data, start, fixed, weights)
-    return model, grouped({"y": y, "x": x, "weights": precisions}, by, data), _emptied(form)
+    return model, grouped({"y": y, "x": x, "weights": precisions}, by, data), form.without_rows()
 
 
 def _groups(x: Any, y: Any, weights: Any, by: Any) -> tuple[Problems, Predictors | None]:
+    """Return the groups of rows of x and y, and the form of x."""
     response = to_vector("y", y)
     form, known = to_predictors("x", x, response.rows)
     if known is None:
         raise TypeError("with by=, x must hold numbers for each row: a vector, several, or a table")
     precisions = None if weights is None else to_vector("weights", weights)
-    return grouped({"y": response, "x": known, "weights": precisions}, by, None), _emptied(form)
-
-
-def _emptied(form: Predictors) -> Predictors:
-    """So that a compact result does not keep the rows."""
-    return form._replace(columns=[np.empty(0)] * len(form.columns), given=None)
+    return grouped(
+        {"y": response, "x": known, "weights": precisions}, by, None
+    ), form.without_rows()
 
 
 def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
-    """With x itself if it is shared."""
+    """Return the problems of a stack, with x itself if they all share it."""
     response, form, columns = to_column("y", y), None, None
     assert response is not None
     labelled, known = {"y": (y, "n"), "weights": (weights, "n")}, None
@@ -156,7 +152,7 @@ def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
 
 
 def _takes_vector(model: Model, x: Array, starts: Array) -> bool:
-    """Whether the model has a value for each point when its x is one vector."""
+    """Return whether the model has a value for each point when its x is one vector."""
     try:
         with quiet():
             values = model.function(x.astype(np.float64), *model.arguments(starts[0]))
@@ -166,7 +162,7 @@ def _takes_vector(model: Model, x: Array, starts: Array) -> bool:
 
 
 def _is_one_for_each(model: Model, x: Any, problems: Problems, starts: Array) -> bool:
-    """Whether a matrix in the shape of y has a row for each problem, and not for each predictor."""
+    """Return whether a matrix in y's shape has a row for each problem, not for each predictor."""
     part = problems.parts.get("x")
     if part is None or part.flat or (part.count,) != problems.shape or np.shape(x)[-1] != part.rows:
         return False
@@ -174,15 +170,15 @@ def _is_one_for_each(model: Model, x: Any, problems: Problems, starts: Array) ->
 
 
 def _form_of_stack(model: Model, problems: Problems, starts: Array) -> Predictors:
+    """Return the form of one problem's x: a vector if the model takes one, or else (k, n)."""
     x = problems.parts["x"]
     flat = x.count == 1 and _takes_vector(model, x.blocks[0][0][0, :, 0], starts)
     return Predictors([np.empty(0)] * x.count, pack_one if flat else pack_rows)
 
 
 def _with_captured(problems: Problems, captured: list[Array]) -> Problems:
+    """Return the problems with the per-row arrays that their tape has captured."""
     part = Columns("model", np.column_stack(captured))
     part.blocks = ((part.blocks[0][0][None], part.count),)
     parts = {name: problems.parts.get(name) for name in ("y", "x", "captured", "weights")}
-    extended = Problems(parts | {"captured": part}, problems.shape, None)
-    extended.label(problems.axes)
-    return extended
+    return problems.with_parts(parts | {"captured": part})

@@ -18,7 +18,7 @@ from .problems import Problems, to_array
 
 
 class Box(NamedTuple):
-    """Each has a column for each free parameter, and a row for each problem or one for all."""
+    """Starts and bounds: a column for each parameter, and a row for each problem or for all."""
 
     start: Array
     lower: Array
@@ -32,16 +32,23 @@ class Box(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
+        """Whether all problems have the same start and bounds."""
         return all(len(values) == 1 for values in self)
 
+    def valid_start(self) -> list[float]:
+        """Return the first start that is finite, if there is one."""
+        first = np.isfinite(self.start).all(axis=1).argmax() if len(self.start) > 1 else 0
+        return self.start[first].tolist()  # type: ignore[no-any-return]
+
     def of(self, b: int) -> list[list[float]]:
+        """Return problem b's start, lower bounds and upper bounds."""
         return [values[b if len(values) > 1 else 0].tolist() for values in self]
 
 
 def by_parameter(
     argument: str, value: Any, key_names: Sequence[str], problems: Problems | None = None
 ) -> Any:
-    """Return it as a single fit takes it, but that a parameter may have a value for each problem.
+    """Return a start or a bound as a single fit takes it, but with any values for each problem.
 
     Such values keep their labels. Those of a table are its index, or its columns of `key_names`.
     """
@@ -84,7 +91,7 @@ def _table_columns(table: Any, key_names: Sequence[str]) -> dict[str, Any]:
 
 
 def _from_series(entries: Any, problems: Problems) -> Any:
-    """From a list of series: one for each parameter, or one of parameters for each problem."""
+    """Return values by parameter from a list of series, one for each parameter or each problem."""
     import pandas as pd
 
     first, axis = entries[0], problems.axes.get("0")
@@ -133,7 +140,13 @@ def _in_order(argument: str, entry: Any, problems: Problems) -> Any:
 def _arrange(
     argument: str, value: Any, problems: Problems, place: Callable[[Any], Sequence[float]]
 ) -> Array:
-    """`place` reads the single fit's argument. Here it is also given the entries' own indexes."""
+    """Return an argument as a row for each problem, or one for all.
+
+    `place` reads the single fit's argument. Given the entries' indexes in place of their values, it
+    tells which entry belongs to each parameter.
+    """
+    if type(value) is list and all(type(entry) in (float, int) for entry in value):
+        return np.array([place(value)], np.float64)
     shape, groups = problems.shape, problems.groups
     value = by_parameter(argument, value, groups.names if groups else (), problems)
     named = parameters.by_name(value)
@@ -160,7 +173,7 @@ def _arrange(
 def to_box(
     function: Any, start: Any, bounds: Any, fixed: Any, jac: Any, problems: Problems
 ) -> tuple[Model, tuple[str, ...], Box]:
-    """Also the names of all the parameters. A fault that every problem has raises here."""
+    """Return the model, all its parameters' names, and their `Box`. Shared faults raise here."""
     found: list[Any] = []
 
     def place_start(value: Any) -> Sequence[float]:

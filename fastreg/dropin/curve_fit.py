@@ -1,50 +1,46 @@
-"""`scipy.optimize.curve_fit` on the tape."""
+"""`scipy.optimize.curve_fit`, served by the solver of `nls`."""
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fastreg_kernels.engine.readers import READABLE
-from fastreg_kernels.linear.factor import DONE
-from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
-from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
-from ..data.columns import Array
+from ..data.columns import Array, Columns
 from ..data.lazy import check_in_memory
-from ..intake.curves.parameters import Bounds, signature_of
-from ..solvers.lm.calls import finish_calls
-from ..solvers.lm.curve import TOLERANCES, Curve, Minimiser, least_squares, search
-from ..solvers.lm.driver import CurveData, Marquardt
+from ..intake.curves.parameters import Bounds, BoundsLike, signature_of
+from ..rows.memory import MemoryRows
+from ..solvers.lm.curve import Curve
+from ..solvers.lm.losses import Minimiser
+from ..solvers.lm.scipy_like import estimate, find_unidentified, to_minimiser
 from ..support.alerts import warn
-from ..tape.model import Model, NotRealError, Predictors, ShapeError, pack_one, pack_rows
+from ..support.types import ArrayLike
+from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .curve_points import Points, usable_points
 
 _UNBOUNDED = (-np.inf, np.inf)
 _TOLERANCE_OPTIONS = ("ftol", "xtol", "gtol")
 _TRUST_REGION_OPTIONS = ("max_nfev", "x_scale", "loss", "f_scale")
-_MAX_STEPS, _REVIEW_STEPS = 2000, 200
-#: Python calls are dear, so with them it stops a hundred times closer than SciPy, and no more.
-_TOLERANCES = (TOLERANCES[0], 1e-10)
+_MAX_STEPS = 2000
 
 
 def curve_fit(
     f: Callable[..., Any],
-    xdata: Any,
-    ydata: Any,
-    p0: Any = None,
-    sigma: Any = None,
+    xdata: object,
+    ydata: ArrayLike,
+    p0: ArrayLike | float | None = None,
+    sigma: ArrayLike | float | None = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: Any = _UNBOUNDED,
-    method: str | None = None,
-    jac: Any = None,
+    bounds: BoundsLike = _UNBOUNDED,
+    method: Literal["lm", "trf", "dogbox"] | None = None,
+    jac: Callable[..., Any] | str | None = None,
     *,
     full_output: bool = False,
-    nan_policy: str | None = None,
-    **kwargs: Any,
+    nan_policy: Literal["raise", "omit"] | None = None,
+    **kwargs: object,
 ) -> tuple[Any, ...]:
     """Fit ydata ≈ f(xdata, *params), and return the parameters and their covariance.
 
@@ -63,27 +59,32 @@ def curve_fit(
     """
     check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
     omit = nan_policy == "omit" and not check_finite
-    f, jac, xdata, ydata, sigma = usable_points(Points(f, jac, xdata, ydata, sigma), omit)
+    points = usable_points(Points(f, jac, xdata, ydata, sigma), omit)
     try:
-        problem = _to_problem(f, xdata, ydata, p0, sigma, bounds, method, jac)
+        problem = _to_problem(points, p0, bounds, method)
     except (ValueError, TypeError):  # SciPy has its own words for each.
         problem = None
-    result = minimise = None
-    if problem:
+    result = None
+    minimise = to_minimiser(kwargs.get("loss", "linear"), kwargs.get("f_scale", 1.0))
+    if problem and minimise and nan_policy in (None, "raise", "omit"):
         curve, start = problem
         trust_region = method in ("trf", "dogbox") or curve.bounds is not None
-        minimise = _to_minimiser(kwargs)
-        ordinary = nan_policy in (None, "raise", "omit")
-        if minimise and ordinary and (not kwargs or _are_served(kwargs, trust_region, len(start))):
-            calls = kwargs.get("maxfev") or kwargs.get("max_nfev")
-            # A full covariance for sigma should give the answer that its diagonal form would.
-            tols = _TOLERANCES if curve.model.function is f else TOLERANCES[:1] * 2
-            max_steps = calls // (len(start) + 1) if calls else _MAX_STEPS
-            result = _fit(curve, start, minimise, absolute_sigma, tols, max_steps)
+        if not kwargs or _are_served(kwargs, trust_region, len(start)):
+            calls: Any = kwargs.get("maxfev") or kwargs.get("max_nfev")
+            result = estimate(
+                curve,
+                start,
+                minimise,
+                absolute_sigma=absolute_sigma,
+                max_steps=calls // (len(start) + 1) if calls else _MAX_STEPS,
+                # A full covariance for sigma should give the answer that its diagonal form would.
+                precise=curve.model.function is not points.f,
+            )
     if result is not None and not full_output:
         return result
     from scipy.optimize import curve_fit as original
 
+    f, jac, xdata, ydata, sigma = points
     popt, pcov, *more = original(
         f, xdata, ydata, p0 if result is None else result[0], sigma, absolute_sigma, check_finite,
         bounds, method, jac, full_output=True, nan_policy=nan_policy, **kwargs,
@@ -131,14 +132,9 @@ def _review(
     """
     from scipy.optimize import OptimizeWarning
 
-    try:
-        _, fit, outcome, _ = search(curve, (popt.tolist(),), minimise, _TOLERANCES, _REVIEW_STEPS)
-    except (ShapeError, NotRealError):
+    if (inert := find_unidentified(curve, popt, minimise)) is None:
         return
-    if outcome == INVALID or fit.rank == len(popt):
-        return
-    stuck = fit.tangent(1.0, None, True).inert & (popt == start)
-    if outcome == STALLED and stuck.any():
+    if (stuck := inert & (popt == start)).any():
         raise RuntimeError(
             f"Optimal parameters not found: at p0, f does not respond to parameter "
             f"{stuck.argmax()}, which has stayed where it began. Give a better p0."
@@ -148,73 +144,11 @@ def _review(
         warn("Covariance of the parameters could not be estimated", OptimizeWarning)
 
 
-def _fit(
-    curve: Curve, start: list[float], minimise: Minimiser, absolute: bool,
-    tols: tuple[float, float], max_steps: int,
-) -> tuple[Array, Array] | None:  # fmt: skip
-    try:
-        _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
-    except (ShapeError, NotRealError):
-        return None
-    if fit.supply and curve.model.jac and outcome != INVALID and finish_calls(fit):
-        by_differences = curve._replace(model=curve.model._replace(jac=None))
-        return _fit(by_differences, start, minimise, absolute, tols, max_steps)
-    if outcome != DONE:
-        return None
-    if fit.rule:
-        fit.rule_controls.slope_share = 0
-        with np.errstate(all="ignore"):
-            if fit.run(1.0, 1.0, 0) == INVALID:
-                return None
-    pcov = np.empty((len(start),) * 2)
-    return (fit.point.copy(), pcov) if covariance(fit.layout, fit.state, absolute, pcov) else None
-
-
-def _to_minimiser(options: dict[str, Any]) -> Minimiser | None:
-    """Return None for a loss that is left to SciPy."""
-    loss, scale = options.get("loss", "linear"), options.get("f_scale", 1.0)
-    if not isinstance(loss, str):
-        return None
-    if loss == "linear":
-        return _minimise
-    usable = loss in SOFTENED and isinstance(scale, int | float) and 1e-100 < scale < 1e100
-    return partial(_soften, list(SOFTENED).index(loss), scale) if usable else None
-
-
-def _soften(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int) -> int:
-    scale *= fit.scales.item(-1) * math.sqrt(fit.weight_scale)
-    fit.rule, fit.rule_controls.tuning, fit.rule_controls.loss_number = softened_rule, scale, loss
-    for share, goal in (1.0, 1e-3), (0.02, tol):  # Safe steps, and then quick ones.
-        fit.rule_controls.slope_share = share
-        if (outcome := least_squares(fit, goal, max_steps)) != DONE:
-            break
-    return outcome
-
-
-def _minimise(fit: Marquardt, tol: float, max_steps: int) -> int:
-    """With MINPACK's first radius, so that of several minima it tends to find SciPy's."""
-    if fit.controls.initial_radius == 1 and not fit.bounded:
-        fit.controls.initial_radius = 100
-    return fit.run(tol, 1e-11 if tol == TOLERANCES[0] else max(tol, 1e-8), max_steps)
-
-
-def _as_floats(values: Any) -> Array:
-    if type(values) is np.ndarray and values.dtype in READABLE:
-        return values
-    return np.asarray(values, np.float64)
-
-
 def _to_problem(
-    f: Any,
-    xdata: Any,
-    ydata: Any,
-    p0: Any,
-    sigma: Any,
-    bounds: Any,
-    method: Any,
-    jac: Any,
+    points: Points, p0: Any, bounds: Any, method: Any
 ) -> tuple[Curve, list[float]] | None:
-    """None for what is left to SciPy."""
+    """Return the curve and its start, or None for a call that is left to SciPy."""
+    f, jac, xdata, ydata, sigma = points
     y = _as_floats(ydata)
     first = None if p0 is None else np.asarray(p0, np.float64)
     if first is not None and first.ndim > 1:
@@ -237,39 +171,51 @@ def _to_problem(
     schemes = ("2-point", "3-point", "cs") if limits or method in ("trf", "dogbox") else ()
     if not (jac is None or callable(jac) or jac in schemes):
         return None
-    is_array = isinstance(xdata, (np.ndarray, list, tuple))
-    x = _as_floats(xdata) if is_array else xdata
+    model, weights = Model(f, ("",) * p, {}, jac if callable(jac) else None), None
     if sigma is not None:
         sigma = np.asarray(sigma, np.float64)
         sigma = np.broadcast_to(sigma.ravel(), y.shape) if sigma.size == 1 else sigma
-        if sigma.shape not in (y.shape, y.shape * 2):
+        if sigma.shape == y.shape * 2:
+            model, y = _decorrelated(model, y, sigma)
+        elif sigma.shape == y.shape and (precisions := _to_weights(sigma)) is not None:
+            weights = Columns("sigma", precisions)
+        else:
             return None
-    model, weights = Model(f, ("",) * p, {}, jac if callable(jac) else None), None
-    if sigma is not None and sigma.ndim == 2:
-        model, y = _decorrelated(model, y, sigma)
-    elif sigma is not None:
-        with np.errstate(all="ignore"):
-            weights = sigma * sigma
-            np.reciprocal(weights, out=weights)
-        if not np.vdot(sigma, sigma) < 1e300:
-            return None
-    predictors = _to_predictors(x, len(y), is_array)
-    if predictors is None:
+    if (found := _to_predictors(xdata, len(y))) is None:
         return None
-    return Curve(model, predictors, CurveData(y, predictors.columns, weights, False), limits), start
+    rows = MemoryRows(found[1], Columns("ydata", y), weights)
+    return Curve(model, found[0], rows, limits), start
 
 
-def _to_predictors(x: Any, rows: int, is_array: bool) -> Predictors | None:
-    if not is_array:
-        return Predictors([], None, x)
-    if x.shape == (rows,):
-        return Predictors([x], pack_one)
-    if x.shape[1:] == (rows,) and 0 < len(x) < rows:
-        return Predictors(list(x), pack_rows)
-    return Predictors([], None, np.asarray(x, np.float64)) if np.isfinite(x).all() else None
+def _as_floats(values: Any) -> Array:
+    """Return the caller's own array if the kernels can read it, and otherwise one of floats."""
+    if type(values) is np.ndarray and values.dtype in READABLE:
+        return values
+    return np.asarray(values, np.float64)
+
+
+@np.errstate(all="ignore")
+def _to_weights(sigma: Array) -> Array | None:
+    """Return 1 / sigma², or None if that would underflow."""
+    weights = sigma * sigma
+    return np.reciprocal(weights, weights) if sigma.dot(sigma) < 1e300 else None
+
+
+def _to_predictors(x: Any, rows: int) -> tuple[Predictors, Columns] | None:
+    """Return x for the model, and its columns if it has any. An x that is not finite gives None."""
+    if isinstance(x, np.ndarray | list | tuple):
+        x = _as_floats(x)
+        if x.shape == (rows,):
+            return Predictors([x], pack_one), Columns("xdata", x)
+        if x.shape[1:] == (rows,) and 0 < len(x) < rows:
+            return Predictors(list(x), pack_rows), Columns("xdata", x.T)
+        if not np.isfinite(x := np.asarray(x, np.float64)).all():
+            return None
+    return Predictors([], None, x), Columns.from_blocks("xdata", rows)
 
 
 def _to_bounds(bounds: Any, p: int) -> Bounds | None:
+    """Return SciPy's `bounds` as a list for each side, or None if they bound nothing."""
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     if not {np.shape(side) for side in sides} <= {(), (p,)}:
         raise ValueError("bounds must have a value for each parameter")
@@ -278,13 +224,14 @@ def _to_bounds(bounds: Any, p: int) -> Bounds | None:
 
 
 def _feasible(low: float, high: float) -> float:
-    """SciPy's start where none is given."""
+    """Return the start that SciPy takes between these bounds, where none is given."""
     if math.isfinite(low):
         return (low + high) / 2 if math.isfinite(high) else low + 1
     return high - 1 if math.isfinite(high) else 1.0
 
 
 def _decorrelated(model: Model, y: Array, sigma: Array) -> tuple[Model, Array]:
+    """Return the model and y multiplied by the inverse of a covariance's Cholesky factor."""
     from scipy.linalg import solve_triangular
 
     factor = np.linalg.cholesky(sigma)

@@ -33,7 +33,8 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
     parts = x[:_MOST_PARTS] if type(x) in (tuple, list) else x.values() if type(x) is dict else ()
     masked = False
     for part in (x, y, sigma, *parts):
-        masked |= isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part)
+        if part is not None and type(part) is not np.ndarray:
+            masked |= isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part)
     if not (masked or omit_nan) and (sigma is None or _is_plain(sigma)):
         return given
     rows = np.size(y)
@@ -72,10 +73,14 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
 def _is_plain(sigma: Any) -> bool:
     """Return whether these are standard deviations, all positive and finite."""
     values = np.asarray(sigma, np.float64)
-    return bool(values.ndim < 2 and 0 < np.vdot(values, values) < np.inf and values.min() > 0)
+    if values.ndim > 1 or not values.size:
+        return False
+    # Finding their places is quicker than a reduction, and finds any NaN too.
+    return bool(values.item(values.argmin()) > 0 and values.item(values.argmax()) < np.inf)
 
 
 def _check_sigma(sigma: Array, points: Array) -> None:
+    """Raise unless `sigma` is a symmetric matrix, or holds neither 0 nor NaN."""
     if sigma.ndim == 2:
         if not np.isfinite(sigma).all():
             raise ValueError("sigma has a covariance that is masked, NaN or infinite")

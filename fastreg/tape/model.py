@@ -49,6 +49,8 @@ class Predictors(NamedTuple):
     given: Any = None  # what the model gets if there is no `pack`
     #: Takes the columns from a new table, for a formula.
     reader: Callable[[Any], Columns] | None = None
+    #: The physical units of a pint array, or of each of several.
+    units: str | tuple[str | None, ...] | None = None
 
     def real(self, rows: Any = None) -> Any:
         """Return x as the model takes it, at all rows or at some."""
@@ -59,6 +61,10 @@ class Predictors(NamedTuple):
         return self.pack(
             [np.asarray(x if rows is None else x[rows], np.float64) for x in self.columns]
         )
+
+    def without_rows(self) -> "Predictors":
+        """Return the form of x alone, so that a compact result does not keep its values."""
+        return self._replace(columns=[np.empty(0)] * len(self.columns), given=None)
 
 
 def pack_one(columns: Sequence[Any]) -> Any:

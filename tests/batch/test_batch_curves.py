@@ -83,3 +83,15 @@ def test_prediction_intervals_take_the_named_weights():
         assert_allclose(fit.predict(new, interval="prediction"), expected, rtol=1e-6)
     lazy = pl.LazyFrame(new[["t", "w8"]].to_dict("list"))
     assert_allclose(single.predict(lazy, interval="prediction"), expected)
+
+
+def test_a_group_keeps_the_formula(rng):
+    x = np.tile(np.linspace(1, 5, 20), 2)
+    y = 3 * np.exp(-x / 2) + rng.normal(0, 0.02, 40)
+    table = pd.DataFrame({"x": x, "y": y, "w": x, "g": np.repeat(["a", "b"], 20)})
+    formula, options = "y ~ a * exp(-k * x)", {"start": {"a": 2, "k": 1}, "weights": "w"}
+    group = fr.batch.nls(formula, table, by="g", **options)["b"]
+    alone = fr.nls(formula, table[20:], **options)
+    assert group.formula == formula
+    bands = (fit.predict(table[:3], interval="prediction") for fit in (group, alone))
+    assert_allclose(*bands)

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.optimize import least_squares
 
+from fastreg.data.columns import Columns
+from fastreg.rows.memory import MemoryRows
 from fastreg.solvers.lm.curve import Curve
-from fastreg.solvers.lm.driver import CurveData
 from fastreg.tape.model import Model, Predictors, pack_one
 from fastreg_kernels.irls.state import gradient_end
 from fastreg_kernels.linear.rows import FITTED
-from fastreg_kernels.nonlinear.loop import INVALID
 
 TRUTH, START = np.array([3.0, 0.7, 0.5]), [2.0, 1.0, 0.2]
 
@@ -49,7 +49,9 @@ def _on_tape(function, x, y, point):
     model, predictors = Model(function, ("",) * len(point), {}), Predictors([x], pack_one)
     trace = model.trace(predictors, len(x))
     assert not trace.captured, "NumPy did some of the work"
-    fit = Curve(model, predictors, CurveData(y, [x], None, False), None, trace).new_fit()
+    fit = Curve(
+        model, predictors, MemoryRows(Columns("x", x), Columns("y", y)), None, trace
+    ).new_fit()
     fit.point[:] = point
     return fit
 
@@ -64,7 +66,7 @@ def tape_gradient(function, x, point):
     value = tape_values(function, x, point)
     residual = 1 + np.abs(value)
     fit = _on_tape(function, np.array([x], float), value + residual, point)
-    assert fit.run(1.0, 1.0, 0) != INVALID
+    assert fit.factorise()
     layout = fit.layout
     r = fit.total[gradient_end(layout) :][: layout.p * layout.columns].reshape(layout.p, -1)
     return r[:, : len(point)].T @ r[:, len(point)] / residual

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ...data.columns import Columns, check_aligned, to_columns, to_vector
+from ...data.columns import to_columns, to_vector
 from ...data.lazy import NeedsMemoryError
 from ...rows.base import Rows
 from ...rows.chunked.feed import Parts
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.chunked.scan import PassRunner
-from ...rows.memory import MemoryRows
 from ...tape.model import Model, Predictors, pack_one, pack_rows
 from ..chunked.feeds import to_feed
 from .other_rows import is_by_row
-from .predictors import to_predictors, vectors
+from .predictors import join_columns, to_predictors, vectors
 
 
 class _Named(dict[str, Any]):
@@ -49,19 +48,13 @@ def _pack_matrix(columns: Sequence[Any]) -> Any:
     return np.column_stack(columns) if isinstance(columns[0], np.ndarray) else _Matrix(columns)
 
 
-def _join(x: Columns, y: Columns, weights: Any, drop: bool) -> Rows:
-    y.flat, weights = True, None if weights is None else to_vector("weights", weights)
-    check_aligned(y, (x, weights))
-    return MemoryRows(x, y, weights, drop=drop)
-
-
 def _from_arrays(drop: bool, parts: Parts) -> Rows:
     """Return one chunk's rows, from its pieces of x, y and the weights."""
     if "x" in parts:
         x: Any = to_columns("x", parts["x"])
     else:
         x = to_predictors("x", [part for name, part in parts.items() if "[" in name], None)[1]
-    return _join(x, to_vector("y", parts["y"]), parts.get("weights"), drop)
+    return join_columns(x, to_vector("y", parts["y"]), parts.get("weights"), drop)
 
 
 def read_arrays(
@@ -98,7 +91,7 @@ def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -
         if not is_by_row(Model(left, (), {}), x, table.rows, np.empty(0)):
             raise NeedsMemoryError.of("a response that depends on other rows")
     weights = to_named("weights", parts.get("weights", weights), table)
-    return _join(
+    return join_columns(
         read_columns(model.columns, model.times, table), read_response(left, table), weights, drop
     )
 

@@ -18,7 +18,7 @@ import pandas as pd
 from ...data.columns import Array, Columns, to_vector
 from ...data.table import Table
 from ...data.times import as_in_fit
-from ...formula.functions import Captured, callers_variables
+from ...formula.functions import Captured, callers_variables, hides_index_level
 from ...formula.intake import to_named
 from ...tape.model import Predictors
 from ...tape.symbols import FUNCTIONS
@@ -95,7 +95,7 @@ class Expression:
             bare = name.removesuffix("()")
             if name in parameters:
                 continue
-            if name in table:
+            if _find_column(name, table):
                 self.columns.append(name)
                 column = table.variable(name, "the formula")
                 if column.kind == "time" and column.times.dtype.kind in "Mm":
@@ -138,6 +138,18 @@ class Expression:
             )
 
 
+def _find_column(name: str, table: Table) -> bool:
+    """Return whether a name is a column or an index level.
+
+    A caller's variable comes before a level, and takes its place if it has a value for each row.
+    """
+    if name in table.keys or name not in table or not hides_index_level(name):
+        return name in table
+    if is_by_row := np.shape(value := callers_variables()[name]) == (table.rows,):
+        table.add(name, f"the variable {name!r}", value)
+    return is_by_row
+
+
 def _to_microseconds(times: pd.Series) -> Array:
     """Return durations, or dates since 1970, as floats. NaN is missing."""
     values = (times.dt.tz_convert(None) if getattr(times.dtype, "tz", None) else times).to_numpy()
@@ -165,11 +177,15 @@ def _numbers(table: Table, name: str, time_dtype: Any) -> Array:
 
 def read_columns(names: Sequence[str], times: Mapping[str, Any], table: Table) -> Columns:
     """Return the named columns as numbers. `times` is as in `Expression`."""
-    columns = Columns(table.argument, np.empty((table.rows, 0)))
-    columns.blocks = tuple((_numbers(table, name, times.get(name)), 1) for name in names)
-    columns.names, columns.count, columns.table = tuple(names), len(names), table.native
-    columns.library, columns.index = table.library, table.index
-    return columns
+    return Columns.from_blocks(
+        table.argument,
+        table.rows,
+        [(_numbers(table, name, times.get(name)), 1) for name in names],
+        names=tuple(names),
+        library=table.library,
+        index=table.index,
+        table=table.native,
+    )
 
 
 def _read_new(names: Sequence[str], times: Mapping[str, Any], new: Any) -> Columns:

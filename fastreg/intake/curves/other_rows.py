@@ -39,7 +39,8 @@ def is_by_row(model: Model, x: Any, rows: int, point: Array) -> bool:
         return model.call(axes.take(x, picks), point, len(picks))
 
     with np.errstate(all="ignore"):
-        return not axes.vectors(x) or treats_rows_alone(on_rows, model.call(x, point, rows))
+        inputs = axes.vectors(x)
+        return not inputs or treats_rows_alone(on_rows, model.call(x, point, rows), inputs)
 
 
 def for_new_rows(model: Model, x: Any, rows: int, point: Array) -> Model:

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 from unicodedata import normalize
 
 import numpy as np
@@ -12,8 +12,26 @@ import numpy as np
 from ...data.columns import Array
 from ...support.checks import check_length, to_whole
 from ...support.errors import BadStartError
+from ...support.types import ArrayLike, Shaped
 from ...tape.model import Model
 
+
+class HasSides(Protocol):
+    """Bounds as `scipy.optimize.Bounds` holds them."""
+
+    lb: Any
+    ub: Any
+
+
+#: A value for each parameter, in order or by name. In a batch, each may be an array of them.
+StartLike: TypeAlias = ArrayLike | Mapping[str, Any] | float
+#: How many starts to use in all, or a list of further ones.
+StartsLike: TypeAlias = int | ArrayLike
+#: The values at which some parameters are held.
+FixedLike: TypeAlias = Mapping[str, float] | Shaped
+#: The lower and the upper bounds, each of them None, a number or a `StartLike`.
+BoundsLike: TypeAlias = Sequence[StartLike | None] | Shaped | HasSides
+#: Those of the free parameters, once they have been checked.
 Bounds = tuple[Sequence[float], Sequence[float]]
 
 _MOST_STARTS = 1_000_000

@@ -5,9 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from ...data.columns import Array, Columns, check_aligned, real_array, series_as_frame, to_columns
+from ...data.columns import (
+    Array,
+    Columns,
+    check_aligned,
+    real_array,
+    series_as_frame,
+    to_columns,
+    to_vector,
+)
 from ...data.frames import is_row, is_structured, unlabelled
 from ...data.new_tables import make_table
+from ...data.units import in_units, units_of
+from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ...tape.model import Predictors, pack_one, pack_rows
 
 
@@ -43,12 +54,13 @@ def to_predictors(argument: str, x: Any, rows: int | None) -> tuple[Predictors, 
     columns = to_columns(argument, x)
     if columns.sparse:
         raise TypeError(f"{argument} must be dense for a nonlinear model, not a sparse matrix")
+    units = columns.units
     if columns.flat:
-        return Predictors(vectors(columns), pack_one), columns
+        return Predictors(vectors(columns), pack_one, None, None, units), columns
     matrix = columns.blocks[0][0]
     if rows is None or columns.count == rows:
-        return Predictors(list(matrix), pack_rows), Columns(argument, matrix.T)
-    return Predictors(vectors(columns), None, np.asarray(matrix, np.float64)), columns
+        return Predictors(list(matrix), pack_rows, units=units), Columns(argument, matrix.T)
+    return Predictors(vectors(columns), None, np.asarray(matrix, np.float64), units=units), columns
 
 
 def _is_vectors(x: Any, rows: int | None) -> bool:
@@ -64,11 +76,11 @@ def _from_vectors(argument: str, x: Any) -> tuple[Predictors, Columns | None]:
         return Predictors([], None, x), None
     parts = [to_columns(f"{argument}[{j}]", part) for j, part in enumerate(x)]
     check_aligned(parts[0], parts[1:])
-    columns = Columns(argument, np.empty((parts[0].rows, 0)))
-    columns.blocks = tuple(block for part in parts for block in part.blocks)
-    columns.count = len(parts)
-    columns.index = next((part.index for part in parts if part.index is not None), None)
-    return Predictors(vectors(columns), pack_rows), columns
+    blocks = (block for part in parts for block in part.blocks)
+    index = next((part.index for part in parts if part.index is not None), None)
+    columns = Columns.from_blocks(argument, parts[0].rows, blocks, index=index)
+    units = tuple(part.units for part in parts)
+    return Predictors(vectors(columns), pack_rows, units=units if any(units) else None), columns
 
 
 def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
@@ -78,6 +90,13 @@ def _from_table(argument: str, table: Any) -> tuple[Predictors, Columns | None]:
     except TypeError:
         return Predictors([], None, table), None
     return Predictors(vectors(columns), None, table), columns
+
+
+def join_columns(x: Columns | None, y: Columns, weights: Any, drop: bool) -> Rows:
+    """Return a curve's rows, once their lengths and labels have been found to agree."""
+    y.flat, weights = True, None if weights is None else to_vector("weights", weights)
+    check_aligned(y, (x, weights))
+    return MemoryRows(x or Columns.from_blocks("x", y.rows), y, weights, drop=drop)
 
 
 def series_as_table(old: Predictors, new: Any, names: Sequence[str] | None) -> Any:
@@ -95,6 +114,8 @@ def like(
     old: Predictors, new: Any, names: Sequence[str] | None = None
 ) -> tuple[Predictors, Columns | None]:
     """Return `to_predictors` of new values in the form that x had, or under its `names`."""
+    if old.units:
+        new = _in_units(new, old.units)
     if old.reader and not isinstance(new, Columns):
         new = old.reader(new)
     if isinstance(new, Columns):
@@ -112,6 +133,25 @@ def like(
         shape = "(n,)" if old.pack is pack_one else f"({len(old.columns)}, n)"
         raise ValueError(f"new must have shape {shape}, as x had")
     return x, known
+
+
+def new_columns(old: Predictors, new: Any, names: Sequence[str] | None) -> Columns:
+    """Return new values with a column for each predictor, as a tape needs them."""
+    if old.pack is pack_one and type(new) is np.ndarray and new.ndim == 1:
+        return to_columns("new", new)
+    known = like(old, new, names)[1]
+    if known is None or known.count != len(old.columns):
+        raise ValueError("new must have a column for each predictor, as x had")
+    return known
+
+
+def _in_units(new: Any, units: Any) -> Any:
+    """Return new values in the units that x had, which may differ from one vector to the next."""
+    if isinstance(new, list | tuple) or (isinstance(units, tuple) and units_of(new)):
+        each = units if isinstance(units, tuple) else [units] * len(new)
+        if len(new) == len(each):
+            return [in_units("new", part, unit) for part, unit in zip(new, each, strict=True)]
+    return new if isinstance(units, tuple) else in_units("new", new, units)
 
 
 def _as_given(columns: Columns) -> Any:

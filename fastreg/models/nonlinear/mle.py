@@ -2,65 +2,36 @@
 
 import math
 from collections.abc import Callable
-from operator import le
 from typing import Any
 
 import numpy as np
 
-from ...data.columns import Array
-from ...intake.curves.parameters import check_inside, to_bounds, to_model
+from ...inference.covariance.factored import FactoredCovariance
+from ...inference.estimates import Estimates
+from ...intake.curves.parameters import (
+    BoundsLike,
+    FixedLike,
+    StartLike,
+    check_inside,
+    to_bounds,
+    to_model,
+)
 from ...reports import summary as text
 from ...solvers.likelihood.minimiser import minimise
+from ...solvers.likelihood.objective import Likelihood
 from ...support.alerts import RankWarning, warn
 from ...support.checks import to_count
 from ...support.frozen import quiet
-from ...tape.model import Model
 from ..gaps import warn_unconverged
-from .mle_fit import MaximumLikelihood, Peak
-
-
-class Likelihood:
-    """A function of the free parameters, infinite where it is undefined or out of bounds."""
-
-    def __init__(self, model: Model, bounds: Array) -> None:
-        self.model, self.bounds = model, bounds
-        self._lower, self._upper = np.nan_to_num(bounds).tolist()  # which excludes infinity
-
-    def __call__(self, point: Array) -> float:
-        values = point.tolist()
-        if not (all(map(le, self._lower, values)) and all(map(le, values, self._upper))):
-            return math.inf
-        try:
-            value = self.evaluate(point)
-        except (ArithmeticError, np.linalg.LinAlgError):
-            return math.inf
-        except ValueError as error:  # as `math.log` raises, where NumPy's gives NaN
-            if not str(error).startswith(("math domain", "expected a ")):
-                raise
-            return math.inf
-        return value if math.isfinite(value) else math.inf
-
-    def evaluate(self, point: Array) -> float:
-        value = self.model.function(*self.model.arguments(point))
-        if isinstance(value, float):
-            return float(value)
-        value = np.asarray(value)
-        if value.dtype.kind not in "iuf" or value.size != 1:
-            raise TypeError(
-                "neg_loglik must return one real number, summed over the data, but gave shape "
-                f"{value.shape} and dtype {value.dtype}"
-            )
-        if value.dtype.kind == "f" and value.itemsize < 8:
-            raise TypeError(f"neg_loglik must work in float64, but gave {value.dtype}")
-        return float(value.item())
+from .mle_fit import MaximumLikelihood
 
 
 def mle(
     neg_loglik: Callable[..., Any],
-    start: Any,
+    start: StartLike,
     *,
-    fixed: Any = None,
-    bounds: Any = None,
+    fixed: FixedLike | None = None,
+    bounds: BoundsLike | None = None,
     n_obs: int | None = None,
 ) -> MaximumLikelihood:
     """Minimise `neg_loglik(a, b, ...)`, which returns minus the log-likelihood of all the data.
@@ -99,24 +70,30 @@ def mle(
 
     at_bound = (found.point == function.bounds).any(axis=0)
     rank = found.axes.shape[1] + int(at_bound.sum())
-    fit = MaximumLikelihood(
+    estimates = Estimates(
         names=model.names,
+        coef=found.point,
+        covariance=FactoredCovariance.from_root(found.axes, found.regular),
+        n_obs=n_obs,
+        rank=rank,
+        df_resid=n_obs and n_obs - rank,
+        df_test=math.inf,
+    )
+    fit = MaximumLikelihood(
         loglik=-found.value,
         converged=found.converged,
         n_iter=found.n_iter,
         at_bound=at_bound,
-        _solution=Peak(found, rank),
+        _estimates=estimates,
         _params=dict(zip(names, model.arguments(found.point.tolist()), strict=True)),
-        _bounds=function.bounds,
         _function=function,
         _sizes=found.sizes,
-        _n_obs=n_obs,
     )
     if not found.converged:
         warn_unconverged(found.n_iter, found.n_iter + 1)
-    if (rough := ~found.regular & ~at_bound).any() and (found.converged or found.on_plateau):
+    if (irregular := ~found.regular & ~at_bound).any() and (found.converged or found.on_plateau):
         warn(
-            f"no standard error for {text.name_list(fit.names, rough)}: at its maximum, the "
+            f"no standard error for {text.name_list(fit.names, irregular)}: at its maximum, the "
             "likelihood is flat, has a corner or stops being defined",
             RankWarning,
         )

@@ -1,55 +1,34 @@
 """The result of `mle`."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import RANK, plan
-
 from ...data.columns import Array, to_finite
-from ...inference.covariance.factored import Covariance
-from ...inference.wald import Inference, t_quantile
+from ...inference.likelihood import InformationCriteria
+from ...inference.wald import t_quantile
 from ...reports import summary as text
-from ...reports.reporting import Reporting
-from ...solvers.irls.driver import ReweightedSolution
-from ...solvers.likelihood.descent import Objective
+from ...reports.reporting import InferenceReports, Pick
 from ...solvers.likelihood.limits import profile_limits
-from ...solvers.likelihood.minimiser import Minimiser, Minimum
+from ...solvers.likelihood.minimiser import Minimiser
+from ...solvers.likelihood.objective import Likelihood
 from ...support.checks import check_choice, to_whole
-from ...support.frozen import lazy, quiet
-from ..fit import IterativeFit
+from ...support.frozen import quiet
+from ...support.types import ArrayLike
+from .nonlinear_fit import LimitMethod, parameter_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class Peak(ReweightedSolution):
-    """A minimum as Wald inference reads it. Its axes stand where R⁻¹ would."""
-
-    __slots__ = ("_minimum",)
-
-    def __init__(self, minimum: Minimum, rank: int) -> None:
-        p = len(minimum.point)
-        layout = plan(1, p, 1, False, False, False, False, 1, 0)
-        super().__init__(layout, np.ones(layout.factor), 1.0, known_variance=True)
-        self._minimum, self.state[RANK] = minimum, rank
-        self.state[layout.inverse :][:p] = minimum.regular
-        sizes = np.abs(minimum.axes).max(axis=1, initial=0)
-        self.column_scales[:] = np.ldexp(1.0, np.frexp(sizes)[1])
-
-    def coefficients(self, flat: bool = False) -> Array:
-        return np.array(self._minimum.point, ndmin=1 if flat else 2)
-
-    def inverse(self, shifted: bool = False) -> Array:
-        return self._minimum.axes / self.column_scales[:, None]
-
-
-class MaximumLikelihood(Inference):
+class MaximumLikelihood(InferenceReports, InformationCriteria):
     """A maximum-likelihood fit. `cov` is the inverse Hessian, and tests are normal or χ².
 
-    A parameter on a bound has no `se`, and the others' are those with it held there.
+    A parameter on a bound has no `se`, and the others' are those with it held there. Fixed
+    parameters do not count in `aic`. Unless `n_obs` was given, it and `df_resid` are None and `bic`
+    is NaN.
 
     >>> import fastreg as fr, numpy as np
     >>> fit = fr.mle(lambda rate: 4 * rate - 16 * np.log(rate), [1])
@@ -57,34 +36,21 @@ class MaximumLikelihood(Inference):
     (array([4.]), array([1.]), -10.36)
     """
 
-    #: At the maximum.
+    #: The log-likelihood at the maximum.
     loglik: float
     #: Whether the fit reached a maximum. If not, it gave a warning.
     converged: bool
-    #: Steps of all the optimisers.
+    #: The number of steps that all the optimisers took.
     n_iter: int
     #: Whether each of `coef` is on one of its bounds.
     at_bound: Array
     _params: dict[str, float]
-    _bounds: Array
-    _sizes: Array  # see `Minimum.sizes`
-    _function: Objective
-    _n_obs: int | None
-    _flat, _library, _response_names = True, "pandas", ("",)
-
-    # These reports need no rows.
-    summary, _repr_html_ = Reporting.summary, Reporting._repr_html_
-    tidy, glance, plot_coef = Reporting.tidy, Reporting.glance, Reporting.plot_coef
-
-    def __init__(self, **members: Any) -> None:
-        self.__setstate__(members)
+    #: See `Minimum.sizes`.
+    _sizes: Array
+    _function: Likelihood
 
     def __repr__(self) -> str:
         return f"<MaximumLikelihood: {text.count(len(self.coef), 'parameter')}>"
-
-    @lazy
-    def _covariance(self) -> Covariance:
-        return Covariance(self._solution, None)
 
     @property
     def params(self) -> dict[str, float]:
@@ -92,27 +58,11 @@ class MaximumLikelihood(Inference):
         return dict(self._params)
 
     @property
-    def n_obs(self) -> Any:
-        """As it was given, or None."""
-        return self._n_obs
+    def _parameters(self) -> int:
+        return self.rank
 
-    @property
-    def df_resid(self) -> Any:
-        """`n_obs` − `rank`, or None."""
-        return self._n_obs and self._n_obs - self.rank
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion. Fixed parameters do not count."""
-        return 2 * self.rank - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion. NaN unless `n_obs` was given."""
-        return math.log(self._n_obs or math.nan) * self.rank - 2 * self.loglik
-
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
-        """Lower and upper confidence limits, in a row for each parameter.
+    def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:  # type: ignore[override]
+        """Return lower and upper confidence limits, in a row for each parameter.
 
         With `method="profile"` they are where twice the log-likelihood, maximised over the other
         parameters, has fallen by a χ² quantile. A limit that is never reached is the bound.
@@ -130,10 +80,10 @@ class MaximumLikelihood(Inference):
         # With no standard error, any first step will do: the search lengthens or shortens it.
         bound = np.flatnonzero(self.at_bound)
         cov[bound, bound] = self._sizes[bound] ** 2
-        return profile_limits(self._constrained, self.coef, cov, rise, self._bounds)
+        return profile_limits(self._constrained, self.coef, cov, rise, self._function.bounds)
 
-    def profile(self, parameter: str | int, values: Any) -> Array:
-        """The log-likelihood at each value of one parameter, maximised over the others.
+    def profile(self, parameter: str | int, values: ArrayLike | float) -> Array:
+        """Return the log-likelihood at each value of one parameter, maximised over the others.
 
         >>> import fastreg as fr, numpy as np
         >>> fit = fr.mle(lambda rate: 4 * rate - 16 * np.log(rate), [1])
@@ -167,12 +117,14 @@ class MaximumLikelihood(Inference):
         return draw_likelihood(self, level, ax)
 
     def _check_function(self) -> None:
+        """Raise if the function no longer has the value that was found at the maximum."""
         with quiet():
             if not math.isclose(self._function(self.coef), -self.loglik, abs_tol=1e-9):
                 raise ValueError("neg_loglik or its data have changed since this fit was made")
 
     def _constrained(self, j: int, start: Array) -> tuple[float, Array]:
-        lower, upper = self._bounds.copy()
+        """Return twice the fall in log-likelihood with parameter j held, and the parameters."""
+        lower, upper = self._function.bounds.copy()
         lower[j] = upper[j] = start[j]
         with quiet():
             if (value := self._function(first := np.clip(start, lower, upper))) == math.inf:
@@ -180,17 +132,12 @@ class MaximumLikelihood(Inference):
             found = Minimiser(self._function, first, value, lower, upper).run(self._sizes)
         return 2 * (found.value + self.loglik), found.point
 
-    def _reports(self) -> list[text.Report]:
-        members = self.coef, self.se, self.statistic, self.p_values
-        lines = [f"Log-likelihood: {text.number(self.loglik, 7)}, AIC: {text.number(self.aic, 7)}"]
-        fixed = [f"{text.label(k)} = {v:g}" for k, v in self._params.items() if k not in self.names]
-        if fixed:
-            lines.append(f"Fixed: {', '.join(fixed)}")
-        if self.at_bound.any():
-            lines.append(f"On a bound: {text.name_list(self.names, self.at_bound)}")
-        lines.append(IterativeFit._progress(self))  # type: ignore[arg-type]
-        table = text.coefficient_cells(self.names, "z", *members)
-        return [text.Report(self._title(), table, [text.LEGEND], lines)]
+    def _measures(self, pick: Pick) -> list[str]:
+        return [
+            f"Log-likelihood: {text.number(self.loglik, 7)}, AIC: {text.number(self.aic, 7)}",
+            *parameter_notes(self._params, self.names, self.at_bound),
+            text.convergence(self.converged, self.n_iter),
+        ]
 
     def _title(self) -> str:
         return "Maximum likelihood"

@@ -1,47 +1,51 @@
 """The result of `nls`."""
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 
-from fastreg_kernels.irls.losses import ROBUST_WEIGHTS
-from fastreg_kernels.linear import rows as outputs
-from fastreg_kernels.linear.factor import QR_PASS
-from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear.loop import INVALID, TRY
-
 from ...data.columns import Array, Columns, check_aligned
-from ...data.lazy import lazy_library
-from ...inference.covariance.factored import Covariance
+from ...data.lazy import NeedsMemoryError, lazy_library
+from ...inference.influence.definitions import ONE_STEP, ROBUST, generalised
 from ...inference.influence.measures import Influence
-from ...inference.influence.reweighted import (
-    GeneralisedInfluence,
-    OneStepInfluence,
-    RobustInfluence,
-)
+from ...inference.likelihood import gaussian_loglik
 from ...inference.prediction import (
+    Interval,
     Prediction,
+    Scale,
     check_interval,
+    checked,
     default_weights,
     new_weights,
-    predict_rows,
+    predict_at,
 )
 from ...inference.wald import t_quantile
-from ...intake.curves.predictors import like, series_as_table
+from ...intake.curves.predictors import like, new_columns, series_as_table
 from ...reports import summary as text
 from ...rows.base import Rows
-from ...solvers.irls.driver import output
-from ...solvers.likelihood.limits import profile_limits
-from ...solvers.lm import losses
-from ...solvers.lm.curve import Curve, least_squares
-from ...solvers.lm.driver import CurveData
-from ...solvers.lm.ready import ReadyTape
+from ...solvers.lm import solve
+from ...solvers.lm.curve import Curve
+from ...solvers.lm.prediction import ReadyTape, call_at
+from ...solvers.lm.solve import CurveMeasures, CurveOptions, CurveSolution
 from ...solvers.lm.tangent import Tangent
 from ...support.checks import check_choice
 from ...support.frozen import lazy, quiet
-from ...tape.model import agree
+from ...support.types import ColumnLike
+from ...tape.model import agree, pack_rows
 from ..fit import IterativeFit, LikelihoodFit, Pick
+
+#: Limits from the standard errors, or from the profile of the objective.
+LimitMethod = Literal["wald", "profile"]
+
+
+def parameter_notes(params: dict[str, float], free: tuple[str, ...], at_bound: Array) -> list[str]:
+    """Return a summary's lines on the parameters that are fixed, and those that are on a bound."""
+    fixed = [
+        f"{text.label(name)} = {value:g}" for name, value in params.items() if name not in free
+    ]
+    lines = [f"Fixed: {', '.join(fixed)}"] if fixed else []
+    return lines + [f"On a bound: {text.name_list(free, at_bound)}"] * bool(at_bound.any())
 
 
 class NonlinearFit(IterativeFit, LikelihoodFit):
@@ -57,50 +61,72 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     """
 
     _solution: Tangent
-    _weighted: Tangent  # with a loss's own weights
-    _curve: Curve
-    _loss: str | None
-    _squares: float  # weighted and scaled
-    _log_weights: float
+    #: The same with the loss's own weights.
+    _weighted: Tangent
+    #: None once the fit is compact.
+    _curve: Any
+    _options: CurveOptions
+    _fit_measures: CurveMeasures
+    #: The names of the parameters, the fixed ones too.
     _all_names: tuple[str, ...]
     _why_not_compiled: str | None
     _formula: str | None
-    _weights_column: str | None  # of a formula's table
+    #: The column of a formula's table that held the weights, if one did.
+    _weights_column: str | None
+
+    @classmethod
+    def of(
+        cls,
+        found: CurveSolution,
+        options: CurveOptions,
+        all_names: tuple[str, ...],
+        formula: str | None,
+        weights_column: str | None,
+    ) -> Self:
+        """Return the result for what the solver has found."""
+        return cls(
+            found.rows,
+            found.tangent,
+            None,
+            names=found.curve.model.names,
+            converged=found.converged,
+            n_iter=found.n_iter,
+            _weighted=found.weighted,
+            _curve=found.curve,
+            _options=options,
+            _fit_measures=found.measures,
+            _all_names=all_names,
+            _why_not_compiled=found.why_not_compiled,
+            _formula=formula,
+            _weights_column=weights_column,
+            _refit=_refit,
+        )
 
     @lazy
     def _evaluator(self) -> Curve:
         """Enough of `_curve` to predict."""
-        return self._curve.for_new_rows(self._solution.coefficients(True))
+        curve: Curve = self._curve.for_new_rows(self._solution.coefficients(True))
+        return curve
 
     @lazy
     def _ready(self) -> ReadyTape | None:
-        """If the tape serves for any x."""
+        """The tape, set up for new rows, if it serves for any x."""
         return self._evaluator.trace and ReadyTape(self._evaluator, self._solution)
 
-    def compact(self) -> Self:
-        """This fit without its rows: small to keep or pickle. It still predicts and summarises.
-
-        >>> import fastreg as fr
-        >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
-        >>> fit = fr.nls(lambda x, top, half: top * x / (half + x), x, y, [5, 1])
-        >>> fit.compact().predict([3]).round(2)
-        array([3.61])
-        """
-        small = super().compact()
-        small.__dict__.update(_evaluator=self._evaluator, _curve=None)
-        return small
+    def _without_rows(self) -> Self:
+        return super()._without_rows()._replace(_evaluator=self._evaluator, _curve=None)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A tape that serves for any x stands in for the function, which may not pickle."""
+        """Leave out the function, which may not pickle, if the tape serves for any x."""
         members = self.__dict__.copy()
         members.pop("_ready", None)
-        if self._source is not None and self._evaluator.trace:
+        if self._curve and self._evaluator.trace:
             members["_curve"] = self._curve._replace(model=self._evaluator.model)
         return members
 
     @property
     def formula(self) -> str | None:
-        """As it was given, or None for a function."""
+        """The formula as it was given, or None for a function."""
         return self._formula
 
     @property
@@ -125,7 +151,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """The weighted sum of squared residuals."""
         with quiet():
             unit = self._solution.residual_scales[0]
-            return float(self._squares / unit / unit)
+            return float(self._fit_measures.squares / unit / unit)
 
     @lazy
     def sigma(self) -> float:
@@ -134,32 +160,43 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
 
     @property
     def _mean_square(self) -> float:
-        return self._squares / (self.df_resid or math.nan)
+        return self._fit_measures.squares / (self.df_resid or math.nan)
+
+    @property
+    def deviance(self) -> float:
+        """The residual deviance, for `loss="poisson"`."""
+        if self._options.loss != "poisson":
+            raise AttributeError('deviance needs loss="poisson"')
+        return self._fit_measures.deviance
+
+    @property
+    def scale(self) -> float:
+        """The residual scale, median|r| / 0.6745, for a robust loss."""
+        self._options.require_robust("scale")
+        return self._fit_measures.scale
+
+    @lazy
+    def robust_weights(self) -> Array:
+        """The weights of a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
+        self._options.require_robust("robust_weights")
+        return self._weighted.robust_weights(self._rows())
 
     @lazy
     def loglik(self) -> float:
-        """Gaussian, or Poisson for that loss. NaN for a robust loss."""
-        solution, n = self._solution, self.n_obs
-        if solution.known_variance:
-            return (self._log_weights - n * math.log(math.tau) - self.rss) / 2
-        with quiet():
-            spread = np.log(math.tau * self._squares / n) - 2 * np.log(solution.residual_scales[0])
-        return float(self._log_weights - n * (spread + 1)) / 2
+        """The Gaussian log-likelihood, or Poisson's for that loss. It is NaN for a robust loss."""
+        (squares, constant, deviance, _), n = self._fit_measures, self.n_obs
+        if self._options.loss:
+            return constant - deviance / 2
+        if self._options.absolute_sigma:
+            return (constant - n * math.log(math.tau) - self.rss) / 2
+        return float(gaussian_loglik(squares, n, constant, self._solution.residual_scales[0]))
 
     @lazy
     def _parameters(self) -> int:
         return self.rank + (not self._solution.known_variance)
 
-    @lazy
-    def robust_weights(self) -> Array:
-        """For a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
-        if self._loss in (None, "poisson"):
-            raise AttributeError("robust_weights needs a robust loss")
-        wanted = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
-        return self._weighted.rows(self._rows(), wanted).responses[0]
-
     def influence(self) -> Influence:
-        """Deletion diagnostics of the linear model in the Jacobian.
+        """Return the deletion diagnostics of the linear model in the Jacobian.
 
         >>> import fastreg as fr
         >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
@@ -172,16 +209,16 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     @lazy
     def _influence(self) -> Influence:
         rows, weighted = self._rows(), self._weighted
-        if self._loss == "poisson":
-            return GeneralisedInfluence.of(rows, self._covariance, 1.0, False)
-        if self._loss:
-            return RobustInfluence.of(rows, Covariance(weighted, None), True)
+        if self._options.loss == "poisson":
+            return Influence(rows, weighted, generalised(studentised=False), unit=1.0)
+        if self._options.loss:
+            return Influence(rows, weighted, ROBUST)
         if weighted.known_variance:
-            weighted = Tangent(weighted.layout, weighted.state, self._mean_square)
-        return OneStepInfluence.of(rows, Covariance(weighted, None), True)
+            weighted = weighted.with_variance(self._mean_square)
+        return Influence(rows, weighted, ONE_STEP)
 
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
-        """Lower and upper confidence limits, in a row for each parameter.
+    def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:  # type: ignore[override]
+        """Return lower and upper confidence limits, in a row for each parameter.
 
         With `method="profile"` they are where the objective, minimised over the other parameters,
         has risen by the variance times t². That reads the rows. A limit that is never reached is
@@ -197,41 +234,45 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":
             return super().conf_int(level)
-        if self._loss not in (None, "poisson"):
+        if self._options.is_robust:
             raise ValueError('method="profile" needs least squares or loss="poisson"')
-        solution, rise = self._solution, t_quantile(level, self._solution.df_test)
-        solution.rows(self._rows(), 0)  # to be sure that the data are the same
+        multiple = t_quantile(level, self.df_test)
+        self._solution.verify(self._rows())
         self._check_model()
-        fit, minimise = self._curve.new_fit(), losses.poisson if self._loss else least_squares
-        fit.state[: fit.layout.shift] = solution.state[: fit.layout.shift]
-        (lower, upper), bounds = fit.bounds, np.array(fit.bounds)
-        best = float(s.controls_in(fit.layout, solution.state).objective)
-        # The search is in the fit's scaled units, where the covariance cannot overflow.
-        units, inverse = solution.column_scales / solution.response_scales, solution.inverse()
-        cov = np.where(np.isnan(self.se), np.nan, solution.variance[0] * inverse @ inverse.T)
+        return solve.profile(self._curve, self._solution, self._options, multiple)
 
-        def constrained(j: int, start: Array) -> tuple[float, Array]:
-            lower[:], upper[:] = bounds
-            fit.point[:] = np.clip(start * units, lower, upper)
-            lower[j] = upper[j] = fit.point[j]
-            with quiet():
-                valid = minimise(fit, 1e-13, 200) != INVALID
-            gain = (fit.controls.objective - best) / solution.variance[0] if valid else math.inf
-            return gain, fit.point / units
-
-        limits = profile_limits(constrained, self.coef / units, cov, rise, bounds / units, True)
-        return limits * units[:, None]
-
-    def predict(  # type: ignore[override]
+    @overload  # type: ignore[override]
+    def predict(
         self,
-        new: Any,
+        new: object,
         *,
-        interval: str | None = None,
+        interval: None = None,
         level: float = 0.95,
-        scale: str = "response",
-        weights: Any = None,
-    ) -> Any:
-        """The curve at `new`, which is like x: an array or, with `interval`, a `Prediction`.
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array: ...
+
+    @overload
+    def predict(
+        self,
+        new: object,
+        *,
+        interval: Interval,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Prediction: ...
+
+    def predict(
+        self,
+        new: object,
+        *,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array | Prediction:
+        """Return the curve at `new`, which is like x: an array or, with `interval`, a `Prediction`.
 
         Bands come from the delta method. "prediction" is for a new response, whose precision is
         `weights`, or else the new table's column of the fit's weights, or else 1. It needs least
@@ -243,67 +284,71 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         >>> fit.predict([3, 32], interval="confidence").upper.round(2)
         array([3.82, 6.03])
         """
-        check_interval(interval, scale, self._loss is None)
-        if weights is not None and interval != "prediction":
-            raise ValueError('weights applies only to interval="prediction"')
+        check_interval(interval, scale, self._options.loss is None, weights)
         if type(new) is not np.ndarray:
             new = series_as_table(self._evaluator.x, new, self._columns)
         if interval == "prediction" and weights is None:
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
-            from ...inference.chunked_members import predict_curve
-
-            return predict_curve(self, new, weights, interval=interval, level=level)
+            return self._predict_chunks(new, weights, interval=interval, level=level)
         deficient = self.rank < len(self.names)
         if ready := self._ready:
-            source: Rows = ready.rows(new, self._columns)
+            tangent, rows = (
+                ready.tangent,
+                ready.rows(new_columns(self._evaluator.x, new, self._columns)),
+            )
             if not (interval or deficient):
-                return ready.values(source)
-            solution = ready.tangent
+                return checked(ready.values(rows), rows)
         else:
             with quiet():
-                solution, source = self._at(new, bool(interval) or deficient)
-        precisions = new_weights(source, weights)
-        check_aligned(source.x, (precisions,))
-        planes = predict_rows(Covariance(solution, None), source, precisions, interval, level)
-        parts = [plane[0] for plane in planes]
+                tangent, rows = self._call_at(new, bool(interval) or deficient)
+        precisions = new_weights(rows, weights)
+        check_aligned(rows.x, (precisions,))
+        mean, *band = (part[0] for part in predict_at(tangent, rows, interval, level, precisions))
         if deficient:
-            known = self._solution.estimable(solution, source)
-            parts[0][~known] = np.nan
-            for part in parts[1:]:
-                part[~known | self._solution.inert.any()] = np.nan
-        return Prediction(*parts) if interval else parts[0]
+            unknown = ~self._solution.estimable(tangent, rows)
+            mean[unknown] = np.nan
+            for part in band:
+                part[unknown | self._solution.inert.any()] = np.nan
+        return Prediction(mean, *band) if interval else mean
 
-    def _at(self, new: Any, derivatives: bool) -> tuple[Tangent, Rows]:
-        """This fit's R and parameters, with the model called on new rows."""
-        curve, solution = self._evaluator, self._solution
-        own = self._source is not None and new is self._source.x
-        x, known = (self._curve.x, new) if own else like(curve.x, new, self._columns)
+    def _predict_chunks(self, new: Any, weights: Any, **options: Any) -> Any:
+        """Return lazy predictions, for an x that may have a row for each predictor."""
+        from ...inference.chunked_members import predict_chunks
+
+        if self._evaluator.trace is None:
+            raise NeedsMemoryError.of("a model that is called in Python")
+        if self._evaluator.x.pack is pack_rows and len(getattr(new, "chunks", ())) == 2:
+            new, options = new.T, options | {"transposed": True}
+        return predict_chunks(self, new, {"weights": weights}, **options)
+
+    def _call_at(self, new: Any, jacobian: bool) -> tuple[Tangent, Rows]:
+        """Return this fit's tangent, with rows that hold the model's values at `new`."""
+        curve, fitted, point = self._evaluator, self._curve, self.coef.copy()
+        is_own = self._source is not None and new is self._source.x
+        x, known = (fitted.x, new) if is_own else like(curve.x, new, self._columns)
         self._check_model()
-        if self._curve and curve.model.function is not self._curve.model.function:
-            from ...intake.curves.other_rows import keeps_places
+        if fitted and curve.model.function is not fitted.model.function:
+            from ...intake.curves.other_rows import keeps_places  # It needs pandas.
 
-            old, point = self._curve, self.coef.copy()
-            if own or keeps_places(old.model, old.x.real(), len(old.rows.y), point, x.real()):
-                curve = curve._replace(model=self._curve.model)
+            own_x, count = fitted.x.real(), fitted.rows.x.rows
+            if is_own or keeps_places(fitted.model, own_x, count, point, x.real()):
+                curve = curve._replace(model=fitted.model)
         if known is None:
-            rows = np.size(curve.model.function(x.real(), *curve.model.arguments(self.coef.copy())))
-        else:
-            rows = known.rows
-        blank = CurveData(np.broadcast_to(0.0, (rows,)), x.columns, None, True)
-        fit = curve._replace(x=x, rows=blank).new_fit()
-        fit.take_factor(solution.layout, solution.state)
-        fit.refresh(QR_PASS if derivatives else TRY)
-        fit.source.x, fit.source.y = known or Columns("new", np.empty((rows, 0))), None
-        return fit.tangent(solution.variance[0], None, solution.known_variance), fit.source
+            values = curve.model.function(x.real(), *curve.model.arguments(point))
+            known = Columns.from_blocks("new", np.size(values))
+        return call_at(curve._replace(x=x), self._solution, known, jacobian)
 
     def _check_model(self) -> None:
-        """A model that has to be called again may have captured something that has changed."""
-        if not self._evaluator.trace and self._source is not None and self._source.resident:
-            curve, fitted = self._curve, self.fitted
+        """Raise if a model that has to be called again has captured something that has changed."""
+        if (
+            (curve := self._curve)
+            and not self._evaluator.trace
+            and curve.rows.has_at_most(math.inf)
+        ):
             with quiet():
-                values = curve.model.call(curve.x.real(), self.coef.copy(), len(fitted))
-                if not agree(values, fitted):
+                values = curve.model.call(curve.x.real(), self.coef.copy(), len(self.fitted))
+                if not agree(values, self.fitted):
                     raise ValueError("the model or its data have changed since this fit was made")
 
     def _new_predictors(self, new: Any) -> Columns:
@@ -314,19 +359,23 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
 
     def _title(self) -> str:
         kinds = {None: "Nonlinear least squares", "poisson": "Nonlinear Poisson fit"}
-        return kinds.get(self._loss, f"Nonlinear fit with the {self._loss} loss")
+        return kinds.get(loss := self._options.loss, f"Nonlinear fit with the {loss} loss")
 
     def _measures(self, pick: Pick) -> list[str]:
-        label, value = "Residual standard error", self.sigma
-        if self._loss:
-            label = "Residual deviance" if self._loss == "poisson" else "Residual scale"
-            value = self.__dict__["deviance" if self._loss == "poisson" else "scale"]
+        if self._options.is_robust:
+            label, value = "Residual scale", self.scale
+        elif self._options.loss:
+            label, value = "Residual deviance", self.deviance
+        else:
+            label, value = "Residual standard error", self.sigma
         lines = [f"{label}: {text.number(value)} on {text.freedom(self.df_resid)}"]
-        if held := [name for name in self._all_names if name not in self.names]:
-            values = (f"{text.label(name)} = {self.params[name]:g}" for name in held)
-            lines.append(f"Fixed: {', '.join(values)}")
-        if self.at_bound.any():
-            lines.append(f"On a bound: {text.name_list(self.names, self.at_bound)}")
+        lines += parameter_notes(self.params, self.names, self.at_bound)
         if not self.compiled:
             lines.append(f"Not compiled, because the model {self._why_not_compiled}")
         return [*lines, self._progress()]
+
+
+def _refit(fit: NonlinearFit, counts: Array) -> Array:
+    """Return the parameters for a resample, as `bootstrap` asks."""
+    fit._check_model()
+    return solve.refit(fit._curve, fit._solution, fit._options, counts)

@@ -17,7 +17,10 @@ _WRONG = 0.05
 
 
 class Calls:
-    """A `Marquardt.supply`. It fills `columns` with f and then the columns of J."""
+    """A `Marquardt.supply`, which fills `columns` with f and then with the columns of J.
+
+    J is the user's `jac` or, as in MINPACK's `lmdif`, comes from finite differences.
+    """
 
     def __init__(self, model: Model, x: Any, rows: int) -> None:
         p = len(model.names)
@@ -32,9 +35,11 @@ class Calls:
         self._points, self._todo = np.empty((2 * p, p)), np.empty(p, np.int64)
 
     def has_jacobian(self, point: Array) -> bool:
+        """Return whether `columns` holds J at this point."""
         return point.tobytes() == self._jacobian_at
 
     def __call__(self, fit: Marquardt, stage: int) -> None:
+        fit.source.checksum = None  # The columns are about to change.
         try:
             self._fill(fit, stage)
         except (ArithmeticError, ValueError):
@@ -45,6 +50,7 @@ class Calls:
             self._value_at = self._jacobian_at = b""
 
     def _fill(self, fit: Marquardt, stage: int) -> None:
+        """Evaluate the model at the fit's point, and J too for a QR pass, unless they are known."""
         point, model = fit.point, self._model
         if (key := point.tobytes()) != self._value_at:
             self._arguments = model.arguments(point)
@@ -60,6 +66,7 @@ class Calls:
                 self.columns[1:] = model.call_jac(self._x, point, self._rows).T
 
     def _take_differences(self, fit: Marquardt) -> None:
+        """Call the model at the points that the kernels choose, until they accept each column."""
         call, views, points, todo = self._call, self._views, self._points, self._todo
         shared = fit.layout, fit.state, self._rows, self.columns, self._notes, points, todo
         differences.plan(*shared)
@@ -76,7 +83,7 @@ class Calls:
             count = differences.review(*shared, count)
 
     def doubt(self, fit: Marquardt) -> str | None:
-        """What is wrong with the model or `jac` at the point that was last supplied."""
+        """Return what is wrong with the model or `jac` at the last point, if anything."""
         again, value = self._call(self._arguments), self._views[0]
         if again.tobytes() != value.tobytes() and not agree(again, value):
             return "the model does not give the same values each time"
@@ -85,7 +92,7 @@ class Calls:
         return None
 
     def _wrong_derivative(self, fit: Marquardt) -> str | None:
-        """A parameter in which the user's `jac` is far from differences of the model.
+        """Return a parameter in which the user's `jac` is far from differences, if there is one.
 
         Steps of several lengths must all say so, since any one could be spoilt by noise or a bend.
         """

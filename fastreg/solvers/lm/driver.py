@@ -1,8 +1,8 @@
-"""Driving the Levenberg–Marquardt state machine over a source."""
+"""Driving the kernels' Levenberg–Marquardt iteration over rows, a pass at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,103 +17,24 @@ from fastreg_kernels.linear.factor import DONE, QR_PASS
 from fastreg_kernels.nonlinear import loop, steps
 from fastreg_kernels.nonlinear import state as s
 
-from ...data.columns import Array, Columns
+from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.memory import WORTH_A_THREAD, MemoryRows
+from ...rows.factor import factor_of, qr_step
+from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ...tape.program import Program
-from ..qr import check_memory, factor_of, qr_step
+from ..qr import check_memory
 from .tangent import Tangent, row_step
-
-if TYPE_CHECKING:
-    from .chunked import Whole
+from .tape_rows import Peaks, Totals, find_peaks, for_tape
 
 #: Columns of an exact Jacobian that are dependent to within this have no separate estimates.
-DEPENDENT = 1e-12
+_DEPENDENT = 1e-12
 
 
-class CurveData(NamedTuple):
-    """The data that a program runs on."""
+class _Template(NamedTuple):
+    """A state that holds a program and the default options, with the places of its parts."""
 
-    y: Array
-    predictors: Sequence[Array]
-    weights: Array | None
-    drop: bool
-    #: If the data come in chunks, these rows are only their head.
-    whole: "Whole | None" = None
-
-    def used(self) -> Array:
-        """Whether each row is in the fit."""
-        used = np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
-        for column in (self.y, *self.predictors) if self.drop else ():
-            used &= ~np.isnan(column)
-        return used
-
-    def log_weights(self) -> float:
-        """Over the rows in the fit."""
-        if self.weights is None:
-            return 0.0
-        if self.whole:
-            return self.whole.totals.log_weights
-        total, size = 0.0, 1 << 16
-        for start in range(0, len(self.y), size):
-            part = self.subset(slice(start, start + size))
-            assert part.weights is not None
-            whole = not self.drop and part.weights.min() > 0
-            used = part.weights if whole else part.weights[part.used()]
-            total += float(np.log(used, dtype=np.float64).sum())
-        return total
-
-    def peaks(self) -> tuple[float, float]:
-        """The largest |y| and the largest weight."""
-        if self.whole:
-            return self.whole.totals.peaks
-        y = max(abs(float(pick.reduce(self.y))) for pick in (np.fmax, np.fmin))
-        return y, 1.0 if self.weights is None else float(np.fmax.reduce(self.weights))
-
-    def subset(self, rows: Array | slice) -> "CurveData":
-        weights = None if self.weights is None else self.weights[rows]
-        return CurveData(self.y[rows], [x[rows] for x in self.predictors], weights, self.drop)
-
-
-class TapeRows(MemoryRows):
-    """Its tiles hold y, the predictors and a program's other inputs, and room for the Jacobian.
-
-    `x`, `y` and `weights` serve only for messages and reports, and may be replaced by the caller's.
-    """
-
-    __slots__ = ("_feeds",)
-
-    def __init__(self, rows: CurveData, program: Program, p: int, more: Sequence[Array]) -> None:
-        """Each of `more` has one or several columns."""
-        jacobian, read = Columns("x", rows.y), Columns("y", rows.y)
-        jacobian.blocks, jacobian.count = (), p
-        for array in (*rows.predictors, *more):
-            count = 1 if array.ndim == 1 else array.shape[1]
-            read.blocks, read.count = (*read.blocks, (array, count)), read.count + count
-        weights = None if rows.weights is None else Columns("weights", rows.weights)
-        super().__init__(jacobian, read, weights, None, False, rows.drop, 1, program.spare)
-        self._feeds = super().places()
-
-    def places(self) -> list[tuple[Columns, int]]:
-        return self._feeds
-
-
-class NewRows(MemoryRows):
-    """Predictors with no response, for a tape whose state was made for tiles of this layout."""
-
-    __slots__ = ()
-
-    def __init__(self, x: Columns, layout: Layout) -> None:
-        super().__init__(x, k=1)
-        self.layout = layout
-
-    def places(self) -> list[tuple[Columns, int]]:
-        return [(self.x, self.layout.p + 1)]
-
-
-class _Plan(NamedTuple):
-    blank: Array  # a state with the program and the defaults in it
+    state: Array
     controls: slice
     lower: slice
     upper: slice
@@ -123,7 +44,7 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> _Plan:
+def _template(layout: Layout, program: Program, constants: int, predictors: int) -> _Template:
     at, first = s.controls_at(layout), s.constants_at(layout)
     code, count = program.assemble(layout), constants + len(program.numbers)
     state = np.zeros(first + count + program.scalars * WIDTH + len(code))
@@ -135,7 +56,7 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
     c.n_predictors, c.n_constants, c.n_scalars = predictors, count, program.scalars
     c.scalar_steps, c.row_steps = len(program.scalar_steps), len(program.row_steps)
     c.value_steps, c.scalar_column = len(program.value_steps), program.scalar_column(layout)
-    c.rank_tolerance, c.initial_radius = DEPENDENT, 1
+    c.rank_tolerance, c.initial_radius = _DEPENDENT, 1
     lower, upper, norms = (
         slice(s.vector_at(layout, i), s.vector_at(layout, i + 1))
         for i in (s.LOWER, s.UPPER, s.NORMS)
@@ -143,84 +64,96 @@ def _plan(layout: Layout, program: Program, constants: int, predictors: int) -> 
     state[lower], state[upper] = -np.inf, np.inf
     total = slice(s.total_at(layout), s.matrix_at(layout))
     controls = slice(at, at + s.CONTROLS)
-    return _Plan(state, controls, lower, upper, norms, total, slice(first, first + constants))
+    return _Template(state, controls, lower, upper, norms, total, slice(first, first + constants))
 
 
 @lru_cache(maxsize=256)
-def curve_steps(layout: Layout, length: int, rule: Compiled | None) -> dict[int, Step]:
-    cost, size = 2 + 0.15 * length, irls.gradient_end(layout) + layout.counts + COUNTS
+def _passes(layout: Layout, instructions: int, rule: Compiled | None) -> dict[int, Step]:
+    cost, size = 2 + 0.15 * instructions, irls.gradient_end(layout) + layout.counts + COUNTS
+    qr_cost = cost + 0.5 * qr_step(layout).cost
     return {
-        QR_PASS: Step(
-            steps.fit_step,
-            cost + 0.5 * qr_step(layout).cost,
-            merge_folds,
-            size,
-            option=1,
-            rule=rule,
-        ),
+        QR_PASS: Step(steps.fit_step, qr_cost, merge_folds, size, option=1, rule=rule),
         loop.TRY: Step(steps.fit_step, 0.6 * cost, merge_sums, irls.SUMS, rule=rule),
     }
 
 
 class Marquardt:
-    """One fit in progress. With no `rule` it is least squares."""
+    """One fit in progress: the kernels' state, and the rows that its passes read.
+
+    `controls` has the trust radius, the damping λ and the options by name. With no `rule`, the
+    objective is the weighted sum of squares.
+    """
 
     def __init__(
         self,
-        rows: CurveData,
+        rows: Rows,
         program: Program,
         p: int,
         constants: Sequence[float],
-        more: Sequence[Array],
+        captured: Sequence[Array],
+        totals: Totals | None = None,
     ) -> None:
-        self.rows, self.program, self.more = rows, program, more
-        source: Rows = (
-            rows.whole.taped(program, p) if rows.whole else TapeRows(rows, program, p, more)
-        )
-        self.source = source
+        """`constants` and the per-row arrays in `captured` are the program's further inputs."""
+        self.program, self.captured, self.totals = program, captured, totals
+        source = self.source = for_tape(rows, program, p, captured)
         layout = self.layout = source.layout
         check_memory(source, 2 * layout.state_size)
-        plan = self._plan = _plan(layout, program, len(constants), len(rows.predictors))
-        state = self.state = plan.blank.copy()
-        self.point, self.constants = state[layout.coef : layout.exact], state[plan.constants]
-        self.controls = s.Controls(state[plan.controls])
+        parts = self._parts = _template(layout, program, len(constants), rows.x.count)
+        state = self.state = parts.state.copy()
+        #: The parameters at which the next pass evaluates the model, in the caller's units.
+        self.point = state[layout.coef : layout.exact]
+        self.controls = s.Controls(state[parts.controls])
         if constants:
-            self.constants[:] = constants
+            state[parts.constants] = constants
         self.rule: Compiled | None = None
         self.bounded = False
         #: For a model that Python evaluates: fills the inputs for the pass that is named.
         self.supply: Callable[[Marquardt, int], None] | None = None
-        self._work, self._table = np.empty(layout.work_size), source.table()
+        self._workspace = source.workspace()
 
     @property
     def bounds(self) -> tuple[Array, Array]:
-        return self.state[self._plan.lower], self.state[self._plan.upper]
+        """Writable views of the lower and upper bounds."""
+        return self.state[self._parts.lower], self.state[self._parts.upper]
 
     @property
     def accepted(self) -> Array:
-        """The point of R. A finished fit's `point` is one small step further."""
-        return self.state[self._plan.controls.stop :][: self.layout.p]
+        """The point at which R was found. A finished fit's `point` is one small step further."""
+        return self.state[self._parts.controls.stop :][: self.layout.p]
 
     @property
     def norms(self) -> Array:
-        """Of the scaled Jacobian's columns at the accepted point."""
-        return self.state[self._plan.norms]
+        """The norms of the scaled Jacobian's columns at the accepted point."""
+        return self.state[self._parts.norms]
 
     @property
     def total(self) -> Array:
-        return self.state[self._plan.total]
+        """The total of the last pass: its sums, and then its [R, Qᵀr]."""
+        return self.state[self._parts.total]
+
+    @property
+    def settings(self) -> Array:
+        """The part of the state that carries over to a fit of the same model to other rows."""
+        return self.state[: self._parts.total.start]
 
     @property
     def rule_controls(self) -> irls.Controls:
+        """The controls that a loss reads, such as its tuning constants and scale."""
         return irls.controls_in(self.layout, self.state)
 
     @property
     def scales(self) -> Array:
-        """Of the Jacobian's columns, and then of the response."""
+        """The powers of two that multiply the Jacobian's columns, and then y, to stay in range."""
         return self.state[self.layout.scale : self.layout.scale + self.layout.p + 1]
 
     @property
+    def all_scales(self) -> Array:
+        """The `scales`, followed by those of a tile's other columns, such as the weights."""
+        return self.state[self.layout.scale : self.layout.shift]
+
+    @property
     def weight_scale(self) -> float:
+        """The power of two that multiplies the weights."""
         return self.state.item(self.layout.scale + self.layout.columns + WEIGHT)
 
     @weight_scale.setter
@@ -229,123 +162,122 @@ class Marquardt:
 
     @property
     def rank(self) -> int:
+        """The rank of the Jacobian where the last run ended."""
         return int(self.state.item(RANK))
 
-    def on_rows(self, rows: CurveData, more: Sequence[Array]) -> "Marquardt":
-        """The same model, settings and point, on other data."""
-        other = Marquardt(rows, self.program, self.layout.p, self.constants.tolist(), more)
-        other.take_settings(self)
-        return other
+    @property
+    def n_used(self) -> int:
+        """The number of rows in the fit, as the last pass counted them."""
+        return int(self.state.item(self._parts.total.start + irls.USED))
 
-    def take_settings(self, other: "Marquardt") -> None:
-        shared = self._plan.total.start
-        self.state[:shared] = other.state[:shared]
-        self.rule, self.bounded = other.rule, other.bounded
+    @property
+    def response_squares(self) -> float:
+        """The scaled and weighted sum of y², from the last pass."""
+        return self.state.item(self._parts.total.start + irls.SIZE)
 
-    def take_factor(self, layout: Layout, state: Array) -> None:
-        """Adopt the point, scales and R of a finished fit whose tiles had other inputs."""
-        own, p = self.layout, layout.p
-        self.point[:], self.scales[:] = state[layout.coef :][:p], state[layout.scale :][: p + 1]
-        self.weight_scale = state[layout.scale + layout.columns + WEIGHT]
-        factor_of(own, self.state)[:] = factor_of(layout, state)
-        self.state[own.inverse :][:p], self.state[RANK] = state[layout.inverse :][:p], state[RANK]
-        counts = state[layout.factor + layout.counts :][:COUNTS]
-        self.state[own.factor + own.counts :][:COUNTS] = counts
+    def peaks(self) -> Peaks:
+        """Return the largest |y| and the largest weight."""
+        return self.totals.peaks if self.totals else find_peaks(self.source)
+
+    def passes(self, rule: Compiled | None) -> dict[int, Step]:
+        """Return the steps of a QR_PASS, which has the Jacobian, and of a TRY, which has not."""
+        return _passes(self.layout, len(self.program.row_steps), rule)
+
+    def run(self, tol: float, covariance_tol: float, max_steps: int) -> int:
+        """Iterate from `point`, and return why it stopped. See `Controls` for the tolerances."""
+        layout, source, state, c = self.layout, self.source, self.state, self.controls
+        c.tolerance, c.covariance_tolerance, c.max_steps = tol, covariance_tol, max_steps
+        passes, supply, (descriptors, work) = self.passes(self.rule), self.supply, self._workspace
+        small = source.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
+        stage = loop.launch(layout, state)
+        while stage < DONE:
+            if supply:
+                supply(self, stage)
+            if small:
+                job = passes[stage].job
+                stage = source.drive(
+                    loop.run, descriptors, state, stage, job, work, whole=not supply
+                )
+            else:
+                source.reduce(passes[stage], state, self.total[: passes[stage].size])
+                stage = loop.advance(layout, state, work, stage)
+        return stage
+
+    def factorise(self) -> bool:
+        """Find the objective and R at `point` without a step, and return whether both exist."""
+        return self.run(1.0, 1.0, 0) != loop.INVALID
+
+    def sums(self, rule: Compiled | None) -> Array:
+        """Return the sums of another rule at `point`, and leave the R that goes with them."""
+        own = self.rule, self.controls.steps
+        self.rule = rule
+        self.factorise()
+        self.rule, self.controls.steps = own
+        return self.total[: irls.SUMS].copy()
 
     def loss(self, rule: Compiled | None) -> float:
-        """The objective at `point`, by a pass with no Jacobian. The scalars must be ready."""
+        """Return the objective at `point`, from a pass with no Jacobian. `refresh` comes first."""
         sums = np.empty(irls.SUMS)
-        step = curve_steps(self.layout, len(self.program.row_steps), rule)[loop.TRY]
-        if not self._pass_if_small(step, sums):
-            self.source.reduce(step, self.state, sums)
+        self.source.reduce(self.passes(rule)[loop.TRY], self.state, sums, None, self._workspace)
         return sums.item(irls.LOSS)
 
     def merit(self) -> float:
-        """Less is better. A robust objective depends on its scale, so that scale stands for it."""
+        """Return what compares two ends, lowest best: the objective, or a robust fit's scale."""
         return float(self.rule_controls.scale or self.controls.objective)
 
     def refresh(self, stage: int) -> None:
         """Ready the inputs and the scalars for a pass at `point`."""
         if self.supply:
             self.supply(self, stage)
-            self.source.checksum = None
         steps.run_scalars(self.layout, self.state)
 
     def value_step(self, wanted: int) -> Step:
+        """Return the step that writes one of `linear.rows`' per-response outputs at `point`."""
         self.refresh(loop.TRY)
         return row_step(self.rule, wanted, 0.1 * len(self.program.value_steps))
 
     def values(self, wanted: int, out: Array | None = None) -> Array:
-        """One of the per-response outputs of `linear.rows`, at `point`."""
-        step = self.value_step(wanted)
-        out = np.empty(len(self.rows.y)) if out is None else out
-        if not self._pass_if_small(step, out):
-            self.source.map(step, self.state, 1, out)
-        return out
+        """Return the output of `value_step` for every row."""
+        return self.source.map(self.value_step(wanted), self.state, 1, out, self._workspace)
 
     def value_blocks(self, wanted: int) -> Iterator[tuple[slice, Array]]:
-        """As `values`, a few megabytes at a time."""
+        """Yield `values`, a few megabytes at a time."""
         return self.source.blocks(self.value_step(wanted), self.state, 1)
 
     def spaced_values(self, wanted: int, spacing: int) -> Array:
-        """As `values(wanted)[::spacing]`, without reading the other rows."""
-        out = np.empty(-(-len(self.rows.y) // spacing))
+        """Return `values(wanted)[::spacing]` of rows in memory, without reading the others."""
+        out = np.empty(-(-self.source.x.rows // spacing))
         self._spaced_pass(self.value_step(wanted), spacing, out)
         return out
 
     def is_represented(self, spacing: int) -> bool:
         """Return whether the rows at that spacing hold a fair share of each column of J."""
         layout, total = self.layout, np.empty(len(self.total))
-        step = curve_steps(layout, len(self.program.row_steps), self.rule)[QR_PASS]
-        self._spaced_pass(step, spacing, total)
+        self._spaced_pass(self.passes(self.rule)[QR_PASS], spacing, total)
         r = total[irls.gradient_end(layout) :][: layout.p * layout.columns].reshape(layout.p, -1)
-        squares = np.einsum("ij,ij->j", r, r).tolist()
+        squares = (r * r).sum(axis=0).tolist()
         return all(4 * spacing * squares[j] >= n * n for j, n in enumerate(self.norms.tolist()))
 
     def _spaced_pass(self, step: Step, spacing: int, out: Array) -> None:
-        table, rows = self._table.copy(), -(-len(self.rows.y) // spacing)
-        table[1 + ROW_STRIDE : BLOCK * table.item(0) : BLOCK] *= spacing
-        pass_once(self.layout, table, self.state, rows, step.job, out, self._work)
+        descriptors, rows = self._workspace.descriptors.copy(), -(-self.source.x.rows // spacing)
+        descriptors[1 + ROW_STRIDE : BLOCK * descriptors.item(0) : BLOCK] *= spacing
+        pass_once(self.layout, descriptors, self.state, rows, step.job, out, self._workspace.work)
 
-    def _pass_if_small(self, step: Step, out: Array) -> bool:
-        """Do a pass too short for threads without the cost of planning it."""
-        rows = len(self.rows.y)
-        if small := rows * step.cost < WORTH_A_THREAD and self.source.resident:
-            pass_once(self.layout, self._table, self.state, rows, step.job, out, self._work)
-            self.source.verify_table(self._table)
-        return small
+    def take_factor(self, other: Tangent) -> None:
+        """Adopt the point, scales and R of a finished fit whose tiles had other inputs."""
+        own, layout, state, p = self.layout, other.layout, other.state, self.layout.p
+        self.point[:], self.scales[:] = state[layout.coef :][:p], state[layout.scale :][: p + 1]
+        self.weight_scale, self.state[RANK] = other.weight_scale, other.rank
+        factor_of(own, self.state)[:] = other.factor
+        self.state[own.inverse :][:p] = other.inverse_pivots
+        counts = state[layout.factor + layout.counts :][:COUNTS]
+        self.state[own.factor + own.counts :][:COUNTS] = counts
 
-    def measure(self, rule: Compiled | None) -> Array:
-        """The sums of another rule at `point`, leaving the R that goes with them."""
-        twin = self.rule, self.controls.steps
-        self.rule = rule
-        self.run(1.0, 1.0, 0)
-        self.rule, self.controls.steps = twin
-        return self.total[: irls.SUMS].copy()
-
-    def run(self, tol: float, near: float, max_steps: int) -> int:
-        """Iterate from `point`, and return why it stopped."""
-        layout, source, state, c = self.layout, self.source, self.state, self.controls
-        c.tolerance, c.covariance_tolerance, c.max_steps = tol, near, max_steps
-        passes, rows = curve_steps(layout, len(self.program.row_steps), self.rule), source.x.rows
-        small, supply = (
-            rows * passes[QR_PASS].cost < WORTH_A_THREAD and source.resident,
-            self.supply,
-        )
-        stage, table, work = loop.launch(layout, state), self._table, self._work
-        while stage < DONE:
-            if supply:
-                supply(self, stage)
-                source.checksum = None
-            if small:
-                stage = loop.run(layout, table, state, rows, stage, passes[stage].job, work)
-            else:
-                source.reduce(passes[stage], state, self.total[: passes[stage].size])
-                stage = loop.advance(layout, state, work, stage)
-        if small:
-            source.verify_table(table)
-        return stage
-
-    def tangent(self, variance: float, rule: Callable[[], Compiled] | None, known: bool) -> Tangent:
-        """The linear model at the accepted point."""
-        return Tangent(self.layout, self.state.copy(), variance, rule, known)
+    def tangent(
+        self,
+        variance: float = 1.0,
+        rule: Callable[[], Compiled] | None = None,
+        known_variance: bool = False,
+    ) -> Tangent:
+        """Return the linear model in the Jacobian at the accepted point."""
+        return Tangent(self.layout, self.state.copy(), variance, rule, known_variance)

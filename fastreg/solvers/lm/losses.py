@@ -1,6 +1,8 @@
-"""`Minimiser`s for the Poisson likelihood and the robust losses."""
+"""The objectives of a curve: least squares, the Poisson deviance and the robust losses."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -13,39 +15,57 @@ from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
 from ...data.columns import Array
-from ..irls.driver import output, set_median_scale
-from .curve import MANY_ROWS, least_squares
+from ...rows.base import Rows
+from ...rows.step import Step
+from ..irls.driver import set_median_scale
+from ..irls.solution import output
+from .curve import MANY_ROWS
 from .driver import Marquardt
+from .tape_rows import is_used, response, weights_of
 
+#: Iterates from `fit.point` with a tolerance and a most steps, and returns why it stopped.
+Minimiser = Callable[[Marquardt, float, int], int]
+
+ROBUST_LOSSES = tuple(LOSSES)
+#: For few rows, the share of the objective left to gain at which R gives the covariance.
+COVARIANCE_TOLERANCE = 1e-16
 _MAX_ROUNDS = 200
 #: A fit whose scale is under this many times the rounding in y is all but exact.
 _REVIEW_SCALE = 1e6
-_SIZES = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
+_RESIDUALS = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
+
+
+def least_squares(fit: Marquardt, tol: float, max_steps: int) -> int:
+    """Minimise the sum of squares, or the fit's `rule`. R may lag more where passes are dear."""
+    lag = 1e-8 if fit.supply else 1e-11 if fit.source.x.rows > 1000 else COVARIANCE_TOLERANCE
+    return fit.run(tol, max(tol, lag), max_steps)
 
 
 def poisson_rule() -> Compiled:
+    """Return the rule for counts, which cannot itself be pickled."""
     return counts_rule
 
 
 def poisson(fit: Marquardt, tol: float, max_steps: int) -> int:
+    """Minimise the Poisson deviance, by Fisher scoring within the trust region."""
     fit.rule, fit.rule_controls.sees_residual = poisson_rule(), 0
     return least_squares(fit, tol, max_steps)
 
 
 def robust(
-    name: str, corners: tuple[float, ...], fit: Marquardt, tol: float, max_steps: int
+    name: str, tuning_constants: tuple[float, ...], fit: Marquardt, tol: float, max_steps: int
 ) -> int:
-    """Minimise at a fixed scale, take the scale from the new residuals, and repeat.
+    """Find an M-estimate: minimise at a fixed scale, take the MAD of the residuals, and repeat.
 
     Huber's loss goes first. Least squares could be carried off by one outlier, and a loss that
     gives way could reject whatever the start does not fit.
     """
     c, steps, first = fit.rule_controls, 0.0, None
-    if fit.rows.weights is not None:  # The least scale is set for weights of about 1.
-        exponent = math.frexp(fit.rows.peaks()[1])[1] & -2
+    if fit.source.weights:  # The least scale is set for weights of about 1.
+        exponent = math.frexp(fit.peaks().weight)[1] & -2
         fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
     least = _least_scale(fit)
-    stages = [(name, corners, max(math.sqrt(tol) / 30, 1e-9))]
+    stages = [(name, tuning_constants, max(math.sqrt(tol) / 30, 1e-9))]
     if name != "huber":
         stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
     for loss, tuning, wanted in stages:
@@ -85,61 +105,69 @@ def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
     fit.rule_controls.scale = wide_scale
     reviewed = least_squares(fit, 1e-13, 50)
     fit.point[:], fit.rule_controls.scale = point, scale
-    least_squares(fit, 1.0, 0)
+    fit.factorise()
     return DONE if (outcome, reviewed) == (STALLED, DONE) else outcome
 
 
 def _scale(fit: Marquardt, least: float) -> float:
-    """median|r| / 0.6745, but not under `least`."""
-    c, rows = fit.rule_controls.copy(), len(fit.rows.y)
-    c.least_scale = least
-    if fit.rows.whole:
-        from .chunked import median_size
-
-        set_median_scale(c, median_size(fit, _SIZES))
+    """Return the MAD scale, median|r| / 0.6745, but not under `least`."""
+    fit.rule_controls.least_scale = least
+    c, rows = fit.rule_controls.copy(), fit.source.x.rows
+    if fit.totals:  # The rows come in chunks.
+        sizes_of = partial(_chunk_abs_residuals, fit.value_step(_RESIDUALS), fit.state.copy())
+        set_median_scale(c, fit.source.select(sizes_of, max(fit.totals.n_used - 1, 0) / 2))
     elif rows >= MANY_ROWS and not fit.supply and (median := _streamed_median(fit)) is not None:
         set_median_scale(c, median)
     else:
-        sizes = np.empty(room(rows))
-        values = _to_sizes(fit, fit.values(_SIZES, sizes[:rows]), slice(None))
-        c.n_obs = max(rows - np.count_nonzero(unused := np.isnan(values)), 1)
-        values[unused] = np.inf
-        median_scale(c.values, rows, sizes)
-    fit.rule_controls.least_scale = least
+        buffer = np.empty(room(rows))
+        sizes = _to_absolute(fit, fit.values(_RESIDUALS, buffer[:rows]), slice(None))
+        c.n_obs = max(rows - np.count_nonzero(unused := np.isnan(sizes)), 1)
+        sizes[unused] = np.inf
+        median_scale(c.values, rows, buffer)
     return float(c.scale)
 
 
 def _least_scale(fit: Marquardt) -> float:
-    """The rounding in a typical fitted value."""
-    y = fit.rows.y
-    if fit.rows.whole:
-        from .chunked import sampled_response
-
-        y = sampled_response(fit.rows.whole.source)
-    sizes = np.abs(y[:: 1 + len(y) // 1000], dtype=np.float64) * fit.scales[-1]
-    sizes = np.sort(sizes[sizes > 0]).tolist()
+    """Return the rounding in a typical fitted value."""
+    sizes = (fit.source.on_sample(_some_abs_responses) * fit.scales[-1]).tolist()
     return 2e-16 * (sizes[len(sizes) // 2] + sizes[~(len(sizes) // 2)]) if sizes else 1e-100
 
 
-def _to_sizes(fit: Marquardt, residuals: Array, rows: slice) -> Array:
-    """In place, with NaN for rows that are not in the fit."""
-    if fit.rows.weights is not None:
-        residuals[~(fit.rows.weights[rows] > 0)] = np.nan
+def _some_abs_responses(chunk: Rows) -> Array:
+    """Return, in order, the positive values of |y| at up to a thousand evenly spread rows."""
+    sizes = np.abs(response(chunk)[:: 1 + chunk.x.rows // 1000], dtype=np.float64)
+    return np.sort(sizes[sizes > 0])
+
+
+def _chunk_abs_residuals(step: Step, state: Array, chunk: Rows) -> Array:
+    """Return |r| for each row, or infinity if it is not in the fit."""
+    sizes = np.abs(chunk.map(step, state, 1))
+    sizes[np.isnan(sizes) | ~is_used(chunk)] = math.inf
+    return sizes
+
+
+def _to_absolute(fit: Marquardt, residuals: Array, rows: slice) -> Array:
+    """Turn the residuals of these rows into |r| in place, or NaN if they are not in the fit."""
+    if (weights := weights_of(fit.source)) is not None:
+        residuals[~(weights[rows] > 0)] = np.nan
     return np.abs(residuals, out=residuals)
 
 
 def _streamed_median(fit: Marquardt) -> float | None:
-    """Of the sizes, keeping only those in a bracket from a sample. None if that misses it."""
-    spacing = round(len(fit.rows.y) ** (1 / 3) / 2) | 1
-    sample = _to_sizes(fit, fit.spaced_values(_SIZES, spacing), slice(None, None, spacing))
+    """Return median|r| from only the values in a sample's bracket (Floyd and Rivest, 1975).
+
+    It is None if the bracket misses the median.
+    """
+    spacing = round(fit.source.x.rows ** (1 / 3) / 2) | 1
+    sample = _to_absolute(fit, fit.spaced_values(_RESIDUALS, spacing), slice(None, None, spacing))
     sample = sample[~np.isnan(sample)]
     middle, margin = len(sample) // 2, int(3 * math.sqrt(len(sample))) + 1  # six deviations
     if middle <= margin:
         return None
     sample.partition(ends := [middle - margin, middle + margin])
     (low, high), counts, kept = sample[ends], np.zeros(4, int), []
-    for rows, block in fit.value_blocks(_SIZES):
-        sizes = _to_sizes(fit, block, rows)
+    for rows, block in fit.value_blocks(_RESIDUALS):
+        sizes = _to_absolute(fit, block, rows)
         near = sizes[(above := sizes >= low) & (sizes <= high)]
         kept.append(near[(low < near) & (near < high)])  # Any number of rows may tie at the ends.
         counts += [*map(np.count_nonzero, (sizes < low, near == low, above)), len(near)]

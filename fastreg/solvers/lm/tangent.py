@@ -1,4 +1,4 @@
-"""A finished Levenberg–Marquardt state, read as a linear fit."""
+"""A finished Levenberg–Marquardt state, read as the linear model in its Jacobian."""
 
 import math
 from functools import lru_cache
@@ -6,10 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from fastreg_kernels.irls import state as irls
+from fastreg_kernels.irls.losses import ROBUST_WEIGHTS
 from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.jit import Compiled
-from fastreg_kernels.linear.rows import FITTED, LEVERAGE, RESIDUALS
+from fastreg_kernels.linear.rows import FITTED, RESIDUALS
 from fastreg_kernels.nonlinear import state as s
 from fastreg_kernels.nonlinear import steps
 from fastreg_kernels.nonlinear.review import INERT
@@ -17,20 +18,35 @@ from fastreg_kernels.nonlinear.review import INERT
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.step import Step
-from ..irls.driver import ReweightedSolution, output, ruled_step
+from ..irls.solution import ReweightedSolution, output, ruled_step
 
-#: Over its column's length. It is well above the error of a Jacobian from differences.
+#: The pivot that an aliased column is given in `estimable`, over its column's length. It is well
+#: above the error of a Jacobian from differences.
 _PIVOT = 1e-5
 
 
 class Tangent(ReweightedSolution):
-    """A nonlinear fit, as a linear one whose design is the Jacobian."""
+    """The tangent-plane approximation to a curve (Bates and Watts, 1988): a linear fit to J."""
 
     __slots__ = ()
 
     def coefficients(self, flat: bool = False) -> Array:
+        """Return the parameters, which keep their values even if they are not identified."""
         coef = self.state[self.layout.coef : self.layout.exact].copy()
         return coef if flat else coef[None]
+
+    @property
+    def objective(self) -> float:
+        """The minimum of the objective, in scaled units."""
+        return float(s.controls_in(self.layout, self.state).objective)
+
+    def with_variance(self, variance: float) -> "Tangent":
+        """Return the same least-squares fit with an estimated variance."""
+        return Tangent(self.layout, self.state, variance)
+
+    def robust_weights(self, source: Rows) -> Array:
+        """Return ψ(u) / u for each row, if this is the tangent with a robust loss's weights."""
+        return self.per_row(source, "weighted_residuals", kind=ROBUST_WEIGHTS).responses[0]
 
     @property
     def kept(self) -> Array:
@@ -46,7 +62,7 @@ class Tangent(ReweightedSolution):
 
     @property
     def inert(self) -> Array:
-        """Whether each parameter has lost its effect here, so that J says nothing of its doubt."""
+        """Whether each parameter has lost its effect here, so that J gives it no error."""
         return self.state[s.vector_at(self.layout, s.FAULTS) :][: self.layout.p] == INERT
 
     def estimable(self, twin: "Tangent", source: Rows) -> Array:
@@ -55,28 +71,31 @@ class Tangent(ReweightedSolution):
         `twin` is this fit in the layout of `source`. Given a tiny pivot, an aliased column adds
         nothing to the leverage of a row in that span, and a great deal to any other's.
         """
-        r, ridged = self._whole_factor, Tangent(twin.layout, twin.state.copy(), 1.0)
+        r, regularised = self._whole_factor, Tangent(twin.layout, twin.state.copy(), 1.0)
         pivots = np.maximum(_PIVOT * np.linalg.norm(r, axis=0), 30 * np.abs(r.diagonal()))
         aliased = ~super().kept & ~self.inert
-        ridged.state[twin.layout.inverse :][: len(r)][aliased] = 1 / pivots[aliased].clip(1e-150)
-        plain, raised = (fit.rows(source, LEVERAGE).leverage for fit in (twin, ridged))
+        regularised.state[twin.layout.inverse :][: len(r)][aliased] = 1 / pivots[aliased].clip(
+            1e-150
+        )
+        plain, raised = (fit.leverage(source) for fit in (twin, regularised))
         return raised <= 2 * plain + _PIVOT**2
 
     @property
     def _whole_factor(self) -> Array:
-        """R, with the aliased columns still in it."""
+        """The factor R, with the aliased columns still in it."""
         layout, p = self.layout, self.layout.p
         at = s.total_at(layout) + irls.gradient_end(layout)
         return self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
 
     def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
+        """Return the step for per-row outputs, in which the design is the Jacobian."""
         option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
-        return row_step(self._rule and self._rule(), option, cost)
+        return row_step(self.rule and self.rule(), option, cost)
 
 
 @lru_cache(maxsize=256)
 def row_step(rule: Compiled | None, option: int, cost: float) -> Step:
-    """For the outputs of `linear.rows`. With no `rule` it is least squares."""
+    """Return the step for outputs of `linear.rows`. With no `rule`, it is for least squares."""
     if (wanted := option % OUTPUT) in (FITTED, RESIDUALS):
         return Step(steps.value_step, cost + 1, option=wanted)
     return ruled_step(steps.row_step, rule or steps.squares_rule, option, cost)

@@ -119,3 +119,9 @@ def test_durations_inside_a_formula():
     with pytest.warns(fr.MissingDataWarning):
         fit = fr.nls("y ~ b * wait.dt.total_seconds() / 3600", table, {"b": 1})
     assert_allclose(fit.predict({"wait": pd.to_timedelta([30], "min")}), 1.5)
+
+
+def test_a_variable_comes_before_an_index_level():
+    data = pd.DataFrame({"x": X, "y": 2 * (10 - X)}, pd.RangeIndex(len(X), name="year"))
+    for year in 10, 0 * X + 10:  # noqa: B007
+        assert_allclose(fr.nls("y ~ b * (year - x)", data, {"b": 1}).coef, 2)

@@ -96,6 +96,7 @@ def test_a_level_with_no_rows_has_no_prediction(model):
     with pytest.warns(fr.RankWarning):
         fit, fits = fr.nls(shifted, X, Y, [*START, 1]), fr.batch.nls(shifted, X, [Y], [*START, 1])
     assert fit.converged
-    for band in (f.predict([3.0, 7.0], interval="confidence") for f in (fit, fit.compact(), fits)):
+    for kept in fit, fit.compact(), fits, fits.compact():
+        band = kept.predict([3.0, 7.0], interval="confidence")
         assert np.isnan(band).reshape(4, 2).tolist() == [[False, True]] * 4
-    assert np.isnan([fit.predict([7.0])[0], fits.predict([7.0])[0, 0]]).all()
+        assert np.isnan(kept.predict([3.0, 7.0])).ravel().tolist() == [False, True]

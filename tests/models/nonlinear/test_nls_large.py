@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.solvers.lm import curve, losses
+from fastreg.solvers.lm import losses, search
 
 from ...helpers.curves import START, decay, decay_data, peak
 
@@ -19,7 +19,7 @@ def test_a_sample_does_not_change_the_answer(height, width, seed, monkeypatch):
     y = peak(x, height, 40, width, 1) + np.random.default_rng(seed).normal(size=len(x))
     start = [height, 40 + width / 2, 1.3 * width, 0.8]
     fit = fr.nls(peak, x, y, start)
-    monkeypatch.setattr(curve, "_LEAST_ROWS", np.inf)
+    monkeypatch.setattr(search, "_LEAST_ROWS", np.inf)
     whole = fr.nls(peak, x, y, start)
     assert_allclose(np.abs(fit.coef), np.abs(whole.coef), rtol=1e-5)  # A width may have any sign.
 

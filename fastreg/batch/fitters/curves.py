@@ -1,0 +1,213 @@
+"""A nonlinear model as the kernels of a batch take it."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
+from fastreg_kernels.batch.curves import Curves, Fitting, Points, fit_curves
+from fastreg_kernels.batch.job import NOTHING_MORE, Job
+from fastreg_kernels.batch.lanes import Plan
+from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
+from fastreg_kernels.irls import families, response
+from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.factor import QR_PASS
+from fastreg_kernels.nonlinear.loop import TRY
+from fastreg_kernels.nonlinear.steps import row_step, squares_rule
+
+from ...data.columns import Array, Columns
+from ...intake.curves import parameters
+from ...intake.curves.predictors import like, vectors
+from ...models.nonlinear.nls import nls
+from ...models.nonlinear.nonlinear_fit import NonlinearFit
+from ...rows.memory import MemoryRows
+from ...rows.step import Step
+from ...solvers.irls.solution import output
+from ...solvers.lm import losses
+from ...solvers.lm.curve import NUDGE, Curve, is_faithful
+from ...solvers.lm.driver import Marquardt
+from ...solvers.lm.search import OTHER_RADII
+from ...solvers.lm.solve import CurveOptions
+from ...solvers.lm.tape_rows import without_response
+from ...support.frozen import quiet
+from ...tape.model import Model, Predictors, Trace
+from ...tape.symbols import Untraceable
+from ..influence import InfluenceSpec
+from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
+from ..problems import Problems
+from ..running import Fitter, OutputSpec, Worker, buffer_parts, new_machine
+from ..starts import Box
+
+#: The steps that write each row's fitted value, its residual, and its row of J R⁻¹.
+FITTED, RESIDUALS, WHITENED = (
+    Step(row_step, 0, option=wanted, rule=squares_rule)
+    for wanted in (outputs.FITTED, outputs.RESIDUALS, outputs.WHITENED | output(WHITE_SCORE))
+)
+#: The most steps with which a fitter only finds R at its starts, or only evaluates the model there.
+FACTORISE, EVALUATE = 0, -1
+
+
+class CurveFitter(Fitter):
+    """The fitter of curves, whose problems have y, x, "captured" (a tape's inputs) and weights."""
+
+    cost = 15.0
+    #: Any formula, the names of the predictors, and that of the weights in a formula's table.
+    formula: str | None = None
+    column_names: tuple[str, ...] | None = None
+    weights_column: str | None = None
+
+    def __init__(
+        self,
+        model: Model,
+        all_names: tuple[str, ...],
+        x: Predictors,
+        *,
+        shared: bool,
+        box: Box,
+        options: CurveOptions,
+        starts: Any,
+    ) -> None:
+        """`x` is every problem's if it is `shared`, and otherwise shows the form of each one's."""
+        self.model, self.names, self.all_names = model, model.names, all_names
+        self.x, self.shared, self.box, self.options, self.starts = x, shared, box, options, starts
+        self.max_steps = options.max_iter
+        self.trace: Trace | None = None
+        #: The further starts, if all problems have the same ones.
+        self.others: list[list[float]] = []
+        self.compiled = not options.is_robust and (starts is None or box.is_shared)
+        if starts is not None and box.is_shared:
+            start, lower, upper = box.of(0)
+            self.others = parameters.more_starts(starts, start, (lower, upper), self.names)
+
+    def x_of(self, columns: Columns | None) -> Predictors:
+        """Return one problem's x, given its columns."""
+        return self.x if self.shared else like(self.x, columns)[0]
+
+    def read_model(self, problems: Problems) -> None:
+        """Trace the model, and keep the tape if it serves every problem and is faithful."""
+        parts = problems.one(int(problems.sizes.argmax()) if problems.groups else 0)
+        x, rows = self.x_of(parts.get("x")), parts["y"].rows
+        with quiet(), suppress(Untraceable):
+            trace = self.model.trace(x, rows)
+            if trace.general or (self.shared and np.isfinite(trace.captured).all()):
+                columns = Columns.from_blocks("x", rows, [(column, 1) for column in x.columns])
+                curve = Curve(self.model, x, without_response(columns), None, trace)
+                self.trace = trace if _is_faithful_near(curve, self.box.valid_start()) else None
+        self.compiled &= self.trace is not None
+
+    def at(self, points: Array, max_steps: int) -> "CurveFitter":
+        """Return the same model with these starts, and with FACTORISE or EVALUATE as its steps."""
+        other = copy.copy(self)
+        other.box, other.others = Box.unbounded(np.ascontiguousarray(points)), []
+        other.max_steps = max_steps
+        return other
+
+    def single(self, problems: Problems, b: int) -> NonlinearFit:
+        parts, (start, lower, upper) = problems.one(b), self.box.of(b)
+        values = dict(zip(self.all_names, self.model.arguments(start), strict=True))
+        options: dict[str, Any] = self.options._asdict()
+        tuning = self.options.tuning
+        options["tuning"] = tuning[0] if len(tuning) == 1 else tuning or None
+        return nls(
+            self.model.function,
+            self.x_of(parts.get("x")).real(),
+            parts["y"],
+            values,
+            weights=parts.get("weights"),
+            bounds=None if np.isinf([lower, upper]).all() else (lower, upper),
+            fixed={name: value for name, value in values.items() if name not in self.names},
+            jac=self.model.jac,
+            missing="drop",
+            starts=self.starts,
+            **options,
+        )
+
+    def influence_spec(self, variance: Array) -> InfluenceSpec:
+        """Return how influence is found, given each problem's variance."""
+        if self.options.loss != "poisson":
+            return InfluenceSpec(row_step, squares_rule, WHITE_SCORE, {}, variance)
+        kinds = families.RESIDUALS["deviance"], {"cooks_distance": families.RESIDUALS["pearson"]}
+        return InfluenceSpec(row_step, losses.poisson_rule(), *kinds, variance, True, False)
+
+    def _tape_layout(self, problems: Problems) -> Layout:
+        """Return the columns of the lanes' data: those of J, and then the problems' own."""
+        return Layout(p=len(self.names), columns=len(self.names) + problems.columns)
+
+    def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
+        assert self.trace
+        if self.others or request.wanted != NOTHING_MORE:
+            return 0
+        return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
+
+    def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        assert self.trace
+        p, program, layout = len(self.names), self.trace.program, self._tape_layout(problems)
+        layout.stride = stride_for(rows)
+        scalars, curves = program.scalar_column(layout) * layout.stride, self._curves()
+        lanes = new_lanes(problems, Plan(p, p, layout.stride), scalars + program.scalars * WIDTH)
+        steps = len(program.scalar_steps), len(program.row_steps)
+        places = scalars, layout.columns + LOW, layout.columns + RESPONSE
+        tape = bundle(Tape, program.assemble(layout), *steps, *places)
+        known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
+        np.asarray(lanes.data)[scalars + p * WIDTH :][: len(known)] = known
+        return lambda chosen: fit_curve_lanes(job, chosen, len(chosen), lanes, curves, tape)
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        curves, fitting = self._curves(), self._fitting(problems, job)
+        return lambda first, stop: fit_curves(job, first, stop, curves, fitting)
+
+    def _curves(self) -> Curves:
+        """Return the starts, bounds and options as the kernels take them."""
+        p, options = len(self.names), self.options
+        tol = float(options.tolerances[0])
+        tries = [[*start, 1.0] for start in self.others]
+        tries += [[0.0] * p + [radius] for radius in OTHER_RADII]
+        return bundle(
+            Curves,
+            *(bundle(Points, values, p * (len(values) > 1)) for values in self.box),
+            np.array(tries),
+            len(self.others),
+            len(OTHER_RADII),
+            tol,
+            max(tol, losses.COVARIANCE_TOLERANCE),
+            int(self.max_steps),
+            options.loss == "poisson",
+            options.absolute_sigma,
+        )
+
+    def _fitting(self, problems: Problems, job: Job) -> Fitting:
+        """Return one thread's state and passes, for rows in the job's buffer."""
+        assert self.trace
+        parts, trace = buffer_parts(problems, job), self.trace
+        x = parts.get("x") or Columns.from_blocks("x", parts["y"].rows)
+        captured = vectors(parts["captured"]) if "captured" in parts else []
+        rows = MemoryRows(x, parts["y"], parts.get("weights"))
+        fit = Marquardt(rows, trace.program, len(self.names), trace.constants, captured)
+        check_response = squares = fit.passes(None)[TRY]
+        if self.options.loss == "poisson" and self.max_steps != EVALUATE:
+            fit.rule, fit.rule_controls.sees_residual = losses.poisson_rule(), 0
+            check_response = Step(response.response_step("poisson"), 0, size=response.SUMS)
+        jobs, state = (
+            (fit.passes(fit.rule)[QR_PASS].job, squares.job, check_response.job),
+            fit.state,
+        )
+        machine = new_machine(fit.source, state.copy(), [])
+        return bundle(Fitting, machine, *jobs, state, state.copy(), len(state))
+
+
+def _is_faithful_near(curve: Curve, start: list[float]) -> bool:
+    """Return whether the tape agrees with real calls at a start, and at a point beside it.
+
+    The start may be at zero, where a term that the tape lacked would vanish.
+    """
+    fit = curve.new_fit()
+    for point in start, [(1 + NUDGE) * value or NUDGE for value in start]:
+        fit.point[:] = point
+        fit.factorise()
+        if not is_faithful(curve, fit):
+            return False
+    return True

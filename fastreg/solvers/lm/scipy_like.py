@@ -1,0 +1,98 @@
+"""Curves fitted as `scipy.optimize.curve_fit` defines them: its losses and its covariance."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fastreg_kernels.linear.factor import DONE
+from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
+from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
+
+from ...data.columns import Array
+from ...tape.model import NotRealError, ShapeError
+from .calls import finish_calls
+from .curve import Curve
+from .driver import Marquardt
+from .losses import Minimiser, least_squares
+from .search import TOLERANCES, search
+
+#: Python calls are dear, so with them a fit stops a hundred times closer than SciPy's, and no more.
+_TOLERANCES, _PRECISE = (TOLERANCES[0], 1e-10), (TOLERANCES[0], TOLERANCES[0])
+_REVIEW_STEPS = 200
+
+
+def to_minimiser(loss: object, scale: object) -> Minimiser | None:
+    """Return the minimiser for SciPy's `loss` and `f_scale`, or None if it is left to SciPy."""
+    if not isinstance(loss, str):
+        return None
+    if loss == "linear":
+        return _as_minpack
+    if loss in SOFTENED and isinstance(scale, int | float) and 1e-100 < scale < 1e100:
+        return partial(_robust, list(SOFTENED).index(loss), scale)
+    return None
+
+
+def _as_minpack(fit: Marquardt, tol: float, max_steps: int) -> int:
+    """Minimise squares from MINPACK's first radius, so as to find SciPy's of several minima."""
+    if fit.controls.initial_radius == 1 and not fit.bounded:
+        fit.controls.initial_radius = 100
+    return fit.run(tol, 1e-11 if tol == TOLERANCES[0] else max(tol, 1e-8), max_steps)
+
+
+def _robust(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int) -> int:
+    """Minimise one of SciPy's robust losses, first by safe steps and then by quick ones."""
+    scale *= fit.scales.item(-1) * math.sqrt(fit.weight_scale)
+    fit.rule, fit.rule_controls.tuning, fit.rule_controls.loss_number = softened_rule, scale, loss
+    for share, goal in (1.0, 1e-3), (0.02, tol):
+        fit.rule_controls.slope_share = share
+        if (outcome := least_squares(fit, goal, max_steps)) != DONE:
+            break
+    return outcome
+
+
+def estimate(
+    curve: Curve,
+    start: list[float],
+    minimise: Minimiser,
+    *,
+    absolute_sigma: bool,
+    max_steps: int,
+    precise: bool,
+) -> tuple[Array, Array] | None:
+    """Return the parameters and their covariance, or None unless the fit has both.
+
+    If it is `precise`, Python calls converge as far as a tape does. A wrong `jac` is set aside.
+    """
+    tols = _PRECISE if precise else _TOLERANCES
+    try:
+        _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
+        if fit.supply and curve.model.jac and outcome != INVALID and finish_calls(fit):
+            by_differences = curve._replace(model=curve.model._replace(jac=None))
+            _, fit, outcome, _ = search(by_differences, (start,), minimise, tols, max_steps)
+    except (ShapeError, NotRealError):
+        return None
+    if outcome != DONE:
+        return None
+    if fit.rule:  # The covariance takes the loss's own curvature.
+        fit.rule_controls.slope_share = 0
+        with np.errstate(all="ignore"):
+            if not fit.factorise():
+                return None
+    cov = np.empty((len(start), len(start)))
+    is_defined = covariance(fit.layout, fit.state, absolute_sigma, cov)
+    return (fit.point.copy(), cov) if is_defined else None
+
+
+def find_unidentified(curve: Curve, point: Array, minimise: Minimiser) -> Array | None:
+    """Return None if the data identify the parameters near this point.
+
+    Otherwise, return a mask of those which the model has stopped responding to, short of a minimum.
+    """
+    try:
+        _, fit, outcome, _ = search(curve, (point.tolist(),), minimise, _TOLERANCES, _REVIEW_STEPS)
+    except (ShapeError, NotRealError):
+        return None
+    if outcome == INVALID or fit.rank == len(point):
+        return None
+    return fit.tangent().inert & (outcome == STALLED)

@@ -1,0 +1,243 @@
+"""The search for a curve's best parameters, by its tape or by calls, from one or more starts."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from fastreg_kernels.linear.factor import DONE
+from fastreg_kernels.nonlinear.loop import INVALID, TRY
+
+from ...data.columns import Array
+from ...support.errors import BadStartError
+from ...tape.symbols import Untraceable
+from . import chunked
+from .curve import Curve, is_faithful
+from .driver import Marquardt
+from .losses import Minimiser, poisson_rule
+from .tape_rows import is_used, response
+
+Starts = Sequence[Sequence[float]]
+
+#: The default `tol` with a tape, and with Python calls, where each further digit costs p + 1 calls.
+TOLERANCES = (1e-18, 1e-13)
+#: The first trust radii of further tries, when a fit ends badly.
+OTHER_RADII = (0.1, 10.0)
+#: A sample of one row in this many gives the start, if there are enough rows, up to a size.
+_SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
+#: It is not trusted past this leverage, or this change in the log of a Jacobian column's size.
+_MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
+_NO_DERIVATIVE = "has a derivative that is not finite at the start"
+
+
+class Found(NamedTuple):
+    """The end of a search."""
+
+    #: With its tape, if that was used.
+    curve: Curve
+    fit: Marquardt
+    #: The kernels' code for why it stopped.
+    outcome: int
+    why_not_compiled: str | None
+
+
+class _SampleFit(NamedTuple):
+    """What carries over from a fit to a sample. See `Marquardt`."""
+
+    settings: Array
+    norms: Array
+    rows: int
+
+
+def search(
+    curve: Curve, starts: Starts, minimise: Minimiser, tols: tuple[float, float], max_steps: int
+) -> Found:
+    """Fit by the model's tape if it has one that proves right, and otherwise by Python calls.
+
+    `tols` has a tolerance for each way. Only rows in memory can be fitted by calls.
+    """
+    rows = curve.rows
+    with np.errstate(all="ignore"):  # Trial steps may leave the model's domain.
+        if not rows.has_at_most(math.inf):
+            return _search_chunks(curve, starts, minimise, tols[0], max_steps)
+        try:
+            traced = Curve(*curve[:4], curve.model.trace(curve.x, rows.x.rows))
+        except Untraceable as failure:
+            reason = str(failure)
+        else:
+            fit, outcome = traced.new_fit(), INVALID
+            if rows.x.rows >= _LEAST_ROWS:
+                outcome = _from_own_sample(traced, fit, starts, minimise, tols[0], max_steps)
+            if outcome != DONE:
+                outcome = best_of(fit, starts, minimise, tols[0], max_steps)
+            if outcome != INVALID and is_faithful(traced, fit):
+                return Found(traced, fit, outcome, None)
+            reason = (
+                _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
+            )
+        fit = curve.new_fit()
+        return Found(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
+
+
+def _search_chunks(
+    curve: Curve, starts: Starts, minimise: Minimiser, tol: float, max_steps: int
+) -> Found:
+    """Fit by the tape, from the sample that the first pass draws, or raise."""
+    model, rows = curve.model, curve.rows
+    try:
+        trace = model.trace(curve.x, rows.head.x.rows)
+    except Untraceable as failure:  # A real call shows any fault of the model's own.
+        model.call(curve.x.real(), np.ones(len(model.names)), rows.head.x.rows)
+        raise chunked.untraceable(str(failure)) from None
+    curve = chunked.prepare(curve._replace(trace=trace), starts[0])
+    fit, outcome = curve.new_fit(), INVALID
+    work = curve.by_chunk(partial(_fit_sample, starts, minimise, max_steps))
+    if rows.sample_spacing(_SPACING) > 1 and (sample := rows.on_sample(work)):
+        outcome = _from_sample(fit, sample, minimise, tol, max_steps)
+    if not (is_sample_enough := outcome == DONE):
+        outcome = best_of(fit, starts, minimise, tol, max_steps)
+    if outcome == INVALID:
+        rows.map_reduce(curve.by_chunk(partial(_check_start, starts[0], minimise)), operator.and_)
+        raise chunked.untraceable(_NO_DERIVATIVE)
+    chunked.check_tape(curve, fit, is_sample_enough)
+    rows.release()
+    return Found(curve, fit, outcome, None)
+
+
+def _from_own_sample(
+    curve: Curve, fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max_steps: int
+) -> int:
+    """Take most steps on a sample of rows in memory. Anything but DONE means that it failed."""
+    rows = curve.rows.x.rows
+    if rows < 100 * _SPACING * fit.layout.p:
+        return INVALID
+    spacing = max(_SPACING, rows // _MOST_SAMPLED)
+    picks = np.arange(0, rows - spacing + 1, spacing)
+    picks += np.random.default_rng(0).integers(spacing, size=len(picks))  # x may be a grid.
+    if not (sample := _fit_sample(starts, minimise, max_steps, curve.subset(picks))):
+        return INVALID
+    fit.settings[:], fit.point[:] = sample.settings, starts[0]
+    fit.refresh(TRY)
+    rule = None if fit.rule_controls.sees_residual else poisson_rule()
+    if not fit.loss(rule) < math.inf:  # The start must be valid in the other rows too.
+        return INVALID
+    return _from_sample(fit, sample, minimise, tol, max_steps)
+
+
+def _fit_sample(
+    starts: Starts, minimise: Minimiser, max_steps: int, sample: Curve
+) -> _SampleFit | None:
+    """Return the fit to a sample, or None unless its end will do as a start."""
+    fit = sample.new_fit()
+    if not all(_has_low_leverage(fit, start) for start in starts):
+        return None
+    if not _ended_well(fit, best_of(fit, starts, minimise, 1e-7, max_steps)):
+        return None
+    return _SampleFit(fit.settings, fit.norms, sample.rows.x.rows)
+
+
+def _from_sample(
+    fit: Marquardt, sample: _SampleFit, minimise: Minimiser, tol: float, max_steps: int
+) -> int:
+    """Go on from a sample's fit. The outcome is INVALID if the other rows disagree with it."""
+    rows, p = fit.source.x.rows, fit.layout.p
+    fit.settings[:] = sample.settings
+    outcome = minimise(fit, tol, max_steps)
+    # A feature that the sample missed shows as a gain far beyond its noise, and one that it made
+    # out of noise as a change in the Jacobian.
+    objective, gain = fit.controls.objective, fit.controls.first_decrement
+    expected = gain <= 30 * p * objective / sample.rows + 1e10 * fit.controls.noise
+    growth = fit.norms / sample.norms * math.sqrt(sample.rows / rows)
+    steady = (np.abs(np.log(growth)) < _MOST_GROWTH).all()
+    return outcome if expected and steady and fit.rank == p else INVALID
+
+
+def _has_low_leverage(fit: Marquardt, start: Sequence[float]) -> bool:
+    """Return whether no parameter rests on a few rows at this start, as a narrow peak's would."""
+    fit.point[:] = start
+    return fit.factorise() and not (fit.tangent().leverage(fit.source) > _MOST_LEVERAGE).any()
+
+
+def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max_steps: int) -> int:
+    """Leave `fit` at the best end of any start, and return its outcome.
+
+    The first start must be valid. If it ends badly, it is tried with other first trust radii.
+    """
+    fit.point[:] = starts[0]
+    outcome = minimise(fit, tol, max_steps)
+    ended_well = _ended_well(fit, outcome)
+    in_range = 1e-80 < fit.response_squares < 1e80 and min(fit.norms.tolist()) > 1e-120
+    if not (ended_well and in_range) and _rescale(fit, starts[0]):
+        fit.point[:] = starts[0]
+        outcome = minimise(fit, tol, max_steps)
+        ended_well = _ended_well(fit, outcome)
+    if outcome == INVALID or (ended_well and len(starts) == 1):
+        return outcome
+    tries = [(start, 1.0) for start in starts[1:]]
+    if not ended_well and fit.controls.steps <= max_steps:
+        tries += [(starts[0], radius) for radius in OTHER_RADII]
+    best_merit, best_outcome, best_state = fit.merit(), outcome, fit.state.copy()
+    for start, radius in tries:
+        fit.point[:], fit.controls.initial_radius = start, radius
+        outcome = minimise(fit, tol, max_steps)
+        margin = 1e-9 if outcome == DONE and best_outcome != DONE else -1e-9
+        if outcome != INVALID and fit.merit() < best_merit * (1 + margin):
+            best_merit, best_outcome, best_state = fit.merit(), outcome, fit.state.copy()
+    fit.state[:], fit.controls.initial_radius = best_state, 1
+    return best_outcome
+
+
+def _ended_well(fit: Marquardt, outcome: int) -> bool:
+    return outcome == DONE and fit.rank == len(fit.point)
+
+
+def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
+    """Scale by powers of two if y, a weight or a parameter is extreme, and return whether so."""
+
+    def exponent(peak: float) -> int:
+        found = math.frexp(peak)[1]
+        return found & -2 if abs(found) > 60 else 0
+
+    y = weight = 0
+    if fit.rule_controls.sees_residual:  # Counts have no units.
+        y, weight = map(exponent, fit.peaks())
+    own = [exponent(value) for value in start]
+    if not (y or weight or any(own)):
+        return False
+    fit.scales[:] = np.ldexp(1.0, np.clip(np.array([*own, 0]) - y, -1022, 1022))
+    fit.weight_scale = math.ldexp(1.0, min(-weight, 1022))
+    return True
+
+
+def _check_start(start: Sequence[float], minimise: Minimiser, curve: Curve) -> bool:
+    """Raise if the model fails at the start on these rows. Python calls show where it does."""
+    curve = curve._replace(trace=None)
+    fit = curve.new_fit()
+    fit.point[:] = start
+    if minimise(fit, 1.0, 0) == INVALID:
+        raise_invalid_start(curve, fit, start)
+    return True
+
+
+def raise_invalid_start(curve: Curve, fit: Marquardt, start: Sequence[float]) -> NoReturn:
+    """Raise for a bad value in the data, or else say where a fit by calls failed at its start."""
+    curve.rows.raise_fault(curve.rows.drop)
+    values, names, used = fit.captured[0], curve.model.names, is_used(curve.rows)
+    where = ", ".join(f"{name}={value:g}" for name, value in zip(names, start, strict=True))
+    bad = ~np.isfinite(values) & used[:, None]
+    if positive := not fit.rule_controls.sees_residual:  # The model is the mean of counts.
+        counted = response(curve.rows) > 0
+        bad[:, 0] |= ((values[:, 0] < 0) | ((values[:, 0] == 0) & counted)) & used
+    if not bad.any():
+        raise BadStartError(f"the squared residuals overflow at start ({where})")
+    column, row = divmod(int(bad.T.argmax()), len(values))
+    if column:
+        fault = f"no finite derivative in {names[column - 1]!r}"
+        raise BadStartError(f"model has {fault} at start ({where}), in row {row}")
+    need = "positive" if positive and np.isfinite(values[row, 0]) else "finite"
+    raise BadStartError(
+        f"model must be {need} at start ({where}), but is {values[row, 0]} in row {row}"
+    )
