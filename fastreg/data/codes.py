@@ -30,11 +30,12 @@ class Labels(NamedTuple):
     declared: bool
 
     def missing(self) -> Array | None:
+        """Return a mask of the rows that have no label, or None if there are none."""
         return self.codes < 0 if len(self.codes) and self.codes.min() < 0 else None
 
 
 def find_labels(column: Any, declared: bool = False) -> Labels | None:
-    """For an array, or a series of any library. None where `pandas.factorize` is as good.
+    """Return the labels of an array or of any library's series, or None to leave it to pandas.
 
     `declared` says that the order of an Arrow dictionary is that of pandas categories.
     """
@@ -56,12 +57,12 @@ def find_labels(column: Any, declared: bool = False) -> Labels | None:
 
 
 def is_signed(values: Array) -> bool:
-    """Whether kernels can read a vector as integers."""
+    """Return whether kernels can read a vector as signed integers."""
     return values.ndim == 1 and values.dtype.kind == "i" and values.dtype.isnative
 
 
 def renumber(values: Array, low: int, high: int, dtype: Any = np.int8) -> tuple[Array, Array]:
-    """Codes for signed integers in the order of their first rows, and those integers.
+    """Return codes for signed integers, in the order of their first rows, and those integers.
 
     None is over `high`, and those under `low` get -1.
     """
@@ -79,7 +80,7 @@ def _new_block(rows: int) -> Array:
 
 
 def _store(codes: Array, start: int, block: Array, count: int) -> Array:
-    """Into `codes`, or into a copy that is wide enough."""
+    """Return `codes` with a block written at `start`, widened first if `count` levels need it."""
     if count >> (8 * codes.itemsize - 1):
         narrow, codes = codes, np.empty(len(codes), np.min_scalar_type(-count - 1))
         codes[:start] = narrow[:start]
@@ -92,7 +93,7 @@ _Run = tuple[int, int, int, int, int, int, int]
 
 
 def _code_bytes(runs: Iterable[_Run], rows: int) -> tuple[Array, Array]:
-    """The codes, and the first row that has each."""
+    """Return codes for runs of strings, found by hashing, and the first row that has each code."""
     codes, block, count, row = np.empty(rows, np.int8), _new_block(rows), 0, 0
     slots = keys = np.empty(0, np.int64)
     for *place, first, length in runs:
@@ -115,13 +116,14 @@ def _by_bytes(values: Array) -> tuple[Array, Array]:
 
 
 def _recode(codes: Array, places: Array) -> None:
-    """In place, and with no temporary as long as the column. The code -1 stays."""
+    """Replace each code but -1 with its entry in `places`, in place and a block at a time."""
     table = np.append(places, -1).astype(codes.dtype)
     for start in range(0, len(codes), _BLOCK):
         codes[start : start + _BLOCK] = table.take(codes[start : start + _BLOCK])
 
 
 def _from_array(values: Array) -> Labels | None:
+    """Return the labels of a NumPy vector, or None if they are neither text nor small integers."""
     if values.ndim != 1 or not len(values):
         return None
     if is_signed(values):
@@ -148,6 +150,7 @@ def _from_array(values: Array) -> Labels | None:
 
 
 def _from_polars(series: Any) -> Labels | None:
+    """Return the labels of a Polars series, or None if its dtype has no quick way."""
     import polars as pl
 
     dtype = series.dtype
@@ -172,6 +175,7 @@ def _from_polars(series: Any) -> Labels | None:
 
 
 def _from_arrow(column: Any, declared: bool) -> Labels | None:
+    """Return the labels of an Arrow column, or None if its type has no quick way."""
     import pyarrow as pa
 
     chunks = getattr(column, "chunks", [column])
@@ -187,6 +191,7 @@ def _from_arrow(column: Any, declared: bool) -> Labels | None:
 
 
 def _runs(chunks: list[Any], kind: int) -> Iterator[_Run]:
+    """Yield the addresses of the strings in each of an Arrow column's chunks."""
     for chunk in chunks:
         validity, index, *data = (buffer.address if buffer else 0 for buffer in chunk.buffers())
         listed = np.array(data, np.int64)  # which lives until the next run is asked for
@@ -195,7 +200,10 @@ def _runs(chunks: list[Any], kind: int) -> Iterator[_Run]:
 
 
 def _from_dictionaries(chunks: list[Any], rows: int, declared: bool) -> Labels:
-    """Chunks may each have their own dictionary, which may hold a null or a value twice."""
+    """Return the labels of an Arrow dictionary column.
+
+    Each chunk may have its own dictionary, which may hold a null, or a value twice.
+    """
     places: dict[Any, int] = {}
     codes, start, last = np.empty(rows, np.int8), 0, None
     for chunk in chunks:
@@ -215,7 +223,7 @@ def _from_dictionaries(chunks: list[Any], rows: int, declared: bool) -> Labels:
 
 
 def group_codes(column: Any) -> Array | None:
-    """int64 codes in the order of the labels' first rows, or None as for `find_labels`."""
+    """Return int64 codes in the order of the labels' first rows, or None as `find_labels` does."""
     if type(column) is np.ndarray and is_signed(column) and len(column):
         low, high = int(column.min()), int(column.max())
         return renumber(column, low, high, np.int64)[0] if high - low < 4 * len(column) else None

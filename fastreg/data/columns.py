@@ -40,7 +40,7 @@ class Columns:
 
     __slots__ = (
         *("argument", "blocks", "count", "flat", "index", "library", "names", "rows"),
-        *("design", "inputs", "sparse", "table", "units"),
+        *("inputs", "sparse", "spec", "table", "units"),
     )
 
     def __init__(self, argument: str, array: Array) -> None:
@@ -61,9 +61,9 @@ class Columns:
         self.index: Any = None
         #: The physical units of a pint array.
         self.units: str | None = None
-        #: For a formula's right side: its terms before expansion, and the caller's own table.
+        #: For a formula's right side: the `ModelSpec` that made it, and the caller's own table.
+        self.spec: Any = None
         self.table: Any = None
-        self.design: Design | None = None
         #: The columns that the formula read, uncopied, whether or not they came from that table.
         self.inputs: dict[str, Any] | None = None
 
@@ -90,12 +90,16 @@ class Columns:
         return columns
 
     @property
-    def spec(self) -> Any:
-        """The `ModelSpec` that made a formula's right side, or None."""
-        return self.design and self.design.recipe
+    def design(self) -> Any:
+        """TRANSITIONAL: use `spec`."""
+        return self.spec and Design(self.spec)
+
+    @design.setter
+    def design(self, design: Any) -> None:
+        self.spec = design and design.recipe
 
     def describe(self, row: int, column: int) -> str:
-        """A place in this argument, for a message."""
+        """Return the words for a place in this argument, for a message."""
         if self.flat:
             return f"row {row}"
         return (
@@ -105,7 +109,7 @@ class Columns:
         )
 
     def dense_part(self) -> "Columns":
-        """With one column in place of each sparse block, which is NaN where that has a NaN."""
+        """Return the dense blocks, and for each sparse one a column that shows its missing rows."""
         blocks, names, first = [], list[Any](), 0
         for block, count in self.blocks:
             own = self.names[first : first + count] if self.names else range(first, first + count)
@@ -121,7 +125,7 @@ class Columns:
         return Columns.from_blocks(self.argument, self.rows, blocks, names=tuple(names))
 
     def take(self, rows: Any) -> Array:
-        """A copy of some rows, as a float64 matrix."""
+        """Return a copy of some rows, as a float64 matrix."""
         if not self.blocks:
             raise ValueError(f"{self.argument} is empty: it has no columns")
         parts = [block[rows] for block, _ in self.blocks]
@@ -182,6 +186,7 @@ def series_as_frame(series: Any, names: Sequence[str]) -> Any:
 
 
 def to_vector(argument: str, value: Any) -> Columns:
+    """Take in an argument that must have one value for each row."""
     columns = to_columns(argument, value)
     if columns.count != 1:
         raise ValueError(f"{argument} must have one value per row, but has {columns.count} columns")
@@ -212,7 +217,7 @@ def check_aligned(first: Any, others: Iterable[Any]) -> None:
 
 
 def as_table(argument: str, value: Any) -> Any:
-    """The narwhals frame or series for `value`, or None if it is neither."""
+    """Return the narwhals frame or series for `value`, or None if it is neither."""
     import narwhals as nw
 
     if isinstance(value, nw.Series):
@@ -231,6 +236,7 @@ def as_table(argument: str, value: Any) -> Any:
 
 
 def distinct_names(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
+    """Return the labels of columns as text, or raise ValueError if two are the same."""
     names = tuple(map(str, labels))
     if len(set(names)) < len(names):
         twice = next(name for name, count in Counter(names).items() if count > 1)
@@ -239,6 +245,7 @@ def distinct_names(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
 
 
 def _from_numbers(argument: str, rows: int, numbers: Arrays) -> Columns:
+    """Take in the arrays of a table or a series."""
     arrays, labels, library, index, flat = numbers
     blocks = [(part, 1 if part.ndim == 1 else part.shape[1]) for part in arrays]
     names = None if flat and labels[0] in (None, "") else distinct_names(argument, labels)
@@ -279,6 +286,7 @@ def _from_labelled(
 
 
 def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Columns:
+    """Take in a narwhals frame or series."""
     import narwhals as nw
 
     flat = isinstance(table, nw.Series)
@@ -294,6 +302,7 @@ def _from_table(argument: str, table: Any, select: Sequence[str] | None) -> Colu
 
 
 def series_numbers(place: str, series: Any) -> Array:
+    """Return a narwhals series as an array that kernels can read, with NaN for nulls."""
     import narwhals as nw
 
     dtype = series.dtype
@@ -307,7 +316,7 @@ def series_numbers(place: str, series: Any) -> Array:
 
 
 def real_array(place: str, value: Any) -> Array:
-    """An array that a reader takes, with NaN for masked entries and None."""
+    """Return an array that kernels can read, with NaN for masked entries and None."""
     check_length(place, value := unlabelled(value))
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
@@ -329,6 +338,7 @@ def real_array(place: str, value: Any) -> Array:
 
 
 def _from_objects(place: str, array: Array) -> Array:
+    """Return an array of objects as floats, or raise TypeError at the first that is no number."""
     import pandas as pd
 
     numbers, missing = np.full(array.shape, np.nan), pd.isna(array)
@@ -353,7 +363,7 @@ def _from_objects(place: str, array: Array) -> Array:
 
 
 def to_finite(argument: str, value: Any) -> Array:
-    """Finite numbers in any shape, as float64."""
+    """Return numbers of any shape as float64, or raise ValueError if any is not finite."""
     values = real_array(argument, value).astype(np.float64)
     if not np.isfinite(values).all():
         raise ValueError(f"{argument} must be finite, but has {values[~np.isfinite(values)][0]}")

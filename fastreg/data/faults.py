@@ -29,7 +29,7 @@ def raise_first_fault(arguments: Iterable[Columns | None], nan_allowed: bool) ->
 
 
 def first_row(y: Columns, weights: Columns | None, test: Callable[[Array, Array], Array]) -> int:
-    """The first row that passes a test of y's columns and the weight. There must be one."""
+    """Return the first row that passes a test of y's columns and the weight. There must be one."""
     step = _CELLS // y.count + 1
     for start in range(0, y.rows, step):
         rows = slice(start, start + step)
@@ -40,6 +40,7 @@ def first_row(y: Columns, weights: Columns | None, test: Callable[[Array, Array]
 
 
 def _message(columns: Columns, row: int, column: int, value: float) -> str:
+    """Return the message for a value that is missing, infinite or negative."""
     place = columns.describe(row, column)
     if np.isnan(value):
         return missing_message(columns.argument, place)
@@ -48,6 +49,7 @@ def _message(columns: Columns, row: int, column: int, value: float) -> str:
 
 
 def missing_message(argument: str, place: str) -> str:
+    """Return the message for a missing value in a fit that may not drop rows."""
     return (
         f"{argument} has a missing value (NaN) at {place}; "
         'pass missing="drop" to leave such rows out'

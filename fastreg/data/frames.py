@@ -33,6 +33,7 @@ def _is_real(dtype: Any) -> bool:
 
 
 def _pandas_frame(frame: Any) -> Arrays | None:
+    """Return a pandas frame's numbers: one matrix if it is small, and else a vector a column."""
     dtypes = set(frame.dtypes.tolist())
     if not all(map(_is_real, dtypes)):
         return None
@@ -89,7 +90,7 @@ def _reader(kind: Any) -> Callable[[Any], Arrays | None] | None:
 
 
 def plain_numbers(value: Any) -> Arrays | None:
-    """None unless `value` is a table or a column whose dtypes are all simple real ones."""
+    """Return the arrays of a table or a series, or None unless NumPy has all its dtypes."""
     kind: Any = type(value)
     read = _reader(kind)
     return read and read(value)

@@ -18,7 +18,10 @@ _BLOCK = 1 << 15
 
 
 class Groups(NamedTuple):
-    """Group g has the rows order[starts[g] : starts[g + 1]], rising. A row with no key has none."""
+    """The rows of each group. Group g has order[starts[g] : starts[g + 1]], in rising order.
+
+    A row with no key is in no group.
+    """
 
     #: Sorted. For several keys it is a structured array, with a field for each of `names`.
     keys: Array
@@ -32,7 +35,7 @@ class Groups(NamedTuple):
 
 
 class _Codes(NamedTuple):
-    """A row's key is labels[places[code − low]], or is missing if its code is under `low`."""
+    """Each row's key, which is labels[places[code − low]], or missing for a code under `low`."""
 
     codes: Array
     low: int
@@ -43,7 +46,10 @@ class _Codes(NamedTuple):
 
 
 def to_groups(by: Any, data: Any = None) -> Groups:
-    """From a vector, a list or table of vectors, or names of columns in a formula's `data`."""
+    """Return the groups of a vector, of several, or of named columns in a formula's `data`.
+
+    The rows are put in order by a counting sort.
+    """
     ways = _ways(by, data)
     found = [_encode(labels) for labels in ways.values()]
     whole, rows = found[0], len(found[0].codes)
@@ -71,7 +77,7 @@ def to_groups(by: Any, data: Any = None) -> Groups:
 
 
 def _encode(labels: Any) -> _Codes:
-    """Whole numbers in a short range are their own codes, and text is coded where it lies."""
+    """Return codes for a vector of keys. Whole numbers in a short range are their own codes."""
     import narwhals as nw
 
     plain = type(labels) is np.ndarray
@@ -96,7 +102,11 @@ def _encode(labels: Any) -> _Codes:
 
 
 def _pairs(first: _Codes, second: _Codes) -> _Codes:
-    """Each label is the first's place times the number of the second's labels, plus its place."""
+    """Return codes for the pairs of two keys.
+
+    A pair's label is the first key's place times the number of second keys, plus the second's
+    place.
+    """
     pairs = np.empty(len(first.codes), np.int64)
     for start in range(0, len(pairs), _BLOCK):
         rows = slice(start, start + _BLOCK)
@@ -109,13 +119,14 @@ def _pairs(first: _Codes, second: _Codes) -> _Codes:
 
 
 def _places_at(way: _Codes, rows: slice) -> Array:
-    """With -1 for a missing key."""
+    """Return the places of some rows' keys among the labels, with -1 for a missing key."""
     codes = way.codes[rows].astype(np.int64) - way.low
     found = way.places.take(codes, mode="clip") if len(way.places) else codes
     return np.where(codes < 0, -1, found)
 
 
 def _ways(by: Any, data: Any) -> dict[str, Any]:
+    """Return the vectors of keys in `by`, by name."""
     import narwhals as nw
 
     listed = isinstance(by, list | tuple) and len(by) > 0

@@ -49,6 +49,7 @@ def key_column(keys: Array, rows: Array, library: str | None) -> Any:
 
 
 def _wide_integers(keys: Array, rows: Array, library: str | None) -> Any:
+    """Return keys of more than 64 bits as a Polars series, or for other libraries as a list."""
     if library != "polars":
         return keys[rows].tolist()
     import polars as pl

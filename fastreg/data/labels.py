@@ -38,7 +38,7 @@ def way_names(role: str) -> tuple[str, str]:
 
 
 def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> list[Grouping]:
-    """From a vector of labels, a list of such vectors, or a matrix or frame of them.
+    """Return the groupings in a vector of labels, a list of such vectors, a matrix or a frame.
 
     With `data`, the table of a formula, a vector may be given by its name.
     """
@@ -47,7 +47,7 @@ def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> lis
 
 
 def to_ways(clusters: Any, role: str) -> list[Any]:
-    """One or two vectors of labels."""
+    """Return the one or two vectors of labels in an argument."""
     import narwhals as nw
 
     check_length(role, clusters)
@@ -91,6 +91,7 @@ def _to_array(labels: Any) -> Array:
 
 
 def _look_up(clusters: Any, data: Any, role: str) -> Any:
+    """Return an argument with the table's columns in place of their names."""
     from .table import Table
 
     ways = [clusters] if isinstance(clusters, str) else clusters
@@ -103,6 +104,7 @@ def _look_up(clusters: Any, data: Any, role: str) -> Any:
 
 
 def _grouping(labels: Any, role: str) -> Grouping:
+    """Return the grouping of one vector of labels."""
     native = labels.to_native() if hasattr(labels, "to_native") else labels
     if (codes := group_codes(native)) is not None:
         return Grouping(role, len(codes), row_labels(native), codes, labels)
@@ -192,7 +194,7 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
 
 
 def intersection(first: Array, second: Array) -> Array:
-    """Codes for the pairs of codes that occur."""
+    """Return codes for the pairs of two groupings' codes that occur."""
     import pandas as pd
 
     pairs = first * (second.max() + 2) + second

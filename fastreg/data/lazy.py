@@ -19,6 +19,7 @@ class NeedsMemoryError(TypeError, ValueError):
 
     @classmethod
     def of(cls, user: str) -> "NeedsMemoryError":
+        """Return the error for the call or model that `user` names."""
         return cls(
             f"{user} needs all rows in memory, so it does not take a lazy frame, a Dask collection "
             "or other data in chunks; collect it first, or a sample of it"
@@ -35,6 +36,7 @@ def lazy_library(value: Any) -> str | None:
 
 @lru_cache(maxsize=256)
 def _library_of(own: type) -> str | None:
+    """Return the lazy library that a class belongs to, `_WRAPPER`, or None."""
     for kind in own.__mro__:
         name = kind.__module__.partition(".")[0], kind.__name__
         if name in (("polars", "LazyFrame"), ("pyarrow", "Dataset")):
@@ -55,7 +57,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def is_chunked(*values: Any) -> bool:
-    """Whether any of these arguments is to be read a chunk at a time."""
+    """Return whether any of these arguments is to be read a chunk at a time."""
     for value in values:
         if value is None or type(value) is np.ndarray:
             continue
@@ -68,7 +70,7 @@ def is_chunked(*values: Any) -> bool:
 
 
 def exceeds_memory(*values: Any) -> bool:
-    """Whether any are lazy, or they are mapped files that are larger than the memory limit."""
+    """Return whether any arguments are lazy, or are mapped files beyond the memory limit."""
     if not is_chunked(*values):
         return False
     mapped = sum(value.nbytes for value in values if isinstance(value, np.memmap))
@@ -76,5 +78,6 @@ def exceeds_memory(*values: Any) -> bool:
 
 
 def check_in_memory(user: str, *values: Any) -> None:
+    """Raise `NeedsMemoryError` if the arguments cannot all be held in memory."""
     if exceeds_memory(*values):
         raise NeedsMemoryError.of(user)

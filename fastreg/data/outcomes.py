@@ -10,6 +10,7 @@ from .labels import to_classes
 
 
 def check_two_levels(place: str, levels: Sequence[Any]) -> None:
+    """Raise ValueError unless a binomial response has exactly two levels."""
     if len(levels) != 2:
         listed = ", ".join(map(repr, levels[:6])) + ", ..." * (len(levels) > 6)
         advice = "; merge some, or use multinomial" if len(levels) > 2 else ""

@@ -15,16 +15,17 @@ _MODERATE = 1e50
 
 
 class Sparse:
-    """See `fastreg_kernels.sparse.entries`. Its arrays are its own, so they cannot change.
+    """Columns held as one code for each row, or as compressed sparse rows if there are `pointers`.
 
-    Values are finite, or NaN for a missing one. Within a row, codes rise.
+    `fastreg_kernels.sparse.entries` describes the layout. The arrays are copies, so they cannot
+    change. Values are finite, or NaN for a missing one. Within a row, codes rise.
     """
 
     def __init__(
         self, width: int, codes: Array, values: Array | None = None, pointers: Array | None = None,
         dtype: Any = np.float64,
     ) -> None:  # fmt: skip
-        """`dtype` is the one whose rounding the values have."""
+        """Take the arrays. `dtype` is the one whose rounding the values have."""
         self.width, self.dtype = width, np.dtype(dtype)
         self.codes = np.ascontiguousarray(codes, np.int32)
         self.values = None if values is None else np.array(values, np.float64)
@@ -37,14 +38,14 @@ class Sparse:
         self._describe()
 
     def _describe(self) -> None:
-        """Kernels keep this array's address, so it is made once, before any thread can ask."""
+        """Make the array of addresses that kernels read, once, before any thread can ask for it."""
         arrays = self.codes, self.values, self.pointers
         addresses = [0 if array is None else array.ctypes.data for array in arrays]
         self.description = np.array([*addresses, self.width], np.int64)
 
     @cached_property
     def most(self) -> int:
-        """Entries in a row."""
+        """The greatest number of entries in a row."""
         return 1 if self.pointers is None else int(np.diff(self.pointers).max(initial=1))
 
     @cached_property
@@ -72,7 +73,7 @@ class Sparse:
         return self._rows_of(entries), self.codes[entries]
 
     def compressed(self, rows: Any) -> Any:
-        """Some rows of a block that has pointers, as SciPy's matrix."""
+        """Return some rows of a block that has pointers, as a SciPy matrix."""
         from scipy.sparse import csr_array
 
         assert self.pointers is not None and self.values is not None
@@ -85,7 +86,7 @@ class Sparse:
         )
 
     def column(self, j: int) -> Array:
-        """One column, expanded."""
+        """Return one column as a dense vector."""
         dense, entries = np.zeros(self.rows), np.flatnonzero(self.codes == j)
         rows = entries if self.pointers is None else self._rows_of(entries)
         dense[rows] = 1 if self.values is None else self.values[entries]
@@ -96,7 +97,7 @@ class Sparse:
         return np.searchsorted(self.pointers, entries, "right") - 1
 
     def __getitem__(self, rows: Any) -> Array:
-        """Some rows, expanded."""
+        """Return some rows as a dense matrix."""
         if self.pointers is not None:
             return self.compressed(rows).toarray()
         codes = self.codes[rows]
@@ -106,7 +107,14 @@ class Sparse:
         return dense
 
 
+def from_codes(width: int, codes: Array, values: Array | None, missing: Array | None) -> Sparse:
+    """Return a block with at most one entry in each row, in which some rows may be `missing`."""
+    codes = codes if missing is None else np.where(missing, np.int32(MISSING), codes)
+    return Sparse(width, codes, values)
+
+
 def from_scipy(argument: str, matrix: Any) -> Sparse:
+    """Return a SciPy sparse matrix of any format as compressed rows, after checking it."""
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"{argument} must hold real numbers, not {matrix.dtype}")
     if matrix.ndim not in (1, 2) or matrix.shape[-1] >= 2**31:
@@ -128,7 +136,7 @@ def from_scipy(argument: str, matrix: Any) -> Sparse:
 
 
 def _as_it_is(matrix: Any, dtype: Any) -> Sparse | None:
-    """A copy of compressed rows that are valid and in order, as most are."""
+    """Return a copy of compressed rows if they are valid and in order, as most are, or None."""
     (rows, width), codes, pointers = matrix.shape, matrix.indices, matrix.indptr.astype(np.int64)
     if pointers.shape != (rows + 1,) or not codes.shape == matrix.data.shape == (pointers[-1],):
         return None
@@ -141,7 +149,10 @@ def _as_it_is(matrix: Any, dtype: Any) -> Sparse | None:
 
 
 def _mended(argument: str, matrix: Any) -> Any:
-    """Compressed rows in order. SciPy's own routines trust the indices, as the kernels will."""
+    """Return a matrix as compressed rows in order, or raise ValueError if its indices are bad.
+
+    SciPy's own routines trust the indices, as the kernels will.
+    """
     try:
         if matrix.format in ("csr", "csc", "bsr"):
             matrix.copy().check_format(full_check=True)

@@ -12,6 +12,7 @@ import pandas as pd
 from ..support.pool import share, thread_count
 from .columns import Extent, as_table, check_aligned, distinct_names, series_as_frame
 from .frames import NATIVE_NUMBERS, is_structured, unlabelled
+from .units import repeat_quantity, units_of
 from .variables import Variable, once
 
 #: Rows of text that repay waking a thread.
@@ -25,7 +26,7 @@ class Table:
     """
 
     def __init__(self, argument: str, native: Any, wanted: Sequence[str] | None = None) -> None:
-        """If the columns that are `wanted` are known, `native` may be a series."""
+        """Take in a table. If the columns that are `wanted` are known, it may be a series."""
         if wanted is not None:
             native = from_series(argument, native, wanted)
         self.argument, self.native = argument, native
@@ -67,7 +68,7 @@ class Table:
         return name in self.keys or name in self._levels
 
     def variable(self, name: str, user: str) -> Variable:
-        """`user` is the term or argument that wants it."""
+        """Return a column by its name. `user` is the term or argument that wants it."""
         if name not in self._variables:
             place = f"column {name!r} of {self.argument}"
             if name in self.keys and (own := self._own_column(self.keys[name])) is not None:
@@ -77,7 +78,11 @@ class Table:
         return self._variables[name]
 
     def _own_column(self, key: Any) -> Any:
-        """One of pandas, or the array of one that has only numbers. It needs no aligning."""
+        """Return a column that needs neither wrapping nor aligning, or None.
+
+        It is any column of a pandas frame, or the array of a Polars or Arrow column of complete
+        numbers.
+        """
         if self._holder == "pandas":
             column = self.native[key]
             if isinstance(dtype := column.dtype, np.dtype):
@@ -96,6 +101,7 @@ class Table:
         return column.to_numpy() if not nulls and str(dtype) in NATIVE_NUMBERS else None
 
     def column(self, name: str, user: str) -> Any:
+        """Return a column or a level of the index, as its own library holds it."""
         if name not in self:
             raise self.unknown(name, user)
         if name not in self.keys:
@@ -118,11 +124,11 @@ class Table:
         self._variables[name] = variable
 
     def columns_read(self) -> dict[str, Any]:
-        """With those of the caller's variables that served as columns."""
+        """Return the columns taken in so far, with any variables that served as columns."""
         return {name: variable.held for name, variable in self._variables.items()}
 
-    def code_text(self, names: Iterable[str]) -> None:
-        """Find the labels of several text columns at once, if there are enough rows."""
+    def find_labels(self, names: Iterable[str]) -> None:
+        """Find the labels of several text columns on separate threads, if there are enough rows."""
         if self.rows < _MANY:
             return
         found = (
@@ -139,6 +145,7 @@ class Table:
             share(task, waiting.clear, min(len(waiting), thread_count()), False)
 
     def unknown(self, name: str, user: str) -> ValueError:
+        """Return the error for a name that is not a column, with the nearest that is."""
         lowered = {key.lower(): key for key in self.keys}
         near = difflib.get_close_matches(name.lower(), lowered, 1, 0.5)
         advice = f"its columns are {', '.join(list(self.keys)[:12])}{', ...' * (len(lowered) > 12)}"
@@ -187,11 +194,14 @@ def from_series(argument: str, value: Any, wanted: Sequence[str]) -> Any:
 
 def repeated(value: Any, rows: int) -> Any:
     """Return a column that has a single value in every row."""
+    if units_of(value):
+        return repeat_quantity(value, rows)
     array = np.asarray(unlabelled(value))
     return np.full(rows, array) if array.dtype.kind in "Mm" else [array.item()] * rows
 
 
 def _is_single(value: Any) -> bool:
+    """Return whether a mapping's entry is one value, and not a column."""
     return (
         isinstance(value, str | bytes)
         or not hasattr(value, "__len__")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 
 def _quantity(value: Any) -> Any:
     """Return a pint array, also from inside an array like xarray's, or None for anything else."""
@@ -15,6 +17,12 @@ def units_of(value: Any) -> str | None:
     """Return the name of an array's units, or None if it has none."""
     quantity = _quantity(value)
     return None if quantity is None else format(quantity.units, "D")
+
+
+def repeat_quantity(value: Any, rows: int) -> Any:
+    """Return a pint array that has a single quantity in every row."""
+    quantity = _quantity(value)
+    return type(quantity)(np.full(rows, quantity.magnitude), quantity.units)
 
 
 def in_units(place: str, value: Any, units: str | None) -> Any:

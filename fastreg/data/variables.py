@@ -51,7 +51,7 @@ class Variable:
     units: str | None = None
 
     def __init__(self, place: str, column: Any, declared: bool = False) -> None:
-        """`declared` says that the order of an Arrow dictionary is that of pandas categories."""
+        """Take in a column. If `declared`, an Arrow dictionary is in a categorical's order."""
         self.place, self.declared = place, declared
         self.index: Any = None
         if type(column) is np.ndarray and column.dtype.kind in _ARRAYS:
@@ -95,6 +95,7 @@ class Variable:
         return Variable(self.place, in_units(self.place, self.quantity, units))
 
     def _kind(self) -> Kind:
+        """Return what the column holds, or raise TypeError if no formula could use it."""
         dtype = self.held.dtype
         kind: Kind | None = None
         if not isinstance(self.held, np.ndarray):
@@ -125,7 +126,7 @@ class Variable:
 
     @once
     def numbers(self) -> Array:
-        """In the column's own memory if possible. NaN is missing."""
+        """The values as numbers, in the column's own memory if possible. NaN is missing."""
         if self.kind in ("text", "time"):
             if self.kind == "time" and self.times.notna().any():
                 raise TypeError(f"{self.place} holds dates or durations; {TO_NUMBERS}")
@@ -139,10 +140,12 @@ class Variable:
 
     @once
     def times(self) -> pd.Series:
+        """The values of a column of dates, durations or periods, as a pandas series."""
         return to_times(self.held)
 
     @once
     def labels(self) -> Labels:
+        """The values as the levels of a factor, whatever their kind."""
         if self.kind == "time":
             return self._factorise(self.times)
         column = self.held
@@ -166,6 +169,7 @@ class Variable:
         return present._replace(codes=codes)
 
     def _factorise(self, values: Any) -> Labels:
+        """Return the labels that pandas finds by hashing."""
         try:
             codes, levels = pd.factorize(values)
         except TypeError as error:
@@ -177,13 +181,14 @@ class Variable:
 
     @once
     def missing(self) -> Array | None:
+        """A mask of the rows that have no value, or None if there are none."""
         if self.kind == "time":
             return absent if (absent := self.times.isna().to_numpy()).any() else None
         return self.labels.missing() if self.kind == "text" else nan_rows(self.numbers)
 
     @once
     def dtype(self) -> Any:
-        """What `operand` gives for text or times, which new rows must follow. None for numbers."""
+        """The dtype of `operand` for text or times, which new rows must follow, or None."""
         if self.kind != "text":
             return self.times.dtype if self.kind == "time" else None
         _, levels, declared = self.labels
@@ -225,7 +230,7 @@ class Variable:
 
 
 def nan_rows(values: Array) -> Array | None:
-    """A mask of the rows that have a NaN, if any do."""
+    """Return a mask of the rows that have a NaN, or None if none has."""
     if (
         values.dtype.kind != "f"
         or not values.size
@@ -237,7 +242,7 @@ def nan_rows(values: Array) -> Array | None:
 
 
 def _from_pandas(native: Any) -> Any:
-    """The column's own array if NumPy holds it, and else a narwhals series."""
+    """Return a pandas column's own array if NumPy holds it, and else a narwhals series."""
     if isinstance(native.dtype, np.dtype | pd.SparseDtype):
         return native.to_numpy()
     series = nw.from_native(native, series_only=True)
@@ -253,6 +258,7 @@ def _chunked(array: Any) -> Any:
 
 
 def _to_array(column: Any) -> Array:
+    """Return a list or a masked array as an array, in which missing labels stay missing."""
     if np.ma.is_masked(column):
         objects = column.data.astype(object)
         objects[column.mask] = None

@@ -1,9 +1,10 @@
 """From a formula and a table to columns that kernels can read. Imported on first use.
 
-    text → grammar → expressions → values → coding → design → dense columns
+    text → grammar → expressions → evaluation → values → coding → design → columns
 
 formulaic supplies the grammar, the choice of which factors lose a level, the contrasts and the
 stateful transforms. Columns are read, evaluated and coded here, the same way for every library.
+A term's code is run by `runs`, and `checks` finds out whether it depends on other rows.
 """
 
 

@@ -63,7 +63,10 @@ def present_rows(x: Any) -> tuple[Array, Array | None]:
 
 
 def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
-    """By the three-term recurrence, whose terms are learnt if the state is empty."""
+    """Return orthogonal polynomials by the three-term recurrence (Forsythe, 1957).
+
+    Its coefficients are learnt if the state is empty.
+    """
     if raw or x.ndim != 1 or type(degree) is not int or degree < 1:
         return poly(x, degree, raw, _state=_state)
     learning = not _state
@@ -86,7 +89,10 @@ def _polynomials(x: Array, degree: Any = 1, raw: bool = False, *, _state: dict[s
 
 
 def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
-    """formulaic checks the arguments on the two ends of x, and takes any unusual case whole."""
+    """Return B-splines by the recurrence of Cox (1972) and de Boor (1972).
+
+    formulaic checks the arguments on the two ends of x, and takes any unusual case whole.
+    """
     degree, constant = options.get("degree", 3), bool(options.get("include_intercept"))
     _check_range(x, _state, _BS.bind(x, df, *args, **options).arguments)
     usual = not args and x.ndim == 1 and len(x) and type(degree) is int and degree >= 0
@@ -105,7 +111,7 @@ def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **opt
 
 
 def _check_range(x: Array, state: dict[str, Any], options: Mapping[str, Any]) -> None:
-    """Refuse values beyond the ends of a B-spline, with more advice than formulaic gives."""
+    """Raise ValueError for a value beyond a B-spline's ends, with more advice than formulaic's."""
     rule = options.get("extrapolation", "raise")
     low, high = (state.get(end, options.get(end)) for end in ("lower_bound", "upper_bound"))
     if getattr(rule, "value", rule) != "raise" or (low is None and high is None):
@@ -121,7 +127,11 @@ def _check_range(x: Array, state: dict[str, Any], options: Mapping[str, Any]) ->
 
 
 def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
-    """Between its end knots, a natural or cyclic spline is a sum of B-splines."""
+    """Return natural or cyclic cubic splines, which between their end knots are sums of B-splines.
+
+    The weights of the sums interpolate formulaic's splines at the Greville abscissae (de Boor,
+    1978).
+    """
     if x.ndim != 1 or len(x) < _MANY or len(args) > 1 or options.keys() - {"df", "knots"}:
         return function(x, *args, _state=_state, **options)
     low, high = x.min(), x.max()
@@ -133,9 +143,7 @@ def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **optio
     gaps = np.diff(knots[3:-3])
     if low < knots[0] or high > knots[-1] or not gaps.min() > 1e-6 * np.abs(knots).max():
         return function(x, *args, _state=_state, **options)
-    points = np.clip(
-        (knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3, knots[0], knots[-1]
-    )  # Greville's
+    points = np.clip((knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3, knots[0], knots[-1])
     found = function(points, *args, _state=_state, **options)
     weights = np.linalg.solve(_evaluate(points, knots, 3).T, np.transpose([*found.values()]))
     named = dict(zip(found, weights.T @ _evaluate(x, knots, 3), strict=True))
@@ -143,7 +151,7 @@ def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **optio
 
 
 def _quantiles(ordered: Array, count: int) -> Array:
-    """Those that cut sorted values into count + 1 equal shares."""
+    """Return the quantiles that cut sorted values into count + 1 equal shares."""
     places = np.linspace(0, 1, count + 2)[1:-1] * (len(ordered) - 1)
     below = places.astype(np.intp)
     low, high = ordered[below], ordered.take(below + 1, mode="clip")
@@ -151,7 +159,7 @@ def _quantiles(ordered: Array, count: int) -> Array:
 
 
 def _evaluate(x: Array, knots: Array, degree: int) -> Array:
-    """A row for each B-spline."""
+    """Return the values at x of the B-splines on some knots, with a row for each spline."""
     columns, work = (
         np.empty((len(knots) - degree - 1, len(x))),
         np.empty(len(knots) * (WIDTH + degree)),

@@ -46,6 +46,7 @@ class OrderedRun(TermRun):
         return bool(self.state.extracts - self.state.summaries.keys())
 
     def with_lag(self, call: Call, result: Any) -> Any:
+        """Return a lag's values, unless the rows are not in time order."""
         self.check_order(call)
         return super().with_lag(call, result)
 
@@ -54,12 +55,14 @@ class FitRun(OrderedRun):
     """A run on the fit's rows."""
 
     def evaluate(self) -> Any:
+        """Run the code, and keep enough to recognise the fit's rows again."""
         result, state = super().evaluate(), self.state
         if state.samples or state.ordered:
             state.rows, state.checksums = self.rows, list(map(checksum, self.columns.values()))
         return result
 
     def with_lag(self, call: Call, result: Any) -> Any:
+        """Return a lag's values, and note that the term has one."""
         assert self.order is not None
         if call.uses_extract and self.order.by is not None:  # New rows lack each group's value.
             self.state.ordered.add(call.number)
@@ -67,6 +70,7 @@ class FitRun(OrderedRun):
         return super().with_lag(call, result)
 
     def with_rows(self, call: Call, result: Any) -> Any:
+        """Keep a sample of a call and, if the rows' order matters, find whether it uses that."""
         assert self.order is not None
         inputs, compute = list(self.inputs(call)), partial(self.repeat_on, call)
         self.state.samples[call.number] = Sample.of(inputs, result)
@@ -96,6 +100,7 @@ class NewRun(OrderedRun):
         return state.rows == self.rows and state.checksums == list(map(checksum, columns))
 
     def make(self, call: Call) -> Any:
+        """Return what a call's function gives, unless it is known to depend on other rows."""
         if call.number in self.state.ordered:
             self.refuse()
         try:
@@ -107,11 +112,13 @@ class NewRun(OrderedRun):
             raise
 
     def without_rows(self, call: Call, result: Any) -> Any:
+        """Return a result that has no value for each row, unless it had in the fit."""
         if call.number in self.state.samples:  # It still has the fit's length.
             self.refuse()
         return super().without_rows(call, result)
 
     def with_rows(self, call: Call, result: Any) -> Any:
+        """Return a call's values, if they are the same beside the fit's sample as alone."""
         if (sample := self.state.samples.get(call.number)) is None:
             self.constants.append(result)  # It only happens to be as long as these rows.
             self.hold(call, result)

@@ -29,7 +29,7 @@ class Coding:
     """The levels that a fit has rows for, in order, and their contrasts."""
 
     def __init__(self, label: str, value: Categories, missing: Array | None, rows: int = 0) -> None:
-        """`rows` is for labels that only stand for that many."""
+        """Find the levels of the complete rows. The labels may stand for a number of `rows`."""
         if not (value.requested or value.labels.declared):
             check_not_numbers(f"the term {label!r}", value.labels.levels, label)
         self.label, levels = label, levels_in_order(label, value, missing)
@@ -50,6 +50,7 @@ class Coding:
             raise ValueError(f"the contrasts of {label!r} are not valid: {error}") from None
 
     def _contrast(self, contrasts: Any) -> tuple[list[str], int | Array]:
+        """Return `names` and `contrast` for whatever `C()` was given."""
         levels = self.levels
         if contrasts is None or contrasts is TreatmentContrasts:
             contrasts = TreatmentContrasts()
@@ -72,7 +73,10 @@ class Coding:
         return names, matrix
 
     def places(self, labels: Labels, missing: Array | None) -> Array:
-        """The position of each of a column's levels among ours, and then -1 for the code -1."""
+        """Return the place of each of a column's levels among the fit's, and last -1 for a gap.
+
+        Raise ValueError if a complete row has a level that the fit did not.
+        """
         known = {level: i for i, level in enumerate(self.levels)}
         given = labels.levels
         if isinstance(self.levels[0], pd.Timestamp | pd.Period):
@@ -88,7 +92,7 @@ class Coding:
         return places
 
     def encode(self, codes: Array, places: Array, reduced: bool) -> Indicators | dict[str, Array]:
-        """A factor that keeps all its levels has an indicator for each, whatever its contrasts."""
+        """Return the factor's columns. Unless `reduced`, there is an indicator for each level."""
         if not reduced:
             return Indicators([f"{self.label}[{k}]" for k in self.levels], places.take(codes))
         if isinstance(base := self.contrast, int):
@@ -123,7 +127,7 @@ def _to_list(label: str, levels: Any) -> list[Any]:
 
 
 def used_levels(labels: Labels, missing: Array | None) -> Array:
-    """Which levels occur in rows that are not missing."""
+    """Return a mask of the levels that occur in rows that are not missing."""
     seen = np.zeros(len(labels.levels) + 1, bool)
     for step in (1 + len(labels.codes) // _SAMPLE, 1):
         codes = labels.codes[::step]

@@ -72,7 +72,7 @@ class Evaluator:
         run: Callable[..., TermRun] | None = None,
         order: RowOrder | None = None,
     ) -> None:
-        """Without a `state`, the table is the fit's, and one is made. `run` is for chunks."""
+        """Take a table, which is the fit's unless its `state` is given. `run` is for chunks."""
         self.table, self.learning, self.state = table, state is None, state or FormulaState()
         self.run, self.order = run, order or RowOrder(table)
 

@@ -37,6 +37,8 @@ _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 @dataclass(frozen=True)
 class Expression:
+    """A response, an offset or one factor of a term: a plain name, or compiled code."""
+
     label: str
     #: What `compile_expression` needs to make this again. None for a plain name.
     origin: tuple[str, tuple[str, ...]] | None = field(compare=False)
@@ -52,7 +54,7 @@ class Expression:
 
     @property
     def names(self) -> list[str]:
-        """Those that could be columns."""
+        """The names that could be columns."""
         return [name for name, role in self.inputs if role != "function"]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,12 +64,13 @@ class Expression:
 
 
 def lookup(name: str) -> Expression:
+    """Return the expression for a plain name."""
     return Expression(name, None, None, ((name, "value"),))
 
 
 @lru_cache(maxsize=2048)
 def compile_expression(label: str, source: str, quoted: tuple[str, ...]) -> Expression:
-    """In `source`, `_quoted{i}_` stands for the i-th of `quoted`."""
+    """Return the expression for some Python, in which `_quoted{i}_` is the i-th of `quoted`."""
     tree = ast.parse(source, mode="eval")
     nodes, is_offset = list(ast.walk(tree)), False
     if any(isinstance(node, ast.BitXor) for node in nodes):
@@ -107,7 +110,7 @@ def _calls_in(node: ast.AST) -> frozenset[int]:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Numbers the free names, and sends calls through `_call` and operands through `_widen`."""
+    """A pass that numbers free names, and sends calls to `_call` and operands to `_widen`."""
 
     def __init__(self, quoted: dict[str, str]) -> None:
         self.quoted = quoted
@@ -118,7 +121,7 @@ class _Rewriter(ast.NodeTransformer):
         self.scopes: list[set[str]] = []
 
     def visit(self, node: ast.AST) -> Any:
-        """A lambda or a comprehension becomes a call of a function of the inputs that it uses."""
+        """Rewrite a node. A lambda or a comprehension becomes a call on the inputs that it uses."""
         if not isinstance(node, _SCOPES):
             return super().visit(node)
         inner = list(ast.walk(node))
@@ -144,9 +147,11 @@ class _Rewriter(ast.NodeTransformer):
         return ast.IfExp(ast.Compare(number, [ast.In()], [kept]), found, made)
 
     def input(self, name: str, role: Role) -> ast.Name:
+        """Return the numbered name that stands for an input."""
         return _name(f"_v{self.inputs.setdefault((name, role), len(self.inputs))}")
 
     def use(self, node: ast.expr, role: Role) -> ast.expr:
+        """Rewrite a node that is used in some role, which matters if it is a name."""
         match node:
             case ast.Name(name) if any(name in scope for scope in self.scopes):
                 return node

@@ -32,7 +32,7 @@ def _cbind(*columns: Any) -> dict[int, Any]:
 
 
 def _exp10(x: Any) -> Any:
-    """formulaic's is x to the tenth."""
+    """Return ten to the power x. formulaic's function gives x to the tenth."""
     return 10.0**x
 
 
@@ -50,7 +50,7 @@ FUNCTIONS: dict[str, Any] = {
 
 
 def callers_variables() -> Mapping[str, Any]:
-    """Those of the nearest frame outside this package.
+    """Return the variables of the nearest frame outside this package.
 
     A comprehension has a frame of its own, which lacks the names that only its formula uses.
     """
@@ -84,6 +84,7 @@ class Captured:
         self.values: dict[str, Any] = {}
 
     def keep(self, name: str, value: Any) -> None:
+        """Keep a variable's value, or a copy if it could change."""
         mutable = isinstance(value, list | dict | set | np.ndarray)
         self.values[name] = copy.copy(value) if mutable else value
 

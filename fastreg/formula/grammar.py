@@ -21,7 +21,9 @@ _STAND_IN = re.compile(r"_quoted(\d+)_")
 _DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
 
-class Parsed(NamedTuple):
+class ParsedFormula(NamedTuple):
+    """A formula's expressions, in the notation of Wilkinson and Rogers (1973)."""
+
     responses: tuple[Expression, ...]
     #: The distinct factors of the terms, in formulaic's sense: numeric ones too.
     factors: tuple[Expression, ...]
@@ -35,8 +37,8 @@ class Parsed(NamedTuple):
     binomial: bool = False
 
 
-def parse(text: str, columns: Sequence[str]) -> Parsed:
-    """`columns` are what a dot stands for, less those in the response."""
+def parse(text: str, columns: Sequence[str]) -> ParsedFormula:
+    """Return a formula's expressions. A dot stands for the `columns` not in the response."""
     parsed = _parse(text, None)
     if _DOT.search(text):
         used = {name for response in parsed.responses for name in response.names}
@@ -57,7 +59,8 @@ def _attribute(part: Expression, columns: Sequence[str]) -> Expression:
 
 
 @lru_cache(maxsize=512)
-def _parse(text: str, others: tuple[str, ...] | None) -> Parsed:
+def _parse(text: str, others: tuple[str, ...] | None) -> ParsedFormula:
+    """Return a formula's expressions, where a dot stands for the `others`."""
     plain, quoted = _unquote(text, others or ())
     available = [f"_quoted{quoted.index(n)}_" if n in quoted else n for n in others or ()]
     context, parser = {"__formulaic_variables_available__": available}, DefaultFormulaParser()
@@ -99,7 +102,7 @@ def _parse(text: str, others: tuple[str, ...] | None) -> Parsed:
     for response in responses:
         if response in factors and (factors[response],) in terms:
             raise ValueError(f"{response.label!r} is on both sides of the formula {text!r}")
-    return Parsed(responses, tuple(factors), tuple(terms), tuple(offsets), intercept)
+    return ParsedFormula(responses, tuple(factors), tuple(terms), tuple(offsets), intercept)
 
 
 def _spell(name: str) -> str:
@@ -112,7 +115,7 @@ def _is_awkward(name: str) -> bool:
 
 
 def _unquote(text: str, columns: Sequence[str]) -> tuple[str, tuple[str, ...]]:
-    """Put identifiers for the awkward names in the text and in `columns`.
+    """Return the text with identifiers for awkward names, and those names, with any in `columns`.
 
     formulaic garbles some of them inside a call, and takes a column named 1 for the intercept.
     """
@@ -136,6 +139,7 @@ def _unquote(text: str, columns: Sequence[str]) -> tuple[str, tuple[str, ...]]:
 
 
 def _nodes(tree: Any) -> Iterator[ASTNode]:
+    """Yield the operators in formulaic's syntax tree."""
     stack = [tree]
     while stack:
         if isinstance(node := stack.pop(), ASTNode):
@@ -144,7 +148,7 @@ def _nodes(tree: Any) -> Iterator[ASTNode]:
 
 
 def _check_operators(text: str, tree: Any) -> None:
-    """Refuse what the grammar allows, but is far more often meant as arithmetic."""
+    """Raise ValueError for what the grammar allows, but is far more often meant as arithmetic."""
     if not (isinstance(tree, ASTNode) and tree.operator.symbol == "~" and len(tree.args) == 2):
         raise ValueError(f'the formula {text!r} needs a response and terms, as in "y ~ x"')
     left, right = tree.args
@@ -173,7 +177,7 @@ Product = tuple[tuple[int, bool], ...]
 def products(
     terms: tuple[tuple[int, ...], ...], spanning: tuple[bool, ...], intercept: bool
 ) -> tuple[tuple[Product, ...], ...]:
-    """For each term, the products that add it to the design without repeating earlier terms.
+    """Return, for each term, the products that add it to the design without repeating others.
 
     A factor is `spanning` if its columns sum to one. Nothing else about it matters, so formulaic
     is asked about two rows of stand-ins, and only about terms that hold such a factor.

@@ -14,9 +14,9 @@ from ..data.units import in_units, in_units_of
 from ..data.variables import Labels, nan_rows
 from ..support.errors import BadValueError
 from . import Binomial
-from .blocks import to_blocks
+from .design import to_blocks
 from .evaluation import Evaluator
-from .grammar import Parsed, parse
+from .grammar import ParsedFormula, parse
 from .ordering import RowOrder
 from .recipe import ModelSpec
 from .responses import classes_of, labelled_response, numeric_response, proportions
@@ -27,6 +27,8 @@ _SAMPLE = 256
 
 
 class Arguments(NamedTuple):
+    """What a formula and a table give in place of a model's arrays."""
+
     x: Columns
     y: Columns
     weights: Columns | None
@@ -54,11 +56,11 @@ def to_arguments(
     rolling: bool = False,
     times: Array | None = None,
 ) -> Arguments:
-    """With `labelled`, the response holds classes.
+    """Evaluate a formula on the fit's table. With `labelled`, the response holds classes.
 
     With `hopeful`, a design with no factors is not searched for missing values if it seems to have
-    none, since a pass of least squares finds that out at no cost. `by` and `rolling` are those of
-    `RowOrder`.
+    none, since a pass of least squares finds that out at no cost. `by`, `rolling` and `times` are
+    those of `RowOrder`.
     """
     table = Table("data", data)
     parsed = parse_for(formula, list(table.keys), intercept)
@@ -67,7 +69,7 @@ def to_arguments(
     if not table.rows:
         raise ValueError("data is empty: it has 0 rows")
 
-    table.code_text(name for part in parsed.factors for name in part.names)
+    table.find_labels(name for part in parsed.factors for name in part.names)
     evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
     ways = to_roles(roles, data)
     found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
@@ -76,11 +78,11 @@ def to_arguments(
     missing = found.find_missing(drop) if searched else None
 
     remembered = offset if isinstance(offset, str) else offset is not None
-    recipe = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
-    recipe.weights = weights if isinstance(weights, str) else None
-    recipe.weight_units, recipe.offset_units = found.units
-    uncoded = _uncoded_rows(recipe, found.values, missing) if rolling else missing
-    x = to_design(recipe, found.values, table, uncoded)
+    spec = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
+    spec.weights = weights if isinstance(weights, str) else None
+    spec.weight_units, spec.offset_units = found.units
+    uncoded = _uncoded_rows(spec, found.values, missing) if rolling else missing
+    x = to_design(spec, found.values, table, uncoded)
     x.inputs = table.columns_read()
     y, classes = found.y, None
     if isinstance(y, Categories):
@@ -104,20 +106,19 @@ def _to_array(label: str, levels: list[Any]) -> Array:
     return ordered[places.blocks[0][0].astype(np.intp)]
 
 
-def _uncoded_rows(
-    recipe: ModelSpec, values: Sequence[Value], missing: Array | None
-) -> Array | None:
+def _uncoded_rows(spec: ModelSpec, values: Sequence[Value], missing: Array | None) -> Array | None:
     """Return the rows that lack a predictor or a known level. Others can be forecast without y."""
     if missing is None:
         return None
     masks = list(map(missing_rows, values))
     for i, value in enumerate(values):
         if isinstance(value, Categories):
-            masks.append(recipe.codings[i].places(value.labels, missing)[value.labels.codes] < 0)
+            masks.append(spec.codings[i].places(value.labels, missing)[value.labels.codes] < 0)
     return union(masks)
 
 
-def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> Parsed:
+def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFormula:
+    """Return a parsed formula, with what the model and its `intercept` argument add to it."""
     parsed = parse(formula, columns)
     binomial, intercept = isinstance(formula, Binomial), parsed.intercept and intercept
     counts = binomial and parsed.responses[0].label.startswith("cbind(")
@@ -142,7 +143,10 @@ class Evaluated(NamedTuple):
     units: tuple[str | None, str | None]
 
     def find_missing(self, drop: bool, whole: bool = True) -> Array | None:
-        """Unless the table is the `whole` of the data, all its rows may be missing."""
+        """Return a mask of the incomplete rows or None, or raise if they may not be dropped.
+
+        All the rows may be incomplete if the table is not the `whole` of the data.
+        """
         found = ((name, missing_rows(value)) for name, value in self.named.items())
         masks = {name: mask for name, mask in found if mask is not None}
         if masks and not drop:
@@ -160,7 +164,7 @@ class Evaluated(NamedTuple):
 
 
 def evaluate(
-    parsed: Parsed,
+    parsed: ParsedFormula,
     evaluator: Evaluator,
     weights: Any,
     offset: Any,
@@ -169,7 +173,10 @@ def evaluate(
     classes: bool = False,
     labelled: Sequence[bool] | None = None,
 ) -> Evaluated:
-    """With `classes`, the response holds labels. `labelled` says which factors do, if known."""
+    """Return the values of a formula and its other arguments on one table or chunk.
+
+    With `classes`, the response holds labels. `labelled` says which factors do, if that is known.
+    """
     table, state = evaluator.table, evaluator.state
     has_labels = classes or bool(state.outcomes)
     responses = [evaluator.value(part, has_labels or None) for part in parsed.responses]
@@ -214,27 +221,27 @@ def evaluate(
 
 
 def new_columns(
-    recipe: ModelSpec, new: Any, offset: Any, by: Any = None
+    spec: ModelSpec, new: Any, offset: Any, by: Any = None
 ) -> tuple[Columns, Columns | None]:
-    """The design and the offset for new rows. `offset` stands for the fit's argument.
+    """Return the design and the offset for new rows. `offset` stands for the fit's argument.
 
     Lags stay within the groups of `by`.
     """
-    table, parsed = Table("new", new, recipe.variables), recipe.parsed
-    if offset is None and isinstance(recipe.offset, str):
-        offset = recipe.offset
-    elif offset is None and recipe.offset:
+    table, parsed = Table("new", new, spec.variables), spec.parsed
+    if offset is None and isinstance(spec.offset, str):
+        offset = spec.offset
+    elif offset is None and spec.offset:
         raise ValueError("offset is needed for the new rows, because the fit had one")
-    elif offset is not None and parsed.offsets and not recipe.offset:
+    elif offset is not None and parsed.offsets and not spec.offset:
         raise ValueError(
             f"offset must not be given: the formula takes {parsed.offsets[0].label} from new"
         )
-    evaluator = Evaluator(table, recipe.memory, order=RowOrder(table, by))
-    values = [evaluator.value(part, i in recipe.codings) for i, part in enumerate(parsed.factors)]
+    evaluator = Evaluator(table, spec.memory, order=RowOrder(table, by))
+    values = [evaluator.value(part, i in spec.codings) for i, part in enumerate(parsed.factors)]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
-    missing = union(map(missing_rows, values)) if recipe.codings else None
-    x = to_design(recipe, values, table, missing)
-    return x, _add(offsets, to_named("offset", offset, table, recipe.offset_units))
+    missing = union(map(missing_rows, values)) if spec.codings else None
+    x = to_design(spec, values, table, missing)
+    return x, _add(offsets, to_named("offset", offset, table, spec.offset_units))
 
 
 def to_named(argument: str, value: Any, table: Table, units: str | None = None) -> Columns | None:
@@ -252,24 +259,25 @@ def to_named(argument: str, value: Any, table: Table, units: str | None = None) 
 
 
 def to_design(
-    recipe: ModelSpec, values: Sequence[Value], table: Table, missing: Array | None
+    spec: ModelSpec, values: Sequence[Value], table: Table, missing: Array | None
 ) -> Columns:
-    design = recipe.design(values, table.rows, missing)
+    """Return the columns of the right side, from the values of its factors."""
+    parts = spec.design(values, table.rows, missing)
     x = Columns.from_blocks(
         table.argument,
-        design.rows,
-        to_blocks(design),
-        names=tuple(name for part in design.parts for name in part.names),
+        table.rows,
+        to_blocks(parts, missing),
+        names=tuple(name for part in parts for name in part.names),
         library=table.library,
         index=table.index if table.library in (None, "pandas") else None,
         table=table.native,
     )
-    x.design = design
+    x.spec = spec
     return x
 
 
 def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:
-    """The sum of the formula's offsets and the argument's."""
+    """Return the sum of the formula's offsets and the argument's."""
     parts = [] if offset is None else [offset]
     for value in terms:
         if isinstance(value, Categories) or len(value.columns) != 1:
@@ -282,6 +290,7 @@ def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:
 
 
 def _seems_complete(value: Value) -> bool:
+    """Return whether a value is numbers, of which a sample has none missing."""
     if isinstance(value, Categories):
         return False
     columns = value.columns.values()

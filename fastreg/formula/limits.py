@@ -10,7 +10,7 @@ _ADVICE = "Is it an ID, or a column of numbers that was read as text?"
 
 
 def check_size(term: str, count: int, column_bytes: float = 0) -> None:
-    """For a design of `count` columns, of which `term` has the largest share."""
+    """Raise ValueError if `count` columns, most of them from `term`, do not fit in memory."""
     needed = count * (column_bytes + _PAIR * count)
     if needed > _SMALL and needed > (memory := memory_limit()):
         raise ValueError(
@@ -21,7 +21,10 @@ def check_size(term: str, count: int, column_bytes: float = 0) -> None:
 
 
 def check_identifier(term: str, levels: int, rows: int) -> None:
-    """A level for nearly every row leaves nothing to estimate, and may take hours to say so."""
+    """Raise ValueError if a factor has a level for nearly every row, or too many for the memory.
+
+    Such a fit leaves nothing to estimate, and may take hours to say so.
+    """
     if levels > 100 and levels > 0.9 * rows:
         raise ValueError(
             f"the term {term!r} makes too many columns: it has {levels:,} levels in {rows:,} rows. "

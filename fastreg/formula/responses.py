@@ -15,6 +15,7 @@ from .values import Categories, Value
 
 
 def numeric_response(label: str, values: Sequence[Value], rows: int) -> Columns:
+    """Return the columns of a response, or raise TypeError if it holds labels."""
     columns: dict[str, Array] = {}
     for value in values:
         if isinstance(value, Categories):

@@ -217,6 +217,8 @@ class TermRun:
         return self._repeat(call, lambda _: next(waiting))
 
     def _repeat(self, call: Call, replace: Callable[[Any], Any]) -> Any:
+        """Make a call again, with `replace` applied to each of its `inputs` in turn."""
+
         def remake(value: Any) -> Any:
             if id(value) in self._holders:
                 return self._repeat(self._holders[id(value)][1], replace)

@@ -71,6 +71,7 @@ def from_result(label: str, result: Any, rows: int, labelled: bool | None) -> Va
 
 
 def _to_variable(label: str, result: Any, rows: int) -> Variable:
+    """Return a term's result as a column, or raise ValueError if it does not fit the rows."""
     place = f"the term {label!r}"
     if isinstance(result, Variable):  # C(g), where nothing was computed
         return result

@@ -89,6 +89,8 @@ class Quantity:
 
     magnitude = property(lambda self: self._magnitude)
 
+    ndim = property(lambda self: self._magnitude.ndim)
+
     def __len__(self):
         return len(self.magnitude)
 
@@ -104,6 +106,7 @@ def test_new_rows_are_converted_to_the_fits_units(rng):
     fit = fr.ols("y ~ x + log(x)", {"x": Quantity(x, "m"), "y": y})
     assert_allclose(fit.predict({"x": Quantity(x / 1e3, "km")}), fit.fitted)
     assert_allclose(fit.predict({"x": x}), fit.fitted)
+    assert_allclose(fit.predict({"x": Quantity(x[0] / 1e3, "km")}), fit.fitted[:1])
     with pytest.raises(ValueError, match="is in s, which cannot be converted"):
         fit.predict({"x": Quantity(x, "s")})
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.data.design import Coded
+from fastreg.data.sparse import Sparse
 
 from ..helpers.tables import LIBRARIES, each_library, make, to_polars
 
@@ -274,10 +274,10 @@ def test_numeric_columns_are_read_in_place(n):
 def test_factors_stay_as_codes_in_the_design():
     data = make()
     fit = fr.ols("y ~ 0 + g:h:x", data)
-    (part,) = fit._source.x.design.parts
-    assert isinstance(part, Coded) and part.width == 6 and part.codes.dtype == np.int32
+    ((part, width),) = fit._source.x.blocks
+    assert isinstance(part, Sparse) and width == 6 and part.codes.dtype == np.int32
     assert_array_equal(part.codes, data.g.map({"a": 0, "b": 1, "c": 2}) + 3 * (data.h == "high"))
-    assert_array_equal(part.multiplier, data.x)
+    assert_array_equal(part.values, data.x)
     assert fit.compact().terms == (("g:h:x", ("g", "h", "x"), range(6)),)
 
 

@@ -13,7 +13,7 @@ from ...data.table import Table
 from ...formula.coding import Coding
 from ...formula.evaluation import Evaluator, FormulaState
 from ...formula.functions import hides_index_level
-from ...formula.grammar import Parsed
+from ...formula.grammar import ParsedFormula
 from ...formula.intake import Evaluated, evaluate, parse_for, to_design
 from ...formula.limits import check_size
 from ...formula.recipe import ModelSpec
@@ -32,9 +32,9 @@ from .levels import Levels
 
 
 class _Reader(NamedTuple):
-    """Evaluates the formula on one chunk."""
+    """What is needed to evaluate the formula on one chunk."""
 
-    parsed: Parsed
+    parsed: ParsedFormula
     state: FormulaState
     #: The arguments that name a column.
     named: dict[str, str]
@@ -73,7 +73,7 @@ class _Reader(NamedTuple):
 
 
 def _holds_text(table: Table, name: str) -> bool | None:
-    """None if every value is missing, since libraries then choose any dtype."""
+    """Return whether a column is text, or None if all is missing, when its dtype means nothing."""
     variable = table.variable(name, "the formula")
     if variable.kind == "text":
         return True
@@ -84,19 +84,23 @@ def _holds_text(table: Table, name: str) -> bool | None:
 
 
 #: The rows read, and the levels of each factor by its position, or of the response.
-_Survey = tuple[int, dict[int, Levels]]
+_Found = tuple[int, dict[int, Levels]]
 _RESPONSE = -1
 
 
-def _survey(reader: _Reader, chunk: Chunk) -> _Survey:
+def _find_levels(reader: _Reader, chunk: Chunk) -> _Found:
+    """Return the number of a chunk's rows, and the levels that its complete rows have."""
     _, found, missing = reader.read(chunk.parts, True)
     values = (*enumerate(found.values), (_RESPONSE, found.y))
     labels = {i: value.labels for i, value in values if isinstance(value, Categories)}
     return chunk.rows, {i: Levels.of(own, missing) for i, own in labels.items()}
 
 
-def _unite(parsed: Parsed, values: list[Value], earlier: _Survey, later: _Survey) -> _Survey:
-    """Stop as soon as a factor has too many levels. A response may be all missing in a chunk."""
+def _unite(parsed: ParsedFormula, values: list[Value], earlier: _Found, later: _Found) -> _Found:
+    """Return the levels of two runs of chunks, or raise as soon as a factor has too many.
+
+    A response may be all missing in a chunk.
+    """
     levels = earlier[1] | later[1]
     for i in earlier[1].keys() & later[1].keys():
         levels[i] = earlier[1][i].unite(later[1][i])
@@ -115,28 +119,28 @@ def _with_levels(value: Any, found: Levels) -> Categories:
     return Categories(found.labels(), *value[1:])
 
 
-def _build(reader: _Reader, recipe: ModelSpec, parts: Parts, first: Table | None = None) -> Rows:
-    """Missing numbers need no search, since a pass sees them."""
-    table, found, missing = reader.read(parts, bool(recipe.codings) or not reader.drop, first)
-    x = to_design(recipe, found.values, table, missing)
+def _build(reader: _Reader, spec: ModelSpec, parts: Parts, first: Table | None = None) -> Rows:
+    """Return a chunk's rows. Missing numbers need no search, since a pass sees them."""
+    table, found, missing = reader.read(parts, bool(spec.codings) or not reader.drop, first)
+    x = to_design(spec, found.values, table, missing)
     y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
         y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
-    source = MemoryRows(x, y, found.weights, found.offset, recipe.parsed.intercept, reader.drop)
+    source = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, reader.drop)
     return with_chunk_roles(source, found.roles)
 
 
 class _Direct:
-    """Builds a source without evaluating the formula, whose blocks are just the table's columns.
+    """A maker of a chunk's rows for a formula whose terms are just the table's columns.
 
-    Evaluating takes half as long as the fold.
+    It skips evaluating the formula, which takes half as long as a QR pass.
     """
 
     def __init__(self, general: Build, head: Rows, names: list[list[str]]) -> None:
         self._general, self._head, self._names = general, head, names
 
     def __call__(self, parts: Parts) -> Rows:
-        """A chunk has the head's `design`, which is right in all but its rows."""
+        """Return a chunk's rows, with the names and the `spec` of the head's."""
         if (arrays := numeric_columns(parts["data"])) is None:
             return self._general(parts)
         filled: list[Any] = [part and copy.copy(part) for part in self._head.parts]
@@ -146,11 +150,12 @@ class _Direct:
         return MemoryRows(x, y, weights, offset, self._head.intercept, True)
 
 
-def _to_build(reader: _Reader, recipe: ModelSpec, head: Parts, first: Table) -> Build:
-    general, parsed = partial(_build, reader, recipe), reader.parsed
+def _to_build(reader: _Reader, spec: ModelSpec, head: Parts, first: Table) -> Build:
+    """Return the function that makes a chunk's rows, which is a `_Direct` if it can be."""
+    general, parsed = partial(_build, reader, spec), reader.parsed
     computed = any(part.code for part in (*parsed.responses, *parsed.factors, *parsed.offsets))
     plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
-    if computed or recipe.codings or reader.state.outcomes or reader.roles or not plain:
+    if computed or spec.codings or reader.state.outcomes or reader.roles or not plain:
         return general
     source, names = general(head, first), {id(array): k for k, array in first.native.items()}
     blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
@@ -162,7 +167,7 @@ def _to_build(reader: _Reader, recipe: ModelSpec, head: Parts, first: Table) -> 
 def feed_for(
     argument: str, data: Any, names: set[str], others: Parts, progress: Any
 ) -> tuple[ChunkReader, Parts, Table]:
-    """A feed of the columns that have those names, with its head as parts and as a table."""
+    """Return a reader of the columns that have those names, and its head as parts and a table."""
     if lazy_library(data) == "dask" and names.difference(column_names(data)) & {data.index.name}:
         data = data.reset_index()
     keys = {str(key): key for key in column_names(data)}
@@ -209,13 +214,13 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     reader = reader._replace(labelled=[isinstance(value, Categories) for value in values])
     if any(reader.labelled or ()) or isinstance(found.y, Categories):
         unite = partial(_unite, parsed, values)
-        ((rows, levels),) = feed.run([Job(partial(_survey, reader), unite)])
+        ((rows, levels),) = feed.run([Job(partial(_find_levels, reader), unite)])
         values = [_with_levels(v, levels[i]) if i in levels else v for i, v in enumerate(values)]
         if isinstance(found.y, Categories):
             label = parsed.responses[0].label
             state.outcomes = classes_of(label, _with_levels(found.y, levels[_RESPONSE]), None)
             check_two_levels(f"the response {label!r}", state.outcomes)
     offset = named.get("offset", others.get("offset") is not None)
-    recipe = ModelSpec(formula, parsed, state, values, None, offset, rows)
-    recipe.weights = named.get("weights")
-    return feed, _to_build(reader, recipe, head, first), head
+    spec = ModelSpec(formula, parsed, state, values, None, offset, rows)
+    spec.weights = named.get("weights")
+    return feed, _to_build(reader, spec, head, first), head

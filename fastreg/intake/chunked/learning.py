@@ -33,21 +33,25 @@ class ChunkRun(NewRun):
     """A run on one chunk, whose rows are checked as new rows are, beside a sample of the first."""
 
     def refuse(self) -> NoReturn:
+        """Raise the error for a call that depends on other rows."""
         raise NeedsMemoryError(_REFUSAL)
 
     def with_lag(self, call: Call, result: Any) -> Any:
-        self.refuse()  # It would start again in each chunk.
+        """Refuse a lag, which would start again in each chunk."""
+        self.refuse()
 
 
 class _HeadRun(ChunkRun):
     """A run on the first rows, which stops at the first call that has yet to see all the rows."""
 
     def transform(self, call: Call) -> Any:
+        """Apply a transform, or stop if its state is yet to be learnt."""
         if call.number not in self.state.transforms:
             raise Reached(call, self)
         return super().transform(call)
 
     def without_rows(self, call: Call, result: Any) -> Any:
+        """Stop at a call that sums up the rows, since that must see them all."""
         if self.reads_rows(call) and (self.is_summary(result) or isinstance(result, ARRAYS)):
             raise Reached(call, self)
         if self.is_summary(result):  # a constant, such as np.pi
@@ -56,6 +60,7 @@ class _HeadRun(ChunkRun):
         return super().without_rows(call, result)
 
     def with_rows(self, call: Call, result: Any) -> Any:
+        """Keep a sample of a call, and check it on these rows."""
         if isinstance(result, pd.RangeIndex):  # Each chunk's starts again at 0.
             self.refuse()
         if self.rows and (inputs := list(self.inputs(call))):

@@ -21,6 +21,8 @@ from ...support.errors import NoRowsError
 
 
 class Levels(NamedTuple):
+    """The levels that some chunks have, and the orders in which they declare them."""
+
     #: Those that some complete row has, in the order of their first chunks.
     used: dict[Any, None]
     #: The distinct orders that chunks declare. None stands for a chunk that declares none.
@@ -29,11 +31,13 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, labels: Labels, missing: Array | None) -> "Levels":
+        """Return the levels of one chunk's complete rows."""
         used = [labels.levels[j] for j in np.flatnonzero(used_levels(labels, missing))]
         declared = {tuple(labels.levels) if labels.declared else None: None} if used else {}
         return cls(dict.fromkeys(used), declared, any(isinstance(level, float) for level in used))
 
     def unite(self, later: "Levels") -> "Levels":
+        """Return the levels of these chunks and later ones."""
         has_floats = self.has_floats or later.has_floats
         return Levels(self.used | later.used, self.declared | later.declared, has_floats)
 

@@ -23,6 +23,8 @@ _MOST_DISTINCT = 1 << 23
 
 
 class Moments(NamedTuple):
+    """The count, mean, sum of squares and range of some rows of a column or a matrix."""
+
     rows: int
     mean: Any
     squares: Any  # about the mean
@@ -31,6 +33,7 @@ class Moments(NamedTuple):
 
 
 def _moments_of(column: Column, chunk: Any) -> Moments | None:
+    """Return one chunk's moments, or None if it has no values."""
     x = column(chunk)
     if not len(x):
         return None
@@ -39,6 +42,7 @@ def _moments_of(column: Column, chunk: Any) -> Moments | None:
 
 
 def _pool(a: Moments, b: Moments) -> Moments:
+    """Return the moments of two sets of rows together (Chan, Golub and LeVeque, 1979)."""
     rows, gap = a.rows + b.rows, b.mean - a.mean
     squares = a.squares + b.squares + gap * gap * (a.rows * b.rows / rows)
     ends = np.minimum(a.least, b.least), np.maximum(a.most, b.most)
@@ -61,7 +65,7 @@ def _quantiles(column: Column, found: Moments, shares: Any) -> Plan:
 
 
 def _scale(column: Column, options: dict[str, Any]) -> Plan:
-    """For `scale`, `standardize` and, as it has no options, `center`."""
+    """Return a plan for the state of `scale`, `standardize` or `center`."""
     found = yield from _moments(column)
     centre, ddof = options.get("center", True), options.get("ddof", 1)
     scale = options.get("scale", options.get("rescale", False))
@@ -73,7 +77,10 @@ def _scale(column: Column, options: dict[str, Any]) -> Plan:
 
 
 def _recurrence(x: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """α and √β of the first orthogonal polynomials for these points, by Lanczos's method."""
+    """Return α and √β of the first orthogonal polynomials for some weighted points.
+
+    The method is Lanczos's, with full reorthogonalisation (Gautschi, 2004).
+    """
     centre = np.average(x, weights=weights)
     x, alphas, roots = x - centre, np.empty(count), np.empty(count)
     roots[0] = math.sqrt(weights.sum())
@@ -91,7 +98,10 @@ def _recurrence(x: Array, weights: Array, count: int) -> tuple[Array, Array]:
 
 
 def _quadrature(count: int, *rules: tuple[Array, Array]) -> tuple[Array, Array]:
-    """At most `count` weighted points whose moments up to 2·count − 1 are those of all given."""
+    """Return at most `count` weighted points with the first 2·count moments of all those given.
+
+    They are the nodes and weights of Gauss's rule (Golub and Welsch, 1969).
+    """
     x, weights = (np.concatenate(part) for part in zip(*rules, strict=True))
     if len(np.unique(x[:1000])) <= count:
         points, places = np.unique(x, return_inverse=True)
@@ -108,7 +118,10 @@ def _quadrature_of(column: Column, count: int, chunk: Any) -> tuple[Array, Array
 
 
 def _poly(column: Column, options: dict[str, Any]) -> Plan:
-    """Gauss's rule for each chunk stands for its values, since only their moments matter."""
+    """Return a plan for the state of `poly`.
+
+    Only the moments of the values matter, so Gauss's rule for each chunk stands for them.
+    """
     if options["raw"]:
         return {}
     count = options["degree"] + 1
@@ -126,7 +139,10 @@ def _between(column: Column, low: float, high: float, chunk: Any) -> Array:
 
 
 def _basis_spline(column: Column, options: dict[str, Any]) -> Plan:
-    """The transform sets up its state on the two ends, and then its inner knots are replaced."""
+    """Return a plan for the state of `bs`.
+
+    The transform sets up its state on the two ends, and then its inner knots are replaced.
+    """
     found, state = (yield from _moments(column)), dict[str, Any]()
     low, high = _bounds(found, options)
     TRANSFORMS["bs"](np.array([low, high]), **options, _state=state)
@@ -147,6 +163,7 @@ def _bounds(found: Moments, options: dict[str, Any]) -> tuple[float, float]:
 
 
 def _distinct(*parts: Array) -> Array:
+    """Return the sorted distinct values of some vectors, or raise if they are too many."""
     values = np.unique(np.concatenate(parts))
     if len(values) > _MOST_DISTINCT:
         raise ValueError(
@@ -161,7 +178,7 @@ def _distinct_of(column: Column, chunk: Any) -> Array:
 
 
 def _spline_state(options: dict[str, Any], x: Array) -> dict[str, Any]:
-    """Each value of x counts once, so a few rows that have the same quantiles stand for all."""
+    """Return a cubic spline's state for sorted distinct values, from a few with their quantiles."""
     state: dict[str, Any] = {}
     cubic_spline.cubic_spline(np.linspace(x[0], x[-1], 2), **options, _state=state)
     shares = np.linspace(0, 1, len(state["knots"]))
@@ -171,6 +188,7 @@ def _spline_state(options: dict[str, Any], x: Array) -> dict[str, Any]:
 
 
 def _free_basis(column: Column, state: dict[str, Any], rule: Any, chunk: Any) -> Array:
+    """Return a chunk's cubic splines before any constraint."""
     x = column(chunk)
     if getattr(rule, "value", rule) == "zero":  # The constraint is taken before rows are zeroed.
         rule = "extend"
@@ -179,6 +197,7 @@ def _free_basis(column: Column, state: dict[str, Any], rule: Any, chunk: Any) ->
 
 
 def _cubic_spline(column: Column, options: dict[str, Any]) -> Plan:
+    """Return a plan for the state of `cr` or `cc`."""
     low, high = _bounds((yield from _moments(column)), options)
     options = options | {"lower_bound": low, "upper_bound": high}
     if options["knots"] is None:
@@ -201,7 +220,7 @@ _LEARNERS = {
 
 
 def learn_state(function: Any, column: Column, args: Any, options: dict[str, Any]) -> Plan | None:
-    """The `_state` of one of formulaic's transforms. None for any other."""
+    """Return a plan for the state of one of formulaic's transforms, or None for any other."""
     for name, learner in _LEARNERS.items():
         if function is TRANSFORMS[name]:
             bound = inspect.signature(function).bind(None, *args, **options)
@@ -226,7 +245,7 @@ _STATISTICS: dict[str, Callable[[Moments, float], Any]] = {
 
 
 def learn_summary(function: Any, column: Column, args: Any, options: dict[str, Any]) -> Plan | None:
-    """The result of NumPy's or pandas's mean, median and the like. None for any other function."""
+    """Return a plan for NumPy's or pandas's mean, median and the like, or None for any other."""
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
     name, library = name.removeprefix("nan"), module.partition(".")[0]
     if library not in ("numpy", "pandas", "builtins", ""):
@@ -263,6 +282,7 @@ def _statistic(column: Column, name: str, ddof: float) -> Plan:
 
 
 def _quantile(column: Column, shares: Any) -> Plan:
+    """Return a plan for some quantiles of a column."""
     if not np.all((shares >= 0) & (shares <= 1)):
         raise ValueError("its quantiles must lie between 0 and 1")
     values = yield from _quantiles(column, (yield from _moments(column)), np.ravel(shares))
