@@ -62,10 +62,10 @@ def _polars_series(series: Any) -> Arrays | None:
 
 
 def _arrow_table(table: Any) -> Arrays | None:
-    schema = table.schema
-    if not all(str(kind) in NATIVE_NUMBERS for kind in schema.types):
+    columns = table.columns
+    if not NATIVE_NUMBERS.issuperset([str(column.type) for column in columns]):
         return None
-    return Arrays([column.to_numpy() for column in table.columns], schema.names, "pyarrow")
+    return Arrays([column.to_numpy() for column in columns], table.schema.names, "pyarrow")
 
 
 def _arrow_column(column: Any) -> Arrays | None:

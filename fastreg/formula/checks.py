@@ -28,7 +28,7 @@ class OrderedRun(TermRun):
     def check_order(self, call: Call) -> None:
         """Raise ValueError if a call's values change with the order's `rearrangement`."""
         assert self.order is not None
-        order = self.order.ungrouped() if self.cuts_across_groups(call) else self.order
+        order = self.order.ungrouped() if call.number in self.state.across else self.order
         if (other := order.rearrangement) is None:
             return
         if other.of_ties and not (self.reads_rows(call) or self._has_pieces):  # as a trend
@@ -60,6 +60,13 @@ class FitRun(OrderedRun):
         if state.samples or state.ordered:
             state.rows, state.checksums = self.rows, list(map(checksum, self.columns.values()))
         return result
+
+    def check_order(self, call: Call) -> None:
+        """Find which groups a call that follows the order stays within, and check their order."""
+        assert self.order is not None
+        if self.order.cuts_across(self.own_groups(call)):
+            self.state.across.add(call.number)
+        super().check_order(call)
 
     def with_lag(self, call: Call, result: Any) -> Any:
         """Return a lag's values, and note that the term has one."""

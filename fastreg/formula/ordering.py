@@ -4,6 +4,7 @@ import copy
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..data.columns import Array, Extent, check_aligned
 from ..data.groups import Groups, to_groups
@@ -89,6 +90,17 @@ class RowOrder:
         edges = np.flatnonzero(np.r_[True, ~tied, True])
         mirrors = np.repeat(edges[:-1] + edges[1:] - 1, np.diff(edges)) - np.arange(len(rows))
         return Rearrangement(rows[mirrors], _TIES, True)
+
+    def cuts_across(self, groupby: Any) -> bool:
+        """Return whether no group has two rows of one of pandas's groups, as with years and firms.
+
+        A lag within firms then has nothing in a year to stay within.
+        """
+        if self.by is None or groupby is None:
+            return False
+        own, codes = groupby.ngroup().to_numpy(np.float64), self.codes
+        cells = (own * (codes.max() + 1) + codes)[(own >= 0) & (codes >= 0)]
+        return len(pd.unique(cells)) == len(cells)
 
     def first(self, count: int) -> "RowOrder":
         """Return the groups of the first rows alone."""

@@ -47,6 +47,8 @@ class TermState:
     samples: dict[int, Sample] = field(default_factory=dict)
     #: The calls, other than lags, that were seen to depend on the order of the rows.
     ordered: set[int] = field(default_factory=set)
+    #: The calls with groups of their own, of which the groups of `by` are cross-sections.
+    across: set[int] = field(default_factory=set)
     has_lag: bool = False
     #: The number of the fit's rows and the checksums of the term's inputs, if any call is suspect.
     rows: int = 0
@@ -90,7 +92,7 @@ class TermRun:
     def afresh(self, rows: Array, order: RowOrder | None = None) -> "TermRun":
         """Return a run that learns from some of the rows, as if the table had no others."""
         columns = {key: take(column, rows) for key, column in self.columns.items()}
-        state = TermState(ordered=self.state.ordered)
+        state = TermState(ordered=self.state.ordered, across=self.state.across)
         return TermRun(self.expression, self.scope, columns, len(rows), state, True, order)
 
     def up_to(self, number: int) -> Call:
@@ -252,24 +254,17 @@ class TermRun:
         extracts = self.state.extracts
         return any(extracts.intersection(inner) and not self.has_rows(v) for v, inner in pairs)
 
-    def cuts_across_groups(self, call: Call) -> bool:
-        """Return whether a call has groups of its own, of which those of `by` are cross-sections.
-
-        So it is for a lag within firms in a fit for each year, which has nothing to stay within.
-        """
+    def own_groups(self, call: Call) -> Any:
+        """Return the `groupby` that a call, or a chain of them, was made on, or None."""
         owner = call.owner
         while not isinstance(owner, SeriesGroupBy) and id(owner) in self._holders:
             owner = self._holders[id(owner)][1].owner
-        if not isinstance(owner, SeriesGroupBy) or self.order is None or self.order.by is None:
-            return False
-        own, codes = owner.ngroup().to_numpy(np.float64), self.order.codes
-        cells = (own * (codes.max() + 1) + codes)[(own >= 0) & (codes >= 0)]
-        return len(pd.unique(cells)) == len(cells)
+        return owner if isinstance(owner, SeriesGroupBy) else None
 
     def within_groups(self, call: Call, result: Any) -> Any:
         """Return the result of a call that is made in each group of `by`, if there are any."""
         order = self.order
-        if order is None or order.by is None or not self.rows or self.cuts_across_groups(call):
+        if order is None or order.by is None or not self.rows or call.number in self.state.across:
             return result
         if call.uses_extract:  # Each group has its own length and its own first value.
             return order.within_groups(lambda rows: self.make(self.afresh(rows).up_to(call.number)))

@@ -313,3 +313,9 @@ def test_advice_about_later_rows_can_be_followed():
 def test_pandas_methods_do_all_groups_at_once(term, monkeypatch):
     monkeypatch.delattr(RowOrder, "within_groups")
     fr.batch.ols(f"y ~ {term}", panel(), by="firm")
+
+
+def test_few_new_rows_do_not_pass_for_cross_sections():
+    fits = fr.batch.ols("y ~ I(x.groupby(event).shift())", panel(), by="firm")
+    assert np.isnan(fits.predict(panel()[:3])).all()
+    fr.batch.rolling("y ~ I(x.groupby(event).cumsum())", panel(), 20, by="firm")
