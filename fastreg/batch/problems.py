@@ -47,9 +47,6 @@ class Problems(ABC):
     #: The rows that the caller gave, with any that belong to no problem.
     given_rows: int
 
-    def __new__(cls, *_: Any) -> Any:  # For `nonlinear._with_captured`, until it uses `with_parts`.
-        return object.__new__(Stack if cls is Problems else cls)
-
     def __init__(self, parts: Mapping[str, Columns | None], shape: tuple[int, ...]) -> None:
         self.shape, self.count = shape, math.prod(shape)
         #: The labels on the axes of a stack.
@@ -96,17 +93,14 @@ class Problems(ABC):
 
     def one(self, b: int) -> dict[str, Columns]:
         """Return the arguments of problem b, each in its own dtype."""
-        return {
-            name: Columns.from_blocks(
-                part.argument,
-                int(self.starts[b + 1] - self.starts[b]),
-                [(self._block_of(block, b), count) for block, count in part.blocks],
-                names=part.names,
-                flat=part.flat,
-                library=part.library,
+        found, rows = {}, int(self.starts[b + 1] - self.starts[b])
+        for name, part in self.parts.items():
+            blocks = [(self._block_of(block, b), count) for block, count in part.blocks]
+            found[name] = Columns.from_blocks(
+                part.argument, rows, blocks, names=part.names, flat=part.flat, library=part.library
             )
-            for name, part in self.parts.items()
-        }
+            found[name].units = part.units
+        return found
 
     @abstractmethod
     def _block_of(self, block: Block, b: int) -> Array: ...
@@ -177,9 +171,7 @@ class Problems(ABC):
 class Stack(Problems):
     """Problems of one size. A block is (problems, rows, columns), or (1, ...) if it is shared."""
 
-    def __init__(
-        self, parts: Mapping[str, Columns | None], shape: tuple[int, ...], *_: Any
-    ) -> None:
+    def __init__(self, parts: Mapping[str, Columns | None], shape: tuple[int, ...]) -> None:
         super().__init__(parts, shape)
         self.most_rows = self.rows
         self.total = self.given_rows = self.count * self.rows

@@ -35,10 +35,6 @@ _NONE = np.empty(0, np.intp)
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
 
 
-def has_estimates(codes: Array) -> Array:
-    return (codes >= Status.OK) & (codes <= Status.NOT_CONVERGED)
-
-
 def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
     """Call the single fit's function, and return the status with the fit or the error."""
     try:
