@@ -33,7 +33,7 @@ class _Measure:
         self.plane = plane
 
     def __get__(self, measures: "Measures", owner: type) -> Array:
-        return measures.planes[self.plane]  # type: ignore[no-any-return]
+        return measures.planes[self.plane]
 
 
 class Measures:

@@ -58,7 +58,7 @@ class Problems(ABC):
         #: In the caller's arrays: of each problem in a stack, or of all the groups.
         self.rows = next(iter(self.parts.values())).rows
         # Views, since the caller could reshape its own arrays.
-        self.blocks = [
+        self.blocks: list[tuple[Block, int]] = [
             (block if isinstance(block, Sparse) else block.view(), count)
             for part in self.parts.values()
             for block, count in part.blocks

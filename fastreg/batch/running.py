@@ -30,8 +30,9 @@ from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
-from ..rows.base import Rows
-from ..rows.memory import WORTH_A_THREAD, DataChangedError, reader_of
+from ..rows.base import DataChangedError, Rows
+from ..rows.memory import reader_of
+from ..rows.schedule import WORTH_A_THREAD
 from ..rows.step import Step
 from ..support.jobs import run_jobs
 from ..support.pool import thread_count

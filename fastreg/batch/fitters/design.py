@@ -28,7 +28,7 @@ from ...rows.step import Step
 from ...solvers.irls.driver import IRLS
 from ...solvers.irls.passes import loop_jobs
 from ...solvers.qr import FREE_REFINEMENT, linear_passes
-from ..influence import InfluenceSpec
+from ..influence import BatchModel
 from ..lanes import ROOM, bundle, new_lanes, stride_for
 from ..measures import Measures
 from ..problems import Problems
@@ -162,7 +162,7 @@ class DesignFitter(Fitter):
         """Return the general loop, which runs the single fit's solver on the job's buffer."""
         raise NotImplementedError
 
-    def influence_spec(self, measures: Measures) -> InfluenceSpec:
+    def influence_spec(self, measures: Measures) -> BatchModel:
         """Return how the deletion diagnostics are made."""
         raise NotImplementedError
 

@@ -17,13 +17,14 @@ from fastreg_kernels.irls.links import LINKS, transform
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
+from ...inference.influence.definitions import generalised
 from ...models.generalised.glm import glm
 from ...rows.step import Step
 from ...solvers.irls.family import FamilyLink
 from ...solvers.irls.glm import fits_for_batch
 from ...solvers.irls.search import FEW_STEPS
 from ...solvers.irls.solution import output
-from ..influence import InfluenceSpec
+from ..influence import BatchModel
 from ..lanes import LaneWorker, bundle
 from ..measures import Measures
 from ..problems import Problems
@@ -96,16 +97,9 @@ class GeneralisedFitter(DesignFitter):
         option = outputs.WEIGHTED_RESIDUALS | output(RESIDUALS[kind])
         return Step(steps.row_step, 0, option=option, rule=self.family.rule())
 
-    def influence_spec(self, measures: Measures) -> InfluenceSpec:
-        return InfluenceSpec(
-            steps.row_step,
-            self.family.rule(),
-            RESIDUALS["deviance"],
-            {"cooks_distance": RESIDUALS["pearson"]},
-            measures.variance,
-            blended=True,
-            studentised=self.family.is_studentised,
-        )
+    def influence_spec(self, measures: Measures) -> BatchModel:
+        definitions = generalised(self.family.is_studentised)
+        return BatchModel(definitions, measures.variance, self.family.rule())
 
 
 def is_convex(family: FamilyLink) -> bool:

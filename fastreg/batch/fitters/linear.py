@@ -14,11 +14,11 @@ from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.batch.rows import FIELDS
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
-from fastreg_kernels.linear import rows as outputs
 
+from ...inference.influence.definitions import LEAST_SQUARES
 from ...models.linear.linear_fit import LinearFit
 from ...models.linear.ols import ols
-from ..influence import InfluenceSpec
+from ..influence import BatchModel
 from ..lanes import LaneWorker, aligned, bundle
 from ..measures import Measures
 from ..problems import Problems
@@ -112,5 +112,5 @@ class LinearFitter(DesignFitter):
         machine, passes = linear_machine(problems, self.buffer_rows(problems, job))
         return lambda first, stop: fit_linear(job, first, stop, machine, passes)
 
-    def influence_spec(self, measures: Measures) -> InfluenceSpec:
-        return InfluenceSpec(outputs.row_step, None, 0, {}, measures.variance)
+    def influence_spec(self, measures: Measures) -> BatchModel:
+        return BatchModel(LEAST_SQUARES, measures.variance)

@@ -6,15 +6,15 @@ from fastreg_kernels.batch.job import Job
 from fastreg_kernels.batch.reweighted import fit_robust
 from fastreg_kernels.batch.robust_lanes import Robust, fit_robust_lanes, loss_lanes
 from fastreg_kernels.irls import steps
-from fastreg_kernels.irls.losses import PLAIN_RESIDUALS, ROBUST_WEIGHTS, robust_rule
-from fastreg_kernels.irls.rules import WHITE_SCORE
+from fastreg_kernels.irls.losses import ROBUST_WEIGHTS, robust_rule
 from fastreg_kernels.linear import rows as outputs
 
+from ...inference.influence.definitions import ROBUST
 from ...models.robust.robust import robust, to_tuning
 from ...rows.step import Step
 from ...solvers.irls.robust import fit_for_batch
 from ...solvers.irls.solution import output
-from ..influence import InfluenceSpec
+from ..influence import BatchModel
 from ..lanes import LaneWorker, bundle
 from ..measures import Measures
 from ..problems import Problems
@@ -59,6 +59,5 @@ class RobustFitter(DesignFitter):
         option = outputs.WEIGHTED_RESIDUALS | output(ROBUST_WEIGHTS)
         return Step(steps.row_step, 0, option=option, rule=robust_rule(self.options["loss"]))
 
-    def influence_spec(self, measures: Measures) -> InfluenceSpec:
-        rule, special = robust_rule(self.options["loss"]), {"std_resid": PLAIN_RESIDUALS}
-        return InfluenceSpec(steps.row_step, rule, WHITE_SCORE, special, measures.objective**2)
+    def influence_spec(self, measures: Measures) -> BatchModel:
+        return BatchModel(ROBUST, measures.objective**2, robust_rule(self.options["loss"]))

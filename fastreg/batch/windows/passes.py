@@ -29,9 +29,10 @@ from ...data.groups import Groups
 from ...data.order import to_ticks
 from ...data.sparse import Sparse
 from ...inference.estimability import lost_columns
-from ...rows.base import Rows
-from ...rows.memory import DataChangedError, MemoryRows
-from ...solvers.qr import check_memory, find_peaks
+from ...rows.base import DataChangedError, Rows
+from ...rows.factor import find_peaks
+from ...rows.memory import MemoryRows
+from ...solvers.qr import check_memory
 from ...solvers.solution import least_squares
 from ...support.errors import BadValueError
 from ...support.jobs import Worker, even_cuts, run_jobs
