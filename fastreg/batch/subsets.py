@@ -28,8 +28,7 @@ def attach_formula(part: Columns, whole: Columns, rows: Array | slice) -> None:
     """
     from ..data.table import Table
 
-    assert whole.design is not None
-    part.design = whole.design._replace(rows=part.rows, parts=(), missing=None)
+    part.spec = whole.spec
     part.index = None if whole.index is None else whole.index[rows]
     if Table("data", whole.table).rows != whole.rows:
         part.table = whole.table  # It has changed, and whatever reads it will say so.
