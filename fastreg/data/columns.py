@@ -317,6 +317,8 @@ def series_numbers(place: str, series: Any) -> Array:
 
 def real_array(place: str, value: Any) -> Array:
     """Return an array that kernels can read, with NaN for masked entries and None."""
+    if type(value) is np.ndarray and value.dtype in READABLE and value.size < LONGEST:
+        return value
     check_length(place, value := unlabelled(value))
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):

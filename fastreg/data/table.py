@@ -32,6 +32,8 @@ class Table:
         self.argument, self.native = argument, native
         self.index: Any = None
         self.library: str | None = None
+        #: Whether any column that has been taken in is a pint array.
+        self.has_units = False
         self._variables: dict[str, Variable] = {}
         # narwhals takes longer to wrap a table or a column than a small fit does to run.
         library = type(native).__module__.partition(".")[0]
@@ -122,6 +124,7 @@ class Table:
         if self.index is None:
             self.index = variable.index
         self._variables[name] = variable
+        self.has_units |= variable.units is not None
 
     def columns_read(self) -> dict[str, Any]:
         """Return the columns taken in so far, with any variables that served as columns."""

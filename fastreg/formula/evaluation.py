@@ -80,7 +80,7 @@ class Evaluator:
         """Return an expression's labels or numbers. If `labelled` is None, text gives labels."""
         label, user = expression.label, f"the term {expression.label!r}"
         inputs = [self._input(*pair, user, expression.code is None) for pair in expression.inputs]
-        if any(isinstance(item, Variable) and item.units for item in inputs):
+        if self.table.has_units:
             inputs = self._in_units(expression, inputs)
         if expression.code is None:
             return from_variable(label, inputs[0], labelled)

@@ -191,9 +191,9 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     others = {argument: value for argument, value in arguments.items() if argument not in named}
     expressions = dict.fromkeys((*parsed.responses, *parsed.factors, *parsed.offsets))
     names = {name for expression in expressions for name in expression.names}
-    keys = set(map(str, column_names(data)))
+    keys = set(map(str, column_names(data)))  # A Dask frame's index is read only if it is named.
     constants = {n for e in expressions if e.code for n, role in e.inputs if role == "value"}
-    names -= set(filter(hides_index_level, constants - keys))
+    names -= {name for name in constants - keys if hides_index_level(name)}
     feed, head, table = feed_for("data", data, names | set(named.values()), others, progress)
     for argument, name in named.items():
         table.column(name, argument)
