@@ -1,6 +1,5 @@
 """A finished least-squares state, read by name."""
 
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, TypeAlias
@@ -8,18 +7,17 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from fastreg_kernels.engine import layout as parts
-from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.linear.solver import ALIAS, FINAL
-from fastreg_kernels.linear.streaming import streamed_step
 
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.factor import factor_of, invert_factor
-from ..rows.step import RowValues, Step
+from ..rows.step import RowValues
 from .null_space import NullSpace, from_states
+from .predictor import LinearPredictor
 from .qr import solve
 
 #: The outputs that a solution has for each row. At most one of the first three can be asked for.
@@ -33,21 +31,14 @@ Output: TypeAlias = Literal[
 ]  # fmt: skip
 
 
-class Solution:
+class Solution(LinearPredictor):
     """The triangular factor R and the coefficients of a finished fit.
 
-    The state is in *scaled* units: each column and the weights are multiplied by a power of two,
-    which is 1 unless squares would overflow. Statistics are formed there and unscaled last.
+    Statistics are formed in the state's scaled units, and unscaled last.
     """
 
-    __slots__ = ("layout", "state")
+    __slots__ = ()
     known_variance = False
-
-    def __init__(self, layout: Layout, state: Array) -> None:
-        self.layout, self.state = layout, state
-
-    def _part(self, start: int, size: int) -> Array:
-        return self.state[start : start + size]
 
     def _count(self, which: int) -> float:
         return self.state.item(self.layout.factor + self.layout.counts + which)
@@ -65,7 +56,8 @@ class Solution:
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
-        return self.n_obs - self.rank
+        item, layout = self.state.item, self.layout
+        return int(item(layout.factor + layout.counts + parts.USED) - item(parts.RANK))
 
     @property
     def df_test(self) -> float:
@@ -95,12 +87,12 @@ class Solution:
     @property
     def kept(self) -> Array:
         """Whether each design column has a pivot in R."""
-        return self._part(self.layout.inverse, self.layout.p) != 0
+        return self.inverse_pivots != 0
 
     @property
     def aliased(self) -> Array:
         """Whether each design column has no coefficient, as it depends on earlier ones."""
-        dropped = self._part(self.layout.inverse, self.layout.p) == 0
+        dropped = self.inverse_pivots == 0
         if dropped.any():
             dropped &= np.isnan(self.coefficients()).reshape(-1, self.layout.p).any(axis=0)
         return dropped
@@ -110,12 +102,6 @@ class Solution:
         if self.rank == self.layout.p * self.layout.k or not (aliased := self.aliased).any():
             return None
         return from_states(self.layout, self.state[None], lost, aliased[None]).of_design(0)
-
-    def coefficients(self, flat: bool = False) -> Array:
-        """Return a copy in the caller's units, of shape (k, p) or, if `flat`, (p,)."""
-        layout = self.layout
-        coef = self.state[layout.coef : layout.exact].copy()
-        return coef if flat else coef.reshape(layout.k, layout.p)
 
     @property
     def factor(self) -> Array:
@@ -143,34 +129,9 @@ class Solution:
         return self._part(self.layout.tolerance, self.layout.p)
 
     @property
-    def shifts(self) -> Array:
-        """What is subtracted from each scaled design column before it is factorised."""
-        return self._part(self.layout.shift, self.layout.p)
-
-    @property
-    def response_shifts(self) -> Array:
-        """What is subtracted from each scaled response before it is factorised."""
-        return self._part(self.layout.shift + self.layout.p, self.layout.k)
-
-    @property
     def inverse_pivots(self) -> Array:
         """The reciprocal of R's diagonal, with 0 for an aliased column."""
         return self._part(self.layout.inverse, self.layout.p)
-
-    @property
-    def n_columns(self) -> int:
-        """The number of design columns, with any intercept."""
-        return self.layout.p
-
-    @property
-    def n_responses(self) -> int:
-        """The number of responses."""
-        return self.layout.k
-
-    @property
-    def has_intercept(self) -> bool:
-        """Whether the first design column is an intercept."""
-        return bool(self.layout.intercept)
 
     def as_least_squares(self) -> "Solution":
         """Return the same R and coefficients, with outputs that use the rows' own weights."""
@@ -183,34 +144,16 @@ class Solution:
     @property
     def constant(self) -> Array:
         """Whether each design column varies by no more than its rounding."""
-        layout = self.layout
-        rounding = self._part(layout.tolerance, layout.p) * self._part(layout.length, layout.p)
-        return self.norms <= 3 * rounding
-
-    @property
-    def column_scales(self) -> Array:
-        """The power of two that multiplies each design column."""
-        return self._part(self.layout.scale, self.layout.p)
-
-    @property
-    def response_scales(self) -> Array:
-        """The power of two that multiplies each response."""
-        return self._part(self.layout.scale + self.layout.p, self.layout.k)
-
-    @property
-    def weight_scale(self) -> float:
-        """The power of four that multiplies the weights."""
-        return self.state.item(self.layout.scale + self.layout.columns + parts.WEIGHT)
-
-    @property
-    def residual_scales(self) -> Array:
-        """The factor that multiplies each response's weighted residuals."""
-        return self.response_scales * math.sqrt(self.weight_scale)
+        return self.norms <= 3 * (self.tolerances * self.lengths)
 
     @property
     def rss(self) -> Array:
         """The scaled residual sum of squares of each response."""
-        rss = self._part(self.layout.rss, self.layout.k)
+        layout, item = self.layout, self.state.item
+        if layout.k == 1:  # The same without arrays, which matters to small fits.
+            squares, zero = item(layout.rss), NEGLIGIBLE * item(layout.length + layout.p)
+            return np.array([0.0 if squares <= zero * zero or not self.df_resid else squares])
+        rss = self._part(layout.rss, layout.k)
         return self._unless_negligible(rss) if self.df_resid else np.zeros_like(rss)
 
     @property
@@ -238,7 +181,7 @@ class Solution:
         layout = self.layout
         factor = np.triu(self.factor[:, : layout.p])
         if layout.intercept:
-            factor[0, 1:] += factor[0, 0] * self._part(layout.shift, layout.p)[1:]
+            factor[0, 1:] += factor[0, 0] * self.shifts[1:]
         return factor / self.column_scales
 
     def unscaled_rss(self) -> Array:
@@ -250,7 +193,7 @@ class Solution:
 
     def _unless_negligible(self, squares: Array) -> Array:
         """Return sums of squares, with 0 for those that are only the rounding of 0."""
-        zero = NEGLIGIBLE * self._part(self.layout.length + self.layout.p, self.layout.k)
+        zero = NEGLIGIBLE * self.response_lengths
         return np.where(squares <= zero * zero, 0.0, squares)
 
     def inverse(self, shifted: bool = False) -> Array:
@@ -272,14 +215,6 @@ class Solution:
         """Yield `per_row` a run of rows at a time. The next run overwrites the last."""
         return self.row_blocks(source, _flags(names, kind))
 
-    def fitted(self, source: Rows) -> Array:
-        """Return X·coef plus any offset, of shape (responses, rows)."""
-        return self.rows(source, outputs.FITTED).responses
-
-    def residuals(self, source: Rows) -> Array:
-        """Return y less `fitted`, of shape (responses, rows)."""
-        return self.rows(source, outputs.RESIDUALS).responses
-
     def leverage(self, source: Rows) -> Array:
         """Return the diagonal of the hat matrix."""
         return self.rows(source, outputs.LEVERAGE).leverage
@@ -288,27 +223,10 @@ class Solution:
         """Return the square root of each row's scaled weight, or working weight."""
         return self.rows(source, outputs.SQRT_WEIGHTS).sqrt_weights
 
-    def verify(self, source: Rows) -> None:
-        """Raise `DataChangedError` if the rows no longer hold what was fitted. It takes a pass."""
-        source.map(self._plan_rows(source, 0)[0], self.state, 0)
-
-    def rows(self, source: Rows, wanted: int, out: Array | None = None) -> RowValues:
-        """Return `per_row`, given the kernels' flags for the outputs."""
-        step, widths = self._plan_rows(source, wanted)
-        return source.row_values(step, self.state, widths, out)
-
     def row_blocks(self, source: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
         """Yield `per_row_blocks`, given the kernels' flags for the outputs."""
         step, widths = self._plan_rows(source, wanted)
         return source.row_value_blocks(step, self.state, widths)
-
-    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
-        """Return the step that writes the wanted outputs. Other kinds of fit have their own."""
-        return _linear_row_step(wanted, cost)
-
-    def _plan_rows(self, source: Rows, wanted: int) -> tuple[Step, tuple[int, ...]]:
-        widths, cost = _row_outputs(self.layout.p, self.layout.k, wanted)
-        return self.row_step(source, wanted, cost), widths
 
 
 @lru_cache(maxsize=256)
@@ -316,23 +234,6 @@ def _flags(names: tuple[Output, ...], kind: int) -> int:
     """Return the kernels' flags for the outputs that have these names."""
     flags: list[int] = [getattr(outputs, name.upper()) for name in names]
     return sum(set(flags)) + kind * OUTPUT
-
-
-@lru_cache(maxsize=256)
-def _row_outputs(p: int, k: int, wanted: int) -> tuple[tuple[int, ...], float]:
-    """Return the width of each field of `RowValues`, and the cost of a row."""
-    flags = outputs.PER_RESPONSE, outputs.SQRT_WEIGHTS, outputs.LEVERAGE, outputs.PER_COLUMN
-    widths = tuple(
-        size if wanted & flag else 0 for flag, size in zip(flags, (k, 1, 1, p), strict=True)
-    )
-    return widths, (p + k) * 0.5 + p * (0.3 * widths[0] + 0.02 * p * any(widths[2:]))
-
-
-@lru_cache(maxsize=256)
-def _linear_row_step(wanted: int, cost: float) -> Step:
-    simple = wanted in (outputs.FITTED, outputs.RESIDUALS)
-    streamed = Step(streamed_step, cost, option=wanted) if simple else None
-    return Step(outputs.row_step, cost, option=wanted, streamed=streamed)
 
 
 def least_squares(source: Rows, final: bool = False) -> Solution:
