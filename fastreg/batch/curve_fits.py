@@ -60,7 +60,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     @property
     def params(self) -> dict[str, Array]:
         """Every parameter by name, the fixed ones too, in the model's order."""
-        values = self._fitter.model.arguments(np.moveaxis(self.coef, -1, 0))
+        values = self._fitter.model.arguments(list(np.moveaxis(self.coef, -1, 0)))
         spread = (np.broadcast_to(value, self.shape) for value in values)
         return dict(zip(self._fitter.all_names, spread, strict=True))
 

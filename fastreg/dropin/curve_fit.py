@@ -18,7 +18,7 @@ from ..solvers.lm.scipy_like import estimate, find_unidentified, to_minimiser
 from ..support.alerts import warn
 from ..support.types import ArrayLike
 from ..tape.model import Model, Predictors, pack_one, pack_rows
-from .curve_points import Points, usable_points
+from .curve_points import Points, are_plain, usable_points
 
 _UNBOUNDED = (-np.inf, np.inf)
 _TOLERANCE_OPTIONS = ("ftol", "xtol", "gtol")
@@ -57,9 +57,10 @@ def curve_fit(
     >>> fr.curve_fit(lambda x, a, k: a * np.exp(-k * x), x, 3 * np.exp(-x / 2))[0]
     array([3. , 0.5])
     """
-    check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
-    omit = nan_policy == "omit" and not check_finite
-    points = usable_points(Points(f, jac, xdata, ydata, sigma), omit)
+    points, omit = Points(f, jac, xdata, ydata, sigma), nan_policy == "omit" and not check_finite
+    if omit or not are_plain(xdata, ydata, sigma):
+        check_in_memory("curve_fit, unlike nls,", xdata, ydata, sigma)
+        points = usable_points(points, omit)
     try:
         problem = _to_problem(points, p0, bounds, method)
     except (ValueError, TypeError):  # SciPy has its own words for each.
@@ -194,11 +195,12 @@ def _as_floats(values: Any) -> Array:
     return np.asarray(values, np.float64)
 
 
-@np.errstate(all="ignore")
 def _to_weights(sigma: Array) -> Array | None:
-    """Return 1 / sigma², or None if that would underflow."""
-    weights = sigma * sigma
-    return np.reciprocal(weights, weights) if sigma.dot(sigma) < 1e300 else None
+    """Return 1 / sigma², or None if that is out of range."""
+    sizes = np.abs(sigma)
+    if not 1e-154 < sizes.item(sizes.argmin()) <= sizes.item(sizes.argmax()) < 1e150:
+        return None
+    return np.reciprocal(np.square(sizes, sizes), sizes)
 
 
 def _to_predictors(x: Any, rows: int) -> tuple[Predictors, Columns] | None:

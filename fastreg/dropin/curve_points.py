@@ -22,6 +22,13 @@ class Points(NamedTuple):
     sigma: Any
 
 
+def are_plain(xdata: Any, ydata: Any, sigma: Any) -> bool:
+    """Return whether these are plain real arrays, in which every point counts."""
+    if not (type(xdata) is type(ydata) is np.ndarray and ydata.dtype.kind == "f"):
+        return False
+    return sigma is None or (type(sigma) is np.ndarray and _is_plain(sigma))
+
+
 def usable_points(given: Points, omit_nan: bool) -> Points:
     """Leave out points that are masked or have an infinite `sigma`, and refuse a useless `sigma`.
 
@@ -33,8 +40,7 @@ def usable_points(given: Points, omit_nan: bool) -> Points:
     parts = x[:_MOST_PARTS] if type(x) in (tuple, list) else x.values() if type(x) is dict else ()
     masked = False
     for part in (x, y, sigma, *parts):
-        if part is not None and type(part) is not np.ndarray:
-            masked |= isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part)
+        masked |= isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part)
     if not (masked or omit_nan) and (sigma is None or _is_plain(sigma)):
         return given
     rows = np.size(y)

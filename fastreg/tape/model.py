@@ -93,7 +93,7 @@ class Model(NamedTuple):
 
     def arguments(self, point: Any) -> list[Any]:
         """Return all the parameters, given the free ones."""
-        arguments = list(point)
+        arguments = list(point.flat if type(point) is np.ndarray else point)  # `flat` is quicker.
         for j in sorted(self.fixed) if self.fixed else ():
             arguments.insert(j, self.fixed[j])
         return arguments

@@ -95,7 +95,7 @@ class Expression:
             bare = name.removesuffix("()")
             if name in parameters:
                 continue
-            if _find_column(name, table):
+            if name in table.keys or (name == bare and _find_level(name, table)):
                 self.columns.append(name)
                 column = table.variable(name, "the formula")
                 if column.kind == "time" and column.times.dtype.kind in "Mm":
@@ -119,14 +119,12 @@ class Expression:
             values[name] = _to_times(np.asarray(values[name]), dtype)
         return function(*map(values.__getitem__, names))
 
-    def check_times(self, table: Table, point: Sequence[Any]) -> None:
+    def check_times(self, table: Table) -> None:
         """Raise unless the expression makes numbers of its dates and durations."""
-        if not self.times:
-            return
         x = vectors(read_columns(self.columns, self.times, table))
         try:
             with np.errstate(all="ignore"):
-                kind = np.asarray(self(x, *point)).dtype.kind
+                kind = np.asarray(self(x, *np.ones(len(self.parameters)))).dtype.kind
         except TypeError:
             kind = "O"
         if kind not in "biuf":
@@ -138,12 +136,12 @@ class Expression:
             )
 
 
-def _find_column(name: str, table: Table) -> bool:
-    """Return whether a name is a column or an index level.
+def _find_level(name: str, table: Table) -> bool:
+    """Return whether a name that is not a column is an index level.
 
     A caller's variable comes before a level, and takes its place if it has a value for each row.
     """
-    if name in table.keys or name not in table or not hides_index_level(name):
+    if name not in table or not hides_index_level(name):
         return name in table
     if is_by_row := np.shape(value := callers_variables()[name]) == (table.rows,):
         table.add(name, f"the variable {name!r}", value)
@@ -221,8 +219,9 @@ def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expr
     ]:
         raise ValueError(f"the response must not depend on the parameter {shared[0]!r}")
     left, right = Expression(sides[0], table, ()), Expression(sides[1], table, parameters)
-    left.check_times(table, ())
-    right.check_times(table, [1.0] * len(parameters))
+    for side in left, right:
+        if side.times:
+            side.check_times(table)
     return left, right
 
 

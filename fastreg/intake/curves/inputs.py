@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...data.columns import Columns, to_vector
 from ...data.lazy import exceeds_memory
 from ...rows.base import Rows
@@ -43,7 +45,8 @@ def read_curve(inputs: CurveInputs) -> tuple[Any, Predictors, Rows]:
     """
     model, x, y, weights, start, fixed, drop, progress = inputs
     is_formula = isinstance(model, str)
-    if exceeds_memory(None if is_formula else y, x[0] if isinstance(x, list | tuple) and x else x):
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    if not type(first) is type(y) is np.ndarray and exceeds_memory(y, first):
         from .chunked import read_arrays, read_table
 
         if is_formula:

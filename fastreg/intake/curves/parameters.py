@@ -79,9 +79,11 @@ def to_model(
     if not held and type(start) is list and len(start) == len(names := signature.names) > 0:
         point = [_number("start", name, value) for name, value in zip(names, start, strict=True)]
         return Model(function, names, {}, jac), point, names
-    typed = [*held, *(start.keys() if by_name(start) else ())]
-    signature = signature._replace(names=_as_typed(signature.names, typed))
-    names, given = (_named_start if by_name(start) else _listed_start)(signature, start, held)
+    is_named = by_name(start)
+    if signature.names:
+        typed = [*held, *(start.keys() if is_named else ())]
+        signature = signature._replace(names=_as_typed(signature.names, typed))
+    names, given = (_named_start if is_named else _listed_start)(signature, start, held)
     free, places = names, {}
     if held:
         _check_known("fixed", held, names)
@@ -150,7 +152,9 @@ def by_name(values: Any) -> bool:
     """Return whether these values are a dict, or a pandas Series with names for its index."""
     if not hasattr(values, "items"):
         return False
-    return isinstance(values, Mapping) or all(isinstance(key, str) for key, _ in values.items())
+    return isinstance(values, (dict, Mapping)) or all(
+        isinstance(key, str) for key, _ in values.items()
+    )
 
 
 def _listed(argument: str, values: Any) -> list[Any]:

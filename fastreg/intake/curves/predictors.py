@@ -21,6 +21,8 @@ from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...tape.model import Predictors, pack_one, pack_rows
 
+_FLOAT = np.dtype(np.float64)
+
 
 def vectors(columns: Columns) -> list[Array]:
     """Return a view of each column."""
@@ -138,7 +140,7 @@ def like(
 def new_columns(old: Predictors, new: Any, names: Sequence[str] | None) -> Columns:
     """Return new values with a column for each predictor, as a tape needs them."""
     if old.pack is pack_one and type(new) is np.ndarray and new.ndim == 1:
-        return to_columns("new", new)
+        return Columns("new", new) if new.dtype is _FLOAT else to_columns("new", new)
     known = like(old, new, names)[1]
     if known is None or known.count != len(old.columns):
         raise ValueError("new must have a column for each predictor, as x had")

@@ -113,6 +113,10 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """The tape, set up for new rows, if it serves for any x."""
         return self._evaluator.trace and ReadyTape(self._evaluator, self._solution)
 
+    @lazy
+    def _is_deficient(self) -> bool:
+        return self.rank < len(self.names)
+
     def _without_rows(self) -> Self:
         return super()._without_rows()._replace(_evaluator=self._evaluator, _curve=None)
 
@@ -291,7 +295,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
             return self._predict_chunks(new, weights, interval=interval, level=level)
-        deficient = self.rank < len(self.names)
+        deficient = self._is_deficient
         if ready := self._ready:
             tangent, rows = (
                 ready.tangent,

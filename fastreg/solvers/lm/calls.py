@@ -1,5 +1,6 @@
 """A model's values and Jacobian by Python calls, for one that has no tape."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ class Calls:
     def has_jacobian(self, point: Array) -> bool:
         """Return whether `columns` holds J at this point."""
         return point.tobytes() == self._jacobian_at
+
+    def has_both(self) -> bool:
+        """Return whether `columns` holds f and J at one point."""
+        return self._value_at == self._jacobian_at != b""
 
     def __call__(self, fit: Marquardt, stage: int) -> None:
         fit.source.checksum = None  # The columns are about to change.
@@ -87,12 +92,30 @@ class Calls:
         again, value = self._call(self._arguments), self._views[0]
         if again.tobytes() != value.tobytes() and not agree(again, value):
             return "the model does not give the same values each time"
-        if self._model.jac and (name := self._wrong_derivative(fit)) is not None:
-            return f"jac is not the model's derivative in {name!r}"
+        if self._model.jac and not self.jac_agrees(fit) and (name := self._wrong_derivative(fit)):
+            return f"jac is not the model's derivative in {name}"
         return None
 
+    def jac_agrees(self, fit: Marquardt) -> bool:
+        """Return True if one small move in all the parameters is just as `jac` predicts.
+
+        That takes one call. Otherwise nothing is known, and each parameter must be tried alone.
+        """
+        value, jacobian = self._views[0], self.columns[1:]
+        # Each parameter moves the model by a different multiple, so that errors cannot cancel.
+        length = 1e-7 * math.sqrt(value.dot(value))
+        squares = np.einsum("ij,ij->i", jacobian, jacobian).tolist()
+        if not (min(squares) > 0 and 0 < length < math.inf):
+            return False
+        moves = [length * (1 + j * 0.618 % 1) / math.sqrt(s) for j, s in enumerate(squares)]
+        point = (origin := np.frombuffer(self._value_at)) + moves
+        if fit.bounded and (point > fit.bounds[1]).any():
+            return False
+        error = self._call(self._model.arguments(point)) - value - (point - origin) @ jacobian
+        return bool(error.dot(error) < (0.1 * _WRONG * length) ** 2)
+
     def _wrong_derivative(self, fit: Marquardt) -> str | None:
-        """Return a parameter in which the user's `jac` is far from differences, if there is one.
+        """Return, quoted, a parameter in which the user's `jac` is far from differences, if any.
 
         Steps of several lengths must all say so, since any one could be spoilt by noise or a bend.
         """
@@ -111,8 +134,18 @@ class Calls:
                 if not error > _WRONG * np.linalg.norm(column / size):
                     break
             else:
-                return self._model.names[j]
+                return repr(self._model.names[j])
         return None
+
+
+def is_jac_wrong(fit: Marquardt) -> bool:
+    """Return whether there is reason to doubt a finished fit that has used the user's `jac`."""
+    calls = fit.supply
+    assert isinstance(calls, Calls)
+    with np.errstate(all="ignore"):
+        if calls.has_both() and calls.jac_agrees(fit):
+            return False
+    return finish_calls(fit) is not None
 
 
 def finish_calls(fit: Marquardt) -> str | None:

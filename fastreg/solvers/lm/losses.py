@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg_kernels.irls.losses import LOSSES, PLAIN_RESIDUALS, robust_rule
 from fastreg_kernels.irls.scale import median_scale, room
+from fastreg_kernels.irls.state import Controls
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
@@ -15,13 +16,14 @@ from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
 
 from ...data.columns import Array
+from ...intake.curves.predictors import vectors
 from ...rows.base import Rows
 from ...rows.step import Step
 from ..irls.driver import set_median_scale
 from ..irls.solution import output
 from .curve import MANY_ROWS
 from .driver import Marquardt
-from .tape_rows import is_used, response, weights_of
+from .tape_rows import is_used, response
 
 #: Iterates from `fit.point` with a tolerance and a most steps, and returns why it stopped.
 Minimiser = Callable[[Marquardt, float, int], int]
@@ -32,6 +34,7 @@ COVARIANCE_TOLERANCE = 1e-16
 _MAX_ROUNDS = 200
 #: A fit whose scale is under this many times the rounding in y is all but exact.
 _REVIEW_SCALE = 1e6
+_ALL = slice(None)
 _RESIDUALS = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
 
 
@@ -64,14 +67,14 @@ def robust(
     if fit.source.weights:  # The least scale is set for weights of about 1.
         exponent = math.frexp(fit.peaks().weight)[1] & -2
         fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
-    least = _least_scale(fit)
+    c.least_scale = least = _least_scale(fit)
     stages = [(name, tuning_constants, max(math.sqrt(tol) / 30, 1e-9))]
     if name != "huber":
         stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
     for loss, tuning, wanted in stages:
         fit.rule = robust_rule(loss, True)
         c.set_tuning(tuning)
-        c.scale, change, share = _scale(fit, least), math.inf, 1.0
+        scale, change, share = _set_scale(fit, c), math.inf, 1.0
         for _ in range(_MAX_ROUNDS):
             loose = 1e-4 * min(abs(share * change), 1.0) ** 2
             outcome = least_squares(fit, max(tol, loose), max_steps)
@@ -79,18 +82,19 @@ def robust(
                 return outcome
             steps += fit.controls.steps
             first = fit.controls.first_decrement if first is None else first
-            scale = _scale(fit, least)
-            last, change = change, scale / c.scale - 1
+            found = _set_scale(fit, c)
+            last, change = change, found / scale - 1
             swings = change * last < 0 and abs(change) > 0.5 * abs(last)
             # A scale that swings to and fro is closed in on, even if it is at a jump.
             share = share / 2 if swings else min(1.2 * share, 1.0)
             settled = abs(change) * (share if swings else 1.0) <= 10 * wanted
             if (settled and loose <= max(tol, wanted**2)) or steps > max_steps:
+                c.scale = scale  # at which the last minimum was found
                 break
-            c.scale = share * scale + (1 - share) * c.scale
+            c.scale = scale = share * found + (1 - share) * scale
         else:
             outcome = EXHAUSTED
-    if max_steps and c.scale < _REVIEW_SCALE * least:
+    if max_steps and scale < _REVIEW_SCALE * least:
         outcome = _review_exact_fit(fit, _REVIEW_SCALE * least, outcome)
     fit.controls.steps, fit.controls.first_decrement = steps, first
     return EXHAUSTED if outcome == DONE and steps > max_steps else outcome
@@ -109,34 +113,36 @@ def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
     return DONE if (outcome, reviewed) == (STALLED, DONE) else outcome
 
 
-def _scale(fit: Marquardt, least: float) -> float:
-    """Return the MAD scale, median|r| / 0.6745, but not under `least`."""
-    fit.rule_controls.least_scale = least
-    c, rows = fit.rule_controls.copy(), fit.source.x.rows
+def _set_scale(fit: Marquardt, controls: Controls) -> float:
+    """Set the rule's scale to the MAD, median|r| / 0.6745, or to its least scale, and return it."""
+    rows = fit.source.x.rows
     if fit.totals:  # The rows come in chunks.
         sizes_of = partial(_chunk_abs_residuals, fit.value_step(_RESIDUALS), fit.state.copy())
-        set_median_scale(c, fit.source.select(sizes_of, max(fit.totals.n_used - 1, 0) / 2))
+        set_median_scale(controls, fit.source.select(sizes_of, max(fit.totals.n_used - 1, 0) / 2))
     elif rows >= MANY_ROWS and not fit.supply and (median := _streamed_median(fit)) is not None:
-        set_median_scale(c, median)
+        set_median_scale(controls, median)
     else:
         buffer = np.empty(room(rows))
-        sizes = _to_absolute(fit, fit.values(_RESIDUALS, buffer[:rows]), slice(None))
-        c.n_obs = max(rows - np.count_nonzero(unused := np.isnan(sizes)), 1)
-        sizes[unused] = np.inf
-        median_scale(c.values, rows, buffer)
-    return float(c.scale)
+        sizes, used = _to_absolute(fit, fit.values(_RESIDUALS, buffer[:rows]), _ALL), rows
+        if math.isnan(sizes.item(sizes.argmax())):  # which is quicker than a test of each
+            used -= np.count_nonzero(unused := np.isnan(sizes))
+            sizes[unused] = np.inf
+        controls.n_obs = max(used, 1)
+        median_scale(controls.values, rows, buffer)
+    return float(controls.scale)
 
 
 def _least_scale(fit: Marquardt) -> float:
     """Return the rounding in a typical fitted value."""
-    sizes = (fit.source.on_sample(_some_abs_responses) * fit.scales[-1]).tolist()
-    return 2e-16 * (sizes[len(sizes) // 2] + sizes[~(len(sizes) // 2)]) if sizes else 1e-100
+    return 4e-16 * (fit.source.on_sample(_typical_response) * fit.scales.item(-1)) or 1e-100
 
 
-def _some_abs_responses(chunk: Rows) -> Array:
-    """Return, in order, the positive values of |y| at up to a thousand evenly spread rows."""
+def _typical_response(chunk: Rows) -> float:
+    """Return the median of the positive |y| at up to a thousand evenly spread rows, or else 0."""
     sizes = np.abs(response(chunk)[:: 1 + chunk.x.rows // 1000], dtype=np.float64)
-    return np.sort(sizes[sizes > 0])
+    (sizes := sizes[sizes > 0]).sort()
+    middle = len(sizes) // 2
+    return 0.5 * sizes.item(middle) + 0.5 * sizes.item(~middle) if len(sizes) else 0.0
 
 
 def _chunk_abs_residuals(step: Step, state: Array, chunk: Rows) -> Array:
@@ -148,9 +154,9 @@ def _chunk_abs_residuals(step: Step, state: Array, chunk: Rows) -> Array:
 
 def _to_absolute(fit: Marquardt, residuals: Array, rows: slice) -> Array:
     """Turn the residuals of these rows into |r| in place, or NaN if they are not in the fit."""
-    if (weights := weights_of(fit.source)) is not None:
-        residuals[~(weights[rows] > 0)] = np.nan
-    return np.abs(residuals, out=residuals)
+    if weights := fit.source.weights:
+        residuals[~(vectors(weights)[0][rows] > 0)] = np.nan
+    return np.abs(residuals, residuals)
 
 
 def _streamed_median(fit: Marquardt) -> float | None:

@@ -3,12 +3,14 @@
 import numpy as np
 
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
+from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.linear.rows import FITTED
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
+from ...rows.schedule import WORTH_A_THREAD
 from .curve import Curve
 from .tangent import Tangent
 from .tape_rows import NewRows, without_response
@@ -34,7 +36,13 @@ class ReadyTape:
 
     def values(self, rows: Rows) -> Array:
         """Return the curve at what `rows` has returned."""
-        return rows.map(self._step, self.tangent.state, 1, None, rows.workspace())
+        layout, state, step, count = rows.layout, self.tangent.state, self._step, rows.x.rows
+        if not 0 < count * step.cost < WORTH_A_THREAD:
+            return rows.map(step, state, 1)
+        # New rows need no checksum, and the calls that are spared here take a third of the time.
+        out, work = np.empty(count), np.empty(layout.work_size)
+        pass_once(layout, rows.block_descriptors(), state, count, step.job, out, work)
+        return out
 
 
 def call_at(curve: Curve, solution: Tangent, x: Columns, jacobian: bool) -> tuple[Tangent, Rows]:

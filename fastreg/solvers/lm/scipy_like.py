@@ -11,7 +11,7 @@ from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
 
 from ...data.columns import Array
 from ...tape.model import NotRealError, ShapeError
-from .calls import finish_calls
+from .calls import is_jac_wrong
 from .curve import Curve
 from .driver import Marquardt
 from .losses import Minimiser, least_squares
@@ -67,7 +67,7 @@ def estimate(
     tols = _PRECISE if precise else _TOLERANCES
     try:
         _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
-        if fit.supply and curve.model.jac and outcome != INVALID and finish_calls(fit):
+        if fit.supply and curve.model.jac and outcome != INVALID and is_jac_wrong(fit):
             by_differences = curve._replace(model=curve.model._replace(jac=None))
             _, fit, outcome, _ = search(by_differences, (start,), minimise, tols, max_steps)
     except (ShapeError, NotRealError):

@@ -114,12 +114,12 @@ def is_used(chunk: Rows) -> Array:
 
 def log_weights(chunk: Rows) -> float:
     """Return Σ log w over the rows in the fit."""
-    weights, total = weights_of(chunk), 0.0
-    if weights is None:
-        return total
+    if chunk.weights is None:
+        return 0.0
+    weights, total = vectors(chunk.weights)[0], 0.0
     for start in range(0, len(weights), _BLOCK):
         part = weights[block := slice(start, start + _BLOCK)]
-        if chunk.drop or not part.min() > 0:
+        if chunk.drop or not part.item(part.argmin()) > 0:
             part = part[is_used(take_rows(chunk, block))]
         total += float(np.log(part, dtype=np.float64).sum())
     return total
