@@ -16,7 +16,7 @@ from .axes import Axis, check_labels
 from .fit import IterativeBatch, LikelihoodBatch
 from .fitters import curves
 from .fitters.curves import CurveFitter
-from .influence import InfluenceSpec
+from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
 from .problems import to_array, to_column
@@ -146,10 +146,10 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def _replayer(self) -> CurveFitter:
         return self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.FACTORISE)
 
-    def _recipe(self) -> InfluenceSpec:
+    def _recipe(self) -> BatchModel:
         measures = self._measures
         is_poisson = self._loss == "poisson"
-        return self._fitter.influence_spec(
+        return self._fitter.influence_model(
             measures.variance if is_poisson else measures.objective / self._df.ravel()
         )
 
@@ -254,7 +254,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             if b in self._deficient_fits:
                 return self._deficient_fits[b]
         ((_, fit),) = refit(self._rows(), self._fitter, np.array([b]))
-        return fit  # type: ignore[no-any-return]
+        return fit
 
     @lazy
     def _by_row(self) -> bool:

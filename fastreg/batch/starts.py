@@ -38,7 +38,7 @@ class Box(NamedTuple):
     def valid_start(self) -> list[float]:
         """Return the first start that is finite, if there is one."""
         first = np.isfinite(self.start).all(axis=1).argmax() if len(self.start) > 1 else 0
-        return self.start[first].tolist()  # type: ignore[no-any-return]
+        return self.start[first].tolist()
 
     def of(self, b: int) -> list[list[float]]:
         """Return problem b's start, lower bounds and upper bounds."""

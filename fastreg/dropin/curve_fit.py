@@ -24,6 +24,7 @@ _UNBOUNDED = (-np.inf, np.inf)
 _TOLERANCE_OPTIONS = ("ftol", "xtol", "gtol")
 _TRUST_REGION_OPTIONS = ("max_nfev", "x_scale", "loss", "f_scale")
 _MAX_STEPS = 2000
+_EPSILON = 2.0**-52
 
 
 def curve_fit(
@@ -107,16 +108,16 @@ def _are_served(options: dict[str, Any], trust_region: bool, p: int) -> bool:
 
     Its default method is MINPACK's, which takes fewer than its trust-region methods.
     """
-    known = (*_TOLERANCE_OPTIONS, "maxfev", *(_TRUST_REGION_OPTIONS if trust_region else ()))
-    if not options.keys() <= set(known) or options.keys() >= {"maxfev", "max_nfev"}:
-        return False
-    least = np.finfo(float).eps if trust_region else 0.0
-    tolerances = (options.get(name, 1.0) for name in _TOLERANCE_OPTIONS)
-    if not all(isinstance(tol, int | float) and tol >= least for tol in tolerances):
-        return False
-    calls = options.get("maxfev", options.get("max_nfev", 1))
-    if not (isinstance(calls, int | np.integer) and 0 < calls < 2**31):
-        return False
+    for name, value in options.items():
+        if name in ("maxfev", "max_nfev"):
+            is_count = isinstance(value, int | np.integer) and 0 < value < 2**31
+            if not is_count or options.keys() >= {"maxfev", "max_nfev"}:
+                return False
+        if name in _TOLERANCE_OPTIONS:
+            if not (isinstance(value, int | float) and value >= (_EPSILON if trust_region else 0)):
+                return False
+        elif name != "maxfev" and not (trust_region and name in _TRUST_REGION_OPTIONS):
+            return False
     if isinstance(scale := options.get("x_scale", "jac"), str):
         return scale == "jac"
     sizes = np.asarray(scale)
@@ -219,9 +220,10 @@ def _to_predictors(x: Any, rows: int) -> tuple[Predictors, Columns] | None:
 def _to_bounds(bounds: Any, p: int) -> Bounds | None:
     """Return SciPy's `bounds` as a list for each side, or None if they bound nothing."""
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
-    if not {np.shape(side) for side in sides} <= {(), (p,)}:
+    arrays = [np.asarray(side, np.float64) for side in sides]
+    if any(side.shape not in ((), (p,)) for side in arrays):
         raise ValueError("bounds must have a value for each parameter")
-    lower, upper = ((np.asarray(side, np.float64) + np.zeros(p)).tolist() for side in sides)
+    lower, upper = (side.tolist() if side.ndim else [side.item()] * p for side in arrays)
     return None if max(lower) == -math.inf and min(upper) == math.inf else (lower, upper)
 
 

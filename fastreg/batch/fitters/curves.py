@@ -11,7 +11,7 @@ from fastreg_kernels.batch.curves import Curves, Fitting, Points, fit_curves
 from fastreg_kernels.batch.job import NOTHING_MORE, Job
 from fastreg_kernels.batch.lanes import Plan
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
-from fastreg_kernels.irls import families, response
+from fastreg_kernels.irls import response
 from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
@@ -20,6 +20,7 @@ from fastreg_kernels.nonlinear.loop import TRY
 from fastreg_kernels.nonlinear.steps import row_step, squares_rule
 
 from ...data.columns import Array, Columns
+from ...inference.influence.definitions import ONE_STEP, generalised
 from ...intake.curves import parameters
 from ...intake.curves.predictors import like, vectors
 from ...models.nonlinear.nls import nls
@@ -36,7 +37,7 @@ from ...solvers.lm.tape_rows import without_response
 from ...support.frozen import quiet
 from ...tape.model import Model, Predictors, Trace
 from ...tape.symbols import Untraceable
-from ..influence import InfluenceSpec
+from ..influence import BatchModel
 from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
 from ..problems import Problems
 from ..running import Fitter, OutputSpec, Worker, buffer_parts, new_machine
@@ -107,7 +108,8 @@ class CurveFitter(Fitter):
         return other
 
     def single(self, problems: Problems, b: int) -> NonlinearFit:
-        parts, (start, lower, upper) = problems.one(b), self.box.of(b)
+        parts: dict[str, Any] = problems.one(b)
+        start, lower, upper = self.box.of(b)
         values = dict(zip(self.all_names, self.model.arguments(start), strict=True))
         options: dict[str, Any] = self.options._asdict()
         tuning = self.options.tuning
@@ -126,12 +128,13 @@ class CurveFitter(Fitter):
             **options,
         )
 
-    def influence_spec(self, variance: Array) -> InfluenceSpec:
+    def influence_model(self, variance: Array) -> BatchModel:
         """Return how influence is found, given each problem's variance."""
-        if self.options.loss != "poisson":
-            return InfluenceSpec(row_step, squares_rule, WHITE_SCORE, {}, variance)
-        kinds = families.RESIDUALS["deviance"], {"cooks_distance": families.RESIDUALS["pearson"]}
-        return InfluenceSpec(row_step, losses.poisson_rule(), *kinds, variance, True, False)
+        if self.options.loss == "poisson":
+            return BatchModel(
+                generalised(studentised=False), variance, losses.poisson_rule(), row_step
+            )
+        return BatchModel(ONE_STEP, variance, squares_rule, row_step)
 
     def _tape_layout(self, problems: Problems) -> Layout:
         """Return the columns of the lanes' data: those of J, and then the problems' own."""

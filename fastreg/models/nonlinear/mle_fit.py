@@ -134,7 +134,7 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
 
     def _measures(self, pick: Pick) -> list[str]:
         return [
-            f"Log-likelihood: {text.number(self.loglik, 7)}, AIC: {text.number(self.aic, 7)}",
+            f"Log-likelihood: {text.number(self.loglik, 7)}, AIC: {text.number(float(self.aic), 7)}",
             *parameter_notes(self._params, self.names, self.at_bound),
             text.convergence(self.converged, self.n_iter),
         ]

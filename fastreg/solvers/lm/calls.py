@@ -1,7 +1,7 @@
 """A model's values and Jacobian by Python calls, for one that has no tape."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fastreg_kernels.nonlinear import differences
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ...data.columns import Array
+from ...rows.memory import MemoryRows
 from ...tape.model import Model, agree
 from .driver import Marquardt
 
@@ -44,7 +45,7 @@ class Calls:
         return self._value_at == self._jacobian_at != b""
 
     def __call__(self, fit: Marquardt, stage: int) -> None:
-        fit.source.checksum = None  # The columns are about to change.
+        cast(MemoryRows, fit.source).checksum = None  # The columns are about to change.
         try:
             self._fill(fit, stage)
         except (ArithmeticError, ValueError):

@@ -105,7 +105,8 @@ def is_faithful(curve: Curve, fit: Marquardt) -> bool:
     """
     if not _agrees(curve, fit):
         return False
-    if not fit.bounded and fit.rank == len(fit.point):
+    inside = not curve.bounds or all(map(_is_between, fit.point.tolist(), *curve.bounds))
+    if inside and fit.rank == len(fit.point):
         return True
     point, (lower, upper) = fit.point.copy(), fit.bounds
     idle = (fit.norms == 0) | (point == lower) | (point == upper)
@@ -118,6 +119,10 @@ def is_faithful(curve: Curve, fit: Marquardt) -> bool:
     fit.point[:] = point
     fit.refresh(TRY)
     return faithful
+
+
+def _is_between(value: float, lower: float, upper: float) -> bool:
+    return lower < value < upper
 
 
 def _agrees(curve: Curve, fit: Marquardt) -> bool:

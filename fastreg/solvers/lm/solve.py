@@ -127,8 +127,9 @@ def solve(curve: Curve, starts: Starts, options: CurveOptions) -> CurveSolution:
 
 def _robust_tangents(fit: Marquardt, loss: str) -> tuple[Tangent, Tangent, CurveMeasures]:
     """Return an M-estimate with the covariance of Huber (1981), with its weights, and its scale."""
-    controls, n_used = fit.rule_controls, fit.n_used
-    scale = float(controls.scale) if controls.scale > controls.least_scale else 0.0
+    scale, n_used = float(fit.rule_controls.scale), fit.n_used
+    if scale <= float(fit.rule_controls.least_scale):  # Most rows lie on the curve.
+        scale = 0.0
     sums = fit.sums(robust_rule(loss))
     weighted = fit.tangent(scale**2, partial(robust_rule, loss))
     squares = float(fit.sums(None)[irls.LOSS])
