@@ -149,11 +149,15 @@ def new_columns(old: Predictors, new: Any, names: Sequence[str] | None) -> Colum
 
 def _in_units(new: Any, units: Any) -> Any:
     """Return new values in the units that x had, which may differ from one vector to the next."""
-    if isinstance(new, list | tuple) or (isinstance(units, tuple) and units_of(new)):
-        each = units if isinstance(units, tuple) else [units] * len(new)
-        if len(new) == len(each):
-            return [in_units("new", part, unit) for part, unit in zip(new, each, strict=True)]
-    return new if isinstance(units, tuple) else in_units("new", new, units)
+    if isinstance(units, str):
+        if not (_is_vectors(new, None) or (type(new) is list and new and units_of(new[0]))):
+            return in_units("new", new, units)
+        units = [units] * len(new)
+    elif not (isinstance(new, list | tuple) or (units_of(new) and new.ndim)):
+        return new
+    if len(new) != len(units):  # The check of its shape comes next.
+        return new
+    return [in_units("new", part, unit) for part, unit in zip(new, units, strict=True)]
 
 
 def _as_given(columns: Columns) -> Any:

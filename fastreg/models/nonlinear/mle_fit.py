@@ -58,6 +58,10 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
         return dict(self._params)
 
     @property
+    def _bounds(self) -> Array:
+        return self._function.bounds
+
+    @property
     def _parameters(self) -> int:
         return self.rank
 
@@ -80,7 +84,7 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
         # With no standard error, any first step will do: the search lengthens or shortens it.
         bound = np.flatnonzero(self.at_bound)
         cov[bound, bound] = self._sizes[bound] ** 2
-        return profile_limits(self._constrained, self.coef, cov, rise, self._function.bounds)
+        return profile_limits(self._constrained, self.coef, cov, rise, self._bounds)
 
     def profile(self, parameter: str | int, values: ArrayLike | float) -> Array:
         """Return the log-likelihood at each value of one parameter, maximised over the others.
@@ -124,7 +128,7 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
 
     def _constrained(self, j: int, start: Array) -> tuple[float, Array]:
         """Return twice the fall in log-likelihood with parameter j held, and the parameters."""
-        lower, upper = self._function.bounds.copy()
+        lower, upper = self._bounds.copy()
         lower[j] = upper[j] = start[j]
         with quiet():
             if (value := self._function(first := np.clip(start, lower, upper))) == math.inf:
@@ -133,8 +137,9 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
         return 2 * (found.value + self.loglik), found.point
 
     def _measures(self, pick: Pick) -> list[str]:
+        loglik, aic = text.number(self.loglik, 7), text.number(float(self.aic), 7)
         return [
-            f"Log-likelihood: {text.number(self.loglik, 7)}, AIC: {text.number(float(self.aic), 7)}",
+            f"Log-likelihood: {loglik}, AIC: {aic}",
             *parameter_notes(self._params, self.names, self.at_bound),
             text.convergence(self.converged, self.n_iter),
         ]
