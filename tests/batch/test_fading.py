@@ -119,10 +119,19 @@ def test_a_faded_reference_level_leaves_coefficients_right_or_nan(rng, k, model)
         assert np.isfinite(fit.coef[seen:, 1]).all()
 
 
+def test_slopes_by_level_do_not_drift_as_their_reference_fades(rng):
+    k, x = LEVELS["two remain"], rng.normal(size=1299)
+    data = {"k": k, "x": x, "y": x * (1 + 3 * (k == "c")) + 0.01 * rng.normal(size=1299)}
+    coef = fr.batch.rolling("y ~ x + x:k", data, half_life=8).coef[30:]
+    assert not (abs(coef - [0, 1, 0, 3]) > 0.1).any()
+    assert np.isfinite(coef[:300]).all()
+
+
 def test_fading_keeps_what_the_rows_still_determine(rng):
     k, t = runs(("abc", 99), ("ab", 900)), 1.7e9 + np.arange(999.0)
     data = {"k": k, "t": t, "y": 10 * (k == "c") + 0.01 * rng.normal(size=999)}
     fit = fr.batch.rolling("y ~ k", data, half_life=5)
     assert_allclose(fit.coef[20:], np.tile([0, 0, 10], (979, 1)), atol=0.05)
     data["k"] = runs(("abc", 999))
-    assert fr.batch.rolling("y ~ k * t", data, half_life=5).ok[20:].all()
+    for formula in ("y ~ k * t", "y ~ t + t:k"):
+        assert fr.batch.rolling(formula, data, half_life=5).ok[20:].all()

@@ -295,11 +295,12 @@ def _codings(source: Rows, fades: bool) -> Array:
         with suppress(BadValueError):  # An infinity spoils its own windows alone.
             whole = least_squares(MemoryRows(x, zeros, intercept=intercept, drop=True))
             codings[dummies & whole.kept[intercept:]] = kernel.DUMMY
-    if recipe := x.spec:
-        factors = {coding.label for coding in recipe.codings.values()}
-        dummies |= np.array(
-            [factors.issuperset(term.factors) for term in recipe.terms for _ in term.columns], bool
-        )
+    if spec := x.spec:
+        # Only beside its own factors' dummies is an interaction nearly collinear by nature.
+        factors = {coding.label for coding in spec.codings.values()}
+        terms = [frozenset(term.factors) for term in spec.terms]
+        alone = [term <= factors or term & factors not in terms for term in terms]
+        dummies |= np.repeat(alone, [len(term.columns) for term in spec.terms])
     return np.where(dummies & (codings != kernel.NUMERIC), kernel.DUMMY, codings)
 
 
