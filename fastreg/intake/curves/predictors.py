@@ -129,7 +129,7 @@ def like(
         return to_predictors("new", new, None)
     if names and (hasattr(new, "columns") or is_structured(new)):
         return like(old, to_columns("new", new, names))
-    single = np.isscalar(new) or getattr(new, "shape", None) == ()
+    single = np.isscalar(new) or getattr(new, "ndim", None) == 0
     x, known = to_predictors("new", np.atleast_1d(unlabelled(new)) if single else new, None)
     if len(x.columns) != len(old.columns) or x.pack is not old.pack:
         shape = "(n,)" if old.pack is pack_one else f"({len(old.columns)}, n)"
