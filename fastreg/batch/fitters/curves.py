@@ -72,7 +72,7 @@ class CurveFitter(Fitter):
         options: CurveOptions,
         starts: Any,
     ) -> None:
-        """`x` is every problem's if it is `shared`, and otherwise shows the form of each one's."""
+        """Take `x` as every problem's if it is `shared`, or else as the form of each one's."""
         self.model, self.names, self.all_names = model, model.names, all_names
         self.x, self.shared, self.box, self.options, self.starts = x, shared, box, options, starts
         self.max_steps = options.max_iter
@@ -108,6 +108,7 @@ class CurveFitter(Fitter):
         return other
 
     def single(self, problems: Problems, b: int) -> NonlinearFit:
+        """Fit problem b by `nls`."""
         parts: dict[str, Any] = problems.one(b)
         start, lower, upper = self.box.of(b)
         values = dict(zip(self.all_names, self.model.arguments(start), strict=True))
@@ -147,6 +148,7 @@ class CurveFitter(Fitter):
         return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
+        """Return the kernel that fits a vector of problems at once, with the tape in its data."""
         assert self.trace
         p, program, layout = len(self.names), self.trace.program, self._tape_layout(problems)
         layout.stride = stride_for(rows)

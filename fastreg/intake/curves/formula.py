@@ -87,6 +87,7 @@ class Expression:
     known_signature = Signature((), 0, "p")
 
     def __init__(self, text: str, table: Table, parameters: Sequence[str]) -> None:
+        """Find each name among the parameters, the table's columns or the caller's variables."""
         self.text, self.parameters, self.columns = text, tuple(parameters), list[str]()
         self.captured = Captured()
         #: The dtypes of columns of dates or durations. The solver holds those as microseconds.

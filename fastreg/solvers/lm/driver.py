@@ -45,6 +45,7 @@ class _Template(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _template(layout: Layout, program: Program, constants: int, predictors: int) -> _Template:
+    """Return the template for a program with that many constants and predictors."""
     at, first = s.controls_at(layout), s.constants_at(layout)
     code, count = program.assemble(layout), constants + len(program.numbers)
     state = np.zeros(first + count + program.scalars * WIDTH + len(code))
@@ -93,7 +94,7 @@ class Marquardt:
         captured: Sequence[Array],
         totals: Totals | None = None,
     ) -> None:
-        """`constants` and the per-row arrays in `captured` are the program's further inputs."""
+        """Set up a fit of a program, whose further inputs are `constants` and `captured` rows."""
         self.program, self.captured, self.totals = program, captured, totals
         source = self.source = for_tape(rows, program, p, captured)
         layout = self.layout = source.layout

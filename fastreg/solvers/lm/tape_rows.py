@@ -30,7 +30,7 @@ class TapeRows(MemoryRows):
     def __init__(
         self, rows: Rows, program: Program, p: int, captured: Sequence[Array], height: int
     ) -> None:
-        """Each of `captured` has one or several columns. Tiles have at most `height` rows."""
+        """Lay out tiles of at most `height` rows. Each of `captured` has one or more columns."""
         x, y, weights, drop = rows.x, rows.y, rows.weights, rows.drop
         assert y is not None
         super().__init__(x, y, weights, None, False, drop, 1)

@@ -13,6 +13,7 @@ from scipy import stats
 
 import fastreg as fr
 
+from ...formula.test_formula_misreadings import Quantity
 from ...helpers.curves import START, decay, decay_data, decay_jacobian, opaque_decay, optimum
 
 X, Y = decay_data()
@@ -157,3 +158,14 @@ def test_odd_values_to_predict_at(model):
 def test_a_named_series_is_matched_in_a_table():
     fit = fr.nls(decay, pd.Series(X, name="t"), Y, START)
     assert_array_equal(fit.predict(pd.DataFrame({"u": 0, "t": NEW})), fit.predict(NEW))
+
+
+def test_new_values_are_converted_to_the_units_of_x():
+    x, y = decay_data()
+    metres, kilometres = Quantity(x, "m"), Quantity(x / 1000, "km")
+    for fit in fr.nls(decay, metres, y, START), fr.nls(opaque_decay, metres, y, START):
+        assert_allclose(fit.compact().predict(kilometres), fit.fitted)
+        with pytest.raises(ValueError, match="cannot be converted"):
+            fit.predict(Quantity(x, "s"))
+    fit = fr.nls(lambda x, a, b: a * x[0] + b * x[1], (metres, x * x), y, [1, 1])
+    assert_allclose(fit.predict((kilometres, x * x)), fit.fitted)
