@@ -1,7 +1,7 @@
-"""The covariances of a batch's coefficients, kept as factors, with a leading axis of problems."""
+"""The covariances of a batch's coefficients, as one record with the batch's axes in front."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,48 +10,80 @@ from ..inference.covariance.factored import FactoredCovariance
 from ..inference.covariance.unreplicated import ORTHOGONAL
 from ..support.frozen import quiet
 
-#: Equations whose robust covariance leaves one of them under this share of its error are dependent.
-_SINGULAR = 1e-7
+
+class _Unreplicated(NamedTuple):
+    """The fields of `Unreplicated` for each problem, with zeros where nothing rests on one row."""
+
+    coefficients: Array
+    direction: Array
 
 
-class BatchCovariance:
-    """T Tᵀ − N Nᵀ for each problem, in the caller's units. Rows of aliased columns are zero."""
+def with_single_fits(
+    batch: FactoredCovariance, singles: Iterable[tuple[int, FactoredCovariance]]
+) -> FactoredCovariance:
+    """Return the kernels' covariance T Tᵀ with that of single fits in place of some problems'.
 
-    def __init__(self, roots: Array, is_robust: bool) -> None:
-        #: T, of shape (problems, p, p).
-        self.roots, self.is_robust = roots, is_robust
-        #: N, which only two-way clustering needs. None if it is zero for every problem.
-        self.deficits: Array | None = None
-        #: For each problem, a b as in `results.unreplicated`, about a standard error long. It is
-        #: zero if nothing rests on one cluster or row, and None if that is so of every problem.
-        self.unreplicated: Array | None = None
-
-    def set_problem(self, b: int, single: FactoredCovariance) -> None:
-        """Take one problem's from its single fit, without squaring anything that has units."""
-        middle = single._products(np.eye(len(single.root)))
+    A single fit's meat is multiplied into T, unless it has a negative part or something rests on
+    one cluster or row. Only then does the batch get a meat, the identity for the other problems.
+    """
+    shape, p = batch.kept.shape[:-1], batch.kept.shape[-1]
+    own_meats: dict[tuple[Any, ...], list[Array]] = {}
+    unreplicated: Any = None
+    variance = np.ones(shape)
+    for b, single in singles:
+        at, middle = np.unravel_index(b, shape), single.products(np.eye(p))
         if not np.isfinite(middle).all():
-            self.roots[b] = np.nan
-            return
+            batch.root[at] = np.nan
+            continue
         sizes, axes = np.linalg.eigh(middle)
-        inverse = (single.column_scales / single.response_scales)[:, None] * single.root
-        self.roots[b] = inverse @ (axes * np.sqrt(np.maximum(sizes, 0)))
+        root = (single.column_scales / single.response_scales)[:, None] * single.root
+        positive = axes * np.sqrt(np.maximum(sizes, 0))
         if single.meat and len(single.meat) > 1 and sizes[0] < 0:
-            if self.deficits is None:
-                self.deficits = np.zeros(self.roots.shape)
-            self.deficits[b] = inverse @ (axes * np.sqrt(np.maximum(-sizes, 0)))
+            own_meats[at] = [positive.T, (axes * np.sqrt(np.maximum(-sizes, 0))).T]
         if single.unreplicated:
-            if self.unreplicated is None:
-                self.unreplicated = np.zeros(self.roots.shape[:2])
-            direction = single.unreplicated.direction * np.sqrt(single.variance)
-            self.unreplicated[b] = single.unreplicated.coefficients * (inverse @ direction)
+            own_meats.setdefault(at, [positive.T])
+            if unreplicated is None:
+                unreplicated = _Unreplicated(np.zeros((*shape, p), bool), np.zeros((*shape, p)))
+            unreplicated.coefficients[at] = single.unreplicated.coefficients
+            unreplicated.direction[at], variance[at] = (
+                single.unreplicated.direction,
+                single.variance,
+            )
+        batch.root[at], batch.kept[at] = root if at in own_meats else root @ positive, single.kept
+    if not own_meats:
+        return batch
+    meat = [(1.0, np.tile(np.eye(p), (*shape, 1, 1)))]
+    if max(map(len, own_meats.values())) > 1:
+        meat.append((-1.0, np.zeros((*shape, p, p))))
+    for at, own in own_meats.items():
+        for (_, factors), factor in zip(meat, own, strict=False):
+            factors[at] = factor
+    return batch._replace(meat=meat, unreplicated=unreplicated, variance=variance)
 
-    def matrices(self) -> Array:
-        """Return the covariance matrices."""
+
+class RowErrors:
+    """A batch's covariance as P Pᵀ − N Nᵀ, the form that the kernel for new rows takes.
+
+    Each array has one leading axis for the problems.
+    """
+
+    def __init__(self, covariance: FactoredCovariance) -> None:
+        root, p = covariance.root, covariance.root.shape[-1]
         with quiet():
-            return _gram(self.roots) - (0 if self.deficits is None else _gram(self.deficits))
+            parts = [root @ f.swapaxes(-1, -2) for _, f in covariance.meat or ()] or [root]
+        #: P, and N or None. Only two-way clustering has an N.
+        self.roots = parts[0].reshape(-1, p, p)
+        self.deficits = parts[1].reshape(-1, p, p) if len(parts) > 1 else None
+        #: A vector b, about a standard error long, such that x·coef rests on one cluster or row if
+        #: x·b is not zero. None if no problem has one.
+        self.unreplicated: Array | None = None
+        if found := covariance.unreplicated:
+            direction = found.direction * np.sqrt(covariance.variance)[..., None]
+            vectors = (root @ direction[..., None])[..., 0]
+            self.unreplicated = np.where(found.coefficients, vectors, 0.0).reshape(-1, p)
 
     def errors(self, lengths: Array, evaluate: Callable[[Array, Array], Any]) -> Array:
-        """Return the standard errors of x·coef for some rows x, from their `lengths` ‖x T‖.
+        """Return the standard errors of x·coef for some rows x, from their `lengths` ‖x P‖.
 
         `evaluate(b, M)` gives x·b and ‖x M‖ for the same rows.
         """
@@ -64,38 +96,3 @@ class BatchCovariance:
         with quiet():
             errors = lengths * np.sqrt(1 - np.where(deficits > 0, deficits / lengths, 0) ** 2)
         return np.where(np.abs(along) > ORTHOGONAL * lengths, np.nan, errors)
-
-    def wald(self, rows: Array, gaps: Array) -> Array:
-        """Return Wald's χ² for rows·coef = values, from each problem's rows·coef − values.
-
-        It is NaN where their covariance is singular or cannot be estimated.
-        """
-        spread = np.nan_to_num(rows @ self.roots)
-        triangles: Any = np.linalg.qr(spread.transpose(0, 2, 1), mode="r")
-        with quiet():
-            whitened = _solve_transposed(triangles, gaps[:, :, None])
-            squares = np.einsum("bik,bik->b", whitened, whitened)
-            if self.deficits is not None:
-                shares = _solve_transposed(triangles, rows @ self.deficits)
-                lost, axes = np.linalg.eigh(np.nan_to_num(_gram(shares), posinf=1, neginf=1))
-                along = np.einsum("bij,bik->bj", axes, whitened)
-                squares = (along**2 / np.where(lost < 1, 1 - lost, np.nan)).sum(axis=1)
-        pivots = np.abs(np.diagonal(triangles, axis1=1, axis2=2))
-        lengths = np.abs(spread).max(axis=2)
-        undefined = pivots <= _SINGULAR * self.is_robust * lengths
-        if self.unreplicated is not None:
-            undefined |= np.abs(self.unreplicated @ rows.T) > ORTHOGONAL * lengths
-        return np.where(undefined.any(axis=1), np.nan, squares)
-
-
-def _gram(factors: Array) -> Array:
-    return factors @ factors.transpose(0, 2, 1).copy()
-
-
-def _solve_transposed(triangles: Array, sides: Array) -> Array:
-    """Return R⁻ᵀ S for each problem's upper triangle R and matrix S, by forward substitution."""
-    solved = np.empty_like(sides)
-    for i in range(sides.shape[1]):
-        known = np.einsum("bj,bjk->bk", triangles[:, :i, i], solved[:, :i])
-        solved[:, i] = (sides[:, i] - known) / triangles[:, i, i, None]
-    return solved

@@ -1,32 +1,34 @@
 """What the results of all batches have in common."""
 
-import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch import job as j
-
 from ..data.columns import Array
 from ..data.keys import key_list, to_key
-from ..inference.hypotheses import parse
-from ..inference.wald import WaldTest, f_tail, independent_rows
-from ..rows.memory import DataChangedError
+from ..inference.covariance.factored import FactoredCovariance
+from ..inference.estimates import Estimates
+from ..inference.hypotheses import independent_rows, parse
+from ..inference.likelihood import InformationCriteria, gaussian_loglik
+from ..inference.wald import WaldStatistics, WaldTest, t_quantile
 from ..rows.step import Step
-from ..support.frozen import Frozen, lazy, quiet, read_only
+from ..solvers.null_space import NullSpace
+from ..support.frozen import lazy, read_only
 from ..support.progress import Progress
+from ..support.result import Result
+from ..support.types import Frame, Missing
 from . import reports, status
 from .axes import Axes
-from .covariance import BatchCovariance
-from .inference import f_tails, limits, t_quantiles, t_tails
+from .covariance import RowErrors, with_single_fits
 from .influence import BatchInfluence, InfluenceSpec
+from .measures import Measures, Status
 from .problems import Problems
-from .running import Fitter, OutputSpec, run
+from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun, run
 
 
-class BatchFit(Frozen):
+class BatchFit(WaldStatistics, Result):
     """Many fits. Each member is the single fit's, with the batch's axes in front.
 
     A fit that failed has NaN for its estimates, and its reason in `status`. `cov`, intervals and
@@ -41,7 +43,7 @@ class BatchFit(Frozen):
 
     #: The batch's axes.
     shape: tuple[int, ...]
-    #: Of the coefficients.
+    #: The names of the coefficients.
     names: tuple[str, ...]
     #: The sorted keys of the groups, with a field for each if there are several. None for a stack.
     keys: Array | None
@@ -51,7 +53,7 @@ class BatchFit(Frozen):
 
     _problems: Problems | None
     _fitter: Any
-    _measures: Array
+    _measures: Measures
     _key_names: tuple[str, ...]
     _axes: Axes  # the labels of a stack's problems and columns
     _library: str | None
@@ -60,9 +62,16 @@ class BatchFit(Frozen):
     #: The members that `_member` must take from such fits.
     _MEMBERS: tuple[str, ...] = ()
     _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
-    _known_variance = False
+    _WALD_ONLY = 'method must be "wald" for a batch, not {!r}; see fits[i]'
+    _known_variance: Any = False
+    #: The null spaces and each problem's place among them, or None if all have full rank.
+    _null_spaces: tuple[NullSpace, Array] | None = None
+    #: The coefficients with NaN for aliased columns alone, if `coef` may lack others too.
+    _fitted_coef: Any = None
 
-    def __init__(self, problems: Problems, fitter: Fitter, missing: Any, progress: Any) -> None:
+    def __init__(
+        self, problems: Problems, fitter: Fitter, missing: Missing, progress: bool | None
+    ) -> None:
         with Progress(progress, problems.count, "fit") as bar:
             outputs = run(problems, fitter, OutputSpec(), bar)
             if missing == "raise":
@@ -93,14 +102,14 @@ class BatchFit(Frozen):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.ok.size:,} fits, {self.ok.sum():,} of them ok>"
 
-    def __getitem__(self, which: Any) -> Any:
-        """One problem as a single fit, with its summary and plots: by key, or by place in a stack.
+    def __getitem__(self, which: Hashable) -> Any:
+        """Return one problem as a single fit, by its key or by its place in a stack.
 
         For a problem that failed, this raises or warns as the single fit's function does.
         """
         self._rows()
         if self.keys is None:
-            place = self._numbers[which]
+            place = self._numbers[which]  # type: ignore[call-overload]
             if np.ndim(place):
                 raise IndexError(f"{which!r} does not pick one fit from a stack of {self.shape}")
         elif (place := self._places.get(to_key(which))) is None:
@@ -123,11 +132,15 @@ class BatchFit(Frozen):
         assert self.keys is not None
         return {key: b for b, key in enumerate(key_list(self.keys))}
 
-    def _plane(self, measure: int) -> Array:
+    def _shaped(self, values: Array) -> Array:
+        """Return a value for each problem, arranged along the batch's axes."""
+        return values.reshape(self.shape)
+
+    def _plane(self, measure: int) -> Array:  # TRANSITIONAL
         return self._measures[measure].reshape(self.shape)
 
     def _member(self, name: str, values: Array) -> Array:
-        """`values`, which come from the kernels' measures, with those of the single fits put in."""
+        """Return a member as the kernels found it, with the single fits' values put in."""
         values = np.array(values, np.float64)
         values.reshape(-1)[self._alone] = self._alone_members[name]
         return values
@@ -135,32 +148,32 @@ class BatchFit(Frozen):
     @lazy
     def ok(self) -> Array:
         """Whether each fit converged, with an estimate for every coefficient."""
-        return self._plane(j.STATUS) == j.OK
+        return self._shaped(self._measures.status) == Status.OK
 
     @lazy
     def status(self) -> Array:
         """The word "ok", or a reason. Only "rank deficient" and "not converged" have estimates."""
         words = np.array(["", *(reason for reason, _ in status.REASONS.values())], object)
-        return words[self._plane(j.STATUS).astype(np.intp)]
+        return words[self._shaped(self._measures.status).astype(np.intp)]
 
     @lazy
     def n_obs(self) -> Array:
-        """Rows in each fit, or 0 if it failed."""
-        return self._plane(j.USED).astype(np.int64)
+        """The number of rows in each fit, or 0 if it failed."""
+        return self._shaped(self._measures.n_obs).astype(np.int64)
 
     @lazy
     def rank(self) -> Array:
-        """How many coefficients were estimated."""
-        return self._plane(j.RANK).astype(np.int64)
+        """The number of coefficients that were estimated."""
+        return self._shaped(self._measures.rank).astype(np.int64)
 
     @lazy
     def df_resid(self) -> Array:
-        """`n_obs` − `rank`."""
+        """The residual degrees of freedom: `n_obs` − `rank`."""
         return self.n_obs - self.rank
 
     @lazy
     def _df(self) -> Array:
-        """`df_resid`, with NaN for none."""
+        """The residual degrees of freedom, with NaN where there are none."""
         return np.where(self.df_resid > 0, self.df_resid, np.nan)
 
     @lazy
@@ -168,65 +181,58 @@ class BatchFit(Frozen):
         """The degrees of freedom of each fit's tests and intervals. Infinite for the normal."""
         if self._known_variance:
             return np.full(self.shape, np.inf)
-        return np.where((own := self._plane(j.DF_TEST)) > 0, own, self.df_resid)
+        return np.where((own := self._shaped(self._measures.df_test)) > 0, own, self.df_resid)
 
     @lazy
-    def _df_test(self) -> Array:
-        """`df_test`, with NaN for none."""
+    def _df_test(self) -> Array:  # TRANSITIONAL
         return np.where(self.df_test > 0, self.df_test, np.nan)
 
-    @lazy
-    def statistic(self) -> Array:
-        """`coef` / `se`."""
-        with quiet():
-            return self.coef / self.se
+    def _multiples(self, level: float) -> Array:  # TRANSITIONAL
+        return t_quantile(level, self.df_test)
 
     @lazy
-    def p_values(self) -> Array:
-        """Two-sided, from t or, for a known dispersion, the normal distribution."""
-        if not self._known_variance:
-            return t_tails(self.statistic, self._df_test)
-        from scipy.special import ndtr
-
-        return 2 * ndtr(-np.abs(self.statistic))
-
-    def _multiples(self, level: float) -> Array:
-        """Of a standard error, for each fit's intervals."""
-        return t_quantiles(level, self._df_test)
-
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> Array:
-        """Lower and upper Wald limits, along a last axis.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
-        >>> fits.conf_int()[:, 1].round(1)
-        array([[ 1.6,  3. ],
-               [-2. ,  0.2]])
-        """
-        if not isinstance(method, str) or method != "wald":
-            raise ValueError(f'method must be "wald" for a batch, not {method!r}; see fits[i]')
-        return limits(self.coef, self.se, self._multiples(level))
+    def _estimates(self) -> Estimates:
+        """The estimates of all the problems. Their covariance takes another run of the batch."""
+        coef, p = self.coef if self._fitted_coef is None else self._fitted_coef, len(self.names)
+        roots, alone = self._again(COV_FACTORS, self._replayer())
+        roots *= np.sqrt(self._measures.variance)[:, None, None]
+        kind = self._fitter.cov
+        covariance = FactoredCovariance(
+            root=roots.reshape(*self.shape, p, p),
+            kept=~np.isnan(coef),
+            column_scales=np.ones(p),
+            max_equations=self._shaped(self._measures.df_test) if kind == "cluster" else math.inf,
+            is_root_robust=kind != "classic",
+        )
+        singles = status.refit(self._rows(), self._fitter, alone)
+        spaces, places = self._null_spaces or (None, None)
+        return Estimates(
+            names=self.names,
+            coef=coef,
+            covariance=with_single_fits(covariance, ((b, fit._cov_factors) for b, fit in singles)),
+            n_obs=self.n_obs,
+            rank=self.rank,
+            df_resid=self.df_resid,
+            df_test=math.inf if self._known_variance else self.df_test,
+            null_space=spaces,
+            null_space_index=None if places is None else self._shaped(places),
+            confounded=None if places is None else np.isnan(self.coef),
+        )
 
     @lazy
-    def _covariance(self) -> BatchCovariance:
-        roots, alone = self._again(OutputSpec(j.COV_FACTOR), self._replayer())
-        roots *= np.sqrt(self._measures[j.VARIANCE])[:, None, None]
-        covariance = BatchCovariance(roots, self._fitter.cov != "classic")
-        for b, fit in status.refit(self._rows(), self._fitter, alone):
-            covariance.set_problem(b, fit._cov_factors)
-        return covariance
+    def _covariance(self) -> RowErrors:
+        return RowErrors(self._estimates.covariance)
 
     @lazy
     def cov(self) -> Array:
         """The covariance matrices of the coefficients."""
-        p = len(self.names)
-        matrices = self._covariance.matrices().reshape(*self.shape, p, p)
+        matrices = self._estimates.covariance.matrix()
         if (unknown := np.isnan(self.se)).any():
             matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
         return matrices
 
     def test(self, hypothesis: str) -> WaldTest:
-        """Test linear equations in each fit. Where they involve an aliased column, it is NaN.
+        """Test linear equations in each fit. The test is NaN for a fit that cannot estimate them.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -234,19 +240,10 @@ class BatchFit(Frozen):
         array([0.006, 0.077])
         """
         rows, values = independent_rows(*parse(hypothesis, self.names), hypothesis)
-        squares, df = self._wald(rows, values), len(rows)
-        if self._known_variance:
-            return WaldTest(squares, f_tail(squares / df, df, math.inf), df, math.inf)
-        return WaldTest(squares / df, f_tails(squares / df, df, self._df_test), df, self.df_test)
+        return self._estimates.test(rows, values)
 
-    def _wald(self, rows: Array, values: Array) -> Array:
-        """Return each fit's χ² statistic for rows·coef = values."""
-        used = rows.any(axis=0)
-        gaps = self.coef.reshape(-1, len(self.names))[:, used] @ rows[:, used].T - values
-        squares = self._covariance.wald(rows, gaps).reshape(self.shape)
-        if self._fitter.cov == "cluster":  # G clusters can test at most G − 1 equations.
-            squares[self._plane(j.DF_TEST) < len(rows)] = np.nan
-        return squares
+    def _wald(self, rows: Array, values: Array) -> Array:  # TRANSITIONAL
+        return self._estimates.wald(rows, values)[0]
 
     def _rows(self) -> Problems:
         if self._problems is None:
@@ -258,37 +255,24 @@ class BatchFit(Frozen):
 
         Also returns the problems whose single fits must give that output instead.
         """
-        with Progress(False, None, "") as bar:
-            outputs = run(self._rows(), fitter, request, bar)
-        if np.count_nonzero(outputs.measures[j.CHECKSUM] != self._measures[j.CHECKSUM]):
-            raise DataChangedError
-        # The general loop may not take a problem that a lane did.
-        lost = outputs.measures[j.STATUS] > j.UNCONVERGED
-        lost = (lost & (self._measures[j.STATUS] <= j.UNCONVERGED)).nonzero()[0]
-        return outputs.out, np.union1d(self._alone, lost) if len(lost) else self._alone
+        out, lost = rerun(self._rows(), fitter, request, self._measures)
+        return out, np.union1d(self._alone, lost) if len(lost) else self._alone
 
     def _replayer(self) -> Fitter:
-        """What arrives at these estimates again."""
+        """Return a fitter that arrives at these estimates again."""
         return self._fitter
 
     def _row_fitter(self) -> Fitter:
-        """The same, for outputs that do not need their covariance."""
+        """Return such a fitter for outputs that do not need the covariance."""
         return self._replayer()
 
     def _check_rows(self, b: int | None = None) -> None:
         """Raise if the rows have changed: all of them, or only those of one problem."""
-        problems, reader = self._rows(), copy.copy(self._fitter)
-        problems = problems.without(reader.trusted) if reader.trusted else problems
-        reader.compiled, reader.has_one_design, reader.trusted = False, False, ""
-        with Progress(False, None, "") as bar:
-            found = run(problems if b is None else problems.only(b), reader, OutputSpec(), bar)
-        known = self._measures[j.CHECKSUM, slice(None) if b is None else b]
-        if np.count_nonzero(found.measures[j.CHECKSUM] != known):
-            raise DataChangedError
+        check_unchanged(self._rows(), self._fitter, self._measures, b)
 
     def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
-        """A row step's output, with the problems' rows end to end, and the problems it omits."""
-        return self._again(OutputSpec(j.ROWS, step, planes, width), self._row_fitter())
+        """Return a row step's output, with the problems' rows end to end, and the problems it omits."""
+        return self._again(OutputSpec.of_rows(step, planes, width), self._row_fitter())
 
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:
         """Put the chosen problems' own values among rows that lie end to end. Then rearrange."""
@@ -299,11 +283,12 @@ class BatchFit(Frozen):
         return problems.in_rows(values)
 
     def _per_row(self, step: Step, member: Callable[[Any], Array]) -> Array:
+        """Return a value for each row, from a kernel's step or else a single fit's member."""
         planes, alone = self._row_planes(step)
         return self._with_singles(planes[0, :, 0], member, alone)
 
     def influence(self) -> BatchInfluence:
-        """Leverage, Cook's distance and the other deletion diagnostics, each within its own fit.
+        """Return leverage, Cook's distance and other deletion diagnostics, each within its own fit.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -317,27 +302,24 @@ class BatchFit(Frozen):
         return BatchInfluence(self)
 
     def _recipe(self) -> InfluenceSpec:
+        """Return what the influence measures of this model are made from."""
         raise NotImplementedError
 
     def compact(self) -> Self:
-        """These fits without their rows. They still predict, and keep their covariances.
+        """Return these fits without their rows. They still predict, and keep their covariances.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
         >>> fits.compact().predict([5]).round(2).ravel()
         array([11. ,  0.5])
         """
-        self._covariance  # noqa: B018
-        small = copy.copy(self)
-        for name in self._PER_ROW:
-            small.__dict__.pop(name, None)
-        small.__dict__["_problems"] = None
-        return small
+        self._estimates  # noqa: B018  They are found while there are rows.
+        return self._replace(*self._PER_ROW, _problems=None)
 
     def tidy(
         self, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
-    ) -> Any:
-        """A table with a row for each coefficient of each fit, led by the keys.
+    ) -> Frame:
+        """Return a table with a row for each coefficient of each fit, led by the keys.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -346,8 +328,8 @@ class BatchFit(Frozen):
         """
         return reports.tidy(self, conf_int, level, exponentiate)
 
-    def glance(self) -> Any:
-        """A table with a row for each fit: its keys, `status` and statistics.
+    def glance(self) -> Frame:
+        """Return a table with a row for each fit: its keys, `status` and statistics.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -356,8 +338,8 @@ class BatchFit(Frozen):
         """
         return reports.glance(self)
 
-    def augment(self) -> Any:
-        """A table with a row for each row of data, with its fitted value and its influence.
+    def augment(self) -> Frame:
+        """Return a table with a row for each row of data, with its fitted value and its influence.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -367,7 +349,7 @@ class BatchFit(Frozen):
         return reports.augment(self)
 
     def summary(self) -> str:
-        """How the fits ended, and the spread of each coefficient among those that are `ok`.
+        """Return how the fits ended, and the spread of each coefficient among those that are `ok`.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -378,35 +360,32 @@ class BatchFit(Frozen):
 
 
 class IterativeBatch(BatchFit):
+    """Fits that were found by iteration."""
+
     @lazy
     def converged(self) -> Array:
         """Whether each fit reached its optimum."""
-        return self.ok | (self._plane(j.STATUS) == j.ALIASED)
+        return self.ok | (self._shaped(self._measures.status) == Status.RANK_DEFICIENT)
 
     @lazy
     def n_iter(self) -> Array:
-        """Steps taken by each fit."""
-        return self._plane(j.STEPS).astype(np.int64)
+        """The number of steps taken by each fit."""
+        return self._shaped(self._measures.n_iter).astype(np.int64)
 
 
-class LikelihoodBatch(BatchFit):
+class LikelihoodBatch(BatchFit, InformationCriteria):
+    """Fits that have log-likelihoods, and so `aic` and `bic`."""
+
     loglik: Any
-    #: Parameters that count besides the coefficients.
+    #: The number of parameters that count besides the coefficients.
     _nuisance: Any
 
-    @lazy
-    def aic(self) -> Array:
-        """Akaike's criterion. As in R, an estimated variance counts as a parameter."""
-        return -2 * self.loglik + 2 * (self.rank + self._nuisance)
-
-    @lazy
-    def bic(self) -> Array:
-        """Schwarz's criterion."""
-        with quiet():
-            return -2 * self.loglik + np.log(self.n_obs) * (self.rank + self._nuisance)
+    @property
+    def _parameters(self) -> Array:
+        return self.rank + self._nuisance
 
     def _normal_loglik(self) -> Array:
-        """With the variance at its maximum."""
-        n, rss = self.n_obs, self._plane(j.OBJECTIVE)
-        with quiet():
-            return (self._plane(j.CONSTANT) - n * (np.log(math.tau * rss / n) + 1)) / 2
+        """Return the Gaussian log-likelihoods, from the kernels' residual sums of squares."""
+        measures = self._measures
+        found = gaussian_loglik(measures.objective, measures.n_obs, measures.loglik_constant)
+        return self._shaped(found)

@@ -1,6 +1,6 @@
 """A batch as tables and as text. Columns are those of a single fit, led by the keys."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,17 +9,31 @@ from ..data.keys import key_column
 from ..data.new_tables import make_table
 from ..inference.influence.measures import most_influential, to_top_count
 from ..reports import summary as text
-from ..reports.tidying import GLANCE_COLUMNS, INFLUENCE_COLUMNS, add_columns
-from ..support.checks import to_flag
-from ..support.frozen import quiet
-
-if TYPE_CHECKING:
-    from .fit import BatchFit
-    from .influence import BatchInfluence
+from ..reports.protocols import HasInference
+from ..data.new_tables import make_table
+from ..reports.tidying import INFLUENCE_COLUMNS, add_columns, coefficient_columns, measure_columns
+from ..support.types import Frame
+from .problems import Problems
 
 
-def _labels(fits: "BatchFit", problems: Array) -> dict[str, Any]:
-    """The keys of some problems or, in a stack, their places along each axis."""
+class ReportedBatch(HasInference, Protocol):
+    """What tables read of a batch. See `BatchFit`."""
+
+    shape: tuple[int, ...]
+    names: tuple[str, ...]
+    keys: Array | None
+    _key_names: tuple[str, ...]
+    _library: str | None
+
+    @property
+    def ok(self) -> Array: ...
+    @property
+    def status(self) -> Array: ...
+    def _rows(self) -> Problems: ...
+
+
+def _labels(fits: ReportedBatch, problems: Array) -> dict[str, Any]:
+    """Return the keys of some problems or, in a stack, their places along each axis."""
     if fits.keys is None:
         axes = ["fit"] if len(fits.shape) == 1 else [f"fit{i}" for i in range(len(fits.shape))]
         return dict(zip(axes, np.unravel_index(problems, fits.shape), strict=True))
@@ -28,79 +42,59 @@ def _labels(fits: "BatchFit", problems: Array) -> dict[str, Any]:
     return {name: key_column(field, problems, fits._library) for name, field in fields.items()}
 
 
-def _table(fits: "BatchFit", problems: Array, columns: dict[str, Array]) -> Any:
-    """The keys keep their names. Strings become lists, which every library takes."""
+def _table(fits: ReportedBatch, problems: Array, columns: dict[str, Array]) -> Any:
+    """Return a table that the problems' keys lead. It takes ownership of the flat columns."""
     labels = _labels(fits, problems)
     for name in labels.keys() & columns.keys():
         columns = {f"{own}_2" if own == name else own: values for own, values in columns.items()}
     plain: dict[str, Any] = {
-        name: values.tolist() if values.dtype == object else values.flatten()
+        name: values.tolist() if values.dtype == object else values
         for name, values in columns.items()
     }
     return make_table(labels | plain, fits._library)
 
 
-def tidy(fits: "BatchFit", limits: bool, level: float, exponentiate: bool) -> Any:
+def tidy(fits: ReportedBatch, conf_int: bool, level: float, exponentiate: bool) -> Frame:
+    """Return a table with a row for each coefficient of each fit."""
     count, p = fits.ok.size, len(fits.names)
-    estimates = {"estimate": fits.coef}
-    if to_flag("conf_int", limits):
-        estimates["conf_low"], estimates["conf_high"] = np.moveaxis(fits.conf_int(level), -1, 0)
-    if to_flag("exponentiate", exponentiate):
-        with quiet():
-            estimates = {name: np.exp(values) for name, values in estimates.items()}
-    columns = {
-        "term": np.tile(np.array(fits.names, object), count),
-        "estimate": estimates.pop("estimate"),
-        "std_error": fits.se,
-        "statistic": fits.statistic,
-        "p_value": fits.p_values,
-    }
-    return _table(fits, np.repeat(np.arange(count), p), columns | estimates)
+    columns = coefficient_columns(fits, conf_int, level, exponentiate)
+    terms = {"term": np.tile(np.array(fits.names, object), count)}
+    return _table(fits, np.repeat(np.arange(count), p), terms | columns)
 
 
-def glance(fits: "BatchFit") -> Any:
-    columns = {"status": fits.status.ravel()}
-    for column, members in GLANCE_COLUMNS.items():
-        found = (value for name in members if (value := getattr(fits, name, None)) is not None)
-        if (value := next(found, None)) is not None:
-            columns[column] = value
-    return _table(fits, np.arange(fits.ok.size), columns)
+def glance(fits: ReportedBatch) -> Frame:
+    """Return a table with a row for each fit."""
+    columns = {name: values.flatten() for name, values in measure_columns(fits).items()}
+    return _table(fits, np.arange(fits.ok.size), {"status": fits.status.ravel()} | columns)
 
 
-def _places(fits: "BatchFit", rows: Array) -> tuple[Array, Array]:
-    """For rows of a flattened per-row result: their problems, and their `row` in the input."""
-    problems = fits._rows()
-    if not problems.groups:
-        return np.divmod(rows, problems.rows)
-    owners = np.zeros(problems.rows, np.intp)
-    owners[problems.groups.order] = np.repeat(np.arange(problems.count), np.diff(problems.starts))
-    return owners[rows], rows
-
-
-def augment(fits: Any) -> Any:
+def augment(fits: Any) -> Frame:
+    """Return a table with a row for each row of data: the caller's own table, if there was one."""
     problems, influence = fits._rows(), fits.influence()
     added = {".fitted": fits.fitted, ".resid": fits.resid, ".hat": influence.leverage}
     added |= {column: getattr(influence, name) for column, name in INFLUENCE_COLUMNS.items()}
-    if hasattr(fits, "robust_weights"):
-        added[".robust_weight"] = fits.robust_weights
+    if (weights := getattr(fits, "robust_weights", None)) is not None:
+        added[".robust_weight"] = weights
     given = next((part.table for part in problems.parts.values() if part.table is not None), None)
     if given is not None and (table := as_table("data", given)) is not None:
         return add_columns(table, {name: values.copy() for name, values in added.items()})
-    rows = np.sort(problems.groups.order) if problems.groups else np.arange(problems.total)
-    owners, places = _places(fits, rows)
+    rows = problems.fitted_rows()
+    owners, places = fits._rows().locate(rows)
     return _table(fits, owners, {"row": places} | {k: v.ravel()[rows] for k, v in added.items()})
 
 
-def top(fits: "BatchFit", influence: "BatchInfluence", k: int) -> Any:
+def top(fits: ReportedBatch, influence: Any, k: int) -> Frame:
+    """Return a table of the k most influential rows of the whole batch."""
     k = to_top_count(k)
     rows = most_influential(influence.cooks_distance.ravel(), influence.leverage.ravel(), k)
-    owners, places = _places(fits, rows)
+    owners, places = fits._rows().locate(rows)
     names = "leverage", "cooks_distance", "student_resid", "dffits"
     columns = {name: getattr(influence, name).ravel()[rows] for name in names}
     return _table(fits, owners, {"row": places} | columns)
 
 
-def summary(fits: "BatchFit") -> text.Summary:
+def summary(fits: ReportedBatch) -> text.Summary:
+    """Return how the fits ended, and the quartiles of each coefficient."""
     reasons, counts = np.unique(fits.status, return_counts=True)
     ends = ", ".join(f"{reasons[i]}: {counts[i]:,}" for i in np.argsort(-counts, kind="stable"))
     lines = [f"{text.count(fits.ok.size, 'fit')} ({ends})"]

@@ -45,7 +45,7 @@ class Estimates(NamedTuple):
         The rows must be independent. The test is NaN for a fit that cannot estimate them.
         """
         squares, df = self.wald(rows, values)
-        squares = np.where(self.inestimable(rows).any(axis=(-2, -1)), np.nan, squares)
+        squares = np.where(self.inestimable(rows).any(axis=-1), np.nan, squares)
         is_chi_squared = np.ndim(self.df_test) == 0 and self.df_test == math.inf
         statistic = squares if is_chi_squared else squares / df
         p_value = f_tail(squares / df, df, self.df_test)
@@ -71,21 +71,21 @@ class Estimates(NamedTuple):
         """Return the partial `wald` test that the coefficients at these positions are zero."""
         rows = np.zeros((len(columns), len(self.names)))
         rows[np.arange(len(columns)), columns] = 1
-        return self.wald(rows, partial=hasattr(self.covariance.unreplicated, "basis"))
+        return self.wald(rows, partial=True)
 
     def inestimable(self, rows: Array) -> Array:
-        """Mark, as (..., q, p), the coefficients that keep each equation from being tested.
+        """Mark the coefficients that keep these equations from being tested.
 
         An equation may involve an aliased or confounded coefficient only if it is estimable as a
         whole (Searle, 1971), as a contrast of two levels is when the reference level has no rows.
         """
         aliased = np.isnan(self.coef)
         blank = aliased if self.confounded is None else aliased | self.confounded
-        involved = rows != 0
-        found = involved & blank[..., None, :]
+        involved = rows.any(axis=0)
+        found = blank & involved
         if self.null_space is not None and found.any():
-            found &= ~self._is_estimable(rows)[..., None]
-        return found | involved & (~self.covariance.kept & ~aliased)[..., None, :]
+            found &= ~self._is_estimable(rows) @ (rows != 0)
+        return found | (involved & ~aliased & ~self.covariance.kept)
 
     def _is_estimable(self, rows: Array) -> Array:
         """Return whether each row is orthogonal to the null space. See `NullSpace`."""

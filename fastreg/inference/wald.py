@@ -83,6 +83,8 @@ def _positive(df: Array) -> Array:
 class WaldStatistics:
     """What follows for each coefficient from a result's `coef`, `se` and `df_test`."""
 
+    _WALD_ONLY = 'method must be "wald" for this model, not {!r}'
+
     @lazy
     def statistic(self: Any) -> Array:
         """The t or z statistics: `coef` / `se`."""
@@ -102,18 +104,14 @@ class WaldStatistics:
         array([1.55, 2.33])
         """
         if not isinstance(method, str) or method != "wald":
-            raise ValueError(f'method must be "wald" for {self._kind}, not {method!r}')
+            raise ValueError(self._WALD_ONLY.format(method))
         return wald_limits(self.coef, self.se, self.df_test, level)
-
-    #: How an error message refers to the result.
-    _kind = "this model"
 
 
 def __getattr__(name: str) -> Any:
     """Give two names that have moved. This goes once nothing imports them from here."""
-    if name not in ("Inference", "independent_rows"):
+    if name not in ("Inference",):
         raise AttributeError(name)
     from ..reports.reporting import Reporting
-    from .hypotheses import independent_rows
 
-    return Reporting if name == "Inference" else independent_rows
+    return Reporting

@@ -47,7 +47,7 @@ class FactoredCovariance(NamedTuple):
     root: Array
     #: (..., p): whether each coefficient has a variance in principle, as an aliased one has not.
     kept: Array
-    #: (..., p) and (...).
+    #: (p,) and (...).
     column_scales: Array
     response_scales: Any = 1.0
     #: (...): the scaled residual variance, or dispersion.
@@ -78,7 +78,7 @@ class FactoredCovariance(NamedTuple):
         """Return the covariance matrix, with NaN for a coefficient that has no standard error."""
         with quiet():
             units = self._units()
-            return self._products(self.root) * (units[..., :, None] * units[..., None, :])
+            return self.products(self.root) * (units[..., :, None] * units[..., None, :])
 
     def has_negative_variance(self) -> bool:
         """Return whether any coefficient that should have a standard error has none."""
@@ -103,7 +103,7 @@ class FactoredCovariance(NamedTuple):
         if np.all(too_many := count > self.max_equations):
             return np.full(gaps.shape[:-1], np.nan), count
         with quiet():
-            scaled = rows * (self.column_scales * self.kept)[..., None, :]
+            scaled = rows * self.column_scales
             sizes = np.abs(scaled).max(axis=-1)
             whitened = np.nan_to_num(scaled / sizes[..., None] @ self.root)
             gaps = gaps * np.asarray(self.response_scales)[..., None] / sizes
@@ -129,7 +129,7 @@ class FactoredCovariance(NamedTuple):
             else:
                 gaps = np.where(untestable[..., None], np.nan, gaps)
         count = basis.shape[-2]
-        spread, axes = np.linalg.eigh(np.nan_to_num(self._products(basis)))
+        spread, axes = np.linalg.eigh(np.nan_to_num(self.products(basis)))
         squares = ((gaps[..., None, :] @ axes)[..., 0, :] ** 2 / spread).sum(axis=-1)
         is_regular = spread[..., 0] > count * _SINGULAR * spread[..., -1]
         return np.where(is_regular, squares, np.nan), count
@@ -151,7 +151,7 @@ class FactoredCovariance(NamedTuple):
         parts: Any = (weight * _squares(whitened @ _transpose(f)) for weight, f in self.meat)
         return sum(parts)
 
-    def _products(self, whitened: Array) -> Array:
+    def products(self, whitened: Array) -> Array:
         """Return Z M Zᵀ for a matrix Z of whitened rows."""
         if self.meat is None:
             return _by_row(_by_row(self.variance)) * _gram(whitened)
