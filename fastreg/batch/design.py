@@ -1,22 +1,22 @@
 """What the results of batches of models with a design share: estimability and predictions."""
 
 from functools import partial
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 
 from ..data.columns import Array
 from ..inference.estimability import describe_columns
-from ..inference.prediction import Prediction, check_interval
+from ..inference.prediction import Interval, Prediction, Scale, check_interval
 from ..models.separation import describe_separation
-from ..support.frozen import lazy, read_only
+from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike, KeysLike
 from . import status
 from .fit import BatchFit
 from .fitters.design import FITTED, RESIDUALS, DesignFitter
 from .fitters.null_spaces import NullSpaces, find_null_spaces
 from .fitters.prediction import row_products
-from .influence import InfluenceSpec
+from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, design_rows, with_interval
 from .subsets import attach_formula
@@ -28,13 +28,9 @@ class DesignBatch(BatchFit):
     _fitter: DesignFitter
     #: The residual standard error, for a model whose new responses have an interval.
     _noise: Any = None
-    #: None if every problem has full rank.
-    _null_spaces: NullSpaces | None = None
-    #: As `coef`, but NaN for aliased columns alone. Predictions are made from these.
-    _fitted_coef: Array
+    _null_spaces: NullSpaces | None
 
     def _conclude(self) -> None:
-        self.__dict__["_fitted_coef"] = self.coef
         causes = {}
         if self._measures.status.max() > Status.OK:
             self._find_null_spaces()
@@ -49,10 +45,11 @@ class DesignBatch(BatchFit):
             return
         complete = self._measures.n_dropped == 0
         spaces, places = found = find_null_spaces(self._rows(), self._fitter, aliased, complete)
-        self.__dict__["_null_spaces"] = found
         confounded = (spaces.confounded[places] & (places >= 0)[:, None]).reshape(self.coef.shape)
-        for name in ("coef", "se"):
-            self.__dict__[name] = read_only(np.where(confounded, np.nan, getattr(self, name)))
+        coef, se = (np.where(confounded, np.nan, values) for values in (self.coef, self.se))
+        self.__setstate__(
+            {"_null_spaces": found, "_fitted_coef": self.coef, "coef": coef, "se": se}
+        )
 
     def _causes(self) -> dict[int, str]:
         """Name the columns or levels behind the statuses that the batch warns of."""
@@ -100,7 +97,7 @@ class DesignBatch(BatchFit):
     def _row_fitter(self) -> DesignFitter:
         return self._fitter.classic()
 
-    def _recipe(self) -> InfluenceSpec:
+    def _recipe(self) -> BatchModel:
         return self._fitter.influence_spec(self._measures)
 
     @lazy
@@ -117,14 +114,14 @@ class DesignBatch(BatchFit):
     def predict(
         self, new: DataLike, *, by: KeysLike | None = None, offset: ColumnLike | None = None,
         interval: None = None, level: float = 0.95,
-        scale: Literal["response", "link"] = "response", weights: ColumnLike | None = None,
+        scale: Scale = "response", weights: ColumnLike | None = None,
     ) -> Array: ...  # fmt: skip
 
     @overload
     def predict(
         self, new: DataLike, *, by: KeysLike | None = None, offset: ColumnLike | None = None,
-        interval: Literal["confidence", "prediction"], level: float = 0.95,
-        scale: Literal["response", "link"] = "response", weights: ColumnLike | None = None,
+        interval: Interval, level: float = 0.95,
+        scale: Scale = "response", weights: ColumnLike | None = None,
     ) -> Prediction: ...  # fmt: skip
 
     def predict(
@@ -133,9 +130,9 @@ class DesignBatch(BatchFit):
         *,
         by: KeysLike | None = None,
         offset: ColumnLike | None = None,
-        interval: Literal["confidence", "prediction"] | None = None,
+        interval: Interval | None = None,
         level: float = 0.95,
-        scale: Literal["response", "link"] = "response",
+        scale: Scale = "response",
         weights: ColumnLike | None = None,
     ) -> Array | Prediction:
         """Return predictions: an array or, with `interval`, a `Prediction`.

@@ -12,7 +12,7 @@ from ..inference.covariance.factored import FactoredCovariance
 from ..inference.estimates import Estimates
 from ..inference.hypotheses import independent_rows, parse
 from ..inference.likelihood import InformationCriteria, gaussian_loglik
-from ..inference.wald import WaldStatistics, WaldTest, t_quantile
+from ..inference.wald import WaldStatistics, WaldTest
 from ..rows.step import Step
 from ..solvers.null_space import NullSpace
 from ..support.frozen import lazy, read_only
@@ -22,7 +22,7 @@ from ..support.types import Frame, Missing
 from . import reports, status
 from .axes import Axes
 from .covariance import RowErrors, with_single_fits
-from .influence import BatchInfluence, InfluenceSpec
+from .influence import BatchInfluence, BatchModel
 from .measures import Measures, Status
 from .problems import Problems
 from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun, run
@@ -66,8 +66,6 @@ class BatchFit(WaldStatistics, Result):
     _known_variance: Any = False
     #: The null spaces and each problem's place among them, or None if all have full rank.
     _null_spaces: tuple[NullSpace, Array] | None = None
-    #: The coefficients with NaN for aliased columns alone, if `coef` may lack others too.
-    _fitted_coef: Any = None
 
     def __init__(
         self, problems: Problems, fitter: Fitter, missing: Missing, progress: bool | None
@@ -96,7 +94,7 @@ class BatchFit(WaldStatistics, Result):
         self._conclude()
 
     def _conclude(self) -> None:
-        """Finish a batch whose problems have all been fitted, and warn of those that are not ok."""
+        """End the construction of a batch, and warn of the fits that are not ok."""
         status.warn_of_all(self._rows(), self._measures)
 
     def __repr__(self) -> str:
@@ -136,12 +134,9 @@ class BatchFit(WaldStatistics, Result):
         """Return a value for each problem, arranged along the batch's axes."""
         return values.reshape(self.shape)
 
-    def _plane(self, measure: int) -> Array:  # TRANSITIONAL
-        return self._measures[measure].reshape(self.shape)
-
     def _member(self, name: str, values: Array) -> Array:
         """Return a member as the kernels found it, with the single fits' values put in."""
-        values = np.array(values, np.float64)
+        values = self._shaped(np.array(values, np.float64, order="C"))
         values.reshape(-1)[self._alone] = self._alone_members[name]
         return values
 
@@ -184,16 +179,14 @@ class BatchFit(WaldStatistics, Result):
         return np.where((own := self._shaped(self._measures.df_test)) > 0, own, self.df_resid)
 
     @lazy
-    def _df_test(self) -> Array:  # TRANSITIONAL
-        return np.where(self.df_test > 0, self.df_test, np.nan)
-
-    def _multiples(self, level: float) -> Array:  # TRANSITIONAL
-        return t_quantile(level, self.df_test)
+    def _fitted_coef(self) -> Array:
+        """The coefficients with NaN for aliased columns alone. Predictions are made from these."""
+        return self.coef
 
     @lazy
     def _estimates(self) -> Estimates:
         """The estimates of all the problems. Their covariance takes another run of the batch."""
-        coef, p = self.coef if self._fitted_coef is None else self._fitted_coef, len(self.names)
+        coef, p = self._fitted_coef, len(self.names)
         roots, alone = self._again(COV_FACTORS, self._replayer())
         roots *= np.sqrt(self._measures.variance)[:, None, None]
         kind = self._fitter.cov
@@ -242,9 +235,6 @@ class BatchFit(WaldStatistics, Result):
         rows, values = independent_rows(*parse(hypothesis, self.names), hypothesis)
         return self._estimates.test(rows, values)
 
-    def _wald(self, rows: Array, values: Array) -> Array:  # TRANSITIONAL
-        return self._estimates.wald(rows, values)[0]
-
     def _rows(self) -> Problems:
         if self._problems is None:
             raise ValueError("this result has been made compact, so it no longer has its rows")
@@ -253,7 +243,7 @@ class BatchFit(WaldStatistics, Result):
     def _again(self, request: OutputSpec, fitter: Fitter) -> tuple[Array, Array]:
         """Run the batch once more for another output, and check that its rows are the same.
 
-        Also returns the problems whose single fits must give that output instead.
+        Also return the problems whose single fits must give that output instead.
         """
         out, lost = rerun(self._rows(), fitter, request, self._measures)
         return out, np.union1d(self._alone, lost) if len(lost) else self._alone
@@ -288,7 +278,7 @@ class BatchFit(WaldStatistics, Result):
         return self._with_singles(planes[0, :, 0], member, alone)
 
     def influence(self) -> BatchInfluence:
-        """Return leverage, Cook's distance and other deletion diagnostics, each within its own fit.
+        """Return leverage and the other deletion diagnostics, each within its own fit.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
@@ -301,7 +291,7 @@ class BatchFit(WaldStatistics, Result):
     def _influence(self) -> BatchInfluence:
         return BatchInfluence(self)
 
-    def _recipe(self) -> InfluenceSpec:
+    def _recipe(self) -> BatchModel:
         """Return what the influence measures of this model are made from."""
         raise NotImplementedError
 

@@ -48,7 +48,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
         return self._family.link
 
     @property
-    def _known_variance(self) -> bool:  # type: ignore[override]
+    def _known_variance(self) -> bool:
         return self._family.known_dispersion
 
     @property
@@ -63,17 +63,17 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def deviance(self) -> Array:
         """The deviance, without the penalty if there is one."""
-        return self._member("deviance", self._measures.objective.reshape(self.shape))
+        return self._member("deviance", self._measures.objective)
 
     @lazy
     def null_deviance(self) -> Array:
         """The deviance of the fit with the same offset, weights and θ, but no slopes."""
-        return self._member("null_deviance", self._measures.baseline.reshape(self.shape))
+        return self._member("null_deviance", self._measures.baseline)
 
     @lazy
     def dispersion(self) -> Array:
         """The dispersion: 1 for binomial, Poisson and negative binomial fits, else Pearson's."""
-        return self._member("dispersion", self._measures.variance.reshape(self.shape))
+        return self._member("dispersion", self._measures.variance)
 
     @lazy
     def theta(self) -> Array | None:
@@ -113,7 +113,7 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
             np.exp(-log_dispersions / 2).ravel()[owners],
         )
         used = weights > 0
-        if self._measures.n_dropped.reshape(self.shape).any():
+        if self._measures.n_dropped.any():
             used &= ~np.isnan(self._row_planes(FITTED)[0].ravel())
         with quiet():
             terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)

@@ -8,6 +8,7 @@ import numpy as np
 from ..data.columns import Array
 from ..inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ..inference.inflation import inflation_factors
+from ..inference.wald import f_tail
 from ..intake.inputs import Inputs
 from ..intake.keywords import takes_formula
 from ..solvers.constant import combination
@@ -17,7 +18,6 @@ from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .design import DesignBatch
 from .fit import LikelihoodBatch
 from .fitters.linear import LinearFitter
-from .inference import f_tails
 from .intake import to_problems
 from .running import COV_FACTORS
 from .status import refit
@@ -32,18 +32,18 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     """
 
     _fitter: LinearFitter
-    _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "loglik")
+    _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "_df_wald", "loglik")
     _nuisance = 1
 
     @lazy
     def rss(self) -> Array:
         """The weighted sum of squared residuals."""
-        return self._member("rss", self._measures.objective.reshape(self.shape))
+        return self._member("rss", self._measures.objective)
 
     @lazy
     def sigma(self) -> Array:
         """The residual standard error."""
-        return self._member("sigma", np.sqrt(self._measures.variance.reshape(self.shape)))
+        return self._member("sigma", np.sqrt(self._measures.variance))
 
     @property
     def _noise(self) -> Array:
@@ -56,40 +56,39 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     @lazy
     def r2(self) -> Array:
         """The share of y − offset's variation that is explained. With no intercept, about zero."""
-        explained = self._measures.baseline.reshape(self.shape)
+        explained, rss = self._measures.baseline, self._measures.objective
         with quiet():
-            return self._member(
-                "r2", explained / (explained + self._measures.objective.reshape(self.shape))
-            )
+            return self._member("r2", explained / (explained + rss))
 
     @lazy
     def adj_r2(self) -> Array:
         """R² adjusted for the number of coefficients."""
-        squares = self._measures.baseline.reshape(self.shape) + self._measures.objective.reshape(
-            self.shape
-        )
+        measures, df = self._measures, (self._df_model + self.df_resid).ravel()
         with quiet():
-            total = squares / (self._df_model + self.df_resid)
-            return self._member("adj_r2", 1 - self._measures.variance.reshape(self.shape) / total)
+            total = (measures.baseline + measures.objective) / df
+            return self._member("adj_r2", 1 - measures.variance / total)
 
     @lazy
     def f_statistic(self) -> Array:
         """The F statistic that all slopes are zero. Unless `cov` is classic, it is Wald's."""
-        slopes = np.eye(len(self.names))[self._fitter.intercept :]
         with quiet():
             if self._fitter.cov == "classic":
-                squares = self._measures.baseline.reshape(
-                    self.shape
-                ) / self._measures.variance.reshape(self.shape)
+                squares = self._shaped(self._measures.baseline / self._measures.variance)
             else:
-                squares = self._wald(slopes, np.zeros(len(slopes)))
+                slopes = np.eye(len(self.names))[self._fitter.intercept :]
+                squares = self._estimates.wald(slopes)[0]
             df = np.where(self._df_model, self._df_model, np.nan)
             return self._member("f_statistic", squares / df)
 
     @lazy
+    def _df_wald(self) -> Array:
+        """The degrees of freedom of the numerator of `f_statistic`."""
+        return np.nan_to_num(self._member("_df_wald", self._df_model)).astype(np.int64)
+
+    @lazy
     def f_p_value(self) -> Array:
         """The p-value of `f_statistic`."""
-        return f_tails(self.f_statistic, self._df_model, self._df_test)
+        return f_tail(self.f_statistic, self._df_wald, self.df_test)
 
     @lazy
     def loglik(self) -> Array:

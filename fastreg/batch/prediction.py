@@ -9,10 +9,11 @@ from ..data.columns import Array, Columns, to_vector
 from ..data.faults import raise_first_fault
 from ..data.keys import key_list
 from ..data.units import in_units
+from ..inference import prediction
 from ..inference.prediction import default_weights, new_rows
+from ..inference.wald import t_quantile
 from ..rows.base import Rows
 from ..solvers.null_space import narrow_rounding
-from ..support.frozen import quiet
 from .axes import Axis, check_labels
 from .fit import BatchFit
 from .fitters.design import DesignFitter
@@ -152,14 +153,8 @@ def with_interval(
         means[np.repeat(rows.owners < 0, problems.sizes)] = np.nan
     if errors is None:
         return [problems.in_rows(means)]
-    errors[np.isnan(means)], spread = np.nan, errors
-    with quiet():
-        if interval == "prediction":
-            noise = rows.spread(fits._noise)
-            if "weights" in problems.parts:
-                precisions = problems.end_to_end("weights")
-                raise_first_fault([Columns("weights", precisions)], nan_allowed=True)
-                noise /= np.sqrt(precisions)
-            spread = np.hypot(errors, noise)
-        half = rows.spread(fits._multiples(level)) * spread
-        return [problems.in_rows(part) for part in (means, errors, means - half, means + half)]
+    sigma = rows.spread(fits._noise) if interval == "prediction" else None
+    precisions = problems.end_to_end("weights") if "weights" in problems.parts else None
+    multiples = rows.spread(t_quantile(level, fits.df_test))
+    found = prediction.with_interval(means, errors, multiples, sigma, precisions)
+    return [problems.in_rows(part) for part in found]

@@ -7,10 +7,8 @@ import numpy as np
 from ..data.columns import Array, as_table
 from ..data.keys import key_column
 from ..data.new_tables import make_table
-from ..inference.influence.measures import most_influential, to_top_count
 from ..reports import summary as text
 from ..reports.protocols import HasInference
-from ..data.new_tables import make_table
 from ..reports.tidying import INFLUENCE_COLUMNS, add_columns, coefficient_columns, measure_columns
 from ..support.types import Frame
 from .problems import Problems
@@ -81,16 +79,6 @@ def augment(fits: Any) -> Frame:
     rows = problems.fitted_rows()
     owners, places = fits._rows().locate(rows)
     return _table(fits, owners, {"row": places} | {k: v.ravel()[rows] for k, v in added.items()})
-
-
-def top(fits: ReportedBatch, influence: Any, k: int) -> Frame:
-    """Return a table of the k most influential rows of the whole batch."""
-    k = to_top_count(k)
-    rows = most_influential(influence.cooks_distance.ravel(), influence.leverage.ravel(), k)
-    owners, places = fits._rows().locate(rows)
-    names = "leverage", "cooks_distance", "student_resid", "dffits"
-    columns = {name: getattr(influence, name).ravel()[rows] for name in names}
-    return _table(fits, owners, {"row": places} | columns)
 
 
 def summary(fits: ReportedBatch) -> text.Summary:

@@ -31,7 +31,7 @@ class RobustBatch(DesignBatch, IterativeBatch):
     @lazy
     def scale(self) -> Array:
         """The residuals' scale. It is 0 if more than half the rows lie exactly on the fit."""
-        return self._member("scale", self._measures.objective.reshape(self.shape))
+        return self._member("scale", self._measures.objective)
 
     @lazy
     def robust_weights(self) -> Array:

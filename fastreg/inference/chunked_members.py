@@ -11,7 +11,6 @@ from ..intake.chunked.feeds import to_feed
 from ..rows.base import Rows
 from ..rows.chunked.feed import HEAD, Chunk, Place, visit
 from ..rows.chunked.readers import column_names
-from ..tape.model import pack_rows
 from .prediction import Prediction
 
 
@@ -21,7 +20,7 @@ def _on_rows(fit: Any, name: str, args: Any, options: Any, source: Rows) -> Arra
 
 
 def gather_member(fit: Any, name: str, args: Any, options: Any) -> Array:
-    return fit._rows().gather(partial(_on_rows, fit.compact(), name, args, options))
+    return fit._rows().gather(partial(_on_rows, fit._without_rows(), name, args, options))
 
 
 def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
@@ -39,15 +38,6 @@ def _columns_read(fit: Any) -> list[Any]:
     return [recipe.offset, *(name for term in terms for name in term.names)]
 
 
-def predict_curve(fit: Any, new: Any, weights: Any, **options: Any) -> Any:
-    """For `nls`, whose x may have a row for each predictor."""
-    if fit._evaluator.x.pack is pack_rows and len(getattr(new, "chunks", ())) == 2:
-        new, options = new.T, options | {"transposed": True}
-    if fit._evaluator.trace is None:
-        raise NeedsMemoryError.of("a model that is called in Python")
-    return predict_chunks(fit, new, {"weights": weights}, **options)
-
-
 def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
     """`by_row` has the arguments that are either names of columns or have a value for each row."""
     if fit._recipe and fit._recipe.is_lagged:  # It would start again in each chunk.
@@ -59,6 +49,6 @@ def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -
         columns = [key for key in column_names(new) if str(key) in wanted] or None
     others = {key: value for key, value in by_row.items() if key not in named}
     feed, head = to_feed({"new": new, **others}, columns, None)
-    task = partial(_predict, fit._for_predictions(), options | named)
+    task = partial(_predict, fit._without_rows(), options | named)
     found = feed.gather(task, visit(task, Place(0, 0, None, HEAD), head).shape[1:])
     return Prediction(*(found[..., i] for i in range(4))) if options["interval"] else found

@@ -1,7 +1,6 @@
 """Predictions for new rows."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..data.faults import raise_first_fault
 from ..data.lazy import lazy_library
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
+from ..solvers.scores import squared_lengths
 from ..solvers.solution import Solution
 from ..support.frozen import quiet
 from ..support.words import count as counted
@@ -163,22 +163,15 @@ def predict_at(
 
 def _robust_variances(solution: Solution, covariance: FactoredCovariance, source: Rows) -> Array:
     """Return the scaled variance of each response's mean at each row, under a sandwich."""
-    k = len(solution.response_scales)
-    if source.shortcut and source.shortcut.repays_inverse:
-        from ..rows.sparse_products import robust_variances
-
-        assert covariance.meat
-        squares = partial(robust_variances, source.shortcut, solution.state)
-        meats = [[(w, f if f.ndim == 2 else f[i]) for w, f in covariance.meat] for i in range(k)]
-        variances = squares(meats)
-        if covariance.unreplicated:
-            along = squares([[(1.0, covariance.unreplicated.direction[None])]])[0]
-            leverage = solution.leverage(source)
-            variances[:, along > ORTHOGONAL**2 * leverage] = np.nan
-        return variances
-    variances = np.empty((k, source.x.rows))
-    for rows, block in solution.per_row_blocks(source, "whitened"):
-        variances[:, rows] = covariance.variances(block.vectors)
+    assert covariance.meat
+    k, weights = len(solution.response_scales), [weight for weight, _ in covariance.meat]
+    factors = [own for _, part in covariance.meat for own in part.reshape(k, *part.shape[-2:])]
+    if unreplicated := covariance.unreplicated:
+        factors.append(unreplicated.direction[None])
+    squares = squared_lengths(source, solution, factors)
+    variances: Any = sum(w * squares[i * k : (i + 1) * k] for i, w in enumerate(weights))
+    if unreplicated:
+        variances[:, squares[-1] > ORTHOGONAL**2 * solution.leverage(source)] = np.nan
     return variances
 
 

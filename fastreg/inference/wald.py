@@ -106,12 +106,3 @@ class WaldStatistics:
         if not isinstance(method, str) or method != "wald":
             raise ValueError(self._WALD_ONLY.format(method))
         return wald_limits(self.coef, self.se, self.df_test, level)
-
-
-def __getattr__(name: str) -> Any:
-    """Give two names that have moved. This goes once nothing imports them from here."""
-    if name not in ("Inference",):
-        raise AttributeError(name)
-    from ..reports.reporting import Reporting
-
-    return Reporting

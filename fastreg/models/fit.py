@@ -254,9 +254,6 @@ class BaseFit(RowReports):
         """Return this fit without its rows: small to keep or pickle. It still predicts."""
         return self._without_rows()
 
-    def _for_predictions(self) -> Self:
-        return self.compact()
-
     def _without_rows(self) -> Self:
         """Return a copy without the rows, for a task on one chunk. It computes nothing first."""
         return self._replace(*self._PER_ROW, _source=None, _library=self._library)

@@ -11,10 +11,8 @@ import numpy as np
 
 from ..data.columns import Array, Columns, to_columns
 from ..data.new_tables import make_table
-from ..inference.covariance.factored import factored_covariance
-from ..inference.estimates import Estimates, Inference
+from ..inference.estimates import Inference
 from ..inference.prediction import Interval
-from ..support.frozen import lazy
 from ..support.result import Result
 from ..support.types import ColumnLike, DataLike, Frame, TableLike
 from . import html, tidying
@@ -288,14 +286,3 @@ class RowReports(Reports):
         if isinstance(found, np.ndarray):
             return np.where(np.isnan(resid), np.nan, found)
         return type(found)(*(np.where(np.isnan(resid), np.nan, part) for part in found))
-
-
-class Reporting(InferenceReports):
-    """Use `InferenceReports` with `_estimates=`: this goes once `mle` does."""
-
-    @lazy
-    def _estimates(self: Any) -> Estimates:
-        found = self._solution
-        covariance = factored_covariance(found, None, True)
-        coef = found.coefficients(True)
-        return Estimates(self.names, coef, covariance, None, found.rank, None, found.df_test)

@@ -7,8 +7,8 @@ from scipy.special import stdtr
 
 import fastreg as fr
 from fastreg.batch.fitters.design import DesignFitter
-from fastreg.batch.inference import t_tails
 from fastreg.batch.windows import passes
+from fastreg.solvers.tails import t_tails
 
 from ..helpers.batches import assert_same
 from ..helpers.comparisons import assert_close, quietly

@@ -7,7 +7,6 @@ from ...data.new_tables import make_table
 from ...inference import observed
 from ...inference.estimates import coefficient_names
 from ...inference.wald import WaldStatistics
-from ...data.new_tables import make_table
 from ...reports.tidying import coefficient_columns, measure_columns
 from ...support.frozen import lazy, quiet
 from ...support.result import Result

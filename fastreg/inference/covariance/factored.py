@@ -85,13 +85,6 @@ class FactoredCovariance(NamedTuple):
         with quiet():
             return bool(((self._quadratic(self.root) < 0) & ~np.isnan(self._units())).any())
 
-    def variances(self, whitened: Array) -> Array:
-        """Return zᵀM z for each whitened row z, or NaN where that rests on one cluster or row."""
-        found = self._quadratic(whitened)
-        return (
-            np.where(self._is_unreplicated(whitened), np.nan, found) if self.unreplicated else found
-        )
-
     def wald(self, rows: Array, gaps: Array, partial: bool = False) -> tuple[Array, int]:
         """Return Wald's (1943) χ² for some equations, and its degrees of freedom.
 

@@ -145,9 +145,6 @@ class LinearFit(LikelihoodFit):
                 self._constant  # noqa: B018
         return super().compact()
 
-    def _for_predictions(self) -> Self:
-        return self._without_rows()
-
     @lazy
     def press(self) -> Measure:
         """The weighted sum of squared leave-one-out prediction errors."""
@@ -159,7 +156,7 @@ class LinearFit(LikelihoodFit):
 
     @lazy
     def _influence(self) -> Influence:
-        return Influence.of(self._rows(), self._covariance, self._flat)
+        return Influence(self._rows(), self._solution, flat=self._flat)
 
     def _title(self) -> str:
         return "Least squares"

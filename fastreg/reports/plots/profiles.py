@@ -35,7 +35,7 @@ def profile(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile
 
 def typical_offset(source: Rows, rows: Array) -> float | None:
     """Of the `offset` argument, if it was an array. Other offsets come from the new rows."""
-    recipe = source.x.design.recipe if source.x.design else None
+    recipe = source.x.spec
     if source.offset is None or (recipe and recipe.offset is not True):
         return None
     values = source.offset.take(slice(None))[:, 0]
@@ -116,9 +116,9 @@ def _variables(x: Columns) -> tuple[list[str], set[str], set[str]]:
 
     The last two differ in a term such as C(x > 0).
     """
-    if x.design is None:
+    if x.spec is None:
         return list(x.names or ()), set(), set()
-    recipe = x.design.recipe
+    recipe = x.spec
     factors, offsets = recipe.parsed.factors, recipe.parsed.offsets
     used = (name for part in (*factors, *offsets) for name in part.names)
     names = [name for name in used if observed.is_column(recipe, name)]
