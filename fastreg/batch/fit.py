@@ -1,7 +1,7 @@
 """What the results of all batches have in common."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -186,6 +186,11 @@ class BatchFit(WaldStatistics, Result):
     @lazy
     def _estimates(self) -> Estimates:
         """The estimates of all the problems. Their covariance takes another run of the batch."""
+        return self._all_estimates[0]
+
+    @lazy
+    def _all_estimates(self) -> tuple[Estimates, dict[int, Estimates]]:
+        """Those, and the own estimates of each problem in which something rests on one cluster."""
         coef, p = self._fitted_coef, len(self.names)
         roots, alone = self._again(COV_FACTORS, self._replayer())
         roots *= np.sqrt(self._measures.variance)[:, None, None]
@@ -197,12 +202,19 @@ class BatchFit(WaldStatistics, Result):
             max_equations=self._shaped(self._measures.df_test) if kind == "cluster" else math.inf,
             is_root_robust=kind != "classic",
         )
-        singles = status.refit(self._rows(), self._fitter, alone)
+        unreplicated = {}
+
+        def singles() -> Iterator[tuple[int, FactoredCovariance]]:
+            for b, fit in status.refit(self._rows(), self._fitter, alone):
+                if fit._cov_factors.unreplicated:
+                    unreplicated[b] = fit._estimates
+                yield b, fit._cov_factors
+
         spaces, places = self._null_spaces or (None, None)
-        return Estimates(
+        estimates = Estimates(
             names=self.names,
             coef=coef,
-            covariance=with_single_fits(covariance, ((b, fit._cov_factors) for b, fit in singles)),
+            covariance=with_single_fits(covariance, singles()),
             n_obs=self.n_obs,
             rank=self.rank,
             df_resid=self.df_resid,
@@ -211,6 +223,7 @@ class BatchFit(WaldStatistics, Result):
             null_space_index=None if places is None else self._shaped(places),
             confounded=None if places is None else np.isnan(self.coef),
         )
+        return estimates, unreplicated
 
     @lazy
     def _covariance(self) -> RowErrors:
@@ -261,7 +274,7 @@ class BatchFit(WaldStatistics, Result):
         check_unchanged(self._rows(), self._fitter, self._measures, b)
 
     def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
-        """Return a row step's output, with the problems' rows end to end, and the problems it omits."""
+        """Return a value for each row, from a step or else from a single fit."""
         return self._again(OutputSpec.of_rows(step, planes, width), self._row_fitter())
 
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:

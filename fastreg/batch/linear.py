@@ -32,7 +32,7 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     """
 
     _fitter: LinearFitter
-    _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "_df_wald", "loglik")
+    _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "loglik")
     _nuisance = 1
 
     @lazy
@@ -75,15 +75,26 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
             if self._fitter.cov == "classic":
                 squares = self._shaped(self._measures.baseline / self._measures.variance)
             else:
-                slopes = np.eye(len(self.names))[self._fitter.intercept :]
-                squares = self._estimates.wald(slopes)[0]
-            df = np.where(self._df_model, self._df_model, np.nan)
+                squares = self._wald_that_slopes_are_zero[0]
+            df = np.where(self._df_wald, self._df_wald, np.nan)
             return self._member("f_statistic", squares / df)
 
     @lazy
+    def _wald_that_slopes_are_zero(self) -> tuple[Array, Array]:
+        """Each fit's χ² and its degrees of freedom, without what rests on one cluster or row."""
+        (estimates, unreplicated), first = self._all_estimates, int(self._fitter.intercept)
+        squares, df = estimates.wald(np.eye(len(self.names))[first:])[0], np.array(self._df_model)
+        for b, own in unreplicated.items():
+            squares.flat[b], df.flat[b] = own.wald_that_zero(
+                np.flatnonzero(own.covariance.kept)[first:]
+            )
+        return squares, df
+
+    @property
     def _df_wald(self) -> Array:
         """The degrees of freedom of the numerator of `f_statistic`."""
-        return np.nan_to_num(self._member("_df_wald", self._df_model)).astype(np.int64)
+        is_classic = self._fitter.cov == "classic"
+        return self._df_model if is_classic else self._wald_that_slopes_are_zero[1]
 
     @lazy
     def f_p_value(self) -> Array:

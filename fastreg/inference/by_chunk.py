@@ -1,24 +1,41 @@
-"""Members with a value for each row, for fits whose rows may not be in memory."""
+"""A fit's members that have a value for each row, computed a chunk at a time."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from ..data.columns import Array
+from ..rows.base import Rows
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def by_chunk(method: Method) -> Method:
-    """For a fit's method that gives an array of rows, each of which depends on its own row alone.
+class _Call:
+    """A call of a fit's method, as a function of the chunk that it is to read."""
 
-    If the rows come in chunks, it runs on each, and the results are joined: lazily, for Dask.
+    def __init__(self, fit: Any, name: str, args: Any, options: dict[str, Any]) -> None:
+        self.fit, self.name, self.args, self.options = fit, name, args, options
+
+    def __call__(self, chunk: Rows) -> Array:
+        fit = self.fit
+        if chunk is not fit._source:
+            fit = fit._without_rows()._replace(_source=chunk)
+        member = getattr(type(fit), self.name)
+        method = getattr(member, "compute", member)  # A `lazy` member holds its method there.
+        return method.__wrapped__(fit, *self.args, **self.options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Call, (self.fit._without_rows(), self.name, self.args, self.options)
+
+
+def by_chunk(method: Method) -> Method:
+    """Decorate a fit's method whose result has an entry for each row, made from that row alone.
+
+    The method then sees one chunk's rows at a time. The results are joined: lazily, for Dask.
     """
 
     @wraps(method)
-    def anywhere(fit: Any, *args: Any, **options: Any) -> Any:
-        if fit._rows().resident:
-            return method(fit, *args, **options)
-        from .chunked_members import gather_member
+    def on_all_rows(fit: Any, *args: Any, **options: Any) -> Any:
+        return fit._rows().gather(_Call(fit, method.__name__, args, options))
 
-        return gather_member(fit, method.__name__, args, options)
-
-    return cast(Method, anywhere)
+    return cast(Method, on_all_rows)

@@ -1,4 +1,4 @@
-"""A fit's members that have a value for each row, taken from the same fit on each chunk."""
+"""Predictions for new rows that come in chunks."""
 
 from functools import partial
 from typing import Any
@@ -8,22 +8,13 @@ import numpy as np
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError, lazy_library
 from ..intake.chunked.feeds import to_feed
-from ..rows.base import Rows
 from ..rows.chunked.feed import HEAD, Chunk, Place, visit
 from ..rows.chunked.readers import column_names
 from .prediction import Prediction
 
 
-def _on_rows(fit: Any, name: str, args: Any, options: Any, source: Rows) -> Array:
-    member = getattr(fit._replace(_source=source), name)
-    return member(*args, **options) if callable(member) else member
-
-
-def gather_member(fit: Any, name: str, args: Any, options: Any) -> Array:
-    return fit._rows().gather(partial(_on_rows, fit._without_rows(), name, args, options))
-
-
 def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
+    """Return one chunk's predictions, with the members of a `Prediction` along a last axis."""
     arguments = options | chunk.parts
     if arguments.pop("transposed", False):
         arguments["new"] = arguments["new"].T
@@ -32,6 +23,7 @@ def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
 
 
 def _columns_read(fit: Any) -> list[Any]:
+    """Return the names of the columns that a prediction may read."""
     if (recipe := fit._recipe) is None:
         return list(fit._columns or ())
     terms = *recipe.parsed.factors, *recipe.parsed.offsets
@@ -39,7 +31,10 @@ def _columns_read(fit: Any) -> list[Any]:
 
 
 def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
-    """`by_row` has the arguments that are either names of columns or have a value for each row."""
+    """Return `fit.predict` of each chunk, end to end.
+
+    `by_row` has the arguments that are either names of columns or have a value for each row.
+    """
     if fit._recipe and fit._recipe.is_lagged:  # It would start again in each chunk.
         raise NeedsMemoryError.of("predicting from a formula with a lag")
     named = {key: value for key, value in by_row.items() if isinstance(value, str)}

@@ -1,21 +1,21 @@
 """Predictions for new rows."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
 
 import numpy as np
-
-from fastreg_kernels.engine.layout import Layout
-from fastreg_kernels.engine.vectors import all_finite
 
 from ..data.columns import Array, Columns, to_columns, to_vector
 from ..data.faults import raise_first_fault
 from ..data.lazy import lazy_library
+from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
+from ..solvers.finite import all_finite
 from ..solvers.scores import squared_lengths
 from ..solvers.solution import Solution
 from ..support.frozen import quiet
+from ..support.types import ColumnLike
 from ..support.words import count as counted
 from .covariance.factored import Covariance, FactoredCovariance
 from .covariance.unreplicated import ORTHOGONAL
@@ -29,6 +29,28 @@ if TYPE_CHECKING:
 Interval: TypeAlias = Literal["confidence", "prediction"]
 #: Whether a generalised linear model predicts the mean or the linear predictor.
 Scale: TypeAlias = Literal["response", "link"]
+
+
+class PredictOptions(TypedDict, total=False):
+    """The keywords of `predict` besides `interval`, for an override that passes them on."""
+
+    offset: ColumnLike | None
+    level: float
+    scale: Scale
+    weights: ColumnLike | None
+
+
+class DesignShape(Protocol):
+    """What new rows must agree with: a fit's `p` design columns and `k` responses."""
+
+    @property
+    def p(self) -> int: ...
+    @property
+    def k(self) -> int: ...
+    @property
+    def intercept(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
 
 
 class Prediction(NamedTuple):
@@ -78,7 +100,7 @@ def check_interval(interval: Any, scale: Any, normal: bool, weights: Any = None)
 
 
 def new_rows(
-    layout: Layout,
+    layout: DesignShape,
     columns: "tuple[str, ...] | ModelSpec | None",
     new: Any,
     offset: Any,
@@ -121,13 +143,14 @@ def default_weights(
     return name if name in names else None
 
 
-def new_weights(source: Rows, weights: Any) -> Columns | None:
-    """After a formula, they may name a column of the new table."""
+def new_weights(source: Rows, weights: Any, units: str | None = None) -> Columns | None:
+    """Return the new rows' weights in the fit's `units`. After a formula they may name a column."""
     if isinstance(weights, str) and source.x.table is not None:
         from ..data.table import Table
 
-        weights = Table("new", source.x.table).variable(weights, "weights").numbers
-    return None if weights is None else to_vector("weights", weights)
+        column = Table("new", source.x.table).variable(weights, "weights")
+        weights = column.quantity if column.units else column.numbers
+    return None if weights is None else to_vector("weights", in_units("weights", weights, units))
 
 
 def predict_at(
@@ -183,7 +206,7 @@ def predict_rows(
 
 
 def checked(fit: Array, source: Rows) -> Array:
-    """A missing value gives NaN, but an infinity is an error."""
-    if not all_finite(fit.size, fit.ravel("K")):
+    """Return the predictions, or raise if a row has an infinity. A missing value gives NaN."""
+    if not all_finite(fit):
         source.raise_fault(nan_allowed=True)
     return fit

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
 from ..data.columns import Array, check_aligned
 from ..data.design import Term
 from ..data.lazy import lazy_library
+from ..data.units import in_units
 from ..inference import observed
+from ..inference.covariance.estimator import CovEstimator, Draws
 from ..inference.covariance.factored import (
     Covariance,
     FactoredCovariance,
@@ -17,7 +19,6 @@ from ..inference.covariance.factored import (
     df_for_tests,
     factored_covariance,
 )
-from ..inference.covariance.sandwich import Request
 from ..inference.estimability import confounded_by_weights, own_rows
 from ..inference.estimates import Estimates, coefficient_names
 from ..inference.likelihood import InformationCriteria
@@ -36,9 +37,17 @@ from ..reports.reporting import InferenceReports, RowReports
 from ..reports.reporting import Pick as Pick
 from ..rows.base import Rows
 from ..solvers.null_space import NullSpace
-from ..solvers.solution import Solution
+from ..solvers.solution import Output, Solution
 from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike
+
+
+class _Units(NamedTuple):
+    """The physical units of the arguments that were pint arrays."""
+
+    x: str | None = None
+    weights: str | None = None
+    offset: str | None = None
 
 
 class BaseFit(RowReports):
@@ -55,9 +64,12 @@ class BaseFit(RowReports):
     _columns: tuple[str, ...] | None = None
     #: The columns, if any, that are not aliased but whose coefficients need a level with no rows.
     _confounded: Array | None = None
-    #: For `bootstrap`: see `models.refits`. The request says which rows belong together.
+    #: How `bootstrap` refits the model: see `models.refits`.
     _refit: Callable[[Any, Array], Array] | None = None
-    _request: Request | None = None
+    #: The covariance estimator, or None for the classic one.
+    _request: CovEstimator[Any] | None = None
+    #: How `bootstrap` draws rows, if not as that estimator says.
+    _draws: Draws | None = None
     #: The members that `compact` leaves out.
     _PER_ROW: tuple[str, ...] = (
         "fitted",
@@ -159,9 +171,9 @@ class BaseFit(RowReports):
         """The residuals, y − `fitted`, unweighted."""
         return self._like_y(self._own_rows("residuals"))
 
-    def _own_rows(self, output: Any) -> Array:
+    def _own_rows(self, output: Output) -> Array:
         """Return the linear predictors or their residuals, with a row for each response."""
-        source, output = self._rows(), output if isinstance(output, str) else "fitted"
+        source = self._rows()
         if source.weights and self._null_space is not None:
             return source.gather(partial(own_rows, self._solution, self._null_space, output)).T
         return self._solution.per_row(source, output).responses
@@ -230,8 +242,8 @@ class BaseFit(RowReports):
 
             by_row = {"offset": offset, "weights": weights}
             return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)
-        source = new_rows(self._solution.layout, self._recipe or self._columns, new, offset)
-        precisions = new_weights(source, weights)
+        source = self._new_rows(new, offset)
+        precisions = None if weights is None else new_weights(source, weights, self._units.weights)
         check_aligned(source.x, (source.offset, precisions))
         parts = predict_at(self._solution, source, interval, level, precisions, robust)
         if space is not None:
@@ -241,6 +253,20 @@ class BaseFit(RowReports):
         if scale == "response":
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
+
+    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
+        """Take in the rows to predict, converting any pint arrays to the fit's units."""
+        if not self._recipe and any(units := self._units):
+            new, offset = in_units("new", new, units.x), in_units("offset", offset, units.offset)
+        return new_rows(self._solution.layout, self._recipe or self._columns, new, offset)
+
+    @lazy
+    def _units(self) -> _Units:
+        """The units of the caller's arrays. `compact` stores them before the rows go."""
+        if (source := self._source) is None:
+            return _Units()
+        x, weights, offset = source.x, source.weights, source.offset
+        return _Units(x.units, weights.units if weights else None, offset.units if offset else None)
 
     def _robust_estimates(self) -> Estimates | None:
         """Return the estimates if their covariance is a sandwich, which intervals then follow."""
@@ -256,7 +282,9 @@ class BaseFit(RowReports):
 
     def _without_rows(self) -> Self:
         """Return a copy without the rows, for a task on one chunk. It computes nothing first."""
-        return self._replace(*self._PER_ROW, _source=None, _library=self._library)
+        return self._replace(
+            *self._PER_ROW, _source=None, _library=self._library, _units=self._units
+        )
 
     def _rows(self) -> Rows:
         """Return the fit's rows, or raise if it is compact."""
