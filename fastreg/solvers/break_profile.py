@@ -51,7 +51,7 @@ class Summary(NamedTuple):
 
 
 class Region:
-    """Lines that trace the confidence region, for sums of squares up to `ratio` times the least.
+    """The lines that trace the confidence region, where rss is within `ratio` times its least.
 
     `se` has Wald's errors of the breaks, or NaN. They only say where to look closely.
     """

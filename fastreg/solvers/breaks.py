@@ -1,4 +1,8 @@
-"""Choosing which sites to search for the breaks of a line: all of them, if that is cheap."""
+"""The search for the breaks of a least-squares line (Hudson, 1966).
+
+A *site* for a break is a value of x, or the gap between two neighbouring values. All choices of
+sites are tried if that is cheap. Otherwise the best on a grid are improved two at a time.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +27,7 @@ _KEPT = 256
 
 @lru_cache(maxsize=64)
 def _affordable(count: int, budget: int) -> int:
-    """The most sites that give no more choices than the budget."""
+    """Return the most sites that give no more choices of `count` than the budget."""
     size = count
     while math.comb(size + 1, count) <= budget:
         size += 1
@@ -31,7 +35,7 @@ def _affordable(count: int, budget: int) -> int:
 
 
 def _sorted(x: Array, y: Array, weights: Array | None) -> Array:
-    """Rows of x, y and the weights, in the order of x. Each is contiguous and float64."""
+    """Return rows of x, y and the weights, in the order of x. Each must be contiguous float64."""
     rows, mask = len(x), (1 << len(x).bit_length()) - 1
     keys, points = np.empty(rows), np.empty((3, rows))
     make_keys(rows, x, mask, keys)
@@ -43,7 +47,10 @@ def _sorted(x: Array, y: Array, weights: Array | None) -> Array:
 
 
 class Breaks:
-    """Site 2i is the i-th distinct x, and site 2i + 1 the gap after it."""
+    """Sorted points, and the best breaks that have been found for them.
+
+    Site 2i is the i-th distinct x, and site 2i + 1 is the gap after it.
+    """
 
     def __init__(self, x: Array, y: Array, weights: Array | None) -> None:
         self.points = x, y, _ = _sorted(x, y, weights)
@@ -59,7 +66,10 @@ class Breaks:
         self.rss, self.best = math.inf, np.empty(0)
 
     def find(self, count: int) -> tuple[Array, bool]:
-        """The breaks, and whether they are known to be the best. There must be room for them."""
+        """Return the breaks, and whether they are known to be the best.
+
+        x must have at least 2·count + 2 distinct values.
+        """
         inner = len(self.values) - 2
         exact = count == 1 or math.comb(2 * inner - 1, count) <= _BUDGET
         if count > 1 and inner > 2 * count + _FIRST:  # A fair start rules out most choices.
@@ -90,13 +100,13 @@ class Breaks:
         return Summary(runs, self.best)
 
     def _grid(self, size: int) -> Array:
-        """Values of x at evenly spaced ranks."""
+        """Return the sites of some values of x at evenly spaced ranks."""
         last = len(self.values) - 1
         size = min(size, last - 1)
         return 2 * (np.arange(1, size + 1) * last // (size + 1))
 
     def _promising(self) -> Array:
-        """The sites for one break, less the stretches that cannot beat the best on a grid."""
+        """Return the sites for one break, less the stretches that cannot beat a grid's best."""
         grid = self._grid(2 * math.isqrt(len(self.values)))
         after, before = self._try(grid, 1)
         floors = np.append(0.0, before) + np.append(after, 0.0)
@@ -126,7 +136,7 @@ class Breaks:
     def _try(self, sites: Array, free: int, held: Sequence[float] | Array = ()) -> Array:
         """Keep the best `free` of `sites` with the breaks in `held`, if they are an improvement.
 
-        Returns the sites' floors.
+        Return the lower bounds on the sum of squares at each site, from `find_floors`.
         """
         values = self.values
         if not (sites[1:] > sites[:-1]).all():

@@ -1,4 +1,8 @@
-"""Pearson's correlations, from sums of products about a point near the means."""
+"""Correlations, from sums of products about a point near the means.
+
+Shifting the data keeps the digits that the one-pass formula would cancel (Chan, Golub and LeVeque,
+1983). Spearman's correlation is Pearson's of the ranks.
+"""
 
 import math
 from functools import lru_cache
@@ -7,15 +11,18 @@ import numpy as np
 
 from fastreg_kernels.correlation import coefficients as c
 from fastreg_kernels.correlation import moments as m
+from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.linear.factor import CENTRE, begin
 
-from ..data.columns import Array
+from ..data.columns import Array, Columns
 from ..rows.base import Rows
-from ..rows.memory import WORTH_A_THREAD
+from ..rows.factor import find_peaks, qr_step
+from ..rows.memory import MemoryRows
+from ..rows.schedule import WORTH_A_THREAD
 from ..rows.step import Step
-from .qr import check_memory, find_peaks, linear_passes, qr_step, run_stage
+from .qr import check_memory, linear_passes, run_stage
 
 #: Sums are taken again about their means if the variance is under this share of the mean square.
 _CANCELLED = 1 / 64
@@ -29,44 +36,46 @@ _FEW_COLUMNS = 16
 @lru_cache(maxsize=256)
 def _gram_step(layout: Layout) -> Step:
     cost, size = layout.columns * (0.5 + 0.01 * layout.columns), 1 + layout.columns**2
-    relay = qr_step(layout).pipelined
-    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), pipelined=relay)
+    pipelined = qr_step(layout).pipelined
+    return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), pipelined=pipelined)
 
 
 def cross_products(source: Rows) -> Array:
-    """XᵀWX in an upper triangle, for columns whose squares are known to be safe."""
+    """Return XᵀWX in an upper triangle, for columns whose squares are known to be in range."""
     layout, step = source.layout, _gram_step(source.layout)
     state, total = np.empty(layout.factor), np.empty(step.size)
-    begin(layout, source.table(), state, False)
+    begin(layout, source.block_descriptors(), state, False)
     source.reduce(step, state, total)
     return total[1:].reshape(layout.columns, -1)[: layout.p, : layout.p]
 
 
 class _Gram:
-    """All pairs of columns, over the same rows: a third of the work of `_Pairs`."""
+    """The sums for all pairs of columns over the same rows, at a third of the cost of `_Pairs`."""
 
     def __init__(self, source: Rows) -> None:
         self.source, layout, step = source, source.layout, _gram_step(source.layout)
         check_memory(source, step.size)
         self.step, self.state, self.total = step, np.empty(layout.factor), np.empty(step.size)
-        table = source.table()
-        if source.resident and source.x.rows * step.cost < WORTH_A_THREAD and not step.pipelined:
+        descriptors = source.block_descriptors()
+        if source.has_at_most(WORTH_A_THREAD / step.cost) and not step.pipelined:
             passes, work = (linear_passes(layout)[CENTRE][0].job, step.job), layout.work_size
-            c.run(layout, table, self.state, source.x.rows, *passes, self.total, np.empty(work))
+            source.drive(c.run, descriptors, self.state, *passes, self.total, np.empty(work))
         else:
-            begin(layout, table, self.state, False)
+            begin(layout, descriptors, self.state, False)
             self.start()
 
     def start(self) -> None:
+        """Take the centre from the first rows, and sum the products about it."""
         run_stage(self.source, self.state, CENTRE)
         self.source.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
+        """Move the centre to the means that the last pass found."""
         layout, (rows, *sums) = self.source.layout, self.total[1:][: self.source.layout.filled]
         self.state[layout.shift + 1 :][: len(sums)] += np.divide(sums, max(rows, 1))
 
     def finish(self) -> tuple[Array, list[float]]:
-        """The correlations, and the report on them."""
+        """Return the correlations, and the kernel's report on their accuracy."""
         layout, p = self.source.layout, self.source.x.count
         side = layout.filled - 1
         matrix, report = np.empty((side, side)), np.empty(c.REPORT + 3 * side)
@@ -75,7 +84,7 @@ class _Gram:
 
 
 class _Pairs:
-    """Each pair over the rows that have both, and about a centre of its own."""
+    """The sums for each pair of columns over the rows that have both, about its own centre."""
 
     def __init__(self, source: Rows) -> None:
         self.source, layout, p = source, source.layout, source.x.count
@@ -84,22 +93,25 @@ class _Pairs:
         cost = 0.5 * layout.columns + 0.1 * pairs
         self.step = Step(m.pairs_step, cost, merge_sums, 1 + m.MOMENTS * pairs)
         self.state, self.total = np.empty(layout.factor + 2 * pairs), np.empty(self.step.size)
-        begin(layout, source.table(), self.state, False)
+        begin(layout, source.block_descriptors(), self.state, False)
         self.shifts = self.state[layout.factor :].reshape(pairs, 2)
         self.start()
 
     def start(self) -> None:
+        """Take each pair's centre from the first rows, and sum the products about it."""
         self.shifts[:] = 0
         self.source.reduce(self.step, self.state, self.total, MAX_HEIGHT)
         self.recentre()
         self.source.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
+        """Move each pair's centre to the means that the last pass found."""
         moments = self.total[1:].reshape(-1, m.MOMENTS)
         with np.errstate(all="ignore"):
             self.shifts += moments[:, m.X : m.Y + 1] / np.maximum(moments[:, m.ROWS, None], 1)
 
     def finish(self) -> tuple[Array, list[float]]:
+        """Return the correlations, and the kernel's report on their accuracy."""
         p, values, report = self.source.x.count, np.empty(len(self.shifts)), np.empty(c.REPORT)
         c.finish_pairs(len(values), self.total, values, report)
         if self.source.y:
@@ -110,28 +122,28 @@ class _Pairs:
 
 
 def correlate(source: Rows, pairwise: bool) -> tuple[Array, int]:
-    """X's columns against each other or against y's, and the number of rows that were dropped.
+    """Return Pearson's correlations among X's columns or with y's, and the count of dropped rows.
 
     It takes one pass, unless the first rows give a poor centre or squares leave float64's range.
     """
     by_pairs = pairwise or (source.y and source.layout.filled > _FEW_COLUMNS)
-    way = _Pairs(source) if by_pairs else _Gram(source)
-    matrix, report = way.finish()
+    sums = _Pairs(source) if by_pairs else _Gram(source)
+    matrix, report = sums.finish()
     has_gaps = report[c.FEWEST] < source.x.rows
     if has_gaps and not (pairwise or source.drop):
         source.raise_fault(nan_allowed=False)
     # An infinity can hide opposite a gap, in a column that is not paired with itself.
     may_hide = by_pairs and source.y and has_gaps
     is_safe = report[c.LEAST_SQUARES] > 1 / _SAFE and report[c.MOST_SQUARES] < _SAFE
-    if (may_hide or not is_safe) and _rescale(source, way.state, report[c.MOST_SQUARES], pairwise):
-        way.start()
-        matrix, report = way.finish()
+    if (may_hide or not is_safe) and _rescale(source, sums.state, report[c.MOST_SQUARES], pairwise):
+        sums.start()
+        matrix, report = sums.finish()
     for _ in range(_PASSES - 1):
         if report[c.SHARE] >= _CANCELLED:
             break
-        way.recentre()
-        source.reduce(way.step, way.state, way.total)
-        matrix, report = way.finish()
+        sums.recentre()
+        source.reduce(sums.step, sums.state, sums.total)
+        matrix, report = sums.finish()
     return matrix, source.x.rows - int(report[c.MOST]) if source.drop else 0
 
 
@@ -147,3 +159,32 @@ def _rescale(source: Rows, state: Array, squares: float, pairwise: bool) -> bool
     exponents[: layout.intercept] = 0
     state[layout.scale :][: layout.filled] = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
     return True
+
+
+def correlate_ranks(source: Rows, pairwise: bool) -> tuple[Array, int]:
+    """Return Spearman's correlations, and the count of dropped rows. The rows are copied."""
+    source.raise_fault(nan_allowed=pairwise or source.drop)
+    sides = [source.x] if source.y is None else [source.x, source.y]
+    columns = np.concatenate([side.take(slice(None)).T for side in sides])
+    if source.drop:
+        columns = columns[:, ~np.isnan(columns).any(axis=0)]
+    columns, rows, p = np.ascontiguousarray(columns), columns.shape[1], source.x.count
+    first = 0 if source.y is None else p  # of the columns that run across the result
+    if not rows:
+        return np.full((p, len(columns) - first), np.nan), source.x.rows
+    orders = np.argsort(columns, axis=1).astype(np.int64, copy=False)
+    has_gaps = np.isnan(columns).any(axis=1)
+    ranks = np.empty_like(columns)
+    for column, order, out in zip(columns, orders, ranks, strict=True):
+        rank_rows(rows, column, order, column, out)
+    y = Columns("y", ranks[p:].T) if first else None
+    matrix = correlate(MemoryRows(Columns("X", ranks[:p].T), y, intercept=True), False)[0]
+
+    # Where either column has gaps, the pair has ranks of its own.
+    again, work = has_gaps[:p, None] | has_gaps[first:], np.empty(2 * rows)
+    for i, j in np.argwhere(again if first else np.triu(again)).tolist():
+        pair = columns[i], orders[i], columns[first + j], orders[first + j]
+        matrix[i, j] = correlate_pair(rows, *pair, work)
+        if not first:
+            matrix[j, i] = matrix[i, j]
+    return matrix, source.x.rows - rows

@@ -1,9 +1,14 @@
-"""The profile likelihood of the Box–Cox power, and its peak."""
+"""The profile likelihood of the power λ in the transformation of Box and Cox (1964).
+
+One QR pass gives the residual sum of squares for a whole *window* of λ, by Chebyshev interpolation.
+See `fastreg_kernels.toolkit.powers`.
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from fastreg_kernels.engine.householder import merge_factors
 from fastreg_kernels.engine.layout import EXTRA
@@ -11,14 +16,14 @@ from fastreg_kernels.linear.factor import begin
 from fastreg_kernels.toolkit.powers import NODES, PLACES, REACH, powers_step, squares_at
 
 from ..data.columns import Array, Columns
-from ..models.linear.linear_fit import LinearFit
 from ..rows.base import Rows
+from ..rows.factor import factor_of, qr_step
 from ..rows.memory import MemoryRows
 from ..rows.step import Step
 from ..support.errors import BadValueError
 from ..support.frozen import quiet
 from .constant import constant_coefficients
-from .qr import factor_of, qr_step
+from .irls.residual_fit import on_design
 from .solution import Solution, least_squares
 
 #: The logarithm of the largest power of y that is formed.
@@ -27,10 +32,24 @@ RANGE = 600.0
 _ROUNDING = 1e-14
 _ENDLESS = "lambda has no finite estimate: the likelihood rises without end"
 _PLACES, _MAX_STEPS = np.array(PLACES), 100
+#: Takes values at the nodes to the Chebyshev coefficients of their interpolant's derivative.
+_DIFFERENTIATE = chebyshev.chebder(np.cos(np.outer(range(NODES), np.arccos(_PLACES))) * (2 / NODES))
+
+
+class _Window(NamedTuple):
+    """The QR of the transformed responses at the Chebyshev nodes of a range of λ."""
+
+    #: Their projections on the design's Q, for the signs that R has in `PowerProfile.plain`.
+    effects: Array
+    #: R of their residuals.
+    triangle: Array
+    #: The logarithm of what they were multiplied by, and the squared length of their rounding.
+    log_gain: float
+    floor: float
 
 
 def transform(logs: Any, lam: float) -> Any:
-    """(y^λ − 1) / λ, from log y."""
+    """Return (y^λ − 1) / λ, from log y."""
     return np.expm1(lam * logs) / lam if lam else logs
 
 
@@ -46,15 +65,18 @@ def transform_slope(logs: Array, lam: float) -> Array:
     return slopes
 
 
-class Powers:
-    """A source's response at any λ. It is divided by its geometric mean, so units drop out."""
+class PowerProfile:
+    """Least squares for any power of some rows' response.
+
+    The response is divided by its geometric mean, so that its units drop out.
+    """
 
     def __init__(self, source: Rows, plain: Solution) -> None:
         assert source.y is not None
         y, used = source.y.take(slice(None))[:, 0], np.ones(source.x.rows, bool)
         every: Any = slice(None)
         if plain.n_obs < len(y):
-            used = ~np.isnan(LinearFit(source, plain, None).resid) & (source.row_weights() > 0)
+            used = ~np.isnan(plain.residuals(source)[0]) & (source.row_weights() > 0)
             every = used
         if (least := float(y[every].min())) <= 0:
             row = (used & (y <= 0)).argmax()
@@ -80,62 +102,78 @@ class Powers:
         #: No power within this overflows.
         self.most = RANGE / max(widest + abs(self._origin), 1e-300)
         self._reach = REACH / max(self.spread + abs(self._origin), 1e-100)
-        self._windows: dict[int, tuple[Array, float, float]] = {}
+        self._windows: dict[int, _Window] = {}
+        #: A window would have to expand sparse columns, so each λ then gets a fit of its own.
+        self._refits = bool(source.costs.gram_rounding)
         self._shares = np.empty(NODES)
 
-    def fit(self, z: Array) -> LinearFit:
+    def fit(self, z: Array) -> tuple[Rows, Solution]:
+        """Return the rows with z as their response, and least squares on them."""
         old, y = self.source, Columns("y", z)
         assert old.y is not None
         y.names, y.index = old.y.names, old.y.index
         source = MemoryRows(old.x, y, old.weights, None, old.intercept, old.drop)
-        return LinearFit(source, least_squares(source), None)
+        return source, least_squares(source)
 
-    def drift(self, lam: float) -> LinearFit:
-        """Return the fit of the transformed response's derivative in λ.
+    def derivative_fit(self, lam: float) -> Solution:
+        """Return the least-squares coefficients of the transformed response's derivative in λ.
 
-        If the design holds the constant, that is the response over its geometric mean.
+        If the design holds the constant, that is the response over its geometric mean. The
+        coefficients are linear in the response, so a window gives them with no pass over the rows.
         """
-        logs = self.logs + self._origin if self._origin else self.logs
-        return self.fit(transform_slope(logs, lam))
+        if self._refits:
+            return self.fit(transform_slope(self.logs + self._origin, lam))[1]
+        (effects, _, log_gain, _), place = self._window(lam)
+        polynomials = np.cos(np.arange(NODES - 1) * math.acos(min(max(place, -1), 1)))
+        scaled = self.plain.inverse() @ (effects @ (polynomials @ _DIFFERENTIATE))
+        coef_dd = np.zeros(2 * len(scaled))
+        coef_dd[::2] = scaled * (math.exp(-log_gain) / self._reach)
+        return on_design(self.plain, coef_dd * self.plain.response_scales, math.nan)
 
     def loglik(self, lam: float) -> float:
-        """Of y itself, maximised over the coefficients and the variance."""
+        """Return the log-likelihood of y itself, maximised over coefficients and variance."""
         spread = self._log_rss(lam) + math.log(math.tau / self.n)
         return (self.plain.log_weights - self.n * (spread + 1)) / 2 - self.n * self.log_mean
 
     def _log_rss(self, lam: float, floored: bool = False) -> float:
-        """With scaled weights. An exact fit gives −∞ or, if `floored`, its rounding."""
+        """Return the logarithm of the residual sum of squares, with scaled weights.
+
+        An exact fit gives −∞ or, if `floored`, the size of its rounding.
+        """
         if not abs(lam) <= self.most:
             return math.inf if lam == lam else lam
-        if self.source.shortcut:  # A fold would have to expand the factors.
-            solution = self.fit(transform(self.logs + self._origin, lam))._solution
+        if self._refits:
+            solution = self.fit(transform(self.logs + self._origin, lam))[1]
             squares, log_gain = solution.rss.item(), math.log(solution.response_scales.item())
             floor = _ROUNDING**2 * (squares + solution.explained.item())
         else:
-            window = round(lam / self._reach / 2)
-            if window not in self._windows:
-                self._windows[window] = self._fold(2 * window * self._reach)
-            triangle, log_gain, floor = self._windows[window]
-            squares = squares_at(lam / self._reach - 2 * window, triangle, self._shares)
+            (_, triangle, log_gain, floor), place = self._window(lam)
+            squares = squares_at(place, triangle, self._shares)
         if squares <= floor and not (floored and floor):
             return -math.inf
         return math.log(max(squares, floor)) - 2 * (log_gain + lam * self._origin)
 
-    def _fold(self, centre: float) -> tuple[Array, float, float]:
-        """R of the residuals at the nodes, the log of their multiplier, and their rounding."""
+    def _window(self, lam: float) -> tuple[_Window, float]:
+        """Return the window that holds λ, and the place of λ in it, between −1 and 1."""
+        number = round(lam / self._reach / 2)
+        if number not in self._windows:
+            self._windows[number] = self._factorise(2 * number * self._reach)
+        return self._windows[number], lam / self._reach - 2 * number
+
+    def _factorise(self, centre: float) -> _Window:
+        """Return the window of λ about this centre, from one pass over the rows."""
         old, plain, before = self.source, self.plain, self.plain.layout
-        x = Columns(old.x.argument, np.empty((old.x.rows, 0)))
         logs = self.logs + self._origin if self._origin else self.logs
-        x.blocks, x.count = (*old.x.blocks, (logs, 1)), old.x.count + NODES
+        x = Columns.from_blocks(old.x.argument, old.x.rows, (*old.x.blocks, (logs, 1)))
+        x.count += NODES - 1  # The step fills those columns.
         source = MemoryRows(x, None, old.weights, None, old.intercept, old.drop)
         layout, p, usual = source.layout, before.p, qr_step(source.layout)
         state = np.empty(layout.state_size)
-        begin(layout, source.table(), state, False)
+        begin(layout, source.block_descriptors(), state, False)
         state[layout.scale :][:p], state[layout.inverse :][:p] = plain.column_scales, plain.kept
-        state[layout.shift :][:p] = plain.state[before.shift :][:p] * plain.kept
-        state[layout.shift - EXTRA : layout.shift] = plain.state[
-            before.shift - EXTRA : before.shift
-        ]
+        state[layout.shift :][:p] = plain.shifts * plain.kept
+        weight_scales = plain.state[before.shift - EXTRA : before.shift]
+        state[layout.shift - EXTRA : layout.shift] = weight_scales
 
         top = max(0.0, *(centre * (end + self._origin) for end in self._ends))
         log_gain, lams = math.log(self._reach) - top, centre + self._reach * _PLACES
@@ -146,10 +184,12 @@ class Powers:
         source.reduce(step, state[: layout.factor + 2 * NODES].copy(), state[layout.factor :])
         r = factor_of(layout, state)
         middle = r[:, p + NODES // 2]
-        return r[p:, p:].copy(), log_gain, _ROUNDING**2 * float(middle @ middle)
+        signs = np.sign(r.diagonal()[:p] * np.sign(plain.inverse_pivots))
+        floor = _ROUNDING**2 * float(middle @ middle)
+        return _Window(r[:p, p:] * signs[:, None], r[p:, p:].copy(), log_gain, floor)
 
     def maximise(self) -> tuple[float, float]:
-        """λ and its standard error, by Newton's method on the sum of squares within a bracket."""
+        """Return λ and its standard error, by Newton's method within a bracket."""
         unit = 1 / self.spread  # A change of this in λ bends the response appreciably.
         grid = {step * unit: self._log_rss(step * unit) for step in (-1.99, -1, 0, 1, 1.99)}
         if sum(value == -math.inf for value in grid.values()) > 1:
@@ -163,9 +203,9 @@ class Powers:
         low, high = max(at for at in grid if at < lam), min(at for at in grid if at > lam)
         moves, unit = [math.inf, math.inf], self._reach / REACH
         for _ in range(_MAX_STEPS):
-            slope, bend, _ = self._differences(lam, 2e-5 * unit)
+            slope, curvature, _ = self._differences(lam, 2e-5 * unit)
             low, high = (low, lam) if slope > 0 else (lam, high)
-            move = -slope / bend if bend > 0 else math.inf
+            move = -slope / curvature if curvature > 0 else math.inf
             # Where the sum is nearly exponential, Newton's steps are all of one small size.
             if not (low <= lam + move <= high and abs(move) < abs(moves[-2]) / 2):
                 move = (low + high) / 2 - lam
@@ -175,11 +215,11 @@ class Powers:
                 break
         if abs(lam) + 1e-3 * unit > self.most:
             raise ValueError(_ENDLESS)
-        _, bend, height = self._differences(lam, 1e-3 * unit)
-        return lam, math.sqrt(2 * height / self.n / bend) if bend > 0 else math.nan
+        _, curvature, height = self._differences(lam, 1e-3 * unit)
+        return lam, math.sqrt(2 * height / self.n / curvature) if curvature > 0 else math.nan
 
     def _differences(self, lam: float, h: float) -> tuple[float, float, float]:
-        """The slope, the second derivative and the value of some multiple of the sum of squares."""
+        """Return the slope, curvature and value of some multiple of the sum of squares."""
         logs = [self._log_rss(at, True) for at in (lam - h, lam, lam + h)]
         top = max(logs)
         below, here, above = (math.exp(value - top) for value in logs)

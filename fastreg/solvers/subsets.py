@@ -1,13 +1,25 @@
-"""R for a changing set of columns, and what any one more change would do to the fit."""
+"""Least squares on subsets of a fit's columns, from its R alone.
+
+The columns of [R, Qᵀy] have the inner products of the data's, so they stand in for the rows. An
+aliased column is there too, as the mixture of earlier columns that it equals, and the rank of each
+subset is decided anew by the solver's own rule.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import COUNTS, EXTRA, RECENTRED, SURVEYED, Layout, plan
+from fastreg_kernels.linear import solver as machine
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS
 from fastreg_kernels.toolkit.subsets import add_column, drop_column
 
 from ..data.columns import Array
-from .symmetric import column_squares
+from ..rows.base import Rows
+from ..rows.factor import column_squares, factor_of
+from .qr import FREE_REFINEMENT, run_stage, triangular_factor
+from .solution import Solution
 
 #: A column that is independent by this many times its rounding needs no closer look.
 _CLEAR = 30
@@ -16,11 +28,95 @@ _CLEAR = 30
 _FALL = 1e-6
 
 
-class Triangle:
-    """See `fastreg_kernels.toolkit.subsets`. Its methods are called under `quiet`."""
+class Subset(NamedTuple):
+    """Least squares on some of a fit's columns."""
+
+    solution: Solution
+    #: Its residual sum of squares less the whole fit's, in scaled units.
+    excess: float
+
+
+class ColumnSubsets:
+    """The least-squares fits on subsets of a fit's columns, which are given in rising order."""
+
+    def __init__(self, full: Solution) -> None:
+        self.full = full
+        #: [R, Qᵀy], with zeros in the rows of aliased columns.
+        self.factor = np.where(full.kept[:, None], np.triu(full.factor), 0.0)
+
+    def fit(self, columns: Sequence[int]) -> Subset:
+        """Return the fit on these columns, without reading the rows."""
+        layout = plan(1, len(columns), 1, self.full.has_intercept, False, False, False, 1, 0)
+        solution = self._solve(columns, layout, 0.0)[0]
+        return Subset(solution, solution.state.item(layout.rss))
+
+    def reproduces(self, columns: Sequence[int], other: Solution) -> bool:
+        """Return whether these columns give another fit's coefficients and sums of squares."""
+        if (len(columns), self.full.has_intercept) != (other.n_columns, other.has_intercept):
+            return False
+        own, excess = self.fit(columns)
+        rss = self.full.rss[0] + excess
+        pairs = (
+            (own.coefficients(), other.coefficients()),
+            (own.norms, other.norms),
+            (np.append(rss, own.log_weights), np.append(other.rss, other.log_weights)),
+        )
+        return all(np.allclose(a, b, rtol=1e-10, atol=0) for a, b in pairs)
+
+    def solve(self, columns: Sequence[int], rows: Rows) -> Solution:
+        """Return `least_squares` on rows that have only these columns, given their whole fit.
+
+        The rows are read only to refine the answer as `least_squares` would. The whole fit must
+        have no aliased column, and its R must not have come from a Gram matrix.
+        """
+        layout = rows.layout
+        options = machine.ALWAYS_REFINE * (rows.x.rows * layout.p <= FREE_REFINEMENT)
+        solution, stage = self._solve(columns, layout, self.full.rss.item(0), options)
+        state, work = solution.state, np.empty(layout.work_size)
+        while stage == GRADIENT:
+            run_stage(rows, state, stage)
+            stage = machine.advance(layout, state, work, stage, machine.ALIAS | options)
+        return solution
+
+    def updatable(self) -> "UpdatableFactor":
+        """Return a copy of R to which columns can be added and from which they can be dropped."""
+        factor = UpdatableFactor(self.factor, self.full.tolerances * self.full.lengths)
+        factor.arrange(range(self.full.n_columns))  # to learn whether it is clean
+        return factor
+
+    def _solve(
+        self, columns: Sequence[int], layout: Layout, rss: float, options: int = 0
+    ) -> tuple[Solution, int]:
+        """Hand the solver the state that a QR pass would have left, and return its next stage too.
+
+        `rss` is the part of the response's sum of squares that `factor` leaves out.
+        """
+        triangle = triangular_factor(self.factor[:, [*columns, -1]])
+        old, whole, p = self.full.layout, self.full.state, len(columns)
+        state, places = np.zeros(layout.state_size), np.array([*columns, old.p])
+        state[layout.scale : layout.shift] = 1
+        state[SURVEYED], state[RECENTRED] = 1, 1
+        for part in ("scale", "shift", "tolerance"):
+            to, start = getattr(layout, part), getattr(old, part)
+            state[to : to + p + 1] = whole[start + places]
+            state[to + layout.columns :][:EXTRA] = whole[start + old.columns :][:EXTRA]
+        state[-COUNTS:] = whole[old.factor + old.counts :][:COUNTS]
+        factor = factor_of(layout, state)
+        factor[:, :p], factor[:, p] = triangle[:p, :p], triangle[:p, -1]
+        state[layout.factor + layout.tails + p] = rss + np.sum(triangle[p:, -1] ** 2)
+        work = np.empty(layout.work_size)
+        stage = machine.advance(layout, state, work, QR_PASS, machine.ALIAS | options)
+        return Solution(layout, state), stage
+
+
+class UpdatableFactor:
+    """R for a changing set of columns, updated by Givens rotations (Miller, 2002).
+
+    See `fastreg_kernels.toolkit.subsets`. The caller silences floating-point warnings.
+    """
 
     def __init__(self, factor: Array, rounding: Array) -> None:
-        """`rounding` is the length of that in each column of R."""
+        """Start with no columns. `rounding` is the length of the rounding in each column of R."""
         self.p = p = len(factor)
         self.factor, self.inverse, self.rounding = factor.copy(), np.empty((p, p)), rounding**2
         self.order: list[int] = []
@@ -29,7 +125,7 @@ class Triangle:
         self._peak, self._variances = 0.0, np.empty(0)
 
     def arrange(self, columns: Sequence[int]) -> bool:
-        """Make these the model. Returns whether they are clearly independent."""
+        """Make these columns the model, and return whether they are clearly independent."""
         order, parts = self.order, (self.p, self.factor, self.inverse)
         for column in sorted(set(order).difference(columns)):
             place = order.index(column)
@@ -39,29 +135,29 @@ class Triangle:
             add_column(*parts, len(order), column)
             order.append(column)
         self._variances = column_squares(self.inverse[: len(order)])
-        doubt = float(self._variances @ self.rounding)
-        if self._peak and not doubt >= _FALL * self._peak:
+        uncertainty = float(self._variances @ self.rounding)
+        if self._peak and not uncertainty >= _FALL * self._peak:
             for count, column in enumerate(order):
                 add_column(*parts, count, column)
             self._variances, self._peak = column_squares(self.inverse[: len(order)]), 0.0
-            doubt = float(self._variances @ self.rounding)
-        self._peak = max(doubt, self._peak) if doubt < np.inf else np.inf
-        self.is_clean |= len(order) == self.p and doubt < _CLEAR**-2
-        return doubt < _CLEAR**-2
+            uncertainty = float(self._variances @ self.rounding)
+        self._peak = max(uncertainty, self._peak) if uncertainty < np.inf else np.inf
+        self.is_clean |= len(order) == self.p and uncertainty < _CLEAR**-2
+        return uncertainty < _CLEAR**-2
 
     def excess(self) -> float:
-        """The model's sum of squares, less that with all the columns."""
+        """Return the model's residual sum of squares, less that with all the columns."""
         left = self.factor[len(self.order) :, -1]
         return float(left @ left)
 
     def after_dropping(self, columns: Array) -> Array:
-        """The `excess` without each of these columns."""
+        """Return the `excess` without each of these columns."""
         count = len(self.order)
         coef = np.einsum("i,ij->j", self.factor[:count, -1], self.inverse[:count])
         return self.excess() + (coef[columns] / np.sqrt(self._variances[columns])) ** 2
 
     def after_adding(self, columns: Array) -> Array:
-        """The `excess` with each of these, or NaN for one that may depend on the model."""
+        """Return the `excess` with each of these columns, or NaN where one may be aliased."""
         count = len(self.order)
         left, residual = self.factor[count:, columns], self.factor[count:, -1]
         lengths = column_squares(left)
@@ -73,7 +169,7 @@ class Triangle:
         )
 
     def after_changing(self, columns: range, adds: bool) -> float:
-        """The same for several columns together."""
+        """Return the `excess` after several columns are added or dropped together, or NaN."""
         count, span = len(self.order), slice(columns.start, columns.stop)
         if not adds:
             q = np.linalg.qr(self.inverse[:count, span])[0]
@@ -84,6 +180,7 @@ class Triangle:
         return float(np.sum((residual - q @ (residual @ q)) ** 2))
 
     def _are_clear(self, columns: Array, lengths: Array) -> Array:
+        """Mark the columns whose parts outside the model are clearly more than rounding."""
         count = len(self.order)
         slopes = self.inverse[:count].T @ self.factor[:count, columns]
         return lengths > _CLEAR**2 * (self.rounding @ slopes**2 + self.rounding[columns])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Narrowed(MemoryRows):
-    """Some columns of a source. Its first pass also checks that the whole has not changed."""
+    """Some columns of a fit's rows. Their first pass also checks that the whole has not changed."""
 
     __slots__ = ("whole",)
     whole: tuple[Rows, Solution] | None
@@ -30,14 +30,15 @@ class Narrowed(MemoryRows):
         super().verify(checksum)
 
     def check_whole(self) -> None:
+        """Raise `DataChangedError` if the whole fit's rows have changed. It looks only once."""
         if whole := self.whole:
             source, solution = whole
-            solution.rows(source, 0)
+            solution.verify(source)
             self.whole = None
 
 
 def common_weights(fit: Fit) -> Columns | None:
-    """The fit's weights, with NaN at each row that it dropped, whichever column was the cause."""
+    """Return the fit's weights, with NaN at each row that it dropped for any column's sake."""
     source = fit._rows()
     if not source.drop or fit.n_obs == source.x.rows:
         return source.weights
@@ -46,7 +47,10 @@ def common_weights(fit: Fit) -> Columns | None:
 
 
 def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed:
-    """`chosen` are rising positions in `fit.terms`, and `weights` are its `common_weights`."""
+    """Return a fit's rows with only the `chosen` terms, which are rising positions in `terms`.
+
+    `weights` are the fit's `common_weights`.
+    """
     whole = fit._rows()
     columns = [j - whole.intercept for i in chosen for j in fit.terms[i].columns]
     x = select_columns(whole.x, columns)
@@ -55,15 +59,17 @@ def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed
         names = {fit.terms[i].name for i in chosen}
         parts = tuple(part for part in design.parts if part.term in names)
         x.design = design._replace(parts=parts, recipe=_narrow_recipe(design.recipe, chosen))
-    source = Narrowed(x, whole.y, weights, whole.offset, whole.intercept, whole.drop)
+    source = Narrowed(
+        x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
+    )
     source.whole = whole, fit._solution
-    if source.shortcut:  # whose passes keep a checksum of their own
+    if source.costs.gram_rounding:  # Passes over a sparse Gram matrix keep a checksum of their own.
         source.check_whole()
     return source
 
 
 def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
-    """Views of some columns, given in rising order. They have no names."""
+    """Return unnamed views of some columns, which are given in rising order."""
     wanted = np.zeros(x.count, bool)
     wanted[list(columns)] = True
     blocks, first = list[tuple[Block, int]](), 0
@@ -77,14 +83,13 @@ def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
             blocks += [(block[:, start:stop], stop - start) for start, stop in runs.tolist()]
         elif own.any():
             blocks.append((_select_entries(block, own), int(own.sum())))
-    part = Columns(x.argument, np.empty((x.rows, 0)))
-    part.blocks, part.count = tuple(blocks), len(columns)
-    part.sparse = any(isinstance(block, Sparse) for block, _ in blocks)
-    part.library, part.index, part.table = x.library, x.index, x.table
-    return part
+    return Columns.from_blocks(
+        x.argument, x.rows, blocks, library=x.library, index=x.index, table=x.table
+    )
 
 
 def _select_entries(block: Sparse, wanted: Array) -> Sparse:
+    """Return the columns of a sparse matrix that `wanted` marks."""
     assert block.values is not None and block.pointers is not None  # A factor is never split.
     kept = wanted[block.codes]
     codes = (np.cumsum(wanted) - 1)[block.codes[kept]]
@@ -93,7 +98,10 @@ def _select_entries(block: Sparse, wanted: Array) -> Sparse:
 
 
 def _narrow_recipe(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
-    """It asks a new table only for what the chosen terms need."""
+    """Return the specification of a formula with only the chosen terms.
+
+    It asks a new table only for the variables that those need.
+    """
     parsed, recipe = whole.parsed, copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})
     place = {factor: i for i, factor in enumerate(used)}
@@ -121,5 +129,6 @@ def _narrow_recipe(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
 
 
 def _spell(expression: "Expression") -> str:
+    """Return a factor as a formula would write it."""
     label = expression.label
     return label if expression.origin or label.isidentifier() else f"`{label}`"

@@ -1,29 +1,20 @@
 """Checking that one fit is a special case of another, on the same rows."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.linear import rows as outputs
-
-from ...data.columns import Columns
 from ...inference import observed
-from ...rows.memory import MemoryRows
-from ...solvers.irls.residual_fit import on_design
-from ...solvers.solution import least_squares
+from ...solvers.spans import spans
 from ..linear.linear_fit import LinearFit
 from .linear import LinearSubmodels
 from .narrowing import common_weights
-
-#: The share of a vector that may lie outside a span, besides the rounding of its columns.
-_SLACK = 1e-9
 
 
 def check_nested(small: Any, large: Any, pair: str) -> list[int] | None:
     """Raise ValueError unless one fit is a special case of the other. `pair` names the two.
 
-    Returns the columns of the larger that the smaller lacks, if R alone shows that to be all.
+    Return the columns of the larger that the smaller lacks, if R alone shows that to be all.
     """
     if _kind(small) != _kind(large):
         raise ValueError(f"{pair} are not nested: they differ in family, link, power or theta")
@@ -39,19 +30,20 @@ def check_nested(small: Any, large: Any, pair: str) -> list[int] | None:
         return [j for term in large.terms if term.name not in names for j in term.columns]
     if not _same_rows(small, large):
         raise ValueError(f"{pair} were fitted to different rows, responses or weights")
-    if not _spans(small, large):
+    if not spans(large._rows(), small._rows(), common_weights(large)):
         raise ValueError(f"{pair} are not nested: the second cannot give every fit of the first")
     return None
 
 
 def _kind(fit: Any) -> Any:
+    """Return what two nested fits must share: a GLM's family, less any θ that was estimated."""
     if isinstance(fit, LinearFit):
         return None
     return fit._family._replace(theta=None) if fit._free_theta else fit._family
 
 
 def _follows_from_factor(small: LinearFit, large: LinearFit) -> bool:
-    """Whether the larger fit's R gives the smaller fit on the terms of the same names.
+    """Return whether the larger fit's R gives the smaller fit on the terms of the same names.
 
     That settles the usual case without the rows.
     """
@@ -63,37 +55,13 @@ def _follows_from_factor(small: LinearFit, large: LinearFit) -> bool:
 
 
 def _same_rows(small: Any, large: Any) -> bool:
+    """Return whether two fits used the same rows, with the same responses and weights."""
     a, b = small._rows(), large._rows()
     for source in a, b:
-        source.check_at_hand("comparing two fits")
+        source.require_memory("comparing two fits")
     used = observed.rows_in_fit(a, small.resid)
     return (
         np.array_equal(used, observed.rows_in_fit(b, large.resid))
         and np.array_equal(observed.responses_of(a)[used], observed.responses_of(b)[used])
         and np.array_equal(a.row_weights()[used], b.row_weights()[used])
     )
-
-
-def _spans(small: Any, large: Any) -> bool:
-    """Whether the larger design fits a random mixture of the smaller, and any gap in offsets."""
-    a, b, weights = small._rows(), large._rows(), common_weights(large)
-    source = MemoryRows(a.x, a.y, weights, None, a.intercept, True)
-    plain = least_squares(source)
-    layout, pairs = plain.layout, np.zeros(2 * plain.layout.p)
-    mixture = np.random.default_rng(0).uniform(1, 2, layout.p)
-    np.divide(mixture, plain.norms, out=pairs[::2], where=plain.kept)
-    probe = on_design(plain, pairs, math.nan).rows(source, outputs.FITTED).responses[0]
-    lengths, tolerances = (plain.state[at:][: layout.p] for at in (layout.length, layout.tolerance))
-    probes = [probe]
-    if a.offset or b.offset:
-        probes.append(a.row_offsets() - b.row_offsets())
-
-    y = Columns("y", np.column_stack(probes))
-    found = least_squares(MemoryRows(b.x, y, weights, None, b.intercept, True))
-    left = np.sqrt(found.rss) / found.residual_scales
-    allowed = _SLACK * np.sqrt(found.rss + found.explained) / found.residual_scales
-    allowed[0] += 10 * np.sum(pairs[::2] * lengths * tolerances) / plain.residual_scales[0]
-    if len(probes) > 1:  # Offsets that differ by a constant or not at all leave only rounding.
-        sizes = np.sqrt(b.row_weights()) * (np.abs(a.row_offsets()) + np.abs(b.row_offsets()))
-        allowed[1] += 1e-13 * math.sqrt(large.n_obs) * np.nanmax(sizes)
-    return bool((left <= allowed).all())

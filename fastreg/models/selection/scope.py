@@ -9,6 +9,7 @@ from .submodels import GeneralisedSubmodels, Submodels
 
 
 def check_fit(argument: str, fit: Any) -> None:
+    """Raise unless the terms of this fit can be compared by tests."""
     if not isinstance(fit, LinearFit | GeneralisedFit):
         raise TypeError(f"{argument} must come from ols or glm, but is a {type(fit).__name__}")
     if not fit._flat and len(fit.coef) > 1:
@@ -18,6 +19,7 @@ def check_fit(argument: str, fit: Any) -> None:
 
 
 def submodels_of(fit: Any, free_theta: bool = False) -> Submodels:
+    """Return the submodels of a fit. See `GeneralisedSubmodels` for `free_theta`."""
     check_fit("fit", fit)
     if isinstance(fit, LinearFit):
         return LinearSubmodels(fit)
@@ -25,7 +27,7 @@ def submodels_of(fit: Any, free_theta: bool = False) -> Submodels:
 
 
 def margins(fit: Any) -> list[set[int]]:
-    """For each term, the others that it contains: a and b for a:b."""
+    """Return, for each term, the others that it contains: a and b for a:b."""
     factors = [frozenset(term.factors) for term in fit.terms]
     return [
         {i for i, other in enumerate(factors) if other < own} if len(own) > 1 else set()
@@ -34,7 +36,7 @@ def margins(fit: Any) -> list[set[int]]:
 
 
 def supports(fit: Any) -> list[set[int]]:
-    """For each term, its `margins` and any other term that its columns were coded against.
+    """Return, for each term, its `margins` and any other term that it was coded against.
 
     In "y ~ g + h - 1", h loses a level only because g's indicators sum to one. Without g, the
     columns of h would not be the model that its name suggests.

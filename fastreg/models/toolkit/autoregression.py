@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fastreg_kernels.engine.layout import DROPPED
-
 from ...data.columns import Array, Columns, to_vector
 from ...data.faults import raise_first_fault
 from ...data.order import check_order
@@ -18,6 +16,7 @@ from ...intake.inputs import Inputs
 from ...solvers.solution import least_squares
 from ...support.checks import LONGEST, check_choice, to_count, to_flag
 from ...support.frozen import lazy, quiet, read_only
+from ...support.types import ArrayLike
 from .. import refits
 from ..fit import Pick
 from ..gaps import warn_of_gaps
@@ -122,7 +121,7 @@ def _nan_for_inf(lags: Array) -> Array:
 
 
 def ar(
-    series: Any,
+    series: ArrayLike,
     order: int,
     *,
     intercept: bool = True,
@@ -153,17 +152,13 @@ def ar(
     # The lags keep the series' dtype, whose rounding decides what is collinear.
     padded = np.empty(order + y.rows, values.dtype if values.dtype.kind == "f" else float)
     padded[:order], padded[order:] = np.nan, values
-    x = Columns("series", np.empty((y.rows, 0)))
-    x.blocks, x.count = (
-        tuple([(padded[order - lag : -lag], 1) for lag in range(1, order + 1)]),
-        order,
-    )
-    x.names = tuple(f"lag{j + 1}" for j in range(order))
+    blocks = [(padded[order - lag : -lag], 1) for lag in range(1, order + 1)]
+    names = tuple(f"lag{lag}" for lag in range(1, order + 1))
+    x = Columns.from_blocks("series", y.rows, blocks, names=names)
 
     source = to_rows(Inputs(X=x, y=y, intercept=intercept, missing="drop"), in_memory="this model")
     solution = least_squares(source)
-    layout = solution.layout
-    solution.state[layout.factor + layout.counts + DROPPED] -= order  # They were not missing.
+    solution.uncount_dropped(order)  # They were not missing.
     request = None if cov == "classic" and lags is None else sandwich.check_request(cov, None, lags)
     fit = AutoregressiveFit(
         source,

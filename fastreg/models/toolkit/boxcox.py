@@ -1,7 +1,7 @@
-"""Least squares after the power of the response that makes it most likely."""
+"""Box–Cox regression: least squares on the power of the response that makes it most likely."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,17 +9,18 @@ from ...data.columns import Array, to_finite
 from ...data.lazy import lazy_library
 from ...inference.influence.measures import Influence
 from ...inference.observed import Marked
-from ...inference.prediction import Prediction, check_interval
+from ...inference.prediction import Prediction, check_interval, new_rows
 from ...inference.wald import t_quantile
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...solvers.likelihood.limits import profile_limits
-from ...solvers.powers import RANGE, Powers, transform, transform_slope
+from ...solvers.powers import RANGE, PowerProfile, transform, transform_slope
 from ...solvers.solution import Solution, least_squares
 from ...support.checks import check_choice, to_number
 from ...support.frozen import lazy, quiet
+from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Pick
 from ..gaps import warn_of_gaps
@@ -37,7 +38,9 @@ _ANGLES = np.linspace(0, math.tau, 721)[:, None]
 
 
 class BoxCoxFit(DerivedFit):
-    """`coef`, `se`, `sigma`, `r2`, `influence()` and `plot()` are of (y^λ − 1) / λ at this λ.
+    """The result of `boxcox`.
+
+    `coef`, `se`, `sigma`, `r2`, `influence()` and `plot()` are of (y^λ − 1) / λ at this λ.
 
     If λ was estimated, `conf_int` and the intervals of predictions allow for its error.
 
@@ -58,9 +61,10 @@ class BoxCoxFit(DerivedFit):
     r2: float
     _log_origin: float  # the logarithm of the y that the working response is zero at
     _log_mean: float  # of the geometric mean of y
-    _constant: Array | None  # see `Powers.constant`
-    _drift: LinearFit | None  # see `Powers.drift`; None if λ has no standard error
-    _ones: LinearFit | None  # the fit of 1, if the origin is moved in a design with no intercept
+    _constant: Array | None  # see `PowerProfile.constant`
+    #: See `PowerProfile.derivative_fit`. None if λ has no standard error.
+    _derivative: Solution | None
+    _ones: Solution | None  # the fit of 1, if the origin is moved in a design with no intercept
     _working_solution: Solution
     _PER_ROW = (*DerivedFit._PER_ROW, "_linear")
     _normal = True
@@ -71,18 +75,18 @@ class BoxCoxFit(DerivedFit):
 
     @lazy
     def fitted(self) -> Array:
-        """NaN at dropped rows."""
+        """The estimated median of y at each row. NaN at dropped rows."""
         return self._to_response([self._linear.fitted])[0]
 
     @lazy
     def resid(self) -> Array:
-        """y − `fitted`."""
+        """The residuals, y − `fitted`."""
         y = self._unchanged_rows().y
         assert y is not None
         return y.take(slice(None))[:, 0] - self.fitted
 
     def influence(self) -> Influence:
-        """Deletion diagnostics at this λ.
+        """Return the deletion diagnostics of least squares at this λ.
 
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
@@ -105,7 +109,7 @@ class BoxCoxFit(DerivedFit):
         (array([1.8, 2.1]), array([1.9 , 1.99]))
         """
         check_choice("method", method, ("wald", "profile"))
-        if method == "wald" or self._drift is None:
+        if method == "wald" or self._derivative is None:
             return super().conf_int(level)
         lam, centre, multiple = self.lam, self._log_centre, t_quantile(level, self.df_resid)
         constant = 0.0 if self._constant is None else self._constant
@@ -113,8 +117,8 @@ class BoxCoxFit(DerivedFit):
         with quiet():
             origins = transform(self._log_origin, lam) - transform(centre, lam)
             coef = self._working_solution.coefficients(True) + constant * origins
-            drift = self._drift._solution.coefficients(True)
-            slopes = math.exp(lam * centre) * drift - (self._log_mean - centre) * coef
+            derivative = self._derivative.coefficients(True)
+            slopes = math.exp(lam * centre) * derivative - (self._log_mean - centre) * coef
             ellipse = np.exp(moves * self._log_mean) * (coef + moves * slopes + halves * self.se)
             origins = np.array([transform(centre, at) for at in (lam + moves).flat])[:, None]
             ellipse += np.where(constant == 0, 0.0, constant * origins)
@@ -122,12 +126,12 @@ class BoxCoxFit(DerivedFit):
 
     @property
     def _log_centre(self) -> float:
-        """The logarithm of what y is divided by in `_drift`."""
+        """The logarithm of what y is divided by in `_derivative`."""
         return 0.0 if self._constant is None else self._log_mean
 
     def predict(
         self,
-        new: Any,
+        new: DataLike,
         *,
         interval: str | None = None,
         level: float = 0.95,
@@ -151,7 +155,7 @@ class BoxCoxFit(DerivedFit):
         found = super().predict(new, scale="link", **options)
         z, origin = found.fit if interval else found, transform(self._log_origin, self.lam)
         if self._ones:  # Only a row that holds the constant takes the whole of the origin.
-            excess = self._ones.predict(new) - 1
+            excess = self._linear_predictor(self._ones, new) - 1
             z = z + np.where(np.abs(excess) < _CONSTANT, 0.0, excess * origin)
         parts = [z]
         if interval:
@@ -165,16 +169,24 @@ class BoxCoxFit(DerivedFit):
             parts = [part if i == 1 else part + origin for i, part in enumerate(parts)]
         return Prediction(*parts) if interval else parts[0]
 
-    def _error_from_lam(self, new: Any, z: Array) -> Array | float:
+    def _linear_predictor(self, solution: Solution, new: DataLike) -> Array:
+        """Return X·coef at new rows, for another response's solution on the same design."""
+        rows = new_rows(solution.layout, self._recipe or self._columns, new, None)
+        return solution.fitted(rows)[0]
+
+    def _error_from_lam(self, new: DataLike, z: Array) -> Array | float:
         """Return how far one standard error of λ moves the medians, in the units of z."""
-        if self._drift is None:
+        if self._derivative is None:
             return 0.0
         logs = np.log(self._to_response([z])[0]) - self._log_centre
         own = transform_slope(logs, self.lam)
-        slopes = (self._drift.predict(new) - own) * math.exp(self.lam * self._log_centre)
+        slopes = (self._linear_predictor(self._derivative, new) - own) * math.exp(
+            self.lam * self._log_centre
+        )
         return np.where(np.isfinite(slopes), slopes * self.lam_se, 0.0)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
+        """Undo the transformation of some predictions, and of any `se` and limits after them."""
         lam, unit = self.lam, math.exp(self.lam * self._log_origin)
 
         def undo(z: Array, least: float) -> Array:
@@ -188,26 +200,29 @@ class BoxCoxFit(DerivedFit):
             # A limit that is past the transformation's range is 0 or infinity.
             return [median, parts[1] * median ** (1 - lam), *(undo(z, -1) for z in parts[2:])]
 
-    def profile(self, lams: Any) -> Array:
-        """The log-likelihood at each λ, maximised over everything else. It reads the rows.
+    def profile(self, lams: ArrayLike | float) -> Array:
+        """Return the log-likelihood at each λ, maximised over all else. It reads the rows.
 
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
         >>> fit.profile([0, 0.5, 1]).round()
         array([-14.,   2., -14.])
         """
-        powers = Powers(self._unchanged_rows(), self._plain)
+        powers = PowerProfile(self._unchanged_rows(), self._plain)
         return np.vectorize(powers.loglik, [float])(to_finite("lams", lams))
 
     def lam_conf_int(self, level: float = 0.95) -> Array:
-        """The profile-likelihood limits of λ. It reads the rows.
+        """Return the profile-likelihood limits of λ. It reads the rows.
 
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
         >>> fit.lam_conf_int().round(2)
         array([0.46, 0.52])
         """
-        rise, powers = t_quantile(level, math.inf), Powers(self._unchanged_rows(), self._plain)
+        rise, powers = (
+            t_quantile(level, math.inf),
+            PowerProfile(self._unchanged_rows(), self._plain),
+        )
 
         def constrained(_: int, lam: Array) -> tuple[float, Array]:
             return 2 * (self.loglik - powers.loglik(lam.item())), lam
@@ -217,7 +232,7 @@ class BoxCoxFit(DerivedFit):
         )[0]
 
     def plot(self, which: Any = None, **options: Any) -> "Figure":
-        """The diagnostic panels of least squares, for the transformed response.
+        """Draw the diagnostic panels of least squares, for the transformed response.
 
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
@@ -250,13 +265,13 @@ class BoxCoxFit(DerivedFit):
 
 @takes_formula
 def boxcox(
-    X: Any,
-    y: Any,
+    X: DesignLike,
+    y: DataLike,
     *,
     lam: float | None = None,
     intercept: bool = True,
-    weights: Any = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    missing: Missing = None,
 ) -> BoxCoxFit:
     """Fit (y^λ − 1) / λ, or log y at λ = 0, by least squares, with λ by maximum likelihood.
 
@@ -275,7 +290,7 @@ def boxcox(
         raise ValueError("the formula of boxcox must have no offset")
     source = Marked(given.x, given.y, given.weights, None, given.intercept, given.drop)
     plain = least_squares(source)
-    powers, estimated, lam_se = Powers(source, plain), lam is None, math.nan
+    powers, estimated, lam_se = PowerProfile(source, plain), lam is None, math.nan
     source.used = powers.used
     if lam is None:
         if powers.spread < 1e-13 or plain.df_resid < 1:
@@ -290,11 +305,11 @@ def boxcox(
     log_origin = powers.log_mean if is_moved else 0.0
     z = transform(powers.logs + (powers.log_mean - log_origin), lam)
     z *= math.exp(lam * log_origin)
-    linear, origin, ones = powers.fit(z), transform(log_origin, lam), None
+    linear, origin, ones = LinearFit(*powers.fit(z), None), transform(log_origin, lam), None
     r2 = linear.r2
     if is_moved and not source.intercept:  # R² is then about zero, and so depends on the origin.
-        ones, r2 = powers.fit(z * 0 + 1).compact(), powers.fit(z + origin).r2
-    moves = np.zeros(plain.layout.p) if powers.constant is None else powers.constant * origin
+        ones, r2 = powers.fit(z * 0 + 1)[1], LinearFit(*powers.fit(z + origin), None).r2
+    moves = np.zeros(plain.n_columns) if powers.constant is None else powers.constant * origin
     fit = BoxCoxFit(
         source,
         Moved(linear._solution, float(linear._solution.variance[0]), moves),
@@ -306,7 +321,7 @@ def boxcox(
         _log_origin=log_origin,
         _log_mean=powers.log_mean,
         _constant=powers.constant,
-        _drift=powers.drift(lam).compact() if lam_se > 0 else None,
+        _derivative=powers.derivative_fit(lam) if lam_se > 0 else None,
         _ones=ones,
         _parameters=plain.rank + 1 + estimated,
         lam=lam,
@@ -320,7 +335,7 @@ def boxcox(
 
 
 def _refit(fit: BoxCoxFit, counts: Array) -> Array:
-    """At the fit's λ, since coefficients at another would be in other units."""
+    """Return a resample's coefficients at the fit's λ, since another λ would change their units."""
     coef = least_squares(refits.with_counts(fit._working, counts)).coefficients(True)
     if fit._constant is not None:
         coef += fit._constant * transform(fit._log_origin, fit.lam)

@@ -1,34 +1,30 @@
-"""Correlations."""
+"""Pearson's and Spearman's correlations."""
 
 from typing import Any, Literal
 
-import numpy as np
-
-from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
-
-from ...data.columns import Array, Columns, to_columns
+from ...data.columns import to_columns
 from ...data.lazy import check_in_memory, is_chunked
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
-from ...solvers.correlation import correlate
+from ...solvers.correlation import correlate, correlate_ranks
 from ...support.checks import check_choice, to_flag
-from ...support.types import Missing
+from ...support.types import DataLike, DesignLike, Measure, Missing
 from ..gaps import warn_dropped
 
 
 @takes_formula
 def cor(
-    X: Any,
-    y: Any = None,
+    X: DesignLike,
+    y: DataLike | None = None,
     *,
     method: Literal["pearson", "spearman"] = "pearson",
     missing: Literal["raise", "drop", "pairwise"] = "raise",
     progress: bool | None = None,
-) -> Any:
-    """The correlations among X's columns, or of each with each of y's.
+) -> Measure:
+    """Return the correlations among X's columns, or of each with each of y's.
 
     Parameters
     ----------
@@ -54,18 +50,18 @@ def cor(
     check_choice("missing", missing, ("raise", "drop", "pairwise"))
     if method == "spearman":
         check_in_memory('method="spearman"', X, y)
-    source = _to_source(X, y, missing, progress, method == "spearman")
+    source = _to_rows(X, y, missing, progress, method == "spearman")
     if method == "pearson":
         matrix, dropped = correlate(source, missing == "pairwise")
     else:
-        matrix, dropped = _correlate_ranks(source, missing == "pairwise")
+        matrix, dropped = correlate_ranks(source, missing == "pairwise")
     warn_dropped(dropped, source.x.rows)
     is_vector = source.x.flat or (isinstance(X, str) and source.x.count == 1)
     return matrix.item() if source.y and source.y.flat and is_vector else matrix
 
 
-def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Rows:
-    """With an intercept, whose products with the other columns are their sums."""
+def _to_rows(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Rows:
+    """Return the rows with an intercept, whose products with the other columns are their sums."""
     if progress is not None:
         to_flag("progress", progress)
     if isinstance(X, str) and missing == "pairwise":
@@ -86,31 +82,3 @@ def _to_source(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Row
     if not (x.rows and x.count):
         raise ValueError(f"X is empty: it has {x.rows} rows and {x.count} columns")
     return MemoryRows(x, intercept=True, drop=missing == "drop")
-
-
-def _correlate_ranks(source: Rows, pairwise: bool) -> tuple[Array, int]:
-    source.raise_fault(nan_allowed=pairwise or source.drop)
-    sides = [source.x] if source.y is None else [source.x, source.y]
-    columns = np.concatenate([side.take(slice(None)).T for side in sides])
-    if source.drop:
-        columns = columns[:, ~np.isnan(columns).any(axis=0)]
-    columns, rows, p = np.ascontiguousarray(columns), columns.shape[1], source.x.count
-    first = 0 if source.y is None else p  # of the columns that run across the result
-    if not rows:
-        return np.full((p, len(columns) - first), np.nan), source.x.rows
-    orders = np.argsort(columns, axis=1).astype(np.int64, copy=False)
-    has_gaps = np.isnan(columns).any(axis=1)
-    ranks = np.empty_like(columns)
-    for column, order, out in zip(columns, orders, ranks, strict=True):
-        rank_rows(rows, column, order, column, out)
-    y = Columns("y", ranks[p:].T) if first else None
-    matrix = correlate(MemoryRows(Columns("X", ranks[:p].T), y, intercept=True), False)[0]
-
-    # Where either column has gaps, the pair has ranks of its own.
-    again, work = has_gaps[:p, None] | has_gaps[first:], np.empty(2 * rows)
-    for i, j in np.argwhere(again if first else np.triu(again)).tolist():
-        pair = columns[i], orders[i], columns[first + j], orders[first + j]
-        matrix[i, j] = correlate_pair(rows, *pair, work)
-        if not first:
-            matrix[j, i] = matrix[i, j]
-    return matrix, source.x.rows - rows

@@ -33,7 +33,7 @@ class DerivedFit(LikelihoodFit):
 
     def _unchanged_rows(self) -> Rows:
         source = self._rows()
-        self._plain.rows(source, 0)
+        self._plain.verify(source)
         return source
 
     def _working_rows(self) -> Rows:

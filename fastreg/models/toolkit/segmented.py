@@ -1,12 +1,8 @@
-"""A continuous line with breaks in its slope."""
+"""Segmented regression: a continuous line with breaks in its slope."""
 
-import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-
-from fastreg_kernels.engine.layout import WEIGHT
-from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array, Columns, check_aligned
 from ...inference.influence.measures import Influence
@@ -22,15 +18,13 @@ from ...inference.prediction import (
 from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
-from ...rows.base import Rows
-from ...rows.memory import MemoryRows
 from ...solvers.break_profile import UNBOUNDED, Region, Summary
-from ...solvers.breaks import Breaks
-from ...solvers.irls.residual_fit import on_design
-from ...solvers.solution import Solution, least_squares
+from ...solvers.segmented import derivatives_at, fit_broken_line
+from ...solvers.solution import least_squares
 from ...support.alerts import RankWarning, warn
 from ...support.checks import check_choice, to_count
 from ...support.frozen import lazy, quiet, read_only
+from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Pick
 from ..gaps import warn_dropped
@@ -42,7 +36,9 @@ _SHARP = 8.0
 
 
 class SegmentedFit(DerivedFit):
-    """`coef` has the first segment's intercept and slope, each change of slope, and each break.
+    """The result of `segmented`.
+
+    `coef` has the first segment's intercept and slope, each change of slope, and each break.
 
     `conf_int` has profile limits. `se`, tests and influence are those of the linear model in the
     derivatives, as for `nls`.
@@ -80,13 +76,14 @@ class SegmentedFit(DerivedFit):
 
     @lazy
     def names(self) -> tuple[str, ...]:
+        """The names of the coefficients."""
         places = range(1, len(self.breaks) + 1)
         more = (f"{kind}{i}" for kind in ("change", "break") for i in places)
         return "Intercept", *(self._columns or ("x1",)), *more
 
     @lazy
     def slopes(self) -> Array:
-        """Of each segment."""
+        """The slope of each segment."""
         return np.cumsum(self.coef[1 : len(self.breaks) + 2])
 
     @lazy
@@ -96,12 +93,12 @@ class SegmentedFit(DerivedFit):
     @lazy
     def fitted(self) -> Array:
         """The broken line at x. NaN at dropped rows."""
-        return self._solution.rows(self._working_rows(), outputs.FITTED).responses[0]
+        return self._solution.fitted(self._working_rows())[0]
 
     @lazy
     def resid(self) -> Array:
-        """y − `fitted`."""
-        return self._solution.rows(self._working_rows(), outputs.RESIDUALS).responses[0]
+        """The residuals, y − `fitted`."""
+        return self._solution.residuals(self._working_rows())[0]
 
     def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
         """Return lower and upper confidence limits, in a row for each coefficient.
@@ -147,7 +144,7 @@ class SegmentedFit(DerivedFit):
 
     @lazy
     def _bands(self) -> dict[float, tuple[Array, Array, Array]]:
-        """`Region.band` at each level that has been asked for."""
+        """The result of `Region.band` at each level that has been asked for."""
         return {}
 
     def _profile_band(self, x: Array, wald: Prediction, level: float) -> Prediction:
@@ -163,7 +160,7 @@ class SegmentedFit(DerivedFit):
             return wald._replace(lower=wald.fit - reach[0], upper=wald.fit + reach[1])
 
     def influence(self) -> Influence:
-        """One-step deletion diagnostics.
+        """Return one-step deletion diagnostics, from the linear model in the derivatives.
 
         >>> import fastreg as fr
         >>> fit = fr.segmented(range(8), [0, 1.1, 1.9, 3, 3.1, 1.9, 1, 0.1])
@@ -178,14 +175,14 @@ class SegmentedFit(DerivedFit):
 
     def predict(  # type: ignore[override]
         self,
-        new: Any,
+        new: DataLike,
         *,
         interval: str | None = None,
         level: float = 0.95,
         scale: str = "response",
-        weights: Any = None,
+        weights: ColumnLike | None = None,
     ) -> Any:
-        """The broken line at `new`. The options are those of a least-squares fit.
+        """Return the broken line at `new`. The options are those of a least-squares fit.
 
         A confidence interval has profile limits, as in `conf_int`.
 
@@ -205,7 +202,7 @@ class SegmentedFit(DerivedFit):
             x = Columns("new", x.take(slice(None)))
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
-        source = MemoryRows(_design(x, _hinges(x, self.breaks), changes), intercept=True, k=1)
+        source = derivatives_at(x, self.breaks, changes)
         parts = predict_rows(self._covariance, source, precisions, interval, level)
         if not interval:
             return parts[0][0]
@@ -229,12 +226,12 @@ class SegmentedFit(DerivedFit):
 
 @takes_formula
 def segmented(
-    x: Any,
-    y: Any,
+    x: DesignLike,
+    y: DataLike,
     n_breaks: int = 1,
     *,
-    weights: Any = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    missing: Missing = None,
 ) -> SegmentedFit:
     """Minimise Σ wᵢ (yᵢ − a − b·xᵢ − Σⱼ changeⱼ·max(xᵢ − breakⱼ, 0))².
 
@@ -250,95 +247,38 @@ def segmented(
     """
     count = to_count("n_breaks", n_breaks)
     source, plain = to_line("segmented", x, y, weights, missing)
-    fit = _fit(source, plain, count)
+    line = fit_broken_line(source, plain, count)
+    fit = SegmentedFit(
+        source,
+        Moved(line.tangent, float(line.tangent.variance[0]), _origin(line.breaks)),
+        None,
+        _working=line.tangent_rows,
+        _plain=plain,
+        _refit=_refit,
+        breaks=read_only(line.breaks),
+        exact=line.exact,
+        _line=LinearFit(line.hinge_rows, line.given_breaks, None).compact(),
+        _summary=line.summary,
+        _summary_origin=line.summary_origin,
+        sigma=line.sigma,
+    )
     warn_dropped(plain.dropped, source.x.rows)
-    if not (kept := fit._solution.kept).all():
+    if not (kept := line.tangent.kept).all():
         names = text.name_list(fit.names, ~kept)
         warn(f"{names} cannot be placed: other places fit equally well", RankWarning)
     return fit
 
 
 def _refit(fit: SegmentedFit, counts: Array) -> Array:
-    """The breaks are searched for anew."""
+    """Return the coefficients for a bootstrap resample, whose breaks are searched for anew."""
     source = refits.counted(fit, counts)
     try:
-        return _fit(source, least_squares(source), len(fit.breaks)).coef
+        line = fit_broken_line(source, least_squares(source), len(fit.breaks))
     except ValueError:  # Too few values of x were drawn.
         raise refits.RefitError(refits.DEFICIENT) from None
+    return line.tangent.coefficients(flat=True) + _origin(line.breaks)
 
 
-def _fit(source: Rows, plain: Solution, count: int) -> SegmentedFit:
-    search = Breaks(*_points(source, plain))
-    if len(search.values) < 2 * count + 2:
-        raise ValueError(
-            f"n_breaks={count} needs at least {2 * count + 2} distinct values of x, but there are "
-            f"{len(search.values)}"
-        )
-    found, exact = search.find(count)
-    summary, summary_origin = search.summarise(), (search.origin, search.level)
-    del search  # The design can have its memory.
-    breaks = found / plain.column_scales[1]
-    past = _hinges(source.x, breaks)
-
-    def with_design(changes: Array) -> Rows:
-        design = _design(source.x, past, changes)
-        return MemoryRows(design, source.y, source.weights, None, True, source.drop)
-
-    hinges = with_design(np.empty(0))
-    line = LinearFit(hinges, least_squares(hinges), None)
-    coef = np.where(line._solution.kept, line.coef, 0.0)
-    if not plain.rss[0]:  # The points are on one line, and any change of slope is rounding.
-        coef[2:] = 0
-    working = with_design(coef[2:])
-    tangent = least_squares(working)
-    pairs = np.zeros(2 * tangent.layout.p)
-    pairs[: 2 * len(coef) : 2] = coef * tangent.response_scales / tangent.column_scales[: len(coef)]
-    units = tangent.residual_scales[0] / line._solution.residual_scales[0]
-    variance = float(line._solution.rss[0] * units**2) / (tangent.df_resid or math.nan)
-    origin = np.concatenate([np.zeros(len(coef)), breaks])
-    return SegmentedFit(
-        source,
-        Moved(on_design(tangent, pairs, variance), variance, origin),
-        None,
-        _working=working,
-        _plain=plain,
-        _refit=_refit,
-        breaks=read_only(breaks),
-        exact=exact,
-        _line=line.compact(),
-        _summary=summary,
-        _summary_origin=summary_origin,
-        sigma=math.sqrt(variance) / float(tangent.residual_scales[0]),
-    )
-
-
-def _points(source: Rows, plain: Solution) -> tuple[Array, Array, Array | None]:
-    """x, y and any weights of the rows in the fit, in scaled units: their squares are in range."""
-    assert source.y is not None
-
-    def scaled(part: Columns, column: int) -> Array:
-        values = np.ascontiguousarray(part.blocks[0][0].reshape(-1), np.float64)
-        scale = plain.state.item(plain.layout.scale + column)
-        return values if scale == 1 else values * scale
-
-    x, y = scaled(source.x, 1), scaled(source.y, 2)
-    weights = scaled(source.weights, plain.layout.columns + WEIGHT) if source.weights else None
-    if plain.n_obs == len(x):
-        return x, y, weights
-    used = ~np.isnan(x) & ~np.isnan(y) & (weights is None or weights > 0)
-    return x[used], y[used], None if weights is None else weights[used]
-
-
-def _hinges(x: Columns, breaks: Array) -> Array:
-    """How far each x is past each break."""
-    past = x.blocks[0][0].reshape(-1) - breaks[:, None]
-    return np.maximum(past, 0, out=past)
-
-
-def _design(x: Columns, hinges: Array, changes: Array) -> Columns:
-    """The derivatives by the slope, by its changes, and by as many breaks as have `changes`."""
-    steps = (hinges[: len(changes)] > 0) * -changes[:, None]
-    design = Columns(x.argument, np.empty((x.rows, 0)))
-    design.blocks = (*x.blocks, *((column, 1) for column in (*hinges, *steps)))
-    design.count = len(design.blocks)
-    return design
+def _origin(breaks: Array) -> Array:
+    """Return what the coefficients of the derivatives are measured from."""
+    return np.concatenate([np.zeros(len(breaks) + 2), breaks])

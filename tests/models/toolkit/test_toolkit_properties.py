@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastreg as fr
 from fastreg.models.selection.submodels import GeneralisedSubmodels, Submodels
 from fastreg.solvers import breaks
-from fastreg.solvers.powers import Powers, transform
-from fastreg.solvers.subsets import Triangle
+from fastreg.solvers.powers import PowerProfile, transform
+from fastreg.solvers.subsets import UpdatableFactor
 
 #: Each takes X, y and weights, and gives what repeating a row must change as a weight does.
 MODELS = {
@@ -78,7 +78,7 @@ def test_correlations_of_many_columns_share_one_total():
 def test_interpolated_powers_equal_their_own_fits(intercept):
     X, y, w = sample(385, 3)
     fit = fr.boxcox(X, y, lam=1, weights=w, intercept=intercept)
-    powers = Powers(fit._rows(), fit._plain)
+    powers = PowerProfile(fit._rows(), fit._plain)
     for lam in -9, -2.5, 0, 1e-9, 0.7, 4, 30:
         plain = fr.ols(X, transform(np.log(y / (9 if intercept else 1)), lam), weights=w,
                        intercept=intercept)  # fmt: skip
@@ -116,7 +116,7 @@ def test_bounds_never_rule_out_the_best_break(monkeypatch, kind):
 def test_updates_keep_their_digits_after_a_near_dependence_leaves(rng, p):
     A = rng.normal(size=(20, p + 1))
     A[:, 1] = A[:, 0] + 1e-10 * A[:, 1]
-    triangle = Triangle(np.linalg.qr(A, mode="r")[:p], np.full(p, 1e-14))
+    triangle = UpdatableFactor(np.linalg.qr(A, mode="r")[:p], np.full(p, 1e-14))
 
     def rss(columns):
         return np.linalg.lstsq(A[:, columns], A[:, -1], rcond=0)[1].item()
