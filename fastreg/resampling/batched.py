@@ -20,7 +20,7 @@ _SMALL, _BATCH = 1 << 14, 1 << 20
 
 
 class Batched:
-    """Makes one dense copy of the rows in the fit."""
+    """Refits for resamples as a batch of problems, from one dense copy of the rows in the fit."""
 
     def __init__(self, fit: Any, source: Rows, scheme: Scheme) -> None:
         parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
@@ -41,11 +41,12 @@ class Batched:
         self.fit = partial(self._weighted, options)
 
     def _weighted(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:
+        """Fit the resamples with their counts as weights, and return their positions too."""
         data: dict[str, Any] = self.data | {"weights": counts * self.data.get("weights", 1.0)}
         return np.arange(len(counts)), batch.glm(**data, **options)
 
     def _repeated(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:
-        """A robust scale is a median, which weights do not repeat."""
+        """Fit them on repeated rows, since a robust scale is a median, which ignores weights."""
         drawn = np.arange(counts.size).repeat(counts.astype(np.intp).ravel())
         keys, rows = np.divmod(drawn, self.scheme.rows)
         data: dict[str, Any] = {
@@ -55,7 +56,7 @@ class Batched:
         return np.asarray(fits.keys), fits
 
     def solve(self, first: int, end: int) -> tuple[Array, Array]:
-        """The coefficients of some resamples, and whether each can be trusted."""
+        """Return the coefficients of some resamples, and whether each can be trusted."""
         coef, trusted = np.empty((end - first, self.p)), np.zeros(end - first, bool)
         counts = self.scheme.draw(first, np.empty((end - first, self.scheme.rows)))
         try:
@@ -68,7 +69,7 @@ class Batched:
 
 
 def is_worthwhile(fit: Any, source: Rows, rows: int) -> bool:
-    """A batch starts afresh, so a GLM must have only one optimum."""
+    """Return whether a fit suits a batch. That starts afresh, so a GLM must have one optimum."""
     if type(fit) is GeneralisedFit:
         suited = is_convex(fit._family)
     else:

@@ -1,4 +1,4 @@
-"""Refitting any model to resamples of its rows."""
+"""The nonparametric bootstrap (Efron, 1979): refitting any model to resamples of its rows."""
 
 import operator
 from contextlib import nullcontext
@@ -10,10 +10,10 @@ from ..data.columns import Array, check_aligned
 from ..data.labels import to_groupings
 from ..data.order import check_order
 from ..inference import observed
-from ..inference.covariance import sandwich
+from ..inference.covariance.estimator import Draws
 from ..inference.estimability import describe_columns
 from ..models import refits
-from ..models.fit import Fit
+from ..models.fit import BaseFit
 from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
 from ..rows.base import Rows
@@ -24,6 +24,7 @@ from ..support.frozen import quiet
 from ..support.jobs import even_cuts, run_jobs
 from ..support.pool import threads
 from ..support.progress import Progress
+from ..support.types import KeysLike
 from . import batched, whitened
 from .result import OK, ONE_UNIT, Bootstrap, failures
 from .scheme import Scheme
@@ -36,11 +37,11 @@ _WARNINGS = {refits.DEFICIENT: RankWarning, refits.SEPARATED: SeparationWarning}
 
 
 def bootstrap(
-    fit: Any,
+    fit: BaseFit,
     n_resamples: int = 1000,
     *,
-    seed: Any = None,
-    clusters: Any = None,
+    seed: int | np.random.Generator | np.random.SeedSequence | None = None,
+    clusters: KeysLike | None = None,
     block: int | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
@@ -63,8 +64,8 @@ def bootstrap(
 
     A resample that is separated or does not converge is NaN in `samples` and left out of the
     statistics, with a warning and its reason in `status`. One that loses rank, as by lacking a
-    level, keeps the coefficients that it still identifies. A coefficient that rests on one row or
-    cluster, such as a cluster's dummy, has no statistics.
+    level, has not failed: it keeps the coefficients that it still identifies. A coefficient that
+    rests on one row or cluster, such as a cluster's dummy, has no statistics.
 
     >>> import fastreg as fr
     >>> fit = fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20])
@@ -72,7 +73,7 @@ def bootstrap(
     >>> boot.samples.shape, boot.conf_int()[1].round(1)
     ((500, 2), array([1.9, 2.2]))
     """
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, BaseFit):
         raise TypeError(f"fit must be a single model's fit to rows, not a {type(fit).__name__}")
     total, seed = _to_count("n_resamples", n_resamples, 1), _to_seed(seed)
     source = fit._unchanged_rows()
@@ -102,9 +103,12 @@ def bootstrap(
 
 
 def _resample(
-    fit: Fit, source: Rows, scheme: Scheme, total: int, bar: Progress
+    fit: BaseFit, source: Rows, scheme: Scheme, total: int, bar: Progress
 ) -> tuple[Array, Array]:
-    """Many at a time where there is a quick way, and one by one where that is in doubt."""
+    """Return each resample's coefficients and status.
+
+    Many are solved at a time where there is a quick way, and one by one where that is in doubt.
+    """
     samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
     quick: whitened.Whitened | batched.Batched | None = None
     if fit._refit is refits.linear and whitened.is_worthwhile(source, scheme.rows):
@@ -134,31 +138,33 @@ def _to_count(argument: str, value: Any, least: int) -> int:
 
 
 def _to_seed(seed: Any) -> int:
+    """Return a whole number that reproduces the resamples."""
     if seed is None or isinstance(seed, np.random.Generator | np.random.SeedSequence):
         return int(np.random.default_rng(seed).integers(2**63))
     return _to_count("seed", seed, 0)
 
 
-def _to_scheme(fit: Fit, clusters: Any, block: Any, seed: int) -> Scheme:
-    source, request = fit._rows(), fit._request
-    source.check_at_hand("bootstrap")
+def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
+    """Return what is to be drawn, from the arguments or else from the fit's covariance."""
+    source = fit._rows()
+    source.require_memory("bootstrap")
     used, groupings = observed.rows_in_fit(source, fit.resid), []
     if clusters is not None and block is not None:
         raise ValueError("give clusters or block, but not both")
     if clusters is not None:
         groupings = to_groupings(clusters, source.x.table)
         check_aligned(source.x, (source.y, *groupings))
-    elif block is None and request is not None:
-        groupings = request.groupings
-        if request.kind == "HAC":
-            block = sandwich.count_lags(request.lags, fit.n_obs) + 1
+    elif block is None:
+        role, block = fit._draws or (fit._request.bootstrap(fit.n_obs) if fit._request else Draws())
+        groupings = list(source.roles[role]) if role else []
     block = 1 if block is None else _to_count("block", block, 1)
     if block > 1:
-        check_order(observed.index_of(source), "a block bootstrap", either_way=True)
+        check_order(source.index, "a block bootstrap", either_way=True)
     return Scheme(used, [way.codes for way in groupings], block, seed)
 
 
-def _attempt(fit: Fit, counts: Array) -> tuple[Array | float, str]:
+def _attempt(fit: BaseFit, counts: Array) -> tuple[Array | float, str]:
+    """Return one resample's coefficients, with NaN for those that it lacks, and its status."""
     assert fit._refit is not None
     try:
         if not counts.any():  # Two ways of clustering may draw no row in common.
@@ -170,32 +176,36 @@ def _attempt(fit: Fit, counts: Array) -> tuple[Array | float, str]:
         return coef, OK
     if fit._refit is not refits.linear:
         design = least_squares(refits.counted(fit, counts))
-        if lost.shape[-1] != design.layout.p or (lost & design.kept).any():
+        if lost.shape[-1] != design.n_columns or (lost & design.kept).any():
             return np.nan, refits.DEFICIENT  # The design does not explain the loss.
         coef = refits.identified(fit, coef, design)
     return coef, refits.DEFICIENT
 
 
-def _warn(result: Bootstrap, fit: Fit) -> None:
+def _warn(result: Bootstrap, fit: BaseFit) -> None:
     """Count the resamples that failed, and name the coefficients that some of them lost."""
-    failed, partial = result.status[~result.ok], result._fitted & ~result.ok
-    if not len(failed):
+    if result.ok.all():
         return
 
     def describe(chosen: Array) -> str:
         columns = np.logical_or.reduce(chosen.reshape(-1, len(fit.names)))
         return describe_columns(fit.names, columns, fit._recipe)
 
-    message = f"{len(failed):,} of {result.n_resamples:,} resamples failed ({failures(failed)})"
-    if not result._fitted.all():
-        message += " and are left out, so se and conf_int may be too narrow; see status"
-    if partial.any():
-        lost = np.isnan(result.samples[partial]).any(axis=0) & ~np.isnan(fit.coef)
-        message += (
-            ". Those that are rank deficient still count for the coefficients that they identify, "
-            f"and are left out only for {describe(lost)}"
+    failed, partial = result.status[~result._fitted], result._fitted & ~result.ok
+    total, sentences, reason = f"{result.n_resamples:,} resamples", [], refits.DEFICIENT
+    if len(failed):
+        reasons, counts = np.unique(failed, return_counts=True)
+        reason = reasons[counts.argmax()]
+        sentences.append(
+            f"{len(failed):,} of {total} failed ({failures(failed)}) and are left out, so se and "
+            "conf_int may be too narrow; see status"
+        )
+    lost = np.isnan(result.samples[partial]) & ~np.isnan(fit.coef) & ~result._unsupported
+    if count := np.count_nonzero(lost.any(axis=tuple(range(1, lost.ndim)))):
+        sentences.append(
+            f"{count:,} of {total} are rank deficient, as when a level is not drawn. They are "
+            f"left out only for {describe(lost.any(axis=0))}, and count for the other coefficients"
         )
     if result._unsupported.any():
-        message += f". se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}"
-    reasons, counts = np.unique(failed, return_counts=True)
-    warn(message, _WARNINGS.get(reasons[counts.argmax()], ConvergenceWarning))
+        sentences.append(f"se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}")
+    warn(". ".join(sentences), _WARNINGS.get(reason, ConvergenceWarning))

@@ -1,6 +1,6 @@
 """The result of `bootstrap`."""
 
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -9,7 +9,12 @@ from ..data.new_tables import make_table
 from ..inference.wald import t_quantile
 from ..reports import summary as text
 from ..support.checks import check_choice
-from ..support.frozen import Frozen, lazy, quiet
+from ..support.frozen import lazy, quiet
+from ..support.result import Result
+from ..support.types import Frame
+
+#: The ways to make confidence limits from the samples.
+Limits: TypeAlias = Literal["percentile", "basic", "normal"]
 
 OK = "ok"
 ONE_UNIT = "resampling cannot show the variance of what rests on one row or cluster"
@@ -18,7 +23,7 @@ ONE_UNIT = "resampling cannot show the variance of what rests on one row or clus
 _MOST_LOST = 0.2
 
 
-class Bootstrap(Frozen):
+class Bootstrap(Result):
     """A fit's coefficients in each resample. It is immutable, and holds none of the fit's rows.
 
     Statistics have the shape of `coef`, and each leaves out the resamples that lack its value.
@@ -30,7 +35,7 @@ class Bootstrap(Frozen):
     array([0.4, 0.1])
     """
 
-    #: Those of the fit itself.
+    #: The coefficients of the fit itself, and their names.
     coef: Array
     names: tuple[str, ...]
     #: With a leading axis for the resamples. NaN where one failed or lost a coefficient.
@@ -42,17 +47,14 @@ class Bootstrap(Frozen):
     _terms: dict[str, Array]  # the columns that name a coefficient in a table
     _library: str
     _description: str
-    _method: str  # the default of `conf_int`
-
-    def __init__(self, **members: Any) -> None:
-        self.__setstate__(members)
+    _method: Limits  # the default of `conf_int`
 
     def __repr__(self) -> str:
         return f"<Bootstrap: {text.count(self.n_resamples, 'resample')} of {self._description}>"
 
     @property
     def n_resamples(self) -> int:
-        """With those that failed."""
+        """The number of resamples, including those that failed."""
         return len(self.samples)
 
     @lazy
@@ -83,7 +85,7 @@ class Bootstrap(Frozen):
 
     @lazy
     def _counts(self) -> Array:
-        """How many samples each coefficient has, or NaN if none."""
+        """The number of samples that each coefficient has, or NaN if it has none."""
         counts = np.count_nonzero(~np.isnan(self._kept), axis=0)
         return np.where(counts, counts, np.nan)
 
@@ -94,7 +96,7 @@ class Bootstrap(Frozen):
 
     @lazy
     def _deviations(self) -> Array:
-        """From the mean, scaled so that their products sum to `cov`. A lost sample adds nothing."""
+        """The samples less their mean, scaled so that their products sum to `cov`. 0 if lost."""
         gaps = np.where(np.isnan(self._kept), 0.0, self._kept - self.coef - self.bias)
         return gaps / np.sqrt(self._counts - 1)
 
@@ -110,8 +112,8 @@ class Bootstrap(Frozen):
         with quiet():
             return np.einsum("bi,bj->ij", flat, flat)
 
-    def conf_int(self, level: float = 0.95, method: str | None = None) -> Array:
-        """Lower and upper confidence limits, in a row for each coefficient.
+    def conf_int(self, level: float = 0.95, method: Limits | None = None) -> Array:
+        """Return lower and upper confidence limits, in a row for each coefficient.
 
         "percentile" takes quantiles of the samples, "basic" reflects those about `coef`, and
         "normal" is `coef` ± z·`se`. The default is "percentile", except that an autoregression's is
@@ -135,14 +137,14 @@ class Bootstrap(Frozen):
             lower, upper = 2 * self.coef - upper, 2 * self.coef - lower
         return np.stack([lower, upper], axis=-1)
 
-    def _columns(self, level: float, method: str | None) -> dict[str, Array]:
+    def _columns(self, level: float, method: Limits | None) -> dict[str, Array]:
         lower, upper = self.conf_int(level, method).reshape(-1, 2).T
         members = {"estimate": self.coef, "bias": self.bias, "std_error": self.se}
         flat = {name: values.ravel() for name, values in members.items()}
         return flat | {"conf_low": lower, "conf_high": upper}
 
-    def tidy(self, *, level: float = 0.95, method: str | None = None) -> Any:
-        """A table with a row for each coefficient, with the limits of `conf_int`.
+    def tidy(self, *, level: float = 0.95, method: Limits | None = None) -> Frame:
+        """Return a table with a row for each coefficient, with the limits of `conf_int`.
 
         >>> import fastreg as fr
         >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
@@ -152,7 +154,7 @@ class Bootstrap(Frozen):
         return make_table(self._terms | self._columns(level, method), self._library)
 
     def summary(self) -> text.Summary:
-        """The table of `tidy`, as text.
+        """Return the table of `tidy` as text.
 
         >>> import fastreg as fr
         >>> boot = fr.bootstrap(fr.ols(range(10), [1, 3, 4, 8, 9, 10, 14, 15, 16, 20]), seed=1)
@@ -178,6 +180,6 @@ class Bootstrap(Frozen):
 
 
 def failures(status: Array) -> str:
-    """How many resamples failed for each reason."""
+    """Return a phrase that counts the resamples that failed for each reason."""
     reasons, counts = np.unique(status[status != OK], return_counts=True)
     return ", ".join(f"{count:,} {reason}" for reason, count in zip(reasons, counts, strict=True))

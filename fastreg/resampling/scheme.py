@@ -12,7 +12,7 @@ from ..reports.summary import count
 
 
 class Way(NamedTuple):
-    """Units that are drawn with replacement."""
+    """One set of units, such as rows or clusters, that are drawn with replacement."""
 
     units: int
     codes: Array | None  # the unit of each row in the fit, unless that is the row itself
@@ -20,10 +20,14 @@ class Way(NamedTuple):
 
 
 class Scheme:
-    """With two ways of clustering, each is drawn by itself and the counts multiply (Owen, 2007)."""
+    """The random draws behind each resample.
+
+    Blocks wrap around the end (Politis and Romano, 1992). With two ways of clustering, each is
+    drawn by itself and the counts multiply (Owen, 2007).
+    """
 
     def __init__(self, used: Array, clusters: Sequence[Array], block: int, seed: int) -> None:
-        """`used` marks the rows in the fit, and each of `clusters` has a code for every row."""
+        """Take a mask of the rows in the fit, and a code for every row in each of `clusters`."""
         self.used, self.rows, self.block = used, int(used.sum()), block
         keys = np.random.SeedSequence(seed).generate_state(2, np.uint64).view(np.int64).tolist()
         self.ways = [] if clusters else [Way(self.rows, None, keys[0])]
@@ -56,7 +60,7 @@ class Scheme:
         return out
 
     def counts(self, resample: int) -> Array:
-        """One resample's count for every row of the data."""
+        """Return one resample's count for every row of the data."""
         drawn = self.draw(resample, np.empty((1, self.rows)))[0]
         if self.rows == len(self.used):
             return drawn

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import PANEL, round_up
 from fastreg_kernels.jit.target import WIDTH
-from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.resampling.linear import solve_resamples, work_size
 
 from ..data.columns import Array
@@ -23,19 +22,19 @@ _JOB = 2e6
 
 
 def is_worthwhile(source: Rows, rows: int) -> bool:
+    """Return whether a whitened copy of so many of these rows is small enough to pay."""
     columns = source.layout.p + source.layout.k
-    return not source.shortcut and columns <= _COLUMNS and rows * (columns + 8) <= _ROOM
+    return not source.costs.gram_rounding and columns <= _COLUMNS and rows * (columns + 8) <= _ROOM
 
 
 class Whitened:
-    """See `fastreg_kernels.resampling.linear`."""
+    """Least squares for resamples, from whitened rows. See `fastreg_kernels.resampling.linear`."""
 
     def __init__(self, source: Rows, solution: Solution, scheme: Scheme) -> None:
         kept, self.scheme = solution.kept, scheme
-        self.p, self.k = solution.rank, solution.layout.k
+        self.p, self.k = solution.rank, solution.n_responses
         self.z, filled = np.zeros((scheme.rows, round_up(self.p + self.k, PANEL))), 0
-        wanted = outputs.WEIGHTED_RESIDUALS | outputs.WHITENED
-        for block, values in solution.row_blocks(source, wanted):
+        for block, values in solution.per_row_blocks(source, "weighted_residuals", "whitened"):
             used = scheme.used[block]
             part = self.z[filled : (filled := filled + int(used.sum()))]
             part[:, : self.p] = values.vectors[used][:, kept]
@@ -48,7 +47,7 @@ class Whitened:
         self.size = WIDTH * (1 + int(_JOB / cost / WIDTH))
 
     def solve(self, first: int, end: int) -> tuple[Array, Array]:
-        """The coefficients of some resamples, and whether each can be trusted."""
+        """Return the coefficients of some resamples, and whether each can be trusted."""
         (rows, width), p, k = self.z.shape, self.p, self.k
         if not hasattr(self._local, "buffers"):
             self._local.buffers = np.empty((WIDTH, rows)), np.empty(work_size(width))

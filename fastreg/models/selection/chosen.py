@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 from ...data.columns import Array, Columns, to_columns
 from ...data.new_tables import make_table
 from ...reports import summary as text
+from ...rows.base import Rows
+from ...support.types import Frame
 from ..fit import Fit, Pick
 from ..generalised.glm_fit import GeneralisedFit
 from ..linear.linear_fit import LinearFit
@@ -16,13 +18,18 @@ if TYPE_CHECKING:
 
 
 class Chosen(Fit):
-    """After a fit to arrays, `predict` takes all the first fit's columns or just those chosen.
+    """A fit that `step` chose.
+
+    After a fit to arrays, `predict` takes all the first fit's columns or just those chosen. Columns
+    that were not chosen may have gaps.
 
     >>> import fastreg as fr
     >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
     >>> fit = fr.step(fr.ols("y ~ x + z", data))
     >>> fit.path["term"].tolist()
     ['', 'z']
+    >>> fit.predict({"x": [6]}).round(1)
+    array([6.9])
     """
 
     _path: dict[str, Array]
@@ -31,7 +38,7 @@ class Chosen(Fit):
     _offered: tuple[int, bool, tuple[int, ...]]
 
     @property
-    def path(self) -> Any:
+    def path(self) -> Frame:
         """A table with a row for the start, and one for each term that was added or dropped."""
         return make_table({name: own.copy() for name, own in self._path.items()}, self._library)
 
@@ -47,16 +54,8 @@ class Chosen(Fit):
 
         return draw_path(self._path, self._criterion, ax)
 
-    def predict(self, new: Any, **options: Any) -> Any:
-        """As for the first fit. Columns that were not chosen may be absent or have gaps.
-
-        >>> import fastreg as fr
-        >>> data = {"y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8], "x": range(6), "z": [1, 1, 0, 0, 1, 0]}
-        >>> fit = fr.step(fr.ols("y ~ x + z", data))
-        >>> fit.predict({"x": [6]}).round(1)
-        array([6.9])
-        """
-        return super().predict(new if self._recipe else self._new_predictors(new), **options)
+    def _new_rows(self, new: Any, offset: Any) -> Rows:
+        return super()._new_rows(new if self._recipe else self._new_predictors(new), offset)
 
     def _new_predictors(self, new: Any) -> Columns:
         count, named, columns = self._offered
@@ -83,13 +82,12 @@ class ChosenGeneralisedFit(Chosen, GeneralisedFit):
 def as_chosen(
     fit: Fit, whole: Fit, terms: list[int], path: dict[str, Array], criterion: str
 ) -> Any:
-    kind = ChosenLinearFit if isinstance(fit, LinearFit) else ChosenGeneralisedFit
-    intercept = whole._solution.layout.intercept
+    """Return a fit of some of the `whole` one's terms, with the record of their choice."""
+    kind: type[Chosen] = ChosenLinearFit if isinstance(fit, LinearFit) else ChosenGeneralisedFit
+    intercept = whole._solution.has_intercept
     columns = tuple(j - intercept for i in terms for j in whole.terms[i].columns)
     offered = len(whole.names) - intercept, whole._columns is not None, columns
     if isinstance(whole, Chosen):
         count, named, earlier = whole._offered
         offered = count, named, tuple(earlier[j] for j in columns)
-    chosen = object.__new__(kind)
-    chosen.__dict__.update(fit.__dict__, _path=path, _criterion=criterion, _offered=offered)
-    return chosen
+    return fit._recast(kind, _path=path, _criterion=criterion, _offered=offered)

@@ -1,11 +1,9 @@
 """The least-squares models that some of a fit's terms make."""
 
-import math
-
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.covariance import sandwich
+from ...inference.likelihood import gaussian_loglik
 from ...solvers.solution import Solution, least_squares
 from ...solvers.subsets import ColumnSubsets, UpdatableFactor
 from ...support.frozen import lazy, quiet
@@ -34,8 +32,7 @@ class LinearSubmodels(Submodels):
         effects = self._effects[full.has_intercept :]
         self._noise = _ROUNDING**2 * float(np.sum(effects * effects))
         # The log-likelihood, were the scaled sum of squares 1.
-        spread = math.log(math.tau / full.n_obs) - 2 * math.log(full.response_scales[0])
-        self._base = (full.log_weights - full.n_obs * (spread + 1)) / 2
+        self._base = gaussian_loglik(1.0, self._n, full.log_weights, full.response_scales[0])
 
     def _columns(self, terms: Terms) -> list[int]:
         """Return the positions of the intercept and of these terms' columns."""
@@ -48,7 +45,7 @@ class LinearSubmodels(Submodels):
             return self._score_all(np.array([rank]), np.array([excess])).pick(0)
 
     def _score_all(self, ranks: Array, excesses: Array) -> Scores:
-        """Return the scores of models with these ranks and sums of squares beyond the full fit's."""
+        """Return the scores of models with these ranks, and these excesses over the full rss."""
         excesses = excesses * ((excesses > self._noise) & (ranks < self._rank))
         rss = self.deviance + excesses
         loglik = self._base - self._n / 2 * np.log(rss)
@@ -106,13 +103,12 @@ class LinearSubmodels(Submodels):
             solution = self._subsets.solve(columns, source)
         else:
             solution = least_squares(source)
-        # An autoregression is resampled in blocks, whatever covariance it was asked for.
-        request = getattr(self.fit, "_cov_request", self.fit._request)
+        estimator = self.fit._request
         return LinearFit(
             source,
             solution,
-            request and sandwich.estimate(request, source, solution),
-            _request=self.fit._request,
-            _cov_request=request,
+            estimator and estimator.estimate(source, solution),
+            _request=estimator,
+            _draws=self.fit._draws,
             _refit=refits.linear,
         )

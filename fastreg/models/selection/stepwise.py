@@ -1,9 +1,9 @@
-"""Stepwise selection."""
+"""Stepwise selection of terms, by F tests (Efroymson, 1960) or by an information criterion."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from ...data.columns import Array
 from ...support.checks import check_choice, to_keys, to_number
 from ...support.frozen import quiet
 from ..gaps import warn_of_aliasing
-from .chosen import as_chosen
+from ..generalised.glm_fit import GeneralisedFit
+from ..linear.linear_fit import LinearFit
+from .chosen import ChosenGeneralisedFit, ChosenLinearFit, as_chosen
 from .scope import submodels_of, supports
 from .submodels import Score, Scores, Submodels, Terms, significance
 
@@ -28,7 +30,7 @@ class Move(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """The same for several."""
+    """The members of `Move` for several moves."""
 
     terms: Array
     adds: Array
@@ -38,15 +40,41 @@ class Moves(NamedTuple):
         return Move(self.terms.item(i), self.adds.item(i), self.scores.pick(i))
 
 
-def step(
-    fit: Any,
+class Tests(NamedTuple):
+    """The test of each of some moves."""
+
+    df: Array
+    statistic: Array
+    p_value: Array
+
+
+class _Options(TypedDict, total=False):
+    """The keywords of `step`."""
+
+    direction: Literal["both", "backward", "forward"]
+    criterion: Literal["aic", "bic", "f"]
+    keep: str | Iterable[str]
+    p_enter: float
+    p_remove: float
+
+
+@overload
+def step(fit: LinearFit, **options: Unpack[_Options]) -> ChosenLinearFit: ...
+
+
+@overload
+def step(fit: GeneralisedFit, **options: Unpack[_Options]) -> ChosenGeneralisedFit: ...
+
+
+def step(  # type: ignore[misc]
+    fit: LinearFit | GeneralisedFit,
     *,
     direction: Literal["both", "backward", "forward"] = "both",
     criterion: Literal["aic", "bic", "f"] = "aic",
     keep: str | Iterable[str] = (),
     p_enter: float = 0.05,
     p_remove: float = 0.1,
-) -> Any:
+) -> ChosenLinearFit | ChosenGeneralisedFit:
     """Choose among the terms of an `ols` or `glm` fit, one whole term at a time.
 
     Parameters
@@ -75,7 +103,7 @@ def step(
     p_remove = to_number("p_remove", p_remove, "between 0 and 1", lambda x: 0 < x < 1)
     if direction == "both" and p_enter > p_remove:
         raise ValueError(f"p_enter ({p_enter}) must not be more than p_remove ({p_remove})")
-    if criterion != "f" and np.isnan(fit.aic).any():
+    if criterion != "f" and isinstance(fit, GeneralisedFit) and math.isnan(fit.aic):
         raise ValueError(f'the {fit.family} family has no likelihood; use criterion="f"')
     if direction != "forward" and not (fit.df_resid or models.known_dispersion):
         raise ValueError('fit has no residual degrees of freedom; use direction="forward"')
@@ -102,6 +130,7 @@ def step(
 
 
 def _to_terms(fit: Any, keep: Any) -> set[int]:
+    """Return the positions of the terms that `keep` names."""
     if not isinstance(keep, Iterable):
         raise TypeError(f"keep must hold the names of terms, not {keep!r}")
     names, wanted = [term.name for term in fit.terms], to_keys("keep", keep)
@@ -112,13 +141,13 @@ def _to_terms(fit: Any, keep: Any) -> set[int]:
 
 
 class Search:
-    """The model so far, and the way to it."""
+    """The current model of a stepwise search, and the steps that led to it."""
 
     def __init__(self, models: Submodels, direction: str, keep: set[int]) -> None:
         self.models, self.direction, self.needs = models, direction, supports(models.fit)
         while more := set[int]().union(*(self.needs[i] for i in keep)) - keep:
             keep = keep | more
-        self.keep, self.needy = keep, {i for i, needs in enumerate(self.needs) if needs}
+        self.keep, self.dependent = keep, {i for i, needs in enumerate(self.needs) if needs}
         self.terms: Terms = frozenset(keep) if direction == "forward" else models.everything
         self.start = self.score = models.score(self.terms)
         self.taken: list[Move] = []
@@ -127,10 +156,11 @@ class Search:
         self.seen = defaultdict[int, list[Terms]](list, {len(self.terms): [self.terms]})
 
     def is_empty(self, terms: Terms) -> bool:
-        return not (terms or self.models.fit._solution.layout.intercept)
+        """Return whether these terms make a model with no columns at all."""
+        return not (terms or self.models.fit._solution.has_intercept)
 
     def moves(self, penalty: float | None) -> Moves | None:
-        """To models not yet visited, so that no search can go round in a circle.
+        """Return the moves to models not yet visited, so that no search can go in a circle.
 
         With the `penalty` of a criterion, moves that cannot be the best may be left out.
         """
@@ -138,10 +168,10 @@ class Search:
         near = (other ^ terms for other in self.seen[len(terms) - 1] + self.seen[len(terms) + 1])
         barred = set[int]().union(*(change for change in near if len(change) == 1))
         if self.direction != "forward" and (len(terms) > 1 or not self.is_empty(frozenset())):
-            needed = (self.needs[i] for i in self.needy & terms)
+            needed = (self.needs[i] for i in self.dependent & terms)
             drops = sorted(terms.difference(barred, self.keep, *needed))
         if self.direction != "backward":
-            unready = (i for i in self.needy if not self.needs[i] <= terms)
+            unready = (i for i in self.dependent if not self.needs[i] <= terms)
             adds = sorted(models.everything.difference(terms, barred, unready))
         if penalty and (found := models.contenders(terms, drops + adds, penalty)) != drops + adds:
             drops, adds = [i for i in found if i in terms], [i for i in found if i not in terms]
@@ -157,6 +187,7 @@ class Search:
         return Moves(changes[allowed], adding[allowed], scores) if allowed.any() else None
 
     def by_criterion(self, moves: Moves, penalty: float) -> Move | None:
+        """Return the move that lowers the criterion most, or None if none does."""
         values = self.models.criterion(moves.scores, penalty)
         least = np.fmin.reduce(values)
         best = moves.pick((values <= least + _TIE).argmax())
@@ -165,7 +196,8 @@ class Search:
         return best if least < now - _TIE or perfect or self.is_empty(self.terms) else None
 
     def by_test(self, moves: Moves, p_enter: float, p_remove: float) -> Move | None:
-        statistics, p_values = self._test(self.score, moves, [self.terms] * len(moves.adds))
+        """Return the least significant term to drop, or else the most significant to add."""
+        _, statistics, p_values = self._test(self.score, moves, [self.terms] * len(moves.adds))
         # Where p-values underflow to a tie, the statistic decides.
         ranked = np.lexsort((-statistics, p_values))
         drops = ranked[(~moves.adds & (p_values > p_remove))[ranked]]
@@ -176,7 +208,7 @@ class Search:
             return moves.pick(adds[0])
         return None
 
-    def _test(self, one: Score | Scores, moves: Moves, starts: list[Terms]) -> tuple[Array, Array]:
+    def _test(self, one: Score | Scores, moves: Moves, starts: list[Terms]) -> Tests:
         """Test each move as `drop1` would in the larger of its two models.
 
         The moves are from the models `starts`, whose scores are `one`.
@@ -188,16 +220,20 @@ class Search:
             df_resid = models.fit.n_obs - np.maximum(one.rank, other.rank)
         change, dispersion = np.where(grows, 1, -1) * (one.excess - other.excess), 1.0
         with quiet():
-            if models.fit._sandwich:
+            if models.tests_by_refit:
                 each = zip(starts, moves.terms.tolist(), df.tolist(), strict=True)
-                change = np.array([n and models.wald(terms | {i}, i, n) for terms, i, n in each])
-                if models.fit._sandwich.clusters:
+                found = [
+                    models.test_term(terms | {i}, i, n) if n else (0, 0) for terms, i, n in each
+                ]
+                change, tested = np.array(found, float).T
+                df = np.where(np.isnan(change), df, tested).astype(df.dtype)
+                if models.fit._sandwich and models.fit._sandwich.clusters:
                     df_resid = models.fit.df_test
             elif not models.known_dispersion:
                 dispersion = np.where(grows, other.dispersion, one.dispersion)
             statistic, p_value = significance(change / dispersion, df, df_resid)
         idle = (df > 0) & (change <= 0)
-        return np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value)
+        return Tests(df, np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value))
 
     def take(self, move: Move) -> None:
         self.terms, self.score = self.terms ^ {move.term}, move.score
@@ -206,19 +242,20 @@ class Search:
         self.seen[len(self.terms)].append(self.terms)
 
     def path(self) -> dict[str, Array]:
+        """Return the columns of the table of steps."""
         models, fit = self.models, self.models.fit
         scores = Scores.of([self.start, *(move.score for move in self.taken)])
         before = Scores.of([self.start, self.start, *(move.score for move in self.taken)][:-1])
         terms = np.array([-1, *(move.term for move in self.taken)])
         adds = np.array([False, *(move.adds for move in self.taken)])
         starts = [self.visited[0], *self.visited[:-1]]
-        statistic, p_value = self._test(before, Moves(terms, adds, scores), starts)
+        df, statistic, p_value = self._test(before, Moves(terms, adds, scores), starts)
         with quiet():
             deviances = models.unscaled(scores.deviance)
         return {
             "action": np.array(["start", *("add" if m.adds else "drop" for m in self.taken)]),
             "term": np.array(["", *(fit.terms[move.term].name for move in self.taken)]),
-            "df": np.abs(scores.rank - before.rank),
+            "df": df,
             "statistic": statistic,
             "p_value": p_value,
             "df_resid": fit.n_obs - scores.rank,

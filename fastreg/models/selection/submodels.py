@@ -13,17 +13,17 @@ from ...support.alerts import ConvergenceWarning, warn
 from ...support.frozen import lazy
 from ..generalised.glm import fit_family
 from ..generalised.glm_fit import GeneralisedFit
-from . import wald
 from .narrowing import common_weights, narrow
+from .wald import ChiSquared, without_columns
 
 #: Positions in a fit's `terms`.
 Terms = frozenset[int]
 #: More than the error in a criterion, and than a tie.
-_SLACK = 1e-4
+_MARGIN = 1e-4
 
 
 class Score(NamedTuple):
-    """How well one model fits."""
+    """The measures of how well one model fits."""
 
     rank: int
     #: Its deviance less the full fit's, and the deviance itself. See `Submodels.unit`.
@@ -35,7 +35,7 @@ class Score(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """The same for several models."""
+    """The members of `Score` for several models."""
 
     rank: Array
     excess: Array
@@ -53,7 +53,7 @@ class Scores(NamedTuple):
 
 
 class Submodels:
-    """What `step`, `anova` and `drop1` need of a kind of model."""
+    """The models that some of a fit's terms make, as `step`, `anova` and `drop1` need them."""
 
     #: What a table calls a change in the deviance, and what remains of it.
     change: str
@@ -67,33 +67,39 @@ class Submodels:
     def __init__(self, fit: Any) -> None:
         self.fit, self.everything = fit, frozenset(range(len(fit.terms)))
         self.known_dispersion: bool = fit._solution.known_variance
+        #: Whether a test needs more than the scores of its two models.
+        self.tests_by_refit = bool(fit._sandwich)
         self._scores: dict[Terms, Score] = {}
         self._latest = self.everything, fit
 
     def score(self, terms: Terms) -> Score:
+        """Return the score of the model with these terms. It is computed once."""
         if terms not in self._scores:
             self._scores[terms] = self._measure(terms)
         return self._scores[terms]
 
     def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
-        """When each of `changes` alone is dropped or, where `adds`, added."""
+        """Return the scores when each of `changes` alone is dropped or, where `adds`, added."""
         return Scores.of([self.score(terms ^ {i}) for i in changes.tolist()])
 
     def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
-        """Those of `changes` that may give the least criterion, if that is less than now."""
+        """Return those of `changes` that may give the least criterion, if that is a gain."""
         return changes
 
     def refit(self, terms: Terms) -> Any:
-        """A whole fit, with the options of the full one."""
+        """Return a whole fit of these terms, with the options of the full one."""
         raise NotImplementedError
 
-    def wald(self, terms: Terms, term: int, df: int) -> float:
-        """Return Wald's χ² for one term of a model, to whose rank it adds `df`."""
+    def test_term(self, terms: Terms, term: int, df: int) -> ChiSquared:
+        """Test one term of a model, to whose rank it adds `df`, as `drop1` would in that model.
+
+        It is needed only if `tests_by_refit`.
+        """
         if self._latest[0] != terms:  # Several terms of one model are usually tested in a row.
             with alerts.withheld():
                 self._latest = terms, self.refit(terms)
         fit = self._latest[1]
-        return wald.without_columns(fit, fit.terms[sorted(terms).index(term)].columns, df)
+        return without_columns(fit, fit.terms[sorted(terms).index(term)].columns, df)
 
     def _measure(self, terms: Terms) -> Score:
         raise NotImplementedError
@@ -103,10 +109,11 @@ class Submodels:
         return common_weights(self.fit)
 
     def unscaled(self, deviance: Any) -> Any:
+        """Return deviances in the caller's units."""
         return deviance * self.unit * self.unit
 
     def criterion(self, score: Score | Scores, penalty: float) -> Any:
-        """−2·loglik, plus `penalty` for each parameter."""
+        """Return −2·loglik, plus `penalty` for each parameter."""
         return penalty * (score.rank + self.fit._parameters - self.fit.rank) - 2 * score.loglik
 
 
@@ -124,44 +131,57 @@ def significance(squares: Any, df: Any, df_resid: Any) -> tuple[Any, Any]:
 
 
 class GeneralisedSubmodels(Submodels):
-    """Each is fitted to the rows."""
+    """The submodels of a generalised linear model, each of which is fitted to the rows."""
 
     change, remainder = "deviance", "resid_deviance"
 
     def __init__(self, fit: GeneralisedFit, free_theta: bool) -> None:
-        """Without `free_theta`, a negative binomial's θ is held at the full fit's."""
+        """Take a fit. Without `free_theta`, every model has its estimate of θ."""
         super().__init__(fit)
         self.deviance, self.dispersion = fit.deviance, fit.dispersion
         self._scores[self.everything] = self._score_of(fit)
         self._family = fit._family
+        #: Each model's family, with its own estimate of θ.
+        self._families = {self.everything: fit._family}
         if free_theta and fit._free_theta:
-            self._family = fit._family._replace(theta=None)
+            self._family, self.tests_by_refit = fit._family._replace(theta=None), True
         self._warned = False
         fit._unchanged_rows()
 
     def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
-        """No model is likelier than one that contains it, which rules most out with no fit."""
+        """Rule out most changes with no fit, as no model is likelier than one containing it."""
         fit = self.fit
         if not (terms and fit.converged and fit.rank == len(fit.names)):
             return changes
         now = self.score(terms)
         larger = [(own, s.loglik) for own, s in self._scores.items() if len(own) >= len(terms)]
         larger = [(own, loglik) for own, loglik in larger if len(terms - own) < 2]
-        hopes = {}
+        bounds = {}
         for i in changes:
             after, width = terms ^ {i}, len(fit.terms[i].columns)
             most = min(loglik for own, loglik in larger if after <= own)
             rank = now.rank + (width if i in after else -width)
-            hopes[i] = self.criterion(now._replace(rank=rank, loglik=most), penalty)
+            bounds[i] = self.criterion(now._replace(rank=rank, loglik=most), penalty)
         least, found = self.criterion(now, penalty), []
-        for i in sorted(changes, key=hopes.__getitem__):
-            if self._warned or not hopes[i] > least + _SLACK + 1e-12 * abs(least):
+        for i in sorted(changes, key=bounds.__getitem__):
+            if self._warned or not bounds[i] > least + _MARGIN + 1e-12 * abs(least):
                 least = min(least, self.criterion(self.score(terms ^ {i}), penalty))
                 found.append(i)
         return changes if self._warned else sorted(found)
 
+    def test_term(self, terms: Terms, term: int, df: int) -> ChiSquared:
+        """With the classic covariance, take the rise in deviance at the larger model's θ."""
+        if self.fit._sandwich:
+            return super().test_term(terms, term, df)
+        larger, family, rest = self.score(terms), self._families[terms], terms - {term}
+        if rest or self.fit._solution.has_intercept:
+            deviance = self._fit(rest, family).deviance
+        else:
+            deviance = self._fit(terms, family).null_deviance
+        return ChiSquared(deviance - larger.deviance, df)
+
     def refit(self, terms: Terms) -> GeneralisedFit:
-        fit = self._fit(terms, self.fit._request)
+        fit = self._fit(terms, self._family, self.fit._request)
         if not fit.converged:
             warn(
                 "the chosen fit did not reach a finite maximum of its likelihood",
@@ -169,18 +189,19 @@ class GeneralisedSubmodels(Submodels):
             )
         return fit
 
-    def _fit(self, terms: Terms, request: Any) -> GeneralisedFit:
+    def _fit(self, terms: Terms, family: Any, estimator: Any = None) -> GeneralisedFit:
         source = narrow(self.fit, sorted(terms), self.weights)
         source.whole = None  # It was checked at the start.
         l2, tol, max_iter = self.fit._settings
-        return fit_family(self._family, source, request, l2, tol, max_iter, silent=True)
+        return fit_family(family, source, estimator, l2, tol, max_iter, silent=True)
 
     def _measure(self, terms: Terms) -> Score:
         full = self.fit
-        if not (terms or full._solution.layout.intercept):
+        if not (terms or full._solution.has_intercept):
             deviance = full.null_deviance
             return Score(0, deviance - self.deviance, deviance, math.nan, math.nan)
-        fit = self._fit(terms, None)
+        fit = self._fit(terms, self._family)
+        self._families[terms] = fit._family
         if not (fit.converged or self._warned):
             self._warned = True
             warn(

@@ -1,4 +1,4 @@
-"""Analysis of variance and of deviance."""
+"""The analysis of variance and of deviance."""
 
 import itertools
 import math
@@ -12,16 +12,22 @@ from ...data.columns import Array
 from ...data.new_tables import make_table
 from ...support.checks import check_choice
 from ...support.frozen import quiet
+from ...support.types import Frame
+from ..generalised.glm_fit import GeneralisedFit
+from ..linear.linear_fit import LinearFit
 from . import wald
 from .linear import LinearSubmodels
 from .nesting import check_nested
 from .scope import check_fit, margins, submodels_of
 from .submodels import Submodels, significance
+from .wald import ChiSquared
 
 Test = Literal["f", "chisq"] | None
 
 
-def anova(fit: Any, *larger_fits: Any, test: Test = None) -> Any:
+def anova(
+    fit: LinearFit | GeneralisedFit, *larger_fits: LinearFit | GeneralisedFit, test: Test = None
+) -> Frame:
     """Test each term of an `ols` or `glm` fit after those before it, or compare nested fits.
 
     The table has `term`, `df`, `sum_sq` (for a GLM, the change in `deviance`), `statistic` and
@@ -60,7 +66,7 @@ def anova(fit: Any, *larger_fits: Any, test: Test = None) -> Any:
     return make_table(columns, fit._library)
 
 
-def drop1(fit: Any, *, test: Test = None) -> Any:
+def drop1(fit: LinearFit | GeneralisedFit, *, test: Test = None) -> Frame:
     """Test each term of an `ols` or `glm` fit against the fit without it, on the same rows.
 
     A term that is part of an interaction is not listed. The table and `test` are as for `anova`,
@@ -78,9 +84,9 @@ def drop1(fit: Any, *, test: Test = None) -> Any:
     )
     df, changes = fit.rank - scores.rank, scores.excess
 
-    def robust() -> list[float]:
+    def robust() -> list[ChiSquared]:
         pairs = zip(chosen, df.tolist(), strict=True)
-        return [models.wald(models.everything, term, own) for term, own in pairs]
+        return [models.test_term(models.everything, term, own) for term, own in pairs]
 
     columns = _tests(models, [fit.terms[i].name for i in chosen], df, changes, test, robust)
     columns |= _remainder(models, fit.df_resid + df, models.deviance + changes)
@@ -88,7 +94,8 @@ def drop1(fit: Any, *, test: Test = None) -> Any:
     return make_table(columns, fit._library)
 
 
-def _compare(fits: list[Any], test: Test) -> Any:
+def _compare(fits: list[Any], test: Test) -> Frame:
+    """Return the table that tests each of some nested fits against the one before."""
     for i, fit in enumerate(fits):
         check_fit(f"fit {i + 1}", fit)
     pairs = []
@@ -108,8 +115,8 @@ def _compare(fits: list[Any], test: Test) -> Any:
     df_resid = np.array([fit.df_resid for fit in fits])
     names = [fit.formula or " + ".join(fit.names) for fit in fits]
 
-    def robust() -> list[float]:
-        return [math.nan, *itertools.starmap(wald.against_smaller, pairs)]
+    def robust() -> list[ChiSquared]:
+        return [ChiSquared(math.nan, math.nan), *itertools.starmap(wald.against_smaller, pairs)]
 
     df_test = np.array([fit.df_test for fit in fits]) if models.fit._sandwich else None
     df = 0 - np.diff(df_resid, prepend=np.nan)
@@ -123,7 +130,7 @@ def _tests(
     df: Array,
     changes: Array,
     test: Test,
-    robust: Callable[[], Any],
+    robust: Callable[[], list[ChiSquared]],
     df_test: Array | None = None,
 ) -> dict[str, Array]:
     """Return a table's first columns. `robust` gives Wald's χ² for each row, if that is needed.
@@ -139,7 +146,10 @@ def _tests(
         df_resid = math.inf
     with quiet():
         changes = np.where(df == 0, 0.0, np.maximum(changes, 0))
-        squares = np.array(robust()) if models.fit._sandwich else changes / models.dispersion
+        squares = changes / models.dispersion
+        if models.fit._sandwich:
+            squares, tested = np.array(robust(), float).reshape(-1, 2).T
+            df = np.where(np.isnan(squares), df, tested).astype(df.dtype)
         statistic, p_value = significance(squares, df, df_resid)
         return {
             "term": np.array(names, str),
@@ -151,12 +161,13 @@ def _tests(
 
 
 def _remainder(models: Submodels, df_resid: Array, deviances: Array) -> dict[str, Array]:
+    """Return a table's columns for what each model leaves unexplained."""
     with quiet():
         return {"df_resid": df_resid, models.remainder: models.unscaled(deviances)}
 
 
 def _later(values: Array) -> Array:
-    """The sum of those after each."""
+    """Return, for each value, the sum of those after it."""
     sums = np.zeros_like(values)
     sums[:-1] = np.cumsum(values[:0:-1])[::-1]
     return sums

@@ -1,8 +1,7 @@
 """Wald tests of terms and of nested models, which follow a fit's robust covariance."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,16 +15,25 @@ from .narrowing import select_columns
 _BLOCK = 64
 
 
-def without_columns(fit: Fit, columns: Sequence[int], df: int) -> float:
+class ChiSquared(NamedTuple):
+    """A χ² statistic, which is NaN if there is no test."""
+
+    statistic: float
+    #: Less than a term's rank if some of its contrasts rest on one row or cluster.
+    df: float
+
+
+def without_columns(fit: Fit, columns: Sequence[int], df: int) -> ChiSquared:
     """Return Wald's χ² for dropping these columns, which lowers the rank by `df`."""
     estimated = np.intersect1d(columns, np.flatnonzero(fit._solution.kept)).astype(np.intp)
     if df == len(estimated):  # No aliased column would take their place.
-        return float(fit._covariance.wald_that_zero(estimated)[0])
+        squares, df = fit._estimates.wald_that_zero(estimated)
+        return ChiSquared(squares.item(), df)
     others = np.delete(_triangle(fit), columns, axis=1)
     return _beyond_span(fit, others, 0.0, df)
 
 
-def in_turn(fit: Fit) -> Array:
+def in_turn(fit: Fit) -> list[ChiSquared]:
     """Return Wald's χ² for what each term adds to those before it.
 
     As in the classic table, that is the part of the fitted values which is orthogonal to the
@@ -33,10 +41,10 @@ def in_turn(fit: Fit) -> Array:
     """
     kept, triangle = np.flatnonzero(fit._solution.kept), _triangle(fit)
     spans = (kept[(kept >= term.columns.start) & (kept < term.columns.stop)] for term in fit.terms)
-    return np.array([_test(fit, triangle[rows], 0.0) for rows in spans])
+    return [_test(fit, triangle[rows], 0.0) for rows in spans]
 
 
-def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> float:
+def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> ChiSquared:
     """Return Wald's χ² for the hypothesis that a nested fit's model holds, whatever its terms.
 
     `lacking` are the columns that it lacks, if it is known to differ only in those.
@@ -45,7 +53,7 @@ def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> float:
     if lacking is not None:
         return without_columns(large, lacking, df)
     outer, inner = large._rows(), small._rows()
-    outer.check_at_hand("a Wald test between two fits")
+    outer.require_memory("a Wald test between two fits")
     blocks = (range(inner.x.count)[j : j + _BLOCK] for j in range(0, inner.x.count, _BLOCK))
     extras = np.column_stack(
         [inner.row_offsets() - outer.row_offsets(), np.full(outer.x.rows, inner.intercept)]
@@ -67,7 +75,7 @@ def _triangle(fit: Fit) -> Array:
     return np.where(solution.kept[:, None], solution.design_factor(), 0.0)
 
 
-def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> float:
+def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> ChiSquared:
     """Test that R·(coef − origin) lies in the span of some columns, which lacks `df` dimensions."""
     kept = fit._solution.kept
     sizes = np.abs(vectors[kept]).max(axis=0, initial=0)
@@ -75,7 +83,7 @@ def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> float:
     return _test(fit, axes[:, len(axes) - df :].T @ _triangle(fit)[kept], origin)
 
 
-def _test(fit: Fit, rows: Array, origin: Any) -> float:
-    if not len(rows):
-        return math.nan
-    return float(fit._covariance.wald(rows, (rows * origin).sum(axis=1))[0])
+def _test(fit: Fit, rows: Array, origin: Any) -> ChiSquared:
+    """Test as much of rows·(coef − origin) = 0 as does not rest on one row or cluster."""
+    squares, df = fit._estimates.wald(rows, (rows * origin).sum(axis=1), partial=True)
+    return ChiSquared(squares.item(), df)

@@ -1,85 +1,32 @@
 """What the results of `ridge`, `pcr` and `pls` share."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import DROPPED, USED
-from fastreg_kernels.shrinkage.columns import NORMS, set_coefficients
-
 from ...data.columns import Array
-from ...data.new_tables import make_table
+from ...inference.prediction import Interval, PredictOptions
 from ...reports import summary as text
 from ...reports import tidying
-from ...rows.base import Rows
-from ...solvers.solution import Solution
-from ...solvers.spectral.factors import Factors
-from ...solvers.spectral.standardised import Product, Scaling, Standardised
+from ...reports.tables import make_table
+from ...solvers.spectral.path import Path, PathFit
 from ...support.frozen import lazy, quiet
+from ...support.types import DataLike, Frame, Measure
 from .. import refits
-from ..fit import Fit, Pick
+from ..fit import BaseFit, Pick
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class Path(NamedTuple):
-    """A sequence of fits, each of which keeps its own share of each component's effect."""
-
-    scaling: Scaling
-    #: As in `Components`.
-    weights: Product
-    effects: Array
-    #: (fits, components)
-    shares: Array
-
-    def slopes(self, fit: int) -> Array:
-        """(k, columns of the standardised x)."""
-        return self.weights.after(self.effects.T * self.shares[fit])
+#: Members of other fits, for which a shrinkage fit explains why it has none.
+_INFERENCE = ("se", "cov", "statistic", "p_values", "rank", "df_resid", "conf_int", "test")
 
 
-def coefficients_of(factors: Factors, path: Path) -> Array:
-    """Of the last fit on a path, in the caller's units."""
-    return Shrunk(factors, path.scaling, path.slopes(-1)).coefficients()
-
-
-def check_rank(factors: Factors, rank: int, needed: int) -> None:
-    """Of a resample. One that is only short of distinct rows goes on with all that it has."""
-    if rank < min(needed, max(factors.n_obs - factors.layout.intercept, 1)):
-        raise refits.RefitError(refits.DEFICIENT)
-
-
-class Shrunk(Solution):
-    """Coefficients with no R: the state ends where that would start."""
-
-    __slots__ = ("counts",)
-
-    def __init__(self, factors: Factors, scaling: Scaling, slopes: Array) -> None:
-        super().__init__(factors.layout, factors.state.copy())
-        self.counts = {USED: factors.n_obs, DROPPED: factors.dropped}
-        set_coefficients(self.layout, self.state, scaling.found, scaling.widen(slopes))
-
-    def _count(self, which: int) -> float:
-        return self.counts[which]
-
-
-class _Absent:
-    """A member of other fits that shrinkage leaves without a meaning."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, fit: Any, owner: type | None = None) -> NoReturn:
-        raise AttributeError(
-            f"a shrinkage fit has no {self.name}: its coefficients are biased on purpose, so the "
-            "usual inference does not hold"
-        )
-
-
-class ShrinkageFit(Fit):
-    """One fit, chosen from a path. It has no standard errors, tests or intervals.
+class ShrinkageFit(BaseFit):
+    """One fit that was chosen from a path. It has no standard errors, tests or intervals.
 
     >>> import fastreg as fr
     >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
@@ -87,59 +34,55 @@ class ShrinkageFit(Fit):
     (0.75, False)
     """
 
-    #: The root mean square of the cross-validated errors of each fit on the path, or None.
-    cv_rmse: Array | None
-    _path: Path
-    _chosen: int
-    _squares: Array  # of each response's residuals, scaled
+    _fit: PathFit
 
-    se: Any = _Absent()
-    cov: Any = _Absent()
-    statistic: Any = _Absent()
-    p_values: Any = _Absent()
-    rank: Any = _Absent()
-    df_resid: Any = _Absent()
-    conf_int: Any = _Absent()
-    test: Any = _Absent()
+    if not TYPE_CHECKING:  # A type checker would take any name for a member.
 
-    def __init__(
-        self, source: Rows, data: Standardised, path: Path, chosen: int,
-        residuals: Array | None, **more: Any,
-    ) -> None:  # fmt: skip
-        slopes = path.slopes(chosen)
-        if residuals is None:
-            residuals = data.y - data.x @ slopes.T
-        squares = np.add.reduce(residuals * residuals)
-        super().__init__(source, Shrunk(data.factors, path.scaling, slopes), None, **more)
-        self.__dict__.update(_path=path, _chosen=chosen, _squares=squares)
+        def __getattr__(self, name: str) -> Any:
+            if name in _INFERENCE:
+                raise AttributeError(
+                    f"a shrinkage fit has no {name}: its coefficients are biased on purpose, so "
+                    "the usual inference does not hold"
+                )
+            return object.__getattribute__(self, name)
 
     @lazy
-    def rss(self) -> Any:
+    def cv_rmse(self) -> Array | None:
+        """The root mean square of the cross-validated errors of each fit on the path, or None."""
+        return self._fit.cv_rmse
+
+    @property
+    def _path(self) -> Path:
+        return self._fit.path
+
+    @property
+    def _chosen(self) -> int:
+        """This fit's position on the path."""
+        return self._fit.chosen
+
+    @lazy
+    def rss(self) -> Measure:
         """The weighted sum of squared residuals."""
         scales = self._solution.residual_scales
         with quiet():
-            return self._each(self._squares / scales / scales)
+            return self._each(self._fit.rss / scales / scales)
 
     @lazy
-    def r2(self) -> Any:
-        """1 − `rss` over y − offset's sum of squares: about its mean, if there is an intercept."""
-        total = self._path.scaling.of_columns(NORMS)[self._solution.layout.p :] ** 2
+    def r2(self) -> Measure:
+        """The share of y − offset's variation that is explained. With no intercept, about zero."""
+        total = self._path.scaling.response_norms**2
         with quiet():
-            return self._each(np.where(total > 0, 1 - self._squares / total, np.nan))
+            return self._each(np.where(total > 0, 1 - self._fit.rss / total, np.nan))
 
     @lazy
     def coef_path(self) -> Array:
-        """`coef` for each fit on the path, along a leading axis."""
-        layout, state = self._solution.layout, self._solution.state.copy()
-        solution, path, found = Solution(layout, state), self._path, []
-        for fit in range(len(path.shares)):
-            slopes = path.scaling.widen(path.slopes(fit))
-            set_coefficients(layout, state, path.scaling.found, slopes)
-            found.append(solution.coefficients(self._flat))
-        return np.array(found)
+        """The `coef` of each fit on the path, along a leading axis."""
+        return self._fit.solution.along(self._path, self._flat)
 
-    def predict(self, new: Any, *, interval: str | None = None, **options: Any) -> Any:
-        """Predictions for new rows, as for `ols` but with no intervals.
+    def predict(  # type: ignore[override]
+        self, new: DataLike, *, interval: None = None, **options: Unpack[PredictOptions]
+    ) -> Array:
+        """Return predictions for new rows, as for `ols` but with no intervals.
 
         >>> import fastreg as fr
         >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
@@ -150,21 +93,8 @@ class ShrinkageFit(Fit):
             raise ValueError("interval must be None: a shrinkage fit has no standard errors")
         return super().predict(new, **options)
 
-    def tidy(self) -> Any:  # type: ignore[override]
-        """A table with the `term` and the `estimate` of each coefficient.
-
-        >>> import fastreg as fr
-        >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
-        >>> fit.tidy()["estimate"].round(9).tolist()
-        [3.0, 1.0]
-        """
-        columns = {"term": np.tile(self.names, len(self._response_names))}
-        if not self._flat:
-            columns = {"response": np.repeat(self._response_names, len(self.names))} | columns
-        return make_table(columns | {"estimate": self.coef.flatten()}, self._library)
-
-    def glance(self) -> Any:
-        """A table of the tuning and the measures of fit, with one row for each response.
+    def glance(self) -> Frame:
+        """Return a table of the tuning and the measures of fit, with a row for each response.
 
         >>> import fastreg as fr
         >>> fit = fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100])
@@ -181,7 +111,7 @@ class ShrinkageFit(Fit):
         self,
         which: int | str | Sequence[int | str] | None = None,
         *,
-        response: Any = None,
+        response: Hashable = None,
         labels: int = 3,
         ax: "Axes | Sequence[Axes] | None" = None,
     ) -> "Figure":
@@ -199,17 +129,28 @@ class ShrinkageFit(Fit):
 
         return draw(self, which, response, labels, ax)
 
-    def plot_fit(self, x: int | str | None = None, **options: Any) -> "Figure":
+    def plot_fit(
+        self,
+        x: int | str | None = None,
+        *,
+        at: Mapping[str, object] | None = None,
+        offset: float | None = None,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        response: Hashable = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
         """Draw the data against a predictor, with the fitted line. See `LinearFit.plot_fit`.
 
         >>> import fastreg as fr
         >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
         >>> figure = fit.plot_fit()
         """
-        options.setdefault("interval", None)
-        return super().plot_fit(x, **options)
+        return super().plot_fit(
+            x, at=at, offset=offset, interval=interval, level=level, response=response, ax=ax
+        )
 
-    def plot_coef(self, *, response: Any = None, ax: "Axes | None" = None) -> "Figure":  # type: ignore[override]
+    def plot_coef(self, *, response: Hashable = None, ax: "Axes | None" = None) -> "Figure":
         """Draw the slopes.
 
         >>> import fastreg as fr
@@ -218,15 +159,6 @@ class ShrinkageFit(Fit):
         """
         return self.plot("coef", response=response, ax=ax)
 
-    def _report(self, response: int, name: str) -> text.Report:
-        def pick(member: Any) -> Any:
-            return member if self._flat else member[response]
-
-        estimates = text.aligned(pick(self.coef), 4)
-        rows = ([text.label(n), value, ""] for n, value in zip(self.names, estimates, strict=True))
-        table = [["", "Estimate", ""], *rows]
-        return text.Report(self._heading(name), table, [self._note()], self._measures(pick))
-
     def _measures(self, pick: Pick) -> list[str]:
         lines = [f"R-squared: {text.share(pick(self.r2))}"]
         if self.cv_rmse is not None:
@@ -234,9 +166,17 @@ class ShrinkageFit(Fit):
         return lines
 
     def _tuning(self) -> dict[str, Any]:
-        """The columns of `glance` that say which fit this is."""
+        """Return the columns of `glance` that say which fit on the path this is."""
         raise NotImplementedError
 
-    def _note(self) -> str:
-        """The same, for the summary."""
-        raise NotImplementedError
+
+def resampled_coefficients(refit: PathFit | None, rank: int) -> Array:
+    """Return a resample's coefficients, or raise if it has fewer than `rank` components.
+
+    One that is only short of distinct rows goes on with all that it has.
+    """
+    if refit is not None:
+        solution = refit.solution
+        if len(refit.path.effects) >= min(rank, max(solution.n_obs - solution.has_intercept, 1)):
+            return solution.coefficients()
+    raise refits.RefitError(refits.DEFICIENT)

@@ -1,34 +1,25 @@
 """Ridge regression."""
 
-import math
-from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.linear.rows import LEVERAGE
-from fastreg_kernels.shrinkage.steps import CANCELLED
-
 from ...data.columns import Array, real_array
-from ...inference.influence.deletion import refit_without
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
+from ...solvers.null_space import NullSpace
 from ...solvers.solution import least_squares
-from ...solvers.spectral.direct import Penalised, ridge_slopes
-from ...solvers.spectral.factors import factorise
-from ...solvers.spectral.passes import leave_one_out
-from ...solvers.spectral.spectrum import Spectrum
-from ...solvers.spectral.standardised import Product, Standardised
+from ...solvers.spectral.path import PathFit
+from ...solvers.spectral.ridge import Ridge, fit_ridge, tune_ridge
 from ...support.checks import to_number
-from ...support.frozen import lazy, quiet, read_only
+from ...support.frozen import lazy, read_only
+from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..gaps import warn_dropped
-from .fit import Path, ShrinkageFit, Shrunk, check_rank, coefficients_of
-
-_GRID = 50
+from .fit import ShrinkageFit, resampled_coefficients
 
 
 class RidgeFit(ShrinkageFit):
@@ -44,7 +35,7 @@ class RidgeFit(ShrinkageFit):
     alpha: float
     #: The penalties that it was chosen from.
     alphas: Array
-    _system: Penalised | None  # if the fit came from one
+    _ridge: Ridge
 
     @lazy
     def effective_df(self) -> float:
@@ -54,8 +45,7 @@ class RidgeFit(ShrinkageFit):
         >>> round(fr.ridge([1, 2, 3], [3, 5, 7], alpha=2).effective_df, 9)
         1.5
         """
-        trace = self._system.trace() if self._system else self._path.shares[self._chosen].sum()
-        return float(trace) + self._solution.layout.intercept
+        return self._ridge.trace() + self._solution.has_intercept
 
     def _title(self) -> str:
         return "Ridge regression"
@@ -63,23 +53,23 @@ class RidgeFit(ShrinkageFit):
     def _tuning(self) -> dict[str, Any]:
         return {"alpha": self.alpha, "effective_df": self.effective_df}
 
-    def _note(self) -> str:
+    def _notes(self) -> list[str]:
         note = f"Alpha: {text.number(self.alpha)}"
         if self.cv_rmse is not None:
             note += f", the best of {len(self.alphas):,} by leave-one-out error"
-        return f"{note}; effective degrees of freedom: {text.number(self.effective_df)}"
+        return [f"{note}; effective degrees of freedom: {text.number(self.effective_df)}"]
 
 
 @takes_formula
 def ridge(
-    X: Any,
-    y: Any,
-    alpha: Any = None,
+    X: DesignLike,
+    y: DataLike,
+    alpha: float | ArrayLike | None = None,
     *,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    missing: Literal["raise", "drop"] | None = None,
+    weights: ColumnLike | None = None,
+    offset: ColumnLike | None = None,
+    missing: Missing = None,
     progress: bool | None = None,
 ) -> RidgeFit:
     """Minimise Σ wᵢ (yᵢ − offsetᵢ − xᵢ·coef)² + alpha·‖slopes‖².
@@ -91,7 +81,8 @@ def ridge(
     alpha : a number, a list of numbers, or None
         From a list, the one with the least leave-one-out error is chosen, for all responses
         together. None stands for 50 values, from almost no shrinkage to almost no slopes.
-        With 0 and collinear columns, the slopes are the shortest that fit.
+        With 0 and collinear columns, the slopes are the shortest that fit. If there are more rows
+        than columns, a new row that is not estimable then predicts NaN, as for `ols`.
 
     >>> import fastreg as fr
     >>> fr.ridge([1, 2, 3], [3, 5, 7], alpha=2).coef
@@ -110,96 +101,43 @@ def ridge(
         progress=progress,
     )
     source = to_rows(inputs, response="several")
-    factors = factorise(source, uses=int(not tuned))
-    data = Standardised(factors, factors.whole, scale=False)
-    if alphas is not None and not tuned:
-        (path, residuals, system), cv_rmse, chosen = _single(data, alphas.item()), None, 0
-    else:
-        if factors.n_obs < 2:
-            raise ValueError("choosing alpha by leaving a row out needs at least 2 rows")
-        spectrum = Spectrum(data)
-        if alphas is None:
-            alphas = _default_alphas(spectrum, factors.n_obs)
-        path, lost = _path(spectrum, alphas)
-        cv_rmse, doubtful = leave_one_out(source, spectrum, lost.T)
-        if doubtful and (rows := _wild_rows(source)):
-            cv_rmse = leave_one_out(source.without_rows(rows), spectrum, lost.T)[0]
-            for row in rows:
-                errors = _error_by_refit(source, row, alphas)
-                cv_rmse = np.hypot(cv_rmse, errors / math.sqrt(factors.n_obs * source.layout.k))
-        if np.isnan(cv_rmse).all():
-            raise ValueError(
-                "no alpha has a leave-one-out error, because least squares fits some row exactly; "
-                "include a larger alpha"
-            )
-        chosen, residuals, system = int(np.nanargmin(cv_rmse)), None, None
-    warn_dropped(factors.dropped, source.x.rows)
+    found = (
+        tune_ridge(source, alphas) if alphas is None or tuned else fit_ridge(source, alphas.item())
+    )
+    fit, chosen_alpha = found.fit, found.alphas.item(found.fit.chosen)
+    warn_dropped(fit.solution.dropped, source.x.rows)
     return RidgeFit(
         source,
-        data,
-        path,
-        chosen,
-        residuals,
-        alpha=alphas.item(chosen),
-        alphas=read_only(alphas),
-        cv_rmse=read_only(cv_rmse),
-        _system=system,
+        fit.solution,
+        alpha=chosen_alpha,
+        alphas=read_only(found.alphas),
+        _fit=fit,
+        _ridge=found,
+        _null_space=None if chosen_alpha else _unpenalised_null_space(source, fit),
         _refit=_refit,
     )
 
 
-def _path(spectrum: Spectrum, alphas: Array) -> tuple[Path, Array]:
-    """With the share of each component's effect that each penalty takes away."""
-    with quiet():
-        ratios = (np.sqrt(alphas)[:, None] / (spectrum.sizes * spectrum.data.divisor)) ** 2
-        kept, lost = 1 / (1 + ratios), 1 / (1 + 1 / ratios)
-    return Path(spectrum.data.scaling, *spectrum.principal(spectrum.rank)[:2], kept), lost
+def _unpenalised_null_space(source: Rows, fit: PathFit) -> NullSpace | None:
+    """Return the null space of a design that has more rows than columns, or None.
 
-
-def _wild_rows(source: Rows) -> list[int]:
-    """Those whose leverage is nearly 1, but not exactly. The closed form cancels for them."""
-    plain = least_squares(source)
-    near = np.flatnonzero(np.asarray(plain.rows(source, LEVERAGE).leverage) > 1 - CANCELLED)
-    found = refit_without(source, plain, near.tolist()) if len(near) else ()
-    return [row for row, deletion in found if deletion.slack > 0]
-
-
-def _error_by_refit(source: Rows, row: int, alphas: Array) -> Array:
-    """For each penalty, the length of a row's weighted errors under the fit without it."""
-    factors, own = factorise(source.without_rows([row])), source.row(row)
-    path = _path(Spectrum(Standardised(factors, factors.whole, scale=False)), alphas)[0]
-    assert own.y is not None
-    x = np.concatenate([np.ones(int(own.intercept)), own.x.take(slice(None))[0]])
-    y = own.y.take(slice(None))[0] - (own.offset.take(slice(None))[0] if own.offset else 0)
-    fits = (Shrunk(factors, path.scaling, path.slopes(i)) for i in range(len(alphas)))
-    errors = [math.hypot(*(y - fit.coefficients() @ x)) for fit in fits]
-    return np.sqrt(own.row_weights()) * errors
-
-
-def _single(data: Standardised, alpha: float) -> tuple[Path, Array | None, Penalised | None]:
-    """A path of one fit and, if it is found directly, its residuals and its system."""
-    if found := ridge_slopes(data, alpha):
-        return Path(data.scaling, Product(None, found[0]), *_whole(data.layout.k)), *found[1:]
-    return _path(Spectrum(data), np.array([alpha]))[0], None, None
-
-
-@lru_cache(maxsize=8)
-def _whole(k: int) -> tuple[Array, Array]:
-    """The effects and shares that give each response one row of weights."""
-    return read_only(np.eye(k)), read_only(np.ones((1, k)))
+    With fewer rows no new row would be estimable, and the shortest slopes are what was asked for.
+    """
+    solution = fit.solution
+    rank = len(fit.path.effects) + solution.has_intercept
+    return (
+        least_squares(source).null_space() if rank < solution.n_columns < solution.n_obs else None
+    )
 
 
 def _refit(fit: RidgeFit, counts: Array) -> Array:
-    """At the fit's alpha: cross-validation would be misled by rows that are drawn twice."""
-    factors = factorise(refits.counted(fit, counts))
-    path = _single(Standardised(factors, factors.whole, scale=False), fit.alpha)[0]
-    if not fit.alpha:
-        check_rank(factors, len(path.effects), len(fit._path.effects))
-    return coefficients_of(factors, path)
+    """Return a resample's coefficients at the fit's alpha, as repeated rows mislead tuning."""
+    refit = fit_ridge(refits.counted(fit, counts), fit.alpha, uses=0).fit
+    return resampled_coefficients(refit, 0 if fit.alpha else len(fit._path.effects))
 
 
 def _to_alphas(alpha: Any) -> tuple[Array | None, bool]:
-    """The penalties if they are given, and whether to choose among them."""
+    """Return the penalties if they are given, and whether to choose among them."""
     if alpha is None:
         return None, True
     if type(alpha) in (int, float) and 0 <= alpha < 1e308:
@@ -210,17 +148,3 @@ def _to_alphas(alpha: Any) -> tuple[Array | None, bool]:
     for value in alphas.ravel().tolist():
         to_number("alpha", value, "finite and not negative", lambda x: x >= 0)
     return alphas.astype(np.float64).ravel(), bool(alphas.ndim)
-
-
-def _default_alphas(spectrum: Spectrum, rows: int) -> Array:
-    """Around the squared singular values. The less noise there is, the lower they start."""
-    if not spectrum.rank:
-        return np.ones(1)
-    with quiet():
-        noise = np.fmin.reduce(
-            spectrum.residual_squares() / spectrum.data.y_norms**2 / rows, initial=1
-        )
-    low, high = 2 * (np.log10(spectrum.sizes[[-1, 0]]) + np.log10(spectrum.data.divisor))
-    low, high = low + np.log10(np.clip(noise / 10, 1e-12, 1e-3)), high + 3
-    low, high = np.clip([low, high], -307, 307)
-    return np.logspace(low, high, _GRID)

@@ -1,6 +1,6 @@
-"""A series regressed on its own past."""
+"""Autoregression: a series regressed on its own past."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,8 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ...data.columns import Array, Columns, to_vector
 from ...data.faults import raise_first_fault
 from ...data.order import check_order
-from ...inference.covariance import sandwich
-from ...inference.prediction import Prediction
+from ...inference.covariance.newey_west import NeweyWest
+from ...inference.covariance.registry import ESTIMATORS, CovName, choose_covariance
+from ...inference.prediction import Prediction, with_interval
 from ...inference.wald import t_quantile
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_COVARIANCES = [kind for kind in sandwich.KINDS if kind != "cluster"]
+#: Those that need no further columns.
+_COVARIANCES = ["classic", *(name for name, kind in ESTIMATORS.items() if not kind.roles)]
 
 
 class AutoregressiveFit(LinearFit):
@@ -55,11 +57,23 @@ class AutoregressiveFit(LinearFit):
             slopes = (slopes[:-1] + last * slopes[-2::-1]) / (1 - last * last)
         return not len(slopes)
 
-    def forecast(self, steps: int = 1, *, interval: bool = False, level: float = 0.95) -> Any:
-        """The next values: an array or, with `interval`, a `Prediction`.
+    @overload
+    def forecast(
+        self, steps: int = 1, *, interval: Literal[False] = False, level: float = 0.95
+    ) -> Array: ...
+
+    @overload
+    def forecast(
+        self, steps: int = 1, *, interval: Literal[True], level: float = 0.95
+    ) -> Prediction: ...
+
+    def forecast(
+        self, steps: int = 1, *, interval: bool = False, level: float = 0.95
+    ) -> Array | Prediction:
+        """Return the next values: an array or, with `interval`, a `Prediction`.
 
         Its `se` is that of the forecast's error: of the shocks to come and, by the delta method, of
-        the coefficients (Yamamoto 1976). A forecast that collinear lags leave open is NaN.
+        the coefficients (Yamamoto, 1976). A forecast that collinear lags leave open is NaN.
 
         >>> import fastreg as fr
         >>> fit = fr.ar([1, 3, 4, 6, 5, 7, 6, 8], 1)
@@ -91,9 +105,7 @@ class AutoregressiveFit(LinearFit):
             rows = lfilter([1.0], feedback, lags, axis=0) / multiple[:, None]
             estimation = multiple * self.predict(_nan_for_inf(rows), interval="confidence").se
             se = np.hypot(self.sigma * np.sqrt(np.cumsum(response**2)), estimation)
-            se[np.isnan(path)] = np.nan
-            half = t_quantile(level, self.df_resid) * se
-            return Prediction(path, se, path - half, path + half)
+        return with_interval(path, se, t_quantile(level, self.df_resid))
 
     def plot_forecast(
         self, steps: int = 20, *, level: float = 0.95, ax: "Axes | None" = None
@@ -125,7 +137,7 @@ def ar(
     order: int,
     *,
     intercept: bool = True,
-    cov: str = "classic",
+    cov: CovName = "classic",
     lags: int | None = None,
     missing: Literal["raise", "drop"] = "raise",
 ) -> AutoregressiveFit:
@@ -159,13 +171,13 @@ def ar(
     source = to_rows(Inputs(X=x, y=y, intercept=intercept, missing="drop"), in_memory="this model")
     solution = least_squares(source)
     solution.uncount_dropped(order)  # They were not missing.
-    request = None if cov == "classic" and lags is None else sandwich.check_request(cov, None, lags)
+    estimator = choose_covariance("ar", cov, {"lags": lags})[0]
     fit = AutoregressiveFit(
         source,
         solution,
-        request and sandwich.estimate(request, source, solution),
-        _request=sandwich.Request("HAC", [], lags),  # so that `bootstrap` draws blocks
-        _cov_request=request,
+        estimator and estimator.estimate(source, solution),
+        _request=estimator,
+        _draws=NeweyWest(lags).bootstrap(solution.n_obs),  # Rows depend on their neighbours.
         _refit=refits.linear,
         order=order,
         _latest=read_only(padded[: -order - 1 : -1].astype(np.float64)),

@@ -1,6 +1,7 @@
 """Box–Cox regression: least squares on the power of the response that makes it most likely."""
 
 import math
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from ...data.columns import Array, to_finite
 from ...data.lazy import lazy_library
 from ...inference.influence.measures import Influence
 from ...inference.observed import Marked
-from ...inference.prediction import Prediction, check_interval, new_rows
+from ...inference.prediction import Interval, Prediction, PredictOptions, check_interval
 from ...inference.wald import t_quantile
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
@@ -25,7 +26,7 @@ from .. import refits
 from ..fit import Pick
 from ..gaps import warn_of_gaps
 from ..linear.linear_fit import LinearFit
-from .derived import DerivedFit, Moved
+from .derived import DerivedFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,13 +66,12 @@ class BoxCoxFit(DerivedFit):
     #: See `PowerProfile.derivative_fit`. None if λ has no standard error.
     _derivative: Solution | None
     _ones: Solution | None  # the fit of 1, if the origin is moved in a design with no intercept
-    _working_solution: Solution
     _PER_ROW = (*DerivedFit._PER_ROW, "_linear")
     _normal = True
 
     @lazy
     def _linear(self) -> LinearFit:
-        return LinearFit(self._working_rows(), self._working_solution, None)
+        return LinearFit(self._working_rows(), self._solution, None)
 
     @lazy
     def fitted(self) -> Array:
@@ -95,7 +95,9 @@ class BoxCoxFit(DerivedFit):
         """
         return self._linear.influence()
 
-    def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
+    def conf_int(
+        self, level: float = 0.95, method: Literal["profile", "wald"] = "profile"
+    ) -> Array:
         """Return lower and upper limits for each coefficient of the model at the true λ.
 
         The coefficients' units change with λ, so these are far wider than `coef` ± t·`se` (Bickel
@@ -116,7 +118,7 @@ class BoxCoxFit(DerivedFit):
         moves, halves = multiple * self.lam_se * np.cos(_ANGLES), multiple * np.sin(_ANGLES)
         with quiet():
             origins = transform(self._log_origin, lam) - transform(centre, lam)
-            coef = self._working_solution.coefficients(True) + constant * origins
+            coef = self._solution.coefficients(True) + constant * origins
             derivative = self._derivative.coefficients(True)
             slopes = math.exp(lam * centre) * derivative - (self._log_mean - centre) * coef
             ellipse = np.exp(moves * self._log_mean) * (coef + moves * slopes + halves * self.se)
@@ -129,15 +131,19 @@ class BoxCoxFit(DerivedFit):
         """The logarithm of what y is divided by in `_derivative`."""
         return 0.0 if self._constant is None else self._log_mean
 
+    @overload
     def predict(
-        self,
-        new: DataLike,
-        *,
-        interval: str | None = None,
-        level: float = 0.95,
-        scale: str = "response",
-        **options: Any,
-    ) -> Any:
+        self, new: DataLike, *, interval: None = None, **options: Unpack[PredictOptions]
+    ) -> Array: ...
+
+    @overload
+    def predict(
+        self, new: DataLike, *, interval: Interval, **options: Unpack[PredictOptions]
+    ) -> Prediction: ...
+
+    def predict(
+        self, new: DataLike, *, interval: Interval | None = None, **options: Unpack[PredictOptions]
+    ) -> Array | Prediction:
         """Return predictions, with the options of least squares.
 
         An interval's `se` is by the delta method, and includes the error of an estimated λ (Carroll
@@ -148,11 +154,12 @@ class BoxCoxFit(DerivedFit):
         >>> fit.predict([7]).round(), fit.predict([7], scale="link").round()
         (array([49.]), array([12.]))
         """
-        options |= {"interval": interval, "level": level}
         if lazy_library(new):  # Each chunk comes back here.
-            return super().predict(new, scale=scale, **options)
+            return super().predict(new, interval=interval, **options)
+        level, scale = options.get("level", 0.95), options.get("scale", "response")
         check_interval(interval, scale, True)
-        found = super().predict(new, scale="link", **options)
+        options["scale"] = "link"
+        found: Any = super().predict(new, interval=interval, **options)
         z, origin = found.fit if interval else found, transform(self._log_origin, self.lam)
         if self._ones:  # Only a row that holds the constant takes the whole of the origin.
             excess = self._linear_predictor(self._ones, new) - 1
@@ -171,8 +178,7 @@ class BoxCoxFit(DerivedFit):
 
     def _linear_predictor(self, solution: Solution, new: DataLike) -> Array:
         """Return X·coef at new rows, for another response's solution on the same design."""
-        rows = new_rows(solution.layout, self._recipe or self._columns, new, None)
-        return solution.fitted(rows)[0]
+        return solution.fitted(self._new_rows(new, None))[0]
 
     def _error_from_lam(self, new: DataLike, z: Array) -> Array | float:
         """Return how far one standard error of λ moves the medians, in the units of z."""
@@ -231,14 +237,21 @@ class BoxCoxFit(DerivedFit):
             constrained, np.array([self.lam]), np.array([[self.lam_se**2]]), rise
         )[0]
 
-    def plot(self, which: Any = None, **options: Any) -> "Figure":
+    def plot(
+        self,
+        which: int | str | Sequence[int | str] | None = None,
+        *,
+        response: Hashable = None,
+        labels: int = 3,
+        ax: "Axes | Sequence[Axes] | None" = None,
+    ) -> "Figure":
         """Draw the diagnostic panels of least squares, for the transformed response.
 
         >>> import fastreg as fr
         >>> fit = fr.boxcox([1, 2, 3, 4, 5, 6], [1.1, 3.9, 9.2, 15.8, 25.3, 35.8])
         >>> figure = fit.plot("qq")
         """
-        return self._linear.plot(which, **options)
+        return self._linear.plot(which, response=response, labels=labels, ax=ax)
 
     def plot_profile(self, *, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
         """Draw the profile log-likelihood of λ, with its interval.
@@ -312,10 +325,10 @@ def boxcox(
     moves = np.zeros(plain.n_columns) if powers.constant is None else powers.constant * origin
     fit = BoxCoxFit(
         source,
-        Moved(linear._solution, float(linear._solution.variance[0]), moves),
+        linear._solution,
         None,
         _working=linear._rows(),
-        _working_solution=linear._solution,
+        _origin=moves,
         _plain=plain,
         _refit=_refit,
         _log_origin=log_origin,
@@ -337,6 +350,4 @@ def boxcox(
 def _refit(fit: BoxCoxFit, counts: Array) -> Array:
     """Return a resample's coefficients at the fit's λ, since another λ would change their units."""
     coef = least_squares(refits.with_counts(fit._working, counts)).coefficients(True)
-    if fit._constant is not None:
-        coef += fit._constant * transform(fit._log_origin, fit.lam)
-    return coef
+    return coef + fit._origin

@@ -6,30 +6,21 @@ from ...data.columns import Array
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...rows.base import Rows
-from ...solvers.irls.driver import ReweightedSolution
 from ...solvers.solution import Solution, least_squares
 from ..fit import LikelihoodFit
 
 
-class Moved(ReweightedSolution):
-    """Coefficients that are reported from another origin than the one that rows are computed at."""
-
-    __slots__ = ("_origin",)
-
-    def __init__(self, solution: Solution, variance: float, origin: Array) -> None:
-        super().__init__(solution.layout, solution.state, variance)
-        self._origin = origin
-
-    def coefficients(self, flat: bool = False) -> Array:
-        return super().coefficients(flat) + self._origin
-
-
 class DerivedFit(LikelihoodFit):
-    """Its `_source` has the caller's rows, and `_working` those that its solution applies to."""
+    """A fit whose solution applies to `_working` rows, which are made from the caller's."""
 
     _working: Rows
     _plain: Solution  # of `_source`
+    #: What the coefficients of the working solution are measured from.
+    _origin: Array
     _PER_ROW = (*LikelihoodFit._PER_ROW, "_working")
+
+    def _coefficients(self) -> Array:
+        return super()._coefficients() + self._origin
 
     def _unchanged_rows(self) -> Rows:
         source = self._rows()
@@ -37,12 +28,13 @@ class DerivedFit(LikelihoodFit):
         return source
 
     def _working_rows(self) -> Rows:
+        """Return the working rows, after checking that the caller's have not changed."""
         self._unchanged_rows()
         return self._working
 
 
 def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Rows, Solution]:
-    """The rows of a model with one predictor, and their least-squares line."""
+    """Return the rows of a model with one predictor, and their least-squares line."""
     source = to_rows(Inputs(X=x, y=y, weights=weights, missing=missing), in_memory="this model")
     if source.x.sparse:
         raise ValueError(f"x must be one column of numbers for {model}, not a factor or sparse")

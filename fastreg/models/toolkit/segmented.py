@@ -1,19 +1,19 @@
 """Segmented regression: a continuous line with breaks in its slope."""
 
-from typing import Any
-
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned
+from ...inference.influence.definitions import ONE_STEP
 from ...inference.influence.measures import Influence
-from ...inference.influence.reweighted import OneStepInfluence
 from ...inference.prediction import (
+    Interval,
     Prediction,
+    Scale,
     check_interval,
     default_weights,
     new_rows,
     new_weights,
-    predict_rows,
+    predict_at,
 )
 from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
@@ -29,7 +29,7 @@ from .. import refits
 from ..fit import Pick
 from ..gaps import warn_dropped
 from ..linear.linear_fit import LinearFit
-from .derived import DerivedFit, Moved, to_line
+from .derived import DerivedFit, to_line
 
 #: A break whose change of slope has a t statistic this large is as regular as any coefficient.
 _SHARP = 8.0
@@ -100,7 +100,9 @@ class SegmentedFit(DerivedFit):
         """The residuals, y − `fitted`."""
         return self._solution.residuals(self._working_rows())[0]
 
-    def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
+    def conf_int(
+        self, level: float = 0.95, method: Literal["profile", "wald"] = "profile"
+    ) -> Array:
         """Return lower and upper confidence limits, in a row for each coefficient.
 
         They enclose the values that an F test does not reject when all else, the breaks included,
@@ -171,17 +173,33 @@ class SegmentedFit(DerivedFit):
 
     @lazy
     def _influence(self) -> Influence:
-        return OneStepInfluence(self._working_rows(), self._covariance, True)
+        return Influence(self._working_rows(), self._solution, ONE_STEP)
 
-    def predict(  # type: ignore[override]
+    @overload  # type: ignore[override]
+    def predict(
+        self, new: DataLike, *, interval: None = None, scale: Scale = "response"
+    ) -> Array: ...
+
+    @overload
+    def predict(
         self,
         new: DataLike,
         *,
-        interval: str | None = None,
+        interval: Interval,
         level: float = 0.95,
-        scale: str = "response",
+        scale: Scale = "response",
         weights: ColumnLike | None = None,
-    ) -> Any:
+    ) -> Prediction: ...
+
+    def predict(
+        self,
+        new: DataLike,
+        *,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array | Prediction:
         """Return the broken line at `new`. The options are those of a least-squares fit.
 
         A confidence interval has profile limits, as in `conf_int`.
@@ -191,9 +209,7 @@ class SegmentedFit(DerivedFit):
         >>> fit.predict([1, 6]).round(1)
         array([1., 1.])
         """
-        check_interval(interval, scale, True)
-        if weights is not None and interval != "prediction":
-            raise ValueError('weights applies only to interval="prediction"')
+        check_interval(interval, scale, True, weights)
         if interval == "prediction" and weights is None and self._recipe:
             weights = default_weights(self._recipe.weights, new, self._recipe.variables)
         rows = new_rows(self._plain.layout, self._recipe or self._columns, new, None)
@@ -203,7 +219,7 @@ class SegmentedFit(DerivedFit):
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
         source = derivatives_at(x, self.breaks, changes)
-        parts = predict_rows(self._covariance, source, precisions, interval, level)
+        parts = predict_at(self._solution, source, interval, level, precisions)
         if not interval:
             return parts[0][0]
         wald = Prediction(*(part[0] for part in parts))
@@ -250,14 +266,15 @@ def segmented(
     line = fit_broken_line(source, plain, count)
     fit = SegmentedFit(
         source,
-        Moved(line.tangent, float(line.tangent.variance[0]), _origin(line.breaks)),
+        line.tangent,
         None,
         _working=line.tangent_rows,
+        _origin=_origin(line.breaks),
         _plain=plain,
         _refit=_refit,
         breaks=read_only(line.breaks),
         exact=line.exact,
-        _line=LinearFit(line.hinge_rows, line.given_breaks, None).compact(),
+        _line=LinearFit(line.hinge_rows, line.given_breaks, None)._without_rows(),
         _summary=line.summary,
         _summary_origin=line.summary_origin,
         sigma=line.sigma,

@@ -1,4 +1,4 @@
-"""One fit, without the singular values that a whole path needs.
+"""Single shrinkage fits, without the singular values that a whole path needs.
 
 Each function gives None where only those would keep the digits, or settle the rank.
 """
@@ -30,13 +30,16 @@ class Penalised(NamedTuple):
     factor: Array
 
     def trace(self) -> float:
-        """Of the slopes' hat matrix."""
+        """Return the trace of the slopes' hat matrix."""
         root = np.linalg.inv(np.triu(self.factor))
         return float(np.vdot(root, self.gram @ root))
 
 
 def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penalised] | None:
-    """With a row for each response, and their residuals: normal equations and one correction."""
+    """Return a row of slopes for each response, with the residuals and the system.
+
+    They come from the normal equations, with one step of iterative refinement.
+    """
     x, y = data.x, data.y
     if not (x.size and 1e-50 < (root := math.sqrt(alpha) / data.divisor) < 1e50):
         return None
@@ -65,7 +68,10 @@ def ridge_slopes(data: Standardised, alpha: float) -> tuple[Array, Array, Penali
 
 
 def _clear_factor(system: Array, data: Standardised, by_columns: bool) -> Array | None:
-    """Cholesky's, if it keeps enough digits. Those do not depend on the units of XᵀX's columns."""
+    """Return the Cholesky factor, or None if it would lose too many digits.
+
+    With `by_columns` the system is equilibrated first, so that the columns' units do not count.
+    """
     from scipy.linalg.lapack import dlange
 
     rounding, units = data.coarsest, None
@@ -80,7 +86,7 @@ def _clear_factor(system: Array, data: Standardised, by_columns: bool) -> Array 
 
 
 def principal_components(data: Standardised, count: int) -> Components | None:
-    """From the leading eigenvectors of XᵀX or X Xᵀ. If they are found, X has at least that rank."""
+    """Return components from the eigenvectors of XᵀX or X Xᵀ, if X clearly has that rank."""
     x = data.x
     side = min(x.shape)
     if count > min(data.most, x.shape[1]):
@@ -98,7 +104,7 @@ def principal_components(data: Standardised, count: int) -> Components | None:
 
 
 def partial_components(data: Standardised, count: int) -> Components | None:
-    """Those of partial least squares. If they are found, X has at least that rank."""
+    """Return the components of partial least squares, if X clearly has that rank."""
     x, columns = data.x, data.x.shape[1]
     # Many components of wide data cost more this way.
     if (
@@ -110,7 +116,9 @@ def partial_components(data: Standardised, count: int) -> Components | None:
     found, covariance = nipals(x, data.y, data, count)
     # Once y is fitted, directions come from rounding, and could lie where X has no extent.
     if count < columns:
-        size = math.hypot(*data.y_norms * (data.factors.y_units if data.layout.k > 1 else 1))
+        size = math.hypot(
+            *data.scaling.response_norms * (data.factors.y_units if data.layout.k > 1 else 1)
+        )
         # The rounding of long columns must not outweigh the short ones either.
         share = _LEAST_SIZE if data.is_graded else _LEAST_COVARIANCE
         if not covariance > share * size * data.longest:

@@ -1,10 +1,9 @@
-"""From a source to a few small matrices that hold all that a shrinkage fit needs of its rows."""
+"""From the rows to a few small matrices that hold all that a shrinkage fit needs of them."""
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,12 +17,14 @@ from fastreg_kernels.shrinkage.steps import copy_step
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.factor import qr_step
+from ...rows.memory import MemoryRows
 from ...rows.step import Step
 from ...support.errors import NoRowsError
 from .. import qr as solver
-from ..qr import check_memory, qr_step, run_stage, solve, triangular_factor
+from ..qr import check_memory, run_stage, solve, triangular_factor
 
-#: Rows are dealt to folds in runs, if each fold can have this many. Longer runs fold no faster.
+#: Rows are dealt to folds in runs, if each fold can have this many. Longer runs are no faster.
 _LEAST_RUNS, _LONGEST_RUN = 32, 768
 #: A shift may lie this many standard deviations from the mean.
 _OFF_CENTRE = 32
@@ -36,7 +37,9 @@ _COPY = 1 << 23
 
 
 class Factors(NamedTuple):
-    """Each fold's part is a matrix with the cross-products of its rows of √w [1, X, y].
+    """The *parts* of some rows: one for each cross-validation fold, and one for all.
+
+    A part is a matrix with the cross-products of its rows of √w [1, X, y].
 
     Columns are scaled and shifted as `state` says. A part is a triangular factor or, if they take
     no more room, the rows themselves.
@@ -53,10 +56,12 @@ class Factors(NamedTuple):
 
     @property
     def scales(self) -> Array:
+        """What each column of [1, X, y] is multiplied by."""
         return self.state[self.layout.scale :][: self.layout.p + self.layout.k]
 
     @property
     def shifts(self) -> Array:
+        """What is subtracted from each scaled column of [1, X, y]."""
         return self.state[self.layout.shift :][: self.layout.p + self.layout.k]
 
     @property
@@ -65,7 +70,7 @@ class Factors(NamedTuple):
         return math.sqrt(self.state[self.layout.scale + self.layout.columns + WEIGHT])
 
     def root_mean_square(self, squares: Array) -> Array:
-        """In the caller's units, from sums over rows and responses in those of `y_units`."""
+        """Return root mean squares in the caller's units, from sums in those of `y_units`."""
         unit = self.scales[self.layout.p :].min()
         return np.sqrt(squares / (self.n_obs * self.layout.k)) / self.root_scale / unit
 
@@ -76,17 +81,18 @@ class Factors(NamedTuple):
         return scales.min() / scales
 
     def splits(self) -> Iterator[tuple[Array, Array]]:
-        """For each fold, the part for all the others and its own."""
+        """Yield each fold's training part, which is for all the other folds, and its own."""
         return _splits(self.whole[:0], self.parts)
 
 
 def _join(parts: Sequence[Array]) -> Array:
+    """Return one part for the rows of several."""
     stacked = np.concatenate(parts) if len(parts) > 1 else parts[0]
     return triangular_factor(stacked) if len(stacked) > stacked.shape[1] + 1 else stacked
 
 
 def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
-    """By halving, so that nothing is subtracted and each part is folded log₂(folds) times."""
+    """Yield the splits by halving, which subtracts nothing and joins a part log₂(folds) times."""
     if len(parts) == 1:
         yield outside, parts[0]
         return
@@ -96,39 +102,46 @@ def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Arr
 
 
 def factorise(source: Rows, folds: int = 1, uses: int = 0) -> Factors:
-    """One pass over the rows, unless their values call for new scales or a new centre.
+    """Return the parts, in one pass unless the values call for new scales or a new centre.
 
     `uses` is about how often a single fit will multiply by the part, if it needs no SVD.
     """
-    # Rows in chunks may cost a pass to count, and only folds need their number.
-    layout, rows = source.layout, source.x.rows if source.resident or folds > 1 else sys.maxsize
-    run = min(rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
-    if rows <= folds * (layout.p + layout.k) or (folds > 1 and not run):
-        return _from_rows(source, folds)
-    if folds == 1 and source.resident and not source.shortcut:
-        if uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows * layout.p <= _COPY:
+    # Rows that must be fetched may cost a pass to count, and only folds need their number.
+    layout, run = source.layout, 0
+    if folds > 1:
+        run = min(source.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
+        if not run or source.x.rows <= folds * (layout.p + layout.k):
+            return _from_rows(source, folds)
+    elif not source.costs.fetch and source.x.rows <= layout.p + layout.k:
+        return _from_rows(source, 1)
+    elif source.has_at_most(math.inf):
+        if (
+            uses
+            and layout.p >= max(_MANY, _FOR_EACH * uses)
+            and source.has_at_most(_COPY / layout.p)
+        ):
             return _from_rows(source, 1, keep=True)
         return _from_solver(source)
     check_memory(source, folds * layout.state_size)
     state = np.empty(layout.state_size)
-    if begin(layout, source.table(), state, True) == CENTRE:
+    if begin(layout, source.block_descriptors(), state, True) == CENTRE:
         run_stage(source, state, CENTRE)
-    factors = _from_folding(source, state, folds, run)
+    factors = _from_qr_pass(source, state, folds, run)
     if not _is_sound(factors):
         found = solve(source, 0)[0]  # which raises for bad values
         state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
-        factors = _from_folding(source, state, folds, run)
+        factors = _from_qr_pass(source, state, folds, run)
     if folds > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
         state[layout.shift :][: len(moves)] += moves
-        factors = _from_folding(source, state, folds, run)
+        factors = _from_qr_pass(source, state, folds, run)
     # If few rows are in the fit, they may lie in few runs.
     if not factors.is_even and run > ROW_BLOCK:
-        factors = _from_folding(source, state, folds, ROW_BLOCK)
+        factors = _from_qr_pass(source, state, folds, ROW_BLOCK)
     return factors if factors.is_even else _from_rows(source, folds)
 
 
 def _from_solver(source: Rows) -> Factors:
-    """Least squares has one compiled call for all the passes over a few rows."""
+    """Return one part from least squares, which makes a small problem's passes in one call."""
     layout, state = source.layout, solver.factorise(source)
     used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
     if not used:
@@ -138,7 +151,8 @@ def _from_solver(source: Rows) -> Factors:
     return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
-def _from_folding(source: Rows, state: Array, folds: int, run: int) -> Factors:
+def _from_qr_pass(source: Rows, state: Array, folds: int, run: int) -> Factors:
+    """Return the parts from one pass that deals runs of `run` rows to the folds."""
     layout, one = source.layout, qr_step(source.layout)
     totals = np.empty(1 + folds * one.size)
     if folds == 1:
@@ -154,9 +168,9 @@ def _from_folding(source: Rows, state: Array, folds: int, run: int) -> Factors:
 
 
 def _to_part(layout: Layout, total: Array) -> Array:
-    """R, and under it what is left of the responses.
+    """Return R from a QR pass's total, with the responses' residual lengths in a last row.
 
-    Only the size of each is known, and only that is needed, so they share one row.
+    Only the length of each is known, and only that is needed, so they can share the row.
     """
     width = layout.p + layout.k
     r = total[: layout.tails].reshape(layout.pivots, layout.columns)[:width, :width]
@@ -166,6 +180,7 @@ def _to_part(layout: Layout, total: Array) -> Array:
 
 
 def _is_sound(factors: Factors) -> bool:
+    """Return whether the values are in range and the shifts are near the means."""
     whole, first = factors.whole, factors.layout.intercept
     if not (factors.n_obs and np.abs(whole).max() < SAFE):
         return False
@@ -190,11 +205,11 @@ def _moves_to_centre(factors: Factors) -> Array:
 
 
 def _copy_rows(source: Rows, state: Array) -> tuple[Array, int]:
-    """The planes of `copy_step` at the rows in the fit, and the number that were dropped."""
+    """Return the planes of `copy_step` at the rows in the fit, and the count of dropped rows."""
     layout = source.layout
     width = layout.p + layout.k + 1
     step = Step(copy_step, width)
-    if source.resident:
+    if not source.costs.fetch:
         planes = source.map(step, state, width).reshape(width, -1)
     else:
         blocks = source.blocks(step, state, width)
@@ -207,15 +222,15 @@ def _copy_rows(source: Rows, state: Array) -> tuple[Array, int]:
 
 
 def _read_rows(source: Rows, state: Array) -> tuple[Array, int]:
-    """The part that is the rows in the fit, and the number that were dropped."""
-    layout, table, rows = source.layout, source.table(), source.x.rows
-    begin(layout, table, state, True)
-    if layout.plain and source.resident and rows >= WIDTH and not source.x.sparse:
+    """Return the part that is the rows in the fit themselves, and the count of dropped rows."""
+    layout, descriptors, rows = source.layout, source.block_descriptors(), source.x.rows
+    begin(layout, descriptors, state, True)
+    if layout.plain and source.has_at_most(math.inf) and rows >= WIDTH and not source.x.sparse:
         planes, piece = np.empty((layout.p + layout.k + 2, rows)), np.empty(BLOCK, np.int64)
         whole = Layout.from_buffer_copy(layout)
         whole.stride = rows
-        is_finite, dropped = read_part(whole, table, state, planes, piece), 0
-        source.verify(piece.item(0))
+        is_finite, dropped = read_part(whole, descriptors, state, planes, piece), 0
+        cast(MemoryRows, source).verify(piece.item(0))
     else:
         planes, dropped = _copy_rows(source, state)
         if not planes.size:
@@ -228,7 +243,7 @@ def _read_rows(source: Rows, state: Array) -> tuple[Array, int]:
 
 
 def _from_rows(source: Rows, folds: int, keep: bool = False) -> Factors:
-    """For data that are wide, or small beside the folds' factors. Nothing here is p × p."""
+    """Return the parts from a copy of rows that are wide or few. Nothing here is p × p."""
     layout, state = source.layout, np.empty(source.layout.factor)
     rows, dropped = _read_rows(source, state)
     n_obs = len(rows)

@@ -1,7 +1,6 @@
 """The passes over rows that follow the factorisation: leave-one-out errors, and scores."""
 
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 
@@ -17,24 +16,27 @@ from ...support.frozen import quiet
 from .spectrum import Spectrum
 
 #: A row whose leverage is this close to 1 is taken to be fitted exactly by least squares.
-_LEAST_SLACK = 1e-12
+_SATURATED = 1e-12
 
 
 def _padded(matrix: Array, rows: int) -> Array:
-    """With zeros, to this many rows and a whole number of panels."""
+    """Return a matrix padded with zeros, to this many rows and a whole number of panels."""
     padded = np.zeros((rows, round_up(matrix.shape[1], PANEL)))
     padded[: len(matrix), : matrix.shape[1]] = matrix
     return padded
 
 
 def _panels(matrix: Array) -> Array:
+    """Return a padded matrix's panels of columns, one after the other."""
     return matrix.reshape(len(matrix), -1, PANEL).transpose(1, 0, 2).ravel()
 
 
 def find_scores(source: Rows, state: Array, basis: Array) -> Array:
-    """The scaled and shifted design times `basis`. NaN at dropped rows."""
-    if not source.resident:
-        return cast(Any, source).gather(partial(find_scores, state=state, basis=basis))
+    """Return the scaled and shifted design times `basis`, with NaN at dropped rows."""
+    return source.gather(partial(_chunk_scores, state, basis))
+
+
+def _chunk_scores(state: Array, basis: Array, source: Rows) -> Array:
     p, count = basis.shape
     header = np.zeros(steps.HEADER)
     header[steps.COMPONENTS] = count
@@ -44,7 +46,9 @@ def find_scores(source: Rows, state: Array, basis: Array) -> Array:
 
 
 def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array, bool]:
-    """The root mean square error for each penalty, and whether a row had a leverage near 1.
+    """Return each penalty's root mean square error, and whether any leverage was near 1.
+
+    The errors have a closed form in the leverages (Allen, 1974).
 
     `lost` is (components, penalties): the share of each effect that each penalty takes away.
     """
@@ -53,8 +57,11 @@ def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array,
     saturated = spectrum.rank + layout.intercept >= factors.n_obs
     if saturated and factors.is_rows:  # U has the rows' components, and no pass is needed.
         with quiet():
-            slack = (u * u) @ lost
-            errors = (u @ (lost * own[:, None]) / slack for own in (effects * factors.y_units).T)
+            one_minus_leverage = (u * u) @ lost
+            errors = (
+                u @ (lost * own[:, None]) / one_minus_leverage
+                for own in (effects * factors.y_units).T
+            )
             squares = [np.einsum("ij,ij->j", own, own) for own in errors]
             return factors.root_mean_square(np.sum(squares, axis=0)), False
     weights = spectrum.principal(spectrum.rank).weights.first(spectrum.rank)
@@ -70,7 +77,7 @@ def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array,
 
     header = np.zeros(steps.HEADER)
     header[steps.COMPONENTS], header[steps.PENALTIES] = count, penalties
-    header[steps.LEAST_SLACK] = np.inf if saturated else _LEAST_SLACK
+    header[steps.LEAST_SLACK] = np.inf if saturated else _SATURATED
     pieces = [factors.state, header, _panels(basis), _panels(shares)]
     for unit, own in zip(factors.y_units, effects.T, strict=True):
         column = np.zeros(count + 1)

@@ -16,7 +16,7 @@ _UNCONVERGED = "the singular values of X did not converge"
 
 
 class Spectrum:
-    """Standardised predictors as U diag(sizes) Vᵀ.
+    """The singular value decomposition U diag(sizes) Vᵀ of standardised predictors.
 
     Directions in which they vary by no more than their own rounding are left out.
     """
@@ -31,7 +31,7 @@ class Spectrum:
         return len(self.sizes)
 
     def principal(self, count: int) -> Components:
-        """The first principal components."""
+        """Return the first principal components."""
         sizes, (mix, rows) = self.sizes[:count], self.vt
         down = sizes[:, None]
         if mix is None:
@@ -41,7 +41,7 @@ class Spectrum:
         return Components(weights, self.effects[:count], projections, sizes)
 
     def partial(self, count: int) -> Components:
-        """The first components of partial least squares, found where the design is diagonal."""
+        """Return the first components of partial least squares, found where X is diagonal."""
         count, (mix, rows) = min(count, self.rank), self.vt
         if not count:
             return self.principal(0)
@@ -53,13 +53,15 @@ class Spectrum:
         return Components(weights, found.effects, projections, found.sizes)
 
     def residual_squares(self) -> Array:
-        """Of least squares, for each response. Scaled."""
+        """Return each response's least-squares residual sum of squares, in scaled units."""
         residuals = self.data.y - self.u @ self.effects
         return np.einsum("ij,ij->j", residuals, residuals)
 
 
 def nipals(x: Array, y: Array, data: Standardised, count: int) -> tuple[Components, float]:
-    """With the least covariance met. x is stored by columns, and y is in the units of `data`.
+    """Return the components of NIPALS (Wold, 1975), and the least covariance that was met.
+
+    x is stored by columns, and y is in the units of `data`.
 
     Each component starts from the direction of most covariance with what is left of y.
     """
@@ -77,7 +79,7 @@ def nipals(x: Array, y: Array, data: Standardised, count: int) -> tuple[Componen
 
 
 def _decompose(data: Standardised) -> tuple[Array, Array, Product]:
-    """U, the singular values that stand out from the columns' rounding, and Vᵀ."""
+    """Return U, the singular values that stand out from the columns' rounding, and Vᵀ."""
     x, most = data.x, data.most
     if not (x.size and most):
         return x[:, :0], np.empty(0), Product(None, x[:0])
@@ -100,14 +102,14 @@ def _decompose(data: Standardised) -> tuple[Array, Array, Product]:
 
 
 def _stand_out(sizes: Array, vt: Array, rounding: Array) -> Array:
-    """Whether X varies more in each direction than its rounding does."""
+    """Mark the directions in which X varies more than its rounding does."""
     real = sizes > rounding.max()
     real[~real] = sizes[~real] > np.hypot.reduce(vt[~real] * rounding, axis=1, initial=0.0)
     return real
 
 
 def _without_rounding(x: Array, lengths: Array, rounding: Array) -> tuple[Array, Array]:
-    """Q and R by Gram–Schmidt, longest first, where a column ends once only its rounding is left.
+    """Return Q and R by pivoted Gram–Schmidt, ending a column once only its rounding is left.
 
     Otherwise the rounding of long collinear columns would mix with the short ones.
     """
@@ -128,7 +130,7 @@ def _without_rounding(x: Array, lengths: Array, rounding: Array) -> tuple[Array,
 
 
 def _by_rows(x: Array, rank: int, rounding: float) -> tuple[Array, Array, Product] | None:
-    """From X Xᵀ, which is far quicker for a wide X, if it is well enough conditioned."""
+    """Return the SVD from X Xᵀ, which is far quicker for a wide X, if that keeps its digits."""
     squares, u = np.linalg.eigh(x @ x.T)
     squares, u = squares[::-1][:rank], np.ascontiguousarray(u[:, ::-1][:, :rank])
     if squares[-1] <= max(squares[0] / SQUARED_CONDITION, rounding**2):
@@ -138,7 +140,7 @@ def _by_rows(x: Array, rank: int, rounding: float) -> tuple[Array, Array, Produc
 
 
 def signs(rows: Array) -> Array:
-    """That make each row's largest entry positive. Of entries that tie, the first counts."""
+    """Return the signs that make each row's largest entry positive. Of ties, the first counts."""
     if not rows.size:
         return np.ones(len(rows))
     sizes = np.abs(rows)
@@ -147,6 +149,7 @@ def signs(rows: Array) -> Array:
 
 
 def _svd(x: Array) -> tuple[Array, Array, Array]:
+    """Return the thin SVD by whichever of LAPACK's routines is quickest."""
     from scipy.linalg.lapack import dgesvd
 
     if x.size > _SMALL:
@@ -161,7 +164,7 @@ def _svd(x: Array) -> tuple[Array, Array, Array]:
 
 
 def _jacobi(x: Array) -> tuple[Array, Array, Array]:
-    """An SVD that keeps its digits whatever the columns' units."""
+    """Return the Jacobi SVD (Drmač and Veselić, 2008), which is accurate in any column units."""
     from scipy.linalg.lapack import dgejsv
 
     wide = len(x) < x.shape[1]

@@ -1,4 +1,7 @@
-"""A part's columns, centred and put in the units that a shrinkage fit measures them in."""
+"""The columns of a shrinkage fit, centred and put in the units that it measures them in.
+
+They come from a *part*: any matrix with the cross-products of some rows. See `factors.Factors`.
+"""
 
 from typing import NamedTuple
 
@@ -15,24 +18,27 @@ _GRADED = 1e3
 
 
 class Product(NamedTuple):
-    """A matrix as `mix` @ `rows`, or just `rows`. For wide data, forming it would cost a fit."""
+    """A matrix kept as `mix` @ `rows`, or just `rows`. For wide data, forming it is costly."""
 
     mix: Array | None
     rows: Array
 
     def head(self, count: int) -> "Product":
+        """Return the first rows, still as a product."""
         if self.mix is None:
             return Product(None, self.rows[:count])
         return Product(self.mix[:count], self.rows)
 
     def first(self, count: int) -> Array:
+        """Return the first rows, multiplied out."""
         return self.rows[:count] if self.mix is None else self.mix[:count] @ self.rows
 
     def after(self, left: Array) -> Array:
-        """`left` times this matrix."""
+        """Return `left` times this matrix."""
         return (left if self.mix is None else left @ self.mix) @ self.rows
 
     def times(self, right: Array) -> Array:
+        """Return this matrix times `right`."""
         return self.rows @ right if self.mix is None else self.mix @ (self.rows @ right)
 
 
@@ -49,25 +55,47 @@ class Components(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """How a part was standardised. It is all that a fit keeps of that."""
+    """The means and scales by which a part was standardised."""
 
     layout: Layout
     found: Array  # by `standardise`
     varies: Array | None  # among the predictors, unless all do
 
+    @property
+    def units(self) -> Array:
+        """What each scaled predictor is divided by, apart from `divisor`."""
+        return self.of_predictors(c.UNITS)
+
+    @property
+    def divisor(self) -> float:
+        """What all the predictors are divided by, to keep their squares in range."""
+        return self.found[c.DIVISOR]
+
+    @property
+    def total_squares(self) -> float:
+        """The sum of squares of all the standardised predictors."""
+        return self.found[c.SQUARES]
+
+    @property
+    def response_norms(self) -> Array:
+        """The length of each scaled response, about its mean if there is an intercept."""
+        return self.of_columns(c.NORMS)[self.layout.p :]
+
     def of_columns(self, which: int) -> Array:
+        """Return one of the lists that `standardise` found, for all columns of [1, X, y]."""
         width = self.layout.p + self.layout.k
         return self.found[c.HEADER + which * width : c.HEADER + (which + 1) * width]
 
     def of_predictors(self, which: int) -> Array:
+        """Return one of the lists that `standardise` found, for the columns of X."""
         return self.of_columns(which)[self.layout.intercept : self.layout.p]
 
     def narrow(self, rows: Array) -> Array:
-        """From a value for each predictor to one for each that varies."""
+        """Return the columns, of one for each predictor, that are for predictors that vary."""
         return rows if self.varies is None else rows[..., self.varies]
 
     def widen(self, rows: Array) -> Array:
-        """The reverse, with 0 for each constant predictor."""
+        """Return rows with a column for each predictor, which is 0 for a constant one."""
         if self.varies is None:
             return np.ascontiguousarray(rows)
         wide = np.zeros((len(rows), len(self.varies)))
@@ -75,22 +103,24 @@ class Scaling(NamedTuple):
         return wide
 
     def to_basis(self, slopes: Array) -> Array:
-        """(p, count), from a row of slopes on the scaled predictors for each component."""
+        """Return (p, count) coefficients, from each component's row of slopes on scaled X."""
         if self.layout.intercept:
             return np.vstack([-slopes @ self.of_predictors(c.MEANS), slopes.T])
         return slopes.T
 
     def apply(self, part: Array) -> tuple[Array, Array]:
-        """The `x` and `y` of another part."""
+        """Return the standardised `x` and `y` of another part."""
         first, p = self.layout.intercept, self.layout.p
         centred = part - part[:, :1] * self.of_columns(c.MEANS)
         return self.narrow(centred[:, first:p] * self.of_predictors(c.FACTORS)), centred[:, p:]
 
 
 class Standardised:
-    """`x` has the predictors that vary: centred, scaled if asked, and divided by `divisor`.
+    """A part's predictors `x` and responses `y`, centred and stored by columns.
 
-    The part is used up. `x` and `y` are stored by columns.
+    `x` has the predictors that vary, scaled if that was asked for, and divided by `divisor`.
+
+    The part is overwritten.
     """
 
     def __init__(self, factors: Factors, part: Array, scale: bool) -> None:
@@ -117,12 +147,10 @@ class Standardised:
 
     @property
     def lengths(self) -> Array:
+        """The length of each column of `x`."""
         return self.scaling.narrow(self.scaling.of_predictors(c.LENGTHS))
 
     @property
     def rounding(self) -> Array:
+        """The length of the rounding in each column of `x`."""
         return self.scaling.narrow(self.scaling.of_predictors(c.ROUNDING))
-
-    @property
-    def y_norms(self) -> Array:
-        return self.scaling.of_columns(c.NORMS)[self.layout.p :]

@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.models.shrinkage import components, ridge
-from fastreg.solvers.spectral import spectrum
+from fastreg.solvers.spectral import components, ridge, spectrum
 from fastreg.solvers.symmetric import leading_axes
 
 SHAPES = [(70, 300), (400, 70), (80, 80), (81, 80), (30, 9)]
