@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import batch
-from ..batch.generalised import is_convex
+from ..batch.fitters.generalised import is_convex
 from ..data.columns import Array
 from ..models.generalised.glm_fit import GeneralisedFit
 from ..models.robust.robust import RobustFit

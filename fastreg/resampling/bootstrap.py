@@ -208,4 +208,5 @@ def _warn(result: Bootstrap, fit: BaseFit) -> None:
         )
     if result._unsupported.any():
         sentences.append(f"se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}")
-    warn(". ".join(sentences), _WARNINGS.get(reason, ConvergenceWarning))
+    if sentences:
+        warn(". ".join(sentences), _WARNINGS.get(reason, ConvergenceWarning))

@@ -8,12 +8,11 @@ Each keeps the whole fit, without its rows, as `result_`. In `coef_`, an aliased
 (array([2.]), array([9.]))
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
-
-from fastreg_kernels.irls.links import MEAN
 
 try:
     from sklearn import base
@@ -34,6 +33,7 @@ from ..models.linear.ols import ols
 from ..models.robust.quantile import quantile
 from ..models.robust.robust import robust
 from ..models.shrinkage.components import pcr, pls
+from ..support.types import ArrayLike
 from .estimator import Estimator
 
 __all__ = [
@@ -48,16 +48,21 @@ __all__ = [
 
 
 class _Regressor(base.RegressorMixin, Estimator):
+    """The base of the estimators that predict a number."""
+
     def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+        """Return the fastreg fit that the estimator wraps."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any) -> Self:
         x = self._check_rows(X, reset=True)
         y = self._check_targets(y, "numeric")
         fit = self._call(self._model, x, y, **self._shared(sample_weight, x.rows))
         return self._keep(fit, fit.coef)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | float | None = None
+    ) -> Self:
         """Fit the model to the rows of X.
 
         >>> LinearRegression().fit([[1], [2]], [3, 5], sample_weight=[1, 2]).coef_
@@ -65,8 +70,8 @@ class _Regressor(base.RegressorMixin, Estimator):
         """
         return self._fit(X, y, sample_weight)
 
-    def predict(self, X: Any) -> Array:
-        """The fitted response at each row of X.
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the fitted response at each row of X.
 
         >>> LinearRegression().fit([[1], [2]], [3, 5]).predict([[3]])
         array([7.])
@@ -75,9 +80,9 @@ class _Regressor(base.RegressorMixin, Estimator):
 
 
 class _Unweighted(_Regressor):
-    """For models whose weights are precisions, and not the counts that scikit-learn means."""
+    """The base for models whose weights are precisions, and not scikit-learn's counts."""
 
-    def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:  # type: ignore[override]
         """Fit the model to the rows of X.
 
         >>> PLSRegression(1).fit([[1], [2], [3]], [3, 5, 7]).coef_.round(9)
@@ -87,7 +92,7 @@ class _Unweighted(_Regressor):
 
 
 class LinearRegression(_Regressor):
-    """`fastreg.ols`, for one response or several.
+    """Least squares by `fastreg.ols`, for one response or several.
 
     >>> LinearRegression(fit_intercept=False).fit([[1], [2]], [3, 6]).coef_
     array([3.])
@@ -103,7 +108,7 @@ class LinearRegression(_Regressor):
 
 
 class GLMRegressor(_Regressor):
-    """`fastreg.glm`, whose arguments these are. It predicts the mean.
+    """A generalised linear model by `fastreg.glm`, whose arguments these are.
 
     >>> GLMRegressor("poisson").fit([[0], [0], [1], [1]], [2, 4, 5, 7]).predict([[1]])
     array([6.])
@@ -132,18 +137,18 @@ class GLMRegressor(_Regressor):
     def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
         return glm(X, y, **shared, **_own_options(self))
 
-    def predict(self, X: Any) -> Array:
-        """The inverse link of X @ `coef_` + `intercept_`, even where that is no valid mean.
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the inverse link of X @ `coef_` + `intercept_`, even if it is no valid mean.
 
         >>> GLMRegressor("poisson", link="identity").fit([[0], [1]], [2, 4]).predict([[-2]]).round()
         array([-2.])
         """
         eta = self._apply("predict", X, scale="link")
-        return self.result_._family.convert(eta, MEAN)
+        return self.result_._family.means(eta, None)
 
 
 class RobustRegressor(_Unweighted):
-    """`fastreg.robust`, whose arguments these are.
+    """Robust regression by `fastreg.robust`, whose arguments these are.
 
     >>> X, y = [[0], [1], [2], [3], [4], [5], [6]], [0, 2, 4, 60, 8, 10, 12]
     >>> RobustRegressor("bisquare").fit(X, y).coef_.round(6)
@@ -154,7 +159,7 @@ class RobustRegressor(_Unweighted):
         self,
         loss: str | None = None,
         *,
-        tuning: Any = None,
+        tuning: float | Sequence[float] | None = None,
         method: str = "m",
         fit_intercept: bool = True,
         max_iter: int = 500,
@@ -168,7 +173,7 @@ class RobustRegressor(_Unweighted):
 
 
 class QuantileRegressor(_Regressor):
-    """`fastreg.quantile`. Unlike scikit-learn's estimator of this name, it has no penalty.
+    """Quantile regression by `fastreg.quantile`. Unlike scikit-learn's, it has no penalty.
 
     >>> QuantileRegressor(0.25).fit([[0], [1], [2], [3], [4]], [1, 3, 9, 7, 9]).coef_.round(9)
     array([2.])
@@ -182,6 +187,8 @@ class QuantileRegressor(_Regressor):
 
 
 class _OnComponents(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _Unweighted):
+    """The base of the regressions on components, which are also transformers."""
+
     _least_rows = 2
     _many_responses = True
 
@@ -206,8 +213,8 @@ class _OnComponents(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin,
         tags.regressor_tags.poor_score = self.n_components is not None
         return tags
 
-    def transform(self, X: Any, y: Any = None) -> Array:
-        """The scores of the rows of X. `y` is ignored.
+    def transform(self, X: ArrayLike, y: ArrayLike | None = None) -> Array:
+        """Return the scores of the rows of X. `y` is ignored.
 
         >>> PCRegression(1).fit([[1], [2], [3]], [3, 5, 7]).transform([[4]]).round(9)
         array([[2.]])
@@ -216,7 +223,7 @@ class _OnComponents(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin,
 
 
 class PCRegression(_OnComponents):
-    """`fastreg.pcr`, whose arguments these are. As a transformer, it gives the scores.
+    """Principal component regression by `fastreg.pcr`. As a transformer, it gives the scores.
 
     >>> PCRegression(1).fit([[1, 10], [2, 20], [3, 30]], [3, 5, 7]).predict([[4, 40]])
     array([9.])
@@ -227,7 +234,7 @@ class PCRegression(_OnComponents):
 
 
 class PLSRegression(_OnComponents):
-    """`fastreg.pls`, whose arguments these are. As a transformer, it gives the scores.
+    """Partial least squares by `fastreg.pls`. As a transformer, it gives the scores.
 
     >>> PLSRegression(1).fit([[1, 10], [2, 20], [3, 30]], [3, 5, 7]).predict([[4, 40]])
     array([9.])
@@ -238,7 +245,7 @@ class PLSRegression(_OnComponents):
 
 
 class LogisticRegression(base.ClassifierMixin, Estimator):
-    """`fastreg.glm` for two classes, and `fastreg.multinomial` for more.
+    """A classifier by `fastreg.glm` for two classes, and by `fastreg.multinomial` for more.
 
     There is no penalty by default. `l2`, which is scikit-learn's 1 / C, needs two classes. With
     more, `coef_` has a row for each class, and that of the first is zero.
@@ -258,7 +265,9 @@ class LogisticRegression(base.ClassifierMixin, Estimator):
     ) -> None:
         self.l2, self.fit_intercept, self.max_iter, self.tol = l2, fit_intercept, max_iter, tol
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | float | None = None
+    ) -> Self:
         """Fit the model to the rows of X.
 
         >>> LogisticRegression().fit([[0], [0], [1], [1]], [0, 1, 0, 1]).classes_
@@ -278,8 +287,8 @@ class LogisticRegression(base.ClassifierMixin, Estimator):
         first = np.zeros_like(many.coef[: len(self.classes_) > 2])
         return self._keep(many, np.vstack([first, many.coef]))
 
-    def decision_function(self, X: Any) -> Array:
-        """The log odds against the first class: of the second or, with more than two, of each.
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Return the log odds against the first class: of the second or, with more, of each.
 
         >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
         >>> model.decision_function([[1]]).round(2)
@@ -288,8 +297,8 @@ class LogisticRegression(base.ClassifierMixin, Estimator):
         odds = self._apply("predict", X, scale="link")
         return odds[:, 1] if odds.shape[1:] == (2,) else odds
 
-    def predict(self, X: Any) -> Array:
-        """The most probable class of each row.
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the most probable class of each row.
 
         >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
         >>> model.predict([[0], [1]]).tolist()
@@ -298,8 +307,8 @@ class LogisticRegression(base.ClassifierMixin, Estimator):
         odds = self.decision_function(X)
         return self.classes_.take((odds > 0).view(np.int8) if odds.ndim == 1 else odds.argmax(1))
 
-    def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes_`.
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return the probability of each of `classes_`.
 
         >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
         >>> model.predict_proba([[0]]).round(2)
@@ -313,8 +322,8 @@ class LogisticRegression(base.ClassifierMixin, Estimator):
         odds = self.decision_function(X)
         return expit(np.array([-odds, odds])).T
 
-    def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`, which is finite where that underflows.
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """Return the logarithm of `predict_proba`, which is finite where that underflows.
 
         >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
         >>> model.predict_log_proba([[0]]).round(2)
@@ -332,12 +341,13 @@ def _option_names(kind: Any) -> list[str]:
 
 
 def _own_options(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's parameters that are its model's keywords of the same name."""
     kind: Any = type(estimator)
     return {name: getattr(estimator, name) for name in _option_names(kind)}
 
 
 def _encode(y: Array) -> tuple[Array, Array]:
-    """The sorted labels, and each row's place among them."""
+    """Return the sorted labels, and each row's place among them."""
     classes = None
     if y.dtype.kind in "biuf":  # Two numbers are the usual case, and need no hashing.
         ends = np.array([y.min(), y.max()])

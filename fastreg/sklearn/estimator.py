@@ -1,6 +1,5 @@
 """What the estimators of `fastreg.sklearn` share: taking in data, and keeping a fit."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,7 +7,6 @@ import numpy as np
 from sklearn import base
 from sklearn.utils import validation
 
-from fastreg_kernels.engine.readers import READABLE
 from fastreg_kernels.engine.vectors import all_finite
 
 from ..data.columns import Array, Columns, real_array, to_columns
@@ -22,18 +20,18 @@ _AS_IT_IS: dict[str, Any] = {"ensure_all_finite": False, "dtype": "numeric"}
 
 
 def _without_advice(error: BadValueError) -> BadValueError:
-    """The message for a missing value ends by naming an argument that estimators do not have."""
+    """Return the error without its advice to pass `missing`, which estimators do not take."""
     return BadValueError(str(error).partition("; pass missing=")[0])
 
 
 def _is_plain(value: Any, dimensions: int) -> bool:
-    """Whether scikit-learn's checks, which take longer than a small fit, would pass it as it is."""
+    """Return whether scikit-learn's checks, which outlast a small fit, would pass a value as is."""
     is_array = type(value) is np.ndarray and value.ndim == dimensions
-    return is_array and value.dtype in READABLE and value.size > 0
+    return is_array and value.dtype.kind in "biuf" and value.size > 0
 
 
 class Estimator(base.BaseEstimator):
-    """The checks that scikit-learn expects, without its copies and its passes over X."""
+    """An estimator with the checks that scikit-learn expects, but no copies or passes over X."""
 
     fit_intercept: bool
     _least_rows = 1
@@ -46,13 +44,13 @@ class Estimator(base.BaseEstimator):
         return tags
 
     def _check_rows(self, X: Any, reset: bool) -> Columns:
-        """Without names or an index, since scikit-learn matches both by position."""
+        """Return X as columns with no names or index, as scikit-learn matches by position."""
         least, names = self._least_rows if reset else 1, getattr(self, "feature_names_in_", None)
         if _is_plain(X, 2) and len(X) >= least and names is None:
             if reset:
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.n_features_in_:
-                return Columns("X", X)
+                return to_columns("X", X)
         check_in_memory(type(self).__name__, X)
         check_length("X", X)
         is_frame = hasattr(X, "columns") and min(X.shape) >= 1
@@ -66,6 +64,7 @@ class Estimator(base.BaseEstimator):
         return columns
 
     def _check_targets(self, y: Any, dtype: str | None) -> Array:
+        """Return y as an array, or raise as scikit-learn would."""
         check_length("y", y)
         if _is_plain(y, 1):
             return y
@@ -78,7 +77,7 @@ class Estimator(base.BaseEstimator):
         return y if y.ndim == 1 or self._many_responses else validation.column_or_1d(y, warn=True)
 
     def _shared(self, sample_weight: Any, rows: int) -> dict[str, Any]:
-        """The arguments that all models take."""
+        """Return the arguments that all models take."""
         if sample_weight is not None:
             check_in_memory(type(self).__name__, sample_weight)
             sample_weight = real_array("sample_weight", sample_weight)
@@ -87,8 +86,9 @@ class Estimator(base.BaseEstimator):
         return {"intercept": to_flag("fit_intercept", self.fit_intercept), "weights": sample_weight}
 
     def _keep(self, fit: Any, coef: Array) -> Self:
+        """Store a fit, and the attributes that scikit-learn expects of it."""
         coef = np.where(np.isnan(coef), 0.0, coef)
-        self.result_ = fit.compact()
+        self.result_ = fit._without_rows()
         self.coef_ = coef[..., int(self.fit_intercept) :]
         self.intercept_ = coef.T[0] if self.fit_intercept else np.zeros(coef.shape[:-1])[()]
         if hasattr(fit, "n_iter"):
@@ -96,11 +96,10 @@ class Estimator(base.BaseEstimator):
         return self
 
     def _apply(self, method: str, X: Any, **options: Any) -> Array:
-        """A method of the fit, which gives NaN where scikit-learn expects an error."""
+        """Call a method of the fit, and raise for a missing value as scikit-learn expects."""
         fit, columns = self._fitted(), self._check_rows(X, reset=False)
         if fit._null_space is not None:  # scikit-learn predicts from `coef_`, estimable or not.
-            fit = copy.copy(fit)
-            fit.__dict__["_null_space"] = None
+            fit = fit._replace(_null_space=None)
         found = getattr(fit, method)(columns, **options)
         if not all_finite(found.size, found.ravel("K")):
             try:
@@ -110,6 +109,7 @@ class Estimator(base.BaseEstimator):
         return found
 
     def _fitted(self) -> Any:
+        """Return the fit, or raise scikit-learn's `NotFittedError`."""
         if not hasattr(self, "result_"):
             validation.check_is_fitted(self, "result_")
         return self.result_
@@ -122,5 +122,6 @@ class Estimator(base.BaseEstimator):
 
 
 def _labels(frame: Any) -> list[Any]:
+    """Return the names of a frame's columns."""
     labels = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
     return labels if isinstance(labels, list) else labels.tolist()

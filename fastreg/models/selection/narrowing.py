@@ -55,10 +55,8 @@ def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed
     columns = [j - whole.intercept for i in chosen for j in fit.terms[i].columns]
     x = select_columns(whole.x, columns)
     x.names = tuple(fit.names[j + whole.intercept] for j in columns)
-    if design := whole.x.design:
-        names = {fit.terms[i].name for i in chosen}
-        parts = tuple(part for part in design.parts if part.term in names)
-        x.design = design._replace(parts=parts, recipe=_narrow_recipe(design.recipe, chosen))
+    if whole.x.spec:
+        x.spec = _narrow_recipe(whole.x.spec, chosen)
     source = Narrowed(
         x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
     )

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from ...data.columns import Array
+from ...data.new_tables import make_table
 from ...inference.prediction import Interval, PredictOptions
 from ...reports import summary as text
 from ...reports import tidying
-from ...reports.tables import make_table
 from ...solvers.spectral.path import Path, PathFit
 from ...support.frozen import lazy, quiet
 from ...support.types import DataLike, Frame, Measure

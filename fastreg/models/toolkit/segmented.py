@@ -1,5 +1,7 @@
 """Segmented regression: a continuous line with breaks in its slope."""
 
+from typing import Literal, overload
+
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned

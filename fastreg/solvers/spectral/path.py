@@ -8,7 +8,7 @@ import numpy as np
 from fastreg_kernels.shrinkage.columns import set_coefficients
 
 from ...data.columns import Array
-from ..solution import Solution
+from ..predictor import LinearPredictor
 from .factors import Factors
 from .standardised import Product, Scaling, Standardised
 
@@ -28,7 +28,7 @@ class Path(NamedTuple):
         return self.weights.after(self.effects.T * self.shares[fit])
 
 
-class ShrinkageSolution(Solution):
+class ShrinkageSolution(LinearPredictor):
     """The coefficients of one fit on a path. They give predictions, but there is no R."""
 
     __slots__ = ("_dropped", "_n_obs")
