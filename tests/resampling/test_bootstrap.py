@@ -147,7 +147,7 @@ def test_a_rare_level_is_reported(rng, model):
         "x": rng.normal(size=60),
         "g": ["a"] + ["b"] * 30 + ["c"] * 29,
     }
-    with pytest.warns(fr.RankWarning, match="of 40 resamples failed"):
+    with pytest.warns(fr.RankWarning, match="^se and conf_int are NaN for"):
         boot = fr.bootstrap(model("y ~ x + g", data), 40, seed=5)
     lost = [0 not in drawn(np.ones(60, bool), resample) for resample in range(40)]
     assert_array_equal(boot.status == "rank deficient", lost)
@@ -229,3 +229,14 @@ def test_ctrl_c_stops_the_jobs():
             print(fr.bootstrap(fit, 9).ok.sum())
     """
     assert run(script) == "9"
+
+
+def test_resamples_that_only_lack_levels_have_not_failed(rng):
+    data = {"y": rng.normal(size=60), "x": rng.normal(size=60), "g": np.arange(60) // 6}
+    with pytest.warns(fr.RankWarning, match="^se and conf_int are NaN for") as caught:
+        boot = fr.bootstrap(fr.ols("y ~ x + C(g)", data), 50, clusters="g", seed=1)
+    assert "failed" not in str(caught[0].message) and np.isfinite(boot.samples[:, 1]).all()
+    data["g"] = np.minimum(np.arange(60)[::-1], 2) < 2
+    with pytest.warns(fr.RankWarning, match=r"^\d+ of 200 resamples are rank deficient") as caught:
+        boot = fr.bootstrap(fr.ols("y ~ x + g", data), 200, seed=1)
+    assert "failed" not in str(caught[0].message) and np.isfinite(boot.se).all()

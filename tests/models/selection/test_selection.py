@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.rows.base import Rows
+from fastreg.rows.memory import MemoryRows
 
 from ...helpers.comparisons import quietly
 
@@ -94,8 +94,10 @@ def test_least_squares_needs_no_pass_over_the_rows(rng, monkeypatch):
     X = rng.normal(size=(5000, 6))
     y = X[:, :3].sum(axis=1) + 1 + rng.normal(size=5000)
     small, fit = fr.ols(X[:, :2], y), fr.ols(X, y)
-    sweep = Rows.table
-    monkeypatch.setattr(Rows, "table", lambda s: sweep(s) if s.x.rows < 99 else pytest.fail())
+    read = MemoryRows.block_descriptors
+    monkeypatch.setattr(
+        MemoryRows, "block_descriptors", lambda s: read(s) if s.x.rows < 99 else pytest.fail()
+    )
     chosen = fr.step(fit, criterion="bic")
     fr.anova(fit.compact()), fr.drop1(fit.compact()), fr.anova(small.compact(), fit.compact())
     monkeypatch.undo()
@@ -264,3 +266,47 @@ def test_a_choice_of_no_columns_augments_new_rows():
     x = np.array([[1.0], [-1], [1], [-1], [1], [-1]])
     fit = fr.step(fr.ols(x, [1, 1, 2, 2, 3, 3]))
     assert fit.augment(new=x[:3])[".fitted"].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("constant", ["", " - 1"])
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_step_holds_theta_as_drop1_does(rng, direction, constant):
+    data = frame(rng)
+    data["n"] = rng.poisson(
+        np.exp(0.5 + 0.6 * data.a + 0.4 * data.b) * rng.gamma(2, 0.5, len(data))
+    )
+
+    def fit(terms):
+        return fr.glm(f"n ~ {' + '.join(terms)}{constant}", data, "negative_binomial")
+
+    offered = ["a", "b", "c", "o"]
+    path = fr.step(fit(offered), criterion="f", direction=direction, p_remove=0.01).path
+    terms = set() if direction == "forward" else set(offered)
+    assert len(path) > 1
+    for term, statistic in zip(path["term"][1:], path["statistic"][1:], strict=True):
+        table = fr.drop1(fit(sorted(terms | {term}))).set_index("term")
+        assert statistic == pytest.approx(table["statistic"][term], rel=1e-6)
+        terms ^= {term}
+
+
+@pytest.mark.parametrize("level", ["z", "A"])  # The second is the reference level.
+@pytest.mark.parametrize("options", [{"cov": "HC0"}, {"cov": "cluster", "clusters": "id"}])
+def test_a_level_with_one_row_leaves_the_rest_of_its_term_testable(rng, options, level):
+    data = pd.DataFrame({"k": rng.choice(list("abc"), 300), "id": np.arange(300) // 5})
+    data["y"] = 5 * (data.k == "b") + rng.normal(size=300)
+    data.loc[0, "k"] = level
+    fit, rest = fr.ols("y ~ k", data, **options), fr.ols("y ~ k", data[1:], **options)
+    expected = rest.test("k[T.b], k[T.c]").statistic
+    chosen = fr.step(fit, criterion="f", direction="forward")
+    nested = fr.anova(fr.ols("y ~ 1", data, **options), fit)
+    for row in fr.drop1(fit).iloc[0], fr.anova(fit).iloc[0], nested.iloc[1], chosen.path.iloc[1]:
+        assert (row["df"], row["statistic"]) == (2, pytest.approx(expected, rel=0.01))
+        assert row["p_value"] == pytest.approx(scipy.stats.f.sf(row["statistic"], 2, fit.df_test))
+    assert chosen.formula == "y ~ k"
+    data["y"] -= 5 * (data.k == "b")
+    assert (
+        fr.step(
+            fr.ols("y ~ k", data, **options), criterion="f", p_enter=1e-3, p_remove=1e-3
+        ).formula
+        == "y ~ 1"
+    )

@@ -331,3 +331,14 @@ def test_plots():
     with pytest.raises(ValueError, match="which"):
         fr.ridge(X, y, 1).plot("cv")
     plt.close("all")
+
+
+def test_unpenalised_ridge_does_not_predict_an_empty_cell(rng):
+    data = pd.DataFrame({"g": list("aab") * 10, "h": list("uvu") * 10, "y": rng.normal(size=30)})
+    new = {"g": ["a", "b"], "h": ["v", "v"]}
+    fit = fr.ridge("y ~ g * h", data, 0)
+    for own in fit, pickle.loads(pickle.dumps(fit.compact())):
+        assert_allclose(own.predict(new), [data.y[1::3].mean(), np.nan])
+    assert np.isfinite(fr.ridge("y ~ g * h", data, 1).predict(new)).all()
+    wide = rng.normal(size=(6, 9))
+    assert np.isfinite(fr.ridge(wide[:5], data.y[:5], 0).predict(wide)).all()

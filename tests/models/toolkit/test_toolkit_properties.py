@@ -6,9 +6,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
+from fastreg.intake.arguments import to_rows
+from fastreg.intake.inputs import Inputs
 from fastreg.models.selection.submodels import GeneralisedSubmodels, Submodels
 from fastreg.solvers import breaks
-from fastreg.solvers.powers import PowerProfile, transform
+from fastreg.solvers.powers import PowerProfile, transform, transform_slope
+from fastreg.solvers.solution import least_squares
 from fastreg.solvers.subsets import UpdatableFactor
 
 #: Each takes X, y and weights, and gives what repeating a row must change as a weight does.
@@ -136,3 +139,16 @@ def test_skipping_hopeless_refits_changes_no_step(monkeypatch, family):
     path = fr.step(fit).path
     monkeypatch.setattr(GeneralisedSubmodels, "contenders", Submodels.contenders)
     assert len(path) > 3 and path.equals(fr.step(fit).path)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("unit", [1, 1e170])
+def test_boxcox_differentiates_its_coefficients_without_a_pass(rng, intercept, unit):
+    X, y, w = rng.normal(50, 1, (700, 4)), rng.uniform(1, 9, 700), rng.uniform(0.5, 2, 700)
+    X[:, 2], X[5, 0], w[9] = X[:, 0] - X[:, 1], np.nan, 0
+    rows = to_rows(Inputs(X=X * unit, y=y, weights=w * unit, intercept=intercept, missing="drop"))
+    powers = PowerProfile(rows, least_squares(rows))
+    for lam in -7.3, 0, 0.4, 1.9:
+        slopes = transform_slope(powers.logs + (0 if intercept else powers.log_mean), lam)
+        expected = powers.fit(slopes)[1].coefficients()
+        assert_allclose(powers.derivative_fit(lam).coefficients(), expected, rtol=1e-8)
