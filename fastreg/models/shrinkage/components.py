@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ...data.columns import Array, check_aligned
+from ...data.columns import Array, check_aligned, to_columns
+from ...data.units import in_units
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
+from ...rows.base import Rows
 from ...solvers.spectral.components import (
     ComponentRegression,
     Method,
@@ -84,12 +86,19 @@ class ComponentFit(ShrinkageFit):
         >>> fit.transform([[4, 40]]).round(3)
         array([[2.828]])
         """
-        source = self._new_rows(new, None)
+        source = self._rows_to_score(new)
         check_aligned(source.x, [source.offset])
         scores = self._regression.scores(source, self._basis)
         if not np.isfinite(scores).all():
             source.raise_fault(nan_allowed=True)
         return scores
+
+    def _rows_to_score(self, new: DataLike) -> Rows:
+        """Return new rows as `predict` takes them, but without needing the fit's offset."""
+        if self._recipe or not self._solution.layout.offset:
+            return self._new_rows(new)
+        x = to_columns("new", in_units("new", new, self._units.x), self._columns)
+        return self._new_rows(x, np.broadcast_to(0.0, x.rows))
 
     def _title(self) -> str:
         return _TITLES[self._regression.method]

@@ -1,10 +1,11 @@
 """Segmented regression: a continuous line with breaks in its slope."""
 
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned
+from ...data.units import in_units
 from ...inference.influence.definitions import ONE_STEP
 from ...inference.influence.measures import Influence
 from ...inference.prediction import (
@@ -20,6 +21,7 @@ from ...inference.prediction import (
 from ...inference.wald import t_quantile
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
+from ...rows.base import Rows
 from ...solvers.break_profile import UNBOUNDED, Region, Summary
 from ...solvers.segmented import derivatives_at, fit_broken_line
 from ...solvers.solution import least_squares
@@ -214,8 +216,8 @@ class SegmentedFit(DerivedFit):
         check_interval(interval, scale, True, weights)
         if interval == "prediction" and weights is None and self._recipe:
             weights = default_weights(self._recipe.weights, new, self._recipe.variables)
-        rows = new_rows(self._plain.layout, self._recipe or self._columns, new, None)
-        x, precisions = rows.x, new_weights(rows, weights)
+        rows = self._new_rows(new)
+        x, precisions = rows.x, new_weights(rows, weights, self._units.weights)
         if x.sparse:
             x = Columns("new", x.take(slice(None)))
         check_aligned(x, (precisions,))
@@ -228,6 +230,12 @@ class SegmentedFit(DerivedFit):
         if interval == "prediction" or not self.sigma > 0:
             return wald
         return self._profile_band(x.take(slice(None))[:, 0], wald, level)
+
+    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
+        """Return new values of x alone, from which `predict` makes the derivatives."""
+        if not self._recipe:
+            new = in_units("new", new, self._units.x)
+        return new_rows(self._plain.layout, self._recipe or self._columns, new, None)
 
     def _title(self) -> str:
         return "Segmented regression"
