@@ -274,7 +274,7 @@ class BatchFit(WaldStatistics, Result):
         check_unchanged(self._rows(), self._fitter, self._measures, b)
 
     def _row_planes(self, step: Step, planes: int = 1, width: int = 1) -> tuple[Array, Array]:
-        """Return a value for each row, from a step or else from a single fit."""
+        """Return a row step's output, end to end, and the problems that it omits."""
         return self._again(OutputSpec.of_rows(step, planes, width), self._row_fitter())
 
     def _with_singles(self, values: Array, member: Callable[[Any], Array], chosen: Array) -> Array:

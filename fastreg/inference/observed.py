@@ -12,14 +12,14 @@ from ..rows.memory import DataChangedError, MemoryRows
 
 
 def whole_table(source: Rows) -> Any:
-    """The caller's table as a narwhals frame, if the fit was made from a formula. Else None."""
+    """Return the caller's table as a narwhals frame, or None for a fit without a formula."""
     if source.x.table is None:
         return None
     return to_frame("data", formula_table(source.x).native, source.x.rows)
 
 
 def formula_table(x: Columns) -> Any:
-    """The `Table` that a formula read. Raises if it was sorted since, or a column replaced."""
+    """Return the `Table` that a formula read, or raise if its rows or columns have changed."""
     from ..data.table import Table
 
     table = Table("data", x.table)
@@ -34,7 +34,7 @@ def formula_table(x: Columns) -> Any:
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """Of arrays or series. NaN equals NaN."""
+    """Return whether two arrays or series are equal. NaN equals NaN."""
     import pandas as pd
 
     if type(old) is not type(new):
@@ -51,7 +51,7 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 def to_frame(argument: str, value: Any, rows: int) -> Any:
-    """As `as_table`. A dict or a structured array becomes a pandas frame."""
+    """Return `as_table` of a value, but a dict or a structured array as a pandas frame."""
     import pandas as pd
 
     from ..data.table import repeated
@@ -86,11 +86,12 @@ def new_table(fit: Any, new: Any) -> Any:
 
 
 def library_of(source: Rows) -> str:
+    """Return the data-frame library that the rows came from, which is pandas by default."""
     return source.x.library or (source.y and source.y.library) or "pandas"
 
 
 def index_of(source: Rows) -> Any:
-    """The pandas index of the rows, or None."""
+    """Return the pandas index of the rows, or None."""
     if source.x.table is not None:
         return source.x.index
     parts = source.x, source.y, source.weights, source.offset
@@ -98,7 +99,7 @@ def index_of(source: Rows) -> Any:
 
 
 def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dict[str, Array]:
-    """Views of each column, called x1, x2, ... if they have no names. A sparse matrix has none."""
+    """Return a view of each column, called x1, x2, ... by default. A sparse matrix has none."""
     if columns.sparse:
         return {}
     views = [view for block, _ in columns.blocks for view in np.atleast_2d(block[:].T)]
@@ -107,13 +108,13 @@ def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dic
 
 
 def responses_of(source: Rows) -> Array:
-    """A column for each response. For a multinomial, each holds the class's position."""
+    """Return a column for each response. For a multinomial, it holds the class's position."""
     assert source.y is not None
     return source.y.take(slice(None))
 
 
 def new_responses(fit: Any, table: Any) -> Array | None:
-    """A column for each response, transformed as in the fit, if a narwhals frame holds them."""
+    """Return the responses, transformed as in the fit, if a narwhals frame holds them."""
     import narwhals as nw
 
     from ..data.table import Table
@@ -124,7 +125,7 @@ def new_responses(fit: Any, table: Any) -> Array | None:
     if recipe:
         used = (name for part in recipe.parsed.responses for name in part.names)
         names = [name for name in used if is_column(recipe, name)]
-    if not names or hasattr(fit, "classes") or not all(name in schema for name in names):
+    if not names or not all(name in schema for name in names):
         return None
     if not recipe:
         numeric = all(schema[name].is_numeric() or schema[name] == nw.Boolean for name in names)
@@ -141,19 +142,19 @@ def new_responses(fit: Any, table: Any) -> Array | None:
 
 
 def is_column(recipe: Any, name: str) -> bool:
-    """Whether a name in a formula has a value for each row."""
+    """Return whether a name in a formula has a value for each row."""
     return any(recipe.memory.origins.get((name, role)) == "rows" for role in ("value", "labels"))
 
 
 class Marked(MemoryRows):
-    """For a model that may have no residual at a row that it used."""
+    """Rows that record which were `used`, for a model that may have no residual at those."""
 
     __slots__ = ("used",)
     used: Array
 
 
 def rows_in_fit(source: Rows, resid: Array) -> Array:
-    """Whether each row has a positive weight and no missing value."""
+    """Return whether each row has a positive weight and no missing value."""
     if isinstance(source, Marked):
         return source.used
     present = ~np.isnan(resid if resid.ndim == 1 else resid[:, 0])

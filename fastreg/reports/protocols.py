@@ -89,3 +89,10 @@ class Generalised(Protocol):
     dispersion: float
 
     def residuals(self, kind: Any = ...) -> Array: ...
+
+
+@runtime_checkable
+class HasComponents(Protocol):
+    """A shrinkage fit whose path adds components, where that of `ridge` varies a penalty."""
+
+    n_components: int

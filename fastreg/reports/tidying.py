@@ -124,7 +124,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
             return make_table(added, x.library or fit._library, x.index)
         columns = observed.named_columns(x, x.names or fit._columns)
         return add_columns(_frame(columns, x.library or fit._library, x.index), added)
-    on_response = options.get("scale", "response") == "response"
+    on_response = options.get("scale", "response") == "response" and not isinstance(fit, Classifier)
     if on_response and (y := observed.new_responses(fit, table)) is not None:
         if fit._recipe and fit._recipe.parsed.counts:
             with quiet():

@@ -241,3 +241,42 @@ def test_matplotlib_is_needed_only_to_plot():
             print(error)
     """
     assert "pip install matplotlib" in run(code)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_trend_in_dates_is_drawn_on_an_axis_of_dates(library):
+    from matplotlib.dates import date2num
+
+    days, rng = (
+        np.datetime64("2020-01-01", "us") + np.arange(300) * 86_400_000_000,
+        np.random.default_rng(0),
+    )
+    columns = {"day": days, "z": rng.normal(size=300), "y": np.arange(300) + rng.normal(size=300)}
+    fit = fr.ols(
+        "y ~ I((day - day.min()).dt.days) + z", pytest.importorskip(library).DataFrame(columns)
+    )
+    x, y = fit.plot_fit(at={"z": 0}).axes[0].lines[0].get_data()
+    assert_allclose(x[[0, -1]], date2num(days[[0, -1]]))
+    assert_allclose(y, fit.coef[0] + fit.coef[1] * (x - x[0]))
+    x, y = fit.plot_fit("z").axes[0].lines[0].get_data()
+    assert_allclose(y, fit.coef[0] + fit.coef[1] * 149 + fit.coef[2] * x)
+
+
+@pytest.mark.parametrize("term", ["x.diff()", "lag(x)"])
+def test_a_term_that_reads_neighbouring_rows_is_its_own_axis(term):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(201, 4)), columns=["x", "z", "y", "o"])
+    data["g"] = np.where(np.arange(201) % 3, "a", "b")
+    own = (data.x.diff() if term == "x.diff()" else data.x.shift())[1:]
+    with pytest.warns(fr.MissingDataWarning):
+        fit = fr.ols(f"y ~ {term} + z + g + offset(o)", data)
+    axes = fit.plot_fit(at={"z": 1}, offset=0).axes[0]
+    x, y = axes.lines[0].get_data()
+    assert axes.get_xlabel().startswith(term)
+    assert_allclose(x[[0, -1]], [own.min(), own.max()])
+    assert_allclose(y, fit.coef[0] + fit.coef[1] * x + fit.coef[2])
+    assert_allclose(fit.plot_fit("x", at={"z": 1}, offset=0).axes[0].lines[0].get_ydata(), y)
+    for at, held in ({}, own.quantile(0.5, "lower")), ({term: 2}, 2):
+        x, y = fit.plot_fit("z", at=at, offset=0).axes[0].lines[0].get_data()
+        assert_allclose(y, fit.coef[0] + fit.coef[1] * held + fit.coef[2] * x)
+    assert len(fit.plot_fit("g").axes[0].lines[0].get_xdata()) == 2

@@ -10,13 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...support.checks import check_length, to_whole
-from ..summary import label
+from ...support.words import label
+from ..protocols import Classifier, ReportedWithRows
 
 POINTS, CURVE, GUIDE = "C0", "C3", "0.55"
 
 
 def literal(value: Any, width: int = 40) -> str:
-    """Text that matplotlib will not read as mathematics, shortened in the middle to `width`."""
+    """Return text that matplotlib will not read as mathematics, cut in the middle to `width`."""
     words = label(str(value))
     if len(words) > width:
         words = f"{words[: width // 2]}…{words[-((width - 1) // 2) :]}"
@@ -24,7 +25,7 @@ def literal(value: Any, width: int = 40) -> str:
 
 
 def axes_for(ax: Any, count: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    """The caller's axes, or a new figure with `count` panels of this size in inches."""
+    """Return the caller's axes, or a new figure with `count` panels of this size in inches."""
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -59,7 +60,7 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], *, beside: bo
 
 
 def choose(argument: str, value: Any, names: Sequence[str]) -> int:
-    """The position of a name, or a position itself. None stands for the first."""
+    """Return the position of a name, or a position itself. None stands for the first."""
     if value is None:
         return 0
     if isinstance(value, str) and value in names:
@@ -70,9 +71,8 @@ def choose(argument: str, value: Any, names: Sequence[str]) -> int:
     raise ValueError(f"{argument} must be one of {listed}, or its position, not {value!r}")
 
 
-def choose_outcome(fit: Any, response: Any) -> int:
-    """A column of `fitted`. A class's label comes before a position that looks the same."""
-    is_class = hasattr(fit, "classes") and response in fit.classes.tolist()
-    if is_class:
+def choose_outcome(fit: ReportedWithRows, response: Any) -> int:
+    """Return a column's position in `fitted`. A class's label comes before an equal position."""
+    if isinstance(fit, Classifier) and response in fit.classes.tolist():
         return fit.classes.tolist().index(response)
     return choose("response", response, fit._outcomes)

@@ -35,12 +35,12 @@ def scatter(ax: Axes, x: Array, y: Array, colour: str = POINTS) -> None:
 
 
 def _least(values: Array) -> float:
-    """The smallest positive value, at which a logarithmic axis would start."""
+    """Return the smallest positive value, at which a logarithmic axis would start."""
     return values.min(where=values > 0, initial=values.max())
 
 
 class Cloud(Artist):
-    """Draws one point from each small cell of the screen, darker where the cell is crowded.
+    """An artist that draws one point from each small cell of the screen, darker if crowded.
 
     The choice is made at each drawing, so a lone point is always there, whatever the size, the
     limits or the scales have become.
@@ -56,7 +56,7 @@ class Cloud(Artist):
         self.set_in_layout(False)
 
     def thin(self) -> tuple[Array, Array]:
-        """The position of one point from each occupied cell, and how many points the cell has."""
+        """Return the position of one point from each occupied cell, and the cell's count."""
         ax: Any = self.axes
         box, cell = ax.bbox, _CELL * ax.figure.dpi / 72
         across, up = int(box.width / cell) + 1, int(box.height / cell) + 1

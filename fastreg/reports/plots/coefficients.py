@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from ...support.checks import to_keys
+from ..protocols import Classifier, ReportedWithInference
 from ..tidying import coefficient_columns
 from .canvas import GUIDE, axes_for, choose, legend, literal
 
@@ -15,14 +16,19 @@ _MOST_NAMES = 60
 
 
 def draw(
-    fit: Any, terms: Any, level: float, exponentiate: bool, method: str | None, ax: Any
+    fit: ReportedWithInference,
+    terms: Any,
+    level: float,
+    exponentiate: bool,
+    method: str | None,
+    ax: Any,
 ) -> Figure:
-    """See `Reporting.plot_coef`."""
+    """Draw the figure of `InferenceReports.plot_coef`."""
     names = fit.names
     if terms is None:
         chosen = list(range(len(names) > 1 and names[0] == "Intercept", len(names)))
     else:
-        whole = {term.name: term.columns for term in fit.terms} if fit._recipe else {}
+        whole = {term.name: term.columns for term in fit._recipe.terms} if fit._recipe else {}
         chosen = []
         for term in to_keys("terms", terms):
             is_whole = isinstance(term, str) and term in whole
@@ -41,7 +47,7 @@ def draw(
     size = 5 if count <= _MOST_NAMES else 2
     for j in range(groups):
         y = places + (j - (groups - 1) / 2) * 0.6 / groups
-        colour = f"C{j + hasattr(fit, 'classes')}"  # the class's colour in `plot_fit`
+        colour = f"C{j + isinstance(fit, Classifier)}"  # the class's colour in `plot_fit`
         handles += axes.plot(estimates[j], y, "o", color=colour, ms=size)
         axes.hlines(y, lows[j], highs[j], color=colour, lw=size / 3)
     axes.axvline(int(exponentiate), color=GUIDE, lw=0.9, ls=":")
@@ -69,7 +75,7 @@ def draw(
 
 
 def _ratio_axis(axes: Any) -> None:
-    """Logarithmic, with plain numbers at its ticks."""
+    """Make the axis logarithmic, with plain numbers at its ticks."""
     axes.set_xscale("log")
     low, high = np.log10(axes.get_xlim())
     if high - low < 1:

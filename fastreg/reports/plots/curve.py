@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ...data.columns import Array
 from ...inference import observed
 from ...support.checks import to_number
 from .. import summary as text
+from ..protocols import Classifier, ReportedWithRows
 from .canvas import CURVE, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
 from .profiles import Profile, profile, typical, typical_offset
@@ -20,7 +22,7 @@ _MOST_ROOM = 3
 
 
 def draw(
-    fit: Any,
+    fit: ReportedWithRows,
     x: Any,
     at: Mapping[str, Any],
     offset: float | None,
@@ -29,7 +31,7 @@ def draw(
     response: Any,
     ax: Any,
 ) -> Figure:
-    """See `Reporting.plot_fit`."""
+    """Draw the figure of `RowReports.plot_fit`."""
     source, outcome = fit._unchanged_rows(), choose_outcome(fit, response)
     rows = np.flatnonzero(observed.rows_in_fit(source, fit.resid))
     along = profile(source, rows, x, at)
@@ -59,7 +61,7 @@ def draw(
         axes.set_xticks(along.grid, [literal(level, 20) for level in along.levels])
         axes.tick_params("x", labelrotation=90 * crowded)
     band = f"{100 * level:g}% {interval} interval" if interval else None
-    if hasattr(fit, "classes"):
+    if isinstance(fit, Classifier):
         chosen = range(len(fit.classes)) if response is None else [outcome]
         handles = []
         for place, j in enumerate(chosen):  # Each class's rows are a strip above the curves.
@@ -77,7 +79,11 @@ def draw(
         handles = _curve(axes, along, shown, CURVE)
         legend(axes, handles, ["Fit", band][: len(handles)])
         axes.set_ylabel(literal(fit._outcomes[outcome]))
-    axes.set_xlabel(literal(along.name) + _conditions(held))
+    if along.time_unit == "date":
+        axes.xaxis.set_major_locator(ticks := AutoDateLocator())
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    unit = " (days)" if along.time_unit == "days" else ""
+    axes.set_xlabel(literal(along.name) + unit + _conditions(held))
     return figure
 
 
@@ -98,7 +104,7 @@ def _within_view(ax: Axes, curves: Array, y: Array) -> Array:
 
 
 def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 0) -> list[Any]:
-    """The fit and, if there is one, its band. A factor has a mark and a bar `aside` each level."""
+    """Draw the fit and any band. A factor has a mark and a bar, a little `aside` each level."""
     x, (centre, *limits) = along.grid, curves
     if along.levels:
         x = x + aside
@@ -111,6 +117,7 @@ def _curve(ax: Axes, along: Profile, curves: Array, colour: str, aside: float = 
 
 
 def _conditions(held: list[tuple[str, Any]]) -> str:
+    """Return a line for the axis's label, which gives the other predictors' values."""
     shown = [
         f"{literal(name, 16)} = "
         + (text.number(value) if isinstance(value, float) else literal(value, 16))

@@ -13,6 +13,7 @@ from ...data.columns import Array
 from ...support.checks import to_keys, to_whole
 from ...support.frozen import quiet
 from .. import summary as text
+from ..protocols import Classifier, HasInfluence, ReportedWithRows
 from .canvas import CURVE, GUIDE, POINTS, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
 from .residuals import Residuals, largest
@@ -28,13 +29,13 @@ _STEMS = 300
 _MOST_CLASSES = 12
 
 
-def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
-    """See `Reporting.plot`."""
+def draw(fit: ReportedWithRows, which: Any, response: Any, labels: int, ax: Any) -> Figure:
+    """Draw the figure of `RowReports.plot`."""
     if not isinstance(labels, int | np.integer) or to_whole("labels", labels) < 0:
         raise ValueError(f"labels must be a number of rows, 0 or more, not {labels!r}")
     panels, outcomes = _choose(fit, which), [choose_outcome(fit, response)]
     fit._unchanged_rows()
-    if hasattr(fit, "classes") and response is None:
+    if isinstance(fit, Classifier) and response is None:
         if len(fit.classes) > _MOST_CLASSES:
             raise ValueError(f"the fit has {len(fit.classes)} classes; choose one with response=")
         outcomes = list(range(len(fit.classes)))
@@ -54,9 +55,12 @@ def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
     return figure
 
 
-def _choose(fit: Any, which: Any) -> list[Panel]:
+def _choose(fit: ReportedWithRows, which: Any) -> list[Panel]:
+    """Return the panels that `which` picks from those that the model has."""
     names = list(_PANELS)
-    offered = names[: 6 if hasattr(fit, "influence") else 1 if hasattr(fit, "classes") else 3]
+    offered = names[
+        : 6 if isinstance(fit, HasInfluence) else 1 if isinstance(fit, Classifier) else 3
+    ]
     if which is None:
         which = offered
     wanted = to_keys("which", which)
@@ -94,6 +98,7 @@ def _fitted_label(r: Residuals) -> str:
 
 
 def _residuals(ax: Axes, r: Residuals, labels: int) -> None:
+    """Draw the residuals against the fitted values."""
     _points(ax, r, r.fitted, r.resid)
     ax.axhline(0, **_DOTTED)
     kind = "Pearson residual" if r.generalised else "Residual"
@@ -102,7 +107,7 @@ def _residuals(ax: Axes, r: Residuals, labels: int) -> None:
 
 
 def _qq(ax: Axes, r: Residuals, labels: int) -> None:
-    """As in R, a generalised linear model has the sizes of its residuals against a half-normal."""
+    """Draw a normal Q-Q plot or, for a generalised linear model, a half-normal one as R does."""
 
     def quantiles(shares: Array) -> Array:
         return ndtri((1 + shares) / 2 if r.generalised else shares)
@@ -127,6 +132,7 @@ def _qq(ax: Axes, r: Residuals, labels: int) -> None:
 
 
 def _scale(ax: Axes, r: Residuals, labels: int) -> None:
+    """Draw the root of each standardised residual's size against the fitted value."""
     roots = np.sqrt(abs(r.standardised))
     _points(ax, r, r.fitted, roots)
     ax.set_ylim(bottom=0)
@@ -136,6 +142,7 @@ def _scale(ax: Axes, r: Residuals, labels: int) -> None:
 
 
 def _cooks(ax: Axes, r: Residuals, labels: int) -> None:
+    """Draw each row's Cook's distance."""
     rows, points = r.rows.astype(np.float64), largest(r.cooks, labels)
     if len(rows) <= _STEMS:
         ax.vlines(rows, 0, np.nan_to_num(r.cooks, posinf=0), color=POINTS, lw=0.9)
@@ -147,6 +154,7 @@ def _cooks(ax: Axes, r: Residuals, labels: int) -> None:
 
 
 def _leverage(ax: Axes, r: Residuals, labels: int) -> None:
+    """Draw the standardised residuals against leverage, with contours of Cook's distance."""
     _points(ax, r, r.leverage, r.pearson)
     ax.axhline(0, **_DOTTED)
     _from_zero(ax, r.leverage[r.leverage < 1])
@@ -167,7 +175,7 @@ def _leverage(ax: Axes, r: Residuals, labels: int) -> None:
 
 
 def _cooks_leverage(ax: Axes, r: Residuals, labels: int) -> None:
-    """On these axes, rows with one size of standardised residual lie on a ray."""
+    """Draw Cook's distance against h / (1 − h), where equal standardised residuals form a ray."""
     with quiet():
         odds = r.leverage / (1 - r.leverage)
     _points(ax, r, odds, r.cooks)
@@ -195,12 +203,12 @@ def _from_zero(ax: Axes, values: Array) -> None:
 
 
 def _has_contours(r: Residuals) -> bool:
-    """A robust fit's Cook's distance also depends on the row's weight, so it has no contours."""
-    return r.fit.rank > 0 and not hasattr(r.fit, "robust_weights")
+    """Return whether Cook's distance has contours. A robust fit's depends on the weight too."""
+    return r.fit.rank > 0 and r.fit._robust_weights is None
 
 
 def _undrawn(r: Residuals) -> str:
-    """Rows of leverage 1 have no place on the axes, yet each decides a coefficient alone."""
+    """Return a note that names the rows of leverage 1, which have no place on the axes."""
     points = np.flatnonzero(r.leverage >= 1)
     names = ", ".join(literal(r.name(point), 12) for point in points[:3])
     more = f" and {len(points) - 3:,} more" if len(points) > 3 else ""

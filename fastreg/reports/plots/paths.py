@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ...data.columns import Array
 from ...support.checks import to_keys
+from ..protocols import HasComponents
 from . import diagnostics
 from .canvas import CURVE, GUIDE, POINTS, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
@@ -20,8 +21,8 @@ _MOST_NAMED, _MOST_DRAWN = 10, 40
 
 
 def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
-    """See `ShrinkageFit.plot`."""
-    has_components, has_path = hasattr(fit, "n_components"), len(fit._path.shares) > 1
+    """Draw the figure of `ShrinkageFit.plot`."""
+    has_components, has_path = isinstance(fit, HasComponents), len(fit._path.shares) > 1
     usual = ["cv"] * (fit.cv_rmse is not None) + ["path" if has_path else "coef"]
     offered = {*usual, "path", "coef"} | (
         {"variance", "scores", "loadings"} if has_components else set()
@@ -49,7 +50,7 @@ def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
 
 def _along_path(ax: Axes, fit: Any, values: Array, **style: Any) -> list[Any]:
     """Draw a value or several for each fit on the path, and mark the one that was chosen."""
-    if hasattr(fit, "alphas"):
+    if not isinstance(fit, HasComponents):
         places = fit.alphas
         if places.all():
             ax.set_xscale("log")
@@ -117,7 +118,7 @@ def _variance(ax: Axes, fit: Any, _: int) -> None:
 
 
 def _first_two(ax: Axes, values: Array, place: str) -> tuple[Array, Array]:
-    """The first two components or, if there is one, that against its position."""
+    """Return the first two components or, if there is one, that against its position."""
     if values.shape[1] == 1:
         ax.set(xlabel=place, ylabel="Component 1")
         return np.arange(len(values), dtype=np.float64), values[:, 0]

@@ -8,7 +8,7 @@ _SAMPLE, _KNOTS, _SPAN = 5000, 60, 2 / 3
 
 
 def trend(x: Array, y: Array, robust: bool) -> tuple[Array, Array]:
-    """Cleveland's lowess with a span of 2/3, at up to 60 places, from up to 5,000 of the points.
+    """Return the lowess (Cleveland, 1979) of span 2/3, at up to 60 places, from 5,000 points.
 
     `robust` adds his three rounds of bisquare weights. Both arrays are empty if there is no trend
     to draw.
@@ -41,7 +41,7 @@ def trend(x: Array, y: Array, robust: bool) -> tuple[Array, Array]:
 
 
 def _local_lines(moments: tuple[Array, ...], y: Array, trust: Array, otherwise: Array) -> Array:
-    """Each knot's weighted line at that knot, or its mean where the points give no slope."""
+    """Return each knot's weighted line there, or its mean where the points give no slope."""
     mass, first, second = (moment @ trust for moment in moments)
     total, cross = (moment @ (trust * y) for moment in moments[:2])
     with np.errstate(all="ignore"):

@@ -17,7 +17,7 @@ _MOST_NAMES = 40
 
 
 def draw_path(path: dict[str, Array], criterion: str, ax: Any) -> Figure:
-    """See `Chosen.plot_path`."""
+    """Draw a stepwise search's criterion after each step."""
     column = criterion if criterion in path else "rss" if "rss" in path else "resid_deviance"
     figure, (axes,) = axes_for(ax, 1, _SIZE)
     axes.plot(path[column], "o-", color=POINTS)
@@ -32,7 +32,7 @@ def draw_path(path: dict[str, Array], criterion: str, ax: Any) -> Figure:
 
 
 def draw_profile(fit: Any, level: float, ax: Any) -> Figure:
-    """See `BoxCoxFit.plot_profile`."""
+    """Draw the profile log-likelihood of a Box-Cox fit's λ."""
     limits = fit.lam_conf_int(level)
     known = bool(np.isfinite(limits).all())
     reach = limits[1] - limits[0] if known else 2.0
@@ -50,7 +50,7 @@ def draw_profile(fit: Any, level: float, ax: Any) -> Figure:
 
 
 def draw_forecast(fit: Any, steps: int, level: float, ax: Any) -> Figure:
-    """See `AutoregressiveFit.plot_forecast`."""
+    """Draw the end of a series, with an autoregression's forecast."""
     ahead, steps = fit.forecast(steps, interval=True, level=level), int(steps)
     series = observed.responses_of(fit._unchanged_rows())[:, 0]
     past = np.arange(len(series))[-max(200, 4 * steps) :]
@@ -68,7 +68,7 @@ def draw_forecast(fit: Any, steps: int, level: float, ax: Any) -> Figure:
 
 
 def draw_likelihood(fit: Any, level: float, ax: Any) -> Figure:
-    """See `MaximumLikelihood.plot`."""
+    """Draw each parameter's profile likelihood, with Wald's parabola."""
     rise, limits = t_quantile(level, math.inf), fit.conf_int(level, "profile")
     figure, panels = axes_for(ax, len(fit.names), (4.2, 3.6))
     for j, axes in enumerate(panels):
