@@ -6,6 +6,8 @@ Its answer is exact if every row lies on the side that it was given. Rows that d
 and it is solved again, so the cost depends on the start but the answer does not.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
@@ -26,6 +28,26 @@ def band_rows(p: int) -> int:
     return min(300 + 4 * p, 600 + 5 * p // 2)
 
 
+class _Groups(NamedTuple):
+    """Groups of rows, each of which the simplex method takes as one row."""
+
+    #: (p, groups): the weighted means of their whitened rows.
+    design: Array
+    #: The length of each of its p rows, or infinity for one that is only rounding.
+    lengths: Array
+    #: Each group's total weight, and its reciprocal or 1.
+    totals: Array
+    shares: Array
+
+
+def _to_groups(sums: Array, totals: Array) -> _Groups:
+    shares = 1 / np.where(totals > 0, totals, 1)
+    design = sums.T * shares
+    lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
+    lengths[lengths <= 1e-12 * lengths.max()] = np.inf
+    return _Groups(design, lengths, totals, shares)
+
+
 class Vertices:
     """Solves one design for any quantile. Residuals here are scaled but not weighted."""
 
@@ -42,7 +64,8 @@ class Vertices:
         self.weights = self.roots * self.roots
         self.unused = np.flatnonzero(self.roots == 0)
         self.rounding = rounding / self.roots.sum() * plain.n_obs
-        self.whitened = values.vectors
+        if not self.merges:
+            self._unmerged = _to_groups(values.vectors * self.roots[:, None], self.weights)
         with np.errstate(all="ignore"):
             #: One over how far a row's residual moves when the plane does.
             self.stiffness = self.roots / np.sqrt(values.leverage)
@@ -109,6 +132,16 @@ class Vertices:
         labels[rows] = count + codes
         return count + len(found)
 
+    def _merge(self, labels: Array, count: int) -> _Groups:
+        """Return the groups that these labels make, from a pass over the whitened rows."""
+        p, sums = self.p, np.zeros((count, self.p))
+        for block, values in self.plain.per_row_blocks(self.rows, "whitened"):
+            vectors = values.vectors
+            if self.rows.weights is not None:
+                scale_block(len(vectors), p, vectors, self.roots[block], np.ones(p), vectors)
+            add_by_group(len(vectors), p, vectors, labels[block], sums)
+        return _to_groups(sums, np.bincount(labels, self.weights, count))
+
     def _solve_merged(
         self, q: float, r: Array, labels: Array, count: int, seed: int
     ) -> tuple[Array, Array, bool]:
@@ -117,26 +150,10 @@ class Vertices:
         Return each group's side of the plane, the whitened step, and whether it is optimal.
         """
         p, rows = self.p, round_up(count, ROW_BLOCK)
-        if self.merges:
-            sums = np.zeros((count, p))
-            for block, values in self.plain.per_row_blocks(self.rows, "whitened"):
-                vectors = values.vectors
-                if self.rows.weights is not None:
-                    scale_block(len(vectors), p, vectors, self.roots[block], np.ones(p), vectors)
-                add_by_group(len(vectors), p, vectors, labels[block], sums)
-            totals, means = (
-                np.bincount(labels, x, count) for x in (self.weights, self.weights * r)
-            )
-        else:
-            sums, totals, means = (
-                self.whitened * self.roots[:, None],
-                self.weights,
-                self.weights * r,
-            )
-        shares = 1 / np.where(totals > 0, totals, 1)
-        design, centres = sums.T * shares, means * shares
-        lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
-        lengths[lengths <= 1e-12 * lengths.max()] = np.inf
+        design, lengths, totals, shares = (
+            self._merge(labels, count) if self.merges else self._unmerged
+        )
+        centres = np.bincount(labels, self.weights * r, count) * shares
 
         tableau = np.zeros((p + simplex.EXTRA, rows))
         extras = tableau[p:, :count]

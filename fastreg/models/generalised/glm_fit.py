@@ -1,7 +1,7 @@
 """The result of `glm`."""
 
 import math
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -148,6 +148,12 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         family = fit._family._replace(theta=None) if fit._free_theta else fit._family
         rows = refits.counted(fit, counts)
         return refit_glm(rows, family, fit._solution, fit._settings, fit._mean_response)
+
+    def _without_rows(self) -> Self:
+        small, sums = super()._without_rows(), self._likelihood_sums
+        if sums.weights is None:
+            return small
+        return small._replace(loglik=self.loglik, _likelihood_sums=sums._replace(weights=None))
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         family = self._family

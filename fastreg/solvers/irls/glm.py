@@ -27,6 +27,8 @@ from .theta import MAX_THETA, estimate_theta
 _EXTREME = 64
 #: A row is on the boundary if a typical row's deviance is this many times what would take it there.
 _JAMMED = 1e8
+#: A fit keeps up to this many weights, if that spares it a pass for the likelihood.
+_KEPT_WEIGHTS = 1 << 16
 
 
 class GlmOptions(NamedTuple):
@@ -74,9 +76,12 @@ def maximise_likelihood(
             null_deviance = null.deviance(response, fit.controls, tol)
         family = family._replace(theta=float(fit.controls.shape))
         outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
-    deviance, remainders = fit.deviance, None
+    deviance, remainders, weights = fit.deviance, None, None
     if rows.weights and family.has_remainder:
-        remainders = null.sum_remainders(deviance / response.used, log_unit)
+        if rows.has_at_most(_KEPT_WEIGHTS) and not rows.drop:
+            weights = rows.row_weights()
+        else:
+            remainders = null.sum_remainders(deviance / response.used, log_unit)
     rows.release()
 
     sums = fit.last_sums
@@ -97,7 +102,7 @@ def maximise_likelihood(
         null_deviance=measures[1],
         dispersion=measures[2],
         likelihood_sums=LikelihoodSums(
-            response.saturated, deviance, response.used, log_unit, remainders
+            response.saturated, deviance, response.used, log_unit, remainders, weights
         ),
         residual_unit=math.exp(log_unit / 2),
         mean_response=response.mean,

@@ -27,6 +27,8 @@ class LikelihoodSums(NamedTuple):
     log_unit: float = 0.0
     #: Σ remainder(wᵢ / φ), if there are weights and the family has a remainder.
     remainders: float | Array | None = None
+    #: In its place, a copy of one small fit's weights, so that the sum can wait until it is wanted.
+    weights: Array | None = None
 
     @property
     def log_dispersion(self) -> Array:
@@ -42,7 +44,10 @@ class LikelihoodSums(NamedTuple):
             return self.saturated - self.deviance * math.exp(-self.log_unit) / 2
         log_dispersion, remainders = self.log_dispersion, self.remainders
         with quiet():
-            if remainders is None and model.has_remainder:
+            if self.weights is not None:
+                root = np.exp(-log_dispersion / 2)  # 1 / φ itself may overflow.
+                remainders = remainder(model, self.weights[self.weights > 0] * root * root).sum()
+            elif remainders is None and model.has_remainder:
                 remainders = self.n * remainder(model, np.exp(-log_dispersion))
             loglik = self.saturated - self.n * (log_dispersion + 1) / 2
             return loglik if remainders is None else loglik - remainders

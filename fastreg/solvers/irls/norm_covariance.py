@@ -1,14 +1,20 @@
 """Covariances of quantile and ℓp fits, each with a correction for a few hundred rows."""
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.linear.factor import QR_PASS
+
 from ...data.columns import Array
 from ...rows.base import Rows
-from ..qr import triangular_factor
+from ...rows.factor import factor_of
+from ..qr import run_stage
+from ..scores import squared_lengths
 from ..simplex import Vertices
 from ..solution import Solution
 
@@ -38,6 +44,7 @@ class NormCovariance(NamedTuple):
     description: str
 
 
+@lru_cache(maxsize=16)
 def bandwidth(q: float, n: int) -> float:
     """Return Hall and Sheather's (1988) bandwidth, halved until q ± it are quantiles."""
     normal = NormalDist()
@@ -55,36 +62,31 @@ def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovari
     2h / spread as a row's density, which is wild where the two fits nearly meet by chance. Here it
     is 2h / √(spread² + half the variance of spread).
     """
-    rows, plain, roots = vertices.rows, vertices.plain, vertices.roots
-    share, mean_weight = 2 * bandwidth(q, plain.n_obs), vertices.weights.sum() / plain.n_obs
+    rows, plain, roots, weights = vertices.rows, vertices.plain, vertices.roots, vertices.weights
+    share, mean_weight = 2 * bandwidth(q, plain.n_obs), weights.sum() / plain.n_obs
     typical = float(np.einsum("i,i", np.abs(spread), roots) / roots.sum())
-    relative = spread / (typical or 1)
+    squares, whitened = np.square(spread / (typical or 1)), _Reweighted(rows, plain)
     with np.errstate(all="ignore"):
         # One over the number of rows like this one that lie between the two fits.
-        scarcity = np.nan_to_num(mean_weight / share / vertices.stiffness**2, posinf=1.0)
-    squares = relative * relative
-    largest_variance = (squares * vertices.weights).max() / mean_weight * scarcity
-    if (largest_variance > _NEGLIGIBLE_NOISE * squares).any():
-        squares += _NOISE_WEIGHT / share * _fitted_variances(vertices, relative)
+        scarcity = np.fmax(mean_weight / share / np.square(vertices.stiffness), 0)
+    scarcity[scarcity == np.inf] = 1
+    weighted_squares = squares * weights
+    if (weighted_squares.max() / mean_weight * scarcity > _NEGLIGIBLE_NOISE * squares).any():
+        # These are the variances of least squares' fitted values, for errors of the spreads' sizes.
+        variances = squared_lengths(
+            rows.expanded(), plain, [whitened.factor(weighted_squares * weights)]
+        )[0]
+        if rows.weights or rows.drop:
+            variances /= np.where(weights > 0, weights, 1)
+        squares += _NOISE_WEIGHT / share * variances
     # A group with next to no rows between the fits takes the typical spread.
     np.minimum(scarcity, 1, out=scarcity)
     squares += scarcity * scarcity * scarcity + 1e-300
     squares[(spread == 0) & ((scarcity < 1 / _FEW_BETWEEN) | (typical == 0))] = np.inf  # ties
-    bread = _factor(rows, plain, 1 / np.sqrt(np.sqrt(squares)))
-    meat = None if rows.weights is None else _factor(rows, plain, roots)
+    bread = whitened.factor(weights / np.sqrt(squares, out=squares))
+    meat = None if rows.weights is None else whitened.factor(weights * weights)
     weight = q * (1 - q) * (typical / share) ** 2
     return _sandwich(plain, bread, meat, weight, "from the density at each row")
-
-
-def _fitted_variances(vertices: Vertices, deviations: Array) -> Array:
-    """Return the variance of each least-squares fitted value, for errors of these sizes."""
-    rows, plain = vertices.rows, vertices.plain
-    factor = _factor(rows, plain, vertices.roots * deviations)
-    variances = np.empty_like(deviations)
-    for run, values in plain.per_row_blocks(rows, "whitened"):
-        products = values.vectors @ factor.T
-        variances[run] = np.einsum("ij,ij->i", products, products)
-    return variances / np.where(vertices.weights > 0, vertices.weights, 1)
 
 
 def power_variance(
@@ -157,26 +159,31 @@ def weighted_power_sandwich(
         np.clip(np.einsum("i,i", logs, log_sizes) / (_sum_of_squares(logs) + 1e-6), -1, 0)
     )
 
+    whitened, weights = _Reweighted(rows, plain), roots * roots
+
     def factor(exponent: float) -> Array:
-        """Return R for Σ w^(1 + exponent) xxᵀ, scaled to the same sum of weights."""
-        multiples = np.zeros(len(roots))
-        multiples[used] = np.exp(exponent * logs / 2 - (exponent * logs / 2).max())
-        multiples *= math.sqrt(_sum_of_squares(roots) / _sum_of_squares(multiples * roots))
-        return _factor(rows, plain, multiples)
+        """Return the factor for the weights w^(1 + exponent), scaled to the same sum as w."""
+        own = weights.copy()
+        own[used] *= np.exp(exponent * logs - (exponent * logs).max())
+        return whitened.factor(own * (weights.sum() / own.sum()))
 
     bread, meat = factor(slope * (p - 2)), factor(1 + slope * (2 * p - 2))
     return _sandwich(plain, bread, meat, variance, "for errors whose scale follows the weights")
 
 
-def _factor(rows: Rows, plain: Solution, multiples: Array) -> Array:
-    """Return R for the whitened rows, each times its multiple."""
-    factor = np.zeros((0, plain.layout.p))
-    for run, values in plain.per_row_blocks(rows, "whitened"):
-        block = values.vectors * multiples[run, None]
-        if len(block) > 256 * plain.layout.p:  # Stacking it would cost more than a second QR.
-            block = triangular_factor(block)
-        factor = triangular_factor(np.concatenate([factor, block]))
-    return factor
+class _Reweighted:
+    """Gives factors of Σ vᵢ zᵢzᵢᵀ for any weights v, where z is a whitened row of the design."""
+
+    def __init__(self, rows: Rows, plain: Solution) -> None:
+        self._rows, self._whitening = rows, plain.inverse(shifted=True)
+        layout, self._state = plain.layout, plain.state.copy()
+        self._state[layout.scale + layout.columns + WEIGHT] = 1  # The weights come scaled.
+
+    def factor(self, weights: Array) -> Array:
+        """Return F for which FᵀF is that sum, from one QR pass. A row left out needs v = 0."""
+        rows = self._rows.reweighted(weights).expanded()
+        run_stage(rows, self._state, QR_PASS)
+        return np.triu(factor_of(rows.layout, self._state)[:, : rows.layout.p]) @ self._whitening
 
 
 def _sandwich(
