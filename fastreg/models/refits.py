@@ -6,24 +6,15 @@ warning and computes nothing else. `counts` has a whole float for every row of t
 picklable, and safe in threads.
 """
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
-
-from fastreg_kernels.linear.factor import DONE
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..solvers.lm.curve import Curve, Minimiser, _best
 from ..solvers.refits import DEFICIENT as DEFICIENT
 from ..solvers.refits import SEPARATED as SEPARATED
 from ..solvers.refits import RefitError as RefitError
-from ..solvers.refits import converged, repeated
 from ..solvers.solution import Solution, least_squares
 from .fit import Fit
-
-if TYPE_CHECKING:
-    from .nonlinear.nonlinear_fit import NonlinearFit
 
 
 def counted(fit: Fit, counts: Array) -> Rows:
@@ -59,38 +50,3 @@ def linear(fit: Fit, counts: Array) -> Array:
     """Refit by least squares. Its coefficients have already been through `identified`."""
     solution = least_squares(counted(fit, counts))
     return identified(fit, solution.coefficients(), solution)
-
-
-def nonlinear(
-    minimise: Minimiser, tol: float, max_iter: int, fit: "NonlinearFit", counts: Array
-) -> Array:
-    fit._check_model()
-    curve = fit._curve
-    if fit._loss in (None, "poisson"):
-        weights = counts if curve.rows.weights is None else counts * curve.rows.weights
-        curve = curve._replace(rows=curve.rows._replace(weights=weights))
-    else:  # A robust scale is a median, which weights do not repeat.
-        curve = _on_rows(curve, repeated(counts))
-    refit = curve.new_fit()
-    outcome = _best(refit, [fit.coef.tolist()], minimise, tol, max_iter)
-    if outcome == DONE and refit.rank < fit.rank:
-        raise RefitError(DEFICIENT)
-    return converged(refit.point.copy(), outcome == DONE)
-
-
-def _on_rows(curve: Curve, picks: Array) -> Curve:
-    """A model that is called in Python still gets all of x, which may be anything."""
-    rows, trace, model, total = (
-        curve.rows.subset(picks),
-        curve.trace,
-        curve.model,
-        len(curve.rows.y),
-    )
-    if trace:
-        captured = [array[picks] for array in trace.captured]
-        return curve._replace(rows=rows, trace=trace._replace(captured=captured))
-
-    def function(*arguments: Any) -> Array:
-        return np.broadcast_to(np.ravel(model.function(*arguments)), total)[picks]
-
-    return curve._replace(rows=rows, model=model._replace(function=function, jac=None))

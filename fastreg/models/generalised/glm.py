@@ -132,7 +132,6 @@ def fit_family(
         _mean_response=maximum.mean_response,
         _parameters=solution.rank + (free_theta or not family.known_dispersion),
         _request=estimator,
-        _residual_unit=maximum.residual_unit,
         _settings=options,
     )
     if not silent:

@@ -39,8 +39,6 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     _free_theta: bool
     _likelihood_sums: LikelihoodSums
     _mean_response: float
-    #: The factor that the solution's units put on weighted residuals.
-    _residual_unit: float
     _settings: GlmOptions
     #: The residual deviance, without any penalty.
     deviance: float
@@ -68,6 +66,11 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     def loglik(self) -> float:
         """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`."""
         return float(self._likelihood_sums.log_likelihood(self._family))
+
+    @property
+    def _residual_unit(self) -> float:
+        """The factor that the solution's units put on weighted residuals."""
+        return math.exp(self._likelihood_sums.log_unit / 2)
 
     @lazy
     def _normal(self) -> bool:

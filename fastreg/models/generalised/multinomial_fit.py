@@ -5,7 +5,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.prediction import Prediction, Scale, check_interval, checked, new_rows
+from ...inference.prediction import Prediction, Scale, check_interval, checked
 from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...solvers.irls.multinomial import MultinomialSolution, refit_multinomial, to_probabilities
@@ -105,7 +105,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         """
         check_interval(interval, scale, normal=False)
         solution = self._solution
-        rows = new_rows(solution.layout, self._recipe or self._columns, new, None)
+        rows = self._new_rows(new)
         eta = checked(solution.design.fitted(rows), rows)
         if self._null_space is not None:
             eta[:, ~self._null_space.estimable(rows.x)] = np.nan

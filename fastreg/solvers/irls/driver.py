@@ -5,7 +5,7 @@ Coefficients are held in scaled units, and in double-double: each is a pair of f
 """
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +64,11 @@ def _small_fits(
 
 
 @lru_cache(maxsize=256)
-def _state_sizes(layout: Layout, multinomial: bool) -> tuple[int, int]:
-    """Return the floats in a state, without and with the total of a pass."""
-    at = s.total_at(layout)
-    return at, at + s.gradient_end(layout) + 2 * s.curvature_size(layout, multinomial)
+def _state_places(layout: Layout, multinomial: bool) -> tuple[slice, int, int]:
+    """Return where a state has the last accepted point and a pass's total, and its length."""
+    base, total = s.vector_at(layout, s.BASE), s.total_at(layout)
+    size = total + s.gradient_end(layout) + 2 * s.curvature_size(layout, multinomial)
+    return slice(base, base + 2 * layout.k * layout.p), total, size
 
 
 class IRLS:
@@ -87,7 +88,8 @@ class IRLS:
         self.rescale: Compiled | None = None
         #: Coefficients, like `coef_dd`, that are known to give every row a valid mean.
         self.valid_point: Array | float | None = None
-        at, size = _state_sizes(layout, multinomial)
+        self._buffer: Array | None = None
+        self._base, at, size = _state_places(layout, multinomial)
         check_memory(rows, size // 2)
         state = self.state = np.zeros(size)
         self.controls, self.total = s.controls_in(layout, state), state[at:]
@@ -97,7 +99,8 @@ class IRLS:
         #: Whether a pass spends more on fetching its rows than on their arithmetic.
         self.is_fetching = costs.fetch > 0
         c.sample_stride = c.response_factor = 1.0
-        c.multinomial = multinomial
+        if multinomial:
+            c.multinomial = True
         if self.is_fetching:
             c.refactor_above = 1e-6
         else:  # The less that a QR pass costs, the longer R is renewed at every step.
@@ -160,14 +163,11 @@ class IRLS:
 
     def accepted(self) -> Array:
         """Return a copy of the last accepted point, whose objective is `controls.objective`."""
-        at = s.vector_at(self.layout, s.BASE)
-        return self.state[at : at + len(self.coef_dd)].copy()
+        return self.state[self._base].copy()
 
     def set_fallback(self, coef_dd: Array | float, objective: float) -> None:
         """Treat the present coefficients as a guess, and fall back on these if it is worse."""
-        at = s.vector_at(self.layout, s.BASE)
-        self.state[at : at + len(self.coef_dd)] = coef_dd
-        c = self.controls
+        self.state[self._base], c = coef_dd, self.controls
         c.objective, c.guessed, c.base_start_weight = objective, 1, 0
 
     def finished_state(self) -> Array:
@@ -260,7 +260,7 @@ class IRLS:
             factors[: layout.intercept] = state[SURVEYED] = 1
             for at in (layout.scale, layout.shift):
                 state[at : at + layout.p] *= factors
-            for at in (layout.exact, s.vector_at(layout, s.BASE)):
+            for at in (layout.exact, self._base.start):
                 state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
         return loop.prepare(layout, state, int(self.controls.waiting_pass))
 
@@ -277,10 +277,12 @@ class IRLS:
         passes = reweighted_steps(self.layout, rule or self.rule, None, self.multinomial, 1)
         return Sums._make(self.reduce(passes[SUMS_PASS], np.empty(s.SUMS))[:_N_SUMS].tolist())
 
-    @cached_property
+    @property
     def buffer(self) -> Array:
         """A float for each row, and room to find their median."""
-        return np.empty(room(self.rows.x.rows))
+        if self._buffer is None:
+            self._buffer = np.empty(room(self.rows.x.rows))
+        return self._buffer
 
     def abs_residuals(self) -> Array:
         """Return `buffer`, with √w·|residual| for each row or, if it is left out, infinity."""

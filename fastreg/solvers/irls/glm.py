@@ -1,7 +1,7 @@
 """Maximum likelihood for a generalised linear model (Nelder and Wedderburn, 1972)."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +51,6 @@ class GlmEstimate(NamedTuple):
     null_deviance: float
     dispersion: float
     likelihood_sums: LikelihoodSums
-    #: The factor that the solution's units put on weighted residuals.
-    residual_unit: float
     mean_response: float
 
 
@@ -84,28 +82,23 @@ def maximise_likelihood(
             remainders = null.sum_remainders(deviance / response.used, log_unit)
     rows.release()
 
-    sums = fit.last_sums
-    df, unit = sums.used - fit.rank, 1.0
-    variance = sums.pearson / (df if df > 0 else math.nan)
-    measures = [deviance, null_deviance if null_deviance < math.inf else math.nan, variance]
+    df, unit = response.used - fit.rank, 1.0
+    dispersion = variance = fit.last_sums.pearson / (df if df > 0 else math.nan)
+    terms = LikelihoodSums(
+        response.saturated, deviance, response.used, log_unit, remainders, weights
+    )
+    if null_deviance == math.inf:
+        null_deviance = math.nan
     if log_unit:
         with np.errstate(all="ignore"):
             unit = float(np.exp(log_unit))
-            measures = (np.array(measures) / unit).tolist()
+            measures = np.array([deviance, null_deviance, variance]) / unit
+        deviance, null_deviance, dispersion = measures.tolist()
     if known := family.known_dispersion:
-        variance, measures[2] = unit, 1.0
+        variance, dispersion = unit, 1.0
+    solution = ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known)
     return GlmEstimate(
-        family=family,
-        solution=ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known),
-        outcome=outcome,
-        deviance=measures[0],
-        null_deviance=measures[1],
-        dispersion=measures[2],
-        likelihood_sums=LikelihoodSums(
-            response.saturated, deviance, response.used, log_unit, remainders, weights
-        ),
-        residual_unit=math.exp(log_unit / 2),
-        mean_response=response.mean,
+        family, solution, outcome, deviance, null_deviance, dispersion, terms, response.mean
     )
 
 
@@ -134,13 +127,16 @@ def _search(
     The null model is the point to fall back on. Where passes are dear, the fit first tries to do
     without that, so that the two can share their passes.
     """
-    null_fit = fit.rows.fuse(partial(null.deviance, response, fit.controls.copy(), tol))
     sampled = not null.family.many_maxima  # A sample's maximum may lead to a worse one.
     if fit.is_fetching and guess is None:
+        fused = fit.rows.fuse(partial(null.deviance, response, fit.controls.copy(), tol))
         outcome = search(fit, 0.0, math.inf, None, tol, max_iter, sampled=sampled)
+        null_deviance = fused()
         if outcome.converged or (outcome.at_boundary and fit.controls.absolute_eta):
-            return outcome, null_fit()
-    null_deviance, base = null_fit(), np.zeros(len(fit.coef_dd))
+            return outcome, null_deviance
+    else:
+        null_deviance = null.deviance(response, fit.controls, tol)
+    base = np.zeros(len(fit.coef_dd))
     base[:2] = null.intercept
     return search(fit, base, null_deviance, guess, tol, max_iter, sampled=sampled), null_deviance
 
@@ -177,28 +173,38 @@ def _exponent(size: float) -> int:
     return min(-(exponent & -2), 1022) if abs(exponent) > _EXTREME else 0
 
 
-def _set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: float) -> float:
-    """Set the fit's controls and scales. Return the log of the factor this puts on a deviance."""
-    size = response.abs_y / response.weight or 1.0
-    weight = _exponent(response.weight / response.used)
-    shift = 0 if family.power is None else _exponent(size)
-    eta = shift * (LINKS[family.link].power or 0)
-    if max(abs(eta), abs(shift - eta)) > 1000:
-        raise ValueError(f"y is too large or too small for the {family.link} link; rescale it")
-    log_unit = math.log(2) * (weight + shift * (2 - (family.power or 0)))
-    c = fit.controls
-    c.shape, c.small_mean = family.shape, 0.1 * math.ldexp(size, shift)
+@lru_cache(maxsize=64)
+def _family_controls(family: FamilyLink) -> tuple[Array, bool]:
+    """Return the first controls as a family sets them, and whether its scoring is Newton's method.
+
+    A small fit would notice the time that it takes to set them one by one.
+    """
+    c, is_canonical = s.Controls(np.zeros(s.SHARED_OPTIONS)), family.link == family.family.canonical
+    is_linear = is_canonical and family.kernel == "gaussian"
+    c.shape, c.response_factor, c.exact_hessian = family.shape, 1.0, is_canonical
     c.absolute_eta = not (LINKS[family.link].is_power or family.is_bounded)
     c.eta_ceiling = family.is_proportion and family.link == "identity"
-    c.exact_hessian = newton = family.link == family.family.canonical
-    linear = newton and family.kernel == "gaussian"
-    c.skip_final_qr, c.check_weight_lag = linear, not linear
+    c.skip_final_qr, c.check_weight_lag = is_linear, not is_linear
+    return c.values, is_canonical
+
+
+def _set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: float) -> float:
+    """Set the fit's controls and scales. Return the log of the factor this puts on a deviance."""
+    c, size, log_unit, eta = fit.controls, response.abs_y / response.weight or 1.0, 0.0, 0.0
+    c.values[: s.SHARED_OPTIONS], is_newton = _family_controls(family)
+    weight = _exponent(response.weight / response.used)
+    shift = 0 if family.power is None else _exponent(size)
+    c.small_mean = 0.1 * math.ldexp(size, shift)
     if weight or shift:
+        eta = shift * (LINKS[family.link].power or 0)
+        if max(abs(eta), abs(shift - eta)) > 1000:
+            raise ValueError(f"y is too large or too small for the {family.link} link; rescale it")
+        log_unit = math.log(2) * (weight + shift * (2 - (family.power or 0)))
         c.response_factor = 2.0 ** (shift - eta)
         c.eta_shift = shift * math.log(2) if family.link == "log" else 0.0
         fit.scales = 2.0**eta, 2.0**weight
     # For so few rows, or for rows that must be fetched, a QR pass costs no more than a gradient.
-    if newton and (c.double_double or fit.is_fetching):
+    if is_newton and (fit.is_fetching or c.double_double):
         c.refactor_above = 0
     if l2:  # The deviance is then not stationary, so it must be taken very near the answer.
         c.ridge = l2 * math.exp(log_unit - 2 * eta * math.log(2))

@@ -59,14 +59,13 @@ def minimise_loss(rows: Rows, options: RobustOptions) -> RobustEstimate:
     """
     rows.draw_sample()
     plain = least_squares(rows)
-    fit, outcome = _search(rows, plain, options)
+    fit, outcome, lost = _search(rows, plain, options)
     rows.release()
     c = fit.controls
     scale = float(c.scale) if c.scale > c.least_scale else 0.0
     variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
     rule = partial(robust_rule, options.loss)
     weighted = ReweightedSolution(fit.layout, fit.finished_state(), scale**2, rule)
-    lost = _lost_columns(plain, weighted)
     if options.method == "mm" and lost is None and scale:
         mean_weight = float(np.nansum(weighted.rule_output(rows, "robust_weights"))) / plain.n_obs
         state = weighted.state[: len(plain.state)]
@@ -78,15 +77,18 @@ def minimise_loss(rows: Rows, options: RobustOptions) -> RobustEstimate:
     )
 
 
-def _lost_columns(plain: Solution, weighted: Solution) -> Array | None:
+def _lost_columns(plain: Solution, fit: IRLS) -> Array | None:
     """Mark the columns that the weights have made dependent on the others, if there are any."""
+    weighted = Solution(fit.layout, fit.state)
     pivots = zip(plain.inverse_pivots.tolist(), weighted.inverse_pivots.tolist(), strict=True)
     lost = [own != 0 and not 0 < abs(other) * LOST < abs(own) for own, other in pivots]
     return np.array(lost) if any(lost) else None
 
 
-def _search(rows: Rows, plain: Solution, options: RobustOptions) -> tuple[IRLS, Outcome]:
-    """Return the fit at its estimate, and how the last run ended."""
+def _search(
+    rows: Rows, plain: Solution, options: RobustOptions
+) -> tuple[IRLS, Outcome, Array | None]:
+    """Return the fit at its estimate, how the last run ended, and any `_lost_columns`."""
     method, loss, tuning, tol, max_iter = options
     fit, has_start = start_robust(rows, plain, robust_rule(loss)), True
 
@@ -101,12 +103,13 @@ def _search(rows: Rows, plain: Solution, options: RobustOptions) -> tuple[IRLS, 
     if method == "mm":
         has_start = s_estimate(fit, plain, max_iter)
     outcome = run(loss, tuning, tol)
-    if method == "m" and _lost_columns(plain, Solution(fit.layout, fit.state)) is not None:
+    lost = _lost_columns(plain, fit)
+    if method == "m" and lost is not None:
         # Outliers can pull least squares so far from a small group that all its rows are rejected.
         # Huber's loss rejects none, and leads to the group's majority.
         outcome = run("huber", DEFAULT_TUNING["huber"], _START_TOLERANCE).after(outcome)
-        outcome = run(loss, tuning, tol).after(outcome)
-    return fit, outcome if has_start else Outcome(EXHAUSTED, max_iter, False)
+        outcome, lost = run(loss, tuning, tol).after(outcome), _lost_columns(plain, fit)
+    return fit, outcome if has_start else Outcome(EXHAUSTED, max_iter, False), lost
 
 
 def _run_past_cycles(fit: IRLS, tol: float, max_iter: int) -> Outcome:
@@ -127,7 +130,7 @@ def _run_past_cycles(fit: IRLS, tol: float, max_iter: int) -> Outcome:
 def refit_robust(rows: Rows, options: RobustOptions) -> Array:
     """Return just the coefficients, or raise `RefitError`."""
     plain = least_squares(rows)
-    fit, outcome = _search(rows, plain, options)
+    fit, outcome, _ = _search(rows, plain, options)
     return converged(on_design(plain, fit.coef_dd).coefficients(), outcome.converged)
 
 

@@ -33,7 +33,7 @@ _BARRIERS = [10.0**-digits for digits in range(1, 13)]
 
 def _sample_stride(fit: IRLS) -> int:
     """Return how sparse a sample of tiles would still give a good start, or 1 if none would."""
-    if fit.controls.skip_final_qr:  # Its first R is also its last.
+    if fit.rows.has_at_most(_LEAST_ROWS) or fit.controls.skip_final_qr:  # Its first R is its last.
         return 1
     rows, least = fit.rows.x.rows, max(_LEAST_ROWS, _ROWS_EACH * fit.layout.p * fit.layout.k)
     stride = min(rows // max(least, min(rows // 8, _AMPLE_ROWS)), _MOST_SAVING)
