@@ -86,10 +86,11 @@ class Vertices:
         r = self.residuals(start)
         labels, count = self._first_labels(r, buffer)
         for rounds in range(1, _MAX_ROUNDS + 1):
-            signs, step, solved = self._solve_merged(q, r, labels, count, rounds)
+            sizes = np.bincount(labels, minlength=count)
+            groups = self._merge(labels, sizes) if self.merges else self._unmerged
+            signs, step, solved = self._solve_merged(q, r, labels, groups, rounds)
             move(self.plain.layout, self.solution.state, 0, step)
             r = self.residuals(self.coef_dd)
-            sizes = np.bincount(labels, minlength=count)
             own = np.abs(r[sizes[labels] == 1]) if self.merges else np.abs(r[self.roots > 0])
             allowance = self.rounding + 1e-10 * _median(own)
             wrong = np.where(signs == 0, 1.0, signs)[labels] * r < -allowance
@@ -132,27 +133,28 @@ class Vertices:
         labels[rows] = count + codes
         return count + len(found)
 
-    def _merge(self, labels: Array, count: int) -> _Groups:
-        """Return the groups that these labels make, from a pass over the whitened rows."""
-        p, sums = self.p, np.zeros((count, self.p))
+    def _merge(self, labels: Array, sizes: Array) -> _Groups:
+        """Return the groups, of those sizes, that the labels make. It takes a pass."""
+        p, sums = self.p, np.zeros((len(sizes), self.p))
         for block, values in self.plain.per_row_blocks(self.rows, "whitened"):
             vectors = values.vectors
             if self.rows.weights is not None:
                 scale_block(len(vectors), p, vectors, self.roots[block], np.ones(p), vectors)
             add_by_group(len(vectors), p, vectors, labels[block], sums)
-        return _to_groups(sums, np.bincount(labels, self.weights, count))
+        if self.rows.weights is None and not len(self.unused):
+            return _to_groups(sums, sizes.astype(np.float64))
+        return _to_groups(sums, np.bincount(labels, self.weights, len(sizes)))
 
     def _solve_merged(
-        self, q: float, r: Array, labels: Array, count: int, seed: int
+        self, q: float, r: Array, labels: Array, groups: _Groups, seed: int
     ) -> tuple[Array, Array, bool]:
         """Run the simplex method on the groups' weighted means.
 
         Return each group's side of the plane, the whitened step, and whether it is optimal.
         """
-        p, rows = self.p, round_up(count, ROW_BLOCK)
-        design, lengths, totals, shares = (
-            self._merge(labels, count) if self.merges else self._unmerged
-        )
+        design, lengths, totals, shares = groups
+        p, count = design.shape
+        rows = round_up(count, ROW_BLOCK)
         centres = np.bincount(labels, self.weights * r, count) * shares
 
         tableau = np.zeros((p + simplex.EXTRA, rows))

@@ -114,7 +114,7 @@ def fit_family(
     """Do what `glm` does, on checked arguments. If it is `silent`, give no warnings."""
     options = GlmOptions(l2, tol, max_iter)
     maximum = maximise_likelihood(family, rows, options, guess)
-    solution, free_theta = maximum.solution, family.estimates_theta
+    solution = maximum.solution
     if estimator and estimator.uses_leverage:
         solution = at_final_weights(solution, rows)
     fit = GeneralisedFit(
@@ -127,10 +127,9 @@ def fit_family(
         converged=maximum.outcome.converged,
         n_iter=maximum.outcome.steps,
         _family=maximum.family,
-        _free_theta=free_theta,
+        _free_theta=family.estimates_theta,
         _likelihood_sums=maximum.likelihood_sums,
         _mean_response=maximum.mean_response,
-        _parameters=solution.rank + (free_theta or not family.known_dispersion),
         _request=estimator,
         _settings=options,
     )

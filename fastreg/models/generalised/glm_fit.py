@@ -67,6 +67,10 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`."""
         return float(self._likelihood_sums.log_likelihood(self._family))
 
+    @lazy
+    def _parameters(self) -> int:
+        return self.rank + (self._free_theta or not self._family.known_dispersion)
+
     @property
     def _residual_unit(self) -> float:
         """The factor that the solution's units put on weighted residuals."""

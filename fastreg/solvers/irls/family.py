@@ -164,7 +164,8 @@ class FamilyLink(NamedTuple):
             spans_pole = (least < 0) & (limits[0] <= 0) & (limits[1] >= 0)
             lower[spans_pole], upper[spans_pole] = -np.inf, np.inf
         means = self.means(eta, coef)
-        if (unknown := np.isnan(means)).any():
+        if self.is_bounded:
+            unknown = np.isnan(means)
             se[unknown] = lower[unknown] = upper[unknown] = np.nan
         return [means, se, lower, upper]
 
