@@ -91,6 +91,7 @@ class BatchFit(WaldStatistics, Result):
             _alone=alone,
             _alone_members=members,
         )
+        self._check_fields()
         self._conclude()
 
     def _conclude(self) -> None:

@@ -11,26 +11,29 @@ from ..reports import summary as text
 from ..reports.protocols import HasInference
 from ..reports.tidying import INFLUENCE_COLUMNS, add_columns, coefficient_columns, measure_columns
 from ..support.types import Frame
-from .problems import Problems
 
 
-class ReportedBatch(HasInference, Protocol):
-    """What tables read of a batch. See `BatchFit`."""
+class Keyed(Protocol):
+    """What names the problems of a batch in a table."""
 
     shape: tuple[int, ...]
-    names: tuple[str, ...]
     keys: Array | None
     _key_names: tuple[str, ...]
     _library: str | None
+
+
+class ReportedBatch(Keyed, HasInference, Protocol):
+    """What tables read of a batch. See `BatchFit`."""
+
+    names: tuple[str, ...]
 
     @property
     def ok(self) -> Array: ...
     @property
     def status(self) -> Array: ...
-    def _rows(self) -> Problems: ...
 
 
-def _labels(fits: ReportedBatch, problems: Array) -> dict[str, Any]:
+def _labels(fits: Keyed, problems: Array) -> dict[str, Any]:
     """Return the keys of some problems or, in a stack, their places along each axis."""
     if fits.keys is None:
         axes = ["fit"] if len(fits.shape) == 1 else [f"fit{i}" for i in range(len(fits.shape))]
@@ -40,7 +43,7 @@ def _labels(fits: ReportedBatch, problems: Array) -> dict[str, Any]:
     return {name: key_column(field, problems, fits._library) for name, field in fields.items()}
 
 
-def _table(fits: ReportedBatch, problems: Array, columns: dict[str, Array]) -> Any:
+def _table(fits: Keyed, problems: Array, columns: dict[str, Array]) -> Any:
     """Return a table that the problems' keys lead. It takes ownership of the flat columns."""
     labels = _labels(fits, problems)
     for name in labels.keys() & columns.keys():

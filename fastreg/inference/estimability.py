@@ -6,7 +6,7 @@ and is aliased among the rows of the fit but not in the whole table. The coeffic
 part in its dependence are *confounded*, and are reported as NaN.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from ..data.columns import Array, Columns
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.null_space import NullSpace
-from ..solvers.solution import Output, Solution, least_squares
+from ..solvers.solution import Solution, least_squares
 from ..support.errors import BadValueError
 from ..support.words import label
 
@@ -87,13 +87,13 @@ def _with_equal_weights(source: Rows, _first_row: int) -> Rows:
     return source.reweighted(0 * source.row_weights() + 1)  # A missing weight stays missing.
 
 
-def own_rows(solution: Solution, space: NullSpace, output: Output, source: Rows) -> Array:
+def own_rows(values_of: Callable[[Rows], Array], space: NullSpace, source: Rows) -> Array:
     """Return fitted values or residuals, with NaN at rows of zero weight that are not estimable.
 
-    They are those of one chunk, with a column for each response.
-    Rows that have weight are estimable by definition.
+    They are those of one chunk, with a column for each response. Rows that have weight are
+    estimable by definition.
     """
-    values = solution.per_row(source, output).responses.T
+    values = values_of(source).T
     if (weightless := source.row_weights() == 0).any():
         values[weightless & ~space.estimable(source.x)] = np.nan
     return values

@@ -50,7 +50,7 @@ class Estimates(NamedTuple):
         statistic = squares if is_chi_squared else squares / df
         p_value = f_tail(squares / df, df, self.df_test)
         if np.ndim(statistic) == 0:
-            statistic, p_value = float(statistic), float(p_value)
+            return WaldTest(float(statistic), float(p_value), df, self.df_test)
         return WaldTest(statistic, p_value, df, self.df_test)
 
     def wald(self, rows: Array, values: Any = 0.0, partial: bool = False) -> tuple[Array, int]:

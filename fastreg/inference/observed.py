@@ -7,8 +7,8 @@ import numpy as np
 
 from ..data.columns import Array, Columns, as_table, to_columns
 from ..data.frames import is_structured, unlabelled
-from ..rows.base import Rows
-from ..rows.memory import DataChangedError, MemoryRows
+from ..rows.base import DataChangedError, Rows
+from ..rows.memory import MemoryRows
 
 
 def whole_table(source: Rows) -> Any:
@@ -88,14 +88,6 @@ def new_table(fit: Any, new: Any) -> Any:
 def library_of(source: Rows) -> str:
     """Return the data-frame library that the rows came from, which is pandas by default."""
     return source.x.library or (source.y and source.y.library) or "pandas"
-
-
-def index_of(source: Rows) -> Any:
-    """Return the pandas index of the rows, or None."""
-    if source.x.table is not None:
-        return source.x.index
-    parts = source.x, source.y, source.weights, source.offset
-    return next((part.index for part in parts if part and part.index is not None), None)
 
 
 def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dict[str, Array]:

@@ -12,12 +12,13 @@ from ..data.units import in_units
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..solvers.finite import all_finite
+from ..solvers.predictor import LinearPredictor
 from ..solvers.scores import squared_lengths
 from ..solvers.solution import Solution
 from ..support.frozen import quiet
 from ..support.types import ColumnLike
 from ..support.words import count as counted
-from .covariance.factored import Covariance, FactoredCovariance
+from .covariance.factored import FactoredCovariance
 from .covariance.unreplicated import ORTHOGONAL
 from .estimates import Estimates
 from .wald import t_quantile
@@ -154,7 +155,7 @@ def new_weights(source: Rows, weights: Any, units: str | None = None) -> Columns
 
 
 def predict_at(
-    solution: Solution,
+    solution: LinearPredictor,
     source: Rows,
     interval: str | None,
     level: float,
@@ -167,6 +168,7 @@ def predict_at(
     """
     if not interval:
         return [checked(solution.fitted(source), source)]
+    assert isinstance(solution, Solution)  # Only a solution that has R offers intervals.
     multiple = t_quantile(level, robust.df_test if robust else solution.df_test)
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
@@ -196,13 +198,6 @@ def _robust_variances(solution: Solution, covariance: FactoredCovariance, source
     if unreplicated:
         variances[:, squares[-1] > ORTHOGONAL**2 * solution.leverage(source)] = np.nan
     return variances
-
-
-def predict_rows(
-    covariance: Covariance, source: Rows, precisions: Any, interval: str | None, level: float
-) -> list[Array]:
-    """Use `predict_at`: this goes once nothing calls it."""
-    return predict_at(covariance.solution, source, interval, level, precisions)
 
 
 def checked(fit: Array, source: Rows) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class WaldStatistics:
         """Two-sided p-values, from the t distribution on `df_test` degrees of freedom."""
         return t_tail(self.statistic, self.df_test)
 
-    def conf_int(self: Any, level: float = 0.95, method: str = "wald") -> Array:
+    def conf_int(self: Any, level: float = 0.95, method: Literal["wald"] = "wald") -> Array:
         """Return lower and upper confidence limits for each coefficient, along a last axis.
 
         >>> import fastreg as fr

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -130,7 +130,7 @@ class InferenceReports(Inference, Reports):
         *,
         level: float = 0.95,
         exponentiate: bool = False,
-        method: str | None = None,
+        method: Literal["wald", "profile"] | None = None,
     ) -> Frame:
         """Return a table with a row for each coefficient.
 
@@ -151,7 +151,7 @@ class InferenceReports(Inference, Reports):
         *,
         level: float = 0.95,
         exponentiate: bool = False,
-        method: str | None = None,
+        method: Literal["wald", "profile"] | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """Draw the coefficients in `terms` with their intervals; by default all but the intercept.

@@ -104,7 +104,7 @@ def augment_own(fit: ReportedWithRows, data: Any, options: dict[str, Any]) -> An
             added |= _by_outcome(fit, column, getattr(influence, name).T)
     table = observed.whole_table(source) if data is None else _matching(data, source)
     if table is None:
-        table = _frame(_arguments(fit), fit._library, observed.index_of(source))
+        table = _frame(_arguments(fit), fit._library, source.index)
     return add_columns(table, added)
 
 
@@ -114,7 +114,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
 
     new = observed.new_table(fit, new)
     if not fit._recipe and is_row(new, fit._columns or ()):
-        new = series_as_frame(new, fit._columns)
+        new = series_as_frame(new, fit._columns or ())
     predictions = fit.predict(new, **options)
     means = predictions.fit if options["interval"] else predictions
     added, table = _predictions(fit, predictions), observed.to_frame("new", new, len(means))
@@ -152,6 +152,7 @@ def _by_outcome(fit: ReportedWithRows, column: str, values: Array) -> dict[str, 
 def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
     """Return the responses, predictors, weights and offset of a fit to arrays."""
     source = fit._rows()
+    assert source.y is not None
     if isinstance(fit, Classifier):
         used = observed.rows_in_fit(source, fit.resid)
         codes = np.where(used, observed.responses_of(source)[:, 0], 0).astype(np.intp)
@@ -195,7 +196,7 @@ def _matching(data: Any, source: Any) -> Any:
         raise TypeError(f"data must be a data frame, not {type(data).__name__}")
     given = Columns("data", np.empty((len(table), 0)))
     own = Columns("the fit", np.empty((source.x.rows, 0)))
-    given.index, own.index = nw.maybe_get_index(table), observed.index_of(source)
+    given.index, own.index = nw.maybe_get_index(table), source.index
     check_aligned(own, [given])
     return table
 

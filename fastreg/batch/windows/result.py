@@ -163,4 +163,4 @@ class RollingFit(WaldStatistics, Result):
         """
         source = self._windows.source
         columns = measure_columns(self) | {"status": self.status}
-        return make_table(columns, observed.library_of(source), observed.index_of(source))
+        return make_table(columns, observed.library_of(source), source.index)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...data.columns import Array
 from ...solvers.solution import Solution
-from ...support.frozen import lazy, quiet
+from ...support.frozen import quiet
 from .unreplicated import ORTHOGONAL, Unreplicated
 
 #: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
@@ -120,7 +122,7 @@ class FactoredCovariance(NamedTuple):
             if partial and len(testable := _orthogonal_to(basis @ self.unreplicated.basis.T)):
                 basis, gaps = testable @ basis, gaps @ testable.T
             else:
-                gaps = np.where(untestable[..., None], np.nan, gaps)
+                gaps = np.where(_by_row(untestable), np.nan, gaps)
         count = basis.shape[-2]
         spread, axes = np.linalg.eigh(np.nan_to_num(self.products(basis)))
         squares = ((gaps[..., None, :] @ axes)[..., 0, :] ** 2 / spread).sum(axis=-1)
@@ -141,15 +143,13 @@ class FactoredCovariance(NamedTuple):
         """Return zᵀM z for each whitened row z."""
         if self.meat is None:
             return _by_row(self.variance) * _squares(whitened)
-        parts: Any = (weight * _squares(whitened @ _transpose(f)) for weight, f in self.meat)
-        return sum(parts)
+        return reduce(add, (w * _squares(whitened @ _transpose(f)) for w, f in self.meat))
 
     def products(self, whitened: Array) -> Array:
         """Return Z M Zᵀ for a matrix Z of whitened rows."""
         if self.meat is None:
             return _by_row(_by_row(self.variance)) * _gram(whitened)
-        parts: Any = (weight * _gram(whitened @ _transpose(f)) for weight, f in self.meat)
-        return sum(parts)
+        return reduce(add, (w * _gram(whitened @ _transpose(f)) for w, f in self.meat))
 
 
 def factored_covariance(
@@ -159,14 +159,18 @@ def factored_covariance(
 
     It has a leading axis for the responses, unless `flat` says that the response was a vector.
     """
-    scales, variance = solution.response_scales, solution.variance
-    common = solution.inverse(), solution.kept, solution.column_scales
-    responses = (scales.item(0), variance.item(0)) if flat else (scales, variance)
+    root, kept, columns = solution.inverse(), solution.kept, solution.column_scales
+    scales: Any = solution.response_scales
+    variance: Any = solution.variance
+    if flat:
+        scales, variance = scales.item(0), variance.item(0)
     if sandwich is None:
-        return FactoredCovariance(*common, *responses)
+        return FactoredCovariance(root, kept, columns, scales, variance)
     meat = sandwich.meats[0] if flat else _stacked(sandwich.meats)
     most = sandwich.clusters - 1 if sandwich.clusters else math.inf
-    return FactoredCovariance(*common, *responses, meat, sandwich.unreplicated, most)
+    return FactoredCovariance(
+        root, kept, columns, scales, variance, meat, sandwich.unreplicated, most
+    )
 
 
 def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:
@@ -222,31 +226,3 @@ def _squares(vectors: Array) -> Array:
 def _gram(vectors: Array) -> Array:
     # NumPy multiplies a stack of small matrices much faster if the second is contiguous.
     return vectors @ (vectors.T if vectors.ndim == 2 else _transpose(vectors).copy())
-
-
-class Covariance:
-    """A solution with its covariance. Use `factored_covariance`: this goes once nothing uses it."""
-
-    def __init__(self, solution: Solution, sandwich: Sandwich | None) -> None:
-        self.solution, self.sandwich = solution, sandwich
-
-    @lazy
-    def factors(self) -> FactoredCovariance:
-        return factored_covariance(self.solution, self.sandwich)
-
-    @property
-    def inverse(self) -> Array:
-        return self.factors.root
-
-    def has_negative_variance(self) -> bool:
-        return self.factors.has_negative_variance()
-
-    def wald_that_zero(self, columns: Array) -> Array:
-        if not len(columns):
-            return np.full(self.solution.layout.k, np.nan)
-        return self.wald(np.eye(len(self.inverse))[columns], np.zeros(len(columns)))
-
-    def wald(self, rows: Array, values: Array) -> Array:
-        return self.factors.wald(
-            rows, np.nan_to_num(self.solution.coefficients()) @ rows.T - values
-        )[0]

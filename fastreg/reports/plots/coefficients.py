@@ -70,7 +70,8 @@ def draw(
     axes.set_xlabel(f"{quantity} with {100 * level:g}% confidence interval")
     axes.set_title(literal(fit._title(), 70), fontsize="medium")
     if groups > 1:
-        legend(axes, handles, fit._outcomes[-groups:], beside=True)
+        outcomes = fit.classes[1:].tolist() if isinstance(fit, Classifier) else fit._response_names
+        legend(axes, handles, outcomes, beside=True)
     return figure
 
 

@@ -29,7 +29,7 @@ class Residuals:
 
     def name(self, point: int) -> Any:
         """Return a row's label in the pandas index, or else its position in the input."""
-        index, row = observed.index_of(self.source), self.rows[point]
+        index, row = self.source.index, self.rows[point]
         return row if index is None else index[row : row + 1].tolist()[0]
 
     @cached_property

@@ -1,0 +1,299 @@
+"""What the results of all models on rows have in common, with or without inference."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self, overload
+
+import numpy as np
+
+from ..data.columns import Array, check_aligned
+from ..data.design import Term
+from ..data.lazy import lazy_library
+from ..data.units import in_units
+from ..inference import observed
+from ..inference.covariance.estimator import CovEstimator, Draws
+from ..inference.estimability import own_rows
+from ..inference.estimates import Estimates, coefficient_names
+from ..inference.prediction import (
+    Interval,
+    Prediction,
+    Scale,
+    check_interval,
+    default_weights,
+    new_rows,
+    new_weights,
+    predict_at,
+)
+from ..reports import summary as text
+from ..reports.reporting import RowReports
+from ..rows.base import Rows
+from ..solvers.predictor import LinearPredictor
+from ..support.frozen import lazy
+from ..support.types import ColumnLike, DataLike
+
+
+class _Units(NamedTuple):
+    """The physical units of the arguments that were pint arrays."""
+
+    x: str | None = None
+    weights: str | None = None
+    offset: str | None = None
+
+
+class BaseFit(RowReports):
+    """Coefficients that were fitted to rows, with their predictions but without inference.
+
+    A fit is immutable, and its members are computed when first asked for. Those with a value for
+    each row read the caller's arrays again, and raise ValueError if those have changed.
+    """
+
+    #: None once the fit is compact.
+    _source: Rows | None = None
+    _solution: LinearPredictor
+    #: What tells which rows are estimable, or None if all are.
+    _null_space: Any = None
+    #: The predictors' own names, if they had any.
+    _columns: tuple[str, ...] | None = None
+    #: The columns, if any, that are not aliased but whose coefficients need a level with no rows.
+    _confounded: Array | None = None
+    #: How `bootstrap` refits the model: see `models.refits`.
+    _refit: Callable[[Any, Array], Array] | None = None
+    #: The covariance estimator, or None for the classic one.
+    _request: CovEstimator[Any] | None = None
+    #: How `bootstrap` draws rows, if not as that estimator says.
+    _draws: Draws | None = None
+    #: The members that `compact` leaves out.
+    _PER_ROW: tuple[str, ...] = (
+        "fitted",
+        "resid",
+        "robust_weights",
+        "_influence",
+        "_request",
+        "_refit",
+    )
+    #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
+    _normal: Any = False
+
+    def __init__(self, source: Rows, solution: LinearPredictor, /, **fields: Any) -> None:
+        """Take the rows, the solver's result, and the fields that the subclass declares."""
+        self._set_fields(source, solution, fields)
+
+    def _set_fields(self, source: Rows, solution: LinearPredictor, fields: dict[str, Any]) -> None:
+        members, x, y = self.__dict__, source.x, source.y
+        assert y is not None
+        members["_source"], members["_solution"], members["_recipe"] = source, solution, x.spec
+        members["_flat"], members["_responses"], members["_columns"] = y.flat, y.names, x.names
+        members.update(fields)
+        if not (self._FIELDS.issuperset(fields) and self._REQUIRED.issubset(members)):
+            self._check_fields()
+
+    def __repr__(self) -> str:
+        rows = text.count(self.n_obs, "row")
+        return f"<{type(self).__name__}: {text.count(self.coef.size, 'coefficient')}, {rows}>"
+
+    @lazy
+    def names(self) -> tuple[str, ...]:
+        """The coefficients' names: "Intercept", then the named columns or x1, x2, ..."""
+        intercept, p = self._solution.has_intercept, self._solution.n_columns
+        return coefficient_names(self._columns, p - intercept, intercept)
+
+    @property
+    def formula(self) -> str | None:
+        """The formula as it was given, or None for a fit to arrays."""
+        return self._recipe.formula if self._recipe else None
+
+    @lazy
+    def terms(self) -> tuple[Term, ...]:
+        """The terms but the intercept, with their positions in `names`. For arrays, the columns."""
+        if self._recipe:
+            return self._recipe.terms
+        each = (Term(name, (name,), range(j, j + 1)) for j, name in enumerate(self.names))
+        return tuple(each)[self._solution.has_intercept :]
+
+    @property
+    def n_obs(self) -> int:
+        """The number of rows in the fit: those with a positive weight and no missing value."""
+        return self._solution.n_obs
+
+    @lazy
+    def coef(self) -> Array:
+        """The coefficients, in the order of `names`.
+
+        They are NaN for an aliased column, and where they would compare with a level that has no
+        rows in the fit.
+        """
+        coef = self._coefficients()
+        return coef if self._confounded is None else self._unless_confounded(coef)
+
+    def _coefficients(self) -> Array:
+        """Return the coefficients with NaN for aliased columns alone."""
+        return self._solution.coefficients(self._flat)
+
+    def _each(self, values: Array) -> Any:
+        """Drop the responses' axis if the response was a vector."""
+        if not self._flat:
+            return values
+        return values[0] if values.ndim > 1 else float(values[0])
+
+    def _confounding(self, confounded: Array) -> Self:
+        """Return this fit with those coefficients blanked, as its group of a batch has them."""
+        stale = "coef", "se", "cov", "statistic", "p_values", "_estimates"
+        return self._replace(*stale, _confounded=confounded)
+
+    def _unless_confounded(self, values: Array) -> Array:
+        return values if self._confounded is None else np.where(self._confounded, np.nan, values)
+
+    @lazy
+    def fitted(self) -> Array:
+        """The fitted values, offset + X·coef, in the shape of y.
+
+        They are NaN at dropped rows, and at rows of zero weight that are not estimable.
+        """
+        return self._like_y(self._own_rows("fitted"))
+
+    @lazy
+    def resid(self) -> Array:
+        """The residuals, y − `fitted`, unweighted."""
+        return self._like_y(self._own_rows("residuals"))
+
+    def _own_rows(self, output: Literal["fitted", "residuals"]) -> Array:
+        """Return the linear predictors or their residuals, with a row for each response."""
+        source, solution = self._rows(), self._solution
+        values_of = solution.fitted if output == "fitted" else solution.residuals
+        if source.weights and self._null_space is not None:
+            return source.gather(partial(own_rows, values_of, self._null_space)).T
+        return values_of(source)
+
+    def _like_y(self, planes: Array) -> Array:
+        return planes[0] if self._flat else planes.T
+
+    @overload
+    def predict(
+        self,
+        new: DataLike,
+        *,
+        offset: ColumnLike | None = None,
+        interval: None = None,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array: ...
+
+    @overload
+    def predict(
+        self,
+        new: DataLike,
+        *,
+        offset: ColumnLike | None = None,
+        interval: Interval,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Prediction: ...
+
+    def predict(
+        self,
+        new: DataLike,
+        *,
+        offset: ColumnLike | None = None,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+    ) -> Array | Prediction:
+        """Return predictions for new rows: an array or, with `interval`, a `Prediction`.
+
+        Columns match by name if both `new` and X have names, and otherwise by position. A row with
+        a missing value gives NaN, as does one that is not estimable: an empty cell, or a point off
+        the span of collinear columns. `interval` is "confidence" (for the mean) or, for least
+        squares, "prediction" (for a new response, whose precision is `weights` or else 1). `scale`
+        is "response" or "link", which differ only for a generalised linear model.
+
+        After a formula, `new` is a table or a dict of columns. Offsets that the fit took from its
+        table are taken from `new`, as are weights if `new` has their column. A level that the fit
+        did not see raises.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> fit.predict([5], interval="confidence").upper.round(2)
+        array([11.92])
+        """
+        check_interval(interval, scale, self._normal, weights)
+        if interval == "prediction" and weights is None and self._recipe:
+            weights = default_weights(self._recipe.weights, new, self._recipe.variables)
+        # These are found here, so that all chunks share them.
+        space, robust = self._null_space, self._robust_estimates() if interval else None
+        if lazy_library(new):
+            from ..inference.chunked_members import predict_chunks
+
+            by_row = {"offset": offset, "weights": weights}
+            return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)
+        source = self._new_rows(new, offset)
+        precisions = None if weights is None else new_weights(source, weights, self._units.weights)
+        check_aligned(source.x, (source.offset, precisions))
+        parts = predict_at(self._solution, source, interval, level, precisions, robust)
+        if space is not None:
+            unknown = ~space.estimable(source.x)
+            for part in parts:
+                part[:, unknown] = np.nan
+        if scale == "response":
+            parts = self._to_response(parts)
+        return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
+
+    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
+        """Take in the rows to predict, converting any pint arrays to the fit's units."""
+        if not self._recipe and any(units := self._units):
+            new, offset = in_units("new", new, units.x), in_units("offset", offset, units.offset)
+        return new_rows(self._solution.layout, self._recipe or self._columns, new, offset)
+
+    @lazy
+    def _units(self) -> _Units:
+        """The units of the caller's arrays. `compact` stores them before the rows go."""
+        if (source := self._source) is None:
+            return _Units()
+        x, weights, offset = source.x, source.weights, source.offset
+        return _Units(x.units, weights.units if weights else None, offset.units if offset else None)
+
+    def _robust_estimates(self) -> Estimates | None:
+        """Return the estimates if their covariance is a sandwich, which intervals then follow."""
+        return None
+
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        """Map the members of a `Prediction` from the linear predictor's scale to the mean's."""
+        return parts
+
+    def compact(self) -> Self:
+        """Return this fit without its rows: small to keep or pickle. It still predicts."""
+        return self._without_rows()
+
+    def _without_rows(self) -> Self:
+        """Return a copy without the rows, for a task on one chunk. It computes nothing first."""
+        return self._replace(
+            *self._PER_ROW, _source=None, _library=self._library, _units=self._units
+        )
+
+    def _rows(self) -> Rows:
+        """Return the fit's rows, or raise if it is compact."""
+        if self._source is None:
+            raise ValueError(
+                "this fit is compact, so it has no rows; use the fit that it came from"
+            )
+        return self._source
+
+    def _unchanged_rows(self) -> Rows:
+        """Return the fit's rows, after a pass that raises if the caller's arrays have changed."""
+        source = self._rows()
+        source.require_memory("this use of the fit's own rows")
+        self._solution.verify(source)
+        return source
+
+    @lazy
+    def _library(self) -> str:
+        """The library of the caller's tables. `compact` stores it before the rows go."""
+        return observed.library_of(self._rows())
+
+    def _heading(self, response: str) -> str:
+        title = f"{self._title()} for {text.label(response)}: {text.count(self.n_obs, 'row')}"
+        if dropped := self._solution.dropped:
+            title += f" ({dropped:,} more left out for missing values)"
+        return title
