@@ -15,7 +15,7 @@ from ..inference.likelihood import InformationCriteria, gaussian_loglik
 from ..inference.wald import WaldStatistics, WaldTest
 from ..rows.step import Step
 from ..solvers.null_space import NullSpace
-from ..support.frozen import lazy, read_only
+from ..support.frozen import lazy, quiet, read_only
 from ..support.progress import Progress
 from ..support.result import Result
 from ..support.types import Frame, Missing
@@ -233,7 +233,9 @@ class BatchFit(WaldStatistics, Result):
     @lazy
     def cov(self) -> Array:
         """The covariance matrices of the coefficients."""
-        matrices = self._estimates.covariance.matrix()
+        covariance = self._estimates.covariance
+        with quiet():
+            matrices = covariance.products(covariance.root)  # It is in the caller's units already.
         if (unknown := np.isnan(self.se)).any():
             matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
         return matrices

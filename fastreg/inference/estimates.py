@@ -45,11 +45,12 @@ class Estimates(NamedTuple):
         The rows must be independent. The test is NaN for a fit that cannot estimate them.
         """
         squares, df = self.wald(rows, values)
-        squares = np.where(self.inestimable(rows).any(axis=-1), np.nan, squares)
-        is_chi_squared = np.ndim(self.df_test) == 0 and self.df_test == math.inf
+        if not self.covariance.kept.all():
+            squares = np.where(self.inestimable(rows).any(axis=-1), np.nan, squares)
+        is_chi_squared = not isinstance(self.df_test, np.ndarray) and self.df_test == math.inf
         statistic = squares if is_chi_squared else squares / df
         p_value = f_tail(squares / df, df, self.df_test)
-        if np.ndim(statistic) == 0:
+        if squares.ndim == 0:
             return WaldTest(float(statistic), float(p_value), df, self.df_test)
         return WaldTest(statistic, p_value, df, self.df_test)
 
@@ -62,10 +63,10 @@ class Estimates(NamedTuple):
         """
         if not len(rows):
             return np.full(self.coef.shape[:-1], np.nan), 0
-        used = rows.any(axis=0)
-        coef = self.coef[..., used]
-        gaps = np.where(self.covariance.kept[..., used], coef, 0.0) @ rows[:, used].T - values
-        return self.covariance.wald(rows, gaps, partial)
+        kept = self.covariance.kept
+        coef = self.coef if kept.all() else np.where(kept, self.coef, 0.0)
+        used = rows.any(axis=0)  # Another coefficient may have overflowed.
+        return self.covariance.wald(rows, coef[..., used] @ rows[:, used].T - values, partial)
 
     def wald_that_zero(self, columns: Sequence[int] | Array) -> tuple[Array, int]:
         """Return the partial `wald` test that the coefficients at these positions are zero."""
@@ -176,9 +177,7 @@ class Inference(WaldStatistics, Result):
         estimates = self._estimates
         names = estimates.names
         rows, values = parse(hypothesis, names)
-        if (culprits := estimates.inestimable(rows).reshape(-1, len(names)).any(axis=0)).any():
-            raise ValueError(
-                f"hypothesis involves {names[culprits.argmax()]!r}, which is aliased and has no "
-                "estimate"
-            )
+        if not estimates.covariance.kept.all() and (found := estimates.inestimable(rows)).any():
+            name = names[found.argmax() % len(names)]
+            raise ValueError(f"hypothesis involves {name!r}, which is aliased and has no estimate")
         return estimates.test(*independent_rows(rows, values, hypothesis))

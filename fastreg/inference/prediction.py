@@ -18,9 +18,8 @@ from ..solvers.solution import Solution
 from ..support.frozen import quiet
 from ..support.types import ColumnLike
 from ..support.words import count as counted
-from .covariance.factored import FactoredCovariance
+from .covariance.factored import Sandwich, df_for_tests
 from .covariance.unreplicated import ORTHOGONAL
-from .estimates import Estimates
 from .wald import t_quantile
 
 if TYPE_CHECKING:
@@ -160,24 +159,24 @@ def predict_at(
     interval: str | None,
     level: float,
     precisions: Columns | None = None,
-    robust: Estimates | None = None,
+    sandwich: Sandwich | None = None,
 ) -> list[Array]:
     """Return the members of a `Prediction`, or just the first, each with a row for each response.
 
-    The errors are classic unless `robust` gives the estimates of a fit that has a sandwich.
+    The errors are classic unless there is a `sandwich`.
     """
     if not interval:
         return [checked(solution.fitted(source), source)]
     assert isinstance(solution, Solution)  # Only a solution that has R offers intervals.
-    multiple = t_quantile(level, robust.df_test if robust else solution.df_test)
+    multiple = t_quantile(level, df_for_tests(solution, sandwich))
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
-        if robust is None:
+        if sandwich is None:
             values = solution.per_row(source, "fitted", "leverage")
             variances = np.outer(solution.variance, values.leverage)
         else:
             values = solution.per_row(source, "fitted")
-            variances = _robust_variances(solution, robust.covariance, source)
+            variances = _robust_variances(solution, sandwich, source)
         se = np.sqrt(variances) / solution.response_scales[:, None]
         sigma = None
         if interval == "prediction":
@@ -186,17 +185,18 @@ def predict_at(
     return list(with_interval(checked(values.responses, source), se, multiple, sigma, weights))
 
 
-def _robust_variances(solution: Solution, covariance: FactoredCovariance, source: Rows) -> Array:
-    """Return the scaled variance of each response's mean at each row, under a sandwich."""
-    assert covariance.meat
-    k, weights = len(solution.response_scales), [weight for weight, _ in covariance.meat]
-    factors = [own for _, part in covariance.meat for own in part.reshape(k, *part.shape[-2:])]
-    if unreplicated := covariance.unreplicated:
+def _robust_variances(solution: Solution, sandwich: Sandwich, source: Rows) -> Array:
+    """Return the scaled variance of each response's mean at each row, under a sandwich.
+
+    It is NaN for a mean that rests on one cluster or row.
+    """
+    factors = [factor for meat in sandwich.meats for _, factor in meat]
+    if unreplicated := sandwich.unreplicated:
         factors.append(unreplicated.direction[None])
-    squares = squared_lengths(source, solution, factors)
-    variances: Any = sum(w * squares[i * k : (i + 1) * k] for i, w in enumerate(weights))
+    squares = iter(squared_lengths(source, solution, factors))
+    variances = np.array([sum(w * next(squares) for w, _ in meat) for meat in sandwich.meats])
     if unreplicated:
-        variances[:, squares[-1] > ORTHOGONAL**2 * solution.leverage(source)] = np.nan
+        variances[:, next(squares) > ORTHOGONAL**2 * solution.leverage(source)] = np.nan
     return variances
 
 

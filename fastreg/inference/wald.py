@@ -49,8 +49,11 @@ def t_quantile(level: float, df: Any) -> Any:
 
 
 def t_tail(statistic: Array, df: Any) -> Array:
-    """Return two-sided p-values. `df` is a number, or an array without the last axis."""
-    if isinstance(df, np.ndarray) and not np.isinf(df).any():
+    """Return two-sided p-values. `df` is a number, or an array without the last axis.
+
+    An array is infinite throughout, for the normal distribution, or else nowhere.
+    """
+    if isinstance(df, np.ndarray) and not (df.size and df.item(0) == math.inf):
         return t_tails(statistic, _positive(df))
     from scipy.special import ndtr, stdtr
 

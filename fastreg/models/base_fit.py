@@ -12,8 +12,9 @@ from ..data.lazy import lazy_library
 from ..data.units import in_units
 from ..inference import observed
 from ..inference.covariance.estimator import CovEstimator, Draws
+from ..inference.covariance.factored import Sandwich
 from ..inference.estimability import own_rows
-from ..inference.estimates import Estimates, coefficient_names
+from ..inference.estimates import coefficient_names
 from ..inference.prediction import (
     Interval,
     Prediction,
@@ -56,6 +57,8 @@ class BaseFit(RowReports):
     _columns: tuple[str, ...] | None = None
     #: The columns, if any, that are not aliased but whose coefficients need a level with no rows.
     _confounded: Array | None = None
+    #: None for the classic covariance, or for none at all.
+    _sandwich: Sandwich | None = None
     #: How `bootstrap` refits the model: see `models.refits`.
     _refit: Callable[[Any, Array], Array] | None = None
     #: The covariance estimator, or None for the classic one.
@@ -84,7 +87,7 @@ class BaseFit(RowReports):
         members["_source"], members["_solution"], members["_recipe"] = source, solution, x.spec
         members["_flat"], members["_responses"], members["_columns"] = y.flat, y.names, x.names
         members.update(fields)
-        if not (self._FIELDS.issuperset(fields) and self._REQUIRED.issubset(members)):
+        if not (self._FIELDS.issuperset(fields) and members.keys() >= self._REQUIRED):
             self._check_fields()
 
     def __repr__(self) -> str:
@@ -221,8 +224,7 @@ class BaseFit(RowReports):
         check_interval(interval, scale, self._normal, weights)
         if interval == "prediction" and weights is None and self._recipe:
             weights = default_weights(self._recipe.weights, new, self._recipe.variables)
-        # These are found here, so that all chunks share them.
-        space, robust = self._null_space, self._robust_estimates() if interval else None
+        space = self._null_space  # It is found here, so that all chunks share it.
         if lazy_library(new):
             from ..inference.chunked_members import predict_chunks
 
@@ -231,7 +233,7 @@ class BaseFit(RowReports):
         source = self._new_rows(new, offset)
         precisions = None if weights is None else new_weights(source, weights, self._units.weights)
         check_aligned(source.x, (source.offset, precisions))
-        parts = predict_at(self._solution, source, interval, level, precisions, robust)
+        parts = predict_at(self._solution, source, interval, level, precisions, self._sandwich)
         if space is not None:
             unknown = ~space.estimable(source.x)
             for part in parts:
@@ -254,16 +256,17 @@ class BaseFit(RowReports):
         x, weights, offset = source.x, source.weights, source.offset
         return _Units(x.units, weights.units if weights else None, offset.units if offset else None)
 
-    def _robust_estimates(self) -> Estimates | None:
-        """Return the estimates if their covariance is a sandwich, which intervals then follow."""
-        return None
-
     def _to_response(self, parts: list[Array]) -> list[Array]:
         """Map the members of a `Prediction` from the linear predictor's scale to the mean's."""
         return parts
 
     def compact(self) -> Self:
-        """Return this fit without its rows: small to keep or pickle. It still predicts."""
+        """Return this fit without its rows: small to keep or pickle. It predicts and summarises.
+
+        >>> import fastreg as fr
+        >>> fr.ols([1, 2, 3], [3, 5, 7]).compact().predict([4]).round(9)
+        array([9.])
+        """
         return self._without_rows()
 
     def _without_rows(self) -> Self:

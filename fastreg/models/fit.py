@@ -1,6 +1,6 @@
 """The results of models on rows that have standard errors."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +31,6 @@ class Fit(BaseFit, InferenceReports):
     """
 
     _solution: Solution
-    #: None for the classic covariance.
-    _sandwich: Sandwich | None = None
 
     def __init__(
         self, source: Rows, solution: Solution, sandwich: Sandwich | None, **fields: Any
@@ -72,6 +70,7 @@ class Fit(BaseFit, InferenceReports):
 
     @lazy
     def _estimates(self) -> Estimates:
+        """All that inference needs. It takes no rows to make, so a compact fit has it too."""
         confounded, coef = self._confounded, self.coef
         if confounded is not None:
             coef = self._coefficients()
@@ -101,19 +100,6 @@ class Fit(BaseFit, InferenceReports):
             return cov
         unknown: Any = self._estimates.confounded
         return np.where(unknown | unknown[:, None], np.nan, cov)
-
-    def _robust_estimates(self) -> Estimates | None:
-        return self._estimates if self._sandwich else None
-
-    def compact(self) -> Self:
-        """Return this fit without its rows: small to keep or pickle. It predicts and summarises.
-
-        >>> import fastreg as fr
-        >>> fr.ols([1, 2, 3], [3, 5, 7]).compact().predict([4]).round(9)
-        array([9.])
-        """
-        self._estimates  # noqa: B018  The compact fit holds them.
-        return self._without_rows()
 
     @property
     def _df_null(self) -> int | None:

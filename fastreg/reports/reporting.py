@@ -17,7 +17,7 @@ from ..support.result import Result
 from ..support.types import ColumnLike, DataLike, Frame, TableLike
 from . import html, tidying
 from . import summary as text
-from .protocols import Classifier, ReportedWithRows
+from .protocols import ReportedWithRows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,6 +77,11 @@ class Reports(Result):
         [4]
         """
         return make_table(tidying.measures(self), self._library)
+
+    @property
+    def _classes(self) -> Array | None:
+        """The field `classes` of a fit that predicts their probabilities, or else None."""
+        return self.__dict__.get("classes")
 
     @property
     def _labels(self) -> tuple[str, ...]:
@@ -262,9 +267,7 @@ class RowReports(Reports):
     @property
     def _outcomes(self) -> tuple[str, ...]:
         """A name for each column of `fitted`."""
-        if isinstance(self, Classifier):
-            return tuple(map(str, self.classes))
-        return self._response_names
+        return self._response_names if self._classes is None else tuple(map(str, self._classes))
 
     @property
     def _robust_weights(self) -> Array | None:

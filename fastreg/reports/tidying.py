@@ -13,7 +13,7 @@ from ..data.new_tables import extend_table, free_names, make_table
 from ..inference import observed
 from ..support.checks import to_flag
 from ..support.frozen import quiet
-from .protocols import Classifier, HasInference, HasInfluence, Reported, ReportedWithRows
+from .protocols import HasInference, HasInfluence, Reported, ReportedWithRows
 
 #: Each column of `glance`, with the members that it may come from.
 GLANCE_COLUMNS = {
@@ -43,8 +43,8 @@ INFLUENCE_COLUMNS = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_r
 def terms(fit: Reported) -> dict[str, Array]:
     """Return the columns that say which coefficient a row of a table is for."""
     columns, groups = {}, fit.coef.size // len(fit.names)
-    if isinstance(fit, Classifier):
-        columns["y_level"] = np.repeat(fit.classes[1:], len(fit.names))
+    if fit._classes is not None:
+        columns["y_level"] = np.repeat(fit._classes[1:], len(fit.names))
     elif not fit._flat:
         columns["response"] = np.repeat(fit._response_names, len(fit.names))
     columns["term"] = np.tile(fit.names, groups)
@@ -124,7 +124,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
             return make_table(added, x.library or fit._library, x.index)
         columns = observed.named_columns(x, x.names or fit._columns)
         return add_columns(_frame(columns, x.library or fit._library, x.index), added)
-    on_response = options.get("scale", "response") == "response" and not isinstance(fit, Classifier)
+    on_response = options.get("scale", "response") == "response" and fit._classes is None
     if on_response and (y := observed.new_responses(fit, table)) is not None:
         if fit._recipe and fit._recipe.parsed.counts:
             with quiet():
@@ -153,10 +153,10 @@ def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
     """Return the responses, predictors, weights and offset of a fit to arrays."""
     source = fit._rows()
     assert source.y is not None
-    if isinstance(fit, Classifier):
+    if fit._classes is not None:
         used = observed.rows_in_fit(source, fit.resid)
         codes = np.where(used, observed.responses_of(source)[:, 0], 0).astype(np.intp)
-        labels = fit.classes[codes]
+        labels = fit._classes[codes]
         if not used.all():
             labels = labels.astype(object)
             labels[~used] = None

@@ -32,7 +32,7 @@ class Result(Frozen):
     def _check_fields(self) -> None:
         """Raise TypeError unless the fields that are set are those which the class declares."""
         given = self.__dict__
-        if not (self._FIELDS.issuperset(given) and self._REQUIRED.issubset(given)):
+        if not (self._FIELDS.issuperset(given) and given.keys() >= self._REQUIRED):
             unknown, missing = given.keys() - self._FIELDS, self._REQUIRED - given.keys()
             raise TypeError(
                 f"{type(self).__name__} got the undeclared fields {sorted(unknown)}, "

@@ -34,9 +34,9 @@ def test_a_record_from_a_root_needs_no_solver(unit):
     assert_allclose(estimates.test(rows, np.zeros(2)).statistic, expected)
 
 
-def test_a_compact_fit_holds_its_estimates_and_they_hold_no_state():
+def test_a_compact_fit_has_its_estimates_and_they_hold_no_state():
     fit = fr.ols("y ~ x + k", table(), cov="HC1")
-    saved = pickle.dumps(vars(fit.compact())["_estimates"])
+    saved = pickle.dumps(fit.compact()._estimates)
     assert b"Layout" not in saved and b"Solution" not in saved
     assert np.array_equal(pickle.loads(saved).covariance.matrix(), fit.cov)
 

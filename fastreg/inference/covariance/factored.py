@@ -95,26 +95,26 @@ class FactoredCovariance(NamedTuple):
         on one cluster or row. With `partial`, such combinations are left out of the test instead.
         """
         count = len(rows)
-        if np.all(too_many := count > self.max_equations):
+        undefined = np.greater(count, self.max_equations)
+        if undefined.all():
             return np.full(gaps.shape[:-1], np.nan), count
         with quiet():
             scaled = rows * self.column_scales
-            sizes = np.abs(scaled).max(axis=-1)
-            whitened = np.nan_to_num(scaled / sizes[..., None] @ self.root)
-            gaps = gaps * np.asarray(self.response_scales)[..., None] / sizes
+            sizes = np.abs(scaled).max(axis=1)
+            whitened = _finite(scaled / sizes[:, None] @ self.root)
+            gaps = gaps * _by_row(self.response_scales) / sizes
             # An orthonormal basis keeps the design's condition out of the matrix that is inverted.
             if self.meat is None:
                 triangle: Any = np.linalg.qr(_transpose(whitened), mode="r")
-                variance = np.where(self.variance > 0, self.variance, np.nan)
-                squares = _squares(_solve_transposed(triangle, gaps)) / variance
+                squares = _squares(_solve_transposed(triangle, gaps)) / self.variance
+                undefined = undefined | (self.variance == 0)
             else:
                 basis, triangle = np.linalg.qr(_transpose(whitened))
                 gaps = _solve_transposed(triangle, gaps)
                 squares, count = self._sandwich_wald(_transpose(basis), gaps, partial)
-        pivots = np.abs(np.diagonal(triangle, axis1=-2, axis2=-1))
-        least = self.is_root_robust * math.sqrt(_SINGULAR) * np.abs(whitened).max(axis=-1)
-        undefined = (pivots <= least).any(axis=-1) | too_many
-        return np.where(undefined, np.nan, squares), count
+        least = math.sqrt(_SINGULAR) * np.abs(whitened).max(axis=-1) if self.is_root_robust else 0
+        is_singular = (np.abs(triangle.diagonal(0, -2, -1)) <= least).any(axis=-1)
+        return np.where(undefined | is_singular, np.nan, squares), count
 
     def _sandwich_wald(self, basis: Array, gaps: Array, partial: bool) -> tuple[Array, int]:
         """Return χ² and its degrees of freedom for equations that are orthonormal when whitened."""
@@ -124,7 +124,7 @@ class FactoredCovariance(NamedTuple):
             else:
                 gaps = np.where(_by_row(untestable), np.nan, gaps)
         count = basis.shape[-2]
-        spread, axes = np.linalg.eigh(np.nan_to_num(self.products(basis)))
+        spread, axes = np.linalg.eigh(_finite(self.products(basis)))
         squares = ((gaps[..., None, :] @ axes)[..., 0, :] ** 2 / spread).sum(axis=-1)
         is_regular = spread[..., 0] > count * _SINGULAR * spread[..., -1]
         return np.where(is_regular, squares, np.nan), count
@@ -203,11 +203,17 @@ def _orthogonal_to(cosines: Array) -> Array:
 
 def _solve_transposed(triangles: Array, sides: Array) -> Array:
     """Return R⁻ᵀ s for each upper triangle R and vector s, by forward substitution."""
-    solved = np.empty(np.broadcast_shapes(sides.shape, triangles.shape[:-1]))
+    solved = np.empty_like(sides)
     for i in range(sides.shape[-1]):
         known = np.einsum("...j,...j->...", triangles[..., :i, i], solved[..., :i]) if i else 0
         solved[..., i] = (sides[..., i] - known) / triangles[..., i, i]
     return solved
+
+
+def _finite(values: Array) -> Array:
+    """Put zeros for NaN and infinities in place, since LAPACK may refuse them."""
+    values[~np.isfinite(values)] = 0
+    return values
 
 
 def _by_row(values: Any) -> Any:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ...support.checks import check_length, to_whole
 from ...support.words import label
-from ..protocols import Classifier, ReportedWithRows
+from ..protocols import ReportedWithRows
 
 POINTS, CURVE, GUIDE = "C0", "C3", "0.55"
 
@@ -73,6 +73,6 @@ def choose(argument: str, value: Any, names: Sequence[str]) -> int:
 
 def choose_outcome(fit: ReportedWithRows, response: Any) -> int:
     """Return a column's position in `fitted`. A class's label comes before an equal position."""
-    if isinstance(fit, Classifier) and response in fit.classes.tolist():
-        return fit.classes.tolist().index(response)
+    if fit._classes is not None and response in fit._classes.tolist():
+        return fit._classes.tolist().index(response)
     return choose("response", response, fit._outcomes)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from ...support.checks import to_keys
-from ..protocols import Classifier, ReportedWithInference
+from ..protocols import ReportedWithInference
 from ..tidying import coefficient_columns
 from .canvas import GUIDE, axes_for, choose, legend, literal
 
@@ -47,7 +47,7 @@ def draw(
     size = 5 if count <= _MOST_NAMES else 2
     for j in range(groups):
         y = places + (j - (groups - 1) / 2) * 0.6 / groups
-        colour = f"C{j + isinstance(fit, Classifier)}"  # the class's colour in `plot_fit`
+        colour = f"C{j + (fit._classes is not None)}"  # the class's colour in `plot_fit`
         handles += axes.plot(estimates[j], y, "o", color=colour, ms=size)
         axes.hlines(y, lows[j], highs[j], color=colour, lw=size / 3)
     axes.axvline(int(exponentiate), color=GUIDE, lw=0.9, ls=":")
@@ -70,7 +70,7 @@ def draw(
     axes.set_xlabel(f"{quantity} with {100 * level:g}% confidence interval")
     axes.set_title(literal(fit._title(), 70), fontsize="medium")
     if groups > 1:
-        outcomes = fit.classes[1:].tolist() if isinstance(fit, Classifier) else fit._response_names
+        outcomes = fit._classes[1:].tolist() if fit._classes is not None else fit._response_names
         legend(axes, handles, outcomes, beside=True)
     return figure
 

@@ -12,7 +12,7 @@ from ...data.columns import Array
 from ...inference import observed
 from ...support.checks import to_number
 from .. import summary as text
-from ..protocols import Classifier, ReportedWithRows
+from ..protocols import ReportedWithRows
 from .canvas import CURVE, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
 from .profiles import Profile, profile, typical, typical_offset
@@ -61,8 +61,8 @@ def draw(
         axes.set_xticks(along.grid, [literal(level, 20) for level in along.levels])
         axes.tick_params("x", labelrotation=90 * crowded)
     band = f"{100 * level:g}% {interval} interval" if interval else None
-    if isinstance(fit, Classifier):
-        chosen = range(len(fit.classes)) if response is None else [outcome]
+    if fit._classes is not None:
+        chosen = range(len(fit._classes)) if response is None else [outcome]
         handles = []
         for place, j in enumerate(chosen):  # Each class's rows are a strip above the curves.
             members = across[y[rows, 0] == j]

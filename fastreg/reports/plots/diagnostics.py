@@ -13,7 +13,7 @@ from ...data.columns import Array
 from ...support.checks import to_keys, to_whole
 from ...support.frozen import quiet
 from .. import summary as text
-from ..protocols import Classifier, HasInfluence, ReportedWithRows
+from ..protocols import HasInfluence, ReportedWithRows
 from .canvas import CURVE, GUIDE, POINTS, axes_for, choose_outcome, legend, literal
 from .cloud import scatter
 from .residuals import Residuals, largest
@@ -35,10 +35,10 @@ def draw(fit: ReportedWithRows, which: Any, response: Any, labels: int, ax: Any)
         raise ValueError(f"labels must be a number of rows, 0 or more, not {labels!r}")
     panels, outcomes = _choose(fit, which), [choose_outcome(fit, response)]
     fit._unchanged_rows()
-    if isinstance(fit, Classifier) and response is None:
-        if len(fit.classes) > _MOST_CLASSES:
-            raise ValueError(f"the fit has {len(fit.classes)} classes; choose one with response=")
-        outcomes = list(range(len(fit.classes)))
+    if fit._classes is not None and response is None:
+        if len(fit._classes) > _MOST_CLASSES:
+            raise ValueError(f"the fit has {len(fit._classes)} classes; choose one with response=")
+        outcomes = list(range(len(fit._classes)))
     values = [Residuals(fit, outcome) for outcome in outcomes]
     jobs = [(panel, residuals) for residuals in values for panel in panels]
     figure, axes = axes_for(ax, len(jobs), (4.2, 3.6) if len(jobs) > 1 else (6, 4.5))
@@ -58,9 +58,7 @@ def draw(fit: ReportedWithRows, which: Any, response: Any, labels: int, ax: Any)
 def _choose(fit: ReportedWithRows, which: Any) -> list[Panel]:
     """Return the panels that `which` picks from those that the model has."""
     names = list(_PANELS)
-    offered = names[
-        : 6 if isinstance(fit, HasInfluence) else 1 if isinstance(fit, Classifier) else 3
-    ]
+    offered = names[: 6 if isinstance(fit, HasInfluence) else 1 if fit._classes is not None else 3]
     if which is None:
         which = offered
     wanted = to_keys("which", which)

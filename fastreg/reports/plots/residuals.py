@@ -9,7 +9,7 @@ from ...data.columns import Array
 from ...inference import observed
 from ...solvers.influence import NEARLY_ONE
 from ...support.frozen import quiet
-from ..protocols import Classifier, Generalised, HasInfluence, ReportedWithRows
+from ..protocols import Generalised, HasInfluence, ReportedWithRows
 
 
 class Residuals:
@@ -21,7 +21,7 @@ class Residuals:
         #: Their positions in the input.
         self.rows = np.flatnonzero(observed.rows_in_fit(self.source, fit.resid))
         self.generalised = isinstance(fit, Generalised)
-        self.classified = isinstance(fit, Classifier)
+        self.classified = fit._classes is not None
 
     def _pick(self, values: Array) -> Array:
         values = values if values.ndim == 1 else values[:, self.outcome]
