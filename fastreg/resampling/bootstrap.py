@@ -13,7 +13,7 @@ from ..inference import observed
 from ..inference.covariance.estimator import Draws
 from ..inference.estimability import describe_columns
 from ..models import refits
-from ..models.fit import BaseFit
+from ..models.fit import BaseFit, Fit
 from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
 from ..rows.base import Rows
@@ -174,6 +174,8 @@ def _attempt(fit: BaseFit, counts: Array) -> tuple[Array | float, str]:
         return np.nan, str(error)
     if not (lost := ~np.isfinite(coef) & np.isfinite(fit.coef)).any():
         return coef, OK
+    if not isinstance(fit, Fit):  # A shrinkage fit has no aliased columns.
+        return np.nan, refits.DEFICIENT
     if fit._refit is not refits.linear:
         design = least_squares(refits.counted(fit, counts))
         if lost.shape[-1] != design.n_columns or (lost & design.kept).any():
@@ -204,7 +206,7 @@ def _warn(result: Bootstrap, fit: BaseFit) -> None:
     if count := np.count_nonzero(lost.any(axis=tuple(range(1, lost.ndim)))):
         sentences.append(
             f"{count:,} of {total} are rank deficient, as when a level is not drawn. They are "
-            f"left out only for {describe(lost.any(axis=0))}, and count for the other coefficients"
+            f"left out only for {describe(lost)}, and count for the other coefficients"
         )
     if result._unsupported.any():
         sentences.append(f"se and conf_int are NaN for {describe(result._unsupported)}: {ONE_UNIT}")

@@ -79,26 +79,39 @@ class Bootstrap(Result):
     @lazy
     def _kept(self) -> Array:
         """The samples that count, with NaN for the rest. A coefficient needs two or more."""
+        if self.ok.all() and self.n_resamples > 1:
+            return self.samples
         kept = self.samples[self._fitted] if self._fitted.any() else self.samples[:1]
         too_few = np.count_nonzero(~np.isnan(kept), axis=0) < 2
         return np.where(self._unsupported | too_few, np.nan, kept)
 
     @lazy
+    def _lost(self) -> Array:
+        """Where `_kept` is NaN."""
+        return np.isnan(self._kept)
+
+    @lazy
     def _counts(self) -> Array:
         """The number of samples that each coefficient has, or NaN if it has none."""
-        counts = np.count_nonzero(~np.isnan(self._kept), axis=0)
+        counts = len(self._lost) - self._lost.sum(axis=0)
         return np.where(counts, counts, np.nan)
+
+    def _gaps(self, bias: Array | float) -> Array:
+        """Return the samples less `coef` and a bias, with 0 for those that are lost."""
+        gaps = self._kept - self.coef
+        gaps -= bias
+        gaps[self._lost] = 0
+        return gaps
 
     @lazy
     def bias(self) -> Array:
         """The mean of the samples, less `coef`."""
-        return np.nansum(self._kept - self.coef, axis=0) / self._counts
+        return self._gaps(0.0).sum(axis=0) / self._counts
 
     @lazy
     def _deviations(self) -> Array:
-        """The samples less their mean, scaled so that their products sum to `cov`. 0 if lost."""
-        gaps = np.where(np.isnan(self._kept), 0.0, self._kept - self.coef - self.bias)
-        return gaps / np.sqrt(self._counts - 1)
+        """The samples less their mean, scaled so that their products sum to `cov`."""
+        return self._gaps(self.bias) / np.sqrt(self._counts - 1)
 
     @lazy
     def se(self) -> Array:

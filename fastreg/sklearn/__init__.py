@@ -24,7 +24,7 @@ except ModuleNotFoundError as error:
     ) from None
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..data.columns import Array, Columns
+from ..data.columns import Array
 from ..data.faults import raise_first_fault
 from ..data.labels import to_classes
 from ..models.generalised.glm import glm
@@ -50,7 +50,7 @@ __all__ = [
 class _Regressor(base.RegressorMixin, Estimator):
     """The base of the estimators that predict a number."""
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         """Return the fastreg fit that the estimator wraps."""
         raise NotImplementedError
 
@@ -103,7 +103,7 @@ class LinearRegression(_Regressor):
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         return ols(X, y, **shared)
 
 
@@ -134,7 +134,7 @@ class GLMRegressor(_Regressor):
         tags.target_tags.positive_only = str(self.family) != "gaussian"
         return tags
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         return glm(X, y, **shared, **_own_options(self))
 
     def predict(self, X: ArrayLike) -> Array:
@@ -168,7 +168,7 @@ class RobustRegressor(_Unweighted):
         self.loss, self.tuning, self.method = loss, tuning, method
         self.fit_intercept, self.max_iter, self.tol = fit_intercept, max_iter, tol
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         return robust(X, y, **shared, **_own_options(self))
 
 
@@ -182,7 +182,7 @@ class QuantileRegressor(_Regressor):
     def __init__(self, quantile: float = 0.5, *, fit_intercept: bool = True) -> None:
         self.quantile, self.fit_intercept = quantile, fit_intercept
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         return quantile(X, y, self.quantile, **shared)
 
 
@@ -229,7 +229,7 @@ class PCRegression(_OnComponents):
     array([9.])
     """
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         return pcr(X, y, **shared, **_own_options(self))
 
 
@@ -240,7 +240,7 @@ class PLSRegression(_OnComponents):
     array([9.])
     """
 
-    def _model(self, X: Columns, y: Array, **shared: Any) -> Any:
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
         return pls(X, y, **shared, **_own_options(self))
 
 

@@ -23,6 +23,11 @@ _COARSE, _NEAR = 200, 12
 _FIRST, _MAX_SWEEPS = 30, 100
 #: A summary keeps up to this many values of x apart. Beyond that, half as many runs span x evenly.
 _KEPT = 256
+#: Runs lengthen by this factor away from a break, so they end at these ranks on its two sides.
+_GROWTH = 1.15
+_STEPS = np.array([(-step, step - 1) for step in (int(_GROWTH**i) for i in range(200))]).ravel()
+#: They also end at these ranks from either end of x.
+_ENDS = np.array([0, 1, 2, 4, 8, 16, -1, -2, -3, -5, -9, -17])
 
 
 @lru_cache(maxsize=64)
@@ -90,11 +95,11 @@ class Breaks:
         """Return the points as runs, which are shortest near the best breaks and the ends of x."""
         values, cuts = self.values, self.values[:-1]
         if len(values) > _KEPT:
-            steps = (1.15 ** np.arange(math.log(len(values), 1.15))).astype(np.int64)
-            near = values.searchsorted(self.best)[:, None] + np.concatenate([-steps, steps - 1])
-            ends = np.array([0, 1, 2, 4, 8, 16])
-            ranks = [near.ravel(), self._grid(_KEPT // 2) // 2, ends, len(cuts) - 1 - ends]
-            cuts = cuts[np.unique(np.concatenate(ranks).clip(0, len(cuts) - 1))]
+            steps = _STEPS[: 2 * math.ceil(math.log(len(values), _GROWTH))]
+            is_cut = np.zeros(len(cuts), bool)
+            is_cut.put(values.searchsorted(self.best)[:, None] + steps, True, mode="clip")
+            is_cut[self._grid(_KEPT // 2) // 2] = is_cut[_ENDS] = True
+            cuts = cuts[is_cut]
         runs = np.empty((len(cuts) + 1, kernels.RUN))
         kernels.gather(len(self.points[0]), *self.points, len(cuts), cuts, runs)
         return Summary(runs, self.best)
@@ -103,7 +108,7 @@ class Breaks:
         """Return the sites of some values of x at evenly spaced ranks."""
         last = len(self.values) - 1
         size = min(size, last - 1)
-        return 2 * (np.arange(1, size + 1) * last // (size + 1))
+        return 2 * (np.arange(last, last * (size + 1), last) // (size + 1))
 
     def _promising(self) -> Array:
         """Return the sites for one break, less the stretches that cannot beat a grid's best."""

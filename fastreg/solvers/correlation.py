@@ -14,6 +14,7 @@ from fastreg_kernels.correlation import moments as m
 from fastreg_kernels.correlation.ranks import correlate_pair, rank_rows
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
 from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear.factor import CENTRE, begin
 
 from ..data.columns import Array, Columns
@@ -40,6 +41,14 @@ def _gram_step(layout: Layout) -> Step:
     return Step(m.gram_step, cost, merge_sums, size, bool(layout.plain), pipelined=pipelined)
 
 
+@lru_cache(maxsize=256)
+def _small_gram(layout: Layout) -> tuple[Step, float, Pass]:
+    """Return the step, the most rows to sum in one kernel call, and that call's centring pass."""
+    step = _gram_step(layout)
+    most_rows = 0 if step.pipelined else WORTH_A_THREAD / step.cost
+    return step, most_rows, linear_passes(layout)[CENTRE][0].job
+
+
 def cross_products(source: Rows) -> Array:
     """Return XᵀWX in an upper triangle, for columns whose squares are known to be in range."""
     layout, step = source.layout, _gram_step(source.layout)
@@ -53,13 +62,14 @@ class _Gram:
     """The sums for all pairs of columns over the same rows, at a third of the cost of `_Pairs`."""
 
     def __init__(self, source: Rows) -> None:
-        self.source, layout, step = source, source.layout, _gram_step(source.layout)
+        self.source, layout = source, source.layout
+        step, most_rows, centre = _small_gram(layout)
         check_memory(source, step.size)
         self.step, self.state, self.total = step, np.empty(layout.factor), np.empty(step.size)
         descriptors = source.block_descriptors()
-        if source.has_at_most(WORTH_A_THREAD / step.cost) and not step.pipelined:
-            passes, work = (linear_passes(layout)[CENTRE][0].job, step.job), layout.work_size
-            source.drive(c.run, descriptors, self.state, *passes, self.total, np.empty(work))
+        if source.has_at_most(most_rows):
+            work = np.empty(layout.work_size)
+            source.drive(c.run, descriptors, self.state, centre, step.job, self.total, work)
         else:
             begin(layout, descriptors, self.state, False)
             self.start()

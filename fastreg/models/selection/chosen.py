@@ -54,7 +54,7 @@ class Chosen(Fit):
 
         return draw_path(self._path, self._criterion, ax)
 
-    def _new_rows(self, new: Any, offset: Any) -> Rows:
+    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
         return super()._new_rows(new if self._recipe else self._new_predictors(new), offset)
 
     def _new_predictors(self, new: Any) -> Columns:

@@ -66,7 +66,7 @@ def step(fit: LinearFit, **options: Unpack[_Options]) -> ChosenLinearFit: ...
 def step(fit: GeneralisedFit, **options: Unpack[_Options]) -> ChosenGeneralisedFit: ...
 
 
-def step(  # type: ignore[misc]
+def step(
     fit: LinearFit | GeneralisedFit,
     *,
     direction: Literal["both", "backward", "forward"] = "both",
@@ -215,10 +215,12 @@ class Search:
         """
         models, other = self.models, moves.scores
         grows = one.rank < other.rank
-        df, df_resid = np.abs(other.rank - one.rank), math.inf
+        df = np.abs(other.rank - one.rank)
+        df_resid: Array | float = math.inf
+        dispersion: Array | float = 1.0
         if not models.known_dispersion:
             df_resid = models.fit.n_obs - np.maximum(one.rank, other.rank)
-        change, dispersion = np.where(grows, 1, -1) * (one.excess - other.excess), 1.0
+        change = np.where(grows, 1, -1) * (one.excess - other.excess)
         with quiet():
             if models.tests_by_refit:
                 each = zip(starts, moves.terms.tolist(), df.tolist(), strict=True)

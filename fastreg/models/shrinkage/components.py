@@ -217,7 +217,7 @@ def _fit(inputs: Inputs, method: Method, n_components: Any, scale: Any, folds: A
     fit = ComponentFit(
         source,
         found.fit.solution,
-        n_components=found.count,
+        n_components=found.n_components,
         _fit=found.fit,
         _regression=found,
         _scale=bool(scale),

@@ -8,12 +8,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ...data.columns import Array, Columns, to_vector
 from ...data.faults import raise_first_fault
 from ...data.order import check_order
+from ...inference.covariance.estimator import Draws
 from ...inference.covariance.newey_west import NeweyWest
 from ...inference.covariance.registry import ESTIMATORS, CovName, choose_covariance
 from ...inference.prediction import Prediction, with_interval
 from ...inference.wald import t_quantile
-from ...intake.arguments import to_rows
-from ...intake.inputs import Inputs
+from ...rows.memory import MemoryRows
 from ...solvers.solution import least_squares
 from ...support.checks import LONGEST, check_choice, to_count, to_flag
 from ...support.frozen import lazy, quiet, read_only
@@ -44,6 +44,14 @@ class AutoregressiveFit(LinearFit):
 
     order: int
     _latest: Array  # the series' last values, latest first
+
+    @lazy
+    def _draws(self) -> Draws:  # type: ignore[override]
+        """Blocks of rows, whatever the covariance, since each row depends on those before it."""
+        estimator = self._request
+        return (estimator if isinstance(estimator, NeweyWest) else NeweyWest()).bootstrap(
+            self.n_obs
+        )
 
     @lazy
     def _slopes(self) -> Array:
@@ -168,16 +176,18 @@ def ar(
     names = tuple(f"lag{lag}" for lag in range(1, order + 1))
     x = Columns.from_blocks("series", y.rows, blocks, names=names)
 
-    source = to_rows(Inputs(X=x, y=y, intercept=intercept, missing="drop"), in_memory="this model")
+    y.flat = True
+    source = MemoryRows(x, y, intercept=bool(intercept), drop=True)
     solution = least_squares(source)
     solution.uncount_dropped(order)  # They were not missing.
-    estimator = choose_covariance("ar", cov, {"lags": lags})[0]
+    estimator = None
+    if cov != "classic" or lags is not None:
+        estimator = choose_covariance("ar", cov, {"lags": lags})[0]
     fit = AutoregressiveFit(
         source,
         solution,
-        estimator and estimator.estimate(source, solution),
+        estimator.estimate(source, solution) if estimator else None,
         _request=estimator,
-        _draws=NeweyWest(lags).bootstrap(solution.n_obs),  # Rows depend on their neighbours.
         _refit=refits.linear,
         order=order,
         _latest=read_only(padded[: -order - 1 : -1].astype(np.float64)),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 
@@ -58,8 +58,8 @@ class BoxCoxFit(DerivedFit):
     lam: float
     #: From the curvature of the profile likelihood. NaN if `lam` was given.
     lam_se: float
-    sigma: float
-    r2: float
+    _line: LinearFit  # of the transformed response, without its rows
+    _line_about_zero: LinearFit  # the same from its own origin, for R² with no intercept
     _log_origin: float  # the logarithm of the y that the working response is zero at
     _log_mean: float  # of the geometric mean of y
     _constant: Array | None  # see `PowerProfile.constant`
@@ -72,6 +72,21 @@ class BoxCoxFit(DerivedFit):
     @lazy
     def _linear(self) -> LinearFit:
         return LinearFit(self._working_rows(), self._solution, None)
+
+    @lazy
+    def sigma(self) -> float:
+        """The residual standard error of the transformed response."""
+        return float(self._line.sigma)
+
+    @lazy
+    def r2(self) -> float:
+        """The share of the transformed response's variation that is explained."""
+        return float(self._line_about_zero.r2)
+
+    @lazy
+    def loglik(self) -> float:
+        """The log-likelihood of y itself, which includes the transformation's Jacobian."""
+        return float(self._line.loglik + (self.lam - 1) * self.n_obs * self._log_mean)
 
     @lazy
     def fitted(self) -> Array:
@@ -95,9 +110,7 @@ class BoxCoxFit(DerivedFit):
         """
         return self._linear.influence()
 
-    def conf_int(
-        self, level: float = 0.95, method: Literal["profile", "wald"] = "profile"
-    ) -> Array:
+    def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
         """Return lower and upper limits for each coefficient of the model at the true λ.
 
         The coefficients' units change with λ, so these are far wider than `coef` ± t·`se` (Bickel
@@ -318,16 +331,17 @@ def boxcox(
     log_origin = powers.log_mean if is_moved else 0.0
     z = transform(powers.logs + (powers.log_mean - log_origin), lam)
     z *= math.exp(lam * log_origin)
-    linear, origin, ones = LinearFit(*powers.fit(z), None), transform(log_origin, lam), None
-    r2 = linear.r2
+    (working, solution), origin, ones = powers.fit(z), transform(log_origin, lam), None
+    line = about_zero = LinearFit(working, solution, None)._without_rows()
     if is_moved and not source.intercept:  # R² is then about zero, and so depends on the origin.
-        ones, r2 = powers.fit(z * 0 + 1)[1], LinearFit(*powers.fit(z + origin), None).r2
+        ones = powers.fit(z * 0 + 1)[1]
+        about_zero = LinearFit(*powers.fit(z + origin), None)._without_rows()
     moves = np.zeros(plain.n_columns) if powers.constant is None else powers.constant * origin
     fit = BoxCoxFit(
         source,
-        linear._solution,
+        solution,
         None,
-        _working=linear._rows(),
+        _working=working,
         _origin=moves,
         _plain=plain,
         _refit=_refit,
@@ -339,9 +353,8 @@ def boxcox(
         _parameters=plain.rank + 1 + estimated,
         lam=lam,
         lam_se=lam_se,
-        sigma=linear.sigma,
-        r2=r2,
-        loglik=linear.loglik + (lam - 1) * plain.n_obs * powers.log_mean,
+        _line=line,
+        _line_about_zero=about_zero,
     )
     warn_of_gaps(fit, source)
     return fit

@@ -2,9 +2,12 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from ...data.columns import to_columns
 from ...data.lazy import check_in_memory, is_chunked
 from ...intake.arguments import to_rows
+from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
@@ -64,6 +67,8 @@ def _to_rows(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Rows:
     """Return the rows with an intercept, whose products with the other columns are their sums."""
     if progress is not None:
         to_flag("progress", progress)
+    if type(X) is type(y) is np.ndarray:  # Plain arrays need none of the intake's choices.
+        return array_rows(X, y, True, None, None, missing == "drop")
     if isinstance(X, str) and missing == "pairwise":
         raise ValueError('missing="pairwise" needs the columns themselves, not a formula')
     if y is not None or isinstance(X, str):

@@ -1,6 +1,6 @@
 """Segmented regression: a continuous line with breaks in its slope."""
 
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -66,17 +66,17 @@ class SegmentedFit(DerivedFit):
     @lazy
     def rss(self) -> float:
         """The weighted sum of squared residuals."""
-        return self._line.rss
+        return float(self._line.rss)
 
     @lazy
     def r2(self) -> float:
         """The share of y's variation that is explained."""
-        return self._line.r2
+        return float(self._line.r2)
 
     @lazy
     def loglik(self) -> float:
         """The Gaussian log-likelihood."""
-        return self._line.loglik
+        return float(self._line.loglik)
 
     @lazy
     def names(self) -> tuple[str, ...]:
@@ -104,9 +104,7 @@ class SegmentedFit(DerivedFit):
         """The residuals, y − `fitted`."""
         return self._solution.residuals(self._working_rows())[0]
 
-    def conf_int(
-        self, level: float = 0.95, method: Literal["profile", "wald"] = "profile"
-    ) -> Array:
+    def conf_int(self, level: float = 0.95, method: str = "profile") -> Array:
         """Return lower and upper confidence limits, in a row for each coefficient.
 
         They enclose the values that an F test does not reject when all else, the breaks included,

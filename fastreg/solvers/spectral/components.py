@@ -29,13 +29,13 @@ class ComponentRegression(NamedTuple):
     score_unit: float
 
     @property
-    def count(self) -> int:
+    def n_components(self) -> int:
         """The number of components in the chosen fit."""
         return self.fit.chosen + 1
 
     def weights(self) -> Array:
         """Return the rows whose products with the standardised predictors are the scores."""
-        weights = self.components.weights.first(self.count)
+        weights = self.components.weights.first(self.n_components)
         return self.fit.path.scaling.widen(weights) * self._signed_sizes()
 
     def loadings(self) -> Array:
@@ -65,11 +65,11 @@ class ComponentRegression(NamedTuple):
             return np.square(spread * self.score_unit / root_scale) / (solution.n_obs - 1)
 
     def _projections(self) -> Array:
-        return self.fit.path.scaling.widen(self.components.projections.first(self.count))
+        return self.fit.path.scaling.widen(self.components.projections.first(self.n_components))
 
     def _signed_sizes(self) -> Array:
         """Return a column of the sizes. A principal component's largest loading is positive."""
-        sizes = self.components.sizes[: self.count]
+        sizes = self.components.sizes[: self.n_components]
         return (sizes * signs(self._projections()) if self.method == "pcr" else sizes)[:, None]
 
 
