@@ -13,7 +13,8 @@ from ..inference import observed
 from ..inference.covariance.estimator import Draws
 from ..inference.estimability import describe_columns
 from ..models import refits
-from ..models.fit import BaseFit, Fit
+from ..models.base_fit import BaseFit
+from ..models.fit import Fit
 from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
 from ..rows.base import Rows

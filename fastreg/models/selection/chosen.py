@@ -58,6 +58,7 @@ class Chosen(Fit):
         return super()._new_rows(new if self._recipe else self._new_predictors(new), offset)
 
     def _new_predictors(self, new: Any) -> Columns:
+        """Return the chosen columns of new rows, which may have all those that were offered."""
         count, named, columns = self._offered
         x = to_columns("new", new, self._columns if named else None)
         if x.count == count != len(columns):

@@ -102,6 +102,7 @@ class Submodels:
         return without_columns(fit, fit.terms[sorted(terms).index(term)].columns, df)
 
     def _measure(self, terms: Terms) -> Score:
+        """Compute the score of the model with these terms."""
         raise NotImplementedError
 
     @lazy
@@ -196,6 +197,7 @@ class GeneralisedSubmodels(Submodels):
         return fit_family(family, source, estimator, l2, tol, max_iter, silent=True)
 
     def _measure(self, terms: Terms) -> Score:
+        """Fit the model with these terms, and warn once if any such fit does not converge."""
         full = self.fit
         if not (terms or full._solution.has_intercept):
             deviance = full.null_deviance
@@ -212,6 +214,7 @@ class GeneralisedSubmodels(Submodels):
         return self._score_of(fit)
 
     def _score_of(self, fit: GeneralisedFit) -> Score:
+        """Return the score of a fitted submodel."""
         excess = fit.deviance - self.deviance
         if fit._family != self.fit._family:  # Deviances at different θ cannot be compared.
             excess = 2 * (self.fit.loglik - fit.loglik)

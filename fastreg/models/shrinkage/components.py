@@ -10,6 +10,7 @@ from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
+from ...reports.reporting import Pick
 from ...rows.base import Rows
 from ...solvers.spectral.components import (
     ComponentRegression,
@@ -22,7 +23,6 @@ from ...support.checks import to_whole
 from ...support.frozen import lazy, quiet
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
-from ..fit import Pick
 from ..gaps import warn_dropped
 from .fit import ShrinkageFit, resampled_coefficients
 

@@ -10,11 +10,12 @@ from ...data.new_tables import make_table
 from ...inference.prediction import Interval, PredictOptions
 from ...reports import summary as text
 from ...reports import tidying
+from ...reports.reporting import Pick
 from ...solvers.spectral.path import Path, PathFit
 from ...support.frozen import lazy, quiet
 from ...support.types import DataLike, Frame, Measure
 from .. import refits
-from ..fit import BaseFit, Pick
+from ..base_fit import BaseFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

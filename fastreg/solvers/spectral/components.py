@@ -125,6 +125,7 @@ def _shortened(found: Components, count: int) -> Components:
 
 
 def _check_count(rank: int, count: int, intercept: bool) -> None:
+    """Raise unless X has some components, and as many as were asked for."""
     if not rank:
         raise ValueError("X has no components (its rank is 0): each column is constant")
     if count > rank:

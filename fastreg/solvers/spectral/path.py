@@ -46,15 +46,6 @@ class ShrinkageSolution(LinearPredictor):
     def dropped(self) -> int:
         return self._dropped
 
-    @property
-    def rank(self) -> int:  # TRANSITIONAL
-        return self.n_columns * self.n_responses
-
-    def per_row(self, source, output):  # type: ignore  # TRANSITIONAL
-        from ..solution import _flags
-
-        return self.rows(source, _flags((output,), 0))
-
     def along(self, path: Path, flat: bool) -> Array:
         """Return the `coefficients` of each fit on this one's path, along a leading axis."""
         other, scaling, found = copy.copy(self), path.scaling, []
