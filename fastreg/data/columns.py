@@ -218,6 +218,8 @@ def check_aligned(first: Any, others: Iterable[Any]) -> None:
 
 def as_table(argument: str, value: Any) -> Any:
     """Return the narwhals frame or series for `value`, or None if it is neither."""
+    if type(value) in (np.ndarray, list, tuple, range, Columns):
+        return None
     import narwhals as nw
 
     if isinstance(value, nw.Series):

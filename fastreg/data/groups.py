@@ -81,7 +81,7 @@ def _encode(labels: Any) -> _Codes:
     import narwhals as nw
 
     plain = type(labels) is np.ndarray
-    series = None if plain else as_table("by", labels)
+    series = as_table("by", labels)
     values, index, text = labels if plain else None, None, plain and labels.dtype.kind in "USO"
     if isinstance(series, nw.Series) and len(series):
         index = nw.maybe_get_index(series)

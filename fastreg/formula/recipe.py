@@ -11,7 +11,7 @@ from .coding import Coding
 from .design import Axis, Part, multiply
 from .evaluation import FormulaState
 from .grammar import ParsedFormula, products
-from .values import Categories, Value
+from .values import Categories, Numbers, Value
 
 
 class ModelSpec:
@@ -49,6 +49,12 @@ class ModelSpec:
             for i, value in enumerate(values)
             if isinstance(value, Categories)
         }
+        #: The labels of the factors that are Booleans, and so stand for two levels.
+        self.booleans = frozenset(
+            part.label
+            for part, value in zip(parsed.factors, values, strict=True)
+            if isinstance(value, Numbers) and value.boolean
+        )
         spanning = tuple(isinstance(value, Categories) or value.spanning for value in values)
         self.products = products(parsed.terms, spanning, parsed.intercept)
 

@@ -19,6 +19,8 @@ class Numbers(NamedTuple):
     columns: dict[str, Array]
     #: Whether they sum to one, so that the first must go if the design has a constant already.
     spanning: bool = False
+    #: Whether they are one column of Booleans, as 0 and 1.
+    boolean: bool = False
 
 
 class Categories(NamedTuple):
@@ -46,7 +48,7 @@ def from_variable(
         return Categories(variable.labels)
     values = variable.numbers
     if values.ndim == 1:
-        return Numbers({label: values})
+        return Numbers({label: values}, boolean=variable.kind == "boolean")
     if values.ndim > 2:
         raise ValueError(f"{variable.place} must be a vector or a matrix, not shape {values.shape}")
     names = (f"{label}[{name}]" for name in fields or range(values.shape[1]))

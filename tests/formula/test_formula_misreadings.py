@@ -119,3 +119,12 @@ def test_sums_are_taken_in_one_unit(rng, formula):
     fit = fr.ols(formula, data, offset=None if "offset" in formula else "t")
     assert_allclose(fit.coef, np.polyfit(a + b, y - t, 1)[::-1])
     assert_allclose(fit.predict(data), fit.fitted)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_booleans_are_known_for_two_levels(rng, lazy):
+    data = pd.DataFrame({"x": rng.normal(size=90), "y": rng.normal(size=90)})
+    data["b"] = (data.x > 1).astype("boolean").mask(data.index == 4)
+    with pytest.warns(fr.MissingDataWarning):
+        fit = fr.ols("y ~ x + b + I(x > 0)", dd.from_pandas(data, 3) if lazy else data)
+    assert fit._source.x.spec.booleans == {"b", "I(x > 0)"}
