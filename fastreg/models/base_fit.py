@@ -82,6 +82,7 @@ class BaseFit(RowReports):
         self._set_fields(source, solution, fields)
 
     def _set_fields(self, source: Rows, solution: LinearPredictor, fields: dict[str, Any]) -> None:
+        """Set and check the fields. It is apart from `__init__` to spare tiny fits some time."""
         members, x, y = self.__dict__, source.x, source.y
         assert y is not None
         members["_source"], members["_solution"], members["_recipe"] = source, solution, x.spec

@@ -21,7 +21,7 @@ from ..rows.base import Rows
 from ..solvers.null_space import NullSpace
 from ..solvers.solution import Solution
 from ..support.frozen import lazy
-from .base_fit import BaseFit as BaseFit
+from .base_fit import BaseFit
 
 
 class Fit(BaseFit, InferenceReports):
@@ -109,6 +109,7 @@ class Fit(BaseFit, InferenceReports):
         return (self.n_obs - self._solution.has_intercept) * self._solution.n_responses
 
     def _notes(self) -> list[str]:
+        """Return the lines that say which estimates or standard errors are missing, and why."""
         notes, kept, sandwich = super()._notes(), self._cov_factors.kept, self._sandwich
         if not kept.all():
             notes.append(f"Not estimated (aliased): {text.name_list(self._labels, ~kept)}")

@@ -35,6 +35,7 @@ def _row(cells: list[str], tag: str) -> str:
 
 
 def _report(report: Report, limit: int | None) -> str:
+    """Return the HTML of one response's report."""
     headings, *rows = report.table
     shown, notes = rows[:limit], report.notes
     if len(shown) < len(rows):

@@ -134,6 +134,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
 
 
 def _predictions(fit: ReportedWithRows, predictions: Any) -> dict[str, Array]:
+    """Return the columns for an array of predictions, or for a `Prediction`."""
     if isinstance(predictions, np.ndarray):
         return _by_outcome(fit, ".fitted", predictions)
     columns: dict[str, Array] = {}

@@ -13,6 +13,8 @@ from fastreg.inference.covariance.factored import FactoredCovariance
 from fastreg.inference.estimates import Estimates
 from fastreg.support.result import Result
 
+from ..formula.test_formula_misreadings import Quantity
+
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
 
 
@@ -123,3 +125,14 @@ def test_a_result_takes_its_declared_fields_and_no_others():
     for fields in ({}, {"needed": 1, "misspelt": 2}):
         with pytest.raises(TypeError, match="Example"):
             Example(**fields)
+
+
+@pytest.mark.parametrize("model", ["ols", "ridge", "robust", "segmented", "deming", "pcr"])
+def test_new_arrays_are_converted_to_the_fits_units(model):
+    data = table()
+    x, more = data.x.to_numpy(), {"ridge": {"alpha": 1}, "pcr": {"n_components": 1}}.get(model, {})
+    fit = getattr(fr, model)(Quantity(x, "m"), data.y, **more)
+    for one in (fit, fit.compact()):
+        assert_allclose(one.predict(Quantity(x / 1e3, "km")), fit.fitted, atol=1e-12)
+    with pytest.raises(ValueError, match="cannot be converted"):
+        fit.predict(Quantity(x, "s"))

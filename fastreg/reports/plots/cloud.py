@@ -81,6 +81,7 @@ class Cloud(Artist):
 
     @allow_rasterization
     def draw(self, renderer: Any) -> None:
+        """Draw the points that `thin` keeps, in a shade for each degree of crowding."""
         if not self.get_visible():
             return
         rows, counts = self.thin()

@@ -76,6 +76,7 @@ def _name(ax: Axes, title: str, x: str, y: str) -> None:
 
 
 def _points(ax: Axes, r: Residuals, x: Array, y: Array, smooth: bool = True) -> None:
+    """Draw the points with their trend, or say that there are none."""
     scatter(ax, x, y)
     if smooth:
         # Residuals of counts and classes are skewed, and only their mean should be zero.

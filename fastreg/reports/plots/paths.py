@@ -77,11 +77,13 @@ def _predictors(fit: Any) -> tuple[int, tuple[str, ...]]:
 
 
 def _cv(ax: Axes, fit: Any, _: int) -> None:
+    """Draw the cross-validated error along the path."""
     _along_path(ax, fit, fit.cv_rmse, color=POINTS, marker="o", ms=3)
     ax.set_ylabel("Root mean square error")
 
 
 def _path(ax: Axes, fit: Any, outcome: int) -> None:
+    """Draw the largest slopes along the path."""
     first, names = _predictors(fit)
     slopes = (fit.coef_path if fit._flat else fit.coef_path[:, outcome])[:, first:]
     shown = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")[:_MOST_DRAWN]
@@ -98,6 +100,7 @@ def _of_largest(quantity: str, count: int) -> str:
 
 
 def _coef(ax: Axes, fit: Any, outcome: int) -> None:
+    """Draw the largest slopes of the chosen fit."""
     first, names = _predictors(fit)
     slopes = np.atleast_2d(fit.coef)[outcome, first:]
     shown = np.sort(np.argsort(-np.abs(slopes), kind="stable")[:_MOST_DRAWN])
@@ -109,6 +112,7 @@ def _coef(ax: Axes, fit: Any, outcome: int) -> None:
 
 
 def _variance(ax: Axes, fit: Any, _: int) -> None:
+    """Draw the share of the predictors' variance that each component explains."""
     shares = fit.explained_variance_ratio
     places = np.arange(1, len(shares) + 1)
     ax.bar(places, shares, color=POINTS)
@@ -127,10 +131,12 @@ def _first_two(ax: Axes, values: Array, place: str) -> tuple[Array, Array]:
 
 
 def _scores(ax: Axes, fit: Any, _: int) -> None:
+    """Draw the rows' scores on the first two components."""
     scatter(ax, *_first_two(ax, fit.scores, "Row"))
 
 
 def _loadings(ax: Axes, fit: Any, _: int) -> None:
+    """Draw the loadings on the first two components, and name the largest."""
     x, y = _first_two(ax, fit.loadings, "Predictor")
     scatter(ax, x, y)
     names = _predictors(fit)[1]
