@@ -28,8 +28,8 @@ _MOST_DUMMIES, _MOST_COLUMNS = 20, 200
 
 
 def factor_columns(recipe: "ModelSpec") -> Array:
-    """Mark the coefficients of the terms that have a factor in them."""
-    labels = {coding.label for coding in recipe.codings.values()}
+    """Mark the coefficients of the terms that have a factor in them. Booleans count as one."""
+    labels = {coding.label for coding in recipe.codings.values()} | recipe.booleans
     found = [not labels.isdisjoint(term.factors) for term in recipe.terms for _ in term.columns]
     return np.array([False] * recipe.parsed.intercept + found, bool)
 

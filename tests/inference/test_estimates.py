@@ -136,3 +136,25 @@ def test_new_arrays_are_converted_to_the_fits_units(model):
         assert_allclose(one.predict(Quantity(x / 1e3, "km")), fit.fitted, atol=1e-12)
     with pytest.raises(ValueError, match="cannot be converted"):
         fit.predict(Quantity(x, "s"))
+
+
+@pytest.mark.parametrize("term", ["flag", "I(x > 0)", "flag * z"])
+def test_a_boolean_that_lacks_false_is_a_factor_that_lacks_its_reference(term):
+    data = table().assign(x=lambda d: np.where(d.half, d.x.abs(), d.x), z=lambda d: d["count"])
+    data["flag"], formula = data.x > 0, f"y ~ {term}"
+    coded = "y ~ C(flag) * z" if "z" in term else "y ~ C(flag)"
+    for model in (
+        lambda text: fr.batch.ols(text, data, by="half").coef,
+        lambda text: fr.batch.rolling(text, data, 60).coef[[119, 239]],
+        lambda text: np.array(
+            [fr.ols(text, data, weights=1.0 * (data.half == i)).coef for i in (0, 1)]
+        ),
+    ):
+        found = model(formula)
+        assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
+        assert_allclose(found, model(coded))
+    groups = fr.batch.ols(formula, data, by="half")
+    assert np.isfinite(groups.predict(data)).all()
+    # Without True, or where the whole table lacks False, the intercept keeps its meaning.
+    assert np.isfinite(fr.batch.ols("y ~ I(x < 0)", data, by="half").coef[:, 0]).all()
+    assert np.isfinite(fr.ols("y ~ flag", data[data.half == 1], weights=np.ones(120)).coef[0])
