@@ -6,7 +6,6 @@ from typing import Any, Self, overload
 import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
-from ..inference.likelihood import gaussian_loglik
 from ..inference.prediction import Interval, Prediction, Scale, check_interval, default_weights
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
@@ -70,33 +69,29 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         box, coef = self._fitter.box, self.coef.reshape(-1, len(self.names))
         return ((coef == box.lower) | (coef == box.upper)).reshape(self.coef.shape)
 
-    def _measure(self, name: str, values: Array) -> Array:
-        """Return a member in the batch's shape, from the kernels' values and the single fits'."""
-        return self._member(name, values.reshape(self.shape))
-
     @lazy
     def rss(self) -> Array:
         """The weighted sum of squared residuals."""
         measures = self._measures
-        return self._measure("rss", measures.baseline if self._loss else measures.objective)
+        return self._member("rss", measures.baseline if self._loss else measures.objective)
 
     @lazy
     def sigma(self) -> Array:
         """The residual standard error: √(`rss` / `df_resid`)."""
-        return self._measure("sigma", np.sqrt(self.rss / self._df))
+        return self._member("sigma", np.sqrt(self.rss / self._df))
 
     @lazy
     def deviance(self) -> Array:
         """The residual deviance, for `loss="poisson"`."""
         if self._loss != "poisson":
             raise AttributeError('deviance needs loss="poisson"')
-        return self._measure("deviance", self._measures.objective)
+        return self._member("deviance", self._measures.objective)
 
     @lazy
     def scale(self) -> Array:
         """The residual scale, for a robust loss."""
         self._fitter.options.require_robust("scale")
-        return self._measure("scale", np.full(self.shape, np.nan))
+        return self._member("scale", np.full(self.shape, np.nan))
 
     @lazy
     def robust_weights(self) -> Array:
@@ -116,8 +111,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         elif self._known_variance:
             values = (constant - n_obs * math.log(math.tau) - objective) / 2
         else:
-            values = gaussian_loglik(objective, n_obs, constant)
-        return self._measure("loglik", values)
+            values = self._normal_loglik()
+        return self._member("loglik", values)
 
     @lazy
     def fitted(self) -> Array:
@@ -285,8 +280,9 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         """Return the standard errors of the means, by the delta method."""
         errors = np.zeros(len(jacobian))
         fits = np.repeat(rows.owners, rows.problems.sizes)
+        roots = self._estimates.covariance.root.reshape(-1, *[len(self.names)] * 2)
         with quiet():
-            for column in np.moveaxis(self._covariance.roots, -1, 0):
+            for column in np.moveaxis(roots, -1, 0):
                 np.hypot(errors, np.einsum("ij,ij->i", jacobian, column[fits]), out=errors)
         return errors
 

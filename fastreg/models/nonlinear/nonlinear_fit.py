@@ -306,7 +306,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         else:
             with quiet():
                 tangent, rows = self._call_at(new, bool(interval) or deficient)
-        precisions = new_weights(rows, weights)
+        precisions = None if weights is None else new_weights(rows, weights, self._units.weights)
         check_aligned(rows.x, (precisions,))
         mean, *band = (part[0] for part in predict_at(tangent, rows, interval, level, precisions))
         if deficient:
