@@ -149,7 +149,7 @@ class DesignBatch(BatchFit):
         (array([[ 8., 10.],
                [ 6.,  5.]]), array([ 6., 10.]))
         """
-        check_interval(interval, scale, self._noise is not None)
+        check_interval(interval, scale, self._noise is not None, weights)
         rows = design_rows(self, new, by, offset, weights, interval)
         parts = with_interval(self, rows, *self._linear_predictor(rows, interval), interval, level)
         if scale == "response":

@@ -18,7 +18,7 @@ from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLik
 from .design import DesignBatch
 from .fit import IterativeBatch, LikelihoodBatch
 from .fitters.design import FITTED
-from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter, is_convex  # noqa: F401
+from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter
 from .intake import to_problems
 
 

@@ -1,6 +1,6 @@
 """How each fit of a batch ended, and the sums that its statistics are made from."""
 
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
 
@@ -67,9 +67,6 @@ class Measures:
     def __init__(self, count: int) -> None:
         #: All the measures, as the kernels take them.
         self.planes: Array = np.zeros((j.MEASURES, count))
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.planes[index]
 
     @property
     def has_estimates(self) -> Array:

@@ -74,18 +74,11 @@ def for_all(fits: BatchFit, arrays: dict[str, Array | None]) -> NewRows:
     return NewRows(problems, np.arange(problems.count))
 
 
-def check_weights(weights: Any, interval: str | None) -> None:
-    """Raise if the new rows have weights that nothing would use."""
-    if weights is not None and interval != "prediction":
-        raise ValueError('weights applies only to interval="prediction"')
-
-
 def design_rows(
     fits: BatchFit, new: Any, by: Any, offset: Any, weights: Any, interval: str | None
 ) -> NewRows:
     """Take in the arguments of `predict`, for a model that has a design."""
     fitter: DesignFitter = fits._fitter
-    check_weights(weights, interval)
     if fitter.columns is not None and not isinstance(fitter.columns, tuple):
         from ..data.table import Table
         from ..formula.intake import to_named
@@ -94,7 +87,9 @@ def design_rows(
         rows = _to_rows(fitter, new, offset, by)
         if interval == "prediction" and weights is None:
             weights = default_weights(fitter.columns.weights, rows.x.table)
-        weights = to_named("weights", weights, Table("new", rows.x.table))
+        weights = to_named(
+            "weights", weights, Table("new", rows.x.table), fitter.columns.weight_units
+        )
     else:
         by, units = keys_of(fits, new, by, False), fitter.units
         new = in_units("new", new, units["X"])

@@ -94,7 +94,7 @@ class Windows:
 
     def coefficients(self, progress: bool | None) -> tuple[Array, Counts]:
         """Return each window's coefficients, with counts of the windows that call for a warning."""
-        coef, tally = self.run(solve.COEFFICIENTS, progress)
+        coef, tally = self._run(solve.COEFFICIENTS, progress)
         keyless = len(coef) - tally[: solve.VERDICTS].sum()
         return coef, Counts(
             dropped=int(tally[MISSING] + keyless),
@@ -105,7 +105,7 @@ class Windows:
 
     def statistics(self, progress: bool | None) -> Statistics:
         """Return each window's standard errors and measures of fit."""
-        out = self.run(solve.STATISTICS, progress)[0]
+        out = self._run(solve.STATISTICS, progress)[0]
         after = solve.MEASURES + self.source.intercept + self.source.x.count
         return Statistics(
             verdict=out[:, solve.VERDICT],
@@ -120,15 +120,15 @@ class Windows:
 
     def covariances(self, progress: bool | None) -> Array:
         """Return each window's covariance matrix, in an array of shape (rows, p, p)."""
-        out, p = self.run(solve.COVARIANCE, progress)[0], self.source.layout.p
+        out, p = self._run(solve.COVARIANCE, progress)[0], self.source.layout.p
         return out.reshape(len(out), p, p)
 
     def predictions(self, progress: bool | None) -> Predictions:
         """Return each row's fitted value, residual and forecast."""
-        out = self.run(solve.PREDICTIONS, progress)[0]
+        out = self._run(solve.PREDICTIONS, progress)[0]
         return Predictions(out[:, solve.FIT], out[:, solve.RESIDUAL], out[:, solve.FORECAST])
 
-    def run(self, wanted: int, progress: bool | None) -> tuple[Array, Array]:
+    def _run(self, wanted: int, progress: bool | None) -> tuple[Array, Array]:
         """Return a row of output for each row of data, and the tally of `stretches.roll`."""
         rows, positions = self.source.x.rows, int(self.starts[-1])
         shape, times = self._shape(wanted), self._times(wanted)
