@@ -14,10 +14,11 @@ from fastreg_kernels.linear.singular import SPARE, singular_values
 from ..data.columns import Array, Columns
 from ..data.lazy import check_in_memory
 from ..rows.memory import MemoryRows
+from ..solvers.orthogonal import factor_matrix
 from ..solvers.qr import solve
 from ..solvers.solution import Solution
 from ..support.errors import BadValueError
-from .qr import RESULTS, factor_matrix, qr
+from .qr import RESULTS, qr
 
 _EPSILON = float(np.finfo(np.float64).eps)
 #: With more columns, R outgrows the cache, and LAPACK's threads find its singular values sooner.

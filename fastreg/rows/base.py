@@ -80,24 +80,6 @@ class Rows(ABC):
     #: Whether `gather` returns an array that is computed only when its values are needed.
     gathers_lazily: bool = False
 
-    resident: bool = False  # TRANSITIONAL
-    shortcut: Any = None  # TRANSITIONAL
-    deletions: Any = None  # TRANSITIONAL
-    checksum: int | None = None  # TRANSITIONAL
-
-    @property
-    def squared(self) -> bool:  # TRANSITIONAL
-        return bool(self.costs.gram_rounding)
-
-    def check_at_hand(self, user: str) -> None:  # TRANSITIONAL
-        self.require_memory(user)
-
-    def table(self) -> Array:  # TRANSITIONAL
-        return self.block_descriptors()
-
-    def verify_table(self, table: Array) -> None:  # TRANSITIONAL
-        raise NotImplementedError
-
     @property
     def parts(self) -> tuple[Columns, Columns | None, Columns | None, Columns | None]:
         """X, y, the weights and the offset."""

@@ -48,19 +48,7 @@ class MemoryRows(Rows):
     If the design has many sparse columns, `gram` makes the common passes without expanding them.
     """
 
-    __slots__ = ("checksum", "chunk_index", "deletions", "first_row", "gram", "seems_complete")
-    resident = True  # TRANSITIONAL
-
-    @property  # TRANSITIONAL
-    def shortcut(self) -> Any:
-        return self.gram
-
-    @shortcut.setter
-    def shortcut(self, value: Any) -> None:
-        self.gram = value
-
-    def verify_table(self, table: Array) -> None:  # TRANSITIONAL
-        self.verify(table.item(1 + BLOCK * table.item(0) + CHECKSUM))
+    __slots__ = ("checksum", "chunk_index", "first_row", "gram", "seems_complete")
 
     def __init__(
         self,
@@ -87,7 +75,6 @@ class MemoryRows(Rows):
         self.checksum: int | None = None
         #: A chunk's index, which its columns lack since chunks are matched by position.
         self.chunk_index: Any = None
-        self.deletions = None  # TRANSITIONAL
         self.layout = plan(
             x.rows if x.rows < MAX_HEIGHT else MAX_HEIGHT,
             x.count + intercept,

@@ -29,10 +29,6 @@ class RowValues(NamedTuple):
     #: Whitened rows or the rows of DFBETA, of shape (rows, columns).
     vectors: Array
 
-    @property
-    def roots(self) -> Array:  # TRANSITIONAL
-        return self.sqrt_weights
-
     @staticmethod
     def split(out: Array, widths: tuple[int, ...], rows: int) -> "RowValues":
         """Return views of what a step wrote, given each field's floats for one row."""

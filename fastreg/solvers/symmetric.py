@@ -11,7 +11,7 @@ from fastreg_kernels.shrinkage.tridiagonal import ROWS, reflect_back, tridiagona
 from fastreg_kernels.sparse.factor import solve
 
 from ..data.columns import Array
-from ..rows.factor import column_squares, eliminate_all  # noqa: F401  TRANSITIONAL
+from ..rows.factor import eliminate_all
 
 #: Up to this side, SciPy's LAPACK stays on one thread.
 _SMALL = 32

@@ -15,21 +15,21 @@ class Held(ChunkReader):
 
     def __init__(self, prepare: Task) -> None:
         self._prepare, self._cells = prepare, 0
-        self.pieces: list[LoadedChunk] = []
+        self.chunks: list[LoadedChunk] = []
 
     def keep(self, chunk: Chunk) -> LoadedChunk:
         """Load a chunk, and keep it unless the rows so far are too many to hold."""
-        piece: LoadedChunk = self._prepare(chunk)
-        blocks = (block for part in piece.source.parts if part for block in part.blocks)
+        loaded: LoadedChunk = self._prepare(chunk)
+        blocks = (block for part in loaded.source.parts if part for block in part.blocks)
         # A factor's text and codes take about the room of three numbers.
         self._cells += chunk.rows * sum(3 if type(b) is Sparse else count for b, count in blocks)
-        self.pieces.append(piece)
+        self.chunks.append(loaded)
         if self._cells > CELLS:
-            self.pieces.clear()
-        return piece
+            self.chunks.clear()
+        return loaded
 
     def each(self, task: Task) -> Iterator[Any]:
-        for piece in self.pieces:
-            with naming(piece.place):
-                result = task(piece._replace(responses=[]))
+        for loaded in self.chunks:
+            with naming(loaded.place):
+                result = task(loaded._replace(responses=[]))
             yield result

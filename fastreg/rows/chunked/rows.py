@@ -33,36 +33,39 @@ _COSTS = Costs(fetch=10.0, qr_ratio=1.0)
 class Outline(Columns):
     """The shape and names of an argument whose values are not at hand."""
 
-    __slots__ = ("scan",)
-    _COPIED = ("argument", "count", "flat", "library", "names", "design", "sparse", "units")
+    __slots__ = ("runner",)
+    _COPIED = ("argument", "count", "flat", "library", "names", "spec", "sparse", "units")
 
-    def __init__(self, head: Columns, scan: PassRunner) -> None:
+    def __init__(self, head: Columns, runner: PassRunner) -> None:
         for name in self._COPIED:
             setattr(self, name, getattr(head, name))
-        self.scan, self.index, self.table, self.inputs = scan, None, None, None
+        self.runner, self.index, self.table, self.inputs = runner, None, None, None
 
     @property
     def rows(self) -> int:
-        return self.scan.count_rows()
+        return self.runner.count_rows()
 
     @property
     def blocks(self) -> NoReturn:  # type: ignore[override]
         raise NeedsMemoryError.of("this call")
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        names = (*self._COPIED, "scan", "index", "table", "inputs")
+        names = (*self._COPIED, "runner", "index", "table", "inputs")
         return None, {name: getattr(self, name) for name in names}
 
 
-def _apply(views: tuple[View, ...], function: Callable[[Rows], T], piece: LoadedChunk) -> T:
+def _apply(views: tuple[View, ...], function: Callable[[Rows], T], loaded: LoadedChunk) -> T:
     """Return a function of a chunk's rows, after each view has been applied to them."""
-    source = piece.source
+    source = loaded.source
     for view in views:
-        source = cast(MemoryRows, view(source, piece.source.first_row))
-        source.first_row, source.roles = piece.source.first_row, source.roles or piece.source.roles
-        source.chunk_index = piece.source.chunk_index
+        source = cast(MemoryRows, view(source, loaded.source.first_row))
+        source.first_row, source.roles = (
+            loaded.source.first_row,
+            source.roles or loaded.source.roles,
+        )
+        source.chunk_index = loaded.source.chunk_index
     if views == (_without_design,):
-        piece.responses[:] = [source]
+        loaded.responses[:] = [source]
     return function(source)
 
 
@@ -109,28 +112,28 @@ class _QRUpdate:
 
 
 def _first_total(
-    total_of: Callable[[LoadedChunk], Array], nan_allowed: bool, piece: LoadedChunk
+    total_of: Callable[[LoadedChunk], Array], nan_allowed: bool, loaded: LoadedChunk
 ) -> Array:
     """Return a chunk's total in the first pass, or raise at once for a bad value in it."""
-    total = total_of(piece)
+    total = total_of(loaded)
     if not np.isfinite(total).all():
-        piece.source.raise_fault(nan_allowed)
+        loaded.source.raise_fault(nan_allowed)
     return total
 
 
 def _placed_total(
-    prepare: Task, layout: Layout, step: Step, state: Array, piece: LoadedChunk
+    prepare: Task, layout: Layout, step: Step, state: Array, loaded: LoadedChunk
 ) -> Array:
     """Return a chunk's total for a step that needs its rows' numbers.
 
     The chunk is cut in two, so that most of it starts on a block, as a tile in memory would.
     """
-    start, rows, totals = piece.place.start or 0, piece.source.x.rows, []
+    start, rows, totals = loaded.place.start or 0, loaded.source.x.rows, []
     lead = min(-start % ROW_BLOCK, rows)
     for first, last in (0, lead), (lead, rows):
         if first < last:
-            parts = {name: cut(part, first, last) for name, part in piece.parts.items()}
-            source = prepare(Chunk(piece.place, last - first, parts)).source
+            parts = {name: cut(part, first, last) for name, part in loaded.parts.items()}
+            source = prepare(Chunk(loaded.place, last - first, parts)).source
             totals.append(_total(step, np.append(state[:-1], start + first), source))
     return reduce(partial(merged, layout, step), totals)
 
@@ -146,13 +149,13 @@ def _side_by_side(step: Step, state: Array, widths: tuple[int, ...], source: Row
 
 
 def _bracket(
-    values_of: Callable[[LoadedChunk], Array], share: float, piece: LoadedChunk
+    values_of: Callable[[LoadedChunk], Array], share: float, loaded: LoadedChunk
 ) -> tuple[float, float]:
-    return likely_bracket(values_of(piece), share)
+    return likely_bracket(values_of(loaded), share)
 
 
-def _raise_fault(nan_allowed: bool, piece: LoadedChunk) -> None:
-    piece.source.raise_fault(nan_allowed)
+def _raise_fault(nan_allowed: bool, loaded: LoadedChunk) -> None:
+    loaded.source.raise_fault(nan_allowed)
 
 
 def _without_design(source: Rows, _: int) -> Rows:
@@ -170,10 +173,10 @@ def _without_design(source: Rows, _: int) -> Rows:
     return MemoryRows(stand_in, *source.parts[1:], source.intercept, source.drop).without_design()
 
 
-def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], piece: LoadedChunk) -> Rows | None:
+def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], loaded: LoadedChunk) -> Rows | None:
     """Return a copy of one row, or None if this chunk does not hold it."""
-    inside = numbers_inside(np.array([row]), piece.source.first_row, piece.source)
-    return local(piece).subset(inside) if len(inside) else None
+    inside = numbers_inside(np.array([row]), loaded.source.first_row, loaded.source)
+    return local(loaded).subset(inside) if len(inside) else None
 
 
 def either(first: T, _: T) -> T:
@@ -184,14 +187,14 @@ def either(first: T, _: T) -> T:
 class ChunkedRows(Rows):
     """Rows that are read a chunk at a time, with `views` applied to each chunk in turn."""
 
-    __slots__ = ("_head", "checksum", "scan", "views")
+    __slots__ = ("_head", "runner", "views")
 
-    def __init__(self, scan: PassRunner, views: tuple[View, ...] = ()) -> None:
-        self.scan, self.views, self.checksum = scan, views, None
-        head = self._head = _apply(views, _itself, scan.head)
-        self.x = Outline(head.x, scan)
+    def __init__(self, runner: PassRunner, views: tuple[View, ...] = ()) -> None:
+        self.runner, self.views = runner, views
+        head = self._head = _apply(views, _itself, runner.head)
+        self.x = Outline(head.x, runner)
         self.y, self.weights, self.offset = (
-            part and Outline(part, scan) for part in (head.y, head.weights, head.offset)
+            part and Outline(part, runner) for part in (head.y, head.weights, head.offset)
         )
         self.intercept, self.drop, self.k = head.intercept, head.drop, head.k
         self.layout, self.roles = head.layout, head.roles
@@ -206,15 +209,15 @@ class ChunkedRows(Rows):
 
     @property
     def costs(self) -> Costs:
-        rounding = SPARSE_COSTS.gram_rounding if self.scan.used_gram else 0.0
+        rounding = SPARSE_COSTS.gram_rounding if self.runner.used_gram else 0.0
         return _COSTS._replace(gram_rounding=rounding)
 
     @property
     def gathers_lazily(self) -> bool:  # type: ignore[override]
-        return self.scan.feed.lazy
+        return self.runner.reader.lazy
 
     def viewed(self, view: View) -> "ChunkedRows":
-        return ChunkedRows(self.scan, (*self.views, view))
+        return ChunkedRows(self.runner, (*self.views, view))
 
     def task(self, function: Callable[[Rows], T]) -> Callable[[LoadedChunk], T]:
         """Return a task that applies `function` to a chunk as these rows see it."""
@@ -226,21 +229,16 @@ class ChunkedRows(Rows):
         merge: Callable[[T, T], T],
         finish: Callable[[T], Any] | None = None,
     ) -> Any:
-        return self.scan.run([Job(self.task(function), merge, finish)])[0]
+        return self.runner.run([Job(self.task(function), merge, finish)])[0]
 
     def gather(self, function: Callable[[Rows], Array]) -> Array:
-        return self.scan.gather(self.task(function))
-
-    @property
-    def spacing(self) -> int:
-        """The rows of data for each in the sample, or 1 if there is no sample."""
-        return self.scan.spacing
+        return self.runner.gather(self.task(function))
 
     def sample_spacing(self, wanted: int) -> int:
-        return self.scan.spacing
+        return self.runner.spacing
 
     def on_sample(self, function: Callable[[Rows], T]) -> T:
-        result: T = self.scan.on_sample(self.task(function))
+        result: T = self.runner.on_sample(self.task(function))
         return result
 
     def require_memory(self, user: str) -> None:
@@ -248,16 +246,16 @@ class ChunkedRows(Rows):
             raise NeedsMemoryError.of(user)
 
     def draw_sample(self) -> None:
-        self.scan.wants_sample = True
+        self.runner.wants_sample = True
 
     def release(self) -> None:
-        self.scan.release()
+        self.runner.release()
 
     def without_design(self) -> "ChunkedRows":
         return self.viewed(_without_design)
 
     def row(self, number: int) -> Rows:
-        return self.scan.run([Job(partial(_row_copy, number, self.task(_itself)), either)])[0]
+        return self.runner.run([Job(partial(_row_copy, number, self.task(_itself)), either)])[0]
 
     def has_at_most(self, count: float) -> bool:
         return False
@@ -290,7 +288,7 @@ class ChunkedRows(Rows):
         if limit is not None:
             self.head.reduce(step, state, total, limit)
             return
-        fused = self.scan.fused
+        fused = self.runner.fused
         if fused and fused.running and (known := fused.recall()) is not None:
             total[:] = known
             return
@@ -301,20 +299,20 @@ class ChunkedRows(Rows):
         else:
             task = self.task(partial(_total, step.on_all_tiles(), state.copy()))
         if step.placed:
-            self.scan.count_rows()
-            task = partial(_placed_total, self.scan.prepare, self.layout, step, state.copy())
-        elif not self.scan.feed.checksums:
+            self.runner.count_rows()
+            task = partial(_placed_total, self.runner.prepare, self.layout, step, state.copy())
+        elif not self.runner.reader.checksums:
             # Only a step that takes its columns shifted is sure to have no use for NaN.
             task = partial(_first_total, task, not step.shifted)
         job = Job(task, partial(merged, self.layout, step))
         if step.every > 1:
-            total[:] = self.scan.on_sample(task)
+            total[:] = self.runner.on_sample(task)
             if fused and fused.running:
                 fused.note(total.copy())
         elif fused and fused.running:
             fused.wait(job)
         else:
-            total[:] = self.scan.run([job])[0]
+            total[:] = self.runner.run([job])[0]
 
     def map(
         self,
@@ -325,7 +323,7 @@ class ChunkedRows(Rows):
         workspace: Workspace | None = None,
     ) -> Array:
         """Return one float for each row, or none. Wider outputs need `row_values` or `gather`."""
-        if width > 1 or (width and self.scan.feed.lazy):
+        if width > 1 or (width and self.runner.reader.lazy):
             raise NeedsMemoryError.of("this model")
         out = np.empty(self.x.rows * width) if out is None else out
         for rows, values in self.blocks(step, state, width):
@@ -334,7 +332,7 @@ class ChunkedRows(Rows):
 
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
         start = 0
-        for rows, values in self.scan.each(self.task(partial(_mapped, step, state, width))):
+        for rows, values in self.runner.each(self.task(partial(_mapped, step, state, width))):
             yield slice(start, start + rows), values
             start += rows
 
@@ -351,12 +349,12 @@ class ChunkedRows(Rows):
 
     def select(self, values_of: Callable[[Rows], Array], place: float) -> float:
         task, guess = self.task(values_of), (-math.inf, math.inf)
-        if self.spacing > 1:
-            guess = self.scan.on_sample(partial(_bracket, task, place / self.x.rows))
-        return follow([order_statistics(task, [place], guess)], self.scan.run)[0][0]
+        if self.runner.spacing > 1:
+            guess = self.runner.on_sample(partial(_bracket, task, place / self.x.rows))
+        return follow([order_statistics(task, [place], guess)], self.runner.run)[0][0]
 
     def raise_fault(self, nan_allowed: bool) -> None:
-        self.scan.run([Job(partial(_raise_fault, nan_allowed), either)])
+        self.runner.run([Job(partial(_raise_fault, nan_allowed), either)])
 
     def _in_memory(self) -> MemoryRows:
         """Return all the rows at once, which is possible if they are mapped from files."""
@@ -379,6 +377,6 @@ class ChunkedRows(Rows):
         return self._in_memory().subset(numbers)
 
     def fuse(self, work: Callable[[], T]) -> Callable[[], T]:
-        self.scan.fused = fused = FusedPass(work)
+        self.runner.fused = fused = FusedPass(work)
         fused.resume(None)
-        return partial(self.scan.finish_fused, fused)
+        return partial(self.runner.finish_fused, fused)

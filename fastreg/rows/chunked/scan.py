@@ -48,11 +48,11 @@ def _load(build: Build, chunk: Chunk) -> LoadedChunk:
 
 def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> LoadedChunk:
     """Load a chunk, and refuse it unless it has the first chunk's columns, as kernels assume."""
-    piece = _load(build, chunk)
-    for (argument, found), (_, wanted) in zip(_outline(piece.source), outline, strict=True):
+    loaded = _load(build, chunk)
+    for (argument, found), (_, wanted) in zip(_outline(loaded.source), outline, strict=True):
         if found != wanted:
             raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
-    return piece
+    return loaded
 
 
 def _checksum(source: MemoryRows) -> int:
@@ -69,45 +69,45 @@ def _checksum(source: MemoryRows) -> int:
     return source.checksum ^ codes
 
 
-def _verify(piece: LoadedChunk) -> Checksums:
+def _verify(loaded: LoadedChunk) -> Checksums:
     """Raise if a chunk has changed since an earlier pass, and return its checksums that are new."""
-    number, found = piece.place.number, {}
-    if piece.responses:
-        found[number, False] = _checksum(piece.responses[0])
-    if not piece.responses or piece.source.checksum is not None or piece.source.gram:
-        found[number, True] = _checksum(piece.source)
-    known = piece.place.checksums
+    number, found = loaded.place.number, {}
+    if loaded.responses:
+        found[number, False] = _checksum(loaded.responses[0])
+    if not loaded.responses or loaded.source.checksum is not None or loaded.source.gram:
+        found[number, True] = _checksum(loaded.source)
+    known = loaded.place.checksums
     if any(known[with_x] not in (None, checksum) for (_, with_x), checksum in found.items()):
         raise RowsChangedError(f"chunk {number}")
     return {key: checksum for key, checksum in found.items() if known[key[1]] is None}
 
 
 def _verified(prepare: Task, task: Task, chunk: Chunk) -> Any:
-    piece = prepare(chunk)
-    result = task(piece)
-    _verify(piece)
+    loaded = prepare(chunk)
+    result = task(loaded)
+    _verify(loaded)
     return result
 
 
-def _draw(piece: LoadedChunk) -> sample.Sample:
-    return sample.draw(piece.source, piece.place)
+def _draw(loaded: LoadedChunk) -> sample.Sample:
+    return sample.draw(loaded.source, loaded.place)
 
 
 def _on_sample(task: Task, intercept: bool, drop: bool, drawn: sample.Sample) -> Any:
     return task(LoadedChunk(Place(0, 0, None, 0), drawn.source(intercept, drop), {}, []))
 
 
-def _is_sparse(piece: LoadedChunk) -> bool:
-    return piece.source.gram is not None
+def _is_sparse(loaded: LoadedChunk) -> bool:
+    return loaded.source.gram is not None
 
 
 class PassRunner:
     """The passes, sample and checksums that all views of one set of chunked arguments share."""
 
-    def __init__(self, feed: ChunkReader, build: Build, head: Parts) -> None:
-        self.feed, place = feed, Place(0, 0, None, HEAD)
+    def __init__(self, reader: ChunkReader, build: Build, head: Parts) -> None:
+        self.reader, place = reader, Place(0, 0, None, HEAD)
         self.head: LoadedChunk = visit(partial(_load, build), place, head)
-        self.head.source.chunk_index = feed.head_index
+        self.head.source.chunk_index = reader.head_index
         self.prepare = partial(_open, build, _outline(self.head.source))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
         self.used_gram = False
@@ -120,9 +120,9 @@ class PassRunner:
 
     def count_rows(self) -> int:
         """Return the number of rows. It costs a pass, unless the chunks' lengths are known."""
-        if self.feed.lengths is None:
+        if self.reader.lengths is None:
             self.run([])
-        return sum(self.feed.lengths or ())
+        return sum(self.reader.lengths or ())
 
     def run(self, jobs: Sequence[Job]) -> list[Any]:
         """Make one pass and return each job's result. The tasks are given a `LoadedChunk`."""
@@ -136,11 +136,11 @@ class PassRunner:
         extra["checksums"] = Job(_verify, operator.or_)
         results = self._pass([*jobs, *extra.values()])
         found = dict(zip(extra, results[len(jobs) :], strict=True))
-        self.feed.checksums = {**found["checksums"], **self.feed.checksums}
+        self.reader.checksums = {**found["checksums"], **self.reader.checksums}
         self.used_gram = found["gram"]
         if self.wants_sample:
             self.wants_sample, self._sample = False, found["sample"]
-            spacing, rows = self.feed.call(sample.describe, self._sample)
+            spacing, rows = self.reader.call(sample.describe, self._sample)
             self.spacing = spacing if sample.is_useful(rows, self.head.source.layout.p) else 1
         if fused and "fused" in found:
             fused.resume(found["fused"])
@@ -150,31 +150,31 @@ class PassRunner:
         """Run the jobs on the chunks that are held in memory, or else read them."""
         if self._held:
             return self._held.run(jobs)
-        if not self.wants_sample or self.feed.lazy:
-            return self.feed.run(jobs, self.prepare)
+        if not self.wants_sample or self.reader.lazy:
+            return self.reader.run(jobs, self.prepare)
         held = Held(self.prepare)  # A fit that wants a sample has more passes to come.
-        results = self.feed.run(jobs, held.keep)
-        self._held = held if held.pieces else None
+        results = self.reader.run(jobs, held.keep)
+        self._held = held if held.chunks else None
         return results
 
     def _checked(self, task: Task) -> Task:
         """Return a task that also verifies its chunk, after any first pass that this needs."""
-        if not self.feed.checksums:
+        if not self.reader.checksums:
             self.run([])
         return partial(_verified, self.prepare, task)
 
     def each(self, task: Task) -> Iterator[Any]:
         """Yield a task's result for each chunk in turn."""
-        return self.feed.each(self._checked(task))
+        return self.reader.each(self._checked(task))
 
     def gather(self, task: Task) -> Array:
         """Return a task's results end to end. Their first axis must be the chunk's rows."""
-        return self.feed.gather(self._checked(task), task(self.head).shape[1:])
+        return self.reader.gather(self._checked(task), task(self.head).shape[1:])
 
     def on_sample(self, task: Task) -> Any:
         """Return a task's result for the sample, which is computed where the sample lies."""
         head = self.head.source
-        return self.feed.call(partial(_on_sample, task, head.intercept, head.drop), self._sample)
+        return self.reader.call(partial(_on_sample, task, head.intercept, head.drop), self._sample)
 
     def finish_fused(self, fused: FusedPass) -> Any:
         """Make whatever passes the fused work still needs, and return its result."""
