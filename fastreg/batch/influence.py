@@ -64,6 +64,7 @@ class _Fits(Protocol):
     """What diagnostics need of a batch's result."""
 
     names: tuple[str, ...]
+    coef: Array
     se: Array
     _measures: Measures
     _fitter: Fitter
@@ -163,7 +164,9 @@ class _BatchMeasures(RowMeasures):
                 lengths = np.sqrt(np.einsum("bij,bij->bi", roots, roots))
             else:
                 lengths = np.sqrt(self.sum_by_problem(np.nan_to_num(out) ** 2))
-            lengths[np.isnan(fits.se.reshape(-1, p))] = np.nan
+            # A sandwich may lack an error for a coefficient that is estimated.
+            shown = fits.se if fits._fitter.cov == "classic" else fits.coef
+            lengths[np.isnan(shown.reshape(-1, p))] = np.nan
             out *= by_row[:, None]
             out /= self._by_row(lengths)
         return out

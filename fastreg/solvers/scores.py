@@ -19,7 +19,7 @@ from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import QR_PASS
 from fastreg_kernels.linear.influence import CANCELLATION
-from fastreg_kernels.linear.scores import scale_block, score_step
+from fastreg_kernels.linear.scores import exceeds_everywhere, scale_block, score_step
 
 from ..data.columns import Array
 from ..rows.base import Rows
@@ -42,6 +42,8 @@ _HARMLESS = 1e6
 _MUCH = 100
 #: So many values cost less to keep than to factorise.
 _FEW = 2048
+#: With more multiplications than this, a Gram matrix repays calling BLAS and LAPACK.
+_FEW_PRODUCTS = 1 << 15
 
 Blocks = Iterable[tuple[slice, RowValues]]
 
@@ -206,6 +208,21 @@ def ridge_penalty(solution: Solution) -> float:
     if not isinstance(solution, ReweightedSolution):
         return 0.0
     return float(controls_in(solution.layout, solution.state).ridge)
+
+
+def exceeds_share_of_classic(factor: Array, solution: Solution, share: float) -> bool:
+    """Return whether the first response's meat FᵀF exceeds a share of σ² in every direction."""
+    (rows, p), least = factor.shape, share * solution.variance.item(0)
+    if rows < solution.rank:
+        return False
+    if rows * p * p <= _FEW_PRODUCTS:
+        kept, work = solution.inverse_pivots, np.empty(p * p)
+        return bool(exceeds_everywhere(rows, p, np.ascontiguousarray(factor), kept, least, work))
+    from scipy.linalg.lapack import dpotrf
+
+    meat = factor.T @ factor
+    meat.flat[:: p + 1] += np.where(solution.kept, -least, 1.0)
+    return not dpotrf(meat.T, overwrite_a=True, clean=False)[1]
 
 
 def has_lost_digits(rows: Rows, solution: Solution, factors: Iterable[Array]) -> bool:

@@ -170,3 +170,35 @@ def test_the_size_of_a_penalty_does_not_matter(cov, l2):
     options = {"l2": l2, "cov": cov, "clusters": clusters if cov == "cluster" else None}
     fit = fr.glm(X, counts[0], "poisson", **options)
     assert_array_equal(np.isnan(fit.se), [False, False, cov == "cluster", True])
+    for columns in X, X[:, :2], X[:, :1]:
+        single = fr.glm(columns, counts[0], "poisson", **options)
+        assert_allclose(fr.batch.glm(columns, counts, "poisson", **options).se[0], single.se, 1e-6)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("model, more", [("ols", {}), ("glm", {"family": "poisson"})])
+def test_batches_need_no_single_fits_for_cluster_dummies(model, more, grouped, monkeypatch):
+    rng, clusters = np.random.default_rng(0), np.arange(60) % 5
+    X = np.column_stack([rng.normal(size=60), np.eye(5)[clusters, 1:], rng.normal(size=60) + 9])
+    y, more = rng.poisson(5, (11, 60)), more | {"cov": "cluster"}
+    expected = [getattr(fr, model)(X, row, clusters=clusters, **more).se for row in y]
+    if grouped:
+        X, y, clusters = np.tile(X, (11, 1)), y.ravel(), np.tile(clusters, 11)
+        more["by"] = np.arange(660) // 60
+    with monkeypatch.context() as patch:
+        patch.setattr("fastreg.inference.covariance.unreplicated.find", None)
+        fits = getattr(fr.batch, model)(X, y, clusters=clusters, **more)
+    assert_allclose(fits.se, expected, 1e-6)
+    assert_allclose(np.sqrt(np.diagonal(fits.cov, axis1=1, axis2=2)), expected, 1e-6)
+    assert np.isfinite(fits.influence().dfbetas).all()
+    assert np.isnan(fits.predict(X[:3], interval="confidence").se).all()
+
+
+def test_a_light_row_outside_the_cluster_still_counts_in_a_batch():
+    rng, clusters = np.random.default_rng(0), np.arange(60) % 5
+    X = np.column_stack([rng.normal(size=60), (clusters == 1) | (np.arange(60) == 0)])
+    y, weights = rng.normal(size=(2, 60)), np.where(np.arange(60) == 0, 1e-14, 1)
+    fits = fr.batch.ols(X, y, weights=weights, cov="cluster", clusters=clusters)
+    assert_allclose(
+        fits.se[0], fr.ols(X, y[0], weights=weights, cov="cluster", clusters=clusters).se
+    )

@@ -19,11 +19,12 @@ from ...rows.base import Rows
 from ...solvers.deletion import rows_of_leverage_one
 from ...solvers.halves import null_vectors_of_halves
 from ...solvers.score_sums import factors_by_group
-from ...solvers.scores import ridge_penalty
+from ...solvers.scores import exceeds_share_of_classic, ridge_penalty
 from ...solvers.solution import Solution, least_squares
 from ...support.frozen import lazy
 
 #: A meat is worth a closer look if it has under this share of the classic variance along some line.
+#: Most fits need no more than that test, which reads no rows.
 #: The share is generous, since a GLM's scores sum to zero only as closely as it has converged.
 _SUSPECT = 1e-3
 #: Along b, the scores of noise are at most this share of their usual size.
@@ -89,27 +90,13 @@ def find(
     """
     spans, penalised = [], ridge_penalty(solution) > 0  # Then the scores do not sum to zero.
     for way, factor in enumerate(factors):
-        if penalised or _is_nearly_singular(factor, solution):
+        if penalised or not exceeds_share_of_classic(factor, solution, _SUSPECT):
             if role:
                 spans.append(_within_one_group(rows, solution, factor, role, way))
             else:
                 spans.append(_within_one_row(rows, solution, is_linear))
     spans = [span for span in spans if span[:, solution.kept].any()]
     return Unreplicated(solution, spans) if spans else None
-
-
-def _is_nearly_singular(factor: Array, solution: Solution) -> bool:
-    """Return whether the meat FᵀF of the first response could have such a null vector.
-
-    Most fits need no more than this test, which does not read the rows.
-    """
-    from scipy.linalg.lapack import dpotrf
-
-    if len(factor) < solution.rank:
-        return True
-    meat = factor.T @ factor
-    meat.flat[:: len(meat) + 1] += np.where(solution.kept, -_SUSPECT * solution.variance[0], 1.0)
-    return bool(dpotrf(meat.T, overwrite_a=True, clean=False)[1])
 
 
 def _within_one_row(rows: Rows, solution: Solution, is_linear: bool) -> Array:

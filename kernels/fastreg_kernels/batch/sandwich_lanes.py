@@ -1,8 +1,10 @@
-"""Robust covariances in lanes, as `fastreg.inference.covariance.sandwich` defines them.
+"""Robust covariances in lanes, as `fastreg.inference.covariance` defines them.
 
-A row's score is its pulls times its weighted residual, and a covariance is the Gram matrix of some
-sums of scores. So each variance is a sum of squares, in which nothing cancels. A problem in which
-some coefficient may rest on one row or one cluster is left to the single fit's function.
+A row's score is √w·(XᵀWX)⁻¹x times its weighted residual, and a covariance is the Gram matrix of
+some sums of scores. So each variance is a sum of squares, in which nothing cancels.
+
+A coefficient that clearly rests on one cluster gets a standard error of NaN. A problem in which
+one may rest on a single row, or in which that is in doubt, is left to the single fit's function.
 """
 
 import math
@@ -23,11 +25,19 @@ CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, HAC = range(7)
 _LEAST_SHARE = 1e-8
 #: What each lane's Gram matrix is multiplied by. The model has no more use for its own controls.
 _FACTOR = v.CONTROL
+#: The sum of each lane's leverages, which is p unless there is a penalty.
+_TRACE = v.CONTROL + 1
+#: In place of a classic standard error, this marks a coefficient that rests on one cluster.
+_UNREPLICATED = -1.0
+#: Squared cosines under these stand for zero: in a row outside the cluster, and in a coefficient.
+_OUTSIDE, _UNAFFECTED = 1e-20, 1e-12
 #: The column that holds each row's leverage, and then each cluster's in its first row.
 _LEVERAGE = v.EXTRA + 2
 
 
 class Sandwich(NamedTuple):
+    """The kind of covariance, and what the lanes need for it."""
+
     kind: int
     linear: bool  # Least squares alone corrects clusters for its degrees of freedom.
     #: The cluster of each of the caller's rows, or the lags for each number of rows in a fit.
@@ -37,25 +47,28 @@ class Sandwich(NamedTuple):
 
 @routine
 @traced
-def _find_scores(lanes: Lanes, kind: int) -> None:
+def _adjust_residuals(lanes: Lanes, kind: int) -> None:
+    """Find the leverages, and divide the residuals by the power of 1 − leverage for this kind."""
     p, rows, c = lanes.plan.p, lanes.notes[v.ROWS], controls(lanes)
     errors, good = column(lanes, p), Variables([c[v.GOOD] > 0.0])
+    trace = zeros(1)
     for i in loop(0, rows):
         v.extra(lanes, _LEVERAGE)[i] = own = leverage(lanes, i)
-        slack = 1.0 - own
-        good[0] &= slack > CANCELLATION
+        trace[0] += own
+        one_minus_leverage = 1.0 - own
+        good[0] &= one_minus_leverage > CANCELLATION
         with when(kind == HC2):
-            errors[i] /= sqrt(slack)
+            errors[i] /= sqrt(one_minus_leverage)
         with when(kind == HC3):
-            errors[i] /= slack
-    c[v.GOOD] = v.flag(good[0])
+            errors[i] /= one_minus_leverage
+    c[v.GOOD], c[_TRACE] = v.flag(good[0]), trace[0]
     c[_FACTOR] = where(kind == HC1, c[j.USED] / (c[j.USED] - c[j.RANK]), 1.0)
 
 
 @routine
 @traced
 def _apply_scores(lanes: Lanes, size: int) -> None:
-    """Multiply the pulls by the residuals, and lengthen them with zeros to `size`."""
+    """Multiply the rows of √W X (XᵀWX)⁻¹ by the residuals, and pad them with zeros to `size`."""
     p, lanes.notes[v.SIZE] = lanes.plan.p, size
     for k in loop(0, p):
         for i in loop(0, lanes.notes[v.ROWS]):
@@ -73,44 +86,137 @@ def _add_row(lanes: Lanes, to: int, at: int) -> None:
 
 @routine
 def _is_used(lanes: Lanes, at: int) -> bool:
+    """Return whether the row at this place in a column has a positive weight."""
     return not lanes.notes[v.MASKED] or lanes.extras[v.PRIOR * lanes.plan.stride + at] > 0
 
 
 @routine
 def _cluster_of(job: Job, lanes: Lanes, at: int, sandwich: Sandwich) -> int:
+    """Return the code of the cluster of the row at this place in a column."""
     return sandwich.table[lanes.places[at] if job.shape.rows < 0 else at // WIDTH]
 
 
 @routine
-def _has_rank_without(job: Job, lanes: Lanes, first: int, sandwich: Sandwich) -> bool:
-    """Return whether the design clearly keeps its rank without the cluster that starts at `first`.
+def _add_to_gram(lanes: Lanes, at: int, sign: float) -> None:
+    """Add or remove one row of Q in a Gram matrix, whose lower triangle has taken U's place."""
+    p, stride, gram = lanes.plan.p, lanes.plan.stride, u_floats(lanes, 0)
+    for a in range(p):
+        factor = sign * lanes.data[a * stride + at]
+        for b in range(a + 1):
+            gram[a * p + b] += factor * lanes.data[b * stride + at]
 
-    It factorises the Gram matrix of Q's other rows, in the place of U, which is no longer needed.
-    """
-    p, stride, lane = lanes.plan.p, lanes.plan.stride, first % WIDTH
-    gram, squares = u_floats(lanes, 0), part_floats(lanes, v.SQUARE) + lane
+
+@routine
+def _start_gram(lanes: Lanes, lane: int, share: float) -> None:
+    """Set that Gram matrix to a share of QᵀQ, which is diagonal."""
+    p, gram, squares = lanes.plan.p, u_floats(lanes, 0), part_floats(lanes, v.SQUARE) + lane
     for a in range(p):
         for b in range(a + 1):
-            gram[a * p + b] = squares[a * WIDTH] if a == b else 0.0
-    own = _cluster_of(job, lanes, first, sandwich)
-    for at in range(first, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        for a in range(p if _cluster_of(job, lanes, at, sandwich) == own else 0):
-            for b in range(a + 1):
-                gram[a * p + b] -= lanes.data[a * stride + at] * lanes.data[b * stride + at]
-    for k in range(p):
-        if not gram[k * p + k] > CANCELLATION * squares[k * WIDTH]:
-            return False
-        for a in range(k + 1, p):
-            share = gram[a * p + k] / gram[k * p + k]
-            for b in range(k + 1, a + 1):
-                gram[a * p + b] -= share * gram[b * p + k]
+            gram[a * p + b] = share * squares[a * WIDTH] if a == b else 0.0
+
+
+@routine
+def _eliminate(lanes: Lanes, lane: int, k: int) -> bool:
+    """Take step k of the Gram matrix's LDLᵀ factorisation, unless its pivot may be zero."""
+    p, gram = lanes.plan.p, u_floats(lanes, 0)
+    if not gram[k * p + k] > CANCELLATION * part_floats(lanes, v.SQUARE)[k * WIDTH + lane]:
+        gram[k * p + k] = 0.0
+        return False
+    for a in range(k + 1, p):
+        share = gram[a * p + k] / gram[k * p + k]
+        for b in range(k + 1, a + 1):
+            gram[a * p + b] -= share * gram[b * p + k]
     return True
 
 
 @routine
-def _is_replicated(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
-    """Return whether no coefficient rests on one cluster, which takes leverages that sum to 1."""
-    end, slots, replicated = lanes.notes[v.LENGTHS + lane] * WIDTH, sandwich.slots, True
+def _mark_null_vector(job: Job, lanes: Lanes, first: int, k: int, sandwich: Sandwich) -> bool:
+    """Mark the coefficients in the null vector c that a zero pivot k gives, which are U⁻¹c.
+
+    Return False if Q·c is not zero outside the cluster that starts at `first`. Each row is judged
+    against its own leverage, so that the weights do not matter.
+    """
+    p, stride, lane, gram = lanes.plan.p, lanes.plan.stride, first % WIDTH, u_floats(lanes, 0)
+    squares, inverses = part_floats(lanes, v.SQUARE) + lane, part_floats(lanes, v.INVERSE) + lane
+    vector, length = gram + p * p, squares[k * WIDTH]
+    vector[k] = 1.0
+    for m in range(k - 1, -1, -1):
+        total = 0.0
+        for a in range(m + 1, k + 1):
+            total -= gram[a * p + m] * vector[a]
+        vector[m] = total / gram[m * p + m] if gram[m * p + m] else 0.0
+        length += vector[m] * vector[m] * squares[m * WIDTH]
+    own = _cluster_of(job, lanes, first, sandwich)
+    for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
+        product, size = 0.0, 0.0
+        for a in range(k + 1 if _cluster_of(job, lanes, at, sandwich) != own else 0):
+            q = lanes.data[a * stride + at]
+            product, size = product + q * vector[a], size + q * q * inverses[a * WIDTH]
+        if not product * product <= _OUTSIDE * size * length:
+            return False
+    for c in range(k + 1):
+        entry, row = 0.0, _inverse_floats(lanes, c) + lane
+        for a in range(c, k + 1):
+            entry += row[a * WIDTH] * vector[a]
+        if entry * entry > _UNAFFECTED * length * part_floats(lanes, v.SPREAD)[c * WIDTH + lane]:
+            part_floats(lanes, v.ERRORS)[c * WIDTH + lane] = _UNREPLICATED
+    return True
+
+
+@traced
+def _inverse_floats(lanes: Lanes, c: int) -> Floats:
+    return v.inverse_row(lanes, c).floats
+
+
+@routine
+def _mark_cluster(job: Job, lanes: Lanes, first: int, sandwich: Sandwich) -> bool:
+    """Mark what rests on the cluster that starts at `first`, and return False if that is in doubt.
+
+    That is the null space of the Gram matrix of Q's other rows.
+    """
+    lane, own = first % WIDTH, _cluster_of(job, lanes, first, sandwich)
+    _start_gram(lanes, lane, 1.0)
+    for at in range(first, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
+        if _cluster_of(job, lanes, at, sandwich) == own:
+            _add_to_gram(lanes, at, -1.0)
+    for k in range(lanes.plan.p):
+        if _eliminate(lanes, lane, k):
+            continue
+        # A factor of the covariance could not say which combinations have no variance.
+        if job.shape.wanted == j.COV_FACTOR or not _mark_null_vector(
+            job, lanes, first, k, sandwich
+        ):
+            return False
+    return True
+
+
+@routine
+def _halves_have_rank(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
+    """Return whether two halves of the clusters or rows each have full rank, with no penalty.
+
+    Then nothing rests on one of them. A penalised fit's leverages could not show that.
+    """
+    for half in range(2):
+        _start_gram(lanes, lane, 0.0)
+        for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
+            code = (at // WIDTH * 40503) >> 15  # Fibonacci hashing follows no pattern in the rows.
+            if sandwich.kind == CLUSTER:
+                code = _cluster_of(job, lanes, at, sandwich)
+            if code & 1 == half:
+                _add_to_gram(lanes, at, 1.0)
+        for k in range(lanes.plan.p):
+            if not _eliminate(lanes, lane, k):
+                return False
+    return True
+
+
+@routine
+def _mark_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
+    """Mark what rests on any one cluster, and return False if that is in doubt.
+
+    Only a cluster whose leverages sum to 1 or more can have a coefficient to itself.
+    """
+    end, slots, is_clear = lanes.notes[v.LENGTHS + lane] * WIDTH, sandwich.slots, True
     leverages = lanes.extras + _LEVERAGE * lanes.plan.stride
     for at in range(lane, end, WIDTH):
         code = _cluster_of(job, lanes, at, sandwich)
@@ -122,14 +228,34 @@ def _is_replicated(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> boo
         code = _cluster_of(job, lanes, at, sandwich)
         if code >= 0 and slots[code] == at:
             slots[code] = -1
-            if replicated and leverages[at] > 1 - CANCELLATION:
-                replicated = _has_rank_without(job, lanes, at, sandwich)
-    return replicated
+            if is_clear and leverages[at] > 1 - CANCELLATION:
+                is_clear = _mark_cluster(job, lanes, at, sandwich)
+    return is_clear
+
+
+@routine
+def _mark_unreplicated(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+    """Mark each lane's unreplicated coefficients, or give it up. Lanes may share one search."""
+    p, good, errors = lanes.plan.p, lanes.small + v.GOOD * WIDTH, part_floats(lanes, v.ERRORS)
+    is_shared, searched = lanes.plan.shared != 0 and not lanes.notes[v.MASKED], -1
+    for lane in range(lanes.notes[v.FILLED]):
+        if not good[lane]:
+            continue
+        if searched >= 0:
+            good[lane] = good[searched]
+            for c in range(p):
+                if errors[c * WIDTH + searched] == _UNREPLICATED:
+                    errors[c * WIDTH + lane] = _UNREPLICATED
+        elif lanes.small[_TRACE * WIDTH + lane] < p - CANCELLATION:
+            good[lane] = 1.0 if _halves_have_rank(job, lanes, lane, sandwich) else 0.0
+        elif sandwich.kind == CLUSTER:
+            good[lane] = 1.0 if _mark_clusters(job, lanes, lane, sandwich) else 0.0
+            searched = lane if is_shared else -1
 
 
 @routine
 def _sum_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> float:
-    """Gather each cluster in its first row. Returns the factor, or NaN to leave the problem."""
+    """Sum each cluster in its first row. Return the small-sample factor, or NaN to give up."""
     rows, slots, count, labelled = lanes.notes[v.LENGTHS + lane], sandwich.slots, 0, True
     for clearing in range(2):
         for at in range(lane, rows * WIDTH, WIDTH):
@@ -149,7 +275,7 @@ def _sum_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> floa
 
 @routine
 def _sum_runs(lanes: Lanes, lane: int, sandwich: Sandwich) -> float:
-    """Close up the gaps, and sum each run of lags + 1 rows. Returns as `_sum_clusters` does."""
+    """Close up the gaps, and sum each run of lags + 1 rows. Return as `_sum_clusters` does."""
     n = 0
     for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
         if _is_used(lanes, at):
@@ -169,6 +295,7 @@ def _sum_runs(lanes: Lanes, lane: int, sandwich: Sandwich) -> float:
 @routine
 @traced
 def _find_errors(lanes: Lanes) -> None:
+    """Replace the classic standard errors by the lengths of the columns of summed scores."""
     c, errors = controls(lanes), part(lanes, v.ERRORS)
     for k in loop(0, lanes.plan.p):
         x, sums = column(lanes, k).floats, zeros(v.UNROLL)
@@ -176,14 +303,16 @@ def _find_errors(lanes: Lanes) -> None:
             for a in range(v.UNROLL):
                 sums[a] = fma(x.load(top + a * WIDTH), x.load(top + a * WIDTH), sums[a])
         variance = c[_FACTOR] * ((sums[0] + sums[1]) + (sums[2] + sums[3]))
-        good = variance > _LEAST_SHARE * errors[k] * errors[k]
-        c[v.GOOD], errors[k] = where(good, c[v.GOOD], 0.0), sqrt(variance)
+        is_marked = errors[k] == _UNREPLICATED
+        good = is_marked | (variance > _LEAST_SHARE * errors[k] * errors[k])
+        c[v.GOOD] = where(good, c[v.GOOD], 0.0)
+        errors[k] = where(is_marked, math.nan, sqrt(variance))
 
 
 @routine
 @traced
 def _scale_roots(lanes: Lanes) -> None:
-    """From the scores' own U and D. Like R⁻¹, these roots are for a VARIANCE of 1."""
+    """Make a covariance factor of the scores' U and D. Like R⁻¹, it is for a VARIANCE of 1."""
     c = controls(lanes)
     for k in loop(0, lanes.plan.p):
         root = sqrt(part(lanes, v.SQUARE)[k] * c[_FACTOR] / c[j.VARIANCE])
@@ -195,11 +324,11 @@ def _scale_roots(lanes: Lanes) -> None:
 
 @routine
 def _use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+    """Replace the classic errors, and any covariance factor that is wanted, by the sandwich's."""
     kind, rows = sandwich.kind, lanes.notes[v.ROWS]
-    _find_scores(lanes, kind)
-    for lane in range(lanes.notes[v.FILLED] if kind == CLUSTER else 0):
-        if not _is_replicated(job, lanes, lane, sandwich):
-            lanes.small[v.GOOD * WIDTH + lane] = 0.0
+    _adjust_residuals(lanes, kind)
+    if kind == CLUSTER or not sandwich.linear:
+        _mark_unreplicated(job, lanes, sandwich)
     find_pulls(lanes)
     rows += min(sandwich.table[rows], rows) if kind == HAC else 0
     _apply_scores(lanes, (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH)

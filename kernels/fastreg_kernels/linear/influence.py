@@ -31,14 +31,15 @@ class Row(NamedTuple):
     """What the measures are made of. Residuals and their sums are weighted."""
 
     leverage: Value
-    slack: Value  # 1 − leverage
+    one_minus_h: Value
     residual: Value
     variance: Value  # of the fit
-    variance_without: Value  # of the fit without this row
+    variance_loo: Value  # of the fit without this row
     rank: Value
 
 
 def _power(x: Value, exponent: Value) -> Value:
+    """Return x to a whole power, by repeated squaring."""
     values, left = Variables([x * 0.0 + 1.0, x]), Variables([exponent.cast("fptosi", I64)])
     for _ in repeat(lambda: left[0] > 0):
         values[0] *= where((left[0] & 1) != 0, values[1], 1.0)
@@ -47,26 +48,28 @@ def _power(x: Value, exponent: Value) -> Value:
     return values[0]
 
 
-#: Each measure, and whether it needs `variance_without`.
+def _cooks_distance(row: Row) -> Value:
+    scale = row.one_minus_h * row.one_minus_h * row.variance * row.rank
+    return row.residual * row.residual * row.leverage / scale
+
+
+#: Each measure, and whether it needs `variance_loo`.
 MEASURES: dict[str, tuple[Callable[[Row], Value], bool]] = {
-    "cooks_distance": (
-        lambda r: r.residual * r.residual * r.leverage / (r.slack * r.slack * r.variance * r.rank),
-        False,
-    ),
-    "std_resid": (lambda r: r.residual / sqrt(r.variance * r.slack), False),
-    "deleted_resid": (lambda r: r.residual / r.slack, False),
-    "student_resid": (lambda r: r.residual / sqrt(r.variance_without * r.slack), True),
-    "sigma_loo": (lambda r: sqrt(r.variance_without), True),
-    "dffits": (lambda r: r.residual * sqrt(r.leverage / r.variance_without) / r.slack, True),
-    "covratio": (lambda r: _power(r.variance_without / r.variance, r.rank) / r.slack, True),
-    # Times a row's pulls, and over the unscaled standard errors, this gives DFBETAS.
-    "dfbetas": (lambda r: r.residual / (sqrt(r.variance_without) * r.slack), True),
+    "cooks_distance": (_cooks_distance, False),
+    "std_resid": (lambda r: r.residual / sqrt(r.variance * r.one_minus_h), False),
+    "deleted_resid": (lambda r: r.residual / r.one_minus_h, False),
+    "student_resid": (lambda r: r.residual / sqrt(r.variance_loo * r.one_minus_h), True),
+    "sigma_loo": (lambda r: sqrt(r.variance_loo), True),
+    "dffits": (lambda r: r.residual * sqrt(r.leverage / r.variance_loo) / r.one_minus_h, True),
+    "covratio": (lambda r: _power(r.variance_loo / r.variance, r.rank) / r.one_minus_h, True),
+    # Times a row's √w·(XᵀWX)⁻¹x, and over the unscaled standard errors, this gives DFBETAS.
+    "dfbetas": (lambda r: r.residual / (sqrt(r.variance_loo) * r.one_minus_h), True),
 }
 
 
 @cache
 def measure(name: str) -> Compiled:
-    """The kernel for one of `MEASURES`.
+    """Return the kernel for one of `MEASURES`.
 
     It takes 1 − leverage and the residual sum of squares without a row by subtraction, and returns
     the number of rows where that cancels. For those, call it again with both in `refitted`.
@@ -81,17 +84,16 @@ def measure(name: str) -> Compiled:
         variance, share = rss / lift(df), where(df > 1.0, 1.0 / lift(df - 1.0), float("nan"))
         for i in loop(0, rows, WIDTH):
             h, e = (x.load(i, count=rows - i) for x in (leverage, residuals))
-            slack, rest = (
+            one_minus_h, rss_loo = (
                 read((refitted + at + i).address, F64, WIDTH, known - i) for at in (0, rows)
             )
-            slack = where(given, slack, 1.0 - h)
-            rest = where(given, rest, rss - e * e / slack)
-            out.store(
-                i, formula(Row(h, slack, e, lift(variance), rest * share, lift(rank))), rows - i
-            )
-            doubt = slack < CANCELLATION
+            one_minus_h = where(given, one_minus_h, 1.0 - h)
+            rss_loo = where(given, rss_loo, rss - e * e / one_minus_h)
+            row = Row(h, one_minus_h, e, lift(variance), rss_loo * share, lift(rank))
+            out.store(i, formula(row), rows - i)
+            doubt = one_minus_h < CANCELLATION
             if deletes:
-                doubt |= rest < CANCELLATION * rss
+                doubt |= rss_loo < CANCELLATION * rss
             doubts[0] += where(doubt, 1.0, 0.0)
         return total(doubts[0])
 
@@ -102,6 +104,7 @@ def measure(name: str) -> Compiled:
 @kernel
 @traced
 def round_up_to_one(rows: int, leverage: Floats, near: float) -> None:
+    """Replace each leverage that is above `near` by 1."""
     for i in loop(0, rows, WIDTH):
         h = leverage.load(i, count=rows - i)
         with when(any_of(h > near)):

@@ -21,7 +21,7 @@ _LEAD = 16
 
 
 def _along_row(p: Any) -> Iterator[tuple[Any, int]]:
-    """Places and numbers of lanes. A masked store would stall the load of the next row."""
+    """Yield places in a row and numbers of lanes. A masked store would stall the next load."""
     for j in loop(0, p & -WIDTH, WIDTH):
         yield j, WIDTH
     for j in loop(p & -WIDTH, p):
@@ -33,6 +33,7 @@ def _along_row(p: Any) -> Iterator[tuple[Any, int]]:
 def scale_block(
     rows: int, p: int, x: Floats, by_row: Floats, by_column: Floats, to: Floats
 ) -> None:
+    """Write x times a factor for each row and one for each column. `to` may be x."""
     for i in loop(0, rows):
         factor = by_row[i]
         for j, lanes in _along_row(p):
@@ -42,6 +43,7 @@ def scale_block(
 @kernel
 @traced
 def add_by_group(rows: int, p: int, x: Floats, groups: Ints, sums: Floats) -> None:
+    """Add each row of x to the row of `sums` that its group's code picks."""
     for i in loop(0, rows):
         own, coming = (
             sums + groups[i] * p,
@@ -72,24 +74,48 @@ def sum_windows(rows: int, p: int, x: Floats, oldest: int, window: int, recent: 
         place[0] = where(place[0] + 1 < window, place[0] + 1, 0)
 
 
+@kernel
+def exceeds_everywhere(
+    rows: int, p: int, factor: Floats, kept: Floats, least: float, work: Floats
+) -> bool:
+    """Return whether FᵀF − least·I is positive definite in the columns where `kept` is not 0.
+
+    It tries an LDLᵀ factorisation, in p² floats of `work`. It is meant for a narrow F.
+    """
+    for a in range(p):
+        for b in range(a + 1):
+            total = 0.0
+            for i in range(rows):
+                total += factor[i * p + a] * factor[i * p + b]
+            work[a * p + b] = total
+        work[a * p + a] += -least if kept[a] else 1.0
+    for k in range(p):
+        if not work[k * p + k] > 0:
+            return False
+        for a in range(k + 1, p):
+            share = work[a * p + k] / work[k * p + k]
+            for b in range(k + 1, a + 1):
+                work[a * p + b] -= share * work[b * p + k]
+    return True
+
+
 @routine
 def own_planes(layout: Layout, tile: Tile) -> Tile:
-    """The tile, such that a row step writes its planes from their start and a stride apart."""
+    """Return the tile, such that a row step writes its outputs from their start, a stride apart."""
     data, _, filled, rows, _, notes, ahead, team, turn = tile
     return Tile(data, 0, filled, rows, layout.stride, notes, ahead, team, turn)
 
 
 @traced
 def _to_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> None:
+    """Multiply each whitened row by its residual over a power of 1 − leverage."""
     residuals, power, doubts = factor + (layout.counts + COUNTS), state[layout.gradient], zeros(1)
     for i in loop(0, tile.rows, WIDTH):
-        used, slack = (
-            extra(layout, tile, ROOT).load(i) > 0.0,
-            1.0 - residuals.load(layout.stride + i),
-        )
-        divisor = where(power == 0.0, 1.0, where(power == 1.0, slack, sqrt(slack)))
+        used = extra(layout, tile, ROOT).load(i) > 0.0
+        one_minus_h = 1.0 - residuals.load(layout.stride + i)
+        divisor = where(power == 0.0, 1.0, where(power == 1.0, one_minus_h, sqrt(one_minus_h)))
         residuals.store(i, where(used, residuals.load(i) / divisor, 0.0))
-        doubts[0] += where(used & (slack < CANCELLATION), power, 0.0)
+        doubts[0] += where(used & (one_minus_h < CANCELLATION), power, 0.0)
     factor[layout.counts + DROPPED] += total(doubts[0])
     for j in loop(0, layout.p):
         x = column(layout, tile, j)
@@ -99,8 +125,9 @@ def _to_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> Non
 
 @routine
 def fold_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> None:
-    """After a row step has whitened the tile, and put its residuals and leverage after `factor`.
+    """Update the QR factor of the scores with a tile's.
 
+    A row step must have whitened the tile, and put its residuals and leverages after `factor`.
     Residuals are divided by 1 − leverage to the power that stands in the state's gradient. Where
     that difference cancels, the count of dropped rows rises.
     """
@@ -111,7 +138,7 @@ def fold_scores(layout: Layout, state: Floats, tile: Tile, factor: Floats) -> No
 
 @routine
 def score_step(layout: Layout, state: Floats, tile: Tile, factor: Floats, job: Pass) -> None:
-    """Fold the scores of a least-squares fit with one response."""
+    """Update the QR factor of the scores of a least-squares fit with one response."""
     planes = factor + (layout.counts + COUNTS)
     outputs.row_step(layout, state, own_planes(layout, tile), planes, job)
     fold_scores(layout, state, tile, factor)
