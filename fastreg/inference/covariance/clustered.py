@@ -41,13 +41,15 @@ def _groupings(scores: Scores) -> list[Sequence[Grouping]]:
 
 
 def _sandwich(found: list[GroupFactors], sample: Sample) -> Sandwich:
+    """Return the sandwich from the factors for each of `_groupings`."""
     counts = [way.groups for way in found]
     if min(counts) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
-    terms = [
-        sample.meats(sign * sample.model_factor * way.groups / (way.groups - 1), way.factors)
-        for sign, way in zip((1, 1, -1), found, strict=False)
+    weights = [
+        sign * sample.model_factor * g / (g - 1)
+        for sign, g in zip((1, 1, -1), counts, strict=False)
     ]
-    meats: list[Meat] = [[term for (term,) in own] for own in zip(*terms, strict=True)]
+    by_response = zip(*[way.factors for way in found], strict=True)
+    meats: list[Meat] = [list(zip(weights, factors, strict=True)) for factors in by_response]
     description = f"clustered in {' and '.join(map(str, counts[:2]))} groups"
     return Sandwich(meats, description, clusters=min(counts), df_test=min(counts) - 1)

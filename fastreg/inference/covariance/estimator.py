@@ -27,6 +27,7 @@ class Sample(NamedTuple):
     #: NaN if there are none, so that no variance is reported.
     df_resid: float
     #: The model's own factor for sums by cluster: (n − 1) / df_resid in least squares, else 1.
+    #: It is NaN if df_resid is.
     model_factor: float
 
     def meats(self, weight: float, factors: Sequence[Array]) -> list[Meat]:
@@ -41,6 +42,11 @@ class Draws(NamedTuple):
     role: str | None = None
     #: The number of consecutive rows that are drawn together.
     block: int = 1
+
+
+def _has_negative_variance(solution: Solution, sandwich: Sandwich) -> bool:
+    is_flat = len(sandwich.meats) == 1
+    return factored_covariance(solution, sandwich, is_flat).has_negative_variance()
 
 
 class CovEstimator(ABC, Generic[Total]):
@@ -103,14 +109,14 @@ class CovEstimator(ABC, Generic[Total]):
     def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
         """Return the covariance of a fit to these rows, which may be by `least_squares`."""
         n_obs, df_resid = solution.n_obs, solution.df_resid or math.nan
-        sample = Sample(n_obs, df_resid, (n_obs - 1) / df_resid if least_squares else 1.0)
+        sample = Sample(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
         found = self._from_scores(rows, solution, sample, None)
         if has_lost_digits(rows, solution, (f for meat in found.meats for _, f in meat)):
             found = self._from_scores(rows, solution, sample, whitening_correction(rows, solution))
         added = [factor for weight, factor in found.meats[0] if weight > 0]
         if resting := unreplicated.find(rows, solution, added, self.grouped_by, least_squares):
             found = found._replace(unreplicated=resting)
-        if len(found.meats[0]) > 1 and factored_covariance(solution, found).has_negative_variance():
+        if len(found.meats[0]) > 1 and _has_negative_variance(solution, found):
             warn(
                 "two-way clustering gave a negative variance, as it can with few groups, so some "
                 "standard errors are NaN",

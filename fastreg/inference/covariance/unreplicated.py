@@ -95,7 +95,7 @@ def find(
                 spans.append(_within_one_group(rows, solution, factor, role, way))
             else:
                 spans.append(_within_one_row(rows, solution, is_linear))
-    spans = [span for span in spans if span[:, solution.kept].any()]
+    spans = [span for span in spans if len(span) and span[:, solution.kept].any()]
     return Unreplicated(solution, spans) if spans else None
 
 
