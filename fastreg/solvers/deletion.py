@@ -7,6 +7,7 @@ A chunk cannot refit by itself. So work on it notes the rows that it needs, they
 all chunks, and the work is done again. Few fits have any such row.
 """
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -155,7 +156,7 @@ def leverage_rounding(rows: Rows, solution: Solution) -> float:
 
 def rows_of_leverage_one(rows: Rows, solution: Solution) -> Array:
     """Return (XᵀX)⁻¹x, in scaled units, for each row x without which the design loses rank."""
-    found = rows.map_reduce(partial(_nearly_one, solution), dict.__or__)
+    found = rows.map_reduce(partial(_nearly_one, solution), operator.or_)
     refits = refit_without(rows, solution, list(found)) if found else ()
     alone = [found[row] for row, deletion in refits if not deletion.is_defined]
     return np.reshape(alone, (-1, solution.layout.p))

@@ -24,28 +24,19 @@ _STRIDE = 2654435761
 _CLEAR_RANK = 1e5
 
 
-def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Array | None:
-    """Return rows whose span holds every such b, in the caller's units, or None for no bound.
+def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Array:
+    """Return rows whose span holds every such b, in the caller's units.
 
     The groups are those of one way of a role. Only the `kept` columns of the design count.
     """
-    found: tuple[Array | None] = rows.map_reduce(partial(_of_chunk, role, way, kept), _fewer)
-    return found[0]
+    found: Array = rows.map_reduce(partial(_of_chunk, role, way, kept), partial(min, key=len))
+    return found
 
 
-def _fewer(first: tuple[Array | None], second: tuple[Array | None]) -> tuple[Array | None]:
-    return min(first, second, key=lambda found: np.inf if found[0] is None else len(found[0]))
-
-
-def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> tuple[Array | None]:
-    codes, found = chunk.roles[role][way].codes, []
+def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> Array:
+    codes = chunk.roles[role][way].codes
     design = chunk.with_response(np.zeros(len(codes), np.int8), weighted=False)
-    for parity in range(2):
-        vectors = _null_vectors(design, codes & 1 == parity, kept)
-        if vectors is None:
-            return (None,)
-        found.append(vectors)
-    return (np.vstack(found),)
+    return np.vstack([_null_vectors(design, codes & 1 == parity, kept) for parity in range(2)])
 
 
 def _some_rows(design: Rows, half: Array) -> Rows:
@@ -59,7 +50,7 @@ def _some_rows(design: Rows, half: Array) -> Rows:
     return MemoryRows(x, y, None, None, design.intercept, design.drop)
 
 
-def _null_vectors(design: Rows, half: Array, kept: Array) -> Array | None:
+def _null_vectors(design: Rows, half: Array, kept: Array) -> Array:
     """Return a null vector for each kept column that some rows of this half make dependent."""
     some = _some_rows(design, half)
     try:
@@ -67,7 +58,7 @@ def _null_vectors(design: Rows, half: Array, kept: Array) -> Array | None:
     except NoRowsError:
         solution = None
     if not (solution and solution.condition < _CLEAR_RANK):
-        return None
+        return np.eye(len(kept))
     if not len(lost := np.flatnonzero(kept & ~solution.kept)):
         return np.empty((0, len(kept)))
     # Each lost column is a combination of the others, whose multiples R gives.

@@ -64,7 +64,7 @@ class _ChunkSums(GroupSums):
         self._ways, self._codes, self._present = ways, codes, present
 
     @lazy
-    def labels(self) -> list[Array]:  # type: ignore[override]
+    def labels(self) -> list[Array]:
         examples = np.empty(len(self._present) + 1, np.intp)  # The last is for rows with no label.
         examples[self._codes] = np.arange(len(self._codes))
         rows = examples[:-1][self._present]

@@ -5,6 +5,7 @@ covariance of R·coef. A meat is never formed: it is kept as a factor F, with F�
 """
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -255,7 +256,7 @@ def whitening_correction(rows: Rows, solution: Solution) -> Array:
 
     Rounding in R⁻¹ cannot move the covariance that is made from the rows of Z (ZᵀZ)⁻¹.
     """
-    gram = rows.map_reduce(partial(_precise_gram, solution), np.add) + np.diag(~solution.kept)
+    gram = rows.map_reduce(partial(_precise_gram, solution), operator.add) + np.diag(~solution.kept)
     if penalty := ridge_penalty(solution):
         slopes = (solution.column_scales[:, None] * solution.inverse())[solution.layout.intercept :]
         gram += penalty * slopes.T @ slopes

@@ -119,9 +119,9 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
     candidates, doubtful = None, 0
     if 2 * groups < p and _fills_its_rows(factor):
         halves = null_vectors_of_halves(rows, role, way, fitted.kept)
-        if halves is not None and not len(halves):
+        if not len(halves):
             return halves
-        doubtful = p if halves is None else min(len(halves), p)
+        doubtful = min(len(halves), p)
         candidates = halves if 2 * doubtful < p else None
 
     for attempt in range(p + 1):  # Each that fails rules out a dimension.

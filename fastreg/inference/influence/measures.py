@@ -1,5 +1,6 @@
 """How much each row matters to one fit. Each chunk's rows are measured against the whole fit."""
 
+import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -99,14 +100,14 @@ class Influence(Diagnostics):
 
     def _press(self) -> Array:
         """Return each response's sum of squared leave-one-out residuals."""
-        return self._reduce(_press, np.add)
+        return self._reduce(_press, operator.add)
 
     @lazy
     def _with_own_rss(self) -> "_Fit":
         """The fit, with the sums of squares of its residuals if they are not the solution's own."""
         if self._fit.definitions.exact:
             return self._fit
-        return self._fit.with_own_rss(self._rows.map_reduce(self._fit.sum_squares, np.add))
+        return self._fit.with_own_rss(self._rows.map_reduce(self._fit.sum_squares, operator.add))
 
     def _reduce(self, function: "Callable[[_ChunkMeasures], T]", merge: Callable[[T, T], T]) -> T:
         fit = self._with_own_rss

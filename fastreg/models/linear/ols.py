@@ -80,7 +80,9 @@ def ols(
     if (
         type(X) is type(y) is np.ndarray
         and type(intercept) is bool
-        and weights is offset is missing is progress is None
+        and weights is offset is None
+        and missing is None
+        and progress is None
         and not roles
     ):
         rows = array_rows(X, y, intercept, None, None, False)
@@ -98,7 +100,7 @@ def ols(
         )
         rows = to_rows(inputs, response="several", assume_complete=True)
         rows, solution = rows.assume_complete(_solve)
-    sandwich = estimator and estimator.estimate(rows, solution)
+    sandwich = estimator.estimate(rows, solution) if estimator else None
     fit = LinearFit(
         rows,
         solution,
