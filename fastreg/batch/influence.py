@@ -15,14 +15,10 @@ from fastreg_kernels.linear.influence import measure
 from ..data.columns import Array
 from ..inference.influence.definitions import (
     BY_MODEL_VARIANCE,
-    LEAST_SQUARES,
-    ONE_STEP,
-    ROBUST,
     TOP_MEASURES,
     Definitions,
     Diagnostics,
     RowMeasures,
-    generalised,
     most_influential,
     to_top_count,
 )
@@ -55,12 +51,7 @@ class BatchModel(NamedTuple):
         return Step(run, 0, option=wanted, rule=self.rule)
 
 
-def InfluenceSpec(row_step, rule, _, special, variance, blended=False, studentised=True):  # noqa  # TRANSITIONAL
-    found = generalised(studentised) if blended else ROBUST if special else ONE_STEP
-    return BatchModel(found if rule else LEAST_SQUARES, variance, rule, row_step)
-
-
-class _Fits(Protocol):
+class _Fits(reports.Keyed, Protocol):
     """What diagnostics need of a batch's result."""
 
     names: tuple[str, ...]

@@ -49,10 +49,6 @@ class Deletion(NamedTuple):
         """Whether the design keeps its rank without the row."""
         return self.one_minus_leverage > 0
 
-    @property
-    def slack(self) -> float:  # TRANSITIONAL
-        return self.one_minus_leverage
-
 
 class Refits:
     """The refits that have been made so far, as the work on one chunk sees them."""

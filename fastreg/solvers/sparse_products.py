@@ -3,8 +3,6 @@
 A row is taken in two parts, as `SparseDesign` gives it, and is whitened only after it is summed.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
@@ -23,13 +21,6 @@ from .qr import triangular_factor
 _PRODUCTS = 1 << 26
 #: A sum of products must keep this share of its terms' size.
 _CANCELLED = 1e-6
-
-
-def robust_variances(
-    design: SparseGram, state: Array, meats: Sequence[Sequence[tuple[float, Array]]]
-) -> Array:
-    """Return zᵀM z for each meat M and each whitened row z."""  # TRANSITIONAL
-    return np.array([sum(w * squared_lengths(design, state, f) for w, f in m) for m in meats])
 
 
 def squared_lengths(design: SparseGram, state: Array, factor: Array) -> Array:

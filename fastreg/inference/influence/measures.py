@@ -67,10 +67,6 @@ class Influence(Diagnostics):
         fit = _Fit(solution, definitions, unit, rows)
         self.__dict__.update(_rows=rows, _fit=fit, _flat=flat, _refits={})
 
-    @staticmethod
-    def of(rows: Rows, covariance: Any, flat: bool) -> "Influence":  # TRANSITIONAL
-        return Influence(rows, getattr(covariance, "solution", covariance), flat=flat)
-
     def __repr__(self) -> str:
         return f"<Influence of {self._rows.x.rows:,} rows: see top()>"
 

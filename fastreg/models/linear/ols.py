@@ -6,7 +6,6 @@ from typing import Unpack
 import numpy as np
 
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
-from ...inference.covariance.sandwich import old_request
 from ...intake.arguments import to_rows
 from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
@@ -101,13 +100,7 @@ def ols(
         rows = to_rows(inputs, response="several", assume_complete=True)
         rows, solution = rows.assume_complete(_solve)
     sandwich = estimator.estimate(rows, solution) if estimator else None
-    fit = LinearFit(
-        rows,
-        solution,
-        sandwich,
-        _request=estimator and old_request(estimator, rows),
-        _refit=refits.linear,
-    )
+    fit = LinearFit(rows, solution, sandwich, _request=estimator, _refit=refits.linear)
     if rows.drop or solution.rank < rows.layout.p:
         warn_of_gaps(fit, rows)
     return fit

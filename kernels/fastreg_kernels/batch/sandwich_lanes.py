@@ -14,6 +14,7 @@ from ..jit import Floats, Ints, routine, traced
 from ..jit.simd import Variables, fma, loop, splat, sqrt, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear.influence import CANCELLATION
+from ..linear.scores import eliminate
 from . import job as j
 from . import lanes as v
 from .job import Job
@@ -122,10 +123,7 @@ def _eliminate(lanes: Lanes, lane: int, k: int) -> bool:
     if not gram[k * p + k] > CANCELLATION * part_floats(lanes, v.SQUARE)[k * WIDTH + lane]:
         gram[k * p + k] = 0.0
         return False
-    for a in range(k + 1, p):
-        share = gram[a * p + k] / gram[k * p + k]
-        for b in range(k + 1, a + 1):
-            gram[a * p + b] -= share * gram[b * p + k]
+    eliminate(p, k, gram)
     return True
 
 

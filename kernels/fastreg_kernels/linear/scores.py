@@ -74,6 +74,15 @@ def sum_windows(rows: int, p: int, x: Floats, oldest: int, window: int, recent: 
         place[0] = where(place[0] + 1 < window, place[0] + 1, 0)
 
 
+@routine
+def eliminate(p: int, k: int, gram: Floats) -> None:
+    """Take step k of an LDLᵀ factorisation, in the lower triangle of a p × p matrix."""
+    for a in range(k + 1, p):
+        share = gram[a * p + k] / gram[k * p + k]
+        for b in range(k + 1, a + 1):
+            gram[a * p + b] -= share * gram[b * p + k]
+
+
 @kernel
 def exceeds_everywhere(
     rows: int, p: int, factor: Floats, kept: Floats, least: float, work: Floats
@@ -92,10 +101,7 @@ def exceeds_everywhere(
     for k in range(p):
         if not work[k * p + k] > 0:
             return False
-        for a in range(k + 1, p):
-            share = work[a * p + k] / work[k * p + k]
-            for b in range(k + 1, a + 1):
-                work[a * p + b] -= share * work[b * p + k]
+        eliminate(p, k, work)
     return True
 
 

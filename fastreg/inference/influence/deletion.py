@@ -1,3 +1,0 @@
-"""TRANSITIONAL: use `solvers.deletion`."""
-
-from ...solvers.deletion import refit_without as refit_without
