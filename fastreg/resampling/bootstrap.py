@@ -112,7 +112,8 @@ def _resample(
     """
     samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
     quick: whitened.Whitened | batched.Batched | None = None
-    if fit._refit is refits.linear and whitened.is_worthwhile(source, scheme.rows):
+    is_linear = fit._refit is refits.linear
+    if isinstance(fit, Fit) and is_linear and whitened.is_worthwhile(source, scheme.rows):
         quick, shared = whitened.Whitened(source, fit._solution, scheme), scheme.rows > 500
     elif batched.is_worthwhile(fit, source, scheme.rows):
         quick, shared = batched.Batched(fit, source, scheme), False  # A batch shares its own work.

@@ -46,7 +46,7 @@ class AutoregressiveFit(LinearFit):
     _latest: Array  # the series' last values, latest first
 
     @lazy
-    def _draws(self) -> Draws:  # type: ignore[override]
+    def _draws(self) -> Draws:
         """Blocks of rows, whatever the covariance, since each row depends on those before it."""
         estimator = self._request
         return (estimator if isinstance(estimator, NeweyWest) else NeweyWest()).bootstrap(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from fastreg_kernels.shrinkage.steps import copy_step
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.factor import qr_step
-from ...rows.memory import MemoryRows
 from ...rows.step import Step
 from ...support.errors import NoRowsError
 from .. import qr as solver
@@ -229,8 +228,10 @@ def _read_rows(source: Rows, state: Array) -> tuple[Array, int]:
         planes, piece = np.empty((layout.p + layout.k + 2, rows)), np.empty(BLOCK, np.int64)
         whole = Layout.from_buffer_copy(layout)
         whole.stride = rows
-        is_finite, dropped = read_part(whole, descriptors, state, planes, piece), 0
-        cast(MemoryRows, source).verify(piece.item(0))
+        is_finite = source.drive(
+            lambda _, *rest: read_part(whole, *rest), descriptors, state, planes, piece
+        )
+        dropped = 0
     else:
         planes, dropped = _copy_rows(source, state)
         if not planes.size:

@@ -77,7 +77,7 @@ def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array,
 
     header = np.zeros(steps.HEADER)
     header[steps.COMPONENTS], header[steps.PENALTIES] = count, penalties
-    header[steps.LEAST_SLACK] = np.inf if saturated else _SATURATED
+    header[steps.SATURATED] = np.inf if saturated else _SATURATED
     pieces = [factors.state, header, _panels(basis), _panels(shares)]
     for unit, own in zip(factors.y_units, effects.T, strict=True):
         column = np.zeros(count + 1)

@@ -26,7 +26,7 @@ def _start(report: Floats) -> None:
 
 @routine
 def _spread(rows: float, sums: float, squares: float, report: Floats) -> float:
-    """The sum of squares about the mean, or NaN for a constant."""
+    """Return the sum of squares about the mean, or NaN for a constant, and update the report."""
     spread = squares - sums * (sums / max(rows, 1.0))
     report[FEWEST], report[MOST] = min(report[FEWEST], rows), max(report[MOST], rows)
     report[LEAST_SQUARES] = min(report[LEAST_SQUARES], squares)
@@ -38,7 +38,7 @@ def _spread(rows: float, sums: float, squares: float, report: Floats) -> float:
 
 
 def _coefficient(products: Value, xx: Value, yy: Value, roots: Value) -> Value:
-    """Columns that are equal or opposite give exactly ±1."""
+    """Return a correlation, which is exactly ±1 for columns that are equal or opposite."""
     return at_most(at_least(products / where(xx == yy, xx, roots), -1.0), 1.0)
 
 
@@ -49,6 +49,7 @@ def _of_pair(products: float, xx: float, yy: float) -> Float:
 
 @kernel
 def finish_pairs(pairs: int, total: Floats, out: Floats, report: Floats) -> None:
+    """Write each pair's correlation from the total of `pairs_step`, and the report."""
     _start(report)
     for pair in range(pairs):
         m = total + (1 + MOMENTS * pair)
@@ -58,7 +59,7 @@ def finish_pairs(pairs: int, total: Floats, out: Floats, report: Floats) -> None
 
 @traced
 def _fill(layout: Layout, gram: Floats, lists: Floats, out: Floats) -> None:
-    """Square blocks of the upper triangle, each with its mirror image."""
+    """Write the correlations in square blocks of the upper triangle, each with its mirror image."""
     p = layout.filled - 1
     means, spreads, roots = (lists + a * p for a in range(3))
     for top in loop(0, p, WIDTH):
@@ -81,7 +82,10 @@ def _fill(layout: Layout, gram: Floats, lists: Floats, out: Floats) -> None:
 
 @kernel
 def finish_gram(layout: Layout, total: Floats, out: Floats, report: Floats) -> None:
-    """Among all the columns that were read. `report` is followed by room for three of each."""
+    """Write the correlations among all columns from the total of `gram_step`, and the report.
+
+    `report` is followed by room for three floats for each column.
+    """
     gram, p, lists = total + 1, layout.filled - 1, report + REPORT
     _start(report)
     for j in range(p):

@@ -24,7 +24,7 @@ _PAIRS = COLUMNS // 2
 
 @traced
 def _add_products(layout: Layout, tile: Tile, gram: Floats, top: int, left: int) -> None:
-    """Of a panel's columns with each column of another."""
+    """Add the products of one panel's columns with each column of another."""
     fetch = prefetcher(layout, tile)
     for part in range(0, PANEL, COLUMNS):
         xs = [column(layout, tile, top + part + a) for a in range(COLUMNS)]
@@ -75,7 +75,7 @@ def _mark_gaps(layout: Layout, tile: Tile) -> None:
 def _add_pairs(
     layout: Layout, tile: Tile, shifts: Floats, moments: Floats, j: int, first: int, left: int
 ) -> None:
-    """Of column j with those from `first` on, of which there are `left`."""
+    """Add the moments of column j with those from `first` on, of which there are `left`."""
     places = [intrinsic("smin", b, left - 1) for b in range(_PAIRS)]
     x, ys = column(layout, tile, j), [column(layout, tile, first + b) for b in places]
     origins = [(shifts[2 * b], shifts[2 * b + 1]) for b in places]

@@ -33,7 +33,7 @@ def rank_rows(rows: int, x: Floats, order: Ints, partner: Floats, out: Floats) -
 def correlate_pair(
     rows: int, x: Floats, x_order: Ints, y: Floats, y_order: Ints, work: Floats
 ) -> float:
-    """Spearman's correlation over the rows that have both. `work` holds two columns."""
+    """Return Spearman's correlation over the rows that have both. `work` holds two columns."""
     a, b = work, work + rows
     rank_rows(rows, x, x_order, y, a)
     rank_rows(rows, y, y_order, x, b)

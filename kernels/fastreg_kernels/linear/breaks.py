@@ -49,6 +49,7 @@ def _store(runs: Floats, i: int, run: Run) -> None:
 
 @routine
 def _merge(a: Run, b: Run) -> Run:
+    """Return the run for the points of two runs together."""
     if a.mass == 0 or b.mass == 0:
         full = b if a.mass == 0 else a
         return Run(full.mass, full.x, full.y, full.spread, full.slope, a.rss + b.rss)
@@ -65,7 +66,7 @@ def _merge(a: Run, b: Run) -> Run:
 
 @routine
 def _carry(run: Run, left: float, right: float) -> Run:
-    """What the segment after a site starts with."""
+    """Return the run that the segment after a site starts with."""
     if left < right:
         return Run(0.0, 0.0, 0.0, 0.0, 0.0, run.rss)
     reach = left - run.x
@@ -75,7 +76,7 @@ def _carry(run: Run, left: float, right: float) -> Run:
 
 @traced
 def _summarise(count: int, x: Floats, y: Floats, w: Floats, run: Floats) -> None:
-    """In three passes, so that nothing cancels."""
+    """Write the run for some points, in three passes so that nothing cancels."""
 
     def sums(terms: Callable[[Value, Value], tuple[Value, ...]], size: int) -> list[Value]:
         found = zeros(size)
@@ -105,7 +106,7 @@ def _summarise(count: int, x: Floats, y: Floats, w: Floats, run: Floats) -> None
 def gather(
     rows: int, x: Floats, y: Floats, w: Floats, sites: int, left: Floats, runs: Floats
 ) -> None:
-    """The run of points before each site, and after the last. x is sorted."""
+    """Write the run of points before each site, and that after the last. x must be sorted."""
     i = 0
     for site in range(sites + 1):
         run, limit = Run(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), left[site] if site < sites else math.inf
@@ -125,7 +126,7 @@ def gather(
 
 @kernel
 def find_floors(sites: int, runs: Floats, levels: int, floors: Floats) -> None:
-    """Sums of squares that no line can beat: those of segments that need not meet.
+    """Write lower bounds on the sum of squares, from segments that need not meet.
 
     Row r of `floors` is for the points after each site, with up to r more breaks at sites. The
     last row, after the `levels` of those, is for one line through the points before each site.
@@ -152,7 +153,7 @@ def find_floors(sites: int, runs: Floats, levels: int, floors: Floats) -> None:
 def _locate(
     count: int, chosen: Ints, segments: Floats, left: Floats, right: Floats, breaks: Floats
 ) -> bool:
-    """Work back from the last segment to each break. Says whether all lie within their sites."""
+    """Place each break, from the last one back, and return whether all lie within their sites."""
     last = _load(segments, count)
     x, y, slope = last.x, last.y, last.slope
     for j in range(count - 1, -1, -1):
@@ -186,9 +187,11 @@ def search(
     work: Floats,
     best: Floats,
 ) -> float:
-    """Break at every `held` site and at `free` others, `count` in all, which go in `best`.
+    """Search by branch and bound for the best `count` breaks, which go in `best`.
 
-    Returns their sum of squares, or `least` if none is less. `floors` and its `levels` are those of
+    They are at every `held` site and at `free` others.
+
+    Return their sum of squares, or `least` if none is less. `floors` and its `levels` are those of
     `find_floors`. `held` and `chosen` have one more entry than there are sites and breaks, and the
     last of `held` is set. `work` has room for sites + 2·count + 2 runs.
     """

@@ -1,7 +1,8 @@
 """How often each unit is in a resample.
 
-Draw i of a stream is a hash of the key, the stream's number and i (SplitMix64's mixing function),
-so a resample does not depend on which thread makes it, or on which others are made.
+Draw i of a stream is a hash of the key, the stream's number and i (the mixing function of
+SplitMix64; Steele, Lea and Flood, 2014). So a resample does not depend on which thread makes it,
+or on which others are made.
 """
 
 from ..jit import Floats, kernel, traced
@@ -18,7 +19,7 @@ def _mix(bits: Value) -> Value:
 
 
 def _picks(origin: Value, first: Value, units: Operand) -> Value:
-    """A vector of draws from 0 to units − 1."""
+    """Return a vector of draws from 0 to units − 1."""
     bits = _mix(splat(first * _GOLDEN + origin) + vector(i * _GOLDEN for i in range(WIDTH)))
     uniform = (bits >> 12 | 1023 << 52).cast("bitcast", F64) - 1.0
     return (uniform * lift(units).cast("sitofp", F64)).cast("fptosi", I64)

@@ -25,11 +25,13 @@ _TILE = 128
 
 
 def work_size(width: int) -> int:
+    """Return the floats that `solve_resamples` needs for its work."""
     return (_TILE + width * width) * WIDTH
 
 
 @traced
 def _to_lanes(rows: int, filled: int, counts: Floats, tile: Floats) -> None:
+    """Transpose some rows' counts, so that each row has a vector with a lane for each resample."""
     for i in loop(0, filled, WIDTH):
         square = [counts.load(lane * rows + i, count=filled - i) for lane in range(WIDTH)]
         for a, row in enumerate(transpose(square)):
@@ -61,6 +63,8 @@ def _add_products(filled: int, p: int, width: int, z: Floats, tile: Floats, gram
 
 @traced
 def _eliminate(p: int, k: int, width: int, gram: Floats, out: Floats) -> None:
+    """Solve each lane's normal equations by Gaussian elimination, and note its least pivot."""
+
     def entry(i: Value, j: Value) -> Value:
         return gram.load((i * width + j) * WIDTH)
 
@@ -86,7 +90,9 @@ def _eliminate(p: int, k: int, width: int, gram: Floats, out: Floats) -> None:
 def solve_resamples(
     rows: int, p: int, k: int, width: int, z: Floats, counts: Floats, work: Floats, out: Floats
 ) -> None:
-    """`z` is [Z, e] by rows, padded to a `width` that PANEL divides. `counts` is WIDTH × rows.
+    """Write the changes in the coefficients for WIDTH resamples, whose `counts` are in rows.
+
+    `z` is [Z, e] by rows, padded to a `width` that PANEL divides.
 
     `out` gets a vector for each of the k × p moves before R⁻¹, and then one for the least pivot.
     """

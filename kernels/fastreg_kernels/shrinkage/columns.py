@@ -4,6 +4,7 @@ import math
 
 from ..engine.layout import WEIGHT, Layout, Tile
 from ..engine.readers import ADDRESS, BLOCK, COLUMN_STRIDE, COUNT, FIRST, READER, read_block
+from ..engine.team import CHECKSUM
 from ..engine.vectors import add_multiple, inner
 from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import F64, I64, Variables, at_least, fma, intrinsic, largest, loop, total, zeros
@@ -25,7 +26,7 @@ _GROUP = 1 << 15
 @routine
 @traced
 def peak(count: int, x: Floats) -> Float:
-    """The largest size, or NaN if any value is not finite."""
+    """Return the largest absolute value, or NaN if any value is not finite."""
     most, faults = zeros(1), zeros(1)
     for i in loop(0, count, WIDTH):
         value = x.load(i, count=count - i)
@@ -36,6 +37,7 @@ def peak(count: int, x: Floats) -> Float:
 @routine
 @traced
 def multiply(count: int, x: Floats, factor: float) -> None:
+    """Multiply a vector by a number, in place."""
     for i in loop(0, count & -WIDTH, WIDTH):
         x.store(i, x.load(i) * factor)
     for i in loop(count & -WIDTH, count, WIDTH):
@@ -44,7 +46,7 @@ def multiply(count: int, x: Floats, factor: float) -> None:
 
 @traced
 def _scale_for(size: float, mask: int) -> Float:
-    """A power of two that takes a size to about 1. A mask of −2 makes the power even."""
+    """Return a power of two that takes a size to about 1. A mask of −2 makes the power even."""
     exponent = intrinsic("smin", size.cast("bitcast", I64) >> 52, 2044) - 1022  # type: ignore[attr-defined]
     return (1023 - (exponent & mask) << 52).cast("bitcast", F64)
 
@@ -65,7 +67,7 @@ def _middle(a: float, b: float, c: float) -> float:
 
 @routine
 def _typical(rows: int, x: Floats) -> float:
-    """A median of medians, since a wild row must not cost the other folds their digits."""
+    """Return Tukey's (1978) ninther, a centre that one extreme row cannot pull away."""
     return _middle(
         _middle(x[0], x[rows * 3 // 9], x[rows * 6 // 9]),
         _middle(x[rows // 9], x[rows * 4 // 9], x[rows * 7 // 9]),
@@ -75,7 +77,7 @@ def _typical(rows: int, x: Floats) -> float:
 
 @routine
 def _prepare(layout: Layout, state: Floats, rows: int, j: int, x: Floats, roots: Floats) -> bool:
-    """Scale, shift and weigh column j. Returns whether it is finite."""
+    """Scale, shift and weigh column j, and return whether it is finite."""
     size = peak(rows, x)
     scale = _scale_for(size, -1) if size > _USUAL or 0 < size < 1 / _USUAL else 1.0
     shift = _typical(rows, x) * scale if layout.intercept and j else 0.0
@@ -86,7 +88,7 @@ def _prepare(layout: Layout, state: Floats, rows: int, j: int, x: Floats, roots:
 
 @kernel
 def make_part(layout: Layout, state: Floats, rows: int, planes: Floats) -> bool:
-    """From the planes of `copy_step`, in place. Returns whether all values are finite."""
+    """Turn the planes of `copy_step` into a part, and return whether all values are finite."""
     width = layout.p + layout.k
     roots = planes + width * rows
     size = peak(rows, roots)
@@ -100,13 +102,15 @@ def make_part(layout: Layout, state: Floats, rows: int, planes: Floats) -> bool:
 
 
 @kernel
-def read_part(layout: Layout, table: Ints, state: Floats, part: Floats, piece: Ints) -> bool:
-    """The same for plain rows, which are read straight into the part, as if it were a tile.
+def read_part(
+    layout: Layout, table: Ints, state: Floats, rows: int, part: Floats, piece: Ints
+) -> bool:
+    """Do as `make_part` for plain rows, which are read straight into the part as into a tile.
 
-    `layout.stride` is their number, at least WIDTH, and the part has two spare columns. `piece`
-    has room for a block of the table, and is left with the checksum first.
+    `layout.stride` must be `rows`, at least WIDTH, and the part has two spare columns. `piece` has
+    room for one block's descriptor. The checksum is left after the descriptors, as by `pass_once`.
     """
-    rows, finite, checksum = layout.stride, True, 0
+    finite, checksum = True, 0
     group = max(_GROUP // rows & -WIDTH, 32)
     whole, ones = rows & -WIDTH, part + (layout.p + layout.k + 1) * rows
     for i in range(rows):
@@ -125,7 +129,7 @@ def read_part(layout: Layout, table: Ints, state: Floats, part: Floats, piece: I
             checksum += read_block(block[READER], layout, state, body, piece, 0, 0)
             for j in range(piece[FIRST], piece[FIRST] + piece[COUNT]):
                 finite &= _prepare(layout, state, rows, j, part + j * rows, ones)
-    piece[0] = checksum
+    table[1 + BLOCK * table[0] + CHECKSUM] = checksum
     return finite
 
 
@@ -191,7 +195,10 @@ def standardise(
 @kernel
 @traced
 def set_coefficients(layout: Layout, state: Floats, found: Floats, slopes: Floats) -> None:
-    """From k rows of slopes on the standardised predictors. The intercept gets a pair's digits."""
+    """Store the coefficients for k rows of slopes on the standardised predictors.
+
+    The intercept is summed in double-double arithmetic.
+    """
     width, first = layout.p + layout.k, layout.intercept
     means, factors = (found + (HEADER + which * width) for which in (MEANS, FACTORS))
     for response in loop(0, layout.k):

@@ -8,7 +8,7 @@ from ..jit import Floats, Ints, kernel, routine
 
 @routine
 def fold_of(item: int, folds: int) -> int:
-    """Items go round the folds in turn, and each round starts at a pseudo-random fold.
+    """Return an item's fold. Items go round the folds, from a pseudo-random one in each round.
 
     So each fold has its share of every stretch of sorted data, and no period in the data can
     line up with the folds.
@@ -22,13 +22,14 @@ def fold_of(item: int, folds: int) -> int:
 
 @kernel
 def deal(items: int, folds: int, out: Ints) -> None:
+    """Write the fold of each item."""
     for item in range(items):
         out[item] = fold_of(item, folds)
 
 
 @routine
 def deal_step(layout: Layout, state: Floats, tile: Tile, totals: Floats, job: Pass) -> None:
-    """Deal runs of `job.option` rows, and let the step `job.rule` fold each into its own total.
+    """Deal runs of `job.option` rows to the folds, whose factors the step `job.rule` updates.
 
     The first float of `totals` is the number of folds, for the merge. After the state comes the
     number of the pass's first row.
@@ -49,6 +50,7 @@ def deal_step(layout: Layout, state: Floats, tile: Tile, totals: Floats, job: Pa
 
 @routine
 def merge_folds(layout: Layout, spare: Tile, totals: Floats, other: Floats) -> None:
+    """Merge two totals of `deal_step`, each fold's factor with its like."""
     totals[0] = max(totals[0], other[0])
     for fold in range(int(totals[0])):
         at = 1 + fold * (layout.counts + COUNTS)

@@ -10,7 +10,7 @@ from .columns import multiply, peak
 
 @routine
 def _normalise(size: int, x: Floats) -> float:
-    """Returns the length that x had."""
+    """Scale x to unit length, and return the length that it had."""
     most = peak(size, x)
     if most == 0.0:
         return 0.0
@@ -24,7 +24,10 @@ def _normalise(size: int, x: Floats) -> float:
 
 @routine
 def _orthogonalise(count: int, size: int, basis: Floats, x: Floats) -> bool:
-    """Gram–Schmidt, repeated until nothing cancels. False if x lies within the basis."""
+    """Make x orthonormal to the basis, or return False if it lies within that.
+
+    Gram–Schmidt is repeated until nothing cancels (Daniel, Gragg, Kaufman and Stewart, 1976).
+    """
     _normalise(size, x)
     for _ in range(3):
         for j in range(count):
@@ -54,7 +57,9 @@ def add_components(
     first: int, end: int, rows: int, p: int, k: int, x: Floats, rest: Floats, covariances: Floats,
     w: Floats, t: Floats, weights: Floats, projections: Floats, sizes: Floats,
 ) -> float:  # fmt: skip
-    """Steps of NIPALS on X, which is stored by columns. Returns the least covariance met.
+    """Take steps of NIPALS (Wold, 1975), and return the least covariance that was met.
+
+    X is stored by columns.
 
     A row of w is the first of the k rows of `covariances`, and that of t is X w. Both are made
     orthogonal to those before, so t X wᵀ is triangular, with `sizes` on its diagonal. Then

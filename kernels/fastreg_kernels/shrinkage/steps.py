@@ -17,7 +17,7 @@ from ..jit.target import COLUMNS, WIDTH
 from ..linear.rows import write_plane
 
 # The header: the numbers of components and of penalties, and the least 1 − leverage that is not 0.
-COMPONENTS, PENALTIES, LEAST_SLACK = range(3)
+COMPONENTS, PENALTIES, SATURATED = range(3)
 #: Below this, 1 − leverage has too few digits for a row's error.
 CANCELLED = 1e-8
 HEADER = 3
@@ -27,14 +27,14 @@ _ROWS = COLUMNS * WIDTH
 
 
 def scratch_size(components: int, penalties: int) -> int:
-    """Floats that `leave_one_out_step` needs after its sums. Both counts include their padding."""
+    """Return the floats that `leave_one_out_step` needs after its sums, from padded counts."""
     return ROW_BLOCK * (2 * components + 2 + penalties + 1)
 
 
 def _panel_product(
     x: Floats, stride: Value | int, count: Value | int, panel: Floats
 ) -> list[Variables]:
-    """A few rows of x, which has `count` columns, times a panel."""
+    """Return a few rows of x, which has `count` columns, times a panel."""
     sums = [zeros(COLUMNS) for _ in range(PANEL)]
     for j in loop(0, count):
         values = [x.load(j * stride + lane) for lane in _LANES]
@@ -46,7 +46,7 @@ def _panel_product(
 
 
 def _entries(sums: list[Variables]) -> Iterator[tuple[int, int, Value]]:
-    """Each vector of a `_panel_product`, after its column and its first row."""
+    """Yield each vector of a `_panel_product`, after its column and its first row."""
     for a, part in enumerate(sums):
         for lane, value in zip(_LANES, part, strict=True):
             yield a, lane, value
@@ -98,6 +98,7 @@ def copy_step(layout: Layout, _state: Floats, tile: Tile, out: Floats, _: Pass) 
 
 @traced
 def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats) -> None:
+    """Add a tile's squared errors, by the formula in `leave_one_out_step`."""
     header = state + layout.factor
     count, penalties = (header[at].cast("fptosi", I64) for at in (COMPONENTS, PENALTIES))
     basis = header + HEADER
@@ -110,7 +111,7 @@ def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats)
     saturated = extra(layout, tile, HIGH)
 
     def find_components(i: Value) -> None:
-        slack = Variables([splat(1.0)] * COLUMNS)
+        one_minus_leverage = Variables([splat(1.0)] * COLUMNS)
         for first in loop(0, count, PANEL):
             panel = basis + first * layout.p
             for a, lane, value in _entries(
@@ -118,10 +119,10 @@ def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats)
             ):
                 u.store((first + a) * _ROWS + lane, value)
                 squares.store((first + a) * _ROWS + lane, value * value)
-                slack[lane // WIDTH] -= value * value
+                one_minus_leverage[lane // WIDTH] -= value * value
                 fetch_ahead(tile.ahead, first + a, i + lane)
-        for lane, value in zip(_LANES, slack, strict=True):
-            lost = value < header[LEAST_SLACK]
+        for lane, value in zip(_LANES, one_minus_leverage, strict=True):
+            lost = value < header[SATURATED]
             sums[penalties] += total(where(value < CANCELLED, 1.0, 0.0))
             saturated.store(lane, where(lost, 1.0, 0.0))
             squares.store(count * _ROWS + lane, where(lost, 0.0, value))
@@ -130,8 +131,10 @@ def _add_deleted_errors(layout: Layout, state: Floats, tile: Tile, sums: Floats)
         weight = extra(layout, tile, WEIGHT)
         for first in loop(0, penalties, PANEL):
             panel = shrinkage + first * (count + 1)
-            for a, lane, slack in _entries(_panel_product(squares, _ROWS, count + 1, panel)):
-                gain = where(weight.load(i + lane) > 0.0, 1.0 / slack, 0.0)
+            for a, lane, one_minus_leverage in _entries(
+                _panel_product(squares, _ROWS, count + 1, panel)
+            ):
+                gain = where(weight.load(i + lane) > 0.0, 1.0 / one_minus_leverage, 0.0)
                 gains.store((first + a) * _ROWS + lane, gain)
 
     def add_errors(i: Value, response: Value) -> None:

@@ -51,7 +51,7 @@ def _sweep(first: int, stride: int, a: Floats, v: Floats, w: Floats, u: Floats, 
 
 @routine
 def _reflector(count: int, x: Floats, to: Floats) -> float:
-    """A u with (I − u uᵀ) x along the first axis. Returns what is there."""
+    """Write a u with (I − u uᵀ) x along the first axis, and return that entry."""
     squares = inner(count, x, x)
     if squares < 1e-280:  # Nothing beside the largest entry, which is near 1.
         return 0.0
@@ -66,7 +66,9 @@ def _reflector(count: int, x: Floats, to: Floats) -> float:
 def tridiagonalise(
     side: int, stride: int, a: Floats, diagonal: Floats, beside: Floats, work: Floats
 ) -> None:
-    """A has `stride` rows and columns, zero past `side`. `work` is four such rows of zeros.
+    """Reduce A, and write the tridiagonal matrix's `diagonal` and the entries `beside` it.
+
+    A has `stride` rows and columns, zero past `side`. `work` is four such rows of zeros.
 
     Row k of A is left holding the k-th reflector, past its diagonal.
     """

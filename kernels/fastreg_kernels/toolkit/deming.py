@@ -1,4 +1,4 @@
-"""Deming's slope, and the row step of its jackknife.
+"""The slope of Deming's (1943) line, and the row step of its jackknife.
 
 x and y are centred and have sums of squares of at most 1. With b as the slope at which their errors
 count equally, and m as the lesser of b and 1 / b, the weights below are m·b and m / b.
@@ -21,7 +21,7 @@ CANCELLED = 1e-5
 
 
 def _slope(xx: Value | float, xy: Value, yy: Value, line: Floats) -> Value:
-    """The root of a quadratic, in whichever of its two forms does not cancel."""
+    """Return the root of Deming's quadratic, in whichever of its two forms does not cancel."""
     across, up = xy * line[X_WEIGHT], xy * line[Y_WEIGHT]
     half = (yy * line[Y_WEIGHT] - xx * line[X_WEIGHT]) * 0.5
     size = sqrt(fma(half, half, across * up)) + abs(half)
@@ -31,6 +31,7 @@ def _slope(xx: Value | float, xy: Value, yy: Value, line: Floats) -> Value:
 @kernel
 @traced
 def find_slope(line: Floats) -> Float:
+    """Store and return the slope for all the rows."""
     line[SLOPE] = _slope(1.0, line[XY], line[YY], line)
     return line[SLOPE]
 
@@ -56,7 +57,7 @@ def _add_changes(layout: Layout, state: Floats, tile: Tile, out: Floats) -> None
 
 @routine
 def jackknife_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
-    """Each row's removal has a closed form in the sums of squares and products."""
+    """Add the changes in the line when each row is left out, which have a closed form."""
     screen(layout, tile)
     out[0] = SUMS
     _add_changes(layout, state, tile, out)

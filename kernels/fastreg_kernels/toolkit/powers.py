@@ -1,4 +1,4 @@
-"""Box–Cox transforms at several powers in one fold, and their sum of squares at any power between.
+"""Box–Cox transforms at several powers in one QR pass, and their sum of squares in between.
 
 (e^(λL) − 1) / λ is an entire function of λ, so over a window with |Δλ·L| ≤ 2 its values at
 Chebyshev's nodes give it to the last digit. Residuals are linear in it, and follow suit.
@@ -24,6 +24,7 @@ _WEIGHTS = tuple((-1) ** j * math.sqrt(1 - place * place) for j, place in enumer
 
 @traced
 def _transform(layout: Layout, state: Floats, tile: Tile) -> None:
+    """Fill a tile's last NODES columns with the transforms, and clear its aliased columns."""
     first, weight = layout.p - NODES, extra(layout, tile, WEIGHT)
     for j in loop(0, first):
         with when(state[layout.inverse + j] == 0.0):
@@ -39,7 +40,7 @@ def _transform(layout: Layout, state: Floats, tile: Tile) -> None:
 
 @routine
 def powers_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
-    """Fold a design whose last NODES columns are made here, from the logarithms in their first.
+    """Update R for a design whose last NODES columns are made from the logarithms in the first.
 
     After `layout.factor` come each one's λ, and then its multiplier. An earlier column whose
     `inverse` is 0 is aliased, and must have no shift.
@@ -52,7 +53,10 @@ def powers_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pas
 
 @kernel
 def squares_at(place: float, triangle: Floats, shares: Floats) -> float:
-    """From the last NODES rows and columns of R, by the barycentric formula."""
+    """Return the residual sum of squares at a place in [−1, 1], from the nodes' corner of R.
+
+    It uses the barycentric formula for interpolation (Berrut and Trefethen, 2004).
+    """
     whole, squares = 0.0, 0.0
     for j in range(NODES):
         shares[j] = _WEIGHTS[j] / (place - PLACES[j] if place != PLACES[j] else 1e-30)

@@ -1,4 +1,4 @@
-"""The row step of the geometric median: how hard the points pull on one place."""
+"""The row step of the geometric median: the sums of Weiszfeld's (1937) iteration at one place."""
 
 from ..engine.layout import HIGH, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
@@ -51,7 +51,7 @@ def _add_pulls(layout: Layout, state: Floats, tile: Tile, out: Floats) -> None:
 
 @routine
 def pull_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """The place follows `layout.factor` in the state, and is measured from the shifts."""
+    """Add a tile's sums for a place, which follows `layout.factor` and is less the shifts."""
     out[0] = job.size - 1
     out[DROPPED] += screen(layout, tile)
     _add_pulls(layout, state, tile, out)

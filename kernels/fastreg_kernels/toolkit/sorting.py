@@ -15,7 +15,7 @@ _LEAD = 24
 @kernel
 @traced
 def make_keys(rows: int, x: Floats, mask: int, keys: Floats) -> None:
-    """`mask` has enough low bits set for any point's number."""
+    """Write sort keys, whose low bits under `mask` hold the points' numbers."""
     for i in loop(0, rows, WIDTH):
         bits = (x.load(i, count=rows - i) - x[0]).cast("bitcast", I64)
         keys.store(
@@ -32,7 +32,7 @@ def _fetch(x: Floats, i: int) -> None:
 def arrange(
     rows: int, keys: Ints, mask: int, x: Floats, y: Floats, w: Floats, weighted: bool, out: Floats
 ) -> bool:
-    """Write x, y and w by the sorted `keys`. Gives up if too many are out of order."""
+    """Write x, y and w in the order of x, or return False if the `keys` are too far from that."""
     xs, ys, ws, moves = out, out + rows, out + 2 * rows, 0
     for i in range(rows):
         coming, own, at = keys[min(i + _LEAD, rows - 1)] & mask, keys[i] & mask, i

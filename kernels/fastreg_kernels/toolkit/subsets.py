@@ -18,7 +18,7 @@ from ..shrinkage.columns import multiply
 @routine
 @traced
 def _rotate(size: int, upper: Floats, cos: float, sin: float) -> None:
-    """A row and the one after it."""
+    """Apply a Givens rotation to a row and the one after it."""
     lower, whole = upper + size, size & -WIDTH
     for first, end, masked in (0, whole, False), (whole, size, True):
         for i in loop(first, end, WIDTH):
@@ -43,7 +43,7 @@ def _lift(p: int, factor: Floats, inverse: Floats, row: int, column: int, inside
 
 @kernel
 def add_column(p: int, factor: Floats, inverse: Floats, count: int, column: int) -> None:
-    """As the model's last. If it depends on the others, its row of `inverse` is huge or NaN."""
+    """Make a column the model's last. If it is aliased, its row of `inverse` is huge or NaN."""
     for row in range(p - 2, count - 1, -1):
         _lift(p, factor, inverse, row, column, False)
     own = inverse + count * p
@@ -58,7 +58,7 @@ def add_column(p: int, factor: Floats, inverse: Floats, count: int, column: int)
 def drop_column(
     p: int, factor: Floats, inverse: Floats, count: int, order: Ints, place: int
 ) -> None:
-    """The one at this place in `order`, which is left as it is."""
+    """Take the column at this place in `order` out of the model. `order` is left as it is."""
     for row in range(place, count - 1):
         _lift(p, factor, inverse, row, order[row + 1], True)
     for row in range(count - 1):
