@@ -78,7 +78,7 @@ def curve_fit(
                 start,
                 minimise,
                 absolute_sigma=absolute_sigma,
-                max_steps=calls // (len(start) + 1) if calls else _MAX_STEPS,
+                max_steps=int(calls) // (len(start) + 1) if calls else _MAX_STEPS,
                 # A full covariance for sigma should give the answer that its diagonal form would.
                 precise=curve.model.function is not points.f,
             )

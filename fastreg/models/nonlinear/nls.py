@@ -112,6 +112,7 @@ def to_options(
     """Check the arguments that say what to minimise, and how far."""
     if tol is not None or max_iter is not MAX_ITER:
         check_limits(max_iter, 1e-18 if tol is None else tol)
+        tol, max_iter = None if tol is None else float(tol), int(max_iter)
     absolute_sigma = to_flag("absolute_sigma", absolute_sigma)
     if loss is not None:
         check_choice("loss", loss, (*ROBUST_LOSSES, "poisson"))

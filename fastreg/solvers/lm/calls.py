@@ -86,7 +86,7 @@ class Calls:
                 if entry < 0:
                     arguments[place] = points[2 * j + 1, j]
                     views[j + 1] -= call(arguments)
-            count = differences.review(*shared, count)
+            count = differences.finish(*shared, count)
 
     def doubt(self, fit: Marquardt) -> str | None:
         """Return what is wrong with the model or `jac` at the last point, if anything."""

@@ -29,6 +29,8 @@ from .tape_rows import Peaks, Totals, find_peaks, for_tape
 
 #: Columns of an exact Jacobian that are dependent to within this have no separate estimates.
 _DEPENDENT = 1e-12
+#: More steps than any fit could take, as an integer that the kernels can hold.
+_ENDLESS = 1 << 53
 
 
 class _Template(NamedTuple):
@@ -186,11 +188,10 @@ class Marquardt:
 
     def run(self, tol: float, covariance_tol: float, max_steps: int) -> int:
         """Iterate from `point`, and return why it stopped. See `Controls` for the tolerances."""
-        layout, source, state, c = self.layout, self.source, self.state, self.controls
-        c.tolerance, c.covariance_tolerance, c.max_steps = tol, covariance_tol, max_steps
+        layout, source, state = self.layout, self.source, self.state
         passes, supply, (descriptors, work) = self.passes(self.rule), self.supply, self._workspace
         small = source.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
-        stage = loop.launch(layout, state)
+        stage = loop.launch(layout, state, tol, covariance_tol, min(max_steps, _ENDLESS))
         while stage < DONE:
             if supply:
                 supply(self, stage)
@@ -253,11 +254,9 @@ class Marquardt:
 
     def is_represented(self, spacing: int) -> bool:
         """Return whether the rows at that spacing hold a fair share of each column of J."""
-        layout, total = self.layout, np.empty(len(self.total))
+        total = np.empty(len(self.total))
         self._spaced_pass(self.passes(self.rule)[QR_PASS], spacing, total)
-        r = total[irls.gradient_end(layout) :][: layout.p * layout.columns].reshape(layout.p, -1)
-        squares = (r * r).sum(axis=0).tolist()
-        return all(4 * spacing * squares[j] >= n * n for j, n in enumerate(self.norms.tolist()))
+        return loop.is_represented(self.layout, self.state, total, spacing)
 
     def _spaced_pass(self, step: Step, spacing: int, out: Array) -> None:
         descriptors, rows = self._workspace.descriptors.copy(), -(-self.source.x.rows // spacing)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear.loop import INVALID, STALLED, covariance
-from fastreg_kernels.nonlinear.softened import SOFTENED, softened_rule
+from fastreg_kernels.nonlinear.scipy_losses import SCIPY_LOSSES, scipy_loss_rule
 
 from ...data.columns import Array
 from ...tape.model import NotRealError, ShapeError
@@ -28,8 +28,8 @@ def to_minimiser(loss: object, scale: object) -> Minimiser | None:
         return None
     if loss == "linear":
         return _as_minpack
-    if loss in SOFTENED and isinstance(scale, int | float) and 1e-100 < scale < 1e100:
-        return partial(_robust, list(SOFTENED).index(loss), scale)
+    if loss in SCIPY_LOSSES and isinstance(scale, int | float) and 1e-100 < scale < 1e100:
+        return partial(_robust, list(SCIPY_LOSSES).index(loss), scale)
     return None
 
 
@@ -43,7 +43,7 @@ def _as_minpack(fit: Marquardt, tol: float, max_steps: int) -> int:
 def _robust(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int) -> int:
     """Minimise one of SciPy's robust losses, first by safe steps and then by quick ones."""
     scale *= fit.scales.item(-1) * math.sqrt(fit.weight_scale)
-    fit.rule, fit.rule_controls.tuning, fit.rule_controls.loss_number = softened_rule, scale, loss
+    fit.rule, fit.rule_controls.tuning, fit.rule_controls.loss_number = scipy_loss_rule, scale, loss
     for share, goal in (1.0, 1e-3), (0.02, tol):
         fit.rule_controls.slope_share = share
         if (outcome := least_squares(fit, goal, max_steps)) != DONE:

@@ -47,16 +47,18 @@ from .lanes import Lanes, Vectors, column, controls, factorise, orthogonalise, p
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 40
 #: The most squared condition number of a Jacobian that is clearly of full rank.
-_ILL = 1e14
+_ILL_CONDITIONED = 1e14
 
 # Vectors with an entry for each parameter.
-_METRIC, _NORMS, _LOWER, _UPPER = range(v.OWN, v.OWN + 4)
+_SCALING, _NORMS, _LOWER, _UPPER = range(v.OWN, v.OWN + 4)
 # The controls, with the sums of the last evaluation first.
 _LOSS, _SQUARES = j.OBJECTIVE, j.BASELINE
 _SIZE, _ACTIVE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(v.CONTROL, v.CONTROL + 6)
 
 
 class Tape(NamedTuple):
+    """A program, with the places of its scalars, its values and y among the lanes' data."""
+
     program: Ints
     scalar_steps: int
     row_steps: int
@@ -66,6 +68,7 @@ class Tape(NamedTuple):
 
 
 def _spread(lanes: Lanes, points: Points, c: Operand) -> Value:
+    """Return parameter c of each lane's problem."""
     problems = lanes.notes + v.PROBLEMS
     return join([points.values[problems[lane] * points.step + c] for lane in range(WIDTH)])
 
@@ -73,12 +76,13 @@ def _spread(lanes: Lanes, points: Points, c: Operand) -> Value:
 @routine
 @traced
 def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
+    """Set each lane's start and bounds, check its y, and sum its log-likelihood's constant."""
     p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
     point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
     for c in loop(0, p):
         point[c], low, high = (_spread(lanes, points, c) for points in curves[:3])
         part(lanes, _LOWER)[c], part(lanes, _UPPER)[c] = low, high
-        part(lanes, _METRIC)[c] = part(lanes, _NORMS)[c] = 0.0
+        part(lanes, _SCALING)[c] = part(lanes, _NORMS)[c] = 0.0
         valid[0] &= (low < point[c]) & (point[c] < high)
     sums = zeros(2)
     for i in loop(0, lanes.notes[v.ROWS]):
@@ -110,7 +114,7 @@ def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
         error = y - mean
         row = Variables([error * error, error, splat(1.0), y])
         with when(curves.poisson):
-            terms = counts._terms(Row(y, mean, prior, Controls(lanes.small)))
+            terms = counts.count_terms(Row(y, mean, prior, Controls(lanes.small)))
             row[0], row[1] = where(mean >= 0.0, terms.loss, math.nan), terms.score
             row[2], row[3] = at_least(terms.weight, LEAST_WEIGHT), terms.size
         loss, score, weight, size = row
@@ -128,20 +132,21 @@ def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
 
 
 def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
-    """Update the metric. Returns the point's squared size, the step's length, and J's soundness."""
-    sums, sound = zeros(3), Variables([splat(0) == 0])
-    metric, norms, step = (part(lanes, which) for which in (_METRIC, _NORMS, v.SOLUTION))
+    """Update the scaling D, and return the point's squared size, ‖Dδ‖ and whether J is usable."""
+    sums, usable = zeros(3), Variables([splat(0) == 0])
+    scaling, norms, step = (part(lanes, which) for which in (_SCALING, _NORMS, v.SOLUTION))
     for c in loop(0, lanes.plan.p):  # The norms are squared.
         norm = part(lanes, v.NORM)[c]
-        sound[0] &= v.is_safe(part(lanes, v.SQUARE)[c]) & (norm >= COLLAPSE**2 * norms[c])
-        norms[c], metric[c] = norm, at_least(norm, metric[c])
-        terms = point[c] * point[c] * norm, step[c] * step[c] * metric[c]
+        usable[0] &= v.is_safe(part(lanes, v.SQUARE)[c]) & (norm >= COLLAPSE**2 * norms[c])
+        norms[c], scaling[c] = norm, at_least(norm, scaling[c])
+        terms = point[c] * point[c] * norm, step[c] * step[c] * scaling[c]
         for which, term in enumerate((*terms, norm * part(lanes, v.SPREAD)[c])):
             sums[which] += term
-    return sums[0], sqrt(sums[1]), sound[0] & (sums[2] < _ILL)
+    return sums[0], sqrt(sums[1]), usable[0] & (sums[2] < _ILL_CONDITIONED)
 
 
 def _report(lanes: Lanes, curves: Curves, point: Vectors, steps: Operand) -> None:
+    """Store each lane's estimates, standard errors and count of steps."""
     own = controls(lanes)
     mean_square = own[_LOSS] / (own[j.USED] - own[j.RANK])
     find_errors(lanes, where(curves.poisson | curves.absolute, 1.0, mean_square))
@@ -156,24 +161,30 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     """Judge the point that `steps` steps have reached, and step on. Says whether any lane does."""
     c, point, first = controls(lanes), Vectors(lanes.data + tape.scalars), steps == 0
     now, last, objective, before = v.solve(lanes), c[_DECREMENT], c[_LOSS], c[_OBJECTIVE]
-    size, length, sound = _measure_step(lanes, point)
+    size, length, usable = _measure_step(lanes, point)
     noise, gain = 5e-32 * c[_SIZE], before - objective
 
-    def slack(value: Value) -> Value:
+    def objective_error(value: Value) -> Value:
         return 1e-14 * value + 4.0 * sqrt(value) * sqrt(noise)
 
-    alive = (c[_ACTIVE] > 0.0) & sound & v.is_safe(c[_SIZE]) & (objective >= 0.0) & (now >= 0.0)
-    alive &= (gain >= 1e-4 * last - slack(before)) | first
-    blind = (last <= 10.0 * slack(before)) & ~first
+    alive = (c[_ACTIVE] > 0.0) & usable & v.is_safe(c[_SIZE]) & (objective >= 0.0) & (now >= 0.0)
+    alive &= (gain >= 1e-4 * last - objective_error(before)) | first
+    within_rounding = (last <= 10.0 * objective_error(before)) & ~first
     radius = where(gain < 0.25 * last, 0.5 * c[_LENGTH], c[_RADIUS])
-    radius = where(blind | (gain > 0.75 * last), at_least(c[_RADIUS], 2.0 * c[_LENGTH]), radius)
+    radius = where(
+        within_rounding | (gain > 0.75 * last), at_least(c[_RADIUS], 2.0 * c[_LENGTH]), radius
+    )
     radius = where(first, sqrt(at_least(size, now)), radius)
     expected = where((now > last) | first, now, now * (now / last))
-    stalled = blind & (now >= last) & (now <= 1e4 * slack(objective) + 5e-32 * size)
-    near = (now <= curves.near * objective + noise) & (expected <= curves.tol * objective + noise)
+    stalled = (
+        within_rounding & (now >= last) & (now <= 1e4 * objective_error(objective) + 5e-32 * size)
+    )
+    near = (now <= curves.covariance_tol * objective + noise) & (
+        expected <= curves.tol * objective + noise
+    )
     alive &= (length <= 1.1 * radius) | stalled
     moves = alive & ~stalled & (~near | (length <= 1e-5 * sqrt(at_least(size, objective))))
-    rounding = review.PER_NOISE * noise + review.PER_GRAIN * 5e-32 * size
+    rounding = review.PER_NOISE * noise + review.PER_FLOOR * 5e-32 * size
     resolution, inside = rounding + review.PER_OBJECTIVE * objective, Variables([alive])
     for k in loop(0, lanes.plan.p):
         point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])
@@ -193,6 +204,7 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
 def fit_curve_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape
 ) -> None:
+    """Fit the chosen problems, one to a lane, and leave pending any that need the full method."""
     data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)

@@ -25,14 +25,14 @@ _EXTREME = 2.0**60
 
 
 class Points(NamedTuple):
-    """p values for each problem. `step` is 0 if all problems share them."""
+    """A point of p values for each problem. `step` is 0 if all problems share one."""
 
     values: Floats
     step: int
 
 
 class Curves(NamedTuple):
-    """What to fit, and from where."""
+    """The starts, bounds and options of a batch of curves."""
 
     start: Points
     lower: Points
@@ -43,7 +43,7 @@ class Curves(NamedTuple):
     others: int
     retries: int
     tol: float
-    near: float
+    covariance_tol: float
     max_steps: int  # or -1 just to evaluate the model and its Jacobian at `start`
     poisson: bool
     absolute: bool
@@ -53,9 +53,9 @@ class Fitting(NamedTuple):
     """A thread's machine, its passes, and room for two more states of `size` floats."""
 
     machine: Machine
-    fold: Pass
+    qr_pass: Pass
     squares: Pass
-    survey: Pass
+    check_response: Pass
     blank: Floats
     best: Floats
     size: int
@@ -63,7 +63,7 @@ class Fitting(NamedTuple):
 
 @routine
 def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
-    """Says whether the start is valid."""
+    """Reset the state to problem b's start and bounds, and return whether those are valid."""
     layout, state = fit.machine.layout, fit.machine.state
     copy(fit.size, state, fit.blank)
     lower, upper = state + s.vector_at(layout, s.LOWER), state + s.vector_at(layout, s.UPPER)
@@ -78,9 +78,11 @@ def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
 
 
 @routine
-def _run(fit: Fitting, rows: int) -> int:
+def _run(curves: Curves, fit: Fitting, rows: int) -> int:
+    """Iterate from the point in the state, and return the outcome."""
     layout, table, state, work = fit.machine
-    return loop.run(layout, table, state, rows, loop.launch(layout, state), fit.fold, work)
+    stage = loop.launch(layout, state, curves.tol, curves.covariance_tol, curves.max_steps)
+    return loop.run(layout, table, state, rows, stage, fit.qr_pass, work)
 
 
 @routine
@@ -89,7 +91,7 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     layout, state = fit.machine.layout, fit.machine.state
     p, controls = layout.p, s.controls_of(layout, state)
     start = curves.start.values + b * curves.start.step
-    best, extreme = _run(fit, rows), False
+    best, extreme = _run(curves, fit, rows), False
     for c in range(p):
         extreme |= (start[c] != 0) & (not 1 / _EXTREME < abs(start[c]) < _EXTREME)
     ended_well = (best == DONE) & (state[parts.RANK] == p)
@@ -104,7 +106,7 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
         entry = curves.tries + i * (p + 1)
         copy(p, state + layout.coef, entry if i < curves.others else start)
         controls.initial_radius = entry[p]
-        outcome = _run(fit, rows)
+        outcome = _run(curves, fit, rows)
         margin = 1e-9 if (outcome == DONE) & (best != DONE) else -1e-9
         if (outcome != loop.INVALID) & (controls.objective < least * (1 + margin)):
             best, least = outcome, controls.objective
@@ -115,7 +117,7 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
 
 @routine
 def _mark_unidentified(job: Job, b: int, machine: Machine) -> None:
-    """Parameters that share a dependence keep their values, and all lose their standard errors."""
+    """Blank the standard errors of all parameters in a dependence. They keep their values."""
     layout, state, z = machine.layout, machine.state, job.scratch
     p, norms = layout.p, state + s.vector_at(layout, s.NORMS)
     limit = math.sqrt(s.controls_of(layout, state).rank_tolerance)
@@ -134,6 +136,7 @@ def _mark_unidentified(job: Job, b: int, machine: Machine) -> None:
 
 @routine
 def _log_weights(job: Job, rows: int) -> float:
+    """Return Σ log w over the rows of positive weight."""
     logs, weights = 0.0, job.buffer + job.shape.weights * job.shape.stride
     for i in range(rows if job.shape.weights >= 0 else 0):
         logs += math.log(weights[i]) if weights[i] else 0.0
@@ -142,12 +145,11 @@ def _log_weights(job: Job, rows: int) -> float:
 
 @routine
 def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
+    """Fit problem b, and write its results or its status."""
     layout, state, sums = fit.machine.layout, fit.machine.state, job.scratch
     controls = s.controls_of(layout, state)
-    controls.tolerance, controls.covariance_tolerance = curves.tol, curves.near
-    controls.max_steps = curves.max_steps
     if curves.poisson:
-        run_pass(fit.machine, fit.survey, rows, sums)
+        run_pass(fit.machine, fit.check_response, rows, sums)
         if not judge_response(job, b, sums, True, False):
             return
     note(job, b, j.CONSTANT, sums[response.CONSTANT] if curves.poisson else _log_weights(job, rows))
@@ -175,7 +177,7 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
 
 @routine
 def _evaluate(job: Job, b: int, machine: Machine, rows: int) -> None:
-    """With the identity for R, a whitened row is a row of the Jacobian."""
+    """Write the model's values or J. With the identity for R, a whitened row is a row of J."""
     layout, state = machine.layout, machine.state
     for c in range(layout.p):
         state[layout.inverse + c] = 1.0
@@ -186,6 +188,7 @@ def _evaluate(job: Job, b: int, machine: Machine, rows: int) -> None:
 
 @kernel
 def fit_curves(job: Job, first: int, stop: int, curves: Curves, fit: Fitting) -> None:
+    """Fit or evaluate each pending problem from `first` up to `stop`."""
     for b in range(first, stop):
         rows = load(job, b)
         if not rows:

@@ -18,11 +18,12 @@ _MANTISSA = (1 << 52) - 1
 
 
 def _bits(x: float) -> int:
+    """Return the bits of a float as an integer."""
     return struct.unpack("q", struct.pack("d", x))[0]
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Σ cᵢ xⁱ, for at least four of them. Two Horner chains in x² halve the latency."""
+    """Return Σ cᵢ xⁱ, of at least four terms. Two Horner chains in x² halve the latency."""
     square, halves = x * x, []
     for terms in (coefficients[1::2], coefficients[::2]):
         value = fma(square, terms[-1], terms[-2])
@@ -33,7 +34,10 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _reduce(x: Value) -> tuple[Value, Value, Value]:
-    """q and powers of two a and b, with eˣ = (1 + q)·a·b. One power alone could overflow."""
+    """Return q and powers of two a and b with eˣ = (1 + q)·a·b, as in Cody and Waite (1980).
+
+    One power alone could overflow.
+    """
     x = at_most(at_least(x, -750.0), 710.0)
     rounded = fma(x, 1 / math.log(2), ROUNDER)
     n = rounded - ROUNDER
@@ -50,12 +54,14 @@ def exp(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
+    """Return eˣ − 1, without cancellation near zero."""
     q, a, b = _reduce(x)
     power = a * b
     return where(x > 700.0, fma(q, a, a) * b, fma(q, power, power - 1.0))
 
 
 def log(x: Value) -> Value:
+    """Return log x, by a series in atanh after the exponent has been taken out."""
     tiny = x < 2.0**-1022
     # x = 2ᵏ (1 + f) with 1 + f between √½ and √2, and log(1 + f) = 2 atanh(s).
     low = _bits(math.sqrt(0.5))
@@ -71,17 +77,18 @@ def log(x: Value) -> Value:
 
 
 def log_near_one(x: Value, excess: Value) -> Value:
-    """log x, where `excess` is x − 1 with the digits that x has lost."""
+    """Return log x, where `excess` is x − 1 with the digits that x has lost."""
     return log(x) + where((x > 0.5) & (x < 2.0), (excess - (x - 1.0)) * (2.0 - x), 0.0)
 
 
 def log1p(x: Value) -> Value:
+    """Return log(1 + x), corrected for the rounding of 1 + x."""
     u = 1.0 + x
     return log(u) + where((u > 0.0) & (u < math.inf), (x - (u - 1.0)) / u, 0.0)
 
 
 def power(x: Value, exponent: Operand) -> Value:
-    """For x ≥ 0. The error grows with the logarithm of the result, to |exponent·log x| ulp."""
+    """Return x ** exponent for x ≥ 0. The error grows with the result's log, to that many ulp."""
     return exp(log(x) * exponent)
 
 

@@ -11,20 +11,20 @@ Pair = tuple[Value, Value]
 
 
 def two_sum(a: Value, b: Value) -> Pair:
-    """a + b and its rounding error."""
+    """Return a + b and its rounding error (Knuth, 1969)."""
     rounded = a + b
     taken = rounded - a
     return rounded, (a - (rounded - taken)) + (b - taken)
 
 
 def _split(x: Value) -> Pair:
-    """Halves whose products are exact. Masking cannot overflow, as Dekker's multiplier can."""
+    """Return halves whose products are exact. A mask cannot overflow, as Dekker's factor can."""
     high = (x.cast("bitcast", I64) & -(1 << 27)).cast("bitcast", F64)
     return high, x - high
 
 
 def two_product(a: Value, b: Value) -> Pair:
-    """a·b and its rounding error."""
+    """Return a·b and its rounding error, by a fused multiply-add or as in Dekker (1971)."""
     rounded = a * b
     if HAS_FMA:
         return rounded, intrinsic("fma", a, b, -rounded)
@@ -33,19 +33,20 @@ def two_product(a: Value, b: Value) -> Pair:
 
 
 def multiply_add(x: Operand, factor: Pair, to: Pair) -> Pair:
-    """to + x·factor. The low half may grow; `two_sum` of the halves restores the form."""
+    """Return to + x·factor. The low half may grow; `two_sum` of the halves restores the form."""
     product, lost = two_product(lift(x), factor[0])
     high, error = two_sum(to[0], product)
     return high, to[1] + (fma(x, factor[1], lost) + error)
 
 
 def add(a: Pair, b: Pair) -> Pair:
+    """Return the sum of two pairs."""
     high, error = two_sum(a[0], b[0])
     return high, a[1] + b[1] + error
 
 
 def total(x: Pair) -> Pair:
-    """The sum across lanes."""
+    """Return the sum across the lanes."""
     while (half := x[0].lanes // 2) > 0:
         first, second = ([shuffle(v, v, range(at, at + half)) for v in x] for at in (0, half))
         x = add((first[0], first[1]), (second[0], second[1]))
@@ -54,7 +55,7 @@ def total(x: Pair) -> Pair:
 
 @traced
 def accumulate(pair: Floats, x: float, high: float, low: float) -> None:
-    """pair += x·(high + low)."""
+    """Add x·(high + low) to a pair in memory."""
     pair[0], pair[1] = two_sum(*multiply_add(x, (lift(high), lift(low)), (pair[0], pair[1])))
 
 

@@ -25,23 +25,25 @@ _STIRLING = 8
 
 
 def normal_density(x: Value) -> Value:
+    """Return φ(x), corrected for the rounding of x²."""
     size = at_most(abs(x), 40.0)
     square, lost = two_product(size, size)
     return exp(-0.5 * square) * fma(lost, -0.5 / math.sqrt(math.tau), 1 / math.sqrt(math.tau))
 
 
 def mills(x: Value) -> Value:
-    """Φ(−x) / φ(x), for x ≥ 0."""
+    """Return Mills's ratio Φ(−x) / φ(x), for x ≥ 0."""
     return polynomial(1.0 - 10.0 / (x + 5.0), _MILLS) / (1.0 + x)
 
 
 def normal_cdf(x: Value) -> Value:
+    """Return Φ(x), with full relative accuracy in the lower tail."""
     tail = normal_density(x) * mills(abs(x))
     return where(x < 0.0, tail, 1.0 - tail)
 
 
 def _stirling(x: Value, order: int) -> Value:
-    """The series for `gamma_remainder`, or for its first or second derivative."""
+    """Return Stirling's series for `gamma_remainder`, or for its first or second derivative."""
     inverse = 1.0 / x
     terms = [
         b * (1 / (n * (n - 1)), -1 / n, 1)[order]
@@ -51,7 +53,7 @@ def _stirling(x: Value, order: int) -> Value:
 
 
 def gamma_remainder(x: Value) -> Value:
-    """log Γ(x) − (x − ½) log x + x − log √2π, for x > 0, to about 1e-14 absolutely.
+    """Return log Γ(x) − (x − ½) log x + x − log √2π, for x > 0, to about 1e-14 absolutely.
 
     Likelihoods of counts are written with it, so that their large terms cancel before rounding
     (Loader, "Fast and accurate computation of binomial probabilities", 2000).
@@ -64,7 +66,7 @@ def gamma_remainder(x: Value) -> Value:
 
 
 def gamma_remainder_slopes(x: Value) -> tuple[Value, Value]:
-    """Its derivatives: ψ(x) − log x + 1/2x and ψ′(x) − 1/x − 1/2x²."""
+    """Return `gamma_remainder`'s derivatives: ψ(x) − log x + 1/2x and ψ′(x) − 1/x − 1/2x²."""
     small = x < _STIRLING
     far = where(small, x + _STIRLING, x)
     a, b = 1.0 / x, 1.0 / far
@@ -77,6 +79,7 @@ def gamma_remainder_slopes(x: Value) -> tuple[Value, Value]:
 
 
 def erfc(x: Value) -> Value:
+    """Return 1 − erf(x), from Mills's ratio."""
     size = at_most(abs(x), 30.0)
     square, lost = two_product(size, size)
     tail = exp(-square) * (1.0 - lost) * (mills(size * math.sqrt(2)) * math.sqrt(2 / math.pi))
@@ -84,6 +87,7 @@ def erfc(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
+    """Return the error function, by its Taylor series near zero and from `erfc` elsewhere."""
     terms = [
         (-1) ** n * 2 / math.sqrt(math.pi) / (math.factorial(n) * (2 * n + 1)) for n in range(15)
     ]
@@ -92,12 +96,12 @@ def erf(x: Value) -> Value:
 
 
 def _reflection(x: Value) -> tuple[Value, Value]:
-    """x or, below zero, 1 − x. Then π times x's distance from a whole number."""
+    """Return x or, below zero, 1 − x, and π times x's distance from a whole number."""
     return where(x < 0.0, 1.0 - x, x), math.pi * (x - intrinsic("floor", x + 0.5))
 
 
 def log_gamma(x: Value) -> Value:
-    """log |Γ(x)|, to a few ulp or to about 1e-14 absolutely."""
+    """Return log |Γ(x)|, to a few ulp or to about 1e-14 absolutely."""
     z, angle = _reflection(x)
     value = Variables([gamma_remainder(z) + (z - 0.5) * (log(z) - 1.0) + (LOG_ROOT_TAU - 0.5)])
     with when(any_of(x < 0.0)):
@@ -106,17 +110,18 @@ def log_gamma(x: Value) -> Value:
 
 
 def digamma(x: Value) -> Value:
+    """Return ψ(x), the derivative of log Γ(x)."""
     z, angle = _reflection(x)
     value = gamma_remainder_slopes(z)[0] + log(z) - 0.5 / z
     return value - where(x < 0.0, math.pi * cos(angle) / (angle * sinc(angle)), 0.0)
 
 
 def sinc(x: Value) -> Value:
-    """sin(x) / x for |x| ≤ π, to about 3e-16 absolutely."""
+    """Return sin(x) / x for |x| ≤ π, to about 3e-16 absolutely."""
     return polynomial(x * x, [(-1) ** i / math.factorial(2 * i + 1) for i in range(14)])
 
 
 def cos(x: Value) -> Value:
-    """For |x| ≤ π, to about 1e-15 absolutely."""
+    """Return cos x for |x| ≤ π, to about 1e-15 absolutely."""
     half = x * sinc(0.5 * x)
     return fma(-0.5 * half, half, 1.0)

@@ -11,7 +11,7 @@ _REDUCIBLE = 1e6
 
 
 def _parts_of_half_pi() -> list[float]:
-    """Two of 33 bits, and the rest."""
+    """Return π/2 as two parts of 33 bits and the rest, for Cody and Waite's (1980) reduction."""
     rest, parts = Fraction("1.57079632679489661923132169163975144209858469968755291"), []
     for bits in (32, 65):
         parts.append(Fraction(round(rest * 2**bits), 2**bits))
@@ -20,7 +20,7 @@ def _parts_of_half_pi() -> list[float]:
 
 
 def _sine(x: Value, quarters: int) -> Value:
-    """sin(x + quarters·π/2)."""
+    """Return sin(x + quarters·π/2), by Taylor series on an eighth of a turn."""
     rounded = fma(x, 2 / math.pi, ROUNDER)
     r, turn = x, rounded.cast("bitcast", I64) + quarters
     for part in _parts_of_half_pi():
@@ -47,6 +47,7 @@ def cos(x: Value) -> Value:
 
 
 def atan2(y: Value, x: Value) -> Value:
+    """Return the angle of the point (x, y), by a Taylor series below tan(π/8)."""
     steep = abs(y) > abs(x)
     small, large = where(steep, abs(x), abs(y)), where(steep, abs(y), abs(x))
     t = where(small == large, where(small == 0.0, 0.0, 1.0), small / large)
@@ -59,6 +60,7 @@ def atan2(y: Value, x: Value) -> Value:
 
 
 def asinh(x: Value) -> Value:
+    """Return the inverse hyperbolic sine, in forms that neither cancel nor overflow."""
     size = abs(x)
     near = log1p(size + size * size / (1.0 + sqrt(fma(size, size, 1.0))))
     return intrinsic("copysign", where(size > 1e9, log(size) + math.log(2), near), x)

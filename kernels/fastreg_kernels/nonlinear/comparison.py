@@ -13,10 +13,10 @@ EXTREMES = 5
 @kernel
 @traced
 def compare(
-    count: int, real: Floats, traced: Floats, weights: Floats, weighted: bool, slack: float,
+    count: int, real: Floats, traced: Floats, weights: Floats, weighted: bool, allowance: float,
     extremes: Floats,
 ) -> Bool:  # fmt: skip
-    """Whether these rows, with any earlier ones, agree to within rounding and `slack`.
+    """Return whether these rows, with any earlier ones, agree to within rounding and `allowance`.
 
     Only rows where the tape has a value count. Neither a large baseline nor large values in rows
     of little weight can hide a difference.
@@ -25,7 +25,7 @@ def compare(
     for i in loop(0, count, WIDTH):
         left = count - i
         value = traced.load(i, count=left)
-        gap = abs(real.load(i, count=left) - value) - slack
+        gap = abs(real.load(i, count=left) - value) - allowance
         gap = where(gap < math.inf, gap, math.inf)
         root = sqrt(weights.load(where(weighted, i, 0), count=where(weighted, left, 0)))
         known = (abs(value) < math.inf) & (vector(range(WIDTH)) < left)

@@ -9,7 +9,8 @@ from ..maths.elementary import log
 _LEAST_EXPECTED = 1e-8
 
 
-def _terms(row: Row) -> Terms:
+def count_terms(row: Row) -> Terms:
+    """Return a row's Poisson deviance, score and Fisher weight."""
     y, mean, seen = row.y, row.value, row.y > 0.0
     q = mean / y
     deviance = 2.0 * where(seen, y * (q - 1.0 - log(q)), mean)
@@ -17,7 +18,7 @@ def _terms(row: Row) -> Terms:
     score = where(seen, (y - mean) * weight, -1.0)
 
     def residuals() -> list[Value]:
-        """In the order of `irls.families.RESIDUALS`."""
+        """Return each kind of residual, in the order of `irls.families.RESIDUALS`."""
         size = sqrt(row.prior * at_least(deviance, 0.0))
         pearson = score * sqrt(mean * row.prior)
         weighted = where(score < 0.0, -size, size), pearson
@@ -27,4 +28,4 @@ def _terms(row: Row) -> Terms:
 
 
 # Having a start is what makes a rule take the mean, and not y less the mean.
-counts_rule = make_rule("counts", _terms, lambda row: row.y)
+counts_rule = make_rule("counts", count_terms, lambda row: row.y)

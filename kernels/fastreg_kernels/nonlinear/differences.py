@@ -16,6 +16,7 @@ from ..jit import Float, Floats, Ints, kernel, routine, traced
 from ..jit.simd import at_least, fma, largest, loop, sqrt, total, vector, where, zeros
 from ..jit.target import WIDTH
 from . import state as s
+from .review import SLOW
 
 # Notes: these four for the model, then the rest for each parameter. All start as zero but EPSILON.
 EPSILON, _SIZE, _SPREAD, _WIDEST = range(4)
@@ -27,13 +28,13 @@ _CENTRAL, _ABOVE, _BELOW = range(3)
 #: A step that turns out this many times too long or short is taken again.
 _WRONG = 300.0
 #: Where a column keeps less than this of its length, a forward difference has too few digits.
-_ILL = 1e-2
+_ILL_CONDITIONED = 1e-2
 
 
 @routine
 @traced
 def _norm(rows: int, x: Floats, origin: float, known: Floats) -> Float:
-    """Of x − origin, over the rows where `known` is finite. The others are not in the fit."""
+    """Return the norm of x − origin, over the rows in the fit: those where `known` is finite."""
     peak, sums = zeros(1), zeros(1)
     for scaled in (False, True):
         factor = 1.0 / at_least(largest(peak[0]), 1e-300)
@@ -51,6 +52,7 @@ def _norm(rows: int, x: Floats, origin: float, known: Floats) -> Float:
 
 @traced
 def _divide_difference(rows: int, x: Floats, f: Floats, share: float, step: float) -> None:
+    """Turn x into (x − f) / step or, if `share` is 0, into x / step."""
     for i in loop(0, rows, WIDTH):
         base = where(share != 0.0, f.load(i, count=rows - i), 0.0)
         x.store(i, (x.load(i, count=rows - i) - base) / step, rows - i)
@@ -58,6 +60,7 @@ def _divide_difference(rows: int, x: Floats, f: Floats, share: float, step: floa
 
 @routine
 def _best_step(notes: Floats, own: Floats, at: float) -> float:
+    """Return the step that balances rounding and truncation (Gill, Murray and Wright, 1981)."""
     epsilon, power = notes[EPSILON], 1 / 3 if own[_WAY] == _CENTRAL else 1 / 2
     if not (0 < own[_SLOPE] < math.inf and notes[_SIZE] > 0):
         return epsilon**power * (abs(at) if at else 1.0)
@@ -96,19 +99,24 @@ def plan(
     points: Floats,
     todo: Ints,
 ) -> None:
-    """List every parameter in `todo`. Differences are central only as an ill-posed fit ends."""
-    controls, r, ill = s.controls_of(layout, state), state + layout.factor, False
+    """Set the points for every parameter, and list them all in `todo`.
+
+    Differences are forward ones, unless J is ill-conditioned and the fit is ending or slow.
+    """
+    controls, r, ill_conditioned = s.controls_of(layout, state), state + layout.factor, False
     for j in range(layout.p):
-        ill |= r[j * (layout.columns + 1)] < _ILL * state[s.vector_at(layout, s.NORMS) + j]
+        norm = state[s.vector_at(layout, s.NORMS) + j]
+        ill_conditioned |= r[j * (layout.columns + 1)] < _ILL_CONDITIONED * norm
     ending = controls.expected_decrement <= controls.covariance_tolerance * controls.objective
     notes[_SIZE] = _norm(rows, columns, 0.0, columns)
     spread = _norm(rows, columns, columns[rows // 2], columns)
-    if (controls.steps != 0) & (state[s.total_at(layout) + irls.SIZE] == 0):
-        # y is zero, so the model is a residual. Its terms cancel, and it is they that are rounded.
+    in_valley = ill_conditioned & (controls.steps > SLOW // 2)
+    is_residual = (controls.steps != 0) & (state[s.total_at(layout) + irls.SIZE] == 0)
+    if in_valley | is_residual:  # The model's terms cancel, and it is they that are rounded.
         for j in range(layout.p):
             term = notes[HEAD + NOTES * j + _SLOPE] * abs(state[layout.coef + j])
             if term < math.inf:
-                notes[_SIZE], spread = max(notes[_SIZE], term), max(spread, term)
+                notes[_SIZE], spread = max(notes[_SIZE], term), max(spread, term * is_residual)
     notes[_WIDEST] = max(notes[_WIDEST], spread)
     if not spread > 1e-6 * notes[_SIZE]:  # It is on a high baseline, or else it has gone flat.
         visible = notes[_WIDEST] > 1e4 * notes[EPSILON] * notes[_SIZE]
@@ -116,13 +124,13 @@ def plan(
     notes[_SPREAD] = spread
     for j in range(layout.p):
         own = notes + (HEAD + NOTES * j)
-        own[_WAY], own[_TRIES] = _CENTRAL if ill & ending else _ABOVE, 0
+        own[_WAY], own[_TRIES] = _CENTRAL if in_valley | (ill_conditioned & ending) else _ABOVE, 0
         own[_STEP] = _best_step(notes, own, state[layout.coef + j])
         todo[j] = _place(layout, state, own, points, j)
 
 
 @kernel
-def review(
+def finish(
     layout: Layout, state: Floats, rows: int, columns: Floats, notes: Floats, points: Floats,
     todo: Ints, count: int,
 ) -> int:  # fmt: skip

@@ -18,12 +18,12 @@ FIELDS = 5
 
 
 def _chain(a: Value, b: Value) -> Value:
-    """The product in a chain rule: what does not move stays still, however steep the slope."""
+    """Return a product in the chain rule: zero if either factor is, even beside infinity."""
     return where((a == 0.0) | (b == 0.0), 0.0, a * b)
 
 
 def _unless_nan(formula: Callable[..., Value], careful: Callable[..., Value], *x: Value) -> Value:
-    """`careful` must equal `formula` wherever that is not NaN, and runs only if it is."""
+    """Return `formula` or, if any lane of that is NaN, `careful`, which must equal it elsewhere."""
     result = Variables([probe := formula(*x)])
     while (half := probe.lanes // 2) >= WIDTH:
         probe = shuffle(probe, probe, range(half)) + shuffle(probe, probe, range(half, 2 * half))
@@ -33,7 +33,7 @@ def _unless_nan(formula: Callable[..., Value], careful: Callable[..., Value], *x
 
 
 def _power(base: Value, exponent: Value, log_size: Value) -> Value:
-    """`log_size` is log |base|, which the derivative needs too."""
+    """Return base ** exponent, given `log_size` = log |base|, which the derivative needs too."""
     result = Variables([elementary.exp(_unless_nan(mul, _chain, exponent, log_size))])
     with when(any_of(base < 0.0)):
         size, half = result[0], 0.5 * exponent
@@ -97,7 +97,7 @@ CODES = {name: code for code, name in enumerate(OPERATIONS)}
 
 
 def _load(x: Floats, mask: Value, i: Value, vectors: int) -> Value:
-    """Several vectors as a long one. A scalar's mask is 0, so that it is read each time."""
+    """Return several vectors as a long one. A scalar's mask is 0, so that it is read each time."""
     parts = [(x + (i & mask)).load(mask & a * WIDTH) for a in range(vectors)]
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -108,6 +108,7 @@ def _load(x: Floats, mask: Value, i: Value, vectors: int) -> Value:
 @routine
 @traced
 def interpret(program: Ints, count: int, data: Floats, scalars: int, rows: int) -> None:
+    """Run `count` instructions on that many rows of `data`."""
     for at in loop(0, count * FIELDS, FIELDS):
         code, result, *offsets = (program[at + field] for field in range(FIELDS))
         operands = [(data + offset, where(offset < scalars, -1, 0)) for offset in offsets]

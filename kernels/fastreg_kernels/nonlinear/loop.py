@@ -1,9 +1,15 @@
-"""The decisions of a nonlinear fit, as a state machine that asks for one pass at a time.
+"""The Levenberg–Marquardt iteration, as a state machine that asks for one pass at a time.
 
-A QR_PASS pass gives the objective and [R, Qᵀr] at the point being tried. A TRY pass gives only the
-objective. If the fit is LAZY, that comes first unless the step is all but sure to be accepted. A
-point that is no better or not finite is rejected, and the trust region shrinks. Last comes the
-`review` of the point where the steps have stopped.
+It is Moré's (1978) trust-region form, as in MINPACK's `lmder`; `trust` finds each step. A step is
+accepted if its actual reduction is at least 1e-4 of the predicted one. The radius grows if that
+ratio is over 3/4, and shrinks if it is under 1/4 or the point is not finite.
+
+It departs from MINPACK in three ways. Convergence is judged by the *decrement*, the reduction that
+a full Gauss–Newton step predicts. A fit that has stalled tries each parameter alone. And `review`
+then checks the point where the steps have stopped.
+
+A QR_PASS gives the objective and [R, Qᵀr] at the point being tried, and a TRY pass only the
+objective. With `lazy_jacobian`, that comes first unless the step is all but sure to be accepted.
 """
 
 import math
@@ -20,7 +26,7 @@ from ..linear.factor import DONE, QR_PASS, measure_columns
 from . import review
 from . import state as s
 from .steps import run_scalars
-from .trust import decrement, propose
+from .trust import column_square, decrement, propose
 
 TRY = QR_PASS + 1
 #: Ways to stop besides DONE. At an INVALID start, the model or its Jacobian is not finite.
@@ -29,8 +35,8 @@ EXHAUSTED, STALLED, INVALID = range(DONE + 1, DONE + 4)
 #: A step may not shrink a column of J by more than this while it gains much. Otherwise a rate
 #: could jump to where it has no effect, and never come back.
 COLLAPSE = 1e-6
-#: When the trust region allows less than this share of the decrement, the metric is suspect.
-_CRAMPED = 1e-6
+#: When the trust region allows less than this share of the decrement, the scaling is suspect.
+_TOO_SMALL = 1e-6
 _MAX_PROBES = 8
 #: A model whose terms all shrink towards a response of zero has got there at this share of its
 #: first decrement. It is tiny because a far start's can be huge: 1e102 in Brown's problem.
@@ -38,65 +44,73 @@ _VANISHED = 1e-180
 
 
 @kernel
-def launch(layout: Layout, state: Floats) -> int:
-    """Begin at the point in `layout.coef`."""
-    clear(s.controls_of(layout, state).values + s.PROGRESS, s.CONTROLS - s.PROGRESS)
-    clear(state + s.vector_at(layout, s.METRIC), 2 * layout.p)
-    if s.controls_of(layout, state).max_steps > 0:  # With no steps, the last review stands.
+def launch(
+    layout: Layout, state: Floats, tolerance: float, covariance_tolerance: float, max_steps: int
+) -> int:
+    """Begin a run at the point in `layout.coef`, and return the first pass."""
+    controls = s.controls_of(layout, state)
+    controls.tolerance, controls.covariance_tolerance = tolerance, covariance_tolerance
+    controls.max_steps = max_steps
+    clear(controls.values + s.PROGRESS, s.CONTROLS - s.PROGRESS)
+    clear(state + s.vector_at(layout, s.SCALING), 2 * layout.p)
+    if max_steps > 0:  # With no steps, the last review stands.
         clear(state + s.vector_at(layout, s.FAULTS), layout.p)
     run_scalars(layout, state)
     return QR_PASS
 
 
 @routine
-def _slack(controls: s.Controls) -> float:
-    """The rounding in the objective."""
+def _objective_error(controls: s.Controls) -> float:
+    """Return a bound on the rounding error in the objective."""
     return 1e-14 * controls.objective + 4 * math.sqrt(controls.objective) * math.sqrt(
         controls.noise
     )
 
 
 @routine
-def _is_sound(layout: Layout, state: Floats, guard: bool) -> bool:
-    """Put the new Jacobian's norms in CHANGE. Are they finite and, with `guard`, not collapsed?"""
+def _is_jacobian_usable(layout: Layout, state: Floats, guard: bool) -> bool:
+    """Return whether the new J's norms are finite and, with `guard`, have not collapsed.
+
+    They are left in CHANGE.
+    """
     r = state + (s.total_at(layout) + irls.gradient_end(layout))
     old, new = state + s.vector_at(layout, s.NORMS), state + s.vector_at(layout, s.CHANGE)
-    sound = True
+    usable = True
     for j in range(layout.p):
-        square = 0.0
-        for i in range(j + 1):
-            square += r[i * layout.columns + j] * r[i * layout.columns + j]
+        square = column_square(layout, r, j)
         new[j] = math.sqrt(square)
-        sound &= (square < math.inf) & ((new[j] >= COLLAPSE * old[j]) | (not guard))
-    return sound
+        usable &= (square < math.inf) & ((new[j] >= COLLAPSE * old[j]) | (not guard))
+    return usable
 
 
 @routine
 def _stop(layout: Layout, state: Floats, outcome: int) -> int:
+    """Go back to the accepted point, and return the outcome."""
     copy(layout.p, state + layout.coef, state + s.vector_at(layout, s.POINT))
     return outcome
 
 
 @routine
 def _reject(layout: Layout, state: Floats, gain: float) -> int:
+    """Shrink the trust region after a failed step, and return the next pass or an outcome."""
     controls = s.controls_of(layout, state)
-    predicted, slack = controls.predicted_gain, _slack(controls)
+    predicted, error = controls.predicted_gain, _objective_error(controls)
     if not controls.probed_parameter:
         # The least of the parabola through what was predicted and what was found.
         share = predicted / (2 * predicted - gain)
         controls.radius = controls.step_length * (min(share, 0.5) if share > 0.1 else 0.1)
-    cramped = (predicted < _CRAMPED * controls.decrement) & (controls.probes < _MAX_PROBES)
-    if controls.probed_parameter or cramped:
+    too_small = (predicted < _TOO_SMALL * controls.decrement) & (controls.probes < _MAX_PROBES)
+    if controls.probed_parameter or too_small:
         # Try each parameter alone. That frees an amplitude that starts near zero, and gets past
         # a corner in one parameter.
         while controls.probed_parameter < layout.p:
             controls.probed_parameter += 1
             propose(layout, state, False)
-            if controls.predicted_gain > 100 * slack:
+            if controls.predicted_gain > 100 * error:
                 return TRY
         controls.probed_parameter, controls.probes = 0, _MAX_PROBES
     propose(layout, state, False)
-    if controls.predicted_gain > slack:
+    if controls.predicted_gain > error:
         return TRY
     # No step gains anything. At a corner or in noise that is the end, if it is statistically near.
     rows = state[layout.factor + layout.counts + parts.USED]
@@ -107,11 +121,15 @@ def _reject(layout: Layout, state: Floats, gain: float) -> int:
 
 @routine
 def _accept(layout: Layout, state: Floats, gain: float) -> int:
+    """Move to the point tried, update the scaling and the radius, and test for convergence.
+
+    Returns the next pass or an outcome. `gain` is the actual reduction in the objective.
+    """
     p, controls, total = layout.p, s.controls_of(layout, state), state + s.total_at(layout)
     point, r = state + s.vector_at(layout, s.POINT), state + layout.factor
     fresh, last = (controls.steps == 0) | (controls.probed_parameter != 0), controls.decrement
-    blind = (not fresh) & (controls.predicted_gain <= 10 * _slack(controls))
-    foreseen = (not fresh) & (gain > 0.75 * controls.predicted_gain) & (controls.damping == 0)
+    within_rounding = (not fresh) & (controls.predicted_gain <= 10 * _objective_error(controls))
+    as_predicted = (not fresh) & (gain > 0.75 * controls.predicted_gain) & (controls.damping == 0)
     copy(layout.counts, r, total + irls.gradient_end(layout))
     r[layout.counts + parts.USED], r[layout.counts + parts.DROPPED] = (
         total[irls.USED],
@@ -121,7 +139,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
     for j in range(p):
         point[j], norm = state[layout.coef + j], point[s.CHANGE * p + j]
         point[s.NORMS * p + j] = norm
-        point[s.METRIC * p + j] = norm if fresh else max(norm, point[s.METRIC * p + j])
+        point[s.SCALING * p + j] = norm if fresh else max(norm, point[s.SCALING * p + j])
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
     objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
     if noise == 0:  # y is zero, so the model's own terms set the rounding.
@@ -134,15 +152,15 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         controls.first_decrement = now
     if fresh:
         controls.radius = controls.initial_radius * max(math.sqrt(size), math.sqrt(now))
-    elif blind | (gain > 0.75 * controls.predicted_gain):
+    elif within_rounding | (gain > 0.75 * controls.predicted_gain):
         controls.radius = max(controls.radius, 2 * controls.step_length)
     elif gain < 0.25 * controls.predicted_gain:
         controls.radius = 0.5 * controls.step_length
 
     expected = controls.expected_decrement = now if fresh | (now > last) else now * (now / last)
     goal = controls.tolerance * objective
-    floor = 1e4 * _slack(controls) + controls.rounding_floor
-    if blind & (now >= last) & (now <= floor):  # Rounding allows no better.
+    floor = 1e4 * _objective_error(controls) + controls.rounding_floor
+    if within_rounding & (now >= last) & (now <= floor):  # Rounding allows no better.
         return DONE
     if controls.steps > controls.max_steps:
         return DONE if now <= goal + noise else EXHAUSTED
@@ -153,7 +171,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
             return DONE
         if now <= goal + noise:
             return _stop(layout, state, DONE)
-    return QR_PASS if foreseen & (now < 0.1 * objective) else TRY
+    return QR_PASS if as_predicted & (now < 0.1 * objective) else TRY
 
 
 @routine
@@ -175,15 +193,19 @@ def _conclude(layout: Layout, state: Floats, work: Floats) -> None:
 def _step(layout: Layout, state: Floats, finished: int, gain: float) -> int:
     """Accept or reject the point that was tried, and return the next pass or a reason to stop."""
     controls, objective = s.controls_of(layout, state), state[s.total_at(layout) + irls.LOSS]
-    first, predicted, slack = controls.steps == 0, controls.predicted_gain, _slack(controls)
+    first, predicted, error = (
+        controls.steps == 0,
+        controls.predicted_gain,
+        _objective_error(controls),
+    )
     wanted = (0.5 if controls.probed_parameter else 1e-4) * predicted
-    good = (objective < math.inf) & (first | (gain >= wanted - slack))
+    good = (objective < math.inf) & (first | (gain >= wanted - error))
     if good & (finished == TRY):
         return QR_PASS
     controls.trials += 1
     exact = objective <= review.PER_NOISE * controls.noise  # so no rate need come back
     guard = (predicted > 1e-6 * controls.objective) & (not exact)
-    if good and not _is_sound(layout, state, guard):
+    if good and not _is_jacobian_usable(layout, state, guard):
         good, gain = False, -math.inf
     if first & (not good):
         return INVALID
@@ -212,15 +234,15 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
     run_scalars(layout, state)
     if stage >= DONE:
         _conclude(layout, state, work)
-    folding = (controls.lazy_jacobian == 0) | (controls.phase == review.SHRINKING)
-    return QR_PASS if (stage == TRY) & folding else stage
+    with_jacobian = (controls.lazy_jacobian == 0) | (controls.phase == review.SHRINKING)
+    return QR_PASS if (stage == TRY) & with_jacobian else stage
 
 
 @kernel
 def run(
     layout: Layout, table: Ints, state: Floats, rows: int, stage: int, job: Pass, work: Floats
 ) -> int:
-    """Drive a small fit on this thread until it stops or, if it is LAZY, for one pass."""
+    """Drive a small fit on this thread until it stops or, with `lazy_jacobian`, for one pass."""
     while True:
         pass_once(layout, table, state, rows, job, state + s.total_at(layout), work)
         stage = advance(layout, state, work, stage)
@@ -229,8 +251,18 @@ def run(
 
 
 @kernel
+def is_represented(layout: Layout, state: Floats, total: Floats, spacing: int) -> bool:
+    """Return whether one row in `spacing`, with this total, holds a fair share of J's columns."""
+    r, norms = total + irls.gradient_end(layout), state + s.vector_at(layout, s.NORMS)
+    fair = True
+    for j in range(layout.p):
+        fair &= 4 * spacing * column_square(layout, r, j) >= norms[j] * norms[j]
+    return fair
+
+
+@kernel
 def covariance(layout: Layout, state: Floats, absolute: bool, out: Floats) -> bool:
-    """Of a finished least-squares fit, in the caller's units. False if it is undefined."""
+    """Write a finished fit's σ²(JᵀWJ)⁻¹ in the caller's units, and return whether it is defined."""
     p, scales = layout.p, state + layout.scale
     df = state[layout.factor + layout.counts + parts.USED] - p
     variance = s.controls_of(layout, state).objective / df

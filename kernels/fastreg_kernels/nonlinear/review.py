@@ -1,4 +1,4 @@
-"""Whether the point where a fit has stopped is a minimum, and which parameters it identifies.
+"""The check that a fit has stopped at a minimum, and of which parameters it identifies.
 
 The rank of J alone cannot tell. When an amplitude is zero to within rounding, the column of its
 rate is tiny but independent of the others, and only the rate's units say how small is tiny. So a
@@ -16,26 +16,29 @@ An ordinary fit has no doubtful parameter, and takes no pass here.
 
 import math
 
-from ..engine.layout import Layout
+from ..engine.layout import USED, Layout
 from ..engine.sweep import clear
 from ..engine.vectors import copy
 from ..irls import state as irls
 from ..jit import Floats, routine
 from ..linear.factor import DONE
 from . import state as s
-from .trust import descent_slope, pin, profile_direction, solve_damped
+from .trust import column_square, descent_slope, pin, profile_direction, solve_damped
 
 #: The values of FAULTS. A COLLINEAR parameter's effect is that of others; an INERT one has lost its
 #: effect, though it has one at other values.
 IDENTIFIED, COLLINEAR, INERT = range(3)
 #: The values of PHASE: moving a doubtful parameter, moving along a null vector, and shrinking all.
-_DOUBTING, _SLIDING, SHRINKING = range(3)
+_DOUBTFUL, _NULL_VECTORS, SHRINKING = range(3)
 #: The greatest relative move along a null vector, and the factor by which parameters shrink.
-_SLIDE, _SHRINK = 1e-4, 2.0**-10
+_NULL_STEP, _SHRINK = 1e-4, 2.0**-10
 #: The least change in the objective that counts, as multiples of its two roundings and itself.
-PER_NOISE, PER_GRAIN, PER_OBJECTIVE = 1e5, 100.0, 1e-10
-#: The last of those for a fit that has not converged, as one still creeping to saturation.
+PER_NOISE, PER_FLOOR, PER_OBJECTIVE = 1e5, 100.0, 1e-10
+#: The last of those for a fit that has not converged. If it is still creeping, as a sigmoid does
+#: towards saturation, the share is instead about that of one standard error.
 _UNCONVERGED = 1e-6
+#: A fit that has taken this many steps is following a long, curved valley.
+SLOW = 100
 #: A parameter with no derivative at all is tried at zero and at this many times its value.
 _FAR = 1e12
 #: A step is negligible if it changes each parameter, or the residuals, by under this share.
@@ -43,10 +46,19 @@ _NEGLIGIBLE = 3e-5
 
 
 @routine
-def _resolution(controls: s.Controls) -> float:
+def _is_creeping(controls: s.Controls) -> bool:
+    """Return whether the fit has taken many steps, and has still not converged."""
+    return (controls.outcome > DONE) & (controls.steps > SLOW)
+
+
+@routine
+def _resolution(layout: Layout, state: Floats) -> float:
     """Return the least change in the objective that tells two points apart."""
-    rounding = PER_NOISE * controls.noise + PER_GRAIN * controls.rounding_floor
+    controls = s.controls_of(layout, state)
+    rounding = PER_NOISE * controls.noise + PER_FLOOR * controls.rounding_floor
     share = _UNCONVERGED if controls.outcome > DONE else PER_OBJECTIVE
+    if _is_creeping(controls):
+        share = max(share, 0.5 / state[layout.factor + layout.counts + USED])
     return rounding + share * controls.objective
 
 
@@ -58,7 +70,7 @@ def _scaled_size(layout: Layout, state: Floats, j: int) -> float:
 
 
 @routine
-def _reach(layout: Layout, state: Floats, j: int) -> float:
+def _long_move(layout: Layout, state: Floats, j: int) -> float:
     """Return a long move in parameter j: its own size, or what would double the residuals."""
     norm = state[s.vector_at(layout, s.NORMS) + j]
     objective = s.controls_of(layout, state).objective
@@ -66,32 +78,32 @@ def _reach(layout: Layout, state: Floats, j: int) -> float:
 
 
 @routine
-def _is_faint(layout: Layout, state: Floats, j: int) -> bool:
-    """Say whether parameter j is doubtful even with the others held."""
+def _has_no_effect(layout: Layout, state: Floats, j: int) -> bool:
+    """Return whether parameter j is doubtful even with the others held."""
     effect = state[s.vector_at(layout, s.NORMS) + j] * _scaled_size(layout, state, j)
-    return effect * effect <= _resolution(s.controls_of(layout, state))
+    return effect * effect <= _resolution(layout, state)
 
 
 @routine
 def is_stationary(layout: Layout, state: Floats) -> bool:
-    """Say whether a fit that no step improves is at a minimum, though J may be singular there.
+    """Return whether a fit that no step improves is at a minimum, though J may be singular there.
 
     These are MINPACK's tests (Moré, Garbow and Hillstrom, 1980): the residuals are orthogonal to
     each column of J, and the trust region has shrunk to nothing. The second fails in a valley
     that falls for ever. Faint columns are left to the review.
     """
-    controls, stationary = s.controls_of(layout, state), True
+    resolution, stationary = _resolution(layout, state), True
     norms, step = state + s.vector_at(layout, s.NORMS), state + s.vector_at(layout, s.STEP)
     for j in range(layout.p):
-        if (state[s.vector_at(layout, s.PINNED) + j] != 0) or _is_faint(layout, state, j):
+        if (state[s.vector_at(layout, s.PINNED) + j] != 0) or _has_no_effect(layout, state, j):
             continue
-        stationary &= (descent_slope(layout, state, j) / norms[j]) ** 2 <= _resolution(controls)
-        stationary &= abs(step[j]) <= _NEGLIGIBLE * _reach(layout, state, j)
+        stationary &= (descent_slope(layout, state, j) / norms[j]) ** 2 <= resolution
+        stationary &= abs(step[j]) <= _NEGLIGIBLE * _long_move(layout, state, j)
     return stationary
 
 
 @routine
-def _factorise(layout: Layout, state: Floats) -> None:
+def _factorise_free(layout: Layout, state: Floats) -> None:
     """Prepare for `profile_direction`, holding the parameters that are known to be at fault."""
     pinned, faults = state + s.vector_at(layout, s.PINNED), state + s.vector_at(layout, s.FAULTS)
     pin(layout, state)
@@ -101,14 +113,14 @@ def _factorise(layout: Layout, state: Floats) -> None:
 
 
 @routine
-def _aim(layout: Layout, state: Floats, j: int) -> bool:
-    """Say whether parameter j is doubtful and, if so, set STEP to the move that tests it."""
+def _set_test_step(layout: Layout, state: Floats, j: int) -> bool:
+    """Return whether parameter j is doubtful and, if so, set STEP to the move that tests it."""
     step, norm = state + s.vector_at(layout, s.STEP), state[s.vector_at(layout, s.NORMS) + j]
-    length = math.sqrt(_resolution(s.controls_of(layout, state)))
+    length = math.sqrt(_resolution(layout, state))
     size, pinned = _scaled_size(layout, state, j), state[s.vector_at(layout, s.PINNED) + j] != 0
     if state[s.vector_at(layout, s.FAULTS) + j] or (pinned & (size == 0) & (norm > 0)):
         return False
-    if _is_faint(layout, state, j):
+    if _has_no_effect(layout, state, j):
         clear(step, layout.p)
         step[j] = length / norm
         return True
@@ -118,31 +130,28 @@ def _aim(layout: Layout, state: Floats, j: int) -> bool:
 @routine
 def _independence(layout: Layout, r: Floats, j: int) -> float:
     """Return the share of its length that column j keeps after the earlier ones, from R."""
-    square = 0.0
-    for i in range(j + 1):
-        square += r[i * layout.columns + j] * r[i * layout.columns + j]
-    return abs(r[j * (layout.columns + 1)]) / math.sqrt(square)
+    return abs(r[j * (layout.columns + 1)]) / math.sqrt(column_square(layout, r, j))
 
 
 @routine
-def _aim_along_null(layout: Layout, state: Floats, j: int) -> bool:
-    """Say whether column j depends on others and, if so, set STEP along its null vector."""
+def _set_null_step(layout: Layout, state: Floats, j: int) -> bool:
+    """Return whether column j depends on others and, if so, set STEP along its null vector."""
     p, controls = layout.p, s.controls_of(layout, state)
     point = state + s.vector_at(layout, s.POINT)
     step, norms, fault = point + s.STEP * p, point + s.NORMS * p, point[s.FAULTS * p + j]
     dependent = _independence(layout, state + layout.factor, j) <= controls.rank_tolerance
     if (fault == INERT) | (norms[j] == 0) | (not (dependent | (fault == COLLINEAR))):
         return False
-    _factorise(layout, state)
-    step[j], point[s.PINNED * p + j] = 1e3 * _reach(layout, state, j), 1
+    _factorise_free(layout, state)
+    step[j], point[s.PINNED * p + j] = 1e3 * _long_move(layout, state, j), 1
     solve_damped(layout, state, 0.0)
     longest = 0.0
     for i in range(p):
         if norms[i]:
             step[i] += point[s.CHANGE * p + i] / norms[i]
-            longest = max(longest, abs(step[i]) / _reach(layout, state, i))
+            longest = max(longest, abs(step[i]) / _long_move(layout, state, i))
     for i in range(p):
-        step[i] *= _SLIDE / longest
+        step[i] *= _NULL_STEP / longest
     return True
 
 
@@ -176,16 +185,16 @@ def _next(layout: Layout, state: Floats, last: int) -> bool:
     Returns False if there is none.
     """
     controls, j = s.controls_of(layout, state), last
-    if controls.phase == _DOUBTING:
-        _factorise(layout, state)
-        while j >= 0 and not _aim(layout, state, j):
+    if controls.phase == _DOUBTFUL:
+        _factorise_free(layout, state)
+        while j >= 0 and not _set_test_step(layout, state, j):
             j -= 1
         unsettled = (controls.outcome == DONE) & (controls.plateau == 0)
-        if (j < 0) & unsettled & (controls.objective > _resolution(controls)):
-            controls.phase, j = _SLIDING, layout.p - 1
-    if controls.phase != _DOUBTING:
-        controls.phase = _SLIDING
-        while j >= 0 and not _aim_along_null(layout, state, j):
+        if (j < 0) & unsettled & (controls.objective > _resolution(layout, state)):
+            controls.phase, j = _NULL_VECTORS, layout.p - 1
+    if controls.phase != _DOUBTFUL:
+        controls.phase = _NULL_VECTORS
+        while j >= 0 and not _set_null_step(layout, state, j):
             j -= 1
     controls.reviewed_parameter = j + 1
     if j >= 0:
@@ -201,28 +210,28 @@ def begin(layout: Layout, state: Floats) -> bool:
     """Start the review of a fit that has stopped, and say whether it needs a pass."""
     controls, norms = s.controls_of(layout, state), state + s.vector_at(layout, s.NORMS)
     copy(layout.p, state + s.vector_at(layout, s.ANSWER), state + layout.coef)
-    copy(layout.p, state + s.vector_at(layout, s.METRIC), norms)
+    copy(layout.p, state + s.vector_at(layout, s.SCALING), norms)
     if controls.objective <= PER_NOISE * controls.noise:  # No point could be better.
         controls.outcome = DONE
-    controls.plateau = controls.objective > _resolution(controls)
+    controls.plateau = controls.objective > _resolution(layout, state)
     for j in range(layout.p):  # Unless it fits exactly, a model must respond to something.
         controls.plateau *= norms[j] == 0
     return _next(layout, state, layout.p - 1)
 
 
 @routine
-def _judge(layout: Layout, state: Floats, j: int) -> None:
+def _classify(layout: Layout, state: Floats, j: int) -> None:
     """Record what the two moves of parameter j have shown."""
     p, controls = layout.p, s.controls_of(layout, state)
     point, norms = state + s.vector_at(layout, s.POINT), state + s.vector_at(layout, s.NORMS)
     step, faults = point + s.STEP * p, point + s.FAULTS * p
-    exact = controls.objective <= _resolution(controls)
+    exact = controls.objective <= _resolution(layout, state)
     if norms[j] == 0:  # It may be absent from the model, or multiplied by a zero.
         plateau = controls.changing_moves > (controls.raising_moves if point[j] == 0 else 0.0)
         faults[j] = INERT if exact | (controls.changing_moves > 0) else COLLINEAR
-    elif (controls.foreseen_moves > 0) & (controls.unforeseen_moves == 0):
+    elif (controls.linear_moves > 0) & (controls.nonlinear_moves == 0):
         return
-    elif _is_faint(layout, state, j):
+    elif _has_no_effect(layout, state, j):
         plateau, faults[j] = controls.raising_moves < 2, INERT
     else:  # As in a linear model, the last column in a dependence is the one to go.
         plateau, last = False, j
@@ -255,11 +264,12 @@ def advance(layout: Layout, state: Floats, gain: float) -> bool:
         before = max(_independence(layout, state + layout.factor, j), controls.rank_tolerance)
         controls.plateau += _independence(layout, shrunk, j) > 30 * before
         return _next(layout, state, j - 1)
-    least = 0.01 * _resolution(controls)
+    least = 0.01 * _resolution(layout, state)
     if defined & (controls.blocked == 0):
-        foreseen = abs(gain - controls.predicted_gain) < 0.75 * controls.step_length
-        controls.foreseen_moves += foreseen
-        controls.unforeseen_moves += not foreseen
+        share = 0.1 if _is_creeping(controls) else 0.75  # A long move may agree by chance.
+        as_predicted = abs(gain - controls.predicted_gain) < share * controls.step_length
+        controls.linear_moves += as_predicted
+        controls.nonlinear_moves += not as_predicted
     changed = defined & (abs(gain) > least)
     controls.changing_moves += changed
     if state[s.vector_at(layout, s.NORMS) + j] == 0:
@@ -270,8 +280,8 @@ def advance(layout: Layout, state: Floats, gain: float) -> bool:
         controls.reviewed_parameter = -controls.reviewed_parameter
         _move(layout, state, j, -1.0)
         return True
-    if controls.phase == _DOUBTING:
-        _judge(layout, state, j)
+    if controls.phase == _DOUBTFUL:
+        _classify(layout, state, j)
     elif controls.raising_moves < 2:
         _shrink(layout, state)
         return True

@@ -1,4 +1,4 @@
-"""What a nonlinear fit adds to the least-squares state.
+"""The parts that a nonlinear fit adds to the least-squares state.
 
 First come the controls of `irls.state`, which rules read. Then the controls and vectors below, a
 pass's total as in `irls.state`, workspace for steps, the tape's scalars, and its program.
@@ -43,7 +43,7 @@ class Controls(Fields):
     covariance_tolerance: Real
     #: A column that keeps less than this share of its length is dependent.
     rank_tolerance: Real
-    #: The first trust radius, over the scaled length of the start.
+    #: The first trust radius, over the scaled length of the start: MINPACK's `factor`.
     initial_radius: Real
     #: The most steps of one run.
     max_steps: Count
@@ -63,11 +63,11 @@ class Controls(Fields):
     expected_decrement: Real
     #: What the step that is being tried should gain.
     predicted_gain: Real
-    #: That step's scaled length.
+    #: That step's scaled length, ‖Dδ‖.
     step_length: Real
-    #: The radius of the trust region.
+    #: The radius Δ of the trust region.
     radius: Real
-    #: Marquardt's parameter.
+    #: The Levenberg–Marquardt parameter λ.
     damping: Real
     #: The points accepted, the start included.
     steps: Count
@@ -90,9 +90,9 @@ class Controls(Fields):
     #: Whether a bound has shortened the move.
     blocked: Flag
     #: The parameter's moves that changed the objective as J predicts.
-    foreseen_moves: Count
+    linear_moves: Count
     #: Those that did not.
-    unforeseen_moves: Count
+    nonlinear_moves: Count
     #: Those that raised it.
     raising_moves: Count
     #: Those that changed it at all.
@@ -101,15 +101,19 @@ class Controls(Fields):
 
 CONTROLS = len(Controls.POSITIONS)
 #: Where the progress begins, and the tallies of one parameter's review.
-PROGRESS, TALLIES = (Controls.POSITIONS[name] for name in ("objective", "foreseen_moves"))
+PROGRESS, TALLIES = (Controls.POSITIONS[name] for name in ("objective", "linear_moves"))
 
-#: POINT, the bounds and ANSWER are in the caller's units, and the rest in the scaled ones.
-POINT, LOWER, UPPER, METRIC, NORMS, STEP, PINNED, CHANGE, ANSWER, FAULTS = range(10)
+#: Vectors with an entry for each parameter: the accepted point, its bounds, Moré's scaling D, the
+#: norms of J's columns, the step so far, whether each is held, a further change, the estimates
+#: while the review moves the point, and what the review has found. POINT, the bounds and ANSWER
+#: are in the caller's units, and the rest in the scaled ones.
+POINT, LOWER, UPPER, SCALING, NORMS, STEP, PINNED, CHANGE, ANSWER, FAULTS = range(10)
 VECTORS = 10
 
 
 @traced
 def controls_at(layout: Layout) -> Int:
+    """Return where the controls begin in a state."""
     return layout.state_size + irls.CONTROLS
 
 
@@ -126,19 +130,23 @@ def controls_in(layout: Layout, state: Any) -> Controls:
 
 @traced
 def vector_at(layout: Layout, which: int) -> Int:
+    """Return where one of the vectors, such as POINT, begins."""
     return controls_at(layout) + CONTROLS + which * layout.p
 
 
 @traced
 def total_at(layout: Layout) -> Int:
+    """Return where the total of the last pass begins: its sums, and then [R, Qᵀr]."""
     return vector_at(layout, VECTORS)
 
 
 @traced
 def matrix_at(layout: Layout) -> Int:
+    """Return where the workspace of `trust.solve_damped` begins."""
     return total_at(layout) + irls.gradient_end(layout) + layout.counts + COUNTS
 
 
 @traced
 def constants_at(layout: Layout) -> Int:
+    """Return where the tape's constants begin. Its scalars and its program follow them."""
     return matrix_at(layout) + 3 * layout.p * (layout.p + 1)

@@ -19,6 +19,7 @@ from .interpreter import FIELDS, interpret
 
 
 def _squares(row: Row) -> Terms:
+    """Return the terms of least squares, for the passes that need a rule."""
     return Terms(row.value * row.value, row.value, splat(1.0), row.y)
 
 
@@ -27,6 +28,7 @@ squares_rule = make_rule("squares", _squares)
 
 @traced
 def _spread(to: Floats, x: Floats, count: int) -> None:
+    """Copy each of some numbers to all the lanes of a vector."""
     for j in loop(0, count):
         to.store(j * WIDTH, splat(x[j]))
 
@@ -46,7 +48,7 @@ def run_scalars(layout: Layout, state: Floats) -> None:
 
 @routine
 def _run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None:
-    """Fill LOW and, if it is wanted, the Jacobian."""
+    """Write the model's values to LOW and, if it is wanted, the Jacobian to the first columns."""
     controls = s.controls_of(layout, state)
     scalars = state + (s.constants_at(layout) + int(controls.n_constants))
     size, spare = int(controls.n_scalars) * WIDTH, int(controls.scalar_column) * layout.stride
@@ -69,14 +71,14 @@ def _ready_rule(layout: Layout, state: Floats, tile: Tile) -> None:
 
 @traced
 def _inputs_end(layout: Layout, state: Floats) -> Int:
-    """The column after y and the predictors."""
+    """Return the column that follows y and the predictors."""
     return layout.p + 1 + s.controls_of(layout, state).n_predictors.cast("fptosi", I64)
 
 
 @routine
 @traced
 def _faults(layout: Layout, tile: Tile, end: int) -> Float:
-    """NaN if y, x or a weight is unusable, and else 0. In plain rows, the loss shows a bad y."""
+    """Return NaN if y, x or a weight is unusable, or else 0. For plain rows, the loss checks y."""
     sums = zeros(2)
     for j in loop(layout.p + layout.plain, end):
         x = column(layout, tile, j)
@@ -92,7 +94,7 @@ def _faults(layout: Layout, tile: Tile, end: int) -> Float:
 @routine
 @traced
 def _weigh(layout: Layout, tile: Tile) -> None:
-    """A row that is left out may be anywhere, even outside the model's domain."""
+    """Multiply J by √w. Rows that are left out become 0, even outside the model's domain."""
     roots = extra(layout, tile, ROOT)
     for j in loop(0, layout.p):
         x = column(layout, tile, j)
@@ -102,6 +104,7 @@ def _weigh(layout: Layout, tile: Tile) -> None:
 
 @routine
 def _clear_padding(layout: Layout, tile: Tile) -> None:
+    """Zero J and the model's values past the tile's last row."""
     for j in range(layout.p + 1):
         x = column(layout, tile, j) if j < layout.p else extra(layout, tile, LOW)
         for i in range(tile.filled, tile.rows):
@@ -110,7 +113,7 @@ def _clear_padding(layout: Layout, tile: Tile) -> None:
 
 @traced
 def _add_squares(layout: Layout, state: Floats, tile: Tile, weighted: bool, out: Floats) -> None:
-    """As `squares_rule` would, but quickly. Without weights, the padding must be clear."""
+    """Add what `squares_rule` would, but quickly. Without weights, the padding must be clear."""
     ys, fitted = column(layout, tile, layout.p), extra(layout, tile, LOW)
     scale, loss, size, used = -state[layout.scale + layout.p], zeros(2), zeros(2), zeros(1)
     for with_weights in (False, True):
@@ -138,8 +141,8 @@ def _clear_inputs(layout: Layout, tile: Tile, first: int, end: int) -> None:
 
 @routine
 def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """Add to the sums and, if `job.option` is set, fold [J, r]. No rule means least squares."""
-    end, folding = _inputs_end(layout, state), job.option != 0
+    """Add to the sums and, if `job.option` is set, update R by [J, r]. No rule means squares."""
+    end, with_jacobian = _inputs_end(layout, state), job.option != 0
     checked = (s.controls_of(layout, state).steps != 0) & (layout.drop == 0)
     faults = 0.0 if checked else _faults(layout, tile, end)
     screened = (job.rule != 0) | ((layout.drop != 0) & (faults != 0))
@@ -147,7 +150,7 @@ def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass
         total[irls.DROPPED] += screen_columns(layout, tile, layout.p, end)
         faults = _faults(layout, tile, end) if faults else 0.0
     total[irls.LOSS] += faults
-    _run_tape(layout, state, tile, folding)
+    _run_tape(layout, state, tile, with_jacobian)
     weighted = screened | (layout.weights != 0)
     if job.rule:
         _ready_rule(layout, state, tile)
@@ -156,16 +159,16 @@ def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass
         if not weighted:
             _clear_padding(layout, tile)
         _add_squares(layout, state, tile, weighted, total)
-    if folding & weighted:
+    if with_jacobian & weighted:
         _weigh(layout, tile)
-    if folding:
+    if with_jacobian:
         _clear_inputs(layout, tile, layout.p + 1, min(layout.filled, (layout.p + 4) & -4))
         qr_update(layout, tile, total + irls.gradient_end(layout))
 
 
 @traced
 def _finish_values(layout: Layout, state: Floats, tile: Tile, wanted: int) -> None:
-    """Make LOW what is wanted, with NaN where a row has a missing value."""
+    """Leave the fitted values or the residuals in LOW, with NaN where a value is missing."""
     fitted, ys = extra(layout, tile, LOW), column(layout, tile, layout.p)
     end, unit = _inputs_end(layout, state), state[layout.scale + layout.p]
     dropping, weighted = layout.drop != 0, layout.weights != 0
@@ -181,7 +184,7 @@ def _finish_values(layout: Layout, state: Floats, tile: Tile, wanted: int) -> No
 
 @routine
 def value_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """As `row_step`, for FITTED or RESIDUALS alone."""
+    """Write FITTED or RESIDUALS alone, which need no Jacobian."""
     _run_tape(layout, state, tile, False)
     _finish_values(layout, state, tile, job.option)
     copy(tile.filled, out + tile.first, extra(layout, tile, LOW))
@@ -189,7 +192,7 @@ def value_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass
 
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """As `irls.steps.row_step` with the Jacobian for X, and with FITTED and RESIDUALS too."""
+    """Write the outputs of `irls.steps.row_step` with J for X, or FITTED or RESIDUALS."""
     wanted, values = job.option % OUTPUT, column(layout, tile, layout.p)
     if s.controls_of(layout, state).new_rows:
         fill(values, tile, 0.0)

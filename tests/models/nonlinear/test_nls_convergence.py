@@ -74,3 +74,16 @@ def test_an_amplitude_on_its_bound_is_a_minimum():
 def test_differences_on_a_high_baseline(baseline):
     fit = fr.nls(opaque_decay, X, Y + baseline, [2, 1, baseline])
     assert_allclose(fit.se, fr.nls(decay, X, Y, START).se, rtol=5e-3)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning")
+@pytest.mark.parametrize("bend", [-1e-3, 0, 1e-3])
+def test_differences_follow_an_exponential_on_almost_straight_data(bend):
+    """A positive rate has a minimum only if the data bend upwards."""
+    x = np.linspace(0, 10, 30)
+    y = 5 - 0.3 * x + bend * x * x + 1e-3 * np.cos(40 * x)
+    exact, by_differences = (fr.nls(model, x, y, [4, 0.1, 1]) for model in (decay, opaque_decay))
+    is_ok = by_differences.converged and np.isfinite(by_differences.se).all()
+    assert is_ok == (bend > 0)
+    if is_ok:
+        assert_allclose(by_differences.coef, exact.coef, rtol=1e-5)

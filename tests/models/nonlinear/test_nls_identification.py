@@ -100,3 +100,13 @@ def test_a_level_with_no_rows_has_no_prediction(model):
         band = kept.predict([3.0, 7.0], interval="confidence")
         assert np.isnan(band).reshape(4, 2).tolist() == [[False, True]] * 4
         assert np.isnan(kept.predict([3.0, 7.0])).ravel().tolist() == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning", "ignore::fastreg.RankWarning")
+def test_noisy_wells_that_creep_towards_saturation():
+    log_dose = np.repeat(np.linspace(-9, -4, 8), 2)
+    y = 100 * (log_dose > -8.9) + np.random.default_rng(0).normal(0, 3, (60, 16))
+    fits = fr.batch.nls(logistic, log_dose, y, [100, -6.5, 2])
+    assert 0 < fits.converged.sum() < 60
+    assert np.isnan(fits.se[~fits.converged]).any(axis=1).all()
+    assert np.isfinite(fits.se[:, 0]).all()

@@ -1,7 +1,8 @@
-"""Losses of SciPy's `least_squares`: C² ρ(z) for z = (r / C)², at a scale C that is given.
+"""The losses of SciPy's `least_squares`: C² ρ(z) for z = (r / C)², at a given scale C.
 
-The rule's controls are C, the loss's place in `SOFTENED`, and a share of ρ′. A row's weight is the
-loss's curvature, but at least that share: 1 gives steps that never overshoot, and 0 the covariance.
+The rule's controls are C, the loss's place in `SCIPY_LOSSES`, and a share of ρ′. A row's weight is
+the loss's curvature (Triggs and others, 2000), but at least that share: 1 gives steps that never
+overshoot, and 0 the covariance.
 """
 
 from collections.abc import Callable
@@ -30,7 +31,7 @@ def _cauchy(z: Value) -> Parts:
     return log1p(z), slope, (1.0 - z) * slope * slope
 
 
-SOFTENED: dict[str, Callable[[Value], Parts]] = {
+SCIPY_LOSSES: dict[str, Callable[[Value], Parts]] = {
     "soft_l1": _soft_l1,
     "huber": _huber,
     "cauchy": _cauchy,
@@ -38,11 +39,12 @@ SOFTENED: dict[str, Callable[[Value], Parts]] = {
 
 
 def _terms(row: Row) -> Terms:
+    """Return a row's loss, score and weight."""
     r, c = row.value, row.controls
     unit = c.tuning * c.tuning / row.prior
     z = r * r / unit
     parts = Variables([z] * 3)
-    for place, loss in enumerate(SOFTENED.values()):
+    for place, loss in enumerate(SCIPY_LOSSES.values()):
         with when(c.loss_number == place):
             parts[0], parts[1], parts[2] = loss(z)
     rho, slope, curvature = parts
@@ -50,4 +52,4 @@ def _terms(row: Row) -> Terms:
     return Terms(rho * unit, slope * r, weight, row.y)
 
 
-softened_rule = make_rule("softened", _terms)
+scipy_loss_rule = make_rule("scipy_loss", _terms)
