@@ -1,7 +1,7 @@
 """A model's values and Jacobian by Python calls, for one that has no tape."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from fastreg_kernels.nonlinear import differences
 from fastreg_kernels.nonlinear.loop import TRY
 
 from ...data.columns import Array
-from ...rows.memory import MemoryRows
 from ...tape.model import Model, agree
 from .driver import Marquardt
 
@@ -45,31 +44,29 @@ class Calls:
         return self._value_at == self._jacobian_at != b""
 
     def __call__(self, fit: Marquardt, stage: int) -> None:
-        cast(MemoryRows, fit.source).checksum = None  # The columns are about to change.
+        """Evaluate the model at the fit's point, and J too for a QR pass, unless they are known."""
+        point, model = fit.point, self._model
+        rows: Any = fit.source  # They are in memory, and some of their columns are about to change.
+        rows.checksum, key = None, point.tobytes()
         try:
-            self._fill(fit, stage)
+            if key != self._value_at:
+                self._arguments = model.arguments(point)
+                self._views[0][...] = values = self._call(self._arguments)
+                self._value_at = key
+                if values.itemsize < 8 and values.dtype.kind == "f":
+                    self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
+            if stage == QR_PASS and key != self._jacobian_at:
+                self._jacobian_at = key
+                if model.jac is None:
+                    self._take_differences(fit)
+                else:
+                    self.columns[1:] = model.call_jac(self._x, point, self._rows).T
         except (ArithmeticError, ValueError):
             if not fit.controls.reviewed_parameter:
                 raise
             # The review tries wild values, where an error only means "undefined".
             self.columns[0] = np.nan
             self._value_at = self._jacobian_at = b""
-
-    def _fill(self, fit: Marquardt, stage: int) -> None:
-        """Evaluate the model at the fit's point, and J too for a QR pass, unless they are known."""
-        point, model = fit.point, self._model
-        if (key := point.tobytes()) != self._value_at:
-            self._arguments = model.arguments(point)
-            self._views[0][...] = values = self._call(self._arguments)
-            self._value_at = key
-            if values.itemsize < 8 and values.dtype.kind == "f":
-                self._notes[differences.EPSILON] = np.finfo(values.dtype).eps
-        if stage == QR_PASS and key != self._jacobian_at:
-            self._jacobian_at = key
-            if model.jac is None:
-                self._take_differences(fit)
-            else:
-                self.columns[1:] = model.call_jac(self._x, point, self._rows).T
 
     def _take_differences(self, fit: Marquardt) -> None:
         """Call the model at the points that the kernels choose, until they accept each column."""
@@ -104,15 +101,15 @@ class Calls:
         """
         value, jacobian = self._views[0], self.columns[1:]
         # Each parameter moves the model by a different multiple, so that errors cannot cancel.
-        length = 1e-7 * math.sqrt(value.dot(value))
-        squares = np.einsum("ij,ij->i", jacobian, jacobian).tolist()
+        size, *squares = np.vecdot(self.columns, self.columns).tolist()
+        length = 1e-7 * math.sqrt(size)
         if not (min(squares) > 0 and 0 < length < math.inf):
             return False
         moves = [length * (1 + j * 0.618 % 1) / math.sqrt(s) for j, s in enumerate(squares)]
         point = (origin := np.frombuffer(self._value_at)) + moves
         if fit.bounded and (point > fit.bounds[1]).any():
             return False
-        error = self._call(self._model.arguments(point)) - value - (point - origin) @ jacobian
+        error = self._call(self._model.arguments(point)) - value - (point - origin).dot(jacobian)
         return bool(error.dot(error) < (0.1 * _WRONG * length) ** 2)
 
     def _wrong_derivative(self, fit: Marquardt) -> str | None:
@@ -139,14 +136,12 @@ class Calls:
         return None
 
 
+@np.errstate(all="ignore")
 def is_jac_wrong(fit: Marquardt) -> bool:
     """Return whether there is reason to doubt a finished fit that has used the user's `jac`."""
     calls = fit.supply
     assert isinstance(calls, Calls)
-    with np.errstate(all="ignore"):
-        if calls.has_both() and calls.jac_agrees(fit):
-            return False
-    return finish_calls(fit) is not None
+    return not (calls.has_both() and calls.jac_agrees(fit)) and finish_calls(fit) is not None
 
 
 def finish_calls(fit: Marquardt) -> str | None:

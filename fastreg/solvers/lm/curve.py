@@ -27,7 +27,6 @@ MANY_ROWS = 1 << 19
 #: An arbitrary value for a parameter that should be neither zero nor round.
 NUDGE = 0.137
 _ALL = slice(None)
-Minimiser = _best = None  # TRANSITIONAL
 _NO_ROWS = without_response(Columns.from_blocks("x", 0))
 
 

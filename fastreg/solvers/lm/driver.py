@@ -173,10 +173,11 @@ class Marquardt:
         """The number of rows in the fit, as the last pass counted them."""
         return int(self.state.item(self._parts.total.start + irls.USED))
 
-    @property
-    def response_squares(self) -> float:
-        """The scaled and weighted sum of y², from the last pass."""
-        return self.state.item(self._parts.total.start + irls.SIZE)
+    def is_in_range(self) -> bool:
+        """Return whether the last run's squares of y and of J were far from over- or underflow."""
+        state, parts = self.state, self._parts
+        size = state.item(parts.total.start + irls.SIZE)
+        return 1e-80 < size < 1e80 and min(state[parts.norms].tolist()) > 1e-120
 
     def peaks(self) -> Peaks:
         """Return the largest |y| and the largest weight."""
@@ -189,7 +190,8 @@ class Marquardt:
     def run(self, tol: float, covariance_tol: float, max_steps: int) -> int:
         """Iterate from `point`, and return why it stopped. See `Controls` for the tolerances."""
         layout, source, state = self.layout, self.source, self.state
-        passes, supply, (descriptors, work) = self.passes(self.rule), self.supply, self._workspace
+        passes = _passes(layout, len(self.program.row_steps), self.rule)
+        supply, (descriptors, work) = self.supply, self._workspace
         small = source.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
         stage = loop.launch(layout, state, tol, covariance_tol, min(max_steps, _ENDLESS))
         while stage < DONE:

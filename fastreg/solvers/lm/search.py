@@ -52,6 +52,7 @@ class _SampleFit(NamedTuple):
     rows: int
 
 
+@np.errstate(all="ignore")  # Trial steps may leave the model's domain.
 def search(
     curve: Curve, starts: Starts, minimise: Minimiser, tols: tuple[float, float], max_steps: int
 ) -> Found:
@@ -60,26 +61,23 @@ def search(
     `tols` has a tolerance for each way. Only rows in memory can be fitted by calls.
     """
     rows = curve.rows
-    with np.errstate(all="ignore"):  # Trial steps may leave the model's domain.
-        if not rows.has_at_most(math.inf):
-            return _search_chunks(curve, starts, minimise, tols[0], max_steps)
-        try:
-            traced = Curve(*curve[:4], curve.model.trace(curve.x, rows.x.rows))
-        except Untraceable as failure:
-            reason = str(failure)
-        else:
-            fit, outcome = traced.new_fit(), INVALID
-            if rows.x.rows >= _LEAST_ROWS:
-                outcome = _from_own_sample(traced, fit, starts, minimise, tols[0], max_steps)
-            if outcome != DONE:
-                outcome = best_of(fit, starts, minimise, tols[0], max_steps)
-            if outcome != INVALID and is_faithful(traced, fit):
-                return Found(traced, fit, outcome, None)
-            reason = (
-                _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
-            )
-        fit = curve.new_fit()
-        return Found(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
+    if not rows.has_at_most(math.inf):
+        return _search_chunks(curve, starts, minimise, tols[0], max_steps)
+    try:
+        traced = Curve(*curve[:4], curve.model.trace(curve.x, rows.x.rows))
+    except Untraceable as failure:
+        reason = str(failure)
+    else:
+        fit, outcome = traced.new_fit(), INVALID
+        if rows.x.rows >= _LEAST_ROWS:
+            outcome = _from_own_sample(traced, fit, starts, minimise, tols[0], max_steps)
+        if outcome != DONE:
+            outcome = best_of(fit, starts, minimise, tols[0], max_steps)
+        if outcome != INVALID and is_faithful(traced, fit):
+            return Found(traced, fit, outcome, None)
+        reason = _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
+    fit = curve.new_fit()
+    return Found(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
 
 
 def _search_chunks(
@@ -169,8 +167,7 @@ def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max
     fit.point[:] = starts[0]
     outcome = minimise(fit, tol, max_steps)
     ended_well = _ended_well(fit, outcome)
-    in_range = 1e-80 < fit.response_squares < 1e80 and min(fit.norms.tolist()) > 1e-120
-    if not (ended_well and in_range) and _rescale(fit, starts[0]):
+    if not (ended_well and fit.is_in_range()) and _rescale(fit, starts[0]):
         fit.point[:] = starts[0]
         outcome = minimise(fit, tol, max_steps)
         ended_well = _ended_well(fit, outcome)

@@ -25,7 +25,7 @@ from .curve import Curve
 from .driver import Marquardt
 from .search import TOLERANCES, Starts, best_of, raise_invalid_start, search
 from .tangent import Tangent
-from .tape_rows import log_weights, weights_of
+from .tape_rows import log_weights
 
 
 class CurveOptions(NamedTuple):
@@ -140,16 +140,16 @@ def _robust_tangents(fit: Marquardt, loss: str) -> tuple[Tangent, Tangent, Curve
 
 def refit(curve: Curve, tangent: Tangent, options: CurveOptions, counts: Array) -> Array:
     """Return the parameters when each row is repeated `counts` times, or raise `RefitError`."""
-    if options.is_robust:  # Its scale is a median, which weights do not repeat.
+    model, x, rows, bounds, trace, _ = curve
+    if options.tuning:  # A robust scale is a median, which weights do not repeat.
         curve = curve.subset(repeated(counts))
     else:
-        weights = weights_of(curve.rows)
-        weights = counts if weights is None else counts * weights
-        curve = curve._replace(rows=curve.rows.reweighted(weights), totals=None)
+        weights = counts * rows.row_weights() if rows.weights else counts
+        curve = Curve(model, x, rows.reweighted(weights), bounds, trace)
     fit, start = curve.new_fit(), tangent.coefficients(True).tolist()
-    tol = options.tolerances[curve.trace is None]
+    tol = options.tol or TOLERANCES[trace is None]
     done = best_of(fit, [start], options.minimiser, tol, options.max_iter) == DONE
-    if done and fit.rank < tangent.rank:
+    if done and (rank := fit.rank) < len(start) and rank < tangent.rank:
         raise RefitError(DEFICIENT)
     return converged(fit.point.copy(), done)
 

@@ -38,7 +38,7 @@ class TapeRows(MemoryRows):
         for array in captured:
             places.append((inputs := Columns("model", array), end))
             end += inputs.count
-        layout = plan(height, p, 1, False, bool(weights), False, drop, end - p, program.spare)
+        layout = plan(height, p, 1, False, weights is not None, False, drop, end - p, program.spare)
         if weights:
             places.append((weights, layout.columns + WEIGHT))
         self.layout, self._places, self.first_row = layout, places, rows.first_row
