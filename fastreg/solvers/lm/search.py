@@ -181,8 +181,8 @@ def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max
         fit.point[:], fit.controls.initial_radius = start, radius
         outcome = minimise(fit, tol, max_steps)
         margin = 1e-9 if outcome == DONE and best_outcome != DONE else -1e-9
-        if outcome != INVALID and fit.merit() < best_merit * (1 + margin):
-            best_merit, best_outcome, best_state = fit.merit(), outcome, fit.state.copy()
+        if outcome != INVALID and (merit := fit.merit()) < best_merit * (1 + margin):
+            best_merit, best_outcome, best_state = merit, outcome, fit.state.copy()
     fit.state[:], fit.controls.initial_radius = best_state, 1
     return best_outcome
 
