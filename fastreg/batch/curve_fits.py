@@ -40,7 +40,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         return self._fitter.options.loss
 
     @property
-    def _known_variance(self) -> bool:  # type: ignore[override]
+    def _known_variance(self) -> bool:
         return self._loss == "poisson" or self._fitter.options.absolute_sigma
 
     @property

@@ -65,7 +65,7 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
     def _parameters(self) -> int:
         return self.rank
 
-    def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:  # type: ignore[override]
+    def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:
         """Return lower and upper confidence limits, in a row for each parameter.
 
         With `method="profile"` they are where twice the log-likelihood, maximised over the other

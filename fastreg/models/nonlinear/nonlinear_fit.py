@@ -221,7 +221,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             weighted = weighted.with_variance(self._mean_square)
         return Influence(rows, weighted, ONE_STEP)
 
-    def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:  # type: ignore[override]
+    def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:
         """Return lower and upper confidence limits, in a row for each parameter.
 
         With `method="profile"` they are where the objective, minimised over the other parameters,

@@ -227,7 +227,8 @@ class Marquardt:
 
     def merit(self) -> float:
         """Return what compares two ends, lowest best: the objective, or a robust fit's scale."""
-        return float((self.rule and self.rule_controls.scale) or self.controls.objective)
+        scale = self.rule_controls.scale if self.rule else 0.0
+        return float(scale or self.controls.objective)
 
     def refresh(self, stage: int) -> None:
         """Ready the inputs and the scalars for a pass at `point`."""
