@@ -15,6 +15,7 @@ from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.scale import median_scale, order_statistic, room
+from fastreg_kernels.irls.state import Sums
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear.factor import CENTRE, DONE, GRADIENT, QR_PASS, SURVEY, begin
 
@@ -24,7 +25,7 @@ from ...rows.factor import find_peaks
 from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ..qr import FREE_REFINEMENT, check_memory, linear_passes
-from .passes import SUMS_PASS, Sums, loop_jobs, reweighted_steps
+from .passes import SUMS_PASS, loop_jobs, reweighted_steps
 from .solution import ReweightedSolution as ReweightedSolution  # TRANSITIONAL
 from .solution import output as output  # TRANSITIONAL
 from .solution import ruled_step as ruled_step  # TRANSITIONAL
@@ -238,7 +239,7 @@ class IRLS:
     def _take_pass(self, stage: int, step: Step, residuals: Array) -> None:
         """Make the pass that the loop has asked for, and leave its result in the state."""
         rows, state, c = self.rows, self.state, self.controls
-        if stage != loop.SIZES:
+        if stage != loop.ABS_RESIDUALS:
             at = s.SUMS if stage == loop.SEPARATION_CHECK else 0
             rows.reduce(step, state, self.total[at : at + step.size])
         elif self.is_fetching:  # There is no room for all the residuals.
@@ -300,7 +301,7 @@ class IRLS:
     def _residual_step(self) -> Step:
         loop.prepare(self.layout, self.state, GRADIENT)
         passes = reweighted_steps(self.layout, self.rule, self.rescale, self.multinomial, 1)
-        return passes[loop.SIZES]
+        return passes[loop.ABS_RESIDUALS]
 
 
 def least_positive(values: Array) -> float:

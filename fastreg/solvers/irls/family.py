@@ -19,6 +19,7 @@ from fastreg_kernels.irls.families import (
 )
 from fastreg_kernels.irls.family_rules import family_rule
 from fastreg_kernels.irls.links import LINKS, MEAN, SLOPE, transform
+from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.jit import Compiled
 
 from ...data.columns import Array
@@ -187,21 +188,6 @@ def to_family(name: str, link: str | None, theta: float | None, power: float | N
         return FamilyLink(name, kernel, link, FAMILIES[kernel].power, theta)
     power = to_number("power", power, "0, or at least 1", lambda x: x == 0 or x >= 1)
     return FamilyLink(name, _TWEEDIE_LIMITS.get(power, kernel), link, power, None)
-
-
-class ResponseSums(NamedTuple):
-    bad: float
-    used: float
-    weight: float
-    y: float
-    abs_y: float
-    abs_complement: float
-    saturated: float
-    entropy: float
-
-    @property
-    def mean(self) -> float:
-        return self.y / self.weight
 
 
 def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:

@@ -9,13 +9,14 @@ import numpy as np
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.links import LINKS, PREDICTOR
 from fastreg_kernels.irls.loop import AT_BOUNDARY
+from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.linear.factor import DONE
 
 from ...data.columns import Array
 from ...rows.base import Rows
 from ..solution import Solution
 from .driver import IRLS, Outcome, least_positive
-from .family import FamilyLink, ResponseSums
+from .family import FamilyLink
 from .likelihood import LikelihoodSums
 from .null_model import NullModel
 from .refits import check_refit, refit_coefficients, resume

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.irls.powers import power_sums
 from fastreg_kernels.linear.factor import QR_PASS
 
 from ...data.columns import Array
@@ -89,52 +90,35 @@ def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovari
     return _sandwich(plain, bread, meat, weight, "from the density at each row")
 
 
-def power_variance(
-    sizes: Array, powers: Array, weights: Array | None, p: float, rank: int
-) -> float:
-    """Return the variance that makes least squares' R give an ℓp fit's covariance.
+def power_summary(
+    sizes: Array, largest: float, weights: Array | None, p: float, rank: int
+) -> tuple[float, float]:
+    """Return Σ w (size / largest)^p, and the variance that goes with least squares' R.
 
-    `sizes` are the absolute residuals, of which the largest is 1, and `powers` are sizes^p. With
+    `sizes` are the absolute residuals of an ℓp fit. The variance is NaN for a `rank` of 0. With
     ψ = size^(p − 1), Huber's Eψ² / (Eψ′)² holds only while many rows shape the fit. This is Bellec
     and Shen's (2022) form of it, in which each ψ′ counts for 1 − its row's leverage. A high power
     also levels the largest residuals, which hides errors as large as their gap to the next few.
     """
-    n = len(sizes)
-    slopes = np.maximum(sizes, 1e-150)
-    scores = powers / slopes
-    np.divide(scores, slopes, out=slopes)
-    slopes *= p - 1
-    if p < 2:  # ψ′ is unbounded at 0, where the fit also puts up to `rank` residuals of its own.
-        middle = np.partition(sizes, (n + rank - 1) // 2)[(n + rank - 1) // 2]
-        width = max(_POWER_BANDWIDTH * middle * n ** (-1 / 3), 1e-150)
-        near = sizes < width
-        own = (2 - p) * rank / max(int(np.count_nonzero(near)), 2 * rank, 1)
-        slopes[near] = width ** (p - 2) * (1 - own)
-    if weights is not None:
-        scores, slopes, sizes = scores * weights, slopes * weights, sizes * weights ** (1 / p)
+    n, width, spacing, sums = len(sizes), 0.0, 0.0, np.empty(4)
     mean_weight = 1.0 if weights is None else float(weights.mean())
-    np.maximum(slopes, 1e-12 * slopes.max(), out=slopes)
-    multiplier, leverage_squares = _share_leverage(slopes, rank)
-    variance = (n - rank) * _sum_of_squares(scores) * (multiplier / rank) ** 2
-    if p > 2:
-        concentration = max(leverage_squares / rank - rank / n, 0.0)
-        far = max(n - 2 * rank - 5, 0)
-        top = np.sort(np.partition(sizes, far)[far:])
-        spacing = (top[-1 - rank] - top[0]) / mean_weight ** (1 / p)
-        variance += _SPACING_WEIGHT * concentration**1.5 * spacing**2 * n / rank
-    return variance * mean_weight
-
-
-def _share_leverage(slopes: Array, rank: int) -> tuple[float, float]:
-    """Return the γ at which leverages γψ′ / (1 + γψ′) sum to the rank, and their squares' sum."""
-    multiplier, leverages = rank / float(slopes.sum()), np.empty_like(slopes)
-    while True:  # Newton's method rises to the root, since the sum is concave in γ.
-        np.divide(slopes, np.add(slopes, 1 / multiplier, out=leverages), out=leverages)
-        total, squares = float(leverages.sum()), _sum_of_squares(leverages)
-        step = (rank - total) / (total - squares)
-        multiplier *= 1 + step
-        if not step > 0.02:  # The next would be about its square.
-            return multiplier, squares
+    work = sizes.copy() if weights is None or p <= 2 else sizes * weights ** (1 / p)
+    if rank and p < 2:
+        work.partition(middle := (n + rank - 1) // 2)
+        width = max(_POWER_BANDWIDTH * work.item(middle) / largest * n ** (-1 / 3), 1e-150)
+    elif rank:
+        work.partition(far := max(n - 2 * rank - 5, 0))
+        work[far:].sort()
+        spacing = (work.item(-1 - rank) - work.item(far)) / largest / mean_weight ** (1 / p)
+    given = (sizes, 0) if weights is None else (weights, n)
+    power_sums(n, sizes, *given, p, largest, width, rank, work, sums)
+    total, squared_scores, multiplier, squared_leverages = sums.tolist()
+    if not rank:
+        return total, math.nan
+    variance = (n - rank) * squared_scores * (multiplier / rank) * (multiplier / rank)
+    concentration = max(squared_leverages / rank - rank / n, 0.0)
+    variance += _SPACING_WEIGHT * concentration**1.5 * spacing**2 * n / rank
+    return total, variance * mean_weight * largest * largest
 
 
 def _sum_of_squares(values: Array) -> float:
@@ -149,7 +133,7 @@ def weighted_power_sandwich(
 
     That power is 0 for sampling weights and −½ for precisions. It is the slope of the residuals'
     logarithms on the weights'. `sizes` are for the rows in the fit, `roots` are the square roots
-    of all rows' weights, and `variance` is from `power_variance`.
+    of all rows' weights, and `variance` is from `power_summary`.
     """
     used, p = roots > 0, min(p, _HIGHEST_SHAPE_POWER)
     logs = 2 * np.log(roots[used])

@@ -6,10 +6,11 @@ from functools import cached_property
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.family_rules import remainder_rule
 from fastreg_kernels.irls.links import PREDICTOR
+from fastreg_kernels.irls.response import ResponseSums
 
 from ...rows.base import Rows
 from .driver import IRLS
-from .family import FamilyLink, ResponseSums, check_response
+from .family import FamilyLink, check_response
 from .search import search
 
 #: Reading this many values of X to no purpose costs less than making rows without them.

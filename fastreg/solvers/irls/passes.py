@@ -1,7 +1,6 @@
-"""The passes over the rows that IRLS asks for, each with its cost, and the sums that they give."""
+"""The passes over the rows that IRLS asks for, each with its cost."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 from fastreg_kernels.engine.layout import Layout
 from fastreg_kernels.engine.sweep import Pass
@@ -15,19 +14,6 @@ from ...rows.step import Step
 
 #: A pass that gives only the `Sums`. The loop itself never asks for one.
 SUMS_PASS = -3
-
-
-class Sums(NamedTuple):
-    loss: float
-    size: float
-    pearson: float
-    used: float
-    dropped: float
-    fault: float
-    first_moment: float
-    second_moment: float
-    edge: float
-    spike: float
 
 
 @lru_cache(maxsize=256)
@@ -50,8 +36,8 @@ def reweighted_steps(
         QR_PASS: apply(cost, merge, size, steps.WITH_CURVATURE),
         GRADIENT: apply(gradient, steps.merge_gradients, short, steps.WITH_GRADIENT),
         SUMS_PASS: apply(gradient, steps.merge_sums, s.SUMS, steps.JUST_SUMS),
-        loop.SEPARATION_CHECK: Step(steps.drift_step, 2 * reading, steps.merge_drifts, 1),
-        loop.SIZES: Step(steps.size_step, reading, rule=rescale),
+        loop.SEPARATION_CHECK: Step(steps.separation_step, 2 * reading, steps.merge_changes, 1),
+        loop.ABS_RESIDUALS: Step(steps.abs_residual_step, reading, rule=rescale),
     }
 
 
@@ -65,5 +51,5 @@ def loop_jobs(
     """Return the four passes of a kernel that drives a whole run, in the order it takes them."""
     passes = reweighted_steps(layout, rule, rescale, multinomial, stride)
     return tuple(
-        passes[kind].job for kind in (QR_PASS, GRADIENT, loop.SEPARATION_CHECK, loop.SIZES)
+        passes[kind].job for kind in (QR_PASS, GRADIENT, loop.SEPARATION_CHECK, loop.ABS_RESIDUALS)
     )

@@ -19,7 +19,7 @@ from ...rows.memory import MemoryRows
 from ..refits import converged
 from ..solution import Solution, least_squares
 from .driver import IRLS, Outcome
-from .norm_covariance import NormCovariance, power_variance, weighted_power_sandwich
+from .norm_covariance import NormCovariance, power_summary, weighted_power_sandwich
 from .quantile import NormEstimate
 from .residual_fit import start_from
 from .search import NARROW
@@ -191,16 +191,19 @@ def _summarise(fit: IRLS, plain: Solution, p: float) -> tuple[float, float, Norm
     sizes, weights = _in_fit(every, fit), None if roots is None else roots[roots > 0] ** 2
     if not (largest := float(sizes.max())):
         return 0.0, 0.0 if plain.df_resid else math.nan, None
-    sizes, unit = sizes / largest, plain.response_scales[0]
-    powers = sizes**p
+    is_classic = p == 2 or not (plain.df_resid and plain.rank)
+    total, variance = power_summary(sizes, largest, weights, p, 0 if is_classic else plain.rank)
     # The factors may be out of range although their product is not.
-    with np.errstate(all="ignore"):
-        exponent = p * np.log2(largest / unit) + 2 * np.log2(unit / plain.residual_scales[0])
-        total = (powers if weights is None else powers * weights).sum()
-        objective = float(np.exp2(np.log2(total) + exponent))
-    if p == 2 or not (plain.df_resid and plain.rank):
+    fraction, binary = math.frexp(largest)
+    size = math.log2(fraction) + (binary - math.log2(plain.response_scales.item(0)))
+    exponent = math.log2(total) + p * size - math.log2(plain.weight_scale)
+    objective = 2.0**exponent if exponent < 1024 else math.inf
+    if is_classic:
         return objective, float(plain.variance[0]), None
-    variance = power_variance(sizes, powers, weights, p, plain.rank) * largest * largest
     if roots is None:
         return objective, variance, None
-    return objective, variance, weighted_power_sandwich(fit.rows, plain, p, sizes, roots, variance)
+    return (
+        objective,
+        variance,
+        weighted_power_sandwich(fit.rows, plain, p, sizes / largest, roots, variance),
+    )

@@ -1,4 +1,7 @@
-"""Taking in a pass's total: its sample weight, the ridge penalty, and its factor."""
+"""Turning a pass's total into the penalised objective, its gradient and the information's factor.
+
+A pass over a sample is scaled up by its stride, so that it stands for all the rows.
+"""
 
 import math
 
@@ -26,12 +29,12 @@ from .state import (
 
 @routine
 def take_objective(layout: Layout, state: Floats) -> float:
-    """The objective. The gradient is made to match it."""
+    """Return the objective with any ridge penalty, and add that penalty to the gradient."""
     controls, total = controls_of(layout, state), state + total_at(layout)
-    boost, penalty = controls.sample_stride, 0.0
-    if boost != 1:
-        add_multiple(PEARSON + 1, total, boost - 1, total)
-        add_multiple(gradient_end(layout) - SUMS, total + SUMS, boost - 1, total + SUMS)
+    stride, penalty = controls.sample_stride, 0.0
+    if stride != 1:
+        add_multiple(PEARSON + 1, total, stride - 1, total)
+        add_multiple(gradient_end(layout) - SUMS, total + SUMS, stride - 1, total + SUMS)
     for j in range(layout.intercept, layout.p if controls.ridge else 0):
         coef = state[layout.exact + 2 * j] * state[layout.scale + j]
         penalty += controls.ridge * coef * coef
@@ -42,18 +45,22 @@ def take_objective(layout: Layout, state: Floats) -> float:
 
 @routine
 def take_curvature(layout: Layout, state: Floats, work: Floats, team: Ints) -> int:
-    """Make the total's curvature the fit's, and set RANK. Returns as `measure_columns` does."""
+    """Make the total's R the fit's, and find its rank. Return what `measure_columns` does.
+
+    A ridge penalty enters as further rows √λ I, which are merged into R. For a multinomial, the
+    Gram matrix is factored by Cholesky's method instead.
+    """
     controls, total = controls_of(layout, state), state + total_at(layout)
     curvature, r = total + gradient_end(layout), state + layout.factor
-    counts, boost = r + layout.counts, controls.sample_stride
+    counts, stride = r + layout.counts, controls.sample_stride
     counts[parts.USED], counts[parts.DROPPED] = total[USED], total[DROPPED]
     if controls.multinomial:
         side = layout.k * layout.pivots
-        add_multiple(side * side, curvature, boost - 1, curvature)
+        add_multiple(side * side, curvature, stride - 1, curvature)
         state[RANK] = factor_gram(layout, state, curvature, state + spare_at(layout, True))
         return DONE
     clear(r, layout.counts)
-    add_multiple(layout.tails, r, math.sqrt(boost), curvature)
+    add_multiple(layout.tails, r, math.sqrt(stride), curvature)
     if controls.ridge:
         penalty = state + spare_at(layout, False)
         clear(penalty, layout.counts + COUNTS)

@@ -1,7 +1,8 @@
-"""Which way to step, in the whitened coordinates where the last curvature is the identity.
+"""The search direction, in the whitened coordinates where the last information is the identity.
 
-Straight after a fold that is Newton's or Fisher's step. Between folds, limited-memory BFGS corrects
-the curvature for what it missed: a row sample, older weights or a link that is not canonical.
+Straight after a QR pass it is the step of Fisher scoring. Between such passes, limited-memory BFGS
+(Nocedal, 1980) corrects R for what it missed: a sample of rows, older weights, or a link that is
+not canonical.
 """
 
 from ..engine.layout import Layout
@@ -28,7 +29,10 @@ from .state import (
 
 @routine
 def whiten(layout: Layout, state: Floats, work: Floats) -> float:
-    """Set WHITE from the gradient of the last pass, and return the decrement."""
+    """Set WHITE to z = R⁻ᵀ times the last pass's gradient, and return Newton's decrement z·z.
+
+    If a coefficient is fixed, as in a profile, z is projected so that the step does not move it.
+    """
     controls, p, size = controls_of(layout, state), layout.p, layout.k * layout.p
     z, gradient = state + vector_at(layout, WHITE), state + (total_at(layout) + SUMS)
     for a in range(layout.k):
@@ -45,14 +49,17 @@ def whiten(layout: Layout, state: Floats, work: Floats) -> float:
 
 
 @routine
-def remember(layout: Layout, state: Floats) -> bool:
-    """Add the last step and its change of gradient to the history, if they show any curvature."""
+def add_secant_pair(layout: Layout, state: Floats) -> bool:
+    """Keep the last step and its change of gradient, and say whether they were kept.
+
+    They must meet the curvature condition, which keeps the BFGS matrix positive definite.
+    """
     controls, size = controls_of(layout, state), layout.k * layout.p
-    history = state + vector_at(layout, SECANT_PAIRS)
+    pairs = state + vector_at(layout, SECANT_PAIRS)
     if controls.n_secant_pairs == MEMORY:
         controls.n_secant_pairs -= 1
-        copy(2 * size * (MEMORY - 1), history, history + 2 * size)
-    step = history + 2 * size * int(controls.n_secant_pairs)
+        copy(2 * size * (MEMORY - 1), pairs, pairs + 2 * size)
+    step = pairs + 2 * size * int(controls.n_secant_pairs)
     change = step + size
     copy(size, step, state + vector_at(layout, DIRECTION))
     copy(size, change, state + vector_at(layout, PREVIOUS))
@@ -64,23 +71,23 @@ def remember(layout: Layout, state: Floats) -> bool:
 
 @routine
 def take_step(layout: Layout, state: Floats, work: Floats) -> float:
-    """Move the coefficients. Returns what that should gain."""
+    """Move the coefficients by the two-loop recursion of L-BFGS, and return the predicted gain."""
     controls, size = controls_of(layout, state), layout.k * layout.p
     z, direction = state + vector_at(layout, WHITE), state + vector_at(layout, DIRECTION)
-    history, held = state + vector_at(layout, SECANT_PAIRS), int(controls.n_secant_pairs)
+    pairs, n_pairs = state + vector_at(layout, SECANT_PAIRS), int(controls.n_secant_pairs)
     copy(size, direction, z)
-    for back in range(held):
-        s = history + 2 * size * (held - 1 - back)
+    for back in range(n_pairs):
+        s = pairs + 2 * size * (n_pairs - 1 - back)
         work[back] = inner(size, s, direction) / inner(size, s, s + size)
         add_multiple(size, direction, -work[back], s + size)
-    if held:
-        s = history + 2 * size * (held - 1)
+    if n_pairs:
+        s = pairs + 2 * size * (n_pairs - 1)
         factor = inner(size, s, s + size) / inner(size, s + size, s + size)
         add_multiple(size, direction, factor - 1, direction)
-    for i in range(held):
-        s = history + 2 * size * i
-        lost = inner(size, s + size, direction) / inner(size, s, s + size)
-        add_multiple(size, direction, work[held - 1 - i] - lost, s)
+    for i in range(n_pairs):
+        s = pairs + 2 * size * i
+        beta = inner(size, s + size, direction) / inner(size, s, s + size)
+        add_multiple(size, direction, work[n_pairs - 1 - i] - beta, s)
 
     step = state + vector_at(layout, STEP)
     copy(size, state + vector_at(layout, PREVIOUS), z)

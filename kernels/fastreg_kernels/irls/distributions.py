@@ -25,12 +25,12 @@ class Unit(NamedTuple):
 
 
 def _times(share: Value, x: Value) -> Value:
-    """share·x, which is 0 for no share even if x is infinite."""
+    """Return share·x, which is 0 for no share even if x is infinite."""
     return where(share > 0.0, share * x, 0.0)
 
 
 def _ratio(y: Value, mean: Mean) -> tuple[Value, Value]:
-    """μ/y and its logarithm. Using one rounding for both keeps q − 1 − log q accurate near 1."""
+    """Return q = μ/y and its logarithm. One rounding for both keeps q − 1 − log q accurate."""
     q = mean.value / y
     usable = (q > 1e-300) & (q < 1e300)
     logarithm = Variables([log(q)])
@@ -40,15 +40,18 @@ def _ratio(y: Value, mean: Mean) -> tuple[Value, Value]:
 
 
 def gaussian_unit(row: Row, mean: Mean) -> Unit:
+    """Return the `Unit` for a constant variance."""
     error = row.y - mean.value
     return Unit(error * error, error * mean.slope, mean.slope * mean.slope, pearson=error)
 
 
 def y_log_y(y: Value) -> Value:
+    """Return y log y, which is 0 at 0."""
     return _times(y, log(y))
 
 
 def binomial_entropy(y: Value) -> Value:
+    """Return y log y + (1 − y) log(1 − y), which costs nothing if every y is 0 or 1."""
     no, value = 1.0 - y, Variables([splat(0.0)])
     with when(any_of(y * no > 0.0)):
         value[0] = y_log_y(y) + y_log_y(no)
@@ -56,6 +59,7 @@ def binomial_entropy(y: Value) -> Value:
 
 
 def binomial_unit(row: Row, mean: Mean) -> Unit:
+    """Return the `Unit` for the variance μ (1 − μ)."""
     assert mean.rest
     y, no, (log_rest, rest_rate) = row.y, 1.0 - row.y, mean.rest
     return Unit(
@@ -75,23 +79,27 @@ def positive_unit(row: Row, mean: Mean, half: Value, factor: Value | float) -> U
 
 
 def poisson_unit(row: Row, mean: Mean) -> Unit:
+    """Return the `Unit` for the variance μ."""
     q, log_q = _ratio(row.y, mean)
     return positive_unit(row, mean, where(row.y > 0.0, row.y * (q - 1.0 - log_q), mean.value), 1.0)
 
 
 def gamma_unit(row: Row, mean: Mean) -> Unit:
+    """Return the `Unit` for the variance μ²."""
     inverse = 1.0 / mean.value
     q = row.y * inverse
     return positive_unit(row, mean, q - 1.0 - log(q), inverse)
 
 
 def inverse_gaussian_unit(row: Row, mean: Mean) -> Unit:
+    """Return the `Unit` for the variance μ³."""
     inverse = 1.0 / mean.value
     error = (row.y - mean.value) * inverse
     return positive_unit(row, mean, 0.5 * error * error / row.y, inverse * inverse)
 
 
 def negative_binomial_unit(row: Row, mean: Mean) -> Unit:
+    """Return the `Unit` for the variance μ + μ² / θ."""
     y, mu, theta = row.y, at_least(mean.value, 1e-280), row.controls.shape
     u = (mu - y) / (y + theta)
     half = _times(y, log1p(-theta * u / mu)) + theta * log1p(u)
@@ -99,7 +107,10 @@ def negative_binomial_unit(row: Row, mean: Mean) -> Unit:
 
 
 def tweedie_unit(row: Row, mean: Mean) -> Unit:
-    """For a power other than 0, 1 and 2. With expm1, nothing cancels near those."""
+    """Return the `Unit` for a variance that is a power of μ other than 0, 1 and 2.
+
+    With expm1, nothing cancels near those powers.
+    """
     y, a = row.y, 1.0 - row.controls.shape
     b, (q, log_q) = a + 1.0, _ratio(y, mean)
     factor = exp(a * at_least(mean.log, -600.0))
@@ -115,11 +126,12 @@ def tweedie_unit(row: Row, mean: Mean) -> Unit:
 
 
 def _stirling_term(x: Value) -> Value:
-    """log x! − x log x + x."""
+    """Return log x! − x log x + x."""
     return gamma_remainder(x) + 0.5 * log(x) + LOG_ROOT_TAU
 
 
 def binomial_saturated(row: Row) -> Value:
+    """Return the log-probability at μ = y, with the weight as the number of trials."""
     n, y, mixed = row.prior, row.y, row.y * (1.0 - row.y) > 0.0
     value = Variables([splat(0.0)])
     with when(any_of(mixed)):
@@ -129,10 +141,12 @@ def binomial_saturated(row: Row) -> Value:
 
 
 def poisson_saturated(row: Row) -> Value:
+    """Return the weighted Poisson log-probability at μ = y."""
     return where(row.y > 0.0, -row.prior * _stirling_term(row.y), 0.0)
 
 
 def negative_binomial_saturated(row: Row) -> Value:
+    """Return the weighted negative binomial log-probability at μ = y."""
     y, theta = row.y, splat(row.controls.shape)
     spread = gamma_remainder(y + theta) - gamma_remainder(theta) - 0.5 * log1p(y / theta)
     return poisson_saturated(row) + row.prior * spread
@@ -152,7 +166,7 @@ def saddlepoint(power: float, row: Row) -> Value:
 
 
 def theta_slopes(y: Value, mu: Value, theta: Value) -> tuple[Value, Value]:
-    """The negative binomial log-likelihood's two derivatives in θ."""
+    """Return the negative binomial log-likelihood's first two derivatives in θ."""
     own, base = gamma_remainder_slopes(y + theta), gamma_remainder_slopes(theta)
     a, b, error = 1.0 / (y + theta), 1.0 / theta, (mu - y) / (mu + theta)
     first = error - log1p((mu - y) * a) + (own[0] - base[0]) + 0.5 * y * a * b

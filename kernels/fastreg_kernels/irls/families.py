@@ -105,6 +105,7 @@ class Family:
 
 
 def _binomial_entropy(mean: float, rest: float) -> tuple[float, float]:
+    """Return `Entropy.of_mean` for the binomial, from the smaller of ȳ and 1 − ȳ."""
     small = min(mean, rest)
     return small * math.log(small) + (1 - small) * math.log1p(-small), 0.0
 

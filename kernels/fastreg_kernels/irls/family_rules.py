@@ -25,21 +25,21 @@ def residuals(row: Row, mean: Mean, unit: Unit) -> list[Value]:
 
 
 def _with_barrier(family: Family, link: Link, row: Row, mean: Mean, unit: Unit) -> Unit:
-    """While `barrier` is set, add that multiple of u − 1 − log u where u < 1, with u the gap to an
-    end of η's range over `typical_eta`.
+    """Return the unit with a logarithmic barrier added, while the control `barrier` is set.
 
-    The weight is then the observed second derivative. Near an end, the expected one is far too
-    large for a y that is there too, and far too small for one that is not.
+    The barrier is that multiple of u − 1 − log u where u < 1, with u the gap to an end of η's range
+    over `typical_eta`. The weight is then the observed information. Near an end, the expected one
+    is far too large for a y that is there too, and far too small for one that is not.
     """
     eta, t, typical = row.value, row.controls.barrier, row.controls.typical_eta
     parts = Variables([unit.deviance, unit.score, unit.weight])
     with when(t > 0.0):
         elasticity = family.elasticity
-        bend = mean.rate * (
+        curvature = mean.rate * (
             1.0 - (elasticity(row, mean.value) if callable(elasticity) else elasticity)
         )
-        bend = bend - 1.0 / eta if link.is_power else bend
-        parts[2] = at_least(unit.weight - unit.score * bend, 0.0)
+        curvature = curvature - 1.0 / eta if link.is_power else curvature
+        parts[2] = at_least(unit.weight - unit.score * curvature, 0.0)
         gaps = [(eta, 1.0)] if link.is_power else [(-eta, -1.0)]
         if link.is_power and family.response.most == 1:
             gaps.append((1.0 - eta, -1.0))
@@ -88,7 +88,7 @@ def family_rule(family_name: str, link_name: str) -> Compiled:
 
 @cache
 def theta_rule(link_name: str) -> Compiled:
-    """A rule whose MOMENTS are the negative binomial log-likelihood's two derivatives in θ."""
+    """Return a rule whose moments are the negative binomial likelihood's two derivatives in θ."""
     link = LINKS[link_name]
 
     def terms(row: Row) -> Terms:

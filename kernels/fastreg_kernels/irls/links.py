@@ -16,7 +16,7 @@ from ..maths.special import LOG_ROOT_TAU, mills, normal_density
 
 
 class Mean(NamedTuple):
-    """μ as a function of η."""
+    """The mean μ at some η, with its derivative and logarithm."""
 
     value: Value
     slope: Value  # dμ/dη
@@ -27,6 +27,8 @@ class Mean(NamedTuple):
 
 
 class Link(NamedTuple):
+    """A link function, as its inverse and itself."""
+
     mean: Callable[[Value], Mean]
     predictor: Callable[[Value], Value]  # only for starting values, so it may be rough
     #: η is μ to this power, if to any.
@@ -48,6 +50,8 @@ def _log(eta: Value) -> Mean:
 
 
 def _power(exponent: float, function: Callable[[Value], Value]) -> Callable[[Value], Mean]:
+    """Return the inverse link for μ = η^exponent, which `function` computes."""
+
     def mean(eta: Value) -> Mean:
         mu, rate = function(eta), exponent / eta
         return Mean(mu, mu * rate, exponent * log(eta), rate)
@@ -58,7 +62,10 @@ def _power(exponent: float, function: Callable[[Value], Value]) -> Callable[[Val
 def _symmetric(
     eta: Value, tail: Value, slope: Value, small: tuple[Value, Value], large: tuple[Value, Value]
 ) -> Mean:
-    """From the logarithms and rates of the smaller and the larger of μ and 1 − μ."""
+    """Return the mean of a symmetric link, from its smaller tail.
+
+    `small` and `large` are the logarithms and rates of the smaller and the larger of μ and 1 − μ.
+    """
     low = eta < 0.0
     own = [where(low, a, b) for a, b in zip(small, large, strict=True)]
     other = [where(low, b, a) for a, b in zip(small, large, strict=True)]
@@ -66,12 +73,16 @@ def _symmetric(
 
 
 def _log1p_of_share(x: Value) -> Value:
-    """For x from 0 to 1, where 2 atanh(s) needs no reduction: half the work of `log1p`."""
+    """Return log(1 + x) for x from 0 to 1, in half the time of `log1p`.
+
+    It is 2 atanh(x / (2 + x)), whose series needs no range reduction there.
+    """
     s = x / (2.0 + x)
     return fma(s, fma(s * s, polynomial(s * s, [2 / i for i in range(3, 35, 2)]), -x), x)
 
 
 def _logit(eta: Value) -> Mean:
+    """Return the logistic distribution function."""
     odds = exp(-abs(eta))
     body, log_body = 1.0 / (1.0 + odds), -_log1p_of_share(odds)
     tail = odds * body
@@ -79,6 +90,7 @@ def _logit(eta: Value) -> Mean:
 
 
 def _probit(eta: Value) -> Mean:
+    """Return the normal distribution function, by way of Mills's ratio."""
     density, ratio = normal_density(eta), mills(abs(eta))
     tail = density * ratio
     small = log(ratio) - 0.5 * eta * eta - LOG_ROOT_TAU, 1.0 / ratio
@@ -88,6 +100,7 @@ def _probit(eta: Value) -> Mean:
 
 
 def _cloglog(eta: Value) -> Mean:
+    """Return μ = 1 − exp(−exp η)."""
     hazard = exp(at_most(eta, 600.0))
     mu, rest, rare = -expm1(-hazard), exp(-hazard), eta < -40.0
     slope = hazard * rest
@@ -100,7 +113,7 @@ def _log_odds(mu: Value) -> Value:
 
 
 def _rough_probit(mu: Value) -> Value:
-    """From Pólya's approximation, Φ(x)·Φ(−x) ≈ exp(−2x²/π) / 4."""
+    """Return about Φ⁻¹(μ), from Pólya's approximation Φ(x)·Φ(−x) ≈ exp(−2x²/π) / 4."""
     size = sqrt(at_least(log(4.0 * mu * (1.0 - mu)) * (-math.pi / 2), 0.0))
     return where(mu < 0.5, -size, size)
 
@@ -124,7 +137,7 @@ MEAN, SLOPE, PREDICTOR = range(3)
 
 @cache
 def transform(name: str) -> Compiled:
-    """The kernel that replaces each η by μ or dμ/dη, or each μ by a starting η."""
+    """Return the kernel that replaces each η by μ or dμ/dη, or each μ by a starting η."""
     link = LINKS[name]
 
     def apply(count: int, values: Floats, wanted: int) -> None:

@@ -18,7 +18,7 @@ ROBUST_WEIGHTS, PLAIN_RESIDUALS = DETAIL, DETAIL + 1
 
 
 class Loss(NamedTuple):
-    """Functions of u = |residual| / (scale · tuning[0]). Hampel's has two more corners."""
+    """A robust loss, as functions of u = |residual| / (scale · the first tuning constant)."""
 
     weight: Callable[[Value, Controls], Value]  # ψ(u) / u
     slope: Callable[[Value, Controls], Value]  # ψ′(u)
@@ -30,6 +30,7 @@ def _inside(u: Value, limit: float, value: Value | float) -> Value:
 
 
 def _hampel_weight(u: Value, c: Controls) -> Value:
+    """Return ψ(u) / u for Hampel's three-part redescending ψ (Andrews and others, 1972)."""
     falling = at_least((c.third_tuning - u * c.tuning) / (c.third_tuning - c.second_tuning), 0.0)
     return where(u <= 1.0, 1.0, where(u * c.tuning <= c.second_tuning, 1.0, falling) / u)
 
@@ -87,9 +88,10 @@ LOSSES = {
 
 @cache
 def robust_rule(name: str, with_objective: bool = False) -> Compiled:
-    """Its loss is ψ², for the standard errors and as a yardstick, or else the loss's objective.
+    """Return the rule of an M-estimate, whose moments are Σψ′ and Σψ′².
 
-    Its MOMENTS are those of ψ′.
+    Its loss is ψ², which the standard errors need and which convergence is measured against.
+    `with_objective` makes it 2ρ instead.
     """
     loss = LOSSES[name]
 
@@ -143,13 +145,16 @@ OBJECTIVES: dict[str, Callable[[Value, Controls], Value]] = {
 
 
 def _power_terms(row: Row) -> Terms:
-    """(u² + h²)^(p/2) for u = residual / `scale`, with p the `power` and h the `smoothing`."""
+    """Return the terms of the smoothed power (u² + h²)^(p/2), for u = residual / `scale`.
+
+    p is the control `power`, and h the `smoothing`.
+    """
     scale, p, h = row.controls.scale, row.controls.power, row.controls.smoothing
     u = row.value * (1.0 / scale)
     square = u * u + h * h
     factor = power(square, 0.5 * p - 1.0)
     weight = factor * (1.0 + (p - 2.0) * (u * u / square))
-    # A direction that only weightless rows limit would get a step too long to retreat from.
+    # A direction that only weightless rows limit would get a step too long to backtrack from.
     weight = at_least(weight, where(p > 8.0, 1e-30, 0.0))
     loss = factor * square * (2.0 * scale * scale / p)
     share = where(row.controls.exact_residuals != 0.0, 1e-8, 1.0)
@@ -158,7 +163,10 @@ def _power_terms(row: Row) -> Terms:
 
 
 def _check_terms(row: Row) -> Terms:
-    """The check function of the `quantile`, smoothed by a logistic density of width `scale`."""
+    """Return the terms of the check function, convolved with a logistic density.
+
+    That density's width is `scale` (Fernandes, Guerre and Horta, 2021).
+    """
     h, q = row.controls.scale, row.controls.quantile
     u = row.value * (1.0 / h)
     above = LINKS["logit"].mean(u)

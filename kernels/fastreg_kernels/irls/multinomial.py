@@ -1,6 +1,6 @@
 """The multinomial logit's rule and curvature. Class 0 has η = 0, and RESPONSE holds the class.
 
-Folding the k rows that each row of data gives would cost k³p². Instead the design is whitened with
+QR on the k rows that each row of data gives would cost k³p². So the design is whitened by
 its own R, which leaves a well-conditioned Gram matrix to be summed (k²p²/2) and factored as UᵀU.
 """
 
@@ -38,13 +38,17 @@ _ROWS_AT_ONCE, _DEPTH = 4, 16
 
 
 def _is_class(codes: Value, response: int) -> Value:
+    """Say which rows are of the class that a response stands for."""
     return codes == lift(response + 1).cast("sitofp", F64)
 
 
 @routine
 @traced
 def multinomial_rule(layout: Layout, _: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
-    """Its only detail is the probabilities. That of class 0 then replaces the ROOT column."""
+    """Replace each class's −η by its score or, for any other output, by its probability.
+
+    The probability of class 0 then goes in the ROOT column.
+    """
     tally = Tally()
     for i in loop(0, tile.rows, WIDTH):
         codes, prior = extra(layout, tile, RESPONSE).load(i), extra(layout, tile, WEIGHT).load(i)
@@ -81,7 +85,7 @@ def multinomial_rule(layout: Layout, _: Floats, tile: Tile, sums: Floats, wanted
 
 @traced
 def _weights(layout: Layout, tile: Tile, a: int, b: int, to: Floats) -> None:
-    """π_a (δ_ab − π_b), from the scores."""
+    """Write each row's weight w π_a (δ_ab − π_b) for two classes, from the scores."""
     for i in loop(0, tile.rows, WIDTH):
         codes = extra(layout, tile, RESPONSE).load(i)
         s, t = (column(layout, tile, layout.p + c).load(i) for c in (a, b))
@@ -116,7 +120,7 @@ def _add_blocks(layout: Layout, tile: Tile, gram: Floats) -> None:
 
 @routine
 def add_gram(layout: Layout, state: Floats, tile: Tile, gram: Floats) -> None:
-    """For a shifted tile with its scores."""
+    """Whiten a shifted tile that holds its scores, and add it to the Gram matrix."""
     # Whitening clears the design's last panel. The three columns from OFFSET are free by now.
     first, spare = column(layout, tile, layout.p), extra(layout, tile, OFFSET)
     shared = (layout.pivots - layout.p) * layout.stride
@@ -143,9 +147,10 @@ def _subtract_rows(u: Floats, size: int, first: Value, count: int, start: Any, s
 @routine
 @traced
 def factor_gram(layout: Layout, state: Floats, gram: Floats, u: Floats) -> Int:
-    """Make U, with the inverses of its diagonal there, or 0 for a lost row. Returns its rank.
+    """Make the Gram matrix's Cholesky factor U, and return its rank.
 
-    A weak pivot raises CONDITION, since a float64 gradient would not see its rows.
+    U has the inverses of its diagonal entries in their places, or 0 for a row that is lost. A weak
+    pivot raises CONDITION, since a float64 gradient would not see its rows.
     """
     p, size, side = layout.p, layout.k * layout.p, layout.k * layout.pivots
     for a in loop(0, layout.k):
@@ -191,7 +196,7 @@ def solve_gram(size: int, u: Floats, z: Floats, transposed: bool) -> None:
 @kernel
 @traced
 def softmax(rows: int, k: int, log_odds: Floats, shares: Floats) -> None:
-    """From k planes of log odds against the first class to k + 1 planes of probabilities."""
+    """Turn k planes of log odds against the first class into k + 1 planes of probabilities."""
     for i in loop(0, rows, WIDTH):
         left, peak = rows - i, zeros(1)
         for a in loop(0, k):

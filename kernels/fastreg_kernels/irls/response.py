@@ -1,7 +1,8 @@
-"""One look at a generalised linear model's response, before any fit."""
+"""The pass that checks a generalised linear model's response and sums it, before any fit."""
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 from ..engine.layout import OFFSET, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
@@ -13,14 +14,35 @@ from .families import FAMILIES
 from .rules import Row
 from .state import controls_of
 
-#: Rows that are unusable and rows in the fit. Then, over the latter: Σw, Σwy, Σw|y|, Σw|1 − y|
-#: and the sums of the family's constant and of its entropy.
-BAD, USED, MASS, TOTAL, SIZE, REST, CONSTANT, ENTROPY = range(8)
-SUMS = 8
+
+class ResponseSums(NamedTuple):
+    """The sums over a response's rows. Kernels index them by the constants below."""
+
+    #: The numbers of rows that no fit can use, and of rows in the fit.
+    bad: float
+    used: float
+    #: Σw, Σwy, Σw|y| and Σw|1 − y|.
+    weight: float
+    y: float
+    abs_y: float
+    abs_complement: float
+    #: The sums of `Family.constant`, and of w times the family's `Entropy`.
+    saturated: float
+    entropy: float
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean of y."""
+        return self.y / self.weight
+
+
+SUMS = len(ResponseSums._fields)
+BAD, USED, MASS, TOTAL, SIZE, REST, CONSTANT, ENTROPY = range(SUMS)
 
 
 @cache
 def response_step(name: str) -> Compiled:
+    """Return the row step that adds a tile to a family's `ResponseSums`."""
     family = FAMILIES[name]
     allows, entropy = family.response.allows, family.entropy
 
@@ -50,5 +72,6 @@ def response_step(name: str) -> Compiled:
 
 @routine
 def merge_responses(_layout: Layout, _: Tile, out: Floats, other: Floats) -> None:
+    """Add other rows' sums to these."""
     for i in range(SUMS):
         out[i] += other[i]

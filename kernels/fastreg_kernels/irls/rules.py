@@ -1,4 +1,7 @@
-"""A *rule* is all that the loop knows of a model: from a row's η, its loss, score and weight."""
+"""Rules: the compiled objectives that give a row's loss, score and working weight from its η.
+
+A rule is all that the loop knows of a model, as a response object is in GLM.jl.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -34,6 +37,8 @@ LOST = 1e-70
 
 
 class Row(NamedTuple):
+    """What a rule is given: the values of as many rows as a SIMD vector holds."""
+
     y: Value
     value: Value  # η or, for a rule that keeps the response, y − η
     prior: Value  # the caller's weight
@@ -69,23 +74,26 @@ def run_rule(
 
 
 class Tally:
-    """The sums of a rule, while it runs over a tile."""
+    """The running `state.Sums` of a rule, while it goes over a tile."""
 
     def __init__(self) -> None:
         self._sums = zeros(EDGE)
         self._least = Variables([splat(math.inf)])
 
     def add(self, which: int, used: Value, value: Value) -> None:
+        """Add a value to one of the sums, for the rows that are `used`."""
         self._sums[which] += where(used, value, 0.0)
 
     def check(self, value: Value) -> None:
-        """Any NaN or infinity in a row of X or in its offset shows in η."""
+        """Note in FAULT whether η is finite, as it is not if any value in its row is not."""
         self._sums[FAULT] = fma(value, 0.0, self._sums[FAULT])
 
     def edge(self, at_boundary: Value, pearson: Value) -> None:
+        """Note the least squared Pearson residual of the rows whose y is on the boundary."""
         self._least[0] = where(at_boundary & (pearson < self._least[0]), pearson, self._least[0])
 
     def finish(self, sums: Floats) -> None:
+        """Add the lanes of each running sum to the tile's `sums`."""
         for which, value in enumerate(self._sums):
             sums[which] += total(value)
         sums[EDGE] = at_least(sums[EDGE], largest(1.0 / self._least[0]))
@@ -94,10 +102,10 @@ class Tally:
 def make_rule(
     name: str, terms_of: Callable[[Row], Terms], start: Callable[[Row], Value] | None = None
 ) -> Compiled:
-    """The `run_rule` for a model with one predictor.
+    """Return the `run_rule` for a model with one predictor, from a function for its `Terms`.
 
-    A model that gives each row a `start` for η has no use for y − η. At first, η is
-    mixed with that start, so a fit can begin inside the valid range when no known coefficients do.
+    A model that gives each row a `start` for η has no use for y − η. At first, η is mixed with that
+    start, so a fit can begin inside the valid range when no known coefficients do.
     """
 
     def rule(layout: Layout, state: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
@@ -143,7 +151,7 @@ def make_rule(
             root = where(used, sqrt(prior * weight), 0.0)
             roots.store(i, root)
             score = fma(weight, gap[0], terms.score)
-            if terms.edge is not None:  # A coefficient with only saturated rows must still drift.
+            if terms.edge is not None:  # A coefficient with only saturated rows must still move.
                 score = fma(row.value, LEAST_WEIGHT, score)
             values.store(i, where(used, score, 0.0))
             with when(wanted != SCORE):

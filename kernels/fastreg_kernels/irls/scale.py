@@ -1,6 +1,6 @@
 """Scales of residuals: an exact median in linear time, and the M-scale of an S-estimator.
 
-These take the output of a SIZES pass, in an array of `room(count)` floats.
+These take the output of a ABS_RESIDUALS pass, in an array of `room(count)` floats.
 """
 
 import math
@@ -30,12 +30,13 @@ _MARGIN = 128
 
 
 def room(count: int) -> int:
+    """Return the floats that `count` values need, with the workspace to search them."""
     return 2 * count + _SAMPLE + WIDTH
 
 
 @routine
 def _partition(x: Floats, start: int, stop: int, pivot: float) -> int:
-    """Bring the values under `pivot` to the front, without a branch. Returns where they end."""
+    """Bring the values under `pivot` to the front without a branch, and return their end."""
     for i in range(start, stop):
         value = x[i]
         x[i], x[start] = x[start], value
@@ -45,7 +46,10 @@ def _partition(x: Floats, start: int, stop: int, pivot: float) -> int:
 
 @routine
 def select(x: Floats, count: int, rank: int) -> float:
-    """The value of that rank, from 0. It ends up there, with none larger before it."""
+    """Return the value of that rank, counted from 0, by quickselect (Hoare, 1961).
+
+    It ends up in that place, with none larger before it.
+    """
     low, high, seed = 0, count, 1
     while high - low > 1:
         seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
@@ -85,7 +89,7 @@ def _filter(x: Floats, count: int, low: float, high: float, to: Floats, found: F
 
 @routine
 def _search(count: int, x: Floats, place: float, low: float, high: float) -> float:
-    """`order_statistic`, which is sooner found if it lies from `low` to `high`."""
+    """Return `order_statistic`, which is sooner found if it lies from `low` to `high`."""
     first, last, kept, found, below = int(place), int(place + 0.5), x + count, 0, 0
     sample = x + (2 * count + WIDTH)
     if count > 4 * _SAMPLE:
@@ -114,7 +118,7 @@ def _search(count: int, x: Floats, place: float, low: float, high: float) -> flo
 
 @kernel
 def order_statistic(count: int, x: Floats, place: float) -> float:
-    """The value at a whole or half-way `place` in sorted order. The values are left as they are.
+    """Return the value at a whole or half-way `place` in sorted order, and move no value.
 
     A sample brackets it, so that one pass leaves few values to search (Floyd and Rivest, 1975).
     """
@@ -123,6 +127,7 @@ def order_statistic(count: int, x: Floats, place: float) -> float:
 
 @kernel
 def median_scale(controls: Controls, count: int, sizes: Floats) -> None:
+    """Set the scale to the median absolute residual over 0.6745."""
     # It moves little between steps, and neighbouring sizes are about 2.3 / count of it apart.
     last, reach = 0.6745 * controls.scale, 0.02 + 10 / count
     median = _search(count, sizes, (controls.n_obs - 1) / 2, last * (1 - reach), last * (1 + reach))
@@ -131,7 +136,7 @@ def median_scale(controls: Controls, count: int, sizes: Floats) -> None:
 
 @traced
 def _bisquare_sums(count: int, sizes: Floats, factor: float, slope: Floats) -> Float:
-    """Σρ(u) for a ρ that rises to 1. slope[0] gets Σuρ′(u)."""
+    """Return Σρ(u) for the bisquare that rises to 1, and put Σuρ′(u) in slope[0]."""
     sums = zeros(2)
     for i in loop(0, count, WIDTH):
         size = sizes.load(i, count=count - i)
@@ -145,7 +150,10 @@ def _bisquare_sums(count: int, sizes: Floats, factor: float, slope: Floats) -> F
 
 @kernel
 def bisquare_scale(controls: Controls, count: int, sizes: Floats) -> None:
-    """Solve Σρ(size / (tuning · scale)) = target_loss, by Newton's method in log scale."""
+    """Set the scale to the M-scale of an S-estimator (Rousseeuw and Yohai, 1984).
+
+    It solves Σρ(size / (tuning · scale)) = `target_loss`, by Newton's method in the logarithm.
+    """
     if not controls.scale:
         median_scale(controls, count, sizes)
     scale, slope, limit, before = controls.scale, sizes + count, 1.0, 0.0
@@ -163,7 +171,10 @@ def bisquare_scale(controls: Controls, count: int, sizes: Floats) -> None:
 @kernel
 @traced
 def huber_variance(sums: Floats, n: int, rank: int, scale: float) -> Float:
-    """From a robust rule's sums: the variance that makes least squares' R give the covariance."""
+    """Return the variance that makes least squares' R give Huber's (1981) covariance.
+
+    It is K² Σψ² / (n − p) / (mean ψ′)², with his small-sample factor K, from a robust rule's sums.
+    """
     rows, used = (lift(count).cast("sitofp", F64) for count in (n, rank))
     slope, squares = sums[MOMENTS] / rows, sums[MOMENTS + 1] / rows
     factor = (1.0 + used * (squares - slope * slope) / ((rows - 1.0) * (slope * slope))) / slope

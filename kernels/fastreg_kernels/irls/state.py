@@ -1,12 +1,12 @@
 """What a reweighted fit adds to the least-squares state: controls, vectors and a pass's total.
 
 The objective is a deviance, f. A row's score is −½ ∂f/∂η and its weight is about ½ ∂²f/∂η², so a
-full step lowers f by the *decrement* z·z, where z = R⁻ᵀ Xᵀ score. A fit has k predictors η in each
-row; k is 1 except for a multinomial.
+full step lowers f by Newton's *decrement* z·z, where z = R⁻ᵀ Xᵀ score. A fit has k predictors η in
+each row; k is 1 except for a multinomial.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..engine.layout import COUNTS, Layout
 from ..jit import Count, Fields, Flag, Floats, Real, traced
@@ -41,9 +41,9 @@ class Controls(Fields):
     quantile: Real = "tuning"
     #: The total loss that defines an S-estimate's scale.
     target_loss: Real = "second_tuning"
-    #: Which of SciPy's losses a softened rule applies.
+    #: Which of SciPy's losses a curve's rule applies.
     loss_number: Count = "second_tuning"
-    #: The least share of ρ′ that a softened rule takes as a row's weight.
+    #: The least share of ρ′ that such a loss takes as a row's weight.
     slope_share: Real = "third_tuning"
 
     # Options, which the driver sets.
@@ -71,7 +71,7 @@ class Controls(Fields):
     skip_final_qr: Flag
     #: The weight of a penalty that keeps η off the ends of its range.
     barrier: Real
-    #: Whether full steps are always safe, so that f is only a yardstick.
+    #: Whether each step minimises a majorising function, and so needs no line search.
     majorised: Flag
     #: Whether `scale` is estimated anew at each point.
     estimates_scale: Flag
@@ -129,7 +129,7 @@ class Controls(Fields):
     passes_since_qr: Count
     #: A decrement that R must be taken under, or 0.
     decrement_cap: Real
-    #: The pairs of steps and changes of gradient that are remembered.
+    #: The secant pairs that are kept: steps, each with its change of gradient.
     n_secant_pairs: Count
     #: Whether the maximum may be on the boundary, as under separation.
     suspects_boundary: Flag
@@ -151,14 +151,38 @@ CONTROLS = 48
 SHARED_OPTIONS, OPTIONS = (Controls.POSITIONS[name] for name in ("multinomial", "double_double"))
 RUN_START, RUN_END = (Controls.POSITIONS[name] for name in ("predicted_gain", "waiting_pass"))
 
-# Vectors with an entry for each coefficient. BASE, the last accepted point, is in pairs.
+# Vectors with an entry for each coefficient. BASE is the last accepted point, in double-double, and
+# PLAIN is the present one in float64, for the shifted columns. STEP is the last step. The rest are
+# whitened by R: the gradient (WHITE), the gradient before it, that step (DIRECTION), the normal to
+# a fixed coefficient's constraint, and the secant pairs.
 BASE, PLAIN, STEP, WHITE, PREVIOUS, DIRECTION, NORMAL, SECANT_PAIRS = 0, *range(2, 9)
-#: Pairs of steps and changes of gradient that are remembered between folds.
+#: The most secant pairs that are kept between QR passes.
 MEMORY = 8
 
-# Sums over rows. A rule may use the two MOMENTS as it likes. The last two are maxima: for EDGE see
-# `rules.Terms`, and for SPIKE, `steps._find_spike`.
-LOSS, SIZE, PEARSON, USED, DROPPED, FAULT, MOMENTS, _, EDGE, SPIKE = range(10)
+
+class Sums(NamedTuple):
+    """The sums over rows that begin a pass's total. Kernels index them by the constants below."""
+
+    loss: float
+    #: Σ weight·η², or its like: rounding η changes the loss by about ε √(size · loss).
+    size: float
+    #: Pearson's χ².
+    pearson: float
+    used: float
+    dropped: float
+    #: NaN if some value in the data is not finite, and else 0.
+    fault: float
+    #: Two sums that each rule uses in its own way.
+    first_moment: float
+    second_moment: float
+    #: One over the least decrement that would take a row to the boundary. See `rules.Terms`.
+    edge: float
+    #: The largest value of `steps._find_spike`.
+    spike: float
+
+
+LOSS, SIZE, PEARSON, USED, DROPPED, FAULT, MOMENTS, _, EDGE, SPIKE = range(len(Sums._fields))
+#: Floats that are kept for the sums.
 SUMS = 12
 
 
@@ -175,28 +199,33 @@ def controls_in(layout: Layout, state: Any) -> Controls:
 
 @traced
 def vector_at(layout: Layout, which: int) -> int:
+    """Return where one of the vectors begins in the state."""
     return layout.state_size + CONTROLS + which * layout.k * layout.p
 
 
 @traced
 def total_at(layout: Layout) -> int:
-    """A total is the sums, then the gradient as in `Layout`, then any curvature."""
+    """Return where a pass's total begins: its sums, then the gradient, then any curvature."""
     return vector_at(layout, SECANT_PAIRS + 2 * MEMORY)
 
 
 @traced
 def gradient_end(layout: Layout) -> int:
-    """Within a total."""
+    """Return where the gradient ends within a total."""
     return SUMS + 2 * layout.k * (layout.p + 1)
 
 
-def curvature_size(layout: Layout, classes: bool) -> int:
-    """The state ends with room for two: one in the total, and one to work on."""
-    return (layout.k * layout.pivots) ** 2 if classes else layout.counts + COUNTS
+def curvature_size(layout: Layout, multinomial: bool) -> int:
+    """Return the floats in R with its counts or, for a multinomial, in the Gram matrix.
+
+    The state ends with room for two: one in the total, and a spare one to work on.
+    """
+    return (layout.k * layout.pivots) ** 2 if multinomial else layout.counts + COUNTS
 
 
 @traced
-def spare_at(layout: Layout, classes: bool) -> int:
+def spare_at(layout: Layout, multinomial: bool) -> int:
+    """Return where the spare curvature begins in the state."""
     side = layout.k * layout.pivots
-    size = where(classes, side * side, layout.counts + COUNTS)
+    size = where(multinomial, side * side, layout.counts + COUNTS)
     return total_at(layout) + gradient_end(layout) + size

@@ -51,7 +51,7 @@ OUTPUT = 256
 @routine
 @traced
 def _subtract(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats) -> None:
-    """y −= X·coef in float64, for the shifted columns."""
+    """Subtract X·coef from y in float64, for the shifted columns."""
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
         sums = Variables(y.load(i + lane) for lane in lanes)
@@ -65,7 +65,7 @@ def _subtract(layout: Layout, state: Floats, tile: Tile, coef: Floats, y: Floats
 
 @routine
 def _evaluate(layout: Layout, state: Floats, tile: Tile) -> int:
-    """Screen a tile, and put −η or y − η in its responses' columns. Returns the rows dropped."""
+    """Put −η or y − η in a tile's responses, and return how many rows were dropped."""
     dropped, controls = screen(layout, tile), controls_of(layout, state)
     copy(tile.rows, extra(layout, tile, RESPONSE), column(layout, tile, layout.p))
     for a in range(layout.k):
@@ -100,14 +100,15 @@ def _add_gradient(layout: Layout, state: Floats, tile: Tile, response: int, sums
 
 @traced
 def add_sums(sums: Floats, other: Floats) -> None:
+    """Add other `Sums` to these. The last two are maxima."""
     for i in loop(0, EDGE):
         sums[i] += other[i]
     for i in (EDGE, SPIKE):
         sums[i] = at_least(sums[i], other[i])
 
 
-def _room(controls: Controls, eta: Value) -> Value:
-    """From η to the nearer end of its range, for a link that has ends."""
+def _distance_to_boundary(controls: Controls, eta: Value) -> Value:
+    """Return the distance from η to the nearer end of its range, for a link that has ends."""
     ceiling = where(controls.eta_ceiling > 0.0, controls.eta_ceiling, math.inf)
     return at_most(abs(eta), abs(ceiling - abs(eta)))
 
@@ -115,9 +116,10 @@ def _room(controls: Controls, eta: Value) -> Value:
 @routine
 @traced
 def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
-    """The largest entry of the shifted columns of unit norm, over the room that its η has.
+    """Return the largest entry of the unit-norm columns, over its row's distance to the boundary.
 
-    A column that few rows share is a spike: the decrement says little of how its weights move.
+    It bounds how far a step can change one row's weight. It is large for a column that few rows
+    share, and Newton's decrement then says little of how their weights move.
     """
     controls, spike, lanes = controls_of(layout, state), zeros(1), range(0, 4 * WIDTH, WIDTH)
     for i in loop(0, tile.rows, 4 * WIDTH):
@@ -130,7 +132,9 @@ def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
                 peaks[a] = at_least(peaks[a], abs(fma(x.load(i + lane), unit, shift)))
         for a, lane in enumerate(lanes):
             with when(controls.absolute_eta == 0.0):
-                peaks[a] /= _room(controls, column(layout, tile, layout.p).load(i + lane))
+                peaks[a] /= _distance_to_boundary(
+                    controls, column(layout, tile, layout.p).load(i + lane)
+                )
             used = extra(layout, tile, WEIGHT).load(i + lane) > 0.0
             spike[0] = at_least(spike[0], where(used, peaks[a], 0.0))
     return largest(spike[0])
@@ -138,6 +142,11 @@ def _find_spike(layout: Layout, state: Floats, tile: Tile) -> Float:
 
 @routine
 def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
+    """Add a tile to the sums and, as the option asks, to the gradient and the curvature.
+
+    The curvature is R for the rows times the roots of their working weights or, for a multinomial,
+    their Gram matrix.
+    """
     controls, sums = controls_of(layout, state), tile.notes
     clear(sums, SUMS)
     sums[DROPPED] = _evaluate(layout, state, tile)
@@ -167,57 +176,68 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
 
 @routine
 def merge_sums(_layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
+    """Merge the totals of two passes that gave only sums."""
     add_sums(total, other)
 
 
 @routine
 def merge_gradients(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """Merge the totals of two gradient passes."""
     add_sums(total, other)
     merge_pairs(layout, spare, total + SUMS, other + SUMS)
 
 
 @routine
 def merge_folds(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """Merge the totals of two QR passes."""
     merge_gradients(layout, spare, total, other)
     merge_factors(layout, spare, total + gradient_end(layout), other + gradient_end(layout))
 
 
 @routine
 def merge_grams(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """Merge the totals of two passes that gave a multinomial's Gram matrix."""
     merge_gradients(layout, spare, total, other)
     at, side = gradient_end(layout), layout.k * layout.pivots
     add_multiple(side * side, total + at, 1.0, other + at)
 
 
 @traced
-def _raise_drift(layout: Layout, state: Floats, tile: Tile, eta: Floats, drift: Floats) -> None:
+def _note_change(layout: Layout, state: Floats, tile: Tile, eta: Floats, most: Floats) -> None:
+    """Raise `most` to the largest relative change of one predictor in the tile."""
     change, peak, controls = extra(layout, tile, HIGH), zeros(1), controls_of(layout, state)
     for i in loop(0, tile.rows, WIDTH):
-        share = abs(change.load(i)) / (_room(controls, eta.load(i)) + controls.absolute_eta)
+        share = abs(change.load(i)) / (
+            _distance_to_boundary(controls, eta.load(i)) + controls.absolute_eta
+        )
         used = extra(layout, tile, WEIGHT).load(i) > 0.0
         peak[0] = where(used & (share > peak[0]), share, peak[0])
-    drift[0] = at_least(drift[0], largest(peak[0]))
+    most[0] = at_least(most[0], largest(peak[0]))
 
 
 @routine
-def drift_step(layout: Layout, state: Floats, tile: Tile, drift: Floats, _: Pass) -> None:
-    """The largest change that the last step made to any η, relative to the room that it has."""
+def separation_step(layout: Layout, state: Floats, tile: Tile, most: Floats, _: Pass) -> None:
+    """Find the largest change that the last step made to any η, relative to its size.
+
+    Under a link whose range has ends, that size is η's distance to the nearer one.
+    """
     _evaluate(layout, state, tile)
     change = extra(layout, tile, HIGH)
     for a in range(layout.k):
         fill(change, tile, 0.0)
         step = state + (vector_at(layout, STEP) + a * layout.p)
         _subtract(layout, state, tile, step, change)
-        _raise_drift(layout, state, tile, column(layout, tile, layout.p + a), drift)
+        _note_change(layout, state, tile, column(layout, tile, layout.p + a), most)
 
 
 @routine
-def merge_drifts(_layout: Layout, _: Tile, drift: Floats, other: Floats) -> None:
-    drift[0] = max(drift[0], other[0])
+def merge_changes(_layout: Layout, _: Tile, most: Floats, other: Floats) -> None:
+    """Keep the larger of two passes' changes in η."""
+    most[0] = max(most[0], other[0])
 
 
 @traced
-def _write_sizes(layout: Layout, tile: Tile, out: Floats) -> None:
+def _write_abs_residuals(layout: Layout, tile: Tile, out: Floats) -> None:
     for i in loop(0, tile.filled, WIDTH):
         prior = extra(layout, tile, WEIGHT).load(i)
         size = abs(column(layout, tile, layout.p).load(i)) * sqrt(prior)
@@ -225,15 +245,18 @@ def _write_sizes(layout: Layout, tile: Tile, out: Floats) -> None:
 
 
 @routine
-def size_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
-    """Write √w·|y − η|, or infinity for a row that is not in the fit."""
+def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
+    """Write the absolute residual √w·|y − η|, or infinity for a row that is not in the fit."""
     _evaluate(layout, state, tile)
-    _write_sizes(layout, tile, out)
+    _write_abs_residuals(layout, tile, out)
 
 
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """As `linear.rows.row_step` with the rule's weights, and its output for the residuals."""
+    """Write the outputs of `linear.rows.row_step`, under the rule's working weights.
+
+    The rule's chosen output takes the place of the weighted residuals.
+    """
     wanted = job.option % OUTPUT
     _evaluate(layout, state, tile)
     run_rule(job.rule, layout, state, tile, tile.notes, job.option // OUTPUT)
