@@ -1,4 +1,4 @@
-"""A fit's coefficients when each row is repeated some number of times.
+"""Refits: a fit's coefficients when each row is repeated some number of times.
 
 A model joins `bootstrap` by giving its result a `_refit(fit, counts)`, which returns coefficients
 in the order of `fit.coef`, with NaN for aliased columns, or raises `RefitError`. It gives no
@@ -14,10 +14,11 @@ from ..solvers.refits import DEFICIENT as DEFICIENT
 from ..solvers.refits import SEPARATED as SEPARATED
 from ..solvers.refits import RefitError as RefitError
 from ..solvers.solution import Solution, least_squares
+from .base_fit import BaseFit
 from .fit import Fit
 
 
-def counted(fit: Fit, counts: Array) -> Rows:
+def counted(fit: BaseFit, counts: Array) -> Rows:
     """Return the fit's rows in place, for a model that minimises a weighted sum over them."""
     return with_counts(fit._rows(), counts)
 

@@ -6,6 +6,7 @@ Its answer is exact if every row lies on the side that it was given. Rows that d
 and it is solved again, so the cost depends on the start but the answer does not.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from ..rows.base import Rows
 from .solution import Solution
 
 _MAX_ROUNDS = 60
+#: A whitened design of up to this many values is kept, so that it need not be made for each round.
+_KEPT_VALUES = 1 << 19
 
 
 def band_rows(p: int) -> int:
@@ -58,8 +61,11 @@ class Vertices:
         self.coef_dd = self.solution.state[plain.layout.exact : plain.layout.rss]
         #: Whether there are so many rows that the far ones are merged.
         self.merges = plain.n_obs > 300 + band_rows(self.p)
-        whitened = () if self.merges else ("whitened",)
-        values = plain.per_row(rows, "sqrt_weights", "leverage", *whitened)
+        if self.merges and rows.x.rows * self.p > _KEPT_VALUES:
+            values, self._whitened = plain.per_row(rows, "sqrt_weights", "leverage"), None
+        else:
+            values = plain.per_row(rows, "sqrt_weights", "leverage", "whitened")
+            self._whitened = values.vectors
         self.roots = np.fmax(values.sqrt_weights, 0, out=values.sqrt_weights)
         self.weights = self.roots * self.roots
         self.unused = np.flatnonzero(self.roots == 0)
@@ -69,6 +75,13 @@ class Vertices:
         with np.errstate(all="ignore"):
             #: One over how far a row's residual moves when the plane does.
             self.stiffness = self.roots / np.sqrt(values.leverage)
+
+    def whitened_blocks(self) -> Iterable[tuple[slice, Array]]:
+        """Return runs of rows, each with its part of √w X R⁻¹. They must not be changed."""
+        if self._whitened is not None:
+            return [(slice(None), self._whitened)]
+        blocks = self.plain.per_row_blocks(self.rows, "whitened")
+        return ((run, values.vectors) for run, values in blocks)
 
     def residuals(self, coef_dd: Array) -> Array:
         """Move to these coefficients and return their residuals, with 0 for rows left out."""
@@ -134,12 +147,12 @@ class Vertices:
         return count + len(found)
 
     def _merge(self, labels: Array, sizes: Array) -> _Groups:
-        """Return the groups, of those sizes, that the labels make. It takes a pass."""
+        """Return the groups, of those sizes, that the labels make."""
         p, sums = self.p, np.zeros((len(sizes), self.p))
-        for block, values in self.plain.per_row_blocks(self.rows, "whitened"):
-            vectors = values.vectors
+        for block, vectors in self.whitened_blocks():
             if self.rows.weights is not None:
-                scale_block(len(vectors), p, vectors, self.roots[block], np.ones(p), vectors)
+                unweighted, vectors = vectors, np.empty(vectors.shape)
+                scale_block(len(vectors), p, unweighted, self.roots[block], np.ones(p), vectors)
             add_by_group(len(vectors), p, vectors, labels[block], sums)
         if self.rows.weights is None and not len(self.unused):
             return _to_groups(sums, sizes.astype(np.float64))

@@ -104,7 +104,7 @@ def glm(
 def fit_family(
     family: FamilyLink,
     rows: Rows,
-    estimator: CovEstimator | None,
+    estimator: CovEstimator[Any] | None,
     l2: float,
     tol: float,
     max_iter: int,
@@ -120,7 +120,7 @@ def fit_family(
     fit = GeneralisedFit(
         rows,
         solution,
-        estimator and estimator.estimate(rows, solution, least_squares=False),
+        estimator.estimate(rows, solution, least_squares=False) if estimator else None,
         deviance=maximum.deviance,
         null_deviance=maximum.null_deviance,
         dispersion=maximum.dispersion,
@@ -165,10 +165,3 @@ def to_start(start: ArrayLike, p: int) -> Array:
     if np.isinf(values).any():
         raise ValueError(f"start has an infinite value at position {np.isinf(values).argmax()}")
     return np.nan_to_num(values)  # as an earlier fit has for aliased columns
-
-
-def set_controls(family: Any, _: Any, null: Any, main: Any, l2: float) -> None:  # TRANSITIONAL
-    from ...solvers.irls.glm import fits_for_batch
-
-    for old, new in zip((null, main), fits_for_batch(family, main.rows, l2), strict=True):
-        old.state[:] = new.state

@@ -183,6 +183,6 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
             shape,
             f"Null deviance: {number(self.null_deviance, 7)} on {text.freedom(null_df)}",
             f"Residual deviance: {number(self.deviance, 7)} on {text.freedom(self.df_resid)}",
-            *([] if math.isnan(self.aic) else [f"AIC: {number(self.aic, 7)}"]),
+            *([] if math.isnan(self.aic) else [f"AIC: {number(float(self.aic), 7)}"]),
             self._progress(),
         ]

@@ -139,6 +139,6 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         return [
             f"Null deviance: {text.number(self.null_deviance, 7)}",
             f"Residual deviance: {text.number(self.deviance, 7)}",
-            f"AIC: {text.number(self.aic, 7)}",
+            f"AIC: {text.number(float(self.aic), 7)}",
             self._progress(),
         ]

@@ -73,10 +73,9 @@ class RobustFit(IterativeFit):
     @staticmethod
     def _refit(fit: "RobustFit", counts: Array) -> Array:
         """Refit on a copy of the rows, as weights here are precisions and the scale is a median."""
-        settings = fit._settings | {
-            "tuning": to_tuning(fit._settings["loss"], fit._settings["tuning"])
-        }
-        return refit_robust(fit._rows().subset(repeated(counts)), RobustOptions(**settings))
+        options = RobustOptions(**fit._settings)
+        options = options._replace(tuning=to_tuning(options.loss, options.tuning))
+        return refit_robust(fit._rows().subset(repeated(counts)), options)
 
     def _title(self) -> str:
         return f"{self._settings['method'].upper()}-estimate with the {self._settings['loss']} loss"

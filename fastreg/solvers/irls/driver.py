@@ -26,9 +26,6 @@ from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ..qr import FREE_REFINEMENT, check_memory, linear_passes
 from .passes import SUMS_PASS, loop_jobs, reweighted_steps
-from .solution import ReweightedSolution as ReweightedSolution  # TRANSITIONAL
-from .solution import output as output  # TRANSITIONAL
-from .solution import ruled_step as ruled_step  # TRANSITIONAL
 
 #: Waking threads for each pass pays only if a QR pass takes this many times what repays one.
 _SMALL = 4 * WORTH_A_THREAD

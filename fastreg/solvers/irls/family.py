@@ -145,27 +145,29 @@ class FamilyLink(NamedTuple):
         return self.convert(eta, MEAN, True)
 
     def to_response(self, parts: list[Array], coef: Array | None) -> list[Array]:
-        """Map the members of a `Prediction`, or just the first, from η to the mean.
+        """Map the members of a `Prediction`, or just the first, from η to the mean, in place.
 
         The limits enclose the means of all the valid η between the link's limits. Where a mean may
         have either sign, those on the two sides of a pole run off to both infinities.
         """
         if len(parts) == 1:
             return [self.means(parts[0], coef)]
-        eta, se, *limits = parts
+        eta, se, lower, upper = parts
         least, most = predictor_range(self.kernel, self.link)
+        slopes, is_bounded = self.convert(eta, SLOPE), self.is_bounded
         with quiet():
-            se = se * np.abs(self.convert(eta, SLOPE))
-        ends = np.array(limits)
-        if self.is_bounded:
-            ends.clip(least, most, out=ends)
-        lower, upper = self.convert(ends, MEAN, True)
+            se = se * np.abs(slopes, out=slopes)
+        spans_pole = None
         if (LINKS[self.link].power or 0) < 0:
+            spans_pole = (least < 0) & (lower <= 0) & (upper >= 0)
             lower, upper = upper, lower
-            spans_pole = (least < 0) & (limits[0] <= 0) & (limits[1] >= 0)
+        if is_bounded:
+            lower, upper = lower.clip(least, most), upper.clip(least, most)
+        lower, upper = self.convert(lower, MEAN, True), self.convert(upper, MEAN, True)
+        if spans_pole is not None:
             lower[spans_pole], upper[spans_pole] = -np.inf, np.inf
         means = self.means(eta, coef)
-        if self.is_bounded:
+        if is_bounded:
             unknown = np.isnan(means)
             se[unknown] = lower[unknown] = upper[unknown] = np.nan
         return [means, se, lower, upper]

@@ -15,7 +15,6 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...rows.factor import factor_of
 from ..qr import run_stage
-from ..scores import squared_lengths
 from ..simplex import Vertices
 from ..solution import Solution
 
@@ -74,9 +73,10 @@ def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovari
     weighted_squares = squares * weights
     if (weighted_squares.max() / mean_weight * scarcity > _NEGLIGIBLE_NOISE * squares).any():
         # These are the variances of least squares' fitted values, for errors of the spreads' sizes.
-        variances = squared_lengths(
-            rows.expanded(), plain, [whitened.factor(weighted_squares * weights)]
-        )[0]
+        factor, variances = whitened.factor(weighted_squares * weights), np.empty_like(squares)
+        for run, vectors in vertices.whitened_blocks():
+            products = factor @ vectors.T
+            np.einsum("ij,ij->j", products, products, out=variances[run])
         if rows.weights or rows.drop:
             variances /= np.where(weights > 0, weights, 1)
         squares += _NOISE_WEIGHT / share * variances

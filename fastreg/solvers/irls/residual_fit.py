@@ -12,7 +12,6 @@ from .solution import on_design as on_design  # TRANSITIONAL
 
 #: A loss that gives way may have several minima. Plain steps lead to the one that R finds.
 ROBUST_REFACTOR_ABOVE = 1e-4
-ROBUST_FAR = 1e-4  # TRANSITIONAL
 
 
 def start_from(rows: Rows, plain: Solution, rule: Compiled) -> IRLS:

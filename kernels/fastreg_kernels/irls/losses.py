@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from ..jit import Compiled, Floats
+from ..jit import Compiled
 from ..jit.simd import Value, at_least, at_most, sqrt, where
 from ..maths.elementary import exp, expm1, log1p, power, tanh
 from ..maths.special import cos, sinc
@@ -40,7 +40,7 @@ def _hampel_slope(u: Value, c: Controls) -> Value:
     return where(u <= 1.0, 1.0, where(falling, c.tuning / (c.second_tuning - c.third_tuning), 0.0))
 
 
-def _talwar_slope(u: Value, _: Floats) -> Value:
+def _talwar_slope(u: Value, _: Controls) -> Value:
     """Return ψ′, with ψ's fall from 1 to 0 at u = 1 spread over u from 0.8 to 1.2.
 
     That fall belongs in Eψ′. Without it, intervals are too short under heavy tails.
@@ -121,11 +121,11 @@ def _hampel_objective(u: Value, c: Controls) -> Value:
     return _huber_objective(at_most(u, b), c) + (end - b) - left * left / (end - b)
 
 
-def _huber_objective(u: Value, _: Floats) -> Value:
+def _huber_objective(u: Value, _: Controls) -> Value:
     return where(u < 1.0, u * u, 2.0 * u - 1.0)
 
 
-def _bisquare_objective(u: Value, _: Floats) -> Value:
+def _bisquare_objective(u: Value, _: Controls) -> Value:
     square = at_most(u * u, 1.0)
     return square * (1.0 - square + square * square * (1 / 3))
 

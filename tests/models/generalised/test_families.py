@@ -153,3 +153,17 @@ def test_failed_problem_has_no_likelihood(rng):
     (X, y), weights = sample("gamma"), rng.uniform(0, 2, 200)
     fits = fr.batch.glm(X, [y, -y], "gamma", weights=weights)
     assert_allclose(fits.loglik, [fr.glm(X, y, "gamma", weights=weights).loglik, np.nan])
+
+
+@pytest.mark.parametrize("n", [300, 70_000])
+def test_weighted_gamma_likelihood_outlives_the_callers_arrays(n, rng):
+    x, w = rng.normal(size=n), rng.uniform(0.2, 3, n) * (np.arange(n) % 7 > 0)
+    y = rng.gamma(2, np.exp(0.3 * x) / 2)
+    fit, other = (fr.glm(x, y, "gamma", link="log", weights=w) for _ in range(2))
+    used = w > 0
+    phi = fit.deviance / used.sum()
+    expected = DENSITIES["gamma"](y[used], fit.fitted[used], w[used], phi).sum()
+    saved = pickle.dumps(other.compact())
+    x[:], y[:], w[:] = 0, 1, 1
+    assert_allclose([fit.loglik, pickle.loads(saved).loglik], expected, rtol=1e-10)
+    assert len(saved) < 6000
