@@ -9,8 +9,7 @@ import numpy as np
 from fastreg_kernels.catalogue import declare_kernels
 from fastreg_kernels.engine import team as counters
 from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout
-from fastreg_kernels.engine.merging import merge_totals
-from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.engine.sweep import Pass, merge_totals
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.compiler import REGISTRY
 

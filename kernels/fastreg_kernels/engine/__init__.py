@@ -1,1 +1,1 @@
-"""Passes over rows: reading tiles, folding them into R, and solving with R."""
+"""Passes over rows: reading tiles, updating R with them, and solving with R."""

@@ -33,7 +33,7 @@ def _byte(address: int) -> Int:
 
 @traced
 def _item(values: Strided, i: int) -> Int:
-    """Of a vector of signed integers."""
+    """Return item i of a vector of signed integers of any size."""
     found = Variables([lift(0)])
     for size in (1, 2, 4, 8):
         with when(values.itemsize == size):
@@ -44,6 +44,7 @@ def _item(values: Strided, i: int) -> Int:
 
 @traced
 def _mix(mixed: int, word: int) -> Int:
+    """Return a hash with one more word mixed in, by multiplicative hashing (Knuth, 1973)."""
     product = (lift(mixed) ^ word) * 0x9E3779B97F4A7C15
     return product ^ product >> 32
 
@@ -118,7 +119,10 @@ def fill_slots(slots: Ints, mask: int, keys: Ints, count: int) -> None:
 def code_integers(
     values: Strided, low: int, slots: Ints, levels: Ints, count: int, codes: Ints
 ) -> int:
-    """As `code_bytes`, with a slot for each value from `low` up. A lower one gets −1."""
+    """Code integers as `code_bytes` codes strings, and return the new `count`.
+
+    There is a slot for each value from `low` up, and a lower one gets −1.
+    """
     for i in range(values.rows):
         value = _item(values, i)
         if value < low:
@@ -135,7 +139,9 @@ def code_integers(
 def sort_by_code(
     codes: Strided, low: int, places: Ints, groups: int, starts: Ints, order: Ints
 ) -> None:
-    """A stable counting sort. `starts` has groups + 2 zeros; group g ends up at starts[g : g + 2].
+    """Order the rows by group, with a stable counting sort.
+
+    `starts` has groups + 2 zeros, and group g ends up between starts[g] and starts[g + 1].
 
     A row's group is places[code − low]. Rows whose code is under `low` are left out.
     """

@@ -1,4 +1,4 @@
-"""The fold: replace R by the triangular factor of [R; tile], by Householder reflections.
+"""The QR update, which replaces R by the triangular factor of [R; tile] (Householder, 1958).
 
 Reflector j has one entry in R, at α = R[j, j], and the tile's column v as the rest. With
 ν = √(α² + v·v), it maps a later column (r, c), where s = v·c, to
@@ -7,7 +7,8 @@ Reflector j has one entry in R, at α = R[j, j], and the tile's column v as the 
     c′ = c − v (r + r′) / (ν + α)
 
 The sign is chosen to keep R's diagonal positive, so each tile adds a small term to R and costs one
-rounding. Four reflectors are applied together, from their dot products with each other.
+rounding. Four reflectors are applied together, from their dot products with each other, much as in
+the compact WY form (Schreiber and Van Loan, 1989).
 
 The order is left-looking: a few columns stay in the first-level cache while the reflectors, which
 are only read, stream past them. The arithmetic is the same for any order of blocks and threads.
@@ -44,17 +45,17 @@ from .tiles import column
 GROUP = 64
 #: Below this, v·v is rounding left by a dependent column. Callers keep norms above 1e-60.
 _TINY = 1e-200
-# A reflector's note: its dot products with the earlier ones of its panel, then these.
+# What `tile.notes` keeps of a reflector: dot products with the earlier ones in its panel, then:
 _GAIN, _INVERSE, _GROWTH = PANEL, PANEL + 1, PANEL + 2
 
 
 def gates(layout: Layout) -> int:
-    """How many meeting places a relay needs."""
+    """Return the counters that a pipeline needs: one for each block of R, and one more."""
     return 1 + -(-layout.pivots // GROUP) * -(-layout.columns // GROUP)
 
 
 def prefetcher(layout: Layout, tile: Tile) -> Callable[[Value], None]:
-    """For one loop over a tile's rows: fetch the next piece of the next tile as it goes."""
+    """Return a function that prefetches a piece of the next tile during one loop over this one."""
     at = tile.ahead[0]
     tile.ahead[0] = intrinsic("smin", at + layout.pace, tile.ahead[1])
     piece = tile.ahead[at >> 3] + (at & 7) * tile.rows
@@ -62,7 +63,7 @@ def prefetcher(layout: Layout, tile: Tile) -> Callable[[Value], None]:
 
 
 def _reflect(r: Value, s: Value, gain: Value, inverse: Value, growth: Value) -> tuple[Value, Value]:
-    """r′, and the multiple of v to add to c."""
+    """Return r′, and the multiple of v to add to c."""
     return fma(fma(-growth, r, s), inverse, r), fma(gain, s, -inverse * r)
 
 
@@ -135,6 +136,7 @@ def _find_multiples(
 def _add_multiples(
     layout: Layout, tile: Tile, first: int, left: int, width: int, multiples: Floats
 ) -> None:
+    """Apply a panel's reflectors to the tile's part of some columns, given their multiples."""
     v = [column(layout, tile, first + a) for a in range(PANEL)]
     c = [column(layout, tile, left + b) for b in range(width)]
     weights = [[multiples[a * SPAN + b] for a in range(PANEL)] for b in range(width)]
@@ -166,7 +168,7 @@ def _apply_panel(layout: Layout, tile: Tile, r: Floats, first: int, target: int,
 
 @traced
 def _add_squares(layout: Layout, tile: Tile, tails: Floats, first: int) -> None:
-    """Responses past the last panel need no reflectors, only the size of what is left."""
+    """Add the sums of squares of four responses past the last panel, which need no reflectors."""
     sums = zeros(PANEL)
     for i in loop(0, tile.rows, WIDTH):
         for a in range(PANEL):
@@ -177,7 +179,7 @@ def _add_squares(layout: Layout, tile: Tile, tails: Floats, first: int) -> None:
 
 @routine
 def qr_update(layout: Layout, tile: Tile, total: Floats) -> None:
-    """Fold a tile into a total. The tile is used up."""
+    """Update the factor in `total` with the rows of a tile, which are overwritten."""
     pivots, gate = layout.pivots, 1
     for left in range(0, layout.columns, GROUP):
         right = min(left + GROUP, layout.columns)
@@ -202,6 +204,7 @@ def qr_update(layout: Layout, tile: Tile, total: Floats) -> None:
 
 @traced
 def _load_rows(layout: Layout, tile: Tile, r: Floats) -> None:
+    """Copy rows of another factor into a tile."""
     for j in loop(0, layout.columns):
         x = column(layout, tile, j)
         for i in loop(0, tile.filled):
@@ -212,7 +215,7 @@ def _load_rows(layout: Layout, tile: Tile, r: Floats) -> None:
 
 @routine
 def merge_factors(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
-    """Make `total` the total of both sets of rows."""
+    """Make `total` the factor of both sets of rows, by updating it with the other's R."""
     for first in range(0, layout.pivots, layout.height):
         filled = min(layout.height, layout.pivots - first)
         rows = (filled + ROW_BLOCK - 1) & -ROW_BLOCK

@@ -6,8 +6,8 @@ A tile holds up to `height` rows, column by column, in float64:
     ╰──── p ────╯ ╰k╯           ╰─ starts at `columns`
 
 The state is one array of floats: the header below, then the parts that `Layout` gives offsets for.
-It ends with the total of a fold, which is R (`pivots` rows of `columns`), each later column's sum
-of squares, and the counts.
+It ends with the total of a QR pass, which is R (`pivots` rows of `columns`), each later column's
+sum of squares, and the counts.
 """
 
 from functools import lru_cache
@@ -26,15 +26,16 @@ MAX_HEIGHT = 384
 #: Floats that describe one reflector.
 NOTE = 8
 
-# The tile's extra columns, after `columns`.
+# The tile's extra columns, after `columns`. HOLE is NaN at a dropped row and 0 elsewhere, ROOT is
+# √weight, RESPONSE is a copy of y, and HIGH and LOW hold one double-double number for each row.
 WEIGHT, OFFSET, HOLE, ROOT, RESPONSE, HIGH, LOW = range(7)
 EXTRA = 7
-# The state's header.
+# The state's header. SURVEYED says that the columns' sizes have been examined for equilibration.
 RANK, CONDITION, STEPS, RECENTRED, SURVEYED = range(5)
 HEADER = 8
-#: In `moved`, for a response whose coefficients were accurate enough as the fold left them.
+#: In `moved`, for a response whose coefficients were accurate enough as the QR pass left them.
 UNREFINED = -1.0
-# The counts of a fold.
+# The counts of a QR pass.
 USED, DROPPED, LOG_WEIGHTS = range(3)
 COUNTS = 3
 
@@ -54,10 +55,10 @@ class Layout(Record):
     columns: int
     height: int
     stride: int
-    pace: int  # bytes to prefetch for each row in each loop of the fold
+    pace: int  # bytes to prefetch for each row in each loop of the QR update
     # Offsets into the state.
     scale: int  # a power of two for each tile column
-    shift: int  # subtracted from each scaled column before it is folded
+    shift: int  # subtracted from each scaled column before it is factorised
     norm: int  # of each shifted column, about its mean if there is an intercept
     length: int  # of each column as given
     tolerance: int  # relative rounding in each design column
@@ -78,20 +79,21 @@ class Layout(Record):
 
 
 class Tile(NamedTuple):
-    """Rows on their way through a pass, and the thread's means of handling them."""
+    """A few hundred rows in a thread's cache, with the workspace that a step needs for them."""
 
     data: Floats
     first: int  # position within the pass
     filled: int  # real rows
     rows: int  # rows with the padding
     extent: int  # rows in the pass
-    notes: Floats  # the reflectors of the fold in progress
+    notes: Floats  # the reflectors of the QR update in progress
     ahead: Ints  # memory to prefetch meanwhile
     team: Ints  # shared by the threads of the pass
-    turn: int  # the tile's place in a relay, or -1
+    turn: int  # the tile's place in a pipeline, or -1
 
 
 def round_up(count: int, multiple: int) -> int:
+    """Return the least multiple that is not under `count`."""
     return -(-count // multiple) * multiple
 
 
@@ -106,7 +108,7 @@ def arrange(layout: Layout, rows: int, later: int, spare: int) -> None:
     layout.height = (min(rows, affordable, MAX_HEIGHT) + ROW_BLOCK - 1) & -ROW_BLOCK
     layout.stride = layout.height + 8  # so that columns fall into different cache sets
 
-    # Spread the next tile's traffic over the whole fold. In bursts, it would stall the loops.
+    # Spread the next tile's traffic over the whole update. In bursts, it would stall the loops.
     loops = pivots + (pivots // PANEL) * ((2 * columns - pivots) // PANEL - 1)
     layout.pace = 1
     while layout.pace < 8 and layout.pace * loops < 7.5 * columns:
@@ -138,7 +140,9 @@ def plan(
     rows: int, p: int, k: int, intercept: bool, weights: bool, offset: bool, drop: bool,
     later: int, spare: int,
 ) -> Layout:  # fmt: skip
-    """The layout for tiles of at most `rows` rows. The state's part depends on p and k alone.
+    """Return the layout for tiles of at most `rows` rows.
+
+    The state's part depends on p and k alone.
 
     `later` columns are read after the design: k, none for new rows, or more for a step to use.
     `spare` columns of workspace follow the extra ones.

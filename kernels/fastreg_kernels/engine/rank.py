@@ -1,4 +1,4 @@
-"""Rank and conditioning from R, in O(p²).
+"""The rank and the condition of R in O(p²), by small-sample estimation (Kenney and Laub, 1994).
 
 Column j depends on the earlier ones if changing each column by its own rounding error could make
 it do so: that is, if column j of D R⁻¹ is longer than 1, where D holds those errors. Solving
@@ -19,7 +19,7 @@ LANES = 2 * _PROBES
 
 
 def _random(j: int) -> Value:
-    """Uniform, with mean 0 and variance 1."""
+    """Return fixed pseudo-random numbers for column j: uniform, with mean 0 and variance 1."""
     bits = (vector(range(1, LANES + 1)) + j * LANES) * 0x9E3779B97F4A7C15
     bits = (bits ^ bits >> 29) * 0xBF58476D1CE4E5B9
     one_to_two = ((bits ^ bits >> 32) >> 12 | 1023 << 52).cast("bitcast", F64)
@@ -28,19 +28,21 @@ def _random(j: int) -> Value:
 
 @traced
 def spread(z: Floats, j: int, half: int) -> Float:
-    """The root mean square of the first or second eight probes of column j."""
+    """Return the root mean square of the first or second eight probes of column j."""
     x = z.load(j * LANES + half * _PROBES, _PROBES)
     return sqrt(total(x * x) / _PROBES)
 
 
 @traced
 def _pivot(z: Floats, j: int, rounding: float, norm: float, inverse: float) -> None:
+    """Solve for entry j of each probe, whose right-hand side is random times the column's size."""
     sizes = where(vector(range(LANES)) < _PROBES, rounding, norm)
     z.store(j * LANES, fma(_random(j), sizes, z.load(j * LANES, LANES)) * inverse)
 
 
 @traced
 def _eliminate(z: Floats, j: int, row: Floats, p: int) -> None:
+    """Take the solved entry j of each probe out of the later entries."""
     solved = -z.load(j * LANES, LANES)
     for i in loop(j + 1, p):
         z.store(i * LANES, fma(solved, row[i], z.load(i * LANES, LANES)))
@@ -54,7 +56,7 @@ def _clear(z: Floats, start: int, stop: int) -> None:
 
 @traced
 def _remove(layout: Layout, state: Floats, j: int) -> None:
-    """Make R that of the design without column j, by rotating row j into the rows below."""
+    """Make R that of the design without column j, by Givens rotations of row j into those below."""
     r, end = state + layout.factor, layout.p + layout.k
     spare = r + j * layout.columns
     spare[j] = 0.0

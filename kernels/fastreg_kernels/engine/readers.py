@@ -1,7 +1,8 @@
 """Copying rows of any dtype and stride into a tile.
 
-Kernels find the caller's arrays through a table: the number of blocks, then the fields below for
-each. Its dtype is hidden behind the address of a reader, so a pass compiles once for all data.
+Kernels find the caller's arrays through block descriptors: the number of blocks, then the fields
+below for each. A block's dtype is hidden behind the address of a reader, so a pass compiles once
+for all data.
 """
 
 from collections.abc import Callable
@@ -54,11 +55,11 @@ READABLE = frozenset([*DTYPES, *(dtype.newbyteorder() for dtype in DTYPES)])
 
 @kernel
 def describe(
-    table: Ints, array: Strided, reader: int, digits: int, first: int, rows: int, columns: int
+    descriptors: Ints, array: Strided, reader: int, digits: int, first: int, rows: int, columns: int
 ) -> bool:
     """Add an array that fills the tile columns from `first` on, if it has the expected shape."""
-    block = table + (1 + BLOCK * table[0])
-    table[0] += 1
+    block = descriptors + (1 + BLOCK * descriptors[0])
+    descriptors[0] += 1
     block[READER], block[ADDRESS], block[ITEMSIZE] = reader, array.address, array.itemsize
     block[ROW_STRIDE], block[COLUMN_STRIDE] = array.row_stride, array.column_stride
     block[COUNT], block[FIRST], block[DIGITS] = columns, first, digits
@@ -78,7 +79,7 @@ def read_block(
 
 
 def _from_half(bits: Value) -> Value:
-    """By integer operations, since LLVM would call a library function that may be missing."""
+    """Convert float16 to float64 by integer operations, since LLVM's own may be missing."""
     wide = bits.cast("zext", I64)
     size = ((wide & 0x7FFF) << 42).cast("bitcast", F64) * 2.0**1008
     special = (wide & 0x3FF) << 42 | 0x7FF << 52
@@ -87,6 +88,7 @@ def _from_half(bits: Value) -> Value:
 
 
 def widen(bits: Value, dtype: np.dtype[Any]) -> Value:
+    """Convert the bits of values of any readable dtype to float64."""
     if not dtype.isnative:
         bits = intrinsic("bswap", bits)
     if dtype.kind == "b":
@@ -179,7 +181,7 @@ def traverse(
 
 @cache
 def reader(dtype: np.dtype[Any]) -> Compiled:
-    """The `read_block` for a dtype."""
+    """Return the `read_block` for a dtype."""
 
     def read_typed(
         layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int

@@ -1,4 +1,4 @@
-"""The largest value in each column, from which scales are chosen when squares would overflow."""
+"""The largest value in each column, by which columns are equilibrated if squares would overflow."""
 
 from ..jit import Floats, routine, traced
 from ..jit.simd import at_least, largest, loop, where, zeros
@@ -21,12 +21,13 @@ def _raise_peaks(layout: Layout, tile: Tile, peaks: Floats) -> None:
 
 @routine
 def survey_step(layout: Layout, _state: Floats, tile: Tile, peaks: Floats, _: Pass) -> None:
-    """For the tile's columns up to OFFSET, over the rows that count."""
+    """Raise `peaks` to the largest absolute values in a tile, over its rows that have weight."""
     screen(layout, tile)
     _raise_peaks(layout, tile, peaks)
 
 
 @routine
 def merge_peaks(layout: Layout, _: Tile, peaks: Floats, other: Floats) -> None:
+    """Keep the larger of two peaks for each column."""
     for j in range(layout.columns + OFFSET + 1):
         peaks[j] = max(peaks[j], other[j])

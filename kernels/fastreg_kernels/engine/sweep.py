@@ -1,10 +1,10 @@
-"""One pass over rows. Every thread runs `sweep`, and takes chunks until none is left.
+"""One pass over rows. Every thread runs `sweep`, and takes runs of rows until none is left.
 
 A model supplies a *step*, which does its work on one tile, and a *merge* for the totals of two
-chunks. Chunks and the tree that merges them depend on the data's shape alone, so the result is
+tasks. Tasks and the tree that merges them depend on the data's shape alone, so the result is
 the same to the bit for any number of threads.
 
-Totals that are too large to copy are shared in a *relay* instead: each chunk is one tile, and it
+Totals that are too large to copy are shared in a *pipeline* instead: each task is one tile, and it
 follows the tile before it through R, block by block.
 """
 
@@ -27,7 +27,7 @@ from .vectors import as_ints
 
 
 class Pass(Record):
-    """What to do with each tile."""
+    """A step as kernels take it: what a pass is to do with each tile."""
 
     step: int  # address of a `run_step`
     merge: int  # address of a `run_merge`, or 0
@@ -53,12 +53,13 @@ def run_merge(merge: int, layout: Layout, spare: Tile, total: Floats, other: Flo
 
 @traced
 def aligned(work: Floats) -> Floats:
+    """Return the part of a workspace that starts on a cache line."""
     return work + ((-work.address & 63) >> 3)
 
 
 @routine
 def spare_tile(layout: Layout, work: Floats, team: Ints) -> Tile:
-    """An empty tile in a thread's workspace, with nothing to prefetch."""
+    """Return an empty tile in a thread's workspace, with nothing to prefetch."""
     data = aligned(work)
     ahead = as_ints(data + layout.ahead)
     ahead[0] = ahead[1] = 0
@@ -67,19 +68,20 @@ def spare_tile(layout: Layout, work: Floats, team: Ints) -> Tile:
 
 @traced
 def clear(x: Floats, size: int) -> None:
+    """Set the first floats of a span to zero."""
     for i in loop(0, size):
         x[i] = 0.0
 
 
 @traced
-def _look_ahead(layout: Layout, table: Ints, tile: Tile, start: int, rows: int) -> None:
+def _look_ahead(layout: Layout, descriptors: Ints, tile: Tile, start: int, rows: int) -> None:
     """List the strips of memory that hold the given rows, for the step to prefetch.
 
     ahead[0] is the place of the next strip and ahead[1] that of the last, a harmless one.
     """
     end, limit = Variables([lift(2)]), 2 * layout.columns + 8
-    for b in loop(0, where(rows > 0, table[0], 0)):
-        block = table + (1 + BLOCK * b)
+    for b in loop(0, where(rows > 0, descriptors[0], 0)):
+        block = descriptors + (1 + BLOCK * b)
         down, size, count = block[ROW_STRIDE], block[ITEMSIZE], block[COUNT]
         dense = (down > 0) & (down <= 16 * count) & ((block[COLUMN_STRIDE] > 0) | (count == 1))
         by_column = (down == size) & (count > 1)
@@ -96,12 +98,12 @@ def _look_ahead(layout: Layout, table: Ints, tile: Tile, start: int, rows: int) 
 @kernel
 def sweep(
     layout: Layout,
-    table: Ints,
+    descriptors: Ints,
     state: Floats,
     job: Pass,
     start: int,
     stop: int,
-    chunk_rows: int,
+    task_rows: int,
     totals: Floats,
     team: Ints,
     work: Floats,
@@ -109,48 +111,62 @@ def sweep(
     """Run `job` over rows `start` to `stop`. The result is left in the first of `totals`."""
     tile = spare_tile(layout, work, team)
     data, notes, ahead = tile.data, tile.notes, tile.ahead
-    chunks = (stop - start + chunk_rows - 1) // chunk_rows
+    tasks = (stop - start + task_rows - 1) // task_rows
     size = 0 if job.pipelined else job.size
     while True:
-        chunk = fetch_add(team, NEXT, 1)
-        if chunk >= chunks:
+        task = fetch_add(team, NEXT, 1)
+        if task >= tasks:
             return
-        total, turn = totals + chunk * size, chunk if job.pipelined else -1
+        total, turn = totals + task * size, task if job.pipelined else -1
         clear(total, size)
-        row = start + chunk * chunk_rows
-        end, checksum = min(row + chunk_rows, stop), 0
+        row = start + task * task_rows
+        end, checksum = min(row + task_rows, stop), 0
         while row < end:
             if peek(team, CANCELLED):
                 return
             filled = min(layout.height, end - row)
             rows = (filled + ROW_BLOCK - 1) & -ROW_BLOCK
             tile = Tile(data, row - start, filled, rows, stop - start, notes, ahead, team, turn)
-            for b in range(table[0]):
-                block = table + (1 + BLOCK * b)
+            for b in range(descriptors[0]):
+                block = descriptors + (1 + BLOCK * b)
                 checksum += read_block(block[READER], layout, state, tile, block, row, job.shifted)
             complete(layout, tile)
             row += filled + job.skip
-            _look_ahead(layout, table, tile, row, min(layout.height, end - row))
+            _look_ahead(layout, descriptors, tile, row, min(layout.height, end - row))
             run_step(job.step, layout, state, tile, total, job)
         fetch_add(team, CHECKSUM, checksum)
 
         # Climb the tree. Whoever finishes the second half of a pair merges it.
         gap = 1
-        while job.merge and gap < chunks:
-            chunk &= -2 * gap
-            if chunk + gap < chunks:
-                if fetch_add(team, COUNTERS + chunk + gap, 1) == 0:
+        while job.merge and gap < tasks:
+            task &= -2 * gap
+            if task + gap < tasks:
+                if fetch_add(team, COUNTERS + task + gap, 1) == 0:
                     break
-                total = totals + chunk * size
+                total = totals + task * size
                 run_merge(job.merge, layout, tile, total, total + gap * size)
             gap *= 2
 
 
 @kernel
 def pass_once(
-    layout: Layout, table: Ints, state: Floats, rows: int, job: Pass, total: Floats, work: Floats
+    layout: Layout,
+    descriptors: Ints,
+    state: Floats,
+    rows: int,
+    job: Pass,
+    total: Floats,
+    work: Floats,
 ) -> None:
-    """Sweep the first rows on this thread. The team, with the checksum, follows the blocks."""
-    team = table + (1 + BLOCK * table[0])
+    """Sweep the first rows on this thread. The counters and checksum follow the descriptors."""
+    team = descriptors + (1 + BLOCK * descriptors[0])
     team[NEXT] = team[CHECKSUM] = 0
-    sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+    sweep(layout, descriptors, state, job, 0, rows, rows, total, team, work)
+
+
+@kernel
+def merge_totals(
+    layout: Layout, merge: int, total: Floats, other: Floats, team: Ints, work: Floats
+) -> None:
+    """Add `other` to `total` by the `run_merge` at that address."""
+    run_merge(merge, layout, spare_tile(layout, work, team), total, other)

@@ -10,10 +10,10 @@ from ..jit.simd import I32, Value, Variables, current, declare, lift, repeat, wh
 
 #: Set from Python to make every thread give up.
 CANCELLED = 0
-#: The next chunk that nobody has taken.
+#: The next task that nobody has taken.
 NEXT = 1
 CHECKSUM = 2
-#: From here on, one counter for each place where threads meet.
+#: From here on, one counter for each merge of two totals, or for each block of R in a pipeline.
 COUNTERS = 8
 
 if sys.platform == "win32":
@@ -33,12 +33,13 @@ def fetch_add(team: Ints, index: int, amount: int) -> Int:
 
 @traced
 def peek(team: Ints, index: int) -> Int:
+    """Read a counter atomically."""
     return Value(current.builder.load_atomic(team.pointer(index), "acquire", 8))
 
 
 @traced
 def await_turn(team: Ints, gate: int, turn: int) -> Bool:
-    """In a relay, wait until all earlier tiles have passed `gate`. False if cancelled.
+    """In a pipeline, wait until all earlier tiles have passed `gate`. Return False if cancelled.
 
     Tiles are taken in order by running threads, so the one that is waited for always moves.
     """
@@ -54,5 +55,6 @@ def await_turn(team: Ints, gate: int, turn: int) -> Bool:
 
 @traced
 def pass_on(team: Ints, gate: int, turn: int) -> None:
+    """In a pipeline, let the next tile through `gate`."""
     with when(turn >= 0):
         fetch_add(team, COUNTERS + gate, 1)

@@ -1,4 +1,4 @@
-"""From raw columns to a tile that is ready to fold: implied columns, holes and weights."""
+"""Preparing a tile for a step: implied columns, dropped rows, shifts and weights."""
 
 import math
 
@@ -38,12 +38,13 @@ from .team import await_turn, pass_on
 
 @traced
 def column(layout: Layout, tile: Tile, j: int) -> Floats:
+    """Return column j of a tile."""
     return tile.data + j * layout.stride
 
 
 @traced
 def extra(layout: Layout, tile: Tile, which: int) -> Floats:
-    """One of the columns that follow the data, such as WEIGHT."""
+    """Return one of the columns that follow the data, such as WEIGHT."""
     return column(layout, tile, layout.columns + which)
 
 
@@ -71,6 +72,7 @@ def complete(layout: Layout, tile: Tile) -> None:
 
 @traced
 def _drop_rows(layout: Layout, tile: Tile, first: int, end: int) -> Int:
+    """Zero the rows that have a missing value, and return how many there are."""
     hole, weight = extra(layout, tile, HOLE), extra(layout, tile, WEIGHT)
     dropped = zeros(1)
     for i in loop(0, tile.rows, WIDTH):
@@ -107,6 +109,7 @@ def screen_columns(layout: Layout, tile: Tile, first: int, end: int) -> int:
 
 @routine
 def screen(layout: Layout, tile: Tile) -> int:
+    """Do `screen_columns` for all the columns that were read."""
     return screen_columns(layout, tile, layout.intercept, layout.filled)
 
 

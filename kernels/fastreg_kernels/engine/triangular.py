@@ -16,6 +16,7 @@ def _substitute(
     x: Floats, stride: int, rows: int, r: Floats, down: int, across: int, inverse: Floats,
     step: int, size: int, ahead: Ints,
 ) -> None:  # fmt: skip
+    """Replace X by X R⁻¹ by forward substitution, a panel of columns at a time."""
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, rows, COLUMNS * WIDTH):
         for first in loop(0, size, PANEL):
@@ -74,7 +75,10 @@ def unshift(layout: Layout, state: Floats, inverse: Floats) -> None:
 
 
 def _whole_vectors(start: Value, stop: int) -> Value:
-    """Where to change from scalars to vectors. Those just stored singly would stall a wide load."""
+    """Return where to change from scalars to vectors.
+
+    Values that have just been stored singly would stall a wide load.
+    """
     return stop - (intrinsic("smax", -start + (stop - WIDTH), 0) & -WIDTH)
 
 

@@ -10,6 +10,7 @@ from ..jit.target import WIDTH
 @routine
 @traced
 def add_multiple(count: int, to: Floats, factor: float, x: Floats) -> None:
+    """Add a multiple of x to a vector, as BLAS's axpy does."""
     for i in loop(0, count & -WIDTH, WIDTH):
         to.store(i, fma(x.load(i), factor, to.load(i)))
     for i in loop(count & -WIDTH, count, WIDTH):
@@ -20,6 +21,7 @@ def add_multiple(count: int, to: Floats, factor: float, x: Floats) -> None:
 @routine
 @traced
 def inner(count: int, x: Floats, y: Floats) -> Float:
+    """Return the inner product of two vectors."""
     sums, whole = zeros(4), count & -4 * WIDTH
     for i in loop(0, whole, 4 * WIDTH):
         for a in range(4):
@@ -32,6 +34,7 @@ def inner(count: int, x: Floats, y: Floats) -> Float:
 @routine
 @traced
 def copy(count: int, to: Floats, x: Floats) -> None:
+    """Copy x to a vector."""
     for i in loop(0, count & -WIDTH, WIDTH):
         to.store(i, x.load(i))
     for i in loop(count & -WIDTH, count, WIDTH):
@@ -41,6 +44,7 @@ def copy(count: int, to: Floats, x: Floats) -> None:
 @kernel
 @traced
 def all_finite(count: int, x: Floats) -> Bool:
+    """Return whether no value is infinite or NaN."""
     spoiled = Variables([splat(0) != 0])
     for i in loop(0, count & -WIDTH, WIDTH):
         spoiled[0] |= ~(abs(x.load(i)) < math.inf)
@@ -51,5 +55,5 @@ def all_finite(count: int, x: Floats) -> Bool:
 
 @traced
 def as_ints(x: Floats) -> Ints:
-    """The same memory as integers."""
+    """Return the same memory as integers."""
     return x.as_ints()

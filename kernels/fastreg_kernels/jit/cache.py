@@ -31,7 +31,7 @@ _PATIENCE = 60.0
 
 
 def _digest() -> str:
-    """Changes with any kernel source, the compiler, its settings or the CPU."""
+    """Return a hash that changes with any kernel source, the compiler, its settings or the CPU."""
     compiler = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, config.OPT)
     machine = (target.TRIPLE, target.CPU, target.FEATURES, target.WIDTH, target.HAS_FMA)
     digest = hashlib.sha256(repr((compiler, machine, target.BOUNDS_CHECK)).encode())
@@ -47,6 +47,7 @@ FOLDERS = [Path(root, _NAME) for root in ([config.CACHE_DIR] if config.CACHE_DIR
 
 
 def _verified(path: Path) -> bytes | None:
+    """Return a file's content if it matches the hash at its start, and otherwise None."""
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_SEAL:]).digest() == stored[:_SEAL]:
@@ -56,24 +57,25 @@ def _verified(path: Path) -> bytes | None:
 
 @cache
 def _note_use() -> None:
+    """Mark the folders as used now, so that they are not cleared away."""
     for folder in FOLDERS:
         with suppress(OSError):
             os.utime(folder)
 
 
 def read(name: str) -> bytes | None:
-    """The stored bytes, unless there are none or they are damaged."""
+    """Return a kernel's stored bytes, or None if there are none or they are damaged."""
     _note_use()
     return next(filter(None, (_verified(folder / name) for folder in FOLDERS)), None)
 
 
 def find(name: str) -> Path | None:
-    """The folder that `read` takes them from."""
+    """Return the folder that `read` takes a kernel from, or None."""
     return next((folder for folder in FOLDERS if _verified(folder / name)), None)
 
 
 def _make(folder: Path) -> None:
-    """A new folder takes the place of those that have lain unused the longest."""
+    """Make a cache folder, and delete those beside it that have lain unused the longest."""
     try:
         folder.mkdir(parents=True)
     except FileExistsError:
@@ -104,6 +106,7 @@ def turn(name: str) -> Iterator[None]:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
+    """Hold a lock on a file in the block, or go on without it after a long wait."""
     import fcntl
 
     with path.open("ab") as file:
@@ -122,7 +125,7 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def write(name: str, content: bytes) -> None:
-    """Store atomically. Where nothing is writable, the next process compiles again."""
+    """Store a kernel atomically. Where nothing is writable, the next process compiles again."""
     for folder in FOLDERS:
         draft = folder / f"{name}.{os.urandom(8).hex()}"
         try:

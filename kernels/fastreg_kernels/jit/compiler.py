@@ -58,6 +58,7 @@ def _jit_enabled() -> Iterator[None]:
 
 
 def _numba_type(annotation: Any) -> Any:
+    """Return Numba's type for an annotation."""
     if annotation in _TYPES:
         return _TYPES[annotation]
     if issubclass(annotation, Record):
@@ -77,6 +78,7 @@ class _Callee:
 
     @cached_property
     def signature(self) -> Any:
+        """The one Numba signature that the function's annotations give."""
         *arguments, result = map(_numba_type, get_type_hints(unwrap(self.function)).values())
         return result(*arguments)
 
@@ -88,6 +90,7 @@ class _Callee:
         )
 
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """Emit the instructions for a call, and return its result."""
         raise NotImplementedError
 
     def __call__(self, *args: Any) -> Any:
@@ -95,6 +98,7 @@ class _Callee:
 
 
 def _call(context: Any, builder: Any, callee: Any, result: Any, kinds: Any, args: Any) -> Any:
+    """Emit a call in Numba's convention, which passes any exception on."""
     status, value = context.call_conv.call_function(builder, callee, result, kinds, args)
     with builder.if_then(status.is_error, likely=False):
         context.call_conv.return_status_propagate(builder, status)
@@ -124,6 +128,7 @@ class Compiled(_Callee):
         return self._loaded
 
     def _read_or_compile(self) -> Any:
+        """Return the cached code, or compile it unless another process does so first."""
         if (stored := cache.read(self.name)) is None:
             with cache.turn(self.name), _jit_enabled():
                 if (stored := cache.read(self.name)) is None:
@@ -131,6 +136,7 @@ class Compiled(_Callee):
         return self._restore(stored)
 
     def _compile(self) -> Any:
+        """Compile the function, and cache it with the names of those that it calls."""
         _callees.append(callees := set[str]())
         try:
             dispatcher = njit(
@@ -150,7 +156,7 @@ class Compiled(_Callee):
         return result
 
     def _body(self) -> Function:
-        """The function itself or, for vector code, one that passes its arguments on."""
+        """Return the function itself or, for vector code, one that passes its arguments on."""
         if not isinstance(self.function, traced):
             return self.function
         arguments = ", ".join(f"a{i}" for i in range(len(self.signature.args)))
@@ -159,6 +165,7 @@ class Compiled(_Callee):
         return body
 
     def _restore(self, stored: bytes) -> Any:
+        """Load cached code, after the functions that it calls."""
         callees, parts = pickle.loads(stored)
         for name in callees:  # An unresolved symbol would crash the process.
             REGISTRY[name].load()
@@ -166,7 +173,7 @@ class Compiled(_Callee):
 
     @cached_property
     def address(self) -> int:
-        """For a call through an `@indirect` prototype."""
+        """The address of the machine code, for a call through an `@indirect` prototype."""
         self.load()
         return self._address
 
@@ -190,7 +197,7 @@ class Compiled(_Callee):
 
 
 def _register(function: Compiled) -> Compiled:
-    """Threads may run a kernel's factory at once, and must then share one symbol."""
+    """Return the one function of that name, as threads may run a kernel's factory at once."""
     return REGISTRY.setdefault(function.name, function)
 
 
@@ -230,6 +237,7 @@ class _SymbolicRecord:
 
 
 def _symbolic(annotation: Any, code: Any) -> Any:
+    """Return an argument of a traced function as its annotation says that it is to be seen."""
     if annotation in (bool, int, float):
         return simd.Value(code)
     if issubclass(annotation, simd.Span):

@@ -1,6 +1,6 @@
 """Names for the floats of a solver's state, which is one array so that it copies and pickles."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from numba import types
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
@@ -11,7 +11,9 @@ from . import memory
 
 #: The annotations of fields. All are stored as float64: a flag is 0 or 1, and a count is whole.
 #: They read as symbolic values in traced code, and so cannot have a narrower static type.
-Real = Flag = Count = Any
+Real: TypeAlias = Any
+Flag: TypeAlias = Any
+Count: TypeAlias = Any
 
 
 class _Field:
@@ -40,7 +42,7 @@ class Fields:
     POSITIONS: ClassVar[dict[str, int]]
 
     def __init__(self, values: Any) -> None:
-        """`values` is an array, or a span in traced code. It may go on past the last field."""
+        """View an array, or a span in traced code. It may go on past the last field."""
         self.values = values
 
     def __init_subclass__(cls) -> None:

@@ -60,6 +60,8 @@ def deliver() -> None:
 
 
 class _BetweenPasses(event.Listener):
+    """A listener that handles waiting signals before each of the compiler's passes."""
+
     def on_start(self, _: Any) -> None:
         deliver()
 

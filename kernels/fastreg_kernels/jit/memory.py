@@ -1,11 +1,13 @@
 """The memory that kernels see: spans of numbers, strided blocks and records of integers.
 
 A span is a bare pointer, so it costs one register, no reference count and little compile time.
-Under NUMBA_BOUNDSCHECK it also carries the limits of its buffer, and every access is checked.
+Under NUMBA_BOUNDSCHECK it also carries the limits of its buffer, every access is checked, and an
+array is refused unless it holds float64 or int64. Some kernels read either as the other.
 """
 
 import ctypes
 import operator
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from llvmlite import ir
@@ -23,7 +25,9 @@ from numba.extending import (
 from .target import BOUNDS_CHECK
 
 I64 = ir.IntType(64)
-_CONTIGUOUS, _STRIDED = 0x0, 0x18  # PyBUF_SIMPLE and PyBUF_STRIDES
+_CONTIGUOUS, _TYPED, _STRIDED = 0x0, 0xC, 0x18  # PyBUF_SIMPLE, ND | FORMAT, and STRIDES
+#: The formats of buffers that hold native float64 or int64.
+_WIDE_FORMATS = b"dq" + (b"l" if ctypes.sizeof(ctypes.c_long) == 8 else b"")
 
 
 class SpanType(types.Type):
@@ -36,18 +40,20 @@ class SpanType(types.Type):
 
 @register_model(SpanType)
 class SpanModel(models.StructModel):
+    """How a span is held: a pointer and, if bounds are checked, the two ends of its buffer."""
+
     def __init__(self, manager: Any, kind: SpanType) -> None:
         names = ["at", "low", "high"] if BOUNDS_CHECK else ["at"]
         super().__init__(manager, kind, [(name, types.CPointer(kind.dtype)) for name in names])
 
 
 def advance(builder: Any, span: Any, count: Any) -> Any:
-    """The span that starts `count` items further on."""
+    """Return the span that starts `count` items further on."""
     return builder.insert_value(span, builder.gep(builder.extract_value(span, 0), [count]), 0)
 
 
 def locate(context: Any, builder: Any, span: Any, index: Any, count: Any) -> Any:
-    """A pointer to `count` items from `index` on."""
+    """Return a pointer to `count` items from `index` on."""
     at = builder.gep(builder.extract_value(span, 0), [index])
     if BOUNDS_CHECK:
         below = builder.icmp_unsigned("<", at, builder.extract_value(span, 1))
@@ -109,6 +115,26 @@ def _borrow(c: Any, obj: Any, flags: int, kind: Any, members: Any) -> Any:
 
 @unbox(SpanType)
 def unbox_span(kind: SpanType, obj: Any, c: Any) -> Any:
+    """Take a span from Python, and check its dtype under NUMBA_BOUNDSCHECK."""
+    span = _unbox_untyped(kind, obj, c)
+    if not BOUNDS_CHECK:
+        return span
+    builder, failed = c.builder, cgutils.alloca_once_value(c.builder, span.is_error)
+
+    def members(field: Any) -> list[Any]:
+        code = builder.load(builder.inttoptr(field(5), ir.IntType(8).as_pointer()))  # its format
+        differs = (builder.icmp_unsigned("!=", code, code.type(wanted)) for wanted in _WIDE_FORMATS)
+        with builder.if_then(reduce(builder.and_, differs), likely=False):
+            c.pyapi.err_set_string("PyExc_TypeError", "a kernel needs an array of float64 or int64")
+            builder.store(cgutils.true_bit, failed)
+        return []
+
+    with builder.if_then(builder.not_(span.is_error)):
+        _borrow(c, obj, _TYPED, kind, members)
+    return NativeValue(span.value, is_error=builder.load(failed))
+
+
+def _unbox_untyped(kind: SpanType, obj: Any, c: Any) -> Any:
     def members(field: Any) -> list[Any]:
         start, size = field(0), field(2)  # Py_buffer's buf and len
         addresses = [start, start, c.builder.add(start, size)] if BOUNDS_CHECK else [start]
@@ -130,6 +156,8 @@ class Strided(NamedTuple):
 
 
 class StridedType(types.NamedUniTuple):
+    """Numba's type for `Strided`. From Python it takes any buffer of one or two dimensions."""
+
     def __init__(self) -> None:
         super().__init__(types.int64, len(Strided._fields), Strided)
 
@@ -186,6 +214,6 @@ register_model(RecordType)(models.RecordModel)
 
 @unbox(RecordType)
 def _unbox_record(kind: RecordType, obj: Any, c: Any) -> Any:
-    span = unbox_span(SpanType(types.int64), obj, c)
+    span = _unbox_untyped(SpanType(types.int64), obj, c)
     pointer = c.builder.extract_value(span.value, 0)
     return NativeValue(c.builder.bitcast(pointer, c.context.get_value_type(kind)), span.is_error)

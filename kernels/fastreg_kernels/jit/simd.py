@@ -100,10 +100,12 @@ def _constant(element: Any, number: float) -> Any:
 
 
 def lift(x: Operand) -> Value:
+    """Return a Python number as a constant `Value`, and a `Value` as it is."""
     return x if isinstance(x, Value) else Value(_constant(I64 if isinstance(x, int) else F64, x))
 
 
 def splat(x: Operand, lanes: int = WIDTH) -> Value:
+    """Return a vector that has a scalar in every lane."""
     value = lift(x)
     if value.lanes or not lanes:
         return value
@@ -115,7 +117,7 @@ def splat(x: Operand, lanes: int = WIDTH) -> Value:
 
 
 def unify(*operands: Operand) -> list[Any]:
-    """The operands' instructions, all of one type."""
+    """Return the operands' LLVM values, converted to one type."""
     values = [x for x in operands if isinstance(x, Value)] or [lift(operands[0])]
     element, lanes = values[0].element, max(value.lanes for value in values)
     typed = (x if isinstance(x, Value) else Value(_constant(element, x)) for x in operands)
@@ -123,11 +125,13 @@ def unify(*operands: Operand) -> list[Any]:
 
 
 def vector(numbers: Iterable[int]) -> Value:
+    """Return a constant vector of integers."""
     codes = [_constant(I64, number) for number in numbers]
     return Value(ir.VectorType(I64, len(codes))(codes))
 
 
 def join(scalars: Sequence[Value]) -> Value:
+    """Return a vector of these scalars."""
     code = ir.VectorType(scalars[0].element, len(scalars))(None)
     for lane, scalar in enumerate(scalars):
         code = current.builder.insert_element(code, scalar.code, I32(lane))
@@ -155,45 +159,50 @@ def _suffix(kind: Any) -> str:
 
 
 def intrinsic(name: str, *operands: Operand) -> Value:
-    """An LLVM intrinsic whose operands and result share a type, such as "sqrt" or "smin"."""
+    """Call an LLVM intrinsic whose operands and result share a type, such as "sqrt" or "smin"."""
     args = unify(*operands)
     return Value(declare(f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args))
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
-    """a·b + c, fused where the CPU can."""
+    """Return a·b + c, fused where the CPU can."""
     return intrinsic("fmuladd", a, b, c)
 
 
 def sqrt(x: Value) -> Value:
+    """Return the square root of each lane."""
     return intrinsic("sqrt", x)
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Value:
+    """Return a where the condition holds, and b elsewhere."""
     test = lift(condition)
     yes, no = (splat(Value(code), test.lanes).code for code in unify(a, b))
     return Value(current.builder.select(test.code, yes, no))
 
 
 def at_least(x: Value, low: Operand) -> Value:
-    """NaN stays NaN."""
+    """Return the greater of x and `low`. NaN stays NaN."""
     return where(x < low, low, x)
 
 
 def at_most(x: Value, high: Operand) -> Value:
+    """Return the lesser of x and `high`. NaN stays NaN."""
     return where(x > high, high, x)
 
 
 def any_of(mask: Value) -> Value:
+    """Return whether a condition holds in any lane."""
     return Value(current.builder.bitcast(mask.code, ir.IntType(mask.lanes))) != 0
 
 
 def largest(x: Value) -> Value:
+    """Return the greatest of a vector's lanes."""
     return reduce(at_least, (x[lane] for lane in range(x.lanes)))
 
 
 def totals(vectors: Sequence[Value]) -> Value:
-    """A vector whose lane i is the sum of vectors[i], for a power of two of them."""
+    """Return a vector whose lane i is the sum of vectors[i], for a power of two of them."""
     parts = list(vectors)
     while len(parts) > 1 or parts[0].lanes > len(vectors):
         pairs = list(zip(parts[::2], parts[1::2], strict=False)) or [(parts[0], parts[0])]
@@ -207,11 +216,12 @@ def totals(vectors: Sequence[Value]) -> Value:
 
 
 def total(x: Value) -> Value:
+    """Return the sum of a vector's lanes."""
     return totals([x])[0]
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square block, by swapping ever larger sub-blocks."""
+    """Return the columns of a square block, by swapping ever larger sub-blocks."""
     block, size = list(rows), len(rows)
     for step in (1 << bit for bit in range(size.bit_length() - 1)):
         low = [lane - step + size if lane & step else lane for lane in range(size)]
@@ -222,11 +232,12 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
 
 
 def dot(pairs: Iterable[tuple[Operand, Operand]], start: Value) -> Value:
+    """Return `start` plus the products of the pairs, added in order."""
     return reduce(lambda acc, pair: fma(pair[0], pair[1], acc), pairs, start)
 
 
 def repeat(condition: Callable[[], Value]) -> Iterator[None]:
-    """A `while` in the kernel, left as written: LLVM's unrolling would only cost compile time."""
+    """Emit a `while` loop, left as written, since LLVM's unrolling would only cost compile time."""
     builder, module = current.builder, current.builder.module
     test, body, end = (builder.append_basic_block(name) for name in ("test", "body", "end"))
     builder.branch(test)
@@ -242,7 +253,7 @@ def repeat(condition: Callable[[], Value]) -> Iterator[None]:
 
 
 def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Any]:
-    """A rising `range` in the kernel."""
+    """Emit a loop over a rising `range`, and yield its index."""
     index = Variables([lift(start)])
     for _ in repeat(lambda: index[0] < stop):
         i = index[0]
@@ -252,6 +263,7 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Any]:
 
 @contextmanager
 def when(condition: Operand) -> Iterator[None]:
+    """Emit an `if` around the code that the block traces."""
     with current.builder.if_then(lift(condition).code):
         yield
 
@@ -273,6 +285,7 @@ class Variables:
 
 
 def zeros(count: int, lanes: int = WIDTH) -> Variables:
+    """Return `count` vector variables that start at zero."""
     return Variables([splat(0.0, lanes)] * count)
 
 
@@ -306,6 +319,7 @@ class Span:
         return type(self)(memory.advance(current.builder, self.code, lift(count).code))
 
     def pointer(self, index: Operand, count: Operand = 1) -> Any:
+        """Return an LLVM pointer to `count` items from `index` on."""
         context, builder = current.context, current.builder
         return memory.locate(context, builder, self.code, lift(index).code, lift(count).code)
 
@@ -345,9 +359,11 @@ class Floats(Span):
 
     @property
     def address(self) -> Value:
+        """The address of the first item."""
         return Value(current.builder.ptrtoint(current.builder.extract_value(self.code, 0), I64))
 
     def as_ints(self) -> Ints:
+        """Return the same memory as integers."""
         builder, kind = current.builder, I64.as_pointer()
         size = len(self.code.type.elements)
         parts = [builder.bitcast(builder.extract_value(self.code, i), kind) for i in range(size)]

@@ -29,13 +29,13 @@ NEGLIGIBLE = 1e-25
 
 @kernel
 @traced
-def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> Int:
+def begin(layout: Layout, descriptors: Ints, state: Floats, alias: bool) -> Int:
     """Set up the state, and return the first pass. With `alias`, each dtype has its tolerance."""
     clear(state, layout.factor)
     for j in loop(layout.scale, layout.shift):
         state[j] = 1.0
-    for b in loop(0, table[0]):
-        block = table + (1 + BLOCK * b)
+    for b in loop(0, descriptors[0]):
+        block = descriptors + (1 + BLOCK * b)
         twice_epsilon = ((1024 - block[DIGITS]) << 52).cast("bitcast", F64)
         rounding = where(alias, intrinsic("maxnum", twice_epsilon, TOLERANCE), TOLERANCE)
         for j in loop(block[FIRST], block[FIRST] + block[COUNT]):
@@ -46,7 +46,11 @@ def begin(layout: Layout, table: Ints, state: Floats, alias: bool) -> Int:
 @routine
 @traced
 def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
-    """Take the first columns' norms from R. Returns SURVEY, DONE, or QR_PASS about a new centre."""
+    """Take the first columns' norms from R, and return what the fit needs next.
+
+    That is SURVEY if a norm is extreme, QR_PASS if the shifts were so far from the means that they
+    have been moved, and otherwise DONE.
+    """
     r = state + layout.factor
     norm, rss = state + layout.norm, state + (layout.rss - layout.p)
     for c in loop(0, end):
@@ -66,10 +70,10 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
     for c in loop(0, end):
         away = where(layout.intercept != 0, abs(r[c]), 0.0)
         mean = where(layout.intercept != 0, fma(state[layout.shift + c], r[0], r[c]), 0.0)
-        spread_ = sqrt(norm[c])
+        centred = sqrt(norm[c])
         length = sqrt(fma(mean, mean, norm[c]))
-        norm[c], state[layout.length + c] = where(c < layout.intercept, away, spread_), length
-        poor = (c > 0) & (away > 32.0 * spread_) & (state[RECENTRED] == 0.0)
+        norm[c], state[layout.length + c] = where(c < layout.intercept, away, centred), length
+        poor = (c > 0) & (away > 32.0 * centred) & (state[RECENTRED] == 0.0)
         verdict[0] = where(poor & (verdict[0] == DONE), QR_PASS, verdict[0])
         safe = (length > 1 / SAFE) & (length < SAFE) | (state[SURVEYED] != 0.0)
         verdict[0] = where(safe, verdict[0], SURVEY)
@@ -83,7 +87,10 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
 @routine
 @traced
 def project(layout: Layout, state: Floats, gradient: Floats, shifted: bool, z: Floats) -> Float:
-    """Set z to R⁻ᵀ times the gradient (in pairs, and `shifted` or not yet), and return z·z."""
+    """Set z to R⁻ᵀ times the gradient, and return z·z.
+
+    The gradient is in double-double, and may already be that of the `shifted` columns.
+    """
     for j in loop(0, layout.p):
         pair = gradient[2 * j], gradient[2 * j + 1]
         shift = where(shifted, 0.0, -state[layout.shift + j])

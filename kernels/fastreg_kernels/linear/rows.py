@@ -37,6 +37,7 @@ NEED_DESIGN = LEVERAGE | PER_COLUMN
 def write_plane(
     layout: Layout, tile: Tile, x: Floats, unit: float, weighted: int, to: Floats
 ) -> None:
+    """Write one value for each row, times `unit` or, if `weighted`, √w. A dropped row gets NaN."""
     hole, root = extra(layout, tile, HOLE), extra(layout, tile, ROOT)
     for i in loop(0, tile.filled, WIDTH):
         factor = where(weighted != 0, root.load(i), unit)
@@ -47,6 +48,7 @@ def write_plane(
 
 @traced
 def _sum_squares(layout: Layout, tile: Tile, to: Floats) -> None:
+    """Write the sum of squares of each row of the design."""
     lanes = range(0, COLUMNS * WIDTH, WIDTH)
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
         sums = zeros(COLUMNS)
@@ -60,6 +62,7 @@ def _sum_squares(layout: Layout, tile: Tile, to: Floats) -> None:
 
 @traced
 def _unshift(layout: Layout, state: Floats, tile: Tile) -> None:
+    """Turn rows of changes in the shifted columns' coefficients into those of the given columns."""
     for j in loop(1, where(layout.intercept != 0, layout.p, 0)):
         x, shift = column(layout, tile, j), -state[layout.shift + j]
         for i in loop(0, tile.rows, WIDTH):
@@ -68,6 +71,7 @@ def _unshift(layout: Layout, state: Floats, tile: Tile) -> None:
 
 @traced
 def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
+    """Write the tile's design row by row."""
     p, done = layout.p, Variables([lift(0)])
     for few in NARROW:
         for i in loop(0, where(p == few, tile.filled & -WIDTH, 0), WIDTH):
@@ -85,7 +89,7 @@ def _write_rows(layout: Layout, tile: Tile, to: Floats) -> None:
 
 
 def centre_of(layout: Layout, state: Floats, coef: Floats) -> Variables:
-    """The fitted value at the shifts, as a pair."""
+    """Return the fitted value at the shifts, in double-double."""
     pair = Variables(where(layout.intercept != 0, coef[half], 0.0) for half in (0, 1))
     for j in loop(1, where(layout.intercept != 0, layout.p, 0)):
         factor = coef[2 * j], coef[2 * j + 1]
@@ -94,7 +98,7 @@ def centre_of(layout: Layout, state: Floats, coef: Floats) -> Variables:
 
 
 def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, count: int) -> None:
-    """`subtract_fit` for responses whose coefficients did not need refining.
+    """Do `subtract_fit` in plain floats, for responses whose coefficients needed no refining.
 
     Those carry as much rounding as a plain sum over shifted columns adds, at a tenth of the cost.
     """
@@ -118,6 +122,7 @@ def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, cou
 @routine
 @traced
 def _subtract_unrefined(layout: Layout, state: Floats, tile: Tile, first: int, end: int) -> None:
+    """Subtract the fit from a run of unrefined responses, four at a time where possible."""
     panels = first + ((end - first) & -PANEL)
     for response in loop(first, panels, PANEL):
         _subtract_rounded(layout, state, tile, response, PANEL)
@@ -127,6 +132,7 @@ def _subtract_unrefined(layout: Layout, state: Floats, tile: Tile, first: int, e
 
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
+    """Write the outputs that the flags in `job.option` ask for, for the rows of one tile."""
     screen(layout, tile)
     wanted = job.option
     responses, first = layout.k if wanted & PER_RESPONSE else 0, 0

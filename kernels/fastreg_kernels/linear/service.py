@@ -26,12 +26,13 @@ SERVE, FLOAT64, FLOAT32, FREE_REFINEMENT, PASSES = range(5)
 #: The pass after the solver's own.
 LEVERAGE = SURVEY + 1
 _PASS = len(Pass.__annotations__)
-#: The workspace starts with the layout, and then the table and the team.
+#: The workspace starts with the layout, and then the block descriptors and the counters.
 _LAYOUT = len(Layout.__annotations__)
 _FIXED = _LAYOUT + 4 * BLOCK
 
 
 def _span(kind: type[Floats | Ints], address: int, count: int) -> Floats | Ints:
+    """Return a span of `count` items at a raw address."""
     builder, pointer = current.builder, (F64 if kind is Floats else I64).as_pointer()
     limits = [address, address, address + 8 * count] if BOUNDS_CHECK else [address]
     parts = [builder.inttoptr(lift(limit).code, pointer) for limit in limits]
@@ -39,6 +40,7 @@ def _span(kind: type[Floats | Ints], address: int, count: int) -> Floats | Ints:
 
 
 def _record(kind: type, address: int) -> Value:
+    """Return the record at a raw address."""
     pointer = current.context.get_value_type(RecordType(kind))
     return Value(current.builder.inttoptr(lift(address).code, pointer))
 
@@ -65,7 +67,7 @@ def _pass(directory: int, stage: int) -> Pass:
 
 @traced
 def _scale_for(peak: float) -> Float:
-    """The power of two that brings it near 1."""
+    """Return the power of two that brings a column's largest value near 1."""
     exponent = at_most(at_least(lift(peak).cast("bitcast", I64) >> 52, 1), 2045)
     return (2046 - exponent << 52).cast("bitcast", F64)
 
@@ -75,27 +77,37 @@ _arrange = routine(arrange)
 
 @routine
 def _sweep(
-    layout: Layout, table: Ints, state: Floats, job: Pass, rows: int, total: Floats, work: Floats
+    layout: Layout,
+    descriptors: Ints,
+    state: Floats,
+    job: Pass,
+    rows: int,
+    total: Floats,
+    work: Floats,
 ) -> None:
-    team = table + (1 + 2 * BLOCK)
+    """Make one pass over the first rows on this thread."""
+    team = descriptors + (1 + 2 * BLOCK)
     team[CANCELLED] = team[NEXT] = 0
-    sweep(layout, table, state, job, 0, rows, rows, total, team, work)
+    sweep(layout, descriptors, state, job, 0, rows, rows, total, team, work)
 
 
 @routine
-def _fit(directory: int, layout: Layout, table: Ints, rows: int, state: Floats) -> bool:
-    """Says whether the data were finite. The state is followed by the peaks and the workspace."""
+def _fit(directory: int, layout: Layout, descriptors: Ints, rows: int, state: Floats) -> bool:
+    """Fit least squares, and return whether the data were finite.
+
+    The state is followed by room for the columns' peaks, and then the workspace.
+    """
     peaks, used = state + layout.state_size, layout.p + layout.k
     work = peaks + (layout.columns + OFFSET + 1)
     small = 0 < rows * layout.p * layout.k <= _ints(directory, PASSES)[FREE_REFINEMENT]
     options = ALIAS | (ALWAYS_REFINE if small else 0)
-    stage = begin(layout, table, state, True)
+    stage = begin(layout, descriptors, state, True)
     while stage < DONE:
         job = _pass(directory, stage)
         if stage == SURVEY:
             clear(peaks, layout.columns + OFFSET + 1)
-            stage = begin(layout, table, state, True)
-            _sweep(layout, table, state, job, rows, peaks, work)
+            stage = begin(layout, descriptors, state, True)
+            _sweep(layout, descriptors, state, job, rows, peaks, work)
             for j in range(layout.intercept, used):
                 state[layout.scale + j] = _scale_for(peaks[j])
             state[SURVEYED] = 1
@@ -106,16 +118,17 @@ def _fit(directory: int, layout: Layout, table: Ints, rows: int, state: Floats) 
         elif stage == GRADIENT:
             first, end = layout.gradient, layout.factor
         clear(state + first, end - first)
-        _sweep(layout, table, state, job, stop, state + first, work)
+        _sweep(layout, descriptors, state, job, stop, state + first, work)
         stage = advance(layout, state, work, stage, options)
     return inner(used, state + layout.length, state + layout.length) < math.inf
 
 
 @routine
-def _describe(directory: int, table: Ints, array: Strided, first: int) -> None:
+def _describe(directory: int, descriptors: Ints, array: Strided, first: int) -> None:
+    """Add an array of float64 or float32 to the block descriptors."""
     single = array.itemsize == 4
     reader = _ints(directory, PASSES)[FLOAT32 if single else FLOAT64]
-    describe(table, array, reader, 23 if single else 52, first, array.rows, array.columns)
+    describe(descriptors, array, reader, 23 if single else 52, first, array.rows, array.columns)
 
 
 @kernel
@@ -136,13 +149,13 @@ def serve(
     before_work = layout.state_size + layout.columns + OFFSET + 1
     if memory.rows < _FIXED + before_work + layout.work_size:
         return _FIXED + before_work + layout.work_size
-    table = _ints(memory.address, _FIXED) + _LAYOUT
+    descriptors = _ints(memory.address, _FIXED) + _LAYOUT
     state = _floats(memory.address, memory.rows) + _FIXED
-    table[0] = 0
-    _describe(directory, table, x, intercept)
+    descriptors[0] = 0
+    _describe(directory, descriptors, x, intercept)
     if layout.k:
-        _describe(directory, table, y, layout.p)
-    size, finite = out.rows * out.columns, _fit(directory, layout, table, rows, state)
+        _describe(directory, descriptors, y, layout.p)
+    size, finite = out.rows * out.columns, _fit(directory, layout, descriptors, rows, state)
     result = _floats(out.address, size)
     if not finite:
         for i in range(size):
@@ -150,5 +163,13 @@ def serve(
     elif layout.k:
         copy(size, result, state + layout.coef)
     else:
-        _sweep(layout, table, state, _pass(directory, LEVERAGE), rows, result, state + before_work)
+        _sweep(
+            layout,
+            descriptors,
+            state,
+            _pass(directory, LEVERAGE),
+            rows,
+            result,
+            state + before_work,
+        )
     return 0

@@ -25,7 +25,7 @@ _TINY = 1e-280
 
 @traced
 def _sweep(a: Floats, stride: int, j: int, n: int, vectors: Floats) -> None:
-    """For the rows after j: apply the last change, then set y = A v, u = column j and w = uᵀA."""
+    """Apply the last change to the rows after j, then set y = A v, u = column j and w = uᵀA."""
     v, old_v, z, w, y, u = (vectors + i * stride for i in range(6))
     for top in loop(j + 1, n, COLUMNS):
         rows = [a + (top + b) * stride for b in range(COLUMNS)]
@@ -61,6 +61,7 @@ def _make_reflector(count: int, x: Floats, norm: float) -> float:
 
 @routine
 def _bidiagonalise(n: int, a: Floats, stride: int, diagonal: Floats, below: Floats) -> None:
+    """Reduce a square matrix to lower bidiagonal form (Golub and Kahan, 1965)."""
     v = a + (n + COLUMNS) * stride
     old_v, z, w, y, u = v + stride, v + 2 * stride, v + 3 * stride, v + 4 * stride, v + 5 * stride
     for j in range(n):
@@ -85,6 +86,7 @@ def _bidiagonalise(n: int, a: Floats, stride: int, diagonal: Floats, below: Floa
 
 @traced
 def _dqds(dlasq1: int, n: int, diagonal: Floats, below: Floats, work: Floats) -> Bool:
+    """Call LAPACK's dqds (Fernando and Parlett, 1994), and return whether it converged."""
     builder, pointer = current.builder, I8.as_pointer()
     integers = Variables([lift(n), lift(0)])
     size, info = (builder.bitcast(slot, pointer) for slot in integers.slots)
@@ -98,7 +100,9 @@ def _dqds(dlasq1: int, n: int, diagonal: Floats, below: Floats, work: Floats) ->
 def singular_values(
     layout: Layout, state: Floats, dlasq1: int, stride: int, work: Floats, out: Floats
 ) -> bool:
-    """Those of the design in the caller's units, largest first. False if they are out of range.
+    """Write the design's singular values in the caller's units, largest first.
+
+    Return False if they are out of range.
 
     `work` is zeros: p + SPARE + 2 rows of `stride`, a multiple of 8 that is at least p + 4.
     """

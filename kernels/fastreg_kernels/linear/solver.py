@@ -42,7 +42,7 @@ _MAX_STEPS = 10
 
 @traced
 def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> Bool:
-    """Whether first-order estimates of the fold's rounding call for refinement."""
+    """Return whether first-order estimates of the rounding in R call for refinement."""
     pairs, norm = state + (layout.exact + 2 * response * layout.p), state + layout.norm
     residual, y = sqrt(state[layout.rss + response]), norm[layout.p + response]
     squares = Variables([y * y])
@@ -59,7 +59,8 @@ def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> Boo
 
 
 @routine
-def _after_fold(layout: Layout, state: Floats, work: Floats, options: int) -> int:
+def _after_qr(layout: Layout, state: Floats, work: Floats, options: int) -> int:
+    """Find the rank and the coefficients from a new R, and return the next pass."""
     r, p = state + layout.factor, layout.p
     verdict = measure_columns(layout, state, p + layout.k)
     if verdict != DONE:
@@ -83,12 +84,14 @@ def _after_fold(layout: Layout, state: Floats, work: Floats, options: int) -> in
 
 @traced
 def _gather(to: Floats, x: Floats, stride: int, count: int) -> None:
+    """Copy strided values into a contiguous vector."""
     for i in loop(0, count):
         to[i] = x[i * stride]
 
 
 @routine
 def _after_gradient(layout: Layout, state: Floats, z: Floats) -> int:
+    """Take one step of iterative refinement for each response, and return the next pass."""
     p, again = layout.p, False
     for response in range(layout.k):
         if state[layout.moved + response] <= 0:
@@ -116,29 +119,29 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int, options:
         return QR_PASS
     if finished == GRADIENT:
         return _after_gradient(layout, state, work)
-    return _after_fold(layout, state, work, options)
+    return _after_qr(layout, state, work, options)
 
 
 @kernel
 def run(
     layout: Layout,
-    table: Ints,
+    descriptors: Ints,
     state: Floats,
     rows: int,
     options: int,
     centre: Pass,
-    fold: Pass,
+    qr: Pass,
     gradient: Pass,
     work: Floats,
 ) -> int:
     """Drive a small fit on this thread until it needs Python. See `pass_once` for the checksum."""
-    stage = begin(layout, table, state, options & ALIAS)
+    stage = begin(layout, descriptors, state, options & ALIAS)
     while stage <= GRADIENT:
-        job, stop, total = fold, rows, layout.factor
+        job, stop, total = qr, rows, layout.factor
         if stage == CENTRE:
             job, stop, total = centre, min(rows, CENTRE_ROWS), layout.shift
         elif stage == GRADIENT:
             job, total = gradient, layout.gradient
-        pass_once(layout, table, state, stop, job, state + total, work)
+        pass_once(layout, descriptors, state, stop, job, state + total, work)
         stage = advance(layout, state, work, stage, options)
     return stage

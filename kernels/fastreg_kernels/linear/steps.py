@@ -1,4 +1,4 @@
-"""The row steps of a least-squares fit: find a centre, fold, and take the exact gradient."""
+"""The row steps of a least-squares fit: find a centre, update R, and take the exact gradient."""
 
 from ..engine.householder import qr_update
 from ..engine.layout import HIGH, LOW, OFFSET, USED, WEIGHT, Layout, Tile
@@ -13,6 +13,7 @@ from ..maths import exact
 
 @traced
 def _means(layout: Layout, state: Floats, tile: Tile, means: Floats) -> None:
+    """Write the weighted mean of each column of a screened tile."""
     weight, offset = extra(layout, tile, WEIGHT), extra(layout, tile, OFFSET)
     heaviest, mass = Variables([lift(0)]), zeros(1)
     for i in loop(0, where(layout.plain != 0, 0, tile.filled)):
@@ -33,14 +34,14 @@ def _means(layout: Layout, state: Floats, tile: Tile, means: Floats) -> None:
 
 @routine
 def centre_step(layout: Layout, state: Floats, tile: Tile, means: Floats, _: Pass) -> None:
-    """The weighted means of one tile. Any point among the rows will do as their shift."""
+    """Write the weighted means of one tile. Any point among the rows will do as their shift."""
     screen(layout, tile)
     _means(layout, state, tile, means)
 
 
 @routine
 def plain_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
-    """Fold a tile that is already shifted."""
+    """Update R with a tile that is already shifted, and has no weights, offset or gaps."""
     if await_turn(tile.team, 0, tile.turn):
         total[layout.counts + USED] += tile.filled
         pass_on(tile.team, 0, tile.turn)
@@ -49,6 +50,7 @@ def plain_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: P
 
 @routine
 def weighted_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: Pass) -> None:
+    """Drop a tile's incomplete rows, shift and weight the others, and update R with them."""
     dropped = screen(layout, tile)
     weigh(layout, state, tile, layout.p + layout.k)
     tally(layout, tile, dropped, total + layout.counts)
@@ -112,4 +114,5 @@ def gradient_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _: P
 
 @routine
 def merge_gradients(layout: Layout, _: Tile, total: Floats, other: Floats) -> None:
+    """Add two gradients in double-double."""
     exact.add_pairs(total, other, 0, 2 * layout.k * (layout.p + 1))

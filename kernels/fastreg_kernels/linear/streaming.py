@@ -27,6 +27,8 @@ PAIRS, PLAIN, UNCHECKED = range(3)
 
 
 def _summing_reader(dtype: np.dtype[Any], kind: int) -> Compiled:
+    """Return a `read_block` that adds its columns' share of X·coef, and stores no column."""
+
     def read_and_sum(
         layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, _: int
     ) -> Int:
@@ -73,7 +75,7 @@ READERS = {
 @routine
 @traced
 def streamed_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """`rows.row_step` for FITTED or RESIDUALS alone, with no weights, offsets or dropped rows."""
+    """Do `rows.row_step` for FITTED or RESIDUALS alone, with no weights, offset or gaps."""
     fitted, y = job.option == FITTED, column(layout, tile, layout.p)
     high, low = extra(layout, tile, HIGH), extra(layout, tile, LOW)
     unit = where(fitted, -1.0, 1.0) / state[layout.scale + layout.p]

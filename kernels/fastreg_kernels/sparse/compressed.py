@@ -6,7 +6,7 @@ from .entries import entry_code
 
 @kernel
 def is_ordered(rows: int, width: int, pointers: Ints, codes: int) -> bool:
-    """Whether the int32 codes at that address are under `width`, and rise within each row.
+    """Return whether the int32 codes at that address are under `width`, and rise in each row.
 
     The pointers rise from 0. Falls are counted over all entries, and those between rows taken
     off, since a loop over each short row would spend its time in mispredicted branches.
@@ -26,7 +26,7 @@ def is_ordered(rows: int, width: int, pointers: Ints, codes: int) -> bool:
 
 @kernel
 def count_extremes(count: int, values: Floats, limit: float) -> int:
-    """Of the values other than 0 whose sizes are not between 1 / limit and limit. NaN is one."""
+    """Count the values other than 0 that are NaN, or not between 1 / limit and limit in size."""
     extremes, least = 0, 1 / limit
     for i in range(count):
         size = abs(values[i])
@@ -39,8 +39,10 @@ def add_lagged_products(
     first: int, end: int, lags: int, pointers: Ints, rows: Floats, places: Ints, values: Floats,
     side: int, half: Floats,
 ) -> None:  # fmt: skip
-    """Add each row's products with the `lags` before it, under Bartlett's weights, and half those
-    with itself. `rows` gives each entry's row. Then half + halfᵀ is the sum over all pairs.
+    """Add some rows' terms of Newey and West's (1987) sum.
+
+    Those are each row's products with the `lags` before it, under Bartlett's weights, and half
+    those with itself. `rows` gives each entry's row. Then half + halfᵀ is the sum over all pairs.
     """
     share = 1 / (lags + 1)
     for i in range(first, end):

@@ -23,11 +23,13 @@ NONE, MISSING = -1, -2
 
 @traced
 def block_field(description: int, which: int) -> Int:
+    """Return one of the integers that describe a block."""
     return read(lift(description) + 8 * which, I64)
 
 
 @traced
 def first_entry(description: int, row: int) -> Int:
+    """Return the place of a row's first entry."""
     pointers, entry = block_field(description, POINTERS), Variables([lift(row)])
     with when(pointers != 0):
         entry[0] = read(pointers + 8 * row, I64)
@@ -36,11 +38,13 @@ def first_entry(description: int, row: int) -> Int:
 
 @traced
 def entry_code(codes: int, entry: int) -> Int:
+    """Return an entry's column."""
     return read(lift(codes) + 4 * entry, I32).cast("sext", I64)
 
 
 @traced
 def entry_value(values: int, entry: int) -> Float:
+    """Return an entry's value, which is 1 if the block stores none."""
     value = Variables([lift(1.0)])
     with when(lift(values) != 0):
         value[0] = read(lift(values) + 8 * entry, F64)
@@ -48,7 +52,7 @@ def entry_value(values: int, entry: int) -> Float:
 
 
 def look_up(description: Value, row: Value, j: Value) -> Value:
-    """The value at a row and column, in traced code."""
+    """Return the value at a row and column, in traced code."""
     codes, values = block_field(description, CODES), block_field(description, VALUES)
     found = Variables([lift(0.0)])
     for entry in loop(first_entry(description, row), first_entry(description, row + 1)):
@@ -60,7 +64,10 @@ def look_up(description: Value, row: Value, j: Value) -> Value:
 
 @routine
 def expand(layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, shifted: int) -> int:
-    """A `read_block` whose ADDRESS is that of a description. Copies need no checksum."""
+    """Read a sparse block into a tile's dense columns, as a `read_block` does.
+
+    Its ADDRESS is that of a description. Sparse blocks are copies, and so need no checksum.
+    """
     description, first = block[ADDRESS], block[FIRST]
     for j in range(first, first + block[COUNT]):
         fill(column(layout, tile, j), tile, -state[layout.shift + j] if shifted else 0.0)
@@ -79,7 +86,7 @@ def expand(layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, s
 
 
 class Entries(NamedTuple):
-    """Those of a tile. Row i has the ones from starts[i] to starts[i + 1]."""
+    """The sparse entries of a tile. Row i has those from starts[i] to starts[i + 1]."""
 
     starts: Ints
     places: Ints  # among all the sparse columns; one past the last stands for none
@@ -87,7 +94,7 @@ class Entries(NamedTuple):
 
 
 def spare_columns(most: int) -> int:
-    """For rows of at most this many entries."""
+    """Return the tile columns that hold the `Entries` of rows with at most this many."""
     return 1 + 2 * most
 
 
@@ -95,6 +102,7 @@ def spare_columns(most: int) -> int:
 def _load_codes(
     tile: Tile, to: Entries, description: int, b: int, blocks: int, base: int, none: int
 ) -> None:
+    """Copy the entries of block b, which has one for each row, among those of the other blocks."""
     codes, values = block_field(description, CODES), block_field(description, VALUES)
     first, count, lanes = tile.first, tile.filled, target.WIDTH
     for i in loop(0, count, lanes):  # The lanes past the last row spill into the padding's room.
@@ -112,7 +120,10 @@ def _load_codes(
 def load_entries(
     layout: Layout, tile: Tile, descriptions: int, blocks: int, most: int, none: int
 ) -> Entries:
-    """For a pass from row 0, over blocks of codes or over one block with pointers."""
+    """Copy a tile's sparse entries into its spare columns, and return them.
+
+    The pass must start at row 0, and be over blocks of codes or over one block with pointers.
+    """
     spare = column(layout, tile, layout.columns + EXTRA)
     places, values = spare + layout.stride, spare + (1 + most) * layout.stride
     to, base = Entries(as_ints(spare), as_ints(places), values), 0

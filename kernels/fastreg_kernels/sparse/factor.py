@@ -34,6 +34,7 @@ _RUN = 16
 
 @traced
 def _is_needed(u: Floats, side: int, first: int, end: int, top: int, count: int) -> Bool:
+    """Return whether the finished rows have anything but zeros above the four from `top`."""
     found = Variables([lift(0) != 0])
     for k in loop(first, end):
         for r in loop(top, where(top + _ROWS < count, top + _ROWS, count)):
@@ -62,7 +63,7 @@ def _update(u: Floats, side: int, first: int, end: int, top: int, count: int) ->
 
 @kernel
 def eliminate(count: int, side: int, u: Floats, least: Floats, first: int) -> None:
-    """One panel of Cholesky's factor, in the upper triangle. What lies below is left as junk.
+    """Compute one panel of the Cholesky factor in the upper triangle, leaving junk below it.
 
     A row whose pivot is not over its entry in `least` becomes zero.
     """
@@ -87,7 +88,7 @@ def eliminate(count: int, side: int, u: Floats, least: Floats, first: int) -> No
 
 
 def _nonzeros(row: Floats, first: Operand, end: Operand) -> Iterator[Value]:
-    """A loop, in traced code, over the places in that part of a row that do not hold 0."""
+    """Loop, in traced code, over the places in that part of a row that do not hold 0."""
     for start in loop(first, end, _RUN):
         with when(any_of(row.load(start, _RUN, end - start) != 0.0)):
             for c in loop(start, intrinsic("smin", start + _RUN, end)):
@@ -123,7 +124,7 @@ def solve(count: int, side: int, u: Floats, pitch: int, table: Floats, transpose
 @routine
 @traced
 def _reflect(a: Floats, b: Floats, count: int, cos: float, sin: float) -> None:
-    """Unlike a rotation, this mostly leaves the diagonal positive."""
+    """Apply a Givens reflection to two rows. Unlike a rotation, it mostly keeps pivots positive."""
     for first, end, left in (0, count & -WIDTH, None), (count & -WIDTH, count, count & WIDTH - 1):
         for c in loop(first, end, WIDTH):
             x, y = a.load(c, count=left), b.load(c, count=left)

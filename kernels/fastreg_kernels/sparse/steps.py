@@ -4,11 +4,13 @@ The layout is that of D and the responses. After its state come the controls of 
 HEADER below, and a `table` with a row for each sparse column and one more that is never used.
 
 R for [S, D, y] takes two passes. GRAM gives SᵀWS and SᵀW[D, y], whence the coefficients Γ of
-[D, y] on S. PROJECT then folds [D, y] − SΓ. So only the well-conditioned S is ever squared.
-GRAM also folds [D, y] itself, which makes PROJECT needless where little of D lies in S.
+[D, y] on S. PROJECT then factorises [D, y] − SΓ, as in the theorem of Frisch and Waugh (1933).
+So only the well-conditioned S is ever squared. GRAM also factorises [D, y] itself, which makes
+PROJECT needless where little of D lies in S.
 
-Nearly all of an intercept lies in the span of a factor with many levels. So least squares folds
-what is left when that factor's columns are subtracted: the indicator of its reference level.
+Nearly all of an intercept lies in the span of a factor with many levels. So least squares
+factorises what is left when that factor's columns are subtracted: the indicator of its reference
+level.
 """
 
 from ..engine.householder import merge_factors, qr_update
@@ -40,23 +42,25 @@ SUMS_AT = 2
 
 @traced
 def _header(layout: Layout, state: Floats, which: int) -> Int:
+    """Return one of the header's integers."""
     return state.as_ints()[layout.state_size + irls.CONTROLS + which]
 
 
 @traced
 def coefficients_at(layout: Layout) -> Int:
-    """Pairs, for each response and sparse column. The table follows."""
+    """Return where the sparse columns' coefficients start, in double-double by response."""
     return layout.state_size + irls.CONTROLS + HEADER
 
 
 @traced
 def _table(layout: Layout, state: Floats) -> Floats:
+    """Return the table that follows the sparse columns' coefficients."""
     return state + (coefficients_at(layout) + 2 * layout.k * (_header(layout, state, COUNT) + 1))
 
 
 @routine
 def _load(layout: Layout, state: Floats, tile: Tile) -> Entries:
-    """Before `screen`: a missing entry is marked in the first response."""
+    """Return a tile's entries. A missing one is marked in the first response, for `screen`."""
     blocks, most = _header(layout, state, BLOCKS), _header(layout, state, MOST)
     none, factor = _header(layout, state, COUNT), _header(layout, state, REFERENCE)
     entries = load_entries(layout, tile, _header(layout, state, DESCRIPTIONS), blocks, most, none)
@@ -74,7 +78,7 @@ def _load(layout: Layout, state: Floats, tile: Tile) -> Entries:
 def _subtract_sparse(
     layout: Layout, tile: Tile, entries: Entries, coef: Floats, y: Floats, precise: bool
 ) -> None:
-    """Carry on from `subtract_fit`. A row that was dropped stays as it is."""
+    """Subtract the sparse columns' fit, after `subtract_fit`. A dropped row stays as it is."""
     low, holes = extra(layout, tile, LOW), extra(layout, tile, HOLE)
     for in_pairs in (True, False):
         for i in loop(0, where(precise if in_pairs else ~lift(precise), tile.filled, 0)):
@@ -115,7 +119,7 @@ def _evaluate(
 def _scatter_gradient(
     layout: Layout, tile: Tile, entries: Entries, sums: Floats, precise: bool
 ) -> None:
-    """After `add_exact_gradient`, which leaves the weighted scores in HIGH and LOW."""
+    """Add the sparse columns' gradient, from the weighted scores in HIGH and LOW."""
     high, low, weights = (extra(layout, tile, which) for which in (HIGH, LOW, WEIGHT))
     for in_pairs in (True, False):
         for i in loop(0, where(precise if in_pairs else ~lift(precise), tile.filled, 0)):
@@ -133,7 +137,7 @@ def _scatter_gradient(
 @routine
 @traced
 def _add_gram(layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats) -> None:
-    """The upper triangle. A row's places rise, except for those that stand for none."""
+    """Add a tile to the upper triangle of SᵀWS. A row's places rise, but for those of no entry."""
     roots = extra(layout, tile, ROOT)
     for i in loop(0, tile.filled):
         weight, end = roots[i] * roots[i], where(roots[i] > 0.0, entries.starts[i + 1], 0)
@@ -146,6 +150,7 @@ def _add_gram(layout: Layout, tile: Tile, entries: Entries, side: int, gram: Flo
 
 @traced
 def _row_buffer(layout: Layout, state: Floats, tile: Tile) -> Floats:
+    """Return the room for a copy of the dense columns that is stored row by row."""
     return column(layout, tile, layout.columns + EXTRA + 1 + 2 * _header(layout, state, MOST))
 
 
@@ -190,7 +195,10 @@ def _combine(
 
 @routine
 def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """For a rule's weights if there is one, and else for least squares."""
+    """Add a tile to the parts of a total that `job.option` names.
+
+    The weights are those of the objective in `job.rule`, or else those of least squares.
+    """
     entries, sums = _load(layout, state, tile), total + SUMS_AT
     side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
     dropped, at = screen(layout, tile), SUMS_AT + irls.SUMS
@@ -240,7 +248,11 @@ def qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass)
 
 @routine
 def merge(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
-    """The first two floats say where the pairs and the plain sums end. If negative, R follows."""
+    """Merge two totals of `qr_step`.
+
+    The first two floats say where the double-double sums and the plain ones end. If the second is
+    negative, R follows.
+    """
     pairs, end = int(total[0]), int(abs(total[1]))
     add_sums(total + SUMS_AT, other + SUMS_AT)
     exact.add_pairs(total, other, SUMS_AT + irls.SUMS, pairs)
@@ -251,7 +263,7 @@ def merge(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
 
 @traced
 def _leverage(layout: Layout, state: Floats, tile: Tile, entries: Entries, to: Floats) -> None:
-    """‖d L + s A‖² + s H sᵀ, where the table is A, and L and H follow it."""
+    """Start on the leverage ‖d L + s A‖² + s H sᵀ, where the table is A, and L and H follow it."""
     rows, table = _row_buffer(layout, state, tile), _table(layout, state)
     side, pitch = _header(layout, state, COUNT) + 1, _header(layout, state, PITCH)
     mixing, roots = table + side * pitch, extra(layout, tile, ROOT)
@@ -274,6 +286,7 @@ def _leverage(layout: Layout, state: Floats, tile: Tile, entries: Entries, to: F
 
 @traced
 def _add_squares(layout: Layout, state: Floats, tile: Tile, to: Floats) -> None:
+    """Add the sum of squares of each row in the row buffer."""
     rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
     for i in loop(0, tile.filled):
         squares = zeros(1)
@@ -284,7 +297,7 @@ def _add_squares(layout: Layout, state: Floats, tile: Tile, to: Floats) -> None:
 
 @routine
 def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
-    """The planes of `linear.rows.row_step` or, with a rule, of `irls.steps.row_step`."""
+    """Write the outputs of `linear.rows.row_step` or, with a rule, of `irls.steps.row_step`."""
     entries, wanted = _load(layout, state, tile), job.option % OUTPUT
     screen(layout, tile)
     responses = layout.k if wanted & outputs.PER_RESPONSE else 0
@@ -314,6 +327,6 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
 
 @kernel
 def shift_gradient(layout: Layout, state: Floats, gradient: Floats) -> None:
-    """Make a gradient, in pairs, that of the shifted columns."""
+    """Make a gradient in double-double that of the shifted columns."""
     for j in range(1, layout.p):
         exact.accumulate(gradient + 2 * j, -state[layout.shift + j], gradient[0], gradient[1])
