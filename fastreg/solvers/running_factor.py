@@ -56,7 +56,9 @@ class RunningFactor:
         sides = [_Parts(layout, factor._state.copy()) for factor in (self, other)]
         first, second = sides
         if first.n_obs and second.n_obs:
-            if (first.scales != second.scales).any():  # A column of zeros can take any scale.
+            if np.count_nonzero(
+                first.scales != second.scales
+            ):  # A column of zeros can take any scale.
                 used = (np.where(side.in_use(), side.scales, np.inf) for side in sides)
                 scales = np.minimum(*used)
                 for side in sides:
@@ -69,7 +71,9 @@ class RunningFactor:
             first.tolerances[:] = np.maximum(first.tolerances, second.tolerances)
         first.total[:] = merged(layout, qr_step(layout), first.total, second.total)
         if layout.intercept and first.r[0, 0]:
-            first.move_centre(first.shifts + np.append(0, first.r[0, 1:] / first.r[0, 0]))
+            means = first.r[0] / first.r[0, 0]
+            means[0] = 0
+            first.move_centre(first.shifts + means)
         return RunningFactor(layout, first.state)
 
     def solve(self) -> Solution:

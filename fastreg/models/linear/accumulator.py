@@ -228,8 +228,8 @@ class Accumulator:
 
 def _outline(argument: str, rows: int, count: int, **description: Any) -> Columns:
     """Return columns that have the shape and names of an argument, and take no memory."""
-    blocks = [(np.broadcast_to(0.0, (rows, count)), count)]
-    return Columns.from_blocks(argument, rows, blocks, **description)
+    zeros = np.ndarray((rows, count), buffer=bytes(8), strides=(0, 0))
+    return Columns.from_blocks(argument, rows, [(zeros, count)], **description)
 
 
 def _form_of(value: Any) -> Any:
