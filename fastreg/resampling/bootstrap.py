@@ -1,5 +1,6 @@
 """The nonparametric bootstrap (Efron, 1979): refitting any model to resamples of its rows."""
 
+import math
 import operator
 from contextlib import nullcontext
 from typing import Any
@@ -127,7 +128,7 @@ def _resample(
                 coef, trusted = quick.solve(first, end)
                 samples[first:end], left = coef.reshape(-1, *fit.coef.shape), left[~trusted]
             for resample in left.tolist():
-                samples[resample], status[resample] = _attempt(fit, scheme.counts(resample))
+                samples[resample], status[resample] = _attempt(fit, scheme, resample)
 
     run_jobs(even_cuts(total, quick.size if quick else 1), lambda: work, bar, shared)
     return samples, status
@@ -165,16 +166,18 @@ def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
     return Scheme(used, [way.codes for way in groupings], block, seed)
 
 
-def _attempt(fit: BaseFit, counts: Array) -> tuple[Array | float, str]:
+def _attempt(fit: BaseFit, scheme: Scheme, resample: int) -> tuple[Array | float, str]:
     """Return one resample's coefficients, with NaN for those that it lacks, and its status."""
     assert fit._refit is not None
+    counts = scheme.counts(resample)
     try:
-        if not counts.any():  # Two ways of clustering may draw no row in common.
+        if len(scheme.ways) > 1 and not counts.any():  # Two ways may draw no row in common.
             raise refits.RefitError(refits.DEFICIENT)
         coef = fit._refit(fit, counts).reshape(fit.coef.shape)
     except refits.RefitError as error:
         return np.nan, str(error)
-    if not (lost := ~np.isfinite(coef) & np.isfinite(fit.coef)).any():
+    is_whole = all(map(math.isfinite, coef.ravel().tolist()))  # NumPy is slower on so few.
+    if is_whole or not (lost := ~np.isfinite(coef) & np.isfinite(fit.coef)).any():
         return coef, OK
     if not isinstance(fit, Fit):  # A shrinkage fit has no aliased columns.
         return np.nan, refits.DEFICIENT

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...data.columns import Array, Columns, to_columns
 from ...data.new_tables import make_table
+from ...data.units import in_units
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...support.types import Frame
@@ -60,7 +61,7 @@ class Chosen(Fit):
     def _new_predictors(self, new: Any) -> Columns:
         """Return the chosen columns of new rows, which may have all those that were offered."""
         count, named, columns = self._offered
-        x = to_columns("new", new, self._columns if named else None)
+        x = to_columns("new", in_units("new", new, self._units.x), self._columns if named else None)
         if x.count == count != len(columns):
             x = select_columns(x, columns)
             x.names = self._columns
@@ -91,4 +92,6 @@ def as_chosen(
     if isinstance(whole, Chosen):
         count, named, earlier = whole._offered
         offered = count, named, tuple(earlier[j] for j in columns)
-    return fit._recast(kind, _path=path, _criterion=criterion, _offered=offered)
+    return fit._recast(
+        kind, _path=path, _criterion=criterion, _offered=offered, _units=whole._units
+    )
