@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from fastreg.rows.memory import MemoryRows
 
+from ...formula.test_formula_misreadings import Quantity
 from ...helpers.comparisons import quietly
 
 
@@ -310,3 +311,10 @@ def test_a_level_with_one_row_leaves_the_rest_of_its_term_testable(rng, options,
         ).formula
         == "y ~ 1"
     )
+
+
+def test_a_chosen_fit_converts_new_arrays_to_its_units(rng):
+    X = rng.normal(size=(60, 3))
+    chosen = fr.step(fr.ols(Quantity(X, "m"), X[:, 0] + rng.normal(size=60) / 9), criterion="bic")
+    assert len(chosen.names) < 4
+    assert_allclose(chosen.compact().predict(Quantity(X / 1e3, "km")), chosen.fitted, atol=1e-12)
