@@ -207,7 +207,7 @@ class Windows:
             levels += 1
         widths = {
             solve.COEFFICIENTS: p,
-            solve.STATISTICS: solve.MEASURES + p + solve.FREEDOMS * bool(shape.moments),
+            solve.STATISTICS: solve.MEASURES + p + solve.N_DF * bool(shape.moments),
             solve.COVARIANCE: p * p,
             solve.PREDICTIONS: solve.FORECAST + 1,
         }

@@ -1,4 +1,6 @@
-"""Generalised linear models in lanes, by Fisher's scoring from the null model.
+"""Generalised linear models in lanes, by Fisher's scoring (Nelder and Wedderburn 1972).
+
+Each fit starts from its null model, and halves any step that raises the deviance.
 
 Only families and links whose deviance is convex come here, so that the path cannot decide the
 answer. A lane that may be separated, or is slow to converge, is left to the general loop.
@@ -46,18 +48,21 @@ from .sandwich_lanes import Sandwich, conclude
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 30
 #: Controls: θ or Tweedie's power, the objective at the last accepted point, the null model's
-#: intercept, and the sums of weights and of scores, Pearson's sum and its least term at an edge.
-_SHAPE, _BASE, _NULL, _WEIGHTS, _SCORES, _PEARSON, _EDGE = range(r.CONTROL, r.CONTROL + 7)
+#: intercept, and the sums of weights and of scores, Pearson's sum, and its least term among rows
+#: whose y is at an edge of its range, which tends to 0 under separation.
+_SHAPE, _ACCEPTED, _NULL, _WEIGHTS, _SCORES, _PEARSON, _EDGE = range(r.CONTROL, r.CONTROL + 7)
 #: Whether a lane has yet to reach its answer for this θ, or to find θ.
-_OPEN = r.CONTROL + 7
+_UNFINISHED = r.CONTROL + 7
 #: Past this, θ may have no finite estimate.
 _LARGE_THETA = 1e4
 # What a rule does, besides the DETAIL of a kind of residual.
-_SURVEY, _WEIGH = range(2)
+_CHECK_RESPONSE, _WEIGH = range(2)
 
 
 class Generalised(NamedTuple):
-    rule: int
+    """The model and its limits, as the lanes take them."""
+
+    rule: int  # the address of a kernel from `family_lanes`
     shape: float  # θ or Tweedie's power
     finds_theta: bool
     ridge: float
@@ -69,29 +74,34 @@ class Generalised(NamedTuple):
 
 @indirect
 def run_rule(rule: int, lanes: Lanes, wanted: int) -> None:
-    """Survey Y, or from ETA fill WEIGHT and the working residuals and take the sums.
+    """Call a family's kernel: check the response, or weight the rows at the current ETA.
 
-    For a kind of residual, replace ETA by that.
+    Weighting fills WEIGHT and the working residuals, and takes the sums. If a kind of residual is
+    `wanted`, that replaces ETA.
     """
 
 
 def _row(lanes: Lanes, i: Value) -> Row:
+    """Return row i as a family's functions take it."""
     offset, shape = lanes.plan.offset, Controls([controls(lanes)[_SHAPE]])
     eta = extra(lanes, r.ETA)[i] + where(offset != 0, column(lanes, offset)[i], 0.0)
     return Row(extra(lanes, r.Y)[i], eta, v.prior(lanes, i), shape)
 
 
-def lane_links(family_name: str) -> list[str]:
+@cache
+def lane_links(family_name: str) -> tuple[str, ...]:
     """Return the links that give the deviance one minimum, which is not at an end of η's range."""
     convex = FAMILIES[family_name].convex_links
-    return [link for link in convex if not has_finite_edge(family_name, link)]
+    return tuple(link for link in convex if not has_finite_edge(family_name, link))
 
 
 @cache
 def family_lanes(family_name: str, link_name: str) -> Compiled:
+    """Return the kernel that `run_rule` calls for a family and link."""
     family, link = FAMILIES[family_name], LINKS[link_name]
 
-    def survey(lanes: Lanes) -> None:
+    def check_response(lanes: Lanes) -> None:
+        """Check y's range, and start the null model at the link of y's mean."""
         c, sums, offset = controls(lanes), zeros(4), lanes.plan.offset
         valid = Variables([c[v.VALID] > 0.0])
         for i in loop(0, lanes.notes[v.ROWS]):
@@ -106,6 +116,7 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
         c[v.VALID], c[j.MASS], c[j.CONSTANT], c[_NULL] = v.flag(valid[0]), sums[0], sums[3], start
 
     def weigh_rows(lanes: Lanes) -> None:
+        """Find the working weights and residuals, with the deviance and Pearson's sum."""
         c, sums, least = controls(lanes), zeros(4), Variables([splat(math.inf)])
         for i in loop(0, lanes.notes[v.ROWS]):
             row = _row(lanes, i)
@@ -129,7 +140,7 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
         c[r.LOSS], c[_WEIGHTS], c[_SCORES], c[_PEARSON], c[_EDGE] = *sums, least[0]
 
     def rule(lanes: Lanes, wanted: int) -> None:
-        for which, work in ((_SURVEY, survey), (_WEIGH, weigh_rows)):
+        for which, work in ((_CHECK_RESPONSE, check_response), (_WEIGH, weigh_rows)):
             with when(wanted == which):
                 work(lanes)
         for i in loop(0, where(wanted >= DETAIL, lanes.notes[v.ROWS], 0)):
@@ -145,17 +156,18 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
 @routine
 @traced
 def _begin(lanes: Lanes, shape: float) -> None:
+    """Copy y to the Y column, and set the family's shape."""
     y = column(lanes, lanes.plan.p)
     for i in loop(0, lanes.notes[v.ROWS]):
         extra(lanes, r.Y)[i] = y[i]
     v.clear_padding(lanes, y)
-    controls(lanes)[_SHAPE], controls(lanes)[_OPEN] = shape, 1.0
+    controls(lanes)[_SHAPE], controls(lanes)[_UNFINISHED] = shape, 1.0
 
 
 @routine
 @traced
 def _advance_null(lanes: Lanes, last: bool) -> Bool:
-    """Move the intercept, unless it is where it belongs. Says whether any lane has moved."""
+    """Take a scoring step for the intercept alone. Return whether any lane has moved."""
     c = controls(lanes)
     step = where(lanes.plan.intercept != 0, c[_SCORES] / c[_WEIGHTS], 0.0)
     gain, alive = step * c[_SCORES], (c[v.VALID] > 0.0) & v.is_safe(c[r.LOSS])
@@ -167,7 +179,8 @@ def _advance_null(lanes: Lanes, last: bool) -> Bool:
 
 @routine
 def _fit_null(lanes: Lanes, rule: int) -> None:
-    run_rule(rule, lanes, _SURVEY)
+    """Fit the model with no slopes, and record its deviance."""
+    run_rule(rule, lanes, _CHECK_RESPONSE)
     for steps in range(_MOST_STEPS):
         predict(lanes, lanes.small + _NULL * WIDTH, lanes.plan.intercept)
         run_rule(rule, lanes, _WEIGH)
@@ -178,6 +191,7 @@ def _fit_null(lanes: Lanes, rule: int) -> None:
 @routine
 @traced
 def _start_at_null(lanes: Lanes) -> None:
+    """Set POINT to the null model's coefficients."""
     c = controls(lanes)
     for k in loop(0, lanes.plan.p):
         part(lanes, r.POINT)[k] = where(k < lanes.plan.intercept, c[_NULL], 0.0)
@@ -186,11 +200,13 @@ def _start_at_null(lanes: Lanes) -> None:
 @routine
 @traced
 def _launch(lanes: Lanes) -> None:
+    """Make the valid, unfinished lanes ACTIVE, with no accepted point yet."""
     c = controls(lanes)
-    c[r.ACTIVE], c[_BASE], c[r.BEFORE] = c[v.VALID] * c[_OPEN], math.inf, 0.0
+    c[r.ACTIVE], c[_ACCEPTED], c[r.BEFORE] = c[v.VALID] * c[_UNFINISHED], math.inf, 0.0
 
 
 def _penalty(lanes: Lanes, model: Generalised) -> Value:
+    """Return the ridge penalty at POINT."""
     squares, point = zeros(1), part(lanes, r.POINT)
     for k in loop(lanes.plan.intercept, where(model.ridge > 0.0, lanes.plan.p, 0)):
         squares[0] = fma(point[k], point[k], squares[0])
@@ -198,7 +214,7 @@ def _penalty(lanes: Lanes, model: Generalised) -> Value:
 
 
 def _goal(lanes: Lanes, model: Generalised) -> Value:
-    """A decrement under this has converged, and shows that the fit is not separated."""
+    """Return the decrement under which a fit has converged, and is known not to be separated."""
     c = controls(lanes)
     edge = where(model.ridge > 0.0, math.inf, 0.1 * c[_EDGE])
     return at_most(at_most(c[r.LOSS], 4.0 * c[_PEARSON]) * model.tol, edge)
@@ -207,10 +223,13 @@ def _goal(lanes: Lanes, model: Generalised) -> Value:
 @routine
 @traced
 def _advance(lanes: Lanes, model: Generalised, last: bool) -> Bool:
-    """Step on, or go back half way. A lane stops when its next point should be near enough."""
+    """Take the new step, or halve the last if it failed. Return whether any lane goes on.
+
+    A lane stops once its rate of convergence says that its next point will be near enough.
+    """
     c, point, step = controls(lanes), part(lanes, r.POINT), part(lanes, r.STEP)
     active, gain, objective = c[r.ACTIVE] > 0.0, c[r.DECREMENT], c[r.LOSS] + _penalty(lanes, model)
-    lower = (objective <= c[_BASE] * (1 + 1e-9)) & (objective < math.inf)
+    lower = (objective <= c[_ACCEPTED] * (1 + 1e-9)) & (objective < math.inf)
     accepted, retreats = active & lower, active & ~lower
     expected = gain * at_most(gain / c[r.BEFORE], 1.0)
     settled = accepted & ((expected <= 0.1 * _goal(lanes, model)) | (gain <= 1e-27 * c[r.LOSS]))
@@ -220,7 +239,7 @@ def _advance(lanes: Lanes, model: Generalised, last: bool) -> Bool:
         point[k] = where(
             accepted, point[k] + step[k], where(retreats, point[k] - step[k], point[k])
         )
-    c[_BASE] = where(accepted, objective, c[_BASE])
+    c[_ACCEPTED] = where(accepted, objective, c[_ACCEPTED])
     c[r.BEFORE], c[j.STEPS] = where(accepted, gain, 0.0), c[j.STEPS] + v.flag(accepted)
     active &= ~settled & ~failed
     c[r.ACTIVE], c[v.VALID] = v.flag(active), where(failed, 0.0, c[v.VALID])
@@ -229,13 +248,14 @@ def _advance(lanes: Lanes, model: Generalised, last: bool) -> Bool:
 
 @routine
 def _evaluate(lanes: Lanes, model: Generalised) -> None:
+    """Find the linear predictor at POINT, and weight the rows there."""
     predict(lanes, point_of(lanes), lanes.plan.p)
     run_rule(model.rule, lanes, _WEIGH)
 
 
 @routine
 def _descend(lanes: Lanes, model: Generalised) -> None:
-    """From a POINT whose rows have been weighed, to another."""
+    """Iterate until every lane has stopped. The rows are weighted at POINT before and after."""
     _launch(lanes)
     most, moving = min(model.max_steps - 1, _MOST_STEPS), True
     while moving:
@@ -248,7 +268,7 @@ def _descend(lanes: Lanes, model: Generalised) -> None:
 @routine
 @traced
 def _advance_theta(lanes: Lanes, last: bool) -> Bool:
-    """One of Newton's steps in log θ, under the log link. Says whether any lane has taken it."""
+    """Take a Newton step in log θ, under the log link. Return whether any lane has moved."""
     c, sums = controls(lanes), zeros(2)
     theta = c[_SHAPE]
     for i in loop(0, lanes.notes[v.ROWS]):
@@ -256,18 +276,23 @@ def _advance_theta(lanes: Lanes, last: bool) -> Bool:
         for which, term in enumerate(theta_slopes(row.y, exp(row.value), theta)):
             sums[which] += where(row.prior > 0.0, row.prior * term, 0.0)
     slope = theta * sums[0]
-    bend = fma(theta * theta, sums[1], slope)
-    step = where(bend < 0.0, at_most(at_least(-slope / bend, -1.0), 1.0), slope / abs(slope))
-    moves = (c[v.VALID] * c[_OPEN] > 0.0) & ~(abs(step) < 1e-9)
+    curvature = fma(theta * theta, sums[1], slope)
+    step = where(
+        curvature < 0.0, at_most(at_least(-slope / curvature, -1.0), 1.0), slope / abs(slope)
+    )
+    moves = (c[v.VALID] * c[_UNFINISHED] > 0.0) & ~(abs(step) < 1e-9)
     failed = moves & (~(theta < _LARGE_THETA) | last)
     c[j.THETA] = c[_SHAPE] = where(moves, theta * exp(step), theta)
-    c[v.VALID], c[_OPEN] = where(failed, 0.0, c[v.VALID]), v.flag(moves & ~failed)
+    c[v.VALID], c[_UNFINISHED] = where(failed, 0.0, c[v.VALID]), v.flag(moves & ~failed)
     return any_of(moves & ~failed)
 
 
 @routine
 def _find_theta(lanes: Lanes, model: Generalised) -> None:
-    """θ and the coefficients are orthogonal, so they take turns. The null model gets that θ too."""
+    """Estimate the negative binomial's θ, and refit the null model with it.
+
+    θ and the coefficients are orthogonal (Lawless 1987), so they are updated in turn.
+    """
     for turn in range(_MOST_STEPS):
         if not _advance_theta(lanes, turn == _MOST_STEPS - 1):
             break
@@ -280,7 +305,7 @@ def _find_theta(lanes: Lanes, model: Generalised) -> None:
 @routine
 @traced
 def _append_penalty(lanes: Lanes, ridge: float) -> None:
-    """As a weighted row for each coefficient, after the padding."""
+    """Add the ridge penalty as a row for each coefficient, after the padding."""
     p, size = lanes.plan.p, lanes.notes[v.SIZE]
     rows, root = (p + (v.UNROLL - 1)) & -v.UNROLL, sqrt(splat(ridge))
     for k in loop(0, p + 1):
@@ -295,7 +320,7 @@ def _append_penalty(lanes: Lanes, ridge: float) -> None:
 @routine
 @traced
 def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
-    """Take the orthogonal factor's own step, and keep the lanes for which that was the last."""
+    """Take one step from the orthogonal factor, and mark as GOOD the lanes that need no more."""
     c, p, point = controls(lanes), lanes.plan.p, part(lanes, r.POINT)
     u, step, shifts = v.u_column(lanes, p), part(lanes, v.SOLUTION), part(lanes, v.SHIFT)
     gain, objective = v.solve(lanes), c[r.LOSS] + _penalty(lanes, model)
@@ -313,6 +338,7 @@ def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
 
 @routine
 def _factorise(lanes: Lanes, model: Generalised) -> None:
+    """Factorise the weighted design, with any penalty."""
     weigh(lanes, lanes.extras + r.WEIGHT * lanes.plan.stride, 0, lanes.plan.p + 1)
     if model.ridge:
         _append_penalty(lanes, model.ridge)
@@ -321,7 +347,7 @@ def _factorise(lanes: Lanes, model: Generalised) -> None:
 
 @routine
 def _write_rows(job: Job, lanes: Lanes, model: Generalised) -> None:
-    """What the job's row step would, which is `irls.steps.row_step` if it has a rule."""
+    """Write the per-row outputs that the job's row step would."""
     if not job.row_step.rule:
         write_linear(job, lanes)
         return
@@ -341,6 +367,7 @@ def fit_generalised_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, model: Generalised,
     sandwich: Sandwich,
 ) -> None:  # fmt: skip
+    """Fit a generalised linear model to the `chosen` problems, WIDTH at a time."""
     p = lanes.plan.p
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)

@@ -1,4 +1,4 @@
-"""What the kernels of a batch share: its shape, its outputs and a thread's means of fitting."""
+"""What the kernels of a batch share: its shape, its outputs and a thread's workspace."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from ..jit import Floats, Ints, Record, routine
     HANDED_OVER,  # to the single fit's function
 ) = range(11)
 
-# Planes of `Job.measures`, each with a value for every problem.
+# The rows ("planes") of `Job.measures`, each with a value for every problem.
 (
     STATUS,
     CHECKSUM,
@@ -71,7 +71,7 @@ class Job(NamedTuple):
     measures: Floats
     coef: Floats
     se: Floats
-    #: For COV_FACTOR, each R⁻¹ without the shift. For ROWS, the planes of
+    #: For COV_FACTOR, each R⁻¹ for the columns as given. For ROWS, one plane for each output of
     #: `row_step`, whose rows run through the problems in turn.
     out: Floats
     row_step: Pass
@@ -92,6 +92,7 @@ class Machine(NamedTuple):
 
 @routine
 def run_pass(machine: Machine, step: Pass, rows: int, total: Floats) -> None:
+    """Run one pass over the rows in the buffer, on this thread, and leave its result in `total`."""
     layout, table, state, work = machine
     team = table + (1 + BLOCK * table[0])
     team[NEXT] = 0
@@ -100,4 +101,5 @@ def run_pass(machine: Machine, step: Pass, rows: int, total: Floats) -> None:
 
 @routine
 def note(job: Job, b: int, measure: int, value: float) -> None:
+    """Record one of problem b's measures."""
     job.measures[measure * job.shape.count + b] = value

@@ -1,4 +1,4 @@
-"""From the lanes' factors to a batch's outputs, for the lanes that are GOOD."""
+"""A batch's outputs from the lanes' factors. Only the lanes that are marked GOOD write any."""
 
 import math
 
@@ -28,8 +28,9 @@ from .lanes import Lanes, column, controls, part
 
 
 def is_sound(lanes: Lanes, tolerances: Floats, rss: Value, squares: Value) -> Value:
-    """Whether COEF is clearly of full rank, and a single fit would not refine it.
+    """Return whether the design clearly has full rank, and COEF needs no refinement.
 
+    The error is judged by the first-order perturbation bound for least squares (Wedin 1973).
     `squares` is the response's sum of squares, and `rss` what the fit leaves of it.
     """
     p, intercept = lanes.plan.p, lanes.plan.intercept
@@ -51,12 +52,14 @@ def is_sound(lanes: Lanes, tolerances: Floats, rss: Value, squares: Value) -> Va
 
 
 def find_errors(lanes: Lanes, variance: Value) -> None:
+    """Record the variance, and fill ERRORS with the classic standard errors."""
     controls(lanes)[j.VARIANCE] = variance
     for c in loop(0, lanes.plan.p):
         part(lanes, v.ERRORS)[c] = sqrt(variance * part(lanes, v.SPREAD)[c])
 
 
 def leverage(lanes: Lanes, i: Value) -> Value:
+    """Return row i's leverage, qᵢ D⁻¹ qᵢᵀ."""
     total = zeros(1)
     for k in loop(0, lanes.plan.p):
         q = column(lanes, k)[i]
@@ -67,7 +70,7 @@ def leverage(lanes: Lanes, i: Value) -> Value:
 @routine
 @traced
 def find_pulls(lanes: Lanes) -> None:
-    """Replace Q by √W X (XᵀWX)⁻¹: how each row's residual pulls each coefficient."""
+    """Replace Q by √W X (XᵀWX)⁻¹: the change in each coefficient per unit of a residual."""
     for c in loop(0, lanes.plan.p):
         for top in loop(0, lanes.notes[v.ROWS], v.UNROLL):
             sums = zeros(v.UNROLL)
@@ -91,17 +94,19 @@ def find_roots(lanes: Lanes) -> None:
 
 @traced
 def part_floats(lanes: Lanes, which: int) -> Floats:
+    """Return a `part` as plain floats, for code that is not traced."""
     return part(lanes, which).floats
 
 
 @traced
 def u_floats(lanes: Lanes, c: int) -> Floats:
+    """Return a column of U as plain floats, for code that is not traced."""
     return v.u_column(lanes, c).floats
 
 
 @traced
 def _write_run(job: Job, lanes: Lanes) -> Bool:
-    """Write the measures as vectors, if all lanes are GOOD and have consecutive problems."""
+    """Write the measures as vectors if all lanes are GOOD and consecutive. Return whether so."""
     c, first, count = controls(lanes), lanes.notes[v.PROBLEMS], job.shape.count
     problems = join([lanes.notes[v.PROBLEMS + lane] for lane in range(WIDTH)])
     whole = ~any_of((c[v.GOOD] == 0.0) | (problems != vector(range(WIDTH)) + first))
@@ -113,7 +118,7 @@ def _write_run(job: Job, lanes: Lanes) -> Bool:
 
 @routine
 def write_lanes(job: Job, lanes: Lanes) -> None:
-    """Write the measures, COEF and ERRORS and, if they are wanted, the roots that replaced U."""
+    """Write the measures, COEF and ERRORS, and any covariance factors that replaced U."""
     p, small, count = lanes.plan.p, lanes.small, job.shape.count
     coef, errors = part_floats(lanes, v.COEF), part_floats(lanes, v.ERRORS)
     measures = 0 if _write_run(job, lanes) else j.MEASURES
@@ -136,13 +141,14 @@ def write_lanes(job: Job, lanes: Lanes) -> None:
 
 @traced
 def _leave_gaps(lanes: Lanes, x: Floats) -> None:
+    """Make a column NaN at the rows that are not in the fit."""
     for i in loop(0, lanes.notes[v.ROWS] * lanes.notes[v.MASKED]):
         v.Vectors(x)[i] = where(v.extra(lanes, v.PRIOR)[i] > 0.0, v.Vectors(x)[i], math.nan)
 
 
 @routine
 def write_column(job: Job, lanes: Lanes, x: Floats, plane: int, place: int) -> None:
-    """Make x, which is used up, one `place` in the width of a plane of ROWS."""
+    """Write the column x, which is overwritten, to one `place` in a plane of ROWS."""
     shape, width = job.shape, job.shape.width
     _leave_gaps(lanes, x)
     for lane in range(lanes.notes[v.FILLED]):
@@ -156,6 +162,7 @@ def write_column(job: Job, lanes: Lanes, x: Floats, plane: int, place: int) -> N
 
 @traced
 def _fill_geometry(lanes: Lanes, out: Floats, wanted: int, weighted: bool) -> None:
+    """Fill a column with the square roots of the weights, or with the leverages."""
     rows, roots = lanes.notes[v.ROWS], v.extra(lanes, v.ROOT)
     for i in loop(0, where(wanted == outputs.SQRT_WEIGHTS, rows, 0)):
         v.Vectors(out)[i] = where(weighted, roots[i], 1.0)
@@ -165,7 +172,10 @@ def _fill_geometry(lanes: Lanes, out: Floats, wanted: int, weighted: bool) -> No
 
 @routine
 def write_geometry(job: Job, lanes: Lanes, plane: int, weighted: bool) -> None:
-    """From this plane on, what `linear.rows.write_geometry` would. The EXTRA column is used up."""
+    """Write the per-row outputs that depend on X and the weights alone, from this plane on.
+
+    They are those of `linear.rows.write_geometry`. The EXTRA column is overwritten.
+    """
     wanted, stride = job.row_step.option, lanes.plan.stride
     for kind in (outputs.SQRT_WEIGHTS, outputs.LEVERAGE):
         if wanted & kind:

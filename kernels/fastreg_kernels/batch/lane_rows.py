@@ -1,4 +1,4 @@
-"""Bringing a problem into each lane: reading its rows, finding its gaps, shifting and weighing."""
+"""Bringing a problem into each lane: reading its rows, finding NaN, centring and weighting."""
 
 import math
 
@@ -42,12 +42,16 @@ from .rows import (
 
 
 def _noted(lanes: Lanes, at: Value | int) -> Value:
+    """Return the vector of integers that starts at this place in `notes`."""
     return join([lanes.notes[at + lane] for lane in range(WIDTH)])
 
 
 @routine
 def _assign(job: Job, lanes: Lanes, chosen: Ints, count: int) -> bool:
-    """Note each lane's problem, the last in any that are spare. Says whether they are ragged."""
+    """Give each lane a problem, and return whether they differ in their numbers of rows.
+
+    Spare lanes repeat the last problem.
+    """
     notes, most, least = lanes.notes, job.shape.rows, job.shape.rows
     notes[v.FILLED] = min(count, WIDTH)
     for lane in range(WIDTH):
@@ -68,7 +72,7 @@ def _assign(job: Job, lanes: Lanes, chosen: Ints, count: int) -> bool:
 
 @traced
 def _scan(lanes: Lanes, c: int) -> Bool:
-    """Take a column's checksum, and say whether any of its values is not finite."""
+    """Take a column's checksum, and return whether any of its values is not finite."""
     x, lengths = column(lanes, lanes.plan.first + c), _noted(lanes, v.LENGTHS)
     sums, faults = Variables([splat(0)]), Variables([splat(0) != 0])
     for i in loop(0, lanes.notes[v.ROWS]):
@@ -81,7 +85,7 @@ def _scan(lanes: Lanes, c: int) -> Bool:
 
 @traced
 def _transpose(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
-    """Read a PACKED block, a square at a time."""
+    """Read a PACKED block into the lanes, by transposing WIDTH × WIDTH squares."""
     count, stride, at = block[COUNT], lanes.plan.stride, Variables([lift(0), lift(0)])
     size, problems = job.shape.rows * count, lanes.notes + v.PROBLEMS
     origins = [problems[lane] * block[PROBLEM_STRIDE] + block[ADDRESS] for lane in range(WIDTH)]
@@ -99,6 +103,7 @@ def _transpose(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
 
 @routine
 def _read_block(job: Job, lanes: Lanes, block: Ints, to: Floats) -> None:
+    """Read the lanes' rows of one of the caller's arrays, as float64."""
     picker, address, count = block[PICKER], block[ADDRESS], block[COUNT]
     down, across, rows = block[ROW_STRIDE], block[COLUMN_STRIDE], lanes.notes[v.ROWS]
     if job.shape.rows < 0:
@@ -151,7 +156,7 @@ def _mask(job: Job, lanes: Lanes, start: int) -> None:
 
 @routine
 def read_lanes(job: Job, lanes: Lanes, chosen: Ints, count: int, start: int) -> bool:
-    """Read the first of `count` chosen problems, and say whether any value is not finite.
+    """Read up to WIDTH of `count` chosen problems. Return whether any value is not finite.
 
     Columns before `start`, which begins a block, are passed over.
     """
@@ -211,6 +216,6 @@ def weigh(lanes: Lanes, weights: Floats, first: int, stop: int) -> None:
 
 
 def response(lanes: Lanes, i: Value) -> Value:
-    """y − offset, before y's column is used up."""
+    """Return y − offset at row i, before y's column is overwritten."""
     offset = lanes.plan.offset
     return column(lanes, lanes.plan.p)[i] - where(offset != 0, column(lanes, offset)[i], 0.0)

@@ -5,8 +5,8 @@ row, and a row that a lane lacks is all zeros, which changes no sum. Modified Gr
 is Householder's method on the matrix under a block of zeros (Björck and Paige, 1992), gives
 [X, y] = Q U with a unit diagonal in U and QᵀQ = D.
 
-Lanes decide nothing about rank and never refine. One that is in any doubt leaves its problem
-PENDING, for the general loop.
+Lanes decide nothing about rank and do no iterative refinement. One that is in any doubt leaves its
+problem PENDING, for the general loop.
 """
 
 from typing import NamedTuple
@@ -32,45 +32,50 @@ from .job import MEASURES
 
 #: Columns are padded to a multiple of this many rows, which are summed apart.
 UNROLL = 4
-#: Vectors with an entry for each column: D, 1 / D, the squared norm, the diagonal of (XᵀX)⁻¹, the
-#: solution, the shift, the estimates, and the model's own. After them come U, by columns, and
-#: U⁻¹, by rows.
+#: The `part`s, which have a vector for each column: D, 1 / D, the squared norm, the diagonal of
+#: (XᵀX)⁻¹, the least-squares solution, the value that the column was shifted by, the coefficients,
+#: their standard errors, and the model's own. After them come U, by columns, and U⁻¹, by rows.
 SQUARE, INVERSE, NORM, SPREAD, SOLUTION, SHIFT, COEF, ERRORS, OWN = range(9)
 _VECTORS = OWN + 4
-#: Single vectors: the job's measures, whether a lane's rows are fit to use, whether its results
-#: are to be written, and the model's own.
+#: The `controls`, which are single vectors: the job's measures, whether a lane's rows are fit to
+#: use, whether its results are to be written, and the model's own.
 VALID, GOOD, CONTROL = range(MEASURES, MEASURES + 3)
 _CONTROLS = CONTROL + 20
-#: Columns besides the data: the caller's weight or 0 for an absent row, the root of the weight
+#: The `extra` columns: the prior weight or 0 for an absent row, the square root of the weight
 #: that was applied, and the model's own.
 PRIOR, ROOT, EXTRA = range(3)
 EXTRAS = EXTRA + 3
-#: Integers: the longest problem's rows, the floats in a padded column, whether any row is weighted
-#: or absent, the lanes in use, and the next and last address to prefetch. Then come vectors of
-#: each lane's problem and its rows, and one of checksums for each column that is read.
+#: `Lanes.notes`: the longest problem's rows, the floats in a padded column, whether any row is
+#: weighted or absent, the lanes in use, and the next and last address to prefetch. Then come
+#: vectors of each lane's problem and its rows, and one of checksums for each column that is read.
 ROWS, SIZE, MASKED, FILLED, AHEAD, LAST = range(6)
 PROBLEMS, LENGTHS, CHECKSUMS = range(8, 8 + 3 * WIDTH, WIDTH)
 
 
 class Plan(Record):
-    p: int
+    """The layout of the columns in the lanes."""
+
+    p: int  # coefficients
     first: int  # the column that the first block fills
-    stride: int
+    stride: int  # floats between columns
     intercept: int
     offset: int  # the column of offsets, or 0
     shared: int  # whether all problems have one design and one set of weights
 
 
 class Lanes(NamedTuple):
+    """A thread's memory for fitting WIDTH problems at once."""
+
     plan: Plan
-    data: Floats
-    extras: Floats
-    small: Floats
+    data: Floats  # the columns: see `column`
+    extras: Floats  # see `extra`
+    small: Floats  # the `controls`, the `part`s, U and U⁻¹
     notes: Ints
     places: Ints  # for groups, a vector of the caller's rows for each row
 
 
 def small_size(p: int) -> int:
+    """Return the floats in `Lanes.small`, for p coefficients."""
     return (_CONTROLS + (_VECTORS + 2 * (p + 1)) * (p + 1)) * WIDTH
 
 
@@ -88,36 +93,43 @@ class Vectors:
 
 
 def controls(lanes: Lanes) -> Vectors:
+    """Return the values of which each problem has just one, such as its status."""
     return Vectors(lanes.small)
 
 
 def part(lanes: Lanes, which: Operand) -> Vectors:
+    """Return one of the arrays that have an entry for each column, such as COEF."""
     return Vectors(lanes.small + ((lanes.plan.p + 1) * which + _CONTROLS) * WIDTH)
 
 
 def u_column(lanes: Lanes, k: Operand) -> Vectors:
+    """Return column k of the unit triangle U."""
     return part(lanes, k + _VECTORS)
 
 
 def inverse_row(lanes: Lanes, i: Operand) -> Vectors:
+    """Return row i of U⁻¹."""
     return part(lanes, lanes.plan.p + 1 + _VECTORS + i)
 
 
 def column(lanes: Lanes, k: Operand) -> Vectors:
+    """Return column k of the data, which Gram–Schmidt turns into that of Q."""
     return Vectors(lanes.data + lanes.plan.stride * k)
 
 
 def extra(lanes: Lanes, which: Operand) -> Vectors:
+    """Return one of the working columns, such as PRIOR."""
     return Vectors(lanes.extras + lanes.plan.stride * which)
 
 
 def prior(lanes: Lanes, i: Operand) -> Value:
-    """The PRIOR column is filled only if the lanes are MASKED."""
+    """Return row i's prior weight. The PRIOR column is filled only if the lanes are MASKED."""
     masked = lanes.notes[MASKED]
     return where(masked != 0, extra(lanes, PRIOR)[i * masked], 1.0)
 
 
 def flag(condition: Value) -> Value:
+    """Return a condition as 1.0 or 0.0."""
     return where(condition, 1.0, 0.0)
 
 
@@ -126,12 +138,12 @@ def as_float(count: Operand) -> Value:
 
 
 def is_safe(square: Value) -> Value:
-    """Whether a sum of squares is far from both ends of the range of float64."""
+    """Return whether a sum of squares is far from both ends of the range of float64."""
     return (square > 1e-100) & (square < 1e100)
 
 
 def clear_padding(lanes: Lanes, x: Vectors) -> None:
-    """A longer problem, or NaN from a lane's last one, may have left something there."""
+    """Zero a column's padding, where an earlier problem may have left values or NaN."""
     for at in loop(lanes.notes[ROWS] * WIDTH, lanes.notes[SIZE], WIDTH):
         x.floats.store(at, splat(0.0))
 
@@ -139,7 +151,10 @@ def clear_padding(lanes: Lanes, x: Vectors) -> None:
 @routine
 @traced
 def orthogonalise(lanes: Lanes, k: int) -> None:
-    """Take the earlier columns out of column k. Each sweep removes one and measures the next."""
+    """Take the earlier columns out of column k, by modified Gram–Schmidt.
+
+    Each sweep over the rows subtracts one projection and sums the inner product for the next.
+    """
     x, u, size = column(lanes, k).floats, u_column(lanes, k), lanes.notes[SIZE]
     multiple, norm, coming = zeros(1), zeros(1), Variables([lanes.notes[AHEAD]])
     end = lanes.notes[LAST]
@@ -163,7 +178,7 @@ def orthogonalise(lanes: Lanes, k: int) -> None:
 
 
 def _substitute(lanes: Lanes, z: Vectors, first: Operand) -> Value:
-    """Replace the row z, which is zero before `first`, by z U⁻¹. Returns z D⁻¹ zᵀ."""
+    """Replace the row z, which is zero before `first`, by z U⁻¹. Return z D⁻¹ zᵀ."""
     spread = zeros(1)
     for k in loop(first, lanes.plan.p):
         u, value = u_column(lanes, k), Variables([z[k]])
@@ -187,7 +202,7 @@ def invert(lanes: Lanes) -> None:
 
 @routine
 def factorise(lanes: Lanes) -> None:
-    """The design alone."""
+    """Factorise the design, without the response, and invert its U."""
     for k in range(lanes.plan.p):
         orthogonalise(lanes, k)
     invert(lanes)

@@ -1,4 +1,4 @@
-"""Least squares, one problem after another."""
+"""The general loop for least squares, which fits one problem after another."""
 
 import math
 from typing import NamedTuple
@@ -15,17 +15,19 @@ from .rows import load
 
 
 class LinearPasses(NamedTuple):
+    """The passes that the least-squares solver may ask for."""
+
     centre: Pass
-    fold: Pass
+    qr: Pass
     gradient: Pass
 
 
 @routine
 def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows: int) -> bool:
-    """Fit the rows that `load` has found to be finite and moderate. Says whether that succeeded."""
-    (layout, table, state, work), (centre, fold, gradient) = machine, passes
+    """Fit rows that `load` has found finite and moderate. Return whether that succeeded."""
+    (layout, table, state, work), (centre, qr, gradient) = machine, passes
     options = solver.ALIAS
-    stage = solver.run(layout, table, state, rows, options, centre, fold, gradient, work)
+    stage = solver.run(layout, table, state, rows, options, centre, qr, gradient, work)
     if not rows_used(layout, state):
         note(job, b, j.STATUS, j.NO_ROWS)
         return False
@@ -36,13 +38,14 @@ def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows
         if stage == GRADIENT:
             run_pass(machine, gradient, rows, state + layout.gradient)
         else:
-            run_pass(machine, fold, rows, state + layout.factor)
+            run_pass(machine, qr, rows, state + layout.factor)
         stage = solver.advance(layout, state, work, stage, options)
     return stage == DONE
 
 
 @kernel
 def fit_linear(job: Job, first: int, stop: int, machine: Machine, passes: LinearPasses) -> None:
+    """Fit least squares to each PENDING problem in a range."""
     layout, state = machine.layout, machine.state
     p, r = layout.p, state + layout.factor
     for b in range(first, stop):

@@ -19,6 +19,7 @@ _Y = v.EXTRA
 @routine
 @traced
 def _take_response(job: Job, lanes: Lanes) -> None:
+    """Subtract any offset from y, and sum the log weights for the likelihood."""
     rows, y, logs = lanes.notes[v.ROWS], column(lanes, lanes.plan.p), zeros(1)
     for i in loop(0, where(job.row_step.option == outputs.FITTED, rows, 0)):
         extra(lanes, _Y)[i] = y[i]
@@ -33,6 +34,7 @@ def _take_response(job: Job, lanes: Lanes) -> None:
 @routine
 @traced
 def finish_linear(lanes: Lanes, tolerances: Floats) -> None:
+    """Solve for COEF, find the standard errors, and mark the accurate lanes as GOOD."""
     p, c, coef = lanes.plan.p, controls(lanes), part(lanes, v.COEF)
     explained, rss = v.solve(lanes), part(lanes, v.SQUARE)[p]
     for k in loop(0, p):
@@ -45,6 +47,7 @@ def finish_linear(lanes: Lanes, tolerances: Floats) -> None:
 
 @traced
 def _fill_response(lanes: Lanes, wanted: int) -> None:
+    """Fill the _Y column with the fitted values or with a kind of residual."""
     rows, out, errors = lanes.notes[v.ROWS], extra(lanes, _Y), column(lanes, lanes.plan.p)
     plain = (lanes.notes[v.MASKED] != 0) & (wanted != outputs.WEIGHTED_RESIDUALS)
     for i in loop(0, where(plain, rows, 0)):
@@ -55,7 +58,7 @@ def _fill_response(lanes: Lanes, wanted: int) -> None:
 
 @routine
 def _write_rows(job: Job, lanes: Lanes) -> None:
-    """What `linear.rows.row_step` would."""
+    """Write the per-row outputs that `linear.rows.row_step` would."""
     wanted = job.row_step.option & outputs.PER_RESPONSE
     if wanted:
         _fill_response(lanes, wanted)
@@ -67,7 +70,11 @@ def _write_rows(job: Job, lanes: Lanes) -> None:
 def fit_linear_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, sandwich: Sandwich
 ) -> None:
-    """A shared design is factorised again only after gaps, or outputs that have used it up."""
+    """Fit least squares to the `chosen` problems, WIDTH at a time.
+
+    A shared design is factorised again only after missing values, or outputs that have overwritten
+    it.
+    """
     plan, p, kept = lanes.plan, lanes.plan.p, False
     lasts = plan.shared != 0 and sandwich.kind == CLASSIC and job.shape.wanted != j.COV_FACTOR
     lasts &= not job.row_step.option & outputs.DFBETA_ROWS

@@ -1,4 +1,4 @@
-"""From a finished state to a batch's outputs."""
+"""A batch's outputs, from the state that a general loop's solver has finished in."""
 
 import math
 
@@ -16,23 +16,25 @@ from .rows import first_row
 
 @routine
 def rows_used(layout: Layout, state: Floats) -> float:
+    """Return the number of rows that have a positive weight."""
     return state[layout.factor + layout.counts + parts.USED]
 
 
 @routine
 def mean_square(layout: Layout, state: Floats, squares: float) -> float:
-    """Over the residual degrees of freedom, or NaN if there are none."""
+    """Return `squares` over the residual degrees of freedom, or NaN if there are none."""
     df = rows_used(layout, state) - state[parts.RANK]
     return squares / df if df > 0 else math.nan
 
 
 def record_room(p: int) -> int:
-    """Floats of the job's scratch that `record` takes."""
+    """Return the floats of the job's scratch that `record` takes."""
     return (p + ROW_BLOCK) ** 2
 
 
 @traced
 def _find_errors(p: int, roots: Floats, stride: int, sigma: float, se: Floats) -> None:
+    """Fill `se` with `sigma` times the lengths of the rows of R⁻¹."""
     for c in loop(0, p, WIDTH):
         squares = zeros(1)
         for k in loop(0, p):
@@ -45,7 +47,10 @@ def record(
     job: Job, b: int, layout: Layout, state: Floats, coef: Floats, step: int, variance: float,
     converged: bool,
 ) -> None:  # fmt: skip
-    """Take every `step`-th of `coef`, and standard errors from the state's R, which is unscaled."""
+    """Write problem b's status, coefficients and standard errors, and any covariance factor.
+
+    The coefficients are every `step`-th of `coef`. The state's R must be that of unscaled columns.
+    """
     p, z, sigma, rank = layout.p, job.scratch, math.sqrt(variance), state[parts.RANK]
     note(job, b, j.STATUS, (j.OK if rank == p else j.ALIASED) if converged else j.UNCONVERGED)
     note(job, b, j.USED, rows_used(layout, state))
@@ -87,7 +92,7 @@ def run_measure(
     measure: int, rows: int, leverage: Floats, residuals: Floats, refitted: Floats, given: bool,
     rss: float, df: float, rank: float, out: Floats,
 ) -> float:  # fmt: skip
-    """A kernel from `linear.influence.measure`."""
+    """Call a kernel from `linear.influence.measure`."""
     raise NotImplementedError
 
 
@@ -96,7 +101,10 @@ def measure_each(
     measure: int, count: int, starts: Ints, leverage: Floats, residuals: Floats, rss: Floats,
     df: Floats, rank: Floats, out: Floats, doubts: Floats,
 ) -> None:  # fmt: skip
-    """A deletion measure for each problem's rows. `doubts` counts those where it has cancelled."""
+    """Find a deletion measure for each problem's rows.
+
+    `doubts` counts the rows of each at which cancellation has spoilt it.
+    """
     for b in range(count):
         at, rows = starts[b], starts[b + 1] - starts[b]
         h, e = leverage + at, residuals + at

@@ -28,6 +28,8 @@ INFINITE_DESIGN, INFINITE_OFFSET = j.INFINITE, j.OUT_OF_RANGE
 
 
 class Fits(NamedTuple):
+    """The coefficients, covariance factors and null spaces of a batch's fits."""
+
     p: int
     intercept: int
     owners: Ints  # the fit for each problem of new rows, or −1
@@ -44,6 +46,7 @@ class Fits(NamedTuple):
 
 
 def _product(job: Job, fits: Fits, i: Value, coef: Floats, step: Value | int) -> Value:
+    """Return x·b for a vector of rows from i on, where b is every `step`-th of `coef`."""
     total = Variables([splat(where(fits.intercept != 0, coef[0], 0.0))])
     for c in loop(fits.intercept, fits.p):
         x = job.buffer.load((c - fits.intercept) * job.shape.stride + i)
@@ -54,6 +57,7 @@ def _product(job: Job, fits: Fits, i: Value, coef: Floats, step: Value | int) ->
 @routine
 @traced
 def _predict(job: Job, fits: Fits, owner: int, rows: int, out: Floats) -> None:
+    """Write the buffer's linear predictors and, if a second plane is wanted, their errors."""
     p, shape, slopes = fits.p, job.shape, fits.p - fits.intercept
     for i in loop(0, rows, WIDTH):
         mean = Variables([_product(job, fits, i, fits.coef + owner * p, 1)])
@@ -96,6 +100,7 @@ def _blank_inestimable(job: Job, fits: Fits, space: int, rows: int, out: Floats)
 
 @traced
 def _judge(job: Job, fits: Fits, rows: int) -> Int:
+    """Return the STATUS of the rows in the buffer, which is OK unless one is infinite."""
     status = Variables([lift(j.OK)])
     for c in loop(0, job.shape.columns):
         found = Variables([splat(0) != 0])

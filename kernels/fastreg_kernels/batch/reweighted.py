@@ -1,4 +1,4 @@
-"""Generalised linear and robust fits, one problem after another.
+"""The general loops for generalised linear and robust fits, which take one problem at a time.
 
 These follow the course that a single fit takes when all goes well. A problem that would need one
 of its remedies is left HANDED_OVER.
@@ -25,12 +25,12 @@ from .rows import load
 
 
 class Reweighted(NamedTuple):
-    """A machine with its passes, and the settings that each of its fits starts from."""
+    """An IRLS solver with its passes, and the settings that each of its fits starts from."""
 
     machine: Machine
-    fold: Pass
+    qr: Pass
     gradient: Pass
-    drift: Pass
+    separation: Pass
     sizes: Pass
     controls: Floats  # the values of `irls.state.Controls`
     precise: int  # the most rows that are always taken in double-double
@@ -41,7 +41,7 @@ class Reweighted(NamedTuple):
 class Response(NamedTuple):
     """What a generalised linear model needs to know of its family and link."""
 
-    survey: Pass
+    check_response: Pass
     centre: Pass
     transform: int
     has_floor: bool  # a y of all zeros has no finite fit
@@ -54,7 +54,7 @@ class Response(NamedTuple):
 
 @indirect
 def run_transform(transform: int, count: int, values: Floats, wanted: int) -> None:
-    """A kernel from `irls.links.transform`."""
+    """Apply a link or its inverse, by a kernel from `irls.links.transform`."""
 
 
 @traced
@@ -64,7 +64,7 @@ def _settings(fit: Reweighted) -> s.Controls:
 
 @routine
 def _reset(fit: Reweighted, rows: int) -> s.Controls:
-    """Returns the controls."""
+    """Clear the solver's state for a new problem, and return its controls."""
     layout, state = fit.machine.layout, fit.machine.state
     controls = s.controls_of(layout, state)
     clear(controls.values, s.total_at(layout) - layout.state_size)
@@ -76,11 +76,12 @@ def _reset(fit: Reweighted, rows: int) -> s.Controls:
 
 @routine
 def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
+    """Run IRLS for at most so many steps, and return the stage at which it stopped."""
     layout, table, state, work = fit.machine
     stage = loop.launch(layout, state, QR_PASS, fit.tol, max_steps, 1, fit.sizes.rule != 0)
-    fold, gradient, drift, sizes = fit.fold, fit.gradient, fit.drift, fit.sizes
+    qr, gradient, separation, sizes = fit.qr, fit.gradient, fit.separation, fit.sizes
     stage = loop.run(
-        layout, table, state, rows, stage, fold, gradient, drift, sizes, job.scratch, work
+        layout, table, state, rows, stage, qr, gradient, separation, sizes, job.scratch, work
     )
     s.controls_of(layout, state).guessed = 0
     return stage
@@ -88,7 +89,7 @@ def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
 
 @routine
 def _settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
-    """If the steps ran out, fold at the last point. Says whether there is a fit to record."""
+    """Return whether there is a fit to record. If steps ran out, factorise at the last point."""
     controls = s.controls_of(fit.machine.layout, fit.machine.state)
     note(job, b, j.STEPS, controls.steps)
     if (outcome != loop.EXHAUSTED) | (controls.start_weight != 0):
@@ -99,6 +100,7 @@ def _settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
 
 @routine
 def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> s.Controls:
+    """Centre the columns of a new problem, reset the solver, and return its controls."""
     layout, table, state, _ = fit.machine
     if (begin(layout, table, state, True) == CENTRE) & (layout.p > 1):
         run_pass(fit.machine, centre, min(rows, CENTRE_ROWS), state + layout.shift)
@@ -109,7 +111,7 @@ def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> s.Con
 
 @routine
 def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean: float) -> float:
-    """With an intercept. It is NaN if the fit fails."""
+    """Return the deviance of the intercept-only model, or NaN if its fit fails."""
     layout, state = null.machine.layout, null.machine.state
     controls = s.controls_of(layout, state)
     if layout.offset:
@@ -124,7 +126,7 @@ def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean
 
 @routine
 def judge_response(job: Job, b: int, sums: Floats, has_floor: bool, has_ceiling: bool) -> bool:
-    """From the sums of `irls.response`: whether there is a fit to find. If not, set the STATUS."""
+    """Return whether the sums of `irls.response` allow a fit. If not, set the STATUS."""
     if sums[response.BAD]:
         note(job, b, j.STATUS, j.OUT_OF_RANGE)
     elif not sums[response.USED]:
@@ -140,10 +142,11 @@ def judge_response(job: Job, b: int, sums: Floats, has_floor: bool, has_ceiling:
 def _fit_generalised(
     job: Job, b: int, main: Reweighted, null: Reweighted, family: Response, rows: int
 ) -> None:
+    """Fit the null model and then the full one to the rows in the buffer."""
     layout, state, sums = main.machine.layout, main.machine.state, job.scratch
     total, base = state + s.total_at(layout), state + s.vector_at(layout, s.BASE)
     _begin(null, rows, family.centre, 0.0)
-    run_pass(null.machine, family.survey, rows, sums)
+    run_pass(null.machine, family.check_response, rows, sums)
     if not judge_response(job, b, sums, family.has_floor, family.has_ceiling):
         return
     mass, size = sums[response.MASS], sums[response.SIZE]
@@ -179,6 +182,7 @@ def _fit_generalised(
 def fit_generalised(
     job: Job, first: int, stop: int, main: Reweighted, null: Reweighted, family: Response
 ) -> None:
+    """Fit a generalised linear model to each PENDING problem in a range."""
     for b in range(first, stop):
         rows = load(job, b)
         if rows:
@@ -188,7 +192,7 @@ def fit_generalised(
 
 @routine
 def _typical_response(job: Job, fit: Reweighted, rows: int, used: int) -> float:
-    """The median of √w·|y − offset| or, if that is 0, the least that is not."""
+    """Return the median of √w·|y − offset| or, if that is 0, the least that is not."""
     layout, state, sizes = fit.machine.layout, fit.machine.state, job.scratch
     clear(state + layout.exact, 2 * layout.p)
     loop.prepare(layout, state, GRADIENT)
@@ -204,7 +208,7 @@ def _typical_response(job: Job, fit: Reweighted, rows: int, used: int) -> float:
 
 @routine
 def _has_lost_a_column(plain: Machine, weighted: Floats) -> bool:
-    """Whether every row that could determine some coefficient has been rejected."""
+    """Return whether every row that could determine some coefficient is rejected."""
     lost = False
     for at in range(plain.layout.inverse, plain.layout.inverse + plain.layout.p):
         lost |= plain.state[at] != 0 and not 0 < abs(weighted[at]) * LOST < abs(plain.state[at])
@@ -215,7 +219,7 @@ def _has_lost_a_column(plain: Machine, weighted: Floats) -> bool:
 def fit_robust(
     job: Job, first: int, stop: int, plain: Machine, passes: LinearPasses, fit: Reweighted
 ) -> None:
-    """M-estimates. The two machines have one layout."""
+    """Find the M-estimate of each PENDING problem in a range. The machines have one layout."""
     layout, state = plain.layout, fit.machine.state
     for b in range(first, stop):
         rows = load(job, b)

@@ -1,8 +1,8 @@
-"""What generalised linear and robust fits share in lanes: a reweighted step, and the last factor.
+"""The step of iteratively reweighted least squares in lanes, for generalised and robust fits.
 
-Steps come from the normal equations of the shifted columns. Those only set the pace, since the
-gradient alone fixes the answer. The covariance, and the verdict on rank and accuracy, come from
-an orthogonal factor at the end.
+Steps come from the normal equations of the shifted columns. Their rounding only affects the speed
+of convergence, since the answer is where the gradient is zero. The covariance, and the judgement of
+rank and accuracy, come from an orthogonal factorisation at the end.
 
 The columns are those of least squares, but y moves to Y and leaves its place to the residuals.
 """
@@ -19,7 +19,8 @@ from .lanes import UNROLL, Lanes, Vectors, column, controls, extra, part
 Y, ETA, WEIGHT = range(v.EXTRA, v.EXTRA + 3)
 #: The coefficients of the shifted columns, and the last step.
 POINT, STEP = v.OWN, v.OWN + 1
-#: Controls: whether a lane still iterates, its objective, and what this step and the last gain.
+#: Controls: whether a lane still iterates, its objective, and the decrease in that which this
+#: step predicts (the Newton decrement) and which the one before did.
 ACTIVE, LOSS, DECREMENT, BEFORE, CONTROL = range(v.CONTROL, v.CONTROL + 5)
 #: The side of a block of the Gram matrix whose sums fit in sixteen registers.
 _BLOCK = 3
@@ -62,6 +63,7 @@ def _find_gram(lanes: Lanes) -> None:
 
 @traced
 def _penalise(lanes: Lanes, ridge: float) -> None:
+    """Add a ridge penalty on the slopes to the normal equations."""
     p, point = lanes.plan.p, part(lanes, POINT)
     for k in loop(lanes.plan.intercept, where(ridge > 0.0, p, 0)):
         v.u_column(lanes, k)[k] += ridge
@@ -70,7 +72,7 @@ def _penalise(lanes: Lanes, ridge: float) -> None:
 
 @traced
 def _eliminate(lanes: Lanes) -> None:
-    """From the Gram matrix to U, D and NORM, and then to SOLUTION and its DECREMENT."""
+    """Solve the normal equations by UᵀDU factorisation, filling SOLUTION and DECREMENT."""
     p, inverses, products = lanes.plan.p, part(lanes, v.INVERSE), part(lanes, v.SOLUTION)
     for k in loop(0, p + 1):
         u, explained = v.u_column(lanes, k), zeros(1)
@@ -99,7 +101,7 @@ def find_step(lanes: Lanes, ridge: float) -> None:
 
 
 def is_regular(lanes: Lanes) -> Value:
-    """After `find_step`: whether its normal equations have kept enough digits to be followed."""
+    """Return whether the normal equations of `find_step` kept enough digits to be followed."""
     regular = Variables([controls(lanes)[DECREMENT] >= 0.0])
     for k in loop(0, lanes.plan.p):
         inflation = part(lanes, v.NORM)[k] * part(lanes, v.INVERSE)[k]
@@ -108,7 +110,7 @@ def is_regular(lanes: Lanes) -> Value:
 
 
 def eta_size(lanes: Lanes) -> Value:
-    """The weighted sum of squares whose ε² is the rounding in η."""
+    """Return the weighted sum of squares of η's terms. Its ε² is the rounding in η."""
     size, point = zeros(1), part(lanes, POINT)
     for k in loop(0, lanes.plan.p):
         size[0] = fma(point[k] * point[k], part(lanes, v.NORM)[k], size[0])
@@ -116,7 +118,7 @@ def eta_size(lanes: Lanes) -> Value:
 
 
 def unshift(lanes: Lanes) -> None:
-    """Fill COEF from POINT."""
+    """Fill COEF from POINT, whose intercept is that of the shifted columns."""
     coef, point = part(lanes, v.COEF), part(lanes, POINT)
     for k in loop(0, lanes.plan.p):
         coef[k] = point[k]
@@ -125,6 +127,7 @@ def unshift(lanes: Lanes) -> None:
 
 @traced
 def _finish_plane(lanes: Lanes, wanted: int) -> None:
+    """Turn ETA into the linear predictor with its offset, or into y less that."""
     eta, offset = extra(lanes, ETA), lanes.plan.offset
     for i in loop(0, lanes.notes[v.ROWS]):
         fitted = eta[i] + where(offset != 0, column(lanes, offset)[i], 0.0)
@@ -133,12 +136,13 @@ def _finish_plane(lanes: Lanes, wanted: int) -> None:
 
 @traced
 def point_of(lanes: Lanes) -> Floats:
+    """Return POINT as plain floats, for code that is not traced."""
     return part(lanes, POINT).floats
 
 
 @routine
 def read_again(job: Job, lanes: Lanes, chosen: Ints, count: int) -> None:
-    """Restore the design, which its factor has used up, and fill ETA."""
+    """Read the design again, since Q has overwritten it, and fill ETA."""
     read_lanes(job, lanes, chosen, count, 0)
     centre(lanes, 0, lanes.plan.p)
     predict(lanes, point_of(lanes), lanes.plan.p)

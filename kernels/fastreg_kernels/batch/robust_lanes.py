@@ -1,4 +1,8 @@
-"""M-estimates in lanes, by plain reweighting from least squares, which is the path that R takes."""
+"""M-estimates (Huber 1964) in lanes, by iteratively reweighted least squares.
+
+As in R's `rlm`, they start from least squares, and each step takes its scale from the median
+absolute residual.
+"""
 
 import math
 from functools import cache
@@ -35,26 +39,29 @@ from .reweighted_lanes import find_step, point_of, predict, read_again, write_li
 _MOST_STEPS, _MOST_PASSES = 100, 60
 #: So is one in which the weights leave a column less than this share of its sum of squares.
 _LEAST_SUPPORT = 1e-8
-#: The median size of the residuals, and the sums of ψ′ and of its square.
+#: Controls: the median absolute residual, and the sums of ψ′ and of its square.
 _MEDIAN, _SLOPES, _SQUARES = range(r.CONTROL, r.CONTROL + 3)
 #: The INVERSE of the last weighted fit.
 _WEIGHTED = r.STEP
 
 
 class Robust(NamedTuple):
-    rule: int
-    corners: Floats  # three
+    """The loss and the limits of iteration, as the lanes take them."""
+
+    rule: int  # the address of a kernel from `loss_lanes`
+    corners: Floats  # three tuning constants
     tol: float
     max_steps: int
 
 
 @indirect
 def run_rule(rule: int, lanes: Lanes, corners: Floats) -> None:
-    """From the residuals and their median, fill WEIGHT and take the sums. LOSS is that of ψ²."""
+    """Fill WEIGHT from the residuals and their median, and take the sums. LOSS is that of ψ²."""
 
 
 @cache
 def loss_lanes(name: str) -> Compiled:
+    """Return the kernel that `run_rule` calls for a loss."""
     loss = LOSSES[name]
 
     def rule(lanes: Lanes, corners: Floats) -> None:
@@ -90,6 +97,7 @@ def _begin(lanes: Lanes) -> None:
 @routine
 @traced
 def _take_start(lanes: Lanes) -> None:
+    """Move to the least-squares solution. The mean of |y| is the first guess at the median."""
     c, p, sizes = controls(lanes), lanes.plan.p, zeros(1)
     for i in loop(0, lanes.notes[v.ROWS]):
         extra(lanes, r.Y)[i] = column(lanes, p)[i]
@@ -100,7 +108,7 @@ def _take_start(lanes: Lanes) -> None:
 
 
 def _split(lanes: Lanes, cut: Value) -> tuple[Value, Value, Value]:
-    """How many of the sizes in ETA are at most `cut`, the largest of those, and the next."""
+    """Return how many values in ETA are at most `cut`, the largest of those, and the next."""
     counts, below, above = zeros(2), zeros(2), Variables([splat(math.inf)] * 2)
     for top in loop(0, lanes.notes[v.ROWS], 2):
         for a in range(2):
@@ -114,10 +122,11 @@ def _split(lanes: Lanes, cut: Value) -> tuple[Value, Value, Value]:
 @routine
 @traced
 def _find_median(lanes: Lanes) -> None:
-    """Turn ETA into the residuals' sizes, and find their exact median.
+    """Turn ETA into the absolute residuals, and find their exact median without sorting.
 
-    The lower middle size lies from `low` to `high`, which are sizes too. Each pass cuts where its
-    rank suggests, starting from the last median, so after the first few steps one pass is enough.
+    The lower middle value lies from `low` to `high`, which are values too. Each pass counts those
+    up to a cut, which is interpolated by rank. The first cut is the last median, so after a few
+    steps one pass is enough.
     """
     c, rows, sizes = controls(lanes), lanes.notes[v.ROWS], extra(lanes, r.ETA)
     for i in loop(0, rows):
@@ -147,7 +156,7 @@ def _find_median(lanes: Lanes) -> None:
 @routine
 @traced
 def _advance(lanes: Lanes, tol: float) -> Bool:
-    """Step, but keep a last step for `_finish`. Says whether any lane has stepped."""
+    """Step unless converged, and return whether any lane has. `_finish` takes the last step."""
     c, point = controls(lanes), part(lanes, r.POINT)
     alive = (c[r.ACTIVE] > 0.0) & r.is_regular(lanes) & v.is_safe(c[r.LOSS])
     alive &= c[r.LOSS] > 1e-8 * r.eta_size(lanes)
@@ -163,7 +172,7 @@ def _advance(lanes: Lanes, tol: float) -> Bool:
 @routine
 @traced
 def _finish(lanes: Lanes, tolerances: Floats) -> None:
-    """With Huber's covariance: see `irls.scale.huber_variance`."""
+    """Take the last step, and find Huber's (1981) covariance: see `huber_variance`."""
     c = controls(lanes)
     n, rank = c[j.USED], c[j.RANK]
     slope, squares = c[_SLOPES] / n, c[_SQUARES] / n
@@ -183,6 +192,7 @@ def _finish(lanes: Lanes, tolerances: Floats) -> None:
 def fit_robust_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, model: Robust
 ) -> None:
+    """Find the M-estimates of the `chosen` problems, WIDTH at a time."""
     p = lanes.plan.p
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)

@@ -1,4 +1,4 @@
-"""Bringing one problem's rows into a buffer, and judging them before any fit.
+"""Bringing one problem's rows into a buffer, and checking them before any fit.
 
 The caller's arrays are listed in `Job.blocks`, each by the fields below. Strides are in bytes, and
 an array that all problems share has a PROBLEM_STRIDE of 0. In a PACKED one, each problem is a
@@ -50,7 +50,7 @@ MODERATE = 1e24
 #: Rows between one that is prefetched and one that is read. A group's may be far apart.
 _AHEAD = 64
 # What `_screen` finds.
-_GAP, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
+_MISSING, _EXTREME, _NEGATIVE, _INFINITE = 1, 2, 4, 8
 
 
 @indirect
@@ -58,7 +58,7 @@ def pick(
     picker: int, address: int, places: Ints, count: int, stride: int, repeats: int, step: int,
     to: Floats, gap: int,
 ) -> None:  # fmt: skip
-    """to[r·gap + i] = the value at address + places[i]·stride + r·step, in float64.
+    """Set to[r·gap + i] to the value at address + places[i]·stride + r·step, as a float64.
 
     Up to a vector's worth of floats after each `count` are overwritten.
     """
@@ -66,7 +66,7 @@ def pick(
 
 @cache
 def picker(dtype: np.dtype[Any]) -> Compiled:
-    """The `pick` for a dtype."""
+    """Return the `pick` for a dtype."""
     item = ir.IntType(8 * dtype.itemsize)
 
     def pick_typed(
@@ -108,7 +108,7 @@ def pick_sparse(
     description: int, places: Ints, count: int, _stride: int, columns: int, _step: int, to: Floats,
     gap: int,
 ) -> None:  # fmt: skip
-    """The `pick` for rows of a sparse block."""
+    """Expand some rows of a sparse block, as `pick` does for a dense one."""
     for column in range(columns):
         clear(to + column * gap, (count + WIDTH - 1) & -WIDTH)
     codes, values = (
@@ -126,20 +126,23 @@ def pick_sparse(
 
 
 def place_key(row: Operand, column: Operand) -> Value:
+    """Return the number that a value at this place is mixed with in a checksum."""
     return (lift(row) + 1) * ROW_KEY + (column + 1) * COLUMN_KEY
 
 
 def mix(value: Value, key: Value) -> Value:
+    """Return a hash of a value's bits and its place's key."""
     mixed = value.cast("bitcast", I64) ^ key
     return (mixed & 0xFFFFFFFF) * (mixed >> 32)
 
 
 def digest(value: Value, row: Value, column: Operand) -> Value:
-    """A hash of values with their places. A problem's checksum is the sum of these."""
+    """Return a hash of values with their places. A problem's checksum is the sum of these."""
     return mix(value, place_key(row, column))
 
 
 def as_measure(checksum: Value) -> Value:
+    """Return a checksum as a float, by reducing it to 52 bits."""
     return ((checksum ^ checksum >> 32) & (1 << 52) - 1).cast("sitofp", F64)
 
 
@@ -151,6 +154,7 @@ def _note_checksum(job: Job, b: int, checksum: int) -> None:
 @routine
 @traced
 def _checksum(job: Job, first: int, rows: int) -> Int:
+    """Return the checksum of the buffer, which holds a problem's rows from `first` on."""
     lanes, sums = vector(range(WIDTH)), Variables([splat(0)])
     for c in loop(0, job.shape.columns):
         x = job.buffer + c * job.shape.stride
@@ -162,7 +166,10 @@ def _checksum(job: Job, first: int, rows: int) -> Int:
 @routine
 @traced
 def _screen(job: Job, rows: int) -> Int:
-    """The buffer's last vector must be padded with copies of a row, as `pick` leaves it."""
+    """Return flags for the buffer's missing, extreme or infinite values, and negative weights.
+
+    Its last vector must be padded with copies of a row, as `pick` leaves it.
+    """
     shape, found = job.shape, Variables([lift(0)])
     weighted = shape.weights >= 0
     weights = job.buffer + where(weighted, shape.weights, 0) * shape.stride
@@ -178,14 +185,14 @@ def _screen(job: Job, rows: int) -> Int:
             flags[1] |= weight < 0.0
         peak, used = largest(peaks[0]), largest(peaks[1])
         extreme = (peak > MODERATE) | (used > 0.0) & (used < 1 / MODERATE)
-        found[0] |= where(any_of(flags[0]), _GAP, 0) | where(any_of(flags[1]), _NEGATIVE, 0)
+        found[0] |= where(any_of(flags[0]), _MISSING, 0) | where(any_of(flags[1]), _NEGATIVE, 0)
         found[0] |= where(extreme, _EXTREME, 0) | where(peak == math.inf, _INFINITE, 0)
     return found[0]
 
 
 @routine
 @traced
-def _drop_gaps(job: Job, rows: int) -> Int:
+def _drop_missing(job: Job, rows: int) -> Int:
     """Close up the rows that have no NaN, and return how many they are."""
     shape, left = job.shape, Variables([lift(0)])
     for i in loop(0, rows, WIDTH):
@@ -208,7 +215,7 @@ def _drop_gaps(job: Job, rows: int) -> Int:
 
 @routine
 def first_row(job: Job, b: int) -> int:
-    """Where problem b starts, if the problems' rows are laid end to end."""
+    """Return where problem b starts, if the problems' rows are laid end to end."""
     return job.starts[b] if job.shape.rows < 0 else b * job.shape.rows
 
 
@@ -256,8 +263,8 @@ def load(job: Job, b: int) -> int:
         gather(job, b, first, size)
         checksum += _checksum(job, first, size)
         found |= _screen(job, size)
-        if found & _GAP:
-            left -= size - _drop_gaps(job, size)
+        if found & _MISSING:
+            left -= size - _drop_missing(job, size)
     _note_checksum(job, b, checksum)
     note(job, b, j.DROPPED, rows - left)
     status = j.HANDED_OVER
@@ -270,13 +277,13 @@ def load(job: Job, b: int) -> int:
     note(job, b, j.STATUS, status)
     if (status != j.HANDED_OVER) | (rows > shape.capacity):
         return 0
-    if found & _GAP:
+    if found & _MISSING:
         found = _screen(job, left)
     return 0 if found & _EXTREME else left
 
 
 @kernel
 def hand_over(job: Job, first: int, stop: int) -> None:
-    """Only judge the problems' rows."""
+    """Check the rows of a range of problems, and leave the sound ones to single fits."""
     for b in range(first, stop):
         load(job, b)

@@ -2,7 +2,7 @@
 
 The design's Q is kept as scalars, which all lanes and threads read. It is orthogonal to rounding,
 so two sweeps over the responses serve for any number of columns: one for Qᵀy and one for what is
-left. A response with a gap, or one that is in any doubt, stays PENDING.
+left. A response with a missing value, or one that is in any doubt, stays PENDING.
 """
 
 import math
@@ -69,7 +69,7 @@ _BLANK, _FLAT = range(v.CONTROL, v.CONTROL + 2)
 
 
 class Design(NamedTuple):
-    """Its columns are the plan's `stride` apart, and end in zeros."""
+    """The design that all problems share. Its columns are `stride` apart, and end in zeros."""
 
     q: Floats  # [intercept] X, and then any weights, which become their roots
     facts: Ints
@@ -81,6 +81,7 @@ class Design(NamedTuple):
 @routine
 @traced
 def _checksum(x: Floats, rows: int, column: int) -> Int:
+    """Return one column's part of a problem's checksum."""
     lanes, sums = vector(range(WIDTH)), Variables([splat(0)])
     for i in loop(0, rows, WIDTH):
         sums[0] += where(lanes < rows - i, digest(x.load(i), lanes + i, column), 0)
@@ -89,6 +90,7 @@ def _checksum(x: Floats, rows: int, column: int) -> Int:
 
 @traced
 def _take_roots(lanes: Lanes, weights: Floats, rows: int) -> None:
+    """Replace the weights by their square roots, and record the sum of their logarithms."""
     logs = zeros(1)
     for i in loop(0, rows, WIDTH):
         weight = weights.load(i)
@@ -99,6 +101,7 @@ def _take_roots(lanes: Lanes, weights: Floats, rows: int) -> None:
 
 @traced
 def _centre(lanes: Lanes, design: Design, rows: int) -> None:
+    """Weight the columns and, with an intercept, shift each by its value in the ORIGIN's row."""
     plan = lanes.plan
     roots = design.q + plan.p * plan.stride
     for k in loop(0, plan.p):
@@ -113,6 +116,7 @@ def _centre(lanes: Lanes, design: Design, rows: int) -> None:
 
 @traced
 def _note_column(lanes: Lanes, k: int, shares: Floats, square: float) -> None:
+    """Copy column k of U and D to every lane."""
     norm = Variables([lift(square)])
     for i in loop(0, k):
         v.u_column(lanes, k)[i] = shares[i]
@@ -123,9 +127,10 @@ def _note_column(lanes: Lanes, k: int, shares: Floats, square: float) -> None:
 
 @kernel
 def factorise_design(lanes: Lanes, design: Design, rows: int, scratch: Floats) -> bool:
-    """Gram–Schmidt, twice over, into every lane's U and D. Says whether the design will serve.
+    """Factorise the design into every lane's U and D, and return whether it will serve.
 
-    `scratch` is 2p zeros.
+    It is Gram–Schmidt with reorthogonalisation (Daniel, Gragg, Kaufman and Stewart 1976). `scratch`
+    is 2p zeros.
     """
     p, stride, q, facts = lanes.plan.p, lanes.plan.stride, design.q, design.facts
     for c in range(design.column):
@@ -161,6 +166,7 @@ def factorise_design(lanes: Lanes, design: Design, rows: int, scratch: Floats) -
 @routine
 @traced
 def _read_packed(lanes: Lanes, block: Ints, top: int, end: int) -> None:
+    """Read rows of PACKED responses, by transposing WIDTH × WIDTH squares."""
     step, y = block[PROBLEM_STRIDE], Vectors(lanes.data)
     origins = [lanes.notes[v.PROBLEMS + lane] * step + block[ADDRESS] for lane in range(WIDTH)]
     for i in loop(top, end, WIDTH):
@@ -172,6 +178,7 @@ def _read_packed(lanes: Lanes, block: Ints, top: int, end: int) -> None:
 
 @routine
 def _read(lanes: Lanes, block: Ints, top: int, end: int) -> None:
+    """Read the rows from `top` to `end` of each lane's response."""
     if block[PACKED]:
         _read_packed(lanes, block, top, end)
     else:
@@ -192,7 +199,7 @@ def _read(lanes: Lanes, block: Ints, top: int, end: int) -> None:
 
 @traced
 def _begin(lanes: Lanes, design: Design) -> None:
-    """With the ORIGIN's row read."""
+    """Start on new responses, whose values in the ORIGIN's row must have been read."""
     p, first = lanes.plan.p, Vectors(lanes.data)[design.facts[ORIGIN]]
     part(lanes, v.SHIFT)[p] = where(lanes.plan.intercept != 0, first, 0.0)
     controls(lanes)[_BLANK] = v.flag(first != first)
@@ -202,7 +209,7 @@ def _begin(lanes: Lanes, design: Design) -> None:
 
 
 def _blocks(lanes: Lanes, design: Design) -> Iterator[tuple[Value, list[Floats]]]:
-    """The number of each block's first column, with its columns. Each size has code of its own."""
+    """Yield each block's first column number and its columns. Each size has code of its own."""
     p, stride = lanes.plan.p, lanes.plan.stride
     for k in loop(0, p, _BLOCK):
         for size in range(1, _BLOCK + 1):
@@ -211,7 +218,7 @@ def _blocks(lanes: Lanes, design: Design) -> Iterator[tuple[Value, list[Floats]]
 
 
 def _next_rows(lanes: Lanes, block: Ints, end: Operand, rows: Operand) -> tuple[Value, ...]:
-    """Where to prefetch, with the steps between lanes and between rows.
+    """Return where to prefetch, with the steps between lanes and between rows.
 
     Short problems are fetched in the order of memory. If rows lie apart, `pick` does the fetching.
     """
@@ -277,7 +284,7 @@ def _take_out(lanes: Lanes, design: Design, rows: int) -> None:
 
 @traced
 def _find_flat(lanes: Lanes, design: Design, rows: int) -> None:
-    """Lend such a response some residuals, so that `finish_linear` still judges the design."""
+    """Mark constant responses, and give them a unit RSS so that only the design is judged."""
     p, c = lanes.plan.p, controls(lanes)
     flat = Variables([(part(lanes, v.NORM)[p] == 0.0) & ~lift(design.weighted)])
     with when(any_of(flat[0])):  # Its squares may only have underflowed.
@@ -291,6 +298,7 @@ def _find_flat(lanes: Lanes, design: Design, rows: int) -> None:
 
 @traced
 def _finish_background(job: Job, lanes: Lanes) -> None:
+    """Correct the results of responses that are constant, or are all missing."""
     c, errors = controls(lanes), part(lanes, v.ERRORS)
     flat, blank = c[_FLAT] > 0.0, (c[_BLANK] > 0.0) & (job.shape.wanted == j.NOTHING_MORE)
     for k in loop(0, lanes.plan.p):
@@ -303,7 +311,7 @@ def _finish_background(job: Job, lanes: Lanes) -> None:
 
 @routine
 def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
-    """Residuals or fitted values, for a design without weights."""
+    """Write residuals or fitted values, for a design without weights."""
     rows, errors = job.shape.rows, lanes.data
     if job.row_step.option == outputs.FITTED:
         copy(rows * WIDTH, lanes.extras, errors)
@@ -316,7 +324,10 @@ def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
 def fit_shared_lanes(
     job: Job, first: int, stop: int, lanes: Lanes, tolerances: Floats, design: Design
 ) -> None:
-    """The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y."""
+    """Fit the responses of a range of problems, WIDTH at a time.
+
+    The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y.
+    """
     rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
     origin = design.facts[ORIGIN]
     for at in range(first, stop, WIDTH):

@@ -19,6 +19,7 @@ _CENTRE, _SERIES, _FRACTION = 6.0, 56, 32
 
 
 def _series(a: Value, y: Value) -> Value:
+    """Return the hypergeometric series of the incomplete beta function, by Horner's rule."""
     total = Variables([splat(1.0)])
     for back in loop(0, _SERIES):
         n = as_float(_SERIES - 1 - back)
@@ -27,7 +28,10 @@ def _series(a: Value, y: Value) -> Value:
 
 
 def _fraction(a: Value, z: Value) -> Value:
-    """From the bottom up as a ratio, with terms in units of a, so that nothing is divided."""
+    """Return the continued fraction, evaluated from the bottom up.
+
+    It is kept as a ratio, with terms in units of a, so that only the last step divides.
+    """
     unit, ratio = 1.0 / a, Variables([splat(1.0), splat(1.0)])
     for back in loop(0, _FRACTION):
         n = as_float(_FRACTION - 1 - back)

@@ -1,4 +1,4 @@
-"""A small factor in each lane, which takes in rows and other factors but never gives any up.
+"""A small QR factor in each lane, to which rows and other factors are added but never removed.
 
 It holds the weighted means of the columns [X, y], and the triangular factor of what is left about
 them as √D·U with U of unit diagonal. That is the form of Gentleman's rotations (1973), which need
@@ -12,7 +12,7 @@ Every entry is a vector:
 
 Its sampling `moments` may follow.
 
-One row is a head with no triangle. To take in something of no weight changes nothing, to the bit.
+One row is a head with no triangle. Adding something of no weight changes nothing, to the bit.
 """
 
 from ..jit import Floats, routine, traced
@@ -29,40 +29,44 @@ _TINY = 1e-290
 
 
 def factor_entries(columns: int) -> int:
+    """Return the number of vectors in a factor, without any moments."""
     return MEANS + 2 * columns + columns * (columns + 1) // 2
 
 
 def mean(factor: Floats, j: Operand) -> tuple[Value, Value]:
+    """Return column j's weighted mean, as the two halves of a double-double number."""
     return factor.load((MEANS + 2 * j) * LANES, LANES), factor.load(
         (MEANS + 2 * j + 1) * LANES, LANES
     )
 
 
 def from_mean(head: Floats, factor: Floats, j: Operand) -> Value:
-    """How far one mean lies from another in column j."""
+    """Return how far the mean of `head` lies from that of `factor`, in column j."""
     (high, low), (own_high, own_low) = mean(head, j), mean(factor, j)
     return (high - own_high) + (low - own_low)
 
 
 def triangle_row(shape: Shape, factor: Floats, j: Value) -> Floats:
-    """Row j, placed so that column k is at k·LANES."""
+    """Return row j of the triangle, placed so that column k is at k·LANES."""
     return factor + (MEANS + (j + 2) * shape.columns - (j * (j + 1) >> 1)) * LANES
 
 
 @traced
 def empty(shape: Shape, factor: Floats) -> None:
+    """Make a factor that of no rows."""
     for i in loop(0, shape.size, LANES):
         factor.store(i, splat(0.0, LANES))
 
 
 @traced
 def duplicate(shape: Shape, to: Floats, factor: Floats) -> None:
+    """Copy a factor."""
     for i in loop(0, shape.size, LANES):
         to.store(i, factor.load(i, LANES))
 
 
 def fade(shape: Shape, factor: Floats, share: Value) -> None:
-    """Multiply the weights of all its rows."""
+    """Multiply the weights of all a factor's rows by `share`."""
     factor.store(MASS * LANES, factor.load(MASS * LANES, LANES) * share)
     for j in loop(0, shape.columns):
         row = triangle_row(shape, factor, j)
@@ -74,20 +78,21 @@ def fade(shape: Shape, factor: Floats, share: Value) -> None:
 def rotate_in(
     shape: Shape, factor: Floats, x: Floats, first: Operand, weight: Value, y: Incoming | None
 ) -> None:
-    """Add a weighted row that is zero before column `first`. It is used up.
+    """Add a weighted row, by Gentleman's square-root-free Givens rotations.
 
-    If the factor has moments, `y` says which estimate the row's response is.
+    The row x is zero before column `first`, and is overwritten. If the factor has moments, `y` says
+    which estimate the row's response is.
     """
     left = Variables([weight])
     for j in loop(first, shape.columns):
         row, w = triangle_row(shape, factor, j), left[0]
         old, lead = row.load(j * LANES, LANES), where(w > 0.0, x.load(j * LANES, LANES), 0.0)
-        pull = w * lead
-        new = fma(pull, lead, old)
+        weighted = w * lead
+        new = fma(weighted, lead, old)
         row.store(j * LANES, new)
         with when(j + 1 < shape.columns):
-            idle, inverse = (new < _TINY) | (pull == 0.0), 1.0 / new
-            cos, sin = where(idle, 1.0, old * inverse), where(idle, 0.0, pull * inverse)
+            idle, inverse = (new < _TINY) | (weighted == 0.0), 1.0 / new
+            cos, sin = where(idle, 1.0, old * inverse), where(idle, 0.0, weighted * inverse)
             left[0] = w * cos
             for k in loop((j + 1) * LANES, shape.columns * LANES, LANES):
                 u, value = row.load(k, LANES), x.load(k, LANES)
@@ -102,6 +107,7 @@ def rotate_in(
 def _add_head(
     shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats, y: Incoming | None
 ) -> None:
+    """Pool two sets of means, and add their difference as a row (Chan, Golub and LeVeque 1979)."""
     own, other = (
         factor.load(MASS * LANES, LANES),
         head.load(MASS * LANES, LANES) * share.load(0, LANES),
@@ -131,6 +137,7 @@ def _add_head(
 def _add_triangle(
     shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, y: Incoming | None
 ) -> None:
+    """Add each row of another factor's triangle, with its D as the weight."""
     for j in loop(0, shape.columns):
         row = triangle_row(shape, other, j)
         x.store(j * LANES, splat(1.0, LANES))
@@ -146,7 +153,7 @@ def _add_triangle(
 @routine
 @traced
 def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Floats) -> None:
-    """Take in a row, or another factor's mass at its mean, with its weight times `share`.
+    """Add a row, or another factor's total weight at its mean, with the weight times `share`.
 
     `x` is workspace with a vector for each column.
     """
@@ -156,7 +163,7 @@ def add_head(shape: Shape, factor: Floats, head: Floats, share: Floats, x: Float
 @routine
 @traced
 def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats) -> None:
-    """After `add_head`, take in the rest of another factor."""
+    """Add the rest of another factor, after `add_head`."""
     _add_triangle(shape, factor, other, share, x, None)
 
 
@@ -165,7 +172,7 @@ def add_triangle(shape: Shape, factor: Floats, other: Floats, share: Floats, x: 
 def add_row_with_moments(
     shape: Shape, factor: Floats, row: Floats, share: Floats, x: Floats, joint: Floats
 ) -> None:
-    """Take in a row whose weight before `share` is a precision. `joint` is more workspace."""
+    """Add a row whose weight before `share` is a precision. `joint` is more workspace."""
     precision = row.load(MASS * LANES, LANES)
     moments.load(shape, joint, factor)
     y = moments.append_row(shape, joint, where(precision > 0.0, 1.0 / precision, 0.0))
@@ -178,7 +185,7 @@ def add_row_with_moments(
 def merge_with_moments(
     shape: Shape, factor: Floats, other: Floats, share: Floats, x: Floats, joint: Floats
 ) -> None:
-    """Take in all of another factor."""
+    """Add all of another factor, with its moments."""
     moments.load(shape, joint, factor)
     y = moments.append_factor(shape, joint, other, share.load(0, LANES))
     _add_head(shape, factor, other, share, x, y)

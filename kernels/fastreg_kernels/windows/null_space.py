@@ -107,7 +107,7 @@ def _load_null_vectors(shape: Shape, work: Work) -> None:
 
 def _null_entry(shape: Shape, work: Work, c: Value, j: Value) -> Value:
     """Return coefficient c's entry in the null vector of column j, but for the 1 in its place."""
-    slope = where(c - shape.intercept <= j, s.pull(shape, work, c, j), 0.0)
+    slope = where(c - shape.intercept <= j, s.v_entry(shape, work, c, j), 0.0)
     return where(c < shape.intercept, spare_of(shape, work).load(j * LANES, LANES), slope)
 
 

@@ -14,15 +14,17 @@ from .work import Work, divide, joint_of
 FAN_BITS = 3
 
 
-def aim(rules: Rules, series: Series, work: Work, at: Value, wanted: Value, now: Value) -> None:
-    """Choose a position for the `wanted` lanes, with its weight as it is at position `now`."""
+def select_rows(
+    rules: Rules, series: Series, work: Work, at: Value, wanted: Value, now: Value
+) -> None:
+    """Choose the position that each `wanted` lane reads next, weighted as at position `now`."""
     store_ints(work.positions, 0, where(wanted, at, -1))
     work.share.store(0, decay(rules, series, where(wanted, now, 0), where(wanted, at, 0)))
 
 
 @routine
 def add_rows(shape: Shape, rules: Rules, series: Series, work: Work, factor: Floats) -> None:
-    """Take in the rows that were aimed at."""
+    """Add the rows that were selected to a factor."""
     read_rows(shape, rules, series, work.positions, work.row)
     if shape.moments:
         add_row_with_moments(shape, factor, work.row, work.share, work.x, joint_of(shape, work))
@@ -32,7 +34,7 @@ def add_rows(shape: Shape, rules: Rules, series: Series, work: Work, factor: Flo
 
 @routine
 def merge(shape: Shape, work: Work, factor: Floats, other: Floats) -> None:
-    """Take in another factor, with its weights times `share`."""
+    """Add another factor to this one, with its weights times `share`."""
     if shape.moments:
         merge_with_moments(shape, factor, other, work.share, work.x, joint_of(shape, work))
     else:
@@ -42,18 +44,18 @@ def merge(shape: Shape, work: Work, factor: Floats, other: Floats) -> None:
 
 @traced
 def _next_rows(rules: Rules, series: Series, work: Work, levels: int) -> Bool:
-    """Aim at the next row of each lane that cannot take a node, and step past it."""
+    """Select the next row of each lane that cannot take a node. Return whether any did."""
     at, end = load_ints(work.core, 0), load_ints(work.first, 0)
     leaf = lift(1) << rules.leaf_bits
     wanted = (at < end) & (((at & leaf - 1) != 0) | (end - at < leaf) | (levels == 0))
-    aim(rules, series, work, at, wanted, end - 1)
+    select_rows(rules, series, work, at, wanted, end - 1)
     store_ints(work.core, 0, where(wanted, at + 1, at))
     return any_of(wanted)
 
 
 @traced
 def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> Bool:
-    """Pick the largest node that each lane can take, and step past it."""
+    """Fetch the largest node that each lane can take. Return whether any lane has one."""
     at, end = load_ints(work.core, 0), load_ints(work.first, 0)
     node, after = Variables([splat(0, LANES)]), Variables([at])
     for level in loop(0, levels):
@@ -62,7 +64,7 @@ def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: 
         node[0] = where(fits, (at >> bits) + series.levels[level], node[0])
         after[0] = where(fits, (at >> bits) + 1 << bits, after[0])
     wanted = after[0] > at
-    aim(rules, series, work, after[0] - 1, wanted, end - 1)
+    select_rows(rules, series, work, after[0] - 1, wanted, end - 1)
     store_ints(work.core, 0, after[0])
     entries = shape.size >> LANES.bit_length() - 1
     with when(any_of(wanted)):
@@ -73,8 +75,8 @@ def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: 
 
 
 @routine
-def fold_range(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> None:
-    """Make `prefix` the factor of the positions from `core` (which is used up) to `first` − 1."""
+def factor_range(shape: Shape, rules: Rules, series: Series, work: Work, levels: int) -> None:
+    """Make `prefix` the factor of the positions from `core` to `first` − 1. It moves `core`."""
     empty(shape, work.prefix)
     while _next_rows(rules, series, work, levels):
         add_rows(shape, rules, series, work, work.prefix)
@@ -86,6 +88,7 @@ def fold_range(shape: Shape, rules: Rules, series: Series, work: Work, levels: i
 
 @traced
 def _cover_nodes(rules: Rules, work: Work, level: int, node: int, end: int) -> None:
+    """Set each lane's range to the positions of one node, from `node` on."""
     nodes, bits = vector(range(LANES)) + node, rules.leaf_bits + FAN_BITS * level
     store_ints(work.core, 0, intrinsic("smin", nodes, end) << bits)
     store_ints(work.first, 0, intrinsic("smin", nodes + 1, end) << bits)
@@ -99,7 +102,7 @@ def build_nodes(
     work, entries = divide(shape, rules, memory), shape.size // LANES
     for node in range(first, end, LANES):
         _cover_nodes(rules, work, level, node, end)
-        fold_range(shape, rules, series, work, level)
+        factor_range(shape, rules, series, work, level)
         for lane in range(min(LANES, end - node)):
             to = series.tree + (series.levels[level] + node + lane) * entries
             for i in range(entries):

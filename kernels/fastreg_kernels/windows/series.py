@@ -39,7 +39,8 @@ SPARSE = len(KINDS)
 # The integers that describe a column.
 ADDRESS, STRIDE, KIND, CODING = range(4)
 FIELDS = 4
-# A column's CODING: plain numbers, numbers times a factor's dummy, or a dummy or contrast alone.
+# A column's CODING: plain numbers; numbers times a dummy that is itself in the design; or any other
+# column of a factor, such as a dummy or a contrast.
 NUMERIC, INTERACTION, DUMMY = range(3)
 # `Series.numbers` starts with these: a time window's length, and the logarithm of the decay.
 SPAN, RATE = range(2)
@@ -67,6 +68,8 @@ class Rules(Record):
 
 
 class Series(NamedTuple):
+    """The caller's columns, groups and times, with the tree of factors that is built on them."""
+
     columns: Ints  # the slopes' columns, y, the offset and the weight
     scales: Floats  # for the same
     tolerances: Floats  # the relative rounding in each
@@ -79,21 +82,24 @@ class Series(NamedTuple):
 
 
 def load_ints(x: Floats, index: Value | int) -> Value:
+    """Return a vector of integers that is kept among floats."""
     return x.load(index, LANES).cast("bitcast", I64)
 
 
 def store_ints(x: Floats, index: Value | int, value: Value) -> None:
+    """Keep a vector of integers among floats."""
     x.store(index, value.cast("bitcast", F64))
 
 
 def gather(x: Floats | Ints, indexes: Value) -> Value:
-    """Also for a scalar."""
+    """Return x[indexes], for a vector of indexes or a single one."""
     if not indexes.lanes:
         return x[indexes]
     return join([x[indexes[lane]] for lane in range(LANES)])
 
 
 def rows_at(rules: Rules, series: Series, positions: Value) -> Value:
+    """Return the caller's row at each position."""
     rows = Variables([positions])
     with when(rules.grouped != 0):
         rows[0] = gather(series.order, positions)
@@ -101,13 +107,13 @@ def rows_at(rules: Rules, series: Series, positions: Value) -> Value:
 
 
 def _gaps(rules: Rules, series: Series, later: Value, earlier: Value) -> tuple[Value, Value]:
-    """The time between positions, as a whole number and as a real one. Only one is valid."""
+    """Return the time between positions as a whole number and as a real one. Only one is valid."""
     a, b = (gather(series.times, rows_at(rules, series, at)) for at in (later, earlier))
     return a.cast("bitcast", I64) - b.cast("bitcast", I64), a - b
 
 
 def decay(rules: Rules, series: Series, later: Value, earlier: Value) -> Value:
-    """What is left at one position of a weight of 1 at an earlier one."""
+    """Return what is left at one position of a weight of 1 at an earlier one."""
     share = Variables([splat(1.0, LANES)])
     with when(rules.decays != 0):
         age = Variables([(later - earlier).cast("sitofp", F64)])
@@ -120,7 +126,7 @@ def decay(rules: Rules, series: Series, later: Value, earlier: Value) -> Value:
 
 @traced
 def has_expired(rules: Rules, series: Series, now: int, earlier: int) -> Bool:
-    """Whether a time window that ends at position `now` has lost an earlier one."""
+    """Return whether a time window that ends at position `now` has lost an earlier one."""
     whole, real = _gaps(rules, series, now, earlier)  # type: ignore[arg-type]
     return where(rules.whole_times != 0, whole >= rules.ticks, real >= series.numbers[SPAN])
 
@@ -134,13 +140,14 @@ def is_tied(rules: Rules, series: Series, position: int) -> Bool:
 
 @traced
 def _goes_back(rules: Rules, series: Series, position: int) -> Bool:
+    """Return whether a position's time is earlier than that of the one before it."""
     whole, real = _gaps(rules, series, position, position - 1)  # type: ignore[arg-type]
     return where(rules.whole_times != 0, whole < 0, real < 0.0)
 
 
 @kernel
 def first_unsorted(rules: Rules, series: Series) -> int:
-    """The first position whose time is before that of the one before it in its group, or −1."""
+    """Return the first position at which time falls within a group, or −1."""
     for group in range(rules.groups):
         for position in range(series.starts[group] + 1, series.starts[group + 1]):
             if _goes_back(rules, series, position):
@@ -149,6 +156,7 @@ def first_unsorted(rules: Rules, series: Series) -> int:
 
 
 def _read_column(column: Ints, rows: Value) -> Value:
+    """Return a column's values at some rows as float64, whatever its dtype."""
     addresses, kind = rows * column[STRIDE] + column[ADDRESS], column[KIND]
     values = Variables([splat(0.0, LANES)])
 
@@ -173,7 +181,7 @@ def _read_column(column: Ints, rows: Value) -> Value:
 
 @traced
 def prefetch_rows(shape: Shape, rules: Rules, series: Series, position: int) -> None:
-    """Ask for LANES rows from a position on: lanes read too many places for the CPU to follow."""
+    """Prefetch LANES rows from a position on, since lanes read too many places for the CPU."""
     row = rows_at(rules, series, lift(position))
     for j in loop(0, shape.columns + 2):
         column = series.columns + j * FIELDS

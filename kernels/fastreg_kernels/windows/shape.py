@@ -8,6 +8,8 @@ LANES = 2 * WIDTH
 
 
 class Shape(Record):
+    """The dimensions of a factor: see `factors`."""
+
     columns: int  # the slopes and y
     intercept: int  # without one, the means stay at zero
     size: int  # floats in a factor

@@ -1,4 +1,4 @@
-"""From a window's factor to its coefficients and statistics.
+"""A window's coefficients and statistics, from its factor.
 
 With V = U⁻¹, the slopes are minus V's last column, and (XᵀWX)⁻¹ is V D⁻¹ Vᵀ. The rule for aliasing
 is that of `engine.rank`, but V is at hand here, so the length that it estimates is exact. With
@@ -31,7 +31,7 @@ from .series import CODING, DUMMY, FIELDS, INTERACTION, Rules, Series
 from .shape import LANES, Shape
 from .work import Work, joint_of, spare_of
 
-# A window's verdict. The first two have coefficients.
+# A window's verdict, or status. The first two have coefficients.
 FITTED, ALIASED, TOO_FEW, NOT_FINITE = range(4)
 VERDICTS = 4
 # What a pass writes for each row.
@@ -41,7 +41,7 @@ VERDICT, N_OBS, RANK, SIGMA, R2 = range(5)
 MEASURES = 5
 # With `moments`, these follow the standard errors. The last is that of the total sum of squares.
 DF_RESID, DF_TEST, DF_TOTAL = range(3)
-FREEDOMS = 3
+N_DF = 3
 # PREDICTIONS are these.
 FIT, RESIDUAL, FORECAST = range(3)
 
@@ -61,7 +61,7 @@ def entry(shape: Shape, factor: Floats, i: Value, j: Operand) -> Value:
 
 
 def explained(shape: Shape, factor: Floats, j: Value) -> Value:
-    """The part of column j's sum of squares that lies along the columns before it."""
+    """Return the part of column j's sum of squares that lies along the columns before it."""
     squares = zeros(1, LANES)
     for i in loop(0, j):
         u = entry(shape, factor, i, j)
@@ -70,7 +70,7 @@ def explained(shape: Shape, factor: Floats, j: Value) -> Value:
 
 
 def _measure_columns(shape: Shape, series: Series, work: Work) -> Value:
-    """Fill `rounding` with each column's squared error. Returns whether all are finite."""
+    """Fill `rounding` with each column's squared error. Return whether all are finite."""
     window, finite = work.window, Variables([splat(0, LANES) == 0])
     for j in loop(0, shape.columns):
         centre = mean(window, j)[0]
@@ -82,15 +82,15 @@ def _measure_columns(shape: Shape, series: Series, work: Work) -> Value:
 
 
 def _invert_column(shape: Shape, work: Work, j: Value) -> Value:
-    """Fill column j of V. Returns the square of what rounding could leave of a dependent column."""
-    doubt = Variables([work.rounding.load(j * LANES, LANES)])
+    """Fill column j of V. Return the square of what rounding could leave of a dependent one."""
+    rounding = Variables([work.rounding.load(j * LANES, LANES)])
     for i in loop(0, j):
         row, value = triangle_row(shape, work.solved, i), zeros(1, LANES)
         for k in loop(i, j):
             value[0] = fma(-row.load(k * LANES, LANES), entry(shape, work.window, k, j), value[0])
         row.store(j * LANES, value[0])
-        doubt[0] = fma(work.rounding.load(i * LANES, LANES) * value[0], value[0], doubt[0])
-    return doubt[0]
+        rounding[0] = fma(work.rounding.load(i * LANES, LANES) * value[0], value[0], rounding[0])
+    return rounding[0]
 
 
 def _rests_on_faded_rows(
@@ -134,9 +134,9 @@ def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
     rank = Variables([splat(lift(shape.intercept).cast("sitofp", F64), LANES)])
     has_faded = Variables([splat(0, LANES) != 0])
     for j in loop(0, shape.columns):
-        doubt, pivot = _invert_column(shape, work, j), entry(shape, window, j, j)
+        rounding, pivot = _invert_column(shape, work, j), entry(shape, window, j, j)
         with when(j < slopes):
-            keeps = Variables([(pivot > doubt) & (pivot > _FAINT) & (rank[0] < used)])
+            keeps = Variables([(pivot > rounding) & (pivot > _FAINT) & (rank[0] < used)])
             with when((rules.decays != 0) & (rules.has_factors != 0)):
                 keeps[0] &= ~_rests_on_faded_rows(shape, series, work, j, has_faded)
                 ignored = where(keeps[0], 0.0, pivot)  # It is as unknown as rounding is.
@@ -157,11 +157,12 @@ def solve(shape: Shape, rules: Rules, series: Series, work: Work) -> None:
 
 
 def _defined(work: Work, value: Value) -> Value:
+    """Return a value where the window has a fit, and NaN elsewhere."""
     return where(work.verdict.load(0, LANES) <= ALIASED, value, math.nan)
 
 
 def along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], Value]) -> Value:
-    """Σ V[i, j]·term(i), over the slopes."""
+    """Return Σ V[i, j]·term(i), over the slopes."""
     total = zeros(1, LANES)
     for i in loop(0, where(j < shape.columns - 1, j + 1, j)):
         total[0] = fma(entry(shape, work.solved, i, j), term(i), total[0])
@@ -169,7 +170,7 @@ def along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], V
 
 
 def _units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
-    """What takes coefficient c to the caller's units. NaN if it has no estimate."""
+    """Return what takes coefficient c to the caller's units, or NaN if it has no estimate."""
     j, unit = c - shape.intercept, Variables([splat(1.0, LANES)])
     with when(j >= 0):
         unit[0] = where(work.inverse.load(j * LANES, LANES) > 0.0, series.scales[j], math.nan)
@@ -179,6 +180,7 @@ def _units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
 @routine
 @traced
 def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
+    """Put the coefficients in `record`."""
     y = shape.columns - 1
     for c in loop(0, y + shape.intercept):
         value = zeros(1, LANES)
@@ -214,7 +216,7 @@ def load_intercept(shape: Shape, work: Work) -> None:
         work.x.store(j * LANES, -value)
 
 
-def pull(shape: Shape, work: Work, c: Value, j: Value) -> Value:
+def v_entry(shape: Shape, work: Work, c: Value, j: Value) -> Value:
     """Return coefficient c's entry in column j of V, from its diagonal on. See `load_intercept`."""
     i = c - shape.intercept
     return where(
@@ -232,8 +234,8 @@ def inverse_entry(shape: Shape, work: Work, a: Value, b: Value) -> Value:
         [where(b < shape.intercept, 1.0 / work.window.load(MASS * LANES, LANES), 0.0)]
     )
     for j in loop(_first_column(shape, b), shape.columns - 1):
-        weighted = pull(shape, work, a, j) * work.inverse.load(j * LANES, LANES)
-        total[0] = fma(weighted, pull(shape, work, b, j), total[0])
+        weighted = v_entry(shape, work, a, j) * work.inverse.load(j * LANES, LANES)
+        total[0] = fma(weighted, v_entry(shape, work, b, j), total[0])
     return total[0]
 
 
@@ -241,7 +243,7 @@ def _combine(shape: Shape, work: Work, c: Value, values: Floats) -> Value:
     """Combine a value for each of the factor's estimates as coefficient c combines those."""
     total = Variables([where(c < shape.intercept, values.load(0, LANES), 0.0)])
     for j in loop(_first_column(shape, c), shape.columns - 1):
-        term = pull(shape, work, c, j) * values.load((j + 1) * LANES, LANES)
+        term = v_entry(shape, work, c, j) * values.load((j + 1) * LANES, LANES)
         total[0] += where(work.inverse.load(j * LANES, LANES) > 0.0, term, 0.0)
     return total[0]
 
@@ -263,7 +265,7 @@ def _covariance_with(shape: Shape, work: Work, b: Value) -> Callable[[Value], Va
     return covariance
 
 
-def _write_freedoms(shape: Shape, work: Work, record: Floats) -> None:
+def _write_df(shape: Shape, work: Work, record: Floats) -> None:
     """Write the effective degrees of freedom, which are 0 for a window that has no fit."""
     df = _df_resid(shape, work)
     total = Variables([df])
@@ -281,6 +283,7 @@ def _write_freedoms(shape: Shape, work: Work, record: Floats) -> None:
 @routine
 @traced
 def write_statistics(shape: Shape, series: Series, work: Work) -> None:
+    """Put the measures of fit and the standard errors in `record`."""
     y, deviation = lift(shape.columns - 1), sqrt(_variance(shape, work))
     gain, rss = explained(shape, work.window, y), entry(shape, work.window, y, y)
     measures = {
@@ -297,12 +300,13 @@ def write_statistics(shape: Shape, series: Series, work: Work) -> None:
         se = deviation * sqrt(_covariance_with(shape, work, c)(c))
         work.record.store((MEASURES + c) * LANES, se * _units(shape, series, work, c))
     with when(shape.moments != 0):
-        _write_freedoms(shape, work, work.record + (MEASURES + y + shape.intercept) * LANES)
+        _write_df(shape, work, work.record + (MEASURES + y + shape.intercept) * LANES)
 
 
 @routine
 @traced
 def write_covariance(shape: Shape, series: Series, work: Work) -> None:
+    """Put the covariance matrix in `record`."""
     p, variance = shape.columns - 1 + shape.intercept, _variance(shape, work)
     load_intercept(shape, work)
     for b in loop(0, p):
@@ -317,7 +321,7 @@ def write_covariance(shape: Shape, series: Series, work: Work) -> None:
 @routine
 @traced
 def write_prediction(shape: Shape, series: Series, work: Work, ahead: bool) -> None:
-    """For the rows in `row`: FIT and RESIDUAL or, if they are `ahead` of the window, FORECAST."""
+    """Put the FIT and RESIDUAL of `row` in `record` or, if it is `ahead`, its FORECAST."""
     y, row, window = shape.columns - 1, work.row, work.window
     change = -along_slopes(shape, work, y, lambda i: from_mean(row, window, i))
     (high, low), offset = mean(window, y), mean(row, y + 1)[0]

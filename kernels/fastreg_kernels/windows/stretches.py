@@ -24,7 +24,7 @@ from .null_space import (
     has_new_dependence,
     mark_dependences,
 )
-from .ranges import add_rows, aim, fold_range, merge
+from .ranges import add_rows, factor_range, merge, select_rows
 from .series import (
     Rules,
     Series,
@@ -53,6 +53,7 @@ def _ints(x: Floats) -> Ints:
 
 @routine
 def _group_of(rules: Rules, series: Series, position: int) -> int:
+    """Return the group that a position lies in, by bisection."""
     low, high = 0, rules.groups
     while high - low > 1:
         middle = (low + high) // 2
@@ -65,7 +66,7 @@ def _group_of(rules: Rules, series: Series, position: int) -> int:
 
 @routine
 def _first_in_time(rules: Rules, series: Series, position: int, low: int) -> int:
-    """The first position from `low` on that has not expired."""
+    """Return the first position from `low` on that is within the time window of `position`."""
     high = position
     while low < high:
         middle = (low + high) // 2
@@ -78,7 +79,11 @@ def _first_in_time(rules: Rules, series: Series, position: int, low: int) -> int
 
 @routine
 def _plan(rules: Rules, series: Series, work: Work, position: int, end: int) -> int:
-    """Give each lane its stretch, from `position` on. Returns the first position that is left."""
+    """Give each lane its stretch, from `position` on, and return the first position that is left.
+
+    A stretch ends with its group, at its greatest length, or once a window would start too late to
+    share the core.
+    """
     starts = _ints(work.starts)
     for lane in range(LANES):
         first, group = position, _group_of(rules, series, position)
@@ -106,12 +111,13 @@ def _plan(rules: Rules, series: Series, work: Work, position: int, end: int) -> 
 
 @traced
 def _longest(work: Work) -> Int:
+    """Return the number of positions in the longest of the lanes' stretches."""
     return largest(load_ints(work.end, 0) - load_ints(work.first, 0))
 
 
 @traced
 def _count_back(work: Work, steps: int) -> Int:
-    """Turn each start into the number of rows from it to the core. Returns the most."""
+    """Turn each window's start into the number of rows from it to the core. Return the most."""
     core, lengths = load_ints(work.core, 0), load_ints(work.end, 0) - load_ints(work.first, 0)
     for step in loop(0, steps):
         back = core - load_ints(work.starts, step * LANES)
@@ -120,14 +126,15 @@ def _count_back(work: Work, steps: int) -> Int:
 
 
 @traced
-def _aim_back(rules: Rules, series: Series, work: Work, back: int) -> None:
+def _select_earlier(rules: Rules, series: Series, work: Work, back: int) -> None:
+    """Select the row that lies `back` positions before the core, in the lanes that need it."""
     at, wanted = load_ints(work.core, 0) - back, load_ints(work.starts, 0) >= back
-    aim(rules, series, work, at, wanted, load_ints(work.first, 0))
+    select_rows(rules, series, work, at, wanted, load_ints(work.first, 0))
 
 
 @traced
-def _aim_forward(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> None:
-    """Age the prefix by one position, and aim at the row there."""
+def _select_next(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> None:
+    """Fade the prefix by one position, and select the row at this step of the stretch."""
     at = load_ints(work.first, 0) + step
     wanted = at < load_ints(work.end, 0)
     with when(rules.decays != 0):
@@ -139,7 +146,10 @@ def _aim_forward(shape: Shape, rules: Rules, series: Series, work: Work, step: i
 
 @traced
 def _pick_suffixes(shape: Shape, rules: Rules, series: Series, work: Work, step: int) -> Int:
-    """Returns their place if all lanes share one. Else it is −1, and they are in `picked`."""
+    """Return which suffix factor this step's windows need, if that is the same for all.
+
+    Otherwise gather each lane's own into `picked`, and return −1.
+    """
     back, at = load_ints(work.starts, step * LANES), load_ints(work.positions, 0)
     wanted, most = at >= 0, largest(back)
     first = where(wanted, load_ints(work.first, 0), 0)
@@ -154,6 +164,7 @@ def _pick_suffixes(shape: Shape, rules: Rules, series: Series, work: Work, step:
 
 @traced
 def _add_to_tally(work: Work, tally: Floats) -> None:
+    """Count this step's windows by verdict, and its rows that have a missing value."""
     wanted = load_ints(work.positions, 0) >= 0
     cases = {verdict: work.verdict.load(0, LANES) == verdict for verdict in range(s.VERDICTS)}
     cases[MISSING] = work.row.load(PRESENT * LANES, LANES) == 0.0
@@ -240,7 +251,10 @@ def roll(
     shape: Shape, rules: Rules, series: Series, position: int, end: int, memory: Floats,
     tally: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    """Write the output of some positions. `tally` has a vector for each of its counts."""
+    """Write the output of the windows that end at some positions.
+
+    `tally` has a vector for each of its counts.
+    """
     work = divide(shape, rules, memory)
     empty(shape, work.suffixes)
     while position < end:
@@ -249,12 +263,12 @@ def roll(
         for back in range(1, _count_back(work, steps) + 1):
             suffix = work.suffixes + back * shape.size
             duplicate(shape, suffix, suffix + -shape.size)
-            _aim_back(rules, series, work, back)
+            _select_earlier(rules, series, work, back)
             add_rows(shape, rules, series, work, suffix)
-        fold_range(shape, rules, series, work, rules.levels)
+        factor_range(shape, rules, series, work, rules.levels)
         for step in range(steps):
             prefetch_rows(shape, rules, series, min(position + step * LANES, end - 1))
-            _aim_forward(shape, rules, series, work, step)
+            _select_next(shape, rules, series, work, step)
             add_rows(shape, rules, series, work, work.prefix)
             duplicate(shape, work.window, work.prefix)
             back = _pick_suffixes(shape, rules, series, work, step)

@@ -12,7 +12,7 @@ _ROOMS = 12
 
 
 class Work(NamedTuple):
-    """Each part is made of vectors.
+    """A thread's working arrays, each of which is made of vectors.
 
     It is copied at every call, so parts that most windows do not need are found by functions.
     """
@@ -41,6 +41,7 @@ class Work(NamedTuple):
 
 
 def work_size(shape: Shape, rules: Rules) -> int:
+    """Return the floats of memory that `divide` needs."""
     factors = _ROOMS + rules.stretch + 1 + (JOINT_SIZE if shape.moments else 0)
     return factors * shape.size + (rules.stretch + rules.width + 1) * LANES
 
@@ -52,6 +53,7 @@ def _aligned(memory: Floats) -> Floats:
 
 @routine
 def divide(shape: Shape, rules: Rules, memory: Floats) -> Work:
+    """Divide a thread's memory into the parts of its workspace."""
     at, size = _aligned(memory), shape.size
     starts = at + (_ROOMS + (JOINT_SIZE if shape.moments else 0)) * size
     record = starts + rules.stretch * LANES
