@@ -166,7 +166,7 @@ class IRLS:
     def set_fallback(self, coef_dd: Array | float, objective: float) -> None:
         """Treat the present coefficients as a guess, and fall back on these if it is worse."""
         self.state[self._base], c = coef_dd, self.controls
-        c.objective, c.guessed, c.base_start_weight = objective, 1, 0
+        c.objective, c.guessed, c.base_start_weight = objective, 1.0, 0.0
 
     def finished_state(self) -> Array:
         """Return a copy of the state without the last pass's total, for a `Solution` to keep."""
@@ -197,8 +197,9 @@ class IRLS:
             else:
                 self._take_pass(stage, reweighted_steps(*key)[stage], residuals)
                 stage = loop.advance(layout, state, work, descriptors, stage)
-        self.controls.guessed = 0
-        return Outcome(stage, int(float(self.controls.steps)), stage == DONE)
+        c = self.controls
+        c.guessed = 0.0
+        return Outcome(stage, int(float(c.steps)), stage == DONE)
 
     def minimum(self, tol: float) -> float:
         """Run, and return the least objective. It is infinite if the start is not valid."""

@@ -138,7 +138,7 @@ def _search(
     else:
         null_deviance = null.deviance(response, fit.controls, tol)
     base = np.zeros(len(fit.coef_dd))
-    base[:2] = null.intercept
+    base[0], base[1] = null.intercept
     return search(fit, base, null_deviance, guess, tol, max_iter, sampled=sampled), null_deviance
 
 

@@ -26,20 +26,19 @@ def profile_limits(
         c.refactor_above = max(c.refactor_above, 1e-4)
     least = c.objective - (c.decrement if c.qr_is_current else 0)
     near = max(_GAIN * variance / least, 1e-16) if least > 0 and variance > 0 else _TOLERANCE
+    high, low = fit.coef_dd[::2], fit.coef_dd[1::2]
 
     def constrained(j: int, start: Array) -> tuple[float, Array]:
         """Return the rise and the minimiser, with coefficient j held where `start` has it."""
-        fit.coef_dd[::2], fit.coef_dd[1::2] = start, 0
-        c.fixed_coefficient, c.best_rank = j + 1, 0
-        if c.skip_final_qr and fit.rank == rank:  # The last R nearly always serves.
+        high[:], low[:] = start, 0.0
+        c.fixed_coefficient, c.best_rank = j + 1.0, 0.0
+        if not at_boundary and fit.rank == rank:  # The last R nearly always serves.
             outcome = fit.run(near, _QUICK_STEPS, GRADIENT)
             if outcome.converged:
-                return (c.objective - c.decrement - least) / variance, fit.coef_dd[::2].copy()
-            fit.coef_dd[::2], fit.coef_dd[1::2], c.best_rank = start, 0, 0
-        return (fit.minimum(_TOLERANCE) - least) / variance, fit.coef_dd[::2].copy()
+                return (c.objective - c.decrement - least) / variance, high.copy()
+            high[:], low[:], c.best_rank = start, 0.0, 0.0
+        return (fit.minimum(_TOLERANCE) - least) / variance, high.copy()
 
     cov = variance * inverse @ inverse.T
-    found = limits.profile_limits(
-        constrained, fit.coef_dd[::2].copy(), cov, rise, None, at_boundary
-    )
+    found = limits.profile_limits(constrained, high.copy(), cov, rise, None, at_boundary)
     return found * (solution.column_scales / solution.response_scales)[:, None]

@@ -33,7 +33,7 @@ _BARRIERS = [10.0**-digits for digits in range(1, 13)]
 
 def _sample_stride(fit: IRLS) -> int:
     """Return how sparse a sample of tiles would still give a good start, or 1 if none would."""
-    if fit.rows.has_at_most(_LEAST_ROWS) or fit.controls.skip_final_qr:  # Its first R is its last.
+    if fit.controls.skip_final_qr:  # Its first R is also its last.
         return 1
     rows, least = fit.rows.x.rows, max(_LEAST_ROWS, _ROWS_EACH * fit.layout.p * fit.layout.k)
     stride = min(rows // max(least, min(rows // 8, _AMPLE_ROWS)), _MOST_SAVING)
@@ -65,21 +65,13 @@ def search(
     `base` holds the coefficients to fall back on, and `objective` is theirs or else infinite.
     With `curved`, the fit already has the information matrix at that point.
     """
-    c, stride, first = fit.controls, _sample_stride(fit) if sampled else 1, QR_PASS
-    c.passes_per_qr = passes_per_qr(fit)
+    c, stride, first = fit.controls, 1, QR_PASS
+    if not fit.rows.has_at_most(_LEAST_ROWS) and sampled:
+        stride = _sample_stride(fit)
+    if fit.layout.p * fit.layout.k >= _WIDE:
+        c.passes_per_qr = passes_per_qr(fit)
     coarse = _FINE_TOLERANCE if fit.is_fetching else _SAMPLE_TOLERANCE
-
-    def restart() -> None:
-        fit.coef_dd[:] = base if fit.multinomial else 0
-        c.start_weight, c.best_rank, c.first_objective = not fit.multinomial, 0, 0
-        fall_back()
-
-    def fall_back() -> None:
-        if objective < math.inf:
-            fit.set_fallback(base, objective)
-            fit.valid_point = base
-
-    restart()
+    _restart(fit, base, objective)
     if guess is not None:  # The rows' own start still decides the rank, as a guess may be wild.
         # With no intercept, the null model is too poor to show up a bad guess.
         fit.run(tol, 0 if fit.layout.intercept else 2)
@@ -91,20 +83,34 @@ def search(
         outcome = fit.run(tol, max_steps, GRADIENT if curved else QR_PASS)
         return _search_inside(fit, tol, max_steps) if c.start_weight else outcome
     elif not fit.run(coarse, _SAMPLE_STEPS, stride=stride).converged:
-        restart()
+        _restart(fit, base, objective)
     elif fit.rank == fit.layout.p * fit.layout.k:
         fine = fit.last_sums.used >= _FINE_ROWS_EACH * fit.rank
         first = GRADIENT if fine or not fit.is_fetching else QR_PASS
         narrow = fit.rank <= NARROW and not (fit.multinomial or fit.is_fetching)
         if narrow and c.exact_hessian:
             c.refactor_above, first = 0, QR_PASS if fit.last_sums.used < _AMPLE_ROWS else GRADIENT
-    fall_back()
+    _fall_back(fit, base, objective)
     outcome = fit.run(tol, max_steps, first)
     misled = guess is not None and not outcome.converged and max_steps > FEW_STEPS
     if outcome.stop == loop.STALLED or misled:
-        restart()
+        _restart(fit, base, objective)
         outcome = fit.run(tol, max_steps)
     return _search_inside(fit, tol, max_steps) if c.start_weight else outcome
+
+
+def _restart(fit: IRLS, base: Array | float, objective: float) -> None:
+    """Go back to each row's own η or, for a multinomial, to the `base`."""
+    c, fit.coef_dd[:] = fit.controls, base if fit.multinomial else 0.0
+    c.start_weight, c.best_rank, c.first_objective = 1.0 - fit.multinomial, 0.0, 0.0
+    _fall_back(fit, base, objective)
+
+
+def _fall_back(fit: IRLS, base: Array | float, objective: float) -> None:
+    """Make the `base` the point that the fit falls back on, if it is valid."""
+    if objective < math.inf:
+        fit.set_fallback(base, objective)
+        fit.valid_point = base
 
 
 def _search_inside(fit: IRLS, tol: float, max_steps: int) -> Outcome:
