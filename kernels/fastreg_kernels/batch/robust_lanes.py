@@ -70,7 +70,7 @@ def loss_lanes(name: str) -> Compiled:
         factor = 0.6745 / (c[_MEDIAN] * corners[0])
         for i in loop(0, lanes.notes[v.ROWS]):
             u = abs(errors[i]) * factor
-            weight, slope = (of(u, tuning) for of in (loss.weight, loss.slope))  # type: ignore[arg-type]
+            weight, slope = (of(u, tuning) for of in (loss.weight, loss.slope))
             slope, psi = where(v.prior(lanes, i) > 0.0, slope, 0.0), weight * errors[i]
             extra(lanes, r.WEIGHT)[i] = weight
             sums[0], sums[1] = fma(psi, psi, sums[0]), sums[1] + slope
