@@ -22,8 +22,8 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 
+from fastreg_kernels.engine.peaks import peak_step
 from fastreg_kernels.engine.readers import reader
-from fastreg_kernels.engine.survey import survey_step
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.jit import indirect
 from fastreg_kernels.linear import rows, service, steps
@@ -45,7 +45,7 @@ def _make_directory() -> Any:
         Pass(step=steps.centre_step.address),
         Pass(step=steps.plain_qr_step.address, shifted=True),
         Pass(step=steps.gradient_step.address),
-        Pass(step=survey_step.address),
+        Pass(step=peak_step.address),
         Pass(step=rows.row_step.address, option=rows.LEVERAGE),
     ]
     head = [service.serve.address, *readers, FREE_REFINEMENT]

@@ -141,7 +141,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def _replayer(self) -> CurveFitter:
         return self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.FACTORISE)
 
-    def _recipe(self) -> BatchModel:
+    def _influence_model(self) -> BatchModel:
         measures = self._measures
         is_poisson = self._loss == "poisson"
         return self._fitter.influence_model(

@@ -97,7 +97,7 @@ class DesignBatch(BatchFit):
     def _row_fitter(self) -> DesignFitter:
         return self._fitter.classic()
 
-    def _recipe(self) -> BatchModel:
+    def _influence_model(self) -> BatchModel:
         return self._fitter.influence_spec(self._measures)
 
     @lazy

@@ -307,7 +307,7 @@ class BatchFit(WaldStatistics, Result):
     def _influence(self) -> BatchInfluence:
         return BatchInfluence(self)
 
-    def _recipe(self) -> BatchModel:
+    def _influence_model(self) -> BatchModel:
         """Return what the influence measures of this model are made from."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..data.faults import raise_first_fault
-from ..models.gaps import dropped_message
+from ..models.warnings import dropped_message
 from ..support import alerts
 from ..support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from ..support.errors import BadValueError, FitError

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from fastreg_kernels.engine.readers import READABLE
 
 from ..support.checks import LONGEST, check_length
-from .design import Design
 from .frames import Arrays, axis_labels, is_row, is_structured, plain_numbers, unlabelled
 from .lazy import NeedsMemoryError, lazy_library
 from .sparse import Sparse, from_scipy
@@ -88,15 +87,6 @@ class Columns:
             columns.count += count
             columns.sparse |= type(block) is Sparse
         return columns
-
-    @property
-    def design(self) -> Any:
-        """TRANSITIONAL: use `spec`."""
-        return self.spec and Design(self.spec)
-
-    @design.setter
-    def design(self, design: Any) -> None:
-        self.spec = design and design.recipe
 
     def describe(self, row: int, column: int) -> str:
         """Return the words for a place in this argument, for a message."""

@@ -101,9 +101,9 @@ def _tall(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
 
     If R is singular, NumPy solves with it.
     """
-    source = MemoryRows(Columns("a", a), Columns("b", b))
-    state, solved = solve(source, 0)
-    solution, n = Solution(source.layout, state), a.shape[1]
+    rows = MemoryRows(Columns("a", a), Columns("b", b))
+    state, solved = solve(rows, 0)
+    solution, n = Solution(rows.layout, state), a.shape[1]
     s = _singular_values(solution) if solved else None
     if s is not None and s.item(-1) > rcond * s.item(0):
         x = solution.coefficients(True) if b.ndim == 1 else solution.coefficients().T.copy()
@@ -118,7 +118,7 @@ def _wide(a: Array, b: Array, rcond: float) -> tuple[Array, Array, int, Array]:
     """Solve a wide system. With aᵀ = Q R, the solution of least norm is Q times that of Rᵀ."""
     a = a.astype(np.float64, copy=False)
     _, solution, solved = factor_matrix(a.T)
-    if solved and solution.condition < _SEMINORMAL and not solution.surveyed:
+    if solved and solution.condition < _SEMINORMAL and not solution.equilibrated:
         s = _singular_values(solution)
         if s is not None and s.item(-1) > rcond * s.item(0) and _is_moderate(b):
             # Q is aᵀR⁻¹, and need not be formed. One correction makes the residual as small.

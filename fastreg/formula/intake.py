@@ -18,8 +18,8 @@ from .design import to_blocks
 from .evaluation import Evaluator
 from .grammar import ParsedFormula, parse
 from .ordering import RowOrder
-from .recipe import ModelSpec
 from .responses import classes_of, labelled_response, numeric_response, proportions
+from .spec import ModelSpec
 from .values import Categories, Numbers, Value, missing_rows, union
 
 #: If about this many rows, spread over the table, are all complete, the rest are likely to be.
@@ -236,7 +236,7 @@ def new_columns(
         raise ValueError(
             f"offset must not be given: the formula takes {parsed.offsets[0].label} from new"
         )
-    evaluator = Evaluator(table, spec.memory, order=RowOrder(table, by))
+    evaluator = Evaluator(table, spec.state, order=RowOrder(table, by))
     values = [evaluator.value(part, i in spec.codings) for i, part in enumerate(parsed.factors)]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
     missing = union(map(missing_rows, values)) if spec.codings else None

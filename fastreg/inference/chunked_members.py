@@ -8,8 +8,8 @@ import numpy as np
 from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError, lazy_library
 from ..intake.chunked.feeds import to_feed
-from ..rows.chunked.feed import HEAD, Chunk, Place, visit
-from ..rows.chunked.readers import column_names
+from ..rows.chunked.batches import column_names
+from ..rows.chunked.reader import HEAD, Chunk, Place, visit
 from .prediction import Prediction
 
 
@@ -24,10 +24,10 @@ def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
 
 def _columns_read(fit: Any) -> list[Any]:
     """Return the names of the columns that a prediction may read."""
-    if (recipe := fit._recipe) is None:
+    if (spec := fit._spec) is None:
         return list(fit._columns or ())
-    terms = *recipe.parsed.factors, *recipe.parsed.offsets
-    return [recipe.offset, *(name for term in terms for name in term.names)]
+    terms = *spec.parsed.factors, *spec.parsed.offsets
+    return [spec.offset, *(name for term in terms for name in term.names)]
 
 
 def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
@@ -35,7 +35,7 @@ def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -
 
     `by_row` has the arguments that are either names of columns or have a value for each row.
     """
-    if fit._recipe and fit._recipe.is_lagged:  # It would start again in each chunk.
+    if fit._spec and fit._spec.is_lagged:  # It would start again in each chunk.
         raise NeedsMemoryError.of("predicting from a formula with a lag")
     named = {key: value for key, value in by_row.items() if isinstance(value, str)}
     columns = None

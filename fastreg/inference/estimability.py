@@ -21,17 +21,17 @@ from ..support.errors import BadValueError
 from ..support.words import label
 
 if TYPE_CHECKING:
-    from ..formula.recipe import ModelSpec
+    from ..formula.spec import ModelSpec
 
 #: A message names this many of a factor's columns one by one, and this many columns in all.
 _MOST_DUMMIES, _MOST_COLUMNS = 20, 200
 
 
-def factor_columns(recipe: "ModelSpec") -> Array:
+def factor_columns(spec: "ModelSpec") -> Array:
     """Mark the coefficients of the terms that have a factor in them. Booleans count as one."""
-    labels = {coding.label for coding in recipe.codings.values()} | recipe.booleans
-    found = [not labels.isdisjoint(term.factors) for term in recipe.terms for _ in term.columns]
-    return np.array([False] * recipe.parsed.intercept + found, bool)
+    labels = {coding.label for coding in spec.codings.values()} | spec.booleans
+    found = [not labels.isdisjoint(term.factors) for term in spec.terms for _ in term.columns]
+    return np.array([False] * spec.parsed.intercept + found, bool)
 
 
 def lost_columns(x: Columns, intercept: bool) -> Array:
@@ -46,13 +46,13 @@ def lost_columns(x: Columns, intercept: bool) -> Array:
     return lost
 
 
-def describe_columns(names: Sequence[str], chosen: Array, recipe: "ModelSpec | None") -> str:
+def describe_columns(names: Sequence[str], chosen: Array, spec: "ModelSpec | None") -> str:
     """List the chosen columns for a message. A factor's many dummies are given by their term."""
     labels: dict[int, str] = {}
     chosen = chosen.copy()
-    if recipe is not None:
-        is_dummy = factor_columns(recipe)
-        for term in recipe.terms:
+    if spec is not None:
+        is_dummy = factor_columns(spec)
+        for term in spec.terms:
             own = slice(term.columns.start, term.columns.stop)
             if (count := np.count_nonzero(chosen[own] & is_dummy[own])) > _MOST_DUMMIES:
                 labels[own.start], chosen[own] = f"{count:,} columns of {term.name}", False
@@ -62,17 +62,17 @@ def describe_columns(names: Sequence[str], chosen: Array, recipe: "ModelSpec | N
     return f"{shown} and {more:,} more" if more > 0 else shown
 
 
-def confounded_by_weights(source: Rows, solution: Solution, recipe: "ModelSpec") -> Array | None:
+def confounded_by_weights(rows: Rows, solution: Solution, spec: "ModelSpec") -> Array | None:
     """Mark the coefficients whose meaning changes as rows of zero weight go, if there are any."""
     if solution.rank == solution.n_columns * solution.n_responses:
         return None
     aliased = solution.aliased
-    if not aliased.any() or not (lost := aliased & factor_columns(recipe)).any():
+    if not aliased.any() or not (lost := aliased & factor_columns(spec)).any():
         return None
     # A column of zeros confounds nothing else, so it needs no look at the whole table.
     if not (_confounded(solution, lost) & ~aliased).any():
         return None
-    whole = source.viewed(_with_equal_weights)
+    whole = rows.viewed(_with_equal_weights)
     confounded = _confounded(solution, lost & least_squares(whole).kept) & ~aliased
     return confounded if confounded.any() else None
 
@@ -83,17 +83,17 @@ def _confounded(solution: Solution, lost: Array) -> Array:
     return space.confounded
 
 
-def _with_equal_weights(source: Rows, _first_row: int) -> Rows:
-    return source.reweighted(0 * source.row_weights() + 1)  # A missing weight stays missing.
+def _with_equal_weights(rows: Rows, _first_row: int) -> Rows:
+    return rows.reweighted(0 * rows.row_weights() + 1)  # A missing weight stays missing.
 
 
-def own_rows(values_of: Callable[[Rows], Array], space: NullSpace, source: Rows) -> Array:
+def own_rows(values_of: Callable[[Rows], Array], space: NullSpace, rows: Rows) -> Array:
     """Return fitted values or residuals, with NaN at rows of zero weight that are not estimable.
 
     They are those of one chunk, with a column for each response. Rows that have weight are
     estimable by definition.
     """
-    values = values_of(source).T
-    if (weightless := source.row_weights() == 0).any():
-        values[weightless & ~space.estimable(source.x)] = np.nan
+    values = values_of(rows).T
+    if (weightless := rows.row_weights() == 0).any():
+        values[weightless & ~space.estimable(rows.x)] = np.nan
     return values

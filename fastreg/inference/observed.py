@@ -1,4 +1,4 @@
-"""The data behind a fit, as the caller knows them. Reports see a source only through here."""
+"""The data behind a fit, as the caller knows them. Reports see the rows only through here."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,11 +11,11 @@ from ..rows.base import DataChangedError, Rows
 from ..rows.memory import MemoryRows
 
 
-def whole_table(source: Rows) -> Any:
+def whole_table(rows: Rows) -> Any:
     """Return the caller's table as a narwhals frame, or None for a fit without a formula."""
-    if source.x.table is None:
+    if rows.x.table is None:
         return None
-    return to_frame("data", formula_table(source.x).native, source.x.rows)
+    return to_frame("data", formula_table(rows.x).native, rows.x.rows)
 
 
 def formula_table(x: Columns) -> Any:
@@ -78,16 +78,16 @@ def to_frame(argument: str, value: Any, rows: int) -> Any:
 
 def new_table(fit: Any, new: Any) -> Any:
     """Return new rows as `predict` reads them: after a formula, a series becomes a frame."""
-    if not fit._recipe:
+    if not fit._spec:
         return new
     from ..data.table import from_series
 
-    return from_series("new", new, fit._recipe.variables)
+    return from_series("new", new, fit._spec.variables)
 
 
-def library_of(source: Rows) -> str:
+def library_of(rows: Rows) -> str:
     """Return the data-frame library that the rows came from, which is pandas by default."""
-    return source.x.library or (source.y and source.y.library) or "pandas"
+    return rows.x.library or (rows.y and rows.y.library) or "pandas"
 
 
 def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dict[str, Array]:
@@ -99,10 +99,10 @@ def named_columns(columns: Columns, names: tuple[str, ...] | None = None) -> dic
     return dict(zip(names, views, strict=True))
 
 
-def responses_of(source: Rows) -> Array:
+def responses_of(rows: Rows) -> Array:
     """Return a column for each response. For a multinomial, it holds the class's position."""
-    assert source.y is not None
-    return source.y.take(slice(None))
+    assert rows.y is not None
+    return rows.y.take(slice(None))
 
 
 def new_responses(fit: Any, table: Any) -> Array | None:
@@ -113,17 +113,17 @@ def new_responses(fit: Any, table: Any) -> Array | None:
     from ..formula.evaluation import Evaluator
     from ..formula.responses import labelled_response
 
-    recipe, names, schema = fit._recipe, fit._responses, table.schema
-    if recipe:
-        used = (name for part in recipe.parsed.responses for name in part.names)
-        names = [name for name in used if is_column(recipe, name)]
+    spec, names, schema = fit._spec, fit._responses, table.schema
+    if spec:
+        used = (name for part in spec.parsed.responses for name in part.names)
+        names = [name for name in used if is_column(spec, name)]
     if not names or not all(name in schema for name in names):
         return None
-    if not recipe:
+    if not spec:
         numeric = all(schema[name].is_numeric() or schema[name] == nw.Boolean for name in names)
         return to_columns("new", table.to_native(), names).take(slice(None)) if numeric else None
-    evaluator = Evaluator(Table("new", table.to_native()), recipe.memory)
-    parts, outcomes = recipe.parsed.responses, recipe.memory.outcomes
+    evaluator = Evaluator(Table("new", table.to_native()), spec.state)
+    parts, outcomes = spec.parsed.responses, spec.state.outcomes
     try:
         values: list[Any] = [evaluator.value(part, bool(outcomes)) for part in parts]
     except (TypeError, ValueError):  # such as a column of "?", or a rank
@@ -133,9 +133,9 @@ def new_responses(fit: Any, table: Any) -> Array | None:
     return np.column_stack([column for value in values for column in value.columns.values()])
 
 
-def is_column(recipe: Any, name: str) -> bool:
+def is_column(spec: Any, name: str) -> bool:
     """Return whether a name in a formula has a value for each row."""
-    return any(recipe.memory.origins.get((name, role)) == "rows" for role in ("value", "labels"))
+    return any(spec.state.origins.get((name, role)) == "rows" for role in ("value", "labels"))
 
 
 class Marked(MemoryRows):
@@ -145,9 +145,9 @@ class Marked(MemoryRows):
     used: Array
 
 
-def rows_in_fit(source: Rows, resid: Array) -> Array:
+def rows_in_fit(rows: Rows, resid: Array) -> Array:
     """Return whether each row has a positive weight and no missing value."""
-    if isinstance(source, Marked):
-        return source.used
+    if isinstance(rows, Marked):
+        return rows.used
     present = ~np.isnan(resid if resid.ndim == 1 else resid[:, 0])
-    return present & (source.row_weights() > 0) if source.weights else present
+    return present & (rows.row_weights() > 0) if rows.weights else present

@@ -23,7 +23,7 @@ from .covariance.unreplicated import ORTHOGONAL
 from .wald import t_quantile
 
 if TYPE_CHECKING:
-    from ..formula.recipe import ModelSpec
+    from ..formula.spec import ModelSpec
 
 #: Limits for the mean, or for a new response.
 Interval: TypeAlias = Literal["confidence", "prediction"]
@@ -137,25 +137,25 @@ def default_weights(
     if name is None or isinstance(new, Columns):
         return None
     from ..data.table import Table
-    from ..rows.chunked.readers import column_names
+    from ..rows.chunked.batches import column_names
 
     names = map(str, column_names(new)) if lazy_library(new) else Table("new", new, variables)
     return name if name in names else None
 
 
-def new_weights(source: Rows, weights: Any, units: str | None = None) -> Columns | None:
+def new_weights(rows: Rows, weights: Any, units: str | None = None) -> Columns | None:
     """Return the new rows' weights in the fit's `units`. After a formula they may name a column."""
-    if isinstance(weights, str) and source.x.table is not None:
+    if isinstance(weights, str) and rows.x.table is not None:
         from ..data.table import Table
 
-        column = Table("new", source.x.table).variable(weights, "weights")
+        column = Table("new", rows.x.table).variable(weights, "weights")
         weights = column.quantity if column.units else column.numbers
     return None if weights is None else to_vector("weights", in_units("weights", weights, units))
 
 
 def predict_at(
     solution: LinearPredictor,
-    source: Rows,
+    rows: Rows,
     interval: str | None,
     level: float,
     precisions: Columns | None = None,
@@ -166,26 +166,26 @@ def predict_at(
     The errors are classic unless there is a `sandwich`.
     """
     if not interval:
-        return [checked(solution.fitted(source), source)]
+        return [checked(solution.fitted(rows), rows)]
     assert isinstance(solution, Solution)  # Only a solution that has R offers intervals.
     multiple = t_quantile(level, df_for_tests(solution, sandwich))
     with quiet():
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
         if sandwich is None:
-            values = solution.per_row(source, "fitted", "leverage")
+            values = solution.per_row(rows, "fitted", "leverage")
             variances = np.outer(solution.variance, values.leverage)
         else:
-            values = solution.per_row(source, "fitted")
-            variances = _robust_variances(solution, sandwich, source)
+            values = solution.per_row(rows, "fitted")
+            variances = _robust_variances(solution, sandwich, rows)
         se = np.sqrt(variances) / solution.response_scales[:, None]
         sigma = None
         if interval == "prediction":
             sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
     weights = None if precisions is None else precisions.take(slice(None))[:, 0]
-    return list(with_interval(checked(values.responses, source), se, multiple, sigma, weights))
+    return list(with_interval(checked(values.responses, rows), se, multiple, sigma, weights))
 
 
-def _robust_variances(solution: Solution, sandwich: Sandwich, source: Rows) -> Array:
+def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Array:
     """Return the scaled variance of each response's mean at each row, under a sandwich.
 
     It is NaN for a mean that rests on one cluster or row.
@@ -193,15 +193,15 @@ def _robust_variances(solution: Solution, sandwich: Sandwich, source: Rows) -> A
     factors = [factor for meat in sandwich.meats for _, factor in meat]
     if unreplicated := sandwich.unreplicated:
         factors.append(unreplicated.direction[None])
-    squares = iter(squared_lengths(source, solution, factors))
+    squares = iter(squared_lengths(rows, solution, factors))
     variances = np.array([sum(w * next(squares) for w, _ in meat) for meat in sandwich.meats])
     if unreplicated:
-        variances[:, next(squares) > ORTHOGONAL**2 * solution.leverage(source)] = np.nan
+        variances[:, next(squares) > ORTHOGONAL**2 * solution.leverage(rows)] = np.nan
     return variances
 
 
-def checked(fit: Array, source: Rows) -> Array:
+def checked(fit: Array, rows: Rows) -> Array:
     """Return the predictions, or raise if a row has an infinity. A missing value gives NaN."""
     if not all_finite(fit):
-        source.raise_fault(nan_allowed=True)
+        rows.raise_fault(nan_allowed=True)
     return fit

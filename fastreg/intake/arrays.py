@@ -16,8 +16,9 @@ from ..support.errors import BadValueError
 def array_rows(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:
     """Return the rows of these arguments, once their shapes and indexes are seen to agree."""
     x, response = to_columns("X", X), to_columns("y", y)
-    if not (x.rows and x.count and response.rows and response.count):
-        empty = response if x.rows and x.count else x
+    has_design = x.rows and (x.count or (x is X and intercept))  # A batch's formula may be "y ~ 1".
+    if not (has_design and response.rows and response.count):
+        empty = response if has_design else x
         raise ValueError(
             f"{empty.argument} is empty: it has {empty.rows} rows and {empty.count} columns"
         )

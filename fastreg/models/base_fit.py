@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, Self, overload
 import numpy as np
 
 from ..data.columns import Array, check_aligned
-from ..data.design import Term
 from ..data.lazy import lazy_library
+from ..data.terms import Term
 from ..data.units import in_units
 from ..inference import observed
 from ..inference.covariance.estimator import CovEstimator, Draws
@@ -62,7 +62,7 @@ class BaseFit(RowReports):
     #: How `bootstrap` refits the model: see `models.refits`.
     _refit: Callable[[Any, Array], Array] | None = None
     #: The covariance estimator, or None for the classic one.
-    _request: CovEstimator[Any] | None = None
+    _estimator: CovEstimator[Any] | None = None
     #: How `bootstrap` draws rows, if not as that estimator says.
     _draws: Draws | None = None
     #: The members that `compact` leaves out.
@@ -71,21 +71,21 @@ class BaseFit(RowReports):
         "resid",
         "robust_weights",
         "_influence",
-        "_request",
+        "_estimator",
         "_refit",
     )
     #: Whether a new response is the mean plus normal noise, so that it has a prediction interval.
     _normal: Any = False
 
-    def __init__(self, source: Rows, solution: LinearPredictor, /, **fields: Any) -> None:
+    def __init__(self, rows: Rows, solution: LinearPredictor, /, **fields: Any) -> None:
         """Take the rows, the solver's result, and the fields that the subclass declares."""
-        self._set_fields(source, solution, fields)
+        self._set_fields(rows, solution, fields)
 
-    def _set_fields(self, source: Rows, solution: LinearPredictor, fields: dict[str, Any]) -> None:
+    def _set_fields(self, rows: Rows, solution: LinearPredictor, fields: dict[str, Any]) -> None:
         """Set and check the fields. It is apart from `__init__` to spare tiny fits some time."""
-        members, x, y = self.__dict__, source.x, source.y
+        members, x, y = self.__dict__, rows.x, rows.y
         assert y is not None
-        members["_source"], members["_solution"], members["_recipe"] = source, solution, x.spec
+        members["_source"], members["_solution"], members["_spec"] = rows, solution, x.spec
         members["_flat"], members["_responses"], members["_columns"] = y.flat, y.names, x.names
         members.update(fields)
         if not (self._FIELDS.issuperset(fields) and members.keys() >= self._REQUIRED):
@@ -104,13 +104,13 @@ class BaseFit(RowReports):
     @property
     def formula(self) -> str | None:
         """The formula as it was given, or None for a fit to arrays."""
-        return self._recipe.formula if self._recipe else None
+        return self._spec.formula if self._spec else None
 
     @lazy
     def terms(self) -> tuple[Term, ...]:
         """The terms but the intercept, with their positions in `names`. For arrays, the columns."""
-        if self._recipe:
-            return self._recipe.terms
+        if self._spec:
+            return self._spec.terms
         each = (Term(name, (name,), range(j, j + 1)) for j, name in enumerate(self.names))
         return tuple(each)[self._solution.has_intercept :]
 
@@ -162,11 +162,11 @@ class BaseFit(RowReports):
 
     def _own_rows(self, output: Literal["fitted", "residuals"]) -> Array:
         """Return the linear predictors or their residuals, with a row for each response."""
-        source, solution = self._rows(), self._solution
+        rows, solution = self._rows(), self._solution
         values_of = solution.fitted if output == "fitted" else solution.residuals
-        if source.weights and self._null_space is not None:
-            return source.gather(partial(own_rows, values_of, self._null_space)).T
-        return values_of(source)
+        if rows.weights and self._null_space is not None:
+            return rows.gather(partial(own_rows, values_of, self._null_space)).T
+        return values_of(rows)
 
     def _like_y(self, planes: Array) -> Array:
         return planes[0] if self._flat else planes.T
@@ -223,20 +223,20 @@ class BaseFit(RowReports):
         array([11.92])
         """
         check_interval(interval, scale, self._normal, weights)
-        if interval == "prediction" and weights is None and self._recipe:
-            weights = default_weights(self._recipe.weights, new, self._recipe.variables)
+        if interval == "prediction" and weights is None and self._spec:
+            weights = default_weights(self._spec.weights, new, self._spec.variables)
         space = self._null_space  # It is found here, so that all chunks share it.
         if lazy_library(new):
             from ..inference.chunked_members import predict_chunks
 
             by_row = {"offset": offset, "weights": weights}
             return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)
-        source = self._new_rows(new, offset)
-        precisions = None if weights is None else new_weights(source, weights, self._units.weights)
-        check_aligned(source.x, (source.offset, precisions))
-        parts = predict_at(self._solution, source, interval, level, precisions, self._sandwich)
+        rows = self._new_rows(new, offset)
+        precisions = None if weights is None else new_weights(rows, weights, self._units.weights)
+        check_aligned(rows.x, (rows.offset, precisions))
+        parts = predict_at(self._solution, rows, interval, level, precisions, self._sandwich)
         if space is not None:
-            unknown = ~space.estimable(source.x)
+            unknown = ~space.estimable(rows.x)
             for part in parts:
                 part[:, unknown] = np.nan
         if scale == "response":
@@ -245,16 +245,16 @@ class BaseFit(RowReports):
 
     def _new_rows(self, new: Any, offset: Any = None) -> Rows:
         """Take in the rows to predict, converting any pint arrays to the fit's units."""
-        if not self._recipe and any(units := self._units):
+        if not self._spec and any(units := self._units):
             new, offset = in_units("new", new, units.x), in_units("offset", offset, units.offset)
-        return new_rows(self._solution.layout, self._recipe or self._columns, new, offset)
+        return new_rows(self._solution.layout, self._spec or self._columns, new, offset)
 
     @lazy
     def _units(self) -> _Units:
         """The units of the caller's arrays. `compact` stores them before the rows go."""
-        if (source := self._source) is None:
+        if (rows := self._source) is None:
             return _Units()
-        x, weights, offset = source.x, source.weights, source.offset
+        x, weights, offset = rows.x, rows.weights, rows.offset
         return _Units(x.units, weights.units if weights else None, offset.units if offset else None)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
@@ -286,10 +286,10 @@ class BaseFit(RowReports):
 
     def _unchanged_rows(self) -> Rows:
         """Return the fit's rows, after a pass that raises if the caller's arrays have changed."""
-        source = self._rows()
-        source.require_memory("this use of the fit's own rows")
-        self._solution.verify(source)
-        return source
+        rows = self._rows()
+        rows.require_memory("this use of the fit's own rows")
+        self._solution.verify(rows)
+        return rows
 
     @lazy
     def _library(self) -> str:

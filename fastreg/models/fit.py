@@ -33,13 +33,13 @@ class Fit(BaseFit, InferenceReports):
     _solution: Solution
 
     def __init__(
-        self, source: Rows, solution: Solution, sandwich: Sandwich | None, **fields: Any
+        self, rows: Rows, solution: Solution, sandwich: Sandwich | None, **fields: Any
     ) -> None:
         """Take the rows, the solver's result, any sandwich, and the subclass's own fields."""
         fields["_sandwich"] = sandwich
-        if source.weights and (recipe := source.x.spec):
-            fields.setdefault("_confounded", confounded_by_weights(source, solution, recipe))
-        self._set_fields(source, solution, fields)
+        if rows.weights and (spec := rows.x.spec):
+            fields.setdefault("_confounded", confounded_by_weights(rows, solution, spec))
+        self._set_fields(rows, solution, fields)
 
     @property
     def rank(self) -> int:

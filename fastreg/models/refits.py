@@ -23,14 +23,14 @@ def counted(fit: BaseFit, counts: Array) -> Rows:
     return with_counts(fit._rows(), counts)
 
 
-def with_counts(source: Rows, counts: Array) -> Rows:
+def with_counts(rows: Rows, counts: Array) -> Rows:
     """Return the rows with their weights multiplied by the counts."""
-    return source.reweighted(counts * source.row_weights() if source.weights else counts)
+    return rows.reweighted(counts * rows.row_weights() if rows.weights else counts)
 
 
-def full_rank(fit: Fit, source: Rows) -> Solution:
+def full_rank(fit: Fit, rows: Rows) -> Solution:
     """Return least squares on a resample, or raise if that has lost a column of the fit."""
-    plain = least_squares(source)
+    plain = least_squares(rows)
     if plain.rank < fit.rank:
         raise RefitError(DEFICIENT)
     return plain

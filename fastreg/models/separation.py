@@ -19,7 +19,7 @@ from ..solvers.solution import Solution, least_squares
 from ..support.frozen import quiet
 
 if TYPE_CHECKING:
-    from ..formula.recipe import ModelSpec
+    from ..formula.spec import ModelSpec
 
 #: For each term, as its factors' positions: whether each of its cells has each outcome.
 Seen = dict[tuple[int, ...], Array]
@@ -31,53 +31,53 @@ _INFLATED = 100
 _MINOR = 0.1
 
 
-def describe_separation(fit: Any, whole: Columns | None = None, rows: Any = slice(None)) -> str:
+def describe_separation(fit: Any, whole: Columns | None = None, chosen: Any = slice(None)) -> str:
     """Name the levels or the columns that separate the data of a `glm` or a `multinomial`.
 
-    For a group of a batch, `whole` is the design of the whole table and `rows` picks the group's.
+    For a group of a batch, `whole` is the design of the whole table and `chosen` picks the group's.
     """
-    source = fit._rows()
-    recipe, levels = (whole or source.x).spec, []
-    if recipe and any(set(term) <= recipe.codings.keys() for term in recipe.parsed.terms):
+    rows = fit._rows()
+    spec, levels = (whole or rows.x).spec, []
+    if spec and any(set(term) <= spec.codings.keys() for term in spec.parsed.terms):
         binomial = getattr(fit, "family", "").endswith("binomial") and fit.theta is None
         classes = len(getattr(fit, "classes", ()))
         plain = fit._solution.as_least_squares()
-        find = partial(_find_outcomes, recipe, plain, classes, binomial, whole, rows)
+        find = partial(_find_outcomes, spec, plain, classes, binomial, whole, chosen)
         with suppress(ValueError):  # A factor that depends on other rows cannot be evaluated again.
-            levels = _name_levels(recipe, source.map_reduce(find, _unite))
+            levels = _name_levels(spec, rows.map_reduce(find, _unite))
     if levels:
         return "; ".join(levels)
-    return describe_columns(fit.names, _diverging(fit), recipe)
+    return describe_columns(fit.names, _diverging(fit), spec)
 
 
 def _find_outcomes(
-    recipe: "ModelSpec",
+    spec: "ModelSpec",
     plain: Solution,
     classes: int,
     binomial: bool,
     whole: Columns | None,
-    rows: Any,
-    source: Rows,
+    chosen: Any,
+    rows: Rows,
 ) -> Seen:
     """Find which outcomes occur in each cell of each term that has only factors."""
     from ..formula.evaluation import Evaluator
 
-    assert source.y is not None
-    y = source.y.blocks[0][0].reshape(source.x.rows, -1)[:, 0]
-    used = plain.sqrt_weights(source) > 0
-    evaluator, places = Evaluator(observed.formula_table(whole or source.x), recipe.memory), {}
-    for i, coding in recipe.codings.items():
-        labels = cast(Any, evaluator.value(recipe.parsed.factors[i], True)).labels
+    assert rows.y is not None
+    y = rows.y.blocks[0][0].reshape(rows.x.rows, -1)[:, 0]
+    used = plain.sqrt_weights(rows) > 0
+    evaluator, places = Evaluator(observed.formula_table(whole or rows.x), spec.state), {}
+    for i, coding in spec.codings.items():
+        labels = cast(Any, evaluator.value(spec.parsed.factors[i], True)).labels
         left_out = np.ones(len(labels.codes), bool)
-        left_out[rows] = ~used
-        places[i] = coding.places(labels, left_out)[labels.codes[rows][used]]
+        left_out[chosen] = ~used
+        places[i] = coding.places(labels, left_out)[labels.codes[chosen][used]]
     y = y[used]
     # The last of a count's outcomes only shows that the cell has rows: it need not have zeros.
     outcomes = [y == k for k in range(classes)] or [y > 0, y < 1 if binomial else y >= 0]
     seen = {}
-    for term in recipe.parsed.terms:
+    for term in spec.parsed.terms:
         if set(term) <= places.keys():
-            shape = [len(recipe.codings[i].levels) for i in term]
+            shape = [len(spec.codings[i].levels) for i in term]
             cells = np.ravel_multi_index([places[i] for i in term], shape)
             counts = [np.bincount(cells[has], minlength=math.prod(shape)) for has in outcomes]
             seen[tuple(term)] = np.stack(counts, axis=-1).reshape(*shape, -1) > 0
@@ -89,7 +89,7 @@ def _unite(first: Seen, second: Seen) -> Seen:
     return {term: seen | second[term] for term, seen in first.items()}
 
 
-def _name_levels(recipe: "ModelSpec", outcomes: Seen) -> list[str]:
+def _name_levels(spec: "ModelSpec", outcomes: Seen) -> list[str]:
     """Name the cells that lack an outcome, unless they lie in a level that is already named."""
     named: set[frozenset[tuple[int, int]]] = set()
     phrases = []
@@ -101,7 +101,7 @@ def _name_levels(recipe: "ModelSpec", outcomes: Seen) -> list[str]:
             named.add(frozenset(pairs))
             if not any(frozenset(p for p in pairs if p[0] in other) in named for other in earlier):
                 cells.append(pairs)
-        codings = recipe.codings
+        codings = spec.codings
         shown = [
             ":".join(f"{codings[i].label}[{codings[i].levels[k]}]" for i, k in pairs)
             for pairs in cells[:_MOST_LEVELS]

@@ -6,7 +6,7 @@ from ..data.columns import Array, Columns
 from ..rows.base import Rows
 
 if TYPE_CHECKING:
-    from ..formula.recipe import ModelSpec
+    from ..formula.spec import ModelSpec
 
 
 class HasInference(Protocol):
@@ -39,7 +39,7 @@ class Reported(Protocol):
     @property
     def _library(self) -> str: ...
     @property
-    def _recipe(self) -> "ModelSpec | None": ...
+    def _spec(self) -> "ModelSpec | None": ...
     def _title(self) -> str: ...
 
 

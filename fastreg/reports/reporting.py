@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from ..formula.recipe import ModelSpec
+    from ..formula.spec import ModelSpec
 
 #: Takes a member with a value for each response, and gives that of the one being reported.
 Pick = Callable[[Any], Any]
@@ -42,7 +42,7 @@ class Reports(Result):
     #: The responses' own names, if they had any.
     _responses: tuple[str, ...] | None = None
     #: What makes the design for new rows, after a formula.
-    _recipe: "ModelSpec | None" = None
+    _spec: "ModelSpec | None" = None
     #: The data-frame library of the tables that the fit returns.
     _library: Any = "pandas"
 
@@ -280,12 +280,12 @@ class RowReports(Reports):
 
     def _predict_own(self: ReportedWithRows, **options: Any) -> Any:
         """Return predictions at the fit's own rows, with NaN at those that were dropped."""
-        source, resid = self._rows(), self.resid
-        if source.offset:
-            options["offset"] = source.offset
-        if source.weights and options.get("interval") == "prediction":
-            options.setdefault("weights", source.weights)
-        found = self.predict(source.x, **options)
+        rows, resid = self._rows(), self.resid
+        if rows.offset:
+            options["offset"] = rows.offset
+        if rows.weights and options.get("interval") == "prediction":
+            options.setdefault("weights", rows.weights)
+        found = self.predict(rows.x, **options)
         if isinstance(found, np.ndarray):
             return np.where(np.isnan(resid), np.nan, found)
         return type(found)(*(np.where(np.isnan(resid), np.nan, part) for part in found))

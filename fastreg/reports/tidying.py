@@ -91,7 +91,7 @@ def measures(fit: Reported) -> dict[str, Array]:
 
 def augment_own(fit: ReportedWithRows, data: Any, options: dict[str, Any]) -> Any:
     """Return the rows of the fit, or `data` in their place, with what the fit says of each."""
-    source = fit._unchanged_rows()
+    rows = fit._unchanged_rows()
     plain = options["interval"] is None and options.get("scale", "response") == "response"
     added = _predictions(fit, fit.fitted if plain else fit._predict_own(**options))
     added |= _by_outcome(fit, ".resid", fit.resid)
@@ -102,9 +102,9 @@ def augment_own(fit: ReportedWithRows, data: Any, options: dict[str, Any]) -> An
         added[".hat"] = influence.leverage.copy()
         for column, name in INFLUENCE_COLUMNS.items():
             added |= _by_outcome(fit, column, getattr(influence, name).T)
-    table = observed.whole_table(source) if data is None else _matching(data, source)
+    table = observed.whole_table(rows) if data is None else _matching(data, rows)
     if table is None:
-        table = _frame(_arguments(fit), fit._library, source.index)
+        table = _frame(_arguments(fit), fit._library, rows.index)
     return add_columns(table, added)
 
 
@@ -113,7 +113,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
     import narwhals as nw
 
     new = observed.new_table(fit, new)
-    if not fit._recipe and is_row(new, fit._columns or ()):
+    if not fit._spec and is_row(new, fit._columns or ()):
         new = series_as_frame(new, fit._columns or ())
     predictions = fit.predict(new, **options)
     means = predictions.fit if options["interval"] else predictions
@@ -126,7 +126,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
         return add_columns(_frame(columns, x.library or fit._library, x.index), added)
     on_response = options.get("scale", "response") == "response" and fit._classes is None
     if on_response and (y := observed.new_responses(fit, table)) is not None:
-        if fit._recipe and fit._recipe.parsed.counts:
+        if fit._spec and fit._spec.parsed.counts:
             with quiet():
                 y = y[:, 0] / y.sum(axis=1)
         added |= _by_outcome(fit, ".resid", y.reshape(means.shape) - means)
@@ -152,20 +152,20 @@ def _by_outcome(fit: ReportedWithRows, column: str, values: Array) -> dict[str, 
 
 def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
     """Return the responses, predictors, weights and offset of a fit to arrays."""
-    source = fit._rows()
-    assert source.y is not None
+    rows = fit._rows()
+    assert rows.y is not None
     if fit._classes is not None:
-        used = observed.rows_in_fit(source, fit.resid)
-        codes = np.where(used, observed.responses_of(source)[:, 0], 0).astype(np.intp)
+        used = observed.rows_in_fit(rows, fit.resid)
+        codes = np.where(used, observed.responses_of(rows)[:, 0], 0).astype(np.intp)
         labels = fit._classes[codes]
         if not used.all():
             labels = labels.astype(object)
             labels[~used] = None
         before = {fit._response_names[0]: labels}
     else:
-        before = observed.named_columns(source.y, fit._response_names)
-    x = observed.named_columns(source.x)
-    parts = {"(weights)": source.weights, "(offset)": source.offset}
+        before = observed.named_columns(rows.y, fit._response_names)
+    x = observed.named_columns(rows.x)
+    parts = {"(weights)": rows.weights, "(offset)": rows.offset}
     after = {name: part.take(slice(None))[:, 0] for name, part in parts.items() if part}
     columns = _renamed(before, x) | x
     return columns | _renamed(after, columns)
@@ -188,7 +188,7 @@ def _storable(dtype: np.dtype[Any]) -> Any:
     return np.float32 if dtype.char == "e" else dtype.newbyteorder("=")
 
 
-def _matching(data: Any, source: Any) -> Any:
+def _matching(data: Any, rows: Any) -> Any:
     """Return `data` as a narwhals frame, or raise if its rows are not those of the fit."""
     import narwhals as nw
 
@@ -196,8 +196,8 @@ def _matching(data: Any, source: Any) -> Any:
     if not isinstance(table, nw.DataFrame):
         raise TypeError(f"data must be a data frame, not {type(data).__name__}")
     given = Columns("data", np.empty((len(table), 0)))
-    own = Columns("the fit", np.empty((source.x.rows, 0)))
-    given.index, own.index = nw.maybe_get_index(table), source.index
+    own = Columns("the fit", np.empty((rows.x.rows, 0)))
+    given.index, own.index = nw.maybe_get_index(table), rows.index
     check_aligned(own, [given])
     return table
 

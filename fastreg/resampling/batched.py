@@ -22,14 +22,14 @@ _SMALL, _BATCH = 1 << 14, 1 << 20
 class Batched:
     """Refits for resamples as a batch of problems, from one dense copy of the rows in the fit."""
 
-    def __init__(self, fit: Any, source: Rows, scheme: Scheme) -> None:
-        parts = {"X": source.x, "y": source.y, "weights": source.weights, "offset": source.offset}
-        rows, self.scheme, self.p = np.flatnonzero(scheme.used), scheme, fit.coef.size
-        self.data = {name: part.take(rows) for name, part in parts.items() if part is not None}
+    def __init__(self, fit: Any, rows: Rows, scheme: Scheme) -> None:
+        parts = {"X": rows.x, "y": rows.y, "weights": rows.weights, "offset": rows.offset}
+        in_fit, self.scheme, self.p = np.flatnonzero(scheme.used), scheme, fit.coef.size
+        self.data = {name: part.take(in_fit) for name, part in parts.items() if part is not None}
         self.data |= {name: x[:, 0] for name, x in self.data.items() if name != "X"}
         #: Resamples in a job.
         self.size = _BATCH // (scheme.rows * (self.p + 4))
-        options: dict[str, Any] = {"intercept": source.intercept, "progress": False}
+        options: dict[str, Any] = {"intercept": rows.intercept, "progress": False}
         self.fit: Callable[[Array], tuple[Array, batch.BatchFit]]
         if isinstance(fit, RobustFit):
             self.fit = partial(self._repeated, options | fit._settings)
@@ -68,7 +68,7 @@ class Batched:
         return coef, trusted
 
 
-def is_worthwhile(fit: Any, source: Rows, rows: int) -> bool:
+def is_worthwhile(fit: Any, rows: Rows, n_rows: int) -> bool:
     """Return whether a fit suits a batch. That starts afresh, so a GLM must have one optimum."""
     if type(fit) is GeneralisedFit:
         suited = is_convex(fit._family)
@@ -76,5 +76,5 @@ def is_worthwhile(fit: Any, source: Rows, rows: int) -> bool:
         suited = type(fit) is RobustFit and fit._settings["method"] == "m"
     p = fit.coef.size
     return (
-        suited and fit.converged and fit.rank == p > source.intercept and rows * (p + 3) <= _SMALL
+        suited and fit.converged and fit.rank == p > rows.intercept and n_rows * (p + 3) <= _SMALL
     )

@@ -1,7 +1,6 @@
 """The nonparametric bootstrap (Efron, 1979): refitting any model to resamples of its rows."""
 
 import math
-import operator
 from contextlib import nullcontext
 from typing import Any
 
@@ -21,7 +20,7 @@ from ..reports import tidying
 from ..rows.base import Rows
 from ..solvers.solution import least_squares
 from ..support.alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
-from ..support.checks import to_whole
+from ..support.checks import to_at_least
 from ..support.frozen import quiet
 from ..support.jobs import even_cuts, run_jobs
 from ..support.pool import threads
@@ -77,8 +76,8 @@ def bootstrap(
     """
     if not isinstance(fit, BaseFit):
         raise TypeError(f"fit must be a single model's fit to rows, not a {type(fit).__name__}")
-    total, seed = _to_count("n_resamples", n_resamples, 1), _to_seed(seed)
-    source = fit._unchanged_rows()
+    total, seed = to_at_least("n_resamples", n_resamples, 1), _to_seed(seed)
+    rows = fit._unchanged_rows()
     if fit._refit is None:
         raise TypeError(f"fit is a {type(fit).__name__}, which cannot be resampled")
     if fit.n_obs < 2:
@@ -87,7 +86,7 @@ def bootstrap(
         raise ValueError(f"n_resamples is too large: {total:,} need more than 16 GiB of memory")
     scheme = _to_scheme(fit, clusters, block, seed)
     with Progress(progress, total, "resample") as bar:
-        samples, status = _resample(fit, source, scheme, total, bar)
+        samples, status = _resample(fit, rows, scheme, total, bar)
     samples[:, np.isnan(fit.coef)] = np.nan
     result = Bootstrap(
         coef=fit.coef,
@@ -105,7 +104,7 @@ def bootstrap(
 
 
 def _resample(
-    fit: BaseFit, source: Rows, scheme: Scheme, total: int, bar: Progress
+    fit: BaseFit, rows: Rows, scheme: Scheme, total: int, bar: Progress
 ) -> tuple[Array, Array]:
     """Return each resample's coefficients and status.
 
@@ -114,12 +113,12 @@ def _resample(
     samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
     quick: whitened.Whitened | batched.Batched | None = None
     is_linear = fit._refit is refits.linear
-    if isinstance(fit, Fit) and is_linear and whitened.is_worthwhile(source, scheme.rows):
-        quick, shared = whitened.Whitened(source, fit._solution, scheme), scheme.rows > 500
-    elif batched.is_worthwhile(fit, source, scheme.rows):
-        quick, shared = batched.Batched(fit, source, scheme), False  # A batch shares its own work.
+    if isinstance(fit, Fit) and is_linear and whitened.is_worthwhile(rows, scheme.rows):
+        quick, shared = whitened.Whitened(rows, fit._solution, scheme), scheme.rows > 500
+    elif batched.is_worthwhile(fit, rows, scheme.rows):
+        quick, shared = batched.Batched(fit, rows, scheme), False  # A batch shares its own work.
     else:  # A model that is called in Python may not be safe to call from several threads.
-        shared = _SMALL < source.x.rows * fit.coef.size < _LARGE and getattr(fit, "compiled", True)
+        shared = _SMALL < rows.x.rows * fit.coef.size < _LARGE and getattr(fit, "compiled", True)
 
     def work(first: int, end: int) -> None:
         with quiet(), threads(1) if shared else nullcontext():
@@ -134,35 +133,31 @@ def _resample(
     return samples, status
 
 
-def _to_count(argument: str, value: Any, least: int) -> int:
-    if to_whole(argument, value) < least:
-        raise ValueError(f"{argument} must be at least {least}, but is {value}")
-    return operator.index(value)
-
-
 def _to_seed(seed: Any) -> int:
     """Return a whole number that reproduces the resamples."""
     if seed is None or isinstance(seed, np.random.Generator | np.random.SeedSequence):
         return int(np.random.default_rng(seed).integers(2**63))
-    return _to_count("seed", seed, 0)
+    return to_at_least("seed", seed, 0)
 
 
 def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
     """Return what is to be drawn, from the arguments or else from the fit's covariance."""
-    source = fit._rows()
-    source.require_memory("bootstrap")
-    used, groupings = observed.rows_in_fit(source, fit.resid), []
+    rows = fit._rows()
+    rows.require_memory("bootstrap")
+    used, groupings = observed.rows_in_fit(rows, fit.resid), []
     if clusters is not None and block is not None:
         raise ValueError("give clusters or block, but not both")
     if clusters is not None:
-        groupings = to_groupings(clusters, source.x.table)
-        check_aligned(source.x, (source.y, *groupings))
+        groupings = to_groupings(clusters, rows.x.table)
+        check_aligned(rows.x, (rows.y, *groupings))
     elif block is None:
-        role, block = fit._draws or (fit._request.bootstrap(fit.n_obs) if fit._request else Draws())
-        groupings = list(source.roles[role]) if role else []
-    block = 1 if block is None else _to_count("block", block, 1)
+        role, block = fit._draws or (
+            fit._estimator.bootstrap(fit.n_obs) if fit._estimator else Draws()
+        )
+        groupings = list(rows.roles[role]) if role else []
+    block = 1 if block is None else to_at_least("block", block, 1)
     if block > 1:
-        check_order(source.index, "a block bootstrap", either_way=True)
+        check_order(rows.index, "a block bootstrap", either_way=True)
     return Scheme(used, [way.codes for way in groupings], block, seed)
 
 
@@ -196,7 +191,7 @@ def _warn(result: Bootstrap, fit: BaseFit) -> None:
 
     def describe(chosen: Array) -> str:
         columns = np.logical_or.reduce(chosen.reshape(-1, len(fit.names)))
-        return describe_columns(fit.names, columns, fit._recipe)
+        return describe_columns(fit.names, columns, fit._spec)
 
     failed, partial = result.status[~result._fitted], result._fitted & ~result.ok
     total, sentences, reason = f"{result.n_resamples:,} resamples", [], refits.DEFICIENT

@@ -21,28 +21,28 @@ _LEAST_PIVOT = 1e-3
 _JOB = 2e6
 
 
-def is_worthwhile(source: Rows, rows: int) -> bool:
+def is_worthwhile(rows: Rows, n_rows: int) -> bool:
     """Return whether a whitened copy of so many of these rows is small enough to pay."""
-    columns = source.layout.p + source.layout.k
-    return not source.costs.gram_rounding and columns <= _COLUMNS and rows * (columns + 8) <= _ROOM
+    columns = rows.layout.p + rows.layout.k
+    return not rows.costs.gram_rounding and columns <= _COLUMNS and n_rows * (columns + 8) <= _ROOM
 
 
 class Whitened:
     """Least squares for resamples, from whitened rows. See `fastreg_kernels.resampling.linear`."""
 
-    def __init__(self, source: Rows, solution: Solution, scheme: Scheme) -> None:
+    def __init__(self, rows: Rows, solution: Solution, scheme: Scheme) -> None:
         kept, self.scheme = solution.kept, scheme
         self.p, self.k = solution.rank, solution.n_responses
         self.z, filled = np.zeros((scheme.rows, round_up(self.p + self.k, PANEL))), 0
-        for block, values in solution.per_row_blocks(source, "weighted_residuals", "whitened"):
+        for block, values in solution.per_row_blocks(rows, "weighted_residuals", "whitened"):
             used = scheme.used[block]
             part = self.z[filled : (filled := filled + int(used.sum()))]
             part[:, : self.p] = values.vectors[used][:, kept]
             part[:, self.p : self.p + self.k] = values.responses.T[used]
         self.coef, self.inverse = solution.coefficients(), solution.inverse()[:, kept]
         self.units = solution.column_scales / solution.response_scales[:, None]
-        self._local, (rows, width) = threading.local(), self.z.shape
-        cost = rows * (2 + 0.02 * width * width) + 0.02 * width**3 + 500
+        self._local, (n_rows, width) = threading.local(), self.z.shape
+        cost = n_rows * (2 + 0.02 * width * width) + 0.02 * width**3 + 500
         #: Resamples in a job.
         self.size = WIDTH * (1 + int(_JOB / cost / WIDTH))
 

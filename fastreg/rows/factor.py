@@ -4,7 +4,7 @@ import numpy as np
 
 from fastreg_kernels.engine.householder import merge_factors
 from fastreg_kernels.engine.layout import COUNTS, OFFSET, ROW_BLOCK, Layout, round_up
-from fastreg_kernels.engine.survey import merge_peaks, survey_step
+from fastreg_kernels.engine.peaks import merge_peaks, peak_step
 from fastreg_kernels.engine.triangular import invert, unshift
 from fastreg_kernels.linear import steps
 from fastreg_kernels.sparse.factor import PANEL, eliminate
@@ -37,7 +37,7 @@ def qr_step(layout: Layout) -> Step:
 def find_peaks(rows: Rows, state: Array) -> Array:
     """Return the largest absolute value in each of a tile's columns, up to the offset."""
     peaks = np.empty(rows.layout.columns + OFFSET + 1)
-    rows.reduce(Step(survey_step, 0.5 * len(peaks), merge_peaks, len(peaks)), state, peaks)
+    rows.reduce(Step(peak_step, 0.5 * len(peaks), merge_peaks, len(peaks)), state, peaks)
     return peaks
 
 

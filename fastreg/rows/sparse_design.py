@@ -23,10 +23,10 @@ class SparseDesign:
     #: Rows that hold the dense columns alone, and then one more.
     inner: Rows
 
-    def __init__(self, source: Rows, blocks: list[Sparse]) -> None:
-        x, self.layout, self.blocks = source.x, source.layout, blocks
+    def __init__(self, rows: Rows, blocks: list[Sparse]) -> None:
+        x, self.layout, self.blocks = rows.x, rows.layout, blocks
         kinds = [isinstance(block, Sparse) for block, _ in x.blocks]
-        is_sparse = np.repeat([False, *kinds], [int(source.intercept), *(n for _, n in x.blocks)])
+        is_sparse = np.repeat([False, *kinds], [int(rows.intercept), *(n for _, n in x.blocks)])
         #: Positions in the whole design.
         self.sparse, self.dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
         #: The mean number of sparse entries in a row.

@@ -46,14 +46,14 @@ _SLIGHT = 5e-2
 _SAMPLE = 4096
 
 
-def find_gram(source: Rows, make_rows: Callable[..., Rows]) -> "SparseGram | None":
+def find_gram(rows: Rows, make_rows: Callable[..., Rows]) -> "SparseGram | None":
     """Return the passes for a sparse design, or None unless they would save time."""
-    blocks = [block for block, _ in source.x.blocks if isinstance(block, Sparse)]
+    blocks = [block for block, _ in rows.x.blocks if isinstance(block, Sparse)]
     count, entries = sum(block.width for block in blocks), sum(block.most for block in blocks)
-    typical = sum(len(block.codes) for block in blocks) / max(source.x.rows, 1)
-    pays = count > 16 + 4 * typical and source.x.rows * count * source.layout.p > 2e7
+    typical = sum(len(block.codes) for block in blocks) / max(rows.x.rows, 1)
+    pays = count > 16 + 4 * typical and rows.x.rows * count * rows.layout.p > 2e7
     return (
-        SparseGram(source, blocks, entries, make_rows)
+        SparseGram(rows, blocks, entries, make_rows)
         if pays and all(block.is_moderate for block in blocks)
         else None
     )
@@ -67,16 +67,16 @@ class SparseGram(SparseDesign):
     """
 
     def __init__(
-        self, source: Rows, blocks: list[Sparse], most: int, make_rows: Callable[..., Rows]
+        self, rows: Rows, blocks: list[Sparse], most: int, make_rows: Callable[..., Rows]
     ) -> None:
-        super().__init__(source, blocks)
-        x, self.most = source.x, most
+        super().__init__(rows, blocks)
+        x, self.most = rows.x, most
         zeros = np.broadcast_to(0.0, (x.rows,))
         kept = Columns(x.argument, zeros)
         kept.blocks = (*(pair for pair in x.blocks if not isinstance(pair[0], Sparse)), (zeros, 1))
-        kept.count = len(self.dense) + 1 - source.intercept
+        kept.count = len(self.dense) + 1 - rows.intercept
         self.pitch = round_up(len(self.dense) + 1 + self.layout.k, WIDTH)
-        parts = source.y, source.weights, source.offset, source.intercept, source.drop, source.k
+        parts = rows.y, rows.weights, rows.offset, rows.intercept, rows.drop, rows.k
         self.inner = make_rows(kept, *parts, spare_columns(most) + self.pitch)
         self.side, self._cost = len(self.sparse) + 1, 4.0 + 2 * self.typical + len(self.dense)
         self._describe()
@@ -328,18 +328,16 @@ class SparseGram(SparseDesign):
         return True
 
     def row_value_blocks(
-        self, source: Rows, step: Step, state: Array, widths: tuple[int, ...]
+        self, rows: Rows, step: Step, state: Array, widths: tuple[int, ...]
     ) -> Iterator[tuple[slice, RowValues]]:
         """Yield the outputs of a step that has a value for each column, as products with R⁻¹."""
         option = step.option & ~outputs.PER_COLUMN | outputs.SQRT_WEIGHTS
-        planes = source.row_values(
-            replace(step, option=option), state, (widths[0], 1, widths[2], 0)
-        )
+        planes = rows.row_values(replace(step, option=option), state, (widths[0], 1, widths[2], 0))
         dense, sparse = self.inverse(state)
         if step.option & outputs.DFBETA_ROWS:
             inverse = invert_factor(self.layout, state, shifted=False)
             dense, sparse = dense @ inverse.T, sparse @ inverse.T
-        for run in self.slices(source.x.rows, self.layout.p):
+        for run in self.slices(rows.x.rows, self.layout.p):
             roots = planes.sqrt_weights[run]
             vectors = times(self.scaled(state, run, np.nan_to_num(roots)), (dense, sparse))
             yield run, RowValues(planes.responses[:, run], roots, planes.leverage[run], vectors)

@@ -22,17 +22,17 @@ _SAMPLE_SHARE = 16
 _ROUGHLY = 0.01
 
 
-def constant_coefficients(source: Rows) -> Array | None:
+def constant_coefficients(rows: Rows) -> Array | None:
     """Return c with X·c = 1 in every row of the fit, or None if there is no such c.
 
     It is exactly 0 for a column that has no part in the constant, and for an aliased one. Without
     an intercept, finding it takes a fit of ones to the rows.
     """
-    if source.intercept:
-        return np.eye(1, source.layout.p)[0]
-    if source.has_at_most(math.inf) and not source.x.sparse and _varies_in_a_sample(source):
+    if rows.intercept:
+        return np.eye(1, rows.layout.p)[0]
+    if rows.has_at_most(math.inf) and not rows.x.sparse and _varies_in_a_sample(rows):
         return None
-    return from_fit_of_ones(least_squares(source.viewed(_with_ones)))
+    return from_fit_of_ones(least_squares(rows.viewed(_with_ones)))
 
 
 def from_fit_of_ones(solution: Solution) -> Array | None:
@@ -56,19 +56,19 @@ def combination(coef: Array, residual: Array, rounding: Array, inverse: Array) -
     return np.where(matters & (residual[..., None] <= allowed), coef, 0.0)
 
 
-def _varies_in_a_sample(source: Rows) -> bool:
+def _varies_in_a_sample(rows: Rows) -> bool:
     """Return whether a few rows are enough to show that no combination is constant."""
-    step = source.x.rows // (4 * source.layout.p + 32)
+    step = rows.x.rows // (4 * rows.layout.p + 32)
     if step < _SAMPLE_SHARE:
         return False
-    x = _with_ones(source, 0).subset(slice(None, None, step))
-    rows = x.x.take(slice(None))[x.row_weights() > 0]
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    if not len(rows):
+    x = _with_ones(rows, 0).subset(slice(None, None, step))
+    sample = x.x.take(slice(None))[x.row_weights() > 0]
+    sample = sample[np.isfinite(sample).all(axis=1)]
+    if not len(sample):
         return False
-    solution = least_squares(MemoryRows(Columns("X", rows), Columns("y", np.ones(len(rows)))))
-    return bool(solution.unscaled_rss()[0] > _ROUGHLY**2 * len(rows))
+    solution = least_squares(MemoryRows(Columns("X", sample), Columns("y", np.ones(len(sample)))))
+    return bool(solution.unscaled_rss()[0] > _ROUGHLY**2 * len(sample))
 
 
-def _with_ones(source: Rows, _: int) -> Rows:
-    return source.with_response(np.broadcast_to(1.0, source.x.rows))
+def _with_ones(rows: Rows, _: int) -> Rows:
+    return rows.with_response(np.broadcast_to(1.0, rows.x.rows))

@@ -49,44 +49,44 @@ def _small_gram(layout: Layout) -> tuple[Step, float, Pass]:
     return step, most_rows, linear_passes(layout)[CENTRE][0].job
 
 
-def cross_products(source: Rows) -> Array:
+def cross_products(rows: Rows) -> Array:
     """Return XᵀWX in an upper triangle, for columns whose squares are known to be in range."""
-    layout, step = source.layout, _gram_step(source.layout)
+    layout, step = rows.layout, _gram_step(rows.layout)
     state, total = np.empty(layout.factor), np.empty(step.size)
-    begin(layout, source.block_descriptors(), state, False)
-    source.reduce(step, state, total)
+    begin(layout, rows.block_descriptors(), state, False)
+    rows.reduce(step, state, total)
     return total[1:].reshape(layout.columns, -1)[: layout.p, : layout.p]
 
 
 class _Gram:
     """The sums for all pairs of columns over the same rows, at a third of the cost of `_Pairs`."""
 
-    def __init__(self, source: Rows) -> None:
-        self.source, layout = source, source.layout
+    def __init__(self, rows: Rows) -> None:
+        self.rows, layout = rows, rows.layout
         step, most_rows, centre = _small_gram(layout)
-        check_memory(source, step.size)
+        check_memory(rows, step.size)
         self.step, self.state, self.total = step, np.empty(layout.factor), np.empty(step.size)
-        descriptors = source.block_descriptors()
-        if source.has_at_most(most_rows):
+        descriptors = rows.block_descriptors()
+        if rows.has_at_most(most_rows):
             work = np.empty(layout.work_size)
-            source.drive(c.run, descriptors, self.state, centre, step.job, self.total, work)
+            rows.drive(c.run, descriptors, self.state, centre, step.job, self.total, work)
         else:
             begin(layout, descriptors, self.state, False)
             self.start()
 
     def start(self) -> None:
         """Take the centre from the first rows, and sum the products about it."""
-        run_stage(self.source, self.state, CENTRE)
-        self.source.reduce(self.step, self.state, self.total)
+        run_stage(self.rows, self.state, CENTRE)
+        self.rows.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
         """Move the centre to the means that the last pass found."""
-        layout, (rows, *sums) = self.source.layout, self.total[1:][: self.source.layout.filled]
+        layout, (rows, *sums) = self.rows.layout, self.total[1:][: self.rows.layout.filled]
         self.state[layout.shift + 1 :][: len(sums)] += np.divide(sums, max(rows, 1))
 
     def finish(self) -> tuple[Array, list[float]]:
         """Return the correlations, and the kernel's report on their accuracy."""
-        layout, p = self.source.layout, self.source.x.count
+        layout, p = self.rows.layout, self.rows.x.count
         side = layout.filled - 1
         matrix, report = np.empty((side, side)), np.empty(c.REPORT + 3 * side)
         c.finish_gram(layout, self.total, matrix, report)
@@ -96,23 +96,23 @@ class _Gram:
 class _Pairs:
     """The sums for each pair of columns over the rows that have both, about its own centre."""
 
-    def __init__(self, source: Rows) -> None:
-        self.source, layout, p = source, source.layout, source.x.count
+    def __init__(self, rows: Rows) -> None:
+        self.rows, layout, p = rows, rows.layout, rows.x.count
         pairs = p * layout.k or p * (p + 1) // 2
-        check_memory(source, m.MOMENTS * pairs)
+        check_memory(rows, m.MOMENTS * pairs)
         cost = 0.5 * layout.columns + 0.1 * pairs
         self.step = Step(m.pairs_step, cost, merge_sums, 1 + m.MOMENTS * pairs)
         self.state, self.total = np.empty(layout.factor + 2 * pairs), np.empty(self.step.size)
-        begin(layout, source.block_descriptors(), self.state, False)
+        begin(layout, rows.block_descriptors(), self.state, False)
         self.shifts = self.state[layout.factor :].reshape(pairs, 2)
         self.start()
 
     def start(self) -> None:
         """Take each pair's centre from the first rows, and sum the products about it."""
         self.shifts[:] = 0
-        self.source.reduce(self.step, self.state, self.total, MAX_HEIGHT)
+        self.rows.reduce(self.step, self.state, self.total, MAX_HEIGHT)
         self.recentre()
-        self.source.reduce(self.step, self.state, self.total)
+        self.rows.reduce(self.step, self.state, self.total)
 
     def recentre(self) -> None:
         """Move each pair's centre to the means that the last pass found."""
@@ -122,47 +122,47 @@ class _Pairs:
 
     def finish(self) -> tuple[Array, list[float]]:
         """Return the correlations, and the kernel's report on their accuracy."""
-        p, values, report = self.source.x.count, np.empty(len(self.shifts)), np.empty(c.REPORT)
+        p, values, report = self.rows.x.count, np.empty(len(self.shifts)), np.empty(c.REPORT)
         c.finish_pairs(len(values), self.total, values, report)
-        if self.source.y:
+        if self.rows.y:
             return values.reshape(p, -1), report.tolist()
         matrix, upper = np.empty((p, p)), np.tri(p, dtype=bool).T
         matrix[upper] = matrix.T[upper] = values
         return matrix, report.tolist()
 
 
-def correlate(source: Rows, pairwise: bool) -> tuple[Array, int]:
+def correlate(rows: Rows, pairwise: bool) -> tuple[Array, int]:
     """Return Pearson's correlations among X's columns or with y's, and the count of dropped rows.
 
     It takes one pass, unless the first rows give a poor centre or squares leave float64's range.
     """
-    by_pairs = pairwise or (source.y and source.layout.filled > _FEW_COLUMNS)
-    sums = _Pairs(source) if by_pairs else _Gram(source)
+    by_pairs = pairwise or (rows.y and rows.layout.filled > _FEW_COLUMNS)
+    sums = _Pairs(rows) if by_pairs else _Gram(rows)
     matrix, report = sums.finish()
-    has_gaps = report[c.FEWEST] < source.x.rows
-    if has_gaps and not (pairwise or source.drop):
-        source.raise_fault(nan_allowed=False)
+    has_gaps = report[c.FEWEST] < rows.x.rows
+    if has_gaps and not (pairwise or rows.drop):
+        rows.raise_fault(nan_allowed=False)
     # An infinity can hide opposite a gap, in a column that is not paired with itself.
-    may_hide = by_pairs and source.y and has_gaps
+    may_hide = by_pairs and rows.y and has_gaps
     is_safe = report[c.LEAST_SQUARES] > 1 / _SAFE and report[c.MOST_SQUARES] < _SAFE
-    if (may_hide or not is_safe) and _rescale(source, sums.state, report[c.MOST_SQUARES], pairwise):
+    if (may_hide or not is_safe) and _rescale(rows, sums.state, report[c.MOST_SQUARES], pairwise):
         sums.start()
         matrix, report = sums.finish()
     for _ in range(_PASSES - 1):
         if report[c.SHARE] >= _CANCELLED:
             break
         sums.recentre()
-        source.reduce(sums.step, sums.state, sums.total)
+        rows.reduce(sums.step, sums.state, sums.total)
         matrix, report = sums.finish()
-    return matrix, source.x.rows - int(report[c.MOST]) if source.drop else 0
+    return matrix, rows.x.rows - int(report[c.MOST]) if rows.drop else 0
 
 
-def _rescale(source: Rows, state: Array, squares: float, pairwise: bool) -> bool:
+def _rescale(rows: Rows, state: Array, squares: float, pairwise: bool) -> bool:
     """Raise for bad values. If squares may have left their range, set scales and return True."""
-    layout = source.layout
-    peaks = find_peaks(source, state)[: layout.filled]
+    layout = rows.layout
+    peaks = find_peaks(rows, state)[: layout.filled]
     if not (math.isfinite(squares) and np.isfinite(peaks).all()):
-        source.raise_fault(nan_allowed=pairwise or source.drop)
+        rows.raise_fault(nan_allowed=pairwise or rows.drop)
     exponents = np.frexp(peaks)[1]
     if np.abs(exponents).max() < 200:
         return False
@@ -171,30 +171,30 @@ def _rescale(source: Rows, state: Array, squares: float, pairwise: bool) -> bool
     return True
 
 
-def correlate_ranks(source: Rows, pairwise: bool) -> tuple[Array, int]:
+def correlate_ranks(rows: Rows, pairwise: bool) -> tuple[Array, int]:
     """Return Spearman's correlations, and the count of dropped rows. The rows are copied."""
-    source.raise_fault(nan_allowed=pairwise or source.drop)
-    sides = [source.x] if source.y is None else [source.x, source.y]
+    rows.raise_fault(nan_allowed=pairwise or rows.drop)
+    sides = [rows.x] if rows.y is None else [rows.x, rows.y]
     columns = np.concatenate([side.take(slice(None)).T for side in sides])
-    if source.drop:
+    if rows.drop:
         columns = columns[:, ~np.isnan(columns).any(axis=0)]
-    columns, rows, p = np.ascontiguousarray(columns), columns.shape[1], source.x.count
-    first = 0 if source.y is None else p  # of the columns that run across the result
-    if not rows:
-        return np.full((p, len(columns) - first), np.nan), source.x.rows
+    columns, n_rows, p = np.ascontiguousarray(columns), columns.shape[1], rows.x.count
+    first = 0 if rows.y is None else p  # of the columns that run across the result
+    if not n_rows:
+        return np.full((p, len(columns) - first), np.nan), rows.x.rows
     orders = np.argsort(columns, axis=1).astype(np.int64, copy=False)
     has_gaps = np.isnan(columns).any(axis=1)
     ranks = np.empty_like(columns)
     for column, order, out in zip(columns, orders, ranks, strict=True):
-        rank_rows(rows, column, order, column, out)
+        rank_rows(n_rows, column, order, column, out)
     y = Columns("y", ranks[p:].T) if first else None
     matrix = correlate(MemoryRows(Columns("X", ranks[:p].T), y, intercept=True), False)[0]
 
     # Where either column has gaps, the pair has ranks of its own.
-    again, work = has_gaps[:p, None] | has_gaps[first:], np.empty(2 * rows)
+    again, work = has_gaps[:p, None] | has_gaps[first:], np.empty(2 * n_rows)
     for i, j in np.argwhere(again if first else np.triu(again)).tolist():
         pair = columns[i], orders[i], columns[first + j], orders[first + j]
-        matrix[i, j] = correlate_pair(rows, *pair, work)
+        matrix[i, j] = correlate_pair(n_rows, *pair, work)
         if not first:
             matrix[j, i] = matrix[i, j]
-    return matrix, source.x.rows - rows
+    return matrix, rows.x.rows - n_rows

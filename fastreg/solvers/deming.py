@@ -12,7 +12,7 @@ from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.step import Step
 from ..support.frozen import quiet
-from .irls.residual_fit import on_design
+from .irls.solution import on_design
 from .solution import Solution, least_squares
 
 #: A smaller correlation than this is rounding.
@@ -70,21 +70,21 @@ def error_deviations(plain: Solution, line: DemingLine, root_ratio: float) -> tu
 
 
 def _changes_by_refit(
-    source: Rows, plain: Solution, line: DemingLine, ratio: float
+    rows: Rows, plain: Solution, line: DemingLine, ratio: float
 ) -> dict[int, Array]:
     """Return the jackknife's changes for the rows that hold nearly all of x's or y's variation.
 
     The kernel's closed form cancels for those, so the line is refitted without each.
     """
-    assert source.y is not None
-    packed, weights = line.packed, source.row_weights()
+    assert rows.y is not None
+    packed, weights = line.packed, rows.row_weights()
     scales = plain.column_scales[1], plain.response_scales[0]
     x_gain, y_gain = packed[kernels.X_GAIN], packed[kernels.Y_GAIN]
     with quiet():
         dx, dy = (
             (part.take(slice(None))[:, 0] * scale - mean) * gain
             for part, scale, mean, gain in zip(
-                (source.x, source.y), scales, line.means, (x_gain, y_gain), strict=True
+                (rows.x, rows.y), scales, line.means, (x_gain, y_gain), strict=True
             )
         )
         weights = np.where(np.isnan(dx + dy + weights), 0, weights)
@@ -92,7 +92,7 @@ def _changes_by_refit(
         held = packed[kernels.MASS] * shares * np.fmax(dx * dx, dy * dy / packed[kernels.YY])
     changes = {}
     for row in np.flatnonzero(held > 1 - 2 * kernels.CANCELLED).tolist():
-        rest, slope = least_squares(source.without_rows([row])), math.nan
+        rest, slope = least_squares(rows.without_rows([row])), math.nan
         if rest.rank == 2 and (refit := best_line(rest, ratio)):
             slope = refit.solution(rest).coefficients().item(1) * scales[1] / scales[0]
         slope *= y_gain / x_gain
@@ -101,30 +101,30 @@ def _changes_by_refit(
     return changes
 
 
-def _sums(source: Rows, plain: Solution, line: DemingLine) -> Array:
+def _sums(rows: Rows, plain: Solution, line: DemingLine) -> Array:
     """Return the kernel's sums of the leave-one-out changes, and of their products."""
     total = np.empty(_JACKKNIFE.size)
     state = np.concatenate([plain.state[: plain.layout.factor], line.packed])
-    source.reduce(_JACKKNIFE, state, total)
+    rows.reduce(_JACKKNIFE, state, total)
     return total[1:]
 
 
-def jackknife_factor(source: Rows, plain: Solution, line: DemingLine, ratio: float) -> Array:
+def jackknife_factor(rows: Rows, plain: Solution, line: DemingLine, ratio: float) -> Array:
     """Return a factor of the centred sum of products of the leave-one-out changes in the line.
 
     The changes are in the line's height at the mean of x and in its slope, in whitened units.
     """
-    n, sums = plain.n_obs, _sums(source, plain, line)
-    dominant = _changes_by_refit(source, plain, line, ratio) if sums[-1] and plain.df_resid else {}
+    n, sums = plain.n_obs, _sums(rows, plain, line)
+    dominant = _changes_by_refit(rows, plain, line, ratio) if sums[-1] and plain.df_resid else {}
     if dominant:
-        sums = _sums(source.without_rows(list(dominant)), plain, line)
+        sums = _sums(rows.without_rows(list(dominant)), plain, line)
     (a, b, aa, ab, bb, _), others = sums.tolist(), max(n - len(dominant), 1)
     aa, ab, bb = max(aa - a * a / others, 0), ab - a * b / others, max(bb - b * b / others, 0)
     shared = ab / math.sqrt(aa) if aa else 0.0
-    rows = np.array([[math.sqrt(aa), shared], [0, math.sqrt(max(bb - shared * shared, 0))]])
+    factor = np.array([[math.sqrt(aa), shared], [0, math.sqrt(max(bb - shared * shared, 0))]])
     if dominant:  # They stay rows of the factor: in the sums, they would drown the others.
         mean = (sums[:2] + sum(dominant.values())) / n
         between = math.sqrt(n - len(dominant)) * (sums[:2] / others - mean)
-        rows = np.vstack([rows, between, *(change - mean for change in dominant.values())])
-    rows[:, 0] *= math.sqrt(line.packed[kernels.MASS])
-    return rows * (1 / line.packed.item(kernels.Y_GAIN))
+        factor = np.vstack([factor, between, *(change - mean for change in dominant.values())])
+    factor[:, 0] *= math.sqrt(line.packed[kernels.MASS])
+    return factor * (1 / line.packed.item(kernels.Y_GAIN))

@@ -39,22 +39,22 @@ class Median(NamedTuple):
     dropped: int = 0
 
 
-def median_in_place(source: Rows) -> Median | None:
+def median_in_place(rows: Rows) -> Median | None:
     """Return the median by Barzilai and Borwein's (1988) step lengths, without copying the points.
 
     The result is None for bad values, extreme units, and an answer at or near one of the points.
     """
-    layout, d = source.layout, source.x.count
+    layout, d = rows.layout, rows.x.count
     state, total = np.zeros(layout.factor + d), np.empty(p.PULL + d)
-    begin(layout, source.block_descriptors(), state, False)
+    begin(layout, rows.block_descriptors(), state, False)
     origin, place, pull = state[layout.shift :][:d], state[layout.factor :], total[p.PULL :]
-    sample = np.sort(source.x.take(slice(None, None, 1 + source.x.rows // _FEW)), axis=0)
+    sample = np.sort(rows.x.take(slice(None, None, 1 + rows.x.rows // _FEW)), axis=0)
     origin[:] = sample[np.isfinite(sample).sum(axis=0) // 2 % len(sample), np.arange(d)]
     step = Step(p.pull_step, 1 + d, merge_sums, len(total))
     move = last = np.zeros(d)
     recent = [math.inf] * 8  # A pull must not grow tenfold over this many steps.
     for _ in range(_PASSES):
-        source.reduce(step, state, total)
+        rows.reduce(step, state, total)
         _, mass, stiffness, cost, held, dropped = total[: p.PULL].tolist()
         if not (1e-100 < mass < 1e100 and 1e-100 < stiffness / mass < 1e100 and cost < math.inf):
             return None

@@ -28,9 +28,9 @@ def thin_qr(a: Array) -> tuple[Array, Array]:
 
 def factor_matrix(matrix: Array) -> tuple[Rows, Solution, bool]:
     """Return a matrix as rows, the solution that holds its R, and whether it has full rank."""
-    source = MemoryRows(Columns("a", matrix))
-    state, full_rank = solve(source, 0)
-    return source, Solution(source.layout, state), full_rank
+    rows = MemoryRows(Columns("a", matrix))
+    state, full_rank = solve(rows, 0)
+    return rows, Solution(rows.layout, state), full_rank
 
 
 def tall_qr(a: Array, with_q: bool) -> list[Array] | None:
@@ -38,19 +38,19 @@ def tall_qr(a: Array, with_q: bool) -> list[Array] | None:
     m, n = a.shape
     if m < _ROWS_PER_COLUMN * n or a.size < _SMALL * (1 + with_q):
         return None
-    source, first, full_rank = factor_matrix(a)
+    rows, first, full_rank = factor_matrix(a)
     if not full_rank:
         return None
     r = first.unscaled_factor()
     if not with_q:
         return [r.copy()]
-    q = first.per_row(source, "whitened").vectors
+    q = first.per_row(rows, "whitened").vectors
     if first.condition <= _ONE_ROUND:
         return [q, r.copy()]
-    source, second, full_rank = factor_matrix(q)
+    rows, second, full_rank = factor_matrix(q)
     if not full_rank or second.condition > _ONE_ROUND:
         q, r = np.linalg.qr(a)
         signs = np.where(np.diagonal(r) < 0, -1.0, 1.0)
         return [q * signs, r * signs[:, None]]
-    second.per_row(source, "whitened", out=q.reshape(-1))
+    second.per_row(rows, "whitened", out=q.reshape(-1))
     return [q, second.factor @ r]

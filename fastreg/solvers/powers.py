@@ -23,7 +23,7 @@ from ..rows.step import Step
 from ..support.errors import BadValueError
 from ..support.frozen import quiet
 from .constant import constant_coefficients
-from .irls.residual_fit import on_design
+from .irls.solution import on_design
 from .solution import Solution, least_squares
 
 #: The logarithm of the largest power of y that is formed.
@@ -71,17 +71,17 @@ class PowerProfile:
     The response is divided by its geometric mean, so that its units drop out.
     """
 
-    def __init__(self, source: Rows, plain: Solution) -> None:
-        assert source.y is not None
-        y, used = source.y.take(slice(None))[:, 0], np.ones(source.x.rows, bool)
+    def __init__(self, rows: Rows, plain: Solution) -> None:
+        assert rows.y is not None
+        y, used = rows.y.take(slice(None))[:, 0], np.ones(rows.x.rows, bool)
         every: Any = slice(None)
         if plain.n_obs < len(y):
-            used = ~np.isnan(plain.residuals(source)[0]) & (source.row_weights() > 0)
+            used = ~np.isnan(plain.residuals(rows)[0]) & (rows.row_weights() > 0)
             every = used
         if (least := float(y[every].min())) <= 0:
             row = (used & (y <= 0)).argmax()
             raise BadValueError(f"y must be positive for boxcox, but is {y[row]} at row {row}")
-        self.source, self.plain, self.n, self.used = source, plain, plain.n_obs, used
+        self.rows, self.plain, self.n, self.used = rows, plain, plain.n_obs, used
         # Ratios keep the digits of a response that varies little.
         middle = math.sqrt(least) * math.sqrt(y[every].max())
         if every is used:
@@ -96,7 +96,7 @@ class PowerProfile:
         if every is used:
             widest = np.nanmax(np.abs(logs))
         #: The coefficients that give 1 in every row, if the design holds the constant.
-        self.constant = constant_coefficients(source)
+        self.constant = constant_coefficients(rows)
         #: A constant in the model absorbs the geometric mean. Otherwise it stays in the logarithms.
         self._origin = self.log_mean if self.constant is None else 0.0
         #: No power within this overflows.
@@ -104,16 +104,16 @@ class PowerProfile:
         self._reach = REACH / max(self.spread + abs(self._origin), 1e-100)
         self._windows: dict[int, _Window] = {}
         #: A window would have to expand sparse columns, so each λ then gets a fit of its own.
-        self._refits = bool(source.costs.gram_rounding)
+        self._refits = bool(rows.costs.gram_rounding)
         self._shares = np.empty(NODES)
 
     def fit(self, z: Array) -> tuple[Rows, Solution]:
         """Return the rows with z as their response, and least squares on them."""
-        old, y = self.source, Columns("y", z)
+        old, y = self.rows, Columns("y", z)
         assert old.y is not None
         y.names, y.index = old.y.names, old.y.index
-        source = MemoryRows(old.x, y, old.weights, None, old.intercept, old.drop)
-        return source, least_squares(source)
+        rows = MemoryRows(old.x, y, old.weights, None, old.intercept, old.drop)
+        return rows, least_squares(rows)
 
     def derivative_fit(self, lam: float) -> Solution:
         """Return the least-squares coefficients of the transformed response's derivative in λ.
@@ -162,14 +162,14 @@ class PowerProfile:
 
     def _factorise(self, centre: float) -> _Window:
         """Return the window of λ about this centre, from one pass over the rows."""
-        old, plain, before = self.source, self.plain, self.plain.layout
+        old, plain, before = self.rows, self.plain, self.plain.layout
         logs = self.logs + self._origin if self._origin else self.logs
         x = Columns.from_blocks(old.x.argument, old.x.rows, (*old.x.blocks, (logs, 1)))
         x.count += NODES - 1  # The step fills those columns.
-        source = MemoryRows(x, None, old.weights, None, old.intercept, old.drop)
-        layout, p, usual = source.layout, before.p, qr_step(source.layout)
+        rows = MemoryRows(x, None, old.weights, None, old.intercept, old.drop)
+        layout, p, usual = rows.layout, before.p, qr_step(rows.layout)
         state = np.empty(layout.state_size)
-        begin(layout, source.block_descriptors(), state, False)
+        begin(layout, rows.block_descriptors(), state, False)
         state[layout.scale :][:p], state[layout.inverse :][:p] = plain.column_scales, plain.kept
         state[layout.shift :][:p] = plain.shifts * plain.kept
         weight_scales = plain.state[before.shift - EXTRA : before.shift]
@@ -181,7 +181,7 @@ class PowerProfile:
         step = Step(
             powers_step, usual.cost + NODES, merge_factors, usual.size, pipelined=usual.pipelined
         )
-        source.reduce(step, state[: layout.factor + 2 * NODES].copy(), state[layout.factor :])
+        rows.reduce(step, state[: layout.factor + 2 * NODES].copy(), state[layout.factor :])
         r = factor_of(layout, state)
         middle = r[:, p + NODES // 2]
         signs = np.sign(r.diagonal()[:p] * np.sign(plain.inverse_pivots))

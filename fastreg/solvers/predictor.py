@@ -90,30 +90,30 @@ class LinearPredictor(ABC):
         coef = self.state[layout.coef : layout.exact].copy()
         return coef if flat else coef.reshape(layout.k, layout.p)
 
-    def fitted(self, source: Rows) -> Array:
+    def fitted(self, rows: Rows) -> Array:
         """Return X·coef plus any offset, of shape (responses, rows)."""
-        return self.rows(source, outputs.FITTED).responses
+        return self.rows(rows, outputs.FITTED).responses
 
-    def residuals(self, source: Rows) -> Array:
+    def residuals(self, rows: Rows) -> Array:
         """Return y less `fitted`, of shape (responses, rows)."""
-        return self.rows(source, outputs.RESIDUALS).responses
+        return self.rows(rows, outputs.RESIDUALS).responses
 
-    def verify(self, source: Rows) -> None:
+    def verify(self, rows: Rows) -> None:
         """Raise `DataChangedError` if the rows no longer hold what was fitted. It takes a pass."""
-        source.map(self._plan_rows(source, 0)[0], self.state, 0)
+        rows.map(self._plan_rows(rows, 0)[0], self.state, 0)
 
-    def rows(self, source: Rows, wanted: int, out: Array | None = None) -> RowValues:
+    def rows(self, rows: Rows, wanted: int, out: Array | None = None) -> RowValues:
         """Return the outputs for each row that the kernels' flags in `wanted` ask for."""
-        step, widths = self._plan_rows(source, wanted)
-        return source.row_values(step, self.state, widths, out)
+        step, widths = self._plan_rows(rows, wanted)
+        return rows.row_values(step, self.state, widths, out)
 
-    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
+    def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
         """Return the step that writes the wanted outputs. Other kinds of fit have their own."""
         return _linear_row_step(wanted, cost)
 
-    def _plan_rows(self, source: Rows, wanted: int) -> tuple[Step, tuple[int, ...]]:
+    def _plan_rows(self, rows: Rows, wanted: int) -> tuple[Step, tuple[int, ...]]:
         widths, cost = _row_outputs(self.layout.p, self.layout.k, wanted)
-        return self.row_step(source, wanted, cost), widths
+        return self.row_step(rows, wanted, cost), widths
 
 
 @lru_cache(maxsize=256)

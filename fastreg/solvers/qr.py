@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import SURVEYED, USED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import EQUILIBRATED, USED, WEIGHT, Layout
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
-from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, GRADIENT, QR_PASS, SURVEY, begin
+from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, EQUILIBRATE, GRADIENT, QR_PASS, begin
 
 from ..data.columns import Array, Columns, to_columns
 from ..rows.base import Rows
@@ -57,35 +57,33 @@ def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
     return free, small, centre.job, update.job, gradient.job
 
 
-def solve(source: Rows, options: int) -> tuple[Array, bool]:
+def solve(rows: Rows, options: int) -> tuple[Array, bool]:
     """Fit least squares, and return the state and whether it has coefficients.
 
     It has none if the columns are dependent and the `options` do not allow aliasing.
     """
-    layout = source.layout
-    check_memory(source, layout.state_size)
+    layout = rows.layout
+    check_memory(rows, layout.state_size)
     free, small, centre, update, gradient = _small_fits(layout)
     state, work = np.empty(layout.state_size), np.empty(layout.work_size)
-    descriptors = source.block_descriptors()
-    if source.has_at_most(free):
+    descriptors = rows.block_descriptors()
+    if rows.has_at_most(free):
         options |= machine.ALWAYS_REFINE
-    if source.has_at_most(small):
-        stage = source.drive(
-            machine.run, descriptors, state, options, centre, update, gradient, work
-        )
+    if rows.has_at_most(small):
+        stage = rows.drive(machine.run, descriptors, state, options, centre, update, gradient, work)
     else:
         stage = begin(layout, descriptors, state, options & machine.ALIAS)
     while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):
-        if stage != SURVEY:
-            run_stage(source, state, stage)
-            options |= machine.ALWAYS_REFINE if source.costs.gram_rounding else 0
-        elif (scales := _equilibrate(source, state)) is not None:
+        if stage != EQUILIBRATE:
+            run_stage(rows, state, stage)
+            options |= machine.ALWAYS_REFINE if rows.costs.gram_rounding else 0
+        elif (scales := _equilibrate(rows, state)) is not None:
             stage = begin(layout, descriptors, state, options & machine.ALIAS)
-            state[layout.scale : layout.scale + len(scales)], state[SURVEYED] = scales, 1
+            state[layout.scale : layout.scale + len(scales)], state[EQUILIBRATED] = scales, 1
             continue
         stage = machine.advance(layout, state, work, stage, options)
     if (
-        state.item(SURVEYED)
+        state.item(EQUILIBRATED)
         and not np.isfinite(state[layout.length :][: layout.p + layout.k]).all()
     ):
         raise ValueError(
@@ -94,69 +92,69 @@ def solve(source: Rows, options: int) -> tuple[Array, bool]:
     return state, stage == DONE
 
 
-def factorise(source: Rows) -> Array:
+def factorise(rows: Rows) -> Array:
     """Return a state whose R has no column aliased, so that it can be merged.
 
     It may have no rows.
     """
-    source, layout = source.expanded(), source.layout
+    rows, layout = rows.expanded(), rows.layout
     blank = np.empty(layout.state_size)
-    begin(layout, source.block_descriptors(), blank, True)
+    begin(layout, rows.block_descriptors(), blank, True)
     try:
-        state = solve(source, _FACTOR_ONLY)[0]
+        state = solve(rows, _FACTOR_ONLY)[0]
     except NoRowsError:
-        run_stage(source, blank, QR_PASS)  # to count the dropped ones
+        run_stage(rows, blank, QR_PASS)  # to count the dropped ones
         return blank
     state[layout.tolerance : layout.inverse] = blank[layout.tolerance : layout.inverse]
     return state
 
 
-def run_stage(source: Rows, state: Array, stage: int) -> None:
+def run_stage(rows: Rows, state: Array, stage: int) -> None:
     """Make the pass of one stage, and leave its total in the state."""
-    step, at, limit = linear_passes(source.layout)[stage]
-    source.reduce(step, state, state[at : at + step.size], limit)
+    step, at, limit = linear_passes(rows.layout)[stage]
+    rows.reduce(step, state, state[at : at + step.size], limit)
 
 
 def triangular_factor(matrix: Array | Columns) -> Array:
     """Return R for a matrix whose squares cannot overflow. NaN passes through."""
-    source = MemoryRows(to_columns("matrix", matrix))
-    layout = source.layout
+    rows = MemoryRows(to_columns("matrix", matrix))
+    layout = rows.layout
     state = np.empty(layout.state_size)
-    begin(layout, source.block_descriptors(), state, False)
-    run_stage(source, state, QR_PASS)
+    begin(layout, rows.block_descriptors(), state, False)
+    run_stage(rows, state, QR_PASS)
     return factor_of(layout, state)[:, : layout.p]
 
 
-def check_memory(source: Rows, floats: int) -> None:
+def check_memory(rows: Rows, floats: int) -> None:
     """Refuse a fit whose state would be too large."""
     if floats < _LARGE_STATE:
         return
     needed, memory = _COPIES * 8 * floats, memory_limit()
     if needed > memory:
-        widest = source.y if source.y and source.y.count > source.x.count else source.x
+        widest = rows.y if rows.y and rows.y.count > rows.x.count else rows.x
         raise ValueError(
             f"{widest.argument} has too many columns ({widest.count:,}): the fit needs "
             f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB"
         )
 
 
-def _equilibrate(source: Rows, state: Array) -> Array | None:
+def _equilibrate(rows: Rows, state: Array) -> Array | None:
     """Return powers of two that bring each column near 1, or None if none are needed.
 
     A column of zeros needs none. It raises for data that no fit can use.
     """
-    layout = source.layout
+    layout = rows.layout
     total = state[layout.factor :]
     finite = (
         np.isfinite(total[layout.tails :]).all()
         and np.isfinite(state[layout.length :][: layout.columns]).all()
     )
     if not finite:
-        source.raise_fault(nan_allowed=source.drop)
+        rows.raise_fault(nan_allowed=rows.drop)
     if not total[layout.counts + USED]:
         raise NoRowsError
-    state[SURVEYED] = 1
-    peaks = find_peaks(source, state)
+    state[EQUILIBRATED] = 1
+    peaks = find_peaks(rows, state)
     responses = peaks[layout.p : layout.p + layout.k]
     np.maximum(responses, peaks[-1], out=responses)
     exponents = np.frexp(peaks[: layout.columns + WEIGHT + 1])[1]

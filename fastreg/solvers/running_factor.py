@@ -112,7 +112,7 @@ def _layout_like(other: Layout, p: int, k: int) -> Layout:
 
 
 def _solve(layout: Layout, state: Array) -> Solution:
-    state[parts.RECENTRED] = state[parts.SURVEYED] = 1  # No further pass can be made.
+    state[parts.RECENTRED] = state[parts.EQUILIBRATED] = 1  # No further pass can be made.
     machine.advance(layout, state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
     return Solution(layout, state)
 

@@ -14,7 +14,7 @@ from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from .break_profile import Summary
 from .breaks import Breaks
-from .irls.residual_fit import on_design
+from .irls.solution import on_design
 from .solution import Solution, least_squares
 
 

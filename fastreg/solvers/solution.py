@@ -80,9 +80,9 @@ class Solution(LinearPredictor):
         return self.state.item(parts.CONDITION)
 
     @property
-    def surveyed(self) -> bool:
+    def equilibrated(self) -> bool:
         """Whether the columns were examined for scaling. If not, every scale is 1."""
-        return self.state.item(parts.SURVEYED) != 0
+        return self.state.item(parts.EQUILIBRATED) != 0
 
     @property
     def kept(self) -> Array:
@@ -172,7 +172,7 @@ class Solution(LinearPredictor):
 
         The fit must have no intercept and no weights.
         """
-        if not self.surveyed:
+        if not self.equilibrated:
             return self.factor
         return self.factor / self._part(self.layout.scale, self.layout.p + self.layout.k)
 
@@ -186,7 +186,7 @@ class Solution(LinearPredictor):
 
     def unscaled_rss(self) -> Array:
         """Return the residual sum of squares of each response, in the caller's units."""
-        if not self.surveyed:
+        if not self.equilibrated:
             return self._part(self.layout.rss, self.layout.k).copy()
         with np.errstate(over="ignore"):
             return self.rss / self.residual_scales / self.residual_scales
@@ -201,32 +201,32 @@ class Solution(LinearPredictor):
         return invert_factor(self.layout, self.state, shifted)
 
     def per_row(
-        self, source: Rows, *names: Output, kind: int = 0, out: Array | None = None
+        self, rows: Rows, *names: Output, kind: int = 0, out: Array | None = None
     ) -> RowValues:
         """Return some outputs for each row, from one pass. A row that was dropped has NaN.
 
         For a reweighted fit, `kind` chooses what its objective writes as "weighted_residuals".
         """
-        return self.rows(source, _flags(names, kind), out)
+        return self.rows(rows, _flags(names, kind), out)
 
     def per_row_blocks(
-        self, source: Rows, *names: Output, kind: int = 0
+        self, rows: Rows, *names: Output, kind: int = 0
     ) -> Iterator[tuple[slice, RowValues]]:
         """Yield `per_row` a run of rows at a time. The next run overwrites the last."""
-        return self.row_blocks(source, _flags(names, kind))
+        return self.row_blocks(rows, _flags(names, kind))
 
-    def leverage(self, source: Rows) -> Array:
+    def leverage(self, rows: Rows) -> Array:
         """Return the diagonal of the hat matrix."""
-        return self.rows(source, outputs.LEVERAGE).leverage
+        return self.rows(rows, outputs.LEVERAGE).leverage
 
-    def sqrt_weights(self, source: Rows) -> Array:
+    def sqrt_weights(self, rows: Rows) -> Array:
         """Return the square root of each row's scaled weight, or working weight."""
-        return self.rows(source, outputs.SQRT_WEIGHTS).sqrt_weights
+        return self.rows(rows, outputs.SQRT_WEIGHTS).sqrt_weights
 
-    def row_blocks(self, source: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
+    def row_blocks(self, rows: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
         """Yield `per_row_blocks`, given the kernels' flags for the outputs."""
-        step, widths = self._plan_rows(source, wanted)
-        return source.row_value_blocks(step, self.state, widths)
+        step, widths = self._plan_rows(rows, wanted)
+        return rows.row_value_blocks(step, self.state, widths)
 
 
 @lru_cache(maxsize=256)
@@ -236,9 +236,9 @@ def _flags(names: tuple[Output, ...], kind: int) -> int:
     return sum(set(flags)) + kind * OUTPUT
 
 
-def least_squares(source: Rows, final: bool = False) -> Solution:
+def least_squares(rows: Rows, final: bool = False) -> Solution:
     """Return the least-squares solution, with dependent columns aliased.
 
     It is `final` if it will not be the start of another model.
     """
-    return Solution(source.layout, solve(source, ALIAS | FINAL if final else ALIAS)[0])
+    return Solution(rows.layout, solve(rows, ALIAS | FINAL if final else ALIAS)[0])

@@ -7,7 +7,7 @@ import numpy as np
 from ..data.columns import Columns
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from .irls.residual_fit import on_design
+from .irls.solution import on_design
 from .solution import least_squares
 
 #: The share of a vector that may lie outside a span, besides the rounding of its columns.
@@ -20,12 +20,12 @@ def spans(outer: Rows, inner: Rows, weights: Columns | None) -> bool:
     It must fit a random mixture of the inner columns, and any difference between the offsets.
     `weights` are NaN at the rows to leave out.
     """
-    source = MemoryRows(inner.x, inner.y, weights, None, inner.intercept, True)
-    plain = least_squares(source)
+    rows = MemoryRows(inner.x, inner.y, weights, None, inner.intercept, True)
+    plain = least_squares(rows)
     coef_dd = np.zeros(2 * plain.n_columns)
     mixture = np.random.default_rng(0).uniform(1, 2, plain.n_columns)
     np.divide(mixture, plain.norms, out=coef_dd[::2], where=plain.kept)
-    probe = on_design(plain, coef_dd, math.nan).fitted(source)[0]
+    probe = on_design(plain, coef_dd, math.nan).fitted(rows)[0]
     probes = [probe]
     if inner.offset or outer.offset:
         probes.append(inner.row_offsets() - outer.row_offsets())

@@ -206,16 +206,16 @@ class System:
 
     def on_support(self, order: Array) -> Array | None:
         """Return the solution in the fewest of these unknowns, taken in order, if they have one."""
-        source = MemoryRows(Columns("A", self.matrix[:, order]), Columns("b", self.target))
-        solution = least_squares(source)
+        rows = MemoryRows(Columns("A", self.matrix[:, order]), Columns("b", self.target))
+        solution = least_squares(rows)
         # What each run of unknowns from the first would leave unexplained.
         left = solution.rss[0] + np.append(np.cumsum(solution.factor[::-1, -1] ** 2)[::-1], 0)
         enough = left <= 1e-24 * np.sum(self.target**2)
         if not enough.any():
             return None
         support, x = order[: enough.argmax()], np.zeros(self.matrix.shape[1])
-        source = MemoryRows(Columns("A", self.matrix[:, support]), Columns("b", self.target))
-        x[support] = np.nan_to_num(least_squares(source).coefficients(True))
+        rows = MemoryRows(Columns("A", self.matrix[:, support]), Columns("b", self.target))
+        x[support] = np.nan_to_num(least_squares(rows).coefficients(True))
         return x
 
     def sparsify(self, x: Array) -> Array:

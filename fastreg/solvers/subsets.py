@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import COUNTS, EXTRA, RECENTRED, SURVEYED, Layout, plan
+from fastreg_kernels.engine.layout import COUNTS, EQUILIBRATED, EXTRA, RECENTRED, Layout, plan
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear.factor import GRADIENT, QR_PASS
 from fastreg_kernels.toolkit.subsets import add_column, drop_column
@@ -95,7 +95,7 @@ class ColumnSubsets:
         old, whole, p = self.full.layout, self.full.state, len(columns)
         state, places = np.zeros(layout.state_size), np.array([*columns, old.p])
         state[layout.scale : layout.shift] = 1
-        state[SURVEYED], state[RECENTRED] = 1, 1
+        state[EQUILIBRATED], state[RECENTRED] = 1, 1
         for part in ("scale", "shift", "tolerance"):
             to, start = getattr(layout, part), getattr(old, part)
             state[to : to + p + 1] = whole[start + places]

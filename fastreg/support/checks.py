@@ -75,6 +75,13 @@ def to_number(argument: str, value: Any, rule: str, allows: Callable[[float], bo
     return float(value)
 
 
+def to_at_least(argument: str, value: Any, least: int) -> int:
+    """Return a whole number of any size that is at least `least`."""
+    if (count := to_whole(argument, value)) < least:
+        raise ValueError(f"{argument} must be at least {least}, but is {value}")
+    return count
+
+
 def to_count(argument: str, value: Any) -> int:
     """Return a positive whole number that a float can hold exactly."""
     if not 1 <= to_whole(argument, value) < 2**53:

@@ -7,7 +7,7 @@ import pyarrow.dataset as ds
 import pytest
 
 import fastreg as fr
-from fastreg.rows.chunked import held, readers
+from fastreg.rows.chunked import batches, held
 
 from ..helpers import chunked as data
 from ..helpers.comparisons import (
@@ -20,7 +20,7 @@ FRAME = data.table(gaps=True)
 
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
-    monkeypatch.setattr(readers, "CELLS", 1)
+    monkeypatch.setattr(batches, "CELLS", 1)
 
 
 def watched(reads, change=0.0):

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import fastreg as fr
 from fastreg.data import lazy
+from fastreg.rows.chunked import batches
 from fastreg.rows.chunked import order_statistics as selection
-from fastreg.rows.chunked import readers
-from fastreg.rows.chunked.feed import Together, follow
+from fastreg.rows.chunked.reader import Together, follow
 
 from ..helpers import chunked as data
 from ..helpers.comparisons import (
@@ -35,7 +35,7 @@ X, Y = FRAME[["x", "z", "k"]].to_numpy(), FRAME["y"].to_numpy()
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(readers, "CELLS", 1)
+    monkeypatch.setattr(batches, "CELLS", 1)
     monkeypatch.setattr(lazy, "LARGE_MAP", 1000)
     with dask.config.set(scheduler="sync"):
         yield

@@ -200,7 +200,7 @@ class CurveFitter(Fitter):
             (fit.passes(fit.rule)[QR_PASS].job, squares.job, check_response.job),
             fit.state,
         )
-        machine = new_machine(fit.source, state.copy(), [])
+        machine = new_machine(fit.rows, state.copy(), [])
         return bundle(Fitting, machine, *jobs, state, state.copy(), len(state))
 
 

@@ -182,6 +182,6 @@ def linear_machine(problems: Problems, rows: Rows) -> tuple[Machine, LinearPasse
 def irls_machine(fit: IRLS, precisions: list[int], tol: float, max_steps: int) -> Reweighted:
     """Set up IRLS on a job's buffer, from a fit to it whose controls have been set."""
     passes = loop_jobs(fit.layout, fit.rule, fit.rescale)
-    machine = new_machine(fit.source, fit.state, precisions)
+    machine = new_machine(fit.rows, fit.state, precisions)
     precise = FREE_REFINEMENT // fit.layout.p
     return bundle(Reweighted, machine, *passes, fit.controls.copy().values, precise, tol, max_steps)

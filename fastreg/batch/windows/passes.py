@@ -80,16 +80,16 @@ class Windows:
 
     def __init__(
         self,
-        source: Rows,
+        rows: Rows,
         groups: Groups | None,
         clock: Clock | None,
         dates: Any,
         limits: Limits,
     ) -> None:
-        self.source, self.clock, self.limits = source, clock, limits
-        self.dates, self.codings = dates, _codings(source, limits.half_life is not None)
+        self.rows, self.clock, self.limits = rows, clock, limits
+        self.dates, self.codings = dates, _codings(rows, limits.half_life is not None)
         self.order = None if groups is None else groups.order
-        self.starts = np.array([0, source.x.rows]) if groups is None else groups.starts
+        self.starts = np.array([0, rows.x.rows]) if groups is None else groups.starts
         self._time_checksum: int | None = None
 
     def coefficients(self, progress: bool | None) -> tuple[Array, Counts]:
@@ -106,7 +106,7 @@ class Windows:
     def statistics(self, progress: bool | None) -> Statistics:
         """Return each window's standard errors and measures of fit."""
         out = self._run(solve.STATISTICS, progress)[0]
-        after = solve.MEASURES + self.source.intercept + self.source.x.count
+        after = solve.MEASURES + self.rows.intercept + self.rows.x.count
         return Statistics(
             verdict=out[:, solve.VERDICT],
             used=out[:, solve.N_OBS],
@@ -115,12 +115,12 @@ class Windows:
             r2=out[:, solve.R2],
             se=out[:, solve.MEASURES : after],
             effective_df=None if self.limits.half_life is None else out[:, after:],
-            intercept=self.source.intercept,
+            intercept=self.rows.intercept,
         )
 
     def covariances(self, progress: bool | None) -> Array:
         """Return each window's covariance matrix, in an array of shape (rows, p, p)."""
-        out, p = self._run(solve.COVARIANCE, progress)[0], self.source.layout.p
+        out, p = self._run(solve.COVARIANCE, progress)[0], self.rows.layout.p
         return out.reshape(len(out), p, p)
 
     def predictions(self, progress: bool | None) -> Predictions:
@@ -130,17 +130,17 @@ class Windows:
 
     def _run(self, wanted: int, progress: bool | None) -> tuple[Array, Array]:
         """Return a row of output for each row of data, and the tally of `stretches.roll`."""
-        rows, positions = self.source.x.rows, int(self.starts[-1])
+        rows, positions = self.rows.x.rows, int(self.starts[-1])
         shape, times = self._shape(wanted), self._times(wanted)
         rules = self._rules(shape, wanted, times)
         nodes = [positions >> rules.leaf_bits + FAN_BITS * level for level in range(rules.levels)]
         scratch, entries = work_size(shape, rules), shape.size // LANES
-        check_memory(self.source, (rows * rules.width + scratch + sum(nodes) * entries) // 4)
+        check_memory(self.rows, (rows * rules.width + scratch + sum(nodes) * entries) // 4)
         series = self._series(np.array([0, *accumulate(nodes)]), entries, times)
         if self.clock:
             self._check_sorted(rules, series)
         out, tallies = np.empty((rows, rules.width)), []
-        tally_size = INVOLVED + self.source.layout.p
+        tally_size = INVOLVED + self.rows.layout.p
         if positions < rows or wanted == solve.PREDICTIONS:
             out[:] = np.nan
 
@@ -171,11 +171,11 @@ class Windows:
 
     def _shape(self, wanted: int) -> Shape:
         """Return the size of a factor, which has sampling moments only if the pass needs them."""
-        columns = self.source.x.count + 1
+        columns = self.rows.x.count + 1
         size = factor_entries(columns) * LANES
         if self.limits.half_life is None or wanted in (solve.COEFFICIENTS, solve.PREDICTIONS):
-            return Shape(columns, self.source.intercept, size, 0)
-        return Shape(columns, self.source.intercept, size + moment_entries(columns) * LANES, size)
+            return Shape(columns, self.rows.intercept, size, 0)
+        return Shape(columns, self.rows.intercept, size + moment_entries(columns) * LANES, size)
 
     def _times(self, wanted: int) -> Array | None:
         """Return the rows' times, if the pass needs them. Raise if the clock's have changed."""
@@ -193,7 +193,7 @@ class Windows:
 
     def _rules(self, shape: Shape, wanted: int, times: Array | None) -> Rules:
         """Return the definition of a window, with the sizes of the stretches and the tree."""
-        limits, p = self.limits, self.source.layout.p
+        limits, p = self.limits, self.rows.layout.p
         # Without the moments, so that every pass merges alike and finds the same aliased columns.
         size = factor_entries(shape.columns) * LANES
         longest = int(np.diff(self.starts).max(initial=1))
@@ -232,22 +232,22 @@ class Windows:
 
     def _series(self, levels: Array, entries: int, times: Array | None) -> Series:
         """Return the series as the kernels read it. Raise if the data have changed."""
-        source, layout, limits = self.source, self.source.layout, self.limits
+        rows, layout, limits = self.rows, self.rows.layout, self.limits
         state = np.empty(layout.state_size)
-        begin(layout, source.block_descriptors(), state, True)
-        peaks = find_peaks(source, state)
-        rows = source.x.rows
-        columns = [*_columns(source.x, rows), *_columns(source.y, rows)]
-        columns += [*_columns(source.offset, rows, 0.0), *_columns(source.weights, rows, 1.0)]
-        if len(columns) != source.x.count + 3 or (times is not None and len(times) != rows):
+        begin(layout, rows.block_descriptors(), state, True)
+        peaks = find_peaks(rows, state)
+        n_rows = rows.x.rows
+        columns = [*_columns(rows.x, n_rows), *_columns(rows.y, n_rows)]
+        columns += [*_columns(rows.offset, n_rows, 0.0), *_columns(rows.weights, n_rows, 1.0)]
+        if len(columns) != rows.x.count + 3 or (times is not None and len(times) != n_rows):
             raise DataChangedError
         fields = np.zeros((len(columns), kernel.FIELDS), np.int64)
         fields[:, : kernel.CODING] = [each.fields for each in columns]
-        fields[: source.x.count, kernel.CODING] = self.codings
+        fields[: rows.x.count, kernel.CODING] = self.codings
         read = slice(layout.intercept, layout.p + 1)
         largest = [*peaks[read], peaks[-1], peaks[layout.columns + WEIGHT]]
         *design, y, offset, weight = map(_exponent, (each.sample for each in columns), largest)
-        y = max(y, offset) if source.offset and peaks[-1] else y
+        y = max(y, offset) if rows.offset and peaks[-1] else y
         parts: dict[str, Any] = dict(
             columns=fields,
             scales=np.array([2.0 ** -min(max(it, -1022), 1022) for it in (*design, y, y, weight)]),
@@ -259,7 +259,7 @@ class Windows:
             tree=np.empty(levels[-1] * entries),
             levels=levels,
         )
-        # A job may outlive an interrupted call and its source, and still read the columns.
+        # A job may outlive an interrupted call and its rows, and still read the columns.
         weakref.finalize(parts["columns"], columns.clear).atexit = False
         return Series(**parts)
 
@@ -275,13 +275,13 @@ class Windows:
             )
 
 
-def _codings(source: Rows, fades: bool) -> Array:
+def _codings(rows: Rows, fades: bool) -> Array:
     """Return each column's CODING, which is NUMERIC unless only a lost level can alias it.
 
     A level that fades is lost though its rows are still in the window. So with fading, any column
     of zeros and ones counts as a dummy.
     """
-    x, intercept = source.x, source.intercept
+    x, intercept = rows.x, rows.intercept
     codings = np.where(lost_columns(x, intercept)[intercept:], kernel.INTERACTION, kernel.NUMERIC)
     if not (fades and x.count):
         return codings

@@ -37,8 +37,8 @@ class RollingFit(WaldStatistics, Result):
     _progress: bool | None
 
     def __init__(self, windows: Windows, coef: Array, progress: bool | None) -> None:
-        x = windows.source.x
-        names = coefficient_names(x.names, x.count, windows.source.intercept)
+        x = windows.rows.x
+        names = coefficient_names(x.names, x.count, windows.rows.intercept)
         super().__init__(coef=coef, names=names, _windows=windows, _progress=progress)
 
     def __repr__(self) -> str:
@@ -151,7 +151,7 @@ class RollingFit(WaldStatistics, Result):
         rows, p = self.coef.shape
         columns = {"row": np.arange(rows).repeat(p), "term": np.tile(self.names, rows)}
         columns |= coefficient_columns(self, conf_int, level, exponentiate)
-        return make_table(columns, observed.library_of(self._windows.source))
+        return make_table(columns, observed.library_of(self._windows.rows))
 
     def glance(self) -> Frame:
         """Return a table of the measures of fit, with the rows (and pandas index) of the data.
@@ -161,6 +161,6 @@ class RollingFit(WaldStatistics, Result):
         >>> fit.glance()["nobs"].tolist()
         [1, 2, 3, 4, 4]
         """
-        source = self._windows.source
+        rows = self._windows.rows
         columns = measure_columns(self) | {"status": self.status}
-        return make_table(columns, observed.library_of(source), source.index)
+        return make_table(columns, observed.library_of(rows), rows.index)

@@ -13,7 +13,7 @@ from ...inference.estimability import describe_columns
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
-from ...models.gaps import warn_dropped
+from ...models.warnings import warn_dropped
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import to_number, to_whole
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike
@@ -76,17 +76,17 @@ def rolling(
         check_in_memory("this model", X, y)
     clock = None if on is None else to_clock(on, data)
     times = None if clock is None else clock.times
-    source = to_rows(inputs, in_memory="this model", by=by, rolling=True, times=times)
+    rows = to_rows(inputs, in_memory="this model", by=by, rolling=True, times=times)
     groups = None if by is None else to_groups(by, data)
-    check_aligned(source.x, (source.y, source.weights, source.offset, groups, clock))
-    limits = _to_limits(window, min_periods, half_life, clock, source.layout.p)
-    if source.weights and np.fmin.reduce(source.weights.blocks[0][0], axis=None) < 0:
-        raise_first_fault([source.weights], nan_allowed=True)
-    dates = None if clock else check_order(source.index, "a window without on=", groups)
-    windows = Windows(source, groups, clock, dates, limits)
+    check_aligned(rows.x, (rows.y, rows.weights, rows.offset, groups, clock))
+    limits = _to_limits(window, min_periods, half_life, clock, rows.layout.p)
+    if rows.weights and np.fmin.reduce(rows.weights.blocks[0][0], axis=None) < 0:
+        raise_first_fault([rows.weights], nan_allowed=True)
+    dates = None if clock else check_order(rows.index, "a window without on=", groups)
+    windows = Windows(rows, groups, clock, dates, limits)
     coef, counts = windows.coefficients(progress)
     fit = RollingFit(windows, coef, progress)
-    _warn(counts, len(coef), fit.names, source.x)
+    _warn(counts, len(coef), fit.names, rows.x)
     return fit
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from ...data.labels import Roles, to_roles, to_ways, way_names
 from ...data.lazy import lazy_library, unwrapped
 from ...rows.base import Rows
-from ...rows.chunked.feed import ChunkReader, Parts
 from ...rows.chunked.parts import sliceable, without_index
+from ...rows.chunked.reader import ChunkReader, Parts
 from ...rows.chunked.stream import Stream
 from ..arrays import with_roles
 
@@ -42,7 +42,7 @@ def to_feed(
 
 def role_arguments(roles: Mapping[str, Any]) -> Parts:
     """Return an argument to read for each way of each role: a vector, a frame or a name."""
-    arguments = {}
+    arguments: Parts = {}
     for role, value in roles.items():
         few = isinstance(value, list | tuple) and 0 < len(value) <= 3
         ways = (

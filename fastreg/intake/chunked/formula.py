@@ -16,14 +16,14 @@ from ...formula.functions import hides_index_level
 from ...formula.grammar import ParsedFormula
 from ...formula.intake import Evaluated, evaluate, parse_for, to_design
 from ...formula.limits import check_size
-from ...formula.recipe import ModelSpec
 from ...formula.responses import classes_of, labelled_response
+from ...formula.spec import ModelSpec
 from ...formula.values import Categories, Value
 from ...rows.base import Rows
-from ...rows.chunked.feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
+from ...rows.chunked.batches import column_names
 from ...rows.chunked.parts import length, numeric_columns, without_index
-from ...rows.chunked.readers import column_names
-from ...rows.chunked.scan import Build
+from ...rows.chunked.reader import HEAD, Chunk, ChunkReader, Job, Parts, Place, follow, naming
+from ...rows.chunked.runner import Build
 from ...rows.memory import MemoryRows
 from ..inputs import Inputs
 from .feeds import roles_of, to_feed, with_chunk_roles
@@ -126,8 +126,8 @@ def _build(reader: _Reader, spec: ModelSpec, parts: Parts, first: Table | None =
     y, outcomes = found.y, reader.state.outcomes
     if isinstance(y, Categories):
         y = labelled_response(reader.parsed.responses[0].label, y.labels, outcomes or ())
-    source = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, reader.drop)
-    return with_chunk_roles(source, found.roles)
+    rows = MemoryRows(x, y, found.weights, found.offset, spec.parsed.intercept, reader.drop)
+    return with_chunk_roles(rows, found.roles)
 
 
 class _Direct:
@@ -157,11 +157,11 @@ def _to_build(reader: _Reader, spec: ModelSpec, head: Parts, first: Table) -> Bu
     plain = reader.drop and len(head) == 1 and isinstance(first.native, dict)
     if computed or spec.codings or reader.state.outcomes or reader.roles or not plain:
         return general
-    source, names = general(head, first), {id(array): k for k, array in first.native.items()}
-    blocks = [[id(block) for block, _ in part.blocks] for part in source.parts if part]
+    rows, names = general(head, first), {id(array): k for k, array in first.native.items()}
+    blocks = [[id(block) for block, _ in part.blocks] for part in rows.parts if part]
     if len(names) < len(first.native) or any(one not in names for own in blocks for one in own):
         return general
-    return _Direct(general, source, [[names[one] for one in own] for own in blocks])
+    return _Direct(general, rows, [[names[one] for one in own] for own in blocks])
 
 
 def feed_for(

@@ -19,8 +19,8 @@ from ...formula.dependence import Sample
 from ...formula.evaluation import Evaluator, FormulaState
 from ...formula.expressions import Expression
 from ...formula.runs import ARRAYS, Reached, TermRun
-from ...rows.chunked.feed import Chunk, Plan
 from ...rows.chunked.parts import numeric_columns
+from ...rows.chunked.reader import Chunk, Plan
 from .summaries import learn_state, learn_summary, learn_time_limit
 
 _REFUSAL = (

@@ -15,8 +15,8 @@ from ...formula.coding import levels_in_order, used_levels
 from ...formula.responses import labelled_response
 from ...formula.values import Categories
 from ...rows.base import Rows
-from ...rows.chunked.feed import Chunk, ChunkReader, Job, Parts
-from ...rows.chunked.scan import Build
+from ...rows.chunked.reader import Chunk, ChunkReader, Job, Parts
+from ...rows.chunked.runner import Build
 from ...support.errors import NoRowsError
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from ...data.columns import Columns, to_columns
 from ...data.lazy import lazy_library
 from ...rows.base import Rows
-from ...rows.chunked.feed import Parts
+from ...rows.chunked.reader import Parts
 from ...rows.chunked.rows import ChunkedRows
-from ...rows.chunked.scan import Build, PassRunner
+from ...rows.chunked.runner import Build, PassRunner
 from ...rows.memory import MemoryRows
 from ..arrays import array_rows
 from ..inputs import Inputs

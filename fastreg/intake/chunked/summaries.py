@@ -14,8 +14,8 @@ from formulaic.transforms import TRANSFORMS, cubic_spline
 from scipy.linalg import eigh_tridiagonal
 
 from ...data.columns import Array
-from ...rows.chunked.feed import Job, Plan
 from ...rows.chunked.order_statistics import order_statistics
+from ...rows.chunked.reader import Job, Plan
 
 Column = Callable[[Any], Array]
 #: The most distinct values that are held, to place the knots of a cubic spline.

@@ -9,9 +9,9 @@ import numpy as np
 from ...data.columns import to_columns, to_vector
 from ...data.lazy import NeedsMemoryError
 from ...rows.base import Rows
-from ...rows.chunked.feed import Parts
+from ...rows.chunked.reader import Parts
 from ...rows.chunked.rows import ChunkedRows
-from ...rows.chunked.scan import PassRunner
+from ...rows.chunked.runner import PassRunner
 from ...tape.model import Model, Predictors, pack_one, pack_rows
 from ..chunked.feeds import to_feed
 from .other_rows import is_by_row
@@ -68,14 +68,12 @@ def read_arrays(
         {f"x[{j}]": part for j, part in enumerate(x)} if several else {"x": x.T if by_row else x}
     )
     feed, head = to_feed({**given, "y": y, "weights": weights}, None, progress)
-    source = ChunkedRows(PassRunner(feed, partial(_from_arrays, drop), head))
-    own = source.head.x
+    rows = ChunkedRows(PassRunner(feed, partial(_from_arrays, drop), head))
+    own = rows.head.x
     if several or by_row or own.flat:
-        return Predictors(vectors(own), pack_one if own.flat else pack_rows), source
+        return Predictors(vectors(own), pack_one if own.flat else pack_rows), rows
     pack = partial(_pack_named, own.names) if own.names else _pack_matrix
-    return Predictors(
-        vectors(own), pack, None, partial(to_columns, "new", select=own.names)
-    ), source
+    return Predictors(vectors(own), pack, None, partial(to_columns, "new", select=own.names)), rows
 
 
 def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -> Rows:
@@ -109,5 +107,5 @@ def read_table(
     feed, head, table = feed_for("data", data, names, others, progress)
     left, model = nonlinear.read_sides(formula, table, start, fixed)
     build = partial(_from_table, left, model, named, drop)
-    source = ChunkedRows(PassRunner(feed, build, head))
-    return model, nonlinear.formula_predictors(model, source.head.x), source
+    rows = ChunkedRows(PassRunner(feed, build, head))
+    return model, nonlinear.formula_predictors(model, rows.head.x), rows

@@ -23,7 +23,7 @@ from ...solvers.irls.theta import MAX_THETA
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import check_limits, to_number
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
-from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
+from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
 from .glm_fit import GeneralisedFit
 
 
@@ -130,11 +130,11 @@ def fit_family(
         _free_theta=family.estimates_theta,
         _likelihood_sums=maximum.likelihood_sums,
         _mean_response=maximum.mean_response,
-        _request=estimator,
+        _estimator=estimator,
         _settings=options,
     )
     if not silent:
-        warn_of_gaps(fit, rows)
+        warn_of_omissions(fit, rows)
         if not fit.converged:
             _warn_of_no_maximum(fit, maximum.outcome.at_boundary)
     return fit

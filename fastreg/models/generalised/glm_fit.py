@@ -92,10 +92,10 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
     @by_chunk
     def resid(self) -> Array:
         """The response residuals, y − `fitted`."""
-        source = self._rows()
-        assert source.y is not None
+        rows = self._rows()
+        assert rows.y is not None
         means = self._means()  # anew, since that pass also shows whether y has changed
-        return np.subtract(source.y.blocks[0][0].reshape(-1), means, out=means)
+        return np.subtract(rows.y.blocks[0][0].reshape(-1), means, out=means)
 
     def _means(self) -> Array:
         eta = self._own_rows("fitted")[0]

@@ -13,7 +13,7 @@ from ...solvers.irls.multinomial import class_weights, maximise_likelihood
 from ...support.checks import check_limits
 from ...support.errors import BadValueError
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
-from ..gaps import warn_of_gaps, warn_of_separation, warn_unconverged
+from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
 from .multinomial_fit import MultinomialFit
 
 
@@ -58,7 +58,7 @@ def multinomial(
         _limits=(tol, max_iter),
     )
     classes.setflags(write=False)
-    warn_of_gaps(fit, rows)
+    warn_of_omissions(fit, rows)
     if outcome.at_boundary:
         warn_of_separation(fit, "Remove or merge the columns or classes that cause it")
     elif not outcome.converged:

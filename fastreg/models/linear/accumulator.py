@@ -12,7 +12,7 @@ from ...rows.memory import MemoryRows
 from ...solvers.running_factor import RunningFactor
 from ...support.errors import NoRowsError
 from ...support.types import ArrayLike, DataLike, Missing
-from ..gaps import warn_of_gaps
+from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
 #: Chunks wait for one QR pass until they have this many values, or four times a factor's.
@@ -108,11 +108,11 @@ class Accumulator:
         check_aligned(x, [response])
         if not x.rows:
             return
-        source = array_rows(x, response, self._intercept, weights, offset, self._drop)
+        rows = array_rows(x, response, self._intercept, weights, offset, self._drop)
         outcome = response.count, response.names, response.flat
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
         self._check(shape, "the chunk")
-        self._add(shape, RunningFactor.of(source))
+        self._add(shape, RunningFactor.of(rows))
         plain = all(part is None or (part and part[0].kind in "biuf") for part in form)
         self._form = form if plain else None
 
@@ -155,7 +155,7 @@ class Accumulator:
         y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
         outline = MemoryRows(x, y, intercept=self._intercept)
         fit = LinearFit(outline, solution, None, **known)
-        warn_of_gaps(fit, outline)
+        warn_of_omissions(fit, outline)
         return fit._without_rows()
 
     def _postpone(self, X: Any, y: Any, weights: Any, offset: Any) -> bool:
@@ -187,9 +187,9 @@ class Accumulator:
             return self._seen
         joined = map(np.concatenate, zip(*self._waiting, strict=True))
         X, y, weights, offset = (form and next(joined) for form in self._form)
-        source = array_rows(X, y, self._intercept, weights, offset, self._drop)
+        rows = array_rows(X, y, self._intercept, weights, offset, self._drop)
         shape, earlier = self._seen
-        return shape, earlier.merge(RunningFactor.of(source))
+        return shape, earlier.merge(RunningFactor.of(rows))
 
     def _check(self, shape: _Shape, name: str) -> None:
         """Raise unless more rows, which the error calls `name`, have the shape of earlier ones."""

@@ -13,7 +13,7 @@ from ...intake.keywords import takes_formula
 from ...solvers.solution import least_squares
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
-from ..gaps import warn_of_gaps
+from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
 _solve = partial(least_squares, final=True)
@@ -100,7 +100,7 @@ def ols(
         rows = to_rows(inputs, response="several", assume_complete=True)
         rows, solution = rows.assume_complete(_solve)
     sandwich = estimator.estimate(rows, solution) if estimator else None
-    fit = LinearFit(rows, solution, sandwich, _request=estimator, _refit=refits.linear)
+    fit = LinearFit(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
     if rows.drop or solution.rank < rows.layout.p:
-        warn_of_gaps(fit, rows)
+        warn_of_omissions(fit, rows)
     return fit

@@ -22,7 +22,7 @@ from ...solvers.likelihood.objective import Likelihood
 from ...support.alerts import RankWarning, warn
 from ...support.checks import to_count
 from ...support.frozen import quiet
-from ..gaps import warn_unconverged
+from ..warnings import warn_unconverged
 from .mle_fit import MaximumLikelihood
 
 

@@ -14,8 +14,8 @@ from ...solvers.lm.solve import CurveOptions, CurveSolution, solve
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import check_choice, check_limits, to_flag
 from ...support.types import ColumnLike, DataLike, Missing
-from ..gaps import warn_dropped, warn_unconverged
 from ..robust.robust import Tuning, to_tuning
+from ..warnings import warn_dropped, warn_unconverged
 from .nonlinear_fit import NonlinearFit
 
 #: A function of x and then of each parameter, or a formula.

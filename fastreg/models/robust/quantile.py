@@ -17,7 +17,7 @@ from ...support.checks import to_number
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import IterativeFit, Pick
-from ..gaps import warn_of_gaps, warn_unconverged
+from ..warnings import warn_of_omissions, warn_unconverged
 
 
 class NormFit(IterativeFit):
@@ -115,7 +115,7 @@ def norm_fit(
         _description=description,
         _refit=refit,
     )
-    warn_of_gaps(fit, rows)
+    warn_of_omissions(fit, rows)
     if not fit.converged:
         warn_unconverged(fit.n_iter)
     return fit

@@ -21,7 +21,7 @@ from ...support.checks import check_choice, check_limits, to_number
 from ...support.frozen import lazy
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from ..fit import IterativeFit, Pick
-from ..gaps import warn_of_gaps, warn_unconverged
+from ..warnings import warn_of_omissions, warn_unconverged
 
 Tuning = float | Sequence[float] | None
 
@@ -151,7 +151,7 @@ def robust(
         _weighted=estimate.weighted,
         _settings=dict(method=method, loss=loss, tuning=tuning, tol=tol, max_iter=max_iter),
     )
-    warn_of_gaps(fit, rows)
+    warn_of_omissions(fit, rows)
     if estimate.lost is not None:
         warn(
             f"every row that could determine {text.name_list(fit.names, estimate.lost)} was "

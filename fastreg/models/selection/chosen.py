@@ -56,7 +56,7 @@ class Chosen(Fit):
         return draw_path(self._path, self._criterion, ax)
 
     def _new_rows(self, new: Any, offset: Any = None) -> Rows:
-        return super()._new_rows(new if self._recipe else self._new_predictors(new), offset)
+        return super()._new_rows(new if self._spec else self._new_predictors(new), offset)
 
     def _new_predictors(self, new: Any) -> Columns:
         """Return the chosen columns of new rows, which may have all those that were offered."""

@@ -98,17 +98,17 @@ class LinearSubmodels(Submodels):
 
     def refit(self, terms: Terms) -> LinearFit:
         """Return the fit of these terms. It takes no QR pass unless the full R is unusable."""
-        source, columns = narrow(self.fit, sorted(terms), self.weights), self._columns(terms)
+        rows, columns = narrow(self.fit, sorted(terms), self.weights), self._columns(terms)
         if self._full.kept.all() and not self.fit._rows().costs.gram_rounding:
-            solution = self._subsets.solve(columns, source)
+            solution = self._subsets.solve(columns, rows)
         else:
-            solution = least_squares(source)
-        estimator = self.fit._request
+            solution = least_squares(rows)
+        estimator = self.fit._estimator
         return LinearFit(
-            source,
+            rows,
             solution,
-            estimator and estimator.estimate(source, solution),
-            _request=estimator,
+            estimator and estimator.estimate(rows, solution),
+            _estimator=estimator,
             _draws=self.fit._draws,
             _refit=refits.linear,
         )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...data.columns import Array, Block, Columns
-from ...data.design import Term
 from ...data.sparse import Sparse
+from ...data.terms import Term
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...solvers.solution import Solution
@@ -16,7 +16,7 @@ from ..fit import Fit
 
 if TYPE_CHECKING:
     from ...formula.expressions import Expression
-    from ...formula.recipe import ModelSpec
+    from ...formula.spec import ModelSpec
 
 
 class Narrowed(MemoryRows):
@@ -32,17 +32,17 @@ class Narrowed(MemoryRows):
     def check_whole(self) -> None:
         """Raise `DataChangedError` if the whole fit's rows have changed. It looks only once."""
         if whole := self.whole:
-            source, solution = whole
-            solution.verify(source)
+            rows, solution = whole
+            solution.verify(rows)
             self.whole = None
 
 
 def common_weights(fit: Fit) -> Columns | None:
     """Return the fit's weights, with NaN at each row that it dropped for any column's sake."""
-    source = fit._rows()
-    if not source.drop or fit.n_obs == source.x.rows:
-        return source.weights
-    weights = source.row_weights()
+    rows = fit._rows()
+    if not rows.drop or fit.n_obs == rows.x.rows:
+        return rows.weights
+    weights = rows.row_weights()
     return Columns("weights", np.where(np.isnan(fit.resid) & (weights != 0), np.nan, weights))
 
 
@@ -56,14 +56,14 @@ def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed
     x = select_columns(whole.x, columns)
     x.names = tuple(fit.names[j + whole.intercept] for j in columns)
     if whole.x.spec:
-        x.spec = _narrow_recipe(whole.x.spec, chosen)
-    source = Narrowed(
+        x.spec = _narrow_spec(whole.x.spec, chosen)
+    rows = Narrowed(
         x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
     )
-    source.whole = whole, fit._solution
-    if source.costs.gram_rounding:  # Passes over a sparse Gram matrix keep a checksum of their own.
-        source.check_whole()
-    return source
+    rows.whole = whole, fit._solution
+    if rows.costs.gram_rounding:  # Passes over a sparse Gram matrix keep a checksum of their own.
+        rows.check_whole()
+    return rows
 
 
 def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
@@ -95,20 +95,20 @@ def _select_entries(block: Sparse, wanted: Array) -> Sparse:
     return Sparse(int(wanted.sum()), codes, block.values[kept], pointers, block.dtype)
 
 
-def _narrow_recipe(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
+def _narrow_spec(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
     """Return the specification of a formula with only the chosen terms.
 
     It asks a new table only for the variables that those need.
     """
-    parsed, recipe = whole.parsed, copy.copy(whole)
+    parsed, spec = whole.parsed, copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})
     place = {factor: i for i, factor in enumerate(used)}
-    recipe.parsed = parsed._replace(
+    spec.parsed = parsed._replace(
         factors=tuple(parsed.factors[factor] for factor in used),
         terms=tuple(tuple(place[factor] for factor in parsed.terms[i]) for i in chosen),
     )
-    recipe.codings = {place[f]: coding for f, coding in whole.codings.items() if f in place}
-    recipe.products = tuple(
+    spec.codings = {place[f]: coding for f, coding in whole.codings.items() if f in place}
+    spec.products = tuple(
         tuple(tuple((place[f], reduced) for f, reduced in product) for product in whole.products[i])
         for i in chosen
     )
@@ -117,13 +117,13 @@ def _narrow_recipe(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
         name, factors, columns = whole.terms[i]
         terms.append(Term(name, factors, range(first, first + len(columns))))
         first += len(columns)
-    recipe.terms = tuple(terms)
+    spec.terms = tuple(terms)
 
     right = [":".join(_spell(parsed.factors[f]) for f in parsed.terms[i]) for i in chosen]
     right += map(_spell, parsed.offsets)
     left, end = " + ".join(map(_spell, parsed.responses)), "" if parsed.intercept else " - 1"
-    recipe.formula = f"{left} ~ {' + '.join(right) or 1}{end}"
-    return recipe
+    spec.formula = f"{left} ~ {' + '.join(right) or 1}{end}"
+    return spec
 
 
 def _spell(expression: "Expression") -> str:

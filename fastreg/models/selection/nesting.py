@@ -57,8 +57,8 @@ def _follows_from_factor(small: LinearFit, large: LinearFit) -> bool:
 def _same_rows(small: Any, large: Any) -> bool:
     """Return whether two fits used the same rows, with the same responses and weights."""
     a, b = small._rows(), large._rows()
-    for source in a, b:
-        source.require_memory("comparing two fits")
+    for rows in a, b:
+        rows.require_memory("comparing two fits")
     used = observed.rows_in_fit(a, small.resid)
     return (
         np.array_equal(used, observed.rows_in_fit(b, large.resid))

@@ -41,18 +41,18 @@ def supports(fit: Any) -> list[set[int]]:
     In "y ~ g + h - 1", h loses a level only because g's indicators sum to one. Without g, the
     columns of h would not be the model that its name suggests.
     """
-    needed, recipe = margins(fit), fit._recipe
-    if recipe is None:
+    needed, spec = margins(fit), fit._spec
+    if spec is None:
         return needed
-    terms = [frozenset(term) for term in recipe.parsed.terms]
-    present = {*terms, *[frozenset()] * recipe.parsed.intercept}
-    for i, products in enumerate(recipe.products):
+    terms = [frozenset(term) for term in spec.parsed.terms]
+    present = {*terms, *[frozenset()] * spec.parsed.intercept}
+    for i, products in enumerate(spec.products):
         rests = {terms[i] - {factor} for product in products for factor, cut in product if cut}
         for rest in rests - present:
             covering = (
                 j
                 for j, other in enumerate(terms[:i])
-                if rest < other and other - rest <= recipe.codings.keys()
+                if rest < other and other - rest <= spec.codings.keys()
             )
             needed[i].add(next(covering, i))
         needed[i].discard(i)

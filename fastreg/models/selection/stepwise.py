@@ -10,9 +10,9 @@ import numpy as np
 from ...data.columns import Array
 from ...support.checks import check_choice, to_keys, to_number
 from ...support.frozen import quiet
-from ..gaps import warn_of_aliasing
 from ..generalised.glm_fit import GeneralisedFit
 from ..linear.linear_fit import LinearFit
+from ..warnings import warn_of_aliasing
 from .chosen import ChosenGeneralisedFit, ChosenLinearFit, as_chosen
 from .scope import submodels_of, supports
 from .submodels import Score, Scores, Submodels, Terms, significance

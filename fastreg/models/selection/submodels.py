@@ -182,7 +182,7 @@ class GeneralisedSubmodels(Submodels):
         return ChiSquared(deviance - larger.deviance, df)
 
     def refit(self, terms: Terms) -> GeneralisedFit:
-        fit = self._fit(terms, self._family, self.fit._request)
+        fit = self._fit(terms, self._family, self.fit._estimator)
         if not fit.converged:
             warn(
                 "the chosen fit did not reach a finite maximum of its likelihood",
@@ -191,10 +191,10 @@ class GeneralisedSubmodels(Submodels):
         return fit
 
     def _fit(self, terms: Terms, family: Any, estimator: Any = None) -> GeneralisedFit:
-        source = narrow(self.fit, sorted(terms), self.weights)
-        source.whole = None  # It was checked at the start.
+        rows = narrow(self.fit, sorted(terms), self.weights)
+        rows.whole = None  # It was checked at the start.
         l2, tol, max_iter = self.fit._settings
-        return fit_family(family, source, estimator, l2, tol, max_iter, silent=True)
+        return fit_family(family, rows, estimator, l2, tol, max_iter, silent=True)
 
     def _measure(self, terms: Terms) -> Score:
         """Fit the model with these terms, and warn once if any such fit does not converge."""

@@ -64,9 +64,9 @@ def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> ChiSqu
     return _beyond_span(large, _triangle(large) @ np.transpose(columns), offset, df)
 
 
-def _express(source: Rows, columns: Array) -> Array:
-    """Return the coefficients that make these columns of the source's design."""
-    return np.nan_to_num(least_squares(source.with_response(columns)).coefficients())
+def _express(rows: Rows, columns: Array) -> Array:
+    """Return the coefficients that make these columns of the rows' design."""
+    return np.nan_to_num(least_squares(rows.with_response(columns)).coefficients())
 
 
 def _triangle(fit: Fit) -> Array:

@@ -19,11 +19,11 @@ from ...solvers.spectral.components import (
     refit_components,
 )
 from ...support.alerts import RankWarning, warn
-from ...support.checks import to_whole
+from ...support.checks import to_at_least
 from ...support.frozen import lazy, quiet
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
-from ..gaps import warn_dropped
+from ..warnings import warn_dropped
 from .fit import ShrinkageFit, resampled_coefficients
 
 _TITLES = {"pcr": "Principal component regression", "pls": "Partial least squares"}
@@ -86,16 +86,16 @@ class ComponentFit(ShrinkageFit):
         >>> fit.transform([[4, 40]]).round(3)
         array([[2.828]])
         """
-        source = self._rows_to_score(new)
-        check_aligned(source.x, [source.offset])
-        scores = self._regression.scores(source, self._basis)
+        rows = self._rows_to_score(new)
+        check_aligned(rows.x, [rows.offset])
+        scores = self._regression.scores(rows, self._basis)
         if not np.isfinite(scores).all():
-            source.raise_fault(nan_allowed=True)
+            rows.raise_fault(nan_allowed=True)
         return scores
 
     def _rows_to_score(self, new: DataLike) -> Rows:
         """Return new rows as `predict` takes them, but without needing the fit's offset."""
-        if self._recipe or not self._solution.layout.offset:
+        if self._spec or not self._solution.layout.offset:
             return self._new_rows(new)
         x = to_columns("new", in_units("new", new, self._units.x), self._columns)
         return self._new_rows(x, np.broadcast_to(0.0, x.rows))
@@ -200,22 +200,16 @@ def pls(
     return _fit(inputs, "pls", n_components, scale, folds)
 
 
-def _to_count(argument: str, value: Any, least: int) -> int:
-    if to_whole(argument, value) < least:
-        raise ValueError(f"{argument} must be at least {least}, but is {value}")
-    return int(value)
-
-
 def _fit(inputs: Inputs, method: Method, n_components: Any, scale: Any, folds: Any) -> ComponentFit:
     """Check the arguments that `pcr` and `pls` share, and fit either."""
-    source = to_rows(inputs, response="several")
+    rows = to_rows(inputs, response="several")
     if not isinstance(scale, bool | np.bool_):
         raise TypeError(f"scale must be True or False, not {scale!r}")
-    folds = _to_count("folds", folds, 2)
-    count = None if n_components is None else _to_count("n_components", n_components, 1)
-    found = fit_components(source, method, count, bool(scale), folds)
+    folds = to_at_least("folds", folds, 2)
+    count = None if n_components is None else to_at_least("n_components", n_components, 1)
+    found = fit_components(rows, method, count, bool(scale), folds)
     fit = ComponentFit(
-        source,
+        rows,
         found.fit.solution,
         n_components=found.n_components,
         _fit=found.fit,
@@ -225,15 +219,15 @@ def _fit(inputs: Inputs, method: Method, n_components: Any, scale: Any, folds: A
         _null_space=None,
         _refit=_refit,
     )
-    warn_dropped(found.fit.solution.dropped, source.x.rows)
+    warn_dropped(found.fit.solution.dropped, rows.x.rows)
     if scale and (varies := found.fit.path.scaling.varies) is not None:
-        names = text.name_list(fit.names[source.intercept :], ~varies)
+        names = text.name_list(fit.names[rows.intercept :], ~varies)
         warn(f"a constant column cannot be scaled, and gets a slope of 0: {names}", RankWarning)
     return fit
 
 
 def _refit(fit: ComponentFit, counts: Array) -> Array:
     """Return a resample's coefficients on the fit's number of components, which are found anew."""
-    source, count = refits.counted(fit, counts), fit.n_components
-    refit = refit_components(source, fit._regression.method, count, fit._scale)
+    rows, count = refits.counted(fit, counts), fit.n_components
+    refit = refit_components(rows, fit._regression.method, count, fit._scale)
     return resampled_coefficients(refit, count)

@@ -18,7 +18,7 @@ from ...support.checks import to_number
 from ...support.frozen import lazy, read_only
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
-from ..gaps import warn_dropped
+from ..warnings import warn_dropped
 from .fit import ShrinkageFit, resampled_coefficients
 
 
@@ -100,34 +100,30 @@ def ridge(
         missing=missing,
         progress=progress,
     )
-    source = to_rows(inputs, response="several")
-    found = (
-        tune_ridge(source, alphas) if alphas is None or tuned else fit_ridge(source, alphas.item())
-    )
+    rows = to_rows(inputs, response="several")
+    found = tune_ridge(rows, alphas) if alphas is None or tuned else fit_ridge(rows, alphas.item())
     fit, chosen_alpha = found.fit, found.alphas.item(found.fit.chosen)
-    warn_dropped(fit.solution.dropped, source.x.rows)
+    warn_dropped(fit.solution.dropped, rows.x.rows)
     return RidgeFit(
-        source,
+        rows,
         fit.solution,
         alpha=chosen_alpha,
         alphas=read_only(found.alphas),
         _fit=fit,
         _ridge=found,
-        _null_space=None if chosen_alpha else _unpenalised_null_space(source, fit),
+        _null_space=None if chosen_alpha else _unpenalised_null_space(rows, fit),
         _refit=_refit,
     )
 
 
-def _unpenalised_null_space(source: Rows, fit: PathFit) -> NullSpace | None:
+def _unpenalised_null_space(rows: Rows, fit: PathFit) -> NullSpace | None:
     """Return the null space of a design that has more rows than columns, or None.
 
     With fewer rows no new row would be estimable, and the shortest slopes are what was asked for.
     """
     solution = fit.solution
     rank = len(fit.path.effects) + solution.has_intercept
-    return (
-        least_squares(source).null_space() if rank < solution.n_columns < solution.n_obs else None
-    )
+    return least_squares(rows).null_space() if rank < solution.n_columns < solution.n_obs else None
 
 
 def _refit(fit: RidgeFit, counts: Array) -> Array:

@@ -20,8 +20,8 @@ from ...support.frozen import lazy, quiet, read_only
 from ...support.types import ArrayLike
 from .. import refits
 from ..fit import Pick
-from ..gaps import warn_of_gaps
 from ..linear.linear_fit import LinearFit
+from ..warnings import warn_of_omissions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +48,7 @@ class AutoregressiveFit(LinearFit):
     @lazy
     def _draws(self) -> Draws:
         """Blocks of rows, whatever the covariance, since each row depends on those before it."""
-        estimator = self._request
+        estimator = self._estimator
         return (estimator if isinstance(estimator, NeweyWest) else NeweyWest()).bootstrap(
             self.n_obs
         )
@@ -177,20 +177,20 @@ def ar(
     x = Columns.from_blocks("series", y.rows, blocks, names=names)
 
     y.flat = True
-    source = MemoryRows(x, y, intercept=bool(intercept), drop=True)
-    solution = least_squares(source)
+    rows = MemoryRows(x, y, intercept=bool(intercept), drop=True)
+    solution = least_squares(rows)
     solution.uncount_dropped(order)  # They were not missing.
     estimator = None
     if cov != "classic" or lags is not None:
         estimator = choose_covariance("ar", cov, {"lags": lags})[0]
     fit = AutoregressiveFit(
-        source,
+        rows,
         solution,
-        estimator.estimate(source, solution) if estimator else None,
-        _request=estimator,
+        estimator.estimate(rows, solution) if estimator else None,
+        _estimator=estimator,
         _refit=refits.linear,
         order=order,
         _latest=read_only(padded[: -order - 1 : -1].astype(np.float64)),
     )
-    warn_of_gaps(fit, source)
+    warn_of_omissions(fit, rows)
     return fit

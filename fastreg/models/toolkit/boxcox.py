@@ -24,8 +24,8 @@ from ...support.frozen import lazy, quiet
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Pick
-from ..gaps import warn_of_gaps
 from ..linear.linear_fit import LinearFit
+from ..warnings import warn_of_omissions
 from .derived import DerivedFit
 
 if TYPE_CHECKING:
@@ -314,10 +314,10 @@ def boxcox(
     given = to_rows(inputs, in_memory="this model")
     if given.offset:
         raise ValueError("the formula of boxcox must have no offset")
-    source = Marked(given.x, given.y, given.weights, None, given.intercept, given.drop)
-    plain = least_squares(source)
-    powers, estimated, lam_se = PowerProfile(source, plain), lam is None, math.nan
-    source.used = powers.used
+    rows = Marked(given.x, given.y, given.weights, None, given.intercept, given.drop)
+    plain = least_squares(rows)
+    powers, estimated, lam_se = PowerProfile(rows, plain), lam is None, math.nan
+    rows.used = powers.used
     if lam is None:
         if powers.spread < 1e-13 or plain.df_resid < 1:
             cause = "y is constant" if plain.df_resid else "there are too few rows"
@@ -333,12 +333,12 @@ def boxcox(
     z *= math.exp(lam * log_origin)
     (working, solution), origin, ones = powers.fit(z), transform(log_origin, lam), None
     line = about_zero = LinearFit(working, solution, None)._without_rows()
-    if is_moved and not source.intercept:  # R² is then about zero, and so depends on the origin.
+    if is_moved and not rows.intercept:  # R² is then about zero, and so depends on the origin.
         ones = powers.fit(z * 0 + 1)[1]
         about_zero = LinearFit(*powers.fit(z + origin), None)._without_rows()
     moves = np.zeros(plain.n_columns) if powers.constant is None else powers.constant * origin
     fit = BoxCoxFit(
-        source,
+        rows,
         solution,
         None,
         _working=working,
@@ -356,7 +356,7 @@ def boxcox(
         _line=line,
         _line_about_zero=about_zero,
     )
-    warn_of_gaps(fit, source)
+    warn_of_omissions(fit, rows)
     return fit
 
 

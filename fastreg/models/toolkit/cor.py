@@ -15,7 +15,7 @@ from ...rows.memory import MemoryRows
 from ...solvers.correlation import correlate, correlate_ranks
 from ...support.checks import check_choice, to_flag
 from ...support.types import DataLike, DesignLike, Measure, Missing
-from ..gaps import warn_dropped
+from ..warnings import warn_dropped
 
 
 @takes_formula
@@ -53,14 +53,14 @@ def cor(
     check_choice("missing", missing, ("raise", "drop", "pairwise"))
     if method == "spearman":
         check_in_memory('method="spearman"', X, y)
-    source = _to_rows(X, y, missing, progress, method == "spearman")
+    rows = _to_rows(X, y, missing, progress, method == "spearman")
     if method == "pearson":
-        matrix, dropped = correlate(source, missing == "pairwise")
+        matrix, dropped = correlate(rows, missing == "pairwise")
     else:
-        matrix, dropped = correlate_ranks(source, missing == "pairwise")
-    warn_dropped(dropped, source.x.rows)
-    is_vector = source.x.flat or (isinstance(X, str) and source.x.count == 1)
-    return matrix.item() if source.y and source.y.flat and is_vector else matrix
+        matrix, dropped = correlate_ranks(rows, missing == "pairwise")
+    warn_dropped(dropped, rows.x.rows)
+    is_vector = rows.x.flat or (isinstance(X, str) and rows.x.count == 1)
+    return matrix.item() if rows.y and rows.y.flat and is_vector else matrix
 
 
 def _to_rows(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Rows:
@@ -75,10 +75,10 @@ def _to_rows(X: Any, y: Any, missing: str, progress: Any, ranked: bool) -> Rows:
         rule: Missing = "drop" if missing == "drop" else "raise"
         in_memory = "cor" if ranked else None
         inputs = Inputs(X=X, y=y, missing=rule, progress=progress)
-        source = to_rows(inputs, response="several", in_memory=in_memory)
-        if source.offset or not source.x.count:
+        rows = to_rows(inputs, response="several", in_memory=in_memory)
+        if rows.offset or not rows.x.count:
             raise ValueError("the formula of a correlation needs a term, and takes no offset")
-        return source
+        return rows
     if not ranked and is_chunked(X):
         from ...intake.chunked.routes import to_chunked_design
 

@@ -11,7 +11,7 @@ from ...support.checks import to_number
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Fit, Pick
-from ..gaps import warn_dropped
+from ..warnings import warn_dropped
 from .derived import to_line
 
 
@@ -62,7 +62,7 @@ def deming(
     array([0., 1.])
     """
     ratio = to_number("variance_ratio", variance_ratio, "positive and finite", lambda r: r > 0)
-    source, plain = to_line("deming", x, y, weights, missing)
+    rows, plain = to_line("deming", x, y, weights, missing)
     line = best_line(plain, ratio)
     if line is None:
         raise ValueError(
@@ -70,12 +70,12 @@ def deming(
             "the best line is vertical or has no one direction"
         )
     sigma_x, sigma_y = error_deviations(plain, line, math.sqrt(ratio))
-    warn_dropped(plain.dropped, source.x.rows)
+    warn_dropped(plain.dropped, rows.x.rows)
     weight = (plain.n_obs - 1) / plain.n_obs if plain.df_resid else math.nan
     return DemingFit(
-        source,
+        rows,
         line.solution(plain),
-        Sandwich([[(weight, jackknife_factor(source, plain, line, ratio))]], "jackknife"),
+        Sandwich([[(weight, jackknife_factor(rows, plain, line, ratio))]], "jackknife"),
         _refit=_refit,
         variance_ratio=ratio,
         sigma_x=sigma_x,

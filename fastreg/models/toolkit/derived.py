@@ -23,9 +23,9 @@ class DerivedFit(LikelihoodFit):
         return super()._coefficients() + self._origin
 
     def _unchanged_rows(self) -> Rows:
-        source = self._rows()
-        self._plain.verify(source)
-        return source
+        rows = self._rows()
+        self._plain.verify(rows)
+        return rows
 
     def _working_rows(self) -> Rows:
         """Return the working rows, after checking that the caller's have not changed."""
@@ -35,14 +35,14 @@ class DerivedFit(LikelihoodFit):
 
 def to_line(model: str, x: Any, y: Any, weights: Any, missing: Any) -> tuple[Rows, Solution]:
     """Return the rows of a model with one predictor, and their least-squares line."""
-    source = to_rows(Inputs(X=x, y=y, weights=weights, missing=missing), in_memory="this model")
-    if source.x.sparse:
+    rows = to_rows(Inputs(X=x, y=y, weights=weights, missing=missing), in_memory="this model")
+    if rows.x.sparse:
         raise ValueError(f"x must be one column of numbers for {model}, not a factor or sparse")
-    if source.x.count != 1:
-        raise ValueError(f"x must be one column of numbers for {model}, but has {source.x.count}")
-    if source.offset or not source.intercept:
+    if rows.x.count != 1:
+        raise ValueError(f"x must be one column of numbers for {model}, but has {rows.x.count}")
+    if rows.offset or not rows.intercept:
         raise ValueError(f"the formula of {model} must have an intercept and no offset")
-    plain = least_squares(source)
+    plain = least_squares(rows)
     if plain.rank < 2:
         raise ValueError(f"x has one value only, so {model} has no slope to fit")
-    return source, plain
+    return rows, plain

@@ -11,7 +11,7 @@ from ...solvers.geometric_median import MAX_STEPS, median_in_place, median_of_co
 from ...support.checks import check_choice
 from ...support.errors import NoRowsError
 from ...support.types import ArrayLike
-from ..gaps import warn_dropped, warn_unconverged
+from ..warnings import warn_dropped, warn_unconverged
 
 
 def geometric_median(

@@ -31,8 +31,8 @@ from ...support.frozen import lazy, quiet, read_only
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Pick
-from ..gaps import warn_dropped
 from ..linear.linear_fit import LinearFit
+from ..warnings import warn_dropped
 from .derived import DerivedFit, to_line
 
 #: A break whose change of slope has a t statistic this large is as regular as any coefficient.
@@ -212,16 +212,16 @@ class SegmentedFit(DerivedFit):
         array([1., 1.])
         """
         check_interval(interval, scale, True, weights)
-        if interval == "prediction" and weights is None and self._recipe:
-            weights = default_weights(self._recipe.weights, new, self._recipe.variables)
+        if interval == "prediction" and weights is None and self._spec:
+            weights = default_weights(self._spec.weights, new, self._spec.variables)
         rows = self._new_rows(new)
         x, precisions = rows.x, new_weights(rows, weights, self._units.weights)
         if x.sparse:
             x = Columns("new", x.take(slice(None)))
         check_aligned(x, (precisions,))
         changes = self.coef[2 : len(self.breaks) + 2]
-        source = derivatives_at(x, self.breaks, changes)
-        parts = predict_at(self._solution, source, interval, level, precisions)
+        derivatives = derivatives_at(x, self.breaks, changes)
+        parts = predict_at(self._solution, derivatives, interval, level, precisions)
         if not interval:
             return parts[0][0]
         wald = Prediction(*(part[0] for part in parts))
@@ -231,9 +231,9 @@ class SegmentedFit(DerivedFit):
 
     def _new_rows(self, new: Any, offset: Any = None) -> Rows:
         """Return new values of x alone, from which `predict` makes the derivatives."""
-        if not self._recipe:
+        if not self._spec:
             new = in_units("new", new, self._units.x)
-        return new_rows(self._plain.layout, self._recipe or self._columns, new, None)
+        return new_rows(self._plain.layout, self._spec or self._columns, new, None)
 
     def _title(self) -> str:
         return "Segmented regression"
@@ -270,10 +270,10 @@ def segmented(
     (array([2.5]), array([ 1., -1.]))
     """
     count = to_count("n_breaks", n_breaks)
-    source, plain = to_line("segmented", x, y, weights, missing)
-    line = fit_broken_line(source, plain, count)
+    rows, plain = to_line("segmented", x, y, weights, missing)
+    line = fit_broken_line(rows, plain, count)
     fit = SegmentedFit(
-        source,
+        rows,
         line.tangent,
         None,
         _working=line.tangent_rows,
@@ -287,7 +287,7 @@ def segmented(
         _summary_origin=line.summary_origin,
         sigma=line.sigma,
     )
-    warn_dropped(plain.dropped, source.x.rows)
+    warn_dropped(plain.dropped, rows.x.rows)
     if not (kept := line.tangent.kept).all():
         names = text.name_list(fit.names, ~kept)
         warn(f"{names} cannot be placed: other places fit equally well", RankWarning)
@@ -296,9 +296,9 @@ def segmented(
 
 def _refit(fit: SegmentedFit, counts: Array) -> Array:
     """Return the coefficients for a bootstrap resample, whose breaks are searched for anew."""
-    source = refits.counted(fit, counts)
+    rows = refits.counted(fit, counts)
     try:
-        line = fit_broken_line(source, least_squares(source), len(fit.breaks))
+        line = fit_broken_line(rows, least_squares(rows), len(fit.breaks))
     except ValueError:  # Too few values of x were drawn.
         raise refits.RefitError(refits.DEFICIENT) from None
     return line.tangent.coefficients(flat=True) + _origin(line.breaks)

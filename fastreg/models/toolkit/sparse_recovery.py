@@ -7,8 +7,8 @@ from ...solvers.sparse_recovery import MAX_STEPS, independent_equations, recover
 from ...support.checks import to_number
 from ...support.errors import BadValueError
 from ...support.types import ArrayLike
-from ..gaps import warn_unconverged
 from ..robust.lp import lp
+from ..warnings import warn_unconverged
 
 _UNSOLVED = (
     "A x = b cannot be solved to working precision, because the columns of A differ too much in "

@@ -28,7 +28,7 @@ def draw(
     if terms is None:
         chosen = list(range(len(names) > 1 and names[0] == "Intercept", len(names)))
     else:
-        whole = {term.name: term.columns for term in fit._recipe.terms} if fit._recipe else {}
+        whole = {term.name: term.columns for term in fit._spec.terms} if fit._spec else {}
         chosen = []
         for term in to_keys("terms", terms):
             is_whole = isinstance(term, str) and term in whole

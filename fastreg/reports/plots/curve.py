@@ -32,20 +32,20 @@ def draw(
     ax: Any,
 ) -> Figure:
     """Draw the figure of `RowReports.plot_fit`."""
-    source, outcome = fit._unchanged_rows(), choose_outcome(fit, response)
-    rows = np.flatnonzero(observed.rows_in_fit(source, fit.resid))
-    along = profile(source, rows, x, at)
+    rows, outcome = fit._unchanged_rows(), choose_outcome(fit, response)
+    in_fit = np.flatnonzero(observed.rows_in_fit(rows, fit.resid))
+    along = profile(rows, in_fit, x, at)
     options: dict[str, Any] = {"interval": interval, "level": level}
     held = list(along.held.items())
     if offset is None:
-        offset = typical_offset(source, rows)
+        offset = typical_offset(rows, in_fit)
     else:
         offset = to_number("offset", offset, "finite", lambda _: True)
     if offset is not None:
         options["offset"] = np.full(len(along.grid), offset)
         held.append(("offset", offset))
-    if interval == "prediction" and source.weights:
-        weight = typical(source.row_weights(), rows)
+    if interval == "prediction" and rows.weights:
+        weight = typical(rows.row_weights(), in_fit)
         options["weights"] = np.full(len(along.grid), weight)
         held.append(("weight", weight))
     found = fit.predict(along.new, **options)
@@ -54,7 +54,7 @@ def draw(
 
     figure, (axes,) = axes_for(ax, 1, (6.8, 4.8))
     axes.set_title(literal(fit._title(), 70), fontsize="medium")
-    across, y = along.observed, observed.responses_of(source)
+    across, y = along.observed, observed.responses_of(rows)
     if along.levels:
         across = across + np.random.default_rng(0).uniform(-0.2, 0.2, len(across))
         crowded = sum(len(str(level)) + 2 for level in along.levels) > 60
@@ -65,7 +65,7 @@ def draw(
         chosen = range(len(fit._classes)) if response is None else [outcome]
         handles = []
         for place, j in enumerate(chosen):  # Each class's rows are a strip above the curves.
-            members = across[y[rows, 0] == j]
+            members = across[y[in_fit, 0] == j]
             scatter(axes, members, np.full(len(members), 1.05 + 0.03 * place), f"C{j}")
             aside = 0.5 * ((place + 0.5) / len(chosen) - 0.5)
             handles.append(_curve(axes, along, curves[..., j], f"C{j}", aside)[0])
@@ -74,8 +74,8 @@ def draw(
         axes.set_yticks(np.linspace(0, 1, 6))
         axes.set_ylabel(f"Probability, with {band}" if band else "Probability")
     else:
-        scatter(axes, across, y[rows, outcome])
-        shown = _within_view(axes, curves[..., outcome], y[rows, outcome])
+        scatter(axes, across, y[in_fit, outcome])
+        shown = _within_view(axes, curves[..., outcome], y[in_fit, outcome])
         handles = _curve(axes, along, shown, CURVE)
         legend(axes, handles, ["Fit", band][: len(handles)])
         axes.set_ylabel(literal(fit._outcomes[outcome]))

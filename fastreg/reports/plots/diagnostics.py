@@ -142,7 +142,7 @@ def _scale(ax: Axes, r: Residuals, labels: int) -> None:
 
 def _cooks(ax: Axes, r: Residuals, labels: int) -> None:
     """Draw each row's Cook's distance."""
-    rows, points = r.rows.astype(np.float64), largest(r.cooks, labels)
+    rows, points = r.numbers.astype(np.float64), largest(r.cooks, labels)
     if len(rows) <= _STEMS:
         ax.vlines(rows, 0, np.nan_to_num(r.cooks, posinf=0), color=POINTS, lw=0.9)
     _points(ax, r, rows, r.cooks, smooth=False)

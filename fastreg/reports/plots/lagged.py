@@ -11,17 +11,17 @@ from ...data.columns import Array, Columns
 from ...data.table import Table
 from ...formula.evaluation import Evaluator
 from ...formula.intake import to_design
-from ...formula.recipe import ModelSpec
+from ...formula.spec import ModelSpec
 from ...formula.values import Categories, Numbers, Value
 
 
 def lagged_values(spec: ModelSpec, table: Table) -> dict[str, Value]:
     """Return the values of those factors at the fit's own rows, by their labels."""
-    evaluator = Evaluator(table, spec.memory)
+    evaluator = Evaluator(table, spec.state)
     return {
         part.label: evaluator.value(part, i in spec.codings)
         for i, part in enumerate(spec.parsed.factors)
-        if part.code and spec.memory.terms[part.label].has_lag
+        if part.code and spec.state.terms[part.label].has_lag
     }
 
 
@@ -66,7 +66,7 @@ def design_with(
 ) -> Columns:
     """Return the design for `count` new rows, in which the lagged factors have these values."""
     table = Table("new", {"(row)": np.arange(count)} | new)
-    evaluator = Evaluator(table, spec.memory)
+    evaluator = Evaluator(table, spec.state)
     values = [
         lagged[part.label] if part.label in lagged else evaluator.value(part, i in spec.codings)
         for i, part in enumerate(spec.parsed.factors)

@@ -33,25 +33,25 @@ class Profile(NamedTuple):
     time_unit: str | None = None
 
 
-def profile(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
-    """Return the profile along the predictor x. `rows` are the positions of those in the fit."""
-    return (_of_arrays if source.x.table is None else _of_table)(source, rows, x, at)
+def profile(rows: Rows, in_fit: Array, x: Any, at: Mapping[str, Any]) -> Profile:
+    """Return the profile along the predictor x. `in_fit` are the positions of those in the fit."""
+    return (_of_arrays if rows.x.table is None else _of_table)(rows, in_fit, x, at)
 
 
-def typical_offset(source: Rows, rows: Array) -> float | None:
+def typical_offset(rows: Rows, in_fit: Array) -> float | None:
     """Return the typical offset, unless the new rows of a `Profile` bring their own."""
-    recipe = None if source.x.spec and source.x.spec.is_lagged else source.x.spec
-    if source.offset is None or (recipe and recipe.offset is not True):
+    spec = None if rows.x.spec and rows.x.spec.is_lagged else rows.x.spec
+    if rows.offset is None or (spec and spec.offset is not True):
         return None
-    values = source.offset.take(slice(None))[:, 0]
-    if recipe and recipe.parsed.offsets:
+    values = rows.offset.take(slice(None))[:, 0]
+    if spec and spec.parsed.offsets:
         from ...formula.evaluation import Evaluator
 
-        evaluator = Evaluator(observed.formula_table(source.x), recipe.memory)
-        for part in recipe.parsed.offsets:
+        evaluator = Evaluator(observed.formula_table(rows.x), spec.state)
+        for part in spec.parsed.offsets:
             term: Any = evaluator.value(part, False)
             values -= term.columns[part.label]
-    return typical(values, rows)
+    return typical(values, in_fit)
 
 
 def typical(values: Array, rows: Array) -> float:
@@ -90,25 +90,25 @@ def _span(values: Array, only_seen: bool = False) -> Array:
     return np.unique(np.append(even, dense))
 
 
-def _of_arrays(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
+def _of_arrays(rows: Rows, in_fit: Array, x: Any, at: Mapping[str, Any]) -> Profile:
     """Return the profile of a fit to arrays."""
-    columns, sample = observed.named_columns(source.x), _sample(rows)
-    names = list(columns) or [f"x{j + 1}" for j in range(source.x.count)]
+    columns, sample = observed.named_columns(rows.x), _sample(in_fit)
+    names = list(columns) or [f"x{j + 1}" for j in range(rows.x.count)]
     name = _pick(names, x, at)
     if wrong := [key for key, value in at.items() if not isinstance(value, Real)]:
         raise TypeError(f"at must give {wrong[0]!r} one number, not {at[wrong[0]]!r}")
-    if source.x.sparse:
-        block = source.x.blocks[0][0]
-        values = block.column(names.index(name))[rows]
-        medians = _sparse_medians(block, rows)
+    if rows.x.sparse:
+        block = rows.x.blocks[0][0]
+        values = block.column(names.index(name))[in_fit]
+        medians = _sparse_medians(block, in_fit)
     else:
-        values = columns[name][rows].astype(np.float64)
+        values = columns[name][in_fit].astype(np.float64)
         medians = [typical(column, sample) for column in columns.values()]
     grid = _span(values)
     held = {key: at.get(key, m) for key, m in zip(names, medians, strict=True) if key != name}
     matrix = np.column_stack([np.full(len(grid), held.get(key, grid), float) for key in names])
-    new = Columns("new", matrix[:, 0] if source.x.flat else matrix)
-    new.names = source.x.names
+    new = Columns("new", matrix[:, 0] if rows.x.flat else matrix)
+    new.names = rows.x.names
     return Profile(name, values, grid, new, held)
 
 
@@ -123,29 +123,29 @@ def _variables(x: Columns, lagged: Collection[str]) -> tuple[list[str], set[str]
 
     The last two differ in a term such as C(x > 0). A `lagged` factor is named by its label.
     """
-    if (recipe := x.spec) is None:
+    if (spec := x.spec) is None:
         return list(x.names or ()), set(), set()
-    factors, offsets = recipe.parsed.factors, () if recipe.is_lagged else recipe.parsed.offsets
+    factors, offsets = spec.parsed.factors, () if spec.is_lagged else spec.parsed.offsets
     names: list[str] = []
     for part in (*factors, *offsets):
-        own = [name for name in part.names if observed.is_column(recipe, name)]
+        own = [name for name in part.names if observed.is_column(spec, name)]
         names += [part.label] if part.label in lagged else own
-    if isinstance(recipe.offset, str) and not recipe.is_lagged:
-        names.append(recipe.offset)
-    inputs = [pair for i in recipe.codings for pair in factors[i].inputs]
+    if isinstance(spec.offset, str) and not spec.is_lagged:
+        names.append(spec.offset)
+    inputs = [pair for i in spec.codings for pair in factors[i].inputs]
     labelled = {name for name, role in inputs if role == "labels"}
     return list(dict.fromkeys(names)), {name for name, _ in inputs}, labelled
 
 
-def _of_table(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profile:
+def _of_table(rows: Rows, in_fit: Array, x: Any, at: Mapping[str, Any]) -> Profile:
     """Return the profile of a fit to a table.
 
     Where possible, new rows are made of the caller's own cells, so that levels keep their type.
     """
-    table, spec, sample = observed.formula_table(source.x), source.x.spec, _sample(rows)
+    table, spec, sample = observed.formula_table(rows.x), rows.x.spec, _sample(in_fit)
     values = lagged_values(spec, table) if spec else {}
     lagged = {label: LaggedVariable(value) for label, value in values.items()}
-    names, coded, labelled = _variables(source.x, lagged)
+    names, coded, labelled = _variables(rows.x, lagged)
     if spec and lagged and isinstance(at, Mapping):  # A variable stands for the term that lags it.
         parts = [part for part in spec.parsed.factors[::-1] if part.label in lagged]
         terms = {key: part.label for part in parts for key in part.names if key not in names}
@@ -156,7 +156,7 @@ def _of_table(source: Rows, rows: Array, x: Any, at: Mapping[str, Any]) -> Profi
         raise TypeError(f"at must give {wrong[0]!r} one value, not {at[wrong[0]]!r}")
     variables = {key: lagged.get(key) or table.variable(key, "the formula") for key in names}
     labelled |= {key for key, found in variables.items() if found.kind in ("text", "boolean")}
-    along = _axis(name, variables[name], rows, name in labelled, name in coded)
+    along = _axis(name, variables[name], in_fit, name in labelled, name in coded)
     new, count = {name: along.new}, len(along.grid)
     for key, other in variables.items():
         if key in at:

@@ -17,19 +17,19 @@ class Residuals:
 
     def __init__(self, fit: ReportedWithRows, outcome: int) -> None:
         self.fit: Any = fit
-        self.outcome, self.source = outcome, fit._rows()
+        self.outcome, self.rows = outcome, fit._rows()
         #: Their positions in the input.
-        self.rows = np.flatnonzero(observed.rows_in_fit(self.source, fit.resid))
+        self.numbers = np.flatnonzero(observed.rows_in_fit(self.rows, fit.resid))
         self.generalised = isinstance(fit, Generalised)
         self.classified = fit._classes is not None
 
     def _pick(self, values: Array) -> Array:
         values = values if values.ndim == 1 else values[:, self.outcome]
-        return values if len(values) == len(self.rows) else values[self.rows]
+        return values if len(values) == len(self.numbers) else values[self.numbers]
 
     def name(self, point: int) -> Any:
         """Return a row's label in the pandas index, or else its position in the input."""
-        index, row = self.source.index, self.rows[point]
+        index, row = self.rows.index, self.numbers[point]
         return row if index is None else index[row : row + 1].tolist()[0]
 
     @cached_property
@@ -48,7 +48,7 @@ class Residuals:
         """The standardised residuals. Without `influence`, their scale is a robust estimate."""
         if isinstance(self.fit, HasInfluence):
             return self._pick(self.fit.influence().std_resid.T)
-        weighted = self.resid * np.sqrt(self._pick(self.source.row_weights()))
+        weighted = self.resid * np.sqrt(self._pick(self.rows.row_weights()))
         sizes = abs(weighted - np.median(weighted))
         typical, mean = np.median(sizes), sizes.mean()
         with quiet():

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from ...data.columns import Array
-from .feed import Job
+from .reader import Job
 
 
 class _Waiting(BaseException):

@@ -25,8 +25,19 @@ from dask.task_spec import Task as Node
 from ...data.lazy import lazy_library
 from ...support.pool import chosen_threads, thread_count, threads
 from ...support.progress import Progress
-from .feed import HEAD, Chunk, ChunkReader, Job, Parts, Place, RowOrderError, Task, Together, visit
 from .parts import cut, index_among, join, length
+from .reader import (
+    HEAD,
+    Chunk,
+    ChunkReader,
+    Job,
+    Parts,
+    Place,
+    RowOrderError,
+    Task,
+    Together,
+    visit,
+)
 from .shuffles import find_shuffles, share_reordering, with_shuffles_reversed
 
 #: Results that one task merges.

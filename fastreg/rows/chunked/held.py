@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...data.sparse import Sparse
-from .feed import Chunk, ChunkReader, LoadedChunk, Task, naming
+from .reader import Chunk, ChunkReader, LoadedChunk, Task, naming
 
 #: The most values to hold.
 CELLS = 1 << 24
@@ -20,7 +20,7 @@ class Held(ChunkReader):
     def keep(self, chunk: Chunk) -> LoadedChunk:
         """Load a chunk, and keep it unless the rows so far are too many to hold."""
         loaded: LoadedChunk = self._prepare(chunk)
-        blocks = (block for part in loaded.source.parts if part for block in part.blocks)
+        blocks = (block for part in loaded.rows.parts if part for block in part.blocks)
         # A factor's text and codes take about the room of three numbers.
         self._cells += chunk.rows * sum(3 if type(b) is Sparse else count for b, count in blocks)
         self.chunks.append(loaded)

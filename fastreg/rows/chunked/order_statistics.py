@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from .feed import Job, Plan
+from .reader import Job, Plan
 
 #: The most values to keep for all brackets together, and the bits that a histogram tells apart.
 _KEPT, _BITS = 1 << 22, 12

@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...data.lazy import lazy_library
-from .feed import Parts, RowOrderError
-from .readers import batches
+from .batches import batches
+from .reader import Parts, RowOrderError
 
 #: In the text of a plan, the steps that do not promise an order. A join never says if it does.
 _JOIN = re.compile(r"(?!ASOF|END)\w+ ?JOIN\b")

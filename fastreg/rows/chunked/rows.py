@@ -19,11 +19,11 @@ from ..factor import qr_step
 from ..memory import MemoryRows
 from ..sparse_gram import SPARSE_COSTS
 from ..step import RowValues, Step, merged
-from .feed import Chunk, Job, LoadedChunk, Task, follow
 from .fusion import FusedPass
 from .order_statistics import likely_bracket, order_statistics
 from .parts import cut
-from .scan import PassRunner
+from .reader import Chunk, Job, LoadedChunk, Task, follow
+from .runner import PassRunner
 
 T = TypeVar("T")
 #: Reading the rows costs more than any arithmetic on them.
@@ -56,38 +56,38 @@ class Outline(Columns):
 
 def _apply(views: tuple[View, ...], function: Callable[[Rows], T], loaded: LoadedChunk) -> T:
     """Return a function of a chunk's rows, after each view has been applied to them."""
-    source = loaded.source
+    rows = loaded.rows
     for view in views:
-        source = cast(MemoryRows, view(source, loaded.source.first_row))
-        source.first_row, source.roles = (
-            loaded.source.first_row,
-            source.roles or loaded.source.roles,
+        rows = cast(MemoryRows, view(rows, loaded.rows.first_row))
+        rows.first_row, rows.roles = (
+            loaded.rows.first_row,
+            rows.roles or loaded.rows.roles,
         )
-        source.chunk_index = loaded.source.chunk_index
+        rows.chunk_index = loaded.rows.chunk_index
     if views == (_without_design,):
-        loaded.responses[:] = [source]
-    return function(source)
+        loaded.responses[:] = [rows]
+    return function(rows)
 
 
-def _alike(size: tuple[int, ...], function: Callable[[Rows], T], source: Rows) -> T:
+def _alike(size: tuple[int, ...], function: Callable[[Rows], T], rows: Rows) -> T:
     """Return a function of a chunk's rows, if they have the layout that the state is for."""
-    if _size(source) != size:
+    if _size(rows) != size:
         raise ValueError("the schema changes: the columns are not those of the first rows")
-    return function(source)
+    return function(rows)
 
 
-def _size(source: Rows) -> tuple[int, ...]:
-    layout = source.layout
+def _size(rows: Rows) -> tuple[int, ...]:
+    layout = rows.layout
     return layout.p, layout.k, layout.columns, layout.state_size
 
 
-def _itself(source: Rows) -> Rows:
-    return source
+def _itself(rows: Rows) -> Rows:
+    return rows
 
 
-def _total(step: Step, state: Array, source: Rows) -> Array:
+def _total(step: Step, state: Array, rows: Rows) -> Array:
     total = np.empty(step.size)
-    source.reduce(step, state, total)
+    rows.reduce(step, state, total)
     return total
 
 
@@ -97,16 +97,16 @@ class _QRUpdate:
     def __init__(self, state: Array) -> None:
         self._state, self._complete = state, True
 
-    def __call__(self, source: Rows) -> Array:
-        assert isinstance(source, MemoryRows)
-        source.seems_complete = self._complete and not source.gram
-        used, total = source.assume_complete(self._total)
-        self._complete &= used is not source
+    def __call__(self, rows: Rows) -> Array:
+        assert isinstance(rows, MemoryRows)
+        rows.seems_complete = self._complete and not rows.gram
+        used, total = rows.assume_complete(self._total)
+        self._complete &= used is not rows
         return total
 
-    def _total(self, source: Rows) -> Array:
-        total = _total(qr_step(source.layout), self._state, source)
-        if not (source.drop or np.isfinite(total).all()):
+    def _total(self, rows: Rows) -> Array:
+        total = _total(qr_step(rows.layout), self._state, rows)
+        if not (rows.drop or np.isfinite(total).all()):
             raise BadValueError
         return total
 
@@ -117,7 +117,7 @@ def _first_total(
     """Return a chunk's total in the first pass, or raise at once for a bad value in it."""
     total = total_of(loaded)
     if not np.isfinite(total).all():
-        loaded.source.raise_fault(nan_allowed)
+        loaded.rows.raise_fault(nan_allowed)
     return total
 
 
@@ -128,23 +128,23 @@ def _placed_total(
 
     The chunk is cut in two, so that most of it starts on a block, as a tile in memory would.
     """
-    start, rows, totals = loaded.place.start or 0, loaded.source.x.rows, []
+    start, rows, totals = loaded.place.start or 0, loaded.rows.x.rows, []
     lead = min(-start % ROW_BLOCK, rows)
     for first, last in (0, lead), (lead, rows):
         if first < last:
             parts = {name: cut(part, first, last) for name, part in loaded.parts.items()}
-            source = prepare(Chunk(loaded.place, last - first, parts)).source
-            totals.append(_total(step, np.append(state[:-1], start + first), source))
+            run = prepare(Chunk(loaded.place, last - first, parts)).rows
+            totals.append(_total(step, np.append(state[:-1], start + first), run))
     return reduce(partial(merged, layout, step), totals)
 
 
-def _mapped(step: Step, state: Array, width: int, source: Rows) -> tuple[int, Array]:
-    return source.x.rows, source.map(step, state, width)
+def _mapped(step: Step, state: Array, width: int, rows: Rows) -> tuple[int, Array]:
+    return rows.x.rows, rows.map(step, state, width)
 
 
-def _side_by_side(step: Step, state: Array, widths: tuple[int, ...], source: Rows) -> Array:
+def _side_by_side(step: Step, state: Array, widths: tuple[int, ...], rows: Rows) -> Array:
     """Return a chunk's `RowValues` as the columns of one array, which can be gathered."""
-    responses, *others = source.row_values(step, state, widths)
+    responses, *others = rows.row_values(step, state, widths)
     return np.column_stack([responses.T, *(part for part in others if part.size)])
 
 
@@ -155,27 +155,27 @@ def _bracket(
 
 
 def _raise_fault(nan_allowed: bool, loaded: LoadedChunk) -> None:
-    loaded.source.raise_fault(nan_allowed)
+    loaded.rows.raise_fault(nan_allowed)
 
 
-def _without_design(source: Rows, _: int) -> Rows:
+def _without_design(rows: Rows, _: int) -> Rows:
     """Return a chunk with only an intercept.
 
     If X decides which rows are missing, one column stands for it, so that all chunks are alike.
     """
-    x, marks = source.x, np.zeros(source.x.rows if source.drop else 0, np.float32)
-    for block, _ in x.blocks if source.drop else ():
+    x, marks = rows.x, np.zeros(rows.x.rows if rows.drop else 0, np.float32)
+    for block, _ in x.blocks if rows.drop else ():
         if isinstance(block, Sparse):
             marks[block.missing[0]] = np.nan
         elif block.dtype.kind == "f" and block.size and np.isnan(block.min()):
             marks[np.isnan(block).reshape(x.rows, -1).any(axis=1)] = np.nan
-    stand_in = Columns(x.argument, marks) if source.drop else x
-    return MemoryRows(stand_in, *source.parts[1:], source.intercept, source.drop).without_design()
+    stand_in = Columns(x.argument, marks) if rows.drop else x
+    return MemoryRows(stand_in, *rows.parts[1:], rows.intercept, rows.drop).without_design()
 
 
 def _row_copy(row: int, local: Callable[[LoadedChunk], Rows], loaded: LoadedChunk) -> Rows | None:
     """Return a copy of one row, or None if this chunk does not hold it."""
-    inside = numbers_inside(np.array([row]), loaded.source.first_row, loaded.source)
+    inside = numbers_inside(np.array([row]), loaded.rows.first_row, loaded.rows)
     return local(loaded).subset(inside) if len(inside) else None
 
 

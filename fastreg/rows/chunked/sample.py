@@ -7,7 +7,7 @@ import numpy as np
 from ...data.columns import Array, Columns
 from ..base import Rows
 from ..memory import MemoryRows
-from .feed import Place
+from .reader import Place
 
 #: Values in a sample, and its most rows.
 _CELLS, _ROWS = 1 << 22, 1 << 18
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
         kept = self.keys < 1 / spacing
         return Sample(spacing, self.keys[kept], [a if a is None else a[kept] for a in self.parts])
 
-    def source(self, intercept: bool, drop: bool) -> MemoryRows:
+    def rows(self, intercept: bool, drop: bool) -> MemoryRows:
         """Return the sample as rows to fit."""
         x, *others = (
             None if part is None else Columns(name, part)
@@ -40,9 +40,9 @@ class Sample(NamedTuple):
         return MemoryRows(x, others[0], others[1], others[2], intercept, drop)
 
 
-def capacity(source: Rows) -> int:
+def capacity(rows: Rows) -> int:
     """Return the most rows that a sample may hold."""
-    return min(_ROWS, _CELLS // source.layout.filled)
+    return min(_ROWS, _CELLS // rows.layout.filled)
 
 
 def is_useful(rows: int, p: int) -> bool:
@@ -50,20 +50,20 @@ def is_useful(rows: int, p: int) -> bool:
     return rows >= max(_LEAST_ROWS, _ROWS_EACH * p)
 
 
-def draw(source: Rows, place: Place) -> Sample:
+def draw(rows: Rows, place: Place) -> Sample:
     """Return a stratified sample of one chunk.
 
     It has a random row from each run of `spacing`, so that no period in the data can hide.
     """
-    rows, rng = source.x.rows, np.random.default_rng(place.number)
-    extent = place.extent if place.extent > 0 else -place.extent * rows
-    spacing = max(2, -(-extent // capacity(source)))
-    picks = np.arange(0, rows, spacing)
+    n_rows, rng = rows.x.rows, np.random.default_rng(place.number)
+    extent = place.extent if place.extent > 0 else -place.extent * n_rows
+    spacing = max(2, -(-extent // capacity(rows)))
+    picks = np.arange(0, n_rows, spacing)
     picks += rng.integers(spacing, size=len(picks))
-    picks = picks[picks < rows]
+    picks = picks[picks < n_rows]
     parts = [
         None if part is None else part.take(picks) if part.count else np.empty((len(picks), 0))
-        for part in source.parts
+        for part in rows.parts
     ]
     return Sample(spacing, rng.random(len(picks)) / spacing, parts)
 

@@ -11,10 +11,10 @@ import numpy as np
 from ...data.columns import Array
 from ...support.pool import await_exit
 from ...support.progress import Progress
-from .feed import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, naming, visit
+from .batches import batch_rows, batches
 from .parts import cut, index_among, join, length
 from .queries import joint_batches, joint_query
-from .readers import batch_rows, batches
+from .reader import HEAD, ChunkReader, Parts, Place, RowsChangedError, Task, naming, visit
 
 #: Chunks that may be read before their turn.
 _AHEAD = 2

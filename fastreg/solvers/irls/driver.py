@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import RANK, SURVEYED, UNREFINED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import EQUILIBRATED, RANK, UNREFINED, WEIGHT, Layout
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
 from fastreg_kernels.irls.scale import median_scale, order_statistic, room
 from fastreg_kernels.irls.state import Sums
 from fastreg_kernels.jit import Compiled
-from fastreg_kernels.linear.factor import CENTRE, DONE, GRADIENT, QR_PASS, SURVEY, begin
+from fastreg_kernels.linear.factor import CENTRE, DONE, EQUILIBRATE, GRADIENT, QR_PASS, begin
 
 from ...data.columns import Array
 from ...rows.base import Rows
@@ -81,7 +81,6 @@ class IRLS:
         """`start` is the state of an earlier fit to the same rows, least squares included."""
         layout = self.layout = rows.layout
         self.rows, self.rule, self.multinomial = rows, rule, multinomial
-        self.source = rows  # TRANSITIONAL
         #: A kernel that estimates the scale anew at each point, from the absolute residuals.
         self.rescale: Compiled | None = None
         #: Coefficients, like `coef_dd`, that are known to give every row a valid mean.
@@ -106,7 +105,7 @@ class IRLS:
             c.double_double = float(rows.x.rows * layout.p * layout.k <= FREE_REFINEMENT)
         if start is not None:
             state[: len(start)] = start
-            state[SURVEYED] = 1  # so that coefficients keep the scales that they have there
+            state[EQUILIBRATED] = 1  # so that coefficients keep the scales that they have there
         elif begin(layout, self._workspace.descriptors, state, True) == CENTRE and layout.p > 1:
             step, at, limit = linear_passes(layout)[CENTRE]
             self.reduce(step, state[at : at + step.size], limit)
@@ -189,7 +188,7 @@ class IRLS:
         residuals = self.buffer if self.rescale and not self.is_fetching else _NO_RESIDUALS
         stage = loop.launch(layout, state, first, tol, max_steps, stride, bool(self.rescale))
         while stage < DONE or stage == loop.FAULTY:
-            if stage in (loop.FAULTY, SURVEY):
+            if stage in (loop.FAULTY, EQUILIBRATE):
                 stage = self._check_data(stage)
             elif is_small:
                 arguments = stage, *jobs, residuals, work
@@ -256,7 +255,7 @@ class IRLS:
         else:
             exponents = np.frexp(find_peaks(self.rows, state)[: layout.p])[1]
             factors = np.ldexp(1.0, -np.clip(exponents, -1022, 1022))
-            factors[: layout.intercept] = state[SURVEYED] = 1
+            factors[: layout.intercept] = state[EQUILIBRATED] = 1
             for at in (layout.scale, layout.shift):
                 state[at : at + layout.p] *= factors
             for at in (layout.exact, self._base.start):

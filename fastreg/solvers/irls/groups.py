@@ -31,20 +31,20 @@ _UNEXPLAINED = 5
 _OUTSIDE_SHARE = 1e-10
 
 
-def find_groups(source: Rows, plain: Solution, used: Array, sampled: Array) -> list[Array]:
+def find_groups(rows: Rows, plain: Solution, used: Array, sampled: Array) -> list[Array]:
     """Return the rows of each level of a factor, and those where a column has an unusual value.
 
     `used` are the rows in the fit, and `sampled` are some of them. Factors are found from the
     values, so their coding does not matter.
     """
-    sample, kept = source.x.take(sampled), plain.kept[source.intercept :]
+    sample, kept = rows.x.take(sampled), plain.kept[rows.intercept :]
     ordered = np.sort(sample, axis=0)
     medians, values = ordered[len(sample) // 2], 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
     has_majority = 2 * (sample == medians).sum(axis=0) > len(sample)
     columns = np.flatnonzero(kept & ((values <= len(kept) + 1) | has_majority)).tolist()
     groups: list[Array] = []
     while columns:
-        read = partial(_column, source.x, used)
+        read = partial(_column, rows.x, used)
         # All rows show at least the sample's patterns, so it cheaply limits the width.
         width = _widest_factor((sample[:, j] for j in columns), medians[columns])[0]
         width, levels = _widest_factor(map(read, columns[:width]), medians[columns[:width]])
@@ -55,19 +55,19 @@ def find_groups(source: Rows, plain: Solution, used: Array, sampled: Array) -> l
             groups.append(used[read(columns[0]) != medians[columns[0]]])
         columns = columns[max(width, 1) :]
     if groups:
-        groups.append(_unexplained_leverage(source, plain, groups))
-    return [rows for rows in groups if 0 < len(rows) < len(used)]
+        groups.append(_unexplained_leverage(rows, plain, groups))
+    return [members for members in groups if 0 < len(members) < len(used)]
 
 
-def _unexplained_leverage(source: Rows, plain: Solution, groups: list[Array]) -> Array:
+def _unexplained_leverage(rows: Rows, plain: Solution, groups: list[Array]) -> Array:
     """Return the rows whose leverage is far more than the sizes of their groups account for.
 
     Such are those of a rare reference level, if other columns lie among its factor's dummies.
     """
-    expected = np.full(source.x.rows, plain.rank / plain.n_obs)
-    for rows in groups:
-        expected[rows] += 1 / max(len(rows), 1)
-    return np.flatnonzero(plain.leverage(source) > _UNEXPLAINED * expected)
+    expected = np.full(rows.x.rows, plain.rank / plain.n_obs)
+    for members in groups:
+        expected[members] += 1 / max(len(members), 1)
+    return np.flatnonzero(plain.leverage(rows) > _UNEXPLAINED * expected)
 
 
 def _column(x: Columns, rows: Array, j: int) -> Array:

@@ -50,16 +50,16 @@ def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
     if not plain.df_resid:
         fit.controls.scale, fit.rescale = fit.controls.least_scale, None
         return True
-    source = fit.rows
-    rows, groups = _sample_rows(fit, plain)
-    search = GroupSearch(source, plain, groups, rows)
+    rows = fit.rows
+    sampled, groups = _sample_rows(fit, plain)
+    search = GroupSearch(rows, plain, groups, sampled)
 
     def measure(coef: Array, scale: float) -> Candidate:
         """Return a minimum of the sample with its scale on all rows, once its groups are moved."""
         fit.set_coefficients(coef * plain.kept)
         fit.controls.scale = scale * plain.residual_scales[0]
         search.improve(fit)
-        bisquare_scale(fit.controls.values, source.x.rows, fit.abs_residuals())
+        bisquare_scale(fit.controls.values, rows.x.rows, fit.abs_residuals())
         return _candidate(fit)
 
     def converge(start: Candidate) -> tuple[Candidate, bool]:
@@ -72,7 +72,7 @@ def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
         converged = fit.finish(fit.run(1e-14, max_steps)).converged
         return _candidate(fit), converged
 
-    minima = _local_minima(source.subset(rows), len(rows) < plain.n_obs, max_steps)
+    minima = _local_minima(rows.subset(sampled), len(sampled) < plain.n_obs, max_steps)
     measured = _best_first([measure(coef, scale) for coef, scale in minima])
     finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
     best, converged = min(finals, key=lambda final: final[0].scale)
@@ -98,21 +98,21 @@ def _best_first(candidates: list[Candidate]) -> list[Candidate]:
 
 def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
     """Return a random sample of rows that determines every coefficient, and each group's rows."""
-    source, rng = fit.rows, np.random.default_rng(0)
-    used = np.flatnonzero(fit.abs_residuals()[: source.x.rows] < np.inf)
+    rows, rng = fit.rows, np.random.default_rng(0)
+    used = np.flatnonzero(fit.abs_residuals()[: rows.x.rows] < np.inf)
     size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
-    rows = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
-    groups = find_groups(source, plain, used, rows)
-    if len(rows) == len(used):
-        return rows, groups
-    chosen = np.zeros(source.x.rows, bool)
-    chosen[rows] = True
+    sampled = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
+    groups = find_groups(rows, plain, used, sampled)
+    if len(sampled) == len(used):
+        return sampled, groups
+    chosen = np.zeros(rows.x.rows, bool)
+    chosen[sampled] = True
     for members in groups:
         if np.count_nonzero(chosen[members]) < min(_GROUP_ROWS, len(members)):
             chosen[rng.choice(members, min(_GROUP_ROWS, len(members)), replace=False)] = True
-    if least_squares(source.subset(np.flatnonzero(chosen))).rank < plain.rank:
+    if least_squares(rows.subset(np.flatnonzero(chosen))).rank < plain.rank:
         # Under these weights, only rows outside the sample's span have any leverage to speak of.
-        faded = source.reweighted(source.row_weights() * (chosen + FAINT))
+        faded = rows.reweighted(rows.row_weights() * (chosen + FAINT))
         leverage = least_squares(faded).leverage(faded)
         chosen |= rng.random(len(chosen)) < _GROUP_ROWS * leverage
     return np.flatnonzero(chosen), groups

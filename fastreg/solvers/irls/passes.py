@@ -25,7 +25,7 @@ def reweighted_steps(
     short, gradient = s.gradient_end(layout), 1.5 * reading + 3 * layout.k
     cost = gradient + (0.01 * (layout.k * layout.pivots) ** 2 if multinomial else linear.cost)
     pipelined = linear.pipelined and not multinomial
-    merge = steps.merge_grams if multinomial else steps.merge_folds
+    merge = steps.merge_grams if multinomial else steps.merge_qr_passes
     size = short + s.curvature_size(layout, multinomial)
 
     def apply(cost: float, merge: Compiled | None, size: int, option: int) -> Step:

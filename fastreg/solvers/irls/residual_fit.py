@@ -8,7 +8,6 @@ from fastreg_kernels.jit import Compiled
 from ...rows.base import Rows
 from ..solution import Solution
 from .driver import IRLS
-from .solution import on_design as on_design  # TRANSITIONAL
 
 #: A loss that gives way may have several minima. Plain steps lead to the one that R finds.
 ROBUST_REFACTOR_ABOVE = 1e-4

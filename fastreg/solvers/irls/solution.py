@@ -80,10 +80,10 @@ class ReweightedSolution(Solution):
         """Return one of `RULE_OUTPUTS` for each row, in scaled units and with the shape (k, n)."""
         return self.per_row(rows, "weighted_residuals", kind=RULE_OUTPUTS[name]).responses
 
-    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
+    def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
         """Return the step that writes the wanted outputs, through the rule if they need weights."""
-        if not self.rule or source.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
-            return super().row_step(source, wanted, cost)
+        if not self.rule or rows.y is None or wanted & (outputs.FITTED | outputs.RESIDUALS):
+            return super().row_step(rows, wanted, cost)
         option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)
         return ruled_step(steps.row_step, self.rule(), option, cost)
 

@@ -25,21 +25,21 @@ _CONCENTRATIONS = 2
 _DIRECTIONS, _CLIMBS = 40, 8
 
 
-def copy_rows(source: Rows, kept: Array) -> Array:
+def copy_rows(rows: Rows, kept: Array) -> Array:
     """Return [X, y − offset], with the intercept's column, and zeros for a column not `kept`."""
-    p, every = source.layout.p, slice(None)
-    assert source.y is not None
-    data = np.ones((source.x.rows, p + 1))
-    data[:, source.intercept : p], data[:, p:] = source.x.take(every), source.y.take(every)
-    if source.offset is not None:
-        data[:, p:] -= source.offset.take(every)
+    p, every = rows.layout.p, slice(None)
+    assert rows.y is not None
+    data = np.ones((rows.x.rows, p + 1))
+    data[:, rows.intercept : p], data[:, p:] = rows.x.take(every), rows.y.take(every)
+    if rows.offset is not None:
+        data[:, p:] -= rows.offset.take(every)
     data[:, :p] *= kept
     return data
 
 
-def fit_to_rows(source: Rows, chosen: Array) -> Array:
+def fit_to_rows(rows: Rows, chosen: Array) -> Array:
     """Return the least-squares coefficients of the rows where `chosen` is true."""
-    part = least_squares(source.reweighted(source.row_weights() * (chosen + FAINT)))
+    part = least_squares(rows.reweighted(rows.row_weights() * (chosen + FAINT)))
     return np.nan_to_num(part.coefficients(flat=True))
 
 

@@ -46,7 +46,7 @@ class Calls:
     def __call__(self, fit: Marquardt, stage: int) -> None:
         """Evaluate the model at the fit's point, and J too for a QR pass, unless they are known."""
         point, model = fit.point, self._model
-        rows: Any = fit.source  # They are in memory, and some of their columns are about to change.
+        rows: Any = fit.rows  # They are in memory, and some of their columns are about to change.
         rows.checksum, key = None, point.tobytes()
         try:
             if key != self._value_at:

@@ -10,7 +10,7 @@ from fastreg_kernels.engine.layout import COUNTS, RANK, WEIGHT, Layout
 from fastreg_kernels.engine.readers import BLOCK, ROW_STRIDE
 from fastreg_kernels.engine.sweep import pass_once
 from fastreg_kernels.irls import state as irls
-from fastreg_kernels.irls.steps import merge_folds, merge_sums
+from fastreg_kernels.irls.steps import merge_qr_passes, merge_sums
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import DONE, QR_PASS
@@ -75,7 +75,7 @@ def _passes(layout: Layout, instructions: int, rule: Compiled | None) -> dict[in
     cost, size = 2 + 0.15 * instructions, irls.gradient_end(layout) + layout.counts + COUNTS
     qr_cost = cost + 0.5 * qr_step(layout).cost
     return {
-        QR_PASS: Step(steps.fit_step, qr_cost, merge_folds, size, option=1, rule=rule),
+        QR_PASS: Step(steps.fit_step, qr_cost, merge_qr_passes, size, option=1, rule=rule),
         loop.TRY: Step(steps.fit_step, 0.6 * cost, merge_sums, irls.SUMS, rule=rule),
     }
 
@@ -98,9 +98,9 @@ class Marquardt:
     ) -> None:
         """Set up a fit of a program, whose further inputs are `constants` and `captured` rows."""
         self.program, self.captured, self.totals = program, captured, totals
-        source = self.source = for_tape(rows, program, p, captured)
-        layout = self.layout = source.layout
-        check_memory(source, 2 * layout.state_size)
+        taped = self.rows = for_tape(rows, program, p, captured)
+        layout = self.layout = taped.layout
+        check_memory(taped, 2 * layout.state_size)
         parts = self._parts = _template(layout, program, len(constants), rows.x.count)
         state = self.state = parts.state.copy()
         #: The parameters at which the next pass evaluates the model, in the caller's units.
@@ -112,7 +112,7 @@ class Marquardt:
         self.bounded = False
         #: For a model that Python evaluates: fills the inputs for the pass that is named.
         self.supply: Callable[[Marquardt, int], None] | None = None
-        self._workspace = source.workspace()
+        self._workspace = taped.workspace()
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -181,7 +181,7 @@ class Marquardt:
 
     def peaks(self) -> Peaks:
         """Return the largest |y| and the largest weight."""
-        return self.totals.peaks if self.totals else find_peaks(self.source)
+        return self.totals.peaks if self.totals else find_peaks(self.rows)
 
     def passes(self, rule: Compiled | None) -> dict[int, Step]:
         """Return the steps of a QR_PASS, which has the Jacobian, and of a TRY, which has not."""
@@ -189,21 +189,19 @@ class Marquardt:
 
     def run(self, tol: float, covariance_tol: float, max_steps: int) -> int:
         """Iterate from `point`, and return why it stopped. See `Controls` for the tolerances."""
-        layout, source, state = self.layout, self.source, self.state
+        layout, rows, state = self.layout, self.rows, self.state
         passes = _passes(layout, len(self.program.row_steps), self.rule)
         supply, (descriptors, work) = self.supply, self._workspace
-        small = source.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
+        small = rows.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
         stage = loop.launch(layout, state, tol, covariance_tol, min(max_steps, _ENDLESS))
         while stage < DONE:
             if supply:
                 supply(self, stage)
             if small:
                 job = passes[stage].job
-                stage = source.drive(
-                    loop.run, descriptors, state, stage, job, work, whole=not supply
-                )
+                stage = rows.drive(loop.run, descriptors, state, stage, job, work, whole=not supply)
             else:
-                source.reduce(passes[stage], state, self.total[: passes[stage].size])
+                rows.reduce(passes[stage], state, self.total[: passes[stage].size])
                 stage = loop.advance(layout, state, work, stage)
         return stage
 
@@ -222,7 +220,7 @@ class Marquardt:
     def loss(self, rule: Compiled | None) -> float:
         """Return the objective at `point`, from a pass with no Jacobian. `refresh` comes first."""
         sums = np.empty(irls.SUMS)
-        self.source.reduce(self.passes(rule)[loop.TRY], self.state, sums, None, self._workspace)
+        self.rows.reduce(self.passes(rule)[loop.TRY], self.state, sums, None, self._workspace)
         return sums.item(irls.LOSS)
 
     def merit(self) -> float:
@@ -243,15 +241,15 @@ class Marquardt:
 
     def values(self, wanted: int, out: Array | None = None) -> Array:
         """Return the output of `value_step` for every row."""
-        return self.source.map(self.value_step(wanted), self.state, 1, out, self._workspace)
+        return self.rows.map(self.value_step(wanted), self.state, 1, out, self._workspace)
 
     def value_blocks(self, wanted: int) -> Iterator[tuple[slice, Array]]:
         """Yield `values`, a few megabytes at a time."""
-        return self.source.blocks(self.value_step(wanted), self.state, 1)
+        return self.rows.blocks(self.value_step(wanted), self.state, 1)
 
     def spaced_values(self, wanted: int, spacing: int) -> Array:
         """Return `values(wanted)[::spacing]` of rows in memory, without reading the others."""
-        out = np.empty(-(-self.source.x.rows // spacing))
+        out = np.empty(-(-self.rows.x.rows // spacing))
         self._spaced_pass(self.value_step(wanted), spacing, out)
         return out
 
@@ -262,7 +260,7 @@ class Marquardt:
         return loop.is_represented(self.layout, self.state, total, spacing)
 
     def _spaced_pass(self, step: Step, spacing: int, out: Array) -> None:
-        descriptors, rows = self._workspace.descriptors.copy(), -(-self.source.x.rows // spacing)
+        descriptors, rows = self._workspace.descriptors.copy(), -(-self.rows.x.rows // spacing)
         descriptors[1 + ROW_STRIDE : BLOCK * descriptors.item(0) : BLOCK] *= spacing
         pass_once(self.layout, descriptors, self.state, rows, step.job, out, self._workspace.work)
 

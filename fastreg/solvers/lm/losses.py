@@ -40,7 +40,7 @@ _RESIDUALS = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
 
 def least_squares(fit: Marquardt, tol: float, max_steps: int) -> int:
     """Minimise the sum of squares, or the fit's `rule`. R may lag more where passes are dear."""
-    lag = 1e-8 if fit.supply else 1e-11 if fit.source.x.rows > 1000 else COVARIANCE_TOLERANCE
+    lag = 1e-8 if fit.supply else 1e-11 if fit.rows.x.rows > 1000 else COVARIANCE_TOLERANCE
     return fit.run(tol, max(tol, lag), max_steps)
 
 
@@ -64,7 +64,7 @@ def robust(
     gives way could reject whatever the start does not fit.
     """
     c, steps, first = fit.rule_controls, 0.0, None
-    if fit.source.weights:  # The least scale is set for weights of about 1.
+    if fit.rows.weights:  # The least scale is set for weights of about 1.
         exponent = math.frexp(fit.peaks().weight)[1] & -2
         fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
     c.least_scale = least = _least_scale(fit)
@@ -115,10 +115,10 @@ def _review_exact_fit(fit: Marquardt, wide_scale: float, outcome: int) -> int:
 
 def _set_scale(fit: Marquardt, controls: Controls) -> float:
     """Set the rule's scale to the MAD, median|r| / 0.6745, or to its least scale, and return it."""
-    rows = fit.source.x.rows
+    rows = fit.rows.x.rows
     if fit.totals:  # The rows come in chunks.
         sizes_of = partial(_chunk_abs_residuals, fit.value_step(_RESIDUALS), fit.state.copy())
-        set_median_scale(controls, fit.source.select(sizes_of, max(fit.totals.n_used - 1, 0) / 2))
+        set_median_scale(controls, fit.rows.select(sizes_of, max(fit.totals.n_used - 1, 0) / 2))
     elif rows >= MANY_ROWS and not fit.supply and (median := _streamed_median(fit)) is not None:
         set_median_scale(controls, median)
     else:
@@ -134,7 +134,7 @@ def _set_scale(fit: Marquardt, controls: Controls) -> float:
 
 def _least_scale(fit: Marquardt) -> float:
     """Return the rounding in a typical fitted value."""
-    return 4e-16 * (fit.source.on_sample(_typical_response) * fit.scales.item(-1)) or 1e-100
+    return 4e-16 * (fit.rows.on_sample(_typical_response) * fit.scales.item(-1)) or 1e-100
 
 
 def _typical_response(chunk: Rows) -> float:
@@ -154,7 +154,7 @@ def _chunk_abs_residuals(step: Step, state: Array, chunk: Rows) -> Array:
 
 def _to_absolute(fit: Marquardt, residuals: Array, rows: slice) -> Array:
     """Turn the residuals of these rows into |r| in place, or NaN if they are not in the fit."""
-    if weights := fit.source.weights:
+    if weights := fit.rows.weights:
         residuals[~(vectors(weights)[0][rows] > 0)] = np.nan
     return np.abs(residuals, residuals)
 
@@ -164,7 +164,7 @@ def _streamed_median(fit: Marquardt) -> float | None:
 
     It is None if the bracket misses the median.
     """
-    spacing = round(fit.source.x.rows ** (1 / 3) / 2) | 1
+    spacing = round(fit.rows.x.rows ** (1 / 3) / 2) | 1
     sample = _to_absolute(fit, fit.spaced_values(_RESIDUALS, spacing), slice(None, None, spacing))
     sample = sample[~np.isnan(sample)]
     middle, margin = len(sample) // 2, int(3 * math.sqrt(len(sample))) + 1  # six deviations

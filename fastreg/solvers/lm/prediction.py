@@ -53,5 +53,5 @@ def call_at(curve: Curve, solution: Tangent, x: Columns, jacobian: bool) -> tupl
     fit = curve._replace(rows=without_response(x)).new_fit()
     fit.take_factor(solution)
     fit.refresh(QR_PASS if jacobian else TRY)
-    fit.source.y = None  # New rows need no checksum.
-    return fit.tangent(solution.variance[0], None, solution.known_variance), fit.source
+    fit.rows.y = None  # New rows need no checksum.
+    return fit.tangent(solution.variance[0], None, solution.known_variance), fit.rows

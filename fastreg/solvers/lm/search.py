@@ -141,7 +141,7 @@ def _from_sample(
     fit: Marquardt, sample: _SampleFit, minimise: Minimiser, tol: float, max_steps: int
 ) -> int:
     """Go on from a sample's fit. The outcome is INVALID if the other rows disagree with it."""
-    rows, p = fit.source.x.rows, fit.layout.p
+    rows, p = fit.rows.x.rows, fit.layout.p
     fit.settings[:] = sample.settings
     outcome = minimise(fit, tol, max_steps)
     # A feature that the sample missed shows as a gain far beyond its noise, and one that it made
@@ -156,7 +156,7 @@ def _from_sample(
 def _has_low_leverage(fit: Marquardt, start: Sequence[float]) -> bool:
     """Return whether no parameter rests on a few rows at this start, as a narrow peak's would."""
     fit.point[:] = start
-    return fit.factorise() and not (fit.tangent().leverage(fit.source) > _MOST_LEVERAGE).any()
+    return fit.factorise() and not (fit.tangent().leverage(fit.rows) > _MOST_LEVERAGE).any()
 
 
 def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max_steps: int) -> int:

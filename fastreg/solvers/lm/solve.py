@@ -122,7 +122,7 @@ def solve(curve: Curve, starts: Starts, options: CurveOptions) -> CurveSolution:
     else:
         tangent, weighted, measures = _robust_tangents(fit, options.loss)
     ending = outcome == DONE and not doubt, outcome == EXHAUSTED, n_iter, why_not_compiled, doubt
-    return CurveSolution(curve, fit.source, tangent, weighted, measures, *ending)
+    return CurveSolution(curve, fit.rows, tangent, weighted, measures, *ending)
 
 
 def _robust_tangents(fit: Marquardt, loss: str) -> tuple[Tangent, Tangent, CurveMeasures]:

@@ -44,9 +44,9 @@ class Tangent(ReweightedSolution):
         """Return the same least-squares fit with an estimated variance."""
         return Tangent(self.layout, self.state, variance)
 
-    def robust_weights(self, source: Rows) -> Array:
+    def robust_weights(self, rows: Rows) -> Array:
         """Return ψ(u) / u for each row, if this is the tangent with a robust loss's weights."""
-        return self.per_row(source, "weighted_residuals", kind=ROBUST_WEIGHTS).responses[0]
+        return self.per_row(rows, "weighted_residuals", kind=ROBUST_WEIGHTS).responses[0]
 
     @property
     def kept(self) -> Array:
@@ -65,10 +65,10 @@ class Tangent(ReweightedSolution):
         """Whether each parameter has lost its effect here, so that J gives it no error."""
         return self.state[s.vector_at(self.layout, s.FAULTS) :][: self.layout.p] == INERT
 
-    def estimable(self, twin: "Tangent", source: Rows) -> Array:
+    def estimable(self, twin: "Tangent", rows: Rows) -> Array:
         """Return whether each row's gradient is in the span of the fit's, but for `inert` columns.
 
-        `twin` is this fit in the layout of `source`. Given a tiny pivot, an aliased column adds
+        `twin` is this fit in the layout of `rows`. Given a tiny pivot, an aliased column adds
         nothing to the leverage of a row in that span, and a great deal to any other's.
         """
         r, regularised = self._whole_factor, Tangent(twin.layout, twin.state.copy(), 1.0)
@@ -77,7 +77,7 @@ class Tangent(ReweightedSolution):
         regularised.state[twin.layout.inverse :][: len(r)][aliased] = 1 / pivots[aliased].clip(
             1e-150
         )
-        plain, raised = (fit.leverage(source) for fit in (twin, regularised))
+        plain, raised = (fit.leverage(rows) for fit in (twin, regularised))
         return raised <= 2 * plain + _PIVOT**2
 
     @property
@@ -87,7 +87,7 @@ class Tangent(ReweightedSolution):
         at = s.total_at(layout) + irls.gradient_end(layout)
         return self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
 
-    def row_step(self, source: Rows, wanted: int, cost: float) -> Step:
+    def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
         """Return the step for per-row outputs, in which the design is the Jacobian."""
         option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
         return row_step(self.rule and self.rule(), option, cost)

@@ -100,48 +100,44 @@ def _splits(outside: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Arr
     yield from _splits(_join([outside, *first]), second)
 
 
-def factorise(source: Rows, folds: int = 1, uses: int = 0) -> Factors:
+def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> Factors:
     """Return the parts, in one pass unless the values call for new scales or a new centre.
 
     `uses` is about how often a single fit will multiply by the part, if it needs no SVD.
     """
     # Rows that must be fetched may cost a pass to count, and only folds need their number.
-    layout, run = source.layout, 0
+    layout, run = rows.layout, 0
     if folds > 1:
-        run = min(source.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
-        if not run or source.x.rows <= folds * (layout.p + layout.k):
-            return _from_rows(source, folds)
-    elif not source.costs.fetch and source.x.rows <= layout.p + layout.k:
-        return _from_rows(source, 1)
-    elif source.has_at_most(math.inf):
-        if (
-            uses
-            and layout.p >= max(_MANY, _FOR_EACH * uses)
-            and source.has_at_most(_COPY / layout.p)
-        ):
-            return _from_rows(source, 1, keep=True)
-        return _from_solver(source)
-    check_memory(source, folds * layout.state_size)
+        run = min(rows.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
+        if not run or rows.x.rows <= folds * (layout.p + layout.k):
+            return _from_rows(rows, folds)
+    elif not rows.costs.fetch and rows.x.rows <= layout.p + layout.k:
+        return _from_rows(rows, 1)
+    elif rows.has_at_most(math.inf):
+        if uses and layout.p >= max(_MANY, _FOR_EACH * uses) and rows.has_at_most(_COPY / layout.p):
+            return _from_rows(rows, 1, keep=True)
+        return _from_solver(rows)
+    check_memory(rows, folds * layout.state_size)
     state = np.empty(layout.state_size)
-    if begin(layout, source.block_descriptors(), state, True) == CENTRE:
-        run_stage(source, state, CENTRE)
-    factors = _from_qr_pass(source, state, folds, run)
+    if begin(layout, rows.block_descriptors(), state, True) == CENTRE:
+        run_stage(rows, state, CENTRE)
+    factors = _from_qr_pass(rows, state, folds, run)
     if not _is_sound(factors):
-        found = solve(source, 0)[0]  # which raises for bad values
+        found = solve(rows, 0)[0]  # which raises for bad values
         state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
-        factors = _from_qr_pass(source, state, folds, run)
+        factors = _from_qr_pass(rows, state, folds, run)
     if folds > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
         state[layout.shift :][: len(moves)] += moves
-        factors = _from_qr_pass(source, state, folds, run)
+        factors = _from_qr_pass(rows, state, folds, run)
     # If few rows are in the fit, they may lie in few runs.
     if not factors.is_even and run > ROW_BLOCK:
-        factors = _from_qr_pass(source, state, folds, ROW_BLOCK)
-    return factors if factors.is_even else _from_rows(source, folds)
+        factors = _from_qr_pass(rows, state, folds, ROW_BLOCK)
+    return factors if factors.is_even else _from_rows(rows, folds)
 
 
-def _from_solver(source: Rows) -> Factors:
+def _from_solver(rows: Rows) -> Factors:
     """Return one part from least squares, which makes a small problem's passes in one call."""
-    layout, state = source.layout, solver.factorise(source)
+    layout, state = rows.layout, solver.factorise(rows)
     used, dropped = (state.item(layout.factor + layout.counts + at) for at in (USED, DROPPED))
     if not used:
         raise NoRowsError
@@ -150,15 +146,15 @@ def _from_solver(source: Rows) -> Factors:
     return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
-def _from_qr_pass(source: Rows, state: Array, folds: int, run: int) -> Factors:
+def _from_qr_pass(rows: Rows, state: Array, folds: int, run: int) -> Factors:
     """Return the parts from one pass that deals runs of `run` rows to the folds."""
-    layout, one = source.layout, qr_step(source.layout)
+    layout, one = rows.layout, qr_step(rows.layout)
     totals = np.empty(1 + folds * one.size)
     if folds == 1:
-        source.reduce(one, state, totals[1:])
+        rows.reduce(one, state, totals[1:])
     else:
         step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
-        source.reduce(replace(step, placed=True), np.append(state, 0.0), totals)
+        rows.reduce(replace(step, placed=True), np.append(state, 0.0), totals)
     each = totals[1:].reshape(folds, -1)
     parts = [_to_part(layout, total) for total in each]
     used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]
@@ -203,56 +199,56 @@ def _moves_to_centre(factors: Factors) -> Array:
     return np.where(np.abs(moves) > _FAR_FROM_TRAINING * second_widest, moves, 0.0)
 
 
-def _copy_rows(source: Rows, state: Array) -> tuple[Array, int]:
+def _copy_rows(rows: Rows, state: Array) -> tuple[Array, int]:
     """Return the planes of `copy_step` at the rows in the fit, and the count of dropped rows."""
-    layout = source.layout
+    layout = rows.layout
     width = layout.p + layout.k + 1
     step = Step(copy_step, width)
-    if not source.costs.fetch:
-        planes = source.map(step, state, width).reshape(width, -1)
+    if not rows.costs.fetch:
+        planes = rows.map(step, state, width).reshape(width, -1)
     else:
-        blocks = source.blocks(step, state, width)
+        blocks = rows.blocks(step, state, width)
         planes = np.hstack([block.reshape(width, -1).copy() for _, block in blocks])
     weights = planes[-1]
     if layout.plain or weights.min() > 0:
         return planes, 0
-    source.raise_fault(nan_allowed=source.drop)
+    rows.raise_fault(nan_allowed=rows.drop)
     return planes.compress(weights > 0, axis=1), int(np.isnan(weights).sum())
 
 
-def _read_rows(source: Rows, state: Array) -> tuple[Array, int]:
+def _read_rows(rows: Rows, state: Array) -> tuple[Array, int]:
     """Return the part that is the rows in the fit themselves, and the count of dropped rows."""
-    layout, descriptors, rows = source.layout, source.block_descriptors(), source.x.rows
+    layout, descriptors, n_rows = rows.layout, rows.block_descriptors(), rows.x.rows
     begin(layout, descriptors, state, True)
-    if layout.plain and source.has_at_most(math.inf) and rows >= WIDTH and not source.x.sparse:
-        planes, piece = np.empty((layout.p + layout.k + 2, rows)), np.empty(BLOCK, np.int64)
+    if layout.plain and rows.has_at_most(math.inf) and n_rows >= WIDTH and not rows.x.sparse:
+        planes, piece = np.empty((layout.p + layout.k + 2, n_rows)), np.empty(BLOCK, np.int64)
         whole = Layout.from_buffer_copy(layout)
-        whole.stride = rows
-        is_finite = source.drive(
+        whole.stride = n_rows
+        is_finite = rows.drive(
             lambda _, *rest: read_part(whole, *rest), descriptors, state, planes, piece
         )
         dropped = 0
     else:
-        planes, dropped = _copy_rows(source, state)
+        planes, dropped = _copy_rows(rows, state)
         if not planes.size:
             raise NoRowsError
         is_finite = make_part(layout, state, planes.shape[1], planes)
     if not is_finite:
-        source.raise_fault(nan_allowed=source.drop)
+        rows.raise_fault(nan_allowed=rows.drop)
         raise ValueError("y less offset overflows")
     return planes[: layout.p + layout.k].T, dropped
 
 
-def _from_rows(source: Rows, folds: int, keep: bool = False) -> Factors:
+def _from_rows(rows: Rows, folds: int, keep: bool = False) -> Factors:
     """Return the parts from a copy of rows that are wide or few. Nothing here is p × p."""
-    layout, state = source.layout, np.empty(source.layout.factor)
-    rows, dropped = _read_rows(source, state)
-    n_obs = len(rows)
+    layout, state = rows.layout, np.empty(rows.layout.factor)
+    matrix, dropped = _read_rows(rows, state)
+    n_obs = len(matrix)
     parts = []
     if 1 < folds <= n_obs:
         dealt = np.empty(n_obs, np.int64)
         deal(n_obs, folds, dealt)
         ends = np.cumsum(np.bincount(dealt))[:-1]
-        parts = [_join([part]) for part in np.split(rows[np.argsort(dealt, kind="stable")], ends)]
-    whole = rows if keep else _join([rows])
-    return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is rows)
+        parts = [_join([part]) for part in np.split(matrix[np.argsort(dealt, kind="stable")], ends)]
+    whole = matrix if keep else _join([matrix])
+    return Factors(layout, state, parts, whole, n_obs, dropped, True, whole is matrix)

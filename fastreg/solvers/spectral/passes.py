@@ -31,21 +31,21 @@ def _panels(matrix: Array) -> Array:
     return matrix.reshape(len(matrix), -1, PANEL).transpose(1, 0, 2).ravel()
 
 
-def find_scores(source: Rows, state: Array, basis: Array) -> Array:
+def find_scores(rows: Rows, state: Array, basis: Array) -> Array:
     """Return the scaled and shifted design times `basis`, with NaN at dropped rows."""
-    return source.gather(partial(_chunk_scores, state, basis))
+    return rows.gather(partial(_chunk_scores, state, basis))
 
 
-def _chunk_scores(state: Array, basis: Array, source: Rows) -> Array:
+def _chunk_scores(state: Array, basis: Array, rows: Rows) -> Array:
     p, count = basis.shape
     header = np.zeros(steps.HEADER)
     header[steps.COMPONENTS] = count
     whole = np.concatenate([state, header, _panels(_padded(basis, p))])
     step = Step(steps.scores_step, p * (0.5 + 0.03 * count))
-    return source.map(step, whole, count).reshape(count, -1).T
+    return rows.map(step, whole, count).reshape(count, -1).T
 
 
-def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array, bool]:
+def leave_one_out(rows: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array, bool]:
     """Return each penalty's root mean square error, and whether any leverage was near 1.
 
     The errors have a closed form in the leverages (Allen, 1974).
@@ -87,5 +87,5 @@ def leave_one_out(source: Rows, spectrum: Spectrum, lost: Array) -> tuple[Array,
     total = np.empty(2 + penalties + steps.scratch_size(count, penalties))
     cost = 0.03 * count * (layout.p + penalties * (1 + layout.k)) + 0.5 * layout.columns
     step = Step(steps.leave_one_out_step, cost, merge_sums, len(total))
-    source.reduce(step, np.concatenate(pieces), total)
+    rows.reduce(step, np.concatenate(pieces), total)
     return factors.root_mean_square(total[1:][:wanted]), total[1 + penalties] > 0 and not saturated

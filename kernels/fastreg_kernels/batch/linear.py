@@ -7,7 +7,7 @@ from ..engine import layout as parts
 from ..engine.sweep import Pass
 from ..jit import kernel, routine
 from ..linear import solver
-from ..linear.factor import DONE, GRADIENT, NEGLIGIBLE, SURVEY
+from ..linear.factor import DONE, EQUILIBRATE, GRADIENT, NEGLIGIBLE
 from . import job as j
 from .job import Job, Machine, note, run_pass
 from .outputs import mean_square, record, rows_used, write_rows
@@ -31,8 +31,8 @@ def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows
     if not rows_used(layout, state):
         note(job, b, j.STATUS, j.NO_ROWS)
         return False
-    if stage == SURVEY:  # So a column is all zeros.
-        state[parts.SURVEYED] = 1
+    if stage == EQUILIBRATE:  # So a column is all zeros.
+        state[parts.EQUILIBRATED] = 1
         stage = solver.advance(layout, state, work, stage, options)
     while stage <= GRADIENT:
         if stage == GRADIENT:

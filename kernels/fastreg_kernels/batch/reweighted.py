@@ -69,7 +69,7 @@ def _reset(fit: Reweighted, rows: int) -> s.Controls:
     controls = s.controls_of(layout, state)
     clear(controls.values, s.total_at(layout) - layout.state_size)
     copy(s.CONTROLS, controls.values, fit.controls)
-    state[parts.SURVEYED], controls.data_checked = 1, 1  # `load` has done both.
+    state[parts.EQUILIBRATED], controls.data_checked = 1, 1  # `load` has done both.
     controls.double_double = rows <= fit.precise
     return controls
 

@@ -30,8 +30,8 @@ NOTE = 8
 # √weight, RESPONSE is a copy of y, and HIGH and LOW hold one double-double number for each row.
 WEIGHT, OFFSET, HOLE, ROOT, RESPONSE, HIGH, LOW = range(7)
 EXTRA = 7
-# The state's header. SURVEYED says that the columns' sizes have been examined for equilibration.
-RANK, CONDITION, STEPS, RECENTRED, SURVEYED = range(5)
+# The state's header. EQUILIBRATED says that the columns' scales have been chosen.
+RANK, CONDITION, STEPS, RECENTRED, EQUILIBRATED = range(5)
 HEADER = 8
 #: In `moved`, for a response whose coefficients were accurate enough as the QR pass left them.
 UNREFINED = -1.0

@@ -26,7 +26,7 @@ from .direction import add_secant_pair, take_step, whiten
 
 # Further passes: the largest change in η, and the absolute residuals that give a robust scale.
 SEPARATION_CHECK, ABS_RESIDUALS = -1, -2
-# Ways to stop besides DONE and SURVEY. After FAULTY, the driver raises or sets `data_checked`.
+# Ways to stop besides DONE and EQUILIBRATE. After FAULTY, the driver raises or sets `data_checked`.
 EXHAUSTED, STALLED, AT_BOUNDARY, FAULTY = range(DONE + 1, DONE + 5)
 
 #: Past this condition, float64 would cost the coefficients more than about three digits.

@@ -188,7 +188,7 @@ def merge_gradients(layout: Layout, spare: Tile, total: Floats, other: Floats) -
 
 
 @routine
-def merge_folds(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+def merge_qr_passes(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
     """Merge the totals of two QR passes."""
     merge_gradients(layout, spare, total, other)
     merge_factors(layout, spare, total + gradient_end(layout), other + gradient_end(layout))

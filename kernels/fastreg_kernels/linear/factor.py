@@ -2,7 +2,7 @@
 
 import math
 
-from ..engine.layout import PANEL, RECENTRED, SURVEYED, Layout
+from ..engine.layout import EQUILIBRATED, PANEL, RECENTRED, Layout
 from ..engine.readers import BLOCK, COUNT, DIGITS, FIRST
 from ..engine.sweep import clear
 from ..engine.triangular import solve, solve_transposed
@@ -13,8 +13,8 @@ from ..maths import exact
 # What a fit needs next.
 CENTRE, QR_PASS, GRADIENT = range(3)
 #: R is not finite, or a column's squares may have left the range of float64. The driver finds
-#: the bad value or sets the scales, and sets SURVEYED.
-SURVEY = 3
+#: the bad value or sets the scales, and sets EQUILIBRATED.
+EQUILIBRATE = 3
 DONE = 4
 
 #: Rows whose means are the first shift.
@@ -48,8 +48,8 @@ def begin(layout: Layout, descriptors: Ints, state: Floats, alias: bool) -> Int:
 def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
     """Take the first columns' norms from R, and return what the fit needs next.
 
-    That is SURVEY if a norm is extreme, QR_PASS if the shifts were so far from the means that they
-    have been moved, and otherwise DONE.
+    That is EQUILIBRATE if a norm is extreme, QR_PASS if the shifts were so far from the means that
+    they have been moved, and otherwise DONE.
     """
     r = state + layout.factor
     norm, rss = state + layout.norm, state + (layout.rss - layout.p)
@@ -75,8 +75,8 @@ def measure_columns(layout: Layout, state: Floats, end: int) -> Int:
         norm[c], state[layout.length + c] = where(c < layout.intercept, away, centred), length
         poor = (c > 0) & (away > 32.0 * centred) & (state[RECENTRED] == 0.0)
         verdict[0] = where(poor & (verdict[0] == DONE), QR_PASS, verdict[0])
-        safe = (length > 1 / SAFE) & (length < SAFE) | (state[SURVEYED] != 0.0)
-        verdict[0] = where(safe, verdict[0], SURVEY)
+        safe = (length > 1 / SAFE) & (length < SAFE) | (state[EQUILIBRATED] != 0.0)
+        verdict[0] = where(safe, verdict[0], EQUILIBRATE)
     with when(verdict[0] == QR_PASS):
         state[RECENTRED] = 1.0
         for c in loop(1, end):

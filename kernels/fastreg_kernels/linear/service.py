@@ -8,7 +8,7 @@ import math
 
 from numba.core import cgutils
 
-from ..engine.layout import OFFSET, SURVEYED, Layout, arrange
+from ..engine.layout import EQUILIBRATED, OFFSET, Layout, arrange
 from ..engine.readers import BLOCK, describe
 from ..engine.sweep import Pass, clear, sweep
 from ..engine.team import CANCELLED, NEXT
@@ -17,14 +17,14 @@ from ..jit import Float, Floats, Ints, Strided, kernel, routine, traced
 from ..jit.memory import RecordType
 from ..jit.simd import F64, I64, Value, at_least, at_most, current, lift
 from ..jit.target import BOUNDS_CHECK
-from .factor import CENTRE, CENTRE_ROWS, DONE, GRADIENT, SURVEY, begin
+from .factor import CENTRE, CENTRE_ROWS, DONE, EQUILIBRATE, GRADIENT, begin
 from .solver import ALIAS, ALWAYS_REFINE, advance
 
 # The directory: the addresses of `serve` and of two readers, the size up to which a fit is always
 # refined, and then a `Pass` for each stage, whose total its caller clears.
 SERVE, FLOAT64, FLOAT32, FREE_REFINEMENT, PASSES = range(5)
 #: The pass after the solver's own.
-LEVERAGE = SURVEY + 1
+LEVERAGE = EQUILIBRATE + 1
 _PASS = len(Pass.__annotations__)
 #: The workspace starts with the layout, and then the block descriptors and the counters.
 _LAYOUT = len(Layout.__annotations__)
@@ -104,13 +104,13 @@ def _fit(directory: int, layout: Layout, descriptors: Ints, rows: int, state: Fl
     stage = begin(layout, descriptors, state, True)
     while stage < DONE:
         job = _pass(directory, stage)
-        if stage == SURVEY:
+        if stage == EQUILIBRATE:
             clear(peaks, layout.columns + OFFSET + 1)
             stage = begin(layout, descriptors, state, True)
             _sweep(layout, descriptors, state, job, rows, peaks, work)
             for j in range(layout.intercept, used):
                 state[layout.scale + j] = _scale_for(peaks[j])
-            state[SURVEYED] = 1
+            state[EQUILIBRATED] = 1
             continue
         stop, first, end = rows, layout.factor, layout.state_size
         if stage == CENTRE:

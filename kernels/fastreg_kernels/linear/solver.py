@@ -1,6 +1,6 @@
 """The decisions of a least-squares fit, as a state machine that asks for one pass at a time.
 
-    CENTRE → QR_PASS → (SURVEY) → (QR_PASS about a better centre) → (GRADIENT, repeated) → DONE
+    CENTRE → QR_PASS → (EQUILIBRATE) → (QR_PASS about a better centre) → (GRADIENT, repeated) → DONE
 
 GRADIENT passes are iterative refinement by the corrected seminormal equations (Björck, 1987):
 coef += (RᵀR)⁻¹ XᵀW r, with the gradient in double-double. Each gains about −log₁₀(κε) digits.

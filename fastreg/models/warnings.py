@@ -27,15 +27,15 @@ def warn_dropped(dropped: int, rows: int) -> None:
         warn(dropped_message(dropped, rows), MissingDataWarning)
 
 
-def warn_of_gaps(fit: Fit, source: Rows) -> None:
+def warn_of_omissions(fit: Fit, rows: Rows) -> None:
     """Warn of the rows and the columns that a fit has left out."""
-    warn_dropped(fit._solution.dropped, source.x.rows)
-    warn_of_aliasing(fit, source)
+    warn_dropped(fit._solution.dropped, rows.x.rows)
+    warn_of_aliasing(fit, rows)
 
 
-def warn_of_aliasing(fit: Fit, source: Rows) -> None:
+def warn_of_aliasing(fit: Fit, rows: Rows) -> None:
     """Name the columns that have no coefficient, and those that they depend on."""
-    solution, layout = fit._solution, source.layout
+    solution, layout = fit._solution, rows.layout
     if solution.rank < layout.p * layout.k and solution.aliased.any():
         warn(partial(_describe_aliasing, fit), RankWarning)
 
@@ -51,7 +51,7 @@ def _describe_aliasing(fit: Fit) -> str:
         cause = "constant to within rounding, and so collinear with the implied intercept"
     else:
         cause = "collinear with earlier columns"
-    describe = partial(describe_columns, fit.names, recipe=fit._recipe)
+    describe = partial(describe_columns, fit.names, spec=fit._spec)
     message = f"no coefficient for {describe(aliased)}: {cause}"
     if (others := space.involved & ~aliased).any():
         message += f". The dependence also involves {describe(others)}"

@@ -14,7 +14,9 @@ from ..base import Rows
 from ..factor import find_peaks
 from ..memory import MemoryRows
 from . import sample
-from .feed import (
+from .fusion import FusedPass
+from .held import Held
+from .reader import (
     HEAD,
     Chunk,
     ChunkReader,
@@ -26,47 +28,45 @@ from .feed import (
     Task,
     visit,
 )
-from .fusion import FusedPass
-from .held import Held
 
 Build = Callable[[Parts], Rows]
 #: By the chunk's number, and whether X was read.
 Checksums = dict[tuple[int, bool], int]
 
 
-def _outline(source: Rows) -> list[tuple[str, Any]]:
+def _outline(rows: Rows) -> list[tuple[str, Any]]:
     """Return each argument's name with the names or the number of its columns."""
-    return [(part.argument, part.names or part.count) for part in source.parts if part]
+    return [(part.argument, part.names or part.count) for part in rows.parts if part]
 
 
 def _load(build: Build, chunk: Chunk) -> LoadedChunk:
     """Return a chunk with its rows built, and told where they lie in the data."""
-    source = cast(MemoryRows, build(chunk.parts))
-    source.first_row, source.chunk_index = chunk.place.start or 0, chunk.row_index
-    return LoadedChunk(chunk.place, source, chunk.parts, [])
+    rows = cast(MemoryRows, build(chunk.parts))
+    rows.first_row, rows.chunk_index = chunk.place.start or 0, chunk.row_index
+    return LoadedChunk(chunk.place, rows, chunk.parts, [])
 
 
 def _open(build: Build, outline: list[tuple[str, Any]], chunk: Chunk) -> LoadedChunk:
     """Load a chunk, and refuse it unless it has the first chunk's columns, as kernels assume."""
     loaded = _load(build, chunk)
-    for (argument, found), (_, wanted) in zip(_outline(loaded.source), outline, strict=True):
+    for (argument, found), (_, wanted) in zip(_outline(loaded.rows), outline, strict=True):
         if found != wanted:
             raise ValueError(f"the schema changes: {argument} has columns {found}, not {wanted}")
     return loaded
 
 
-def _checksum(source: MemoryRows) -> int:
+def _checksum(rows: MemoryRows) -> int:
     """Return a chunk's checksum. It takes a pass over the chunk, unless a task has made one."""
     codes = 0
-    if source.gram:  # It reads the sparse columns in its own way, with no checksum.
-        for block in (block for block, _ in source.x.blocks if isinstance(block, Sparse)):
+    if rows.gram:  # It reads the sparse columns in its own way, with no checksum.
+        for block in (block for block, _ in rows.x.blocks if isinstance(block, Sparse)):
             for array in (block.codes, block.values, block.pointers):
                 codes = codes if array is None else zlib.crc32(array.data, codes)
-        source = cast(MemoryRows, source.gram.inner)
-    if source.checksum is None:
-        find_peaks(source, np.zeros(source.layout.state_size))
-    assert source.checksum is not None
-    return source.checksum ^ codes
+        rows = cast(MemoryRows, rows.gram.inner)
+    if rows.checksum is None:
+        find_peaks(rows, np.zeros(rows.layout.state_size))
+    assert rows.checksum is not None
+    return rows.checksum ^ codes
 
 
 def _verify(loaded: LoadedChunk) -> Checksums:
@@ -74,8 +74,8 @@ def _verify(loaded: LoadedChunk) -> Checksums:
     number, found = loaded.place.number, {}
     if loaded.responses:
         found[number, False] = _checksum(loaded.responses[0])
-    if not loaded.responses or loaded.source.checksum is not None or loaded.source.gram:
-        found[number, True] = _checksum(loaded.source)
+    if not loaded.responses or loaded.rows.checksum is not None or loaded.rows.gram:
+        found[number, True] = _checksum(loaded.rows)
     known = loaded.place.checksums
     if any(known[with_x] not in (None, checksum) for (_, with_x), checksum in found.items()):
         raise RowsChangedError(f"chunk {number}")
@@ -90,15 +90,15 @@ def _verified(prepare: Task, task: Task, chunk: Chunk) -> Any:
 
 
 def _draw(loaded: LoadedChunk) -> sample.Sample:
-    return sample.draw(loaded.source, loaded.place)
+    return sample.draw(loaded.rows, loaded.place)
 
 
 def _on_sample(task: Task, intercept: bool, drop: bool, drawn: sample.Sample) -> Any:
-    return task(LoadedChunk(Place(0, 0, None, 0), drawn.source(intercept, drop), {}, []))
+    return task(LoadedChunk(Place(0, 0, None, 0), drawn.rows(intercept, drop), {}, []))
 
 
 def _is_sparse(loaded: LoadedChunk) -> bool:
-    return loaded.source.gram is not None
+    return loaded.rows.gram is not None
 
 
 class PassRunner:
@@ -107,8 +107,8 @@ class PassRunner:
     def __init__(self, reader: ChunkReader, build: Build, head: Parts) -> None:
         self.reader, place = reader, Place(0, 0, None, HEAD)
         self.head: LoadedChunk = visit(partial(_load, build), place, head)
-        self.head.source.chunk_index = reader.head_index
-        self.prepare = partial(_open, build, _outline(self.head.source))
+        self.head.rows.chunk_index = reader.head_index
+        self.prepare = partial(_open, build, _outline(self.head.rows))
         #: Whether any chunk went by way of a Gram matrix, so that least squares must refine.
         self.used_gram = False
         #: Whether the next pass should draw a sample, and the rows of data for each that it has.
@@ -130,7 +130,7 @@ class PassRunner:
         if fused and fused.job:
             extra["fused"] = fused.job
         if self.wants_sample:
-            unite = partial(sample.unite, sample.capacity(self.head.source))
+            unite = partial(sample.unite, sample.capacity(self.head.rows))
             extra["sample"] = Job(_draw, unite, stays=True)
         extra["gram"] = Job(_is_sparse, operator.or_)
         extra["checksums"] = Job(_verify, operator.or_)
@@ -141,7 +141,7 @@ class PassRunner:
         if self.wants_sample:
             self.wants_sample, self._sample = False, found["sample"]
             spacing, rows = self.reader.call(sample.describe, self._sample)
-            self.spacing = spacing if sample.is_useful(rows, self.head.source.layout.p) else 1
+            self.spacing = spacing if sample.is_useful(rows, self.head.rows.layout.p) else 1
         if fused and "fused" in found:
             fused.resume(found["fused"])
         return results[: len(jobs)]
@@ -173,7 +173,7 @@ class PassRunner:
 
     def on_sample(self, task: Task) -> Any:
         """Return a task's result for the sample, which is computed where the sample lies."""
-        head = self.head.source
+        head = self.head.rows
         return self.reader.call(partial(_on_sample, task, head.intercept, head.drop), self._sample)
 
     def finish_fused(self, fused: FusedPass) -> Any:

@@ -48,7 +48,7 @@ class LoadedChunk(NamedTuple):
     """A chunk as tasks see it, with its rows built in memory."""
 
     place: Place
-    source: MemoryRows
+    rows: MemoryRows
     parts: Parts
     #: The same rows without X, if a task has read those.
     responses: list[MemoryRows]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data.columns import Array
-from ..data.design import Term
+from ..data.terms import Term
 from .coding import Coding
 from .design import Axis, Part, multiply
 from .evaluation import FormulaState
@@ -32,7 +32,7 @@ class ModelSpec:
         self,
         formula: str,
         parsed: ParsedFormula,
-        memory: FormulaState,
+        state: FormulaState,
         values: Sequence[Value],
         missing: Array | None,
         offset: str | bool,
@@ -43,7 +43,7 @@ class ModelSpec:
         `offset` is the column that the argument of that name gave, or whether there was one. `rows`
         is for values that only stand for that many.
         """
-        self.formula, self.parsed, self.memory, self.offset = str(formula), parsed, memory, offset
+        self.formula, self.parsed, self.state, self.offset = str(formula), parsed, state, offset
         self.codings = {
             i: Coding(parsed.factors[i].label, value, missing, rows)
             for i, value in enumerate(values)
@@ -62,13 +62,13 @@ class ModelSpec:
     def variables(self) -> list[str]:
         """The columns that new rows must have."""
         pairs = (p for part in (*self.parsed.factors, *self.parsed.offsets) for p in part.inputs)
-        names = [name for name, role in pairs if self.memory.origins.get((name, role)) == "rows"]
+        names = [name for name, role in pairs if self.state.origins.get((name, role)) == "rows"]
         return list(dict.fromkeys([*names, self.offset] if isinstance(self.offset, str) else names))
 
     @property
     def is_lagged(self) -> bool:
         """Whether a prediction needs the neighbouring new rows."""
-        parts, terms = (*self.parsed.factors, *self.parsed.offsets), self.memory.terms
+        parts, terms = (*self.parsed.factors, *self.parsed.offsets), self.state.terms
         return any(terms[part.label].has_lag for part in parts if part.code)
 
     def design(self, values: Sequence[Value], rows: int, missing: Array | None) -> list[Part]:

@@ -20,7 +20,7 @@ def _raise_peaks(layout: Layout, tile: Tile, peaks: Floats) -> None:
 
 
 @routine
-def survey_step(layout: Layout, _state: Floats, tile: Tile, peaks: Floats, _: Pass) -> None:
+def peak_step(layout: Layout, _state: Floats, tile: Tile, peaks: Floats, _: Pass) -> None:
     """Raise `peaks` to the largest absolute values in a tile, over its rows that have weight."""
     screen(layout, tile)
     _raise_peaks(layout, tile, peaks)

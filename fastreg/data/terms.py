@@ -1,6 +1,6 @@
 """The terms of a model, each of which stands for one or more of its columns."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Term(NamedTuple):
@@ -11,12 +11,3 @@ class Term(NamedTuple):
     factors: tuple[str, ...]
     #: Its positions in the fit's `names`.
     columns: range
-
-
-class Design(NamedTuple):
-    """TRANSITIONAL: read and set `Columns.spec`."""
-
-    recipe: Any
-    rows: int = 0
-    parts: tuple[Any, ...] = ()
-    missing: Any = None
