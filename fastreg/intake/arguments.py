@@ -1,7 +1,7 @@
 """The one way in for data: arrays, formulas and chunks, checked and joined into rows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..formula import Binomial
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.progress import Progress
-from ..support.types import KeysLike
+from ..support.types import DataLike, KeysLike
 from .arrays import array_rows, with_roles
 from .inputs import Inputs, check_options
 
@@ -79,7 +79,8 @@ def to_class_rows(inputs: Inputs) -> tuple[Array, Columns, Rows]:
     check_in_memory("this model", inputs.X, inputs.y)
     if not isinstance(inputs.X, str):
         classes, labels = to_classes("y", inputs.y)
-        return classes, labels, to_rows(replace(inputs, y=labels), in_memory="this model")
+        coded = replace(inputs, y=cast(DataLike, labels))
+        return classes, labels, to_rows(coded, in_memory="this model")
     inputs.intercept = check_options(inputs.intercept, inputs.missing)
     rows, found = _from_formula(inputs, labelled=True)
     assert found.classes is not None
