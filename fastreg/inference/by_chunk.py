@@ -18,8 +18,8 @@ class _Call:
 
     def __call__(self, chunk: Rows) -> Array:
         fit = self.fit
-        if chunk is not fit._own_rows:
-            fit = fit._without_rows()._replace(_own_rows=chunk)
+        if chunk is not fit._kept_rows:
+            fit = fit._without_rows()._replace(_kept_rows=chunk)
         member = getattr(type(fit), self.name)
         method = getattr(member, "compute", member)  # A `lazy` member holds its method there.
         return method.__wrapped__(fit, *self.args, **self.options)

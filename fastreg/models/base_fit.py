@@ -49,7 +49,7 @@ class BaseFit(RowReports):
     """
 
     #: None once the fit is compact.
-    _own_rows: Rows | None = None
+    _kept_rows: Rows | None = None
     _solution: LinearPredictor
     #: What tells which rows are estimable, or None if all are.
     _null_space: Any = None
@@ -85,7 +85,7 @@ class BaseFit(RowReports):
         """Set and check the fields. It is apart from `__init__` to spare tiny fits some time."""
         members, x, y = self.__dict__, rows.x, rows.y
         assert y is not None
-        members["_own_rows"], members["_solution"], members["_spec"] = rows, solution, x.spec
+        members["_kept_rows"], members["_solution"], members["_spec"] = rows, solution, x.spec
         members["_flat"], members["_responses"], members["_columns"] = y.flat, y.names, x.names
         members.update(fields)
         if not (self._FIELDS.issuperset(fields) and members.keys() >= self._REQUIRED):
@@ -252,7 +252,7 @@ class BaseFit(RowReports):
     @lazy
     def _units(self) -> _Units:
         """The units of the caller's arrays. `compact` stores them before the rows go."""
-        if (rows := self._own_rows) is None:
+        if (rows := self._kept_rows) is None:
             return _Units()
         x, weights, offset = rows.x, rows.weights, rows.offset
         return _Units(x.units, weights.units if weights else None, offset.units if offset else None)
@@ -273,16 +273,16 @@ class BaseFit(RowReports):
     def _without_rows(self) -> Self:
         """Return a copy without the rows, for a task on one chunk. It computes nothing first."""
         return self._replace(
-            *self._PER_ROW, _own_rows=None, _library=self._library, _units=self._units
+            *self._PER_ROW, _kept_rows=None, _library=self._library, _units=self._units
         )
 
     def _rows(self) -> Rows:
         """Return the fit's rows, or raise if it is compact."""
-        if self._own_rows is None:
+        if self._kept_rows is None:
             raise ValueError(
                 "this fit is compact, so it has no rows; use the fit that it came from"
             )
-        return self._own_rows
+        return self._kept_rows
 
     def _unchanged_rows(self) -> Rows:
         """Return the fit's rows, after a pass that raises if the caller's arrays have changed."""

@@ -31,7 +31,7 @@ def test_columns_equal_formulaics_for_the_fit_and_for_new_rows(term):
     d["tied"] = d.x.round()
     fit, theirs = fr.ols(f"y ~ 0 + {term}", d), formulaic.model_matrix(f"0 + {term}", d)
     assert fit.names == tuple(theirs.columns)
-    assert_allclose(fit._own_rows.x.take(slice(None)), theirs, atol=1e-12)
+    assert_allclose(fit._kept_rows.x.take(slice(None)), theirs, atol=1e-12)
     for rows in (slice(1), slice(9), slice(2001)):
         assert_allclose(fit.predict(d[rows]), fit.fitted[rows], atol=1e-11)
 

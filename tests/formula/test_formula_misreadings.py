@@ -127,4 +127,4 @@ def test_booleans_are_known_for_two_levels(rng, lazy):
     data["b"] = (data.x > 1).astype("boolean").mask(data.index == 4)
     with pytest.warns(fr.MissingDataWarning):
         fit = fr.ols("y ~ x + b + I(x > 0)", dd.from_pandas(data, 3) if lazy else data)
-    assert fit._own_rows.x.spec.booleans == {"b", "I(x > 0)"}
+    assert fit._kept_rows.x.spec.booleans == {"b", "I(x > 0)"}

@@ -27,7 +27,7 @@ quiet_gaps = pytest.mark.filterwarnings(
 
 
 def design(fit):
-    x = fit._own_rows.x
+    x = fit._kept_rows.x
     return np.column_stack([np.ones((x.rows, int("Intercept" in fit.names))), x.take(slice(None))])
 
 
@@ -264,8 +264,8 @@ def test_text_in_any_storage():
 def test_numeric_columns_are_read_in_place(n):
     data = make(n)
     fit = fr.ols("y ~ x + k", data)
-    assert fit._own_rows.x.table is data
-    assert np.shares_memory(fit._own_rows.x.blocks[0][0], data.x.to_numpy())
+    assert fit._kept_rows.x.table is data
+    assert np.shares_memory(fit._kept_rows.x.blocks[0][0], data.x.to_numpy())
     data.loc[3, "x"] = 9.0
     with pytest.raises(ValueError, match="changed"):
         fit.influence().leverage  # noqa: B018
@@ -274,7 +274,7 @@ def test_numeric_columns_are_read_in_place(n):
 def test_factors_stay_as_codes_in_the_design():
     data = make()
     fit = fr.ols("y ~ 0 + g:h:x", data)
-    ((part, width),) = fit._own_rows.x.blocks
+    ((part, width),) = fit._kept_rows.x.blocks
     assert isinstance(part, Sparse) and width == 6 and part.codes.dtype == np.int32
     assert_array_equal(part.codes, data.g.map({"a": 0, "b": 1, "c": 2}) + 3 * (data.h == "high"))
     assert_array_equal(part.values, data.x)

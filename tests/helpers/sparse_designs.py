@@ -26,7 +26,7 @@ def table(seed=0, n=6000):
 def both(model, response, design, d, **options):
     """The fit from codes, which must be large enough to stay as codes, and the dense one."""
     coded = model(f"{response} ~ {design}", d, **options)
-    source = coded._own_rows
+    source = coded._kept_rows
     assert source.costs.gram_rounding
     X = source.x.take(slice(None))
     return coded, model(X, d[response], intercept=source.intercept, missing="drop", **options), X

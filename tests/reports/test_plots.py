@@ -130,7 +130,7 @@ def test_each_class_has_a_curve():
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_table_is_profiled_in_its_own_columns(frame):
     columns = {"b": [9, 1, 5, 7, 2], "g": list("bbabb"), "k": [4, 4, 6, 8, 4], "x": [1, 2, 3, 8, 2]}
-    source = fr.ols("b ~ np.log(x) + g + I(k**2)", frame(columns))._own_rows
+    source = fr.ols("b ~ np.log(x) + g + I(k**2)", frame(columns))._kept_rows
     along = profile(source, np.arange(5), None, {})
     assert (along.name, along.held) == ("x", {"g": "b", "k": 4})
     assert (along.new["x"][0], along.new["x"][-1]) == (1, 8)

@@ -329,7 +329,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     def _call_at(self, new: Any, jacobian: bool) -> tuple[Tangent, Rows]:
         """Return this fit's tangent, with rows that hold the model's values at `new`."""
         curve, fitted, point = self._evaluator, self._curve, self.coef.copy()
-        is_own = self._own_rows is not None and new is self._own_rows.x
+        is_own = self._kept_rows is not None and new is self._kept_rows.x
         x, known = (fitted.x, new) if is_own else like(curve.x, new, self._columns)
         self._check_model()
         if fitted and curve.model.function is not fitted.model.function:

@@ -14,7 +14,7 @@ class DerivedFit(LikelihoodFit):
     """A fit whose solution applies to `_working` rows, which are made from the caller's."""
 
     _working: Rows
-    _plain: Solution  # of `_own_rows`
+    _plain: Solution  # of `_kept_rows`
     #: What the coefficients of the working solution are measured from.
     _origin: Array
     _PER_ROW = (*LikelihoodFit._PER_ROW, "_working")
