@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 
+from ..helpers.units import Quantity
+
 WHOLE = list(map(str, range(40)))
 
 
@@ -71,34 +73,6 @@ def test_callers_scalar_comes_before_an_index_level(rng, lazy):
     assert_allclose(fr.ols("y ~ I(x ** k)", table).coef, np.polyfit(x**k, y, 1)[::-1])
     assert_allclose(fr.ols("y ~ k", table).coef, np.polyfit(data.index, y, 1)[::-1])
     assert len(fr.ols("y ~ C(k)", table).coef) == 3
-
-
-class Unit(str):
-    def __format__(self, _):
-        return str(self)
-
-
-class Quantity:
-    """The part of pint's array that fastreg uses."""
-
-    SIZES = (("m", "length", 1), ("km", "length", 1e3), ("s", "time", 1), ("ms", "time", 1e-3))
-
-    def __init__(self, magnitude, units):
-        self._magnitude, self.units = np.asarray(magnitude), Unit(units)
-        self._kind, self._size = next(row[1:] for row in self.SIZES if row[0] == units)
-
-    magnitude = property(lambda self: self._magnitude)
-
-    ndim = property(lambda self: self._magnitude.ndim)
-
-    def __len__(self):
-        return len(self.magnitude)
-
-    def is_compatible_with(self, units):
-        return self._kind == Quantity([], units)._kind
-
-    def to(self, units):
-        return Quantity(self.magnitude * self._size / Quantity([], units)._size, units)
 
 
 def test_new_rows_are_converted_to_the_fits_units(rng):

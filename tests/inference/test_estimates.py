@@ -13,7 +13,7 @@ from fastreg.inference.covariance.factored import FactoredCovariance
 from fastreg.inference.estimates import Estimates
 from fastreg.support.result import Result
 
-from ..formula.test_formula_misreadings import Quantity
+from ..helpers.units import Quantity
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
 

@@ -13,8 +13,8 @@ from scipy import stats
 
 import fastreg as fr
 
-from ...formula.test_formula_misreadings import Quantity
 from ...helpers.curves import START, decay, decay_data, decay_jacobian, opaque_decay, optimum
+from ...helpers.units import Quantity
 
 X, Y = decay_data()
 NEW = np.array([0.5, 7.0])

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose
 import fastreg as fr
 from fastreg.rows.memory import MemoryRows
 
-from ...formula.test_formula_misreadings import Quantity
 from ...helpers.comparisons import quietly
+from ...helpers.units import Quantity
 
 
 def frame(rng, n=120):
