@@ -6,6 +6,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
+from ..data.units import in_units, units_of
 from ..inference.prediction import Interval, Prediction, Scale, check_interval, default_weights
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
@@ -129,7 +130,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         fitter = self._fitter
         fit = fitter.single(self._rows(), place)
         if fitter.formula is None:
-            return fit
+            x = fit._curve.x._replace(units=fitter.x.units)
+            return fit._replace(_curve=fit._curve._replace(x=x)) if x.units else fit
         x = fitter.x._replace(columns=fit._curve.x.columns)
         return fit._replace(
             _curve=fit._curve._replace(x=x),
@@ -299,6 +301,10 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             stack = to_array("new", new).swapaxes(-1, -2)
             if stack.shape[-1] != len(old.columns):
                 raise ValueError(f"new must be stacked as (..., {len(old.columns)}, m), as x was")
+            if old.units and units_of(new):
+                each = old.units if isinstance(old.units, tuple) else [old.units] * len(old.columns)
+                scaled = (to_array("new", in_units("new", new, units)) for units in each)
+                stack = np.stack([values[..., j, :] for j, values in enumerate(scaled)], axis=-1)
         else:
             x, known = like(old, new)
             if known is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.groups import MOST_NAMES
+from ..data.units import units_of
 from ..intake.curves.inputs import find_start
 from ..intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike
 from ..intake.curves.predictors import to_predictors
@@ -83,11 +84,11 @@ def nls(
     function, names, box = to_box(model, start, bounds, fixed, jac, problems)
     shared = by is None and form is not None
     if form is None:
-        form = _form_of_stack(function, problems, box.start)
+        form = _form_of_stack(function, x, problems, box.start)
     elif shared and _is_one_for_each(function, x, problems, box.start):
         problems, _ = _stack(to_array("x", x)[..., None, :], y, weights)
         check_labels({"y": (y, "n"), "x": (x, "n")})
-        form, shared = _form_of_stack(function, problems, box.start), False
+        form, shared = _form_of_stack(function, x, problems, box.start), False
     fitter = CurveFitter(
         function, names, form, shared=shared, box=box, options=options, starts=starts
     )
@@ -169,11 +170,12 @@ def _is_one_for_each(model: Model, x: Any, problems: Problems, starts: Array) ->
     return np.ndim(x) == 2 and _takes_vector(model, part.blocks[0][0][0, :, 0], starts)
 
 
-def _form_of_stack(model: Model, problems: Problems, starts: Array) -> Predictors:
+def _form_of_stack(model: Model, given: Any, problems: Problems, starts: Array) -> Predictors:
     """Return the form of one problem's x: a vector if the model takes one, or else (k, n)."""
     x = problems.parts["x"]
     flat = x.count == 1 and _takes_vector(model, x.blocks[0][0][0, :, 0], starts)
-    return Predictors([np.empty(0)] * x.count, pack_one if flat else pack_rows)
+    pack = pack_one if flat else pack_rows
+    return Predictors([np.empty(0)] * x.count, pack, units=units_of(given))
 
 
 def _with_captured(problems: Problems, captured: list[Array]) -> Problems:

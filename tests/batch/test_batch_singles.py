@@ -13,6 +13,8 @@ import fastreg as fr
 from fastreg.inference.covariance import registry
 from fastreg.inference.covariance.heteroskedastic import HC0
 
+from ..helpers.units import Quantity
+
 TABLES = {
     "pandas": lambda data: data.set_axis(data.index[::-1] * 2),
     "polars": lambda data: pl.DataFrame(data.to_dict("list")),
@@ -92,3 +94,50 @@ def test_a_new_kind_of_covariance_gets_each_problem_its_own_labels(data, monkeyp
     y = np.stack([data.y, data.y[::-1]])
     stack = many(data.x, y, *family, cov="scaled", clusters=data.site)
     assert_allclose(stack.cov, many(data.x, y, *family, cov="HC0").cov * data.site.mean(), 1e-7)
+
+
+def test_a_group_may_have_just_an_intercept(data):
+    fit, own = fr.batch.ols("y ~ 1", data, by="g")["v"], data.y[data.g == "v"]
+    assert_allclose([fit.coef[0], fit.se[0]], [own.mean(), own.sem()])
+    assert_allclose(fit.predict(data[:2]), [own.mean()] * 2)
+
+
+@pytest.mark.parametrize("shape", [(20,), (3, 20), (3, 1, 20), (3, 2, 20)])
+def test_a_stack_of_curves_keeps_the_units_of_x(rng, shape):
+    def model(x, a, k):
+        return a * np.exp(-k * (x[0] + x[1] if shape[1:] == (2, 20) else x))
+
+    x, y = rng.uniform(0, 2, shape), rng.uniform(1, 2, (3, 20))
+    fits = fr.batch.nls(model, Quantity(x, "m"), y, [1, 0.1])
+    stacked = np.broadcast_to(x, (3, 20))[:, None] if x.ndim < 3 else x
+    first = stacked[0] if shape[1:] == (2, 20) else stacked[0, 0]
+    assert_allclose(fits.predict(Quantity(stacked / 1e3, "km")), fits.fitted)
+    assert_allclose(fits.compact().predict(Quantity(first / 1e3, "km"))[0], fits.fitted[0])
+    assert_allclose(fits[0].predict(Quantity(first / 1e3, "km")), fits.fitted[0], 1e-6)
+    with pytest.raises(ValueError, match="cannot be converted"):
+        fits.predict(Quantity(stacked, "s"))
+
+
+@pytest.mark.parametrize("cov", ["HC0", "HC1", "HC2", "HC3", "HAC"])
+@pytest.mark.parametrize("level", ["A", "z"])  # the reference level, or another
+def test_a_level_with_one_row_is_as_in_the_single_fit(data, cov, level):
+    data.loc[:3, "k"], data["set"] = level, np.arange(240) % 4
+    data.loc[20, "y"] = np.nan
+    with pytest.warns(fr.MissingDataWarning):
+        fits = fr.batch.ols("y ~ x + k", data, by="set", cov=cov)
+    for key, rows in data.dropna().groupby("set"):
+        fit = fr.ols("y ~ x + k", rows, cov=cov)
+        assert np.isnan(fit.se).any()
+        for member in "se", "cov", "f_statistic", "f_p_value", "r2":
+            assert_allclose(getattr(fits, member)[key], getattr(fit, member), 1e-8)
+
+
+@pytest.mark.parametrize("cov", ["HC1", "HC3"])
+@pytest.mark.parametrize("wild", [1e4, 1e8, 1e12, 1e20])
+@pytest.mark.parametrize("unit", [1, None])  # None makes the wild value 1, as a dummy's is.
+def test_a_wild_x_is_not_taken_for_a_level_with_one_row(rng, cov, wild, unit):
+    X, y = rng.normal(size=(30, 2)), rng.normal(size=(3, 30))
+    X[7, 1] = wild
+    X[:, 1] /= unit or wild
+    expected = [fr.ols(X, row, cov=cov).se for row in y]
+    assert_allclose(fr.batch.ols(X, y, cov=cov).se, expected, 1e-6)
