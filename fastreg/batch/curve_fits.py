@@ -34,7 +34,6 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     """
 
     _fitter: CurveFitter
-    _MEMBERS = ("rss", "sigma", "loglik", "deviance", "scale", "compiled")
 
     @property
     def _loss(self) -> str | None:

@@ -32,7 +32,7 @@ class DesignBatch(BatchFit):
 
     def _conclude(self) -> None:
         causes = {}
-        if self._measures.status.max() > Status.OK:
+        if self._measures.worst > Status.OK:
             self._find_null_spaces()
             causes = self._causes()
         status.warn_of_all(self._rows(), self._measures, causes)

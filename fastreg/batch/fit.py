@@ -59,8 +59,6 @@ class BatchFit(WaldStatistics, Result):
     _library: str | None
     _alone: Array  # the problems that the single fit's function fitted
     _alone_members: dict[str, Array]
-    #: The members that `_member` must take from such fits.
-    _MEMBERS: tuple[str, ...] = ()
     _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
     _WALD_ONLY = 'method must be "wald" for a batch, not {!r}; see fits[i]'
     _known_variance: Any = False
@@ -74,7 +72,7 @@ class BatchFit(WaldStatistics, Result):
             outputs = run(problems, fitter, OutputSpec(), bar)
             if missing == "raise":
                 status.raise_missing(problems, outputs.measures)
-            alone, members = status.finish(problems, fitter, outputs, self._MEMBERS, bar)
+            alone, members = status.finish(problems, fitter, outputs, bar)
         groups, shape = problems.groups, (*problems.shape, len(fitter.names))
         self.__dict__.update(
             shape=problems.shape,
@@ -185,13 +183,8 @@ class BatchFit(WaldStatistics, Result):
         return self.coef
 
     @lazy
-    def _estimates(self) -> Estimates:
-        """The estimates of all the problems. Their covariance takes another run of the batch."""
-        return self._all_estimates[0]
-
-    @lazy
-    def _all_estimates(self) -> tuple[Estimates, dict[int, Estimates]]:
-        """Those, and the own estimates of each problem in which something rests on one cluster."""
+    def _covariances(self) -> tuple[FactoredCovariance, dict[int, Estimates]]:
+        """The covariances, from another run, and a sandwich's single fits' estimates."""
         coef, p = self._fitted_coef, len(self.names)
         roots, alone = self._again(COV_FACTORS, self._replayer())
         roots *= np.sqrt(self._measures.variance)[:, None, None]
@@ -203,19 +196,24 @@ class BatchFit(WaldStatistics, Result):
             max_equations=self._shaped(self._measures.df_test) if kind == "cluster" else math.inf,
             is_root_robust=kind != "classic",
         )
-        unreplicated = {}
+        own = {}
 
         def singles() -> Iterator[tuple[int, FactoredCovariance]]:
             for b, fit in status.refit(self._rows(), self._fitter, alone):
-                if fit._cov_factors.unreplicated:
-                    unreplicated[b] = fit._estimates
+                if kind != "classic":
+                    own[b] = fit._estimates
                 yield b, fit._cov_factors
 
+        return with_single_fits(covariance, singles()), own
+
+    @lazy
+    def _estimates(self) -> Estimates:
+        """The estimates of all the problems."""
         spaces, places = self._null_spaces or (None, None)
-        estimates = Estimates(
+        return Estimates(
             names=self.names,
-            coef=coef,
-            covariance=with_single_fits(covariance, singles()),
+            coef=self._fitted_coef,
+            covariance=self._covariances[0],
             n_obs=self.n_obs,
             rank=self.rank,
             df_resid=self.df_resid,
@@ -224,19 +222,18 @@ class BatchFit(WaldStatistics, Result):
             null_space_index=None if places is None else self._shaped(places),
             confounded=None if places is None else np.isnan(self.coef),
         )
-        return estimates, unreplicated
 
     @lazy
     def _covariance(self) -> RowErrors:
-        return RowErrors(self._estimates.covariance)
+        return RowErrors(self._covariances[0])
 
     @lazy
     def cov(self) -> Array:
         """The covariance matrices of the coefficients."""
-        covariance = self._estimates.covariance
+        covariance = self._covariances[0]
         with quiet():
             matrices = covariance.products(covariance.root)  # It is in the caller's units already.
-        if (unknown := np.isnan(self.se)).any():
+        if np.count_nonzero(unknown := np.isnan(self.se)):
             matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
         return matrices
 

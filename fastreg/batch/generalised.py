@@ -31,7 +31,6 @@ class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
     """
 
     _fitter: GeneralisedFitter
-    _MEMBERS = ("deviance", "null_deviance", "dispersion", "loglik", "theta")
 
     @property
     def _family(self) -> FamilyLink:

@@ -32,7 +32,6 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     """
 
     _fitter: LinearFitter
-    _MEMBERS = ("rss", "sigma", "r2", "adj_r2", "f_statistic", "loglik")
     _nuisance = 1
 
     @lazy
@@ -72,19 +71,18 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     def f_statistic(self) -> Array:
         """The F statistic that all slopes are zero. Unless `cov` is classic, it is Wald's."""
         with quiet():
-            if self._fitter.cov == "classic":
-                squares = self._shaped(self._measures.baseline / self._measures.variance)
-            else:
-                squares = self._wald_that_slopes_are_zero[0]
             df = np.where(self._df_wald, self._df_wald, np.nan)
+            if self._fitter.cov != "classic":
+                return self._wald_that_slopes_are_zero[0] / df
+            squares = self._shaped(self._measures.baseline / self._measures.variance)
             return self._member("f_statistic", squares / df)
 
     @lazy
     def _wald_that_slopes_are_zero(self) -> tuple[Array, Array]:
         """Each fit's χ² and its degrees of freedom, without what rests on one cluster or row."""
-        (estimates, unreplicated), first = self._all_estimates, int(self._fitter.intercept)
+        estimates, first = self._estimates, int(self._fitter.intercept)
         squares, df = estimates.wald(np.eye(len(self.names))[first:])[0], np.array(self._df_model)
-        for b, own in unreplicated.items():
+        for b, own in self._covariances[1].items():
             squares.flat[b], df.flat[b] = own.wald_that_zero(
                 np.flatnonzero(own.covariance.kept)[first:]
             )

@@ -73,6 +73,12 @@ class Measures:
         """Whether each fit has coefficients, if only rank-deficient or unconverged ones."""
         return (self.status >= Status.OK) & (self.status <= Status.NOT_CONVERGED)
 
+    @property
+    def worst(self) -> int:
+        """The highest `Status` of any fit."""
+        codes = self.status
+        return int(codes.item(codes.argmax()))  # That is quicker than `max`.
+
     def blank(self, failed: Array) -> None:
         """Clear the measures of the problems with these numbers, but for how they ended."""
         self.planes[j.OBJECTIVE :, failed] = np.nan

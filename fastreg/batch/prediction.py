@@ -13,7 +13,6 @@ from ..inference import prediction
 from ..inference.prediction import default_weights, new_rows
 from ..inference.wald import t_quantile
 from ..rows.base import Rows
-from ..solvers.null_space import narrow_rounding
 from .axes import Axis, check_labels
 from .fit import BatchFit
 from .fitters.design import DesignFitter
@@ -26,8 +25,8 @@ class NewRows(NamedTuple):
     problems: Problems
     #: For each of these problems, which fit is its own, or -1 for none.
     owners: Array
-    #: The rounding in each column, where rows of a narrow dtype have been widened.
-    rounding: Array | None = None
+    #: The design in its own dtypes, where the problems hold a float64 copy of it.
+    given: Columns | None = None
 
     def spread(self, values: Array) -> Array:
         """Return each fit's value at each of its new rows, which lie end to end."""
@@ -64,14 +63,16 @@ def with_keys(fits: BatchFit, parts: dict[str, Columns | None], by: Any, data: A
     return NewRows(problems, np.array([fits._places.get(key, -1) for key in key_list(keys)]))
 
 
-def for_all(fits: BatchFit, arrays: dict[str, Array | None]) -> NewRows:
+def for_all(
+    fits: BatchFit, arrays: dict[str, Array | None], given: Columns | None = None
+) -> NewRows:
     """Give every fit new rows, from arrays as `stacked` takes them."""
     problems = stacked(arrays, fits.shape)
     if problems.shape != fits.shape:
         raise ValueError(
             f"new is a stack of shape {problems.shape}, but the fits have {fits.shape}"
         )
-    return NewRows(problems, np.arange(problems.count))
+    return NewRows(problems, np.arange(problems.count), given)
 
 
 def design_rows(
@@ -121,7 +122,7 @@ def _arrays_for_all(fits: BatchFit, new: Any, offset: Any, weights: Any) -> NewR
     if "offset" in fitter.units and offset is None:
         raise ValueError("offset is needed for the new rows, because the fits had one")
     labelled = {"offset": (offset, "n"), "weights": (weights, "n")}
-    columns = {name: to_column(name, value) for name, (value, _) in labelled.items()}
+    columns = {"offset": to_column("offset", offset), "weights": to_column("weights", weights)}
     nested = isinstance(new, list | tuple) or getattr(new, "ndim", 0) > 2
     if nested and (stack := to_array("new", new)).ndim > 2:
         check_labels({"new": (new, "np"), **labelled}, fits._axes)
@@ -136,7 +137,7 @@ def _arrays_for_all(fits: BatchFit, new: Any, offset: Any, weights: Any) -> NewR
 def _same_for_all(fits: BatchFit, x: Columns, columns: dict[str, Array | None]) -> NewRows:
     """Give every fit the rows of one design, which has no columns if it is just an intercept."""
     design = x.take(np.arange(x.rows)) if x.count else np.empty((x.rows, 0))
-    return for_all(fits, {"new": design, **columns})._replace(rounding=narrow_rounding(x))
+    return for_all(fits, {"new": design, **columns}, x)
 
 
 def with_interval(
@@ -144,7 +145,7 @@ def with_interval(
 ) -> list[Array]:
     """Return the members of a `Prediction`, or just the first, from rows that lie end to end."""
     problems = rows.problems
-    if (rows.owners < 0).any():
+    if problems.groups and (rows.owners < 0).any():
         means[np.repeat(rows.owners < 0, problems.sizes)] = np.nan
     if errors is None:
         return [problems.in_rows(means)]

@@ -26,7 +26,6 @@ class RobustBatch(DesignBatch, IterativeBatch):
     """
 
     _fitter: RobustFitter
-    _MEMBERS = ("scale",)
 
     @lazy
     def scale(self) -> Array:
@@ -74,5 +73,4 @@ def robust(
     problems, intercept = to_problems(inputs, by)
     options = {"loss": loss, "tuning": tuning, "method": method}
     fitter = RobustFitter(problems, intercept, **options, max_iter=int(max_iter), tol=float(tol))
-    fitter.compiled &= method == "m"
     return RobustBatch(problems, fitter, missing, progress)

@@ -62,6 +62,8 @@ class Fitter:
     names: tuple[str, ...]
     #: Whether the kernels can fit this model. If not, each problem goes to `single`.
     compiled = True
+    #: The measures that a batch keeps of each single fit, besides its estimates and counts.
+    members: tuple[str, ...] = ()
     #: The kind of covariance.
     cov = "classic"
     #: Rough nanoseconds for each row and coefficient.

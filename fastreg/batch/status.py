@@ -1,6 +1,6 @@
 """What became of each problem: the single fits of those handed over, and the warnings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -60,14 +60,14 @@ def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[i
 
 
 def finish(
-    problems: Problems, fitter: Fitter, outputs: Outputs, members: Sequence[str], bar: Progress
+    problems: Problems, fitter: Fitter, outputs: Outputs, bar: Progress
 ) -> tuple[Array, dict[str, Array]]:
     """Fit the problems that were handed over, and blank the estimates of all that have failed.
 
-    Return which were fitted here, and their values of `members`.
+    Return which were fitted here, and their values of the fitter's `members`.
     """
-    measures, error = outputs.measures, None
-    if measures.status.max() <= Status.NOT_CONVERGED:
+    measures, members, error = outputs.measures, fitter.members, None
+    if measures.worst <= Status.NOT_CONVERGED:
         return _NONE, dict.fromkeys(members, _NONE)
     handed = np.flatnonzero(measures.status == Status.HANDED_OVER)
     values = np.full((len(members), len(handed)), np.nan)
@@ -115,7 +115,7 @@ def warn_of_all(problems: Problems, measures: Measures, causes: Mapping[int, str
     """Give one warning of each kind. `causes` has anything more to say of a status code."""
     codes, rows = measures.status, problems.given_rows
     if (
-        codes.max() == Status.OK
+        measures.worst == Status.OK
         and rows == problems.total
         and not np.count_nonzero(measures.n_dropped)
     ):

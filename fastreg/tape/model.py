@@ -115,15 +115,14 @@ class Model(NamedTuple):
 
         return call
 
-    def call_jac(self, x: Any, point: Any, rows: int) -> Array:
-        """Return the columns of the user's Jacobian for the free parameters."""
+    def call_jac(self, x: Any, arguments: list[Any], rows: int) -> Array:
+        """Return the free parameters' columns of the user's Jacobian, given all the `arguments`."""
         assert self.jac
-        arguments = self.arguments(point)
         matrix = np.asarray(self.jac(_own(x), *arguments), np.float64)
-        if matrix.shape == (rows,) and len(arguments) == 1:
+        if matrix.shape != (shape := (rows, len(arguments))):
+            if (*matrix.shape, 1) != shape:
+                raise ShapeError(f"jac returned shape {matrix.shape}, not {shape}")
             matrix = matrix[:, None]
-        if matrix.shape != (rows, len(arguments)):
-            raise ShapeError(f"jac returned shape {matrix.shape}, not {(rows, len(arguments))}")
         return np.delete(matrix, list(self.fixed), 1) if self.fixed else matrix
 
     def trace(self, x: Predictors, rows: int) -> Trace:

@@ -56,6 +56,7 @@ class CurveFitter(Fitter):
     """The fitter of curves, whose problems have y, x, "captured" (a tape's inputs) and weights."""
 
     cost = 15.0
+    members = ("rss", "sigma", "loglik", "deviance", "scale", "compiled")
     #: Any formula, the names of the predictors, and that of the weights in a formula's table.
     formula: str | None = None
     column_names: tuple[str, ...] | None = None
@@ -192,6 +193,7 @@ class CurveFitter(Fitter):
         captured = vectors(parts["captured"]) if "captured" in parts else []
         rows = MemoryRows(x, parts["y"], parts.get("weights"))
         fit = Marquardt(rows, trace.program, len(self.names), trace.constants, captured)
+        # Least squares takes any response, so its check is a stand-in that is never run.
         check_response = squares = fit.passes(None)[TRY]
         if self.options.loss == "poisson" and self.max_steps != EVALUATE:
             fit.rule, fit.rule_controls.sees_residual = losses.poisson_rule(), 0

@@ -38,6 +38,7 @@ class GeneralisedFitter(DesignFitter):
     """The fitter behind `fr.batch.glm`."""
 
     function = staticmethod(glm)
+    members = ("deviance", "null_deviance", "dispersion", "loglik", "theta")
     family: FamilyLink
     #: Each problem's estimate of the negative binomial's θ, once there is one.
     thetas: Array | None = None

@@ -38,6 +38,11 @@ class LinearFitter(DesignFitter):
 
     function = staticmethod(ols)
 
+    @property
+    def members(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The measures to keep. A sandwich's F statistic is dear, so it waits to be asked for."""
+        return "rss", "sigma", "r2", "adj_r2", "loglik", *["f_statistic"] * (self.cov == "classic")
+
     def share_design(self, problems: Problems) -> None:
         """Plan for problems that differ in y alone, whose single fits can take many responses."""
         if not all(map(problems.is_shared, problems.parts.keys() - {"y"})):

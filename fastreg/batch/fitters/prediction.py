@@ -1,5 +1,7 @@
 """The products of new rows with their own fits' coefficients and covariance factors."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg_kernels.batch.job import Job
@@ -7,7 +9,6 @@ from fastreg_kernels.batch.prediction import INFINITE_DESIGN, INFINITE_OFFSET, F
 
 from ...data.columns import Array
 from ...solvers.null_space import NullSpace, narrow_rounding
-from ..lanes import bundle
 from ..prediction import NewRows
 from ..problems import Problems
 from ..running import Fitter, OutputSpec, Worker, run_quietly
@@ -40,9 +41,10 @@ def row_products(
     b and M are those of the row's own fit, and x starts with a 1 if they have an intercept. The
     problems' rows lie end to end. A row that its fit cannot estimate gives NaN.
     """
-    owners, x = rows.owners.astype(np.int64), rows.problems.parts["new"]
+    owners, x = np.asarray(rows.owners, np.int64), rows.problems.parts["new"]
     spaces, places = null_spaces or (_NO_SPACE, None)
-    members = {
+    # `vectors` stands in for what the kernel will not read.
+    members: dict[str, Any] = {
         "p": vectors.shape[-1],
         "intercept": vectors.shape[-1] - x.count,
         "owners": owners,
@@ -53,12 +55,12 @@ def row_products(
         "allowance": spaces.allowance,
         "mixtures": spaces.directions.shape[-1],
         "probes": spaces.allowance.shape[-1],
-        "rounding": narrow_rounding(x) if rows.rounding is None else rows.rounding,
+        "rounding": narrow_rounding(rows.given or x) if null_spaces else vectors,
     }
-    predictor = _Predictor(bundle(Fits, *(members[name] for name in Fits._fields)))
+    predictor = _Predictor(Fits(**members))
     request = OutputSpec.of_rows(None, planes=1 if matrices is None else 2)
     found = run_quietly(rows.problems.without("weights"), predictor, request)
     for name, code in (("new", INFINITE_DESIGN), ("offset", INFINITE_OFFSET)):
-        if check_finite and (found.measures.status == code).any():
+        if check_finite and np.count_nonzero(found.measures.status == code):
             raise ValueError(f"{name} has an infinite value")
     return found.out[:, :, 0]

@@ -1,5 +1,7 @@
 """The fitter of robust M-estimates."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg_kernels.batch.job import Job
@@ -29,7 +31,12 @@ class RobustFitter(DesignFitter):
     """The fitter behind `fr.batch.robust`."""
 
     function = staticmethod(robust)
+    members = ("scale",)
     cost, lane_values = 10.0, 1 << 14
+
+    def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
+        super().__init__(problems, intercept, **options)
+        self.compiled &= options["method"] == "m"
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         suited = len(self.names) <= _WIDEST and not (request.step and request.step.rule)

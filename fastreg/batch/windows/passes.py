@@ -55,7 +55,7 @@ _NOTHING = np.zeros(1, np.int64)
 
 
 class Limits(NamedTuple):
-    """Which earlier rows count, and for how much. Lengths are in the units of the clock."""
+    """The limits that say which earlier rows count, and for how much, in the clock's units."""
 
     rows: int | None
     span: Fraction | None
@@ -90,16 +90,18 @@ class Windows:
         self.dates, self.codings = dates, _codings(rows, limits.half_life is not None)
         self.order = None if groups is None else groups.order
         self.starts = np.array([0, rows.x.rows]) if groups is None else groups.starts
+        self._longest = rows.x.rows if groups is None else int(np.diff(self.starts).max(initial=1))
         self._time_checksum: int | None = None
 
     def coefficients(self, progress: bool | None) -> tuple[Array, Counts]:
         """Return each window's coefficients, with counts of the windows that call for a warning."""
         coef, tally = self._run(solve.COEFFICIENTS, progress)
-        keyless = len(coef) - tally[: solve.VERDICTS].sum()
+        counts = tally.tolist()
+        keyless = len(coef) - sum(counts[: solve.VERDICTS])
         return coef, Counts(
-            dropped=int(tally[MISSING] + keyless),
-            rank_deficient=int(tally[solve.ALIASED]),
-            infinite=int(tally[solve.NOT_FINITE]),
+            dropped=counts[MISSING] + keyless,
+            rank_deficient=counts[solve.ALIASED],
+            infinite=counts[solve.NOT_FINITE],
             involved=tally[INVOLVED:] > 0,
         )
 
@@ -196,8 +198,7 @@ class Windows:
         limits, p = self.limits, self.rows.layout.p
         # Without the moments, so that every pass merges alike and finds the same aliased columns.
         size = factor_entries(shape.columns) * LANES
-        longest = int(np.diff(self.starts).max(initial=1))
-        window = min(limits.rows or longest, longest)
+        window = min(limits.rows or self._longest, self._longest)
         stretch = min(max(_SUFFIXES * LANES // size, _SHORTEST), _LONGEST, window)
         levels, leaf_bits = 0, _LEAF_BITS
         nodes = _TREE * LANES // size
@@ -214,7 +215,7 @@ class Windows:
         return Rules(
             groups=len(self.starts) - 1,
             grouped=self.order is not None,
-            has_factors=bool(self.codings.any()),
+            has_factors=bool(np.count_nonzero(self.codings)),
             timed=times is not None,
             whole_times=times is not None and times.dtype.kind == "i",
             window=window,
@@ -222,7 +223,7 @@ class Windows:
             ticks=min(math.ceil(limits.span or 0), 2**63 - 1),
             decays=limits.half_life is not None,
             fades_in_time=limits.fades_in_time,
-            min_periods=min(limits.min_periods, longest + 1),
+            min_periods=min(limits.min_periods, self._longest + 1),
             levels=levels,
             leaf_bits=leaf_bits,
             stretch=stretch,
@@ -235,7 +236,7 @@ class Windows:
         rows, layout, limits = self.rows, self.rows.layout, self.limits
         state = np.empty(layout.state_size)
         begin(layout, rows.block_descriptors(), state, True)
-        peaks = find_peaks(rows, state)
+        peaks = find_peaks(rows, state).tolist()
         n_rows = rows.x.rows
         columns = [*_columns(rows.x, n_rows), *_columns(rows.y, n_rows)]
         columns += [*_columns(rows.offset, n_rows, 0.0), *_columns(rows.weights, n_rows, 1.0)]
@@ -246,7 +247,9 @@ class Windows:
         fields[: rows.x.count, kernel.CODING] = self.codings
         read = slice(layout.intercept, layout.p + 1)
         largest = [*peaks[read], peaks[-1], peaks[layout.columns + WEIGHT]]
-        *design, y, offset, weight = map(_exponent, (each.sample for each in columns), largest)
+        sizes = np.abs(np.array([each.sample for each in columns], np.float64))
+        sizes.sort()
+        *design, y, offset, weight = map(_exponent, sizes, largest)
         y = max(y, offset) if rows.offset and peaks[-1] else y
         parts: dict[str, Any] = dict(
             columns=fields,
@@ -286,21 +289,22 @@ def _codings(rows: Rows, fades: bool) -> Array:
     if not (fades and x.count):
         return codings
     dummies = _is_binary(x.take(slice(_FIRST_ROWS)))
-    if dummies.any():
+    if np.count_nonzero(dummies):
         columns = zip(dummies, _columns(x, x.rows), strict=True)
         dense = ((so_far and not isinstance(it.owner, Sparse), it.owner) for so_far, it in columns)
         dummies = np.array([so_far and _is_binary(values) for so_far, values in dense], bool)
-    if (dummies & (codings == kernel.NUMERIC)).any():
+    if np.count_nonzero(dummies & (codings == kernel.NUMERIC)):
         zeros = Columns("y", np.broadcast_to(0.0, x.rows))
         with suppress(BadValueError):  # An infinity spoils its own windows alone.
             whole = least_squares(MemoryRows(x, zeros, intercept=intercept, drop=True))
             codings[dummies & whole.kept[intercept:]] = kernel.DUMMY
-    if spec := x.spec:
-        # Only beside its own factors' dummies is an interaction nearly collinear by nature.
-        factors = {coding.label for coding in spec.codings.values()}
-        terms = [frozenset(term.factors) for term in spec.terms]
-        alone = [term <= factors or term & factors not in terms for term in terms]
-        dummies |= np.repeat(alone, [len(term.columns) for term in spec.terms])
+    if (spec := x.spec) is None:
+        return codings
+    # Only beside its own factors' dummies is an interaction nearly collinear by nature.
+    factors = {coding.label for coding in spec.codings.values()}
+    terms = [frozenset(term.factors) for term in spec.terms]
+    alone = [term <= factors or term & factors not in terms for term in terms]
+    dummies |= np.repeat(alone, [len(term.columns) for term in spec.terms])
     return np.where(dummies & (codings != kernel.NUMERIC), kernel.DUMMY, codings)
 
 
@@ -321,17 +325,17 @@ def _columns(part: Columns | None, rows: int, default: float = 0.0) -> Iterator[
             for j, sample in enumerate(block[picks].T):
                 yield _Column((block.description.ctypes.data, j, kernel.SPARSE), sample, block)
             continue
-        for view in block.T if block.ndim > 1 else [block[:]]:
-            fields = view.ctypes.data, view.strides[0], kernel.KINDS.index(view.dtype)
-            yield _Column(fields, view[picks], view)
+        views = block.T if block.ndim > 1 else block[None]
+        address, (across, down) = views.ctypes.data, views.strides
+        kind = kernel.KINDS.index(views.dtype)
+        for j, view in enumerate(views):
+            yield _Column((address + j * across, down, kind), view[picks], view)
 
 
-def _exponent(sample: Array, peak: float) -> int:
-    """Return the binary exponent of a typical value, by which a column is scaled.
+def _exponent(sizes: Array, peak: float) -> int:
+    """Return the binary exponent of a typical one of a column's sorted `sizes`, to scale it by.
 
     That of the largest would let one outlier push the other windows into underflow.
     """
-    sizes = np.abs(sample, dtype=np.float64)
-    sizes.sort()
     first, stop = sizes.searchsorted(_USABLE).tolist()
-    return math.frexp(sizes[(first + stop) // 2] if first < stop else peak)[1] & -2
+    return math.frexp(sizes.item((first + stop) // 2) if first < stop else peak)[1] & -2

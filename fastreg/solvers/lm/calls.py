@@ -26,6 +26,7 @@ class Calls:
     def __init__(self, model: Model, x: Any, rows: int) -> None:
         p = len(model.names)
         self.columns = np.zeros((p + 1, rows))
+        self._jacobian = self.columns[1:].T
         self._model, self._x, self._rows = model, x, rows
         self._call, self._views = model.caller(x, rows), list(self.columns)
         self._places = [j for j in range(p + len(model.fixed)) if j not in model.fixed]
@@ -60,7 +61,7 @@ class Calls:
                 if model.jac is None:
                     self._take_differences(fit)
                 else:
-                    self.columns[1:] = model.call_jac(self._x, point, self._rows).T
+                    self._jacobian[...] = model.call_jac(self._x, self._arguments, self._rows)
         except (ArithmeticError, ValueError):
             if not fit.controls.reviewed_parameter:
                 raise
@@ -99,7 +100,6 @@ class Calls:
 
         That takes one call. Otherwise nothing is known, and each parameter must be tried alone.
         """
-        value, jacobian = self._views[0], self.columns[1:]
         # Each parameter moves the model by a different multiple, so that errors cannot cancel.
         size, *squares = np.vecdot(self.columns, self.columns).tolist()
         length = 1e-7 * math.sqrt(size)
@@ -109,7 +109,8 @@ class Calls:
         point = (origin := np.frombuffer(self._value_at)) + moves
         if fit.bounded and (point > fit.bounds[1]).any():
             return False
-        error = self._call(self._model.arguments(point)) - value - (point - origin).dot(jacobian)
+        error = self._call(self._model.arguments(point)) - self._views[0]
+        error -= self._jacobian.dot(point - origin)
         return bool(error.dot(error) < (0.1 * _WRONG * length) ** 2)
 
     def _wrong_derivative(self, fit: Marquardt) -> str | None:
