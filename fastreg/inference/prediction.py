@@ -68,6 +68,7 @@ class Prediction(NamedTuple):
     upper: Array
 
 
+@quiet()
 def with_interval(
     mean: Array, se: Array, multiple: Any, sigma: Any = None, precisions: Array | None = None
 ) -> Prediction:
@@ -77,14 +78,13 @@ def with_interval(
     `multiple` comes from `t_quantile`. All broadcast, and `se` is blanked where `mean` is NaN.
     """
     se[np.isnan(mean)], spread = np.nan, se
-    with quiet():
-        if sigma is not None:
-            if precisions is not None:
-                raise_first_fault([Columns("weights", precisions)], nan_allowed=True)
-                sigma = sigma / np.sqrt(precisions)
-            spread = np.hypot(se, sigma)
-        half = multiple * spread
-        return Prediction(mean, se, mean - half, mean + half)
+    if sigma is not None:
+        if precisions is not None:
+            raise_first_fault([Columns("weights", precisions)], nan_allowed=True)
+            sigma = sigma / np.sqrt(precisions)
+        spread = np.hypot(se, sigma)
+    half = multiple * spread
+    return Prediction(mean, se, mean - half, mean + half)
 
 
 def check_interval(interval: Any, scale: Any, normal: bool, weights: Any = None) -> None:
@@ -173,7 +173,7 @@ def predict_at(
         # New rows are read with a weight of 1, whatever the scale of the fit's weights.
         if sandwich is None:
             values = solution.per_row(rows, "fitted", "leverage")
-            variances = np.outer(solution.variance, values.leverage)
+            variances = solution.variance[:, None] * values.leverage
         else:
             values = solution.per_row(rows, "fitted")
             variances = _robust_variances(solution, sandwich, rows)
@@ -190,13 +190,16 @@ def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Arr
 
     It is NaN for a mean that rests on one cluster or row.
     """
-    factors = [factor for meat in sandwich.meats for _, factor in meat]
+    variances = np.zeros((len(sandwich.meats), rows.x.rows))
+    parts = [(i, *part) for i, meat in enumerate(sandwich.meats) for part in meat]
+    factors = [factor for _, _, factor in parts]
     if unreplicated := sandwich.unreplicated:
         factors.append(unreplicated.direction[None])
-    squares = iter(squared_lengths(rows, solution, factors))
-    variances = np.array([sum(w * next(squares) for w, _ in meat) for meat in sandwich.meats])
+    squares = squared_lengths(rows, solution, factors)
+    for j, (response, weight, _) in enumerate(parts):
+        variances[response] += weight * squares[j]
     if unreplicated:
-        variances[:, next(squares) > ORTHOGONAL**2 * solution.leverage(rows)] = np.nan
+        variances[:, squares[-1] > ORTHOGONAL**2 * solution.leverage(rows)] = np.nan
     return variances
 
 

@@ -37,7 +37,7 @@ def t_quantile(level: float, df: Any) -> Any:
     """
     from scipy.special import stdtrit
 
-    if not isinstance(level, Real):
+    if not isinstance(level, (float, Real)):
         raise TypeError(f"level must be a number, not {level!r}")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, but is {level}")
@@ -89,10 +89,10 @@ class WaldStatistics:
     _WALD_ONLY = 'method must be "wald" for this model, not {!r}'
 
     @lazy
+    @quiet()
     def statistic(self: Any) -> Array:
         """The t or z statistics: `coef` / `se`."""
-        with quiet():
-            return self.coef / self.se
+        return self.coef / self.se
 
     @lazy
     def p_values(self: Any) -> Array:

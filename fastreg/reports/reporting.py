@@ -122,7 +122,10 @@ class Reports(Result):
         raise NotImplementedError
 
     def _measures(self, pick: Pick) -> list[str]:
-        """Return the summary's last lines, which give the measures of fit."""
+        """Return the summary's last lines, which give the measures of fit.
+
+        There is a summary for each response, and `pick(self.r2)` is that response's own R².
+        """
         raise NotImplementedError
 
 

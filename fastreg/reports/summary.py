@@ -72,25 +72,27 @@ def p_value(value: float) -> str:
 
 def aligned(values: Array, digits: int) -> list[str]:
     """Return numbers with equally many decimals, enough for the smallest, or else exponents."""
-    sizes = [abs(value) for value in values if math.isfinite(value) and value] or [1.0]
+    numbers = values.tolist()
+    sizes = [abs(value) for value in numbers if math.isfinite(value) and value] or [1.0]
     decimals = max(0, digits - 1 - math.floor(math.log10(min(sizes))))
     fits = decimals + max(1, math.log10(max(sizes))) <= 10
     form = f".{decimals}f" if fits else f".{digits - 1}e"
-    return ["NaN" if math.isnan(value) else format(value, form) for value in values]
+    return ["NaN" if math.isnan(value) else format(value, form) for value in numbers]
 
 
 def coefficient_cells(
     names: Sequence[str], letter: str, coef: Array, se: Array, statistic: Array, p_values: Array
 ) -> list[list[str]]:
     """Return the cells of a coefficient table. `letter` is "t" or "z"."""
+    ratios, tails = statistic.tolist(), p_values.tolist()  # Python's floats format faster.
     columns = [
         ["Estimate", *aligned(coef, 4)],
         ["Std. error", *aligned(se, 3)],
-        [f"{letter} value", *(f"{t:.2f}" if abs(t) < 1e6 else number(t, 3) for t in statistic)],
-        [f"Pr(>|{letter}|)", *map(p_value, p_values)],
+        [f"{letter} value", *(f"{t:.2f}" if abs(t) < 1e6 else number(t, 3) for t in ratios)],
+        [f"Pr(>|{letter}|)", *map(p_value, tails)],
     ]
     labels = ["", *map(label, names)]
-    marks = ["", *(next((mark for limit, mark in _STARS if p < limit), "") for p in p_values)]
+    marks = ["", *(next((mark for limit, mark in _STARS if p < limit), "") for p in tails)]
     return [list(row) for row in zip(labels, *columns, marks, strict=True)]
 
 

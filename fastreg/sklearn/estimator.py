@@ -7,11 +7,10 @@ import numpy as np
 from sklearn import base
 from sklearn.utils import validation
 
-from fastreg_kernels.engine.vectors import all_finite
-
 from ..data.columns import Array, Columns, real_array, to_columns
 from ..data.faults import raise_first_fault
 from ..data.lazy import check_in_memory
+from ..solvers.finite import all_finite
 from ..support.checks import check_length, to_flag
 from ..support.errors import BadValueError
 
@@ -101,7 +100,7 @@ class Estimator(base.BaseEstimator):
         if fit._null_space is not None:  # scikit-learn predicts from `coef_`, estimable or not.
             fit = fit._replace(_null_space=None)
         found = getattr(fit, method)(columns, **options)
-        if not all_finite(found.size, found.ravel("K")):
+        if not all_finite(found):
             try:
                 raise_first_fault([columns], nan_allowed=False)
             except BadValueError as error:

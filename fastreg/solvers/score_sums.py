@@ -32,7 +32,8 @@ class GroupSums:
     def __init__(self, sums: Array, labels: list[Array]) -> None:
         #: Of shape (responses, groups, p).
         self.sums = sums
-        #: Each group's label: one array, or two for the cells of two crossed groupings.
+        #: Each group's label as the caller gave it: one array, or two for the cells of two crossed
+        #: groupings. The groups are in no particular order.
         self.labels = labels
 
     def merge(self, other: "GroupSums") -> "GroupSums":
@@ -53,7 +54,9 @@ class GroupSums:
 
     def factors(self) -> GroupFactors:
         """Return the number of groups, and factors of their sums."""
-        return GroupFactors(self.sums.shape[1], [stack_factors(sums) for sums in self.sums])
+        return GroupFactors(
+            self.sums.shape[1], [stack_factors(self.sums[i]) for i in range(len(self.sums))]
+        )
 
 
 class _ChunkSums(GroupSums):

@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,7 +46,11 @@ _MUCH = 100
 _FEW = 2048
 #: With more multiplications than this, a Gram matrix repays calling BLAS and LAPACK.
 _FEW_PRODUCTS = 1 << 15
+_ones = lru_cache(maxsize=16)(np.ones)
 
+#: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
+#: marks the part that two-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
+Meat = Sequence[tuple[float, Array]]
 Blocks = Iterable[tuple[slice, RowValues]]
 
 
@@ -54,11 +59,12 @@ def stack_factors(*parts: Array) -> Array:
 
     The result may be one of the arguments.
     """
-    filled = [part for part in parts if len(part)] or [parts[0]]
-    if len(filled) > 1:  # To copy a tall part would cost more than a second QR pass.
-        tall = 256 * filled[0].shape[1]
-        filled = [np.concatenate([triangular_factor(a) if len(a) > tall else a for a in filled])]
-    (rows,) = filled
+    rows, *others = [part for part in parts if len(part)] or parts[:1]
+    if others:  # To copy a tall part would cost more than a second QR pass.
+        tall = 256 * rows.shape[1]
+        rows = np.concatenate(
+            [triangular_factor(a) if len(a) > tall else a for a in (rows, *others)]
+        )
     return triangular_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
 
 
@@ -94,7 +100,7 @@ class Scores:
         Residuals are divided by that `power` of 1 − leverage. The scores, of shape (rows, p), may
         be changed, and are overwritten by the next block.
         """
-        wanted = _NEEDED | (outputs.LEVERAGE if power else 0)
+        wanted, ones = _NEEDED | (outputs.LEVERAGE if power else 0), _ones(self.p)
         if self._correction is None:
             blocks: Blocks = self.solution.row_blocks(self.rows, wanted | outputs.WHITENED)
         else:
@@ -108,8 +114,8 @@ class Scores:
             if positions is not block:
                 vectors, residuals = vectors[used], np.compress(used, residuals, axis=1)
             scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
-            for response, by_row in enumerate(residuals):
-                scale_block(len(scores), self.p, vectors, by_row, np.ones(self.p), scores)
+            for response in range(self.k):
+                scale_block(len(scores), self.p, vectors, residuals[response], ones, scores)
                 yield response, positions, scores
 
     def multiples(self, power: float = 0) -> tuple[Array, Array]:
@@ -135,10 +141,8 @@ class Scores:
         A row of leverage 1 gets 0, since it has no bearing on what can be estimated without it.
         """
         solution, residuals = self.solution, values.responses
-        if (
-            np.count_nonzero(rss := solution.rss) < self.k
-        ):  # What is left of such residuals is rounding.
-            residuals[rss == 0] *= 0
+        if np.count_nonzero(rss := solution.rss) < self.k:
+            residuals[rss == 0] *= 0  # What is left of such residuals is rounding.
         if not power:
             return residuals
         divisors = 1 - values.leverage
@@ -198,9 +202,9 @@ def squared_lengths(rows: Rows, solution: Solution, factors: Sequence[Array]) ->
         )
     found = np.empty((len(factors), rows.x.rows))
     for block, values in solution.row_blocks(rows, outputs.WHITENED):
-        for factor, out in zip(factors, found, strict=True):
+        for j, factor in enumerate(factors):
             products = values.vectors @ factor.T
-            out[block] = np.einsum("ij,ij->i", products, products)
+            np.einsum("ij,ij->i", products, products, out=found[j, block])
     return found
 
 
@@ -226,24 +230,24 @@ def exceeds_share_of_classic(factor: Array, solution: Solution, share: float) ->
     return not dpotrf(meat.T, overwrite_a=True, clean=False)[1]
 
 
-def has_lost_digits(rows: Rows, solution: Solution, factors: Iterable[Array]) -> bool:
+def has_lost_digits(rows: Rows, solution: Solution, meats: Sequence[Meat]) -> bool:
     """Return whether rounding in the scores of heavy rows may hide those of light ones.
 
     Rounding is magnified by R's condition times the share of the scores that cancels in some
-    variance, which random mixtures of the meat's `factors` estimate.
+    variance, which random mixtures of the meats' factors estimate.
     """
     sparse = sparse_form(rows)
     if not solution.df_resid or (solution.condition <= _MUCH and not sparse):
         return False
     layout, inverse, condition = solution.layout, solution.inverse(), solution.condition
-    lengths = np.sqrt(np.einsum("ij,ij->i", inverse, inverse))
+    lengths = np.sqrt(np.vecdot(inverse, inverse))
     if sparse:  # Sparse columns are not centred.
         sizes = lengths * solution.lengths
         condition = max(condition, sizes[sparse.sparse].max())
     if condition * condition <= _HARMLESS:
         return False
     generator, worst = np.random.default_rng(0), 0.0
-    for factor in factors:
+    for _, factor in chain(*meats):
         mixed = factor.T @ generator.normal(size=(len(factor), 8))
         with quiet():
             lost = lengths * np.linalg.norm(mixed) / np.linalg.norm(inverse @ mixed, axis=1)

@@ -167,6 +167,13 @@ class Solution(LinearPredictor):
         """The scaled residual variance of each response."""
         return self.rss / (self.df_resid or np.nan)
 
+    def effects(self, flat: bool) -> Array:
+        """Return R·coef in scaled units, as (k, p) or `flat`. The intercept's has no meaning."""
+        layout = self.layout
+        coef = self.state[layout.exact : layout.rss : 2]
+        coef = coef if flat else coef.reshape(layout.k, layout.p)
+        return (coef * self.kept) @ self.factor[:, : layout.p].T
+
     def unscaled_factor(self) -> Array:
         """Return [R, Qᵀy] in the caller's units, perhaps as a view.
 

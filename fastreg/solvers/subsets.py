@@ -6,7 +6,6 @@ subset is decided anew by the solver's own rule.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,14 +27,6 @@ _CLEAR = 30
 _FALL = 1e-6
 
 
-class Subset(NamedTuple):
-    """Least squares on some of a fit's columns."""
-
-    solution: Solution
-    #: Its residual sum of squares less the whole fit's, in scaled units.
-    excess: float
-
-
 class ColumnSubsets:
     """The least-squares fits on subsets of a fit's columns, which are given in rising order."""
 
@@ -44,11 +35,11 @@ class ColumnSubsets:
         #: [R, Qᵀy], with zeros in the rows of aliased columns.
         self.factor = np.where(full.kept[:, None], np.triu(full.factor), 0.0)
 
-    def fit(self, columns: Sequence[int]) -> Subset:
-        """Return the fit on these columns, without reading the rows."""
+    def fit(self, columns: Sequence[int]) -> tuple[Solution, float]:
+        """Return the fit on these columns, and its scaled rss less that of the whole fit."""
         layout = plan(1, len(columns), 1, self.full.has_intercept, False, False, False, 1, 0)
         solution = self._solve(columns, layout, 0.0)[0]
-        return Subset(solution, solution.state.item(layout.rss))
+        return solution, solution.state.item(layout.rss)
 
     def reproduces(self, columns: Sequence[int], other: Solution) -> bool:
         """Return whether these columns give another fit's coefficients and sums of squares."""

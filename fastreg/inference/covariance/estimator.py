@@ -10,17 +10,16 @@ from ...data.columns import Array
 from ...data.order import check_order
 from ...rows.base import Rows
 from ...solvers.deletion import Refits, reduce_with_refits
-from ...solvers.scores import Scores, has_lost_digits, sparse_form, whitening_correction
+from ...solvers.scores import Meat, Scores, has_lost_digits, sparse_form, whitening_correction
 from ...solvers.solution import Solution
-from ...support.alerts import RankWarning, warn
 from . import unreplicated
-from .factored import Meat, Sandwich, factored_covariance
+from .factored import Sandwich
 
 #: What an estimator makes of the scores of some rows.
 Total = TypeVar("Total")
 
 
-class Sample(NamedTuple):
+class Counts(NamedTuple):
     """The counts that small-sample factors are made of."""
 
     n_obs: int
@@ -42,11 +41,6 @@ class Draws(NamedTuple):
     role: str | None = None
     #: The number of consecutive rows that are drawn together.
     block: int = 1
-
-
-def _has_negative_variance(solution: Solution, sandwich: Sandwich) -> bool:
-    is_flat = len(sandwich.meats) == 1
-    return factored_covariance(solution, sandwich, is_flat).has_negative_variance()
 
 
 class CovEstimator(ABC, Generic[Total]):
@@ -77,10 +71,10 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the total for two neighbouring sets of rows."""
 
     @abstractmethod
-    def finish(self, total: Total, sample: Sample) -> Sandwich:
+    def finish(self, total: Total, counts: Counts) -> Sandwich:
         """Return the meats, with their small-sample factor, and the tests' degrees of freedom."""
 
-    def from_sparse(self, scores: Scores, sample: Sample) -> Sandwich | None:
+    def from_sparse(self, scores: Scores, counts: Counts) -> Sandwich | None:
         """Return the result for a sparse design in memory, if there is a quicker way to it."""
         return None
 
@@ -109,30 +103,22 @@ class CovEstimator(ABC, Generic[Total]):
     def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
         """Return the covariance of a fit to these rows, which may be by `least_squares`."""
         n_obs, df_resid = solution.n_obs, solution.df_resid or math.nan
-        sample = Sample(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
-        found = self._from_scores(rows, solution, sample, None)
-        if has_lost_digits(rows, solution, (f for meat in found.meats for _, f in meat)):
-            found = self._from_scores(rows, solution, sample, whitening_correction(rows, solution))
-        added = [factor for weight, factor in found.meats[0] if weight > 0]
-        if resting := unreplicated.find(rows, solution, added, self.grouped_by, least_squares):
-            found = found._replace(unreplicated=resting)
-        if len(found.meats[0]) > 1 and _has_negative_variance(solution, found):
-            warn(
-                "two-way clustering gave a negative variance, as it can with few groups, so some "
-                "standard errors are NaN",
-                RankWarning,
-            )
-        return found
+        counts = Counts(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
+        found = self._from_scores(rows, solution, counts, None)
+        if has_lost_digits(rows, solution, found.meats):
+            found = self._from_scores(rows, solution, counts, whitening_correction(rows, solution))
+        resting = unreplicated.find(rows, solution, found.meats[0], self.grouped_by, least_squares)
+        return found._replace(unreplicated=resting) if resting else found
 
     def _from_scores(
-        self, rows: Rows, solution: Solution, sample: Sample, correction: Array | None
+        self, rows: Rows, solution: Solution, counts: Counts, correction: Array | None
     ) -> Sandwich:
         """Return the sandwich from a pass over the scores."""
         is_sparse = correction is None and sparse_form(rows)
-        if is_sparse and (found := self.from_sparse(Scores(rows, solution), sample)):
+        if is_sparse and (found := self.from_sparse(Scores(rows, solution), counts)):
             return found
         accumulate = partial(self._accumulate, solution, correction)
-        finish = partial(self.finish, sample=sample)
+        finish = partial(self.finish, counts=counts)
         if self.uses_leverage:
             return reduce_with_refits(rows, solution, {}, accumulate, self.merge, finish)
         return rows.map_reduce(accumulate, self.merge, finish)

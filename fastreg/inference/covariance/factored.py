@@ -1,7 +1,7 @@
 """The covariance of coefficients, kept as factors so that nothing is squared before it must be."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -9,15 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
+from ...solvers.scores import Meat
 from ...solvers.solution import Solution
 from ...support.frozen import quiet
 from .unreplicated import ORTHOGONAL, Unreplicated
 
-#: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
-#: marks the part that two-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
-Meat = Sequence[tuple[float, Array]]
-
-#: A covariance of q equations is singular if its eigenvalues' ratio is under q times this.
+#: A covariance of q equations is singular if it has a variance under q times this share of another.
 _SINGULAR = 1e-14
 
 
@@ -28,11 +25,12 @@ class Sandwich(NamedTuple):
     meats: Sequence[Meat]
     #: What a summary calls it.
     description: str
-    #: The number of clusters, in the way of clustering that has fewest. None for other kinds.
+    #: For an estimator that is `grouped_by` a role: the number of groups, in the way of grouping
+    #: that has fewest. A joint test can have one equation fewer.
     clusters: int | None = None
     #: What has no estimate of its variance because it rests on one cluster or row, if anything.
     unreplicated: Unreplicated | None = None
-    #: The estimator's own degrees of freedom for tests, which are by default `clusters` − 1.
+    #: The estimator's own degrees of freedom for tests, if they are not the fit's.
     df_test: int | None = None
 
 
@@ -71,22 +69,23 @@ class FactoredCovariance(NamedTuple):
             root / scales[:, None], np.ones(len(root), bool) if kept is None else kept, scales
         )
 
+    @quiet()
     def se(self) -> Array:
         """Return the standard errors, with NaN for a coefficient that has none."""
-        with quiet():
-            return np.sqrt(self._quadratic(self.root)) * self._units()
+        return np.sqrt(self._quadratic(self.root)) * self._units()
 
+    @quiet()
     def matrix(self) -> Array:
         """Return the covariance matrix, with NaN for a coefficient that has no standard error."""
-        with quiet():
-            units = self._units()
-            return self.products(self.root) * (units[..., :, None] * units[..., None, :])
+        units = self._units()
+        return self.products(self.root) * (units[..., :, None] * units[..., None, :])
 
+    @quiet()
     def has_negative_variance(self) -> bool:
         """Return whether any coefficient that should have a standard error has none."""
-        with quiet():
-            return bool(((self._quadratic(self.root) < 0) & ~np.isnan(self._units())).any())
+        return np.count_nonzero((self._quadratic(self.root) < 0) & self._has_error()) > 0
 
+    @quiet()
     def wald(self, rows: Array, gaps: Array, partial: bool = False) -> tuple[Array, int]:
         """Return Wald's (1943) χ² for some equations, and its degrees of freedom.
 
@@ -98,58 +97,73 @@ class FactoredCovariance(NamedTuple):
         undefined = np.greater(count, self.max_equations)
         if undefined.all():
             return np.full(gaps.shape[:-1], np.nan), count
-        with quiet():
-            scaled = rows * self.column_scales
-            sizes = np.abs(scaled).max(axis=1)
-            whitened = _finite(scaled / sizes[:, None] @ self.root)
-            gaps = gaps * _by_row(self.response_scales) / sizes
-            # An orthonormal basis keeps the design's condition out of the matrix that is inverted.
-            if self.meat is None:
-                triangle: Any = np.linalg.qr(_transpose(whitened), mode="r")
-                squares = _squares(_solve_transposed(triangle, gaps)) / self.variance
-                undefined = undefined | (self.variance == 0)
-            else:
-                basis, triangle = np.linalg.qr(_transpose(whitened))
-                gaps = _solve_transposed(triangle, gaps)
-                squares, count = self._sandwich_wald(_transpose(basis), gaps, partial)
+        scaled = rows * self.column_scales
+        sizes = np.abs(scaled).max(axis=1)
+        whitened = _finite(scaled / sizes[:, None] @ self.root)
+        gaps = gaps * _by_row(self.response_scales) / sizes
+        # An orthonormal basis keeps the design's condition out of the matrix that is inverted.
+        if self.meat is None:
+            triangle: Any = np.linalg.qr(whitened.mT, mode="r")
+            squares = _squares(_solve_transposed(triangle, gaps)) / self.variance
+            undefined = undefined | (self.variance == 0)
+        else:
+            basis, triangle = np.linalg.qr(whitened.mT)
+            gaps = _solve_transposed(triangle, gaps)
+            squares, count = self._sandwich_wald(lambda z: z @ basis, gaps, partial)
         least = math.sqrt(_SINGULAR) * np.abs(whitened).max(axis=-1) if self.is_root_robust else 0
         is_singular = (np.abs(triangle.diagonal(0, -2, -1)) <= least).any(axis=-1)
         return np.where(undefined | is_singular, np.nan, squares), count
 
-    def _sandwich_wald(self, basis: Array, gaps: Array, partial: bool) -> tuple[Array, int]:
-        """Return χ² and its degrees of freedom for equations that are orthonormal when whitened."""
-        if self.unreplicated and (untestable := self._is_unreplicated(basis).any(axis=-1)).any():
-            if partial and len(testable := _orthogonal_to(basis @ self.unreplicated.basis.T)):
-                basis, gaps = testable @ basis, gaps @ testable.T
-            else:
-                gaps = np.where(_by_row(untestable), np.nan, gaps)
-        count = basis.shape[-2]
-        spread, axes = np.linalg.eigh(_finite(self.products(basis)))
-        squares = ((gaps[..., None, :] @ axes)[..., 0, :] ** 2 / spread).sum(axis=-1)
-        is_regular = spread[..., 0] > count * _SINGULAR * spread[..., -1]
-        return np.where(is_regular, squares, np.nan), count
+    @quiet()
+    def wald_of_effects(self, effects: Array, positions: Array) -> tuple[Array, int]:
+        """Return the partial `wald` test, under a sandwich, that some `effects` are zero.
+
+        The effects are R·coef, whose covariance is the meat itself. Those of a term are zero if it
+        adds nothing to the terms before it.
+        """
+        if not 0 < len(positions) <= self.max_equations:
+            return np.full(effects.shape[:-1], np.nan), len(positions)
+        return self._sandwich_wald(lambda z: z.take(positions, -1), effects.take(positions, -1))
+
+    def _sandwich_wald(
+        self, project: Callable[[Array], Array], gaps: Array, partial: bool = True
+    ) -> tuple[Array, int]:
+        """Return χ² and its degrees of freedom for equations that are orthonormal when whitened.
+
+        `project` gives the coordinates of whitened rows along those equations.
+        """
+        assert self.meat
+        meat = [(weight, project(factor)) for weight, factor in self.meat]
+        if self.unreplicated:
+            cosines = project(self.unreplicated.direction[..., None, :])[..., 0, :]
+            if (untestable := (np.abs(cosines) > ORTHOGONAL).any(axis=-1)).any():
+                if partial and (testable := _orthogonal_to(project(self.unreplicated.basis))).size:
+                    meat, gaps = [(w, factor @ testable) for w, factor in meat], gaps @ testable
+                else:
+                    gaps = np.where(_by_row(untestable), np.nan, gaps)
+        covariance = reduce(add, [weight * (factor.mT @ factor) for weight, factor in meat])
+        return _mahalanobis(_finite(covariance), gaps), gaps.shape[-1]
+
+    def _has_error(self) -> Array:
+        """Mark the coefficients that are neither aliased nor resting on one cluster or row."""
+        return self.kept & ~self.unreplicated.coefficients if self.unreplicated else self.kept
 
     def _units(self) -> Array:
         """Return the diagonal of U, with NaN for the coefficients that have no standard error."""
-        known = self.kept & ~self.unreplicated.coefficients if self.unreplicated else self.kept
-        return np.where(known, self.column_scales / _by_row(self.response_scales), np.nan)
-
-    def _is_unreplicated(self, whitened: Array) -> Array:
-        assert self.unreplicated
-        along = (whitened @ self.unreplicated.direction[..., None])[..., 0]
-        return along**2 > ORTHOGONAL**2 * _squares(whitened)
+        units = self.column_scales / _by_row(self.response_scales)
+        return np.where(self._has_error(), units, np.nan)
 
     def _quadratic(self, whitened: Array) -> Array:
         """Return zᵀM z for each whitened row z."""
         if self.meat is None:
             return _by_row(self.variance) * _squares(whitened)
-        return reduce(add, (w * _squares(whitened @ _transpose(f)) for w, f in self.meat))
+        return reduce(add, [w * _squares(whitened @ f.mT) for w, f in self.meat])
 
     def products(self, whitened: Array) -> Array:
         """Return Z M Zᵀ for a matrix Z of whitened rows."""
         if self.meat is None:
             return _by_row(_by_row(self.variance)) * _gram(whitened)
-        return reduce(add, (w * _gram(whitened @ _transpose(f)) for w, f in self.meat))
+        return reduce(add, [w * _gram(whitened @ f.mT) for w, f in self.meat])
 
 
 def factored_covariance(
@@ -175,11 +189,8 @@ def factored_covariance(
 
 def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:
     """Return the degrees of freedom of t and F. They are infinite if the dispersion is known."""
-    if sandwich and not solution.known_variance:
-        if sandwich.df_test is not None:
-            return sandwich.df_test
-        if sandwich.clusters:
-            return sandwich.clusters - 1
+    if sandwich and sandwich.df_test is not None and not solution.known_variance:
+        return sandwich.df_test
     return solution.df_test
 
 
@@ -196,9 +207,24 @@ def _stacked(meats: Sequence[Meat]) -> Meat:
 
 
 def _orthogonal_to(cosines: Array) -> Array:
-    """Return orthonormal rows c with c·`cosines` = 0: a basis of the left null space."""
-    vectors, sizes, _ = np.linalg.svd(cosines, full_matrices=len(cosines) > cosines.shape[1])
-    return vectors[:, max(1, np.count_nonzero(sizes > ORTHOGONAL)) :].T
+    """Return orthonormal columns c with `cosines`·c = 0: a basis of the null space."""
+    vectors, sizes, _ = np.linalg.svd(cosines.T, full_matrices=cosines.shape[1] > len(cosines))
+    return vectors[:, max(1, np.count_nonzero(sizes > ORTHOGONAL)) :]
+
+
+def _mahalanobis(covariance: Array, gaps: Array) -> Array:
+    """Return gᵀC⁻¹g for each covariance C and vector g, or NaN if C is not positive definite."""
+    from scipy.linalg.lapack import dpstrf, dtrtrs
+
+    count = gaps.shape[-1]
+    if covariance.ndim > 2:  # NumPy's Cholesky factors of a stack cannot show their ranks.
+        spread, axes = np.linalg.eigh(covariance)
+        squares = ((gaps[..., None, :] @ axes)[..., 0, :] ** 2 / spread).sum(axis=-1)
+        return np.where(spread[..., 0] > count * _SINGULAR * spread[..., -1], squares, np.nan)
+    root, order, rank, _ = dpstrf(covariance.T, count * _SINGULAR * covariance.diagonal().max())
+    if rank < count:
+        return np.array(np.nan)
+    return _squares(dtrtrs(root, gaps.take(order - 1), trans=True)[0])
 
 
 def _solve_transposed(triangles: Array, sides: Array) -> Array:
@@ -221,14 +247,10 @@ def _by_row(values: Any) -> Any:
     return values if type(values) is float else values[..., None]
 
 
-def _transpose(matrices: Array) -> Array:
-    return matrices.swapaxes(-1, -2)
-
-
 def _squares(vectors: Array) -> Array:
-    return np.einsum("...j,...j->...", vectors, vectors)
+    return np.vecdot(vectors, vectors)
 
 
 def _gram(vectors: Array) -> Array:
     # NumPy multiplies a stack of small matrices much faster if the second is contiguous.
-    return vectors @ (vectors.T if vectors.ndim == 2 else _transpose(vectors).copy())
+    return vectors @ (vectors.T if vectors.ndim == 2 else vectors.mT.copy())

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from ...data.columns import Array
 from ...solvers.scores import Scores, stack_factors
-from .estimator import CovEstimator, Sample
+from .estimator import Counts, CovEstimator
 from .factored import Sandwich
 
 
@@ -26,11 +26,11 @@ class HC0(CovEstimator[list[Array]]):
     def merge(self, earlier: list[Array], later: list[Array]) -> list[Array]:
         return list(map(stack_factors, earlier, later))
 
-    def finish(self, total: list[Array], sample: Sample) -> Sandwich:
+    def finish(self, total: list[Array], counts: Counts) -> Sandwich:
         description = f"heteroskedasticity-consistent ({self.name})"
-        return Sandwich(sample.meats(self.small_sample_factor(sample), total), description)
+        return Sandwich(counts.meats(self.small_sample_factor(counts), total), description)
 
-    def small_sample_factor(self, sample: Sample) -> float:
+    def small_sample_factor(self, counts: Counts) -> float:
         """Return what the meat is multiplied by."""
         return 1.0
 
@@ -40,8 +40,8 @@ class HC1(HC0):
 
     name = "HC1"
 
-    def small_sample_factor(self, sample: Sample) -> float:
-        return sample.n_obs / sample.df_resid
+    def small_sample_factor(self, counts: Counts) -> float:
+        return counts.n_obs / counts.df_resid
 
 
 class HC2(HC0):

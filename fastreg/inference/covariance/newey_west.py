@@ -7,17 +7,8 @@ from ...data.columns import Array
 from ...solvers.score_sums import RunSums, sparse_bartlett_factors, sum_runs
 from ...solvers.scores import Scores
 from ...support.checks import to_whole
-from .estimator import CovEstimator, Draws, Sample
+from .estimator import Counts, CovEstimator, Draws
 from .factored import Sandwich
-
-
-def to_lags(lags: object) -> int | None:
-    """Return the checked `lags` argument."""
-    if lags is None:
-        return None
-    if (count := to_whole("lags", lags)) < 0:
-        raise ValueError(f"lags must not be negative, but is {count}")
-    return count
 
 
 def count_lags(lags: int | None, rows: int) -> int:
@@ -53,7 +44,10 @@ class NeweyWest(CovEstimator[_Stretch]):
     lags: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "lags", to_lags(self.lags))
+        if self.lags is not None:
+            if (lags := to_whole("lags", self.lags)) < 0:
+                raise ValueError(f"lags must not be negative, but is {lags}")
+            object.__setattr__(self, "lags", lags)
 
     def accumulate(self, scores: Scores) -> _Stretch:
         dates = self._checked_dates(scores)
@@ -63,15 +57,15 @@ class NeweyWest(CovEstimator[_Stretch]):
         runs = list(map(RunSums.merge, earlier.runs, later.runs))
         return _Stretch(runs, _join_dates(earlier.dates, later.dates))
 
-    def finish(self, total: _Stretch, sample: Sample) -> Sandwich:
-        return self._sandwich([runs.bartlett_factor() for runs in total.runs], sample)
+    def finish(self, total: _Stretch, counts: Counts) -> Sandwich:
+        return self._sandwich([runs.bartlett_factor() for runs in total.runs], counts)
 
-    def from_sparse(self, scores: Scores, sample: Sample) -> Sandwich | None:
+    def from_sparse(self, scores: Scores, counts: Counts) -> Sandwich | None:
         factors = sparse_bartlett_factors(scores, self._checked_lags(scores))
         if not factors:
             return None
         self._checked_dates(scores)
-        return self._sandwich(factors, sample)
+        return self._sandwich(factors, counts)
 
     def bootstrap(self, n_obs: int) -> Draws:
         return Draws(block=count_lags(self.lags, n_obs) + 1)
@@ -93,6 +87,6 @@ class NeweyWest(CovEstimator[_Stretch]):
         dates = dates.dropna() if dates.hasnans else dates
         return [dates[0], dates[-1]] if len(dates) else []
 
-    def _sandwich(self, factors: list[Array], sample: Sample) -> Sandwich:
-        description = f"Newey–West with {count_lags(self.lags, sample.n_obs)} lags"
-        return Sandwich(sample.meats(1.0, factors), description)
+    def _sandwich(self, factors: list[Array], counts: Counts) -> Sandwich:
+        description = f"Newey–West with {count_lags(self.lags, counts.n_obs)} lags"
+        return Sandwich(counts.meats(1.0, factors), description)

@@ -19,7 +19,7 @@ from ...rows.base import Rows
 from ...solvers.deletion import rows_of_leverage_one
 from ...solvers.halves import null_vectors_of_halves
 from ...solvers.score_sums import factors_by_group
-from ...solvers.scores import exceeds_share_of_classic, ridge_penalty
+from ...solvers.scores import Meat, exceeds_share_of_classic, ridge_penalty
 from ...solvers.solution import Solution, least_squares
 from ...support.frozen import lazy
 
@@ -81,21 +81,22 @@ class Unreplicated:
 
 
 def find(
-    rows: Rows, solution: Solution, factors: list[Array], role: str | None, is_linear: bool
+    rows: Rows, solution: Solution, meat: Meat, role: str | None, is_linear: bool
 ) -> Unreplicated | None:
     """Return what rests on one group of a role or, without one, on one row. It is usually None.
 
-    `factors` are those of the first response's meat, for each way of grouping the rows. The fit
+    `meat` is the first response's, with a positive part for each way of grouping the rows. The fit
     `is_linear` if it is by least squares.
     """
     spans, penalised = [], ridge_penalty(solution) > 0  # Then the scores do not sum to zero.
-    for way, factor in enumerate(factors):
-        if penalised or not exceeds_share_of_classic(factor, solution, _SUSPECT):
+    for way, (weight, factor) in enumerate(meat):
+        if weight > 0 and (penalised or not exceeds_share_of_classic(factor, solution, _SUSPECT)):
             if role:
-                spans.append(_within_one_group(rows, solution, factor, role, way))
+                span = _within_one_group(rows, solution, factor, role, way)
             else:
-                spans.append(_within_one_row(rows, solution, is_linear))
-    spans = [span for span in spans if len(span) and span[:, solution.kept].any()]
+                span = _within_one_row(rows, solution, is_linear)
+            if span[:, solution.kept].any():
+                spans.append(span)
     return Unreplicated(solution, spans) if spans else None
 
 

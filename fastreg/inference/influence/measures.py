@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -73,8 +72,9 @@ class Influence(Diagnostics):
     def _values(self, name: str) -> Array:
         if name == "leverage":
             return self._rows.gather(self._fit.leverage)
-        fit = self._fit if name in BY_MODEL_VARIANCE else self._with_own_rss
-        values = self._gather(fit, partial(_rows_first, name, self._flat))
+        if name not in BY_MODEL_VARIANCE:
+            self._sum_own_squares()
+        values = self._gather(partial(_rows_first, name, self._flat))
         return values if self._flat else np.moveaxis(values, 0, 1)
 
     def top(self, k: int = 10) -> Frame:
@@ -98,17 +98,16 @@ class Influence(Diagnostics):
         """Return each response's sum of squared leave-one-out residuals."""
         return self._reduce(_press, operator.add)
 
-    @lazy
-    def _with_own_rss(self) -> "_Fit":
-        """The fit, with the sums of squares of its residuals if they are not the solution's own."""
-        if self._fit.definitions.exact:
-            return self._fit
-        return self._fit.with_own_rss(self._rows.map_reduce(self._fit.sum_squares, operator.add))
+    def _sum_own_squares(self) -> None:
+        """Find the sums of squares of the model's residuals, if they are not the solution's."""
+        fit = self._fit
+        if not fit.definitions.exact and fit.own_rss is None:
+            fit.own_rss = self._rows.map_reduce(fit.sum_squares, operator.add)
 
     def _reduce(self, function: "Callable[[_ChunkMeasures], T]", merge: Callable[[T, T], T]) -> T:
-        fit = self._with_own_rss
-        task = partial(fit.apply, function)
-        return reduce_with_refits(self._rows, fit.solution, self._refits, task, merge)
+        self._sum_own_squares()
+        task = partial(self._fit.apply, function)
+        return reduce_with_refits(self._rows, self._fit.solution, self._refits, task, merge)
 
     @lazy
     def _all_refits(self) -> dict[int, Deletion]:
@@ -116,15 +115,17 @@ class Influence(Diagnostics):
         self._reduce(_try_sigma_loo, min)
         return self._refits
 
-    def _gather(self, fit: "_Fit", function: "Callable[[_ChunkMeasures], Array]") -> Array:
+    def _gather(self, function: "Callable[[_ChunkMeasures], Array]") -> Array:
         """Return a function of each chunk's measures, end to end.
 
         Rows to refit are looked for only when one turns up, unless the result is lazy.
         """
-        rows = self._rows
+        rows, fit = self._rows, self._fit
         if not (fit.definitions.exact and rows.gathers_lazily):
-            with suppress(_RefitNeededError):
+            try:
                 return rows.gather(partial(fit.apply_known, function, dict(self._refits)))
+            except _RefitNeededError:
+                pass
         return rows.gather(partial(fit.apply_known, function, self._all_refits))
 
 
@@ -169,11 +170,6 @@ class _Fit:
         self.solution, self.definitions, self.unit = solution, definitions, unit
         self.own_rss: Array | None = None
         self._kept = self.residuals_of(rows)
-
-    def with_own_rss(self, own_rss: Array) -> "_Fit":
-        other = object.__new__(_Fit)
-        other.__dict__.update(vars(self), own_rss=own_rss)
-        return other
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": None}  # No rows travel with a task.
@@ -249,8 +245,8 @@ class _ChunkMeasures(RowMeasures):
         solution, h = self._solution, self.leverage
         residuals, rss = self.residuals(self.definitions.residuals_for(name)), self._rss(name)
         out = np.empty(residuals.shape)
-        for response, values in enumerate(out):
-            own = residuals[response], rss.item(response)
+        for response in range(len(out)):
+            values, own = out[response], (residuals[response], rss.item(response))
             if (rows := compiled.closed_form(name, h, *own, solution, values)) is None:
                 continue
             if self.definitions.exact:
@@ -263,16 +259,12 @@ class _ChunkMeasures(RowMeasures):
 
     def dfbetas(self) -> Array:
         """Return DFBETAS, with the shape (k, rows, p)."""
-        solution, by_row, inverse = (
-            self._solution,
-            self.measure("dfbetas"),
-            self._solution.inverse(),
-        )
+        solution, by_row = self._solution, self.measure("dfbetas")
         if self._refits.wanted:
             raise _RefitNeededError
+        inverse = solution.inverse()
         with quiet():
-            variances = np.einsum("ij,ij->i", inverse, inverse)
-            by_column = np.where(solution.kept, variances**-0.5, np.nan)
+            by_column = np.where(solution.kept, np.vecdot(inverse, inverse) ** -0.5, np.nan)
             out = compiled.scaled_dfbeta(self._residuals.chunk, solution, by_row, by_column)
             for row, deletion in self._refits.used.items():
                 sigma = np.sqrt(deletion.rss_loo / (solution.df_resid - 1 or np.nan))

@@ -69,19 +69,18 @@ class LinearFit(LikelihoodFit):
         Unless `cov` is classic it is Wald's, which is NaN if the slopes' covariance is singular.
         It then leaves out what rests on one cluster or row, and has fewer degrees of freedom.
         """
+        if self._sandwich:
+            squares, df = self._wald_that_slopes_are_zero
+            return float(squares) / (df or math.nan) if self._flat else squares / (df or math.nan)
         solution = self._solution
         with quiet():
-            if not self._sandwich:
-                return self._each(
-                    solution.explained / (self._df_model or math.nan) / solution.variance
-                )
-            squares, df = self._wald_that_slopes_are_zero
-            return self._each(np.atleast_1d(squares / df))
+            return self._each(solution.explained / (self._df_model or math.nan) / solution.variance)
 
     @lazy
     def _wald_that_slopes_are_zero(self) -> tuple[Array, int]:
-        slopes = np.flatnonzero(self._solution.kept)[self._solution.has_intercept :]
-        return self._estimates.wald_that_zero(slopes)
+        effects, covariance = self._solution.effects(self._flat), self._cov_factors
+        slopes = covariance.kept.nonzero()[0][self._solution.has_intercept :]
+        return covariance.wald_of_effects(effects, slopes)
 
     @property
     def _df_wald(self) -> int:
@@ -92,7 +91,8 @@ class LinearFit(LikelihoodFit):
     @lazy
     def f_p_value(self) -> Measure:
         """The p-value of `f_statistic`."""
-        return self._each(f_tail(np.atleast_1d(self.f_statistic), self._df_wald, self.df_test))
+        tail = f_tail(self.f_statistic, self._df_wald, self.df_test)
+        return float(tail) if self._flat else tail
 
     @lazy
     def loglik(self) -> Measure:

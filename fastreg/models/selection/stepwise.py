@@ -40,14 +40,6 @@ class Moves(NamedTuple):
         return Move(self.terms.item(i), self.adds.item(i), self.scores.pick(i))
 
 
-class Tests(NamedTuple):
-    """The test of each of some moves."""
-
-    df: Array
-    statistic: Array
-    p_value: Array
-
-
 class _Options(TypedDict, total=False):
     """The keywords of `step`."""
 
@@ -208,8 +200,8 @@ class Search:
             return moves.pick(adds[0])
         return None
 
-    def _test(self, one: Score | Scores, moves: Moves, starts: list[Terms]) -> Tests:
-        """Test each move as `drop1` would in the larger of its two models.
+    def _test(self, one: Score | Scores, moves: Moves, starts: list[Terms]) -> tuple[Array, ...]:
+        """Return each move's df, statistic and p-value, as `drop1` gives them in the larger model.
 
         The moves are from the models `starts`, whose scores are `one`.
         """
@@ -235,7 +227,7 @@ class Search:
                 dispersion = np.where(grows, other.dispersion, one.dispersion)
             statistic, p_value = significance(change / dispersion, df, df_resid)
         idle = (df > 0) & (change <= 0)
-        return Tests(df, np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value))
+        return df, np.where(idle, 0.0, statistic), np.where(idle, 1.0, p_value)
 
     def take(self, move: Move) -> None:
         self.terms, self.score = self.terms ^ {move.term}, move.score

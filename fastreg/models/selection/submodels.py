@@ -124,11 +124,8 @@ def significance(squares: Any, df: Any, df_resid: Any) -> tuple[Any, Any]:
     The caller silences floating-point warnings.
     """
     ratio = np.where(df > 0, np.divide(squares, df), np.nan)
-    if isinstance(df_resid, np.ndarray):
-        from scipy.special import fdtrc
-
-        return ratio, fdtrc(df, df_resid, ratio)
-    return ratio * df if df_resid == math.inf else ratio, f_tail(ratio, df, df_resid)
+    is_chi_squared = not isinstance(df_resid, np.ndarray) and df_resid == math.inf
+    return ratio * df if is_chi_squared else ratio, f_tail(ratio, df, df_resid)
 
 
 class GeneralisedSubmodels(Submodels):

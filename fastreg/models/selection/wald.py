@@ -39,9 +39,10 @@ def in_turn(fit: Fit) -> list[ChiSquared]:
     As in the classic table, that is the part of the fitted values which is orthogonal to the
     earlier terms, and every test has the covariance of the whole fit.
     """
-    kept, triangle = np.flatnonzero(fit._solution.kept), _triangle(fit)
+    kept, effects = np.flatnonzero(fit._solution.kept), fit._solution.effects(fit._flat)
     spans = (kept[(kept >= term.columns.start) & (kept < term.columns.stop)] for term in fit.terms)
-    return [_test(fit, triangle[rows], 0.0) for rows in spans]
+    tests = (fit._cov_factors.wald_of_effects(effects, own) for own in spans)
+    return [ChiSquared(squares.item(), df) for squares, df in tests]
 
 
 def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> ChiSquared:
@@ -76,14 +77,13 @@ def _triangle(fit: Fit) -> Array:
 
 
 def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> ChiSquared:
-    """Test that R·(coef − origin) lies in the span of some columns, which lacks `df` dimensions."""
+    """Test that R·(coef − origin) lies in the span of some columns, which lacks `df` dimensions.
+
+    What rests on one row or cluster is left out of the test.
+    """
     kept = fit._solution.kept
     sizes = np.abs(vectors[kept]).max(axis=0, initial=0)
     axes = np.linalg.svd(vectors[kept] / np.where(sizes > 0, sizes, 1))[0]
-    return _test(fit, axes[:, len(axes) - df :].T @ _triangle(fit)[kept], origin)
-
-
-def _test(fit: Fit, rows: Array, origin: Any) -> ChiSquared:
-    """Test as much of rows·(coef − origin) = 0 as does not rest on one row or cluster."""
+    rows = axes[:, len(axes) - df :].T @ _triangle(fit)[kept]
     squares, df = fit._estimates.wald(rows, (rows * origin).sum(axis=1), partial=True)
     return ChiSquared(squares.item(), df)

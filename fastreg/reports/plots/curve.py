@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from ...data.columns import Array
 from ...inference import observed
+from ...inference.prediction import check_interval
 from ...support.checks import to_number
 from .. import summary as text
 from ..protocols import ReportedWithRows
@@ -32,6 +33,7 @@ def draw(
     ax: Any,
 ) -> Figure:
     """Draw the figure of `RowReports.plot_fit`."""
+    check_interval(interval, "response", normal=True)  # `predict` says whether the model has it.
     rows, outcome = fit._unchanged_rows(), choose_outcome(fit, response)
     in_fit = np.flatnonzero(observed.rows_in_fit(rows, fit.resid))
     along = profile(rows, in_fit, x, at)
