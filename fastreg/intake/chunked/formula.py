@@ -169,7 +169,7 @@ def feed_for(
 ) -> tuple[ChunkReader, Parts, Table]:
     """Return a reader of the columns that have those names, and its head as parts and a table."""
     if lazy_library(data) == "dask" and names.difference(column_names(data)) & {data.index.name}:
-        data = data.reset_index()
+        data = data.assign(**{data.index.name: data.index.to_series()})  # HAC checks the index.
     keys = {str(key): key for key in column_names(data)}
     columns = [key for name, key in keys.items() if name in names] or list(keys.values())[:1]
     if not columns:
