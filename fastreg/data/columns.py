@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,6 +123,15 @@ class Columns:
         matrices = [part[:, None] if part.ndim == 1 else part for part in parts]
         return np.concatenate(matrices, axis=1, dtype=np.float64)
 
+    def vector(self) -> Array:
+        """Return a copy of an argument that has one column, as a float64 vector."""
+        return self.blocks[0][0][:].astype(np.float64).ravel()
+
+
+#: Common types, of which narwhals would take long to say that they are not tables.
+_NEVER_TABLES = {np.ndarray, list, tuple, range, dict, int, float, str, Columns}
+_NEVER_TABLES |= {FunctionType, ModuleType}
+
 
 def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -> Columns:
     """Take in an argument. If its columns have names, `select` picks from them.
@@ -208,7 +218,7 @@ def check_aligned(first: Any, others: Iterable[Any]) -> None:
 
 def as_table(argument: str, value: Any) -> Any:
     """Return the narwhals frame or series for `value`, or None if it is neither."""
-    if type(value) in (np.ndarray, list, tuple, range, Columns):
+    if type(value) in _NEVER_TABLES:
         return None
     import narwhals as nw
 

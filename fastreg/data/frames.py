@@ -40,17 +40,17 @@ def _pandas_frame(frame: Any) -> Arrays | None:
     labels, index = frame.columns.tolist(), frame.index
     if len(dtypes) == 1 < len(labels) and len(index) * len(labels) <= _FEW:
         return Arrays([frame.to_numpy()], labels, "pandas", index)
-    return Arrays([column.to_numpy() for _, column in frame.items()], labels, "pandas", index)
+    return Arrays([column.values for _, column in frame.items()], labels, "pandas", index)
 
 
 def _pandas_series(series: Any) -> Arrays | None:
     if not _is_real(series.dtype):
         return None
-    return Arrays([series.to_numpy()], [series.name], "pandas", series.index, True)
+    return Arrays([series.values], [series.name], "pandas", series.index, True)
 
 
 def _polars_frame(frame: Any) -> Arrays | None:
-    if not all(type(dtype).__name__ in NATIVE_NUMBERS for dtype in frame.dtypes):
+    if not NATIVE_NUMBERS.issuperset([type(dtype).__name__ for dtype in frame.dtypes]):
         return None
     return Arrays([column.to_numpy() for column in frame.get_columns()], frame.columns, "polars")
 

@@ -9,7 +9,7 @@ from fastreg_kernels.engine.grouping import sort_by_code
 from ..support.checks import check_length
 from .codes import find_labels, is_signed
 from .columns import Array, as_table
-from .frames import is_structured
+from .frames import is_structured, plain_numbers
 from .labels import factorise, is_vector
 
 #: A longer list of strings holds keys, and not the names of columns.
@@ -80,6 +80,8 @@ def _encode(labels: Any) -> _Codes:
     """Return codes for a vector of keys. Whole numbers in a short range are their own codes."""
     import narwhals as nw
 
+    if (numbers := plain_numbers(labels)) and numbers.flat and numbers.arrays[0].dtype.kind in "iu":
+        return _encode(numbers.arrays[0])._replace(index=numbers.index)
     plain = type(labels) is np.ndarray
     series = as_table("by", labels)
     values, index, text = labels if plain else None, None, plain and labels.dtype.kind in "USO"

@@ -82,14 +82,16 @@ def date_ticks(index: Any, rows: Array) -> Array:
 
 def _date_levels(index: Any) -> list[int]:
     """Return the positions of the index's levels that hold dates, periods or durations."""
+    levels = index.levels if hasattr(type(index), "levels") else [index]
+    return [i for i, level in enumerate(levels) if _holds_times(level)]
+
+
+def _holds_times(values: Any) -> bool:
+    if (kind := values.dtype.kind) != "O":
+        return kind in "Mm"
     import pandas as pd
 
-    found = []
-    for i, level in enumerate(getattr(index, "levels", [index])):
-        values = getattr(level, "categories", level)
-        if values.dtype.kind in "Mm" or pd.api.types.infer_dtype(values) in _TIMES:
-            found.append(i)
-    return found
+    return pd.api.types.infer_dtype(getattr(values, "categories", values)) in _TIMES
 
 
 def _ticks(dates: Any) -> Array:

@@ -1,6 +1,5 @@
 """A block of columns that are mostly zero. Kernels read it without its being expanded."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ from numpy.typing import NDArray
 
 from fastreg_kernels.sparse.compressed import count_extremes, is_ordered
 from fastreg_kernels.sparse.entries import MISSING
+
+from ..support.frozen import once
 
 Array = NDArray[Any]
 #: Sizes between this and its inverse can be squared and summed.
@@ -43,17 +44,17 @@ class Sparse:
         addresses = [0 if array is None else array.ctypes.data for array in arrays]
         self.description = np.array([*addresses, self.width], np.int64)
 
-    @cached_property
+    @once
     def most(self) -> int:
         """The greatest number of entries in a row."""
         return 1 if self.pointers is None else int(np.diff(self.pointers).max(initial=1))
 
-    @cached_property
+    @once
     def is_ordinary(self) -> bool:
         """Whether the values are all finite and moderate, as one quick pass shows."""
         return self.values is None or not count_extremes(len(self.values), self.values, _MODERATE)
 
-    @cached_property
+    @once
     def is_moderate(self) -> bool:
         """Whether the values can be squared and summed as they are."""
         if self.values is None or self.is_ordinary:
@@ -61,7 +62,7 @@ class Sparse:
         known = self.values[~np.isnan(self.values)]
         return not count_extremes(len(known), known, _MODERATE)
 
-    @cached_property
+    @once
     def missing(self) -> tuple[Array, Array]:
         """The row and column of each missing value."""
         if self.pointers is None:

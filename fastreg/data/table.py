@@ -9,11 +9,12 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from ..support.frozen import once
 from ..support.pool import share, thread_count
 from .columns import Extent, as_table, check_aligned, distinct_names, series_as_frame
 from .frames import NATIVE_NUMBERS, is_structured, unlabelled
 from .units import repeat_quantity, units_of
-from .variables import Variable, once
+from .variables import Variable
 
 #: Rows of text that repay waking a thread.
 _MANY = 1 << 16
@@ -38,13 +39,9 @@ class Table:
         # narwhals takes longer to wrap a table or a column than a small fit does to run.
         library = type(native).__module__.partition(".")[0]
         known = library, type(native).__name__
-        if isinstance(native, pd.DataFrame) and library == "pandas":
-            keys, self.rows, self.index = (
-                np.asarray(native.columns).tolist(),
-                len(native),
-                native.index,
-            )
-            self.library = library
+        if library == "pandas" and isinstance(native, pd.DataFrame):
+            keys, self.index = np.asarray(native.columns).tolist(), native.index
+            self.rows, self.library = len(self.index), library
         elif known in (("polars", "DataFrame"), ("pyarrow", "Table")):
             keys = native.columns if library == "polars" else native.schema.names
             self.rows, self.library = len(native), library
@@ -88,19 +85,19 @@ class Table:
         if self._holder == "pandas":
             column = self.native[key]
             if isinstance(dtype := column.dtype, np.dtype):
-                return column.to_numpy()
+                return column.values
             nullable = dtype.kind in "iuf" and hasattr(dtype, "numpy_dtype")
             complete = nullable and not column.array.isna().any()
             return column.to_numpy(dtype.numpy_dtype) if complete else column
         if self._holder == "polars":
             column = self.native.get_column(key)
-            dtype, nulls = column.dtype, column.null_count()
+            dtype, nulls = type(column.dtype).__name__, column.null_count()
         elif self._holder == "pyarrow":
             column = self.native.column(key)
-            dtype, nulls = column.type, column.null_count
+            dtype, nulls = str(column.type), column.null_count
         else:
             return None
-        return column.to_numpy() if not nulls and str(dtype) in NATIVE_NUMBERS else None
+        return column.to_numpy() if not nulls and dtype in NATIVE_NUMBERS else None
 
     def column(self, name: str, user: str) -> Any:
         """Return a column or a level of the index, as its own library holds it."""

@@ -1,22 +1,20 @@
 """One column of any library, as numbers or as labels."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from .codes import Labels as Labels
-from .codes import find_labels
+from ..support.frozen import once
+from .codes import Labels, find_labels
 from .columns import Array, as_table, real_array, series_numbers
 from .frames import row_labels, unlabelled
 from .text import describe_text
 from .times import TIME_OBJECTS, TO_NUMBERS, as_in_fit, is_time, to_times
 from .units import in_units, units_of
 
-T = TypeVar("T")
 Kind = Literal["number", "integer", "boolean", "text", "time"]
 
 _OBJECTS: dict[str, Kind] = {
@@ -27,20 +25,9 @@ _OBJECTS: dict[str, Kind] = {
     **dict.fromkeys(["string", "bytes", "mixed", "mixed-integer", "interval"], "text"),
     **dict.fromkeys(TIME_OBJECTS, "time"),
 }
+#: Copying this many values takes less time than starting a reduction.
+_FEW = 1024
 _ARRAYS: dict[str, Kind] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
-
-
-class once(Generic[T]):
-    """A cached property. Python 3.11's own takes a lock that all instances share."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
-
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
-        return value
 
 
 class Variable:
@@ -231,11 +218,11 @@ class Variable:
 
 def nan_rows(values: Array) -> Array | None:
     """Return a mask of the rows that have a NaN, or None if none has."""
-    if (
-        values.dtype.kind != "f"
-        or not values.size
-        or not math.isnan(np.minimum.reduce(values, None))
-    ):
+    if values.dtype.kind != "f" or not values.size:
+        return None
+    # Any NaN counts as the least value. argmin starts sooner, but may copy.
+    least = values.item(values.argmin()) if values.size < _FEW else np.minimum.reduce(values, None)
+    if not math.isnan(least):
         return None
     found: Any = np.isnan(values)
     return found if values.ndim == 1 else found.any(axis=1)
@@ -244,7 +231,7 @@ def nan_rows(values: Array) -> Array | None:
 def _from_pandas(native: Any) -> Any:
     """Return a pandas column's own array if NumPy holds it, and else a narwhals series."""
     if isinstance(native.dtype, np.dtype | pd.SparseDtype):
-        return native.to_numpy()
+        return np.asarray(native.values)
     series = nw.from_native(native, series_only=True)
     if isinstance(native.dtype, pd.ArrowDtype) and series.dtype == nw.Categorical:
         return nw.from_native(_chunked(native.array.__arrow_array__()), series_only=True)

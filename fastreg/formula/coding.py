@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
+from ..data.codes import Labels
 from ..data.columns import Array
 from ..data.text import check_not_numbers
 from ..data.times import like
-from ..data.variables import Labels
 from .limits import check_identifier, check_size
 from .values import Categories
 

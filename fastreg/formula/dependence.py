@@ -7,7 +7,9 @@ prove that there is none.
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,11 +25,17 @@ _SPREAD = 14
 _PROBES = 256
 
 
+def _unwrapped(values: Any) -> Any:
+    """Return a series that NumPy holds as its array, which is far quicker to work with."""
+    is_plain = isinstance(values, pd.Series) and isinstance(values.dtype, np.dtype)
+    return values.values if is_plain else values
+
+
 def take(values: Any, rows: Array) -> Any:
     """Return some rows of an array, a list or a pandas object, numbered from 0 again."""
     if isinstance(values, pd.Series):
         if isinstance(values.dtype, np.dtype):
-            return pd.Series(values.to_numpy()[rows], None, values.dtype, values.name, False)
+            return pd.Series(values.values[rows], None, values.dtype, values.name, False)
         return pd.Series(values.array[rows], name=values.name, copy=False)
     if isinstance(values, pd.DataFrame):
         return values.take(rows).reset_index(drop=True)
@@ -38,6 +46,9 @@ def concatenate(parts: Sequence[Any]) -> Any:
     """Join runs of rows, which are all lists, all arrays or all pandas objects."""
     if isinstance(parts[0], list):
         return [value for part in parts for value in part]
+    if isinstance(parts[0], pd.Series) and all(part.dtype == np.float64 for part in parts):
+        joined = np.concatenate([part.values for part in parts])
+        return pd.Series(joined, name=parts[0].name, copy=False)
     if isinstance(parts[0], pd.Series | pd.DataFrame):
         return pd.concat(parts, ignore_index=True)
     if isinstance(parts[0], pd.api.extensions.ExtensionArray):
@@ -54,7 +65,7 @@ def same_values(first: Any, second: Any) -> bool:
         if not second.columns.isin(first.columns).all():
             return False
         first = first if first.columns.equals(second.columns) else first[second.columns]
-    a, b = np.asarray(first), np.asarray(second)
+    a, b = np.asarray(_unwrapped(first)), np.asarray(_unwrapped(second))
     if a.shape != b.shape or not a.size:
         return a.shape == b.shape
     if a.dtype.kind == "f" and b.dtype.kind in "biuf":
@@ -84,30 +95,38 @@ def agrees(
     """Return whether some rows by themselves give what they gave in `whole`, and no error."""
     try:
         with np.errstate(all="ignore"):
-            return same(take(whole, rows), compute(rows))
+            return same(take(_unwrapped(whole), rows), compute(rows))
     except Exception:  # The function is the caller's, and can raise anything.
         return False
 
 
 def treats_rows_alone(compute: Compute, whole: Any, inputs: Sequence[Any] = ()) -> bool:
-    """Return whether each row's value in `whole` seems to depend on that row only.
-
-    Each of the `notable_rows` is tried by itself. Then all rows are tried in two halves, of low and
-    of high values, so that each lacks something that a mean, a rank or a list of levels needs.
-    The halves run last row first, which upsets whatever depends on position.
-    """
+    """Return whether each row's value in `whole` seems to depend on that row only."""
     if len(whole) < 2:
         return True
+    singles, halves = _trials(whole, inputs, 0)
+    parts = *(np.array([row]) for row in singles), *halves
+    return all(_holds_on(compute, whole, inputs, rows) for rows in parts)
+
+
+def _trials(whole: Any, inputs: Sequence[Any], shared: int) -> tuple[set[int], list[Array]]:
+    """Return the single rows and the halves on which a dependence is likeliest to show.
+
+    The halves are of low and of high values, so that each lacks something that a mean, a rank or a
+    list of levels needs. They run last row first, which upsets whatever depends on position. The
+    first `shared` rows are in both.
+    """
     heights = [to_heights(values) for values in (*inputs, whole)]
-    low = _lower_half(heights[0])
-    parts = [np.array([row]) for row in notable_rows(heights) | first_altered(inputs, whole)]
-    parts += [np.flatnonzero(low)[::-1], np.flatnonzero(~low)[::-1]]
+    low, common = _lower_half(heights[0][shared:]), np.ones(shared, bool)
+    halves = [np.concatenate([common, own]).nonzero()[0][::-1] for own in (low, ~low) if own.any()]
+    return notable_rows(heights) | first_altered(inputs, whole), halves
+
+
+def _holds_on(compute: Compute, whole: Any, inputs: Sequence[Any], rows: Array) -> bool:
+    """Return whether some rows pass `agrees`, or cannot be tried by themselves."""
     # pandas cannot tell that a column is text if all of it is missing.
-    texts = [np.asarray(values) for values in inputs if getattr(values, "dtype", None) == "O"]
-    return all(
-        agrees(compute, whole, rows) or any(pd.isna(text[rows]).all() for text in texts)
-        for rows in parts
-    )
+    texts = (np.asarray(values) for values in inputs if getattr(values, "dtype", None) == "O")
+    return agrees(compute, whole, rows) or any(pd.isna(text[rows]).all() for text in texts)
 
 
 def depends_on_order(compute: Compute, whole: Any, inputs: Sequence[Any]) -> bool:
@@ -125,7 +144,7 @@ def depends_on_order(compute: Compute, whole: Any, inputs: Sequence[Any]) -> boo
 
 def to_heights(values: Any) -> Array:
     """Return a number for each row, which differs between rows whose values do."""
-    if not isinstance(values, pd.Series | pd.Categorical | pd.Index):
+    if not isinstance(values := _unwrapped(values), pd.Series | pd.Categorical | pd.Index):
         values = np.asarray(values, object if isinstance(values, list) else None)
         values = values.reshape(len(values), -1)[:, -1] if values.size else np.zeros(len(values))
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
@@ -154,16 +173,16 @@ def first_altered(inputs: Sequence[Any], result: Any) -> set[int]:
     """Return the first row, if any, at which a result has a value that its first input had not."""
     if not inputs or isinstance(result, list):
         return set()
-    before, after = np.asarray(inputs[0]), np.asarray(result)
+    before, after = np.asarray(_unwrapped(inputs[0])), np.asarray(_unwrapped(result))
     kinds = {before.dtype.kind, after.dtype.kind}
     if before.ndim != 1 or after.ndim != 1 or kinds not in ({"f"}, {"O"}):
         return set()
-    known = np.flatnonzero(pd.notna(after))
+    altered = pd.notna(after)
     try:
-        altered = np.asarray(before[known] != after[known])
+        np.not_equal(before, after, out=altered, where=altered)
     except (TypeError, ValueError):  # The objects may be anything.
         return set()
-    return {int(known[altered.argmax()])} if altered.any() else set()
+    return {int(altered.argmax())} if altered.any() else set()
 
 
 def _lower_half(heights: Array) -> Array:
@@ -176,11 +195,14 @@ def _lower_half(heights: Array) -> Array:
     return np.arange(len(heights)) < len(heights) // 2
 
 
-class Sample(NamedTuple):
+@dataclass
+class Sample:
     """A call's inputs and its result at a few of the fit's rows, to try new rows beside."""
 
     inputs: list[Any]
     result: Any
+    #: The rows that have given their own values alone, and so need not be tried again.
+    passed: set[int] = field(default_factory=set)
 
     @classmethod
     def of(cls, inputs: Sequence[Any], result: Any) -> "Sample":
@@ -191,11 +213,10 @@ class Sample(NamedTuple):
 
     def holds_for(self, function: Callable[[list[Any]], Any]) -> bool:
         """Return whether a function of the inputs gives the result, treating each row alone."""
+        return treats_rows_alone(partial(self._compute, function), self.result, self.inputs)
 
-        def compute(rows: Array) -> Any:
-            return function([take(values, rows) for values in self.inputs])
-
-        return treats_rows_alone(compute, self.result, self.inputs)
+    def _compute(self, function: Callable[[list[Any]], Any], rows: Array) -> Any:
+        return function([take(values, rows) for values in self.inputs])
 
     def holds_beside(self, new: "Sample", function: Callable[[list[Any]], Any]) -> bool:
         """Return whether these rows and new ones keep their values when they are mixed."""
@@ -204,13 +225,16 @@ class Sample(NamedTuple):
         pairs = [_alike(*pair) for pair in zip(self.inputs, new.inputs, strict=True)]
         if None in pairs:  # Libraries may give two tables dtypes that do not mix.
             return self.holds_for(function) and new.holds_for(function)
-        results = [self.result, new.result]
+        results = [_unwrapped(self.result), _unwrapped(new.result)]
         if _alike(*results) is None:
             results = [np.asarray(result, object) for result in results]
-        inputs = [concatenate(pair) for pair in pairs if pair]
-        both = Sample(inputs, concatenate(results))
-        together = agrees(lambda _: function(inputs), both.result, np.arange(len(both.result)))
-        return together and both.holds_for(function)
+        both = Sample([concatenate(pair) for pair in pairs if pair], concatenate(results))
+        compute, count = partial(both._compute, function), len(self.result)
+        singles, halves = _trials(both.result, both.inputs, count)
+        parts = *(np.array([row]) for row in singles - self.passed), *halves
+        if holds := all(_holds_on(compute, both.result, both.inputs, rows) for rows in parts):
+            self.passed.update(row for row in singles if row < count)
+        return holds
 
 
 def _labels(result: Any) -> tuple[Any, ...]:

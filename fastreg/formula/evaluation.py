@@ -206,10 +206,8 @@ class Evaluator:
                 self.table.add(name, f"the variable {name!r}", value)
                 return "rows"
             if (callable(value) and name not in RESERVED) if role == "function" else not alone:
-                if (
-                    isinstance(as_table(name, value), nw.DataFrame)
-                    and len(value) == self.table.rows
-                ):
+                table = as_table(name, value)
+                if isinstance(table, nw.DataFrame) and len(table) == self.table.rows:
                     raise TypeError(f"{user} uses the table {name!r}; name its columns alone")
                 self.state.captured.keep(name, value)
                 return "caller"

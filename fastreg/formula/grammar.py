@@ -40,20 +40,21 @@ class ParsedFormula(NamedTuple):
 def parse(text: str, columns: Sequence[str]) -> ParsedFormula:
     """Return a formula's expressions. A dot stands for the `columns` not in the response."""
     parsed = _parse(text, None)
+    if "." not in text:
+        return parsed
     if _DOT.search(text):
         used = {name for response in parsed.responses for name in response.names}
         parsed = _parse(text, tuple(name for name in columns if name not in used))
-    if "." not in text:
-        return parsed
     responses, factors = (tuple(_attribute(part, columns) for part in side) for side in parsed[:2])
     return parsed._replace(responses=responses, factors=factors)
 
 
 def _attribute(part: Expression, columns: Sequence[str]) -> Expression:
     """Return a name such as day.dt.month as code, unless a column has the whole of that name."""
+    if part.code or part.label in columns:
+        return part
     first, *rest = words = part.label.split(".")
-    is_code = rest and not part.code and first in columns and not any(map(_is_awkward, words))
-    if is_code and part.label not in columns:
+    if rest and first in columns and not any(map(_is_awkward, words)):
         return compile_expression(part.label, part.label, ())
     return part
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.codes import Labels
 from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.faults import missing_message, raise_first_fault
 from ..data.labels import Roles, to_classes, to_roles, way_names
 from ..data.outcomes import check_two_levels
 from ..data.table import Table
 from ..data.units import in_units, in_units_of
-from ..data.variables import Labels, nan_rows
+from ..data.variables import nan_rows
 from ..support.errors import BadValueError
 from . import Binomial
 from .design import to_blocks
@@ -50,7 +51,7 @@ def to_arguments(
     drop: bool,
     roles: Mapping[str, Any],
     *,
-    hopeful: bool = False,
+    assume_complete: bool = False,
     labelled: bool = False,
     by: Any = None,
     rolling: bool = False,
@@ -58,9 +59,9 @@ def to_arguments(
 ) -> Arguments:
     """Evaluate a formula on the fit's table. With `labelled`, the response holds classes.
 
-    With `hopeful`, a design with no factors is not searched for missing values if it seems to have
-    none, since a pass of least squares finds that out at no cost. `by`, `rolling` and `times` are
-    those of `RowOrder`.
+    With `assume_complete`, a design with no factors is not searched for missing values if it seems
+    to have none, since a pass of least squares finds that out at no cost. `by`, `rolling` and
+    `times` are those of `RowOrder`.
     """
     table = Table("data", data)
     parsed = parse_for(formula, list(table.keys), intercept)
@@ -73,8 +74,8 @@ def to_arguments(
     evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
     ways = to_roles(roles, data)
     found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
-    hopeful &= table.rows > 16 * _SAMPLE
-    searched = not (hopeful and all(map(_seems_complete, found.named.values())))
+    assume_complete &= table.rows > 16 * _SAMPLE
+    searched = not (assume_complete and all(map(_seems_complete, found.named.values())))
     missing = found.find_missing(drop) if searched else None
 
     remembered = offset if isinstance(offset, str) else offset is not None
@@ -120,9 +121,11 @@ def _uncoded_rows(spec: ModelSpec, values: Sequence[Value], missing: Array | Non
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFormula:
     """Return a parsed formula, with what the model and its `intercept` argument add to it."""
     parsed = parse(formula, columns)
-    binomial, intercept = isinstance(formula, Binomial), parsed.intercept and intercept
-    counts = binomial and parsed.responses[0].label.startswith("cbind(")
-    parsed = parsed._replace(intercept=intercept, counts=counts, binomial=binomial)
+    if isinstance(formula, Binomial):
+        counts = parsed.responses[0].label.startswith("cbind(")
+        parsed = parsed._replace(counts=counts, binomial=True)
+    if not intercept:
+        parsed = parsed._replace(intercept=False)
     if not (parsed.terms or parsed.intercept):
         raise ValueError(f"the formula {formula!r} has no terms and no intercept")
     return parsed
@@ -147,9 +150,11 @@ class Evaluated(NamedTuple):
 
         All the rows may be incomplete if the table is not the `whole` of the data.
         """
-        found = ((name, missing_rows(value)) for name, value in self.named.items())
-        masks = {name: mask for name, mask in found if mask is not None}
-        if masks and not drop:
+        named = self.named.items()
+        masks = {name: mask for name, value in named if (mask := missing_rows(value)) is not None}
+        if not masks:
+            return None
+        if not drop:
             name = next(iter(masks))
             raise BadValueError(missing_message(name, f"row {masks[name].argmax()}"))
         missing = union(masks.values())
@@ -267,7 +272,7 @@ def to_design(
         table.argument,
         table.rows,
         to_blocks(parts, missing),
-        names=tuple(name for part in parts for name in part.names),
+        names=tuple([name for part in parts for name in part.names]),
         library=table.library,
         index=table.index if table.library in (None, "pandas") else None,
         table=table.native,
@@ -286,7 +291,7 @@ def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:
     if len(parts) < 2:
         return parts[0] if parts else None
     raise_first_fault(parts, nan_allowed=True)  # Opposite infinities would sum to NaN.
-    return Columns("offset", np.add.reduce([part.take(slice(None))[:, 0] for part in parts]))
+    return Columns("offset", np.add.reduce([part.vector() for part in parts]))
 
 
 def _seems_complete(value: Value) -> bool:

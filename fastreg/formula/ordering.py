@@ -10,7 +10,7 @@ from ..data.columns import Array, Extent, check_aligned
 from ..data.groups import Groups, to_groups
 from ..data.order import check_order, date_ticks
 from ..data.table import Table
-from ..data.variables import once
+from ..support.frozen import once
 from .dependence import Compute, concatenate, take
 
 _TIES = (

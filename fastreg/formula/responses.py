@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.codes import Labels
 from ..data.columns import Array, Columns
 from ..data.faults import raise_first_fault
 from ..data.text import describe_text
-from ..data.variables import Labels
 from ..support.errors import BadValueError
 from .coding import Coding, levels_in_order
 from .values import Categories, Value
@@ -44,7 +44,7 @@ def proportions(counts: Columns, weights: Columns | None) -> tuple[Columns, Colu
     y = Columns(counts.argument, successes / np.where(trials == 0, 1, trials))
     y.names = counts.names and (counts.names[0].rpartition("[")[0],)
     if weights is not None:
-        trials *= weights.take(slice(None))[:, 0]
+        trials *= weights.vector()
     return y, Columns("weights", trials)
 
 

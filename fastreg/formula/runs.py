@@ -18,13 +18,13 @@ from pandas.api.typing import SeriesGroupBy
 
 from ..data.columns import Array
 from ..data.times import as_timestamp
-from ..data.variables import once
 from .bases import apply_transform
 from .calls import ACCESSORS, Call
 from .dependence import Sample, agrees, take
 from .expressions import SYNTAX, Expression
 from .functions import FUNCTIONS, RESERVED
 from .ordering import RowOrder
+from .values import is_numbered
 
 #: NumPy's functions that must be given Booleans as they are.
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
@@ -174,15 +174,11 @@ class TermRun:
         """Note the call that made an object, so that it can be made again from other rows."""
         self._holders[id(result)] = result, call
 
-    @once
-    def _index(self) -> pd.RangeIndex:
-        return pd.RangeIndex(self.rows)
-
     def has_rows(self, value: Any) -> bool:
         """Return whether an array or a pandas object has a value for each row, in their order."""
         if not isinstance(value, (*ARRAYS, pd.DataFrame)) or value.shape[:1] != (self.rows,):
             return False
-        if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(self._index):
+        if isinstance(value, pd.Series | pd.DataFrame) and not is_numbered(value.index):
             return False
         return not any(value is constant for constant in self.constants)
 

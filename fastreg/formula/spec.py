@@ -1,6 +1,5 @@
 """The right side of a formula: learnt from one table, and then applied to it or to any other."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -92,6 +91,7 @@ class ModelSpec:
             terms.append(Term(name, factors, range(first, count)))
         if not hasattr(self, "terms"):
             self.terms = tuple(terms)
+            return parts
         for old, new in zip(self.terms, terms, strict=True):
             if old != new:
                 raise ValueError(
@@ -104,7 +104,7 @@ class ModelSpec:
         """Return one factor's columns, less the first or in its contrasts if it is `reduced`."""
         value = values[i]
         if not isinstance(value, Categories):
-            return dict(itertools.islice(value.columns.items(), int(reduced), None))
+            return dict(list(value.columns.items())[1:]) if reduced else value.columns
         coding, codes = self.codings[i], value.labels.codes
         places = coding.places(value.labels, missing)
         return coding.encode(

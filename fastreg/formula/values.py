@@ -80,9 +80,16 @@ def _to_variable(label: str, result: Any, rows: int) -> Variable:
     if isinstance(result, str) or np.shape(result)[:1] != (rows,):
         found = f"shape {np.shape(result)}" if np.ndim(result) else f"{result!r:.40}"
         raise ValueError(f"{place} must give a value for each of {rows} rows, not {found}")
-    if isinstance(result, pd.Series) and not result.index.equals(pd.RangeIndex(rows)):
+    if isinstance(result, pd.Series) and not is_numbered(result.index):
         raise ValueError(f"{place} changes the order or the index of the rows")
     return Variable(place, result)
+
+
+def is_numbered(index: pd.Index) -> bool:
+    """Return whether an index counts from 0, as those of a term's inputs do."""
+    if isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1):
+        return True
+    return bool(index.equals(pd.RangeIndex(len(index))))
 
 
 def bare_values(result: Any) -> Any:

@@ -12,7 +12,7 @@ from ..data.outcomes import holds_labels, successes
 from ..formula import Binomial
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
-from ..support.progress import Progress
+from ..support.checks import to_flag
 from ..support.types import DataLike, KeysLike
 from .arrays import array_rows, with_roles
 from .inputs import Inputs, check_options
@@ -50,7 +50,7 @@ def to_rows(
     if type(inputs.intercept) is not bool or inputs.missing is not None:
         inputs.intercept = check_options(inputs.intercept, inputs.missing)
     if inputs.progress is not None:
-        Progress(inputs.progress, None, "row")  # It checks the argument.
+        to_flag("progress", inputs.progress)
     is_formula, binomial = isinstance(X, str), response == "binomial"
     if binomial and is_formula:
         inputs = replace(inputs, X=Binomial(X))
@@ -65,8 +65,9 @@ def to_rows(
 
         rows = to_chunked_rows(inputs, binomial)
     elif is_formula:
-        needs = {"hopeful": assume_complete, "by": by, "rolling": rolling, "times": times}
-        rows, _ = _from_formula(inputs, **needs)
+        rows, _ = _from_formula(
+            inputs, assume_complete=assume_complete, by=by, rolling=rolling, times=times
+        )
     else:
         rows = _from_arrays(inputs, binomial)
     if response != "several":

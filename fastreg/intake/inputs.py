@@ -4,11 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from ..support.checks import to_flag
 from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
-
-_FLAG: Any = (int, np.bool_)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -37,10 +34,9 @@ class Inputs:
         return {role: value for role, value in (self.roles or {}).items() if value is not None}
 
 
-def check_options(intercept: Any, missing: Any) -> bool:
+def check_options(intercept: bool, missing: Missing) -> bool:
     """Raise for a bad `intercept` or `missing`, and return the former as a Boolean."""
-    if not isinstance(intercept, _FLAG) or intercept not in (0, 1):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}")
+    intercept = to_flag("intercept", intercept)
     if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
-    return bool(intercept)
+    return intercept

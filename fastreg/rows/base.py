@@ -266,13 +266,15 @@ class Rows(ABC):
 
     # These need every row at once, so they raise as `require_memory` does.
 
-    @abstractmethod
     def row_weights(self) -> Array:
         """Return a copy of the weights, or ones."""
+        self.require_memory("this model")
+        return self.weights.vector() if self.weights else np.ones(self.x.rows)
 
-    @abstractmethod
     def row_offsets(self) -> Array:
         """Return a copy of the offsets, or zeros."""
+        self.require_memory("this model")
+        return self.offset.vector() if self.offset else np.zeros(self.x.rows)
 
     @abstractmethod
     def reweighted(self, weights: Array) -> "Rows":

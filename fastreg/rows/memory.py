@@ -138,13 +138,14 @@ class MemoryRows(Rows):
 
     def blocks(self, step: Step, state: Array, width: int) -> Iterator[tuple[slice, Array]]:
         size = schedule.block_rows(self.layout, width)
+        if 0 < self.x.rows <= size and not self.gram:
+            yield slice(0, self.x.rows), self.map(step, state, width)
+            return
         buffer, checksum = np.empty(min(size, self.x.rows) * width), 0
         for start in range(0, self.x.rows, size):
             stop = min(start + size, self.x.rows)
-            out, task_rows = (
-                buffer[: (stop - start) * width],
-                schedule.split_map(step, stop - start),
-            )
+            out = buffer[: (stop - start) * width]
+            task_rows = schedule.split_map(step, stop - start)
             checksum += self._sweep(step, state, start, stop, task_rows, out)
             yield slice(start, stop), out
         self.verify(checksum)
@@ -251,12 +252,6 @@ class MemoryRows(Rows):
 
     def row(self, number: int) -> "MemoryRows":
         return self.subset([number])
-
-    def row_weights(self) -> Array:
-        return self.weights.take(slice(None))[:, 0] if self.weights else np.ones(self.x.rows)
-
-    def row_offsets(self) -> Array:
-        return self.offset.take(slice(None))[:, 0] if self.offset else np.zeros(self.x.rows)
 
     def reweighted(self, weights: Array) -> "MemoryRows":
         replaced = Columns("weights", weights)

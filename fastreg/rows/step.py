@@ -1,7 +1,6 @@
 """A row step: the compiled work that a pass does on each tile of rows."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.compiler import REGISTRY
 
 from ..data.columns import Array
+from ..support.frozen import once
 
 _NOTHING = np.empty(0)
 
@@ -64,7 +64,7 @@ class Step:
     #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
     streamed: "Step | None" = None
 
-    @cached_property
+    @once
     def job(self) -> Pass:
         """The step as kernels take it."""
         called = None if self.pipelined else self.merge, self.rule

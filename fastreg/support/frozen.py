@@ -11,12 +11,12 @@ T = TypeVar("T")
 def read_only(value: T) -> T:
     """Return the value, with writing forbidden if it is an array."""
     if isinstance(value, np.ndarray):
-        value.setflags(write=False)
+        value.setflags(False)
     return value
 
 
-class lazy(Generic[T]):
-    """A cached property whose arrays are read-only. Python 3.11's own takes a class-wide lock."""
+class once(Generic[T]):
+    """A cached property. Python 3.11's own takes a lock that all instances share."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
@@ -24,7 +24,19 @@ class lazy(Generic[T]):
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self.name] = read_only(self.compute(instance))
+        value = instance.__dict__[self.name] = self.compute(instance)
+        return value
+
+
+class lazy(once[T]):
+    """A cached member of a result, which is read-only if it is an array."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.name] = self.compute(instance)
+        if isinstance(value, np.ndarray):
+            value.setflags(False)
         return value
 
 
@@ -38,7 +50,10 @@ class Frozen:
         raise AttributeError(f"cannot delete {name}: a {type(self).__name__} is immutable")
 
     def __setstate__(self, members: dict[str, Any]) -> None:
-        self.__dict__.update({name: read_only(value) for name, value in members.items()})
+        self.__dict__.update(members)
+        for value in members.values():
+            if isinstance(value, np.ndarray):
+                value.setflags(False)
 
 
 def quiet() -> np.errstate:

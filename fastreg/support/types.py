@@ -1,9 +1,8 @@
 """The types of public arguments and results. None of them imports the library that it describes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 
@@ -34,6 +33,8 @@ class Frame(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __iter__(self) -> Iterator[Any]: ...
+
     def __getitem__(self, key: Any, /) -> Any: ...
 
     def __getattr__(self, name: str, /) -> Any: ...
@@ -52,6 +53,7 @@ ColumnLike: TypeAlias = ArrayLike | str
 #: One or more sets of labels for the rows, each given as a `ColumnLike`.
 KeysLike: TypeAlias = ColumnLike | Sequence[ColumnLike]
 #: A measure of fit: a number, or an array if there are several responses or problems.
-Measure: TypeAlias = float | NDArray[np.float64]
+#: `Any` stands for the array, so that a caller with one response need not narrow the type.
+Measure: TypeAlias = float | Any
 #: What to do about a row with a missing value. None leaves it to the kind of input.
 Missing: TypeAlias = Literal["raise", "drop"] | None

@@ -319,3 +319,22 @@ def test_few_new_rows_do_not_pass_for_cross_sections():
     fits = fr.batch.ols("y ~ I(x.groupby(event).shift())", panel(), by="firm")
     assert np.isnan(fits.predict(panel()[:3])).all()
     fr.batch.rolling("y ~ I(x.groupby(event).cumsum())", panel(), 20, by="firm")
+
+
+def test_hac_checks_a_dask_index_that_the_formula_names():
+    data = panel().set_axis(pd.date_range("2024", periods=240, name="date"))
+    formula, cuts = "y ~ x + I(date.dt.month)", (0, 80, 160, 240)
+    found = fr.ols(formula, dask_frame(data, cuts), cov="HAC")
+    assert_allclose(found.se, fr.ols(formula, data, cov="HAC").se)
+    for rows in np.random.default_rng(0).permutation(240), np.roll(np.arange(240), 80):
+        with pytest.raises(ValueError, match="needs the rows in time order"):
+            fr.ols(formula, dask_frame(data.iloc[rows], cuts), cov="HAC")
+
+
+@pytest.mark.parametrize("term", ["imputed(t)", "carried(t)"])
+def test_earlier_predictions_excuse_no_later_ones(term):
+    fit = fr.ols(f"y ~ {term}", panel())
+    for _ in range(2):
+        assert_allclose(fit.predict(panel()[5:9]), fit.fitted[5:9])
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            fit.predict({"t": [20.0, 0.0, 20.0]})

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.codes import Labels
 from ...data.columns import Array
 from ...data.outcomes import check_two_levels, holds_labels
 from ...data.table import Table
-from ...data.variables import Labels, Variable
+from ...data.variables import Variable
 from ...formula.coding import levels_in_order, used_levels
 from ...formula.responses import labelled_response
 from ...formula.values import Categories

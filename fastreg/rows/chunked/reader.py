@@ -21,7 +21,7 @@ Task = Callable[[Any], Any]
 
 
 class Place(NamedTuple):
-    """Where a chunk lies in the data."""
+    """The position of a chunk in the data."""
 
     number: int
     #: Its first row and its length, if they are known before it is read.

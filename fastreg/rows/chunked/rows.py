@@ -361,12 +361,6 @@ class ChunkedRows(Rows):
         self.require_memory("this model")
         return MemoryRows(*self.parts, self.intercept, self.drop, self.k)
 
-    def row_weights(self) -> Array:
-        return self._in_memory().row_weights()
-
-    def row_offsets(self) -> Array:
-        return self._in_memory().row_offsets()
-
     def reweighted(self, weights: Array) -> Rows:
         return self._in_memory().reweighted(weights)
 
