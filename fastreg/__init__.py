@@ -5,96 +5,121 @@
 array([1., 2.])
 """
 
-from . import batch
-from .dropin.curve_fit import curve_fit
-from .dropin.lstsq import lstsq
-from .dropin.qr import qr
-from .inference.influence.measures import Influence
-from .inference.prediction import Prediction
-from .inference.wald import WaldTest
-from .models.generalised.glm import glm
-from .models.generalised.glm_fit import GeneralisedFit
-from .models.generalised.multinomial import multinomial
-from .models.generalised.multinomial_fit import MultinomialFit
-from .models.linear.accumulator import Accumulator
-from .models.linear.linear_fit import LinearFit
-from .models.linear.ols import ols
-from .models.nonlinear.mle import mle
-from .models.nonlinear.mle_fit import MaximumLikelihood
-from .models.nonlinear.nls import nls
-from .models.nonlinear.nonlinear_fit import NonlinearFit
-from .models.robust.lp import lp
-from .models.robust.quantile import NormFit, lad, quantile
-from .models.robust.robust import RobustFit, robust
-from .models.selection.stepwise import step
-from .models.selection.variance import anova, drop1
-from .models.shrinkage.components import ComponentFit, pcr, pls
-from .models.shrinkage.ridge import RidgeFit, ridge
-from .models.toolkit.autoregression import AutoregressiveFit, ar
-from .models.toolkit.boxcox import BoxCoxFit, boxcox
-from .models.toolkit.cor import cor
-from .models.toolkit.deming import DemingFit, deming
-from .models.toolkit.geometric_median import geometric_median
-from .models.toolkit.segmented import SegmentedFit, segmented
-from .models.toolkit.sparse_recovery import sparse_recover
-from .resampling.bootstrap import bootstrap
-from .resampling.result import Bootstrap
-from .runtime import precompile
-from .support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
-from .support.pool import threads
+import importlib
+import typing
+
+from .support.alerts import ConvergenceWarning as ConvergenceWarning
+from .support.alerts import MissingDataWarning as MissingDataWarning
+from .support.alerts import RankWarning as RankWarning
+from .support.alerts import SeparationWarning as SeparationWarning
+from .support.pool import threads as threads
 
 __version__ = "0.2.0"
 
-__all__ = [
-    "Accumulator",
-    "AutoregressiveFit",
-    "Bootstrap",
-    "BoxCoxFit",
-    "ComponentFit",
-    "ConvergenceWarning",
-    "DemingFit",
-    "GeneralisedFit",
-    "Influence",
-    "LinearFit",
-    "MaximumLikelihood",
-    "MissingDataWarning",
-    "MultinomialFit",
-    "NonlinearFit",
-    "NormFit",
-    "Prediction",
-    "RankWarning",
-    "RidgeFit",
-    "RobustFit",
-    "SegmentedFit",
-    "SeparationWarning",
-    "WaldTest",
-    "anova",
-    "ar",
-    "batch",
-    "bootstrap",
-    "boxcox",
-    "cor",
-    "curve_fit",
-    "deming",
-    "drop1",
-    "geometric_median",
-    "glm",
-    "lad",
-    "lp",
-    "lstsq",
-    "mle",
-    "multinomial",
-    "nls",
-    "ols",
-    "pcr",
-    "pls",
-    "precompile",
-    "qr",
-    "quantile",
-    "ridge",
-    "robust",
-    "segmented",
-    "sparse_recover",
-    "step",
-    "threads",
-]
+#: The public names of each module. A module is imported when one of them is first used, so that a
+#: program's start-up pays only for the models that it fits.
+_PUBLIC = {
+    "dropin.curve_fit": ["curve_fit"],
+    "dropin.lstsq": ["lstsq"],
+    "dropin.qr": ["qr"],
+    "inference.influence.measures": ["Influence"],
+    "inference.prediction": ["Prediction"],
+    "inference.wald": ["WaldTest"],
+    "models.generalised.glm": ["glm"],
+    "models.generalised.glm_fit": ["GeneralisedFit"],
+    "models.generalised.multinomial": ["multinomial"],
+    "models.generalised.multinomial_fit": ["MultinomialFit"],
+    "models.linear.accumulator": ["Accumulator"],
+    "models.linear.linear_fit": ["LinearFit"],
+    "models.linear.ols": ["ols"],
+    "models.nonlinear.mle": ["mle"],
+    "models.nonlinear.mle_fit": ["MaximumLikelihood"],
+    "models.nonlinear.nls": ["nls"],
+    "models.nonlinear.nonlinear_fit": ["NonlinearFit"],
+    "models.robust.lp": ["lp"],
+    "models.robust.quantile": ["NormFit", "lad", "quantile"],
+    "models.robust.robust": ["RobustFit", "robust"],
+    "models.selection.stepwise": ["step"],
+    "models.selection.variance": ["anova", "drop1"],
+    "models.shrinkage.components": ["ComponentFit", "pcr", "pls"],
+    "models.shrinkage.ridge": ["RidgeFit", "ridge"],
+    "models.toolkit.autoregression": ["AutoregressiveFit", "ar"],
+    "models.toolkit.boxcox": ["BoxCoxFit", "boxcox"],
+    "models.toolkit.cor": ["cor"],
+    "models.toolkit.deming": ["DemingFit", "deming"],
+    "models.toolkit.geometric_median": ["geometric_median"],
+    "models.toolkit.segmented": ["SegmentedFit", "segmented"],
+    "models.toolkit.sparse_recovery": ["sparse_recover"],
+    "resampling.bootstrap": ["bootstrap"],
+    "resampling.result": ["Bootstrap"],
+    "runtime": ["precompile"],
+    "support.alerts": [
+        "ConvergenceWarning",
+        "MissingDataWarning",
+        "RankWarning",
+        "SeparationWarning",
+    ],
+    "support.pool": ["threads"],
+}
+
+if typing.TYPE_CHECKING:
+    from . import batch as batch
+    from .dropin.curve_fit import curve_fit as curve_fit
+    from .dropin.lstsq import lstsq as lstsq
+    from .dropin.qr import qr as qr
+    from .inference.influence.measures import Influence as Influence
+    from .inference.prediction import Prediction as Prediction
+    from .inference.wald import WaldTest as WaldTest
+    from .models.generalised.glm import glm as glm
+    from .models.generalised.glm_fit import GeneralisedFit as GeneralisedFit
+    from .models.generalised.multinomial import multinomial as multinomial
+    from .models.generalised.multinomial_fit import MultinomialFit as MultinomialFit
+    from .models.linear.accumulator import Accumulator as Accumulator
+    from .models.linear.linear_fit import LinearFit as LinearFit
+    from .models.linear.ols import ols as ols
+    from .models.nonlinear.mle import mle as mle
+    from .models.nonlinear.mle_fit import MaximumLikelihood as MaximumLikelihood
+    from .models.nonlinear.nls import nls as nls
+    from .models.nonlinear.nonlinear_fit import NonlinearFit as NonlinearFit
+    from .models.robust.lp import lp as lp
+    from .models.robust.quantile import NormFit as NormFit
+    from .models.robust.quantile import lad as lad
+    from .models.robust.quantile import quantile as quantile
+    from .models.robust.robust import RobustFit as RobustFit
+    from .models.robust.robust import robust as robust
+    from .models.selection.stepwise import step as step
+    from .models.selection.variance import anova as anova
+    from .models.selection.variance import drop1 as drop1
+    from .models.shrinkage.components import ComponentFit as ComponentFit
+    from .models.shrinkage.components import pcr as pcr
+    from .models.shrinkage.components import pls as pls
+    from .models.shrinkage.ridge import RidgeFit as RidgeFit
+    from .models.shrinkage.ridge import ridge as ridge
+    from .models.toolkit.autoregression import AutoregressiveFit as AutoregressiveFit
+    from .models.toolkit.autoregression import ar as ar
+    from .models.toolkit.boxcox import BoxCoxFit as BoxCoxFit
+    from .models.toolkit.boxcox import boxcox as boxcox
+    from .models.toolkit.cor import cor as cor
+    from .models.toolkit.deming import DemingFit as DemingFit
+    from .models.toolkit.deming import deming as deming
+    from .models.toolkit.geometric_median import geometric_median as geometric_median
+    from .models.toolkit.segmented import SegmentedFit as SegmentedFit
+    from .models.toolkit.segmented import segmented as segmented
+    from .models.toolkit.sparse_recovery import sparse_recover as sparse_recover
+    from .resampling.bootstrap import bootstrap as bootstrap
+    from .resampling.result import Bootstrap as Bootstrap
+    from .runtime import precompile as precompile
+else:
+    _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+    __all__ = sorted([*_MODULE_OF, "batch"])
+
+    def __getattr__(name: str) -> object:
+        if name == "batch":
+            return importlib.import_module(".batch", __name__)
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f".{_MODULE_OF[name]}", __name__)
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,6 +1,8 @@
 """Importing, precompiling and choosing the number of threads."""
 
+import ast
 import os
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,24 @@ def test_importing_and_fitting_arrays_load_no_heavy_package():
         print(sorted(heavy & set(sys.modules)))
     """
     assert run(code).split() == ["[]", "[]"]
+
+
+def test_a_model_is_imported_when_it_is_first_used():
+    code = """
+        import sys, fastreg as fr
+        fr.ols([0, 1, 2, 3], [1, 2, 2, 5])
+        print("fastreg.batch" in sys.modules, "fastreg.models.nonlinear" in sys.modules)
+        from fastreg import *
+        print(batch.ols.__name__, nls is fr.nls, "glm" in dir(fr), hasattr(fr, "lm"))
+    """
+    assert run(code).split() == ["False", "False", "ols", "True", "True", "False"]
+
+
+def test_type_checkers_see_the_same_names_as_programs():
+    tree = ast.parse(Path(fr.__file__).read_text("utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    declared = {alias.asname: node.module for node in imports for alias in node.names}
+    assert declared == {**fr._MODULE_OF, "batch": None}
 
 
 def test_nothing_is_compiled_after_precompile():
