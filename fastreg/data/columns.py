@@ -249,11 +249,13 @@ def distinct_names(argument: str, labels: Iterable[Any]) -> tuple[str, ...]:
 def _from_numbers(argument: str, rows: int, numbers: Arrays) -> Columns:
     """Take in the arrays of a table or a series."""
     arrays, labels, library, index, flat = numbers
-    blocks = [(part, 1 if part.ndim == 1 else part.shape[1]) for part in arrays]
-    names = None if flat and labels[0] in (None, "") else distinct_names(argument, labels)
-    return Columns.from_blocks(
-        argument, rows, blocks, names=names, flat=flat, library=library, index=index
-    )
+    columns = Columns(argument, _NO_COLUMNS)
+    columns.blocks = tuple([(part, 1 if part.ndim == 1 else part.shape[1]) for part in arrays])
+    columns.rows, columns.count, columns.flat = rows, len(labels), flat
+    columns.library, columns.index = library, index
+    if not (flat and labels[0] in (None, "")):
+        columns.names = distinct_names(argument, labels)
+    return columns
 
 
 def _places(argument: str, labels: Iterable[Any], select: Sequence[str]) -> list[int]:

@@ -80,6 +80,7 @@ def _encode(labels: Any) -> _Codes:
     """Return codes for a vector of keys. Whole numbers in a short range are their own codes."""
     import narwhals as nw
 
+    # Whole numbers, the commonest keys, are taken without the cost of narwhals.
     if (numbers := plain_numbers(labels)) and numbers.flat and numbers.arrays[0].dtype.kind in "iu":
         return _encode(numbers.arrays[0])._replace(index=numbers.index)
     plain = type(labels) is np.ndarray

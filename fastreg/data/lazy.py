@@ -28,7 +28,8 @@ class NeedsMemoryError(TypeError, ValueError):
 
 def lazy_library(value: Any) -> str | None:
     """Return which of "dask", "polars" and "pyarrow" would have to produce the rows, if any."""
-    library = _library_of(cast(Hashable, type(value)))
+    kind: Any = type(value)
+    library = _library_of(kind)
     if library == _WRAPPER:
         return None if value.__dask_graph__() is None else "dask"
     return library

@@ -46,10 +46,10 @@ class Variable:
             self.held: Any = column
             self.kind = _ARRAYS[column.dtype.kind]
             return
-        if isinstance(column, pd.Index | pd.api.extensions.ExtensionArray):
-            column = pd.Series(column, copy=False)
-        elif isinstance(column, pd.Series):
+        if isinstance(column, pd.Series):
             self.index = column.index
+        elif isinstance(column, pd.Index | pd.api.extensions.ExtensionArray):
+            column = pd.Series(column, copy=False)
         if isinstance(column, pd.Series):
             if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
                 self.held, self.kind = column, "text"

@@ -78,7 +78,7 @@ class RowOrder:
                 order = np.lexsort((date_ticks(index, rows)[rows], self.codes[rows]))
                 # A rolling fit refuses such an index itself, whatever its terms.
                 return None if self.rolling else Rearrangement(rows[order], str(error))
-            if dates is None or not self.rolling:
+            if dates is None or not self.rolling or _all_rise(dates):
                 return None
             times = date_ticks(dates, self.grouped_rows)
         check_aligned(self.table, [Extent("on", len(times), None)])
@@ -123,3 +123,8 @@ class RowOrder:
                 "group of by; compute it as a column of the data"
             )
         return take(concatenate(parts), np.argsort(order))
+
+
+def _all_rise(dates: pd.Index) -> bool:
+    """Return whether each date is later than the last, which pandas remembers once it knows."""
+    return bool(dates.is_monotonic_increasing and dates.is_unique)

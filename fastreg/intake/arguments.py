@@ -90,13 +90,14 @@ def to_class_rows(inputs: Inputs) -> tuple[Array, Columns, Rows]:
 
 def _from_arrays(inputs: Inputs, binomial: bool) -> Rows:
     """Return the rows of arrays or frames in memory. A `binomial` response may hold labels."""
-    others = inputs.intercept, inputs.weights, inputs.offset, inputs.missing == "drop"
+    X, y, weights, offset = inputs.X, inputs.y, inputs.weights, inputs.offset
+    drop = inputs.missing == "drop"
     try:
-        rows = array_rows(inputs.X, inputs.y, *others)
+        rows = array_rows(X, y, inputs.intercept, weights, offset, drop)
     except TypeError:
-        if not (binomial and holds_labels(inputs.y)):
+        if not (binomial and holds_labels(y)):
             raise
-        rows = array_rows(inputs.X, successes(inputs.y), *others)
+        rows = array_rows(X, successes(y), inputs.intercept, weights, offset, drop)
     return with_roles(rows, to_roles(inputs.given_roles())) if inputs.roles else rows
 
 

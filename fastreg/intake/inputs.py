@@ -36,7 +36,6 @@ class Inputs:
 
 def check_options(intercept: bool, missing: Missing) -> bool:
     """Raise for a bad `intercept` or `missing`, and return the former as a Boolean."""
-    intercept = to_flag("intercept", intercept)
     if missing is not None and (type(missing) is not str or missing not in ("raise", "drop")):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
-    return intercept
+    return to_flag("intercept", intercept)

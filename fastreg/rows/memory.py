@@ -302,10 +302,8 @@ class MemoryRows(Rows):
             for array, count in columns.blocks:
                 address, digits = reader_of(array.dtype)
                 if type(array) is Sparse:
-                    address, array = (
-                        expand.address,
-                        as_strided(array.description, (rows, count), (0, 0)),
-                    )
+                    address = expand.address
+                    array = as_strided(array.description, (rows, count), (0, 0))
                 if not describe(descriptors, array, address, digits, first, rows, count):
                     raise DataChangedError
                 first += count

@@ -59,11 +59,8 @@ def _apply(views: tuple[View, ...], function: Callable[[Rows], T], loaded: Loade
     rows = loaded.rows
     for view in views:
         rows = cast(MemoryRows, view(rows, loaded.rows.first_row))
-        rows.first_row, rows.roles = (
-            loaded.rows.first_row,
-            rows.roles or loaded.rows.roles,
-        )
-        rows.chunk_index = loaded.rows.chunk_index
+        rows.first_row, rows.chunk_index = loaded.rows.first_row, loaded.rows.chunk_index
+        rows.roles = rows.roles or loaded.rows.roles
     if views == (_without_design,):
         loaded.responses[:] = [rows]
     return function(rows)
