@@ -11,7 +11,7 @@ T = TypeVar("T")
 def read_only(value: T) -> T:
     """Return the value, with writing forbidden if it is an array."""
     if isinstance(value, np.ndarray):
-        value.setflags(False)
+        value.setflags(write=False)
     return value
 
 
@@ -36,7 +36,7 @@ class lazy(once[T]):
             return self  # type: ignore[return-value]
         value = instance.__dict__[self.name] = self.compute(instance)
         if isinstance(value, np.ndarray):
-            value.setflags(False)
+            value.setflags(write=False)
         return value
 
 
@@ -53,7 +53,7 @@ class Frozen:
         self.__dict__.update(members)
         for value in members.values():
             if isinstance(value, np.ndarray):
-                value.setflags(False)
+                value.setflags(write=False)
 
 
 def quiet() -> np.errstate:
