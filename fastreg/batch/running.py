@@ -310,6 +310,6 @@ def digits(problems: Problems) -> list[int]:
 
 def new_machine(rows: Rows, state: Array, precisions: list[int]) -> Machine:
     """Return a solver's arguments. `precisions` are the `digits` of the rows' first blocks."""
-    table = rows.block_descriptors()
-    table[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
-    return bundle(Machine, rows.layout, table, state, np.empty(rows.layout.work_size))
+    descriptors = rows.block_descriptors()
+    descriptors[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
+    return bundle(Machine, rows.layout, descriptors, state, np.empty(rows.layout.work_size))

@@ -141,3 +141,14 @@ def test_a_wild_x_is_not_taken_for_a_level_with_one_row(rng, cov, wild, unit):
     X[:, 1] /= unit or wild
     expected = [fr.ols(X, row, cov=cov).se for row in y]
     assert_allclose(fr.batch.ols(X, y, cov=cov).se, expected, 1e-6)
+
+
+@pytest.mark.parametrize("cov", ["HC1", "HC3", "HAC"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_levels_with_one_row_need_no_single_fits(rng, cov, shared, monkeypatch):
+    X, y = rng.normal(size=(11, 30, 3)), rng.normal(size=(11, 30))
+    X[..., 1:] = np.eye(30)[:, [0, 17]]
+    X = X[:1] if shared else X
+    expected = [fr.ols(X[b % len(X)], y[b], cov=cov).se for b in range(11)]
+    monkeypatch.setattr("fastreg.inference.covariance.unreplicated.find", None)
+    assert_allclose(fr.batch.ols(X, y, cov=cov).se, expected, 1e-8)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch import sandwich_lanes
+from fastreg_kernels.batch import unreplicated_lanes
 from fastreg_kernels.batch.job import Job, Machine
 from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.linear import LinearPasses
@@ -39,7 +39,7 @@ from ..subsets import take_rows
 _MOST_COLUMNS = 128
 #: The kinds of covariance that the lanes can compute. Any other is left to single fits.
 _LANE_COVARIANCES = {
-    name: getattr(sandwich_lanes, name.upper())
+    name: getattr(unreplicated_lanes, name.upper())
     for name in ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 }
 _NO_TABLE = np.zeros(1, np.int64)
@@ -137,7 +137,7 @@ class DesignFitter(Fitter):
             found += [max(2.0 ** (1 - bits), TOLERANCE)] * count
         return np.array(found)
 
-    def sandwich(self, rows: int, linear: bool) -> sandwich_lanes.Sandwich:
+    def sandwich(self, rows: int, linear: bool) -> unreplicated_lanes.Sandwich:
         """Return a thread's means of finding the covariance in lanes of up to so many rows."""
         table = slots = _NO_TABLE
         if self.cov == "cluster":
@@ -145,7 +145,9 @@ class DesignFitter(Fitter):
             slots = np.full(table.max() + 1, -1)
         elif self.cov == "HAC":
             table = np.array([self._lags(n) for n in range(rows + 1)])
-        return bundle(sandwich_lanes.Sandwich, _LANE_COVARIANCES[self.cov], linear, table, slots)
+        return bundle(
+            unreplicated_lanes.Sandwich, _LANE_COVARIANCES[self.cov], linear, table, slots
+        )
 
     def _lags(self, rows: int) -> int:
         return min(count_lags(self.options["lags"], rows), rows)

@@ -8,5 +8,6 @@ The *general loops* (`linear`, `reweighted` and `curves`) then take those one at
 a problem to a buffer and runs the single fit's own solver on it. What even they cannot finish is
 HANDED_OVER to the single fit's Python function.
 
-`job` describes a batch and its outputs, and `rows` reads the caller's arrays.
+`job` describes a batch and its outputs, and `rows` reads the caller's arrays. In the lanes' code,
+`j` is `job`, which names the measures, and `v` is `lanes`, which names the other vectors.
 """

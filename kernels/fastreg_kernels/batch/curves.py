@@ -17,7 +17,7 @@ from ..nonlinear.steps import run_scalars
 from . import job as j
 from .job import Job, Machine, note, run_pass
 from .outputs import mean_square, record, rows_used, write_rows
-from .reweighted import judge_response
+from .reweighted import check_range
 from .rows import load
 
 #: A parameter outside 1 / _EXTREME to _EXTREME may need scaling.
@@ -80,9 +80,9 @@ def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
 @routine
 def _run(curves: Curves, fit: Fitting, rows: int) -> int:
     """Iterate from the point in the state, and return the outcome."""
-    layout, table, state, work = fit.machine
+    layout, descriptors, state, work = fit.machine
     stage = loop.launch(layout, state, curves.tol, curves.covariance_tol, curves.max_steps)
-    return loop.run(layout, table, state, rows, stage, fit.qr_pass, work)
+    return loop.run(layout, descriptors, state, rows, stage, fit.qr_pass, work)
 
 
 @routine
@@ -150,7 +150,7 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     controls = s.controls_of(layout, state)
     if curves.poisson:
         run_pass(fit.machine, fit.check_response, rows, sums)
-        if not judge_response(job, b, sums, True, False):
+        if not check_range(job, b, sums, True, False):
             return
     note(job, b, j.CONSTANT, sums[response.CONSTANT] if curves.poisson else _log_weights(job, rows))
     outcome = _search(b, curves, fit, rows)

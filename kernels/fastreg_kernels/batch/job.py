@@ -82,10 +82,10 @@ class Job(NamedTuple):
 
 
 class Machine(NamedTuple):
-    """The arguments of a state machine's `run`. Its table describes the job's buffer."""
+    """The arguments of a state machine's `run`. Its descriptors are those of the job's buffer."""
 
     layout: Layout
-    table: Ints
+    descriptors: Ints
     state: Floats
     work: Floats
 
@@ -93,10 +93,10 @@ class Machine(NamedTuple):
 @routine
 def run_pass(machine: Machine, step: Pass, rows: int, total: Floats) -> None:
     """Run one pass over the rows in the buffer, on this thread, and leave its result in `total`."""
-    layout, table, state, work = machine
-    team = table + (1 + BLOCK * table[0])
+    layout, descriptors, state, work = machine
+    team = descriptors + (1 + BLOCK * descriptors[0])
     team[NEXT] = 0
-    sweep(layout, table, state, step, 0, rows, rows, total, team, work)
+    sweep(layout, descriptors, state, step, 0, rows, rows, total, team, work)
 
 
 @routine

@@ -25,9 +25,9 @@ class LinearPasses(NamedTuple):
 @routine
 def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows: int) -> bool:
     """Fit rows that `load` has found finite and moderate. Return whether that succeeded."""
-    (layout, table, state, work), (centre, qr, gradient) = machine, passes
+    (layout, descriptors, state, work), (centre, qr, gradient) = machine, passes
     options = solver.ALIAS
-    stage = solver.run(layout, table, state, rows, options, centre, qr, gradient, work)
+    stage = solver.run(layout, descriptors, state, rows, options, centre, qr, gradient, work)
     if not rows_used(layout, state):
         note(job, b, j.STATUS, j.NO_ROWS)
         return False

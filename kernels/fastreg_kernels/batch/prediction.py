@@ -99,7 +99,7 @@ def _blank_inestimable(job: Job, fits: Fits, space: int, rows: int, out: Floats)
 
 
 @traced
-def _judge(job: Job, fits: Fits, rows: int) -> Int:
+def _find_infinities(job: Job, fits: Fits, rows: int) -> Int:
     """Return the STATUS of the rows in the buffer, which is OK unless one is infinite."""
     status = Variables([lift(j.OK)])
     for c in loop(0, job.shape.columns):
@@ -121,7 +121,7 @@ def predict_rows(job: Job, first: int, stop: int, fits: Fits) -> None:
         for at in range(0, rows, shape.capacity):
             size = min(shape.capacity, rows - at)
             gather(job, b, at, size)
-            status = max(status, _judge(job, fits, size))
+            status = max(status, _find_infinities(job, fits, size))
             _predict(job, fits, max(fits.owners[b], 0), size, job.out + (start + at))
             if fits.spaces[b] >= 0:
                 _blank_inestimable(job, fits, fits.spaces[b], size, job.out + (start + at))

@@ -77,11 +77,11 @@ def _reset(fit: Reweighted, rows: int) -> s.Controls:
 @routine
 def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
     """Run IRLS for at most so many steps, and return the stage at which it stopped."""
-    layout, table, state, work = fit.machine
+    layout, descriptors, state, work = fit.machine
     stage = loop.launch(layout, state, QR_PASS, fit.tol, max_steps, 1, fit.sizes.rule != 0)
     qr, gradient, separation, sizes = fit.qr, fit.gradient, fit.separation, fit.sizes
     stage = loop.run(
-        layout, table, state, rows, stage, qr, gradient, separation, sizes, job.scratch, work
+        layout, descriptors, state, rows, stage, qr, gradient, separation, sizes, job.scratch, work
     )
     s.controls_of(layout, state).guessed = 0
     return stage
@@ -101,8 +101,8 @@ def _settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
 @routine
 def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> s.Controls:
     """Centre the columns of a new problem, reset the solver, and return its controls."""
-    layout, table, state, _ = fit.machine
-    if (begin(layout, table, state, True) == CENTRE) & (layout.p > 1):
+    layout, descriptors, state, _ = fit.machine
+    if (begin(layout, descriptors, state, True) == CENTRE) & (layout.p > 1):
         run_pass(fit.machine, centre, min(rows, CENTRE_ROWS), state + layout.shift)
     controls = _reset(fit, rows)
     controls.small_mean = small_mean
@@ -125,7 +125,7 @@ def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean
 
 
 @routine
-def judge_response(job: Job, b: int, sums: Floats, has_floor: bool, has_ceiling: bool) -> bool:
+def check_range(job: Job, b: int, sums: Floats, has_floor: bool, has_ceiling: bool) -> bool:
     """Return whether the sums of `irls.response` allow a fit. If not, set the STATUS."""
     if sums[response.BAD]:
         note(job, b, j.STATUS, j.OUT_OF_RANGE)
@@ -147,7 +147,7 @@ def _fit_generalised(
     total, base = state + s.total_at(layout), state + s.vector_at(layout, s.BASE)
     _begin(null, rows, family.centre, 0.0)
     run_pass(null.machine, family.check_response, rows, sums)
-    if not judge_response(job, b, sums, family.has_floor, family.has_ceiling):
+    if not check_range(job, b, sums, family.has_floor, family.has_ceiling):
         return
     mass, size = sums[response.MASS], sums[response.SIZE]
     note(job, b, j.MASS, mass)

@@ -2,48 +2,39 @@
 
 A row's score is √w·(XᵀWX)⁻¹x times its weighted residual, and a covariance is the Gram matrix of
 some sums of scores. So each variance is a sum of squares, in which nothing cancels.
-
-A coefficient that clearly rests on one cluster gets a standard error of NaN. A problem in which
-one may rest on a single row, or in which that is in doubt, is left to the single fit's function.
 """
 
 import math
-from typing import NamedTuple
 
-from ..jit import Floats, Ints, routine, traced
+from ..jit import Bool, Floats, routine, traced
 from ..jit.simd import Variables, fma, loop, splat, sqrt, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear.influence import CANCELLATION
-from ..linear.scores import eliminate
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_results import find_pulls, find_roots, leverage, part_floats, u_floats, write_lanes
+from .lane_results import find_pulls, find_roots, leverage, write_lanes
 from .lanes import Lanes, column, controls, orthogonalise, part
+from .unreplicated_lanes import (
+    CLASSIC,
+    CLUSTER,
+    HAC,
+    HAS_LONE_ROW,
+    HC1,
+    HC2,
+    HC3,
+    LEVERAGE,
+    TRACE,
+    UNREPLICATED,
+    Sandwich,
+    cluster_of,
+    mark_unreplicated,
+)
 
-CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, HAC = range(7)
 #: With less than this share of the classic variance, rounding would show in the result.
 _LEAST_SHARE = 1e-8
 #: What each lane's Gram matrix is multiplied by. The model has no more use for its own controls.
 _FACTOR = v.CONTROL
-#: The sum of each lane's leverages, which is p unless there is a penalty.
-_TRACE = v.CONTROL + 1
-#: In place of a classic standard error, this marks a coefficient that rests on one cluster.
-_UNREPLICATED = -1.0
-#: Squared cosines under these stand for zero: in a row outside the cluster, and in a coefficient.
-_OUTSIDE, _UNAFFECTED = 1e-20, 1e-12
-#: The column that holds each row's leverage, and then each cluster's in its first row.
-_LEVERAGE = v.EXTRA + 2
-
-
-class Sandwich(NamedTuple):
-    """The kind of covariance, and what the lanes need for it."""
-
-    kind: int
-    linear: bool  # Least squares alone corrects clusters for its degrees of freedom.
-    #: The cluster of each of the caller's rows, or the lags for each number of rows in a fit.
-    table: Ints
-    slots: Ints  # the thread's own: −1 for each cluster
 
 
 @routine
@@ -51,18 +42,18 @@ class Sandwich(NamedTuple):
 def _adjust_residuals(lanes: Lanes, kind: int) -> None:
     """Find the leverages, and divide the residuals by the power of 1 − leverage for this kind."""
     p, rows, c = lanes.plan.p, lanes.notes[v.ROWS], controls(lanes)
-    errors, good = column(lanes, p), Variables([c[v.GOOD] > 0.0])
-    trace = zeros(1)
+    errors, trace, none_lone = column(lanes, p), zeros(1), Variables([splat(0) == 0])
     for i in loop(0, rows):
-        v.extra(lanes, _LEVERAGE)[i] = own = leverage(lanes, i)
+        v.extra(lanes, LEVERAGE)[i] = own = leverage(lanes, i)
         trace[0] += own
-        one_minus_leverage = 1.0 - own
-        good[0] &= one_minus_leverage > CANCELLATION
+        is_usual = 1.0 - own > CANCELLATION
+        none_lone[0] &= is_usual
+        one_minus_leverage = where(is_usual, 1.0 - own, 1.0)  # A lone row's residual is zero.
         with when(kind == HC2):
             errors[i] /= sqrt(one_minus_leverage)
         with when(kind == HC3):
             errors[i] /= one_minus_leverage
-    c[v.GOOD], c[_TRACE] = v.flag(good[0]), trace[0]
+    c[HAS_LONE_ROW], c[TRACE] = v.flag(~none_lone[0]), trace[0]
     c[_FACTOR] = where(kind == HC1, c[j.USED] / (c[j.USED] - c[j.RANK]), 1.0)
 
 
@@ -77,178 +68,18 @@ def _apply_scores(lanes: Lanes, size: int) -> None:
         v.clear_padding(lanes, column(lanes, k))
 
 
-@routine
+@traced
 def _add_row(lanes: Lanes, to: int, at: int) -> None:
     """Move one lane's scores from one row, adding them to another's."""
-    for k in range(lanes.plan.p if to != at else 0):
+    for k in loop(0, where(to != at, lanes.plan.p, 0)):
         x = lanes.data + k * lanes.plan.stride
         x[to], x[at] = x[to] + x[at], 0.0
 
 
-@routine
-def _is_used(lanes: Lanes, at: int) -> bool:
-    """Return whether the row at this place in a column has a positive weight."""
-    return not lanes.notes[v.MASKED] or lanes.extras[v.PRIOR * lanes.plan.stride + at] > 0
-
-
-@routine
-def _cluster_of(job: Job, lanes: Lanes, at: int, sandwich: Sandwich) -> int:
-    """Return the code of the cluster of the row at this place in a column."""
-    return sandwich.table[lanes.places[at] if job.shape.rows < 0 else at // WIDTH]
-
-
-@routine
-def _add_to_gram(lanes: Lanes, at: int, sign: float) -> None:
-    """Add or remove one row of Q in a Gram matrix, whose lower triangle has taken U's place."""
-    p, stride, gram = lanes.plan.p, lanes.plan.stride, u_floats(lanes, 0)
-    for a in range(p):
-        factor = sign * lanes.data[a * stride + at]
-        for b in range(a + 1):
-            gram[a * p + b] += factor * lanes.data[b * stride + at]
-
-
-@routine
-def _start_gram(lanes: Lanes, lane: int, share: float) -> None:
-    """Set that Gram matrix to a share of QᵀQ, which is diagonal."""
-    p, gram, squares = lanes.plan.p, u_floats(lanes, 0), part_floats(lanes, v.SQUARE) + lane
-    for a in range(p):
-        for b in range(a + 1):
-            gram[a * p + b] = share * squares[a * WIDTH] if a == b else 0.0
-
-
-@routine
-def _eliminate(lanes: Lanes, lane: int, k: int) -> bool:
-    """Take step k of the Gram matrix's LDLᵀ factorisation, unless its pivot may be zero."""
-    p, gram = lanes.plan.p, u_floats(lanes, 0)
-    if not gram[k * p + k] > CANCELLATION * part_floats(lanes, v.SQUARE)[k * WIDTH + lane]:
-        gram[k * p + k] = 0.0
-        return False
-    eliminate(p, k, gram)
-    return True
-
-
-@routine
-def _mark_null_vector(job: Job, lanes: Lanes, first: int, k: int, sandwich: Sandwich) -> bool:
-    """Mark the coefficients in the null vector c that a zero pivot k gives, which are U⁻¹c.
-
-    Return False if Q·c is not zero outside the cluster that starts at `first`. Each row is judged
-    against its own leverage, so that the weights do not matter.
-    """
-    p, stride, lane, gram = lanes.plan.p, lanes.plan.stride, first % WIDTH, u_floats(lanes, 0)
-    squares, inverses = part_floats(lanes, v.SQUARE) + lane, part_floats(lanes, v.INVERSE) + lane
-    vector, length = gram + p * p, squares[k * WIDTH]
-    vector[k] = 1.0
-    for m in range(k - 1, -1, -1):
-        total = 0.0
-        for a in range(m + 1, k + 1):
-            total -= gram[a * p + m] * vector[a]
-        vector[m] = total / gram[m * p + m] if gram[m * p + m] else 0.0
-        length += vector[m] * vector[m] * squares[m * WIDTH]
-    own = _cluster_of(job, lanes, first, sandwich)
-    for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        product, size = 0.0, 0.0
-        for a in range(k + 1 if _cluster_of(job, lanes, at, sandwich) != own else 0):
-            q = lanes.data[a * stride + at]
-            product, size = product + q * vector[a], size + q * q * inverses[a * WIDTH]
-        if not product * product <= _OUTSIDE * size * length:
-            return False
-    for c in range(k + 1):
-        entry, row = 0.0, _inverse_floats(lanes, c) + lane
-        for a in range(c, k + 1):
-            entry += row[a * WIDTH] * vector[a]
-        if entry * entry > _UNAFFECTED * length * part_floats(lanes, v.SPREAD)[c * WIDTH + lane]:
-            part_floats(lanes, v.ERRORS)[c * WIDTH + lane] = _UNREPLICATED
-    return True
-
-
 @traced
-def _inverse_floats(lanes: Lanes, c: int) -> Floats:
-    return v.inverse_row(lanes, c).floats
-
-
-@routine
-def _mark_cluster(job: Job, lanes: Lanes, first: int, sandwich: Sandwich) -> bool:
-    """Mark what rests on the cluster that starts at `first`, and return False if that is in doubt.
-
-    That is the null space of the Gram matrix of Q's other rows.
-    """
-    lane, own = first % WIDTH, _cluster_of(job, lanes, first, sandwich)
-    _start_gram(lanes, lane, 1.0)
-    for at in range(first, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        if _cluster_of(job, lanes, at, sandwich) == own:
-            _add_to_gram(lanes, at, -1.0)
-    for k in range(lanes.plan.p):
-        if _eliminate(lanes, lane, k):
-            continue
-        # A factor of the covariance could not say which combinations have no variance.
-        if job.shape.wanted == j.COV_FACTOR or not _mark_null_vector(
-            job, lanes, first, k, sandwich
-        ):
-            return False
-    return True
-
-
-@routine
-def _halves_have_rank(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
-    """Return whether two halves of the clusters or rows each have full rank, with no penalty.
-
-    Then nothing rests on one of them. A penalised fit's leverages could not show that.
-    """
-    for half in range(2):
-        _start_gram(lanes, lane, 0.0)
-        for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-            code = (at // WIDTH * 40503) >> 15  # Fibonacci hashing follows no pattern in the rows.
-            if sandwich.kind == CLUSTER:
-                code = _cluster_of(job, lanes, at, sandwich)
-            if code & 1 == half:
-                _add_to_gram(lanes, at, 1.0)
-        for k in range(lanes.plan.p):
-            if not _eliminate(lanes, lane, k):
-                return False
-    return True
-
-
-@routine
-def _mark_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
-    """Mark what rests on any one cluster, and return False if that is in doubt.
-
-    Only a cluster whose leverages sum to 1 or more can have a coefficient to itself.
-    """
-    end, slots, is_clear = lanes.notes[v.LENGTHS + lane] * WIDTH, sandwich.slots, True
-    leverages = lanes.extras + _LEVERAGE * lanes.plan.stride
-    for at in range(lane, end, WIDTH):
-        code = _cluster_of(job, lanes, at, sandwich)
-        if code >= 0 and slots[code] < 0:
-            slots[code] = at
-        elif code >= 0:
-            leverages[slots[code]] += leverages[at]
-    for at in range(lane, end, WIDTH):
-        code = _cluster_of(job, lanes, at, sandwich)
-        if code >= 0 and slots[code] == at:
-            slots[code] = -1
-            if is_clear and leverages[at] > 1 - CANCELLATION:
-                is_clear = _mark_cluster(job, lanes, at, sandwich)
-    return is_clear
-
-
-@routine
-def _mark_unreplicated(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
-    """Mark each lane's unreplicated coefficients, or give it up. Lanes may share one search."""
-    p, good, errors = lanes.plan.p, lanes.small + v.GOOD * WIDTH, part_floats(lanes, v.ERRORS)
-    is_shared, searched = lanes.plan.shared != 0 and not lanes.notes[v.MASKED], -1
-    for lane in range(lanes.notes[v.FILLED]):
-        if not good[lane]:
-            continue
-        if searched >= 0:
-            good[lane] = good[searched]
-            for c in range(p):
-                if errors[c * WIDTH + searched] == _UNREPLICATED:
-                    errors[c * WIDTH + lane] = _UNREPLICATED
-        elif lanes.small[_TRACE * WIDTH + lane] < p - CANCELLATION:
-            good[lane] = 1.0 if _halves_have_rank(job, lanes, lane, sandwich) else 0.0
-        elif sandwich.kind == CLUSTER:
-            good[lane] = 1.0 if _mark_clusters(job, lanes, lane, sandwich) else 0.0
-            searched = lane if is_shared else -1
+def _is_used(lanes: Lanes, at: int) -> Bool:
+    """Return whether the row at this place in a column has a positive weight."""
+    return (lanes.notes[v.MASKED] == 0) | (lanes.extras[lanes.plan.stride * v.PRIOR + at] > 0.0)
 
 
 @routine
@@ -257,7 +88,7 @@ def _sum_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> floa
     rows, slots, count, labelled = lanes.notes[v.LENGTHS + lane], sandwich.slots, 0, True
     for clearing in range(2):
         for at in range(lane, rows * WIDTH, WIDTH):
-            code = _cluster_of(job, lanes, at, sandwich)
+            code = cluster_of(job, lanes, at, sandwich)
             if code < 0:
                 labelled = False
             elif clearing:
@@ -301,7 +132,7 @@ def _find_errors(lanes: Lanes) -> None:
             for a in range(v.UNROLL):
                 sums[a] = fma(x.load(top + a * WIDTH), x.load(top + a * WIDTH), sums[a])
         variance = c[_FACTOR] * ((sums[0] + sums[1]) + (sums[2] + sums[3]))
-        is_marked = errors[k] == _UNREPLICATED
+        is_marked = errors[k] == UNREPLICATED
         good = is_marked | (variance > _LEAST_SHARE * errors[k] * errors[k])
         c[v.GOOD] = where(good, c[v.GOOD], 0.0)
         errors[k] = where(is_marked, math.nan, sqrt(variance))
@@ -325,8 +156,7 @@ def _use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
     """Replace the classic errors, and any covariance factor that is wanted, by the sandwich's."""
     kind, rows = sandwich.kind, lanes.notes[v.ROWS]
     _adjust_residuals(lanes, kind)
-    if kind == CLUSTER or not sandwich.linear:
-        _mark_unreplicated(job, lanes, sandwich)
+    mark_unreplicated(job, lanes, sandwich)
     find_pulls(lanes)
     rows += min(sandwich.table[rows], rows) if kind == HAC else 0
     _apply_scores(lanes, (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH)

@@ -240,11 +240,11 @@ def advance(layout: Layout, state: Floats, work: Floats, finished: int) -> int:
 
 @kernel
 def run(
-    layout: Layout, table: Ints, state: Floats, rows: int, stage: int, job: Pass, work: Floats
+    layout: Layout, descriptors: Ints, state: Floats, rows: int, stage: int, job: Pass, work: Floats
 ) -> int:
     """Drive a small fit on this thread until it stops or, with `lazy_jacobian`, for one pass."""
     while True:
-        pass_once(layout, table, state, rows, job, state + s.total_at(layout), work)
+        pass_once(layout, descriptors, state, rows, job, state + s.total_at(layout), work)
         stage = advance(layout, state, work, stage)
         if (stage >= DONE) | (s.controls_of(layout, state).lazy_jacobian != 0):
             return stage
