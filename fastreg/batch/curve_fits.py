@@ -289,11 +289,13 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
 
     def _new_rows(self, new: Any, by: Any, weights: Any) -> tuple[NewRows, Any]:
         """Return the new rows of each fit, with the x that all of them get, if there is one."""
-        old = self._fitter.x
+        old, units = self._fitter.x, self._fitter.weight_units
         if old.reader and isinstance(weights, str):
             from ..data.table import Table
 
-            weights = Table("new", new, [weights]).variable(weights, "weights").numbers
+            column = Table("new", new, [weights]).variable(weights, "weights")
+            weights = column.in_units(units).numbers
+        weights = in_units("weights", weights, units)
         by, x = keys_of(self, new, by, old.reader is not None), None
         if by is None and getattr(new, "ndim", 0) > 2 and old.pack:
             check_labels({"new": (new, "pn"), "weights": (weights, "n")}, self._axes)
@@ -302,7 +304,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 raise ValueError(f"new must be stacked as (..., {len(old.columns)}, m), as x was")
             if old.units and units_of(new):
                 each = old.units if isinstance(old.units, tuple) else [old.units] * len(old.columns)
-                scaled = (to_array("new", in_units("new", new, units)) for units in each)
+                scaled = (to_array("new", in_units("new", new, own)) for own in each)
                 stack = np.stack([values[..., j, :] for j, values in enumerate(scaled)], axis=-1)
         else:
             x, known = like(old, new)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -382,6 +382,9 @@ class LikelihoodBatch(BatchFit, InformationCriteria):
     loglik: Any
     #: The number of parameters that count besides the coefficients.
     _nuisance: Any
+    if TYPE_CHECKING:  # A single fit's are numbers.
+        aic: Any
+        bic: Any
 
     @property
     def _parameters(self) -> Array:

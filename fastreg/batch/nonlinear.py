@@ -95,6 +95,7 @@ def nls(
     fitter.formula = formula
     fitter.column_names = problems.parts["x"].names if "x" in problems.parts else None
     fitter.weights_column = weights if isinstance(weights, str) else None
+    fitter.weight_units = None if weights is None else problems.parts["weights"].units
     fitter.read_model(problems)
     if fitter.trace and fitter.trace.captured:
         problems = _with_captured(problems, fitter.trace.captured)
@@ -147,6 +148,8 @@ def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
                 known = None  # It may have a row for each problem, which the caller checks.
     problems = stacked({"y": response, "x": columns, "weights": to_column("weights", weights)})
     problems.label(check_labels(labelled))
+    if weights is not None:
+        problems.parts["weights"].units = units_of(weights)
     if known and known.index is not None:
         problems.check_aligned([known])
     return problems, form

@@ -152,3 +152,15 @@ def test_levels_with_one_row_need_no_single_fits(rng, cov, shared, monkeypatch):
     expected = [fr.ols(X[b % len(X)], y[b], cov=cov).se for b in range(11)]
     monkeypatch.setattr("fastreg.inference.covariance.unreplicated.find", None)
     assert_allclose(fr.batch.ols(X, y, cov=cov).se, expected, 1e-8)
+
+
+def test_a_curve_formula_converts_new_columns_to_its_units(data):
+    x, w = data.x.to_numpy(), data.w.to_numpy()
+    table = {"x": Quantity(x, "m"), "w": Quantity(w, "ms"), "y": data.y, "g": ["u"] * 240}
+    new = table | {"x": Quantity(x / 1e3, "km"), "w": Quantity(w / 1e3, "s")}
+    arguments = {"start": {"a": 1, "b": 1}, "weights": "w"}
+    fit = fr.nls("y ~ a * x + b", table, **arguments)
+    fits = fr.batch.nls("y ~ a * x + b", table, by="g", **arguments)
+    expected = fit.predict(table, interval="prediction")
+    for each in fit, fit.compact(), fits, fits["u"]:
+        assert_allclose(each.predict(new, interval="prediction"), expected, 1e-6)

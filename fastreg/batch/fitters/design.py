@@ -13,6 +13,7 @@ from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.linear import LinearPasses
 from fastreg_kernels.batch.reweighted import Reweighted
 from fastreg_kernels.batch.rows import hand_over
+from fastreg_kernels.batch.unreplicated_lanes import Sandwich
 from fastreg_kernels.engine.layout import Layout, plan
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
@@ -137,7 +138,7 @@ class DesignFitter(Fitter):
             found += [max(2.0 ** (1 - bits), TOLERANCE)] * count
         return np.array(found)
 
-    def sandwich(self, rows: int, linear: bool) -> unreplicated_lanes.Sandwich:
+    def sandwich(self, rows: int, linear: bool) -> Sandwich:
         """Return a thread's means of finding the covariance in lanes of up to so many rows."""
         table = slots = _NO_TABLE
         if self.cov == "cluster":
@@ -145,9 +146,7 @@ class DesignFitter(Fitter):
             slots = np.full(table.max() + 1, -1)
         elif self.cov == "HAC":
             table = np.array([self._lags(n) for n in range(rows + 1)])
-        return bundle(
-            unreplicated_lanes.Sandwich, _LANE_COVARIANCES[self.cov], linear, table, slots
-        )
+        return bundle(Sandwich, _LANE_COVARIANCES[self.cov], linear, table, slots)
 
     def _lags(self, rows: int) -> int:
         return min(count_lags(self.options["lags"], rows), rows)

@@ -84,13 +84,13 @@ def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -
 
     table = Table("data", parts["data"])
     if left.columns != [left.text.strip()]:
-        given = vectors(read_columns(left.columns, left.times, table))
+        given = vectors(read_columns(left.units, left.times, table))
         x = tuple(column.astype(np.float64) for column in given)
         if not is_by_row(Model(left, (), {}), x, table.rows, np.empty(0)):
             raise NeedsMemoryError.of("a response that depends on other rows")
     weights = to_named("weights", parts.get("weights", weights), table)
     return join_columns(
-        read_columns(model.columns, model.times, table), read_response(left, table), weights, drop
+        read_columns(model.units, model.times, table), read_response(left, table), weights, drop
     )
 
 

@@ -92,6 +92,8 @@ class Expression:
         self.captured = Captured()
         #: The dtypes of columns of dates or durations. The solver holds those as microseconds.
         self.times: dict[str, Any] = {}
+        #: The physical units of each column, or None for plain numbers.
+        self.units: dict[str, str | None] = {}
         for name in _compile(text)[1]:
             bare = name.removesuffix("()")
             if name in parameters:
@@ -99,6 +101,7 @@ class Expression:
             if name in table.keys or (name == bare and _find_level(name, table)):
                 self.columns.append(name)
                 column = table.variable(name, "the formula")
+                self.units[name] = column.units
                 if column.kind == "time" and column.times.dtype.kind in "Mm":
                     self.times[name] = column.times.dtype
             elif name != bare and (value := _builtin(name)) is not None:
@@ -122,7 +125,7 @@ class Expression:
 
     def check_times(self, table: Table) -> None:
         """Raise unless the expression makes numbers of its dates and durations."""
-        x = vectors(read_columns(self.columns, self.times, table))
+        x = vectors(read_columns(self.units, self.times, table))
         try:
             with np.errstate(all="ignore"):
                 kind = np.asarray(self(x, *np.ones(len(self.parameters)))).dtype.kind
@@ -163,32 +166,34 @@ def _to_times(microseconds: Array, dtype: Any) -> pd.Series:
     return times.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else times
 
 
-def _numbers(table: Table, name: str, time_dtype: Any) -> Array:
-    """Return a column as numbers. `time_dtype` is its dtype in the fit, if it held times."""
+def _numbers(table: Table, name: str, units: str | None, time_dtype: Any) -> Array:
+    """Return a column as numbers, given its units in the fit, and its dtype if it held times."""
     column = table.variable(name, "the formula")
     if time_dtype is None:
-        return column.numbers
+        return column.in_units(units).numbers
     if column.kind != "time" or column.times.dtype.kind != time_dtype.kind:
         kind = "dates" if time_dtype.kind == "M" else "durations"
         raise TypeError(f"{column.place} must hold {kind}, as it did in the fit")
     return _to_microseconds(as_in_fit(column.times, time_dtype))
 
 
-def read_columns(names: Sequence[str], times: Mapping[str, Any], table: Table) -> Columns:
-    """Return the named columns as numbers. `times` is as in `Expression`."""
+def read_columns(
+    units: Mapping[str, str | None], times: Mapping[str, Any], table: Table
+) -> Columns:
+    """Return an `Expression`'s columns as numbers, given its `units` and `times`."""
     return Columns.from_blocks(
         table.argument,
         table.rows,
-        [(_numbers(table, name, times.get(name)), 1) for name in names],
-        names=tuple(names),
+        [(_numbers(table, name, own, times.get(name)), 1) for name, own in units.items()],
+        names=tuple(units),
         library=table.library,
         index=table.index,
         table=table.native,
     )
 
 
-def _read_new(names: Sequence[str], times: Mapping[str, Any], new: Any) -> Columns:
-    return read_columns(names, times, Table("new", new, names))
+def _read_new(units: Mapping[str, str | None], times: Mapping[str, Any], new: Any) -> Columns:
+    return read_columns(units, times, Table("new", new, list(units)))
 
 
 @lru_cache(maxsize=256)
@@ -229,7 +234,7 @@ def read_sides(formula: str, table: Table, start: Any, fixed: Any) -> tuple[Expr
 def read_response(left: Expression, table: Table) -> Columns:
     """Return the values of the formula's left side."""
     label = left.text.strip().strip("`")
-    given = vectors(read_columns(left.columns, left.times, table))
+    given = vectors(read_columns(left.units, left.times, table))
     if left.columns == [label]:
         values = given[0]
     else:
@@ -242,7 +247,7 @@ def read_response(left: Expression, table: Table) -> Columns:
 
 def formula_predictors(model: Expression, x: Columns) -> Predictors:
     """Return a formula's columns as its model's x, which can read new tables too."""
-    return Predictors(vectors(x), tuple, None, partial(_read_new, model.columns, model.times))
+    return Predictors(vectors(x), tuple, None, partial(_read_new, model.units, model.times))
 
 
 def read_formula(
@@ -251,6 +256,6 @@ def read_formula(
     """Return the model, its x for the solver and as the caller knows it, y and the weights."""
     table = Table("data", data)
     left, model = read_sides(formula, table, start, fixed)
-    y, x = read_response(left, table), read_columns(model.columns, model.times, table)
+    y, x = read_response(left, table), read_columns(model.units, model.times, table)
     x.inputs = table.columns_read()
     return model, formula_predictors(model, x), x, y, to_named("weights", weights, table)

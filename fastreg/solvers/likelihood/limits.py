@@ -29,9 +29,11 @@ def profile_limits(
     Wald's limit is absurdly far out.
     """
     limits, best = np.full((len(coef), 2), np.nan), np.nan_to_num(coef)
-    for j in np.flatnonzero(np.diagonal(cov) > 0).tolist():
-        # Where the other coefficients would go if the objective were quadratic.
-        path, wald = np.nan_to_num(cov[j] / cov[j, j]), rise * math.sqrt(cov[j, j])
+    variances = np.diagonal(cov)
+    # Where the other coefficients would go if the objective were quadratic.
+    paths = np.nan_to_num(cov / np.where(variances > 0, variances, np.nan)[:, None])
+    for j in np.flatnonzero(variances > 0).tolist():
+        path, wald = paths[j], rise * math.sqrt(variances[j])
         first = abs(best[j]) / 2 if level and 0 < 1e3 * abs(best[j]) < wald else wald
         for side, sign in enumerate((-1, 1)):
             end = sign * math.inf if bounds is None else bounds[side, j]
@@ -56,12 +58,13 @@ def _distance_to_limit(
     this one, `first` is the distance to try first, and `room` is that to the bound.
     """
     inside, inner, outside, last, last_root = 0.0, best, math.inf, 0.0, 0.0
-    trial, sign, span, misses = min(first, room), path[j], max(first, abs(best[j])), 0
+    sign, centre = path.item(j), best.item(j)
+    trial, span, misses = min(first, room), max(first, abs(centre)), 0
     for _ in range(200):
         if trial <= inside:
             return inside
         start = inner + (trial - inside) * path
-        start[j] = best[j] + sign * trial
+        start[j] = centre + sign * trial
         gain, found = constrained(j, start)
         root = math.sqrt(max(gain, 0.0))
         if root < rise:
