@@ -37,10 +37,11 @@ def constant_coefficients(rows: Rows) -> Array | None:
 
 def from_fit_of_ones(solution: Solution) -> Array | None:
     """Return `constant_coefficients`, given the least-squares fit to a response of ones."""
-    layout, state = solution.layout, solution.state
+    if _clearly_varies(solution):
+        return None
     units = solution.column_scales / solution.response_scales
     coef = np.nan_to_num(solution.coefficients(flat=True)) / units
-    rounding = state[layout.length :][: layout.p] * state[layout.tolerance :][: layout.p]
+    rounding = solution.lengths * solution.tolerances
     found = combination(coef, np.sqrt(solution.rss[0]), rounding, solution.inverse())
     return found * units if found.any() else None
 
@@ -67,8 +68,12 @@ def _varies_in_a_sample(rows: Rows) -> bool:
     if not len(sample):
         return False
     solution = least_squares(MemoryRows(Columns("X", sample), Columns("y", np.ones(len(sample)))))
-    return bool(solution.unscaled_rss()[0] > _ROUGHLY**2 * len(sample))
+    return _clearly_varies(solution)
+
+
+def _clearly_varies(fit_of_ones: Solution) -> bool:
+    return math.sqrt(fit_of_ones.rss.item(0)) > _ROUGHLY * fit_of_ones.response_lengths.item(0)
 
 
 def _with_ones(rows: Rows, _: int) -> Rows:
-    return rows.with_response(np.broadcast_to(1.0, rows.x.rows))
+    return rows.with_response(np.ones(rows.x.rows, np.int8))

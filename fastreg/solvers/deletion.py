@@ -117,8 +117,9 @@ def reduce_with_refits(
     while True:
         attempt = partial(_attempt, function, solution, dict(known))
         result, wanted = rows.map_reduce(attempt, partial(_merge, merge), partial(_finish, finish))
-        if wanted:
-            known.update(refit_without(rows, solution, sorted(wanted)))
+        if not wanted:
+            return result
+        known.update(refit_without(rows, solution, sorted(wanted)))
         if not any(known[row].is_defined for row in wanted):
             return result
 

@@ -35,18 +35,18 @@ def null_vectors_of_halves(rows: Rows, role: str, way: int, kept: Array) -> Arra
 
 def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> Array:
     codes = chunk.roles[role][way].codes
-    design = chunk.with_response(np.zeros(len(codes), np.int8), weighted=False)
-    return np.vstack([_null_vectors(design, codes & 1 == parity, kept) for parity in range(2)])
+    design = chunk.with_response(np.ones(len(codes), np.int8), weighted=False)
+    return np.concatenate([_null_vectors(design, codes & 1 == parity, kept) for parity in (0, 1)])
 
 
 def _some_rows(design: Rows, half: Array) -> Rows:
     """Return enough of a half's rows to show its rank, unless some column is rarely non-zero."""
     if sparse_form(design):  # A copy of some rows would be dense.
         return design.reweighted(design.row_weights() * half)
-    positions = np.flatnonzero(half & (design.row_weights() > 0) if design.weights else half)
+    positions = (half & (design.row_weights() > 0) if design.weights else half).nonzero()[0]
     if len(positions) > (most := _ROWS_PER_COLUMN * design.layout.p):
         positions = positions[np.arange(most) * _STRIDE % len(positions)]
-    x, y = Columns("X", design.x.take(positions)), Columns("y", np.zeros(len(positions)))
+    x, y = Columns("X", design.x.take(positions)), Columns("y", np.ones(len(positions)))
     return MemoryRows(x, y, None, None, design.intercept, design.drop)
 
 
@@ -59,7 +59,7 @@ def _null_vectors(design: Rows, half: Array, kept: Array) -> Array:
         solution = None
     if not (solution and solution.condition < _CLEAR_RANK):
         return np.eye(len(kept))
-    if not len(lost := np.flatnonzero(kept & ~solution.kept)):
+    if not len(lost := (kept & ~solution.kept).nonzero()[0]):
         return np.empty((0, len(kept)))
     # Each lost column is a combination of the others, whose multiples R gives.
     vectors = -(solution.inverse() @ solution.design_factor()[:, lost]).T * solution.column_scales

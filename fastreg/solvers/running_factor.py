@@ -20,6 +20,8 @@ from .constant import from_fit_of_ones
 from .qr import factorise
 from .solution import Solution
 
+_ONE = np.ones(1)
+
 
 class RunningFactor:
     """[R, Qᵀy] of some rows, with the residuals' sums of squares. It is never changed.
@@ -35,7 +37,7 @@ class RunningFactor:
         """Return the factor of rows in memory."""
         x, y, weights, offset = rows.parts
         if not rows.intercept:
-            blocks = *x.blocks, (np.broadcast_to(1.0, x.rows), 1)
+            blocks = *x.blocks, (np.ndarray(x.rows, buffer=_ONE, strides=(0,)), 1)
             x = Columns.from_blocks(x.argument, x.rows, blocks, names=x.names, index=x.index)
             rows = MemoryRows(x, y, weights, offset, False, rows.drop)
         return cls(_layout_like(rows.layout, rows.layout.p, rows.layout.k), factorise(rows))
@@ -56,9 +58,8 @@ class RunningFactor:
         sides = [_Parts(layout, factor._state.copy()) for factor in (self, other)]
         first, second = sides
         if first.n_obs and second.n_obs:
-            if np.count_nonzero(
-                first.scales != second.scales
-            ):  # A column of zeros can take any scale.
+            if np.count_nonzero(first.scales != second.scales):
+                # A column of zeros can take any scale.
                 used = (np.where(side.in_use(), side.scales, np.inf) for side in sides)
                 scales = np.minimum(*used)
                 for side in sides:
@@ -93,15 +94,18 @@ class RunningFactor:
         """Return the fit of some later columns to those before the column of ones."""
         whole, old = self._layout, _Parts(self._layout, self._state)
         p, k = whole.p - 1, len(responses)
-        layout, columns = _layout_like(whole, p, k), [*range(p), *responses]
-        new = _Parts(layout, np.zeros(layout.state_size))
+        layout, later = _layout_like(whole, p, k), slice(responses.start, responses.stop)
+        new, columns = (
+            _Parts(layout, np.zeros(layout.state_size)),
+            np.array([*range(p), *responses]),
+        )
         new.state[layout.scale : layout.shift] = 1
-        for part in ("scales", "shifts", "tolerances"):
-            getattr(new, part)[: p + k] = getattr(old, part)[columns]
+        new.scales[: p + k], new.tolerances[: p + k] = old.scales[columns], old.tolerances[columns]
+        new.shifts[: p + k] = old.shifts[columns]
         new.scales[-1], new.counts[:] = old.scales[-1], old.counts
         new.tolerances[layout.columns :] = old.tolerances[whole.columns :]
-        new.r[:p, : p + k] = old.r[:p, columns]
-        new.tails[p : p + k] = old.tails[responses] + np.square(old.r[p:, responses]).sum(axis=0)
+        new.r[:p, : p + k] = old.r[:p].take(columns, axis=1)
+        new.tails[p : p + k] = old.tails[later] + np.vecdot(below := old.r[p:, later].T, below)
         return _solve(layout, new.state)
 
 
@@ -125,13 +129,13 @@ class _Parts:
         self.total = state[layout.factor :]
         self.r = self.total[: layout.tails].reshape(-1, columns)
         #: Each column's sum of squares that lies below the last row of `r`.
-        self.tails = self.total[layout.tails :][:columns]
+        self.tails = self.total[layout.tails : layout.tails + columns]
         self.counts = self.total[layout.counts :]
         #: Of each column, and then of the weights.
-        self.scales = state[layout.scale :][: columns + WEIGHT + 1]
-        self.shifts = state[layout.shift :][:columns]
+        self.scales = state[layout.scale : layout.scale + columns + WEIGHT + 1]
+        self.shifts = state[layout.shift : layout.shift + columns]
         self.tolerances = state[layout.tolerance : layout.inverse]
-        self.n_obs = self.counts[parts.USED]
+        self.n_obs = self.counts.item(parts.USED)
 
     def in_use(self) -> Array:
         """Return whether each of `scales` has anything but zeros to scale."""

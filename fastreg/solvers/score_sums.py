@@ -33,7 +33,7 @@ class GroupSums:
         #: Of shape (responses, groups, p).
         self.sums = sums
         #: Each group's label as the caller gave it: one array, or two for the cells of two crossed
-        #: groupings. The groups are in no particular order.
+        #: groupings. The groups are in no particular order, and a categorical's is not kept.
         self.labels = labels
 
     def merge(self, other: "GroupSums") -> "GroupSums":

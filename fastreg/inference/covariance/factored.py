@@ -16,6 +16,7 @@ from .unreplicated import ORTHOGONAL, Unreplicated
 
 #: A covariance of q equations is singular if it has a variance under q times this share of another.
 _SINGULAR = 1e-14
+_ONE = np.ones(1)
 
 
 class Sandwich(NamedTuple):
@@ -110,7 +111,7 @@ class FactoredCovariance(NamedTuple):
             basis, triangle = np.linalg.qr(whitened.mT)
             gaps = _solve_transposed(triangle, gaps)
             squares, count = self._sandwich_wald(lambda z: z @ basis, gaps, partial)
-        least = math.sqrt(_SINGULAR) * np.abs(whitened).max(axis=-1) if self.is_root_robust else 0
+        least = np.sqrt(_SINGULAR * _squares(whitened)) if self.is_root_robust else 0
         is_singular = (np.abs(triangle.diagonal(0, -2, -1)) <= least).any(axis=-1)
         return np.where(undefined | is_singular, np.nan, squares), count
 
@@ -175,7 +176,8 @@ def factored_covariance(
     """
     root, kept, columns = solution.inverse(), solution.kept, solution.column_scales
     scales: Any = solution.response_scales
-    variance: Any = solution.variance
+    # Beside a sandwich, the classic variance serves only as a scale for what is unreplicated.
+    variance: Any = _ONE if sandwich and not sandwich.unreplicated else solution.variance
     if flat:
         scales, variance = scales.item(0), variance.item(0)
     if sandwich is None:
@@ -231,7 +233,7 @@ def _solve_transposed(triangles: Array, sides: Array) -> Array:
     """Return R⁻ᵀ s for each upper triangle R and vector s, by forward substitution."""
     solved = np.empty_like(sides)
     for i in range(sides.shape[-1]):
-        known = np.einsum("...j,...j->...", triangles[..., :i, i], solved[..., :i]) if i else 0
+        known = np.vecdot(triangles[..., :i, i], solved[..., :i]) if i else 0
         solved[..., i] = (sides[..., i] - known) / triangles[..., i, i]
     return solved
 

@@ -7,7 +7,7 @@ A new `CovEstimator` is made known to every model here: add it to `ESTIMATORS`, 
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import cache
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, SupportsIndex, TypeAlias, TypedDict
 
 from ...support.types import KeysLike
 from .clustered import Clustered
@@ -27,7 +27,7 @@ class CovOptions(TypedDict, total=False):
     #: For `cov="cluster"`: a label for each row, or two sets of them.
     clusters: KeysLike | None
     #: For `cov="HAC"`: the longest lag at which errors may be correlated.
-    lags: int | None
+    lags: SupportsIndex | None
 
 
 @cache

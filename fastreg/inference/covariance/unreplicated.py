@@ -32,6 +32,8 @@ _NEGLIGIBLE = 1e-6
 #: Noise is uniform on the 16-bit integers, which take little memory. This is its spread.
 _NOISE_SD = 2**15 / 3**0.5
 _MOST_NOISE = 1 << 25
+#: The rank of up to this many groups' scores costs little to find.
+_FEW_GROUPS = 128
 _TINY = np.finfo(float).tiny
 #: x·b is taken for zero if the cosine between the whitened x and b is under this.
 ORTHOGONAL = 1e-8
@@ -118,7 +120,7 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
     """
     groups, p = len(factor), rows.layout.p
     candidates, doubtful = None, 0
-    if 2 * groups < p and _fills_its_rows(factor):
+    if groups < max(p / 2, _FEW_GROUPS) and _fills_its_rows(factor):
         halves = null_vectors_of_halves(rows, role, way, fitted.kept)
         if not len(halves):
             return halves
@@ -132,19 +134,19 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
         *factors, kept_back = factors_by_group(noise, solution, role, way).factors
         if not attempt:
             search = _NullSpaceSearch(solution, candidates)
-        search.add(np.vstack(factors) / _NOISE_SD)
-        if search.is_confirmed_by(kept_back / _NOISE_SD):
+        search.add(np.vstack(factors))
+        if search.is_confirmed_by(kept_back):
             break
-        search.add(kept_back / _NOISE_SD)
+        search.add(kept_back)
         doubtful = search.dimension
     return _cleaned(search.null_vectors(), search.inverse, solution)
 
 
 def _fills_its_rows(factor: Array) -> bool:
-    """Return whether the groups' scores span all that so few can, given that they sum to zero."""
-    gram = factor @ factor.T
+    """Return whether the groups' scores span all that they can, given that they sum to zero."""
+    gram, most = factor @ factor.T, min(len(factor) - 1, factor.shape[1])
     largest = gram.diagonal().max()
-    return not largest > 0 or _pivoted_cholesky(gram / largest)[2] >= len(factor) - 1
+    return not largest > 0 or _pivoted_cholesky(gram / largest)[2] >= most
 
 
 def _with_noise(attempt: int, draws: int, chunk: Rows, first_row: int) -> Rows:
@@ -160,7 +162,8 @@ def _cleaned(span: Array, inverse: Array, solution: Solution) -> Array:
     Their whitened lengths are about 1, so an entry is measured against its standard error.
     """
     sizes = np.abs(span).max(axis=0, initial=0)
-    return span * (sizes > _NEGLIGIBLE * np.linalg.norm(inverse, axis=1)) * solution.column_scales
+    is_clear = sizes > _NEGLIGIBLE * np.sqrt(np.vecdot(inverse, inverse))
+    return span * (is_clear * solution.column_scales)
 
 
 def _pivoted_cholesky(gram: Array) -> tuple[Array, Array, int]:
@@ -181,7 +184,7 @@ class _NullSpaceSearch:
         kept, self.inverse = solution.kept, solution.inverse()
         #: Orthonormal whitened columns, in whose coordinates the meat is kept.
         self._axes: Array | None = None
-        self._meat = np.asfortranarray(np.diag(1.0 * ~kept))
+        self._meat = np.diag(1.0 * ~kept).T  # in Fortran's order, for BLAS to update in place
         if candidates is not None:
             scaled = (candidates / solution.column_scales).T[kept]
             whitened = solve_triangular(self.inverse[np.ix_(kept, kept)], scaled)
@@ -193,11 +196,11 @@ class _NullSpaceSearch:
         return rows if self._axes is None else rows @ self._axes
 
     def add(self, factor: Array) -> None:
-        """Add FᵀF to the meat, and find its null space anew."""
+        """Add FᵀF for scores of noise to the meat, and find its null space anew."""
         from scipy.linalg import solve_triangular
         from scipy.linalg.blas import dsyrk
 
-        dsyrk(1.0, self._along_axes(factor).T, 1.0, self._meat, overwrite_c=True)
+        dsyrk(_NOISE_SD**-2, self._along_axes(factor).T, 1.0, self._meat, overwrite_c=True)
         root, order, rank = _pivoted_cholesky(self._meat)
         # A null vector is 1 at one free coordinate, and minus a column of `_ties` at the others.
         self._bound, self._free = order[:rank], order[rank:]
@@ -211,7 +214,7 @@ class _NullSpaceSearch:
     def is_confirmed_by(self, factor: Array) -> bool:
         """Return whether every null vector so far is also one of this factor."""
         squares = np.square(self._times_null_vectors(factor)).sum(axis=0)
-        return bool((squares <= (10 * _NEGLIGIBLE) ** 2).all())
+        return bool((squares <= (10 * _NEGLIGIBLE * _NOISE_SD) ** 2).all())
 
     def null_vectors(self) -> Array:
         """Return the null vectors as rows of scaled coefficients."""

@@ -16,7 +16,7 @@ from ...support.frozen import Frozen, lazy, quiet
 
 #: The measures that are scaled by the model's own variance. The others use that of the residuals.
 BY_MODEL_VARIANCE = ("cooks_distance", "std_resid")
-#: The measures in a table of the most influential rows.
+#: These measures make the table of the most influential rows.
 TOP_MEASURES = ("leverage", "cooks_distance", "student_resid", "dffits")
 
 
@@ -183,8 +183,8 @@ def to_top_count(k: SupportsIndex) -> int:
 def most_influential(cooks: Array, leverage: Array, k: int) -> Array:
     """Return the positions of up to `k` rows: those of leverage 1, then by Cook's distance."""
     key = -cooks
-    undefined = np.flatnonzero(np.isnan(key))
+    undefined = np.isnan(key).nonzero()[0]
     key[undefined[leverage[undefined] > NEARLY_ONE]] = -np.inf
-    rows = np.sort(np.argpartition(key, k)[:k]) if k < len(key) else np.arange(len(key))
-    rows = rows[np.argsort(key[rows], kind="stable")]
+    rows = np.sort(key.argpartition(k)[:k]) if k < len(key) else np.arange(len(key))
+    rows = rows[key[rows].argsort(kind="stable")]
     return rows[~np.isnan(key[rows])]

@@ -75,7 +75,7 @@ class Influence(Diagnostics):
         if name not in BY_MODEL_VARIANCE:
             self._sum_own_squares()
         values = self._gather(partial(_rows_first, name, self._flat))
-        return values if self._flat else np.moveaxis(values, 0, 1)
+        return values if self._flat else values.swapaxes(0, 1)
 
     def top(self, k: int = 10) -> Frame:
         """Return a table of the `k` rows with the largest Cook's distance, largest first.
@@ -229,7 +229,7 @@ class _ChunkMeasures(RowMeasures):
     @property
     def weightless(self) -> Array:
         roots = self._residuals.values.sqrt_weights
-        return np.flatnonzero((self._pick(roots) if len(roots) else roots) == 0)
+        return ((self._pick(roots) if len(roots) else roots) == 0).nonzero()[0]
 
     def residuals(self, kind: str | None) -> Array:
         return self._pick(self._residuals.of_kind(kind))
@@ -277,7 +277,8 @@ class _ChunkMeasures(RowMeasures):
         picks = [most_influential(distances, leverage, k) for distances in cooks]
         responses = np.repeat(np.arange(len(picks)), list(map(len, picks)))
         rows = np.concatenate(picks)
-        distinct, places = np.unique(rows, return_inverse=True)
+        distinct = np.array(sorted(set(rows.tolist())), np.intp)
+        places = distinct.searchsorted(rows)
         some = _ChunkMeasures(self._fit, self._residuals, self._refits, distinct)
         columns = {"response": responses, "row": rows + self._residuals.chunk.first_row}
         columns |= {"leverage": leverage[rows], "cooks_distance": cooks[responses, rows]}
@@ -286,7 +287,7 @@ class _ChunkMeasures(RowMeasures):
 
 def _rows_first(name: str, flat: bool, measures: _ChunkMeasures) -> Array:
     values = measures.dfbetas() if name == "dfbetas" else measures.measure(name)
-    return values[0] if flat else np.moveaxis(values, 1, 0)
+    return values[0] if flat else values.swapaxes(0, 1)
 
 
 def _press(measures: _ChunkMeasures) -> Array:

@@ -149,12 +149,12 @@ class Accumulator:
         if not factor.n_obs:
             raise NoRowsError
         solution = factor.solve()
-        known = {} if self._intercept else {"_constant": factor.constant()}
         rows = solution.n_obs + solution.dropped
         x = _outline("X", rows, shape.columns, names=shape.names, library=shape.library)
         y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
         outline = MemoryRows(x, y, intercept=self._intercept)
-        fit = LinearFit(outline, solution, None, **known)
+        find_constant = None if self._intercept else factor.constant
+        fit = LinearFit(outline, solution, None, _find_constant=find_constant)
         warn_of_omissions(fit, outline)
         return fit._without_rows()
 

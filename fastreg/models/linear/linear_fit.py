@@ -1,6 +1,7 @@
 """The result of `ols`."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -32,6 +33,8 @@ class LinearFit(LikelihoodFit):
     """
 
     _normal = True
+    #: What finds `_constant` for a fit that never had its rows.
+    _find_constant: Callable[[], Array | None] | None = None
 
     @lazy
     def rss(self) -> Measure:
@@ -116,19 +119,20 @@ class LinearFit(LikelihoodFit):
         design has no constant at all, columns are not centred.
         """
         solution = self._solution
-        if solution.has_intercept:  # The solver has then found each column's spread already.
+        if solution.has_intercept or self._constant is None:  # The solver has found the spreads.
             factors = inflation_from_spreads(solution.inverse(shifted=True), solution.norms)
-            factors[0] = np.nan
+            factors[: solution.has_intercept] = np.nan
         else:
-            constant = self._constant
             factor = np.triu(solution.factor[:, : solution.n_columns]) * solution.kept[:, None]
-            ones = np.zeros(len(factor)) if constant is None else constant / solution.column_scales
+            ones = self._constant / solution.column_scales
             factors = inflation_factors(factor, self._cov_factors.root, ones)
         return np.where(solution.kept, factors, np.nan)
 
     @lazy
     def _constant(self) -> Array | None:
         """The coefficients that make a column of ones, if any do, when there is no intercept."""
+        if self._find_constant:
+            return self._find_constant()
         if (constant := constant_coefficients(self._rows())) is not None:
             self._solution.verify(self._rows())
         return constant

@@ -25,7 +25,8 @@ class ChiSquared(NamedTuple):
 
 def without_columns(fit: Fit, columns: Sequence[int], df: int) -> ChiSquared:
     """Return Wald's χ² for dropping these columns, which lowers the rank by `df`."""
-    estimated = np.intersect1d(columns, np.flatnonzero(fit._solution.kept)).astype(np.intp)
+    kept = fit._solution.kept
+    estimated = [j for j in columns if kept[j]]
     if df == len(estimated):  # No aliased column would take their place.
         squares, df = fit._estimates.wald_that_zero(estimated)
         return ChiSquared(squares.item(), df)
