@@ -1,1 +1,1 @@
-"""What fits share: inference, covariances, influence, predictions and reports."""
+"""What fits share: tests, covariances, influence and predictions."""

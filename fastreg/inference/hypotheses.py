@@ -100,11 +100,17 @@ def _pattern(name: str) -> str:
     return r"\s*".join(letters)
 
 
-def _position(word: str, names: Sequence[str]) -> int:
-    """Return the position of the name that is `word`: exactly, or else but for its spaces."""
+def positions_of(word: object, names: Sequence[str]) -> list[int]:
+    """Return the positions of the names that are `word`: exactly, or else but for their spaces."""
+    if not isinstance(word, str):
+        return []
     found = [j for j, name in enumerate(names) if name == word]
-    found = found or [j for j, name in enumerate(names) if _essence(name) == _essence(word)]
-    if len(found) != 1:
+    return found or [j for j, name in enumerate(names) if _essence(name) == _essence(word)]
+
+
+def _position(word: str, names: Sequence[str]) -> int:
+    """Return the position of the one coefficient that a hypothesis calls `word`."""
+    if len(found := positions_of(word, names)) != 1:
         problem = "names several coefficients" if found else "is not a coefficient"
         known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
         raise ValueError(f"{word!r} in hypothesis {problem}; the names are {known}")

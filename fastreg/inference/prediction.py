@@ -1,7 +1,7 @@
 """Predictions for new rows."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
 
 import numpy as np
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 #: Limits for the mean, or for a new response.
 Interval: TypeAlias = Literal["confidence", "prediction"]
+_INTERVALS = get_args(Interval)
 #: Whether a generalised linear model predicts the mean or the linear predictor.
 Scale: TypeAlias = Literal["response", "link"]
 
@@ -91,7 +92,7 @@ def check_interval(interval: Any, scale: Any, normal: bool, weights: Any = None)
     """Raise unless these arguments of `predict` are valid. `normal` is true of normal errors."""
     if not isinstance(scale, str) or scale not in ("response", "link"):
         raise ValueError(f'scale must be "response" or "link", not {scale!r}')
-    if not isinstance(interval, str | None) or interval not in (None, "confidence", "prediction"):
+    if interval is not None and not (isinstance(interval, str) and interval in _INTERVALS):
         raise ValueError(f'interval must be None, "confidence" or "prediction", not {interval!r}')
     if interval == "prediction" and not normal:
         raise ValueError('interval="prediction" needs a model with normal errors; use "confidence"')
@@ -169,20 +170,26 @@ def predict_at(
         return [checked(solution.fitted(rows), rows)]
     assert isinstance(solution, Solution)  # Only a solution that has R offers intervals.
     multiple = t_quantile(level, df_for_tests(solution, sandwich))
-    with quiet():
-        # New rows are read with a weight of 1, whatever the scale of the fit's weights.
-        if sandwich is None:
-            values = solution.per_row(rows, "fitted", "leverage")
-            variances = solution.variance[:, None] * values.leverage
-        else:
-            values = solution.per_row(rows, "fitted")
-            variances = _robust_variances(solution, sandwich, rows)
-        se = np.sqrt(variances) / solution.response_scales[:, None]
-        sigma = None
-        if interval == "prediction":
+    mean, se = _mean_and_se(solution, sandwich, rows)
+    sigma = None
+    if interval == "prediction":
+        with quiet():
             sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
     weights = None if precisions is None else precisions.take(slice(None))[:, 0]
-    return list(with_interval(checked(values.responses, rows), se, multiple, sigma, weights))
+    return list(with_interval(checked(mean, rows), se, multiple, sigma, weights))
+
+
+@quiet()
+def _mean_and_se(solution: Solution, sandwich: Sandwich | None, rows: Rows) -> tuple[Array, Array]:
+    """Return each response's mean at each new row, and its standard error."""
+    # New rows are read with a weight of 1, whatever the scale of the fit's weights.
+    if sandwich is None:
+        values = solution.per_row(rows, "fitted", "leverage")
+        variances = solution.variance[:, None] * values.leverage
+    else:
+        values = solution.per_row(rows, "fitted")
+        variances = _robust_variances(solution, sandwich, rows)
+    return values.responses, np.sqrt(variances) / solution.response_scales[:, None]
 
 
 def _robust_variances(solution: Solution, sandwich: Sandwich, rows: Rows) -> Array:

@@ -33,7 +33,7 @@ from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike
 
 
-class _Units(NamedTuple):
+class Units(NamedTuple):
     """The physical units of the arguments that were pint arrays."""
 
     x: str | None = None
@@ -250,12 +250,12 @@ class BaseFit(RowReports):
         return new_rows(self._solution.layout, self._spec or self._columns, new, offset)
 
     @lazy
-    def _units(self) -> _Units:
+    def _units(self) -> Units:
         """The units of the caller's arrays. `compact` stores them before the rows go."""
         if (rows := self._kept_rows) is None:
-            return _Units()
+            return Units()
         x, weights, offset = rows.x, rows.weights, rows.offset
-        return _Units(x.units, weights.units if weights else None, offset.units if offset else None)
+        return Units(x.units, weights.units if weights else None, offset.units if offset else None)
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         """Map the members of a `Prediction` from the linear predictor's scale to the mean's."""

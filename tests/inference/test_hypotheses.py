@@ -118,3 +118,23 @@ def test_a_spaced_difference_is_not_taken_for_a_name():
     fit = fr.ols(pd.DataFrame(X, columns=["a", "b", "a-b"]), y)
     assert_close(fit.test("a - b").p_value, fit.test("a = b").p_value)
     assert_close(fit.test("a-b").p_value, fit.p_values[3])
+
+
+def test_terms_may_be_named_with_other_spacing():
+    fit = fr.ols("y ~ I(x**2) + z", {"x": X[:, 0], "z": X[:, 1], "y": y})
+    assert "I(x ** 2)" in fr.step(fit, keep="I(x**2)", direction="forward").names
+    from matplotlib.figure import Figure
+
+    ax = Figure().add_subplot()
+    fit.plot_coef("I(x**2)", ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["I(x ** 2)"]
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("unit", [1, 1e-140, 1e140])
+def test_the_robust_f_statistic_is_the_test_of_all_slopes(intercept, unit):
+    columns = unit * np.column_stack([X[:, 0] + 1e4, 2 * X[:, 0] + 2e4, X[:, 1:]])
+    for response in y, np.column_stack([y, y**2]):
+        fit = fr.ols(columns, response, intercept=intercept, weights=np.exp(X[:, 1]), cov="HC1")
+        np.testing.assert_allclose(fit.f_statistic, fit.test("x1, x3, x4").statistic, rtol=1e-9)

@@ -185,7 +185,8 @@ class _Fit:
         return compiled.leverage_alone(chunk, self.solution)
 
     def sum_squares(self, chunk: Rows) -> Array:
-        return np.nansum(self.residuals_of(chunk).of_kind(self.definitions.for_others) ** 2, axis=1)
+        squares = np.square(self.residuals_of(chunk).of_kind(self.definitions.for_others))
+        return np.fmax(squares, 0, out=squares).sum(axis=1)  # A dropped row's NaN counts as 0.
 
     def apply(self, function: "Callable[[_ChunkMeasures], T]", chunk: Rows, refits: Refits) -> T:
         """Return a function of a chunk's measures, and note any rows that are to be refitted."""

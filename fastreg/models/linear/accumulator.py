@@ -6,12 +6,14 @@ import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
+from ...data.units import in_units
 from ...intake.arrays import array_rows
 from ...intake.inputs import check_options
 from ...rows.memory import MemoryRows
 from ...solvers.running_factor import RunningFactor
 from ...support.errors import NoRowsError
 from ...support.types import ArrayLike, DataLike, Missing
+from ..base_fit import Units
 from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
@@ -21,6 +23,7 @@ _WAITING = 1 << 16
 _HARMLESS = 1e100
 #: The room that a waiting chunk takes beyond its values.
 _OVERHEAD = 32
+_ARGUMENTS = "X", "y", "weights", "offset"
 
 
 class _Shape(NamedTuple):
@@ -33,6 +36,8 @@ class _Shape(NamedTuple):
     flat: bool
     offset: bool
     library: str | None
+    #: For each of `_ARGUMENTS`, the physical units if it was a pint array.
+    units: tuple[str | None, ...]
 
 
 class Accumulator:
@@ -85,7 +90,8 @@ class Accumulator:
     ) -> None:
         """Add rows, given as for `ols`. If they are refused, the accumulator is as it was.
 
-        Named columns match those of earlier chunks by name. A chunk may have no rows.
+        Named columns match those of earlier chunks by name, and pint arrays are converted to their
+        units. A chunk may have no rows.
 
         >>> import fastreg as fr
         >>> total = fr.Accumulator()
@@ -103,6 +109,8 @@ class Accumulator:
             )
         check_in_memory("Accumulator.update", X, y, weights, offset)
         known = self._seen[0] if self._seen else None
+        if known and any(known.units):
+            X, y, weights, offset = map(in_units, _ARGUMENTS, (X, y, weights, offset), known.units)
         x = to_columns("X", X, known and known.names)
         response = to_columns("y", y, None if not known or known.flat else known.response_names)
         check_aligned(x, [response])
@@ -110,7 +118,8 @@ class Accumulator:
             return
         rows = array_rows(x, response, self._intercept, weights, offset, self._drop)
         outcome = response.count, response.names, response.flat
-        shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library)
+        units = tuple([part.units if part else None for part in rows.parts])
+        shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library, units)
         self._check(shape, "the chunk")
         self._add(shape, RunningFactor.of(rows))
         plain = all(part is None or (part and part[0].kind in "biuf") for part in form)
@@ -154,7 +163,8 @@ class Accumulator:
         y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
         outline = MemoryRows(x, y, intercept=self._intercept)
         find_constant = None if self._intercept else factor.constant
-        fit = LinearFit(outline, solution, None, _find_constant=find_constant)
+        units = Units(shape.units[0], *shape.units[2:])
+        fit = LinearFit(outline, solution, None, _find_constant=find_constant, _units=units)
         warn_of_omissions(fit, outline)
         return fit._without_rows()
 
@@ -210,6 +220,11 @@ class Accumulator:
         for argument, names, earlier in named:
             if names and earlier and names != earlier:
                 raise ValueError(f"{argument} has the columns {names} in {name}, not {earlier}")
+        for argument, own, first in zip(_ARGUMENTS, shape.units, known.units, strict=True):
+            if own and first and own != first:
+                raise ValueError(
+                    f"{argument} is in {own} in {name}, but {first} in the earlier rows"
+                )
         if shape.offset != known.offset:
             raise ValueError("offset must be given with every chunk, or with none")
 
@@ -217,9 +232,10 @@ class Accumulator:
         """Take in more rows, along with any that were waiting."""
         if seen := self._everything():
             known, earlier = seen
-            shape = known._replace(  # Later chunks must match the first names that were seen.
+            shape = known._replace(  # Later chunks must match the first names and units seen.
                 names=known.names or shape.names,
                 response_names=known.response_names or shape.response_names,
+                units=tuple([a or b for a, b in zip(known.units, shape.units, strict=True)]),
             )
             factor = earlier.merge(factor)
         self._seen, self._waiting = (shape, factor), []

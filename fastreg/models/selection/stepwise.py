@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 
 from ...data.columns import Array
+from ...inference.hypotheses import positions_of
 from ...support.checks import check_choice, to_keys, to_number
 from ...support.frozen import quiet
 from ..generalised.glm_fit import GeneralisedFit
@@ -125,11 +126,13 @@ def _to_terms(fit: Any, keep: Any) -> set[int]:
     """Return the positions of the terms that `keep` names."""
     if not isinstance(keep, Iterable):
         raise TypeError(f"keep must hold the names of terms, not {keep!r}")
-    names, wanted = [term.name for term in fit.terms], to_keys("keep", keep)
-    if unknown := [name for name in wanted if name not in names]:
-        listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-        raise ValueError(f"keep names {unknown[0]!r}, but the terms are {listed}")
-    return {names.index(name) for name in wanted}
+    names, kept = [term.name for term in fit.terms], set()
+    for name in to_keys("keep", keep):
+        if not (found := positions_of(name, names)):
+            listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+            raise ValueError(f"keep names {name!r}, but the terms are {listed}")
+        kept.add(found[0])
+    return kept
 
 
 class Search:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ...inference.hypotheses import positions_of
 from ...support.checks import check_length, to_whole
 from ...support.words import label
 from ..protocols import ReportedWithRows
@@ -63,8 +64,8 @@ def choose(argument: str, value: Any, names: Sequence[str]) -> int:
     """Return the position of a name, or a position itself. None stands for the first."""
     if value is None:
         return 0
-    if isinstance(value, str) and value in names:
-        return names.index(value)
+    if found := positions_of(value, names):
+        return found[0]
     if isinstance(value, int | np.integer) and 0 <= to_whole(argument, value) < len(names):
         return int(value)
     listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
+from ...inference.hypotheses import positions_of
 from ...support.checks import to_keys
 from ..protocols import ReportedWithInference
 from ..tidying import coefficient_columns
@@ -28,11 +29,10 @@ def draw(
     if terms is None:
         chosen = list(range(len(names) > 1 and names[0] == "Intercept", len(names)))
     else:
-        whole = {term.name: term.columns for term in fit._spec.terms} if fit._spec else {}
-        chosen = []
+        whole, chosen = fit._spec.terms if fit._spec else (), []
         for term in to_keys("terms", terms):
-            is_whole = isinstance(term, str) and term in whole
-            chosen += whole[term] if is_whole else [choose("terms", term, names)]
+            found = positions_of(term, [own.name for own in whole])
+            chosen += whole[found[0]].columns if found else [choose("terms", term, names)]
     if not chosen:
         raise ValueError("terms is empty")
     table = coefficient_columns(fit, True, level, exponentiate, method)

@@ -14,6 +14,7 @@ from ...helpers.comparisons import (
     assert_same_fit,
     quietly,
 )
+from ...helpers.units import Quantity
 
 
 def filled(x, y, cuts, weights=None, **options):
@@ -136,3 +137,22 @@ def test_huge_float32_chunks_give_no_warning():
     for _ in range(2):
         total.update(X, 2 * X[:, 0])
     assert total.fit().coef[1] == pytest.approx(2)
+
+
+def test_later_chunks_and_new_rows_are_converted_to_the_first_units():
+    x, y, w, offset = np.random.default_rng(0).uniform(1, 2, (4, 40))
+    total, other = fr.Accumulator(), fr.Accumulator()
+
+    def add(accumulator, rows, scale, units):
+        X, Y, W, known = (Quantity(scale * part[rows], units) for part in (x, y, w, offset))
+        accumulator.update(X, Y, weights=W, offset=known)
+
+    add(total, slice(20), 1, "m")
+    add(total, slice(20, 40), 100, "cm")
+    fit, expected = total.fit(), fr.ols(x, y, weights=w, offset=offset)
+    np.testing.assert_allclose(fit.coef, expected.coef)
+    found = fit.predict(Quantity([300.0], "cm"), offset=Quantity([50.0], "cm"))
+    np.testing.assert_allclose(found, expected.predict([3], offset=[0.5]))
+    add(other, slice(20), 100, "cm")
+    with pytest.raises(ValueError, match="X is in cm in other, but m in the earlier rows"):
+        total.merge(other)
