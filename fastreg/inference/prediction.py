@@ -175,7 +175,7 @@ def predict_at(
     if interval == "prediction":
         with quiet():
             sigma = (np.sqrt(solution.variance) / solution.residual_scales)[:, None]
-    weights = None if precisions is None else precisions.take(slice(None))[:, 0]
+    weights = None if precisions is None else precisions.vector()
     return list(with_interval(checked(mean, rows), se, multiple, sigma, weights))
 
 

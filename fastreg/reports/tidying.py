@@ -166,7 +166,7 @@ def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
         before = observed.named_columns(rows.y, fit._response_names)
     x = observed.named_columns(rows.x)
     parts = {"(weights)": rows.weights, "(offset)": rows.offset}
-    after = {name: part.take(slice(None))[:, 0] for name, part in parts.items() if part}
+    after = {name: part.vector() for name, part in parts.items() if part}
     columns = _renamed(before, x) | x
     return columns | _renamed(after, columns)
 

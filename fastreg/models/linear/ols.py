@@ -5,6 +5,7 @@ from typing import Unpack
 
 import numpy as np
 
+from ...data.columns import Columns
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...intake.arguments import to_rows
 from ...intake.arrays import array_rows
@@ -17,6 +18,8 @@ from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
 _solve = partial(least_squares, final=True)
+#: Arguments of these types are neither formulas nor in chunks.
+_PLAIN = {np.ndarray, Columns, type(None)}
 
 
 @takes_formula
@@ -77,14 +80,16 @@ def ols(
         estimator, roles = choose_covariance("ols", cov, cov_options)
     # The fast path: plain arrays need none of the intake's choices, which a tiny fit would feel.
     if (
-        type(X) is type(y) is np.ndarray
+        type(X) in _PLAIN
+        and type(y) in _PLAIN
+        and type(weights) in _PLAIN
+        and type(offset) in _PLAIN
         and type(intercept) is bool
-        and weights is offset is None
-        and missing is None
+        and (missing is None or (type(missing) is str and missing == "drop"))
         and progress is None
         and not roles
     ):
-        rows = array_rows(X, y, intercept, None, None, False)
+        rows = array_rows(X, y, intercept, weights, offset, missing is not None)
         solution = least_squares(rows, True)
     else:
         inputs = Inputs(

@@ -43,7 +43,7 @@ def typical_offset(rows: Rows, in_fit: Array) -> float | None:
     spec = None if rows.x.spec and rows.x.spec.is_lagged else rows.x.spec
     if rows.offset is None or (spec and spec.offset is not True):
         return None
-    values = rows.offset.take(slice(None))[:, 0]
+    values = rows.offset.vector()
     if spec and spec.parsed.offsets:
         from ...formula.evaluation import Evaluator
 

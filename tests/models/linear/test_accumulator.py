@@ -148,11 +148,11 @@ def test_later_chunks_and_new_rows_are_converted_to_the_first_units():
         accumulator.update(X, Y, weights=W, offset=known)
 
     add(total, slice(20), 1, "m")
-    add(total, slice(20, 40), 100, "cm")
+    add(total, slice(20, 40), 1e-3, "km")
     fit, expected = total.fit(), fr.ols(x, y, weights=w, offset=offset)
     np.testing.assert_allclose(fit.coef, expected.coef)
-    found = fit.predict(Quantity([300.0], "cm"), offset=Quantity([50.0], "cm"))
+    found = fit.predict(Quantity([3e-3], "km"), offset=Quantity([5e-4], "km"))
     np.testing.assert_allclose(found, expected.predict([3], offset=[0.5]))
-    add(other, slice(20), 100, "cm")
-    with pytest.raises(ValueError, match="X is in cm in other, but m in the earlier rows"):
+    add(other, slice(20), 1e-3, "km")
+    with pytest.raises(ValueError, match="X is in km in other, but m in the earlier rows"):
         total.merge(other)
