@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -66,36 +67,47 @@ def curve_fit(
         problem = _to_problem(points, p0, bounds, method)
     except (ValueError, TypeError):  # SciPy has its own words for each.
         problem = None
-    result = None
+    solve = result = None
     minimise = to_minimiser(kwargs.get("loss", "linear"), kwargs.get("f_scale", 1.0))
     if problem and minimise and nan_policy in (None, "raise", "omit"):
         curve, start = problem
         trust_region = method in ("trf", "dogbox") or curve.bounds is not None
         if not kwargs or _are_served(kwargs, trust_region, len(start)):
             calls: Any = kwargs.get("maxfev") or kwargs.get("max_nfev")
-            result = estimate(
+            solve = partial(
+                estimate,
                 curve,
-                start,
-                minimise,
+                minimise=minimise,
                 absolute_sigma=absolute_sigma,
                 max_steps=int(calls) // (len(start) + 1) if calls else _MAX_STEPS,
                 # A full covariance for sigma should give the answer that its diagonal form would.
                 precise=curve.model.function is not points.f,
             )
+            result = solve(start)
     if result is not None and not full_output:
         return result
     from scipy.optimize import curve_fit as original
 
     f, jac, xdata, ydata, sigma = points
-    popt, pcov, *more = original(
-        f, xdata, ydata, p0 if result is None else result[0], sigma, absolute_sigma, check_finite,
-        bounds, method, jac, full_output=True, nan_policy=nan_policy, **kwargs,
-    )  # fmt: skip
-    if not np.isfinite(more[0]["fvec"]).all():  # MINPACK then returns the start.
-        raise ValueError(
-            "the residuals are not finite: xdata or ydata has a NaN or an infinity, or f gives one "
-            "at p0"
-        )
+
+    def by_scipy(first: Any) -> Any:
+        found = original(
+            f, xdata, ydata, first, sigma, absolute_sigma, check_finite, bounds, method, jac,
+            full_output=True, nan_policy=nan_policy, **kwargs,
+        )  # fmt: skip
+        if not np.isfinite(found[2]["fvec"]).all():  # MINPACK then returns the start.
+            raise ValueError(
+                "the residuals are not finite: xdata or ydata has a NaN or an infinity, or f gives "
+                "one at p0"
+            )
+        return found
+
+    popt, pcov, *more = by_scipy(p0 if result is None else result[0])
+    if solve and result is None and np.isfinite(pcov).all():
+        # From a start so hard, SciPy may report success far from any minimum.
+        result = solve(popt.tolist())
+        if result is not None and full_output:
+            more = by_scipy(result[0])[2:]
     if result is not None:
         popt, pcov = result
     elif problem and minimise:

@@ -180,3 +180,13 @@ def test_unidentified_parameters_have_no_covariance(method):
 def test_a_wrong_jacobian_is_set_aside():
     found = fr.curve_fit(opaque_decay, X, Y, START, jac=lambda *a: decay_jacobian(*a) * [1, 2, 1])
     assert_allclose(found[1], optimize.curve_fit(decay, X, Y, START)[1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("end", [55, 60])
+def test_a_false_success_of_scipy_is_carried_on_to_the_minimum(end):
+    t = np.linspace(0, end, 50)
+    arguments = (lambda t, a, b: a * np.exp(b * t)), t, np.exp(0.05 * t)
+    assert_allclose(fr.curve_fit(*arguments)[0], [1, 0.05])
+    popt, _, info, *_ = fr.curve_fit(*arguments, full_output=True)
+    assert_allclose(popt, [1, 0.05])
+    assert_allclose(info["fvec"], 0, atol=1e-9)
