@@ -28,14 +28,6 @@ def with_counts(rows: Rows, counts: Array) -> Rows:
     return rows.reweighted(counts * rows.row_weights() if rows.weights else counts)
 
 
-def full_rank(fit: Fit, rows: Rows) -> Solution:
-    """Return least squares on a resample, or raise if that has lost a column of the fit."""
-    plain = least_squares(rows)
-    if plain.rank < fit.rank:
-        raise RefitError(DEFICIENT)
-    return plain
-
-
 def identified(fit: Fit, coef: Array, design: Solution) -> Array:
     """Blank the coefficients whose meaning changed with the columns that a resample has lost.
 

@@ -30,11 +30,13 @@ class Batched:
         #: Resamples in a job.
         self.size = _BATCH // (scheme.rows * (self.p + 4))
         options: dict[str, Any] = {"intercept": rows.intercept, "progress": False}
+        options |= fit._settings._asdict()
         self.fit: Callable[[Array], tuple[Array, batch.BatchFit]]
         if isinstance(fit, RobustFit):
-            self.fit = partial(self._repeated, options | fit._settings)
+            corners = fit._settings.tuning
+            options["tuning"] = corners if len(corners) > 1 else corners[0]
+            self.fit = partial(self._repeated, options)
             return
-        options |= dict(zip(("l2", "tol", "max_iter"), fit._settings, strict=True))
         options |= {"family": fit.family, "link": fit.link}
         options["theta"] = None if fit._free_theta else fit.theta
         options["power"] = fit._family.power if fit.family == "tweedie" else None
@@ -73,7 +75,7 @@ def is_worthwhile(fit: Any, rows: Rows, n_rows: int) -> bool:
     if type(fit) is GeneralisedFit:
         suited = is_convex(fit._family)
     else:
-        suited = type(fit) is RobustFit and fit._settings["method"] == "m"
+        suited = type(fit) is RobustFit and fit._settings.method == "m"
     p = fit.coef.size
     return (
         suited and fit.converged and fit.rank == p > rows.intercept and n_rows * (p + 3) <= _SMALL

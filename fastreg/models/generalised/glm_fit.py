@@ -1,21 +1,24 @@
 """The result of `glm`."""
 
 import math
+from functools import partial
 from typing import Literal, Self, get_args
 
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.by_chunk import by_chunk
+from ...inference.estimability import own_rows
 from ...inference.influence.definitions import generalised
 from ...inference.influence.measures import Influence
 from ...inference.wald import t_quantile
 from ...reports import summary as text
+from ...rows.base import Rows
 from ...solvers.irls.family import FamilyLink
 from ...solvers.irls.glm import GlmOptions, at_final_weights, refit_glm
 from ...solvers.irls.likelihood import LikelihoodSums
 from ...solvers.irls.profile import profile_limits
 from ...solvers.irls.solution import ReweightedSolution
+from ...solvers.null_space import NullSpace
 from ...support.checks import check_choice
 from ...support.frozen import lazy
 from .. import refits
@@ -83,25 +86,19 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return (family.kernel, family.link, self._residual_unit) == ("gaussian", "identity", 1)
 
     @lazy
-    @by_chunk
     def fitted(self) -> Array:
         """The fitted means. They are NaN at dropped rows."""
-        return self._means()
+        rows = self._rows()
+        space = self._null_space if rows.weights else None
+        return rows.gather(partial(_means, self._family, self._solution, space))
 
     @lazy
-    @by_chunk
     def resid(self) -> Array:
         """The response residuals, y − `fitted`."""
         rows = self._rows()
-        assert rows.y is not None
-        means = self._means()  # anew, since that pass also shows whether y has changed
-        return np.subtract(rows.y.blocks[0][0].reshape(-1), means, out=means)
+        space = self._null_space if rows.weights else None
+        return rows.gather(partial(_response_residuals, self._family, self._solution, space))
 
-    def _means(self) -> Array:
-        eta = self._own_rows("fitted")[0]
-        return self._to_response([eta])[0]
-
-    @by_chunk
     def residuals(self, kind: ResidualKind = "deviance") -> Array:
         """Return the "deviance", "pearson", "working" or "response" residuals, as R defines them.
 
@@ -112,9 +109,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         check_choice("kind", kind, get_args(ResidualKind))
         if kind == "response":
             return self.resid
-        values = self._solution.rule_output(self._rows(), kind)[0]
-        values /= self._solution.response_scales[0] if kind == "working" else self._residual_unit
-        return values
+        unit = self._solution.response_scales[0] if kind == "working" else self._residual_unit
+        return self._rows().gather(partial(_rule_residuals, self._solution, kind, unit))
 
     def influence(self) -> Influence:
         """Return one-step deletion diagnostics, from the last weighted fit.
@@ -186,3 +182,27 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
             *([] if math.isnan(self.aic) else [f"AIC: {number(float(self.aic), 7)}"]),
             self._progress(),
         ]
+
+
+def _means(
+    family: FamilyLink, solution: ReweightedSolution, space: NullSpace | None, chunk: Rows
+) -> Array:
+    """Return one chunk's fitted means. `space` shows which rows of zero weight are estimable."""
+    eta = solution.fitted(chunk) if space is None else own_rows(solution.fitted, space, chunk).T
+    return family.means(eta[0], solution.coefficients(True) if family.is_bounded else None)
+
+
+def _response_residuals(
+    family: FamilyLink, solution: ReweightedSolution, space: NullSpace | None, chunk: Rows
+) -> Array:
+    """Return one chunk's y less its means, whose pass also shows whether y has changed."""
+    assert chunk.y is not None
+    means = _means(family, solution, space, chunk)
+    return np.subtract(chunk.y.blocks[0][0].reshape(-1), means, out=means)
+
+
+def _rule_residuals(solution: ReweightedSolution, kind: str, unit: float, chunk: Rows) -> Array:
+    """Return one chunk's residuals of a kind that the family defines, over their scaled unit."""
+    values = solution.rule_output(chunk, kind)[0]
+    values /= unit
+    return values

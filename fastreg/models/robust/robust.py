@@ -41,8 +41,7 @@ class RobustFit(IterativeFit):
     _weighted: ReweightedSolution
     #: Marks any coefficients that only rejected rows determine. They have values but no variance.
     _lost: Array | None
-    #: The arguments of `robust` that chose the estimate.
-    _settings: dict[str, Any]
+    _settings: RobustOptions
     #: The residuals' scale. It is 0 if more than half the rows lie exactly on the fit.
     scale: float
 
@@ -73,12 +72,10 @@ class RobustFit(IterativeFit):
     @staticmethod
     def _refit(fit: "RobustFit", counts: Array) -> Array:
         """Refit on a copy of the rows, as weights here are precisions and the scale is a median."""
-        options = RobustOptions(**fit._settings)
-        options = options._replace(tuning=to_tuning(options.loss, options.tuning))
-        return refit_robust(fit._rows().subset(repeated(counts)), options)
+        return refit_robust(fit._rows().subset(repeated(counts)), fit._settings)
 
     def _title(self) -> str:
-        return f"{self._settings['method'].upper()}-estimate with the {self._settings['loss']} loss"
+        return f"{self._settings.method.upper()}-estimate with the {self._settings.loss} loss"
 
     def _measures(self, pick: Pick) -> list[str]:
         scale = f"Residual scale: {text.number(self.scale)} on {text.freedom(self.df_resid)}"
@@ -126,7 +123,7 @@ def robust(
     (array([0., 2.]), 0.0)
     """
     loss = to_loss(method, loss)
-    corners = to_tuning(loss, tuning)
+    options = RobustOptions(method, loss, to_tuning(loss, tuning), tol, max_iter)
     check_limits(max_iter, tol)
     in_memory = 'method="mm"' if method == "mm" else None
     inputs = Inputs(
@@ -139,7 +136,7 @@ def robust(
         progress=progress,
     )
     rows = to_rows(inputs, in_memory=in_memory)
-    estimate = minimise_loss(rows, RobustOptions(method, loss, corners, tol, max_iter))
+    estimate = minimise_loss(rows, options)
     fit = RobustFit(
         rows,
         estimate.solution,
@@ -149,7 +146,7 @@ def robust(
         n_iter=estimate.outcome.steps,
         _lost=estimate.lost,
         _weighted=estimate.weighted,
-        _settings=dict(method=method, loss=loss, tuning=tuning, tol=tol, max_iter=max_iter),
+        _settings=options,
     )
     warn_of_omissions(fit, rows)
     if estimate.lost is not None:

@@ -216,7 +216,6 @@ def _fit(inputs: Inputs, method: Method, n_components: Any, scale: Any, folds: A
         _regression=found,
         _scale=bool(scale),
         _folds=folds,
-        _null_space=None,
         _refit=_refit,
     )
     warn_dropped(found.fit.solution.dropped, rows.x.rows)

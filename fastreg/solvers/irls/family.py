@@ -1,7 +1,7 @@
 """A family with its link: the checked arguments, and the ranges of the response and the mean."""
 
 import math
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from fastreg_kernels.irls.families import (
     FAMILIES,
     POSITIVE,
     Family,
-    Likelihood,
     Range,
     has_finite_edge,
     is_bounded,
@@ -51,26 +50,24 @@ class FamilyLink(NamedTuple):
     link: str
     power: float | None  # the variance is proportional to the mean to this power
     theta: float | None
+    #: Whether the dispersion is fixed at 1.
+    known_dispersion: bool
+    #: Whether there is a likelihood, and whether that has a term in each row's w / φ.
+    has_likelihood: bool
+    has_remainder: bool
+    #: Whether y lies between 0 and 1.
+    is_proportion: bool
+    #: Whether `student_resid` is divided by a deleted σ, as it is by R's `rstudent`.
+    is_studentised: bool
+    #: Whether the range of η has an end.
+    is_bounded: bool
+    #: Whether the likelihood often has local maxima, so that the start matters.
+    many_maxima: bool
 
     @property
     def family(self) -> Family:
         """The record of the family whose deviance it has."""
         return FAMILIES[self.kernel]
-
-    @property
-    def known_dispersion(self) -> bool:
-        """Whether the dispersion is fixed at 1."""
-        return self.name == self.kernel and self.family.dispersion == "fixed"
-
-    @property
-    def likelihood(self) -> Likelihood | None:
-        """The parts of the log-density, or None if there is no likelihood."""
-        return self.family.likelihood if self.name == self.kernel else None
-
-    @property
-    def has_remainder(self) -> bool:
-        """Whether the likelihood has a term in each row's w / φ, known only after a fit."""
-        return bool(self.likelihood and self.likelihood.remainder)
 
     @property
     def estimates_theta(self) -> bool:
@@ -88,29 +85,9 @@ class FamilyLink(NamedTuple):
         return POSITIVE if (self.power or 0) >= 2 else self.family.response
 
     @property
-    def is_proportion(self) -> bool:
-        """Whether y lies between 0 and 1."""
-        return self.family.response.most == 1
-
-    @property
-    def is_studentised(self) -> bool:
-        """Whether `student_resid` is divided by a deleted σ, as it is by R's `rstudent`."""
-        return self.name not in ("binomial", "poisson")
-
-    @property
-    def is_bounded(self) -> bool:
-        """Whether the range of η has an end."""
-        return is_bounded(self.kernel, self.link)
-
-    @property
     def can_separate(self) -> bool:
         """Whether y may be at an end of its range, which only an infinite η fits."""
         return bool(self.response.edge) and not has_finite_edge(self.kernel, self.link)
-
-    @property
-    def many_maxima(self) -> bool:
-        """Whether the likelihood often has local maxima, so that the start matters."""
-        return LINKS[self.link].is_power and self.link not in self.family.convex_links
 
     def rule(self) -> Compiled:
         """Return the routine that gives each row's deviance, score and working weight."""
@@ -153,15 +130,15 @@ class FamilyLink(NamedTuple):
         if len(parts) == 1:
             return [self.means(parts[0], coef)]
         eta, se, lower, upper = parts
-        least, most = predictor_range(self.kernel, self.link)
         slopes, is_bounded = self.convert(eta, SLOPE), self.is_bounded
         with quiet():
             se = se * np.abs(slopes, out=slopes)
         spans_pole = None
         if (LINKS[self.link].power or 0) < 0:
-            spans_pole = (least < 0) & (lower <= 0) & (upper >= 0)
+            spans_pole = (not is_bounded) & (lower <= 0) & (upper >= 0)
             lower, upper = upper, lower
         if is_bounded:
+            least, most = predictor_range(self.kernel, self.link)
             lower, upper = lower.clip(least, most), upper.clip(least, most)
         lower, upper = self.convert(lower, MEAN, True), self.convert(upper, MEAN, True)
         if spans_pole is not None:
@@ -186,10 +163,33 @@ def to_family(name: str, link: str | None, theta: float | None, power: float | N
         theta = to_number("theta", theta, "positive and finite", lambda x: x > 0)
     if (power is None) == (name == "tweedie"):
         raise ValueError('power and family="tweedie" must be given together')
-    if power is None:
-        return FamilyLink(name, kernel, link, FAMILIES[kernel].power, theta)
-    power = to_number("power", power, "0, or at least 1", lambda x: x == 0 or x >= 1)
-    return FamilyLink(name, _TWEEDIE_LIMITS.get(power, kernel), link, power, None)
+    if power is not None:
+        power = to_number("power", power, "0, or at least 1", lambda x: x == 0 or x >= 1)
+        kernel = _TWEEDIE_LIMITS.get(power, kernel)
+    return _family_link(name, kernel, link, power, theta)
+
+
+@lru_cache(maxsize=64)
+def _family_link(
+    name: str, kernel: str, link: str, power: float | None, theta: float | None
+) -> FamilyLink:
+    """Return the record for checked arguments, with all that follows from them."""
+    family = FAMILIES[kernel]
+    likelihood = family.likelihood if name == kernel else None
+    return FamilyLink(
+        name,
+        kernel,
+        link,
+        family.power if power is None else power,
+        theta,
+        known_dispersion=name == kernel and family.dispersion == "fixed",
+        has_likelihood=likelihood is not None,
+        has_remainder=bool(likelihood and likelihood.remainder),
+        is_proportion=family.response.most == 1,
+        is_studentised=name not in ("binomial", "poisson"),
+        is_bounded=is_bounded(kernel, link),
+        many_maxima=LINKS[link].is_power and link not in family.convex_links,
+    )
 
 
 def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
@@ -204,13 +204,12 @@ def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
         fit.rows.map_reduce(partial(_check_range, family, fit.state), max)
     if not sums.used:
         raise NoRowsError
-    if family.response.edge:
-        for value, distance in enumerate((sums.abs_y, sums.abs_complement)):
-            if not distance and (value == 0 or family.is_proportion):
-                raise OneClassError(
-                    f"y is {value} in every row (one class only), so a {family.name} fit has no "
-                    "finite estimate"
-                )
+    is_at_an_end = not sums.abs_y or (family.is_proportion and not sums.abs_complement)
+    if is_at_an_end and family.response.edge:
+        raise OneClassError(
+            f"y is {1 if sums.abs_y else 0} in every row (one class only), so a {family.name} fit "
+            "has no finite estimate"
+        )
     return sums
 
 

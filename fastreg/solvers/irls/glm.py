@@ -84,7 +84,7 @@ def maximise_likelihood(
     rows.release()
 
     df, unit = response.used - fit.rank, 1.0
-    dispersion = variance = fit.last_sums.pearson / (df if df > 0 else math.nan)
+    dispersion = variance = fit.total.item(s.PEARSON) / (df if df > 0 else math.nan)
     terms = LikelihoodSums(
         response.saturated, deviance, response.used, log_unit, remainders, weights
     )

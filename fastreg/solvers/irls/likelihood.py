@@ -38,7 +38,7 @@ class LikelihoodSums(NamedTuple):
 
     def log_likelihood(self, model: FamilyLink) -> float | Array:
         """Return the sum of the log-densities that `Likelihood` defines, or NaN if it has none."""
-        if not model.likelihood:
+        if not model.has_likelihood:
             return self.deviance * math.nan
         if model.known_dispersion:
             return self.saturated - self.deviance * math.exp(-self.log_unit) / 2

@@ -121,11 +121,6 @@ def power_summary(
     return total, variance * mean_weight * largest * largest
 
 
-def _sum_of_squares(values: Array) -> float:
-    """Return the sum without BLAS, whose last bits may follow its thread count."""
-    return float(np.einsum("i,i", values, values))
-
-
 def weighted_power_sandwich(
     rows: Rows, plain: Solution, p: float, sizes: Array, roots: Array, variance: float
 ) -> NormCovariance:
@@ -139,10 +134,9 @@ def weighted_power_sandwich(
     logs = 2 * np.log(roots[used])
     logs -= logs.mean()
     log_sizes = np.log(sizes + 0.02 * sizes.mean())
-    slope = float(
-        np.clip(np.einsum("i,i", logs, log_sizes) / (_sum_of_squares(logs) + 1e-6), -1, 0)
-    )
-
+    # Unlike BLAS, einsum gives sums whose last bits do not follow the thread count.
+    slope = np.einsum("i,i", logs, log_sizes) / (np.einsum("i,i", logs, logs) + 1e-6)
+    slope = float(np.clip(slope, -1, 0))
     whitened, weights = _Reweighted(rows, plain), roots * roots
 
     def factor(exponent: float) -> Array:

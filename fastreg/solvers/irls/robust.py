@@ -61,20 +61,21 @@ def minimise_loss(rows: Rows, options: RobustOptions) -> RobustEstimate:
     plain = least_squares(rows)
     fit, outcome, lost = _search(rows, plain, options)
     rows.release()
-    c = fit.controls
-    scale = float(c.scale) if c.scale > c.least_scale else 0.0
-    variance = huber_variance(fit.total, plain.n_obs, plain.rank, scale)
+    scale, n_obs = float(fit.controls.scale), plain.n_obs
+    if not scale > fit.controls.least_scale:
+        scale = 0.0
+    variance = huber_variance(fit.total, n_obs, plain.rank, scale)
     rule = partial(robust_rule, options.loss)
     weighted = ReweightedSolution(fit.layout, fit.finished_state(), scale**2, rule)
     if options.method == "mm" and lost is None and scale:
-        mean_weight = float(np.nansum(weighted.rule_output(rows, "robust_weights"))) / plain.n_obs
+        mean_weight = float(np.nansum(weighted.rule_output(rows, "robust_weights"))) / n_obs
         state = weighted.state[: len(plain.state)]
         solution = ReweightedSolution(plain.layout, state, variance * mean_weight)
     else:
         solution = on_design(plain, fit.coef_dd, variance)
-    return RobustEstimate(
-        solution, weighted, outcome, float(scale / plain.residual_scales[0]), lost
-    )
+    response_scale, weight_scale = fit.scales
+    scale = scale / response_scale / math.sqrt(weight_scale)
+    return RobustEstimate(solution, weighted, outcome, scale, lost)
 
 
 def _lost_columns(plain: Solution, fit: IRLS) -> Array | None:
