@@ -10,9 +10,6 @@ import numpy as np
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..solvers.refits import DEFICIENT as DEFICIENT
-from ..solvers.refits import SEPARATED as SEPARATED
-from ..solvers.refits import RefitError as RefitError
 from ..solvers.solution import Solution, least_squares
 from .base_fit import BaseFit
 from .fit import Fit

@@ -39,8 +39,8 @@ def describe_separation(fit: Any, whole: Columns | None = None, chosen: Any = sl
     rows = fit._rows()
     spec, levels = (whole or rows.x).spec, []
     if spec and any(set(term) <= spec.codings.keys() for term in spec.parsed.terms):
-        binomial = getattr(fit, "family", "").endswith("binomial") and fit.theta is None
-        classes = len(getattr(fit, "classes", ()))
+        classes = 0 if fit._classes is None else len(fit._classes)
+        binomial = not classes and fit._family.is_proportion
         plain = fit._solution.as_least_squares()
         find = partial(_find_outcomes, spec, plain, classes, binomial, whole, chosen)
         with suppress(ValueError):  # A factor that depends on other rows cannot be evaluated again.

@@ -18,6 +18,7 @@ from ..models.fit import Fit
 from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
 from ..rows.base import Rows
+from ..solvers.refits import DEFICIENT, SEPARATED, RefitError
 from ..solvers.solution import least_squares
 from ..support.alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
 from ..support.checks import to_at_least
@@ -34,7 +35,7 @@ from .scheme import Scheme
 #: them up. Above, they share each refit, which saves memory and leaves the caller to hear Ctrl-C.
 _SMALL, _LARGE = 100_000, 2_000_000
 _MOST_SAMPLES = 1 << 31
-_WARNINGS = {refits.DEFICIENT: RankWarning, refits.SEPARATED: SeparationWarning}
+_WARNINGS = {DEFICIENT: RankWarning, SEPARATED: SeparationWarning}
 
 
 def bootstrap(
@@ -167,21 +168,21 @@ def _attempt(fit: BaseFit, scheme: Scheme, resample: int) -> tuple[Array | float
     counts = scheme.counts(resample)
     try:
         if len(scheme.ways) > 1 and not counts.any():  # Two ways may draw no row in common.
-            raise refits.RefitError(refits.DEFICIENT)
+            raise RefitError(DEFICIENT)
         coef = fit._refit(fit, counts).reshape(fit.coef.shape)
-    except refits.RefitError as error:
+    except RefitError as error:
         return np.nan, str(error)
     is_whole = all(map(math.isfinite, coef.ravel().tolist()))  # NumPy is slower on so few.
     if is_whole or not (lost := ~np.isfinite(coef) & np.isfinite(fit.coef)).any():
         return coef, OK
     if not isinstance(fit, Fit):  # A shrinkage fit has no aliased columns.
-        return np.nan, refits.DEFICIENT
+        return np.nan, DEFICIENT
     if fit._refit is not refits.linear:
         design = least_squares(refits.counted(fit, counts))
         if lost.shape[-1] != design.n_columns or (lost & design.kept).any():
-            return np.nan, refits.DEFICIENT  # The design does not explain the loss.
+            return np.nan, DEFICIENT  # The design does not explain the loss.
         coef = refits.identified(fit, coef, design)
-    return coef, refits.DEFICIENT
+    return coef, DEFICIENT
 
 
 def _warn(result: Bootstrap, fit: BaseFit) -> None:
@@ -194,7 +195,7 @@ def _warn(result: Bootstrap, fit: BaseFit) -> None:
         return describe_columns(fit.names, columns, fit._spec)
 
     failed, partial = result.status[~result._fitted], result._fitted & ~result.ok
-    total, sentences, reason = f"{result.n_resamples:,} resamples", [], refits.DEFICIENT
+    total, sentences, reason = f"{result.n_resamples:,} resamples", [], DEFICIENT
     if len(failed):
         reasons, counts = np.unique(failed, return_counts=True)
         reason = reasons[counts.argmax()]

@@ -87,7 +87,7 @@ class Bootstrap(Result):
 
     @lazy
     def _lost(self) -> Array:
-        """Where `_kept` is NaN."""
+        """Mark the entries of `_kept` that do not count."""
         return np.isnan(self._kept)
 
     @lazy

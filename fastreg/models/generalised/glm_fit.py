@@ -70,8 +70,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`."""
         return float(self._likelihood_sums.log_likelihood(self._family))
 
-    @lazy
-    def _parameters(self) -> int:
+    @property
+    def _parameters(self) -> int:  # type: ignore[override]
         return self.rank + (self._free_theta or not self._family.known_dispersion)
 
     @property
@@ -159,9 +159,8 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return small._replace(loglik=self.loglik, _likelihood_sums=sums._replace(weights=None))
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
-        family = self._family
-        coef = self._solution.coefficients(True) if family.is_bounded else None
-        return family.to_response(parts, coef)
+        coef = None if self._family.is_inside(parts[0]) else self._solution.coefficients(True)
+        return self._family.to_response(parts, coef)
 
     def _title(self) -> str:
         name = self.family.replace("_", " ").replace("gaussian", "Gaussian")
@@ -189,7 +188,7 @@ def _means(
 ) -> Array:
     """Return one chunk's fitted means. `space` shows which rows of zero weight are estimable."""
     eta = solution.fitted(chunk) if space is None else own_rows(solution.fitted, space, chunk).T
-    return family.means(eta[0], solution.coefficients(True) if family.is_bounded else None)
+    return family.means(eta[0], None if family.is_inside(eta) else solution.coefficients(True))
 
 
 def _response_residuals(

@@ -11,10 +11,10 @@ from ...inference.prediction import Interval, PredictOptions
 from ...reports import summary as text
 from ...reports import tidying
 from ...reports.reporting import Pick
+from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.spectral.path import Path, PathFit
 from ...support.frozen import lazy, quiet
 from ...support.types import DataLike, Frame, Measure
-from .. import refits
 from ..base_fit import BaseFit
 
 if TYPE_CHECKING:
@@ -180,4 +180,4 @@ def resampled_coefficients(refit: PathFit | None, rank: int) -> Array:
         solution = refit.solution
         if len(refit.path.effects) >= min(rank, max(solution.n_obs - solution.has_intercept, 1)):
             return solution.coefficients()
-    raise refits.RefitError(refits.DEFICIENT)
+    raise RefitError(DEFICIENT)

@@ -7,6 +7,7 @@ from ...inference.covariance.factored import Sandwich
 from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...solvers.deming import best_line, error_deviations, jackknife_factor
+from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.solution import least_squares
 from ...support.checks import to_number
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
@@ -88,5 +89,5 @@ def _refit(fit: DemingFit, counts: Array) -> Array:
     """Return the coefficients for a bootstrap resample."""
     plain = least_squares(refits.counted(fit, counts))
     if plain.rank < 2 or (line := best_line(plain, fit.variance_ratio)) is None:
-        raise refits.RefitError(refits.DEFICIENT)
+        raise RefitError(DEFICIENT)
     return line.solution(plain).coefficients()

@@ -23,6 +23,7 @@ from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...solvers.break_profile import UNBOUNDED, Region, Summary
+from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.segmented import derivatives_at, fit_broken_line
 from ...solvers.solution import least_squares
 from ...support.alerts import RankWarning, warn
@@ -300,7 +301,7 @@ def _refit(fit: SegmentedFit, counts: Array) -> Array:
     try:
         line = fit_broken_line(rows, least_squares(rows), len(fit.breaks))
     except ValueError:  # Too few values of x were drawn.
-        raise refits.RefitError(refits.DEFICIENT) from None
+        raise RefitError(DEFICIENT) from None
     return line.tangent.coefficients(flat=True) + _origin(line.breaks)
 
 

@@ -30,6 +30,7 @@ from .passes import SUMS_PASS, loop_jobs, reweighted_steps
 #: Waking threads for each pass pays only if a QR pass takes this many times what repays one.
 _SMALL = 4 * WORTH_A_THREAD
 _NO_RESIDUALS = np.empty(1)
+_DATA_PROBLEMS = loop.FAULTY, EQUILIBRATE
 _N_SUMS = len(Sums._fields)
 
 
@@ -181,14 +182,14 @@ class IRLS:
     def run(self, tol: float, max_steps: int, first: int = QR_PASS, stride: int = 1) -> Outcome:
         """Iterate from the present coefficients, on one tile in `stride`."""
         layout, rows, state = self.layout, self.rows, self.state
-        descriptors, work = self._workspace
+        (descriptors, work), rescales = self._workspace, self.rescale is not None
         key = layout, self.rule, self.rescale, self.multinomial, stride
         most, jobs = _small_fits(*key)
         is_small = rows.has_at_most(most)
-        residuals = self.buffer if self.rescale and not self.is_fetching else _NO_RESIDUALS
-        stage = loop.launch(layout, state, first, tol, max_steps, stride, bool(self.rescale))
+        residuals = self.buffer if rescales and not self.is_fetching else _NO_RESIDUALS
+        stage = loop.launch(layout, state, first, tol, max_steps, stride, rescales)
         while stage < DONE or stage == loop.FAULTY:
-            if stage in (loop.FAULTY, EQUILIBRATE):
+            if stage in _DATA_PROBLEMS:
                 stage = self._check_data(stage)
             elif is_small:
                 arguments = stage, *jobs, residuals, work

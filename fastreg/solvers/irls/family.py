@@ -57,7 +57,8 @@ class FamilyLink(NamedTuple):
     has_remainder: bool
     #: Whether y lies between 0 and 1.
     is_proportion: bool
-    #: Whether `student_resid` is divided by a deleted σ, as it is by R's `rstudent`.
+    #: Whether `student_resid` is divided by a deleted σ. As in R's `rstudent`, it is for every
+    #: family but the binomial and the Poisson, even one whose dispersion is fixed.
     is_studentised: bool
     #: Whether the range of η has an end.
     is_bounded: bool
@@ -108,11 +109,21 @@ class FamilyLink(NamedTuple):
             run_jobs(even_cuts(size, _PIECE), lambda: piece, None)
         return result
 
+    def is_inside(self, eta: Array) -> bool:
+        """Say whether every η is known to lie in its range, which is the usual case."""
+        if not (self.is_bounded and eta.size):
+            return True
+        least, most = predictor_range(self.kernel, self.link)
+        # On a few values, `argmin` takes a fraction of the time of `min`.
+        return eta.item(eta.argmin()) >= least and (
+            most == math.inf or eta.item(eta.argmax()) <= most
+        )
+
     def means(self, eta: Array, coef: Array | None) -> Array:
         """Return the means, in the memory of `eta`. They are NaN where η is outside its range.
 
         A fit may have rows at an end of that range, so η may pass it by the intercept's rounding.
-        The coefficients are needed for that alone, and may be None if the range has no end.
+        The coefficients are needed for that alone, and may be None if η `is_inside`.
         """
         if coef is not None and self.is_bounded:
             least, most = predictor_range(self.kernel, self.link)
@@ -130,21 +141,21 @@ class FamilyLink(NamedTuple):
         if len(parts) == 1:
             return [self.means(parts[0], coef)]
         eta, se, lower, upper = parts
-        slopes, is_bounded = self.convert(eta, SLOPE), self.is_bounded
+        slopes = self.convert(eta, SLOPE)
         with quiet():
             se = se * np.abs(slopes, out=slopes)
         spans_pole = None
         if (LINKS[self.link].power or 0) < 0:
-            spans_pole = (not is_bounded) & (lower <= 0) & (upper >= 0)
+            spans_pole = None if self.is_bounded else (lower <= 0) & (upper >= 0)
             lower, upper = upper, lower
-        if is_bounded:
+        if self.is_bounded:
             least, most = predictor_range(self.kernel, self.link)
-            lower, upper = lower.clip(least, most), upper.clip(least, most)
+            lower, upper = (np.minimum(np.maximum(end, least), most) for end in (lower, upper))
         lower, upper = self.convert(lower, MEAN, True), self.convert(upper, MEAN, True)
         if spans_pole is not None:
             lower[spans_pole], upper[spans_pole] = -np.inf, np.inf
         means = self.means(eta, coef)
-        if is_bounded:
+        if coef is not None and self.is_bounded:
             unknown = np.isnan(means)
             se[unknown] = lower[unknown] = upper[unknown] = np.nan
         return [means, se, lower, upper]

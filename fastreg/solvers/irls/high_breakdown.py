@@ -60,7 +60,7 @@ def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
         fit.controls.scale = scale * plain.residual_scales[0]
         search.improve(fit)
         bisquare_scale(fit.controls.values, rows.x.rows, fit.abs_residuals())
-        return _candidate(fit)
+        return Candidate(_valid_scale(fit), fit.coef_dd.copy())
 
     def converge(start: Candidate) -> tuple[Candidate, bool]:
         """Return the minimum on all the rows that a start leads to, and whether it was reached."""
@@ -70,10 +70,10 @@ def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
             if not search.improve(fit):
                 break
         converged = fit.finish(fit.run(1e-14, max_steps)).converged
-        return _candidate(fit), converged
+        return Candidate(_valid_scale(fit), fit.coef_dd.copy()), converged
 
     minima = _local_minima(rows.subset(sampled), len(sampled) < plain.n_obs, max_steps)
-    measured = _best_first([measure(coef, scale) for coef, scale in minima])
+    measured = sorted((measure(coef, scale) for coef, scale in minima), key=lambda own: own.scale)
     finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
     best, converged = min(finals, key=lambda final: final[0].scale)
     fit.coef_dd[:], fit.controls.scale, fit.rescale = best.coef_dd, best.scale, None
@@ -86,14 +86,10 @@ def _aim(fit: IRLS, total_loss: float) -> None:
     fit.controls.tuning, fit.controls.target_loss = _CORNER, total_loss
 
 
-def _candidate(fit: IRLS) -> Candidate:
-    """Return the present point. It ranks last if it has no valid scale."""
+def _valid_scale(fit: IRLS) -> float:
+    """Return the present point's scale or, so that it ranks last if it has none, infinity."""
     scale = float(fit.controls.scale)
-    return Candidate(scale if scale > 0 else math.inf, fit.coef_dd.copy())
-
-
-def _best_first(candidates: list[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: candidate.scale)
+    return scale if scale > 0 else math.inf
 
 
 def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
@@ -128,14 +124,16 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
     minima: list[tuple[Array, float]] = []
     residuals: list[Array] = []
 
-    def improve(start: Array, tol: float, steps: int) -> Candidate:
-        coef_dd[:], controls.scale = start, 0
+    def improve(start: Array, tol: float, steps: int) -> float:
+        """Move the start, in place, by some reweighting steps, and return its scale."""
+        coef_dd[:], controls.scale = start, 0.0
         fit.run(tol, steps)
-        return _candidate(fit)
+        start[:] = coef_dd
+        return _valid_scale(fit)
 
     def descend(start: Array) -> Array | None:
         """Converge from the start. If the minimum is a new one, return the rows that it rejects."""
-        scale = improve(start, 1e-7, max_steps).scale
+        scale = improve(start, 1e-7, max_steps)
         sizes = fit.abs_residuals()[:rows].copy()
         if any(np.abs(np.minimum(sizes, 3 * scale) - own).max() < 0.3 * scale for own in residuals):
             return None
@@ -146,10 +144,10 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
     data, own = copy_rows(sample, plain.kept), fit.coefficients()
     trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
     starts = fit.to_coef_dd(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
-    tried = _best_first([improve(start, 1e-6, 2) for start in starts])
-    for finalist in tried[:_FINALISTS]:
+    scales = [improve(start, 1e-6, 2) for start in starts]
+    for finalist in starts[np.argsort(scales, kind="stable")[:_FINALISTS]]:
         # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
-        if (rejected := descend(finalist.coef_dd)) is not None:
+        if (rejected := descend(finalist)) is not None:
             descend(fit.to_coef_dd(fit_to_rows(sample, rejected)))
     return minima
 

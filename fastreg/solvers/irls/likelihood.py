@@ -5,7 +5,7 @@ precisions: row i has the dispersion φ / wᵢ, so the scale of the weights does
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,12 @@ class LikelihoodSums(NamedTuple):
     weights: Array | None = None
 
     @property
-    def log_dispersion(self) -> Array:
-        """The logarithm of φ."""
+    def log_dispersion(self) -> Any:
+        """The logarithm of φ, which is −∞ for an exact fit."""
+        if isinstance(self.deviance, float) and (dispersion := self.deviance / self.n) > 0:
+            return math.log(dispersion) - self.log_unit  # A small fit would notice NumPy's time.
         with quiet():
-            return np.asarray(np.log(self.deviance / self.n) - self.log_unit)
+            return np.log(self.deviance / self.n) - self.log_unit
 
     def log_likelihood(self, model: FamilyLink) -> float | Array:
         """Return the sum of the log-densities that `Likelihood` defines, or NaN if it has none."""
@@ -42,15 +44,20 @@ class LikelihoodSums(NamedTuple):
             return self.deviance * math.nan
         if model.known_dispersion:
             return self.saturated - self.deviance * math.exp(-self.log_unit) / 2
-        log_dispersion, remainders = self.log_dispersion, self.remainders
+        log_dispersion = self.log_dispersion
+        loglik = self.saturated - self.n * (log_dispersion + 1) / 2
+        if not model.has_remainder:
+            return loglik
         with quiet():
-            if self.weights is not None:
-                root = np.exp(-log_dispersion / 2)  # 1 / φ itself may overflow.
-                remainders = remainder(model, self.weights[self.weights > 0] * root * root).sum()
-            elif remainders is None and model.has_remainder:
-                remainders = self.n * remainder(model, np.exp(-log_dispersion))
-            loglik = self.saturated - self.n * (log_dispersion + 1) / 2
-            return loglik if remainders is None else loglik - remainders
+            if self.remainders is not None:
+                return loglik - self.remainders
+            if self.weights is None:
+                return loglik - self.n * remainder(model, np.exp(-log_dispersion))
+            weights = self.weights
+            if self.n < len(weights):
+                weights = weights[weights > 0]
+            root = np.exp(-log_dispersion / 2)  # 1 / φ itself may overflow.
+            return loglik - np.add.reduce(remainder(model, weights * root * root))
 
 
 def remainder(model: FamilyLink, precisions: Array) -> Array:

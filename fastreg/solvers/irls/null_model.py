@@ -56,10 +56,10 @@ class NullModel:
     def deviance(self, response: ResponseSums, controls: s.Controls, tol: float) -> float:
         """Return the intercept-only model's deviance, or infinity if no constant mean is valid."""
         rows, scales = self.main.rows, self.main.scales
-        start = self.family.convert([response.mean], PREDICTOR)
+        start = self.family.convert([response.mean], PREDICTOR).item()
         simple = rows.intercept and rows.offset is None and controls.response_factor == 1
         if simple and scales == (1, 1) and (found := self._from_sums(response)) is not None:
-            self.intercept = [start.item(), 0.0]
+            self.intercept = [start, 0.0]
             return found
         fit = IRLS(self._rows, self.main.rule)
         fit.controls.values[: s.SHARED_OPTIONS] = controls.values[: s.SHARED_OPTIONS]
@@ -67,7 +67,7 @@ class NullModel:
         if not rows.intercept:
             return fit.sums().loss
         if rows.offset is None:
-            fit.set_coefficients(start)
+            fit.coef_dd[0] = start * scales[0]
             found = fit.minimum(tol)
         else:
             search(fit, 0.0, math.inf, None, tol, 100)

@@ -30,7 +30,8 @@ def profile_limits(
 
     def constrained(j: int, start: Array) -> tuple[float, Array]:
         """Return the rise and the minimiser, with coefficient j held where `start` has it."""
-        high[:], low[:] = start, 0.0
+        high[:] = start
+        low.fill(0.0)
         c.fixed_coefficient, c.best_rank = j + 1.0, 0.0
         if not at_boundary and fit.rank == rank:  # The last R nearly always serves.
             outcome = fit.run(near, _QUICK_STEPS, GRADIENT)
