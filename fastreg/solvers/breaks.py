@@ -114,9 +114,10 @@ class Breaks:
         """Return the sites for one break, less the stretches that cannot beat a grid's best."""
         grid = self._grid(2 * math.isqrt(len(self.values)))
         after, before = self._try(grid, 1)
-        floors = np.append(0.0, before) + np.append(after, 0.0)
+        floors = np.concatenate([after, [0.0]])
+        floors[1:] += before
         ends = np.concatenate([[2], grid, [2 * len(self.values) - 3]]).tolist()
-        stretches = np.flatnonzero(floors <= self.rss).tolist()
+        stretches = (floors <= self.rss).nonzero()[0].tolist()
         return np.concatenate([grid[:0], *(np.arange(ends[i], ends[i + 1]) for i in stretches)])
 
     def _polish(self, count: int) -> None:

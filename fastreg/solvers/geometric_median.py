@@ -1,7 +1,7 @@
 """The geometric median, by accelerated forms of Weiszfeld's (1937) reweighted mean.
 
-The *pull* on a place is the negative gradient of the total distance: Σ wᵢ times the unit vector
-towards point i. The *stiffness* is Σ wᵢ / distanceᵢ, and Weiszfeld's step is their ratio.
+The *descent* at a place is the negative gradient of the total distance: Σ wᵢ times the unit vector
+towards point i. Weiszfeld's weights are wᵢ / distanceᵢ, and his step is the descent over their sum.
 """
 
 import math
@@ -22,7 +22,7 @@ _ROUNDS, _STEPS = 8, 25
 MAX_STEPS = _ROUNDS * _STEPS
 #: Dimensions up to which a slow search turns to Newton's method.
 _NEWTON = 300
-#: The pulls of all points are balanced when their sum is this share of the total weight.
+#: The gradient counts as zero when its length is this share of the total weight.
 _BALANCED = 1e-14
 #: Rows whose medians are the start.
 _SAMPLE = 1 << 14
@@ -47,29 +47,29 @@ def median_in_place(rows: Rows) -> Median | None:
     layout, d = rows.layout, rows.x.count
     state, total = np.zeros(layout.factor + d), np.empty(p.PULL + d)
     begin(layout, rows.block_descriptors(), state, False)
-    origin, place, pull = state[layout.shift :][:d], state[layout.factor :], total[p.PULL :]
+    origin, place, descent = state[layout.shift :][:d], state[layout.factor :], total[p.PULL :]
     sample = np.sort(rows.x.take(slice(None, None, 1 + rows.x.rows // _FEW)), axis=0)
     origin[:] = sample[np.isfinite(sample).sum(axis=0) // 2 % len(sample), np.arange(d)]
     step = Step(p.pull_step, 1 + d, merge_sums, len(total))
     move = last = np.zeros(d)
-    recent = [math.inf] * 8  # A pull must not grow tenfold over this many steps.
+    recent = [math.inf] * 8  # The gradient must not grow tenfold over this many steps.
     for _ in range(_PASSES):
         rows.reduce(step, state, total)
-        _, mass, stiffness, cost, held, dropped = total[: p.PULL].tolist()
-        if not (1e-100 < mass < 1e100 and 1e-100 < stiffness / mass < 1e100 and cost < math.inf):
+        _, mass, weight_sum, cost, held, dropped = total[: p.PULL].tolist()
+        if not (1e-100 < mass < 1e100 and 1e-100 < weight_sum / mass < 1e100 and cost < math.inf):
             return None
-        force, typical = math.sqrt(pull @ pull), mass / stiffness
-        if force - held <= _BALANCED * mass:
+        steepness, typical = math.sqrt(descent @ descent), mass / weight_sum
+        if steepness - held <= _BALANCED * mass:
             # From a far origin, the offsets would have lost digits.
             is_sound = not held and place @ place < (30 * typical) ** 2
             return Median(origin + place, dropped=int(dropped)) if is_sound else None
-        if force > recent.pop(0):
+        if steepness > recent.pop(0):
             return None
-        recent.append(10 * force)
-        length = 1 / stiffness
-        if (curvature := move @ (last - pull)) > 0:
+        recent.append(10 * steepness)
+        length = 1 / weight_sum
+        if (curvature := move @ (last - descent)) > 0:
             length = min(max(move @ move / curvature, length), 1e4 * length)
-        move, last = pull * length, pull.copy()
+        move, last = descent * length, descent.copy()
         place += move
     return None
 
@@ -90,7 +90,7 @@ def median_of_copy(values: Array, w: Array, weighted: bool) -> Median:
 
 
 class _View:
-    """The offsets, distances and pull of the points as seen from one place."""
+    """The offsets, distances and descent of the points as seen from one place."""
 
     def __init__(self, points: Array, w: Array, place: Array) -> None:
         self.place, self.offsets = place, points - place[:, None]
@@ -102,10 +102,10 @@ class _View:
         #: The harmonic mean of the distances.
         self.typical = w.sum() / self.weights.sum() if away.any() else 0.0
         #: The steepest way down. Points at this very place hold back with their whole weight.
-        self.pull = np.einsum("ij,j", self.offsets, self.weights)
-        self.held, force = w[~away].sum(), math.hypot(*self.pull)
-        self.pull *= max(0.0, 1 - self.held / force) if force else 0.0
-        self.balanced = force - self.held <= _BALANCED * w.sum()
+        self.descent = np.einsum("ij,j", self.offsets, self.weights)
+        self.held, steepness = w[~away].sum(), math.hypot(*self.descent)
+        self.descent *= max(0.0, 1 - self.held / steepness) if steepness else 0.0
+        self.balanced = steepness - self.held <= _BALANCED * w.sum()
 
 
 def _search(points: Array, w: Array, start: Array) -> tuple[Array, bool]:
@@ -145,9 +145,11 @@ def _descend(points: Array, w: Array, start: Array, is_slow: bool) -> tuple[_Vie
         if is_slow and (outside := _escape(view, w)) is not None:
             view, last = _View(points, w, outside), None
             continue
-        pull = view.pull
-        carried = 0.0 if last is None else max(0.0, np.sum(pull * (pull - last)) / np.sum(last**2))
-        direction, last = pull + carried * direction, None if view.held else pull
+        descent = view.descent
+        carried = (
+            0.0 if last is None else max(0.0, np.sum(descent * (descent - last)) / np.sum(last**2))
+        )
+        direction, last = descent + carried * direction, None if view.held else descent
         if is_slow and not view.held and len(start) <= _NEWTON:
             direction, last = _newton(view), None
         unit = direction / math.hypot(*direction)
@@ -168,16 +170,16 @@ def _escape(view: _View, w: Array) -> Array | None:
         return None
     order = np.argsort(view.distances)
     w, weights, distances = w[order], view.weights[order], view.distances[order]
-    pulls = np.cumsum((view.offsets[:, order] * weights)[:, :0:-1], axis=1)[:, ::-1]
-    stiffness = np.maximum(np.cumsum(weights[:0:-1])[::-1], 1e-300)
-    forces = np.sqrt(np.einsum("ij,ij->j", pulls, pulls))
+    descents = np.cumsum((view.offsets[:, order] * weights)[:, :0:-1], axis=1)[:, ::-1]
+    weight_sum = np.maximum(np.cumsum(weights[:0:-1])[::-1], 1e-300)
+    slopes = np.sqrt(np.einsum("ij,ij->j", descents, descents))
     held = np.maximum(np.cumsum(w)[:-1], view.held)
-    excess = np.maximum(forces - held - _BALANCED * w.sum(), 0)
-    gains = excess**2 / stiffness / 2 - 2 * np.cumsum(w * distances)[:-1]
+    excess = np.maximum(slopes - held - _BALANCED * w.sum(), 0)
+    gains = excess**2 / weight_sum / 2 - 2 * np.cumsum(w * distances)[:-1]
     k = gains.argmax()
     if gains[k] <= 0:
         return None
-    move = pulls[:, k] * (excess[k] / forces[k] / stiffness[k])
+    move = descents[:, k] * (excess[k] / slopes[k] / weight_sum[k])
     return view.place + move if (np.abs(move) > 1e-15 * np.abs(view.place)).any() else None
 
 
@@ -186,7 +188,7 @@ def _newton(view: _View) -> Array:
     units = view.offsets / view.distances
     spread = np.einsum("ij,kj->ik", units * (view.weights / view.weights.sum()), units)
     shares, axes = np.linalg.eigh(spread)
-    return axes @ (view.pull @ axes / np.maximum(1 - shares, 1e-15))
+    return axes @ (view.descent @ axes / np.maximum(1 - shares, 1e-15))
 
 
 def _rise(here: _View, there: _View, w: Array) -> float:
@@ -200,7 +202,7 @@ def _best_length(view: _View, w: Array, unit: Array) -> float:
     """Return the step along a unit vector at which the total distance stops falling."""
     from scipy.optimize import brentq
 
-    low = float(np.sum(view.pull * unit) / view.weights.sum())  # Weiszfeld's never overshoots.
+    low = float(np.sum(view.descent * unit) / view.weights.sum())  # Weiszfeld's never overshoots.
     if low <= 0:
         return 0.0
     # Each point is measured in its own distance, so that no square leaves the range of floats.

@@ -5,6 +5,7 @@ that of the linear model which also has the derivatives by the breaks (Muggeo, 2
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,16 +53,16 @@ def fit_broken_line(rows: Rows, plain: Solution, count: int) -> BrokenLine:
     breaks = found / plain.column_scales[1]
     hinges = _hinges(rows.x, breaks)
 
-    def with_design(changes: Array) -> Rows:
+    def with_design(changes: Sequence[float]) -> Rows:
         design = _design(rows.x, hinges, changes)
         return MemoryRows(design, rows.y, rows.weights, None, True, rows.drop)
 
-    hinge_rows = with_design(np.empty(0))
+    hinge_rows = with_design(())
     line = least_squares(hinge_rows)
     coef = np.where(line.kept, line.coefficients(flat=True), 0.0)
     if not plain.rss[0]:  # The points are on one line, and any change of slope is rounding.
         coef[2:] = 0
-    tangent_rows = with_design(coef[2:])
+    tangent_rows = with_design(coef[2:].tolist())
     tangent = least_squares(tangent_rows)
     coef_dd = np.zeros(2 * tangent.n_columns)
     coef_dd[: 2 * len(coef) : 2] = (
@@ -85,7 +86,7 @@ def fit_broken_line(rows: Rows, plain: Solution, count: int) -> BrokenLine:
 
 def derivatives_at(x: Columns, breaks: Array, changes: Array) -> Rows:
     """Return the rows of a broken line's derivatives at new values of x."""
-    return MemoryRows(_design(x, _hinges(x, breaks), changes), intercept=True, k=1)
+    return MemoryRows(_design(x, _hinges(x, breaks), changes.tolist()), intercept=True, k=1)
 
 
 def _points(rows: Rows, plain: Solution) -> tuple[Array, Array, Array | None]:
@@ -111,8 +112,8 @@ def _hinges(x: Columns, breaks: Array) -> Array:
     return np.maximum(past, 0, out=past)
 
 
-def _design(x: Columns, hinges: Array, changes: Array) -> Columns:
+def _design(x: Columns, hinges: Array, changes: Sequence[float]) -> Columns:
     """Return the derivatives by the slope, by its changes, and by any breaks with `changes`."""
-    steps = (hinges[: len(changes)] > 0) * -changes[:, None]
-    blocks = (*x.blocks, *((column, 1) for column in (*hinges, *steps)))
+    steps = [(hinges[j] > 0) * -change for j, change in enumerate(changes)]
+    blocks = (*x.blocks, *[(column, 1) for column in (*hinges, *steps)])
     return Columns.from_blocks(x.argument, x.rows, blocks)

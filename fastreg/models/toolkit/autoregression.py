@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ...data.columns import Array, Columns, to_vector
 from ...data.faults import raise_first_fault
@@ -55,7 +54,8 @@ class AutoregressiveFit(LinearFit):
 
     @lazy
     def _slopes(self) -> Array:
-        return np.nan_to_num(self.coef[-self.order :])
+        slopes = self.coef[-self.order :]
+        return np.where(np.isnan(slopes), 0.0, slopes)
 
     @lazy
     def stationary(self) -> bool:
@@ -88,7 +88,7 @@ class AutoregressiveFit(LinearFit):
         >>> fit.forecast(2, interval=True).upper.round(1)
         array([11.8, 12.9])
         """
-        from scipy.signal import lfilter, lfiltic
+        from scipy.signal import lfilter
 
         steps = to_count("steps", steps)
         interval = interval is not None and to_flag("interval", interval)  # None, as for `predict`
@@ -96,24 +96,31 @@ class AutoregressiveFit(LinearFit):
             raise ValueError(f"steps must be under {LONGEST:,}, but is {steps:,}")
         if np.isnan(self._latest).any():
             raise ValueError(f"a forecast needs the last {self.order} values, but some are missing")
-        constant = np.full(steps, self.coef[0] if len(self.coef) > self.order else 0.0)
-        feedback = np.append(1.0, -self._slopes)
-        path = lfilter([1.0], feedback, constant, zi=lfiltic([1.0], feedback, self._latest))[0]
-        lags = sliding_window_view(np.append(self._latest[::-1], path[:-1]), self.order)[:, ::-1]
+        has_intercept = self._solution.has_intercept
+        constant = np.full(steps, self.coef[0] if has_intercept else 0.0)
+        feedback = np.concatenate([[1.0], -self._slopes])
+        # What the known values add to each of the first `order` forecasts.
+        carried = np.correlate(self._slopes, self._latest, "full")[self.order - 1 :]
+        path = lfilter([1.0], feedback, constant, zi=carried)[0]
         if self.rank < len(self.coef):
-            path[np.logical_or.accumulate(np.isnan(self.predict(_nan_for_inf(lags))))] = np.nan
+            unknown = np.isnan(self.predict(_nan_for_inf(self._lags_along(path))))
+            path[np.logical_or.accumulate(unknown)] = np.nan
         if not interval:
             return path
         with quiet():
             response = lfilter([1.0], feedback, np.eye(1, steps)[0])  # to one shock
             # The path's gradient is a multiple of a row of the design, whose `se` predict knows.
-            has_intercept = len(self.coef) > self.order
             multiple = np.cumsum(response) if has_intercept else np.ones(steps)
             multiple[multiple == 0] = np.finfo(float).eps
-            rows = lfilter([1.0], feedback, lags, axis=0) / multiple[:, None]
+            rows = lfilter([1.0], feedback, self._lags_along(path), axis=0) / multiple[:, None]
             estimation = multiple * self.predict(_nan_for_inf(rows), interval="confidence").se
             se = np.hypot(self.sigma * np.sqrt(np.cumsum(response**2)), estimation)
         return with_interval(path, se, t_quantile(level, self.df_resid))
+
+    def _lags_along(self, path: Array) -> Array:
+        """Return the row of lags, latest first, from which each value of a forecast comes."""
+        series = np.concatenate([self._latest[::-1], path])
+        return series[np.arange(len(path))[:, None] + np.arange(self.order)[::-1]]
 
     def plot_forecast(
         self, steps: int = 20, *, level: float = 0.95, ax: "Axes | None" = None
@@ -176,7 +183,7 @@ def ar(
     names = tuple(f"lag{lag}" for lag in range(1, order + 1))
     x = Columns.from_blocks("series", y.rows, blocks, names=names)
 
-    y.flat = True
+    x.units, y.flat = y.units, True
     rows = MemoryRows(x, y, intercept=bool(intercept), drop=True)
     solution = least_squares(rows)
     solution.uncount_dropped(order)  # They were not missing.

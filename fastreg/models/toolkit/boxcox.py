@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 #: A combination of a new row's columns that is this near 1 differs from it only by rounding.
 _CONSTANT = 1e-6
 #: Directions in which the joint confidence ellipse of λ and a coefficient is traced.
-_ANGLES = np.linspace(0, math.tau, 721)[:, None]
+_CIRCLE = np.exp(1j * np.linspace(0, math.tau, 721))
 
 
 class BoxCoxFit(DerivedFit):
@@ -127,17 +127,19 @@ class BoxCoxFit(DerivedFit):
         if method == "wald" or self._derivative is None:
             return super().conf_int(level)
         lam, centre, multiple = self.lam, self._log_centre, t_quantile(level, self.df_resid)
-        constant = 0.0 if self._constant is None else self._constant
-        moves, halves = multiple * self.lam_se * np.cos(_ANGLES), multiple * np.sin(_ANGLES)
+        constant = np.zeros(len(self.coef)) if self._constant is None else self._constant
+        moves, halves = multiple * self.lam_se * _CIRCLE.real, multiple * _CIRCLE.imag
         with quiet():
             origins = transform(self._log_origin, lam) - transform(centre, lam)
             coef = self._solution.coefficients(True) + constant * origins
             derivative = self._derivative.coefficients(True)
             slopes = math.exp(lam * centre) * derivative - (self._log_mean - centre) * coef
-            ellipse = np.exp(moves * self._log_mean) * (coef + moves * slopes + halves * self.se)
-            origins = np.array([transform(centre, at) for at in (lam + moves).flat])[:, None]
-            ellipse += np.where(constant == 0, 0.0, constant * origins)
-        return np.column_stack([ellipse.min(axis=0), ellipse.max(axis=0)])
+            ellipse = coef[:, None] + slopes[:, None] * moves + self.se[:, None] * halves
+            ellipse *= np.exp(moves * self._log_mean)
+            lams, in_constant = lam + moves, constant != 0
+            origins = np.where(lams == 0, centre, np.expm1(lams * centre) / lams)
+            ellipse[in_constant] += constant[in_constant, None] * origins
+        return np.column_stack([ellipse.min(axis=1), ellipse.max(axis=1)])
 
     @property
     def _log_centre(self) -> float:
@@ -238,10 +240,8 @@ class BoxCoxFit(DerivedFit):
         >>> fit.lam_conf_int().round(2)
         array([0.46, 0.52])
         """
-        rise, powers = (
-            t_quantile(level, math.inf),
-            PowerProfile(self._unchanged_rows(), self._plain),
-        )
+        rise = t_quantile(level, math.inf)
+        powers = PowerProfile(self._unchanged_rows(), self._plain)
 
         def constrained(_: int, lam: Array) -> tuple[float, Array]:
             return 2 * (self.loglik - powers.loglik(lam.item())), lam

@@ -14,7 +14,7 @@ from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...solvers.correlation import correlate, correlate_ranks
 from ...support.checks import check_choice, to_flag
-from ...support.types import DataLike, DesignLike, Measure, Missing
+from ...support.types import DataLike, DesignLike, Missing
 from ..warnings import warn_dropped
 
 
@@ -26,7 +26,7 @@ def cor(
     method: Literal["pearson", "spearman"] = "pearson",
     missing: Literal["raise", "drop", "pairwise"] = "raise",
     progress: bool | None = None,
-) -> Measure:
+) -> Any:  # The arguments' shapes, which no annotation shows, make it a float or a matrix.
     """Return the correlations among X's columns, or of each with each of y's.
 
     Parameters

@@ -29,7 +29,7 @@ _EXTREME = 64
 #: A row is on the boundary if a typical row's deviance is this many times what would take it there.
 _JAMMED = 1e8
 #: A fit keeps up to this many weights, if that spares it a pass for the likelihood.
-_KEPT_WEIGHTS = 1 << 16
+_KEPT_WEIGHTS = 1 << 21
 
 
 class GlmOptions(NamedTuple):

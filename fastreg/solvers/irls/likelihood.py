@@ -27,7 +27,7 @@ class LikelihoodSums(NamedTuple):
     log_unit: float = 0.0
     #: Σ remainder(wᵢ / φ), if there are weights and the family has a remainder.
     remainders: float | Array | None = None
-    #: In its place, a copy of one small fit's weights, so that the sum can wait until it is wanted.
+    #: In its place, a copy of one fit's weights, so that the sum can wait until it is wanted.
     weights: Array | None = None
 
     @property

@@ -156,7 +156,8 @@ def test_failed_problem_has_no_likelihood(rng):
 
 
 @pytest.mark.parametrize("n", [300, 70_000])
-def test_weighted_gamma_likelihood_outlives_the_callers_arrays(n, rng):
+def test_weighted_gamma_likelihood_outlives_the_callers_arrays(n, rng, monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.irls.glm._KEPT_WEIGHTS", 1000)
     x, w = rng.normal(size=n), rng.uniform(0.2, 3, n) * (np.arange(n) % 7 > 0)
     y = rng.gamma(2, np.exp(0.3 * x) / 2)
     fit, other = (fr.glm(x, y, "gamma", link="log", weights=w) for _ in range(2))

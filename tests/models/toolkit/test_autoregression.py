@@ -7,6 +7,8 @@ from scipy.signal import lfilter
 
 import fastreg as fr
 
+from ...helpers.units import Quantity
+
 
 def path_of(coef, series, steps):
     values = list(series)
@@ -57,3 +59,12 @@ def test_forecast_with_collinear_lags():
     assert_allclose(fr.ar(wave[:50], 4).forecast(30), wave[50:], atol=1e-9)
     unseen = fr.ar([2.0] * 9 + [5.0], 1).forecast(3, interval=True)
     assert np.isnan(unseen).all()
+
+
+def test_new_lags_are_converted_to_the_units_of_the_series(rng):
+    fit = fr.ar(Quantity(rng.normal(size=50), "m"), 2)
+    for own in (fit, fit.compact()):
+        assert_allclose(own.predict(Quantity([[2.0, 1.0]], "km")), fit.predict([[2000, 1000]]))
+        with pytest.raises(ValueError, match="cannot be converted"):
+            own.predict(Quantity([[2.0, 1.0]], "s"))
+    assert np.isfinite(fit.forecast(3, interval=True).se).all()
