@@ -93,13 +93,15 @@ class Solution(LinearPredictor):
     def aliased(self) -> Array:
         """Whether each design column has no coefficient, as it depends on earlier ones."""
         dropped = self.inverse_pivots == 0
-        if dropped.any():
+        if np.count_nonzero(dropped):
             dropped &= np.isnan(self.coefficients()).reshape(-1, self.layout.p).any(axis=0)
         return dropped
 
     def null_space(self, lost: Array | bool = False) -> NullSpace | None:
         """Find the design's null space, or None if no column is aliased. `lost` is passed on."""
-        if self.rank == self.layout.p * self.layout.k or not (aliased := self.aliased).any():
+        if self.rank == self.layout.p * self.layout.k:
+            return None
+        if not np.count_nonzero(aliased := self.aliased):
             return None
         return from_states(self.layout, self.state[None], lost, aliased[None]).of_design(0)
 

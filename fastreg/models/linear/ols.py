@@ -19,7 +19,7 @@ from .linear_fit import LinearFit
 
 _solve = partial(least_squares, final=True)
 #: Arguments of these types are neither formulas nor in chunks.
-_PLAIN = {np.ndarray, Columns, type(None)}
+_PLAIN = {np.ndarray, list, Columns}
 
 
 @takes_formula
@@ -82,14 +82,14 @@ def ols(
     if (
         type(X) in _PLAIN
         and type(y) in _PLAIN
-        and type(weights) in _PLAIN
-        and type(offset) in _PLAIN
+        and (weights is None or type(weights) in _PLAIN)
+        and (offset is None or type(offset) in _PLAIN)
         and type(intercept) is bool
-        and (missing is None or (type(missing) is str and missing == "drop"))
+        and (missing is None or (type(missing) is str and missing in ("raise", "drop")))
         and progress is None
         and not roles
     ):
-        rows = array_rows(X, y, intercept, weights, offset, missing is not None)
+        rows = array_rows(X, y, intercept, weights, offset, missing == "drop")
         solution = least_squares(rows, True)
     else:
         inputs = Inputs(
