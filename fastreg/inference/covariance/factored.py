@@ -84,7 +84,7 @@ class FactoredCovariance(NamedTuple):
     @quiet()
     def has_negative_variance(self) -> bool:
         """Return whether any coefficient that should have a standard error has none."""
-        return np.count_nonzero((self._quadratic(self.root) < 0) & self._has_error()) > 0
+        return bool(np.count_nonzero((self._quadratic(self.root) < 0) & self._has_error()))
 
     @quiet()
     def wald(self, rows: Array, gaps: Array, partial: bool = False) -> tuple[Array, int]:
