@@ -31,8 +31,6 @@ class Coded(NamedTuple):
     names: tuple[str, ...]
     #: For each row, as int32, which column that is, or -1 for none.
     codes: Array
-    #: The number of columns.
-    width: int
     #: That column's value, as float64, or None for 1. It is finite wherever `codes` is not -1.
     multiplier: Array | None
 
@@ -49,10 +47,8 @@ def to_blocks(parts: Iterable[Part], missing: Array | None) -> list[tuple[Block,
     for part in parts:
         if isinstance(part, Numeric):
             blocks += [(column, 1) for column in part.columns]
-        elif part.width:
-            blocks.append(
-                (from_codes(part.width, part.codes, part.multiplier, missing), part.width)
-            )
+        elif width := len(part.names):
+            blocks.append((from_codes(width, part.codes, part.multiplier, missing), width))
             missing = None
     return blocks
 
@@ -88,7 +84,7 @@ def multiply(term: str, axes: list[Axis], rows: int, missing: Array | None) -> I
         multiplier = _times(term, factors) if factors else None
         if multiplier is not None:
             _refuse_infinity(term, multiplier)  # It would go unread in a row whose code is -1.
-        yield Coded(names[i * width : (i + 1) * width], codes, width, multiplier)
+        yield Coded(names[i * width : (i + 1) * width], codes, multiplier)
 
 
 def _numbers(axis: Axis, missing: Array | None) -> list[Array]:

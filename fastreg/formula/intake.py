@@ -1,6 +1,6 @@
-"""A formula and a table as a model's arguments, for a fit and for new rows."""
+"""The columns that a formula gives on a table, a chunk of one, or new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,114 +8,18 @@ import numpy as np
 from ..data.codes import Labels
 from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.faults import missing_message, raise_first_fault
-from ..data.labels import Roles, to_classes, to_roles, way_names
-from ..data.outcomes import check_two_levels
+from ..data.labels import Roles, way_names
 from ..data.table import Table
 from ..data.units import in_units, in_units_of
-from ..data.variables import nan_rows
 from ..support.errors import BadValueError
 from . import Binomial
 from .design import to_blocks
 from .evaluation import Evaluator
 from .grammar import ParsedFormula, parse
 from .ordering import RowOrder
-from .responses import classes_of, labelled_response, numeric_response, proportions
+from .responses import numeric_response, proportions
 from .spec import ModelSpec
 from .values import Categories, Numbers, Value, missing_rows, union
-
-#: If about this many rows, spread over the table, are all complete, the rest are likely to be.
-_SAMPLE = 256
-
-
-class Arguments(NamedTuple):
-    """What a formula and a table give in place of a model's arrays."""
-
-    x: Columns
-    y: Columns
-    weights: Columns | None
-    offset: Columns | None
-    intercept: bool
-    #: Whether any row has a missing value, or None if they were not all searched.
-    incomplete: bool | None
-    #: The labels in order, if the response was taken as classes.
-    classes: Array | None
-    roles: Roles
-
-
-def to_arguments(
-    formula: str,
-    data: Any,
-    intercept: bool,
-    weights: Any,
-    offset: Any,
-    drop: bool,
-    roles: Mapping[str, Any],
-    *,
-    assume_complete: bool = False,
-    labelled: bool = False,
-    by: Any = None,
-    rolling: bool = False,
-    times: Array | None = None,
-) -> Arguments:
-    """Evaluate a formula on the fit's table. With `labelled`, the response holds classes.
-
-    With `assume_complete`, a design with no factors is not searched for missing values if it seems
-    to have none, since a pass of least squares finds that out at no cost. `by`, `rolling` and
-    `times` are those of `RowOrder`.
-    """
-    table = Table("data", data)
-    parsed = parse_for(formula, list(table.keys), intercept)
-    if labelled and (parsed.offsets or len(parsed.responses) > 1):
-        raise ValueError(f"the formula {formula!r} must have one response and no offset")
-    if not table.rows:
-        raise ValueError("data is empty: it has 0 rows")
-
-    table.find_labels(name for part in parsed.factors for name in part.names)
-    evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
-    ways = to_roles(roles, data)
-    found = evaluate(parsed, evaluator, weights, offset, ways, classes=labelled)
-    assume_complete &= table.rows > 16 * _SAMPLE
-    searched = not (assume_complete and all(map(_seems_complete, found.named.values())))
-    missing = found.find_missing(drop) if searched else None
-
-    remembered = offset if isinstance(offset, str) else offset is not None
-    spec = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
-    spec.weights = weights if isinstance(weights, str) else None
-    spec.weight_units, spec.offset_units = found.units
-    uncoded = _uncoded_rows(spec, found.values, missing) if rolling else missing
-    x = to_design(spec, found.values, table, uncoded)
-    x.inputs = table.columns_read()
-    y, classes = found.y, None
-    if isinstance(y, Categories):
-        label = parsed.responses[0].label
-        levels = classes_of(label, y, missing)
-        if labelled:
-            classes = _to_array(label, levels)
-        else:
-            check_two_levels(f"the response {label!r}", levels)
-            evaluator.state.outcomes = levels
-        y = labelled_response(label, y.labels, levels)
-    incomplete = missing is not None if searched else None
-    return Arguments(
-        x, y, found.weights, found.offset, parsed.intercept, incomplete, classes, found.roles
-    )
-
-
-def _to_array(label: str, levels: list[Any]) -> Array:
-    """Return classes in the dtype that the call with arrays gives them."""
-    ordered, places = to_classes(f"the response {label!r}", np.fromiter(levels, object))
-    return ordered[places.blocks[0][0].astype(np.intp)]
-
-
-def _uncoded_rows(spec: ModelSpec, values: Sequence[Value], missing: Array | None) -> Array | None:
-    """Return the rows that lack a predictor or a known level. Others can be forecast without y."""
-    if missing is None:
-        return None
-    masks = list(map(missing_rows, values))
-    for i, value in enumerate(values):
-        if isinstance(value, Categories):
-            masks.append(spec.codings[i].places(value.labels, missing)[value.labels.codes] < 0)
-    return union(masks)
 
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFormula:
@@ -292,11 +196,3 @@ def _add(terms: Sequence[Value], offset: Columns | None) -> Columns | None:
         return parts[0] if parts else None
     raise_first_fault(parts, nan_allowed=True)  # Opposite infinities would sum to NaN.
     return Columns("offset", np.add.reduce([part.vector() for part in parts]))
-
-
-def _seems_complete(value: Value) -> bool:
-    """Return whether a value is numbers, of which a sample has none missing."""
-    if isinstance(value, Categories):
-        return False
-    columns = value.columns.values()
-    return all(nan_rows(column[:: 1 + len(column) // _SAMPLE]) is None for column in columns)

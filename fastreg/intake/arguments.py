@@ -1,7 +1,7 @@
 """The one way in for data: arrays, formulas and chunks, checked and joined into rows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -11,14 +11,10 @@ from ..data.lazy import check_in_memory, is_chunked
 from ..data.outcomes import holds_labels, successes
 from ..formula import Binomial
 from ..rows.base import Rows
-from ..rows.memory import MemoryRows
 from ..support.checks import to_flag
 from ..support.types import DataLike, KeysLike
 from .arrays import array_rows, with_roles
 from .inputs import Inputs, check_options
-
-if TYPE_CHECKING:
-    from ..formula.intake import Arguments
 
 
 def to_rows(
@@ -65,7 +61,9 @@ def to_rows(
 
         rows = to_chunked_rows(inputs, binomial)
     elif is_formula:
-        rows, _ = _from_formula(
+        from .formula import formula_rows
+
+        rows, _ = formula_rows(
             inputs, assume_complete=assume_complete, by=by, rolling=rolling, times=times
         )
     else:
@@ -82,10 +80,12 @@ def to_class_rows(inputs: Inputs) -> tuple[Array, Columns, Rows]:
         classes, labels = to_classes("y", inputs.y)
         coded = replace(inputs, y=cast(DataLike, labels))
         return classes, labels, to_rows(coded, in_memory="this model")
+    from .formula import formula_rows
+
     inputs.intercept = check_options(inputs.intercept, inputs.missing)
-    rows, found = _from_formula(inputs, labelled=True)
-    assert found.classes is not None
-    return found.classes, found.y, rows
+    rows, found = formula_rows(inputs, labelled=True)
+    assert found is not None and rows.y is not None
+    return found, rows.y, rows
 
 
 def _from_arrays(inputs: Inputs, binomial: bool) -> Rows:
@@ -99,22 +99,6 @@ def _from_arrays(inputs: Inputs, binomial: bool) -> Rows:
             raise
         rows = array_rows(X, successes(y), inputs.intercept, weights, offset, drop)
     return with_roles(rows, to_roles(inputs.given_roles())) if inputs.roles else rows
-
-
-def _from_formula(inputs: Inputs, **needs: Any) -> "tuple[Rows, Arguments]":
-    """Return the rows of a formula on a table in memory, and the columns that it gave."""
-    from ..formula.intake import to_arguments
-
-    assert isinstance(inputs.X, str)
-    drop, columns = inputs.drops_missing, (inputs.weights, inputs.offset)
-    found = to_arguments(
-        inputs.X, inputs.y, inputs.intercept, *columns, drop, inputs.given_roles(), **needs
-    )
-    unsearched = drop and found.incomplete is None
-    parts = found.x, found.y, found.weights, found.offset
-    may_drop = unsearched or bool(found.incomplete)
-    rows = MemoryRows(*parts, found.intercept, may_drop, seems_complete=unsearched)
-    return with_roles(rows, found.roles), found
 
 
 def _require_one_response(rows: Rows) -> None:

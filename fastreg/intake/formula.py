@@ -1,0 +1,107 @@
+"""Rows from a formula and a table in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+from ..data.labels import to_classes, to_roles
+from ..data.outcomes import check_two_levels
+from ..data.table import Table
+from ..data.variables import nan_rows
+from ..formula.evaluation import Evaluator
+from ..formula.intake import evaluate, parse_for, to_design
+from ..formula.ordering import RowOrder
+from ..formula.responses import classes_of, labelled_response
+from ..formula.spec import ModelSpec
+from ..formula.values import Categories, Value, missing_rows, union
+from ..rows.base import Rows
+from ..rows.memory import MemoryRows
+from ..support.types import KeysLike
+from .arrays import with_roles
+from .inputs import Inputs
+
+#: If about this many rows, spread over the table, are all complete, the rest are likely to be.
+_SAMPLE = 256
+
+
+def formula_rows(
+    inputs: Inputs,
+    *,
+    labelled: bool = False,
+    assume_complete: bool = False,
+    by: KeysLike | None = None,
+    rolling: bool = False,
+    times: Array | None = None,
+) -> tuple[Rows, Array | None]:
+    """Return the rows of a formula and, if its response is `labelled`, the classes in order.
+
+    The other keywords are those of `to_rows`. With `assume_complete`, a design with no factors is
+    not searched for missing values if it seems to have none.
+    """
+    formula, weights, offset, drop = inputs.X, inputs.weights, inputs.offset, inputs.drops_missing
+    assert isinstance(formula, str)
+    table = Table("data", inputs.y)
+    parsed = parse_for(formula, list(table.keys), inputs.intercept)
+    if labelled and (parsed.offsets or len(parsed.responses) > 1):
+        raise ValueError(f"the formula {formula!r} must have one response and no offset")
+    if not table.rows:
+        raise ValueError("data is empty: it has 0 rows")
+
+    table.find_labels(name for part in parsed.factors for name in part.names)
+    evaluator = Evaluator(table, order=RowOrder(table, by, rolling, times))
+    roles = to_roles(inputs.given_roles(), inputs.y)
+    found = evaluate(parsed, evaluator, weights, offset, roles, classes=labelled)
+    assume_complete &= table.rows > 16 * _SAMPLE
+    searched = not (assume_complete and all(map(_seems_complete, found.named.values())))
+    missing = found.find_missing(drop) if searched else None
+
+    remembered = offset if isinstance(offset, str) else offset is not None
+    spec = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
+    spec.weights = weights if isinstance(weights, str) else None
+    spec.weight_units, spec.offset_units = found.units
+    uncoded = _uncoded_rows(spec, found.values, missing) if rolling else missing
+    x = to_design(spec, found.values, table, uncoded)
+    x.inputs = table.columns_read()
+    y, classes = found.y, None
+    if isinstance(y, Categories):
+        label = parsed.responses[0].label
+        levels = classes_of(label, y, missing)
+        if labelled:
+            classes = _to_array(label, levels)
+        else:
+            check_two_levels(f"the response {label!r}", levels)
+            evaluator.state.outcomes = levels
+        y = labelled_response(label, y.labels, levels)
+    unsearched = drop and not searched
+    may_drop = unsearched or missing is not None
+    rows = MemoryRows(
+        x, y, found.weights, found.offset, parsed.intercept, may_drop, seems_complete=unsearched
+    )
+    return with_roles(rows, roles), classes
+
+
+def _to_array(label: str, levels: list[Any]) -> Array:
+    """Return classes in the dtype that the call with arrays gives them."""
+    ordered, places = to_classes(f"the response {label!r}", np.fromiter(levels, object))
+    return ordered[places.blocks[0][0].astype(np.intp)]
+
+
+def _uncoded_rows(spec: ModelSpec, values: Sequence[Value], missing: Array | None) -> Array | None:
+    """Return the rows that lack a predictor or a known level. Others can be forecast without y."""
+    if missing is None:
+        return None
+    masks = list(map(missing_rows, values))
+    for i, value in enumerate(values):
+        if isinstance(value, Categories):
+            masks.append(spec.codings[i].places(value.labels, missing)[value.labels.codes] < 0)
+    return union(masks)
+
+
+def _seems_complete(value: Value) -> bool:
+    """Return whether a value is numbers, of which a sample has none missing."""
+    if isinstance(value, Categories):
+        return False
+    columns = value.columns.values()
+    return all(nan_rows(column[:: 1 + len(column) // _SAMPLE]) is None for column in columns)
