@@ -142,6 +142,8 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         return Columns(argument, value)
     if isinstance(value, Columns):
         return value
+    if type(value) in (list, tuple, range):
+        return Columns(argument, _vector_or_matrix(argument, value))
     if select is not None and is_row(value, select):
         value = series_as_frame(value, select)
     if (numbers := plain_numbers(value)) and (
@@ -169,15 +171,20 @@ def to_columns(argument: str, value: Any, select: Sequence[str] | None = None) -
         return _from_table(argument, table, select)
     if is_structured(value):
         return _from_records(argument, np.atleast_1d(value), select)
-    array = real_array(argument, value)
-    if not 0 < array.ndim < 3:
-        raise ValueError(f"{argument} must have one or two dimensions, but has shape {array.shape}")
+    array = _vector_or_matrix(argument, value)
     if axes := axis_labels(value):
         columns = _from_labelled(argument, array, [labels for _, labels in axes], select)
     else:
         columns = Columns(argument, array)
     columns.units = units_of(value)
     return columns
+
+
+def _vector_or_matrix(argument: str, value: Any) -> Array:
+    array = real_array(argument, value)
+    if not 0 < array.ndim < 3:
+        raise ValueError(f"{argument} must have one or two dimensions, but has shape {array.shape}")
+    return array
 
 
 def series_as_frame(series: Any, names: Sequence[str]) -> Any:
