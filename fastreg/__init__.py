@@ -8,6 +8,8 @@ array([1., 2.])
 import importlib
 import typing
 
+from fastreg_kernels.jit import interrupts as _interrupts
+
 from .support.alerts import ConvergenceWarning as ConvergenceWarning
 from .support.alerts import MissingDataWarning as MissingDataWarning
 from .support.alerts import RankWarning as RankWarning
@@ -114,12 +116,12 @@ else:
     __all__ = sorted([*_MODULE_OF, "batch"])
 
     def __getattr__(name: str) -> object:
-        if name == "batch":
-            return importlib.import_module(".batch", __name__)
-        if name not in _MODULE_OF:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f".{_MODULE_OF[name]}", __name__)
-        return globals().setdefault(name, getattr(module, name))
+        # Importing kernels calls LLVM, where Ctrl-C could leave a lock held.
+        with _interrupts.deferred():
+            module = importlib.import_module(f".{_MODULE_OF.get(name, name)}", __name__)
+        return globals().setdefault(name, getattr(module, name) if name in _MODULE_OF else module)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

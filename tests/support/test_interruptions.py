@@ -9,7 +9,7 @@ from ..helpers.processes import run
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
-#: Each trial is a child of one interpreter, which has imported everything but loaded no kernel.
+#: Each trial is a child of one interpreter, which has imported fastreg but loaded no model.
 TRIALS = """
 import os, signal, sys, threading, time, traceback
 import numpy as np, fastreg as fr

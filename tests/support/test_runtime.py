@@ -43,6 +43,7 @@ def test_type_checkers_see_the_same_names_as_programs():
     tree = ast.parse(Path(fr.__file__).read_text("utf-8"))
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     declared = {alias.asname: node.module for node in imports for alias in node.names}
+    del declared["_interrupts"]
     assert declared == {**fr._MODULE_OF, "batch": None}
 
 
