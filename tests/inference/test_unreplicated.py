@@ -202,3 +202,16 @@ def test_a_light_row_outside_the_cluster_still_counts_in_a_batch():
     assert_allclose(
         fits.se[0], fr.ols(X, y[0], weights=weights, cov="cluster", clusters=clusters).se
     )
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+def test_what_rests_on_one_cluster_does_not_depend_on_units():
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        clusters = rng.integers(0, 5, 12)
+        X = np.column_stack([rng.normal(size=(12, 2)), np.eye(7)[rng.integers(0, 7, 12), 2:]])
+        y = rng.normal(size=12)
+        plain, tiny = (
+            fr.ols(X * unit, y, cov="cluster", clusters=clusters) for unit in (1, 1e-100)
+        )
+        assert (np.isnan(plain.se) == np.isnan(tiny.se)).all(), seed

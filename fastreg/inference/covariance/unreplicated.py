@@ -131,7 +131,8 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
         draws = 1 + max(1, min(round(1.2 * doubtful / groups), _MOST_NOISE // rows.x.rows))
         noise = rows.viewed(partial(_with_noise, attempt, draws))
         solution = least_squares(noise)
-        *factors, kept_back = factors_by_group(noise, solution, role, way).factors
+        scaled = factors_by_group(noise, solution, role, way).factors
+        *factors, kept_back = map(np.divide, scaled, _NOISE_SD * solution.residual_scales)
         if not attempt:
             search = _NullSpaceSearch(solution, candidates)
         search.add(np.vstack(factors))
@@ -196,11 +197,11 @@ class _NullSpaceSearch:
         return rows if self._axes is None else rows @ self._axes
 
     def add(self, factor: Array) -> None:
-        """Add FᵀF for scores of noise to the meat, and find its null space anew."""
+        """Add FᵀF to the meat, and find its null space anew."""
         from scipy.linalg import solve_triangular
         from scipy.linalg.blas import dsyrk
 
-        dsyrk(_NOISE_SD**-2, self._along_axes(factor).T, 1.0, self._meat, overwrite_c=True)
+        dsyrk(1.0, self._along_axes(factor).T, 1.0, self._meat, overwrite_c=True)
         root, order, rank = _pivoted_cholesky(self._meat)
         # A null vector is 1 at one free coordinate, and minus a column of `_ties` at the others.
         self._bound, self._free = order[:rank], order[rank:]
@@ -214,7 +215,7 @@ class _NullSpaceSearch:
     def is_confirmed_by(self, factor: Array) -> bool:
         """Return whether every null vector so far is also one of this factor."""
         squares = np.square(self._times_null_vectors(factor)).sum(axis=0)
-        return bool((squares <= (10 * _NEGLIGIBLE * _NOISE_SD) ** 2).all())
+        return bool((squares <= (10 * _NEGLIGIBLE) ** 2).all())
 
     def null_vectors(self) -> Array:
         """Return the null vectors as rows of scaled coefficients."""
