@@ -71,7 +71,7 @@ class GeneralisedFit(IterativeFit, LikelihoodFit):
         return float(self._likelihood_sums.log_likelihood(self._family))
 
     @property
-    def _parameters(self) -> int:  # type: ignore[override]
+    def _parameters(self) -> int:
         return self.rank + (self._free_theta or not self._family.known_dispersion)
 
     @property

@@ -53,7 +53,7 @@ class ReweightedSolution(Solution):
     @property
     def rss(self) -> Array:
         """The residual sum of squares that would give this variance."""
-        return self.variance * self.df_resid
+        return np.array([self._variance * self.df_resid])
 
     @property
     def df_test(self) -> float:
