@@ -1,6 +1,6 @@
 """The result of `multinomial`."""
 
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
 import numpy as np
 
@@ -36,15 +36,10 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
     #: The deviance of the fit with no slopes.
     null_deviance: float
 
-    def _each(self, values: Array) -> Any:
-        if values.ndim == 2:
-            return values.reshape(len(self.classes) - 1, -1)
-        return super()._each(values)
-
     @lazy
     def coef(self) -> Array:
         """The coefficients, with the shape (classes − 1, p). NaN for an aliased column."""
-        return self._unless_confounded(self._each(self._solution.coefficients()))
+        return self._unless_confounded(self._solution.design.coefficients())
 
     @lazy
     def _labels(self) -> tuple[str, ...]:
