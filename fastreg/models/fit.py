@@ -36,7 +36,8 @@ class Fit(BaseFit, InferenceReports):
         self, rows: Rows, solution: Solution, sandwich: Sandwich | None, **fields: Any
     ) -> None:
         """Take the rows, the solver's result, any sandwich, and the subclass's own fields."""
-        fields["_sandwich"] = sandwich
+        if sandwich:
+            fields["_sandwich"] = sandwich
         if rows.weights and (spec := rows.x.spec):
             fields.setdefault("_confounded", confounded_by_weights(rows, solution, spec))
         self._set_fields(rows, solution, fields)
