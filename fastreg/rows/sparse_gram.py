@@ -116,8 +116,8 @@ class SparseGram(SparseDesign):
             small[own.scale + own.columns + which] = state[whole.scale + whole.columns + which]
         controls = state[whole.state_size :][: irls.CONTROLS]
         small[own.state_size :][: len(controls)] = controls
-        pairs = state[whole.exact : whole.rss].reshape(k, whole.p, 2)
-        small[own.exact : own.rss].reshape(k, own.p, 2)[:, :d] = pairs[:, self.dense]
+        pairs = state[whole.coef_dd : whole.rss].reshape(k, whole.p, 2)
+        small[own.coef_dd : own.rss].reshape(k, own.p, 2)[:, :d] = pairs[:, self.dense]
         sparse = small[at:][: 2 * k * self.side].reshape(k, self.side, 2)
         sparse[:, :-1] = pairs[:, self.sparse] * state[whole.scale + self.sparse, None]
         return small

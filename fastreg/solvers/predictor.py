@@ -87,7 +87,7 @@ class LinearPredictor(ABC):
     def coefficients(self, flat: bool = False) -> Array:
         """Return a copy in the caller's units, of shape (k, p) or, if `flat`, (p,)."""
         layout = self.layout
-        coef = self.state[layout.coef : layout.exact].copy()
+        coef = self.state[layout.coef : layout.coef_dd].copy()
         return coef if flat else coef.reshape(layout.k, layout.p)
 
     def fitted(self, rows: Rows) -> Array:

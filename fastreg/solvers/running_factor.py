@@ -83,7 +83,7 @@ class RunningFactor:
         if not layout.intercept:
             return self._regress(range(layout.p, layout.p + layout.k))
         state = self._state.copy()
-        state[layout.exact : layout.rss] = state[layout.inverse : layout.coef] = 0
+        state[layout.coef_dd : layout.rss] = state[layout.inverse : layout.coef] = 0
         return _solve(layout, state)
 
     def constant(self) -> Array | None:

@@ -284,7 +284,7 @@ def _precise_blocks(solution: Solution, wanted: int, correction: Array, chunk: R
     state = np.zeros(layout.state_size)
     state[layout.scale : layout.shift] = 1
     state[layout.scale : layout.scale + p] = solution.column_scales
-    state[layout.exact : layout.rss : 2] = solution.inverse().T.ravel()
+    state[layout.coef_dd : layout.rss : 2] = solution.inverse().T.ravel()
     for block, fitted in Solution(layout, state).row_blocks(products, outputs.FITTED):
         roots = values.sqrt_weights[block]
         with quiet():

@@ -58,7 +58,7 @@ class Vertices:
         """`plain` is least squares, and `rounding` is the error in a typical weighted response."""
         self.rows, self.plain, self.p = rows, plain, plain.layout.p
         self.solution = Solution(plain.layout, plain.state.copy())
-        self.coef_dd = self.solution.state[plain.layout.exact : plain.layout.rss]
+        self.coef_dd = self.solution.state[plain.layout.coef_dd : plain.layout.rss]
         #: Whether there are so many rows that the far ones are merged.
         self.merges = plain.n_obs > 300 + band_rows(self.p)
         if self.merges and rows.x.rows * self.p > _KEPT_VALUES:

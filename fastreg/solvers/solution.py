@@ -172,7 +172,7 @@ class Solution(LinearPredictor):
     def effects(self, flat: bool) -> Array:
         """Return R·coef in scaled units, as (k, p) or `flat`. The intercept's has no meaning."""
         layout = self.layout
-        coef = self.state[layout.exact : layout.rss : 2]
+        coef = self.state[layout.coef_dd : layout.rss : 2]
         coef = coef if flat else coef.reshape(layout.k, layout.p)
         return (coef * self.kept) @ self.factor[:, : layout.p].T
 

@@ -92,7 +92,7 @@ class IRLS:
         state = self.state = np.zeros(size)
         self.controls, self.total = s.controls_in(layout, state), state[at:]
         #: A view of the present coefficients, in double-double.
-        self.coef_dd = state[layout.exact : layout.rss]
+        self.coef_dd = state[layout.coef_dd : layout.rss]
         self._workspace, costs, c = rows.workspace(), rows.costs, self.controls
         #: Whether a pass spends more on fetching its rows than on their arithmetic.
         self.is_fetching = costs.fetch > 0
@@ -259,7 +259,7 @@ class IRLS:
             factors[: layout.intercept] = state[EQUILIBRATED] = 1
             for at in (layout.scale, layout.shift):
                 state[at : at + layout.p] *= factors
-            for at in (layout.exact, self._base.start):
+            for at in (layout.coef_dd, self._base.start):
                 state[at : at + 2 * layout.p] /= np.repeat(factors, 2)
         return loop.prepare(layout, state, int(self.controls.waiting_pass))
 

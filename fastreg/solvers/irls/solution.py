@@ -66,7 +66,7 @@ class ReweightedSolution(Solution):
         A column that lost its rank only as its rows lost their weight keeps its value.
         """
         layout = self.layout
-        values = self.state[layout.exact : layout.rss : 2]
+        values = self.state[layout.coef_dd : layout.rss : 2]
         if layout.k == 1:  # The quicker way matters to small fits.
             coef = values * self.column_scales
             coef /= self.state.item(layout.scale + layout.p)
@@ -91,7 +91,7 @@ class ReweightedSolution(Solution):
 def on_design(plain: Solution, coef_dd: Array, variance: float = math.nan) -> ReweightedSolution:
     """Return a solution with other coefficients, in double-double, and least squares' R."""
     layout, state = plain.layout, plain.state.copy()
-    state[layout.exact : layout.rss] = coef_dd
+    state[layout.coef_dd : layout.rss] = coef_dd
     return ReweightedSolution(layout, state, variance)
 
 

@@ -104,7 +104,7 @@ class Marquardt:
         parts = self._parts = _template(layout, program, len(constants), rows.x.count)
         state = self.state = parts.state.copy()
         #: The parameters at which the next pass evaluates the model, in the caller's units.
-        self.point = state[layout.coef : layout.exact]
+        self.point = state[layout.coef : layout.coef_dd]
         self.controls = s.Controls(state[parts.controls])
         if constants:
             state[parts.constants] = constants

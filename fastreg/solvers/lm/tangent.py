@@ -32,7 +32,7 @@ class Tangent(ReweightedSolution):
 
     def coefficients(self, flat: bool = False) -> Array:
         """Return the parameters, which keep their values even if they are not identified."""
-        coef = self.state[self.layout.coef : self.layout.exact].copy()
+        coef = self.state[self.layout.coef : self.layout.coef_dd].copy()
         return coef if flat else coef[None]
 
     @property

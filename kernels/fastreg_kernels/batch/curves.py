@@ -152,7 +152,9 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
         run_pass(fit.machine, fit.check_response, rows, sums)
         if not check_range(job, b, sums, True, False):
             return
-    note(job, b, j.CONSTANT, sums[response.CONSTANT] if curves.poisson else _log_weights(job, rows))
+    note(
+        job, b, j.CONSTANT, sums[response.SATURATED] if curves.poisson else _log_weights(job, rows)
+    )
     outcome = _search(b, curves, fit, rows)
     if outcome == loop.INVALID:  # If only a derivative is at fault, differences may yet serve.
         if (controls.steps == 0) & (not state[s.total_at(layout) + irls.LOSS] < math.inf):

@@ -117,8 +117,8 @@ def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean
     if layout.offset:
         controls.start_weight = 1
     else:
-        state[layout.exact] = mean
-        run_transform(family.transform, 1, state + layout.exact, PREDICTOR)
+        state[layout.coef_dd] = mean
+        run_transform(family.transform, 1, state + layout.coef_dd, PREDICTOR)
     if _run(job, null, rows, 100) != DONE:
         return math.nan
     return controls.objective - (0 if layout.offset else controls.decrement)
@@ -131,7 +131,9 @@ def check_range(job: Job, b: int, sums: Floats, has_floor: bool, has_ceiling: bo
         note(job, b, j.STATUS, j.OUT_OF_RANGE)
     elif not sums[response.USED]:
         note(job, b, j.STATUS, j.NO_ROWS)
-    elif (has_floor & (sums[response.SIZE] == 0)) | (has_ceiling & (sums[response.REST] == 0)):
+    elif (has_floor & (sums[response.ABS_Y] == 0)) | (
+        has_ceiling & (sums[response.ABS_COMPLEMENT] == 0)
+    ):
         note(job, b, j.STATUS, j.SEPARATED)
     else:
         return True
@@ -149,14 +151,14 @@ def _fit_generalised(
     run_pass(null.machine, family.check_response, rows, sums)
     if not check_range(job, b, sums, family.has_floor, family.has_ceiling):
         return
-    mass, size = sums[response.MASS], sums[response.SIZE]
+    mass, size = sums[response.WEIGHTS], sums[response.ABS_Y]
     note(job, b, j.MASS, mass)
-    note(job, b, j.CONSTANT, sums[response.CONSTANT])
+    note(job, b, j.CONSTANT, sums[response.SATURATED])
     controls = _begin(main, rows, family.centre, 0.1 * (size / mass if size else 1.0))
     if layout.intercept:
         s.controls_of(null.machine.layout, null.machine.state).small_mean = controls.small_mean
-        baseline = _null_deviance(job, null, family, rows, sums[response.TOTAL] / mass)
-        copy(2, base, null.machine.state + null.machine.layout.exact)
+        baseline = _null_deviance(job, null, family, rows, sums[response.Y] / mass)
+        copy(2, base, null.machine.state + null.machine.layout.coef_dd)
     else:
         run_pass(main.machine, main.gradient, rows, total)
         baseline = total[s.LOSS]
@@ -174,7 +176,7 @@ def _fit_generalised(
         note(job, b, j.OBJECTIVE, max(deviance, 0.0))
         note(job, b, j.BASELINE, baseline if baseline < math.inf else math.nan)
         variance = 1.0 if family.known_dispersion else mean_square(layout, state, total[s.PEARSON])
-        record(job, b, layout, state, state + layout.exact, 2, variance, outcome == DONE)
+        record(job, b, layout, state, state + layout.coef_dd, 2, variance, outcome == DONE)
         write_rows(job, b, main.machine, rows)
 
 
@@ -194,7 +196,7 @@ def fit_generalised(
 def _typical_response(job: Job, fit: Reweighted, rows: int, used: int) -> float:
     """Return the median of √w·|y − offset| or, if that is 0, the least that is not."""
     layout, state, sizes = fit.machine.layout, fit.machine.state, job.scratch
-    clear(state + layout.exact, 2 * layout.p)
+    clear(state + layout.coef_dd, 2 * layout.p)
     loop.prepare(layout, state, GRADIENT)
     run_pass(fit.machine, fit.sizes, rows, sizes)
     typical, least = order_statistic(rows, sizes, used // 2), math.inf
@@ -229,13 +231,13 @@ def fit_robust(
         controls, used = _reset(fit, rows), int(rows_used(layout, state))
         controls.n_obs = used
         controls.least_scale = 4e-16 * _typical_response(job, fit, rows, used)
-        copy(2 * layout.p, state + layout.exact, plain.state + layout.exact)
+        copy(2 * layout.p, state + layout.coef_dd, plain.state + layout.coef_dd)
         outcome = _run(job, fit, rows, fit.max_steps)
         if not _settle(job, b, fit, rows, outcome) or _has_lost_a_column(plain, state):
             continue
         scale = controls.scale if controls.scale > controls.least_scale else 0.0
         rank = int(plain.state[parts.RANK])
         variance = huber_variance(state + s.total_at(layout), used, rank, scale)
-        record(job, b, layout, plain.state, state + layout.exact, 2, variance, outcome == DONE)
+        record(job, b, layout, plain.state, state + layout.coef_dd, 2, variance, outcome == DONE)
         note(job, b, j.OBJECTIVE, scale)
         write_rows(job, b, fit.machine, rows)

@@ -64,7 +64,7 @@ class Layout(Record):
     tolerance: int  # relative rounding in each design column
     inverse: int  # 1 / R[j, j], or 0 for an aliased column
     coef: int  # k × p, in the caller's units
-    exact: int  # the same in scaled units, as pairs of floats
+    coef_dd: int  # the same in scaled units, in double-double
     rss: int
     moved: int  # size of each response's last correction, 0 after the last, or UNREFINED
     gradient: int  # k × (p + 1) pairs
@@ -121,8 +121,8 @@ def arrange(layout: Layout, rows: int, later: int, spare: int) -> None:
     layout.tolerance = layout.length + columns
     layout.inverse = layout.tolerance + columns + EXTRA
     layout.coef = layout.inverse + pivots
-    layout.exact = layout.coef + k * p
-    layout.rss = layout.exact + 2 * k * p
+    layout.coef_dd = layout.coef + k * p
+    layout.rss = layout.coef_dd + 2 * k * p
     layout.moved = layout.rss + k
     layout.gradient = layout.moved + k
     layout.factor = layout.gradient + 2 * k * (p + 1)

@@ -36,7 +36,7 @@ def take_objective(layout: Layout, state: Floats) -> float:
         add_multiple(PEARSON + 1, total, stride - 1, total)
         add_multiple(gradient_end(layout) - SUMS, total + SUMS, stride - 1, total + SUMS)
     for j in range(layout.intercept, layout.p if controls.ridge else 0):
-        coef = state[layout.exact + 2 * j] * state[layout.scale + j]
+        coef = state[layout.coef_dd + 2 * j] * state[layout.scale + j]
         penalty += controls.ridge * coef * coef
         total[SUMS + 2 * j] -= controls.ridge * coef * state[layout.scale + j]
     objective = total[LOSS] + penalty

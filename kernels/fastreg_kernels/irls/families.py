@@ -83,6 +83,7 @@ class Family:
     likelihood: Likelihood | None
     #: The default comes first.
     links: tuple[str, ...]
+    #: The link under which Fisher scoring is Newton's method, or None if `links` lacks it.
     canonical: str | None
     #: Links under which the deviance is convex in the coefficients, and so has one minimum.
     convex_links: tuple[str, ...]

@@ -48,7 +48,7 @@ _MAX_BACKTRACKS = 50
 
 @indirect
 def run_rescale(rescale: int, controls: s.Controls, count: int, sizes: Floats) -> None:
-    """Set the scale from the output of a ABS_RESIDUALS pass."""
+    """Set the scale from the output of an ABS_RESIDUALS pass."""
 
 
 @kernel
@@ -60,7 +60,7 @@ def prepare(layout: Layout, state: Floats, stage: int) -> Int:
     """
     controls, p = s.controls_of(layout, state), layout.p
     for a in loop(0, layout.k):
-        pairs = state + (layout.exact + 2 * a * p)
+        pairs = state + (layout.coef_dd + 2 * a * p)
         plain, first = state + (s.vector_at(layout, s.PLAIN) + a * p), state + layout.gradient
         first[0], first[1] = pairs[0], pairs[1]
         for j in loop(1, p):
@@ -85,7 +85,7 @@ def launch(
     clear(controls.values + s.RUN_START, s.RUN_END - s.RUN_START)
     controls.step_length, controls.decrement = 1, math.inf
     if not controls.guessed:
-        copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.exact)
+        copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.coef_dd)
         controls.objective, controls.base_start_weight = math.inf, controls.start_weight
     return prepare(layout, state, first)
 
@@ -108,7 +108,7 @@ def _backtrack(layout: Layout, state: Floats, overshot: bool) -> int:
     elif (controls.guessed != 0) & (tries > 2):
         share, controls.objective = 0.0, math.inf
     for j in range(0, 2 * layout.k * layout.p, 2):
-        pair = state + (layout.exact + j)
+        pair = state + (layout.coef_dd + j)
         high, low = pair[0], pair[1]
         pair[0], pair[1] = base[j], base[j + 1]
         if share:
@@ -171,7 +171,7 @@ def _armijo_test(layout: Layout, state: Floats, work: Floats, team: Ints, finish
         controls.best_rank = state[RANK]
     keeps_fallback = (controls.start_weight > 0) & (controls.guessed != 0)
     if not keeps_fallback:
-        copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.exact)
+        copy(2 * layout.k * layout.p, state + s.vector_at(layout, s.BASE), state + layout.coef_dd)
         controls.base_start_weight, controls.guessed = controls.start_weight, 0
         controls.objective = math.inf if controls.start_weight else objective
         if not controls.first_objective + controls.start_weight:
@@ -302,7 +302,9 @@ def advance(layout: Layout, state: Floats, work: Floats, team: Ints, finished: i
         if (controls.qr_is_current != 0) & seen & (not diverging):
             return DONE
         if diverging & _gains_nothing(controls):  # The last step may have gone over the boundary.
-            copy(2 * layout.k * layout.p, state + layout.exact, state + s.vector_at(layout, s.BASE))
+            copy(
+                2 * layout.k * layout.p, state + layout.coef_dd, state + s.vector_at(layout, s.BASE)
+            )
             return AT_BOUNDARY
         controls.suspects_boundary, controls.double_double, stage = diverging, 1, QR_PASS
     else:

@@ -37,7 +37,7 @@ class ResponseSums(NamedTuple):
 
 
 SUMS = len(ResponseSums._fields)
-BAD, USED, MASS, TOTAL, SIZE, REST, CONSTANT, ENTROPY = range(SUMS)
+BAD, USED, WEIGHTS, Y, ABS_Y, ABS_COMPLEMENT, SATURATED, ENTROPY = range(SUMS)
 
 
 @cache

@@ -40,7 +40,7 @@ class Row(NamedTuple):
     """What a rule is given: the values of as many rows as a SIMD vector holds."""
 
     y: Value
-    value: Value  # η or, for a rule that keeps the response, y − η
+    value: Value  # η or, with the control `sees_residual`, y − η
     prior: Value  # the caller's weight
     controls: Controls
 

@@ -1,6 +1,6 @@
 """Scales of residuals: an exact median in linear time, and the M-scale of an S-estimator.
 
-These take the output of a ABS_RESIDUALS pass, in an array of `room(count)` floats.
+These take the output of an ABS_RESIDUALS pass, in an array of `room(count)` floats.
 """
 
 import math

@@ -112,7 +112,7 @@ def move(layout: Layout, state: Floats, response: int, z: Floats) -> Float:
     """
     solve(layout, state, z)
     p, unit = layout.p, state[layout.scale + layout.p + response]
-    pairs, coef = state + (layout.exact + 2 * response * p), state + (layout.coef + response * p)
+    pairs, coef = state + (layout.coef_dd + 2 * response * p), state + (layout.coef + response * p)
     zero, least = NEGLIGIBLE * state[layout.length + p + response], Variables([lift(math.inf)])
     for back in loop(0, p):
         j = p - 1 - back

@@ -103,7 +103,7 @@ def _subtract_rounded(layout: Layout, state: Floats, tile: Tile, first: int, cou
     Those carry as much rounding as a plain sum over shifted columns adds, at a tenth of the cost.
     """
     p, lanes, offset = layout.p, range(0, COLUMNS * WIDTH, WIDTH), extra(layout, tile, OFFSET)
-    coefs = [state + (layout.exact + 2 * (first + a) * p) for a in range(count)]
+    coefs = [state + (layout.coef_dd + 2 * (first + a) * p) for a in range(count)]
     centres = [centre_of(layout, state, coef) for coef in coefs]
     for i in loop(0, tile.rows, COLUMNS * WIDTH):
         sums = [zeros(COLUMNS) for _ in coefs]

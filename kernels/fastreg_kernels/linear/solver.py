@@ -43,7 +43,7 @@ _MAX_STEPS = 10
 @traced
 def _is_doubtful(layout: Layout, state: Floats, z: Floats, response: int) -> Bool:
     """Return whether first-order estimates of the rounding in R call for refinement."""
-    pairs, norm = state + (layout.exact + 2 * response * layout.p), state + layout.norm
+    pairs, norm = state + (layout.coef_dd + 2 * response * layout.p), state + layout.norm
     residual, y = sqrt(state[layout.rss + response]), norm[layout.p + response]
     squares = Variables([y * y])
     for j in loop(layout.intercept, layout.p):
@@ -74,7 +74,7 @@ def _after_qr(layout: Layout, state: Floats, work: Floats, options: int) -> int:
         sensitivities(layout, state, z)
     for response in range(layout.k):
         _gather(work, r + (p + response), layout.columns, p)
-        state[layout.exact + 2 * response * p] = state[layout.shift + p + response]
+        state[layout.coef_dd + 2 * response * p] = state[layout.shift + p + response]
         move(layout, state, response, work)
         doubtful = always != 0 or _is_doubtful(layout, state, z, response)
         state[layout.moved + response] = math.inf if doubtful else settled

@@ -61,7 +61,7 @@ def weighted_qr_step(layout: Layout, state: Floats, tile: Tile, total: Floats, _
 @traced
 def subtract_fit(layout: Layout, state: Floats, tile: Tile, response: int) -> None:
     """Replace a response in a screened tile by y − offset − X·coef. LOW gets the next 16 digits."""
-    coef, j = state + (layout.exact + 2 * response * layout.p), layout.p + response
+    coef, j = state + (layout.coef_dd + 2 * response * layout.p), layout.p + response
     y, low, offset = column(layout, tile, j), extra(layout, tile, LOW), extra(layout, tile, OFFSET)
     lanes, scale = range(0, COLUMNS * WIDTH, WIDTH), -state[layout.scale + j]
     for i in loop(0, tile.rows, COLUMNS * WIDTH):

@@ -33,7 +33,7 @@ def _summing_reader(dtype: np.dtype[Any], kind: int) -> Compiled:
         layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, _: int
     ) -> Int:
         sums = [extra(layout, tile, half) for half in ((HIGH, LOW) if kind == PAIRS else (HIGH,))]
-        coef, own = state + layout.exact, zeros(len(sums))
+        coef, own = state + layout.coef_dd, zeros(len(sums))
         for i in loop(0, where(block[FIRST] == layout.intercept, tile.rows, 0), WIDTH):
             for half, x in enumerate(sums):
                 first = where(layout.intercept != 0, -coef[half], 0.0) if kind == PAIRS else 0.0
@@ -92,5 +92,5 @@ def streamed_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: P
     with when(state[layout.moved] != UNREFINED):
         write(in_pairs)
     with when(state[layout.moved] == UNREFINED):
-        centre = centre_of(layout, state, state + layout.exact)
+        centre = centre_of(layout, state, state + layout.coef_dd)
         write(lambda response, i: (response - centre[0]) - (high.load(i) + centre[1]))

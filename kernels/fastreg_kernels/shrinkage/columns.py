@@ -203,7 +203,7 @@ def set_coefficients(layout: Layout, state: Floats, found: Floats, slopes: Float
     means, factors = (found + (HEADER + which * width) for which in (MEANS, FACTORS))
     for response in loop(0, layout.k):
         given, y = slopes + response * (layout.p - first), layout.p + response
-        pairs, height = state + (layout.exact + 2 * response * layout.p), Variables([means[y]])
+        pairs, height = state + (layout.coef_dd + 2 * response * layout.p), Variables([means[y]])
         pairs[0], pairs[1] = state[layout.shift + y], 0.0
         for j in loop(first, layout.p):
             slope = given[j - first] * factors[j]
