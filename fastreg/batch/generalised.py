@@ -15,14 +15,14 @@ from ..solvers.irls.search import FEW_STEPS
 from ..support.checks import check_choice, check_limits, to_number
 from ..support.frozen import lazy, quiet
 from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
-from .design import DesignBatch
 from .fit import IterativeBatch, LikelihoodBatch
 from .fitters.design import FITTED
 from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter
 from .intake import to_problems
+from .linear import CollinearityBatch
 
 
-class GeneralisedBatch(DesignBatch, IterativeBatch, LikelihoodBatch):
+class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
     """The result of `fr.batch.glm`, with the members of `GeneralisedFit` for each problem.
 
     >>> import fastreg as fr

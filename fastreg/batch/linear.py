@@ -23,7 +23,43 @@ from .running import COV_FACTORS
 from .status import refit
 
 
-class LinearBatch(DesignBatch, LikelihoodBatch):
+class CollinearityBatch(DesignBatch):
+    """Linear or generalised linear fits, which have `vif`."""
+
+    @lazy
+    def vif(self) -> Array:
+        """Variance inflation factors, in the order of `names`. NaN for the intercept."""
+        p = len(self.names)
+        roots, alone = self._again(COV_FACTORS, self._row_fitter())
+        kept = ~np.isnan(self._fitted_coef.reshape(-1, p))
+        kept[alone] = False
+        roots = np.where(kept[:, :, None], roots, np.eye(p))
+        constant = np.eye(1, p) if self._fitter.intercept else self._constants(roots)
+        roots[:, 0, 1:] *= not self._fitter.intercept  # That is R⁻¹ for the centred columns.
+        lengths = np.linalg.norm(roots, axis=2)
+        roots /= lengths[:, :, None]
+        factors = inflation_factors(np.linalg.inv(roots), roots, constant * kept / lengths)
+        factors[~kept] = np.nan
+        for b, fit in refit(self._rows(), self._fitter, alone):
+            factors[b] = fit.vif
+        return factors.reshape(self.coef.shape)
+
+    def _constants(self, roots: Array) -> Array:
+        """Return each problem's c with X·c = 1, or zeros. `roots` has each one's R⁻¹."""
+        problems = self._rows()
+        parts = {name: part for name, part in problems.parts.items() if name != "offset"}
+        ones = parts["y"] = copy.copy(parts["y"])
+        ones.blocks = ((problems.as_block(np.where(np.isnan(self.resid), np.nan, 1.0)), 1),)
+        problems = problems.with_parts(parts)
+        with withheld():
+            fits = LinearBatch(problems, LinearFitter(problems, False), None, False)
+        coef = np.nan_to_num(fits._fitted_coef.reshape(len(roots), -1))
+        tolerances = self._fitter.tolerances(problems)[: coef.shape[1]]
+        rounding = np.linalg.norm(np.linalg.inv(roots), axis=1) * tolerances
+        return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
+
+
+class LinearBatch(CollinearityBatch, LikelihoodBatch):
     """The result of `fr.batch.ols`, with the members of `LinearFit` for each problem.
 
     >>> import fastreg as fr
@@ -108,38 +144,6 @@ class LinearBatch(DesignBatch, LikelihoodBatch):
     def press(self) -> Array:
         """The weighted sum of squared leave-one-out prediction errors."""
         return self._influence._press().reshape(self.shape)
-
-    @lazy
-    def vif(self) -> Array:
-        """Variance inflation factors, in the order of `names`. NaN for the intercept."""
-        p = len(self.names)
-        roots, alone = self._again(COV_FACTORS, self._row_fitter())
-        kept = ~np.isnan(self._fitted_coef.reshape(-1, p))
-        kept[alone] = False
-        roots = np.where(kept[:, :, None], roots, np.eye(p))
-        constant = np.eye(1, p) if self._fitter.intercept else self._constants(roots)
-        roots[:, 0, 1:] *= not self._fitter.intercept  # That is R⁻¹ for the centred columns.
-        lengths = np.linalg.norm(roots, axis=2)
-        roots /= lengths[:, :, None]
-        factors = inflation_factors(np.linalg.inv(roots), roots, constant * kept / lengths)
-        factors[~kept] = np.nan
-        for b, fit in refit(self._rows(), self._fitter, alone):
-            factors[b] = fit.vif
-        return factors.reshape(self.coef.shape)
-
-    def _constants(self, roots: Array) -> Array:
-        """Return each problem's c with X·c = 1, or zeros. `roots` has each one's R⁻¹."""
-        problems = self._rows()
-        parts = {name: part for name, part in problems.parts.items() if name != "offset"}
-        ones = parts["y"] = copy.copy(parts["y"])
-        ones.blocks = ((problems.as_block(np.where(np.isnan(self.resid), np.nan, 1.0)), 1),)
-        problems = problems.with_parts(parts)
-        with withheld():
-            fits = LinearBatch(problems, LinearFitter(problems, False), None, False)
-        coef = np.nan_to_num(fits._fitted_coef.reshape(len(roots), -1))
-        tolerances = self._fitter.tolerances(problems)[: coef.shape[1]]
-        rounding = np.linalg.norm(np.linalg.inv(roots), axis=1) * tolerances
-        return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
 
 
 @takes_formula

@@ -62,3 +62,22 @@ def test_one_row_is_enough_to_spoil_the_constant(n):
     assert_allclose(fr.batch.ols(X, [data.y], intercept=False).vif[0], expected)
     weights = np.arange(n) != 7
     assert_allclose(fr.ols(X, data.y, intercept=False, weights=weights).vif, [np.nan, 1])
+
+
+@pytest.mark.parametrize("terms", ["C(g) + z + x", "0 + C(g) + z + x"])
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_a_glm_has_the_factors_of_its_coefficients_correlations(terms, family):
+    """Fox and Monette's definition, as `car::vif` computes it from the covariance."""
+    data = sample(200)
+    data["y"] = 1.0 * (data.x - 1e4 + 2 * data.y > 1)
+
+    def expected(rows):
+        cov = fr.glm("y ~ C(g) + z + x", rows, family, weights="w").cov[1:, 1:]
+        return (np.diag(cov) * np.diag(np.linalg.inv(cov)))[-2:]
+
+    for source in data, pl.LazyFrame(data):
+        vif = fr.glm(f"y ~ {terms}", source, family, weights="w", cov="HC0").compact().vif
+        assert vif.shape == (5,) and np.isnan(vif[0])
+        assert_allclose(vif[-2:], expected(data), 1e-5)
+    fits = fr.batch.glm(f"y ~ {terms}", data, family, by="k", weights="w")
+    assert_allclose(fits.vif[:, -2:], [expected(rows) for _, rows in data.groupby("k")], 1e-5)

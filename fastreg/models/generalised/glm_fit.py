@@ -22,12 +22,13 @@ from ...solvers.null_space import NullSpace
 from ...support.checks import check_choice
 from ...support.frozen import lazy
 from .. import refits
+from ..collinearity import Collinearity
 from ..fit import IterativeFit, LikelihoodFit, Pick
 
 ResidualKind = Literal["deviance", "pearson", "working", "response"]
 
 
-class GeneralisedFit(IterativeFit, LikelihoodFit):
+class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
     """A generalised linear model. `loglik` is NaN for the quasi and Tweedie families, as in R.
 
     >>> import fastreg as fr

@@ -1,25 +1,21 @@
 """The result of `ols`."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Self
 
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.inflation import inflation_factors, inflation_from_spreads
 from ...inference.influence.measures import Influence
 from ...inference.likelihood import gaussian_loglik
 from ...inference.wald import f_tail
 from ...reports import summary as text
-from ...solvers.constant import constant_coefficients
 from ...support.frozen import lazy, quiet
 from ...support.types import Measure
+from ..collinearity import Collinearity
 from ..fit import LikelihoodFit, Pick
 
 
-class LinearFit(LikelihoodFit):
+class LinearFit(Collinearity, LikelihoodFit):
     """A least-squares fit. It is immutable, and its members are computed when first asked for.
 
     `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
@@ -33,8 +29,6 @@ class LinearFit(LikelihoodFit):
     """
 
     _normal = True
-    #: What finds `_constant` for a fit that never had its rows.
-    _find_constant: Callable[[], Array | None] | None = None
 
     @lazy
     def rss(self) -> Measure:
@@ -110,44 +104,6 @@ class LinearFit(LikelihoodFit):
     @lazy
     def _parameters(self) -> int:
         return self.rank + 1
-
-    @lazy
-    def vif(self) -> Array:
-        """Variance inflation factors, in the order of `names`. NaN for the intercept.
-
-        Columns that make up a constant between them, as in "0 + g", count as an intercept. If the
-        design has no constant at all, columns are not centred.
-        """
-        solution = self._solution
-        if solution.has_intercept or self._constant is None:  # The solver has found the spreads.
-            factors = inflation_from_spreads(solution.inverse(shifted=True), solution.norms)
-            factors[: solution.has_intercept] = np.nan
-        else:
-            factor = np.triu(solution.factor[:, : solution.n_columns]) * solution.kept[:, None]
-            ones = self._constant / solution.column_scales
-            factors = inflation_factors(factor, self._cov_factors.root, ones)
-        return np.where(solution.kept, factors, np.nan)
-
-    @lazy
-    def _constant(self) -> Array | None:
-        """The coefficients that make a column of ones, if any do, when there is no intercept."""
-        if self._find_constant:
-            return self._find_constant()
-        if (constant := constant_coefficients(self._rows())) is not None:
-            self._solution.verify(self._rows())
-        return constant
-
-    def compact(self) -> Self:
-        """Return this fit without its rows: small to keep or pickle. It predicts and summarises.
-
-        >>> import fastreg as fr
-        >>> fr.ols([1, 2, 3], [3, 5, 7]).compact().predict([4]).round(9)
-        array([9.])
-        """
-        if not self._solution.has_intercept:
-            with suppress(ValueError, OSError):  # If the rows are gone, only `vif` is lost.
-                self._constant  # noqa: B018
-        return super().compact()
 
     @lazy
     def press(self) -> Measure:
