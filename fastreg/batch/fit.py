@@ -9,16 +9,18 @@ import numpy as np
 from ..data.columns import Array
 from ..data.keys import key_list, to_key
 from ..inference.covariance.factored import FactoredCovariance
+from ..inference.derived import DerivedEstimate
 from ..inference.estimates import Estimates
-from ..inference.hypotheses import independent_rows, parse
+from ..inference.hypotheses import independent_rows, parse, term_columns
 from ..inference.likelihood import InformationCriteria, gaussian_loglik
+from ..inference.params import NamedCoefficients
 from ..inference.wald import WaldStatistics, WaldTest
 from ..rows.step import Step
 from ..solvers.null_space import NullSpace
 from ..support.frozen import lazy, quiet, read_only
 from ..support.progress import Progress
 from ..support.result import Result
-from ..support.types import Frame, Missing
+from ..support.types import ArrayLike, Frame, Missing
 from . import reports, status
 from .axes import Axes
 from .covariance import RowErrors, with_single_fits
@@ -28,7 +30,7 @@ from .problems import Problems
 from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun, run
 
 
-class BatchFit(WaldStatistics, Result):
+class BatchFit(NamedCoefficients, WaldStatistics, Result):
     """Many fits. Each member is the single fit's, with the batch's axes in front.
 
     A fit that failed has NaN for its estimates, and its reason in `status`. `cov`, intervals and
@@ -245,8 +247,20 @@ class BatchFit(WaldStatistics, Result):
         >>> fits.test("x1 = 0").p_value.round(3)
         array([0.006, 0.077])
         """
-        rows, values = independent_rows(*parse(hypothesis, self.names), hypothesis)
-        return self._estimates.test(rows, values)
+        rows, values, _ = parse(
+            hypothesis, self.names, term_columns(self.names, self._fitter.terms)
+        )
+        return self._estimates.test(*independent_rows(rows, values, hypothesis))
+
+    def derive(self, f: Callable[..., ArrayLike | float] | str) -> DerivedEstimate:
+        """Estimate a function of each fit's coefficients. `f` is written as for a single fit.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
+        >>> fits.derive("-Intercept / x1").estimate.round(2)
+        array([0.22, 5.56])
+        """
+        return self._estimates.derive(f)
 
     def _rows(self) -> Problems:
         if self._problems is None:

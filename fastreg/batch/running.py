@@ -30,6 +30,7 @@ from fastreg_kernels.jit.target import WIDTH
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
+from ..data.terms import Term
 from ..rows.base import DataChangedError, Rows
 from ..rows.memory import reader_of
 from ..rows.schedule import WORTH_A_THREAD
@@ -60,6 +61,8 @@ class Fitter:
     """A model with its options. Subclasses hold nothing that cannot be pickled."""
 
     names: tuple[str, ...]
+    #: The terms of its formula, if it has one with a design.
+    terms: tuple[Term, ...] = ()
     #: Whether the kernels can fit this model. If not, each problem goes to `single`.
     compiled = True
     #: The measures that a batch keeps of each single fit, besides its estimates and counts.

@@ -1,7 +1,7 @@
 """`Estimates`, the record that inference is made from, and the members that it gives a result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,14 @@ from ..data.columns import Array
 from ..solvers.null_space import NullSpace
 from ..support.frozen import lazy, quiet
 from ..support.result import Result
+from ..support.types import ArrayLike
 from .covariance.factored import FactoredCovariance
-from .hypotheses import independent_rows, parse
+from .derived import DerivedEstimate, to_quantity
+from .hypotheses import TermColumns, independent_rows, parse
 from .wald import WaldStatistics, WaldTest, f_tail
+
+#: An arbitrary value for a coefficient that has no estimate, neither zero nor round.
+_ARBITRARY = 0.137
 
 
 class Estimates(NamedTuple):
@@ -74,33 +79,91 @@ class Estimates(NamedTuple):
         rows[np.arange(len(columns)), columns] = 1
         return self.wald(rows, partial=True)
 
-    def inestimable(self, rows: Array) -> Array:
-        """Mark the coefficients that keep these equations from being tested.
+    def without_aliased(
+        self, in_terms: Array, rows: Array, values: Array
+    ) -> tuple["Estimates", Array, Array]:
+        """Leave out the equations that whole terms bring for their aliased columns, in one design.
 
-        An equation may involve an aliased or confounded coefficient only if it is estimable as a
-        whole (Searle, 1971), as a contrast of two levels is when the reference level has no rows.
+        `in_terms` marks the equations of those terms. If no other column is aliased, the rest of
+        them compare the models with and without the terms, whichever level is the reference.
+        """
+        aliased = np.isnan(self.coef).reshape(-1, len(self.names)).any(axis=0)
+        kept, confounded = ~(in_terms & rows[:, aliased].any(axis=1)), self.confounded
+        if not kept.any():
+            return self, rows, values
+        if confounded is not None and rows[in_terms][:, aliased].any(axis=0).all():
+            confounded = confounded & ~rows[in_terms].any(axis=0)
+        return self._replace(confounded=confounded), rows[kept], values[kept]
+
+    def derive(self, f: Callable[..., ArrayLike | float] | str) -> DerivedEstimate:
+        """Return a function of the coefficients, with the covariance G V Gᵀ for its Jacobian G.
+
+        Aliased coefficients count as zero. The function is estimable if its gradient is, both there
+        and at another value of theirs, since a gradient may vanish at one point by chance.
+        """
+        from ..solvers.jacobian import values_and_jacobian
+
+        function, positions = to_quantity(f, self.names)
+        axes, coef = self.coef.shape[:-1], self.coef[..., positions]
+        aliased, kept = np.isnan(coef), self.covariance.kept
+        scales = np.broadcast_to(self.covariance.se(), self.coef.shape)[..., positions]
+
+        def linearise(stand_in: float) -> tuple[Array, Array]:
+            points = np.where(aliased, stand_in, coef).reshape(-1, len(positions))
+            values, slopes = values_and_jacobian(function, points, scales.reshape(points.shape))
+            rows = np.zeros((*axes, math.prod(values.shape[1:]), len(self.names)))
+            rows[..., positions] = slopes.reshape(*rows.shape[:-1], len(positions))
+            return values.reshape(axes + values.shape[1:]), rows
+
+        values, rows = linearise(0.0)
+        unknown = self._lacks_estimate(rows).any(axis=-1)
+        if aliased.any():
+            unknown |= self._lacks_estimate(linearise(_ARBITRARY)[1]).any(axis=-1)
+        values = np.where(unknown.reshape(values.shape), np.nan, values)
+        unidentified = (rows != 0) & (~kept & ~np.isnan(self.coef))[..., None, :]
+        has_error = np.isfinite(values).reshape(unknown.shape) & ~unidentified.any(axis=-1)
+        return DerivedEstimate(
+            estimate=values if values.ndim else float(values),
+            df_test=self.df_test,
+            _covariance=self.covariance.of_combinations(rows, has_error),
+            _is_vector=values.ndim > len(axes),
+        )
+
+    def inestimable(self, rows: Array) -> Array:
+        """Mark the coefficients that keep these equations from being tested."""
+        unidentified = rows.any(axis=0) & ~np.isnan(self.coef) & ~self.covariance.kept
+        return self._lacks_estimate(rows).any(axis=-2) | unidentified
+
+    def _lacks_estimate(self, rows: Array) -> Array:
+        """Mark the coefficients that leave each of these `rows` (..., q, p) without an estimate.
+
+        A row may involve an aliased or confounded coefficient only if it is estimable as a whole
+        (Searle, 1971), as a contrast of two levels is when the reference level has no rows.
         """
         aliased = np.isnan(self.coef)
         blank = aliased if self.confounded is None else aliased | self.confounded
-        involved = rows.any(axis=0)
-        found = blank & involved
-        if self.null_space is not None and found.any():
-            found &= ~self._is_estimable(rows) @ (rows != 0)
-        return found | (involved & ~aliased & ~self.covariance.kept)
-
-    def _is_estimable(self, rows: Array) -> Array:
-        """Return whether each row is orthogonal to the null space. See `NullSpace`."""
-        assert self.null_space is not None
-        directions, allowance = self.null_space.directions, self.null_space.allowance
-        # A multinomial model has a copy of the design's columns for each class.
-        by_class = rows.reshape(-1, directions.shape[-2])
-        with quiet():
-            allowed = np.linalg.norm(by_class @ allowance, axis=-1, keepdims=True)
-            passed = (np.abs(by_class @ directions) <= allowed).all(axis=-1)
-        passed = passed.reshape(*passed.shape[:-1], len(rows), -1).all(axis=-1)
+        found = blank[..., None, :] & (rows != 0)
+        if self.null_space is None or not found.any():
+            return found
         if (index := self.null_space_index) is None:
-            return passed
-        return passed[index] & (index >= 0)[..., None]
+            return found & ~_is_estimable(rows, self.null_space)[..., None]
+        doubtful = (index >= 0) & found.any(axis=(-2, -1))
+        spaces = NullSpace(*(member[index[doubtful]] for member in self.null_space))
+        own_rows = np.broadcast_to(rows, found.shape)[doubtful]
+        found[doubtful] &= ~_is_estimable(own_rows, spaces)[..., None]
+        return found
+
+
+@quiet()
+def _is_estimable(rows: Array, space: NullSpace) -> Array:
+    """Return whether each row is orthogonal to the null space. See `NullSpace`."""
+    # A multinomial model has a copy of the design's columns for each class.
+    *axes, count, width = rows.shape
+    classes = width // (p := space.directions.shape[-2])
+    by_class = rows.reshape(*axes, count * classes, p)
+    allowed = np.linalg.norm(by_class @ space.allowance, axis=-1, keepdims=True)
+    passed = (np.abs(by_class @ space.directions) <= allowed).all(axis=-1)
+    return passed.reshape(*axes, count, classes).all(axis=-1)
 
 
 def coefficient_names(
@@ -162,12 +225,20 @@ class Inference(WaldStatistics, Result):
         """The covariance matrix of the coefficients."""
         return self._cov_factors.matrix()
 
+    @lazy
+    def _term_columns(self) -> TermColumns:
+        """The positions of the coefficients that each term's name stands for in `test`."""
+        return {}
+
     def test(self, hypothesis: str) -> WaldTest:
         """Test linear equations jointly, with the fit's own covariance.
 
         Equations are separated by commas, and one with no right side equals zero. Put a name in
         back-quotes if it could be read as a number. A coefficient that has no estimate may appear
         only in an equation that is estimable as a whole, such as a contrast of two levels.
+
+        A term's name, such as "C(year)", says that all its coefficients are zero. Those of its
+        columns that are aliased add no degrees of freedom.
 
         >>> import fastreg as fr
         >>> fit = fr.ols([[1, 2], [2, 1], [3, 5], [4, 3], [5, 4]], [3.1, 2.9, 8.2, 6.9, 9.0])
@@ -176,8 +247,27 @@ class Inference(WaldStatistics, Result):
         """
         estimates = self._estimates
         names = estimates.names
-        rows, values = parse(hypothesis, names)
-        if not estimates.covariance.kept.all() and (found := estimates.inestimable(rows)).any():
-            name = names[found.argmax() % len(names)]
-            raise ValueError(f"hypothesis involves {name!r}, which is aliased and has no estimate")
+        rows, values, in_terms = parse(hypothesis, names, self._term_columns)
+        if not estimates.covariance.kept.all():
+            estimates, rows, values = estimates.without_aliased(in_terms, rows, values)
+            if (found := estimates.inestimable(rows)).any():
+                name = names[found.argmax() % len(names)]
+                raise ValueError(
+                    f"hypothesis involves {name!r}, which is aliased and has no estimate"
+                )
         return estimates.test(*independent_rows(rows, values, hypothesis))
+
+    def derive(self, f: Callable[..., ArrayLike | float] | str) -> DerivedEstimate:
+        """Estimate a function of the coefficients, with its standard error by the delta method.
+
+        The arguments of `f` name any of the coefficients, in any order, and a sole argument `coef`
+        gets them all as a vector. It returns a number or a vector. `f` may also be text, such as
+        "-x1 / (2 * x2)" or "exp(x1), exp(x2)", with names as in `test`. The errors come from the
+        fit's own `cov`, and the limits from its t or normal distribution (Oehlert, 1992).
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+        >>> fit.derive(lambda x1: 1 / x1).conf_int().round(3)
+        array([0.412, 0.619])
+        """
+        return self._estimates.derive(f)

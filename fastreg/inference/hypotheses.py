@@ -2,41 +2,90 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from ..data.columns import Array
+from ..data.terms import Term
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+#: Matches a name that could be read as arithmetic, such as "a-b" but not "I(a-b)".
+_HAS_OPERATOR = re.compile(r"[^(\[]*[-+*/,=]")
+
+#: The positions of the coefficients that each term's name stands for.
+TermColumns = Mapping[str, Sequence[int]]
 
 
-def parse(text: str, names: Sequence[str]) -> tuple[Array, Array]:
-    """Return L and v such that the hypothesis is L·coef = v, with one row for each equation."""
+def term_columns(
+    names: Sequence[str], terms: Iterable[Term], classes: Collection[object] = ()
+) -> TermColumns:
+    """Return the terms that a hypothesis may name, given the names of the design's columns.
+
+    A multinomial model has those columns for each of its later `classes`. There a term or a column
+    stands for its coefficients in every class, and "class:term" for those in one.
+    """
+    own = {name: columns for name, _, columns in terms if columns and name != names[columns[0]]}
+    if not len(classes):
+        return own
+    p, found = len(names), dict[str, list[int]]()
+    for k, label in enumerate(classes):
+        for name, columns in own.items():
+            found[f"{label}:{name}"] = [k * p + j for j in columns]
+        for name, columns in [*own.items(), *((n, range(j, j + 1)) for j, n in enumerate(names))]:
+            found.setdefault(name, []).extend(k * p + j for j in columns)
+    return found
+
+
+def parse(text: str, names: Sequence[str], terms: TermColumns) -> tuple[Array, Array, Array]:
+    """Return L and v such that the hypothesis is L·coef = v, with one row for each equation.
+
+    A term brings an equation for each of its coefficients. The third array marks those rows.
+    """
     if not isinstance(text, str):
         raise TypeError(f'hypothesis must be text such as "x1 = x2", not {type(text).__name__}')
+    p, wanted = len(names), _terms_in(text, names, terms)
+    columns = {f"b{p + i}": terms[name] for i, name in enumerate(wanted)}
+    rows, in_terms = list[Array](), list[bool]()
     try:
-        tree = ast.parse(f"[{_as_python(text, names)}]", mode="eval").body
+        tree = ast.parse(f"[{as_python(text, [*names, *wanted], 'hypothesis')}]", mode="eval").body
         if not isinstance(tree, ast.List) or not tree.elts:
             raise SyntaxError
-        rows = []
         for equation in tree.elts:
-            if isinstance(equation, ast.Compare):
-                sides = [
-                    _linear(side, len(names)) for side in (equation.left, *equation.comparators)
-                ]
-                rows += [left - right for left, right in pairwise(sides)]
-            else:
-                rows.append(_linear(equation, len(names)))
+            match equation:
+                case ast.Name(word) | ast.Compare(ast.Name(word), _, [ast.Constant(0)]) if (
+                    word in columns
+                ):
+                    rows += [np.eye(1, p + 1, j)[0] for j in columns[word]]
+                    in_terms += [True] * len(columns[word])
+                case ast.Compare(first, _, others):
+                    sides = [_linear(side, p) for side in (first, *others)]
+                    rows += [left - right for left, right in pairwise(sides)]
+                    in_terms += [False] * len(others)
+                case _:
+                    rows.append(_linear(equation, p))
+                    in_terms.append(False)
     except (SyntaxError, RecursionError):
+        hint = f". A term, such as {wanted[0]}, stands alone between commas" if wanted else ""
         raise ValueError(
-            f'hypothesis {text!r} is not a list of linear equations such as "x1 = x2, x3 = 0"'
+            f'hypothesis {text!r} is not a list of linear equations such as "x1 = x2, x3 = 0"{hint}'
         ) from None
     table = np.array(rows)
     if not np.isfinite(table).all():
         raise ValueError(f"hypothesis {text!r} has a number that is not finite")
-    return table[:, :-1], -table[:, -1]
+    return table[:, :-1], -table[:, -1], np.array(in_terms)
+
+
+def _terms_in(text: str, names: Sequence[str], terms: TermColumns) -> list[str]:
+    """Return the terms that the text may name. A reading as coefficients always comes first."""
+    written = _essence(text)
+    return [
+        name
+        for name in terms
+        if (f"`{name}`" in text if _HAS_OPERATOR.match(name) else _essence(name) in written)
+        and not positions_of(name, names)
+    ]
 
 
 def independent_rows(rows: Array, values: Array, text: str) -> tuple[Array, Array]:
@@ -61,26 +110,33 @@ def independent_rows(rows: Array, values: Array, text: str) -> tuple[Array, Arra
     return rows[chosen], values[chosen]
 
 
-def _as_python(text: str, names: Sequence[str]) -> str:
-    """Return the hypothesis as Python source, with b0, b1, ... in place of the names."""
+def as_python(
+    text: str, names: Sequence[str], argument: str, functions: Collection[str] = ()
+) -> str:
+    """Return the text of an argument as Python source, with b0, b1, ... in place of the names.
+
+    Besides those it has only numbers, operators and calls of the `functions`. Other words raise.
+    """
     written = _essence(text)
     bare = [name for name in names if name.strip() and _essence(name) in written]
     bare = [name for name in bare if not re.fullmatch(_NUMBER, name)]
     bare.sort(key=lambda name: -len(_essence(name)))
     longest_first = "|".join(map(_pattern, bare)) or "(?!)"
     token = re.compile(
-        rf"`(?P<quoted>[^`]*)`|(?P<name>{longest_first})(?!\w)"
-        rf"|(?P<number>{_NUMBER})(?!\w)|(?P<equals>==?)|(?P<sign>[-+*/(),])|(?P<other>\w+|\S)"
+        rf"`(?P<quoted>[^`]*)`|(?P<name>{longest_first})(?![\w\[])|(?P<number>{_NUMBER})(?!\w)"
+        r"|(?P<equals>==?)|(?P<power>\*\*|\^)|(?P<sign>[-+*/(),])"
+        r"|(?:np\.)?(?P<other>\w+(?:\[[^\]]*\])?|\S)"
     )
     words = []
     for match in token.finditer(text):
         kind = match.lastgroup or ""
         word = match[kind]
-        if kind in ("quoted", "name", "other"):
-            word = f"b{_position(word, names)}"
+        is_call = word in functions and text[match.end() :].lstrip().startswith("(")
+        if kind == "quoted" or (kind in ("name", "other") and not is_call):
+            word = f"b{position_of(word if kind == 'quoted' else match[0], names, argument)}"
         elif kind == "number":
             word = repr(float(word)).replace("inf", "1e999")
-        words.append("==" if kind == "equals" else word)
+        words.append({"equals": "==", "power": "**"}.get(kind, word))
     return " ".join(words)
 
 
@@ -94,7 +150,7 @@ def _pattern(name: str) -> str:
 
     A name such as "a-b" must be written exactly, since "a - b" is a difference.
     """
-    if re.match(r"[^(\[]*[-+*/,=]", name):
+    if _HAS_OPERATOR.match(name):
         return re.escape(name)
     letters = ("['\"]" if letter == "'" else re.escape(letter) for letter in _essence(name))
     return r"\s*".join(letters)
@@ -108,12 +164,12 @@ def positions_of(word: object, names: Sequence[str]) -> list[int]:
     return found or [j for j, name in enumerate(names) if _essence(name) == _essence(word)]
 
 
-def _position(word: str, names: Sequence[str]) -> int:
-    """Return the position of the one coefficient that a hypothesis calls `word`."""
+def position_of(word: str, names: Sequence[str], argument: str) -> int:
+    """Return the position of the one coefficient that an argument calls `word`."""
     if len(found := positions_of(word, names)) != 1:
         problem = "names several coefficients" if found else "is not a coefficient"
         known = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-        raise ValueError(f"{word!r} in hypothesis {problem}; the names are {known}")
+        raise ValueError(f"{word!r} in {argument} {problem}; the names are {known}")
     return found[0]
 
 
@@ -121,7 +177,7 @@ def _linear(node: ast.expr, p: int) -> Array:
     """Return an expression's multiples of the p coefficients, followed by its constant."""
     form = np.zeros(p + 1)
     match node:
-        case ast.Name(name):
+        case ast.Name(name) if int(name[1:]) < p:  # Later names are terms.
             form[int(name[1:])] = 1
             return form
         case ast.Constant(int() | float() as number):

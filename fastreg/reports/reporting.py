@@ -12,7 +12,10 @@ import numpy as np
 from ..data.columns import Array, Columns, to_columns
 from ..data.new_tables import make_table
 from ..inference.estimates import Inference
+from ..inference.hypotheses import TermColumns, term_columns
+from ..inference.params import NamedCoefficients
 from ..inference.prediction import Interval
+from ..support.frozen import lazy
 from ..support.result import Result
 from ..support.types import ColumnLike, DataLike, Frame, TableLike
 from . import html, tidying
@@ -32,7 +35,7 @@ Pick = Callable[[Any], Any]
 _PREVIEW = 50
 
 
-class Reports(Result):
+class Reports(NamedCoefficients, Result):
     """The summary and tables of some coefficients. A model supplies `_title` and `_measures`."""
 
     names: Any
@@ -84,11 +87,6 @@ class Reports(Result):
         return self.__dict__.get("classes")
 
     @property
-    def _labels(self) -> tuple[str, ...]:
-        """A label for each of one response's coefficients."""
-        return self.names
-
-    @property
     def _response_names(self) -> tuple[str, ...]:
         if self._responses or self._flat:
             return self._responses or ("y",)
@@ -131,6 +129,11 @@ class Reports(Result):
 
 class InferenceReports(Inference, Reports):
     """The reports of coefficients that have standard errors. They need no rows."""
+
+    @lazy
+    def _term_columns(self) -> TermColumns:
+        terms = self._spec.terms if self._spec else ()
+        return term_columns(self.names, terms, () if self._classes is None else self._classes[1:])
 
     def tidy(
         self,

@@ -56,6 +56,18 @@ class Frozen:
                 value.setflags(write=False)
 
 
+class ReadOnlyDict(dict[str, T]):
+    """A dict that cannot be changed. Unlike a mapping proxy, it suits pandas, JSON and pickle."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("this dict is read-only; change a copy of it")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 def quiet() -> np.errstate:
     """Return a context for arithmetic in which 0/0 is an undefined statistic, shown as NaN."""
     return np.errstate(all="ignore")

@@ -139,12 +139,12 @@ def _chosen(
 
 
 def differentiate(
-    nodes: Sequence[Node], result: int, graph: Graph
-) -> tuple[Term, dict[int, Derivative]]:
-    """Return the term of a tape's result, and its derivative in each parameter that it uses."""
+    nodes: Sequence[Node], results: Sequence[int], graph: Graph
+) -> list[tuple[Term, dict[int, Derivative]]]:
+    """Return the term of each result on a tape, and its derivatives in the parameters it uses."""
     terms: list[Term] = []
     slopes: dict[Term, dict[int, Derivative]] = {}
-    for name, *places in nodes[: result + 1]:
+    for name, *places in nodes[: max(results) + 1]:
         operands = places if name in LEAVES else [terms[place] for place in places]
         terms.append(out := graph.term(name, *operands))
         if out in slopes:
@@ -164,4 +164,4 @@ def differentiate(
                 for j, slope in slopes[operand].items():
                     part = _times(slope, factors)
                     own[j] = _plus(own[j], part) if j in own else part
-    return terms[result], slopes[terms[result]]
+    return [(terms[result], slopes[terms[result]]) for result in results]

@@ -28,7 +28,7 @@ class Instruction(NamedTuple):
     places: list[Place]  # of the result, then the operands
 
 
-def _needed(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
+def needed_terms(graph: Graph, outputs: Iterable[Term]) -> list[Term]:
     """Return the terms that the outputs depend on, in the graph's order."""
     needed = set(outputs)
     for term in reversed(graph.terms.values()):
@@ -61,7 +61,7 @@ class Program:
 
     def __init__(self, graph: Graph, outputs: list[Term], constants: int) -> None:
         """Schedule the `outputs`, which are the columns of the Jacobian and then the value."""
-        p, terms = len(outputs) - 1, _needed(graph, outputs)
+        p, terms = len(outputs) - 1, needed_terms(graph, outputs)
         self.numbers = [term.operands[0] for term in terms if term.name == "number"]
         self.scalars, self.columns = 2 * p + constants + len(self.numbers), 0
         self.scalar_steps: list[Instruction] = []
@@ -91,7 +91,7 @@ class Program:
         self, graph: Graph, outputs: dict[Place, Term], places: dict[Term, Place]
     ) -> list[Instruction]:
         """Return the instructions on rows, which use each spare column again once it is free."""
-        terms = [term for term in _needed(graph, outputs.values()) if term not in places]
+        terms = [term for term in needed_terms(graph, outputs.values()) if term not in places]
         work = _fuse(terms, outputs.values())
         last_use = {x: term for term, (_, operands) in work.items() for x in operands}
         targets = {term: place for place, term in outputs.items()}
@@ -135,7 +135,7 @@ class Program:
 def compile_tape(nodes: tuple[Node, ...], result: int, p: int, constants: int) -> Program:
     """Return the program for the node `result` and its derivatives in the p parameters."""
     graph = Graph()
-    value, slopes = differentiate(nodes, result, graph)
+    [(value, slopes)] = differentiate(nodes, [result], graph)
     zero = graph.term("number", 0.0), graph.one
     pairs = [(graph.term("scale", j), *slopes.get(j, zero)) for j in range(p)]
     columns = [scale * scalar * rows for scale, scalar, rows in pairs]

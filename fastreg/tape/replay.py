@@ -22,8 +22,6 @@ def replay(
     nodes: Sequence[Node], at: int, constants: Sequence[float], inputs: Sequence[Array]
 ) -> Any:
     """Return the value of one node. Parameters are NaN, as they had no values when traced."""
-    import scipy.special
-
     needed, values = {at}, dict[int, Any]()
     for place in range(at, -1, -1):
         if place in needed and nodes[place][0] not in _LEAVES:
@@ -35,11 +33,20 @@ def replay(
         elif name in _LEAVES:
             values[place] = np.float64(constants[operands[0]] if name == "constant" else np.nan)
         else:
-            function = getattr(np, name, None) or getattr(scipy.special, name)
-            used = operands[:2] if name == "power" else operands
-            with np.errstate(all="ignore"):
-                values[place] = function(*(values[operand] for operand in used))
+            values[place] = operate(name, [values[operand] for operand in operands])
     return values[at]
+
+
+@np.errstate(all="ignore")
+def operate(name: str, operands: Sequence[Any]) -> Any:
+    """Return the result of one operation of a tape, or of its derivative, by NumPy or SciPy."""
+    import scipy.special
+
+    if name == "chain":  # a product in which zero times infinity is zero
+        a, b = operands
+        return np.where((a == 0) | (b == 0), 0.0, a * b)
+    function = getattr(np, name, None) or getattr(scipy.special, name)
+    return function(*(operands[:2] if name == "power" else operands))
 
 
 def may_differ_on_few_rows(nodes: Sequence[Node]) -> bool:

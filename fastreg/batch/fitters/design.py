@@ -68,6 +68,7 @@ class DesignFitter(Fitter):
         self.intercept, self.options = intercept, options
         #: What picks the columns of new rows: a formula's `ModelSpec`, their names, or None.
         self.columns = x.spec or x.names
+        self.terms = x.spec.terms if x.spec else ()
         #: The physical units of each part that there is, or None for plain numbers.
         self.units = {name: part.units for name, part in problems.parts.items()}
         self.compiled = self.fits_kernels = len(self.names) <= _MOST_COLUMNS

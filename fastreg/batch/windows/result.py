@@ -6,6 +6,7 @@ from ...data.columns import Array
 from ...data.new_tables import make_table
 from ...inference import observed
 from ...inference.estimates import coefficient_names
+from ...inference.params import NamedCoefficients
 from ...inference.wald import WaldStatistics
 from ...reports.tidying import coefficient_columns, measure_columns
 from ...support.frozen import lazy, quiet
@@ -16,7 +17,7 @@ from .outputs import Predictions, Statistics
 from .passes import Windows
 
 
-class RollingFit(WaldStatistics, Result):
+class RollingFit(NamedCoefficients, WaldStatistics, Result):
     """A least-squares fit for each row, to the window that ends there. It is immutable.
 
     Members have the rows as their first axis, in the order given. All but `coef` are computed when

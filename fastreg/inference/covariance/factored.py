@@ -82,6 +82,21 @@ class FactoredCovariance(NamedTuple):
         return self.products(self.root) * (units[..., :, None] * units[..., None, :])
 
     @quiet()
+    def of_combinations(self, rows: Array, kept: Array) -> "FactoredCovariance":
+        """Return the covariance of rows·coef, for `rows` (..., m, p), still as factors.
+
+        Only the combinations that are `kept`, and do not rest on one cluster or row, have errors.
+        """
+        whitened = rows * self.column_scales @ self.root
+        sizes = np.abs(whitened).max(axis=-1, initial=0)
+        whitened /= np.where(sizes > 0, sizes, 1)[..., None]
+        if found := self.unreplicated:
+            involved = ((rows != 0) & found.coefficients[..., None, :]).any(axis=-1)
+            cosines = np.vecdot(whitened, found.direction[..., None, :])
+            kept = kept & ~(involved & (np.abs(cosines) > ORTHOGONAL))
+        return self._replace(root=whitened, kept=kept, column_scales=sizes, unreplicated=None)
+
+    @quiet()
     def has_negative_variance(self) -> bool:
         """Return whether any coefficient that should have a standard error has none."""
         return bool(np.count_nonzero((self._quadratic(self.root) < 0) & self._has_error()))

@@ -1,7 +1,7 @@
 """The result of `mle`."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -52,10 +52,8 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
     def __repr__(self) -> str:
         return f"<MaximumLikelihood: {text.count(len(self.coef), 'parameter')}>"
 
-    @property
-    def params(self) -> dict[str, float]:
-        """Every parameter by name, the fixed ones too, in the function's order."""
-        return dict(self._params)
+    def _with_fixed(self, values: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
+        return tuple(self._params), list(self._params.values())
 
     @property
     def _bounds(self) -> Array:
