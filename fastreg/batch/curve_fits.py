@@ -7,7 +7,14 @@ import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.units import in_units, units_of
-from ..inference.prediction import Interval, Prediction, Scale, check_interval, default_weights
+from ..inference.prediction import (
+    Interval,
+    Prediction,
+    Scale,
+    Unseen,
+    check_interval,
+    default_weights,
+)
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
 from ..support.frozen import lazy, quiet
@@ -159,6 +166,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array: ...
 
     @overload
@@ -171,6 +179,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Prediction: ...
 
     def predict(
@@ -182,6 +191,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array | Prediction:
         """Return the curves at `new`: an array or, with `interval`, a `Prediction`.
 
@@ -194,7 +204,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         >>> fits.predict([4]).round(6).ravel()
         array([16., 81.])
         """
-        check_interval(interval, scale, self._loss is None, weights)
+        check_interval(interval, scale, self._loss is None, weights, unseen)
         new = series_as_table(self._fitter.x, new, self._fitter.column_names)
         if interval == "prediction" and weights is None:
             weights = default_weights(self._fitter.weights_column, new)

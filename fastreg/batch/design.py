@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..inference.estimability import describe_columns
-from ..inference.prediction import Interval, Prediction, Scale, check_interval
+from ..inference.prediction import Interval, Prediction, Scale, Unseen, check_interval
 from ..models.separation import describe_separation
 from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike, KeysLike
@@ -114,14 +114,14 @@ class DesignBatch(BatchFit):
     def predict(
         self, new: DataLike, *, by: KeysLike | None = None, offset: ColumnLike | None = None,
         interval: None = None, level: float = 0.95,
-        scale: Scale = "response", weights: ColumnLike | None = None,
+        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
     ) -> Array: ...  # fmt: skip
 
     @overload
     def predict(
         self, new: DataLike, *, by: KeysLike | None = None, offset: ColumnLike | None = None,
         interval: Interval, level: float = 0.95,
-        scale: Scale = "response", weights: ColumnLike | None = None,
+        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
     ) -> Prediction: ...  # fmt: skip
 
     def predict(
@@ -134,6 +134,7 @@ class DesignBatch(BatchFit):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array | Prediction:
         """Return predictions: an array or, with `interval`, a `Prediction`.
 
@@ -141,7 +142,8 @@ class DesignBatch(BatchFit):
         rows. Either way the result has the batch's axes and then m. For groups, `by` instead
         gives each new row's key, and the result has one value for each row, which is NaN for an
         unknown key. After a formula, the keys are taken from `new` if it has their columns. A row
-        that its fit cannot estimate, such as a level that the group lacks, gives NaN.
+        that its fit cannot estimate, such as a level that the group lacks, gives NaN. A level that
+        no group saw, or a value beyond the range of `bs`, does so only with `unseen="nan"`.
 
         >>> import fastreg as fr
         >>> fits = fr.batch.ols([1, 2, 3, 1, 2, 3], [2, 4, 6, 9, 8, 7], by=list("aaabbb"))
@@ -149,8 +151,8 @@ class DesignBatch(BatchFit):
         (array([[ 8., 10.],
                [ 6.,  5.]]), array([ 6., 10.]))
         """
-        check_interval(interval, scale, self._noise is not None, weights)
-        rows = design_rows(self, new, by, offset, weights, interval)
+        check_interval(interval, scale, self._noise is not None, weights, unseen)
+        rows = design_rows(self, new, by, offset, weights, interval, unseen)
         parts = with_interval(self, rows, *self._linear_predictor(rows, interval), interval, level)
         if scale == "response":
             parts = self._to_response(parts)

@@ -10,7 +10,7 @@ from ..data.faults import raise_first_fault
 from ..data.keys import key_list
 from ..data.units import in_units
 from ..inference import prediction
-from ..inference.prediction import default_weights, new_rows
+from ..inference.prediction import Unseen, default_weights, new_rows
 from ..inference.wald import t_quantile
 from ..rows.base import Rows
 from .axes import Axis, check_labels
@@ -76,7 +76,13 @@ def for_all(
 
 
 def design_rows(
-    fits: BatchFit, new: Any, by: Any, offset: Any, weights: Any, interval: str | None
+    fits: BatchFit,
+    new: Any,
+    by: Any,
+    offset: Any,
+    weights: Any,
+    interval: str | None,
+    unseen: Unseen,
 ) -> NewRows:
     """Take in the arguments of `predict`, for a model that has a design."""
     fitter: DesignFitter = fits._fitter
@@ -85,7 +91,7 @@ def design_rows(
         from ..formula.intake import to_named
 
         by = keys_of(fits, new, by, True, fitter.columns.variables)
-        rows = _to_rows(fitter, new, offset, by)
+        rows = _to_rows(fitter, new, offset, by, unseen=unseen)
         if interval == "prediction" and weights is None:
             weights = default_weights(fitter.columns.weights, rows.x.table)
         weights = to_named(
@@ -108,10 +114,15 @@ def design_rows(
 
 
 def _to_rows(
-    fitter: DesignFitter, new: Any, offset: Any, by: Any, with_offset: bool = True
+    fitter: DesignFitter,
+    new: Any,
+    offset: Any,
+    by: Any,
+    with_offset: bool = True,
+    unseen: Unseen = "raise",
 ) -> Rows:
     """Take in new rows as a single fit does."""
-    rows = new_rows(fitter.layout(with_offset), fitter.columns, new, offset, by)
+    rows = new_rows(fitter.layout(with_offset), fitter.columns, new, offset, by, unseen)
     raise_first_fault((rows.x, rows.offset), nan_allowed=True)
     return rows
 

@@ -16,6 +16,7 @@ from fastreg_kernels.maths.splines import evaluate_splines
 from ..data.columns import Array
 from ..data.times import TO_NUMBERS, is_time
 from ..data.variables import nan_rows
+from .limits import UNSEEN_ADVICE
 
 #: Rows that repay setting up cubic splines.
 _MANY = 2000
@@ -110,19 +111,35 @@ def _splines(x: Array, df: Any = None, *args: Any, _state: dict[str, Any], **opt
     return FactorValues(named, metadata=ends.__formulaic_metadata__)
 
 
-def _check_range(x: Array, state: dict[str, Any], options: Mapping[str, Any]) -> None:
-    """Raise ValueError for a value beyond a B-spline's ends, with more advice than formulaic's."""
+def _range(state: dict[str, Any], options: Mapping[str, Any]) -> tuple[float, float] | None:
+    """Return the ends beyond which a B-spline refuses values, or None if it takes any."""
     rule = options.get("extrapolation", "raise")
     low, high = (state.get(end, options.get(end)) for end in ("lower_bound", "upper_bound"))
     if getattr(rule, "value", rule) != "raise" or (low is None and high is None):
+        return None
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
+def beyond_range(state: dict[str, Any], x: Any, /, *args: Any, **options: Any) -> Array | None:
+    """Return a mask of the rows that a call of `bs` would refuse, or None if there are none."""
+    if (ends := _range(state, _BS.bind(x, *args, **options).arguments)) is None:
+        return None
+    x = present_rows(x)[0]
+    outside = (x < ends[0]) | (x > ends[1])
+    return outside if outside.any() else None
+
+
+def _check_range(x: Array, state: dict[str, Any], options: Mapping[str, Any]) -> None:
+    """Raise ValueError for a value beyond a B-spline's ends, with more advice than formulaic's."""
+    if (ends := _range(state, options)) is None:
         return
-    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    low, high = ends
     if len(outside := x[(x < low) | (x > high)]):
         raise ValueError(
             f"the value {outside[0]:.15g} is outside the spline's range, {low:.15g} to {high:.15g}"
             '. Fit with extrapolation="extend" to continue its end pieces, "clip" to hold its end '
             'values or "na" for NaN, or with a wider lower_bound= and upper_bound=. cr() continues '
-            "as a straight line"
+            "as a straight line" + (f". {UNSEEN_ADVICE}" if state else "")
         )
 
 

@@ -11,7 +11,7 @@ from ..data.codes import Labels
 from ..data.columns import Array
 from ..data.text import check_not_numbers
 from ..data.times import like
-from .limits import check_identifier, check_size
+from .limits import UNSEEN_ADVICE, check_identifier, check_size
 from .values import Categories
 
 #: Rows to look at first. If they hold every level, the rest need not be searched.
@@ -72,22 +72,26 @@ class Coding:
             raise ValueError("they must be finite")
         return names, matrix
 
-    def places(self, labels: Labels, missing: Array | None) -> Array:
+    def find(self, labels: Labels) -> Array:
         """Return the place of each of a column's levels among the fit's, and last -1 for a gap.
 
-        Raise ValueError if a complete row has a level that the fit did not.
+        A level that the fit did not see has -1 too.
         """
         known = {level: i for i, level in enumerate(self.levels)}
         given = labels.levels
         if isinstance(self.levels[0], pd.Timestamp | pd.Period):
             given = [like(self.levels[0], level) for level in given]
-        places = np.array([*map(known.get, given, repeat(-1)), -1], np.int32)
+        return np.array([*map(known.get, given, repeat(-1)), -1], np.int32)
+
+    def places(self, labels: Labels, missing: Array | None) -> Array:
+        """Return what `find` does, or raise if a complete row has a level that the fit did not."""
+        places = self.find(labels)
         unknown = places[:-1] < 0
         if unknown.any() and (unseen := unknown & used_levels(labels, missing)).any():
             listed = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
             raise ValueError(
                 f"the term {self.label!r} has the level {labels.levels[unseen.argmax()]!r}, which "
-                f"the fit did not see; its levels are {listed}"
+                f"the fit did not see; its levels are {listed}. {UNSEEN_ADVICE}"
             )
         return places
 

@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ..data.columns import as_table
+from ..data.columns import Array, as_table
 from ..data.frames import unlabelled
 from ..data.lazy import NeedsMemoryError
 from ..data.table import Table
@@ -29,6 +29,7 @@ from .functions import (
     callers_variables,
     hides_index_level,
 )
+from .limits import UNSEEN_ADVICE
 from .lookahead import uses_later_rows
 from .ordering import RowOrder
 from .runs import TermRun, TermState
@@ -39,6 +40,8 @@ from .values import (
     carry_missing,
     from_result,
     from_variable,
+    union,
+    with_missing,
     with_whole_levels,
 )
 
@@ -71,8 +74,13 @@ class Evaluator:
         state: FormulaState | None = None,
         run: Callable[..., TermRun] | None = None,
         order: RowOrder | None = None,
+        blanks_unseen: bool = False,
     ) -> None:
-        """Take a table, which is the fit's unless its `state` is given. `run` is for chunks."""
+        """Take a table, which is the fit's unless its `state` is given. `run` is for chunks.
+
+        With `blanks_unseen`, a row that lies outside what the fit saw is missing, and no error.
+        """
+        self.blanks_unseen = blanks_unseen
         self.table, self.learning, self.state = table, state is None, state or FormulaState()
         self.run, self.order = run, order or RowOrder(table)
 
@@ -87,7 +95,8 @@ class Evaluator:
         variables = [item for item in inputs if isinstance(item, Variable)]
         if not variables and not self.learning and not expression.is_offset:
             raise ValueError(f"{user} uses no column, so it has no value for new rows")
-        result = self._compute(expression, inputs, user)
+        blanks: list[Array] | None = [] if self.blanks_unseen else None
+        result = self._compute(expression, inputs, user, blanks)
         if expression.is_offset and isinstance(result, Number):
             result = np.full(self.table.rows, result)
         value = from_result(label, result, self.table.rows, labelled)
@@ -100,7 +109,7 @@ class Evaluator:
         if not expression.handles_missing:
             for variable in variables:
                 value = carry_missing(value, variable)
-        return value
+        return with_missing(value, union(blanks)) if blanks else value
 
     def _in_units(self, expression: Expression, inputs: list[Any]) -> list[Any]:
         """Return a term's inputs with pint columns in the fit's units.
@@ -119,8 +128,13 @@ class Evaluator:
             converted.append(item)
         return converted
 
-    def _compute(self, expression: Expression, inputs: list[Any], user: str) -> Any:
-        """Run an expression's code on its inputs, and return whatever it gives."""
+    def _compute(
+        self, expression: Expression, inputs: list[Any], user: str, blanks: list[Array] | None
+    ) -> Any:
+        """Run an expression's code on its inputs, and return whatever it gives.
+
+        Masks of the rows that lie outside what the fit saw go in `blanks` or, without it, raise.
+        """
         state = self.state
         scope = {f"_v{i}": as_timestamp(item) for i, item in enumerate(inputs)}
         bare = expression.is_arithmetic and all(map(_is_numeric, inputs))
@@ -135,6 +149,7 @@ class Evaluator:
                     unseen[key] = name, levels
         try:
             run = self._start(expression, scope, columns)
+            run.unseen = blanks
             result = run.evaluate()
             for key, (name, levels) in unseen.items():  # They came last. Now put them first.
                 known = state.dtypes[name].categories
@@ -142,11 +157,15 @@ class Evaluator:
                 other = TermRun(
                     expression, scope, columns | {key: moved}, run.rows, run.state, False, run.order
                 )
-                if not same_values(bare_values(result), bare_values(other.evaluate())):
+                other.unseen = None if blanks is None else []
+                if same_values(bare_values(result), bare_values(other.evaluate())):
+                    continue
+                if blanks is None:
                     raise ValueError(
                         f"it uses the order of {name!r}, and {levels[0]!r} is not one of the "
-                        f"categories that were declared: {known[:12].tolist()}"
+                        f"categories that were declared: {known[:12].tolist()}. {UNSEEN_ADVICE}"
                     )
+                blanks.append(moved.isin(levels).to_numpy())
         except Exception as error:
             _check_text(scope[key] for key in columns)
             raise _failure(user, error) from error

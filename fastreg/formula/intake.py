@@ -130,11 +130,12 @@ def evaluate(
 
 
 def new_columns(
-    spec: ModelSpec, new: Any, offset: Any, by: Any = None
+    spec: ModelSpec, new: Any, offset: Any, by: Any = None, blanks_unseen: bool = False
 ) -> tuple[Columns, Columns | None]:
     """Return the design and the offset for new rows. `offset` stands for the fit's argument.
 
-    Lags stay within the groups of `by`.
+    Lags stay within the groups of `by`. With `blanks_unseen`, a row with a level that the fit did
+    not see, or a value beyond the range of `bs`, is missing, and no error.
     """
     table, parsed = Table("new", new, spec.variables), spec.parsed
     if offset is None and isinstance(spec.offset, str):
@@ -145,12 +146,24 @@ def new_columns(
         raise ValueError(
             f"offset must not be given: the formula takes {parsed.offsets[0].label} from new"
         )
-    evaluator = Evaluator(table, spec.state, order=RowOrder(table, by))
+    evaluator = Evaluator(table, spec.state, None, RowOrder(table, by), blanks_unseen)
     values = [evaluator.value(part, i in spec.codings) for i, part in enumerate(parsed.factors)]
     offsets = [evaluator.value(part, False) for part in parsed.offsets]
-    missing = union(map(missing_rows, values)) if spec.codings else None
+    missing = None
+    if spec.codings:
+        missing = uncoded_rows(spec, values) if blanks_unseen else union(map(missing_rows, values))
     x = to_design(spec, values, table, missing)
     return x, _add(offsets, to_named("offset", offset, table, spec.offset_units))
+
+
+def uncoded_rows(spec: ModelSpec, values: Sequence[Value]) -> Array | None:
+    """Return a mask of the rows that lack a predictor or a level that the fit saw, or None."""
+    masks = list(map(missing_rows, values))
+    for i, value in enumerate(values):
+        if isinstance(value, Categories):
+            unknown = spec.codings[i].find(value.labels)[value.labels.codes] < 0
+            masks.append(unknown if unknown.any() else None)
+    return union(masks)
 
 
 def to_named(argument: str, value: Any, table: Table, units: str | None = None) -> Columns | None:

@@ -1,4 +1,4 @@
-"""Refusing a term that is too wide, before anything is allocated for it."""
+"""What a term refuses: to be too wide, before anything is allocated for it, and unseen values."""
 
 from ..support.resources import memory_limit
 
@@ -7,6 +7,8 @@ _SMALL = 1 << 26
 #: For each pair of columns, a fit holds R, R⁻¹, the covariance and a temporary.
 _PAIR = 4 * 8
 _ADVICE = "Is it an ID, or a column of numbers that was read as text?"
+#: The end of the message for a new row that lies outside what the fit saw.
+UNSEEN_ADVICE = 'Pass unseen="nan" to predict NaN for such rows'
 
 
 def check_size(term: str, count: int, column_bytes: float = 0) -> None:

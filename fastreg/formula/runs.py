@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import lag
+from formulaic.transforms import basis_spline, lag
 from pandas.api.typing import SeriesGroupBy
 
 from ..data.columns import Array
 from ..data.times import as_timestamp
-from .bases import apply_transform
+from .bases import apply_transform, beyond_range, present_rows
 from .calls import ACCESSORS, Call
 from .dependence import Sample, agrees, take
 from .expressions import SYNTAX, Expression
@@ -73,6 +73,8 @@ class TermRun:
     order: RowOrder | None
     #: The number of a call at which to raise `Reached`.
     stop_at: int = 0
+    #: Where to add a mask of the rows beyond a B-spline's range, or None if they are to raise.
+    unseen: list[Array] | None = None
 
     def __post_init__(self) -> None:
         #: Values that do not belong to the rows, whatever their length.
@@ -139,8 +141,15 @@ class TermRun:
         """Apply a transform such as `poly`, with the state that it has for this call."""
         if self.learning:
             self.state.transforms[call.number] = {}
-        state = self.state.transforms[call.number]
-        result = apply_transform(call.function, state, self.learning, *call.args, **call.options)
+        state, args = self.state.transforms[call.number], call.args
+        if (
+            self.unseen is not None
+            and call.function is basis_spline
+            and (outside := beyond_range(state, *args, **call.options)) is not None
+        ):
+            self.unseen.append(outside)
+            args = np.where(outside, np.nan, present_rows(args[0])[0]), *args[1:]
+        result = apply_transform(call.function, state, self.learning, *args, **call.options)
         self.results[call.number] = result
         return result
 

@@ -116,20 +116,22 @@ def carry_missing(value: Value, source: Variable) -> Value:
 
     Raise if an infinite input gave NaN, which would pass for a missing value.
     """
-    absent = source.missing
-    if isinstance(value, Categories):
-        if absent is None:
-            return value
-        codes = np.where(absent, -1, value.labels.codes)
-        return value._replace(labels=value.labels._replace(codes=codes))
-    for name, column in value.columns.items():
+    for name, column in () if isinstance(value, Categories) else value.columns.items():
         if source.kind == "number" and (lost := nan_rows(column)) is not None:
             rows = np.flatnonzero(lost)
             if len(found := np.argwhere(np.isinf(source.numbers[rows]))):
                 place = f"row {rows[found[0, 0]]}"
                 raise BadValueError(f"{source.place} has an infinite value at {place}, in {name!r}")
+    return with_missing(value, source.missing)
+
+
+def with_missing(value: Value, absent: Array | None) -> Value:
+    """Return a value that is also missing at the rows of a mask, if there is one."""
     if absent is None:
         return value
+    if isinstance(value, Categories):
+        codes = np.where(absent, -1, value.labels.codes)
+        return value._replace(labels=value.labels._replace(codes=codes))
     return value._replace(
         columns={k: np.where(absent, np.nan, v) for k, v in value.columns.items()}
     )

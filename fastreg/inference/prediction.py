@@ -30,6 +30,8 @@ Interval: TypeAlias = Literal["confidence", "prediction"]
 _INTERVALS = get_args(Interval)
 #: Whether a generalised linear model predicts the mean or the linear predictor.
 Scale: TypeAlias = Literal["response", "link"]
+#: Whether a level that the fit did not see, or a value beyond the range of `bs`, raises or is NaN.
+Unseen: TypeAlias = Literal["raise", "nan"]
 
 
 class PredictOptions(TypedDict, total=False):
@@ -39,6 +41,7 @@ class PredictOptions(TypedDict, total=False):
     level: float
     scale: Scale
     weights: ColumnLike | None
+    unseen: Unseen
 
 
 class DesignShape(Protocol):
@@ -88,7 +91,9 @@ def with_interval(
     return Prediction(mean, se, mean - half, mean + half)
 
 
-def check_interval(interval: Any, scale: Any, normal: bool, weights: Any = None) -> None:
+def check_interval(
+    interval: Any, scale: Any, normal: bool, weights: Any = None, unseen: Any = "raise"
+) -> None:
     """Raise unless these arguments of `predict` are valid. `normal` is true of normal errors."""
     if not isinstance(scale, str) or scale not in ("response", "link"):
         raise ValueError(f'scale must be "response" or "link", not {scale!r}')
@@ -98,6 +103,8 @@ def check_interval(interval: Any, scale: Any, normal: bool, weights: Any = None)
         raise ValueError('interval="prediction" needs a model with normal errors; use "confidence"')
     if weights is not None and interval != "prediction":
         raise ValueError('weights applies only to interval="prediction"')
+    if not isinstance(unseen, str) or unseen not in ("raise", "nan"):
+        raise ValueError(f'unseen must be "raise" or "nan", not {unseen!r}')
 
 
 def new_rows(
@@ -106,6 +113,7 @@ def new_rows(
     new: Any,
     offset: Any,
     by: Any = None,
+    unseen: Unseen = "raise",
 ) -> Rows:
     """Take in new rows. The caller must check that the offset lines up with them.
 
@@ -116,7 +124,7 @@ def new_rows(
     if columns is not None and not isinstance(columns, tuple):
         from ..formula.intake import new_columns
 
-        x, offsets = new_columns(columns, new, offset, by)
+        x, offsets = new_columns(columns, new, offset, by, unseen == "nan")
         return MemoryRows(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
     if layout.offset and offset is None:
         raise ValueError("offset is needed for the new rows, because the fit had one")

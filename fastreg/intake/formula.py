@@ -1,6 +1,5 @@
 """Rows from a formula and a table in memory."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from ..data.outcomes import check_two_levels
 from ..data.table import Table
 from ..data.variables import nan_rows
 from ..formula.evaluation import Evaluator
-from ..formula.intake import evaluate, parse_for, to_design
+from ..formula.intake import evaluate, parse_for, to_design, uncoded_rows
 from ..formula.ordering import RowOrder
 from ..formula.responses import classes_of, labelled_response
 from ..formula.spec import ModelSpec
-from ..formula.values import Categories, Value, missing_rows, union
+from ..formula.values import Categories, Value
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.types import KeysLike
@@ -61,7 +60,8 @@ def formula_rows(
     spec = ModelSpec(formula, parsed, evaluator.state, found.values, missing, remembered)
     spec.weights = weights if isinstance(weights, str) else None
     spec.weight_units, spec.offset_units = found.units
-    uncoded = _uncoded_rows(spec, found.values, missing) if rolling else missing
+    # A rolling fit can forecast a row that lacks only its response.
+    uncoded = uncoded_rows(spec, found.values) if rolling and missing is not None else missing
     x = to_design(spec, found.values, table, uncoded)
     x.inputs = table.columns_read()
     y, classes = found.y, None
@@ -86,17 +86,6 @@ def _to_array(label: str, levels: list[Any]) -> Array:
     """Return classes in the dtype that the call with arrays gives them."""
     ordered, places = to_classes(f"the response {label!r}", np.fromiter(levels, object))
     return ordered[places.blocks[0][0].astype(np.intp)]
-
-
-def _uncoded_rows(spec: ModelSpec, values: Sequence[Value], missing: Array | None) -> Array | None:
-    """Return the rows that lack a predictor or a known level. Others can be forecast without y."""
-    if missing is None:
-        return None
-    masks = list(map(missing_rows, values))
-    for i, value in enumerate(values):
-        if isinstance(value, Categories):
-            masks.append(spec.codings[i].places(value.labels, missing)[value.labels.codes] < 0)
-    return union(masks)
 
 
 def _seems_complete(value: Value) -> bool:

@@ -19,6 +19,7 @@ from ..inference.prediction import (
     Interval,
     Prediction,
     Scale,
+    Unseen,
     check_interval,
     default_weights,
     new_rows,
@@ -181,6 +182,7 @@ class BaseFit(RowReports):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array: ...
 
     @overload
@@ -193,6 +195,7 @@ class BaseFit(RowReports):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Prediction: ...
 
     def predict(
@@ -204,6 +207,7 @@ class BaseFit(RowReports):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array | Prediction:
         """Return predictions for new rows: an array or, with `interval`, a `Prediction`.
 
@@ -215,14 +219,14 @@ class BaseFit(RowReports):
 
         After a formula, `new` is a table or a dict of columns. Offsets that the fit took from its
         table are taken from `new`, as are weights if `new` has their column. A level that the fit
-        did not see raises.
+        did not see, or a value beyond the range of `bs`, raises, or with `unseen="nan"` gives NaN.
 
         >>> import fastreg as fr
         >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
         >>> fit.predict([5], interval="confidence").upper.round(2)
         array([11.92])
         """
-        check_interval(interval, scale, self._normal, weights)
+        check_interval(interval, scale, self._normal, weights, unseen)
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
         space = self._null_space  # It is found here, so that all chunks share it.
@@ -230,8 +234,10 @@ class BaseFit(RowReports):
             from ..inference.chunked_members import predict_chunks
 
             by_row = {"offset": offset, "weights": weights}
-            return predict_chunks(self, new, by_row, interval=interval, level=level, scale=scale)
-        rows = self._new_rows(new, offset)
+            return predict_chunks(
+                self, new, by_row, interval=interval, level=level, scale=scale, unseen=unseen
+            )
+        rows = self._new_rows(new, offset, unseen)
         precisions = None if weights is None else new_weights(rows, weights, self._units.weights)
         check_aligned(rows.x, (rows.offset, precisions))
         parts = predict_at(self._solution, rows, interval, level, precisions, self._sandwich)
@@ -243,11 +249,12 @@ class BaseFit(RowReports):
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
 
-    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
+    def _new_rows(self, new: Any, offset: Any = None, unseen: Unseen = "raise") -> Rows:
         """Take in the rows to predict, converting any pint arrays to the fit's units."""
         if not self._spec and any(units := self._units):
             new, offset = in_units("new", new, units.x), in_units("offset", offset, units.offset)
-        return new_rows(self._solution.layout, self._spec or self._columns, new, offset)
+        layout = self._solution.layout
+        return new_rows(layout, self._spec or self._columns, new, offset, None, unseen)
 
     @lazy
     def _units(self) -> Units:

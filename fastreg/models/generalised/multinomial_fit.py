@@ -5,7 +5,7 @@ from typing import Literal, overload
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.prediction import Prediction, Scale, check_interval, checked
+from ...inference.prediction import Prediction, Scale, Unseen, check_interval, checked
 from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...solvers.irls.multinomial import MultinomialSolution, refit_multinomial, to_probabilities
@@ -69,6 +69,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         interval: None = None,
         level: float = 0.95,
         scale: Scale = "response",
+        unseen: Unseen = "raise",
     ) -> Array: ...
 
     @overload
@@ -79,6 +80,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         interval: Literal["confidence"],
         level: float = 0.95,
         scale: Scale = "response",
+        unseen: Unseen = "raise",
     ) -> Prediction: ...
 
     def predict(
@@ -88,6 +90,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         interval: Literal["confidence"] | None = None,
         level: float = 0.95,
         scale: Scale = "response",
+        unseen: Unseen = "raise",
     ) -> Array | Prediction:
         """Return each class's probability or, on the "link" scale, its log odds against the first.
 
@@ -98,9 +101,9 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
         >>> fit.predict([0], interval="confidence").se.round(3)
         array([[0.25 , 0.217, 0.217]])
         """
-        check_interval(interval, scale, normal=False)
+        check_interval(interval, scale, normal=False, unseen=unseen)
         solution = self._solution
-        rows = self._new_rows(new)
+        rows = self._new_rows(new, unseen=unseen)
         eta = checked(solution.design.fitted(rows), rows)
         if self._null_space is not None:
             eta[:, ~self._null_space.estimable(rows.x)] = np.nan

@@ -14,6 +14,7 @@ from ...inference.prediction import (
     Interval,
     Prediction,
     Scale,
+    Unseen,
     check_interval,
     checked,
     default_weights,
@@ -247,25 +248,15 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
 
     @overload  # type: ignore[override]
     def predict(
-        self,
-        new: object,
-        *,
-        interval: None = None,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-    ) -> Array: ...
+        self, new: object, *, interval: None = None, level: float = 0.95,
+        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
+    ) -> Array: ...  # fmt: skip
 
     @overload
     def predict(
-        self,
-        new: object,
-        *,
-        interval: Interval,
-        level: float = 0.95,
-        scale: Scale = "response",
-        weights: ColumnLike | None = None,
-    ) -> Prediction: ...
+        self, new: object, *, interval: Interval, level: float = 0.95,
+        scale: Scale = "response", weights: ColumnLike | None = None, unseen: Unseen = "raise",
+    ) -> Prediction: ...  # fmt: skip
 
     def predict(
         self,
@@ -275,12 +266,13 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array | Prediction:
         """Return the curve at `new`, which is like x: an array or, with `interval`, a `Prediction`.
 
         Bands come from the delta method. "prediction" is for a new response, whose precision is
         `weights`, or else the new table's column of the fit's weights, or else 1. It needs least
-        squares. What an unidentified fit does not determine is NaN.
+        squares. What an unidentified fit does not determine is NaN. Nothing is `unseen` to a curve.
 
         >>> import fastreg as fr
         >>> x, y = [1, 2, 4, 8, 16], [2.1, 2.9, 4.1, 4.7, 5.4]
@@ -288,7 +280,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         >>> fit.predict([3, 32], interval="confidence").upper.round(2)
         array([3.82, 6.03])
         """
-        check_interval(interval, scale, self._options.loss is None, weights)
+        check_interval(interval, scale, self._options.loss is None, weights, unseen)
         if type(new) is not np.ndarray:
             new = series_as_table(self._evaluator.x, new, self._columns)
         if interval == "prediction" and weights is None:

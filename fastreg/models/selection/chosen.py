@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ...data.columns import Array, Columns, to_columns
 from ...data.new_tables import make_table
 from ...data.units import in_units
+from ...inference.prediction import Unseen
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...support.types import Frame
@@ -55,8 +56,8 @@ class Chosen(Fit):
 
         return draw_path(self._path, self._criterion, ax)
 
-    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
-        return super()._new_rows(new if self._spec else self._new_predictors(new), offset)
+    def _new_rows(self, new: Any, offset: Any = None, unseen: Unseen = "raise") -> Rows:
+        return super()._new_rows(new if self._spec else self._new_predictors(new), offset, unseen)
 
     def _new_predictors(self, new: Any) -> Columns:
         """Return the chosen columns of new rows, which may have all those that were offered."""

@@ -193,7 +193,7 @@ class BoxCoxFit(DerivedFit):
 
     def _linear_predictor(self, solution: Solution, new: DataLike) -> Array:
         """Return X·coef at new rows, for another response's solution on the same design."""
-        return solution.fitted(self._new_rows(new))[0]
+        return solution.fitted(self._new_rows(new, unseen="nan"))[0]  # `predict` has checked them.
 
     def _error_from_lam(self, new: DataLike, z: Array) -> Array | float:
         """Return how far one standard error of λ moves the medians, in the units of z."""

@@ -12,6 +12,7 @@ from ...inference.prediction import (
     Interval,
     Prediction,
     Scale,
+    Unseen,
     check_interval,
     default_weights,
     new_rows,
@@ -180,7 +181,12 @@ class SegmentedFit(DerivedFit):
 
     @overload  # type: ignore[override]
     def predict(
-        self, new: DataLike, *, interval: None = None, scale: Scale = "response"
+        self,
+        new: DataLike,
+        *,
+        interval: None = None,
+        scale: Scale = "response",
+        unseen: Unseen = "raise",
     ) -> Array: ...
 
     @overload
@@ -192,6 +198,7 @@ class SegmentedFit(DerivedFit):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Prediction: ...
 
     def predict(
@@ -202,6 +209,7 @@ class SegmentedFit(DerivedFit):
         level: float = 0.95,
         scale: Scale = "response",
         weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Array | Prediction:
         """Return the broken line at `new`. The options are those of a least-squares fit.
 
@@ -212,10 +220,10 @@ class SegmentedFit(DerivedFit):
         >>> fit.predict([1, 6]).round(1)
         array([1., 1.])
         """
-        check_interval(interval, scale, True, weights)
+        check_interval(interval, scale, True, weights, unseen)
         if interval == "prediction" and weights is None and self._spec:
             weights = default_weights(self._spec.weights, new, self._spec.variables)
-        rows = self._new_rows(new)
+        rows = self._new_rows(new, unseen=unseen)
         x, precisions = rows.x, new_weights(rows, weights, self._units.weights)
         if x.sparse:
             x = Columns("new", x.take(slice(None)))
@@ -230,11 +238,11 @@ class SegmentedFit(DerivedFit):
             return wald
         return self._profile_band(x.take(slice(None))[:, 0], wald, level)
 
-    def _new_rows(self, new: Any, offset: Any = None) -> Rows:
+    def _new_rows(self, new: Any, offset: Any = None, unseen: Unseen = "raise") -> Rows:
         """Return new values of x alone, from which `predict` makes the derivatives."""
         if not self._spec:
             new = in_units("new", new, self._units.x)
-        return new_rows(self._plain.layout, self._spec or self._columns, new, None)
+        return new_rows(self._plain.layout, self._spec or self._columns, new, None, None, unseen)
 
     def _title(self) -> str:
         return "Segmented regression"
