@@ -143,6 +143,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             _curve=fit._curve._replace(x=x),
             _columns=fitter.column_names,
             _formula=fitter.formula,
+            _response_spec=fitter.response_spec,
             _weights_column=fitter.weights_column,
         )
 

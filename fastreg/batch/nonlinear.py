@@ -92,7 +92,7 @@ def nls(
     fitter = CurveFitter(
         function, names, form, shared=shared, box=box, options=options, starts=starts
     )
-    fitter.formula = formula
+    fitter.formula, fitter.response_spec = formula, problems.parts["y"].spec
     fitter.column_names = problems.parts["x"].names if "x" in problems.parts else None
     fitter.weights_column = weights if isinstance(weights, str) else None
     fitter.weight_units = None if weights is None else problems.parts["weights"].units

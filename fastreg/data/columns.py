@@ -62,6 +62,7 @@ class Columns:
         #: The physical units of a pint array.
         self.units: str | None = None
         #: For a formula's right side: the `ModelSpec` that made it, and the caller's own table.
+        #: For a response, `spec` is the two labels of a binomial, or a curve formula's left side.
         self.spec: Any = None
         self.table: Any = None
         #: The columns that the formula read, uncopied, whether or not they came from that table.

@@ -37,6 +37,7 @@ def successes(y: Any) -> Columns:
     classes, places = to_classes("y", y)
     check_two_levels("y", classes.tolist())
     places.blocks = ((places.blocks[0][0].astype(np.float64), 1),)
+    places.spec = list(classes)
     return places
 
 

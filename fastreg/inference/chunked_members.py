@@ -1,5 +1,6 @@
 """Predictions for new rows that come in chunks."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,21 @@ from ..data.columns import Array
 from ..data.lazy import NeedsMemoryError, lazy_library
 from ..intake.chunked.feeds import to_feed
 from ..rows.chunked.batches import column_names
-from ..rows.chunked.reader import HEAD, Chunk, Place, visit
+from ..rows.chunked.reader import HEAD, Chunk, ChunkReader, Parts, Place, visit
 from .prediction import Prediction
+
+
+def chunk_arguments(options: dict[str, Any], chunk: Chunk) -> dict[str, Any]:
+    """Return the keywords for a call on one chunk of new rows."""
+    arguments = options | chunk.parts
+    if arguments.pop("transposed"):
+        arguments["new"] = arguments["new"].T
+    return arguments
 
 
 def _predict(fit: Any, options: dict[str, Any], chunk: Chunk) -> Array:
     """Return one chunk's predictions, with the members of a `Prediction` along a last axis."""
-    arguments = options | chunk.parts
-    if arguments.pop("transposed", False):
-        arguments["new"] = arguments["new"].T
-    found = fit.predict(**arguments)
+    found = fit.predict(**chunk_arguments(options, chunk))
     return np.stack(found, axis=-1) if options["interval"] else found
 
 
@@ -30,20 +36,29 @@ def _columns_read(fit: Any) -> list[Any]:
     return [spec.offset, *(name for term in terms for name in term.names)]
 
 
-def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
-    """Return `fit.predict` of each chunk, end to end.
+def open_chunks(
+    fit: Any, new: Any, by_row: dict[str, Any], also: Sequence[str] = ()
+) -> tuple[ChunkReader, Parts, dict[str, Any]]:
+    """Return a reader of new rows, its first rows, and the options for `chunk_arguments`.
 
     `by_row` has the arguments that are either names of columns or have a value for each row.
+    Of a table, only the columns that a prediction needs are read, and those in `also`.
     """
     if fit._spec and fit._spec.is_lagged:  # It would start again in each chunk.
         raise NeedsMemoryError.of("predicting from a formula with a lag")
+    new, transposed = fit._for_chunks(new)
     named = {key: value for key, value in by_row.items() if isinstance(value, str)}
     columns = None
     if lazy_library(new) and getattr(new, "ndim", 2) == 2 and not hasattr(new, "chunks"):
-        wanted = {*_columns_read(fit), *named.values()}
+        wanted = {*_columns_read(fit), *named.values(), *also}
         columns = [key for key in column_names(new) if str(key) in wanted] or None
     others = {key: value for key, value in by_row.items() if key not in named}
-    feed, head = to_feed({"new": new, **others}, columns, None)
+    return *to_feed({"new": new, **others}, columns, None), named | {"transposed": transposed}
+
+
+def predict_chunks(fit: Any, new: Any, by_row: dict[str, Any], **options: Any) -> Any:
+    """Return `fit.predict` of each chunk, end to end. For `by_row`, see `open_chunks`."""
+    feed, head, named = open_chunks(fit, new, by_row)
     task = partial(_predict, fit._without_rows(), options | named)
     found = feed.gather(task, visit(task, Place(0, 0, None, HEAD), head).shape[1:])
     return Prediction(*(found[..., i] for i in range(4))) if options["interval"] else found

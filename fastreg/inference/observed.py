@@ -115,8 +115,7 @@ def new_responses(fit: Any, table: Any) -> Array | None:
 
     spec, names, schema = fit._spec, fit._responses, table.schema
     if spec:
-        used = (name for part in spec.parsed.responses for name in part.names)
-        names = [name for name in used if is_column(spec, name)]
+        names = response_columns(spec)
     if not names or not all(name in schema for name in names):
         return None
     if not spec:
@@ -131,6 +130,11 @@ def new_responses(fit: Any, table: Any) -> Array | None:
     if outcomes:
         return labelled_response(parts[0].label, values[0].labels, outcomes).take(slice(None))
     return np.column_stack([column for value in values for column in value.columns.values()])
+
+
+def response_columns(spec: Any) -> list[str]:
+    """Return the names of the columns that a formula's left side reads."""
+    return [name for part in spec.parsed.responses for name in part.names if is_column(spec, name)]
 
 
 def is_column(spec: Any, name: str) -> bool:

@@ -31,7 +31,7 @@ from ..reports.reporting import RowReports
 from ..rows.base import Rows
 from ..solvers.predictor import LinearPredictor
 from ..support.frozen import lazy
-from ..support.types import ColumnLike, DataLike
+from ..support.types import ColumnLike, DataLike, Measure
 
 
 class Units(NamedTuple):
@@ -40,6 +40,7 @@ class Units(NamedTuple):
     x: str | None = None
     weights: str | None = None
     offset: str | None = None
+    y: str | None = None
 
 
 class BaseFit(RowReports):
@@ -66,6 +67,12 @@ class BaseFit(RowReports):
     _estimator: CovEstimator[Any] | None = None
     #: How `bootstrap` draws rows, if not as that estimator says.
     _draws: Draws | None = None
+    #: The `FamilyLink` whose deviance the fit minimised, if it has one.
+    _family: Any = None
+    #: The response's `Columns.spec`.
+    _response_spec: Any = None
+    #: The column that held the weights of a curve's formula, if one did.
+    _weights_column: str | None = None
     #: The members that `compact` leaves out.
     _PER_ROW: tuple[str, ...] = (
         "fitted",
@@ -88,6 +95,7 @@ class BaseFit(RowReports):
         assert y is not None
         members["_kept_rows"], members["_solution"], members["_spec"] = rows, solution, x.spec
         members["_flat"], members["_responses"], members["_columns"] = y.flat, y.names, x.names
+        members["_response_spec"] = y.spec
         members.update(fields)
         if not (self._FIELDS.issuperset(fields) and members.keys() >= self._REQUIRED):
             self._check_fields()
@@ -249,6 +257,35 @@ class BaseFit(RowReports):
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
 
+    def score(
+        self,
+        new: DataLike,
+        y: DataLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        offset: ColumnLike | None = None,
+        unseen: Unseen = "raise",
+    ) -> dict[str, Measure]:
+        """Return `n_obs`, `rmse`, `mae` and, if the fit has one, the mean `deviance` on other rows.
+
+        The means are weighted, and divide by the sum of the weights. `new`, `offset` and `unseen`
+        are as for `predict`. After a formula the response comes from `new`, transformed as in the
+        fit, and so do the weights if `new` has their column. A row is left out if its weight is
+        zero, or if that, its response or its prediction is NaN.
+
+        >>> import fastreg as fr
+        >>> found = fr.ols([1, 2, 3], [3, 5, 7]).score([4, 5], [10, 4])
+        >>> found["n_obs"], round(found["rmse"], 9), round(found["mae"], 9)
+        (2, 5.0, 4.0)
+        """
+        from ..inference.scoring import score
+
+        return score(self, new, y, weights, offset, unseen)
+
+    def _for_chunks(self, new: Any) -> tuple[Any, bool]:
+        """Return lazy new rows with the rows first, and whether that took a transposition."""
+        return new, False
+
     def _new_rows(self, new: Any, offset: Any = None, unseen: Unseen = "raise") -> Rows:
         """Take in the rows to predict, converting any pint arrays to the fit's units."""
         if not self._spec and any(units := self._units):
@@ -261,8 +298,8 @@ class BaseFit(RowReports):
         """The units of the caller's arrays. `compact` stores them before the rows go."""
         if (rows := self._kept_rows) is None:
             return Units()
-        x, weights, offset = rows.x, rows.weights, rows.offset
-        return Units(x.units, weights.units if weights else None, offset.units if offset else None)
+        parts = rows.x, rows.weights, rows.offset, rows.y
+        return Units(*(part.units if part else None for part in parts))
 
     def _to_response(self, parts: list[Array]) -> list[Array]:
         """Map the members of a `Prediction` from the linear predictor's scale to the mean's."""

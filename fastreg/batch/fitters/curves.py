@@ -61,6 +61,8 @@ class CurveFitter(Fitter):
     formula: str | None = None
     column_names: tuple[str, ...] | None = None
     weights_column: str | None = None
+    #: The response's `Columns.spec`, which is a formula's left side.
+    response_spec: Any = None
     #: The physical units of the weights, if they were a pint array.
     weight_units: str | None = None
 

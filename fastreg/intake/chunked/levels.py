@@ -88,7 +88,7 @@ def _response_levels(chunk: Chunk) -> Levels:
 
 def _with_successes(build: Build, outcomes: list[Any], parts: Parts) -> Rows:
     y = labelled_response("y", Variable("y", _response(parts)).labels, outcomes)
-    y.argument = "y"
+    y.argument, y.spec = "y", outcomes
     return build(parts | {"y": y})
 
 

@@ -12,9 +12,8 @@ from ...rows.base import Rows
 from ...rows.chunked.reader import Parts
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.chunked.runner import PassRunner
-from ...tape.model import Model, Predictors, pack_one, pack_rows
+from ...tape.model import Predictors, pack_one, pack_rows
 from ..chunked.feeds import to_feed
-from .other_rows import is_by_row
 from .predictors import join_columns, to_predictors, vectors
 
 
@@ -80,14 +79,11 @@ def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -
     """Return one chunk's rows, from its piece of a formula's table."""
     from ...data.table import Table
     from ...formula.intake import to_named
-    from .formula import read_columns, read_response
+    from .formula import is_response_by_row, read_columns, read_response
 
     table = Table("data", parts["data"])
-    if left.columns != [left.text.strip()]:
-        given = vectors(read_columns(left.units, left.times, table))
-        x = tuple(column.astype(np.float64) for column in given)
-        if not is_by_row(Model(left, (), {}), x, table.rows, np.empty(0)):
-            raise NeedsMemoryError.of("a response that depends on other rows")
+    if not is_response_by_row(left, table):
+        raise NeedsMemoryError.of("a response that depends on other rows")
     weights = to_named("weights", parts.get("weights", weights), table)
     return join_columns(
         read_columns(model.units, model.times, table), read_response(left, table), weights, drop

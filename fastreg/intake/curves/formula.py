@@ -20,8 +20,9 @@ from ...data.table import Table
 from ...data.times import as_in_fit
 from ...formula.functions import Captured, callers_variables, hides_index_level
 from ...formula.intake import to_named
-from ...tape.model import Predictors
+from ...tape.model import Model, Predictors
 from ...tape.symbols import FUNCTIONS
+from .other_rows import is_by_row
 from .parameters import Signature, by_name
 from .predictors import vectors
 
@@ -123,6 +124,14 @@ class Expression:
             values[name] = _to_times(np.asarray(values[name]), dtype)
         return function(*map(values.__getitem__, names))
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether a fit may keep it: it holds no array of the caller's, and no local function."""
+        return not any(
+            hasattr(value, "__len__") or "<" in getattr(value, "__qualname__", "")
+            for value in self.captured.values.values()
+        )
+
     def check_times(self, table: Table) -> None:
         """Raise unless the expression makes numbers of its dates and durations."""
         x = vectors(read_columns(self.units, self.times, table))
@@ -147,9 +156,9 @@ def _find_level(name: str, table: Table) -> bool:
     """
     if name not in table or not hides_index_level(name):
         return name in table
-    if is_by_row := np.shape(value := callers_variables()[name]) == (table.rows,):
+    if has_rows := np.shape(value := callers_variables()[name]) == (table.rows,):
         table.add(name, f"the variable {name!r}", value)
-    return is_by_row
+    return has_rows
 
 
 def _to_microseconds(times: pd.Series) -> Array:
@@ -241,8 +250,27 @@ def read_response(left: Expression, table: Table) -> Columns:
         with np.errstate(all="ignore"):
             values = left([x.astype(np.float64) for x in given])
     y = to_vector(f"the response {label!r}", values)
-    y.names = (label,)
+    y.names, y.spec = (label,), left if left.is_portable else None
     return y
+
+
+def is_response_by_row(left: Expression, table: Table) -> bool:
+    """Return whether the left side's value at each row depends on that row alone."""
+    if left.columns == [left.text.strip()]:
+        return True
+    given = vectors(read_columns(left.units, left.times, table))
+    x = tuple(column.astype(np.float64) for column in given)
+    return is_by_row(Model(left, (), {}), x, table.rows, np.empty(0))
+
+
+def read_new_response(left: Expression, table: Table) -> Columns:
+    """Return the left side at new rows, or raise if it would not mean what it did in the fit."""
+    if not is_response_by_row(left, table):
+        raise ValueError(
+            f"the response {left.text.strip()!r} depends on the other rows, so for new rows it "
+            "would not mean what it meant in the fit; compute it as a column of both tables"
+        )
+    return read_response(left, table)
 
 
 def formula_predictors(model: Expression, x: Columns) -> Predictors:

@@ -163,7 +163,8 @@ class Accumulator:
         y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
         outline = MemoryRows(x, y, intercept=self._intercept)
         find_constant = None if self._intercept else factor.constant
-        units = Units(shape.units[0], *shape.units[2:])
+        x_units, y_units, weight_units, offset_units = shape.units
+        units = Units(x_units, weight_units, offset_units, y_units)
         fit = LinearFit(outline, solution, None, _find_constant=find_constant, _units=units)
         warn_of_omissions(fit, outline)
         return fit._without_rows()

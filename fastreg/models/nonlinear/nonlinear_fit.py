@@ -25,6 +25,7 @@ from ...inference.wald import t_quantile
 from ...intake.curves.predictors import like, new_columns, series_as_table
 from ...reports import summary as text
 from ...rows.base import Rows
+from ...solvers.irls.family import to_family
 from ...solvers.lm import solve
 from ...solvers.lm.curve import Curve
 from ...solvers.lm.prediction import ReadyTape, call_at
@@ -38,6 +39,7 @@ from ..fit import IterativeFit, LikelihoodFit, Pick
 
 #: Limits from the standard errors, or from the profile of the objective.
 LimitMethod = Literal["wald", "profile"]
+_POISSON = to_family("poisson", "identity", None, None)
 
 
 def parameter_notes(params: dict[str, float], free: tuple[str, ...], at_bound: Array) -> list[str]:
@@ -72,8 +74,6 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     _all_names: tuple[str, ...]
     _why_not_compiled: str | None
     _formula: str | None
-    #: The column of a formula's table that held the weights, if one did.
-    _weights_column: str | None
 
     @classmethod
     def of(
@@ -101,6 +101,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             _formula=formula,
             _weights_column=weights_column,
             _refit=_refit,
+            _family=_POISSON if options.loss == "poisson" else None,
         )
 
     @lazy
@@ -286,7 +287,9 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         if interval == "prediction" and weights is None:
             weights = default_weights(self._weights_column, new)
         if lazy_library(new):
-            return self._predict_chunks(new, weights, interval=interval, level=level)
+            from ...inference.chunked_members import predict_chunks
+
+            return predict_chunks(self, new, {"weights": weights}, interval=interval, level=level)
         deficient = self._is_deficient
         if ready := self._ready:
             tangent, rows = (
@@ -308,15 +311,13 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
                 part[unknown | self._solution.inert.any()] = np.nan
         return Prediction(mean, *band) if interval else mean
 
-    def _predict_chunks(self, new: Any, weights: Any, **options: Any) -> Any:
-        """Return lazy predictions, for an x that may have a row for each predictor."""
-        from ...inference.chunked_members import predict_chunks
+    def _for_chunks(self, new: Any) -> tuple[Any, bool]:
 
         if self._evaluator.trace is None:
             raise NeedsMemoryError.of("a model that is called in Python")
         if self._evaluator.x.pack is pack_rows and len(getattr(new, "chunks", ())) == 2:
-            new, options = new.T, options | {"transposed": True}
-        return predict_chunks(self, new, {"weights": weights}, **options)
+            return new.T, True
+        return new, False
 
     def _call_at(self, new: Any, jacobian: bool) -> tuple[Tangent, Rows]:
         """Return this fit's tangent, with rows that hold the model's values at `new`."""

@@ -203,8 +203,8 @@ def _family_link(
     )
 
 
-def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
-    """Return the sums over y, or raise if the family cannot fit it.
+def sum_responses(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
+    """Return the sums over y, or raise if it is outside the family's range.
 
     `fit` is the null model of `whole` or, if no rows can be dropped, any fit to it.
     """
@@ -213,6 +213,12 @@ def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
     if sums.bad:
         whole.raise_fault(nan_allowed=fit.rows.drop)
         fit.rows.map_reduce(partial(_check_range, family, fit.state), max)
+    return sums
+
+
+def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
+    """Return `sum_responses`, or raise if the family cannot fit y."""
+    sums = sum_responses(family, fit, whole)
     if not sums.used:
         raise NoRowsError
     is_at_an_end = not sums.abs_y or (family.is_proportion and not sums.abs_complement)

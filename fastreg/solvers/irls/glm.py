@@ -12,11 +12,12 @@ from fastreg_kernels.irls.loop import AT_BOUNDARY
 from fastreg_kernels.irls.response import ResponseSums
 from fastreg_kernels.linear.factor import DONE
 
-from ...data.columns import Array
+from ...data.columns import Array, Columns
 from ...rows.base import Rows
+from ...rows.memory import MemoryRows
 from ..solution import Solution
 from .driver import IRLS, Outcome, least_positive
-from .family import FamilyLink
+from .family import FamilyLink, sum_responses
 from .likelihood import LikelihoodSums
 from .null_model import NullModel
 from .refits import check_refit, refit_coefficients, resume
@@ -211,6 +212,16 @@ def _set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: flo
         c.ridge = l2 * math.exp(log_unit - 2 * eta * math.log(2))
         c.exact_hessian = 0
     return log_unit
+
+
+def deviance_at(family: FamilyLink, y: Array, eta: Array, weights: Array) -> float:
+    """Return the deviance at given values of η, as that of a model with only an offset."""
+    vectors = Columns("y", y), Columns("weights", weights), Columns("offset", eta)
+    rows = MemoryRows(Columns.from_blocks("X", len(y)), *vectors, intercept=True)
+    fit = IRLS(rows, family.rule())
+    fit.controls.shape = family.shape
+    log_unit = _set_controls(family, sum_responses(family, fit, rows), fit, 0.0)
+    return float(fit.sums().loss / np.exp(log_unit))
 
 
 def fits_for_batch(family: FamilyLink, rows: Rows, l2: float) -> tuple[IRLS, IRLS]:
