@@ -1,4 +1,4 @@
-"""formulaic's polynomials and splines, with its arguments and states, but quicker."""
+"""formulaic's polynomials and splines, with its arguments and states, but quicker; and R's `ns`."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS, basis_spline, poly
+from formulaic.utils.stateful_transforms import stateful_transform
 
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.maths.splines import evaluate_splines
 
-from ..data.columns import Array
+from ..data.columns import Array, to_finite
 from ..data.times import TO_NUMBERS, is_time
 from ..data.variables import nan_rows
+from ..support.checks import to_count, to_number
 from .limits import UNSEEN_ADVICE
 
 #: Rows that repay setting up cubic splines.
@@ -138,7 +140,7 @@ def _check_range(x: Array, state: dict[str, Any], options: Mapping[str, Any]) ->
         raise ValueError(
             f"the value {outside[0]:.15g} is outside the spline's range, {low:.15g} to {high:.15g}"
             '. Fit with extrapolation="extend" to continue its end pieces, "clip" to hold its end '
-            'values or "na" for NaN, or with a wider lower_bound= and upper_bound=. cr() continues '
+            'values or "na" for NaN, or with a wider lower_bound= and upper_bound=. ns() continues '
             "as a straight line" + (f". {UNSEEN_ADVICE}" if state else "")
         )
 
@@ -165,6 +167,76 @@ def _cubics(function: Any, x: Array, *args: Any, _state: dict[str, Any], **optio
     weights = np.linalg.solve(_evaluate(points, knots, 3).T, np.transpose([*found.values()]))
     named = dict(zip(found, weights.T @ _evaluate(x, knots, 3), strict=True))
     return FactorValues(named, metadata=found.__formulaic_metadata__)
+
+
+@stateful_transform
+def natural_spline(
+    x: Array,
+    df: int | None = None,
+    knots: Any = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    _state: Any = None,
+) -> Any:
+    """Return the natural cubic splines of R's `ns` (Hastie, 1992), which are straight outside.
+
+    They are the combinations of B-splines that have no curvature at either end, and are found from
+    the QR decomposition of that constraint. The state is that of those B-splines.
+    """
+    from scipy.interpolate import BSpline
+
+    if x.ndim != 1:
+        raise ValueError("its input must be one column")
+    if not _state:
+        options = as_basis_spline(df, knots, lower_bound, upper_bound)
+        low = x.min() if lower_bound is None else lower_bound
+        high = x.max() if upper_bound is None else upper_bound
+        basis_spline(np.array([low, high]), **options, _state=_state)
+        if df and len(inside := np.sort(x[(x >= low) & (x <= high)])):
+            _state["knots"][4:-4] = _quantiles(inside, df - 1).tolist()
+    padded = _knots_inside(np.array(_state["knots"], np.float64), may_move=df is not None)
+    ends, width = padded[[0, -1]], padded[-1] - padded[0]
+    on_unit = BSpline((padded - ends[0]) / width, np.eye(len(padded) - 4)[:, 1:], 3)
+    weights = np.linalg.qr(on_unit([0, 1], 2).T + 0.0, "complete").Q[:, 2:].T  # with no −0
+    within = np.clip(x, *ends)
+    splines = _splines(within, _state=_state | {"knots": padded.tolist()})
+    columns = weights @ np.array([*splines.values()])
+    beyond = np.flatnonzero(within != x)
+    steps = (x[beyond] - within[beyond]) / width
+    columns[:, beyond] += (weights @ on_unit([0, 1], 1).T)[:, (steps > 0).astype(np.intp)] * steps
+    return dict(enumerate(columns, 1))
+
+
+def as_basis_spline(df: Any, knots: Any, lower_bound: Any, upper_bound: Any) -> dict[str, Any]:
+    """Check the arguments of `ns`, and return those of the `bs` that has the same knots."""
+    bounds = {"lower_bound": lower_bound, "upper_bound": upper_bound}
+    for name, end in bounds.items():
+        bounds[name] = None if end is None else to_number(name, end, "finite", np.isfinite)
+    return bounds | {
+        "df": None if df is None else to_count("df", df) + 2,
+        "knots": None if knots is None else np.sort(to_finite("knots", knots), None).tolist(),
+        "degree": 3,
+        "extrapolation": "clip",
+    }
+
+
+def _knots_inside(knots: Array, may_move: bool) -> Array:
+    """Return a cubic spline's knots, or raise unless the inner ones lie between the ends.
+
+    As in R, quantiles that fall on an end move an eighth of the way to the next inner knot.
+    """
+    low, high, inner = knots[0], knots[-1], knots[4:-4]
+    if not low < high:
+        raise ValueError(f"its range, {low:.15g} to {high:.15g}, is empty")
+    for end, nearest in (low, np.min), (high, np.max):
+        if may_move and len(others := inner[inner != end]):
+            inner[inner == end] += (nearest(others) - end) / 8
+    if len(stray := inner[(inner <= low) | (inner >= high)]):
+        raise ValueError(
+            f"its knots must lie strictly between {low:.15g} and {high:.15g}, but one is "
+            f"{stray[0]:.15g}" + ", a value that most rows share; give knots=" * may_move
+        )
+    return knots
 
 
 def _quantiles(ordered: Array, count: int) -> Array:

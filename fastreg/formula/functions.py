@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from .bases import natural_spline
+
 _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 
 
@@ -45,6 +47,7 @@ FUNCTIONS: dict[str, Any] = {
     "cbind": _cbind,
     "exp10": _exp10,
     "log1p": np.log1p,
+    "ns": natural_spline,
     "sqrt": np.sqrt,
 }
 

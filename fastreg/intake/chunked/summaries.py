@@ -14,6 +14,8 @@ from formulaic.transforms import TRANSFORMS, cubic_spline
 from scipy.linalg import eigh_tridiagonal
 
 from ...data.columns import Array
+from ...formula.bases import as_basis_spline
+from ...formula.functions import FUNCTIONS
 from ...rows.chunked.order_statistics import order_statistics
 from ...rows.chunked.reader import Job, Plan
 
@@ -211,18 +213,19 @@ def _cubic_spline(column: Column, options: dict[str, Any]) -> Plan:
     return state
 
 
-_LEARNERS = {
+_LEARNERS: dict[str, Callable[[Column, dict[str, Any]], Plan]] = {
     **dict.fromkeys(("center", "scale", "standardize"), _scale),
     **dict.fromkeys(("cc", "cr"), _cubic_spline),
     "bs": _basis_spline,
+    "ns": lambda column, options: _basis_spline(column, as_basis_spline(**options)),
     "poly": _poly,
 }
 
 
 def learn_state(function: Any, column: Column, args: Any, options: dict[str, Any]) -> Plan | None:
-    """Return a plan for the state of one of formulaic's transforms, or None for any other."""
+    """Return a plan for the state of one of a formula's own transforms, or None for any other."""
     for name, learner in _LEARNERS.items():
-        if function is TRANSFORMS[name]:
+        if function is FUNCTIONS[name]:
             bound = inspect.signature(function).bind(None, *args, **options)
             bound.apply_defaults()
             _, *given = bound.arguments.items()
