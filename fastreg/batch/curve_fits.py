@@ -63,12 +63,9 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         """Whether each fit ran the model as compiled code. If not, `fits[i].summary()` says why."""
         return self._member("compiled", np.full(self.shape, self._fitter.compiled)) == 1
 
-    @property
-    def params(self) -> dict[str, Array]:
-        """Every parameter by name, the fixed ones too, in the model's order."""
-        values = self._fitter.model.arguments(list(np.moveaxis(self.coef, -1, 0)))
-        spread = (np.broadcast_to(value, self.shape) for value in values)
-        return dict(zip(self._fitter.all_names, spread, strict=True))
+    def _with_fixed(self, values: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
+        every = self._fitter.model.arguments(values)
+        return self._fitter.all_names, [np.broadcast_to(value, self.shape) for value in every]
 
     @lazy
     def at_bound(self) -> Array:

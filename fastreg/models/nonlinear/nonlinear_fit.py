@@ -1,6 +1,7 @@
 """The result of `nls`."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -42,7 +43,9 @@ LimitMethod = Literal["wald", "profile"]
 _POISSON = to_family("poisson", "identity", None, None)
 
 
-def parameter_notes(params: dict[str, float], free: tuple[str, ...], at_bound: Array) -> list[str]:
+def parameter_notes(
+    params: Mapping[str, float], free: tuple[str, ...], at_bound: Array
+) -> list[str]:
     """Return a summary's lines on the parameters that are fixed, and those that are on a bound."""
     fixed = [
         f"{text.label(name)} = {value:g}" for name, value in params.items() if name not in free
@@ -140,11 +143,8 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         """Whether the model ran as compiled code with exact derivatives. If not, see `summary`."""
         return self._why_not_compiled is None
 
-    @property
-    def params(self) -> dict[str, float]:
-        """Every parameter by name, the fixed ones too, in the model's order."""
-        values = (self._curve or self._evaluator).model.arguments(self.coef.tolist())
-        return dict(zip(self._all_names, values, strict=True))
+    def _with_fixed(self, values: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
+        return self._all_names, (self._curve or self._evaluator).model.arguments(values)
 
     @lazy
     def at_bound(self) -> Array:
