@@ -52,6 +52,7 @@ _PUBLIC = {
     "models.toolkit.geometric_median": ["geometric_median"],
     "models.toolkit.segmented": ["SegmentedFit", "segmented"],
     "models.toolkit.sparse_recovery": ["sparse_recover"],
+    "reports.side_by_side": ["table"],
     "resampling.bootstrap": ["bootstrap"],
     "resampling.result": ["Bootstrap"],
     "runtime": ["precompile"],
@@ -108,6 +109,7 @@ if typing.TYPE_CHECKING:
     from .models.toolkit.segmented import SegmentedFit as SegmentedFit
     from .models.toolkit.segmented import segmented as segmented
     from .models.toolkit.sparse_recovery import sparse_recover as sparse_recover
+    from .reports.side_by_side import table as table
     from .resampling.bootstrap import bootstrap as bootstrap
     from .resampling.result import Bootstrap as Bootstrap
     from .runtime import precompile as precompile

@@ -1,4 +1,4 @@
-"""The examples run, print what R finds for the same data, and save their plots."""
+"""The examples run, print what R finds for the same data, and save their plots or tables."""
 
 import runpy
 from pathlib import Path
@@ -11,6 +11,7 @@ EXPECTED = {
     "anscombe": ["y1 = 3.0 + 0.50 x1, R² 0.67", "x4, R² 0.67; most leverage 1.00"],
     "claims": ["Residual deviance: 51.42003 on 54", "AIC: 388.7416"],
     "enzyme": ["212.68", "0.06412", "197.30"],
+    "wages": ["0.08274***", "(0.00774)", "0.186"],
 }
 
 
@@ -21,4 +22,5 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
     printed = capsys.readouterr().out
     assert [text for text in EXPECTED[name] if text not in printed] == []
-    assert (tmp_path / f"{name}.png").stat().st_size > 5000
+    (saved,) = tmp_path.glob(f"{name}.*")
+    assert saved.stat().st_size > {".png": 5000, ".tex": 500}[saved.suffix]

@@ -23,13 +23,14 @@ def render(reports: Sequence[Report], limit: int | None = None) -> str:
     return f'<div class="fastreg tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 
-def _text(words: str) -> str:
+def escaped(words: str) -> str:
+    """Return HTML that shows these words as they are."""
     # Not every notebook honours the classes above, but none pairs dollar signs across elements.
     return escape(words).replace("$", "<span>$</span>")
 
 
 def _row(cells: list[str], tag: str) -> str:
-    name, *numbers, stars = map(_text, cells)
+    name, *numbers, stars = map(escaped, cells)
     middle = "".join(f'<{tag} style="{_RIGHT}">{number}</{tag}>' for number in numbers)
     return f'<tr><th style="{_LEFT}">{name}</th>{middle}<{tag} style="{_LEFT}">{stars}</{tag}></tr>'
 
@@ -40,16 +41,17 @@ def _report(report: Report, limit: int | None) -> str:
     shown, notes = rows[:limit], report.notes
     if len(shown) < len(rows):
         notes = [f"{len(rows) - len(shown):,} more in summary()", *notes]
+    small = "<br>".join(map(escaped, notes))
     return "\n".join(
         [
-            f"<p><strong>{_text(report.title)}</strong></p>",
+            f"<p><strong>{escaped(report.title)}</strong></p>",
             '<table style="font-variant-numeric:tabular-nums;margin-left:0">',
             f"<thead>{_row(headings, 'th')}</thead>",
             "<tbody>",
             *(_row(row, "td") for row in shown),
             "</tbody>",
             "</table>",
-            f'<p style="white-space:pre-wrap"><small>{"<br>".join(map(_text, notes))}</small></p>',
-            f"<p>{'<br>'.join(map(_text, report.measures))}</p>",
+            f'<p style="white-space:pre-wrap"><small>{small}</small></p>',
+            f"<p>{'<br>'.join(map(escaped, report.measures))}</p>",
         ]
     )

@@ -10,8 +10,8 @@ from ..support.words import name_list as name_list
 from . import html
 from .html import Report as Report
 
-_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-LEGEND = "Significance:  " + "   ".join(f"{mark} p < {limit}" for limit, mark in _STARS)
+STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+LEGEND = "Significance:  " + "   ".join(f"{mark} p < {limit}" for limit, mark in STARS)
 
 
 class Summary(str):
@@ -92,7 +92,7 @@ def coefficient_cells(
         [f"Pr(>|{letter}|)", *map(p_value, tails)],
     ]
     labels = ["", *map(label, names)]
-    marks = ["", *(next((mark for limit, mark in _STARS if p < limit), "") for p in tails)]
+    marks = ["", *(next((mark for limit, mark in STARS if p < limit), "") for p in tails)]
     return [list(row) for row in zip(labels, *columns, marks, strict=True)]
 
 
