@@ -24,6 +24,7 @@ _PUBLIC = {
     "dropin.curve_fit": ["curve_fit"],
     "dropin.lstsq": ["lstsq"],
     "dropin.qr": ["qr"],
+    "inference.derived": ["DerivedEstimate"],
     "inference.influence.measures": ["Influence"],
     "inference.prediction": ["Prediction"],
     "inference.wald": ["WaldTest"],
@@ -70,6 +71,7 @@ if typing.TYPE_CHECKING:
     from .dropin.curve_fit import curve_fit as curve_fit
     from .dropin.lstsq import lstsq as lstsq
     from .dropin.qr import qr as qr
+    from .inference.derived import DerivedEstimate as DerivedEstimate
     from .inference.influence.measures import Influence as Influence
     from .inference.prediction import Prediction as Prediction
     from .inference.wald import WaldTest as WaldTest
