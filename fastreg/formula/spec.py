@@ -1,6 +1,7 @@
 """The right side of a formula: learnt from one table, and then applied to it or to any other."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -48,13 +49,15 @@ class ModelSpec:
             for i, value in enumerate(values)
             if isinstance(value, Categories)
         }
+        labels = [part.label for part in parsed.factors]
+        numbers = {k: v for k, v in zip(labels, values, strict=True) if isinstance(v, Numbers)}
         #: The labels of the factors that are Booleans, and so stand for two levels.
-        self.booleans = frozenset(
-            part.label
-            for part, value in zip(parsed.factors, values, strict=True)
-            if isinstance(value, Numbers) and value.boolean
-        )
+        self.booleans = frozenset(label for label, value in numbers.items() if value.boolean)
+        #: The number of columns in each numeric factor, by its label.
+        self.widths = {label: len(value.columns) for label, value in numbers.items()}
         spanning = tuple(isinstance(value, Categories) or value.spanning for value in values)
+        #: The labels of the factors whose columns sum to one.
+        self.spanning = frozenset(compress(labels, spanning))
         self.products = products(parsed.terms, spanning, parsed.intercept)
 
     @property

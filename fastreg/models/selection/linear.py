@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...data.columns import Array
+from ...inference.covariance.factored import factored_covariance
 from ...inference.likelihood import gaussian_loglik
 from ...solvers.solution import Solution, least_squares
 from ...solvers.subsets import ColumnSubsets, UpdatableFactor
@@ -65,6 +66,20 @@ class LinearSubmodels(Submodels):
         spans = [slice(term.columns.start, term.columns.stop) for term in self.fit.terms]
         sums = np.array([squares[span].sum() for span in spans])
         return np.array([kept[span].sum() for span in spans], int), sums * (sums > self._noise)
+
+    def added(self, terms: Terms, term: int) -> tuple[int, float]:
+        """Sum the term's own squared effects, as a difference of two models would lose digits."""
+        before = self._columns(terms)
+        solution = self._subsets.fit([*before, *self.fit.terms[term].columns])[0]
+        kept = solution.kept[len(before) :]
+        squares = float(np.sum(solution.factor[len(before) :, -1][kept] ** 2))
+        return int(kept.sum()), squares * (squares > self._noise)
+
+    def constrained(self, hypothesis: Array) -> float:
+        """Return the rise in the scaled rss under the estimable equations `hypothesis`·coef = 0."""
+        unit = factored_covariance(self._full, flat=self.fit._flat)._replace(variance=1.0)
+        squares = float(self.fit._estimates._replace(covariance=unit).wald(hypothesis)[0].item())
+        return squares * (squares > self._noise)
 
     def reproduces(self, terms: Terms, other: Solution) -> bool:
         """Return whether these terms give another fit's coefficients and sums of squares."""

@@ -18,18 +18,13 @@ def check_nested(small: Any, large: Any, pair: str) -> list[int] | None:
     """
     if _kind(small) != _kind(large):
         raise ValueError(f"{pair} are not nested: they differ in family, link, power or theta")
-    if small.n_obs != large.n_obs:
-        raise ValueError(
-            f"{pair} were fitted to different rows ({small.n_obs:,} and {large.n_obs:,} of them); "
-            "if values are missing, drop the same rows from both"
-        )
+    check_counts(small, large, pair)
     if small.rank > large.rank:
         raise ValueError(f"{pair} are not nested in that order: give the smallest fit first")
     if isinstance(small, LinearFit) and _follows_from_factor(small, large):
         names = {term.name for term in small.terms}
         return [j for term in large.terms if term.name not in names for j in term.columns]
-    if not _same_rows(small, large):
-        raise ValueError(f"{pair} were fitted to different rows, responses or weights")
+    check_same_rows(small, large, pair)
     if not spans(large._rows(), small._rows(), common_weights(large)):
         raise ValueError(f"{pair} are not nested: the second cannot give every fit of the first")
     return None
@@ -54,14 +49,24 @@ def _follows_from_factor(small: LinearFit, large: LinearFit) -> bool:
     return LinearSubmodels(large).reproduces(terms, small._solution)
 
 
-def _same_rows(small: Any, large: Any) -> bool:
-    """Return whether two fits used the same rows, with the same responses and weights."""
+def check_counts(small: Any, large: Any, pair: str) -> None:
+    """Raise ValueError unless two fits used the same number of rows."""
+    if small.n_obs != large.n_obs:
+        raise ValueError(
+            f"{pair} were fitted to different rows ({small.n_obs:,} and {large.n_obs:,} of them); "
+            "if values are missing, drop the same rows from both"
+        )
+
+
+def check_same_rows(small: Any, large: Any, pair: str) -> None:
+    """Raise ValueError unless two fits used the same rows, with the same responses and weights."""
     a, b = small._rows(), large._rows()
     for rows in a, b:
         rows.require_memory("comparing two fits")
     used = observed.rows_in_fit(a, small.resid)
-    return (
+    if not (
         np.array_equal(used, observed.rows_in_fit(b, large.resid))
         and np.array_equal(observed.responses_of(a)[used], observed.responses_of(b)[used])
         and np.array_equal(a.row_weights()[used], b.row_weights()[used])
-    )
+    ):
+        raise ValueError(f"{pair} were fitted to different rows, responses or weights")

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array, Columns
+from ...data.terms import Term
 from ...inference.wald import f_tail
+from ...rows.memory import MemoryRows
 from ...support import alerts
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.frozen import lazy
@@ -81,6 +83,11 @@ class Submodels:
     def neighbours(self, terms: Terms, changes: Array, adds: Array) -> Scores:
         """Return the scores when each of `changes` alone is dropped or, where `adds`, added."""
         return Scores.of([self.score(terms ^ {i}) for i in changes.tolist()])
+
+    def added(self, terms: Terms, term: int) -> tuple[int, float]:
+        """Return the rank that one more term adds to these, and the deviance that it removes."""
+        smaller, larger = self.score(terms), self.score(terms | {term})
+        return larger.rank - smaller.rank, smaller.excess - larger.excess
 
     def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
         """Return those of `changes` that may give the least criterion, if that is a gain."""
@@ -186,6 +193,14 @@ class GeneralisedSubmodels(Submodels):
                 ConvergenceWarning,
             )
         return fit
+
+    def recoded(self, x: Columns, terms: tuple[Term, ...]) -> "GeneralisedSubmodels":
+        """Return the submodels of the same fit, when other columns stand for its terms."""
+        own = self.fit._rows()
+        rows = MemoryRows(x, own.y, self.weights, own.offset, own.intercept, own.drop)
+        l2, tol, max_iter = self.fit._settings
+        fit = fit_family(self._family, rows, None, l2, tol, max_iter, silent=True)
+        return GeneralisedSubmodels(fit._replace(terms=terms), free_theta=False)
 
     def _fit(self, terms: Terms, family: Any, estimator: Any = None) -> GeneralisedFit:
         rows = narrow(self.fit, sorted(terms), self.weights)

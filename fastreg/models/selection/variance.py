@@ -3,41 +3,51 @@
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from ...data.columns import Array
 from ...data.new_tables import make_table
-from ...support.checks import check_choice
+from ...support.checks import check_choice, to_whole
 from ...support.frozen import quiet
 from ...support.types import Frame
 from ..generalised.glm_fit import GeneralisedFit
 from ..linear.linear_fit import LinearFit
+from ..nonlinear.nonlinear_fit import NonlinearFit
 from . import wald
+from .curves import nested_curves
 from .linear import LinearSubmodels
 from .nesting import check_nested
 from .scope import check_fit, margins, submodels_of
 from .submodels import Submodels, significance
+from .term_tests import after_all, after_margins, in_turn
 from .wald import ChiSquared
 
 Test = Literal["f", "chisq"] | None
 
 
 def anova(
-    fit: LinearFit | GeneralisedFit, *larger_fits: LinearFit | GeneralisedFit, test: Test = None
+    fit: LinearFit | GeneralisedFit | NonlinearFit,
+    *larger_fits: LinearFit | GeneralisedFit | NonlinearFit,
+    type: Literal[1, 2, 3] = 1,
+    test: Test = None,
 ) -> Frame:
-    """Test each term of an `ols` or `glm` fit after those before it, or compare nested fits.
+    """Test each term of an `ols` or `glm` fit, or compare nested fits, which may come from `nls`.
+
+    `type` 1 tests each term after those before it, and 2 after all that do not contain it. Type 3
+    tests it after all the others, with every factor in sum contrasts whatever its coding. That is
+    NaN for a term that is not estimable, as when a cell is empty.
 
     The table has `term`, `df`, `sum_sq` (for a GLM, the change in `deviance`), `statistic` and
     `p_value`, and then the `df_resid` and the `rss` or `resid_deviance` that remain. For one
-    least-squares fit, its last row is "Residuals". For several fits, smallest first, it has a row
-    for each, tested against the one before.
+    least-squares fit, its last row is "Residuals", and type 3 starts with any "Intercept". For
+    several fits, smallest first, it has a row for each, tested against the one before.
 
     Every test uses the dispersion of the largest fit or, if its `cov` is not classic, is a Wald
     test. `test` is "chisq" by default where the dispersion is known, and otherwise "f". Fits that
-    are not nested, or that have different rows, raise ValueError.
+    are not nested, or that have different rows, raise ValueError. That one curve is a special case
+    of another cannot be checked in full, and is for the caller to know.
 
     >>> import fastreg as fr
     >>> data = {"y": [1, 3, 2, 6, 8, 7], "g": list("aaabbb")}
@@ -46,18 +56,18 @@ def anova(
     0          g   1    37.5       37.5
     1  Residuals   4     4.0        NaN
     """
+    if (kind := to_whole("type", type)) not in (1, 2, 3):
+        raise ValueError(f"type must be 1, 2 or 3, not {kind}")
     if larger_fits:
+        if kind != 1:
+            raise ValueError(f"type={kind} is for the terms of one fit, not for several fits")
         return _compare([fit, *larger_fits], test)
+    if isinstance(fit, NonlinearFit):
+        raise TypeError("fit is a curve, which has no terms to test; give a larger curve as well")
     models = submodels_of(fit)
-    names = [term.name for term in fit.terms]
-    if isinstance(models, LinearSubmodels):
-        df, changes = models.in_turn()
-    else:
-        scores = [models.score(frozenset(range(i))) for i in range(len(names) + 1)]
-        df = np.diff([score.rank for score in scores])
-        changes = -np.diff([score.excess for score in scores])
-    columns = _tests(models, names, df, changes, test, partial(wald.in_turn, fit))
-    columns |= _remainder(models, fit.df_resid + _later(df), models.deviance + _later(changes))
+    found = (in_turn, after_margins, after_all)[kind - 1](models)
+    columns = _tests(models, found.names, found.df, found.changes, test, found.robust)
+    columns |= _remainder(models, found.df_resid, found.deviances)
     if isinstance(models, LinearSubmodels):
         rss = models.unscaled(models.deviance)
         last: list[Any] = ["Residuals", fit.df_resid, rss, math.nan, math.nan, fit.df_resid, rss]
@@ -94,8 +104,8 @@ def drop1(fit: LinearFit | GeneralisedFit, *, test: Test = None) -> Frame:
     return make_table(columns, fit._library)
 
 
-def _compare(fits: list[Any], test: Test) -> Frame:
-    """Return the table that tests each of some nested fits against the one before."""
+def _nested_pairs(fits: list[Any]) -> list[tuple[Any, Any, list[int] | None]]:
+    """Check some linear fits or GLMs, and return the arguments of each `wald.against_smaller`."""
     for i, fit in enumerate(fits):
         check_fit(f"fit {i + 1}", fit)
     pairs = []
@@ -106,14 +116,22 @@ def _compare(fits: list[Any], test: Test) -> Frame:
                 f"fit {i + 2} has the classic cov, but another fit has a robust one; each test "
                 "uses the covariance of its larger fit, so give them the same cov"
             )
-    each = [submodels_of(fit) for fit in fits]
+    return pairs
+
+
+def _compare(fits: list[Any], test: Test) -> Frame:
+    """Return the table that tests each of some nested fits against the one before."""
+    if any(isinstance(fit, NonlinearFit) for fit in fits):
+        pairs, each, joint = [], nested_curves(fits), ", "
+    else:
+        pairs, each, joint = _nested_pairs(fits), [submodels_of(fit) for fit in fits], " + "
     models = each[-1]
     deviances = np.array([own.deviance * (own.unit / models.unit) ** 2 for own in each])
     changes = -np.diff(deviances, prepend=np.nan)
     if getattr(fits[0], "_free_theta", False):  # Deviances at different θ cannot be compared.
         changes = 2 * np.diff([fit.loglik for fit in fits], prepend=np.nan)
     df_resid = np.array([fit.df_resid for fit in fits])
-    names = [fit.formula or " + ".join(fit.names) for fit in fits]
+    names = [fit.formula or joint.join(fit.names) for fit in fits]
 
     def robust() -> list[ChiSquared]:
         return [ChiSquared(math.nan, math.nan), *itertools.starmap(wald.against_smaller, pairs)]
@@ -140,7 +158,8 @@ def _tests(
     if test is not None:
         check_choice("test", test, ("f", "chisq"))
     if test == "f" and models.known_dispersion:
-        raise ValueError('test="f" needs an estimated dispersion; use a quasi family, or "chisq"')
+        other = "" if isinstance(models.fit, NonlinearFit) else "a quasi family, or "
+        raise ValueError(f'test="f" needs an estimated dispersion; use {other}"chisq"')
     df_resid = models.fit.df_test if df_test is None else df_test
     if models.known_dispersion or test == "chisq":
         df_resid = math.inf
@@ -164,10 +183,3 @@ def _remainder(models: Submodels, df_resid: Array, deviances: Array) -> dict[str
     """Return a table's columns for what each model leaves unexplained."""
     with quiet():
         return {"df_resid": df_resid, models.remainder: models.unscaled(deviances)}
-
-
-def _later(values: Array) -> Array:
-    """Return, for each value, the sum of those after it."""
-    sums = np.zeros_like(values)
-    sums[:-1] = np.cumsum(values[:0:-1])[::-1]
-    return sums

@@ -25,6 +25,8 @@ class ChiSquared(NamedTuple):
 
 def without_columns(fit: Fit, columns: Sequence[int], df: int) -> ChiSquared:
     """Return Wald's χ² for dropping these columns, which lowers the rank by `df`."""
+    if not df:
+        return ChiSquared(np.nan, 0)
     kept = fit._solution.kept
     estimated = [j for j in columns if kept[j]]
     if df == len(estimated):  # No aliased column would take their place.
@@ -32,6 +34,22 @@ def without_columns(fit: Fit, columns: Sequence[int], df: int) -> ChiSquared:
         return ChiSquared(squares.item(), df)
     others = np.delete(_triangle(fit), columns, axis=1)
     return _beyond_span(fit, others, 0.0, df)
+
+
+def before_others(
+    fit: Fit, columns: Sequence[int], df: int, others: Sequence[int], df_others: int
+) -> ChiSquared:
+    """Return Wald's χ² for what dropping `columns` adds to dropping `others`, as `car` does.
+
+    Each `df` is the further fall in the rank. The difference tests those equations of the whole
+    that are uncorrelated with the others' (Fox and Weisberg, 2019).
+    """
+    both = without_columns(fit, [*columns, *others], df + df_others)
+    if not df_others:
+        return both
+    rest = without_columns(fit, others, df_others)
+    tested = both.df - rest.df
+    return ChiSquared(max(both.statistic - rest.statistic, 0.0) if tested > 0 else np.nan, tested)
 
 
 def in_turn(fit: Fit) -> list[ChiSquared]:
