@@ -195,6 +195,7 @@ def _needs(name, result, member, names):
         "new": TABLE if isinstance(new, str) else new,
         "X": X,
         "hypothesis": f"{first} = 0",
+        "f": f"2 * {first}",
         "lams": np.array([0.0, 1.0]),
         "parameter": first,
         "values": np.array([0.5, 1.0]),
