@@ -146,16 +146,16 @@ class Estimates(NamedTuple):
         if self.null_space is None or not found.any():
             return found
         if (index := self.null_space_index) is None:
-            return found & ~_is_estimable(rows, self.null_space)[..., None]
+            return found & ~are_estimable(rows, self.null_space)[..., None]
         doubtful = (index >= 0) & found.any(axis=(-2, -1))
         spaces = NullSpace(*(member[index[doubtful]] for member in self.null_space))
         own_rows = np.broadcast_to(rows, found.shape)[doubtful]
-        found[doubtful] &= ~_is_estimable(own_rows, spaces)[..., None]
+        found[doubtful] &= ~are_estimable(own_rows, spaces)[..., None]
         return found
 
 
 @quiet()
-def _is_estimable(rows: Array, space: NullSpace) -> Array:
+def are_estimable(rows: Array, space: NullSpace) -> Array:
     """Return whether each row is orthogonal to the null space. See `NullSpace`."""
     # A multinomial model has a copy of the design's columns for each class.
     *axes, count, width = rows.shape

@@ -52,11 +52,10 @@ def find_gram(rows: Rows, make_rows: Callable[..., Rows]) -> "SparseGram | None"
     count, entries = sum(block.width for block in blocks), sum(block.most for block in blocks)
     typical = sum(len(block.codes) for block in blocks) / max(rows.x.rows, 1)
     pays = count > 16 + 4 * typical and rows.x.rows * count * rows.layout.p > 2e7
-    return (
-        SparseGram(rows, blocks, entries, make_rows)
-        if pays and all(block.is_moderate for block in blocks)
-        else None
-    )
+    # The passes read either one compressed matrix or any number of factors, but not both.
+    readable = len(blocks) == 1 or all(block.pointers is None for block in blocks)
+    suited = pays and readable and all(block.is_moderate for block in blocks)
+    return SparseGram(rows, blocks, entries, make_rows) if suited else None
 
 
 class SparseGram(SparseDesign):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from ...inference.estimates import _is_estimable
+from ...inference.estimates import are_estimable
 from ...support.alerts import RankWarning, warn
 from ...support.words import name_list
 from . import wald
@@ -88,7 +88,7 @@ def after_all(models: Submodels) -> TermTests:
     estimates, estimable = fit._estimates, list[int]()
     for i, rows in hypotheses.items():
         df[i], changes[i] = len(rows), math.nan
-        if estimates.null_space is None or _is_estimable(rows, estimates.null_space).all():
+        if estimates.null_space is None or are_estimable(rows, estimates.null_space).all():
             estimable.append(i)
     if isinstance(models, LinearSubmodels):
         changes[estimable] = [models.constrained(hypotheses[i]) for i in estimable]
