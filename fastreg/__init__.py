@@ -40,7 +40,7 @@ _PUBLIC = {
     "models.nonlinear.nls": ["nls"],
     "models.nonlinear.nonlinear_fit": ["NonlinearFit"],
     "models.robust.lp": ["lp"],
-    "models.robust.quantile": ["NormFit", "lad", "quantile"],
+    "models.robust.quantile": ["NormFit", "QuantilesFit", "lad", "quantile"],
     "models.robust.robust": ["RobustFit", "robust"],
     "models.selection.stepwise": ["step"],
     "models.selection.variance": ["anova", "drop1"],
@@ -88,6 +88,7 @@ if typing.TYPE_CHECKING:
     from .models.nonlinear.nonlinear_fit import NonlinearFit as NonlinearFit
     from .models.robust.lp import lp as lp
     from .models.robust.quantile import NormFit as NormFit
+    from .models.robust.quantile import QuantilesFit as QuantilesFit
     from .models.robust.quantile import lad as lad
     from .models.robust.quantile import quantile as quantile
     from .models.robust.robust import RobustFit as RobustFit

@@ -94,8 +94,9 @@ def _errors(
     actual, shares = _responses(fit, new, y, weights, unseen, len(means))
     if classes is not None:
         actual = np.where(np.isnan(actual), np.nan, actual == np.arange(len(classes)))
-    if actual.shape != means.shape:
-        raise ValueError(f"y has {count(actual.shape[1], 'column')}, but had {means.shape[1]}")
+    width = means.shape[1] if fit._quantiles is None else 1
+    if actual.shape[1] != width:
+        raise ValueError(f"y has {count(actual.shape[1], 'column')}, but had {width}")
 
     resid = actual - means
     used = (shares > 0) & ~np.isnan(resid).any(axis=1)

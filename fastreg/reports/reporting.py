@@ -87,6 +87,16 @@ class Reports(NamedCoefficients, Result):
         return self.__dict__.get("classes")
 
     @property
+    def _quantiles(self) -> Array | None:
+        """The field `quantiles` of a fit to several of them, or else None."""
+        return self.__dict__.get("quantiles")
+
+    @property
+    def _observed_names(self) -> tuple[str, ...]:
+        """A name for each column of y, which several quantiles share."""
+        return self._response_names
+
+    @property
     def _response_names(self) -> tuple[str, ...]:
         if self._responses or self._flat:
             return self._responses or ("y",)

@@ -262,6 +262,6 @@ def _description(fit: Reports) -> str:
         sentences.append("With no intercept, R² is uncentred")
     if np.any(at_bound := getattr(fit, "at_bound", ())):
         sentences.append(f"On a bound: {text.name_list(fit.names, at_bound)}")
-    if not getattr(fit, "converged", True):
+    if not np.all(getattr(fit, "converged", True)):
         sentences.append("Did NOT converge")
     return " ".join(f"{sentence}." for sentence in sentences)

@@ -40,13 +40,20 @@ GLANCE_COLUMNS = {
 INFLUENCE_COLUMNS = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
 
 
+def _axis(fit: Reported) -> dict[str, Array]:
+    """Return the column that labels a fit's leading axis, if it has one."""
+    if fit._quantiles is not None:
+        return {"quantile": fit._quantiles.copy()}
+    return {} if fit._flat else {"response": np.array(fit._response_names)}
+
+
 def terms(fit: Reported) -> dict[str, Array]:
     """Return the columns that say which coefficient a row of a table is for."""
     columns, groups = {}, fit.coef.size // len(fit.names)
     if fit._classes is not None:
         columns["y_level"] = np.repeat(fit._classes[1:], len(fit.names))
-    elif not fit._flat:
-        columns["response"] = np.repeat(fit._response_names, len(fit.names))
+    else:
+        columns = {name: np.repeat(keys, len(fit.names)) for name, keys in _axis(fit).items()}
     columns["term"] = np.tile(fit.names, groups)
     return columns
 
@@ -84,8 +91,7 @@ def measure_columns(result: object) -> dict[str, Any]:
 
 def measures(fit: Reported) -> dict[str, Array]:
     """Return the columns of one fit's `glance`, which has a row for each response."""
-    responses = fit._response_names
-    columns = {} if fit._flat else {"response": np.array(responses)}
+    responses, columns = fit._response_names, _axis(fit)
     return columns | {name: np.full(len(responses), v) for name, v in measure_columns(fit).items()}
 
 
@@ -129,7 +135,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
         if fit._spec and fit._spec.parsed.counts:
             with quiet():
                 y = y[:, 0] / y.sum(axis=1)
-        added |= _by_outcome(fit, ".resid", y.reshape(means.shape) - means)
+        added |= _by_outcome(fit, ".resid", (y.ravel() if fit._flat else y) - means)
     return add_columns(table, added)
 
 
@@ -163,7 +169,7 @@ def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
             labels[~used] = None
         before = {fit._response_names[0]: labels}
     else:
-        before = observed.named_columns(rows.y, fit._response_names)
+        before = observed.named_columns(rows.y, fit._observed_names)
     x = observed.named_columns(rows.x)
     parts = {"(weights)": rows.weights, "(offset)": rows.offset}
     after = {name: part.vector() for name, part in parts.items() if part}

@@ -30,7 +30,7 @@ from ..data.labels import to_classes
 from ..models.generalised.glm import glm
 from ..models.generalised.multinomial import multinomial
 from ..models.linear.ols import ols
-from ..models.robust.quantile import quantile
+from ..models.robust.quantile import quantile, to_quantile
 from ..models.robust.robust import robust
 from ..models.shrinkage.components import pcr, pls
 from ..support.types import ArrayLike
@@ -183,7 +183,7 @@ class QuantileRegressor(_Regressor):
         self.quantile, self.fit_intercept = quantile, fit_intercept
 
     def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return quantile(X, y, self.quantile, **shared)
+        return quantile(X, y, to_quantile("q", self.quantile), **shared)
 
 
 class _OnComponents(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _Unweighted):

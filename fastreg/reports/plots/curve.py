@@ -75,9 +75,17 @@ def draw(
         legend(axes, handles, names, beside=True)
         axes.set_yticks(np.linspace(0, 1, 6))
         axes.set_ylabel(f"Probability, with {band}" if band else "Probability")
+    elif fit._quantiles is not None:
+        scatter(axes, across, y[in_fit, 0])
+        chosen = range(len(fit._quantiles)) if response is None else [outcome]
+        shown = _within_view(axes, curves[..., list(chosen)], y[in_fit, 0])
+        handles = [_curve(axes, along, shown[..., i], f"C{j}")[0] for i, j in enumerate(chosen)]
+        legend(axes, handles, [f"q = {fit._quantiles[j]:g}" for j in chosen], beside=True)
+        axes.set_ylabel(literal(fit._observed_names[0]) + (f", with {band}" if band else ""))
     else:
-        scatter(axes, across, y[in_fit, outcome])
-        shown = _within_view(axes, curves[..., outcome], y[in_fit, outcome])
+        points = y[in_fit, outcome]
+        scatter(axes, across, points)
+        shown = _within_view(axes, curves[..., outcome], points)
         handles = _curve(axes, along, shown, CURVE)
         legend(axes, handles, ["Fit", band][: len(handles)])
         axes.set_ylabel(literal(fit._outcomes[outcome]))

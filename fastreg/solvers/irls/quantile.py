@@ -1,5 +1,6 @@
 """Quantile regression (Koenker and Bassett, 1978): a smoothed fit, and then the simplex method."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,8 @@ class NormEstimate(NamedTuple):
 class _QuantileSearch:
     """Solves one design for one quantile after another."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.plain = least_squares(rows)
+    def __init__(self, rows: Rows, plain: Solution) -> None:
+        self.plain = plain
         self.smoothed = start_from(rows, self.plain, check_rule)
         self.vertices = Vertices(rows, self.plain, self.smoothed.controls.least_scale)
         #: The steps of both methods so far.
@@ -50,9 +51,19 @@ class _QuantileSearch:
         return residuals, confirmed
 
 
-def minimise_check_loss(rows: Rows, q: float, multiple: int = 1) -> NormEstimate:
-    """Return the exact minimiser of `multiple` times Σ w ρ_q(residual), with its covariance."""
-    search = _QuantileSearch(rows)
+def minimise_check_loss(
+    rows: Rows, quantiles: Sequence[float], multiple: int = 1
+) -> list[NormEstimate]:
+    """Return for each q the exact minimiser of `multiple` times Σ w ρ_q(r), with its covariance.
+
+    Every search starts from the one least-squares fit, so that where a minimiser is not unique,
+    the corner that is found does not depend on the other quantiles.
+    """
+    plain = least_squares(rows)
+    return [_estimate(_QuantileSearch(rows, plain), q, multiple) for q in quantiles]
+
+
+def _estimate(search: _QuantileSearch, q: float, multiple: int) -> NormEstimate:
     plain, vertices = search.plain, search.vertices
     r, confirmed = search.solve(q)
     solution, n_iter = on_design(plain, vertices.coef_dd, 1.0), search.steps
@@ -69,9 +80,14 @@ def minimise_check_loss(rows: Rows, q: float, multiple: int = 1) -> NormEstimate
     )
 
 
-def refit_quantile(rows: Rows, q: float, whole: Solution) -> Array:
+def refit_quantiles(rows: Rows, quantiles: Sequence[float], whole: Solution) -> Array:
     """Return the coefficients for the same rows under other weights, from the `whole` fit's."""
-    search, start = _QuantileSearch(rows), np.nan_to_num(whole.coefficients(flat=True))
+    plain, starts = least_squares(rows), np.nan_to_num(whole.coefficients())
+    pairs = zip(quantiles, starts, strict=True)
+    return np.concatenate([_refit(_QuantileSearch(rows, plain), q, start) for q, start in pairs])
+
+
+def _refit(search: _QuantileSearch, q: float, start: Array) -> Array:
     search.smoothed.set_coefficients(np.where(search.plain.kept, start, 0.0))
     done = search.solve(q)[1]
     return converged(on_design(search.plain, search.vertices.coef_dd).coefficients(), done)

@@ -1,7 +1,7 @@
 """The solution of any model but least squares: coefficients, an R and a variance to go with it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +16,7 @@ from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.step import Step
+from ...rows.step import RowValues, Step
 from ..solution import Solution
 
 #: What rules can write for each row. A family's has three kinds of residual. A robust loss's has
@@ -86,6 +86,29 @@ class ReweightedSolution(Solution):
             return super().row_step(rows, wanted, cost)
         option = wanted if wanted >= steps.OUTPUT else wanted | output(WHITE_SCORE)
         return ruled_step(steps.row_step, self.rule(), option, cost)
+
+
+class StackedSolution(ReweightedSolution):
+    """Several fits to one response and design, which are read as the fits to several responses."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: Sequence[ReweightedSolution]) -> None:
+        """Take solutions that share their R."""
+        super().__init__(parts[0].layout, parts[0].state, math.nan)
+        self.parts = parts
+
+    def coefficients(self, flat: bool = False) -> Array:
+        """Return a row of coefficients for each fit or, if `flat`, those rows end to end."""
+        return np.concatenate([part.coefficients(flat) for part in self.parts])
+
+    def rows(self, rows: Rows, wanted: int, out: Array | None = None) -> RowValues:
+        """Return the outputs for each row, with fitted values or residuals from every fit."""
+        values = super().rows(rows, wanted, out)
+        if not wanted & outputs.PER_RESPONSE:
+            return values
+        others = [part.rows(rows, wanted).responses for part in self.parts[1:]]
+        return values._replace(responses=np.concatenate([values.responses, *others]))
 
 
 def on_design(plain: Solution, coef_dd: Array, variance: float = math.nan) -> ReweightedSolution:
