@@ -107,10 +107,15 @@ class Estimates(NamedTuple):
         axes, coef = self.coef.shape[:-1], self.coef[..., positions]
         aliased, kept = np.isnan(coef), self.covariance.kept
         scales = np.broadcast_to(self.covariance.se(), self.coef.shape)[..., positions]
+        roots = self.covariance.root[..., positions, :]
+        roots = np.broadcast_to(roots, (*axes, *roots.shape[-2:]))
+        roots = roots.reshape(math.prod(axes), *roots.shape[-2:])
 
         def linearise(stand_in: float) -> tuple[Array, Array]:
             points = np.where(aliased, stand_in, coef).reshape(-1, len(positions))
-            values, slopes = values_and_jacobian(function, points, scales.reshape(points.shape))
+            values, slopes = values_and_jacobian(
+                function, points, scales.reshape(points.shape), roots
+            )
             rows = np.zeros((*axes, math.prod(values.shape[1:]), len(self.names)))
             rows[..., positions] = slopes.reshape(*rows.shape[:-1], len(positions))
             return values.reshape(axes + values.shape[1:]), rows

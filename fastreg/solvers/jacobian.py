@@ -18,19 +18,26 @@ Function = Callable[[Sequence[Any]], Any]
 #: A tape is compared with real calls at up to this many points, and must agree to this share.
 _CHECKED_POINTS, _AGREEMENT = 16, 1e-9
 #: Steps are shortened up to this many times, or until a derivative has this relative error.
-_MOST_STEPS, _ACCURACY = 14, 1e-11
+_MOST_STEPS, _ACCURACY = 26, 1e-11
 #: The largest relative error of a derivative that is put down to noise in the function.
 _NOISE = 1e-2
+#: A standard error whose terms cancel by more than this factor has its derivatives corrected.
+_CANCELLATION = 1e3
+#: A principal axis of the correlations that is shorter than this is rounding.
+_SHORTEST_AXIS = 1e-14
 #: What the math module raises where NumPy gives NaN or infinity.
 _UNDEFINED = ArithmeticError, ValueError
 
 
 @quiet()
-def values_and_jacobian(function: Function, points: Array, scales: Array) -> tuple[Array, Array]:
+def values_and_jacobian(
+    function: Function, points: Array, scales: Array, roots: Array
+) -> tuple[Array, Array]:
     """Return f at each row of `points`, and its derivatives along one more axis.
 
     They are exact if f can be traced, and otherwise come from differences. `scales` has the shape
     of `points`, and gives a distance in each coordinate over which f should be nearly linear.
+    `roots` has a matrix T for each point, such that T Tᵀ has the coordinates' correlations.
     """
     sample = slice(None, None, len(points) // _CHECKED_POINTS + 1)
     shape, (count, p) = _shape_of(function, points[sample]), points.shape
@@ -46,6 +53,7 @@ def values_and_jacobian(function: Function, points: Array, scales: Array) -> tup
             values[i] = call(point)
             for j in range(p):
                 jacobian[i, :, j] = _derivative(call, point, j, scales[i, j], values[i])
+            _correct(call, point, scales[i], roots[i], values[i], jacobian[i])
     return values.reshape(count, *shape), jacobian.reshape(count, *shape, p)
 
 
@@ -78,6 +86,39 @@ def _call_or_nan(function: Function, shape: tuple[int, ...], point: Array) -> Ar
     if values.shape != shape:
         raise ValueError(f"f must keep to one shape, but returned {shape} and {values.shape}")
     return values.ravel()
+
+
+def _correct(
+    call: Callable[[Array], Array],
+    point: Array,
+    scales: Array,
+    root: Array,
+    value: Array,
+    jacobian: Array,
+) -> None:
+    """Make rows of `jacobian` agree with differences along the coordinates' principal axes.
+
+    Where coefficients are highly correlated, as those of a polynomial in calendar years are, the
+    terms of a standard error cancel, and little but the derivatives' own errors would be left.
+    """
+    root = root / np.linalg.norm(root, axis=1, keepdims=True)
+    varies = np.isfinite(root).all(axis=1) & np.isfinite(scales) & (scales > 0)
+    for i, slopes in enumerate(jacobian):
+        used = varies & (slopes != 0)
+        terms = slopes[used] * scales[used]
+        if not np.abs(terms).sum() > _CANCELLATION * np.linalg.norm(terms @ root[used]):
+            continue
+        axes, lengths, _ = np.linalg.svd(root[used], full_matrices=False)
+        for axis, length in zip(axes.T, lengths, strict=True):
+            move = np.zeros(len(point))
+            move[used] = axis * length * scales[used]
+            found = _derivative(partial(_moved, call, point, move), np.zeros(1), 0, 1.0, value)[i]
+            if length > _SHORTEST_AXIS:
+                slopes[used] += (found / length - terms @ axis) * axis / scales[used]
+
+
+def _moved(call: Callable[[Array], Array], point: Array, move: Array, distance: Array) -> Array:
+    return call(point + move * distance)
 
 
 def _derivative(

@@ -152,3 +152,18 @@ def test_names_come_before_functions():
 def test_bad_functions(f, error, message):
     with pytest.raises(error, match=message):
         fr.ols(X, y).derive(f)
+
+
+@pytest.mark.parametrize("cov", ["classic", "HC3"])
+@pytest.mark.parametrize("origin, degree", [(2000.0, 3), (1e8, 1), (1e9, 1)])
+def test_differences_survive_highly_correlated_coefficients(origin, degree, cov):
+    powers = np.arange(degree + 1)
+    fit = fr.ols((3 * X[:, :1] + origin) ** powers[1:], y, cov=cov)
+    centred = fr.ols((3 * X[:, :1]) ** powers[1:], y, cov=cov)
+    found = fit.derive(lambda coef: [math.exp(coef @ origin**powers), coef[1]])
+    assert_allclose(found.se, [math.exp(centred.coef[0]) * centred.se[0], fit.se[1]], rtol=1e-3)
+
+
+def test_a_shrinkage_fit_says_why_it_has_no_derive():
+    with pytest.raises(AttributeError, match="biased on purpose"):
+        fr.ridge(X, y, alpha=1).derive("x1")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 #: Members of other fits, for which a shrinkage fit explains why it has none.
-_INFERENCE = ("se", "cov", "statistic", "p_values", "rank", "df_resid", "conf_int", "test")
+_INFERENCE = "se", "cov", "statistic", "p_values", "rank", "df_resid", "conf_int", "test", "derive"
 
 
 class ShrinkageFit(BaseFit):
