@@ -191,6 +191,8 @@ def glm(
            [2., 2.]])
     """
     model = to_family(family, link, theta, power)
+    if model.estimates_power:
+        raise ValueError('power must be given for a batch of family="tweedie"; fr.glm estimates it')
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
     covariance = choose_covariance("glm", cov, cov_options)

@@ -212,6 +212,7 @@ _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "Deviance": ("deviance", _total),
     "Dispersion": ("dispersion", _significant),
     "Theta": ("theta", _significant),
+    "Tweedie power": ("power", _significant),
     "Box–Cox lambda": ("lam", _significant),
     "Variance ratio": ("variance_ratio", _significant),
     "Penalty (alpha)": ("alpha", _significant),

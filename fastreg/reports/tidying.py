@@ -31,6 +31,7 @@ GLANCE_COLUMNS = {
     "deviance": ("deviance", "rss"),
     "dispersion": ("dispersion",),
     "theta": ("theta",),
+    "power": ("power",),
     "objective": ("objective",),
     "df_residual": ("df_resid",),
     "nobs": ("n_obs",),

@@ -39,7 +39,7 @@ class Batched:
             return
         options |= {"family": fit.family, "link": fit.link}
         options["theta"] = None if fit._free_theta else fit.theta
-        options["power"] = fit._family.power if fit.family == "tweedie" else None
+        options["power"] = fit.power
         self.fit = partial(self._weighted, options)
 
     def _weighted(self, options: dict[str, Any], counts: Array) -> tuple[Array, batch.BatchFit]:

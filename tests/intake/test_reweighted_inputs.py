@@ -205,7 +205,7 @@ def test_a_glm_holds_nothing_for_each_row(family, rng):
         ([1, 3, 2, 4], {"family": "poisson", "link": "logit"}, "'log', 'identity', 'sqrt'"),
         ([1, 3, 2, 4], {"family": "poisson", "theta": 2}, "theta applies to"),
         ([1, 3, 2, 4], {"family": "negative_binomial", "theta": 0}, "theta must be positive"),
-        ([1, 3, 2, 4], {"family": "tweedie"}, "given together"),
+        ([1, 3, 2, 4], {"family": "poisson", "power": 1.5}, "power applies to"),
         ([1, 3, 2, 4], {"family": "tweedie", "power": 0.5}, "power must be"),
         ([1, 3, 2, 4], {"family": "poisson", "l2": -1}, "l2 must be"),
         ([1, 3, 2, 4], {"family": "poisson", "start": [0]}, "start must have 2 values"),

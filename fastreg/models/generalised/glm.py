@@ -20,6 +20,7 @@ from ...solvers.irls.glm import (
     tolerance_for,
 )
 from ...solvers.irls.theta import MAX_THETA
+from ...solvers.irls.tweedie import POWER_LIMITS, estimate_power
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import check_limits, to_number
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
@@ -65,7 +66,8 @@ def glm(
     theta : float
         The negative binomial's variance is μ + μ²/θ. By default θ is estimated.
     power : float
-        Tweedie's variance is proportional to μ to this power.
+        Tweedie's variance is proportional to μ to this power. By default the power is estimated
+        between 1 and 2, by maximum likelihood.
     l2 : float
         Adds l2·‖slopes‖² to the deviance.
     start : one value for each coefficient
@@ -113,7 +115,10 @@ def fit_family(
 ) -> GeneralisedFit:
     """Do what `glm` does, on checked arguments. If it is `silent`, give no warnings."""
     options = GlmOptions(l2, tol, max_iter)
-    maximum = maximise_likelihood(family, rows, options, guess)
+    if family.estimates_power:
+        maximum, loglik = estimate_power(family, rows, options, guess)
+    else:
+        maximum, loglik = maximise_likelihood(family, rows, options, guess), None
     solution = maximum.solution
     if estimator and estimator.uses_leverage:
         solution = at_final_weights(solution, rows)
@@ -133,6 +138,8 @@ def fit_family(
         _estimator=estimator,
         _settings=options,
     )
+    if loglik is not None:
+        fit = fit._replace(loglik=loglik, _free_power=True)
     if not silent:
         warn_of_omissions(fit, rows)
         if not fit.converged:
@@ -145,6 +152,13 @@ def _warn_of_no_maximum(fit: GeneralisedFit, at_boundary: bool) -> None:
     if fit._free_theta and fit.theta == MAX_THETA:
         message = 'theta has no finite estimate, as y is not overdispersed; use family="poisson"'
         warn(message, ConvergenceWarning)
+    elif fit._free_power and fit.power in POWER_LIMITS and not at_boundary:
+        nearest = "quasipoisson" if fit.power == POWER_LIMITS[0] else "gamma"
+        warn(
+            f"the likelihood is greatest at power={fit.power}, the end of the range that is "
+            f'searched; give power, or consider family="{nearest}"',
+            ConvergenceWarning,
+        )
     elif not at_boundary:
         warn_unconverged(fit.n_iter, fit._settings.max_iter)
     elif is_separated(fit._family, fit._solution, fit._rows()):

@@ -29,7 +29,7 @@ ResidualKind = Literal["deviance", "pearson", "working", "response"]
 
 
 class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
-    """A generalised linear model. `loglik` is NaN for the quasi and Tweedie families, as in R.
+    """A generalised linear model. `loglik` is NaN for a quasi family or a given Tweedie power.
 
     >>> import fastreg as fr
     >>> fit = fr.glm([0, 0, 1, 1], [2, 4, 5, 7], "poisson")
@@ -41,6 +41,8 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
     _family: FamilyLink
     #: Whether θ was estimated. `_family` has its value in either case.
     _free_theta: bool
+    #: Whether Tweedie's power was estimated. `loglik` then comes with the fit.
+    _free_power: bool = False
     _likelihood_sums: LikelihoodSums
     _mean_response: float
     _settings: GlmOptions
@@ -66,14 +68,31 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
         """The negative binomial's shape, given or estimated. None for other families."""
         return self._family.theta
 
+    @property
+    def power(self) -> float | None:
+        """Tweedie's power, given or estimated. None for other families."""
+        return self._family.power if self.family == "tweedie" else None
+
+    @property
+    def _given_family(self) -> FamilyLink:
+        """The family as the caller gave it, without any θ or power that was estimated."""
+        if self._free_power:
+            return self._family._replace(power=None)
+        return self._family._replace(theta=None) if self._free_theta else self._family
+
     @lazy
     def loglik(self) -> float:
-        """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`."""
+        """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`.
+
+        Where Tweedie's power was estimated, it is the maximum over the dispersion too.
+        """
         return float(self._likelihood_sums.log_likelihood(self._family))
 
     @property
     def _parameters(self) -> int:
-        return self.rank + (self._free_theta or not self._family.known_dispersion)
+        return (
+            self.rank + (self._free_theta or not self._family.known_dispersion) + self._free_power
+        )
 
     @property
     def _residual_unit(self) -> float:
@@ -149,7 +168,8 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
 
     @staticmethod
     def _refit(fit: "GeneralisedFit", counts: Array) -> Array:
-        family = fit._family._replace(theta=None) if fit._free_theta else fit._family
+        # Tweedie's power is held, since to its likelihood a weight is no count of rows.
+        family = fit._given_family if fit._free_theta else fit._family
         rows = refits.counted(fit, counts)
         return refit_glm(rows, family, fit._solution, fit._settings, fit._mean_response)
 
@@ -174,7 +194,7 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
         if self.theta:
             shape += f", theta: {number(self.theta)}"
         elif self.family == "tweedie":
-            shape += f", power: {self._family.power:g}"
+            shape += f", power: {self.power:g}" + " (estimated)" * self._free_power
         return [
             shape,
             f"Null deviance: {number(self.null_deviance, 7)} on {text.freedom(null_df)}",

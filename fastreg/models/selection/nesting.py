@@ -17,6 +17,11 @@ def check_nested(small: Any, large: Any, pair: str) -> list[int] | None:
     Return the columns of the larger that the smaller lacks, if R alone shows that to be all.
     """
     if _kind(small) != _kind(large):
+        if all(getattr(fit, "_free_power", False) for fit in (small, large)):
+            raise ValueError(
+                f"{pair} each estimated a power, so their deviances cannot be compared; fit the "
+                "smaller with the larger's power, or compare their aic"
+            )
         raise ValueError(f"{pair} are not nested: they differ in family, link, power or theta")
     check_counts(small, large, pair)
     if small.rank > large.rank:
@@ -34,7 +39,7 @@ def _kind(fit: Any) -> Any:
     """Return what two nested fits must share: a GLM's family, less any θ that was estimated."""
     if isinstance(fit, LinearFit):
         return None
-    return fit._family._replace(theta=None) if fit._free_theta else fit._family
+    return fit._given_family if fit._free_theta else fit._family
 
 
 def _follows_from_factor(small: LinearFit, large: LinearFit) -> bool:

@@ -97,7 +97,8 @@ def step(
     if direction == "both" and p_enter > p_remove:
         raise ValueError(f"p_enter ({p_enter}) must not be more than p_remove ({p_remove})")
     if criterion != "f" and isinstance(fit, GeneralisedFit) and math.isnan(fit.aic):
-        raise ValueError(f'the {fit.family} family has no likelihood; use criterion="f"')
+        given = " when power is given" if fit.family == "tweedie" else ""
+        raise ValueError(f'the {fit.family} family has no likelihood{given}; use criterion="f"')
     if direction != "forward" and not (fit.df_resid or models.known_dispersion):
         raise ValueError('fit has no residual degrees of freedom; use direction="forward"')
     fit._rows()
@@ -226,7 +227,7 @@ class Search:
                 df = np.where(np.isnan(change), df, tested).astype(df.dtype)
                 if models.fit._sandwich and models.fit._sandwich.clusters:
                     df_resid = models.fit.df_test
-            elif not models.known_dispersion:
+            if not (models.known_dispersion or models.fit._sandwich):
                 dispersion = np.where(grows, other.dispersion, one.dispersion)
             statistic, p_value = significance(change / dispersion, df, df_resid)
         idle = (df > 0) & (change <= 0)

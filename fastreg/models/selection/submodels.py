@@ -141,15 +141,15 @@ class GeneralisedSubmodels(Submodels):
     change, remainder = "deviance", "resid_deviance"
 
     def __init__(self, fit: GeneralisedFit, free_theta: bool) -> None:
-        """Take a fit. Without `free_theta`, every model has its estimate of θ."""
+        """Take a fit. Without `free_theta`, every model has its estimate of θ or the power."""
         super().__init__(fit)
         self.deviance, self.dispersion = fit.deviance, fit.dispersion
         self._scores[self.everything] = self._score_of(fit)
         self._family = fit._family
-        #: Each model's family, with its own estimate of θ.
+        #: Each model's family, with its own estimate of θ or the power.
         self._families = {self.everything: fit._family}
-        if free_theta and fit._free_theta:
-            self._family, self.tests_by_refit = fit._family._replace(theta=None), True
+        if free_theta and fit._given_family != fit._family:
+            self._family, self.tests_by_refit = fit._given_family, True
         self._warned = False
         fit._unchanged_rows()
 

@@ -76,6 +76,11 @@ class FamilyLink(NamedTuple):
         return self.name == "negative_binomial" and self.theta is None
 
     @property
+    def estimates_power(self) -> bool:
+        """Whether Tweedie's power is still to be estimated."""
+        return self.name == "tweedie" and self.power is None
+
+    @property
     def shape(self) -> float:
         """The kernels' parameter: θ, its starting value, or the variance's power."""
         return self.theta or self.power or 1.0
@@ -172,9 +177,9 @@ def to_family(name: str, link: str | None, theta: float | None, power: float | N
         if name != "negative_binomial":
             raise ValueError(f'theta applies to family="negative_binomial", not to {name!r}')
         theta = to_number("theta", theta, "positive and finite", lambda x: x > 0)
-    if (power is None) == (name == "tweedie"):
-        raise ValueError('power and family="tweedie" must be given together')
     if power is not None:
+        if name != "tweedie":
+            raise ValueError(f'power applies to family="tweedie", not to {name!r}')
         power = to_number("power", power, "0, or at least 1", lambda x: x == 0 or x >= 1)
         kernel = _TWEEDIE_LIMITS.get(power, kernel)
     return _family_link(name, kernel, link, power, theta)
