@@ -151,7 +151,8 @@ def _responses(
         codes = np.nan_to_num(y.vector(), nan=-1).astype(np.intp)
         y.blocks = ((_positions("y", key_list(found), codes, levels, unseen), 1),)
     else:
-        y = to_columns("y", in_units("y", y, fit._units.y))
+        names = fit._responses if len(fit._responses or ()) > 1 else None
+        y = to_columns("y", in_units("y", y, fit._units.y), names)
     index: Any = getattr(new, "index", None)
     is_of_rows = hasattr(index, "equals") and len(index) == rows
     check_aligned(Extent("new", rows, index if is_of_rows else None), (y, weights))
