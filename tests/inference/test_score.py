@@ -177,3 +177,11 @@ def test_a_formula_needs_its_response():
         fit.score(NEW, NEW.y)
     with pytest.raises(ValueError, match="needs 'y'"):
         fit.score(NEW[["x"]])
+
+
+def test_several_named_responses_are_matched_by_name():
+    fit = fr.ols(OLD[["x"]], OLD[["y", "t"]])
+    errors = NEW[["y", "t"]].to_numpy() - fit.predict(NEW)
+    assert_allclose(fit.score(NEW, NEW[["t", "y"]])["mae"], np.abs(errors).mean(axis=0))
+    with pytest.raises(ValueError, match="y lacks the columns"):
+        fit.score(NEW, NEW[["y", "w"]])
