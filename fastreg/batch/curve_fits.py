@@ -20,10 +20,10 @@ from ..models.nonlinear.nonlinear_fit import NonlinearFit
 from ..support.frozen import lazy, quiet
 from ..support.types import ColumnLike, KeysLike
 from .axes import Axis, check_labels
-from .fit import IterativeBatch, LikelihoodBatch
 from .fitters import curves
 from .fitters.curves import CurveFitter
 from .influence import BatchModel
+from .kinds import IterativeBatch, LikelihoodBatch
 from .measures import Status
 from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
 from .problems import to_array, to_column

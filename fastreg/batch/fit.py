@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ..inference.covariance.factored import FactoredCovariance
 from ..inference.derived import DerivedEstimate
 from ..inference.estimates import Estimates
 from ..inference.hypotheses import independent_rows, parse, term_columns
-from ..inference.likelihood import InformationCriteria, gaussian_loglik
 from ..inference.params import NamedCoefficients
 from ..inference.wald import WaldStatistics, WaldTest
 from ..rows.step import Step
@@ -374,38 +373,3 @@ class BatchFit(NamedCoefficients, WaldStatistics, Result):
         '2 fits (ok: 2)'
         """
         return reports.summary(self)
-
-
-class IterativeBatch(BatchFit):
-    """Fits that were found by iteration."""
-
-    @lazy
-    def converged(self) -> Array:
-        """Whether each fit reached its optimum."""
-        return self.ok | (self._shaped(self._measures.status) == Status.RANK_DEFICIENT)
-
-    @lazy
-    def n_iter(self) -> Array:
-        """The number of steps taken by each fit."""
-        return self._shaped(self._measures.n_iter).astype(np.int64)
-
-
-class LikelihoodBatch(BatchFit, InformationCriteria):
-    """Fits that have log-likelihoods, and so `aic` and `bic`."""
-
-    loglik: Any
-    #: The number of parameters that count besides the coefficients.
-    _nuisance: Any
-    if TYPE_CHECKING:  # A single fit's are numbers.
-        aic: Any
-        bic: Any
-
-    @property
-    def _parameters(self) -> Array:
-        return self.rank + self._nuisance
-
-    def _normal_loglik(self) -> Array:
-        """Return the Gaussian log-likelihoods, from the kernels' residual sums of squares."""
-        measures = self._measures
-        found = gaussian_loglik(measures.objective, measures.n_obs, measures.loglik_constant)
-        return self._shaped(found)

@@ -15,10 +15,10 @@ from ..solvers.irls.search import FEW_STEPS
 from ..support.checks import check_choice, check_limits, to_number
 from ..support.frozen import lazy, quiet
 from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
-from .fit import IterativeBatch, LikelihoodBatch
 from .fitters.design import FITTED
 from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter
 from .intake import to_problems
+from .kinds import IterativeBatch, LikelihoodBatch
 from .linear import CollinearityBatch
 
 

@@ -16,9 +16,9 @@ from ..support.alerts import withheld
 from ..support.frozen import lazy, quiet
 from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .design import DesignBatch
-from .fit import LikelihoodBatch
 from .fitters.linear import LinearFitter
 from .intake import to_problems
+from .kinds import LikelihoodBatch
 from .running import COV_FACTORS
 from .status import refit
 

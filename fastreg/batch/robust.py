@@ -11,9 +11,9 @@ from ..support.checks import check_limits
 from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .design import DesignBatch
-from .fit import IterativeBatch
 from .fitters.robust import RobustFitter
 from .intake import to_problems
+from .kinds import IterativeBatch
 
 
 class RobustBatch(DesignBatch, IterativeBatch):

@@ -122,6 +122,7 @@ def functions():
         "cor": call(fr.cor, X=X),
         "cor, pairwise": call(fr.cor, **xy, missing="pairwise"),
         "cor, ranks": call(fr.cor, **xy, method="spearman"),
+        "table": call(fr.table, fits=[linear, fr.robust(X, y)]),
         "bootstrap": call(fr.bootstrap, fit=linear, n_resamples=20, seed=1),
         "bootstrap, clustered": call(
             fr.bootstrap, fit=fr.robust(X, y), n_resamples=20, seed=1, clusters=np.arange(N) // 2
@@ -202,6 +203,8 @@ def _needs(name, result, member, names):
     }
     if "new" in names and member != "transform":
         values |= {key: given[key] for key in ("by", "offset") if key in given}
+    if member == "score" and "new" in names and not isinstance(new, str):
+        values["y"] = given.get("y", y)
     if hasattr(result, "conf_int"):  # so that `level` and `method` have an effect
         values |= {"conf_int": True, "interval": True if member == "forecast" else "confidence"}
     return {key: value for key, value in values.items() if key in names or key == "offset"}

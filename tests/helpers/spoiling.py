@@ -157,6 +157,8 @@ def unusable(result):
     for name in dir(result) if type(result).__module__.startswith("fastreg") else ():
         if name[0] == "_" or name.startswith("plot") or hasattr(result, "get_params"):
             continue
+        if isinstance(result, str) and hasattr(str, name):
+            continue
         try:
             member = quietly(partial(getattr, result, name))
             if callable(member) and not _has_needs(member):

@@ -42,8 +42,17 @@ def before_others(
     """Return Wald's χ² for what dropping `columns` adds to dropping `others`, as `car` does.
 
     Each `df` is the further fall in the rank. The difference tests those equations of the whole
-    that are uncorrelated with the others' (Fox and Weisberg, 2019).
+    that are uncorrelated with the others' (Fox and Weisberg, 2019). Clusters estimate those
+    correlations so poorly that a true hypothesis would be rejected far too often, so there the
+    design chooses the equations, as it does in the classic table.
     """
+    if df and df_others and fit._sandwich and fit._sandwich.clusters:
+        triangle = _triangle(fit)[fit._solution.kept]
+        base = np.delete(triangle, [*columns, *others], axis=1)
+        beyond = _axes(base)[:, len(triangle) - df - df_others :]
+        added = beyond @ _axes(triangle[:, columns], beyond)[:, :df]
+        squares, tested = fit._estimates.wald(added.T @ triangle, partial=True)
+        return ChiSquared(squares.item(), tested)
     both = without_columns(fit, [*columns, *others], df + df_others)
     if not df_others:
         return both
@@ -95,14 +104,23 @@ def _triangle(fit: Fit) -> Array:
     return np.where(solution.kept[:, None], solution.design_factor(), 0.0)
 
 
+def _axes(vectors: Array, within: Array | None = None) -> Array:
+    """Return orthonormal axes, the first of which span the columns whatever their units.
+
+    With orthonormal columns `within`, they are those of the projections, in those coordinates.
+    """
+    sizes = np.abs(vectors).max(axis=0, initial=0)
+    scaled = vectors / np.where(sizes > 0, sizes, 1)
+    return np.linalg.svd(scaled if within is None else within.T @ scaled)[0]
+
+
 def _beyond_span(fit: Fit, vectors: Array, origin: Any, df: int) -> ChiSquared:
     """Test that R·(coef − origin) lies in the span of some columns, which lacks `df` dimensions.
 
     What rests on one row or cluster is left out of the test.
     """
     kept = fit._solution.kept
-    sizes = np.abs(vectors[kept]).max(axis=0, initial=0)
-    axes = np.linalg.svd(vectors[kept] / np.where(sizes > 0, sizes, 1))[0]
+    axes = _axes(vectors[kept])
     rows = axes[:, len(axes) - df :].T @ _triangle(fit)[kept]
     squares, df = fit._estimates.wald(rows, (rows * origin).sum(axis=1), partial=True)
     return ChiSquared(squares.item(), df)

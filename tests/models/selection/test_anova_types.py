@@ -121,6 +121,32 @@ def test_statsmodels_agrees(data, formula, cov, kind):
         assert_allclose(list(ours.values()), [expected[name] for name in ours], rtol=1e-7)
 
 
+def crossed(rng, clusters):
+    g, h = rng.integers(3, size=(2, 30 * clusters))
+    firm = np.arange(len(g)) % clusters
+    y = h + rng.normal(size=clusters)[firm] + rng.normal(size=len(g))
+    data = pd.DataFrame({"g": g, "h": h, "y": y, "firm": firm})
+    return data, fr.ols("y ~ C(g) * C(h)", data, cov="cluster", clusters="firm")
+
+
+def test_clustered_type_2_tests_the_classic_hypothesis(rng):
+    data, fit = crossed(rng, 12)
+    g, h = (np.eye(3)[data[name]][:, 1:] for name in "gh")
+    base = np.column_stack([np.ones(len(h)), h])
+    added = g - base @ np.linalg.lstsq(base, g)[0]
+    design = smf.ols("y ~ C(g) * C(h)", data).fit(
+        cov_type="cluster", cov_kwds={"groups": data["firm"]}
+    )
+    expected = design.f_test(added.T @ design.model.exog)
+    row = fr.anova(fit, type=2).iloc[0]
+    assert_allclose([row.statistic, row.p_value], [expected.fvalue, expected.pvalue], rtol=1e-8)
+
+
+def test_clustered_type_2_keeps_its_size(rng):
+    p_values = np.array([fr.anova(crossed(rng, 15)[1], type=2).p_value[0] for _ in range(300)])
+    assert 0.02 < np.mean(p_values < 0.05) < 0.11
+
+
 def test_a_glm_is_tested_as_drop1_tests_it(data):
     fit = fr.glm("k ~ g * h + x", data, "quasipoisson")
     table, dropped = fr.anova(fit, type=2).set_index("term"), fr.drop1(fit).set_index("term")
