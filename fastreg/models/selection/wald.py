@@ -51,8 +51,8 @@ def before_others(
         base = np.delete(triangle, [*columns, *others], axis=1)
         beyond = _axes(base)[:, len(triangle) - df - df_others :]
         added = beyond @ _axes(triangle[:, columns], beyond)[:, :df]
-        squares, tested = fit._estimates.wald(added.T @ triangle, partial=True)
-        return ChiSquared(squares.item(), tested)
+        squares, df = fit._estimates.wald(added.T @ triangle, partial=True)
+        return ChiSquared(squares.item(), df)
     both = without_columns(fit, [*columns, *others], df + df_others)
     if not df_others:
         return both
