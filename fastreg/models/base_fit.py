@@ -27,6 +27,7 @@ from ..inference.prediction import (
     predict_at,
 )
 from ..reports import summary as text
+from ..reports.effects import AverageEffects
 from ..reports.reporting import RowReports
 from ..rows.base import Rows
 from ..solvers.predictor import LinearPredictor
@@ -43,7 +44,7 @@ class Units(NamedTuple):
     y: str | None = None
 
 
-class BaseFit(RowReports):
+class BaseFit(RowReports, AverageEffects):
     """Coefficients that were fitted to rows, with their predictions but without inference.
 
     A fit is immutable, and its members are computed when first asked for. Those with a value for

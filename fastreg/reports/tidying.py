@@ -41,7 +41,7 @@ GLANCE_COLUMNS = {
 INFLUENCE_COLUMNS = {".sigma": "sigma_loo", ".cooksd": "cooks_distance", ".std_resid": "std_resid"}
 
 
-def _axis(fit: Reported) -> dict[str, Array]:
+def leading_axis(fit: Reported) -> dict[str, Array]:
     """Return the column that labels a fit's leading axis, if it has one."""
     if fit._quantiles is not None:
         return {"quantile": fit._quantiles.copy()}
@@ -54,7 +54,9 @@ def terms(fit: Reported) -> dict[str, Array]:
     if fit._classes is not None:
         columns["y_level"] = np.repeat(fit._classes[1:], len(fit.names))
     else:
-        columns = {name: np.repeat(keys, len(fit.names)) for name, keys in _axis(fit).items()}
+        columns = {
+            name: np.repeat(keys, len(fit.names)) for name, keys in leading_axis(fit).items()
+        }
     columns["term"] = np.tile(fit.names, groups)
     return columns
 
@@ -92,7 +94,7 @@ def measure_columns(result: object) -> dict[str, Any]:
 
 def measures(fit: Reported) -> dict[str, Array]:
     """Return the columns of one fit's `glance`, which has a row for each response."""
-    responses, columns = fit._response_names, _axis(fit)
+    responses, columns = fit._response_names, leading_axis(fit)
     return columns | {name: np.full(len(responses), v) for name, v in measure_columns(fit).items()}
 
 

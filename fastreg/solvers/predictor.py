@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import lru_cache
 
 from fastreg_kernels.engine import layout as parts
@@ -97,6 +98,12 @@ class LinearPredictor(ABC):
     def residuals(self, rows: Rows) -> Array:
         """Return y less `fitted`, of shape (responses, rows)."""
         return self.rows(rows, outputs.RESIDUALS).responses
+
+    def residual_blocks(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
+        """Yield `residuals` a run of rows at a time. A run may overwrite the last."""
+        step, widths = self._plan_rows(rows, outputs.RESIDUALS)
+        for run, values in rows.row_value_blocks(step, self.state, widths):
+            yield run, values.responses
 
     def verify(self, rows: Rows) -> None:
         """Raise `DataChangedError` if the rows no longer hold what was fitted. It takes a pass."""

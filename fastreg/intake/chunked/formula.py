@@ -147,6 +147,7 @@ class _Direct:
         for part, names in zip(filter(None, filled), self._names, strict=True):
             part.rows, part.blocks = length(parts["data"]), tuple((arrays[k], 1) for k in names)
         x, y, weights, offset = filled
+        x.table = arrays
         return MemoryRows(x, y, weights, offset, self._head.intercept, True)
 
 

@@ -37,6 +37,7 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
     ('log', 1.014, array([3., 3., 6., 6.]))
     """
 
+    _has_margins = True
     _solution: ReweightedSolution
     _family: FamilyLink
     #: Whether θ was estimated. `_family` has its value in either case.

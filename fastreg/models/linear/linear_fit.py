@@ -28,6 +28,7 @@ class LinearFit(Collinearity, LikelihoodFit):
     (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
     """
 
+    _has_margins = True
     _normal = True
 
     @lazy

@@ -33,6 +33,7 @@ class NormFit(IterativeFit):
     (4.0, array([0., 0., 4., 0., 0.]))
     """
 
+    _has_margins = True
     _description: str
     #: The least value of that sum, with the weights in it.
     objective: Measure

@@ -37,6 +37,7 @@ class RobustFit(IterativeFit):
     array([1, 1, 1, 0, 1, 1, 1])
     """
 
+    _has_margins = True
     #: The last weighted least-squares fit.
     _weighted: ReweightedSolution
     #: Marks any coefficients that only rejected rows determine. They have values but no variance.

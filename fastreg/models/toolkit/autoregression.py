@@ -41,6 +41,7 @@ class AutoregressiveFit(LinearFit):
     (('Intercept', 'lag1'), True)
     """
 
+    _has_margins = False
     order: int
     _latest: Array  # the series' last values, latest first
 

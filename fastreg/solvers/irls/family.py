@@ -137,6 +137,24 @@ class FamilyLink(NamedTuple):
             eta.clip(least, most, out=eta)
         return self.convert(eta, MEAN, True)
 
+    def with_derivatives(self, eta: Array, coef: Array) -> tuple[Array, Array, Array]:
+        """Return `means`, in a copy, with their first and second derivatives with respect to η."""
+        means, slopes = self.means(eta.copy(), coef), self.convert(eta, SLOPE)
+        slopes[np.isnan(means)] = np.nan
+        match self.link:
+            case "log":
+                curvatures = slopes
+            case "logit":
+                curvatures = slopes * (1 - 2 * means)
+            case "probit":
+                curvatures = -slopes * eta
+            case "cloglog":
+                curvatures = np.where(slopes > 0, -slopes * np.expm1(eta), slopes)
+            case _:
+                exponent = 1 / (LINKS[self.link].power or 1)
+                curvatures = exponent * (exponent - 1) * eta ** (exponent - 2)
+        return means, slopes, curvatures
+
     def to_response(self, parts: list[Array], coef: Array | None) -> list[Array]:
         """Map the members of a `Prediction`, or just the first, from η to the mean, in place.
 

@@ -1,0 +1,1 @@
+"""Predictions and their derivatives, averaged over the rows of a fit."""

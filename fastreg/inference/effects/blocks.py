@@ -1,0 +1,227 @@
+"""Blocks of a fit's rows, whose design can be made again with some variables changed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from ...data.columns import Array
+from ...data.table import Table
+from ...data.variables import Variable
+from ...formula.design import Numeric, Part
+from ...formula.evaluation import Evaluator
+from ...formula.expressions import Expression, lookup
+from ...formula.spec import ModelSpec
+from ...formula.values import Numbers, Value
+from ...rows.base import Rows
+from ...solvers.predictor import LinearPredictor
+from ..observed import formula_table
+from .differences import differentiate, spread_of
+
+#: Values of variables, by name, that every row is given in place of its own.
+Setting = Mapping[str, Any]
+#: The most rows in a block, and the most entries in its dense design.
+_ROWS, _ENTRIES = 1 << 15, 1 << 20
+
+
+class Design(NamedTuple):
+    """Some columns of a block's design or of its derivative. The other columns are zero."""
+
+    #: Dense or sparse matrices, each after the position of its first column among the coefficients.
+    pieces: list[tuple[int, Any]]
+    offset: Array
+
+    def predictor(self, coef: Array) -> Array:
+        """Return offset + X·coef, with a column for each row of `coef`."""
+        total = np.repeat(self.offset[:, None], len(coef), axis=1)
+        for first, matrix in self.pieces:
+            total += matrix @ coef[:, first : first + matrix.shape[1]].T
+        return total
+
+    def column_sums(self, weights: Array, width: int) -> Array:
+        """Return the weighted sum of each of the design's `width` columns."""
+        total = np.zeros(width)
+        for first, matrix in self.pieces:
+            total[first : first + matrix.shape[1]] += weights @ matrix
+        return total
+
+
+class Block:
+    """Some rows that a fit to arrays used. Its variables are the columns of the design."""
+
+    def __init__(self, chunk: Rows, used: slice | Array, names: Sequence[str]) -> None:
+        self._chunk, self._used, self._names = chunk, used, names[chunk.intercept :]
+        count = used.stop - used.start if isinstance(used, slice) else len(used)
+        self.weights = chunk.weights.take(used)[:, 0] if chunk.weights else np.ones(count)
+        self._offset = chunk.offset.take(used)[:, 0] if chunk.offset else np.zeros(count)
+        self._intercept = [(0, np.ones((count, 1)))] * chunk.intercept
+
+    def variable(self, name: str) -> Variable:
+        """Return a variable's own values in these rows."""
+        return Variable(name, self._chunk.x.take(self._used)[:, self._names.index(name)])
+
+    def design(self, setting: Setting) -> Design:
+        """Return the design with some variables fixed."""
+        matrix = self._chunk.x.take(self._used)
+        for name, value in setting.items():
+            matrix[:, self._names.index(name)] = value
+        return Design([*self._intercept, (len(self._intercept), matrix)], self._offset)
+
+
+class FormulaBlock(Block):
+    """Some rows that a formula's fit used. Its variables are the columns of the table."""
+
+    def __init__(self, chunk: Rows, used: slice | Array, spec: ModelSpec, table: Table) -> None:
+        super().__init__(chunk, used, ())
+        self._spec, self._expressions = spec, expressions_of(spec)
+        self._variables = {name: table.variable(name, "the formula") for name in spec.variables}
+        self._columns = {name: _take(one, used) for name, one in self._variables.items()}
+        plain = {part.inputs[0]: "rows" for part in self._expressions if not part.code}
+        self._state = replace(spec.state, origins=plain | spec.state.origins)  # for `offset=`
+        evaluator = self._evaluator(self._columns)
+        self._own = [
+            evaluator.value(part, i in spec.codings) for i, part in enumerate(self._expressions)
+        ]
+
+    def variable(self, name: str) -> Variable:
+        """Return a variable's own values in these rows."""
+        return Variable(name, self._columns[name], self._variables[name].declared)
+
+    def design(self, setting: Setting) -> Design:
+        """Return the design with some variables fixed."""
+        values, offset = self._values(setting), self._offset
+        for i in range(len(self._spec.parsed.factors), len(values)):
+            if values[i] is not self._own[i]:
+                offset = offset - _matrix(self._own[i])[0] + _matrix(values[i])[0]
+        return Design(self._intercept + self._pieces(values), offset)
+
+    def derivative(self, name: str, setting: Setting, ends: tuple[float, float]) -> Design:
+        """Return the design's derivative by the product rule, for a variable with these `ends`.
+
+        Labels and Booleans that are computed from the variable are steps, and have no slope.
+        """
+        values, pieces, offset = self._values(setting), [], np.zeros(len(self.weights))
+        for i, (part, value) in enumerate(zip(self._expressions, values, strict=True)):
+            if name not in part.names or not isinstance(value, Numbers) or value.boolean:
+                continue
+            slopes = np.ones((1, len(offset)))
+            if part.code:
+                slopes = self._slopes(part, value, name, setting, ends)
+            if i >= len(self._spec.parsed.factors):
+                offset += slopes[0]
+                continue
+            changed = value._replace(columns=dict(zip(value.columns, slopes, strict=True)))
+            pieces += self._pieces([*values[:i], changed, *values[i + 1 :]], part.label)
+        return Design(pieces, offset)
+
+    def _slopes(
+        self, part: Expression, value: Value, name: str, setting: Setting, ends: tuple[float, float]
+    ) -> Array:
+        """Return the derivative of each of an expression's columns."""
+        columns = self._with(setting)
+        inputs = {key: Variable(key, columns[key]) for key in part.names if key in columns}
+
+        def function(rows: Array, points: Array) -> Array:
+            moved = {key: _take(one, rows) for key, one in inputs.items()}
+            moved[name] = _in_own_units(self._variables[name], points)
+            return _matrix(self._evaluator(moved, blanks_unseen=True).value(part, False))
+
+        x, own = (one.numbers.astype(np.float64) for one in (inputs[name], self.variable(name)))
+        return differentiate(function, x, _matrix(value), spread_of(own), ends)
+
+    def _evaluator(self, columns: dict[str, Any], blanks_unseen: bool = False) -> Evaluator:
+        table = Table("data", columns)
+        table.rows = table.rows if columns else len(self.weights)
+        return Evaluator(table, self._state, blanks_unseen=blanks_unseen)
+
+    def _with(self, setting: Setting) -> dict[str, Any]:
+        count, variables = len(self.weights), self._variables
+        return self._columns | {k: _constant(variables[k], v, count) for k, v in setting.items()}
+
+    def _values(self, setting: Setting) -> list[Value]:
+        """Return the value of each factor and offset. Only those that change are evaluated."""
+        evaluator, codings = self._evaluator(self._with(setting)), self._spec.codings
+        return [
+            own if setting.keys().isdisjoint(part.names) else evaluator.value(part, i in codings)
+            for i, (part, own) in enumerate(zip(self._expressions, self._own, strict=True))
+        ]
+
+    def _pieces(self, values: list[Value], factor: str | None = None) -> list[tuple[int, Any]]:
+        """Return the columns of all the terms, or of those that have one `factor`."""
+        spec, pieces, first = self._spec, [], len(self._intercept)
+        terms = [term for term in spec.terms if factor is None or factor in term.factors]
+        for part in spec.design(values, len(self.weights), None):
+            if part.names and any(first in term.columns for term in terms):
+                pieces.append((first, _to_matrix(part)))
+            first += len(part.names)
+        return pieces
+
+
+def expressions_of(spec: ModelSpec) -> list[Expression]:
+    """Return a formula's factors and then its offsets, with any column that `offset=` named."""
+    named = [lookup(spec.offset)] if isinstance(spec.offset, str) else []
+    return [*spec.parsed.factors, *spec.parsed.offsets, *named]
+
+
+def table_of(chunk: Rows) -> Table:
+    """Return the table that a formula read for one chunk."""
+    return formula_table(chunk.x) if chunk.x.inputs else Table("data", chunk.x.table)
+
+
+def blocks_of(chunk: Rows, solution: LinearPredictor, names: Sequence[str]) -> Iterator[Block]:
+    """Yield the rows of a chunk that have a positive weight and no missing value."""
+    spec = chunk.x.spec
+    table = table_of(chunk) if spec else None
+    size = _ROWS if spec else min(_ROWS, 1 + _ENTRIES // len(names))
+    for run, residuals in solution.residual_blocks(chunk):
+        in_fit = ~np.isnan(residuals[0])
+        if chunk.weights:
+            in_fit &= chunk.weights.take(run)[:, 0] > 0
+        for start in range(0, len(in_fit), size):
+            mask, first = in_fit[start : start + size], run.start + start
+            used = slice(first, first + len(mask)) if mask.all() else first + np.flatnonzero(mask)
+            if mask.any():
+                yield (
+                    Block(chunk, used, names)
+                    if table is None
+                    else FormulaBlock(chunk, used, spec, table)
+                )
+
+
+def _take(variable: Variable, rows: slice | Array) -> Any:
+    held = variable.quantity if variable.units else variable.held
+    return (held.array if isinstance(held, pd.Series) else held)[rows]
+
+
+def _in_own_units(variable: Variable, values: Array) -> Any:
+    quantity = variable.quantity
+    return type(quantity)(values, quantity.units) if variable.units else values
+
+
+def _constant(variable: Variable, value: Any, count: int) -> Any:
+    """Return a column of the variable's kind that has one value in every row."""
+    if variable.kind == "text" or isinstance(value, str):
+        return pd.Categorical.from_codes(np.zeros(count, np.int8), [value])
+    if isinstance(value, Real | np.bool_):
+        return _in_own_units(variable, np.full(count, value))
+    return pd.Series([value]).array.repeat(count)
+
+
+def _matrix(value: Any) -> Array:
+    return np.array([*value.columns.values()], np.float64)
+
+
+def _to_matrix(part: Part) -> Any:
+    """Return a part of a design as a matrix, which is sparse for indicators."""
+    if isinstance(part, Numeric):
+        columns = part.columns
+        return np.asarray(columns[0][None] if len(columns) == 1 else columns, np.float64).T
+    count, present = len(part.codes), part.codes >= 0
+    entries = np.where(present, 1.0 if part.multiplier is None else part.multiplier, 0.0)
+    return csr_array(
+        (entries, part.codes * present, np.arange(count + 1)), (count, len(part.names))
+    )

@@ -1,0 +1,162 @@
+"""The variables of a fit's right side: which are factors, and the values that they take."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.times import like
+from ...data.units import in_units, units_of
+from ...formula.coding import Coding
+from ...rows.base import Rows
+from ...solvers.predictor import LinearPredictor
+from .blocks import Setting, blocks_of, expressions_of, table_of
+
+
+class Observed(NamedTuple):
+    """The least and greatest values of a number, or the distinct values of text."""
+
+    ends: tuple[float, float] = (math.inf, -math.inf)
+    levels: tuple[Any, ...] = ()
+
+
+class Predictors:
+    """The variables that a fit's predictions depend on."""
+
+    def __init__(self, rows: Rows, solution: LinearPredictor, names: tuple[str, ...]) -> None:
+        """Take a fit's rows and solution, and the names of its coefficients."""
+        self._rows, self._solution, self._coefficients = rows, solution, names
+        self._spec = spec = rows.x.spec
+        self._codings: dict[str, Coding] = {}
+        self._units: dict[str, str | None] = {}
+        #: The position of the coefficient of each variable that is a term and enters no other.
+        self.columns = {name: j for j, name in enumerate(names) if j >= rows.intercept}
+        if spec is None:
+            flags = [
+                getattr(block, "dtype", None) == np.bool_
+                for block, width in rows.head.x.blocks
+                for _ in range(width)
+            ]
+            kinds = ["boolean" if flag else "number" for flag in flags]
+            self._kinds: dict[str, str] = dict(zip(self.columns, kinds, strict=True))
+            #: The variables of the terms, in order. Those of offsets alone are not among them.
+            self.in_terms = list(self.columns)
+            return
+        if spec.is_lagged:
+            raise ValueError(
+                f"the formula {spec.formula!r} has a term that reads other rows, as lag does, so a "
+                "row's prediction is no function of its own variables; make that term a column"
+            )
+        table, parts, self._kinds = table_of(rows.head), expressions_of(spec), {}
+        for name in spec.variables:
+            variable = table.variable(name, "the formula")
+            is_matrix = len(variable.held.shape) > 1
+            self._kinds[name] = "matrix" if is_matrix else variable.kind
+            self._units[name] = variable.units
+        used = {name for part in spec.parsed.factors for name in part.names}
+        self.in_terms = [name for name in spec.variables if name in used]
+        for i, coding in spec.codings.items():
+            for name, role in parts[i].inputs:
+                if role == "labels" or not parts[i].code:
+                    self._codings.setdefault(name, coding)
+        self.columns = {
+            term.name: term.columns[0]
+            for term in spec.terms
+            if [part.code for part in parts if term.name in part.names] == [None]
+            and [other for other in spec.terms if term.name in other.factors] == [term]
+        }
+
+    def check(self, argument: str, name: Any) -> str:
+        """Return a variable's name, or raise if the fit has no such variable."""
+        if not isinstance(name, str):
+            raise TypeError(f"{argument} must name variables by strings, not {name!r}")
+        if name not in self._kinds:
+            listed = ", ".join(list(self._kinds)[:20]) + ", ..." * (len(self._kinds) > 20)
+            raise ValueError(
+                f"{argument} has {name!r}, which is not a variable of the fit ({listed or 'none'})"
+            )
+        if self._kinds[name] == "matrix":
+            raise ValueError(f"{argument} has {name!r}, which is a matrix and not one variable")
+        return name
+
+    def is_factor(self, name: str) -> bool:
+        """Return whether a variable has levels: it is text or Boolean, or is inside `C()`."""
+        return name in self._codings or self._kinds[name] in ("text", "boolean")
+
+    def levels(self, name: str) -> tuple[list[Any], int]:
+        """Return a factor's levels, and the position of the reference among them."""
+        if coding := self._codings.get(name):
+            return coding.levels, coding.contrast if isinstance(coding.contrast, int) else 0
+        if self._kinds[name] == "boolean":
+            return [False, True], 0
+        found = self.observe([name])[name].levels
+        declared = getattr(self._spec.state.dtypes.get(name), "categories", None)
+        return sorted(found, key=str if declared is None else declared.get_loc), 0
+
+    def observe(self, names: Sequence[str]) -> dict[str, Observed]:
+        """Return the values that some variables take in the rows of the fit, from one pass."""
+        for name in names:
+            if self._kinds[name] == "time":
+                raise ValueError(
+                    f"the variable {name!r} holds dates or durations, which have no derivative; "
+                    "name the other variables, or fit it as a number"
+                )
+        if not names:
+            return {}
+        task = partial(_observe, self._solution, self._coefficients, names)
+        return self._rows.map_reduce(task, _unite)
+
+    def setting(self, at: Mapping[str, object] | None) -> Setting:
+        """Return the checked argument `at`."""
+        if at is not None and not isinstance(at, Mapping):
+            raise TypeError(f"at must be a dict of variables' values, not {type(at).__name__}")
+        return {self.check("at", name): self._value(name, at[name]) for name in at} if at else {}
+
+    def _value(self, name: str, value: Any) -> Any:
+        place = f"at[{name!r}]"
+        if units_of(value):
+            value = in_units(place, value, self._units.get(name)).magnitude
+        if isinstance(value, list | tuple) or np.ndim(value):
+            raise TypeError(f"{place} must be one value; call again for each of several")
+        value = value[()] if isinstance(value, np.ndarray) else value
+        if self.is_factor(name):
+            levels = self.levels(name)[0]
+            if (level := like(levels[0], value)) not in levels:
+                listed = ", ".join(map(repr, levels[:12])) + ", ..." * (len(levels) > 12)
+                raise ValueError(f"{place} is {value!r}, which is not among its levels: {listed}")
+            return levels[levels.index(level)]
+        if self._kinds[name] == "time":
+            return value
+        if not isinstance(value, Real | np.bool_):
+            raise TypeError(f"{place} must be a number, not {value!r}")
+        if not math.isfinite(value):
+            raise ValueError(f"{place} must be finite, not {value}")
+        return float(value)
+
+
+def _observe(
+    solution: LinearPredictor, coefficients: Sequence[str], names: Sequence[str], chunk: Rows
+) -> dict[str, Observed]:
+    def summarise(variable: Any) -> Observed:
+        if variable.kind == "text":
+            codes, levels, _ = variable.labels
+            return Observed(levels=tuple(levels[i] for i in np.unique(codes[codes >= 0])))
+        numbers = variable.numbers
+        return Observed((float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))))
+
+    blocks = blocks_of(chunk, solution, coefficients)
+    each = ({name: summarise(block.variable(name)) for name in names} for block in blocks)
+    return reduce(_unite, each, dict.fromkeys(names, Observed()))
+
+
+def _unite(first: dict[str, Observed], second: dict[str, Observed]) -> dict[str, Observed]:
+    return {
+        name: Observed(
+            (min(one.ends[0], other.ends[0]), max(one.ends[1], other.ends[1])),
+            tuple(dict.fromkeys(one.levels + other.levels)),
+        )
+        for (name, one), other in zip(first.items(), second.values(), strict=True)
+    }

@@ -1,0 +1,52 @@
+"""The members of a fit that average its predictions over its own rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.new_tables import make_table
+from ..support.types import Frame
+from .tidying import leading_axis
+
+
+class AverageEffects:
+    """Marginal effects, for the models that have them."""
+
+    #: Whether the mean is a function of a linear predictor, whose coefficients have a covariance.
+    _has_margins = False
+
+    def margins(
+        self: Any,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Mapping[str, object] | None = None,
+    ) -> Frame:
+        """Return a table of average marginal effects on the scale of the response.
+
+        For a number the effect is the derivative of the prediction, through every term and offset
+        that uses it. For a factor, a Boolean or a number inside `C()`, it is the prediction at each
+        level less that at the reference. Effects are averaged over the fit's rows with its weights,
+        after `at` has given some variables one value in every row. The default `variables` are all
+        those of the terms. Errors come from `cov` by the delta method, and the limits are at 95%.
+        An effect that is not estimable is NaN.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols("y ~ x + I(x**2)", {"x": [1, 2, 3, 4], "y": [1.1, 3.9, 9.1, 15.9]})
+        >>> fit.margins(at={"x": 3})["estimate"].round(2).tolist()
+        [5.96]
+        """
+        from ..inference.effects.averages import marginal_effects
+
+        self._require_margins("margins")
+        columns = marginal_effects(self, variables, at)
+        count = len(columns["term"]) // len(self._outcomes)
+        labels = {name: np.repeat(own, count) for name, own in leading_axis(self).items()}
+        return make_table(labels | columns, self._library)
+
+    def _require_margins(self, member: str) -> None:
+        if not self._has_margins:
+            raise ValueError(
+                f"{member} needs one linear predictor in the rows' own variables, with standard "
+                f"errors, as ols, glm, robust and quantile give; {type(self).__name__} has none"
+            )
