@@ -1,7 +1,7 @@
 """The members of a fit that average its predictions over its own rows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,9 +9,13 @@ from ..data.new_tables import make_table
 from ..support.types import Frame
 from .tidying import leading_axis
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 
 class AverageEffects:
-    """Marginal effects, for the models that have them."""
+    """Marginal effects and their plot, for the models that have them."""
 
     #: Whether the mean is a function of a linear predictor, whose coefficients have a covariance.
     _has_margins = False
@@ -43,6 +47,32 @@ class AverageEffects:
         count = len(columns["term"]) // len(self._outcomes)
         labels = {name: np.repeat(own, count) for name, own in leading_axis(self).items()}
         return make_table(labels | columns, self._library)
+
+    def plot_effect(
+        self,
+        variable: str,
+        by: str | None = None,
+        *,
+        at: Mapping[str, object] | None = None,
+        level: float = 0.95,
+        response: Hashable = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw the average prediction and its confidence band against a variable, without the data.
+
+        Every row is given each of the variable's levels in turn, or each value on a grid over its
+        range, and the predictions are averaged as in `margins`. There is a curve for each level of
+        `by` or, if that is a number, for the ends and the middle of its range. `at` fixes other
+        variables, and `response` picks a response by name or position.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols("y ~ x + I(x**2)", {"x": [1, 2, 3, 4], "y": [1.1, 3.9, 9.1, 15.9]})
+        >>> figure = fit.plot_effect("x")
+        """
+        from .plots.effects import draw
+
+        self._require_margins("plot_effect")
+        return draw(self, variable, by, at, level, response, ax)
 
     def _require_margins(self, member: str) -> None:
         if not self._has_margins:

@@ -180,6 +180,8 @@ def methods():
         if not type(result).__module__.startswith("fastreg"):
             continue
         for member, function in inspect.getmembers(type(result), inspect.isfunction):
+            if member in ("margins", "plot_effect") and not result._has_margins:
+                continue  # These refuse whatever their arguments.
             if member[0] != "_" and function.__module__.startswith("fastreg"):
                 made = call(getattr(result, member))
                 made = made._replace(given=_needs(name, result, member, made.names))
@@ -199,6 +201,7 @@ def _needs(name, result, member, names):
         "f": f"2 * {first}",
         "lams": np.array([0.0, 1.0]),
         "parameter": first,
+        "variable": getattr(result, "names", [""])[-1],
         "values": np.array([0.5, 1.0]),
     }
     if "new" in names and member != "transform":

@@ -72,7 +72,7 @@ class Predictors:
     def check(self, argument: str, name: Any) -> str:
         """Return a variable's name, or raise if the fit has no such variable."""
         if not isinstance(name, str):
-            raise TypeError(f"{argument} must name variables by strings, not {name!r}")
+            raise TypeError(f"{argument} must give a variable's name as a string, not {name!r}")
         if name not in self._kinds:
             listed = ", ".join(list(self._kinds)[:20]) + ", ..." * (len(self._kinds) > 20)
             raise ValueError(
@@ -101,8 +101,8 @@ class Predictors:
         for name in names:
             if self._kinds[name] == "time":
                 raise ValueError(
-                    f"the variable {name!r} holds dates or durations, which have no derivative; "
-                    "name the other variables, or fit it as a number"
+                    f"the variable {name!r} holds dates or durations, and is no factor; "
+                    "name another variable, or fit it as a number"
                 )
         if not names:
             return {}
