@@ -105,7 +105,7 @@ class Estimates(NamedTuple):
 
         function, positions = to_quantity(f, self.names)
         axes, coef = self.coef.shape[:-1], self.coef[..., positions]
-        aliased, kept = np.isnan(coef), self.covariance.kept
+        aliased = np.isnan(coef)
         scales = np.broadcast_to(self.covariance.se(), self.coef.shape)[..., positions]
         roots = self.covariance.root[..., positions, :]
         roots = np.broadcast_to(roots, (*axes, *roots.shape[-2:]))
@@ -124,14 +124,20 @@ class Estimates(NamedTuple):
         unknown = self._lacks_estimate(rows).any(axis=-1)
         if aliased.any():
             unknown |= self._lacks_estimate(linearise(_ARBITRARY)[1]).any(axis=-1)
-        values = np.where(unknown.reshape(values.shape), np.nan, values)
-        unidentified = (rows != 0) & (~kept & ~np.isnan(self.coef))[..., None, :]
-        has_error = np.isfinite(values).reshape(unknown.shape) & ~unidentified.any(axis=-1)
+        return self.delta_method(np.where(unknown.reshape(values.shape), np.nan, values), rows)
+
+    def delta_method(self, values: Array, rows: Array) -> DerivedEstimate:
+        """Return functions of the coefficients, given their values and a gradient row for each.
+
+        One has no standard error if it is not finite, or rests on an unidentified coefficient.
+        """
+        unidentified = (rows != 0) & (~self.covariance.kept & ~np.isnan(self.coef))[..., None, :]
+        has_error = np.isfinite(values).reshape(rows.shape[:-1]) & ~unidentified.any(axis=-1)
         return DerivedEstimate(
             estimate=values if values.ndim else float(values),
             df_test=self.df_test,
             _covariance=self.covariance.of_combinations(rows, has_error),
-            _is_vector=values.ndim > len(axes),
+            _is_vector=values.ndim > self.coef.ndim - 1,
         )
 
     def inestimable(self, rows: Array) -> Array:

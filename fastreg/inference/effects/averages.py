@@ -115,14 +115,7 @@ def with_errors(estimates: Estimates, averages: Array) -> DerivedEstimate:
     if estimates.null_space is not None:
         known &= are_estimable(gradients, estimates.null_space)
     values = np.where(known, values, np.nan).reshape(*axes, len(averages))
-    rows, covariance = np.broadcast_to(gradients, (*values.shape, width)), estimates.covariance
-    unidentified = (rows != 0) & (~covariance.kept & ~np.isnan(estimates.coef))[..., None, :]
-    return DerivedEstimate(
-        estimate=values,
-        df_test=estimates.df_test,
-        _covariance=covariance.of_combinations(rows, known & ~unidentified.any(axis=-1)),
-        _is_vector=True,
-    )
+    return estimates.delta_method(values, np.broadcast_to(gradients, (*values.shape, width)))
 
 
 def marginal_effects(fit: Any, variables: Any, at: Any) -> dict[str, Array]:
