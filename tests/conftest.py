@@ -1,4 +1,5 @@
 import os
+import sys
 
 # The oracles' matrices are small, and idle BLAS threads would spin against the kernels' own.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -29,3 +30,10 @@ def pytest_configure(config):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
