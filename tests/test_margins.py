@@ -178,3 +178,17 @@ def test_refusals(data):
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             call()
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("term", ["C(k + 1)", "C(-k)", "k.astype(str)"])
+def test_a_relabelled_number_is_a_factor(data, term, library):
+    table = fr.ols(f"y ~ {term}", library(data)).margins()
+    means = data.groupby("k").y.mean().to_numpy()
+    assert list(table["contrast"]) == ["2", "3"]
+    assert_allclose(table["estimate"], means[1:] - means[0])
+
+
+def test_a_binned_number_keeps_its_derivative(data):
+    fit = fr.ols("y ~ x + C(x // 1)", data)
+    assert_allclose(fit.margins()["estimate"], [fit.params["x"]])

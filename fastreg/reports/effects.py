@@ -29,7 +29,7 @@ class AverageEffects:
         """Return a table of average marginal effects on the scale of the response.
 
         For a number the effect is the derivative of the prediction, through every term and offset
-        that uses it. For a factor, a Boolean or a number inside `C()`, it is the prediction at each
+        that uses it. For a factor, a Boolean or a number as in `C(k)`, it is the prediction at each
         level less that at the reference. Effects are averaged over the fit's rows with its weights,
         after `at` has given some variables one value in every row. The default `variables` are all
         those of the terms. Errors come from `cov` by the delta method, and the limits are at 95%.

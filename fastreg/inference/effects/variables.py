@@ -17,7 +17,7 @@ from .blocks import Setting, blocks_of, expressions_of, table_of
 
 
 class Observed(NamedTuple):
-    """The least and greatest values of a number, or the distinct values of text."""
+    """The least and greatest values of a number, and the distinct values that were asked for."""
 
     ends: tuple[float, float] = (math.inf, -math.inf)
     levels: tuple[Any, ...] = ()
@@ -31,6 +31,8 @@ class Predictors:
         self._rows, self._solution, self._coefficients = rows, solution, names
         self._spec = spec = rows.x.spec
         self._codings: dict[str, Coding] = {}
+        #: The values of each number that a factor relabels one for one, as `C(k + 1)` does.
+        self._relabelled: dict[str, list[Any]] = {}
         self._units: dict[str, str | None] = {}
         #: The position of the coefficient of each variable that is a term and enters no other.
         self.columns = {name: j for j, name in enumerate(names) if j >= rows.intercept}
@@ -62,6 +64,13 @@ class Predictors:
             for name, role in parts[i].inputs:
                 if role == "labels" or not parts[i].code:
                     self._codings.setdefault(name, coding)
+        for i, coding in spec.codings.items():
+            name, *others = [name for name in spec.variables if name in parts[i].names] or [""]
+            is_number = self._kinds.get(name) in ("number", "integer")
+            if is_number and not others and not self.is_factor(name):
+                values = self.observe([name], len(coding.levels) + 1)[name].levels
+                if len(values) == len(coding.levels):
+                    self._relabelled[name] = sorted(values)
         self.columns = {
             term.name: term.columns[0]
             for term in spec.terms
@@ -83,21 +92,27 @@ class Predictors:
         return name
 
     def is_factor(self, name: str) -> bool:
-        """Return whether a variable has levels: it is text or Boolean, or is inside `C()`."""
-        return name in self._codings or self._kinds[name] in ("text", "boolean")
+        """Return whether a variable has levels: it is text or Boolean, or each value is one."""
+        is_coded = name in self._codings or name in self._relabelled
+        return is_coded or self._kinds[name] in ("text", "boolean")
 
     def levels(self, name: str) -> tuple[list[Any], int]:
         """Return a factor's levels, and the position of the reference among them."""
         if coding := self._codings.get(name):
             return coding.levels, coding.contrast if isinstance(coding.contrast, int) else 0
+        if name in self._relabelled:
+            return self._relabelled[name], 0
         if self._kinds[name] == "boolean":
             return [False, True], 0
         found = self.observe([name])[name].levels
         declared = getattr(self._spec.state.dtypes.get(name), "categories", None)
         return sorted(found, key=str if declared is None else declared.get_loc), 0
 
-    def observe(self, names: Sequence[str]) -> dict[str, Observed]:
-        """Return the values that some variables take in the rows of the fit, from one pass."""
+    def observe(self, names: Sequence[str], most: int = 0) -> dict[str, Observed]:
+        """Return the values that some variables take in the rows of the fit, from one pass.
+
+        Each block of rows gives up to `most` of a number's distinct values.
+        """
         for name in names:
             if self._kinds[name] == "time":
                 raise ValueError(
@@ -106,7 +121,7 @@ class Predictors:
                 )
         if not names:
             return {}
-        task = partial(_observe, self._solution, self._coefficients, names)
+        task = partial(_observe, self._solution, self._coefficients, names, most)
         return self._rows.map_reduce(task, _unite)
 
     def setting(self, at: Mapping[str, object] | None) -> Setting:
@@ -138,14 +153,20 @@ class Predictors:
 
 
 def _observe(
-    solution: LinearPredictor, coefficients: Sequence[str], names: Sequence[str], chunk: Rows
+    solution: LinearPredictor,
+    coefficients: Sequence[str],
+    names: Sequence[str],
+    most: int,
+    chunk: Rows,
 ) -> dict[str, Observed]:
     def summarise(variable: Any) -> Observed:
         if variable.kind == "text":
             codes, levels, _ = variable.labels
             return Observed(levels=tuple(levels[i] for i in np.unique(codes[codes >= 0])))
         numbers = variable.numbers
-        return Observed((float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))))
+        ends = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
+        distinct = np.unique(numbers[np.isfinite(numbers)])[:most] if most else ()
+        return Observed(ends, tuple(map(int if variable.kind == "integer" else float, distinct)))
 
     blocks = blocks_of(chunk, solution, coefficients)
     each = ({name: summarise(block.variable(name)) for name in names} for block in blocks)
