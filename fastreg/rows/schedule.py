@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine import team as counters
+from fastreg_kernels.engine.gram import gram_gates
 from fastreg_kernels.engine.householder import gates
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
 from fastreg_kernels.engine.sweep import Pass, sweep
@@ -68,7 +69,8 @@ def run_tasks(
 ) -> int:  # fmt: skip
     """Sweep the rows from `start` to `stop`, on threads if that pays, and return their checksum."""
     tasks, effort = -((start - stop) // task_rows), (stop - start) * step.cost / step.every
-    team = np.zeros(counters.COUNTERS + (gates(layout) if step.pipelined else tasks), np.int64)
+    count = max(gates(layout), gram_gates(layout)) if step.pipelined else tasks
+    team = np.zeros(counters.COUNTERS + count, np.int64)
     shared = layout, descriptors, state, job, start, stop, task_rows, totals, team
     if effort < 2 * WORTH_A_THREAD:
         sweep(*shared, np.empty(layout.work_size))

@@ -5,10 +5,10 @@ A total starts with the number of sums that follow it, for `merge_sums`.
 
 import math
 
-from ..engine.householder import GROUP, prefetcher
-from ..engine.layout import HOLE, PANEL, Layout, Tile
+from ..engine.gram import add_gram
+from ..engine.householder import prefetcher
+from ..engine.layout import HOLE, Layout, Tile
 from ..engine.sweep import Pass
-from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, extra, screen, weigh
 from ..jit import Floats, routine, traced
 from ..jit.simd import fma, intrinsic, loop, totals, vector, when, where, zeros
@@ -22,42 +22,14 @@ MOMENTS = 8
 _PAIRS = COLUMNS // 2
 
 
-@traced
-def _add_products(layout: Layout, tile: Tile, gram: Floats, top: int, left: int) -> None:
-    """Add the products of one panel's columns with each column of another."""
-    fetch = prefetcher(layout, tile)
-    for part in range(0, PANEL, COLUMNS):
-        xs = [column(layout, tile, top + part + a) for a in range(COLUMNS)]
-        ys = [column(layout, tile, left + b) for b in range(PANEL)]
-        sums = [zeros(PANEL) for _ in xs]
-        for i in loop(0, tile.rows, WIDTH):
-            fetch(i)
-            values = [y.load(i) for y in ys]
-            for x, row in zip(xs, sums, strict=True):
-                factor = x.load(i)
-                for b, value in enumerate(values):
-                    row[b] = fma(factor, value, row[b])
-        for a, row in enumerate(sums):
-            at = (top + part + a) * layout.columns + left
-            gram.store(at, gram.load(at, PANEL) + totals(list(row)))
-
-
 @routine
 def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
     """Add to the upper triangle of [X y]ᵀ[X y], whose rows have `layout.columns` floats."""
     if not job.shifted:
         screen(layout, tile)
         weigh(layout, state, tile, layout.filled)
-    total[0], gate = job.size - 1, 0
-    for first in range(0, layout.columns, GROUP):
-        for block in range(first, layout.columns, GROUP):
-            if not await_turn(tile.team, gate, tile.turn):
-                return
-            for left in range(block, min(block + GROUP, layout.columns), PANEL):
-                for top in range(first, min(first + GROUP, left + PANEL), PANEL):
-                    _add_products(layout, tile, total + 1, top, left)
-            pass_on(tile.team, gate, tile.turn)
-            gate += 1
+    total[0] = job.size - 1
+    add_gram(layout, tile, total + 1, layout.filled)
 
 
 @traced

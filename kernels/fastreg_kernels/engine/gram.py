@@ -1,0 +1,123 @@
+"""The products of a tile's columns with each other, as BLAS's syrk makes them.
+
+A *panel* of four columns stays in the first-level cache while a *band* of earlier columns streams
+past it from the second, a few at a time. Each product has a vector register to itself, so that an
+addition rounds only the sum of one lane of one tile (Goto and van de Geijn, 2008).
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..jit import Floats, routine, traced
+from ..jit.simd import (
+    Value,
+    Variables,
+    fma,
+    intrinsic,
+    lift,
+    loop,
+    prefetch,
+    repeat,
+    splat,
+    totals,
+    when,
+    zeros,
+)
+from ..jit.target import COLUMNS, WIDTH
+from .layout import PANEL, Layout, Tile
+from .team import await_turn, pass_on
+from .tiles import column
+
+#: Columns that meet a panel at once. With it they fill 16 or 32 vector registers.
+_FEW = 3 * COLUMNS // 2
+#: Columns in a band. A full tile's take under half of a second-level cache of 512 kB.
+_BAND = 72
+
+
+def gram_gates(layout: Layout) -> int:
+    """Return the counters that a pipeline needs: one for each band and panel, and one more."""
+    return 1 + (2 + layout.columns // _BAND) * (1 + layout.columns // PANEL)
+
+
+def _prefetcher(tile: Tile, pace: int) -> Callable[[Value], None]:
+    """Return a function that prefetches `pace` bytes of the next tile for each row of this one."""
+    at = tile.ahead[0]
+    tile.ahead[0] = intrinsic("smin", at + pace, tile.ahead[1])
+    piece = tile.ahead[at >> 3] + (at & 7) * tile.rows
+    return lambda i: prefetch(piece + i * pace)
+
+
+def _add_block(
+    layout: Layout, tile: Tile, gram: Floats, pace: int, top: int, height: int,
+    left: int | None,
+) -> None:  # fmt: skip
+    """Add the products of `height` columns with a panel or, if there is none, with each other."""
+    xs = [column(layout, tile, top + a) for a in range(height)]
+    ys = xs if left is None else [column(layout, tile, left + b) for b in range(PANEL)]
+    pairs = [(a, b) for b in range(len(ys)) for a in range(b + 1 if left is None else height)]
+    rows = [
+        gram + ((top + a) * layout.columns + (top if left is None else left)) for a in range(height)
+    ]
+    for row in rows:
+        prefetch(row.address + 8 * (PANEL - 1))
+    sums, fetch = zeros(len(pairs)), _prefetcher(tile, pace)
+    for i in loop(0, tile.rows, WIDTH):
+        fetch(i)
+        first = [x.load(i) for x in xs]
+        second = first if left is None else [y.load(i) for y in ys]
+        for at, (a, b) in enumerate(pairs):
+            sums[at] = fma(first[a], second[b], sums[at])
+    found = dict(zip(pairs, sums, strict=True))
+    for a, row in enumerate(rows):
+        products = totals([found.get((a, b), splat(0.0)) for b in range(PANEL)])
+        if len(ys) == PANEL:
+            row.store(0, row.load(0, PANEL) + products)
+        else:  # The next entries may be another thread's just now.
+            for b in range(a, len(ys)):
+                row[b] += products[b]
+
+
+@traced
+def _add_strip(
+    layout: Layout, tile: Tile, gram: Floats, pace: int, top: int, end: int, left: int
+) -> None:
+    """Add the products of the columns from `top` to `end` with the panel at `left`."""
+    at = Variables([lift(top)])
+
+    def fits(height: int) -> Value:
+        # One column alone would leave the adders waiting, so 4 is done as 2 + 2 and not 3 + 1.
+        return (end - at[0] >= height) & ((end - at[0] != 4) | (height != 3))
+
+    for height in sorted({_FEW, _FEW * 2 // 3, 2, 1}, reverse=True):
+        for _ in repeat(partial(fits, height)):
+            _add_block(layout, tile, gram, pace, at[0], height, left)
+            at[0] += height
+
+
+@traced
+def _add_corner(layout: Layout, tile: Tile, gram: Floats, pace: int, top: int, size: int) -> None:
+    """Add the products of up to four columns with each other."""
+    for height in range(1, PANEL + 1):
+        with when(size == height):
+            _add_block(layout, tile, gram, pace, top, height, None)
+
+
+@routine
+def add_gram(layout: Layout, tile: Tile, gram: Floats, count: int) -> None:
+    """Add the products of a tile's first `count` columns to the upper triangle of a matrix.
+
+    The matrix has `count` rows of `layout.columns` floats. In a pipeline it uses the gates from 1.
+    """
+    gate, pace = 1, 1
+    while pace < 8 and pace * count < 8 * 2 * PANEL * _FEW:  # to spread the next tile over this one
+        pace *= 2
+    # Panels are counted back from the last column, so the first may start before column 0.
+    for top in range(-(-count % PANEL), count, _BAND):
+        for left in range(top, count, PANEL):
+            if not await_turn(tile.team, gate, tile.turn):
+                return
+            _add_strip(layout, tile, gram, pace, max(top, 0), min(top + _BAND, left), left)
+            if left < top + _BAND:
+                _add_corner(layout, tile, gram, pace, max(left, 0), PANEL + min(left, 0))
+            pass_on(tile.team, gate, tile.turn)
+            gate += 1
