@@ -1,0 +1,93 @@
+"""Arguments that give a value for each coefficient, such as bounds and the weights of a penalty."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..data.columns import Array, real_array
+from ..data.terms import Term
+from ..inference.estimates import coefficient_names
+from ..reports.summary import name_list
+from ..rows.base import Rows
+from ..support.types import ArrayLike
+
+#: Values by name, a list for the slopes or for all coefficients, or one number for every slope.
+PerCoefficient: TypeAlias = float | ArrayLike | Mapping[str, float | None] | None
+#: The lower and the upper bounds.
+Bounds: TypeAlias = tuple[PerCoefficient, PerCoefficient] | None
+
+
+class Coefficients:
+    """The names of a model's coefficients, by which such arguments are read."""
+
+    def __init__(self, names: Sequence[str], intercept: bool, terms: Sequence[Term] = ()) -> None:
+        self.names, self.intercept, self.terms = names, int(intercept), terms
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Coefficients":
+        """Return those of a linear predictor on these rows."""
+        names = coefficient_names(rows.x.names, rows.x.count, rows.intercept)
+        return cls(names, rows.intercept, rows.x.spec.terms if rows.x.spec else ())
+
+    def read(self, argument: str, value: Any, default: float) -> Array:
+        """Return a value for each coefficient, which is `default` where none was given.
+
+        A key may be the name of a formula's term, which stands for all its columns. Values may be
+        infinite, but not NaN.
+        """
+        values = np.full(len(self.names), default)
+        labels = getattr(value, "index", None)  # of a pandas series
+        if isinstance(value, Mapping) or getattr(labels, "inferred_type", None) == "string":
+            by_term = {term.name: list(term.columns) for term in self.terms}
+            places = dict[str, list[int]]()
+            for j, name in enumerate(self.names):
+                places.setdefault(name, []).append(j)
+            # A coefficient's own value comes last, and so overrides that of its term.
+            for name, number in sorted(value.items(), key=lambda item: item[0] in places):
+                if name not in places and name not in by_term:
+                    known = name_list(self.names, np.ones(len(values), bool))
+                    raise ValueError(f"{argument} names {name!r}, which is not among {known}")
+                given = _to_numbers(f"{argument}[{name!r}]", number, default)
+                if given.ndim:
+                    raise ValueError(f"{argument}[{name!r}] must be one number")
+                values[places.get(name) or by_term[name]] = given
+            return values
+        given, slopes = _to_numbers(argument, value, default), len(values) - self.intercept
+        if given.shape not in ((), (slopes,), values.shape):
+            either = f" or {len(values):,} with the intercept," * self.intercept
+            raise ValueError(
+                f"{argument} must have {slopes:,} values, one for each slope,{either} "
+                f"but has shape {given.shape}"
+            )
+        values[0 if given.shape == values.shape else self.intercept :] = given
+        return values
+
+    def read_bounds(self, bounds: Any) -> tuple[Array, Array]:
+        """Return the lower and the upper bound of each coefficient."""
+        if bounds is None:
+            bounds = None, None
+        is_list = isinstance(bounds, tuple | list) or np.ndim(bounds) > 0
+        if not is_list or len(bounds) != 2:
+            raise TypeError(f"bounds must be a pair (lower, upper), not {bounds!r:.40}")
+        lower = self.read("the lower side of bounds", bounds[0], -np.inf)
+        upper = self.read("the upper side of bounds", bounds[1], np.inf)
+        self.refuse(
+            (lower > upper) | (lower == np.inf) | (upper == -np.inf), "bounds leave no value"
+        )
+        return lower, upper
+
+    def refuse(self, wrong: Array, fault: str) -> None:
+        """Raise ValueError, naming the coefficients for which something is wrong, if any are."""
+        if wrong.any():
+            raise ValueError(f"{fault} for {name_list(self.names, wrong)}")
+
+
+def _to_numbers(argument: str, value: Any, default: float) -> Array:
+    """Return numbers of any shape, with the default in place of None."""
+    if isinstance(value, list | tuple):
+        value = [default if item is None else item for item in value]
+    numbers = real_array(argument, default if value is None else value).astype(np.float64)
+    if np.isnan(numbers).any():
+        raise ValueError(f"{argument} has a missing value")
+    return numbers
