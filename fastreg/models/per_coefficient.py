@@ -8,9 +8,9 @@ import numpy as np
 from ..data.columns import Array, real_array
 from ..data.terms import Term
 from ..inference.estimates import coefficient_names
-from ..reports.summary import name_list
 from ..rows.base import Rows
 from ..support.types import ArrayLike
+from ..support.words import name_list
 
 #: Values by name, a list for the slopes or for all coefficients, or one number for every slope.
 PerCoefficient: TypeAlias = float | ArrayLike | Mapping[str, float | None] | None

@@ -133,7 +133,7 @@ def _pivot(w: _Work, j: int, square: float) -> float:
 
 @routine
 def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool:
-    """Add a column to T, and return whether it is independent. If not, it may have been left out."""
+    """Add a column to T, and return whether it is independent. If not, it may be left out."""
     count, pitch, column, width = int(w.header[FREE]), _pitch(q), w.step, q.size + 1
     if q.rows:
         top = q.matrix + count * width

@@ -124,7 +124,7 @@ def _weigh(length: int, to: Floats, x: Floats, weights: Floats) -> None:
 def add_gram(
     length: int, x: Vectors, first: int, end: int, weights: Floats, out: Floats, scratch: Floats
 ) -> None:
-    """Add the rows of XᵀWX from `first` to `end` to a square matrix, at least up to the diagonal."""
+    """Add the rows of XᵀWX from `first` to `end` to a square matrix, at least to the diagonal."""
     weighted, pitch = aligned(scratch), MAX_HEIGHT + 8
     for top in range(0, length, MAX_HEIGHT):
         rows = min(MAX_HEIGHT, length - top)
