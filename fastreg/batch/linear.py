@@ -185,7 +185,7 @@ def ols(
     array([[ 0.,  2.],
            [ 5., -1.]])
     """
-    covariance = choose_covariance("ols", cov, cov_options)
+    covariance = choose_covariance("batch.ols", cov, cov_options)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
     problems, intercept = to_problems(inputs, by)
     fitter = LinearFitter(problems, intercept)

@@ -5,20 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Array, Columns, as_table
-
-
-def take_rows(values: Any, rows: Array | slice) -> Any:
-    """Return some rows of a vector or a frame, in its own library and with its pandas index."""
-    if isinstance(values, np.ndarray) or isinstance(rows, slice):
-        return values[rows]
-    if isinstance(values, list | tuple | range):
-        return [values[row] for row in rows.tolist()]
-    if hasattr(values, "iloc"):
-        return values.iloc[rows]
-    if hasattr(values, "to_native") or (wrapped := as_table("data", values)) is None:
-        return values[rows]
-    return wrapped[rows].to_native()
+from ..data.columns import Array, Columns
+from ..data.labels import take_rows
 
 
 def attach_formula(part: Columns, whole: Columns, rows: Array | slice) -> None:

@@ -11,6 +11,10 @@ from .columns import Array, Columns, as_table
 from .frames import is_structured, row_labels, unlabelled
 from .keys import key_list, to_key
 
+_ORDINALS = "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"
+#: The most vectors of labels in one role. So many clusterings make 1,023 sandwiches.
+MOST_WAYS = 1 + len(_ORDINALS)
+
 
 class Grouping(NamedTuple):
     """One way of grouping the rows. A missing label has the code -1."""
@@ -32,9 +36,22 @@ def to_roles(arguments: Mapping[str, Any], data: Any = None) -> Roles:
     return {role: to_groupings(value, data, role) for role, value in arguments.items()}
 
 
-def way_names(role: str) -> tuple[str, str]:
-    """Return what messages call the first and the second vector of a role."""
-    return role, f"the second of {role}"
+def way_names(role: str) -> tuple[str, ...]:
+    """Return what messages call each vector of a role."""
+    return role, *(f"the {ordinal} of {role}" for ordinal in _ORDINALS)
+
+
+def check_ways(role: str, count: int) -> None:
+    """Raise unless a role may have so many vectors."""
+    if not 1 <= count <= MOST_WAYS:
+        raise ValueError(f"{role} must give from 1 to {MOST_WAYS} labels per row, not {count}")
+
+
+def lists_ways(value: Any) -> bool:
+    """Return whether a value is a short list, whose items are not the labels of one row each."""
+    if not (isinstance(value, list | tuple) and 0 < len(value) <= MOST_WAYS):
+        return False
+    return len(value) <= 3 or type(value[0]) not in (list, tuple) or len(value[0]) > len(value)
 
 
 def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> list[Grouping]:
@@ -47,7 +64,7 @@ def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> lis
 
 
 def to_ways(clusters: Any, role: str) -> list[Any]:
-    """Return the one or two vectors of labels in an argument."""
+    """Return the vectors of labels in an argument."""
     import narwhals as nw
 
     check_length(role, clusters)
@@ -57,17 +74,16 @@ def to_ways(clusters: Any, role: str) -> list[Any]:
         return [clusters]
     if isinstance(clusters, str):
         raise ValueError(f"{role} must hold the labels themselves, as in data[{clusters!r}]")
-    if isinstance(clusters, list | tuple) and 0 < len(clusters) <= 3 and is_vector(clusters[0]):
+    if lists_ways(clusters) and is_vector(clusters[0]):
         ways = list(clusters)
     elif isinstance(table := as_table(role, clusters), nw.DataFrame):
         ways = [column.to_native() for column in table.iter_columns()]
     elif table is None:
         array = _to_array(clusters) if row_labels(clusters) is None else clusters
-        ways = list(array.T) if array.ndim == 2 and array.shape[1] <= 3 else [array]
+        ways = list(array.T) if array.ndim == 2 and array.shape[1] <= MOST_WAYS else [array]
     else:
         ways = [clusters]
-    if not 1 <= len(ways) <= 2:
-        raise ValueError(f"{role} must give one or two labels per row, not {len(ways)}")
+    check_ways(role, len(ways))
     return ways
 
 
@@ -95,7 +111,7 @@ def _look_up(clusters: Any, data: Any, role: str) -> Any:
     from .table import Table
 
     ways = [clusters] if isinstance(clusters, str) else clusters
-    if not isinstance(ways, list | tuple) or len(ways) > 3:
+    if not isinstance(ways, list | tuple) or len(ways) > MOST_WAYS:
         return clusters
     table = Table("data", data)
     if len(ways) == table.rows and not all(isinstance(way, str) and way in table for way in ways):
@@ -108,8 +124,27 @@ def _grouping(labels: Any, role: str) -> Grouping:
     native = labels.to_native() if hasattr(labels, "to_native") else labels
     if (codes := group_codes(native)) is not None:
         return Grouping(role, len(codes), row_labels(native), codes, labels)
-    codes, _, index = factorise(role, labels, "one or two labels", False)
+    codes, _, index = factorise(role, labels, f"from 1 to {MOST_WAYS} labels", False)
     return Grouping(role, len(codes), index, codes, labels)
+
+
+def take_rows(values: Any, rows: Array | slice) -> Any:
+    """Return some rows of a vector or a frame, in its own library and with its pandas index."""
+    if isinstance(values, np.ndarray) or isinstance(rows, slice):
+        return values[rows]
+    if isinstance(values, list | tuple | range):
+        return [values[row] for row in rows.tolist()]
+    if hasattr(values, "iloc"):
+        return values.iloc[rows]
+    if hasattr(values, "to_native") or (wrapped := as_table("data", values)) is None:
+        return values[rows]
+    return wrapped[rows].to_native()
+
+
+def labels_at(way: Grouping, rows: Array) -> Array:
+    """Return the labels of some rows that all have one, as plain values."""
+    codes, distinct, _ = factorise(way.argument, take_rows(way.labels, rows), "labels", False)
+    return distinct[codes]
 
 
 def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
@@ -118,7 +153,7 @@ def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
     They are in a categorical's declared order, and otherwise sorted.
     """
     codes, classes, index = factorise(argument, labels, "one label", True)
-    if declared := _declared_order(argument, labels):
+    if declared := declared_order(argument, labels):
         order = np.argsort([declared[label] for label in key_list(classes)])
         codes, classes = np.append(np.argsort(order), -1)[codes], classes[order]
     places = codes.astype(np.float32 if len(classes) < 1 << 24 else np.float64)
@@ -135,7 +170,7 @@ def to_classes(argument: str, labels: Any) -> tuple[Array, Columns]:
     return classes, columns
 
 
-def _declared_order(argument: str, labels: Any) -> dict[Any, int]:
+def declared_order(argument: str, labels: Any) -> dict[Any, int]:
     """Return the place of each level of a categorical, or nothing if it has no declared order."""
     import narwhals as nw
 
@@ -197,5 +232,5 @@ def intersection(first: Array, second: Array) -> Array:
     """Return codes for the pairs of two groupings' codes that occur."""
     import pandas as pd
 
-    pairs = first * (second.max() + 2) + second
+    pairs = first * np.int64(int(second.max()) + 2) + second
     return pd.factorize(pairs)[0] if (codes := group_codes(pairs)) is None else codes

@@ -52,12 +52,16 @@ class Estimates(NamedTuple):
         squares, df = self.wald(rows, values)
         if not self.covariance.kept.all():
             squares = np.where(self.inestimable(rows).any(axis=-1), np.nan, squares)
-        is_chi_squared = not isinstance(self.df_test, np.ndarray) and self.df_test == math.inf
-        statistic = squares if is_chi_squared else squares / df
-        p_value = f_tail(squares / df, df, self.df_test)
+        return self.to_test(squares, df, rows)
+
+    def to_test(self, squares: Array, df: int, rows: Array) -> WaldTest:
+        """Return the test whose χ² is that of `df` of the equations with these `rows`."""
+        f, df_test = self.covariance.to_f(squares, df, self.df_test, rows)
+        statistic = squares if not isinstance(df_test, np.ndarray) and df_test == math.inf else f
+        p_value = f_tail(f, df, df_test)
         if squares.ndim == 0:
-            return WaldTest(float(statistic), float(p_value), df, self.df_test)
-        return WaldTest(statistic, p_value, df, self.df_test)
+            return WaldTest(float(statistic), float(p_value), df, df_test)
+        return WaldTest(statistic, p_value, df, df_test)
 
     def wald(self, rows: Array, values: Any = 0.0, partial: bool = False) -> tuple[Array, int]:
         """Return Wald's χ² for the independent equations rows·coef = values, and their number.
@@ -133,10 +137,12 @@ class Estimates(NamedTuple):
         """
         unidentified = (rows != 0) & (~self.covariance.kept & ~np.isnan(self.coef))[..., None, :]
         has_error = np.isfinite(values).reshape(rows.shape[:-1]) & ~unidentified.any(axis=-1)
+        covariance = self.covariance.of_combinations(rows, has_error)
+        df_test = covariance.df_of_each(self.df_test)
         return DerivedEstimate(
             estimate=values if values.ndim else float(values),
-            df_test=self.df_test,
-            _covariance=self.covariance.of_combinations(rows, has_error),
+            df_test=df_test.reshape(values.shape)[()] if covariance.satterthwaite else df_test,
+            _covariance=covariance,
             _is_vector=values.ndim > self.coef.ndim - 1,
         )
 

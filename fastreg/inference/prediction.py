@@ -178,6 +178,9 @@ def predict_at(
         return [checked(solution.fitted(rows), rows)]
     assert isinstance(solution, Solution)  # Only a solution that has R offers intervals.
     multiple = t_quantile(level, df_for_tests(solution, sandwich))
+    if sandwich and sandwich.satterthwaite:
+        whitened = solution.per_row(rows, "whitened").vectors
+        multiple = t_quantile(level, sandwich.satterthwaite.of_each(whitened))
     mean, se = _mean_and_se(solution, sandwich, rows)
     sigma = None
     if interval == "prediction":

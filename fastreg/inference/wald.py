@@ -15,8 +15,8 @@ from ..support.types import Measure
 class WaldTest(NamedTuple):
     """A test of linear equations in the coefficients.
 
-    It is an F test on `df` and `df_resid` degrees of freedom, the latter being the fit's `df_test`.
-    Where that is infinite because the dispersion is known, it is a χ² test.
+    It is an F test on `df` and `df_resid` degrees of freedom, the latter being the fit's `df_test`
+    (under CR2, the test's own). Where that is infinite because the dispersion is known, it is a χ² test.
 
     >>> import fastreg as fr
     >>> result = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).test("x1 = 2")
@@ -49,12 +49,13 @@ def t_quantile(level: float, df: Any) -> Any:
 
 
 def t_tail(statistic: Array, df: Any) -> Array:
-    """Return two-sided p-values. `df` is a number, or an array without the last axis.
+    """Return two-sided p-values. `df` is a number, or an array with or without the last axis.
 
     An array is infinite throughout, for the normal distribution, or else nowhere.
     """
     if isinstance(df, np.ndarray) and not (df.size and df.item(0) == math.inf):
-        return t_tails(statistic, _positive(df))
+        by_value = statistic[..., None] if df.ndim == statistic.ndim else statistic
+        return t_tails(by_value, _positive(df)).reshape(statistic.shape)
     from scipy.special import ndtr, stdtr
 
     return 2 * (ndtr(-np.abs(statistic)) if np.ndim(df) else stdtr(df, -np.abs(statistic)))
@@ -72,7 +73,9 @@ def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
 def wald_limits(estimate: Array, se: Array, df: Any, level: float) -> Array:
     """Return `estimate` ± t·`se` along a new last axis. `df` is as for `t_tail`."""
     multiple = t_quantile(level, df)
-    half = (multiple[..., None] if isinstance(df, np.ndarray) else multiple) * se
+    half = (
+        multiple[..., None] if isinstance(df, np.ndarray) and df.ndim < se.ndim else multiple
+    ) * se
     limits = np.empty((*half.shape, 2))
     np.subtract(estimate, half, out=limits[..., 0])
     np.add(estimate, half, out=limits[..., 1])

@@ -52,14 +52,16 @@ class Fit(BaseFit, InferenceReports):
         """The residual degrees of freedom: `n_obs` − `rank`."""
         return self._solution.df_resid
 
-    @property
-    def df_test(self) -> float:
+    @lazy
+    def df_test(self) -> Any:
         """The degrees of freedom of the t and F distributions behind tests and intervals.
 
-        They are `df_resid`, or one less than the number of clusters (the lesser number, if there
-        are two sets). Where the dispersion is known they are infinite, which gives the normal.
+        They are `df_resid`, or one less than the number of clusters (the least, if there are
+        several sets) or of times. Where the dispersion is known they are infinite, which gives the
+        normal. Under "CR2" each coefficient has its own.
         """
-        return df_for_tests(self._solution, self._sandwich)
+        usual = df_for_tests(self._solution, self._sandwich)
+        return self._cov_factors.df_of_each(usual) if self._sandwich else usual
 
     @lazy
     def _null_space(self) -> NullSpace | None:
@@ -119,7 +121,9 @@ class Fit(BaseFit, InferenceReports):
             notes.append(f"Not estimable (a level has no rows): {names}")
         if sandwich:
             notes.append(f"Standard errors: {sandwich.description}")
-            if (sandwich.clusters or sandwich.df_test) and self.df_test < np.inf:
+            if sandwich.satterthwaite:
+                notes[-1] += ", with Satterthwaite's degrees of freedom"
+            elif (sandwich.clusters or sandwich.df_test) and self.df_test < np.inf:
                 notes[-1] += f", with tests on {text.freedom(int(self.df_test))}"
             if sandwich.unreplicated:
                 names = text.name_list(self._labels, sandwich.unreplicated.coefficients)

@@ -192,7 +192,7 @@ class InferenceReports(Inference, Reports):
     def _cells(self, pick: Pick) -> list[list[str]]:
         members = (pick(m).ravel() for m in (self.coef, self.se, self.statistic, self.p_values))
         return text.coefficient_cells(
-            self._labels, "z" if self.df_test == np.inf else "t", *members
+            self._labels, "z" if np.isinf(self.df_test).all() else "t", *members
         )
 
     def _notes(self) -> list[str]:

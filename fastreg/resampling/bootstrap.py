@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.columns import Array, check_aligned
-from ..data.labels import to_groupings
+from ..data.labels import to_classes, to_groupings
 from ..data.order import check_order
 from ..inference import observed
 from ..inference.covariance.estimator import Draws
@@ -56,11 +56,12 @@ def bootstrap(
     seed : int or numpy.random.Generator
         A seed gives the same resamples for any number of threads, and more resamples begin with the
         same ones. By default a fresh one is taken, and recorded in the result.
-    clusters : n labels, two sets of them, or names of columns after a formula
-        Draw whole clusters. The default is the fit's own, if it has `cov="cluster"`.
+    clusters : n labels, several sets of them, or names of columns after a formula
+        Draw whole clusters. The default is the fit's own, if its `cov` is clustered.
     block : int
         Draw runs of this many consecutive rows, wrapping around the end. The default is the fit's
-        lags + 1 if it has `cov="HAC"`. `block=1` draws single rows for any fit.
+        lags + 1 if it has `cov="HAC"`. After "driscoll_kraay" it is runs of so many times, with all
+        their rows. `block=1` draws single rows for any fit.
     progress : bool
         Whether to show a bar. By default one appears on a terminal after two seconds.
 
@@ -152,10 +153,11 @@ def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
         groupings = to_groupings(clusters, rows.x.table)
         check_aligned(rows.x, (rows.y, *groupings))
     elif block is None:
-        role, block = fit._draws or (
-            fit._estimator.bootstrap(fit.n_obs) if fit._estimator else Draws()
-        )
+        units = (fit._sandwich and fit._sandwich.clusters) or fit.n_obs
+        role, block = fit._draws or (fit._estimator.bootstrap(units) if fit._estimator else Draws())
         groupings = list(rows.roles[role]) if role else []
+        if role and block > 1:
+            return Scheme(used, [to_classes(role, groupings[0].labels)[1].vector()], block, seed)
     block = 1 if block is None else to_at_least("block", block, 1)
     if block > 1:
         check_order(rows.index, "a block bootstrap", either_way=True)
@@ -167,7 +169,7 @@ def _attempt(fit: BaseFit, scheme: Scheme, resample: int) -> tuple[Array | float
     assert fit._refit is not None
     counts = scheme.counts(resample)
     try:
-        if len(scheme.ways) > 1 and not counts.any():  # Two ways may draw no row in common.
+        if len(scheme.ways) > 1 and not counts.any():  # The ways may draw no row in common.
             raise RefitError(DEFICIENT)
         coef = fit._refit(fit, counts).reshape(fit.coef.shape)
     except RefitError as error:

@@ -22,14 +22,22 @@ class Way(NamedTuple):
 class Scheme:
     """The random draws behind each resample.
 
-    Blocks wrap around the end (Politis and Romano, 1992). With two ways of clustering, each is
+    Blocks wrap around the end (Politis and Romano, 1992). With several ways of clustering, each is
     drawn by itself and the counts multiply (Owen, 2007).
     """
 
     def __init__(self, used: Array, clusters: Sequence[Array], block: int, seed: int) -> None:
-        """Take a mask of the rows in the fit, and a code for every row in each of `clusters`."""
+        """Take a mask of the rows in the fit, and a code for every row in each of `clusters`.
+
+        With both clusters and a `block`, runs of clusters are drawn, in the order of their codes.
+        """
         self.used, self.rows, self.block = used, int(used.sum()), block
-        keys = np.random.SeedSequence(seed).generate_state(2, np.uint64).view(np.int64).tolist()
+        keys = (
+            np.random.SeedSequence(seed)
+            .generate_state(len(clusters) or 1, np.uint64)
+            .view(np.int64)
+            .tolist()
+        )
         self.ways = [] if clusters else [Way(self.rows, None, keys[0])]
         for codes, key in zip(clusters, keys, strict=False):
             if (unlabelled := used & (codes < 0)).any():
@@ -38,15 +46,15 @@ class Scheme:
             if len(labels) < 2:
                 raise ValueError("clusters must have at least two labels among the rows in the fit")
             self.ways.append(Way(len(labels), codes, key))
-        if block > 1 and block >= self.rows:
-            raise ValueError(
-                f"block must be less than the {self.rows} rows in the fit, not {block}"
-            )
+        if block > 1 and block >= (units := self.ways[0].units):
+            noun = "times" if clusters else "rows"
+            raise ValueError(f"block must be less than the {units} {noun} in the fit, not {block}")
 
     def __str__(self) -> str:
-        if self.ways[0].codes is not None:
-            return " by ".join(count(way.units, "cluster") for way in self.ways)
-        return count(self.rows, "row") + f" in blocks of {self.block:,}" * (self.block > 1)
+        unit = "row" if self.ways[0].codes is None else "time" if self.block > 1 else "cluster"
+        return " by ".join(
+            count(way.units, unit) for way in self.ways
+        ) + f" in blocks of {self.block:,}" * (self.block > 1)
 
     def draw(self, first: int, out: Array) -> Array:
         """Fill each row of `out` with a resample's counts for the rows in the fit."""

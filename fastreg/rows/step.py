@@ -63,6 +63,8 @@ class Step:
     placed: bool = False
     #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
     streamed: "Step | None" = None
+    #: The rows in each task of `map`, if the step keeps something for each task and so must know.
+    task_rows: int = 0
 
     @once
     def job(self) -> Pass:

@@ -2,19 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
+from fastreg_kernels.irls import group_sums as kernels
+from fastreg_kernels.linear.rows import WEIGHTED_RESIDUALS
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ..data.columns import Array
-from ..data.labels import Grouping, factorise, intersection
+from ..data.labels import Grouping, intersection, labels_at
 from ..rows.base import Rows
+from ..rows.step import Step
 from ..support.frozen import lazy
+from ..support.jobs import even_cuts, run_jobs
 from .scores import Scores, sparse_form, stack_factors
 from .solution import Solution
+
+#: The most tasks in a pass that sums by group, and the fewest values that one should read.
+_MOST_TASKS, _LEAST_VALUES = 128, 1 << 16
+#: A task should read this many values for each in its table, unless it is one of only two.
+_VALUES_PER_SUM = 8
 
 
 class GroupFactors(NamedTuple):
@@ -29,12 +39,16 @@ class GroupFactors(NamedTuple):
 class GroupSums:
     """The sum of the scores in each group that has rows in the fit."""
 
-    def __init__(self, sums: Array, labels: list[Array]) -> None:
-        #: Of shape (responses, groups, p).
-        self.sums = sums
-        #: Each group's label as the caller gave it: one array, or two for the cells of two crossed
-        #: groupings. The groups are in no particular order, and a categorical's is not kept.
+    def __init__(self, sums: Array, labels: list[Array], inverse: Array | None) -> None:
+        #: Of shape (responses, groups, p). They are yet to be whitened if there is an `inverse`.
+        self.sums, self._inverse = sums, inverse
+        #: Each group's label as the caller gave it, in an array for each of the crossed groupings.
+        #: The groups are in no particular order, and a categorical's is not kept.
         self.labels = labels
+
+    def whiten(self, combinations: Array) -> Array:
+        """Return linear combinations of the groups' `sums` as those of whitened scores."""
+        return combinations if self._inverse is None else combinations @ self._inverse
 
     def merge(self, other: "GroupSums") -> "GroupSums":
         """Return the sums over both sets of rows, in which groups of equal labels are one."""
@@ -50,50 +64,89 @@ class GroupSums:
         sums = np.concatenate([self.sums, other.sums[:, new]], axis=1)
         sums[:, codes[~new]] += other.sums[:, ~new]
         kept = np.concatenate([np.ones(own, bool), new])
-        return GroupSums(sums, [way[kept] for way in labels])
+        return GroupSums(sums, [way[kept] for way in labels], self._inverse)
 
     def factors(self) -> GroupFactors:
         """Return the number of groups, and factors of their sums."""
-        return GroupFactors(
-            self.sums.shape[1], [stack_factors(self.sums[i]) for i in range(len(self.sums))]
-        )
+        factors = [self.whiten(stack_factors(self.sums[i])) for i in range(len(self.sums))]
+        return GroupFactors(self.sums.shape[1], factors)
 
 
 class _ChunkSums(GroupSums):
     """One chunk's sums. Its labels are looked up on demand, since a lone chunk may need none."""
 
-    def __init__(self, sums: Array, ways: Sequence[Grouping], codes: Array, present: Array) -> None:
-        self.sums = sums if np.count_nonzero(present) == len(present) else sums[:, present]
-        self._ways, self._codes, self._present = ways, codes, present
+    def __init__(
+        self, sums: Array, examples: Array, ways: Sequence[Grouping], inverse: Array | None = None
+    ) -> None:
+        """`examples` has the number, from 1, of a row in each group, or 0 if it has none."""
+        if len(examples) and not examples.min():
+            present = np.flatnonzero(examples)
+            sums, examples = sums[:, present], examples[present]
+        self.sums, self._inverse, self._examples, self._ways = sums, inverse, examples, ways
 
     @lazy
     def labels(self) -> list[Array]:
-        examples = np.empty(len(self._present) + 1, np.intp)  # The last is for rows with no label.
-        examples[self._codes] = np.arange(len(self._codes))
-        rows = examples[:-1][self._present]
-        found = (factorise(way.argument, way.labels, "labels", False) for way in self._ways)
-        return [distinct[codes[rows]] for codes, distinct, _ in found]
+        return [labels_at(way, self._examples.astype(np.intp) - 1) for way in self._ways]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GroupSums, (self.sums, self.labels)  # Nothing with a value for each row travels.
+        # Nothing with a value for each row travels.
+        return GroupSums, (self.sums, self.labels, self._inverse)
 
 
 def _crossed(codes: Sequence[Array]) -> Array:
-    """Return the codes of one grouping, or those of the cells of two."""
-    return codes[0] if len(codes) == 1 else intersection(*codes)
+    """Return the codes of the cells in which some groupings cross."""
+    return reduce(intersection, codes)
 
 
 def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> list[GroupSums]:
-    """Return the sums for several groupings in one pass. Each is one way, or two crossed."""
-    codes = [_crossed([way.codes for way in ways]) for ways in groupings]
-    present = [np.zeros(max(own.max() + 1, 1), bool) for own in codes]
-    sums = [np.zeros((scores.k, len(marks), scores.p)) for marks in present]
+    """Return the sums for several groupings in one pass. Each is one way, or several crossed."""
+    codes = [np.ascontiguousarray(_crossed([way.codes for way in ways])) for ways in groupings]
+    counts = [int(own.max(initial=0)) + 1 for own in codes]
+    if scores.suits_one_pass:
+        solution, tables = scores.solution, _sum_in_tables(scores, codes, counts)
+        inverse = solution.inverse(shifted=True) * solution.factor.diagonal()[:, None]
+        parts = zip(tables, groupings, strict=True)
+        return [_ChunkSums(t[None, :, : scores.p], t[:, -1], ways, inverse) for t, ways in parts]
+    examples = [np.zeros(count, np.intp) for count in counts]
+    sums = [np.zeros((scores.k, count, scores.p)) for count in counts]
     for response, rows, block in scores.blocks():
-        for own, totals, marks in zip(codes, sums, present, strict=True):
+        for own, totals, numbers in zip(codes, sums, examples, strict=True):
             groups = np.maximum(own[rows], 0, dtype=np.int64)
             add_by_group(len(block), scores.p, block, groups, totals[response])
-            marks[groups] = True
-    return list(map(_ChunkSums, sums, groupings, codes, present))
+            if not response:
+                numbers[groups] = np.r_[rows] + 1
+    return list(map(_ChunkSums, sums, examples, groupings))
+
+
+def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> list[Array]:
+    """Return each grouping's table of sums, as `fastreg_kernels.irls.group_sums` describes it."""
+    rows, solution, width = scores.rows, scores.solution, kernels.table_width(scores.p)
+    starts, n = np.cumsum([0, *counts]).tolist(), rows.x.rows
+    size = starts[-1] * width
+    affordable = max(n * width // (_VALUES_PER_SUM * size), 1 + (n * width >= 2 * size))
+    tasks = 1 << max(min(affordable, n * width // _LEAST_VALUES, _MOST_TASKS), 1).bit_length() - 1
+    task_rows = round_up(n // tasks + 1, ROW_BLOCK)
+    plan = [task_rows, size, len(codes)]
+    for own, start in zip(codes, starts, strict=False):
+        plan += own.ctypes.data, own.itemsize, start * width
+    described, state, tables = (
+        np.array(plan, np.int64),
+        solution.state.copy(),
+        np.zeros(tasks * size),
+    )
+    state.view(np.int64)[rows.layout.gradient] = described.ctypes.data
+    like = solution.row_step(rows, WEIGHTED_RESIDUALS, 0.0)
+    run = kernels.ruled_step if like.rule else kernels.linear_step
+    cost = like.cost + width * (1 + len(codes) / 2)
+    rows.map(
+        Step(run, cost, option=like.option, rule=like.rule, task_rows=task_rows), state, 0, tables
+    )
+    if tasks > 1:
+        merge = partial(kernels.merge_tables, tasks, size, width)
+        cuts = even_cuts(starts[-1], 1 + 4 * _LEAST_VALUES // (tasks * width))
+        run_jobs(cuts, lambda: lambda first, end: merge(first, end, tables), None)
+    table = tables[:size].reshape(-1, width)
+    return [table[first:end] for first, end in zip(starts, starts[1:], strict=False)]
 
 
 def sparse_group_factors(
@@ -107,7 +160,7 @@ def sparse_group_factors(
     inverse = scores.sparse.inverse(scores.solution.state)
     for ways in groupings:
         codes = _crossed([way.codes for way in ways])
-        present = np.zeros(max(codes.max() + 1, 1), bool)
+        present = np.zeros(int(codes.max(initial=0)) + 1, bool)
         groups, present[codes[used]] = np.maximum(codes, 0, dtype=np.int64), True
         common = scores.sparse, scores.solution.state, inverse, groups, len(present)
         sums = (sums_by_group(*common, by_row) for by_row in multiples)

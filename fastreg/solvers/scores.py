@@ -49,7 +49,7 @@ _FEW_PRODUCTS = 1 << 15
 _ones = lru_cache(maxsize=16)(np.ones)
 
 #: Σ weight·FᵀF over its (weight, F): the covariance of R·coef, in scaled units. A negative weight
-#: marks the part that two-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
+#: marks a part that multi-way clustering subtracts (Cameron, Gelbach and Miller, 2011).
 Meat = Sequence[tuple[float, Array]]
 Blocks = Iterable[tuple[slice, RowValues]]
 
@@ -94,29 +94,41 @@ class Scores:
         #: The design's sparse form, if sums of scores may be taken from its entries.
         self.sparse = sparse_form(rows) if correction is None else None
 
-    def blocks(self, power: float = 0) -> Iterator[tuple[int, slice | Array, Array]]:
-        """Yield a response's number, the positions of some rows in the fit, and their scores.
+    def whitened_blocks(self, power: float = 0) -> Iterator[tuple[slice | Array, Array, Array]]:
+        """Yield the positions of some rows in the fit, their whitened form and their residuals.
 
-        Residuals are divided by that `power` of 1 − leverage. The scores, of shape (rows, p), may
-        be changed, and are overwritten by the next block.
+        The residuals, of shape (responses, rows), are weighted and divided by that `power` of
+        1 − leverage. The arrays may be changed, and are overwritten by the next block.
         """
-        wanted, ones = _NEEDED | (outputs.LEVERAGE if power else 0), _ones(self.p)
+        wanted = _NEEDED | (outputs.LEVERAGE if power else 0)
         if self._correction is None:
             blocks: Blocks = self.solution.row_blocks(self.rows, wanted | outputs.WHITENED)
         else:
             blocks = _precise_blocks(self.solution, wanted, self._correction, self.rows)
         for block, values in blocks:
-            residuals = self._residuals(block.start, values, power)
-            vectors, used = values.vectors, values.sqrt_weights > 0
-            positions = (
-                block if np.count_nonzero(used) == len(used) else block.start + np.flatnonzero(used)
-            )
-            if positions is not block:
-                vectors, residuals = vectors[used], np.compress(used, residuals, axis=1)
+            residuals, used = self._residuals(block.start, values, power), values.sqrt_weights > 0
+            if np.count_nonzero(used) == len(used):
+                yield block, values.vectors, residuals
+            else:
+                positions = block.start + np.flatnonzero(used)
+                yield positions, values.vectors[used], np.compress(used, residuals, axis=1)
+
+    def blocks(self, power: float = 0) -> Iterator[tuple[int, slice | Array, Array]]:
+        """Yield a response's number, the positions of some rows in the fit, and their scores.
+
+        The scores, of shape (rows, p), are the products of what `whitened_blocks` yields.
+        """
+        ones = _ones(self.p)
+        for positions, vectors, residuals in self.whitened_blocks(power):
             scores = vectors if len(residuals) == 1 else np.empty_like(vectors)
             for response in range(self.k):
                 scale_block(len(scores), self.p, vectors, residuals[response], ones, scores)
                 yield response, positions, scores
+
+    @property
+    def suits_one_pass(self) -> bool:
+        """Whether a compiled step can make the scores: those of one response, in plain floats."""
+        return self._correction is None and self.k == 1 and bool(self.solution.rss.item(0))
 
     def multiples(self, power: float = 0) -> tuple[Array, Array]:
         """Return each row's score as a multiple of its xR⁻¹, and which rows are in the fit."""
@@ -128,7 +140,7 @@ class Scores:
         """Return a factor of the scores' Gram matrix for each response."""
         if self.sparse:
             return [self._weighted_factor(by_row) for by_row in self.multiples(power)[0]]
-        if self._correction is None and (factor := self._factor_in_one_pass(power)) is not None:
+        if self.suits_one_pass and (factor := self._factor_in_one_pass(power)) is not None:
             return [factor]
         factors = [np.empty((0, self.p))] * self.k
         for response, _, block in self.blocks(power):
@@ -158,12 +170,12 @@ class Scores:
     def _factor_in_one_pass(self, power: float) -> Array | None:
         """Return R of the scores from a pass that stores none of them, or None if it cannot serve.
 
-        It cannot if there are refits to make, several responses, or threads that share one R.
+        It cannot if there are refits to make, or threads that share one R.
         """
         layout, solution = self.rows.layout, self.solution
         row_step = solution.row_step(self.rows, outputs.WEIGHTED_RESIDUALS | outputs.LEVERAGE, 0.0)
         step = _score_step(layout, row_step.option, row_step.rule)
-        if step is None or not solution.rss.item(0):
+        if step is None:
             return None
         state, total = solution.state.copy(), np.empty(step.size)
         state[layout.gradient] = power
@@ -186,7 +198,7 @@ class Scores:
 def _score_step(layout: Layout, option: int, rule: Compiled | None) -> Step | None:
     """Return the step that takes the QR factor of the scores, if this layout can have one."""
     update, run = qr_step(layout), reweighted.score_step if rule else score_step
-    if update.pipelined or layout.k > 1:
+    if update.pipelined:
         return None
     size = layout.counts + COUNTS + 2 * layout.stride
     return Step(run, 2.5 * update.cost, merge_factors, size, option=option, rule=rule)

@@ -55,7 +55,7 @@ CASES = [
     ({"clusters": WORDS}, ValueError, 'cov="cluster"'),
     ({"cov": "cluster", "clusters": WORDS[:4]}, ValueError, "clusters has 4 rows"),
     ({"cov": "cluster", "clusters": np.ones(10)}, ValueError, "clusters.*two groups"),
-    ({"cov": "cluster", "clusters": [WORDS] * 3}, ValueError, "clusters.*one or two"),
+    ({"cov": "cluster", "clusters": np.ones((10, 3, 2))}, ValueError, "clusters.*1 to 10"),
     ({"cov": "cluster", "clusters": "firm"}, ValueError, "clusters"),
     ({"cov": "cluster", "clusters": []}, ValueError, "clusters"),
     ({"cov": "cluster", "clusters": [{}] * 10}, TypeError, "clusters"),

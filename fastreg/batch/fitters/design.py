@@ -20,7 +20,7 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import TOLERANCE
 
 from ...data.columns import Array
-from ...data.labels import to_roles
+from ...data.labels import take_rows, to_roles
 from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.newey_west import count_lags
 from ...rows.base import Rows
@@ -34,7 +34,6 @@ from ..lanes import ROOM, bundle, new_lanes, stride_for
 from ..measures import Measures
 from ..problems import Problems
 from ..running import Fitter, OutputSpec, Worker, buffer_parts, digits, new_machine
-from ..subsets import take_rows
 
 #: With more coefficients, a fit's own work dwarfs that of calling it from Python.
 _MOST_COLUMNS = 128

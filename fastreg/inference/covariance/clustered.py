@@ -1,21 +1,23 @@
 """Covariances for errors that are correlated within clusters (Liang and Zeger, 1986).
 
 Two ways of clustering give V₁ + V₂ − V₁₂, where the last is clustered by the cells in which the
-ways cross (Cameron, Gelbach and Miller, 2011). As in R's `sandwich::vcovCL`, each has its own
-factor G / (G − 1).
+ways cross, and more ways go on by inclusion and exclusion (Cameron, Gelbach and Miller, 2011). As
+in R's `sandwich::vcovCL`, each term has its own factor G / (G − 1).
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
+from typing import TypeVar
 
-from ...data.labels import Grouping
-from ...rows.base import Rows
 from ...solvers.score_sums import GroupFactors, GroupSums, sparse_group_factors, sum_by_group
 from ...solvers.scores import Meat, Scores
-from ...solvers.solution import Solution
-from ...support.alerts import RankWarning, warn
 from .estimator import Counts, CovEstimator
-from .factored import Sandwich, factored_covariance
+from .factored import Sandwich
+
+Way = TypeVar("Way")
+#: The most groupings in one pass. Each that crosses several ways needs a code for every row.
+_AT_ONCE = 7
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class Clustered(CovEstimator[list[GroupSums]]):
     name, roles, grouped_by = "cluster", ("clusters",), "clusters"
 
     def accumulate(self, scores: Scores) -> list[GroupSums]:
-        return sum_by_group(scores, _groupings(scores))
+        groupings = _subsets(scores.rows.roles["clusters"])
+        passes = (groupings[i : i + _AT_ONCE] for i in range(0, len(groupings), _AT_ONCE))
+        return [sums for some in passes for sums in sum_by_group(scores, some)]
 
     def merge(self, earlier: list[GroupSums], later: list[GroupSums]) -> list[GroupSums]:
         return list(map(GroupSums.merge, earlier, later))
@@ -34,36 +38,26 @@ class Clustered(CovEstimator[list[GroupSums]]):
         return _sandwich([sums.factors() for sums in total], counts)
 
     def from_sparse(self, scores: Scores, counts: Counts) -> Sandwich | None:
-        return _sandwich(sparse_group_factors(scores, _groupings(scores)), counts)
-
-    def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
-        found = super().estimate(rows, solution, least_squares)
-        is_two_way, is_flat = len(found.meats[0]) > 1, len(found.meats) == 1
-        if is_two_way and factored_covariance(solution, found, is_flat).has_negative_variance():
-            warn(
-                "two-way clustering gave a negative variance, as it can with few groups, so some "
-                "standard errors are NaN",
-                RankWarning,
-            )
-        return found
+        groupings = _subsets(scores.rows.roles["clusters"])
+        return _sandwich(sparse_group_factors(scores, groupings), counts)
 
 
-def _groupings(scores: Scores) -> list[Sequence[Grouping]]:
-    """Return each way of clustering alone and then, if there are two, both crossed."""
-    ways = scores.rows.roles["clusters"]
-    return [ways] if len(ways) == 1 else [ways[:1], ways[1:], ways]
+def _subsets(ways: Sequence[Way]) -> list[Sequence[Way]]:
+    """Return each way of clustering alone, then each pair, and so on."""
+    return [some for size in range(len(ways)) for some in combinations(ways, size + 1)]
 
 
 def _sandwich(found: list[GroupFactors], counts: Counts) -> Sandwich:
-    """Return the sandwich from the factors for each of `_groupings`."""
-    groups = [way.groups for way in found]
+    """Return the sandwich from the factors for each of the `_subsets`."""
+    groups, ways = [way.groups for way in found], len(found).bit_length()
     if min(groups) < 2:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
     weights = [
-        sign * counts.model_factor * g / (g - 1)
-        for sign, g in zip((1, 1, -1), groups, strict=False)
+        (1 if len(some) % 2 else -1) * counts.model_factor * g / (g - 1)
+        for some, g in zip(_subsets(range(ways)), groups, strict=True)
     ]
     by_response = zip(*[way.factors for way in found], strict=True)
     meats: list[Meat] = [list(zip(weights, factors, strict=True)) for factors in by_response]
-    description = f"clustered in {' and '.join(map(str, groups[:2]))} groups"
+    sizes = ", ".join(map(str, groups[: ways - 1])) + " and " * (ways > 1) + str(groups[ways - 1])
+    description = f"clustered in {sizes} groups"
     return Sandwich(meats, description, clusters=min(groups), df_test=min(groups) - 1)

@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ...data.columns import Array
+from ...data.labels import Grouping
 from ...data.order import check_order
 from ...rows.base import Rows
 from ...solvers.deletion import Refits, reduce_with_refits
 from ...solvers.scores import Meat, Scores, has_lost_digits, sparse_form, whitening_correction
 from ...solvers.solution import Solution
+from ...support.alerts import RankWarning, warn
 from . import unreplicated
-from .factored import Sandwich
+from .factored import Sandwich, factored_covariance
 
 #: What an estimator makes of the scores of some rows.
 Total = TypeVar("Total")
@@ -39,7 +41,7 @@ class Draws(NamedTuple):
 
     #: The role whose groups are drawn whole, if any.
     role: str | None = None
-    #: The number of consecutive rows that are drawn together.
+    #: The number of consecutive rows, or of groups in their labels' order, that are drawn together.
     block: int = 1
 
 
@@ -61,6 +63,8 @@ class CovEstimator(ABC, Generic[Total]):
     grouped_by: ClassVar[str | None] = None
     #: Whether it divides by 1 − leverage, so that R must come from a model's final weights.
     uses_leverage: ClassVar[bool] = False
+    #: The calls that take it, if not all do.
+    models: ClassVar[tuple[str, ...] | None] = None
 
     @abstractmethod
     def accumulate(self, scores: Scores) -> Total:
@@ -78,8 +82,8 @@ class CovEstimator(ABC, Generic[Total]):
         """Return the result for a sparse design in memory, if there is a quicker way to it."""
         return None
 
-    def bootstrap(self, n_obs: int) -> Draws:
-        """Return how a bootstrap of a fit with this covariance draws rows by default."""
+    def bootstrap(self, units: int) -> Draws:
+        """Return how a bootstrap draws by default, from so many groups or else rows."""
         return Draws(self.grouped_by)
 
     def needs_order(self) -> bool:
@@ -100,15 +104,36 @@ class CovEstimator(ABC, Generic[Total]):
             return None
         return check_order(index, f'cov="{self.name}"', groups, either_way=True)
 
+    def only_way(self, rows: Rows) -> Grouping:
+        """Return the grouping by which scores are summed, or raise if there are several."""
+        way, *others = rows.roles[self.roles[0]]
+        if others:
+            raise ValueError(
+                f'{self.roles[0]} must give one label per row for cov="{self.name}", not '
+                f"{1 + len(others)}"
+            )
+        return way
+
     def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
         """Return the covariance of a fit to these rows, which may be by `least_squares`."""
-        n_obs, df_resid = solution.n_obs, solution.df_resid or math.nan
-        counts = Counts(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
+        return checked(self.sandwich(rows, solution, solution.df_resid, least_squares), solution)
+
+    def sandwich(
+        self, rows: Rows, solution: Solution, df_resid: int, least_squares: bool = True
+    ) -> Sandwich:
+        """Return `estimate` with no warning, for a model that leaves these degrees of freedom."""
+        counts = self.counts(rows, solution.n_obs, df_resid or math.nan, least_squares)
         found = self._from_scores(rows, solution, counts, None)
         if has_lost_digits(rows, solution, found.meats):
             found = self._from_scores(rows, solution, counts, whitening_correction(rows, solution))
+        if found.unreplicated:
+            return found
         resting = unreplicated.find(rows, solution, found.meats[0], self.grouped_by, least_squares)
         return found._replace(unreplicated=resting) if resting else found
+
+    def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
+        """Return the counts for this estimator's small-sample factors."""
+        return Counts(n_obs, df_resid, (n_obs - 1 if least_squares else df_resid) / df_resid)
 
     def _from_scores(
         self, rows: Rows, solution: Solution, counts: Counts, correction: Array | None
@@ -131,3 +156,15 @@ class CovEstimator(ABC, Generic[Total]):
         refits: Refits | None = None,
     ) -> Total:
         return self.accumulate(Scores(chunk, solution, refits, correction))
+
+
+def checked(sandwich: Sandwich, solution: Solution) -> Sandwich:
+    """Return a fit's sandwich, after a warning if it gives a coefficient a negative variance."""
+    is_multi_way, is_flat = len(sandwich.meats[0]) > 1, len(sandwich.meats) == 1
+    if is_multi_way and factored_covariance(solution, sandwich, is_flat).has_negative_variance():
+        warn(
+            "clustering in several ways gave a negative variance, as it can with few groups, so "
+            "some standard errors are NaN",
+            RankWarning,
+        )
+    return sandwich

@@ -12,6 +12,7 @@ from ...data.columns import Array
 from ...solvers.scores import Meat
 from ...solvers.solution import Solution
 from ...support.frozen import quiet
+from .satterthwaite import Satterthwaite
 from .unreplicated import ORTHOGONAL, Unreplicated
 
 #: A covariance of q equations is singular if it has a variance under q times this share of another.
@@ -33,6 +34,8 @@ class Sandwich(NamedTuple):
     unreplicated: Unreplicated | None = None
     #: The estimator's own degrees of freedom for tests, if they are not the fit's.
     df_test: int | None = None
+    #: What gives each test degrees of freedom of its own, of which `df_test` is then the most.
+    satterthwaite: Satterthwaite | None = None
 
 
 class FactoredCovariance(NamedTuple):
@@ -61,6 +64,8 @@ class FactoredCovariance(NamedTuple):
     max_equations: Any = math.inf
     #: Whether T has a sandwich multiplied in, so that it may be singular.
     is_root_robust: bool = False
+    #: What gives each test its own degrees of freedom, if they differ.
+    satterthwaite: Satterthwaite | None = None
 
     @classmethod
     def from_root(cls, root: Array, kept: Array | None = None) -> "FactoredCovariance":
@@ -95,6 +100,31 @@ class FactoredCovariance(NamedTuple):
             cosines = np.vecdot(whitened, found.direction[..., None, :])
             kept = kept & ~(involved & (np.abs(cosines) > ORTHOGONAL))
         return self._replace(root=whitened, kept=kept, column_scales=sizes, unreplicated=None)
+
+    def df_of_each(self, usual: Any) -> Any:
+        """Return the `usual` degrees of freedom, or Satterthwaite's in the shape of `se`."""
+        if not self.satterthwaite:
+            return usual
+        return np.where(np.isnan(self.se()), np.nan, self.satterthwaite.of_each(self.root))
+
+    def to_f(self, squares: Array, count: int, usual: Any, rows: Array) -> tuple[Array, Any]:
+        """Return F and its denominator's degrees of freedom, from the χ² of `count` equations.
+
+        With Satterthwaite's degrees of freedom, it is the approximate Hotelling test of the
+        independent `rows` (Pustejovsky and Tipton, 2018).
+        """
+        if not self.satterthwaite:
+            return squares / (count or math.nan), usual
+        if np.isnan(squares).all():
+            return squares, math.nan
+        whitened = rows * self.column_scales @ self.root
+        if count < len(rows):  # The others rest on one cluster.
+            assert self.unreplicated
+            basis = np.linalg.qr(whitened.T)[0]
+            whitened = (basis @ _orthogonal_to(self.unreplicated.basis @ basis)).T
+        wishart = self.satterthwaite.of_all(whitened)
+        df = wishart - count + 1 if wishart > count - 1 else math.nan
+        return squares * df / (wishart * count), df
 
     @quiet()
     def has_negative_variance(self) -> bool:
@@ -199,9 +229,8 @@ def factored_covariance(
         return FactoredCovariance(root, kept, columns, scales, variance)
     meat = sandwich.meats[0] if flat else _stacked(sandwich.meats)
     most = sandwich.clusters - 1 if sandwich.clusters else math.inf
-    return FactoredCovariance(
-        root, kept, columns, scales, variance, meat, sandwich.unreplicated, most
-    )
+    own = sandwich.unreplicated, most, False, sandwich.satterthwaite
+    return FactoredCovariance(root, kept, columns, scales, variance, meat, *own)
 
 
 def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:
@@ -209,6 +238,13 @@ def df_for_tests(solution: Solution, sandwich: Sandwich | None) -> float:
     if sandwich and sandwich.df_test is not None and not solution.known_variance:
         return sandwich.df_test
     return solution.df_test
+
+
+def projected(sandwich: Sandwich, narrow: Solution, scores: Array) -> Sandwich:
+    """Return the sandwich of a `narrow` fit, whose whitened scores are a wider one's @ `scores`."""
+    meats = [[(weight, factor @ scores) for weight, factor in meat] for meat in sandwich.meats]
+    resting = sandwich.unreplicated and sandwich.unreplicated.within(narrow, scores)
+    return sandwich._replace(meats=meats, unreplicated=resting)
 
 
 def _stacked(meats: Sequence[Meat]) -> Meat:

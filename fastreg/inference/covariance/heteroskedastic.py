@@ -50,7 +50,7 @@ class HC2(HC0):
     name, leverage_power, uses_leverage = "HC2", 0.5, True
 
 
-class HC3(HC0):
+class HC3(HC2):
     """HC0 with each residual over 1 − leverage, which is close to the jackknife."""
 
-    name, leverage_power, uses_leverage = "HC3", 1.0, True
+    name, leverage_power = "HC3", 1.0

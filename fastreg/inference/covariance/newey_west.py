@@ -7,7 +7,7 @@ from ...data.columns import Array
 from ...solvers.score_sums import RunSums, sparse_bartlett_factors, sum_runs
 from ...solvers.scores import Scores
 from ...support.checks import to_whole
-from .estimator import Counts, CovEstimator, Draws
+from .estimator import Counts, CovEstimator, Draws, Total
 from .factored import Sandwich
 
 
@@ -37,10 +37,9 @@ def _join_dates(earlier: list[Any], later: list[Any]) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class NeweyWest(CovEstimator[_Stretch]):
-    """The estimator whose meat adds the scores' lagged products, with Bartlett's weights."""
+class Lagged(CovEstimator[Total]):
+    """An estimator that allows for correlation up to some lag."""
 
-    name = "HAC"
     lags: int | None = None
 
     def __post_init__(self) -> None:
@@ -48,6 +47,12 @@ class NeweyWest(CovEstimator[_Stretch]):
             if (lags := to_whole("lags", self.lags)) < 0:
                 raise ValueError(f"lags must not be negative, but is {lags}")
             object.__setattr__(self, "lags", lags)
+
+
+class NeweyWest(Lagged[_Stretch]):
+    """The estimator whose meat adds the scores' lagged products, with Bartlett's weights."""
+
+    name = "HAC"
 
     def accumulate(self, scores: Scores) -> _Stretch:
         dates = self._checked_dates(scores)
@@ -67,8 +72,8 @@ class NeweyWest(CovEstimator[_Stretch]):
         self._checked_dates(scores)
         return self._sandwich(factors, counts)
 
-    def bootstrap(self, n_obs: int) -> Draws:
-        return Draws(block=count_lags(self.lags, n_obs) + 1)
+    def bootstrap(self, units: int) -> Draws:
+        return Draws(block=count_lags(self.lags, units) + 1)
 
     def needs_order(self) -> bool:
         return self.lags != 0

@@ -10,23 +10,29 @@ from functools import cache
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypedDict
 
 from ...support.types import KeysLike
+from .adjusted import CR2, CR3
 from .clustered import Clustered
+from .driscoll_kraay import DriscollKraay
 from .estimator import CovEstimator
 from .heteroskedastic import HC0, HC1, HC2, HC3
 from .newey_west import NeweyWest
 
-CovName: TypeAlias = Literal["classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
+CovName: TypeAlias = Literal[
+    "classic", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "CR3", "HAC", "driscoll_kraay"
+]
 ESTIMATORS: dict[str, type[CovEstimator[Any]]] = {
-    kind.name: kind for kind in (HC0, HC1, HC2, HC3, Clustered, NeweyWest)
+    kind.name: kind for kind in (HC0, HC1, HC2, HC3, Clustered, CR2, CR3, NeweyWest, DriscollKraay)
 }
 
 
 class CovOptions(TypedDict, total=False):
     """The keywords that models take beside `cov`. None is the same as leaving one out."""
 
-    #: For `cov="cluster"`: a label for each row, or two sets of them.
+    #: For "cluster", "CR2" and "CR3": a label for each row or, for the first, several sets of them.
     clusters: KeysLike | None
-    #: For `cov="HAC"`: the longest lag at which errors may be correlated.
+    #: For "driscoll_kraay": each row's time. The distinct times, in order, are consecutive.
+    time: KeysLike | None
+    #: For "HAC" and "driscoll_kraay": the longest lag at which errors may be correlated.
     lags: SupportsIndex | None
 
 
@@ -50,6 +56,8 @@ def choose_covariance(
         names = ", ".join(map(repr, ["classic", *ESTIMATORS]))
         raise ValueError(f"cov must be one of {names}, not {cov!r}")
     kind = ESTIMATORS.get(cov)
+    if kind and kind.models and model not in kind.models:
+        raise ValueError(f'cov="{cov}" is for {" and ".join(kind.models)}, and not for {model}')
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
     for role in kind.roles if kind else ():
         if role not in given:
@@ -68,5 +76,5 @@ def _misplaced(keyword: str, cov: str) -> ValueError:
     users = [kind for kind in ESTIMATORS.values() if keyword in _keywords(kind)]
     names = " or ".join(f'cov="{kind.name}"' for kind in users)
     if any(keyword in kind.roles for kind in users):
-        return ValueError(f"{keyword} and {names} must be given together")
+        return ValueError(f'{keyword} and cov="{users[0].name}" must be given together')
     return ValueError(f"{keyword} applies to {names}, but cov is {cov!r}")

@@ -81,17 +81,26 @@ class Unreplicated:
         bases = [np.linalg.qr(self._whiten(span))[0] for span in self._spans]
         return (bases[0] if len(bases) == 1 else orth(np.hstack(bases), _NEGLIGIBLE)).T
 
+    def within(self, narrow: Solution, columns: Array) -> "Unreplicated | None":
+        """Return the part of this space that lies in a fit to these combinations of the columns."""
+        columns = columns[:, narrow.kept]
+        axes, triangle = np.linalg.qr(columns)
+        _, cosines, vectors = np.linalg.svd(self.basis @ axes, full_matrices=False)
+        whitened = np.zeros((np.count_nonzero(cosines > 1 - _NEGLIGIBLE**2), narrow.n_columns))
+        whitened[:, narrow.kept] = np.linalg.solve(triangle, vectors[: len(whitened)].T).T
+        return from_whitened(narrow, whitened)
+
 
 def find(
     rows: Rows, solution: Solution, meat: Meat, role: str | None, is_linear: bool
 ) -> Unreplicated | None:
     """Return what rests on one group of a role or, without one, on one row. It is usually None.
 
-    `meat` is the first response's, with a positive part for each way of grouping the rows. The fit
-    `is_linear` if it is by least squares.
+    `meat` is the first response's, and begins with a part for each way of grouping the rows. The
+    fit `is_linear` if it is by least squares.
     """
     spans, penalised = [], ridge_penalty(solution) > 0  # Then the scores do not sum to zero.
-    for way, (weight, factor) in enumerate(meat):
+    for way, (weight, factor) in enumerate(meat[: len(rows.roles[role]) if role else 1]):
         if weight > 0 and (penalised or not exceeds_share_of_classic(factor, solution, _SUSPECT)):
             if role:
                 span = _within_one_group(rows, solution, factor, role, way)
@@ -100,6 +109,19 @@ def find(
             if span[:, solution.kept].any():
                 spans.append(span)
     return Unreplicated(solution, spans) if spans else None
+
+
+def from_whitened(solution: Solution, whitened: Array) -> Unreplicated | None:
+    """Return the space of some rows R·b, which are at most 1 long and may be only rounding."""
+    if not whitened.size:
+        return None
+    _, sizes, axes = np.linalg.svd(whitened, full_matrices=False)
+    inverse, axes = solution.inverse(), axes[sizes > _NEGLIGIBLE]
+    return (
+        Unreplicated(solution, [_cleaned(axes @ inverse.T, inverse, solution)])
+        if len(axes)
+        else None
+    )
 
 
 def _within_one_row(rows: Rows, solution: Solution, is_linear: bool) -> Array:

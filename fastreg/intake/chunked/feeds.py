@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...data.labels import Roles, to_roles, to_ways, way_names
+from ...data.labels import Roles, check_ways, lists_ways, to_roles, to_ways, way_names
 from ...data.lazy import lazy_library, unwrapped
 from ...rows.base import Rows
 from ...rows.chunked.parts import sliceable, without_index
@@ -44,12 +44,11 @@ def role_arguments(roles: Mapping[str, Any]) -> Parts:
     """Return an argument to read for each way of each role: a vector, a frame or a name."""
     arguments: Parts = {}
     for role, value in roles.items():
-        few = isinstance(value, list | tuple) and 0 < len(value) <= 3
+        few = lists_ways(value)
         ways = (
             value if few and (hasattr(value[0], "__len__") or lazy_library(value[0])) else [value]
         )
-        if len(ways) > 2:
-            raise ValueError(f"{role} must give one or two labels per row, not {len(ways)}")
+        check_ways(role, len(ways))
         arguments.update(zip(way_names(role), ways, strict=False))
     return arguments
 

@@ -1,13 +1,13 @@
 """The result of `ols`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ...data.columns import Array
 from ...inference.influence.measures import Influence
 from ...inference.likelihood import gaussian_loglik
-from ...inference.wald import f_tail
+from ...inference.wald import WaldTest, f_tail
 from ...reports import summary as text
 from ...support.frozen import lazy, quiet
 from ...support.types import Measure
@@ -68,28 +68,32 @@ class LinearFit(Collinearity, LikelihoodFit):
         It then leaves out what rests on one cluster or row, and has fewer degrees of freedom.
         """
         if self._sandwich:
-            squares, df = self._wald_that_slopes_are_zero
-            return float(squares) / (df or math.nan) if self._flat else squares / (df or math.nan)
+            return self._slopes_test.statistic
         solution = self._solution
         with quiet():
             return self._each(solution.explained / (self._df_model or math.nan) / solution.variance)
 
     @lazy
-    def _wald_that_slopes_are_zero(self) -> tuple[Array, int]:
+    def _slopes_test(self) -> WaldTest:
         effects, covariance = self._solution.effects(self._flat), self._cov_factors
         slopes = covariance.kept.nonzero()[0][self._solution.has_intercept :]
-        return covariance.wald_of_effects(effects, slopes)
+        squares, df = covariance.wald_of_effects(effects, slopes)
+        return self._estimates.to_test(squares, df, np.eye(len(self.names))[slopes])
 
     @property
     def _df_wald(self) -> int:
         """The degrees of freedom of the numerator of `f_statistic`."""
         is_reduced = self._sandwich and self._sandwich.unreplicated
-        return self._wald_that_slopes_are_zero[1] if is_reduced else self._df_model
+        return self._slopes_test.df if is_reduced else self._df_model
+
+    @property
+    def _df_denominator(self) -> Any:
+        return self._slopes_test.df_resid if self._sandwich else self.df_test
 
     @lazy
     def f_p_value(self) -> Measure:
         """The p-value of `f_statistic`."""
-        tail = f_tail(self.f_statistic, self._df_wald, self.df_test)
+        tail = f_tail(self.f_statistic, self._df_wald, self._df_denominator)
         return float(tail) if self._flat else tail
 
     @lazy
@@ -129,6 +133,6 @@ class LinearFit(Collinearity, LikelihoodFit):
             f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"
             + ("" if self._solution.has_intercept else " (about zero, with no intercept)"),
             f"{'Wald ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
-            f"on {self._df_wald} and {text.freedom(int(self.df_test))}, "
+            f"on {self._df_wald} and {text.freedom(round(self._df_denominator, 1))}, "
             f"p-value: {text.p_value(pick(self.f_p_value))}",
         ]

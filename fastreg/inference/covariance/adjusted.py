@@ -1,0 +1,58 @@
+"""Clustered covariances that allow for each cluster's leverage, for when clusters are few or unequal.
+
+Each cluster's residuals are multiplied by a power of the pseudo-inverse of its block of I − H. The
+root gives CR2 (Bell and McCaffrey, 2002; Pustejovsky and Tipton, 2018), which is unbiased if the
+errors are independent and of equal variance. The first power gives the change in the coefficients
+when the cluster is left out, and so the jackknife CR3 (MacKinnon, Nielsen and Webb, 2023).
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ...solvers.cluster_blocks import ClusterBlocks
+from ...solvers.scores import Scores, stack_factors
+from .estimator import Counts, CovEstimator
+from .factored import Sandwich
+from .satterthwaite import Satterthwaite
+from .unreplicated import from_whitened
+
+
+@dataclass(frozen=True)
+class CR2(CovEstimator[ClusterBlocks]):
+    """The bias-reduced estimator, with Satterthwaite's degrees of freedom."""
+
+    name, roles, grouped_by, models = "CR2", ("clusters",), "clusters", ("ols",)
+    #: The power of a cluster's block of I − H that divides its residuals.
+    leverage_power: ClassVar[float] = 0.5
+
+    def accumulate(self, scores: Scores) -> ClusterBlocks:
+        return ClusterBlocks.of(scores, self.only_way(scores.rows))
+
+    def merge(self, earlier: ClusterBlocks, later: ClusterBlocks) -> ClusterBlocks:
+        return earlier.merge(later)
+
+    def finish(self, total: ClusterBlocks, counts: Counts) -> Sandwich:
+        spectra, p = total.spectra(), total.solution.n_columns
+        if (groups := sum(len(own.rows) for own in spectra)) < 2:
+            raise ValueError("clusters must divide the rows in the fit into at least two groups")
+        sums = np.concatenate([own.adjusted_sums(p, self.leverage_power) for own in spectra])
+        factors = [stack_factors(own) for own in sums.swapaxes(0, 1)]
+        is_jackknife = self.leverage_power == 1
+        return Sandwich(
+            counts.meats((groups - 1) / groups if is_jackknife else 1.0, factors),
+            f"clustered in {groups} groups ({self.name})",
+            clusters=groups,
+            unreplicated=from_whitened(
+                total.solution, np.vstack([s.fitted[:, :p] for s in spectra])
+            ),
+            df_test=groups - 1,
+            satterthwaite=None if is_jackknife else Satterthwaite(spectra),
+        )
+
+
+class CR3(CR2):
+    """The jackknife that leaves out one cluster at a time, about the whole fit's coefficients."""
+
+    name, leverage_power, models = "CR3", 1.0, ("ols", "batch.ols")

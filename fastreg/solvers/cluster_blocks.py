@@ -1,0 +1,137 @@
+"""Each cluster's block of the hat matrix, without a matrix of the cluster's size.
+
+The block is Z Zᵀ for the cluster's whitened rows Z. Rotating those rows, with their residuals,
+changes no covariance. So QR cuts a cluster down to as many rows as Z has columns, also across
+chunks, and the eigenvectors of what is left make the block diagonal.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ..data.columns import Array
+from ..data.groups import to_groups
+from ..data.labels import Grouping, factorise, labels_at
+from ..support.jobs import run_jobs
+from .deletion import leverage_rounding
+from .qr import triangular_factor
+from .scores import Scores
+from .solution import Solution
+
+T = TypeVar("T")
+#: The floats in the clusters of one job, and the most that are left waiting to be cut down.
+_JOB, _WAITING = 1 << 16, 1 << 22
+#: An eigenvalue of I − H that is under this is zero, however well conditioned the design.
+_ROUNDING = 1e-12
+
+
+class Spectra(NamedTuple):
+    """Some clusters of m rows each, rotated so that their blocks of the hat matrix are diagonal."""
+
+    #: (clusters, m, r): orthogonal whitened rows, with zeros for those that are `fitted` exactly.
+    rows: Array
+    #: (clusters, m, responses): the weighted residuals of those rows.
+    residuals: Array
+    #: (clusters, m): 1 less each row's leverage.
+    remaining: Array
+    #: (any, r): the rows of leverage 1. What they determine rests on one cluster.
+    fitted: Array
+
+    def adjusted_sums(self, p: int, power: float) -> Array:
+        """Return the clusters' sums of p scores, each over that power of 1 − leverage."""
+        return (self.residuals / self.remaining[..., None] ** power).mT @ self.rows[..., :p]
+
+
+class ClusterBlocks(NamedTuple):
+    """The whitened rows and the residuals of some clusters, in a form that chunks can merge."""
+
+    solution: Solution
+    #: Each row's whitened columns, which begin with the solution's own, and then its residuals.
+    values: Array
+    #: The place of each row's cluster in `labels`.
+    codes: Array
+    labels: Array
+    #: How far from 1 a leverage of exactly 1 may come out.
+    rounding: float
+
+    @classmethod
+    def of(cls, scores: Scores, way: Grouping) -> "ClusterBlocks":
+        """Return the blocks of one chunk's rows."""
+        solution, examples = scores.solution, np.full(int(way.codes.max(initial=0)) + 1, -1)
+        waiting, room = [(np.empty((0, scores.p + scores.k)), examples[:0])], _WAITING
+        for positions, whitened, residuals in scores.whitened_blocks():
+            codes = way.codes[positions]
+            examples[codes] = np.r_[positions]
+            waiting.append((np.hstack([whitened, residuals.T]), codes))
+            if sum(values.size for values, _ in waiting) > room:
+                waiting = [_cut_down(waiting, scores.k)]
+                room = max(room, 4 * waiting[0][0].size)
+        values, codes = _cut_down(waiting, scores.k)
+        places, labels = np.cumsum(examples >= 0) - 1, labels_at(way, examples[examples >= 0])
+        rounding = max(leverage_rounding(scores.rows, solution), _ROUNDING)
+        return cls(solution, values, places[codes], labels, rounding)
+
+    def merge(self, other: "ClusterBlocks") -> "ClusterBlocks":
+        """Return the blocks of both sets of rows, in which clusters of equal labels are one."""
+        if not (len(self.codes) and len(other.codes)):
+            return self if len(self.codes) else other
+        both = np.concatenate([self.labels, other.labels])
+        places, labels, _ = factorise("clusters", both, "one label", False)
+        parts = (self.values, self.codes), (other.values, places[len(self.labels) + other.codes])
+        values, codes = _cut_down(list(parts), self.solution.n_responses)
+        return self._replace(values=values, codes=codes, labels=labels)
+
+    def spectra(self) -> list[Spectra]:
+        """Return every cluster's block in diagonal form."""
+        return _by_size(self.values, self.codes, self._diagonalise)
+
+    def _diagonalise(self, positions: Array) -> Spectra:
+        stack, k = self.values[positions], self.solution.n_responses
+        leverages, axes = np.linalg.eigh(stack[..., :-k] @ stack[..., :-k].mT)
+        stack, remaining = axes.mT @ stack, 1 - leverages
+        exact = remaining < self.rounding
+        fitted = stack[exact][:, :-k]
+        stack[exact], remaining[exact] = 0, 1
+        return Spectra(stack[..., :-k], stack[..., -k:], remaining, fitted)
+
+
+def _cut_down(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+    """Join rows and their codes, and leave no cluster more rows than whitened columns."""
+    values, codes = map(np.concatenate, zip(*parts, strict=True))
+    most = max(values.shape[1] - k, 1)
+    if np.bincount(codes).max(initial=0) <= most:
+        return values, codes
+    found = _by_size(values, codes, partial(_triangles, values, codes, most))
+    values, codes = map(np.concatenate, zip(*found, strict=True))
+    return values, codes
+
+
+def _triangles(values: Array, codes: Array, most: int, positions: Array) -> tuple[Array, Array]:
+    """Return at most so many rows for each of some clusters of one size, with their codes."""
+    stack = values[positions]
+    if stack[0].size > _JOB:
+        stack = triangular_factor(stack[0])[None]
+    elif stack.shape[1] > most:
+        stack = np.linalg.qr(stack, mode="r")
+    stack = stack[:, : min(most, positions.shape[1])]
+    return stack.reshape(-1, values.shape[1]), codes[positions[:, 0]].repeat(stack.shape[1])
+
+
+def _by_size(values: Array, codes: Array, function: Callable[[Array], T]) -> list[T]:
+    """Apply a function, on threads, to matrices that list the rows of clusters of one size."""
+    groups, jobs = to_groups(codes), list[tuple[Array, int]]()
+    sizes = np.diff(groups.starts)
+    order = np.argsort(sizes, kind="stable")
+    for alike in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+        step = max(_JOB // ((size := sizes.item(alike[0])) * values.shape[1]), 1)
+        jobs += [(groups.starts[alike[i : i + step]], size) for i in range(0, len(alike), step)]
+    results = dict[int, T]()
+
+    def work(job: int, _: int) -> None:
+        starts, size = jobs[job]
+        results[job] = function(groups.order[starts[:, None] + np.arange(size)])
+
+    run_jobs(range(len(jobs) + 1), lambda: work, None, values.size > _JOB)
+    return [results[job] for job in range(len(jobs))]
