@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..data.columns import Array, Columns
 from ..data.labels import take_rows
 

@@ -16,7 +16,8 @@ class WaldTest(NamedTuple):
     """A test of linear equations in the coefficients.
 
     It is an F test on `df` and `df_resid` degrees of freedom, the latter being the fit's `df_test`
-    (under CR2, the test's own). Where that is infinite because the dispersion is known, it is a χ² test.
+    (under CR2, the test's own). Where that is infinite because the dispersion is known, it is a χ²
+    test.
 
     >>> import fastreg as fr
     >>> result = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]).test("x1 = 2")

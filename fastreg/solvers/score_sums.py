@@ -9,7 +9,6 @@ import numpy as np
 
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
 from fastreg_kernels.irls import group_sums as kernels
-from fastreg_kernels.linear.rows import WEIGHTED_RESIDUALS
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ..data.columns import Array
@@ -135,11 +134,13 @@ def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> lis
         np.zeros(tasks * size),
     )
     state.view(np.int64)[rows.layout.gradient] = described.ctypes.data
-    like = solution.row_step(rows, WEIGHTED_RESIDUALS, 0.0)
-    run = kernels.ruled_step if like.rule else kernels.linear_step
+    like = solution.row_step(rows, 0, 0.0)
     cost = like.cost + width * (1 + len(codes) / 2)
     rows.map(
-        Step(run, cost, option=like.option, rule=like.rule, task_rows=task_rows), state, 0, tables
+        Step(kernels.group_step, cost, option=like.option, rule=like.rule, task_rows=task_rows),
+        state,
+        0,
+        tables,
     )
     if tasks > 1:
         merge = partial(kernels.merge_tables, tasks, size, width)

@@ -1,4 +1,4 @@
-"""Clustered covariances that allow for each cluster's leverage, for when clusters are few or unequal.
+"""Clustered covariances that allow for each cluster's leverage, for few or unequal clusters.
 
 Each cluster's residuals are multiplied by a power of the pseudo-inverse of its block of I − H. The
 root gives CR2 (Bell and McCaffrey, 2002; Pustejovsky and Tipton, 2018), which is unbiased if the

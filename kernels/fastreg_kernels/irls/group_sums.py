@@ -8,15 +8,17 @@ over its pivot in R, times the weighted residual.
 
 from llvmlite import ir
 
-from ..engine.layout import HIGH, PANEL, ROOT, Layout, Tile
+from ..engine.layout import HIGH, LOW, PANEL, ROOT, UNREFINED, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
-from ..engine.tiles import column, extra
+from ..engine.tiles import column, extra, screen
 from ..jit import Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
     Value,
+    Variables,
     intrinsic,
+    lift,
     loop,
     prefetch,
     read,
@@ -25,9 +27,9 @@ from ..jit.simd import (
     when,
     where,
 )
-from ..linear import rows as outputs
-from ..linear.scores import own_planes
-from .steps import row_step as ruled_row_step
+from ..linear.rows import _subtract_unrefined
+from ..linear.steps import subtract_fit
+from .steps import row_step
 
 #: The plan of a pass, whose address stands in the state's gradient: the rows in a task, the floats
 #: in its table and the number of groupings, and then `GROUPING` integers for each of those.
@@ -44,55 +46,30 @@ def table_width(p: int) -> int:
 
 
 @traced
-def _to_scores(layout: Layout, state: Floats, tile: Tile, marks: int) -> None:
-    """Turn the design into scores, and put the rows' numbers in the last column of a table."""
-    residuals, root = extra(layout, tile, HIGH), extra(layout, tile, ROOT)
+def _weigh_residuals(layout: Layout, tile: Tile, factors: Floats) -> None:
+    """Put the response times `factors` in HIGH, and the rows' numbers in a table's last column."""
+    residuals, high = column(layout, tile, layout.p), extra(layout, tile, HIGH)
     numbers = column(layout, tile, table_width(layout.p) - 1)
+    number = Variables([(vector(range(PANEL)) + (tile.first + 1)).cast("sitofp", F64)])
+    last = (tile.first + tile.filled).cast("sitofp", F64)
     for i in loop(0, tile.rows, PANEL):
-        places = vector(range(PANEL)) + i
-        used = (root.load(i, PANEL) > 0.0) & (places < tile.filled)
-        residuals.store(i, where(used, residuals.load(i, PANEL) * root.load(i, PANEL), 0.0))
-        numbers.store(i, where(used, (places + marks).cast("sitofp", F64), 0.0))
-    for j in loop(0, layout.p):
-        x, shift, unit = column(layout, tile, j), state[layout.shift + j], state[layout.inverse + j]
-        for i in loop(0, tile.rows, PANEL):
-            x.store(i, (x.load(i, PANEL) - shift) * residuals.load(i, PANEL) * unit)
+        factor = factors.load(i, PANEL)
+        used = (factor > 0.0) & (number[0] <= last)
+        high.store(i, where(used, residuals.load(i, PANEL) * factor, 0.0))
+        numbers.store(i, where(used, number[0], 0.0))
+        number[0] += PANEL
 
 
 @traced
-def _find_places(layout: Layout, tile: Tile, grouping: int, places: Ints) -> None:
+def _find_places(tile: Tile, width: int, grouping: int, places: Ints) -> None:
     """Write where each row's group lies in a table. A row that has none adds zeros to the first."""
     codes, size, start = (read(grouping + 8 * field, I64) for field in (CODES, ITEMSIZE, START))
     for i in loop(tile.filled, tile.rows):
         places[i] = start
-    for width in (1, 2, 4, 8):
-        for i in loop(0, where(size == width, tile.filled, 0)):
-            code = read(codes + (tile.first + i) * width, ir.IntType(8 * width)).cast("sext", I64)
-            places[i] = start + intrinsic("smax", code, 0) * table_width(layout.p)
-
-
-@routine
-@traced
-def _add_scores(layout: Layout, state: Floats, tile: Tile, tables: Floats, task: int) -> None:
-    """Add the scores of a tile, whose weighted residuals are in its HIGH column, to a table."""
-    plan, width = state.as_ints()[layout.gradient], table_width(layout.p)
-    table = tables + task * read(plan + 8 * TABLE_SIZE, I64)
-    _to_scores(layout, state, tile, tile.first + 1)
-    places = extra(layout, tile, HIGH).as_ints()
-    for g in loop(0, read(plan + 8 * GROUPINGS, I64)):
-        _find_places(layout, tile, plan + 8 * (HEADER + GROUPING * g), places)
-        for i in loop(0, _LEAD):
-            prefetch((table + places[i]).address)
-        for i in loop(0, tile.rows, PANEL):
-            sums = [table + places[i + a] for a in range(PANEL)]
-            with when(i + _LEAD < tile.rows):
-                for a in range(PANEL):
-                    prefetch((table + places[i + a + _LEAD]).address)
-                    prefetch((table + (places[i + a + _LEAD] + (width - 1))).address)
-            for j in loop(0, width, PANEL):
-                block = [column(layout, tile, j + a).load(i, PANEL) for a in range(PANEL)]
-                for own, row in zip(sums, transpose(block), strict=True):
-                    own.store(j, _combined(own.load(j, PANEL), row, width - 1 - j))
+    for item in (1, 2, 4, 8):
+        for i in loop(0, where(size == item, tile.filled, 0)):
+            code = read(codes + (tile.first + i) * item, ir.IntType(8 * item)).cast("sext", I64)
+            places[i] = start + intrinsic("smax", code, 0) * width
 
 
 def _combined(earlier: Value, later: Value, last: Value) -> Value:
@@ -101,23 +78,59 @@ def _combined(earlier: Value, later: Value, last: Value) -> Value:
     return where(vector(range(PANEL)) == last, greater, earlier + later)
 
 
+def _add_panel(
+    layout: Layout, state: Floats, tile: Tile, table: Floats, j: Value, is_last: bool
+) -> None:
+    """Add the scores of the columns from j on. The last panel ends with the rows' numbers."""
+    residuals, places = extra(layout, tile, HIGH), extra(layout, tile, LOW).as_ints()
+    columns = [column(layout, tile, j + a) for a in range(PANEL)]
+    shifts, table = [state[layout.shift + j + a] for a in range(PANEL)], table + j
+    units = where(vector(range(PANEL)) + j < layout.p, state.load(layout.inverse + j, PANEL), 1.0)
+    for i in loop(0, tile.rows, PANEL):
+        with when(i + _LEAD < tile.rows):
+            for a in range(PANEL):
+                prefetch((table + places[i + a + _LEAD]).address)
+        block, residual = [x.load(i, PANEL) for x in columns], residuals.load(i, PANEL)
+        for a in range(PANEL - is_last):
+            block[a] = (block[a] - shifts[a]) * residual
+        for own, row in zip([places[i + a] for a in range(PANEL)], transpose(block), strict=True):
+            old, row = table.load(own, PANEL), row * units
+            table.store(own, _combined(old, row, lift(PANEL - 1)) if is_last else old + row)
+
+
+@routine
 @traced
-def _task_rows(layout: Layout, state: Floats) -> Int:
-    return read(state.as_ints()[layout.gradient] + 8 * TASK_ROWS, I64)
+def _add_scores(layout: Layout, state: Floats, tile: Tile, factors: Floats, table: Floats) -> None:
+    """Add a tile's scores to a table. They are its design times its response and `factors`."""
+    plan, width = state.as_ints()[layout.gradient], table_width(layout.p)
+    _weigh_residuals(layout, tile, factors)
+    for g in loop(0, read(plan + 8 * GROUPINGS, I64)):
+        grouping = plan + 8 * (HEADER + GROUPING * g)
+        _find_places(tile, width, grouping, extra(layout, tile, LOW).as_ints())
+        for j in loop(0, width - PANEL, PANEL):
+            _add_panel(layout, state, tile, table, j, False)
+        _add_panel(layout, state, tile, table, width - PANEL, True)
+
+
+@traced
+def _planned(layout: Layout, state: Floats, field: int) -> Int:
+    return read(state.as_ints()[layout.gradient] + 8 * field, I64)
 
 
 @routine
-def linear_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, job: Pass) -> None:
-    """Add a tile's scores in a least-squares fit with one response."""
-    outputs.row_step(layout, state, own_planes(layout, tile), extra(layout, tile, HIGH), job)
-    _add_scores(layout, state, tile, tables, tile.first // _task_rows(layout, state))
-
-
-@routine
-def ruled_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, job: Pass) -> None:
-    """Add the scores that a reweighted fit's rule gives a tile."""
-    ruled_row_step(layout, state, own_planes(layout, tile), extra(layout, tile, HIGH), job)
-    _add_scores(layout, state, tile, tables, tile.first // _task_rows(layout, state))
+def group_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, job: Pass) -> None:
+    """Add a tile's scores to its task's table: those of a rule, or else of least squares."""
+    if job.rule:
+        row_step(layout, state, tile, tables, job)  # It is asked to write nothing.
+    else:
+        screen(layout, tile)
+        if layout.weights or state[layout.moved] != UNREFINED:
+            subtract_fit(layout, state, tile, 0)
+        else:
+            _subtract_unrefined(layout, state, tile, 0, 1)
+    task = tile.first // _planned(layout, state, TASK_ROWS)
+    table = tables + task * _planned(layout, state, TABLE_SIZE)
+    _add_scores(layout, state, tile, extra(layout, tile, ROOT if job.rule else WEIGHT), table)
 
 
 @kernel
