@@ -50,6 +50,8 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
 
 def split_map(step: Step, rows: int) -> int:
     """Return the rows in each task of a pass that writes outputs for each row."""
+    if step.task_rows:
+        return step.task_rows
     spare = int(rows * step.cost / WORTH_A_THREAD)
     return _rows_each(rows, min(_MOST_MAP_TASKS, 1 + spare)) if spare else rows or 1
 
