@@ -11,7 +11,7 @@ from ..inference.covariance.unreplicated import ORTHOGONAL
 from ..support.frozen import quiet
 
 
-class _Unreplicated(NamedTuple):
+class BatchUnreplicated(NamedTuple):
     """The fields of `Unreplicated` for each problem, with zeros where nothing rests on one row."""
 
     coefficients: Array
@@ -43,7 +43,7 @@ def with_single_fits(
         if single.unreplicated:
             own_meats.setdefault(at, [positive.T])
             if unreplicated is None:
-                unreplicated = _Unreplicated(np.zeros((*shape, p), bool), np.zeros((*shape, p)))
+                unreplicated = BatchUnreplicated(np.zeros((*shape, p), bool), np.zeros((*shape, p)))
             unreplicated.coefficients[at] = single.unreplicated.coefficients
             unreplicated.direction[at], variance[at] = (
                 single.unreplicated.direction,

@@ -18,6 +18,7 @@ from ..inference.prediction import (
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
 from ..support.frozen import lazy, quiet
+from ..support.saved import saved
 from ..support.types import ColumnLike, KeysLike
 from .axes import Axis, check_labels
 from .fitters import curves
@@ -31,6 +32,12 @@ from .running import OutputSpec, run_quietly
 from .status import refit
 
 
+@saved(
+    "batch.nls",
+    "compiled at_bound rss sigma deviance? scale?",
+    is_by_row="_by_row",
+    deficient_fits="_deficient_fits?",
+)
 class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     """The result of `fr.batch.nls`, with the members of `NonlinearFit` for each problem.
 

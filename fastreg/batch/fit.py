@@ -15,12 +15,14 @@ from ..inference.hypotheses import independent_rows, parse, term_columns
 from ..inference.params import NamedCoefficients
 from ..inference.wald import WaldStatistics, WaldTest
 from ..rows.step import Step
+from ..saving.savable import Savable
 from ..solvers.null_space import NullSpace
 from ..support.frozen import lazy, quiet, read_only
 from ..support.progress import Progress
 from ..support.result import Result
+from ..support.saved import saved
 from ..support.types import ArrayLike, Frame, Missing
-from . import reports, status
+from . import reports, saving, status
 from .axes import Axes
 from .covariance import RowErrors, with_single_fits
 from .influence import BatchInfluence, BatchModel
@@ -29,7 +31,19 @@ from .problems import Problems
 from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun, run
 
 
-class BatchFit(NamedCoefficients, WaldStatistics, Result):
+@saved(
+    None,
+    "names shape keys coef se df_test",
+    estimates="_estimates",
+    status=saving.status_codes,
+    model="_fitter",
+    key_names="_key_names",
+    axes="_axes",
+    library="_library",
+    omit="_problems _measures _alone _alone_members _null_spaces",
+    restore=saving.restore,
+)
+class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
     """Many fits. Each member is the single fit's, with the batch's axes in front.
 
     A fit that failed has NaN for its estimates, and its reason in `status`. `cov`, intervals and

@@ -14,6 +14,7 @@ from ..solvers.irls.likelihood import LikelihoodSums, remainder
 from ..solvers.irls.search import FEW_STEPS
 from ..support.checks import check_choice, check_limits, to_number
 from ..support.frozen import lazy, quiet
+from ..support.saved import saved
 from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .fitters.design import FITTED
 from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter
@@ -22,6 +23,7 @@ from .kinds import IterativeBatch, LikelihoodBatch
 from .linear import CollinearityBatch
 
 
+@saved("batch.glm", "deviance null_deviance dispersion theta")
 class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
     """The result of `fr.batch.glm`, with the members of `GeneralisedFit` for each problem.
 

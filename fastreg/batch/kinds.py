@@ -7,10 +7,12 @@ import numpy as np
 from ..data.columns import Array
 from ..inference.likelihood import InformationCriteria, gaussian_loglik
 from ..support.frozen import lazy
+from ..support.saved import saved
 from .fit import BatchFit
 from .measures import Status
 
 
+@saved(None, "n_iter")
 class IterativeBatch(BatchFit):
     """Fits that were found by iteration."""
 
@@ -25,6 +27,7 @@ class IterativeBatch(BatchFit):
         return self._shaped(self._measures.n_iter).astype(np.int64)
 
 
+@saved(None, "loglik")
 class LikelihoodBatch(BatchFit, InformationCriteria):
     """Fits that have log-likelihoods, and so `aic` and `bic`."""
 

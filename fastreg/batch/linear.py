@@ -14,6 +14,7 @@ from ..intake.keywords import takes_formula
 from ..solvers.constant import combination
 from ..support.alerts import withheld
 from ..support.frozen import lazy, quiet
+from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .design import DesignBatch
 from .fitters.linear import LinearFitter
@@ -59,6 +60,7 @@ class CollinearityBatch(DesignBatch):
         return combination(coef, np.sqrt(fits.rss.ravel()), rounding, roots)
 
 
+@saved("batch.ols", "rss sigma r2 adj_r2 f_statistic", df_numerator="_df_wald")
 class LinearBatch(CollinearityBatch, LikelihoodBatch):
     """The result of `fr.batch.ols`, with the members of `LinearFit` for each problem.
 
@@ -124,7 +126,7 @@ class LinearBatch(CollinearityBatch, LikelihoodBatch):
             )
         return squares, df
 
-    @property
+    @lazy
     def _df_wald(self) -> Array:
         """The degrees of freedom of the numerator of `f_statistic`."""
         is_classic = self._fitter.cov == "classic"

@@ -9,6 +9,7 @@ from ..intake.keywords import takes_formula
 from ..models.robust.robust import to_loss, to_tuning
 from ..support.checks import check_limits
 from ..support.frozen import lazy
+from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .design import DesignBatch
 from .fitters.robust import RobustFitter
@@ -16,6 +17,7 @@ from .intake import to_problems
 from .kinds import IterativeBatch
 
 
+@saved("batch.robust", "scale")
 class RobustBatch(DesignBatch, IterativeBatch):
     """The result of `fr.batch.robust`, with the members of `RobustFit` for each problem.
 

@@ -125,6 +125,8 @@ def new_rows(
         from ..formula.intake import new_columns
 
         x, offsets = new_columns(columns, new, offset, by, unseen == "nan")
+        if x.count != layout.p - layout.intercept:  # Only a forged file has such a formula.
+            raise ValueError("the fit's formula and its coefficients do not agree")
         return MemoryRows(x, offset=offsets, intercept=bool(layout.intercept), k=layout.k)
     if layout.offset and offset is None:
         raise ValueError("offset is needed for the new rows, because the fit had one")

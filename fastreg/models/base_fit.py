@@ -32,9 +32,11 @@ from ..reports.reporting import RowReports
 from ..rows.base import Rows
 from ..solvers.predictor import LinearPredictor
 from ..support.frozen import lazy
+from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, Measure
 
 
+@saved("units", "x weights offset y")
 class Units(NamedTuple):
     """The physical units of the arguments that were pint arrays."""
 
@@ -44,6 +46,19 @@ class Units(NamedTuple):
     y: str | None = None
 
 
+@saved(
+    None,
+    solution="_solution",
+    null_space="_null_space",
+    columns="_columns",
+    confounded="_confounded",
+    sandwich="_sandwich",
+    family="_family",
+    response="_response_spec",
+    weights_column="_weights_column",
+    units="_units",
+    omit="_draws",
+)
 class BaseFit(RowReports, AverageEffects):
     """Coefficients that were fitted to rows, with their predictions but without inference.
 

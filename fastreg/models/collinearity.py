@@ -10,9 +10,11 @@ from ..data.columns import Array
 from ..inference.inflation import inflation_factors, inflation_from_spreads
 from ..solvers.constant import constant_coefficients
 from ..support.frozen import lazy
+from ..support.saved import saved
 from .fit import Fit
 
 
+@saved(None, constant="_constant?", omit="_find_constant")
 class Collinearity(Fit):
     """A linear or generalised linear fit, which has `vif`."""
 

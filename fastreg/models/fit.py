@@ -21,6 +21,7 @@ from ..rows.base import Rows
 from ..solvers.null_space import NullSpace
 from ..solvers.solution import Solution
 from ..support.frozen import lazy
+from ..support.saved import saved
 from .base_fit import BaseFit
 
 
@@ -132,6 +133,7 @@ class Fit(BaseFit, InferenceReports):
         return notes
 
 
+@saved(None, "converged n_iter")
 class IterativeFit(Fit):
     """A fit that was found by iteration."""
 
@@ -144,6 +146,7 @@ class IterativeFit(Fit):
         return text.convergence(self.converged, self.n_iter)
 
 
+@saved(None, "loglik", n_parameters="_parameters")
 class LikelihoodFit(Fit, InformationCriteria):
     """A fit that has a log-likelihood, and so `aic` and `bic`."""
 

@@ -15,8 +15,10 @@ from ..inference.estimates import Inference
 from ..inference.hypotheses import TermColumns, term_columns
 from ..inference.params import NamedCoefficients
 from ..inference.prediction import Interval
+from ..saving.savable import Savable
 from ..support.frozen import lazy
 from ..support.result import Result
+from ..support.saved import require, saved
 from ..support.types import ColumnLike, DataLike, Frame, TableLike
 from . import html, tidying
 from . import summary as text
@@ -35,7 +37,15 @@ Pick = Callable[[Any], Any]
 _PREVIEW = 50
 
 
-class Reports(NamedCoefficients, Result):
+@saved(
+    None,
+    "names coef",
+    single_response="_flat",
+    responses="_responses",
+    formula="_spec",
+    library="_library",
+)
+class Reports(NamedCoefficients, Savable, Result):
     """The summary and tables of some coefficients. A model supplies `_title` and `_measures`."""
 
     names: Any
@@ -137,6 +147,13 @@ class Reports(NamedCoefficients, Result):
         raise NotImplementedError
 
 
+def _restore_covariance(fit: "InferenceReports") -> None:
+    covariance = fit.__dict__["_cov_factors"] = fit._estimates.covariance
+    sizes = fit.coef.size, fit._estimates.coef.size, fit.se.size
+    require(len(set(sizes)) == 1 and covariance.root.shape[-2] == len(fit._labels), "the estimates")
+
+
+@saved(None, "se", estimates="_estimates", restore=_restore_covariance)
 class InferenceReports(Inference, Reports):
     """The reports of coefficients that have standard errors. They need no rows."""
 

@@ -1,7 +1,8 @@
 """The types of public arguments and results. None of them imports the library that it describes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from os import PathLike
+from typing import IO, Any, Literal, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -57,3 +58,5 @@ KeysLike: TypeAlias = ColumnLike | Sequence[ColumnLike]
 Measure: TypeAlias = float | Any
 #: What to do about a row with a missing value. None leaves it to the kind of input.
 Missing: TypeAlias = Literal["raise", "drop"] | None
+#: A path, or a file that is open in binary mode.
+FileLike: TypeAlias = str | PathLike[str] | IO[bytes]

@@ -12,6 +12,7 @@ from ..data.columns import Array, Columns
 from . import functions as _  # noqa: F401
 from .matrices import Matrix
 from .program import Program, compile_tape
+from .replay import replay
 from .symbols import PARAMETERS, Tape, Untraceable
 
 #: Rows on which a tape is checked, if the model can be called on part of x.
@@ -149,6 +150,14 @@ class Model(NamedTuple):
         reads_only_x = symbolic and not captured
         general = reads_only_x and not (tape.summarised or program.needs_full_check)
         return Trace(program, tape.constants, captured, general, reads_only_x)
+
+
+def call_tape(trace: Trace, model: Model, x: Any, *arguments: float) -> Any:
+    """Return a traced model's values by NumPy, in place of a function that is no longer there."""
+    nodes, result = trace.program.source[:2]
+    point = [value for j, value in enumerate(arguments) if j not in model.fixed]
+    columns = x if isinstance(x, tuple) else np.atleast_2d(x)
+    return replay(nodes, result, trace.constants, list(columns), point)
 
 
 def _load_model(stored: bytes) -> Model:

@@ -58,6 +58,8 @@ class Program:
 
     #: Whether agreement with NumPy on some rows says too little about the others.
     needs_full_check = False
+    #: The tape that it was compiled from, the node of its value, and the number of parameters.
+    source: tuple[tuple[Node, ...], int, int]
 
     def __init__(self, graph: Graph, outputs: list[Term], constants: int) -> None:
         """Schedule the `outputs`, which are the columns of the Jacobian and then the value."""
@@ -140,7 +142,7 @@ def compile_tape(nodes: tuple[Node, ...], result: int, p: int, constants: int) -
     pairs = [(graph.term("scale", j), *slopes.get(j, zero)) for j in range(p)]
     columns = [scale * scalar * rows for scale, scalar, rows in pairs]
     program = Program(graph, [*columns, value], constants)
-    program.needs_full_check = may_differ_on_few_rows(nodes)
+    program.needs_full_check, program.source = may_differ_on_few_rows(nodes), (nodes, result, p)
     return program
 
 

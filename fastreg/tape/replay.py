@@ -19,9 +19,13 @@ _EXACT = (
 
 
 def replay(
-    nodes: Sequence[Node], at: int, constants: Sequence[float], inputs: Sequence[Array]
+    nodes: Sequence[Node],
+    at: int,
+    constants: Sequence[float],
+    inputs: Sequence[Array],
+    point: Sequence[float] = (),
 ) -> Any:
-    """Return the value of one node. Parameters are NaN, as they had no values when traced."""
+    """Return the value of one node. Without a `point`, the parameters are NaN."""
     needed, values = {at}, dict[int, Any]()
     for place in range(at, -1, -1):
         if place in needed and nodes[place][0] not in _LEAVES:
@@ -31,7 +35,8 @@ def replay(
         if name == "input":
             values[place] = inputs[operands[0]].astype(np.float64)
         elif name in _LEAVES:
-            values[place] = np.float64(constants[operands[0]] if name == "constant" else np.nan)
+            known = constants if name == "constant" else point
+            values[place] = np.float64(known[operands[0]] if known else np.nan)
         else:
             values[place] = operate(name, [values[operand] for operand in operands])
     return values[at]

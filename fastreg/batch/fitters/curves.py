@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ from ...solvers.lm.search import OTHER_RADII
 from ...solvers.lm.solve import CurveOptions
 from ...solvers.lm.tape_rows import without_response
 from ...support.frozen import quiet
-from ...tape.model import Model, Predictors, Trace
+from ...support.saved import require, saved
+from ...tape.model import Model, Predictors, Trace, call_tape
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
 from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
@@ -52,6 +54,31 @@ FITTED, RESIDUALS, WHITENED = (
 FACTORISE, EVALUATE = 0, -1
 
 
+def _curve_to_save(fitter: "CurveFitter") -> Curve:
+    """Return the model and its tape, with no function if that serves for any x."""
+    curve = Curve(fitter.model, fitter.x, None)  # type: ignore[arg-type]
+    if not (fitter.trace and fitter.trace.general):
+        return curve
+    return curve._replace(model=fitter.model._replace(function=None, jac=None), trace=fitter.trace)
+
+
+def _restore_curve(fitter: "CurveFitter", curve: Curve) -> None:
+    fitter.model, fitter.x, fitter.trace = curve.model, curve.x, curve.trace
+    require(fitter.names == curve.model.names, "the parameters")
+    if curve.trace:  # The kernels may still hand a problem over.
+        fitter.model = curve.model._replace(function=partial(call_tape, curve.trace, curve.model))
+
+
+@saved(
+    "curves",
+    "names shared options formula weights_column weight_units",
+    parameters="all_names",
+    columns="column_names",
+    response="response_spec",
+    curve=_curve_to_save,
+    omit="*",
+    restore=_restore_curve,
+)
 class CurveFitter(Fitter):
     """The fitter of curves, whose problems have y, x, "captured" (a tape's inputs) and weights."""
 

@@ -29,6 +29,7 @@ from ...rows.step import Step
 from ...solvers.irls.driver import IRLS
 from ...solvers.irls.passes import loop_jobs
 from ...solvers.qr import FREE_REFINEMENT, linear_passes
+from ...support.saved import require, saved
 from ..influence import BatchModel
 from ..lanes import ROOM, bundle, new_lanes, stride_for
 from ..measures import Measures
@@ -49,6 +50,12 @@ FITTED = Step(outputs.row_step, 0, option=outputs.FITTED)
 RESIDUALS = Step(outputs.row_step, 0, option=outputs.RESIDUALS)
 
 
+@saved(
+    None,
+    "names intercept columns terms units cov",
+    omit="*",
+    restore=lambda own: require(type(own.intercept) is bool, "the intercept and its type"),
+)
 class DesignFitter(Fitter):
     """A model whose problems have the parts X, y, weights and offset."""
 

@@ -24,6 +24,7 @@ from ...solvers.irls.family import FamilyLink
 from ...solvers.irls.glm import fits_for_batch
 from ...solvers.irls.search import FEW_STEPS
 from ...solvers.irls.solution import output
+from ...support.saved import saved
 from ..influence import BatchModel
 from ..lanes import LaneWorker, bundle
 from ..measures import Measures
@@ -34,6 +35,7 @@ from .design import DesignFitter, irls_machine, linear_machine
 RESIDUAL_KINDS = tuple(RESIDUALS)
 
 
+@saved("generalised design", "family")
 class GeneralisedFitter(DesignFitter):
     """The fitter behind `fr.batch.glm`."""
 

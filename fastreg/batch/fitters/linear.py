@@ -18,6 +18,7 @@ from fastreg_kernels.jit.target import WIDTH
 from ...inference.influence.definitions import LEAST_SQUARES
 from ...models.linear.linear_fit import LinearFit
 from ...models.linear.ols import ols
+from ...support.saved import saved
 from ..influence import BatchModel
 from ..lanes import LaneWorker, aligned, bundle
 from ..measures import Measures
@@ -33,6 +34,7 @@ _MOST_SHARED_ROWS = 1 << 17
 _MOST_SHARED_WORK = 1 << 22
 
 
+@saved("linear design")
 class LinearFitter(DesignFitter):
     """The fitter behind `fr.batch.ols`."""
 

@@ -16,6 +16,7 @@ from ...models.robust.robust import robust, to_tuning
 from ...rows.step import Step
 from ...solvers.irls.robust import fit_for_batch
 from ...solvers.irls.solution import output
+from ...support.saved import saved
 from ..influence import BatchModel
 from ..lanes import LaneWorker, bundle
 from ..measures import Measures
@@ -27,6 +28,7 @@ from .design import DesignFitter, irls_machine, linear_machine
 _WIDEST = 32
 
 
+@saved("robust design", "options")
 class RobustFitter(DesignFitter):
     """The fitter behind `fr.batch.robust`."""
 

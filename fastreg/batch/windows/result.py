@@ -1,5 +1,7 @@
 """The result of `rolling`."""
 
+from typing import Any
+
 import numpy as np
 
 from ...data.columns import Array
@@ -9,15 +11,24 @@ from ...inference.estimates import coefficient_names
 from ...inference.params import NamedCoefficients
 from ...inference.wald import WaldStatistics
 from ...reports.tidying import coefficient_columns, measure_columns
+from ...saving.savable import Savable
 from ...support.frozen import lazy, quiet
 from ...support.result import Result
+from ...support.saved import saved
 from ...support.types import Frame
 from ...support.words import count
 from .outputs import Predictions, Statistics
 from .passes import Windows
 
 
-class RollingFit(NamedCoefficients, WaldStatistics, Result):
+@saved(
+    "batch.rolling",
+    "names coef se cov status n_obs rank df_resid df_test sigma r2 adj_r2 fitted resid forecast",
+    library="_library",
+    index="_index",
+    omit="_windows _progress",
+)
+class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     """A least-squares fit for each row, to the window that ends there. It is immutable.
 
     Members have the rows as their first axis, in the order given. All but `coef` are computed when
@@ -45,6 +56,14 @@ class RollingFit(NamedCoefficients, WaldStatistics, Result):
     def __repr__(self) -> str:
         rows, p = self.coef.shape
         return f"<RollingFit: {count(p, 'coefficient')}, {count(rows, 'window')}>"
+
+    @lazy
+    def _library(self) -> str:
+        return observed.library_of(self._windows.rows)
+
+    @lazy
+    def _index(self) -> Any:
+        return self._windows.rows.index
 
     @lazy
     def _statistics(self) -> Statistics:
@@ -152,7 +171,7 @@ class RollingFit(NamedCoefficients, WaldStatistics, Result):
         rows, p = self.coef.shape
         columns = {"row": np.arange(rows).repeat(p), "term": np.tile(self.names, rows)}
         columns |= coefficient_columns(self, conf_int, level, exponentiate)
-        return make_table(columns, observed.library_of(self._windows.rows))
+        return make_table(columns, self._library)
 
     def glance(self) -> Frame:
         """Return a table of the measures of fit, with the rows (and pandas index) of the data.
@@ -162,6 +181,5 @@ class RollingFit(NamedCoefficients, WaldStatistics, Result):
         >>> fit.glance()["nobs"].tolist()
         [1, 2, 3, 4, 4]
         """
-        rows = self._windows.rows
         columns = measure_columns(self) | {"status": self.status}
-        return make_table(columns, observed.library_of(rows), rows.index)
+        return make_table(columns, self._library, self._index)

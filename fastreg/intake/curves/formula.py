@@ -36,13 +36,18 @@ _ALIASES = {
 _MICROSECOND = np.timedelta64(1, "us")
 
 
-@lru_cache(maxsize=256)
-def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
-    """Return a function of each name in the text, and those names. A function's name ends in ()."""
+def as_python(text: str) -> tuple[str, dict[str, str]]:
+    """Return one side of a formula as Python, and the back-quoted name behind each stand-in."""
     pieces = re.split(r"`([^`]*)`", text)
     quoted = {f"_quoted{i}_": name for i, name in enumerate(pieces[1::2])}
     pieces[1::2] = quoted
-    code = f"({''.join(pieces).replace('^', '**').strip()})"
+    return f"({''.join(pieces).replace('^', '**').strip()})", quoted
+
+
+@lru_cache(maxsize=256)
+def _compile(text: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    """Return a function of each name in the text, and those names. A function's name ends in ()."""
+    code, quoted = as_python(text)
     try:
         tree = ast.parse(code, mode="eval")
     except SyntaxError as error:
@@ -201,7 +206,7 @@ def read_columns(
     )
 
 
-def _read_new(units: Mapping[str, str | None], times: Mapping[str, Any], new: Any) -> Columns:
+def read_new(units: Mapping[str, str | None], times: Mapping[str, Any], new: Any) -> Columns:
     return read_columns(units, times, Table("new", new, list(units)))
 
 
@@ -275,7 +280,7 @@ def read_new_response(left: Expression, table: Table) -> Columns:
 
 def formula_predictors(model: Expression, x: Columns) -> Predictors:
     """Return a formula's columns as its model's x, which can read new tables too."""
-    return Predictors(vectors(x), tuple, None, partial(_read_new, model.units, model.times))
+    return Predictors(vectors(x), tuple, None, partial(read_new, model.units, model.times))
 
 
 def read_formula(

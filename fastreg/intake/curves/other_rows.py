@@ -68,7 +68,7 @@ def keeps_places(model: Model, x: Any, rows: int, point: Array, new: Any) -> boo
         return False
 
 
-class _Anchored(NamedTuple):
+class Anchored(NamedTuple):
     """A model that is called on new rows together with a few of the fit's, its anchors."""
 
     model: Model  # with no fixed parameters
@@ -101,7 +101,7 @@ class _Anchored(NamedTuple):
         return picks, np.argsort(picks)
 
 
-def _anchored(model: Model, x: Any, rows: int, point: Array) -> _Anchored | None:
+def _anchored(model: Model, x: Any, rows: int, point: Array) -> Anchored | None:
     """Return the model with its first, last and extreme rows, if it depends on no others."""
     ends, sorted_by, axes = {0, rows - 1}, None, RowAxes(x, rows)
     for j, vector in enumerate(axes.vectors(x)):
@@ -122,7 +122,7 @@ def _anchored(model: Model, x: Any, rows: int, point: Array) -> _Anchored | None
             if not _close(part, values[picks], tolerance):
                 return None
     plain = Model(model.function, model.names, {})
-    return _Anchored(plain, axes, axes.take(x, anchors), len(anchors), sorted_by, tolerance)
+    return Anchored(plain, axes, axes.take(x, anchors), len(anchors), sorted_by, tolerance)
 
 
 def _close(first: Array, second: Array, tolerance: float) -> bool:

@@ -21,6 +21,7 @@ from ...solvers.irls.solution import ReweightedSolution
 from ...solvers.null_space import NullSpace
 from ...support.checks import check_choice
 from ...support.frozen import lazy
+from ...support.saved import saved
 from .. import refits
 from ..collinearity import Collinearity
 from ..fit import IterativeFit, LikelihoodFit, Pick
@@ -28,6 +29,18 @@ from ..fit import IterativeFit, LikelihoodFit, Pick
 ResidualKind = Literal["deviance", "pearson", "working", "response"]
 
 
+saved("glm options", "l2 tol max_iter")(GlmOptions)
+
+
+@saved(
+    "glm",
+    "deviance null_deviance dispersion",
+    estimated_theta="_free_theta",
+    estimated_power="_free_power",
+    has_normal_errors="_normal",
+    options="_settings",
+    omit="_likelihood_sums _mean_response",
+)
 class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
     """A generalised linear model. `loglik` is NaN for a quasi family or a given Tweedie power.
 
@@ -175,8 +188,8 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
         return refit_glm(rows, family, fit._solution, fit._settings, fit._mean_response)
 
     def _without_rows(self) -> Self:
-        small, sums = super()._without_rows(), self._likelihood_sums
-        if sums.weights is None:
+        small = super()._without_rows()
+        if self._kept_rows is None or (sums := self._likelihood_sums).weights is None:
             return small
         return small._replace(loglik=self.loglik, _likelihood_sums=sums._replace(weights=None))
 

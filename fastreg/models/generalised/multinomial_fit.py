@@ -10,11 +10,13 @@ from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...solvers.irls.multinomial import MultinomialSolution, refit_multinomial, to_probabilities
 from ...support.frozen import lazy, quiet
+from ...support.saved import saved
 from ...support.types import DataLike
 from .. import refits
 from ..fit import IterativeFit, LikelihoodFit, Pick
 
 
+@saved("multinomial", "classes deviance null_deviance", omit="_limits")
 class MultinomialFit(IterativeFit, LikelihoodFit):
     """A multinomial logit, whose `coef`, `se` and the like have a row for each later class.
 

@@ -10,11 +10,13 @@ from ...inference.likelihood import gaussian_loglik
 from ...inference.wald import WaldTest, f_tail
 from ...reports import summary as text
 from ...support.frozen import lazy, quiet
+from ...support.saved import saved
 from ...support.types import Measure
 from ..collinearity import Collinearity
 from ..fit import LikelihoodFit, Pick
 
 
+@saved("ols", "rss sigma r2 adj_r2 f_statistic")
 class LinearFit(Collinearity, LikelihoodFit):
     """A least-squares fit. It is immutable, and its members are computed when first asked for.
 

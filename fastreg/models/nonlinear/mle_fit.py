@@ -15,6 +15,7 @@ from ...solvers.likelihood.minimiser import Minimiser
 from ...solvers.likelihood.objective import Likelihood
 from ...support.checks import check_choice, to_whole
 from ...support.frozen import quiet
+from ...support.saved import saved
 from ...support.types import ArrayLike
 from .nonlinear_fit import LimitMethod, parameter_notes
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@saved("mle", "loglik converged n_iter at_bound", params="_params", omit="_function _sizes")
 class MaximumLikelihood(InferenceReports, InformationCriteria):
     """A maximum-likelihood fit. `cov` is the inverse Hessian, and tests are normal or χ².
 
@@ -120,6 +122,10 @@ class MaximumLikelihood(InferenceReports, InformationCriteria):
 
     def _check_function(self) -> None:
         """Raise if the function no longer has the value that was found at the maximum."""
+        if "_function" not in self.__dict__:
+            raise ValueError(
+                "a loaded fit has no neg_loglik to profile; use the fit that was saved"
+            )
         with quiet():
             if not math.isclose(self._function(self.coef), -self.loglik, abs_tol=1e-9):
                 raise ValueError("neg_loglik or its data have changed since this fit was made")

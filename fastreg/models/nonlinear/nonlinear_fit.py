@@ -34,6 +34,7 @@ from ...solvers.lm.solve import CurveMeasures, CurveOptions, CurveSolution
 from ...solvers.lm.tangent import Tangent
 from ...support.checks import check_choice
 from ...support.frozen import lazy, quiet
+from ...support.saved import saved
 from ...support.types import ColumnLike
 from ...tape.model import agree, pack_rows
 from ..fit import IterativeFit, LikelihoodFit, Pick
@@ -54,6 +55,16 @@ def parameter_notes(
     return lines + [f"On a bound: {text.name_list(free, at_bound)}"] * bool(at_bound.any())
 
 
+@saved(
+    "nls",
+    "rss sigma deviance? scale?",
+    curve="_evaluator",
+    options="_options",
+    parameters="_all_names",
+    why_not_compiled="_why_not_compiled",
+    text="_formula",
+    omit="_weighted _fit_measures",
+)
 class NonlinearFit(IterativeFit, LikelihoodFit):
     """A nonlinear fit. Its inference and influence are those of the linear model in its Jacobian.
 
@@ -70,7 +81,7 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     #: The same with the loss's own weights.
     _weighted: Tangent
     #: None once the fit is compact.
-    _curve: Any
+    _curve: Any = None
     _options: CurveOptions
     _fit_measures: CurveMeasures
     #: The names of the parameters, the fixed ones too.
@@ -168,14 +179,14 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     def _mean_square(self) -> float:
         return self._fit_measures.squares / (self.df_resid or math.nan)
 
-    @property
+    @lazy
     def deviance(self) -> float:
         """The residual deviance, for `loss="poisson"`."""
         if self._options.loss != "poisson":
             raise AttributeError('deviance needs loss="poisson"')
         return self._fit_measures.deviance
 
-    @property
+    @lazy
     def scale(self) -> float:
         """The residual scale, median|r| / 0.6745, for a robust loss."""
         self._options.require_robust("scale")
@@ -185,7 +196,8 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     def robust_weights(self) -> Array:
         """The weights of a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
         self._options.require_robust("robust_weights")
-        return self._weighted.robust_weights(self._rows())
+        rows = self._rows()
+        return self._weighted.robust_weights(rows)
 
     @lazy
     def loglik(self) -> float:

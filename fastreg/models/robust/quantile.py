@@ -18,12 +18,14 @@ from ...solvers.irls.quantile import NormEstimate, minimise_check_loss, refit_qu
 from ...solvers.irls.solution import StackedSolution
 from ...support.checks import check_length, to_number
 from ...support.frozen import read_only
+from ...support.saved import saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Measure, Missing
 from .. import refits
 from ..fit import IterativeFit, Pick
 from ..warnings import warn_of_omissions, warn_unconverged
 
 
+@saved("quantile", "objective", description="_description")
 class NormFit(IterativeFit):
     """The minimiser of a sum over the residuals: a quantile, LAD or ℓp fit.
 
@@ -51,6 +53,7 @@ class NormFit(IterativeFit):
         return lines
 
 
+@saved("quantile:several", "quantiles")
 class QuantilesFit(NormFit):
     """The fits of several quantiles, whose members have an axis for them, as for several responses.
 

@@ -19,6 +19,7 @@ from ...solvers.refits import repeated
 from ...support.alerts import RankWarning, warn
 from ...support.checks import check_choice, check_limits, to_number
 from ...support.frozen import lazy
+from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from ..fit import IterativeFit, Pick
 from ..warnings import warn_of_omissions, warn_unconverged
@@ -26,6 +27,10 @@ from ..warnings import warn_of_omissions, warn_unconverged
 Tuning = float | Sequence[float] | None
 
 
+saved("robust options", "method loss tuning tol max_iter")(RobustOptions)
+
+
+@saved("robust", "scale", options="_settings", omit="_weighted _lost")
 class RobustFit(IterativeFit):
     """A robust fit. Its covariance is Huber's, as in R's `MASS::rlm`.
 
@@ -54,7 +59,8 @@ class RobustFit(IterativeFit):
     @lazy
     def robust_weights(self) -> Array:
         """Each row's weight, from 1 down to 0 for a rejected one, without the caller's weights."""
-        return self._weighted.rule_output(self._rows(), "robust_weights")[0]
+        rows = self._rows()
+        return self._weighted.rule_output(rows, "robust_weights")[0]
 
     def influence(self) -> Influence:
         """Return deletion diagnostics of the last weighted fit.

@@ -8,6 +8,7 @@ from ...data.units import in_units
 from ...inference.prediction import Unseen
 from ...reports import summary as text
 from ...rows.base import Rows
+from ...support.saved import saved
 from ...support.types import Frame
 from ..fit import Fit, Pick
 from ..generalised.glm_fit import GeneralisedFit
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@saved(None, path="_path", criterion="_criterion", offered="_offered")
 class Chosen(Fit):
     """A fit that `step` chose.
 
@@ -74,10 +76,12 @@ class Chosen(Fit):
         return [*super()._measures(pick), line]
 
 
+@saved("step:ols")
 class ChosenLinearFit(Chosen, LinearFit):
     """The least-squares fit that `step` chose."""
 
 
+@saved("step:glm")
 class ChosenGeneralisedFit(Chosen, GeneralisedFit):
     """The generalised linear model that `step` chose."""
 

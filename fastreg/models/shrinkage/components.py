@@ -18,9 +18,11 @@ from ...solvers.spectral.components import (
     fit_components,
     refit_components,
 )
+from ...solvers.spectral.passes import find_scores
 from ...support.alerts import RankWarning, warn
 from ...support.checks import to_at_least
 from ...support.frozen import lazy, quiet
+from ...support.saved import require, saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..warnings import warn_dropped
@@ -29,6 +31,18 @@ from .fit import ShrinkageFit, resampled_coefficients
 _TITLES = {"pcr": "Principal component regression", "pls": "Partial least squares"}
 
 
+@saved(
+    "pcr",
+    "n_components components loadings explained_variance explained_variance_ratio",
+    method="_method",
+    scale="_scale",
+    folds="_folds",
+    basis="_basis",
+    omit="_regression",
+    restore=lambda fit: require(
+        len(fit._basis) == len(fit.names) == fit._solution.n_columns, "the components"
+    ),
+)
 class ComponentFit(ShrinkageFit):
     """A regression on components. Entry a of `cv_rmse` and `coef_path` is for a + 1 of them.
 
@@ -49,6 +63,10 @@ class ComponentFit(ShrinkageFit):
     _folds: int
 
     @lazy
+    def _method(self) -> Method:
+        return self._regression.method
+
+    @lazy
     def components(self) -> Array:
         """The weights, (n_components, predictors), that take standardised rows to their scores."""
         return self._regression.weights()
@@ -65,7 +83,7 @@ class ComponentFit(ShrinkageFit):
     @lazy
     def scores(self) -> Array:
         """The scores, (rows, n_components), of the fit's own rows. NaN at dropped rows."""
-        return self._regression.scores(self._rows(), self._basis)
+        return find_scores(self._rows(), self._solution.state, self._basis)
 
     @lazy
     def explained_variance_ratio(self) -> Array:
@@ -88,7 +106,7 @@ class ComponentFit(ShrinkageFit):
         """
         rows = self._rows_to_score(new)
         check_aligned(rows.x, [rows.offset])
-        scores = self._regression.scores(rows, self._basis)
+        scores = find_scores(rows, self._solution.state, self._basis)
         if not np.isfinite(scores).all():
             rows.raise_fault(nan_allowed=True)
         return scores
@@ -101,7 +119,7 @@ class ComponentFit(ShrinkageFit):
         return self._new_rows(x, np.broadcast_to(0.0, x.rows))
 
     def _title(self) -> str:
-        return _TITLES[self._regression.method]
+        return _TITLES[self._method]
 
     def _tuning(self) -> dict[str, Any]:
         share = self.explained_variance_ratio.sum()
@@ -228,5 +246,5 @@ def _fit(inputs: Inputs, method: Method, n_components: Any, scale: Any, folds: A
 def _refit(fit: ComponentFit, counts: Array) -> Array:
     """Return a resample's coefficients on the fit's number of components, which are found anew."""
     rows, count = refits.counted(fit, counts), fit.n_components
-    refit = refit_components(rows, fit._regression.method, count, fit._scale)
+    refit = refit_components(rows, fit._method, count, fit._scale)
     return resampled_coefficients(refit, count)

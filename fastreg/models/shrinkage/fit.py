@@ -14,6 +14,7 @@ from ...reports.reporting import Pick
 from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.spectral.path import Path, PathFit
 from ...support.frozen import lazy, quiet
+from ...support.saved import saved
 from ...support.types import DataLike, Frame, Measure
 from ..base_fit import BaseFit
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _INFERENCE = "se", "cov", "statistic", "p_values", "rank", "df_resid", "conf_int", "test", "derive"
 
 
+@saved(None, "rss r2 cv_rmse coef_path", chosen="_chosen", omit="_fit")
 class ShrinkageFit(BaseFit):
     """One fit that was chosen from a path. It has no standard errors, tests or intervals.
 
@@ -56,7 +58,7 @@ class ShrinkageFit(BaseFit):
     def _path(self) -> Path:
         return self._fit.path
 
-    @property
+    @lazy
     def _chosen(self) -> int:
         """This fit's position on the path."""
         return self._fit.chosen

@@ -16,12 +16,14 @@ from ...solvers.spectral.path import PathFit
 from ...solvers.spectral.ridge import Ridge, fit_ridge, tune_ridge
 from ...support.checks import to_number
 from ...support.frozen import lazy, read_only
+from ...support.saved import saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..warnings import warn_dropped
 from .fit import ShrinkageFit, resampled_coefficients
 
 
+@saved("ridge", "alpha alphas effective_df", omit="_ridge")
 class RidgeFit(ShrinkageFit):
     """A ridge regression. `cv_rmse` and `coef_path` follow `alphas`.
 

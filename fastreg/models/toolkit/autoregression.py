@@ -16,6 +16,7 @@ from ...rows.memory import MemoryRows
 from ...solvers.solution import least_squares
 from ...support.checks import LONGEST, check_choice, to_count, to_flag
 from ...support.frozen import lazy, quiet, read_only
+from ...support.saved import saved
 from ...support.types import ArrayLike
 from .. import refits
 from ..fit import Pick
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _COVARIANCES = ["classic", *(name for name, kind in ESTIMATORS.items() if not kind.roles)]
 
 
+@saved("ar", "order", latest="_latest")
 class AutoregressiveFit(LinearFit):
     """A least-squares fit to lags. Per-row results are NaN for the first `order` values.
 

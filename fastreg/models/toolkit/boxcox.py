@@ -21,6 +21,7 @@ from ...solvers.powers import RANGE, PowerProfile, transform, transform_slope
 from ...solvers.solution import Solution, least_squares
 from ...support.checks import check_choice, to_number
 from ...support.frozen import lazy, quiet
+from ...support.saved import require, saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Pick
@@ -38,6 +39,22 @@ _CONSTANT = 1e-6
 _CIRCLE = np.exp(1j * np.linspace(0, math.tau, 721))
 
 
+def _check_loaded(fit: "BoxCoxFit") -> None:
+    solutions = filter(None, (fit._solution, fit._derivative, fit._ones))
+    require(len({(own.n_columns, own.n_responses) for own in solutions}) == 1, "the designs")
+
+
+@saved(
+    "boxcox",
+    "lam lam_se sigma r2",
+    log_origin="_log_origin",
+    log_mean="_log_mean",
+    constant="_constant",
+    derivative="_derivative",
+    ones="_ones",
+    omit="_line _line_about_zero",
+    restore=_check_loaded,
+)
 class BoxCoxFit(DerivedFit):
     """The result of `boxcox`.
 

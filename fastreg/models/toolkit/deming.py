@@ -10,6 +10,7 @@ from ...solvers.deming import best_line, error_deviations, jackknife_factor
 from ...solvers.refits import DEFICIENT, RefitError
 from ...solvers.solution import least_squares
 from ...support.checks import to_number
+from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Fit, Pick
@@ -17,6 +18,7 @@ from ..warnings import warn_dropped
 from .derived import to_line
 
 
+@saved("deming", "variance_ratio sigma_x sigma_y")
 class DemingFit(Fit):
     """The result of `deming`, whose `se` is the jackknife's.
 

@@ -7,9 +7,11 @@ from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...rows.base import Rows
 from ...solvers.solution import Solution, least_squares
+from ...support.saved import saved
 from ..fit import LikelihoodFit
 
 
+@saved(None, plain_solution="_plain", origin="_origin")
 class DerivedFit(LikelihoodFit):
     """A fit whose solution applies to `_working` rows, which are made from the caller's."""
 

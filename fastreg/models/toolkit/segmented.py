@@ -30,6 +30,7 @@ from ...solvers.solution import least_squares
 from ...support.alerts import RankWarning, warn
 from ...support.checks import check_choice, to_count
 from ...support.frozen import lazy, quiet, read_only
+from ...support.saved import require, saved, shaped
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
 from .. import refits
 from ..fit import Pick
@@ -41,6 +42,29 @@ from .derived import DerivedFit, to_line
 _SHARP = 8.0
 
 
+def _runs(runs: Array, breaks: Array) -> Summary:
+    require(len(runs) > 1 and len(breaks), "the runs and the breaks")
+    return Summary(shaped("runs", runs, (len(runs), 6)), shaped("breaks", breaks, (len(breaks),)))
+
+
+def _check_loaded(fit: "SegmentedFit") -> None:
+    own, plain = fit._solution, fit._plain
+    sizes = own.n_columns, own.n_responses, plain.n_columns, plain.has_intercept, len(fit.coef)
+    count = 2 + 2 * len(shaped("breaks", fit.breaks, fit._summary.breaks.shape))
+    require(sizes == (count, 1, 2, True, count), "the breaks and the coefficients")
+
+
+saved("runs", "runs breaks", build=_runs)(Summary)
+
+
+@saved(
+    "segmented",
+    "breaks exact sigma",
+    given_breaks="_line",
+    runs="_summary",
+    runs_origin="_summary_origin",
+    restore=_check_loaded,
+)
 class SegmentedFit(DerivedFit):
     """The result of `segmented`.
 

@@ -22,7 +22,7 @@ _MOST_NAMED, _MOST_DRAWN = 10, 40
 
 def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
     """Draw the figure of `ShrinkageFit.plot`."""
-    has_components, has_path = isinstance(fit, HasComponents), len(fit._path.shares) > 1
+    has_components, has_path = isinstance(fit, HasComponents), len(fit.coef_path) > 1
     usual = ["cv"] * (fit.cv_rmse is not None) + ["path" if has_path else "coef"]
     offered = {*usual, "path", "coef"} | (
         {"variance", "scores", "loadings"} if has_components else set()

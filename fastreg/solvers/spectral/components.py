@@ -11,7 +11,6 @@ from ...support.frozen import quiet
 from ...support.words import count as counted
 from .direct import partial_components, principal_components
 from .factors import Factors, factorise
-from .passes import find_scores
 from .path import Path, PathFit, choose
 from .spectrum import Spectrum, signs
 from .standardised import Components, Standardised
@@ -46,10 +45,6 @@ class ComponentRegression(NamedTuple):
         """Return the matrix that takes a scaled and shifted row to its scores, given `weights`."""
         scaling = self.fit.path.scaling
         return scaling.to_basis(weights / scaling.units) * self.score_unit
-
-    def scores(self, rows: Rows, basis: Array) -> Array:
-        """Return the scores of some rows, given `basis`. They are NaN at dropped rows."""
-        return find_scores(rows, self.fit.solution.state, basis)
 
     def variance_shares(self) -> Array:
         """Return the share of the standardised predictors' variance that each component has."""

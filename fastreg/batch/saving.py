@@ -1,0 +1,56 @@
+"""What a saved batch holds in place of its measures, and the checks that its kernels need."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..data.columns import Array
+from ..solvers.null_space import NullSpace
+from ..support.saved import require, saved, shaped
+from .axes import Axis
+from .covariance import BatchUnreplicated
+from .measures import Measures
+from .status import REASONS
+
+saved("axis", "argument name labels")(Axis)
+saved("unreplicated in a batch", "coefficients direction")(BatchUnreplicated)
+
+
+def status_codes(fits: Any) -> tuple[dict[int, str], Array]:
+    """Return what each code means, and the code of each fit."""
+    return {code: own[0] for code, own in REASONS.items()}, fits._measures.status.astype(np.int8)
+
+
+def restore(fits: Any, status: tuple[dict[int, str], Array]) -> None:
+    """Give a loaded batch the members that come from its estimates and status."""
+    shape, p, estimates = fits.shape, len(fits.names), fits._estimates
+    count, covariance = math.prod(shape), estimates.covariance
+    coef = shaped("coef", estimates.coef, (*shape, p))
+    require(p and fits.names == fits._fitter.names, "the names")
+    require(fits.keys is None or (len(fits.keys),) == shape, "the keys and the fits")
+    for factor in (factor for _, factor in covariance.meat or ()):
+        shaped("the meat", factor, (*shape, p, p))
+    covariance = covariance._replace(root=shaped("root", covariance.root, (*shape, p, p)))
+    measures, (words, codes) = Measures(count), status
+    current = {own[0]: code for code, own in REASONS.items()}
+    recoded = np.array([current.get(words.get(code, ""), 0) for code in range(128)])
+    measures.status[:] = recoded[shaped("status", codes, (count,), np.int8)]
+    measures.rank[:] = np.ravel(estimates.rank)
+    members = {
+        "coef": shaped("coef", fits.coef, coef.shape),
+        "se": shaped("se", fits.se, coef.shape),
+        "n_obs": shaped("n_obs", estimates.n_obs, shape, np.int64),
+        "rank": shaped("rank", estimates.rank, shape, np.int64),
+        "_fitted_coef": coef,
+        "_covariances": (covariance, {}),
+        "_measures": measures,
+        "_problems": None,
+    }
+    if (spaces := estimates.null_space) is not None:
+        places = shaped("the null spaces", estimates.null_space_index, shape, np.int64).ravel()
+        size = len(spaces.directions)
+        require(((places >= -1) & (places < size)).all(), "the null spaces")
+        vectors = (shaped("a null space", own, (size, p, own.shape[-1])) for own in spaces[:2])
+        members["_null_spaces"] = NullSpace(*vectors, *spaces[2:]), places
+    fits.__setstate__(members)
