@@ -57,6 +57,7 @@ _PUBLIC = {
     "resampling.bootstrap": ["bootstrap"],
     "resampling.result": ["Bootstrap"],
     "runtime": ["precompile"],
+    "saving.files": ["load"],
     "support.alerts": [
         "ConvergenceWarning",
         "MissingDataWarning",
@@ -116,6 +117,7 @@ if typing.TYPE_CHECKING:
     from .resampling.bootstrap import bootstrap as bootstrap
     from .resampling.result import Bootstrap as Bootstrap
     from .runtime import precompile as precompile
+    from .saving.files import load as load
 else:
     _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
     __all__ = sorted([*_MODULE_OF, "batch"])

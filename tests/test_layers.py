@@ -18,8 +18,8 @@ import fastreg_kernels
 LAYERS = {
     fastreg_kernels: "jit maths engine linear irls nonlinear quantile sparse shrinkage correlation "
     "toolkit batch windows resampling catalogue",
-    fastreg: "support data formula tape rows intake solvers inference reports models dropin "
-    "batch resampling sklearn nopython runtime",
+    fastreg: "support data formula tape rows intake solvers inference saving reports models "
+    "dropin batch resampling sklearn nopython runtime",
 }
 ORDER = [f"{top.__name__}.{name}" for top, names in LAYERS.items() for name in names.split()]
 #: These see rows and solvers only through their interfaces.

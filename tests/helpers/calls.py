@@ -1,6 +1,7 @@
 """Every public call with arguments that it accepts."""
 
 import inspect
+import io
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import fastreg as fr
 import fastreg.sklearn
 
 from .comparisons import quietly
+from .saving import to_bytes
 
 N = 36
 _rng = np.random.default_rng(0)
@@ -80,6 +82,10 @@ def compare(fit, larger_fits, test=None):
     return fr.anova(fit, larger_fits, test=test)
 
 
+def load(functions=None):
+    return fr.load(io.BytesIO(to_bytes(fr.ols(X, y))), functions=functions)
+
+
 def threads(n):
     with fr.threads(n):
         return fr.ols(X, y)
@@ -133,6 +139,7 @@ def functions():
         "ar": call(fr.ar, series=y, order=2),
         "geometric_median": call(fr.geometric_median, points=X, **weighted),
         "sparse_recover": call(fr.sparse_recover, A=X[:6].T, b=X[0]),
+        "load": call(load),
         "threads": call(threads, n=2),
         "Accumulator": call(fr.Accumulator),
         "Accumulator.update": call(update, **xy, **weighted),
@@ -185,7 +192,7 @@ def methods():
             if member[0] != "_" and function.__module__.startswith("fastreg"):
                 made = call(getattr(result, member))
                 made = made._replace(given=_needs(name, result, member, made.names))
-                if made.names and member not in ("fit", "update", "merge"):
+                if made.names and member not in ("fit", "update", "merge", "save"):
                     found[f"{name}: {member}"] = made
     return found
 
