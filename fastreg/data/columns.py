@@ -124,6 +124,17 @@ class Columns:
         matrices = [part[:, None] if part.ndim == 1 else part for part in parts]
         return np.concatenate(matrices, axis=1, dtype=np.float64)
 
+    def subset(self, rows: Any) -> "Columns":
+        """Return a copy of some rows in float64, in which sparse blocks are still sparse."""
+        if not self.sparse:
+            return Columns(self.argument, self.take(rows))
+        blocks = [
+            (block.subset(rows) if type(block) is Sparse else block[rows].astype(np.float64), count)
+            for block, count in self.blocks
+        ]
+        size = next(block.rows for block, _ in blocks if type(block) is Sparse)
+        return Columns.from_blocks(self.argument, size, blocks)
+
     def vector(self) -> Array:
         """Return a copy of an argument that has one column, as a float64 vector."""
         return self.blocks[0][0][:].astype(np.float64).ravel()

@@ -77,14 +77,28 @@ class Sparse:
         """Return some rows of a block that has pointers, as a SciPy matrix."""
         from scipy.sparse import csr_array
 
-        assert self.pointers is not None and self.values is not None
-        picks = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else np.asarray(rows)
-        first, counts = self.pointers[picks], self.pointers[picks + 1] - self.pointers[picks]
-        ends = np.append(0, np.cumsum(counts))
-        entries = np.arange(ends[-1]) + np.repeat(first - ends[:-1], counts)
-        return csr_array(
-            (self.values[entries], self.codes[entries], ends), (len(picks), self.width)
-        )
+        part = self.subset(rows)
+        return csr_array((part.values, part.codes, part.pointers), (part.rows, self.width))
+
+    def subset(self, rows: Any) -> "Sparse":
+        """Return the rows that a slice or an array of numbers picks."""
+        entries, ends = rows, None
+        if self.pointers is not None:
+            picks = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else rows
+            first = self.pointers[:-1][picks]
+            counts = self.pointers[1:][picks] - first
+            ends = np.append(0, np.cumsum(counts))
+            entries = np.arange(ends[-1]) + np.repeat(first - ends[:-1], counts)
+        values = None if self.values is None else self.values[entries]
+        return Sparse(self.width, self.codes[entries], values, ends)
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """Return the row, column and value of each entry, row by row."""
+        at = np.flatnonzero(self.codes >= 0)
+        values = np.ones(len(at)) if self.values is None else self.values[at]
+        if self.pointers is None:
+            return at, self.codes[at], values
+        return np.repeat(np.arange(self.rows), np.diff(self.pointers)), self.codes, values
 
     def column(self, j: int) -> Array:
         """Return one column as a dense vector."""
@@ -112,6 +126,13 @@ def from_codes(width: int, codes: Array, values: Array | None, missing: Array | 
     """Return a block with at most one entry in each row, in which some rows may be `missing`."""
     codes = codes if missing is None else np.where(missing, np.int32(MISSING), codes)
     return Sparse(width, codes, values)
+
+
+def from_entries(shape: tuple[int, ...], rows: Array, codes: Array, values: Array) -> Sparse:
+    """Return compressed rows from entries in any order of rows, but of rising codes within each."""
+    order = np.argsort(rows, kind="stable")
+    pointers = np.append(0, np.cumsum(np.bincount(rows, minlength=shape[0])))
+    return Sparse(shape[1], codes[order], values[order], pointers)
 
 
 def from_scipy(argument: str, matrix: Any) -> Sparse:

@@ -15,10 +15,10 @@ from fastreg_kernels.irls.losses import LOSSES
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
 from ...rows.base import Rows
-from ..solution import Solution
+from ..solution import Solution, least_squares
 from .driver import IRLS
 from .solution import on_design
-from .starts import copy_rows, subset_fits
+from .starts import compress, copy_rows, split_columns, subset_fits
 
 #: A group is searched if its mean loss is more than this. A rejected row has a loss of 1.
 _SUSPECT_LOSS = 1 / 3
@@ -34,29 +34,51 @@ _OUTSIDE_SHARE = 1e-10
 def find_groups(rows: Rows, plain: Solution, used: Array, sampled: Array) -> list[Array]:
     """Return the rows of each level of a factor, and those where a column has an unusual value.
 
-    `used` are the rows in the fit, and `sampled` are some of them. Factors are found from the
-    values, so their coding does not matter.
+    `used` are the rows in the fit, and `sampled` are some of them.
     """
-    sample, kept = rows.x.take(sampled), plain.kept[rows.intercept :]
+    groups: list[Array] = []
+    others, kept, first, factors = [], list[bool](), int(rows.intercept), 0
+    for block, count in rows.x.blocks:
+        if isinstance(block, Sparse) and block.pointers is None:
+            groups += _levels(used, block.codes[used] + 1)
+            factors += 1
+        else:
+            others.append((block, count))
+            kept += plain.kept[first : first + count].tolist()
+        first += count
+    x = Columns.from_blocks("X", rows.x.rows, others)
+    unnamed = _groups_by_value(x, np.array(kept), used, sampled) if others else []
+    groups += unnamed
+    if unnamed or factors > 1:
+        groups.append(_unexplained_leverage(rows, plain, groups))
+    return [members for members in groups if 0 < len(members) < len(used)]
+
+
+def _levels(used: Array, levels: Array) -> list[Array]:
+    """Split the rows by their levels, which count from 0."""
+    order = np.argsort(levels.astype(np.min_scalar_type(levels.max())), kind="stable")
+    return np.split(used[order], 1 + np.flatnonzero(np.diff(levels[order])))
+
+
+def _groups_by_value(x: Columns, kept: Array, used: Array, sampled: Array) -> list[Array]:
+    """Return the groups that the values of the `kept` columns show, in any coding of a factor."""
+    sample = x.take(sampled)
     ordered = np.sort(sample, axis=0)
     medians, values = ordered[len(sample) // 2], 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
     has_majority = 2 * (sample == medians).sum(axis=0) > len(sample)
     columns = np.flatnonzero(kept & ((values <= len(kept) + 1) | has_majority)).tolist()
     groups: list[Array] = []
     while columns:
-        read = partial(_column, rows.x, used)
+        read = partial(_column, x, used)
         # All rows show at least the sample's patterns, so it cheaply limits the width.
         width = _widest_factor((sample[:, j] for j in columns), medians[columns])[0]
         width, levels = _widest_factor(map(read, columns[:width]), medians[columns[:width]])
         if width:
-            order = np.argsort(levels, kind="stable")
-            groups += np.split(used[order], 1 + np.flatnonzero(np.diff(levels[order])))
+            groups += _levels(used, levels)
         elif has_majority[columns[0]]:
             groups.append(used[read(columns[0]) != medians[columns[0]]])
         columns = columns[max(width, 1) :]
-    if groups:
-        groups.append(_unexplained_leverage(rows, plain, groups))
-    return [members for members in groups if 0 < len(members) < len(used)]
+    return groups
 
 
 def _unexplained_leverage(rows: Rows, plain: Solution, groups: list[Array]) -> Array:
@@ -121,9 +143,9 @@ class GroupSearch:
         residuals, coef = values.responses[0], fit.coefficients()
         with np.errstate(all="ignore"):
             units = values.sqrt_weights / limit
-            for number, members in enumerate(self.groups):
-                if _loss(residuals[members] * units[members]).mean() <= _SUSPECT_LOSS:
-                    continue
+            members, starts, sizes = self._members
+            totals = np.add.reduceat(_loss(residuals * units)[members], starts)
+            for number in np.flatnonzero(totals > _SUSPECT_LOSS * sizes).tolist():
                 rows, directions, design = self._own_design(number)
                 step = _best_step(np.column_stack([design, residuals[rows]]) * units[rows, None])
                 if step is not None:
@@ -132,6 +154,12 @@ class GroupSearch:
         if moved:
             fit.set_coefficients(coef)
         return moved
+
+    @cached_property
+    def _members(self) -> tuple[Array, Array, Array]:
+        """The groups' rows end to end, where each group starts, and its size."""
+        sizes = np.array([len(members) for members in self.groups])
+        return np.concatenate(self.groups), np.cumsum(sizes) - sizes, sizes
 
     def _own_design(self, number: int) -> tuple[Array, Array, Array]:
         """Return a group's rows, the directions that move no other row, and X times those."""
@@ -142,8 +170,9 @@ class GroupSearch:
             directions = to_coefficients @ axes[1 - lengths**2 < _OUTSIDE_SHARE].T
             if len(members) > _MOST_ROWS:
                 members = np.random.default_rng(0).choice(members, _MOST_ROWS, replace=False)
-            x = copy_rows(self.rows.subset(members), self.plain.kept)[:, :-1]
-            self._own[number] = members, directions, x @ directions
+            intercept = int(self.rows.intercept)
+            design = self.rows.x.take(members) @ directions[intercept:]
+            self._own[number] = members, directions, design + directions[:intercept].sum(axis=0)
         return self._own[number]
 
     @cached_property
@@ -152,18 +181,19 @@ class GroupSearch:
 
         Each row is first given a length of 1, so that no leverage point has a direction to itself.
         """
-        kept, intercept = self.plain.kept, self.rows.intercept
-        x = copy_rows(self.rows.subset(self.sampled), kept)[:, :-1]
-        to_coefficients = np.eye(len(kept))
-        if intercept:
-            to_coefficients[0, 1:] = -np.median(x[:, 1:], axis=0)
-            x[:, 1:] += to_coefficients[0, 1:]
-        spreads = np.array([np.median(c[c > 0]) if c.any() else np.inf for c in np.abs(x.T)])
-        x /= spreads
-        x /= np.maximum(np.abs(x).max(axis=1, keepdims=True), 1)
-        basis, sizes, axes = np.linalg.svd(x, full_matrices=False)
-        rank = np.count_nonzero(sizes > 1e-13 * sizes[0])
-        return basis[:, :rank], to_coefficients / spreads @ (axes[:rank].T / sizes[:rank])
+        kept, sample = self.plain.kept, self.rows.subset(self.sampled)
+        data = copy_rows(sample.with_response(np.zeros(sample.x.rows)), kept)
+        full, (at, codes, values) = split_columns(data)
+        sizes = np.abs(full - np.median(full, axis=0) * sample.intercept)
+        spreads = [np.median(column[column > 0]) if column.any() else 1.0 for column in sizes.T]
+        lengths = (sizes / spreads).max(axis=1, initial=1.0)
+        logs = np.log(np.abs(values))  # The other columns' spreads are geometric means.
+        logs -= np.bincount(codes, logs)[codes] / np.bincount(codes)[codes]
+        np.maximum.at(lengths, at, np.exp(logs))
+        sample = sample.reweighted(np.fmax(lengths**-2, 1e-300))
+        even = least_squares(sample)
+        to_coefficients = even.inverse() * (even.column_scales * kept)[:, None]
+        return even.per_row(sample, "whitened").vectors, to_coefficients
 
 
 def _loss(u: Array) -> Array:
@@ -180,7 +210,7 @@ def _best_step(data: Array) -> Array | None:
     x, r, rank = data[:, :-1], data[:, -1], data.shape[1] - 1
     if not (rank and np.isfinite(data).all()):
         return None
-    steps = subset_fits(data, rank, _SUBSETS_EACH * rank)
+    steps = subset_fits(compress(data), rank, _SUBSETS_EACH * rank)
     step = steps[_loss(r - steps @ x.T).sum(axis=1).argmin()]
     for _ in range(_REWEIGHTINGS):
         left = r - x @ step

@@ -6,6 +6,7 @@ rows that has coefficients of its own has been searched by itself.
 """
 
 import math
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastreg_kernels.irls.losses import robust_rule
 from fastreg_kernels.irls.scale import bisquare_scale
 
 from ...data.columns import Array
+from ...data.sparse import Sparse
 from ...rows.base import Rows
 from ..solution import Solution, least_squares
 from .driver import IRLS
@@ -33,6 +35,8 @@ _SAMPLE_ROWS, _ROWS_EACH, _GROUP_ROWS = 1000, 40, 15
 _SAMPLING_MARGIN = 3
 #: Scales within this ratio are too close to rank before both fits have converged on all the rows.
 _CLOSE = 1.05
+#: With groups, a sample's fits stop at this share of the decrement that its own noise gives.
+_ROUGH_TOLERANCE = 0.02
 #: Each search of the groups lowers the scale, which can show up others. This limits the rounds.
 _GROUP_ROUNDS = 10
 
@@ -62,21 +66,23 @@ def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
         bisquare_scale(fit.controls.values, rows.x.rows, fit.abs_residuals())
         return Candidate(_valid_scale(fit), fit.coef_dd.copy())
 
-    def converge(start: Candidate) -> tuple[Candidate, bool]:
-        """Return the minimum on all the rows that a start leads to, and whether it was reached."""
+    def descend(start: Candidate) -> Candidate:
+        """Return nearly the minimum on all the rows that a start leads to."""
         fit.coef_dd[:], fit.controls.scale = start.coef_dd, start.scale
-        for _ in range(_GROUP_ROUNDS if groups else 0):
+        for _ in range(_GROUP_ROUNDS):
             fit.run(1e-6, max_steps)
             if not search.improve(fit):
                 break
-        converged = fit.finish(fit.run(1e-14, max_steps)).converged
-        return Candidate(_valid_scale(fit), fit.coef_dd.copy()), converged
+        return Candidate(_valid_scale(fit), fit.coef_dd.copy())
 
-    minima = _local_minima(rows.subset(sampled), len(sampled) < plain.n_obs, max_steps)
-    measured = sorted((measure(coef, scale) for coef, scale in minima), key=lambda own: own.scale)
-    finals = [converge(own) for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
-    best, converged = min(finals, key=lambda final: final[0].scale)
-    fit.coef_dd[:], fit.controls.scale, fit.rescale = best.coef_dd, best.scale, None
+    is_partial, by_scale = len(sampled) < plain.n_obs, attrgetter("scale")
+    minima = _local_minima(rows.subset(sampled), is_partial, bool(groups), max_steps)
+    measured = sorted((measure(coef, scale) for coef, scale in minima), key=by_scale)
+    close = [own for own in measured[:2] if own.scale <= _CLOSE * measured[0].scale]
+    best = min(map(descend, close), key=by_scale) if groups or close[1:] else close[0]
+    fit.coef_dd[:], fit.controls.scale = best.coef_dd, best.scale
+    converged = fit.finish(fit.run(1e-14, max_steps)).converged
+    fit.controls.scale, fit.rescale = _valid_scale(fit), None
     return converged
 
 
@@ -114,7 +120,9 @@ def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
     return np.flatnonzero(chosen), groups
 
 
-def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[Array, float]]:
+def _local_minima(
+    sample: Rows, is_partial: bool, has_groups: bool, max_steps: int
+) -> list[tuple[Array, float]]:
     """Return the coefficients and scales of distinct local minima, in the caller's units."""
     plain, rows = least_squares(sample), sample.x.rows
     fit = start_robust(sample, plain, robust_rule("bisquare"))
@@ -123,6 +131,8 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
     controls, coef_dd = fit.controls, fit.coef_dd
     minima: list[tuple[Array, float]] = []
     residuals: list[Array] = []
+    # A sample has many minima that differ only in a small group, which all the rows will settle.
+    is_rough = is_partial and has_groups
 
     def improve(start: Array, tol: float, steps: int) -> float:
         """Move the start, in place, by some reweighting steps, and return its scale."""
@@ -133,10 +143,14 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
 
     def descend(start: Array) -> Array | None:
         """Converge from the start. If the minimum is a new one, return the rows that it rejects."""
-        scale = improve(start, 1e-7, max_steps)
+        scale = improve(
+            start, _ROUGH_TOLERANCE * plain.rank / rows if is_rough else 1e-7, max_steps
+        )
         sizes = fit.abs_residuals()[:rows].copy()
-        if any(np.abs(np.minimum(sizes, 3 * scale) - own).max() < 0.3 * scale for own in residuals):
-            return None
+        for own in residuals:
+            gaps = np.abs(np.minimum(sizes, 3 * scale) - own)
+            if (2 * gaps.mean() if is_rough else gaps.max()) < 0.3 * scale:
+                return None
         minima.append((fit.coefficients(), scale / plain.residual_scales[0]))
         residuals.append(np.minimum(sizes, 3 * scale))
         return sizes > _CORNER * scale
@@ -152,11 +166,11 @@ def _local_minima(sample: Rows, is_partial: bool, max_steps: int) -> list[tuple[
     return minima
 
 
-def _promising_subsets(fit: IRLS, data: Array, rank: int) -> Array:
+def _promising_subsets(fit: IRLS, data: Sparse, rank: int) -> Array:
     """Return fits to random subsets: as many as there is time for, by their median residuals."""
-    cost = len(data) * fit.layout.p**2
+    cost = data.rows * fit.layout.p**2
     starts = subset_fits(data, rank, min(max(_DRAWING_EFFORT // cost, _LEAST_DRAWN), _MOST_DRAWN))
-    most = max(_LEAST_IMPROVED, _IMPROVING_EFFORT // cost)
+    most = max(min(_LEAST_IMPROVED, len(starts) // 3), _IMPROVING_EFFORT // cost)
     if most >= len(starts):
         return starts
     sizes = []

@@ -13,8 +13,10 @@ import numpy as np
 from fastreg_kernels.irls.subsets import fit_subset
 
 from ...data.columns import Array, Columns
+from ...data.sparse import Sparse, from_entries
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
+from ...support.jobs import even_cuts, run_jobs
 from ..solution import least_squares
 
 #: Rows outside a chosen set keep this weight, so that a rare column stays in its fit.
@@ -23,18 +25,42 @@ FAINT = 1e-12
 _CONCENTRATIONS = 2
 #: The search for two clusters starts from at most this many directions, and takes this many steps.
 _DIRECTIONS, _CLIMBS = 40, 8
+#: A thread takes the random subsets that have about this many values between them.
+_JOB_VALUES = 1 << 17
 
 
-def copy_rows(rows: Rows, kept: Array) -> Array:
-    """Return [X, y − offset], with the intercept's column, and zeros for a column not `kept`."""
-    p, every = rows.layout.p, slice(None)
+def copy_rows(rows: Rows, kept: Array) -> Sparse:
+    """Return [X, y − offset] compressed, with the intercept's column and none that is not `kept`."""
     assert rows.y is not None
-    data = np.ones((rows.x.rows, p + 1))
-    data[:, rows.intercept : p], data[:, p:] = rows.x.take(every), rows.y.take(every)
-    if rows.offset is not None:
-        data[:, p:] -= rows.offset.take(every)
-    data[:, :p] *= kept
-    return data
+    n, y = rows.x.rows, rows.y.vector() - rows.row_offsets()
+    parts, first = [], 0
+    for block, count in (*[(np.ones(n), 1)] * rows.intercept, *rows.x.blocks, (y, 1)):
+        at, codes, values = block.entries() if isinstance(block, Sparse) else _entries(block, n)
+        parts.append((at, codes + first, values))
+        first += count
+    at, codes, values = map(np.concatenate, zip(*parts, strict=True))
+    wanted = np.append(kept, True)[codes] & (values != 0)
+    return from_entries((n, first), at[wanted], codes[wanted], values[wanted])
+
+
+def compress(matrix: Array) -> Sparse:
+    """Return a dense matrix as compressed rows."""
+    return from_entries(matrix.shape, *_entries(matrix, len(matrix)))
+
+
+def _entries(block: Array, rows: int) -> tuple[Array, Array, Array]:
+    matrix = block.reshape(rows, -1)
+    at, codes = np.nonzero(matrix)
+    return at, codes, matrix[at, codes]
+
+
+def split_columns(data: Sparse) -> tuple[Array, tuple[Array, Array, Array]]:
+    """Return the columns that are at least half full, and the entries of the others."""
+    at, codes, values = data.entries()
+    is_full = 2 * np.bincount(codes, minlength=data.width) >= data.rows
+    full, inside = np.zeros((data.rows, np.count_nonzero(is_full))), is_full[codes]
+    full[at[inside], (np.cumsum(is_full) - 1)[codes[inside]]] = values[inside]
+    return full, (at[~inside], codes[~inside], values[~inside])
 
 
 def fit_to_rows(rows: Rows, chosen: Array) -> Array:
@@ -43,16 +69,20 @@ def fit_to_rows(rows: Rows, chosen: Array) -> Array:
     return np.nan_to_num(part.coefficients(flat=True))
 
 
-def likely_clean_rows(data: Array) -> list[Array]:
+def likely_clean_rows(data: Sparse) -> list[Array]:
     """Return masks of rows of [X, y], each of which leaves out one kind of outlier."""
-    gaps = data - np.median(data, axis=0)
+    full, (at, codes, _) = split_columns(data)
+    gaps = full - np.median(full, axis=0)
     spreads = np.median(np.abs(gaps), axis=0)
     varies = spreads > 0  # unlike a dummy
     with np.errstate(over="ignore"):
         standardised = np.clip(gaps[:, varies] / spreads[varies], -1e6, 1e6)
     if not varies.any():
         return []
-    dummies = np.column_stack([np.ones(len(data)), gaps[:, ~varies & gaps.any(axis=0)] != 0])
+    unusual, columns = np.nonzero(gaps[:, ~varies])
+    at, codes = np.append(at, unusual), np.append(codes, data.width + columns)
+    found, codes = np.unique(codes, return_inverse=True)
+    dummies = from_entries((data.rows, len(found)), at, codes, np.ones(len(at)))
     return [*_central_halves(standardised), *_two_clusters(standardised, dummies)]
 
 
@@ -73,13 +103,15 @@ def _central_halves(gaps: Array) -> Iterator[Array]:
         yield chosen
 
 
-def _two_clusters(gaps: Array, dummies: Array) -> tuple[Array, Array]:
+def _two_clusters(gaps: Array, dummies: Sparse) -> tuple[Array, Array]:
     """Split the rows along the direction in which they most clearly form two clusters.
 
     That is where the whitened rows have the greatest mean absolute value. It is climbed to from the
     columns' own directions. Clusters that the `dummies` account for are taken out first.
     """
-    whitened = np.linalg.qr(np.hstack([dummies, gaps]))[0][:, -gaps.shape[1] :]
+    x = Columns.from_blocks("X", len(gaps), [(dummies, dummies.width)] if dummies.width else [])
+    rows = MemoryRows(x, Columns("y", gaps), intercept=True)
+    whitened = np.linalg.qr(least_squares(rows).residuals(rows).T)[0]
     directions = whitened.T @ gaps[:, :: -1 - gaps.shape[1] // _DIRECTIONS]
     for _ in range(_CLIMBS):
         directions = whitened.T @ np.sign(whitened @ directions)
@@ -87,10 +119,15 @@ def _two_clusters(gaps: Array, dummies: Array) -> tuple[Array, Array]:
     return above, ~above
 
 
-def subset_fits(data: Array, rank: int, count: int) -> Array:
+def subset_fits(data: Sparse, rank: int, count: int) -> Array:
     """Return `count` rows of coefficients, each of which fits `rank` random rows of [X, y]."""
-    rows, p = len(data), data.shape[1] - 1
-    order, work, coef = np.arange(rows + p), np.empty((p + 2) * (p + 1)), np.empty((count, p + 1))
-    for seed, out in enumerate(coef):
-        fit_subset(rows, p, rank, data, order, seed, work, out)
+    rows, p, coef = data.rows, data.width - 1, np.empty((count, data.width))
+    given = rows, p, rank, data.pointers, data.codes.astype(np.int64), data.values
+
+    def draw(first: int, end: int) -> None:
+        order, work = np.arange(rows + p), np.empty((p + 2) * (p + 1))
+        for seed in range(first, end):
+            fit_subset(*given, order, seed, work, coef[seed])
+
+    run_jobs(even_cuts(count, count if p < 32 else 1 + _JOB_VALUES // p**2), lambda: draw, None)
     return coef[:, :p]

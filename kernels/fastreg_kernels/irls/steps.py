@@ -237,7 +237,8 @@ def merge_changes(_layout: Layout, _: Tile, most: Floats, other: Floats) -> None
 
 
 @traced
-def _write_abs_residuals(layout: Layout, tile: Tile, out: Floats) -> None:
+def write_abs_residuals(layout: Layout, tile: Tile, out: Floats) -> None:
+    """Write the output of `abs_residual_step`, for a tile whose response holds y − η."""
     for i in loop(0, tile.filled, WIDTH):
         prior = extra(layout, tile, WEIGHT).load(i)
         size = abs(column(layout, tile, layout.p).load(i)) * sqrt(prior)
@@ -248,7 +249,7 @@ def _write_abs_residuals(layout: Layout, tile: Tile, out: Floats) -> None:
 def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
     """Write the absolute residual √w·|y − η|, or infinity for a row that is not in the fit."""
     _evaluate(layout, state, tile)
-    _write_abs_residuals(layout, tile, out)
+    write_abs_residuals(layout, tile, out)
 
 
 @routine

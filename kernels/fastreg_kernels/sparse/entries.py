@@ -6,6 +6,7 @@ column, and a float64 value, which is 1 if there are no values. The caller vouch
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..engine.layout import EXTRA, Layout, Tile
@@ -13,7 +14,20 @@ from ..engine.readers import ADDRESS, COUNT, FIRST
 from ..engine.tiles import column, fill
 from ..engine.vectors import as_ints
 from ..jit import Float, Floats, Int, Ints, routine, target, traced
-from ..jit.simd import F64, I32, I64, Value, Variables, lift, loop, prefetch, read, when, where
+from ..jit.simd import (
+    F64,
+    I32,
+    I64,
+    Value,
+    Variables,
+    lift,
+    loop,
+    prefetch,
+    read,
+    vector,
+    when,
+    where,
+)
 
 CODES, VALUES, POINTERS, WIDTH = range(4)
 FIELDS = 4
@@ -86,11 +100,17 @@ def expand(layout: Layout, state: Floats, tile: Tile, block: Ints, start: int, s
 
 
 class Entries(NamedTuple):
-    """The sparse entries of a tile. Row i has those from starts[i] to starts[i + 1]."""
+    """The sparse entries of a tile, which `each_entry` and `row_entries` loop over.
+
+    Blocks of codes have one for each row, and are stored as columns: row i of block b is at
+    b·stride + i. Compressed rows have no `blocks`, and row i has those from starts[i] on.
+    """
 
     starts: Ints
     places: Ints  # among all the sparse columns; one past the last stands for none
     values: Floats
+    blocks: int
+    stride: int
 
 
 def spare_columns(most: int) -> int:
@@ -98,21 +118,41 @@ def spare_columns(most: int) -> int:
     return 1 + 2 * most
 
 
+def row_entries(entries: Entries, i: Value) -> Iterator[Value]:
+    """Loop, in traced code, over the entries of row i."""
+    coded, starts = entries.blocks != 0, entries.starts
+    end = where(coded, entries.blocks * entries.stride, starts[i + 1])
+    return loop(where(coded, i, starts[i]), end, where(coded, entries.stride, 1))
+
+
+def each_entry(tile: Tile, entries: Entries) -> Iterator[tuple[Value, Value]]:
+    """Loop, in traced code, over each entry and its row. A block's make one long, quick loop."""
+    for b in loop(0, entries.blocks):
+        first = b * entries.stride
+        for i in loop(0, tile.filled):
+            yield first + i, i
+    for i in loop(0, where(entries.blocks == 0, tile.filled, 0)):
+        for e in loop(entries.starts[i], entries.starts[i + 1]):
+            yield e, i
+
+
 @traced
 def _load_codes(
-    tile: Tile, to: Entries, description: int, b: int, blocks: int, base: int, none: int
+    tile: Tile, places: Floats, to: Floats, description: int, base: int, none: int
 ) -> None:
-    """Copy the entries of block b, which has one for each row, among those of the other blocks."""
+    """Copy the places and values of a block that has one entry for each row."""
     codes, values = block_field(description, CODES), block_field(description, VALUES)
     first, count, lanes = tile.first, tile.filled, target.WIDTH
-    for i in loop(0, count, lanes):  # The lanes past the last row spill into the padding's room.
+    for i in loop(0, count, lanes):
         code = read(codes + 4 * (first + i), I32, lanes, count - i).cast("sext", I64)
-        given = read(values + 8 * (first + i), F64, lanes, where(values != 0, count - i, 0))
-        value = where(code < 0, 0.0, where(values != 0, given, 1.0))
-        place, value = where(code < 0, none, code + base), where(code == MISSING, math.nan, value)
-        for lane in range(lanes):
-            at = (i + lane) * blocks + b
-            to.places[at], to.values[at] = place[lane], value[lane]
+        code = where(vector(range(lanes)) < count - i, code, NONE)
+        places.store(i, where(code < 0, none, code + base).cast("bitcast", F64))
+        value = where(code < 0, where(code == MISSING, math.nan, 0.0), 1.0)
+        to.store(i, value)
+        with when(values != 0):
+            to.store(
+                i, where(code < 0, value, read(values + 8 * (first + i), F64, lanes, count - i))
+            )
         prefetch(codes + 4 * (first + i + count))
 
 
@@ -124,10 +164,11 @@ def load_entries(
 
     The pass must start at row 0, and be over blocks of codes or over one block with pointers.
     """
-    spare = column(layout, tile, layout.columns + EXTRA)
-    places, values = spare + layout.stride, spare + (1 + most) * layout.stride
-    to, base = Entries(as_ints(spare), as_ints(places), values), 0
-    if block_field(descriptions, POINTERS):
+    spare, stride, base = column(layout, tile, layout.columns + EXTRA), layout.stride, 0
+    places, values = spare + stride, spare + (1 + most) * stride
+    coded = 0 if block_field(descriptions, POINTERS) else blocks
+    to = Entries(as_ints(spare), as_ints(places), values, coded, stride)
+    if not coded:
         first = first_entry(descriptions, tile.first)
         codes, given = block_field(descriptions, CODES), block_field(descriptions, VALUES)
         for i in range(tile.filled + 1):
@@ -137,11 +178,8 @@ def load_entries(
                 entry_code(codes, first + entry),
                 entry_value(given, first + entry),
             )
-        return to
-    for i in range(tile.filled + 1):
-        to.starts[i] = i * blocks
-    for b in range(blocks):
+    for b in range(coded):
         description = descriptions + 8 * FIELDS * b
-        _load_codes(tile, to, description, b, blocks, base, none)
+        _load_codes(tile, places + b * stride, values + b * stride, description, base, none)
         base += block_field(description, WIDTH)
     return to

@@ -20,14 +20,14 @@ from ..engine.tiles import column, extra, fill, scale_design, screen, tally, wei
 from ..engine.vectors import add_multiple, copy
 from ..irls import state as irls
 from ..irls.rules import SCORE, run_rule
-from ..irls.steps import OUTPUT, add_sums
+from ..irls.steps import OUTPUT, add_sums, write_abs_residuals
 from ..jit import Floats, Int, kernel, routine, traced
-from ..jit.simd import Variables, fma, lift, loop, total, transpose, when, where, zeros
+from ..jit.simd import Value, Variables, fma, join, lift, loop, total, transpose, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
 from ..maths import exact
-from .entries import Entries, load_entries
+from .entries import Entries, each_entry, load_entries, row_entries
 
 #: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.
 #: REFERENCE is the block whose reference level stands in for the intercept, or -1.
@@ -58,19 +58,32 @@ def _table(layout: Layout, state: Floats) -> Floats:
     return state + (coefficients_at(layout) + 2 * layout.k * (_header(layout, state, COUNT) + 1))
 
 
+@traced
+def _mark_missing(tile: Tile, entries: Entries, x: Floats) -> None:
+    """Move each missing value from its entry to its row of a dense column."""
+    for e, i in each_entry(tile, entries):
+        with when(entries.values[e] != entries.values[e]):
+            x[i], entries.values[e] = entries.values[e], 0.0
+
+
 @routine
 def _load(layout: Layout, state: Floats, tile: Tile) -> Entries:
-    """Return a tile's entries. A missing one is marked in the first response, for `screen`."""
+    """Return a tile's entries, all finite. A missing one shows in the last dense column instead."""
     blocks, most = _header(layout, state, BLOCKS), _header(layout, state, MOST)
     none, factor = _header(layout, state, COUNT), _header(layout, state, REFERENCE)
     entries = load_entries(layout, tile, _header(layout, state, DESCRIPTIONS), blocks, most, none)
     for i in range(tile.filled if factor >= 0 else 0):
-        tile.data[i] = entries.places[i * blocks + factor] == none
-    y = column(layout, tile, layout.p)
-    for i in range(tile.filled if _header(layout, state, INCOMPLETE) else 0):
-        for e in range(entries.starts[i], entries.starts[i + 1]):
-            y[i] += 0.0 * entries.values[e]
+        tile.data[i] = entries.places[factor * entries.stride + i] == none
+    if _header(layout, state, INCOMPLETE):
+        _mark_missing(tile, entries, column(layout, tile, layout.p - 1))
     return entries
+
+
+def _add_product(value: Value, factor: exact.Pair, to: exact.Pair, in_pairs: bool) -> exact.Pair:
+    """Return to + value·factor, in double-double or else in the high half alone."""
+    if in_pairs:
+        return exact.multiply_add(value, factor, to)
+    return fma(value, factor[0], to[0]), to[1]
 
 
 @routine
@@ -81,16 +94,21 @@ def _subtract_sparse(
     """Subtract the sparse columns' fit, after `subtract_fit`. A dropped row stays as it is."""
     low, holes = extra(layout, tile, LOW), extra(layout, tile, HOLE)
     for in_pairs in (True, False):
-        for i in loop(0, where(precise if in_pairs else ~lift(precise), tile.filled, 0)):
+        rows = where(precise if in_pairs else ~lift(precise), tile.filled, 0)
+        for i in loop(0, where(entries.blocks != 0, rows, 0), WIDTH):
+            pair = Variables([y.load(i), low.load(i)])
+            for e in row_entries(entries, i):
+                own = [coef + 2 * entries.places[e + lane] for lane in range(WIDTH)]
+                factor = join([at[0] for at in own]), join([at[1] for at in own])
+                value = -entries.values.load(e)
+                pair[0], pair[1] = _add_product(value, factor, (pair[0], pair[1]), in_pairs)
+            for to, value in zip((y, low), exact.two_sum(*pair) if in_pairs else pair, strict=True):
+                to.store(i, where(holes.load(i) == 0.0, value, to.load(i)))
+        for i in loop(0, where(entries.blocks == 0, rows, 0)):
             pair = Variables([y[i], low[i]])
             for e in loop(entries.starts[i], where(holes[i] == 0.0, entries.starts[i + 1], 0)):
-                at, value = 2 * entries.places[e], -entries.values[e]
-                if in_pairs:
-                    pair[0], pair[1] = exact.multiply_add(
-                        value, (coef[at], coef[at + 1]), (pair[0], pair[1])
-                    )
-                else:
-                    pair[0] = fma(value, coef[at], pair[0])
+                at, value = coef + 2 * entries.places[e], -entries.values[e]
+                pair[0], pair[1] = _add_product(value, (at[0], at[1]), (pair[0], pair[1]), in_pairs)
             y[i], low[i] = exact.two_sum(*pair) if in_pairs else pair
 
 
@@ -120,32 +138,39 @@ def _scatter_gradient(
     layout: Layout, tile: Tile, entries: Entries, sums: Floats, precise: bool
 ) -> None:
     """Add the sparse columns' gradient, from the weighted scores in HIGH and LOW."""
-    high, low, weights = (extra(layout, tile, which) for which in (HIGH, LOW, WEIGHT))
+    high, low = extra(layout, tile, HIGH), extra(layout, tile, LOW)
     for in_pairs in (True, False):
-        for i in loop(0, where(precise if in_pairs else ~lift(precise), tile.filled, 0)):
-            score = high[i], low[i]
-            for e in loop(entries.starts[i], where(weights[i] > 0.0, entries.starts[i + 1], 0)):
-                at, value = 2 * entries.places[e], entries.values[e]
-                if in_pairs:
-                    sums[at], sums[at + 1] = exact.multiply_add(
-                        value, score, (sums[at], sums[at + 1])
-                    )
-                else:
-                    sums[at] = fma(value, score[0], sums[at])
+        with when(precise if in_pairs else ~lift(precise)):
+            for e, i in each_entry(tile, entries):
+                at, score = sums + 2 * entries.places[e], (high[i], low[i])
+                pair = _add_product(entries.values[e], score, (at[0], at[1]), in_pairs)
+                for half in range(1 + in_pairs):
+                    at[half] = pair[half]
 
 
 @routine
 @traced
 def _add_gram(layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats) -> None:
     """Add a tile to the upper triangle of SᵀWS. A row's places rise, but for those of no entry."""
-    roots = extra(layout, tile, ROOT)
-    for i in loop(0, tile.filled):
-        weight, end = roots[i] * roots[i], where(roots[i] > 0.0, entries.starts[i + 1], 0)
-        for e in loop(entries.starts[i], end):
-            row, factor = gram + entries.places[e] * side, weight * entries.values[e]
-            for other in loop(e, end):
-                at = entries.places[other]
-                row[at] = fma(factor, entries.values[other], row[at])
+    roots, places, values = extra(layout, tile, ROOT), entries.places, entries.values
+    # One pair of blocks at a time, so that its part of the matrix stays in cache.
+    factors, lines, end = extra(layout, tile, HIGH), entries.starts, entries.blocks * entries.stride
+    for own in loop(0, end, entries.stride):
+        for i in loop(0, tile.filled):
+            factors[i] = factor = roots[i] * roots[i] * values[own + i]
+            lines[i] = line = places[own + i] * side
+            at = line + places[own + i]
+            gram[at] = fma(factor, values[own + i], gram[at])
+        for other in loop(own + entries.stride, end, entries.stride):
+            for i in loop(0, tile.filled):
+                at = lines[i] + places[other + i]
+                gram[at] = fma(factors[i], values[other + i], gram[at])
+    for i in loop(0, where(entries.blocks == 0, tile.filled, 0)):
+        weight, last = roots[i] * roots[i], entries.starts[i + 1]
+        for e in loop(entries.starts[i], last):
+            row, factor = gram + places[e] * side, weight * values[e]
+            for other in loop(e, last):
+                row[places[other]] = fma(factor, values[other], row[places[other]])
 
 
 @traced
@@ -180,14 +205,13 @@ def _combine(
     rows, pitch = _row_buffer(layout, state, tile), _header(layout, state, PITCH)
     roots = extra(layout, tile, ROOT)
     for j in loop(0, pitch, WIDTH):
-        for i in loop(0, where(sign == 0.0, tile.filled, 0)):
-            root, row = roots[i], rows.load(i * pitch + j)
-            for e in loop(entries.starts[i], where(root > 0.0, entries.starts[i + 1], 0)):
-                at = entries.places[e] * pitch + j
-                table.store(at, fma(row, root * entries.values[e], table.load(at)))
+        with when(sign == 0.0):
+            for e, i in each_entry(tile, entries):
+                at, factor = entries.places[e] * pitch + j, roots[i] * entries.values[e]
+                table.store(at, fma(rows.load(i * pitch + j), factor, table.load(at)))
         for i in loop(0, where(sign == 0.0, 0, tile.filled)):
             root, sums = roots[i], Variables([rows.load(i * pitch + j)])
-            for e in loop(entries.starts[i], where(root > 0.0, entries.starts[i + 1], 0)):
+            for e in row_entries(entries, i):
                 factor = sign * root * entries.values[e]
                 sums[0] = fma(table.load(entries.places[e] * pitch + j), factor, sums[0])
             rows.store(i * pitch + j, sums[0])
@@ -274,10 +298,10 @@ def _leverage(layout: Layout, state: Floats, tile: Tile, entries: Entries, to: F
             for c in loop(0, layout.p):
                 row[0] = fma(mixing.load(c * pitch + j), column(layout, tile, c)[i], row[0])
             rows.store(i * pitch + j, row[0])
-        sparse, end = Variables([lift(0.0)]), where(roots[i] > 0.0, entries.starts[i + 1], 0)
-        for e in loop(entries.starts[i], end):
+        sparse = Variables([lift(0.0)])
+        for e in row_entries(entries, i):
             line, factor = rest + entries.places[e] * side, entries.values[e]
-            for other in loop(entries.starts[i], end):
+            for other in row_entries(entries, i):
                 sparse[0] = fma(
                     factor * entries.values[other], line[entries.places[other]], sparse[0]
                 )
@@ -323,6 +347,15 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
         _combine(layout, state, tile, entries, _table(layout, state), 1.0)
         _add_squares(layout, state, tile, leverage)
         outputs.write_plane(layout, tile, leverage, 1.0, 0, out)
+
+
+@routine
+def abs_residual_step(layout: Layout, state: Floats, tile: Tile, out: Floats, _: Pass) -> None:
+    """Write the output of `irls.steps.abs_residual_step`."""
+    entries, controls = _load(layout, state, tile), irls.controls_of(layout, state)
+    screen(layout, tile)
+    _evaluate(layout, state, tile, entries, 0, controls.sees_residual != 0)
+    write_abs_residuals(layout, tile, out)
 
 
 @kernel
