@@ -14,7 +14,7 @@ level.
 """
 
 from ..engine.householder import merge_factors, qr_update
-from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, WEIGHT, Layout, Tile
+from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill, scale_design, screen, tally, weigh
 from ..engine.vectors import add_multiple, copy
