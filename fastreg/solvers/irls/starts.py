@@ -30,7 +30,7 @@ _JOB_VALUES = 1 << 17
 
 
 def copy_rows(rows: Rows, kept: Array) -> Sparse:
-    """Return [X, y − offset] compressed, with the intercept's column and none that is not `kept`."""
+    """Return [X, y − offset] compressed, with the intercept, and no column that is not `kept`."""
     assert rows.y is not None
     n, y = rows.x.rows, rows.y.vector() - rows.row_offsets()
     parts, first = [], 0
