@@ -267,9 +267,7 @@ class MemoryRows(Rows):
         return self._with(self.x, Columns("y", values), weights, None, self.intercept, 0)
 
     def subset(self, numbers: Any) -> "MemoryRows":
-        x, y, weights, offset = (
-            part and Columns(part.argument, part.take(numbers)) for part in self.parts
-        )
+        x, y, weights, offset = (part and part.subset(numbers) for part in self.parts)
         assert x is not None
         return MemoryRows(x, y, weights, offset, self.intercept)
 

@@ -307,6 +307,10 @@ class SparseGram(SparseDesign):
 
     def map(self, step: Step, state: Array, out: Array) -> bool:
         """Fill `out` as `step` would, or return False."""
+        if step.run is reweighted.abs_residual_step and self.layout.k == 1:
+            small = self._state(state, 0, bool(irls.controls_in(self.layout, state).double_double))
+            self.inner.map(Step(steps.abs_residual_step, self._cost), small, 0, out)
+            return True
         with_rule = (
             step.run is reweighted.row_step
             and self.layout.k == 1
