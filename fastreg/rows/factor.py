@@ -1,21 +1,24 @@
 """The triangular factor R of some rows: the steps that make it, and its inverse."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg_kernels.engine.householder import merge_factors
-from fastreg_kernels.engine.layout import COUNTS, OFFSET, ROW_BLOCK, Layout, round_up
+from fastreg_kernels.engine.layout import COUNTS, OFFSET, Layout
 from fastreg_kernels.engine.peaks import merge_peaks, peak_step
-from fastreg_kernels.engine.triangular import invert, unshift
-from fastreg_kernels.linear import steps
-from fastreg_kernels.sparse.factor import PANEL, eliminate
+from fastreg_kernels.engine.rank import LANES
+from fastreg_kernels.engine.triangular import unshift
+from fastreg_kernels.jit import Compiled
+from fastreg_kernels.linear import cholesky, steps
 
 from ..data.columns import Array
 from .base import Rows
-from .schedule import PIPELINE_COLUMNS
+from .schedule import PIPELINE_COLUMNS, run_team
 from .step import Step
 
-#: Past this, inverting R is worth waking LAPACK's threads.
-_FEW_COLUMNS = 512
+#: The most that a Cholesky factor may magnify rounding, if standard errors are to keep 14 digits.
+MOST_LOSS = 64.0
 
 
 def qr_step(layout: Layout) -> Step:
@@ -49,18 +52,9 @@ def factor_of(layout: Layout, state: Array) -> Array:
 
 def invert_factor(layout: Layout, state: Array, shifted: bool) -> Array:
     """Return R⁻¹ for the scaled columns, which may be `shifted` too. Aliased rows are zero."""
-    p = layout.p
-    if p > _FEW_COLUMNS:
-        from scipy.linalg.lapack import dtrtri
-
-        kept = state[layout.inverse :][:p] != 0
-        inverse, aliased = factor_of(layout, state)[:, :p] * kept, np.flatnonzero(~kept)
-        inverse[aliased], inverse[aliased, aliased] = 0, 1
-        inverse = np.ascontiguousarray(dtrtri(inverse.T, lower=True, overwrite_c=True)[0].T)
-        inverse[aliased] = 0
-    else:
-        stride, inverse = round_up(p, ROW_BLOCK) + 8, np.empty((p, p))
-        invert(layout, state, np.zeros((layout.pivots + 1) * stride), stride, inverse)
+    p, inverse = layout.p, np.empty((layout.p, layout.p))
+    shared = p, layout.columns, state[layout.factor :], state[layout.inverse :], inverse
+    _run_blocks(cholesky.invert, shared)
     if not shifted:
         unshift(layout, state, inverse)
     return inverse
@@ -72,9 +66,20 @@ def column_squares(matrix: Array) -> Array:
 
 
 def eliminate_all(count: int, side: int, u: Array, least: Array) -> None:
-    """Overwrite a Gram matrix with its Cholesky factor, with zeros for pivots under `least`.
+    """Overwrite a Gram matrix with its Cholesky factor, with zeros for pivots under `least`."""
+    _run_blocks(cholesky.eliminate, (count, side, u, least))
 
-    It goes a panel at a time, so that Ctrl-C is heard.
+
+def keeps_digits(count: int, side: int, u: Array, outside: Array, loss: float = MOST_LOSS) -> bool:
+    """Return whether a Cholesky factor magnifies its Gram matrix's rounding by at most `loss`.
+
+    Columns without a pivot are not judged. `outside` has the part of each column's sum of squares
+    that was subtracted before the factor was made.
     """
-    for first in range(0, count, PANEL):
-        eliminate(count, side, u, least, first)
+    return bool(cholesky.greatest_loss(count, side, u, outside, np.empty(LANES * count)) <= loss)
+
+
+def _run_blocks(kernel: Compiled, shared: tuple[Any, ...]) -> None:
+    """Run a kernel that takes n³/3 operations on blocks of a matrix of order n = `shared[0]`."""
+    blocks = 1 + shared[0] // cholesky.BLOCK_ROWS
+    run_team(kernel, shared, blocks, blocks, shared[0] ** 3 / 100)

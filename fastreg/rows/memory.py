@@ -21,7 +21,7 @@ from ..data.faults import raise_first_fault
 from ..data.labels import Roles
 from ..data.sparse import Sparse
 from ..support.errors import BadValueError
-from . import schedule
+from . import dense_gram, schedule
 from .base import Costs, DataChangedError, Rows, View, Workspace
 from .schedule import FEW_ROWS, WORTH_A_THREAD
 from .sparse_gram import SPARSE_COSTS, SparseGram, find_gram
@@ -106,16 +106,31 @@ class MemoryRows(Rows):
         small = (workspace or rows < FEW_ROWS) and rows * step.cost < WORTH_A_THREAD
         if small and not step.pipelined:
             checksum = self._small_pass(step, state, rows, total, workspace)
+        elif (
+            limit is None
+            and dense_gram.pays(self.layout, step, rows)
+            and (
+                dense_gram.DenseGram(self.layout, rows, self._total, self.verify, state).factor(
+                    total
+                )
+            )
+        ):
+            return
         else:
-            count, task_rows = schedule.split_reduce(self.layout, step, rows)
-            totals = total if count == 1 else np.empty(count * step.size)
-            if step.pipelined:
-                total[:] = 0
-            checksum = self._sweep(step, state, 0, rows, task_rows, totals)
-            if count > 1:
-                total[:] = totals[: step.size]
+            checksum = self._total(step, state, 0, rows, total)
         if limit is None and step.every == 1:
             self.verify(checksum)
+
+    def _total(self, step: Step, state: Array, start: int, stop: int, total: Array) -> int:
+        """Fill `total` with a step's total over some rows, and return their checksum."""
+        count, task_rows = schedule.split_reduce(self.layout, step, stop - start)
+        totals = total if count == 1 else np.empty(count * step.size)
+        if step.pipelined:
+            total[:] = 0
+        checksum = self._sweep(step, state, start, stop, task_rows, totals)
+        if count > 1:
+            total[:] = totals[: step.size]
+        return checksum
 
     def map(
         self,

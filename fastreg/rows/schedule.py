@@ -15,6 +15,7 @@ from fastreg_kernels.engine.gram import gram_gates
 from fastreg_kernels.engine.householder import gates
 from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
 from fastreg_kernels.engine.sweep import Pass, sweep
+from fastreg_kernels.jit import Compiled
 
 from ..data.columns import Array
 from ..support.pool import share, thread_count
@@ -28,8 +29,10 @@ FEW_ROWS = 512
 PIPELINE_COLUMNS = 192
 #: Rough nanoseconds of work that are too long to be deaf to Ctrl-C.
 _LENGTHY = 5e6
-#: The most floats in the totals of all tasks, and in one block of a streamed output.
+#: The most floats in the totals of all tasks of a lesser pass, and in one block of a streamed output.
 _TOTAL_FLOATS, _BLOCK_FLOATS = 1 << 20, 1 << 19
+#: A pass has a task for each of this many cores, if each reads this many times its total's size.
+_CORES, _LEAST_RATIO = 64, 24
 #: The fewest rows in a task whose total must be merged, and the most tasks that have no total.
 _LEAST_TASK_ROWS, _MOST_MAP_TASKS = 1024, 256
 
@@ -42,9 +45,12 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
     if rows < 2 * _LEAST_TASK_ROWS or not step.merge or 2 * step.size > _TOTAL_FLOATS:
         return 1, rows
     # The cost of merging grows with the number of tasks, and that of waiting for the last falls.
-    balanced = math.sqrt(rows * layout.columns / step.size / step.every) / 2
-    most = min(rows // _LEAST_TASK_ROWS, _TOTAL_FLOATS // step.size)
-    tasks = int(max(1, min(2 ** round(math.log2(balanced)), most)))
+    read = rows / step.every
+    ratio = read * layout.columns / step.size  # of the data to a total
+    affordable = min(ratio / _LEAST_RATIO, read * step.cost / WORTH_A_THREAD)
+    balanced = min(2 ** round(math.log2(math.sqrt(ratio) / 2)), _TOTAL_FLOATS // step.size)
+    shared = 2 ** math.floor(math.log2(max(1, min(affordable, _CORES))))
+    tasks = int(min(max(balanced, shared), rows // _LEAST_TASK_ROWS))
     return tasks, round_up(_rows_each(rows, tasks), period if step.every > 1 else 1)
 
 
@@ -72,29 +78,32 @@ def run_tasks(
     """Sweep the rows from `start` to `stop`, on threads if that pays, and return their checksum."""
     tasks, effort = -((start - stop) // task_rows), (stop - start) * step.cost / step.every
     count = max(gates(layout), gram_gates(layout)) if step.pipelined else tasks
-    team = np.zeros(counters.COUNTERS + count, np.int64)
-    shared = layout, descriptors, state, job, start, stop, task_rows, totals, team
-    if effort < 2 * WORTH_A_THREAD:
-        sweep(*shared, np.empty(layout.work_size))
-    else:
-        _sweep_together(shared, min(tasks, int(effort / WORTH_A_THREAD)), effort)
-    return team.item(counters.CHECKSUM)
+    shared = layout, descriptors, state, job, start, stop, task_rows, totals
+    return run_team(sweep, shared, count, tasks, effort, layout.work_size).item(counters.CHECKSUM)
 
 
-def _sweep_together(shared: tuple[Any, ...], count: int, effort: float) -> None:
-    """Sweep on up to `count` threads. `shared` has all of `sweep`'s arguments but the workspace."""
-    layout, team = shared[0], shared[-1]
+def run_team(
+    kernel: Compiled, shared: tuple[Any, ...], gates: int, tasks: int, effort: float, work: int = 0
+) -> Array:
+    """Run a kernel whose threads take tasks from a team's counters, and return the counters.
+
+    Its arguments are those `shared`, the counters, and `work` floats of its own, if it has any.
+    The `effort` is in rough nanoseconds.
+    """
+    team = np.zeros(counters.COUNTERS + gates, np.int64)
 
     def task() -> None:
-        sweep(*shared, np.empty(layout.work_size))
+        kernel(*shared, team, np.empty(work)) if work else kernel(*shared, team)
 
     def cancel() -> None:
         team[counters.CANCELLED] = 1
 
+    count = min(tasks, int(effort / WORTH_A_THREAD))
     # Only the main thread hears Ctrl-C. Others, such as Dask's, would just queue for the pool.
     lengthy = effort > _LENGTHY and threading.current_thread() is threading.main_thread()
     if count > 1 or lengthy:
-        sweep.load()  # here, where Ctrl-C can stop a compilation
+        kernel.load()  # here, where Ctrl-C can stop a compilation
         share(task, cancel, min(count, thread_count()), lengthy)
     else:
         task()
+    return team

@@ -25,7 +25,7 @@ from fastreg_kernels.sparse.entries import NONE, spare_columns
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from .base import Costs, Rows
-from .factor import column_squares, eliminate_all, invert_factor
+from .factor import MOST_LOSS, column_squares, eliminate_all, invert_factor, keeps_digits
 from .sparse_design import SparseDesign, times
 from .step import RowValues, Step
 
@@ -40,8 +40,6 @@ _STRAYED = 1e-9
 #: If a dense column keeps less than this share of its length, it is projected a second time.
 #: With more than this share of its square, a reweighted fit need not project it at all.
 _CANCELLED = 1e-4
-#: The same for least squares, whose standard errors are to keep 14 digits.
-_SLIGHT = 5e-2
 #: Rows that show how common a reference level is.
 _SAMPLE = 4096
 
@@ -261,9 +259,9 @@ class SparseGram(SparseDesign):
         gram = np.einsum("ki,kj->ij", r[:, :d], r[:, : own.p + own.k])
         ahead = whitened[:, : own.p + own.k]
         rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
-        u, least = rest[:, :d].copy(), np.diagonal(gram) * (_CANCELLED if reweighted else _SLIGHT)
-        eliminate_all(d, d, u, least)
-        if not (np.diagonal(u) > 0).all():
+        u, loss = rest[:, :d].copy(), 1 / _CANCELLED if reweighted else MOST_LOSS
+        eliminate_all(d, d, u, np.zeros(d))
+        if not (np.diagonal(u).all() and keeps_digits(d, d, u, column_squares(ahead), loss)):
             return False
         effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
         factor.solve(d, d, u, own.k, effects, True)

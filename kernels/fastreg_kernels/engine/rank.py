@@ -18,7 +18,7 @@ _PROBES = 8
 LANES = 2 * _PROBES
 
 
-def _random(j: int) -> Value:
+def random_probes(j: int) -> Value:
     """Return fixed pseudo-random numbers for column j: uniform, with mean 0 and variance 1."""
     bits = (vector(range(1, LANES + 1)) + j * LANES) * 0x9E3779B97F4A7C15
     bits = (bits ^ bits >> 29) * 0xBF58476D1CE4E5B9
@@ -37,7 +37,7 @@ def spread(z: Floats, j: int, half: int) -> Float:
 def _pivot(z: Floats, j: int, rounding: float, norm: float, inverse: float) -> None:
     """Solve for entry j of each probe, whose right-hand side is random times the column's size."""
     sizes = where(vector(range(LANES)) < _PROBES, rounding, norm)
-    z.store(j * LANES, fma(_random(j), sizes, z.load(j * LANES, LANES)) * inverse)
+    z.store(j * LANES, fma(random_probes(j), sizes, z.load(j * LANES, LANES)) * inverse)
 
 
 @traced
@@ -115,7 +115,7 @@ def sensitivities(layout: Layout, state: Floats, z: Floats) -> None:
     for back in loop(0, layout.p):
         j = layout.p - 1 - back
         row = state + (layout.factor + j * layout.columns)
-        rest = Variables([where(first, _random(j), z.load(j * LANES, LANES))])
+        rest = Variables([where(first, random_probes(j), z.load(j * LANES, LANES))])
         for i in loop(j + 1, layout.p):
             rest[0] = fma(-row[i], z.load(i * LANES, LANES), rest[0])
         solved = rest[0] * state[layout.inverse + j]

@@ -143,20 +143,28 @@ def traverse(
                     value = shuffle(run, run, range(a, few * WIDTH, few))
                     note(keys + i * ROW_KEY + a * COLUMN_KEY, value)
                     target(first + a)(i, value, None)
+
+    def square(i: Value, j: Value, key: Variables, left: Value | None) -> None:
+        corner = origin + i * down + j * size
+        coming = corner + lead + where(dense, j * (size * (WIDTH - 1)), 0)
+        for a in range(WIDTH):
+            prefetch(coming + a * pitch)
+        rows = [widen(read(corner + a * down, item, WIDTH, left), dtype) for a in range(WIDTH)]
+        for a, value in enumerate(transpose(rows)):
+            with nullcontext() if left is None else when(a < left):
+                note(key[0], value)
+                target(first + j + a)(i, value, None)
+            key[0] += COLUMN_KEY
+
+    # Squares that need no masks have their own loop only where that repays compiling it.
+    unmasked = count & -WIDTH if dtype == np.float64 else 0
     for i in loop(0, where(squares, whole, 0), WIDTH):
         key = Variables([keys + i * ROW_KEY])
         with at_row(i):
-            for j in loop(0, count, WIDTH):
-                corner, left = origin + i * down + j * size, count - j
-                coming = corner + lead + where(dense, j * (size * (WIDTH - 1)), 0)
-                for a in range(WIDTH):
-                    prefetch(coming + a * pitch)
-                square = [read(corner + a * down, item, WIDTH, left) for a in range(WIDTH)]
-                for a, value in enumerate(transpose([widen(x, dtype) for x in square])):
-                    with when(a < left):
-                        note(key[0], value)
-                        target(first + j + a)(i, value, None)
-                    key[0] += COLUMN_KEY
+            for j in loop(0, unmasked, WIDTH) if dtype == np.float64 else ():
+                square(i, j, key, None)
+            for j in loop(unmasked, count, WIDTH):
+                square(i, j, key, count - j)
     for j in loop(0, count):
         top, put = origin + j * across, target(first + j)
         wrapped = origin + intrinsic("smin", j + 2 - count, count - 1) * across + whole * size

@@ -112,7 +112,7 @@ def sweep(
     tile = spare_tile(layout, work, team)
     data, notes, ahead = tile.data, tile.notes, tile.ahead
     tasks = (stop - start + task_rows - 1) // task_rows
-    size = 0 if job.pipelined else job.size
+    size, last = 0 if job.pipelined else job.size, -1
     while True:
         task = fetch_add(team, NEXT, 1)
         if task >= tasks:
@@ -132,7 +132,10 @@ def sweep(
                 checksum += read_block(block[READER], layout, state, tile, block, row, job.shifted)
             complete(layout, tile)
             row += filled + job.skip
-            _look_ahead(layout, descriptors, tile, row, min(layout.height, end - row))
+            coming, limit = row, end
+            if job.pipelined:  # Threads take turns, so the next tile is as far on as this one was.
+                coming, limit, last = start + (2 * task - last) * task_rows, stop, task
+            _look_ahead(layout, descriptors, tile, coming, min(layout.height, limit - coming))
             run_step(job.step, layout, state, tile, total, job)
         fetch_add(team, CHECKSUM, checksum)
 

@@ -15,6 +15,8 @@ NEXT = 1
 CHECKSUM = 2
 #: From here on, one counter for each merge of two totals, or for each block of R in a pipeline.
 COUNTERS = 8
+#: Looks at a gate, some 20 µs in all, before a thread gives up its core, maybe for milliseconds.
+_PATIENCE = 1 << 15
 
 if sys.platform == "win32":
     _YIELD = ctypes.windll.kernel32.SwitchToThread
@@ -45,10 +47,13 @@ def await_turn(team: Ints, gate: int, turn: int) -> Bool:
     """
     go = Variables([lift(0) == 0])
     with when(turn >= 0):
+        looks = Variables([lift(0)])
         for _ in repeat(
             lambda: (peek(team, COUNTERS + gate) != turn) & (peek(team, CANCELLED) == 0)
         ):
-            declare("fastreg_yield", I32)
+            looks[0] += 1
+            with when(looks[0] > _PATIENCE):
+                declare("fastreg_yield", I32)
         go[0] = peek(team, CANCELLED) == 0
     return go[0]
 

@@ -6,9 +6,9 @@
 from ..jit import Floats, Ints, kernel, traced
 from ..jit.simd import Value, Variables, dot, fma, intrinsic, loop, total, when, zeros
 from ..jit.target import COLUMNS, WIDTH
-from .layout import PANEL, ROW_BLOCK, Layout
+from .layout import PANEL, Layout
 from .tiles import fetch_ahead
-from .vectors import add_multiple, as_ints
+from .vectors import add_multiple
 
 
 @traced
@@ -53,18 +53,6 @@ def solve_rows(
         x, r, inverse = x + last * stride, r + last * (down + 1), inverse + last
         stride, down, across, step = -stride, -1, -down, -1
     _substitute(x, stride, rows, r, down, across, inverse, step, size, ahead)
-
-
-@kernel
-def invert(layout: Layout, state: Floats, work: Floats, stride: int, out: Floats) -> None:
-    """Write R⁻¹ as p rows. `work` is zeros: `pivots` + 1 runs of `stride`, which is p padded."""
-    p, ahead = layout.p, as_ints(work + layout.pivots * stride)
-    for j in range(p):
-        work[j * stride + j] = 1.0
-    solve_rows(layout, state, work, stride, stride & -ROW_BLOCK, False, ahead)
-    for i in range(p):
-        for j in range(p):
-            out[i * p + j] = work[j * stride + i]
 
 
 @kernel

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ..engine.sweep import clear
 from ..engine.vectors import add_multiple
-from ..jit import Bool, Floats, Ints, kernel, routine, traced
+from ..jit import Floats, Ints, kernel, routine, traced
 from ..jit.simd import (
     Operand,
     Value,
@@ -21,70 +21,11 @@ from ..jit.simd import (
     loop,
     when,
     where,
-    zeros,
 )
-from ..jit.target import COLUMNS, WIDTH
+from ..jit.target import WIDTH
 
-#: Rows that `eliminate` finishes in one call.
-PANEL = 64
-_ROWS = 4
 #: Entries that are tested for zero together.
 _RUN = 16
-
-
-@traced
-def _is_needed(u: Floats, side: int, first: int, end: int, top: int, count: int) -> Bool:
-    """Return whether the finished rows have anything but zeros above the four from `top`."""
-    found = Variables([lift(0) != 0])
-    for k in loop(first, end):
-        for r in loop(top, where(top + _ROWS < count, top + _ROWS, count)):
-            found[0] |= u[k * side + r] != 0.0
-    return found[0]
-
-
-@routine
-@traced
-def _update(u: Floats, side: int, first: int, end: int, top: int, count: int) -> None:
-    """Take the finished rows from `first` to `end` out of the four from `top`."""
-    lanes = range(0, COLUMNS * WIDTH, WIDTH)
-    for c in loop(top, count - COLUMNS * WIDTH + 1, COLUMNS * WIDTH):
-        sums = zeros(_ROWS * COLUMNS)
-        for k in loop(first, end):
-            row = u + k * side
-            values = [row.load(c + lane) for lane in lanes]
-            for r in range(_ROWS):
-                for a, value in enumerate(values):
-                    sums[r * COLUMNS + a] = fma(value, row[top + r], sums[r * COLUMNS + a])
-        for r in range(_ROWS):
-            for a, lane in enumerate(lanes):
-                at = (top + r) * side + c + lane
-                u.store(at, u.load(at) - sums[r * COLUMNS + a])
-
-
-@kernel
-def eliminate(count: int, side: int, u: Floats, least: Floats, first: int) -> None:
-    """Compute one panel of the Cholesky factor in the upper triangle, leaving junk below it.
-
-    A row whose pivot is not over its entry in `least` becomes zero.
-    """
-    end = min(first + PANEL, count)
-    for j in range(first, end):
-        row = u + j * side
-        for k in range(first, j):
-            if u[k * side + j]:
-                add_multiple(count - j, row + j, -u[k * side + j], u + (k * side + j))
-        factor = 1 / math.sqrt(row[j]) if row[j] > least[j] else 0.0
-        for c in range(j, count):
-            row[c] *= factor
-    for top in range(end, count, _ROWS):
-        if _is_needed(u, side, first, end, top, count):
-            _update(u, side, first, end, top, count)
-            left = count - (count - top) % (COLUMNS * WIDTH)
-            for r in range(top, min(top + _ROWS, count)):
-                for k in range(first, end):
-                    add_multiple(
-                        count - left, u + (r * side + left), -u[k * side + r], u + (k * side + left)
-                    )
 
 
 def _nonzeros(row: Floats, first: Operand, end: Operand) -> Iterator[Value]:

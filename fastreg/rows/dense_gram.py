@@ -1,0 +1,142 @@
+"""R from the Gram matrix of dense columns, at half the arithmetic of Householder reflections.
+
+A Cholesky factor magnifies rounding by κ² where reflections do so by κ, so it serves only where κ
+is small. A sample of the rows shows which columns make κ large. Those, and the responses, are
+replaced in each tile by their residuals from the sample's regressions on earlier columns. That
+changes the data by no more than reflections would, and is undone in the factor. The method is
+preconditioned CholeskyQR (Fan, Guo and Lin, 2021), for only the columns that need it.
+
+The sample affects the speed alone: the factor of all the rows is accepted only if it passes
+`keeps_digits` and leaves enough of each response. If the sample shows that it would not, or that
+preconditioning would cost too much, reflections are used at once.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout, round_up
+from fastreg_kernels.engine.rank import LANES
+from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.linear import gram, steps
+from fastreg_kernels.linear.gram import CERTIFIED, POOR_DESIGN, POOR_RESPONSES, PRODUCTS
+
+from ..data.columns import Array
+from .factor import eliminate_all, keeps_digits
+from .schedule import PIPELINE_COLUMNS
+from .step import Step
+
+#: With fewer columns, reading the rows takes most of the time of either method.
+_LEAST_COLUMNS = 5
+#: Rough nanoseconds of reflections that repay the sample and the further calls.
+_LEAST_EFFORT = 3e5
+#: Rows for each column in the least sample, and samples in the least data.
+_SAMPLE_ROWS, _LEAST_SAMPLES = 2.5, 3
+#: A sample grows to this many tiles while it is under one in `_SPARSEST` of the rows.
+_SAMPLE_TILES, _SPARSEST = 16, 128
+#: Preconditioning is dearer than reflections if the depths add up to more than this times p².
+_MOST_DEPTH = 0.15
+
+
+def pays(layout: Layout, step: Step, rows: int) -> bool:
+    """Return whether a step is the QR update of all the rows, at a size that suits `DenseGram`."""
+    return (
+        step.run in (steps.plain_qr_step, steps.weighted_qr_step)
+        and step.every == 1
+        and layout.p >= max(_LEAST_COLUMNS, 2 * layout.k)
+        and rows * step.cost >= _LEAST_EFFORT
+        and rows >= _LEAST_SAMPLES * _least_sample(layout)
+    )
+
+
+def _least_sample(layout: Layout) -> int:
+    return round_up(int(_SAMPLE_ROWS * layout.p), MAX_HEIGHT)
+
+
+@lru_cache(maxsize=256)
+def _gram_step(layout: Layout, every: int = 1, responses_only: bool = False) -> Step:
+    """Return the step that sums products on one tile in `every`."""
+    width = layout.k if responses_only else layout.p + layout.k
+    return Step(
+        gram.gram_step,
+        cost=layout.columns * (0.5 + (0.1 if responses_only else 0.01) * width),
+        merge=merge_sums,
+        size=PRODUCTS + width * layout.columns,
+        shifted=bool(layout.plain),
+        option=responses_only,
+        pipelined=layout.pivots > PIPELINE_COLUMNS and not responses_only,
+        every=every,
+    )
+
+
+class DenseGram:
+    """One attempt at the total of a QR pass over rows in memory.
+
+    `sweep(step, state, start, stop, total)` sums some rows and returns their checksum, and `verify`
+    takes the checksum of them all.
+    """
+
+    def __init__(
+        self, layout: Layout, rows: int, sweep: Callable[[Step, Array, int, int, Array], int],
+        verify: Callable[[int], None], state: Array,
+    ) -> None:  # fmt: skip
+        self.layout, self.rows, self.sweep, self.verify = layout, rows, sweep, verify
+        width = layout.p + layout.k
+        self.state = np.empty(layout.factor + 1 + width * (layout.p + gram.ENTRY))
+        self.state[: layout.factor], self.state[layout.factor] = state[: layout.factor], 0
+        self.sums = np.empty(_gram_step(layout).size)
+        self.squares, self.least = np.empty(width), np.empty(width)
+
+    def factor(self, total: Array) -> bool:
+        """Fill `total` as a QR pass would, or return False."""
+        layout, least = self.layout, _least_sample(self.layout)
+        if _gram_step(layout).pipelined and self.rows < _SPARSEST // 4 * least:
+            known, every = least, 1  # Such a sample is too large to waste, so it is the first rows.
+        else:
+            wanted = max(least, min(self.rows // _SPARSEST, _SAMPLE_TILES * MAX_HEIGHT))
+            known, every = 0, self.rows // wanted
+        self.sweep(_gram_step(layout, every), self.state, 0, known or self.rows, self.sums)
+        verdict = self._judge(total)
+        # A second try has the factor of all the rows, in case the sample was unlike them.
+        for _ in range(2):
+            if verdict is None:
+                break
+            cost = gram.precondition(layout, total, np.empty(LANES * layout.p), self.state)
+            if not 0 <= cost <= _MOST_DEPTH * layout.p**2 + 2 * layout.p:
+                return False
+            self._sum(0 if cost else known)
+            if (verdict := self._judge(total)) == CERTIFIED:
+                return True
+            known = self.rows if verdict == POOR_RESPONSES and not cost else 0
+        if np.isfinite(self.squares).all():
+            return False
+        total[:] = np.nan  # The solver finds the bad value or sets the scales.
+        return True
+
+    def _sum(self, known: int) -> None:
+        """Sum the products of all the rows, given those of the design over the first `known`."""
+        layout, p, checksum = self.layout, self.layout.p, 0
+        earlier, self.sums = self.sums, np.empty(len(self.sums)) if known else self.sums
+        if known < self.rows:
+            checksum = self.sweep(_gram_step(layout), self.state, known, self.rows, self.sums)
+        else:
+            self.sums[:] = 0
+        if known:
+            step = _gram_step(layout, 1, True)
+            checksum += self.sweep(step, self.state, 0, known, own := np.empty(step.size))
+            products = own[PRODUCTS:].reshape(layout.k, layout.columns)[:, : p + layout.k]
+            earlier[PRODUCTS:].reshape(-1, layout.columns)[:, p : p + layout.k] = products.T
+            self.sums += earlier
+        self.verify(checksum)
+
+    def _judge(self, total: Array) -> int | None:
+        """Make R from the sums, and return `gram.assemble`'s verdict, or None if out of range."""
+        layout, u = self.layout, self.sums[PRODUCTS:].copy()
+        if not gram.least_pivots(layout, self.state, u, self.squares, self.least):
+            return None
+        eliminate_all(layout.p + layout.k, layout.columns, u, self.least)
+        verdict: int = gram.assemble(layout, self.state, u, self.squares, self.least, total)
+        total[layout.counts :] = self.sums[1:PRODUCTS]
+        is_sound = keeps_digits(layout.p, layout.columns, u, np.zeros(layout.p))
+        return verdict if is_sound else POOR_DESIGN

@@ -1,0 +1,166 @@
+"""The row steps and the algebra that make R from a Gram matrix. See `fastreg.rows.dense_gram`.
+
+A *preconditioner* is a unit upper triangle S that is mostly the identity. With [X y] = Z S, the
+Gram matrix is that of Z, and R is its Cholesky factor times S. In the state, it takes R's place:
+the number of columns that it changes, and for each of them p + 2 floats, which are its number, its
+*depth*, and its first entries in S. The rest of its entries above the diagonal are zero.
+"""
+
+import math
+
+from ..engine.gram import add_gram
+from ..engine.layout import COUNTS, ROW_BLOCK, USED, Layout, Tile
+from ..engine.sweep import Pass, clear
+from ..engine.team import await_turn, pass_on
+from ..engine.tiles import column, screen, tally, weigh
+from ..engine.vectors import copy, inner
+from ..jit import Floats, kernel, routine, traced
+from ..jit.simd import Variables, fma, loop
+from ..jit.target import WIDTH
+from .cholesky import column_loss
+
+#: Where a total's products start, after the size for `merge_sums` and the counts of a QR pass.
+PRODUCTS = 1 + COUNTS
+# An entry of the preconditioner.
+_COLUMN, _DEPTH, ENTRY = range(3)
+
+#: A column is preconditioned if its `column_loss` is greater, and down to a quarter of that.
+_WEAK = 24.0
+#: A pivot under this share of its column's square is rounding. Up to the second, it may be.
+_ROUNDING, _DOUBTFUL = 1e-13, 1e-10
+#: Taking away this share of a column's square changes it by a tenth of the rank's tolerance.
+_NEGLIGIBLE = 1e-28
+#: A response's residual sum of squares must be this share of its preconditioned square, unless
+#: that is under the second share of its whole square, and so is lost in the rounding of the data.
+_LEAST_RESIDUAL, _PERFECT = 1 / 8, 1e-24
+
+#: What `assemble` finds: that R will do, or which of its parts has too few digits.
+CERTIFIED, POOR_RESPONSES, POOR_DESIGN = range(3)
+
+
+@traced
+def _subtract_earlier(layout: Layout, tile: Tile, j: int, depth: int, shares: Floats) -> None:
+    """Subtract a combination of the first columns from column j."""
+    lanes, x = range(0, min(8 * WIDTH, ROW_BLOCK), WIDTH), column(layout, tile, j)
+    for i in loop(0, tile.rows, lanes.stop):
+        rest = Variables(x.load(i + lane) for lane in lanes)
+        for c in loop(0, depth):
+            earlier, share = column(layout, tile, c), -shares[c]
+            for a, lane in enumerate(lanes):
+                rest[a] = fma(earlier.load(i + lane), share, rest[a])
+        for lane, value in zip(lanes, rest, strict=True):
+            x.store(i + lane, value)
+
+
+@routine
+def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
+    """Add the upper triangle of ZᵀZ or, with `job.option`, a row for each response's products."""
+    if not job.shifted:
+        dropped = screen(layout, tile)
+        weigh(layout, state, tile, layout.p + layout.k)
+        tally(layout, tile, dropped, total + 1)
+    elif await_turn(tile.team, 0, tile.turn):
+        total[1 + USED] += tile.filled
+        pass_on(tile.team, 0, tile.turn)
+    total[0] = job.size - 1
+    for number in range(int(state[layout.factor])):
+        entry = state + (layout.factor + 1 + number * (layout.p + ENTRY))
+        _subtract_earlier(layout, tile, int(entry[_COLUMN]), int(entry[_DEPTH]), entry + ENTRY)
+    if not job.option:
+        add_gram(layout, tile, total + PRODUCTS, layout.p + layout.k)
+        return
+    for response in range(layout.k):
+        y = column(layout, tile, layout.p + response)
+        sums = total + (PRODUCTS + response * layout.columns)
+        for j in range(layout.p):
+            sums[j] += inner(tile.rows, column(layout, tile, j), y)
+        sums[layout.p + response] += inner(tile.rows, y, y)
+
+
+@kernel
+def least_pivots(
+    layout: Layout, state: Floats, gram: Floats, squares: Floats, least: Floats
+) -> bool:
+    """Note a Gram matrix's diagonal, and the least squared pivots to keep. Responses keep none.
+
+    Returns whether all squares are finite, and too large for their products to have underflowed.
+    """
+    in_range = True
+    for j in range(layout.p + layout.k):
+        squares[j] = square = gram[j * (layout.columns + 1)]
+        least[j] = _ROUNDING * square if j < layout.p else math.inf
+        in_range &= (square == 0) | (1e-200 < square < math.inf)
+    for number in range(int(state[layout.factor])):
+        entry, terms = state + (layout.factor + 1 + number * (layout.p + ENTRY)), 0.0
+        for i in range(int(entry[_DEPTH])):
+            terms += entry[ENTRY + i] ** 2 * squares[i]
+        j = int(entry[_COLUMN])
+        least[j] = max(least[j], _NEGLIGIBLE / 8 * terms)
+    return in_range
+
+
+@kernel
+def assemble(
+    layout: Layout, state: Floats, u: Floats, squares: Floats, least: Floats, total: Floats
+) -> int:
+    """Write R = U S and the residual sums of squares as a QR pass would, and judge them.
+
+    Each row of U that is zero must be negligible. The caller judges the others by their loss.
+    """
+    p, side, verdict = layout.p, layout.columns, CERTIFIED
+    clear(total, layout.counts)
+    for i in range(p):
+        copy(p + layout.k - i, total + i * (side + 1), u + i * (side + 1))
+    for number in range(int(state[layout.factor])):
+        entry = state + (layout.factor + 1 + number * (p + ENTRY))
+        j, depth = int(entry[_COLUMN]), int(entry[_DEPTH])
+        for i in range(depth):
+            total[i * side + j] += inner(depth - i, u + i * (side + 1), entry + (ENTRY + i))
+    for j in range(p + layout.k):
+        if j < p and u[j * (side + 1)]:
+            continue
+        explained = whole = 0.0
+        for i in range(min(j, p)):
+            explained += u[i * side + j] ** 2
+            whole += total[i * side + j] ** 2
+        if j >= p:
+            total[layout.tails + j] = rest = max(squares[j] - explained, 0.0)
+            if rest < _LEAST_RESIDUAL * squares[j] and squares[j] > _PERFECT * whole:
+                verdict = max(verdict, POOR_RESPONSES)
+        elif least[j] > _NEGLIGIBLE * whole:
+            verdict = POOR_DESIGN
+    return verdict
+
+
+@kernel
+def precondition(layout: Layout, r: Floats, z: Floats, state: Floats) -> int:
+    """Choose S by an estimate of R, which becomes one of U.
+
+    Each response, and each weak column, is replaced by its residual from the first columns of Z.
+    Returns the sum of the weak columns' depths, or −1 if R cannot tell whether one depends on the
+    others.
+    """
+    p, side, number, cost = layout.p, layout.columns, 0, 0
+    for j in range(p + layout.k):
+        depth, pivot = min(j, p), r[j * (side + 1)]
+        if j < p:
+            loss = column_loss(r, side, j, 0, 0.0, z)
+            if pivot and loss < _WEAK:
+                continue
+            if _ROUNDING * loss < 1 < _DOUBTFUL * loss:
+                return -1
+            # A few columns are often enough, such as when all share a factor or are off centre.
+            depth = 1 if pivot else j
+            while column_loss(r, side, j, depth, 0.0, z) > _WEAK / 4 and depth < j:
+                depth = min(2 * depth, j)
+        entry = state + (layout.factor + 1 + number * (p + ENTRY))
+        entry[_COLUMN], entry[_DEPTH], shares, is_needed = j, depth, entry + ENTRY, False
+        for i in range(depth - 1, -1, -1):
+            row = r + i * side
+            rest = row[j] - inner(depth - 1 - i, row + (i + 1), shares + (i + 1))
+            shares[i], row[j] = rest / row[i] if row[i] else 0.0, 0.0
+            is_needed |= shares[i] != 0
+        number += is_needed
+        cost += depth * (is_needed & (j < p))
+    state[layout.factor] = number
+    return cost
