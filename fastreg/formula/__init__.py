@@ -8,5 +8,9 @@ A term's code is run by `runs`, and `checks` finds out whether it depends on oth
 """
 
 
+class Instrumented(str):
+    """The formula of `iv`, which has a bracket of endogenous terms and their instruments."""
+
+
 class Binomial(str):
     """The formula of a binomial model, whose response may be `cbind` of counts, or two levels."""

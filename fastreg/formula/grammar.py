@@ -35,6 +35,8 @@ class ParsedFormula(NamedTuple):
     counts: bool = False
     #: Whether the response may be labels of two levels.
     binomial: bool = False
+    #: With instruments: the positions of the first excluded term and the first endogenous one.
+    stages: tuple[int, int] | None = None
 
 
 def parse(text: str, columns: Sequence[str]) -> ParsedFormula:

@@ -12,10 +12,11 @@ from ..data.labels import Roles, way_names
 from ..data.table import Table
 from ..data.units import in_units, in_units_of
 from ..support.errors import BadValueError
-from . import Binomial
+from . import Binomial, Instrumented
 from .design import to_blocks
 from .evaluation import Evaluator
 from .grammar import ParsedFormula, parse
+from .instruments import parse_instrumented
 from .ordering import RowOrder
 from .responses import numeric_response, proportions
 from .spec import ModelSpec
@@ -24,7 +25,7 @@ from .values import Categories, Numbers, Value, missing_rows, union
 
 def parse_for(formula: str, columns: Sequence[str], intercept: bool) -> ParsedFormula:
     """Return a parsed formula, with what the model and its `intercept` argument add to it."""
-    parsed = parse(formula, columns)
+    parsed = (parse_instrumented if isinstance(formula, Instrumented) else parse)(formula, columns)
     if isinstance(formula, Binomial):
         counts = parsed.responses[0].label.startswith("cbind(")
         parsed = parsed._replace(counts=counts, binomial=True)

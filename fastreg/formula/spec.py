@@ -58,7 +58,11 @@ class ModelSpec:
         spanning = tuple(isinstance(value, Categories) or value.spanning for value in values)
         #: The labels of the factors whose columns sum to one.
         self.spanning = frozenset(compress(labels, spanning))
-        self.products = products(parsed.terms, spanning, parsed.intercept)
+        excluded, endogenous = parsed.stages or (0, len(parsed.terms))
+        self.products = products(parsed.terms[:endogenous], spanning, parsed.intercept)
+        if parsed.stages:  # The second stage is coded as if the instruments were not there.
+            second = parsed.terms[:excluded] + parsed.terms[endogenous:]
+            self.products += products(second, spanning, parsed.intercept)[excluded:]
 
     @property
     def variables(self) -> list[str]:

@@ -65,7 +65,9 @@ def _restore_names(state: FormulaState, names: tuple[tuple[str, Any, Any], ...])
 
 saved("expression", "label", code=_code, omit="*", build=_expression)(Expression)
 saved("variables", variables=_variables, omit="values", restore=_restore_variables)(Captured)
-saved("parsed formula", "responses factors terms offsets intercept counts binomial")(ParsedFormula)
+saved("parsed formula", "responses factors terms offsets intercept counts binomial stages")(
+    ParsedFormula
+)
 saved("coding", "label levels names contrast")(Coding)
 saved("sample", "inputs result", omit="passed", build=Sample)(Sample)
 saved(

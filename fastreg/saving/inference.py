@@ -2,8 +2,11 @@
 
 from ..data.terms import Term
 from ..inference.covariance.factored import FactoredCovariance, Sandwich
+from ..inference.covariance.satterthwaite import Satterthwaite
 from ..inference.covariance.unreplicated import Unreplicated
 from ..inference.estimates import Estimates
+from ..inference.wald import WaldTest
+from ..solvers.cluster_blocks import Spectra
 from ..solvers.irls.family import FamilyLink, to_family
 from ..solvers.null_space import NullSpace
 from ..support.saved import saved
@@ -14,11 +17,15 @@ saved(
 )(Estimates)
 saved(
     "covariance",
-    "root kept column_scales response_scales variance meat unreplicated max_equations",
+    "root kept column_scales response_scales variance meat unreplicated max_equations "
+    "satterthwaite",
     may_be_singular="is_root_robust",
 )(FactoredCovariance)
-saved("sandwich", "meats description clusters unreplicated df_test")(Sandwich)
+saved("sandwich", "meats description clusters unreplicated df_test satterthwaite")(Sandwich)
+saved("satterthwaite", "spectra")(Satterthwaite)
+saved("cluster spectra", "rows residuals remaining fitted")(Spectra)
 saved("unreplicated", "coefficients direction basis", omit="*")(Unreplicated)
+saved("test", "statistic p_value df df_resid")(WaldTest)
 saved("null space", "directions allowance involved confounded")(NullSpace)
 saved(
     "family",

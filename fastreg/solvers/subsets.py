@@ -38,7 +38,7 @@ class ColumnSubsets:
     def fit(self, columns: Sequence[int]) -> tuple[Solution, float]:
         """Return the fit on these columns, and its scaled rss less that of the whole fit."""
         layout = plan(1, len(columns), 1, self.full.has_intercept, False, False, False, 1, 0)
-        solution = self._solve(columns, layout, 0.0)[0]
+        solution = self.from_factor(columns, layout, 0.0)[0]
         return solution, solution.state.item(layout.rss)
 
     def reproduces(self, columns: Sequence[int], other: Solution) -> bool:
@@ -62,7 +62,7 @@ class ColumnSubsets:
         """
         layout = rows.layout
         options = machine.ALWAYS_REFINE * (rows.x.rows * layout.p <= FREE_REFINEMENT)
-        solution, stage = self._solve(columns, layout, self.full.rss.item(0), options)
+        solution, stage = self.from_factor(columns, layout, self.full.rss.item(0), options)
         state, work = solution.state, np.empty(layout.work_size)
         while stage == GRADIENT:
             run_stage(rows, state, stage)
@@ -75,7 +75,7 @@ class ColumnSubsets:
         factor.arrange(range(self.full.n_columns))  # to learn whether it is clean
         return factor
 
-    def _solve(
+    def from_factor(
         self, columns: Sequence[int], layout: Layout, rss: float, options: int = 0
     ) -> tuple[Solution, int]:
         """Hand the solver the state that a QR pass would have left, and return its next stage too.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...data.columns import Array
 from ...inference.influence.measures import Influence
 from ...inference.likelihood import gaussian_loglik
 from ...inference.wald import WaldTest, f_tail
@@ -13,22 +14,12 @@ from ...support.frozen import lazy, quiet
 from ...support.saved import saved
 from ...support.types import Measure
 from ..collinearity import Collinearity
-from ..fit import LikelihoodFit, Pick
+from ..fit import Fit, LikelihoodFit, Pick
 
 
-@saved("ols", "rss sigma r2 adj_r2 f_statistic")
-class LinearFit(Collinearity, LikelihoodFit):
-    """A least-squares fit. It is immutable, and its members are computed when first asked for.
-
-    `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
-    ValueError if those have changed. With several responses, `fitted`, `resid` and predictions have
-    a column for each, and other members that depend on the response have a leading axis.
-
-    >>> import fastreg as fr
-    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
-    >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
-    (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
-    """
+@saved(None, "rss sigma r2 adj_r2 f_statistic")
+class SquaresFit(Fit):
+    """A linear fit whose measures come from sums of squares."""
 
     _has_margins = True
     _normal = True
@@ -47,10 +38,15 @@ class LinearFit(Collinearity, LikelihoodFit):
     def _df_model(self) -> int:
         return self.rank - self._solution.has_intercept
 
+    @property
+    def _explained(self) -> Array:
+        """The scaled total sum of squares, less that of the residuals."""
+        return self._solution.explained
+
     @lazy
     def r2(self) -> Measure:
         """The share of y − offset's variation that is explained. With no intercept, about zero."""
-        explained = self._solution.explained
+        explained = self._explained
         with quiet():
             return self._each(explained / (explained + self._solution.rss))
 
@@ -59,7 +55,7 @@ class LinearFit(Collinearity, LikelihoodFit):
         """R² adjusted for the number of coefficients."""
         solution = self._solution
         with quiet():
-            total = (solution.explained + solution.rss) / (self._df_model + self.df_resid)
+            total = (self._explained + solution.rss) / (self._df_model + self.df_resid)
             return self._each(1 - solution.variance / total)
 
     @lazy
@@ -98,6 +94,32 @@ class LinearFit(Collinearity, LikelihoodFit):
         tail = f_tail(self.f_statistic, self._df_wald, self._df_denominator)
         return float(tail) if self._flat else tail
 
+    def _measures(self, pick: Pick) -> list[str]:
+        number, freedom = text.number, text.freedom(self.df_resid)
+        return [
+            f"Residual standard error: {number(pick(self.sigma))} on {freedom}",
+            f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"
+            + ("" if self._solution.has_intercept else " (about zero, with no intercept)"),
+            f"{'Wald ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
+            f"on {self._df_wald} and {text.freedom(round(self._df_denominator, 1))}, "
+            f"p-value: {text.p_value(pick(self.f_p_value))}",
+        ]
+
+
+@saved("ols")
+class LinearFit(SquaresFit, Collinearity, LikelihoodFit):
+    """A least-squares fit. It is immutable, and its members are computed when first asked for.
+
+    `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
+    ValueError if those have changed. With several responses, `fitted`, `resid` and predictions have
+    a column for each, and other members that depend on the response have a leading axis.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
+    (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
+    """
+
     @lazy
     def loglik(self) -> Measure:
         """The Gaussian log-likelihood."""
@@ -127,14 +149,3 @@ class LinearFit(Collinearity, LikelihoodFit):
 
     def _title(self) -> str:
         return "Least squares"
-
-    def _measures(self, pick: Pick) -> list[str]:
-        number, freedom = text.number, text.freedom(self.df_resid)
-        return [
-            f"Residual standard error: {number(pick(self.sigma))} on {freedom}",
-            f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"
-            + ("" if self._solution.has_intercept else " (about zero, with no intercept)"),
-            f"{'Wald ' if self._sandwich else ''}F statistic: {number(pick(self.f_statistic))} "
-            f"on {self._df_wald} and {text.freedom(round(self._df_denominator, 1))}, "
-            f"p-value: {text.p_value(pick(self.f_p_value))}",
-        ]

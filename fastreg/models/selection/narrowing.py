@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed
     x = select_columns(whole.x, columns)
     x.names = tuple(fit.names[j + whole.intercept] for j in columns)
     if whole.x.spec:
-        x.spec = _narrow_spec(whole.x.spec, chosen)
+        x.spec = narrow_spec(whole.x.spec, chosen)
     rows = Narrowed(
         x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
     )
@@ -95,12 +95,13 @@ def _select_entries(block: Sparse, wanted: Array) -> Sparse:
     return Sparse(int(wanted.sum()), codes, block.values[kept], pointers, block.dtype)
 
 
-def _narrow_spec(whole: "ModelSpec", chosen: Sequence[int]) -> "ModelSpec":
+def narrow_spec(whole: "ModelSpec", chosen: Sequence[int], **parts: Any) -> "ModelSpec":
     """Return the specification of a formula with only the chosen terms.
 
-    It asks a new table only for the variables that those need.
+    It asks a new table only for the variables that those need. `parts` replace fields of the
+    parsed formula.
     """
-    parsed, spec = whole.parsed, copy.copy(whole)
+    parsed, spec = whole.parsed._replace(stages=None, **parts), copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})
     place = {factor: i for i, factor in enumerate(used)}
     spec.parsed = parsed._replace(
