@@ -72,7 +72,7 @@ def _name(term: _Term) -> str:
 
 
 def _tildes(text: str) -> list[tuple[int, int, int]]:
-    """Return the place of each ~ in no bracket or in a square one alone, between those of its ends."""
+    """Return the places of [, ~ and ] for each ~ in a square bracket, with zeros for a bare one."""
     found, opened, inside = [], list[int](), list[int]()
     for token in _TOKEN.finditer(text):
         if token[0] in "[({":

@@ -7,7 +7,7 @@ chunks, and the eigenvectors of what is left make the block diagonal.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -110,7 +110,7 @@ def _cut_down(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
 
 def _triangles(values: Array, codes: Array, most: int, positions: Array) -> tuple[Array, Array]:
     """Return at most so many rows for each of some clusters of one size, with their codes."""
-    stack = values[positions]
+    stack: Any = values[positions]
     if stack[0].size > _JOB:
         stack = triangular_factor(stack[0])[None]
     elif stack.shape[1] > most:

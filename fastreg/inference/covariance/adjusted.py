@@ -23,7 +23,8 @@ from .unreplicated import from_whitened
 class CR2(CovEstimator[ClusterBlocks]):
     """The bias-reduced estimator, with Satterthwaite's degrees of freedom."""
 
-    name, roles, grouped_by, models = "CR2", ("clusters",), "clusters", ("ols",)
+    name, roles, grouped_by = "CR2", ("clusters",), "clusters"
+    models: ClassVar[tuple[str, ...]] = ("ols",)
     #: The power of a cluster's block of I − H that divides its residuals.
     leverage_power: ClassVar[float] = 0.5
 

@@ -75,7 +75,7 @@ def _across_clusters(shared: Array) -> Array:
     sets, clusters, q, r = shared.shape
     if clusters * q < r:
         flat = np.nan_to_num(shared.reshape(sets, -1, r))
-        shared = np.linalg.qr(flat.mT, mode="r").mT.reshape(sets, clusters, q, -1)
+        shared = np.asarray(np.linalg.qr(flat.mT, mode="r")).mT.reshape(sets, clusters, q, -1)
     dominant = (np.square(shared).sum(axis=(2, 3)) > _DOMINANT).any(axis=0)
     usual, total = shared[:, ~dominant], np.zeros(sets)
     for s in range(q):

@@ -167,8 +167,8 @@ class InstrumentalFit(SquaresFit):
     def overidentification(self) -> WaldTest:
         """The χ² test that the instruments agree, which is NaN if none is to spare.
 
-        It is Sargan's (1958) for the classic `cov`, and otherwise Hansen's (1982) two-step J. Either
-        comes from the residuals of two-stage least squares, whatever the `method`.
+        It is Sargan's (1958) for the classic `cov`, and otherwise Hansen's (1982) two-step J.
+        Each comes from the residuals of two-stage least squares, whatever the `method`.
         """
         rows, stages = self._checked_design
         estimate = stages.estimate(rows, self._solution.layout)

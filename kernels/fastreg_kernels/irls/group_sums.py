@@ -51,7 +51,7 @@ def _weigh_residuals(layout: Layout, tile: Tile, factors: Floats) -> None:
     residuals, high = column(layout, tile, layout.p), extra(layout, tile, HIGH)
     numbers = column(layout, tile, table_width(layout.p) - 1)
     number = Variables([(vector(range(PANEL)) + (tile.first + 1)).cast("sitofp", F64)])
-    last = (tile.first + tile.filled).cast("sitofp", F64)
+    last = lift(tile.first + tile.filled).cast("sitofp", F64)
     for i in loop(0, tile.rows, PANEL):
         factor = factors.load(i, PANEL)
         used = (factor > 0.0) & (number[0] <= last)
@@ -79,7 +79,7 @@ def _combined(earlier: Value, later: Value, last: Value) -> Value:
 
 
 def _add_panel(
-    layout: Layout, state: Floats, tile: Tile, table: Floats, j: Value, is_last: bool
+    layout: Layout, state: Floats, tile: Tile, table: Floats, j: int, is_last: bool
 ) -> None:
     """Add the scores of the columns from j on. The last panel ends with the rows' numbers."""
     residuals, places = extra(layout, tile, HIGH), extra(layout, tile, LOW).as_ints()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from formulaic import model_matrix
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -138,8 +139,7 @@ def test_each_stage_is_coded_as_its_own_formula(formula, regressors, instruments
     fits = [fr.ols(f"y ~ {right}", data) for right in (regressors, instruments)]
     fit = fr.iv(formula, data)
     assert sorted(fit.names) == sorted(fits[0].names) and fit.formula == formula
-    noise = np.random.default_rng(1).normal(size=(600, 60))
-    X, Z = (linalg.orth(fr.ols(f._rows().x, noise, intercept="0 +" not in f.formula).fitted, 1e-9) for f in fits)  # fmt: skip
+    X, Z = (np.asarray(model_matrix(right, data), float) for right in (regressors, instruments))
     coef = textbook(X, Z, data.y.to_numpy(), data)[0]
     assert_allclose(fit.fitted, X @ coef, atol=1e-8)
     new = data.drop(columns=["z1", "z2", "z3", "year"])
@@ -171,7 +171,7 @@ def test_ill_conditioned_columns_keep_their_digits():
 def test_units_change_no_test(powers, method):
     data, options = market(200), {"method": method, "weights": "w", **COVARIANCES["one-way"]}
     scaled = data.assign(
-        **{c: data[c] * 10.0**k for c, k in zip("y v a z1 w".split(), powers, strict=True)}
+        **{c: data[c] * 10.0**k for c, k in zip(["y", "v", "a", "z1", "w"], powers, strict=True)}
     )
     found, expected = (fr.iv(MODEL, own, **options) for own in (scaled, data))
     for name in "statistic", "kappa", "r2", "endogeneity", "overidentification":
