@@ -1,4 +1,4 @@
-"""These workloads time instrumental variables, from a table to coefficients and clustered errors."""
+"""These workloads time instrumental variables, from a table to clustered standard errors."""
 
 from importlib import import_module
 
