@@ -15,7 +15,7 @@ from .workload import Workload
 
 TOPICS = (
     *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling"),
-    *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators"),
+    *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators", "instruments"),
 )
 #: Each tag for size, with the number of rows at which the next one begins.
 SIZE_TAGS = {"small": 2_000, "medium": 100_000, "large": 10_000_000, "huge": math.inf}

@@ -33,6 +33,8 @@ _PUBLIC = {
     "models.generalised.multinomial": ["multinomial"],
     "models.generalised.multinomial_fit": ["MultinomialFit"],
     "models.linear.accumulator": ["Accumulator"],
+    "models.linear.iv": ["iv"],
+    "models.linear.iv_fit": ["InstrumentalFit"],
     "models.linear.linear_fit": ["LinearFit"],
     "models.linear.ols": ["ols"],
     "models.nonlinear.mle": ["mle"],
@@ -81,6 +83,8 @@ if typing.TYPE_CHECKING:
     from .models.generalised.multinomial import multinomial as multinomial
     from .models.generalised.multinomial_fit import MultinomialFit as MultinomialFit
     from .models.linear.accumulator import Accumulator as Accumulator
+    from .models.linear.iv import iv as iv
+    from .models.linear.iv_fit import InstrumentalFit as InstrumentalFit
     from .models.linear.linear_fit import LinearFit as LinearFit
     from .models.linear.ols import ols as ols
     from .models.nonlinear.mle import mle as mle

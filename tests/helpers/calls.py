@@ -104,6 +104,9 @@ def functions():
         "ols, clustered": call(fr.ols, **xy, cov="cluster", clusters=groups),
         "ols, HAC": call(fr.ols, **xy, cov="HAC", lags=2),
         "ols, formula": call(fr.ols, **formula, weights="w"),
+        "ols, CR2": call(fr.ols, **xy, cov="CR2", clusters=groups),
+        "ols, Driscoll–Kraay": call(fr.ols, **xy, cov="driscoll_kraay", time=groups, lags=1),
+        "iv": call(fr.iv, formula="y ~ [a ~ t + g]", data=TABLE, weights="w"),
         "glm": call(fr.glm, X=X, y=counts, family="poisson", start=np.zeros(3), **ROWS),
         "glm, binomial": call(fr.glm, X=X, y=binary, family="binomial", link="probit"),
         "glm, theta": call(fr.glm, X=X, y=counts, family="negative_binomial", theta=2.0),
@@ -199,7 +202,7 @@ def methods():
 
 def _needs(name, result, member, names):
     given = functions()[name.partition(":")[0]].given
-    new = given.get("X", given.get("x", X))
+    new = given.get("X", given.get("x", given.get("formula", X)))
     first = "1:x1" if name == "multinomial" else getattr(result, "names", [""])[0]
     values = {
         "new": TABLE if isinstance(new, str) else new,
