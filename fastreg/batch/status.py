@@ -1,6 +1,7 @@
 """What became of each problem: the single fits of those handed over, and the warnings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,11 @@ _NONE = np.empty(0, np.intp)
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
 
 
-def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
+def attempt(single: Callable[[], Any]) -> tuple[int, Any]:
     """Call the single fit's function, and return the status with the fit or the error."""
     try:
         with alerts.withheld() as kinds:
-            fit = fitter.single(problems, b)
+            fit = single()
     except FitError as error:
         return _CODES[error.status], error
     except (ValueError, ArithmeticError) as error:
@@ -55,7 +56,7 @@ def _fit_alone(problems: Problems, fitter: Fitter, b: Any) -> tuple[int, Any]:
 def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[int, Any]]:
     """Yield the single fits of problems that are known to have one, without their warnings."""
     for b in chosen.tolist():
-        if not isinstance(fit := _fit_alone(problems, fitter, b)[1], Exception):
+        if not isinstance(fit := attempt(partial(fitter.single, problems, b))[1], Exception):
             yield b, fit
 
 
@@ -73,7 +74,7 @@ def finish(
     values = np.full((len(members), len(handed)), np.nan)
     for places in _calls(measures.n_dropped[handed] == 0, fitter.together):
         b = handed[places]
-        code, fit = _fit_alone(problems, fitter, b)
+        code, fit = attempt(partial(fitter.single, problems, b))
         measures.status[b] = code
         if code == Status.HANDED_OVER:
             error = error or fit

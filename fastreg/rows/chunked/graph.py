@@ -303,11 +303,7 @@ class Graph(ChunkReader):
         sent = self._delay(nodes, [key for key in ends if not jobs[key[1]].stays])
         kept = [Delayed(key, sent.dask) for key in ends if jobs[key[1]].stays]
         with self._placing_absent_columns(), Progress(self.progress, len(visits), "chunk") as bar:
-            # Only local schedulers call back. A cluster shows its progress on its dashboard.
-            counter = Callback(posttask=lambda key, *_: bar.update(key in visits))
-            options = _workers()
-            if not _is_distributed():
-                options["callbacks"] = [*Callback.active, counter._callback]
+            options = reporting_options(lambda key: bar.update(key in visits))
             if kept:
                 sent, *kept = persist(sent, *kept, **options)
             values = iter(sent.compute(**options))
@@ -345,6 +341,17 @@ def _workers() -> dict[str, Any]:
         return {}
     limits = filter(None, (dask.config.get("num_workers", None), chosen_threads()))
     return {"num_workers": min(limits, default=thread_count())}
+
+
+def reporting_options(report: Callable[[Any], None]) -> dict[str, Any]:
+    """Return the options of a `compute` that reports the key of each task as it ends.
+
+    Only local schedulers call back. A cluster shows its progress on its dashboard.
+    """
+    options, counter = _workers(), Callback(posttask=lambda key, *_: report(key))
+    if not _is_distributed():
+        options["callbacks"] = [*Callback.active, counter._callback]
+    return options
 
 
 def _is_distributed() -> bool:

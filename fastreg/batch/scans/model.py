@@ -1,0 +1,121 @@
+"""What the columns of a scan share: the null model, and the basis that the kernels work in."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.columns import Array, Columns
+from ...models.generalised.glm import glm
+from ...models.linear.ols import ols
+from ...solvers.orthogonal import thin_qr
+from ...support import alerts
+from ...support.frozen import quiet
+from ..measures import Status
+
+#: A column is in doubt if it is within so many rounding errors of depending on the covariates.
+_MARGIN = 32.0
+#: The relative error in a result that an ill-conditioned basis may cause.
+_TOLERATED = 1e-9
+#: No working weight is taken as less than this share of its prior weight times the average.
+_LEAST_WEIGHT = 1e-12
+
+
+def rounding(dtype: np.dtype[Any]) -> float:
+    """Return a generous bound on the relative error in the values of a dtype."""
+    return _MARGIN * max(float(np.finfo(dtype).eps) / 2 if dtype.kind == "f" else 0.0, 3e-14)
+
+
+class Model(NamedTuple):
+    """A scan's arguments but for G."""
+
+    family: str
+    covariates: Columns
+    y: Columns
+    weights: Columns | None
+    offset: Columns | None
+
+    def fit(self, *columns: Array) -> Any:
+        """Return the single fit on the covariates and these further columns."""
+        X = self.covariates
+        if columns:
+            X = Columns.from_blocks("G", X.rows, [*X.blocks, *((column, 1) for column in columns)])
+        options: dict[str, Any] = {
+            "weights": self.weights,
+            "offset": self.offset,
+            "missing": "drop",
+        }
+        if self.family == "gaussian":
+            return ols(X, self.y, **options)
+        return glm(X, self.y, self.family, **options)
+
+
+class Basis(NamedTuple):
+    """The null fit as the kernels need it: see `fastreg_kernels.batch.scan_sums`."""
+
+    #: A value for each row: the working weights, 1 if in use, μ, 1 − μ, successes and failures.
+    planes: tuple[Array, ...]
+    #: Q of the intercept, the covariates and the working residuals, times the roots of the weights.
+    q: Array
+    #: The length of the working residuals, with the sign that goes with Q's last column.
+    length: float
+    #: The error in the basis's span, relative to that which a result can bear.
+    noise: float
+
+
+def fit_null(model: Model) -> tuple[Any, Basis | int]:
+    """Return the fit without G, and its basis or else the `Status` that every column starts with."""
+    with alerts.withheld() as kinds:
+        null = model.fit()
+    if alerts.SeparationWarning in kinds:  # Then so is the fit with any further column.
+        return null, Status.SEPARATED
+    if alerts.ConvergenceWarning in kinds or null.df_resid < 2:
+        return null, Status.HANDED_OVER
+    with quiet():
+        return null, _basis(model, null) or Status.HANDED_OVER
+
+
+def _working_rows(model: Model, null: Any) -> tuple[tuple[Array, ...], Array]:
+    """Return the `planes` of a `Basis`, and the working residuals."""
+    rows, linear = null._rows(), model.family == "gaussian"
+    values, prior = null.resid if linear else null._solution.fitted(rows)[0], rows.row_weights()
+    used = (prior > 0) & ~np.isnan(values)
+    values, prior, ones = np.where(used, values, 0.0), np.where(used, prior, 0.0), 1.0 * used
+    if linear:
+        return (prior / prior.max(), ones, ones, ones, ones, ones), values
+    y = np.where(used, rows.y.vector(), 0.0)
+    if model.family == "binomial":
+        mean, rest, failures = 1 / (1 + np.exp(-values)), 1 / (1 + np.exp(values)), prior * (1 - y)
+        weights, score = prior * mean * rest, prior * y * rest - failures * mean
+    else:
+        mean, rest, failures = prior * np.exp(values), ones, ones
+        weights, score = mean, prior * y - mean
+    # These weights only guide the steps, so a floor does not change where they end.
+    weights = np.maximum(weights, prior * (_LEAST_WEIGHT * weights.sum() / prior.sum()))
+    return (weights, ones, mean, rest, prior * y, failures), np.where(used, score / weights, 0.0)
+
+
+def _basis(model: Model, null: Any) -> Basis | None:
+    """Return the basis, or None if the data are too extreme for it."""
+    planes, residuals = _working_rows(model, null)
+    weights, unused, mass = planes[0], planes[1] == 0, planes[0].sum()
+    blocks = [block.reshape(len(weights), count) for block, count in model.covariates.blocks]
+    covariates = [column for block in blocks for column in block.T]
+    kept = [x for x, coef in zip(covariates, null.coef[1:], strict=True) if not np.isnan(coef)]
+    roots, a = np.sqrt(weights), np.empty((len(weights), len(kept) + 2), order="F")
+    a[:, 0], errors = roots, []
+    for column, x in zip(a.T[1:], kept, strict=False):
+        column[:], column[unused] = x, 0.0
+        # A power of two keeps the squares in range, and changes no digit.
+        np.ldexp(column, -np.frexp(max(column.max(), -column.min()))[1], out=column)
+        errors.append(rounding(x.dtype) * np.sqrt(np.einsum("i,i,i", weights, column, column)))
+        column -= np.einsum("i,i", weights, column) / mass
+        column *= roots
+    a[:, -1] = residuals * roots
+    if not (np.isfinite(a[:, -1]).all() and 1e-100 < mass < 1e100 and roots[~unused].all()):
+        return None
+    q, r = thin_qr(a)
+    q[:, 0], q[unused] = roots / np.sqrt(mass), 0.0
+    slopes = r[1:-1, 1:-1]
+    sizes = np.maximum(errors, np.linalg.norm(slopes, axis=0) * (2.0**-53 / _TOLERATED))
+    noise = np.linalg.norm(sizes[:, None] * np.linalg.inv(slopes))
+    return Basis(planes, q, float(r[-1, -1]), float(noise))

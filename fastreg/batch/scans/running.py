@@ -1,0 +1,179 @@
+"""Running the columns of a scan through the kernels on threads, and the rest by single fits."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.batch import scan as kernels
+from fastreg_kernels.batch import scan_columns as reading
+from fastreg_kernels.batch import scan_tables as tables
+from fastreg_kernels.batch.scan_columns import LINE, SQUARE, TILE
+from fastreg_kernels.batch.scan_sums import COMPLEMENT, newton_step
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.jit.target import WIDTH
+
+from ...data.columns import Array
+from ...rows.schedule import WORTH_A_THREAD
+from ...support.jobs import even_cuts, run_jobs
+from ...support.pool import thread_count
+from ...support.progress import Progress
+from ..lanes import aligned, bundle
+from ..measures import Status
+from ..status import attempt
+from .matrix import Matrix
+from .model import Basis, Model, rounding
+
+#: What is found for each column, in order.
+STATUS, COEF, SE, USED, DROPPED, RANK = range(RESULTS := kernels.RESULTS)
+#: The columns that share a pass over the basis, and the most floats that their states may take.
+_GROUP, _STATES = 48, 1 << 18
+#: The bytes of G that a thread takes at a time, unless that is under a cache line of each row.
+_PIECE = 2 << 20
+#: The fewest columns that repay the tables for genotypes, and the most that share each table.
+_FEWEST_TABULATED, _TABULATED = 96, 1000
+#: Rough nanoseconds for each entry and coefficient in a linear scan, and in the others.
+_LINEAR_COST, _GLM_COST = 0.06, 0.7
+#: Rough nanoseconds that a thread may go without hearing Ctrl-C, and that any column costs.
+_LONGEST, _OVERHEAD = 2e8, 300
+
+
+class Scanner:
+    """A null model in the layout of the kernels. It pickles, so that Dask can send it to workers."""
+
+    def __init__(self, model: Model, basis: Basis | int) -> None:
+        self.model = model
+        #: The rows in which a missing entry of G counts as left out.
+        self.used = basis.planes[1] > 0 if isinstance(basis, Basis) else True
+        if not isinstance(basis, Basis):
+            #: The `Status` that every column starts with.
+            self.status: int = basis
+            return
+        self.status = Status.PENDING
+        (n, size), weights = basis.q.shape, basis.planes[0]
+        self.p, self.pitch = size - 1, round_up(size, max(WIDTH, 4))
+        self.weighted = aligned(n * self.pitch).reshape(n, self.pitch)
+        self.weighted[:, :size] = basis.q
+        inverse = np.divide(1.0, np.sqrt(weights), out=np.zeros(n), where=weights > 0)
+        count, height = -(-n // TILE), len(basis.planes) + size
+        self.tiles = aligned(count * height * TILE).reshape(count, height, TILE)
+        padded = np.zeros(count * TILE)
+        for k, values in enumerate([*basis.planes, *basis.q.T]):
+            np.multiply(values, 1.0 if k < len(basis.planes) else inverse, out=padded[:n])
+            padded[n:] = k * TILE == COMPLEMENT  # μ and 1 − μ must add up to 1 there too.
+            self.tiles[:, k] = padded.reshape(count, TILE)
+        suits_tables = model.family == "gaussian" and np.array_equal(weights, basis.planes[1])
+        self.suits_tables = suits_tables and tables.LEAST_ROWS <= n <= tables.MOST_ROWS
+        self.constants = kernels.Constants(np.zeros(len(kernels.Constants.POSITIONS)))
+        self.constants.used, self.constants.mass = basis.planes[1].sum(), weights.sum()
+        self.constants.length, self.constants.noise = basis.length, basis.noise
+
+    def scan(self, G: Matrix, bar: Progress | None) -> Array:
+        """Return the results of every column, with a row for each of the RESULTS."""
+        found = np.zeros((RESULTS, G.count))
+        found[STATUS] = self.status
+        if self.status == Status.PENDING:
+            cuts = even_cuts(G.count, width := self._width(G))
+            run_jobs(cuts, partial(self._new_worker, G, found, width), bar)
+        for j in np.flatnonzero(found[STATUS] == Status.HANDED_OVER).tolist():
+            found[:, j] = self._alone(G.column(j))
+            if bar:
+                bar.update(1)
+        found[COEF:DROPPED, found[STATUS] != Status.OK] = [[np.nan], [np.nan], [0.0]]
+        return found
+
+    def _tabulates(self, G: Matrix, dtype: np.dtype[Any]) -> bool:
+        """Return whether to try the tables for genotypes on G's columns of this dtype."""
+        return self.suits_tables and dtype.char in "bB" and G.count >= _FEWEST_TABULATED
+
+    def _width(self, G: Matrix) -> int:
+        """Return how many columns a thread takes at a time. No result depends on that."""
+        unit = _LINEAR_COST if self.model.family == "gaussian" else _GLM_COST
+        cost = G.rows * (self.p + 6) * unit + _OVERHEAD
+        wanted = max(_PIECE // (G.rows * G.itemsize), LINE // G.itemsize)
+        if all(self._tabulates(G, dtype) for dtype in G.dtypes):
+            cost, wanted = cost / 2, min(_TABULATED, max(wanted, 4 * _PIECE // G.rows))
+            wanted = _TABULATED if G.is_by_columns else wanted
+        threads, most = thread_count(), max(min(wanted, _LONGEST / cost), 1)
+        jobs = threads * math.ceil(G.count / most / threads)
+        return round_up(min(math.ceil(max(G.count / jobs, WORTH_A_THREAD / cost)), G.count), 3)
+
+    def _new_worker(self, G: Matrix, found: Array, width: int) -> Callable[[int, int], int]:
+        """Return what fits a range of columns, and says how many of them it has settled."""
+        family, stride = self.model.family, round_up(kernels.room(self.pitch), 8)
+        group = round_up(max(min(_GROUP, width, _STATES // stride), 1), 3)
+        states, work = aligned(group * stride), aligned(4 * TILE + 2 * self.pitch)
+        results = states.reshape(group, stride)[:, :RESULTS].T
+        missing = np.empty(G.rows + 2, np.int64)
+
+        def arguments(dtype: np.dtype[Any]) -> kernels.Scan:
+            plan = kernels.Plan(
+                rows=G.rows,
+                p=self.p,
+                pitch=self.pitch,
+                tile=self.tiles[0].size,
+                stride=stride,
+                linear=family == "gaussian",
+                tabulated=self._tabulates(G, dtype),
+                reader=reading.column_reader(dtype).address,
+                finder=reading.missing_finder(dtype).address,
+            )
+            constants = kernels.Constants(self.constants.values.copy())
+            constants.code, constants.rounding = G.code_in(dtype), rounding(dtype)
+            shared = self.tiles, self.weighted
+            return bundle(kernels.Scan, plan, constants.values, *shared, states, work, missing)
+
+        scans = {dtype: arguments(dtype) for dtype in G.dtypes}
+        # Compile now, before other threads start and where Ctrl-C can stop it.
+        kernels.begin_columns.load()
+        if family != "gaussian":
+            kernels.improve_columns.load(), newton_step(family).load()
+
+        def fit(first: int, stop: int) -> int:
+            at = first
+            for block in map(_by_columns, G.blocks(first, stop)):
+                scan, sums = scans[block.dtype], work
+                if scan.plan.tabulated:
+                    sums = self._tabulate(block, G.code_in(block.dtype))
+                for j in range(0, block.shape[1], group):
+                    count = min(group, block.shape[1] - j)
+                    if kernels.begin_columns(scan, block, j, count, sums):
+                        kernels.improve_columns(scan, block, j, count, newton_step(family).address)
+                    found[:, at : at + count] = results[:, :count]
+                    at += count
+            return int(np.count_nonzero(found[STATUS, first:stop] != Status.HANDED_OVER))
+
+        return fit
+
+    def _tabulate(self, block: Array, code: float) -> Array:
+        """Return the sums and notes of each column, from the tables for genotypes."""
+        count, byte = block.shape[1], 511 if math.isnan(code) else int(code) % 256
+        sums = aligned(count * (self.pitch + tables.NOTES))
+        work = aligned(tables.table_room(count), np.empty)
+        tables.tabulate(block, byte, self.weighted, self.pitch, work, sums)
+        return sums
+
+    def _alone(self, g: Array) -> tuple[float, ...]:
+        """Return the results of one column from its single fit."""
+        dropped = np.count_nonzero(np.isnan(g) & self.used)
+        status, fit = attempt(partial(self.model.fit, g))
+        status = Status.INFINITE if np.isinf(g).any() else status
+        if status not in (Status.OK, Status.RANK_DEFICIENT):
+            return status, np.nan, np.nan, 0, dropped, 0
+        status = Status.RANK_DEFICIENT if np.isnan(fit.coef[-1]) else Status.OK
+        return status, fit.coef[-1], fit.se[-1], fit.n_obs, dropped, fit.rank
+
+
+def _by_columns(block: Array) -> Array:
+    """Return a matrix whose columns are contiguous: itself, or a copy in the same dtype."""
+    (n, count), size = block.shape, block.itemsize
+    if block.strides[0] == size:
+        return block
+    if block.strides[1] != size or min(n, count) * size < SQUARE:
+        return np.asfortranarray(block)
+    pitch = (round_up(n * size, LINE) | LINE) // 8  # An odd number of lines avoids cache conflicts.
+    columns = aligned(count * pitch, np.empty).reshape(count, pitch).view(block.dtype)[:, :n].T
+    reading.transposer(size)(block, columns)
+    return columns
