@@ -36,7 +36,8 @@ class Model(NamedTuple):
 
     def fit(self, *columns: Array) -> Any:
         """Return the single fit on the covariates and these further columns."""
-        X = self.covariates
+        X: Any = self.covariates
+        y: Any = self.y
         if columns:
             X = Columns.from_blocks("G", X.rows, [*X.blocks, *((column, 1) for column in columns)])
         options: dict[str, Any] = {
@@ -45,8 +46,8 @@ class Model(NamedTuple):
             "missing": "drop",
         }
         if self.family == "gaussian":
-            return ols(X, self.y, **options)
-        return glm(X, self.y, self.family, **options)
+            return ols(X, y, **options)
+        return glm(X, y, self.family, **options)
 
 
 class Basis(NamedTuple):

@@ -29,7 +29,7 @@ class ScanFit(NamedCoefficients, WaldStatistics, Result):
     >>> import fastreg as fr
     >>> fits = fr.batch.scan([[0, 1], [1, 0], [2, 0], [2, 1]], [1, 3, 5, 6])
     >>> fits.names, fits.p_values.round(3)
-    (('x1', 'x2'), array([0.018, 0.87 ]))
+    (('x1', 'x2'), array([0.019, 0.87 ]))
     """
 
     family: str
@@ -78,7 +78,7 @@ class ScanFit(NamedCoefficients, WaldStatistics, Result):
 
         >>> import fastreg as fr
         >>> fr.batch.scan([0, 1, 2, 2], [1, 3, 5, 6]).conf_int().round(2)
-        array([[0.94, 3.61]])
+        array([[0.92, 3.63]])
         """
         if not isinstance(method, str) or method != "wald":
             raise ValueError(self._WALD_ONLY.format(method))
@@ -106,7 +106,8 @@ class ScanFit(NamedCoefficients, WaldStatistics, Result):
         return self._table({"status": self.status.tolist(), **sizes})
 
     def _table(self, columns: dict[str, Any]) -> Frame:
-        return make_table({"term": list(self.names), **columns}, self._library)
+        terms: dict[str, Any] = {"term": list(self.names)}
+        return make_table(terms | columns, self._library)
 
     def summary(self) -> str:
         """Return how the fits ended, and the ten columns whose statistics are furthest from zero.

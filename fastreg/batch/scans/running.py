@@ -157,7 +157,7 @@ class Scanner:
 
     def _alone(self, g: Array) -> tuple[float, ...]:
         """Return the results of one column from its single fit."""
-        dropped = np.count_nonzero(np.isnan(g) & self.used)
+        dropped = int(np.count_nonzero(np.isnan(g) & self.used))
         status, fit = attempt(partial(self.model.fit, g))
         status = Status.INFINITE if np.isinf(g).any() else status
         if status not in (Status.OK, Status.RANK_DEFICIENT):

@@ -119,7 +119,7 @@ def missing_finder(dtype: np.dtype[Any]) -> Compiled:
             state[1] &= state[1] - 1
 
         state = Variables([lift(0), lift(0)])  # the number found, and a bit for each yet to list
-        with when((code == code) | Value(ir.IntType(1)(dtype.kind == "f"))):
+        with when(lift(1) > 0 if dtype.kind == "f" else lift(code) == code):
             for i in loop(0, count & -lanes, lanes):
                 marks = Value(current.builder.bitcast(test(i, lanes).code, ir.IntType(lanes)))
                 state[1] = marks.cast("zext", I64)

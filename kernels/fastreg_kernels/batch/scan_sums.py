@@ -19,6 +19,7 @@ from ..jit.simd import (
     at_least,
     fma,
     largest,
+    lift,
     loop,
     splat,
     when,
@@ -59,7 +60,7 @@ def _add_products(
     count: int, vectors: Floats, rows: int, basis: Floats, size: int, sums: Floats, stride: int
 ) -> None:
     """Add the products of `count` vectors with `size` columns to sums that are `stride` apart."""
-    done = Variables([size * 0])
+    done = Variables([lift(0)])
     for step in range(_REGISTERS // count, 0, -1):
         for k in loop(done[0], size - (step - 1), step):
             places = [(b, a) for a in range(step) for b in range(count)]

@@ -13,6 +13,7 @@ from ..jit import Floats, Int, Strided, kernel, routine, traced
 from ..jit.simd import (
     I8,
     I64,
+    Operand,
     Value,
     Variables,
     any_of,
@@ -46,8 +47,8 @@ def table_room(columns: int) -> int:
     return _TABLES * _PATTERNS * _LINE + _SPAN * _RUN // 8 * (columns + 8)
 
 
-def _bytes(value: Value) -> Value:
-    return value.cast("trunc", I8)
+def _bytes(value: Operand) -> Value:
+    return lift(value).cast("trunc", I8)
 
 
 @routine
@@ -62,7 +63,7 @@ def _find_patterns(
     top = G.address + j * G.column_stride
     twos = (read(top, I8, _RUN) == 2).code
     flip = intrinsic("ctpop", Value(current.builder.bitcast(twos, ir.IntType(_RUN)))) > _RUN // 2
-    shift, zero = where(flip, 2, 0), splat(_bytes(lift(0)), _RUN)
+    shift, zero = where(flip, 2, 0), splat(_bytes(0), _RUN)
     seen = Variables([zero, zero])  # any missing entry, and the greatest of the others
     for block in loop(first, stop):
         start = top + intrinsic("smin", block * _BLOCK, G.rows - _BLOCK)
