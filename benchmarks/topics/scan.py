@@ -4,6 +4,9 @@ The peers in NumPy take blocks of columns on a thread for each core, with one BL
 """
 
 import os
+import shutil
+import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,10 +18,10 @@ import fastreg as fr
 
 from ..workload import BOTH, Workload
 
-MISSING = -9
+_FILES = {}
 
 
-def genotypes(n, count, family, order="F", missing=0.0, dtype=np.int8):
+def genotypes(n, count, family, order="F", dtype=np.int8):
     """Return G, y and ten covariates. Allele frequencies run from 5% to 50%."""
     rng = np.random.default_rng(0)
     G = np.empty((n, count), dtype, order)
@@ -33,14 +36,11 @@ def genotypes(n, count, family, order="F", missing=0.0, dtype=np.int8):
         y = rng.poisson(np.exp(eta))
     else:
         y = eta + rng.normal(size=n) if family == "gaussian" else rng.logistic(size=n) < eta
-    G[rng.integers(n, size=(gaps := int(missing * G.size))), rng.integers(count, size=gaps)] = (
-        MISSING
-    )
     return G, 1.0 * y, Z
 
 
-def ours(G, y, Z, family, **options):
-    fits = fr.batch.scan(G, y, family, covariates=Z, **options)
+def ours(G, y, Z, family):
+    fits = fr.batch.scan(G, y, family, covariates=Z)
     return fits.coef, fits.se
 
 
@@ -94,23 +94,57 @@ def numpy_newton(G, y, Z, family):
     return in_blocks(fit, G, 32)
 
 
-def workload(name, n, count, family, goal, **options):
+def write_for_plink(G, y, Z, family):
+    """Return a folder that holds the data in PLINK's formats."""
+    folder, (n, count) = tempfile.TemporaryDirectory(), G.shape
+    with open(f"{folder.name}/G.bed", "wb") as bed:
+        bed.write(b"\x6c\x1b\x01")
+        for column in G.T:
+            pairs = np.column_stack([column == 0, column < 2])
+            bed.write(np.packbits(pairs, bitorder="little").tobytes())
+    people = np.arange(1, n + 1)
+    np.savetxt(
+        f"{folder.name}/G.bim", np.arange(1, count + 1).repeat(2).reshape(-1, 2), "1 %d 0 %d A C"
+    )
+    np.savetxt(
+        f"{folder.name}/G.fam", np.c_[people, y + (family == "binomial")], "0 %d 0 0 0 %.17g"
+    )
+    header = " ".join(["#IID", *(f"z{j}" for j in range(Z.shape[1]))])
+    np.savetxt(f"{folder.name}/Z.txt", np.c_[people, Z], "%.17g", header=header, comments="")
+    return folder
+
+
+def plink(G, y, Z, family):
+    """Run PLINK 2. Its files are written by the first call, which is not timed."""
+    if not shutil.which("plink2"):
+        raise ModuleNotFoundError(name="plink2")
+    if (key := (G.shape, family)) not in _FILES:
+        _FILES[key] = write_for_plink(G, y, Z, family)
+    folder, kind = _FILES[key].name, "linear" if family == "gaussian" else "logistic"
+    command = "plink2 --bfile G --covar Z.txt --glm hide-covar omit-ref no-firth cols=beta,se"
+    subprocess.run(
+        [*command.split(), "--memory", "4000"], cwd=folder, check=True, capture_output=True
+    )
+    return tuple(np.loadtxt(f"{folder}/plink2.PHENO1.glm.{kind}", usecols=(-2, -1)).T)
+
+
+def workload(name, n, count, family, goal, plink_goal=None, **options):
     peer = numpy_linear if family == "gaussian" else partial(numpy_newton, family=family)
     return Workload(
         f"{name}, {n:,} x {count:,}",
         n * count,
         partial(genotypes, n, count, family, **options),
         {"fastreg": partial(ours, family=family)},
-        {"NumPy": peer},
-        {"NumPy": goal},
-        tolerance=1e-9 if family == "gaussian" else 1e-3,
-        tags=BOTH if count >= 20_000 and not options else frozenset({"survey"}),
+        {"NumPy": peer} | ({"PLINK 2": partial(plink, family=family)} if plink_goal else {}),
+        {"NumPy": goal} | ({"PLINK 2": plink_goal} if plink_goal else {}),
+        tolerance=1e-5 if family == "gaussian" else 1e-3,
+        tags=BOTH if plink_goal else frozenset({"survey"}),
     )
 
 
 WORKLOADS = [
-    workload("linear", 10_000, 20_000, "gaussian", 5),
-    workload("logistic", 10_000, 20_000, "binomial", 4),
+    workload("linear", 10_000, 20_000, "gaussian", 5, 5),
+    workload("logistic", 10_000, 20_000, "binomial", 4, 8),
     workload("linear, by rows", 10_000, 20_000, "gaussian", 5, order="C"),
     workload("linear, float32", 100_003, 503, "gaussian", 2, dtype=np.float32),
     workload("linear", 503, 10_333, "gaussian", 2),

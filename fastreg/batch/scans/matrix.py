@@ -57,7 +57,7 @@ class Matrix:
         return float(code) if low <= code <= high and code == int(code) else math.nan
 
     def blocks(self, first: int, stop: int) -> Iterator[Array]:
-        """Yield a range of columns as dense matrices. A table's neighbours of one dtype are joined."""
+        """Yield a range of columns as dense matrices. Neighbours of one dtype are joined."""
         places = range(bisect_right(self._starts, first) - 1, bisect_right(self._starts, stop - 1))
         cuts = ((self._parts[k], self._starts[k]) for k in places)
         pieces = (self._dense(part[:, max(first - at, 0) : stop - at]) for part, at in cuts)

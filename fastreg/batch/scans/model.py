@@ -1,5 +1,6 @@
 """What the columns of a scan share: the null model, and the basis that the kernels work in."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...models.linear.ols import ols
 from ...solvers.orthogonal import thin_qr
 from ...support import alerts
 from ...support.frozen import quiet
+from ...support.jobs import even_cuts, run_jobs
 from ..measures import Status
 
 #: A column is in doubt if it is within so many rounding errors of depending on the covariates.
@@ -18,6 +20,8 @@ _MARGIN = 32.0
 _TOLERATED = 1e-9
 #: No working weight is taken as less than this share of its prior weight times the average.
 _LEAST_WEIGHT = 1e-12
+#: The values that a thread copies at a time, which stay in its cache.
+VALUES_PER_JOB = 1 << 16
 
 
 def rounding(dtype: np.dtype[Any]) -> float:
@@ -51,7 +55,7 @@ class Model(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """The null fit as the kernels need it: see `fastreg_kernels.batch.scan_sums`."""
+    """The null fit as the kernels need it: see `fastreg_kernels.batch.scans.sums`."""
 
     #: A value for each row: the working weights, 1 if in use, μ, 1 − μ, successes and failures.
     planes: tuple[Array, ...]
@@ -64,7 +68,7 @@ class Basis(NamedTuple):
 
 
 def fit_null(model: Model) -> tuple[Any, Basis | int]:
-    """Return the fit without G, and its basis or else the `Status` that every column starts with."""
+    """Return the fit without G, and its basis or else every column's first `Status`."""
     with alerts.withheld() as kinds:
         null = model.fit()
     if alerts.SeparationWarning in kinds:  # Then so is the fit with any further column.
@@ -99,21 +103,30 @@ def _basis(model: Model, null: Any) -> Basis | None:
     """Return the basis, or None if the data are too extreme for it."""
     planes, residuals = _working_rows(model, null)
     weights, unused, mass = planes[0], planes[1] == 0, planes[0].sum()
-    blocks = [block.reshape(len(weights), count) for block, count in model.covariates.blocks]
-    covariates = [column for block in blocks for column in block.T]
-    kept = [x for x, coef in zip(covariates, null.coef[1:], strict=True) if not np.isnan(coef)]
-    roots, a = np.sqrt(weights), np.empty((len(weights), len(kept) + 2), order="F")
-    a[:, 0], errors = roots, []
-    for column, x in zip(a.T[1:], kept, strict=False):
-        column[:], column[unused] = x, 0.0
-        # A power of two keeps the squares in range, and changes no digit.
-        np.ldexp(column, -np.frexp(max(column.max(), -column.min()))[1], out=column)
-        errors.append(rounding(x.dtype) * np.sqrt(np.einsum("i,i,i", weights, column, column)))
-        column -= np.einsum("i,i", weights, column) / mass
-        column *= roots
-    a[:, -1] = residuals * roots
-    if not (np.isfinite(a[:, -1]).all() and 1e-100 < mass < 1e100 and roots[~unused].all()):
+    if not (np.isfinite(residuals).all() and 1e-100 < mass < 1e100 and weights[~unused].all()):
         return None
+    n, kept = len(weights), np.flatnonzero(~np.isnan(null.coef[1:]))
+    errors = np.array([rounding(x.dtype) for x, k in model.covariates.blocks for _ in range(k)])[
+        kept
+    ]
+    roots, a = np.sqrt(weights), np.empty((n, len(kept) + 2), order="F")
+
+    def gather(first: int, stop: int) -> None:
+        a[first:stop, 1:-1] = model.covariates.take(slice(first, stop))[:, kept]
+
+    def centre(first: int, stop: int) -> None:
+        for j, column in enumerate(a.T[1 + first : 1 + stop], first):
+            column[unused] = 0.0
+            # A power of two keeps the squares in range, and changes no digit.
+            column *= 2.0 ** min(-math.frexp(max(column.max(), -column.min()))[1], 1000)
+            column -= (mean := np.einsum("i,i", weights, column) / mass)
+            column *= roots
+            errors[j] *= math.sqrt(np.einsum("i,i", column, column) + mass * mean**2)
+
+    if len(kept):
+        run_jobs(even_cuts(n, 1 + VALUES_PER_JOB // len(kept)), lambda: gather, None)
+        run_jobs(even_cuts(len(kept), 1 + VALUES_PER_JOB // n), lambda: centre, None)
+    a[:, 0], a[:, -1] = roots, residuals * roots
     q, r = thin_qr(a)
     q[:, 0], q[unused] = roots / np.sqrt(mass), 0.0
     slopes = r[1:-1, 1:-1]

@@ -11,8 +11,10 @@ from ...inference.params import NamedCoefficients
 from ...inference.wald import WaldStatistics, t_tail, wald_limits
 from ...reports import summary as text
 from ...reports.tidying import coefficient_columns
+from ...saving.savable import Savable
 from ...support.frozen import lazy
 from ...support.result import Result
+from ...support.saved import saved
 from ...support.types import Frame
 from ..measures import Status
 from ..status import REASONS
@@ -21,7 +23,14 @@ from ..status import REASONS
 _LISTED = 10
 
 
-class ScanFit(NamedCoefficients, WaldStatistics, Result):
+@saved(
+    "batch.scan",
+    "family coef se n_obs df_resid",
+    codes="_codes",
+    columns="_columns",
+    library="_library",
+)
+class ScanFit(NamedCoefficients, WaldStatistics, Savable, Result):
     """The coefficient of each column of G in its own fit. Members have one entry for each column.
 
     It is immutable, and keeps none of the data.

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.batch import scan as kernels
-from fastreg_kernels.batch import scan_columns as reading
-from fastreg_kernels.batch import scan_tables as tables
-from fastreg_kernels.batch.scan_columns import LINE, SQUARE, TILE
-from fastreg_kernels.batch.scan_sums import COMPLEMENT, newton_step
+from fastreg_kernels.batch.scans import columns as reading
+from fastreg_kernels.batch.scans import state, steps, tables
+from fastreg_kernels.batch.scans.columns import LINE, SQUARE, TILE
+from fastreg_kernels.batch.scans.sums import COMPLEMENT, newton_step
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
 
@@ -24,10 +23,10 @@ from ..lanes import aligned, bundle
 from ..measures import Status
 from ..status import attempt
 from .matrix import Matrix
-from .model import Basis, Model, rounding
+from .model import VALUES_PER_JOB, Basis, Model, rounding
 
 #: What is found for each column, in order.
-STATUS, COEF, SE, USED, DROPPED, RANK = range(RESULTS := kernels.RESULTS)
+STATUS, COEF, SE, USED, DROPPED, RANK = range(RESULTS := state.RESULTS)
 #: The columns that share a pass over the basis, and the most floats that their states may take.
 _GROUP, _STATES = 48, 1 << 18
 #: The bytes of G that a thread takes at a time, unless that is under a cache line of each row.
@@ -41,7 +40,7 @@ _LONGEST, _OVERHEAD = 2e8, 300
 
 
 class Scanner:
-    """A null model in the layout of the kernels. It pickles, so that Dask can send it to workers."""
+    """A null model in the layout of the kernels. It pickles, for Dask's workers."""
 
     def __init__(self, model: Model, basis: Basis | int) -> None:
         self.model = model
@@ -54,19 +53,10 @@ class Scanner:
         self.status = Status.PENDING
         (n, size), weights = basis.q.shape, basis.planes[0]
         self.p, self.pitch = size - 1, round_up(size, max(WIDTH, 4))
-        self.weighted = aligned(n * self.pitch).reshape(n, self.pitch)
-        self.weighted[:, :size] = basis.q
-        inverse = np.divide(1.0, np.sqrt(weights), out=np.zeros(n), where=weights > 0)
-        count, height = -(-n // TILE), len(basis.planes) + size
-        self.tiles = aligned(count * height * TILE).reshape(count, height, TILE)
-        padded = np.zeros(count * TILE)
-        for k, values in enumerate([*basis.planes, *basis.q.T]):
-            np.multiply(values, 1.0 if k < len(basis.planes) else inverse, out=padded[:n])
-            padded[n:] = k * TILE == COMPLEMENT  # μ and 1 − μ must add up to 1 there too.
-            self.tiles[:, k] = padded.reshape(count, TILE)
+        self.weighted, self.tiles = _lay_out(basis, self.pitch)
         suits_tables = model.family == "gaussian" and np.array_equal(weights, basis.planes[1])
         self.suits_tables = suits_tables and tables.LEAST_ROWS <= n <= tables.MOST_ROWS
-        self.constants = kernels.Constants(np.zeros(len(kernels.Constants.POSITIONS)))
+        self.constants = state.Constants(np.zeros(len(state.Constants.POSITIONS)))
         self.constants.used, self.constants.mass = basis.planes[1].sum(), weights.sum()
         self.constants.length, self.constants.noise = basis.length, basis.noise
 
@@ -102,14 +92,14 @@ class Scanner:
 
     def _new_worker(self, G: Matrix, found: Array, width: int) -> Callable[[int, int], int]:
         """Return what fits a range of columns, and says how many of them it has settled."""
-        family, stride = self.model.family, round_up(kernels.room(self.pitch), 8)
+        family, stride = self.model.family, round_up(state.room(self.pitch), 8)
         group = round_up(max(min(_GROUP, width, _STATES // stride), 1), 3)
         states, work = aligned(group * stride), aligned(4 * TILE + 2 * self.pitch)
         results = states.reshape(group, stride)[:, :RESULTS].T
         missing = np.empty(G.rows + 2, np.int64)
 
-        def arguments(dtype: np.dtype[Any]) -> kernels.Scan:
-            plan = kernels.Plan(
+        def arguments(dtype: np.dtype[Any]) -> state.Scan:
+            plan = state.Plan(
                 rows=G.rows,
                 p=self.p,
                 pitch=self.pitch,
@@ -120,16 +110,16 @@ class Scanner:
                 reader=reading.column_reader(dtype).address,
                 finder=reading.missing_finder(dtype).address,
             )
-            constants = kernels.Constants(self.constants.values.copy())
+            constants = state.Constants(self.constants.values.copy())
             constants.code, constants.rounding = G.code_in(dtype), rounding(dtype)
             shared = self.tiles, self.weighted
-            return bundle(kernels.Scan, plan, constants.values, *shared, states, work, missing)
+            return bundle(state.Scan, plan, constants.values, *shared, states, work, missing)
 
         scans = {dtype: arguments(dtype) for dtype in G.dtypes}
         # Compile now, before other threads start and where Ctrl-C can stop it.
-        kernels.begin_columns.load()
+        steps.begin_columns.load()
         if family != "gaussian":
-            kernels.improve_columns.load(), newton_step(family).load()
+            steps.improve_columns.load(), newton_step(family).load()
 
         def fit(first: int, stop: int) -> int:
             at = first
@@ -139,8 +129,8 @@ class Scanner:
                     sums = self._tabulate(block, G.code_in(block.dtype))
                 for j in range(0, block.shape[1], group):
                     count = min(group, block.shape[1] - j)
-                    if kernels.begin_columns(scan, block, j, count, sums):
-                        kernels.improve_columns(scan, block, j, count, newton_step(family).address)
+                    if steps.begin_columns(scan, block, j, count, sums):
+                        steps.improve_columns(scan, block, j, count, newton_step(family).address)
                     found[:, at : at + count] = results[:, :count]
                     at += count
             return int(np.count_nonzero(found[STATUS, first:stop] != Status.HANDED_OVER))
@@ -164,6 +154,26 @@ class Scanner:
             return status, np.nan, np.nan, 0, dropped, 0
         status = Status.RANK_DEFICIENT if np.isnan(fit.coef[-1]) else Status.OK
         return status, fit.coef[-1], fit.se[-1], fit.n_obs, dropped, fit.rank
+
+
+def _lay_out(basis: Basis, pitch: int) -> tuple[Array, Array]:
+    """Return the `weighted` rows and the `tiles` of a `Scan`."""
+    (n, size), planes = basis.q.shape, len(basis.planes)
+    count, height = -(-n // TILE), planes + size
+    weighted = aligned(n * pitch).reshape(n, pitch)
+    tiles = aligned(count * height * TILE, np.empty).reshape(count, height, TILE)
+
+    def fill(first: int, stop: int) -> None:
+        rows, columns = slice(first * TILE, stop * TILE), np.zeros((height, (stop - first) * TILE))
+        columns[COMPLEMENT // TILE] = 1.0  # μ and 1 − μ must add up to 1 in the padding too.
+        weighted[rows, :size] = q = basis.q[rows]
+        own = columns[:, : len(q)]
+        np.stack([plane[rows] for plane in basis.planes], out=own[:planes])
+        np.multiply(q.T, 1 / np.sqrt(np.where(own[0] > 0, own[0], 1.0)), out=own[planes:])
+        tiles[first:stop] = columns.reshape(height, -1, TILE).swapaxes(0, 1)
+
+    run_jobs(even_cuts(count, 1 + VALUES_PER_JOB // (height * TILE)), lambda: fill, None)
+    return weighted, tiles
 
 
 def _by_columns(block: Array) -> Array:

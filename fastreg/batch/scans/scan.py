@@ -62,7 +62,7 @@ def scan(
         Whether to show a bar. By default one appears after two seconds, if anyone can see it.
 
     A column that is constant or in the covariates' span is "rank deficient", and one that lets some
-    rows be fitted perfectly is "separated". Both give NaN, and one warning of each kind counts them.
+    rows be fitted perfectly is "separated". Both give NaN, and are counted in a warning.
 
     >>> import fastreg as fr
     >>> fr.batch.scan([[0, 1], [1, 0], [2, 0], [2, 1]], [1, 3, 5, 6]).coef.round(3)

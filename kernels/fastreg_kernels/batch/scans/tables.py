@@ -9,8 +9,10 @@ In place of the intercept, the tables hold g + SQUARE_UNIT·g², which gives bot
 
 from functools import reduce
 
-from ..jit import Floats, Int, Strided, kernel, routine, traced
-from ..jit.simd import (
+from llvmlite import ir
+
+from ...jit import Floats, Int, Strided, kernel, routine, traced
+from ...jit.simd import (
     I8,
     I64,
     Operand,
@@ -27,7 +29,6 @@ from ..jit.simd import (
     vector,
     where,
 )
-from llvmlite import ir
 
 #: A pattern takes one row from each of the four runs of _RUN in a block of rows.
 _RUN, _PATTERNS = 32, 81
@@ -58,7 +59,7 @@ def _find_patterns(
 ) -> Int:
     """Write a column's patterns for a range of blocks, and return 1 if they can be used.
 
-    A column that starts with mostly 2 is shifted by 2, lest its sums cancel, and tabulated as 2 − g.
+    A column that starts with mostly 2 is tabulated as 2 − g, lest its sums cancel.
     """
     top = G.address + j * G.column_stride
     twos = (read(top, I8, _RUN) == 2).code

@@ -11,8 +11,8 @@ import math
 from collections.abc import Callable
 from functools import cache, reduce
 
-from ..jit import Compiled, Floats, Ints, indirect, routine, traced
-from ..jit.simd import (
+from ...jit import Compiled, Floats, Ints, indirect, routine, traced
+from ...jit.simd import (
     Value,
     Variables,
     any_of,
@@ -22,13 +22,12 @@ from ..jit.simd import (
     lift,
     loop,
     splat,
-    when,
     where,
     zeros,
 )
-from ..jit.target import WIDTH
-from ..maths.elementary import exp, polynomial
-from .scan_columns import BLOCK, TILE
+from ...jit.target import WIDTH
+from ...maths.elementary import exp, polynomial
+from .columns import BLOCK, TILE
 
 (
     WEIGHT,  # the null fit's working weight

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..engine.readers import widen
-from ..jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
-from ..jit.simd import (
+from ...engine.readers import widen
+from ...jit import Compiled, Floats, Int, Ints, Strided, indirect, kernel, routine, traced
+from ...jit.simd import (
     I64,
     Value,
     Variables,
@@ -29,7 +29,7 @@ from ..jit.simd import (
     where,
     zeros,
 )
-from ..jit.target import WIDTH
+from ...jit.target import WIDTH
 
 #: The rows that a loop takes at once, and the rows that stay in the first-level cache.
 BLOCK, TILE = 4 * WIDTH, 192

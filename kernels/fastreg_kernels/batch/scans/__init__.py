@@ -1,0 +1,1 @@
+"""The kernels of a scan. `steps` describes the method."""
