@@ -63,8 +63,8 @@ def check(G, y, family, missing_code=None, tolerance=None, **shared):
     status, coef, se, p, n_obs = map(np.array, zip(*singles, strict=True))
     assert_array_equal(fits.ok, status == "ok")
     # A constant column in rows that are separated anyway has either status.
-    varies = np.array([len(np.unique(g[~np.isnan(g)])) > 1 for g in columns])
-    assert_array_equal(fits.status[varies], status[varies])
+    plain = (fits.status != "rank deficient") | (status != "separated")
+    assert_array_equal(fits.status[plain], status[plain])
     assert_array_equal(fits.n_obs, n_obs)
     tolerance = tolerance or (1e-9 if family == "gaussian" else 1e-6)
     scale = np.fmax(se, abs(coef))
@@ -226,6 +226,14 @@ def test_covariates_that_missing_entries_spoil(family):
     y[:6] = [1, 0, 0, 0, 0, 0]
     G[:6, 1], G[0, 2] = -1, -1  # The level loses all its rows, or its only success.
     check(G, y, family, -1, covariates=np.column_stack([Z, level]))
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_small_samples_that_separate_with_heavy_tails(family):
+    rng = np.random.default_rng(3)
+    _, y, Z = draw(family, 16, k=2, seed=2)
+    G = np.where(rng.random((16, 150)) < 0.5, np.nan, rng.standard_cauchy((16, 150)))
+    assert {"ok", "separated"} <= set(check(G, y, family, covariates=Z).status)
 
 
 def test_covariates_that_are_aliased_or_separate_the_response():

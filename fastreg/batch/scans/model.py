@@ -71,7 +71,7 @@ def fit_null(model: Model) -> tuple[Any, Basis | int]:
     """Return the fit without G, and its basis or else every column's first `Status`."""
     with alerts.withheld() as kinds:
         null = model.fit()
-    if alerts.SeparationWarning in kinds:  # Then so is the fit with any further column.
+    if alerts.SeparationWarning in kinds:  # No further column can undo that.
         return null, Status.SEPARATED
     if alerts.ConvergenceWarning in kinds or null.df_resid < 2:
         return null, Status.HANDED_OVER

@@ -51,6 +51,8 @@ _LAST_STEP, _NEXT_STEP = 1e-6, 2e-9
 #: Limits on the last step's largest change in η through g, and its relative change in information.
 _LAST_MOVE, _LAST_GAIN = 1e-4, 1e-7
 _MOST_PASSES = 50
+#: Once a row's η has moved this far, its weight may be too small to show that it is separated.
+_FURTHEST = 12.0
 #: The rows that `downdate` takes at once, so that they stay in the first-level cache.
 _ROWS_AT_ONCE = 128
 
@@ -233,6 +235,8 @@ def _newton(scan: Scan, G: Strided, j: int, state: State, passes: int) -> None:
             level = gradient[0] / math.sqrt(scan.constants.mass)
             information += step * lane_total(sums + s.THIRD) + level * lane_total(sums + s.SECOND)
             _conclude(scan, column, information, 0.0)
+            if lane_greatest(sums + s.FURTHEST) > _FURTHEST:
+                column.status = HANDED_OVER
 
 
 @routine

@@ -46,8 +46,9 @@ from .columns import BLOCK, TILE
     SECOND,  # Σ w′ r², where w′ is dw / dη; for least squares, the residual sum of squares
     THIRD,  # Σ w′ r³
     REACH,  # the largest |r|
+    FURTHEST,  # the largest change in η from the null fit
     PRODUCTS,  # Xᵀu, and then XᵀW r
-) = range(0, 6 * WIDTH, WIDTH)
+) = range(0, 7 * WIDTH, WIDTH)
 
 #: Up to this change in η, eleven terms of its series give exp to 1e-14.
 _SMALL_CHANGE = 0.25
@@ -177,6 +178,7 @@ def newton_step(family: str) -> Compiled:
             furthest[0] = at_least(furthest[0], reduce(at_least, map(abs, changes)))
             reach[0] = at_least(reach[0], reduce(at_least, map(abs, rest)))
         sums.store(REACH, reach[0])
+        sums.store(FURTHEST, at_least(furthest[0], sums.load(FURTHEST)))
         if not linear:
             far = any_of(furthest[0] > _SMALL_CHANGE)
             for i in loop(0, where(far, rows, 0), WIDTH):
