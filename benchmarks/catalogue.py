@@ -14,7 +14,7 @@ from importlib import import_module
 from .workload import Workload
 
 TOPICS = (
-    *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling"),
+    *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling", "scan"),
     *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators", "instruments"),
 )
 #: Each tag for size, with the number of rows at which the next one begins.

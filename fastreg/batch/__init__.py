@@ -1,4 +1,4 @@
-"""Many fits in one call: a stack of problems, groups of rows, or rolling windows.
+"""Many fits in one call: a stack of problems, groups of rows, rolling windows, or a scan.
 
 >>> import fastreg as fr
 >>> fr.batch.ols([1, 2, 3, 1, 2, 3], [3, 5, 7, 9, 8, 7], by=[0, 0, 0, 1, 1, 1]).coef
@@ -13,6 +13,8 @@ from .influence import BatchInfluence
 from .linear import LinearBatch, ols
 from .nonlinear import nls
 from .robust import RobustBatch, robust
+from .scans.result import ScanFit
+from .scans.scan import scan
 from .windows.result import RollingFit
 from .windows.rolling import rolling
 
@@ -24,9 +26,11 @@ __all__ = [
     "NonlinearBatch",
     "RobustBatch",
     "RollingFit",
+    "ScanFit",
     "glm",
     "nls",
     "ols",
     "robust",
     "rolling",
+    "scan",
 ]

@@ -7,6 +7,8 @@ from pkgutil import walk_packages
 from .batch.generalised_lanes import family_lanes, lane_links
 from .batch.robust_lanes import loss_lanes
 from .batch.rows import picker
+from .batch.scans.columns import column_reader, missing_finder, transposer
+from .batch.scans.sums import RULES, newton_step
 from .engine.readers import READABLE, reader
 from .irls.families import FAMILIES
 from .irls.family_rules import family_rule, remainder_rule, remainders, theta_rule
@@ -24,6 +26,11 @@ def declare_kernels() -> None:
     for dtype in READABLE:
         reader(dtype)
         picker(dtype)
+        column_reader(dtype)
+        missing_finder(dtype)
+        transposer(dtype.itemsize)
+    for name in RULES:
+        newton_step(name)
     for name in LOSSES:
         loss_lanes(name)
     for name in MEASURES:

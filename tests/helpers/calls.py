@@ -155,6 +155,8 @@ def functions():
         "batch.robust": call(fr.batch.robust, **grouped, **ROWS),
         "batch.nls": call(fr.batch.nls, **curve | {"y": np.stack([y, 2 * y])}, bounds=bounds),
         "batch.nls, grouped": call(fr.batch.nls, **curve, by=groups, **weighted),
+        "batch.scan": call(fr.batch.scan, G=X, y=y, covariates=t, **ROWS),
+        "batch.scan, binomial": call(fr.batch.scan, G=groups, y=binary, family="binomial"),
         "batch.rolling": call(fr.batch.rolling, **grouped, window=8, **ROWS),
         "batch.rolling, timed": call(
             fr.batch.rolling, **xy, window="9d", on=np.arange(N).astype("M8[D]"), min_periods=5
