@@ -32,7 +32,7 @@ def _columns_read(fit: Any) -> list[Any]:
     """Return the names of the columns that a prediction may read."""
     if (spec := fit._spec) is None:
         return list(fit._columns or ())
-    terms = *spec.parsed.factors, *spec.parsed.offsets
+    terms = *spec.parsed.factors, *spec.parsed.offsets, *spec.absorbed
     return [spec.offset, *(name for term in terms for name in term.names)]
 
 

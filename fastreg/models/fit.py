@@ -45,8 +45,13 @@ class Fit(BaseFit, InferenceReports):
 
     @property
     def rank(self) -> int:
-        """The number of coefficients that were estimated."""
-        return self._solution.rank
+        """The number of coefficients that were estimated, with `n_absorbed`."""
+        return self._solution.rank + self._solution.n_absorbed
+
+    @property
+    def n_absorbed(self) -> int:
+        """The rank of the absorbed effects' columns, with the constant, or 0 if there are none."""
+        return self._solution.n_absorbed
 
     @property
     def df_resid(self) -> int:

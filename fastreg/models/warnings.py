@@ -31,6 +31,12 @@ def warn_of_omissions(fit: Fit, rows: Rows) -> None:
     """Warn of the rows and the columns that a fit has left out."""
     warn_dropped(fit._solution.dropped, rows.x.rows)
     warn_of_aliasing(fit, rows)
+    if rows.absorbed and not rows.absorbed.converged:
+        warn(
+            "the absorbed effects could not be found to full accuracy, as their levels are too "
+            "weakly connected or the weights too unequal",
+            ConvergenceWarning,
+        )
 
 
 def warn_of_aliasing(fit: Fit, rows: Rows) -> None:
@@ -45,7 +51,9 @@ def _describe_aliasing(fit: Fit) -> str:
     solution, space = fit._solution, fit._null_space
     assert space is not None
     layout, aliased = solution.layout, solution.aliased
-    if layout.p - aliased.sum() >= solution.n_obs:
+    if solution.n_absorbed:
+        cause = "collinear with the absorbed effects and any earlier columns"
+    elif layout.p - aliased.sum() >= solution.n_obs:
         cause = "there are too few rows"
     elif layout.intercept and solution.constant[aliased].all():
         cause = "constant to within rounding, and so collinear with the implied intercept"

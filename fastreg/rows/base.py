@@ -79,6 +79,8 @@ class Rows(ABC):
     first_row: int = 0
     #: Whether `gather` returns an array that is computed only when its values are needed.
     gathers_lazily: bool = False
+    #: The `Absorbed` effects, if any, that each pass removes from X and y as it reads them.
+    absorbed: Any = None
 
     @property
     def parts(self) -> tuple[Columns, Columns | None, Columns | None, Columns | None]:

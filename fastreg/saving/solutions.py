@@ -74,7 +74,7 @@ def _predictor(solution: LinearPredictor) -> dict[str, Any]:
 def _restore_predictor(solution: LinearPredictor, predictor: dict[str, Any]) -> None:
     """Give a solution the part of a state that comes before R, which a wide fit has no room for."""
     k, p = predictor["coef"].shape
-    require(k and p, "the coefficients and the design")
+    require(k and (p or solution.n_absorbed), "the coefficients and the design")
     intercept, offset = bool(predictor["has_intercept"]), bool(predictor["has_offset"])
     solution.layout = layout = plan(1, p, k, intercept, False, offset, False, k, 0)
     solution.state = state = np.zeros(layout.factor)
@@ -119,7 +119,7 @@ def _restore_multinomial(solution: MultinomialSolution, information_root: Array)
     solution.design = ReweightedSolution(layout, solution.state, solution._variance)
 
 
-saved(None, predictor=_predictor, restore=_restore_predictor)(LinearPredictor)
+saved(None, "n_absorbed", predictor=_predictor, restore=_restore_predictor)(LinearPredictor)
 saved("shrunken solution", n_obs="_n_obs", n_dropped="_dropped")(ShrinkageSolution)
 saved("least squares", factorisation=_factorisation, restore=_restore_factorisation)(Solution)
 saved(

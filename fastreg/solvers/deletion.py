@@ -76,6 +76,9 @@ def refit_without(
 
     Rows that each have a column to themselves, as is usual, cost one refit between them.
     """
+    if rows.absorbed:
+        yield from ((row, _among_effects(rows, solution, row)) for row in positions)
+        return
     count, reduced = len(positions), None
     if solution.df_resid and count < solution.n_obs:
         reduced = least_squares(rows.without_rows(positions))
@@ -103,6 +106,33 @@ def _from_refit(row: Rows, full: Solution, reduced: Solution) -> Deletion:
         full.response_scales / reduced.response_scales, reduced.column_scales / full.column_scales
     )
     return Deletion(one_minus_leverage, residuals * unit, reduced.rss * unit**2, dfbeta)
+
+
+def _among_effects(rows: Rows, full: Solution, row: int) -> Deletion:
+    """Leave out a row of a fit with absorbed effects, for which the row has no leverage to look up.
+
+    1 − leverage is instead the residual sum of squares of the row's own dummy.
+    """
+    if not full.df_resid or rows.absorbed.is_bridge(row):
+        return Deletion.undefined(full)
+    weight = rows.row(row).row_weights().item()
+    dummy = least_squares(rows.viewed(partial(_dummy_response, row, weight**-0.5)))
+    others = rows.without_rows([row])
+    if (reduced := least_squares(others)).df_resid >= full.df_resid:
+        return Deletion.undefined(full)
+    errors = reduced.residuals(others.row(row))[:, 0] * weight**0.5 * full.residual_scales
+    one_minus_leverage = dummy.unscaled_rss().item()
+    change = np.nan_to_num(full.coefficients() - reduced.coefficients())
+    return Deletion(
+        one_minus_leverage,
+        one_minus_leverage * errors,
+        reduced.rss * (full.residual_scales / reduced.residual_scales) ** 2,
+        change * full.response_scales[:, None] / full.column_scales,
+    )
+
+
+def _dummy_response(row: int, value: float, chunk: Rows, first_row: int) -> Rows:
+    return chunk.with_response(value * (np.arange(chunk.x.rows) == row - first_row))
 
 
 def reduce_with_refits(

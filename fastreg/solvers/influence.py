@@ -54,7 +54,8 @@ def closed_form(
 ) -> Array | None:
     """Fill `out` with a measure for one response. Return the rows where it cancelled, if any."""
     df, compute = solution.df_resid, measure(name)
-    if not compute(len(out), leverage, residuals, _NOTHING, False, rss, df, solution.rank, out):
+    rank = solution.n_obs - df  # with any absorbed effects
+    if not compute(len(out), leverage, residuals, _NOTHING, False, rss, df, rank, out):
         return None
     doubtful = 1 - leverage < CANCELLATION
     if MEASURES[name][1] and df > 1:
@@ -74,7 +75,8 @@ def from_deletions(
             [row.rss_loo[response] for row in deletions],
         ]
     )
-    out, fit = np.empty(len(deletions)), (solution.rss[response], solution.df_resid, solution.rank)
+    out, df = np.empty(len(deletions)), solution.df_resid
+    fit = solution.rss[response], df, solution.n_obs - df
     measure(name)(len(out), leverage, residuals, refitted, True, *fit, out)
     return out
 

@@ -63,10 +63,10 @@ class NullSpace(NamedTuple):
         with np.errstate(all="ignore"):
             for start in range(0, x.rows, step):
                 rows = slice(start, min(start + step, x.rows))
-                products = _product(x, rows, vectors[first:]) + vectors[:first].sum(axis=0)
+                products = product(x, rows, vectors[first:]) + vectors[:first].sum(axis=0)
                 gaps, spread = np.abs(products[:, :count]), products[:, count:]
                 if own_rounding.any():
-                    gaps -= _product(x, rows, own_rounding, absolute=True)
+                    gaps -= product(x, rows, own_rounding, absolute=True)
                 allowed = np.sqrt(np.einsum("ij,ij->i", spread, spread))
                 found[rows] = np.all([gap <= allowed for gap in gaps.T], axis=0)
         return found
@@ -78,7 +78,7 @@ def narrow_rounding(x: Columns) -> Array:
     return np.repeat(np.array(each, np.float64), [width for _, width in x.blocks])
 
 
-def _product(x: Columns, rows: slice, matrix: Array, absolute: bool = False) -> Array:
+def product(x: Columns, rows: slice, matrix: Array, absolute: bool = False) -> Array:
     """Multiply some rows of x, or their absolute values, by a matrix. Sparse blocks stay sparse."""
     size = abs if absolute else lambda values: values
     total, first = np.zeros((rows.stop - rows.start, matrix.shape[1])), 0

@@ -22,10 +22,12 @@ class LinearPredictor(ABC):
     which is 1 unless squares would overflow.
     """
 
-    __slots__ = ("layout", "state")
+    __slots__ = ("layout", "n_absorbed", "state")
 
     def __init__(self, layout: Layout, state: Array) -> None:
         self.layout, self.state = layout, state
+        #: The rank of any absorbed effects, which have no columns in the state.
+        self.n_absorbed = 0
 
     def _part(self, start: int, size: int) -> Array:
         return self.state[start : start + size]

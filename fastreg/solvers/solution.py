@@ -16,6 +16,7 @@ from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.factor import factor_of, invert_factor
 from ..rows.step import RowValues
+from .absorbed import solve_absorbed
 from .null_space import NullSpace, from_states
 from .predictor import LinearPredictor
 from .qr import solve
@@ -57,7 +58,8 @@ class Solution(LinearPredictor):
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
         item, layout = self.state.item, self.layout
-        return int(item(layout.factor + layout.counts + parts.USED) - item(parts.RANK))
+        used = item(layout.factor + layout.counts + parts.USED)
+        return int(used - item(parts.RANK)) - self.n_absorbed
 
     @property
     def df_test(self) -> float:
@@ -250,4 +252,8 @@ def least_squares(rows: Rows, final: bool = False) -> Solution:
 
     It is `final` if it will not be the start of another model.
     """
+    if rows.absorbed:
+        solution = Solution(rows.layout, solve_absorbed(rows, ALIAS | FINAL if final else ALIAS))
+        solution.n_absorbed = min(rows.absorbed.rank, solution.df_resid)
+        return solution
     return Solution(rows.layout, solve(rows, ALIAS | FINAL if final else ALIAS)[0])

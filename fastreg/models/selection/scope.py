@@ -12,6 +12,10 @@ def check_fit(argument: str, fit: Any) -> None:
     """Raise unless the terms of this fit can be compared by tests."""
     if not isinstance(fit, LinearFit | GeneralisedFit):
         raise TypeError(f"{argument} must come from ols or glm, but is a {type(fit).__name__}")
+    if fit.n_absorbed:
+        raise ValueError(
+            f'{argument} has absorbed effects; test a term with fit.test("name"), or compare aic'
+        )
     if not fit._flat and len(fit.coef) > 1:
         raise ValueError(f"{argument} has {len(fit.coef)} responses; fit them one at a time")
     if fit._sandwich and fit._sandwich.satterthwaite:

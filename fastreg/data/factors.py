@@ -1,0 +1,125 @@
+"""Keys with very many levels, as 32-bit codes from 1. A missing key has the code 0."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..support.jobs import even_cuts, run_jobs
+from .codes import Labels
+from .columns import Array
+
+#: The rows that a thread codes at a time. Their second reading finds them in its cache.
+_RUN = 1 << 17
+MOST_ROWS = 2**31 - 1
+
+
+class Key(NamedTuple):
+    """One column of labels."""
+
+    codes: Array
+    #: What each code from 1 stands for. Some may have no rows.
+    labels: Sequence[Any] | Array
+    #: Whether that is the labels' order, as it is for a categorical. If not, they are to be sorted.
+    is_ordered: bool
+
+    @classmethod
+    def of(cls, labels: Labels) -> "Key":
+        """Return the key for the labels of a factor."""
+        return cls(np.add(labels.codes, 1, dtype=np.int32), labels.levels, labels.declared)
+
+
+def by_offset(values: Any) -> Key | None:
+    """Return the key of whole numbers that lie close together, or None for any other column."""
+    if type(values) is not np.ndarray or values.dtype.kind not in "iu" or values.ndim != 1:
+        return None
+    cuts, ends = even_cuts(len(values), _RUN), list[int]()
+
+    def find_ends(start: int, stop: int) -> None:
+        ends.extend([int(values[start:stop].min()), int(values[start:stop].max())])
+
+    def subtract(start: int, stop: int) -> None:
+        # Both wrap around alike, and their difference fits.
+        np.subtract(values[start:stop], zero, codes[start:stop], dtype=np.int32, casting="unsafe")
+
+    if len(values):
+        run_jobs(cuts, lambda: find_ends, None)
+    if not ends or (high := max(ends)) - (low := min(ends)) > min(2 * len(values), 2**30) + 1024:
+        return None
+    codes, zero = np.empty(len(values), np.int32), np.uint32((low - 1) % 2**32).astype(np.int32)
+    run_jobs(cuts, lambda: subtract, None)
+    kind = np.uint64 if high >= 2**63 else np.int64
+    return Key(codes, np.arange(high - low + 1, dtype=kind) + kind(low), True)
+
+
+class Levels(NamedTuple):
+    """What the codes of a factor stand for, which may be combinations of several keys."""
+
+    #: Each key's labels, and whether they are in order.
+    labels: tuple[Any, ...]
+    is_ordered: tuple[bool, ...]
+    #: For each key, its own code in each of the factor's levels. The first is for the code 0.
+    cells: Array
+
+    def codes_of(self, keys: Sequence[Key]) -> Array:
+        """Return the codes of other rows, with 0 for a level that is not one of these."""
+        import pandas as pd
+
+        own = []
+        for key, labels in zip(keys, self.labels, strict=True):
+            places = _to_index(labels).get_indexer(_to_index(key.labels))
+            own.append(np.append(0, places + 1)[key.codes])
+        if len(own) == 1:
+            found = pd.Index(self.cells[0, 1:]).get_indexer(own[0])
+        else:
+            known = pd.MultiIndex.from_arrays(self.cells[:, 1:])
+            found = known.get_indexer(pd.MultiIndex.from_arrays(own))
+        return found + 1
+
+    def in_order(self, codes: Array) -> Array:
+        """Return some codes in the order of their levels."""
+        ranks = []
+        for labels, is_ordered, cells in zip(*self, strict=True):
+            try:
+                order = np.arange(len(labels)) if is_ordered else _to_index(labels).argsort()
+            except TypeError:  # Labels of several types have no order but that of their text.
+                order = np.argsort([str(label) for label in labels])
+            ranks.append(np.argsort(order)[cells[codes] - 1])
+        return codes[np.lexsort(ranks[::-1])]
+
+    def names(self, codes: Array) -> Array:
+        """Return the labels of some codes. Those of combinations are text, as in "x:y"."""
+        pairs = zip(self.labels, self.cells, strict=True)
+        columns = [_to_index(labels)[cells[codes] - 1] for labels, cells in pairs]
+        if len(columns) == 1:
+            return columns[0].to_numpy()
+        return np.array([":".join(map(str, row)) for row in zip(*columns, strict=True)], object)
+
+
+def _to_index(labels: Any) -> Any:
+    import pandas as pd
+
+    index = pd.Index(labels, tupleize_cols=False)
+    is_whole = index.dtype.kind == "f" and (abs(index) < 2**53).all() and (index % 1 == 0).all()
+    return index.astype(np.int64) if is_whole else index  # as whole numbers with a gap are floats
+
+
+def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:
+    """Return the codes of the combinations of some keys, and what they stand for."""
+    import pandas as pd
+
+    codes, cells = keys[0].codes, np.arange(len(keys[0].labels) + 1)[None]
+    for key in keys[1:]:
+        width, size = len(key.labels) + 1, cells.shape[1] * (len(key.labels) + 1)
+        is_small = size <= min(2 * len(codes), 2**30) + 1024
+        pairs = np.multiply(codes, width, dtype=np.int32 if is_small else np.int64)
+        pairs += key.codes
+        if not (codes.min(initial=1) and key.codes.min(initial=1)):
+            pairs[(codes == 0) | (key.codes == 0)] = 0
+        if is_small:
+            codes, distinct = pairs, np.arange(size)
+        else:
+            codes, distinct = pd.factorize(np.append(0, pairs))
+            codes = codes[1:].astype(np.int32)
+        cells = np.vstack([cells[:, distinct // width], distinct % width])
+    return codes, Levels(tuple(k.labels for k in keys), tuple(k.is_ordered for k in keys), cells)

@@ -1,0 +1,78 @@
+"""The part of a formula after "|": factors, their combinations, and slopes that vary with them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .expressions import Expression
+from .grammar import parse
+
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
+
+
+class AbsorbedTerm(NamedTuple):
+    """A factor, which is the combinations of its keys, with an intercept and slopes in each level."""
+
+    keys: tuple[Expression, ...]
+    slopes: tuple[Expression, ...]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What its intercepts and then each of its slopes are called."""
+        factor = ":".join(key.label for key in self.keys)
+        return factor, *(f"{factor}[{slope.label}]" for slope in self.slopes)
+
+    @property
+    def names(self) -> list[str]:
+        """The names that could be columns."""
+        return [name for part in (*self.keys, *self.slopes) for name in part.names]
+
+
+def _split(text: str, mark: str) -> list[str]:
+    """Return the pieces of some text between the marks that are outside brackets and quotes."""
+    depth, cuts = 0, [-1]
+    for place, character in enumerate(_QUOTED.sub(lambda found: "_" * len(found[0]), text)):
+        if character == mark and not depth:
+            cuts.append(place)
+        depth += (character in "([{") - (character in ")]}")
+    return [text[a + 1 : b].strip() for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+
+
+def split_effects(formula: str) -> tuple[str, str | None]:
+    """Return a formula without its absorbed effects, and the text of those or None."""
+    model, *effects = _split(formula, "|")
+    if len(effects) > 1 or (effects and "~" in _QUOTED.sub("", effects[0])):
+        raise ValueError(
+            f"the formula {formula!r} may have one '|', which the absorbed effects follow; "
+            'instruments go in brackets, as in fr.iv("y ~ w + [x ~ z] | firm", data)'
+        )
+    return (model, effects[0]) if effects else (formula, None)
+
+
+def parse_effects(text: str, columns: Sequence[str]) -> tuple[AbsorbedTerm, ...]:
+    """Return the absorbed terms. Those of one factor are merged, as `firm + firm[t]` are."""
+
+    def expression(piece: str) -> Expression:
+        try:
+            parsed = parse(f"_response ~ {piece}", columns) if piece else None
+        except ValueError:
+            parsed = None
+        is_one = parsed and parsed.terms == ((0,),) and parsed.intercept and not parsed.offsets
+        if not (parsed and is_one) or piece == ".":
+            raise ValueError(
+                f"the absorbed effects {text!r} have {piece!r}, which is not one variable; join "
+                "factors by +, and write a:b for combinations and a[t] for slopes"
+            )
+        return parsed.factors[0]
+
+    terms: dict[frozenset[Expression], AbsorbedTerm] = {}
+    for term in _split(text, "+"):
+        factor, *brackets = _split(term, "[")
+        if len(brackets) > 1 or (brackets and not term.endswith("]")):
+            raise ValueError(f"the absorbed term {term!r} must end with its slopes, as a:b[t] does")
+        keys = tuple(dict.fromkeys(map(expression, _split(factor, ":"))))
+        slopes = map(expression, _split(brackets[0][:-1], ",")) if brackets else ()
+        earlier = terms.get(frozenset(keys), AbsorbedTerm(keys, ()))
+        merged = tuple(dict.fromkeys([*earlier.slopes, *slopes]))
+        terms[frozenset(keys)] = earlier._replace(slopes=merged)
+    return tuple(terms.values())

@@ -1,0 +1,265 @@
+"""From keys and a model's other arguments, in memory, to rows whose effects are absorbed."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.columns import Array, Columns, Extent, check_aligned
+from ..data.factors import MOST_ROWS, Key, Levels, by_offset, combine
+from ..data.faults import missing_message, raise_first_fault
+from ..data.labels import Grouping, Roles, to_groupings, to_ways
+from ..data.table import Table
+from ..data.variables import Variable, nan_rows
+from ..formula.absorbed import AbsorbedTerm, parse_effects
+from ..formula.evaluation import Evaluator
+from ..formula.expressions import Expression
+from ..formula.values import union
+from ..rows.absorbed.effects import Absorbed, Panel
+from ..rows.absorbed.rows import AbsorbedRows, absorb, project
+from ..rows.absorbed.separation import drop_uninformative
+from ..rows.absorbed.tasks import each
+from ..rows.absorbed.tasks import showing_iterations as showing_iterations
+from ..rows.absorbed.terms import Term
+from ..rows.memory import MemoryRows
+from ..support.errors import BadValueError
+from .arguments import to_rows
+from .inputs import Inputs
+
+#: With a greater share of codes that have no rows, a factor's codes are made consecutive.
+_UNUSED = 0.25
+
+
+class Factor(NamedTuple):
+    """An absorbed term as the caller's data give it."""
+
+    names: tuple[str, ...]
+    keys: list[Key]
+    slopes: tuple[Array, ...] = ()
+
+
+class Given(NamedTuple):
+    """A model's arguments, before any row is dropped."""
+
+    rows: MemoryRows
+    factors: list[Factor]
+    #: For each role, its groupings, or the key of a factor that is one of them.
+    roles: dict[str, list[Grouping]]
+    drops_missing: bool
+    #: Makes a formula's design again, without the levels that only some rows have.
+    recode: Callable[[Array], Columns] | None = None
+
+
+def key_of(variable: Variable) -> Key:
+    """Return the key of a column of any type."""
+    return by_offset(variable.held) or Key.of(variable.labels)
+
+
+def array_keys(absorb: Any, extent: Any) -> tuple[list[Any], list[Key]]:
+    """Return the vectors in the argument `absorb`, and their keys."""
+    ways = to_ways(absorb, "absorb")
+    variables = [Variable("absorb", way) for way in ways]
+    check_aligned(extent, [Extent("absorb", len(own.held), own.index) for own in variables])
+    return ways, each(len(ways), lambda f: key_of(variables[f]), extent.rows)
+
+
+def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list[Factor]:
+    """Return the keys and the slopes of some terms, on the fit's table or on new rows."""
+    table, keys = evaluator.table, list(dict.fromkeys(key for term in terms for key in term.keys))
+    plain = [key for key in keys if not key.code and key.label in table]
+    variables = [table.variable(key.label, "the formula") for key in plain]
+    coded = dict(
+        zip(plain, each(len(plain), lambda f: key_of(variables[f]), table.rows), strict=True)
+    )
+    for key in keys:
+        if key not in coded:
+            coded[key] = Key.of(evaluator.value(key, True).labels)  # type: ignore[union-attr]
+        elif evaluator.learning:
+            evaluator.state.origins[key.inputs[0]] = "rows"
+
+    def slope(part: Expression) -> Array:
+        first, *others = evaluator.value(part, False).columns.values()  # type: ignore[union-attr]
+        if others:
+            raise ValueError(f"the absorbed slope {part.label!r} must be one column")
+        raise_first_fault([Columns(f"the term {part.label!r}", first)], nan_allowed=True)
+        return np.ascontiguousarray(first, np.float64)
+
+    return [
+        Factor(term.labels, [coded[key] for key in term.keys], tuple(map(slope, term.slopes)))
+        for term in terms
+    ]
+
+
+def _model_rows(inputs: Inputs, options: dict[str, Any], **changes: Any) -> MemoryRows:
+    rows = to_rows(replace(inputs, **{"roles": None} | changes), **options)
+    if not isinstance(rows, MemoryRows):
+        rows.require_memory("this model, with these absorbed effects,")
+        rows = MemoryRows(*rows.parts, drop=rows.drop)
+    if rows.x.rows > MOST_ROWS:
+        raise ValueError(f"effects can be absorbed from at most {MOST_ROWS:,} rows in memory")
+    return rows
+
+
+def _roles(inputs: Inputs, data: Any, keys: list[tuple[Any, Any, Key]]) -> Roles:
+    """Return the roles. Clusters that are among the keys, given with their columns, share codes."""
+
+    def shared(way: Any) -> list[Grouping]:
+        for given, column, key in keys:
+            if way is given or (isinstance(way, str) and isinstance(given, str) and way == given):
+                return [Grouping("clusters", len(key.codes), None, key.codes, column)]
+        return []
+
+    roles = {}
+    for role, value in inputs.given_roles().items():
+        ways = value if isinstance(value, list | tuple) and 0 < len(value) < 4 else [value]
+        found = [own for way in ways for own in shared(way)] if role == "clusters" else []
+        roles[role] = found if len(found) == len(ways) else to_groupings(value, data, role)
+    return roles
+
+
+def from_arrays(inputs: Inputs, absorb: Any, options: dict[str, Any]) -> Given:
+    """Take in arrays, and the keys in `absorb`."""
+    rows = _model_rows(inputs, options)
+    ways, keys = array_keys(absorb, rows.x)
+    factors = [Factor((f"f{f + 1}",), [key]) for f, key in enumerate(keys)]
+    roles = _roles(inputs, None, list(zip(ways, ways, keys, strict=True)))
+    return Given(rows, factors, dict(roles), inputs.drops_missing)
+
+
+def model_formula(formula: str, terms: Sequence[AbsorbedTerm]) -> str:
+    """Return the formula for the other terms, which are coded as if there were an intercept.
+
+    A dot in it does not stand for the keys or the slopes.
+    """
+    named = {part.label for term in terms for part in (*term.keys, *term.slopes) if not part.code}
+    dots = "".join(f" - `{name}`" for name in sorted(named))
+    has_terms = not formula.endswith("~")
+    return (
+        re.sub(r"(?<![\w.`'\"])\.(?![\w.])", lambda _: f"(.{dots})", formula) + " + 1" * has_terms
+    )
+
+
+def without_intercept(spec: Any, formula: str, terms: tuple[AbsorbedTerm, ...]) -> None:
+    """Make the spec of `model_formula` into that of the whole formula."""
+    spec.formula, spec.absorbed = formula, terms
+    spec.parsed = spec.parsed._replace(intercept=False)
+    spec.terms = tuple(
+        term._replace(columns=range(term.columns.start - 1, term.columns.stop - 1))
+        for term in spec.terms
+    )
+
+
+def from_formula(inputs: Inputs, model: str, effects: str, options: dict[str, Any]) -> Given:
+    """Take in a table, given the text of a formula before and after its "|"."""
+    table = Table("data", inputs.y)
+    terms = parse_effects(effects, list(table.keys))
+    evaluator, changes = Evaluator(table), {"X": model_formula(model, terms), "intercept": True}
+    rows = _model_rows(inputs, options, **changes)
+    evaluator.state = rows.x.spec.state
+    factors = formula_factors(terms, evaluator)
+
+    def completed(x: Columns) -> Columns:
+        without_intercept(x.spec, str(inputs.X), terms)
+        x.spec.state, x.inputs = evaluator.state, table.columns_read() | (x.inputs or {})
+        return x
+
+    def recode(is_kept: Array) -> Columns:
+        left_out = {"kept": np.where(is_kept, 0.0, np.nan)}  # A missing label drops its row.
+        return completed(_model_rows(inputs, options, **changes, roles=left_out, missing="drop").x)
+
+    keys = [
+        (part.label, table.column(part.label, "clusters"), key)
+        for term, factor in zip(terms, factors, strict=True)
+        for part, key in zip(term.keys, factor.keys, strict=True)
+        if inputs.roles and not part.code and part.label in table
+    ]
+    roles, spec = _roles(inputs, inputs.y, keys), completed(rows.x).spec
+    return Given(rows, factors, dict(roles), inputs.drops_missing, recode if spec.codings else None)
+
+
+def _find_missing(given: Given, terms: list[Term]) -> Array | None:
+    """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
+    rows, masks = given.rows, {}
+    parts = [part.dense_part() if part.sparse else part for part in rows.parts if part]
+    blocks = [block for part in parts for block, _ in part.blocks]
+    missing = union(each(len(blocks), lambda b: nan_rows(blocks[b]), rows.x.rows))
+    if missing is not None and not given.drops_missing:
+        rows.raise_fault(nan_allowed=False)
+    raise_first_fault([rows.weights], nan_allowed=True)
+    for factor, term in zip(given.factors, terms, strict=True):
+        name = f"the term {factor.names[0]!r}" if rows.x.spec else "absorb"
+        masks[name] = union(
+            [masks.get(name), term.codes == 0 if term.tallies[:, 0].any() else None]
+        )
+        for name, slope in zip(factor.names[1:], factor.slopes, strict=True):
+            masks[f"the term {name!r}"] = nan_rows(slope)
+    for role, ways in given.roles.items():
+        check_aligned(rows.x, (rows.y, *ways))
+        own = [way.codes for way in ways if not any(way.codes is term.codes for term in terms)]
+        masks[role] = union(codes < 0 for codes in own if codes.min() < 0)
+    for name, mask in masks.items():
+        if mask is not None and not given.drops_missing:
+            raise BadValueError(missing_message(name, f"row {mask.argmax()}"))
+    return union([missing, *masks.values()])
+
+
+def _to_term(factor: Factor) -> tuple[Term, Levels]:
+    """Return a factor's term, in which most codes have rows, and what they stand for."""
+    codes, levels = combine(factor.keys)
+    term = Term.of(codes, levels.cells.shape[1], factor.slopes)
+    is_used = term.counts() > 0
+    is_used[0] = True
+    if np.count_nonzero(is_used) >= (1 - _UNUSED) * term.size:
+        return term, levels
+    places = (is_used.cumsum() - 1).astype(np.int32)
+    term = Term.of(places[codes], np.count_nonzero(is_used), factor.slopes)
+    return term, levels._replace(cells=levels.cells[:, is_used])
+
+
+def to_panel_rows(given: Given, drops_singletons: bool, family: Any) -> AbsorbedRows:
+    """Drop the rows that cannot be fitted or say nothing, and find the effects in the rest."""
+    rows, factors = given.rows, given.factors
+    terms, levels = zip(
+        *each(len(factors), lambda f: _to_term(factors[f]), rows.x.rows), strict=True
+    )
+    panel = Panel(tuple(factor.names for factor in factors), levels, terms)
+    if (missing := _find_missing(given, list(terms))) is not None:
+        rows.raise_fault(nan_allowed=True)
+        if missing.all():
+            raise ValueError(
+                f"no rows are left to fit: each of the {len(missing):,} has a missing value"
+            )
+        panel = panel._replace(missing=int(np.count_nonzero(missing)))
+        for term in terms:
+            term.codes[missing] = 0
+        panel = panel._replace(terms=[Term.of(t.codes, t.size, t.slopes) for t in terms])
+    panel = drop_uninformative(rows, panel, drops_singletons, family)
+    x = rows.x
+    if given.recode and (panel.missing or panel.singleton or panel.separated):
+        x = given.recode(panel.terms[0].codes > 0)
+    rows = MemoryRows(x, *rows.parts[1:], roles=given.roles)
+    projection = project(panel.terms, rows.weights)
+    return (
+        AbsorbedRows(rows, Absorbed(panel, projection))
+        if family
+        else absorb(rows, panel, projection)
+    )
+
+
+def new_codes(
+    levels: Sequence[Levels], spec: Any, x: Columns, absorb: Any
+) -> list[tuple[Array, tuple[Array, ...]]]:
+    """Return each term's codes and slopes for new rows, from their table or else from `absorb`."""
+    if spec and absorb is not None:
+        raise ValueError("absorb must not be given: the formula takes the keys from new")
+    if spec:
+        factors = formula_factors(spec.absorbed, Evaluator(Table("new", x.table), spec.state))
+    elif absorb is None:
+        raise ValueError("absorb is needed for the new rows, because the fit had it")
+    else:
+        factors = [Factor((), [key]) for key in array_keys(absorb, x)[1]]
+    if len(factors) != len(levels):
+        raise ValueError(f"absorb has {len(factors)} factors, but the fit had {len(levels)}")
+    return [(own.codes_of(f.keys), f.slopes) for own, f in zip(levels, factors, strict=True)]

@@ -1,0 +1,270 @@
+"""What the results of models add when they have absorbed effects."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from ..data.columns import Array, Columns, check_aligned
+from ..data.lazy import lazy_library
+from ..data.new_tables import make_table
+from ..inference.covariance.factored import Sandwich
+from ..inference.prediction import Interval, Scale, Unseen, check_interval, predict_at
+from ..reports import summary as text
+from ..reports.tidying import leading_axis
+from ..rows.base import Rows
+from ..support.frozen import ReadOnlyDict, lazy, quiet
+from ..support.saved import saved
+from ..support.types import ColumnLike, DataLike, Frame, KeysLike, Measure
+from .fit import Fit, Pick
+from .linear.linear_fit import LinearFit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ..inference.fixed_effects import FixedEffects
+
+
+@saved(None, "dropped", levels="_levels", has_offset="_has_offset", effects="_effects")
+class AbsorbedFit(Fit):
+    """A fit whose results are those of the model with a dummy for every absorbed level.
+
+    It comes first among a result's bases.
+    """
+
+    #: The rows that were dropped as "singleton" and as "separated".
+    dropped: Mapping[str, int]
+    #: The number of levels in each absorbed term, by the names of its intercepts and its slopes.
+    _levels: dict[str, int]
+    _has_offset: bool
+    #: The columns are centred, so `vif` need not look for a constant among them.
+    _constant: Any = None
+
+    def _set_fields(self, rows: Rows, solution: Any, fields: dict[str, Any]) -> None:
+        panel, counts = rows.absorbed.panel, rows.absorbed.projection.structure.levels
+        own = {
+            "dropped": ReadOnlyDict(singleton=panel.singleton, separated=panel.separated),
+            "_levels": {a: n for names, n in zip(panel.names, counts, strict=True) for a in names},
+            "_has_offset": rows.head.given_offset is not None,  # type: ignore[attr-defined]
+        }
+        super()._set_fields(rows, solution, own | fields)
+
+    @lazy
+    def _effects(self) -> "FixedEffects":
+        from ..inference.fixed_effects import find_effects
+
+        return find_effects(self._rows(), self._solution)
+
+    @property
+    def fixed_effects(self) -> dict[str, Frame]:
+        """For each absorbed factor and slope, a table of each `level` and its `estimate`.
+
+        A later factor's first level is 0 in each connected component that it forms with the first
+        factor. Any further redundancy is settled arbitrarily.
+
+        >>> import fastreg as fr
+        >>> data = {"y": [1, 3, 7, 9], "x": [0, 1, 1, 2], "firm": ["a", "a", "b", "b"]}
+        >>> fr.ols("y ~ x | firm", data).fixed_effects["firm"]["estimate"].round(9).tolist()
+        [1.0, 5.0]
+        """
+        tables = {}
+        for name, (levels, estimates) in self._effects.estimates().items():
+            columns = {key: own.repeat(len(levels)) for key, own in leading_axis(self).items()}
+            columns["level"] = np.tile(levels, len(estimates))
+            if levels.dtype == object and self._library != "pandas":
+                columns["level"] = columns["level"].tolist()  # type: ignore[assignment]
+            tables[name] = make_table(columns | {"estimate": estimates.ravel()}, self._library)
+        return tables
+
+    def _own_rows(self, output: Literal["fitted", "residuals"]) -> Array:
+        rows, solution = self._rows(), self._solution
+        values = solution.fitted(rows) if output == "fitted" else solution.residuals(rows)
+        if rows.weights and not rows.costs.fetch:  # A pass knows nothing of rows with no weight.
+            assert rows.y is not None
+            if len(idle := np.flatnonzero(rows.row_weights() == 0)):
+                known = self._predictors_at(idle)
+                values[:, idle] = known if output == "fitted" else rows.y.take(idle).T - known
+        return values
+
+    def _predictors_at(self, numbers: Array) -> Array:
+        """Return the linear predictors of some of the fit's own rows, as if they were new."""
+        rows: Any = self._rows()
+        matrix = rows.x.take(numbers) if rows.x.count else np.empty((len(numbers), 0))
+        coded = [
+            (t.codes[numbers], [s[numbers] for s in t.slopes]) for t in rows.absorbed.panel.terms
+        ]
+        offset = rows.given_offset.take(numbers).T if rows.given_offset else 0
+        slopes = np.nan_to_num(self._solution.coefficients()) @ matrix.T
+        return offset + slopes + self._effects.at(Columns("X", matrix), coded)
+
+    def predict(  # type: ignore[override]
+        self,
+        new: DataLike,
+        *,
+        absorb: KeysLike | None = None,
+        offset: ColumnLike | None = None,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        scale: Scale = "response",
+        weights: ColumnLike | None = None,
+        unseen: Unseen = "raise",
+    ) -> Array:
+        """Return predictions for new rows, with their effects. There are no intervals.
+
+        A fit to arrays needs the new rows' keys in `absorb`. A row is NaN if it has a level that
+        the fit did not see or dropped, or if the fit does not determine the sum of its effects.
+        The other arguments are as for a fit with no effects.
+
+        >>> import fastreg as fr
+        >>> fit = fr.ols([0, 1, 1, 2], [1, 3, 7, 9], absorb=["a", "a", "b", "b"])
+        >>> fit.predict([3, 3], absorb=["b", "c"]).round(9)
+        array([11., nan])
+        """
+        from ..intake.panels import new_codes
+
+        check_interval(interval, scale, True, weights, unseen)
+        if interval is not None:
+            raise ValueError("interval must be None, as absorbed effects have no standard errors")
+        if lazy_library(new):
+            from ..inference.chunked_members import predict_chunks
+
+            by_row = {"offset": offset, "absorb": absorb}
+            return predict_chunks(self, new, by_row, interval=None, scale=scale, unseen=unseen)
+        if offset is None and self._solution.layout.offset and not (self._has_offset or self._spec):
+            offset = np.zeros(len(new))  # type: ignore[arg-type]
+        rows = self._new_rows(new, offset, unseen)
+        check_aligned(rows.x, [rows.offset])
+        eta = self._effects.at(rows.x, new_codes(self._effects.levels, self._spec, rows.x, absorb))
+        eta += predict_at(self._solution, rows, None, level)[0]
+        return self._like_y(self._to_response([eta])[0] if scale == "response" else eta)
+
+    def _predict_own(self, **options: Any) -> Any:
+        if options["interval"] is not None:
+            raise ValueError("interval must be None, as absorbed effects have no standard errors")
+        return self._like_y(self._own_rows("fitted"))
+
+    def _without_rows(self) -> Self:
+        self._effects  # noqa: B018
+        return super()._without_rows()
+
+    def _with_known_effects(self, member: str, names: Sequence[Any], has_errors: bool) -> Fit:
+        """Return the fit with its effects as an offset, if none of them depends on these names."""
+        rows: Any = self._rows()
+        rows.require_memory(f"{member} of a fit with absorbed effects")
+        for name in set(filter(lambda name: isinstance(name, str), names)) & self._keys:
+            raise ValueError(f"{member} cannot vary {name!r}, which is in an absorbed term")
+        if not self._flat:
+            raise ValueError(f"{member} needs one response if effects are absorbed")
+        mixture = np.append(-np.nan_to_num(self._solution.coefficients(True)), 1.0)[:, None]
+        offset = np.nan_to_num(rows.absorbed.at(mixture)[:, 0])
+        offset += rows.given_offset.vector() if rows.given_offset else 0
+        fields: dict[str, Any] = {"_kept_rows": rows.plain(Columns("offset", offset))}
+        if not has_errors:
+            fields["_sandwich"] = Sandwich([[(math.nan, np.eye(len(self.names)))]], "unknown")
+        return self._replace("_estimates", "_cov_factors", **fields)
+
+    @property
+    def _keys(self) -> set[str]:
+        return (
+            {name for term in self._spec.absorbed for name in term.names} if self._spec else set()
+        )
+
+    def margins(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: Mapping[str, object] | None = None,
+    ) -> Frame:
+        """Return the average marginal effects of variables that are in no absorbed term.
+
+        Under a link other than the identity they depend on the effects, so their errors are NaN.
+        """
+        named = [variables] if isinstance(variables, str) else variables
+        names = [*(named if np.ndim(named) == 1 else ()), *(at if isinstance(at, Mapping) else ())]  # type: ignore[arg-type, misc]
+        is_linear = self._family is None or self._family.link == "identity"
+        fit = self._with_known_effects("margins", names, is_linear)
+        if variables is None and self._spec:
+            used = {name for part in self._spec.parsed.factors for name in part.names} - self._keys
+            variables = [name for name in self._spec.variables if name in used]
+        return Fit.margins(fit, variables, at=at)
+
+    def plot_effect(self, variable: str, by: str | None = None, **options: Any) -> "Figure":  # type: ignore[override]
+        """Draw the average prediction against a variable. It has no band, as effects are absorbed."""
+        at = options.get("at")
+        names = [variable, by, *(at if isinstance(at, Mapping) else ())]
+        return Fit.plot_effect(
+            self._with_known_effects("plot_effect", names, False), variable, by, **options
+        )
+
+    def plot_fit(self, *_: Any, **__: Any) -> "Figure":
+        """Raise, since no one curve fits rows that have different effects. See `plot_effect`."""
+        raise ValueError(
+            "plot_fit has no one curve to draw if effects are absorbed; use plot_effect"
+        )
+
+    def _notes(self) -> list[str]:
+        terms = (
+            f"{text.label(name)} ({text.count(n, 'level')})" for name, n in self._levels.items()
+        )
+        notes = [*super()._notes(), f"Absorbed: {', '.join(terms)}, of rank {self.n_absorbed:,}"]
+        if lost := [f"{count:,} {kind}" for kind, count in self.dropped.items() if count]:
+            notes.append(f"Rows dropped: {', '.join(lost)}")
+        return notes
+
+
+@saved("ols:absorbed", "r2_within", omit="_share_within")
+class AbsorbedLinearFit(AbsorbedFit, LinearFit):
+    """A least-squares fit with absorbed effects.
+
+    >>> import fastreg as fr
+    >>> data = {"y": [1, 3, 7, 8, 4], "x": [0, 1, 1, 2, 3], "firm": ["a", "a", "b", "b", "c"]}
+    >>> fit = fr.ols("y ~ x | firm", data)
+    >>> fit.coef.round(9), fit.n_absorbed, fit.dropped["singleton"], round(fit.r2_within, 9)
+    (array([1.5]), 2, 1, 0.9)
+    """
+
+    #: For each response, the shares of its variation that the effects alone leave.
+    _share_within: Array
+
+    def _set_fields(self, rows: Rows, solution: Any, fields: dict[str, Any]) -> None:
+        own, absorbed = slice(rows.layout.p, rows.layout.filled), rows.absorbed
+        spreads = absorbed.lengths(absorbed.sizes.spread)[own] * solution.residual_scales
+        with quiet():
+            share = np.square(solution.response_lengths / spreads)
+        super()._set_fields(rows, solution, {"_share_within": np.minimum(share, 1)} | fields)
+
+    @property
+    def _df_model(self) -> int:
+        return self._solution.rank
+
+    def _unexplained(self) -> Array:
+        """Return `rss` over that of the effects alone."""
+        with quiet():
+            return self._solution.rss / self._solution.response_lengths**2
+
+    @lazy
+    def r2_within(self) -> Measure:
+        """The share of what the effects leave of y − offset that the other terms explain."""
+        return self._each(1 - self._unexplained())
+
+    @lazy
+    def r2(self) -> Measure:
+        """The share of y − offset's variation that is explained, by the effects too."""
+        return self._each(1 - np.nan_to_num(self._unexplained()) * self._share_within)
+
+    @lazy
+    def adj_r2(self) -> Measure:
+        """R² adjusted for the number of coefficients and effects."""
+        return 1 - (1 - self.r2) * (self.n_obs - 1) / (self.df_resid or math.nan)
+
+    def _measures(self, pick: Pick) -> list[str]:
+        first, _, *others = super()._measures(pick)
+        r2, adjusted, within = (text.share(pick(a)) for a in (self.r2, self.adj_r2, self.r2_within))
+        shares = f"R-squared: {r2}, adjusted: {adjusted}, within: {within}"
+        return [first, shares, *(others if self.names else ())]
+
+
+def linear_fit_type(rows: Rows) -> type[LinearFit]:
+    """Return the class of a least-squares fit to these rows."""
+    return AbsorbedLinearFit if rows.absorbed else LinearFit

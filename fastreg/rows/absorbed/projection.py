@@ -1,0 +1,274 @@
+"""The weighted projection on the effects' columns, from a column's sums by level.
+
+The largest term is eliminated exactly. What is left is a Schur complement S on the other terms'
+levels: for workers and firms, the Laplacian of the graph in which movers join firms. If that is
+well connected, conjugate gradients need few products with it, and it is never formed. If not, it is
+sparse, and is factored.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.absorbed import graph
+from fastreg_kernels.absorbed.groups import FINISH, PRODUCT, PROJECTORS, START, Groups
+
+from ...data.columns import Array
+from ...support.frozen import once
+from . import elimination
+from .elimination import MOST_STEPS, Elimination
+from .gradients import Goal, Solved, conjugate_gradients, dots, reciprocal, scaled
+from .structure import Structure
+from .tasks import each
+from .terms import Term, components, describe
+
+#: With at most so many columns outside the largest term, the rank is always exact.
+EXACT_RANK = 1000
+#: What is left of a slope within a level is rounding if it is under the first share of its length,
+#: or the second of its centred length.
+ROUNDING, ALIASED = 1e-13, 1e-9
+#: The products with S that are always tried, and the rows that show what forming it would cost.
+_TRIAL_STEPS, _SAMPLE = 8, 1 << 12
+#: What forming and factoring S costs, in a product's work on one row: for each row and each edge.
+_ROW_COST, _EDGE_COST = 8, 60
+_NOTHING = np.zeros(1)
+
+
+class Projection:
+    """Weighted least squares on the columns of some absorbed terms.
+
+    A *table* has a row for each of those columns, and a *lane* for each vector that is projected.
+    Slopes are made orthogonal within each level, and a table refers to them in that form.
+    """
+
+    def __init__(self, structure: Structure, weights: Array | None, scale: float = 1.0) -> None:
+        """Take float64 weights or None for ones, and a power of four that makes them moderate."""
+        self.structure, self.scale = structure, scale
+        self.weights = weights if weights is None or scale == 1 else weights * scale
+        #: Each part's codes, any values, and first column, in the order of the terms.
+        self.parts: list[tuple[Array, Array | None, int]] = []
+        #: For each term with slopes, its orthogonal parts in terms of the given ones, by level.
+        self._changes: dict[int, Array] = {}
+        #: The weighted sum of squares of each column.
+        self.mass = np.empty(structure.columns)
+        for f, term in enumerate(structure.terms):
+            values, masses = self._orthogonalise(f, term)
+            for first, own, mass in zip(structure.part_firsts(f), values, masses, strict=True):
+                self.parts.append((term.codes, own, first))
+                self.mass[first : first + term.size] = mass
+        self._inverse_mass = reciprocal(self.mass)
+
+    @property
+    def weight(self) -> float:
+        """The sum of the weights."""
+        return float(self.mass[self.structure.firsts[0] :][: self.structure.terms[0].size].sum())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_groups"}
+
+    def _orthogonalise(self, f: int, term: Term) -> tuple[list[Array | None], list[Array]]:
+        """Return a term's parts and their masses, by Gram–Schmidt twice over in each level."""
+
+        def products(*vectors: Array | None) -> Array:
+            given = [vector for vector in (self.weights, *vectors) if vector is not None]
+            return term.sums(math.prod(given[1:], start=given[0])) if given else term.counts() * 1.0
+
+        values: list[Array | None] = [None] * term.intercept
+        masses = [products()] * term.intercept
+        if term.slopes:
+            change = self._changes[f] = np.zeros((term.depth, term.depth, term.size))
+            change[0, 0] = 1
+        for a, slope in enumerate(term.slopes, term.intercept):
+            own = np.where(term.codes > 0, slope, 0.0)
+            change[a, a] = unit = np.ldexp(1.0, -np.frexp(np.abs(own).max())[1].clip(-1000))
+            own *= unit
+            least = ROUNDING**2 * products(own, own)
+            for turn, b in enumerate(2 * list(range(a))):
+                share, earlier = products(own, values[b]) * reciprocal(masses[b]), values[b]
+                own -= share[term.codes] if earlier is None else share[term.codes] * earlier
+                change[a] -= share * change[b]
+                if not turn and a > 1:
+                    least = np.maximum(least, ALIASED**2 * products(own, own))
+            mass = products(own, own)
+            mass[mass <= least] = 0
+            values.append(own * (mass > 0)[term.codes])
+            masses.append(mass)
+        return values, masses
+
+    def describe(self) -> Array:
+        """Return the parts as kernels read them."""
+        return describe(self.parts)
+
+    def by_term(self, table: Array) -> list[Array]:
+        """Return a table as each term's intercepts and slopes, of shape (parts, codes, lanes)."""
+        found = []
+        for f, (term, first) in enumerate(
+            zip(self.structure.terms, self.structure.firsts, strict=True)
+        ):
+            own = table[first : first + term.depth * term.size].reshape(term.depth, term.size, -1)
+            found.append(np.einsum("abl,alk->blk", self._changes[f], own) if term.slopes else own)
+        return found
+
+    # Solving.
+
+    @once
+    def _groups(self) -> Groups:
+        s, weights, values = self.structure, _NOTHING, _NOTHING
+        if is_weighted := s.has_slopes or self.weights is not None:
+            weights = s.in_order(self.weights)
+        if s.has_slopes:
+            values = np.empty((len(self.parts), s.n_obs))
+            for row, (_, own, _) in zip(
+                values, sorted(self.parts, key=lambda p: p[2]), strict=True
+            ):
+                s.in_order(own, row)
+        return Groups(
+            s.starts, len(s.starts) - 1, s.n_obs, s.entries.ctypes.data, s.width,
+            s.terms[s.largest].depth, self._inverse_mass[s.unknowns :], weights, values,
+            is_weighted, s.has_slopes,
+        )  # fmt: skip
+
+    def _project(self, task: int, x: Array, means: Array = _NOTHING) -> Array:
+        """Return the total of one of the tasks of `fastreg_kernels.absorbed.groups`."""
+        groups, cuts = self._groups, self.structure.group_cuts
+        width = 0 if groups.has_slopes or groups.width > 2 else groups.width
+        kernel = PROJECTORS[width, groups.is_weighted, groups.has_slopes]
+        kernel.load()  # here, where Ctrl-C can stop a compilation
+
+        def work(t: int) -> Array:
+            out = _NOTHING if task == FINISH else np.zeros_like(x)
+            spare = np.empty(4 * groups.depth)
+            kernel(groups, cuts[t], cuts[t + 1], task, x.shape[1], x, means, out, spare)
+            return out
+
+        total, *others = each(len(cuts) - 1, work)
+        for other in others:
+            total += other
+        return total
+
+    def solve(self, sums: Array, goal: Goal) -> tuple[Solved, Array]:
+        """Return the table of effects for some vectors' weighted sums, and what that explains."""
+        m = self.structure.unknowns
+        table = scaled(self._inverse_mass, sums)
+        explained = dots(table[m:], sums[m:])
+        if not m:
+            return Solved(table, np.zeros_like(explained), 1.0), explained
+        b = sums[:m] - self._project(START, np.zeros_like(table[:m]), table[m:])
+        found = self._solve_others(b, goal._replace(left=np.maximum(goal.left - explained, 0)))
+        table[:m] = found.x
+        self._project(FINISH, table[:m], table[m:])
+        return found._replace(x=table), explained + dots(table[:m], b)
+
+    def _solve_others(self, b: Array, goal: Goal) -> Solved:
+        """Solve S x = b by products, unless it would cost less to form S and factor it."""
+        s = self.structure
+        if (s.needs_matrix or s.has_few_moves or "_matrix" in vars(self)) and self._matrix:
+            return self._matrix.solve(b, goal)
+
+        def goes_on(steps: int, to_come: float) -> bool:
+            # Early estimates of the steps to come are poor, so those so far count too.
+            expected = steps + min(to_come, 4 * steps)
+            if steps >= _TRIAL_STEPS < to_come and expected > self._forming_cost and self._matrix:
+                s.needs_matrix = True
+            return steps < MOST_STEPS and not s.needs_matrix
+
+        inverse = self._inverse_mass[: s.unknowns]
+        found = conjugate_gradients(lambda x: self._project(PRODUCT, x), inverse, b, goal, goes_on)
+        return found if found.converged or not self._matrix else self._matrix.solve(b, goal)
+
+    @once
+    def _forming_cost(self) -> float:
+        """The cost of the matrix in products, as some groups in the middle suggest."""
+        s = self.structure
+        first = int(s.starts.searchsorted(s.n_obs // 2, "right")) - 1
+        end = min(int(s.starts.searchsorted(s.starts[first] + _SAMPLE)), len(s.starts) - 1)
+        rows = int(s.starts[end] - s.starts[first])
+        sample = elimination.form(self._groups, [first, end], s.unknowns, 256 * _SAMPLE)
+        per_row = int(sample.counters[graph.EDGES]) / rows if sample else 256
+        size = rows * s.width / (end - first)
+        edges = min(per_row, s.unknowns**2 / 2 / s.n_obs)
+        return (_ROW_COST + min(size, s.unknowns) + _EDGE_COST * edges) / s.width
+
+    @once
+    def _matrix(self) -> Elimination | None:
+        """S, or None if it is too large."""
+        s = self.structure
+        formed = elimination.form(self._groups, s.group_cuts, s.unknowns)
+        return formed and Elimination(formed, self.mass[: s.unknowns])
+
+    # Degrees of freedom and leverage.
+
+    @property
+    def rank(self) -> int:
+        """The rank of the columns, or an upper bound if that is dear. See `EXACT_RANK`."""
+        if not self.structure.rank:
+            self.structure.rank = self._find_rank()
+        return self.structure.rank
+
+    def _find_rank(self) -> int:
+        s = self.structure
+        columns = int(np.count_nonzero(self.mass))
+        others = int(np.count_nonzero(self.mass[: s.unknowns]))
+        if not others:
+            return columns
+        if others > EXACT_RANK or (len(s.terms) == 2 and not s.has_slopes):
+            return min(columns - s.redundant_levels(), s.n_obs)
+        if self.weights is not None or "_matrix" in vars(self):  # It may have been factored.
+            return Projection(s, None).rank
+        assert self._matrix
+        return columns - others + self._matrix.rank()
+
+    def rank_beside(self, clusterings: Sequence[Array]) -> int:
+        """Return the rank of a constant, the slopes, and the factors nested in no clustering."""
+        terms = [
+            term._replace(intercept=not any(map(term.is_nested_in, clusterings)))
+            for term in self.structure.terms
+        ]
+        if all(term.intercept for term in terms):
+            return self.rank
+        if not (terms := [term for term in terms if term.depth]):
+            return 1
+        if not any(term.intercept for term in terms):
+            terms.append(Term.of(np.minimum(terms[0].codes, 1), 2))
+        if len(terms) == 2 and not any(term.slopes for term in terms):  # This needs no sorting.
+            levels = sum(np.count_nonzero(term.counts()) for term in terms)
+            return int(levels - components(*terms)[0])
+        return Projection(Structure(terms), None).rank
+
+    @once
+    def leverage(self) -> Array:
+        """The diagonal of the projection, which is 0 for rows out of the fit.
+
+        It is the row's leverage in the largest term, plus w dᵀS⁻¹d for its row d of (I − P₁)D₂.
+        """
+        s, found = self.structure, np.zeros(len(self.parts[0][0]))
+        for codes, values, first in self.parts:
+            if first >= s.unknowns:
+                found += self._inverse_mass[first:][codes] * (1 if values is None else values**2)
+        if self.weights is not None:
+            found *= np.nan_to_num(self.weights)
+        if s.unknowns:
+            found[s.order] += self._leverage_of_others()
+        found[found > 1 - 1e-10] = 1  # A row that is a bridge of the graph.
+        return found
+
+    def _leverage_of_others(self) -> Array:
+        s, groups = self.structure, self._groups
+        if not (inverse := self._matrix and self._matrix.inverse()):
+            raise ValueError(
+                f"leverage needs a factorisation of the {s.unknowns:,} absorbed levels outside the "
+                "largest term, which are too densely connected for one: its dense part may have "
+                f"{elimination.MOST_DENSE:,} columns, and its sparse part "
+                f"{elimination.MOST_EDGES:,} entries"
+            )
+        out, runs = np.empty(s.n_obs), elimination.runs_of_groups(groups, 0, groups.count)
+
+        def work(t: int) -> None:
+            scratch = elimination.new_scratch(groups, s.unknowns)
+            spare = np.empty(groups.depth * s.unknowns + s.width)
+            graph.leverage(groups, *runs[t], inverse, scratch, spare, out)
+
+        each(len(runs), work)
+        return out

@@ -1,0 +1,76 @@
+"""Dropping the rows that say nothing about the slopes, because a level's effect fits them exactly.
+
+A row alone in its level is one, and so is every row of a level whose responses are all at the same
+end of their range, where the effect would be infinite. Each loss may cause others.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Array
+from ...support.errors import NoRowsError
+from ..base import Rows
+from .effects import Panel
+from .terms import Term, without, without_singletons
+
+
+def ends_of(rows: Rows, family: Any) -> list[Array]:
+    """Return, for each end of the family's range that takes an infinite η, which rows are there."""
+    if not (family and family.can_separate and rows.y):
+        return []
+    y = rows.y.blocks[0][0].reshape(-1)
+    return [y == 0, y == 1] if family.is_proportion and not family.is_bounded else [y == 0]
+
+
+def _count(terms: Any) -> int:
+    return len(terms[0].codes) - int(terms[0].tallies[:, 0].sum())
+
+
+def drop_uninformative(
+    rows: Rows, panel: Panel, singletons: bool, family: Any, separated: Array | None = None
+) -> Panel:
+    """Return the panel without those rows, nor any that are known to be `separated`.
+
+    Its codes may be changed in place. Rows of zero weight count for nothing, and keep their codes.
+    """
+    terms, ends, idle = list(panel.terms), ends_of(rows, family), None
+    if rows.weights and (mask := rows.weights.blocks[0][0].reshape(-1) == 0).any():
+        terms, idle = without(terms, mask), mask
+    if not (before := _count(terms)):
+        raise NoRowsError
+    at_ends = [np.count_nonzero(end & (terms[0].codes > 0)) for end in ends]
+    inside = [np.subtract(1.0, end) for end in ends]
+    while True:
+        if separated is not None:
+            terms = without(terms, separated)
+        terms = without_singletons(terms) if singletons else terms
+        if (separated := _in_levels_at_an_end(terms, inside)) is None:
+            break
+    if not (lost := before - _count(terms)):
+        return panel
+    if lost == before:
+        why = (
+            "is alone in a level, or in one whose responses all agree" if ends else "is a singleton"
+        )
+        raise ValueError(f"no rows are left to fit: each {why}, once others like it are dropped")
+    at_ends = [
+        n - np.count_nonzero(e & (terms[0].codes > 0)) for n, e in zip(at_ends, ends, strict=True)
+    ]
+    if idle is not None:
+        terms = without(panel.terms, (terms[0].codes == 0) & ~idle)
+    return panel._replace(
+        terms=terms,
+        singleton=panel.singleton + lost - int(sum(at_ends)),
+        separated=panel.separated + int(sum(at_ends)),
+    )
+
+
+def _in_levels_at_an_end(terms: list[Term], inside: list[Array]) -> Array | None:
+    """Return a mask of the rows of the levels that have no row `inside` from some end, or None."""
+    found = None
+    for term in terms:
+        for marks in inside:
+            if (is_stuck := (term.sums(marks) == 0) & (term.counts() > 0)).any():
+                found = is_stuck[term.codes] if found is None else found | is_stuck[term.codes]
+    return found

@@ -1,0 +1,130 @@
+"""The layout of the effects' design: what stays the same whatever the weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastreg_kernels.absorbed import levels
+
+from ...data.columns import Array
+from ...support.frozen import once
+from .tasks import count_tasks, each, in_runs, row_cuts
+from .terms import Term, components, describe
+
+#: Under this share of rows that change their level, the levels form a sparse graph.
+_FEW_MOVES = 0.2
+_SAMPLE = 1 << 12
+
+
+class Structure:
+    """The terms' columns, and their rows sorted by the level of the largest term.
+
+    A term has a *part* for its intercepts and one for each slope, with a column for every code. The
+    largest term's columns come last, since they are eliminated first.
+    """
+
+    #: Set once products without the matrix have proved too slow, so that other weights skip them.
+    needs_matrix = False
+    #: Set once a `Projection` has found it.
+    rank = 0
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms = tuple(terms)
+        counts = [term.counts() for term in terms]
+        #: The number of levels that have rows, for each term.
+        self.levels = [int(np.count_nonzero(own)) for own in counts]
+        sizes = [term.depth * count for term, count in zip(terms, self.levels, strict=True)]
+        self.largest = int(np.argmax(sizes))
+        self.others = [f for f in range(len(terms)) if f != self.largest]
+        #: Each term's first column.
+        self.firsts, end = [0] * len(terms), 0
+        for f in *self.others, self.largest:
+            self.firsts[f], end = end, end + terms[f].depth * terms[f].size
+        self.columns, self.unknowns = end, self.firsts[self.largest]
+        #: The parts outside the largest term.
+        self.width = sum(terms[f].depth for f in self.others)
+        self.has_slopes = any(term.slopes for term in terms)
+        self.starts = np.zeros(terms[self.largest].size + 1, np.int64)
+        np.cumsum(counts[self.largest], out=self.starts[1:])
+        self.n_obs = int(self.starts[-1])
+
+    def part_firsts(self, f: int) -> range:
+        """Return the first column of each of a term's parts."""
+        first, term = self.firsts[f], self.terms[f]
+        return range(first, first + term.depth * term.size, term.size)
+
+    def _sorted(self, parts: Array, width: int) -> Array:
+        term, out = self.terms[self.largest], np.empty((self.n_obs, width or 1), np.int32)
+        places, cuts = np.empty_like(term.tallies), row_cuts(len(term.codes), term.size)
+        places[0] = self.starts[:-1]
+        for t in range(1, len(places)):
+            np.add(places[t - 1], term.tallies[t - 1], out=places[t])
+        codes, to = term.codes.ctypes.data, out.ctypes.data
+        each(
+            len(places),
+            lambda t: levels.sort_rows(
+                codes, cuts[t], cuts[t + 1], places[t].ctypes.data, parts, width, to
+            ),
+        )
+        return out
+
+    @once
+    def entries(self) -> Array:
+        """Each sorted row's column in each part outside the largest term."""
+        parts = [(self.terms[f].codes, None, at) for f in self.others for at in self.part_firsts(f)]
+        return self._sorted(describe(parts), self.width)
+
+    @once
+    def order(self) -> Array:
+        """The number of each sorted row."""
+        return self._sorted(np.zeros(1, np.int64), 0).ravel()
+
+    def in_order(self, values: Array | None, out: Array | None = None) -> Array:
+        """Return a float64 vector, or ones, for the sorted rows."""
+        to = np.empty(self.n_obs) if out is None else out
+        order, address = self.order.ctypes.data, 0 if values is None else values.ctypes.data
+        in_runs(self.n_obs, lambda start, stop: levels.gather(order, start, stop, address, to))
+        return to
+
+    @once
+    def group_cuts(self) -> list[int]:
+        """The first group of each task in a pass over the sorted rows, and the last one's end."""
+        tasks = count_tasks(self.n_obs, self.unknowns // self.width)
+        inner = self.starts.searchsorted(self.n_obs * np.arange(1, tasks) // tasks)
+        return [0, *inner.tolist(), len(self.starts) - 1]
+
+    @once
+    def has_few_moves(self) -> bool:
+        """Whether the second largest factor seldom changes within a level of the largest."""
+        second = max(self.others, key=self.levels.__getitem__)
+        column = self.entries[:, self._place(second)]
+        rows = np.arange(1, self.n_obs, 1 + self.n_obs // _SAMPLE | 1)
+        rows = rows[self.starts[self.starts.searchsorted(rows)] != rows]
+        return np.count_nonzero(column[rows] != column[rows - 1]) < _FEW_MOVES * len(rows)
+
+    def _place(self, f: int) -> int:
+        """Return where another term's first part is among a row's `entries`."""
+        return sum(self.terms[other].depth for other in self.others if other < f)
+
+    def _components_with_largest(self, f: int) -> int:
+        entries, parents = self.entries.ctypes.data + 4 * self._place(f), np.arange(self.unknowns)
+        groups = self.starts, len(self.starts) - 1
+        return int(levels.join_groups(entries, self.width, *groups, parents, self.levels[f]))
+
+    def redundant_levels(self) -> int:
+        """Return how many intercepts are shown to be redundant by pairs of factors.
+
+        Each connected component of a pair has one (Abowd, Creecy and Kramarz, 2002). For two
+        factors that is all of them.
+        """
+        terms, largest, total = self.terms, self.largest, 0
+        ranked = sorted(self.others, key=self.levels.__getitem__, reverse=True)
+        factors = [f for f in (largest, *ranked) if terms[f].intercept]
+        for place, f in enumerate(factors[1:], 1):
+            total += max(
+                self._components_with_largest(f)
+                if earlier == largest
+                else components(terms[earlier], terms[f])[0]
+                for earlier in factors[:place]
+            )
+        return total

@@ -1,0 +1,115 @@
+"""Absorbed terms as codes, and the dropping of their singletons (Correia, 2015)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.absorbed import levels
+
+from ...data.columns import Array
+from .tasks import each, row_cuts
+
+
+class Term(NamedTuple):
+    """A factor whose every level has an intercept and perhaps slopes."""
+
+    #: Each row's level as an int32 from 1, or 0 for a row that is out of the fit.
+    codes: Array
+    #: How often each code occurs in each of the runs of rows that `row_cuts` gives.
+    tallies: Array
+    #: Vectors of float64.
+    slopes: tuple[Array, ...] = ()
+    intercept: bool = True
+
+    @classmethod
+    def of(cls, codes: Array, size: int, slopes: tuple[Array, ...] = ()) -> "Term":
+        """Return the term with codes under `size`, which are counted."""
+        cuts, address = row_cuts(len(codes), size), codes.ctypes.data
+        tallies = np.zeros((len(cuts) - 1, size), np.int32)
+        each(
+            len(tallies),
+            lambda t: levels.count_levels(address, cuts[t], cuts[t + 1], tallies[t].ctypes.data),
+        )
+        return cls(codes, tallies, slopes)
+
+    @property
+    def size(self) -> int:
+        """One more than the largest code that is allowed. Some may have no rows."""
+        return self.tallies.shape[1]
+
+    @property
+    def depth(self) -> int:
+        """The columns for each level."""
+        return self.intercept + len(self.slopes)
+
+    def counts(self) -> Array:
+        """Return the rows in each level, and 0 for the code 0."""
+        counts = self.tallies.sum(axis=0, dtype=np.int32)
+        counts[0] = 0
+        return counts
+
+    def sums(self, values: Array) -> Array:
+        """Return the sum of a float64 vector in each level, and 0 for the code 0."""
+        cuts, address = row_cuts(len(values), self.size), self.codes.ctypes.data
+        sums = np.zeros(self.tallies.shape)
+        each(len(sums), lambda t: levels.add_by_level(address, *cuts[t : t + 2], values, sums[t]))
+        sums[:, 0] = 0
+        return sums.sum(axis=0)
+
+    def is_nested_in(self, groups: Array) -> bool:
+        """Return whether all the rows of each level have the same one of these codes."""
+        if groups is self.codes:
+            return True
+        seen = np.zeros(self.size, groups.dtype)
+        for stop in 1 << 14, len(groups):  # Most that are crossed show it at once.
+            codes, own = self.codes[:stop], groups[:stop]
+            seen[codes] = own
+            if ((seen[codes] != own) & (codes > 0)).any():
+                return False
+        return True
+
+
+def describe(parts: Sequence[tuple[Array, Array | None, int]]) -> Array:
+    """Return what kernels read of parts, given as their codes, any values and first column."""
+    fields = [(c.ctypes.data, 0 if v is None else v.ctypes.data, first) for c, v, first in parts]
+    return np.array(fields, np.int64).ravel()
+
+
+def without(terms: Sequence[Term], rows: Array) -> list[Term]:
+    """Return the terms with new codes, in which some rows are out of the fit."""
+    found = []
+    for term in terms:
+        codes = term.codes.copy()
+        codes[rows] = 0
+        found.append(Term.of(codes, term.size, term.slopes))
+    return found
+
+
+def without_singletons(terms: Sequence[Term]) -> list[Term]:
+    """Drop the rows that are alone in a level, repeatedly. The codes are changed in place."""
+    counts = np.concatenate([term.counts() for term in terms], dtype=np.int64)
+    if not len(alone := np.flatnonzero(counts == 1)):
+        return list(terms)
+    firsts = np.cumsum([0, *(term.size for term in terms)]).tolist()
+    sums, stack, rows = np.zeros_like(counts), np.empty_like(counts), len(terms[0].codes)
+    stack[: len(alone)] = alone
+    each(
+        len(terms),
+        lambda f: levels.add_row_numbers(terms[f].codes.ctypes.data, rows, sums[firsts[f] :]),
+        rows,
+    )
+    parts = describe([(term.codes, None, at) for term, at in zip(terms, firsts, strict=False)])
+    levels.peel(parts, len(terms), counts, sums, stack, len(alone))
+    return [Term.of(term.codes, term.size, term.slopes) for term in terms]
+
+
+def components(first: Term, second: Term) -> tuple[int, Array]:
+    """Return the number of connected components of two factors' levels, and each one's tree.
+
+    That is its parent among the first's codes and then the second's, which is itself for a root.
+    """
+    parents = np.arange(first.size + second.size)
+    count = np.count_nonzero(first.counts()) + np.count_nonzero(second.counts())
+    a, b = first.codes.ctypes.data, second.codes.ctypes.data
+    return levels.join_pairs(a, b, len(first.codes), first.size, parents, count), parents

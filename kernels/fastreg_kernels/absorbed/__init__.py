@@ -1,0 +1,1 @@
+"""Kernels that remove the effects of factors with many levels, without their dummies."""

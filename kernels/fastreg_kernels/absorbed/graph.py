@@ -1,0 +1,260 @@
+"""The Schur complement as a graph: forming it, eliminating its nodes, and inverting it in part.
+
+A symmetric matrix has a node for each column and an edge for each entry off the diagonal. Edges are
+found by hashing, and each node has a linked list of its own, so fill can be added as it arises.
+"""
+
+from typing import NamedTuple
+
+from ..jit import Floats, Int, Ints, kernel, routine, traced
+from ..jit.simd import Variables, intrinsic, lift, repeat, when
+from ..sparse.entries import entry_code
+from .groups import Groups
+
+# An edge's integers: its ends as lesser << 32 | greater, and the next edge of each. 0 is no edge.
+ENDS, NEXT_OF_LESSER, NEXT_OF_GREATER = range(3)
+EDGE = 3
+# The counters of a graph.
+EDGES, PIVOTS, MULTIPLIERS = range(3)
+_LOW = (1 << 32) - 1
+
+
+class Graph(NamedTuple):
+    """A symmetric sparse matrix. Edges count from 1."""
+
+    diagonal: Floats
+    #: Each node's first edge, and its number of live neighbours or, once it is eliminated, -1.
+    heads: Ints
+    degrees: Ints
+    counters: Ints
+    #: The most edges, which is a power of two. There are twice as many slots.
+    room: int
+    slots: Ints
+    edges: Ints
+    values: Floats
+
+
+class Lower(NamedTuple):
+    """The columns of L, in L D Lᵀ, for the nodes that have been eliminated."""
+
+    pivots: Ints
+    #: Pivot k has the multipliers from starts[k] to starts[k + 1].
+    starts: Ints
+    neighbours: Ints
+    multipliers: Floats
+    #: For each node, one over its entry in D, or 0 if it depends on earlier ones.
+    inverse: Floats
+
+
+@traced
+def _edge(graph: Graph, a: int, b: int) -> Int:
+    """Return the edge between two nodes, after adding it with a value of 0 if there is none."""
+    lesser, greater = intrinsic("smin", a, b), intrinsic("smax", a, b)
+    key, mask = lesser << 32 | greater, 2 * graph.room - 1
+    slot = Variables([(key * 0x9E3779B97F4A7C15 >> 32) & mask])
+
+    def is_taken() -> Int:
+        edge = graph.slots[slot[0]]
+        return (graph.edges[EDGE * edge + ENDS] != key) & (edge != 0)
+
+    for _ in repeat(is_taken):
+        slot[0] = (slot[0] + 1) & mask
+    with when(graph.slots[slot[0]] == 0):
+        edge = graph.counters[EDGES] + 1
+        graph.counters[EDGES] = graph.slots[slot[0]] = edge
+        graph.edges[EDGE * edge + ENDS], graph.values[edge] = key, lift(0.0)
+        for node, which in (lesser, NEXT_OF_LESSER), (greater, NEXT_OF_GREATER):
+            graph.edges[EDGE * edge + which], graph.heads[node] = graph.heads[node], edge
+            graph.degrees[node] += 1
+    return graph.slots[slot[0]]
+
+
+@routine
+def _add_outer(graph: Graph, count: int, nodes: Ints, x: Floats, factor: float) -> None:
+    """Add factor·x xᵀ on these distinct nodes. There must be room."""
+    for a in range(count):
+        scaled = factor * x[a]
+        graph.diagonal[nodes[a]] += scaled * x[a]
+        for b in range(a):
+            graph.values[_edge(graph, nodes[a], nodes[b])] += scaled * x[b]
+
+
+@routine
+def _multiply(graph: Graph, count: int, nodes: Ints, x: Floats, out: Floats) -> None:
+    """Write the matrix's block on these nodes times x. The block must have all its edges."""
+    for a in range(count):
+        out[a] = graph.diagonal[nodes[a]] * x[a]
+        for b in range(a):
+            value = graph.values[_edge(graph, nodes[a], nodes[b])]
+            out[a] += value * x[b]
+            out[b] += value * x[a]
+
+
+@kernel
+def add_edges(graph: Graph, count: int, edges: Ints, values: Floats) -> None:
+    """Add the edges of another graph. There must be room."""
+    for e in range(1, count + 1):
+        ends = edges[EDGE * e + ENDS]
+        graph.values[_edge(graph, ends >> 32, ends & _LOW)] += values[e]
+
+
+class Scratch(NamedTuple):
+    """Room for the columns that one group of rows has."""
+
+    size: int
+    #: For each column, one more than its place in `nodes`, or 0. It is left all 0.
+    places: Ints
+    nodes: Ints
+    #: For each part of the largest term, `size` floats: the columns' weighted products with it.
+    sums: Floats
+    #: The parts that vary within the group, and then one row's columns in them, with its values.
+    parts: Ints
+    row_nodes: Ints
+    row_values: Floats
+
+
+@routine
+def _varying_parts(groups: Groups, g: int, parts: Ints) -> int:
+    """List the parts that the largest term does not absorb whole in a group, and count them."""
+    count, start = 0, groups.starts[g]
+    for f in range(groups.width):
+        own = groups.entries + 4 * f
+        for i in range(start, groups.starts[g + 1]):
+            moves = entry_code(own, i * groups.width) != entry_code(own, start * groups.width)
+            if moves | groups.has_slopes:
+                parts[count] = f
+                count += 1
+                break
+    return count
+
+
+@routine
+def _read_row(groups: Groups, i: int, width: int, to: Scratch) -> float:
+    """Copy a row's columns and values in the parts that vary, and return its weight."""
+    for k in range(width):
+        f = to.parts[k]
+        to.row_nodes[k] = entry_code(groups.entries, i * groups.width + f)
+        to.row_values[k] = groups.values[f * groups.rows + i] if groups.has_slopes else 1.0
+    return groups.weights[i] if groups.is_weighted else 1.0
+
+
+@routine
+def _basis(groups: Groups, i: int, a: int) -> float:
+    return groups.values[(groups.width + a) * groups.rows + i] if groups.has_slopes else 1.0
+
+
+@routine
+def _collect(groups: Groups, g: int, width: int, to: Scratch) -> int:
+    """List a group's distinct columns with their sums, and count them. `places` is left set."""
+    count = 0
+    for i in range(groups.starts[g], groups.starts[g + 1] if width else 0):
+        weight = _read_row(groups, i, width, to)
+        for k in range(width):
+            node = to.row_nodes[k]
+            if not to.places[node]:
+                to.nodes[count], to.places[node] = node, count + 1
+                for a in range(groups.depth):
+                    to.sums[a * to.size + count] = 0.0
+                count += 1
+            for a in range(groups.depth):
+                share = weight * to.row_values[k] * _basis(groups, i, a)
+                to.sums[a * to.size + to.places[node] - 1] += share
+    return count
+
+
+@kernel
+def form(groups: Groups, first: int, end: int, graph: Graph, to: Scratch) -> int:
+    """Add these groups' shares of the Schur complement, and return the first that has no room."""
+    for g in range(first, end):
+        width = _varying_parts(groups, g, to.parts)
+        count = _collect(groups, g, width, to)
+        for k in range(count):
+            to.places[to.nodes[k]] = 0
+        if graph.counters[EDGES] + count * (count - 1) // 2 > graph.room:
+            return g
+        for a in range(groups.depth):
+            factor = -groups.inverse_mass[a * groups.count + g]
+            _add_outer(graph, count, to.nodes, to.sums + a * to.size, factor)
+        for i in range(groups.starts[g], groups.starts[g + 1] if width else 0):
+            _add_outer(graph, width, to.row_nodes, to.row_values, _read_row(groups, i, width, to))
+    return end
+
+
+@kernel
+def eliminate(
+    graph: Graph, lower: Lower, count: int, nodes: Ints, most: int, least: Floats, effort: int
+) -> int:
+    """Eliminate those of the `nodes` that have at most `most` neighbours when their turn comes.
+
+    A pivot that is not over its entry in `least` counts as 0. Return how many nodes were dealt with
+    before the room or the `effort`, in updates, ran out.
+    """
+    for turn in range(count):
+        node = nodes[turn]
+        degree, first = graph.degrees[node], graph.counters[MULTIPLIERS]
+        if not 0 <= degree <= most:
+            continue
+        if (effort < 0) | (graph.counters[EDGES] + degree * (degree - 1) // 2 > graph.room):
+            return turn
+        neighbours, multipliers = lower.neighbours + first, lower.multipliers + first
+        pivot, edge, found = graph.diagonal[node], graph.heads[node], 0
+        lower.inverse[node] = inverse = 1 / pivot if pivot > least[node] else 0.0
+        while edge:
+            ends = graph.edges[EDGE * edge + ENDS]
+            other = (ends >> 32) + (ends & _LOW) - node
+            if graph.degrees[other] >= 0:
+                graph.degrees[other] -= 1
+                neighbours[found], multipliers[found] = other, graph.values[edge] * inverse
+                found += 1
+            edge = graph.edges[EDGE * edge + (NEXT_OF_LESSER if node < other else NEXT_OF_GREATER)]
+        _add_outer(graph, found, neighbours, multipliers, -pivot)
+        graph.degrees[node], lower.pivots[graph.counters[PIVOTS]] = -1, node
+        graph.counters[PIVOTS] += 1
+        graph.counters[MULTIPLIERS] = lower.starts[graph.counters[PIVOTS]] = first + found
+        effort -= found * found // 2
+    return count
+
+
+@kernel
+def invert(inverse: Graph, lower: Lower, first: int, end: int, work: Floats) -> None:
+    """Write the inverse's entries for these pivots, given those of all later nodes.
+
+    It is the recursion of Takahashi, Fagan and Chen (1973), which needs no entry outside the graph.
+    """
+    for k in range(end - 1, first - 1, -1):
+        node, at = lower.pivots[k], lower.starts[k]
+        count, neighbours = lower.starts[k + 1] - at, lower.neighbours + at
+        _multiply(inverse, count, neighbours, lower.multipliers + at, work)
+        inverse.diagonal[node] = lower.inverse[node]
+        for a in range(count):
+            inverse.diagonal[node] += lower.multipliers[at + a] * work[a]
+            inverse.values[_edge(inverse, node, neighbours[a])] = -work[a]
+
+
+@kernel
+def leverage(
+    groups: Groups, first: int, end: int, inverse: Graph, to: Scratch, work: Floats, out: Floats
+) -> None:
+    """Write w dᵀS⁻¹d for each sorted row, where d is its row of (I − P₁)D₂."""
+    for g in range(first, end):
+        width = _varying_parts(groups, g, to.parts)
+        count, spare = _collect(groups, g, width, to), work + groups.depth * to.size
+        for a in range(groups.depth):
+            _multiply(inverse, count, to.nodes, to.sums + a * to.size, work + a * to.size)
+        for i in range(groups.starts[g], groups.starts[g + 1]):
+            weight, square = _read_row(groups, i, width, to), 0.0
+            _multiply(inverse, width, to.row_nodes, to.row_values, spare)
+            for k in range(width):
+                square += spare[k] * to.row_values[k]
+            for a in range(groups.depth):
+                share = _basis(groups, i, a) * groups.inverse_mass[a * groups.count + g]
+                solved = work + a * to.size
+                for k in range(width):
+                    square -= 2 * share * to.row_values[k] * solved[to.places[to.row_nodes[k]] - 1]
+                for b in range(groups.depth):
+                    both = share * _basis(groups, i, b) * groups.inverse_mass[b * groups.count + g]
+                    for k in range(count):
+                        square += both * solved[k] * to.sums[b * to.size + k]
+            out[i] = weight * square
+        for k in range(count):
+            to.places[to.nodes[k]] = 0

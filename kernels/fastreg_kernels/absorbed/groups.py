@@ -1,0 +1,149 @@
+"""Products with the Schur complement that is left once the largest term has been eliminated.
+
+With D₁ the columns of that term and D₂ those of the others, S = D₂ᵀW(I − P₁)D₂, where P₁ projects
+on D₁. The rows are sorted by D₁'s level, so that P₁ acts on one *group* of them at a time. Vectors
+come side by side, in a multiple of four *lanes*.
+"""
+
+from typing import NamedTuple
+
+from ..engine.layout import PANEL
+from ..jit import Compiled, Floats, Ints, kernel, traced
+from ..jit.simd import Operand, Value, Variables, fma, loop, when, where, zeros
+from ..sparse.entries import entry_code
+
+# What `project` does. START and FINISH take `means`, the solution for D₁ alone.
+#: Add S x to `out`.
+PRODUCT = 0
+#: Add D₂ᵀW D₁·means to `out`. x must be zero.
+START = 1
+#: Take the projection of D₂ x from the means.
+FINISH = 2
+
+
+class Groups(NamedTuple):
+    """The effects' design, with its rows sorted by the largest term's level."""
+
+    #: Group g has the rows from starts[g] to starts[g + 1].
+    starts: Ints
+    count: int
+    rows: int
+    #: The address of each row's column in each of the other terms' `width` parts, as int32.
+    entries: int
+    width: int
+    #: The parts of the largest term, which are orthogonal within each group.
+    depth: int
+    #: One over the weighted sum of squares of each of those parts in each group, or 0.
+    inverse_mass: Floats
+    #: Each row's weight, unless that is 1 and there are no slopes.
+    weights: Floats
+    #: If there are slopes, the rows' values in the other parts and then in the largest term's.
+    values: Floats
+    is_weighted: bool
+    has_slopes: bool
+
+
+def _projector(width: int, is_weighted: bool, has_slopes: bool) -> Compiled:
+    """Return the kernel for that many other parts, or for any number if it is 0."""
+
+    def project(
+        groups: Groups, first: int, end: int, task: int, lanes: int,
+        x: Floats, means: Floats, out: Floats, work: Floats,
+    ) -> None:  # fmt: skip
+        def parts() -> Value:
+            return range(width) if width else loop(0, groups.width)  # type: ignore[return-value]
+
+        def entry(i: Value, f: Operand) -> Value:
+            return entry_code(groups.entries, i * (width or groups.width) + f) * lanes + j
+
+        def scaled(value: Value, i: Value, f: Operand) -> Value:
+            return value * groups.values[f * groups.rows + i] if has_slopes else value
+
+        def weighted(value: Value, i: Value) -> Value:
+            return value * groups.weights[i] if is_weighted else value
+
+        def row_sum(i: Value) -> Value:
+            if width == 1:
+                return x.load(entry(i, 0), PANEL)
+            found = zeros(1, PANEL)
+            for f in parts():
+                found[0] += scaled(x.load(entry(i, f), PANEL), i, f)
+            return found[0]
+
+        for g in loop(first, end):
+            start, stop = groups.starts[g], groups.starts[g + 1]
+            for j in loop(0, lanes, PANEL):
+                for a in loop(0, groups.depth) if has_slopes else [0]:
+                    sums, place = zeros(1, PANEL), g + a * groups.count
+                    for i in loop(start, where(task == START, start, stop)):
+                        sums[0] += weighted(scaled(row_sum(i), i, groups.width + a), i)
+                    sums[0] *= groups.inverse_mass[place]
+                    with when(task != PRODUCT):
+                        sums[0] -= means.load(place * lanes + j, PANEL)
+                    with when(task == FINISH):
+                        means.store(place * lanes + j, -sums[0])
+                    if has_slopes:
+                        work.store(PANEL * a, sums[0])
+                for i in loop(start, where(task == FINISH, start, stop)):
+                    rest = Variables([row_sum(i) if has_slopes else row_sum(i) - sums[0]])
+                    for a in loop(0, groups.depth) if has_slopes else ():
+                        rest[0] -= scaled(work.load(PANEL * a, PANEL), i, groups.width + a)
+                    share = weighted(rest[0], i)
+                    for f in parts():
+                        at = entry(i, f)
+                        out.store(at, out.load(at, PANEL) + scaled(share, i, f))
+
+    project.__qualname__ = f"project_{width}_{is_weighted:d}_{has_slopes:d}"
+    return kernel(traced(project))
+
+
+#: By the number of other parts (0 for any), and by whether there are weights and slopes.
+PROJECTORS = {
+    key: _projector(*key)
+    for key in [(0, True, True), *((n, w, False) for n in range(3) for w in (False, True))]
+}
+
+
+@kernel
+@traced
+def combine(rows: int, lanes: int, a: Floats, x: Floats, b: Floats, y: Floats) -> None:
+    """Replace y by a·x + b·y, where a and b have a number for each lane."""
+    for i in loop(0, rows * lanes, lanes):
+        for j in loop(0, lanes, PANEL):
+            kept = b.load(j, PANEL) * y.load(i + j, PANEL)
+            y.store(i + j, fma(a.load(j, PANEL), x.load(i + j, PANEL), kept))
+
+
+@kernel
+@traced
+def inner_products(rows: int, lanes: int, x: Floats, y: Floats, out: Floats) -> None:
+    """Write x·y for each lane."""
+    for j in loop(0, lanes, PANEL):
+        sums = zeros(1, PANEL)
+        for i in loop(j, rows * lanes, lanes):
+            sums[0] += x.load(i, PANEL) * y.load(i, PANEL)
+        out.store(j, sums[0])
+
+
+@kernel
+@traced
+def scale_rows(rows: int, lanes: int, factors: Floats, x: Floats, out: Floats) -> None:
+    """Write each row of x times its factor, or zeros where that is 0."""
+    for i in loop(0, rows):
+        for j in loop(i * lanes, (i + 1) * lanes, PANEL):
+            out.store(j, where(factors[i] == 0.0, 0.0, x.load(j, PANEL) * factors[i]))
+
+
+@kernel
+@traced
+def add_entries(
+    count: int, rows: Ints, columns: Ints, values: Floats, lanes: int, x: Floats, out: Floats
+) -> None:
+    """Add each entry of a sparse matrix times x to `out`, in turn.
+
+    If `out` is x, and the entries are those of I − L in order, this solves a triangular system.
+    """
+    for t in loop(0, count):
+        source, target = x + columns[t] * lanes, out + rows[t] * lanes
+        for j in loop(0, lanes, PANEL):
+            target.store(j, fma(source.load(j, PANEL), values[t], target.load(j, PANEL)))

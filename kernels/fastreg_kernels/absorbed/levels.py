@@ -1,0 +1,137 @@
+"""Counting, peeling, sorting and joining the levels of factors.
+
+A factor's codes are int32, and are passed by address. Levels count from 1: the code 0 marks a row
+that is out of the fit.
+"""
+
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import I32, Operand, Value, current, lift
+from ..sparse.entries import entry_code as code_at
+from ..sparse.entries import entry_value
+
+#: The integers that describe a *part*, which is a column for each level of a factor: the addresses
+#: of the codes and of the rows' values (0 if all are 1), and the number of its first column.
+CODES, VALUES, FIRST = range(3)
+PART = 3
+
+
+def write(address: Operand, value: Value) -> None:
+    """Store a scalar or a vector at a raw address, in traced code."""
+    pointer = current.builder.inttoptr(lift(address).code, value.code.type.as_pointer())
+    current.builder.store(value.code, pointer, align=1)
+
+
+@traced
+def _set_code(codes: int, i: int, code: int) -> None:
+    write(lift(codes) + 4 * i, lift(code).cast("trunc", I32))
+
+
+@kernel
+def count_levels(codes: int, start: int, stop: int, counts: int) -> None:
+    """Add each of these rows to its level's count, which is an int32."""
+    for i in range(start, stop):
+        code = code_at(codes, i)
+        _set_code(counts, code, code_at(counts, code) + 1)
+
+
+@kernel
+def add_by_level(codes: int, start: int, stop: int, values: Floats, sums: Floats) -> None:
+    """Add each of these rows' values to its level's sum."""
+    for i in range(start, stop):
+        sums[code_at(codes, i)] += values[i]
+
+
+@kernel
+def gather(order: int, start: int, stop: int, values: int, out: Floats) -> None:
+    """Copy the values at the positions in `order`. If their address is 0, they are all 1."""
+    for i in range(start, stop):
+        out[i] = entry_value(values, code_at(order, i))
+
+
+@kernel
+def add_row_numbers(codes: int, rows: int, sums: Ints) -> None:
+    """Sum the numbers of each level's rows. For a level of one row, that says which it is."""
+    for i in range(rows):
+        sums[code_at(codes, i)] += i
+
+
+@kernel
+def peel(parts: Ints, factors: int, counts: Ints, sums: Ints, stack: Ints, size: int) -> None:
+    """Give the code 0 to the rows that are alone in a level, until there is none.
+
+    `counts` and the `sums` of row numbers are by column, and `stack` starts with `size` columns
+    that have one row. A column is pushed once at most, so the time is linear.
+    """
+    while size:
+        size -= 1
+        if counts[stack[size]] != 1:
+            continue
+        row = sums[stack[size]]
+        for f in range(factors):
+            part = parts + PART * f
+            column = part[FIRST] + code_at(part[CODES], row)
+            _set_code(part[CODES], row, 0)
+            counts[column] -= 1
+            sums[column] -= row
+            if counts[column] == 1:
+                stack[size] = column
+                size += 1
+
+
+@kernel
+def sort_rows(
+    codes: int, start: int, stop: int, places: int, parts: Ints, width: int, out: int
+) -> None:
+    """Write each row's column in `width` parts at its level's next place: a counting sort.
+
+    With no parts, write the row's number.
+    """
+    for i in range(start, stop):
+        code = code_at(codes, i)
+        if code != 0:
+            place = code_at(places, code)
+            _set_code(places, code, place + 1)
+            if not width:
+                _set_code(out, place, i)
+            for f in range(width):
+                part = parts + PART * f
+                _set_code(out, place * width + f, part[FIRST] + code_at(part[CODES], i))
+
+
+@routine
+def _unite(parents: Ints, a: int, b: int) -> bool:
+    """Join two nodes' trees under the lesser root, with path halving. Say if they were apart."""
+    while parents[a] != a:
+        parents[a] = parents[parents[a]]
+        a = parents[a]
+    while parents[b] != b:
+        parents[b] = parents[parents[b]]
+        b = parents[b]
+    parents[max(a, b)] = min(a, b)
+    return a != b
+
+
+@kernel
+def join_pairs(a: int, b: int, rows: int, shift: int, parents: Ints, components: int) -> int:
+    """Join each row's level in `a` to that in `b`, plus `shift`. Return the components left."""
+    for i in range(rows):
+        if code_at(a, i):
+            components -= _unite(parents, code_at(a, i), shift + code_at(b, i))
+            if components == 1:
+                break
+    return components
+
+
+@kernel
+def join_groups(
+    entries: int, width: int, starts: Ints, groups: int, parents: Ints, components: int
+) -> int:
+    """Join the columns that share a group of sorted rows. Return the components left."""
+    for group in range(groups):
+        for i in range(starts[group] + 1, starts[group + 1]):
+            a, b = code_at(entries, (i - 1) * width), code_at(entries, i * width)
+            if a != b:
+                components -= _unite(parents, a, b)
+        if components == 1:
+            break
+    return components
