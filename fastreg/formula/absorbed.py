@@ -11,7 +11,7 @@ _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
 
 
 class AbsorbedTerm(NamedTuple):
-    """A factor, which is the combinations of its keys, with an intercept and slopes in each level."""
+    """A factor, made of the combinations of its keys, with an intercept and slopes in each level."""
 
     keys: tuple[Expression, ...]
     slopes: tuple[Expression, ...]

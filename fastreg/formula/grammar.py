@@ -164,7 +164,10 @@ def _check_operators(text: str, tree: Any) -> None:
     for node in _nodes(right):
         symbol = node.operator.symbol
         if symbol == "|":
-            raise ValueError(f"the formula {text!r} has parts split by '|', which no model takes")
+            raise ValueError(
+                f"the formula {text!r} has parts split by '|', but only ols, glm and iv absorb "
+                "effects; write a factor as C(name)"
+            )
         if symbol in ("^", "**") and not isinstance(node.args[0], ASTNode):
             raise ValueError(
                 f"the formula {text!r} crosses a single term with itself by {symbol!r}, which "

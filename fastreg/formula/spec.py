@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..data.terms import Term
+from .absorbed import AbsorbedTerm
 from .coding import Coding
 from .design import Axis, Part, multiply
 from .evaluation import FormulaState
@@ -27,6 +28,8 @@ class ModelSpec:
     #: The physical units of the fit's `weights` and `offset`, if they were pint arrays.
     weight_units: str | None = None
     offset_units: str | None = None
+    #: The terms after the formula's "|".
+    absorbed: tuple[AbsorbedTerm, ...] = ()
 
     def __init__(
         self,

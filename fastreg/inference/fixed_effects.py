@@ -34,7 +34,7 @@ class FixedEffects(NamedTuple):
 
     names: tuple[tuple[str, ...], ...]
     levels: tuple[Levels, ...]
-    #: For each term, of shape (parts, codes, responses + null vectors). NaN for a level with no rows.
+    #: For each term, of shape (parts, codes, responses + null vectors). NaN for an empty level.
     tables: tuple[Array, ...]
     #: The null vectors' entries for the columns of X, of shape (p, null vectors).
     null_coef: Array

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..inference.fixed_effects import FixedEffects
 
 
-@saved(None, "dropped", levels="_levels", has_offset="_has_offset", effects="_effects")
+@saved(None, "dropped", levels="_absorbed_levels", has_offset="_has_offset", effects="_effects")
 class AbsorbedFit(Fit):
     """A fit whose results are those of the model with a dummy for every absorbed level.
 
@@ -36,7 +36,7 @@ class AbsorbedFit(Fit):
     #: The rows that were dropped as "singleton" and as "separated".
     dropped: Mapping[str, int]
     #: The number of levels in each absorbed term, by the names of its intercepts and its slopes.
-    _levels: dict[str, int]
+    _absorbed_levels: dict[str, int]
     _has_offset: bool
     #: The columns are centred, so `vif` need not look for a constant among them.
     _constant: Any = None
@@ -45,7 +45,9 @@ class AbsorbedFit(Fit):
         panel, counts = rows.absorbed.panel, rows.absorbed.projection.structure.levels
         own = {
             "dropped": ReadOnlyDict(singleton=panel.singleton, separated=panel.separated),
-            "_levels": {a: n for names, n in zip(panel.names, counts, strict=True) for a in names},
+            "_absorbed_levels": {
+                a: n for names, n in zip(panel.names, counts, strict=True) for a in names
+            },
             "_has_offset": rows.head.given_offset is not None,  # type: ignore[attr-defined]
         }
         super()._set_fields(rows, solution, own | fields)
@@ -190,7 +192,7 @@ class AbsorbedFit(Fit):
         return Fit.margins(fit, variables, at=at)
 
     def plot_effect(self, variable: str, by: str | None = None, **options: Any) -> "Figure":  # type: ignore[override]
-        """Draw the average prediction against a variable. It has no band, as effects are absorbed."""
+        """Draw the average prediction against a variable. It has no band."""
         at = options.get("at")
         names = [variable, by, *(at if isinstance(at, Mapping) else ())]
         return Fit.plot_effect(
@@ -205,7 +207,8 @@ class AbsorbedFit(Fit):
 
     def _notes(self) -> list[str]:
         terms = (
-            f"{text.label(name)} ({text.count(n, 'level')})" for name, n in self._levels.items()
+            f"{text.label(name)} ({text.count(n, 'level')})"
+            for name, n in self._absorbed_levels.items()
         )
         notes = [*super()._notes(), f"Absorbed: {', '.join(terms)}, of rank {self.n_absorbed:,}"]
         if lost := [f"{count:,} {kind}" for kind, count in self.dropped.items() if count]:

@@ -32,6 +32,8 @@ class Column(NamedTuple):
     measures: dict[str, Number]
     #: The cells of each coefficient's estimate and of its standard error.
     coefficients: dict[Key, tuple[Number | str, Number | str]]
+    #: The names of the effects that the fit absorbed.
+    effects: tuple[str, ...]
 
 
 def table(
@@ -71,7 +73,12 @@ def table(
     for key in (key for key in kept if key not in dropped):
         estimates, errors = zip(*(c.coefficients.get(key, ("", "")) for c in columns), strict=True)
         body += [Row(text.label(key[0]), list(estimates)), Row("", list(errors))]
-    sections = [[row for row in rows if any(row.cells)] for rows in (head[1:], body, measures)]
+    effects = [
+        Row(f"Effects: {text.label(name)}", ["Yes" if name in c.effects else "No" for c in columns])
+        for name in dict.fromkeys(name for c in columns for name in c.effects)
+    ]
+    parts = head[1:], body, effects, measures
+    sections = [[row for row in rows if any(row.cells)] for rows in parts]
     sections[0].insert(0, head[0])
     cells = Cells([rows for rows in sections if rows], _notes(headed, body))
     return text.Summary(FORMATS[format](cells))
@@ -140,8 +147,9 @@ def _columns(heading: str, fit: Reports) -> list[Column]:
     members = [fit.coef, *[np.full(fit.coef.shape, np.nan)] * 2]
     if isinstance(fit, InferenceReports):
         members[1:] = fit.se, fit.p_values
-    by_outcome = np.stack(members, axis=-1).reshape(-1, len(keys), 3).tolist()
-    columns = []
+    outcomes = fit.coef.size // len(keys) if keys else len(np.atleast_2d(fit.coef))
+    by_outcome = np.stack(members, axis=-1).reshape(outcomes, len(keys), 3).tolist()
+    columns, effects = [], tuple(getattr(fit, "_absorbed_levels", ()))
     for i, numbers in enumerate(by_outcome):
         head, response = {"": heading}, i if classes is None else 0
         if isinstance(fit, RowReports):
@@ -151,7 +159,7 @@ def _columns(heading: str, fit: Reports) -> list[Column]:
         cells = [_coefficient(coef, se, p, has_errors) for coef, se, p in numbers]
         # The classes share one set of measures, which goes under the first.
         measures = _measures(fit, i) if i == response else {}
-        columns.append(Column(head, measures, dict(zip(keys, cells, strict=True))))
+        columns.append(Column(head, measures, dict(zip(keys, cells, strict=True)), effects))
     return columns
 
 
@@ -206,6 +214,7 @@ _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "Observations": ("n_obs", "{:,}".format),
     "R²": ("r2", _share),
     "Adjusted R²": ("adj_r2", _share),
+    "Within R²": ("r2_within", _share),
     "Residual std. error": ("sigma", _significant),
     "Residual scale": ("scale", _significant),
     "Objective": ("objective", _total),
@@ -259,7 +268,11 @@ def _description(fit: Reports) -> str:
         sandwich = getattr(fit, "_sandwich", None)
         sentences.append(f"Standard errors: {sandwich.description if sandwich else 'classic'}")
     solution = getattr(fit, "_solution", None)
-    if solution is not None and hasattr(fit, "r2") and not solution.has_intercept:
+    if (
+        solution is not None
+        and hasattr(fit, "r2")
+        and not (solution.has_intercept or solution.n_absorbed)
+    ):
         sentences.append("With no intercept, R² is uncentred")
     if np.any(at_bound := getattr(fit, "at_bound", ())):
         sentences.append(f"On a bound: {text.name_list(fit.names, at_bound)}")

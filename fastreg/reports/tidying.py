@@ -19,6 +19,7 @@ from .protocols import HasInference, HasInfluence, Reported, ReportedWithRows
 GLANCE_COLUMNS = {
     "r_squared": ("r2",),
     "adj_r_squared": ("adj_r2",),
+    "within_r_squared": ("r2_within",),
     "sigma": ("sigma", "scale"),
     "statistic": ("f_statistic",),
     "p_value": ("f_p_value",),
@@ -50,7 +51,7 @@ def leading_axis(fit: Reported) -> dict[str, Array]:
 
 def terms(fit: Reported) -> dict[str, Array]:
     """Return the columns that say which coefficient a row of a table is for."""
-    columns, groups = {}, fit.coef.size // len(fit.names)
+    columns, groups = {}, fit.coef.size // max(len(fit.names), 1)
     if fit._classes is not None:
         columns["y_level"] = np.repeat(fit._classes[1:], len(fit.names))
     else:

@@ -114,10 +114,10 @@ def _resample(
     """
     samples, status = np.full((total, *fit.coef.shape), np.nan), np.full(total, OK, object)
     quick: whitened.Whitened | batched.Batched | None = None
-    is_linear = fit._refit is refits.linear
+    is_linear = fit._refit is refits.linear and not rows.absorbed  # whose effects must be refitted
     if isinstance(fit, Fit) and is_linear and whitened.is_worthwhile(rows, scheme.rows):
         quick, shared = whitened.Whitened(rows, fit._solution, scheme), scheme.rows > 500
-    elif batched.is_worthwhile(fit, rows, scheme.rows):
+    elif not rows.absorbed and batched.is_worthwhile(fit, rows, scheme.rows):
         quick, shared = batched.Batched(fit, rows, scheme), False  # A batch shares its own work.
     else:  # A model that is called in Python may not be safe to call from several threads.
         shared = _SMALL < rows.x.rows * fit.coef.size < _LARGE and getattr(fit, "compiled", True)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..formula.absorbed import AbsorbedTerm
 from ..formula.coding import Coding
 from ..formula.dependence import Sample
 from ..formula.evaluation import FormulaState
@@ -10,6 +11,7 @@ from ..formula.functions import Captured
 from ..formula.grammar import ParsedFormula
 from ..formula.runs import TermState
 from ..formula.spec import ModelSpec
+from ..inference import fixed_effects  # noqa: F401  It declares its records.
 from ..support.saved import saved
 from .functions import FORMULA_NAMES, Own, check_code, parse_code, supplied, to_stored
 
@@ -68,6 +70,7 @@ saved("variables", variables=_variables, omit="values", restore=_restore_variabl
 saved("parsed formula", "responses factors terms offsets intercept counts binomial stages")(
     ParsedFormula
 )
+saved("absorbed term", "keys slopes")(AbsorbedTerm)
 saved("coding", "label levels names contrast")(Coding)
 saved("sample", "inputs result", omit="passed", build=Sample)(Sample)
 saved(
@@ -85,6 +88,6 @@ saved(
 saved(
     "formula",
     "parsed state offset codings booleans widths spanning products terms weights weight_units "
-    "offset_units",
+    "offset_units absorbed",
     text="formula",
 )(ModelSpec)

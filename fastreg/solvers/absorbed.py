@@ -7,11 +7,11 @@ smaller, and only then is a column judged.
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import DROPPED, WEIGHT
+from fastreg_kernels.engine.layout import CONDITION, DROPPED, EQUILIBRATED, WEIGHT
 
 from ..data.columns import Array
 from ..rows.base import Rows
-from ..rows.factor import factor_of
+from ..rows.factor import factor_of, qr_step
 from .qr import solve
 
 #: A column is aliased if less than this share of its centred length is left.
@@ -27,7 +27,7 @@ def solve_absorbed(rows: Rows, options: int, is_rough: bool = False) -> Array:
     while True:
         left = absorbed.lengths(absorbed.sizes.left)[: layout.filled]
         absorbed.rounding |= dict.fromkeys(np.flatnonzero(left[:p] <= least).tolist(), 1.0)
-        state = solve(rows, options)[0]
+        state = solve(rows, options)[0] if p else _without_columns(rows)
         units = state[layout.scale :][: layout.filled]
         units = units * np.sqrt(state[layout.scale + layout.columns + WEIGHT])
         pivots = np.abs(factor_of(layout, state).diagonal())
@@ -55,3 +55,13 @@ def _least_remainders(rows: Rows) -> Array:
     rounding = np.repeat(np.maximum(own, 1e-13), [count for _, count in blocks]) if own else 0
     lengths, spreads = map(absorbed.lengths, (absorbed.sizes.length, absorbed.sizes.spread))
     return np.maximum(rounding * lengths[: rows.layout.p], ALIASED * spreads[: rows.layout.p])
+
+
+def _without_columns(rows: Rows) -> Array:
+    """Return the state of a fit that has only effects, for which a QR pass just counts the rows."""
+    layout, state = rows.layout, rows.absorbed.blank_state(rows)
+    rows.reduce(qr_step(layout), state, state[layout.factor :])
+    squares = rows.absorbed.sums(rows)[0][: layout.k]
+    state[layout.rss :][: layout.k], state[layout.length :][: layout.k] = squares, np.sqrt(squares)
+    state[[CONDITION, EQUILIBRATED]] = 1
+    return state

@@ -85,7 +85,7 @@ def scaled_dfbeta(rows: Rows, solution: Solution, by_row: Array, by_column: Arra
     """Return each row's (XᵀWX)⁻¹√w·x times a factor for each response and row, and column."""
     p = solution.layout.p
     out = np.empty((*by_row.shape, p))
-    for block, values in solution.row_blocks(rows, outputs.DFBETA_ROWS):
+    for block, values in solution.row_blocks(rows, outputs.DFBETA_ROWS) if p else ():
         for factors, to in zip(by_row[:, block], out[:, block], strict=True):
             scale_block(len(to), p, values.vectors, factors, by_column, to)
     return out

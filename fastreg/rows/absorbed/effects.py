@@ -20,7 +20,7 @@ from .gradients import Goal
 from .projection import Projection
 from .terms import Term
 
-#: The error at which a solve aims, as a share of what is left of a column, and the most that passes.
+#: The error that a solve aims at, as a share of what is left of a column, and the most that passes.
 AIM, ENOUGH = 1e-9, 1e-8
 #: An error under this share of a column's length is no more than its rounding.
 FLOOR = 2e-15
@@ -68,7 +68,7 @@ class Absorbed:
 
     def __init__(self, panel: Panel, projection: Projection) -> None:
         self.panel, self.projection = panel, projection
-        #: For each column that is aliased, the share of it that is rounding. At 1, it reads as zero.
+        #: For each aliased column, the share of it that is rounding. At 1, it reads as zero.
         self.rounding: dict[int, float] = {}
 
     @property
@@ -95,7 +95,7 @@ class Absorbed:
         that, what is left is solved for again. For `is_step`, see `Goal`.
         """
         for _ in range(_MOST_ROUNDS):
-            squares, sums = self._first_sums(rows) if self.table is None else self._sums(rows)
+            squares, sums = self._first_sums(rows) if self.table is None else self.sums(rows)
             floor = FLOOR**2 * self.sizes.spread
             found, explained = self.projection.solve(sums, Goal(squares, aim**2, floor, is_step))
             left, rounding = np.maximum(squares - explained, 0), _EPSILON**2 * found.magnification
@@ -111,38 +111,38 @@ class Absorbed:
                 break
         self.converged = found.converged and bool((error <= ENOUGH**2 * left + 4 * floor).all())
 
-    def _state(self, rows: Rows) -> Array:
-        """Return the part of a state that says how the columns are scaled and shifted."""
+    def blank_state(self, rows: Rows) -> Array:
+        """Return a state that says only how the columns are scaled and shifted."""
         layout, sizes = rows.layout, self.sizes
-        state = np.zeros(layout.norm)
+        state = np.zeros(layout.state_size)
         state[layout.scale : layout.shift] = 1
         state[layout.scale :][: layout.columns + WEIGHT + 1] = *sizes.scale, self.projection.scale
         if self.table is None:
             state[layout.shift :][: layout.columns] = sizes.shift * sizes.scale
         return state
 
-    def _sums(self, rows: Rows) -> tuple[Array, Array]:
+    def sums(self, rows: Rows) -> tuple[Array, Array]:
         """Return the sums of squares of what is left of the columns, and its sums by level."""
-        total = rows.map_reduce(partial(_level_sums, self._state(rows)), np.add)
+        total = rows.map_reduce(partial(_level_sums, self.blank_state(rows)), np.add)
         total[[1 + first for *_, first in self.projection.parts]] = 0
         return total[0], total[1:]
 
     def _first_sums(self, rows: Rows) -> tuple[Array, Array]:
-        """Choose the shifts and scales, and return `_sums`. It raises for unusable values."""
+        """Choose the shifts and scales, and return `sums`. It raises for unusable values."""
         count, lanes = rows.layout.filled, rows.layout.columns
         self.sizes = sizes = Sizes(np.ones(lanes), *np.zeros((5, lanes)))
         with np.errstate(all="ignore"):
             sizes.shift[:count] = _centre(rows.head)
-            squares, sums = self._sums(rows)
+            squares, sums = self.sums(rows)
         if not ((squares[:count] > 1e-100) & (squares[:count] < 1e100)).all():
             if not np.isfinite(squares).all():
                 rows.raise_fault(nan_allowed=rows.drop)
-            state = self._state(rows)
+            state = self.blank_state(rows)
             peaks = find_peaks(rows, state)
             peaks[rows.layout.p : count] = np.maximum(peaks[rows.layout.p : count], peaks[-1])
             if np.abs(exponents := np.frexp(peaks[:count])[1]).max() > 80:
                 sizes.scale[:count] = np.ldexp(1.0, -exponents.clip(-1022, 1022))
-                squares, sums = self._sums(rows)
+                squares, sums = self.sums(rows)
         structure = self.projection.structure
         smallest = int(np.argmin(structure.levels))
         own = slice(first := structure.firsts[smallest], first + structure.terms[smallest].size)

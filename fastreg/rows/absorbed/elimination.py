@@ -225,7 +225,7 @@ class Elimination:
         return conjugate_gradients(product, inverse, b, goal, lambda steps, _: steps < most)
 
     def inverse(self) -> Graph | None:
-        """Return a generalised inverse of S on the edges of its graph, or None if S is too large."""
+        """Return a generalised inverse of S on the edges of its graph, or None if S is too big."""
         from scipy.linalg.lapack import dpotri
 
         while not self.is_exact:
