@@ -11,7 +11,7 @@ _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
 
 
 class AbsorbedTerm(NamedTuple):
-    """A factor, made of the combinations of its keys, with an intercept and slopes in each level."""
+    """The combinations of some keys, each of which has an intercept and perhaps slopes."""
 
     keys: tuple[Expression, ...]
     slopes: tuple[Expression, ...]
