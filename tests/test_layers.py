@@ -16,8 +16,8 @@ import fastreg_kernels
 
 #: Each may import only those before it, and the kernels import nothing of `fastreg`.
 LAYERS = {
-    fastreg_kernels: "jit maths engine linear irls nonlinear quantile sparse shrinkage correlation "
-    "toolkit batch windows resampling catalogue",
+    fastreg_kernels: "jit maths engine linear irls nonlinear quantile sparse absorbed "
+    "shrinkage correlation toolkit batch windows resampling catalogue",
     fastreg: "support data formula tape rows intake solvers inference saving reports models "
     "dropin batch resampling sklearn nopython runtime",
 }

@@ -41,7 +41,7 @@ def _of_chunk(role: str, way: int, kept: Array, chunk: Rows) -> Array:
 
 def _some_rows(design: Rows, half: Array) -> Rows:
     """Return enough of a half's rows to show its rank, unless some column is rarely non-zero."""
-    if sparse_form(design):  # A copy of some rows would be dense.
+    if sparse_form(design) or design.absorbed:  # A copy would be dense, or lack the effects.
         return design.reweighted(design.row_weights() * half)
     positions = (half & (design.row_weights() > 0) if design.weights else half).nonzero()[0]
     if len(positions) > (most := _ROWS_PER_COLUMN * design.layout.p):

@@ -140,7 +140,8 @@ class Scores:
         """Return a factor of the scores' Gram matrix for each response."""
         if self.sparse:
             return [self._weighted_factor(by_row) for by_row in self.multiples(power)[0]]
-        if self.suits_one_pass and (factor := self._factor_in_one_pass(power)) is not None:
+        is_direct = self.suits_one_pass and not (power and self.rows.absorbed)  # for its leverage
+        if is_direct and (factor := self._factor_in_one_pass(power)) is not None:
             return [factor]
         factors = [np.empty((0, self.p))] * self.k
         for response, _, block in self.blocks(power):
@@ -249,7 +250,7 @@ def has_lost_digits(rows: Rows, solution: Solution, meats: Sequence[Meat]) -> bo
     variance, which random mixtures of the meats' factors estimate.
     """
     sparse = sparse_form(rows)
-    if not solution.df_resid or (solution.condition <= _MUCH and not sparse):
+    if not solution.df_resid or rows.absorbed or (solution.condition <= _MUCH and not sparse):
         return False
     layout, inverse, condition = solution.layout, solution.inverse(), solution.condition
     lengths = np.sqrt(np.vecdot(inverse, inverse))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeVar
 
+from ...rows.base import Rows
 from ...solvers.score_sums import GroupFactors, GroupSums, sparse_group_factors, sum_by_group
 from ...solvers.scores import Meat, Scores
 from .estimator import Counts, CovEstimator
@@ -36,6 +37,13 @@ class Clustered(CovEstimator[list[GroupSums]]):
 
     def finish(self, total: list[GroupSums], counts: Counts) -> Sandwich:
         return _sandwich([sums.factors() for sums in total], counts)
+
+    def counts(self, rows: Rows, n_obs: int, df_resid: float, least_squares: bool) -> Counts:
+        """Return the counts, in which effects that are nested in a clustering cost nothing."""
+        if (absorbed := rows.absorbed) and least_squares:
+            nested = absorbed.rank - absorbed.rank_beside([w.codes for w in rows.roles["clusters"]])
+            return Counts(n_obs, df_resid, (n_obs - 1) / (df_resid + nested))
+        return super().counts(rows, n_obs, df_resid, least_squares)
 
     def from_sparse(self, scores: Scores, counts: Counts) -> Sandwich | None:
         groupings = _subsets(scores.rows.roles["clusters"])

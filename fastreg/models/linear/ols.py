@@ -7,13 +7,14 @@ import numpy as np
 
 from ...data.columns import Columns
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
-from ...intake.arguments import to_rows
+from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...solvers.solution import least_squares
-from ...support.types import ColumnLike, DataLike, DesignLike, Missing
+from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .. import refits
+from ..absorbed import AbsorbedLinearFit
 from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
@@ -30,6 +31,8 @@ def ols(
     intercept: bool = True,
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
+    absorb: KeysLike | None = None,
+    singletons: Singletons = "drop",
     cov: CovName = "classic",
     missing: Missing = None,
     progress: bool | None = None,
@@ -51,6 +54,11 @@ def ols(
         Precisions, as in R. A weight of zero takes its row out of the fit.
     offset : shape (n,)
         A known part of the response.
+    absorb : n labels, or several sets of them
+        Factors whose effects are fitted without their dummies. A formula lists them after "|", as
+        in "y ~ x | firm + region:year + worker[t]", where the last has slopes on t as well.
+    singletons : "drop" or "keep"
+        What to do about a row that is alone in an absorbed level.
     cov : "classic", "HC0", "HC1", "HC2", "HC3", "cluster" or "HAC"
         The covariance behind `se`, `p_values`, `conf_int`, `test` and the intervals of `predict`.
     clusters : n labels, or two sets of them
@@ -88,6 +96,8 @@ def ols(
         and (missing is None or (type(missing) is str and missing in ("raise", "drop")))
         and progress is None
         and not roles
+        and absorb is None
+        and (type(singletons) is str and singletons == "drop")
     ):
         rows = array_rows(X, y, intercept, weights, offset, missing == "drop")
         solution = least_squares(rows, True)
@@ -102,10 +112,13 @@ def ols(
             roles=roles,
             progress=progress,
         )
-        rows = to_rows(inputs, response="several", assume_complete=True)
+        rows = to_absorbed_rows(
+            inputs, absorb, singletons, response="several", assume_complete=True
+        )
         rows, solution = rows.assume_complete(_solve)
-    sandwich = estimator.estimate(rows, solution) if estimator else None
-    fit = LinearFit(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
-    if rows.drop or solution.rank < rows.layout.p:
+    sandwich = estimator.estimate(rows, solution) if estimator and rows.layout.p else None
+    kind = AbsorbedLinearFit if rows.absorbed else LinearFit
+    fit = kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
+    if rows.drop or rows.absorbed or solution.rank < rows.layout.p:
         warn_of_omissions(fit, rows)
     return fit
