@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.grouping import code_pairs, sort_by_code
+
 from ..support.checks import check_length
 from .codes import find_labels, group_codes
 from .columns import Array, Columns, as_table
@@ -229,8 +231,12 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
 
 
 def intersection(first: Array, second: Array) -> Array:
-    """Return codes for the pairs of two groupings' codes that occur."""
-    import pandas as pd
-
-    pairs = first * np.int64(int(second.max()) + 2) + second
-    return pd.factorize(pairs)[0] if (codes := group_codes(pairs)) is None else codes
+    """Return codes for the pairs of two groupings' codes that occur. A missing code gives any."""
+    groups, others = int(first.max()) + 1, int(second.max()) + 2
+    if 4 * groups * others < len(first):
+        return first * np.int64(others) + second + 1
+    starts, order = np.zeros(groups + 2, np.int64), np.empty(len(first), np.int64)
+    sort_by_code(first, 0, np.arange(groups), groups, starts, order)
+    codes = np.full(len(first), -1, np.int64)
+    code_pairs(groups, starts, order, second, np.full(2 * others, -1, np.int64), codes)
+    return codes

@@ -23,6 +23,8 @@ from .solution import Solution
 T = TypeVar("T")
 #: The floats in the clusters of one job, and the most that are left waiting to be cut down.
 _JOB, _WAITING = 1 << 16, 1 << 22
+#: On a cluster of more floats, LAPACK would wake its own threads.
+_TALL = 1 << 12
 #: An eigenvalue of I − H that is under this is zero, however well conditioned the design.
 _ROUNDING = 1e-12
 
@@ -88,7 +90,7 @@ class ClusterBlocks(NamedTuple):
         return _by_size(self.values, self.codes, self._diagonalise)
 
     def _diagonalise(self, positions: Array) -> Spectra:
-        stack, k = self.values[positions], self.solution.n_responses
+        stack, k = self.values.take(positions, axis=0), self.solution.n_responses
         leverages, axes = np.linalg.eigh(stack[..., :-k] @ stack[..., :-k].mT)
         stack, remaining = axes.mT @ stack, 1 - leverages
         exact = remaining < self.rounding
@@ -110,12 +112,12 @@ def _cut_down(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
 
 def _triangles(values: Array, codes: Array, most: int, positions: Array) -> tuple[Array, Array]:
     """Return at most so many rows for each of some clusters of one size, with their codes."""
-    stack: Any = values[positions]
-    if stack[0].size > _JOB:
-        stack = triangular_factor(stack[0])[None]
+    stack: Any = values.take(positions, axis=0)
+    if stack.shape[1] > most and stack[0].size > _TALL:
+        stack = np.stack([triangular_factor(own) for own in stack])
     elif stack.shape[1] > most:
         stack = np.linalg.qr(stack, mode="r")
-    stack = stack[:, : min(most, positions.shape[1])]
+    stack = stack[:, :most]
     return stack.reshape(-1, values.shape[1]), codes[positions[:, 0]].repeat(stack.shape[1])
 
 

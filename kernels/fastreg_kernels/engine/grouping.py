@@ -157,3 +157,27 @@ def sort_by_code(
             end = starts + (places[code - low] + 1)
             order[end[0]] = i
             end[0] += 1
+
+
+@kernel
+def code_pairs(
+    groups: int, starts: Ints, order: Ints, second: Strided, seen: Ints, codes: Ints
+) -> None:
+    """Code the pairs of two groupings in the order of their first rows, with no hashing.
+
+    `starts` and `order` are those of `sort_by_code` for the first grouping. `seen` has two entries
+    of −1 for each of the second's codes, from −1 up. A row that is not in `order` must have the
+    code −1 already.
+    """
+    for g in range(groups):
+        for at in range(starts[g], starts[g + 1]):
+            own = seen + 2 * (_item(second, order[at]) + 1)
+            if own[0] != g:
+                own[0], own[1] = g, order[at]
+            codes[order[at]] = own[1]
+    count = 0
+    for i in range(second.rows):  # Each row now has its pair's first row.
+        if codes[i] == i:
+            codes[i], count = count, count + 1
+        elif codes[i] >= 0:
+            codes[i] = codes[codes[i]]
