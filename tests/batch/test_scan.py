@@ -303,6 +303,7 @@ def test_reports():
         ({"G": np.ones((5, 2))}, ValueError, "has 300 rows, but G has 5"),
         ({"G": np.ones((300, 0))}, ValueError, "G is empty"),
         ({"G": da.ones((300, 2, 2))}, ValueError, "G must have one or two dimensions"),
+        ({"G": pl.LazyFrame({"a": [1]})}, TypeError, "G is a lazy table"),
         ({"y": np.ones((300, 2))}, ValueError, "y must have one value per row"),
         ({"covariates": np.full(300, np.inf)}, ValueError, "covariates has an infinite value"),
         ({"missing_code": 255}, ValueError, "missing_code is 255, which G cannot hold as int8"),

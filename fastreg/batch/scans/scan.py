@@ -15,7 +15,7 @@ from ...data.columns import (
     to_vector,
 )
 from ...data.frames import axis_labels
-from ...data.lazy import lazy_library, unwrapped
+from ...data.lazy import NeedsMemoryError, lazy_library, unwrapped
 from ...data.outcomes import holds_labels, successes
 from ...data.units import in_units_of, units_of
 from ...models.warnings import warn_of_aliasing
@@ -106,6 +106,8 @@ def _is_dask_array(value: Any) -> bool:
 def _to_matrix(G: Any, code: float | None) -> tuple[Any, Matrix]:
     """Return None and G, or else G's Dask array and a stand-in with its shape, dtype and labels."""
     if not _is_dask_array(G):
+        if lazy_library(G):
+            raise NeedsMemoryError("G is a lazy table; collect it, or pass it as a Dask array")
         return None, Matrix(G, code)
     lazy = unwrapped(G)
     if np.isnan(lazy.shape).any():
