@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 
@@ -13,9 +13,17 @@ from ..data.terms import Term
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 #: Matches a name that could be read as arithmetic, such as "a-b" but not "I(a-b)".
 _HAS_OPERATOR = re.compile(r"[^(\[]*[-+*/,=]")
+#: A product of more factors has too many orders to list.
+_MOST_REORDERED = 5
 
 #: The positions of the coefficients that each term's name stands for.
 TermColumns = Mapping[str, Sequence[int]]
+
+
+def spellings(term: Term) -> list[str]:
+    """Return a term's name, and then the names that it has with its factors in other orders."""
+    orders = permutations(term.factors) if 1 < len(term.factors) <= _MOST_REORDERED else ()
+    return list(dict.fromkeys([term.name, *map(":".join, orders)]))
 
 
 def term_columns(
@@ -26,7 +34,12 @@ def term_columns(
     A multinomial model has those columns for each of its later `classes`. There a term or a column
     stands for its coefficients in every class, and "class:term" for those in one.
     """
-    own = {name: columns for name, _, columns in terms if columns and name != names[columns[0]]}
+    own = {
+        name: term.columns
+        for term in terms
+        for name in spellings(term)
+        if term.columns and name != names[term.columns[0]]
+    }
     if not len(classes):
         return own
     p, found = len(names), dict[str, list[int]]()

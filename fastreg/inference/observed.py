@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Array, Columns, as_table, to_columns
+from ..data.columns import Array, Columns, as_table
 from ..data.frames import is_structured, unlabelled
 from ..rows.base import DataChangedError, Rows
 from ..rows.memory import MemoryRows
@@ -103,33 +103,6 @@ def responses_of(rows: Rows) -> Array:
     """Return a column for each response. For a multinomial, it holds the class's position."""
     assert rows.y is not None
     return rows.y.take(slice(None))
-
-
-def new_responses(fit: Any, table: Any) -> Array | None:
-    """Return the responses, transformed as in the fit, if a narwhals frame holds them."""
-    import narwhals as nw
-
-    from ..data.table import Table
-    from ..formula.evaluation import Evaluator
-    from ..formula.responses import labelled_response
-
-    spec, names, schema = fit._spec, fit._responses, table.schema
-    if spec:
-        names = response_columns(spec)
-    if not names or not all(name in schema for name in names):
-        return None
-    if not spec:
-        numeric = all(schema[name].is_numeric() or schema[name] == nw.Boolean for name in names)
-        return to_columns("new", table.to_native(), names).take(slice(None)) if numeric else None
-    evaluator = Evaluator(Table("new", table.to_native()), spec.state)
-    parts, outcomes = spec.parsed.responses, spec.state.outcomes
-    try:
-        values: list[Any] = [evaluator.value(part, bool(outcomes)) for part in parts]
-    except (TypeError, ValueError):  # such as a column of "?", or a rank
-        return None
-    if outcomes:
-        return labelled_response(parts[0].label, values[0].labels, outcomes).take(slice(None))
-    return np.column_stack([column for value in values for column in value.columns.values()])
 
 
 def response_columns(spec: Any) -> list[str]:

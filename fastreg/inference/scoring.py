@@ -1,6 +1,7 @@
 """How well a fit predicts other rows: the mean errors, and the mean deviance of a likelihood."""
 
 from functools import partial
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,8 @@ def score(
         raise TypeError("y is needed, since the fit has no formula that finds the response in new")
     if y is not None and needed and needed != list(fit._responses):
         raise TypeError("y must be left out, since the formula computes the response from new")
+    if offset is not None and not {"offset", "options"} & signature(fit.predict).parameters.keys():
+        raise TypeError(f"offset does not apply to a {type(fit).__name__}, whose model has none")
     if weights is None:
         named = (spec.weights, new, spec.variables) if spec else (fit._weights_column, new)
         weights = default_weights(*named)
@@ -131,6 +134,34 @@ def _responses(
     fit: Any, new: Any, y: Any, weights: Any, unseen: Unseen, rows: int
 ) -> tuple[Array, Array]:
     """Return a column for each response, with labels as their positions, and the rows' weights."""
+    y, weights = _read_responses(fit, new, y, weights, unseen)
+    index: Any = getattr(new, "index", None)
+    is_of_rows = hasattr(index, "equals") and len(index) == rows
+    check_aligned(Extent("new", rows, index if is_of_rows else None), (y, weights))
+    raise_first_fault((y, weights), nan_allowed=True)
+    return y.take(slice(None)), weights.vector() if weights else np.ones(rows)
+
+
+def responses_in(fit: Any, table: Any) -> Array | None:
+    """Return the responses, transformed as in the fit, if a narwhals frame holds them."""
+    computed = _response_columns(fit)
+    if not (names := computed or fit._responses) or not all(name in table.schema for name in names):
+        return None
+    given = None if computed else table.select(*names) if len(names) > 1 else table[names[0]]
+    try:
+        y, trials = _read_responses(
+            fit, table.to_native(), None if given is None else given.to_native(), None, "nan"
+        )
+    except (TypeError, ValueError):  # such as a column of "?", or a rank
+        return None
+    values = y.take(slice(None))
+    return np.where(trials.take(slice(None)) > 0, values, np.nan) if trials else values
+
+
+def _read_responses(
+    fit: Any, new: Any, y: Any, weights: Any, unseen: Unseen
+) -> tuple[Columns, Columns | None]:
+    """Return new responses as the fit read its own, and their weights times any trials."""
     spec, levels = fit._spec, None if fit.formula else fit._response_spec
     if fit._classes is not None:
         levels = key_list(fit._classes)
@@ -153,11 +184,7 @@ def _responses(
     else:
         names = fit._responses if len(fit._responses or ()) > 1 else None
         y = to_columns("y", in_units("y", y, fit._units.y), names)
-    index: Any = getattr(new, "index", None)
-    is_of_rows = hasattr(index, "equals") and len(index) == rows
-    check_aligned(Extent("new", rows, index if is_of_rows else None), (y, weights))
-    raise_first_fault((y, weights), nan_allowed=True)
-    return y.take(slice(None)), weights.vector() if weights else np.ones(rows)
+    return y, weights
 
 
 def _from_formula(

@@ -13,12 +13,32 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from ..inference.effects.models import Averaged
+
 
 class AverageEffects:
     """Marginal effects and their plot, for the models that have them."""
 
-    #: Whether the mean is a function of a linear predictor, whose coefficients have a covariance.
+    #: Whether `_averaged_model` gives the mean from the variables of the fit's own rows.
     _has_margins = False
+
+    def _averaged_model(self: Any) -> "Averaged":
+        """Return the mean as a function of a block of rows: by default, of one linear predictor."""
+        from ..inference.effects.models import LinearModel, MultinomialModel
+
+        coef = self._coefficients().reshape(-1, len(self.names))
+        coef = np.where(np.isnan(coef), 0.0, coef)
+        return LinearModel(coef, self._family) if self._classes is None else MultinomialModel(coef)
+
+    @property
+    def _design_names(self: Any) -> tuple[str, ...]:
+        """A name for each column of the fit's rows."""
+        return self.names
+
+    @property
+    def _time_columns(self) -> tuple[str, ...]:
+        """Those of them that hold dates or durations as numbers."""
+        return ()
 
     def margins(
         self: Any,
@@ -33,7 +53,9 @@ class AverageEffects:
         level less that at the reference. Effects are averaged over the fit's rows with its weights,
         after `at` has given some variables one value in every row. The default `variables` are all
         those of the terms. Errors come from `cov` by the delta method, and the limits are at 95%.
-        An effect that is not estimable is NaN.
+        An effect that is not estimable is NaN. A number that enters only through steps, as in
+        `I(x > 0)`, is compared across those. A multinomial fit has rows for each class's
+        probability, and a shrinkage fit has estimates alone.
 
         >>> import fastreg as fr
         >>> fit = fr.ols("y ~ x + I(x**2)", {"x": [1, 2, 3, 4], "y": [1.1, 3.9, 9.1, 15.9]})
@@ -45,7 +67,8 @@ class AverageEffects:
         self._require_margins("margins")
         columns = marginal_effects(self, variables, at)
         count = len(columns["term"]) // len(self._outcomes)
-        labels = {name: np.repeat(own, count) for name, own in leading_axis(self).items()}
+        axis = leading_axis(self) if self._classes is None else {"y_level": self._classes}
+        labels = {name: np.repeat(own, count) for name, own in axis.items()}
         return make_table(labels | columns, self._library)
 
     def plot_effect(
@@ -63,7 +86,7 @@ class AverageEffects:
         Every row is given each of the variable's levels in turn, or each value on a grid over its
         range, and the predictions are averaged as in `margins`. There is a curve for each level of
         `by` or, if that is a number, for the ends and the middle of its range. `at` fixes other
-        variables, and `response` picks a response by name or position.
+        variables, and `response` picks a response or a class by name or position.
 
         >>> import fastreg as fr
         >>> fit = fr.ols("y ~ x + I(x**2)", {"x": [1, 2, 3, 4], "y": [1.1, 3.9, 9.1, 15.9]})
@@ -77,6 +100,6 @@ class AverageEffects:
     def _require_margins(self, member: str) -> None:
         if not self._has_margins:
             raise ValueError(
-                f"{member} needs one linear predictor in the rows' own variables, with standard "
-                f"errors, as ols, glm, robust and quantile give; {type(self).__name__} has none"
+                f"{member} needs a linear predictor or a curve in the rows' own variables, as ols, "
+                f"glm and nls give; {type(self).__name__} has none"
             )

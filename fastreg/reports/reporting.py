@@ -215,6 +215,11 @@ class InferenceReports(Inference, Reports):
     def _notes(self) -> list[str]:
         return [text.LEGEND]
 
+    @property
+    def _why_no_stars(self) -> str | None:
+        """A sentence for `table`, if the fit's tests do not deserve its stars."""
+        return None
+
 
 class RowReports(Reports):
     """The tables and plots of a fit's rows, for a class that is `ReportedWithRows`."""

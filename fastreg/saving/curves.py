@@ -9,6 +9,7 @@ from fastreg_kernels.nonlinear.interpreter import CODES
 
 from ..data.columns import Array
 from ..intake.curves import formula
+from ..intake.curves.chunked import table_predictors
 from ..intake.curves.nested import RowAxes
 from ..intake.curves.other_rows import Anchored, refuse
 from ..solvers.lm.curve import Curve
@@ -80,8 +81,20 @@ def _curve(model: Model, x: Predictors, bounds: Any, trace: Trace | None) -> Cur
     return Curve(model, x, None, bounds, trace)._without_rows(model)  # type: ignore[arg-type]
 
 
+def _form(x: Predictors) -> str | None:
+    return next((name for name, pack in _FORMS.items() if pack is x.pack), "lazy table")
+
+
+def _table(x: Any) -> Any:
+    """Return what takes x from a new table: its names, or a formula's units and types of time."""
+    return x.reader and (x.reader.keywords["select"] if _form(x) == "lazy table" else x.reader.args)
+
+
 def _predictors(form: str | None, count: int, units: Any, table: Any) -> Predictors:
-    require(count <= _MOST_PREDICTORS and (not table or len(table[0]) == count), "the predictors")
+    names = table if form == "lazy table" else table and table[0]
+    require(count <= _MOST_PREDICTORS and (not names or len(names) == count), "the predictors")
+    if form == "lazy table":
+        return table_predictors([np.empty(0)] * count, names)
     reader = table and partial(formula.read_new, *table)
     return Predictors([np.empty(0)] * count, _FORMS[form], None, reader, units)
 
@@ -137,9 +150,9 @@ saved(
 saved(
     "predictors",
     "units",
-    form=lambda x: next(name for name, pack in _FORMS.items() if pack is x.pack),
+    form=_form,
     count=lambda x: len(x.columns),
-    table=lambda x: x.reader and x.reader.args,
+    table=_table,
     omit="columns pack given reader",
     build=_predictors,
 )(Predictors)

@@ -36,12 +36,9 @@ def load(path: FileLike, *, functions: Mapping[str, object] | None = None) -> An
     this release knows, raises ValueError.
 
     >>> import io, fastreg as fr
-    >>> def half(x):
-    ...     return x / 2
     >>> file = io.BytesIO()
-    >>> fr.ols("y ~ half(x)", {"x": [2, 4, 6], "y": [3, 5, 7]}).save(file)
-    >>> fit = fr.load(io.BytesIO(file.getvalue()), functions={"half": half})
-    >>> fit.predict({"x": [8]}).round(9)
+    >>> fr.ols("y ~ I(x / 2)", {"x": [2, 4, 6], "y": [3, 5, 7]}).save(file)
+    >>> fr.load(io.BytesIO(file.getvalue())).predict({"x": [8]}).round(9)
     array([9.])
     """
     functions = {} if functions is None else functions

@@ -189,7 +189,8 @@ def check_code(user: str, source: str) -> None:
     given = {name for name, own in supplied().items() if callable(own)} - set(
         map(_bound_name, nodes)
     )
-    harmless = {id(node.func) for node in nodes if _dispatches_safely(node, given)}
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    harmless = {id(call.func) for call in calls if _dispatches_safely(call, given)}
     for node in nodes:
         if isinstance(node, ast.Attribute) and not (node.attr in allowed or id(node) in harmless):
             path = ast.unparse(node)

@@ -21,6 +21,7 @@ MOST_DEPTH = 64
 _PLAIN = frozenset({str, int, bool, type(None)})
 #: Equal arrays up to this size are written once, and larger ones if they are one object.
 _COMPARED_BYTES = 1 << 18
+_WIDE = "int64", "float64"
 
 
 def _declare_the_rest() -> None:
@@ -82,11 +83,22 @@ class Writer:
             if _is_upper_triangular(array):
                 values = array[_triangle(len(array))]
                 record |= {"type": "upper triangle", "order": "F" if array.flags.fnc else "C"}
+            elif not is_small and (counts := _as_counts(array)) is not None:
+                values, record["dtype"] = counts, array.dtype.name
             self.arrays[part] = values if values.flags.forc else values.copy("K")
-            if not self.arrays[part].flags.forc:
-                self.arrays[part] = values.copy()
             self._known[key] = record, array
         return self._known[key][0]
+
+
+def _as_counts(array: Array) -> Array | None:
+    """Return small whole numbers, such as a batch's degrees of freedom, in fewer bytes, or None."""
+    if array.dtype.name not in _WIDE or not float(array.flat[0]).is_integer():
+        return None
+    least = 1 if array.dtype.kind == "f" else 0  # A float of zero might have a sign.
+    if not (array.min() >= least and (most := array.max()) < 1 << 16):
+        return None
+    counts = array.astype(np.min_scalar_type(int(most)))
+    return counts if np.array_equal(counts, array) else None
 
 
 def _triangle(size: int) -> Array:
@@ -115,7 +127,7 @@ def _read_members(value: Any) -> Iterator[tuple[str, Any]]:
 
 def _check_declared(value: Any, members: dict[str, Any]) -> None:
     """Raise if a field is neither declared nor at its default. Cached members need not be."""
-    cls = type(value)
+    cls: type = type(value)
     declared = {source.rstrip("?") for source in members.values() if isinstance(source, str)}
     declared.update(*(own.omit for own in _inherited(cls)), getattr(value, "_PER_ROW", ()))
     is_tuple = isinstance(value, tuple)
@@ -160,14 +172,14 @@ class Reader:
             )
         return _make(cls, {key: self.value(item, depth + 1) for key, item in described.items()})
 
-    def _array(self, kind: str, part: str, order: Any = "C") -> Array:
+    def _array(self, kind: str, part: str, order: Any = "C", dtype: str | None = None) -> Array:
         if (kind, part) not in self._arrays:
             array = self._read(part)
             if kind == "upper triangle":
                 size = math.isqrt(2 * array.size)
                 values, array = array, np.zeros((size, size), order=order)
                 array[_triangle(size)] = values
-            self._arrays[kind, part] = read_only(array)
+            self._arrays[kind, part] = read_only(array.astype(dtype) if dtype in _WIDE else array)
         return self._arrays[kind, part]
 
 

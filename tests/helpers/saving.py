@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import pickle
 import warnings
 
 import numpy as np
@@ -97,5 +98,6 @@ def assert_survives(fit, new=None, functions=None, **options):
             expected,
             name,
         )
+    assert_same(pickle.loads(pickle.dumps(loaded)).coef, fit.coef)
     assert len(to_bytes(loaded)) > 0.8 * len(data)
     return loaded

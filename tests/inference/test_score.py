@@ -185,3 +185,11 @@ def test_several_named_responses_are_matched_by_name():
     assert_allclose(fit.score(NEW, NEW[["t", "y"]])["mae"], np.abs(errors).mean(axis=0))
     with pytest.raises(ValueError, match="y lacks the columns"):
         fit.score(NEW, NEW[["y", "w"]])
+
+
+def test_a_curve_has_no_offset_and_augments_with_its_own_response():
+    table = pd.DataFrame({"x": [1.0, 2, 3, 4], "y": [2.0, 5, 6, 9]})
+    fit = fr.nls("log(y) ~ a * x^b", table, {"a": 1, "b": 1})
+    with pytest.raises(TypeError, match="offset does not apply to a NonlinearFit"):
+        fit.score(table, offset=table.x)
+    np.testing.assert_allclose(fit.augment(table)[".resid"], fit.resid)

@@ -60,3 +60,12 @@ def test_arithmetic_is_still_on_coefficients():
     for hypothesis in "g = x", "2 * g", "g = 1":
         with pytest.raises(ValueError, match="stands alone"):
             fr.ols("y ~ g + x", data).test(hypothesis)
+
+
+def test_a_products_factors_may_come_in_any_order():
+    rng = np.random.default_rng(0)
+    d = {name: rng.normal(size=60) for name in "xyz"} | {"g": [*"abc"] * 20}
+    fit = fr.ols("y ~ g * x * z", d)
+    assert fit.test("x:g") == fit.test("g:x")
+    assert fit.test("z:x, z:g:x") == fit.test("x:z, g:x:z")
+    assert fr.table(fit, keep="x:g") == fr.table(fit, keep="g:x")

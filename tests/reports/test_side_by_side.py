@@ -270,3 +270,13 @@ def test_names_stay_text(name, data):
     centred = [cells[1].removeprefix(r"\multicolumn{1}{c}{")[:-1] for cells in rows[:2]]
     assert {read_latex(cell) for cell in (*centred, rows[2][0])} == {plain}
     assert read_latex(" ".join(re.findall(r"footnotesize (.*)} \\\\", latex))).startswith(note)
+
+
+def test_a_penalised_fit_has_no_stars_and_fixed_parameters_are_shown():
+    x = np.arange(1.0, 9)
+    penalised = fr.table(fr.glm(x, x**2, "poisson", l2=2))
+    assert "*" not in penalised and "l2 = 2" in penalised
+    curve = fr.nls(lambda x, a, b: a * x**b, x, x**2 + 1, [1, 1], fixed={"b": 1.75})
+    for format in "text", "markdown", "html", "latex":
+        assert "(fixed)" in fr.table([curve, fr.ols(x, x**2)], format=format)
+    assert "1.75" in fr.table(curve, keep="b")

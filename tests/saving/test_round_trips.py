@@ -233,3 +233,19 @@ def test_the_same_fit_gives_the_same_bytes():
         assert (
             len({to_bytes(fr.glm("n ~ flag + g + bs(x, df=4)", D, "poisson")) for _ in "ab"}) == 1
         )
+
+
+def test_curves_from_lazy_tables():
+    lazy = pl.DataFrame({"x": D.x, "z": D.z}).lazy()
+    assert_survives(fr.nls(lambda d, a, b: a * d["x"] + b * d.z, lazy, y, [1, 1]), NEW[["z", "x"]])
+    whole = fr.nls(lambda x, a, b: a * x**b, lazy.select("x"), y, [1, 1])
+    np.testing.assert_allclose(whole.coef, fr.nls(lambda x, a, b: a * x**b, D.x, y, [1, 1]).coef)
+    assert_survives(whole, NEW[["x"]])
+    with pytest.raises(TypeError, match="take its columns by name"):
+        fr.nls(lambda x, a, b: a * x**b, lazy, y, [1, 1])
+
+
+def test_a_large_batch_keeps_its_counts_in_few_bytes():
+    fits = fr.batch.ols(X[:6, 0], np.random.default_rng(0).normal(size=(40_000, 6)))
+    assert len(to_bytes(fits)) < 125 * 40_000
+    assert_survives(fits, X[:2, 0])

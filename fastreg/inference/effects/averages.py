@@ -1,162 +1,142 @@
 """Average predictions and average marginal effects, with errors by the delta method.
 
 See Graubard and Korn (1999). The rows are taken as fixed, so only the coefficients vary. An
-*average* is held as a vector: its value for each response, and then its gradient with respect to
-the coefficients. Responses share that, because a model with several has the identity link.
+*average* is held as a vector: its value for each outcome, and then its gradient (see `models`).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...solvers.irls.family import FamilyLink
 from ...solvers.predictor import LinearPredictor
 from ..derived import DerivedEstimate
-from ..estimates import Estimates, are_estimable
+from ..estimates import are_estimable
 from ..wald import t_tail
-from .blocks import Block, FormulaBlock, Setting, blocks_of
+from .blocks import Setting, blocks_of
+from .models import Averaged, CurveModel, Request
 from .variables import Predictors
 
 
-class Request(NamedTuple):
-    """What one pass averages. The results come in the order of these fields."""
-
-    #: The prediction is averaged under each of these.
-    settings: Sequence[Setting]
-    #: The derivative is averaged for each of these variables, whose ranges are given.
-    curved: Mapping[str, tuple[float, float]] = {}
-    #: So it is for the variable of each of these coefficients, which enters no other term.
-    columns: Sequence[int] = ()
-    #: The derivatives are taken with these variables fixed.
-    at: Setting = {}
+def average(fit: Any, request: Request) -> list[Array]:
+    """Return each of the averages that are requested, from one pass over a fit's rows."""
+    task = partial(_chunk_sums, fit._averaged_model(), fit._solution, fit._design_names, request)
+    weight, sums = fit._rows().map_reduce(task, _add)
+    return list(sums / weight)
 
 
-class Model(NamedTuple):
-    """What a chunk needs to know of a fit."""
-
-    solution: LinearPredictor
-    names: tuple[str, ...]
-    #: A row for each response, with zero for an aliased column.
-    coef: Array
-    family: FamilyLink | None
-
-    def inverse_link(self, eta: Array) -> tuple[Array, Array, Array]:
-        """Return the means and, for the first response, their first two derivatives in η."""
-        if self.family is None or self.family.link == "identity":
-            return eta, np.ones(len(eta)), np.zeros(len(eta))
-        means, slopes, curvatures = self.family.with_derivatives(eta[:, 0], self.coef)
-        return means[:, None], slopes, curvatures
-
-
-def average(fit: Any, request: Request) -> Array:
-    """Return a row for each of the averages that are requested, from one pass over a fit's rows."""
-    coef = np.atleast_2d(fit._estimates.coef)
-    model = Model(fit._solution, fit.names, np.where(np.isnan(coef), 0.0, coef), fit._family)
-    sums = fit._rows().map_reduce(partial(_chunk_sums, model, request), np.add)
-    means = sums[1:] / sums[0, 0]
-    if not request.columns:
-        return means
-    # Such a variable's effect is its coefficient times the average slope of the inverse link.
-    slope, count, columns = means[-1], len(coef), np.array(request.columns)
-    linear = np.hstack(
-        [model.coef.T[columns] * slope[0], model.coef[0, columns, None] * slope[count:]]
-    )
-    linear[np.arange(len(columns)), count + columns] += slope[0]
-    return np.vstack([means[:-1], linear])
-
-
-def _chunk_sums(model: Model, request: Request, chunk: Rows) -> Array:
-    """Return the sum of a chunk's weights, and then the weighted sums of `_block_sums`."""
-    count = 1 + len(request.settings) + len(request.curved) + bool(request.columns)
-    total = np.zeros((count, sum(model.coef.shape)))
+def _chunk_sums(
+    model: Averaged, solution: LinearPredictor, names: Sequence[str], request: Request, chunk: Rows
+) -> tuple[float, Any]:
+    """Return the sum of a chunk's weights, and a row for each of the model's weighted sums."""
+    total: tuple[float, Any] = 0.0, 0.0
     with np.errstate(all="ignore"):
-        for block in blocks_of(chunk, model.solution, model.names):
-            weights = block.weights * model.solution.weight_scale
-            total[0] += weights.sum()
-            for i, sums in enumerate(_block_sums(model, request, block, weights), 1):
-                total[i] += np.concatenate(sums)
+        for block in blocks_of(chunk, solution, names, model.work):
+            weights = block.weights * solution.weight_scale
+            sums = [np.concatenate(own) for own in model.sums(request, block, weights)]
+            total = _add(total, (weights.sum(), np.array(sums)))
     return total
 
 
-def _block_sums(
-    model: Model, request: Request, block: Block, weights: Array
-) -> Iterator[tuple[Array, Array]]:
-    """Yield sums and their gradients: of predictions, of derivatives, and of the link's slope."""
-    coef, (count, width) = model.coef, model.coef.shape
-    for setting in request.settings:
-        design = block.design(setting)
-        means, slopes, _ = model.inverse_link(design.predictor(coef))
-        yield weights @ means, design.column_sums(weights * slopes, width)
-    if not (request.curved or request.columns):
-        return
-    design = block.design(request.at)
-    _, slopes, curvatures = model.inverse_link(design.predictor(coef))
-    slopes, curvatures = weights * slopes, weights * curvatures
-    for name, ends in request.curved.items():
-        assert isinstance(block, FormulaBlock)
-        derivative = block.derivative(name, request.at, ends)
-        rates = derivative.predictor(coef)
-        through_link = design.column_sums(curvatures * rates[:, 0], width)
-        yield slopes @ rates, derivative.column_sums(slopes, width) + through_link
-    if request.columns:
-        yield np.full(count, slopes.sum()), design.column_sums(curvatures, width)
+def _add(first: tuple[float, Any], second: tuple[float, Any]) -> tuple[float, Any]:
+    return first[0] + second[0], first[1] + second[1]
 
 
-def with_errors(estimates: Estimates, averages: Array) -> DerivedEstimate:
-    """Return averages with their covariance. One is NaN unless its gradient is estimable."""
-    axes, width = estimates.coef.shape[:-1], len(estimates.names)
-    values, gradients = averages[:, :-width].T, averages[:, -width:]
-    known = np.asarray(np.isfinite(averages).all(axis=1))
-    gradients = np.where(known[:, None], gradients, 0.0)
-    if estimates.null_space is not None:
-        known &= are_estimable(gradients, estimates.null_space)
-    values = np.where(known, values, np.nan).reshape(*axes, len(averages))
-    return estimates.delta_method(values, np.broadcast_to(gradients, (*values.shape, width)))
+def with_errors(fit: Any, averages: Sequence[Array]) -> tuple[Array, DerivedEstimate | None]:
+    """Return a row of averages for each outcome, and their errors if the fit has a covariance.
+
+    An average is NaN unless its gradient is estimable.
+    """
+    outcomes, has_classes = len(fit._outcomes), fit._classes is not None
+    width = fit.coef.size if has_classes else len(fit.names)
+    table = np.reshape(averages, (-1, outcomes + width * (outcomes if has_classes else 1)))
+    values, gradients = table[:, :outcomes].T, table[:, outcomes:]
+    gradients = gradients.reshape(len(table), outcomes if has_classes else 1, width).swapaxes(0, 1)
+    known = np.isfinite(values) & np.isfinite(gradients).all(axis=-1)
+    gradients = np.where(known[..., None], gradients, 0.0)
+    if fit._null_space is not None:
+        known &= are_estimable(gradients, fit._null_space)
+    values = np.where(known, values, np.nan)
+    if (estimates := getattr(fit, "_estimates", None)) is None:
+        return values, None
+    shape = (*estimates.coef.shape[:-1], values.size // estimates.coef[..., 0].size)
+    return values, estimates.delta_method(values.reshape(shape), gradients.reshape(*shape, width))
 
 
 def marginal_effects(fit: Any, variables: Any, at: Any) -> dict[str, Array]:
-    """Return the columns of the table of `margins`, but for the responses' names."""
-    predictors = Predictors(fit._rows(), fit._solution, fit.names)
+    """Return the columns of the table of `margins`, but for the outcomes' names."""
+    predictors = Predictors(fit)
     names, fixed = _chosen(predictors, variables), predictors.setting(at)
-    factors = {name: predictors.levels(name) for name in names if predictors.is_factor(name)}
-    linear = [name for name in names if name not in factors and name in predictors.columns]
-    curved = predictors.observe([n for n in names if n not in factors and n not in linear])
-    cases = [(name, level) for name, (levels, _) in factors.items() for level in levels]
-    request = Request(
-        [{**fixed, name: level} for name, level in cases],
-        {name: seen.ends for name, seen in curved.items()},
-        [predictors.columns[name] for name in linear],
-        fixed,
+    factors = {
+        name: _by_label(*predictors.levels(name)) for name in names if predictors.is_factor(name)
+    }
+    numbers = [name for name in names if name not in factors]
+    is_linear = not isinstance(fit._averaged_model(), CurveModel)
+    linear = {
+        name: predictors.columns[name]
+        for name in numbers
+        if is_linear and name in predictors.columns
+    }
+    observed = predictors.observe([name for name in numbers if name not in linear])
+    curved = {name: seen.ends for name, seen in observed.items()}
+    found = _effects(
+        fit, factors, Request([], curved, list(linear.values()), fixed), [*curved, *linear]
     )
-    found = dict(zip([*cases, *curved, *linear], average(fit, request), strict=True))
-    effects, copies = [], fit.coef.size // len(fit.names)
-    for name in names:
-        if name not in factors:
-            effects.append((name, "", found[name]))
-            continue
-        levels, reference = factors[name]
-        base = found[name, levels[reference]]
-        others = levels[:reference] + levels[reference + 1 :]
-        effects += [(name, str(level), found[name, level] - base) for level in others]
-    averages = np.reshape([one for *_, one in effects], (-1, len(fit.names) + copies))
-    result = with_errors(fit._estimates, averages)
+    # A number that enters only through steps has no slope, so its steps are compared instead.
+    flat = {name: ends for name, ends in curved.items() if is_linear and not found[name][""].any()}
+    if flat and fixed:  # `at` may have made it flat.
+        slopes = zip(flat.items(), average(fit, Request([], flat)), strict=True)
+        flat = dict(pair for pair, slope in slopes if not slope.any())
+    for name in flat:
+        if steps := predictors.steps(name):
+            found |= _effects(fit, {name: steps}, Request([], at=fixed), [])
+        else:
+            found[name] = {"": found[name][""] * np.nan}
+    effects = [(name, label, one) for name in names for label, one in found[name].items()]
+    values, result = with_errors(fit, [one for *_, one in effects])
+    columns = {
+        "term": np.array([name for name, *_ in effects] * len(values), str),
+        "contrast": np.array([label for _, label, _ in effects] * len(values), str),
+        "estimate": values.ravel(),
+    }
+    if result is None:
+        return columns
     with np.errstate(all="ignore"):
         statistic = np.divide(result.estimate, result.se)
     limits = result.conf_int()
-    return {
-        "term": np.array([name for name, *_ in effects] * copies, str),
-        "contrast": np.array([level for _, level, _ in effects] * copies, str),
-        "estimate": np.ravel(result.estimate),
+    return columns | {
         "std_error": np.ravel(result.se),
         "statistic": statistic.ravel(),
         "p_value": t_tail(statistic, result.df_test).ravel(),
         "conf_low": limits[..., 0].ravel(),
         "conf_high": limits[..., 1].ravel(),
     }
+
+
+#: A factor's levels by their labels, and the position of the reference.
+Levels = tuple[dict[str, Any], int]
+
+
+def _by_label(levels: list[Any], reference: int) -> Levels:
+    return {str(level): level for level in levels}, reference
+
+
+def _effects(
+    fit: Any, factors: dict[str, Levels], slopes: Request, numbers: list[str]
+) -> dict[str, dict[str, Array]]:
+    """Return each variable's effects by contrast. `slopes` asks for those of the `numbers`."""
+    settings: list[Setting] = [
+        {**slopes.at, name: level} for name, (own, _) in factors.items() for level in own.values()
+    ]
+    averages, found = iter(average(fit, slopes._replace(settings=settings))), {}
+    for name, (levels, reference) in factors.items():
+        means = {label: next(averages) for label in levels}
+        base = means.pop(list(levels)[reference])
+        found[name] = {label: mean - base for label, mean in means.items()}
+    return found | {name: {"": next(averages)} for name in numbers}
 
 
 def _chosen(predictors: Predictors, variables: Any) -> list[str]:

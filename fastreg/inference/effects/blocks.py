@@ -16,7 +16,7 @@ from ...formula.design import Numeric, Part
 from ...formula.evaluation import Evaluator
 from ...formula.expressions import Expression, lookup
 from ...formula.spec import ModelSpec
-from ...formula.values import Numbers, Value
+from ...formula.values import Categories, Numbers, Value
 from ...rows.base import Rows
 from ...solvers.predictor import LinearPredictor
 from ..observed import formula_table
@@ -43,11 +43,11 @@ class Design(NamedTuple):
         return total
 
     def column_sums(self, weights: Array, width: int) -> Array:
-        """Return the weighted sum of each of the design's `width` columns."""
-        total = np.zeros(width)
+        """Return the weighted sum of each of `width` columns, for each row of `weights` in turn."""
+        total = np.zeros((*weights.shape[:-1], width))
         for first, matrix in self.pieces:
-            total[first : first + matrix.shape[1]] += weights @ matrix
-        return total
+            total[..., first : first + matrix.shape[1]] += weights @ matrix
+        return total.ravel()
 
 
 class Block:
@@ -64,12 +64,18 @@ class Block:
         """Return a variable's own values in these rows."""
         return Variable(name, self._chunk.x.take(self._used)[:, self._names.index(name)])
 
-    def design(self, setting: Setting) -> Design:
-        """Return the design with some variables fixed."""
+    def matrix(self, setting: Setting) -> Array:
+        """Return a column for each variable, with some of them fixed."""
         matrix = self._chunk.x.take(self._used)
         for name, value in setting.items():
             matrix[:, self._names.index(name)] = value
-        return Design([*self._intercept, (len(self._intercept), matrix)], self._offset)
+        return matrix
+
+    def design(self, setting: Setting) -> Design:
+        """Return the design with some variables fixed."""
+        return Design(
+            [*self._intercept, (len(self._intercept), self.matrix(setting))], self._offset
+        )
 
 
 class FormulaBlock(Block):
@@ -117,6 +123,16 @@ class FormulaBlock(Block):
             changed = value._replace(columns=dict(zip(value.columns, slopes, strict=True)))
             pieces += self._pieces([*values[:i], changed, *values[i + 1 :]], part.label)
         return Design(pieces, offset)
+
+    def steps(self, name: str) -> Array:
+        """Return a row for each column, or factor's level, that is computed from a variable."""
+        found = []
+        for i, (part, value) in enumerate(zip(self._expressions, self._own, strict=True)):
+            if name in part.names and isinstance(value, Numbers):
+                found.append(_matrix(value))
+            elif name in part.names and isinstance(value, Categories):
+                found.append(self._spec.codings[i].find(value.labels)[None, value.labels.codes])
+        return np.vstack(found)
 
     def _slopes(
         self, part: Expression, value: Value, name: str, setting: Setting, ends: tuple[float, float]
@@ -172,11 +188,16 @@ def table_of(chunk: Rows) -> Table:
     return formula_table(chunk.x) if chunk.x.inputs else Table("data", chunk.x.table)
 
 
-def blocks_of(chunk: Rows, solution: LinearPredictor, names: Sequence[str]) -> Iterator[Block]:
-    """Yield the rows of a chunk that have a positive weight and no missing value."""
+def blocks_of(
+    chunk: Rows, solution: LinearPredictor, names: Sequence[str], work: int = 1
+) -> Iterator[Block]:
+    """Yield the rows of a chunk that have a positive weight and no missing value.
+
+    `names` are those of the design's columns, and `work` is the floats that a row will need.
+    """
     spec = chunk.x.spec
     table = table_of(chunk) if spec else None
-    size = _ROWS if spec else min(_ROWS, 1 + _ENTRIES // len(names))
+    size = min(_ROWS, 1 + _ENTRIES // (work if spec else max(work, len(names))))
     for run, residuals in solution.residual_blocks(chunk):
         in_fit = ~np.isnan(residuals[0])
         if chunk.weights:

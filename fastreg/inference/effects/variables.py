@@ -13,7 +13,11 @@ from ...data.units import in_units, units_of
 from ...formula.coding import Coding
 from ...rows.base import Rows
 from ...solvers.predictor import LinearPredictor
-from .blocks import Setting, blocks_of, expressions_of, table_of
+from .blocks import FormulaBlock, Setting, blocks_of, expressions_of, table_of
+
+#: A number is compared across at most this many steps.
+_MOST_STEPS = 1000
+Steps = dict[tuple[float, ...], float]
 
 
 class Observed(NamedTuple):
@@ -26,8 +30,8 @@ class Observed(NamedTuple):
 class Predictors:
     """The variables that a fit's predictions depend on."""
 
-    def __init__(self, rows: Rows, solution: LinearPredictor, names: tuple[str, ...]) -> None:
-        """Take a fit's rows and solution, and the names of its coefficients."""
+    def __init__(self, fit: Any) -> None:
+        rows, solution, names = fit._rows(), fit._solution, fit._design_names
         self._rows, self._solution, self._coefficients = rows, solution, names
         self._spec = spec = rows.x.spec
         self._codings: dict[str, Coding] = {}
@@ -46,6 +50,7 @@ class Predictors:
             self._kinds: dict[str, str] = dict(zip(self.columns, kinds, strict=True))
             #: The variables of the terms, in order. Those of offsets alone are not among them.
             self.in_terms = list(self.columns)
+            self._kinds |= dict.fromkeys(fit._time_columns, "time")
             return
         if spec.is_lagged:
             raise ValueError(
@@ -107,6 +112,34 @@ class Predictors:
         found = self.observe([name])[name].levels
         declared = getattr(self._spec.state.dtypes.get(name), "categories", None)
         return sorted(found, key=str if declared is None else declared.get_loc), 0
+
+    def steps(self, name: str) -> tuple[dict[str, float], int] | None:
+        """Return a value of a number from each of its steps, by label, and the reference's place.
+
+        It is None if the steps depend on other variables too, or are too many to compare.
+        """
+        if (spec := self._spec) is None:
+            return None
+        parts = {i: part for i, part in enumerate(expressions_of(spec)) if name in part.names}
+        if any({*part.names} & {*spec.variables} != {name} for part in parts.values()):
+            return None
+        task = partial(_find_steps, self._solution, self._coefficients, name)
+        if not 1 < len(found := self._rows.map_reduce(task, _unite_steps)) <= _MOST_STEPS:
+            return None
+        levels: list[Any] = []  # for each row of `FormulaBlock.steps`, or None for numbers
+        for i, part in parts.items():
+            own = [False, True] if part.label in spec.booleans else None
+            coding = spec.codings.get(i)
+            levels += [coding.levels] if coding else [own] * spec.widths.get(part.label, 1)
+        labelled = {
+            ", ".join(
+                str(own[int(step)]) if own else f"{step:.15g}"
+                for own, step in zip(levels, key, strict=True)
+            ): found[key]
+            for key in sorted(found)
+        }
+        reference = coding.contrast if coding and len(parts) == 1 else 0
+        return labelled, reference if isinstance(reference, int) else 0
 
     def observe(self, names: Sequence[str], most: int = 0) -> dict[str, Observed]:
         """Return the values that some variables take in the rows of the fit, from one pass.
@@ -181,3 +214,20 @@ def _unite(first: dict[str, Observed], second: dict[str, Observed]) -> dict[str,
         )
         for (name, one), other in zip(first.items(), second.values(), strict=True)
     }
+
+
+def _find_steps(
+    solution: LinearPredictor, coefficients: Sequence[str], name: str, chunk: Rows
+) -> Steps:
+    """Return a number's first value at each of the steps that its terms take in a chunk."""
+    found: Steps = {}
+    for block in blocks_of(chunk, solution, coefficients):
+        assert isinstance(block, FormulaBlock)
+        steps, rows = np.unique(block.steps(name).T + 0.0, axis=0, return_index=True)
+        values = block.variable(name).numbers[rows].tolist()
+        found = _unite_steps(found, dict(zip(map(tuple, steps.tolist()), values, strict=True)))
+    return found
+
+
+def _unite_steps(first: Steps, second: Steps) -> Steps:
+    return first if len(first) > _MOST_STEPS else second | first

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ...data.columns import to_columns, to_vector
 from ...data.lazy import NeedsMemoryError
@@ -17,13 +18,19 @@ from ..chunked.feeds import to_feed
 from .predictors import join_columns, to_predictors, vectors
 
 
-class _Named(dict[str, Any]):
+class _Named(NDArrayOperatorsMixin, dict[str, Any]):
     """The stand-in for a table, with which a model that takes one is traced."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
         return self[name]
+
+    def __array_ufunc__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError(
+            "x is a lazy table, so the model must take its columns by name, as in "
+            f"x[{next(iter(self))!r}], and cannot compute with the whole of it"
+        )
 
 
 class _Matrix:
@@ -39,11 +46,13 @@ class _Matrix:
         return self.T[column]
 
 
-def _pack_named(names: Sequence[str], columns: Sequence[Any]) -> Any:
+def pack_named(names: Sequence[str], columns: Sequence[Any]) -> Any:
+    """Return x for a model of a table."""
     return _Named(zip(names, columns, strict=True))
 
 
-def _pack_matrix(columns: Sequence[Any]) -> Any:
+def pack_matrix(columns: Sequence[Any]) -> Any:
+    """Return x for a model of an (n, k) matrix."""
     return np.column_stack(columns) if isinstance(columns[0], np.ndarray) else _Matrix(columns)
 
 
@@ -71,8 +80,13 @@ def read_arrays(
     own = rows.head.x
     if several or by_row or own.flat:
         return Predictors(vectors(own), pack_one if own.flat else pack_rows), rows
-    pack = partial(_pack_named, own.names) if own.names else _pack_matrix
-    return Predictors(vectors(own), pack, None, partial(to_columns, "new", select=own.names)), rows
+    return table_predictors(vectors(own), own.names), rows
+
+
+def table_predictors(columns: list[Any], names: tuple[str, ...] | None) -> Predictors:
+    """Return the x of a lazy table or, if it has no names, of a lazy (n, k) matrix."""
+    pack = partial(pack_named, names) if names else pack_matrix
+    return Predictors(columns, pack, None, partial(to_columns, "new", select=names))
 
 
 def _from_table(left: Any, model: Any, weights: Any, drop: bool, parts: Parts) -> Rows:

@@ -28,6 +28,7 @@ class MultinomialFit(IterativeFit, LikelihoodFit):
            [-0.69,  1.39]])
     """
 
+    _has_margins = True
     _solution: MultinomialSolution
     #: `tol` and `max_iter`.
     _limits: tuple[float, int]

@@ -44,13 +44,23 @@ def axes_for(ax: Any, count: int, size: tuple[float, float]) -> tuple[Figure, li
     return axes[0].figure.figure, axes
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], *, beside: bool = False) -> None:
+def legend(
+    ax: Axes,
+    handles: Sequence[Any],
+    names: Sequence[Any],
+    *,
+    beside: bool = False,
+    inside: bool = False,
+) -> None:
     """Draw a legend outside the axes, where it covers no data. Set the title first.
 
     It is a row under the title or, for names that may be many or long, a column `beside` the axes.
+    Where there is no room for that, it goes in the emptiest place `inside` them.
     """
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    if not beside:
+    if inside:
+        place = {"loc": "best"}
+    elif not beside:
         place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
         place |= {"ncols": len(names), "columnspacing": 1}
         ax.set_title(ax.get_title(), fontsize="medium", pad=2 * float(ax.title.get_fontsize()))

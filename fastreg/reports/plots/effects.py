@@ -4,10 +4,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.special import expit, logit
 
-from ...inference.effects.averages import Request, average, with_errors
+from ...data.columns import Array
+from ...inference.derived import DerivedEstimate
+from ...inference.effects.averages import average, with_errors
+from ...inference.effects.models import Request
 from ...inference.effects.variables import Predictors
 from ...inference.wald import t_quantile
+from ...support.frozen import quiet
 from .. import summary as text
 from .canvas import axes_for, choose_outcome, legend, literal
 
@@ -22,7 +27,7 @@ def draw(
 ) -> Figure:
     """Draw `plot_effect`: a curve for a number or points for a factor, at each value of `by`."""
     t_quantile(level, 1)  # A bad level is refused before the pass over the rows.
-    predictors = Predictors(fit._rows(), fit._solution, fit.names)
+    predictors = Predictors(fit)
     outcome, fixed = choose_outcome(fit, response), predictors.setting(at)
     if by is not None and predictors.check("by", by) == variable:
         raise ValueError(f"by must differ from variable, but both are {by!r}")
@@ -31,9 +36,10 @@ def draw(
     grid = _values(predictors, variable, _GRID)
     groups = [{}] if by is None else [{by: one} for one in _values(predictors, by, _CURVES)]
     settings = [{**fixed, **group, variable: value} for group in groups for value in grid]
-    result = with_errors(fit._estimates, average(fit, Request(settings)))
-    means = np.reshape(result.estimate, (-1, len(groups), len(grid)))[outcome]
-    limits = result.conf_int(level).reshape(-1, *means.shape, 2)[outcome]
+    values, result = with_errors(fit, average(fit, Request(settings)))
+    limits = np.full((*values.shape, 2), np.nan) if result is None else _limits(fit, result, level)
+    means = values[outcome].reshape(len(groups), len(grid))
+    limits = limits.reshape(-1, *means.shape, 2)[outcome]
 
     figure, (axes,) = axes_for(ax, 1, (6.4, 4.4))
     is_factor, handles = predictors.is_factor(variable), []
@@ -49,13 +55,30 @@ def draw(
         ticks = range(0, len(grid), 1 + (len(grid) - 1) // _MOST_TICKS)
         names = [literal(grid[i], 20) for i in ticks]
         axes.set_xticks(ticks, names, rotation=90 * (sum(map(len, names)) > 50))
-        axes.set_xlim(-0.5, len(grid) - 0.5)
+        room = 0.6 * len(grid) if by is not None and ax is not None else 0  # for the legend
+        axes.set_xlim(-0.5, len(grid) - 0.5 + room)
     axes.set(xlabel=literal(variable), ylabel=literal(fit._outcomes[outcome]))
-    axes.set_title(f"Average prediction, with {100 * level:g}% limits", fontsize="medium")
+    title = "Average prediction" + f", with {100 * level:g}% limits" * (result is not None)
+    axes.set_title(title, fontsize="medium")
     if by is not None:
         show = str if predictors.is_factor(by) else text.number
-        legend(axes, handles, [f"{by} = {show(group[by])}" for group in groups], beside=True)
+        names = [f"{by} = {show(group[by])}" for group in groups]
+        # The caller's figure may have another panel, or its edge, beside this one.
+        legend(axes, handles, names, beside=ax is None, inside=ax is not None)
     return figure
+
+
+@quiet()
+def _limits(fit: Any, result: DerivedEstimate, level: float) -> Array:
+    """Return Wald's limits, which for a share are of its log odds and for a rate of its log."""
+    plain, family = result.conf_int(level), fit._family
+    mean = np.asarray(result.estimate)[..., None]
+    if fit._classes is not None or (family and family.is_proportion):
+        mapped = expit(logit(mean) + (plain - mean) / (mean * (1 - mean)))
+        return np.where((mean > 0) & (mean < 1), mapped, plain.clip(0, 1))
+    if family and family.kernel != "gaussian":
+        return np.where(mean > 0, mean * np.exp((plain - mean) / mean), plain)
+    return plain
 
 
 def _values(predictors: Predictors, name: str, count: int) -> list[Any]:

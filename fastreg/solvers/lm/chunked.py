@@ -5,12 +5,15 @@ The model is traced once, on the head. Its tape then runs on each chunk, so it m
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from ...data.columns import Array
 from ...data.lazy import NeedsMemoryError
+from ...tape.model import Predictors, pack_one
+from ...tape.symbols import Untraceable
 from .curve import NUDGE, Curve, is_faithful
 from .driver import Marquardt
 from .tape_rows import find_totals
@@ -19,6 +22,16 @@ from .tape_rows import find_totals
 def untraceable(reason: str) -> NeedsMemoryError:
     """Return the error for a model that would have to be called in Python."""
     return NeedsMemoryError.of(f"a model that cannot be traced (it {reason})")
+
+
+def as_model_takes(curve: Curve) -> Predictors:
+    """Return x, with a table of one column as a vector if the model computes with it whole."""
+    if len(curve.x.columns) == 1 and curve.x.pack not in (pack_one, tuple):
+        for x in curve.x, Predictors(curve.x.columns, pack_one):
+            with suppress(Untraceable):
+                if curve.model.trace(x, curve.rows.head.x.rows).reads_only_x:
+                    return x
+    return curve.x
 
 
 def prepare(curve: Curve, start: Sequence[float]) -> Curve:

@@ -1,5 +1,8 @@
 """Average marginal effects, against statsmodels, closed forms and differences of predictions."""
 
+import tracemalloc
+
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -174,7 +177,7 @@ def test_refusals(data):
         (fit.compact().margins, "compact"),
         (fr.ols("y ~ lag(x)", data).margins, "other rows"),
         (fr.ols("y ~ I(x.cumsum())", data).margins, "other rows"),
-        (fr.ridge(data[["x", "z"]], data.y).margins, "linear predictor"),
+        (fr.ar(data.y, 2).margins, "linear predictor"),
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             call()
@@ -192,3 +195,118 @@ def test_a_relabelled_number_is_a_factor(data, term, library):
 def test_a_binned_number_keeps_its_derivative(data):
     fit = fr.ols("y ~ x + C(x // 1)", data)
     assert_allclose(fit.margins()["estimate"], [fit.params["x"]])
+
+
+@pytest.mark.parametrize(
+    ("terms", "contrasts", "values"),
+    [
+        ("I(x > 2)", ["True"], [1.5, 2.5]),
+        ("I(x < 2) * z", ["True"], [2.5, 1.5]),
+        ("C(x // 1, Treatment(2))", ["1.0"], [2.5, 1.5]),
+        ("np.floor(2 * x)", ["3", "4", "5"], [1.2, 1.7, 2.2, 2.7]),
+        ("I(x > 1.5) + I(x > 2.5)", ["True, False", "True, True"], [1.2, 2, 2.7]),
+    ],
+)
+def test_a_number_that_enters_only_through_steps(data, terms, contrasts, values):
+    fit = fr.glm(f"y ~ {terms}", data, "poisson")
+    found, means = fit.margins("x"), [fit.predict(data.assign(x=x)).mean() for x in values]
+    assert found.contrast.tolist() == contrasts
+    assert_allclose(found.estimate, np.subtract(means[1:], means[0]))
+    assert (found.std_error > 0).all()
+
+
+def test_flat_places_and_steps_that_need_another_variable(data):
+    assert fr.ols("y ~ I(x > z)", data).margins().estimate.isna().all()
+    hinge = fr.ols("y ~ np.maximum(x - 2, 0)", data)
+    assert hinge.margins(at={"x": 1.5}).estimate.tolist() == [0]
+
+
+def test_multinomial_agrees_with_statsmodels(data):
+    X = data[["x", "z"]]
+    expected = sm.MNLogit(data.g, sm.add_constant(X)).fit(disp=0, tol=1e-12).get_margeff()
+    for fit in fr.multinomial(X, data.g), fr.multinomial("g ~ I(x + 1) + z", data):
+        found = fit.margins()
+        assert found.y_level.tolist() == [*"aabbcc"]
+        assert_allclose(found.estimate, expected.margeff.T.ravel(), rtol=1e-6)
+        assert_allclose(found.std_error, expected.margeff_se.T.ravel(), rtol=1e-5)
+
+
+def test_multinomial_contrasts_weights_and_dropped_rows(data):
+    data.loc[:4, "x"] = np.nan
+    fit, rows = fr.multinomial("g ~ x + C(k)", data, weights="w"), data[5:]
+    design = {
+        k: np.column_stack([rows.x**0, rows.x, 0 * rows.x + (k == 2), 0 * rows.x]) for k in (1, 2)
+    }
+
+    def contrast(coef):
+        odds = {
+            k: np.exp(X @ np.vstack([np.zeros(4), coef.reshape(2, 4)]).T) for k, X in design.items()
+        }
+        shares = {k: rows.w @ (o / o.sum(axis=1, keepdims=True)) for k, o in odds.items()}
+        return (shares[2] - shares[1]) / rows.w.sum()
+
+    coef, found = fit.coef.ravel(), fit.margins("k").query("contrast == '2'")
+    jacobian = (
+        np.array([contrast(coef + h) - contrast(coef - h) for h in 1e-6 * np.eye(8)]).T / 2e-6
+    )
+    assert_allclose(found.estimate, contrast(coef))
+    assert_allclose(found.std_error**2, np.diag(jacobian @ fit.cov @ jacobian.T), rtol=1e-6)
+
+
+@pytest.mark.parametrize("model", [fr.ridge, fr.pcr, fr.pls])
+def test_a_shrinkage_fit_has_effects_without_errors(data, model):
+    fit = model("y ~ x + I(x**2) + g", data, 2)
+    found, (_, a, b, *levels) = fit.margins(), fit.coef
+    assert list(found) == ["term", "contrast", "estimate"]
+    assert_allclose(found.estimate, [a + 2 * b * data.x.mean(), *levels])
+
+
+@pytest.mark.parametrize("form", ["formula", "lazy", "traced", "called", "table"])
+def test_a_curve_against_its_closed_form(data, form):
+    data.loc[:3, "y"] = np.nan
+    start, options = {"a": 1, "b": 1}, {"weights": data.w, "missing": "drop"}
+    if form in ("formula", "lazy"):
+        table = pl.from_pandas(data).lazy() if form == "lazy" else data
+        fit = fr.nls("y ~ a * x^b", table, start, weights="w")
+    elif form == "table":
+        fit = fr.nls(lambda d, a, b: a * d["x"] ** b, data[["x"]], data.y, start, **options)
+    else:
+        cast = float if form == "called" else lambda b: b
+        fit = fr.nls(lambda x, a, b: a * x ** cast(b), data.x, data.y, start, **options)
+    x, w = data.x[4:].to_numpy(), data.w[4:].to_numpy() / data.w[4:].sum()
+    expected, found = fit.derive(lambda a, b: a * b * (w * x ** (b - 1)).sum()), fit.margins()
+    assert list(found["term"]) == ["x"]
+    assert_allclose(np.asarray(found["estimate"]), expected.estimate, rtol=1e-8)
+    assert_allclose(np.asarray(found["std_error"]), expected.se, rtol=1e-5)
+    at_two = fit.margins(at={"x": 2})["estimate"]
+    assert_allclose(np.asarray(at_two), fit.coef.prod() * 2 ** (fit.coef[1] - 1), rtol=1e-8)
+
+
+def test_memory_does_not_grow_with_the_rows():
+    def peak(n):
+        x = np.linspace(1, 2, n)
+        fit = fr.ols("y ~ x * b", {"x": x, "b": x % 0.1 > 0.05, "y": np.sin(x)})
+        tracemalloc.start()
+        try:
+            fit.margins()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(3_000_000) < peak(1_500_000) + 500_000
+
+
+def test_the_band_of_a_probability_stays_between_0_and_1():
+    x = np.linspace(-3, 3, 30)
+    fit = fr.glm(x, (x > 0) ^ (np.abs(x) < 0.4), "binomial")
+    band = fit.plot_effect("x1").axes[0].collections[0].get_paths()[0].vertices
+    assert band[:, 1].min() > 0 and band[:, 1].max() < 1
+    expected = fit.predict([-3], interval="confidence")
+    assert_allclose(np.unique(band[band[:, 0] == -3, 1]), [*expected.lower, *expected.upper])
+
+
+def test_a_legend_stays_inside_the_callers_axes(data):
+    figure, (ax, _) = plt.subplots(1, 2)
+    fr.ols("y ~ x * g", data).plot_effect("x", "g", ax=ax)
+    figure.canvas.draw()
+    assert ax.bbox.count_contains(ax.get_legend().get_window_extent().corners()) == 4
