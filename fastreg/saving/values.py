@@ -7,6 +7,7 @@ what has been declared.
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
+from inspect import ismemberdescriptor
 from typing import Any
 
 import numpy as np
@@ -183,6 +184,10 @@ class Reader:
         return self._arrays[kind, part]
 
 
+def _has_default(cls: type, field: str) -> bool:
+    return hasattr(cls, field) and not ismemberdescriptor(getattr(cls, field))  # A slot has none.
+
+
 def _make(cls: type, given: dict[str, Any]) -> Any:
     """Return an object from its members. One that a file lacks takes its class's default."""
     declarations = _inherited(cls)
@@ -192,7 +197,7 @@ def _make(cls: type, given: dict[str, Any]) -> Any:
     for key, source in _members(cls).items():
         if isinstance(source, str) and key in given:
             fields[source.rstrip("?")] = given.pop(key)
-        elif isinstance(source, str) and not (source.endswith("?") or hasattr(cls, source)):
+        elif isinstance(source, str) and not (source.endswith("?") or _has_default(cls, source)):
             raise ValueError(f"its {declarations[-1].kind!r} lacks {key!r}")
     if issubclass(cls, tuple):
         made: Any = cls(**fields)
