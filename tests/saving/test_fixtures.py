@@ -74,6 +74,8 @@ def add_missing():
     write("curve-formula", fr.nls("y ~ c * exp(-k * t^p)", table, {"c": 1, "k": 1, "p": 1}), rows)
     write("groups", fr.batch.ols("y ~ ns(t, 2)", table, by="g", cov="HC1"), rows)
     write("quantile-several", fr.quantile("y ~ t", table, [0.25, 0.75]), rows)
+    write("ols-absorbed", fr.ols("y ~ t | g", table), rows)
+    write("glm-absorbed", fr.glm("y ~ t | g", table, "poisson"), rows)
     for name, call in calls.functions().items():
         fit = quietly(call)
         if hasattr(fit, "save") and name != "load":
