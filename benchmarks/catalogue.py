@@ -16,6 +16,7 @@ from .workload import Workload
 TOPICS = (
     *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling", "scan"),
     *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators", "instruments"),
+    "questions",
 )
 #: Each tag for size, with the number of rows at which the next one begins.
 SIZE_TAGS = {"small": 2_000, "medium": 100_000, "large": 10_000_000, "huge": math.inf}

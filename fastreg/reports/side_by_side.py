@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..inference.hypotheses import positions_of
+from ..inference.hypotheses import positions_of, spellings
 from ..support.checks import check_choice
 from ..support.result import Result
 from . import summary as text
@@ -108,10 +108,17 @@ def _keys(fit: Reports) -> list[Key]:
     """Return the key of each coefficient, by which the fits share a row."""
     seen: Counter[str] = Counter()
     keys = []
-    for name in fit.names:
+    for name in (*fit.names, *_fixed(fit)):
         keys.append((name, seen[name]))
         seen[name] += 1
     return keys
+
+
+def _fixed(fit: Reports) -> dict[str, float]:
+    """Return the values of the parameters that were held fixed, which are not among `names`."""
+    names, values = fit._with_fixed([math.nan] * len(fit._labels))
+    free = set(fit._labels)
+    return {name: value for name, value in zip(names, values, strict=True) if name not in free}
 
 
 def _named(argument: str, words: str | Iterable[str], fits: list[Reports]) -> list[Key]:
@@ -120,7 +127,8 @@ def _named(argument: str, words: str | Iterable[str], fits: list[Reports]) -> li
     for fit in fits:
         keys = _keys(fit)
         for term in fit._spec.terms if fit._spec else ():
-            meanings.setdefault(term.name, []).extend(keys[j] for j in term.columns)
+            for name in spellings(term):
+                meanings.setdefault(name, []).extend(keys[j] for j in term.columns)
         for key in keys:
             meanings.setdefault(key[0], []).append(key)
     if isinstance(words, str) or not isinstance(words, Iterable):
@@ -146,9 +154,9 @@ def _columns(heading: str, fit: Reports) -> list[Column]:
     keys, classes, has_errors = _keys(fit), fit._classes, isinstance(fit, InferenceReports)
     members = [fit.coef, *[np.full(fit.coef.shape, np.nan)] * 2]
     if isinstance(fit, InferenceReports):
-        members[1:] = fit.se, fit.p_values
-    outcomes = fit.coef.size // len(keys) if keys else len(np.atleast_2d(fit.coef))
-    by_outcome = np.stack(members, axis=-1).reshape(outcomes, len(keys), 3).tolist()
+        members[1:] = fit.se, members[2] if fit._why_no_stars else fit.p_values
+    outcomes = len(np.atleast_2d(fit.coef))
+    by_outcome = np.stack(members, axis=-1).reshape(outcomes, len(fit.names), 3).tolist()
     columns, effects = [], tuple(getattr(fit, "_absorbed_levels", ()))
     for i, numbers in enumerate(by_outcome):
         head, response = {"": heading}, i if classes is None else 0
@@ -157,6 +165,7 @@ def _columns(heading: str, fit: Reports) -> list[Column]:
         if classes is not None:
             head["Class"] = text.label(str(classes[i + 1]))
         cells = [_coefficient(coef, se, p, has_errors) for coef, se, p in numbers]
+        cells += [(Number.of(f"{value:.7g}"), "(fixed)") for value in _fixed(fit).values()]
         # The classes share one set of measures, which goes under the first.
         measures = _measures(fit, i) if i == response else {}
         columns.append(Column(head, measures, dict(zip(keys, cells, strict=True)), effects))
@@ -257,7 +266,9 @@ def _notes(headed: list[tuple[str, Reports]], body: list[Row]) -> list[str]:
         notes.append("A dash marks what cannot be estimated, such as an aliased coefficient.")
     if any(isinstance(fit, InferenceReports) for _, fit in headed):
         legend = ", ".join(f"{mark} p < {limit}" for limit, mark in _STARS)
-        notes += ["Standard errors are in parentheses.", f"{legend}."]
+        notes.append("Standard errors are in parentheses.")
+        if any(isinstance(fit, InferenceReports) and not fit._why_no_stars for _, fit in headed):
+            notes.append(f"{legend}.")
     return notes
 
 
@@ -267,6 +278,7 @@ def _description(fit: Reports) -> str:
     if isinstance(fit, InferenceReports):
         sandwich = getattr(fit, "_sandwich", None)
         sentences.append(f"Standard errors: {sandwich.description if sandwich else 'classic'}")
+        sentences += filter(None, [fit._why_no_stars])
     solution = getattr(fit, "_solution", None)
     if (
         solution is not None

@@ -122,6 +122,8 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
     """Return new rows with their predictions, and with residuals if they hold the response."""
     import narwhals as nw
 
+    from ..inference.scoring import responses_in
+
     new = observed.new_table(fit, new)
     if not fit._spec and is_row(new, fit._columns or ()):
         new = series_as_frame(new, fit._columns or ())
@@ -135,10 +137,7 @@ def augment_new(fit: ReportedWithRows, new: Any, options: dict[str, Any]) -> Any
         columns = observed.named_columns(x, x.names or fit._columns)
         return add_columns(_frame(columns, x.library or fit._library, x.index), added)
     on_response = options.get("scale", "response") == "response" and fit._classes is None
-    if on_response and (y := observed.new_responses(fit, table)) is not None:
-        if fit._spec and fit._spec.parsed.counts:
-            with quiet():
-                y = y[:, 0] / y.sum(axis=1)
+    if on_response and (y := responses_in(fit, table)) is not None:
         added |= _by_outcome(fit, ".resid", (y.ravel() if fit._flat else y) - means)
     return add_columns(table, added)
 

@@ -201,6 +201,11 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
         name = self.family.replace("_", " ").replace("gaussian", "Gaussian")
         return f"{name[0].upper()}{name[1:]} GLM with the {self.link.replace('_', ' ')} link"
 
+    @property
+    def _why_no_stars(self) -> str | None:
+        l2 = self._settings.l2
+        return f"Penalised with l2 = {l2:g}, which biases tests, so no stars" if l2 else None
+
     def _measures(self, pick: Pick) -> list[str]:
         number, known = text.number, self._family.known_dispersion
         null_df = self.n_obs - self._solution.has_intercept

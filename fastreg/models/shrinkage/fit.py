@@ -37,6 +37,7 @@ class ShrinkageFit(BaseFit):
     (0.75, False)
     """
 
+    _has_margins = True
     _fit: PathFit
 
     if not TYPE_CHECKING:  # A type checker would take any name for a member.

@@ -85,6 +85,7 @@ def _search_chunks(
 ) -> Found:
     """Fit by the tape, from the sample that the first pass draws, or raise."""
     model, rows = curve.model, curve.rows
+    curve = curve._replace(x=chunked.as_model_takes(curve))
     try:
         trace = model.trace(curve.x, rows.head.x.rows)
     except Untraceable as failure:  # A real call shows any fault of the model's own.
