@@ -39,9 +39,8 @@ def to_absorbed_rows(
         return to_rows(inputs, **options)
     from . import panels
 
-    with panels.showing_iterations(inputs.progress):
-        if effects is None:
-            given = panels.from_arrays(inputs, absorb, options)
-        else:
-            given = panels.from_formula(inputs, str(formula), effects, options)
-        return panels.to_panel_rows(given, singletons == "drop", family)
+    if effects is None:
+        given = panels.from_arrays(inputs, absorb, options)
+    else:
+        given = panels.from_formula(inputs, str(formula), effects, options)
+    return panels.to_panel_rows(given, singletons == "drop", family, inputs.progress)

@@ -17,11 +17,10 @@ from ..formula.absorbed import AbsorbedTerm, parse_effects
 from ..formula.evaluation import Evaluator
 from ..formula.expressions import Expression
 from ..formula.values import union
-from ..rows.absorbed.effects import Absorbed, Panel
+from ..rows.absorbed.effects import Panel
 from ..rows.absorbed.rows import AbsorbedRows, absorb, project
 from ..rows.absorbed.separation import drop_uninformative
-from ..rows.absorbed.tasks import each
-from ..rows.absorbed.tasks import showing_iterations as showing_iterations
+from ..rows.absorbed.tasks import each, showing_iterations
 from ..rows.absorbed.terms import Term
 from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
@@ -218,13 +217,21 @@ def _to_term(factor: Factor) -> tuple[Term, Levels]:
     return term, levels._replace(cells=levels.cells[:, is_used])
 
 
-def to_panel_rows(given: Given, drops_singletons: bool, family: Any) -> AbsorbedRows:
+def to_panel_rows(
+    given: Given, drops_singletons: bool, family: Any, progress: bool | None
+) -> AbsorbedRows:
     """Drop the rows that cannot be fitted or say nothing, and find the effects in the rest."""
     rows, factors = given.rows, given.factors
     terms, levels = zip(
         *each(len(factors), lambda f: _to_term(factors[f]), rows.x.rows), strict=True
     )
-    panel = Panel(tuple(factor.names for factor in factors), levels, terms)
+    panel = Panel(
+        tuple(factor.names for factor in factors),
+        levels,
+        terms,
+        drops_singletons,
+        progress=progress,
+    )
     if (missing := _find_missing(given, list(terms))) is not None:
         rows.raise_fault(nan_allowed=True)
         if missing.all():
@@ -235,17 +242,15 @@ def to_panel_rows(given: Given, drops_singletons: bool, family: Any) -> Absorbed
         for term in terms:
             term.codes[missing] = 0
         panel = panel._replace(terms=[Term.of(t.codes, t.size, t.slopes) for t in terms])
-    panel = drop_uninformative(rows, panel, drops_singletons, family)
+    panel = drop_uninformative(rows, panel, family)
     x = rows.x
     if given.recode and (panel.missing or panel.singleton or panel.separated):
         x = given.recode(panel.terms[0].codes > 0)
     rows = MemoryRows(x, *rows.parts[1:], roles=given.roles)
-    projection = project(panel.terms, rows.weights)
-    return (
-        AbsorbedRows(rows, Absorbed(panel, projection))
-        if family
-        else absorb(rows, panel, projection)
-    )
+    if family:
+        return AbsorbedRows.unsolved(rows, panel)
+    with showing_iterations(progress):
+        return absorb(rows, panel, project(panel.terms, rows.weights))
 
 
 def new_codes(

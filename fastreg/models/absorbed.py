@@ -43,12 +43,13 @@ class AbsorbedFit(Fit):
 
     def _set_fields(self, rows: Rows, solution: Any, fields: dict[str, Any]) -> None:
         panel, counts = rows.absorbed.panel, rows.absorbed.projection.structure.levels
+        solution.uncount_dropped(solution.dropped - panel.missing)
         own = {
             "dropped": ReadOnlyDict(singleton=panel.singleton, separated=panel.separated),
             "_absorbed_levels": {
                 a: n for names, n in zip(panel.names, counts, strict=True) for a in names
             },
-            "_has_offset": rows.head.given_offset is not None,  # type: ignore[attr-defined]
+            "_has_offset": rows.head.offset is not None,
         }
         super()._set_fields(rows, solution, own | fields)
 
@@ -93,10 +94,8 @@ class AbsorbedFit(Fit):
         """Return the linear predictors of some of the fit's own rows, as if they were new."""
         rows: Any = self._rows()
         matrix = rows.x.take(numbers) if rows.x.count else np.empty((len(numbers), 0))
-        coded = [
-            (t.codes[numbers], [s[numbers] for s in t.slopes]) for t in rows.absorbed.panel.terms
-        ]
-        offset = rows.given_offset.take(numbers).T if rows.given_offset else 0
+        coded = [term.at(numbers) for term in rows.absorbed.panel.terms]
+        offset = rows.offset.take(numbers).T if rows.offset else 0
         slopes = np.nan_to_num(self._solution.coefficients()) @ matrix.T
         return offset + slopes + self._effects.at(Columns("X", matrix), coded)
 
@@ -160,7 +159,7 @@ class AbsorbedFit(Fit):
             raise ValueError(f"{member} needs one response if effects are absorbed")
         mixture = np.append(-np.nan_to_num(self._solution.coefficients(True)), 1.0)[:, None]
         offset = np.nan_to_num(rows.absorbed.at(mixture)[:, 0])
-        offset += rows.given_offset.vector() if rows.given_offset else 0
+        offset += rows.offset.vector() if rows.offset else 0
         fields: dict[str, Any] = {"_kept_rows": rows.plain(Columns("offset", offset))}
         if not has_errors:
             fields["_sandwich"] = Sandwich([[(math.nan, np.eye(len(self.names)))]], "unknown")

@@ -36,7 +36,8 @@ def describe_separation(fit: Any, whole: Columns | None = None, chosen: Any = sl
 
     For a group of a batch, `whole` is the design of the whole table and `chosen` picks the group's.
     """
-    rows = fit._rows()
+    if (rows := fit._rows()).absorbed:
+        return "a combination of the regressors and the absorbed effects"
     spec, levels = (whole or rows.x).spec, []
     if spec and any(set(term) <= spec.codings.keys() for term in spec.parsed.terms):
         classes = 0 if fit._classes is None else len(fit._classes)

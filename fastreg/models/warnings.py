@@ -31,7 +31,16 @@ def warn_of_omissions(fit: Fit, rows: Rows) -> None:
     """Warn of the rows and the columns that a fit has left out."""
     warn_dropped(fit._solution.dropped, rows.x.rows)
     warn_of_aliasing(fit, rows)
-    if rows.absorbed and not rows.absorbed.converged:
+    if not rows.absorbed:
+        return
+    if rows.absorbed.panel.is_separated:
+        warn(
+            f"dropped {count(rows.absorbed.panel.separated, 'row')} whose counts of zero are "
+            "separated, some by a combination of the regressors and the absorbed effects. A "
+            "coefficient that they alone determined is NaN",
+            SeparationWarning,
+        )
+    if not rows.absorbed.converged:
         warn(
             "the absorbed effects could not be found to full accuracy, as their levels are too "
             "weakly connected or the weights too unequal",

@@ -88,6 +88,11 @@ class Rows(ABC):
         return self.x, self.y, self.weights, self.offset
 
     @property
+    def n_absorbed(self) -> int:
+        """The rank of the absorbed effects' columns."""
+        return self.absorbed.rank if self.absorbed else 0
+
+    @property
     @abstractmethod
     def index(self) -> Any:
         """The pandas index of the rows of `head`, or None. A chunk has its own part of it."""

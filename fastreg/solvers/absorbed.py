@@ -7,7 +7,7 @@ smaller, and only then is a column judged.
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import CONDITION, DROPPED, EQUILIBRATED, WEIGHT
+from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, WEIGHT
 
 from ..data.columns import Array
 from ..rows.base import Rows
@@ -44,7 +44,6 @@ def solve_absorbed(rows: Rows, options: int, is_rough: bool = False) -> Array:
             break
         j = weak.item(0)  # Later columns may be sound once it has gone.
         absorbed.rounding[j] = 4 * max(least[j] / left[j], absorbed.rounding.get(j, 0.0))
-    state[layout.factor + layout.counts + DROPPED] = absorbed.panel.missing
     return state
 
 

@@ -254,6 +254,6 @@ def least_squares(rows: Rows, final: bool = False) -> Solution:
     """
     if rows.absorbed:
         solution = Solution(rows.layout, solve_absorbed(rows, ALIAS | FINAL if final else ALIAS))
-        solution.n_absorbed = min(rows.absorbed.rank, solution.df_resid)
+        solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
         return solution
     return Solution(rows.layout, solve(rows, ALIAS | FINAL if final else ALIAS)[0])

@@ -35,9 +35,14 @@ class Panel(NamedTuple):
     levels: tuple[Levels, ...]
     #: The terms, in which rows of zero weight still have their codes.
     terms: Sequence[Term]
+    drops_singletons: bool = True
     missing: int = 0
     singleton: int = 0
     separated: int = 0
+    #: Whether some of those were separated by more than a level's own effect.
+    is_separated: bool = False
+    #: The argument `progress`.
+    progress: bool | None = None
 
 
 class Sizes(NamedTuple):
@@ -177,8 +182,7 @@ class Absorbed:
 
     def at(self, mixtures: Array, rows: Any = slice(None), terms: Any = None) -> Array:
         """Return the effects in some mixtures of the columns at some rows, as (rows, mixtures)."""
-        coded = [(t.codes[rows], [s[rows] for s in t.slopes]) for t in terms or self.panel.terms]
-        return add_effects(self.by_term(mixtures), coded)
+        return add_effects(self.by_term(mixtures), [t.at(rows) for t in terms or self.panel.terms])
 
 
 def add_effects(tables: Sequence[Array], coded: Sequence[tuple[Array, Sequence[Array]]]) -> Array:

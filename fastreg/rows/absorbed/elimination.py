@@ -36,14 +36,14 @@ def new_graph(nodes: int, edges: int, *parts: Graph) -> Graph:
     stored = np.empty(EDGE * (room + 1), np.int64), np.empty(room + 1)
     graph = Graph(np.zeros(nodes), heads, degrees, np.zeros(3, np.int64), room, slots, *stored)
     for part in parts:
-        kernels.add_edges(graph, part.counters[EDGES], part.edges, part.values)
+        kernels.add_edges(graph, part.counters[EDGES], part.edges[EDGE:], EDGE, part.values[1:])
         np.add(graph.diagonal, part.diagonal, out=graph.diagonal)
     return graph
 
 
 def new_scratch(groups: Groups, nodes: int) -> Scratch:
     """Return the room that one thread needs to go through the groups."""
-    places, parts = np.zeros((2, nodes), np.int64), np.empty((2, groups.width), np.int64)
+    places, parts = np.zeros((2, nodes + 1), np.int64), np.empty((2, groups.width), np.int64)
     return Scratch(nodes, *places, np.empty(groups.depth * nodes), *parts, np.empty(groups.width))
 
 
@@ -54,16 +54,23 @@ def runs_of_groups(groups: Groups, first: int, end: int) -> list[tuple[int, int]
     return list(zip([first, *cuts], [*cuts, end], strict=True))
 
 
-def form(groups: Groups, cuts: list[int], nodes: int, most: int = MOST_EDGES) -> Graph | None:
-    """Return the Schur complement, or None if it has too many edges. `cuts` make the tasks."""
+def form(
+    groups: Groups, cuts: list[int], nodes: int, side: int, most: int = MOST_EDGES
+) -> Graph | None:
+    """Return the Schur complement, or None if it has too many edges.
+
+    `cuts` make the tasks, and the first `side` columns are those of small factors, such as years.
+    """
     tasks = len(cuts) - 1
     runs = [runs_of_groups(groups, *cuts[t : t + 2]) for t in range(tasks)]
-    graphs = [new_graph(nodes, min(2 * nodes, groups.rows // tasks)) for _ in runs]
+    guess = min((2 + side) * nodes, groups.rows // 4, most) // tasks
+    graphs, borders = [new_graph(nodes, guess) for _ in runs], np.zeros((tasks, side + 1, side))
     scratches = [new_scratch(groups, nodes) for _ in runs]
 
     def advance(t: int) -> bool:
         first, end = runs[t].pop() if runs[t] else (0, 0)
-        while (first := kernels.form(groups, first, end, graphs[t], scratches[t])) < end:
+        dense = side, borders[t] if side else np.zeros(1)
+        while (first := kernels.form(groups, first, end, graphs[t], scratches[t], *dense)) < end:
             if graphs[t].room >= most:
                 return False
             graphs[t] = new_graph(nodes, min(4 * graphs[t].room, most), graphs[t])
@@ -73,7 +80,10 @@ def form(groups: Groups, cuts: list[int], nodes: int, most: int = MOST_EDGES) ->
         tick()
         if not all(each(tasks, advance)) or _count_edges(*graphs) > most:
             return None
-    return new_graph(nodes, 2 * _count_edges(*graphs), *graphs)
+    graph = new_graph(nodes, 3 * _count_edges(*graphs) // 2 + side * side, *graphs)
+    border, (a, b) = borders.sum(axis=0), np.triu_indices(side, 1)
+    kernels.add_edges(graph, len(a), a << 32 | b, 1, border[a, b] + border[b, a])
+    return graph
 
 
 def _count_edges(*graphs: Graph) -> int:

@@ -134,7 +134,8 @@ class Projection:
         """Return the total of one of the tasks of `fastreg_kernels.absorbed.groups`."""
         groups, cuts = self._groups, self.structure.group_cuts
         width = 0 if groups.has_slopes or groups.width > 2 else groups.width
-        kernel = PROJECTORS[width, groups.is_weighted, groups.has_slopes]
+        size = 4 if groups.has_slopes or x.shape[1] % 8 else 8
+        kernel = PROJECTORS[width, groups.is_weighted, groups.has_slopes, size]
         kernel.load()  # here, where Ctrl-C can stop a compilation
 
         def work(t: int) -> Array:
@@ -185,7 +186,7 @@ class Projection:
         first = int(s.starts.searchsorted(s.n_obs // 2, "right")) - 1
         end = min(int(s.starts.searchsorted(s.starts[first] + _SAMPLE)), len(s.starts) - 1)
         rows = int(s.starts[end] - s.starts[first])
-        sample = elimination.form(self._groups, [first, end], s.unknowns, 256 * _SAMPLE)
+        sample = elimination.form(self._groups, [first, end], s.unknowns, s.border, 256 * _SAMPLE)
         per_row = int(sample.counters[graph.EDGES]) / rows if sample else 256
         size = rows * s.width / (end - first)
         edges = min(per_row, s.unknowns**2 / 2 / s.n_obs)
@@ -195,7 +196,7 @@ class Projection:
     def _matrix(self) -> Elimination | None:
         """S, or None if it is too large."""
         s = self.structure
-        formed = elimination.form(self._groups, s.group_cuts, s.unknowns)
+        formed = elimination.form(self._groups, s.group_cuts, s.unknowns, s.border)
         return formed and Elimination(formed, self.mass[: s.unknowns])
 
     # Degrees of freedom and leverage.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.absorbed import tiles
-from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
+from fastreg_kernels.engine.layout import OFFSET, ROW_BLOCK, round_up
 from fastreg_kernels.engine.readers import ADDRESS, BLOCK, COUNT, DIGITS, FIRST, READER
 from fastreg_kernels.linear.rows import FITTED
 
@@ -16,7 +16,7 @@ from ...data.sparse import Sparse
 from ...support.errors import NoRowsError
 from ..memory import MemoryRows
 from ..step import RowValues, Step
-from .effects import AIM, Absorbed, Panel
+from .effects import AIM, Absorbed, Panel, add_effects
 from .projection import Projection
 from .structure import Structure
 from .tasks import count_tasks, in_runs
@@ -26,6 +26,14 @@ from .terms import Term, without
 _MOST_DUMMIES = 2000
 
 
+def moderate_scale(weights: Array) -> float:
+    """Return the power of four that brings extreme weights near 1, or 1 for any others."""
+    exponent = math.frexp(
+        np.fmax.reduce(in_runs(len(weights), lambda a, b: np.fmax.reduce(weights[a:b])))
+    )[1]
+    return math.ldexp(1.0, min(-(exponent & -2), 1022)) if abs(exponent) > 64 else 1.0
+
+
 def project(terms: Sequence[Term], weights: Columns | None) -> Projection:
     """Return the projection on some terms, without the rows whose weight is zero or missing."""
     values, scale = None, 1.0
@@ -33,8 +41,7 @@ def project(terms: Sequence[Term], weights: Columns | None) -> Projection:
         values = np.ascontiguousarray(weights.blocks[0][0], np.float64).ravel()
         if not values.min() > 0:
             terms = without(terms, ~(values > 0))
-        if abs(exponent := math.frexp(np.fmax.reduce(values))[1]) > 64:
-            scale = math.ldexp(1.0, min(-(exponent & -2), 1022))
+        scale = moderate_scale(values)
     if not (structure := Structure(terms)).n_obs:
         raise NoRowsError
     return Projection(structure, values, scale)
@@ -55,19 +62,49 @@ class AbsorbedRows(MemoryRows):
     `x` and `y` are still the caller's columns. Fitted values and leverages include the effects.
     """
 
-    __slots__ = ("absorbed", "given_offset", "projection")
+    __slots__ = ("absorbed", "projection", "read_offset")
 
     def __init__(
-        self, rows: MemoryRows, absorbed: Absorbed, projection: Projection | None = None
+        self,
+        rows: MemoryRows,
+        absorbed: Absorbed,
+        projection: Projection | None = None,
+        read_offset: Columns | None = None,
     ) -> None:
         """Take the columns, with no intercept. A chunk has a `projection` for its own rows."""
         panel = absorbed.panel
         drop = bool(projection or panel.missing or panel.singleton or panel.separated)
-        super().__init__(*rows.parts, False, drop, rows.k, 0, rows.roles)
+        #: What passes read as the offset. A generalised model adds its effects to the caller's.
+        self.read_offset = read_offset or rows.offset
+        super().__init__(*rows.parts[:3], self.read_offset, False, drop, rows.k, 0, rows.roles)
         self.gram, self.first_row, self.chunk_index = None, rows.first_row, rows.chunk_index
         self.absorbed, self.projection = absorbed, projection or absorbed.projection
-        #: The offset without any effects that a generalised model has put in it.
-        self.given_offset = rows.offset
+        self.offset = rows.offset
+
+    @classmethod
+    def unsolved(cls, rows: MemoryRows, panel: Panel) -> "AbsorbedRows":
+        """Return rows for a generalised model, which will find the effects under its own weights."""
+        return cls(rows, Absorbed(panel, project(panel.terms, rows.weights)))
+
+    def with_effects_as_offset(self, absorbed: Absorbed) -> "AbsorbedRows":
+        """Return the rows with the effects of X and of a working response. y is left as it is."""
+        absorbed.takes_responses, terms = False, absorbed.projection.structure.terms
+        tables, offset = absorbed.by_term(np.eye(self.layout.filled)[:, -1:]), np.empty(self.x.rows)
+
+        def add(start: int, stop: int) -> None:
+            run = slice(start, stop)
+            offset[run] = add_effects(tables, [term.at(run) for term in terms])[:, 0]
+            offset[run] += self.offset.take(run)[:, 0] if self.offset else 0
+
+        for table in tables:
+            table[:, 0] = 0
+        in_runs(len(offset), add)
+        return AbsorbedRows(self, absorbed, None, Columns("offset", offset))
+
+    def places(self) -> list[tuple[Columns, int]]:
+        first = self.layout.columns + OFFSET
+        places = [place for place in super().places() if place[1] != first]
+        return [*places, (self.read_offset, first)] if self.read_offset else places
 
     def _description(self) -> Array:
         """Return the integers by which kernels find the effects."""
@@ -144,7 +181,7 @@ class AbsorbedRows(MemoryRows):
         if self.drop:
             is_kept = self.absorbed.panel.terms[0].codes > 0
             weights = Columns("weights", np.where(is_kept, self.row_weights(), np.nan))
-        return super()._with(self.x, self.y, weights, offset or self.given_offset, False, self.k)
+        return super()._with(self.x, self.y, weights, offset or self.offset, False, self.k)
 
     def without_design(self) -> MemoryRows:
         rows = self.plain()
@@ -162,7 +199,7 @@ class AbsorbedRows(MemoryRows):
         return MemoryRows(Columns("X", x), Columns("y", y), *others)
 
     def reweighted(self, weights: Array) -> MemoryRows:
-        return self._with(self.x, self.y, Columns("weights", weights), self.given_offset, False, 0)
+        return self._with(self.x, self.y, Columns("weights", weights), self.offset, False, 0)
 
     def with_response(self, values: Array, weighted: bool = True) -> MemoryRows:
         weights = self.weights

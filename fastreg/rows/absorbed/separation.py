@@ -28,7 +28,7 @@ def _count(terms: Any) -> int:
 
 
 def drop_uninformative(
-    rows: Rows, panel: Panel, singletons: bool, family: Any, separated: Array | None = None
+    rows: Rows, panel: Panel, family: Any, separated: Array | None = None
 ) -> Panel:
     """Return the panel without those rows, nor any that are known to be `separated`.
 
@@ -44,7 +44,7 @@ def drop_uninformative(
     while True:
         if separated is not None:
             terms = without(terms, separated)
-        terms = without_singletons(terms) if singletons else terms
+        terms = without_singletons(terms) if panel.drops_singletons else terms
         if (separated := _in_levels_at_an_end(terms, inside)) is None:
             break
     if not (lost := before - _count(terms)):

@@ -13,7 +13,7 @@ from .terms import Term, components, describe
 
 #: Under this share of rows that change their level, the levels form a sparse graph.
 _FEW_MOVES = 0.2
-_SAMPLE = 1 << 12
+_SAMPLE, _BORDER = 1 << 12, 128
 
 
 class Structure:
@@ -35,12 +35,15 @@ class Structure:
         self.levels = [int(np.count_nonzero(own)) for own in counts]
         sizes = [term.depth * count for term, count in zip(terms, self.levels, strict=True)]
         self.largest = int(np.argmax(sizes))
-        self.others = [f for f in range(len(terms)) if f != self.largest]
+        #: The other terms, the smallest first.
+        self.others = [f for f in np.argsort(sizes, kind="stable").tolist() if f != self.largest]
         #: Each term's first column.
         self.firsts, end = [0] * len(terms), 0
         for f in *self.others, self.largest:
             self.firsts[f], end = end, end + terms[f].depth * terms[f].size
         self.columns, self.unknowns = end, self.firsts[self.largest]
+        #: The first columns, which belong to small terms.
+        self.border = max(first for first in self.firsts if first <= _BORDER)
         #: The parts outside the largest term.
         self.width = sum(terms[f].depth for f in self.others)
         self.has_slopes = any(term.slopes for term in terms)
@@ -89,7 +92,7 @@ class Structure:
     @once
     def group_cuts(self) -> list[int]:
         """The first group of each task in a pass over the sorted rows, and the last one's end."""
-        tasks = count_tasks(self.n_obs, self.unknowns // self.width)
+        tasks = count_tasks(self.n_obs, self.unknowns)
         inner = self.starts.searchsorted(self.n_obs * np.arange(1, tasks) // tasks)
         return [0, *inner.tolist(), len(self.starts) - 1]
 
@@ -104,7 +107,7 @@ class Structure:
 
     def _place(self, f: int) -> int:
         """Return where another term's first part is among a row's `entries`."""
-        return sum(self.terms[other].depth for other in self.others if other < f)
+        return sum(self.terms[other].depth for other in self.others[: self.others.index(f)])
 
     def _components_with_largest(self, f: int) -> int:
         entries, parents = self.entries.ctypes.data + 4 * self._place(f), np.arange(self.unknowns)

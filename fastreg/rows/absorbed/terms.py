@@ -43,6 +43,10 @@ class Term(NamedTuple):
         """The columns for each level."""
         return self.intercept + len(self.slopes)
 
+    def at(self, rows: Array | slice) -> tuple[Array, list[Array]]:
+        """Return some rows' codes, and their values of the slopes."""
+        return self.codes[rows], [slope[rows] for slope in self.slopes]
+
     def counts(self) -> Array:
         """Return the rows in each level, and 0 for the code 0."""
         counts = self.tallies.sum(axis=0, dtype=np.int32)

@@ -54,6 +54,8 @@ class GlmEstimate(NamedTuple):
     dispersion: float
     likelihood_sums: LikelihoodSums
     mean_response: float
+    #: The rows that the solution is for, if they are not those that were given.
+    rows: Rows | None = None
 
 
 def maximise_likelihood(
@@ -65,7 +67,7 @@ def maximise_likelihood(
     fit.controls.shape, null = family.shape, NullModel(family, fit)
     rows.draw_sample()
     response = null.check_response()
-    log_unit = _set_controls(family, response, fit, l2)
+    log_unit = set_controls(family, response, fit, l2)
     outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
     if family.estimates_theta:
@@ -76,7 +78,15 @@ def maximise_likelihood(
             null_deviance = null.deviance(response, fit.controls, tol)
         family = family._replace(theta=float(fit.controls.shape))
         outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
-    deviance, remainders, weights = fit.deviance, None, None
+    return to_estimate(family, fit, null, response, outcome, null_deviance, log_unit)
+
+
+def to_estimate(
+    family: FamilyLink, fit: IRLS, null: NullModel, response: ResponseSums, outcome: Outcome,
+    null_deviance: float, log_unit: float,
+) -> GlmEstimate:  # fmt: skip
+    """Return the estimate of a finished fit, in the caller's units."""
+    rows, deviance, remainders, weights = fit.rows, fit.deviance, None, None
     if rows.weights and family.has_remainder:
         if rows.has_at_most(_KEPT_WEIGHTS) and not rows.drop:
             weights = rows.row_weights()
@@ -84,7 +94,7 @@ def maximise_likelihood(
             remainders = null.sum_remainders(deviance / response.used, log_unit)
     rows.release()
 
-    df, unit = response.used - fit.rank, 1.0
+    df, unit = response.used - fit.rank - rows.n_absorbed, 1.0
     dispersion = variance = fit.total.item(s.PEARSON) / (df if df > 0 else math.nan)
     terms = LikelihoodSums(
         response.saturated, deviance, response.used, log_unit, remainders, weights
@@ -99,6 +109,7 @@ def maximise_likelihood(
     if known := family.known_dispersion:
         variance, dispersion = unit, 1.0
     solution = ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known)
+    solution.n_absorbed = rows.n_absorbed
     return GlmEstimate(
         family, solution, outcome, deviance, null_deviance, dispersion, terms, response.mean
     )
@@ -190,7 +201,7 @@ def _family_controls(family: FamilyLink) -> tuple[Array, bool]:
     return c.values, is_canonical
 
 
-def _set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: float) -> float:
+def set_controls(family: FamilyLink, response: ResponseSums, fit: IRLS, l2: float) -> float:
     """Set the fit's controls and scales. Return the log of the factor this puts on a deviance."""
     c, size, log_unit, eta = fit.controls, response.abs_y / response.weight or 1.0, 0.0, 0.0
     c.values[: s.SHARED_OPTIONS], is_newton = _family_controls(family)
@@ -220,7 +231,7 @@ def deviance_at(family: FamilyLink, y: Array, eta: Array, weights: Array) -> flo
     rows = MemoryRows(Columns.from_blocks("X", len(y)), *vectors, intercept=True)
     fit = IRLS(rows, family.rule())
     fit.controls.shape = family.shape
-    log_unit = _set_controls(family, sum_responses(family, fit, rows), fit, 0.0)
+    log_unit = set_controls(family, sum_responses(family, fit, rows), fit, 0.0)
     return float(fit.sums().loss / np.exp(log_unit))
 
 
@@ -229,9 +240,9 @@ def fits_for_batch(family: FamilyLink, rows: Rows, l2: float) -> tuple[IRLS, IRL
     null, main = IRLS(rows.without_design(), family.rule()), IRLS(rows, family.rule())
     main.controls.double_double = 0
     ordinary = ResponseSums._make([1.0] * len(ResponseSums._fields))
-    _set_controls(family, ordinary, main, 0.0)
+    set_controls(family, ordinary, main, 0.0)
     null.controls.values[: s.SHARED_OPTIONS] = main.controls.values[: s.SHARED_OPTIONS]
-    _set_controls(family, ordinary, main, l2)
+    set_controls(family, ordinary, main, l2)
     return null, main
 
 
@@ -256,7 +267,9 @@ def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolu
     if not fit.refactorise() or fit.rank != solution.rank:
         return solution
     variance, known = solution.variance.item(), solution.known_variance
-    return ReweightedSolution(fit.layout, fit.finished_state(), variance, solution.rule, known)
+    final = ReweightedSolution(fit.layout, fit.finished_state(), variance, solution.rule, known)
+    final.n_absorbed = solution.n_absorbed
+    return final
 
 
 def refit_glm(

@@ -6,6 +6,7 @@ the density at μ = y needs a series. Row i has the dispersion φ / wᵢ.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,11 @@ class SeriesSums(NamedTuple):
 
 
 def estimate_power(
-    family: FamilyLink, rows: Rows, options: GlmOptions, guess: Array | None
+    family: FamilyLink,
+    rows: Rows,
+    options: GlmOptions,
+    guess: Array | None,
+    maximise: Callable[..., GlmEstimate] = maximise_likelihood,
 ) -> tuple[GlmEstimate, float]:
     """Return the fit at the likeliest power, and its log-likelihood at the likeliest dispersion.
 
@@ -50,7 +55,7 @@ def estimate_power(
     rows.require_memory('family="tweedie" without power')
 
     def fit_at(power: float) -> GlmEstimate:
-        return maximise_likelihood(family._replace(power=float(power)), rows, options, guess)
+        return maximise(family._replace(power=float(power)), rows, options, guess)
 
     profile = _Profile(rows, fit_at(1.5))
     found = minimize_scalar(
@@ -71,7 +76,7 @@ class _Profile:
     def __init__(self, rows: Rows, first: GlmEstimate) -> None:
         assert rows.y is not None
         y, weights = rows.y.vector(), rows.row_weights()
-        used = (y > 0) & (weights > 0) & ~np.isnan(first.solution.residuals(rows)[0])
+        used = (y > 0) & (weights > 0) & ~np.isnan(first.solution.residuals(first.rows or rows)[0])
         self.log_y, self.log_weights = np.log(y[used]), np.log(weights[used])
         #: The logarithm of deviance / φ at the last maximum. It changes little with the power.
         self.at = math.log(first.solution.n_obs)

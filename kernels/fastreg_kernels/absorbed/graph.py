@@ -6,8 +6,8 @@ found by hashing, and each node has a linked list of its own, so fill can be add
 
 from typing import NamedTuple
 
-from ..jit import Floats, Int, Ints, kernel, routine, traced
-from ..jit.simd import Variables, intrinsic, lift, repeat, when
+from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
+from ..jit.simd import Operand, Value, Variables, intrinsic, lift, loop, repeat, when, where
 from ..sparse.entries import entry_code
 from .groups import Groups
 
@@ -69,14 +69,20 @@ def _edge(graph: Graph, a: int, b: int) -> Int:
     return graph.slots[slot[0]]
 
 
-@routine
-def _add_outer(graph: Graph, count: int, nodes: Ints, x: Floats, factor: float) -> None:
-    """Add factor·x xᵀ on these distinct nodes. There must be room."""
-    for a in range(count):
-        scaled = factor * x[a]
-        graph.diagonal[nodes[a]] += scaled * x[a]
-        for b in range(a):
-            graph.values[_edge(graph, nodes[a], nodes[b])] += scaled * x[b]
+@traced
+def _add_outer(
+    graph: Graph, count: int, nodes: Ints, x: Floats, factor: float, side: int, border: Floats
+) -> None:
+    """Add factor·x xᵀ on these distinct nodes, with a border as in `form`. There must be room."""
+    for a in loop(0, count):
+        node, scaled = nodes[a], factor * x[a]
+        graph.diagonal[node] += scaled * x[a]
+        for b in loop(0, a):
+            is_dense = (node < side) & (nodes[b] < side)
+            with when(is_dense):
+                border[node * side + nodes[b]] += scaled * x[b]
+            with when(~is_dense):
+                graph.values[_edge(graph, node, nodes[b])] += scaled * x[b]
 
 
 @routine
@@ -91,11 +97,10 @@ def _multiply(graph: Graph, count: int, nodes: Ints, x: Floats, out: Floats) -> 
 
 
 @kernel
-def add_edges(graph: Graph, count: int, edges: Ints, values: Floats) -> None:
-    """Add the edges of another graph. There must be room."""
-    for e in range(1, count + 1):
-        ends = edges[EDGE * e + ENDS]
-        graph.values[_edge(graph, ends >> 32, ends & _LOW)] += values[e]
+def add_edges(graph: Graph, count: int, ends: Ints, stride: int, values: Floats) -> None:
+    """Add some edges, whose ends are every so many integers. There must be room."""
+    for e in range(count):
+        graph.values[_edge(graph, ends[stride * e] >> 32, ends[stride * e] & _LOW)] += values[e]
 
 
 class Scratch(NamedTuple):
@@ -113,58 +118,68 @@ class Scratch(NamedTuple):
     row_values: Floats
 
 
-@routine
-def _varying_parts(groups: Groups, g: int, parts: Ints) -> int:
+@traced
+def _varying_parts(groups: Groups, g: int, parts: Ints) -> Int:
     """List the parts that the largest term does not absorb whole in a group, and count them."""
-    count, start = 0, groups.starts[g]
-    for f in range(groups.width):
-        own = groups.entries + 4 * f
-        for i in range(start, groups.starts[g + 1]):
-            moves = entry_code(own, i * groups.width) != entry_code(own, start * groups.width)
-            if moves | groups.has_slopes:
-                parts[count] = f
-                count += 1
-                break
-    return count
+    count, start, stop = Variables([lift(0)]), groups.starts[g], groups.starts[g + 1]
+    for f in loop(0, where(stop > start, groups.width, 0)):
+        own, changes = groups.entries + 4 * f, Variables([where(groups.has_slopes, 1, 0)])
+        first = entry_code(own, start * groups.width)
+        for i in loop(start + 1, stop):
+            changes[0] |= entry_code(own, i * groups.width) ^ first
+        parts[count[0]] = f
+        count[0] += where(changes[0] != 0, 1, 0)
+    return count[0]
 
 
-@routine
-def _read_row(groups: Groups, i: int, width: int, to: Scratch) -> float:
+def _if_stored(is_stored: Operand, values: Floats, place: Operand) -> Value:
+    return where(is_stored, values[where(is_stored, place, 0)], 1.0)
+
+
+@traced
+def _read_row(groups: Groups, i: int, width: int, to: Scratch) -> Float:
     """Copy a row's columns and values in the parts that vary, and return its weight."""
-    for k in range(width):
+    for k in loop(0, width):
         f = to.parts[k]
         to.row_nodes[k] = entry_code(groups.entries, i * groups.width + f)
-        to.row_values[k] = groups.values[f * groups.rows + i] if groups.has_slopes else 1.0
-    return groups.weights[i] if groups.is_weighted else 1.0
+        to.row_values[k] = _if_stored(groups.has_slopes, groups.values, f * groups.rows + i)
+    return _if_stored(groups.is_weighted, groups.weights, i)
 
 
-@routine
-def _basis(groups: Groups, i: int, a: int) -> float:
-    return groups.values[(groups.width + a) * groups.rows + i] if groups.has_slopes else 1.0
+@traced
+def _basis(groups: Groups, i: int, a: int) -> Float:
+    return _if_stored(groups.has_slopes, groups.values, (groups.width + a) * groups.rows + i)
 
 
-@routine
-def _collect(groups: Groups, g: int, width: int, to: Scratch) -> int:
+@traced
+def _collect(groups: Groups, g: int, width: int, to: Scratch) -> Int:
     """List a group's distinct columns with their sums, and count them. `places` is left set."""
-    count = 0
-    for i in range(groups.starts[g], groups.starts[g + 1] if width else 0):
+    count = Variables([lift(0)])
+    for i in loop(groups.starts[g], where(width != 0, groups.starts[g + 1], 0)):
         weight = _read_row(groups, i, width, to)
-        for k in range(width):
+        for k in loop(0, width):
             node = to.row_nodes[k]
-            if not to.places[node]:
-                to.nodes[count], to.places[node] = node, count + 1
-                for a in range(groups.depth):
-                    to.sums[a * to.size + count] = 0.0
-                count += 1
-            for a in range(groups.depth):
-                share = weight * to.row_values[k] * _basis(groups, i, a)
-                to.sums[a * to.size + to.places[node] - 1] += share
-    return count
+            is_new = to.places[node] == 0
+            to.nodes[count[0]] = node
+            count[0] += where(is_new, 1, 0)
+            to.places[node] = place = where(is_new, count[0], to.places[node])
+            for a in loop(0, groups.depth):
+                at, share = (
+                    a * to.size + place - 1,
+                    weight * to.row_values[k] * _basis(groups, i, a),
+                )
+                to.sums[at] = where(is_new, 0.0, to.sums[at]) + share
+    return count[0]
 
 
 @kernel
-def form(groups: Groups, first: int, end: int, graph: Graph, to: Scratch) -> int:
-    """Add these groups' shares of the Schur complement, and return the first that has no room."""
+def form(
+    groups: Groups, first: int, end: int, graph: Graph, to: Scratch, side: int, border: Floats
+) -> int:
+    """Add these groups' shares of the Schur complement, and return the first that has no room.
+
+    Entries among the first `side` columns go to either triangle of a dense `border` instead.
+    """
     for g in range(first, end):
         width = _varying_parts(groups, g, to.parts)
         count = _collect(groups, g, width, to)
@@ -174,9 +189,10 @@ def form(groups: Groups, first: int, end: int, graph: Graph, to: Scratch) -> int
             return g
         for a in range(groups.depth):
             factor = -groups.inverse_mass[a * groups.count + g]
-            _add_outer(graph, count, to.nodes, to.sums + a * to.size, factor)
+            _add_outer(graph, count, to.nodes, to.sums + a * to.size, factor, side, border)
         for i in range(groups.starts[g], groups.starts[g + 1] if width else 0):
-            _add_outer(graph, width, to.row_nodes, to.row_values, _read_row(groups, i, width, to))
+            weight = _read_row(groups, i, width, to)
+            _add_outer(graph, width, to.row_nodes, to.row_values, weight, side, border)
     return end
 
 
@@ -207,7 +223,7 @@ def eliminate(
                 neighbours[found], multipliers[found] = other, graph.values[edge] * inverse
                 found += 1
             edge = graph.edges[EDGE * edge + (NEXT_OF_LESSER if node < other else NEXT_OF_GREATER)]
-        _add_outer(graph, found, neighbours, multipliers, -pivot)
+        _add_outer(graph, found, neighbours, multipliers, -pivot, 0, least)
         graph.degrees[node], lower.pivots[graph.counters[PIVOTS]] = -1, node
         graph.counters[PIVOTS] += 1
         graph.counters[MULTIPLIERS] = lower.starts[graph.counters[PIVOTS]] = first + found

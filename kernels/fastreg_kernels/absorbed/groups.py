@@ -5,6 +5,7 @@ on D₁. The rows are sorted by D₁'s level, so that P₁ acts on one *group* o
 come side by side, in a multiple of four *lanes*.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 from ..engine.layout import PANEL
@@ -43,8 +44,11 @@ class Groups(NamedTuple):
     has_slopes: bool
 
 
-def _projector(width: int, is_weighted: bool, has_slopes: bool) -> Compiled:
-    """Return the kernel for that many other parts, or for any number if it is 0."""
+def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Compiled:
+    """Return the kernel for that many other parts, or for any number if it is 0.
+
+    It takes `size` lanes at a time.
+    """
 
     def project(
         groups: Groups, first: int, end: int, task: int, lanes: int,
@@ -64,43 +68,47 @@ def _projector(width: int, is_weighted: bool, has_slopes: bool) -> Compiled:
 
         def row_sum(i: Value) -> Value:
             if width == 1:
-                return x.load(entry(i, 0), PANEL)
-            found = zeros(1, PANEL)
+                return x.load(entry(i, 0), size)
+            found = zeros(1, size)
             for f in parts():
-                found[0] += scaled(x.load(entry(i, f), PANEL), i, f)
+                found[0] += scaled(x.load(entry(i, f), size), i, f)
             return found[0]
 
         for g in loop(first, end):
             start, stop = groups.starts[g], groups.starts[g + 1]
-            for j in loop(0, lanes, PANEL):
+            for j in loop(0, lanes, size):
                 for a in loop(0, groups.depth) if has_slopes else [0]:
-                    sums, place = zeros(1, PANEL), g + a * groups.count
+                    sums, place = zeros(1, size), g + a * groups.count
                     for i in loop(start, where(task == START, start, stop)):
                         sums[0] += weighted(scaled(row_sum(i), i, groups.width + a), i)
                     sums[0] *= groups.inverse_mass[place]
                     with when(task != PRODUCT):
-                        sums[0] -= means.load(place * lanes + j, PANEL)
+                        sums[0] -= means.load(place * lanes + j, size)
                     with when(task == FINISH):
                         means.store(place * lanes + j, -sums[0])
                     if has_slopes:
-                        work.store(PANEL * a, sums[0])
+                        work.store(size * a, sums[0])
                 for i in loop(start, where(task == FINISH, start, stop)):
                     rest = Variables([row_sum(i) if has_slopes else row_sum(i) - sums[0]])
                     for a in loop(0, groups.depth) if has_slopes else ():
-                        rest[0] -= scaled(work.load(PANEL * a, PANEL), i, groups.width + a)
+                        rest[0] -= scaled(work.load(size * a, size), i, groups.width + a)
                     share = weighted(rest[0], i)
                     for f in parts():
                         at = entry(i, f)
-                        out.store(at, out.load(at, PANEL) + scaled(share, i, f))
+                        out.store(at, out.load(at, size) + scaled(share, i, f))
 
-    project.__qualname__ = f"project_{width}_{is_weighted:d}_{has_slopes:d}"
+    project.__qualname__ = f"project_{width}_{is_weighted:d}_{has_slopes:d}_{size}"
     return kernel(traced(project))
 
 
-#: By the number of other parts (0 for any), and by whether there are weights and slopes.
+#: By the number of other parts (0 for any), whether there are weights and slopes, and the lanes that
+#: are taken at a time.
 PROJECTORS = {
     key: _projector(*key)
-    for key in [(0, True, True), *((n, w, False) for n in range(3) for w in (False, True))]
+    for key in [
+        (0, True, True, PANEL),
+        *product(range(3), (False, True), [False], (PANEL, 2 * PANEL)),
+    ]
 }
 
 

@@ -5,7 +5,7 @@ that is out of the fit.
 """
 
 from ..jit import Floats, Ints, kernel, routine, traced
-from ..jit.simd import I32, Operand, Value, current, lift
+from ..jit.simd import I32, Operand, Value, current, lift, prefetch
 from ..sparse.entries import entry_code as code_at
 from ..sparse.entries import entry_value
 
@@ -13,6 +13,8 @@ from ..sparse.entries import entry_value
 #: of the codes and of the rows' values (0 if all are 1), and the number of its first column.
 CODES, VALUES, FIRST = range(3)
 PART = 3
+#: Rows by which the fetching of a place in memory runs ahead.
+_LEAD = 16
 
 
 def write(address: Operand, value: Value) -> None:
@@ -24,6 +26,11 @@ def write(address: Operand, value: Value) -> None:
 @traced
 def _set_code(codes: int, i: int, code: int) -> None:
     write(lift(codes) + 4 * i, lift(code).cast("trunc", I32))
+
+
+@traced
+def _fetch(address: int) -> None:
+    prefetch(address)
 
 
 @kernel
@@ -45,6 +52,7 @@ def add_by_level(codes: int, start: int, stop: int, values: Floats, sums: Floats
 def gather(order: int, start: int, stop: int, values: int, out: Floats) -> None:
     """Copy the values at the positions in `order`. If their address is 0, they are all 1."""
     for i in range(start, stop):
+        _fetch(values + 8 * code_at(order, min(i + 2 * _LEAD, stop - 1)))
         out[i] = entry_value(values, code_at(order, i))
 
 
@@ -87,6 +95,8 @@ def sort_rows(
     With no parts, write the row's number.
     """
     for i in range(start, stop):
+        _fetch(places + 4 * code_at(codes, min(i + 2 * _LEAD, stop - 1)))
+        _fetch(out + 4 * max(width, 1) * code_at(places, code_at(codes, min(i + _LEAD, stop - 1))))
         code = code_at(codes, i)
         if code != 0:
             place = code_at(places, code)
@@ -115,8 +125,9 @@ def _unite(parents: Ints, a: int, b: int) -> bool:
 def join_pairs(a: int, b: int, rows: int, shift: int, parents: Ints, components: int) -> int:
     """Join each row's level in `a` to that in `b`, plus `shift`. Return the components left."""
     for i in range(rows):
-        if code_at(a, i):
-            components -= _unite(parents, code_at(a, i), shift + code_at(b, i))
+        first, second = code_at(a, i), shift + code_at(b, i)
+        if (first != 0) & (parents[first] != parents[second]):
+            components -= _unite(parents, first, second)
             if components == 1:
                 break
     return components

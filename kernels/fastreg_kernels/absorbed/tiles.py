@@ -7,7 +7,7 @@ description: the integers below, and then those of each part.
 
 from collections.abc import Iterator
 
-from ..engine.layout import OFFSET, PANEL, WEIGHT, Layout, Tile
+from ..engine.layout import HIGH, LOW, OFFSET, PANEL, WEIGHT, Layout, Tile
 from ..engine.readers import ADDRESS, COUNT, FIRST
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, fill
@@ -15,16 +15,16 @@ from ..jit import Floats, Int, Ints, routine, traced
 from ..jit.simd import (
     F64,
     I32,
+    I64,
     Value,
+    any_of,
     fma,
-    intrinsic,
     lift,
     loop,
     prefetch,
     read,
     total,
     transpose,
-    vector,
     when,
     where,
     zeros,
@@ -37,30 +37,47 @@ from . import levels
 PARTS, TABLE, SHIFTS, TAKEN = range(4)
 HEADER = 4
 #: Rows by which the fetching of a level's floats runs ahead.
-_LEAD = 24
+_LEAD = 32
+
+
+def _find_offsets(layout: Layout, tile: Tile, part: Value, start: Value) -> Ints:
+    """Return the bytes from a part's first floats in a table to each row's, or 0 past the last."""
+    codes, size = block_field(part, levels.CODES) + 4 * start, 8 * layout.columns
+    offsets, whole = extra(layout, tile, HIGH), tile.filled & -PANEL
+    for i in loop(0, whole, PANEL):
+        prefetch(codes + 4 * (i + tile.filled))
+        found = read(codes + 4 * i, I32, PANEL).cast("zext", I64) * size
+        offsets.store(i, found.cast("bitcast", F64))
+    for i in loop(whole, tile.rows):
+        offsets.as_ints()[i] = lift(0)
+        with when(i < tile.filled):
+            offsets.as_ints()[i] = entry_code(codes, i) * size
+    return offsets.as_ints()
 
 
 def _quartets(
     layout: Layout, tile: Tile, description: Value, start: Value, table: Value
-) -> Iterator[tuple[Value, list[Value], Value]]:
-    """Loop over the parts and over four rows at a time.
+) -> Iterator[tuple[Value, Value, list[Value], Value | None]]:
+    """Loop over the parts, over four columns at a time, and over four rows at a time.
 
-    Yield the first row's place in the tile, the address of each row's floats in a table, and the
-    rows' values. Rows past the last have a value of 0.
+    Yield the first row and column, the address of each row's floats in a table, and the rows' values
+    unless they are all 1. Rows past the last have the code 0.
     """
-    size = 8 * layout.columns
     for f in loop(0, block_field(description, PARTS)):
         part = description + 8 * (HEADER + levels.PART * f)
-        codes, values = (block_field(part, which) for which in (levels.CODES, levels.VALUES))
-        origin, last = table + size * block_field(part, levels.FIRST), start + tile.filled - 1
-        for i in loop(0, tile.filled, PANEL):
-            left, at = tile.filled - i, start + i
-            for a in range(PANEL):
-                prefetch(origin + size * entry_code(codes, intrinsic("smin", at + _LEAD + a, last)))
-            own = (entry_code(codes, intrinsic("smin", at + a, last)) for a in range(PANEL))
-            given = read(values + 8 * at, F64, PANEL, where(values != 0, left, 0))
-            ones = where(vector(range(PANEL)) < left, 1.0, 0.0)
-            yield i, [origin + size * code for code in own], where(values != 0, given, ones)
+        offsets, copied = _find_offsets(layout, tile, part, start), extra(layout, tile, LOW)
+        origin = table + 8 * layout.columns * block_field(part, levels.FIRST)
+        values = block_field(part, levels.VALUES)
+        for i in loop(0, where(values != 0, tile.filled, 0), PANEL):
+            copied.store(i, read(values + 8 * (start + i), F64, PANEL, tile.filled - i))
+        for has_values in False, True:
+            for j in loop(0, where((values != 0) == has_values, layout.columns, 0), PANEL):
+                for i in loop(0, tile.filled, PANEL):
+                    with when(i + _LEAD < tile.rows):
+                        for a in range(PANEL):
+                            prefetch(origin + 8 * j + offsets[i + _LEAD + a])
+                    places = [origin + 8 * j + offsets[i + a] for a in range(PANEL)]
+                    yield i, j, places, copied.load(i, PANEL) if has_values else None
 
 
 @routine
@@ -74,26 +91,28 @@ def subtract_effects(
     unless they have a weight of zero: such rows become zeros.
     """
     description, weight = block[ADDRESS], extra(layout, tile, WEIGHT)
-    taken = block_field(description, TAKEN)
+    taken, table, factors = *(block_field(description, a) for a in (TAKEN, TABLE)), tile.notes
     for j in loop(0, taken):
-        x, scale = column(layout, tile, j), state[layout.scale + j]
-        shift = read(block_field(description, SHIFTS) + 8 * j, F64) * scale
+        x = column(layout, tile, j)
+        shift = read(block_field(description, SHIFTS) + 8 * j, F64) * state[layout.scale + j]
         for i in loop(0, tile.filled, PANEL):
-            is_real = vector(range(PANEL)) < tile.filled - i
-            x.store(i, where(is_real, x.load(i, PANEL) - shift, 0.0))
-    table = block_field(description, TABLE)
-    for i, places, values in _quartets(layout, tile, description, lift(start), table):
-        is_real = vector(range(PANEL)) < tile.filled - i
-        is_real &= where(layout.weights != 0, weight.load(i, PANEL), 1.0) != 0.0
-        for j in loop(0, layout.columns, PANEL):
-            # The others are multiplied by 0, and so still take the NaN of a dropped row.
-            scales = where(
-                vector(range(PANEL)) < taken - j, state.load(layout.scale + j, PANEL), 0.0
-            )
-            effects = transpose([read(at + 8 * j, F64, PANEL) * scales for at in places])
-            for a, effect in enumerate(effects):
-                x = column(layout, tile, j + a)
-                x.store(i, where(is_real, fma(effect, -values, x.load(i, PANEL)), 0.0))
+            x.store(i, x.load(i, PANEL) - shift)
+    for i, j, places, values in _quartets(layout, tile, description, lift(start), table):
+        with when(i == 0):  # A column that keeps its effects still takes a dropped row's NaN.
+            for a in range(PANEL):
+                factors[a] = where(j + a < taken, -state[layout.scale + j + a], 0.0)
+        for a, effect in enumerate(transpose([read(at, F64, PANEL) for at in places])):
+            x = column(layout, tile, j + a)
+            effect = effect if values is None else effect * values
+            x.store(i, fma(effect, factors[a], x.load(i, PANEL)))
+    for i in loop(0, where(layout.weights != 0, tile.filled, 0), PANEL):
+        with when(any_of(is_idle := weight.load(i, PANEL) == 0.0)):
+            for j in loop(0, layout.filled):
+                x = column(layout, tile, j)
+                x.store(i, where(is_idle, 0.0, x.load(i, PANEL)))
+    for i in loop(tile.filled, (tile.filled + PANEL - 1) & -PANEL):
+        for j in loop(0, layout.filled):
+            column(layout, tile, j)[i] = 0.0
     return lift(0)
 
 
@@ -115,27 +134,27 @@ def sum_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass)
     The responses are taken less the offset. `job.option` is the address of a description.
     """
     weight, offset = extra(layout, tile, WEIGHT), extra(layout, tile, OFFSET)
-    codes = block_field(job.option, HEADER + levels.CODES) + 4 * tile.first
     for j in loop(layout.p, where(layout.offset != 0, layout.filled, 0)):
         y, scale = column(layout, tile, j), -state[layout.scale + j]
         for i in loop(0, tile.filled, PANEL):
             y.store(i, fma(offset.load(i, PANEL), scale, y.load(i, PANEL)))
     with when(layout.weights == 0):
         fill(weight, tile, 1.0)
+    _find_offsets(layout, tile, job.option + 8 * HEADER, tile.first)
     for j in loop(0, layout.columns, PANEL):
         squares = zeros(PANEL, PANEL)
         for i in loop(0, tile.filled, PANEL):
-            is_used = read(codes + 4 * i, I32, PANEL, tile.filled - i) != 0
+            is_used = extra(layout, tile, HIGH).load(i, PANEL).cast("bitcast", I64) != 0
+            weights = weight.load(i, PANEL)
             for a in range(PANEL):
-                x = column(layout, tile, j + a)
-                weighted = x.load(i, PANEL) * weight.load(i, PANEL)
-                squares[a] += where(is_used, weighted * x.load(i, PANEL), 0.0)
-                x.store(i, weighted)
+                x = column(layout, tile, j + a).load(i, PANEL)
+                squares[a] += where(is_used, x * weights * x, 0.0)
+                column(layout, tile, j + a).store(i, x * weights)
         for a in range(PANEL):
             sums[j + a] += total(squares[a])
     table = (sums + layout.columns).address
-    for i, places, values in _quartets(layout, tile, job.option, tile.first, table):
-        for j in loop(0, layout.columns, PANEL):
-            columns = [column(layout, tile, j + a).load(i, PANEL) * values for a in range(PANEL)]
-            for at, row in zip(places, transpose(columns), strict=True):
-                levels.write(at + 8 * j, read(at + 8 * j, F64, PANEL) + row)
+    for i, j, places, values in _quartets(layout, tile, job.option, tile.first, table):
+        columns = [column(layout, tile, j + a).load(i, PANEL) for a in range(PANEL)]
+        columns = columns if values is None else [x * values for x in columns]
+        for at, row in zip(places, transpose(columns), strict=True):
+            levels.write(at, read(at, F64, PANEL) + row)

@@ -1,0 +1,68 @@
+"""The result of `glm` with absorbed effects."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ...data.columns import Array
+from ...rows.base import Rows
+from ...solvers.irls.family import FamilyLink
+from ...solvers.irls.glm import GlmEstimate, GlmOptions
+from ...solvers.refits import DEFICIENT, SEPARATED, UNCONVERGED, RefitError
+from ...support.frozen import lazy
+from ...support.saved import saved
+from ..absorbed import AbsorbedFit
+from .glm_fit import GeneralisedFit
+
+
+@saved("glm:absorbed")
+class AbsorbedGeneralisedFit(AbsorbedFit, GeneralisedFit):
+    """A generalised linear model with absorbed effects, and no correction for their bias.
+
+    >>> import fastreg as fr
+    >>> data = {"y": [1, 2, 3, 6, 0, 0], "x": [0, 1] * 3, "firm": list("aabbcc")}
+    >>> fit = fr.glm("y ~ x | firm", data, "poisson")
+    >>> fit.coef.round(4), fit.dropped["separated"]
+    (array([0.6931]), 2)
+    """
+
+    @staticmethod
+    def _maximise(
+        family: FamilyLink, rows: Rows, options: GlmOptions, guess: Array | None = None
+    ) -> GlmEstimate:
+        from ...rows.absorbed.tasks import showing_iterations
+        from ...solvers.irls.absorbed import maximise_with_effects
+
+        with showing_iterations(rows.absorbed.panel.progress):
+            return maximise_with_effects(family, rows, options)
+
+    @lazy
+    def fitted(self) -> Array:
+        """The fitted means. They are NaN at dropped rows."""
+        return self._to_response([self._own_rows("fitted")])[0][0]
+
+    @lazy
+    def resid(self) -> Array:
+        """The response residuals, y − `fitted`."""
+        y = self._unchanged_rows().y
+        assert y is not None
+        return y.vector() - self.fitted
+
+    def conf_int(self, level: float = 0.95, method: Literal["wald", "profile"] = "wald") -> Array:
+        """Return Wald's lower and upper confidence limits, in a row for each coefficient."""
+        if isinstance(method, str) and method == "profile":
+            raise ValueError('method must be "wald" if effects are absorbed')
+        return super().conf_int(level, method)
+
+    @staticmethod
+    def _refit(fit: Any, counts: Array) -> Array:
+        from ...solvers.irls.absorbed import refit_with_effects
+
+        family = fit._given_family if fit._free_theta else fit._family
+        try:
+            found = refit_with_effects(fit._rows(), counts, family, fit._settings)
+        except ValueError:  # No rows are left, or they have one response.
+            raise RefitError(DEFICIENT) from None
+        if not found.outcome.converged:
+            raise RefitError(SEPARATED if found.outcome.at_boundary else UNCONVERGED)
+        return np.asarray(found.solution.coefficients(True))
