@@ -83,7 +83,7 @@ class AbsorbedRows(MemoryRows):
 
     @classmethod
     def unsolved(cls, rows: MemoryRows, panel: Panel) -> "AbsorbedRows":
-        """Return rows for a generalised model, which will find the effects under its own weights."""
+        """Return rows for a generalised model, which finds the effects under its own weights."""
         return cls(rows, Absorbed(panel, project(panel.terms, rows.weights)))
 
     def with_effects_as_offset(self, absorbed: Absorbed) -> "AbsorbedRows":

@@ -101,8 +101,8 @@ def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Co
     return kernel(traced(project))
 
 
-#: By the number of other parts (0 for any), whether there are weights and slopes, and the lanes that
-#: are taken at a time.
+#: By the number of other parts (0 for any), whether there are weights and slopes, and the lanes
+#: that are taken at a time.
 PROJECTORS = {
     key: _projector(*key)
     for key in [

@@ -60,8 +60,8 @@ def _quartets(
 ) -> Iterator[tuple[Value, Value, list[Value], Value | None]]:
     """Loop over the parts, over four columns at a time, and over four rows at a time.
 
-    Yield the first row and column, the address of each row's floats in a table, and the rows' values
-    unless they are all 1. Rows past the last have the code 0.
+    Yield the first row and column, the address of each row's floats in a table, and the rows'
+    values unless they are all 1. Rows past the last have the code 0.
     """
     for f in loop(0, block_field(description, PARTS)):
         part = description + 8 * (HEADER + levels.PART * f)
