@@ -7,7 +7,7 @@ import numpy as np
 from ...data.columns import Array, to_vector
 from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
-from ...intake.arguments import to_rows
+from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
@@ -16,15 +16,15 @@ from ...solvers.irls.glm import (
     GlmOptions,
     at_final_weights,
     is_separated,
-    maximise_likelihood,
     tolerance_for,
 )
 from ...solvers.irls.theta import MAX_THETA
 from ...solvers.irls.tweedie import POWER_LIMITS, estimate_power
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import check_limits, to_number
-from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, Missing
+from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
+from .absorbed_fit import AbsorbedGeneralisedFit
 from .glm_fit import GeneralisedFit
 
 
@@ -38,6 +38,8 @@ def glm(
     intercept: bool = True,
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
+    absorb: KeysLike | None = None,
+    singletons: Singletons = "drop",
     theta: float | None = None,
     power: float | None = None,
     l2: float = 0.0,
@@ -53,7 +55,7 @@ def glm(
 
     Parameters
     ----------
-    X, y, intercept, offset, cov, clusters, lags, missing, progress
+    X, y, intercept, offset, absorb, singletons, cov, clusters, lags, missing, progress
         As for `ols`, with one response.
     family : str
         "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
@@ -98,7 +100,8 @@ def glm(
         roles=roles,
         progress=progress,
     )
-    rows = to_rows(inputs, response="binomial" if model.is_proportion else "single")
+    response = "binomial" if model.is_proportion else "single"
+    rows = to_absorbed_rows(inputs, absorb, singletons, family=model, response=response)
     guess = None if start is None else to_start(start, rows.layout.p)
     return fit_family(model, rows, estimator, l2, tolerance_for(rows, tol), max_iter, guess)
 
@@ -115,14 +118,16 @@ def fit_family(
 ) -> GeneralisedFit:
     """Do what `glm` does, on checked arguments. If it is `silent`, give no warnings."""
     options = GlmOptions(l2, tol, max_iter)
+    kind = AbsorbedGeneralisedFit if rows.absorbed else GeneralisedFit
     if family.estimates_power:
-        maximum, loglik = estimate_power(family, rows, options, guess)
+        maximum, loglik = estimate_power(family, rows, options, guess, kind._maximise)
     else:
-        maximum, loglik = maximise_likelihood(family, rows, options, guess), None
-    solution = maximum.solution
+        maximum, loglik = kind._maximise(family, rows, options, guess), None
+    solution, rows = maximum.solution, maximum.rows or rows
+    estimator = estimator if rows.layout.p else None
     if estimator and estimator.uses_leverage:
         solution = at_final_weights(solution, rows)
-    fit = GeneralisedFit(
+    fit = kind(
         rows,
         solution,
         estimator.estimate(rows, solution, least_squares=False) if estimator else None,

@@ -14,7 +14,7 @@ from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...solvers.irls.family import FamilyLink
-from ...solvers.irls.glm import GlmOptions, at_final_weights, refit_glm
+from ...solvers.irls.glm import GlmOptions, at_final_weights, maximise_likelihood, refit_glm
 from ...solvers.irls.likelihood import LikelihoodSums
 from ...solvers.irls.profile import profile_limits
 from ...solvers.irls.solution import ReweightedSolution
@@ -51,6 +51,7 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
     """
 
     _has_margins = True
+    _maximise = staticmethod(maximise_likelihood)
     _solution: ReweightedSolution
     _family: FamilyLink
     #: Whether θ was estimated. `_family` has its value in either case.
