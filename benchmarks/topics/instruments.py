@@ -1,5 +1,6 @@
 """These workloads time instrumental variables, from a table to clustered standard errors."""
 
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -61,6 +62,15 @@ WORKLOADS = [
         {"fr.iv": ours},
         {"linearmodels": linearmodels, "pyfixest": pyfixest},
         {"linearmodels": 20, "pyfixest": 8},
+    ),
+    Workload(
+        "2SLS 1500007x3, two absorbed factors",
+        1_500_007,
+        partial(market, 1_500_007),
+        {"fr.iv": partial(ours, effects=" | worker + firm")},
+        {"pyfixest": partial(pyfixest, effects=" | worker + firm")},
+        {"pyfixest": 8},
+        tolerance=1e-5,
     ),
     *cases("2SLS", SIZES[1:], market, ours, {"NumPy by hand": by_hand}),
 ]

@@ -10,16 +10,19 @@ from fastreg_kernels.engine.grouping import code_pairs, sort_by_code
 from ..support.checks import check_length
 from .codes import find_labels, group_codes
 from .columns import Array, Columns, as_table
-from .frames import is_structured, row_labels, unlabelled
+from .factors import by_offset
+from .frames import is_structured, plain_numbers, row_labels, unlabelled
 from .keys import key_list, to_key
 
+#: From so many rows on, it pays not to number groups in the order of their first rows.
+_MANY_ROWS = 1 << 16
 _ORDINALS = "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"
 #: The most vectors of labels in one role. So many clusterings make 1,023 sandwiches.
 MOST_WAYS = 1 + len(_ORDINALS)
 
 
 class Grouping(NamedTuple):
-    """One way of grouping the rows. A missing label has the code -1."""
+    """One way of grouping the rows. A missing label has the code -1, and some may have no rows."""
 
     argument: str
     rows: int
@@ -124,10 +127,20 @@ def _look_up(clusters: Any, data: Any, role: str) -> Any:
 def _grouping(labels: Any, role: str) -> Grouping:
     """Return the grouping of one vector of labels."""
     native = labels.to_native() if hasattr(labels, "to_native") else labels
-    if (codes := group_codes(native)) is not None:
+    if (codes := _quick_codes(native)) is not None or (codes := group_codes(native)) is not None:
         return Grouping(role, len(codes), row_labels(native), codes, labels)
     codes, _, index = factorise(role, labels, f"from 1 to {MOST_WAYS} labels", False)
     return Grouping(role, len(codes), index, codes, labels)
+
+
+def _quick_codes(column: Any) -> Array | None:
+    """Return codes in any order for many whole numbers in a short range, found on threads."""
+    if len(getattr(column, "shape", ())) != 1 or len(column) < _MANY_ROWS:
+        return None
+    if type(column) is not np.ndarray and (numbers := plain_numbers(column)):
+        column = numbers.arrays[0]
+    key = by_offset(column)
+    return key.codes if key and 4 * len(key.labels) <= len(column) else None
 
 
 def take_rows(values: Any, rows: Array | slice) -> Any:

@@ -3,6 +3,9 @@
 The block is Z Zᵀ for the cluster's whitened rows Z. Rotating those rows, with their residuals,
 changes no covariance. So QR cuts a cluster down to as many rows as Z has columns, also across
 chunks, and the eigenvectors of what is left make the block diagonal.
+
+Absorbed effects that are nested in the clusters cancel, since their part of H is orthogonal to Z and
+to the residuals. Any others become further columns of Z.
 """
 
 from collections.abc import Callable
@@ -14,11 +17,13 @@ import numpy as np
 from ..data.columns import Array
 from ..data.groups import to_groups
 from ..data.labels import Grouping, factorise, labels_at
+from ..rows.base import Rows
 from ..support.jobs import run_jobs
+from ..support.resources import memory_limit
 from .deletion import leverage_rounding
 from .qr import triangular_factor
 from .scores import Scores
-from .solution import Solution
+from .solution import Solution, least_squares
 
 T = TypeVar("T")
 #: The floats in the clusters of one job, and the most that are left waiting to be cut down.
@@ -62,17 +67,25 @@ class ClusterBlocks(NamedTuple):
     def of(cls, scores: Scores, way: Grouping) -> "ClusterBlocks":
         """Return the blocks of one chunk's rows."""
         solution, examples = scores.solution, np.full(int(way.codes.max(initial=0)) + 1, -1)
-        waiting, room = [(np.empty((0, scores.p + scores.k)), examples[:0])], _WAITING
+        rows = scores.rows.spelled_out(way.codes) if scores.rows.absorbed else scores.rows  # type: ignore[attr-defined]
+        _check_size(rows, len(examples))
+        columns, units = np.arange(scores.p + scores.k), np.ones(scores.p + scores.k)
+        if rows is not scores.rows:
+            scores = Scores(rows, least_squares(rows, final=True))
+            columns, units = _in_terms_of(solution, scores.solution)
+        waiting, room = [(np.empty((0, len(columns))), examples[:0])], _WAITING
         for positions, whitened, residuals in scores.whitened_blocks():
             codes = way.codes[positions]
             examples[codes] = np.r_[positions]
-            waiting.append((np.hstack([whitened, residuals.T]), codes))
+            waiting.append(
+                (np.hstack([whitened, residuals.T]).take(columns, axis=1) * units, codes)
+            )
             if sum(values.size for values, _ in waiting) > room:
                 waiting = [_cut_down(waiting, scores.k)]
                 room = max(room, 4 * waiting[0][0].size)
         values, codes = _cut_down(waiting, scores.k)
         places, labels = np.cumsum(examples >= 0) - 1, labels_at(way, examples[examples >= 0])
-        rounding = max(leverage_rounding(scores.rows, solution), _ROUNDING)
+        rounding = max(leverage_rounding(rows, scores.solution), _ROUNDING)
         return cls(solution, values, places[codes], labels, rounding)
 
     def merge(self, other: "ClusterBlocks") -> "ClusterBlocks":
@@ -97,6 +110,29 @@ class ClusterBlocks(NamedTuple):
         fitted = stack[exact][:, :-k]
         stack[exact], remaining[exact] = 0, 1
         return Spectra(stack[..., :-k], stack[..., -k:], remaining, fitted)
+
+
+def _check_size(rows: Rows, clusters: int) -> None:
+    """Refuse blocks that would not fit in memory, with the copies that are made of them."""
+    columns = rows.layout.p + rows.layout.k
+    needed = 32 * min(rows.x.rows, clusters * columns) * columns
+    if needed > _WAITING and needed > (memory := memory_limit()):
+        raise ValueError(
+            f"the clusters' leverages on {rows.layout.p:,} columns need {needed / 2**30:,.1f} GiB "
+            f'of memory, and the limit is {memory / 2**30:,.1f} GiB; use cov="cluster"'
+        )
+
+
+def _in_terms_of(solution: Solution, wide: Solution) -> tuple[Array, Array]:
+    """Return the order and the multiples that make a `wide` fit's outputs those of `solution`.
+
+    Its design has dummies before the solution's columns, whose whitened rows differ in sign only.
+    """
+    p, end = solution.n_columns, wide.n_columns
+    dummies = np.flatnonzero(wide.kept[: end - p])
+    signs = np.sign(wide.inverse_pivots[end - p :]) * np.sign(solution.inverse_pivots)
+    units = signs, np.ones(len(dummies)), solution.residual_scales / wide.residual_scales
+    return np.r_[end - p : end, dummies, end : end + wide.n_responses], np.concatenate(units)
 
 
 def _cut_down(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:

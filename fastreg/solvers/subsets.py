@@ -97,7 +97,9 @@ class ColumnSubsets:
         state[layout.factor + layout.tails + p] = rss + np.sum(triangle[p:, -1] ** 2)
         work = np.empty(layout.work_size)
         stage = machine.advance(layout, state, work, QR_PASS, machine.ALIAS | options)
-        return Solution(layout, state), stage
+        solution = Solution(layout, state)
+        solution.n_absorbed = self.full.n_absorbed
+        return solution, stage
 
 
 class UpdatableFactor:

@@ -64,7 +64,10 @@ class Stages(NamedTuple):
         `rows` have all the columns, and `layout` is that of rows with only the regressors.
         """
         wide, regressors, split = self.wide, self.regressors, self.first_endogenous
-        ordinary, subsets = self.ordinary(layout), ColumnSubsets(wide)
+        ordinary = self.ordinary(layout)
+        subsets = ColumnSubsets(_with_residuals(wide, np.empty(0)))
+        # What is aliased stays so, though projection may shrink it more than its rounding.
+        subsets.full.tolerances[np.compress(~ordinary.kept, regressors)] = 1
         whole = subsets.factor[:, [*regressors, -1]]
         subsets.factor[split:] = 0
         solution = subsets.from_factor(regressors, layout, 0.0)[0]
@@ -84,7 +87,7 @@ class Stages(NamedTuple):
             step = residuals @ (kappa * scores + (1 - kappa) * instruments)
             residuals -= instruments @ step
             move(layout, solution.state, 0, step)
-        widened = self._widened(solution, residuals)
+        widened, solution.tolerances[:] = self._widened(solution, residuals), ordinary.tolerances
         solution.state[layout.rss] = widened.state[wide.layout.rss]
         solution.state[layout.length + layout.p] = wide.response_lengths[0]
         return KClass(solution, kappa, widened, residuals, scores)

@@ -230,3 +230,27 @@ def test_the_bootstrap_draws_what_the_covariance_takes_as_dependent():
 def test_refusals(model, options, message):
     with pytest.raises(ValueError, match=message):
         model(MODEL, panel(), **options)
+
+
+@pytest.mark.parametrize(
+    "effects", ["state", "year", "state + year", "a + year", "state[b] + year"]
+)
+@pytest.mark.parametrize("cov", ["CR2", "CR3", "driscoll_kraay"])
+def test_absorbed_effects_count_as_their_dummies_do(effects, cov):
+    data = panel(600).assign(w=lambda d: d.w * 1e90, y=lambda d: d.y * 1e-70)
+    data.loc[9, "z"] = np.nan
+    options = {"weights": "w", "cov": cov, "time" if "_" in cov else "clusters": "state"}
+    dummies = " + ".join(f"C({name})" for name in effects.split(" + ")).replace("[b])", ") / b")
+    fit = quietly(fr.ols, f"{MODEL} | {effects}", data, **options)
+    spelled = quietly(fr.ols, f"{MODEL} + {dummies}", data, **options)
+    assert_allclose(fit.conf_int(), spelled.conf_int()[1:3], 1e-7)
+    assert_allclose(fit.test("x, z"), spelled.test("x, z"), 1e-7)
+    assert quietly(fr.ols, f"y ~ 1 | {effects}", data, **options).summary()
+
+
+@pytest.mark.parametrize("cov", ["cluster", "CR2", "CR3"])
+@pytest.mark.parametrize("term", ["treated", "C(treated)"])
+def test_one_treated_cluster_has_no_error_beside_absorbed_years(cov, term):
+    data = panel(3000).assign(treated=lambda d: (d.state == 10) & (d.year > 11))
+    fit = fr.ols(f"y ~ x + {term} | state + year", data, cov=cov, clusters="state")
+    assert np.isnan(fit.se).tolist() == [False, True]

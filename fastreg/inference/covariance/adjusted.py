@@ -11,8 +11,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...rows.base import Rows
 from ...solvers.cluster_blocks import ClusterBlocks
 from ...solvers.scores import Scores, stack_factors
+from ...solvers.solution import Solution
 from .estimator import Counts, CovEstimator
 from .factored import Sandwich
 from .satterthwaite import Satterthwaite
@@ -27,6 +29,11 @@ class CR2(CovEstimator[ClusterBlocks]):
     models: ClassVar[tuple[str, ...]] = ("ols",)
     #: The power of a cluster's block of I − H that divides its residuals.
     leverage_power: ClassVar[float] = 0.5
+
+    def estimate(self, rows: Rows, solution: Solution, least_squares: bool = True) -> Sandwich:
+        if rows.absorbed:
+            rows.require_memory(f'cov="{self.name}" with absorbed effects')
+        return super().estimate(rows, solution, least_squares)
 
     def accumulate(self, scores: Scores) -> ClusterBlocks:
         return ClusterBlocks.of(scores, self.only_way(scores.rows))

@@ -17,7 +17,7 @@ import numpy as np
 from ...data.columns import Array
 from ...rows.base import Rows
 from ...solvers.deletion import rows_of_leverage_one
-from ...solvers.halves import null_vectors_of_halves
+from ...solvers.halves import confined_columns, null_vectors_of_halves
 from ...solvers.score_sums import factors_by_group
 from ...solvers.scores import Meat, exceeds_share_of_classic, ridge_penalty
 from ...solvers.solution import Solution, least_squares
@@ -108,6 +108,10 @@ def find(
                 span = _within_one_row(rows, solution, is_linear)
             if span[:, solution.kept].any():
                 spans.append(span)
+        if role and rows.absorbed and not rows.costs.fetch:
+            # Effects that cross the groups spread such a column over them all, and so hide it.
+            if (confined := confined_columns(rows, role, way) & solution.kept).any():
+                spans.append(np.eye(len(confined))[confined])
     return Unreplicated(solution, spans) if spans else None
 
 

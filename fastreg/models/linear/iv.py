@@ -7,13 +7,13 @@ from ...inference.covariance.estimator import checked
 from ...inference.covariance.factored import projected
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...inference.observed import library_of
-from ...intake.arguments import to_rows
+from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.inputs import Inputs
 from ...solvers.solution import least_squares
 from ...support.checks import check_choice
 from ...support.types import ColumnLike, DataLike, Missing
 from ..warnings import warn_of_omissions
-from .iv_fit import Design, InstrumentalFit, refit
+from .iv_fit import AbsorbedInstrumentalFit, Design, InstrumentalFit, refit
 
 
 def iv(
@@ -24,6 +24,7 @@ def iv(
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
     cov: CovName = "classic",
+    singletons: Singletons = "drop",
     missing: Missing = None,
     progress: bool | None = None,
     **cov_options: Unpack[CovOptions],
@@ -69,7 +70,7 @@ def iv(
         roles=roles,
         progress=progress,
     )
-    rows = to_rows(inputs, assume_complete=True)
+    rows = to_absorbed_rows(inputs, singletons=singletons, assume_complete=True)
     design = Design.of(*rows.assume_complete(lambda rows: least_squares(rows, final=True)))
     narrow = design.second_stage()
     estimate = design.stages.estimate(design.rows, narrow.layout, method == "liml")
@@ -77,7 +78,7 @@ def iv(
     if estimator:
         wide = estimator.sandwich(design.rows, estimate.wide, solution.df_resid)
         sandwich = checked(projected(wide, solution, estimate.scores), solution)
-    fit = InstrumentalFit(
+    fit = (AbsorbedInstrumentalFit if narrow.absorbed else InstrumentalFit)(
         narrow,
         solution,
         sandwich,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from ...data.columns import Array, Columns
+from ...formula.absorbed import split_effects
 from ...formula.expressions import lookup
 from ...inference.covariance.factored import FactoredCovariance
 from ...inference.wald import WaldTest, f_tail
@@ -21,6 +22,7 @@ from ...support import alerts
 from ...support.frozen import ReadOnlyDict, lazy, quiet
 from ...support.saved import saved
 from .. import refits
+from ..absorbed import AbsorbedSquaresFit, linear_fit_type
 from ..fit import Pick
 from ..selection.narrowing import narrow_spec, select_columns
 from .linear_fit import LinearFit, SquaresFit
@@ -60,6 +62,10 @@ class Design(NamedTuple):
         response = next((own for own in whole.parsed.factors if own.label == name), lookup(name))
         spec = narrow_spec(whole, range(whole.parsed.stages[1]), responses=(response,), offsets=())
         spec.offset = False
+        if whole.absorbed:
+            spec.formula = (
+                f"{spec.formula.removesuffix(' - 1')} | {split_effects(whole.formula)[1]}"
+            )
         return self.rows.viewed(partial(_some_columns, self.stages, spec, column))
 
     def warn_of_aliased_instruments(self) -> None:
@@ -85,11 +91,10 @@ def _some_columns(
         if y.count > 1 or y.sparse:
             y = Columns("y", y.take(slice(None))[:, own.index(response)].copy())
         y.names, y.flat = (whole.names or ())[response - first :][:1], True
-    if stages.wide.dropped:  # The other columns' missing values must still count.
+    if stages.wide.dropped and not chunk.absorbed:  # The other columns' missing values still count.
         missing = np.isnan(stages.wide.sqrt_weights(chunk))
         chunk = chunk.reweighted(np.where(missing, np.nan, chunk.row_weights()))
-    offset = chunk.offset if response is None else None
-    return chunk._with(x, y, chunk.weights, offset, chunk.intercept, 0)
+    return chunk.with_columns(x, y, keeps_offset=response is None)  # type: ignore[attr-defined]
 
 
 @saved(
@@ -125,8 +130,9 @@ class InstrumentalFit(SquaresFit):
             rows = design.first_stage(column)
             solution = least_squares(rows, final=True)
             sandwich = estimator.estimate(rows, solution) if estimator else None
-            fit = LinearFit(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
-            fits[design.names[column]] = fit
+            fits[design.names[column]] = linear_fit_type(rows)(
+                rows, solution, sandwich, _estimator=estimator, _refit=refits.linear
+            )
         return ReadOnlyDict(fits)
 
     @lazy
@@ -249,6 +255,11 @@ class InstrumentalFit(SquaresFit):
                 if test.df
             ]
         return []
+
+
+@saved("iv:absorbed")
+class AbsorbedInstrumentalFit(AbsorbedSquaresFit, InstrumentalFit):
+    """A fit by instrumental variables, with the same effects absorbed in both stages."""
 
 
 def _wald(effects: Array, meat: Meat, columns: Array) -> float:

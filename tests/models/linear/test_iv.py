@@ -258,3 +258,29 @@ def test_saving():
 def test_refusals(formula, options, message):
     with pytest.raises(ValueError, match=message):
         quietly(fr.iv, formula, market().assign(row=range(600)), **options)
+
+
+@pytest.mark.parametrize("method", ["2sls", "liml"])
+@pytest.mark.parametrize("options", [{}, {"cov": "HC1"}, {"cov": "cluster", "clusters": "block"}])
+def test_absorbed_effects_count_as_their_dummies_do(method, options):
+    data = market().assign(block=lambda d: d.index % 50, flat=lambda d: d.firm / 7)
+    data.loc[5, "z2"], data.loc[7, ["firm", "w"]] = np.nan, (99, 1)
+    options = options | {"method": method, "weights": "w", "offset": "o"}
+    model = "y ~ v + g + flat + [a + b ~ z1 + z2 + z3]"
+    fit = quietly(fr.iv, f"{model} | firm + year", data, **options)
+    model = model.replace("flat", "C(firm) + C(year)")
+    spelled = quietly(fr.iv, model, data.drop(index=7), **options)
+    assert fit.dropped["singleton"] == 1 and np.isnan(fit.coef[3]) and fit.rank == spelled.rank
+    assert_allclose(fit.conf_int()[-2:], spelled.conf_int()[-2:], 1e-7)
+    for name in "sigma", "r2", "adj_r2", "kappa", "endogeneity":
+        assert_allclose(getattr(fit, name), getattr(spelled, name), 1e-6)
+    assert_allclose(np.delete(fit.resid, 7), spelled.resid, atol=1e-7)
+    assert_allclose(fit.predict(data[10:20]), fit.fitted[10:20], atol=1e-7)
+    assert_allclose(fit.weak_f["b"], spelled.weak_f["b"], 1e-6)
+    assert fit.first_stage["a"].formula == "a ~ v + g + flat + z1 + z2 + z3 | firm + year"
+    assert_allclose(fit.margins("a")["estimate"], fit.coef[-2])
+    if "cov" not in options:
+        share = 1 - fit.n_absorbed / fit.n_obs
+        assert_allclose(fit.overidentification[0], spelled.overidentification[0] * share, 1e-6)
+    assert_survives(fit, data[10:20])
+    assert quietly(fr.bootstrap, fit, 5, seed=0).samples.shape == (5, 6)
