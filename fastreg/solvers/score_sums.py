@@ -78,14 +78,22 @@ class _ChunkSums(GroupSums):
         self, sums: Array, examples: Array, ways: Sequence[Grouping], inverse: Array | None = None
     ) -> None:
         """`examples` has the number, from 1, of a row in each group, or 0 if it has none."""
-        if len(examples) and not examples.min():
-            present = np.flatnonzero(examples)
-            sums, examples = sums[:, present], examples[present]
-        self.sums, self._inverse, self._examples, self._ways = sums, inverse, examples, ways
+        self._all, self._inverse, self._examples, self._ways = sums, inverse, examples, ways
 
     @lazy
-    def labels(self) -> list[Array]:
-        return [labels_at(way, self._examples.astype(np.intp) - 1) for way in self._ways]
+    def sums(self) -> Array:  # type: ignore[override]
+        return self._all[:, self._examples > 0]
+
+    @lazy
+    def labels(self) -> list[Array]:  # type: ignore[override]
+        rows = self._examples[self._examples > 0].astype(np.intp) - 1
+        return [labels_at(way, rows) for way in self._ways]
+
+    def factors(self) -> GroupFactors:
+        if (groups := int(np.count_nonzero(self._examples))) * self._all.shape[2] < _LEAST_VALUES:
+            return super().factors()
+        # So many sums are not worth copying, only to leave out some rows of zeros.
+        return GroupFactors(groups, [self.whiten(stack_factors(own)) for own in self._all])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Nothing with a value for each row travels.
