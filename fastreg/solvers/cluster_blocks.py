@@ -4,8 +4,8 @@ The block is Z Zᵀ for the cluster's whitened rows Z. Rotating those rows, with
 changes no covariance. So QR cuts a cluster down to as many rows as Z has columns, also across
 chunks, and the eigenvectors of what is left make the block diagonal.
 
-Absorbed effects that are nested in the clusters cancel, since their part of H is orthogonal to Z and
-to the residuals. Any others become further columns of Z.
+Absorbed effects that are nested in the clusters cancel, since their part of H is orthogonal to Z
+and to the residuals. Any others become further columns of Z.
 """
 
 from collections.abc import Callable

@@ -70,10 +70,9 @@ def _null_vectors(design: Rows, half: Array, kept: Array) -> Array:
     return vectors
 
 
-def confined_columns(rows: Rows, role: str, way: int) -> Array:
+def confined_columns(rows: Rows, codes: Array) -> Array:
     """Mark the columns of absorbed rows that, as given, are zero outside one group."""
-    codes, in_fit = rows.roles[role][way].codes, rows.absorbed.projection.structure.terms[0].codes
-    marks = [np.zeros(0, bool)]
+    in_fit, marks = rows.absorbed.projection.structure.terms[0].codes, [np.zeros(0, bool)]
     for block, count in rows.x.blocks:
         least, most = np.full(count, np.iinfo(codes.dtype).max), np.full(count, -1)
         for step in 1 + len(codes) // _SAMPLE, 1:  # A few rows clear most columns.

@@ -108,10 +108,10 @@ def find(
                 span = _within_one_row(rows, solution, is_linear)
             if span[:, solution.kept].any():
                 spans.append(span)
-        if role and rows.absorbed and not rows.costs.fetch:
-            # Effects that cross the groups spread such a column over them all, and so hide it.
-            if (confined := confined_columns(rows, role, way) & solution.kept).any():
-                spans.append(np.eye(len(confined))[confined])
+    if role and rows.absorbed and not rows.costs.fetch:
+        # Effects that cross the groups spread such a column over them all, and so hide it.
+        marks = (confined_columns(rows, way.codes) & solution.kept for way in rows.roles[role])
+        spans += [np.eye(len(confined))[confined] for confined in marks if confined.any()]
     return Unreplicated(solution, spans) if spans else None
 
 
