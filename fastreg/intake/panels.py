@@ -154,7 +154,8 @@ def from_formula(inputs: Inputs, model: str, effects: str, options: dict[str, An
     """Take in a table, given the text of a formula before and after its "|"."""
     table = Table("data", inputs.y)
     terms = parse_effects(effects, list(table.keys))
-    evaluator, changes = Evaluator(table), {"X": model_formula(model, terms), "intercept": True}
+    text = type(inputs.X)(model_formula(model, terms))  # type: ignore[call-arg]
+    evaluator, changes = Evaluator(table), {"X": text, "intercept": True}
     rows = _model_rows(inputs, options, **changes)
     evaluator.state = rows.x.spec.state
     factors = formula_factors(terms, evaluator)

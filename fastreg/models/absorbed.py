@@ -18,7 +18,7 @@ from ..support.frozen import ReadOnlyDict, lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, Frame, KeysLike, Measure
 from .fit import Fit, Pick
-from .linear.linear_fit import LinearFit
+from .linear.linear_fit import LinearFit, SquaresFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -215,16 +215,9 @@ class AbsorbedFit(Fit):
         return notes
 
 
-@saved("ols:absorbed", "r2_within", omit="_share_within")
-class AbsorbedLinearFit(AbsorbedFit, LinearFit):
-    """A least-squares fit with absorbed effects.
-
-    >>> import fastreg as fr
-    >>> data = {"y": [1, 3, 7, 8, 4], "x": [0, 1, 1, 2, 3], "firm": ["a", "a", "b", "b", "c"]}
-    >>> fit = fr.ols("y ~ x | firm", data)
-    >>> fit.coef.round(9), fit.n_absorbed, fit.dropped["singleton"], round(fit.r2_within, 9)
-    (array([1.5]), 2, 1, 0.9)
-    """
+@saved(None, "r2_within", omit="_share_within")
+class AbsorbedSquaresFit(AbsorbedFit, SquaresFit):
+    """A linear fit with absorbed effects, which count in its R²."""
 
     #: For each response, the shares of its variation that the effects alone leave.
     _share_within: Array
@@ -265,6 +258,18 @@ class AbsorbedLinearFit(AbsorbedFit, LinearFit):
         r2, adjusted, within = (text.share(pick(a)) for a in (self.r2, self.adj_r2, self.r2_within))
         shares = f"R-squared: {r2}, adjusted: {adjusted}, within: {within}"
         return [first, shares, *(others if self.names else ())]
+
+
+@saved("ols:absorbed")
+class AbsorbedLinearFit(AbsorbedSquaresFit, LinearFit):
+    """A least-squares fit with absorbed effects.
+
+    >>> import fastreg as fr
+    >>> data = {"y": [1, 3, 7, 8, 4], "x": [0, 1, 1, 2, 3], "firm": ["a", "a", "b", "b", "c"]}
+    >>> fit = fr.ols("y ~ x | firm", data)
+    >>> fit.coef.round(9), fit.n_absorbed, fit.dropped["singleton"], round(fit.r2_within, 9)
+    (array([1.5]), 2, 1, 0.9)
+    """
 
 
 def linear_fit_type(rows: Rows) -> type[LinearFit]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.codes import renumber
 from ..data.columns import Array, check_aligned
 from ..data.labels import to_classes, to_groupings
 from ..data.order import check_order
@@ -161,7 +162,9 @@ def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
     block = 1 if block is None else to_at_least("block", block, 1)
     if block > 1:
         check_order(rows.index, "a block bootstrap", either_way=True)
-    return Scheme(used, [way.codes for way in groupings], block, seed)
+    # In the order of their first rows, clusters are drawn alike whatever the type of their labels.
+    clusters = [renumber(way.codes, 0, int(way.codes.max()))[0] for way in groupings]
+    return Scheme(used, clusters, block, seed)
 
 
 def _attempt(fit: BaseFit, scheme: Scheme, resample: int) -> tuple[Array | float, str]:

@@ -281,9 +281,10 @@ class MemoryRows(Rows):
             weights = Columns("weights", own)
         return self._with(self.x, Columns("y", values), weights, None, self.intercept, 0)
 
-    def with_columns(self, x: Columns, y: Columns) -> "MemoryRows":
+    def with_columns(self, x: Columns, y: Columns, keeps_offset: bool = True) -> "MemoryRows":
         """Return the same rows with another design and other responses."""
-        return self._with(x, y, self.weights, self.offset, self.intercept, 0)
+        offset = self.offset if keeps_offset else None
+        return self._with(x, y, self.weights, offset, self.intercept, 0)
 
     def subset(self, numbers: Any) -> "MemoryRows":
         x, y, weights, offset = (part and part.subset(numbers) for part in self.parts)

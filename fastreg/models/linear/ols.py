@@ -59,12 +59,15 @@ def ols(
         in "y ~ x | firm + region:year + worker[t]", where the last has slopes on t as well.
     singletons : "drop" or "keep"
         What to do about a row that is alone in an absorbed level.
-    cov : "classic", "HC0", "HC1", "HC2", "HC3", "cluster" or "HAC"
+    cov : "classic", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "CR3", "HAC" or "driscoll_kraay"
         The covariance behind `se`, `p_values`, `conf_int`, `test` and the intervals of `predict`.
-    clusters : n labels, or two sets of them
-        For `cov="cluster"`.
+    clusters : n labels, or several sets of them
+        For `cov="cluster"`, or one set for "CR2" and "CR3".
+    time : n labels
+        For "driscoll_kraay": each row's time.
     lags : int
-        For `cov="HAC"` (Newey–West). The default is ⌊4 (n / 100)^(2/9)⌋.
+        For `cov="HAC"` (Newey–West). The default is ⌊4 (n / 100)^(2/9)⌋. For
+        "driscoll_kraay" it is ⌊T^¼⌋, for T times.
     missing : "raise" or "drop"
         What to do about a row with NaN, None or a masked entry. The default is "raise" for arrays
         and "drop" for a formula.
