@@ -8,6 +8,7 @@ import numpy as np
 from ..data.columns import Array
 from ..data.sparse import Sparse
 from .base import Rows
+from .products import multiply
 
 #: The most values that are held at a time.
 _CELLS = 1 << 19
@@ -72,5 +73,5 @@ class SparseDesign:
 def times(parts: tuple[Array, Any], matrices: tuple[Array, Array]) -> Array:
     """Return the product of rows in two parts and a matrix whose rows are split in the same way."""
     product: Array = parts[1] @ matrices[1]
-    product += parts[0] @ matrices[0]
+    product += multiply(parts[0], matrices[0])
     return product

@@ -1,54 +1,77 @@
 """The exact minimum of Σ w ρ_q(residual), on any number of rows.
 
-IRLS on a smoothed ρ gets close. Rows far from that plane are then merged into one above and
-one below, and the simplex method solves the small problem that is left (Portnoy and Koenker, 1997).
-Its answer is exact if every row lies on the side that it was given. Rows that do not are split off
-and it is solved again, so the cost depends on the start but the answer does not.
+IRLS on a smoothed ρ gets close. Rows far from that plane are then taken to stay on their sides,
+where their loss is linear, and the simplex method solves the small problem that is left (Portnoy
+and Koenker, 1997). Its answer is exact if every row lies on the side that it was given. Rows that
+do not are split off and it is solved again, so the cost depends on the start but the answer does
+not.
 """
 
-from collections.abc import Iterable
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
-from fastreg_kernels.irls.scale import order_statistic
 from fastreg_kernels.linear.factor import move
-from fastreg_kernels.linear.scores import add_by_group, scale_block
-from fastreg_kernels.quantile import simplex
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..support.jobs import map_runs
+from .programme import Coordinates, Groups, solve_groups
 from .solution import Solution
 
 _MAX_ROUNDS = 60
-#: A whitened design of up to this many values is kept, so that it need not be made for each round.
-_KEPT_VALUES = 1 << 19
+#: The simplex method is quickest by itself on up to this many entries, where a row's part in the
+#: line searches counts as several more.
+_FEW_ENTRIES, _SEARCH_ENTRIES = 90_000, 15
+#: The band's width is read from a sample that has about this many rows inside it.
+_SAMPLED_NEAR = 200
+#: A ray is followed until it has moved the residuals by this many times their largest size.
+_FAR_ALONG = 1e8
 
 
-def band_rows(p: int) -> int:
-    """Return how many of the rows nearest the plane are left unmerged."""
-    return min(300 + 4 * p, 600 + 5 * p // 2)
+class Vertex(NamedTuple):
+    """The optimum for one quantile."""
+
+    coef_dd: Array
+    residuals: Array
+    steps: int
+    #: Whether every row was seen to meet the conditions for an optimum.
+    confirmed: bool
 
 
-class _Groups(NamedTuple):
-    """Groups of rows, each of which the simplex method takes as one row."""
+class Band:
+    """The rows near the plane, in groups that the simplex method takes as one row each."""
 
-    #: (p, groups): the weighted means of their whitened rows.
-    design: Array
-    #: The length of each of its p rows, or infinity for one that is only rounding.
-    lengths: Array
-    #: Each group's total weight, and its reciprocal or 1.
-    totals: Array
-    shares: Array
+    def __init__(self, most: int) -> None:
+        """`most` is how many rows may be given groups of their own at a time."""
+        self.rows = self.labels = np.empty(0, np.intp)
+        self.count, self.most = 0, most
 
+    def add(self, rows: Array, r: Array) -> None:
+        """Take in further rows, given all rows' residuals."""
+        places = np.arange(len(self.rows), len(self.rows) + len(rows))
+        self.rows = np.append(self.rows, rows)
+        self.labels = np.append(self.labels, np.zeros(len(rows), np.intp))
+        self.split(places, r)
 
-def _to_groups(sums: Array, totals: Array) -> _Groups:
-    shares = 1 / np.where(totals > 0, totals, 1)
-    design = sums.T * shares
-    lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
-    lengths[lengths <= 1e-12 * lengths.max()] = np.inf
-    return _Groups(design, lengths, totals, shares)
+    def split(self, places: Array, r: Array) -> None:
+        """Give the rows at these places new groups. If they are many, similar ones share one."""
+        codes = np.arange(len(places))
+        if len(places) > self.most:
+            places = places[np.argsort(r[self.rows[places]])]
+            # Tied rows have one residual, so they stay together and can all go on the plane.
+            own = r[self.rows[places]]
+            ranks = np.cumsum(np.diff(own, prepend=own[0]) > 0)
+            keys = self.labels[places] * self.most + ranks * self.most // (ranks[-1] + 1)
+            codes = np.unique(keys, return_inverse=True)[1]
+        self.labels[places] = self.count + codes
+        self.count += int(codes.max(initial=-1)) + 1
+
+    def is_shared(self) -> Array:
+        """Mark the rows that are not alone in their groups."""
+        return np.bincount(self.labels)[self.labels] > 1
 
 
 class Vertices:
@@ -56,138 +79,140 @@ class Vertices:
 
     def __init__(self, rows: Rows, plain: Solution, rounding: float) -> None:
         """`plain` is least squares, and `rounding` is the error in a typical weighted response."""
-        self.rows, self.plain, self.p = rows, plain, plain.layout.p
-        self.solution = Solution(plain.layout, plain.state.copy())
-        self.coef_dd = self.solution.state[plain.layout.coef_dd : plain.layout.rss]
-        #: Whether there are so many rows that the far ones are merged.
-        self.merges = plain.n_obs > 300 + band_rows(self.p)
-        if self.merges and rows.x.rows * self.p > _KEPT_VALUES:
-            values, self._whitened = plain.per_row(rows, "sqrt_weights", "leverage"), None
-        else:
-            values = plain.per_row(rows, "sqrt_weights", "leverage", "whitened")
-            self._whitened = values.vectors
-        self.roots = np.fmax(values.sqrt_weights, 0, out=values.sqrt_weights)
-        self.weights = self.roots * self.roots
-        self.unused = np.flatnonzero(self.roots == 0)
-        self.rounding = rounding / self.roots.sum() * plain.n_obs
-        if not self.merges:
-            self._unmerged = _to_groups(values.vectors * self.roots[:, None], self.weights)
+        self.rows, self.plain, self.coordinates = rows, plain, Coordinates(rows, plain)
+        n, p, entries = plain.n_obs, plain.layout.p, self.coordinates.entries
+        #: How many of the rows nearest the plane go to the simplex method. Those within two of the
+        #: plane's standard errors are wanted, unless pivots would then cost more than passes.
+        self.band_rows = min(300 + 4 * p, 600 + 5 * p // 2)
+        self.band_rows += int(min(1.5 * math.sqrt(n * p), 2 * n / entries))
+        #: Whether there are so many rows that the others are set aside.
+        self.has_far_rows = n > max(
+            300 + self.band_rows, _FEW_ENTRIES / (entries + _SEARCH_ENTRIES)
+        )
+        at_once = not self.has_far_rows and not self.coordinates.is_sparse
+        values = plain.per_row(rows, "sqrt_weights", "leverage", *["whitened"] * at_once)
+        self.roots, self.weights = values.sqrt_weights, np.empty(rows.x.rows)
+        #: How far a row's residual moves when the plane does.
+        self.reach = values.leverage
+        roots, weights, leverages = zip(*map_runs(rows.x.rows, self._describe), strict=True)
+        #: The means are over the rows in the fit.
+        self.mean_root, self.mean_weight = math.fsum(roots) / n, math.fsum(weights) / n
+        self.greatest_leverage: float = max(leverages)
+        self.rounding = rounding / self.mean_root
+        self.unused = np.flatnonzero(self.roots == 0 if n < rows.x.rows else ())
+        #: Every row as a group of its own, if they are few and dense.
+        self.all_rows = None
+        if at_once:
+            self.all_rows = Groups.of_whitened(values.vectors, self.roots, plain.kept)
+
+    def _describe(self, run: slice) -> tuple[float, float, float]:
+        """Finish some rows' arrays. Return the sums of roots and weights, and the most leverage."""
+        roots = np.fmax(self.roots[run], 0, out=self.roots[run])
+        weights, reach = np.multiply(roots, roots, out=self.weights[run]), self.reach[run]
+        leverage = np.fmax.reduce(reach, initial=0)
         with np.errstate(all="ignore"):
-            #: One over how far a row's residual moves when the plane does.
-            self.stiffness = self.roots / np.sqrt(values.leverage)
+            np.divide(np.sqrt(reach, out=reach), roots, out=reach)  # NaN for a row left out
+        return roots.sum(), weights.sum(), leverage
 
-    def whitened_blocks(self) -> Iterable[tuple[slice, Array]]:
-        """Return runs of rows, each with its part of √w X R⁻¹. They must not be changed."""
-        if self._whitened is not None:
-            return [(slice(None), self._whitened)]
-        blocks = self.plain.per_row_blocks(self.rows, "whitened")
-        return ((run, values.vectors) for run, values in blocks)
-
-    def residuals(self, coef_dd: Array) -> Array:
-        """Move to these coefficients and return their residuals, with 0 for rows left out."""
-        self.coef_dd[:] = coef_dd
-        values = self.solution.residuals(self.rows)[0]
-        values *= self.plain.response_scales[0]
+    def residuals(self, solution: Solution) -> Array:
+        """Return a solution's residuals, with 0 for rows left out."""
+        values, scale = solution.residuals(self.rows)[0], self.plain.response_scales[0]
+        if scale != 1:
+            values *= scale
         values[self.unused] = 0
         return values
 
-    def solve(self, q: float, start: Array, buffer: Array) -> tuple[Array, int, bool]:
-        """Move `coef_dd` from `start` to the optimum. `buffer` has `room` for the rows.
+    def at(self, coef_dd: Array, step: Array | None = None) -> Solution:
+        """Return the solution with these coefficients, after any whitened step."""
+        layout, state = self.plain.layout, self.plain.state.copy()
+        state[layout.coef_dd : layout.rss] = coef_dd
+        if step is not None:
+            move(layout, state, 0, step)
+        return Solution(layout, state)
 
-        Returns the residuals, the rounds taken and whether the optimum was confirmed.
-        """
-        r = self.residuals(start)
-        labels, count = self._first_labels(r, buffer)
+    def solve(self, q: float, coef_dd: Array, r: Array | None = None) -> Vertex:
+        """Return the optimum, from a start whose residuals `r` may be known."""
+        layout, r = self.plain.layout, self.residuals(self.at(coef_dd)) if r is None else r
+        band, slopes = self._first_band(q, r)
         for rounds in range(1, _MAX_ROUNDS + 1):
-            sizes = np.bincount(labels, minlength=count)
-            groups = self._merge(labels, sizes) if self.merges else self._unmerged
-            signs, step, solved = self._solve_merged(q, r, labels, groups, rounds)
-            move(self.plain.layout, self.solution.state, 0, step)
-            r = self.residuals(self.coef_dd)
-            own = np.abs(r[sizes[labels] == 1]) if self.merges else np.abs(r[self.roots > 0])
-            allowance = self.rounding + 1e-10 * _median(own)
-            wrong = np.where(signs == 0, 1.0, signs)[labels] * r < -allowance
-            wrong |= (signs == 0)[labels] & (r > 4 * allowance)  # Light rows barely move a mean.
-            if solved and not wrong.any():
-                return r, rounds, True
-            count = self._split(labels, count, np.flatnonzero(wrong & (sizes[labels] > 1)), r)
-        return r, rounds, False
+            groups = self.all_rows or self.coordinates.groups(
+                band.rows, self.weights[band.rows], band.labels, band.count
+            )
+            linear = 0.0 if slopes is None else self.coordinates.sum_rows(slopes)
+            centres = groups.means(r[band.rows], band.labels)
+            noise = 1e-11 * max(_median(np.abs(centres[groups.totals > 0])), 1e3 * self.rounding)
+            signs, step, ray, solved = solve_groups(groups, centres, linear, q, noise, rounds)
+            if slopes is not None and ray.any() and self._widen(band, slopes, coef_dd, r, ray):
+                continue
+            solution = self.at(coef_dd, self.coordinates.whitened(step))
+            coef_dd = solution.state[layout.coef_dd : layout.rss]
+            r = self.residuals(solution)
+            own, sides, shared = r[band.rows], signs[band.labels], band.is_shared()
+            alone = ~shared & (self.roots[band.rows] > 0)
+            allowance = self.rounding + 1e-10 * _median(np.abs(own[alone]))
+            wrong = np.where(sides == 0, 1.0, sides) * own < -allowance
+            wrong |= (sides == 0) & (own > 4 * allowance)  # Light rows barely move a mean.
+            crossed = _crossed(slopes, r, allowance * min(q, 1 - q))
+            if solved and not wrong.any() and not len(crossed):
+                return Vertex(coef_dd, r, rounds, True)
+            if slopes is not None:
+                band.split(np.flatnonzero(wrong & shared), r)
+                band.add(crossed, r)
+                slopes[crossed] = 0
+        return Vertex(coef_dd, r, rounds, False)
 
-    def _first_labels(self, r: Array, buffer: Array) -> tuple[Array, int]:
-        """Return each row's group, and their number.
-
-        Group 0 is above the plane, group 1 is below it, and each near row is alone.
-        """
-        rows = len(r)
-        if not self.merges:
-            return np.arange(rows), rows
+    def _first_band(self, q: float, r: Array) -> tuple[Band, Array | None]:
+        """Return the near rows, and ρ_q′ for each far row or 0 for the others, if any are far."""
+        band, n = Band(2 * self.band_rows), len(r)
+        if not self.has_far_rows:
+            band.rows = band.labels = np.arange(n)
+            band.count = n
+            return band, None
+        sampled = slice(None, None, 1 + self.band_rows // _SAMPLED_NEAR)
         with np.errstate(all="ignore"):
-            distance = np.multiply(np.abs(r), self.stiffness, out=buffer[:rows])
-        distance[np.isnan(distance)] = np.inf
-        most = band_rows(self.p)
-        near = np.flatnonzero(distance <= order_statistic(rows, buffer, most))
-        labels = (r < 0).astype(np.int64)
-        return labels, self._split(labels, 2, near, r)
+            distances = np.abs(r[sampled]) / self.reach[sampled]
+        place = min(self.band_rows // sampled.step, len(distances) - 1)
+        limit, slopes = np.partition(distances, place)[place], np.empty(n)
 
-    def _split(self, labels: Array, count: int, rows: Array, r: Array) -> int:
-        """Give rows groups of their own, and return the new number of groups.
+        def divide(run: slice) -> Array:
+            np.subtract(q, r[run] < 0, out=slopes[run])
+            with np.errstate(all="ignore"):
+                return run.start + np.flatnonzero(np.abs(r[run]) <= limit * self.reach[run])
 
-        If the rows are many, those with similar residuals share one.
+        band.add(np.concatenate(map_runs(n, divide)), r)
+        slopes[band.rows] = slopes[self.unused] = 0
+        return band, slopes
+
+    def _widen(self, band: Band, slopes: Array, coef_dd: Array, r: Array, ray: Array) -> bool:
+        """Take in the far rows that a ray meets first, and say whether it meets any.
+
+        The near rows alone do not bound the objective along it, as when a small group has none.
         """
-        most = 2 * band_rows(self.p)
-        if len(rows) <= most:
-            labels[rows] = np.arange(count, count + len(rows))
-            return count + len(rows)
-        rows = rows[np.argsort(r[rows])]
-        # Tied rows have one residual, so they stay together and can all go on the plane.
-        ranks = np.cumsum(np.diff(r[rows], prepend=r[rows[0]]) > 0)
-        keys = labels[rows] * most + ranks * most // (ranks[-1] + 1)
-        found, codes = np.unique(keys, return_inverse=True)
-        labels[rows] = count + codes
-        return count + len(found)
+        step = self.coordinates.whitened(ray)
+        step *= _FAR_ALONG * (np.abs(r).max() + self.rounding) / np.linalg.norm(step)
+        beyond = self.residuals(
+            self.at(coef_dd, step * self.mean_root / math.sqrt(self.greatest_leverage))
+        )
+        met = _crossed(slopes, beyond, self.rounding)
+        if not len(met):
+            return False
+        if len(met) > (most := max(len(band.rows), self.band_rows)):
+            met = met[np.argpartition(r[met] / (r[met] - beyond[met]), most)[:most]]
+        band.split(np.flatnonzero(band.is_shared()), beyond)
+        band.add(met, r)
+        slopes[met] = 0
+        return True
 
-    def _merge(self, labels: Array, sizes: Array) -> _Groups:
-        """Return the groups, of those sizes, that the labels make."""
-        p, sums = self.p, np.zeros((len(sizes), self.p))
-        for block, vectors in self.whitened_blocks():
-            if self.rows.weights is not None:
-                unweighted, vectors = vectors, np.empty(vectors.shape)
-                scale_block(len(vectors), p, unweighted, self.roots[block], np.ones(p), vectors)
-            add_by_group(len(vectors), p, vectors, labels[block], sums)
-        if self.rows.weights is None and not len(self.unused):
-            return _to_groups(sums, sizes.astype(np.float64))
-        return _to_groups(sums, np.bincount(labels, self.weights, len(sizes)))
 
-    def _solve_merged(
-        self, q: float, r: Array, labels: Array, groups: _Groups, seed: int
-    ) -> tuple[Array, Array, bool]:
-        """Run the simplex method on the groups' weighted means.
+def _crossed(slopes: Array | None, r: Array, allowance: float) -> Array:
+    """Return the far rows whose residuals are not on the side that their slopes belong to."""
+    if slopes is None:
+        return np.empty(0, np.intp)
+    return np.concatenate(map_runs(len(r), partial(_crossed_in, slopes, r, allowance)))
 
-        Return each group's side of the plane, the whitened step, and whether it is optimal.
-        """
-        design, lengths, totals, shares = groups
-        p, count = design.shape
-        rows = round_up(count, ROW_BLOCK)
-        centres = np.bincount(labels, self.weights * r, count) * shares
 
-        tableau = np.zeros((p + simplex.EXTRA, rows))
-        extras = tableau[p:, :count]
-        tableau[:p, :count] = design / lengths[:, None]
-        # A slight perturbation breaks ties, on which the pivots could cycle (Charnes, 1952).
-        noise = 1e-11 * max(_median(np.abs(centres[totals > 0])), 1e3 * self.rounding)
-        extras[simplex.RESIDUALS] = centres + noise * np.sin(np.arange(count) ** 2 * (seed + 0.3))
-        extras[simplex.WEIGHTS] = totals
-        extras[simplex.SIGNS] = np.copysign(1, extras[simplex.RESIDUALS])
-        basis, solved = np.full(p, simplex.FREE), False
-        prices = np.empty(2 * p)
-        at_once = 1 + 50_000_000 // tableau.size  # so that Ctrl-C is heard
-        most = 1000 + 200 * p
-        for _ in range(0, most, at_once):
-            if solved := simplex.pivot(rows, p, tableau, basis, q, min(at_once, most), prices):
-                break
-        step, held = np.zeros(p), basis >= 0
-        step[held] = np.linalg.solve(design[held][:, basis[held]].T, centres[basis[held]])
-        return extras[simplex.SIGNS], step, solved
+def _crossed_in(slopes: Array, r: Array, allowance: float, run: slice) -> Array:
+    return run.start + np.flatnonzero(slopes[run] * r[run] < -allowance)
 
 
 def _median(values: Array) -> float:

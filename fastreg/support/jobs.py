@@ -3,9 +3,15 @@
 import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
-from .pool import share, thread_count
+from .pool import share, thread_count, threads
 from .progress import Progress
+
+S = TypeVar("S")
+T = TypeVar("T")
+#: The rows in one of `map_runs`' runs, whose temporaries then stay in cache.
+_RUN = 1 << 16
 
 #: Does the items from a first to an end. It may say how many of them count as finished.
 Worker = Callable[[int, int], int | None]
@@ -51,3 +57,23 @@ def run_jobs(
 
     share(task, waiting.clear, min(len(waiting), thread_count()) if shared else 1, False)
     report()
+
+
+def map_items(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    """Return a function of each item, from the pool's threads. It may share out work itself."""
+    results, count = dict[int, T](), thread_count()
+
+    def work(first: int, _end: int) -> None:
+        with threads(count):
+            results[first] = function(items[first])
+
+    run_jobs(range(len(items) + 1), lambda: work, None)
+    return [results[i] for i in range(len(items))]
+
+
+def map_runs(rows: int, function: Callable[[slice], T]) -> list[T]:
+    """Return a function of each run of rows, in order, so that NumPy's loops use every thread."""
+    if rows <= _RUN:
+        return [function(slice(0, rows))]
+    size = 1 + rows // (2 + 2 * (rows // (2 * _RUN)))
+    return map_items(function, [slice(*ends) for ends in pairwise(even_cuts(rows, size))])

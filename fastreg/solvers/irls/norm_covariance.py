@@ -11,12 +11,15 @@ from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls.powers import power_sums
 from fastreg_kernels.linear.factor import QR_PASS
 
-from ...data.columns import Array
+from ...data.columns import Array, Columns
 from ...rows.base import Rows
-from ...rows.factor import factor_of
-from ..qr import run_stage
+from ...rows.factor import column_squares, factor_of
+from ...rows.memory import MemoryRows
+from ...rows.products import multiply
+from ...support.jobs import map_runs
+from ..qr import run_stage, triangular_factor
 from ..simplex import Vertices
-from ..solution import Solution
+from ..solution import Solution, least_squares
 
 #: With fewer rows than this between the fits at q ± h, they may meet for no other reason.
 _FEW_BETWEEN = 4
@@ -25,6 +28,8 @@ _FEW_BETWEEN = 4
 _NOISE_WEIGHT = 0.5
 #: Variances under this share of every squared spread would change no density by 1%.
 _NEGLIGIBLE_NOISE = 0.04
+#: A sum of densities whose condition is greater than this has no inverse to speak of.
+_SINGULAR = 1e14
 #: Under p = 2, ψ′ is averaged over residuals within this many median sizes, times n^(−1/3).
 _POWER_BANDWIDTH = 2.5
 #: The weight of the largest residuals' spacing in an ℓp variance. It is set by simulation, with
@@ -58,33 +63,52 @@ def bandwidth(q: float, n: int) -> float:
 def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovariance:
     """Return Hendricks and Koenker's (1992) covariance, allowing for the noise in its densities.
 
-    `spread` is the gap between the fits at q ± h for each row, with 0 for rounding. They take
-    2h / spread as a row's density, which is wild where the two fits nearly meet by chance. Here it
-    is 2h / √(spread² + half the variance of spread).
+    `spread` is the gap between the fits at q ± h for each row. They take 2h / spread as a row's
+    density, which is wild where the two fits nearly meet by chance. Here it is
+    2h / √(spread² + half the variance of spread).
     """
     rows, plain, roots, weights = vertices.rows, vertices.plain, vertices.roots, vertices.weights
-    share, mean_weight = 2 * bandwidth(q, plain.n_obs), weights.sum() / plain.n_obs
-    typical = float(np.einsum("i,i", np.abs(spread), roots) / roots.sum())
-    squares, whitened = np.square(spread / (typical or 1)), _Reweighted(rows, plain)
-    with np.errstate(all="ignore"):
-        # One over the number of rows like this one that lie between the two fits.
-        scarcity = np.fmax(mean_weight / share / np.square(vertices.stiffness), 0)
-    scarcity[scarcity == np.inf] = 1
-    weighted_squares = squares * weights
-    if (weighted_squares.max() / mean_weight * scarcity > _NEGLIGIBLE_NOISE * squares).any():
+    n, share, mean_weight = len(spread), 2 * bandwidth(q, plain.n_obs), vertices.mean_weight
+    sums = map_runs(n, lambda run: np.einsum("i,i", np.abs(spread[run]), roots[run]))
+    typical = math.fsum(sums) / (vertices.mean_root * plain.n_obs)
+    least, scarcity = 1e-8 * typical + 10 * vertices.rounding, np.empty(n)
+    whitened, variances = _Reweighted(rows, plain), None
+
+    def square(run: slice) -> tuple[float, float]:
+        """Square the relative spreads. Return two extremes, which show whether noise matters."""
+        own, scarce = spread[run], scarcity[run]
+        own[np.abs(own) <= least] = 0
+        np.square(np.divide(own, typical or 1, out=own), out=own)
+        with np.errstate(all="ignore"):
+            # One over the number of rows like this one that lie between the two fits.
+            np.fmax(mean_weight / share * np.square(vertices.reach[run]), 0, out=scarce)
+            return (own * weights[run]).max(), np.fmax.reduce(scarce / own, initial=0)
+
+    def set_densities(run: slice) -> None:
+        """Replace the squared spreads by the rows' weights times their relative densities."""
+        own, scarce = spread[run], np.minimum(scarcity[run], 1, out=scarcity[run])
+        tied = (own == 0) & ((scarce < 1 / _FEW_BETWEEN) | (not largest))
+        if variances is not None:
+            own += (
+                _NOISE_WEIGHT / share * np.fmax(variances[run], 0) / np.fmax(weights[run], 1e-300)
+            )
+        # A group with next to no rows between the fits takes the typical spread.
+        own += scarce * scarce * scarce + 1e-300
+        own[tied] = np.inf
+        np.divide(weights[run], np.sqrt(own, out=own), out=own)
+
+    largest, noisiest = np.max(map_runs(n, square), axis=0).tolist()
+    if largest and largest / mean_weight * noisiest > _NEGLIGIBLE_NOISE:
         # These are the variances of least squares' fitted values, for errors of the spreads' sizes.
-        factor, variances = whitened.factor(weighted_squares * weights), np.empty_like(squares)
-        for run, vectors in vertices.whitened_blocks():
-            products = factor @ vectors.T
-            np.einsum("ij,ij->j", products, products, out=variances[run])
-        if rows.weights or rows.drop:
-            variances /= np.where(weights > 0, weights, 1)
-        squares += _NOISE_WEIGHT / share * variances
-    # A group with next to no rows between the fits takes the typical spread.
-    np.minimum(scarcity, 1, out=scarcity)
-    squares += scarcity * scarcity * scarcity + 1e-300
-    squares[(spread == 0) & ((scarcity < 1 / _FEW_BETWEEN) | (typical == 0))] = np.inf  # ties
-    bread = whitened.factor(weights / np.sqrt(squares, out=squares))
+        # The slight addition keeps their factor invertible where the two fits are tied.
+        sizes = (spread * weights + 1e-10 * largest) * weights
+        factor, few = whitened.factor(sizes), vertices.all_rows
+        if few is None:
+            variances = whitened.squared_lengths(factor)
+        else:
+            variances = weights * column_squares(multiply(factor[:, plain.kept], few.dense.T))
+    map_runs(n, set_densities)
+    bread = whitened.factor(spread)
     meat = None if rows.weights is None else whitened.factor(weights * weights)
     weight = q * (1 - q) * (typical / share) ** 2
     return _sandwich(plain, bread, meat, weight, "from the density at each row")
@@ -153,15 +177,35 @@ class _Reweighted:
     """Gives factors of Σ vᵢ zᵢzᵢᵀ for any weights v, where z is a whitened row of the design."""
 
     def __init__(self, rows: Rows, plain: Solution) -> None:
-        self._rows, self._whitening = rows, plain.inverse(shifted=True)
+        self._rows, self._plain, self._whitening = rows, plain, plain.inverse(shifted=True)
         layout, self._state = plain.layout, plain.state.copy()
         self._state[layout.scale + layout.columns + WEIGHT] = 1  # The weights come scaled.
 
     def factor(self, weights: Array) -> Array:
         """Return F for which FᵀF is that sum, from one QR pass. A row left out needs v = 0."""
-        rows = self._rows.reweighted(weights).expanded()
+        rows = self._rows.reweighted(weights)
         run_stage(rows, self._state, QR_PASS)
-        return np.triu(factor_of(rows.layout, self._state)[:, : rows.layout.p]) @ self._whitening
+        return multiply(
+            np.triu(factor_of(rows.layout, self._state)[:, : rows.layout.p]), self._whitening
+        )
+
+    def squared_lengths(self, factor: Array) -> Array | None:
+        """Return w‖F z‖² for each row, as its leverage under another R, unless F is singular."""
+        solution = Solution(self._plain.layout, self._plain.state.copy())
+        r, kept = solution.factor[:, : len(factor)], solution.kept
+        if (inverse := _inverse_factor(factor[:, kept])) is None:
+            return None
+        r[kept] = multiply(np.triu(triangular_factor(inverse.T)), np.triu(r)[kept])
+        solution.inverse_pivots[kept] = 1 / np.diagonal(r)[kept]
+        return solution.leverage(self._rows)
+
+
+def _inverse_factor(factor: Array) -> Array | None:
+    """Return T for which TTᵀ is the inverse of FᵀF, or None if F is singular."""
+    if not (factor.size and np.isfinite(factor).all()):
+        return None
+    found = least_squares(MemoryRows(Columns("X", factor), Columns("y", np.ones(len(factor)))))
+    return found.inverse() * found.column_scales[:, None] if found.kept.all() else None
 
 
 def _sandwich(
@@ -169,10 +213,13 @@ def _sandwich(
 ) -> NormCovariance:
     """Return weight · H⁻¹ J H⁻¹, from factors of H and J for whitened rows. J is I by default."""
     kept = plain.kept
-    _, sizes, axes = np.linalg.svd(bread[:, kept], full_matrices=False)
-    factor = np.zeros((len(kept), len(kept)))
-    defined = plain.df_resid and plain.rank and sizes[-1] > 1e-7 * sizes[0]
-    if defined:
-        j = np.eye(len(kept)) if meat is None else meat
-        factor[:, kept] = j[:, kept] @ (axes.T / sizes**2) @ axes
-    return NormCovariance(weight if defined else math.nan, factor, description)
+    factor, bread = np.zeros((len(kept), len(kept))), bread[:, kept]
+    inverse = _inverse_factor(bread) if plain.df_resid else None
+    if inverse is None or column_squares(bread).max() * column_squares(inverse.T).max() > _SINGULAR:
+        return NormCovariance(math.nan, factor, description)
+    squared = multiply(inverse, inverse.T)
+    if meat is None:
+        factor[np.ix_(kept, kept)] = squared
+    else:
+        factor[:, kept] = multiply(meat[:, kept], squared)
+    return NormCovariance(weight, factor, description)

@@ -1,21 +1,32 @@
 """Quantile regression (Koenker and Bassett, 1978): a smoothed fit, and then the simplex method."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.irls.losses import check_rule
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, move
+from fastreg_kernels.quantile.simplex import whiten_gradient
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...support.jobs import map_items, map_runs
 from ..refits import converged
-from ..simplex import Vertices, band_rows
+from ..simplex import Vertex, Vertices
 from ..solution import Solution, least_squares
 from .driver import IRLS
 from .norm_covariance import NormCovariance, bandwidth, quantile_sandwich
 from .residual_fit import residual_quantile, start_from
 from .solution import ReweightedSolution, on_design
+
+#: The first fit is to one row in this many, if that leaves this many in the tail for each column.
+_MOST_SAVING, _TAIL_ROWS_EACH = 32, 100
+#: A sample that saves less is not worth copying.
+_LEAST_SAVING = 4
+#: From this many values in the design, the two neighbouring quantiles are solved side by side.
+_SIDE_BY_SIDE = 200_000
 
 
 class NormEstimate(NamedTuple):
@@ -31,24 +42,125 @@ class NormEstimate(NamedTuple):
     n_iter: int
 
 
-class _QuantileSearch:
-    """Solves one design for one quantile after another."""
+class _Smoothing(NamedTuple):
+    """How near a smoothed fit must come to the optimum. Distances are shares of the rows."""
 
-    def __init__(self, rows: Rows, plain: Solution) -> None:
-        self.plain = plain
+    #: The share whose residuals are within the smoothing's width.
+    share: float
+    #: The longest Newton step that ends near enough.
+    last_step: float
+
+
+class _QuantileSearch:
+    """Solves one design for a quantile and its two neighbours."""
+
+    def __init__(self, rows: Rows, plain: Solution, q: float) -> None:
+        self.plain, self.q = plain, q
         self.smoothed = start_from(rows, self.plain, check_rule)
         self.vertices = Vertices(rows, self.plain, self.smoothed.controls.least_scale)
-        #: The steps of both methods so far.
-        self.steps = 0
+        # Both are as large as their bias and their noise allow, if the band is to hold the optimum.
+        band = 0.5 * self.vertices.band_rows / plain.n_obs
+        allowed = min(
+            0.6 * math.sqrt(band * min(q, 1 - q)), band**2 * plain.n_obs / (6 * plain.layout.p)
+        )
+        last_step = min(max(0.8 * allowed, 0.15 * band), 0.06 * min(q, 1 - q))
+        self._smoothing = _Smoothing(min(max(band, allowed), 0.1), last_step)
 
-    def solve(self, q: float) -> tuple[Array, bool]:
-        """Return the residuals at the optimum for q, and whether that optimum was confirmed."""
-        smoothed, vertices = self.smoothed, self.vertices
-        if vertices.merges:
-            self.steps += _approach(smoothed, q, vertices)
-        residuals, rounds, confirmed = vertices.solve(q, smoothed.coef_dd, smoothed.buffer)
-        self.steps += rounds
-        return residuals, confirmed
+    def solve(self) -> Vertex:
+        """Return the optimum, from where the smoothed fit now is."""
+        fit, steps = self.smoothed, 0
+        if self.vertices.has_far_rows:
+            steps = self._fit_sample()
+            steps += self._approach(fit, self.q, QR_PASS)
+        found = self.vertices.solve(self.q, fit.coef_dd)
+        return found._replace(steps=steps + found.steps)
+
+    def spread(self, optimum: Vertex, width: float) -> Array:
+        """Return the gap between the fits at q ± width for each row, after `solve`."""
+        vertices = self.vertices
+
+        def solve(change: float) -> Array:
+            q = self.q + change
+            if not vertices.has_far_rows:
+                return vertices.solve(q, optimum.coef_dd, optimum.residuals).residuals
+            return vertices.solve(q, self._neighbour(optimum.coef_dd, change)).residuals
+
+        is_large = len(vertices.roots) * self.plain.layout.p > _SIDE_BY_SIDE
+        lower, upper = (map_items if is_large else map)(solve, (-width, width))
+        return np.subtract(lower, upper, out=lower)
+
+    def _neighbour(self, optimum: Array, change: float) -> Array:
+        """Return coefficients near the optimum for q + `change`."""
+        fit, plain = (
+            IRLS(self.smoothed.rows, check_rule, self.smoothed.finished_state()),
+            self.plain,
+        )
+        layout, state = fit.layout, fit.state
+        if not layout.intercept or abs(change) > self._smoothing.last_step:
+            self._approach(fit, self.q + change, GRADIENT)
+            return fit.coef_dd
+        # Newton's step needs no pass, as the gradient is now a multiple of the columns' sums.
+        sums = (plain.factor[0, : layout.p] + plain.shifts * plain.factor[0, 0]) * plain.factor[
+            0, 0
+        ]
+        gradient, step = state[layout.gradient :][: 2 * layout.p], np.empty(layout.p)
+        gradient[::2], gradient[1::2], fit.coef_dd[:] = (
+            change * fit.controls.scale * sums,
+            0,
+            optimum,
+        )
+        whiten_gradient(layout, state, step)
+        move(layout, state, 0, step)
+        return fit.coef_dd
+
+    def _fit_sample(self) -> int:
+        """Give the smoothed fit its start and its width from a sample, if that pays."""
+        fit, vertices = self.smoothed, self.vertices
+        in_tail = self.plain.n_obs * min(self.q, 1 - self.q)
+        stride = min(int(in_tail / (_TAIL_ROWS_EACH * fit.layout.p)), _MOST_SAVING)
+        # A sample would miss a row that has much of some direction to itself.
+        stride = int(stride / max(3 * stride * vertices.greatest_leverage, 1))
+        if stride < _LEAST_SAVING or vertices.coordinates.is_sparse:
+            return 0
+        # One row is taken from each run of rows, at places that follow no period.
+        picks = np.arange(0, fit.rows.x.rows - stride, stride)
+        picks += (picks * (math.sqrt(5) / 2) % stride).astype(np.intp)
+        if len(picks := picks[vertices.roots[picks] > 0]) < _TAIL_ROWS_EACH:
+            return 0
+        sample = IRLS(fit.rows.subset(picks), check_rule, fit.finished_state())
+        sample.controls.n_obs = len(picks)
+        steps = self._approach(sample, self.q, QR_PASS)
+        fit.coef_dd[:], fit.controls.scale = sample.coef_dd, sample.controls.scale
+        return steps
+
+    def _approach(self, fit: IRLS, q: float, first: int) -> int:
+        """Minimise ever less smoothed losses, from that kind of pass, and return the steps taken.
+
+        A width that suited a sample or a neighbouring quantile is kept.
+        """
+        c, steps, tail, root = fit.controls, 0, min(q, 1 - q), self.vertices.mean_root
+        share, last_step = self._smoothing
+        c.quantile, c.refactor_above, c.skip_final_qr, has_width = q, 1e-2, 1, bool(c.scale)
+        if not has_width:
+            if tail < 0.2 and fit.layout.intercept:  # Far out in a tail, steps would be short.
+                current = Solution(fit.layout, fit.state)
+                values = current.per_row(fit.rows, "residuals", "sqrt_weights")
+                r = values.responses[0, values.sqrt_weights > 0] * fit.scales[0]
+                r = r[:: 1 + int(len(r) * tail / 100)]
+                fit.coef_dd[0] += np.partition(r, place := int(q * len(r)))[place]
+            c.scale = 0.2 * residual_quantile(fit, max(share, tail)) / root
+        for _ in range(40):
+            c.best_rank = 0
+            # For errors of the usual shapes, that step's decrement is this share of the objective.
+            taken = fit.run(last_step**2 / tail**1.4, 30, QR_PASS if steps else first).steps
+            steps += taken
+            if has_width and taken < 6:
+                break
+            wanted = residual_quantile(fit, share) / root
+            if c.scale < 2 * wanted:
+                break
+            c.scale = max(wanted, c.scale / 40)
+        return steps
 
 
 def minimise_check_loss(
@@ -60,19 +172,21 @@ def minimise_check_loss(
     the corner that is found does not depend on the other quantiles.
     """
     plain = least_squares(rows)
-    return [_estimate(_QuantileSearch(rows, plain), q, multiple) for q in quantiles]
+    return [_estimate(_QuantileSearch(rows, plain, q), multiple) for q in quantiles]
 
 
-def _estimate(search: _QuantileSearch, q: float, multiple: int) -> NormEstimate:
-    plain, vertices = search.plain, search.vertices
-    r, confirmed = search.solve(q)
-    solution, n_iter = on_design(plain, vertices.coef_dd, 1.0), search.steps
-    total = float(np.einsum("i,i", vertices.weights, np.maximum(q * r, (q - 1) * r)))
-    width = bandwidth(q, plain.n_obs)
-    spread = search.solve(q - width)[0]
-    spread -= search.solve(q + width)[0]
-    sizes = np.abs(spread)
-    spread[sizes <= 1e-8 * sizes.mean() + 10 * vertices.rounding] = 0
+def _estimate(search: _QuantileSearch, multiple: int) -> NormEstimate:
+    plain, vertices, q = search.plain, search.vertices, search.q
+    coef_dd, r, n_iter, confirmed = optimum = search.solve()
+    solution, spread = (
+        on_design(plain, coef_dd, 1.0),
+        search.spread(optimum, bandwidth(q, plain.n_obs)),
+    )
+
+    def sum_losses(run: slice) -> float:
+        return float(np.einsum("i,i,i", vertices.weights[run], r[run], q - (r[run] < 0)))
+
+    total = math.fsum(map_runs(len(r), sum_losses))
     units = plain.residual_scales[0], plain.response_scales[0]
     objective = float(multiple * total / units[0] * (units[1] / units[0]))
     return NormEstimate(
@@ -84,39 +198,10 @@ def refit_quantiles(rows: Rows, quantiles: Sequence[float], whole: Solution) -> 
     """Return the coefficients for the same rows under other weights, from the `whole` fit's."""
     plain, starts = least_squares(rows), np.nan_to_num(whole.coefficients())
     pairs = zip(quantiles, starts, strict=True)
-    return np.concatenate([_refit(_QuantileSearch(rows, plain), q, start) for q, start in pairs])
+    return np.concatenate([_refit(_QuantileSearch(rows, plain, q), start) for q, start in pairs])
 
 
-def _refit(search: _QuantileSearch, q: float, start: Array) -> Array:
+def _refit(search: _QuantileSearch, start: Array) -> Array:
     search.smoothed.set_coefficients(np.where(search.plain.kept, start, 0.0))
-    done = search.solve(q)[1]
-    return converged(on_design(search.plain, search.vertices.coef_dd).coefficients(), done)
-
-
-def _approach(fit: IRLS, q: float, vertices: Vertices) -> int:
-    """Minimise ever less smoothed losses, and return the steps taken.
-
-    It stops when the smoothing spans about the band of rows that the simplex method keeps apart.
-    The width that suited one quantile is kept for its neighbours.
-    """
-    c, steps, tail = fit.controls, 0, min(q, 1 - q)
-    root = vertices.roots.sum() / c.n_obs
-    share = min(0.5 * band_rows(fit.layout.p) / c.n_obs, 0.1)
-    c.quantile, c.refactor_above, neighbour = q, 1e-3, bool(c.scale)
-    if not neighbour:
-        if abs(q - 0.5) > 0.3 and fit.layout.intercept:  # Far out in a tail, steps would be short.
-            r = vertices.residuals(fit.coef_dd)[vertices.roots > 0]
-            r = r[:: 1 + int(len(r) * tail / 100)]
-            fit.coef_dd[0] += np.partition(r, place := int(q * len(r)))[place]
-        c.scale = 0.2 * residual_quantile(fit, max(share, tail)) / root
-    for _ in range(40):
-        c.best_rank = 0
-        taken = fit.run(0.03 * share**2, 30).steps
-        steps += taken
-        if neighbour and taken < 6:
-            break
-        wanted = residual_quantile(fit, share) / root
-        if c.scale < 2 * wanted:
-            break
-        c.scale = max(wanted, c.scale / 40)
-    return steps
+    found = search.solve()
+    return converged(on_design(search.plain, found.coef_dd).coefficients(), found.confirmed)

@@ -11,14 +11,21 @@ from .driver import IRLS
 
 #: A loss that gives way may have several minima. Plain steps lead to the one that R finds.
 ROBUST_REFACTOR_ABOVE = 1e-4
+#: Reading this many values of X to no purpose costs less than making rows without them.
+_FEW_VALUES = 100_000
 
 
 def start_from(rows: Rows, plain: Solution, rule: Compiled) -> IRLS:
     """Return a fit at least squares, whose `least_scale` is the rounding of a typical response."""
     fit = IRLS(rows, rule, plain.state)
-    c, start, n = fit.controls, fit.coef_dd.copy(), plain.n_obs
-    c.sees_residual, c.n_obs, c.data_checked, fit.coef_dd[:] = 1, n, 1, 0
-    typical = fit.typical_residual(n)
+    n, reader = plain.n_obs, fit
+    if not (fit.is_fetching or rows.drop or rows.x.rows * fit.layout.p < _FEW_VALUES):
+        reader = IRLS(rows.without_design(), rule)
+        reader.scales = fit.scales
+    for c in reader.controls, fit.controls:
+        c.sees_residual, c.n_obs, c.data_checked = 1, n, 1
+    start, reader.coef_dd[:] = fit.coef_dd.copy(), 0
+    typical = reader.typical_residual(n)
     c.least_scale, fit.coef_dd[:] = 4e-16 * (typical if typical < math.inf else 1e-100), start
     return fit
 

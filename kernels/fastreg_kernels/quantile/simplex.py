@@ -1,77 +1,181 @@
-"""Minimise Σ wᵢ ρ_q(rᵢ − zᵢ·δ) by the simplex method of Barrodale and Roberts (1973).
+"""Minimise Σ wᵢ ρ_q(rᵢ − zᵢ·δ) − g·δ by the simplex method of Barrodale and Roberts (1973).
 
-A vertex is a *basis*: p rows whose residuals are zero. Column j of the tableau says how every
-residual falls when basic row j is let go. A pivot follows the steepest such edge through as many
-sign changes as keep the objective falling, which is a weighted median.
+A vertex is a *basis*: p rows whose residuals are zero. Edge j is the direction in which δ can move
+while all but basic row j stay so. A pivot follows the steepest edge through as many sign changes as
+keep the objective falling, which is a weighted median.
 
-The tableau is stored by columns of `rows` floats, a multiple of ROW_BLOCK, and is followed
-by the columns below. Padding rows have no weight.
+This is the revised form, which keeps the p edges and no tableau. Most edges of a factor move one
+level alone, so their zeros are skipped.
 """
 
 import math
+from typing import NamedTuple
 
-from ..jit import Float, Floats, Ints, kernel, routine, traced
+from ..engine.layout import Layout
+from ..engine.sweep import clear
+from ..engine.vectors import add_multiple, as_ints, copy, inner
+from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
     Variables,
+    any_of,
     at_least,
     fma,
     largest,
+    lift,
     loop,
     repeat,
     splat,
-    sqrt,
     total,
+    when,
     where,
     zeros,
 )
 from ..jit.target import WIDTH
+from ..linear.factor import project
 
-#: A sign is ±1, or 0 for a basic row. Signs are kept, not derived, since a residual may be zero.
-RESIDUALS, WEIGHTS, SIGNS, _SUBGRADIENTS, _STEPS, _COSTS = range(6)
-EXTRA = 6
-#: In `basis`: a coefficient that is still free, and one that these rows cannot determine.
-FREE, UNUSED = -1, -2
+#: The columns of the table that follow the design. The caller gives the residuals at δ = 0 as
+#: CENTRES. A sign is ±1, or 0 for a basic row. Signs are kept, since a residual may be zero.
+CENTRES, WEIGHTS, SIGNS, _RESIDUALS, _RATES, _STEPS, _COSTS, _FOUND = range(8)
+EXTRA = 8
+#: The vectors of p floats that follow the edges. The caller gives g as LINEAR, and gets δ as STEP.
+#: RAY is zero, or else a direction in which the objective never rises again.
+LINEAR, STEP, RAY, _GRADIENT, _PRICES, _LENGTHS, _ENDLESS, _ROW, _PRODUCTS, _NONZERO = range(10)
+VECTORS = 10
+#: In `basis`, for a coefficient that no row holds yet.
+FREE = -1
+#: A sum that is less than this share of its terms is the rounding of zero.
+_CANCELLED = 1e-13
+
+
+class _Problem(NamedTuple):
+    """The arguments of `pivot`."""
+
+    rows: int
+    dense: int
+    p: int
+    q: float
+    table: Floats
+    edges: Floats
+    pointers: Ints
+    places: Ints
+    values: Floats
 
 
 @traced
-def _set_subgradients(rows: int, extras: Floats, q: float) -> None:
-    """Set each row's w·ρ_q′(residual), which is 0 for a basic row."""
-    for i in loop(0, rows, WIDTH):
-        sign, weight = extras.load(SIGNS * rows + i), extras.load(WEIGHTS * rows + i)
-        extras.store(
-            _SUBGRADIENTS * rows + i,
-            where(sign == 0.0, 0.0, where(sign > 0.0, q, q - 1.0)) * weight,
-        )
+def _column(lp: _Problem, which: int) -> Floats:
+    return lp.table + (lp.dense + which) * lp.rows
+
+
+@traced
+def _vector(lp: _Problem, which: int) -> Floats:
+    return lp.edges + (lp.p + which) * lp.p
+
+
+@routine
+def _times(lp: _Problem, x: Floats, to: Floats) -> None:
+    """Set a column to the design times x."""
+    clear(to, lp.rows)
+    for j in range(lp.p):
+        if x[j] and j < lp.dense:
+            add_multiple(lp.rows, to, x[j], lp.table + j * lp.rows)
+        elif x[j]:
+            for e in range(lp.pointers[lp.rows + j], lp.pointers[lp.rows + j + 1]):
+                to[lp.places[e]] += x[j] * lp.values[e]
+
+
+@routine
+def _add_row(lp: _Problem, i: int, factor: float, to: Floats) -> None:
+    """Add a multiple of one row of the design to a vector."""
+    for j in range(lp.dense):
+        to[j] += factor * lp.table[j * lp.rows + i]
+    if lp.p > lp.dense:
+        for e in range(lp.pointers[i], lp.pointers[i + 1]):
+            to[lp.places[e]] += factor * lp.values[e]
+
+
+@routine
+def _along_edges(lp: _Problem, x: Floats, to: Floats) -> None:
+    """Set a vector to the product of x with each edge."""
+    nonzero, count = as_ints(_vector(lp, _NONZERO)), 0
+    for j in range(lp.p):
+        nonzero[count] = j
+        count += x[j] != 0
+    for k in range(lp.p):
+        edge, value, size = lp.edges + k * lp.p, 0.0, 0.0
+        if 4 * count > lp.p:
+            value = inner(lp.p, x, edge)
+        else:
+            for e in range(count):
+                term = x[nonzero[e]] * edge[nonzero[e]]
+                value, size = value + term, size + abs(term)
+        to[k] = value if abs(value) > _CANCELLED * size else 0.0
+
+
+@traced
+def _slope(lp: _Problem, sign: float) -> Float:
+    """Return ρ_q′ on that side of zero, or 0 for a basic row."""
+    return where(sign == 0.0, 0.0, where(sign > 0.0, lp.q, lp.q - 1.0))
+
+
+@routine
+def _set_prices(lp: _Problem) -> None:
+    """Find afresh the rate at which the objective falls along each edge, but for its basic row."""
+    slopes, gradient = _column(lp, _RATES), _vector(lp, _GRADIENT)
+    signs, weights = _column(lp, SIGNS), _column(lp, WEIGHTS)
+    for i in range(lp.rows):
+        slopes[i] = _slope(lp, signs[i]) * weights[i]
+    copy(lp.p, gradient, _vector(lp, LINEAR))
+    for j in range(lp.dense):
+        gradient[j] += inner(lp.rows, slopes, lp.table + j * lp.rows)
+    for j in range(lp.dense, lp.p):
+        for e in range(lp.pointers[lp.rows + j], lp.pointers[lp.rows + j + 1]):
+            gradient[j] += slopes[lp.places[e]] * lp.values[e]
+    _along_edges(lp, gradient, _vector(lp, _PRICES))
+    clear(_vector(lp, _ENDLESS), lp.p)
+    clear(_vector(lp, RAY), lp.p)
 
 
 @routine
 @traced
-def _line_search(
-    rows: int, edge: Floats, sense: float, least: float, extras: Floats, fall: float
-) -> Float:
-    """Return how far to go along an edge: to the sign change where the objective stops falling.
+def _find_crossings(lp: _Problem, sense: float, least: float, reach: float) -> Int:
+    """List the rows whose residuals change sign within `reach`, and return how many there are.
 
-    `fall` is its first rate of descent, and each residual that changes sign takes a part of that.
+    Each has its step, and its cost: what it takes off the objective's rate of descent.
     """
-    steps, costs = extras + _STEPS * rows, extras + _COSTS * rows
-    ends = Variables([splat(-math.inf), splat(0.0)])
-    for i in loop(0, rows, WIDTH):
-        rate, weight = edge.load(i) * sense, extras.load(WEIGHTS * rows + i)
-        meets = (rate * extras.load(SIGNS * rows + i) > least) & (weight > 0.0)
-        step = abs(at_least(extras.load(RESIDUALS * rows + i) / rate, 0.0))
-        steps.store(i, where(meets, step, math.inf))
-        costs.store(i, where(meets, abs(rate) * weight, 0.0))
-        ends[0] = where(meets, at_least(ends[0], -step), ends[0])
-        ends[1] = where(meets, at_least(ends[1], step), ends[1])
-    # Bisect the floats themselves, and reduced_cost each bound in to a step length that occurs.
-    bounds = Variables([-largest(ends[0]), largest(ends[1])])
-    for _ in repeat(lambda: bounds[0] < bounds[1]):
+    steps, costs, found = (_column(lp, which) for which in (_STEPS, _COSTS, _FOUND))
+    count = Variables([lift(0)])
+    for i in loop(0, lp.rows, WIDTH):
+        rate, r = _column(lp, _RATES).load(i) * sense, _column(lp, _RESIDUALS).load(i)
+        meets = (rate * _column(lp, SIGNS).load(i) > least) & (abs(r) <= reach * abs(rate))
+        with when(any_of(meets)):
+            step, cost = abs(at_least(r / rate, 0.0)), abs(rate) * _column(lp, WEIGHTS).load(i)
+            kept = where(meets & (cost > 0.0), 1, 0)
+            for lane in range(WIDTH):
+                steps[count[0]], costs[count[0]] = step[lane], cost[lane]
+                found.as_ints()[count[0]] = i + lane
+                count[0] += kept[lane]
+    return count[0]
+
+
+@routine
+@traced
+def _weighted_median(count: int, steps: Floats, costs: Floats, fall: float) -> Float:
+    """Return the least step by which the costs add up to `fall`, or else minus the greatest."""
+    for i in loop(count, (count + WIDTH - 1) & -WIDTH):
+        steps[i], costs[i] = steps[0], 0.0
+    ends = Variables([splat(-math.inf), splat(0.0), splat(0.0)])
+    for i in loop(0, count, WIDTH):
+        ends[0], ends[1] = at_least(ends[0], -steps.load(i)), at_least(ends[1], steps.load(i))
+        ends[2] += costs.load(i)
+    # Bisect the floats themselves, and pull each bound in to a step that occurs.
+    bounds, is_reached = Variables([-largest(ends[0]), largest(ends[1])]), total(ends[2]) >= fall
+    for _ in repeat(lambda: is_reached & (bounds[0] < bounds[1])):
         low, high = (bound.cast("bitcast", I64) for bound in bounds)
         middle, spent = (low + (high - low >> 1)).cast("bitcast", F64), zeros(1)
         nearest = Variables([splat(0.0), splat(-math.inf)])
-        for i in loop(0, rows, WIDTH):
+        for i in loop(0, count, WIDTH):
             step = steps.load(i)
             passed = step <= middle
             spent[0] += where(passed, costs.load(i), 0.0)
@@ -80,110 +184,172 @@ def _line_search(
         enough = total(spent[0]) >= fall
         bounds[0] = where(enough, bounds[0], -largest(nearest[1]))
         bounds[1] = where(enough, largest(nearest[0]), bounds[1])
-    return bounds[0]
-
-
-@traced
-def _move(rows: int, edge: Floats, sense: float, step: float, extras: Floats) -> None:
-    """Move the residuals along an edge, and flip the signs of those that pass zero."""
-    for i in loop(0, rows, WIDTH):
-        at, sign = RESIDUALS * rows + i, extras.load(SIGNS * rows + i)
-        extras.store(at, fma(edge.load(i), -sense * step, extras.load(at)))
-        extras.store(SIGNS * rows + i, where(extras.load(_STEPS * rows + i) < step, -sign, sign))
+    return where(is_reached, bounds[0], -bounds[1])
 
 
 @routine
-@traced
-def _update(
-    rows: int, entries: Floats, factor: float, edge: Floats, subgradients: Floats, to: Floats
-) -> None:
-    """Add a multiple of `edge` to a column, and put its reduced cost and its length in `to`."""
-    sums = zeros(8)
-    for i in loop(0, rows, 4 * WIDTH):
-        for a in range(4):
-            at = i + a * WIDTH
-            x = fma(edge.load(at), factor, entries.load(at))
-            entries.store(at, x)
-            sums[a], sums[4 + a] = fma(x, subgradients.load(at), sums[a]), fma(x, x, sums[4 + a])
-    reduced_cost, squares = (
-        total((sums[a] + sums[a + 1]) + (sums[a + 2] + sums[a + 3])) for a in (0, 4)
-    )
-    to[0], to[1] = reduced_cost, sqrt(squares)
+def _set_sign(lp: _Problem, i: int, sign: float) -> None:
+    """Put a row on another side, and add the change in the gradient to _ROW."""
+    signs = _column(lp, SIGNS)
+    change = (_slope(lp, sign) - _slope(lp, signs[i])) * _column(lp, WEIGHTS)[i]
+    _add_row(lp, i, change, _vector(lp, _ROW))
+    signs[i] = sign
 
 
 @routine
-def _exchange(
-    rows: int, p: int, tableau: Floats, j: int, row: int, q: float, prices: Floats
-) -> None:
-    """Make `row` basic in column j, unless it is −1, and price every column in the same pass."""
-    edge, extras = tableau + j * rows, tableau + p * rows
-    _set_subgradients(rows, extras, q)
+def _follow_edge(lp: _Problem, j: int, sense: float, fall: float, usual: Floats) -> int:
+    """Move along an edge until the objective stops falling, and return the row that is met there.
+
+    That is −1 if no residual changes sign. `usual[0]` is the length of recent moves, which shows
+    how far to look at first.
+    """
+    rates, steps, length = _column(lp, _RATES), _column(lp, _STEPS), _vector(lp, _LENGTHS)[j]
+    count, step, reach = 0, -1.0, 3 * usual[0] / length
+    for attempt in range(3):
+        reach = reach if (attempt < 2) & (reach > 0) else math.inf
+        count = _find_crossings(lp, sense, 1e-11 * length, reach)
+        step = _weighted_median(count, steps, _column(lp, _COSTS), fall) if count else -1.0
+        if (step > 0) | (reach == math.inf):
+            break
+        reach *= 8
+    step, row, found = abs(step), -1, as_ints(_column(lp, _FOUND))
+    for e in range(count):
+        i = found[e]
+        if steps[e] < step:
+            _set_sign(lp, i, -_column(lp, SIGNS)[i])
+        elif steps[e] == step and (row < 0 or abs(rates[i]) > abs(rates[row])):
+            row = i
     if row >= 0:
-        _divide(rows, edge, edge[row])
-        edge[row] = 1.0
-    for other in range(p):
-        entries = tableau + other * rows
-        factor = -entries[row] if (other != j) & (row >= 0) else 0.0
-        _update(rows, entries, factor, edge, extras + _SUBGRADIENTS * rows, prices + 2 * other)
+        add_multiple(lp.rows, _column(lp, _RESIDUALS), -sense * step, rates)
+        usual[0] = 0.7 * usual[0] + 0.3 * step * length if usual[0] else step * length
+    return row
 
 
+@routine
 @traced
-def _divide(rows: int, x: Floats, divisor: float) -> None:
-    inverse = splat(1.0) / divisor
-    for i in loop(0, rows, WIDTH):
-        x.store(i, x.load(i) * inverse)
+def _take_out(p: int, edge: Floats, factor: float, other: Floats) -> None:
+    """Subtract a multiple of another edge from an edge, leaving zeros where they cancel."""
+    for first, end, left in (0, p & -WIDTH, None), (p & -WIDTH, p, p & WIDTH - 1):
+        for i in loop(first, end, WIDTH):
+            old = edge.load(i, count=left)
+            new = fma(other.load(i, count=left), -factor, old)
+            edge.store(i, where(abs(new) > _CANCELLED * abs(old), new, 0.0), left)
+
+
+@routine
+def _exchange(lp: _Problem, j: int, row: int) -> None:
+    """Make a row basic in place j, and update the edges and their prices."""
+    p, x, products = lp.p, _vector(lp, _ROW), _vector(lp, _PRODUCTS)
+    gradient, prices, own = _vector(lp, _GRADIENT), _vector(lp, _PRICES), lp.edges + j * lp.p
+    _set_sign(lp, row, 0.0)
+    _column(lp, _RESIDUALS)[row] = 0.0
+    add_multiple(p, gradient, 1.0, x)
+    if p > lp.dense:  # Otherwise every edge is about to be priced.
+        _along_edges(lp, x, products)
+        add_multiple(p, prices, 1.0, products)
+    clear(x, p)
+    _add_row(lp, row, 1.0, x)
+    _along_edges(lp, x, products)
+    factor = 1 / _column(lp, _RATES)[row]
+    for i in range(p):
+        own[i] *= factor
+    for k in range(p):
+        edge = lp.edges + k * p
+        if (products[k] != 0) | (k == j) | (p == lp.dense):
+            _take_out(p, edge, products[k] * (k != j), own)
+            prices[k] = inner(p, gradient, edge)
+            _vector(lp, _LENGTHS)[k] = math.sqrt(inner(p, edge, edge))
+
+
+@routine
+def _steepest_edge(lp: _Problem, basis: Ints, fall: Floats) -> int:
+    """Return the edge to follow or −1, and put its first rate of descent in `fall`."""
+    prices, lengths, endless = _vector(lp, _PRICES), _vector(lp, _LENGTHS), _vector(lp, _ENDLESS)
+    chosen, best = -1, 0.0
+    for back in range(lp.p):
+        j = lp.p - 1 - back
+        weight = 0.0 if basis[j] == FREE else _column(lp, WEIGHTS)[basis[j]]
+        gain = abs(prices[j]) - weight * (1 - lp.q if prices[j] > 0 else lp.q)
+        # Free edges go first, whatever they gain, and the sparse ones among them before the rest.
+        merit = gain / lengths[j] if gain > 1e-10 * weight else 0.0
+        if basis[j] == FREE:
+            merit = (merit + 1) * (1e100 if j < lp.dense else 1e200)
+        if (merit > best) & (endless[j] == 0):
+            chosen, best, fall[0] = j, merit, gain
+    return chosen
+
+
+@routine
+def _find_vertex(lp: _Problem, basis: Ints) -> None:
+    """Set STEP to where the basic rows' unperturbed residuals are zero, and refine it once."""
+    step, fitted = _vector(lp, STEP), _column(lp, _RATES)
+    clear(step, lp.p)
+    for _ in range(2):
+        _times(lp, step, fitted)
+        for j in range(lp.p):
+            if basis[j] != FREE:
+                left = _column(lp, CENTRES)[basis[j]] - fitted[basis[j]]
+                add_multiple(lp.p, step, left, lp.edges + j * lp.p)
+
+
+@kernel
+def start(
+    rows: int, dense: int, p: int, table: Floats, edges: Floats, noise: float, seed: int
+) -> None:
+    """Prepare for `pivot`, from zeros but for the design, CENTRES, WEIGHTS and LINEAR.
+
+    A perturbation of the size `noise` breaks ties, on which the pivots could cycle (Charnes, 1952).
+    """
+    extras = table + dense * rows
+    for j in range(p):
+        edges[j * p + j] = edges[(p + _LENGTHS) * p + j] = 1.0
+    for i in range(rows):
+        seed = seed * 6364136223846793005 + 1442695040888963407
+        extras[_RESIDUALS * rows + i] = r = extras[CENTRES * rows + i] + noise * (seed * 2.0**-63)
+        extras[SIGNS * rows + i] = math.copysign(1.0, r)
 
 
 @kernel
 def pivot(
-    rows: int, p: int, tableau: Floats, basis: Ints, q: float, most: int, prices: Floats
-) -> bool:
-    """Make up to `most` pivots by the steepest-edge rule, and say whether the optimum is reached.
+    rows: int, dense: int, p: int, q: float, table: Floats, edges: Floats,
+    pointers: Ints, places: Ints, values: Floats, basis: Ints, most: int,
+) -> bool:  # fmt: skip
+    """Make up to `most` pivots, and say whether no edge that has an end still leads down.
 
-    At first `basis` is all FREE, and the tableau is a design whose columns have unit length.
-    `prices` is room for 2p floats.
+    The design's p columns have about unit length. The first are the `dense` columns of `table`,
+    whose `rows` are a multiple of ROW_BLOCK. The others are compressed twice: `pointers` has the
+    start of each row's entries, and then that of each of the p columns'. `edges` has p + VECTORS
+    rows of p floats, and two more floats. At first, `basis` is all FREE.
     """
-    extras = tableau + p * rows
-    weights, signs, steps = extras + WEIGHTS * rows, extras + SIGNS * rows, extras + _STEPS * rows
-    _exchange(rows, p, tableau, 0, -1, q, prices)
-    for _ in range(most):
-        j, sense, fall, length, best = -1, 0.0, 0.0, 0.0, 0.0
-        for candidate in range(p):
-            basic, reduced_cost, size = (
-                basis[candidate],
-                prices[2 * candidate],
-                prices[2 * candidate + 1],
-            )
-            if (basic == FREE) & (size < 1e-10):
-                basis[candidate] = basic = UNUSED
-            weight = weights[basic] if basic >= 0 else 0.0
-            gain = abs(reduced_cost) - weight * (1 - q if reduced_cost > 0 else q)
-            # Free columns go first, whatever they gain.
-            merit = (gain / size + 1) * 1e100 if basic == FREE else gain / size
-            if (basic != UNUSED) & (merit > best) & ((basic == FREE) | (gain > 1e-10 * weight)):
-                j, sense, fall, length, best = (
-                    candidate,
-                    1.0 if reduced_cost > 0 else -1.0,
-                    gain,
-                    size,
-                    merit,
-                )
-        if j < 0:
-            return True
-        edge = tableau + j * rows
-        step = _line_search(rows, edge, sense, 1e-11 * length, extras, fall * (1 - 1e-12))
-        if (step == math.inf) & (basis[j] == FREE):
-            sense = -sense
-            step = _line_search(rows, edge, sense, 1e-11 * length, extras, 0.0)
-        if step == math.inf:  # Only rounding can make an edge seem to fall for ever.
-            return True
-        row, widest = 0, 0.0
-        for i in range(rows):
-            if steps[i] == step and abs(edge[i]) > widest:
-                row, widest = i, abs(edge[i])
-        _move(rows, edge, sense, step, extras)
-        if basis[j] >= 0:
-            signs[basis[j]] = -sense
-        basis[j], signs[row], extras[RESIDUALS * rows + row] = row, 0.0, 0.0
-        _exchange(rows, p, tableau, j, row, q, prices)
-    return False
+    lp = _Problem(rows, dense, p, q, table, edges, pointers, places, values)
+    fall, lengths, pivots, solved = _vector(lp, VECTORS), _vector(lp, _LENGTHS), 0, False
+    _set_prices(lp)
+    while most > 0 and not solved:
+        j = _steepest_edge(lp, basis, fall)
+        if (j < 0) | (pivots > 30 + p):  # Only prices without the updates' rounding are final.
+            solved, pivots = pivots == 0, 0
+            if not solved:
+                _set_prices(lp)
+            continue
+        edge, sense = edges + j * p, 1.0 if _vector(lp, _PRICES)[j] > 0 else -1.0
+        _times(lp, edge, _column(lp, _RATES))
+        clear(_vector(lp, _ROW), p)
+        row = _follow_edge(lp, j, sense, fall[0] * (1 - 1e-12), fall + 1)
+        if (row < 0) & (basis[j] == FREE):
+            row = _follow_edge(lp, j, -sense, 0.0, fall + 1)
+        if row < 0:
+            _vector(lp, _ENDLESS)[j] = 1.0
+            add_multiple(p, _vector(lp, RAY), sense / lengths[j], edge)
+            continue
+        if basis[j] != FREE:
+            _set_sign(lp, basis[j], -sense)
+        _exchange(lp, j, row)
+        basis[j], pivots, most = row, pivots + 1, most - 1
+    _find_vertex(lp, basis)
+    return solved
+
+
+@kernel
+def whiten_gradient(layout: Layout, state: Floats, z: Floats) -> None:
+    """Set z to R⁻ᵀ times the gradient that a least-squares pass has left in the state."""
+    project(layout, state, state + layout.gradient, False, z)

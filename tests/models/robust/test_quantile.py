@@ -1,6 +1,7 @@
 """Quantile, LAD and ℓp fits are exact minimisers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,6 +65,57 @@ def test_a_large_fit_meets_the_conditions_for_an_optimum(q):
     duals = np.linalg.solve(A[basis].T, -A[rest].T @ (q - (r[rest] < 0)))
     assert np.abs(r[basis]).max() < 1e-12
     assert ((q - 1 <= duals) & (duals <= q)).all()
+
+
+def with_factors(n, levels, seed):
+    """Return a table whose first factor has levels of very unequal size, down to single rows."""
+    rng = np.random.default_rng(seed)
+    g = rng.choice(levels, n, p=rng.dirichlet(np.full(levels, 0.4)))
+    x = 50 + rng.normal(size=n)
+    y = x + rng.normal(size=levels)[g] + rng.standard_t(3, n)
+    columns = {"g": g, "h": rng.integers(4, size=n), "x": x, "y": y, "tied": np.round(y - x)}
+    return pd.DataFrame(columns)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("formula", "q", "weighted"),
+    [("y ~ x + C(g)", 0.5, False), ("y ~ C(g) + C(h) + x", 0.9, True), ("tied ~ C(g)", 0.3, False)],
+)
+def test_factors_are_exact_and_match_their_dummies(formula, q, weighted):
+    d = with_factors(7000, 80, 1)
+    w = positive(len(d)) ** weighted
+    fit = fr.quantile(formula, d, q=q, weights=w)
+    parts = [pd.get_dummies(d[name], drop_first=True) for name in "gh" if f"C({name})" in formula]
+    X = np.column_stack([*parts, d[["x"] * ("x" in formula)]]).astype(float)
+    y = d[formula.split()[0]].to_numpy()
+    assert fit.converged
+    assert_allclose(fit.objective, least_check_loss(design(X), y, q, w), rtol=1e-9)
+    assert np.count_nonzero(np.abs(fit.resid) < 1e-9) >= fit.rank  # a corner
+    if weighted:  # The optimum is then unique.
+        assert_allclose(np.sort(fit.se), np.sort(fr.quantile(X, y, q, weights=w).se), rtol=1e-6)
+
+
+def test_a_band_that_does_not_bound_the_optimum(monkeypatch):
+    X, y = awkward("heavy", 20_000)
+    wanted = fr.quantile(X, y, 0.8)
+    monkeypatch.setattr("fastreg.solvers.irls.quantile._QuantileSearch._approach", lambda *_: 0)
+    monkeypatch.setattr(
+        "fastreg.solvers.irls.quantile._QuantileSearch._neighbour", lambda _, b, h: b
+    )
+    fit = fr.quantile(X, y, 0.8)
+    assert fit.converged
+    assert fit.n_iter > 1
+    assert_close([fit.coef, fit.se], [wanted.coef, wanted.se], 1e-9)
+
+
+def test_threads_do_not_change_a_large_fit():
+    d = with_factors(70_000, 60, 2)
+    with fr.threads(1):
+        alone = fr.lad("y ~ x + C(g)", d)
+    with fr.threads(3):
+        shared = fr.lad("y ~ x + C(g)", d)
+    np.testing.assert_array_equal([shared.coef, shared.se], [alone.coef, alone.se])
 
 
 def test_standard_errors_are_nid_with_an_allowance_for_noise():

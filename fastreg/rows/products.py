@@ -1,0 +1,24 @@
+"""Products of matrices whose sides are a design's columns, between one pass and the next."""
+
+import numpy as np
+
+from fastreg_kernels.shrinkage.products import Vectors, combine
+
+from ..data.columns import Array
+
+#: BLAS keeps to one thread under the first of these numbers of products. From the second on, its
+#: threads are worth the tenth of a second for which they then spin beside ours.
+_UNTHREADED, _WORTH_SPINNING = 1 << 16, 1 << 29
+
+
+def multiply(a: Array, b: Array) -> Array:
+    """Return the matrix product of a and b, without waking BLAS's threads unless that pays."""
+    (count, inner), length = a.shape, b.shape[1]
+    if not _UNTHREADED < count * inner * length < _WORTH_SPINNING:
+        return a @ b
+    rows, out = (
+        Vectors(np.ascontiguousarray(b), length, np.arange(inner), inner),
+        np.zeros((count, length)),
+    )
+    combine(length, rows, np.ascontiguousarray(a), 1, inner, 1.0, count, out, length)
+    return out
