@@ -19,7 +19,7 @@ from ..data.columns import Array
 from ..rows.base import Rows
 from ..support.jobs import map_runs
 from .programme import Coordinates, Groups, solve_groups
-from .solution import Solution
+from .solution import Output, Solution
 
 _MAX_ROUNDS = 60
 #: The simplex method is quickest by itself on up to this many entries, where a row's part in the
@@ -90,7 +90,8 @@ class Vertices:
             300 + self.band_rows, _FEW_ENTRIES / (entries + _SEARCH_ENTRIES)
         )
         at_once = not self.has_far_rows and not self.coordinates.is_sparse
-        values = plain.per_row(rows, "sqrt_weights", "leverage", *["whitened"] * at_once)
+        more: tuple[Output, ...] = ("whitened",) if at_once else ()
+        values = plain.per_row(rows, "sqrt_weights", "leverage", *more)
         self.roots, self.weights = values.sqrt_weights, np.empty(rows.x.rows)
         #: How far a row's residual moves when the plane does.
         self.reach = values.leverage
