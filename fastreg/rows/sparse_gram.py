@@ -26,6 +26,7 @@ from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
 from .base import Costs, Rows
 from .factor import MOST_LOSS, column_squares, eliminate_all, invert_factor, keeps_digits
+from .products import multiply
 from .sparse_design import SparseDesign, times
 from .step import RowValues, Step
 
@@ -372,7 +373,7 @@ class SparseGram(SparseDesign):
         basis, triangle = np.linalg.qr(dense.T)
         small = self._state(state, rows * pitch + side * side)
         tables = small[-rows * pitch - side * side : -side * side].reshape(rows, pitch)
-        tables[: side - 1, :d], tables[side : side + d, :d] = sparse @ basis, triangle.T
-        sparse -= tables[: side - 1, :d] @ basis.T
-        small[-side * side :].reshape(side, side)[:-1, :-1] = sparse @ sparse.T
+        tables[: side - 1, :d], tables[side : side + d, :d] = multiply(sparse, basis), triangle.T
+        sparse -= multiply(tables[: side - 1, :d], basis.T)
+        small[-side * side :].reshape(side, side)[:-1, :-1] = multiply(sparse, sparse.T)
         return small, column_squares(sparse.T)
