@@ -115,6 +115,9 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     @lazy
     def loglik(self) -> Array:
         """The Gaussian log-likelihood, or Poisson's for that loss. It is NaN for a robust loss."""
+        return self._own_loglik()
+
+    def _own_loglik(self) -> Array:
         measures = self._measures
         constant, objective, n_obs = measures.loglik_constant, measures.objective, measures.n_obs
         if self._loss == "poisson":

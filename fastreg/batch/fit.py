@@ -28,7 +28,7 @@ from .covariance import RowErrors, with_single_fits
 from .influence import BatchInfluence, BatchModel
 from .measures import Measures, Status
 from .problems import Problems
-from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun, run
+from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun
 
 
 @saved(
@@ -84,7 +84,7 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
         self, problems: Problems, fitter: Fitter, missing: Missing, progress: bool | None
     ) -> None:
         with Progress(progress, problems.count, "fit") as bar:
-            outputs = run(problems, fitter, OutputSpec(), bar)
+            outputs = fitter.run(problems, bar)
             if missing == "raise":
                 status.raise_missing(problems, outputs.measures)
             alone, members = status.finish(problems, fitter, outputs, bar)

@@ -1,6 +1,6 @@
 """`fr.batch.nls`, which fits one curve to each of many problems."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from ..data.columns import Array, Columns, to_vector
 from ..data.groups import MOST_NAMES
 from ..data.units import units_of
 from ..intake.curves.inputs import find_start
-from ..intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike
+from ..intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike, is_ready
 from ..intake.curves.predictors import to_predictors
 from ..intake.inputs import check_options
 from ..intake.keywords import takes_formula
@@ -21,6 +21,9 @@ from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .axes import check_labels
 from .curve_fits import NonlinearBatch
 from .fitters.curves import CurveFitter
+from .fitters.guesses import self_started
+from .fitters.joint import JointFitter, to_shared
+from .joint import JointBatch
 from .problems import Problems, grouped, stacked, to_array, to_column
 from .starts import by_parameter, to_box
 
@@ -36,6 +39,7 @@ def nls(
     weights: ColumnLike | None = None,
     bounds: BoundsLike | None = None,
     fixed: FixedLike | None = None,
+    shared: Sequence[str] | str | None = None,
     loss: str | None = None,
     tuning: Tuning = None,
     jac: Callable[..., Any] | None = None,
@@ -58,6 +62,10 @@ def nls(
         As for `fr.nls` if they are shared. For each fit to have its own, give an array of shape
         (..., p), or a dict with arrays for some parameters. Plain arrays follow the order of the
         groups' keys. Series, dicts and tables are matched to the keys by their labels.
+        A curve of `fr.curves` finds any starts that are left out.
+    shared : names of parameters
+        These have one value for all the curves, which makes the batch one joint fit: see
+        `JointBatch`. Each starts from the median of its starts.
     by, weights, missing, progress
         As for `fr.batch.ols`.
     fixed, loss, tuning, jac, starts, absolute_sigma, max_iter, tol
@@ -82,16 +90,18 @@ def nls(
     else:
         problems, form = _stack(x, y, weights) if by is None else _groups(x, y, weights, by)
     function, names, box = to_box(model, start, bounds, fixed, jac, problems)
-    shared = by is None and form is not None
+    one_x = by is None and form is not None
     if form is None:
         form = _form_of_stack(function, x, problems, box.start)
-    elif shared and _is_one_for_each(function, x, problems, box.start):
+    elif one_x and _is_one_for_each(function, x, problems, box.start):
         problems, _ = _stack(to_array("x", x)[..., None, :], y, weights)
         check_labels({"y": (y, "n"), "x": (x, "n")})
-        form, shared = _form_of_stack(function, x, problems, box.start), False
-    fitter = CurveFitter(
-        function, names, form, shared=shared, box=box, options=options, starts=starts
-    )
+        form, one_x = _form_of_stack(function, x, problems, box.start), False
+    fitter = CurveFitter(function, names, form, shared=one_x, box=box, options=options)
+    common = to_shared(shared, fitter)
+    if is_ready(model):
+        fitter.box = self_started(problems, fitter, common)
+    fitter.box = fitter.box.with_starts(starts, fitter.names)
     fitter.formula, fitter.response_spec = formula, problems.parts["y"].spec
     fitter.column_names = problems.parts["x"].names if "x" in problems.parts else None
     fitter.weights_column = weights if isinstance(weights, str) else None
@@ -99,6 +109,8 @@ def nls(
     fitter.read_model(problems)
     if fitter.trace and fitter.trace.captured:
         problems = _with_captured(problems, fitter.trace.captured)
+    if common:
+        return JointBatch(problems, JointFitter(fitter, common), missing, progress)
     return NonlinearBatch(problems, fitter, missing, progress)
 
 

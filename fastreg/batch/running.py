@@ -80,6 +80,10 @@ class Fitter:
     #: Whether all problems have one design and one set of weights, for `shared_workers`.
     has_one_design = False
 
+    def run(self, problems: Problems, progress: Progress) -> "Outputs":
+        """Return the estimates of all the problems that the kernels can fit."""
+        return run(problems, self, OutputSpec(), progress)
+
     def shared_workers(
         self, problems: Problems, request: "OutputSpec"
     ) -> Callable[[Job], Worker] | None:

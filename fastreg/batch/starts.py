@@ -12,6 +12,7 @@ from ..data.columns import Array, as_table
 from ..data.frames import axis_labels, row_labels
 from ..data.keys import key_list, to_key
 from ..intake.curves import parameters
+from ..support.errors import BadStartError
 from ..tape.model import Model
 from .axes import check_labels
 from .problems import Problems, to_array
@@ -23,17 +24,14 @@ class Box(NamedTuple):
     start: Array
     lower: Array
     upper: Array
+    #: Further starts, along a second axis. A problem that has fewer has NaN for the rest.
+    others: Array = np.empty((1, 0, 0))
 
     @classmethod
     def unbounded(cls, start: Array) -> "Box":
         """Return these starts with no bounds."""
         upper = np.full((1, start.shape[1]), np.inf)
         return cls(start, -upper, upper)
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether all problems have the same start and bounds."""
-        return all(len(values) == 1 for values in self)
 
     def valid_start(self) -> list[float]:
         """Return the first start that is finite, if there is one."""
@@ -42,7 +40,34 @@ class Box(NamedTuple):
 
     def of(self, b: int) -> list[list[float]]:
         """Return problem b's start, lower bounds and upper bounds."""
-        return [values[b if len(values) > 1 else 0].tolist() for values in self]
+        return [values[b if len(values) > 1 else 0].tolist() for values in self[:3]]
+
+    def median_start(self, columns: list[int]) -> Array:
+        """Return the medians of some parameters' finite starts, within all problems' bounds."""
+        points = self.start[np.isfinite(self.start).all(axis=1)][:, columns]
+        middle = np.median(points, axis=0) if len(points) > 1 else points.sum(axis=0)
+        return middle.clip(self.lower[:, columns].max(axis=0), self.upper[:, columns].min(axis=0))
+
+    def others_of(self, b: int) -> list[list[float]]:
+        """Return problem b's further starts."""
+        points = self.others[b if len(self.others) > 1 else 0].tolist()
+        return [point for point in points if not math.isnan(point[0])]
+
+    def with_starts(self, starts: Any, names: Sequence[str]) -> "Box":
+        """Return the box with the further starts that the argument `starts` asks for."""
+        if starts is None:
+            return self
+        count = max(map(len, self))
+        points = np.full((count, 0, len(names)), np.nan)
+        for b in range(count):
+            start, lower, upper = self.of(b)
+            with suppress(*[BadStartError] * (count > 1)):  # Its own start will have to do.
+                found = parameters.with_starts([start], starts, (lower, upper), names)[1:]
+                found += self.others_of(b)
+                if not points.size:
+                    points = np.full((count, len(found) + self.others.shape[1], len(names)), np.nan)
+                points[b, : len(found)] = np.reshape(found, (-1, len(names)))
+        return self._replace(others=points)
 
 
 def by_parameter(

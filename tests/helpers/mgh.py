@@ -132,6 +132,73 @@ def chebyquad(i, *p):
     return by_row(i, residuals)
 
 
+def gaussian(i, a, b, c):
+    y = np.array([9, 44, 175, 540, 1295, 2420, 3521, 3989, 3521, 2420, 1295, 540, 175, 44, 9]) / 1e4
+    return a * exp(-b * ((8 - i) / 2 - c) ** 2 / 2) - y
+
+
+def gulf(i, a, b, c):
+    return exp(-(abs(25 + (-50 * np.log(i / 100)) ** (2 / 3) - b) ** c) / a) - i / 100
+
+
+def osborne_1(i, a, b, c, d, e):
+    y = [844, 908, 932, 936, 925, 908, 881, 850, 818, 784, 751, 718, 685, 658, 628, 603, 580]
+    y += [558, 538, 522, 506, 490, 478, 467, 457, 448, 438, 431, 424, 420, 414, 411, 406]
+    t = 10 * (i - 1)
+    return np.array(y) / 1e3 - a - b * exp(-t * d) - c * exp(-t * e)
+
+
+def osborne_2(i, *p):
+    y = [1366, 1191, 1112, 1013, 991, 885, 831, 847, 786, 725, 746, 679, 608, 655, 616, 606, 602]
+    y += [626, 651, 724, 649, 649, 694, 644, 624, 661, 612, 558, 533, 495, 500, 423, 395, 375]
+    y += [372, 391, 396, 405, 428, 429, 523, 562, 607, 653, 672, 708, 633, 668, 645, 632, 591]
+    y += [559, 597, 625, 739, 710, 729, 720, 636, 581, 428, 292, 162, 98, 54]
+    t = (i - 1) / 10
+    peaks = sum(p[j] * exp(-((t - p[j + 7]) ** 2) * p[j + 4]) for j in (1, 2, 3))
+    return np.array(y) / 1e3 - p[0] * exp(-t * p[4]) - peaks
+
+
+def penalty_2(i, *p):
+    n, root, e = len(p), 1e-5**0.5, [exp(v / 10) for v in p]
+    pairs = [root * (e[j] + e[j - 1] - exp((j + 1) / 10) - exp(j / 10)) for j in range(1, n)]
+    last = sum((n - j) * v * v for j, v in enumerate(p)) - 1
+    return by_row(i, [p[0] - 0.2, *pairs, *(root * (v - exp(-0.1)) for v in e[1:]), last])
+
+
+def _neighbours(i, p):
+    """The parameters before, at and after each row's own, with zeros beyond the ends."""
+    return by_row(i, [0.0, *p[:-1]]), by_row(i, p), by_row(i, p[1:])
+
+
+def boundary_value(i, *p):
+    (before, own, after), h = _neighbours(i, p), 1 / (len(p) + 1)
+    return 2 * own - before - after + h * h * (own + i * h + 1) ** 3 / 2
+
+
+def integral_equation(i, *p):
+    h = 1 / (len(p) + 1)
+    terms = (
+        np.where(j <= i, (1 - i * h) * j * h, i * h * (1 - j * h)) * (v + j * h + 1) ** 3
+        for j, v in enumerate(p, 1)
+    )
+    return by_row(i, p) + h * sum(terms) / 2
+
+
+def broyden_tridiagonal(i, *p):
+    before, own, after = _neighbours(i, p)
+    return (3 - 2 * own) * own - before - 2 * after + 1
+
+
+def broyden_banded(i, *p):
+    band = (((j != i) & (j >= i - 5) & (j <= i + 1)) * v * (1 + v) for j, v in enumerate(p, 1))
+    own = by_row(i, p)
+    return own * (2 + 5 * own * own) + 1 - sum(band)
+
+
+def linear_full_rank(i, *p):
+    return by_row(i, p) - sum(p) / 5 - 1
+
+
 def _spaced(count):
     return (np.arange(1, count + 1) / (count + 1)).tolist()
 
@@ -161,4 +228,16 @@ PROBLEMS = {
     "linear of rank one": Problem(linear_rank_one, 10, [1.0] * 5, (90 / 42,)),
     "Chebyquad 8": Problem(chebyquad, 8, _spaced(8), (3.51687e-3,)),
     "Chebyquad 10": Problem(chebyquad, 10, _spaced(10), (4.77271e-3, 6.50395e-3)),
+    "Gaussian": Problem(gaussian, 15, [0.4, 1, 0], (1.12793e-8,)),
+    "Gulf": Problem(gulf, 99, [5, 2.5, 0.15], (0,)),
+    "Osborne 1": Problem(osborne_1, 33, [0.5, 1.5, -1, 0.01, 0.02], (5.46489e-5,)),
+    "Osborne 2": Problem(
+        osborne_2, 65, [1.3, 0.65, 0.65, 0.7, 0.6, 3, 5, 7, 2, 4.5, 5.5], (4.01377e-2,)
+    ),
+    "penalty 2": Problem(penalty_2, 8, [0.5] * 4, (9.37629e-6,)),
+    "boundary value": Problem(boundary_value, 10, [t * (t - 1) for t in _spaced(10)], (0,)),
+    "integral equation": Problem(integral_equation, 10, [t * (t - 1) for t in _spaced(10)], (0,)),
+    "Broyden tridiagonal": Problem(broyden_tridiagonal, 10, [-1.0] * 10, (0,)),
+    "Broyden banded": Problem(broyden_banded, 10, [-1.0] * 10, (0,)),
+    "linear of full rank": Problem(linear_full_rank, 10, [1.0] * 5, (5,)),
 }

@@ -22,8 +22,8 @@ from fastreg_kernels.nonlinear.steps import row_step, squares_rule
 
 from ...data.columns import Array, Columns
 from ...inference.influence.definitions import ONE_STEP, generalised
-from ...intake.curves import parameters
-from ...intake.curves.predictors import like, vectors
+from ...intake.curves.parameters import is_ready
+from ...intake.curves.predictors import join_columns, like, vectors
 from ...models.nonlinear.nls import nls
 from ...models.nonlinear.nonlinear_fit import NonlinearFit
 from ...rows.memory import MemoryRows
@@ -32,17 +32,19 @@ from ...solvers.irls.solution import output
 from ...solvers.lm import losses
 from ...solvers.lm.curve import NUDGE, Curve, is_faithful
 from ...solvers.lm.driver import Marquardt
-from ...solvers.lm.search import OTHER_RADII
+from ...solvers.lm.ready import to_usual_forms
+from ...solvers.lm.search import RETRIES
 from ...solvers.lm.solve import CurveOptions
 from ...solvers.lm.tape_rows import without_response
 from ...support.frozen import quiet
+from ...support.progress import Progress
 from ...support.saved import require, saved
 from ...tape.model import Model, Predictors, Trace, call_tape
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
 from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
 from ..problems import Problems
-from ..running import Fitter, OutputSpec, Worker, buffer_parts, new_machine
+from ..running import Fitter, Outputs, OutputSpec, Worker, buffer_parts, new_machine
 from ..starts import Box
 
 #: The steps that write each row's fitted value, its residual, and its row of J R⁻¹.
@@ -52,6 +54,7 @@ FITTED, RESIDUALS, WHITENED = (
 )
 #: The most steps with which a fitter only finds R at its starts, or only evaluates the model there.
 FACTORISE, EVALUATE = 0, -1
+_RETRIES, _NOTHING = np.array(RETRIES), np.empty(0)
 
 
 def _curve_to_save(fitter: "CurveFitter") -> Curve:
@@ -102,28 +105,34 @@ class CurveFitter(Fitter):
         shared: bool,
         box: Box,
         options: CurveOptions,
-        starts: Any,
     ) -> None:
         """Take `x` as every problem's if it is `shared`, or else as the form of each one's."""
         self.model, self.names, self.all_names = model, model.names, all_names
-        self.x, self.shared, self.box, self.options, self.starts = x, shared, box, options, starts
+        self.x, self.shared, self.box, self.options = x, shared, box, options
         self.max_steps = options.max_iter
         self.trace: Trace | None = None
-        #: The further starts, if all problems have the same ones.
-        self.others: list[list[float]] = []
-        self.compiled = not options.is_robust and (starts is None or box.is_shared)
-        if starts is not None and box.is_shared:
-            start, lower, upper = box.of(0)
-            self.others = parameters.more_starts(starts, start, (lower, upper), self.names)
+        self.compiled = not options.is_robust
+        #: The parameters that are fitted. For any after them, the kernels write `factors`.
+        self.free, self.factors = len(self.names), _NOTHING
 
     def x_of(self, columns: Columns | None) -> Predictors:
         """Return one problem's x, given its columns."""
         return self.x if self.shared else like(self.x, columns)[0]
 
+    def curve_of(self, problems: Problems, b: int) -> Curve:
+        """Return problem b, without its bounds or a tape."""
+        parts = problems.one(b)
+        rows = join_columns(parts.get("x"), parts["y"], parts.get("weights"), True)
+        return Curve(self.model, self.x_of(parts.get("x")), rows)
+
+    def traced_on(self, problems: Problems) -> tuple[Predictors, int]:
+        """Return the x and the number of rows of the largest problem."""
+        parts = problems.one(int(problems.sizes.argmax()) if problems.groups else 0)
+        return self.x_of(parts.get("x")), parts["y"].rows
+
     def read_model(self, problems: Problems) -> None:
         """Trace the model, and keep the tape if it serves every problem and is faithful."""
-        parts = problems.one(int(problems.sizes.argmax()) if problems.groups else 0)
-        x, rows = self.x_of(parts.get("x")), parts["y"].rows
+        x, rows = self.traced_on(problems)
         with quiet(), suppress(Untraceable):
             trace = self.model.trace(x, rows)
             if trace.general or (self.shared and np.isfinite(trace.captured).all()):
@@ -135,9 +144,14 @@ class CurveFitter(Fitter):
     def at(self, points: Array, max_steps: int) -> "CurveFitter":
         """Return the same model with these starts, and with FACTORISE or EVALUATE as its steps."""
         other = copy.copy(self)
-        other.box, other.others = Box.unbounded(np.ascontiguousarray(points)), []
-        other.max_steps = max_steps
+        other.box, other.max_steps = Box.unbounded(np.ascontiguousarray(points)), max_steps
         return other
+
+    def run(self, problems: Problems, progress: Progress) -> Outputs:
+        outputs = super().run(problems, progress)
+        if is_ready(self.model.function):
+            to_usual_forms(self.model, outputs.coef, outputs.se, self.box.lower, self.box.upper)
+        return outputs
 
     def single(self, problems: Problems, b: int) -> NonlinearFit:
         """Fit problem b by `nls`."""
@@ -157,7 +171,7 @@ class CurveFitter(Fitter):
             fixed={name: value for name, value in values.items() if name not in self.names},
             jac=self.model.jac,
             missing="drop",
-            starts=self.starts,
+            starts=self.box.others_of(b) or None,
             **options,
         )
 
@@ -175,7 +189,7 @@ class CurveFitter(Fitter):
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         assert self.trace
-        if self.others or request.wanted != NOTHING_MORE:
+        if request.wanted != NOTHING_MORE:
             return 0
         return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
 
@@ -199,16 +213,16 @@ class CurveFitter(Fitter):
 
     def _curves(self) -> Curves:
         """Return the starts, bounds and options as the kernels take them."""
-        p, options = len(self.names), self.options
+        options, box = self.options, self.box
         tol = float(options.tolerances[0])
-        tries = [[*start, 1.0] for start in self.others]
-        tries += [[0.0] * p + [radius] for radius in OTHER_RADII]
         return bundle(
             Curves,
-            *(bundle(Points, values, p * (len(values) > 1)) for values in self.box),
-            np.array(tries),
-            len(self.others),
-            len(OTHER_RADII),
+            *(bundle(Points, values, values[0].size * (len(values) > 1)) for values in box),
+            box.others.shape[1],
+            _RETRIES,
+            len(RETRIES),
+            self.free,
+            self.factors,
             tol,
             max(tol, losses.COVARIANCE_TOLERANCE),
             int(self.max_steps),

@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from ... import curves
 from ...data.columns import Array
 from ...support.checks import check_length, to_whole
 from ...support.errors import BadStartError
@@ -35,6 +36,7 @@ BoundsLike: TypeAlias = Sequence[StartLike | None] | Shaped | HasSides
 Bounds = tuple[Sequence[float], Sequence[float]]
 
 _MOST_STARTS = 1_000_000
+_READY = frozenset(getattr(curves, name) for name in curves.__all__)
 
 
 class Signature(NamedTuple):
@@ -66,17 +68,28 @@ def signature_of(function: Callable[..., Any], before: int = 1) -> Signature:
     return Signature(tuple(p.name for p in positional), required, rest)
 
 
+def is_ready(function: object) -> bool:
+    """Return whether a model is one of `fr.curves`, which can start themselves."""
+    return type(function) is FunctionType and function in _READY
+
+
 def to_model(
     function: Any, start: Any, fixed: Any, jac: Any, before: int = 1
 ) -> tuple[Model, list[float], tuple[str, ...]]:
-    """Return the model, the start of its free parameters, and the names of all its parameters."""
+    """Return the model, the start of its free parameters, and the names of all its parameters.
+
+    For a ready curve, the start is NaN where the caller has left it out.
+    """
     if not callable(function):
         raise TypeError(f"model must be a function or a formula, not {type(function).__name__}")
     if jac is not None and not callable(jac):
         raise TypeError(f"jac must be a function, not {type(jac).__name__}")
     held = {} if fixed is None else _to_fixed(fixed)
     signature = signature_of(function, before)
-    if not held and type(start) is list and len(start) == len(names := signature.names) > 0:
+    if ready := is_ready(function):
+        if start is None or by_name(start):
+            start = dict.fromkeys(signature.names) | dict({} if start is None else start)
+    elif not held and type(start) is list and len(start) == len(names := signature.names) > 0:
         point = [_number("start", name, value) for name, value in zip(names, start, strict=True)]
         return Model(function, names, {}, jac), point, names
     is_named = by_name(start)
@@ -91,7 +104,10 @@ def to_model(
         places = {names.index(name): value for name, value in held.items()}
     if not free:
         raise ValueError("start and fixed leave the model no parameter to fit")
-    point = [_number("start", name, given[name]) for name in free]
+    point = [
+        math.nan if ready and given[name] is None else _number("start", name, given[name])
+        for name in free
+    ]
     return Model(function, free, places, jac), point, names
 
 
@@ -246,25 +262,27 @@ def check_inside(
 ) -> None:
     """Raise unless a start lies within the bounds."""
     for name, value, low, high in zip(free, point, *bounds, strict=True):
-        if not low <= value <= high:
+        if value < low or value > high:
             raise BadStartError(
                 f"{argument} is {value:g} for {name!r}, outside its bounds {low:g} to {high:g}"
             )
 
 
-def more_starts(
-    starts: Any, start: list[float], bounds: Bounds | None, free: Sequence[str]
+def with_starts(
+    first: list[list[float]], starts: Any, bounds: Bounds | None, free: Sequence[str]
 ) -> list[list[float]]:
-    """Return the further starts, from a list of them or from how many to use in all."""
+    """Return the `first` starts and any further ones, from a list or from how many to use."""
+    if starts is None:
+        return first
+    start, points = first[0], first.copy()
     bounds = bounds or ([-math.inf] * len(free), [math.inf] * len(free))
     if isinstance(starts, (int, np.integer)):
         if not 1 <= to_whole("starts", starts) <= _MOST_STARTS:
             raise ValueError(f"starts must be between 1 and {_MOST_STARTS:,}, but is {starts}")
-        return _spread(int(starts) - 1, np.array(start), *np.array(bounds)).tolist()
+        return points + _spread(int(starts) - 1, np.array(start), *np.array(bounds)).tolist()
     check_length("starts", starts)
     if not isinstance(starts, (list, tuple, np.ndarray)) or not np.iterable(starts):
         raise TypeError(f"starts must be a whole number or a list of starts, not {starts!r:.40}")
-    points = []
     for other in starts:
         if by_name(other):
             _check_known("starts", other.keys(), free)

@@ -56,6 +56,7 @@ def nls(
     y, weights, missing, progress
         As for `ols`, with one response.
     start : a value for each free parameter, in order or in a dict
+        A curve of `fr.curves` finds any that are left out.
     bounds : (lower, upper)
         Each is a number, a value for each parameter, or a dict for some of them.
     fixed : dict
@@ -90,14 +91,17 @@ def nls(
     inputs = CurveInputs(model, x, y, weights, start, fixed, drop, progress)
     function, predictors, rows = read_curve(inputs)
     free, point, all_names = parameters.to_model(function, start, fixed, jac)
-    limits, points = None, [point]
+    limits = None
     if bounds is not None:
         limits = parameters.to_bounds(bounds, free.names, all_names)
         parameters.check_inside("start", point, limits, free.names)
-    if starts is not None:
-        points += parameters.more_starts(starts, point, limits, free.names)
+    curve = Curve(free, predictors, rows, limits)
+    if parameters.is_ready(function):
+        from ...solvers.lm.ready import solve_ready
 
-    found = solve(Curve(free, predictors, rows, limits), points, options)
+        found = solve_ready(curve, point, starts, options)
+    else:
+        found = solve(curve, parameters.with_starts([point], starts, limits, free.names), options)
     if drop:
         warn_dropped(found.tangent.dropped, rows.x.rows)
     if not found.converged or found.tangent.rank < len(point):

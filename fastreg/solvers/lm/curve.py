@@ -21,7 +21,7 @@ from .tape_rows import Totals, take_rows, weights_of, without_response
 T = TypeVar("T")
 
 #: Columns from differences that are dependent to within this have no separate estimates.
-_DEPENDENT = 3e-7
+DEPENDENT_DIFFERENCES = 3e-7
 #: From here on, no array with a value for each row is made if that can be helped.
 MANY_ROWS = 1 << 19
 #: An arbitrary value for a parameter that should be neither zero nor round.
@@ -52,7 +52,7 @@ class Curve(NamedTuple):
             fit = Marquardt(rows, given_columns(p, rows.x.count), p, (), [calls.columns.T])
             fit.supply, fit.controls.lazy_jacobian = calls, 1
             if self.model.jac is None:
-                fit.controls.rank_tolerance = _DEPENDENT
+                fit.controls.rank_tolerance = DEPENDENT_DIFFERENCES
         if self.bounds:
             lower, upper = fit.bounds
             (lower[:], upper[:]), fit.bounded = self.bounds, True

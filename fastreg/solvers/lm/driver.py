@@ -28,7 +28,7 @@ from .tangent import Tangent, row_step
 from .tape_rows import Peaks, Totals, find_peaks, for_tape
 
 #: Columns of an exact Jacobian that are dependent to within this have no separate estimates.
-_DEPENDENT = 1e-12
+DEPENDENT = 1e-12
 #: More steps than any fit could take, as an integer that the kernels can hold.
 _ENDLESS = 1 << 53
 
@@ -59,7 +59,7 @@ def _template(layout: Layout, program: Program, constants: int, predictors: int)
     c.n_predictors, c.n_constants, c.n_scalars = predictors, count, program.scalars
     c.scalar_steps, c.row_steps = len(program.scalar_steps), len(program.row_steps)
     c.value_steps, c.scalar_column = len(program.value_steps), program.scalar_column(layout)
-    c.rank_tolerance, c.initial_radius = _DEPENDENT, 1
+    c.rank_tolerance, c.initial_radius = DEPENDENT, 1
     lower, upper, norms = (
         slice(s.vector_at(layout, i), s.vector_at(layout, i + 1))
         for i in (s.LOWER, s.UPPER, s.NORMS)

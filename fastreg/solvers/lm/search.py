@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear.loop import INVALID, TRY
+from fastreg_kernels.nonlinear.review import SLOW
 
 from ...data.columns import Array
 from ...support.errors import BadStartError
@@ -24,13 +25,33 @@ Starts = Sequence[Sequence[float]]
 
 #: The default `tol` with a tape, and with Python calls, where each further digit costs p + 1 calls.
 TOLERANCES = (1e-18, 1e-13)
-#: The first trust radii of further tries, when a fit ends badly.
-OTHER_RADII = (0.1, 10.0)
 #: A sample of one row in this many gives the start, if there are enough rows, up to a size.
 _SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
 #: It is not trusted past this leverage, or this change in the log of a Jacobian column's size.
 _MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
 _NO_DERIVATIVE = "has a derivative that is not finite at the start"
+
+
+class Retry(NamedTuple):
+    """A further try of a fit that has ended badly."""
+
+    #: What multiplies the start.
+    shrink: float
+    #: The first trust radius.
+    radius: float
+    #: Whether the trust region limits relative changes. Such a try is a last resort.
+    relative: bool
+
+
+#: Moré's scaling lets a parameter that has little effect run off to infinity, which a limit on
+#: relative changes prevents. A start that is too large saturates a model, so smaller ones follow.
+RETRIES = (
+    Retry(1.0, 0.1, False),
+    Retry(1.0, 10.0, False),
+    Retry(1.0, 0.1, True),
+    Retry(2.0**-4, 0.1, True),
+    Retry(2.0**-8, 0.1, True),
+)
 
 
 class Found(NamedTuple):
@@ -163,7 +184,7 @@ def _has_low_leverage(fit: Marquardt, start: Sequence[float]) -> bool:
 def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max_steps: int) -> int:
     """Leave `fit` at the best end of any start, and return its outcome.
 
-    The first start must be valid. If it ends badly, it is tried with other first trust radii.
+    The first start must be valid. If it ends badly, it is tried again in the ways of `RETRIES`.
     """
     fit.point[:] = starts[0]
     outcome = minimise(fit, tol, max_steps)
@@ -174,17 +195,21 @@ def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max
         ended_well = _ended_well(fit, outcome)
     if outcome == INVALID or (ended_well and len(starts) == 1):
         return outcome
-    tries = [(start, 1.0) for start in starts[1:]]
-    if not ended_well and fit.controls.steps <= max_steps:
-        tries += [(starts[0], radius) for radius in OTHER_RADII]
+    tries, controls = [(start, Retry(1.0, 1.0, False)) for start in starts[1:]], fit.controls
+    if not ended_well:  # A small `max_steps` is a wish to stop early.
+        stopped, slow = controls.steps <= max_steps, max_steps > SLOW
+        tries += [(starts[0], retry) for retry in RETRIES if stopped or (slow and retry.relative)]
     best_merit, best_outcome, best_state = fit.merit(), outcome, fit.state.copy()
-    for start, radius in tries:
-        fit.point[:], fit.controls.initial_radius = start, radius
+    for start, (shrink, radius, relative) in tries:
+        if relative and best_outcome == DONE:
+            break
+        fit.point[:] = np.clip(np.multiply(shrink, start), *fit.bounds)
+        controls.initial_radius, controls.relative_scaling = radius, relative
         outcome = minimise(fit, tol, max_steps)
         margin = 1e-9 if outcome == DONE and best_outcome != DONE else -1e-9
         if outcome != INVALID and (merit := fit.merit()) < best_merit * (1 + margin):
             best_merit, best_outcome, best_state = merit, outcome, fit.state.copy()
-    fit.state[:], fit.controls.initial_radius = best_state, 1
+    fit.state[:], controls.initial_radius, controls.relative_scaling = best_state, 1, 0
     return best_outcome
 
 

@@ -40,6 +40,11 @@ class Tangent(ReweightedSolution):
         """The minimum of the objective, in scaled units."""
         return float(s.controls_in(self.layout, self.state).objective)
 
+    @property
+    def size(self) -> float:
+        """The sum of the squares that the objective's rounding is relative to, in scaled units."""
+        return self.state.item(s.total_at(self.layout) + irls.SIZE)
+
     def with_variance(self, variance: float) -> "Tangent":
         """Return the same least-squares fit with an estimated variance."""
         return Tangent(self.layout, self.state, variance)
@@ -54,7 +59,7 @@ class Tangent(ReweightedSolution):
         layout, p = self.layout, self.layout.p
         if self.rank == p:
             return np.ones(p, bool)
-        r = self._whole_factor
+        r = self.whole_factor[:, :p]
         norms = np.linalg.norm(r, axis=0)
         null = np.linalg.svd(r / np.where(norms > 0, norms, 1))[2][self.rank :]
         limit = math.sqrt(s.controls_in(layout, self.state).rank_tolerance)
@@ -71,7 +76,7 @@ class Tangent(ReweightedSolution):
         `twin` is this fit in the layout of `rows`. Given a tiny pivot, an aliased column adds
         nothing to the leverage of a row in that span, and a great deal to any other's.
         """
-        r, regularised = self._whole_factor, Tangent(twin.layout, twin.state.copy(), 1.0)
+        r, regularised = self.whole_factor[:, :-1], Tangent(twin.layout, twin.state.copy(), 1.0)
         pivots = np.maximum(_PIVOT * np.linalg.norm(r, axis=0), 30 * np.abs(r.diagonal()))
         aliased = ~super().kept & ~self.inert
         regularised.state[twin.layout.inverse :][: len(r)][aliased] = 1 / pivots[aliased].clip(
@@ -81,11 +86,11 @@ class Tangent(ReweightedSolution):
         return raised <= 2 * plain + _PIVOT**2
 
     @property
-    def _whole_factor(self) -> Array:
-        """The factor R, with the aliased columns still in it."""
+    def whole_factor(self) -> Array:
+        """A view of [R, Qᵀr], with the aliased columns still in it."""
         layout, p = self.layout, self.layout.p
         at = s.total_at(layout) + irls.gradient_end(layout)
-        return self.state[at : at + p * layout.columns].reshape(p, -1)[:, :p]
+        return self.state[at : at + p * layout.columns].reshape(p, -1)[:, : p + 1]
 
     def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
         """Return the step for per-row outputs, in which the design is the Jacobian."""

@@ -42,7 +42,7 @@ from .curves import Curves, Points
 from .job import Job
 from .lane_results import find_errors, write_lanes
 from .lane_rows import read_lanes
-from .lanes import Lanes, Vectors, column, controls, factorise, orthogonalise, part
+from .lanes import Lanes, Vectors, column, controls, invert, orthogonalise, part
 
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 40
@@ -75,15 +75,18 @@ def _spread(lanes: Lanes, points: Points, c: Operand) -> Value:
 
 @routine
 @traced
-def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
-    """Set each lane's start and bounds, check its y, and sum its log-likelihood's constant."""
+def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
+    """Set the starts and bounds, check y and sum the likelihood's constant. Say if any lane is on."""
     p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
     point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
     for c in loop(0, p):
         point[c], low, high = (_spread(lanes, points, c) for points in curves[:3])
         part(lanes, _LOWER)[c], part(lanes, _UPPER)[c] = low, high
         part(lanes, _SCALING)[c] = part(lanes, _NORMS)[c] = 0.0
-        valid[0] &= (low < point[c]) & (point[c] < high)
+        valid[0] &= ((low < point[c]) & (point[c] < high)) | (splat(c) >= curves.free)
+    with when(curves.n_others > 0):
+        other = _spread(lanes, curves.others, 0)
+        valid[0] &= other != other
     sums = zeros(2)
     for i in loop(0, lanes.notes[v.ROWS]):
         weight = v.prior(lanes, i)
@@ -95,6 +98,7 @@ def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
         with when(weighted & ~curves.poisson):
             sums[0] += log(where(weight > 0.0, weight, 1.0))
     own[j.CONSTANT], own[_ACTIVE] = sums[0], v.flag(valid[0] & ((sums[1] > 0.0) | ~curves.poisson))
+    return any_of(own[_ACTIVE] > 0.0)
 
 
 @routine
@@ -186,7 +190,7 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     moves = alive & ~stalled & (~near | (length <= 1e-5 * sqrt(at_least(size, objective))))
     rounding = review.PER_NOISE * noise + review.PER_FLOOR * 5e-32 * size
     resolution, inside = rounding + review.PER_OBJECTIVE * objective, Variables([alive])
-    for k in loop(0, lanes.plan.p):
+    for k in loop(0, curves.free):
         point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])
         inside[0] &= (part(lanes, _LOWER)[k] < value) & (value < part(lanes, _UPPER)[k])
         inside[0] &= ~(near | stalled) | (value * value > resolution * part(lanes, v.SPREAD)[k])
@@ -200,6 +204,27 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     return any_of(active)
 
 
+@routine
+@traced
+def _hold(lanes: Lanes, curves: Curves) -> None:
+    """Write each active lane's [R, Qᵀr], and then take the held parameters out of its step."""
+    p, own = lanes.plan.p, controls(lanes)
+
+    def write(at: Value, value: Value) -> None:
+        for lane in range(WIDTH):
+            with when(own[_ACTIVE][lane] > 0.0):
+                first = lanes.notes[v.PROBLEMS + lane] * (p + 1) * (p + 1)
+                curves.factors[first + at] = value[lane]
+
+    for i in loop(0, p + 1):
+        root = sqrt(part(lanes, v.SQUARE)[i])
+        for k in loop(0, p + 1):
+            entry = where(k > i, root * v.u_column(lanes, k)[i], where(k == i, root, 0.0))
+            write(i * (p + 1) + k, where(i + k == 2 * p, own[_SIZE], entry))
+    for c in loop(curves.free, p):
+        part(lanes, v.INVERSE)[c] = v.u_column(lanes, p)[c] = 0.0
+
+
 @kernel
 def fit_curve_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape
@@ -208,13 +233,17 @@ def fit_curve_lanes(
     data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)
-        _begin(job, lanes, curves, tape)
+        if not _begin(job, lanes, curves, tape):
+            continue
         for steps in range(min(curves.max_steps, _MOST_STEPS)):
             interpret(tape.program, tape.scalar_steps, data + tape.scalars, 0, WIDTH)
             interpret(row_program, tape.row_steps, data, tape.scalars, lanes.notes[v.ROWS] * WIDTH)
             _weigh(job, lanes, curves, tape)
-            factorise(lanes)
-            orthogonalise(lanes, lanes.plan.p)
+            for k in range(lanes.plan.p + 1):
+                orthogonalise(lanes, k)
+            if curves.free < lanes.plan.p:
+                _hold(lanes, curves)
+            invert(lanes)
             moving = _advance(lanes, curves, tape, steps)
             write_lanes(job, lanes)
             if not moving:

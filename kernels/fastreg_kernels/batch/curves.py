@@ -11,7 +11,7 @@ from ..irls import response
 from ..irls import state as irls
 from ..jit import Floats, kernel, routine
 from ..linear.factor import DONE
-from ..nonlinear import loop
+from ..nonlinear import loop, review
 from ..nonlinear import state as s
 from ..nonlinear.steps import run_scalars
 from . import job as j
@@ -25,7 +25,7 @@ _EXTREME = 2.0**60
 
 
 class Points(NamedTuple):
-    """A point of p values for each problem. `step` is 0 if all problems share one."""
+    """Some points of p values for each problem. `step` is 0 if all problems share one."""
 
     values: Floats
     step: int
@@ -37,11 +37,16 @@ class Curves(NamedTuple):
     start: Points
     lower: Points
     upper: Points
-    #: Further tries: a start and then a first trust radius. The first `others` are always made,
-    #: and the rest, which are from `start`, only if the first try ends badly.
-    tries: Floats
-    others: int
-    retries: int
+    #: Further starts. A problem that has fewer than `n_others` has NaN for the rest.
+    others: Points
+    n_others: int
+    #: The three fields of each `Retry`, for a problem whose first try ends badly.
+    retries: Floats
+    n_retries: int
+    #: The parameters that are fitted. If there are others after them, those stay at their starts,
+    #: and `factors` gets a square for each problem: its [R, Qᵀr], and Σ w y² in the last corner.
+    free: int
+    factors: Floats
     tol: float
     covariance_tol: float
     max_steps: int  # or -1 just to evaluate the model and its Jacobian at `start`
@@ -74,6 +79,8 @@ def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
     for c in range(layout.p):
         value = state[layout.coef + c]
         valid &= (lower[c] <= value <= upper[c]) & (lower[c] < upper[c]) & (abs(value) < math.inf)
+        if c >= curves.free:
+            lower[c] = upper[c] = value
     return valid
 
 
@@ -86,6 +93,15 @@ def _run(curves: Curves, fit: Fitting, rows: int) -> int:
 
 
 @routine
+def _rank(curves: Curves, machine: Machine) -> int:
+    """Return how many of the free parameters are identified."""
+    rank = 0
+    for c in range(curves.free):
+        rank += machine.state[machine.layout.inverse + c] != 0
+    return rank
+
+
+@routine
 def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     """Leave the state at the best end of any try, as a single fit does. Returns its outcome."""
     layout, state = fit.machine.layout, fit.machine.state
@@ -94,18 +110,31 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     best, extreme = _run(curves, fit, rows), False
     for c in range(p):
         extreme |= (start[c] != 0) & (not 1 / _EXTREME < abs(start[c]) < _EXTREME)
-    ended_well = (best == DONE) & (state[parts.RANK] == p)
+    ended_well = (best == DONE) & (_rank(curves, fit.machine) == curves.free)
     if (best == loop.INVALID) | (extreme & (not ended_well) & (curves.max_steps > 0)):
         return loop.INVALID
-    again = (not ended_well) & (controls.steps <= curves.max_steps)
-    count, least = curves.others + curves.retries * again, controls.objective
+    stopped, slow = controls.steps <= curves.max_steps, curves.max_steps > review.SLOW
+    again = (not ended_well) & (stopped | slow)
+    count, least = curves.n_others + curves.n_retries * again, controls.objective
     if not count:
         return best
     copy(fit.size, fit.best, state)
     for i in range(count):
-        entry = curves.tries + i * (p + 1)
-        copy(p, state + layout.coef, entry if i < curves.others else start)
-        controls.initial_radius = entry[p]
+        origin, shrink = curves.others.values + (b * curves.others.step + i * p), 1.0
+        if i >= curves.n_others:
+            origin, retry = start, curves.retries + 3 * (i - curves.n_others)
+            shrink, controls.initial_radius = retry[0], retry[1]
+            controls.relative_scaling = retry[2]
+            if (best == DONE) if retry[2] else not stopped:
+                continue
+        elif math.isnan(origin[0]):
+            continue
+        for c in range(p):
+            lower, upper = (
+                state + s.vector_at(layout, s.LOWER),
+                state + s.vector_at(layout, s.UPPER),
+            )
+            state[layout.coef + c] = min(max(shrink * origin[c], lower[c]), upper[c])
         outcome = _run(curves, fit, rows)
         margin = 1e-9 if (outcome == DONE) & (best != DONE) else -1e-9
         if (outcome != loop.INVALID) & (controls.objective < least * (1 + margin)):
@@ -116,13 +145,13 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
 
 
 @routine
-def _mark_unidentified(job: Job, b: int, machine: Machine) -> None:
+def _mark_unidentified(job: Job, b: int, machine: Machine, free: int) -> None:
     """Blank the standard errors of all parameters in a dependence. They keep their values."""
     layout, state, z = machine.layout, machine.state, job.scratch
     p, norms = layout.p, state + s.vector_at(layout, s.NORMS)
     limit = math.sqrt(s.controls_of(layout, state).rank_tolerance)
     copy(p, job.coef + b * p, state + layout.coef)
-    for c in range(p):
+    for c in range(free):
         if state[layout.inverse + c]:
             continue
         clear(z, p)
@@ -132,6 +161,21 @@ def _mark_unidentified(job: Job, b: int, machine: Machine) -> None:
         for i in range(c):
             if abs(z[i]) * norms[i] > limit * norms[c]:
                 job.se[b * p + i] = math.nan
+
+
+@routine
+def _write_factor(b: int, curves: Curves, machine: Machine) -> None:
+    """Write problem b's square of `factors`, with zeros for free columns that are aliased."""
+    layout, state, width = machine.layout, machine.state, machine.layout.p + 1
+    r = state + (s.total_at(layout) + irls.gradient_end(layout))
+    out = curves.factors + b * width * width
+    clear(out, width * width)
+    for c in range(width):
+        for i in range(
+            min(c + 1, layout.p) if c >= curves.free or state[layout.inverse + c] else 0
+        ):
+            out[i * width + c] = r[i * layout.columns + c]
+    out[width * width - 1] = s.controls_of(layout, state).noise / 5e-32
 
 
 @routine
@@ -167,7 +211,9 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     variance = 1.0 if curves.poisson | curves.absolute else mean_square(layout, state, objective)
     record(job, b, layout, state, state + layout.coef, 1, variance, outcome == DONE)
     if rank < layout.p:
-        _mark_unidentified(job, b, fit.machine)
+        _mark_unidentified(job, b, fit.machine, curves.free)
+    if curves.free < layout.p:
+        _write_factor(b, curves, fit.machine)
     note(job, b, j.OBJECTIVE, objective)
     note(job, b, j.STEPS, max(controls.steps - 1, 1))
     write_rows(job, b, fit.machine, rows)

@@ -141,6 +141,10 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         point[s.NORMS * p + j] = norm
         point[s.SCALING * p + j] = norm if fresh else max(norm, point[s.SCALING * p + j])
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
+    for j in range(p if fresh & (controls.relative_scaling != 0) else 0):
+        if point[j]:  # With D in proportion to 1 / |x|, ‖Dδ‖ measures the relative change.
+            unit = abs(point[j]) * (state[layout.scale + p] / state[layout.scale + j])
+            point[s.SCALING * p + j] = max(math.sqrt(size) / unit, point[s.NORMS * p + j])
     objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
     if noise == 0:  # y is zero, so the model's own terms set the rounding.
         noise = max(5e-32 * size, _VANISHED * controls.first_decrement, 1e-290)

@@ -45,6 +45,8 @@ class Controls(Fields):
     rank_tolerance: Real
     #: The first trust radius, over the scaled length of the start: MINPACK's `factor`.
     initial_radius: Real
+    #: Whether the trust region limits each parameter's relative change, not its effect on y.
+    relative_scaling: Flag
     #: The most steps of one run.
     max_steps: Count
 

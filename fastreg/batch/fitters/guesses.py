@@ -1,0 +1,77 @@
+"""The starts of a batch of ready curves, which are found by a run of their own."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from fastreg_kernels.batch.curves import Points
+from fastreg_kernels.batch.guesses import guess_each
+from fastreg_kernels.batch.job import Job
+from fastreg_kernels.nonlinear.guesses import STARTS
+
+from ...data.columns import Array
+from ...solvers.lm import ready
+from ...support.errors import FitError
+from ..lanes import bundle
+from ..measures import Status
+from ..problems import Problems
+from ..running import Fitter, OutputSpec, Worker, run_quietly
+from ..starts import Box
+from .curves import CurveFitter
+
+#: Floats in a thread's tables, which serve all problems that have one x.
+_TABLES = 1 << 20
+
+
+class _Guesser(Fitter):
+    """What takes the problems through the search for starts, and leaves those in `found`."""
+
+    cost = 10.0
+
+    def __init__(self, fitter: CurveFitter, bounds: Array, count: int) -> None:
+        self.model, self.names, self.bounds = fitter.model, fitter.names, bounds
+        self.positive = fitter.options.loss == "poisson"
+        self.found = np.full((count, STARTS, bounds.shape[-1]), np.nan)
+
+    def worker(self, problems: Problems, job: Job) -> Worker:
+        bounds, last = self.bounds, np.ones(2 * job.shape.stride)
+        search = ready.new_search(self.model, bounds, self.positive, job.shape.capacity, _TABLES)
+        limits = bundle(Points, bounds, bounds[0].size * (len(bounds) > 1))
+        arguments = search, search.sizes, limits, last, self.found
+        return lambda first, stop: guess_each(job, first, stop, *arguments)
+
+
+def _guess(problems: Problems, fitter: CurveFitter, start: Array) -> Box:
+    """Return the fitter's box with these starts, whose NaN are replaced wherever they can be."""
+    model, box = fitter.model, fitter.box
+    bounds = ready.search_bounds(model, start, box.lower, box.upper)
+    guesser = _Guesser(fitter, bounds, problems.count)
+    codes = run_quietly(problems, guesser, OutputSpec()).measures.status
+    for b in np.flatnonzero(codes == Status.HANDED_OVER).tolist():
+        with suppress(FitError):
+            own, rows = bounds[b if len(bounds) > 1 else 0], fitter.curve_of(problems, b).rows
+            guesser.found[b] = ready.guess_rows(model, own, guesser.positive, rows)
+    free = ready.free_places(model) if model.fixed else slice(None)
+    first, others = (np.ascontiguousarray(guesser.found[:, k, free]) for k in (0, slice(1, None)))
+    ready.to_usual_forms(model, first, None, bounds[:, 0, free], bounds[:, 1, free])
+    return box._replace(start=first, others=others)
+
+
+def self_started(problems: Problems, fitter: CurveFitter, shared: list[int]) -> Box:
+    """Return the box of a ready curve with all its starts.
+
+    If some parameters are `shared`, the others are sought again with those at their medians.
+    """
+    given = fitter.box.start
+    if not np.isnan(given).any():
+        return fitter.box
+    ready.check_predictor(fitter.model, fitter.x)
+    if problems.is_shared("x"):
+        ready.check_sign(fitter.model, problems.parts["x"].blocks[0][0])
+    box = _guess(problems, fitter, given)
+    if not (shared and np.isfinite(box.start).any()):
+        return box
+    held = np.array(np.broadcast_to(given, box.start.shape))
+    found = np.sort(box.start[:, shared][np.isfinite(box.start).all(axis=1)], axis=0)
+    held[:, shared] = found[len(found) // 2]  # The mean of two slopes of opposite signs is no use.
+    return _guess(problems, fitter, held)

@@ -1,0 +1,293 @@
+"""A joint fit of curves, each step of which is a batch of fits with the shared parameters held."""
+
+import copy
+import math
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.columns import Array
+from ...intake.curves.parameters import is_ready
+from ...models.nonlinear.joint_member import JointMember
+from ...solvers.lm import joint
+from ...solvers.lm.curve import DEPENDENT_DIFFERENCES
+from ...solvers.lm.driver import DEPENDENT
+from ...solvers.lm.ready import to_usual_forms
+from ...solvers.lm.solve import solve
+from ...support.errors import BadStartError, FitError
+from ...support.frozen import quiet
+from ...support.progress import Progress
+from ...tape.model import Model
+from ..measures import Measures, Status
+from ..problems import Problems
+from ..running import Outputs, OutputSpec, run_quietly
+from ..starts import Box
+from ..status import CODES
+from .curves import CurveFitter
+
+#: A curve's own parameters follow the shared ones by linear prediction, up to this share of each.
+_MOST_PREDICTED = 0.25
+#: A curve whose mean square is this many times the median may be at a poor local minimum.
+_SUSPECT = 10.0
+
+
+def to_shared(shared: Any, fitter: CurveFitter) -> list[int]:
+    """Return the places among the free parameters of those that the argument `shared` names."""
+    if shared is None:
+        return []
+    if not isinstance(shared, Iterable) or hasattr(shared, "items"):
+        raise TypeError(f"shared must be a list of names, not {type(shared).__name__}")
+    names = [shared] if isinstance(shared, str) else list(islice(shared, 100_000))
+    for name in names:
+        if not isinstance(name, str) or name not in fitter.names:
+            free = ", ".join(fitter.names)
+            raise ValueError(f"shared names {name!r:.40}, but the free parameters are {free}")
+    if names and fitter.options.is_robust:
+        raise ValueError(
+            f'shared needs least squares or "poisson", not loss={fitter.options.loss!r}'
+        )
+    return [j for j, name in enumerate(fitter.names) if name in names]
+
+
+def _reordered(model: Model, places: list[int], x: Any, *values: Any) -> Any:
+    return model.function(x, *model.arguments([values[place] for place in places]))
+
+
+class _Point(NamedTuple):
+    """All the curves, fitted at one value of the shared parameters, which come last in each."""
+
+    outputs: Outputs
+    #: Each curve's [R, Qᵀr], and which of its own columns are aliased.
+    factors: Array
+    aliased: Array
+    #: The same without the columns that a step cannot move, and what that leaves for the next.
+    movable: Array
+    reduced: joint.Reduced
+
+
+class _Inner:
+    """The fits of the curves' own parameters, each begun from the best point so far."""
+
+    def __init__(self, fitter: "JointFitter", problems: Problems, box: Box) -> None:
+        order, own = fitter.order, fitter.own
+        self.problems, self.own, self.whole = problems, own, fitter
+        self.dependent = DEPENDENT if fitter.trace else DEPENDENT_DIFFERENCES
+        held = self.held = copy.copy(fitter)
+        function = partial(_reordered, fitter.model, np.argsort(order).tolist())
+        held.model, held.free = Model(function, tuple(fitter.names[j] for j in order), {}), own
+        held.options = fitter.options._replace(absolute_sigma=True)
+        if fitter.compiled:
+            held.trace = held.model.trace(*fitter.traced_on(problems))
+        start = np.broadcast_to(box.start, (problems.count, len(order)))
+        others = box.others[..., order] if box.others.size else box.others
+        arrays = start[:, order], box.lower[:, order], box.upper[:, order], others
+        self.box = Box(*map(np.ascontiguousarray, arrays))
+        self.box.start[:, own:] = box.median_start(order[own:])
+        #: Whether each curve is in the fit, which it is if it could be fitted at the start.
+        self.active: Any = None
+        self.first = self.best = self.last = self._fit(self.box)
+
+    def at(self, shared: Array) -> _Point:
+        """Return the curves' fits at these values of the shared parameters."""
+        for point in self.best, self.last:
+            if (point.outputs.coef[self.active.argmax(), self.own :] == shared).all():
+                return point
+        own, (outputs, _, _, r, _) = self.own, self.best
+        start, measures = outputs.coef.copy(), outputs.measures
+        pull = np.einsum("bij,bj->bi", r[:, :own, own:-1], start[:, own:] - shared)
+        change, most = (
+            joint.solve_own(r, pull[..., None])[..., 0],
+            _MOST_PREDICTED * abs(start[:, :own]),
+        )
+        start[:, :own] += np.nan_to_num(change).clip(-most, most)
+        start[:, own:] = shared
+        start, others = start.clip(self.box.lower, self.box.upper), self.box.start[:, None].copy()
+        # A curve that may have gone astray is also fitted from its first start.
+        squares = measures.objective / measures.n_obs
+        typical = np.median(squares[self.active])
+        others[(measures.status == Status.OK) & (squares <= _SUSPECT * typical)] = np.nan
+        self.last = self._fit(self.box._replace(start=start, others=others))
+        if self.last.reduced.objective <= self.best.reduced.objective:
+            self.best = self.last
+        return self.last
+
+    def _fit(self, box: Box) -> _Point:
+        """Fit each curve from the box's starts, in which the shared parameters are alike."""
+        held, own, (count, p) = self.held, self.own, box.start.shape
+        held.box, held.factors = box, np.zeros((count, p + 1, p + 1))
+        outputs = run_quietly(self.problems, held, OutputSpec())
+        measures, squares, error = outputs.measures, held.factors, None
+        for b in np.flatnonzero(measures.status == Status.HANDED_OVER).tolist():
+            try:
+                self._fit_alone(b, outputs)
+            except FitError as failure:
+                measures.status[b] = CODES[failure.status]
+            except (ValueError, ArithmeticError) as failure:
+                error = error or failure
+        fitted = measures.has_estimates
+        if self.active is None:
+            if error and not fitted.any():  # The call is at fault, more likely than the data.
+                raise error
+            self.active = fitted
+        active, coef = self.active, outputs.coef
+        squares[~(active & fitted)], coef[~(active & fitted)] = 0.0, np.nan
+        coef[active, own:] = box.start[active, own:]
+        factors, aliased = squares[:, :p], squares.diagonal(axis1=1, axis2=2)[:, :own] == 0
+        stuck = (coef == box.lower) | (coef == box.upper)
+        stuck |= np.isnan(outputs.se) & (measures.status == Status.NOT_CONVERGED)[:, None]
+        r = joint.eliminate(factors, aliased | stuck[:, :own], self.dependent)
+        objective = measures.objective[active].sum() if fitted[active].all() else math.nan
+        sums = objective, squares[:, p, p].sum(), measures.n_obs[active].sum()
+        return _Point(outputs, factors, aliased, r, joint.Reduced(r[:, own:, own:], *sums))
+
+    def _fit_alone(self, b: int, outputs: Outputs) -> None:
+        """Do for one curve what the kernels do, by the single fit's solver."""
+        held, own, measures = self.held, self.own, outputs.measures
+        curve, (point, lower, upper) = held.curve_of(self.problems, b), held.box.of(b)
+        status, kept = Status.OK, np.ones(len(point), bool)
+        if own:
+            shared = dict(enumerate(np.array(point)[own:], own))
+            model = Model(curve.model.function, curve.model.names[:own], shared)
+            starts = [start[:own] for start in (point, *held.box.others_of(b))]
+            found = solve(
+                curve._replace(model=model, bounds=(lower[:own], upper[:own])), starts, held.options
+            )
+            point[:own], kept[:own] = found.tangent.coefficients(True), found.tangent.kept
+            aliased = np.flatnonzero(found.tangent.inverse_pivots == 0)
+            status = Status.OK if found.converged else Status.NOT_CONVERGED
+        found = solve(
+            curve._replace(bounds=(lower, upper)), [point], held.options._replace(max_iter=0)
+        )
+        tangent, unit = found.tangent, float(found.tangent.residual_scales[0])
+        scales = np.append(tangent.column_scales * math.sqrt(tangent.weight_scale), unit)
+        held.factors[b, :-1], held.factors[b, -1, -1] = (
+            tangent.whole_factor / scales,
+            tangent.size / unit**2,
+        )
+        if own:
+            held.factors[b][:, aliased] = 0.0
+        outputs.coef[b], outputs.se[b] = point, np.where(kept, 1.0, np.nan)
+        measures.status[b], measures.n_obs[b] = status, tangent.n_obs
+        measures.objective[b], measures.baseline[b] = (
+            tangent.objective / unit**2,
+            found.measures.squares / unit**2,
+        )
+        measures.loglik_constant[b] = found.measures.loglik_constant
+
+
+class JointFitter(CurveFitter):
+    """The fitter of curves that share some parameters. `run` leaves what their inference needs."""
+
+    #: Each curve's (p, p) factor of its block of the covariance, over σ.
+    roots: Array
+    #: Each curve's estimates, and its (shared, shared) triangle of information on the shared ones.
+    coef: Array
+    information: Array
+    #: The joint fit's variance, residual degrees of freedom and mean square.
+    variance: float
+    df_resid: int
+    mean_square: float
+    measures: Measures
+
+    def __init__(self, fitter: CurveFitter, shared: list[int]) -> None:
+        vars(self).update(vars(fitter))
+        self.own = len(self.names) - len(shared)
+        #: The places of each curve's own parameters, and then of the shared ones.
+        self.order = [j for j in range(len(self.names)) if j not in shared] + shared
+
+    @quiet()
+    def run(self, problems: Problems, progress: Progress) -> Outputs:
+        outputs, shared = self._solve(problems, self.box), self.order[self.own :]
+        twins, fitted = outputs.coef.copy(), outputs.measures.has_estimates
+        if is_ready(self.model.function) and to_usual_forms(
+            self.model, twins, None, *self.box[1:3]
+        ):
+            if np.ptp(twins[fitted][:, shared], axis=0).any():  # They must stay alike.
+                moved = (twins != outputs.coef)[:, shared].any(axis=1)
+                twins[moved] = outputs.coef[moved]
+            if (twins != outputs.coef)[fitted].any():
+                twins[~fitted] = np.broadcast_to(self.box.start, twins.shape)[~fitted]
+                outputs = self._solve(problems, Box(twins, self.box.lower, self.box.upper))
+        progress.update(problems.count)
+        return outputs
+
+    def _solve(self, problems: Problems, box: Box) -> Outputs:
+        """Minimise over the shared parameters, from the medians of the box's starts."""
+        own, shared = self.own, self.order[self.own :]
+        lower, upper = box.lower[:, shared].max(axis=0), box.upper[:, shared].min(axis=0)
+        if not (lower < upper).all():
+            name = self.names[shared[int(np.argmin(lower < upper))]]
+            raise BadStartError(f"bounds leave no value of {name!r} that all the curves can share")
+        inner = _Inner(self, problems, box)
+        outer, converged = joint.SharedFit(problems.count, lower, upper, inner.dependent), False
+        outer.fit.point[:] = inner.box.start[0, own:]
+        if inner.active.any():
+            starts = [outer.fit.point.tolist(), *self.further_starts(shared)]
+            tol = self.options.tolerances[self.trace is None]
+            converged = outer.minimise(lambda at: inner.at(at).reduced, starts, tol, self.max_steps)
+        return self._conclude(inner, outer, converged)
+
+    def further_starts(self, shared: list[int]) -> list[list[float]]:
+        """Return the shared parameters' medians in each further start that all the curves have."""
+        starts = (self.box._replace(start=start) for start in self.box.others.swapaxes(0, 1))
+        return [b.median_start(shared).tolist() for b in starts if np.isfinite(b.start).all()]
+
+    def _conclude(self, inner: _Inner, outer: joint.SharedFit, converged: bool) -> Outputs:
+        """Find the covariance and each curve's status at the outer fit's point."""
+        own, active, back = self.own, inner.active, np.argsort(self.order)
+        steps = max(outer.fit.controls.steps - 1, 1)
+        point = inner.at(outer.fit.point) if active.any() else inner.first
+        if math.isnan(point.reduced.objective):
+            point, converged = inner.best, False
+        measures, coef, errors, out = point.outputs
+        r = joint.eliminate(point.factors, point.aliased, inner.dependent)
+        tangent = outer.tangent(point.reduced._replace(rows=r[:, own:, own:]))
+        roots = joint.covariance_roots(r, point.aliased, tangent)
+        known = ~np.isnan(errors)
+        known[:, own:] = tangent.kept
+        if (
+            not tangent.kept.all()
+        ):  # An own parameter that can stand in for a shared one is lost too.
+            lengths = np.linalg.norm(point.factors, axis=1)
+            pulls = np.abs(joint.solve_own(r, r[:, :own, own:-1])) * lengths[:, :own, None]
+            lost = pulls > math.sqrt(inner.dependent) * lengths[:, None, own:-1]
+            known[:, :own] &= ~lost[..., ~tangent.kept].any(axis=-1)
+        ranks = own - point.aliased.sum(axis=1)
+        self.df_resid = int(point.reduced.n_obs - ranks[active].sum() - tangent.rank)
+        self.mean_square = (
+            point.reduced.objective / self.df_resid if self.df_resid > 0 else math.nan
+        )
+        is_known = self.options.absolute_sigma or self.options.loss == "poisson"
+        self.variance = 1.0 if is_known else self.mean_square
+        self.roots, self.coef, self.information = roots[:, back], coef[:, back], r[:, own:, own:-1]
+        self.roots[~active] = np.nan
+        codes = np.where(known.all(axis=1), Status.OK, Status.RANK_DEFICIENT)
+        codes[(measures.status == Status.NOT_CONVERGED) | (not converged)] = Status.NOT_CONVERGED
+        measures.status[:] = np.where(active, codes, inner.first.outputs.measures.status)
+        measures.rank[:], measures.variance[:] = ranks + tangent.rank, self.variance
+        measures.n_iter[:] = steps * active
+        self.measures = measures
+        se = np.sqrt(self.variance) * np.linalg.norm(self.roots, axis=-1)
+        return Outputs(measures, self.coef.copy(), np.where(known[:, back], se, np.nan), out)
+
+    def single(self, problems: Problems, b: int) -> JointMember:
+        """Return curve b at the joint estimates, with its block of the joint covariance."""
+        _, lower, upper = self.box.of(b)
+        curve = self.curve_of(problems, b)._replace(bounds=(lower, upper))
+        found = solve(curve, [self.coef[b].tolist()], self.options._replace(max_iter=0))
+        others = np.delete(self.information, b, axis=0).reshape(-1, self.information.shape[-1])
+        rows = np.zeros((len(others), len(self.names)))
+        rows[:, self.order[self.own :]] = others
+        tangent = joint.with_other_curves(found.tangent, rows, self.variance, self.df_resid)
+        converged = bool(self.measures.status[b] != Status.NOT_CONVERGED)
+        n_iter = int(self.measures.n_iter[b])
+        found = found._replace(
+            tangent=tangent, weighted=tangent, converged=converged, n_iter=n_iter
+        )
+        fit = JointMember.of(found, self.options, self.all_names, None, None)
+        shared = tuple(self.names[j] for j in self.order[self.own :])
+        mean_square = self.mean_square * float(tangent.residual_scales[0]) ** 2
+        return fit._replace(_shared=shared, _joint_mean_square=mean_square, _refit=None)

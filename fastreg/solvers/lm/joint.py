@@ -1,0 +1,147 @@
+"""Many curves with some parameters in common, by variable projection (Golub and Pereyra, 1973).
+
+At any value of the shared parameters, each curve is fitted for its own. Its triangular factor is
+
+    [ R_own  R_cross   z_own    ]
+    [        R_shared  z_shared ]
+
+and the lower rows of all curves are a small least-squares problem for the next step, which is
+Kaufman's (1975). The same triangles give each curve's block of the joint covariance. So time is
+linear in the number of curves, and each of them has its own trust region.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.irls import state as irls
+from fastreg_kernels.linear.factor import DONE, QR_PASS
+from fastreg_kernels.nonlinear import loop
+
+from ...data.columns import Array, Columns
+from ...rows.memory import MemoryRows
+from ...tape.program import given_columns
+from .driver import Marquardt
+from .search import Starts, best_of
+from .tangent import Tangent
+
+
+class Reduced(NamedTuple):
+    """The least-squares problem in the shared parameters, at one value of them."""
+
+    #: (B, shared, shared + 1): each curve's [R_shared, z_shared].
+    rows: Array
+    #: The objective of all the curves, which is NaN if any has no value, their Σ w y² and rows.
+    objective: float
+    size: float
+    n_obs: float
+
+
+class JointTangent(Tangent):
+    """One curve's tangent within a joint fit, whose degrees of freedom it has."""
+
+    __slots__ = ("df_resid",)
+    df_resid: int
+
+
+def eliminate(factors: Array, skipped: Array, dependent: float) -> Array:
+    """Return each curve's (p, p + 1) factor, as if the own columns that are `skipped` were absent.
+
+    Those get a row and a column of the identity. A shared column's part that is below `dependent`
+    times its length is rounding, and becomes zero.
+    """
+    own, p, r = skipped.shape[1], factors.shape[1], factors.copy()
+    if len(changed := np.flatnonzero(skipped.any(axis=1))):
+        unit = np.eye(own, p + 1) * skipped[changed, :, None]
+        r[changed, :, :own] *= ~skipped[changed, None]
+        r[changed] = np.linalg.qr(np.concatenate([r[changed], unit], axis=1), "r")[:, :p]
+    lengths = np.sqrt(np.einsum("bij,bij->bj", r[..., own:p], r[..., own:p]))
+    r[:, own:, own:p] *= np.abs(r[:, own:, own:p]) > dependent * lengths[:, None]
+    return r
+
+
+def solve_own(r: Array, right: Array) -> Array:
+    """Return R_own⁻¹ times a (B, own, k) array, for each curve."""
+    found = np.array(right)
+    for i in reversed(range(found.shape[1])):
+        found[:, i] /= r[:, i, i, None]
+        found[:, :i] -= r[:, :i, i, None] * found[:, None, i]
+    return found
+
+
+class SharedFit:
+    """The Levenberg–Marquardt iteration in the shared parameters, whose passes are given to it."""
+
+    def __init__(self, curves: int, lower: Array, upper: Array, dependent: float) -> None:
+        shared = len(lower)
+        self._columns = np.zeros((shared + 2, curves * shared))  # f, J and y, with f = 0
+        y, inputs = Columns("y", self._columns[-1]), self._columns[:-1].T
+        rows = MemoryRows(Columns.from_blocks("x", y.rows), y)
+        self.fit = Marquardt(rows, given_columns(shared, 0), shared, (), [inputs])
+        self.fit.bounds[0][:], self.fit.bounds[1][:] = lower, upper
+        self.fit.controls.rank_tolerance = dependent
+
+    def minimise(
+        self, reduce: Callable[[Array], Reduced], starts: Starts, tol: float, max_steps: int
+    ) -> bool:
+        """Leave the fit at the best end of any start, and return whether it has converged.
+
+        A shared parameter whose whole effect the curves' own can take over is at a minimum anywhere.
+        """
+        fit = self.fit
+        outcome = best_of(fit, starts, partial(self._run, reduce), tol, max_steps)
+        absorbed = not (fit.norms.any() or fit.tangent().inert.any())
+        return outcome == DONE or (outcome == loop.STALLED and absorbed)
+
+    def tangent(self, reduced: Reduced) -> Tangent:
+        """Return the linear model in the shared parameters, given the problem at their values."""
+        self._run(lambda _: reduced, self.fit, 1.0, 0)
+        return self.fit.tangent()
+
+    def _run(
+        self, reduce: Callable[[Array], Reduced], fit: Marquardt, tol: float, max_steps: int
+    ) -> int:
+        layout, state, total = fit.layout, fit.state, fit.total
+        rows: Any = fit.rows
+        work, unit = np.empty(layout.work_size), fit.scales.item(-1) ** 2
+        stage = loop.launch(layout, state, tol, max(tol, 1e-8), min(max_steps, 1 << 53))
+        while stage < DONE:
+            reduced = reduce(fit.point.copy())
+            self._columns[1:], rows.checksum = reduced.rows.reshape(-1, layout.p + 1).T, None
+            rows.reduce(fit.passes(None)[QR_PASS], state, total)
+            total[irls.LOSS], total[irls.SIZE] = reduced.objective * unit, reduced.size * unit
+            total[irls.USED] = reduced.n_obs
+            stage = loop.advance(layout, state, work, QR_PASS)
+        return stage
+
+
+def covariance_roots(r: Array, skipped: Array, shared: Tangent) -> Array:
+    """Return each curve's rows T of the joint R⁻¹, without their zeros: its covariance is σ² T Tᵀ."""
+    count, own, p = *skipped.shape, r.shape[1]
+    inverse = shared.inverse() * shared.column_scales[:, None]
+    roots = np.zeros((count, p, p))
+    roots[:, :own, :own], roots[:, own:, own:] = np.eye(own) * ~skipped[:, None], inverse
+    roots[:, :own, own:] = -np.einsum("bij,jk->bik", r[:, :own, own:p], inverse)
+    roots[:, :own] = solve_own(r, roots[:, :own])
+    return roots
+
+
+def with_other_curves(tangent: Tangent, rows: Array, variance: float, df: int) -> JointTangent:
+    """Return a curve's tangent with the `rows` in which other curves inform its parameters.
+
+    Its covariance is then its block of the joint one, for that `variance` in the caller's units.
+    """
+    layout, unit = tangent.layout, float(tangent.residual_scales[0])
+    variance *= unit * unit
+    joint = JointTangent(
+        layout, tangent.state.copy(), variance, tangent.rule, tangent.known_variance
+    )
+    scaled = rows * (tangent.column_scales * math.sqrt(tangent.weight_scale))
+    factor = joint.whole_factor[:, :-1]
+    factor[:], joint.df_resid = np.linalg.qr(np.vstack([factor, scaled]), "r"), df
+    loop.launch(layout, joint.state, 1.0, 1.0, 0)
+    loop.advance(layout, joint.state, np.empty(layout.work_size), QR_PASS)
+    return joint

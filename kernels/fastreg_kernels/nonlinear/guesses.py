@@ -1,0 +1,241 @@
+"""Starts for the ready curves, each of which is c₁ φ₁(x) + c₂ φ₂(x) with two parameters in φ.
+
+At each point of a grid of those parameters, c₁ and c₂ are solved for exactly, as in variable
+projection (Golub and Pereyra, 1973). The best point of each level gives a profile of the sum of
+squares, and the starts are its lowest local minima. Problems that follow one another with the same
+x, weights and bounds share the tables of φ, so that each costs one product of a matrix and y.
+"""
+
+import math
+
+from ..engine.sweep import clear
+from ..jit import Floats, kernel, routine, traced
+from ..jit.simd import (
+    I64,
+    Value,
+    Variables,
+    at_least,
+    at_most,
+    fma,
+    loop,
+    splat,
+    when,
+    where,
+    zeros,
+)
+from ..jit.target import WIDTH
+from ..maths.elementary import exp, log
+from . import grids as g
+from .grids import FIRST, LEVEL, MOST_BINS, MOST_LEVELS, MOST_POINTS, SECOND, Search, Sizes
+
+#: The most starts of one problem.
+STARTS = 3
+#: A further start has at most this many times the sum of squares of the best, and this share of
+#: y's besides, which it may owe to the grid's coarseness.
+_RIVAL, _SLACK = 2.0, 0.02
+#: The planes of `Search.work`, each with a value for every point of the grid: the sum of squares
+#: and c₁ and c₂ there; φ₁ᵀφ₁, φ₁ᵀφ₂ and φ₂ᵀφ₂; and what each φ was multiplied by to stay in range.
+_SQUARES, _C1, _C2, _G11, _G12, _G22, _UNIT1, _UNIT2, _END = range(
+    0, 9 * (MOST_POINTS + 8), MOST_POINTS + 8
+)
+#: After them: each bin's weighted y; the profile, and the point of each of its values; the bounds
+#: by role, as given and for y as it is scaled; and the tables.
+_Y, _PROFILE = _END, _END + MOST_BINS
+_BEST, _BOUNDS = _PROFILE + MOST_LEVELS, _PROFILE + 2 * MOST_LEVELS
+_SCALED, TABLES = _BOUNDS + 8, _BOUNDS + 16
+
+
+def _bins(sizes: Sizes) -> Value:
+    return sizes.bins.cast("fptosi", I64)
+
+
+def _decay(search: Search, sizes: Sizes, rate: Value) -> tuple[Value, Value]:
+    """Return the slope of log φ in u, and the factor that makes φ 1 at the least u."""
+    slope = where(search.shape == g.POWER, rate, -rate)
+    return slope, exp(-slope * sizes.low)
+
+
+@routine
+@traced
+def _tabulate(search: Search, sizes: Sizes, at: int, table: Floats) -> None:
+    """Write √w φ₁ and √w φ₂ at each bin for a vector of the grid's points, and their products."""
+    shape, second, work, count = search.shape, search.second, search.work + at, _bins(sizes)
+    level, given = search.level.load(at), search.place.load(at)
+    place, sums = where(shape == g.HILL, log(given), given), zeros(3)
+    (slope, unit), (other_slope, other_unit) = (_decay(search, sizes, x) for x in (level, given))
+    is_rate, is_peak = shape <= g.TWO_RATES, shape >= g.GAUSSIAN
+    factor = where(is_rate, slope, where(is_peak, 1.0 / level, -level))
+    origin = where(is_rate, splat(sizes.low), place)
+    for k in loop(0, count):
+        u, root = search.u[k], search.roots[k]
+        z = (u - origin) * factor
+        phi = Variables([z, splat(1.0)])
+        with when((shape != g.SATURATION) & (shape != g.LORENTZIAN)):
+            phi[0] = exp(where(is_peak, -0.5 * z * z, z))
+        with when((shape == g.LOGISTIC) | (shape == g.HILL) | (shape == g.LORENTZIAN)):
+            phi[0] = 1.0 / (1.0 + where(is_peak, z * z, phi[0]))
+        with when(shape == g.SATURATION):
+            phi[0] = u / (level + u)
+        with when(shape == g.GOMPERTZ):
+            phi[0] = exp(-phi[0])
+        with when(second == g.SECOND_RATE):
+            phi[1] = exp((u - origin) * other_slope)
+        other = where(second == g.COMPLEMENT, 1.0 - phi[0], where(second == g.NOTHING, 0.0, phi[1]))
+        one, two = phi[0] * root, other * root
+        table.store(2 * k * WIDTH, one)
+        table.store((2 * k + 1) * WIDTH, two)
+        for i, (a, b) in enumerate(((one, one), (one, two), (two, two))):
+            sums[i] = fma(a, b, sums[i])
+    units = where(is_rate, unit, 1.0), where(second == g.SECOND_RATE, other_unit, 1.0)
+    for plane, value in zip((_G11, _G12, _G22, _UNIT1, _UNIT2), (*sums, *units), strict=True):
+        work.store(plane, value)
+
+
+@routine
+@traced
+def _solve(search: Search, sizes: Sizes, at: int, table: Floats, total: float) -> None:
+    """Find the best c₁ and c₂ within their bounds, and what they leave of the `total` squares.
+
+    With two unknowns it is enough to clip c₁, solve for c₂ and clip it, and do the same for c₁.
+    """
+    work, bounds, products = search.work + at, search.work + _SCALED, zeros(2)
+    for k in loop(0, _bins(sizes)):
+        for a in range(2):
+            products[a] = fma(table.load((2 * k + a) * WIDTH), search.work[_Y + k], products[a])
+    g11, g12, g22, *units = (work.load(plane) for plane in (_G11, _G12, _G22, _UNIT1, _UNIT2))
+    (b1, b2), determinant = products, g11 * g22 - g12 * g12
+
+    def clip(value: Value, usable: Value, role: int) -> Value:
+        low, high = bounds[role] / units[role], bounds[4 + role] / units[role]
+        return at_most(at_least(where(usable, value, 0.0), low), high)
+
+    c1 = clip((g22 * b1 - g12 * b2) / determinant, determinant > 1e-11 * g11 * g22, FIRST)
+    c2 = clip((b2 - g12 * c1) / g22, g22 > 1e-200, SECOND)
+    c1 = clip((b1 - g12 * c2) / g11, g11 > 1e-200, FIRST)
+    squares = total + c1 * (c1 * g11 + 2.0 * (c2 * g12 - b1)) + c2 * (c2 * g22 - 2.0 * b2)
+    # The other form of a curve could evade the bounds, so it counts for half of what it explains.
+    swapped = (c1 < c2) & (search.second == g.COMPLEMENT) & search.both_forms
+    swapped |= (search.level.load(at) < search.place.load(at)) & (search.second == g.SECOND_RATE)
+    squares = where(swapped, at_least(squares, 0.5 * (squares + total)), squares)
+    in_range = (units[0] + 1.0 / units[0]) + (units[1] + 1.0 / units[1]) < 1e250
+    work.store(_SQUARES, where(in_range & (squares < math.inf), abs(squares), math.inf))
+    work.store(_C1, c1)
+    work.store(_C2, c2)
+
+
+@routine
+def _profile(search: Search, sizes: Sizes, total: float, known: bool) -> int:
+    """Note the best point of each level, and return how many they are. Tables may be `known`."""
+    work, points = search.work, search.firsts[int(sizes.levels)]
+    size = 2 * int(sizes.bins)
+    kept = (points + WIDTH) * size <= search.room
+    for at in range(0, points, WIDTH):
+        table = work + (TABLES + at * size * kept)
+        if not (known & kept):
+            _tabulate(search, sizes, at, table)
+        _solve(search, sizes, at, table, total)
+    # A broad dip is much like a peak beside it, so dips have a profile of their own, after a gap.
+    levels, peak = int(sizes.levels), search.shape >= g.GAUSSIAN
+    for dips in range(1 + peak):
+        profile = work + (_PROFILE + dips * (levels + 1))
+        for level in range(levels):
+            best, least = 0, math.inf
+            for at in range(search.firsts[level], search.firsts[level + 1]):
+                lower = (work[at] < least) & ((not peak) | ((work[_C1 + at] < 0) == dips))
+                best, least = at if lower else best, work[at] if lower else least
+            profile[level], profile[MOST_LEVELS + level] = least, best
+        profile[levels] = math.inf
+    return 2 * levels + 1 if peak else levels
+
+
+@routine
+def _average(
+    search: Search, sizes: Sizes, y: Floats, weights: Floats, unit: float, mean: float
+) -> float:
+    """Write each bin's weighted mean of (y − `mean`) / `unit`, and return their sum of squares."""
+    ys, total, scale = search.work + _Y, 0.0, 1 / sizes.weight
+    clear(ys, int(sizes.bins))
+    for i in range(int(sizes.used)):
+        row = search.order[i]
+        ys[search.bin_of[i]] += (weights[row] * scale) * ((y[row] - mean) / unit)
+    for k in range(int(sizes.bins)):
+        ys[k] /= search.roots[k]
+        total += ys[k] * ys[k]
+    return total
+
+
+@routine
+def _make_positive(search: Search, sizes: Sizes, at: int, mean: float) -> None:
+    """Draw the curve at a point towards y's scaled mean, or drop a negative term, if it must."""
+    work, table, lowest = search.work, search.work + (TABLES + search.room), 0.0
+    _tabulate(search, sizes, at & -WIDTH, table)
+    for k in range(int(sizes.bins)):
+        phi = table + (2 * k * WIDTH + at % WIDTH)
+        lowest = min(
+            lowest, (work[_C1 + at] * phi[0] + work[_C2 + at] * phi[WIDTH]) / search.roots[k]
+        )
+    for plane in range(_C1 + at, _G11, _C2 - _C1):
+        if mean:
+            work[plane] *= 0.95 * mean / max(-lowest, 0.95 * mean)
+        elif lowest < 0:
+            work[plane] = max(work[plane], -0.01 * work[plane])
+
+
+@routine
+def _next_start(search: Search, levels: int, limit: float) -> int:
+    """Return the level of the profile's lowest local minimum that is left, or −1."""
+    profile, last, found = search.work + _PROFILE, levels - 1, -1
+    for k in range(last + 1):
+        lowest = (profile[k] <= profile[max(k - 1, 0)]) & (profile[k] <= profile[min(k + 1, last)])
+        if lowest & (profile[k] < limit) & (search.work[_BEST + k] >= 0):
+            found, limit = k, profile[k]
+    return found
+
+
+@kernel
+def guess(
+    search: Search, sizes: Sizes, rows: int, x: Floats, y: Floats, weights: Floats, bounds: Floats,
+    same: bool, out: Floats,
+) -> None:  # fmt: skip
+    """Write STARTS points of p parameters, best first, and leave `out` alone where there are none.
+
+    `bounds` has p lower and then p upper ones. `same` says that x and the weights are the last's.
+    """
+    work, p, known = search.work, search.p, same
+    for i in range(8):
+        place = search.places[i % 4]
+        bound = bounds[place + p * (i // 4)] if place < p else 0.0
+        known &= (i % 4 < LEVEL) | (bound == work[_BOUNDS + i])
+        work[_BOUNDS + i] = bound
+    if not same:
+        g.make_bins(search, sizes, rows, x, weights)
+    if not sizes.used:
+        return
+    if not known:
+        g.make_grid(search, sizes, work + _BOUNDS, work + (_BOUNDS + 4))
+    # If the curve can be constant, y's mean is taken out, lest a high baseline swamp the rest.
+    mean, unit, share = 0.0, 0.0, 1 / sizes.used
+    for i in range(int(sizes.used)):
+        mean, unit = mean + share * y[search.order[i]], max(unit, abs(y[search.order[i]]))
+    unit = unit or 1.0
+    mean *= (search.second == g.ONE) | (search.second == g.COMPLEMENT)
+    shifts = mean * (search.second == g.COMPLEMENT), mean
+    for i in range(8):
+        work[_SCALED + i] = (work[_BOUNDS + i] - shifts[i % 2]) / unit
+    total = _average(search, sizes, y, weights, unit, mean)
+    levels, limit = _profile(search, sizes, total, known), math.inf
+    for rank in range(STARTS):
+        level, point = _next_start(search, levels, limit), out + rank * p
+        if level < 0:
+            return
+        at, work[_BEST + level] = int(work[_BEST + level]), -1.0
+        limit = min(limit, _RIVAL * work[_PROFILE + level] + _SLACK * total)
+        if search.positive:
+            _make_positive(search, sizes, at, mean / unit)
+        c1 = work[_C1 + at] * work[_UNIT1 + at] * unit + shifts[FIRST]
+        c2 = work[_C2 + at] * work[_UNIT2 + at] * unit + shifts[SECOND]
+        values = c1, c2, search.level[at], search.place[at]
+        for role in range(4):
+            if search.places[role] < p:
+                low, high = work[_BOUNDS + role], work[_BOUNDS + 4 + role]
+                point[search.places[role]] = min(max(values[role], low), high)
