@@ -10,10 +10,25 @@ from ..inference.covariance.factored import FactoredCovariance
 from ..inference.estimates import Estimates
 from ..inference.likelihood import gaussian_loglik
 from ..support.frozen import lazy, quiet
+from ..support.saved import saved
 from .curve_fits import NonlinearBatch
 from .fitters.joint import JointFitter
+from .influence import BatchInfluence
 
 
+class _JointInfluence(BatchInfluence):
+    """The measures of each curve's rows, as that curve gives them within the joint fit."""
+
+    def _values(self, name: str) -> Array:
+        fits: Any = self._fits
+        shape = (fits._rows().total, len(fits.names))[: 1 + (name == "dfbetas")]
+        chosen = np.flatnonzero(fits._measures.has_estimates)
+        return fits._with_singles(
+            np.full(shape, np.nan), lambda fit: getattr(fit.influence(), name), chosen
+        )
+
+
+@saved("batch.nls:shared")
 class JointBatch(NonlinearBatch):
     """One fit of many curves that share some parameters, each of which is a number in `params`.
 
@@ -80,6 +95,6 @@ class JointBatch(NonlinearBatch):
         kept = ~np.isnan(self.se)
         return FactoredCovariance(roots.reshape(*self.shape, p, p), kept, np.ones(p)), {}
 
-    @property
-    def _influence(self) -> Any:  # type: ignore[override]
-        raise ValueError("a joint fit has no influence measures, as each row moves every curve")
+    @lazy
+    def _influence(self) -> BatchInfluence:
+        return _JointInfluence(self)

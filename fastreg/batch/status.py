@@ -30,7 +30,7 @@ REASONS: dict[int, tuple[str, type[Warning] | None]] = {
     Status.BAD_START: ("invalid start", ConvergenceWarning),
     Status.HANDED_OVER: ("failed", ConvergenceWarning),
 }
-_CODES = {reason: code for code, (reason, _) in REASONS.items()}
+CODES = {reason: code for code, (reason, _) in REASONS.items()}
 _NONE = np.empty(0, np.intp)
 #: The `Measures` that are taken from a single fit.
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
@@ -42,7 +42,7 @@ def attempt(single: Callable[[], Any]) -> tuple[int, Any]:
         with alerts.withheld() as kinds:
             fit = single()
     except FitError as error:
-        return _CODES[error.status], error
+        return CODES[error.status], error
     except (ValueError, ArithmeticError) as error:
         return Status.HANDED_OVER, error
     found = (

@@ -162,7 +162,7 @@ def test_points_that_are_left_out(changes, options):
         ({"ydata": Y * GAP, "check_finite": False}, ValueError, "not finite"),
         ({"ydata": Y + 1j}, TypeError, "ydata must be real"),
         ({"p0": [1, -1000, 1]}, ValueError, "not finite"),
-        ({"p0": [1, 1e5, 1]}, RuntimeError, "parameter 1"),
+        ({"p0": [1, 1e8, 1]}, RuntimeError, "parameter 1"),
     ],
 )
 def test_what_scipy_answers_wrongly_is_refused(changes, error, message, options):

@@ -54,7 +54,7 @@ FITTED, RESIDUALS, WHITENED = (
 )
 #: The most steps with which a fitter only finds R at its starts, or only evaluates the model there.
 FACTORISE, EVALUATE = 0, -1
-_RETRIES, _NOTHING = np.array(RETRIES), np.empty(0)
+_RETRIES = np.array(RETRIES)
 
 
 def _curve_to_save(fitter: "CurveFitter") -> Curve:
@@ -95,6 +95,9 @@ class CurveFitter(Fitter):
     response_spec: Any = None
     #: The physical units of the weights, if they were a pint array.
     weight_units: str | None = None
+    #: How many of the last parameters stay at their starts. If any do, the kernels write `factors`.
+    n_held = 0
+    factors = np.empty(0)
 
     def __init__(
         self,
@@ -112,8 +115,6 @@ class CurveFitter(Fitter):
         self.max_steps = options.max_iter
         self.trace: Trace | None = None
         self.compiled = not options.is_robust
-        #: The parameters that are fitted. For any after them, the kernels write `factors`.
-        self.free, self.factors = len(self.names), _NOTHING
 
     def x_of(self, columns: Columns | None) -> Predictors:
         """Return one problem's x, given its columns."""
@@ -221,7 +222,7 @@ class CurveFitter(Fitter):
             box.others.shape[1],
             _RETRIES,
             len(RETRIES),
-            self.free,
+            len(self.names) - self.n_held,
             self.factors,
             tol,
             max(tol, losses.COVARIANCE_TOLERANCE),

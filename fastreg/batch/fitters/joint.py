@@ -20,6 +20,7 @@ from ...solvers.lm.solve import solve
 from ...support.errors import BadStartError, FitError
 from ...support.frozen import quiet
 from ...support.progress import Progress
+from ...support.saved import saved
 from ...tape.model import Model
 from ..measures import Measures, Status
 from ..problems import Problems
@@ -32,6 +33,8 @@ from .curves import CurveFitter
 _MOST_PREDICTED = 0.25
 #: A curve whose mean square is this many times the median may be at a poor local minimum.
 _SUSPECT = 10.0
+#: The most steps of a curve's rough fit and of its exact one. The next fit goes on from there.
+_MOST_STEPS = 50, 300
 
 
 def to_shared(shared: Any, fitter: CurveFitter) -> list[int]:
@@ -66,6 +69,8 @@ class _Point(NamedTuple):
     #: The same without the columns that a step cannot move, and what that leaves for the next.
     movable: Array
     reduced: joint.Reduced
+    #: The tolerance of the fits, or 0 if that is the caller's own.
+    share: float
 
 
 class _Inner:
@@ -73,12 +78,13 @@ class _Inner:
 
     def __init__(self, fitter: "JointFitter", problems: Problems, box: Box) -> None:
         order, own = fitter.order, fitter.own
-        self.problems, self.own, self.whole = problems, own, fitter
+        self.problems, self.own = problems, own
         self.dependent = DEPENDENT if fitter.trace else DEPENDENT_DIFFERENCES
         held = self.held = copy.copy(fitter)
         function = partial(_reordered, fitter.model, np.argsort(order).tolist())
-        held.model, held.free = Model(function, tuple(fitter.names[j] for j in order), {}), own
-        held.options = fitter.options._replace(absolute_sigma=True)
+        held.model = Model(function, tuple(fitter.names[j] for j in order), {})
+        held.n_held = len(order) - own
+        self.options = fitter.options._replace(absolute_sigma=True)
         if fitter.compiled:
             held.trace = held.model.trace(*fitter.traced_on(problems))
         start = np.broadcast_to(box.start, (problems.count, len(order)))
@@ -88,36 +94,36 @@ class _Inner:
         self.box.start[:, own:] = box.median_start(order[own:])
         #: Whether each curve is in the fit, which it is if it could be fitted at the start.
         self.active: Any = None
-        self.first = self.best = self.last = self._fit(self.box)
+        self.first = self.best = self.last = self._fit(self.box, joint.ROUGH)
 
-    def at(self, shared: Array) -> _Point:
+    def at(self, shared: Array, share: float) -> _Point:
         """Return the curves' fits at these values of the shared parameters."""
         for point in self.best, self.last:
-            if (point.outputs.coef[self.active.argmax(), self.own :] == shared).all():
+            values = point.outputs.coef[self.active.argmax(), self.own :]
+            if point.share <= share and (values == shared).all():
                 return point
-        own, (outputs, _, _, r, _) = self.own, self.best
+        own, outputs, r = self.own, self.best.outputs, self.best.movable
         start, measures = outputs.coef.copy(), outputs.measures
         pull = np.einsum("bij,bj->bi", r[:, :own, own:-1], start[:, own:] - shared)
-        change, most = (
-            joint.solve_own(r, pull[..., None])[..., 0],
-            _MOST_PREDICTED * abs(start[:, :own]),
-        )
-        start[:, :own] += np.nan_to_num(change).clip(-most, most)
+        most = _MOST_PREDICTED * abs(start[:, :own])
+        start[:, :own] += np.fmin(np.fmax(joint.solve_own(r, pull[..., None])[..., 0], -most), most)
         start[:, own:] = shared
         start, others = start.clip(self.box.lower, self.box.upper), self.box.start[:, None].copy()
         # A curve that may have gone astray is also fitted from its first start.
         squares = measures.objective / measures.n_obs
-        typical = np.median(squares[self.active])
+        typical = np.sort(squares)[np.count_nonzero(self.active) // 2]  # NaN go last.
         others[(measures.status == Status.OK) & (squares <= _SUSPECT * typical)] = np.nan
-        self.last = self._fit(self.box._replace(start=start, others=others))
+        self.last = self._fit(self.box._replace(start=start, others=others), share)
         if self.last.reduced.objective <= self.best.reduced.objective:
             self.best = self.last
         return self.last
 
-    def _fit(self, box: Box) -> _Point:
+    def _fit(self, box: Box, share: float) -> _Point:
         """Fit each curve from the box's starts, in which the shared parameters are alike."""
         held, own, (count, p) = self.held, self.own, box.start.shape
         held.box, held.factors = box, np.zeros((count, p + 1, p + 1))
+        held.max_steps = min(self.options.max_iter, _MOST_STEPS[not share])
+        held.options = self.options._replace(tol=share or self.options.tol, max_iter=held.max_steps)
         outputs = run_quietly(self.problems, held, OutputSpec())
         measures, squares, error = outputs.measures, held.factors, None
         for b in np.flatnonzero(measures.status == Status.HANDED_OVER).tolist():
@@ -141,7 +147,9 @@ class _Inner:
         r = joint.eliminate(factors, aliased | stuck[:, :own], self.dependent)
         objective = measures.objective[active].sum() if fitted[active].all() else math.nan
         sums = objective, squares[:, p, p].sum(), measures.n_obs[active].sum()
-        return _Point(outputs, factors, aliased, r, joint.Reduced(r[:, own:, own:], *sums))
+        absorbed = ~r[:, own:, own:p].any(axis=(0, 1)) & r[:, :own, own:p].any(axis=(0, 1))
+        reduced = joint.Reduced(r[:, own:, own:], absorbed, *sums)
+        return _Point(outputs, factors, aliased, r, reduced, share)
 
     def _fit_alone(self, b: int, outputs: Outputs) -> None:
         """Do for one curve what the kernels do, by the single fit's solver."""
@@ -164,7 +172,7 @@ class _Inner:
         tangent, unit = found.tangent, float(found.tangent.residual_scales[0])
         scales = np.append(tangent.column_scales * math.sqrt(tangent.weight_scale), unit)
         held.factors[b, :-1], held.factors[b, -1, -1] = (
-            tangent.whole_factor / scales,
+            tangent.last_factor / scales,
             tangent.size / unit**2,
         )
         if own:
@@ -178,6 +186,7 @@ class _Inner:
         measures.loglik_constant[b] = found.measures.loglik_constant
 
 
+@saved("joint curves", "own order df_resid", omit="*")
 class JointFitter(CurveFitter):
     """The fitter of curves that share some parameters. `run` leaves what their inference needs."""
 
@@ -186,10 +195,9 @@ class JointFitter(CurveFitter):
     #: Each curve's estimates, and its (shared, shared) triangle of information on the shared ones.
     coef: Array
     information: Array
-    #: The joint fit's variance, residual degrees of freedom and mean square.
+    #: The joint fit's variance and residual degrees of freedom, and the curves' own measures.
     variance: float
     df_resid: int
-    mean_square: float
     measures: Measures
 
     def __init__(self, fitter: CurveFitter, shared: list[int]) -> None:
@@ -227,7 +235,9 @@ class JointFitter(CurveFitter):
         if inner.active.any():
             starts = [outer.fit.point.tolist(), *self.further_starts(shared)]
             tol = self.options.tolerances[self.trace is None]
-            converged = outer.minimise(lambda at: inner.at(at).reduced, starts, tol, self.max_steps)
+            converged = outer.minimise(
+                lambda *at: inner.at(*at).reduced, starts, tol, self.max_steps
+            )
         return self._conclude(inner, outer, converged)
 
     def further_starts(self, shared: list[int]) -> list[list[float]]:
@@ -239,7 +249,7 @@ class JointFitter(CurveFitter):
         """Find the covariance and each curve's status at the outer fit's point."""
         own, active, back = self.own, inner.active, np.argsort(self.order)
         steps = max(outer.fit.controls.steps - 1, 1)
-        point = inner.at(outer.fit.point) if active.any() else inner.first
+        point = inner.at(outer.fit.point, 0.0) if active.any() else inner.first
         if math.isnan(point.reduced.objective):
             point, converged = inner.best, False
         measures, coef, errors, out = point.outputs
@@ -257,11 +267,9 @@ class JointFitter(CurveFitter):
             known[:, :own] &= ~lost[..., ~tangent.kept].any(axis=-1)
         ranks = own - point.aliased.sum(axis=1)
         self.df_resid = int(point.reduced.n_obs - ranks[active].sum() - tangent.rank)
-        self.mean_square = (
-            point.reduced.objective / self.df_resid if self.df_resid > 0 else math.nan
-        )
+        mean_square = point.reduced.objective / (self.df_resid or math.nan)
         is_known = self.options.absolute_sigma or self.options.loss == "poisson"
-        self.variance = 1.0 if is_known else self.mean_square
+        self.variance = 1.0 if is_known else mean_square
         self.roots, self.coef, self.information = roots[:, back], coef[:, back], r[:, own:, own:-1]
         self.roots[~active] = np.nan
         codes = np.where(known.all(axis=1), Status.OK, Status.RANK_DEFICIENT)
@@ -278,6 +286,7 @@ class JointFitter(CurveFitter):
         _, lower, upper = self.box.of(b)
         curve = self.curve_of(problems, b)._replace(bounds=(lower, upper))
         found = solve(curve, [self.coef[b].tolist()], self.options._replace(max_iter=0))
+        n_obs = found.tangent.n_obs
         others = np.delete(self.information, b, axis=0).reshape(-1, self.information.shape[-1])
         rows = np.zeros((len(others), len(self.names)))
         rows[:, self.order[self.own :]] = others
@@ -289,5 +298,13 @@ class JointFitter(CurveFitter):
         )
         fit = JointMember.of(found, self.options, self.all_names, None, None)
         shared = tuple(self.names[j] for j in self.order[self.own :])
-        mean_square = self.mean_square * float(tangent.residual_scales[0]) ** 2
-        return fit._replace(_shared=shared, _joint_mean_square=mean_square, _refit=None)
+        measures, unit = self.measures, float(tangent.residual_scales[0]) ** 2
+        objective = float(np.nansum(measures.objective)) * unit
+        squares = float(np.nansum(measures.baseline)) if self.options.loss else objective
+        return fit._replace(
+            _shared=shared,
+            _n_obs=n_obs,
+            _joint_objective=objective,
+            _joint_squares=squares,
+            _refit=None,
+        )

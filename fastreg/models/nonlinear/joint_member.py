@@ -1,12 +1,17 @@
 """One curve of a joint fit."""
 
-from typing import Any
+import math
+
+import numpy as np
 
 from ...data.columns import Array
+from ...inference.influence.measures import Influence
+from ...support.saved import saved
 from ..fit import Pick
 from .nonlinear_fit import LimitMethod, NonlinearFit
 
 
+@saved("batch.nls:member", shared="_shared", rows="_n_obs", omit="_joint_objective _joint_squares")
 class JointMember(NonlinearFit):
     """What `fits[i]` gives when `fr.batch.nls` has shared parameters.
 
@@ -15,16 +20,25 @@ class JointMember(NonlinearFit):
     """
 
     _shared: tuple[str, ...] = ()
-    #: In the solution's scaled units.
-    _joint_mean_square: float = 0.0
+    _n_obs: int = 0
+    #: The objective and the squared residuals of all the curves, in the solution's scaled units.
+    _joint_objective: float = 0.0
+    _joint_squares: float = 0.0
+
+    @property
+    def n_obs(self) -> int:
+        """The number of this curve's rows in the fit."""
+        return self._n_obs
 
     @property
     def _mean_square(self) -> float:
-        return self._joint_mean_square
+        return self._joint_squares / (self.df_resid or math.nan)
 
-    @property
-    def _influence(self) -> Any:  # type: ignore[override]
-        raise ValueError("a joint fit has no influence measures, as each row moves every curve")
+    def influence(self) -> Influence:
+        """Return each row's influence in the joint fit, on this curve's own and shared parameters."""
+        found = super().influence()
+        found._fit.own_rss = np.array([self._joint_objective])
+        return found
 
     def conf_int(self, level: float = 0.95, method: LimitMethod = "wald") -> Array:
         """Return Wald's lower and upper confidence limits, in a row for each parameter."""

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.engine.layout import USED
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.linear.factor import DONE, QR_PASS
 from fastreg_kernels.nonlinear import loop
@@ -34,17 +35,19 @@ class Reduced(NamedTuple):
 
     #: (B, shared, shared + 1): each curve's [R_shared, z_shared].
     rows: Array
+    #: Whether the curves' own parameters can take over the whole effect of each shared one.
+    absorbed: Array
     #: The objective of all the curves, which is NaN if any has no value, their Σ w y² and rows.
     objective: float
     size: float
     n_obs: float
 
 
-class JointTangent(Tangent):
-    """One curve's tangent within a joint fit, whose degrees of freedom it has."""
-
-    __slots__ = ("df_resid",)
-    df_resid: int
+#: Fits the curves at a value of the shared parameters, until a step would gain less than a share
+#: of each one's objective, or as well as it can if that is 0.
+Reducer = Callable[[Array, float], Reduced]
+#: That share at the start. It then falls with the square of what the shared parameters can gain.
+ROUGH = 3e-3
 
 
 def eliminate(factors: Array, skipped: Array, dependent: float) -> Array:
@@ -84,9 +87,7 @@ class SharedFit:
         self.fit.bounds[0][:], self.fit.bounds[1][:] = lower, upper
         self.fit.controls.rank_tolerance = dependent
 
-    def minimise(
-        self, reduce: Callable[[Array], Reduced], starts: Starts, tol: float, max_steps: int
-    ) -> bool:
+    def minimise(self, reduce: Reducer, starts: Starts, tol: float, max_steps: int) -> bool:
         """Leave the fit at the best end of any start, and return whether it has converged.
 
         A shared parameter whose whole effect the curves' own can take over is at a minimum anywhere.
@@ -98,24 +99,51 @@ class SharedFit:
 
     def tangent(self, reduced: Reduced) -> Tangent:
         """Return the linear model in the shared parameters, given the problem at their values."""
-        self._run(lambda _: reduced, self.fit, 1.0, 0)
+        self._iterate(lambda *_: reduced, 1.0, 0, 0.0)
         return self.fit.tangent()
 
-    def _run(
-        self, reduce: Callable[[Array], Reduced], fit: Marquardt, tol: float, max_steps: int
-    ) -> int:
-        layout, state, total = fit.layout, fit.state, fit.total
+    def _run(self, reduce: Reducer, fit: Marquardt, tol: float, max_steps: int) -> int:
+        """Iterate with the curves fitted only as well as each step needs, but exactly at the end."""
+        outcome, is_exact = self._iterate(reduce, tol, max_steps, ROUGH)
+        if not is_exact and outcome in (DONE, loop.STALLED):
+            steps = fit.controls.steps - 1
+            outcome, _ = self._iterate(reduce, tol, max_steps, 0.0)
+            fit.controls.steps += steps
+        if fit.controls.decrement <= tol * fit.controls.objective:  # That saves fitting them again.
+            fit.point[:] = fit.accepted
+        return outcome
+
+    def _iterate(
+        self, reduce: Reducer, tol: float, max_steps: int, rough: float
+    ) -> tuple[int, bool]:
+        """Return the outcome, and whether the curves were fitted exactly at the accepted point."""
+        fit, is_exact = self.fit, True
+        layout, state, total, controls = fit.layout, fit.state, fit.total, fit.controls
         rows: Any = fit.rows
+        base: Any = None
         work, unit = np.empty(layout.work_size), fit.scales.item(-1) ** 2
         stage = loop.launch(layout, state, tol, max(tol, 1e-8), min(max_steps, 1 << 53))
         while stage < DONE:
-            reduced = reduce(fit.point.copy())
+            steps = controls.steps
+            share = (
+                rough * min(controls.predicted_gain / controls.objective if steps else 1, 1) ** 2
+            )
+            share = share if share > 1e-10 and not controls.reviewed_parameter else 0.0
+            reviewed = abs(int(controls.reviewed_parameter)) - 1
+            if reviewed >= 0 and base.absorbed[reviewed]:
+                reduced = (
+                    base  # The review would try it at zero, where nothing could make up for it.
+                )
+            else:
+                reduced = reduce(fit.point.copy(), share)
             self._columns[1:], rows.checksum = reduced.rows.reshape(-1, layout.p + 1).T, None
             rows.reduce(fit.passes(None)[QR_PASS], state, total)
             total[irls.LOSS], total[irls.SIZE] = reduced.objective * unit, reduced.size * unit
             total[irls.USED] = reduced.n_obs
             stage = loop.advance(layout, state, work, QR_PASS)
-        return stage
+            if controls.steps > steps:
+                base, is_exact = reduced, not share
+        return stage, is_exact
 
 
 def covariance_roots(r: Array, skipped: Array, shared: Tangent) -> Array:
@@ -129,19 +157,20 @@ def covariance_roots(r: Array, skipped: Array, shared: Tangent) -> Array:
     return roots
 
 
-def with_other_curves(tangent: Tangent, rows: Array, variance: float, df: int) -> JointTangent:
+def with_other_curves(tangent: Tangent, rows: Array, variance: float, df: int) -> Tangent:
     """Return a curve's tangent with the `rows` in which other curves inform its parameters.
 
-    Its covariance is then its block of the joint one, for that `variance` in the caller's units.
+    It has its block of the joint covariance, for that `variance` in the caller's units, and the
+    count of rows that gives it the joint fit's degrees of freedom.
     """
-    layout, unit = tangent.layout, float(tangent.residual_scales[0])
-    variance *= unit * unit
-    joint = JointTangent(
-        layout, tangent.state.copy(), variance, tangent.rule, tangent.known_variance
+    layout, state, unit = tangent.layout, tangent.state.copy(), float(tangent.residual_scales[0])
+    joint = Tangent(layout, state, variance * unit * unit, tangent.rule, tangent.known_variance)
+    factor, scales = (
+        joint.last_factor[:, :-1],
+        tangent.column_scales * math.sqrt(tangent.weight_scale),
     )
-    scaled = rows * (tangent.column_scales * math.sqrt(tangent.weight_scale))
-    factor = joint.whole_factor[:, :-1]
-    factor[:], joint.df_resid = np.linalg.qr(np.vstack([factor, scaled]), "r"), df
-    loop.launch(layout, joint.state, 1.0, 1.0, 0)
-    loop.advance(layout, joint.state, np.empty(layout.work_size), QR_PASS)
+    factor[:] = np.linalg.qr(np.vstack([factor, rows * scales]), "r")
+    loop.launch(layout, state, 1.0, 1.0, 0)
+    loop.advance(layout, state, np.empty(layout.work_size), QR_PASS)
+    state[layout.factor + layout.counts + USED] = df + joint.rank
     return joint

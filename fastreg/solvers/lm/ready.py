@@ -68,7 +68,7 @@ def _with_fixed(model: Model, points: Array) -> Array:
 def search_bounds(model: Model, start: Array, lower: Array, upper: Array) -> Array:
     """Return the (B, 2, all parameters) bounds of a search. They hold all that is not NaN."""
     sides = [np.where(np.isnan(start), side, start) for side in (lower, upper)]
-    return _with_fixed(model, np.stack(np.broadcast_arrays(*sides), 1))
+    return np.ascontiguousarray(_with_fixed(model, np.stack(np.broadcast_arrays(*sides), 1)))
 
 
 def new_search(model: Model, bounds: Array, positive: bool, rows: int, room: int = 0) -> g.Search:

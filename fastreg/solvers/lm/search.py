@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from fastreg_kernels.linear.factor import DONE
-from fastreg_kernels.nonlinear.loop import INVALID, TRY
+from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED, TRY
 from fastreg_kernels.nonlinear.review import SLOW
 
 from ...data.columns import Array
@@ -206,6 +206,8 @@ def best_of(fit: Marquardt, starts: Starts, minimise: Minimiser, tol: float, max
         fit.point[:] = np.clip(np.multiply(shrink, start), *fit.bounds)
         controls.initial_radius, controls.relative_scaling = radius, relative
         outcome = minimise(fit, tol, max_steps)
+        if relative and outcome == EXHAUSTED:  # A last resort has few steps, whatever is allowed.
+            outcome = STALLED
         margin = 1e-9 if outcome == DONE and best_outcome != DONE else -1e-9
         if outcome != INVALID and (merit := fit.merit()) < best_merit * (1 + margin):
             best_merit, best_outcome, best_state = merit, outcome, fit.state.copy()

@@ -59,7 +59,7 @@ class Tangent(ReweightedSolution):
         layout, p = self.layout, self.layout.p
         if self.rank == p:
             return np.ones(p, bool)
-        r = self.whole_factor[:, :p]
+        r = self._whole_factor
         norms = np.linalg.norm(r, axis=0)
         null = np.linalg.svd(r / np.where(norms > 0, norms, 1))[2][self.rank :]
         limit = math.sqrt(s.controls_in(layout, self.state).rank_tolerance)
@@ -76,7 +76,7 @@ class Tangent(ReweightedSolution):
         `twin` is this fit in the layout of `rows`. Given a tiny pivot, an aliased column adds
         nothing to the leverage of a row in that span, and a great deal to any other's.
         """
-        r, regularised = self.whole_factor[:, :-1], Tangent(twin.layout, twin.state.copy(), 1.0)
+        r, regularised = self._whole_factor, Tangent(twin.layout, twin.state.copy(), 1.0)
         pivots = np.maximum(_PIVOT * np.linalg.norm(r, axis=0), 30 * np.abs(r.diagonal()))
         aliased = ~super().kept & ~self.inert
         regularised.state[twin.layout.inverse :][: len(r)][aliased] = 1 / pivots[aliased].clip(
@@ -86,7 +86,11 @@ class Tangent(ReweightedSolution):
         return raised <= 2 * plain + _PIVOT**2
 
     @property
-    def whole_factor(self) -> Array:
+    def _whole_factor(self) -> Array:
+        return self.last_factor[:, :-1]
+
+    @property
+    def last_factor(self) -> Array:
         """A view of [R, Qᵀr], with the aliased columns still in it."""
         layout, p = self.layout, self.layout.p
         at = s.total_at(layout) + irls.gradient_end(layout)

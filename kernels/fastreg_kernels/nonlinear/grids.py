@@ -18,7 +18,7 @@ NOTHING, ONE, COMPLEMENT, SECOND_RATE = range(4)
 FIRST, SECOND, LEVEL, PLACE = range(4)
 MOST_LEVELS, MOST_POINTS, MOST_BINS = 128, 6400, 520
 #: The ratios between neighbouring rates, and between the widths of neighbouring levels.
-RATE_RATIO, _WIDTH_RATIO = 1.5, 1.8
+_RATE_RATIO, _WIDTH_RATIO = 1.5, 1.8
 
 
 class Sizes(Fields):
@@ -114,7 +114,7 @@ def make_bins(search: Search, sizes: Sizes, rows: int, x: Floats, weights: Float
 def _ladder(first: float, last: float, out: Floats) -> int:
     """Write a geometric series from `first` to `last`, and return its length."""
     decades = math.log(last / first)
-    count = int(min(abs(decades) / math.log(RATE_RATIO), 38.0)) + 2 if abs(decades) < 1e4 else 2
+    count = int(min(abs(decades) / math.log(_RATE_RATIO), 38.0)) + 2 if abs(decades) < 1e4 else 2
     for k in range(count):
         out[k] = first * math.exp(decades * k / (count - 1))
     return count
@@ -126,7 +126,8 @@ def _rate_levels(search: Search, sizes: Sizes, out: Floats) -> int:
     u, last, span = search.u, int(sizes.bins) - 1, sizes.high - sizes.low
     zero = int(u[0] == -math.inf)
     if search.shape == SATURATION:
-        largest, least = u[last] if abs(u[last]) > abs(u[0]) else u[0], math.inf
+        largest = (u[last] if abs(u[last]) > abs(u[0]) else u[0]) or 1.0
+        least = abs(largest)
         for k in range(last + 1):
             least = min(least, abs(u[k])) if u[k] else least
         return _ladder(math.copysign(least / 30, largest), 30 * largest, out)
@@ -146,7 +147,7 @@ def _width_levels(search: Search, sizes: Sizes, out: Floats) -> int:
     for k in range(int(sizes.bins) - reach if reach else 0):
         gap = min(gap, (u[k + reach] - u[k]) / reach)
     width, count = 0.7 * span, 0
-    while (count < 14) & ((count < 3) | (width > (0.4 if peak else 0.2) * gap)):
+    while (count < 14) & ((count < 3) | (width > (0.4 if peak else 0.25) * gap)):
         out[count], width, count = width if peak else 1 / width, width / _WIDTH_RATIO, count + 1
     if peak | ((search.second == COMPLEMENT) & (not search.both_forms)):
         return count
@@ -167,7 +168,7 @@ def _locations(search: Search, sizes: Sizes, width: float, most: int, out: Float
         while k < last and u[k + 1] <= at:
             k += 1
         gap = u[k + 1] - u[k] if (k < last) & (at >= sizes.low) else 0.0
-        out[count], count = math.exp(at) if search.shape == HILL else at, count + 1
+        out[count], count = at, count + 1
         step = max(min(0.7 * width, span / 8) if peak else width, 0.5 * gap)
         # A shape that is narrower than a gap is tried at the points and midway, but a peak that
         # would miss them all is not.

@@ -11,6 +11,7 @@ import math
 from ..engine.sweep import clear
 from ..jit import Floats, kernel, routine, traced
 from ..jit.simd import (
+    F64,
     I64,
     Value,
     Variables,
@@ -24,9 +25,9 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from ..maths.elementary import exp, log
+from ..maths.elementary import ROUNDER, exp, polynomial
 from . import grids as g
-from .grids import FIRST, LEVEL, MOST_BINS, MOST_LEVELS, MOST_POINTS, SECOND, Search, Sizes
+from .grids import FIRST, LEVEL, MOST_BINS, MOST_LEVELS, MOST_POINTS, PLACE, SECOND, Search, Sizes
 
 #: The most starts of one problem.
 STARTS = 3
@@ -49,10 +50,13 @@ def _bins(sizes: Sizes) -> Value:
     return sizes.bins.cast("fptosi", I64)
 
 
-def _decay(search: Search, sizes: Sizes, rate: Value) -> tuple[Value, Value]:
-    """Return the slope of log φ in u, and the factor that makes φ 1 at the least u."""
-    slope = where(search.shape == g.POWER, rate, -rate)
-    return slope, exp(-slope * sizes.low)
+def _rough_exp(x: Value) -> Value:
+    """Return eˣ to seven digits, in half the time of `exp`, but only as far as e^±300."""
+    x = at_most(at_least(x, -300.0), 300.0)
+    rounded = fma(x, 1 / math.log(2), ROUNDER + 1023)
+    rest = fma(rounded - (ROUNDER + 1023), -math.log(2), x)
+    power = (rounded.cast("bitcast", I64) << 52).cast("bitcast", F64)
+    return polynomial(rest, [1 / math.factorial(i) for i in range(7)]) * power
 
 
 @routine
@@ -61,32 +65,32 @@ def _tabulate(search: Search, sizes: Sizes, at: int, table: Floats) -> None:
     """Write √w φ₁ and √w φ₂ at each bin for a vector of the grid's points, and their products."""
     shape, second, work, count = search.shape, search.second, search.work + at, _bins(sizes)
     level, given = search.level.load(at), search.place.load(at)
-    place, sums = where(shape == g.HILL, log(given), given), zeros(3)
-    (slope, unit), (other_slope, other_unit) = (_decay(search, sizes, x) for x in (level, given))
-    is_rate, is_peak = shape <= g.TWO_RATES, shape >= g.GAUSSIAN
-    factor = where(is_rate, slope, where(is_peak, 1.0 / level, -level))
-    origin = where(is_rate, splat(sizes.low), place)
+    is_rate, is_peak, sums = shape <= g.TWO_RATES, shape >= g.GAUSSIAN, zeros(3)
+    factor = where(is_peak, 1.0 / level, where(shape == g.POWER, level, -level))
+    origin = where(is_rate, splat(sizes.low), given)
+    units = Variables([splat(1.0)] * 2)
+    with when(is_rate):  # An exponential is scaled to be 1 at the least u.
+        units[0], units[1] = exp(-factor * origin), exp(given * origin)
     for k in loop(0, count):
         u, root = search.u[k], search.roots[k]
         z = (u - origin) * factor
         phi = Variables([z, splat(1.0)])
         with when((shape != g.SATURATION) & (shape != g.LORENTZIAN)):
-            phi[0] = exp(where(is_peak, -0.5 * z * z, z))
+            phi[0] = _rough_exp(where(is_peak, -0.5 * z * z, z))
         with when((shape == g.LOGISTIC) | (shape == g.HILL) | (shape == g.LORENTZIAN)):
             phi[0] = 1.0 / (1.0 + where(is_peak, z * z, phi[0]))
         with when(shape == g.SATURATION):
             phi[0] = u / (level + u)
         with when(shape == g.GOMPERTZ):
-            phi[0] = exp(-phi[0])
+            phi[0] = _rough_exp(-phi[0])
         with when(second == g.SECOND_RATE):
-            phi[1] = exp((u - origin) * other_slope)
+            phi[1] = _rough_exp((origin - u) * given)
         other = where(second == g.COMPLEMENT, 1.0 - phi[0], where(second == g.NOTHING, 0.0, phi[1]))
         one, two = phi[0] * root, other * root
         table.store(2 * k * WIDTH, one)
         table.store((2 * k + 1) * WIDTH, two)
         for i, (a, b) in enumerate(((one, one), (one, two), (two, two))):
             sums[i] = fma(a, b, sums[i])
-    units = where(is_rate, unit, 1.0), where(second == g.SECOND_RATE, other_unit, 1.0)
     for plane, value in zip((_G11, _G12, _G22, _UNIT1, _UNIT2), (*sums, *units), strict=True):
         work.store(plane, value)
 
@@ -192,6 +196,15 @@ def _next_start(search: Search, levels: int, limit: float) -> int:
     return found
 
 
+@routine
+def _write_start(search: Search, values: Floats, bounds: Floats, point: Floats) -> None:
+    """Put the value of each role in its parameter's place, and within its bounds."""
+    for role in range(4):
+        place = search.places[role]
+        if place < search.p:
+            point[place] = min(max(values[role], bounds[place]), bounds[search.p + place])
+
+
 @kernel
 def guess(
     search: Search, sizes: Sizes, rows: int, x: Floats, y: Floats, weights: Floats, bounds: Floats,
@@ -205,6 +218,8 @@ def guess(
     for i in range(8):
         place = search.places[i % 4]
         bound = bounds[place + p * (i // 4)] if place < p else 0.0
+        if (i % 4 == PLACE) & (search.shape == g.HILL):
+            bound = math.log(max(bound, 0.0))
         known &= (i % 4 < LEVEL) | (bound == work[_BOUNDS + i])
         work[_BOUNDS + i] = bound
     if not same:
@@ -219,23 +234,22 @@ def guess(
         mean, unit = mean + share * y[search.order[i]], max(unit, abs(y[search.order[i]]))
     unit = unit or 1.0
     mean *= (search.second == g.ONE) | (search.second == g.COMPLEMENT)
-    shifts = mean * (search.second == g.COMPLEMENT), mean
+    first_shift = mean * (search.second == g.COMPLEMENT)
     for i in range(8):
-        work[_SCALED + i] = (work[_BOUNDS + i] - shifts[i % 2]) / unit
+        work[_SCALED + i] = (work[_BOUNDS + i] - (mean if i % 4 == SECOND else first_shift)) / unit
     total = _average(search, sizes, y, weights, unit, mean)
     levels, limit = _profile(search, sizes, total, known), math.inf
     for rank in range(STARTS):
-        level, point = _next_start(search, levels, limit), out + rank * p
+        level = _next_start(search, levels, limit)
         if level < 0:
             return
         at, work[_BEST + level] = int(work[_BEST + level]), -1.0
         limit = min(limit, _RIVAL * work[_PROFILE + level] + _SLACK * total)
         if search.positive:
             _make_positive(search, sizes, at, mean / unit)
-        c1 = work[_C1 + at] * work[_UNIT1 + at] * unit + shifts[FIRST]
-        c2 = work[_C2 + at] * work[_UNIT2 + at] * unit + shifts[SECOND]
-        values = c1, c2, search.level[at], search.place[at]
-        for role in range(4):
-            if search.places[role] < p:
-                low, high = work[_BOUNDS + role], work[_BOUNDS + 4 + role]
-                point[search.places[role]] = min(max(values[role], low), high)
+        values = work + _SCALED  # Those bounds have served their turn.
+        values[FIRST] = work[_C1 + at] * work[_UNIT1 + at] * unit + first_shift
+        values[SECOND] = work[_C2 + at] * work[_UNIT2 + at] * unit + mean
+        values[LEVEL] = search.level[at]
+        values[PLACE] = math.exp(search.place[at]) if search.shape == g.HILL else search.place[at]
+        _write_start(search, values, bounds, out + rank * p)

@@ -39,8 +39,11 @@ COLLAPSE = 1e-6
 _TOO_SMALL = 1e-6
 _MAX_PROBES = 8
 #: A model whose terms all shrink towards a response of zero has got there at this share of its
-#: first decrement. It is tiny because a far start's can be huge: 1e102 in Brown's problem.
-_VANISHED = 1e-180
+#: first decrement. It is tiny because a far start's can be huge: 1e102 in Brown's problem. A start
+#: that is further off still counts as that far, or a large objective could pass for zero.
+_VANISHED, _FARTHEST = 1e-180, 1e110
+#: The most steps of a run with `relative_scaling`, which is a last resort and often in vain.
+_LAST_STEPS = 300
 
 
 @kernel
@@ -50,7 +53,7 @@ def launch(
     """Begin a run at the point in `layout.coef`, and return the first pass."""
     controls = s.controls_of(layout, state)
     controls.tolerance, controls.covariance_tolerance = tolerance, covariance_tolerance
-    controls.max_steps = max_steps
+    controls.max_steps = min(max_steps, _LAST_STEPS) if controls.relative_scaling else max_steps
     clear(controls.values + s.PROGRESS, s.CONTROLS - s.PROGRESS)
     clear(state + s.vector_at(layout, s.SCALING), 2 * layout.p)
     if max_steps > 0:  # With no steps, the last review stands.
@@ -147,7 +150,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
             point[s.SCALING * p + j] = max(math.sqrt(size) / unit, point[s.NORMS * p + j])
     objective, noise = total[irls.LOSS], 5e-32 * total[irls.SIZE]
     if noise == 0:  # y is zero, so the model's own terms set the rounding.
-        noise = max(5e-32 * size, _VANISHED * controls.first_decrement, 1e-290)
+        noise = max(5e-32 * size, _VANISHED * min(controls.first_decrement, _FARTHEST), 1e-290)
     controls.objective, controls.noise, controls.rounding_floor = objective, noise, 5e-32 * size
     controls.probes += controls.probed_parameter != 0
     controls.probed_parameter, controls.steps = 0, controls.steps + 1

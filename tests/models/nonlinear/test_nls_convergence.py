@@ -47,11 +47,24 @@ def test_far_starts(name, factor, way):
     assert at_minimum == converged
 
 
+@pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning")
+@pytest.mark.parametrize("way", ["traced", "batch"])
+def test_nearly_all_far_starts_reach_a_published_minimum(way):
+    runs = [(name, factor) for name in PROBLEMS for factor in (10, 100)]
+    runs.remove(("Jennrich-Sampson", 100))  # Its squares overflow at the start.
+    assert sum(ends(*run, way) != (True, True) for run in runs) <= 5
+
+
 @pytest.mark.parametrize("wrap", [lambda model: model, untraced])
-@pytest.mark.parametrize(
-    ("model", "start"),
-    [(decay, [1, 200, 0]), (decay, [1, 1e3, 0]), (decay, [1, 1e5, 0]), (peak, [1, 100, 1, 0])],
-)
+@pytest.mark.parametrize("rate", [200, 1e3])
+def test_a_rate_that_starts_too_high_is_brought_down(rate, wrap):
+    best = fr.nls(decay, X, Y, START).coef
+    assert_allclose(fr.nls(wrap(decay), X, Y, [1, rate, 0]).coef, best, rtol=1e-6)
+    assert_allclose(fr.batch.nls(wrap(decay), X, [Y], [1, rate, 0]).coef[0], best, rtol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, untraced])
+@pytest.mark.parametrize(("model", "start"), [(decay, [1, 1e7, 0]), (peak, [1, 1e4, 1, 0])])
 def test_a_plateau_is_no_minimum(model, start, wrap):
     with pytest.warns(fr.ConvergenceWarning, match="another start"):
         assert not fr.nls(wrap(model), X, Y, start).converged
