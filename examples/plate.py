@@ -40,13 +40,13 @@ potencies = pd.DataFrame(
 print(potencies.assign(status=fits.status).sort_values("IC50 (nM)").round(2))
 
 grid = np.geomspace(0.1, 2e4, 100)
-curves, bands = fits.predict(grid), fits.predict(grid, interval="confidence")
+bands = fits.predict(grid, interval="confidence")
 figure, axes = plt.subplots(4, 4, figsize=(10, 8), sharex=True, sharey=True, layout="constrained")
 for i, (name, wells) in enumerate(plate.query("dose > 0").groupby("compound")):
     panel = axes.flat[i]
     panel.axvspan(lower[i], upper[i], color="C1", alpha=0.4, linewidth=0)
     panel.fill_between(grid, bands.lower[i], bands.upper[i], alpha=0.3, linewidth=0)
-    panel.semilogx(grid, curves[i])
+    panel.semilogx(grid, bands.fit[i])
     panel.plot(wells["dose"], wells["signal"], "k.", markersize=4)
     ic50 = fits.params["ec50"][i]
     panel.set_title(f"{name}: {ic50:.1f} nM ({lower[i]:.1f} to {upper[i]:.1f})", fontsize=10)

@@ -97,4 +97,4 @@ class JointBatch(NonlinearBatch):
 
     @lazy
     def _influence(self) -> BatchInfluence:
-        return _JointInfluence(self)
+        return _JointInfluence(self)  # type: ignore[arg-type]

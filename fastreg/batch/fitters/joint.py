@@ -147,7 +147,7 @@ class _Inner:
         r = joint.eliminate(factors, aliased | stuck[:, :own], self.dependent)
         objective = measures.objective[active].sum() if fitted[active].all() else math.nan
         sums = objective, squares[:, p, p].sum(), measures.n_obs[active].sum()
-        absorbed = ~r[:, own:, own:p].any(axis=(0, 1)) & r[:, :own, own:p].any(axis=(0, 1))
+        absorbed: Any = ~r[:, own:, own:p].any(axis=(0, 1)) & r[:, :own, own:p].any(axis=(0, 1))
         reduced = joint.Reduced(r[:, own:, own:], absorbed, *sums)
         return _Point(outputs, factors, aliased, r, reduced, share)
 

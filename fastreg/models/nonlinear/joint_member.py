@@ -35,7 +35,7 @@ class JointMember(NonlinearFit):
         return self._joint_squares / (self.df_resid or math.nan)
 
     def influence(self) -> Influence:
-        """Return each row's influence in the joint fit, on this curve's own and shared parameters."""
+        """Return each row's influence in the joint fit, on the parameters that this curve has."""
         found = super().influence()
         found._fit.own_rss = np.array([self._joint_objective])
         return found

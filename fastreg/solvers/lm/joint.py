@@ -60,7 +60,8 @@ def eliminate(factors: Array, skipped: Array, dependent: float) -> Array:
     if len(changed := np.flatnonzero(skipped.any(axis=1))):
         unit = np.eye(own, p + 1) * skipped[changed, :, None]
         r[changed, :, :own] *= ~skipped[changed, None]
-        r[changed] = np.linalg.qr(np.concatenate([r[changed], unit], axis=1), "r")[:, :p]
+        triangles: Any = np.linalg.qr(np.concatenate([r[changed], unit], axis=1), "r")
+        r[changed] = triangles[:, :p]
     lengths = np.sqrt(np.einsum("bij,bij->bj", r[..., own:p], r[..., own:p]))
     r[:, own:, own:p] *= np.abs(r[:, own:, own:p]) > dependent * lengths[:, None]
     return r
@@ -90,7 +91,7 @@ class SharedFit:
     def minimise(self, reduce: Reducer, starts: Starts, tol: float, max_steps: int) -> bool:
         """Leave the fit at the best end of any start, and return whether it has converged.
 
-        A shared parameter whose whole effect the curves' own can take over is at a minimum anywhere.
+        A shared parameter that the curves' own can stand in for is at a minimum anywhere.
         """
         fit = self.fit
         outcome = best_of(fit, starts, partial(self._run, reduce), tol, max_steps)
@@ -103,7 +104,7 @@ class SharedFit:
         return self.fit.tangent()
 
     def _run(self, reduce: Reducer, fit: Marquardt, tol: float, max_steps: int) -> int:
-        """Iterate with the curves fitted only as well as each step needs, but exactly at the end."""
+        """Iterate with the curves fitted as well as each step needs, and exactly at the end."""
         outcome, is_exact = self._iterate(reduce, tol, max_steps, ROUGH)
         if not is_exact and outcome in (DONE, loop.STALLED):
             steps = fit.controls.steps - 1
@@ -147,7 +148,7 @@ class SharedFit:
 
 
 def covariance_roots(r: Array, skipped: Array, shared: Tangent) -> Array:
-    """Return each curve's rows T of the joint R⁻¹, without their zeros: its covariance is σ² T Tᵀ."""
+    """Return each curve's rows T of the joint R⁻¹, less their zeros. Its covariance is σ²TTᵀ."""
     count, own, p = *skipped.shape, r.shape[1]
     inverse = shared.inverse() * shared.column_scales[:, None]
     roots = np.zeros((count, p, p))

@@ -79,7 +79,8 @@ def new_search(model: Model, bounds: Array, positive: bool, rows: int, room: int
     spans: list[Any] = [np.empty(rows), *np.empty((2, rows), np.int64), *np.empty((2, g.MOST_BINS))]
     spans += [*np.empty((2, points)), np.empty(g.MOST_LEVELS, np.int64)]
     spans += [np.empty(TABLES + room + 2 * g.MOST_BINS * WIDTH), room]
-    return g.Search(*options, np.array(places), bounds.shape[-1], sizes, *spans)
+    members: list[Any] = [*options, np.array(places), bounds.shape[-1], sizes, *spans]
+    return g.Search(*members)
 
 
 def check_predictor(model: Model, x: Predictors) -> None:

@@ -76,7 +76,7 @@ def _spread(lanes: Lanes, points: Points, c: Operand) -> Value:
 @routine
 @traced
 def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
-    """Set the starts and bounds, check y and sum the likelihood's constant. Say if any lane is on."""
+    """Set the starts, bounds and likelihood's constant, and say whether any lane can be fitted."""
     p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
     point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
     for c in loop(0, p):

@@ -14,7 +14,7 @@ DOSE = np.append(0, np.geomspace(1e-9, 1e-4, 11))
 
 
 def draw(name, rng, n=30):
-    """Return x, y and the true parameters, in any units and direction, with or without a plateau."""
+    """Return x, y and the true parameters, in any units, rising or falling, plateau or none."""
 
     def spread(low, high):
         return low * (high / low) ** rng.random()
