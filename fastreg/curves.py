@@ -9,8 +9,9 @@ array([6., 2.])
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .support.types import ArrayLike, Measure
+from .support.types import Measure
 
 __all__ = [
     "biexponential",
@@ -26,9 +27,7 @@ __all__ = [
 ]
 
 
-def exponential(
-    x: ArrayLike | float, amplitude: Measure, rate: Measure, baseline: Measure
-) -> Measure:
+def exponential(x: ArrayLike, amplitude: Measure, rate: Measure, baseline: Measure) -> Measure:
     """Return baseline + amplitude·exp(−rate·x). Growth has a negative rate.
 
     >>> float(exponential(0, 3, 0.5, 1))
@@ -38,7 +37,7 @@ def exponential(
 
 
 def biexponential(
-    x: ArrayLike | float, amplitude1: Measure, rate1: Measure, amplitude2: Measure, rate2: Measure
+    x: ArrayLike, amplitude1: Measure, rate1: Measure, amplitude2: Measure, rate2: Measure
 ) -> Measure:
     """Return amplitude1·exp(−rate1·x) + amplitude2·exp(−rate2·x). Fits have rate1 > rate2.
 
@@ -48,7 +47,7 @@ def biexponential(
     return amplitude1 * np.exp(np.multiply(-rate1, x)) + amplitude2 * np.exp(np.multiply(-rate2, x))
 
 
-def power(x: ArrayLike | float, scale: Measure, exponent: Measure) -> Measure:
+def power(x: ArrayLike, scale: Measure, exponent: Measure) -> Measure:
     """Return scale·x^exponent, for x ≥ 0.
 
     >>> float(power(4, 3, 0.5))
@@ -57,7 +56,7 @@ def power(x: ArrayLike | float, scale: Measure, exponent: Measure) -> Measure:
     return scale * np.float_power(x, exponent)
 
 
-def michaelis_menten(x: ArrayLike | float, vmax: Measure, km: Measure) -> Measure:
+def michaelis_menten(x: ArrayLike, vmax: Measure, km: Measure) -> Measure:
     """Return vmax·x / (km + x): the rate of an enzyme's reaction, or binding to one site.
 
     >>> float(michaelis_menten(2, 6, 2))
@@ -66,7 +65,7 @@ def michaelis_menten(x: ArrayLike | float, vmax: Measure, km: Measure) -> Measur
     return vmax * np.divide(x, np.add(km, x))
 
 
-def logistic(x: ArrayLike | float, height: Measure, midpoint: Measure, rate: Measure) -> Measure:
+def logistic(x: ArrayLike, height: Measure, midpoint: Measure, rate: Measure) -> Measure:
     """Return height / (1 + exp(−rate·(x − midpoint))). It falls to zero if the rate is negative.
 
     >>> float(logistic(5, 8, 5, 1))
@@ -77,7 +76,7 @@ def logistic(x: ArrayLike | float, height: Measure, midpoint: Measure, rate: Mea
 
 
 def logistic4(
-    x: ArrayLike | float, bottom: Measure, top: Measure, midpoint: Measure, rate: Measure
+    x: ArrayLike, bottom: Measure, top: Measure, midpoint: Measure, rate: Measure
 ) -> Measure:
     """Return bottom + (top − bottom) / (1 + exp(−rate·(x − midpoint))). Fits have top > bottom.
 
@@ -90,7 +89,7 @@ def logistic4(
 
 
 def dose_response(
-    x: ArrayLike | float, bottom: Measure, top: Measure, ec50: Measure, hill: Measure
+    x: ArrayLike, bottom: Measure, top: Measure, ec50: Measure, hill: Measure
 ) -> Measure:
     """Return bottom + (top − bottom) / (1 + (ec50 / x)^hill), or its limit at a dose of zero.
 
@@ -103,7 +102,7 @@ def dose_response(
         return bottom + (top - bottom) * (1 / (1 + np.divide(ec50, np.add(x, 0.0)) ** hill))
 
 
-def gompertz(x: ArrayLike | float, height: Measure, midpoint: Measure, rate: Measure) -> Measure:
+def gompertz(x: ArrayLike, height: Measure, midpoint: Measure, rate: Measure) -> Measure:
     """Return height·exp(−exp(−rate·(x − midpoint))), which is steepest at the midpoint.
 
     >>> float(gompertz(5, 1, 5, 2).round(4))
@@ -114,7 +113,7 @@ def gompertz(x: ArrayLike | float, height: Measure, midpoint: Measure, rate: Mea
 
 
 def gaussian(
-    x: ArrayLike | float, height: Measure, position: Measure, width: Measure, baseline: Measure
+    x: ArrayLike, height: Measure, position: Measure, width: Measure, baseline: Measure
 ) -> Measure:
     """Return baseline + height·exp(−((x − position) / width)² / 2). Fits have width > 0.
 
@@ -125,7 +124,7 @@ def gaussian(
 
 
 def lorentzian(
-    x: ArrayLike | float, height: Measure, position: Measure, width: Measure, baseline: Measure
+    x: ArrayLike, height: Measure, position: Measure, width: Measure, baseline: Measure
 ) -> Measure:
     """Return baseline + height / (1 + ((x − position) / width)²). Fits have width > 0.
 
