@@ -14,6 +14,7 @@ from importlib import import_module
 from .workload import Workload
 
 TOPICS = (
+    "laboratory",
     *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling", "scan"),
     *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators", "instruments"),
     "questions",

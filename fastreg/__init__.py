@@ -71,6 +71,7 @@ _PUBLIC = {
 
 if typing.TYPE_CHECKING:
     from . import batch as batch
+    from . import curves as curves
     from .dropin.curve_fit import curve_fit as curve_fit
     from .dropin.lstsq import lstsq as lstsq
     from .dropin.qr import qr as qr
@@ -124,7 +125,7 @@ if typing.TYPE_CHECKING:
     from .saving.files import load as load
 else:
     _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
-    __all__ = sorted([*_MODULE_OF, "batch"])
+    __all__ = sorted([*_MODULE_OF, "batch", "curves"])
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

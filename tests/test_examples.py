@@ -10,6 +10,7 @@ EXPECTED = {
     "body_weight": ["-105.011", " 1.018 ", "R-squared: 0.5145"],
     "anscombe": ["y1 = 3.0 + 0.50 x1, R² 0.67", "x4, R² 0.67; most leverage 1.00"],
     "claims": ["Residual deviance: 51.42003 on 54", "AIC: 388.7416"],
+    "plate": ["IC50 (nM)", "Signal from 4"],
     "enzyme": ["212.68", "0.06412", "197.30"],
     "wages": ["0.08274***", "(0.00774)", "0.186", "predicted log wage: 1."],
 }

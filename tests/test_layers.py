@@ -18,7 +18,7 @@ import fastreg_kernels
 LAYERS = {
     fastreg_kernels: "jit maths engine linear irls nonlinear quantile sparse absorbed "
     "shrinkage correlation toolkit batch windows resampling catalogue",
-    fastreg: "support data formula tape rows intake solvers inference saving reports models "
+    fastreg: "support curves data formula tape rows intake solvers inference saving reports models "
     "dropin batch resampling sklearn nopython runtime",
 }
 ORDER = [f"{top.__name__}.{name}" for top, names in LAYERS.items() for name in names.split()]

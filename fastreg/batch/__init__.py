@@ -10,6 +10,7 @@ from .curve_fits import NonlinearBatch
 from .fit import BatchFit
 from .generalised import GeneralisedBatch, glm
 from .influence import BatchInfluence
+from .joint import JointBatch
 from .linear import LinearBatch, ols
 from .nonlinear import nls
 from .robust import RobustBatch, robust
@@ -22,6 +23,7 @@ __all__ = [
     "BatchFit",
     "BatchInfluence",
     "GeneralisedBatch",
+    "JointBatch",
     "LinearBatch",
     "NonlinearBatch",
     "RobustBatch",
