@@ -10,6 +10,8 @@ from ..data.frames import is_structured, unlabelled
 from ..rows.base import DataChangedError, Rows
 from ..rows.memory import MemoryRows
 
+_COMPARED_ROWS = 1 << 17
+
 
 def whole_table(rows: Rows) -> Any:
     """Return the caller's table as a narwhals frame, or None for a fit without a formula."""
@@ -39,6 +41,10 @@ def _is_same(old: Any, new: Any) -> bool:
 
     if type(old) is not type(new):
         return False
+    if len(old) > _COMPARED_ROWS and len(old) == len(new):  # Comparing takes temporary arrays.
+        runs = [slice(at, at + _COMPARED_ROWS) for at in range(0, len(old), _COMPARED_ROWS)]
+        old, new = (getattr(column, "iloc", column) for column in (old, new))
+        return all(_is_same(old[run], new[run]) for run in runs)
     if isinstance(old, pd.Series):
         return bool(old.equals(new))
     if not isinstance(old, np.ndarray):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 C = TypeVar("C", bound=type)
+_LIBRARIES = "numpy", "pandas", "datetime", "zoneinfo", "dateutil", "pytz"
 
 
 class Declaration(NamedTuple):
@@ -72,8 +73,13 @@ def saved(
 
 
 def declaration_of(cls: type) -> Declaration | None:
-    """Return how a class is saved. Another library's may be saved as one of its bases."""
-    bases = (cls,) if cls.__module__.startswith("fastreg.") else cls.__mro__
+    """Return how a class is saved, or None if it is not.
+
+    A subclass may behave otherwise, as a `defaultdict` does. So only the types that libraries have
+    in families, such as scalars, indexes and time zones, are saved as one of their bases.
+    """
+    is_of_family = cls.__module__.partition(".")[0] in _LIBRARIES
+    bases = cls.__mro__ if is_of_family and not issubclass(cls, np.ndarray) else (cls,)
     found = next((DECLARATIONS[base] for base in bases if base in DECLARATIONS), None)
     return found if found and found.kind else None
 

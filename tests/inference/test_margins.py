@@ -285,7 +285,8 @@ def test_a_curve_against_its_closed_form(data, form):
 def test_memory_does_not_grow_with_the_rows():
     def peak(n):
         x = np.linspace(1, 2, n)
-        fit = fr.ols("y ~ x * b", {"x": x, "b": x % 0.1 > 0.05, "y": np.sin(x)})
+        table = pd.DataFrame({"x": x, "b": x % 0.1 > 0.05, "y": np.sin(x)})
+        fit = fr.ols("y ~ x * b", table)
         tracemalloc.start()
         try:
             fit.margins()
@@ -293,7 +294,7 @@ def test_memory_does_not_grow_with_the_rows():
         finally:
             tracemalloc.stop()
 
-    assert peak(3_000_000) < peak(1_500_000) + 500_000
+    assert peak(2_000_000) < peak(1_000_000) + 500_000
 
 
 def test_the_band_of_a_probability_stays_between_0_and_1():

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import math
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from scipy.special import expit  # noqa: F401  A formula uses it.
 import fastreg as fr
 
 from ..helpers.saving import assert_survives, reloaded, to_bytes
+from ..helpers.units import Quantity
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 N = 90
@@ -46,7 +48,7 @@ KNOTS, LOOKUP, CUT = (
     {"a": 1.0, "b": 2.5, "c": 7.0},
     pd.Timestamp("2020-06-01", tz="UTC"),
 )
-SERIES = pd.Series(LOOKUP)
+SERIES, DEFAULTS = pd.Series(LOOKUP), defaultdict(float, a=1.0)
 
 
 def squash(x):
@@ -172,10 +174,9 @@ def test_a_loaded_fit_answers_other_questions():
 
 
 def test_physical_units_are_kept():
-    units = pytest.importorskip("pint").UnitRegistry()
-    fit = fr.ols(D.x.to_numpy() * units.m, y)
-    new = np.array([200.0]) * units.cm
-    assert reloaded(fit).predict(new) == fit.predict(new) == fit.predict([2.0])
+    metres, new = Quantity(D.x, "m"), Quantity([0.002], "km")
+    for fit in fr.ols(metres, y), fr.nls(lambda x, a: a * x, metres, y, [1]):
+        assert reloaded(fit).predict(new) == fit.predict([2.0])
 
 
 @pytest.mark.parametrize(
@@ -185,6 +186,7 @@ def test_physical_units_are_kept():
         ("z.apply(squash)", {"squash": squash}),
         ("scipy.stats.norm.cdf(z)", {"scipy.stats.norm.cdf": scipy.stats.norm.cdf}),
         ("np.real(z)", {"np.real": np.real}),
+        ("g.map(DEFAULTS)", {"DEFAULTS": DEFAULTS}),
         ("I(z * divmod(7, 2)[0])", {"divmod": divmod}),
     ],
 )

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 
 from ...data.columns import Array, Columns, check_aligned
 from ...data.lazy import NeedsMemoryError, lazy_library
-from ...inference.estimates import coefficient_names
 from ...inference.influence.definitions import ONE_STEP, ROBUST, generalised
 from ...inference.influence.measures import Influence
 from ...inference.likelihood import gaussian_loglik
@@ -38,11 +36,9 @@ from ...support.checks import check_choice
 from ...support.frozen import lazy, quiet
 from ...support.saved import saved
 from ...support.types import ColumnLike
-from ...tape.model import agree, call_tape, pack_rows
+from ...tape.model import agree, pack_rows
 from ..fit import IterativeFit, LikelihoodFit, Pick
-
-if TYPE_CHECKING:
-    from ...inference.effects.models import Averaged
+from .effects import CurveEffects
 
 #: Limits from the standard errors, or from the profile of the objective.
 LimitMethod = Literal["wald", "profile"]
@@ -70,7 +66,7 @@ def parameter_notes(
     text="_formula",
     omit="_weighted _fit_measures",
 )
-class NonlinearFit(IterativeFit, LikelihoodFit):
+class NonlinearFit(CurveEffects, IterativeFit, LikelihoodFit):
     """A nonlinear fit. Its inference and influence are those of the linear model in its Jacobian.
 
     With `loss="poisson"` it also has `deviance`, and with a robust loss `scale`.
@@ -82,7 +78,6 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
     (True, array([6.  , 1.98]), array([0.15, 0.17]))
     """
 
-    _has_margins = True
     _solution: Tangent
     #: The same with the loss's own weights.
     _weighted: Tangent
@@ -354,23 +349,6 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
             known = Columns.from_blocks("new", np.size(values))
         return call_at(curve._replace(x=x), self._solution, known, jacobian)
 
-    def _averaged_model(self) -> "Averaged":
-        from ...inference.effects.models import CurveModel
-
-        self._check_model()
-        function = partial(_curve_at, self._evaluator, self._columns)
-        return CurveModel(function, self._design_names, self.coef, self.se)
-
-    @property
-    def _design_names(self) -> tuple[str, ...]:
-        if not (count := self._rows().x.count):
-            raise ValueError("averaging over x needs it to be an array or a table of numbers")
-        return coefficient_names(self._columns, count, False)
-
-    @property
-    def _time_columns(self) -> tuple[str, ...]:
-        return tuple(self._evaluator.x.reader.args[1]) if self._formula else ()  # type: ignore
-
     def _check_model(self) -> None:
         """Raise if a model that has to be called again has captured something that has changed."""
         if (
@@ -405,16 +383,6 @@ class NonlinearFit(IterativeFit, LikelihoodFit):
         if not self.compiled:
             lines.append(f"Not compiled, because the model {self._why_not_compiled}")
         return [*lines, self._progress()]
-
-
-def _curve_at(curve: Curve, names: tuple[str, ...] | None, x: Array, point: Array) -> Array:
-    """Return a curve at any parameters, given a column for each predictor."""
-    if curve.trace:
-        every = curve.model.arguments(point)
-        return np.broadcast_to(call_tape(curve.trace, curve.model, x.T, *every), len(x))
-    columns = Columns("x", x)
-    columns.names = names
-    return curve.model.call(like(curve.x, columns)[0].real(), point, len(x))
 
 
 def _refit(fit: NonlinearFit, counts: Array) -> Array:
