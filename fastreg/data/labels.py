@@ -246,7 +246,7 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
 def intersection(first: Array, second: Array) -> Array:
     """Return codes for the pairs of two groupings' codes that occur. A missing code gives any."""
     groups, others = int(first.max()) + 1, int(second.max()) + 2
-    if 4 * groups * others < len(first):
+    if groups * others <= len(first):
         return first * np.int64(others) + second + 1
     starts, order = np.zeros(groups + 2, np.int64), np.empty(len(first), np.int64)
     sort_by_code(first, 0, np.arange(groups), groups, starts, order)

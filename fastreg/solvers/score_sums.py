@@ -22,6 +22,8 @@ from .solution import Solution
 
 #: The most tasks in a pass that sums by group, and the fewest values that one should read.
 _MOST_TASKS, _LEAST_VALUES = 128, 1 << 16
+#: So few scores cost less to store than a pass does to plan.
+_FEW_SCORES = 1 << 13
 #: A task should read this many values for each in its table, unless it is one of only two.
 _VALUES_PER_SUM = 8
 
@@ -82,7 +84,8 @@ class _ChunkSums(GroupSums):
 
     @lazy
     def sums(self) -> Array:  # type: ignore[override]
-        return self._all[:, self._examples > 0]
+        is_whole = np.count_nonzero(self._examples) == len(self._examples)
+        return self._all if is_whole else self._all[:, self._examples > 0]
 
     @lazy
     def labels(self) -> list[Array]:  # type: ignore[override]
@@ -108,20 +111,21 @@ def _crossed(codes: Sequence[Array]) -> Array:
 def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> list[GroupSums]:
     """Return the sums for several groupings in one pass. Each is one way, or several crossed."""
     codes = [np.ascontiguousarray(_crossed([way.codes for way in ways])) for ways in groupings]
-    counts = [int(own.max(initial=0)) + 1 for own in codes]
-    if scores.suits_one_pass:
+    counts = [max(int(own.max()), 0) + 1 for own in codes]
+    if scores.suits_one_pass and scores.rows.x.rows * scores.p > _FEW_SCORES:
         solution, tables = scores.solution, _sum_in_tables(scores, codes, counts)
         inverse = solution.inverse(shifted=True) * solution.factor.diagonal()[:, None]
         parts = zip(tables, groupings, strict=True)
         return [_ChunkSums(t[None, :, : scores.p], t[:, -1], ways, inverse) for t, ways in parts]
     examples = [np.zeros(count, np.intp) for count in counts]
+    row_numbers = np.arange(1, len(codes[0]) + 1)
     sums = [np.zeros((scores.k, count, scores.p)) for count in counts]
     for response, rows, block in scores.blocks():
         for own, totals, numbers in zip(codes, sums, examples, strict=True):
             groups = np.maximum(own[rows], 0, dtype=np.int64)
             add_by_group(len(block), scores.p, block, groups, totals[response])
             if not response:
-                numbers[groups] = np.r_[rows] + 1
+                numbers[groups] = row_numbers[rows]
     return list(map(_ChunkSums, sums, examples, groupings))
 
 
