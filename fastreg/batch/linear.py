@@ -173,8 +173,8 @@ def ols(
         A vector, several in a list or a table, or the names of columns. Rows may be in any order.
     weights, offset
         For a stack, in the shape of y or a shared (n,).
-    intercept, cov, clusters, lags
-        As for `fr.ols`. In a stack, all problems share the (n,) labels of `clusters`.
+    intercept, cov, clusters, time, lags
+        As for `fr.ols`, but "CR2". In a stack, all problems share the (n,) labels of `clusters`.
     missing : "drop" or "raise"
         By default a row with NaN is left out of its own fit, so NaN can pad a ragged stack.
     progress : bool

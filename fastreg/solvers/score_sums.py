@@ -57,6 +57,8 @@ class GroupSums:
 
         if not (self.sums.size and other.sums.size):
             return self if self.sums.size else other
+        if (self._inverse is None) != (other._inverse is None):  # Chunks go by their own sizes.
+            self, other = (GroupSums(s.whiten(s.sums), s.labels, None) for s in (self, other))
         labels = [np.concatenate(pair) for pair in zip(self.labels, other.labels, strict=True)]
         own = self.sums.shape[1]
         # Codes follow first appearance, so this side's groups keep their places.
@@ -112,7 +114,7 @@ def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> lis
     """Return the sums for several groupings in one pass. Each is one way, or several crossed."""
     codes = [np.ascontiguousarray(_crossed([way.codes for way in ways])) for ways in groupings]
     counts = [max(int(own.max()), 0) + 1 for own in codes]
-    if scores.suits_one_pass and scores.rows.x.rows * scores.p > _FEW_SCORES:
+    if len(codes[0]) * scores.p > _FEW_SCORES and scores.suits_one_pass:
         solution, tables = scores.solution, _sum_in_tables(scores, codes, counts)
         inverse = solution.inverse(shifted=True) * solution.factor.diagonal()[:, None]
         parts = zip(tables, groupings, strict=True)
@@ -147,9 +149,10 @@ def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> lis
     )
     state.view(np.int64)[rows.layout.gradient] = described.ctypes.data
     like = solution.row_step(rows, 0, 0.0)
+    run = kernels.ruled_step if like.rule else kernels.linear_step
     cost = like.cost + width * (1 + len(codes) / 2)
     rows.map(
-        Step(kernels.group_step, cost, option=like.option, rule=like.rule, task_rows=task_rows),
+        Step(run, cost, option=like.option, rule=like.rule, task_rows=task_rows),
         state,
         0,
         tables,

@@ -254,3 +254,19 @@ def test_one_treated_cluster_has_no_error_beside_absorbed_years(cov, term):
     data = panel(3000).assign(treated=lambda d: (d.state == 10) & (d.year > 11))
     fit = fr.ols(f"y ~ x + {term} | state + year", data, cov=cov, clusters="state")
     assert np.isnan(fit.se).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("options", [{"clusters": "state"}, {"time": "year"}])
+def test_small_and_large_chunks_merge(options):
+    data, cov = panel(9000), "cluster" if "clusters" in options else "driscoll_kraay"
+    chunked = dask_frame(data, (0, 50, 4000, 4100, 9000))
+    assert_allclose(*(fr.ols(MODEL, own, cov=cov, **options).cov for own in (data, chunked)))
+
+
+def test_the_type_of_many_labels_changes_no_result():
+    data = panel(70_000)
+    fits = [
+        fr.ols(MODEL, data, cov="cluster", clusters=g) for g in (data.a - 5, data.a.astype(str))
+    ]
+    assert_allclose(fits[0].cov, fits[1].cov)
+    assert_allclose(*(fr.bootstrap(fit, 3, seed=0).samples for fit in fits))

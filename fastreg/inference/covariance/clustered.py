@@ -7,16 +7,16 @@ in R's `sandwich::vcovCL`, each term has its own factor G / (G − 1).
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
-from typing import TypeVar
 
+from ...data.labels import Grouping
 from ...rows.base import Rows
 from ...solvers.score_sums import GroupFactors, GroupSums, sparse_group_factors, sum_by_group
 from ...solvers.scores import Meat, Scores
 from .estimator import Counts, CovEstimator
 from .factored import Sandwich
 
-Way = TypeVar("Way")
 #: The most groupings in one pass. Each that crosses several ways needs a code for every row.
 _AT_ONCE = 7
 
@@ -28,9 +28,10 @@ class Clustered(CovEstimator[list[GroupSums]]):
     name, roles, grouped_by = "cluster", ("clusters",), "clusters"
 
     def accumulate(self, scores: Scores) -> list[GroupSums]:
-        groupings = _subsets(scores.rows.roles["clusters"])
-        passes = (groupings[i : i + _AT_ONCE] for i in range(0, len(groupings), _AT_ONCE))
-        return [sums for some in passes for sums in sum_by_group(scores, some)]
+        groupings, found = _groupings(scores), []
+        for first in range(0, len(groupings), _AT_ONCE):
+            found += sum_by_group(scores, groupings[first : first + _AT_ONCE])
+        return found
 
     def merge(self, earlier: list[GroupSums], later: list[GroupSums]) -> list[GroupSums]:
         return list(map(GroupSums.merge, earlier, later))
@@ -46,13 +47,19 @@ class Clustered(CovEstimator[list[GroupSums]]):
         return super().counts(rows, n_obs, df_resid, least_squares)
 
     def from_sparse(self, scores: Scores, counts: Counts) -> Sandwich | None:
-        groupings = _subsets(scores.rows.roles["clusters"])
-        return _sandwich(sparse_group_factors(scores, groupings), counts)
+        return _sandwich(sparse_group_factors(scores, _groupings(scores)), counts)
 
 
-def _subsets(ways: Sequence[Way]) -> list[Sequence[Way]]:
-    """Return each way of clustering alone, then each pair, and so on."""
-    return [some for size in range(len(ways)) for some in combinations(ways, size + 1)]
+@cache
+def _subsets(ways: int) -> list[tuple[int, ...]]:
+    """Return the number of each way of clustering alone, then each pair, and so on."""
+    return [some for size in range(ways) for some in combinations(range(ways), size + 1)]
+
+
+def _groupings(scores: Scores) -> list[Sequence[Grouping]]:
+    """Return the ways that cross in each term of the covariance."""
+    ways = scores.rows.roles["clusters"]
+    return [ways] if len(ways) == 1 else [[ways[i] for i in some] for some in _subsets(len(ways))]
 
 
 def _sandwich(found: list[GroupFactors], counts: Counts) -> Sandwich:
@@ -62,7 +69,7 @@ def _sandwich(found: list[GroupFactors], counts: Counts) -> Sandwich:
         raise ValueError("clusters must divide the rows in the fit into at least two groups")
     weights = [
         (1 if len(some) % 2 else -1) * counts.model_factor * g / (g - 1)
-        for some, g in zip(_subsets(range(ways)), groups, strict=True)
+        for some, g in zip(_subsets(ways), groups, strict=True)
     ]
     by_response = zip(*[way.factors for way in found], strict=True)
     meats: list[Meat] = [list(zip(weights, factors, strict=True)) for factors in by_response]

@@ -112,25 +112,35 @@ def _add_scores(layout: Layout, state: Floats, tile: Tile, factors: Floats, tabl
         _add_panel(layout, state, tile, table, width - PANEL, True)
 
 
+@routine
+def _own_table(layout: Layout, state: Floats, tile: Tile) -> int:
+    """Return where the table of a tile's task begins."""
+    return tile.first // _planned(layout, state, TASK_ROWS) * _planned(layout, state, TABLE_SIZE)
+
+
 @traced
 def _planned(layout: Layout, state: Floats, field: int) -> Int:
     return read(state.as_ints()[layout.gradient] + 8 * field, I64)
 
 
 @routine
-def group_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, job: Pass) -> None:
-    """Add a tile's scores to its task's table: those of a rule, or else of least squares."""
-    if job.rule:
-        row_step(layout, state, tile, tables, job)  # It is asked to write nothing.
+def linear_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, _: Pass) -> None:
+    """Add a tile's scores in a least-squares fit to its task's table."""
+    screen(layout, tile)
+    if layout.weights or state[layout.moved] != UNREFINED:
+        subtract_fit(layout, state, tile, 0)
     else:
-        screen(layout, tile)
-        if layout.weights or state[layout.moved] != UNREFINED:
-            subtract_fit(layout, state, tile, 0)
-        else:
-            _subtract_unrefined(layout, state, tile, 0, 1)
-    task = tile.first // _planned(layout, state, TASK_ROWS)
-    table = tables + task * _planned(layout, state, TABLE_SIZE)
-    _add_scores(layout, state, tile, extra(layout, tile, ROOT if job.rule else WEIGHT), table)
+        _subtract_unrefined(layout, state, tile, 0, 1)
+    table = tables + _own_table(layout, state, tile)
+    _add_scores(layout, state, tile, extra(layout, tile, WEIGHT), table)
+
+
+@routine
+def ruled_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, job: Pass) -> None:
+    """Add the scores that a reweighted fit's rule gives a tile."""
+    row_step(layout, state, tile, tables, job)  # It is asked to write nothing.
+    table = tables + _own_table(layout, state, tile)
+    _add_scores(layout, state, tile, extra(layout, tile, ROOT), table)
 
 
 @kernel
