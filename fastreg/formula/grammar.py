@@ -85,6 +85,8 @@ def _parse(text: str, others: tuple[str, ...] | None) -> ParsedFormula:
         formula: Any = Formula(plain, _parser=parser, _context=context)
     except (FormulaicError, SyntaxError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else str(error).partition("\n")[0]
+        if re.search(r"~.*\[.*~", plain):
+            cause = "it has a second ~, and only iv takes a bracket of instruments"
         raise ValueError(f"the formula {text!r} has a syntax error: {cause}") from None
 
     responses = tuple(expression(term.factors[0]) for term in formula.lhs)

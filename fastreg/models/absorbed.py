@@ -163,7 +163,7 @@ class AbsorbedFit(Fit):
         fields: dict[str, Any] = {"_kept_rows": rows.plain(Columns("offset", offset))}
         if not has_errors:
             fields["_sandwich"] = Sandwich([[(math.nan, np.eye(len(self.names)))]], "unknown")
-        return self._replace("_estimates", "_cov_factors", **fields)
+        return self._replace("_estimates", "_cov_factors", "df_test", **fields)
 
     @property
     def _keys(self) -> set[str]:

@@ -55,7 +55,7 @@ def glm(
 
     Parameters
     ----------
-    X, y, intercept, offset, absorb, singletons, cov, clusters, lags, missing, progress
+    X, y, intercept, offset, absorb, singletons, cov, clusters, time, lags, missing, progress
         As for `ols`, with one response.
     family : str
         "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
