@@ -2,7 +2,7 @@
 
 import copy
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ from ...support.frozen import quiet
 from ...support.progress import Progress
 from ...support.saved import require, saved
 from ...tape.model import Model, Predictors, Trace, call_tape
+from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
 from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
@@ -203,7 +204,7 @@ class CurveFitter(Fitter):
         lanes = new_lanes(problems, Plan(p, p, layout.stride), scalars + program.scalars * WIDTH)
         steps = len(program.scalar_steps), len(program.row_steps)
         places = scalars, layout.columns + LOW, layout.columns + RESPONSE
-        tape = bundle(Tape, program.assemble(layout), *steps, *places)
+        tape = bundle(Tape, _assemble(program, p, layout.columns, layout.stride), *steps, *places)
         known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
         np.asarray(lanes.data)[scalars + p * WIDTH :][: len(known)] = known
         return lambda chosen: fit_curve_lanes(job, chosen, len(chosen), lanes, curves, tape)
@@ -250,6 +251,12 @@ class CurveFitter(Fitter):
         )
         machine = new_machine(fit.rows, state.copy(), [])
         return bundle(Fitting, machine, *jobs, state, state.copy(), len(state))
+
+
+@lru_cache(maxsize=128)
+def _assemble(program: Program, p: int, columns: int, stride: int) -> Array:
+    """Return a program's instructions for lanes, which every thread and every run would repeat."""
+    return program.assemble(Layout(p=p, columns=columns, stride=stride))
 
 
 def _is_faithful_near(curve: Curve, start: list[float]) -> bool:

@@ -26,6 +26,7 @@ from ...data.columns import Array, Columns
 from ...rows.memory import MemoryRows
 from ...tape.program import given_columns
 from .driver import Marquardt
+from .losses import COVARIANCE_TOLERANCE
 from .search import Starts, best_of
 from .tangent import Tangent
 
@@ -110,8 +111,8 @@ class SharedFit:
             steps = fit.controls.steps - 1
             outcome, _ = self._iterate(reduce, tol, max_steps, 0.0)
             fit.controls.steps += steps
-        if fit.controls.decrement <= tol * fit.controls.objective:  # That saves fitting them again.
-            fit.point[:] = fit.accepted
+        if fit.controls.decrement <= COVARIANCE_TOLERANCE * fit.controls.objective:
+            fit.point[:] = fit.accepted  # The last step is not worth fitting every curve again.
         return outcome
 
     def _iterate(
