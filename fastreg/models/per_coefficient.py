@@ -85,9 +85,8 @@ class Coefficients:
 
 def _to_numbers(argument: str, value: Any, default: float) -> Array:
     """Return numbers of any shape, with the default in place of None."""
-    if isinstance(value, list | tuple):
-        value = [default if item is None else item for item in value]
-    numbers = real_array(argument, default if value is None else value).astype(np.float64)
-    if np.isnan(numbers).any():
+    absent = [item is None for item in value] if isinstance(value, list | tuple) else value is None
+    numbers = real_array(argument, np.nan if value is None else value).astype(np.float64)
+    if np.isnan(numbers).sum() > np.sum(absent):
         raise ValueError(f"{argument} has a missing value")
-    return numbers
+    return np.where(np.isnan(numbers), default, numbers)

@@ -125,14 +125,14 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
         """The fitted means. They are NaN at dropped rows."""
         rows = self._rows()
         space = self._null_space if rows.weights else None
-        return rows.gather(partial(_means, self._family, self._solution, space))
+        return rows.gather(partial(fitted_means, self._family, self._solution, space))
 
     @lazy
     def resid(self) -> Array:
         """The response residuals, y − `fitted`."""
         rows = self._rows()
         space = self._null_space if rows.weights else None
-        return rows.gather(partial(_response_residuals, self._family, self._solution, space))
+        return rows.gather(partial(response_residuals, self._family, self._solution, space))
 
     def residuals(self, kind: ResidualKind = "deviance") -> Array:
         """Return the "deviance", "pearson", "working" or "response" residuals, as R defines them.
@@ -224,7 +224,7 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
         ]
 
 
-def _means(
+def fitted_means(
     family: FamilyLink, solution: ReweightedSolution, space: NullSpace | None, chunk: Rows
 ) -> Array:
     """Return one chunk's fitted means. `space` shows which rows of zero weight are estimable."""
@@ -232,12 +232,12 @@ def _means(
     return family.means(eta[0], None if family.is_inside(eta) else solution.coefficients(True))
 
 
-def _response_residuals(
+def response_residuals(
     family: FamilyLink, solution: ReweightedSolution, space: NullSpace | None, chunk: Rows
 ) -> Array:
     """Return one chunk's y less its means, whose pass also shows whether y has changed."""
     assert chunk.y is not None
-    means = _means(family, solution, space, chunk)
+    means = fitted_means(family, solution, space, chunk)
     return np.subtract(chunk.y.blocks[0][0].reshape(-1), means, out=means)
 
 

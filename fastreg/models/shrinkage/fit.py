@@ -1,4 +1,4 @@
-"""What the results of `ridge`, `pcr` and `pls` share."""
+"""What the results of `ridge`, `pcr`, `pls` and `elastic_net` share."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
@@ -27,18 +27,16 @@ if TYPE_CHECKING:
 _INFERENCE = "se", "cov", "statistic", "p_values", "rank", "df_resid", "conf_int", "test", "derive"
 
 
-@saved(None, "rss r2 cv_rmse coef_path", chosen="_chosen", omit="_fit")
-class ShrinkageFit(BaseFit):
+class PathChoice(BaseFit):
     """One fit that was chosen from a path. It has no standard errors, tests or intervals.
 
     >>> import fastreg as fr
     >>> fit = fr.ridge([1, 2, 3], [3, 5, 7], alpha=2)
-    >>> round(fit.r2, 9), hasattr(fit, "se")
-    (0.75, False)
+    >>> hasattr(fit, "se")
+    False
     """
 
     _has_margins = True
-    _fit: PathFit
 
     if not TYPE_CHECKING:  # A type checker would take any name for a member.
 
@@ -49,39 +47,6 @@ class ShrinkageFit(BaseFit):
                     "the usual inference does not hold"
                 )
             return object.__getattribute__(self, name)
-
-    @lazy
-    def cv_rmse(self) -> Array | None:
-        """The root mean square of the cross-validated errors of each fit on the path, or None."""
-        return self._fit.cv_rmse
-
-    @property
-    def _path(self) -> Path:
-        return self._fit.path
-
-    @lazy
-    def _chosen(self) -> int:
-        """This fit's position on the path."""
-        return self._fit.chosen
-
-    @lazy
-    def rss(self) -> Measure:
-        """The weighted sum of squared residuals."""
-        scales = self._solution.residual_scales
-        with quiet():
-            return self._each(self._fit.rss / scales / scales)
-
-    @lazy
-    def r2(self) -> Measure:
-        """The share of y − offset's variation that is explained. With no intercept, about zero."""
-        total = self._path.scaling.response_norms**2
-        with quiet():
-            return self._each(np.where(total > 0, 1 - self._fit.rss / total, np.nan))
-
-    @lazy
-    def coef_path(self) -> Array:
-        """The `coef` of each fit on the path, along a leading axis."""
-        return self._fit.solution.along(self._path, self._flat)
 
     def predict(  # type: ignore[override]
         self, new: DataLike, *, interval: None = None, **options: Unpack[PredictOptions]
@@ -105,9 +70,7 @@ class ShrinkageFit(BaseFit):
         >>> fit.glance()["alpha"].item()
         0.01
         """
-        tuning, rows = self._tuning(), len(self._response_names)
-        if self.cv_rmse is not None:
-            tuning["cv_rmse"] = self.cv_rmse[self._chosen]
+        tuning, rows = self._tuning() | self._validation(), len(self._response_names)
         columns = {name: np.full(rows, value) for name, value in tuning.items()}
         return make_table(tidying.measures(self) | columns, self._library)
 
@@ -163,15 +126,67 @@ class ShrinkageFit(BaseFit):
         """
         return self.plot("coef", response=response, ax=ax)
 
+    def _tuning(self) -> dict[str, Any]:
+        """Return the columns of `glance` that say which fit on the path this is."""
+        raise NotImplementedError
+
+    def _validation(self) -> dict[str, Any]:
+        """Return the columns of `glance` that say how well it cross-validated."""
+        raise NotImplementedError
+
+
+@saved(None, "rss r2 cv_rmse coef_path", chosen="_chosen", omit="_fit")
+class ShrinkageFit(PathChoice):
+    """A fit that keeps some share of each component of least squares.
+
+    >>> import fastreg as fr
+    >>> round(fr.ridge([1, 2, 3], [3, 5, 7], alpha=2).r2, 9)
+    0.75
+    """
+
+    _fit: PathFit
+
+    @lazy
+    def cv_rmse(self) -> Array | None:
+        """The root mean square of the cross-validated errors of each fit on the path, or None."""
+        return self._fit.cv_rmse
+
+    @property
+    def _path(self) -> Path:
+        return self._fit.path
+
+    @lazy
+    def _chosen(self) -> int:
+        """This fit's position on the path."""
+        return self._fit.chosen
+
+    @lazy
+    def rss(self) -> Measure:
+        """The weighted sum of squared residuals."""
+        scales = self._solution.residual_scales
+        with quiet():
+            return self._each(self._fit.rss / scales / scales)
+
+    @lazy
+    def r2(self) -> Measure:
+        """The share of y − offset's variation that is explained. With no intercept, about zero."""
+        total = self._path.scaling.response_norms**2
+        with quiet():
+            return self._each(np.where(total > 0, 1 - self._fit.rss / total, np.nan))
+
+    @lazy
+    def coef_path(self) -> Array:
+        """The `coef` of each fit on the path, along a leading axis."""
+        return self._fit.solution.along(self._path, self._flat)
+
     def _measures(self, pick: Pick) -> list[str]:
         lines = [f"R-squared: {text.share(pick(self.r2))}"]
         if self.cv_rmse is not None:
             lines.append(f"Cross-validated RMSE: {text.number(self.cv_rmse[self._chosen])}")
         return lines
 
-    def _tuning(self) -> dict[str, Any]:
-        """Return the columns of `glance` that say which fit on the path this is."""
-        raise NotImplementedError
+    def _validation(self) -> dict[str, Any]:
+        return {} if self.cv_rmse is None else {"cv_rmse": self.cv_rmse[self._chosen]}
 
 
 def resampled_coefficients(refit: PathFit | None, rank: int) -> Array:

@@ -92,7 +92,7 @@ def ridge(
     >>> fr.ridge([1, 2, 3, 4], [3, 7, 6, 9], alpha=[0.01, 1, 100]).alpha
     0.01
     """
-    alphas, tuned = _to_alphas(alpha)
+    alphas, tuned = to_alphas(alpha)
     inputs = Inputs(
         X=X,
         y=y,
@@ -134,7 +134,7 @@ def _refit(fit: RidgeFit, counts: Array) -> Array:
     return resampled_coefficients(refit, 0 if fit.alpha else len(fit._path.effects))
 
 
-def _to_alphas(alpha: Any) -> tuple[Array | None, bool]:
+def to_alphas(alpha: Any) -> tuple[Array | None, bool]:
     """Return the penalties if they are given, and whether to choose among them."""
     if alpha is None:
         return None, True

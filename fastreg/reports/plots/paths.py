@@ -21,9 +21,10 @@ _MOST_NAMED, _MOST_DRAWN = 10, 40
 
 
 def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
-    """Draw the figure of `ShrinkageFit.plot`."""
-    has_components, has_path = isinstance(fit, HasComponents), len(fit.coef_path) > 1
-    usual = ["cv"] * (fit.cv_rmse is not None) + ["path" if has_path else "coef"]
+    """Draw the figure of `PathChoice.plot`."""
+    has_components = isinstance(fit, HasComponents)
+    has_path = len(fit.coef_path) > 1
+    usual = ["cv"] * bool(fit._validation()) + ["path" if has_path else "coef"]
     offered = {*usual, "path", "coef"} | (
         {"variance", "scores", "loadings"} if has_components else set()
     )
@@ -51,18 +52,20 @@ def draw(fit: Any, which: Any, response: Any, labels: int, ax: Any) -> Figure:
 def _along_path(ax: Axes, fit: Any, values: Array, **style: Any) -> list[Any]:
     """Draw a value or several for each fit on the path, and mark the one that was chosen."""
     if not isinstance(fit, HasComponents):
-        places = fit.alphas
+        places, chosen = fit.alphas, fit.alpha
         if places.all():
             ax.set_xscale("log")
         elif places.any():
             ax.set_xscale("symlog", linthresh=places[places > 0].min())
         ax.set_xlabel("Alpha")
     else:
-        places = np.arange(1, len(values) + 1)
+        places, chosen = np.arange(1, len(values) + 1), fit.n_components
         _count_components(ax)
     order = np.argsort(places)
     lines = ax.plot(places[order], values[order], **style)
-    ax.axvline(places[fit._chosen], color=GUIDE, lw=0.9, ls="--")
+    ax.axvline(chosen, color=GUIDE, lw=0.9, ls="--")
+    if (simpler := getattr(fit, "alpha_1se", None)) is not None:
+        ax.axvline(simpler, color=GUIDE, lw=0.9, ls=":")
     return lines
 
 
@@ -78,8 +81,20 @@ def _predictors(fit: Any) -> tuple[int, tuple[str, ...]]:
 
 def _cv(ax: Axes, fit: Any, _: int) -> None:
     """Draw the cross-validated error along the path."""
-    _along_path(ax, fit, fit.cv_rmse, color=POINTS, marker="o", ms=3)
-    ax.set_ylabel("Root mean square error")
+    if hasattr(fit, "cv_rmse"):
+        _along_path(ax, fit, fit.cv_rmse, color=POINTS, marker="o", ms=3)
+        ax.set_ylabel("Root mean square error")
+        return
+    mean, se = fit.cv_deviance, fit.cv_se
+    ax.fill_between(fit.alphas, mean - se, mean + se, color=POINTS, alpha=0.2, lw=0)
+    _along_path(ax, fit, mean, color=POINTS, marker="o", ms=2)
+    ax.set_ylabel("Mean deviance ± standard error")
+    shown = np.unique(np.linspace(0, len(mean) - 1, 7).round().astype(int))
+    counts = np.count_nonzero(fit.coef_path[shown, _predictors(fit)[0] :], axis=1)
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(fit.alphas[shown], [f"{count:,}" for count in counts], fontsize="x-small")
+    top.minorticks_off()
+    top.set_xlabel("Slopes that are not 0", fontsize="x-small")
 
 
 def _path(ax: Axes, fit: Any, outcome: int) -> None:

@@ -1,8 +1,9 @@
 """From the rows to a few small matrices that hold all that a shrinkage fit needs of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -108,8 +109,7 @@ def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> Factors:
     # Rows that must be fetched may cost a pass to count, and only folds need their number.
     layout, run = rows.layout, 0
     if folds > 1:
-        run = min(rows.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN)
-        if not run or rows.x.rows <= folds * (layout.p + layout.k):
+        if not (run := run_length(rows, folds)):
             return _from_rows(rows, folds)
     elif not rows.costs.fetch and rows.x.rows <= layout.p + layout.k:
         return _from_rows(rows, 1)
@@ -118,21 +118,44 @@ def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> Factors:
             return _from_rows(rows, 1, keep=True)
         return _from_solver(rows)
     check_memory(rows, folds * layout.state_size)
-    state = np.empty(layout.state_size)
+    return from_runs(rows, folds, run)[0] or _from_rows(rows, folds)
+
+
+def run_length(rows: Rows, folds: int) -> int:
+    """Return how many rows are dealt to a fold at a time, or 0 if they are too few for factors."""
+    is_tall = rows.x.rows > folds * (rows.layout.p + rows.layout.k)
+    return min(rows.x.rows // (folds * _LEAST_RUNS) & -ROW_BLOCK, _LONGEST_RUN) * is_tall
+
+
+def from_runs(
+    rows: Rows, folds: int, run: int, deal_runs: Callable[..., Array] | None = None
+) -> tuple[Factors | None, int]:
+    """Return the parts of dealt runs, unless the folds are uneven, and the runs' final length."""
+    # If few rows are in the fit, they may lie in few runs.
+    for length in dict.fromkeys((run, min(run, ROW_BLOCK))):
+        factors = from_totals(rows, partial(deal_runs or _deal_runs, rows, folds, length))
+        if factors.is_even:
+            return factors, length
+    return None, 0
+
+
+def from_totals(rows: Rows, totals_of: Callable[[Array], Array]) -> Factors:
+    """Return the parts from a pass that gives each fold's QR total for a state's scales and shifts.
+
+    The pass is repeated if the values call for other ones.
+    """
+    layout, state = rows.layout, np.empty(rows.layout.state_size)
     if begin(layout, rows.block_descriptors(), state, True) == CENTRE:
         run_stage(rows, state, CENTRE)
-    factors = _from_qr_pass(rows, state, folds, run)
+    factors = _to_factors(layout, state, totals_of(state))
     if not _is_sound(factors):
         found = solve(rows, 0)[0]  # which raises for bad values
         state[layout.scale : layout.norm] = found[layout.scale : layout.norm]
-        factors = _from_qr_pass(rows, state, folds, run)
-    if folds > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
+        factors = _to_factors(layout, state, totals_of(state))
+    if len(factors.parts) > 1 and layout.intercept and (moves := _moves_to_centre(factors)).any():
         state[layout.shift :][: len(moves)] += moves
-        factors = _from_qr_pass(rows, state, folds, run)
-    # If few rows are in the fit, they may lie in few runs.
-    if not factors.is_even and run > ROW_BLOCK:
-        factors = _from_qr_pass(rows, state, folds, ROW_BLOCK)
-    return factors if factors.is_even else _from_rows(rows, folds)
+        factors = _to_factors(layout, state, totals_of(state))
+    return factors
 
 
 def _from_solver(rows: Rows) -> Factors:
@@ -146,16 +169,19 @@ def _from_solver(rows: Rows) -> Factors:
     return Factors(layout, state[: layout.factor], (), part, int(used), int(dropped))
 
 
-def _from_qr_pass(rows: Rows, state: Array, folds: int, run: int) -> Factors:
-    """Return the parts from one pass that deals runs of `run` rows to the folds."""
-    layout, one = rows.layout, qr_step(rows.layout)
+def _deal_runs(rows: Rows, folds: int, run: int, state: Array) -> Array:
+    """Return each fold's total from one pass that deals runs of `run` rows to them."""
+    one = qr_step(rows.layout)
     totals = np.empty(1 + folds * one.size)
     if folds == 1:
         rows.reduce(one, state, totals[1:])
     else:
         step = Step(deal_step, one.cost, merge_folds, len(totals), one.shifted, run, rule=one.run)
         rows.reduce(replace(step, placed=True), np.append(state, 0.0), totals)
-    each = totals[1:].reshape(folds, -1)
+    return totals[1:].reshape(folds, -1)
+
+
+def _to_factors(layout: Layout, state: Array, each: Array) -> Factors:
     parts = [_to_part(layout, total) for total in each]
     used, dropped = each[:, layout.counts + USED], each[:, layout.counts + DROPPED]
     counts = int(used.sum()), int(dropped.sum()), bool(2 * used.min() >= used.mean())
@@ -199,8 +225,11 @@ def _moves_to_centre(factors: Factors) -> Array:
     return np.where(np.abs(moves) > _FAR_FROM_TRAINING * second_widest, moves, 0.0)
 
 
-def _copy_rows(rows: Rows, state: Array) -> tuple[Array, int]:
-    """Return the planes of `copy_step` at the rows in the fit, and the count of dropped rows."""
+def _copy_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
+    """Return the planes of `copy_step` at the rows in the fit and, unless that is all, the weights.
+
+    They are NaN at dropped rows.
+    """
     layout = rows.layout
     width = layout.p + layout.k + 1
     step = Step(copy_step, width)
@@ -211,13 +240,13 @@ def _copy_rows(rows: Rows, state: Array) -> tuple[Array, int]:
         planes = np.hstack([block.reshape(width, -1).copy() for _, block in blocks])
     weights = planes[-1]
     if layout.plain or weights.min() > 0:
-        return planes, 0
+        return planes, None
     rows.raise_fault(nan_allowed=rows.drop)
-    return planes.compress(weights > 0, axis=1), int(np.isnan(weights).sum())
+    return planes.compress(weights > 0, axis=1), weights.copy()
 
 
-def _read_rows(rows: Rows, state: Array) -> tuple[Array, int]:
-    """Return the part that is the rows in the fit themselves, and the count of dropped rows."""
+def read_rows(rows: Rows, state: Array) -> tuple[Array, Array | None]:
+    """Return the part that is the rows in the fit themselves, and the weights of `_copy_rows`."""
     layout, descriptors, n_rows = rows.layout, rows.block_descriptors(), rows.x.rows
     begin(layout, descriptors, state, True)
     if layout.plain and rows.has_at_most(math.inf) and n_rows >= WIDTH and not rows.x.sparse:
@@ -227,23 +256,23 @@ def _read_rows(rows: Rows, state: Array) -> tuple[Array, int]:
         is_finite = rows.drive(
             lambda _, *rest: read_part(whole, *rest), descriptors, state, planes, piece
         )
-        dropped = 0
+        weights = None
     else:
-        planes, dropped = _copy_rows(rows, state)
+        planes, weights = _copy_rows(rows, state)
         if not planes.size:
             raise NoRowsError
         is_finite = make_part(layout, state, planes.shape[1], planes)
     if not is_finite:
         rows.raise_fault(nan_allowed=rows.drop)
         raise ValueError("y less offset overflows")
-    return planes[: layout.p + layout.k].T, dropped
+    return planes[: layout.p + layout.k].T, weights
 
 
 def _from_rows(rows: Rows, folds: int, keep: bool = False) -> Factors:
     """Return the parts from a copy of rows that are wide or few. Nothing here is p × p."""
     layout, state = rows.layout, np.empty(rows.layout.factor)
-    matrix, dropped = _read_rows(rows, state)
-    n_obs = len(matrix)
+    matrix, weights = read_rows(rows, state)
+    n_obs, dropped = len(matrix), 0 if weights is None else int(np.isnan(weights).sum())
     parts = []
     if 1 < folds <= n_obs:
         dealt = np.empty(n_obs, np.int64)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.shrinkage.columns import set_coefficients
+from fastreg_kernels.shrinkage.columns import FACTORS, HEADER, LISTS, MEANS, set_coefficients
 
 from ...data.columns import Array
 from ..predictor import LinearPredictor
@@ -45,6 +45,15 @@ class ShrinkageSolution(LinearPredictor):
     @property
     def dropped(self) -> int:
         return self._dropped
+
+    def moved(self, height: float, slopes: Array) -> "ShrinkageSolution":
+        """Return a copy with this intercept and these slopes, for the scaled and shifted columns."""
+        other, layout = copy.copy(self), self.layout
+        found = Scaling(layout, np.zeros(HEADER + LISTS * (layout.p + 1)), None)
+        found.of_columns(MEANS)[-1], found.of_columns(FACTORS)[:] = height, 1
+        other.state = self.state.copy()
+        set_coefficients(layout, other.state, found.found, slopes)
+        return other
 
     def along(self, path: Path, flat: bool) -> Array:
         """Return the `coefficients` of each fit on this one's path, along a leading axis."""

@@ -55,9 +55,10 @@ class Quadratic(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """The parts of a workspace. The first four follow the coefficients, and the rest follow T."""
+    """The parts of a workspace. Those before `order` follow the coefficients, and the rest T."""
 
     header: Floats
+    origin: Floats  # the point at which `linear` is minus the gradient
     descent: Floats  # minus the gradient, without the penalties
     lengths: Floats
     side: Floats  # the sign of a free coefficient, and 0 for a held one
@@ -71,7 +72,7 @@ class _Work(NamedTuple):
 
 def work_size(size: int) -> int:
     """Return the floats in a workspace for so many coefficients."""
-    return 2 + size * (8 + (size | 8))
+    return 2 + size * (9 + (size | 8))
 
 
 @routine
@@ -278,9 +279,9 @@ def _find_descent(q: Quadratic, w: _Work, b: Floats) -> float:
         return math.sqrt(size)
     copy(q.size, w.descent, q.linear)
     for j in range(q.size):
-        if b[j]:
-            add_multiple(q.size, w.descent, -b[j], q.matrix + j * q.size)
-            size += abs(b[j]) * w.lengths[j]
+        if b[j] != w.origin[j]:
+            add_multiple(q.size, w.descent, w.origin[j] - b[j], q.matrix + j * q.size)
+        size += max(abs(b[j]), abs(w.origin[j])) * w.lengths[j]
     return size
 
 
@@ -316,18 +317,16 @@ def _free_worst(q: Quadratic, w: _Work, b: Floats, worst: int) -> None:
                 return
 
 
-@kernel
-def minimise(q: Quadratic, b: Floats, work: Floats) -> bool:
-    """Move b from any start to the minimum, and return whether it got there.
+@routine
+def _minimise(q: Quadratic, origin: Floats, b: Floats, work: Floats) -> bool:
+    """Do as `minimise` does, with b − origin for b in the terms that are not penalties.
 
-    A coefficient on a bound or at zero is exactly there. One that the minimum does not determine
-    stays as it was. `work` has `work_size` floats, and keeps T for the next call. After its header
-    it is left with linear − Hb.
+    A small step then keeps its digits. After its header, `work` is left with the `descent`.
     """
     n, lists = q.size, work + 2
     w = _Work(
-        work, lists, lists + n, lists + 2 * n, lists + 3 * n, as_ints(lists + 4 * n),
-        as_ints(lists + 5 * n), lists + 6 * n, lists + 7 * n, lists + 8 * n,
+        work, origin, lists, lists + n, lists + 2 * n, lists + 3 * n, as_ints(lists + 4 * n),
+        as_ints(lists + 5 * n), lists + 6 * n, lists + 7 * n, lists + 9 * n,
     )  # fmt: skip
     _start(q, w, b)
     size = _find_descent(q, w, b)
@@ -347,3 +346,45 @@ def minimise(q: Quadratic, b: Floats, work: Floats) -> bool:
         if not _descend(q, w, b):  # The excess was only rounding.
             return True
     return False
+
+
+@kernel
+def minimise(q: Quadratic, b: Floats, work: Floats) -> bool:
+    """Move b from any start to the minimum, and return whether it got there.
+
+    A coefficient on a bound or at zero is exactly there. One that the minimum does not determine
+    stays as it was. `work` has `work_size` floats, and keeps T for the next call.
+    """
+    origin = work + (2 + 8 * q.size)
+    clear(origin, q.size)
+    return _minimise(q, origin, b, work)
+
+
+@kernel
+def minimise_each(
+    size: int, count: int, sets: Ints, alphas: Floats, hessians: Floats, penalties: Floats,
+    about: Floats, scores: Floats, coef: Floats, chained: bool, work: Floats, work_size: int,
+    scratch: Floats,
+) -> float:  # fmt: skip
+    """Minimise the penalised quadratic models of many fits, from and in `coef`.
+
+    Each training set has a Hessian, a workspace, and five vectors of `penalties`: the first four
+    are the weights of the two terms and the bounds. `scores` are those at `about`, and are moved to
+    the minima. If `chained`, a fit starts from the one before it in its set. Returns the least
+    pivot, or −1 if a minimum was not reached.
+    """
+    least, l1, l2 = 1.0, scratch, scratch + size
+    for fit in range(count):
+        hessian, own = hessians + sets[fit] * size * size, work + sets[fit] * work_size
+        penalty, b, score = penalties + 5 * size * sets[fit], coef + fit * size, scores + fit * size
+        if chained and fit and sets[fit - 1] == sets[fit]:
+            copy(size, b, b + -size)
+        for j in range(size):
+            l1[j], l2[j] = alphas[fit] * penalty[j], alphas[fit] * penalty[size + j]
+            if penalty[size + j]:
+                own[FREE] = 0
+        q = Quadratic(size, 0, hessian, score, l1, l2, penalty + 2 * size, penalty + 3 * size)
+        is_solved = _minimise(q, about + fit * size, b, own)
+        least = min(least, own[LEAST_PIVOT] if is_solved else -1.0)
+        copy(size, score, own + 2)
+    return least

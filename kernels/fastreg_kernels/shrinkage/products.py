@@ -149,14 +149,16 @@ def mirror(size: int, first: int, matrix: Floats) -> None:
 
 @kernel
 @traced
-def moments(length: int, x: Vectors, u: Floats, v: Floats, weights: Floats, out: Floats) -> None:
-    """Write Σ u x, Σ v x and Σ weights·x² for each vector x, side by side."""
+def moments(length: int, x: Vectors, u: Floats, weights: Floats, out: Floats) -> None:
+    """Write Σ u x and Σ weights·x² for each vector x, side by side."""
+    lanes = 4 * WIDTH
     for j in loop(0, x.number):
-        column, sums = _picked(x, j), zeros(3, 2 * WIDTH)
-        for i in loop(0, length, 2 * WIDTH):
-            value, *factors = (a.load(i, 2 * WIDTH, length - i) for a in (column, u, v, weights))
-            factors[2] *= value
-            for which, factor in enumerate(factors):
-                sums[which] = fma(value, factor, sums[which])
-        for which in range(3):
-            out[3 * j + which] = total(sums[which])
+        column, sums, coming = _picked(x, j), zeros(2, lanes), _picked(x, j + 2).address
+        for first, end, masked in (0, length & -lanes, False), (length & -lanes, length, True):
+            for i in loop(first, end, lanes):
+                left = length - i if masked else None
+                value, other, weight = (a.load(i, lanes, left) for a in (column, u, weights))
+                sums[0], sums[1] = fma(value, other, sums[0]), fma(value, value * weight, sums[1])
+                for line in range(0, 8 * lanes, 64):
+                    prefetch(coming + 8 * i + line)
+        out[2 * j], out[2 * j + 1] = total(sums[0]), total(sums[1])

@@ -1,0 +1,1 @@
+"""The elastic net: paths of penalised fits, and their cross-validation."""

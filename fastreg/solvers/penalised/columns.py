@@ -1,0 +1,210 @@
+"""The deviance of a design that is held by columns: wide or sparse rows, or the folds' factors."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.shrinkage import products
+from fastreg_kernels.shrinkage.deviance import HESSIANS, SCORES, family_terms
+
+from ...data.columns import Array
+from ...support.jobs import even_cuts, run_jobs
+
+#: Multiplications in one job for a thread.
+_JOB = 1 << 22
+#: The most values of linear predictors that are held at a time.
+_CELLS = 1 << 20
+#: With more columns than this, a sparse or wide design's Hessian is used only to multiply by.
+_MOST_DIRECT = 1000
+
+
+class Evaluation(NamedTuple):
+    """Some fits' sums over the rows."""
+
+    #: Minus the gradient of half the training set's deviance.
+    scores: Array
+    training: Array
+    held_out: Array
+
+
+class Operator(NamedTuple):
+    """A Hessian that is too large to factorise."""
+
+    times: Callable[[Array], Array]
+    diagonal: Array
+
+
+def _in_pieces(count: int, cost: float, unit: int, work: Callable[[int, int], Any]) -> None:
+    """Do independent items on threads, in whole numbers of a `unit`."""
+    if count:
+        run_jobs(even_cuts(count, round_up(1 + int(_JOB / max(cost, 1)), unit)), lambda: work, None)
+
+
+class Selection:
+    """Some columns of a design, in a given order, and products with them."""
+
+    def __init__(self, dense: Array, sparse: Any, columns: Array) -> None:
+        self.dense, self.columns, self.rows = dense, columns, dense.shape[1]
+        #: The length of a vector with a value for each row, and padding.
+        self.pitch = round_up(self.rows, 8)
+        self._is_dense = columns < len(dense)
+        self._picks, others = columns[self._is_dense], columns[~self._is_dense] - len(dense)
+        self.sparse = sparse[:, others] if len(others) else None
+
+    def _vectors(self, first: int = 0, end: int | None = None, row: int = 0) -> tuple[Any, ...]:
+        picks = self._picks[first:end]
+        return self.dense.ravel()[row:], self.rows, picks, len(picks)
+
+    def times(self, coef: Array) -> Array:
+        """Return the linear predictors, in a padded row for each row of coefficients."""
+        count, eta = len(coef), np.zeros((len(coef), self.pitch))
+        own = np.ascontiguousarray(coef if self.sparse is None else coef[:, self._is_dense])
+
+        def add(first: int, end: int) -> None:
+            x, out = self._vectors(row=first), eta.ravel()[first:]
+            products.combine(end - first, x, own, 1, own.shape[1], 1.0, count, out, self.pitch)
+
+        _in_pieces(self.rows, own.size, 96, add)
+        if self.sparse is not None:
+            eta[:, : self.rows] += (self.sparse @ coef[:, ~self._is_dense].T).T
+        return eta
+
+    def cross(self, vectors: Array) -> Array:
+        """Return the columns' products with each padded row of `vectors`."""
+        count, found = len(vectors), np.zeros((len(vectors), len(self._picks)))
+
+        def add(first: int, end: int) -> None:
+            x, out = self._vectors(first, end), found.ravel()[first:]
+            products.cross(self.rows, x, count, vectors, self.pitch, out, found.shape[1])
+
+        _in_pieces(len(self._picks), self.rows * max(count, 6), 4, add)
+        if self.sparse is None:
+            return found
+        return self._joined(found, (self.sparse.T @ vectors[:, : self.rows].T).T)
+
+    def _joined(self, dense: Array, sparse: Array) -> Array:
+        whole = np.empty((len(dense), len(self.columns)))
+        whole[:, self._is_dense], whole[:, ~self._is_dense] = dense, sparse
+        return whole
+
+    def moments(self, weights: Array) -> Array:
+        """Return the columns' weighted products with the intercept's, and their sums of squares."""
+        found, first_column = np.empty((len(self._picks), 2)), weights[: self.rows] * self.dense[0]
+
+        def fill(first: int, end: int) -> None:
+            products.moments(
+                self.rows, self._vectors(first, end), first_column, weights, found[first:]
+            )
+
+        _in_pieces(len(found), 8 * self.rows, 1, fill)
+        if self.sparse is None:
+            return found.T
+        sums = self.sparse.T @ first_column, self.sparse.power(2).T @ weights[: self.rows]
+        return self._joined(found.T, np.array(sums))
+
+    def gram(self, weights: Array, out: Array, known: int = 0) -> None:
+        """Fill a matrix of zeros with XᵀWX. It may have the first `known` columns' already."""
+        size, is_dense = len(self._picks), self._is_dense
+        dense, known = (out, known) if self.sparse is None else (np.zeros((size, size)), 0)
+
+        def add(first: int, end: int) -> None:
+            rows, scratch = (known + first, known + end), np.empty(products.GRAM_SCRATCH)
+            products.add_gram(self.rows, self._vectors(), *rows, weights, dense, scratch)
+
+        _in_pieces(size - known, self.rows * size, products.GROUP, add)
+        products.mirror(size, known, dense)
+        if self.sparse is not None:
+            weighted = self._weighted(weights)
+            between = weighted.T @ self.dense[self._picks].T
+            out[is_dense] = self._joined(dense, between.T)
+            out[~is_dense] = self._joined(between, (weighted.T @ self.sparse).toarray())
+
+    def _weighted(self, weights: Array) -> Any:
+        weighted = self.sparse.copy()
+        weighted.data *= weights[weighted.indices]
+        return weighted
+
+    def operator(self, weights: Array) -> Operator:
+        """Return XᵀWX as products with X or, if that is quicker, with its own nonzero entries."""
+        diagonal, is_dense = self.moments(weights)[1], self._is_dense
+        entries = None if self.sparse is None else np.bincount(self.sparse.indices)
+        if entries is None or len(self._picks) > 200 or entries @ entries > 8 * self.sparse.nnz:
+            return Operator(lambda b: self.cross(self.times(b[None]) * weights)[0], diagonal)
+        padded = np.zeros((len(self._picks), self.pitch))
+        padded[:, : self.rows] = self.dense[self._picks] * weights[: self.rows]
+        border, corner = self.cross(padded), self._weighted(weights).T @ self.sparse
+
+        def times(b: Array) -> Array:
+            product = np.einsum("i,ij->j", b[is_dense], border)
+            product[is_dense] = np.einsum("ij,j->i", border, b)
+            product[~is_dense] += corner @ b[~is_dense]
+            return product
+
+        return Operator(times, diagonal)
+
+
+class ColumnDeviance:
+    """The deviance of coefficients on columns in memory, of which the first is the intercept's.
+
+    `dense` has a row for each of the first columns, and the rest are a SciPy matrix by columns.
+    Each fit leaves out the rows of one fold, or of none if that is −1.
+    """
+
+    def __init__(self, family: str, dense: Array, sparse: Any, *outcomes: Array | float) -> None:
+        """`outcomes` are y, the weights, the offsets and the folds."""
+        self.family, self.dense, self.sparse = family, dense, sparse
+        self.size = len(dense) + (0 if sparse is None else sparse.shape[1])
+        self.all = self.select(np.arange(self.size))
+        self._outcomes = tuple(np.zeros((4, self.all.pitch)))
+        for padded, values in zip(self._outcomes, outcomes, strict=True):
+            padded[: self.all.rows] = values
+
+    def select(self, columns: Array) -> Selection:
+        """Return those columns, in the form that the other methods take."""
+        return Selection(self.dense, self.sparse, columns)
+
+    def weights(self, left_out: int) -> Array:
+        """Return the weights of a training set's rows, and 0 for the others."""
+        return np.where(self._outcomes[3] == left_out, 0.0, self._outcomes[1])
+
+    def y_squares(self) -> float:
+        """Return the weighted sum of the squares of y, which is near its centre if it is shifted."""
+        y, weights = self._outcomes[:2]
+        return float(np.einsum("i,i,i->", y, y, weights))
+
+    def is_iterative(self, x: Selection) -> bool:
+        """Return whether so many columns are to be solved for without a factorisation."""
+        count = len(x.columns)
+        return count > _MOST_DIRECT and (x.sparse is not None or count > 2 * x.rows)
+
+    def _terms(self, x: Selection, coef: Array, left_out: Array, wanted: int, sums: Array) -> Array:
+        eta, terms = x.times(coef), family_terms(self.family)
+        for fold, own, deviances in zip(left_out.tolist(), eta, sums, strict=True):
+            terms(x.pitch, self._outcomes, fold, own, wanted, deviances)
+        return eta
+
+    def evaluate(
+        self, x: Selection, coef: Array, left_out: Array, targets: Selection | None
+    ) -> Evaluation:
+        """Return the deviances of each row of coefficients, and its scores for any `targets`."""
+        scores, sums, count = [], np.zeros((len(coef), 2)), max(_CELLS // x.pitch, 1)
+        for first in range(0, len(coef), count):
+            some = slice(first, first + count)
+            terms = self._terms(x, coef[some], left_out[some], SCORES, sums[some])
+            scores.append(targets.cross(terms) if targets else np.empty((len(terms), 0)))
+        return Evaluation(np.concatenate(scores) if scores[1:] else scores[0], *sums.T)
+
+    def working_weights(self, x: Selection, coef: Array, left_out: Array) -> Array:
+        """Return the weights, in a row for each fit, whose XᵀWX is its Hessian."""
+        if self.family == "gaussian":
+            return np.array([self.weights(fold) for fold in left_out])
+        return self._terms(x, coef, left_out, HESSIANS, np.zeros((len(coef), 2)))
+
+    def hessians(self, x: Selection, coef: Array, left_out: Array) -> Array:
+        """Return the Hessian of half the deviance for each fit."""
+        found = np.zeros((len(coef), len(x.columns), len(x.columns)))
+        for weights, out in zip(self.working_weights(x, coef, left_out), found, strict=True):
+            x.gram(weights, out)
+        return found
