@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import round_up
+from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
 from fastreg_kernels.shrinkage import products
-from fastreg_kernels.shrinkage.deviance import HESSIANS, SCORES, family_terms
+from fastreg_kernels.shrinkage.deviance import HESSIANS, SATURATED, SCORES, family_terms
 
 from ...data.columns import Array
 from ...support.jobs import even_cuts, run_jobs
@@ -48,7 +48,7 @@ class Selection:
     def __init__(self, dense: Array, sparse: Any, columns: Array) -> None:
         self.dense, self.columns, self.rows = dense, columns, dense.shape[1]
         #: The length of a vector with a value for each row, and padding.
-        self.pitch = round_up(self.rows, 8)
+        self.pitch = round_up(self.rows, ROW_BLOCK)
         self._is_dense = columns < len(dense)
         self._picks, others = columns[self._is_dense], columns[~self._is_dense] - len(dense)
         self.sparse = sparse[:, others] if len(others) else None
@@ -157,9 +157,10 @@ class ColumnDeviance:
         self.family, self.dense, self.sparse = family, dense, sparse
         self.size = len(dense) + (0 if sparse is None else sparse.shape[1])
         self.all = self.select(np.arange(self.size))
-        self._outcomes = tuple(np.zeros((4, self.all.pitch)))
-        for padded, values in zip(self._outcomes, outcomes, strict=True):
+        self._outcomes = tuple(np.zeros((5, self.all.pitch)))
+        for padded, values in zip(self._outcomes[:4], outcomes, strict=True):
             padded[: self.all.rows] = values
+        family_terms(family)(self.all.pitch, self._outcomes, 0.0, dense, SATURATED, np.zeros(2))
 
     def select(self, columns: Array) -> Selection:
         """Return those columns, in the form that the other methods take."""

@@ -112,7 +112,7 @@ class TileDeviance:
         count, each = len(coef), len(x) ** 2 if option else len(targets)
         integers = np.concatenate([[count, len(x), len(targets), 0], x, targets]).astype(np.int64)
         state = np.concatenate([self._state, integers.view(np.float64), left_out, coef.ravel()])
-        end, scratch = 1 + count * (2 + each), 2 * products.GRAM_SCRATCH + 2 * MAX_HEIGHT
+        end, scratch = 1 + count * (2 + each), 2 * products.GRAM_SCRATCH + 3 * MAX_HEIGHT
         cost = count * (2 + 0.04 * (len(x) + each)) + 0.5 * self.size
         plain, rule = bool(self._rows.layout.plain), deviance.family_terms(self.family)
         step = Step(deviance.fits_step, cost, merge_sums, end + scratch, plain, option, rule=rule)

@@ -18,7 +18,7 @@ from .quadratic import L1, L2, LOWER, UPPER
 #: With more columns than this, they are screened.
 SCREENED = 200
 #: Alphas in a block: for a quadratic on all the columns or on some, and for other deviances.
-_WHOLE_BLOCK, _SCREENED_BLOCK, _NEWTON_BLOCK = 128, 10, 4
+_WHOLE_BLOCK, _SCREENED_BLOCK, _NEWTON_BLOCK = 128, 12, 4
 #: A column joins the working set if its score is expected to reach this share of its penalty.
 _NEAR = 0.8
 

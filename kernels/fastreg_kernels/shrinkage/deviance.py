@@ -1,5 +1,6 @@
 """The deviances and scores of many fits at once, each of which leaves out one fold."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -7,32 +8,33 @@ from ..engine.layout import OFFSET, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, aligned
 from ..engine.tiles import column, extra, fill, screen
 from ..engine.vectors import as_ints
-from ..irls.families import FAMILIES
+from ..irls.distributions import binomial_entropy
 from ..irls.links import LINKS
-from ..irls.rules import Row
 from ..jit import Compiled, Floats, indirect, kernel, routine, traced
-from ..jit.simd import loop, total, where, zeros
+from ..jit.simd import Value, fma, loop, splat, total, where, zeros
 from ..jit.target import WIDTH
+from ..maths.elementary import exp, expm1, log
 from ..sparse.entries import entry_code
 from .products import GROUP, Vectors, add_gram, combine, cross
 
-#: The families that can be penalised.
-PENALISED = "gaussian", "binomial", "poisson"
 # After the layout's own part, the state of `fits_step` has these integers: the numbers of fits, of
 # their columns and of the scores that are wanted, and the address of each row's fold, or 0.
 FITS, COLUMNS, TARGETS, FOLDS = range(4)
 HEADER = 4
-#: The options of that step.
-SCORES, HESSIANS = range(2)
+#: What `run_family` is to find. The first two are also the options of that step.
+SCORES, HESSIANS, SATURATED = range(3)
+#: Rows that are taken together, since one vector's long chain of operations leaves the CPU idle.
+_LANES = 4 * WIDTH
 
 
 class Outcomes(NamedTuple):
-    """What each row has besides its predictors. Each is padded to whole SIMD vectors."""
+    """What each row has besides its predictors. Each is padded to a multiple of ROW_BLOCK."""
 
     y: Floats
     weights: Floats
     offsets: Floats
     folds: Floats
+    saturated: Floats  # the function of y that `PENALISED` names
 
 
 @indirect
@@ -42,28 +44,56 @@ def run_family(
     """Replace X·coef by each row's weighted score or, for HESSIANS, by its working weight.
 
     Both are 0 in the fold that is left out. The deviances of the other rows and of that fold are
-    added to the two `sums`.
+    added to the two `sums`. SATURATED only fills that part of the outcomes.
     """
+
+
+def _gaussian(y: Value, eta: Value, _: Value) -> tuple[Value, Value, Value]:
+    return (y - eta) * (y - eta), y - eta, splat(1.0, y.lanes)
+
+
+def _binomial(y: Value, eta: Value, entropy: Value) -> tuple[Value, Value, Value]:
+    tail, is_high = LINKS["logit"].mean(-abs(eta)), eta > 0.0
+    assert tail.rest
+    miss = where(is_high, 1.0 - y, y)
+    score = where(is_high, tail.value - miss, miss - tail.value)
+    return 2.0 * fma(miss, abs(eta), entropy - tail.rest[0]), score, tail.slope
+
+
+def _poisson(y: Value, eta: Value, log_y: Value) -> tuple[Value, Value, Value]:
+    gap, size = eta - log_y, where(y > 0.0, y, 1.0)
+    mean = size * exp(gap)
+    return 2.0 * where(y > 0.0, y * (expm1(gap) - gap), mean), y - mean, mean
+
+
+#: For each family, a row's unit deviance, score and working weight, and the function of y alone
+#: that they take. With the canonical link, and that known, they cost half as much as `glm`'s rules.
+PENALISED: dict[str, tuple[Callable[..., tuple[Value, ...]], Callable[[Value], Value]]] = {
+    "gaussian": (_gaussian, lambda y: y),
+    "binomial": (_binomial, binomial_entropy),
+    "poisson": (_poisson, lambda y: where(y > 0.0, log(y), 0.0)),
+}
 
 
 @cache
 def family_terms(name: str) -> Compiled:
-    """Return the `run_family` of a family with its canonical link."""
-    family = FAMILIES[name]
-    link = LINKS[family.links[0]]
+    """Return the `run_family` of a family."""
+    unit, of_y = PENALISED[name]
 
     def terms(
         rows: int, given: Outcomes, left_out: float, eta: Floats, wanted: int, sums: Floats
     ) -> None:
-        deviances = zeros(2)
-        for i in loop(0, rows, WIDTH):
-            value, weight = eta.load(i) + given.offsets.load(i), given.weights.load(i)
-            unit = family.unit(Row(given.y.load(i), value, weight, None), link.mean(value))  # type: ignore[arg-type]
-            used, held_out = weight > 0.0, given.folds.load(i) == left_out
-            deviances[0] += where(used & ~held_out, weight * unit.deviance, 0.0)
-            deviances[1] += where(used & held_out, weight * unit.deviance, 0.0)
-            term = where(wanted == HESSIANS, unit.weight, unit.score)
-            eta.store(i, where(used & ~held_out, weight * term, 0.0))
+        for i in loop(0, where(wanted == SATURATED, rows, 0), WIDTH):
+            given.saturated.store(i, of_y(given.y.load(i)))
+        deviances = zeros(2, _LANES)
+        for i in loop(0, where(wanted == SATURATED, 0, rows), _LANES):
+            y, weight, offset, fold, known, value = (part.load(i, _LANES) for part in (*given, eta))
+            deviance, score, curvature = unit(y, value + offset, known)
+            deviance, held_out = where(weight > 0.0, weight * deviance, 0.0), fold == left_out
+            deviances[0] += where(held_out, 0.0, deviance)
+            deviances[1] += where(held_out, deviance, 0.0)
+            term = weight * where(wanted == HESSIANS, curvature, score)
+            eta.store(i, where((weight > 0.0) & ~held_out, term, 0.0))
         for which, deviance in enumerate(deviances):
             sums[which] += total(deviance)
 
@@ -104,7 +134,8 @@ def fits_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     for i in range(tile.filled if header[FOLDS] else 0):
         folds[i] = entry_code(header[FOLDS], tile.first + i)
     weights, offsets = extra(layout, tile, WEIGHT), extra(layout, tile, OFFSET)
-    given = Outcomes(column(layout, tile, layout.p), weights, offsets, folds)
+    given = Outcomes(column(layout, tile, layout.p), weights, offsets, folds, folds + pitch)
+    run_family(job.rule, tile.rows, given, 0.0, eta, SATURATED, total + 1)
     for first in range(0, fits, GROUP):
         count = min(GROUP, fits - first)
         for q in range(count):
@@ -114,6 +145,6 @@ def fits_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
             own, sums = eta + (q - first) * pitch, total + (1 + 2 * q)
             run_family(job.rule, tile.rows, given, left_out[q], own, job.option, sums)
             if job.option == HESSIANS:
-                add_gram(tile.rows, x, 0, size, own, out + q * each, folds + pitch)
+                add_gram(tile.rows, x, 0, size, own, out + q * each, folds + 2 * pitch)
         if job.option == SCORES:
             cross(tile.rows, targets, count, eta, pitch, out + first * each, each)
