@@ -152,6 +152,9 @@ class ColumnDeviance:
     Each fit leaves out the rows of one fold, or of none if that is −1.
     """
 
+    #: The rows of a `TileDeviance`.
+    tall_rows = 0
+
     def __init__(self, family: str, dense: Array, sparse: Any, *outcomes: Array | float) -> None:
         """`outcomes` are y, the weights, the offsets and the folds."""
         self.family, self.dense, self.sparse = family, dense, sparse

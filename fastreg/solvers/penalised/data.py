@@ -5,22 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import DROPPED, MAX_HEIGHT, WEIGHT
+from fastreg_kernels.engine.layout import MAX_HEIGHT, ROW_BLOCK, WEIGHT
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.shrinkage import deviance, products
-from fastreg_kernels.shrinkage.folds import deal
 
 from ...data.columns import Array
-from ...data.keys import key_list
 from ...data.labels import factorise as code_labels
 from ...rows.base import Rows
-from ...rows.factor import qr_step
 from ...rows.memory import MemoryRows
-from ...rows.step import Step, merged
+from ...rows.sparse_design import SparseDesign
+from ...rows.step import Step
 from ...support.errors import NoRowsError
 from ..qr import check_memory
-from ..spectral.factors import Factors, from_runs, from_totals, read_rows, run_length
+from ..spectral.factors import Factors, read_rows, run_length
 from .columns import ColumnDeviance, Evaluation
+from .folds import Folds, dealt, fold_factors, labels_of
 
 #: With more columns, a sparse design costs less as its entries than as triangular factors.
 _MOST_FACTORISED = 400
@@ -28,65 +27,15 @@ _MOST_FACTORISED = 400
 _SMALL = 1 << 16
 
 
-class Folds:
-    """The folds of tall rows: `count` that were dealt runs of rows, or else those of the labels."""
-
-    def __init__(self, count: int = 0, run: int = 0) -> None:
-        self.count, self.run, self.labels = count, run, list[Any]()
-
-    def of(self, chunk: Rows) -> Array:
-        """Return the fold of each of a chunk's rows."""
-        if not self.count:
-            codes, labels = _labels_of(chunk)
-            places = {label: place for place, label in enumerate(self.labels)}
-            return np.array([*(places[label] for label in labels), 0], np.int32)[codes]
-        first, rows, run = chunk.first_row, chunk.x.rows, self.run
-        dealt = _dealt((first + rows - 1) // run + 1, self.count).astype(np.int32)
-        return np.repeat(dealt[first // run :], run)[first % run :][:rows]
-
-    def totals(self, rows: Rows, state: Array) -> Array:
-        """Return each fold's QR total, and note which labels there are."""
-        merge = partial(_merge_by_label, rows.layout)
-        found = rows.map_reduce(partial(self._chunk_totals, state), merge)
-        self.labels = list(found)
-        return np.array(list(found.values()))
-
-    def _chunk_totals(self, state: Array, chunk: Rows) -> dict[Any, Array]:
-        codes, labels = (self.of(chunk), range(self.count)) if self.count else _labels_of(chunk)
-        weights, found = chunk.row_weights(), {}
-        for code, label in enumerate(labels or [None]):
-            own = chunk.reweighted(weights * (codes == code))
-            step = qr_step(own.layout)
-            found[label] = total = np.empty(step.size)
-            own.reduce(step, state, total)
-            total[own.layout.counts + DROPPED] *= not code
-        return found
-
-
-def _dealt(items: int, folds: int) -> Array:
-    dealt = np.empty(items, np.int64)
-    deal(items, folds, dealt)
-    return dealt
-
-
-def _labels_of(chunk: Rows) -> tuple[Array, list[Any]]:
-    """Return a code for each row's fold, which is −1 for none, and the labels of the codes."""
-    codes, labels, _ = code_labels("folds", chunk.roles["folds"][0].labels, "one label", False)
-    return codes, key_list(labels)
-
-
-def _merge_by_label(layout: Any, first: dict[Any, Array], second: dict[Any, Array]) -> Any:
-    step = qr_step(layout)
-    both = {key: merged(layout, step, first[key], second[key]) for key in first if key in second}
-    return first | second | both
-
-
 class TileDeviance:
     """What a `ColumnDeviance` gives, from passes over tall rows that are read in place."""
 
-    def __init__(self, family: str, rows: Rows, state: Array, folds: Folds | None) -> None:
+    def __init__(self, family: str, rows: Rows, factors: Factors, folds: Folds | None) -> None:
         self.family, self.size, self.all = family, rows.layout.p, np.arange(rows.layout.p)
-        self._rows, self._state, self._folds = rows, state, folds
+        self._rows, self._state, self._folds = rows, factors.state, folds
+        masses = np.array([*(part[0, 0] ** 2 for part in factors.parts), 0])
+        #: The number of rows, and the sum of the weights outside each fold and then outside none.
+        self.tall_rows, self.training_masses = factors.n_obs, masses.sum() - masses
         self._codes = folds.of(rows) if folds and not rows.costs.fetch else None
 
     def select(self, columns: Array) -> Array:
@@ -159,7 +108,7 @@ def load(rows: Rows, family: str, folds: int | None) -> Data:
     if not intercept:  # Its column gives the sums of the weights.
         rows = rows.viewed(_with_intercept)
     p, is_sparse = rows.layout.p, isinstance(rows, MemoryRows) and rows.gram is not None
-    count = folds or len(_labels_of(rows.head)[1])
+    count = folds or len(labels_of(rows.head)[1])
     if rows.costs.fetch and p <= _MOST_FACTORISED and folds in (None, 1):
         is_tall = True  # To count the rows might cost a pass.
     elif is_sparse and (family != "gaussian" or p > _MOST_FACTORISED):
@@ -169,7 +118,7 @@ def load(rows: Rows, family: str, folds: int | None) -> Data:
     run = run_length(rows, folds) if folds and folds > 1 else 0
     if is_tall and (run or folds in (None, 1)):
         check_memory(rows, count * rows.layout.state_size)
-        factors, dealing = _factorise(rows, folds, run, is_sparse)
+        factors, dealing = fold_factors(rows, folds, run)
         if factors:
             return _from_factors(rows, family, intercept, factors, dealing)
     return _from_rows(rows, family, intercept, folds, run)
@@ -179,45 +128,25 @@ def _with_intercept(chunk: Rows, _: int) -> Rows:
     return MemoryRows(*chunk.parts, True, chunk.drop, roles=chunk.roles)
 
 
-def _sparse_totals(rows: Rows, folds: int, run: int, state: Array) -> Array:
-    return Folds(folds, run).totals(rows, state)
-
-
-def _factorise(
-    rows: Rows, folds: int | None, run: int, is_sparse: bool
-) -> tuple[Factors | None, Folds | None]:
-    """Return the folds' factors, unless the rows must be dealt one by one, and the rows' folds."""
-    if folds is None:
-        labelled = Folds()
-        return from_totals(rows, partial(labelled.totals, rows)), labelled
-    factors, run = from_runs(rows, folds, run, _sparse_totals if is_sparse and run else None)
-    return factors, Folds(folds, run) if folds > 1 else None
-
-
-def _unshift(planes: Array, state: Array, layout: Any) -> None:
-    """Add the shifts back to the planes of a model with no intercept."""
-    shifts = state[layout.shift :][: len(planes)]
-    for plane, shift in zip(planes[1:], shifts[1:], strict=True):
+def _unshift(planes: Any, places: Array, factors: Factors) -> None:
+    """Add the shifts back to the planes, at those places, of a model with no intercept."""
+    for plane, shift in zip(planes[1:], factors.shifts[places[1:]], strict=True):
         plane += shift * planes[0]
-    shifts[:] = 0
+    factors.shifts[:] = 0
 
 
-def _from_factors(
-    rows: Rows, family: str, intercept: bool, factors: Factors, folds: Folds | None
-) -> Data:
+def _from_factors(rows: Rows, family: str, intercept: bool, factors: Factors, folds: Folds) -> Data:
     """Return the data of tall rows. The folds' factors, end to end, stand in for them."""
-    layout, state, p = rows.layout, factors.state, rows.layout.p
-    planes = np.concatenate([part.T for part in factors.parts], axis=1)
-    planes = np.ascontiguousarray(planes)
-    centres = factors.shifts[:p].copy()
+    p, parts = rows.layout.p, factors.parts
+    planes, centres = np.ascontiguousarray(np.concatenate(parts).T), factors.shifts[:p].copy()
     if not intercept:
-        _unshift(planes, state, layout)
-    codes = np.repeat(np.arange(len(factors.parts)), [len(part) for part in factors.parts])
+        _unshift(planes, np.arange(p + 1), factors)
+    codes = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     columns = ColumnDeviance("gaussian", planes[:p], None, planes[p], 1.0, 0.0, codes)
     own: Deviance = columns
     if family != "gaussian":
-        state[layout.scale + p], state[layout.shift + p] = 1, 0
-        own = TileDeviance(family, rows, state, folds)
+        factors.scales[-1], factors.shifts[-1] = 1, 0
+        own = TileDeviance(family, rows, factors, folds if len(parts) > 1 else None)
     return Data(own, columns, np.arange(p), factors, np.bincount(codes, planes[0] ** 2), centres)
 
 
@@ -227,73 +156,65 @@ def _outcomes(chunk: Rows) -> Array:
 
 
 def _label_values(chunk: Rows) -> Array:
-    codes, labels = _labels_of(chunk)
+    codes, labels = labels_of(chunk)
     return np.fromiter([*labels, None], object)[codes]
 
 
-def _row_folds(rows: Rows, folds: int | None, run: int, kept: Any, count: int) -> Array:
-    """Return the folds of the `count` rows that are `kept` in the fit, as `pls` deals them."""
+def _row_folds(rows: Rows, folds: int | None, run: int, kept: Array) -> Array:
+    """Return the folds of the rows that are `kept` in the fit, as `pls` deals them."""
+    count = int(kept.sum())
     if folds is None and rows.costs.fetch:
         return code_labels("folds", np.asarray(rows.gather(_label_values))[kept], "", False)[0]
     if folds is None:
-        return _labels_of(rows)[0][kept]
-    for length in (run, 32) if run else ():
-        codes = np.repeat(_dealt(-(-rows.x.rows // length), folds), length)[: rows.x.rows][kept]
+        return labels_of(rows)[0][kept]
+    for length in (run, ROW_BLOCK) if run else ():
+        codes = np.repeat(dealt(-(-len(kept) // length), folds), length)[: len(kept)][kept]
         if 2 * folds * np.bincount(codes, minlength=folds).min() >= count:
             return codes
-    return _dealt(count, min(folds, count))
+    return dealt(count, min(folds, count))
 
 
 def _from_rows(rows: Rows, family: str, intercept: bool, folds: int | None, run: int) -> Data:
     """Return the data of wide, sparse or few rows, from a copy in which sparse columns stay so."""
     design = rows.gram if isinstance(rows, MemoryRows) else None
-    source, layout = design.inner if design else rows, rows.layout
-    inner, total = source.layout, rows.x.rows
-    check_memory(rows, total * inner.p // 2)
-    found = np.empty(inner.factor)
-    matrix, weights = read_rows(source, found)
-    planes, places, sparse = matrix.T, np.arange(layout.p), None
-    kept: Any = slice(None) if weights is None else weights > 0
-    dropped = np.zeros(total, bool) if weights is None else np.isnan(weights)
-    state, d = found, inner.p
+    source, layout, total = design.inner if design else rows, rows.layout, rows.x.rows
+    check_memory(rows, total * source.layout.p // 2)
+    state, places, sparse = np.empty(source.layout.factor), np.arange(layout.p), None
+    matrix, weights = read_rows(source, state)
+    planes, weights = matrix.T, np.ones(total) if weights is None else weights
     if design:
-        from scipy.sparse import csc_array
-
-        d, places = len(design.dense), np.concatenate([design.dense, design.sparse])
-        state = np.zeros(layout.factor)
-        state[layout.scale : layout.shift] = 1
         gaps = np.concatenate([block.missing[0] for block in design.blocks])
         if len(gaps):
             rows.raise_fault(nan_allowed=rows.drop)
-            dropped[gaps] = True
-            planes, kept = (
-                planes.compress(~dropped[kept], axis=1),
-                np.zeros(total, bool) | (True if weights is None else kept),
-            )
-            kept &= ~dropped
-        sparse = csc_array(design.take(state, np.arange(total)[kept])[1])
-    if not planes.size:
-        raise NoRowsError
-    scaled_weights = planes[0] ** 2
+            planes = planes.compress(~np.isin(np.flatnonzero(weights > 0), gaps), axis=1)
+            weights[gaps] = np.nan
+        if not planes.size:
+            raise NoRowsError
+        places, state = np.append(design.dense, design.sparse), _whole_state(design, state)
+        sparse = design.take(state, np.flatnonzero(weights > 0))[1].tocsc()
+    kept, d, scaled_weights = weights > 0, len(design.dense) if design else layout.p, planes[0] ** 2
     if rows.weights:
         planes[1:] /= planes[0]
         planes[0] = 1
-    centres = np.append(found[inner.shift :][:d], np.zeros(layout.p - d))
+    factors = Factors(layout, state, (), np.empty(0), planes.shape[1], int(np.isnan(weights).sum()))
+    centres, y, offsets = factors.shifts[places], planes[-1], np.zeros(1)
     if not intercept:
-        _unshift(planes, found, inner)
-    if design:
-        for to, start in (layout.scale, inner.scale), (layout.shift, inner.shift):
-            state[to + design.dense], state[to + layout.p] = (
-                found[start:][:d],
-                found[start + inner.p],
-            )
-        state[layout.tolerance + design.dense] = found[inner.tolerance :][:d]
-        state[layout.scale + layout.columns + WEIGHT] = found[inner.scale + inner.columns + WEIGHT]
-    y, offsets = planes[-1], 0.0
+        _unshift([*planes[:d], y], np.append(places[:d], layout.p), factors)
     if family != "gaussian":
-        state[layout.scale + layout.p], state[layout.shift + layout.p] = 1, 0
+        factors.scales[-1], factors.shifts[-1] = 1, 0
         y, offsets = np.asarray(rows.gather(_outcomes))[kept].T
-    codes = _row_folds(rows, folds, run, kept, len(y))
+    codes = _row_folds(rows, folds, run, kept)
     columns = ColumnDeviance(family, planes[:d], sparse, y, scaled_weights, offsets, codes)
-    factors = Factors(layout, state, (), np.empty(0), len(y), int(dropped.sum()))
     return Data(columns, columns, places, factors, np.bincount(codes, scaled_weights), centres)
+
+
+def _whole_state(design: SparseDesign, dense: Array) -> Array:
+    """Return the scales, shifts and tolerances of a sparse design, from those of its dense part."""
+    layout, inner = design.layout, design.inner.layout
+    state, to = np.zeros(layout.factor), np.append(design.dense, layout.p)
+    state[layout.scale : layout.shift] = 1
+    for part in "scale", "shift", "tolerance":
+        own = np.append(np.arange(len(design.dense)), inner.p) + getattr(inner, part)
+        state[getattr(layout, part) + to] = dense[own]
+    state[layout.scale + layout.columns + WEIGHT] = dense[inner.scale + inner.columns + WEIGHT]
+    return state

@@ -17,6 +17,8 @@ _MOST_STEPS = 300
 #: A Hessian is renewed if a step is more than this share of the last, or if the coefficients have
 #: moved by this many standard deviations since it was taken.
 _SLOW, _DRIFT = 0.1, 0.2
+#: The rows for each column from which one training set's Hessian is tried for all.
+_VERY_TALL = 500
 
 
 class Fits(NamedTuple):
@@ -43,6 +45,8 @@ class Newton:
         #: Where each set's Hessian was taken, or NaN if it has none yet.
         self.centres = np.full((len(left_out), len(columns)), np.nan)
         self.converged = True
+        #: In very tall rows the sets' Hessians hardly differ, unless a column is nearly always 0.
+        self._shares_hessians = deviance.tall_rows > _VERY_TALL * len(columns)
 
     def inherit(self, other: "Newton", kept: Array) -> None:
         """Reuse what can be of a solver whose `kept` columns are the first here."""
@@ -52,7 +56,7 @@ class Newton:
 
     def _renew(self, sets: Array, coef: Array) -> None:
         if len(sets):
-            self.model.renew(sets, coef)
+            self.model.renew(sets, coef, self._shares_hessians)
             self.centres[sets] = coef
 
     def solve(self, alphas: Array, last: Fits, guess: Fits, scale: Array) -> tuple[Fits, bool]:
@@ -100,7 +104,12 @@ class Newton:
             about = base.coef[live]
             if not (turn or self.is_quadratic):
                 drift = np.linalg.norm((about - self.centres[own]) * units, axis=1)
-                self._renew_among(own, about, drift > _DRIFT, np.ones(len(own), bool))
+                self._renew_among(
+                    own,
+                    about,
+                    drift > _DRIFT / (1 + self._shares_hessians),
+                    np.ones(len(own), bool),
+                )
             target, scores, is_solved = self._step(own, alphas[live], about, base.scores[live])
             step = target - about
             sizes = np.abs(step * units).max(axis=1)
@@ -119,6 +128,7 @@ class Newton:
                 target, sizes, shares = target[~done], sizes[~done], shares[~done]
             slow = (~fell | (ratios > _SLOW))[~done] & (about != self.centres[own]).any(axis=1)
             if slow.any() and not self.is_quadratic:
+                self._shares_hessians &= bool(ratios.max() < 3 * _SLOW)
                 self._renew_among(own, about, slow, slow)
                 target = self._step(own, alphas[live], about, base.scores[live])[0]
                 sizes = np.abs((target - about) * units).max(axis=1)

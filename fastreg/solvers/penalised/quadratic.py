@@ -28,9 +28,13 @@ class Direct:
         #: Whether the last minima have all the digits that are promised.
         self.is_accurate = False
 
-    def renew(self, sets: Array, coef: Array) -> None:
-        """Take those sets' Hessians at a row of coefficients each."""
-        self._hessians[sets] = self._deviance.hessians(self._x, coef, self._left_out[sets])
+    def renew(self, sets: Array, coef: Array, shared: bool) -> None:
+        """Take those sets' Hessians at a row of coefficients each, or from the first if `shared`."""
+        count, left_out = 1 if shared else len(sets), self._left_out[sets]
+        self._hessians[sets] = self._deviance.hessians(self._x, coef[:count], left_out[:count])
+        if shared:
+            masses = self._deviance.training_masses[left_out]
+            self._hessians[sets] *= (masses / masses[0])[:, None, None]
         self._work[sets, active_set.FREE] = 0
 
     def extend(self, other: "Direct", kept: Array) -> None:
@@ -61,7 +65,7 @@ class Iterative:
         self._deviance, self._x, self._penalty, self._left_out = deviance, x, penalty, left_out
         self._hessians: dict[int, Operator] = {}
 
-    def renew(self, sets: Array, coef: Array) -> None:
+    def renew(self, sets: Array, coef: Array, shared: bool) -> None:
         weights = self._deviance.working_weights(self._x, coef, self._left_out[sets])
         self._hessians |= zip(sets.tolist(), map(self._x.operator, weights), strict=True)
 

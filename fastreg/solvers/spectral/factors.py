@@ -118,7 +118,7 @@ def factorise(rows: Rows, folds: int = 1, uses: int = 0) -> Factors:
             return _from_rows(rows, 1, keep=True)
         return _from_solver(rows)
     check_memory(rows, folds * layout.state_size)
-    return from_runs(rows, folds, run)[0] or _from_rows(rows, folds)
+    return from_runs(rows, run, partial(_deal_runs, rows, folds))[0] or _from_rows(rows, folds)
 
 
 def run_length(rows: Rows, folds: int) -> int:
@@ -128,12 +128,12 @@ def run_length(rows: Rows, folds: int) -> int:
 
 
 def from_runs(
-    rows: Rows, folds: int, run: int, deal_runs: Callable[..., Array] | None = None
+    rows: Rows, run: int, deal_runs: Callable[[int, Array], Array]
 ) -> tuple[Factors | None, int]:
     """Return the parts of dealt runs, unless the folds are uneven, and the runs' final length."""
     # If few rows are in the fit, they may lie in few runs.
     for length in dict.fromkeys((run, min(run, ROW_BLOCK))):
-        factors = from_totals(rows, partial(deal_runs or _deal_runs, rows, folds, length))
+        factors = from_totals(rows, partial(deal_runs, length))
         if factors.is_even:
             return factors, length
     return None, 0

@@ -1,9 +1,19 @@
 """Dealing rows to the folds of a cross-validation, each of which keeps its own factor."""
 
 from ..engine.householder import merge_factors
-from ..engine.layout import COUNTS, ROW_BLOCK, Layout, Tile
-from ..engine.sweep import Pass, run_step
-from ..jit import Floats, Ints, kernel, routine
+from ..engine.layout import COUNTS, OFFSET, ROW_BLOCK, Layout, Tile
+from ..engine.sweep import Pass, aligned, run_step
+from ..engine.tiles import column
+from ..engine.vectors import as_ints
+from ..jit import Floats, Ints, kernel, routine, traced
+from ..jit.simd import join, loop, splat, vector, where
+from ..jit.target import WIDTH
+from ..sparse.entries import entry_code
+
+# The integers that `sort_step` finds in place of R, after a 0 that is for its rule: the address of
+# each row's fold, the number of folds, the floats in each one's total, the multiple to which the
+# rule's tiles are padded, and the number that the merge wants first in the totals.
+CODES, FOLDS, SIZE, PADDING, FIRST = range(1, 6)
 
 
 @routine
@@ -55,3 +65,48 @@ def merge_folds(layout: Layout, spare: Tile, totals: Floats, other: Floats) -> N
     for fold in range(int(totals[0])):
         at = 1 + fold * (layout.counts + COUNTS)
         merge_factors(layout, spare, totals + at, other + at)
+
+
+@routine
+@traced
+def _gather(layout: Layout, tile: Tile, picks: Ints, piece: Tile) -> None:
+    """Copy the picked rows of a tile to another, with their weights and offsets."""
+    end = where(layout.plain != 0, layout.columns, layout.columns + OFFSET + 1)
+    for i in loop(0, piece.rows, WIDTH):
+        real = vector(range(WIDTH)) < piece.filled - i
+        rows = [picks[where(i + a < piece.filled, i + a, 0)] for a in range(WIDTH)]
+        for j in loop(0, end):
+            values = join([column(layout, tile, j)[row] for row in rows])
+            column(layout, piece, j).store(i, where(real, values, splat(0.0)))
+
+
+@routine
+def sort_step(layout: Layout, state: Floats, tile: Tile, totals: Floats, job: Pass) -> None:
+    """Hand each fold's rows of a tile to the step `job.rule`, with that fold's total.
+
+    After their first float and the folds' own, the totals have room for a tile and two columns.
+    """
+    header = as_ints(state + layout.factor)
+    totals[0], padding = header[FIRST], header[PADDING]
+    spare = aligned(totals + (1 + header[FOLDS] * header[SIZE]))
+    codes = as_ints(spare + layout.notes)
+    picks = codes + layout.stride
+    for i in range(tile.filled):
+        codes[i] = entry_code(header[CODES], tile.first + i)
+    for top in range(tile.filled):
+        fold, count = codes[top], 0
+        if fold < 0:
+            continue
+        for i in range(top, tile.filled):
+            picks[count] = i
+            count += codes[i] == fold
+        for i in range(count):
+            codes[picks[i]] = -1
+        rows, end = (count + padding - 1) & -padding, picks[count - 1] + 1
+        is_run = (end - top == count) & (top % padding == 0)
+        in_place = is_run & ((rows == count) | (end == tile.filled))
+        data = tile.data + top if in_place else spare
+        piece = Tile(data, 0, count, rows, 0, tile.notes, tile.ahead, tile.team, -1)
+        if not in_place:
+            _gather(layout, tile, picks, piece)
+        run_step(job.rule, layout, state, piece, totals + (1 + fold * header[SIZE]), job)

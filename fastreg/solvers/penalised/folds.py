@@ -1,0 +1,138 @@
+"""The folds of a cross-validation, and one pass that gives each a triangular factor."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import COUNTS, DROPPED, ROW_BLOCK, Layout, round_up
+from fastreg_kernels.engine.sums import merge_sums
+from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear.gram import PRODUCTS, gram_step
+from fastreg_kernels.shrinkage.folds import deal, merge_folds, sort_step
+
+from ...data.columns import Array
+from ...data.keys import key_list
+from ...data.labels import factorise as code_labels
+from ...rows.base import Rows
+from ...rows.factor import eliminate_all, keeps_digits, qr_step
+from ...rows.step import Step, merged
+from ..spectral.factors import Factors, from_runs, from_totals
+
+#: The most that Cholesky factors may magnify rounding, which leaves the fits ten digits.
+_MOST_LOSS = 1e6
+#: A pivot under this share of its column's square is rounding.
+_ROUNDING = 1e-13
+#: Totals of more floats than this would not be shared among threads unless a step asks for it.
+_LARGE_TOTAL = 1 << 18
+
+
+class Folds:
+    """The folds of some rows: `count` that are dealt runs of rows, or else those of the labels."""
+
+    def __init__(self, count: int = 0, run: int = 0) -> None:
+        self.count, self.run = count, run
+        #: The labels in the order of their folds, once a pass has found them.
+        self.labels = list[Any]()
+
+    def of(self, chunk: Rows) -> Array:
+        """Return the fold of each of a chunk's rows."""
+        if not self.count:
+            codes, labels = labels_of(chunk)
+            places = {label: place for place, label in enumerate(self.labels)}
+            return np.array([*(places[label] for label in labels), 0], np.int32)[codes]
+        first, rows, run = chunk.first_row, chunk.x.rows, self.run or chunk.x.rows
+        runs = dealt((first + rows - 1) // run + 1, self.count).astype(np.int32)
+        return np.repeat(runs[first // run :], run)[first % run :][:rows]
+
+    def totals(self, rows: Rows, state: Array) -> Array:
+        """Return each fold's QR total. Rows in memory get it from Gram matrices, if those will do."""
+        of_chunk = partial(self._chunk_totals, state, not rows.costs.fetch)
+        found = rows.map_reduce(of_chunk, partial(_merge_by_label, rows.layout))
+        self.labels = list(found)
+        return np.array(list(found.values()))
+
+    def _chunk_totals(self, state: Array, is_whole: bool, chunk: Rows) -> dict[Any, Array]:
+        codes, labels = (self.of(chunk), [*range(self.count)]) if self.count else labels_of(chunk)
+        codes, labels = np.maximum(codes, 0, dtype=np.int32), labels or [None]
+        if chunk.costs.gram_rounding:
+            totals = _masked_totals(chunk, state, codes, len(labels))
+        elif not is_whole or (totals := _gram_totals(chunk, state, codes, len(labels))) is None:
+            totals = _sorted_totals(chunk, state, codes, len(labels), qr_step(chunk.layout))
+        return dict(zip(labels, totals, strict=True))
+
+
+def fold_factors(rows: Rows, folds: int | None, run: int) -> tuple[Factors | None, Folds]:
+    """Return the factors of dealt or labelled folds, unless rows must be dealt singly, and those."""
+    if folds is None:
+        labelled = Folds()
+        return from_totals(rows, partial(labelled.totals, rows)), labelled
+    factors, run = from_runs(
+        rows, run, lambda length, state: Folds(folds, length).totals(rows, state)
+    )
+    return factors, Folds(folds, run)
+
+
+def dealt(items: int, folds: int) -> Array:
+    """Return the fold of each item, as `pls` deals them."""
+    deal(items, folds, found := np.empty(items, np.int64))
+    return found
+
+
+def labels_of(chunk: Rows) -> tuple[Array, list[Any]]:
+    """Return a code for each row's fold, which is −1 for none, and the labels of the codes."""
+    codes, labels, _ = code_labels("folds", chunk.roles["folds"][0].labels, "one label", False)
+    return codes, key_list(labels)
+
+
+def _merge_by_label(layout: Layout, first: dict[Any, Array], second: dict[Any, Array]) -> Any:
+    step = qr_step(layout)
+    both = {key: merged(layout, step, first[key], second[key]) for key in first if key in second}
+    return first | second | both
+
+
+def _masked_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
+    """Return the totals of sparse rows, from a pass for each fold in which others have no weight."""
+    weights, totals = rows.row_weights(), np.empty((count, qr_step(rows.layout).size))
+    for code, total in enumerate(totals):
+        own = rows.reweighted(weights * (codes == code))
+        own.reduce(qr_step(own.layout), state, total)
+    totals[1:, rows.layout.counts + DROPPED] = 0
+    return totals
+
+
+def _sorted_totals(rows: Rows, state: Array, codes: Array, count: int, step: Step) -> Array:
+    """Return each fold's total of the QR step or the Gram step."""
+    layout, end, is_gram = rows.layout, 1 + count * step.size, step.run is gram_step
+    padding, first = (WIDTH, end - 1) if is_gram else (ROW_BLOCK, count)
+    header = np.array([0, codes.ctypes.data, count, step.size, padding, first], np.int64)
+    totals, each = np.empty(end + layout.notes + 2 * layout.stride + 8), 0
+    if len(totals) > _LARGE_TOTAL:
+        tasks = 2 ** int(np.clip(np.log2(rows.x.rows / (4 * count * layout.p)), 1, 4))
+        each = round_up(-(-rows.x.rows // tasks), ROW_BLOCK)
+    merge = merge_sums if is_gram else merge_folds
+    outer = Step(
+        sort_step, step.cost, merge, len(totals), step.shifted, rule=step.run, task_rows=each
+    )
+    rows.reduce(outer, np.append(state[: layout.factor], header.view(np.float64)), totals)
+    return totals[1:end].reshape(count, -1)
+
+
+def _gram_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
+    """Return the totals from Cholesky factors, or None if the design or y needs reflections."""
+    layout, p, side = rows.layout, rows.layout.p, rows.layout.columns
+    one = qr_step(layout)
+    step = Step(gram_step, one.cost / 2, size=PRODUCTS + (p + 1) * side, shifted=one.shifted)
+    sums = _sorted_totals(rows, state, codes, count, step)
+    grams = [own[PRODUCTS:].reshape(p + 1, side) for own in (*sums, sums.sum(axis=0))]
+    whole, squares = grams[-1], grams[-1].diagonal().copy()
+    for gram in grams:
+        eliminate_all(p + 1, side, gram, _ROUNDING * gram.diagonal())
+    is_sound = np.isfinite(squares).all() and np.all((whole.diagonal() > 0) | (squares == 0))
+    if not (is_sound and keeps_digits(p + 1, side, whole, np.zeros(p + 1), _MOST_LOSS)):
+        return None
+    totals = np.zeros((count, layout.counts + COUNTS))
+    for total, factor in zip(totals, grams, strict=False):
+        total[: p * side], total[layout.tails + p] = np.triu(factor[:p]).ravel(), factor[p, p] ** 2
+    totals[:, layout.counts :] = sums[:, 1:PRODUCTS]
+    return totals
