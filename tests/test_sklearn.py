@@ -62,3 +62,12 @@ def test_missing_values_name_their_place(rng):
     for call in model.predict, lambda X: model.fit(X, y):
         with pytest.raises(ValueError, match="at row 4, column 1$"):
             call(X)
+
+
+@pytest.mark.parametrize(("name", "options"), [("Lasso", {}), ("ElasticNet", {"l1_ratio": 0.3})])
+def test_penalised_estimators_equal_scikit_learn(rng, name, options):
+    X, w = rng.normal(size=(60, 8)), rng.uniform(0.5, 2, 60)
+    y = X[:, 0] - X[:, 1] + rng.normal(size=60)
+    model = getattr(ours, name)([0.3, 0.1], **options).fit(X, y, w)
+    peer = getattr(linear_model, name)(model.alpha_, tol=1e-13, **options).fit(X, y, w)
+    assert_allclose(model.coef_, peer.coef_, atol=1e-9)

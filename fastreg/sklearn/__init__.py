@@ -9,10 +9,7 @@ Each keeps the whole fit, without its rows, as `result_`. In `coef_`, an aliased
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, Self
-
-import numpy as np
 
 try:
     from sklearn import base
@@ -22,22 +19,24 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         'fastreg.sklearn needs fastreg\'s "sklearn" extra: pip install scikit-learn', name="sklearn"
     ) from None
-from sklearn.utils.multiclass import check_classification_targets
 
 from ..data.columns import Array
-from ..data.faults import raise_first_fault
-from ..data.labels import to_classes
 from ..models.generalised.glm import glm
-from ..models.generalised.multinomial import multinomial
 from ..models.linear.ols import ols
+from ..models.per_coefficient import Bounds, PerCoefficient
 from ..models.robust.quantile import quantile, to_quantile
 from ..models.robust.robust import robust
 from ..models.shrinkage.components import pcr, pls
+from ..models.shrinkage.elastic_net import PenalisedFamily, elastic_net, lasso
 from ..support.types import ArrayLike
-from .estimator import Estimator
+from .classifiers import ElasticNetClassifier, LogisticRegression
+from .estimator import Estimator, own_options
 
 __all__ = [
+    "ElasticNet",
+    "ElasticNetClassifier",
     "GLMRegressor",
+    "Lasso",
     "LinearRegression",
     "LogisticRegression",
     "PCRegression",
@@ -135,7 +134,7 @@ class GLMRegressor(_Regressor):
         return tags
 
     def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return glm(X, y, **shared, **_own_options(self))
+        return glm(X, y, **shared, **own_options(self))
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the inverse link of X @ `coef_` + `intercept_`, even if it is no valid mean.
@@ -169,7 +168,7 @@ class RobustRegressor(_Unweighted):
         self.fit_intercept, self.max_iter, self.tol = fit_intercept, max_iter, tol
 
     def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return robust(X, y, **shared, **_own_options(self))
+        return robust(X, y, **shared, **own_options(self))
 
 
 class QuantileRegressor(_Regressor):
@@ -230,7 +229,7 @@ class PCRegression(_OnComponents):
     """
 
     def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return pcr(X, y, **shared, **_own_options(self))
+        return pcr(X, y, **shared, **own_options(self))
 
 
 class PLSRegression(_OnComponents):
@@ -241,125 +240,64 @@ class PLSRegression(_OnComponents):
     """
 
     def _model(self, X: Any, y: Array, **shared: Any) -> Any:
-        return pls(X, y, **shared, **_own_options(self))
+        return pls(X, y, **shared, **own_options(self))
 
 
-class LogisticRegression(base.ClassifierMixin, Estimator):
-    """A classifier by `fastreg.glm` for two classes, and by `fastreg.multinomial` for more.
+class ElasticNet(_Regressor):
+    """The elastic net by `fastreg.elastic_net`, whose arguments these are.
 
-    There is no penalty by default. `l2`, which is scikit-learn's 1 / C, needs two classes. With
-    more, `coef_` has a row for each class, and that of the first is zero.
+    The defaults are scikit-learn's. If `alpha` is a list or None, cross-validation chooses `alpha_`.
 
-    >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
-    >>> model.predict([[1]]).tolist(), model.predict_proba([[1]]).round(2)
-    (['b'], array([[0.33, 0.67]]))
+    >>> ElasticNet(1.5).fit([[1], [2], [3], [4]], [3, 5, 7, 9]).coef_.round(9)
+    array([0.875])
     """
 
     def __init__(
         self,
+        alpha: float | ArrayLike | None = 1.0,
         *,
-        l2: float = 0.0,
+        l1_ratio: float = 0.5,
+        family: PenalisedFamily = "gaussian",
+        folds: int | None = 10,
+        scale: bool = False,
+        penalty_weights: PerCoefficient = None,
+        bounds: Bounds = None,
         fit_intercept: bool = True,
-        max_iter: int = 100,
-        tol: float = 1e-16,
     ) -> None:
-        self.l2, self.fit_intercept, self.max_iter, self.tol = l2, fit_intercept, max_iter, tol
+        self.alpha, self.l1_ratio, self.family, self.folds = alpha, l1_ratio, family, folds
+        self.scale, self.penalty_weights, self.bounds = scale, penalty_weights, bounds
+        self.fit_intercept = fit_intercept
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | float | None = None
-    ) -> Self:
-        """Fit the model to the rows of X.
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = str(self.family) != "gaussian"
+        return tags
 
-        >>> LogisticRegression().fit([[0], [0], [1], [1]], [0, 1, 0, 1]).classes_
-        array([0, 1])
-        """
-        x = self._check_rows(X, reset=True)
-        classes, codes = self._call(_encode, self._check_targets(y, None))
-        options = self._shared(sample_weight, x.rows) | _own_options(self)
-        if len(classes) == 2:
-            fit = self._call(glm, x, codes, "binomial", **options)
-            self.classes_ = classes
-            return self._keep(fit, fit.coef[None])
-        if options.pop("l2"):
-            raise ValueError(f"l2 needs two classes, but y has {len(classes)}")
-        many = self._call(multinomial, x, codes, **options)
-        self.classes_ = classes[many.classes.astype(np.intp)]  # those that have any weight
-        first = np.zeros_like(many.coef[: len(self.classes_) > 2])
-        return self._keep(many, np.vstack([first, many.coef]))
-
-    def decision_function(self, X: ArrayLike) -> Array:
-        """Return the log odds against the first class: of the second or, with more, of each.
-
-        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
-        >>> model.decision_function([[1]]).round(2)
-        array([0.69])
-        """
-        odds = self._apply("predict", X, scale="link")
-        return odds[:, 1] if odds.shape[1:] == (2,) else odds
-
-    def predict(self, X: ArrayLike) -> Array:
-        """Return the most probable class of each row.
-
-        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
-        >>> model.predict([[0], [1]]).tolist()
-        ['a', 'b']
-        """
-        odds = self.decision_function(X)
-        return self.classes_.take((odds > 0).view(np.int8) if odds.ndim == 1 else odds.argmax(1))
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """Return the probability of each of `classes_`.
-
-        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
-        >>> model.predict_proba([[0]]).round(2)
-        array([[0.67, 0.33]])
-        """
-        from scipy.special import expit
-
-        self._fitted()
-        if len(self.classes_) > 2:
-            return self._apply("predict", X)
-        odds = self.decision_function(X)
-        return expit(np.array([-odds, odds])).T
-
-    def predict_log_proba(self, X: ArrayLike) -> Array:
-        """Return the logarithm of `predict_proba`, which is finite where that underflows.
-
-        >>> model = LogisticRegression().fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
-        >>> model.predict_log_proba([[0]]).round(2)
-        array([[-0.41, -1.1 ]])
-        """
-        from scipy.special import log_expit, log_softmax
-
-        odds = self.decision_function(X)
-        return log_expit(np.array([-odds, odds])).T if odds.ndim == 1 else log_softmax(odds, axis=1)
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
+        return elastic_net(X, y, **shared, **own_options(self))
 
 
-@cache
-def _option_names(kind: Any) -> list[str]:
-    return [name for name in kind._get_param_names() if name != "fit_intercept"]
+class Lasso(ElasticNet):
+    """The same by `fastreg.lasso`.
 
+    >>> Lasso(1.25).fit([[1], [2], [3], [4]], [3, 5, 7, 9]).coef_.round(9)
+    array([1.])
+    """
 
-def _own_options(estimator: Any) -> dict[str, Any]:
-    """Return an estimator's parameters that are its model's keywords of the same name."""
-    kind: Any = type(estimator)
-    return {name: getattr(estimator, name) for name in _option_names(kind)}
+    def __init__(
+        self,
+        alpha: float | ArrayLike | None = 1.0,
+        *,
+        family: PenalisedFamily = "gaussian",
+        folds: int | None = 10,
+        scale: bool = False,
+        penalty_weights: PerCoefficient = None,
+        bounds: Bounds = None,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.alpha, self.family, self.folds, self.scale = alpha, family, folds, scale
+        self.penalty_weights, self.bounds = penalty_weights, bounds
+        self.fit_intercept = fit_intercept
 
-
-def _encode(y: Array) -> tuple[Array, Array]:
-    """Return the sorted labels, and each row's place among them."""
-    classes = None
-    if y.dtype.kind in "biuf":  # Two numbers are the usual case, and need no hashing.
-        ends = np.array([y.min(), y.max()])
-        codes = y == ends[1]
-        if np.count_nonzero(codes) + np.count_nonzero(y == ends[0]) == len(y):
-            classes = ends
-    if classes is None:
-        classes, labels = to_classes("y", y)
-        raise_first_fault([labels], nan_allowed=False)
-        classes, codes = classes.astype(y.dtype), labels.blocks[0][0]
-    if len(classes) < 2:
-        raise ValueError(f"y has one class only ({classes[0]}); a classifier needs two or more")
-    if classes.dtype.kind not in "biu":
-        check_classification_targets(np.repeat(classes, 2))
-    return classes, codes
+    def _model(self, X: Any, y: Array, **shared: Any) -> Any:
+        return lasso(X, y, **shared, **own_options(self))

@@ -1,6 +1,7 @@
 """What the estimators of `fastreg.sklearn` share: taking in data, and keeping a fit."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -92,6 +93,8 @@ class Estimator(base.BaseEstimator):
         self.intercept_ = coef.T[0] if self.fit_intercept else np.zeros(coef.shape[:-1])[()]
         if hasattr(fit, "n_iter"):
             self.n_iter_ = fit.n_iter
+        if hasattr(fit, "alpha"):
+            self.alpha_ = fit.alpha
         return self
 
     def _apply(self, method: str, X: Any, **options: Any) -> Array:
@@ -124,3 +127,14 @@ def _labels(frame: Any) -> list[Any]:
     """Return the names of a frame's columns."""
     labels = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
     return labels if isinstance(labels, list) else labels.tolist()
+
+
+@cache
+def _option_names(kind: Any) -> list[str]:
+    return [name for name in kind._get_param_names() if name != "fit_intercept"]
+
+
+def own_options(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's parameters that are its model's keywords of the same name."""
+    kind: Any = type(estimator)
+    return {name: getattr(estimator, name) for name in _option_names(kind)}

@@ -19,6 +19,7 @@ from ...solvers.irls.likelihood import LikelihoodSums
 from ...solvers.irls.profile import profile_limits
 from ...solvers.irls.solution import ReweightedSolution
 from ...solvers.null_space import NullSpace
+from ...solvers.predictor import LinearPredictor
 from ...support.checks import check_choice
 from ...support.frozen import lazy
 from ...support.saved import saved
@@ -225,7 +226,7 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
 
 
 def fitted_means(
-    family: FamilyLink, solution: ReweightedSolution, space: NullSpace | None, chunk: Rows
+    family: FamilyLink, solution: LinearPredictor, space: NullSpace | None, chunk: Rows
 ) -> Array:
     """Return one chunk's fitted means. `space` shows which rows of zero weight are estimable."""
     eta = solution.fitted(chunk) if space is None else own_rows(solution.fitted, space, chunk).T
@@ -233,7 +234,7 @@ def fitted_means(
 
 
 def response_residuals(
-    family: FamilyLink, solution: ReweightedSolution, space: NullSpace | None, chunk: Rows
+    family: FamilyLink, solution: LinearPredictor, space: NullSpace | None, chunk: Rows
 ) -> Array:
     """Return one chunk's y less its means, whose pass also shows whether y has changed."""
     assert chunk.y is not None

@@ -18,6 +18,7 @@ from ...solvers.penalised.elastic_net import Path, Settings, fit_path
 from ...support.alerts import ConvergenceWarning, RankWarning, warn
 from ...support.checks import check_choice, to_at_least, to_flag, to_number
 from ...support.frozen import lazy, quiet, read_only
+from ...support.saved import require, saved
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .. import refits
 from ..generalised.glm_fit import fitted_means, response_residuals
@@ -29,6 +30,13 @@ from .ridge import to_alphas
 PenalisedFamily: TypeAlias = Literal["gaussian", "binomial", "poisson"]
 
 
+@saved(
+    "elastic_net",
+    "alpha deviance",
+    options="_settings",
+    path="_path",
+    restore=lambda fit: require(fit._path.template.n_responses == 1, "the path's responses"),
+)
 class ElasticNetFit(PathChoice):
     """A lasso or an elastic net. `coef_path`, `cv_deviance` and `cv_se` follow `alphas`.
 
@@ -80,7 +88,7 @@ class ElasticNetFit(PathChoice):
     @property
     def null_deviance(self) -> float:
         """The deviance of the fit with the same offset and weights, but no slopes."""
-        return float(self._path.null_deviance)
+        return self._path.null_deviance
 
     @property
     def family(self) -> str:

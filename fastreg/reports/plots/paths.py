@@ -98,10 +98,11 @@ def _cv(ax: Axes, fit: Any, _: int) -> None:
 
 
 def _path(ax: Axes, fit: Any, outcome: int) -> None:
-    """Draw the largest slopes along the path."""
+    """Draw the largest slopes along the path. Those in the chosen fit come first."""
     first, names = _predictors(fit)
     slopes = (fit.coef_path if fit._flat else fit.coef_path[:, outcome])[:, first:]
-    shown = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")[:_MOST_DRAWN]
+    is_out = np.atleast_2d(fit.coef)[outcome, first:] == 0
+    shown = np.lexsort([-np.abs(slopes).max(axis=0), is_out])[:_MOST_DRAWN]
     lines = _along_path(ax, fit, slopes[:, shown], lw=1.2, marker="." * (len(slopes) < 3))
     for line in lines[_MOST_NAMED:]:
         line.set(color="0.8", zorder=1)
@@ -118,12 +119,13 @@ def _coef(ax: Axes, fit: Any, outcome: int) -> None:
     """Draw the largest slopes of the chosen fit."""
     first, names = _predictors(fit)
     slopes = np.atleast_2d(fit.coef)[outcome, first:]
-    shown = np.sort(np.argsort(-np.abs(slopes), kind="stable")[:_MOST_DRAWN])
+    count = int(np.count_nonzero(slopes)) if len(slopes) > _MOST_NAMED else len(slopes)
+    shown = np.sort(np.argsort(-np.abs(slopes), kind="stable")[: min(count, _MOST_DRAWN)])
     ax.plot(slopes[shown], np.arange(len(shown)), "o", color=POINTS, ms=4)
     ax.axvline(0, color=GUIDE, lw=0.9, ls=":")
     ax.set_yticks(np.arange(len(shown)), [literal(names[j]) for j in shown], fontsize="x-small")
     ax.invert_yaxis()
-    ax.set_xlabel(_of_largest("Slope", len(names)))
+    ax.set_xlabel(_of_largest("Slope" + ", if not 0" * (count < len(names)), count))
 
 
 def _variance(ax: Axes, fit: Any, _: int) -> None:

@@ -16,7 +16,8 @@ from ...support.jobs import even_cuts, run_jobs
 _JOB = 1 << 22
 #: The most values of linear predictors that are held at a time.
 _CELLS = 1 << 20
-#: With more columns than this, a sparse or wide design's Hessian is used only to multiply by.
+#: With more columns than this, a sparse design's Hessian is used only to multiply by. A dense one
+#: needs twice as many, and twice as many as it has rows.
 _MOST_DIRECT = 1000
 
 
@@ -181,7 +182,7 @@ class ColumnDeviance:
     def is_iterative(self, x: Selection) -> bool:
         """Return whether so many columns are to be solved for without a factorisation."""
         count = len(x.columns)
-        return count > _MOST_DIRECT and (x.sparse is not None or count > 2 * x.rows)
+        return count > (_MOST_DIRECT if x.sparse is not None else 2 * max(_MOST_DIRECT, x.rows))
 
     def _terms(self, x: Selection, coef: Array, left_out: Array, wanted: int, sums: Array) -> Array:
         eta, terms = x.times(coef), family_terms(self.family)

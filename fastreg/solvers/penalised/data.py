@@ -1,5 +1,6 @@
 """From a model's rows to the deviance that its path minimises, and the folds that validate it."""
 
+import operator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -66,7 +67,7 @@ class TileDeviance:
         plain, rule = bool(self._rows.layout.plain), deviance.family_terms(self.family)
         step = Step(deviance.fits_step, cost, merge_sums, end + scratch, plain, option, rule=rule)
         of_chunk = partial(_chunk_total, step, state, self._folds, self._codes, end)
-        total = self._rows.map_reduce(of_chunk, np.add)
+        total = self._rows.map_reduce(of_chunk, operator.add)
         return total[1 : 1 + 2 * count].reshape(count, 2), total[1 + 2 * count :].reshape(
             count, each
         )

@@ -1,7 +1,7 @@
 """The elastic net (Zou and Hastie, 2005), with its path and cross-validation."""
 
 import math
-from collections.abc import Callable
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +12,27 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...support.frozen import quiet
 from ...support.jobs import run_jobs
+from ...support.saved import saved
 from ...support.words import count as counted
 from ..irls.driver import IRLS
 from ..irls.family import FamilyLink, check_response
 from ..spectral.path import ShrinkageSolution
 from ..spectral.standardised import Scaling
-from .data import Data, TileDeviance, load
+from .data import Data, load
 from .path import SCREENED, Follower
-from .quadratic import LOWER, UNIT, UPPER
+from .quadratic import UNIT
 
 #: The default alphas: how many, and the last over the first for tall and for wide data.
 _COUNT, _TALL_END, _WIDE_END = 100, 1e-4, 1e-2
 #: Screening needs steps from one alpha to the next of at most this ratio.
 _LONGEST_STEP = 0.7
+#: Columns with fewer values than this are not worth threads.
+_SMALL = 20_000
+#: A penalty is no greater than this, so that products with it stay finite.
+_HUGE = 1e290
 
 
+@saved("elastic net settings", "family l1_ratio scale penalty_weights lower upper")
 class Settings(NamedTuple):
     """What defines an elastic net, apart from its alpha. The arrays follow the slopes."""
 
@@ -38,6 +44,10 @@ class Settings(NamedTuple):
     upper: Array
 
 
+@saved(
+    "elastic net path",
+    "alphas columns coef template deviances null_deviance cv_deviance cv_se folds constant converged",
+)
 class Path(NamedTuple):
     """The fits to all the rows. Their slopes are 0 outside `columns`."""
 
@@ -58,26 +68,39 @@ class Path(NamedTuple):
 
     def solution(self, place: int) -> ShrinkageSolution:
         """Return one of the fits."""
-        coef = np.zeros(1 + len(self.constant))
+        coef = np.zeros(1 + self.template.n_columns - self.template.has_intercept)
         coef[self.columns] = self.coef[place]
         return self.template.moved(coef[0], coef[1:])
 
 
+class _Run(NamedTuple):
+    """Consecutive fits to all the rows, on one working set of columns."""
+
+    columns: Array
+    coef: Array
+    deviances: Array
+
+
 class _Penalties:
-    """The penalty and bounds of any training set, in the units of the data's sums."""
+    """The penalty and bounds of any training set, in the scaled units of the data's sums."""
 
     def __init__(self, data: Data, settings: Settings, intercept: bool) -> None:
-        factors, places = data.factors, data.places
+        factors, places, reach = data.factors, data.places, np.inf if intercept else 0.0
         self.data, self.settings, self.intercept = data, settings, intercept
         self.scales, self.y_scale = factors.scales[places], factors.scales[-1]
         self.shifts = factors.shifts[places]
         self.tolerances = factors.state[factors.layout.tolerance + places]
-        reach = np.inf if intercept else 0.0
         self.weights = np.append(0.0, settings.penalty_weights)[places]
         self.lower = np.append(-reach, settings.lower)[places] * self.y_scale / self.scales
         self.upper = np.append(reach, settings.upper)[places] * self.y_scale / self.scales
+        # The last Newton step is at most `step` standard deviations, and leaves a tenth of that. It
+        # is left out of the held-out deviances but for its mean effect, which large folds keep to.
+        self.step, self.y_spread = min(max(1e-8 * math.sqrt(factors.n_obs), 1e-7), 2e-6), 1.0
+        if settings.family.name == "gaussian":
+            self.step = 1e-9
+            self.y_spread = math.sqrt(data.columns.y_squares() / data.masses.sum()) or 1.0
 
-    def spreads(self, left_out: int) -> tuple[float, Array]:
+    def _spreads(self, left_out: int) -> tuple[float, Array]:
         """Return a training set's Σw and its columns' scales, which are 0 for constant ones."""
         columns = self.data.columns
         sums, squares = columns.all.moments(columns.weights(left_out))
@@ -89,17 +112,38 @@ class _Penalties:
             rounding += 1e-12 * self.data.centres**2
         return mass, np.sqrt(np.where(variances > rounding, variances, 0))
 
-    def of(self, left_out: int) -> Array:
+    def _penalty(self, left_out: int, is_bounded: bool) -> Array:
         """Return the rows of a training set's penalty that `quadratic` names."""
-        (mass, spreads), ratio = self.spreads(left_out), self.settings.l1_ratio
+        (mass, spreads), ratio = self._spreads(left_out), self.settings.l1_ratio
         used = (spreads > 0) & (self.weights < np.inf)
         sizes = spreads if self.settings.scale else self.scales
         weights = np.where(used, self.weights, 0) * sizes * mass
-        used[0], spreads[0] = True, 1
-        l1, l2 = weights * ratio * self.y_scale, np.minimum(weights * (1 - ratio) * sizes, 1e290)
-        return np.array(
-            [l1, l2, np.where(used, self.lower, 0), np.where(used, self.upper, 0), spreads]
+        l1, l2 = weights * ratio * self.y_scale, weights * (1 - ratio) * sizes
+        bounds = np.where(
+            used, [self.lower, self.upper] if is_bounded else [[-np.inf], [np.inf]], 0
         )
+        bounds[:, 0], spreads[0] = (self.lower[0], self.upper[0]), 1
+        return np.array([*np.minimum([l1, l2], _HUGE), *bounds, spreads / self.y_spread])
+
+    def start(self, left_out: Array, is_bounded: bool = True) -> Follower:
+        """Return the path of the training sets that leave out those folds, at its start."""
+        penalty = np.array([self._penalty(fold, is_bounded) for fold in left_out])
+        return Follower(self.data.deviance, left_out, penalty, self.intercept, self.step)
+
+    def first_alpha(self, whole: Follower) -> float:
+        """Return the least alpha at which every penalised slope is 0, or 1 if they are at any.
+
+        `whole` has just started, and its first set is all the rows.
+        """
+        settings, spreads = self.settings, whole.penalty[0, UNIT] * self.y_spread
+        if (np.isfinite([settings.lower, settings.upper]) & (settings.penalty_weights == 0)).any():
+            whole = self.start(whole.left_out[:1], False)  # Bounds do not change the alphas.
+        sizes = (spreads if settings.scale else self.scales * (spreads > 0)) * self.weights
+        pulls = np.abs(whole.last.scores[0]) / self.data.masses.sum() / sizes / self.y_scale
+        first = np.max(pulls, initial=0, where=sizes > 0) / max(settings.l1_ratio, 0.001)
+        if not first < _HUGE:
+            raise ValueError("the largest alpha overflows: rescale X, y or penalty_weights")
+        return float(first) or 1.0
 
 
 def fit_path(rows: Rows, settings: Settings, alphas: Array | None, folds: int | None) -> Path:
@@ -131,71 +175,57 @@ def _held_out_folds(data: Data, folds: int | None) -> Array:
 def _fit_path(
     rows: Rows, data: Data, settings: Settings, alphas: Array | None, folds: Array
 ) -> Path:
-    penalties, deviance = _Penalties(data, settings, rows.intercept), data.deviance
-    factors, is_gaussian = data.factors, deviance.family == "gaussian"
-    # The last step is at most this long, and what is left after it under a tenth of that.
-    tolerance = 1e-9 if is_gaussian else min(max(1e-8 * math.sqrt(factors.n_obs), 1e-7), 2e-6)
-    y_spread = 1.0
-    if is_gaussian:
-        y_spread = math.sqrt(data.columns.y_squares() / data.masses.sum()) or 1.0
-
-    def start(left_out: Array, unbounded: bool = False) -> Follower:
-        penalty = np.array([penalties.of(fold) for fold in left_out])
-        penalty[:, UNIT] /= y_spread
-        if unbounded:
-            free = (penalties.weights == 0) & (penalty[0, UNIT] > 0)
-            free[0] = False
-            penalty[:, LOWER, free], penalty[:, UPPER, free] = -np.inf, np.inf
-        return Follower(deviance, left_out, penalty, rows.intercept, tolerance)
-
-    # Sets share their passes over tall rows, and Python's work on few columns.
-    together = 16 if isinstance(deviance, TileDeviance) else 1 if deviance.size > SCREENED else 6
-    sets = np.append(-1, folds)
-    groups = np.array_split(sets, -(-len(sets) // together))
-    whole = start(groups[0])
-    is_held = np.isfinite([settings.lower, settings.upper]) & (settings.penalty_weights == 0)
-    first = _first_alpha(start(sets[:1], True) if is_held.any() else whole, penalties)
+    penalties, factors = _Penalties(data, settings, rows.intercept), data.factors
+    groups, is_shared = _group(data, np.append(-1, folds))
+    whole = penalties.start(groups[0])
+    first = penalties.first_alpha(whole)
     if alphas is None:
         end = _WIDE_END if factors.n_obs <= rows.x.count else _TALL_END
         alphas = first * end ** np.linspace(0, 1, _COUNT)
     steps = _with_steps(alphas, first) if whole.is_screened and settings.l1_ratio else alphas
     steps = np.unique(steps)[::-1].copy()
-    pieces, held_out, converged = _follow_all(whole, groups, start, steps)
-    wanted = np.searchsorted(-steps, -alphas)
+    runs, held_out, converged = _follow_all(whole, groups, penalties, steps, is_shared)
 
-    columns = np.unique(np.concatenate([own[coef.any(axis=0)] for own, coef, _ in pieces]))
-    coef, done = np.zeros((len(steps), len(columns))), 0
-    for own, values, _ in pieces:
-        used = values.any(axis=0)
-        coef[done : done + len(values), np.searchsorted(columns, own[used])] = values[:, used]
-        done += len(values)
-    y_unit = penalties.y_scale * factors.root_scale
-    deviances = np.concatenate([piece[2] for piece in pieces])[wanted] / y_unit / y_unit
-    cv_deviance = cv_se = None
-    if len(folds):
-        shares = data.masses[folds, None] / data.masses.sum()
-        means = held_out[1:, wanted] / data.masses[folds, None]
-        cv_deviance = (shares * means).sum(axis=0)
-        spread = np.sqrt((shares * (means / cv_deviance - 1) ** 2).sum(axis=0) / (len(folds) - 1))
-        cv_deviance = cv_deviance / penalties.y_scale / penalties.y_scale
-        cv_se = np.where(cv_deviance > 0, spread * cv_deviance, 0)
-    constant = np.empty(deviance.size, bool)
+    wanted, y_scale = np.searchsorted(-steps, -alphas), penalties.y_scale
+    columns, coef = _side_by_side(runs)
+    deviances = np.concatenate([whole.null_deviance[:1], *(run.deviances for run in runs)])
+    deviances = deviances / factors.root_scale**2 / y_scale / y_scale
+    curves = _validate(held_out[1:, wanted], data.masses[folds]) if len(folds) else ()
+    cv_deviance, cv_se = [curve / y_scale / y_scale for curve in curves] or (None, None)
+    constant = np.empty(len(data.places), bool)
     constant[data.places] = whole.penalty[0, UNIT] == 0
     return Path(
-        alphas, data.places[columns], coef[wanted], _template(rows, data), deviances,
-        whole.null_deviance[0] / y_unit / y_unit, cv_deviance, cv_se, len(folds), constant[1:], converged,
+        alphas, data.places[columns], coef[wanted], _template(rows, data), deviances[1:][wanted],
+        deviances.item(0), cv_deviance, cv_se, len(folds), constant[1:], converged,
     )  # fmt: skip
 
 
-def _first_alpha(start: Follower, penalties: _Penalties) -> float:
-    """Return the least alpha at which every penalised slope is 0, or 1 if they are at any."""
-    settings, spreads = penalties.settings, start.penalty[0, UNIT] / start.penalty[0, UNIT, 0]
-    sizes = (spreads if settings.scale else penalties.scales * (spreads > 0)) * penalties.weights
-    sizes *= penalties.data.masses.sum() * penalties.y_scale * max(settings.l1_ratio, 0.001)
-    first = np.max(np.abs(start.last.scores[0]) / sizes, initial=0, where=sizes > 0)
-    if not np.isfinite(first):
-        raise ValueError("the largest alpha overflows: rescale X, y or penalty_weights")
-    return float(first) or 1.0
+def _group(data: Data, sets: Array) -> tuple[list[Array], bool]:
+    """Return the training sets in groups that are solved together, and whether threads share those.
+
+    A group has its passes over tall rows in common, or else Python's work on a small problem.
+    """
+    is_screened = data.deviance.size > SCREENED
+    is_shared = data.deviance is data.columns and (is_screened or data.columns.dense.size > _SMALL)
+    together = (1 if is_screened else 3) if is_shared else 16
+    return np.array_split(sets, -(-len(sets) // together)), is_shared
+
+
+def _validate(held_out: Array, masses: Array) -> tuple[Array, Array]:
+    """Return the mean deviance and its standard error, from a row of deviances for each fold."""
+    mean = held_out.sum(axis=0) / masses.sum()
+    ratios = np.where(mean > 0, held_out / masses[:, None] / mean, 1)
+    return mean, mean * np.sqrt(np.average((ratios - 1) ** 2, 0, masses) / (len(masses) - 1))
+
+
+def _side_by_side(runs: list[_Run]) -> tuple[Array, Array]:
+    """Return the columns that any of the fits uses, and a row of their coefficients for each."""
+    columns = np.unique(np.concatenate([run.columns[run.coef.any(axis=0)] for run in runs]))
+    blocks = [np.zeros((len(run.coef), len(columns))) for run in runs]
+    for run, block in zip(runs, blocks, strict=True):
+        used = run.coef.any(axis=0)
+        block[:, np.searchsorted(columns, run.columns[used])] = run.coef[:, used]
+    return columns, np.concatenate(blocks)
 
 
 def _with_steps(alphas: Array, first: float) -> Array:
@@ -208,36 +238,28 @@ def _with_steps(alphas: Array, first: float) -> Array:
 
 
 def _follow_all(
-    whole: Follower, groups: list[Array], start: Callable[[Array], Follower], alphas: Array
-) -> tuple[list[tuple[Array, Array, Array]], Array, bool]:
-    """Follow each group of sets, on threads unless its passes use them.
-
-    Returns the columns, coefficients and deviances of runs of the fits to all rows, each set's
-    held-out deviances, and whether all fits converged.
-    """
-    pieces, failed, running = [], [], [True]
+    whole: Follower, groups: list[Array], penalties: _Penalties, alphas: Array, is_shared: bool
+) -> tuple[list[_Run], Array, bool]:
+    """Return the fits to all rows, each set's held-out deviances, and whether all fits converged."""
+    runs, converged, ended = list[_Run](), list[bool](), threading.Event()
     held_out: list[list[Array]] = [[] for _ in groups]
 
     def follow(group: int, _: int) -> None:
         with quiet():
-            follower = start(groups[group]) if group else whole
+            follower = penalties.start(groups[group]) if group else whole
             for columns, fits in follower.follow(alphas):
-                if not running:
+                if ended.is_set():  # by Ctrl-C, or by an error in another thread
                     return
                 held_out[group].append(fits.held_out)
                 if not group:
-                    pieces.append((columns, fits.coef[0], fits.training[0]))
-        failed.append(not follower.converged)
+                    runs.append(_Run(columns, fits.coef[0], fits.training[0]))
+        converged.append(follower.converged)
 
-    is_shared = (
-        not isinstance(whole.deviance, TileDeviance)
-        and whole.deviance.dense.size + whole.is_screened * 20_000 > 20_000
-    )
     try:
         run_jobs(range(len(groups) + 1), lambda: follow, None, is_shared)
     finally:
-        running.clear()
-    return pieces, np.vstack([np.hstack(runs) for runs in held_out]), not any(failed)
+        ended.set()
+    return runs, np.vstack([np.hstack(own) for own in held_out]), all(converged)
 
 
 def _template(rows: Rows, data: Data) -> ShrinkageSolution:

@@ -33,15 +33,13 @@ class Fits(NamedTuple):
 class Newton:
     """The fits to training sets that leave out the folds `left_out`, on some `columns`."""
 
-    def __init__(
-        self, deviance: Any, left_out: Array, penalty: Array, columns: Array, tolerance: float
-    ) -> None:
+    def __init__(self, deviance: Any, left_out: Array, penalty: Array, columns: Array) -> None:
         self.deviance, self.left_out, self.columns = deviance, left_out, columns
         self.x, self.penalty = deviance.select(columns), penalty.take(columns, 2)
         self.is_iterative = deviance.is_iterative(self.x)
         kind = Iterative if self.is_iterative else Direct
         self.model = kind(deviance, self.x, self.penalty, left_out)
-        self.tolerance, self.is_quadratic = tolerance, deviance.family == "gaussian"
+        self.is_quadratic = deviance.family == "gaussian"
         #: Where each set's Hessian was taken, or NaN if it has none yet.
         self.centres = np.full((len(left_out), len(columns)), np.nan)
         self.converged = True
@@ -59,40 +57,42 @@ class Newton:
             self.model.renew(sets, coef, self._shares_hessians)
             self.centres[sets] = coef
 
-    def solve(self, alphas: Array, last: Fits, guess: Fits, scale: Array) -> tuple[Fits, bool]:
+    def solve(
+        self, alphas: Array, last: Fits, guess: Fits, scale: Array, tolerance: float
+    ) -> tuple[Fits, bool]:
         """Return the fit of each set at each alpha, in that order, and whether it was evaluated.
 
         `last` is each set's latest fit. `guess` has coefficients and scores near those of each new
         one. `scale` is the size of each set's deviance, by which rounding is judged.
+        `tolerance` is the most that the last step may change a standardised coefficient.
         """
         count, every = len(alphas), np.arange(len(self.left_out))
         sets, alphas = np.repeat(every, count), np.tile(alphas, len(every))
         base = Fits(*(part[sets] for part in last))
-        self._renew(*self._stale(last.coef, self.centres != self.centres))
+        if np.isnan(self.centres[0, 0]):
+            self._renew(every, last.coef)
         trial, scores = base.coef.copy(), guess.scores
         is_solved = self.model.minimise(sets, alphas, guess.coef, scores, trial, True)
         if self.is_quadratic and self.model.is_accurate and is_solved:
             return base._replace(coef=trial, scores=scores), False
-        self._iterate(sets, alphas, base, trial, scale[sets])
+        self._iterate(sets, alphas, base, trial, scale[sets], tolerance)
         return base, True
-
-    def _stale(self, coef: Array, marks: Array) -> tuple[Array, Array]:
-        sets = np.flatnonzero(marks.any(axis=1))
-        return sets, coef[sets]
 
     def _objective(self, sets: Array, alphas: Array, coef: Array, deviance: Array) -> Array:
         sizes = np.abs(coef)
         terms = self.penalty[sets, L1] + self.penalty[sets, L2] * sizes / 2
         return deviance / 2 + alphas * np.einsum("ij,ij->i", terms, sizes)
 
-    def _iterate(self, sets: Array, alphas: Array, base: Fits, trial: Array, scale: Array) -> None:
-        """Take Newton steps from the better of `trial` and `base`, and leave the minima in that."""
-        best = self._objective(sets, alphas, base.coef, base.training)
-        live, shares, previous = (
-            np.arange(len(sets)),
-            np.ones(len(sets)),
-            np.full(len(sets), np.inf),
-        )
+    def _iterate(
+        self, sets: Array, alphas: Array, base: Fits, trial: Array, scale: Array, tolerance: float
+    ) -> None:
+        """Take Newton steps from the better of `trial` and `base`, and leave the minima in that.
+
+        A step that raises the objective is cut to a quarter. A fit is finished when its step is
+        short and much shorter than the last, or when it has stalled at the level of rounding.
+        """
+        best, live = self._objective(sets, alphas, base.coef, base.training), np.arange(len(sets))
+        shares, previous = np.ones(len(sets)), np.full(len(sets), np.inf)
         for turn in range(_MOST_STEPS):
             own, units = sets[live], self.penalty[sets[live], UNIT]
             found = self.deviance.evaluate(self.x, trial, self.left_out[own], self.x)
@@ -100,42 +100,36 @@ class Newton:
             fell = objective <= best[live] + 1e-12 * scale[live]
             for part, values in zip((*base, best), (trial, *found, objective), strict=True):
                 part[live[fell]] = values[fell]
-            shares = np.where(fell | (turn == 0), 1.0, shares / 4)
-            about = base.coef[live]
+            shares, about = np.where(fell | (turn == 0), 1.0, shares / 4), base.coef[live]
             if not (turn or self.is_quadratic):
                 drift = np.linalg.norm((about - self.centres[own]) * units, axis=1)
-                self._renew_among(
-                    own,
-                    about,
-                    drift > _DRIFT / (1 + self._shares_hessians),
-                    np.ones(len(own), bool),
-                )
+                is_stale = drift > _DRIFT / (1 + self._shares_hessians)
+                self._renew_among(own, about, is_stale, np.ones_like(is_stale))
+
             target, scores, is_solved = self._step(own, alphas[live], about, base.scores[live])
-            step = target - about
-            sizes = np.abs(step * units).max(axis=1)
+            sizes = np.abs((target - about) * units).max(axis=1)
             ratios = sizes / previous
-            gain = np.einsum("ij,ij->i", step, base.scores[live] - scores)
-            done = fell & (sizes * np.maximum(ratios / _SLOW, 1) <= self.tolerance)
-            done |= (gain <= 1e-18 * scale[live]) & (ratios > 0.5) | (
-                sizes <= 1e-4 * self.tolerance
-            )
-            self.converged &= is_solved or not done.any()
+            gain = np.einsum("ij,ij->i", target - about, base.scores[live] - scores)
+            done = fell & (sizes * np.maximum(ratios / _SLOW, 1) <= tolerance)
+            done |= (gain <= 1e-18 * scale[live]) & (ratios > _SLOW) | (sizes <= 1e-4 * tolerance)
+            slow = (~fell | (ratios > _SLOW)) & ~done & (about != self.centres[own]).any(axis=1)
             if done.any():
+                self.converged &= is_solved
                 self._finish(base, live[done], target[done], scores[done])
                 if done.all():
                     return
-                live, own, units, about = live[~done], own[~done], units[~done], about[~done]
-                target, sizes, shares = target[~done], sizes[~done], shares[~done]
-            slow = (~fell | (ratios > _SLOW))[~done] & (about != self.centres[own]).any(axis=1)
             if slow.any() and not self.is_quadratic:
-                self._shares_hessians &= bool(ratios.max() < 3 * _SLOW)
+                self._shares_hessians &= bool(ratios[slow].max() < 3 * _SLOW)
                 self._renew_among(own, about, slow, slow)
                 target = self._step(own, alphas[live], about, base.scores[live])[0]
                 sizes = np.abs((target - about) * units).max(axis=1)
+
             if not self.is_quadratic:  # Where the means are saturated, a step has no meaning.
                 shares = np.minimum(shares, (5 + np.abs(about * units).max(axis=1)) / sizes)
-            previous, trial = sizes, about + shares[:, None] * (target - about)
-            trial[shares == 1] = target[shares == 1]
+            trial = np.where(
+                shares[:, None] < 1, about + shares[:, None] * (target - about), target
+            )
+            live, trial, shares, previous = (part[~done] for part in (live, trial, shares, sizes))
         self.converged = False
 
     def _renew_among(self, sets: Array, coef: Array, stale: Array, suited: Array) -> None:

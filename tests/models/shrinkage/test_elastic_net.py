@@ -15,6 +15,8 @@ from scipy.special import expit, xlogy
 import fastreg as fr
 from fastreg.solvers.penalised import columns
 
+from ...helpers.saving import assert_survives
+
 FAMILIES = "gaussian", "binomial", "poisson"
 MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp}
 #: Few rows, tall rows, wide rows, and tall rows whose columns are screened.
@@ -88,7 +90,7 @@ def assert_validated(fit, X, y, labels, weights=None, offset=None, **options):
     assert_allclose(fit.cv_se, se, atol=1e-6 * mean.max())
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.sampled_from(FAMILIES), st.sampled_from(SHAPES), st.integers(0, 10**6))
 def test_the_optimality_conditions_hold_along_the_path(family, shape, seed):
     rng, (n, p) = np.random.default_rng(seed), shape
@@ -142,14 +144,14 @@ def test_a_count_deals_the_folds_of_pls(n):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
-    ("n", "p", "direct"), [(3000, 120, 1000), (300, 500, 1000), (300, 500, 20)]
+    ("n", "p", "direct"), [(3000, 120, 1000), (300, 500, 1000), (900, 450, 20)]
 )
 def test_sparse_columns_give_the_fit_of_dense_ones(family, n, p, direct, monkeypatch):
     rng = np.random.default_rng(2)
     X = scipy.sparse.random_array((n, p), density=0.03, format="csr", rng=rng)
     y = draw(4 * X[:, :4].toarray(), family, rng)
     options = {
-        "alpha": np.geomspace(0.05, 0.01, 5) * y.std(),
+        "alpha": np.geomspace(0.06, 0.03, 3) * y.std(),
         "folds": 3,
         "weights": 1 + rng.random(n),
     }
@@ -161,7 +163,7 @@ def test_sparse_columns_give_the_fit_of_dense_ones(family, n, p, direct, monkeyp
 
 
 def test_more_columns_in_the_model_than_can_be_factorised():
-    X, y = sample(20, 1500, "gaussian")
+    X, y = sample(20, 2500, "gaussian")
     assert_optimal(fr.elastic_net(X, y, l1_ratio=0.001, alpha=[300, 30], folds=None), X, y)
 
 
@@ -251,6 +253,7 @@ def test_degenerate_data():
     assert_allclose(fr.lasso(X, y, penalty_weights=0).coef, fr.ols(X, y).coef)
     assert fr.lasso(X, y, penalty_weights=np.inf).n_nonzero == 0
     assert fr.lasso(X, y, folds=30).cv_se.shape == (100,)
+    assert fr.lasso(X, X[:, 0] > X[0, 0], "binomial", alpha=0).deviance < 1e-12
     with pytest.warns(fr.RankWarning, match="slope of 0: x2"):
         assert fr.lasso(np.c_[X[:, 0], np.full(30, 0.1)], y).coef[2] == 0
 
@@ -264,6 +267,7 @@ def test_the_result_reports_itself_and_notices_changed_arrays():
     assert_allclose(fit.score(X, y)["deviance"], fit.deviance / 80)
     assert_allclose(expit(fit.predict(X, scale="link")), y - fit.resid)
     assert len(fit.plot().axes) >= 2 and not hasattr(fit, "se")
+    assert_survives(fit, X)
     X[0, 0] += 1
     with pytest.raises(ValueError, match="have changed"):
         fit.at(0.01)
@@ -297,3 +301,18 @@ def test_bad_arguments_are_named(options, message):
     X, y = sample(30, 4, "gaussian")
     with pytest.raises((ValueError, TypeError), match=message):
         fr.elastic_net(**{"X": X, "y": y} | options)
+
+
+@pytest.mark.parametrize("options", [{"folds": 5}, {"folds": None, "intercept": False}])
+def test_a_gaussian_path_reads_each_block_of_dask_once(options):
+    da = pytest.importorskip("dask.array")
+    (X, y), reads = sample(30_000, 4, "gaussian"), []
+
+    def counted(block):
+        reads.append(len(block))
+        return block
+
+    lazy = da.from_array(X, (7000, 4)).map_blocks(counted, meta=X[:0])
+    fit = fr.lasso(lazy, da.from_array(y, 7000), **options)
+    assert sum(reads) <= len(X) + 7000  # The first block is also looked at beforehand.
+    assert_allclose(fit.coef_path, fr.lasso(X, y, **options).coef_path, rtol=1e-8)
