@@ -52,7 +52,7 @@ class Selection:
         self.pitch = round_up(self.rows, ROW_BLOCK)
         self._is_dense = columns < len(dense)
         self._picks, others = columns[self._is_dense], columns[~self._is_dense] - len(dense)
-        self.sparse = sparse[:, others] if len(others) else None
+        self.sparse: Any = sparse[:, others] if len(others) else None
 
     def _vectors(self, first: int = 0, end: int | None = None, row: int = 0) -> tuple[Any, ...]:
         picks = self._picks[first:end]

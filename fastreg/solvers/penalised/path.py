@@ -48,7 +48,7 @@ class Follower:
         self.last, self._scale = Fits(coef, np.zeros_like(coef), *found[1:]), found.training
         self.last.scores[:, :1] = found.scores
         #: The latest alphas, each with its coefficients and scores.
-        self._history: list[tuple[float, Array, Array]] = []
+        self._history: list[tuple[Any, ...]] = []
         self._fit_unpenalised()
         self.null_deviance = self._scale = self.last.training
         free = (penalty[:, LOWER] < penalty[:, UPPER]) & ~penalty[:, [L1, L2]].any(axis=1)
@@ -84,7 +84,8 @@ class Follower:
         newton, sets = self._newton, len(self.left_out)
         columns = newton.columns
         last = Fits(self.last.coef[:, columns], self.last.scores[:, columns], *self.last[2:])
-        guess = Fits(*self._extrapolate(alphas, columns, last), *last[2:])
+        coef, scores = self._extrapolate(alphas, columns, last)
+        guess = last._replace(coef=coef, scores=scores)
         fits, is_evaluated = newton.solve(alphas, last, guess, self._scale, self._tolerance)
         self.converged &= newton.converged
         if all_scores or not is_evaluated:
@@ -142,7 +143,7 @@ class Follower:
             self._newton = self._solver(np.arange(self.deviance.size))
         while len(alphas):
             if screen:
-                in_use = self.last.coef.any(axis=0)
+                in_use: Any = self.last.coef.any(axis=0)
                 in_use[
                     self._newton.columns
                 ] |= not count  # Until a fit succeeds, the set only grows.

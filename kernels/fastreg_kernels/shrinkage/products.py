@@ -6,6 +6,7 @@ from ..engine.layout import MAX_HEIGHT
 from ..engine.sweep import aligned
 from ..jit import Floats, Ints, kernel, routine, traced
 from ..jit.simd import (
+    Operand,
     Value,
     Variables,
     fma,
@@ -93,7 +94,7 @@ def cross(
             sums, coming = [zeros(4) for _ in ys], _picked(x, turn[0]).address
             turn[0] += 1
 
-            def add(i: Value, left: Value | None) -> None:
+            def add(i: Operand, left: Operand | None) -> None:
                 values = [vector.load(i, count=left) for vector in ys]  # noqa: B023
                 for j, vector in enumerate(xs):  # noqa: B023
                     entry = vector.load(i, count=left)
