@@ -94,7 +94,7 @@ def cross(
             sums, coming = [zeros(4) for _ in ys], _picked(x, turn[0]).address
             turn[0] += 1
 
-            def add(i: Operand, left: Operand | None) -> None:
+            def add(i: Operand, left: Value | int | None) -> None:
                 values = [vector.load(i, count=left) for vector in ys]  # noqa: B023
                 for j, vector in enumerate(xs):  # noqa: B023
                     entry = vector.load(i, count=left)
