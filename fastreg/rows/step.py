@@ -63,7 +63,7 @@ class Step:
     placed: bool = False
     #: A quicker step with the same output, for plain rows that `streaming.READERS` can read.
     streamed: "Step | None" = None
-    #: The rows in each task, if the step must know them or has a total too large for the usual plan.
+    #: The rows in each task, if the step must know them or its total is too large for the plan.
     task_rows: int = 0
 
     @once

@@ -175,7 +175,7 @@ class ColumnDeviance:
         return np.where(self._outcomes[3] == left_out, 0.0, self._outcomes[1])
 
     def y_squares(self) -> float:
-        """Return the weighted sum of the squares of y, which is near its centre if it is shifted."""
+        """Return the weighted sum of the squares of the shifted y."""
         y, weights = self._outcomes[:2]
         return float(np.einsum("i,i,i->", y, y, weights))
 

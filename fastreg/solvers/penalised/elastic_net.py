@@ -46,7 +46,8 @@ class Settings(NamedTuple):
 
 @saved(
     "elastic net path",
-    "alphas columns coef template deviances null_deviance cv_deviance cv_se folds constant converged",
+    "alphas columns coef template deviances null_deviance cv_deviance cv_se "
+    "folds constant converged",
 )
 class Path(NamedTuple):
     """The fits to all the rows. Their slopes are 0 outside `columns`."""
@@ -240,7 +241,7 @@ def _with_steps(alphas: Array, first: float) -> Array:
 def _follow_all(
     whole: Follower, groups: list[Array], penalties: _Penalties, alphas: Array, is_shared: bool
 ) -> tuple[list[_Run], Array, bool]:
-    """Return the fits to all rows, each set's held-out deviances, and whether all fits converged."""
+    """Return the fits to all rows, each set's held-out deviances, and whether all converged."""
     runs, converged, ended = list[_Run](), list[bool](), threading.Event()
     held_out: list[list[Array]] = [[] for _ in groups]
 

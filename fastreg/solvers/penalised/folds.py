@@ -46,7 +46,7 @@ class Folds:
         return np.repeat(runs[first // run :], run)[first % run :][:rows]
 
     def totals(self, rows: Rows, state: Array) -> Array:
-        """Return each fold's QR total. Rows in memory get it from Gram matrices, if those will do."""
+        """Return each fold's QR total. In memory it comes from Gram matrices, if they will do."""
         of_chunk = partial(self._chunk_totals, state, not rows.costs.fetch)
         found = rows.map_reduce(of_chunk, partial(_merge_by_label, rows.layout))
         self.labels = list(found)
@@ -63,7 +63,7 @@ class Folds:
 
 
 def fold_factors(rows: Rows, folds: int | None, run: int) -> tuple[Factors | None, Folds]:
-    """Return the factors of dealt or labelled folds, unless rows must be dealt singly, and those."""
+    """Return the factors, unless rows must be dealt singly, and the dealt or labelled folds."""
     if folds is None:
         labelled = Folds()
         return from_totals(rows, partial(labelled.totals, rows)), labelled
@@ -92,7 +92,7 @@ def _merge_by_label(layout: Layout, first: dict[Any, Array], second: dict[Any, A
 
 
 def _masked_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
-    """Return the totals of sparse rows, from a pass for each fold in which others have no weight."""
+    """Return the totals of sparse rows, from a pass for each fold that gives others no weight."""
     weights, totals = rows.row_weights(), np.empty((count, qr_step(rows.layout).size))
     for code, total in enumerate(totals):
         own = rows.reweighted(weights * (codes == code))

@@ -80,7 +80,7 @@ class Follower:
         self._accept(self._solve(np.zeros(1), True), 0)
 
     def _solve(self, alphas: Array, all_scores: bool) -> Fits:
-        """Return the fits by set and alpha, with the scores of the working set or of all columns."""
+        """Return the fits by set and alpha, with the scores of the working set or of all."""
         newton, sets = self._newton, len(self.left_out)
         columns = newton.columns
         last = Fits(self.last.coef[:, columns], self.last.scores[:, columns], *self.last[2:])

@@ -29,7 +29,7 @@ class Direct:
         self.is_accurate = False
 
     def renew(self, sets: Array, coef: Array, shared: bool) -> None:
-        """Take those sets' Hessians at a row of coefficients each, or from the first if `shared`."""
+        """Take those sets' Hessians at a row of coefficients each, or the first if `shared`."""
         count, left_out = 1 if shared else len(sets), self._left_out[sets]
         self._hessians[sets] = self._deviance.hessians(self._x, coef[:count], left_out[:count])
         if shared:

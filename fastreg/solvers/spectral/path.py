@@ -47,7 +47,7 @@ class ShrinkageSolution(LinearPredictor):
         return self._dropped
 
     def moved(self, height: float, slopes: Array) -> "ShrinkageSolution":
-        """Return a copy with this intercept and these slopes, for the scaled and shifted columns."""
+        """Return a copy with this intercept and these slopes of the scaled and shifted columns."""
         other, layout = copy.copy(self), self.layout
         found = Scaling(layout, np.zeros(HEADER + LISTS * (layout.p + 1)), None)
         found.of_columns(MEANS)[-1], found.of_columns(FACTORS)[:] = height, 1
