@@ -246,7 +246,7 @@ class PLSRegression(_OnComponents):
 class ElasticNet(_Regressor):
     """The elastic net by `fastreg.elastic_net`, whose arguments these are.
 
-    The defaults are scikit-learn's. Given several alphas or None, cross-validation chooses `alpha_`.
+    The defaults are scikit-learn's. From several alphas, cross-validation chooses `alpha_`.
 
     >>> ElasticNet(1.5).fit([[1], [2], [3], [4]], [3, 5, 7, 9]).coef_.round(9)
     array([0.875])
