@@ -16,7 +16,16 @@ from .workload import Workload
 TOPICS = (
     "laboratory",
     *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling", "scan"),
-    *("bootstrap", "chunks", "shrinkage", "correlation", "toolkit", "estimators", "instruments"),
+    *(
+        "bootstrap",
+        "chunks",
+        "shrinkage",
+        "lasso",
+        "correlation",
+        "toolkit",
+        "estimators",
+        "instruments",
+    ),
     "questions",
 )
 #: Each tag for size, with the number of rows at which the next one begins.

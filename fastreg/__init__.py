@@ -47,6 +47,7 @@ _PUBLIC = {
     "models.selection.stepwise": ["step"],
     "models.selection.variance": ["anova", "drop1"],
     "models.shrinkage.components": ["ComponentFit", "pcr", "pls"],
+    "models.shrinkage.elastic_net": ["ElasticNetFit", "elastic_net", "lasso"],
     "models.shrinkage.ridge": ["RidgeFit", "ridge"],
     "models.toolkit.autoregression": ["AutoregressiveFit", "ar"],
     "models.toolkit.boxcox": ["BoxCoxFit", "boxcox"],
@@ -105,6 +106,9 @@ if typing.TYPE_CHECKING:
     from .models.shrinkage.components import ComponentFit as ComponentFit
     from .models.shrinkage.components import pcr as pcr
     from .models.shrinkage.components import pls as pls
+    from .models.shrinkage.elastic_net import ElasticNetFit as ElasticNetFit
+    from .models.shrinkage.elastic_net import elastic_net as elastic_net
+    from .models.shrinkage.elastic_net import lasso as lasso
     from .models.shrinkage.ridge import RidgeFit as RidgeFit
     from .models.shrinkage.ridge import ridge as ridge
     from .models.toolkit.autoregression import AutoregressiveFit as AutoregressiveFit

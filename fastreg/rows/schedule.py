@@ -42,6 +42,8 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
     period = layout.height + step.job.skip
     if step.pipelined:
         return 1, period
+    if step.task_rows:
+        return -(-rows // step.task_rows), step.task_rows
     if rows < 2 * _LEAST_TASK_ROWS or not step.merge or 2 * step.size > _TOTAL_FLOATS:
         return 1, rows
     # The cost of merging grows with the number of tasks, and that of waiting for the last falls.

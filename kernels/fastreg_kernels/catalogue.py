@@ -16,6 +16,7 @@ from .irls.links import LINKS, transform
 from .irls.losses import LOSSES, robust_rule
 from .irls.response import response_step
 from .linear.influence import MEASURES, measure
+from .shrinkage.deviance import PENALISED, family_terms
 
 
 def declare_kernels() -> None:
@@ -46,6 +47,8 @@ def declare_kernels() -> None:
             remainders(name)
     for link in FAMILIES["negative_binomial"].links:
         theta_rule(link)
+    for name in PENALISED:
+        family_terms(name)
     for name in LINKS:
         transform(name)
     for name in LOSSES:

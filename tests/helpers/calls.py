@@ -123,6 +123,8 @@ def functions():
         "nls, formula": call(fr.nls, model="y ~ c * exp(-k * t)", x=TABLE, start={"c": 1, "k": 1}),
         "mle": call(fr.mle, neg_loglik=normal, start=np.ones(2)),
         "ridge": call(fr.ridge, **xy, alpha=np.array([0.1, 1]), **ROWS),
+        "lasso": call(fr.lasso, **xy, alpha=np.array([0.1, 1]), folds=3, **ROWS),
+        "elastic_net": call(fr.elastic_net, **xy, alpha=0.1, penalty_weights=2.0, bounds=(-9, 9)),
         "pcr": call(fr.pcr, **xy, **ROWS),
         "pls": call(fr.pls, **xy, n_components=1),
         "step": call(fr.step, fit=linear),
