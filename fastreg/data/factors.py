@@ -61,20 +61,21 @@ class Levels(NamedTuple):
     #: For each key, its own code in each of the factor's levels. The first is for the code 0.
     cells: Array
 
-    def codes_of(self, keys: Sequence[Key]) -> Array:
-        """Return the codes of other rows, with 0 for a level that is not one of these."""
+    def to_index(self) -> Any:
+        """Return a pandas index of the levels, in the order of the codes from 1."""
         import pandas as pd
 
-        own = []
-        for key, labels in zip(keys, self.labels, strict=True):
-            places = _to_index(labels).get_indexer(_to_index(key.labels))
-            own.append(np.append(0, places + 1)[key.codes])
-        if len(own) == 1:
-            found = pd.Index(self.cells[0, 1:]).get_indexer(own[0])
-        else:
-            known = pd.MultiIndex.from_arrays(self.cells[:, 1:])
-            found = known.get_indexer(pd.MultiIndex.from_arrays(own))
-        return found + 1
+        keys, codes = list(map(_to_index, self.labels)), self.cells[:, 1:] - 1
+        return keys[0][codes[0]] if len(keys) == 1 else pd.MultiIndex(keys, codes)
+
+    def codes_of(self, keys: Sequence[Key]) -> Array:
+        """Return the codes of other rows, with 0 for a level that is not one of these."""
+        codes, levels = combine(keys)
+        complete = np.flatnonzero(self.cells[:, 1:].all(axis=0))
+        places = np.append(complete + 1, 0)[
+            self.to_index()[complete].get_indexer(levels.to_index())
+        ]
+        return np.append(0, places)[codes]
 
     def in_order(self, codes: Array) -> Array:
         """Return some codes in the order of their levels."""

@@ -13,7 +13,7 @@ import numpy as np
 from ..data.columns import Array, Columns
 from ..data.factors import Levels
 from ..rows.absorbed.effects import add_effects
-from ..rows.absorbed.terms import components
+from ..rows.absorbed.terms import components, roots_of
 from ..rows.base import Rows
 from ..solvers.null_space import narrow_rounding, product
 from ..solvers.solution import Solution, least_squares
@@ -80,7 +80,7 @@ def find_effects(rows: Rows, solution: Solution) -> FixedEffects:
     roots = []
     for term, levels, table in zip(terms[1:], panel.levels[1:], tables[1:], strict=True):
         # In each component that it forms with the first factor, a factor's first level is 0.
-        roots.append(_roots(components(terms[0], term)[1]))
+        roots.append(roots_of(components(terms[0], term)[1]))
         firsts, own = np.split(roots[-1], [terms[0].size])
         codes, shifts = _in_order(levels, table)[::-1], np.zeros((len(roots[-1]), table.shape[2]))
         shifts[own[codes]] = table[0, codes]
@@ -99,13 +99,6 @@ def find_effects(rows: Rows, solution: Solution) -> FixedEffects:
     return FixedEffects(panel.names, panel.levels, tuple(joined), null_coef)
 
 
-def _roots(parents: Array) -> Array:
-    """Return the root of each node's tree."""
-    while (parents != (higher := parents[parents])).any():
-        parents = higher
-    return parents
-
-
 def _null_vectors(rows: Rows, solution: Solution, random: Any) -> tuple[list[Array], Array]:
     """Return random null vectors' entries for each term's effects, and for the columns of X."""
     absorbed, p = rows.absorbed, solution.n_columns
@@ -122,7 +115,9 @@ def _null_vectors(rows: Rows, solution: Solution, random: Any) -> tuple[list[Arr
     )
     coef = random.normal(size=(p, _VECTORS)) * solution.aliased[:, None]
     coef /= np.where(spreads[:p] > 0, spreads[:p], 1e-100)[:, None]
-    fitted = rows.viewed(_FittedValues(tables, coef))
+    if is_plain := len(tables) == 1 and len(tables[0]) == 1:  # One factor has no redundancy.
+        tables[0][:] = 0
+    fitted = rows.viewed(_FittedValues([] if is_plain else tables, coef))
     fitted.absorbed.solve(fitted, 1e-12)
     found = np.nan_to_num(least_squares(fitted).coefficients())
     recovered = _less_columns(fitted.absorbed, found)
@@ -136,8 +131,9 @@ class _FittedValues(NamedTuple):
     coef: Array
 
     def __call__(self, chunk: Any, _first_row: int) -> Rows:
-        coded = [(term.codes, term.slopes) for term in chunk.projection.structure.terms]
-        values = add_effects(self.tables, coded)
+        values = np.zeros((chunk.x.rows, _VECTORS))
+        if self.tables:
+            values = add_effects(self.tables, chunk.absorbed.coded(slice(None)))
         if self.coef.any():
             values += product(chunk.x, slice(0, chunk.x.rows), self.coef)
         return chunk.with_response(values)

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from ..data.lazy import NeedsMemoryError, exceeds_memory
 from ..rows.base import Rows
 from ..support.checks import check_choice
 from ..support.types import KeysLike
@@ -37,10 +38,17 @@ def to_absorbed_rows(
             formula, effects = split_effects(formula)
     if absorb is None and effects is None:
         return to_rows(inputs, **options)
+    from ..rows.absorbed.effects import Panel
     from . import panels
 
-    if effects is None:
-        given = panels.from_arrays(inputs, absorb, options)
-    else:
-        given = panels.from_formula(inputs, str(formula), effects, options)
-    return panels.to_panel_rows(given, singletons == "drop", family, inputs.progress)
+    panel = Panel((), (), (), singletons == "drop", progress=inputs.progress)
+    parts = None if effects is None else (str(formula), effects)
+    if exceeds_memory(inputs.X, inputs.y, inputs.weights, inputs.offset):
+        from .chunked.panels import to_chunked_panel
+
+        if family:
+            raise NeedsMemoryError.of("glm with absorbed effects")
+        return to_chunked_panel(inputs, absorb, parts, panel, options)
+    if parts:
+        return panels.to_panel_rows(panels.from_formula(inputs, *parts, options), panel, family)
+    return panels.to_panel_rows(panels.from_arrays(inputs, absorb, options), panel, family)

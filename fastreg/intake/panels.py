@@ -20,8 +20,9 @@ from ..formula.values import union
 from ..rows.absorbed.effects import Panel
 from ..rows.absorbed.rows import AbsorbedRows, absorb, project
 from ..rows.absorbed.separation import drop_uninformative
-from ..rows.absorbed.tasks import each, showing_iterations
+from ..rows.absorbed.tasks import each, in_runs, showing_iterations
 from ..rows.absorbed.terms import Term
+from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
 from .arguments import to_rows
@@ -92,10 +93,8 @@ def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list
 
 
 def _model_rows(inputs: Inputs, options: dict[str, Any], **changes: Any) -> MemoryRows:
-    rows = to_rows(replace(inputs, **{"roles": None} | changes), **options)
-    if not isinstance(rows, MemoryRows):
-        rows.require_memory("this model, with these absorbed effects,")
-        rows = MemoryRows(*rows.parts, drop=rows.drop)
+    rows = to_rows(replace(inputs, **{"roles": None} | changes), in_memory="this model", **options)
+    assert isinstance(rows, MemoryRows)
     if rows.x.rows > MOST_ROWS:
         raise ValueError(f"effects can be absorbed from at most {MOST_ROWS:,} rows in memory")
     return rows
@@ -179,15 +178,32 @@ def from_formula(inputs: Inputs, model: str, effects: str, options: dict[str, An
     return Given(rows, factors, dict(roles), inputs.drops_missing, recode if spec.codings else None)
 
 
+def incomplete_rows(rows: Rows) -> Array | None:
+    """Return a mask of the rows with NaN in X, y, the weights or the offset, or None."""
+    parts = [part.dense_part() if part.sparse else part for part in rows.parts if part]
+    blocks = [block for part in parts for block, _ in part.blocks]
+
+    def search(start: int, stop: int) -> Array | None:
+        return union(nan_rows(block[start:stop]) for block in blocks)
+
+    is_complete = all(found is None for found in in_runs(rows.x.rows, search))
+    return None if is_complete else search(0, rows.x.rows)
+
+
 def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
     rows, masks = given.rows, {}
-    parts = [part.dense_part() if part.sparse else part for part in rows.parts if part]
-    blocks = [block for part in parts for block, _ in part.blocks]
-    missing = union(each(len(blocks), lambda b: nan_rows(blocks[b]), rows.x.rows))
+    missing = incomplete_rows(rows)
     if missing is not None and not given.drops_missing:
         rows.raise_fault(nan_allowed=False)
-    raise_first_fault([rows.weights], nan_allowed=True)
+    if (
+        rows.weights
+        and not 0
+        <= np.fmin.reduce(weights := rows.weights.blocks[0][0], None)
+        <= np.fmax.reduce(weights, None)
+        < np.inf
+    ):
+        raise_first_fault([rows.weights], nan_allowed=True)
     for factor, term in zip(given.factors, terms, strict=True):
         name = f"the term {factor.names[0]!r}" if rows.x.spec else "absorb"
         masks[name] = union(
@@ -205,7 +221,7 @@ def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     return union([missing, *masks.values()])
 
 
-def _to_term(factor: Factor) -> tuple[Term, Levels]:
+def to_term(factor: Factor) -> tuple[Term, Levels]:
     """Return a factor's term, in which most codes have rows, and what they stand for."""
     codes, levels = combine(factor.keys)
     term = Term.of(codes, levels.cells.shape[1], factor.slopes)
@@ -218,21 +234,13 @@ def _to_term(factor: Factor) -> tuple[Term, Levels]:
     return term, levels._replace(cells=levels.cells[:, is_used])
 
 
-def to_panel_rows(
-    given: Given, drops_singletons: bool, family: Any, progress: bool | None
-) -> AbsorbedRows:
+def to_panel_rows(given: Given, panel: Panel, family: Any) -> AbsorbedRows:
     """Drop the rows that cannot be fitted or say nothing, and find the effects in the rest."""
     rows, factors = given.rows, given.factors
     terms, levels = zip(
-        *each(len(factors), lambda f: _to_term(factors[f]), rows.x.rows), strict=True
+        *each(len(factors), lambda f: to_term(factors[f]), rows.x.rows), strict=True
     )
-    panel = Panel(
-        tuple(factor.names for factor in factors),
-        levels,
-        terms,
-        drops_singletons,
-        progress=progress,
-    )
+    panel = panel._replace(names=tuple(own.names for own in factors), levels=levels, terms=terms)
     if (missing := _find_missing(given, list(terms))) is not None:
         rows.raise_fault(nan_allowed=True)
         if missing.all():
@@ -250,7 +258,7 @@ def to_panel_rows(
     rows = MemoryRows(x, *rows.parts[1:], roles=given.roles)
     if family:
         return AbsorbedRows.unsolved(rows, panel)
-    with showing_iterations(progress):
+    with showing_iterations(panel.progress):
         return absorb(rows, panel, project(panel.terms, rows.weights))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..inference.prediction import Interval, Scale, Unseen, check_interval, pred
 from ..reports import summary as text
 from ..reports.tidying import leading_axis
 from ..rows.base import Rows
+from ..solvers.solution import Solution
 from ..support.frozen import ReadOnlyDict, lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, Frame, KeysLike, Measure
@@ -82,22 +84,10 @@ class AbsorbedFit(Fit):
 
     def _own_rows(self, output: Literal["fitted", "residuals"]) -> Array:
         rows, solution = self._rows(), self._solution
-        values = solution.fitted(rows) if output == "fitted" else solution.residuals(rows)
-        if rows.weights and not rows.costs.fetch:  # A pass knows nothing of rows with no weight.
-            assert rows.y is not None
-            if len(idle := np.flatnonzero(rows.row_weights() == 0)):
-                known = self._predictors_at(idle)
-                values[:, idle] = known if output == "fitted" else rows.y.take(idle).T - known
-        return values
-
-    def _predictors_at(self, numbers: Array) -> Array:
-        """Return the linear predictors of some of the fit's own rows, as if they were new."""
-        rows: Any = self._rows()
-        matrix = rows.x.take(numbers) if rows.x.count else np.empty((len(numbers), 0))
-        coded = [term.at(numbers) for term in rows.absorbed.panel.terms]
-        offset = rows.offset.take(numbers).T if rows.offset else 0
-        slopes = np.nan_to_num(self._solution.coefficients()) @ matrix.T
-        return offset + slopes + self._effects.at(Columns("X", matrix), coded)
+        has_idle = rows.weights and rows.map_reduce(_has_idle_rows, max)
+        return rows.gather(
+            partial(_own_values, solution, self._effects if has_idle else None, output)
+        ).T
 
     def predict(  # type: ignore[override]
         self,
@@ -241,7 +231,7 @@ class AbsorbedSquaresFit(AbsorbedFit, SquaresFit):
     @lazy
     def r2_within(self) -> Measure:
         """The share of what the effects leave of y − offset that the other terms explain."""
-        return self._each(1 - self._unexplained())
+        return self._each((1 - self._unexplained()) * bool(self._df_model))
 
     @lazy
     def r2(self) -> Measure:
@@ -270,6 +260,24 @@ class AbsorbedLinearFit(AbsorbedSquaresFit, LinearFit):
     >>> fit.coef.round(9), fit.n_absorbed, fit.dropped["singleton"], round(fit.r2_within, 9)
     (array([1.5]), 2, 1, 0.9)
     """
+
+
+def _has_idle_rows(chunk: Rows) -> bool:
+    return bool((chunk.row_weights() == 0).any())
+
+
+def _own_values(
+    solution: Solution, effects: "FixedEffects | None", output: str, chunk: Any
+) -> Array:
+    """Return a chunk's linear predictors or residuals. Rows of no weight are taken as new ones."""
+    values = solution.fitted(chunk) if output == "fitted" else solution.residuals(chunk)
+    if effects and len(idle := np.flatnonzero(chunk.row_weights() == 0)):
+        x = chunk.x.take(idle) if chunk.x.count else np.empty((len(idle), 0))
+        known = effects.at(Columns("X", x), chunk.absorbed.coded(idle))
+        known += np.nan_to_num(solution.coefficients()) @ x.T
+        known += chunk.offset.take(idle).T if chunk.offset else 0
+        values[:, idle] = known if output == "fitted" else chunk.y.take(idle).T - known
+    return values.T
 
 
 def linear_fit_type(rows: Rows) -> type[LinearFit]:

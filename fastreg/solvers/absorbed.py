@@ -60,7 +60,11 @@ def _without_columns(rows: Rows) -> Array:
     """Return the state of a fit that has only effects, for which a QR pass just counts the rows."""
     layout, state = rows.layout, rows.absorbed.blank_state(rows)
     rows.reduce(qr_step(layout), state, state[layout.factor :])
-    squares = rows.absorbed.sums(rows)[0][: layout.k]
+    squares = rows.map_reduce(_sums_of_squares, np.add)[: layout.k]
     state[layout.rss :][: layout.k], state[layout.length :][: layout.k] = squares, np.sqrt(squares)
     state[[CONDITION, EQUILIBRATED]] = 1
     return state
+
+
+def _sums_of_squares(chunk: Rows) -> Array:
+    return np.asarray(chunk.absorbed.sums(chunk)[0])

@@ -77,7 +77,9 @@ def refit_without(
     Rows that each have a column to themselves, as is usual, cost one refit between them.
     """
     if rows.absorbed:
-        yield from ((row, _among_effects(rows, solution, row)) for row in positions)
+        bridges, undefined = rows.map_reduce(_bridges, operator.or_), Deletion.undefined(solution)
+        for row in positions:
+            yield row, undefined if row in bridges else _among_effects(rows, solution, row)
         return
     count, reduced = len(positions), None
     if solution.df_resid and count < solution.n_obs:
@@ -108,19 +110,28 @@ def _from_refit(row: Rows, full: Solution, reduced: Solution) -> Deletion:
     return Deletion(one_minus_leverage, residuals * unit, reduced.rss * unit**2, dfbeta)
 
 
+def _bridges(chunk: Rows) -> set[int]:
+    """Return the rows that the effects alone fit exactly, whatever their responses."""
+    return set((chunk.first_row + np.flatnonzero(chunk.absorbed.projection.leverage == 1)).tolist())
+
+
 def _among_effects(rows: Rows, full: Solution, row: int) -> Deletion:
     """Leave out a row of a fit with absorbed effects, for which the row has no leverage to look up.
 
     1 − leverage is instead the residual sum of squares of the row's own dummy.
     """
-    if not full.df_resid or rows.absorbed.is_bridge(row):
+    if not full.df_resid:
         return Deletion.undefined(full)
     weight = rows.row(row).row_weights().item()
     dummy = least_squares(rows.viewed(partial(_dummy_response, row, weight**-0.5)))
     others = rows.without_rows([row])
     if (reduced := least_squares(others)).df_resid >= full.df_resid:
         return Deletion.undefined(full)
-    errors = reduced.residuals(others.row(row))[:, 0] * weight**0.5 * full.residual_scales
+    errors = (
+        reduced.residuals(others.row(row).reweighted(np.ones(1)))[:, 0]
+        * weight**0.5
+        * full.residual_scales
+    )
     one_minus_leverage = dummy.unscaled_rss().item()
     change = np.nan_to_num(full.coefficients() - reduced.coefficients())
     return Deletion(

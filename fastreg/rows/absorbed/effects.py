@@ -5,7 +5,6 @@ of X and y gives the coefficients and the residuals of the fit with all the dumm
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +69,8 @@ class Absorbed:
     converged = True
     #: Whether the responses lose their effects. A generalised model has them in its offset instead.
     takes_responses = True
+    #: For a chunk, the code that each of its own has in the whole of the data.
+    places: Array | None = None
 
     def __init__(self, panel: Panel, projection: Projection) -> None:
         self.panel, self.projection = panel, projection
@@ -84,10 +85,6 @@ class Absorbed:
     def rank_beside(self, clusterings: Sequence[Array]) -> int:
         """Return the rank of a constant, the slopes, and the factors nested in no clustering."""
         return self.projection.rank_beside(clusterings)
-
-    def is_bridge(self, row: int) -> bool:
-        """Return whether the effects alone fit a row exactly, whatever its response."""
-        return bool(self.projection.leverage[row] == 1)
 
     def lengths(self, squares: Array) -> Array:
         """Return the roots of sums of squares from `sizes`, in the caller's units."""
@@ -128,7 +125,7 @@ class Absorbed:
 
     def sums(self, rows: Rows) -> tuple[Array, Array]:
         """Return the sums of squares of what is left of the columns, and its sums by level."""
-        total = rows.map_reduce(partial(_level_sums, self.blank_state(rows)), np.add)
+        total = rows.level_sums(self.blank_state(rows))  # type: ignore[attr-defined]
         total[[1 + first for *_, first in self.projection.parts]] = 0
         return total[0], total[1:]
 
@@ -137,7 +134,7 @@ class Absorbed:
         count, lanes = rows.layout.filled, rows.layout.columns
         self.sizes = sizes = Sizes(np.ones(lanes), *np.zeros((5, lanes)))
         with np.errstate(all="ignore"):
-            sizes.shift[:count] = _centre(rows.head)
+            sizes.shift[:count] = _centre(rows)
             squares, sums = self.sums(rows)
         if not ((squares[:count] > 1e-100) & (squares[:count] < 1e100)).all():
             if not np.isfinite(squares).all():
@@ -167,6 +164,11 @@ class Absorbed:
             new[..., : len(lanes)] = old[..., lanes]
         return other
 
+    def coded(self, rows: Array | slice) -> list[tuple[Array, list[Array]]]:
+        """Return each term's codes at some rows, as the whole data have them, and its slopes."""
+        found = [term.at(rows) for term in self.panel.terms]
+        return found if self.places is None else [(self.places[found[0][0]], [])]
+
     def by_term(self, mixtures: Array) -> list[Array]:
         """Return each term's intercepts and slopes in some mixtures of the columns.
 
@@ -194,10 +196,6 @@ def add_effects(tables: Sequence[Array], coded: Sequence[tuple[Array, Sequence[A
             for own, slope in zip(others, slopes, strict=True):
                 total += own.take(codes, axis=0) * slope[:, None]
     return total
-
-
-def _level_sums(state: Array, chunk: Any) -> Array:
-    return chunk.level_sums(state)
 
 
 def _centre(rows: Any) -> Array:

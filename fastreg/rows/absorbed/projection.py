@@ -43,8 +43,17 @@ class Projection:
     Slopes are made orthogonal within each level, and a table refers to them in that form.
     """
 
-    def __init__(self, structure: Structure, weights: Array | None, scale: float = 1.0) -> None:
-        """Take float64 weights or None for ones, and a power of four that makes them moderate."""
+    def __init__(
+        self,
+        structure: Structure,
+        weights: Array | None,
+        scale: float = 1.0,
+        mass: Array | None = None,
+    ) -> None:
+        """Take float64 weights or None for ones, and a power of four that makes them moderate.
+
+        `mass` is for a chunk of rows, whose levels may have other rows too.
+        """
         self.structure, self.scale = structure, scale
         self.weights = weights if weights is None or scale == 1 else weights * scale
         #: Each part's codes, any values, and first column, in the order of the terms.
@@ -55,9 +64,9 @@ class Projection:
         self.mass = np.empty(structure.columns)
         for f, term in enumerate(structure.terms):
             values, masses = self._orthogonalise(f, term)
-            for first, own, mass in zip(structure.part_firsts(f), values, masses, strict=True):
+            for first, own, sums in zip(structure.part_firsts(f), values, masses, strict=True):
                 self.parts.append((term.codes, own, first))
-                self.mass[first : first + term.size] = mass
+                self.mass[first : first + term.size] = sums if mass is None else mass
         self._inverse_mass = reciprocal(self.mass)
 
     @property

@@ -1,8 +1,8 @@
 """Rows that lose their effects as each tile is read, so that no demeaned copy is made."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastreg_kernels.linear.rows import FITTED
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
 from ...support.errors import NoRowsError
+from ..base import Rows
 from ..memory import MemoryRows
 from ..step import RowValues, Step
 from .effects import AIM, Absorbed, Panel, add_effects
@@ -22,6 +23,7 @@ from .structure import Structure
 from .tasks import count_tasks, in_runs
 from .terms import Term, without
 
+T = TypeVar("T")
 #: The most dummies that `spelled_out` makes.
 _MOST_DUMMIES = 2000
 
@@ -62,24 +64,24 @@ class AbsorbedRows(MemoryRows):
     `x` and `y` are still the caller's columns. Fitted values and leverages include the effects.
     """
 
-    __slots__ = ("absorbed", "projection", "read_offset")
+    __slots__ = ("absorbed", "read_offset")
 
     def __init__(
-        self,
-        rows: MemoryRows,
-        absorbed: Absorbed,
-        projection: Projection | None = None,
-        read_offset: Columns | None = None,
+        self, rows: MemoryRows, absorbed: Absorbed, read_offset: Columns | None = None
     ) -> None:
-        """Take the columns, with no intercept. A chunk has a `projection` for its own rows."""
+        """Take the columns of other rows, with no intercept."""
         panel = absorbed.panel
-        drop = bool(projection or panel.missing or panel.singleton or panel.separated)
+        drop = bool(panel.missing or panel.singleton or panel.separated)
         #: What passes read as the offset. A generalised model adds its effects to the caller's.
         self.read_offset = read_offset or rows.offset
         super().__init__(*rows.parts[:3], self.read_offset, False, drop, rows.k, 0, rows.roles)
         self.gram, self.first_row, self.chunk_index = None, rows.first_row, rows.chunk_index
-        self.absorbed, self.projection = absorbed, projection or absorbed.projection
-        self.offset = rows.offset
+        self.absorbed, self.offset = absorbed, rows.offset
+
+    @property
+    def projection(self) -> Projection:
+        """The projection on the effects, under the weights for which they were found."""
+        return self.absorbed.projection
 
     @classmethod
     def unsolved(cls, rows: MemoryRows, panel: Panel) -> "AbsorbedRows":
@@ -99,7 +101,7 @@ class AbsorbedRows(MemoryRows):
         for table in tables:
             table[:, 0] = 0
         in_runs(len(offset), add)
-        return AbsorbedRows(self, absorbed, None, Columns("offset", offset))
+        return AbsorbedRows(self, absorbed, Columns("offset", offset))
 
     def places(self) -> list[tuple[Columns, int]]:
         first = self.layout.columns + OFFSET
@@ -151,6 +153,9 @@ class AbsorbedRows(MemoryRows):
 
         in_runs(flat.shape[1], merge)
         return totals[0]
+
+    def assume_complete(self, work: Callable[[Rows], T]) -> tuple[Rows, T]:
+        return self, work(self)
 
     def _stream(self, descriptors: Array, state: Array) -> bool:
         return False

@@ -12,7 +12,7 @@ from ...data.columns import Array
 from ...support.errors import NoRowsError
 from ..base import Rows
 from .effects import Panel
-from .terms import Term, without, without_singletons
+from .terms import Term, components, roots_of, without, without_singletons
 
 
 def ends_of(rows: Rows, family: Any) -> list[Array]:
@@ -45,7 +45,11 @@ def drop_uninformative(
         if separated is not None:
             terms = without(terms, separated)
         terms = without_singletons(terms) if panel.drops_singletons else terms
-        if (separated := _in_levels_at_an_end(terms, inside)) is None:
+        separated = _in_levels_at_an_end(terms, inside)
+        if separated is None and ends and family.kernel == "poisson" and len(terms) > 1:
+            separated = _between_components(terms, ends[0])
+            panel = panel._replace(is_separated=panel.is_separated or separated is not None)
+        if separated is None:
             break
     if not (lost := before - _count(terms)):
         return panel
@@ -74,3 +78,28 @@ def _in_levels_at_an_end(terms: list[Term], inside: list[Array]) -> Array | None
             if (is_stuck := (term.sums(marks) == 0) & (term.counts() > 0)).any():
                 found = is_stuck[term.codes] if found is None else found | is_stuck[term.codes]
     return found
+
+
+def _between_components(terms: list[Term], is_zero: Array) -> Array | None:
+    """Return a mask of the zero counts that the two largest factors separate, or None.
+
+    Positive counts join levels into components, whose effects can shift against each other. A zero
+    between two of them limits that shift in one direction, so it is separated unless it lies on a
+    directed cycle. That is common where few rows move, and far quicker to see here than by steps.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    first, second = sorted(terms, key=lambda term: term.size)[-2:]
+    count, parents = components(first._replace(codes=first.codes * ~is_zero), second)
+    if count == 1:
+        return None
+    roots, zeros = roots_of(parents), np.flatnonzero(is_zero & (first.codes > 0))
+    tails, heads = roots[first.codes[zeros]], roots[first.size + second.codes[zeros]]
+    if not (apart := tails != heads).any():
+        return None
+    tails, heads, zeros = tails[apart], heads[apart], zeros[apart]
+    arcs = csr_array((np.ones(len(zeros)), (tails, heads)), (len(roots),) * 2)
+    cycles, separated = connected_components(arcs, connection="strong")[1], np.zeros_like(is_zero)
+    separated[zeros] = cycles[tails] != cycles[heads]
+    return separated if separated.any() else None

@@ -49,7 +49,7 @@ class Term(NamedTuple):
 
     def counts(self) -> Array:
         """Return the rows in each level, and 0 for the code 0."""
-        counts = self.tallies.sum(axis=0, dtype=np.int32)
+        counts = self.tallies.sum(axis=0, dtype=self.tallies.dtype)
         counts[0] = 0
         return counts
 
@@ -117,3 +117,10 @@ def components(first: Term, second: Term) -> tuple[int, Array]:
     count = np.count_nonzero(first.counts()) + np.count_nonzero(second.counts())
     a, b = first.codes.ctypes.data, second.codes.ctypes.data
     return levels.join_pairs(a, b, len(first.codes), first.size, parents, count), parents
+
+
+def roots_of(parents: Array) -> Array:
+    """Return the root of each node's tree."""
+    while (parents != (higher := parents[parents])).any():
+        parents = higher
+    return parents

@@ -1,0 +1,218 @@
+"""One absorbed factor over data in chunks.
+
+A first pass finds each level's weight and means, which chunks merge as in Chan, Golub and LeVeque
+(1983). Later passes see each chunk less the means of its own levels.
+"""
+
+import threading
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...data.columns import Array
+from ...data.factors import Key, combine
+from ...data.labels import labels_at
+from ...data.lazy import NeedsMemoryError
+from ...data.variables import Variable
+from ...formula.absorbed import parse_effects
+from ...rows.absorbed.effects import Absorbed, Panel, Sizes
+from ...rows.absorbed.projection import Projection
+from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, project
+from ...rows.absorbed.structure import Structure
+from ...rows.absorbed.terms import Term
+from ...rows.base import Rows, View
+from ...rows.chunked.batches import column_names
+from ...rows.chunked.rows import ChunkedRows
+from ...rows.memory import MemoryRows
+from ...support.errors import NoRowsError
+from .. import panels
+from ..arguments import to_rows
+from ..inputs import Inputs
+
+#: pandas builds an index's hash table on first use, which is not safe in threads.
+_LOOKUP = threading.Lock()
+
+
+def _own_term(chunk: Rows) -> tuple[Term, pd.Index, int]:
+    """Return a chunk's term, the level of each code from 1, and the number of incomplete rows."""
+    keys = [panels.key_of(Variable("absorb", way.labels)) for way in chunk.roles["absorb"]]
+    term, levels = panels.to_term(panels.Factor((), keys))
+    if (missing := panels.incomplete_rows(chunk)) is not None:
+        term.codes[missing] = 0
+        term = Term.of(term.codes, term.size)
+    return term, levels.to_index(), int(term.tallies[:, 0].sum())
+
+
+def _norms(table: Array) -> Array:
+    """Return the length of each column, without overflow."""
+    peaks = np.abs(table).max(axis=0, initial=1e-300)
+    return peaks * np.linalg.norm(table / peaks, axis=0)
+
+
+class _Means(NamedTuple):
+    """The levels that some chunks have rows for."""
+
+    labels: pd.Index
+    counts: Array
+    mass: Array
+    #: Of each column of X, and of each response less the offset.
+    means: Array
+    #: The length of each of those columns about its means.
+    left: Array
+    #: For each clustering, each level's cluster, or None if some level has two.
+    clusters: list[Array | None]
+    missing: int
+
+    @classmethod
+    def of(cls, chunk: Any) -> "_Means":
+        """Return those of one chunk."""
+        (term, index, missing), width = _own_term(chunk), chunk.x.count + chunk.y.count
+        chunk.raise_fault(nan_allowed=chunk.drop)
+        try:
+            projection = project([term], chunk.weights)
+        except NoRowsError:
+            return cls(
+                index[:0], *np.zeros((2, 0)), np.zeros((0, width)), np.zeros(width), [], missing
+            )
+        absorbed = absorb(chunk, Panel((), (), [term], missing=missing), projection).absorbed
+        (term,) = projection.structure.terms
+        counts, examples = term.counts(), np.zeros(term.size, np.intp)
+        live, examples[term.codes] = np.flatnonzero(counts), np.arange(chunk.x.rows)
+        clusters = [
+            labels_at(way, examples[live]) if term.is_nested_in(way.codes) else None
+            for way in chunk.roles.get("clusters", ())
+        ]
+        means, mass = absorbed.by_term(np.eye(width))[0][0, live], projection.mass[live]
+        left = absorbed.lengths(absorbed.sums(AbsorbedRows(chunk, absorbed))[0])[:width]
+        return cls(
+            index[live - 1], counts[live], mass / projection.scale, means, left, clusters, missing
+        )
+
+    def merge(self, other: "_Means") -> "_Means":
+        """Return those of both sets of chunks."""
+        missing = self.missing + other.missing
+        if not (len(self.labels) and len(other.labels)):
+            return (self if len(self.labels) else other)._replace(missing=missing)
+        places = self.labels.get_indexer(other.labels)
+        new, at = places < 0, places[places >= 0]
+        counts, mass, means = (
+            np.concatenate([a, b[new]]) for a, b in zip(self[1:4], other[1:4], strict=True)
+        )
+        counts[at] += other.counts[~new]
+        mass[at] += other.mass[~new]
+        gaps, shares = other.means[~new] - self.means[at], other.mass[~new] / mass[at]
+        means[at] += shares[:, None] * gaps
+        between = _norms(np.sqrt(self.mass[at] * shares)[:, None] * gaps)
+        clusters = [
+            None if a is None or b is None or (a[at] != b[~new]).any() else np.append(a, b[new])
+            for a, b in zip(self.clusters, other.clusters, strict=True)
+        ]
+        left = np.hypot(np.hypot(self.left, other.left), between)
+        return _Means(
+            self.labels.append(other.labels[new]), counts, mass, means, left, clusters, missing
+        )
+
+
+class _AllMeans(Absorbed):
+    """The effects of one factor over all the chunks. It is also the view that removes them."""
+
+    def __init__(self, found: _Means, panel: Panel, lanes: int) -> None:
+        alone = (found.counts == 1) & panel.drops_singletons
+        if alone.all():
+            raise (
+                ValueError("no rows are left to fit: each is a singleton")
+                if len(alone)
+                else NoRowsError
+            )
+        index, means, weights = found.labels, found.means[~alone], found.mass[~alone]
+        columns = (index.get_level_values(j).factorize() for j in range(index.nlevels))
+        codes, levels = combine([Key((a + 1).astype(np.int32), b, False) for a, b in columns])
+        self._index, self._codes = index, np.append(np.where(alone, 0, codes), 0)
+        codes, size, width, scale = (
+            codes[~alone],
+            levels.cells.shape[1],
+            len(found.left),
+            moderate_scale(weights),
+        )
+        term, mass = Term(codes[:0], np.zeros((1, size), np.int64)), np.zeros(size)
+        term.tallies[0, codes], mass[codes] = found.counts[~alone], weights * scale
+        counts = {"missing": found.missing, "singleton": int(alone.sum())}
+        panel = panel._replace(levels=(levels,), terms=[term], **counts)
+        super().__init__(panel, Projection(Structure([term]), None, scale, mass))
+        self.table = np.zeros((size, lanes))
+        self.table[codes, :width], self.table[0] = means, np.nan
+        mean, roots = (weights / weights.sum()) @ means, np.sqrt(weights)[:, None]
+        norms = [np.hypot(found.left, _norms(roots * own)) for own in (means, means - mean)]
+        self.sizes = Sizes(np.ones(lanes), *np.zeros((5, lanes)))
+        self.sizes.scale[:width] = np.ldexp(1.0, -np.frexp(norms[0] * scale**0.5)[1].clip(-1022))
+        for squares, norm in zip(self.sizes[2:], (*norms, found.left), strict=False):
+            squares[:width] = np.square(norm * scale**0.5 * self.sizes.scale[:width])
+        self._is_nested = any(own is not None for own in found.clusters)
+
+    def rank_beside(self, clusterings: Any) -> int:
+        return 1 if self._is_nested else self.rank
+
+    def solve(self, rows: Rows, aim: float = 0.0, is_step: bool = False) -> None:
+        """Do nothing, as means are exact."""
+
+    def __call__(self, chunk: Any, _first_row: int) -> Rows:
+        """Return a chunk's rows, with a table for its own levels."""
+        assert self.table is not None
+        term, index, _ = _own_term(chunk)
+        with _LOOKUP:
+            places = np.append(0, self._codes[self._index.get_indexer(index)])
+        term = Term.of(np.where(places[term.codes] > 0, term.codes, 0), term.size)
+        scale, weights = self.projection.scale, chunk.row_weights() if chunk.weights else None
+        projection = Projection(Structure([term]), weights, scale, self.projection.mass[places])
+        own = Absorbed(self.panel._replace(terms=[term], missing=1), projection)
+        own.table, own.sizes, own.rounding, own.places = (
+            self.table[places],
+            self.sizes,
+            self.rounding,
+            places,
+        )
+        return AbsorbedRows(chunk, own)
+
+
+class ChunkedPanel(ChunkedRows):
+    """Rows in chunks, less the effects of the factor whose keys have the role "absorb"."""
+
+    __slots__ = ("_plain", "absorbed")
+
+    def __init__(self, plain: ChunkedRows, panel: Panel) -> None:
+        found = plain.map_reduce(_Means.of, _Means.merge)
+        self._plain, self.absorbed = plain, _AllMeans(found, panel, -len(found.left) // 4 * -4)
+        super().__init__(plain.runner, (*plain.views, self.absorbed))
+
+    def viewed(self, view: View) -> ChunkedRows:
+        """Return the rows that a view makes of the caller's columns, with their own effects."""
+        return ChunkedPanel(self._plain.viewed(view), self.absorbed.panel)
+
+
+def _without_intercept(chunk: Rows, _first_row: int) -> Rows:
+    return MemoryRows(*chunk.parts, False, chunk.drop)
+
+
+def to_chunked_panel(
+    inputs: Inputs, absorb: Any, formula: tuple[str, str] | None, panel: Panel, options: Any
+) -> ChunkedPanel:
+    """Take in the keys in `absorb`, or else a `formula` as its text before and after the "|"."""
+    names, changes, terms = ("f1",), dict[str, Any](), ()
+    if formula:
+        terms = parse_effects(formula[1], [str(name) for name in column_names(inputs.y)])
+        if len(terms) > 1 or terms[0].slopes or any(key.code for key in terms[0].keys):
+            raise NeedsMemoryError.of("absorbing more than one factor, slopes or a computed key")
+        names, absorb = terms[0].labels, [key.label for key in terms[0].keys]
+        changes = {"X": panels.model_formula(formula[0], terms), "intercept": True}
+    roles = {**inputs.given_roles(), "absorb": absorb}
+    rows = to_rows(replace(inputs, roles=roles, **changes), **options)
+    if formula:
+        panels.without_intercept(rows.x.spec, str(inputs.X), terms)
+        rows.x.spec.state.origins |= {key.inputs[0]: "rows" for key in terms[0].keys}
+    elif len(rows.roles["absorb"]) > 1:
+        raise NeedsMemoryError.of("absorbing more than one factor")
+    assert isinstance(rows, ChunkedRows)
+    return ChunkedPanel(rows.viewed(_without_intercept), panel._replace(names=(names,)))

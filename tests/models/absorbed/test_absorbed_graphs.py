@@ -1,0 +1,142 @@
+"""Panels that are large enough for each way of solving for the effects, and for threads."""
+
+import tracemalloc
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+import fastreg as fr
+from fastreg.rows.absorbed import elimination, projection
+from tests.helpers import chunked
+from tests.helpers.absorbed import assert_like, careers, with_dummies
+
+
+def demeaned(d, keys, weights):
+    """Return x, z and y less their effects, and a function for leverages, by sparse LU."""
+    rows, roots = np.arange(len(d)), np.sqrt(weights)
+    dummies = sparse.hstack([sparse.csr_array((roots, (rows, d[key]))) for key in keys]).tocsr()
+    gram = dummies.T @ dummies
+    ridge = gram + sparse.diags_array(1e-11 * gram.diagonal() + 1e-300)
+    solve = splu(ridge.tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}).solve
+
+    def remainder(columns):
+        for _ in range(4):
+            columns = columns - dummies @ solve(dummies.T @ columns)
+        return columns
+
+    def leverage(picks):
+        return 1 - remainder(1.0 * (rows[:, None] == picks))[picks, np.arange(len(picks))]
+
+    return remainder(d[["x", "z", "y"]].to_numpy() * roots[:, None]), leverage
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "spread"),
+    [
+        (["worker", "firm"], {"far": 0}, 0),  # a chain, which is eliminated whole
+        (["worker", "firm"], {"far": 1, "moving": 0.15}, 4),  # a core that is left to iterations
+        (["worker", "firm", "year"], {"far": 0.2}, 1),  # a dense border
+        (["firm", "worker"], {"far": 1, "moving": 1}, 1),  # no matrix
+        (["worker", "firm"], {"far": 0, "moving": 0.6}, 0),  # iterations that stall
+    ],
+)
+def test_every_kind_of_graph_is_solved_alike_on_any_threads(keys, options, spread):
+    d = careers(14_000, 1100, **options)
+    weights = np.exp(spread * np.sin(np.arange(len(d))))
+    fits = []
+    for count in 1, 3:
+        with fr.threads(count):
+            fits.append(
+                fr.ols(
+                    d[["x", "z"]],
+                    d.y,
+                    absorb=d[keys],
+                    weights=weights if spread else None,
+                    singletons="keep",
+                    cov="HC0",
+                )
+            )
+    assert_array_equal(*([fit.coef, fit.se] for fit in fits))
+    fit, (columns, leverage) = fits[0], demeaned(d, keys, weights)
+    expected = fr.ols(columns[:, :2], columns[:, 2], intercept=False, cov="HC0")
+    assert_allclose(fit.coef, expected.coef, 0, 1e-8 * fit.se.min())
+    assert_allclose(fit.se, expected.se, 1e-7)
+    assert_allclose(fit.resid * np.sqrt(weights), expected.resid, 0, 1e-6)
+    picks = np.flatnonzero(d.firm.diff() != 0)[::500][:12]
+    found = fit.influence().leverage
+    assert_allclose(found[picks], leverage(picks) + expected.influence().leverage[picks], 0, 1e-7)
+    assert found.sum() == pytest.approx(fit.rank, abs=1e-5)
+
+
+def test_limits_are_reported(monkeypatch):
+    d = careers(3000, 1100, 1, moving=1)
+    monkeypatch.setattr(elimination, "MOST_DENSE", 400)
+    with pytest.raises(ValueError, match="too densely connected"):
+        fr.ols("y ~ x | worker + firm", d, cov="HC2")
+    monkeypatch.setattr(projection, "MOST_STEPS", 2)
+    monkeypatch.setattr(elimination, "form", lambda *_: None)
+    with pytest.warns(fr.ConvergenceWarning, match="full accuracy"):
+        fr.ols("y ~ x | worker + firm", d)
+
+
+def test_iterations_show_progress(capsys):
+    fr.ols("y ~ x | worker + firm", careers(300, 20, 1, moving=1), progress=True)
+    assert "iteration" in capsys.readouterr().err
+
+
+def test_no_demeaned_copy_is_made(rng):
+    rows = 400_000
+    X, keys = rng.normal(size=(rows, 7)), list(rng.integers(0, 300, (2, rows)))
+    fr.ols(X[:, :6], X[:, 6], absorb=keys)
+    tracemalloc.start()
+    fr.ols(X[:, :6], X[:, 6], absorb=keys)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 9 * rows
+
+
+@pytest.mark.parametrize("source", ["dask", "dataset", "polars"])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + z + g | id", {"cov": "cluster", "clusters": "group"}),
+        ("y ~ x + z | k:g", {"weights": "w", "offset": "o", "cov": "HC3"}),
+        ("y ~ x + group | id", {"cov": "cluster", "clusters": "k"}),
+        ("y ~ 1 | g", {}),
+    ],
+)
+def test_one_factor_in_chunks(source, formula, options, tmp_path):
+    d = chunked.table(gaps=True)
+    d["id"] = np.where(d.index % 500 == 7, -d.index, d.index // 9 % 250)
+    d["group"] = d["id"] // 5
+    sources = {
+        "dask": chunked.dask_frame,
+        "dataset": lambda d: chunked.dataset(d, tmp_path),
+        "polars": lambda d: pl.from_pandas(d).lazy(),
+    }
+    fit, expected = (
+        with_dummies(fr.ols, formula, own, **options) for own in (sources[source](d), d)
+    )
+    assert_like(fit, expected, 1e-10)
+    assert fit.dropped == expected.dropped and fit.summary() == expected.summary()
+    assert_allclose(fit.influence().cooks_distance, expected.influence().cooks_distance, 1e-8)
+    assert_allclose(fit.predict(sources[source](d)), expected.predict(d), 1e-9)
+    (name, table), *_ = expected.fixed_effects.items()
+    assert_allclose(np.asarray(fit.fixed_effects[name]["estimate"]), table["estimate"], 1e-9)
+
+
+def test_chunks_of_arrays_and_what_chunks_cannot_take():
+    d = chunked.table()
+    x, y, k = (chunked.dask_array(d[name]) for name in "xyk")
+    assert_allclose(fr.ols(x, y, absorb=k).se, fr.ols(d.x, d.y, absorb=d.k).se)
+    for call in (
+        lambda: fr.ols(x, y, absorb=[k, k]),
+        lambda: fr.ols("y ~ x | k + g", chunked.dask_frame(d)),
+        lambda: fr.glm("count ~ x | k", chunked.dask_frame(d), "poisson"),
+    ):
+        with pytest.raises(TypeError, match="needs all rows in memory"):
+            call()
