@@ -6,7 +6,6 @@ A first pass finds each level's weight and means, which chunks merge as in Chan,
 
 import threading
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
