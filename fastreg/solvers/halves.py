@@ -55,8 +55,8 @@ def _some_rows(design: Rows, half: Array) -> Rows:
 
 def _null_vectors(design: Rows, half: Array, kept: Array) -> Array:
     """Return a null vector for each kept column that some rows of this half make dependent."""
-    some = _some_rows(design, half)
     try:
+        some = _some_rows(design, half)
         solution = least_squares(some) if some.x.rows else None
     except NoRowsError:
         solution = None
