@@ -85,12 +85,12 @@ class _ChunkSums(GroupSums):
         self._all, self._inverse, self._examples, self._ways = sums, inverse, examples, ways
 
     @lazy
-    def sums(self) -> Array:  # type: ignore[override]
+    def sums(self) -> Array:
         is_whole = np.count_nonzero(self._examples) == len(self._examples)
         return self._all if is_whole else self._all[:, self._examples > 0]
 
     @lazy
-    def labels(self) -> list[Array]:  # type: ignore[override]
+    def labels(self) -> list[Array]:
         rows = self._examples[self._examples > 0].astype(np.intp) - 1
         return [labels_at(way, rows) for way in self._ways]
 
