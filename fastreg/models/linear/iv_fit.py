@@ -138,14 +138,14 @@ class InstrumentalFit(SquaresFit):
     @lazy
     def weak_f(self) -> dict[str, float]:
         """Each first stage's Wald F for the excluded instruments, under the fit's `cov`."""
-        found = {}
-        for name, fit in self.first_stage.items():
-            first = len(self.names) - len(self.first_stage)
-            squares, df = fit._estimates.wald_that_zero(
-                first + fit._solution.kept[first:].nonzero()[0]
-            )
-            is_exact = df and not fit._solution.rss[0]
-            found[name] = math.inf if is_exact else squares.item() / (df or math.nan)
+        first, found = len(self.names) - len(self.first_stage), {}
+        for (name, fit), is_kept in zip(
+            self.first_stage.items(), self._solution.kept[first:], strict=True
+        ):
+            excluded = first + np.flatnonzero(fit._solution.kept[first:])
+            squares, df = fit._estimates.wald_that_zero(excluded)
+            statistic = squares.item() / (df or math.nan) if fit._solution.rss[0] else math.inf
+            found[name] = statistic if is_kept and fit.df_resid else math.nan
         return ReadOnlyDict(found)
 
     @lazy
