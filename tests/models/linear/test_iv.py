@@ -284,3 +284,14 @@ def test_absorbed_effects_count_as_their_dummies_do(method, options):
         assert_allclose(fit.overidentification[0], spelled.overidentification[0] * share, 1e-6)
     assert_survives(fit, data[10:20])
     assert quietly(fr.bootstrap, fit, 5, seed=0).samples.shape == (5, 6)
+
+
+@pytest.mark.parametrize("kind", ["classic", "one-way", "driscoll_kraay"])
+def test_one_factor_is_absorbed_from_chunks(kind):
+    data = market()
+    data.loc[5, "z2"], data.loc[7, "firm"] = np.nan, 99
+    sources = dask_frame(data), data
+    found, expected = (quietly(fr.iv, f"{MODEL} | firm", d, **COVARIANCES[kind]) for d in sources)
+    for name in "cov", "r2", "endogeneity", "overidentification", "resid":
+        assert_allclose(getattr(found, name), getattr(expected, name), 1e-8)
+    assert_allclose(found.weak_f["a"], expected.weak_f["a"])
