@@ -205,7 +205,8 @@ def to_chunked_panel(
         if len(terms) > 1 or terms[0].slopes or any(key.code for key in terms[0].keys):
             raise NeedsMemoryError.of("absorbing more than one factor, slopes or a computed key")
         names, absorb = terms[0].labels, [key.label for key in terms[0].keys]
-        changes = {"X": panels.model_formula(formula[0], terms), "intercept": True}
+        text = type(inputs.X)(panels.model_formula(formula[0], terms))  # type: ignore[call-arg]
+        changes = {"X": text, "intercept": True}
     roles = {**inputs.given_roles(), "absorb": absorb}
     rows = to_rows(replace(inputs, roles=roles, **changes), **options)
     if formula:
