@@ -140,7 +140,7 @@ WORKLOADS = [
             _validated,
             {"LassoCV": _lasso_cv},
         )
-        for n, p in [(107, 9), (10_333, 31), (2_003, 301)]
+        for n, p in [(107, 9), (10_333, 31), (1_003, 61)]
     ),
     case(
         "path, 1,003 columns",
