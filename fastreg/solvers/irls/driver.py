@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import EQUILIBRATED, RANK, UNREFINED, WEIGHT, Layout
+from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, RANK, UNREFINED, WEIGHT, Layout
 from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import loop
 from fastreg_kernels.irls import state as s
@@ -21,14 +21,18 @@ from fastreg_kernels.linear.factor import CENTRE, DONE, EQUILIBRATE, GRADIENT, Q
 
 from ...data.columns import Array
 from ...rows.base import Rows
-from ...rows.factor import find_peaks
+from ...rows.factor import eliminate_all, find_peaks, keeps_digits
 from ...rows.schedule import WORTH_A_THREAD
 from ...rows.step import Step
 from ..qr import FREE_REFINEMENT, check_memory, linear_passes
-from .passes import SUMS_PASS, loop_jobs, reweighted_steps
+from .passes import GRAM_PASS, SUMS_PASS, loop_jobs, reweighted_steps
 
 #: Waking threads for each pass pays only if a QR pass takes this many times what repays one.
 _SMALL = 4 * WORTH_A_THREAD
+#: With fewer columns, a Gram matrix saves little beside the rest of a pass.
+_LEAST_GRAM_COLUMNS = 5
+#: Its Cholesky factor may magnify rounding by this much, which leaves R twelve digits.
+_MOST_GRAM_LOSS = 1e4
 _NO_RESIDUALS = np.empty(1)
 _DATA_PROBLEMS = loop.FAULTY, EQUILIBRATE
 _N_SUMS = len(Sums._fields)
@@ -96,6 +100,8 @@ class IRLS:
         self._workspace, costs, c = rows.workspace(), rows.costs, self.controls
         #: Whether a pass spends more on fetching its rows than on their arithmetic.
         self.is_fetching = costs.fetch > 0
+        #: Whether R may come from a Gram matrix. After one has had too few digits, it may not.
+        self._may_square = costs.qr_ratio == math.inf and not multinomial
         c.sample_stride = c.response_factor = 1.0
         if multinomial:
             c.multinomial = True
@@ -195,7 +201,9 @@ class IRLS:
                 arguments = stage, *jobs, residuals, work
                 stage = rows.drive(loop.run, descriptors, state, *arguments, whole=stride == 1)
             else:
-                self._take_pass(stage, reweighted_steps(*key)[stage], residuals)
+                passes = reweighted_steps(*key)
+                if not (stage == QR_PASS and max_steps and self._take_gram(passes[GRAM_PASS])):
+                    self._take_pass(stage, passes[stage], residuals)
                 stage = loop.advance(layout, state, work, descriptors, stage)
         c = self.controls
         c.guessed = 0.0
@@ -246,6 +254,28 @@ class IRLS:
         else:
             assert self.rescale
             self.rescale(c.values, rows.x.rows, rows.map(step, state, 1, residuals))
+
+    def _take_gram(self, step: Step) -> bool:
+        """Do a QR pass's work by Cholesky's method, and say whether that has kept enough digits."""
+        layout, total, p = self.layout, self.total, self.layout.p
+        is_sound = self.state.item(CONDITION) ** 2 < _MOST_GRAM_LOSS and self.rank in (0, p)
+        if not (self._may_square and p >= _LEAST_GRAM_COLUMNS and is_sound):
+            return False
+        self.rows.reduce(step, self.state, total[: step.size])
+        if not total[s.LOSS] + total[s.FAULT] < math.inf:
+            return bool(total[s.FAULT] == 0)  # Such a point is rejected, whatever its R.
+        u = total[s.gradient_end(layout) :][: p * layout.columns]
+        squares = u[:: layout.columns + 1].copy()
+        self._may_square = bool(((squares > 1e-200) & (squares < 1e200)).all())
+        if self._may_square:
+            eliminate_all(p, layout.columns, u, squares / _MOST_GRAM_LOSS)
+            factor = u.reshape(p, layout.columns)
+            factor[:] = np.triu(factor)
+            is_full = bool(np.diagonal(factor).all())
+            self._may_square = is_full and keeps_digits(
+                p, layout.columns, u, np.zeros(p), _MOST_GRAM_LOSS
+            )
+        return self._may_square
 
     def _check_data(self, problem: int) -> int:
         """Raise for unusable data, or equilibrate extreme columns. Return the pass to repeat."""

@@ -14,6 +14,8 @@ from ...rows.step import Step
 
 #: A pass that gives only the `Sums`. The loop itself never asks for one.
 SUMS_PASS = -3
+#: A pass that the driver may make in place of a QR pass, which gives R's square.
+GRAM_PASS = -4
 
 
 @lru_cache(maxsize=256)
@@ -29,11 +31,14 @@ def reweighted_steps(
     size = short + s.curvature_size(layout, multinomial)
 
     def apply(cost: float, merge: Compiled | None, size: int, option: int) -> Step:
-        shared = pipelined and option == steps.WITH_CURVATURE
+        shared = pipelined and option >= steps.WITH_CURVATURE
         return Step(steps.rule_step, cost, merge, size, False, option, shared, rule, stride)
 
     return {
         QR_PASS: apply(cost, merge, size, steps.WITH_CURVATURE),
+        GRAM_PASS: apply(
+            gradient + linear.cost / 2, steps.merge_products, size, steps.WITH_PRODUCTS
+        ),
         GRADIENT: apply(gradient, steps.merge_gradients, short, steps.WITH_GRADIENT),
         SUMS_PASS: apply(gradient, steps.merge_sums, s.SUMS, steps.JUST_SUMS),
         loop.SEPARATION_CHECK: Step(steps.separation_step, 2 * reading, steps.merge_changes, 1),

@@ -2,6 +2,7 @@
 
 import math
 
+from ..engine.gram import add_gram as add_products
 from ..engine.householder import merge_factors, qr_update
 from ..engine.layout import HIGH, LOW, OFFSET, RESPONSE, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass, clear
@@ -43,7 +44,7 @@ from .state import (
 )
 
 # How much `rule_step` adds to its total.
-JUST_SUMS, WITH_GRADIENT, WITH_CURVATURE = range(3)
+JUST_SUMS, WITH_GRADIENT, WITH_CURVATURE, WITH_PRODUCTS = range(4)
 #: In `row_step`'s option, the rule's output is chosen by the multiple of this.
 OUTPUT = 256
 
@@ -145,12 +146,12 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     """Add a tile to the sums and, as the option asks, to the gradient and the curvature.
 
     The curvature is R for the rows times the roots of their working weights or, for a multinomial,
-    their Gram matrix.
+    their Gram matrix. WITH_PRODUCTS gives that matrix in R's place, in half the time.
     """
     controls, sums = controls_of(layout, state), tile.notes
     clear(sums, SUMS)
     sums[DROPPED] = _evaluate(layout, state, tile)
-    if (job.option == WITH_CURVATURE) & (controls.check_weight_lag != 0):
+    if (job.option >= WITH_CURVATURE) & (controls.check_weight_lag != 0) & (job.skip == 0):
         sums[SPIKE] = _find_spike(layout, state, tile)
     run_rule(job.rule, layout, state, tile, sums, SCORE)
     if not await_turn(tile.team, 0, tile.turn):
@@ -164,11 +165,13 @@ def rule_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
         else:
             _add_gradient(layout, state, tile, a, gradient)
     pass_on(tile.team, 0, tile.turn)
-    if job.option == WITH_CURVATURE:
+    if job.option >= WITH_CURVATURE:
         scale_design(layout, state, tile, layout.p)
         curvature = total + gradient_end(layout)
         if controls.multinomial:
             add_gram(layout, state, tile, curvature)
+        elif job.option == WITH_PRODUCTS:
+            add_products(layout, tile, curvature, layout.p)
         else:
             fill(column(layout, tile, layout.p), tile, 0.0)
             qr_update(layout, tile, curvature)
@@ -200,6 +203,13 @@ def merge_grams(layout: Layout, spare: Tile, total: Floats, other: Floats) -> No
     merge_gradients(layout, spare, total, other)
     at, side = gradient_end(layout), layout.k * layout.pivots
     add_multiple(side * side, total + at, 1.0, other + at)
+
+
+@routine
+def merge_products(layout: Layout, spare: Tile, total: Floats, other: Floats) -> None:
+    """Merge the totals of two passes WITH_PRODUCTS."""
+    merge_gradients(layout, spare, total, other)
+    add_multiple(layout.tails, total + gradient_end(layout), 1.0, other + gradient_end(layout))
 
 
 @traced
