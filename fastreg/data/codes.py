@@ -9,10 +9,13 @@ import numpy as np
 from fastreg_kernels.engine import grouping
 from fastreg_kernels.engine.grouping import KEY, ROW
 
+from ..support.jobs import Worker, run_jobs
 from .columns import Array
 
 #: Rows that a kernel codes at a time.
 _BLOCK = 1 << 15
+#: Threads share the strings of more blocks than this, if the first has fewer levels than this.
+_MANY_BLOCKS, _FEW_LEVELS = 4, 4096
 _ARROW = {
     "string": grouping.OFFSETS,
     "large_string": grouping.LONG_OFFSETS,
@@ -82,8 +85,7 @@ def _new_block(rows: int) -> Array:
 def _store(codes: Array, start: int, block: Array, count: int) -> Array:
     """Return `codes` with a block written at `start`, widened first if `count` levels need it."""
     if count >> (8 * codes.itemsize - 1):
-        narrow, codes = codes, np.empty(len(codes), np.min_scalar_type(-count - 1))
-        codes[:start] = narrow[:start]
+        codes = codes.astype(np.min_scalar_type(-count - 1))
     codes[start : start + len(block)] = block
     return codes
 
@@ -92,22 +94,63 @@ def _store(codes: Array, start: int, block: Array, count: int) -> Array:
 _Run = tuple[int, int, int, int, int, int, int]
 
 
+class _Strings:
+    """The distinct strings that have been seen, in a hash table."""
+
+    def __init__(self, rows: int, other: "_Strings | None" = None) -> None:
+        """Start empty, or with the strings of another table."""
+        self.count, self._block = other.count if other else 0, _new_block(rows)
+        self._slots = np.empty(0, np.int64)
+        self.keys = other.keys[: KEY * self.count] if other else self._slots
+
+    def code(self, place: list[int], start: int, size: int, row: int) -> Array:
+        """Return the codes of a block of a run's strings, until the next block is coded."""
+        if KEY * (self.count + size) > len(self.keys):
+            room, old = 1 << (self.count + size).bit_length(), self.keys[: KEY * self.count]
+            self._slots, self.keys = np.zeros(2 * room, np.int64), np.empty(KEY * room, np.int64)
+            self.keys[: len(old)] = old
+            grouping.fill_slots(self._slots, len(self._slots) - 1, self.keys, self.count)
+        table = self._slots, len(self._slots) - 1, self.keys, self.count
+        self.count = grouping.code_bytes(*place, start, size, row, *table, self._block)
+        return self._block[:size]
+
+
 def _code_bytes(runs: Iterable[_Run], rows: int) -> tuple[Array, Array]:
     """Return codes for runs of strings, found by hashing, and the first row that has each code."""
-    codes, block, count, row = np.empty(rows, np.int8), _new_block(rows), 0, 0
-    slots = keys = np.empty(0, np.int64)
+    codes, seen, row = np.empty(rows, np.int8), _Strings(rows), 0
     for *place, first, length in runs:
-        for start in range(first, first + length, _BLOCK):
-            size = min(_BLOCK, first + length - start)
-            if KEY * (count + size) > len(keys):
-                room, old = 1 << (count + size).bit_length(), keys[: KEY * count]
-                slots, keys = np.zeros(2 * room, np.int64), np.empty(KEY * room, np.int64)
-                keys[: len(old)] = old
-                grouping.fill_slots(slots, len(slots) - 1, keys, count)
-            table = slots, len(slots) - 1, keys, count
-            count = grouping.code_bytes(*place, start, size, row, *table, block)
-            codes, row = _store(codes, row, block[:size], count), row + size
-    return codes, keys[ROW : KEY * count : KEY].copy()
+        done: set[int] = set()
+        for at in range(0, length, _BLOCK):
+            if at == _BLOCK and length > _MANY_BLOCKS * _BLOCK and seen.count < _FEW_LEVELS:
+                done = _code_known(seen, place, first, codes[row : row + length])
+            if at not in done:
+                block = seen.code(place, first + at, min(_BLOCK, length - at), row + at)
+                codes = _store(codes, row + at, block, seen.count)
+        row += length
+    return codes, seen.keys[ROW : KEY * seen.count : KEY].copy()
+
+
+def _code_known(seen: _Strings, place: list[int], first: int, codes: Array) -> set[int]:
+    """Code a run's later blocks side by side, and return the starts of those that have been done.
+
+    A thread gives up at a string that has not been `seen`, whose code depends on the earlier rows.
+    """
+    done: set[int] = set()
+
+    def new_worker() -> Worker:
+        own = _Strings(len(codes), seen)
+
+        def work(at: int, end: int) -> None:
+            if own.count == seen.count:
+                block = own.code(place, first + at, end - at, 0)
+                if own.count == seen.count:
+                    codes[at:end] = block
+                    done.add(at)
+
+        return work
+
+    run_jobs([*range(_BLOCK, len(codes), _BLOCK), len(codes)], new_worker, None)
+    return done
 
 
 def _by_bytes(values: Array) -> tuple[Array, Array]:

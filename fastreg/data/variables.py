@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..support.frozen import once
+from ..support.jobs import map_runs
 from .codes import Labels, find_labels
 from .columns import Array, as_table, real_array, series_numbers
 from .frames import row_labels, unlabelled
@@ -27,6 +28,8 @@ _OBJECTS: dict[str, Kind] = {
 }
 #: Copying this many values takes less time than starting a reduction.
 _FEW = 1024
+#: The rows that a thread searches for NaN at a time.
+_LONG_RUN = 1 << 18
 _ARRAYS: dict[str, Kind] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
 
 
@@ -221,7 +224,10 @@ def nan_rows(values: Array) -> Array | None:
     if values.dtype.kind != "f" or not values.size:
         return None
     # Any NaN counts as the least value. argmin starts sooner, but may copy.
-    least = values.item(values.argmin()) if values.size < _FEW else np.minimum.reduce(values, None)
+    if values.size < _FEW:
+        least = values.item(values.argmin())
+    else:
+        least = np.min(map_runs(len(values), lambda run: values[run].min(), _LONG_RUN))
     if not math.isnan(least):
         return None
     found: Any = np.isnan(values)

@@ -11,6 +11,7 @@ from ..data.codes import Labels
 from ..data.columns import Array
 from ..data.text import check_not_numbers
 from ..data.times import like
+from ..support.jobs import map_runs
 from .limits import UNSEEN_ADVICE, check_identifier, check_size
 from .values import Categories
 
@@ -98,13 +99,22 @@ class Coding:
     def encode(self, codes: Array, places: Array, reduced: bool) -> Indicators | dict[str, Array]:
         """Return the factor's columns. Unless `reduced`, there is an indicator for each level."""
         if not reduced:
-            return Indicators([f"{self.label}[{k}]" for k in self.levels], places.take(codes))
+            return Indicators([f"{self.label}[{k}]" for k in self.levels], _look_up(places, codes))
         if isinstance(base := self.contrast, int):
             columns = np.where(places == base, -1, places - (places > base)).astype(np.int32)
-            return Indicators(self.names, columns.take(codes))
+            return Indicators(self.names, _look_up(columns, codes))
         check_size(self.label, len(self.names), 8 * len(codes))
         by_level = np.vstack([base, np.full(len(self.names), np.nan)])[places]
         return dict(zip(self.names, by_level.T.take(codes, axis=1), strict=True))
+
+
+def _look_up(table: Array, codes: Array) -> Array:
+    """Return the table's entry for each code, where −1 stands for the last."""
+    if len(codes) < _SAMPLE:
+        return table.take(codes)
+    found = np.empty(len(codes), table.dtype)
+    map_runs(len(codes), lambda run: table.take(codes[run], out=found[run], mode="wrap"))
+    return found
 
 
 def levels_in_order(label: str, value: Categories, missing: Array | None) -> list[Any]:

@@ -10,7 +10,7 @@ from .progress import Progress
 
 S = TypeVar("S")
 T = TypeVar("T")
-#: The rows in one of `map_runs`' runs, whose temporaries then stay in cache.
+#: The most rows in one of `map_runs`' runs, whose temporaries then stay in cache.
 _RUN = 1 << 16
 
 #: Does the items from a first to an end. It may say how many of them count as finished.
@@ -71,9 +71,9 @@ def map_items(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
     return [results[i] for i in range(len(items))]
 
 
-def map_runs(rows: int, function: Callable[[slice], T]) -> list[T]:
+def map_runs(rows: int, function: Callable[[slice], T], most: int = _RUN) -> list[T]:
     """Return a function of each run of rows, in order, so that NumPy's loops use every thread."""
-    if rows <= _RUN:
+    if rows <= most:
         return [function(slice(0, rows))]
-    size = 1 + rows // (2 + 2 * (rows // (2 * _RUN)))
+    size = 1 + rows // (2 + 2 * (rows // (2 * most)))
     return map_items(function, [slice(*ends) for ends in pairwise(even_cuts(rows, size))])
