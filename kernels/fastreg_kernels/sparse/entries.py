@@ -33,6 +33,8 @@ CODES, VALUES, POINTERS, WIDTH = range(4)
 FIELDS = 4
 #: Codes for a row that has no entry, and for one that has a missing value.
 NONE, MISSING = -1, -2
+#: The places of this many blocks fit in registers.
+_FEW_BLOCKS = 8
 
 
 @traced
@@ -111,6 +113,8 @@ class Entries(NamedTuple):
     values: Floats
     blocks: int
     stride: int
+    #: Whether the blocks are few and have no values, so that `indicator_rows` serves.
+    are_indicators: bool
 
 
 def spare_columns(most: int) -> int:
@@ -134,6 +138,16 @@ def each_entry(tile: Tile, entries: Entries) -> Iterator[tuple[Value, Value]]:
     for i in loop(0, where(entries.blocks == 0, tile.filled, 0)):
         for e in loop(entries.starts[i], entries.starts[i + 1]):
             yield e, i
+
+
+def indicator_rows(tile: Tile, entries: Entries) -> Iterator[tuple[Value, list[Value]]]:
+    """Loop, in traced code, over the rows of a tile that `are_indicators`, with their places.
+
+    There is a loop for each number of blocks. With no values to load, it takes half the time.
+    """
+    for count in range(1, _FEW_BLOCKS + 1):
+        for i in loop(0, where(entries.are_indicators & (entries.blocks == count), tile.filled, 0)):
+            yield i, [entries.places[b * entries.stride + i] for b in range(count)]
 
 
 @traced
@@ -167,7 +181,10 @@ def load_entries(
     spare, stride, base = column(layout, tile, layout.columns + EXTRA), layout.stride, 0
     places, values = spare + stride, spare + (1 + most) * stride
     coded = 0 if block_field(descriptions, POINTERS) else blocks
-    to = Entries(as_ints(spare), as_ints(places), values, coded, stride)
+    are_indicators = 0 < coded <= _FEW_BLOCKS
+    for b in range(coded):
+        are_indicators &= block_field(descriptions + 8 * FIELDS * b, VALUES) == 0
+    to = Entries(as_ints(spare), as_ints(places), values, coded, stride, are_indicators)
     if not coded:
         first = first_entry(descriptions, tile.first)
         codes, given = block_field(descriptions, CODES), block_field(descriptions, VALUES)

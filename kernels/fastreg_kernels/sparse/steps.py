@@ -13,6 +13,8 @@ factorises what is left when that factor's columns are subtracted: the indicator
 level.
 """
 
+from itertools import combinations_with_replacement
+
 from ..engine.householder import merge_factors, qr_update
 from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, Layout, Tile
 from ..engine.sweep import Pass
@@ -27,7 +29,7 @@ from ..jit.target import WIDTH
 from ..linear import rows as outputs
 from ..linear.steps import add_exact_gradient, subtract_fit
 from ..maths import exact
-from .entries import Entries, each_entry, load_entries, row_entries
+from .entries import Entries, each_entry, indicator_rows, load_entries, row_entries
 
 #: The header's integers. COUNT is of the sparse columns, and PITCH that of a row of the table.
 #: REFERENCE is the block whose reference level stands in for the intercept, or -1.
@@ -139,8 +141,13 @@ def _scatter_gradient(
 ) -> None:
     """Add the sparse columns' gradient, from the weighted scores in HIGH and LOW."""
     high, low = extra(layout, tile, HIGH), extra(layout, tile, LOW)
+    with when(~lift(precise)):
+        for i, places in indicator_rows(tile, entries):
+            plain = high[i]
+            for place in places:
+                sums[2 * place] += plain
     for in_pairs in (True, False):
-        with when(precise if in_pairs else ~lift(precise)):
+        with when(precise if in_pairs else ~(lift(precise) | entries.are_indicators)):
             for e, i in each_entry(tile, entries):
                 at, score = sums + 2 * entries.places[e], (high[i], low[i])
                 pair = _add_product(entries.values[e], score, (at[0], at[1]), in_pairs)
@@ -153,18 +160,19 @@ def _scatter_gradient(
 def _add_gram(layout: Layout, tile: Tile, entries: Entries, side: int, gram: Floats) -> None:
     """Add a tile to the upper triangle of SᵀWS. A row's places rise, but for those of no entry."""
     roots, places, values = extra(layout, tile, ROOT), entries.places, entries.values
-    # One pair of blocks at a time, so that its part of the matrix stays in cache.
-    factors, lines, end = extra(layout, tile, HIGH), entries.starts, entries.blocks * entries.stride
-    for own in loop(0, end, entries.stride):
-        for i in loop(0, tile.filled):
-            factors[i] = factor = roots[i] * roots[i] * values[own + i]
-            lines[i] = line = places[own + i] * side
-            at = line + places[own + i]
-            gram[at] = fma(factor, values[own + i], gram[at])
-        for other in loop(own + entries.stride, end, entries.stride):
+    for i, own in indicator_rows(tile, entries):
+        weight = roots[i] * roots[i]
+        for first, second in combinations_with_replacement(own, 2):
+            gram[first * side + second] += weight
+    end = where(entries.are_indicators, 0, entries.blocks * entries.stride)
+    for block in loop(0, end, entries.stride):
+        for other in loop(block, end, entries.stride):
             for i in loop(0, tile.filled):
-                at = lines[i] + places[other + i]
-                gram[at] = fma(factors[i], values[other + i], gram[at])
+                at, factor = (
+                    places[block + i] * side + places[other + i],
+                    roots[i] * values[block + i],
+                )
+                gram[at] = fma(factor, roots[i] * values[other + i], gram[at])
     for i in loop(0, where(entries.blocks == 0, tile.filled, 0)):
         weight, last = roots[i] * roots[i], entries.starts[i + 1]
         for e in loop(entries.starts[i], last):
@@ -206,6 +214,11 @@ def _combine(
     roots = extra(layout, tile, ROOT)
     for j in loop(0, pitch, WIDTH):
         with when(sign == 0.0):
+            for i, places in indicator_rows(tile, entries):
+                row = rows.load(i * pitch + j) * roots[i]
+                for place in places:
+                    table.store(place * pitch + j, table.load(place * pitch + j) + row)
+        with when((sign == 0.0) & ~lift(entries.are_indicators)):
             for e, i in each_entry(tile, entries):
                 at, factor = entries.places[e] * pitch + j, roots[i] * entries.values[e]
                 table.store(at, fma(rows.load(i * pitch + j), factor, table.load(at)))
