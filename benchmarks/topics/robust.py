@@ -8,6 +8,7 @@ import fastreg as fr
 
 from ..data import (
     responses,
+    table,
 )
 from ..peers import (
     lazily,
@@ -91,6 +92,25 @@ def quantile(q):
     return ours, {"statsmodels": theirs}
 
 
+def with_factor(n, levels=200):
+    """Return a formula with one large factor and five numeric columns, and its table."""
+    (X, _, y), rng = heavy(n, 5), np.random.default_rng(3)
+    g = rng.integers(levels, size=n)
+    columns = {f"x{j}": X[:, j] for j in range(5)} | {"g": g, "y": y + rng.normal(size=levels)[g]}
+    return "y ~ C(g) + x0 + x1 + x2 + x3 + x4", table(columns, "pandas")
+
+
+def beside_huber(name, n, call, most):
+    """Return a workload with a factor, which may take `most` times as long as Huber's estimate.
+
+    The errors are symmetric, so the two estimates of the fitted values are near each other.
+    """
+    ours = {name: lambda formula, data: call(formula, data).fitted[:100]}
+    peers = {"Huber's": lambda formula, data: fr.robust(formula, data).fitted[:100]}
+    make, goals = partial(with_factor, n), dict.fromkeys(peers, 1 / most)
+    return Workload(f"{name} with a factor {n}x205", n, make, ours, peers, goals, tolerance=0.2)
+
+
 def headline(name, n, p, ours, peers, goal, **options):
     goals = dict.fromkeys(peers, goal)
     return Workload(f"{name} {n}x{p}", n, partial(heavy, n, p), ours, peers, goals, **options)
@@ -104,8 +124,10 @@ def headlines():
     yield headline("bisquare", 400_009, 15, *bisquare, 50, tolerance=1e-4)
     yield headline("huber", 200, 5, *huber, 5, tolerance=1e-4)
     lad = {"fr.lad": partial(check_loss, 0.5, lambda X, _, y: fr.lad(X, y).coef)}, quantile(0.5)[1]
-    yield headline("lad", 150_001, 15, *lad, 25, kernel="simplex", tolerance=1e-6, tags=BOTH)
+    yield headline("lad", 150_001, 15, *lad, 80, kernel="simplex", tolerance=1e-6, tags=BOTH)
     yield headline("lad", 200, 5, *lad, 5, tolerance=1e-6, tags=BOTH)
+    yield beside_huber("MM", 100_003, partial(fr.robust, method="mm"), 10)
+    yield beside_huber("median", 100_003, fr.lad, 5)
 
 
 def survey():

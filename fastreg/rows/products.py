@@ -1,5 +1,7 @@
 """Products of matrices whose sides are a design's columns, between one pass and the next."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg_kernels.shrinkage.products import Vectors, combine
@@ -16,9 +18,7 @@ def multiply(a: Array, b: Array) -> Array:
     (count, inner), length = a.shape, b.shape[1]
     if not _UNTHREADED < count * inner * length < _WORTH_SPINNING:
         return a @ b
-    rows, out = (
-        Vectors(np.ascontiguousarray(b), length, np.arange(inner), inner),
-        np.zeros((count, length)),
-    )
+    parts: Any = np.ascontiguousarray(b), length, np.arange(inner), inner
+    rows, out = Vectors(*parts), np.zeros((count, length))
     combine(length, rows, np.ascontiguousarray(a), 1, inner, 1.0, count, out, length)
     return out

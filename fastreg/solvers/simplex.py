@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg_kernels.linear.factor import move
+from fastreg_kernels.quantile.rows import divide_rows
 
 from ..data.columns import Array
 from ..rows.base import Rows
@@ -93,7 +94,7 @@ class Vertices:
         more: tuple[Output, ...] = ("whitened",) if at_once else ()
         values = plain.per_row(rows, "sqrt_weights", "leverage", *more)
         self.roots, self.weights = values.sqrt_weights, np.empty(rows.x.rows)
-        #: How far a row's residual moves when the plane does.
+        #: How far a row's residual moves when the plane does, or NaN if the row is left out.
         self.reach = values.leverage
         roots, weights, leverages = zip(*map_runs(rows.x.rows, self._describe), strict=True)
         #: The means are over the rows in the fit.
@@ -112,7 +113,8 @@ class Vertices:
         weights, reach = np.multiply(roots, roots, out=self.weights[run]), self.reach[run]
         leverage = np.fmax.reduce(reach, initial=0)
         with np.errstate(all="ignore"):
-            np.divide(np.sqrt(reach, out=reach), roots, out=reach)  # NaN for a row left out
+            np.divide(np.sqrt(reach, out=reach), roots, out=reach)
+        reach[roots == 0] = np.nan
         return roots.sum(), weights.sum(), leverage
 
     def residuals(self, solution: Solution) -> Array:
@@ -174,14 +176,14 @@ class Vertices:
             distances = np.abs(r[sampled]) / self.reach[sampled]
         place = min(self.band_rows // sampled.step, len(distances) - 1)
         limit, slopes = np.partition(distances, place)[place], np.empty(n)
+        limit = limit if limit < math.inf else 0.0  # The sample has few rows that can move.
 
         def divide(run: slice) -> Array:
-            np.subtract(q, r[run] < 0, out=slopes[run])
-            with np.errstate(all="ignore"):
-                return run.start + np.flatnonzero(np.abs(r[run]) <= limit * self.reach[run])
+            near = np.empty(count := run.stop - run.start, np.int64)
+            found = divide_rows(count, r[run], self.reach[run], limit, q, slopes[run], near)
+            return run.start + near[:found]
 
         band.add(np.concatenate(map_runs(n, divide)), r)
-        slopes[band.rows] = slopes[self.unused] = 0
         return band, slopes
 
     def _widen(self, band: Band, slopes: Array, coef_dd: Array, r: Array, ray: Array) -> bool:

@@ -59,8 +59,10 @@ def run_jobs(
     report()
 
 
-def map_items(function: Callable[[S], T], items: Sequence[S]) -> list[T]:
-    """Return a function of each item, from the pool's threads. It may share out work itself."""
+def map_items(function: Callable[[S], T], items: Sequence[S], shared: bool = True) -> list[T]:
+    """Return a function of each item, on the pool's threads if `shared`. It may use them too."""
+    if not shared or len(items) < 2:
+        return [function(item) for item in items]
     results, count = dict[int, T](), thread_count()
 
     def work(first: int, _end: int) -> None:

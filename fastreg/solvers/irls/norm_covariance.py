@@ -10,6 +10,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import WEIGHT
 from fastreg_kernels.irls.powers import power_sums
 from fastreg_kernels.linear.factor import QR_PASS
+from fastreg_kernels.quantile.rows import set_densities, square_spreads
 
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
@@ -21,8 +22,6 @@ from ..qr import run_stage, triangular_factor
 from ..simplex import Vertices
 from ..solution import Solution, least_squares
 
-#: With fewer rows than this between the fits at q ± h, they may meet for no other reason.
-_FEW_BETWEEN = 4
 #: The share of a spread's variance that is added to its square. With none, 95% intervals for the
 #: 0.9 quantile on 300 rows cover 83% to 92%, and with all of it up to 99%.
 _NOISE_WEIGHT = 0.5
@@ -71,34 +70,18 @@ def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovari
     n, share, mean_weight = len(spread), 2 * bandwidth(q, plain.n_obs), vertices.mean_weight
     sums = map_runs(n, lambda run: np.einsum("i,i", np.abs(spread[run]), roots[run]))
     typical = math.fsum(sums) / (vertices.mean_root * plain.n_obs)
-    least, scarcity = 1e-8 * typical + 10 * vertices.rounding, np.empty(n)
+    least, rarity = 1e-8 * typical + 10 * vertices.rounding, mean_weight / share
     whitened, variances = _Reweighted(rows, plain), None
 
-    def square(run: slice) -> tuple[float, float]:
-        """Square the relative spreads. Return two extremes, which show whether noise matters."""
-        own, scarce = spread[run], scarcity[run]
-        own[np.abs(own) <= least] = 0
-        np.square(np.divide(own, typical or 1, out=own), out=own)
-        with np.errstate(all="ignore"):
-            # One over the number of rows like this one that lie between the two fits.
-            np.fmax(mean_weight / share * np.square(vertices.reach[run]), 0, out=scarce)
-            return (own * weights[run]).max(), np.fmax.reduce(scarce / own, initial=0)
+    def own(run: slice) -> tuple[int, Array, Array, Array]:
+        return run.stop - run.start, spread[run], weights[run], vertices.reach[run]
 
-    def set_densities(run: slice) -> None:
-        """Replace the squared spreads by the rows' weights times their relative densities."""
-        own, scarce = spread[run], np.minimum(scarcity[run], 1, out=scarcity[run])
-        tied = (own == 0) & ((scarce < 1 / _FEW_BETWEEN) | (not largest))
-        if variances is not None:
-            own += (
-                _NOISE_WEIGHT / share * np.fmax(variances[run], 0) / np.fmax(weights[run], 1e-300)
-            )
-        # A group with next to no rows between the fits takes the typical spread.
-        own += scarce * scarce * scarce + 1e-300
-        own[tied] = np.inf
-        np.divide(weights[run], np.sqrt(own, out=own), out=own)
+    def square(run: slice) -> list[float]:
+        square_spreads(*own(run), least, typical or 1.0, extremes := np.empty(2))
+        return extremes.tolist()
 
-    largest, noisiest = np.max(map_runs(n, square), axis=0).tolist()
-    if largest and largest / mean_weight * noisiest > _NEGLIGIBLE_NOISE:
+    largest, noisiest = map(max, zip(*map_runs(n, square), strict=True))
+    if largest and largest / share * noisiest > _NEGLIGIBLE_NOISE:
         # These are the variances of least squares' fitted values, for errors of the spreads' sizes.
         # The slight addition keeps their factor invertible where the two fits are tied.
         sizes = (spread * weights + 1e-10 * largest) * weights
@@ -107,7 +90,12 @@ def quantile_sandwich(vertices: Vertices, q: float, spread: Array) -> NormCovari
             variances = whitened.squared_lengths(factor)
         else:
             variances = weights * column_squares(multiply(factor[:, plain.kept], few.dense.T))
-    map_runs(n, set_densities)
+    noise, factor_on_noise = (
+        (spread, 0.0) if variances is None else (variances, _NOISE_WEIGHT / share)
+    )
+    map_runs(
+        n, lambda run: set_densities(*own(run), noise[run], factor_on_noise, rarity, not largest)
+    )
     bread = whitened.factor(spread)
     meat = None if rows.weights is None else whitened.factor(weights * weights)
     weight = q * (1 - q) * (typical / share) ** 2

@@ -86,7 +86,7 @@ class _QuantileSearch:
             return vertices.solve(q, self._neighbour(optimum.coef_dd, change)).residuals
 
         is_large = len(vertices.roots) * self.plain.layout.p > _SIDE_BY_SIDE
-        lower, upper = (map_items if is_large else map)(solve, (-width, width))
+        lower, upper = map_items(solve, (-width, width), is_large)
         return np.subtract(lower, upper, out=lower)
 
     def _neighbour(self, optimum: Array, change: float) -> Array:

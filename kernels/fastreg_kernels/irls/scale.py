@@ -92,7 +92,10 @@ def _search(count: int, x: Floats, place: float, low: float, high: float) -> flo
     """Return `order_statistic`, which is sooner found if it lies from `low` to `high`."""
     first, last, kept, found, below = int(place), int(place + 0.5), x + count, 0, 0
     sample = x + (2 * count + WIDTH)
-    if count > 4 * _SAMPLE:
+    if low < high:
+        found = _filter(x, count, low, high, kept, sample)
+        below = int(sample[0])
+    if (count > 4 * _SAMPLE) & ((below > first) | (below + found <= last)):
         for i in range(_SAMPLE):
             sample[i] = x[(i * count + (i * 40503 & 0xFFF) * count // 0x1000) // _SAMPLE]
         middle = first * _SAMPLE // count
@@ -101,7 +104,6 @@ def _search(count: int, x: Floats, place: float, low: float, high: float) -> flo
             low = select(sample, _SAMPLE, middle - _MARGIN)
         if middle + _MARGIN < _SAMPLE:
             high = select(sample, _SAMPLE, middle + _MARGIN)
-    if (count > 4 * _SAMPLE) | (low < high):
         found = _filter(x, count, low, high, kept, sample)
         below = int(sample[0])
     if (below > first) | (below + found <= last):
@@ -129,7 +131,7 @@ def order_statistic(count: int, x: Floats, place: float) -> float:
 def median_scale(controls: Controls, count: int, sizes: Floats) -> None:
     """Set the scale to the median absolute residual over 0.6745."""
     # It moves little between steps, and neighbouring sizes are about 2.3 / count of it apart.
-    last, reach = 0.6745 * controls.scale, 0.02 + 10 / count
+    last, reach = 0.6745 * controls.scale, min(0.02, 2 / math.sqrt(count)) + 10 / count
     median = _search(count, sizes, (controls.n_obs - 1) / 2, last * (1 - reach), last * (1 + reach))
     controls.scale = max(median / 0.6745, controls.least_scale)
 
