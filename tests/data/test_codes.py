@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import fastreg as fr
 from fastreg.data.codes import find_labels, group_codes
 from fastreg.data.groups import to_groups
 
@@ -74,3 +75,16 @@ def test_two_keys_with_gaps():
         rows = [i for i, pair in enumerate(zip(text, numbers, strict=True)) if pair == key]
         assert groups.order[start:stop].tolist() == rows
     assert len(groups.order) == 999 - text.count(None)
+
+
+@pytest.mark.parametrize("holder", ["large string", "views", "pandas"])
+def test_levels_that_first_appear_late_in_a_long_column(holder, rng):
+    numbers = rng.integers(100, size=420_000)
+    numbers[[70_000, 200_001, 419_999]] = 100, 101, 100
+    numbers[300_000:300_200] = np.arange(102, 302)  # so that the codes must be widened
+    names = np.array([f"a long name for level {i}" for i in range(302)], object)
+    with fr.threads(3):
+        found = find_labels(HOLDERS[holder](names[numbers].tolist()))
+    codes, levels = pd.factorize(numbers)
+    np.testing.assert_array_equal(found.codes, codes)
+    assert found.levels == names[levels].tolist()

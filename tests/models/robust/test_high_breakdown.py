@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fastreg as fr
 
@@ -100,3 +101,19 @@ def test_a_bare_majority_outweighs_identical_outliers(rng):
     y = x + np.where(bad, 20, rng.normal(size=5000))
     fit = fr.robust(np.column_stack([x, level[:, None] == np.arange(8)]), y, method="mm")
     assert (fit.robust_weights[:88] == 0).tolist() == bad[:88].tolist()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("kind", ["leverage", "some levels"])
+def test_a_large_factor_in_codes_or_compressed_rows(kind, rng):
+    n, levels = 9000, 100
+    g, x = rng.integers(levels, size=n), rng.normal(size=n)
+    mean = 2 * x + 3 * rng.normal(size=levels)[g]
+    y, bad = mean + rng.normal(size=n), rng.random(n) < 0.3
+    bad &= kind == "leverage" or g % 9 == 0
+    y[bad] -= 30
+    x[bad] += 10 * (kind == "leverage")
+    coded = fr.robust("y ~ x + C(g)", pd.DataFrame({"y": y, "x": x, "g": g}), method="mm")
+    assert np.abs(np.asarray(coded.fitted) - mean)[~bad].max() < 0.6
+    X = sparse.csr_array(np.column_stack([x, g[:, None] == np.arange(1, levels)]))
+    assert_allclose(fr.robust(X, y, method="mm").scale, coded.scale, rtol=1e-4)

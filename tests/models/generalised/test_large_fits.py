@@ -1,0 +1,46 @@
+"""Large fits take R from a Gram matrix only where that keeps its digits."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+
+from ...helpers.oracles import design
+
+
+def poisson_errors(X, coef):
+    """Return the standard errors at these coefficients, by LAPACK's QR."""
+    A = design(X)
+    inverse = np.linalg.inv(np.linalg.qr(A * np.exp(A @ coef / 2)[:, None], "r"))
+    return np.linalg.norm(inverse, axis=1)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("n", "p", "gap"), [*((40_003, 9, 10.0**-i) for i in (0, 1.5, 2, 2.5, 6)), (3001, 200, 1)]
+)
+def test_errors_on_both_sides_of_the_certificate(n, p, gap, rng):
+    X = rng.normal(size=(n, p))
+    y = rng.poisson(np.exp(X[:, :3].sum(axis=1) / 3))
+    X[:, -1] = X[:, 0] + gap * X[:, -1]
+    fit = fr.glm(X, y, "poisson", tol=1e-26)
+    assert fit.converged
+    assert_allclose(fit.se, poisson_errors(X, fit.coef), rtol=max(3e-11, 1e-14 / gap))
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_a_column_whose_squares_leave_the_range_of_floats(unit, rng):
+    X = rng.normal(size=(30_000, 7))
+    y = rng.poisson(np.exp(X[:, 0] / 2))
+    plain, units = fr.glm(X, y, "poisson"), np.array([1, 1, 1, unit, 1, 1, 1, 1])
+    fit = fr.glm(X * units[1:], y, "poisson")
+    assert_allclose([fit.coef * units, fit.se * units], [plain.coef, plain.se], rtol=1e-6)
+
+
+def test_an_aliased_column(rng):
+    X = rng.normal(size=(30_000, 7))
+    y = rng.poisson(np.exp(X[:, 0] / 2))
+    with pytest.warns(fr.RankWarning):
+        fit = fr.glm(np.column_stack([X, X[:, 1] - X[:, 2]]), y, "poisson")
+    assert_allclose(fit.se[:-1], fr.glm(X, y, "poisson").se, rtol=1e-6)
