@@ -13,7 +13,7 @@ import numpy as np
 from fastreg_kernels.engine import team as counters
 from fastreg_kernels.engine.gram import gram_gates
 from fastreg_kernels.engine.householder import gates
-from fastreg_kernels.engine.layout import ROW_BLOCK, Layout, round_up
+from fastreg_kernels.engine.layout import EXTRA, ROW_BLOCK, Layout, round_up
 from fastreg_kernels.engine.sweep import Pass, sweep
 from fastreg_kernels.jit import Compiled
 
@@ -48,7 +48,8 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
         return 1, rows
     # The cost of merging grows with the number of tasks, and that of waiting for the last falls.
     read = rows / step.every
-    ratio = read * layout.columns / step.size  # of the data to a total
+    width = layout.notes // layout.stride - EXTRA  # with the spare columns, as for sparse entries
+    ratio = read * width / step.size  # of the data to a total
     affordable = min(ratio / _LEAST_RATIO, read * step.cost / WORTH_A_THREAD)
     balanced = min(2 ** round(math.log2(math.sqrt(ratio) / 2)), _TOTAL_FLOATS // step.size)
     shared = 2 ** math.floor(math.log2(max(1, min(affordable, _CORES))))

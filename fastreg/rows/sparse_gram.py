@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import COUNTS, OFFSET, WEIGHT, round_up
+from fastreg_kernels.engine.layout import COUNTS, OFFSET, WEIGHT, Layout, round_up
 from fastreg_kernels.irls import state as irls
 from fastreg_kernels.irls import steps as reweighted
 from fastreg_kernels.jit import Compiled
@@ -24,6 +24,7 @@ from fastreg_kernels.sparse.entries import NONE, spare_columns
 
 from ..data.columns import Array, Columns
 from ..data.sparse import Sparse
+from ..support.frozen import once
 from .base import Costs, Rows
 from .factor import MOST_LOSS, column_squares, eliminate_all, invert_factor, keeps_digits
 from .products import multiply
@@ -87,38 +88,44 @@ class SparseGram(SparseDesign):
         self, state: Array | None, tables: int = 0, precise: bool = True, reference: int = -1
     ) -> Array:
         """Return the state for passes over `inner`, with room for `tables` floats at its end."""
-        own, whole, d = self.inner.layout, self.layout, len(self.dense)
-        at, k = steps.coefficients_at(own), own.k
+        own, whole, k = self.inner.layout, self.layout, self.layout.k
+        at = steps.coefficients_at(own)
         small = np.zeros(at + 2 * k * self.side + tables)
         small[own.scale : own.shift] = 1
-        incomplete = any(len(block.missing[0]) for block in self.blocks)
-        header = (
-            self._descriptions.ctypes.data,
-            len(self.blocks),
-            self.most,
-            self.side - 1,
-            self.pitch,
-            incomplete,
-            precise,
-            reference,
-        )
-        small[at - steps.HEADER :].view(np.int64)[: len(header)] = header
+        sizes = len(self.blocks), self.most, self.side - 1, self.pitch
+        header = self._descriptions.ctypes.data, *sizes, self._is_incomplete, precise, reference
+        small[at - steps.HEADER : at].view(np.int64)[:] = header
         if state is None:
             return small
-        for to, start in ((own.scale, whole.scale), (own.shift, whole.shift)):
-            small[to : to + d], small[to + own.p :][:k] = (
-                state[start + self.dense],
-                state[start + whole.p :][:k],
-            )
-        for which in (WEIGHT, OFFSET):
-            small[own.scale + own.columns + which] = state[whole.scale + whole.columns + which]
+        to, places, pairs, scales = self._copied
+        small[to] = state.take(places)
         controls = state[whole.state_size :][: irls.CONTROLS]
         small[own.state_size :][: len(controls)] = controls
-        pairs = state[whole.coef_dd : whole.rss].reshape(k, whole.p, 2)
-        small[own.coef_dd : own.rss].reshape(k, own.p, 2)[:, :d] = pairs[:, self.dense]
-        sparse = small[at:][: 2 * k * self.side].reshape(k, self.side, 2)
-        sparse[:, :-1] = pairs[:, self.sparse] * state[whole.scale + self.sparse, None]
+        sparse = small[at:][: 2 * k * self.side].reshape(k, 2 * self.side)
+        np.multiply(state.take(pairs), state.take(scales), out=sparse[:, :-2])
         return small
+
+    @once
+    def _is_incomplete(self) -> bool:
+        return any(len(block.missing[0]) for block in self.blocks)
+
+    @once
+    def _copied(self) -> tuple[Array, Array, Array, Array]:
+        """Places in a state of `inner`, and those in the whole design's that they are copies of.
+
+        Then come the places there of the sparse columns' coefficients, and of their scales.
+        """
+
+        def places(layout: Layout, columns: Array) -> tuple[Array, Array]:
+            read = np.append(columns, layout.p + np.arange(layout.k))
+            extras = layout.scale + layout.columns + np.array([WEIGHT, OFFSET])
+            pairs = np.arange(layout.coef_dd, layout.rss).reshape(layout.k, layout.p, 2)[:, columns]
+            others = layout.scale + read, layout.shift + read, extras, pairs.ravel()
+            return np.concatenate(others), pairs.reshape(layout.k, 2 * len(columns))
+
+        to, whole = places(self.inner.layout, np.arange(len(self.dense)))[0], self.layout
+        scales = np.repeat(whole.scale + self.sparse, 2)
+        return to, places(whole, self.dense)[0], places(whole, self.sparse)[1], scales
 
     def __setstate__(self, members: dict[str, Any]) -> None:
         self.__dict__.update(members)
