@@ -24,11 +24,11 @@ from fastreg_kernels.linear.gram import CERTIFIED, POOR_DESIGN, POOR_RESPONSES, 
 
 from ..data.columns import Array
 from .factor import eliminate_all, keeps_digits
-from .schedule import PIPELINE_COLUMNS
+from .schedule import PIPELINE_COLUMNS, pipeline_copies
 from .step import Step
 
 #: With fewer columns, reading the rows takes most of the time of either method.
-_LEAST_COLUMNS = 5
+_LEAST_COLUMNS = 2
 #: Rough nanoseconds of reflections that repay the sample and the further calls.
 _LEAST_EFFORT = 3e5
 #: Rows for each column in the least sample, and samples in the least data.
@@ -55,17 +55,17 @@ def _least_sample(layout: Layout) -> int:
 
 
 @lru_cache(maxsize=256)
-def _gram_step(layout: Layout, every: int = 1, responses_only: bool = False) -> Step:
-    """Return the step that sums products on one tile in `every`."""
-    width = layout.k if responses_only else layout.p + layout.k
+def _gram_step(layout: Layout, copies: int, every: int) -> Step:
+    """Return the step that sums one tile in `every`. With no `copies`, it skips the design."""
+    width = layout.p + layout.k
     return Step(
         gram.gram_step,
-        cost=layout.columns * (0.5 + (0.1 if responses_only else 0.01) * width),
+        cost=layout.columns * (0.5 + (0.01 * width if copies else 0.1 * layout.k)),
         merge=merge_sums,
-        size=PRODUCTS + width * layout.columns,
+        size=PRODUCTS + (copies * width or layout.k) * layout.columns,
         shifted=bool(layout.plain),
-        option=responses_only,
-        pipelined=layout.pivots > PIPELINE_COLUMNS and not responses_only,
+        option=copies,
+        pipelined=layout.pivots > PIPELINE_COLUMNS and copies > 0,
         every=every,
     )
 
@@ -83,21 +83,21 @@ class DenseGram:
     ) -> None:  # fmt: skip
         self.layout, self.rows, self.sweep, self.verify = layout, rows, sweep, verify
         width = layout.p + layout.k
+        #: The solver's scales and shifts, and then the preconditioner, which starts as the identity.
         self.state = np.empty(layout.factor + 1 + width * (layout.p + gram.ENTRY))
         self.state[: layout.factor], self.state[layout.factor] = state[: layout.factor], 0
-        self.sums = np.empty(_gram_step(layout).size)
         self.squares, self.least = np.empty(width), np.empty(width)
 
     def factor(self, total: Array) -> bool:
         """Fill `total` as a QR pass would, or return False."""
         layout, least = self.layout, _least_sample(self.layout)
-        if _gram_step(layout).pipelined and self.rows < _SPARSEST // 4 * least:
+        if layout.pivots > PIPELINE_COLUMNS and self.rows < _SPARSEST // 4 * least:
             known, every = least, 1  # Such a sample is too large to waste, so it is the first rows.
         else:
             wanted = max(least, min(self.rows // _SPARSEST, _SAMPLE_TILES * MAX_HEIGHT))
             known, every = 0, self.rows // wanted
-        self.sweep(_gram_step(layout, every), self.state, 0, known or self.rows, self.sums)
-        verdict = self._judge(total)
+        sums = self._sum(0, known or self.rows, every)[0]
+        verdict = self._judge(sums.copy() if known else sums, total, final=False)
         # A second try has the factor of all the rows, in case the sample was unlike them.
         for _ in range(2):
             if verdict is None:
@@ -105,8 +105,8 @@ class DenseGram:
             cost = gram.precondition(layout, total, np.empty(LANES * layout.p), self.state)
             if not 0 <= cost <= _MOST_DEPTH * layout.p**2 + 2 * layout.p:
                 return False
-            self._sum(0 if cost else known)
-            if (verdict := self._judge(total)) == CERTIFIED:
+            sums = self._sum_all(0 if cost else known, sums)
+            if (verdict := self._judge(sums.copy(), total, final=True)) == CERTIFIED:
                 return True
             known = self.rows if verdict == POOR_RESPONSES and not cost else 0
         if np.isfinite(self.squares).all():
@@ -114,29 +114,40 @@ class DenseGram:
         total[:] = np.nan  # The solver finds the bad value or sets the scales.
         return True
 
-    def _sum(self, known: int) -> None:
-        """Sum the products of all the rows, given those of the design over the first `known`."""
-        layout, p, checksum = self.layout, self.layout.p, 0
-        earlier, self.sums = self.sums, np.empty(len(self.sums)) if known else self.sums
-        if known < self.rows:
-            checksum = self.sweep(_gram_step(layout), self.state, known, self.rows, self.sums)
-        else:
-            self.sums[:] = 0
-        if known:
-            step = _gram_step(layout, 1, True)
-            checksum += self.sweep(step, self.state, 0, known, own := np.empty(step.size))
-            products = own[PRODUCTS:].reshape(layout.k, layout.columns)[:, : p + layout.k]
-            earlier[PRODUCTS:].reshape(-1, layout.columns)[:, p : p + layout.k] = products.T
-            self.sums += earlier
-        self.verify(checksum)
+    def _sum(self, start: int, stop: int, every: int = 1) -> tuple[Array, int]:
+        """Return the counts and the products of some rows, and their checksum."""
+        copies = pipeline_copies(self.layout, (stop - start) // every)
+        step = _gram_step(self.layout, copies, every)
+        checksum = self.sweep(step, self.state, start, stop, sums := np.empty(step.size))
+        size = (step.size - PRODUCTS) // copies
+        for first in range(PRODUCTS + size, step.size, size):
+            sums[PRODUCTS : PRODUCTS + size] += sums[first : first + size]
+        return sums[: PRODUCTS + size], checksum
 
-    def _judge(self, total: Array) -> int | None:
-        """Make R from the sums, and return `gram.assemble`'s verdict, or None if out of range."""
-        layout, u = self.layout, self.sums[PRODUCTS:].copy()
+    def _sum_all(self, known: int, sums: Array) -> Array:
+        """Return the sums of all the rows, given the design's `sums` over the first `known`."""
+        layout, p, checksum = self.layout, self.layout.p, 0
+        if known:
+            step = _gram_step(layout, 0, 1)
+            checksum = self.sweep(step, self.state, 0, known, own := np.empty(step.size))
+            products = own[PRODUCTS:].reshape(layout.k, layout.columns)[:, : p + layout.k]
+            sums[PRODUCTS:].reshape(-1, layout.columns)[:, p : p + layout.k] = products.T
+        if known < self.rows:
+            later, rest = self._sum(known, self.rows)
+            sums, checksum = np.add(sums, later, sums) if known else later, checksum + rest
+        self.verify(checksum)
+        return sums
+
+    def _judge(self, sums: Array, total: Array, final: bool) -> int | None:
+        """Make R from the sums, which are overwritten, and return its verdict, if it is `final`.
+
+        Returns None if the sums are out of range.
+        """
+        layout, u = self.layout, sums[PRODUCTS:]
         if not gram.least_pivots(layout, self.state, u, self.squares, self.least):
             return None
         eliminate_all(layout.p + layout.k, layout.columns, u, self.least)
         verdict: int = gram.assemble(layout, self.state, u, self.squares, self.least, total)
-        total[layout.counts :] = self.sums[1:PRODUCTS]
-        is_sound = keeps_digits(layout.p, layout.columns, u, np.zeros(layout.p))
+        total[layout.counts :] = sums[1:PRODUCTS]
+        is_sound = final and keeps_digits(layout.p, layout.columns, u, np.zeros(layout.p))
         return verdict if is_sound else POOR_DESIGN

@@ -106,20 +106,19 @@ class MemoryRows(Rows):
         small = (workspace or rows < FEW_ROWS) and rows * step.cost < WORTH_A_THREAD
         if small and not step.pipelined:
             checksum = self._small_pass(step, state, rows, total, workspace)
-        elif (
-            limit is None
-            and dense_gram.pays(self.layout, step, rows)
-            and (
-                dense_gram.DenseGram(self.layout, rows, self._total, self.verify, state).factor(
-                    total
-                )
-            )
-        ):
+        elif limit is None and self._factor_by_gram(step, state, total):
             return
         else:
             checksum = self._total(step, state, 0, rows, total)
         if limit is None and step.every == 1:
             self.verify(checksum)
+
+    def _factor_by_gram(self, step: Step, state: Array, total: Array) -> bool:
+        """Fill the total of a QR pass from a Gram matrix, if that is quicker and as accurate."""
+        layout, rows = self.layout, self.x.rows
+        if not dense_gram.pays(layout, step, rows):
+            return False
+        return dense_gram.DenseGram(layout, rows, self._total, self.verify, state).factor(total)
 
     def _total(self, step: Step, state: Array, start: int, stop: int, total: Array) -> int:
         """Fill `total` with a step's total over some rows, and return their checksum."""

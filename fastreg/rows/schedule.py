@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastreg_kernels.engine import team as counters
-from fastreg_kernels.engine.gram import gram_gates
+from fastreg_kernels.engine.gram import MOST_COPIES, gram_gates
 from fastreg_kernels.engine.householder import gates
 from fastreg_kernels.engine.layout import EXTRA, ROW_BLOCK, Layout, round_up
 from fastreg_kernels.engine.sweep import Pass, sweep
@@ -33,6 +33,8 @@ _LENGTHY = 5e6
 _TOTAL_FLOATS, _BLOCK_FLOATS = 1 << 20, 1 << 19
 #: A pass has a task for each of this many cores, if each reads this many times its total's size.
 _CORES, _LEAST_RATIO = 64, 24
+#: Rows for each column that repay clearing and adding up another copy of a Gram matrix.
+_ROWS_FOR_COPY = 5
 #: The fewest rows in a task whose total must be merged, and the most tasks that have no total.
 _LEAST_TASK_ROWS, _MOST_MAP_TASKS = 1024, 256
 
@@ -55,6 +57,12 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
     shared = 2 ** math.floor(math.log2(max(1, min(affordable, _CORES))))
     tasks = int(min(max(balanced, shared), rows // _LEAST_TASK_ROWS))
     return tasks, round_up(_rows_each(rows, tasks), period if step.every > 1 else 1)
+
+
+def pipeline_copies(layout: Layout, rows: int) -> int:
+    """Return the copies of a Gram matrix for a pass to keep, so that its threads seldom wait."""
+    affordable = rows // (_ROWS_FOR_COPY * layout.columns)
+    return max(1, min(affordable, MOST_COPIES)) if layout.pivots > PIPELINE_COLUMNS else 1
 
 
 def split_map(step: Step, rows: int) -> int:

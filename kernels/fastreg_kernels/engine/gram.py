@@ -32,11 +32,21 @@ from .tiles import column
 _FEW = 3 * COLUMNS // 2
 #: Columns in a band. A full tile's take under half of a second-level cache of 512 kB.
 _BAND = 72
+#: The most copies of the matrix in a pipeline.
+MOST_COPIES = 8
+
+
+def _count_strips(layout: Layout) -> int:
+    """Return a bound on the pairs of a band and a panel."""
+    return (2 + layout.columns // _BAND) * (1 + layout.columns // PANEL)
+
+
+_strips = routine(_count_strips)
 
 
 def gram_gates(layout: Layout) -> int:
-    """Return the counters that a pipeline needs: one for each band and panel, and one more."""
-    return 1 + (2 + layout.columns // _BAND) * (1 + layout.columns // PANEL)
+    """Return the counters that a pipeline needs: one for each strip of each copy, and one more."""
+    return 1 + MOST_COPIES * _count_strips(layout)
 
 
 def _prefetcher(tile: Tile, pace: int) -> Callable[[Value], None]:
@@ -108,16 +118,26 @@ def add_gram(layout: Layout, tile: Tile, gram: Floats, count: int) -> None:
 
     The matrix has `count` rows of `layout.columns` floats. In a pipeline it uses the gates from 1.
     """
-    gate, pace = 1, 1
+    add_gram_in_turn(layout, tile, gram, count, 1)
+
+
+@routine
+def add_gram_in_turn(layout: Layout, tile: Tile, gram: Floats, count: int, copies: int) -> None:
+    """Do `add_gram` to one of several copies of the matrix, which a pipeline's tiles take in turn.
+
+    A thread then waits only for a tile that was started long before its own.
+    """
+    own, turn, pace = max(tile.turn, 0) % copies, tile.turn // copies, 1
+    gram, gate = gram + own * count * layout.columns, 1 + own * _strips(layout)
     while pace < 8 and pace * count < 8 * 2 * PANEL * _FEW:  # to spread the next tile over this one
         pace *= 2
     # Panels are counted back from the last column, so the first may start before column 0.
     for top in range(-(-count % PANEL), count, _BAND):
         for left in range(top, count, PANEL):
-            if not await_turn(tile.team, gate, tile.turn):
+            if not await_turn(tile.team, gate, turn):
                 return
             _add_strip(layout, tile, gram, pace, max(top, 0), min(top + _BAND, left), left)
             if left < top + _BAND:
                 _add_corner(layout, tile, gram, pace, max(left, 0), PANEL + min(left, 0))
-            pass_on(tile.team, gate, tile.turn)
+            pass_on(tile.team, gate, turn)
             gate += 1

@@ -138,6 +138,27 @@ def greatest_loss(count: int, side: int, u: Floats, outside: Floats, z: Floats) 
     return greatest
 
 
+@routine
+def invert_rows(count: int, side: int, u: Floats, inverse: Floats, start: int, out: Floats) -> None:
+    """Write the block of `invert` that begins at row `start`."""
+    height, x = min(BLOCK_ROWS, count - start), out + start * count
+    clear(x, height * count)
+    for r in range(height):
+        x[r * count + start + r] = 1.0
+    for first in range(start, count, BLOCK_ROWS):
+        end = min(first + BLOCK_ROWS, count)
+        for left in range(first, end, _ROWS):
+            right, rows = min(left + _ROWS, end), min(height, left + _ROWS - start)
+            for j in range(left, right):
+                for r in range(rows):
+                    rest = x[r * count + j]
+                    for i in range(left, j):
+                        rest -= x[r * count + i] * u[i * side + j]
+                    x[r * count + j] = rest * inverse[j]
+            _substitute(count, side, u, x, rows, left, right, end)
+        _substitute(count, side, u, x, height, first, end, count)
+
+
 @kernel
 def invert(count: int, side: int, u: Floats, inverse: Floats, out: Floats, team: Ints) -> None:
     """Write U⁻¹ as rows of `count` floats. `inverse` has 1 / U[j, j], or 0 to leave j out."""
@@ -145,22 +166,7 @@ def invert(count: int, side: int, u: Floats, inverse: Floats, out: Floats, team:
         start = BLOCK_ROWS * fetch_add(team, NEXT, 1)
         if start >= count:
             return
-        height, x = min(BLOCK_ROWS, count - start), out + start * count
-        clear(x, height * count)
-        for r in range(height):
-            x[r * count + start + r] = 1.0
-        for first in range(start, count, BLOCK_ROWS):
-            end = min(first + BLOCK_ROWS, count)
-            for left in range(first, end, _ROWS):
-                right, rows = min(left + _ROWS, end), min(height, left + _ROWS - start)
-                for j in range(left, right):
-                    for r in range(rows):
-                        rest = x[r * count + j]
-                        for i in range(left, j):
-                            rest -= x[r * count + i] * u[i * side + j]
-                        x[r * count + j] = rest * inverse[j]
-                _substitute(count, side, u, x, rows, left, right, end)
-            _substitute(count, side, u, x, height, first, end, count)
+        invert_rows(count, side, u, inverse, start, out)
 
 
 @routine

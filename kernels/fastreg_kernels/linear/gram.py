@@ -8,7 +8,7 @@ the number of columns that it changes, and for each of them p + 2 floats, which 
 
 import math
 
-from ..engine.gram import add_gram
+from ..engine.gram import add_gram_in_turn
 from ..engine.layout import COUNTS, ROW_BLOCK, USED, Layout, Tile
 from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
@@ -54,7 +54,7 @@ def _subtract_earlier(layout: Layout, tile: Tile, j: int, depth: int, shares: Fl
 
 @routine
 def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
-    """Add the upper triangle of ZᵀZ or, with `job.option`, a row for each response's products."""
+    """Add to one of `job.option` copies of ZᵀZ or, for 0, to a row of it for each response."""
     if not job.shifted:
         dropped = screen(layout, tile)
         weigh(layout, state, tile, layout.p + layout.k)
@@ -66,8 +66,8 @@ def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pas
     for number in range(int(state[layout.factor])):
         entry = state + (layout.factor + 1 + number * (layout.p + ENTRY))
         _subtract_earlier(layout, tile, int(entry[_COLUMN]), int(entry[_DEPTH]), entry + ENTRY)
-    if not job.option:
-        add_gram(layout, tile, total + PRODUCTS, layout.p + layout.k)
+    if job.option:
+        add_gram_in_turn(layout, tile, total + PRODUCTS, layout.p + layout.k, job.option)
         return
     for response in range(layout.k):
         y = column(layout, tile, layout.p + response)
