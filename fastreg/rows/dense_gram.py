@@ -16,14 +16,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import MAX_HEIGHT, Layout, round_up
+from fastreg_kernels.engine.layout import MAX_HEIGHT, USED, Layout, round_up
 from fastreg_kernels.engine.rank import LANES
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.linear import gram, steps
 from fastreg_kernels.linear.gram import CERTIFIED, POOR_DESIGN, POOR_RESPONSES, PRODUCTS
 
 from ..data.columns import Array
-from .factor import eliminate_all, keeps_digits
+from .factor import MOST_LOSS, column_squares, eliminate_all, keeps_digits
 from .schedule import PIPELINE_COLUMNS, pipeline_copies
 from .step import Step
 
@@ -35,8 +35,10 @@ _LEAST_EFFORT = 3e5
 _SAMPLE_ROWS, _LEAST_SAMPLES = 2.5, 3
 #: A sample grows to this many tiles while it is under one in `_SPARSEST` of the rows.
 _SAMPLE_TILES, _SPARSEST = 16, 128
-#: Preconditioning is dearer than reflections if the depths add up to more than this times p².
-_MOST_DEPTH = 0.15
+#: Preconditioning is dearer than reflections if the depths add up to more than about this times p².
+_MOST_DEPTH = 0.2
+#: The share of the permitted loss that a sample may show, so that all the rows will seldom fail.
+_MARGIN = 0.75
 
 
 def pays(layout: Layout, step: Step, rows: int) -> bool:
@@ -92,7 +94,8 @@ class DenseGram:
         """Fill `total` as a QR pass would, or return False."""
         layout, least = self.layout, _least_sample(self.layout)
         if layout.pivots > PIPELINE_COLUMNS and self.rows < _SPARSEST // 4 * least:
-            known, every = least, 1  # Such a sample is too large to waste, so it is the first rows.
+            # Such a sample is too large to waste, so it is the first rows, in pairs of tiles.
+            known, every = round_up(least, 2 * MAX_HEIGHT), 1
         else:
             wanted = max(least, min(self.rows // _SPARSEST, _SAMPLE_TILES * MAX_HEIGHT))
             known, every = 0, self.rows // wanted
@@ -102,8 +105,7 @@ class DenseGram:
         for _ in range(2):
             if verdict is None:
                 break
-            cost = gram.precondition(layout, total, np.empty(LANES * layout.p), self.state)
-            if not 0 <= cost <= _MOST_DEPTH * layout.p**2 + 2 * layout.p:
+            if (cost := self._precondition(total)) is None:
                 return False
             sums = self._sum_all(0 if cost else known, sums)
             if (verdict := self._judge(sums.copy(), total, final=True)) == CERTIFIED:
@@ -113,6 +115,26 @@ class DenseGram:
             return False
         total[:] = np.nan  # The solver finds the bad value or sets the scales.
         return True
+
+    def _precondition(self, total: Array) -> int | None:
+        """Choose a preconditioner by which the rows behind `total` pass, and return its cost."""
+        layout, p, rows = self.layout, self.layout.p, total[self.layout.counts + USED]
+        allowed = _MARGIN * MOST_LOSS * rows / max(rows - p, rows / 2, 1)
+        depth, probes = 0, np.empty(LANES * p)
+        while True:
+            cost: int = gram.precondition(layout, u := total.copy(), depth, probes, self.state)
+            if not 0 <= cost <= _MOST_DEPTH * p * (p + 20) or depth > p or rows <= p:
+                return None
+            squares = column_squares(u[: p * layout.columns].reshape(p, -1))
+            if self._keeps_digits(u, squares, allowed):
+                return cost
+            # No one column is weak, but the later ones between them nearly give an early one.
+            depth = 4 * depth or 2
+
+    def _keeps_digits(self, u: Array, squares: Array, loss: float) -> bool:
+        """Judge a factor. An error in the intercept's own square only moves the centre."""
+        squares[: self.layout.intercept] = 0
+        return keeps_digits(self.layout.p, self.layout.columns, u, squares, loss)
 
     def _sum(self, start: int, stop: int, every: int = 1) -> tuple[Array, int]:
         """Return the counts and the products of some rows, and their checksum."""
@@ -149,5 +171,5 @@ class DenseGram:
         eliminate_all(layout.p + layout.k, layout.columns, u, self.least)
         verdict: int = gram.assemble(layout, self.state, u, self.squares, self.least, total)
         total[layout.counts :] = sums[1:PRODUCTS]
-        is_sound = final and keeps_digits(layout.p, layout.columns, u, np.zeros(layout.p))
+        is_sound = final and self._keeps_digits(u, self.squares, MOST_LOSS)
         return verdict if is_sound else POOR_DESIGN

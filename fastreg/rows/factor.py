@@ -18,7 +18,7 @@ from .schedule import PIPELINE_COLUMNS, run_team
 from .step import Step
 
 #: The most that a Cholesky factor may magnify rounding, if standard errors are to keep 14 digits.
-MOST_LOSS = 64.0
+MOST_LOSS = 128.0
 
 
 def qr_step(layout: Layout) -> Step:
@@ -46,15 +46,21 @@ def find_peaks(rows: Rows, state: Array) -> Array:
 
 def factor_of(layout: Layout, state: Array) -> Array:
     """Return [R, Qᵀy] of the scaled and shifted columns, as a view of the state."""
-    factor = state[layout.factor : layout.factor + layout.p * layout.columns]
-    return factor.reshape(layout.p, layout.columns)[:, : layout.p + layout.k]
+    factor = state[layout.factor : layout.factor + layout.tails]
+    return factor.reshape(-1, layout.columns)[: layout.p, : layout.p + layout.k]
+
+
+def invert_triangle(count: int, side: int, r: Array, inverse_pivots: Array) -> Array:
+    """Return the inverse of an upper triangle in rows of `side` floats, less aliased columns."""
+    inverse = np.empty((count, count))
+    _run_blocks(cholesky.invert, (count, side, r, inverse_pivots, inverse))
+    return inverse
 
 
 def invert_factor(layout: Layout, state: Array, shifted: bool) -> Array:
     """Return R⁻¹ for the scaled columns, which may be `shifted` too. Aliased rows are zero."""
-    p, inverse = layout.p, np.empty((layout.p, layout.p))
-    shared = p, layout.columns, state[layout.factor :], state[layout.inverse :], inverse
-    _run_blocks(cholesky.invert, shared)
+    r, pivots = state[layout.factor :], state[layout.inverse :]
+    inverse = invert_triangle(layout.p, layout.columns, r, pivots)
     if not shifted:
         unshift(layout, state, inverse)
     return inverse
@@ -70,13 +76,13 @@ def eliminate_all(count: int, side: int, u: Array, least: Array) -> None:
     _run_blocks(cholesky.eliminate, (count, side, u, least))
 
 
-def keeps_digits(count: int, side: int, u: Array, outside: Array, loss: float = MOST_LOSS) -> bool:
+def keeps_digits(count: int, side: int, u: Array, squares: Array, loss: float = MOST_LOSS) -> bool:
     """Return whether a Cholesky factor magnifies its Gram matrix's rounding by at most `loss`.
 
-    Columns without a pivot are not judged. `outside` has the part of each column's sum of squares
-    that was subtracted before the factor was made.
+    `squares` is the diagonal of that matrix as it was summed, before anything was taken from it.
+    Columns without a pivot are not judged.
     """
-    return bool(cholesky.greatest_loss(count, side, u, outside, np.empty(LANES * count)) <= loss)
+    return bool(cholesky.greatest_loss(count, side, u, squares, np.empty(LANES * count)) <= loss)
 
 
 def _run_blocks(kernel: Compiled, shared: tuple[Any, ...]) -> None:

@@ -127,13 +127,17 @@ def triangular_factor(matrix: Array | Columns) -> Array:
 
 def check_memory(rows: Rows, floats: int) -> None:
     """Refuse a fit whose state would be too large."""
-    if floats < _LARGE_STATE:
-        return
+    if floats >= _LARGE_STATE:
+        widest = rows.y if rows.y and rows.y.count > rows.x.count else rows.x
+        check_columns(widest.argument, widest.count, floats)
+
+
+def check_columns(argument: str, count: int, floats: int) -> None:
+    """Refuse a state of so many `floats` if it is too large, and blame an argument's columns."""
     needed, memory = _COPIES * 8 * floats, memory_limit()
     if needed > memory:
-        widest = rows.y if rows.y and rows.y.count > rows.x.count else rows.x
         raise ValueError(
-            f"{widest.argument} has too many columns ({widest.count:,}): the fit needs "
+            f"{argument} has too many columns ({count:,}): the fit needs "
             f"{needed / 2**30:,.1f} GiB of memory, and the limit is {memory / 2**30:,.1f} GiB"
         )
 

@@ -18,6 +18,7 @@ from ..jit.simd import (
     loop,
     prefetch,
     repeat,
+    shuffle,
     splat,
     totals,
     when,
@@ -57,6 +58,15 @@ def _prefetcher(tile: Tile, pace: int) -> Callable[[Value], None]:
     return lambda i: prefetch(piece + i * pace)
 
 
+def _totals(sums: list[Value]) -> Value:
+    """Do `totals` for four vectors. AVX2 adds neighbouring lanes slowly, so it does that once."""
+    if WIDTH != PANEL:
+        return totals(sums)
+    pairs = sums[::2], sums[1::2]
+    a, b = (shuffle(x, y, [0, 1, 6, 7]) + shuffle(x, y, [2, 3, 4, 5]) for x, y in pairs)
+    return shuffle(a, b, [0, 4, 2, 6]) + shuffle(a, b, [1, 5, 3, 7])
+
+
 def _add_block(
     layout: Layout, tile: Tile, gram: Floats, pace: int, top: int, height: int,
     left: int | None,
@@ -71,15 +81,19 @@ def _add_block(
     for row in rows:
         prefetch(row.address + 8 * (PANEL - 1))
     sums, fetch = zeros(len(pairs)), _prefetcher(tile, pace)
-    for i in loop(0, tile.rows, WIDTH):
-        fetch(i)
-        first = [x.load(i) for x in xs]
-        second = first if left is None else [y.load(i) for y in ys]
-        for at, (a, b) in enumerate(pairs):
-            sums[at] = fma(first[a], second[b], sums[at])
+    step = max(2 * WIDTH, 8)  # A tile takes few enough turns for the CPU to foresee the last.
+    for start in loop(0, tile.rows, step):
+        for offset in range(0, step, WIDTH):
+            i = start + offset
+            if offset % 8 == 0:  # once for each cache line at the greatest pace
+                fetch(i)
+            first = [x.load(i) for x in xs]
+            second = first if left is None else [y.load(i) for y in ys]
+            for at, (a, b) in enumerate(pairs):
+                sums[at] = fma(first[a], second[b], sums[at])
     found = dict(zip(pairs, sums, strict=True))
     for a, row in enumerate(rows):
-        products = totals([found.get((a, b), splat(0.0)) for b in range(PANEL)])
+        products = _totals([found.get((a, b), splat(0.0)) for b in range(PANEL)])
         if len(ys) == PANEL:
             row.store(0, row.load(0, PANEL) + products)
         else:  # The next entries may be another thread's just now.

@@ -129,7 +129,12 @@ def traverse(
     by_column, by_row = down == size, (down != size) & (across == size) & (count > 1)
     # The CPU does not foresee interleaved rows, nor the jump to the next column.
     dense = down == size * count
-    lead, pitch = where(dense, _LEAD, 24 * down), where(dense, size * WIDTH, down)
+    # Rows are transposed in runs, a few columns at a time. Long ones may share a set of the cache.
+    run_rows = where(count < 64, 64, 16)
+    lead, pitch = (
+        where(dense, intrinsic("smax", run_rows * down, _LEAD), 32 * down),
+        where(dense, size * WIDTH, down),
+    )
     squares = by_row
     for few in NARROW if dtype == np.float64 else ():
         packed = by_row & dense & (count == few)
@@ -144,27 +149,33 @@ def traverse(
                     note(keys + i * ROW_KEY + a * COLUMN_KEY, value)
                     target(first + a)(i, value, None)
 
-    def square(i: Value, j: Value, key: Variables, left: Value | None) -> None:
-        corner = origin + i * down + j * size
-        coming = corner + lead + where(dense, j * (size * (WIDTH - 1)), 0)
-        for a in range(WIDTH):
-            prefetch(coming + a * pitch)
-        rows = [widen(read(corner + a * down, item, WIDTH, left), dtype) for a in range(WIDTH)]
-        for a, value in enumerate(transpose(rows)):
-            with nullcontext() if left is None else when(a < left):
-                note(key[0], value)
-                target(first + j + a)(i, value, None)
-            key[0] += COLUMN_KEY
+    def strip(top: Value, j: Value, left: Value | None) -> None:
+        """Transpose the squares of WIDTH columns, or of those `left`, in a run of rows."""
+        end = intrinsic("smin", top + run_rows, whole)
+        puts = [target(first + intrinsic("smin", j + a, count - 1)) for a in range(WIDTH)]
+        key = Variables([keys + (top * ROW_KEY + j * COLUMN_KEY)])
+        # Whole rows are prefetched in the order of memory, and not in that of the strips.
+        coming = Variables([origin + top * down + lead + j * where(dense, size * run_rows, size)])
+        for i in loop(top, end, WIDTH):
+            corner = origin + i * down + j * size
+            for a in range(WIDTH):
+                prefetch(coming[0] + a * pitch)
+            rows = [widen(read(corner + a * down, item, WIDTH, left), dtype) for a in range(WIDTH)]
+            with at_row(i):
+                for a, value in enumerate(transpose(rows)):
+                    with nullcontext() if left is None else when(a < left):
+                        note(key[0] + a * COLUMN_KEY, value)
+                        puts[a](i, value, None)
+            key[0] += WIDTH * ROW_KEY
+            coming[0] += WIDTH * pitch
 
     # Squares that need no masks have their own loop only where that repays compiling it.
     unmasked = count & -WIDTH if dtype == np.float64 else 0
-    for i in loop(0, where(squares, whole, 0), WIDTH):
-        key = Variables([keys + i * ROW_KEY])
-        with at_row(i):
-            for j in loop(0, unmasked, WIDTH) if dtype == np.float64 else ():
-                square(i, j, key, None)
-            for j in loop(unmasked, count, WIDTH):
-                square(i, j, key, count - j)
+    for top in loop(0, where(squares, whole, 0), run_rows):
+        for j in loop(0, unmasked, WIDTH) if dtype == np.float64 else ():
+            strip(top, j, None)
+        for j in loop(unmasked, count, WIDTH):
+            strip(top, j, count - j)
     for j in loop(0, count):
         top, put = origin + j * across, target(first + j)
         wrapped = origin + intrinsic("smin", j + 2 - count, count - 1) * across + whole * size

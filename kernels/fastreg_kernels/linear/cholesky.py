@@ -6,18 +6,33 @@ the arithmetic does not depend on which thread has which.
 
 import math
 
-from ..engine.rank import LANES, random_probes
+from ..engine.rank import random_probes
 from ..engine.sweep import clear
 from ..engine.team import CANCELLED, NEXT, await_turn, fetch_add, pass_on, peek
 from ..engine.vectors import add_multiple
 from ..jit import Bool, Float, Floats, Ints, kernel, routine, traced
-from ..jit.simd import Value, Variables, fma, intrinsic, lift, loop, total, when, where, zeros
+from ..jit.simd import (
+    Value,
+    Variables,
+    fma,
+    intrinsic,
+    lift,
+    loop,
+    shuffle,
+    splat,
+    sqrt,
+    total,
+    when,
+    where,
+    zeros,
+)
 from ..jit.target import COLUMNS, WIDTH
 
 #: Rows in a block. One of a thousand columns takes half of a second-level cache of 512 kB.
 BLOCK_ROWS = 32
 #: The rows, and the vectors of each, whose sums fill 16 or 32 registers.
 _ROWS, _VECTORS = 4, COLUMNS + 1
+_PROBES = 8
 
 
 @traced
@@ -106,36 +121,41 @@ def eliminate(count: int, side: int, u: Floats, least: Floats, team: Ints) -> No
         pass_on(team, start // BLOCK_ROWS, 0)
 
 
-@routine
-@traced
-def column_loss(u: Floats, side: int, j: int, first: int, outside: float, z: Floats) -> Float:
-    """Estimate by how much column j's pivot magnifies a relative error in the Gram matrix.
-
-    That is the squared length of column j of D U⁻¹, where D has the columns' lengths. It is found
-    by `engine.rank`'s probes, of which `z` holds those of the earlier columns and gets this one's.
-    The column counts as orthogonal to those before `first`, and as having a further sum of
-    squares `outside` U.
-    """
-    pivot, sums = u[j * (side + 1)], zeros(1, LANES)
-    square = Variables([fma(pivot, pivot, outside)])
-    for i in loop(first, j):
-        entry = u[i * side + j]
-        sums[0] = fma(z.load(i * LANES, LANES), -entry, sums[0])
-        square[0] = fma(entry, entry, square[0])
-    inverse = where(pivot > 0.0, 1.0 / pivot, 0.0)
-    z.store(j * LANES, fma(random_probes(j), intrinsic("sqrt", square[0]), sums[0]) * inverse)
-    return (total(sums[0] * sums[0]) / LANES + square[0]) * inverse * inverse
-
-
 @kernel
-def greatest_loss(count: int, side: int, u: Floats, outside: Floats, z: Floats) -> float:
-    """Return the greatest `column_loss` of the columns that have a pivot, or NaN."""
-    greatest = 0.0
-    for j in range(count):
-        loss = column_loss(u, side, j, 0, outside[j], z)
-        if loss > greatest or math.isnan(loss):
-            greatest = loss
-    return greatest
+@traced
+def greatest_loss(count: int, side: int, u: Floats, squares: Floats, z: Floats) -> Float:
+    """Estimate by how much U⁻¹ magnifies errors in a Gram matrix whose diagonal is `squares`.
+
+    That is ‖D U⁻¹‖₂², where D has the columns' lengths. Two steps of the power method find it from
+    `engine.rank`'s probes, for which `z` has room. Columns without a pivot are left out.
+    """
+    norms = zeros(2, _PROBES)
+
+    def divided(j: Value, x: Value) -> Value:
+        pivot = u[j * (side + 1)]
+        return x * where(pivot > 0.0, 1.0 / pivot, 0.0)
+
+    for j in loop(0, count):
+        probes = random_probes(j)
+        z.store(j * _PROBES, shuffle(probes, probes, range(_PROBES)) * sqrt(squares[j]))
+    for _ in loop(0, 2):
+        norms[0] = norms[1] = splat(0.0, _PROBES)
+        for j in loop(0, count):
+            z.store(j * _PROBES, solved := divided(j, z.load(j * _PROBES, _PROBES)))
+            norms[0] = fma(solved, solved, norms[0])
+            for i in loop(j + 1, count):
+                z.store(i * _PROBES, fma(-solved, u[j * side + i], z.load(i * _PROBES, _PROBES)))
+        for back in loop(0, count):
+            j = count - 1 - back
+            rest = Variables([z.load(j * _PROBES, _PROBES)])
+            for i in loop(j + 1, count):
+                rest[0] = fma(z.load(i * _PROBES, _PROBES), -u[j * side + i], rest[0])
+            z.store(j * _PROBES, divided(j, rest[0]))
+        for j in loop(0, count):
+            solved = z.load(j * _PROBES, _PROBES)
+            norms[1] = fma(solved * squares[j], solved, norms[1])
+            z.store(j * _PROBES, solved * squares[j])
+    return where(total(norms[0]) == 0.0, 0.0, total(norms[1]) / total(norms[0]))
 
 
 @routine

@@ -10,21 +10,21 @@ import math
 
 from ..engine.gram import add_gram_in_turn
 from ..engine.layout import COUNTS, ROW_BLOCK, USED, Layout, Tile
+from ..engine.rank import LANES, random_probes
 from ..engine.sweep import Pass, clear
 from ..engine.team import await_turn, pass_on
 from ..engine.tiles import column, screen, tally, weigh
 from ..engine.vectors import copy, inner
-from ..jit import Floats, kernel, routine, traced
-from ..jit.simd import Variables, fma, loop
+from ..jit import Float, Floats, kernel, routine, traced
+from ..jit.simd import Variables, fma, loop, sqrt, total, where, zeros
 from ..jit.target import WIDTH
-from .cholesky import column_loss
 
 #: Where a total's products start, after the size for `merge_sums` and the counts of a QR pass.
 PRODUCTS = 1 + COUNTS
 # An entry of the preconditioner.
 _COLUMN, _DEPTH, ENTRY = range(3)
 
-#: A column is preconditioned if its `column_loss` is greater, and down to a quarter of that.
+#: A column is preconditioned if its `_column_loss` is greater, and down to a quarter of that.
 _WEAK = 24.0
 #: A pivot under this share of its column's square is rounding. Up to the second, it may be.
 _ROUNDING, _DOUBTFUL = 1e-13, 1e-10
@@ -53,28 +53,28 @@ def _subtract_earlier(layout: Layout, tile: Tile, j: int, depth: int, shares: Fl
 
 
 @routine
-def gram_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass) -> None:
+def gram_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass) -> None:
     """Add to one of `job.option` copies of ZᵀZ or, for 0, to a row of it for each response."""
     if not job.shifted:
         dropped = screen(layout, tile)
         weigh(layout, state, tile, layout.p + layout.k)
-        tally(layout, tile, dropped, total + 1)
+        tally(layout, tile, dropped, sums + 1)
     elif await_turn(tile.team, 0, tile.turn):
-        total[1 + USED] += tile.filled
+        sums[1 + USED] += tile.filled
         pass_on(tile.team, 0, tile.turn)
-    total[0] = job.size - 1
+    sums[0] = job.size - 1
     for number in range(int(state[layout.factor])):
         entry = state + (layout.factor + 1 + number * (layout.p + ENTRY))
         _subtract_earlier(layout, tile, int(entry[_COLUMN]), int(entry[_DEPTH]), entry + ENTRY)
     if job.option:
-        add_gram_in_turn(layout, tile, total + PRODUCTS, layout.p + layout.k, job.option)
+        add_gram_in_turn(layout, tile, sums + PRODUCTS, layout.p + layout.k, job.option)
         return
     for response in range(layout.k):
         y = column(layout, tile, layout.p + response)
-        sums = total + (PRODUCTS + response * layout.columns)
+        row = sums + (PRODUCTS + response * layout.columns)
         for j in range(layout.p):
-            sums[j] += inner(tile.rows, column(layout, tile, j), y)
-        sums[layout.p + response] += inner(tile.rows, y, y)
+            row[j] += inner(tile.rows, column(layout, tile, j), y)
+        row[layout.p + response] += inner(tile.rows, y, y)
 
 
 @kernel
@@ -101,30 +101,30 @@ def least_pivots(
 
 @kernel
 def assemble(
-    layout: Layout, state: Floats, u: Floats, squares: Floats, least: Floats, total: Floats
+    layout: Layout, state: Floats, u: Floats, squares: Floats, least: Floats, out: Floats
 ) -> int:
     """Write R = U S and the residual sums of squares as a QR pass would, and judge them.
 
     Each row of U that is zero must be negligible. The caller judges the others by their loss.
     """
     p, side, verdict = layout.p, layout.columns, CERTIFIED
-    clear(total, layout.counts)
+    clear(out, layout.counts)
     for i in range(p):
-        copy(p + layout.k - i, total + i * (side + 1), u + i * (side + 1))
+        copy(p + layout.k - i, out + i * (side + 1), u + i * (side + 1))
     for number in range(int(state[layout.factor])):
         entry = state + (layout.factor + 1 + number * (p + ENTRY))
         j, depth = int(entry[_COLUMN]), int(entry[_DEPTH])
         for i in range(depth):
-            total[i * side + j] += inner(depth - i, u + i * (side + 1), entry + (ENTRY + i))
+            out[i * side + j] += inner(depth - i, u + i * (side + 1), entry + (ENTRY + i))
     for j in range(p + layout.k):
         if j < p and u[j * (side + 1)]:
             continue
         explained = whole = 0.0
         for i in range(min(j, p)):
             explained += u[i * side + j] ** 2
-            whole += total[i * side + j] ** 2
+            whole += out[i * side + j] ** 2
         if j >= p:
-            total[layout.tails + j] = rest = max(squares[j] - explained, 0.0)
+            out[layout.tails + j] = rest = max(squares[j] - explained, 0.0)
             if rest < _LEAST_RESIDUAL * squares[j] and squares[j] > _PERFECT * whole:
                 verdict = max(verdict, POOR_RESPONSES)
         elif least[j] > _NEGLIGIBLE * whole:
@@ -132,27 +132,48 @@ def assemble(
     return verdict
 
 
+@routine
+@traced
+def _column_loss(u: Floats, side: int, j: int, first: int, z: Floats) -> Float:
+    """Estimate column j's share of `cholesky.greatest_loss`: its squared length in D U⁻¹.
+
+    `z` holds `engine.rank`'s probes for the earlier columns, and gets this one's. The column counts
+    as orthogonal to those before `first`.
+    """
+    pivot, sums = u[j * (side + 1)], zeros(1, LANES)
+    square = Variables([pivot * pivot])
+    for i in loop(first, j):
+        entry = u[i * side + j]
+        sums[0] = fma(z.load(i * LANES, LANES), -entry, sums[0])
+        square[0] = fma(entry, entry, square[0])
+    inverse = where(pivot > 0.0, 1.0 / pivot, 0.0)
+    z.store(j * LANES, fma(random_probes(j), sqrt(square[0]), sums[0]) * inverse)
+    return (total(sums[0] * sums[0]) / LANES + square[0]) * inverse * inverse
+
+
 @kernel
-def precondition(layout: Layout, r: Floats, z: Floats, state: Floats) -> int:
-    """Choose S by an estimate of R, which becomes one of U.
+def precondition(layout: Layout, r: Floats, least_depth: int, z: Floats, state: Floats) -> int:
+    """Choose S by the total of a QR pass over some rows, whose R becomes their U.
 
     Each response, and each weak column, is replaced by its residual from the first columns of Z.
-    Returns the sum of the weak columns' depths, or −1 if R cannot tell whether one depends on the
-    others.
+    Returns the sum of the design's depths, or −1 if R cannot tell whether a column is dependent.
     """
-    p, side, number, cost = layout.p, layout.columns, 0, 0
+    p, side, rows, number, cost = layout.p, layout.columns, r[layout.counts + USED], 0, 0
     for j in range(p + layout.k):
-        depth, pivot = min(j, p), r[j * (side + 1)]
-        if j < p:
-            loss = column_loss(r, side, j, 0, 0.0, z)
-            if pivot and loss < _WEAK:
-                continue
+        depth, pivot = min(j, p), r[j * (side + 1)] if j < p else 0.0
+        if pivot:
+            loss = _column_loss(r, side, j, 0, z)
             if _ROUNDING * loss < 1 < _DOUBTFUL * loss:
                 return -1
+            weak = _WEAK * (rows / max(rows - j, rows / 2)) ** 2  # Few rows overstate the loss.
+            if loss < weak and not least_depth:
+                continue
             # A few columns are often enough, such as when all share a factor or are off centre.
-            depth = 1 if pivot else j
-            while column_loss(r, side, j, depth, 0.0, z) > _WEAK / 4 and depth < j:
+            depth, wanted = min(max(least_depth, 1), j), weak if loss < weak else weak / 4
+            while _column_loss(r, side, j, depth, z) > wanted and depth < j:
                 depth = min(2 * depth, j)
+        elif j < p:
+            clear(z + j * LANES, LANES)
         entry = state + (layout.factor + 1 + number * (p + ENTRY))
         entry[_COLUMN], entry[_DEPTH], shares, is_needed = j, depth, entry + ENTRY, False
         for i in range(depth - 1, -1, -1):

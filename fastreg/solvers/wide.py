@@ -1,0 +1,177 @@
+"""Least squares with far more columns than rows, in memory that follows the size of the data.
+
+At most n columns can be kept, so R has at most n rows that are not zero, and only those are stored.
+The kept columns are found by ordinary fits, each to those kept so far and the next few. The others
+are then projected on them.
+"""
+
+import copy
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.engine import layout as parts
+from fastreg_kernels.engine.layout import Layout
+from fastreg_kernels.linear.factor import begin
+from fastreg_kernels.linear.rows import NEED_DESIGN
+
+from ..data.columns import Array, Columns
+from ..rows.base import Rows
+from ..rows.factor import column_squares, factor_of, invert_triangle
+from ..rows.memory import MemoryRows
+from ..rows.step import RowValues
+from .qr import check_columns
+from .solution import Solution, least_squares
+
+#: A design is wide with this many columns for each row, and at least this many in all.
+_WIDE, _LEAST_COLUMNS = 3, 256
+#: The fewest new columns in each fit.
+_LEAST_BLOCK = 96
+
+
+def final_least_squares(rows: Rows) -> Solution:
+    """Return the least-squares solution for a result, which no other model will start from."""
+    p = rows.layout.p
+    if p >= _LEAST_COLUMNS and not (rows.absorbed or rows.costs.fetch) and p >= _WIDE * rows.x.rows:
+        return _solve_wide(rows)
+    return least_squares(rows, True)
+
+
+def short_layout(layout: Layout, rank: int) -> Layout:
+    """Return the layout of a state that has only `rank` rows of R. No kernel may read that R."""
+    short, spared = copy.copy(layout), (layout.pivots - rank) * layout.columns
+    short.tails -= spared
+    short.counts -= spared
+    short.state_size -= spared
+    return short
+
+
+class WideSolution(Solution):
+    """A solution that keeps only R's rows for the kept columns, in the state of `short`.
+
+    Leverages need R in full, so `state` makes that when it is first asked for.
+    """
+
+    __slots__ = ("_full", "short")
+
+    def __init__(self, layout: Layout, short: Solution) -> None:
+        self.layout, self.short, self._full = layout, short, np.empty(0)
+        self.n_absorbed = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WideSolution, (self.layout, self.short)
+
+    @property
+    def state(self) -> Array:  # type: ignore[override]
+        """The state that an ordinary solution would have."""
+        layout, short = self.layout, self.short
+        if not len(self._full):
+            check_columns("X", layout.p - layout.intercept, layout.state_size)
+            full = np.zeros(layout.state_size)
+            full[: layout.factor] = short.state[: layout.factor]
+            full[layout.factor + layout.tails :] = short.state[layout.factor + short.layout.tails :]
+            factor_of(layout, full)[self.kept] = short.factor
+            self._full = full
+        return self._full
+
+    def root(self) -> Array:
+        kept, root = self.kept, np.zeros((self.layout.p, self.rank))
+        triangle = np.ascontiguousarray(self.short.factor[:, : self.layout.p][:, kept])
+        root[kept] = invert_triangle(self.rank, self.rank, triangle, self.inverse_pivots[kept])
+        root[0] -= np.einsum("i,ij->j", self.shifts, root)
+        return root
+
+    def rows(self, rows: Rows, wanted: int, out: Array | None = None) -> RowValues:
+        return Solution.rows(self if wanted & NEED_DESIGN else self.short, rows, wanted, out)
+
+    def row_blocks(self, rows: Rows, wanted: int) -> Iterator[tuple[slice, RowValues]]:
+        return Solution.row_blocks(self if wanted & NEED_DESIGN else self.short, rows, wanted)
+
+
+# These members read the state, but need no more of it than the short one has.
+for _name in (
+    *("_count", "_part", "coefficients", "condition", "df_resid", "equilibrated", "explained"),
+    *("null_space", "rank", "residual_blocks", "rss", "uncount_dropped", "verify", "weight_scale"),
+):
+    setattr(WideSolution, _name, property(attrgetter(f"short.{_name}")))
+
+
+def _solve_wide(rows: Rows) -> WideSolution:
+    """Fit the columns that can be kept, and give the others their place in the state."""
+    layout, x = rows.layout, rows.x.take(slice(None))
+    weights, incomplete = rows.weights, ~np.isfinite(x).all(axis=1)
+    if incomplete.any():
+        rows.raise_fault(nan_allowed=rows.drop)
+        weights = Columns("weights", np.where(incomplete, np.nan, rows.row_weights()))
+    dtypes = np.repeat([b.dtype.char for b, _ in rows.x.blocks], [n for _, n in rows.x.blocks])
+    block, chosen = max(len(x), _LEAST_BLOCK), np.empty(0, np.intp)
+    for first in range(0, rows.x.count, block):
+        tried = np.append(chosen, np.arange(first, min(first + block, rows.x.count)))
+        # The narrow floats go back to their own dtypes, whose rounding decides the rank.
+        vectors = [(x[:, j].astype(dtypes[j] if dtypes[j] in "ef" else float), 1) for j in tried]
+        design = Columns.from_blocks(rows.x.argument, len(x), vectors)
+        some = MemoryRows(design, rows.y, weights, rows.offset, rows.intercept, rows.drop, rows.k)
+        narrow = least_squares(some, True)
+        chosen = tried[narrow.kept[rows.intercept :]]
+        if narrow.rank == narrow.n_obs:
+            break
+    short = short_layout(layout, narrow.rank)
+    solution = Solution(short, np.zeros(short.state_size))
+    begin(short, rows.block_descriptors(), solution.state, True)
+    places = np.append(np.zeros(layout.intercept, np.intp), tried + layout.intercept)
+    _place_columns(solution, narrow, places, x, np.nan_to_num(narrow.sqrt_weights(some)))
+    _copy_fit(solution, narrow, places)
+    solution.verify(rows)  # to take their checksum
+    return WideSolution(layout, solution)
+
+
+def _place_columns(
+    solution: Solution, narrow: Solution, places: Array, x: Array, roots: Array
+) -> None:
+    """Fill in every column's scale, shift, lengths and part of R. `x` is overwritten.
+
+    The `narrow` fit has the columns at `places`, and `roots` are those of its scaled weights.
+    """
+    first, state = solution.layout.intercept, solution.state
+    scales, shifts = solution.column_scales[first:], solution.shifts[first:]
+    own = places[first:] - first
+    x[roots == 0] = 0
+    exponents = np.frexp(np.maximum(x.max(axis=0), -x.min(axis=0)))[1]
+    scales[:] = np.ldexp(1.0, np.where(abs(exponents) < 80, 0, -np.clip(exponents, -1022, 1022)))
+    scales[own] = narrow.column_scales[first:]
+    state[parts.EQUILIBRATED] = narrow.equilibrated or (scales != 1).any()
+    x *= scales
+    if first:
+        shifts[:] = np.einsum("i,ij->j", roots**2 / (roots @ roots), x)
+        shifts[own] = narrow.shifts[first:]
+        x -= shifts
+    x *= roots[:, None]
+    solution.norms[first:] = norms = np.sqrt(column_squares(x))
+    solution.lengths[first:] = np.hypot(norms, shifts * np.linalg.norm(roots))
+    kept = places[narrow.kept]
+    q, r = np.linalg.qr(np.column_stack([roots] * first + [x[:, kept[first:] - first]]))
+    np.matmul((q * np.sign(r.diagonal())).T, x, solution.factor[:, first : solution.layout.p])
+    for row, column in zip(solution.factor, kept, strict=True):
+        row[:column] = 0  # An aliased column depends on earlier ones alone.
+
+
+def _copy_fit(solution: Solution, narrow: Solution, places: Array) -> None:
+    """Copy the state of a fit to the columns at `places` into that of all the columns."""
+    to, of, state, known = solution.layout, narrow.layout, solution.state, narrow.state
+    k, with_responses = to.k, np.append(places, to.p + np.arange(to.k))
+    state[: parts.EQUILIBRATED] = known[: parts.EQUILIBRATED]
+    for part in "scale", "shift", "norm", "length":
+        state[getattr(to, part) + with_responses] = known[getattr(of, part) :][: of.p + k]
+    state[to.scale + to.columns + parts.WEIGHT] = narrow.weight_scale
+    state[to.inverse + places] = narrow.inverse_pivots
+    coef = state[to.coef : to.coef_dd].reshape(k, to.p)
+    coef[:], coef[:, places] = np.nan, narrow.coefficients()
+    pairs = state[to.coef_dd : to.rss].reshape(k, to.p, 2)
+    pairs[:, places] = known[of.coef_dd : of.rss].reshape(k, of.p, 2)
+    state[to.rss : to.gradient] = known[of.rss : of.gradient]
+    solution.factor[:, with_responses] = narrow.factor[narrow.kept]
+    state[-parts.COUNTS :] = known[-parts.COUNTS :]
+    # What is left of each response would otherwise lie in the rows that R lacks.
+    state[to.factor + to.tails + to.p :][:k] = known[of.rss :][:k]
