@@ -275,6 +275,10 @@ def headlines():
     ours = {"fr.batch.ols": coef}
     make = partial(shared, 20_011 * 101, 101)
     yield Workload("20011 on one X of 101x5", 20_011 * 101, make, ours, SHARED, tags=BOTH)
+    make, peers = partial(shared, 24_000_000, 60), {"pseudoinverse": SHARED["pseudoinverse"]}
+    yield Workload(
+        "400000 on one X of 60x5", 24_000_000, make, ours, peers, dict.fromkeys(peers, 1)
+    )
     make, goals = partial(stack, 6_000_000, 60, 5), dict.fromkeys(NUMPY, 3)
     yield Workload("100000 of 60x5", 6_000_000, make, ours, NUMPY, goals, tags=BOTH)
     yield Workload(

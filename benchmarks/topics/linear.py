@@ -26,23 +26,27 @@ from ..workload import BOTH, LARGE, MEDIUM, SIZES, SMALL, Workload, case, cases
 QR = {"numpy.linalg.lstsq": numpy_lstsq, "LAPACK QR": lapack_qr}
 
 
-def _centred(n, p, order):
-    """Return data whose best intercept is zero, so that `ols` and its peers have one answer."""
-    X, y = regression(n, p, order)
-    return X, y - fr.ols(X, y).coef[0]
-
-
 def _least_squares(n, p, order, goals, kernel):
-    peers = {"lstsq": numpy_lstsq, "LAPACK QR": lapack_qr, "normal equations": normal_equations}
+    """Time `ols` with its standard errors. The peers that give none are spared that work."""
     return Workload(
         f"solve {n}x{p} {order}",
         n,
-        partial(_centred, n, p, order),
-        {"fr.ols": lambda X, y: fr.ols(X, y).coef[1:], "fr.lstsq": solution},
-        peers,
-        dict(zip(peers, goals, strict=False)),
+        partial(_with_design, n, p, order),
+        {"fr.ols": lambda X, A, y: inference(X, y)[0], "fr.lstsq": lambda X, A, y: solution(A, y)},
+        {
+            "normal equations": lambda X, A, y: normal_inference(X, y)[0],
+            "lstsq": lambda X, A, y: numpy_lstsq(A, y),
+            "LAPACK QR": lambda X, A, y: lapack_qr(A, y),
+        },
+        dict(zip(("normal equations", "lstsq", "LAPACK QR"), goals, strict=False)),
         kernel and f"{kernel}, {order} order",
     )
+
+
+def _with_design(n, p, order):
+    """Return X, the same with a ready column of ones for the calls that need it, and y."""
+    X, y = regression(n, p, order)
+    return X, np.asarray(with_ones(X), order=order), y
 
 
 def cholesky_cooks(_, A, y):
@@ -69,6 +73,12 @@ def _polynomial(n, degree):
     return X, X.sum(axis=1) + 0.01 * rng.normal(size=n)
 
 
+def _chained(n, p):
+    """Return columns that each nearly equal the last, for which no Gram matrix is certified."""
+    X = np.cumsum(np.random.default_rng(0).normal(size=(n, p)), axis=1)
+    return X, X.sum(axis=1) + np.random.default_rng(1).normal(size=n)
+
+
 def many_responses(n, p, k):
     X, y = regression(n, p)
     return X, y[:, None] + np.random.default_rng(0).normal(size=(n, k))
@@ -93,11 +103,12 @@ def normal_inference(X, y, weights=None):
     """
     X = np.asarray(X, float)
     n, p = X.shape
-    w, weighted = (np.ones(n), X.T) if weights is None else (weights, X.T * weights)
+    w, weighted = (np.ones(n), X) if weights is None else (weights, X * np.sqrt(weights)[:, None])
     gram, products = np.empty((p + 1, p + 1)), np.empty(p + 1)
-    gram[0, 0], gram[1:, 1:] = w.sum(), weighted @ X
+    # A matrix times its own transpose goes to BLAS's syrk, which does half the work.
+    gram[0, 0], gram[1:, 1:] = n if weights is None else w.sum(), weighted.T @ weighted
     gram[0, 1:] = gram[1:, 0] = w @ X
-    products[0], products[1:] = w @ y, weighted @ y
+    products[0], products[1:] = w @ y, (y if weights is None else w * y) @ X
     inverse = np.linalg.inv(gram)
     coef = inverse @ products
     resid = y - X @ coef[1:] - coef[0]
@@ -206,18 +217,19 @@ def our_q(X, _):
 
 NORMAL = {"normal equations": normal_inference}
 NUMPY_Q = {"numpy.linalg.qr": lambda X, _: signed(*np.linalg.qr(X))}
-#: The rows, the columns, the goal against each peer, and the kernel that takes the time.
+#: The rows, the columns, the goals against the normal equations, `lstsq` and LAPACK's QR, and the
+#: kernel that takes the time.
 _SHAPES = [
-    (7_999_993, 5, (25, 10, 2), "fold, narrow"),
-    (3_636_371, 11, (25, 10, 2), None),
-    (1_999_993, 20, (25, 10, 2), None),
-    (800_011, 50, (25, 10, 2), "fold"),
-    (300_007, 100, (20, 5, 1.2), None),
-    (70_001, 300, (6, 3), None),
-    (15_013, 1000, (3, 2), "fold, in a relay"),
-    (20_011, 30, (8,), None),
-    (1_009, 10, (3,), None),
-    (101, 3, (1,), "whole fit in one call"),
+    (7_999_993, 5, (4, 35, 10), "Gram matrix, narrow"),
+    (3_636_371, 11, (4, 35, 10), None),
+    (1_999_993, 20, (4, 35, 10), None),
+    (800_011, 50, (4, 35, 10), "Gram matrix"),
+    (300_007, 100, (3, 20, 5), None),
+    (70_001, 300, (2, 6, 3), None),
+    (15_013, 1000, (1.2, 3, 2), "Gram matrix, in a pipeline"),
+    (20_011, 30, (2, 8), None),
+    (1_009, 10, (1.5, 3), None),
+    (101, 3, (1, 1), "whole fit in one call"),
 ]
 
 
@@ -254,7 +266,7 @@ def headlines():
         partial(_weighted, 1_999_993, 20),
         {"fr.ols": inference},
         NORMAL,
-        kernel="fold, weighted",
+        kernel="Gram matrix, weighted",
         tags=BOTH,
     )
     yield Workload(
@@ -263,7 +275,17 @@ def headlines():
         partial(regression, 1_999_993, 20, dtype=np.float32),
         {"fr.lstsq": solution},
         {"lstsq": numpy_lstsq},
-        kernel="fold, float32",
+        kernel="Gram matrix, float32",
+        tags=BOTH,
+    )
+    yield Workload(
+        "chained 100003x100",
+        100_003,
+        partial(_chained, 100_003, 100),
+        {"fr.ols": inference},
+        NORMAL,
+        kernel="reflections",
+        tolerance=1e-6,
         tags=BOTH,
     )
     yield Workload(

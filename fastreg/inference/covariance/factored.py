@@ -219,14 +219,15 @@ def factored_covariance(
 
     It has a leading axis for the responses, unless `flat` says that the response was a vector.
     """
-    root, kept, columns = solution.inverse(), solution.kept, solution.column_scales
+    root = solution.inverse() if sandwich else solution.root()
+    kept, columns = solution.kept, solution.column_scales
     scales: Any = solution.response_scales
     # Beside a sandwich, the classic variance serves only as a scale for what is unreplicated.
     variance: Any = _ONE if sandwich and not sandwich.unreplicated else solution.variance
     if flat:
         scales, variance = scales.item(0), variance.item(0)
     if sandwich is None:
-        return FactoredCovariance(root, kept, columns, scales, variance)
+        return FactoredCovariance(root, kept, columns, scales, variance, None, None, root.shape[1])
     meat = sandwich.meats[0] if flat else _stacked(sandwich.meats)
     most = sandwich.clusters - 1 if sandwich.clusters else math.inf
     own = sandwich.unreplicated, most, False, sandwich.satterthwaite

@@ -228,7 +228,6 @@ def _next_rows(lanes: Lanes, block: Ints, end: Operand, rows: Operand) -> tuple[
     return coming + block[ADDRESS], *(where(in_order, WIDTH * down, it) for it in (step, down))
 
 
-@routine
 @traced
 def _project(lanes: Lanes, design: Design, block: Ints, top: int, end: int, rows: int) -> None:
     """Add some rows to the checksum, shift and weigh them, and add them to Qᵀy."""
@@ -256,7 +255,6 @@ def _project(lanes: Lanes, design: Design, block: Ints, top: int, end: int, rows
             v.u_column(lanes, p)[k + a] += halves[0][a] + halves[1][a]
 
 
-@routine
 @traced
 def _take_out(lanes: Lanes, design: Design, rows: int) -> None:
     """Leave the residuals in y's place, and complete its column of U and D."""
