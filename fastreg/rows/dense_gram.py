@@ -85,7 +85,7 @@ class DenseGram:
     ) -> None:  # fmt: skip
         self.layout, self.rows, self.sweep, self.verify = layout, rows, sweep, verify
         width = layout.p + layout.k
-        #: The solver's scales and shifts, and then the preconditioner, which starts as the identity.
+        #: The solver's scales and shifts, and then the preconditioner, at first the identity.
         self.state = np.empty(layout.factor + 1 + width * (layout.p + gram.ENTRY))
         self.state[: layout.factor], self.state[layout.factor] = state[: layout.factor], 0
         self.squares, self.least = np.empty(width), np.empty(width)
