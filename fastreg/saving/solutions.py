@@ -18,6 +18,7 @@ from ..solvers.irls.solution import ReweightedSolution, StackedSolution
 from ..solvers.predictor import LinearPredictor
 from ..solvers.solution import Solution
 from ..solvers.spectral.path import ShrinkageSolution
+from ..solvers.wide import WideSolution, short_layout
 from ..support.saved import require, saved, shaped
 
 
@@ -91,8 +92,24 @@ def _factorisation(solution: Solution) -> dict[str, Any]:
 
 
 def _restore_factorisation(solution: Solution, factorisation: dict[str, Any]) -> None:
+    shaped("R", factorisation["r"], (solution.layout.p,) * 2)  # before room is made for it
+    _fill_factorisation(solution, factorisation)
+
+
+def _wide(predictor: dict[str, Any], factorisation: dict[str, Any]) -> WideSolution:
+    short = Solution.__new__(Solution)
+    short.n_absorbed = 0
+    _restore_predictor(short, predictor)
+    layout, rank = short.layout, int(np.count_nonzero(factorisation["inverse_pivots"]))
+    shaped("R", factorisation["r"], (rank, layout.p))
+    require(rank == factorisation["rank"] <= layout.p, "the rank and R")
+    short.layout = short_layout(layout, rank)
+    _fill_factorisation(short, factorisation)
+    return WideSolution(layout, short)
+
+
+def _fill_factorisation(solution: Solution, factorisation: dict[str, Any]) -> None:
     layout = solution.layout
-    shaped("R", factorisation["r"], (layout.p, layout.p))  # before room is made for it
     solution.state = state = np.pad(solution.state, (0, layout.state_size - layout.factor))
     _fill(_factor_parts(layout, state), factorisation)
     for name, at in _number_places(layout).items():
@@ -125,6 +142,12 @@ saved("least squares", factorisation=_factorisation, restore=_restore_factorisat
 saved(
     "reweighted least squares", "known_variance", variance="_variance", restore=_restore_reweighted
 )(ReweightedSolution)
+saved(
+    "wide least squares",
+    predictor=lambda own: _predictor(own.short),
+    factorisation=lambda own: _factorisation(own.short),
+    build=_wide,
+)(WideSolution)
 saved("stacked solutions", parts=lambda own: tuple(own.parts), build=_stacked)(StackedSolution)
 saved("multinomial solution", information_root=lambda own: own._u, restore=_restore_multinomial)(
     MultinomialSolution

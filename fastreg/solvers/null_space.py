@@ -9,7 +9,7 @@ So that thousands of aliased columns cost no more than one, the test is applied 
 pseudo-random mixtures of the null vectors, and ρ and h are estimated from eight such vectors.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -114,9 +114,12 @@ def from_states(
             *(layout.tolerance, layout.shift, layout.scale),
         )
     )
-    r = states[:, layout.factor :][:, : p * layout.columns].reshape(-1, p, layout.columns)[..., :p]
+    r = states[:, layout.factor :][:, : layout.tails]
+    r = r.reshape(len(states), -1, layout.columns)[:, :p, :p]
     shifts = shifts * layout.intercept
-    sizes = np.hypot(lengths, shifts * r[:, :1, 0])  # Subtracting the shift was rounded too.
+    sizes = np.hypot(
+        lengths, shifts * r[:, :1, :1].sum(axis=1)
+    )  # Subtracting the shift was rounded too.
     rounding = np.maximum(_MARGIN * tolerances * sizes, _LEAST_ROUNDING * norms)
     return null_space(r, kept != 0, rounding, shifts, scales, lost, aliased)
 
@@ -136,20 +139,25 @@ def null_space(
     only where `kept`. The other arrays are (designs, p), and `rounding` is the length by which each
     column may be off. `aliased` marks the columns that depend on earlier ones, by default all that
     are not kept. `lost` marks those of them whose dependences are to give `confounded`.
+    A single design's `r` may have just the rows that count.
     """
     p, aliased = r.shape[-1], ~kept if aliased is None else aliased
     probes, mixtures = _fixed_vectors(p)
     empty = aliased & (rounding == 0)
     # With unit rows in place of the missing ones, column j of R⁻¹ is the null vector of column j.
-    triangle = r * kept[:, :, None]
-    triangle[:, np.arange(p), np.arange(p)] += ~kept
+    if r.shape[1] < p:
+        solve = partial(_solve_short, r[0], kept[0])
+    else:
+        triangle = r * kept[:, :, None]
+        triangle[:, np.arange(p), np.arange(p)] += ~kept
+        solve = partial(_solve, triangle)
     with np.errstate(all="ignore"):
-        moves = _solve(triangle, _scale_rows(rounding, probes), transposed=True)
+        moves = solve(_scale_rows(rounding, probes), transposed=True)
         shares = np.where(aliased & ~empty, 1 / _lengths(moves), 0.0)
         shares /= np.sqrt(np.maximum(np.count_nonzero(shares, axis=1), 1))[:, None]
         sides = [_scale_rows(weights, mixtures) for weights in (shares, shares * lost)]
         sides.append(_scale_rows(kept, probes))
-        vectors = _solve(triangle, np.concatenate(sides, axis=2), transposed=False)
+        vectors = solve(np.concatenate(sides, axis=2), transposed=False)
         vectors[:, 0] -= np.einsum("bj,bjk->bk", shifts[:, 1:], vectors[:, 1:])
         sizes, allowed = np.abs(vectors), _lengths(vectors[..., 2 * MIXTURES :])
         involved, confounded = (
@@ -184,6 +192,18 @@ def _scale_rows(weights: Array, matrix: Array) -> Array:
 
 def _lengths(vectors: Array) -> Array:
     return np.sqrt(np.einsum("bjk,bjk->bj", vectors, vectors))
+
+
+def _solve_short(r: Array, kept: Array, sides: Array, transposed: bool) -> Array:
+    """Do `_solve` for one design, whose triangle has the rows `r` where `kept`, and else I's."""
+    own, others, side = r[None, :, kept], r * ~kept, sides[0]
+    if not transposed:
+        side[kept] -= others @ side
+    if len(r):
+        side[kept] = _solve(own, side[None, kept], transposed)[0]
+    if transposed:
+        side -= others.T @ side[kept]
+    return sides
 
 
 def _solve(triangles: Array, sides: Array, transposed: bool) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from fastreg_kernels.engine import layout as parts
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.linear import rows as outputs
+from fastreg_kernels.linear.errors import classic_errors
 from fastreg_kernels.linear.factor import NEGLIGIBLE
 from fastreg_kernels.linear.solver import ALIAS, FINAL
 
@@ -153,12 +154,24 @@ class Solution(LinearPredictor):
     @property
     def rss(self) -> Array:
         """The scaled residual sum of squares of each response."""
-        layout, item = self.layout, self.state.item
-        if layout.k == 1:  # The same without arrays, which matters to small fits.
-            squares, zero = item(layout.rss), NEGLIGIBLE * item(layout.length + layout.p)
-            return np.array([0.0 if squares <= zero * zero or not self.df_resid else squares])
+        layout = self.layout
+        if layout.k == 1:
+            return np.array([self._first_rss() if self.df_resid else 0.0])
         rss = self._part(layout.rss, layout.k)
         return self._unless_negligible(rss) if self.df_resid else np.zeros_like(rss)
+
+    def _first_rss(self) -> float:
+        """Return the first response's `rss` without arrays, which matters to small fits."""
+        layout, item = self.layout, self.state.item
+        squares, zero = item(layout.rss), NEGLIGIBLE * item(layout.length + layout.p)
+        return 0.0 if squares <= zero * zero else squares
+
+    def classic_errors(self) -> Array:
+        """Return the classic standard errors of least squares with one response."""
+        p, df = self.layout.p, self.df_resid
+        out = np.empty(p * (p + 1))
+        classic_errors(self.layout, self.state, self._first_rss() / df if df else np.nan, out)
+        return out[:p]
 
     @property
     def explained(self) -> Array:
@@ -210,6 +223,10 @@ class Solution(LinearPredictor):
     def inverse(self, shifted: bool = False) -> Array:
         """Return T, with T Tᵀ = (XᵀWX)⁻¹ for the scaled columns. Aliased rows are zero."""
         return invert_factor(self.layout, self.state, shifted)
+
+    def root(self) -> Array:
+        """Return `inverse`, perhaps without its columns of zeros."""
+        return self.inverse()
 
     def per_row(
         self, rows: Rows, *names: Output, kind: int = 0, out: Array | None = None

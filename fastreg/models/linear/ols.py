@@ -1,6 +1,5 @@
 """Least squares."""
 
-from functools import partial
 from typing import Unpack
 
 import numpy as np
@@ -11,14 +10,13 @@ from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
-from ...solvers.solution import least_squares
+from ...solvers.wide import final_least_squares
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .. import refits
 from ..absorbed import AbsorbedLinearFit
 from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
-_solve = partial(least_squares, final=True)
 #: Arguments of these types are neither formulas nor in chunks.
 _PLAIN = {np.ndarray, list, Columns}
 
@@ -103,7 +101,7 @@ def ols(
         and (type(singletons) is str and singletons == "drop")
     ):
         rows = array_rows(X, y, intercept, weights, offset, missing == "drop")
-        solution = least_squares(rows, True)
+        solution = final_least_squares(rows)
     else:
         inputs = Inputs(
             X=X,
@@ -118,7 +116,7 @@ def ols(
         rows = to_absorbed_rows(
             inputs, absorb, singletons, response="several", assume_complete=True
         )
-        rows, solution = rows.assume_complete(_solve)
+        rows, solution = rows.assume_complete(final_least_squares)
     sandwich = estimator.estimate(rows, solution) if estimator and rows.layout.p else None
     kind = AbsorbedLinearFit if rows.absorbed else LinearFit
     fit = kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
