@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..support.jobs import even_cuts, run_jobs
+from ..support.jobs import map_runs
 from .codes import Labels
 from .columns import Array
 
-#: The rows that a thread codes at a time. Their second reading finds them in its cache.
-_RUN = 1 << 17
+#: Row numbers, like codes, have 32 bits.
 MOST_ROWS = 2**31 - 1
 
 
@@ -33,21 +32,18 @@ def by_offset(values: Any) -> Key | None:
     """Return the key of whole numbers that lie close together, or None for any other column."""
     if type(values) is not np.ndarray or values.dtype.kind not in "iu" or values.ndim != 1:
         return None
-    cuts, ends = even_cuts(len(values), _RUN), list[int]()
-
-    def find_ends(start: int, stop: int) -> None:
-        ends.extend([int(values[start:stop].min()), int(values[start:stop].max())])
-
-    def subtract(start: int, stop: int) -> None:
-        # Both wrap around alike, and their difference fits.
-        np.subtract(values[start:stop], zero, codes[start:stop], dtype=np.int32, casting="unsafe")
-
-    if len(values):
-        run_jobs(cuts, lambda: find_ends, None)
-    if not ends or (high := max(ends)) - (low := min(ends)) > min(2 * len(values), 2**30) + 1024:
+    if not len(values):
+        return None
+    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()))
+    low, high = int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
+    if high - low > min(2 * len(values), 2**30) + 1024:
         return None
     codes, zero = np.empty(len(values), np.int32), np.uint32((low - 1) % 2**32).astype(np.int32)
-    run_jobs(cuts, lambda: subtract, None)
+    wrapping: Any = {
+        "dtype": np.int32,
+        "casting": "unsafe",
+    }  # Both wrap alike; the difference fits.
+    map_runs(len(values), lambda run: np.subtract(values[run], zero, codes[run], **wrapping))
     kind = np.uint64 if high >= 2**63 else np.int64
     return Key(codes, np.arange(high - low + 1, dtype=kind) + kind(low), True)
 

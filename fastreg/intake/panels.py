@@ -20,11 +20,12 @@ from ..formula.values import union
 from ..rows.absorbed.effects import Panel
 from ..rows.absorbed.rows import AbsorbedRows, absorb, project
 from ..rows.absorbed.separation import drop_uninformative
-from ..rows.absorbed.tasks import each, in_runs, showing_iterations
+from ..rows.absorbed.tasks import each, showing_iterations
 from ..rows.absorbed.terms import Term
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
+from ..support.jobs import map_runs
 from .arguments import to_rows
 from .inputs import Inputs
 
@@ -183,11 +184,11 @@ def incomplete_rows(rows: Rows) -> Array | None:
     parts = [part.dense_part() if part.sparse else part for part in rows.parts if part]
     blocks = [block for part in parts for block, _ in part.blocks]
 
-    def search(start: int, stop: int) -> Array | None:
-        return union(nan_rows(block[start:stop]) for block in blocks)
+    def search(run: slice) -> Array | None:
+        return union(nan_rows(block[run]) for block in blocks)
 
-    is_complete = all(found is None for found in in_runs(rows.x.rows, search))
-    return None if is_complete else search(0, rows.x.rows)
+    is_complete = all(found is None for found in map_runs(rows.x.rows, search))
+    return None if is_complete else search(slice(None))
 
 
 def _find_missing(given: Given, terms: list[Term]) -> Array | None:
@@ -207,7 +208,7 @@ def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     for factor, term in zip(given.factors, terms, strict=True):
         name = f"the term {factor.names[0]!r}" if rows.x.spec else "absorb"
         masks[name] = union(
-            [masks.get(name), term.codes == 0 if term.tallies[:, 0].any() else None]
+            [masks.get(name), term.codes == 0 if term.n_obs < rows.x.rows else None]
         )
         for name, slope in zip(factor.names[1:], factor.slopes, strict=True):
             masks[f"the term {name!r}"] = nan_rows(slope)
@@ -225,7 +226,7 @@ def to_term(factor: Factor) -> tuple[Term, Levels]:
     """Return a factor's term, in which most codes have rows, and what they stand for."""
     codes, levels = combine(factor.keys)
     term = Term.of(codes, levels.cells.shape[1], factor.slopes)
-    is_used = term.counts() > 0
+    is_used = term.counts > 0
     is_used[0] = True
     if np.count_nonzero(is_used) >= (1 - _UNUSED) * term.size:
         return term, levels

@@ -231,7 +231,7 @@ class AbsorbedSquaresFit(AbsorbedFit, SquaresFit):
     @lazy
     def r2_within(self) -> Measure:
         """The share of what the effects leave of y − offset that the other terms explain."""
-        return self._each((1 - self._unexplained()) * bool(self._df_model))
+        return self._each(1 - self._unexplained() ** bool(self._df_model))
 
     @lazy
     def r2(self) -> Measure:

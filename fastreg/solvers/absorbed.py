@@ -20,10 +20,10 @@ ALIASED = 1e-9
 _ERROR, _LEAST_ERROR = 1e-7, 1e-14
 
 
-def solve_absorbed(rows: Rows, options: int, is_rough: bool = False) -> Array:
-    """Return the state of `qr.solve`. Unless it `is_rough`, the effects may first be improved."""
+def solve_absorbed(rows: Rows, options: int) -> Array:
+    """Return the state of `qr.solve`. The effects may first be improved."""
     absorbed, layout, p = rows.absorbed, rows.layout, rows.layout.p
-    least = _least_remainders(rows)
+    least, is_improved = _least_remainders(rows), False
     while True:
         left = absorbed.lengths(absorbed.sizes.left)[: layout.filled]
         absorbed.rounding |= dict.fromkeys(np.flatnonzero(left[:p] <= least).tolist(), 1.0)
@@ -35,9 +35,9 @@ def solve_absorbed(rows: Rows, options: int, is_rough: bool = False) -> Array:
         is_kept = np.append(state[layout.inverse :][:p] != 0, left[p:] > 0)
         errors = absorbed.lengths(absorbed.sizes.error)[: layout.filled][is_kept] / left[is_kept]
         allowed = _ERROR * np.min(remainders[is_kept] / left[is_kept], initial=1.0)
-        if not is_rough and errors.max(initial=0) > max(allowed, _LEAST_ERROR):
+        if not is_improved and errors.max(initial=0) > max(allowed, _LEAST_ERROR):
             absorbed.solve(rows, max(1e-2 * allowed, _LEAST_ERROR))
-            is_rough = True
+            is_improved = True
             continue
         weak = np.flatnonzero(is_kept[:p] & (remainders[:p] <= least))
         if not len(weak):

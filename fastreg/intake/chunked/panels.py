@@ -42,7 +42,7 @@ def _own_term(chunk: Rows) -> tuple[Term, pd.Index, int]:
     if (missing := panels.incomplete_rows(chunk)) is not None:
         term.codes[missing] = 0
         term = Term.of(term.codes, term.size)
-    return term, levels.to_index(), int(term.tallies[:, 0].sum())
+    return term, levels.to_index(), chunk.x.rows - term.n_obs
 
 
 def _norms(table: Array) -> Array:
@@ -78,7 +78,7 @@ class _Means(NamedTuple):
             )
         absorbed = absorb(chunk, Panel((), (), [term], missing=missing), projection).absorbed
         (term,) = projection.structure.terms
-        counts, examples = term.counts(), np.zeros(term.size, np.intp)
+        counts, examples = term.counts, np.zeros(term.size, np.intp)
         live, examples[term.codes] = np.flatnonzero(counts), np.arange(chunk.x.rows)
         clusters = [
             labels_at(way, examples[live]) if term.is_nested_in(way.codes) else None
@@ -136,8 +136,8 @@ class _AllMeans(Absorbed):
             len(found.left),
             moderate_scale(weights),
         )
-        term, mass = Term(codes[:0], np.zeros((1, size), np.int64)), np.zeros(size)
-        term.tallies[0, codes], mass[codes] = found.counts[~alone], weights * scale
+        term, mass = Term(codes[:0], np.zeros(size, np.int64)), np.zeros(size)
+        term.counts[codes], mass[codes] = found.counts[~alone], weights * scale
         counts = {"missing": found.missing, "singleton": int(alone.sum())}
         panel = panel._replace(levels=(levels,), terms=[term], **counts)
         super().__init__(panel, Projection(Structure([term]), None, scale, mass))
@@ -154,7 +154,7 @@ class _AllMeans(Absorbed):
     def rank_beside(self, clusterings: Any) -> int:
         return 1 if self._is_nested else self.rank
 
-    def solve(self, rows: Rows, aim: float = 0.0, is_step: bool = False) -> None:
+    def solve(self, rows: Rows, aim: float = 0.0) -> None:
         """Do nothing, as means are exact."""
 
     def __call__(self, chunk: Any, _first_row: int) -> Rows:

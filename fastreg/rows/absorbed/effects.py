@@ -90,16 +90,16 @@ class Absorbed:
         """Return the roots of sums of squares from `sizes`, in the caller's units."""
         return np.sqrt(squares) / self.sizes.scale / self.projection.scale**0.5
 
-    def solve(self, rows: Rows, aim: float = AIM, is_step: bool = False) -> None:
+    def solve(self, rows: Rows, aim: float = AIM) -> None:
         """Find the effects in the columns of these rows, or improve those that have been found.
 
         The error is to be about the share `aim` of what is left. If rounding may have prevented
-        that, what is left is solved for again. For `is_step`, see `Goal`.
+        that, what is left is solved for again.
         """
         for _ in range(_MOST_ROUNDS):
             squares, sums = self._first_sums(rows) if self.table is None else self.sums(rows)
             floor = FLOOR**2 * self.sizes.spread
-            found, explained = self.projection.solve(sums, Goal(squares, aim**2, floor, is_step))
+            found, explained = self.projection.solve(sums, Goal(squares, aim**2, floor))
             left, rounding = np.maximum(squares - explained, 0), _EPSILON**2 * found.magnification
             error = found.error + np.minimum(rounding * squares, explained)
             self.sizes, table = self.sizes._replace(left=left, error=error), found.x
@@ -179,7 +179,7 @@ class Absorbed:
         found = self.projection.by_term(np.einsum("lj,jk->lk", self.table[:, :count], mixtures))
         found[0][0] += self.sizes.shift[:count] @ mixtures
         for own, term in zip(found, self.projection.structure.terms, strict=True):
-            own[:, term.counts() == 0] = np.nan
+            own[:, term.counts == 0] = np.nan
         return found
 
     def at(self, mixtures: Array, rows: Any = slice(None), terms: Any = None) -> Array:

@@ -58,6 +58,17 @@ def dots(x: Array, y: Array) -> Array:
     return out
 
 
+def cross_products(x: Array, y: Array) -> Array:
+    """Return the upper triangle of xᵀy for two tables."""
+    lanes = x.shape[1]
+    found, flat = np.zeros((lanes, lanes)), np.append(y, np.zeros(lanes))
+    for shift in range(lanes):
+        found.flat[shift : lanes * (lanes - shift) : lanes + 1] = dots(x, flat[shift:])[
+            : lanes - shift
+        ]
+    return found
+
+
 def scaled(factors: Array, x: Array, out: Array | None = None) -> Array:
     """Return each row of a table times its factor. Rows whose factor is 0 may hold anything."""
     out = np.empty_like(x) if out is None else out

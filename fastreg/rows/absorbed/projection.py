@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.absorbed import graph
+from fastreg_kernels.absorbed import graph, levels
 from fastreg_kernels.absorbed.groups import FINISH, PRODUCT, PROJECTORS, START, Groups
 
 from ...data.columns import Array
 from ...support.frozen import once
+from ...support.jobs import map_runs
 from . import elimination
 from .elimination import MOST_STEPS, Elimination
 from .gradients import Goal, Solved, conjugate_gradients, dots, reciprocal, scaled
@@ -52,7 +53,7 @@ class Projection:
     ) -> None:
         """Take float64 weights or None for ones, and a power of four that makes them moderate.
 
-        `mass` is for a chunk of rows, whose levels may have other rows too.
+        `mass` may be given if there are no slopes, as for a chunk whose levels have other rows too.
         """
         self.structure, self.scale = structure, scale
         self.weights = weights if weights is None or scale == 1 else weights * scale
@@ -61,12 +62,15 @@ class Projection:
         #: For each term with slopes, its orthogonal parts in terms of the given ones, by level.
         self._changes: dict[int, Array] = {}
         #: The weighted sum of squares of each column.
-        self.mass = np.empty(structure.columns)
+        self.mass = np.empty(structure.columns) if mass is None else mass
         for f, term in enumerate(structure.terms):
-            values, masses = self._orthogonalise(f, term)
-            for first, own, sums in zip(structure.part_firsts(f), values, masses, strict=True):
-                self.parts.append((term.codes, own, first))
-                self.mass[first : first + term.size] = sums if mass is None else mass
+            values: list[Array | None] = [None]
+            if mass is None:
+                values, masses = self._orthogonalise(f, term)
+                self.mass[structure.firsts[f] :][: term.depth * term.size] = np.concatenate(masses)
+            self.parts += zip(
+                [term.codes] * term.depth, values, structure.part_firsts(f), strict=True
+            )
         self._inverse_mass = reciprocal(self.mass)
 
     @property
@@ -82,7 +86,7 @@ class Projection:
 
         def products(*vectors: Array | None) -> Array:
             given = [vector for vector in (self.weights, *vectors) if vector is not None]
-            return term.sums(math.prod(given[1:], start=given[0])) if given else term.counts() * 1.0
+            return term.sums(math.prod(given[1:], start=given[0])) if given else term.counts * 1.0
 
         values: list[Array | None] = [None] * term.intercept
         masses = [products()] * term.intercept
@@ -109,6 +113,17 @@ class Projection:
     def describe(self) -> Array:
         """Return the parts as kernels read them."""
         return describe(self.parts)
+
+    def sum_effects(self, effects: Array, out: Array) -> None:
+        """Write each row's sum of the intercepts in a table of one lane."""
+        s = self.structure
+        parts = describe(
+            [(term.codes, None, at) for term, at in zip(s.terms, s.firsts, strict=True)]
+        )
+        map_runs(
+            len(out),
+            lambda run: levels.sum_effects(parts, len(s.terms), run.start, run.stop, effects, out),
+        )
 
     def by_term(self, table: Array) -> list[Array]:
         """Return a table as each term's intercepts and slopes, of shape (parts, codes, lanes)."""
@@ -157,6 +172,11 @@ class Projection:
         for other in others:
             total += other
         return total
+
+    def explained_by_largest(self, sums: Array) -> Array:
+        """Return the sums of squares that the largest term alone explains, given the sums."""
+        own = slice(self.structure.unknowns, None)
+        return dots(scaled(self._inverse_mass[own], sums[own]), sums[own])
 
     def solve(self, sums: Array, goal: Goal) -> tuple[Solved, Array]:
         """Return the table of effects for some vectors' weighted sums, and what that explains."""
@@ -243,8 +263,8 @@ class Projection:
         if not any(term.intercept for term in terms):
             terms.append(Term.of(np.minimum(terms[0].codes, 1), 2))
         if len(terms) == 2 and not any(term.slopes for term in terms):  # This needs no sorting.
-            levels = sum(np.count_nonzero(term.counts()) for term in terms)
-            return int(levels - components(*terms)[0])
+            count = sum(np.count_nonzero(term.counts) for term in terms)
+            return int(count - components(*terms)[0])
         return Projection(Structure(terms), None).rank
 
     @once

@@ -14,13 +14,14 @@ from fastreg_kernels.linear.rows import FITTED
 from ...data.columns import Array, Columns
 from ...data.sparse import Sparse
 from ...support.errors import NoRowsError
+from ...support.jobs import map_runs
 from ..base import Rows
 from ..memory import MemoryRows
 from ..step import RowValues, Step
-from .effects import AIM, Absorbed, Panel, add_effects
+from .effects import Absorbed, Panel, add_effects
 from .projection import Projection
 from .structure import Structure
-from .tasks import count_tasks, in_runs
+from .tasks import count_tasks
 from .terms import Term, without
 
 T = TypeVar("T")
@@ -30,9 +31,7 @@ _MOST_DUMMIES = 2000
 
 def moderate_scale(weights: Array) -> float:
     """Return the power of four that brings extreme weights near 1, or 1 for any others."""
-    exponent = math.frexp(
-        np.fmax.reduce(in_runs(len(weights), lambda a, b: np.fmax.reduce(weights[a:b])))
-    )[1]
+    exponent = math.frexp(np.fmax.reduce(weights))[1]
     return math.ldexp(1.0, min(-(exponent & -2), 1022)) if abs(exponent) > 64 else 1.0
 
 
@@ -49,13 +48,29 @@ def project(terms: Sequence[Term], weights: Columns | None) -> Projection:
     return Projection(structure, values, scale)
 
 
-def absorb(
-    rows: MemoryRows, panel: Panel, projection: Projection, aim: float = AIM, is_step: bool = False
-) -> "AbsorbedRows":
-    """Return the rows with the effects found. For the last arguments, see `Absorbed.solve`."""
-    absorbed = AbsorbedRows(rows, Absorbed(panel, projection))
-    absorbed.absorbed.solve(absorbed, aim, is_step)
-    return absorbed
+def absorb(rows: MemoryRows, panel: Panel, projection: Projection) -> "AbsorbedRows":
+    """Return the rows with the effects found."""
+    found = AbsorbedRows(rows, Absorbed(panel, projection))
+    found.absorbed.solve(found)
+    return found
+
+
+def task_totals(rows: MemoryRows, step: Step, state: Array, levels: int, head: int = 0) -> Array:
+    """Return each task's total of a step that sums by so many levels.
+
+    All but their `head` floats are added to the first task's.
+    """
+    totals = np.empty((tasks := count_tasks(count := rows.x.rows, levels), step.size))
+    task_rows = round_up(count // tasks + 1, ROW_BLOCK)
+    rows.verify(rows._sweep(step, state, 0, count, task_rows, totals))
+
+    def merge(run: slice) -> None:
+        with np.errstate(all="ignore"):
+            for other in totals[1:, head:]:
+                totals[0, head:][run] += other[run]
+
+    map_runs(step.size - head, merge)
+    return totals
 
 
 class AbsorbedRows(MemoryRows):
@@ -93,14 +108,13 @@ class AbsorbedRows(MemoryRows):
         absorbed.takes_responses, terms = False, absorbed.projection.structure.terms
         tables, offset = absorbed.by_term(np.eye(self.layout.filled)[:, -1:]), np.empty(self.x.rows)
 
-        def add(start: int, stop: int) -> None:
-            run = slice(start, stop)
+        def add(run: slice) -> None:
             offset[run] = add_effects(tables, [term.at(run) for term in terms])[:, 0]
             offset[run] += self.offset.take(run)[:, 0] if self.offset else 0
 
         for table in tables:
             table[:, 0] = 0
-        in_runs(len(offset), add)
+        map_runs(len(offset), add)
         return AbsorbedRows(self, absorbed, Columns("offset", offset))
 
     def places(self) -> list[tuple[Columns, int]]:
@@ -136,23 +150,14 @@ class AbsorbedRows(MemoryRows):
 
     def level_sums(self, state: Array) -> Array:
         """Return the columns' weighted sums of squares and, under them, a table of their sums."""
-        rows, structure, description = self.x.rows, self.projection.structure, self._description()
-        tasks, lanes = count_tasks(rows, structure.columns), self.layout.columns
-        totals = np.empty((tasks, 1 + structure.columns, lanes))
-        cost, option = lanes * len(self.projection.parts), description.ctypes.data
-        step = Step(tiles.sum_step, cost, None, totals[0].size, True, option)
-        self.verify(
-            self._sweep(step, state, 0, rows, round_up(rows // tasks + 1, ROW_BLOCK), totals)
+        levels, lanes, description = (
+            self.projection.structure.columns,
+            self.layout.columns,
+            self._description(),
         )
-        flat = totals.reshape(tasks, -1)
-
-        def merge(start: int, stop: int) -> None:
-            with np.errstate(all="ignore"):
-                for other in flat[1:]:
-                    flat[0, start:stop] += other[start:stop]
-
-        in_runs(flat.shape[1], merge)
-        return totals[0]
+        cost, option = lanes * len(self.projection.parts), description.ctypes.data
+        step = Step(tiles.sum_step, cost, None, (1 + levels) * lanes, True, option)
+        return task_totals(self, step, state, levels)[0].reshape(-1, lanes)
 
     def assume_complete(self, work: Callable[[Rows], T]) -> tuple[Rows, T]:
         return self, work(self)
@@ -238,7 +243,7 @@ class AbsorbedRows(MemoryRows):
         crossed = [term for term, nested in zip(fitted, is_nested, strict=True) if not nested]
         blocks = []
         for term in crossed:
-            is_live = term.counts() > 0
+            is_live = term.counts > 0
             codes, count = np.where(is_live, is_live.cumsum() - 1, -1)[term.codes], is_live.sum()
             for values in None, *term.slopes:
                 blocks.append((Sparse(int(count), codes, values), int(count)))

@@ -4,6 +4,7 @@ A row alone in its level is one, and so is every row of a level whose responses 
 end of their range, where the effect would be infinite. Each loss may cause others.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,6 @@ def ends_of(rows: Rows, family: Any) -> list[Array]:
     return [y == 0, y == 1] if family.is_proportion and not family.is_bounded else [y == 0]
 
 
-def _count(terms: Any) -> int:
-    return len(terms[0].codes) - int(terms[0].tallies[:, 0].sum())
-
-
 def drop_uninformative(
     rows: Rows, panel: Panel, family: Any, separated: Array | None = None
 ) -> Panel:
@@ -37,30 +34,23 @@ def drop_uninformative(
     terms, ends, idle = list(panel.terms), ends_of(rows, family), None
     if rows.weights and (mask := rows.weights.blocks[0][0].reshape(-1) == 0).any():
         terms, idle = without(terms, mask), mask
-    if not (before := _count(terms)):
+    if not (before := terms[0].n_obs):
         raise NoRowsError
-    at_ends = [np.count_nonzero(end & (terms[0].codes > 0)) for end in ends]
-    inside = [np.subtract(1.0, end) for end in ends]
+    was_in, inside = terms[0].codes > 0 if ends else None, [1.0 * ~end for end in ends]
     while True:
         if separated is not None:
             terms = without(terms, separated)
         terms = without_singletons(terms) if panel.drops_singletons else terms
-        separated = _in_levels_at_an_end(terms, inside)
-        if separated is None and ends and family.kernel == "poisson" and len(terms) > 1:
-            separated = _between_components(terms, ends[0])
-            panel = panel._replace(is_separated=panel.is_separated or separated is not None)
-        if separated is None:
+        if (separated := _in_levels_at_an_end(terms, inside)) is None:
             break
-    if not (lost := before - _count(terms)):
+    if not (lost := before - terms[0].n_obs):
         return panel
     if lost == before:
         why = (
             "is alone in a level, or in one whose responses all agree" if ends else "is a singleton"
         )
         raise ValueError(f"no rows are left to fit: each {why}, once others like it are dropped")
-    at_ends = [
-        n - np.count_nonzero(e & (terms[0].codes > 0)) for n, e in zip(at_ends, ends, strict=True)
-    ]
+    at_ends = [np.count_nonzero(end & was_in & (terms[0].codes == 0)) for end in ends]
     if idle is not None:
         terms = without(panel.terms, (terms[0].codes == 0) & ~idle)
     return panel._replace(
@@ -75,12 +65,12 @@ def _in_levels_at_an_end(terms: list[Term], inside: list[Array]) -> Array | None
     found = None
     for term in terms:
         for marks in inside:
-            if (is_stuck := (term.sums(marks) == 0) & (term.counts() > 0)).any():
+            if (is_stuck := (term.sums(marks) == 0) & (term.counts > 0)).any():
                 found = is_stuck[term.codes] if found is None else found | is_stuck[term.codes]
     return found
 
 
-def _between_components(terms: list[Term], is_zero: Array) -> Array | None:
+def between_components(terms: Sequence[Term], is_zero: Array) -> Array | None:
     """Return a mask of the zero counts that the two largest factors separate, or None.
 
     Positive counts join levels into components, whose effects can shift against each other. A zero

@@ -8,7 +8,9 @@ from fastreg_kernels.absorbed import levels
 
 from ...data.columns import Array
 from ...support.frozen import once
-from .tasks import count_tasks, each, in_runs, row_cuts
+from ...support.jobs import map_runs
+from ...support.pool import thread_count
+from .tasks import count_tasks, each
 from .terms import Term, components, describe
 
 #: Under this share of rows that change their level, the levels form a sparse graph.
@@ -30,7 +32,7 @@ class Structure:
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self.terms = tuple(terms)
-        counts = [term.counts() for term in terms]
+        counts = [term.counts for term in terms]
         #: The number of levels that have rows, for each term.
         self.levels = [int(np.count_nonzero(own)) for own in counts]
         sizes = [term.depth * count for term, count in zip(terms, self.levels, strict=True)]
@@ -56,43 +58,49 @@ class Structure:
         first, term = self.firsts[f], self.terms[f]
         return range(first, first + term.depth * term.size, term.size)
 
-    def _sorted(self, parts: Array, width: int) -> Array:
-        term, out = self.terms[self.largest], np.empty((self.n_obs, width or 1), np.int32)
-        places, cuts = np.empty_like(term.tallies), row_cuts(len(term.codes), term.size)
-        places[0] = self.starts[:-1]
-        for t in range(1, len(places)):
-            np.add(places[t - 1], term.tallies[t - 1], out=places[t])
-        codes, to = term.codes.ctypes.data, out.ctypes.data
-        each(
-            len(places),
-            lambda t: levels.sort_rows(
-                codes, cuts[t], cuts[t + 1], places[t].ctypes.data, parts, width, to
-            ),
-        )
-        return out
+    def _sort(self, with_entries: bool, with_order: bool) -> None:
+        """Set `entries`, `order` or both."""
+        codes, rows, width = self.terms[self.largest].codes, self.n_obs, self.width * with_entries
+        own = [(self.terms[f].codes, None, at) for f in self.others for at in self.part_firsts(f)]
+        entries, order = np.empty((rows, width), np.int32), np.empty(rows * with_order, np.int32)
+        # The result does not depend on these cuts, and each task reads every code.
+        places, tasks = self.starts.copy(), min(count_tasks(rows), thread_count(), 8)
+        cuts = [1, *self._cuts(tasks)[1:]]
+        to = describe(own), width, entries.ctypes.data, order.ctypes.data * with_order
+
+        def work(t: int) -> None:
+            picked = np.empty(levels.RUN, np.int64)
+            levels.sort_rows(codes.ctypes.data, len(codes), *cuts[t : t + 2], places, *to, picked)
+
+        each(tasks, work)
+        vars(self).update({"entries": entries} if with_entries else {})
+        vars(self).update({"order": order} if with_order else {})
 
     @once
     def entries(self) -> Array:
         """Each sorted row's column in each part outside the largest term."""
-        parts = [(self.terms[f].codes, None, at) for f in self.others for at in self.part_firsts(f)]
-        return self._sorted(describe(parts), self.width)
+        self._sort(True, False)
+        return self.entries
 
     @once
     def order(self) -> Array:
         """The number of each sorted row."""
-        return self._sorted(np.zeros(1, np.int64), 0).ravel()
+        self._sort("entries" not in vars(self), True)
+        return self.order
 
     def in_order(self, values: Array | None, out: Array | None = None) -> Array:
         """Return a float64 vector, or ones, for the sorted rows."""
         to = np.empty(self.n_obs) if out is None else out
         order, address = self.order.ctypes.data, 0 if values is None else values.ctypes.data
-        in_runs(self.n_obs, lambda start, stop: levels.gather(order, start, stop, address, to))
+        map_runs(self.n_obs, lambda run: levels.gather(order, run.start, run.stop, address, to))
         return to
 
     @once
     def group_cuts(self) -> list[int]:
         """The first group of each task in a pass over the sorted rows, and the last one's end."""
-        tasks = count_tasks(self.n_obs, self.unknowns)
+        return self._cuts(count_tasks(self.n_obs, self.unknowns))
+
+    def _cuts(self, tasks: int) -> list[int]:
         inner = self.starts.searchsorted(self.n_obs * np.arange(1, tasks) // tasks)
         return [0, *inner.tolist(), len(self.starts) - 1]
 

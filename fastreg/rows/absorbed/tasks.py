@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ...support.jobs import run_jobs
+from ...support.jobs import map_items
 from ...support.progress import Progress
 
 #: The fewest rows that repay a task, and the most tasks.
@@ -30,21 +30,8 @@ def row_cuts(rows: int, levels: int = 0) -> list[int]:
 
 def each(count: int, work: Callable[[int], Any], rows: int = _LEAST_ROWS) -> list[Any]:
     """Return `work` of each number under `count`, on threads unless it is on few `rows`."""
-    if rows < _LEAST_ROWS or count < 2:
-        return [work(task) for task in range(count)]
-    results = [None] * count
-
-    def worker(task: int, _end: int) -> None:
-        results[task] = work(task)
-
-    run_jobs(range(count + 1), lambda: worker, None)
-    return results
-
-
-def in_runs(rows: int, work: Callable[[int, int], Any]) -> list[Any]:
-    """Return `work` of the start and the stop of each of some runs that cover the rows."""
-    cuts = row_cuts(rows)
-    return each(len(cuts) - 1, lambda task: work(cuts[task], cuts[task + 1]))
+    is_shared = rows >= _LEAST_ROWS and count > 1
+    return map_items(work, range(count)) if is_shared else [work(task) for task in range(count)]
 
 
 @contextmanager

@@ -16,8 +16,8 @@ class Term(NamedTuple):
 
     #: Each row's level as an int32 from 1, or 0 for a row that is out of the fit.
     codes: Array
-    #: How often each code occurs in each of the runs of rows that `row_cuts` gives.
-    tallies: Array
+    #: The rows in each level, and 0 for the code 0.
+    counts: Array
     #: Vectors of float64.
     slopes: tuple[Array, ...] = ()
     intercept: bool = True
@@ -31,12 +31,13 @@ class Term(NamedTuple):
             len(tallies),
             lambda t: levels.count_levels(address, cuts[t], cuts[t + 1], tallies[t].ctypes.data),
         )
-        return cls(codes, tallies, slopes)
+        tallies[:, 0] = 0
+        return cls(codes, tallies.sum(axis=0, dtype=np.int32), slopes)
 
     @property
     def size(self) -> int:
         """One more than the largest code that is allowed. Some may have no rows."""
-        return self.tallies.shape[1]
+        return len(self.counts)
 
     @property
     def depth(self) -> int:
@@ -47,16 +48,15 @@ class Term(NamedTuple):
         """Return some rows' codes, and their values of the slopes."""
         return self.codes[rows], [slope[rows] for slope in self.slopes]
 
-    def counts(self) -> Array:
-        """Return the rows in each level, and 0 for the code 0."""
-        counts = self.tallies.sum(axis=0, dtype=self.tallies.dtype)
-        counts[0] = 0
-        return counts
+    @property
+    def n_obs(self) -> int:
+        """The number of rows that are in the fit."""
+        return int(self.counts.sum())
 
     def sums(self, values: Array) -> Array:
         """Return the sum of a float64 vector in each level, and 0 for the code 0."""
         cuts, address = row_cuts(len(values), self.size), self.codes.ctypes.data
-        sums = np.zeros(self.tallies.shape)
+        sums = np.zeros((len(cuts) - 1, self.size))
         each(len(sums), lambda t: levels.add_by_level(address, *cuts[t : t + 2], values, sums[t]))
         sums[:, 0] = 0
         return sums.sum(axis=0)
@@ -92,7 +92,7 @@ def without(terms: Sequence[Term], rows: Array) -> list[Term]:
 
 def without_singletons(terms: Sequence[Term]) -> list[Term]:
     """Drop the rows that are alone in a level, repeatedly. The codes are changed in place."""
-    counts = np.concatenate([term.counts() for term in terms], dtype=np.int64)
+    counts = np.concatenate([term.counts for term in terms], dtype=np.int64)
     if not len(alone := np.flatnonzero(counts == 1)):
         return list(terms)
     firsts = np.cumsum([0, *(term.size for term in terms)]).tolist()
@@ -114,7 +114,7 @@ def components(first: Term, second: Term) -> tuple[int, Array]:
     That is its parent among the first's codes and then the second's, which is itself for a root.
     """
     parents = np.arange(first.size + second.size)
-    count = np.count_nonzero(first.counts()) + np.count_nonzero(second.counts())
+    count = np.count_nonzero(first.counts) + np.count_nonzero(second.counts)
     a, b = first.codes.ctypes.data, second.codes.ctypes.data
     return levels.join_pairs(a, b, len(first.codes), first.size, parents, count), parents
 

@@ -2,36 +2,39 @@
 
 The effects are too many for the state of the usual loop, so η is kept for each row instead. Each
 step of Fisher scoring is least squares of the working residuals with the effects absorbed (Correia,
-Guimarães and Zylkin, 2020). A step need only be accurate beside its own length, until the last. The
-usual loop then takes over, on the columns less their effects under the final weights.
+Guimarães and Zylkin, 2020). Until the last, a step need only be accurate beside its own length, so
+it comes from the sums of a single pass. The usual loop then takes over, on the columns less their
+effects under the final weights.
 
 Under separation the steps settle on a direction that moves some rows toward the end of their range
 and leaves all others still. That proves the separation, and names its rows.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from fastreg_kernels.absorbed.scoring import scoring_step
+from fastreg_kernels.absorbed.tiles import HEADER
 from fastreg_kernels.engine.layout import PANEL, round_up
-from fastreg_kernels.irls import loop, steps
-from fastreg_kernels.irls.state import SUMS, Sums
+from fastreg_kernels.irls import loop
+from fastreg_kernels.irls.state import EDGE, SPIKE, SUMS, Sums
 from fastreg_kernels.linear.factor import DONE, GRADIENT, QR_PASS
 from fastreg_kernels.linear.rows import RESIDUALS
-from fastreg_kernels.linear.solver import ALIAS, FINAL
 
 from ...data.columns import Array, Columns
-from ...rows.absorbed.effects import AIM, Panel
+from ...rows.absorbed.effects import FLOOR
+from ...rows.absorbed.gradients import Goal, cross_products
 from ...rows.absorbed.projection import Projection
-from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale
-from ...rows.absorbed.separation import drop_uninformative, ends_of
-from ...rows.absorbed.tasks import in_runs, tick
+from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, task_totals
+from ...rows.absorbed.separation import between_components, drop_uninformative, ends_of
+from ...rows.absorbed.tasks import tick
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
-from ..absorbed import solve_absorbed
-from ..solution import Solution
+from ...support.jobs import map_runs
+from ..solution import Solution, least_squares
 from .driver import IRLS, Outcome
 from .family import FamilyLink
 from .glm import GlmEstimate, GlmOptions, set_controls, to_estimate
@@ -40,6 +43,8 @@ from .theta import MAX_THETA, estimate_theta
 
 #: The error in a step before the last, as a share of its length.
 _ROUGH = 3e-3
+#: Such a step needs this share of every mixture of columns to be left by the smaller terms.
+_WEAK = 1e-3
 #: The last step's decrement may be this many times the tolerance, under Newton's method or not.
 _NEWTON_LAG, _SCORING_LAG = 1e4, 1e1
 #: A fit has not converged while a step changes some η by this share.
@@ -51,52 +56,100 @@ _MOST_HALVINGS = 40
 
 
 class _Scoring(IRLS):
-    """A fit whose design is η and a step in it, and whose runs include the effects."""
+    """A fit that keeps η for each row, and whose runs include the effects.
+
+    Its design is that of `fastreg_kernels.absorbed.scoring`.
+    """
 
     def __init__(self, family: FamilyLink, given: AbsorbedRows) -> None:
         n, weights = given.x.rows, given.plain().weights
         self._planes = np.zeros((4, round_up(n, PANEL)))
-        #: Without the offset; then the working weights and residuals, and the last step.
-        self.eta, self._weights, self._residuals, self._step = self._planes[:, :n]
-        x = Columns.from_blocks("X", n, [(self.eta, 1), (self._step, 1)])
+        self.eta, self._step, self._weights, self._residuals = self._planes[:, :n]
+        x = Columns.from_blocks("X", n, [*given.x.blocks, (self.eta, 1), (self._step, 1)])
         if given.drop and weights:
             weights = Columns("weights", np.nan_to_num(weights.vector()))
-        super().__init__(MemoryRows(x, given.y, weights, given.offset), family.rule())
-        self.family, self.given = family, given
-        self.panel: Panel = given.absorbed.panel
-        self._structure = given.projection.structure
-        self._pass = Step(scoring_step, 8, steps.merge_sums, SUMS, rule=self.rule)
-        #: The last step's least squares, which has the coefficients if that was not rough.
+        self._rows = MemoryRows(x, given.y, weights, given.offset).expanded()
+        super().__init__(self._rows, family.rule())
+        self.family, self.given, self._structure = family, given, given.projection.structure
+        #: Whether steps may be rough, and the last pass's Gram matrix and table for one.
+        self._is_plain, self._sums = not self._structure.has_slopes, self._planes[0, :0]
+        #: The last step's least squares, unless that was rough.
         self.last: tuple[AbsorbedRows, Solution] | None = None
 
-    def move(self, length: float) -> Sums:
-        """Add a multiple of the step to η, and renew the working weights and residuals."""
-        layout, state = self.layout, self.state
-        self.set_coefficients(np.array([1.0, length]))
+    def move(self, length: float, coef: Array | float = 0.0, with_sums: bool = True) -> Sums:
+        """Add X·coef and a multiple of the step to η. The step becomes that change."""
+        layout, state, levels = self.layout, self.state, self._structure.columns
+        with_sums, point = with_sums and self._is_plain, np.zeros(layout.p)
+        point[:-2], point[-2:] = coef, (1.0, length)
+        self.set_coefficients(point)
         loop.prepare(layout, state, GRADIENT)
-        places = self._planes.ctypes.data, self._planes.strides[0]
-        state.view(np.int64)[[layout.rss, layout.moved]] = places
-        self.rows.checksum = None  # type: ignore[attr-defined]
-        self.reduce(self._pass, self.total[:SUMS])
-        self.set_coefficients(np.array([1.0, 0.0]))
-        self.rows.checksum = None  # type: ignore[attr-defined]
+        parts = self.given.projection.describe()
+        description = np.append([len(self.given.projection.parts), *[0] * (HEADER - 1)], parts)
+        plan = (
+            self._planes.ctypes.data,
+            self._planes.strides[0],
+            with_sums * description.ctypes.data,
+        )
+        state.view(np.int64)[layout.length :][:3], self._rows.checksum = plan, None
+        size = SUMS + with_sums * layout.pivots * (layout.columns + levels)
+        step = Step(scoring_step, 8 + 2 * layout.p, None, size, rule=self.rule)
+        totals = task_totals(self._rows, step, state, with_sums * levels, SUMS)
+        self.total[:EDGE], self.total[SPIKE] = totals[:, :EDGE].sum(axis=0), totals[:, SPIKE].max()
+        point[:], point[-2] = 0.0, 1.0
+        self.set_coefficients(point)
+        self._sums, self._rows.checksum = totals[0, SUMS:], None
         return self.last_sums
 
-    def regress(self, response: Array, aim: float, is_rough: bool) -> None:
-        """Fit a response under the working weights, and leave its residuals in the step's place."""
-        self.last, weights = None, self._weights
-        rows = MemoryRows(self.given.x, Columns("y", response), Columns("weights", weights))
-        scale = moderate_scale(weights)
-        projection = Projection(self._structure, weights, scale)
-        rows = absorb(rows, self.panel, projection, aim, is_rough)
-        solution = Solution(rows.layout, solve_absorbed(rows, ALIAS | FINAL, is_rough))
-        solution.rows(rows, RESIDUALS, self._step)
-        self.last = None if is_rough else (rows, solution)
+    def _rough_step(self) -> Array | None:
+        """Set the effects' part in a step, and return the coefficients', from the normal equations.
 
-    def _find_step(self, aim: float, is_rough: bool) -> None:
-        residuals, step = self._residuals, self._step
-        self.regress(residuals if is_rough else self.eta + residuals, aim, is_rough)
-        in_runs(len(step), lambda a, b: np.subtract(residuals[a:b], step[a:b], out=step[a:b]))
+        Return None if the columns are too nearly dependent for that.
+        """
+        layout, structure, p = self.layout, self._structure, self.layout.p - 2
+        gram, sums = np.split(self._sums, [layout.pivots * layout.columns])
+        gram, sums = (
+            np.triu(gram.reshape(-1, layout.columns)[: p + 1, : p + 1]),
+            sums.reshape(-1, layout.pivots),
+        )
+        if not (len(self._sums) and (1e-100 < gram.diagonal()).all() and (gram < 1e100).all()):
+            return None
+        sums[structure.firsts] = 0
+        projection = Projection(structure, self._weights, 1.0, sums[:, p + 1].copy())
+        squares, sums[:, p + 1 :] = np.zeros(layout.pivots), 0
+        squares[: p + 1] = gram.diagonal()
+        found, _ = projection.solve(sums, Goal(squares, _ROUGH**2, FLOOR**2 * squares, True))
+        left = gram - cross_products(found.x, sums)[: p + 1, : p + 1]
+        left += np.triu(left, 1).T
+        roots = np.sqrt((1 + 1e-6) * squares - projection.explained_by_largest(sums))[:p]
+        if not found.converged or (
+            p and np.linalg.eigvalsh(left[:p, :p] / roots / roots[:, None])[0] < _WEAK
+        ):
+            return None
+        coef = np.linalg.solve(left[:p, :p], left[:p, p])
+        projection.sum_effects(
+            np.einsum("lj,j->l", found.x[:, : p + 1], np.append(-coef, 1)), self._step
+        )
+        return coef
+
+    def regress(self, response: Array) -> None:
+        """Fit a response under the working weights, and leave its residuals in the step's place."""
+        weights = self._weights
+        rows = MemoryRows(self.given.x, Columns("y", response), Columns("weights", weights))
+        projection = Projection(self._structure, weights, moderate_scale(weights))
+        rows = absorb(rows, self.given.absorbed.panel, projection)
+        self.last = rows, least_squares(rows, True)
+        self.last[1].rows(rows, RESIDUALS, self._step)
+
+    def _find_step(self, is_rough: bool) -> Array | float:
+        """Set the step but for X times some coefficients, and return those."""
+        self.last = None
+        if is_rough and self._is_plain:
+            if (coef := self._rough_step()) is not None:
+                return coef
+            self._is_plain = not len(self._sums)
+        self.regress(self.eta + self._residuals)
+        np.subtract(self._residuals, self._step, out=self._step)
+        return 0.0
 
     def run(self, tol: float, max_steps: int, first: int = QR_PASS, stride: int = 1) -> Outcome:
         """Take steps of Fisher scoring from the present η, and halve any that fails to gain."""
@@ -107,27 +160,27 @@ class _Scoring(IRLS):
             objective = math.inf if c.start_weight else sums.loss
             goal = lag * tol * min(sums.loss, 4 * sums.pearson) + 1e-24 * sums.size
             is_last, c.start_weight = expected <= goal, 0.0
-            self._find_step(AIM if is_last or is_suspect else _ROUGH, not is_last)
-            full = sums = self.move(1.0)
+            coef = self._find_step(not (is_last or is_suspect))
+            full = sums = self.move(1.0, coef, not (is_last or is_suspect))
             ceiling = objective + 1e-13 * (objective + math.sqrt(objective * full.size))
             ceiling = objective if math.isnan(ceiling) or full.loss == math.inf else ceiling
             for halving in range(1, _MOST_HALVINGS + 1):
                 if sums.loss < math.inf and sums.loss <= ceiling + 1e-15 * sums.size:
                     break
                 if objective == math.inf or halving == _MOST_HALVINGS:
-                    self.move(-(0.5 ** (halving - 1)))
+                    self.move(-1.0 if halving == 1 else 1.0)
                     self.last = None
                     return Outcome(loop.STALLED, count, False)
-                sums, self.last = self.move(-(0.5**halving)), None
+                sums, self.last = self.move(-0.5 if halving == 1 else 0.5), None
             before, decrement = decrement, full.first_moment
             if self.last and decrement <= goal and full.spike < _MOVING:
                 return Outcome(DONE, count, True)
             self.last, rate = None, decrement / before if 0 < before < math.inf else 1e-2
-            expected = decrement * max(rate**2 if c.exact_hessian else rate, _ROUGH**2)
-            if full.spike > _MOVING and decrement <= goal:
+            expected = decrement * max(rate**2 if c.exact_hessian else rate, _ROUGH**2 / 10)
+            if full.spike ** (2 if c.exact_hessian else 1) > 2 * _MOVING:
                 expected = math.inf
             is_suspect = count >= _EARLY and full.spike > _MOVING and rate > 0.1
-            if is_suspect and self.separated() is not None:
+            if is_suspect and sums is full and self.separated() is not None:
                 return Outcome(loop.AT_BOUNDARY, count, False)
         return Outcome(loop.EXHAUSTED, max_steps, False)
 
@@ -154,25 +207,24 @@ def _match_totals(given: AbsorbedRows, eta: Array) -> bool:
     assert given.y is not None
     weights, y = given.projection.weights, np.ascontiguousarray(given.y.blocks[0][0], float).ravel()
     y, means = (y, np.ones(len(y))) if weights is None else (y * weights, weights.copy())
+    top = np.fmax.reduce(offset := given.offset.vector()) if given.offset else 0.0
     if given.offset:
-        offset = given.offset.vector()
-        eta -= (top := np.fmax.reduce(offset))
         means *= np.exp(offset - top)
-    for term in given.projection.structure.terms:
-        ratios = np.where(term.counts() > 0, term.sums(y) / term.sums(means), 1.0)
-        if not np.isfinite(logs := np.log(ratios)).all():
-            eta[:] = 0
-            return False
-
-        def scale(
-            a: int, b: int, codes: Array = term.codes, by: Array = np.c_[ratios, logs]
-        ) -> None:
-            own = by.take(codes[a:b], axis=0)
-            means[a:b] *= own[:, 0]
-            eta[a:b] += own[:, 1]
-
-        in_runs(len(eta), scale)
+    projection, logs = given.projection, np.zeros(given.projection.structure.columns)
+    for term, first in zip(projection.structure.terms, projection.structure.firsts, strict=True):
+        ratios = np.where(term.counts > 0, term.sums(y) / term.sums(means), 1.0)
+        logs[first : first + term.size] = np.log(ratios)
+        if term is not projection.structure.terms[-1]:
+            map_runs(len(y), partial(_scale_means, means, ratios, term.codes))
+    if not np.isfinite(logs).all():
+        return False
+    projection.sum_effects(logs, eta)
+    eta -= top
     return True
+
+
+def _scale_means(means: Array, ratios: Array, codes: Array, run: slice) -> None:
+    means[run] *= ratios.take(codes[run])
 
 
 def maximise_with_effects(family: FamilyLink, rows: Rows, options: GlmOptions) -> GlmEstimate:
@@ -184,7 +236,14 @@ def maximise_with_effects(family: FamilyLink, rows: Rows, options: GlmOptions) -
     if options.l2:
         raise ValueError("l2 must be 0 if effects are absorbed, since they cannot be penalised")
     (_, tol, max_iter), eta, taken = options, None, Outcome(DONE, 0, True)
+    structure, ends, separated = rows.projection.structure, ends_of(rows, family), None
+    drops = family.kernel == "poisson" and family.can_separate
+    if drops and structure.unknowns and len(structure.order) and structure.has_few_moves:
+        separated = between_components(structure.terms, ends[0])
     while True:
+        if separated is not None:
+            panel = drop_uninformative(rows, rows.absorbed.panel, family, separated)
+            rows = AbsorbedRows.unsolved(rows, panel._replace(is_separated=True))
         null, fit = (
             NullModel(family, IRLS(rows.without_design(), family.rule())),
             _Scoring(family, rows),
@@ -208,10 +267,9 @@ def maximise_with_effects(family: FamilyLink, rows: Rows, options: GlmOptions) -
             fit.eta[:] = null.intercept[0] / fit.scales[0]
             outcome = fit.run(tol, max_iter) if null_deviance < math.inf else outcome
         taken = outcome = outcome.after(taken)
-        if not (outcome.at_boundary and family.kernel == "poisson"):
+        if not (outcome.at_boundary and drops):
             break
-        panel = drop_uninformative(rows, rows.absorbed.panel, family, fit.separated())
-        rows, eta = AbsorbedRows.unsolved(rows, panel._replace(is_separated=True)), fit.eta
+        separated, eta = fit.separated(), fit.eta
     if family.estimates_theta:
         if outcome.converged:
             outcome = estimate_theta(fit, family.link, response.mean, tol, max_iter).after(outcome)
@@ -222,7 +280,7 @@ def maximise_with_effects(family: FamilyLink, rows: Rows, options: GlmOptions) -
         null_deviance = null.deviance(response, null.main.controls, tol)
     if not fit.last:
         fit.move(0.0)
-        fit.regress(fit.eta, AIM, False)
+        fit.regress(fit.eta.copy())
     assert fit.last
     rows = rows.with_effects_as_offset(fit.last[0].absorbed)
     final = IRLS(rows, family.rule())

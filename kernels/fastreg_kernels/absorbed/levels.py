@@ -15,6 +15,8 @@ CODES, VALUES, FIRST = range(3)
 PART = 3
 #: Rows by which the fetching of a place in memory runs ahead.
 _LEAD = 16
+#: The rows from which `sort_rows` picks its own at a time.
+RUN = 2048
 
 
 def write(address: Operand, value: Value) -> None:
@@ -57,6 +59,18 @@ def gather(order: int, start: int, stop: int, values: int, out: Floats) -> None:
 
 
 @kernel
+def sum_effects(
+    parts: Ints, count: int, start: int, stop: int, effects: Floats, out: Floats
+) -> None:
+    """Write the sum of each of these rows' effects, in parts whose values are all 1."""
+    for i in range(start, stop):
+        total = 0.0
+        for f in range(count):
+            total += effects[parts[PART * f + FIRST] + code_at(parts[PART * f + CODES], i)]
+        out[i] = total
+
+
+@kernel
 def add_row_numbers(codes: int, rows: int, sums: Ints) -> None:
     """Sum the numbers of each level's rows. For a level of one row, that says which it is."""
     for i in range(rows):
@@ -88,24 +102,29 @@ def peel(parts: Ints, factors: int, counts: Ints, sums: Ints, stack: Ints, size:
 
 @kernel
 def sort_rows(
-    codes: int, start: int, stop: int, places: int, parts: Ints, width: int, out: int
-) -> None:
-    """Write each row's column in `width` parts at its level's next place: a counting sort.
+    codes: int, rows: int, first: int, end: int, places: Ints,
+    parts: Ints, width: int, entries: int, order: int, picked: Ints,
+) -> None:  # fmt: skip
+    """Put each row of the levels from `first` to `end` at its level's next place: a counting sort.
 
-    With no parts, write the row's number.
+    `entries` gets the row's column in `width` parts, and `order` its number, unless that is 0.
+    Threads that take different levels never write to the same memory.
     """
-    for i in range(start, stop):
-        _fetch(places + 4 * code_at(codes, min(i + 2 * _LEAD, stop - 1)))
-        _fetch(out + 4 * max(width, 1) * code_at(places, code_at(codes, min(i + _LEAD, stop - 1))))
-        code = code_at(codes, i)
-        if code != 0:
-            place = code_at(places, code)
-            _set_code(places, code, place + 1)
-            if not width:
-                _set_code(out, place, i)
+    for start in range(0, rows, RUN):
+        count = 0
+        for i in range(start, min(start + RUN, rows)):
+            picked[count] = i
+            count += (first <= code_at(codes, i)) & (code_at(codes, i) < end)
+        for k in range(count):
+            _fetch(entries + 4 * width * places[code_at(codes, picked[min(k + _LEAD, count - 1)])])
+            i = picked[k]
+            place = places[code_at(codes, i)]
+            places[code_at(codes, i)] = place + 1
+            if order:
+                _set_code(order, place, i)
             for f in range(width):
                 part = parts + PART * f
-                _set_code(out, place * width + f, part[FIRST] + code_at(part[CODES], i))
+                _set_code(entries, place * width + f, part[FIRST] + code_at(part[CODES], i))
 
 
 @routine
@@ -141,7 +160,7 @@ def join_groups(
     for group in range(groups):
         for i in range(starts[group] + 1, starts[group + 1]):
             a, b = code_at(entries, (i - 1) * width), code_at(entries, i * width)
-            if a != b:
+            if parents[a] != parents[b]:
                 components -= _unite(parents, a, b)
         if components == 1:
             break

@@ -40,9 +40,9 @@ HEADER = 4
 _LEAD = 32
 
 
-def _find_offsets(layout: Layout, tile: Tile, part: Value, start: Value) -> Ints:
+def _find_offsets(layout: Layout, tile: Tile, part: Value, start: Value, lanes: Value) -> Ints:
     """Return the bytes from a part's first floats in a table to each row's, or 0 past the last."""
-    codes, size = block_field(part, levels.CODES) + 4 * start, 8 * layout.columns
+    codes, size = block_field(part, levels.CODES) + 4 * start, 8 * lanes
     offsets, whole = extra(layout, tile, HIGH), tile.filled & -PANEL
     for i in loop(0, whole, PANEL):
         prefetch(codes + 4 * (i + tile.filled))
@@ -56,7 +56,7 @@ def _find_offsets(layout: Layout, tile: Tile, part: Value, start: Value) -> Ints
 
 
 def _quartets(
-    layout: Layout, tile: Tile, description: Value, start: Value, table: Value
+    layout: Layout, tile: Tile, description: Value, start: Value, table: Value, lanes: Value
 ) -> Iterator[tuple[Value, Value, list[Value], Value | None]]:
     """Loop over the parts, over four columns at a time, and over four rows at a time.
 
@@ -65,13 +65,13 @@ def _quartets(
     """
     for f in loop(0, block_field(description, PARTS)):
         part = description + 8 * (HEADER + levels.PART * f)
-        offsets, copied = _find_offsets(layout, tile, part, start), extra(layout, tile, LOW)
-        origin = table + 8 * layout.columns * block_field(part, levels.FIRST)
+        offsets, copied = _find_offsets(layout, tile, part, start, lanes), extra(layout, tile, LOW)
+        origin = table + 8 * lanes * block_field(part, levels.FIRST)
         values = block_field(part, levels.VALUES)
         for i in loop(0, where(values != 0, tile.filled, 0), PANEL):
             copied.store(i, read(values + 8 * (start + i), F64, PANEL, tile.filled - i))
         for has_values in False, True:
-            for j in loop(0, where((values != 0) == has_values, layout.columns, 0), PANEL):
+            for j in loop(0, where((values != 0) == has_values, lanes, 0), PANEL):
                 for i in loop(0, tile.filled, PANEL):
                     with when(i + _LEAD < tile.rows):
                         for a in range(PANEL):
@@ -97,7 +97,9 @@ def subtract_effects(
         shift = read(block_field(description, SHIFTS) + 8 * j, F64) * state[layout.scale + j]
         for i in loop(0, tile.filled, PANEL):
             x.store(i, x.load(i, PANEL) - shift)
-    for i, j, places, values in _quartets(layout, tile, description, lift(start), table):
+    for i, j, places, values in _quartets(
+        layout, tile, description, lift(start), table, layout.columns
+    ):
         with when(i == 0):  # A column that keeps its effects still takes a dropped row's NaN.
             for a in range(PANEL):
                 factors[a] = where(j + a < taken, -state[layout.scale + j + a], 0.0)
@@ -126,6 +128,18 @@ def blank_columns(
     return 0
 
 
+@traced
+def add_by_levels(layout: Layout, tile: Tile, description: int, lanes: int, table: Floats) -> None:
+    """Add a tile's first columns, times each part's values, to a table of so many lanes."""
+    for i, j, places, values in _quartets(
+        layout, tile, lift(description), tile.first, table.address, lift(lanes)
+    ):
+        columns = [column(layout, tile, j + a).load(i, PANEL) for a in range(PANEL)]
+        columns = columns if values is None else [x * values for x in columns]
+        for at, row in zip(places, transpose(columns), strict=True):
+            levels.write(at, read(at, F64, PANEL) + row)
+
+
 @routine
 @traced
 def sum_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass) -> None:
@@ -140,7 +154,7 @@ def sum_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass)
             y.store(i, fma(offset.load(i, PANEL), scale, y.load(i, PANEL)))
     with when(layout.weights == 0):
         fill(weight, tile, 1.0)
-    _find_offsets(layout, tile, job.option + 8 * HEADER, tile.first)
+    _find_offsets(layout, tile, job.option + 8 * HEADER, tile.first, layout.columns)
     for j in loop(0, layout.columns, PANEL):
         squares = zeros(PANEL, PANEL)
         for i in loop(0, tile.filled, PANEL):
@@ -152,9 +166,4 @@ def sum_step(layout: Layout, state: Floats, tile: Tile, sums: Floats, job: Pass)
                 column(layout, tile, j + a).store(i, x * weights)
         for a in range(PANEL):
             sums[j + a] += total(squares[a])
-    table = (sums + layout.columns).address
-    for i, j, places, values in _quartets(layout, tile, job.option, tile.first, table):
-        columns = [column(layout, tile, j + a).load(i, PANEL) for a in range(PANEL)]
-        columns = columns if values is None else [x * values for x in columns]
-        for at, row in zip(places, transpose(columns), strict=True):
-            levels.write(at, read(at, F64, PANEL) + row)
+    add_by_levels(layout, tile, job.option, layout.columns, sums + layout.columns)
