@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.absorbed.levels import code_words
+
 from ..support.jobs import map_runs
 from .codes import Labels
 from .columns import Array
 
+#: The rows that are hashed at a time.
+_RUN = 1 << 14
 #: Row numbers, like codes, have 32 bits.
 MOST_ROWS = 2**31 - 1
 
@@ -46,6 +50,33 @@ def by_offset(values: Any) -> Key | None:
     map_runs(len(values), lambda run: np.subtract(values[run], zero, codes[run], **wrapping))
     kind = np.uint64 if high >= 2**63 else np.int64
     return Key(codes, np.arange(high - low + 1, dtype=kind) + kind(low), True)
+
+
+def by_hashing(values: Any) -> Key | None:
+    """Return the key of a vector of numbers, or None if it is something else or needs more care."""
+    if type(values) is not np.ndarray or values.dtype.kind not in "iuf" or values.ndim != 1:
+        return None
+    kind, codes, count, bits = (
+        np.dtype(f"{values.dtype.kind}8"),
+        np.empty(len(values), np.int32),
+        0,
+        0,
+    )
+    slots = found = np.empty(0, np.int64)
+    for start in range(0, len(values), _RUN):
+        words = np.ascontiguousarray(values[start : start + _RUN], kind).view(np.int64)
+        if 2 * (count + len(words)) > 1 << bits:
+            bits = (4 * (count + len(words)) - 1).bit_length()
+            slots, found = np.zeros(2 << bits, np.int64), np.resize(found, 1 << bits - 1)
+            spare = np.empty(count, np.int32)
+            code_words(count, found, slots, bits, found, 0, spare.ctypes.data)
+        count = code_words(len(words), words, slots, bits, found, count, codes[start:].ctypes.data)
+    labels = found[:count].view(kind).copy()
+    if values.itemsize > 8 or np.isinf(labels).any() or np.count_nonzero(labels == 0) > 1:
+        return None
+    if not (is_known := labels == labels).all():
+        codes = np.append(0, is_known.cumsum() * is_known).astype(np.int32)[codes]
+    return Key(codes, labels[is_known], False)
 
 
 class Levels(NamedTuple):
@@ -103,8 +134,6 @@ def _to_index(labels: Any) -> Any:
 
 def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:
     """Return the codes of the combinations of some keys, and what they stand for."""
-    import pandas as pd
-
     codes, cells = keys[0].codes, np.arange(len(keys[0].labels) + 1)[None]
     for key in keys[1:]:
         width, size = len(key.labels) + 1, cells.shape[1] * (len(key.labels) + 1)
@@ -116,7 +145,8 @@ def combine(keys: Sequence[Key]) -> tuple[Array, Levels]:
         if is_small:
             codes, distinct = pairs, np.arange(size)
         else:
-            codes, distinct = pd.factorize(np.append(0, pairs))
-            codes = codes[1:].astype(np.int32)
+            hashed = by_hashing(np.append(0, pairs))
+            assert hashed
+            codes, distinct = hashed.codes[1:] - 1, np.asarray(hashed.labels)
         cells = np.vstack([cells[:, distinct // width], distinct % width])
     return codes, Levels(tuple(k.labels for k in keys), tuple(k.is_ordered for k in keys), cells)

@@ -6,6 +6,7 @@ coefficients from their own fitted values is one.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,11 +44,11 @@ class FixedEffects(NamedTuple):
         """Return the effects' sum at some rows for each response, or NaN where it is unknown."""
         sums = add_effects(self.tables, coded).T
         responses = len(sums) - self.null_coef.shape[1]
-        gaps, sizes = sums[responses:], 1.0
+        gaps, sizes = sums[responses:], np.ones(())
         if self.null_coef.any():
             gaps = gaps + product(x, slice(0, x.rows), self.null_coef).T
             rounding = np.abs(self.null_coef) * np.maximum(narrow_rounding(x), 1e-12)[:, None]
-            sizes += product(x, slice(0, x.rows), rounding / _ORTHOGONAL, absolute=True).T
+            sizes = 1 + product(x, slice(0, x.rows), rounding / _ORTHOGONAL, absolute=True).T
         return np.where((np.abs(gaps) <= _ORTHOGONAL * sizes).all(axis=0), sums[:responses], np.nan)
 
     def estimates(self) -> dict[str, tuple[Array, Array]]:
@@ -117,23 +118,18 @@ def _null_vectors(rows: Rows, solution: Solution, random: Any) -> tuple[list[Arr
     coef /= np.where(spreads[:p] > 0, spreads[:p], 1e-100)[:, None]
     if is_plain := len(tables) == 1 and len(tables[0]) == 1:  # One factor has no redundancy.
         tables[0][:] = 0
-    fitted = rows.viewed(_FittedValues([] if is_plain else tables, coef))
+    fitted = rows.viewed(partial(_with_fitted_values, [] if is_plain else tables, coef))
     fitted.absorbed.solve(fitted, 1e-12)
     found = np.nan_to_num(least_squares(fitted).coefficients())
     recovered = _less_columns(fitted.absorbed, found)
     return [a - b for a, b in zip(tables, recovered, strict=True)], coef - found.T
 
 
-class _FittedValues(NamedTuple):
-    """A view whose responses are the fitted values of some effects and coefficients."""
-
-    tables: list[Array]
-    coef: Array
-
-    def __call__(self, chunk: Any, _first_row: int) -> Rows:
-        values = np.zeros((chunk.x.rows, _VECTORS))
-        if self.tables:
-            values = add_effects(self.tables, chunk.absorbed.coded(slice(None)))
-        if self.coef.any():
-            values += product(chunk.x, slice(0, chunk.x.rows), self.coef)
-        return chunk.with_response(values)
+def _with_fitted_values(tables: list[Array], coef: Array, chunk: Rows, _first_row: int) -> Rows:
+    """Return a chunk whose responses are the fitted values of some effects and coefficients."""
+    values = np.zeros((chunk.x.rows, _VECTORS))
+    if tables:
+        values = add_effects(tables, chunk.absorbed.coded(slice(None)))
+    if coef.any():
+        values += product(chunk.x, slice(0, chunk.x.rows), coef)
+    return chunk.with_response(values)

@@ -42,9 +42,9 @@ class Errors(NamedTuple):
 
 
 def score(
-    fit: Any, new: Any, y: Any, weights: Any, offset: Any, unseen: Unseen
+    fit: Any, new: Any, y: Any, weights: Any, offset: Any, unseen: Unseen, **others: Any
 ) -> dict[str, Measure]:
-    """Return what `fit.score` does."""
+    """Return what `fit.score` does. The `others` have a value for each row, for `predict`."""
     spec, needed = fit._spec, _response_columns(fit)
     if y is None and not needed:
         raise TypeError("y is needed, since the fit has no formula that finds the response in new")
@@ -55,7 +55,7 @@ def score(
     if weights is None:
         named = (spec.weights, new, spec.variables) if spec else (fit._weights_column, new)
         weights = default_weights(*named)
-    by_row = {"y": y, "weights": weights} | ({} if offset is None else {"offset": offset})
+    by_row = {"y": y, "weights": weights, **others} | ({} if offset is None else {"offset": offset})
     if any(map(lazy_library, (new, *by_row.values()))):
         feed, _, options = open_chunks(fit, new, by_row, needed)
         task = partial(_errors_of_chunk, fit._without_rows(), options | {"unseen": unseen})

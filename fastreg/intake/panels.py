@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.columns import Array, Columns, Extent, check_aligned
-from ..data.factors import MOST_ROWS, Key, Levels, by_offset, combine
+from ..data.factors import MOST_ROWS, Key, Levels, by_hashing, by_offset, combine
 from ..data.faults import missing_message, raise_first_fault
 from ..data.labels import Grouping, Roles, to_groupings, to_ways
 from ..data.table import Table
@@ -55,14 +55,16 @@ class Given(NamedTuple):
 
 def key_of(variable: Variable) -> Key:
     """Return the key of a column of any type."""
-    return by_offset(variable.held) or Key.of(variable.labels)
+    return by_offset(variable.held) or by_hashing(variable.held) or Key.of(variable.labels)
 
 
-def array_keys(absorb: Any, extent: Any) -> tuple[list[Any], list[Key]]:
+def array_keys(
+    absorb: Any, extent: Columns, *others: Columns | None
+) -> tuple[list[Any], list[Key]]:
     """Return the vectors in the argument `absorb`, and their keys."""
     ways = to_ways(absorb, "absorb")
     variables = [Variable("absorb", way) for way in ways]
-    check_aligned(extent, [Extent("absorb", len(own.held), own.index) for own in variables])
+    check_aligned(extent, [*others, *(Extent("absorb", len(v.held), v.index) for v in variables)])
     return ways, each(len(ways), lambda f: key_of(variables[f]), extent.rows)
 
 
@@ -94,7 +96,8 @@ def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list
 
 
 def _model_rows(inputs: Inputs, options: dict[str, Any], **changes: Any) -> MemoryRows:
-    rows = to_rows(replace(inputs, **{"roles": None} | changes), in_memory="this model", **options)
+    changes.setdefault("roles", None)
+    rows = to_rows(replace(inputs, **changes), in_memory="this model", **options)
     assert isinstance(rows, MemoryRows)
     if rows.x.rows > MOST_ROWS:
         raise ValueError(f"effects can be absorbed from at most {MOST_ROWS:,} rows in memory")
@@ -121,7 +124,7 @@ def _roles(inputs: Inputs, data: Any, keys: list[tuple[Any, Any, Key]]) -> Roles
 def from_arrays(inputs: Inputs, absorb: Any, options: dict[str, Any]) -> Given:
     """Take in arrays, and the keys in `absorb`."""
     rows = _model_rows(inputs, options)
-    ways, keys = array_keys(absorb, rows.x)
+    ways, keys = array_keys(absorb, *rows.parts)
     factors = [Factor((f"f{f + 1}",), [key]) for f, key in enumerate(keys)]
     roles = _roles(inputs, None, list(zip(ways, ways, keys, strict=True)))
     return Given(rows, factors, dict(roles), inputs.drops_missing)
@@ -193,7 +196,7 @@ def incomplete_rows(rows: Rows) -> Array | None:
 
 def _find_missing(given: Given, terms: list[Term]) -> Array | None:
     """Return a mask of the incomplete rows or None, or raise if they may not be dropped."""
-    rows, masks = given.rows, {}
+    rows, masks = given.rows, dict[str, Array | None]()
     missing = incomplete_rows(rows)
     if missing is not None and not given.drops_missing:
         rows.raise_fault(nan_allowed=False)
@@ -231,7 +234,7 @@ def to_term(factor: Factor) -> tuple[Term, Levels]:
     if np.count_nonzero(is_used) >= (1 - _UNUSED) * term.size:
         return term, levels
     places = (is_used.cumsum() - 1).astype(np.int32)
-    term = Term.of(places[codes], np.count_nonzero(is_used), factor.slopes)
+    term = Term.of(places[codes], int(is_used.sum()), factor.slopes)
     return term, levels._replace(cells=levels.cells[:, is_used])
 
 

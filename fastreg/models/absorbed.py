@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
     from ..inference.fixed_effects import FixedEffects
 
+_NO_INTERVALS = "interval must be None, as absorbed effects have no standard errors"
+
 
 @saved(None, "dropped", levels="_absorbed_levels", has_offset="_has_offset", effects="_effects")
 class AbsorbedFit(Fit):
@@ -116,7 +118,7 @@ class AbsorbedFit(Fit):
 
         check_interval(interval, scale, True, weights, unseen)
         if interval is not None:
-            raise ValueError("interval must be None, as absorbed effects have no standard errors")
+            raise ValueError(_NO_INTERVALS)
         if lazy_library(new):
             from ..inference.chunked_members import predict_chunks
 
@@ -130,10 +132,29 @@ class AbsorbedFit(Fit):
         eta += predict_at(self._solution, rows, None, level)[0]
         return self._like_y(self._to_response([eta])[0] if scale == "response" else eta)
 
+    def score(
+        self,
+        new: DataLike,
+        y: DataLike | None = None,
+        *,
+        absorb: KeysLike | None = None,
+        weights: ColumnLike | None = None,
+        offset: ColumnLike | None = None,
+        unseen: Unseen = "raise",
+    ) -> dict[str, Measure]:
+        """Return the mean errors on other rows. A fit to arrays needs their keys in `absorb`."""
+        from ..inference.scoring import score
+
+        return score(self, new, y, weights, offset, unseen, absorb=absorb)
+
     def _predict_own(self, **options: Any) -> Any:
-        if options["interval"] is not None:
-            raise ValueError("interval must be None, as absorbed effects have no standard errors")
-        return self._like_y(self._own_rows("fitted"))
+        if options.get("interval") is not None:
+            raise ValueError(_NO_INTERVALS)
+        return (
+            self._like_y(self._own_rows("fitted"))
+            if options.get("scale") == "link"
+            else self.fitted
+        )
 
     def _without_rows(self) -> Self:
         self._effects  # noqa: B018
@@ -180,7 +201,7 @@ class AbsorbedFit(Fit):
             variables = [name for name in self._spec.variables if name in used]
         return Fit.margins(fit, variables, at=at)
 
-    def plot_effect(self, variable: str, by: str | None = None, **options: Any) -> "Figure":  # type: ignore[override]
+    def plot_effect(self, variable: str, by: str | None = None, **options: Any) -> "Figure":
         """Draw the average prediction against a variable. It has no band."""
         at = options.get("at")
         names = [variable, by, *(at if isinstance(at, Mapping) else ())]

@@ -5,6 +5,8 @@ column the effects and the earlier columns leave, the effects are improved if th
 smaller, and only then is a column judged.
 """
 
+import operator
+
 import numpy as np
 
 from fastreg_kernels.engine.layout import CONDITION, EQUILIBRATED, WEIGHT
@@ -60,7 +62,7 @@ def _without_columns(rows: Rows) -> Array:
     """Return the state of a fit that has only effects, for which a QR pass just counts the rows."""
     layout, state = rows.layout, rows.absorbed.blank_state(rows)
     rows.reduce(qr_step(layout), state, state[layout.factor :])
-    squares = rows.map_reduce(_sums_of_squares, np.add)[: layout.k]
+    squares = rows.map_reduce(_sums_of_squares, operator.add)[: layout.k]
     state[layout.rss :][: layout.k], state[layout.length :][: layout.k] = squares, np.sqrt(squares)
     state[[CONDITION, EQUILIBRATED]] = 1
     return state

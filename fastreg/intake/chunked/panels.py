@@ -73,9 +73,8 @@ class _Means(NamedTuple):
         try:
             projection = project([term], chunk.weights)
         except NoRowsError:
-            return cls(
-                index[:0], *np.zeros((2, 0)), np.zeros((0, width)), np.zeros(width), [], missing
-            )
+            none = np.zeros(0)
+            return cls(index[:0], none, none, np.zeros((0, width)), np.zeros(width), [], missing)
         absorbed = absorb(chunk, Panel((), (), [term], missing=missing), projection).absorbed
         (term,) = projection.structure.terms
         counts, examples = term.counts, np.zeros(term.size, np.intp)
@@ -120,12 +119,10 @@ class _AllMeans(Absorbed):
 
     def __init__(self, found: _Means, panel: Panel, lanes: int) -> None:
         alone = (found.counts == 1) & panel.drops_singletons
+        if not len(alone):
+            raise NoRowsError
         if alone.all():
-            raise (
-                ValueError("no rows are left to fit: each is a singleton")
-                if len(alone)
-                else NoRowsError
-            )
+            raise ValueError("no rows are left to fit: each is a singleton")
         index, means, weights = found.labels, found.means[~alone], found.mass[~alone]
         columns = (index.get_level_values(j).factorize() for j in range(index.nlevels))
         codes, levels = combine([Key((a + 1).astype(np.int32), b, False) for a, b in columns])
@@ -138,8 +135,9 @@ class _AllMeans(Absorbed):
         )
         term, mass = Term(codes[:0], np.zeros(size, np.int64)), np.zeros(size)
         term.counts[codes], mass[codes] = found.counts[~alone], weights * scale
-        counts = {"missing": found.missing, "singleton": int(alone.sum())}
-        panel = panel._replace(levels=(levels,), terms=[term], **counts)
+        panel = panel._replace(
+            levels=(levels,), terms=[term], missing=found.missing, singleton=int(alone.sum())
+        )
         super().__init__(panel, Projection(Structure([term]), None, scale, mass))
         self.table = np.zeros((size, lanes))
         self.table[codes, :width], self.table[0] = means, np.nan
@@ -199,7 +197,8 @@ def to_chunked_panel(
     inputs: Inputs, absorb: Any, formula: tuple[str, str] | None, panel: Panel, options: Any
 ) -> ChunkedPanel:
     """Take in the keys in `absorb`, or else a `formula` as its text before and after the "|"."""
-    names, changes, terms = ("f1",), dict[str, Any](), ()
+    names: tuple[str, ...] = ("f1",)
+    changes: dict[str, Any] = {}
     if formula:
         terms = parse_effects(formula[1], [str(name) for name in column_names(inputs.y)])
         if len(terms) > 1 or terms[0].slopes or any(key.code for key in terms[0].keys):

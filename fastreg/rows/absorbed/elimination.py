@@ -2,8 +2,11 @@
 
 Nodes of low degree are eliminated exactly (Tinney and Walker, 1967), which disposes of the chains
 and trees on which iterations crawl. A small core that remains is factored densely. A large one is
-usually well connected, and goes to conjugate gradients; if they stall, more is eliminated.
+usually well connected, and goes to conjugate gradients. If they stall, the whole is factored
+with random fill (Kyng and Sachdeva, 2016) as a preconditioner or, with slopes, more is eliminated.
 """
+
+from functools import partial
 
 import numpy as np
 
@@ -19,12 +22,12 @@ from .tasks import each, tick
 
 #: A graph with this many edges takes about 1 GB.
 MOST_EDGES = 1 << 24
-#: Updates, or sorted rows, between chances to hear Ctrl-C.
-_EFFORT, _ROWS = 1 << 23, 1 << 18
+#: Updates, sorted rows, or columns of a dense inverse, between chances to hear Ctrl-C.
+_EFFORT, _ROWS, _BLOCK = 1 << 23, 1 << 18, 512
 #: The most nodes in a dense core at first, and the most that one may ever have.
 _DENSE, MOST_DENSE = 400, 12_000
 #: The steps on a core before more is eliminated, and the most once nothing more can be.
-_PATIENCE, MOST_STEPS = 250, 20_000
+_PATIENCE, MOST_STEPS = 150, 20_000
 #: With unit weights, a pivot under this share of its diagonal entry is the rounding of zero.
 _DEPENDENT = 1e-10
 
@@ -43,8 +46,10 @@ def new_graph(nodes: int, edges: int, *parts: Graph) -> Graph:
 
 def new_scratch(groups: Groups, nodes: int) -> Scratch:
     """Return the room that one thread needs to go through the groups."""
-    places, parts = np.zeros((2, nodes + 1), np.int64), np.empty((2, groups.width), np.int64)
-    return Scratch(nodes, *places, np.empty(groups.depth * nodes), *parts, np.empty(groups.width))
+    places, listed = np.zeros((2, nodes + 1), np.int64)
+    parts, row_nodes = np.empty((2, groups.width), np.int64)
+    sums, row_values = np.empty(groups.depth * nodes), np.empty(groups.width)
+    return Scratch(nodes, places, listed, sums, parts, row_nodes, row_values)
 
 
 def runs_of_groups(groups: Groups, first: int, end: int) -> list[tuple[int, int]]:
@@ -59,11 +64,11 @@ def form(
 ) -> Graph | None:
     """Return the Schur complement, or None if it has too many edges.
 
-    `cuts` make the tasks, and the first `side` columns are those of small factors, such as years.
+    `cuts` make the tasks, and the first `side` columns are taken to be dense, as years are.
     """
     tasks = len(cuts) - 1
     runs = [runs_of_groups(groups, *cuts[t : t + 2]) for t in range(tasks)]
-    guess = min((2 + side) * nodes, groups.rows // 4, most) // tasks
+    guess = min((2 + side) * (nodes - side), groups.rows // 4, most) // tasks
     graphs, borders = [new_graph(nodes, guess) for _ in runs], np.zeros((tasks, side + 1, side))
     scratches = [new_scratch(groups, nodes) for _ in runs]
 
@@ -80,10 +85,16 @@ def form(
         tick()
         if not all(each(tasks, advance)) or _count_edges(*graphs) > most:
             return None
-    graph = new_graph(nodes, 3 * _count_edges(*graphs) // 2 + side * side, *graphs)
+    graph = new_graph(nodes, min(3 * _count_edges(*graphs) // 2, most) + side * side, *graphs)
     border, (a, b) = borders.sum(axis=0), np.triu_indices(side, 1)
     kernels.add_edges(graph, len(a), a << 32 | b, 1, border[a, b] + border[b, a])
     return graph
+
+
+def _edges_of(graph: Graph) -> tuple[Array, Array]:
+    """Return each edge's ends and value."""
+    end = _count_edges(graph) + 1
+    return graph.edges[EDGE : EDGE * end : EDGE], graph.values[1:end]
 
 
 def _count_edges(*graphs: Graph) -> int:
@@ -93,19 +104,36 @@ def _count_edges(*graphs: Graph) -> int:
 class Elimination:
     """S = L D Lᵀ for the nodes that have been eliminated, with what is left of S on the others."""
 
-    def __init__(self, graph: Graph, mass: Array) -> None:
+    def __init__(self, graph: Graph, mass: Array, is_sampled: bool = False) -> None:
         """Take a graph, which is overwritten. `mass` is the diagonal of D₂ᵀWD₂."""
-        nodes = len(mass)
+        nodes, self._is_sampled = len(mass), is_sampled
         self.graph, self._mass, self._least = graph, mass, NULL * mass
-        self.lower = Lower(
-            *np.zeros((2, nodes + 1), np.int64),
-            np.empty(graph.room, np.int64),
-            np.empty(graph.room),
-            np.zeros(nodes),
-        )
+        pivots, starts = np.zeros((2, nodes + 1), np.int64)
+        neighbours, multipliers = np.empty(graph.room, np.int64), np.empty(graph.room)
+        self.lower = Lower(pivots, starts, neighbours, multipliers, np.zeros(nodes))
         #: The nodes that are left.
         self.core = np.arange(nodes)
         self._most_dense = self._most_degree = 0
+
+    @classmethod
+    def approximate(cls, graph: Graph, mass: Array, firsts: list[int]) -> "Elimination":
+        """Return a preconditioner for S from its block for each factor, which is a Laplacian.
+
+        The factors begin at these columns.
+        """
+        ends, values = _edges_of(graph)
+        lesser, greater, factors = ends >> 32, ends & (1 << 32) - 1, np.sort(firsts)
+        is_own = factors.searchsorted(lesser, "right") == factors.searchsorted(greater, "right")
+        ends, values = ends[own := is_own & (values < 0)], values[own]
+        blocks = new_graph(len(mass), 2 * len(ends))
+        kernels.add_edges(blocks, len(ends), ends, 1, values)
+        for nodes in lesser, greater:
+            blocks.diagonal[:] -= np.bincount(nodes[own], values, len(mass))
+        found, most = cls(blocks, mass, True), 0
+        while len(found.core):
+            most = max(most + 1 + most // 8, int(found.graph.degrees[found.core].min()))
+            found._sweep(most)
+        return found
 
     def rank(self) -> int:
         """Return the rank, by pivoted Cholesky. It is for a small S of which nothing is gone."""
@@ -121,7 +149,7 @@ class Elimination:
         """Return the edges within the core, and the places of their lesser and greater ends."""
         graph, places = self.graph, np.full(len(self._mass), -1)
         places[self.core] = np.arange(len(self.core))
-        ends = graph.edges[EDGE : EDGE * (_count_edges(graph) + 1) : EDGE]
+        ends = _edges_of(graph)[0]
         lesser, greater = places[ends >> 32], places[ends & (1 << 32) - 1]
         inside = np.flatnonzero((lesser | greater) >= 0)
         return inside + 1, lesser[inside], greater[inside]
@@ -152,18 +180,20 @@ class Elimination:
             is_dense = self.is_exact and 16 * most > len(self.core)
             if is_dense or most > self._most_degree or not self._sweep(most):
                 break
-        for name in "_triangle", "_core_factor", "_core_matrix":
+        for name in "_triangle", "_transposed", "_core_factor", "_core_matrix":
             vars(self).pop(name, None)
         return True
 
     def _sweep(self, most: int) -> bool:
         """Eliminate the nodes with at most so many neighbours. Return False if room ran out."""
-        nodes = self.core
+        nodes, fill = self.core, most * (4 if self._is_sampled else most)
         while len(nodes):
             graph, lower = self.graph, self.lower
-            done = kernels.eliminate(graph, lower, len(nodes), nodes, most, self._least, _EFFORT)
-            if len(nodes := nodes[done:]) and _count_edges(graph) + most * most > graph.room:
-                if graph.room >= MOST_EDGES:
+            done = kernels.eliminate(
+                graph, lower, len(nodes), nodes, most, self._least, _EFFORT, self._is_sampled
+            )
+            if len(nodes := nodes[done:]) and _count_edges(graph) + fill > graph.room:
+                if graph.room >= MOST_EDGES and not self._is_sampled:
                     break
                 larger = new_graph(len(self._mass), 2 * graph.room, graph)
                 self.graph = larger._replace(degrees=graph.degrees, counters=graph.counters)
@@ -178,6 +208,12 @@ class Elimination:
         lower, (pivots, count) = self.lower, self.graph.counters[[PIVOTS, MULTIPLIERS]]
         columns = np.repeat(lower.pivots[:pivots], np.diff(lower.starts[: pivots + 1]))
         return lower.neighbours[:count], columns, -lower.multipliers[:count]
+
+    @once
+    def _transposed(self) -> list[Array]:
+        """The same of I − Lᵀ, from the last row up."""
+        rows, columns, values = self._triangle
+        return [np.ascontiguousarray(own[::-1]) for own in (columns, rows, values)]
 
     @once
     def _core_factor(self) -> tuple[Array, Array]:
@@ -197,18 +233,15 @@ class Elimination:
         return np.append(lesser, greater), np.append(greater, lesser), values
 
     def solve(self, b: Array, goal: Goal) -> Solved:
-        """Return a solution of S x = b."""
-        if not self._most_dense:
+        """Return a solution of S x = b. It has not converged if the core's iterations stall."""
+        if len(self.core) and not self._most_dense:
             self.go_further()
         x, (rows, columns, values) = b.copy(), self._triangle
         add_entries(len(rows), rows, columns, values, x.shape[1], x, x)
         solution = scaled(self.lower.inverse, x)
         core = self._solve_core(x[self.core], goal._replace(left=goal.left - dots(x, solution)))
-        if not core.converged and self.go_further():
-            return self.solve(b, goal)
         solution[self.core] = core.x
-        backward = (np.ascontiguousarray(a[::-1]) for a in (columns, rows, values))
-        add_entries(len(rows), *backward, x.shape[1], solution, solution)
+        add_entries(len(rows), *self._transposed, x.shape[1], solution, solution)
         # The least eigenvalue is no less than that of a chain whose every link is the weakest.
         weakest = max(np.max(self._mass * self.lower.inverse), core.magnification)
         return core._replace(x=solution, magnification=weakest * len(x) ** 2)
@@ -231,23 +264,29 @@ class Elimination:
             add_entries(len(entries[0]), *entries, x.shape[1], x, out)
             return out
 
-        inverse = reciprocal(diagonal, self._least[self.core])
-        return conjugate_gradients(product, inverse, b, goal, lambda steps, _: steps < most)
+        def goes_on(steps: int, to_come: float) -> bool:
+            return steps < most and (4 * steps < most or steps + to_come < 2 * most)
+
+        inverse = partial(scaled, reciprocal(diagonal, self._least[self.core]))
+        return conjugate_gradients(product, inverse, b, goal, goes_on)
 
     def inverse(self) -> Graph | None:
         """Return a generalised inverse of S on the edges of its graph, or None if S is too big."""
-        from scipy.linalg.lapack import dpotri
+        from scipy.linalg.lapack import dpotrs
 
         while not self.is_exact:
             if not self.go_further():
                 return None
         graph, nodes = self.graph, len(self._mass)
         inverse = graph._replace(diagonal=np.zeros(nodes), values=np.zeros_like(graph.values))
-        if len(self.core):
-            (kept, factor), (edges, lesser, greater) = self._core_factor, self._core_edges()
-            dense = dpotri(factor, lower=True)[0]
-            inverse.diagonal[self.core] = dense.diagonal() * kept
-            inverse.values[edges] = dense[greater, lesser]
+        edges, lesser, greater = self._core_edges()
+        for first in range(0, len(self.core), _BLOCK):  # a block at a time, to hear Ctrl-C
+            kept, factor = self._core_factor
+            size = min(_BLOCK, len(kept) - first)
+            block = dpotrs(factor[first:, first:], np.eye(len(kept) - first, size), lower=True)[0]
+            inverse.diagonal[self.core[first:][:size]] = block.diagonal() * kept[first:][:size]
+            own = np.flatnonzero((lesser >= first) & (lesser < first + size))
+            inverse.values[edges[own]] = block[greater[own] - first, lesser[own] - first]
         step, work = 1 + _EFFORT // self._most_degree**2, np.empty(nodes)
         for end in range(int(graph.counters[PIVOTS]), 0, -step):
             kernels.invert(inverse, self.lower, max(end - step, 0), end, work)

@@ -69,9 +69,9 @@ def cross_products(x: Array, y: Array) -> Array:
     return found
 
 
-def scaled(factors: Array, x: Array, out: Array | None = None) -> Array:
+def scaled(factors: Array, x: Array) -> Array:
     """Return each row of a table times its factor. Rows whose factor is 0 may hold anything."""
-    out = np.empty_like(x) if out is None else out
+    out = np.empty_like(x)
     scale_rows(*x.shape, factors, x, out)
     return out
 
@@ -83,16 +83,16 @@ def reciprocal(values: Array, least: Array | float = 0.0) -> Array:
 
 def conjugate_gradients(
     product: Callable[[Array], Array],
-    inverse_diagonal: Array,
+    precondition: Callable[[Array], Array],
     b: Array,
     goal: Goal,
     goes_on: Callable[[int, float], bool],
 ) -> Solved:
-    """Solve S x = b from x = 0, with a diagonal preconditioner.
+    """Solve S x = b from x = 0.
 
     `goes_on` is given the steps so far and an estimate of those to come, and may call a halt.
     """
-    x, residual, z = np.zeros_like(b), b.copy(), scaled(inverse_diagonal, b)
+    x, residual, z = np.zeros_like(b), b.copy(), precondition(b)
     direction, ones, explained = z.copy(), np.ones(b.shape[1]), np.zeros(b.shape[1])
     sizes, least = [dots(b, z)], 1.0
     length, is_active, steps = sizes[0], sizes[0] > goal.floor, list[Array]()
@@ -105,7 +105,7 @@ def conjugate_gradients(
         combine(*x.shape, step, direction, ones, x)
         combine(*x.shape, -step, image, ones, residual)
         explained += step * sizes[-1]
-        size = dots(residual, scaled(inverse_diagonal, residual, z))
+        size = dots(residual, z := precondition(residual))
         ratio = size * reciprocal(sizes[-1] * is_active)
         combine(*x.shape, ones, z, ratio, direction)
         length = size + ratio * ratio * length

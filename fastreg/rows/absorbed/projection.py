@@ -8,6 +8,7 @@ sparse, and is factored.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,11 @@ EXACT_RANK = 1000
 #: What is left of a slope within a level is rounding if it is under the first share of its length,
 #: or the second of its centred length.
 ROUNDING, ALIASED = 1e-13, 1e-9
-#: The products with S that are always tried, and the rows that show what forming it would cost.
-_TRIAL_STEPS, _SAMPLE = 8, 1 << 12
+#: The products with S that are always tried, and the entries that show what forming it would cost.
+_TRIAL_STEPS, _SAMPLE = 8, 1 << 20
 #: What forming and factoring S costs, in a product's work on one row: for each row and each edge.
 _ROW_COST, _EDGE_COST = 8, 60
-_NOTHING = np.zeros(1)
+_NOTHING: Array = np.zeros(1)
 
 
 class Projection:
@@ -139,7 +140,8 @@ class Projection:
 
     @once
     def _groups(self) -> Groups:
-        s, weights, values = self.structure, _NOTHING, _NOTHING
+        s, weights = self.structure, _NOTHING
+        values: Array = _NOTHING
         if is_weighted := s.has_slopes or self.weights is not None:
             weights = s.in_order(self.weights)
         if s.has_slopes:
@@ -193,9 +195,7 @@ class Projection:
 
     def _solve_others(self, b: Array, goal: Goal) -> Solved:
         """Solve S x = b by products, unless it would cost less to form S and factor it."""
-        s = self.structure
-        if (s.needs_matrix or s.has_few_moves or "_matrix" in vars(self)) and self._matrix:
-            return self._matrix.solve(b, goal)
+        s, product = self.structure, partial(self._project, PRODUCT)
 
         def goes_on(steps: int, to_come: float) -> bool:
             # Early estimates of the steps to come are poor, so those so far count too.
@@ -204,29 +204,78 @@ class Projection:
                 s.needs_matrix = True
             return steps < MOST_STEPS and not s.needs_matrix
 
-        inverse = self._inverse_mass[: s.unknowns]
-        found = conjugate_gradients(lambda x: self._project(PRODUCT, x), inverse, b, goal, goes_on)
-        return found if found.converged or not self._matrix else self._matrix.solve(b, goal)
+        if not (s.needs_matrix or s.has_few_moves or "_matrix" in vars(self)) or not self._matrix:
+            s.needs_matrix, inverse = False, partial(scaled, self._inverse_mass[: s.unknowns])
+            found = conjugate_gradients(product, inverse, b, goal, goes_on)
+            if found.converged or not self._matrix:
+                return found
+        while not s.needs_sampling:
+            if (found := self._matrix.solve(b, goal)).converged:
+                return found
+            if not s.has_slopes:
+                s.needs_sampling = True
+            elif not self._matrix.go_further():
+                return found
+        return conjugate_gradients(
+            product, lambda r: self._sampled.solve(r, goal).x, b, goal, lambda n, _: n < MOST_STEPS
+        )
 
     @once
-    def _forming_cost(self) -> float:
-        """The cost of the matrix in products, as some groups in the middle suggest."""
+    def _sampled(self) -> Elimination:
+        """A preconditioner for S."""
+        s, matrix = self.structure, self._matrix
+        assert matrix
+        formed = matrix.graph if len(matrix.core) == s.unknowns else self._form()
+        assert formed
+        return Elimination.approximate(formed, self.mass[: s.unknowns], s.firsts)
+
+    def _sample(self, rows: float, side: int) -> tuple[graph.Graph | None, int]:
+        """Return the share in S of some groups near the middle, and their number of rows."""
         s = self.structure
         first = int(s.starts.searchsorted(s.n_obs // 2, "right")) - 1
-        end = min(int(s.starts.searchsorted(s.starts[first] + _SAMPLE)), len(s.starts) - 1)
-        rows = int(s.starts[end] - s.starts[first])
-        sample = elimination.form(self._groups, [first, end], s.unknowns, s.border, 256 * _SAMPLE)
-        per_row = int(sample.counters[graph.EDGES]) / rows if sample else 256
-        size = rows * s.width / (end - first)
-        edges = min(per_row, s.unknowns**2 / 2 / s.n_obs)
-        return (_ROW_COST + min(size, s.unknowns) + _EDGE_COST * edges) / s.width
+        end = min(int(s.starts.searchsorted(s.starts[first] + rows)), len(s.starts) - 1)
+        found = elimination.form(self._groups, [first, end], s.unknowns, side, _SAMPLE)
+        return found, int(s.starts[end] - s.starts[first])
+
+    @once
+    def _edges(self) -> float:
+        """The number of edges in S, from the rate at which a sample of groups still adds them."""
+        s, most = self.structure, self.structure.unknowns**2 / 2
+        rows = max(min(s.n_obs / 16, _SAMPLE / 16, _SAMPLE / s.group_size), 1)
+        (half, fewer), (whole, more) = (self._sample(n, s.border) for n in (rows / 2, rows))
+        if not (half and whole):
+            return most
+        low, high = (int(own.counters[graph.EDGES]) for own in (half, whole))
+        rate = (high - low) / (more - fewer) if more > fewer else high / more
+        return min(high + max(rate, 0) * (s.n_obs - more), most)
+
+    @property
+    def _side(self) -> int:
+        """The first columns, among which S is formed as a dense matrix."""
+        s = self.structure
+        is_small = s.border < s.unknowns <= 2 * EXACT_RANK and not s.has_few_moves
+        return s.unknowns if is_small and 8 * self._edges > s.unknowns**2 else s.border
+
+    @property
+    def _forming_cost(self) -> float:
+        """The cost of the matrix, in products."""
+        s = self.structure
+        return (_ROW_COST + s.group_size + _EDGE_COST * self._edges / s.n_obs) / s.width
+
+    def _form(self) -> graph.Graph | None:
+        s, cuts = self.structure, self.structure.group_cuts
+        edges = 0 if len(cuts) == 2 or s.has_few_moves else self._edges
+        if edges > 2 * elimination.MOST_EDGES:
+            return None
+        if edges * (len(cuts) - 1) > elimination.MOST_EDGES:  # Each task might find every edge.
+            cuts = cuts[:: len(cuts) - 1]
+        return elimination.form(self._groups, cuts, s.unknowns, self._side)
 
     @once
     def _matrix(self) -> Elimination | None:
         """S, or None if it is too large."""
-        s = self.structure
-        formed = elimination.form(self._groups, s.group_cuts, s.unknowns, s.border)
-        return formed and Elimination(formed, self.mass[: s.unknowns])
+        formed = self._form()
+        return formed and Elimination(formed, self.mass[: self.structure.unknowns])
 
     # Degrees of freedom and leverage.
 
@@ -243,10 +292,19 @@ class Projection:
         others = int(np.count_nonzero(self.mass[: s.unknowns]))
         if not others:
             return columns
+        bound = min(columns - s.redundant_levels(), s.n_obs)
         if others > EXACT_RANK or (len(s.terms) == 2 and not s.has_slopes):
-            return min(columns - s.redundant_levels(), s.n_obs)
+            return bound
         if self.weights is not None or "_matrix" in vars(self):  # It may have been factored.
             return Projection(s, None).rank
+        if s.n_obs > 8 * (rows := max(32 * others, 8 * s.group_size)):
+            # No share of S has a greater rank than S, so one that reaches the bound settles it.
+            some = self._sample(rows, self._side)[0]
+            if (
+                some
+                and Elimination(some, self.mass[: s.unknowns]).rank() == bound - columns + others
+            ):
+                return bound
         assert self._matrix
         return columns - others + self._matrix.rank()
 
@@ -293,7 +351,7 @@ class Projection:
                 f"{elimination.MOST_DENSE:,} columns, and its sparse part "
                 f"{elimination.MOST_EDGES:,} entries"
             )
-        out, runs = np.empty(s.n_obs), elimination.runs_of_groups(groups, 0, groups.count)
+        out, runs = np.empty(s.n_obs), elimination.runs_of_groups(groups, 0, groups.levels)
 
         def work(t: int) -> None:
             scratch = elimination.new_scratch(groups, s.unknowns)

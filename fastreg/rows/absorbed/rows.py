@@ -205,8 +205,8 @@ class AbsorbedRows(MemoryRows):
         x = (self.x.take(numbers) if p else 0) - effects[:, :p]
         x[:, [j for j, share in self.absorbed.rounding.items() if share >= 1]] = 0
         y = self.y.take(numbers) - effects[:, p:] * self.absorbed.takes_responses
-        others = (part and Columns(part.argument, part.take(numbers)) for part in self.parts[2:])
-        return MemoryRows(Columns("X", x), Columns("y", y), *others)
+        weights, offset = (part and part.subset(numbers) for part in self.parts[2:])
+        return MemoryRows(Columns("X", x), Columns("y", y), weights, offset)
 
     def reweighted(self, weights: Array) -> MemoryRows:
         return self._with(self.x, self.y, Columns("weights", weights), self.offset, False, 0)

@@ -27,6 +27,8 @@ class Structure:
 
     #: Set once products without the matrix have proved too slow, so that other weights skip them.
     needs_matrix = False
+    #: Likewise once iterations on the core of the matrix have stalled.
+    needs_sampling = False
     #: Set once a `Projection` has found it.
     rank = 0
 
@@ -52,6 +54,8 @@ class Structure:
         self.starts = np.zeros(terms[self.largest].size + 1, np.int64)
         np.cumsum(counts[self.largest], out=self.starts[1:])
         self.n_obs = int(self.starts[-1])
+        #: The mean number of entries outside the largest term in one of its levels.
+        self.group_size = min(self.n_obs * self.width / max(*self.levels, 1), self.unknowns)
 
     def part_firsts(self, f: int) -> range:
         """Return the first column of each of a term's parts."""
@@ -111,7 +115,7 @@ class Structure:
         column = self.entries[:, self._place(second)]
         rows = np.arange(1, self.n_obs, 1 + self.n_obs // _SAMPLE | 1)
         rows = rows[self.starts[self.starts.searchsorted(rows)] != rows]
-        return np.count_nonzero(column[rows] != column[rows - 1]) < _FEW_MOVES * len(rows)
+        return int(np.count_nonzero(column[rows] != column[rows - 1])) < _FEW_MOVES * len(rows)
 
     def _place(self, f: int) -> int:
         """Return where another term's first part is among a row's `entries`."""

@@ -111,7 +111,7 @@ class _Scoring(IRLS):
             np.triu(gram.reshape(-1, layout.columns)[: p + 1, : p + 1]),
             sums.reshape(-1, layout.pivots),
         )
-        if not (len(self._sums) and (1e-100 < gram.diagonal()).all() and (gram < 1e100).all()):
+        if not (len(self._sums) and (gram.diagonal() > 1e-100).all() and (gram < 1e100).all()):
             return None
         sums[structure.firsts] = 0
         projection = Projection(structure, self._weights, 1.0, sums[:, p + 1].copy())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import Operand, Value, Variables, intrinsic, lift, loop, repeat, when, where
 from ..sparse.entries import entry_code
-from .groups import Groups
+from .groups import FloatField, Groups, IntField
 
 # An edge's integers: its ends as lesser << 32 | greater, and the next edge of each. 0 is no edge.
 ENDS, NEXT_OF_LESSER, NEXT_OF_GREATER = range(3)
@@ -22,28 +22,28 @@ _LOW = (1 << 32) - 1
 class Graph(NamedTuple):
     """A symmetric sparse matrix. Edges count from 1."""
 
-    diagonal: Floats
+    diagonal: FloatField
     #: Each node's first edge, and its number of live neighbours or, once it is eliminated, -1.
-    heads: Ints
-    degrees: Ints
-    counters: Ints
+    heads: IntField
+    degrees: IntField
+    counters: IntField
     #: The most edges, which is a power of two. There are twice as many slots.
     room: int
-    slots: Ints
-    edges: Ints
-    values: Floats
+    slots: IntField
+    edges: IntField
+    values: FloatField
 
 
 class Lower(NamedTuple):
     """The columns of L, in L D Lᵀ, for the nodes that have been eliminated."""
 
-    pivots: Ints
+    pivots: IntField
     #: Pivot k has the multipliers from starts[k] to starts[k + 1].
-    starts: Ints
-    neighbours: Ints
-    multipliers: Floats
+    starts: IntField
+    neighbours: IntField
+    multipliers: FloatField
     #: For each node, one over its entry in D, or 0 if it depends on earlier ones.
-    inverse: Floats
+    inverse: FloatField
 
 
 @traced
@@ -108,14 +108,14 @@ class Scratch(NamedTuple):
 
     size: int
     #: For each column, one more than its place in `nodes`, or 0. It is left all 0.
-    places: Ints
-    nodes: Ints
+    places: IntField
+    nodes: IntField
     #: For each part of the largest term, `size` floats: the columns' weighted products with it.
-    sums: Floats
+    sums: FloatField
     #: The parts that vary within the group, and then one row's columns in them, with its values.
-    parts: Ints
-    row_nodes: Ints
-    row_values: Floats
+    parts: IntField
+    row_nodes: IntField
+    row_values: FloatField
 
 
 @traced
@@ -185,10 +185,10 @@ def form(
         count = _collect(groups, g, width, to)
         for k in range(count):
             to.places[to.nodes[k]] = 0
-        if graph.counters[EDGES] + count * (count - 1) // 2 > graph.room:
+        if (side < to.size) & (graph.counters[EDGES] + count * (count - 1) // 2 > graph.room):
             return g
         for a in range(groups.depth):
-            factor = -groups.inverse_mass[a * groups.count + g]
+            factor = -groups.inverse_mass[a * groups.levels + g]
             _add_outer(graph, count, to.nodes, to.sums + a * to.size, factor, side, border)
         for i in range(groups.starts[g], groups.starts[g + 1] if width else 0):
             weight = _read_row(groups, i, width, to)
@@ -196,21 +196,62 @@ def form(
     return end
 
 
+@routine
+def _add_tree(graph: Graph, count: int, nodes: Ints, x: Floats, pivot: float, seed: int) -> None:
+    """Subtract pivot·x xᵀ from a Laplacian in expectation, with a random tree for its clique.
+
+    The neighbours are sorted by weight, and each is joined to a heavier one, which is drawn in
+    proportion to its weight (Gao, Kyng and Spielman, 2023). The entries of x are negative.
+    """
+    gap = count // 3 + 1
+    while gap:  # Shell's sort
+        for a in range(gap, count):
+            node, value, b = nodes[a], x[a], a
+            while b >= gap and x[b - gap] < value:
+                nodes[b], x[b], b = nodes[b - gap], x[b - gap], b - gap
+            nodes[b], x[b] = node, value
+        gap = gap // 3 + (gap == 2)
+    for a in range(count):
+        graph.diagonal[nodes[a]] += pivot * x[a]
+    for a in range(count - 2, -1, -1):  # For now, x holds the sums from each entry on.
+        x[a] += x[a + 1]
+    for a in range(count - 1):
+        seed = seed * 6364136223846793005 + 1442695040888963407
+        drawn, low, high = x[a + 1] * ((seed >> 24 & _LOW) + 1) / (_LOW + 1), a + 1, count - 1
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if x[middle] <= drawn else (low, middle - 1)
+        x[a] -= x[a + 1]
+        weight = pivot * x[a] * x[a + 1]
+        graph.values[_edge(graph, nodes[a], nodes[low])] -= weight
+        graph.diagonal[nodes[a]] += weight
+        graph.diagonal[nodes[low]] += weight
+
+
 @kernel
 def eliminate(
-    graph: Graph, lower: Lower, count: int, nodes: Ints, most: int, least: Floats, effort: int
+    graph: Graph,
+    lower: Lower,
+    count: int,
+    nodes: Ints,
+    most: int,
+    least: Floats,
+    effort: int,
+    is_sampled: bool,
 ) -> int:
     """Eliminate those of the `nodes` that have at most `most` neighbours when their turn comes.
 
     A pivot that is not over its entry in `least` counts as 0. Return how many nodes were dealt with
-    before the room or the `effort`, in updates, ran out.
+    before the room or the `effort`, in updates, ran out. If fill `is_sampled`, the graph must be a
+    Laplacian, and the factor is only a preconditioner.
     """
     for turn in range(count):
         node = nodes[turn]
         degree, first = graph.degrees[node], graph.counters[MULTIPLIERS]
         if not 0 <= degree <= most:
             continue
-        if (effort < 0) | (graph.counters[EDGES] + degree * (degree - 1) // 2 > graph.room):
+        fill = 4 * degree if is_sampled else degree * (degree - 1) // 2
+        if (effort < 0) | (graph.counters[EDGES] + fill > graph.room):
             return turn
         neighbours, multipliers = lower.neighbours + first, lower.multipliers + first
         pivot, edge, found = graph.diagonal[node], graph.heads[node], 0
@@ -223,11 +264,14 @@ def eliminate(
                 neighbours[found], multipliers[found] = other, graph.values[edge] * inverse
                 found += 1
             edge = graph.edges[EDGE * edge + (NEXT_OF_LESSER if node < other else NEXT_OF_GREATER)]
-        _add_outer(graph, found, neighbours, multipliers, -pivot, 0, least)
+        if is_sampled:
+            _add_tree(graph, found, neighbours, multipliers, pivot, node)
+        else:
+            _add_outer(graph, found, neighbours, multipliers, -pivot, 0, least)
         graph.degrees[node], lower.pivots[graph.counters[PIVOTS]] = -1, node
         graph.counters[PIVOTS] += 1
         graph.counters[MULTIPLIERS] = lower.starts[graph.counters[PIVOTS]] = first + found
-        effort -= found * found // 2
+        effort -= fill
     return count
 
 
@@ -263,12 +307,12 @@ def leverage(
             for k in range(width):
                 square += spare[k] * to.row_values[k]
             for a in range(groups.depth):
-                share = _basis(groups, i, a) * groups.inverse_mass[a * groups.count + g]
+                share = _basis(groups, i, a) * groups.inverse_mass[a * groups.levels + g]
                 solved = work + a * to.size
                 for k in range(width):
                     square -= 2 * share * to.row_values[k] * solved[to.places[to.row_nodes[k]] - 1]
                 for b in range(groups.depth):
-                    both = share * _basis(groups, i, b) * groups.inverse_mass[b * groups.count + g]
+                    both = share * _basis(groups, i, b) * groups.inverse_mass[b * groups.levels + g]
                     for k in range(count):
                         square += both * solved[k] * to.sums[b * to.size + k]
             out[i] = weight * square

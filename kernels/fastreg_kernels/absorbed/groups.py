@@ -5,13 +5,21 @@ on D₁. The rows are sorted by D₁'s level, so that P₁ acts on one *group* o
 come side by side, in a multiple of four *lanes*.
 """
 
+from collections.abc import Iterable
 from itertools import product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..engine.layout import PANEL
 from ..jit import Compiled, Floats, Ints, kernel, traced
 from ..jit.simd import Operand, Value, Variables, fma, loop, when, where, zeros
 from ..sparse.entries import entry_code
+
+# The fields of these kernels' records: spans to compiled code, and arrays to their callers.
+if TYPE_CHECKING:
+    FloatField: TypeAlias = Any
+    IntField: TypeAlias = Any
+else:
+    FloatField, IntField = Floats, Ints
 
 # What `project` does. START and FINISH take `means`, the solution for D₁ alone.
 #: Add S x to `out`.
@@ -26,8 +34,8 @@ class Groups(NamedTuple):
     """The effects' design, with its rows sorted by the largest term's level."""
 
     #: Group g has the rows from starts[g] to starts[g + 1].
-    starts: Ints
-    count: int
+    starts: IntField
+    levels: int
     rows: int
     #: The address of each row's column in each of the other terms' `width` parts, as int32.
     entries: int
@@ -35,11 +43,11 @@ class Groups(NamedTuple):
     #: The parts of the largest term, which are orthogonal within each group.
     depth: int
     #: One over the weighted sum of squares of each of those parts in each group, or 0.
-    inverse_mass: Floats
+    inverse_mass: FloatField
     #: Each row's weight, unless that is 1 and there are no slopes.
-    weights: Floats
+    weights: FloatField
     #: If there are slopes, the rows' values in the other parts and then in the largest term's.
-    values: Floats
+    values: FloatField
     is_weighted: bool
     has_slopes: bool
 
@@ -54,8 +62,8 @@ def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Co
         groups: Groups, first: int, end: int, task: int, lanes: int,
         x: Floats, means: Floats, out: Floats, work: Floats,
     ) -> None:  # fmt: skip
-        def parts() -> Value:
-            return range(width) if width else loop(0, groups.width)  # type: ignore[return-value]
+        def parts() -> Iterable[Operand]:
+            return range(width) if width else loop(0, groups.width)
 
         def entry(i: Value, f: Operand) -> Value:
             return entry_code(groups.entries, i * (width or groups.width) + f) * lanes + j
@@ -78,7 +86,7 @@ def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Co
             start, stop = groups.starts[g], groups.starts[g + 1]
             for j in loop(0, lanes, size):
                 for a in loop(0, groups.depth) if has_slopes else [0]:
-                    sums, place = zeros(1, size), g + a * groups.count
+                    sums, place = zeros(1, size), g + a * groups.levels
                     for i in loop(start, where(task == START, start, stop)):
                         sums[0] += weighted(scaled(row_sum(i), i, groups.width + a), i)
                     sums[0] *= groups.inverse_mass[place]

@@ -4,8 +4,8 @@ A factor's codes are int32, and are passed by address. Levels count from 1: the 
 that is out of the fit.
 """
 
-from ..jit import Floats, Ints, kernel, routine, traced
-from ..jit.simd import I32, Operand, Value, current, lift, prefetch
+from ..jit import Floats, Int, Ints, kernel, routine, traced
+from ..jit.simd import I32, I64, Operand, Value, current, lift, prefetch
 from ..sparse.entries import entry_code as code_at
 from ..sparse.entries import entry_value
 
@@ -33,6 +33,39 @@ def _set_code(codes: int, i: int, code: int) -> None:
 @traced
 def _fetch(address: int) -> None:
     prefetch(address)
+
+
+@traced
+def _slot(word: int, bits: int) -> Int:
+    """Return a word's first place in a table of 2^bits pairs, by multiplicative hashing."""
+    mixed = lift(word) * 0x9E3779B97F4A7C15
+    return 2 * ((mixed ^ mixed >> 32) * 0xC2B2AE3D27D4EB4F >> 64 - lift(bits))
+
+
+@traced
+def _address(span: Ints, index: int) -> Int:
+    return Value(current.builder.ptrtoint(span.pointer(index), I64))
+
+
+@kernel
+def code_words(
+    rows: int, words: Ints, slots: Ints, bits: int, found: Ints, count: int, codes: int
+) -> int:
+    """Code 64-bit words from 1 in the order of their first rows, and return the new `count`.
+
+    `slots` is a hash table of 2^bits pairs of a word and its code, and `found` lists the words.
+    Both must have room for every row to be new.
+    """
+    for i in range(rows):
+        _fetch(_address(slots, _slot(words[min(i + _LEAD, rows - 1)], bits)))
+        slot = _slot(words[i], bits)
+        while (slots[slot] != words[i]) & (slots[slot + 1] != 0):
+            slot = (slot + 2) & ((2 << bits) - 1)
+        if not slots[slot + 1]:
+            found[count] = slots[slot] = words[i]
+            slots[slot + 1] = count = count + 1
+        _set_code(codes, i, slots[slot + 1])
+    return count
 
 
 @kernel

@@ -16,6 +16,7 @@ from ..jit.simd import (
     F64,
     I32,
     I64,
+    Operand,
     Value,
     any_of,
     fma,
@@ -40,7 +41,9 @@ HEADER = 4
 _LEAD = 32
 
 
-def _find_offsets(layout: Layout, tile: Tile, part: Value, start: Value, lanes: Value) -> Ints:
+def _find_offsets(
+    layout: Layout, tile: Tile, part: Operand, start: Operand, lanes: Operand
+) -> Ints:
     """Return the bytes from a part's first floats in a table to each row's, or 0 past the last."""
     codes, size = block_field(part, levels.CODES) + 4 * start, 8 * lanes
     offsets, whole = extra(layout, tile, HIGH), tile.filled & -PANEL
@@ -56,7 +59,7 @@ def _find_offsets(layout: Layout, tile: Tile, part: Value, start: Value, lanes: 
 
 
 def _quartets(
-    layout: Layout, tile: Tile, description: Value, start: Value, table: Value, lanes: Value
+    layout: Layout, tile: Tile, description: Operand, start: Operand, table: Operand, lanes: Operand
 ) -> Iterator[tuple[Value, Value, list[Value], Value | None]]:
     """Loop over the parts, over four columns at a time, and over four rows at a time.
 
@@ -97,9 +100,7 @@ def subtract_effects(
         shift = read(block_field(description, SHIFTS) + 8 * j, F64) * state[layout.scale + j]
         for i in loop(0, tile.filled, PANEL):
             x.store(i, x.load(i, PANEL) - shift)
-    for i, j, places, values in _quartets(
-        layout, tile, description, lift(start), table, layout.columns
-    ):
+    for i, j, places, values in _quartets(layout, tile, description, start, table, layout.columns):
         with when(i == 0):  # A column that keeps its effects still takes a dropped row's NaN.
             for a in range(PANEL):
                 factors[a] = where(j + a < taken, -state[layout.scale + j + a], 0.0)
@@ -132,7 +133,7 @@ def blank_columns(
 def add_by_levels(layout: Layout, tile: Tile, description: int, lanes: int, table: Floats) -> None:
     """Add a tile's first columns, times each part's values, to a table of so many lanes."""
     for i, j, places, values in _quartets(
-        layout, tile, lift(description), tile.first, table.address, lift(lanes)
+        layout, tile, description, tile.first, table.address, lanes
     ):
         columns = [column(layout, tile, j + a).load(i, PANEL) for a in range(PANEL)]
         columns = columns if values is None else [x * values for x in columns]

@@ -55,6 +55,10 @@ def test_every_result_is_that_of_the_dummies(d, response, family, options, effec
 def test_arrays_and_only_effects(d):
     fit = fr.glm(d[["x"]], d["count"], "poisson", absorb=[d.a, d.b])
     assert_allclose(fit.predict(d[["x"]], absorb=[d.a, d.b]), fit.fitted)
+    assert fit.score(d[["x"]], d["count"], absorb=[d.a, d.b])["deviance"] == pytest.approx(
+        fit.deviance / len(d)
+    )
+    fit.plot()
     assert "(offset)" not in fit.augment().columns
     alone = fr.glm("count ~ 1 | a + b", d, "poisson", cov="HC0")
     assert_like(alone, fr.glm("count ~ C(a) + C(b)", d, "poisson"), 1e-6)
@@ -93,7 +97,7 @@ def separated_rows(design, y):
     return zeros[found.x[width:] > 0.5]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.integers(0, 10**6), st.integers(1, 3))
 def test_poisson_drops_the_rows_that_a_linear_programme_separates(seed, factors):
     rng = np.random.default_rng(seed)

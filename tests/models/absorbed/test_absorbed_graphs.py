@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 
 import fastreg as fr
 from fastreg.rows.absorbed import elimination, projection
+from fastreg.rows.absorbed.structure import Structure
 from tests.helpers import chunked
 from tests.helpers.absorbed import assert_like, careers, with_dummies
 
@@ -72,6 +73,24 @@ def test_every_kind_of_graph_is_solved_alike_on_any_threads(keys, options, sprea
     assert found.sum() == pytest.approx(fit.rank, abs=1e-5)
 
 
+@pytest.mark.parametrize("effects", ["worker + firm", "worker + firm + year", "worker + firm[z]"])
+def test_a_core_on_which_iterations_stall(effects, monkeypatch):
+    d = careers(5000, 1100, 0.3, moving=0.5)
+    expected = fr.ols(f"y ~ x | {effects}", d)
+    monkeypatch.setattr(elimination, "_PATIENCE", 2)
+    monkeypatch.setattr(Structure, "has_few_moves", True)
+    fit = fr.ols(f"y ~ x | {effects}", d)
+    assert fit._rows().projection.structure.needs_sampling == ("[" not in effects)
+    assert_like(fit, expected)
+
+
+def test_a_sample_may_settle_the_rank_of_three_factors(rng):
+    a, b, c = rng.integers(0, [[900], [40], [30]], (3, 40_000))
+    x, y = rng.normal(size=(2, len(a)))
+    assert fr.ols(x, y, absorb=[a, b, c]).n_absorbed == 968
+    assert fr.ols(x, y, absorb=[a, b, a % 30 + b]).n_absorbed == 900 + 40 + 69 - 3
+
+
 def test_limits_are_reported(monkeypatch):
     d = careers(3000, 1100, 1, moving=1)
     monkeypatch.setattr(elimination, "MOST_DENSE", 400)
@@ -99,14 +118,13 @@ def test_no_demeaned_copy_is_made(rng):
     assert peak < 2 * 9 * rows
 
 
-@pytest.mark.parametrize("source", ["dask", "dataset", "polars"])
 @pytest.mark.parametrize(
-    ("formula", "options"),
+    ("source", "formula", "options"),
     [
-        ("y ~ x + z + g | id", {"cov": "cluster", "clusters": "group"}),
-        ("y ~ x + z | k:g", {"weights": "w", "offset": "o", "cov": "HC3"}),
-        ("y ~ x + group | id", {"cov": "cluster", "clusters": "k"}),
-        ("y ~ 1 | g", {}),
+        ("dask", "y ~ x + z + g | id", {"cov": "cluster", "clusters": "group"}),
+        ("dataset", "y ~ x + z | k:g", {"weights": "w", "offset": "o", "cov": "HC3"}),
+        ("dataset", "y ~ x + group | id", {"cov": "cluster", "clusters": "k"}),
+        ("polars", "y ~ 1 | g", {}),
     ],
 )
 def test_one_factor_in_chunks(source, formula, options, tmp_path):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import fastreg as fr
 from tests.helpers.absorbed import EFFECTS, assert_like, crossed, with_dummies
-from tests.helpers.saving import assert_survives
+from tests.helpers.saving import assert_survives, reloaded
 
 MEASURES = "leverage", "cooks_distance", "student_resid", "dffits", "sigma_loo"
 
@@ -60,7 +60,7 @@ def test_a_fit_may_have_only_effects(d):
     assert (fit.names, len(fit.tidy()), fit.r2_within) == ((), 0, pytest.approx(0))
     assert_allclose(fit.influence().cooks_distance, full.influence().cooks_distance, 1e-6, 1e-12)
     assert "Effects: b" in fr.table(fit) and "of rank 31" in fit.summary()
-    assert_survives(fit, d)
+    assert_allclose(reloaded(fit).predict(d), full.fitted, 0, 1e-7)
 
 
 def test_several_responses_and_factors_among_the_terms(d):
