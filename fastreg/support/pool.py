@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from queue import SimpleQueue
 
 import threadpoolctl
@@ -197,9 +198,17 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
         for future in futures:
             if not future.cancel():
                 future.result()
-    except BaseException:
+    except BaseException as error:
         stop()
+        # Kernels that still run may have only the addresses of the callers' arrays. The error's
+        # traceback holds those callers' frames, so it is kept until each task has ended.
+        for future in futures:
+            future.add_done_callback(partial(_let_go, [error]))
         raise
+
+
+def _let_go(kept: list[BaseException], _: Future[None]) -> None:
+    kept.clear()
 
 
 def _wait(future: Future[None]) -> None:

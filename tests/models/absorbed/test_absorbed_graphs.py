@@ -1,6 +1,11 @@
 """Panels that are large enough for each way of solving for the effects, and for threads."""
 
+import queue
+import threading
 import tracemalloc
+import weakref
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,6 +17,7 @@ from scipy.sparse.linalg import splu
 import fastreg as fr
 from fastreg.rows.absorbed import elimination, projection
 from fastreg.rows.absorbed.structure import Structure
+from fastreg.support.pool import share
 from tests.helpers import chunked
 from tests.helpers.absorbed import assert_like, careers, with_dummies
 
@@ -105,6 +111,27 @@ def test_limits_are_reported(monkeypatch):
 def test_iterations_show_progress(capsys):
     fr.ols("y ~ x | worker + firm", careers(300, 20, 1, moving=1), progress=True)
     assert "iteration" in capsys.readouterr().err
+
+
+def test_an_interrupted_caller_leaves_its_threads_their_arrays():
+    started, interrupted, alive = threading.Event(), threading.Event(), queue.SimpleQueue()
+
+    def call():
+        array = np.zeros(1)
+        share(partial(task, weakref.ref(array)), lambda: None, 2, False)
+
+    def task(array):
+        if threading.current_thread() is threading.main_thread():
+            started.wait()
+            raise KeyboardInterrupt
+        started.set()
+        interrupted.wait()
+        alive.put(array() is not None)
+
+    with suppress(KeyboardInterrupt):
+        call()
+    interrupted.set()
+    assert alive.get()
 
 
 def test_no_demeaned_copy_is_made(rng):
