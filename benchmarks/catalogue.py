@@ -27,6 +27,7 @@ TOPICS = (
         "instruments",
     ),
     "questions",
+    "panels",
 )
 #: Each tag for size, with the number of rows at which the next one begins.
 SIZE_TAGS = {"small": 2_000, "medium": 100_000, "large": 10_000_000, "huge": math.inf}

@@ -106,6 +106,9 @@ def functions():
         "ols, formula": call(fr.ols, **formula, weights="w"),
         "ols, CR2": call(fr.ols, **xy, cov="CR2", clusters=groups),
         "ols, Driscoll–Kraay": call(fr.ols, **xy, cov="driscoll_kraay", time=groups, lags=1),
+        "ols, absorbed": call(fr.ols, **xy, **ROWS, absorb=groups),
+        "ols, absorbed by formula": call(fr.ols, X="y ~ a | g[t]", y=TABLE, weights="w"),
+        "glm, absorbed": call(fr.glm, X=X, y=counts, family="poisson", absorb=groups, **ROWS),
         "iv": call(fr.iv, formula="y ~ [a ~ t + g]", data=TABLE, weights="w"),
         "glm": call(fr.glm, X=X, y=counts, family="poisson", start=np.zeros(3), **ROWS),
         "glm, binomial": call(fr.glm, X=X, y=binary, family="binomial", link="probit"),
@@ -221,7 +224,7 @@ def _needs(name, result, member, names):
         "values": np.array([0.5, 1.0]),
     }
     if "new" in names and member != "transform":
-        values |= {key: given[key] for key in ("by", "offset") if key in given}
+        values |= {key: given[key] for key in ("absorb", "by", "offset") if key in given}
     if member == "score" and "new" in names and not isinstance(new, str):
         values["y"] = given.get("y", y)
     if hasattr(result, "conf_int"):  # so that `level` and `method` have an effect
