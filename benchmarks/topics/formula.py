@@ -259,7 +259,7 @@ def headlines():
         partial(claims, 1_000_003),
         {"fr.glm": lambda data: fr.glm(SEVEN_FACTORS, data, "poisson").coef},
         {"glum": _glum},
-        {"glum": 5},
+        {"glum": 12},
         "sparse fold",
         tolerance=1e-4,
     )

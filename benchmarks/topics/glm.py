@@ -190,8 +190,8 @@ MEMBERS = {
 
 def headlines():
     peers = LOGISTIC | {"glum": partial(_glum, "binomial")}
-    yield headline("logistic", 1_000_003, 20, 10, peers, kernel="logistic rule")
-    yield headline("poisson", 600_011, 60, 10, sklearn("PoissonRegressor", alpha=0))
+    yield headline("logistic", 1_000_003, 20, 20, peers, kernel="logistic rule")
+    yield headline("poisson", 600_011, 60, 15, sklearn("PoissonRegressor", alpha=0))
     yield headline("gamma", 500_009, 20, 5, GAMMA | {"glum": partial(_glum, "gamma")}, tags=BOTH)
     yield headline("tweedie", 500_009, 20, 5, tags=BOTH)
     yield headline("probit", 500_009, 20, 5, kernel="probit rule", tags=BOTH)

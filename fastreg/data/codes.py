@@ -99,9 +99,9 @@ class _Strings:
 
     def __init__(self, rows: int, other: "_Strings | None" = None) -> None:
         """Start empty, or with the strings of another table."""
-        self.count, self._block = other.count if other else 0, _new_block(rows)
-        self._slots = np.empty(0, np.int64)
-        self.keys = other.keys[: KEY * self.count] if other else self._slots
+        self._slots, self._block = np.empty(0, np.int64), _new_block(rows)
+        self.count: int = other.count if other else 0
+        self.keys: Array = other.keys[: KEY * self.count] if other else self._slots
 
     def code(self, place: list[int], start: int, size: int, row: int) -> Array:
         """Return the codes of a block of a run's strings, until the next block is coded."""

@@ -25,6 +25,8 @@ from .solution import ReweightedSolution, on_design
 _MOST_SAVING, _TAIL_ROWS_EACH = 32, 100
 #: A sample that saves less is not worth copying.
 _LEAST_SAVING = 4
+#: Smoothed fits crawl where a few rows of vast leverage act as constraints. They stop after this.
+_MOST_STEPS = 12
 #: From this many values in the design, the two neighbouring quantiles are solved side by side.
 _SIDE_BY_SIDE = 200_000
 
@@ -96,6 +98,8 @@ class _QuantileSearch:
             self.plain,
         )
         layout, state = fit.layout, fit.state
+        if fit.controls.steps >= _MOST_STEPS:  # The simplex method will do better by itself.
+            return optimum
         if not layout.intercept or abs(change) > self._smoothing.last_step:
             self._approach(fit, self.q + change, GRADIENT)
             return fit.coef_dd
@@ -152,7 +156,9 @@ class _QuantileSearch:
         for _ in range(40):
             c.best_rank = 0
             # For errors of the usual shapes, that step's decrement is this share of the objective.
-            taken = fit.run(last_step**2 / tail**1.4, 30, QR_PASS if steps else first).steps
+            taken = fit.run(
+                last_step**2 / tail**1.4, _MOST_STEPS, QR_PASS if steps else first
+            ).steps
             steps += taken
             if has_width and taken < 6:
                 break

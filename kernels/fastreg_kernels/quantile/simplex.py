@@ -9,6 +9,7 @@ level alone, so their zeros are skipped.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..engine.layout import Layout
@@ -18,6 +19,7 @@ from ..jit import Float, Floats, Int, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
+    Value,
     Variables,
     any_of,
     at_least,
@@ -73,25 +75,35 @@ def _vector(lp: _Problem, which: int) -> Floats:
     return lp.edges + (lp.p + which) * lp.p
 
 
+def _column_entries(lp: _Problem, j: Value) -> Iterator[Value]:
+    """Loop, in traced code, over the entries of a sparse column."""
+    return loop(lp.pointers[lp.rows + j], lp.pointers[lp.rows + j + 1])
+
+
 @routine
+@traced
 def _times(lp: _Problem, x: Floats, to: Floats) -> None:
     """Set a column to the design times x."""
-    clear(to, lp.rows)
-    for j in range(lp.p):
-        if x[j] and j < lp.dense:
-            add_multiple(lp.rows, to, x[j], lp.table + j * lp.rows)
-        elif x[j]:
-            for e in range(lp.pointers[lp.rows + j], lp.pointers[lp.rows + j + 1]):
+    for i in loop(0, lp.rows, WIDTH):
+        to.store(i, splat(0.0))
+    for j in loop(0, lp.dense):
+        column, factor = lp.table + j * lp.rows, x[j]
+        for i in loop(0, where(factor != 0.0, lp.rows, 0), 2 * WIDTH):
+            to.store(i, fma(column.load(i, 2 * WIDTH), factor, to.load(i, 2 * WIDTH)))
+    for j in loop(lp.dense, lp.p):
+        with when(x[j] != 0.0):
+            for e in _column_entries(lp, j):
                 to[lp.places[e]] += x[j] * lp.values[e]
 
 
 @routine
+@traced
 def _add_row(lp: _Problem, i: int, factor: float, to: Floats) -> None:
     """Add a multiple of one row of the design to a vector."""
-    for j in range(lp.dense):
+    for j in loop(0, lp.dense):
         to[j] += factor * lp.table[j * lp.rows + i]
-    if lp.p > lp.dense:
-        for e in range(lp.pointers[i], lp.pointers[i + 1]):
+    with when(lp.p > lp.dense):
+        for e in loop(lp.pointers[i], lp.pointers[i + 1]):
             to[lp.places[e]] += factor * lp.values[e]
 
 
@@ -119,19 +131,25 @@ def _slope(lp: _Problem, sign: float) -> Float:
     return where(sign == 0.0, 0.0, where(sign > 0.0, lp.q, lp.q - 1.0))
 
 
+@traced
+def _add_sparse_gradient(lp: _Problem, slopes: Floats, gradient: Floats) -> None:
+    """Set each row's w·ρ_q′, and add the sparse columns' products with those."""
+    signs, weights = _column(lp, SIGNS), _column(lp, WEIGHTS)
+    for i in loop(0, lp.rows, WIDTH):
+        slopes.store(i, _slope(lp, signs.load(i)) * weights.load(i))
+    for j in loop(lp.dense, lp.p):
+        for e in _column_entries(lp, j):
+            gradient[j] += slopes[lp.places[e]] * lp.values[e]
+
+
 @routine
 def _set_prices(lp: _Problem) -> None:
     """Find afresh the rate at which the objective falls along each edge, but for its basic row."""
     slopes, gradient = _column(lp, _RATES), _vector(lp, _GRADIENT)
-    signs, weights = _column(lp, SIGNS), _column(lp, WEIGHTS)
-    for i in range(lp.rows):
-        slopes[i] = _slope(lp, signs[i]) * weights[i]
     copy(lp.p, gradient, _vector(lp, LINEAR))
+    _add_sparse_gradient(lp, slopes, gradient)
     for j in range(lp.dense):
         gradient[j] += inner(lp.rows, slopes, lp.table + j * lp.rows)
-    for j in range(lp.dense, lp.p):
-        for e in range(lp.pointers[lp.rows + j], lp.pointers[lp.rows + j + 1]):
-            gradient[j] += slopes[lp.places[e]] * lp.values[e]
     _along_edges(lp, gradient, _vector(lp, _PRICES))
     clear(_vector(lp, _ENDLESS), lp.p)
     clear(_vector(lp, RAY), lp.p)
@@ -293,6 +311,7 @@ def _find_vertex(lp: _Problem, basis: Ints) -> None:
 
 
 @kernel
+@traced
 def start(
     rows: int, dense: int, p: int, table: Floats, edges: Floats, noise: float, seed: int
 ) -> None:
@@ -301,12 +320,13 @@ def start(
     A perturbation of the size `noise` breaks ties, on which the pivots could cycle (Charnes, 1952).
     """
     extras = table + dense * rows
-    for j in range(p):
+    for j in loop(0, p):
         edges[j * p + j] = edges[(p + _LENGTHS) * p + j] = 1.0
-    for i in range(rows):
-        seed = seed * 6364136223846793005 + 1442695040888963407
-        extras[_RESIDUALS * rows + i] = r = extras[CENTRES * rows + i] + noise * (seed * 2.0**-63)
-        extras[SIGNS * rows + i] = math.copysign(1.0, r)
+    bits = Variables([lift(seed)])
+    for i in loop(0, rows):
+        bits[0] = bits[0] * 6364136223846793005 + 1442695040888963407
+        r = fma(bits[0].cast("sitofp", F64) * 2.0**-63, noise, extras[CENTRES * rows + i])
+        extras[_RESIDUALS * rows + i], extras[SIGNS * rows + i] = r, where(r < 0.0, -1.0, 1.0)
 
 
 @kernel

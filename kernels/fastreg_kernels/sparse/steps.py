@@ -218,7 +218,7 @@ def _combine(
                 row = rows.load(i * pitch + j) * roots[i]
                 for place in places:
                     table.store(place * pitch + j, table.load(place * pitch + j) + row)
-        with when((sign == 0.0) & ~lift(entries.are_indicators)):
+        with when(~lift(entries.are_indicators) & (sign == 0.0)):
             for e, i in each_entry(tile, entries):
                 at, factor = entries.places[e] * pitch + j, roots[i] * entries.values[e]
                 table.store(at, fma(rows.load(i * pitch + j), factor, table.load(at)))
