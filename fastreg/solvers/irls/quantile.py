@@ -61,11 +61,10 @@ class _QuantileSearch:
         self.smoothed = start_from(rows, self.plain, check_rule)
         self.vertices = Vertices(rows, self.plain, self.smoothed.controls.least_scale)
         # Both are as large as their bias and their noise allow, if the band is to hold the optimum.
-        band = 0.5 * self.vertices.band_rows / plain.n_obs
-        allowed = min(
-            0.6 * math.sqrt(band * min(q, 1 - q)), band**2 * plain.n_obs / (6 * plain.layout.p)
-        )
-        last_step = min(max(0.8 * allowed, 0.15 * band), 0.06 * min(q, 1 - q))
+        n, p, tail = plain.n_obs, plain.layout.p, min(q, 1 - q)
+        band = 0.5 * self.vertices.band_rows / n
+        allowed = min(0.6 * math.sqrt(band * tail), band**2 * n / (6 * p))
+        last_step = min(max(0.8 * allowed, 0.15 * band), 0.06 * tail)
         self._smoothing = _Smoothing(min(max(band, allowed), 0.1), last_step)
 
     def solve(self) -> Vertex:
@@ -93,10 +92,7 @@ class _QuantileSearch:
 
     def _neighbour(self, optimum: Array, change: float) -> Array:
         """Return coefficients near the optimum for q + `change`."""
-        fit, plain = (
-            IRLS(self.smoothed.rows, check_rule, self.smoothed.finished_state()),
-            self.plain,
-        )
+        fit = IRLS(self.smoothed.rows, check_rule, self.smoothed.finished_state())
         layout, state = fit.layout, fit.state
         if fit.controls.steps >= _MOST_STEPS:  # The simplex method will do better by itself.
             return optimum
@@ -104,15 +100,11 @@ class _QuantileSearch:
             self._approach(fit, self.q + change, GRADIENT)
             return fit.coef_dd
         # Newton's step needs no pass, as the gradient is now a multiple of the columns' sums.
-        sums = (plain.factor[0, : layout.p] + plain.shifts * plain.factor[0, 0]) * plain.factor[
-            0, 0
-        ]
-        gradient, step = state[layout.gradient :][: 2 * layout.p], np.empty(layout.p)
-        gradient[::2], gradient[1::2], fit.coef_dd[:] = (
-            change * fit.controls.scale * sums,
-            0,
-            optimum,
-        )
+        first, gradient = self.plain.factor[0, : layout.p], np.zeros((layout.p, 2))
+        sums = first[0] * (first + self.plain.shifts * first[0])
+        gradient[:, 0] = change * fit.controls.scale * sums
+        state[layout.gradient :][: gradient.size] = gradient.ravel()
+        fit.coef_dd[:], step = optimum, np.empty(layout.p)
         whiten_gradient(layout, state, step)
         move(layout, state, 0, step)
         return fit.coef_dd
@@ -153,12 +145,11 @@ class _QuantileSearch:
                 r = r[:: 1 + int(len(r) * tail / 100)]
                 fit.coef_dd[0] += np.partition(r, place := int(q * len(r)))[place]
             c.scale = 0.2 * residual_quantile(fit, max(share, tail)) / root
+        # For errors of the usual shapes, that step's decrement is this share of the objective.
+        tol = last_step**2 / tail**1.4
         for _ in range(40):
             c.best_rank = 0
-            # For errors of the usual shapes, that step's decrement is this share of the objective.
-            taken = fit.run(
-                last_step**2 / tail**1.4, _MOST_STEPS, QR_PASS if steps else first
-            ).steps
+            taken = fit.run(tol, _MOST_STEPS, QR_PASS if steps else first).steps
             steps += taken
             if has_width and taken < 6:
                 break
@@ -184,10 +175,8 @@ def minimise_check_loss(
 def _estimate(search: _QuantileSearch, multiple: int) -> NormEstimate:
     plain, vertices, q = search.plain, search.vertices, search.q
     coef_dd, r, n_iter, confirmed = optimum = search.solve()
-    solution, spread = (
-        on_design(plain, coef_dd, 1.0),
-        search.spread(optimum, bandwidth(q, plain.n_obs)),
-    )
+    solution = on_design(plain, coef_dd, 1.0)
+    spread = search.spread(optimum, bandwidth(q, plain.n_obs))
 
     def sum_losses(run: slice) -> float:
         return float(np.einsum("i,i,i", vertices.weights[run], r[run], q - (r[run] < 0)))
