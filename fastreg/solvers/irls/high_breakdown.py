@@ -141,16 +141,21 @@ def _local_minima(
         start[:] = coef_dd
         return _valid_scale(fit)
 
-    def descend(start: Array) -> Array | None:
+    def is_known(scale: float) -> bool:
+        """Say whether the present residuals are like those of a minimum that has been found."""
+        sizes = np.minimum(fit.abs_residuals()[:rows], 3 * scale)
+        gaps = (np.abs(sizes - own) for own in residuals)
+        return any((2 * own.mean() if is_rough else own.max()) < 0.3 * scale for own in gaps)
+
+    def descend(start: Array, scale: float = 0.0) -> Array | None:
         """Converge from the start. If the minimum is a new one, return the rows that it rejects."""
-        scale = improve(
-            start, _ROUGH_TOLERANCE * plain.rank / rows if is_rough else 1e-7, max_steps
-        )
-        sizes = fit.abs_residuals()[:rows].copy()
-        for own in residuals:
-            gaps = np.abs(np.minimum(sizes, 3 * scale) - own)
-            if (2 * gaps.mean() if is_rough else gaps.max()) < 0.3 * scale:
-                return None
+        coef_dd[:] = start
+        if is_rough and scale and is_known(scale):
+            return None
+        tol = _ROUGH_TOLERANCE * plain.rank / rows if is_rough else 1e-7
+        if is_known(scale := improve(start, tol, max_steps)):
+            return None
+        sizes = fit.buffer[:rows]
         minima.append((fit.coefficients(), scale / plain.residual_scales[0]))
         residuals.append(np.minimum(sizes, 3 * scale))
         return sizes > _CORNER * scale
@@ -159,9 +164,9 @@ def _local_minima(
     trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
     starts = fit.to_coef_dd(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
     scales = [improve(start, 1e-6, 2) for start in starts]
-    for finalist in starts[np.argsort(scales, kind="stable")[:_FINALISTS]]:
+    for finalist in np.argsort(scales, kind="stable")[:_FINALISTS]:
         # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
-        if (rejected := descend(finalist)) is not None:
+        if (rejected := descend(starts[finalist], scales[finalist])) is not None:
             descend(fit.to_coef_dd(fit_to_rows(sample, rejected)))
     return minima
 
