@@ -28,6 +28,8 @@ _EFFORT, _ROWS, _BLOCK = 1 << 23, 1 << 18, 512
 _DENSE, MOST_DENSE = 400, 12_000
 #: The steps on a core before more is eliminated, and the most once nothing more can be.
 _PATIENCE, MOST_STEPS = 150, 20_000
+#: Spare items that keep different threads' small arrays out of one cache line.
+_APART = 16
 #: With unit weights, a pivot under this share of its diagonal entry is the rounding of zero.
 _DEPENDENT = 1e-10
 
@@ -37,7 +39,9 @@ def new_graph(nodes: int, edges: int, *parts: Graph) -> Graph:
     room = 1 << max(edges - 1, 63).bit_length()
     heads, degrees, slots = (np.zeros(size, np.int64) for size in (nodes, nodes, 2 * room))
     stored = np.empty(EDGE * (room + 1), np.int64), np.empty(room + 1)
-    graph = Graph(np.zeros(nodes), heads, degrees, np.zeros(3, np.int64), room, slots, *stored)
+    graph = Graph(
+        np.zeros(nodes), heads, degrees, np.zeros(3 + _APART, np.int64), room, slots, *stored
+    )
     for part in parts:
         kernels.add_edges(graph, part.counters[EDGES], part.edges[EDGE:], EDGE, part.values[1:])
         np.add(graph.diagonal, part.diagonal, out=graph.diagonal)
@@ -47,8 +51,8 @@ def new_graph(nodes: int, edges: int, *parts: Graph) -> Graph:
 def new_scratch(groups: Groups, nodes: int) -> Scratch:
     """Return the room that one thread needs to go through the groups."""
     places, listed = np.zeros((2, nodes + 1), np.int64)
-    parts, row_nodes = np.empty((2, groups.width), np.int64)
-    sums, row_values = np.empty(groups.depth * nodes), np.empty(groups.width)
+    parts, row_nodes = np.empty((2, groups.width + _APART), np.int64)
+    sums, row_values = np.empty(groups.depth * nodes), np.empty(groups.width + _APART)
     return Scratch(nodes, places, listed, sums, parts, row_nodes, row_values)
 
 
@@ -69,7 +73,10 @@ def form(
     tasks = len(cuts) - 1
     runs = [runs_of_groups(groups, *cuts[t : t + 2]) for t in range(tasks)]
     guess = min((2 + side) * (nodes - side), groups.rows // 4, most) // tasks
-    graphs, borders = [new_graph(nodes, guess) for _ in runs], np.zeros((tasks, side + 1, side))
+    graphs, borders = (
+        [new_graph(nodes, guess) for _ in runs],
+        np.zeros((tasks, side + _APART, side)),
+    )
     scratches = [new_scratch(groups, nodes) for _ in runs]
 
     def advance(t: int) -> bool:
