@@ -1,6 +1,9 @@
-"""The labels on the axes of a stack's arguments, which must agree since they match by position."""
+"""The labels on the axes of a stack's arguments. They must agree, since values match by position.
 
-from collections.abc import Sequence
+Before that, xarray's arrays are transposed so that their dimensions match by name.
+"""
+
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +22,9 @@ class Axis(NamedTuple):
 
 #: By role: "n" for the rows, "p" for the columns, and "0", "1", ... for the batch's from the last.
 Axes = dict[str, Axis]
+#: By name, the dimensions, values and attributes of an xarray response's coordinates. The values
+#: of one that is an axis's own labels are None.
+Coordinates = dict[str, tuple[tuple[Any, ...], Any, dict[str, Any]]]
 #: Arguments of these types have no labels or units to check.
 PLAIN = frozenset({np.ndarray, type(None)})
 _ROLES = {"n": "rows", "p": "columns"}
@@ -53,6 +59,113 @@ def row_index(axes: Axes) -> Any:
     """Return the labels of the rows, or None if they have none but their positions."""
     labels = axes["n"].labels if "n" in axes else None
     return None if labels is None or _is_default(labels) else labels
+
+
+def batch_axes(axes: Axes, shape: tuple[int, ...]) -> list[Axis]:
+    """Return the batch's axes in order. Pandas's default index counts as no labels."""
+    found = []
+    for k, size in enumerate(shape):
+        axis = axes.get(str(len(shape) - 1 - k), Axis("y", None, None))
+        labels = axis.labels
+        if labels is not None and (len(labels) != size or (axis.name is None and is_bare(labels))):
+            axis = axis._replace(labels=None)
+        found.append(axis)
+    return found
+
+
+def is_bare(labels: Any) -> bool:
+    """Return whether an index says no more than positions do."""
+    return labels.name is None and _is_default(labels)
+
+
+def is_xarray(value: Any) -> bool:
+    """Return whether `value` is an array whose dimensions can be arranged by name."""
+    return hasattr(type(value), "expand_dims") and hasattr(type(value), "dtype")
+
+
+def in_dimensions(value: Any, dims: Sequence[Any]) -> Any:
+    """Return a view of an xarray array with these dimensions. Those that it lacks have length 1."""
+    absent = [dim for dim in dims if dim not in value.dims]
+    return value.drop_vars(absent, errors="ignore").expand_dims(absent).transpose(*dims)
+
+
+class Dimensions(NamedTuple):
+    """The dimensions of an xarray response, by which the other arguments are arranged."""
+
+    y: Any
+    batch: tuple[Any, ...]
+    rows: Any
+
+    @classmethod
+    def of(cls, y: Any, dim: Any) -> "Dimensions | None":
+        """Return those of y, whose rows run along `dim`, or None if y has no named dimensions."""
+        if not (is_xarray(y) and y.dims):
+            if dim is not None:
+                raise TypeError(
+                    f"dim is for a response that is an xarray DataArray, not {type(y).__name__}"
+                )
+            return None
+        rows = y.dims[-1] if dim is None else dim
+        if not isinstance(rows, Hashable) or rows not in y.dims:
+            raise ValueError(f"dim must be one of y's dimensions {y.dims}, not {dim!r:.40}")
+        return cls(y, tuple(own for own in y.dims if own != rows), rows)
+
+    @property
+    def row_axis(self) -> int | None:
+        """Where y has its rows, if that is not last."""
+        return None if self.rows == self.y.dims[-1] else self.y.dims.index(self.rows)
+
+    def arrange(self, argument: str, value: Any, roles: str = "n") -> Any:
+        """Return a view with the batch's axes and then those of `roles`: "n", "np" or "pn".
+
+        An argument whose dimensions are not y's is left to match by position.
+        """
+        if not is_xarray(value):
+            return self._by_position(argument, value, roles)
+        own = [dim for dim in value.dims if dim not in self.y.dims]
+        is_renamed = value.shape == self.y.shape and value.dims[-1] == self.y.dims[-1] == self.rows
+        if own and (len(own) >= len(roles) or self.rows not in value.dims or is_renamed):
+            return value
+        if self.rows not in value.dims:
+            value = value.drop_vars(self.rows, errors="ignore")
+            value = value.expand_dims({self.rows: self.y.sizes[self.rows]})
+        if set(self.batch).isdisjoint(value.dims):
+            return value.transpose(self.rows, ...) if roles == "np" else value
+        last = {"n": self.rows, "p": own[0] if own else " column"}
+        return in_dimensions(value, [*self.batch, *map(last.get, roles)])
+
+    def _by_position(self, argument: str, value: Any, roles: str) -> Any:
+        """Move the rows of a plain array that is laid out as y is."""
+        shape, axis = self.y.shape, self.row_axis
+        if axis is None or not isinstance(value, np.ndarray) or value.shape[: len(shape)] != shape:
+            return value
+        if value.ndim == 2 and len(roles) > 1:
+            raise ValueError(
+                f"{argument} has the shape of y, so it could be shared or have a column for each "
+                "problem; make it a DataArray, whose dimensions say which"
+            )
+        moved = value.transpose(
+            *np.delete(np.arange(len(shape)), axis), axis, *range(len(shape), value.ndim)
+        )
+        if len(roles) == 1:
+            return moved
+        moved = moved[..., None] if value.ndim == len(shape) else moved
+        return moved if roles == "np" else moved.swapaxes(-1, -2)
+
+    def coordinates(self) -> Coordinates:
+        """Return y's coordinates that do not vary along the rows, with their plain attributes."""
+        found: Coordinates = {}
+        for name, own in self.y.coords.items():
+            if self.rows in own.dims:
+                continue
+            values = None if name in self.y.indexes else own.to_numpy()
+            is_plain = (
+                values is None or values.dtype != object or all(type(v) is str for v in values.flat)
+            )
+            if is_plain:
+                attributes = {k: v for k, v in own.attrs.items() if np.isscalar(v)}
+                found[name] = own.dims, values if values is None else values.copy(), attributes
+        return found
 
 
 def _add(found: Axes, role: str, axis: Axis) -> None:

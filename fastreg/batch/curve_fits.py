@@ -27,8 +27,8 @@ from .influence import BatchModel
 from .kinds import IterativeBatch, LikelihoodBatch
 from .measures import Status
 from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
-from .problems import to_array, to_column
 from .running import OutputSpec, run_quietly
+from .stacking import to_array, to_column
 from .status import refit
 
 
@@ -71,7 +71,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         return self._member("compiled", np.full(self.shape, self._fitter.compiled)) == 1
 
     def _with_fixed(self, values: list[Any]) -> tuple[tuple[str, ...], list[Any]]:
-        every = self._fitter.model.arguments(values)
+        every = self._fitter.model_of(self._numbers).arguments(values)
         return self._fitter.all_names, [np.broadcast_to(value, self.shape) for value in every]
 
     @lazy
@@ -218,7 +218,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             weights = default_weights(self._fitter.weights_column, new)
         rows, common_x = self._new_rows(new, by, weights)
         coef = np.vstack([self.coef.reshape(-1, len(self.names)), np.full(len(self.names), np.nan)])
-        fitter, problems = self._fitter.at(coef[rows.owners], curves.EVALUATE), rows.problems
+        fitter = self._fitter.select(rows.owners).at(coef[rows.owners], curves.EVALUATE)
+        problems = rows.problems
         fitter.compiled = bool(fitter.trace and fitter.trace.general)
         plain, starts, errors = problems.without("weights"), problems.starts, None
         found = run_quietly(plain, fitter, OutputSpec.of_rows(curves.FITTED))
@@ -241,7 +242,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
                 )
             elif self._by_row and not deficient[b]:
                 with quiet():
-                    means[own] = fitter.model.call(x, coef[owner], own.stop - own.start)
+                    means[own] = fitter.model_of(b).call(x, coef[owner], own.stop - own.start)
             else:
                 means[own] = self._predictor(owner).predict(x)
         parts = with_interval(self, rows, means, errors, interval, level)
@@ -251,6 +252,11 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def _is_deficient(self) -> Array:
         """Whether each fit has estimates, some of which the data do not identify."""
         return self._measures.has_estimates & (self._measures.rank < len(self.names))
+
+    def _identified_coef(self) -> Array:
+        return np.where(
+            self._shaped(self._is_deficient)[..., None] & np.isnan(self.se), np.nan, self.coef
+        )
 
     @lazy
     def _deficient_fits(self) -> dict[int, NonlinearFit]:
@@ -281,7 +287,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
 
         b = int(np.lexsort([problems.sizes, self.ok.ravel(), fitted])[-1])
         parts, point = problems.one(b), self.coef.reshape(-1, len(self.names))[b]
-        return is_by_row(fitter.model, fitter.x_of(parts.get("x")).real(), parts["y"].rows, point)
+        x = fitter.x_of(parts.get("x")).real()
+        return is_by_row(fitter.model_of(b), x, parts["y"].rows, point)
 
     def compact(self) -> Self:
         """Return these fits without their rows. They still predict, and keep their covariances.
@@ -314,6 +321,7 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
             column = Table("new", new, [weights]).variable(weights, "weights")
             weights = column.in_units(units).numbers
         weights = in_units("weights", weights, units)
+        new, weights = self._lined_up(new, 2, rows_last=True), self._lined_up(weights, 1)
         by, x = keys_of(self, new, by, old.reader is not None), None
         if by is None and getattr(new, "ndim", 0) > 2 and old.pack:
             check_labels({"new": (new, "pn"), "weights": (weights, "n")}, self._axes)

@@ -1,5 +1,6 @@
 """What the results of batches of models with a design share: estimability and predictions."""
 
+import copy
 from functools import partial
 from typing import Any, overload
 
@@ -19,7 +20,7 @@ from .fitters.prediction import row_products
 from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, design_rows, with_interval
-from .subsets import attach_formula
+from .subsets import attach_formula, with_own_response
 
 
 class DesignBatch(BatchFit):
@@ -54,7 +55,7 @@ class DesignBatch(BatchFit):
     def _causes(self) -> dict[int, str]:
         """Name the columns or levels behind the statuses that the batch warns of."""
         problems, causes = self._rows(), {}
-        x = problems.parts["X"]
+        x = problems.design
         if self._null_spaces is not None:
             involved = np.logical_or.reduce(self._null_spaces.spaces.involved)
             names = describe_columns(self.names, involved, x.spec)
@@ -69,7 +70,9 @@ class DesignBatch(BatchFit):
         """Fit one problem, with the batch's formula and its blanked coefficients."""
         problems, p = self._rows(), len(self.names)
         arguments = self._fitter.arguments(problems, place)
-        if (x := problems.parts["X"]).spec:
+        if (x := problems.design).spec:
+            if problems.formula:
+                x = with_own_response(*problems.formula, arguments["y"].vector())
             attach_formula(arguments["X"], x, problems.rows_of(place))
         fit = self._fitter.function(**arguments)
         shown, fitted = (coef.reshape(-1, p)[place] for coef in (self.coef, self._fitted_coef))
@@ -80,7 +83,10 @@ class DesignBatch(BatchFit):
         """Blank, in place, fitted values or residuals at rows that the fits cannot predict."""
         problems = self._rows()
         if self._null_spaces is not None and "weights" in problems.parts:
-            design = problems.with_parts({"new": problems.parts["X"]})
+            x = copy.copy(problems.parts["X"])
+            if problems.is_lazy:
+                x.blocks = ((np.asarray(x.blocks[0][0]), x.count),)
+            design = problems.with_parts({"new": x})
             rows = NewRows(design, np.arange(problems.count))
             (means,) = row_products(rows, self._predicting_coef(), None, self._null_spaces)
             unknown = np.isnan(means) & (problems.end_to_end("weights") == 0)

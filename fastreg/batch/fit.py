@@ -1,13 +1,12 @@
 """What the results of all batches have in common."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from ..data.columns import Array
-from ..data.keys import key_list, to_key
 from ..inference.covariance.factored import FactoredCovariance
 from ..inference.derived import DerivedEstimate
 from ..inference.estimates import Estimates
@@ -19,31 +18,33 @@ from ..saving.savable import Savable
 from ..solvers.null_space import NullSpace
 from ..support.frozen import lazy, quiet, read_only
 from ..support.progress import Progress
-from ..support.result import Result
 from ..support.saved import saved
-from ..support.types import ArrayLike, Frame, Missing
-from . import reports, saving, status
-from .axes import Axes
+from ..support.types import ArrayLike, Missing
+from . import saving, status
 from .covariance import RowErrors, with_single_fits
 from .influence import BatchInfluence, BatchModel
 from .measures import Measures, Status
 from .problems import Problems
 from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun
+from .selection import select
+from .tables import BatchReports
 
 
 @saved(
     None,
-    "names shape keys coef se df_test",
+    "names shape coef se df_test",
+    keys="_group_keys",
     estimates="_estimates",
     status=saving.status_codes,
     model="_fitter",
     key_names="_key_names",
     axes="_axes",
+    coordinates="_coordinates",
     library="_library",
     omit="_problems _measures _alone _alone_members _null_spaces",
     restore=saving.restore,
 )
-class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
+class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
     """Many fits. Each member is the single fit's, with the batch's axes in front.
 
     A fit that failed has NaN for its estimates, and its reason in `status`. `cov`, intervals and
@@ -56,22 +57,15 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
     (['a', 'b'], [True, True], [10.0, -1.0])
     """
 
-    #: The batch's axes.
-    shape: tuple[int, ...]
     #: The names of the coefficients.
     names: tuple[str, ...]
-    #: The sorted keys of the groups, with a field for each if there are several. None for a stack.
-    keys: Array | None
     #: NaN for an aliased column, and throughout a fit that failed.
     coef: Array
     se: Array
 
-    _problems: Problems | None
+    _problems: Problems | Callable[[], Problems] | None  # A selection's are picked when needed.
     _fitter: Any
     _measures: Measures
-    _key_names: tuple[str, ...]
-    _axes: Axes  # the labels of a stack's problems and columns
-    _library: str | None
     _alone: Array  # the problems that the single fit's function fitted
     _alone_members: dict[str, Array]
     _PER_ROW = ("fitted", "resid", "robust_weights", "_influence")
@@ -84,15 +78,12 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
         self, problems: Problems, fitter: Fitter, missing: Missing, progress: bool | None
     ) -> None:
         with Progress(progress, problems.count, "fit") as bar:
-            outputs = fitter.run(problems, bar)
-            if missing == "raise":
-                status.raise_missing(problems, outputs.measures)
-            alone, members = status.finish(problems, fitter, outputs, bar)
+            outputs, alone, members, _ = status.fit_all(problems, fitter, missing, bar)
         groups, shape = problems.groups, (*problems.shape, len(fitter.names))
         self.__dict__.update(
             shape=problems.shape,
             names=fitter.names,
-            keys=groups and read_only(groups.keys),
+            _group_keys=groups and read_only(groups.keys),
             coef=read_only(outputs.coef.reshape(shape)),
             se=read_only(outputs.se.reshape(shape)),
             _problems=problems,
@@ -100,6 +91,7 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
             _measures=outputs.measures,
             _key_names=groups.names if groups else (),
             _axes={role: axis for role, axis in problems.axes.items() if role != "n"},
+            _coordinates=problems.coordinates,
             _library=problems.library,
             _alone=alone,
             _alone_members=members,
@@ -114,35 +106,29 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.ok.size:,} fits, {self.ok.sum():,} of them ok>"
 
-    def __getitem__(self, which: Hashable) -> Any:
+    def __getitem__(self, which: object) -> Any:
         """Return one problem as a single fit, by its key or by its place in a stack.
 
-        For a problem that failed, this raises or warns as the single fit's function does.
+        For a problem that failed, this raises or warns as the single fit's function does. A Boolean
+        array, a slice or a list gives a smaller batch, without fitting anything again.
         """
-        self._rows()
-        if self.keys is None:
-            place = self._numbers[which]  # type: ignore[call-overload]
-            if np.ndim(place):
-                raise IndexError(f"{which!r} does not pick one fit from a stack of {self.shape}")
-        elif (place := self._places.get(to_key(which))) is None:
-            raise KeyError(f"no group has the key {which!r}")
-        self._check_rows(int(place))
-        return self._single(int(place))
+        places, labels = self._find(which)
+        return self._select(places, labels) if np.ndim(places) else self._one(int(places))
+
+    def _select(self, places: Array, labels: dict[str, Any]) -> Self:
+        return select(self, places, labels)
+
+    def _one(self, place: int) -> Any:
+        if self._measures.status[place] == Status.MASKED:
+            raise ValueError("that problem has no fit, because mask left it out")
+        self._check_rows(place)
+        return self._single(place)
 
     def _single(self, place: int) -> Any:
         """Fit one problem by the single fit's function."""
         return self._fitter.single(self._rows(), place)
 
     __iter__ = None
-
-    @lazy
-    def _numbers(self) -> Array:
-        return np.arange(math.prod(self.shape)).reshape(self.shape)
-
-    @lazy
-    def _places(self) -> dict[Any, int]:
-        assert self.keys is not None
-        return {key: b for b, key in enumerate(key_list(self.keys))}
 
     def _shaped(self, values: Array) -> Array:
         """Return a value for each problem, arranged along the batch's axes."""
@@ -278,7 +264,9 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
     def _rows(self) -> Problems:
         if self._problems is None:
             raise ValueError("this result has been made compact, so it no longer has its rows")
-        return self._problems
+        if callable(problems := self._problems):
+            problems = self.__dict__["_problems"] = problems()
+        return problems
 
     def _again(self, request: OutputSpec, fitter: Fitter) -> tuple[Array, Array]:
         """Run the batch once more for another output, and check that its rows are the same.
@@ -345,45 +333,3 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, Result):
         """
         self._estimates  # noqa: B018  They are found while there are rows.
         return self._replace(*self._PER_ROW, _problems=None)
-
-    def tidy(
-        self, conf_int: bool = False, *, level: float = 0.95, exponentiate: bool = False
-    ) -> Frame:
-        """Return a table with a row for each coefficient of each fit, led by the keys.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
-        >>> fits.tidy()["term"].tolist()
-        ['Intercept', 'x1', 'Intercept', 'x1']
-        """
-        return reports.tidy(self, conf_int, level, exponentiate)
-
-    def glance(self) -> Frame:
-        """Return a table with a row for each fit: its keys, `status` and statistics.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
-        >>> fits.glance()["nobs"].tolist()
-        [4, 4]
-        """
-        return reports.glance(self)
-
-    def augment(self) -> Frame:
-        """Return a table with a row for each row of data, with its fitted value and its influence.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
-        >>> fits.augment()[".resid"].round(1).tolist()[:4]
-        [0.2, -0.1, -0.4, 0.3]
-        """
-        return reports.augment(self)
-
-    def summary(self) -> str:
-        """Return how the fits ended, and the spread of each coefficient among those that are `ok`.
-
-        >>> import fastreg as fr
-        >>> fits = fr.batch.ols([1, 2, 3, 4], [[2, 4, 6, 9], [4, 3, 3, 1]])
-        >>> fits.summary().splitlines()[0]
-        '2 fits (ok: 2)'
-        """
-        return reports.summary(self)

@@ -1,6 +1,7 @@
 """Many generalised linear models: the function `fr.batch.glm` and its result."""
 
-from typing import Self, Unpack
+from collections.abc import Callable, Hashable
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -15,12 +16,21 @@ from ..solvers.irls.search import FEW_STEPS
 from ..support.checks import check_choice, check_limits, to_number
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
-from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
+from ..support.types import ArrayLike, ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
+from .arguments import is_each, to_numbers
 from .fitters.design import FITTED
 from .fitters.generalised import RESIDUAL_KINDS, GeneralisedFitter
-from .intake import to_problems
+from .intake import Arrangement, to_problems
 from .kinds import IterativeBatch, LikelihoodBatch
 from .linear import CollinearityBatch
+
+#: What `theta`, `power` and `l2` may be, and a value that stands for an array of any of them.
+_RULES: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "theta": ("positive and finite", lambda x: x > 0),
+    "power": ("0, or at least 1", lambda x: (x == 0) | (x >= 1)),
+    "l2": ("zero or positive", lambda x: x >= 0),
+}
+_TYPICAL = 1.5
 
 
 @saved("batch.glm", "deviance null_deviance dispersion theta")
@@ -81,10 +91,8 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
         """The negative binomial's shape, given or estimated. None for other families."""
         if self.family != "negative_binomial":
             return None
-        return self._member(
-            "theta",
-            np.full(self.shape, self._family.theta or self._measures.theta.reshape(self.shape)),
-        )
+        theta = self._fitter.varying.get("theta", self._family.theta or self._measures.theta)
+        return self._member("theta", np.full(self.ok.size, theta))
 
     def _row_fitter(self) -> GeneralisedFitter:
         fitter = self._fitter.classic()
@@ -160,6 +168,18 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
         return self._family.to_response(parts, self._fitted_coef)
 
 
+def _family_of_powers(model: FamilyLink, powers: Array) -> FamilyLink:
+    """Return the Tweedie family that stands for all these powers in predictions."""
+    if not powers.any():
+        return to_family(model.name, model.link, None, 0.0)
+    if model.is_bounded and not powers.all():
+        raise ValueError(
+            f"power cannot be 0 for only some problems under the {model.link} link, since their "
+            "means alone may be negative; fit those apart"
+        )
+    return model
+
+
 @takes_formula
 def glm(
     X: DesignLike,
@@ -167,13 +187,16 @@ def glm(
     family: str,
     *,
     by: KeysLike | None = None,
+    responses: DataLike | None = None,
+    dim: Hashable = None,
+    mask: EachLike | None = None,
     link: str | None = None,
     intercept: bool = True,
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
-    theta: float | None = None,
-    power: float | None = None,
-    l2: float = 0.0,
+    theta: EachLike | float | None = None,
+    power: EachLike | float | None = None,
+    l2: EachLike | float = 0.0,
     start: ArrayLike | None = None,
     cov: CovName = "classic",
     max_iter: int = 100,
@@ -186,25 +209,37 @@ def glm(
 
     The data are given as to `fr.batch.ols`, and the model as to `fr.glm`. A separated problem
     fails alone, with NaN for its coefficients. No `start` is needed; one that is given is shared.
+    `theta`, `power` and `l2` may have the batch's shape, or be a series indexed by key.
 
     >>> import fastreg as fr
     >>> fr.batch.glm([0, 0, 1, 1], [[2, 4, 5, 7], [1, 3, 2, 2]], "poisson").predict([0, 1])
     array([[3., 6.],
            [2., 2.]])
     """
-    model = to_family(family, link, theta, power)
+    given = {"theta": theta, "power": power, "l2": l2}
+    each = {name: value for name, value in given.items() if is_each(value)}
+    shared: dict[str, Any] = given | dict.fromkeys(each, _TYPICAL)
+    model = to_family(family, link, shared["theta"], shared["power"])
     if model.estimates_power:
         raise ValueError('power must be given for a batch of family="tweedie"; fr.glm estimates it')
-    l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
+    shared["l2"] = to_number("l2", shared["l2"], *_RULES["l2"])
     check_limits(max_iter, tol)
     covariance = choose_covariance("glm", cov, cov_options)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
-    problems, intercept = to_problems(inputs, by, binomial=model.is_proportion)
-    options = {"family": family, "link": link, "theta": theta, "power": power, "l2": l2}
+    problems, intercept = to_problems(
+        inputs, Arrangement(by, dim, mask, responses), binomial=model.is_proportion
+    )
+    options = {"family": family, "link": link, **shared}
     fitter = GeneralisedFitter(
         problems, intercept, **options, max_iter=int(max_iter), tol=float(tol)
     )
     fitter.family = model
+    if each:
+        fitter.varying = {
+            k: to_numbers(k, value, problems, *_RULES[k]) for k, value in each.items()
+        }
+        if "power" in each:
+            fitter.family = _family_of_powers(model, fitter.varying["power"])
     fitter.use_covariance(problems, *covariance)
     if start is not None:
         fitter.options["start"] = to_start(start, len(fitter.names))

@@ -1,7 +1,7 @@
 """The result of `fr.batch.nls` with shared parameters."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,6 +45,14 @@ class JointBatch(NonlinearBatch):
     _fitter: JointFitter
     _WALD_ONLY = 'method must be "wald" for a joint fit, not {!r}'
 
+    def _select(self, places: Array, labels: dict[str, Any]) -> Self:
+        for name in "df_resid", "sigma", "loglik", "bic", "_parameters", "_covariances":
+            getattr(self, name)  # These are the whole fit's, so they must be known beforehand.
+        return super()._select(places, labels)
+
+    def _check_separate(self, user: str) -> None:
+        raise TypeError(f"{user} needs fits that were made apart, but these share parameters")
+
     def _repeated(self, value: float, otherwise: float = math.nan) -> Array:
         """Return a measure of the whole fit once for each curve that is in it."""
         return self._shaped(np.where(self._measures.has_estimates, value, otherwise))
@@ -80,7 +88,7 @@ class JointBatch(NonlinearBatch):
         sums = self.rss, self.n_obs, self._measures.loglik_constant
         return self._repeated(gaussian_loglik(*map(np.float64, map(self._total, sums))))
 
-    @property
+    @lazy
     def _parameters(self) -> Array:
         return self._total(self.n_obs) - self.df_resid + self._nuisance
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastreg_kernels.batch.job import Points
 from fastreg_kernels.batch.lanes import CHECKSUMS, EXTRAS, UNROLL, Lanes, Plan, small_size
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
@@ -23,6 +24,11 @@ LaneWorker = Callable[[Array], None]
 def bundle(kind: Callable[..., T], *members: Any) -> T:
     """Return one of the kernels' named tuples, in which an array stands for each span."""
     return kind(*members)
+
+
+def to_points(values: Array) -> Points:
+    """Return a contiguous array with a row for each problem, or one for all, as kernels take it."""
+    return bundle(Points, values, values[0].size * (len(values) > 1))
 
 
 def stride_for(rows: int) -> int:

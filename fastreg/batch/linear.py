@@ -1,6 +1,7 @@
 """Least squares for many problems: the function `fr.batch.ols` and its result."""
 
 import copy
+from collections.abc import Hashable
 from typing import Unpack
 
 import numpy as np
@@ -15,10 +16,10 @@ from ..solvers.constant import combination
 from ..support.alerts import withheld
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
-from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
+from ..support.types import ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
 from .design import DesignBatch
 from .fitters.linear import LinearFitter
-from .intake import to_problems
+from .intake import Arrangement, to_problems
 from .kinds import LikelihoodBatch
 from .running import COV_FACTORS
 from .status import refit
@@ -154,6 +155,9 @@ def ols(
     y: DataLike,
     *,
     by: KeysLike | None = None,
+    responses: DataLike | None = None,
+    dim: Hashable = None,
+    mask: EachLike | None = None,
     intercept: bool = True,
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
@@ -171,6 +175,14 @@ def ols(
         they are as for `fr.ols`, and may be a formula and a table.
     by : keys
         A vector, several in a list or a table, or the names of columns. Rows may be in any order.
+    responses : array
+        A stack of shape (..., n) for a formula with no left side, such as "~ batch + treated". All
+        its problems share that design, which is made from a table of n rows.
+    dim : str
+        For an xarray y, the dimension of the rows, which by default is the last. Other xarray
+        arguments line up by name. A y that is backed by Dask is fitted block by block.
+    mask : Booleans in the batch's shape, or a series indexed by key
+        Problems where it is false are not fitted. They get NaN and the status "masked".
     weights, offset
         For a stack, in the shape of y or a shared (n,).
     intercept, cov, clusters, time, lags
@@ -189,7 +201,7 @@ def ols(
     """
     covariance = choose_covariance("batch.ols", cov, cov_options)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
-    problems, intercept = to_problems(inputs, by)
+    problems, intercept = to_problems(inputs, Arrangement(by, dim, mask, responses))
     fitter = LinearFitter(problems, intercept)
     fitter.use_covariance(problems, *covariance)
     fitter.share_design(problems)

@@ -24,6 +24,8 @@ class Status:
     BAD_START: Final = j.BAD_START
     #: The kernels left the problem to the single fit's function. If the code stays, that failed.
     HANDED_OVER: Final = j.HANDED_OVER
+    #: The caller's `mask` left the problem out, so no kernel sees it.
+    MASKED: Final = j.HANDED_OVER + 1
 
 
 class _Measure:
@@ -79,7 +81,13 @@ class Measures:
         codes = self.status
         return int(codes.item(codes.argmax()))  # That is quicker than `max`.
 
+    def select(self, places: Array) -> "Measures":
+        """Return the measures of the problems with these numbers."""
+        other = Measures(0)
+        other.planes = self.planes.take(places, axis=1)
+        return other
+
     def blank(self, failed: Array) -> None:
-        """Clear the measures of the problems with these numbers, but for how they ended."""
-        self.planes[j.OBJECTIVE :, failed] = np.nan
+        """Clear the measures of the problems that are marked, but for how they ended."""
+        np.copyto(self.planes[j.OBJECTIVE :], np.nan, where=failed)
         self.n_obs[failed] = self.rank[failed] = 0

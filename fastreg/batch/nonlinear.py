@@ -1,12 +1,13 @@
 """`fr.batch.nls`, which fits one curve to each of many problems."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.groups import MOST_NAMES
+from ..data.lazy import NeedsMemoryError, lazy_library
 from ..data.units import units_of
 from ..intake.curves.inputs import find_start
 from ..intake.curves.parameters import BoundsLike, FixedLike, StartLike, StartsLike, is_ready
@@ -16,16 +17,20 @@ from ..intake.keywords import takes_formula
 from ..models.nonlinear.nls import MAX_ITER, ModelLike, to_options
 from ..models.robust.robust import Tuning
 from ..support.frozen import quiet
-from ..support.types import ColumnLike, DataLike, KeysLike, Missing
+from ..support.types import ColumnLike, DataLike, EachLike, KeysLike, Missing
 from ..tape.model import Model, Predictors, pack_one, pack_rows
-from .axes import check_labels
+from .arguments import apply_mask, is_each, to_numbers
+from .axes import Dimensions, check_labels
 from .curve_fits import NonlinearBatch
 from .fitters.curves import CurveFitter
 from .fitters.guesses import self_started
 from .fitters.joint import JointFitter, to_shared
+from .intake import Arrangement, check_responses, label_stack
 from .joint import JointBatch
-from .problems import Problems, grouped, stacked, to_array, to_column
+from .problems import Problems
+from .stacking import grouped, stacked, to_array, to_column
 from .starts import by_parameter, to_box
+from .subsets import with_response
 
 
 @takes_formula
@@ -36,9 +41,12 @@ def nls(
     start: StartLike | None = None,
     *,
     by: KeysLike | None = None,
+    responses: DataLike | None = None,
+    dim: Hashable = None,
+    mask: EachLike | None = None,
     weights: ColumnLike | None = None,
     bounds: BoundsLike | None = None,
-    fixed: FixedLike | None = None,
+    fixed: FixedLike | Mapping[str, EachLike | float] | None = None,
     shared: Sequence[str] | str | None = None,
     loss: str | None = None,
     tuning: Tuning = None,
@@ -66,9 +74,11 @@ def nls(
     shared : names of parameters
         These have one value for all the curves, which makes the batch one joint fit: see
         `JointBatch`. Each starts from the median of its starts.
-    by, weights, missing, progress
+    fixed
+        As for `fr.nls`, but a value may have the batch's shape, or be a series indexed by key.
+    by, responses, dim, mask, weights, missing, progress
         As for `fr.batch.ols`.
-    fixed, loss, tuning, jac, starts, absolute_sigma, max_iter, tol
+    loss, tuning, jac, starts, absolute_sigma, max_iter, tol
         As for `fr.nls`.
 
     A robust loss, or a model that cannot be traced, takes a call of `fr.nls` for each problem.
@@ -82,23 +92,42 @@ def nls(
     """
     options = to_options(loss, tuning, absolute_sigma, tol, max_iter)
     check_options(True, missing)
+    Arrangement(by, dim, mask, responses).check(model)
+    each = {k: v for k, v in fixed.items() if is_each(v)} if isinstance(fixed, Mapping) else {}
+    if each:
+        fixed = {**fixed, **dict.fromkeys(each, 1.0)}  # type: ignore[dict-item]
     formula, start = model if isinstance(model, str) else None, find_start(model, y, start)
     if formula is not None:
         keys = (by if isinstance(by, list | tuple) else [by])[:MOST_NAMES]
         start = by_parameter("start", start, [key for key in keys if isinstance(key, str)])
-        model, problems, form = _from_formula(formula, x, start, fixed, weights, by)
+        if by is None:
+            formula, x, _ = with_response(formula, x)
+        model, problems, form = _from_formula(formula, x, start, fixed, weights, by, responses, dim)
+    elif by is None:
+        if named := Dimensions.of(y, dim):
+            x = named.arrange("x", x, "pn")
+        problems, form = _stack(x, y, weights, dim)
     else:
-        problems, form = _stack(x, y, weights) if by is None else _groups(x, y, weights, by)
+        problems, form = _groups(x, y, weights, by)
     function, names, box = to_box(model, start, bounds, fixed, jac, problems)
-    one_x = by is None and form is not None
+    one_x = by is None and formula is None and form is not None
     if form is None:
         form = _form_of_stack(function, x, problems, box.start)
     elif one_x and _is_one_for_each(function, x, problems, box.start):
-        problems, _ = _stack(to_array("x", x)[..., None, :], y, weights)
-        check_labels({"y": (y, "n"), "x": (x, "n")})
+        problems, _ = _stack(to_array("x", x)[..., None, :], y, weights, dim)
+        check_labels({"x": (x, "n")}, problems.axes)
         form, one_x = _form_of_stack(function, x, problems, box.start), False
+    apply_mask(mask, problems)
     fitter = CurveFitter(function, names, form, shared=one_x, box=box, options=options)
-    common = to_shared(shared, fitter)
+    if each:
+        fitter.varying = {
+            names.index(name): to_numbers(
+                f"fixed[{name!r}]", value, problems, "finite", np.isfinite
+            )
+            for name, value in each.items()
+        }
+    if (common := to_shared(shared, fitter)) and problems.is_lazy:
+        raise NeedsMemoryError.of("a fit with shared parameters")
     if is_ready(model):
         fitter.box = self_started(problems, fitter, common)
     fitter.box = fitter.box.with_starts(starts, fitter.names)
@@ -115,15 +144,30 @@ def nls(
 
 
 def _from_formula(
-    formula: str, data: Any, start: Any, fixed: Any, weights: Any, by: Any
+    formula: str, data: Any, start: Any, fixed: Any, weights: Any, by: Any, responses: Any, dim: Any
 ) -> tuple[Any, Problems, Predictors | None]:
-    """Return the model that a formula stands for, its groups of rows, and the form of its x."""
+    """Return the model that a formula stands for, its problems, and the form of its x."""
     from ..intake.curves.formula import read_formula
 
-    if by is None:
-        raise ValueError("by is needed with a formula, to say which rows belong to each fit")
-    model, form, x, y, precisions = read_formula(formula, data, start, fixed, weights)
-    return model, grouped({"y": y, "x": x, "weights": precisions}, by, data), form.without_rows()
+    named = weights if by is not None or isinstance(weights, str) else None
+    model, form, x, y, precisions = read_formula(formula, data, start, fixed, named)
+    if by is not None:
+        return (
+            model,
+            grouped({"y": y, "x": x, "weights": precisions}, by, data),
+            form.without_rows(),
+        )
+    check_responses(responses, dim, x.rows)
+    stack, _ = _stack(
+        x.take(slice(None)).T, responses, precisions.vector() if precisions else weights, dim
+    )
+    stack.check_aligned([x])
+    stack.parts["x"].names, stack.parts["x"].library, stack.parts["y"].spec = (
+        x.names,
+        x.library,
+        y.spec,
+    )
+    return model, stack, form.without_rows()
 
 
 def _groups(x: Any, y: Any, weights: Any, by: Any) -> tuple[Problems, Predictors | None]:
@@ -138,15 +182,19 @@ def _groups(x: Any, y: Any, weights: Any, by: Any) -> tuple[Problems, Predictors
     ), form.without_rows()
 
 
-def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
+def _stack(x: Any, y: Any, weights: Any, dim: Any) -> tuple[Problems, Predictors | None]:
     """Return the problems of a stack, with x itself if they all share it."""
-    response, form, columns = to_column("y", y), None, None
+    if named := Dimensions.of(y, dim):
+        y, weights = named.arrange("y", y), named.arrange("weights", weights)
+    if lazy_library(x) == "dask" and x.ndim < 3:
+        x = x.compute()
+    response, form, columns = to_column("y", y, lazy=True), None, None
     assert response is not None
     labelled, known = {"y": (y, "n"), "weights": (weights, "n")}, None
     listed = isinstance(x, list | tuple) and len(x) and np.ndim(x[0]) > 1
     like_y = hasattr(x, "columns") and x.shape == response.shape[:-1] != x.shape[::-1]
     if listed or like_y or getattr(x, "ndim", 0) > 2:
-        stack = to_array("x", x)
+        stack = to_array("x", x, lazy=True)
         flat = stack.shape == response.shape[:-1]
         columns = stack[..., None] if flat else stack.swapaxes(-1, -2)
         labelled["x"] = x, "n" if flat else "pn"
@@ -158,8 +206,10 @@ def _stack(x: Any, y: Any, weights: Any) -> tuple[Problems, Predictors | None]:
             columns = matrix.reshape(known.rows, known.count)
             if getattr(x, "shape", None) == response.shape[:-1]:
                 known = None  # It may have a row for each problem, which the caller checks.
-    problems = stacked({"y": response, "x": columns, "weights": to_column("weights", weights)})
-    problems.label(check_labels(labelled))
+    problems = stacked(
+        {"y": response, "x": columns, "weights": to_column("weights", weights, True)}
+    )
+    label_stack(problems, check_labels(labelled), named)
     if weights is not None:
         problems.parts["weights"].units = units_of(weights)
     if known and known.index is not None:

@@ -16,7 +16,8 @@ from ..rows.base import Rows
 from .axes import Axis, check_labels
 from .fit import BatchFit
 from .fitters.design import DesignFitter
-from .problems import Problems, grouped, stacked, to_array, to_column
+from .problems import Problems
+from .stacking import grouped, stacked, to_array, to_column
 
 
 class NewRows(NamedTuple):
@@ -37,9 +38,9 @@ def keys_of(
     fits: BatchFit, new: Any, by: Any, has_formula: bool, variables: Sequence[str] | None = None
 ) -> Any:
     """Return `by` or, after a formula, the names of the keys if `new` has those columns."""
-    if by is not None and fits.keys is None:
+    if by is not None and not fits._key_names:
         raise ValueError("by applies to grouped fits, but these are stacked")
-    if by is None and has_formula and fits.keys is not None:
+    if by is None and has_formula and fits._key_names:
         from ..data.table import Table
 
         table = Table("new", new, variables)
@@ -57,8 +58,9 @@ def with_keys(fits: BatchFit, parts: dict[str, Columns | None], by: Any, data: A
             f"{len(fits._key_names)}"
         )
     keys, known = problems.groups.keys, np.asarray(fits.keys)
-    if keys.dtype == known.dtype and keys.dtype.kind in "iufmM":
-        places = np.minimum(known.searchsorted(keys), len(known) - 1)
+    if keys.dtype == known.dtype and keys.dtype.kind in "iufmM" and len(known):
+        order = known.argsort(kind="stable")  # A selection's keys may be in any order.
+        places = order[np.minimum(known.searchsorted(keys, sorter=order), len(known) - 1)]
         return NewRows(problems, np.where(known[places] == keys, places, -1))
     return NewRows(problems, np.array([fits._places.get(key, -1) for key in key_list(keys)]))
 
@@ -132,6 +134,7 @@ def _arrays_for_all(fits: BatchFit, new: Any, offset: Any, weights: Any) -> NewR
     fitter: DesignFitter = fits._fitter
     if "offset" in fitter.units and offset is None:
         raise ValueError("offset is needed for the new rows, because the fits had one")
+    new, offset, weights = (fits._lined_up(*own) for own in ((new, 2), (offset, 1), (weights, 1)))
     labelled = {"offset": (offset, "n"), "weights": (weights, "n")}
     columns = {"offset": to_column("offset", offset), "weights": to_column("weights", weights)}
     nested = isinstance(new, list | tuple) or getattr(new, "ndim", 0) > 2

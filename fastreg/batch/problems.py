@@ -9,25 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.columns import (
-    Array,
-    Block,
-    Columns,
-    as_table,
-    check_aligned,
-    real_array,
-    to_columns,
-)
-from ..data.frames import is_structured
-from ..data.groups import Groups, to_groups
+from ..data.columns import Array, Block, Columns, check_aligned
+from ..data.groups import Groups
 from ..data.keys import key_list
 from ..data.sparse import Sparse
-from ..support.checks import LONGEST
 from ..support.jobs import even_cuts
-from .axes import Axes, check_rows, row_index
-
-#: Values in a sparse matrix that a stack will take.
-_MOST_EXPANDED = 1 << 26
+from .axes import Axes, Coordinates, batch_axes, check_rows, row_index
+from .lazy import LazyBlock
 
 
 class Problems(ABC):
@@ -39,6 +27,12 @@ class Problems(ABC):
 
     #: None for a stack.
     groups: Groups | None = None
+    #: Marks the problems that the caller's `mask` leaves out, if there are any.
+    masked: Array | None = None
+    #: For a stack after a formula: its design, the caller's table, and what it calls the response.
+    formula: tuple[Columns, Any, str] | None = None
+    #: An xarray response's further coordinates.
+    coordinates: Coordinates | None = None
     #: Where each problem begins and the last one ends, with their rows end to end.
     starts: Array
     #: The rows in all the problems, and in the largest one.
@@ -81,6 +75,16 @@ class Problems(ABC):
         return next(filter(None, (part.library for part in self.parts.values())), None)
 
     @property
+    def design(self) -> Columns:
+        """The part X or, for a stack after a formula, the columns that it was made from."""
+        return self.formula[0] if self.formula else self.parts["X"]
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether any part is a Dask array. Kernels can then take only its blocks."""
+        return LazyBlock in [type(block) for block, _ in self.blocks]
+
+    @property
     def sizes(self) -> Array:
         """The number of rows in each problem."""
         return np.diff(self.starts)
@@ -112,6 +116,10 @@ class Problems(ABC):
     @abstractmethod
     def only(self, b: int) -> Self:
         """Return a batch of just problem b, whose rows stay where they are."""
+
+    @abstractmethod
+    def select(self, places: Array) -> Self:
+        """Return the problems with these numbers, as a batch in the shape of `places`."""
 
     @abstractmethod
     def is_shared(self, name: str) -> bool:
@@ -171,6 +179,9 @@ class Problems(ABC):
 class Stack(Problems):
     """Problems of one size. A block is (problems, rows, columns), or (1, ...) if it is shared."""
 
+    #: Where the rows' axis is in the caller's y, if it is not last.
+    row_axis: int | None = None
+
     def __init__(self, parts: Mapping[str, Columns | None], shape: tuple[int, ...]) -> None:
         super().__init__(parts, shape)
         self.most_rows = self.rows
@@ -193,8 +204,18 @@ class Stack(Problems):
         return slice(None)
 
     def only(self, b: int) -> Self:
-        other = type(self)(self.parts, (1,))
-        other.blocks = [(x[b : b + 1] if len(x) > 1 else x, count) for x, count in self.blocks]
+        return self.select(np.array([b]))
+
+    def select(self, places: Array) -> Self:
+        picks: Any = places.ravel()
+        if len(picks) and (np.diff(picks) == 1).all():  # A run needs no copy.
+            picks = slice(picks[0], picks[-1] + 1)
+        parts = {name: copy.copy(part) for name, part in self.parts.items()}
+        for part in parts.values():
+            part.blocks = tuple([(x[picks] if len(x) > 1 else x, k) for x, k in part.blocks])
+        other = type(self)(parts, places.shape)
+        other.formula, other.masked = self.formula, _among(self.masked, picks)
+        other.row_axis = None if self.row_axis is None else min(self.row_axis, places.ndim)
         return other
 
     def is_shared(self, name: str) -> bool:
@@ -212,9 +233,13 @@ class Stack(Problems):
         return [(1, self.rows, count), (self.count, self.rows, count)]
 
     def in_rows(self, values: Array) -> Array:
-        return values.reshape(*self.shape, self.rows, *values.shape[1:])
+        values = values.reshape(*self.shape, self.rows, *values.shape[1:])
+        if self.row_axis is None:
+            return values
+        return np.moveaxis(values, len(self.shape), self.row_axis)
 
     def as_block(self, values: Array) -> Array:
+        values = values if self.row_axis is None else np.moveaxis(values, self.row_axis, -1)
         return values.reshape(self.count, self.rows, 1)
 
     def end_to_end(self, name: str) -> Array:
@@ -222,7 +247,9 @@ class Stack(Problems):
         return np.broadcast_to(block, (self.count, self.rows, 1)).astype(np.float64).ravel()
 
     def locate(self, flat: Array) -> tuple[Array, Array]:
-        return np.divmod(flat, self.rows)
+        after = 1 if self.row_axis is None else math.prod(self.shape[self.row_axis :])
+        before, rest = np.divmod(flat, self.rows * after)
+        return before * after + rest % after, rest // after
 
     def fitted_rows(self) -> Array:
         return np.arange(self.total)
@@ -234,7 +261,9 @@ class Stack(Problems):
         return even_cuts(self.count, math.ceil(max(1, self.count // pieces) / multiple) * multiple)
 
     def describe(self, b: int) -> str:
-        return f"problem {', '.join(map(str, np.unravel_index(b, self.shape)))}"
+        pairs = zip(batch_axes(self.axes, self.shape), np.unravel_index(b, self.shape), strict=True)
+        words = (i if own.labels is None else repr(own.labels[[i]].tolist()[0]) for own, i in pairs)
+        return f"problem {', '.join(map(str, words))}"
 
 
 class Grouped(Problems):
@@ -261,6 +290,17 @@ class Grouped(Problems):
         group = self.groups._replace(order=rows, starts=np.array([0, len(rows)]))
         other = type(self)(self.parts, group)
         other.blocks = self.blocks
+        return other
+
+    def select(self, places: Array) -> Self:
+        groups, sizes = self.groups, self.sizes[places]
+        starts = np.append(0, sizes.cumsum())
+        order = groups.order[
+            np.arange(starts[-1]) + (self.starts[places] - starts[:-1]).repeat(sizes)
+        ]
+        groups = groups._replace(keys=groups.keys[places], order=order, starts=starts)
+        other = type(self)(self.parts, groups)
+        other.blocks, other.masked = self.blocks, _among(self.masked, places)
         return other
 
     def is_shared(self, name: str) -> bool:
@@ -310,81 +350,5 @@ class Grouped(Problems):
         return f"group {key_list(self.groups.keys[b : b + 1])[0]!r}"
 
 
-def grouped(parts: dict[str, Columns | None], by: Any, data: Any) -> Grouped:
-    """Return the problems of the keys in `by`, which may name columns of `data`."""
-    groups, (first, *others) = to_groups(by, data), filter(None, parts.values())
-    check_aligned(first, [*others, groups])
-    if not len(groups.keys):
-        raise ValueError("by has no keys: all are missing")
-    return Grouped(parts, groups)
-
-
-def to_array(argument: str, value: Any) -> Array:
-    """Return an argument of a stack as an array of real numbers, with any number of axes."""
-    if type(value) is np.ndarray and value.dtype == np.float64 and value.size < LONGEST:
-        return value
-    if isinstance(value, str):
-        raise TypeError(f"{argument} can name a column only with a formula and by=")
-    if type(value).__module__.startswith("scipy.sparse"):
-        if math.prod(value.shape) > _MOST_EXPANDED:
-            raise ValueError(
-                f"{argument} is sparse, and a stack would have to expand it to {value.shape}; "
-                "give fr.ols a y of several columns, or pass by="
-            )
-        return to_columns(argument, value).take(slice(None)).reshape(value.shape)
-    if not has_columns(argument, value):
-        return real_array(argument, value)
-    columns = to_columns(argument, value)
-    return columns.take(slice(None)).reshape((-1,) if columns.flat else (columns.rows, -1))
-
-
-def has_columns(argument: str, value: Any) -> bool:
-    """Return whether `value` is a table, a series or a structured array."""
-    if isinstance(value, np.ndarray | list | tuple):
-        return is_structured(value)
-    return as_table(argument, value) is not None
-
-
-def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Stack:
-    """Stack arrays of shape (..., rows, columns), whose leading axes broadcast with `shape`."""
-    given = {name: array for name, array in arrays.items() if array is not None}
-    first, rows = next((name, array.shape[-2]) for name, array in given.items())
-    for name, array in given.items():
-        if array.shape[-2] != rows:
-            raise ValueError(
-                f"{name} has {array.shape[-2]} rows in each problem, but {first} has {rows}"
-            )
-        try:
-            own = array.shape[:-2]
-            shape = own if shape in ((), own) else np.broadcast_shapes(shape, own)
-        except ValueError:
-            raise ValueError(
-                f"{name} holds a stack of shape {array.shape[:-2]}, which does not match {shape}"
-            ) from None
-    if not shape:
-        raise ValueError(
-            "y holds just one problem; give it the shape (problems, rows), or pass by="
-        )
-    if not rows * math.prod(shape):
-        raise ValueError(f"{first} is empty: it has {math.prod(shape)} problems of {rows} rows")
-    parts: dict[str, Columns | None] = {}
-    for name, array in given.items():
-        count, stack = array.shape[-1], array.shape[:-2]
-        if array.size and not any(array.strides[:-2]):
-            array, stack = array[(0,) * len(stack)], ()
-        if math.prod(stack) != 1 and stack != shape:
-            array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
-        block = array.reshape(math.prod(stack), rows, count)
-        flat = name in ("y", "weights", "offset")
-        parts[name] = Columns.from_blocks(name, rows, [(block, count)], flat=flat)
-    return Stack(parts, shape)
-
-
-def to_column(argument: str, value: Any) -> Array | None:
-    """Return a value for each row, of shape (..., rows), as `stacked` takes it."""
-    if value is None:
-        return None
-    array = to_array(argument, value)
-    if not array.ndim:
-        raise ValueError(f"{argument} must have a value for each row, not just {array}")
-    return array[..., None]
+def _among(masked: Array | None, picks: Any) -> Array | None:
+    return None if masked is None else masked[picks]

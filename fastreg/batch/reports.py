@@ -5,7 +5,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..data.columns import Array, as_table
-from ..data.keys import key_column
 from ..data.new_tables import make_table
 from ..reports import summary as text
 from ..reports.protocols import HasInference
@@ -16,10 +15,9 @@ from ..support.types import Frame
 class Keyed(Protocol):
     """What names the problems of a batch in a table."""
 
-    shape: tuple[int, ...]
-    keys: Array | None
-    _key_names: tuple[str, ...]
     _library: str | None
+
+    def _key_columns(self, problems: Array) -> dict[str, Any]: ...
 
 
 class ReportedBatch(Keyed, HasInference, Protocol):
@@ -33,19 +31,9 @@ class ReportedBatch(Keyed, HasInference, Protocol):
     def status(self) -> Array: ...
 
 
-def _labels(fits: Keyed, problems: Array) -> dict[str, Any]:
-    """Return the keys of some problems or, in a stack, their places along each axis."""
-    if fits.keys is None:
-        axes = ["fit"] if len(fits.shape) == 1 else [f"fit{i}" for i in range(len(fits.shape))]
-        return dict(zip(axes, np.unravel_index(problems, fits.shape), strict=True))
-    keys, names = fits.keys, fits._key_names
-    fields = {name: keys[name] if len(names) > 1 else keys for name in names}
-    return {name: key_column(field, problems, fits._library) for name, field in fields.items()}
-
-
 def _table(fits: Keyed, problems: Array, columns: dict[str, Array]) -> Any:
     """Return a table that the problems' keys lead. It takes ownership of the flat columns."""
-    labels = _labels(fits, problems)
+    labels = fits._key_columns(problems)
     for name in labels.keys() & columns.keys():
         columns = {f"{own}_2" if own == name else own: values for own, values in columns.items()}
     plain: dict[str, Any] = {
@@ -77,7 +65,7 @@ def augment(fits: Any) -> Frame:
     if (weights := getattr(fits, "robust_weights", None)) is not None:
         added[".robust_weight"] = weights
     given = next((part.table for part in problems.parts.values() if part.table is not None), None)
-    if given is not None and (table := as_table("data", given)) is not None:
+    if problems.groups and given is not None and (table := as_table("data", given)) is not None:
         return add_columns(table, {name: values.copy() for name, values in added.items()})
     rows = problems.fitted_rows()
     owners, places = fits._rows().locate(rows)

@@ -11,10 +11,10 @@ Threads take the problems in pieces that are short enough for Ctrl-C to be heard
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,7 +39,8 @@ from ..support.jobs import run_jobs
 from ..support.pool import thread_count
 from ..support.progress import Progress
 from .lanes import LaneWorker, bundle
-from .measures import Measures
+from .lazy import map_blocks
+from .measures import Measures, Status
 from .problems import Problems
 
 #: Floats in a thread's buffer. A larger problem is better served by all the threads.
@@ -79,14 +80,22 @@ class Fitter:
     trusted = ""
     #: Whether all problems have one design and one set of weights, for `shared_workers`.
     has_one_design = False
+    #: The options that have a value for each problem. A curve's are its fixed parameters, by place.
+    varying: Mapping[Any, Array] = {}
 
     def run(self, problems: Problems, progress: Progress) -> "Outputs":
         """Return the estimates of all the problems that the kernels can fit."""
         return run(problems, self, OutputSpec(), progress)
 
+    def select(self, places: Array) -> Self:
+        """Return the fitter of the problems with these numbers, which keep their own options."""
+        other = copy.copy(self)
+        other.varying = {name: values[places] for name, values in self.varying.items()}
+        return other
+
     def shared_workers(
         self, problems: Problems, request: "OutputSpec"
-    ) -> Callable[[Job], Worker] | None:
+    ) -> Callable[[Job], LaneWorker] | None:
         """Do any work that all problems share, and return what makes a thread's worker for it."""
         return None
 
@@ -134,8 +143,37 @@ class Outputs(NamedTuple):
     out: Array
 
 
+def new_outputs(problems: Problems, p: int, request: OutputSpec) -> Outputs:
+    """Return room for a run's outputs, with those of masked problems filled in."""
+    count, measures = problems.count, Measures(problems.count)
+    sizes = {j.COV_FACTOR: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
+    out = np.empty(sizes.get(request.wanted, 1))
+    if problems.masked is not None:
+        measures.status[problems.masked], out[:] = Status.MASKED, np.nan
+    return Outputs(measures, np.empty((count, p)), np.empty((count, p)), out)
+
+
+def merged(
+    problems: Problems, p: int, request: OutputSpec, blocks: Iterable[tuple[Array, Outputs]]
+) -> Outputs:
+    """Return a stack's outputs from those of its blocks, each with the numbers of its problems."""
+    whole = new_outputs(problems, p, request)
+    for places, (measures, coef, se, out) in blocks:
+        whole.measures.planes[:, places] = measures.planes
+        whole.coef[places], whole.se[places] = coef, se
+        if request.wanted != j.NOTHING_MORE:
+            by_problem = whole.out.reshape(request.planes, problems.count, -1)
+            by_problem[:, places] = out.reshape(request.planes, len(places), -1)
+    return whole
+
+
 def run(problems: Problems, fitter: Fitter, request: OutputSpec, progress: Progress) -> Outputs:
     """Fit all that the kernels can. `progress` is not told of those that they hand over."""
+    if not problems.count:
+        return new_outputs(problems, len(fitter.names), request)
+    if problems.is_lazy:
+        blocks = map_blocks(partial(run_quietly, request=request), problems, fitter, progress)
+        return merged(problems, len(fitter.names), request, blocks)
     batch = _Run(problems, fitter, request)
     cost = fitter.cost * (len(fitter.names) + 1) * (_SHARED_COST if batch.new_shared else 1)
     multiple = WIDTH if batch.lane_rows == problems.most_rows or batch.new_shared else 1
@@ -176,13 +214,7 @@ class _Run:
             planes=request.planes,
             width=p if request.wanted == j.COV_FACTOR else request.width,
         )
-        sizes = {
-            j.COV_FACTOR: (count, p, p),
-            j.ROWS: (request.planes, problems.total, request.width),
-        }
-        measures = Measures(count)
-        arrays = np.empty((count, p)), np.empty((count, p)), np.empty(sizes.get(request.wanted, 1))
-        self.outputs = Outputs(measures, *arrays)
+        measures, *arrays = self.outputs = new_outputs(problems, p, request)
         step = request.step.job if request.step else _NO_STEP
         #: The members of a `Job` that are the same for every thread.
         self.common = shape, _descriptors(problems), order, starts, measures.planes, *arrays, step
@@ -206,7 +238,7 @@ class _Run:
         job = bundle(Job, *self.common, _UNUSED, _UNUSED, _UNUSED)
         shared, lanes, general = self.new_shared and self.new_shared(job), None, None
         if load_first and shared:
-            shared(0, 0)
+            shared(_UNUSED[:0])
         elif load_first and lane_rows:
             lanes = fitter.lane_worker(problems, job, lane_rows)
             lanes(_UNUSED[:0])
@@ -216,15 +248,16 @@ class _Run:
 
         def work(first: int, stop: int) -> int:
             nonlocal general, lanes
-            codes = self.outputs.measures.status[first:stop]  # PENDING is 0.
+            statuses = self.outputs.measures.status
+            codes = statuses[first:stop]  # PENDING is 0.
             if shared:
-                shared(first, stop)
+                shared(first + (codes == j.PENDING).nonzero()[0])
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
             if lane_rows:
                 lanes = lanes or fitter.lane_worker(problems, job, lane_rows)
                 chosen = problems.up_to_size(first, stop, lane_rows)
-                lanes(chosen[codes == j.PENDING] if shared else chosen)
+                lanes(chosen[statuses[chosen] == j.PENDING] if np.count_nonzero(codes) else chosen)
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
             general = general or self.new_general()

@@ -28,7 +28,10 @@ def restore(fits: Any, status: tuple[dict[int, str], Array]) -> None:
     count, covariance = math.prod(shape), estimates.covariance
     coef = shaped("coef", estimates.coef, (*shape, p))
     require(p and fits.names == fits._fitter.names, "the names")
-    require(fits.keys is None or (len(fits.keys),) == shape, "the keys and the fits")
+    keys = fits._group_keys
+    require(np.shape(keys) == shape if fits._key_names else keys is None, "the keys and the fits")
+    for values in fits._fitter.varying.values():
+        shaped("fixed", values, (count,))
     for factor in (factor for _, factor in covariance.meat or ()):
         shaped("the meat", factor, (*shape, p, p))
     covariance = covariance._replace(root=shaped("root", covariance.root, (*shape, p, p)))

@@ -1,7 +1,7 @@
 """The starts and bounds of a batch of curves: each value is shared, or is an array of them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,8 +14,10 @@ from ..data.keys import key_list, to_key
 from ..intake.curves import parameters
 from ..support.errors import BadStartError
 from ..tape.model import Model
-from .axes import check_labels
-from .problems import Problems, to_array
+from .arguments import in_order
+from .axes import batch_axes, is_xarray
+from .problems import Problems
+from .stacking import to_array
 
 
 class Box(NamedTuple):
@@ -88,6 +90,11 @@ def by_parameter(
         if hasattr(table, "columns"):
             return _table_columns(table, key_names)
         if len(axes := axis_labels(value)) > 1:  # an array like xarray's
+            if problems and is_xarray(value):  # The batch's dimensions go first.
+                known = [axis.name for axis in batch_axes(problems.axes, problems.shape)]
+                axes = axis_labels(
+                    value := value.transpose(*filter(value.dims.__contains__, known), ...)
+                )
             entries, names = [value[..., j] for j in range(value.shape[-1])], axes[-1][1]
             named = names is not None and all(isinstance(name, str) for name in names)
             return dict(zip(names, entries, strict=True)) if named else entries
@@ -131,37 +138,6 @@ def _from_series(entries: Any, problems: Problems) -> Any:
     return dict(zip(frame, columns, strict=True)) if parameters.by_name(first) else columns
 
 
-def _in_order(argument: str, entry: Any, problems: Problems) -> Any:
-    """Return one parameter's values in the order of the problems, if they have labels."""
-    if type(entry) in (float, int):
-        return entry
-    if isinstance(entry, Mapping):
-        import pandas as pd
-
-        entry = pd.Series(dict(entry))
-    if not axis_labels(entry):
-        return entry
-    if problems.groups is None:
-        check_labels({argument: (entry, "")}, problems.axes)
-        return entry
-    labels, names = row_labels(entry), problems.groups.names
-    if labels is None or (labels.name is None and np.array_equal(labels, np.arange(len(labels)))):
-        return entry
-    if labels.nlevels > 1 and set(labels.names) == set(names):
-        labels = labels.reorder_levels(names)
-    given = labels.get_level_values(0) if labels.nlevels == 1 else labels
-    places = {to_key(label): i for i, label in enumerate(given)}
-    if len(places) < len(labels):
-        raise ValueError(f"{argument} has several values with the label of one group")
-    keys = key_list(problems.groups.keys)
-    if absent := [key for key in keys if key not in places]:
-        raise ValueError(
-            f"{argument} has no value labelled {absent[0]!r}. Its labels are matched to the keys "
-            "in by; to go by the keys' order, pass a plain array"
-        )
-    return to_array(argument, entry)[[places[key] for key in keys]]
-
-
 def _arrange(
     argument: str, value: Any, problems: Problems, place: Callable[[Any], Sequence[float]]
 ) -> Array:
@@ -177,7 +153,7 @@ def _arrange(
     named = parameters.by_name(value)
     entries = list(dict(value).values()) if named else value
     if isinstance(entries, list | tuple):
-        entries = [_in_order(argument, entry, problems) for entry in entries]
+        entries = [in_order(argument, entry, problems) for entry in entries]
     if not isinstance(entries, list | tuple) or not any(np.ndim(entry) for entry in entries):
         return np.array([place(value)], np.float64)
     indexes = [None if entry is None else i for i, entry in enumerate(entries)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from ..support import alerts
 from ..support.alerts import ConvergenceWarning, MissingDataWarning, RankWarning, SeparationWarning
 from ..support.errors import BadValueError, FitError
 from ..support.progress import Progress
+from ..support.types import Missing
+from .lazy import map_blocks
 from .measures import Measures, Status
 from .problems import Problems
-from .running import Fitter, Outputs
+from .running import Fitter, Outputs, OutputSpec, merged
 
 #: Each code's `status`, with the warning that counts it.
 REASONS: dict[int, tuple[str, type[Warning] | None]] = {
@@ -29,9 +31,11 @@ REASONS: dict[int, tuple[str, type[Warning] | None]] = {
     Status.OUT_OF_RANGE: ("response out of range", ConvergenceWarning),
     Status.BAD_START: ("invalid start", ConvergenceWarning),
     Status.HANDED_OVER: ("failed", ConvergenceWarning),
+    Status.MASKED: ("masked", None),
 }
 CODES = {reason: code for code, (reason, _) in REASONS.items()}
 _NONE = np.empty(0, np.intp)
+_NO_BAR = Progress(False, None, "")
 #: The `Measures` that are taken from a single fit.
 _COUNTS = "n_obs", "rank", "n_iter", "df_test"
 
@@ -60,16 +64,51 @@ def refit(problems: Problems, fitter: Fitter, chosen: Array) -> Iterator[tuple[i
             yield b, fit
 
 
-def finish(
-    problems: Problems, fitter: Fitter, outputs: Outputs, bar: Progress
-) -> tuple[Array, dict[str, Array]]:
-    """Fit the problems that were handed over, and blank the estimates of all that have failed.
+class Finished(NamedTuple):
+    """The estimates of a batch, once its single fits have been made."""
 
-    Return which were fitted here, and their values of the fitter's `members`.
-    """
+    outputs: Outputs
+    #: The problems that the single fit's function fitted, and their values of the `members`.
+    alone: Array
+    members: dict[str, Array]
+    #: The first error of that function that no status stands for.
+    error: Exception | None = None
+
+
+def fit_all(problems: Problems, fitter: Fitter, missing: Missing, bar: Progress) -> Finished:
+    """Take the problems through all the tiers."""
+    if not problems.is_lazy:
+        found = _fit_in_memory(problems, fitter, missing, bar)
+    else:
+        blocks = map_blocks(_fit_in_memory, problems, fitter, bar)
+        outputs = ((places, own.outputs) for places, own in blocks)
+        found = Finished(
+            merged(problems, len(fitter.names), OutputSpec(), outputs),
+            np.concatenate([_NONE, *(places[own.alone] for places, own in blocks)]),
+            {
+                name: np.concatenate([_NONE, *(own.members[name] for _, own in blocks)])
+                for name in fitter.members
+            },
+            next((own.error for _, own in blocks if own.error), None),
+        )
+        _blank_failed(found.outputs)
+        if missing == "raise":
+            raise_missing(problems, found.outputs.measures)
+    if found.error and not found.outputs.measures.has_estimates.any():
+        raise found.error  # The call is at fault, more likely than the data.
+    return found
+
+
+def _fit_in_memory(
+    problems: Problems, fitter: Fitter, missing: Missing = None, bar: Progress = _NO_BAR
+) -> Finished:
+    """Run the kernels, fit the problems that they hand over, and blank all that have failed."""
+    outputs = fitter.run(problems, bar)
     measures, members, error = outputs.measures, fitter.members, None
+    if missing == "raise":
+        raise_missing(problems, measures)
     if measures.worst <= Status.NOT_CONVERGED:
-        return _NONE, dict.fromkeys(members, _NONE)
+        return Finished(outputs, _NONE, dict.fromkeys(members, _NONE))
     handed = np.flatnonzero(measures.status == Status.HANDED_OVER)
     values = np.full((len(members), len(handed)), np.nan)
     for places in _calls(measures.n_dropped[handed] == 0, fitter.together):
@@ -84,13 +123,17 @@ def finish(
                 getattr(measures, name)[b] = getattr(fit, name, 0)
             values[:, places] = [getattr(fit, name, None) for name in members]
         bar.update(np.size(b))
-    failed = np.flatnonzero(measures.status > Status.NOT_CONVERGED)
-    if error and len(failed) == problems.count:  # The call is at fault, more likely than the data.
-        raise error
-    outputs.coef[failed] = outputs.se[failed] = np.nan
-    measures.blank(failed)
+    _blank_failed(outputs)
     fitted = measures.has_estimates[handed]
-    return handed[fitted], dict(zip(members, values[:, fitted], strict=True))
+    found = dict(zip(members, values[:, fitted], strict=True))
+    return Finished(outputs, handed[fitted], found, error)
+
+
+def _blank_failed(outputs: Outputs) -> None:
+    failed = outputs.measures.status > Status.NOT_CONVERGED
+    for estimates in outputs.coef, outputs.se:
+        np.copyto(estimates, np.nan, where=failed[:, None])
+    outputs.measures.blank(failed)
 
 
 def _calls(complete: Array, together: int) -> Iterator[Any]:

@@ -51,6 +51,8 @@ DesignLike: TypeAlias = ArrayLike | str
 DataLike: TypeAlias = ArrayLike | TableLike
 #: A value for each row or, after a formula, the name of a column that holds them.
 ColumnLike: TypeAlias = ArrayLike | str
+#: A value for each problem of a batch: in its shape, or labelled by its keys.
+EachLike: TypeAlias = ArrayLike | Mapping[Any, Any]
 #: One or more sets of labels for the rows, each given as a `ColumnLike`.
 KeysLike: TypeAlias = ColumnLike | Sequence[ColumnLike]
 #: A measure of fit: a number, or an array if there are several responses or problems.

@@ -3,13 +3,13 @@
 import copy
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
-from fastreg_kernels.batch.curves import Curves, Fitting, Points, fit_curves
-from fastreg_kernels.batch.job import NOTHING_MORE, Job
+from fastreg_kernels.batch.curves import Curves, Fitting, fit_curves
+from fastreg_kernels.batch.job import NOTHING_MORE, Job, Points
 from fastreg_kernels.batch.lanes import Plan
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
 from fastreg_kernels.irls import response
@@ -43,7 +43,7 @@ from ...tape.model import Model, Predictors, Trace, call_tape
 from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
-from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for
+from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for, to_points
 from ..problems import Problems
 from ..running import Fitter, Outputs, OutputSpec, Worker, buffer_parts, new_machine
 from ..starts import Box
@@ -69,8 +69,18 @@ def _curve_to_save(fitter: "CurveFitter") -> Curve:
 def _restore_curve(fitter: "CurveFitter", curve: Curve) -> None:
     fitter.model, fitter.x, fitter.trace = curve.model, curve.x, curve.trace
     require(fitter.names == curve.model.names, "the parameters")
-    if curve.trace:  # The kernels may still hand a problem over.
-        fitter.model = curve.model._replace(function=partial(call_tape, curve.trace, curve.model))
+    require(fitter.varying.keys() <= curve.model.fixed.keys(), "the fixed parameters")
+    if curve.trace:
+        require(len(fitter.varying) <= len(curve.trace.constants), "the fixed parameters")
+        # The kernels may still hand a problem over.
+        function = partial(_call_tape, curve.trace, curve.model, sorted(fitter.varying))
+        fitter.model = curve.model._replace(function=function)
+
+
+def _call_tape(trace: Trace, model: Model, varying: list[int], x: Any, *arguments: float) -> Any:
+    """Call a tape whose first constants are the arguments at the places in `varying`."""
+    constants = [*(arguments[j] for j in varying), *trace.constants[len(varying) :]]
+    return call_tape(trace._replace(constants=constants), model, x, *arguments)
 
 
 @saved(
@@ -79,6 +89,7 @@ def _restore_curve(fitter: "CurveFitter", curve: Curve) -> None:
     parameters="all_names",
     columns="column_names",
     response="response_spec",
+    fixed="varying",
     curve=_curve_to_save,
     omit="*",
     restore=_restore_curve,
@@ -117,6 +128,17 @@ class CurveFitter(Fitter):
         self.trace: Trace | None = None
         self.compiled = not options.is_robust
 
+    def select(self, places: Array) -> Self:
+        other = super().select(places)
+        if hasattr(self, "box"):  # A loaded batch has none.
+            other.box = Box(*(own[places] if len(own) > 1 else own for own in self.box))
+        return other
+
+    def model_of(self, which: Any = slice(None)) -> Model:
+        """Return the model with the fixed values of one problem, or with arrays of several's."""
+        own = {j: values[which] for j, values in self.varying.items()}
+        return self.model._replace(fixed={**self.model.fixed, **own}) if own else self.model
+
     def x_of(self, columns: Columns | None) -> Predictors:
         """Return one problem's x, given its columns."""
         return self.x if self.shared else like(self.x, columns)[0]
@@ -125,7 +147,7 @@ class CurveFitter(Fitter):
         """Return problem b, without its bounds or a tape."""
         parts = problems.one(b)
         rows = join_columns(parts.get("x"), parts["y"], parts.get("weights"), True)
-        return Curve(self.model, self.x_of(parts.get("x")), rows)
+        return Curve(self.model_of(b), self.x_of(parts.get("x")), rows)
 
     def traced_on(self, problems: Problems) -> tuple[Predictors, int]:
         """Return the x and the number of rows of the largest problem."""
@@ -136,10 +158,10 @@ class CurveFitter(Fitter):
         """Trace the model, and keep the tape if it serves every problem and is faithful."""
         x, rows = self.traced_on(problems)
         with quiet(), suppress(Untraceable):
-            trace = self.model.trace(x, rows)
+            trace = self.model_of().trace(x, rows)
             if trace.general or (self.shared and np.isfinite(trace.captured).all()):
                 columns = Columns.from_blocks("x", rows, [(column, 1) for column in x.columns])
-                curve = Curve(self.model, x, without_response(columns), None, trace)
+                curve = Curve(self.model_of(0), x, without_response(columns), None, trace)
                 self.trace = trace if _is_faithful_near(curve, self.box.valid_start()) else None
         self.compiled &= self.trace is not None
 
@@ -152,14 +174,16 @@ class CurveFitter(Fitter):
     def run(self, problems: Problems, progress: Progress) -> Outputs:
         outputs = super().run(problems, progress)
         if is_ready(self.model.function):
-            to_usual_forms(self.model, outputs.coef, outputs.se, self.box.lower, self.box.upper)
+            to_usual_forms(
+                self.model_of(), outputs.coef, outputs.se, self.box.lower, self.box.upper
+            )
         return outputs
 
     def single(self, problems: Problems, b: int) -> NonlinearFit:
         """Fit problem b by `nls`."""
         parts: dict[str, Any] = problems.one(b)
         start, lower, upper = self.box.of(b)
-        values = dict(zip(self.all_names, self.model.arguments(start), strict=True))
+        values = dict(zip(self.all_names, self.model_of(b).arguments(start), strict=True))
         options: dict[str, Any] = self.options._asdict()
         tuning = self.options.tuning
         options["tuning"] = tuning[0] if len(tuning) == 1 else tuning or None
@@ -217,10 +241,12 @@ class CurveFitter(Fitter):
         """Return the starts, bounds and options as the kernels take them."""
         options, box = self.options, self.box
         tol = float(options.tolerances[0])
+        own = [self.varying[j] for j in sorted(self.varying)]
         return bundle(
             Curves,
-            *(bundle(Points, values, values[0].size * (len(values) > 1)) for values in box),
+            *map(to_points, box),
             box.others.shape[1],
+            bundle(Points, np.stack(own, axis=1, dtype=np.float64) if own else _RETRIES, len(own)),
             _RETRIES,
             len(RETRIES),
             len(self.names) - self.n_held,

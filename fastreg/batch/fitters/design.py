@@ -110,9 +110,13 @@ class DesignFitter(Fitter):
         other.cov = "classic"
         return other
 
+    def options_of(self, b: int) -> dict[str, Any]:
+        """Return the options that problem b's single fit has."""
+        return self.options | {name: values.item(b) for name, values in self.varying.items()}
+
     def arguments(self, problems: Problems, b: int) -> dict[str, Any]:
         """Return the arguments of the single fit's function for problem b."""
-        arguments: dict[str, Any] = {**problems.one(b), **self.options}
+        arguments: dict[str, Any] = {**problems.one(b), **self.options_of(b)}
         for role, ways in self.roles.items():
             arguments[role] = [take_rows(labels, problems.rows_of(b)) for labels in ways]
         return arguments | {"intercept": self.intercept, "missing": "drop"}

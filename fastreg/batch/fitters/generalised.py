@@ -1,5 +1,9 @@
 """The fitter of generalised linear models."""
 
+from functools import partial
+from itertools import pairwise
+from typing import Self
+
 import numpy as np
 
 from fastreg_kernels.batch.generalised_lanes import (
@@ -8,9 +12,10 @@ from fastreg_kernels.batch.generalised_lanes import (
     fit_generalised_lanes,
     lane_links,
 )
-from fastreg_kernels.batch.job import Job
+from fastreg_kernels.batch.job import Job, Points
 from fastreg_kernels.batch.lanes import UNROLL
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
+from fastreg_kernels.batch.rows import hand_over
 from fastreg_kernels.irls import response, steps
 from fastreg_kernels.irls.families import RESIDUALS
 from fastreg_kernels.irls.links import LINKS, transform
@@ -20,13 +25,13 @@ from ...data.columns import Array
 from ...inference.influence.definitions import generalised
 from ...models.generalised.glm import glm
 from ...rows.step import Step
-from ...solvers.irls.family import FamilyLink
+from ...solvers.irls.family import FamilyLink, to_family
 from ...solvers.irls.glm import fits_for_batch
 from ...solvers.irls.search import FEW_STEPS
 from ...solvers.irls.solution import output
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import LaneWorker, bundle
+from ..lanes import LaneWorker, bundle, to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import OutputSpec, Worker, digits
@@ -46,37 +51,96 @@ class GeneralisedFitter(DesignFitter):
     thetas: Array | None = None
     cost, lane_values = 8.0, 1 << 14
 
+    def select(self, places: Array) -> Self:
+        other = super().select(places)
+        other.thetas = None if self.thetas is None else self.thetas[places]
+        return other
+
     @property
     def has_loop(self) -> bool:
         return super().has_loop and (self.thetas is not None or not self.family.estimates_theta)
 
+    def _kinds(self) -> tuple[Array, list[tuple[FamilyLink, bool]]]:
+        """Return each problem's kind, and each kind's family and whether it has a penalty.
+
+        Problems of one kind differ only in numbers, so one call of a kernel can fit them all.
+        Tweedie's powers of 0, 1 and 2 are families of their own, and y's range changes at 2.
+        """
+        power, l2 = (self.varying.get(name, 0.0) for name in ("power", "l2"))
+        codes = 2 * sum(np.sign(power - limit) for limit in (1, 2)) + (l2 > 0)
+        _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
+        name, link = self.family.name, self.family.link
+        each = map(self.options_of, firsts.tolist())
+        return kinds, [(to_family(name, link, o["theta"], o["power"]), o["l2"] > 0) for o in each]
+
+    def _numbers(self) -> Points:
+        """Return each problem's θ or power, and its penalty."""
+        varying = self.varying
+        if not varying and self.thetas is None:
+            return to_points(np.array([[self.family.shape, self.options["l2"]]]))
+        given = varying.get("theta", varying.get("power", self.family.shape))
+        columns = (
+            given if self.thetas is None else self.thetas,
+            varying.get("l2", self.options["l2"]),
+        )
+        return to_points(np.stack(np.broadcast_arrays(*columns), axis=1))
+
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
-        suited = is_convex(self.family) and self.options["max_iter"] > FEW_STEPS
-        return super().lane_rows(problems, request) * suited
+        suited = is_convex(self.family) or "power" in self.varying
+        return super().lane_rows(problems, request) * (
+            suited and self.options["max_iter"] > FEW_STEPS
+        )
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
-        family = self.family
-        model = Generalised(
-            family_lanes(family.kernel, family.link).address,
-            family.shape,
-            family.estimates_theta,
-            self.options["l2"],
-            family.known_dispersion,
-            LINKS[family.link].is_power,
-            self.options["tol"],
-            self.options["max_iter"],
-        )
-        own = (
-            *self.lanes(problems, rows, len(self.names) + UNROLL),
-            model,
-            self.sandwich(rows, linear=False),
-        )
-        return lambda chosen: fit_generalised_lanes(job, chosen, len(chosen), *own)
+        lanes, numbers = self.lanes(problems, rows, len(self.names) + UNROLL), self._numbers()
+        sandwich = self.sandwich(rows, linear=False)
+
+        def of_kind(family: FamilyLink, penalised: bool) -> LaneWorker:
+            model = bundle(
+                Generalised,
+                family_lanes(family.kernel, family.link).address,
+                numbers,
+                family.estimates_theta,
+                penalised,
+                family.known_dispersion,
+                LINKS[family.link].is_power,
+                self.options["tol"],
+                self.options["max_iter"],
+            )
+            own = *lanes, model, sandwich
+            return lambda chosen: fit_generalised_lanes(job, chosen, len(chosen), *own)
+
+        if self.varying.keys() <= {"theta"}:
+            return of_kind(self.family, self.options["l2"] > 0)
+        kinds, models = self._kinds()
+        workers = {k: of_kind(*model) for k, model in enumerate(models) if is_convex(model[0])}
+
+        def work(chosen: Array) -> None:
+            for kind, worker in workers.items():
+                worker(chosen[kinds[chosen] == kind])
+
+        return work
 
     def loop(self, problems: Problems, job: Job) -> Worker:
-        family, rows, tol = self.family, self.buffer_rows(problems, job), self.options["tol"]
-        null, main = fits_for_batch(family, rows, self.options["l2"])
-        shapes = np.array([null.controls.shape]) if self.thetas is None else self.thetas
+        if self.varying.keys() <= {"theta"}:
+            return self._loop_of_kind(problems, job, self.family, self.options["l2"] > 0)
+        kinds, models = self._kinds()
+        loops = [self._loop_of_kind(problems, job, *model) for model in models]
+
+        def work(first: int, stop: int) -> None:
+            changes = first + np.flatnonzero(np.diff(kinds[first:stop], prepend=-1))
+            for at, end in pairwise([*changes.tolist(), stop]):
+                loops[kinds[at]](at, end)
+
+        return work
+
+    def _loop_of_kind(
+        self, problems: Problems, job: Job, family: FamilyLink, penalised: bool
+    ) -> Worker:
+        if job.row_step.rule and family.kernel != self.family.kernel:
+            return partial(hand_over, job)  # The row step has another family's rule.
+        rows, tol = self.buffer_rows(problems, job), self.options["tol"]
+        null, main = fits_for_batch(family, rows, float(penalised))
         rules = bundle(
             Response,
             Step(response.response_step(family.kernel), 0, size=response.SUMS).job,
@@ -86,8 +150,7 @@ class GeneralisedFitter(DesignFitter):
             family.is_proportion,
             family.can_separate,
             family.known_dispersion,
-            shapes,
-            int(self.thetas is not None),
+            self._numbers(),
         )
         fits = (
             irls_machine(main, digits(problems), tol, self.options["max_iter"]),

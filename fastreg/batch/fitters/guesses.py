@@ -1,10 +1,10 @@
 """The starts of a batch of ready curves, which are found by a run of their own."""
 
+import copy
 from contextlib import suppress
 
 import numpy as np
 
-from fastreg_kernels.batch.curves import Points
 from fastreg_kernels.batch.guesses import guess_each
 from fastreg_kernels.batch.job import Job
 from fastreg_kernels.nonlinear.guesses import STARTS
@@ -12,7 +12,8 @@ from fastreg_kernels.nonlinear.guesses import STARTS
 from ...data.columns import Array
 from ...solvers.lm import ready
 from ...support.errors import FitError
-from ..lanes import bundle
+from ..lanes import to_points
+from ..lazy import map_blocks
 from ..measures import Status
 from ..problems import Problems
 from ..running import Fitter, OutputSpec, Worker, run_quietly
@@ -36,15 +37,30 @@ class _Guesser(Fitter):
     def worker(self, problems: Problems, job: Job) -> Worker:
         bounds, last = self.bounds, np.ones(2 * job.shape.stride)
         search = ready.new_search(self.model, bounds, self.positive, job.shape.capacity, _TABLES)
-        limits = bundle(Points, bounds, bounds[0].size * (len(bounds) > 1))
+        limits = to_points(bounds)
         arguments = search, search.sizes, limits, last, self.found
         return lambda first, stop: guess_each(job, first, stop, *arguments)
 
 
 def _guess(problems: Problems, fitter: CurveFitter, start: Array) -> Box:
     """Return the fitter's box with these starts, whose NaN are replaced wherever they can be."""
-    model, box = fitter.model, fitter.box
-    bounds = ready.search_bounds(model, start, box.lower, box.upper)
+    fitter = copy.copy(fitter)
+    fitter.box = fitter.box._replace(start=start)
+    if not problems.is_lazy:
+        return _search(problems, fitter)
+    count, p = problems.count, len(fitter.names)
+    first, others = np.full((count, p), np.nan), np.full((count, STARTS - 1, p), np.nan)
+    for places, box in map_blocks(_search, problems, fitter):
+        first[places], others[places] = box.start, box.others
+    return fitter.box._replace(start=first, others=others)
+
+
+def _search(problems: Problems, fitter: CurveFitter) -> Box:
+    """Return the fitter's box with the starts that the search finds for problems in memory."""
+    model, box, start = fitter.model_of(), fitter.box, fitter.box.start
+    if fitter.varying:
+        start = np.broadcast_to(start, (problems.count, len(model.names)))
+    bounds = ready.search_bounds(fitter.model_of((slice(None), None)), start, box.lower, box.upper)
     guesser = _Guesser(fitter, bounds, problems.count)
     codes = run_quietly(problems, guesser, OutputSpec()).measures.status
     for b in np.flatnonzero(codes == Status.HANDED_OVER).tolist():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...models.nonlinear.joint_member import JointMember
 from ...solvers.lm import joint
 from ...solvers.lm.curve import DEPENDENT_DIFFERENCES
 from ...solvers.lm.driver import DEPENDENT
-from ...solvers.lm.ready import to_usual_forms
+from ...solvers.lm.ready import free_places, to_usual_forms
 from ...solvers.lm.solve import solve
 from ...support.errors import BadStartError, FitError
 from ...support.frozen import quiet
@@ -55,8 +55,8 @@ def to_shared(shared: Any, fitter: CurveFitter) -> list[int]:
     return [j for j, name in enumerate(fitter.names) if name in names]
 
 
-def _reordered(model: Model, places: list[int], x: Any, *values: Any) -> Any:
-    return model.function(x, *model.arguments([values[place] for place in places]))
+def _reordered(function: Any, places: list[int], x: Any, *values: Any) -> Any:
+    return function(x, *[values[place] for place in places])
 
 
 class _Point(NamedTuple):
@@ -81,12 +81,17 @@ class _Inner:
         self.problems, self.own = problems, own
         self.dependent = DEPENDENT if fitter.trace else DEPENDENT_DIFFERENCES
         held = self.held = copy.copy(fitter)
-        function = partial(_reordered, fitter.model, np.argsort(order).tolist())
-        held.model = Model(function, tuple(fitter.names[j] for j in order), {})
+        # The parameters in their new order, with the fixed ones last.
+        free, fixed = free_places(fitter.model), fitter.model.fixed
+        places = np.argsort([*(free[j] for j in order), *fixed]).tolist()
+        function = partial(_reordered, fitter.model.function, places)
+        moved = {places[j]: value for j, value in fixed.items()}
+        held.model = Model(function, tuple(fitter.names[j] for j in order), moved)
+        held.varying = {places[j]: values for j, values in fitter.varying.items()}
         held.n_held = len(order) - own
         self.options = fitter.options._replace(absolute_sigma=True)
         if fitter.compiled:
-            held.trace = held.model.trace(*fitter.traced_on(problems))
+            held.trace = held.model_of().trace(*fitter.traced_on(problems))
         start = np.broadcast_to(box.start, (problems.count, len(order)))
         others = box.others[..., order] if box.others.size else box.others
         arrays = start[:, order], box.lower[:, order], box.upper[:, order], others
@@ -158,7 +163,9 @@ class _Inner:
         status, kept = Status.OK, np.ones(len(point), bool)
         if own:
             shared = dict(enumerate(np.array(point)[own:], own))
-            model = Model(curve.model.function, curve.model.names[:own], shared)
+            model = Model(
+                curve.model.function, curve.model.names[:own], {**shared, **curve.model.fixed}
+            )
             starts = [start[:own] for start in (point, *held.box.others_of(b))]
             found = solve(
                 curve._replace(model=model, bounds=(lower[:own], upper[:own])), starts, held.options
@@ -199,6 +206,8 @@ class JointFitter(CurveFitter):
     variance: float
     df_resid: int
     measures: Measures
+    #: After a selection, each curve's number in those arrays, which stay whole.
+    numbers: Array | None = None
 
     def __init__(self, fitter: CurveFitter, shared: list[int]) -> None:
         vars(self).update(vars(fitter))
@@ -206,12 +215,17 @@ class JointFitter(CurveFitter):
         #: The places of each curve's own parameters, and then of the shared ones.
         self.order = [j for j in range(len(self.names)) if j not in shared] + shared
 
+    def select(self, places: Array) -> Self:
+        other = super().select(places)
+        other.numbers = places if self.numbers is None else self.numbers[places]
+        return other
+
     @quiet()
     def run(self, problems: Problems, progress: Progress) -> Outputs:
         outputs, shared = self._solve(problems, self.box), self.order[self.own :]
         twins, fitted = outputs.coef.copy(), outputs.measures.has_estimates
         if is_ready(self.model.function) and to_usual_forms(
-            self.model, twins, None, *self.box[1:3]
+            self.model_of(), twins, None, *self.box[1:3]
         ):
             if np.ptp(twins[fitted][:, shared], axis=0).any():  # They must stay alike.
                 moved = (twins != outputs.coef)[:, shared].any(axis=1)
@@ -285,6 +299,7 @@ class JointFitter(CurveFitter):
         """Return curve b at the joint estimates, with its block of the joint covariance."""
         _, lower, upper = self.box.of(b)
         curve = self.curve_of(problems, b)._replace(bounds=(lower, upper))
+        b = b if self.numbers is None else self.numbers[b]
         found = solve(curve, [self.coef[b].tolist()], self.options._replace(max_iter=0))
         n_obs = found.tangent.n_obs
         others = np.delete(self.information, b, axis=0).reshape(-1, self.information.shape[-1])

@@ -62,7 +62,7 @@ class LinearFitter(DesignFitter):
 
     def shared_workers(
         self, problems: Problems, request: OutputSpec
-    ) -> Callable[[Job], Worker] | None:
+    ) -> Callable[[Job], LaneWorker] | None:
         most_rows = min(_MOST_SHARED_ROWS, _MOST_SHARED_WORK // len(self.names) ** 2)
         if self.cov != "classic" or "offset" in problems.parts or problems.rows > most_rows:
             return None
@@ -71,7 +71,7 @@ class LinearFitter(DesignFitter):
             return None
         return self._factorise_once(problems)
 
-    def _factorise_once(self, problems: Problems) -> Callable[[Job], Worker] | None:
+    def _factorise_once(self, problems: Problems) -> Callable[[Job], LaneWorker] | None:
         """Factorise the shared design, and return what makes each thread's worker.
 
         Return None if the design is not one that `shared_lanes` can take.
@@ -91,14 +91,14 @@ class LinearFitter(DesignFitter):
             return None
         tolerances, size = self.tolerances(problems), stride * WIDTH
 
-        def new_worker(job: Job) -> Worker:
+        def new_worker(job: Job) -> LaneWorker:
             memory, notes = aligned(len(small) + 2 * size, np.empty), np.zeros(CHECKSUMS, np.int64)
             memory[2 * size :] = small
             own = bundle(
                 Lanes, plan, memory[:size], memory[size:], memory[2 * size :], notes, notes
             )
-            return lambda first, stop: shared_lanes.fit_shared_lanes(
-                job, first, stop, own, tolerances, design
+            return lambda chosen: shared_lanes.fit_shared_lanes(
+                job, chosen, len(chosen), own, tolerances, design
             )
 
         return new_worker

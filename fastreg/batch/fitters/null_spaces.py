@@ -1,5 +1,7 @@
 """The null spaces of a batch's rank-deficient problems, found by factorising those once more."""
 
+import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from ...inference.estimability import factor_columns, lost_columns
 from ...rows.memory import MemoryRows
 from ...solvers.null_space import NullSpace, from_states
 from ...solvers.solution import least_squares
+from ..lazy import map_blocks
 from ..problems import Problems
 from ..running import Fitter, OutputSpec, Worker, run_quietly
 from .design import DesignFitter, linear_machine
@@ -65,8 +68,28 @@ def find_null_spaces(
     stand_ins = np.arange(problems.count)
     if all(map(problems.is_shared, problems.parts.keys() & {"X", "weights"})):
         stand_ins[deficient & complete] = (deficient & complete).argmax()
-    chosen = left = np.flatnonzero(deficient & (stand_ins == np.arange(problems.count)))
-    factoriser = _Factoriser(model, chosen, _lost_columns(problems, model, aliased[chosen]))
+    stands_in = deficient & (stand_ins == np.arange(problems.count))
+    task = partial(_factorise, lost=_lost_columns(problems, model, aliased[stands_in]))
+    problems = copy.copy(problems)
+    problems.masked = ~stands_in
+    if problems.is_lazy:
+        blocks = map_blocks(task, problems, model)
+        found = [(places[own], space) for places, pairs in blocks for own, space in pairs]
+    else:
+        found = task(problems, model)
+    numbers, spaces = zip(*found, strict=True)
+    places = np.full(problems.count, -1)
+    places[np.concatenate(numbers)] = np.arange(np.count_nonzero(stands_in))
+    members = (np.ascontiguousarray(np.concatenate(own)) for own in zip(*spaces, strict=True))
+    return NullSpaces(NullSpace(*members), places[stand_ins])
+
+
+def _factorise(
+    problems: Problems, model: DesignFitter, lost: Array | bool
+) -> list[tuple[Array, NullSpace]]:
+    """Return the null spaces of the problems that are not masked, with their numbers."""
+    chosen = left = np.flatnonzero(np.logical_not(problems.masked))  # type: ignore[arg-type]
+    factoriser = _Factoriser(model, chosen, lost)
     if model.fits_kernels:
         statuses = run_quietly(problems, factoriser, OutputSpec()).measures.status
         left = chosen[statuses[chosen] != j.OK]
@@ -75,16 +98,12 @@ def find_null_spaces(
         y, weights, offset = (parts.get(name) for name in ("y", "weights", "offset"))
         solution = least_squares(MemoryRows(parts["X"], y, weights, offset, model.intercept, True))
         factoriser.keep(np.array([b]), solution.layout, solution.state[None])
-    numbers, spaces = zip(*factoriser.found, strict=True)
-    places = np.full(problems.count, -1)
-    places[np.concatenate(numbers)] = np.arange(len(chosen))
-    members = (np.ascontiguousarray(np.concatenate(own)) for own in zip(*spaces, strict=True))
-    return NullSpaces(NullSpace(*members), places[stand_ins])
+    return factoriser.found
 
 
 def _lost_columns(problems: Problems, model: DesignFitter, aliased: Array) -> Array | bool:
     """Mark the factors' columns that the whole table does not alias: see `lost_columns`."""
-    x = problems.parts["X"]
+    x = problems.design
     if x.spec is None:
         return False
     dummies = factor_columns(x.spec)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -27,9 +27,15 @@ from .wald import ChiSquared
 Test = Literal["f", "chisq"] | None
 
 
+class Batch(Protocol):
+    """The result of many fits, which makes its own table."""
+
+    def _anova(self, batches: list[Any], kind: int, test: Test) -> Frame: ...
+
+
 def anova(
-    fit: LinearFit | GeneralisedFit | NonlinearFit,
-    *larger_fits: LinearFit | GeneralisedFit | NonlinearFit,
+    fit: LinearFit | GeneralisedFit | NonlinearFit | Batch,
+    *larger_fits: LinearFit | GeneralisedFit | NonlinearFit | Batch,
     type: Literal[1, 2, 3] = 1,
     test: Test = None,
 ) -> Frame:
@@ -49,6 +55,8 @@ def anova(
     are not nested, or that have different rows, raise ValueError. That one curve is a special case
     of another cannot be checked in full, and is for the caller to know.
 
+    For batches, the table has each problem's rows in turn, led by its keys.
+
     >>> import fastreg as fr
     >>> data = {"y": [1, 3, 2, 6, 8, 7], "g": list("aaabbb")}
     >>> fr.anova(fr.ols("y ~ g", data))[["term", "df", "sum_sq", "statistic"]]
@@ -58,10 +66,19 @@ def anova(
     """
     if (kind := to_whole("type", type)) not in (1, 2, 3):
         raise ValueError(f"type must be 1, 2 or 3, not {kind}")
-    if larger_fits:
-        if kind != 1:
-            raise ValueError(f"type={kind} is for the terms of one fit, not for several fits")
-        return _compare([fit, *larger_fits], test)
+    if larger_fits and kind != 1:
+        raise ValueError(f"type={kind} is for the terms of one fit, not for several fits")
+    fits: list[Any] = [fit, *larger_fits]
+    if hasattr(fit, "_anova"):
+        return fit._anova(fits, kind, test)
+    return make_table(anova_columns(fits, kind, test), fits[-1]._library)
+
+
+def anova_columns(fits: list[Any], kind: int, test: Test) -> dict[str, Array]:
+    """Return the columns of `anova`'s table, for the terms of one fit or for several fits."""
+    fit = fits[0]
+    if len(fits) > 1:
+        return _compare(fits, test)
     if isinstance(fit, NonlinearFit):
         raise TypeError("fit is a curve, which has no terms to test; give a larger curve as well")
     models = submodels_of(fit)
@@ -73,7 +90,7 @@ def anova(
         last: list[Any] = ["Residuals", fit.df_resid, rss, math.nan, math.nan, fit.df_resid, rss]
         pairs = zip(columns.items(), last, strict=True)
         columns = {name: np.append(column, value) for (name, column), value in pairs}
-    return make_table(columns, fit._library)
+    return columns
 
 
 def drop1(fit: LinearFit | GeneralisedFit, *, test: Test = None) -> Frame:
@@ -119,8 +136,8 @@ def _nested_pairs(fits: list[Any]) -> list[tuple[Any, Any, list[int] | None]]:
     return pairs
 
 
-def _compare(fits: list[Any], test: Test) -> Frame:
-    """Return the table that tests each of some nested fits against the one before."""
+def _compare(fits: list[Any], test: Test) -> dict[str, Array]:
+    """Return the columns that test each of some nested fits against the one before."""
     if any(isinstance(fit, NonlinearFit) for fit in fits):
         pairs, each, joint = [], nested_curves(fits), ", "
     else:
@@ -139,7 +156,7 @@ def _compare(fits: list[Any], test: Test) -> Frame:
     df_test = np.array([fit.df_test for fit in fits]) if models.fit._sandwich else None
     df = 0 - np.diff(df_resid, prepend=np.nan)
     columns = _tests(models, names, df, changes, test, robust, df_test)
-    return make_table(columns | _remainder(models, df_resid, deviances), fits[-1]._library)
+    return columns | _remainder(models, df_resid, deviances)
 
 
 def _tests(

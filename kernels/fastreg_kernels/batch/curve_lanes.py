@@ -23,7 +23,6 @@ from ..jit.simd import (
     at_least,
     fma,
     intrinsic,
-    join,
     loop,
     splat,
     sqrt,
@@ -38,7 +37,7 @@ from ..nonlinear.interpreter import FIELDS, interpret
 from ..nonlinear.loop import COLLAPSE
 from . import job as j
 from . import lanes as v
-from .curves import Curves, Points
+from .curves import Curves
 from .job import Job
 from .lane_results import find_errors, write_lanes
 from .lane_rows import read_lanes
@@ -67,12 +66,6 @@ class Tape(NamedTuple):
     response: int  # the column where y is kept
 
 
-def _spread(lanes: Lanes, points: Points, c: Operand) -> Value:
-    """Return parameter c of each lane's problem."""
-    problems = lanes.notes + v.PROBLEMS
-    return join([points.values[problems[lane] * points.step + c] for lane in range(WIDTH)])
-
-
 @routine
 @traced
 def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
@@ -80,12 +73,14 @@ def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
     p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
     point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
     for c in loop(0, p):
-        point[c], low, high = (_spread(lanes, points, c) for points in curves[:3])
+        point[c], low, high = (v.spread(lanes, points, c) for points in curves[:3])
         part(lanes, _LOWER)[c], part(lanes, _UPPER)[c] = low, high
         part(lanes, _SCALING)[c] = part(lanes, _NORMS)[c] = 0.0
         valid[0] &= ((low < point[c]) & (point[c] < high)) | (splat(c) >= curves.free)
+    for c in loop(0, curves.constants.step):  # They follow the parameters and their scales.
+        point[2 * p + c] = v.spread(lanes, curves.constants, c)
     with when(curves.n_others > 0):
-        other = _spread(lanes, curves.others, 0)
+        other = v.spread(lanes, curves.others, 0)
         valid[0] &= other != other
     sums = zeros(2)
     for i in loop(0, lanes.notes[v.ROWS]):

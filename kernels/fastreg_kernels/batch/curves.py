@@ -15,20 +15,13 @@ from ..nonlinear import loop, review
 from ..nonlinear import state as s
 from ..nonlinear.steps import run_scalars
 from . import job as j
-from .job import Job, Machine, note, run_pass
+from .job import Job, Machine, Points, note, run_pass
 from .outputs import mean_square, record, rows_used, write_rows
 from .reweighted import check_range
 from .rows import load
 
 #: A parameter outside 1 / _EXTREME to _EXTREME may need scaling.
 _EXTREME = 2.0**60
-
-
-class Points(NamedTuple):
-    """Some points of p values for each problem. `step` is 0 if all problems share one."""
-
-    values: Floats
-    step: int
 
 
 class Curves(NamedTuple):
@@ -40,6 +33,8 @@ class Curves(NamedTuple):
     #: Further starts. A problem that has fewer than `n_others` has NaN for the rest.
     others: Points
     n_others: int
+    #: The tape's first constants, if they differ between problems. There are `step` of them.
+    constants: Points
     #: The three fields of each `Retry`, for a problem whose first try ends badly.
     retries: Floats
     n_retries: int
@@ -75,6 +70,8 @@ def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
     copy(layout.p, state + layout.coef, curves.start.values + b * curves.start.step)
     copy(layout.p, lower, curves.lower.values + b * curves.lower.step)
     copy(layout.p, upper, curves.upper.values + b * curves.upper.step)
+    own = curves.constants.step
+    copy(own, state + s.constants_at(layout), curves.constants.values + b * own)
     valid = True
     for c in range(layout.p):
         value = state[layout.coef + c]

@@ -38,7 +38,7 @@ from ..maths.elementary import exp
 from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
-from .job import Job
+from .job import Job, Points
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, weigh
 from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
@@ -64,9 +64,9 @@ class Generalised(NamedTuple):
     """The model and its limits, as the lanes take them."""
 
     rule: int  # the address of a kernel from `family_lanes`
-    shape: float  # θ or Tweedie's power
+    options: Points  # θ or Tweedie's power, and the ridge penalty
     finds_theta: bool
-    ridge: float
+    penalised: bool
     known_dispersion: bool
     is_power: bool  # of the link; otherwise η's rounding matters in absolute terms
     tol: float
@@ -156,13 +156,15 @@ def family_lanes(family_name: str, link_name: str) -> Compiled:
 
 @routine
 @traced
-def _begin(lanes: Lanes, shape: float) -> None:
-    """Copy y to the Y column, and set the family's shape."""
+def _begin(lanes: Lanes, options: Points) -> None:
+    """Copy y to the Y column, and set each lane's shape and penalty."""
     y = column(lanes, lanes.plan.p)
     for i in loop(0, lanes.notes[v.ROWS]):
         extra(lanes, r.Y)[i] = y[i]
     v.clear_padding(lanes, y)
-    controls(lanes)[_SHAPE], controls(lanes)[_UNFINISHED] = shape, 1.0
+    c = controls(lanes)
+    c[_SHAPE], c[r.RIDGE] = v.spread(lanes, options, 0), v.spread(lanes, options, 1)
+    c[_UNFINISHED] = 1.0
 
 
 @routine
@@ -209,15 +211,15 @@ def _launch(lanes: Lanes) -> None:
 def _penalty(lanes: Lanes, model: Generalised) -> Value:
     """Return the ridge penalty at POINT."""
     squares, point = zeros(1), part(lanes, r.POINT)
-    for k in loop(lanes.plan.intercept, where(model.ridge > 0.0, lanes.plan.p, 0)):
+    for k in loop(lanes.plan.intercept, where(model.penalised, lanes.plan.p, 0)):
         squares[0] = fma(point[k], point[k], squares[0])
-    return squares[0] * model.ridge
+    return squares[0] * controls(lanes)[r.RIDGE]
 
 
 def _goal(lanes: Lanes, model: Generalised) -> Value:
     """Return the decrement under which a fit has converged, and is known not to be separated."""
     c = controls(lanes)
-    edge = where(model.ridge > 0.0, math.inf, 0.1 * c[_EDGE])
+    edge = where(model.penalised, math.inf, 0.1 * c[_EDGE])
     return at_most(at_most(c[r.LOSS], 4.0 * c[_PEARSON]) * model.tol, edge)
 
 
@@ -261,7 +263,7 @@ def _descend(lanes: Lanes, model: Generalised) -> None:
     most, moving = min(model.max_steps - 1, _MOST_STEPS), True
     while moving:
         most -= 1
-        find_step(lanes, model.ridge)
+        find_step(lanes, model.penalised)
         moving = _advance(lanes, model, most <= 0)
         _evaluate(lanes, model)
 
@@ -305,10 +307,10 @@ def _find_theta(lanes: Lanes, model: Generalised) -> None:
 
 @routine
 @traced
-def _append_penalty(lanes: Lanes, ridge: float) -> None:
+def _append_penalty(lanes: Lanes) -> None:
     """Add the ridge penalty as a row for each coefficient, after the padding."""
     p, size = lanes.plan.p, lanes.notes[v.SIZE]
-    rows, root = (p + (v.UNROLL - 1)) & -v.UNROLL, sqrt(splat(ridge))
+    rows, root = (p + (v.UNROLL - 1)) & -v.UNROLL, sqrt(controls(lanes)[r.RIDGE])
     for k in loop(0, p + 1):
         for i in loop(0, rows):
             column(lanes, k).floats.store(size + i * WIDTH, splat(0.0))
@@ -341,8 +343,8 @@ def _finish(lanes: Lanes, tolerances: Floats, model: Generalised) -> None:
 def _factorise(lanes: Lanes, model: Generalised) -> None:
     """Factorise the weighted design, with any penalty."""
     weigh(lanes, lanes.extras + r.WEIGHT * lanes.plan.stride, 0, lanes.plan.p + 1)
-    if model.ridge:
-        _append_penalty(lanes, model.ridge)
+    if model.penalised:
+        _append_penalty(lanes)
     factorise(lanes)
 
 
@@ -373,7 +375,7 @@ def fit_generalised_lanes(
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)
         centre(lanes, 0, p)
-        _begin(lanes, model.shape)
+        _begin(lanes, model.options)
         _fit_null(lanes, model.rule)
         _start_at_null(lanes)
         _descend(lanes, model)

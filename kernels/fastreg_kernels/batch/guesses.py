@@ -5,8 +5,7 @@ from ..jit import Floats, kernel
 from ..nonlinear.grids import Search, Sizes
 from ..nonlinear.guesses import STARTS, guess
 from . import job as j
-from .curves import Points
-from .job import Job, note
+from .job import Job, Points, note
 from .rows import load
 
 

@@ -81,6 +81,13 @@ class Job(NamedTuple):
     scratch: Floats
 
 
+class Points(NamedTuple):
+    """Some values for each problem, which are `step` apart. That is 0 if all problems share them."""
+
+    values: Floats
+    step: int
+
+
 class Machine(NamedTuple):
     """The arguments of a state machine's `run`. Its descriptors are those of the job's buffer."""
 

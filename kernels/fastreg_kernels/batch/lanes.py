@@ -19,6 +19,7 @@ from ..jit.simd import (
     Variables,
     fma,
     intrinsic,
+    join,
     lift,
     loop,
     prefetch,
@@ -28,7 +29,7 @@ from ..jit.simd import (
     zeros,
 )
 from ..jit.target import WIDTH
-from .job import MEASURES
+from .job import MEASURES, Points
 
 #: Columns are padded to a multiple of this many rows, which are summed apart.
 UNROLL = 4
@@ -128,6 +129,12 @@ def prior(lanes: Lanes, i: Operand) -> Value:
     return where(masked != 0, extra(lanes, PRIOR)[i * masked], 1.0)
 
 
+def spread(lanes: Lanes, points: Points, c: Operand) -> Value:
+    """Return value c of each lane's problem."""
+    problems = lanes.notes + PROBLEMS
+    return join([points.values[problems[lane] * points.step + c] for lane in range(WIDTH)])
+
+
 def flag(condition: Value) -> Value:
     """Return a condition as 1.0 or 0.0."""
     return where(condition, 1.0, 0.0)
@@ -179,14 +186,14 @@ def orthogonalise(lanes: Lanes, k: int) -> None:
 
 def _substitute(lanes: Lanes, z: Vectors, first: Operand) -> Value:
     """Replace the row z, which is zero before `first`, by z U⁻¹. Return z D⁻¹ zᵀ."""
-    spread = zeros(1)
+    length = zeros(1)
     for k in loop(first, lanes.plan.p):
         u, value = u_column(lanes, k), Variables([z[k]])
         for i in loop(first, k):
             value[0] = fma(-z[i], u[i], value[0])
         z[k] = value[0]
-        spread[0] = fma(value[0] * value[0], part(lanes, INVERSE)[k], spread[0])
-    return spread[0]
+        length[0] = fma(value[0] * value[0], part(lanes, INVERSE)[k], length[0])
+    return length[0]
 
 
 @routine

@@ -18,7 +18,7 @@ from ..irls.scale import huber_variance, order_statistic
 from ..jit import Floats, indirect, kernel, routine, traced
 from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, GRADIENT, QR_PASS, begin
 from . import job as j
-from .job import Job, Machine, note, run_pass
+from .job import Job, Machine, Points, note, run_pass
 from .linear import LinearPasses, least_squares
 from .outputs import mean_square, record, rows_used, write_rows
 from .rows import load
@@ -48,8 +48,7 @@ class Response(NamedTuple):
     has_ceiling: bool  # nor has one of all ones
     separates: bool  # an edge is always at infinite coefficients
     known_dispersion: bool
-    shapes: Floats  # θ or Tweedie's power
-    step: int  # between those of two problems
+    options: Points  # θ or Tweedie's power, and the ridge penalty
 
 
 @indirect
@@ -188,7 +187,9 @@ def fit_generalised(
     for b in range(first, stop):
         rows = load(job, b)
         if rows:
-            _settings(main).shape = _settings(null).shape = family.shapes[b * family.step]
+            own = family.options.values + b * family.options.step
+            _settings(main).shape = _settings(null).shape = own[0]
+            _settings(main).ridge = own[1]
             _fit_generalised(job, b, main, null, family, rows)
 
 

@@ -20,8 +20,8 @@ Y, ETA, WEIGHT = range(v.EXTRA, v.EXTRA + 3)
 #: The coefficients of the shifted columns, and the last step.
 POINT, STEP = v.OWN, v.OWN + 1
 #: Controls: whether a lane still iterates, its objective, and the decrease in that which this
-#: step predicts (the Newton decrement) and which the one before did.
-ACTIVE, LOSS, DECREMENT, BEFORE, CONTROL = range(v.CONTROL, v.CONTROL + 5)
+#: step predicts (the Newton decrement) and which the one before did, and any ridge penalty.
+ACTIVE, LOSS, DECREMENT, BEFORE, RIDGE, CONTROL = range(v.CONTROL, v.CONTROL + 6)
 #: The side of a block of the Gram matrix whose sums fit in sixteen registers.
 _BLOCK = 3
 
@@ -62,10 +62,10 @@ def _find_gram(lanes: Lanes) -> None:
 
 
 @traced
-def _penalise(lanes: Lanes, ridge: float) -> None:
+def _penalise(lanes: Lanes, penalised: bool) -> None:
     """Add a ridge penalty on the slopes to the normal equations."""
-    p, point = lanes.plan.p, part(lanes, POINT)
-    for k in loop(lanes.plan.intercept, where(ridge > 0.0, p, 0)):
+    p, point, ridge = lanes.plan.p, part(lanes, POINT), controls(lanes)[RIDGE]
+    for k in loop(lanes.plan.intercept, where(penalised, p, 0)):
         v.u_column(lanes, k)[k] += ridge
         v.u_column(lanes, p)[k] -= point[k] * ridge
 
@@ -93,10 +93,10 @@ def _eliminate(lanes: Lanes) -> None:
 
 
 @routine
-def find_step(lanes: Lanes, ridge: float) -> None:
-    """Regress the residuals on the design, with WEIGHT and a penalty on the slopes of POINT."""
+def find_step(lanes: Lanes, penalised: bool) -> None:
+    """Regress the residuals on the design, with WEIGHT and any RIDGE on the slopes of POINT."""
     _find_gram(lanes)
-    _penalise(lanes, ridge)
+    _penalise(lanes, penalised)
     _eliminate(lanes)
 
 

@@ -200,13 +200,13 @@ def fit_robust_lanes(
         _begin(lanes)
         if lanes.notes[v.MASKED]:
             weigh(lanes, lanes.extras + v.PRIOR * lanes.plan.stride, 0, p + 1)
-        find_step(lanes, 0.0)
+        find_step(lanes, False)
         _take_start(lanes)
         for _ in range(min(model.max_steps, _MOST_STEPS)):
             predict(lanes, point_of(lanes), p)
             _find_median(lanes)
             run_rule(model.rule, lanes, model.corners)
-            find_step(lanes, 0.0)
+            find_step(lanes, False)
             if not _advance(lanes, model.tol):
                 break
         factorise(lanes)
