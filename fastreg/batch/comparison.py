@@ -96,8 +96,8 @@ def _check_alike(batches: Sequence[Any]) -> None:
         both = small._measures.has_estimates & large._measures.has_estimates
         if (differ := both & (small.n_obs != large.n_obs).ravel()).any():
             raise ValueError(
-                f"{pair} were fitted to different rows in {large._rows().describe(differ.argmax())}; "
-                "if values are missing, drop the same rows from both"
+                f"{pair} were fitted to different rows in {large._rows().describe(differ.argmax())}"
+                "; if values are missing, drop the same rows from both"
             )
         if not all(_same(small._rows(), large._rows(), name) for name in ("y", "weights")):
             raise ValueError(f"{pair} were fitted to different rows, responses or weights")

@@ -137,7 +137,7 @@ def label_stack(stack: Stack, axes: Axes, named: Dimensions | None) -> None:
 
 
 def _to_stack(inputs: Inputs, dim: Any, binomial: bool, known: Axes | None = None) -> Stack:
-    """Return a stack of arrays. Labels of the rows are `known` if the design came from a formula."""
+    """Return a stack of arrays. The rows' labels are `known` if the design is a formula's."""
     X, y, weights, offset = inputs.X, inputs.y, inputs.weights, inputs.offset
     if named := Dimensions.of(y, dim):
         X, y = X if known else named.arrange("X", X, "np"), named.arrange("y", y)

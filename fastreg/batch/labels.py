@@ -209,7 +209,7 @@ class Labelled(Result):
             elif labels is not None:
                 found = found.assign_coords({name: labels.get_level_values(0).rename(name)})
         for name, (own, values, attributes) in (self._coordinates or {}).items():
-            if values is not None:
+            if values is not None and name not in dict(variables):  # Such as a height of 2 m.
                 found = found.assign_coords({name: (own, values.copy())})
             if name in found.coords:
                 found[name].attrs.update(attributes)

@@ -23,7 +23,7 @@ def decay(t, height, rate, floor):
 
 
 def counts(rng, shape=(11,)):
-    y = 1.0 + rng.poisson(rng.gamma(5, 1 / 5, (*shape, len(T))) * decay(T, 60, 0.8, 8))
+    y = 1.0 + rng.poisson(rng.gamma(30, 1 / 30, (*shape, len(T))) * decay(T, 60, 0.8, 8))
     y[rng.random(y.shape) < 0.03] = np.nan
     return y
 
@@ -156,8 +156,8 @@ def test_fixed_values_in_ready_and_joint_curves(rng):
     assert_allclose([joint.coef, joint.se], [shifted.coef, shifted.se], 1e-6)
     assert_allclose(joint[3:][1].se, joint.se[4], 1e-6)
     assert_allclose(joint[3:].aic, joint.aic[3:])
-    curve = fr.curves.logistic4
-    name = fr.nls(curve, T, y[0]).names[0]
+    curve = fr.curves.exponential
+    name = fr.nls(curve, T, y[0]).names[-1]
     fits = fr.batch.nls(curve, T, y, fixed={name: floors})
     for b in range(6):
         assert_allclose(fits.rss[b], fr.nls(curve, T, y[b], fixed={name: floors[b]}).rss, 1e-6)

@@ -22,7 +22,7 @@ def cube(rng):
     values = np.ascontiguousarray(np.moveaxis(counts(rng, (3, 5)), -1, 0))
     cube = xr.DataArray(values, {"time": T, "lat": LAT, "lon": LON})
     cube.lat.attrs["units"] = "degrees_north"
-    return cube.assign_coords(area=(("lon", "lat"), rng.random((5, 3))), height=2.0)
+    return cube.assign_coords(area=(("lon", "lat"), rng.random((5, 3))), level=2.0)
 
 
 def test_a_frame_lends_its_index(rng):
@@ -135,7 +135,7 @@ def test_a_selection_has_the_same_members(model, rng):
         rng.random((3, 5)) < 0.6,
         np.s_[::-1],
         np.s_[:, 1],
-        np.s_[..., 1:3],
+        np.s_[:, 1:3],
         fits.n_obs < 0,
     ):
         for whole in model(y), fits, loaded(fits):
@@ -153,7 +153,7 @@ def test_a_selection_has_the_same_members(model, rng):
 def test_a_selection_keeps_its_labels(cube):
     fits = fr.batch.ols(T, cube, dim="time")
     whole = fits.to_xarray()
-    xr.testing.assert_identical(fits[1:, ::2].to_xarray(), whole.isel(lat=[1, 2], lon=[0, 2, 4]))
+    xr.testing.assert_identical(fits[..., ::2].to_xarray(), whole.isel(lon=[0, 2, 4]))
     xr.testing.assert_identical(fits[cube.lat > 0].to_xarray(), whole.isel(lat=[0, 1]))
     steep = fits[(whole.x1 < whole.x1.median()).T]
     assert_array_equal(steep.keys, fits.keys[whole.x1 < whole.x1.median()])

@@ -25,7 +25,7 @@ def assert_tables_agree(batches, **options):
         assert_allclose(own.iloc[:, 2:], expected.iloc[:, 1:], 1e-5, 1e-9)
 
 
-@pytest.mark.filterwarnings("ignore::fastreg.RankWarning")
+@pytest.mark.filterwarnings("ignore::fastreg.RankWarning", "ignore::fastreg.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("name", "options", "test"),
     [

@@ -82,7 +82,7 @@ class Job(NamedTuple):
 
 
 class Points(NamedTuple):
-    """Some values for each problem, which are `step` apart. That is 0 if all problems share them."""
+    """Some values for each problem, `step` apart. That is 0 if all problems share them."""
 
     values: Floats
     step: int
