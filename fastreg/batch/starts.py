@@ -15,7 +15,7 @@ from ..intake.curves import parameters
 from ..support.errors import BadStartError
 from ..tape.model import Model
 from .arguments import in_order
-from .axes import batch_axes, is_xarray
+from .axes import batch_axes, check_labels, is_xarray
 from .problems import Problems
 from .stacking import to_array
 
@@ -153,6 +153,9 @@ def _arrange(
     named = parameters.by_name(value)
     entries = list(dict(value).values()) if named else value
     if isinstance(entries, list | tuple):
+        for entry in entries if not groups else ():  # A stack's must be in its order already.
+            if not is_xarray(entry):
+                check_labels({argument: (entry, "")}, problems.axes)
         entries = [in_order(argument, entry, problems) for entry in entries]
     if not isinstance(entries, list | tuple) or not any(np.ndim(entry) for entry in entries):
         return np.array([place(value)], np.float64)
