@@ -6,6 +6,7 @@ array([[ 1.,  2.],
        [10., -1.]])
 """
 
+from .average import AverageFit
 from .curve_fits import NonlinearBatch
 from .fit import BatchFit
 from .generalised import GeneralisedBatch, glm
@@ -20,6 +21,7 @@ from .windows.result import RollingFit
 from .windows.rolling import rolling
 
 __all__ = [
+    "AverageFit",
     "BatchFit",
     "BatchInfluence",
     "GeneralisedBatch",

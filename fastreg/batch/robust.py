@@ -1,6 +1,6 @@
 """Many robust fits: the function `fr.batch.robust` and its result."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
 from ..data.columns import Array
@@ -10,10 +10,10 @@ from ..models.robust.robust import to_loss, to_tuning
 from ..support.checks import check_limits
 from ..support.frozen import lazy
 from ..support.saved import saved
-from ..support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
+from ..support.types import ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
 from .design import DesignBatch
 from .fitters.robust import RobustFitter
-from .intake import to_problems
+from .intake import Arrangement, to_problems
 from .kinds import IterativeBatch
 
 
@@ -46,6 +46,9 @@ def robust(
     y: DataLike,
     *,
     by: KeysLike | None = None,
+    responses: DataLike | None = None,
+    dim: Hashable = None,
+    mask: EachLike | None = None,
     loss: str | None = None,
     tuning: float | Sequence[float] | None = None,
     method: Literal["m", "mm"] = "m",
@@ -72,7 +75,7 @@ def robust(
     to_tuning(loss, tuning)
     check_limits(max_iter, tol)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
-    problems, intercept = to_problems(inputs, by)
+    problems, intercept = to_problems(inputs, Arrangement(by, dim, mask, responses))
     options = {"loss": loss, "tuning": tuning, "method": method}
     fitter = RobustFitter(problems, intercept, **options, max_iter=int(max_iter), tol=float(tol))
     return RobustBatch(problems, fitter, missing, progress)

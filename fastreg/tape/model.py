@@ -127,15 +127,20 @@ class Model(NamedTuple):
         return np.delete(matrix, list(self.fixed), 1) if self.fixed else matrix
 
     def trace(self, x: Predictors, rows: int) -> Trace:
-        """Trace the model with symbols for x or, failing that, x itself, or raise `Untraceable`."""
+        """Trace the model with symbols for x or, failing that, x itself, or raise `Untraceable`.
+
+        Fixed values that are arrays, with an entry for each problem of a batch, become the tape's
+        first constants. Nothing is worked out from them, so each problem can put in its own.
+        """
         symbolic = x.pack is not None
         while True:
             tape = Tape(rows)
             symbols = list(map(tape.column, x.columns))
             point = [tape.record(("parameter", j), PARAMETERS) for j in range(len(self.names))]
+            model = self._with_symbols(tape) if self.fixed else self
             try:
                 argument = x.pack(symbols) if x.pack and symbolic else _for_tape(x, tape)
-                result = tape.lift(self.function(argument, *self.arguments(point)))
+                result = tape.lift(self.function(argument, *model.arguments(point)))
             except Exception as error:  # A fault of the model's own shows again in a real call.
                 tape.failure = tape.failure or f"raises {type(error).__name__} on traced values"
             finally:
@@ -150,6 +155,15 @@ class Model(NamedTuple):
         reads_only_x = symbolic and not captured
         general = reads_only_x and not (tape.summarised or program.needs_full_check)
         return Trace(program, tape.constants, captured, general, reads_only_x)
+
+    def _with_symbols(self, tape: Tape) -> "Model":
+        """Return the model with a constant of a new tape in place of each array of fixed values."""
+        fixed: dict[int, Any] = dict(sorted(self.fixed.items()))
+        for j, values in fixed.items():
+            if isinstance(values, np.ndarray):
+                fixed[j] = tape.record(("constant", len(tape.constants)), PARAMETERS)
+                tape.constants.append(values.item(0))
+        return self._replace(fixed=fixed)
 
 
 def call_tape(trace: Trace, model: Model, x: Any, *arguments: float) -> Any:

@@ -320,18 +320,19 @@ def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
 
 @kernel
 def fit_shared_lanes(
-    job: Job, first: int, stop: int, lanes: Lanes, tolerances: Floats, design: Design
+    job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, design: Design
 ) -> None:
-    """Fit the responses of a range of problems, WIDTH at a time.
+    """Fit the responses of the `chosen` problems, WIDTH at a time.
 
     The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y.
     """
     rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
     origin = design.facts[ORIGIN]
-    for at in range(first, stop, WIDTH):
-        notes[v.FILLED] = min(stop - at, WIDTH)
+    for at in range(0, count, WIDTH):
+        notes[v.FILLED] = min(count - at, WIDTH)
         for lane in range(WIDTH):
-            notes[v.PROBLEMS + lane], notes[v.LENGTHS + lane] = min(at + lane, stop - 1), rows
+            notes[v.PROBLEMS + lane] = chosen[min(at + lane, count - 1)]
+            notes[v.LENGTHS + lane] = rows
         if origin >= _TILE:
             _read(lanes, block, origin, origin + 1)
         for top in range(0, rows, _TILE):
