@@ -120,16 +120,18 @@ class DenseGram:
         """Choose a preconditioner by which the rows behind `total` pass, and return its cost."""
         layout, p, rows = self.layout, self.layout.p, total[self.layout.counts + USED]
         allowed = _MARGIN * MOST_LOSS * rows / max(rows - p, rows / 2, 1)
-        depth, probes = 0, np.empty(LANES * p)
-        while True:
-            cost: int = gram.precondition(layout, u := total.copy(), depth, probes, self.state)
-            if not 0 <= cost <= _MOST_DEPTH * p * (p + 20) or depth > p or rows <= p:
-                return None
+        depth, budget, probes = 0, int(_MOST_DEPTH * p * (p + 20)), np.empty(LANES * p)
+        while depth <= p < rows:
+            u = total.copy()
+            cost: int = gram.precondition(layout, u, depth, budget, probes, self.state)
+            if cost < 0:
+                break
             squares = column_squares(u[: p * layout.columns].reshape(p, -1))
             if self._keeps_digits(u, squares, allowed):
                 return cost
             # No one column is weak, but the later ones between them nearly give an early one.
             depth = 4 * depth or 2
+        return None
 
     def _keeps_digits(self, u: Array, squares: Array, loss: float) -> bool:
         """Judge a factor. An error in the intercept's own square only moves the centre."""

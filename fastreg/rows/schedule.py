@@ -62,7 +62,7 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
 def pipeline_copies(layout: Layout, rows: int) -> int:
     """Return the copies of a Gram matrix for a pass to keep, so that its threads seldom wait."""
     affordable = rows // (_ROWS_FOR_COPY * layout.columns)
-    return max(1, min(affordable, MOST_COPIES)) if layout.pivots > PIPELINE_COLUMNS else 1
+    return max(2, min(affordable, MOST_COPIES)) if layout.pivots > PIPELINE_COLUMNS else 1
 
 
 def split_map(step: Step, rows: int) -> int:

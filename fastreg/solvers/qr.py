@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 
 from fastreg_kernels.engine.layout import EQUILIBRATED, USED, WEIGHT, Layout
-from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.linear import solver as machine
 from fastreg_kernels.linear import steps
 from fastreg_kernels.linear.factor import CENTRE_ROWS, DONE, EQUILIBRATE, GRADIENT, QR_PASS, begin
@@ -49,12 +48,12 @@ def linear_passes(layout: Layout) -> tuple[tuple[Step, int, int | None], ...]:
 
 
 @lru_cache(maxsize=256)
-def _small_fits(layout: Layout) -> tuple[int, int, Pass, Pass, Pass]:
-    """Return the most rows to always refine and to fit in one call, and that call's passes."""
+def _small_fits(layout: Layout) -> tuple[int, int, Step, Step, Step]:
+    """Return the most rows to always refine and to fit in one call, and that call's steps."""
     centre, update, gradient = (step for step, _, _ in linear_passes(layout))
     free = FREE_REFINEMENT // (layout.p * layout.k) if layout.k else 0
     small = 0 if update.pipelined else int(2 * WORTH_A_THREAD / update.cost)
-    return free, small, centre.job, update.job, gradient.job
+    return free, small, centre, update, gradient
 
 
 def solve(rows: Rows, options: int) -> tuple[Array, bool]:
@@ -70,7 +69,9 @@ def solve(rows: Rows, options: int) -> tuple[Array, bool]:
     if rows.has_at_most(free):
         options |= machine.ALWAYS_REFINE
     if rows.has_at_most(small):
-        stage = rows.drive(machine.run, descriptors, state, options, centre, update, gradient, work)
+        stage = rows.drive(
+            machine.run, descriptors, state, options, centre.job, update.job, gradient.job, work
+        )
     else:
         stage = begin(layout, descriptors, state, options & machine.ALIAS)
     while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):

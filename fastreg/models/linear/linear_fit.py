@@ -16,6 +16,9 @@ from ...support.types import Measure
 from ..collinearity import Collinearity
 from ..fit import Fit, LikelihoodFit, Pick
 
+#: Up to this many, making `_cov_factors` takes longer than the arithmetic of the standard errors.
+_FEW_COLUMNS = 48
+
 
 @saved(None, "rss sigma r2 adj_r2 f_statistic")
 class SquaresFit(Fit):
@@ -119,6 +122,13 @@ class LinearFit(SquaresFit, Collinearity, LikelihoodFit):
     >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
     (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
     """
+
+    @lazy
+    def se(self) -> Array:
+        """The standard errors, of the kind that `cov=` chose."""
+        if self._sandwich or not self._flat or self._solution.layout.p > _FEW_COLUMNS:
+            return super().se
+        return self._unless_confounded(self._solution.classic_errors())
 
     @lazy
     def loglik(self) -> Measure:

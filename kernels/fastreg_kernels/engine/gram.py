@@ -10,6 +10,7 @@ from functools import partial
 
 from ..jit import Floats, routine, traced
 from ..jit.simd import (
+    Operand,
     Value,
     Variables,
     fma,
@@ -68,7 +69,7 @@ def _totals(sums: list[Value]) -> Value:
 
 
 def _add_block(
-    layout: Layout, tile: Tile, gram: Floats, pace: int, top: int, height: int,
+    layout: Layout, tile: Tile, gram: Floats, pace: int, top: Operand, height: int,
     left: int | None,
 ) -> None:  # fmt: skip
     """Add the products of `height` columns with a panel or, if there is none, with each other."""

@@ -5,6 +5,7 @@ the arithmetic does not depend on which thread has which.
 """
 
 import math
+from itertools import product
 
 from ..engine.rank import random_probes
 from ..engine.sweep import clear
@@ -18,6 +19,7 @@ from ..jit.simd import (
     intrinsic,
     lift,
     loop,
+    prefetch,
     shuffle,
     splat,
     sqrt,
@@ -57,8 +59,11 @@ def _subtract_product(
         lanes = range(0, vectors * WIDTH, WIDTH)
         for top in loop(0, height, _ROWS):
             factors = [a + intrinsic("smin", top + r, height - 1) * down for r in range(_ROWS)]
+            for r, at in product(range(_ROWS), lanes[:: 8 // WIDTH]):
+                prefetch(to.address + 8 * ((top + r) * pitch + c + at + 7))
             sums = [zeros(vectors) for _ in factors]
             for k in loop(0, depth):
+                prefetch(b.address + 8 * (k * side + c + lanes.stop + (top & 12) * 2))
                 values = [b.load(k * side + c + lane, count=count) for lane in lanes]
                 for factor, row in zip(factors, sums, strict=True):
                     entry = factor[k * across]

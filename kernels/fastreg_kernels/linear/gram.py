@@ -152,11 +152,14 @@ def _column_loss(u: Floats, side: int, j: int, first: int, z: Floats) -> Float:
 
 
 @kernel
-def precondition(layout: Layout, r: Floats, least_depth: int, z: Floats, state: Floats) -> int:
+def precondition(
+    layout: Layout, r: Floats, least_depth: int, budget: int, z: Floats, state: Floats
+) -> int:
     """Choose S by the total of a QR pass over some rows, whose R becomes their U.
 
     Each response, and each weak column, is replaced by its residual from the first columns of Z.
-    Returns the sum of the design's depths, or −1 if R cannot tell whether a column is dependent.
+    Returns the sum of the design's depths, or −1 if that is over the `budget` or if R cannot tell
+    whether a column is dependent.
     """
     p, side, rows, number, cost = layout.p, layout.columns, r[layout.counts + USED], 0, 0
     for j in range(p + layout.k):
@@ -183,5 +186,7 @@ def precondition(layout: Layout, r: Floats, least_depth: int, z: Floats, state: 
             is_needed |= shares[i] != 0
         number += is_needed
         cost += depth * (is_needed & (j < p))
+        if cost > budget:
+            return -1
     state[layout.factor] = number
     return cost
