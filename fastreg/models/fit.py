@@ -24,9 +24,6 @@ from ..support.frozen import lazy
 from ..support.saved import saved
 from .base_fit import BaseFit
 
-#: Up to this many, making `_cov_factors` takes longer than the arithmetic of the standard errors.
-_FEW_COLUMNS = 48
-
 
 class Fit(BaseFit, InferenceReports):
     """A fit with standard errors, tests and intervals, which come from its `_estimates`.
@@ -102,15 +99,6 @@ class Fit(BaseFit, InferenceReports):
     @lazy
     def se(self) -> Array:
         """The standard errors, of the kind that `cov=` chose."""
-        solution = self._solution
-        if (
-            type(solution) is Solution
-            and type(self)._cov_factors is Fit._cov_factors
-            and self._flat
-            and not self._sandwich
-            and solution.layout.p <= _FEW_COLUMNS
-        ):
-            return self._unless_confounded(solution.classic_errors())
         return self._unless_confounded(self._cov_factors.se().reshape(self.coef.shape))
 
     @lazy

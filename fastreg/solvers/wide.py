@@ -27,6 +27,10 @@ from .solution import Solution, least_squares
 
 #: A design is wide with this many columns for each row, and at least this many in all.
 _WIDE, _LEAST_COLUMNS = 3, 256
+#: With more, the fit is refused, as searching them for the rank could take minutes.
+_MOST_COLUMNS = 2_000_001
+#: A quarter of the floats that a column takes besides its copies, in the null space and in tiles.
+_OVERHEAD = 60
 #: The fewest new columns in each fit.
 _LEAST_BLOCK = 96
 
@@ -34,7 +38,11 @@ _LEAST_BLOCK = 96
 def final_least_squares(rows: Rows) -> Solution:
     """Return the least-squares solution for a result, which no other model will start from."""
     p = rows.layout.p
-    if p >= _LEAST_COLUMNS and not (rows.absorbed or rows.costs.fetch) and p >= _WIDE * rows.x.rows:
+    if (
+        _LEAST_COLUMNS <= p <= _MOST_COLUMNS
+        and not (rows.absorbed or rows.costs.fetch)
+        and p >= _WIDE * rows.x.rows
+    ):
         return _solve_wide(rows)
     return least_squares(rows, True)
 
@@ -100,7 +108,10 @@ for _name in (
 
 def _solve_wide(rows: Rows) -> WideSolution:
     """Fit the columns that can be kept, and give the others their place in the state."""
-    layout, x = rows.layout, rows.x.take(slice(None))
+    layout = rows.layout
+    floats = layout.p * (rows.x.rows + 2 * layout.k + _OVERHEAD)
+    check_columns(rows.x.argument, rows.x.count, floats)
+    x = rows.x.take(slice(None))
     weights, incomplete = rows.weights, ~np.isfinite(x).all(axis=1)
     if incomplete.any():
         rows.raise_fault(nan_allowed=rows.drop)

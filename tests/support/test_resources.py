@@ -58,8 +58,9 @@ def test_cpu_quota(container, membership, files, quota):
 def test_memory_limit(container, membership, files):
     assert resources.memory_limit() > 100 * MIB  # with no control groups, as on macOS
     container(membership, files)
-    with pytest.raises(ValueError, match="too many columns.* 0.1 GiB"):
-        fr.ols(np.ones((3, 4000)), np.ones(3))
+    for rows, columns in (2000, 4000), (3, 400_000):  # The second needs no p × p factor.
+        with pytest.raises(ValueError, match="too many columns.* 0.1 GiB"):
+            fr.ols(np.broadcast_to(1.0, (rows, columns)), np.ones(rows))
 
 
 @pytest.mark.parametrize("user_api", [None, "blas"])
