@@ -12,6 +12,7 @@ from .codes import find_labels, group_codes
 from .columns import Array, Columns, as_table
 from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
+from .frequencies import FREQUENCIES, to_counts
 from .keys import key_list, to_key
 
 #: From so many rows on, it pays not to number groups in the order of their first rows.
@@ -65,6 +66,11 @@ def to_groupings(clusters: Any, data: Any = None, role: str = "clusters") -> lis
     With `data`, the table of a formula, a vector may be given by its name.
     """
     ways = to_ways(clusters if data is None else _look_up(clusters, data, role), role)
+    if role == FREQUENCIES:  # Their codes are the counts themselves.
+        if len(ways) > 1:
+            raise ValueError(f"{role} must give one number per row, not {len(ways)}")
+        counts, index = to_counts(ways[0])
+        return [Grouping(role, len(counts), index, counts)]
     return [_grouping(way, role) for way in ways]
 
 

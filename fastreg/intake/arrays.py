@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import check_aligned, to_columns, to_vector
-from ..data.faults import missing_message
+from ..data.columns import Array, check_aligned, to_columns, to_vector
+from ..data.faults import missing_message, raise_first_fault
+from ..data.frequencies import FREQUENCIES
 from ..data.labels import Roles
 from ..data.units import in_units_of
 from ..rows.base import Rows
 from ..rows.memory import MemoryRows
 from ..support.errors import BadValueError
+from ..support.frozen import quiet
 
 
 def array_rows(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop: bool) -> Rows:
@@ -31,7 +33,10 @@ def array_rows(X: Any, y: Any, intercept: bool, weights: Any, offset: Any, drop:
 
 
 def with_roles(rows: Rows, roles: Roles) -> Rows:
-    """Attach columns of labels to rows in memory. A missing label counts as a missing value."""
+    """Attach columns of labels to rows in memory. A missing label counts as a missing value.
+
+    Frequencies are multiplied into the weights.
+    """
     if not roles:
         return rows
     ways = [way for own in roles.values() for way in own]
@@ -42,5 +47,21 @@ def with_roles(rows: Rows, roles: Roles) -> Rows:
             raise BadValueError(missing_message(gapped[0].argument, f"row {unlabelled.argmax()}"))
         rows.raise_fault(nan_allowed=True)
         rows = rows.reweighted(np.where(unlabelled, np.nan, rows.row_weights()))
+    if FREQUENCIES in roles:
+        rows = _repeated(rows, roles[FREQUENCIES][0].codes)
     rows.roles = roles
+    return rows
+
+
+def _repeated(rows: Rows, counts: Array) -> Rows:
+    """Return the rows with the weight of all their copies together."""
+    given, weights = rows.weights, rows.row_weights()
+    raise_first_fault([given], nan_allowed=rows.drop)
+    with quiet():
+        weights *= counts
+    if given and np.isinf(weights).any():
+        raise BadValueError("weights times frequencies overflow; rescale the weights")
+    rows = rows.reweighted(weights)
+    if given and rows.weights:
+        rows.weights.units, rows.weights.index = given.units, given.index
     return rows

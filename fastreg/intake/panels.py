@@ -10,6 +10,7 @@ import numpy as np
 from ..data.columns import Array, Columns, Extent, check_aligned
 from ..data.factors import MOST_ROWS, Key, Levels, by_hashing, by_offset, combine
 from ..data.faults import missing_message, raise_first_fault
+from ..data.frequencies import FREQUENCIES
 from ..data.labels import Grouping, Roles, to_groupings, to_ways
 from ..data.table import Table
 from ..data.variables import Variable, nan_rows
@@ -96,8 +97,8 @@ def formula_factors(terms: Sequence[AbsorbedTerm], evaluator: Evaluator) -> list
 
 
 def _model_rows(inputs: Inputs, options: dict[str, Any], **changes: Any) -> MemoryRows:
-    changes.setdefault("roles", None)
-    rows = to_rows(replace(inputs, **changes), in_memory="this model", **options)
+    roles = {FREQUENCIES: inputs.given_roles().get(FREQUENCIES), **changes.pop("roles", {})}
+    rows = to_rows(replace(inputs, roles=roles, **changes), in_memory="this model", **options)
     assert isinstance(rows, MemoryRows)
     if rows.x.rows > MOST_ROWS:
         raise ValueError(f"effects can be absorbed from at most {MOST_ROWS:,} rows in memory")

@@ -15,6 +15,7 @@ from ..inference.estimates import Inference
 from ..inference.hypotheses import TermColumns, term_columns
 from ..inference.params import NamedCoefficients
 from ..inference.prediction import Interval
+from ..rows.repeated import are_repeated, precisions
 from ..saving.savable import Savable
 from ..support.frozen import lazy
 from ..support.result import Result
@@ -322,7 +323,7 @@ class RowReports(Reports):
         if rows.offset:
             options["offset"] = rows.offset
         if rows.weights and options.get("interval") == "prediction":
-            options.setdefault("weights", rows.weights)
+            options.setdefault("weights", precisions(rows) if are_repeated(rows) else rows.weights)
         found = self.predict(rows.x, **options)
         if isinstance(found, np.ndarray):
             return np.where(np.isnan(resid), np.nan, found)

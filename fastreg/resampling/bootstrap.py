@@ -19,6 +19,7 @@ from ..models.fit import Fit
 from ..models.toolkit.autoregression import AutoregressiveFit
 from ..reports import tidying
 from ..rows.base import Rows
+from ..rows.repeated import are_repeated, copies
 from ..solvers.refits import DEFICIENT, SEPARATED, RefitError
 from ..solvers.solution import least_squares
 from ..support.alerts import ConvergenceWarning, RankWarning, SeparationWarning, warn
@@ -164,7 +165,7 @@ def _to_scheme(fit: BaseFit, clusters: Any, block: Any, seed: int) -> Scheme:
         check_order(rows.index, "a block bootstrap", either_way=True)
     # In the order of their first rows, clusters are drawn alike whatever the type of their labels.
     clusters = [renumber(way.codes, 0, int(way.codes.max()))[0] for way in groupings]
-    return Scheme(used, clusters, block, seed)
+    return Scheme(used, clusters, block, seed, copies(rows, used) if are_repeated(rows) else None)
 
 
 def _attempt(fit: BaseFit, scheme: Scheme, resample: int) -> tuple[Array | float, str]:

@@ -26,12 +26,23 @@ class Scheme:
     drawn by itself and the counts multiply (Owen, 2007).
     """
 
-    def __init__(self, used: Array, clusters: Sequence[Array], block: int, seed: int) -> None:
+    def __init__(
+        self,
+        used: Array,
+        clusters: Sequence[Array],
+        block: int,
+        seed: int,
+        copies: Array | None = None,
+    ) -> None:
         """Take a mask of the rows in the fit, and a code for every row in each of `clusters`.
 
         With both clusters and a `block`, runs of clusters are drawn, in the order of their codes.
+        If the rows in the fit have `copies`, those are drawn, and a count is a share of them.
         """
         self.used, self.rows, self.block = used, int(used.sum()), block
+        self.copies = None if clusters else copies
+        if self.copies is not None and block > 1:
+            raise ValueError("block must be 1 for a fit with frequencies, as copies have no order")
         keys = (
             np.random.SeedSequence(seed)
             .generate_state(len(clusters) or 1, np.uint64)
@@ -51,6 +62,8 @@ class Scheme:
             raise ValueError(f"block must be less than the {units} {noun} in the fit, not {block}")
 
     def __str__(self) -> str:
+        if self.copies is not None:
+            return count(int(self.copies.sum()), "row")
         unit = "row" if self.ways[0].codes is None else "time" if self.block > 1 else "cluster"
         return " by ".join(
             count(way.units, unit) for way in self.ways
@@ -58,6 +71,12 @@ class Scheme:
 
     def draw(self, first: int, out: Array) -> Array:
         """Fill each row of `out` with a resample's counts for the rows in the fit."""
+        if (copies := self.copies) is not None:
+            total = copies.sum()
+            for stream, own in enumerate(out, first):
+                generator = np.random.default_rng([self.ways[0].key % 2**64, stream])
+                own[:] = generator.multinomial(int(total), copies / total) / copies
+            return out
         for i, (units, codes, key) in enumerate(self.ways):
             counts = out if codes is None else np.empty((len(out), units))
             draw_counts(key, first, len(out), units, self.block, counts)

@@ -19,6 +19,7 @@ from fastreg_kernels.linear.influence import CANCELLATION
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..rows.repeated import per_copy
 from .solution import Solution, least_squares
 
 T = TypeVar("T")
@@ -202,7 +203,7 @@ def rows_of_leverage_one(rows: Rows, solution: Solution) -> Array:
 
 def _nearly_one(solution: Solution, chunk: Rows) -> dict[int, Array]:
     """Return (XᵀX)⁻¹x for each row whose leverage is nearly 1, by its position in the data."""
-    near = np.flatnonzero(solution.rows(chunk, outputs.LEVERAGE).leverage > 1 - CANCELLATION)
+    near = np.flatnonzero(per_copy(solution.leverage(chunk), chunk) > 1 - CANCELLATION)
     if not len(near):
         return {}
     some = chunk.subset(near)

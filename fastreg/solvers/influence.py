@@ -8,6 +8,7 @@ from fastreg_kernels.linear.scores import scale_block
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..rows.repeated import per_copy
 from ..rows.step import RowValues
 from ..support.frozen import quiet
 from .deletion import Deletion
@@ -28,18 +29,19 @@ def residuals_and_leverage(rows: Rows, solution: Solution, kind: str | None) -> 
     """Return residuals of a kind, the leverages and, in a weighted fit, the weights' roots."""
     roots = 0 if rows.weights is None else outputs.SQRT_WEIGHTS
     values = solution.rows(rows, residual_flags(kind) | outputs.LEVERAGE | roots)
-    _round_to_one(values.leverage, solution)
+    per_copy(values.responses, rows, 0.5)
+    _round_to_one(per_copy(values.leverage, rows), solution)
     return values
 
 
 def residuals_alone(rows: Rows, solution: Solution, kind: str | None) -> Array:
     """Return residuals of a kind, with the shape (k, n)."""
-    return solution.rows(rows, residual_flags(kind)).responses
+    return per_copy(solution.rows(rows, residual_flags(kind)).responses, rows, 0.5)
 
 
 def leverage_alone(rows: Rows, solution: Solution) -> Array:
     """Return the leverages, for a fit whose many responses would make residuals dear."""
-    return _round_to_one(solution.rows(rows, outputs.LEVERAGE).leverage, solution)
+    return _round_to_one(per_copy(solution.leverage(rows), rows), solution)
 
 
 def _round_to_one(leverage: Array, solution: Solution) -> Array:
@@ -83,7 +85,7 @@ def from_deletions(
 
 def scaled_dfbeta(rows: Rows, solution: Solution, by_row: Array, by_column: Array) -> Array:
     """Return each row's (XᵀWX)⁻¹√w·x times a factor for each response and row, and column."""
-    p = solution.layout.p
+    p, by_row = solution.layout.p, per_copy(by_row, rows, 0.5)
     out = np.empty((*by_row.shape, p))
     for block, values in solution.row_blocks(rows, outputs.DFBETA_ROWS) if p else ():
         for factors, to in zip(by_row[:, block], out[:, block], strict=True):

@@ -27,6 +27,7 @@ from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.factor import factor_of, qr_step
 from ..rows.memory import MemoryRows
+from ..rows.repeated import are_repeated, per_copy
 from ..rows.step import RowValues, Step
 from ..support.frozen import quiet
 from .deletion import Refits, leverage_rounding
@@ -137,14 +138,21 @@ class Scores:
         return np.where(used, self._residuals(0, values, power) * values.sqrt_weights, 0.0), used
 
     def factors(self, power: float = 0) -> list[Array]:
-        """Return a factor of the scores' Gram matrix for each response."""
+        """Return a factor of the scores' Gram matrix for each response.
+
+        The score of f copies together is f times that of each, so it is divided by √f.
+        """
         if self.sparse:
-            return [self._weighted_factor(by_row) for by_row in self.multiples(power)[0]]
+            return list(
+                map(self._weighted_factor, per_copy(self.multiples(power)[0], self.rows, 0.5))
+            )
         is_direct = self.suits_one_pass and not (power and self.rows.absorbed)  # for its leverage
+        is_direct &= not are_repeated(self.rows)
         if is_direct and (factor := self._factor_in_one_pass(power)) is not None:
             return [factor]
         factors = [np.empty((0, self.p))] * self.k
-        for response, _, block in self.blocks(power):
+        for response, positions, block in self.blocks(power):
+            per_copy(block.T, self.rows, 0.5, positions)
             factors[response] = stack_factors(factors[response], block).copy()
         return factors
 
@@ -158,7 +166,8 @@ class Scores:
             residuals[rss == 0] *= 0  # What is left of such residuals is rounding.
         if not power:
             return residuals
-        divisors = 1 - values.leverage
+        run = slice(start, start + len(values.leverage))
+        divisors = 1 - per_copy(values.leverage, self.rows, 1, run)
         if self._refits is None or isinstance(solution, ReweightedSolution):
             divisors[divisors < leverage_rounding(self.rows, solution)] = np.nan
         else:

@@ -16,11 +16,13 @@ from fastreg_kernels.linear.solver import ALIAS, FINAL
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.factor import factor_of, invert_factor
+from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
 from .absorbed import solve_absorbed
 from .null_space import NullSpace, from_states
 from .predictor import LinearPredictor
 from .qr import solve
+from .repeated import count_copies
 
 #: The outputs that a solution has for each row. At most one of the first three can be asked for.
 #:
@@ -146,6 +148,11 @@ class Solution(LinearPredictor):
         """Take rows off the count of dropped ones, if they were left out for another reason."""
         self.state[self.layout.factor + self.layout.counts + parts.DROPPED] -= count
 
+    def recount(self, n_obs: float, log_weights: float = 0.0) -> None:
+        """Replace `n_obs` and `log_weights`, which a pass finds as if no row were repeated."""
+        counts = self.state[self.layout.factor + self.layout.counts :]
+        counts[parts.USED], counts[parts.LOG_WEIGHTS] = n_obs, log_weights
+
     @property
     def constant(self) -> Array:
         """Whether each design column varies by no more than its rounding."""
@@ -269,8 +276,11 @@ def least_squares(rows: Rows, final: bool = False) -> Solution:
 
     It is `final` if it will not be the start of another model.
     """
-    if rows.absorbed:
-        solution = Solution(rows.layout, solve_absorbed(rows, ALIAS | FINAL if final else ALIAS))
+    options, absorbed = ALIAS | FINAL if final else ALIAS, rows.absorbed
+    state = solve_absorbed(rows, options) if absorbed else solve(rows, options)[0]
+    solution = Solution(rows.layout, state)
+    if rows.roles and are_repeated(rows):
+        solution.recount(*count_copies(rows, solution))
+    if absorbed:
         solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
-        return solution
-    return Solution(rows.layout, solve(rows, ALIAS | FINAL if final else ALIAS)[0])
+    return solution

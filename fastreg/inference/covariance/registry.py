@@ -9,6 +9,7 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypedDict
 
+from ...data.frequencies import FREQUENCIES
 from ...support.types import KeysLike
 from .adjusted import CR2, CR3
 from .clustered import Clustered
@@ -43,11 +44,12 @@ def _keywords(kind: Any) -> tuple[str, ...]:
 
 
 def choose_covariance(
-    model: str, cov: object, keywords: Mapping[str, Any]
+    model: str, cov: object, keywords: Mapping[str, Any], frequencies: Any = None
 ) -> tuple[CovEstimator[Any] | None, dict[str, Any]]:
     """Return the estimator that a model's arguments ask for, and its columns by role.
 
-    The classic covariance needs no estimator. `model` names the function that was called.
+    The classic covariance needs no estimator. `model` names the function that was called. Any
+    `frequencies` are among the columns.
     """
     for keyword in keywords:
         if keyword not in CovOptions.__annotations__:
@@ -65,10 +67,14 @@ def choose_covariance(
     for keyword in given:
         if not kind or keyword not in _keywords(kind):
             raise _misplaced(keyword, cov)
-    if not kind:
-        return None, {}
-    roles = {role: given.pop(role) for role in kind.roles}
-    return kind(**given), roles
+    roles = {role: given.pop(role) for role in (kind.roles if kind else ())}
+    if frequencies is not None:
+        if kind is NeweyWest:
+            raise ValueError(
+                'frequencies cannot go with cov="HAC", as copies have no order in time'
+            )
+        roles[FREQUENCIES] = frequencies
+    return kind(**given) if kind else None, roles
 
 
 def _misplaced(keyword: str, cov: str) -> ValueError:

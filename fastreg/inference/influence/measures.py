@@ -10,6 +10,7 @@ import numpy as np
 from ...data.columns import Array
 from ...data.new_tables import make_table
 from ...rows.base import Rows
+from ...rows.repeated import are_repeated, copies
 from ...rows.step import RowValues
 from ...solvers import influence as compiled
 from ...solvers.deletion import Deletion, Refits, leverage_rounding, reduce_with_refits
@@ -186,6 +187,7 @@ class _Fit:
 
     def sum_squares(self, chunk: Rows) -> Array:
         squares = np.square(self.residuals_of(chunk).of_kind(self.definitions.for_others))
+        squares *= copies(chunk)
         return np.fmax(squares, 0, out=squares).sum(axis=1)  # A dropped row's NaN counts as 0.
 
     def apply(self, function: "Callable[[_ChunkMeasures], T]", chunk: Rows, refits: Refits) -> T:
@@ -252,6 +254,9 @@ class _ChunkMeasures(RowMeasures):
                 continue
             if self.definitions.exact:
                 places = rows if self._picked is None else self._picked[rows]
+                if are_repeated(chunk := self._residuals.chunk):  # A refit would drop every copy.
+                    is_single = copies(chunk, places) == 1
+                    rows, places = rows[is_single], places[is_single]
                 deletions = list(map(self._refits.look_up, places.tolist()))
                 values[rows] = compiled.from_deletions(name, h[rows], deletions, response, solution)
             else:  # The measures are approximations, which a refit would not make exact.
@@ -292,7 +297,7 @@ def _rows_first(name: str, flat: bool, measures: _ChunkMeasures) -> Array:
 
 
 def _press(measures: _ChunkMeasures) -> Array:
-    return measures.squared_deleted_residuals().sum(axis=1)
+    return (measures.squared_deleted_residuals() * copies(measures._residuals.chunk)).sum(axis=1)
 
 
 def _try_sigma_loo(measures: _ChunkMeasures) -> int:

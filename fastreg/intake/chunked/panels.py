@@ -26,6 +26,7 @@ from ...rows.base import Rows, View
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.memory import MemoryRows
+from ...rows.repeated import are_repeated, copies
 from ...support.errors import NoRowsError
 from .. import panels
 from ..arguments import to_rows
@@ -78,6 +79,7 @@ class _Means(NamedTuple):
         absorbed = absorb(chunk, Panel((), (), [term], missing=missing), projection).absorbed
         (term,) = projection.structure.terms
         counts, examples = term.counts, np.zeros(term.size, np.intp)
+        counts = term.sums(copies(chunk)) if are_repeated(chunk) else counts
         live, examples[term.codes] = np.flatnonzero(counts), np.arange(chunk.x.rows)
         clusters = [
             labels_at(way, examples[live]) if term.is_nested_in(way.codes) else None

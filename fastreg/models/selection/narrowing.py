@@ -40,7 +40,7 @@ class Narrowed(MemoryRows):
 def common_weights(fit: Fit) -> Columns | None:
     """Return the fit's weights, with NaN at each row that it dropped for any column's sake."""
     rows = fit._rows()
-    if not rows.drop or fit.n_obs == rows.x.rows:
+    if not rows.drop or not fit._solution.dropped:
         return rows.weights
     weights = rows.row_weights()
     return Columns("weights", np.where(np.isnan(fit.resid) & (weights != 0), np.nan, weights))

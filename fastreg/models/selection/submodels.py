@@ -197,7 +197,9 @@ class GeneralisedSubmodels(Submodels):
     def recoded(self, x: Columns, terms: tuple[Term, ...]) -> "GeneralisedSubmodels":
         """Return the submodels of the same fit, when other columns stand for its terms."""
         own = self.fit._rows()
-        rows = MemoryRows(x, own.y, self.weights, own.offset, own.intercept, own.drop)
+        rows = MemoryRows(
+            x, own.y, self.weights, own.offset, own.intercept, own.drop, roles=own.roles
+        )
         l2, tol, max_iter = self.fit._settings
         fit = fit_family(self._family, rows, None, l2, tol, max_iter, silent=True)
         return GeneralisedSubmodels(fit._replace(terms=terms), free_theta=False)

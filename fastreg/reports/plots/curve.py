@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from ...data.columns import Array
 from ...inference import observed
 from ...inference.prediction import check_interval
+from ...rows.repeated import precisions
 from ...support.checks import to_number
 from .. import summary as text
 from ..protocols import ReportedWithRows
@@ -47,7 +48,7 @@ def draw(
         options["offset"] = np.full(len(along.grid), offset)
         held.append(("offset", offset))
     if interval == "prediction" and rows.weights:
-        weight = typical(rows.row_weights(), in_fit)
+        weight = typical(precisions(rows), in_fit)
         options["weights"] = np.full(len(along.grid), weight)
         held.append(("weight", weight))
     found = fit.predict(along.new, **options)

@@ -12,6 +12,7 @@ import numpy as np
 from ...data.columns import Array
 from ...support.errors import NoRowsError
 from ..base import Rows
+from ..repeated import are_repeated, copies, count_rows
 from .effects import Panel
 from .terms import Term, components, roots_of, without, without_singletons
 
@@ -24,6 +25,10 @@ def ends_of(rows: Rows, family: Any) -> list[Array]:
     return [y == 0, y == 1] if family.is_proportion and not family.is_bounded else [y == 0]
 
 
+def _count(rows: Rows, term: Term) -> int:
+    return count_rows(rows, term.codes > 0) if are_repeated(rows) else term.n_obs
+
+
 def drop_uninformative(
     rows: Rows, panel: Panel, family: Any, separated: Array | None = None
 ) -> Panel:
@@ -34,23 +39,24 @@ def drop_uninformative(
     terms, ends, idle = list(panel.terms), ends_of(rows, family), None
     if rows.weights and (mask := rows.weights.blocks[0][0].reshape(-1) == 0).any():
         terms, idle = without(terms, mask), mask
-    if not (before := terms[0].n_obs):
+    if not (before := _count(rows, terms[0])):
         raise NoRowsError
     was_in, inside = terms[0].codes > 0 if ends else None, [1.0 * ~end for end in ends]
+    repeats = copies(rows) - 1 if are_repeated(rows) else None
     while True:
         if separated is not None:
             terms = without(terms, separated)
-        terms = without_singletons(terms) if panel.drops_singletons else terms
+        terms = without_singletons(terms, repeats) if panel.drops_singletons else terms
         if (separated := _in_levels_at_an_end(terms, inside)) is None:
             break
-    if not (lost := before - terms[0].n_obs):
+    if not (lost := before - _count(rows, terms[0])):
         return panel
     if lost == before:
         why = (
             "is alone in a level, or in one whose responses all agree" if ends else "is a singleton"
         )
         raise ValueError(f"no rows are left to fit: each {why}, once others like it are dropped")
-    at_ends = [np.count_nonzero(end & was_in & (terms[0].codes == 0)) for end in ends]
+    at_ends = [count_rows(rows, end & was_in & (terms[0].codes == 0)) for end in ends]
     if idle is not None:
         terms = without(panel.terms, (terms[0].codes == 0) & ~idle)
     return panel._replace(

@@ -90,9 +90,14 @@ def without(terms: Sequence[Term], rows: Array) -> list[Term]:
     return found
 
 
-def without_singletons(terms: Sequence[Term]) -> list[Term]:
-    """Drop the rows that are alone in a level, repeatedly. The codes are changed in place."""
+def without_singletons(terms: Sequence[Term], repeats: Array | None = None) -> list[Term]:
+    """Drop the rows that are alone in a level, repeatedly. The codes are changed in place.
+
+    `repeats` is positive at the rows that have several copies, and so are never alone.
+    """
     counts = np.concatenate([term.counts for term in terms], dtype=np.int64)
+    if repeats is not None:
+        counts += np.concatenate([term.sums(repeats) > 0 for term in terms])
     if not len(alone := np.flatnonzero(counts == 1)):
         return list(terms)
     firsts = np.cumsum([0, *(term.size for term in terms)]).tolist()

@@ -15,12 +15,14 @@ from fastreg_kernels.linear.factor import DONE
 from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
+from ...rows.repeated import are_repeated
 from ..solution import Solution
 from .driver import IRLS, Outcome, least_positive
 from .family import FamilyLink, sum_responses
 from .likelihood import LikelihoodSums
 from .null_model import NullModel
 from .refits import check_refit, refit_coefficients, resume
+from .repeated import likelihood_of_copies
 from .search import FEW_STEPS, follow_barrier, search
 from .solution import ReweightedSolution
 from .theta import MAX_THETA, estimate_theta
@@ -87,18 +89,19 @@ def to_estimate(
 ) -> GlmEstimate:  # fmt: skip
     """Return the estimate of a finished fit, in the caller's units."""
     rows, deviance, remainders, weights = fit.rows, fit.deviance, None, None
-    if rows.weights and family.has_remainder:
+    repeated = likelihood_of_copies(family, fit, log_unit) if are_repeated(rows) else None
+    if rows.weights and family.has_remainder and not repeated:
         if rows.has_at_most(_KEPT_WEIGHTS) and not rows.drop:
             weights = rows.row_weights()
         else:
             remainders = null.sum_remainders(deviance / response.used, log_unit)
     rows.release()
 
-    df, unit = response.used - fit.rank - rows.n_absorbed, 1.0
-    dispersion = variance = fit.total.item(s.PEARSON) / (df if df > 0 else math.nan)
-    terms = LikelihoodSums(
+    terms = repeated or LikelihoodSums(
         response.saturated, deviance, response.used, log_unit, remainders, weights
     )
+    df, unit = float(terms.n) - fit.rank - rows.n_absorbed, 1.0
+    dispersion = variance = fit.total.item(s.PEARSON) / (df if df > 0 else math.nan)
     if null_deviance == math.inf:
         null_deviance = math.nan
     if log_unit:
@@ -110,6 +113,8 @@ def to_estimate(
         variance, dispersion = unit, 1.0
     solution = ReweightedSolution(fit.layout, fit.finished_state(), variance, family.rule, known)
     solution.n_absorbed = rows.n_absorbed
+    if repeated:
+        solution.recount(float(terms.n))
     return GlmEstimate(
         family, solution, outcome, deviance, null_deviance, dispersion, terms, response.mean
     )
@@ -269,6 +274,7 @@ def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolu
     variance, known = solution.variance.item(), solution.known_variance
     final = ReweightedSolution(fit.layout, fit.finished_state(), variance, solution.rule, known)
     final.n_absorbed = solution.n_absorbed
+    final.recount(solution.n_obs)
     return final
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...rows.repeated import copies, precisions
 from ...support.errors import FitError
 from .family import FamilyLink
 from .glm import GlmEstimate, GlmOptions, maximise_likelihood
@@ -75,9 +76,10 @@ class _Profile:
 
     def __init__(self, rows: Rows, first: GlmEstimate) -> None:
         assert rows.y is not None
-        y, weights = rows.y.vector(), rows.row_weights()
+        y, weights = rows.y.vector(), precisions(rows)
         used = (y > 0) & (weights > 0) & ~np.isnan(first.solution.residuals(first.rows or rows)[0])
         self.log_y, self.log_weights = np.log(y[used]), np.log(weights[used])
+        self.counts = np.broadcast_to(copies(rows, used), self.log_y.shape)
         #: The logarithm of deviance / φ at the last maximum. It changes little with the power.
         self.at = math.log(first.solution.n_obs)
 
@@ -86,12 +88,13 @@ class _Profile:
         power, sums = fit.family.shape, fit.likelihood_sums
         log_deviance = math.log(sums.deviance) - sums.log_unit if sums.deviance > 0 else -math.inf
         log_means = self.log_weights + (2 - power) * self.log_y - math.log(2 - power) - log_deviance
-        log_means.sort()  # Neighbours then need about as many terms.
+        order = log_means.argsort()  # Neighbours then need about as many terms.
+        log_means, counts = log_means[order], self.counts[order]
         if not fit.solution.df_resid or log_means[0] > _LOG_EXACT:
             raise FitError("power has no estimate, as the model fits y exactly; give power")
         low, high = -math.inf, math.inf
         for _ in range(100):
-            series, half = sum_series(log_means + self.at, power), math.exp(self.at) / 2
+            series, half = sum_series(log_means + self.at, power, counts), math.exp(self.at) / 2
             slope, curvature = series.slope - half, series.curvature - half
             low, high = (self.at, high) if slope > 0 else (low, self.at)
             step = max(-1, min(1, -slope / curvature)) if curvature < 0 else math.copysign(1, slope)
@@ -100,22 +103,23 @@ class _Profile:
             self.at += step
             if abs(step) < 1e-6:
                 break
-        return series.value - half + slope * step / 2 - float(self.log_y.sum())
+        return series.value - half + slope * step / 2 - float((self.counts * self.log_y).sum())
 
 
-def sum_series(log_means: Array, power: float) -> SeriesSums:
+def sum_series(log_means: Array, power: float, counts: Array | float = 1.0) -> SeriesSums:
     """Sum the series of rows whose Poisson means m = w y^(2 − p) / (φ (2 − p)) have these logs."""
     inside = log_means.clip(*_LOG_MEANS)
-    totals = np.zeros(3)
+    totals, counts = np.zeros(3), np.broadcast_to(counts, inside.shape)
     for first in range(0, len(inside), _BLOCK):
-        totals += _sum_block(np.exp(inside[first : first + _BLOCK]), power)
+        run = slice(first, first + _BLOCK)
+        totals += (counts[run] * _sum_block(np.exp(inside[run]), power)).sum(axis=1)
     beyond = log_means - inside
-    slopes = np.where(beyond > 0, 0.5, 1 / (power - 1))
+    slopes = counts * np.where(beyond > 0, 0.5, 1 / (power - 1))
     return SeriesSums(totals.item(0) + float((slopes * beyond).sum()), *totals[1:].tolist())
 
 
-def _sum_block(means: Array, power: float) -> SeriesSums:
-    """Sum the terms around each row's largest, which is near j = m.
+def _sum_block(means: Array, power: float) -> Array:
+    """Return each row's `SeriesSums`, from the terms around its largest, which is near j = m.
 
     With the gamma shape α, term j is √α / 2π · exp(−d(j, m) / (p − 1) − s(j) − s(jα)), where d is
     half the Poisson deviance and s is the error of Stirling's formula, so that nothing large
@@ -142,9 +146,7 @@ def _sum_block(means: Array, power: float) -> SeriesSums:
     shift = np.einsum("ji,ji->i", terms, gaps) / total
     variance = np.einsum("ji,ji->i", terms, np.square(gaps - shift)) / total
     values = largest + np.log(total * strides * (math.sqrt(shape) / math.tau))
-    return SeriesSums(
-        values.sum(), shift.sum() / excess, (variance / excess - means).sum() / excess
-    )
+    return np.array([values, shift / excess, (variance / excess - means) / excess])
 
 
 def _stirling_error(x: Array) -> Array:

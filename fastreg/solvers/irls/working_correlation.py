@@ -1,0 +1,172 @@
+"""A working correlation within groups: its estimate, and the equations that it weights."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import PANEL, round_up
+from fastreg_kernels.irls import estimating as kernels
+
+from ...data.columns import Array
+from ...data.groups import to_groups
+from ...data.labels import to_classes
+from ...rows.base import Rows
+from ...support.frozen import quiet
+from ...support.jobs import run_jobs
+
+Correlation: TypeAlias = Literal["independence", "exchangeable", "ar1", "unstructured"]
+_STRUCTURES = {"ar1": kernels.AUTOREGRESSIVE, "unstructured": kernels.UNSTRUCTURED}
+#: The most times that an unstructured correlation may have.
+MOST_PERIODS = 500
+#: The multiplications in a job, and the most floats in all the jobs' sums.
+_JOB, _SUMS = 1 << 20, 1 << 23
+#: With more rows than this in a group, its lagged products come from a Fourier transform.
+_LONG = 512
+
+
+class WorkingCorrelation:
+    """The rows of a fit in order of group and time, with the structure of their correlation."""
+
+    def __init__(self, rows: Rows, used: Array, name: Correlation) -> None:
+        """Take rows with the role "groups" and perhaps "time", and a mask of those in the fit."""
+        self.name, self.structure = name, _STRUCTURES.get(name, kernels.EXCHANGEABLE)
+        order, times = np.flatnonzero(used), None
+        if name in _STRUCTURES and "time" in rows.roles:
+            places = to_classes("time", rows.roles["time"][0].labels)[1].vector()
+            by_time = to_groups(places[order].astype(np.int64))
+            order = order[by_time.order]
+            times = np.arange(len(by_time.keys)).repeat(np.diff(by_time.starts))
+        groups = to_groups(rows.roles["groups"][0].codes[order])
+        self.order, self.starts, self.sizes = (
+            order[groups.order],
+            groups.starts,
+            np.diff(groups.starts),
+        )
+        #: Each row's step in time, counting from 0.
+        self.times = np.zeros(1, np.int64)
+        if times is not None:
+            self.times = times[groups.order]
+            self._check_times()
+        elif name in _STRUCTURES:
+            self.times = np.arange(len(order)) - self.starts[:-1].repeat(self.sizes)
+        self.periods = int(self.times.max()) + 1
+        if name == "unstructured" and self.periods > MOST_PERIODS:
+            raise ValueError(
+                f'correlation="unstructured" allows {MOST_PERIODS} times, but there are '
+                f'{self.periods:,}; use "ar1" or "exchangeable"'
+            )
+
+    def _check_times(self) -> None:
+        is_tied = self.times[1:] == self.times[:-1]
+        is_tied[self.starts[1:-1] - 1] = False
+        if is_tied.any():
+            first, second = self.order[is_tied.argmax() :][:2]
+            raise ValueError(
+                f'time must differ within a group for correlation="{self.name}", but rows {first} '
+                f"and {second} have the same"
+            )
+
+    def _sum(self, size: int, cost: float, new_job: Callable[[], Callable[..., None]]) -> Array:
+        """Return `size` sums over jobs that each take some groups, given the cost of a row."""
+        n, groups = len(self.order), len(self.sizes)
+        jobs = max(min(int(n * cost / _JOB), _SUMS // size, groups), 1)
+        inner = self.starts.searchsorted(n * np.arange(1, jobs) // jobs)
+        cuts, sums = [0, *inner.tolist(), groups], np.zeros((jobs, size))
+
+        def new_worker() -> Callable[[int, int], None]:
+            job = new_job()
+            return lambda j, _: job(
+                (
+                    self.structure,
+                    self.periods,
+                    *cuts[j : j + 2],
+                    self.starts,
+                    self.order,
+                    self.times,
+                ),
+                sums[j],
+            )
+
+        run_jobs(range(jobs + 1), new_worker, None)
+        return sums.sum(axis=0)
+
+    def pair_sums(self, values: Array) -> Array:
+        """Return the sums of products within groups: in all, by lag, or by pair of times."""
+        size, cost = self.periods**self.structure, 8 + self.structure * min(self.sizes.max(), _LONG)
+
+        def job(groups: tuple[object, ...], sums: Array) -> None:
+            kernels.add_pairs(*groups, _LONG, values, sums)
+
+        sums = self._sum(size, cost, lambda: job)
+        for g in np.flatnonzero(self.sizes > _LONG) if self.name == "ar1" else ():
+            own = slice(*self.starts[g : g + 2])
+            series = np.bincount(self.times[own] - self.times[own.start], values[self.order[own]])
+            span, padded = len(series), 2 << len(series).bit_length()
+            spectrum = np.square(np.abs(np.fft.rfft(series, padded)))
+            sums[1:span] += np.fft.irfft(spectrum)[1:span]
+        return sums
+
+    @quiet()
+    def estimate(self, products: Array, pairs: Array) -> Array:
+        """Return the least-squares fit to the `pair_sums` of standardised residuals and of ones.
+
+        It is one number, or a matrix with NaN for two times that no group has together.
+        """
+        if self.name == "unstructured":
+            upper = (products / pairs).reshape(self.periods, -1)
+            return np.triu(upper, 1) + np.triu(upper, 1).T + np.eye(self.periods)
+        if self.name == "independence" or not products.any():
+            return np.zeros(1)
+        if self.name == "exchangeable":
+            return products / pairs
+        lags = np.flatnonzero(pairs)
+        return np.array([_fit_decay(lags, pairs[lags], products[lags])])
+
+    def is_positive_definite(self, estimate: Array) -> bool:
+        """Return whether an estimate is a correlation that the groups could have."""
+        if self.name == "unstructured":
+            return bool(np.isnan(estimate).any() or np.linalg.eigvalsh(estimate)[0] > 0)
+        least = -1 if self.name == "ar1" else -1 / max(self.sizes.max() - 1, 1)
+        return bool(least < estimate.item() < 1)
+
+    @quiet()
+    def equations(self, estimate: Array, x: Array, residuals: Array) -> tuple[Array, Array, Array]:
+        """Return Σ XᵀC⁻¹X and Σ XᵀC⁻¹r over the groups, and each group's term of the second."""
+        p, largest = x.shape[1], int(self.sizes.max())
+        width, side = round_up(p + 1, PANEL), largest if self.name == "unstructured" else 1
+        parameters = estimate ** np.arange(self.periods) if self.name == "ar1" else estimate
+        scores = np.empty((len(self.sizes), width))
+
+        def new_job() -> Callable[..., None]:
+            buffers = np.empty((2, (kernels.BUFFERED_ROWS + largest) * width))
+            fixed = parameters, p, width, x, residuals, *buffers, np.empty(side * side)
+            return lambda groups, sums: kernels.add_equations(*groups, *fixed, sums, scores)
+
+        sums = self._sum(width * width, (width + side) ** 2 / 2, new_job).reshape(width, width)
+        upper = np.triu(sums[:p, :p])
+        return upper + np.triu(upper, 1).T, sums[:p, p], scores[:, :p]
+
+
+def _fit_decay(lags: Array, pairs: Array, products: Array) -> float:
+    """Return the α that minimises Σ (product − α^lag)² over all pairs.
+
+    It may have several minima, so a coarse search comes before Gauss and Newton's steps.
+    """
+
+    def loss(alpha: float) -> float:
+        powers = alpha**lags
+        return float((powers * (pairs * powers - 2 * products)).sum())
+
+    sizes = np.tanh(np.linspace(0.01, 1, 12) * (1 + np.log(lags[-1]) / 2)).tolist()
+    alpha = min([*sizes, *(-size for size in sizes)], key=loss)
+    for _ in range(200):
+        slopes = lags * alpha ** (lags - 1)
+        step = (slopes * (products - pairs * alpha**lags)).sum() / (pairs * slopes**2).sum()
+        if not 1e-14 < abs(step) < np.inf:
+            break
+        before = loss(alpha)
+        while abs(step) > 1e-7 and not loss(alpha + step) <= before:
+            step /= 2
+        alpha += step
+    return float(alpha)

@@ -1,0 +1,48 @@
+"""The sums over a fit's rows that weights cannot give when those rows are repeated."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg_kernels.linear.rows import SQRT_WEIGHTS
+
+from ..data.columns import Array
+from ..rows.base import Rows
+from ..rows.repeated import copies
+from ..support.jobs import map_runs
+from .predictor import LinearPredictor
+
+#: Takes the responses, the weights of one copy and the frequencies of some rows in a fit.
+Summand = Callable[[Array, Array, Array], Any]
+
+
+def sum_over_copies(rows: Rows, solution: LinearPredictor, summand: Summand) -> Any:
+    """Return the total of a function over runs of the rows in a fit."""
+    return rows.map_reduce(partial(_sum_chunk, solution, summand), np.add)
+
+
+def _sum_chunk(solution: LinearPredictor, summand: Summand, chunk: Rows) -> Any:
+    y, weights = chunk.y, chunk.weights
+    assert y is not None and weights is not None
+    roots = solution.rows(chunk, SQRT_WEIGHTS).sqrt_weights if solution.dropped else None
+
+    def total(run: slice) -> Any:
+        counts = copies(chunk, run)
+        parts = y.take(run)[:, 0], weights.take(run)[:, 0] / counts, counts
+        used = (parts[1] if roots is None else roots[run]) > 0
+        return summand(*(parts if used.all() else (part[used] for part in parts)))
+
+    return np.sum(map_runs(chunk.x.rows, total), axis=0)
+
+
+def _counts(_y: Array, weights: Array, counts: Array) -> tuple[float, float]:
+    return counts.sum(), 0.0 if (weights == 1).all() else (counts * np.log(weights)).sum()
+
+
+def count_copies(rows: Rows, solution: LinearPredictor) -> tuple[float, float]:
+    """Return the number of copies in a fit, and the sum of their scaled weights' logarithms."""
+    n_obs, log_weights = sum_over_copies(rows, solution, _counts)
+    return n_obs, log_weights + n_obs * math.log(solution.weight_scale)
