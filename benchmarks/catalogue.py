@@ -25,6 +25,7 @@ TOPICS = (
         "toolkit",
         "estimators",
         "instruments",
+        "dependent",
     ),
     "questions",
     "panels",

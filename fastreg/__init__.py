@@ -28,11 +28,13 @@ _PUBLIC = {
     "inference.influence.measures": ["Influence"],
     "inference.prediction": ["Prediction"],
     "inference.wald": ["WaldTest"],
+    "models.generalised.gee": ["MarginalFit", "gee"],
     "models.generalised.glm": ["glm"],
     "models.generalised.glm_fit": ["GeneralisedFit"],
     "models.generalised.multinomial": ["multinomial"],
     "models.generalised.multinomial_fit": ["MultinomialFit"],
     "models.linear.accumulator": ["Accumulator"],
+    "models.linear.gls": ["CorrelatedFit", "gls"],
     "models.linear.iv": ["iv"],
     "models.linear.iv_fit": ["InstrumentalFit"],
     "models.linear.linear_fit": ["LinearFit"],
@@ -80,11 +82,15 @@ if typing.TYPE_CHECKING:
     from .inference.influence.measures import Influence as Influence
     from .inference.prediction import Prediction as Prediction
     from .inference.wald import WaldTest as WaldTest
+    from .models.generalised.gee import MarginalFit as MarginalFit
+    from .models.generalised.gee import gee as gee
     from .models.generalised.glm import glm as glm
     from .models.generalised.glm_fit import GeneralisedFit as GeneralisedFit
     from .models.generalised.multinomial import multinomial as multinomial
     from .models.generalised.multinomial_fit import MultinomialFit as MultinomialFit
     from .models.linear.accumulator import Accumulator as Accumulator
+    from .models.linear.gls import CorrelatedFit as CorrelatedFit
+    from .models.linear.gls import gls as gls
     from .models.linear.iv import iv as iv
     from .models.linear.iv_fit import InstrumentalFit as InstrumentalFit
     from .models.linear.linear_fit import LinearFit as LinearFit

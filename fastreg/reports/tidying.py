@@ -9,8 +9,10 @@ import numpy as np
 
 from ..data.columns import Array, Columns, as_table, check_aligned, series_as_frame
 from ..data.frames import is_row
+from ..data.frequencies import FREQUENCIES
 from ..data.new_tables import extend_table, free_names, make_table
 from ..inference import observed
+from ..rows.repeated import are_repeated, precisions
 from ..support.checks import to_flag
 from ..support.frozen import quiet
 from .protocols import HasInference, HasInfluence, Reported, ReportedWithRows
@@ -176,6 +178,9 @@ def _arguments(fit: ReportedWithRows) -> dict[str, Array]:
     x = observed.named_columns(rows.x)
     parts = {"(weights)": rows.weights, "(offset)": rows.offset}
     after = {name: part.vector() for name, part in parts.items() if part}
+    if are_repeated(rows):
+        after["(frequencies)"] = np.maximum(rows.roles[FREQUENCIES][0].codes, 0)
+        after["(weights)"] = precisions(rows)
     columns = _renamed(before, x) | x
     return columns | _renamed(after, columns)
 

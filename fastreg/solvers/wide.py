@@ -21,8 +21,10 @@ from ..data.columns import Array, Columns
 from ..rows.base import Rows
 from ..rows.factor import column_squares, factor_of, invert_triangle
 from ..rows.memory import MemoryRows
+from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
 from .qr import check_columns
+from .repeated import count_copies
 from .solution import Solution, least_squares
 
 #: A design is wide with this many columns for each row, and at least this many in all.
@@ -135,6 +137,8 @@ def _solve_wide(rows: Rows) -> WideSolution:
     _place_columns(solution, narrow, places, x, np.nan_to_num(narrow.sqrt_weights(some)))
     _copy_fit(solution, narrow, places)
     solution.verify(rows)  # to take their checksum
+    if are_repeated(rows):
+        solution.recount(*count_copies(rows, solution))
     return WideSolution(layout, solution)
 
 

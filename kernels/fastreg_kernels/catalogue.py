@@ -14,6 +14,7 @@ from .irls.families import FAMILIES
 from .irls.family_rules import family_rule, remainder_rule, remainders, theta_rule
 from .irls.links import LINKS, transform
 from .irls.losses import LOSSES, robust_rule
+from .irls.repeated import sum_saturated
 from .irls.response import response_step
 from .linear.influence import MEASURES, measure
 from .shrinkage.deviance import PENALISED, family_terms
@@ -38,6 +39,7 @@ def declare_kernels() -> None:
         measure(name)
     for name, family in FAMILIES.items():
         response_step(name)
+        sum_saturated(name)
         for link in family.links:
             family_rule(name, link)
         for link in lane_links(name):

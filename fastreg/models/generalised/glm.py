@@ -37,6 +37,7 @@ def glm(
     link: str | None = None,
     intercept: bool = True,
     weights: ColumnLike | None = None,
+    frequencies: ColumnLike | None = None,
     offset: ColumnLike | None = None,
     absorb: KeysLike | None = None,
     singletons: Singletons = "drop",
@@ -55,8 +56,8 @@ def glm(
 
     Parameters
     ----------
-    X, y, intercept, offset, absorb, singletons, cov, clusters, time, lags, missing, progress
-        As for `ols`, with one response.
+    X, y, intercept, frequencies, offset, absorb, singletons, missing, progress
+        As for `ols`, with one response. So are `cov`, `clusters`, `time` and `lags`.
     family : str
         "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial",
         "tweedie", "quasibinomial" or "quasipoisson".
@@ -88,8 +89,8 @@ def glm(
     l2 = to_number("l2", l2, "zero or positive", lambda x: x >= 0)
     check_limits(max_iter, tol)
     estimator, roles = None, None
-    if cov_options or type(cov) is not str or cov != "classic":
-        estimator, roles = choose_covariance("glm", cov, cov_options)
+    if cov_options or type(cov) is not str or cov != "classic" or frequencies is not None:
+        estimator, roles = choose_covariance("glm", cov, cov_options, frequencies)
     inputs = Inputs(
         X=X,
         y=y,

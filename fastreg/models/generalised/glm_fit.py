@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...inference.influence.measures import Influence
 from ...inference.wald import t_quantile
 from ...reports import summary as text
 from ...rows.base import Rows
+from ...rows.repeated import per_copy
 from ...solvers.irls.family import FamilyLink
 from ...solvers.irls.glm import GlmOptions, at_final_weights, maximise_likelihood, refit_glm
 from ...solvers.irls.likelihood import LikelihoodSums
@@ -30,44 +31,16 @@ from ..fit import IterativeFit, LikelihoodFit, Pick
 ResidualKind = Literal["deviance", "pearson", "working", "response"]
 
 
-saved("glm options", "l2 tol max_iter")(GlmOptions)
-
-
-@saved(
-    "glm",
-    "deviance null_deviance dispersion",
-    estimated_theta="_free_theta",
-    estimated_power="_free_power",
-    has_normal_errors="_normal",
-    options="_settings",
-    omit="_likelihood_sums _mean_response",
-)
-class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
-    """A generalised linear model. `loglik` is NaN for a quasi family or a given Tweedie power.
-
-    >>> import fastreg as fr
-    >>> fit = fr.glm([0, 0, 1, 1], [2, 4, 5, 7], "poisson")
-    >>> fit.link, round(fit.deviance, 3), fit.fitted.round(6)
-    ('log', 1.014, array([3., 3., 6., 6.]))
-    """
+class LinkedFit(IterativeFit):
+    """A fit whose mean is a function of a linear predictor, and whose variance is a family's."""
 
     _has_margins = True
-    _maximise = staticmethod(maximise_likelihood)
     _solution: ReweightedSolution
     _family: FamilyLink
-    #: Whether θ was estimated. `_family` has its value in either case.
-    _free_theta: bool
-    #: Whether Tweedie's power was estimated. `loglik` then comes with the fit.
-    _free_power: bool = False
-    _likelihood_sums: LikelihoodSums
-    _mean_response: float
-    _settings: GlmOptions
-    #: The residual deviance, without any penalty.
-    deviance: float
-    #: The deviance of the fit with the same offset, weights and θ, but no slopes.
-    null_deviance: float
-    #: 1 for the binomial, Poisson and negative binomial families, and else Pearson's estimate.
-    dispersion: float
+    #: The factor that the solution's units put on weighted residuals.
+    _residual_unit: Any
+    #: What a title calls the model.
+    _KIND = "GLM"
 
     @property
     def family(self) -> str:
@@ -88,38 +61,6 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
     def power(self) -> float | None:
         """Tweedie's power, given or estimated. None for other families."""
         return self._family.power if self.family == "tweedie" else None
-
-    @property
-    def _given_family(self) -> FamilyLink:
-        """The family as the caller gave it, without any θ or power that was estimated."""
-        if self._free_power:
-            return self._family._replace(power=None)
-        return self._family._replace(theta=None) if self._free_theta else self._family
-
-    @lazy
-    def loglik(self) -> float:
-        """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`.
-
-        Where Tweedie's power was estimated, it is the maximum over the dispersion too.
-        """
-        return float(self._likelihood_sums.log_likelihood(self._family))
-
-    @property
-    def _parameters(self) -> int:
-        return (
-            self.rank + (self._free_theta or not self._family.known_dispersion) + self._free_power
-        )
-
-    @property
-    def _residual_unit(self) -> float:
-        """The factor that the solution's units put on weighted residuals."""
-        return math.exp(self._likelihood_sums.log_unit / 2)
-
-    @lazy
-    def _normal(self) -> bool:
-        """Whether this is least squares, and so has prediction intervals."""
-        family = self._family
-        return (family.kernel, family.link, self._residual_unit) == ("gaussian", "identity", 1)
 
     @lazy
     def fitted(self) -> Array:
@@ -147,6 +88,84 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
             return self.resid
         unit = self._solution.response_scales[0] if kind == "working" else self._residual_unit
         return self._rows().gather(partial(_rule_residuals, self._solution, kind, unit))
+
+    def _to_response(self, parts: list[Array]) -> list[Array]:
+        coef = None if self._family.is_inside(parts[0]) else self._solution.coefficients(True)
+        return self._family.to_response(parts, coef)
+
+    def _title(self) -> str:
+        name = self.family.replace("_", " ").replace("gaussian", "Gaussian")
+        return (
+            f"{name[0].upper()}{name[1:]} {self._KIND} with the {self.link.replace('_', ' ')} link"
+        )
+
+
+saved("glm options", "l2 tol max_iter")(GlmOptions)
+
+
+@saved(
+    "glm",
+    "deviance null_deviance dispersion",
+    estimated_theta="_free_theta",
+    estimated_power="_free_power",
+    has_normal_errors="_normal",
+    options="_settings",
+    omit="_likelihood_sums _mean_response",
+)
+class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
+    """A generalised linear model. `loglik` is NaN for a quasi family or a given Tweedie power.
+
+    >>> import fastreg as fr
+    >>> fit = fr.glm([0, 0, 1, 1], [2, 4, 5, 7], "poisson")
+    >>> fit.link, round(fit.deviance, 3), fit.fitted.round(6)
+    ('log', 1.014, array([3., 3., 6., 6.]))
+    """
+
+    _maximise = staticmethod(maximise_likelihood)
+    #: Whether θ was estimated. `_family` has its value in either case.
+    _free_theta: bool
+    #: Whether Tweedie's power was estimated. `loglik` then comes with the fit.
+    _free_power: bool = False
+    _likelihood_sums: LikelihoodSums
+    _mean_response: float
+    _settings: GlmOptions
+    #: The residual deviance, without any penalty.
+    deviance: float
+    #: The deviance of the fit with the same offset, weights and θ, but no slopes.
+    null_deviance: float
+    #: 1 for the binomial, Poisson and negative binomial families, and else Pearson's estimate.
+    dispersion: float
+
+    @property
+    def _given_family(self) -> FamilyLink:
+        """The family as the caller gave it, without any θ or power that was estimated."""
+        if self._free_power:
+            return self._family._replace(power=None)
+        return self._family._replace(theta=None) if self._free_theta else self._family
+
+    @lazy
+    def loglik(self) -> float:
+        """The log-likelihood, with an estimated dispersion taken as `deviance` / `n_obs`.
+
+        Where Tweedie's power was estimated, it is the maximum over the dispersion too.
+        """
+        return float(self._likelihood_sums.log_likelihood(self._family))
+
+    @property
+    def _parameters(self) -> int:
+        return (
+            self.rank + (self._free_theta or not self._family.known_dispersion) + self._free_power
+        )
+
+    @property
+    def _residual_unit(self) -> float:
+        return math.exp(self._likelihood_sums.log_unit / 2)
+
+    @lazy
+    def _normal(self) -> bool:
+        """Whether this is least squares, and so has prediction intervals."""
+        family = self._family
+        return (family.kernel, family.link, self._residual_unit) == ("gaussian", "identity", 1)
 
     def influence(self) -> Influence:
         """Return one-step deletion diagnostics, from the last weighted fit.
@@ -195,14 +214,6 @@ class GeneralisedFit(Collinearity, IterativeFit, LikelihoodFit):
             return small
         return small._replace(loglik=self.loglik, _likelihood_sums=sums._replace(weights=None))
 
-    def _to_response(self, parts: list[Array]) -> list[Array]:
-        coef = None if self._family.is_inside(parts[0]) else self._solution.coefficients(True)
-        return self._family.to_response(parts, coef)
-
-    def _title(self) -> str:
-        name = self.family.replace("_", " ").replace("gaussian", "Gaussian")
-        return f"{name[0].upper()}{name[1:]} GLM with the {self.link.replace('_', ' ')} link"
-
     @property
     def _why_no_stars(self) -> str | None:
         l2 = self._settings.l2
@@ -246,4 +257,4 @@ def _rule_residuals(solution: ReweightedSolution, kind: str, unit: float, chunk:
     """Return one chunk's residuals of a kind that the family defines, over their scaled unit."""
     values = solution.rule_output(chunk, kind)[0]
     values /= unit
-    return values
+    return values if kind == "working" else per_copy(values, chunk, 0.5)

@@ -109,19 +109,8 @@ class SquaresFit(Fit):
         ]
 
 
-@saved("ols")
-class LinearFit(SquaresFit, Collinearity, LikelihoodFit):
-    """A least-squares fit. It is immutable, and its members are computed when first asked for.
-
-    `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
-    ValueError if those have changed. With several responses, `fitted`, `resid` and predictions have
-    a column for each, and other members that depend on the response have a leading axis.
-
-    >>> import fastreg as fr
-    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
-    >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
-    (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
-    """
+class GaussianFit(SquaresFit, LikelihoodFit):
+    """A linear fit that is the maximum of a normal likelihood."""
 
     @lazy
     def se(self) -> Array:
@@ -143,6 +132,21 @@ class LinearFit(SquaresFit, Collinearity, LikelihoodFit):
     @lazy
     def _parameters(self) -> int:
         return self.rank + 1
+
+
+@saved("ols")
+class LinearFit(GaussianFit, Collinearity):
+    """A least-squares fit. It is immutable, and its members are computed when first asked for.
+
+    `fitted`, `resid`, `press` and `influence()` read the caller's arrays again, and raise
+    ValueError if those have changed. With several responses, `fitted`, `resid` and predictions have
+    a column for each, and other members that depend on the response have a leading axis.
+
+    >>> import fastreg as fr
+    >>> fit = fr.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.se.round(3), round(fit.r2, 3), fit.resid.round(2)
+    (array([0.248, 0.091]), 0.996, array([ 0.01, -0.13,  0.23, -0.11]))
+    """
 
     @lazy
     def press(self) -> Measure:

@@ -28,6 +28,7 @@ def ols(
     *,
     intercept: bool = True,
     weights: ColumnLike | None = None,
+    frequencies: ColumnLike | None = None,
     offset: ColumnLike | None = None,
     absorb: KeysLike | None = None,
     singletons: Singletons = "drop",
@@ -50,6 +51,8 @@ def ols(
         Whether to fit one. It is `coef[0]`; do not add a column of ones to X.
     weights : shape (n,)
         Precisions, as in R. A weight of zero takes its row out of the fit.
+    frequencies : shape (n,)
+        How many times each row is repeated. Results by row are those of one copy.
     offset : shape (n,)
         A known part of the response.
     absorb : n labels, or several sets of them
@@ -85,8 +88,8 @@ def ols(
     (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
     estimator, roles = None, None
-    if cov_options or type(cov) is not str or cov != "classic":
-        estimator, roles = choose_covariance("ols", cov, cov_options)
+    if cov_options or type(cov) is not str or cov != "classic" or frequencies is not None:
+        estimator, roles = choose_covariance("ols", cov, cov_options, frequencies)
     # The fast path: plain arrays need none of the intake's choices, which a tiny fit would feel.
     if (
         type(X) in _PLAIN
