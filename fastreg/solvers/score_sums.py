@@ -62,7 +62,7 @@ class GroupSums:
         labels = [np.concatenate(pair) for pair in zip(self.labels, other.labels, strict=True)]
         own = self.sums.shape[1]
         # Codes follow first appearance, so this side's groups keep their places.
-        codes = _crossed([pd.factorize(way)[0] for way in labels])[own:]
+        codes = pd.factorize(_crossed([pd.factorize(way)[0] for way in labels]))[0][own:]
         new = codes >= own
         sums = np.concatenate([self.sums, other.sums[:, new]], axis=1)
         sums[:, codes[~new]] += other.sums[:, ~new]
