@@ -11,20 +11,19 @@ from fastreg_kernels.engine.readers import READABLE
 
 from ..data.columns import Array, Columns
 from ..data.lazy import check_in_memory
-from ..intake.curves.parameters import Bounds, BoundsLike, signature_of
+from ..intake.curves.parameters import BoundsLike, signature_of
 from ..rows.memory import MemoryRows
 from ..solvers.lm.curve import Curve
 from ..solvers.lm.losses import Minimiser
-from ..solvers.lm.scipy_like import estimate, find_unidentified, to_minimiser
+from ..solvers.lm.scipy_like import MAX_STEPS, estimate, find_unidentified, to_minimiser
 from ..support.alerts import warn
 from ..support.types import ArrayLike
 from ..tape.model import Model, Predictors, pack_one, pack_rows
 from .curve_points import Points, are_plain, usable_points
+from .scipy_options import UNBOUNDED, is_within, is_x_scale, to_bounds
 
-_UNBOUNDED = (-np.inf, np.inf)
 _TOLERANCE_OPTIONS = ("ftol", "xtol", "gtol")
 _TRUST_REGION_OPTIONS = ("max_nfev", "x_scale", "loss", "f_scale")
-_MAX_STEPS = 2000
 _EPSILON = 2.0**-52
 
 
@@ -36,7 +35,7 @@ def curve_fit(
     sigma: ArrayLike | float | None = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: BoundsLike = _UNBOUNDED,
+    bounds: BoundsLike = UNBOUNDED,
     method: Literal["lm", "trf", "dogbox"] | None = None,
     jac: Callable[..., Any] | str | None = None,
     *,
@@ -79,7 +78,7 @@ def curve_fit(
                 curve,
                 minimise=minimise,
                 absolute_sigma=absolute_sigma,
-                max_steps=int(calls) // (len(start) + 1) if calls else _MAX_STEPS,
+                max_steps=int(calls) // (len(start) + 1) if calls else MAX_STEPS,
                 # A full covariance for sigma should give the answer that its diagonal form would.
                 precise=curve.model.function is not points.f,
             )
@@ -130,11 +129,7 @@ def _are_served(options: dict[str, Any], trust_region: bool, p: int) -> bool:
                 return False
         elif name != "maxfev" and not (trust_region and name in _TRUST_REGION_OPTIONS):
             return False
-    if isinstance(scale := options.get("x_scale", "jac"), str):
-        return scale == "jac"
-    sizes = np.asarray(scale)
-    numeric = sizes.dtype.kind in "iuf" and sizes.shape in ((), (p,))
-    return numeric and bool(((sizes > 0) & (sizes < np.inf)).all())
+    return is_x_scale(options.get("x_scale", "jac"), p)
 
 
 def _review(
@@ -169,12 +164,10 @@ def _to_problem(
         return None
     start = None if first is None else first.ravel().tolist()
     p = len(signature_of(f).names if start is None else start)
-    limits = None if bounds is _UNBOUNDED else _to_bounds(bounds, p)
+    limits = None if bounds is UNBOUNDED else to_bounds(bounds, p)
     if start is None:
         start = list(map(_feasible, *limits)) if limits else [1.0] * p
-    if limits and not all(
-        low <= x <= high and low < high for x, low, high in zip(start, *limits, strict=True)
-    ):
+    if limits and not is_within(start, limits):
         return None
     if y.size == 1 and type(xdata) is np.ndarray and xdata.ndim == 1:  # SciPy broadcasts it.
         y = np.broadcast_to(y.ravel(), xdata.shape)
@@ -227,16 +220,6 @@ def _to_predictors(x: Any, rows: int) -> tuple[Predictors, Columns] | None:
         if not np.isfinite(x := np.asarray(x, np.float64)).all():
             return None
     return Predictors([], None, x), Columns.from_blocks("xdata", rows)
-
-
-def _to_bounds(bounds: Any, p: int) -> Bounds | None:
-    """Return SciPy's `bounds` as a list for each side, or None if they bound nothing."""
-    sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
-    arrays = [np.asarray(side, np.float64) for side in sides]
-    if any(side.shape not in ((), (p,)) for side in arrays):
-        raise ValueError("bounds must have a value for each parameter")
-    lower, upper = (side.tolist() if side.ndim else [side.item()] * p for side in arrays)
-    return None if max(lower) == -math.inf and min(upper) == math.inf else (lower, upper)
 
 
 def _feasible(low: float, high: float) -> float:

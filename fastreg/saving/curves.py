@@ -164,7 +164,7 @@ saved(
     omit="function jac",
     build=_model,
 )(Model)
-saved("curve", "model x bounds trace", omit="rows totals", build=_curve)(Curve)
+saved("curve", "model x bounds trace", omit="rows totals x_errors", build=_curve)(Curve)
 saved("curve options", "loss tuning absolute_sigma tol max_iter")(CurveOptions)
 saved("anchored model", "model axes anchors anchor_count sorted_by tolerance")(Anchored)
 saved("row axes", axes="_axes")(RowAxes)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fastreg_kernels.nonlinear.interpreter import FAMILY_OF
+
 from .replay import Node
 
 #: Leaves. A "parameter", "scale" or "constant" has a slot in the state, and an "input" a column.
@@ -55,7 +57,8 @@ class Graph:
             operands = tuple(x if isinstance(x, Term) else self.term("number", x) for x in operands)
         node = (name, *operands)
         if node not in self.terms:
-            self.terms[node] = Term(self, node)
+            for member in FAMILY_OF.get(name, (name,)):  # A family is computed at once.
+                self.terms[member, *operands] = Term(self, (member, *operands))
         return self.terms[node]
 
 
@@ -71,6 +74,11 @@ def _gaussian(x: Term) -> Term:
 
 def _angle_rate(y: Term, x: Term) -> Term:
     return (x * x + y * y).inverse()
+
+
+def _sibling(name: str) -> Callable[..., list[Any]]:
+    """Return the partial derivative that is another result of the same family."""
+    return lambda out, *operands: [out.graph.term(name, *operands)]
 
 
 #: For each operand, the factors of the partial derivative, from the result and the operands.
@@ -102,6 +110,8 @@ PARTIALS: dict[str, Sequence[Callable[..., list[Any]]]] = {
     "erf": [lambda out, a: [2 / math.sqrt(math.pi), _gaussian(a)]],
     "erfc": [lambda out, a: [-2 / math.sqrt(math.pi), _gaussian(a)]],
     "gammaln": [lambda out, a: [a("digamma")]],
+    "voigt": list(map(_sibling, FAMILY_OF["voigt"][1:])),
+    **{name: [_sibling(f"{name}_slope")] for name in ("erfcx", "i0e", "i1e")},
 }
 
 #: A derivative as a scalar times a per-row term, so that scalar factors cost nothing for each row.
@@ -139,18 +149,27 @@ def _chosen(
 
 
 def differentiate(
-    nodes: Sequence[Node], results: Sequence[int], graph: Graph
+    nodes: Sequence[Node], results: Sequence[int], graph: Graph, variable: str = "parameter"
 ) -> list[tuple[Term, dict[int, Derivative]]]:
-    """Return the term of each result on a tape, and its derivatives in the parameters it uses."""
+    """Return the term of each result on a tape, and its derivatives in the variables it uses.
+
+    Those are the parameters, or another kind of leaf.
+    """
     terms: list[Term] = []
     slopes: dict[Term, dict[int, Derivative]] = {}
     for name, *places in nodes[: max(results) + 1]:
         operands = places if name in LEAVES else [terms[place] for place in places]
-        terms.append(out := graph.term(name, *operands))
+        if name == "convolved":  # Its value is an input, and its derivatives are the next ones.
+            signal, out = operands
+            columns = {j: graph.term("input", out.operands[0] + 1 + j) for j in slopes[signal]}
+            slopes[out] = {j: (graph.one, column) for j, column in columns.items()}
+        else:
+            out = graph.term(name, *operands)
+        terms.append(out)
         if out in slopes:
             continue
         own = slopes[out] = {}
-        if name == "parameter":
+        if name == variable:
             own[places[0]] = graph.one, graph.one
         elif name == "where":
             own.update(_chosen(operands[0], slopes[operands[1]], slopes[operands[2]]))

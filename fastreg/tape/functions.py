@@ -10,14 +10,21 @@ import numpy as np
 
 from fastreg_kernels.nonlinear.interpreter import INTERNAL, OPERATIONS
 
-from .symbols import FUNCTIONS, PRIMITIVES, ROWS, Symbol, Tape
+from .complex_numbers import Complex, complex_operation, wofz
+from .convolutions import convolve
+from .symbols import FUNCTIONS, PRIMITIVES, ROWS, Symbol, Tape, is_complex
 
 #: Whole powers up to this are multiplied out, which is faster and more accurate.
 _MAX_WHOLE = 64
 
 
 def _primitive(name: str) -> Callable[..., Symbol]:
-    return lambda tape, *operands: tape.apply(name, *operands)
+    def record(tape: Tape, *operands: Any) -> Any:
+        if any(map(is_complex, operands)):
+            return complex_operation(name, *operands)
+        return tape.apply(name, *operands)
+
+    return record
 
 
 def _composite(formula: Callable[..., Any]) -> Callable[..., Symbol]:
@@ -95,6 +102,10 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "ravel": lambda x: x,
     "flatten": copy,
     "real": lambda x: x,
+    "voigt_profile": lambda x, sigma, gamma: (
+        x.tape.apply("voigt", x, sigma * math.sqrt(2), gamma) * (1 / math.sqrt(math.pi))
+    ),
+    "wofz": lambda x: wofz(Complex(x, 0.0)),
     "squeeze": lambda x: x,
     "fabs": abs,
     "fmax": lambda a, b: np.where((a >= b) | (b != b), a, b),
@@ -145,12 +156,14 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
 }
 
 PRIMITIVES.update(name for name in OPERATIONS if name not in (*INTERNAL, "power"))
+PRIMITIVES.update(("erfcx", "i0e", "i1e"))
 FUNCTIONS.update({name: _primitive(name) for name in PRIMITIVES})
 FUNCTIONS.update({name: _composite(formula) for name, formula in _COMPOSITES.items()})
 FUNCTIONS.update(
     power=_power,
     float_power=_power,
     clip=_clip,
+    convolve=convolve,
     select=_select,
     piecewise=_piecewise,
     polyval=_polyval,

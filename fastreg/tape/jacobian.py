@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg_kernels.nonlinear.interpreter import FAMILY_OF
+
 from ..data.columns import Array
 from . import functions  # noqa: F401
 from .derivatives import Graph, Term, differentiate
@@ -37,6 +39,8 @@ def traced_jacobian(
             known[term] = term.operands[0]
         elif term.name in leaves:
             known[term] = leaves[term.name][term.operands[0]]
+        elif term.name in FAMILY_OF:  # SciPy does not have their derivatives.
+            raise Untraceable(f"calls {term.name}")
         else:
             operands = [known[operand] for operand in term.operands]
             known[term] = np.asarray(operate(term.name, operands), np.float64)

@@ -10,6 +10,8 @@ from fastreg_kernels.nonlinear.comparison import EXTREMES, compare
 
 from ..data.columns import Array, Columns
 from . import functions as _  # noqa: F401
+from .convolutions import Convolution
+from .failures import explain
 from .matrices import Matrix
 from .program import Program, compile_tape
 from .replay import replay
@@ -126,15 +128,24 @@ class Model(NamedTuple):
             matrix = matrix[:, None]
         return np.delete(matrix, list(self.fixed), 1) if self.fixed else matrix
 
-    def trace(self, x: Predictors, rows: int) -> Trace:
+    def trace(
+        self, x: Predictors, rows: int, stages: list[Convolution] | None = None, in_x: bool = False
+    ) -> Trace:
         """Trace the model with symbols for x or, failing that, x itself, or raise `Untraceable`.
+
+        It may convolve only if there is a list of `stages`, which gets each convolution. The
+        caller must then fill their outputs, which are among the tape's inputs, before each pass.
+        For derivatives `in_x`, all the work on x must be on the tape.
 
         Fixed values that are arrays, with an entry for each problem of a batch, become the tape's
         first constants. Nothing is worked out from them, so each problem can put in its own.
         """
         symbolic = x.pack is not None
+        if in_x and not symbolic:
+            raise Untraceable("takes x as a table or an (n, k) matrix")
         while True:
             tape = Tape(rows)
+            tape.convolutions = None if stages is None or in_x else []
             symbols = list(map(tape.column, x.columns))
             point = [tape.record(("parameter", j), PARAMETERS) for j in range(len(self.names))]
             model = self._with_symbols(tape) if self.fixed else self
@@ -142,15 +153,17 @@ class Model(NamedTuple):
                 argument = x.pack(symbols) if x.pack and symbolic else _for_tape(x, tape)
                 result = tape.lift(self.function(argument, *model.arguments(point)))
             except Exception as error:  # A fault of the model's own shows again in a real call.
-                tape.failure = tape.failure or f"raises {type(error).__name__} on traced values"
+                tape.failure = explain(error, tape.failure)
             finally:
                 tape.open = False
             if tape.failure is None:
                 break
-            if tape.parameter_failed or not symbolic:
+            if tape.parameter_failed or in_x or not symbolic:
                 raise Untraceable(tape.failure)
             symbolic = False
         program = compile_tape(tuple(tape.nodes), result.at, len(point), len(tape.constants))
+        if tape.convolutions and stages is not None:
+            stages += tape.convolutions
         captured = tape.inputs[len(symbols) :]
         reads_only_x = symbolic and not captured
         general = reads_only_x and not (tape.summarised or program.needs_full_check)

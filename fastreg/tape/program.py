@@ -1,14 +1,16 @@
 """Compiling a tape into instructions, which depend on its operations and not on its constants."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg_kernels.engine.layout import EXTRA, LOW, ROW_BLOCK, Layout
 from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.nonlinear import shifts
 from fastreg_kernels.nonlinear.interpreter import CODES
 
 from ..data.columns import Array
@@ -17,7 +19,7 @@ from .replay import Node, may_differ_on_few_rows
 
 #: A region, and an index within it.
 Place = tuple[int, int]
-_JACOBIAN, _INPUTS, _VALUE, _SPARE, _SCALARS = range(5)
+_JACOBIAN, _INPUTS, _VALUE, _SLOPES, _SPARE, _SCALARS = range(6)
 _FUSED = ("chain_chain", "chain_add", "multiply_add")
 
 
@@ -61,9 +63,16 @@ class Program:
     #: The tape that it was compiled from, the node of its value, and the number of parameters.
     source: tuple[tuple[Node, ...], int, int]
 
-    def __init__(self, graph: Graph, outputs: list[Term], constants: int) -> None:
-        """Schedule the `outputs`, which are the columns of the Jacobian and then the value."""
-        p, terms = len(outputs) - 1, needed_terms(graph, outputs)
+    def __init__(
+        self, graph: Graph, outputs: list[Term], constants: int, slopes: Sequence[Term] = ()
+    ) -> None:
+        """Schedule the `outputs`, which are the columns of the Jacobian and then the value.
+
+        For errors in x, a pass without the Jacobian also gives the `slopes` in the predictors.
+        """
+        p, terms = len(outputs) - 1, needed_terms(graph, [*outputs, *slopes])
+        #: Tile columns in which x is moved to the curve, or 0 if x is exact.
+        self.shifting = shifts.columns(len(slopes)) if slopes else 0
         self.numbers = [term.operands[0] for term in terms if term.name == "number"]
         self.scalars, self.columns = 2 * p + constants + len(self.numbers), 0
         self.scalar_steps: list[Instruction] = []
@@ -84,8 +93,10 @@ class Program:
         value = {(_VALUE, 0): outputs[-1]}
         jacobian = {(_JACOBIAN, j): term for j, term in enumerate(outputs[:-1])}
         self.row_steps = self._schedule(graph, jacobian | value, places.copy())
+        in_x = {(_SLOPES, j): term for j, term in enumerate(slopes)}
         #: For a pass that needs no Jacobian.
-        self.value_steps = self._schedule(graph, value, places)
+        self.value_steps = self._schedule(graph, in_x | value, places)
+        self.columns += self.shifting
         #: Tile columns for the results in progress and for a copy of the scalars.
         self.spare = self.columns + self.scalars * WIDTH // ROW_BLOCK + 1
 
@@ -118,7 +129,8 @@ class Program:
 
     def assemble(self, layout: Layout) -> Array:
         """Return the instructions as integers, with offsets into the scalars or into a tile."""
-        first = (0, layout.p + 1, layout.columns + LOW, layout.columns + EXTRA)
+        later = layout.columns + EXTRA
+        first = (0, layout.p + 1, layout.columns + LOW, later, later + self.shifting)
         rows = []
         per_row = self.row_steps + self.value_steps
         for steps, base in ((self.scalar_steps, 0), (per_row, self.scalar_column(layout))):
@@ -134,21 +146,37 @@ class Program:
 
 
 @lru_cache(maxsize=128)
-def compile_tape(nodes: tuple[Node, ...], result: int, p: int, constants: int) -> Program:
-    """Return the program for the node `result` and its derivatives in the p parameters."""
+def compile_tape(
+    nodes: tuple[Node, ...], result: int, p: int, constants: int, shifted: int = 0
+) -> Program:
+    """Return the program for the node `result` and its derivatives in the p parameters.
+
+    It also has those in the first inputs, if so many are `shifted`.
+    """
     graph = Graph()
     [(value, slopes)] = differentiate(nodes, [result], graph)
     zero = graph.term("number", 0.0), graph.one
     pairs = [(graph.term("scale", j), *slopes.get(j, zero)) for j in range(p)]
     columns = [scale * scalar * rows for scale, scalar, rows in pairs]
-    program = Program(graph, [*columns, value], constants)
+    in_x = differentiate(nodes, [result], graph, "input")[0][1] if shifted else {}
+    program = Program(
+        graph, [*columns, value], constants, [mul(*in_x.get(j, zero)) for j in range(shifted)]
+    )
     program.needs_full_check, program.source = may_differ_on_few_rows(nodes), (nodes, result, p)
     return program
 
 
 @lru_cache(maxsize=128)
-def given_columns(p: int, first: int) -> Program:
-    """Return the program for a model that Python evaluates: inputs from `first` are f and J."""
+def given_columns(p: int, first: int, shifted: bool = False) -> Program:
+    """Return the program for a model that Python evaluates: inputs from `first` are f and J.
+
+    If x is `shifted`, the x at which they were found follows, and then the slopes there. The
+    program is that tangent.
+    """
     graph = Graph()
     columns = [graph.term("scale", j) * graph.term("input", first + 1 + j) for j in range(p)]
-    return Program(graph, [*columns, graph.term("input", first)], 0)
+    value, later = graph.term("input", first), first + 1 + p
+    slopes = [graph.term("input", later + first + j) for j in range(first * shifted)]
+    for j, slope in enumerate(slopes):
+        value += slope * (graph.term("input", j) - graph.term("input", later + j))
+    return Program(graph, [*columns, value], 0, slopes)

@@ -1,5 +1,6 @@
 """Evaluating a tape with NumPy, and finding operations where the interpreter could differ."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,9 @@ def operate(name: str, operands: Sequence[Any]) -> Any:
     if name == "chain":  # a product in which zero times infinity is zero
         a, b = operands
         return np.where((a == 0) | (b == 0), 0.0, a * b)
+    if name == "voigt":
+        x, width, y = operands
+        return scipy.special.voigt_profile(x, width * math.sqrt(0.5), y) * math.sqrt(math.pi)
     function = getattr(np, name, None) or getattr(scipy.special, name)
     return function(*(operands[:2] if name == "power" else operands))
 

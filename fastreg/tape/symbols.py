@@ -31,6 +31,13 @@ class Untraceable(Exception):
     """A model did something that a tape cannot record. The message says what."""
 
 
+class Partial:
+    """A stand-in that is no use to a tape until the model has taken a part of it."""
+
+    #: What a model has done if it uses the whole.
+    refusal: str
+
+
 class Tape:
     """The operations that a model has done, with the constants and per-row inputs that they read.
 
@@ -40,7 +47,7 @@ class Tape:
 
     __slots__ = (
         *("constants", "failure", "inputs", "nodes", "open", "rows"),
-        *("parameter_failed", "summarised", "real_x"),
+        *("parameter_failed", "summarised", "real_x", "convolutions", "misfit"),
     )
 
     def __init__(self, rows: int) -> None:
@@ -54,6 +61,8 @@ class Tape:
             False  # the failure involves a parameter, so real x would not cure it
         )
         self.real_x: Array | None = None  # the real x, until a whole column has been used
+        self.convolutions: list[Any] | None = None  # None unless they are allowed
+        self.misfit: tuple[int, ...] = ()  # the shape of an array that does not fit the rows
 
     def fail(self, what: str, kind: int = PARAMETERS) -> NoReturn:
         """Abandon the trace. `kind` says what the offending value depends on."""
@@ -86,12 +95,15 @@ class Tape:
             array = np.asarray(value)
             if array.size == 1 and array.dtype == object and isinstance(array.item(), Symbol):
                 return self.lift(array.item())
+            if isinstance(value, Partial):
+                self.fail(value.refusal)
             if array.dtype.kind not in "biuf" or np.ma.isMaskedArray(value):
                 self.fail(f"computes with {array.dtype} values")
             if array.shape == (self.rows,):
                 in_place = self.rows > _COPIED_ROWS and array.dtype in READABLE
                 return self.column(array if in_place else array.astype(np.float64))
             if array.size != 1:
+                self.misfit = array.shape
                 self.fail(f"broadcasts against an array of shape {array.shape}")
             value = array.item()
         place = len(self.constants)
@@ -124,6 +136,11 @@ def _values(operands: Any) -> Any:
     return operands._value() if kept else operands
 
 
+def is_complex(value: Any) -> bool:
+    """Return whether an operand is a complex number, array or stand-in."""
+    return type(value) is complex or getattr(getattr(value, "dtype", None), "kind", "") == "c"
+
+
 def _arithmetic(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "Symbol"]:
     """Return the method for a common operator, which takes a shorter way than `Tape.apply`."""
     general = _function(name, swapped)
@@ -133,6 +150,8 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "
         if not tape.open:
             return general(self, other)
         if not isinstance(other, Symbol) or other.tape is not tape:
+            if type(other) is not float and is_complex(other):
+                return general(self, other)
             other = tape.lift(other)
         node = (name, other.at, self.at) if swapped else (name, self.at, other.at)
         return tape.record(node, self.kind | other.kind)
@@ -201,6 +220,10 @@ class Symbol:
         if tape.open:
             tape.fail("starts another fit")
         return replay(tape.nodes, self.at, tape.constants, tape.inputs)
+
+    @property
+    def real(self) -> "Symbol":
+        return self
 
     def __neg__(self) -> "Symbol":
         if not self.tape.open:

@@ -49,6 +49,9 @@ UNARY = {
     special.expit: (mp.sigmoid, -9, 9),
     special.logit: (lambda x: mp.log(x / (1 - x)), 0.01, 0.99),
     special.gammaln: (mp.loggamma, 0.01, 9),
+    special.erfcx: (lambda x: mp.exp(x * x) * mp.erfc(x), -2, 12),
+    special.i0e: (lambda x: mp.exp(-abs(x)) * mp.besseli(0, x), -9, 30),
+    special.i1e: (lambda x: mp.exp(-abs(x)) * mp.besseli(1, x), -9, 30),
 }
 BINARY = {
     operator.add: operator.add,

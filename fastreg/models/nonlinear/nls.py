@@ -91,23 +91,31 @@ def nls(
     inputs = CurveInputs(model, x, y, weights, start, fixed, drop, progress)
     function, predictors, rows = read_curve(inputs)
     free, point, all_names = parameters.to_model(function, start, fixed, jac)
-    limits = None
+    found = fit_curve(Curve(free, predictors, rows), point, all_names, bounds, starts, options)
+    weights_column = weights if isinstance(weights, str) else None
+    return NonlinearFit.of(found, options, all_names, formula, weights_column)
+
+
+def fit_curve(
+    curve: Curve, point: list[float], all_names: tuple[str, ...], bounds: Any, starts: Any,
+    options: CurveOptions,
+) -> CurveSolution:  # fmt: skip
+    """Check `bounds` and `starts`, fit the curve from `point`, and give any warnings."""
+    names, rows = curve.model.names, curve.rows
     if bounds is not None:
-        limits = parameters.to_bounds(bounds, free.names, all_names)
-        parameters.check_inside("start", point, limits, free.names)
-    curve = Curve(free, predictors, rows, limits)
-    if parameters.is_ready(function):
+        curve = curve._replace(bounds=(limits := parameters.to_bounds(bounds, names, all_names)))
+        parameters.check_inside("start", point, limits, names)
+    if parameters.is_ready(curve.model.function):
         from ...solvers.lm.ready import solve_ready
 
         found = solve_ready(curve, point, starts, options)
     else:
-        found = solve(curve, parameters.with_starts([point], starts, limits, free.names), options)
-    if drop:
+        found = solve(curve, parameters.with_starts([point], starts, curve.bounds, names), options)
+    if rows.drop:
         warn_dropped(found.tangent.dropped, rows.x.rows)
     if not found.converged or found.tangent.rank < len(point):
-        _warn(found, max_iter)
-    weights_column = weights if isinstance(weights, str) else None
-    return NonlinearFit.of(found, options, all_names, formula, weights_column)
+        _warn(found, options.max_iter)
+    return found
 
 
 def to_options(

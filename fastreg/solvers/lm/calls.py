@@ -52,6 +52,7 @@ class Calls:
         try:
             if key != self._value_at:
                 self._arguments = model.arguments(point)
+                self._place_x(fit)
                 self._views[0][...] = values = self._call(self._arguments)
                 self._value_at = key
                 if values.itemsize < 8 and values.dtype.kind == "f":
@@ -68,6 +69,9 @@ class Calls:
             # The review tries wild values, where an error only means "undefined".
             self.columns[0] = np.nan
             self._value_at = self._jacobian_at = b""
+
+    def _place_x(self, fit: Marquardt) -> None:
+        """Choose the x at which to call the model. Unless it has errors, it stays as it is."""
 
     def _take_differences(self, fit: Marquardt) -> None:
         """Call the model at the points that the kernels choose, until they accept each column."""

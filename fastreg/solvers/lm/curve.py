@@ -12,10 +12,12 @@ from fastreg_kernels.nonlinear.loop import TRY
 from ...data.columns import Array, Columns
 from ...intake.curves.predictors import vectors
 from ...rows.base import Rows
+from ...tape.convolutions import Convolution
 from ...tape.model import Model, Predictors, Trace, agree_in_blocks, rows_to_check
-from ...tape.program import given_columns
+from ...tape.program import compile_tape, given_columns
 from .calls import Calls
 from .driver import Marquardt
+from .shifted_calls import ShiftedCalls
 from .tape_rows import Totals, take_rows, weights_of, without_response
 
 T = TypeVar("T")
@@ -41,15 +43,22 @@ class Curve(NamedTuple):
     trace: Trace | None = None
     #: None unless a pass has found them in advance.
     totals: Totals | None = None
+    #: The standard deviations of each predictor's errors, at a weight of 1, unless x is exact.
+    x_errors: Sequence[Array] = ()
 
     def new_fit(self) -> Marquardt:
         """Return a fit that runs the tape if there is one, and otherwise calls the model."""
         p, rows, trace = len(self.model.names), self.rows, self.trace
         if trace:
-            fit = Marquardt(rows, trace.program, p, trace.constants, trace.captured, self.totals)
+            program, inputs = trace.program, trace.captured
+            if errors := self.x_errors:
+                program = compile_tape(*program.source, len(trace.constants), len(errors))
+                inputs = [*inputs, *errors]
+            fit = Marquardt(rows, program, p, trace.constants, inputs, self.totals)
         else:
-            calls = Calls(self.model, self.x.real(), rows.x.rows)
-            fit = Marquardt(rows, given_columns(p, rows.x.count), p, (), [calls.columns.T])
+            calls, inputs = self._calls()
+            program = given_columns(p, rows.x.count, bool(self.x_errors))
+            fit = Marquardt(rows, program, p, (), [calls.columns.T, *inputs])
             fit.supply, fit.controls.lazy_jacobian = calls, 1
             if self.model.jac is None:
                 fit.controls.rank_tolerance = DEPENDENT_DIFFERENCES
@@ -58,12 +67,27 @@ class Curve(NamedTuple):
             (lower[:], upper[:]), fit.bounded = self.bounds, True
         return fit
 
+    def _calls(self) -> tuple[Calls, list[Array]]:
+        """Return what calls the model, with the further inputs that errors in x need."""
+        if not self.x_errors:
+            return Calls(self.model, self.x.real(), self.rows.x.rows), []
+        calls = ShiftedCalls(self.model, self.x, self.rows, self.x_errors)
+        return calls, [*(part.T for part in calls.tangent), *self.x_errors]
+
+    def traced(self, stages: list[Convolution]) -> "Curve":
+        """Return the curve with its tape, or raise. `stages` is as for `Model.trace`."""
+        trace = self.model.trace(self.x, self.rows.x.rows, stages, bool(self.x_errors))
+        return Curve(*self[:4], trace, None, self.x_errors)
+
     def subset(self, picks: Array) -> "Curve":
         """Return the curve at some rows. A model that Python calls still gets all of x."""
         rows, trace, model = take_rows(self.rows, picks), self.trace, self.model
         if trace:
             captured = [array[picks] for array in trace.captured]
-            return self._replace(rows=rows, trace=trace._replace(captured=captured))
+            errors = [array[picks] for array in self.x_errors]
+            return self._replace(
+                rows=rows, trace=trace._replace(captured=captured), x_errors=errors
+            )
 
         def function(*arguments: Any) -> Array:
             return np.broadcast_to(np.ravel(model.function(*arguments)), self.rows.x.rows)[picks]

@@ -14,7 +14,7 @@ from fastreg_kernels.irls.steps import merge_qr_passes, merge_sums
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.factor import DONE, QR_PASS
-from fastreg_kernels.nonlinear import loop, steps
+from fastreg_kernels.nonlinear import loop, shifts, steps
 from fastreg_kernels.nonlinear import state as s
 
 from ...data.columns import Array
@@ -71,12 +71,16 @@ def _template(layout: Layout, program: Program, constants: int, predictors: int)
 
 
 @lru_cache(maxsize=256)
-def _passes(layout: Layout, instructions: int, rule: Compiled | None) -> dict[int, Step]:
-    cost, size = 2 + 0.15 * instructions, irls.gradient_end(layout) + layout.counts + COUNTS
+def _passes(layout: Layout, program: Program, rule: Compiled | None) -> dict[int, Step]:
+    step = shifts.fit_step if program.shifting else steps.fit_step
+    cost, size = (
+        2 + 0.15 * len(program.row_steps) + 3 * program.shifting,
+        irls.gradient_end(layout) + layout.counts + COUNTS,
+    )
     qr_cost = cost + 0.5 * qr_step(layout).cost
     return {
-        QR_PASS: Step(steps.fit_step, qr_cost, merge_qr_passes, size, option=1, rule=rule),
-        loop.TRY: Step(steps.fit_step, 0.6 * cost, merge_sums, irls.SUMS, rule=rule),
+        QR_PASS: Step(step, qr_cost, merge_qr_passes, size, option=1, rule=rule),
+        loop.TRY: Step(step, 0.6 * cost, merge_sums, irls.SUMS, rule=rule),
     }
 
 
@@ -176,7 +180,8 @@ class Marquardt:
     def is_in_range(self) -> bool:
         """Return whether the last run's squares of y and of J were far from over- or underflow."""
         state, parts = self.state, self._parts
-        size = state.item(parts.total.start + irls.SIZE)
+        # If y is zero, the model's own terms have the size that matters.
+        size = state.item(parts.total.start + irls.SIZE) or self.controls.rounding_floor / 5e-32
         return 1e-80 < size < 1e80 and min(state[parts.norms].tolist()) > 1e-120
 
     def peaks(self) -> Peaks:
@@ -185,12 +190,12 @@ class Marquardt:
 
     def passes(self, rule: Compiled | None) -> dict[int, Step]:
         """Return the steps of a QR_PASS, which has the Jacobian, and of a TRY, which has not."""
-        return _passes(self.layout, len(self.program.row_steps), rule)
+        return _passes(self.layout, self.program, rule)
 
     def run(self, tol: float, covariance_tol: float, max_steps: int) -> int:
         """Iterate from `point`, and return why it stopped. See `Controls` for the tolerances."""
         layout, rows, state = self.layout, self.rows, self.state
-        passes = _passes(layout, len(self.program.row_steps), self.rule)
+        passes = _passes(layout, self.program, self.rule)
         supply, (descriptors, work) = self.supply, self._workspace
         small = rows.has_at_most(WORTH_A_THREAD / passes[QR_PASS].cost)
         stage = loop.launch(layout, state, tol, covariance_tol, min(max_steps, _ENDLESS))
@@ -242,6 +247,15 @@ class Marquardt:
     def values(self, wanted: int, out: Array | None = None) -> Array:
         """Return the output of `value_step` for every row."""
         return self.rows.map(self.value_step(wanted), self.state, 1, out, self._workspace)
+
+    def linearisation(self) -> Array:
+        """Return the model's values at `point`, and then each column of its Jacobian there."""
+        self.refresh(QR_PASS)
+        step, p = Step(steps.jacobian_step, self.passes(None)[QR_PASS].cost), self.layout.p
+        planes = self.rows.map(step, self.state, p + 1, None, self._workspace).reshape(p + 1, -1)
+        if (self.scales != 1).any():
+            planes[1:] /= self.scales[:p, None]
+        return planes
 
     def value_blocks(self, wanted: int) -> Iterator[tuple[slice, Array]]:
         """Yield `values`, a few megabytes at a time."""

@@ -19,7 +19,7 @@ from .search import TOLERANCES, search
 
 #: Python calls are dear, so with them a fit stops a hundred times closer than SciPy's, and no more.
 _TOLERANCES, _PRECISE = (TOLERANCES[0], 1e-10), (TOLERANCES[0], TOLERANCES[0])
-_REVIEW_STEPS = 200
+MAX_STEPS, _REVIEW_STEPS = 2000, 200
 
 
 def to_minimiser(loss: object, scale: object) -> Minimiser | None:
@@ -44,11 +44,30 @@ def _robust(loss: int, scale: float, fit: Marquardt, tol: float, max_steps: int)
     """Minimise one of SciPy's robust losses, first by safe steps and then by quick ones."""
     scale *= fit.scales.item(-1) * math.sqrt(fit.weight_scale)
     fit.rule, fit.rule_controls.tuning, fit.rule_controls.loss_number = scipy_loss_rule, scale, loss
+    trials = steps = 0.0
     for share, goal in (1.0, 1e-3), (0.02, tol):
         fit.rule_controls.slope_share = share
-        if (outcome := least_squares(fit, goal, max_steps)) != DONE:
+        outcome = least_squares(fit, goal, max_steps)
+        trials, steps = trials + fit.controls.trials, steps + fit.controls.steps
+        if outcome != DONE:
             break
+    fit.controls.trials, fit.controls.steps = trials, steps
     return outcome
+
+
+def converged_fit(
+    curve: Curve, start: list[float], minimise: Minimiser, max_steps: int, precise: bool
+) -> Marquardt | None:
+    """Return the fit if it converges.
+
+    If it is `precise`, Python calls converge as far as a tape does. A wrong `jac` is set aside.
+    """
+    tols = _PRECISE if precise else _TOLERANCES
+    _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
+    if fit.supply and curve.model.jac and outcome != INVALID and is_jac_wrong(fit):
+        by_differences = curve._replace(model=curve.model._replace(jac=None))
+        _, fit, outcome, _ = search(by_differences, (start,), minimise, tols, max_steps)
+    return fit if outcome == DONE else None
 
 
 def estimate(
@@ -60,19 +79,12 @@ def estimate(
     max_steps: int,
     precise: bool,
 ) -> tuple[Array, Array] | None:
-    """Return the parameters and their covariance, or None unless the fit has both.
-
-    If it is `precise`, Python calls converge as far as a tape does. A wrong `jac` is set aside.
-    """
-    tols = _PRECISE if precise else _TOLERANCES
+    """Return the parameters and their covariance, or None unless the fit has both."""
     try:
-        _, fit, outcome, _ = search(curve, (start,), minimise, tols, max_steps)
-        if fit.supply and curve.model.jac and outcome != INVALID and is_jac_wrong(fit):
-            by_differences = curve._replace(model=curve.model._replace(jac=None))
-            _, fit, outcome, _ = search(by_differences, (start,), minimise, tols, max_steps)
+        fit = converged_fit(curve, start, minimise, max_steps, precise)
     except (ShapeError, NotRealError):
         return None
-    if outcome != DONE:
+    if not fit:
         return None
     if fit.rule:  # The covariance takes the loss's own curvature.
         fit.rule_controls.slope_share = 0

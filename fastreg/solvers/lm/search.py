@@ -9,13 +9,16 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from fastreg_kernels.linear.factor import DONE
+from fastreg_kernels.linear.rows import FITTED
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED, TRY
 from fastreg_kernels.nonlinear.review import SLOW
 
 from ...data.columns import Array
 from ...support.errors import BadStartError
+from ...tape.convolutions import Convolution
 from ...tape.symbols import Untraceable
 from . import chunked
+from .convolved import in_stages
 from .curve import Curve, is_faithful
 from .driver import Marquardt
 from .losses import Minimiser, poisson_rule
@@ -84,18 +87,19 @@ def search(
     rows = curve.rows
     if not rows.has_at_most(math.inf):
         return _search_chunks(curve, starts, minimise, tols[0], max_steps)
+    stages: list[Convolution] = []
     try:
-        traced = Curve(*curve[:4], curve.model.trace(curve.x, rows.x.rows))
+        traced = curve.traced(stages)
     except Untraceable as failure:
         reason = str(failure)
     else:
-        fit, outcome = traced.new_fit(), INVALID
-        if rows.x.rows >= _LEAST_ROWS:
+        fit, outcome = (in_stages(traced, stages) if stages else traced).new_fit(), INVALID
+        if rows.x.rows >= _LEAST_ROWS and not stages:
             outcome = _from_own_sample(traced, fit, starts, minimise, tols[0], max_steps)
         if outcome != DONE:
             outcome = best_of(fit, starts, minimise, tols[0], max_steps)
         if outcome != INVALID and is_faithful(traced, fit):
-            return Found(traced, fit, outcome, None)
+            return Found(curve if stages else traced, fit, outcome, None)
         reason = _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
     fit = curve.new_fit()
     return Found(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
@@ -228,7 +232,12 @@ def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
 
     y = weight = 0
     if fit.rule_controls.sees_residual:  # Counts have no units.
-        y, weight = map(exponent, fit.peaks())
+        peak, heaviest = fit.peaks()
+        if not (peak or fit.totals or fit.is_in_range()):  # The model is its own residuals.
+            end, fit.point[:] = fit.point.copy(), start
+            peak, fit.point[:] = np.abs(fit.values(FITTED)).max(), end
+            fit.refresh(TRY)
+        y, weight = exponent(peak), exponent(heaviest)
     own = [exponent(value) for value in start]
     if not (y or weight or any(own)):
         return False

@@ -114,7 +114,8 @@ def solve(curve: Curve, starts: Starts, options: CurveOptions) -> CurveSolution:
         if options.absolute_sigma:
             variance = float(fit.weight_scale * fit.scales[-1] ** 2)
         weighted = tangent = fit.tangent(variance, None, options.absolute_sigma)
-        constant = curve.totals.log_weights if curve.totals else log_weights(curve.rows)
+        if not curve.x_errors:  # With them, each x is a parameter, so the likelihood is of no use.
+            constant = curve.totals.log_weights if curve.totals else log_weights(curve.rows)
         measures = CurveMeasures(objective, constant)
     elif options.loss == "poisson":
         weighted = tangent = fit.tangent(1.0, losses.poisson_rule, True)
@@ -140,14 +141,15 @@ def _robust_tangents(fit: Marquardt, loss: str) -> tuple[Tangent, Tangent, Curve
 
 def refit(curve: Curve, tangent: Tangent, options: CurveOptions, counts: Array) -> Array:
     """Return the parameters when each row is repeated `counts` times, or raise `RefitError`."""
-    model, x, rows, bounds, trace, _ = curve
+    rows = curve.rows
     if options.tuning:  # A robust scale is a median, which weights do not repeat.
         curve = curve.subset(repeated(counts))
     else:
         weights = counts * rows.row_weights() if rows.weights else counts
-        curve = Curve(model, x, rows.reweighted(weights), bounds, trace)
+        errors = [column / np.sqrt(np.maximum(counts, 1)) for column in curve.x_errors]
+        curve = curve._replace(rows=rows.reweighted(weights), totals=None, x_errors=errors)
     fit, start = curve.new_fit(), tangent.coefficients(True).tolist()
-    tol = options.tol or TOLERANCES[trace is None]
+    tol = options.tol or TOLERANCES[curve.trace is None]
     done = best_of(fit, [start], options.minimiser, tol, options.max_iter) == DONE
     if done and (rank := fit.rank) < len(start) and rank < tangent.rank:
         raise RefitError(DEFICIENT)

@@ -1,6 +1,7 @@
 """A finished Levenberg–Marquardt state, read as the linear model in its Jacobian."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,8 +12,8 @@ from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.irls.steps import OUTPUT
 from fastreg_kernels.jit import Compiled
 from fastreg_kernels.linear.rows import FITTED, RESIDUALS
+from fastreg_kernels.nonlinear import shifts, steps
 from fastreg_kernels.nonlinear import state as s
-from fastreg_kernels.nonlinear import steps
 from fastreg_kernels.nonlinear.review import INERT
 
 from ...data.columns import Array
@@ -23,6 +24,8 @@ from ..irls.solution import ReweightedSolution, output, ruled_step
 #: The pivot that an aliased column is given in `estimable`, over its column's length. It is well
 #: above the error of a Jacobian from differences.
 _PIVOT = 1e-5
+#: Rough nanoseconds that it takes to move a row to the curve.
+_SHIFT_COST = 30
 
 
 class Tangent(ReweightedSolution):
@@ -100,6 +103,22 @@ class Tangent(ReweightedSolution):
         """Return the step for per-row outputs, in which the design is the Jacobian."""
         option = wanted if wanted >= OUTPUT else wanted | output(WHITE_SCORE)
         return row_step(self.rule and self.rule(), option, cost)
+
+
+class ShiftedTangent(Tangent):
+    """The tangent of a fit with errors in x, whose rows count at their nearest points."""
+
+    __slots__ = ()
+
+    def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
+        """Return the step for per-row outputs, in which the design is the Jacobian at the fitted x."""
+        step = super().row_step(rows, wanted, cost + _SHIFT_COST)
+        return replace(step, run=shifts.row_step, rule=steps.squares_rule)
+
+    def all_residuals(self, rows: Rows) -> Array:
+        """Return the residuals of each predictor and then those of y, of shape (k + 1, n)."""
+        step, count = Step(shifts.residual_step, _SHIFT_COST), rows.x.count + 1
+        return rows.map(step, self.state, count).reshape(count, -1)
 
 
 @lru_cache(maxsize=256)

@@ -10,9 +10,21 @@ from inspect import signature
 from operator import mul
 
 from ..jit import Floats, Ints, routine, traced
-from ..jit.simd import Value, Variables, any_of, intrinsic, loop, shuffle, sqrt, when, where
+from ..jit.simd import (
+    Value,
+    Variables,
+    any_of,
+    intrinsic,
+    lift,
+    loop,
+    repeat,
+    shuffle,
+    sqrt,
+    when,
+    where,
+)
 from ..jit.target import COLUMNS, WIDTH
-from ..maths import elementary, special, trigonometry
+from ..maths import elementary, profiles, special, trigonometry
 
 FIELDS = 5
 
@@ -93,7 +105,15 @@ _VECTORS = {
     **dict.fromkeys(["exp", "log", "power"], COLUMNS),
     **dict.fromkeys(["sin", "cos"], 2),
 }
-CODES = {name: code for code, name in enumerate(OPERATIONS)}
+#: Functions with several results, such as a value and its derivatives. Each result is an operation.
+#: Consecutive instructions for one function of the same operands share one evaluation.
+FAMILIES: dict[tuple[str, ...], Callable[..., tuple[Value, ...]]] = {
+    ("voigt", "voigt_by_x", "voigt_by_width", "voigt_by_y"): profiles.voigt,
+    ("erfcx", "erfcx_slope"): profiles.erfcx,
+    ("i0e", "i1e", "i0e_slope", "i1e_slope"): profiles.scaled_bessel,
+}
+FAMILY_OF = {name: family for family in FAMILIES for name in family}
+CODES = {name: code for code, name in enumerate([*OPERATIONS, *FAMILY_OF])}
 
 
 def _load(x: Floats, mask: Value, i: Value, vectors: int) -> Value:
@@ -105,11 +125,33 @@ def _load(x: Floats, mask: Value, i: Value, vectors: int) -> Value:
     return parts[0]
 
 
+def _results_wanted(
+    family: tuple[str, ...], program: Ints, place: Variables, end: Value
+) -> Variables:
+    """Return where each result of a family goes, or −1, and move `place` past those instructions."""
+    first, lowest = program + (place[0] - FIELDS), CODES[family[0]]
+    targets, shared = Variables([lift(-1)] * len(family)), Variables([lift(0) == 0])
+    place[0] -= FIELDS
+    for _ in repeat(lambda: shared[0] & (place[0] < end)):
+        own, was_taken = program + place[0], place[0]
+        same = (own[2] == first[2]) & (own[3] == first[3]) & (own[4] == first[4])
+        shared[0] = lift(0) != 0
+        for j in range(len(family)):
+            with when(same & (own[0] == lowest + j) & (targets[j] < 0)):
+                targets[j], place[0] = own[1], was_taken + FIELDS
+                # Once an operand has been overwritten, the same offset is another operand.
+                shared[0] = (own[1] != own[2]) & (own[1] != own[3]) & (own[1] != own[4])
+    return targets
+
+
 @routine
 @traced
 def interpret(program: Ints, count: int, data: Floats, scalars: int, rows: int) -> None:
     """Run `count` instructions on that many rows of `data`."""
-    for at in loop(0, count * FIELDS, FIELDS):
+    place = Variables([lift(0)])
+    for _ in repeat(lambda: place[0] < count * FIELDS):
+        at = place[0]
+        place[0] = at + FIELDS
         code, result, *offsets = (program[at + field] for field in range(FIELDS))
         operands = [(data + offset, where(offset < scalars, -1, 0)) for offset in offsets]
         for own, (name, operation) in enumerate(OPERATIONS.items()):
@@ -121,3 +163,12 @@ def interpret(program: Ints, count: int, data: Floats, scalars: int, rows: int) 
                         values = (_load(x, mask, i, vectors) for x, mask in used)
                         data.store(result + i, operation(*values))
                     start = stop
+        for family, function in FAMILIES.items():
+            used = operands[: len(signature(function).parameters)]
+            with when((code >= CODES[family[0]]) & (code <= CODES[family[-1]])):
+                targets = _results_wanted(family, program, place, count * FIELDS)
+                for i in loop(0, rows, WIDTH):
+                    results = function(*(_load(x, mask, i, 1) for x, mask in used))
+                    for target, value in zip(targets, results, strict=True):
+                        with when(target >= 0):
+                            data.store(target + i, value)

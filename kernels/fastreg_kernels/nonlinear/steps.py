@@ -47,7 +47,7 @@ def run_scalars(layout: Layout, state: Floats) -> None:
 
 
 @routine
-def _run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None:
+def run_tape(layout: Layout, state: Floats, tile: Tile, jacobian: bool) -> None:
     """Write the model's values to LOW and, if it is wanted, the Jacobian to the first columns."""
     controls = s.controls_of(layout, state)
     scalars = state + (s.constants_at(layout) + int(controls.n_constants))
@@ -150,7 +150,7 @@ def fit_step(layout: Layout, state: Floats, tile: Tile, total: Floats, job: Pass
         total[irls.DROPPED] += screen_columns(layout, tile, layout.p, end)
         faults = _faults(layout, tile, end) if faults else 0.0
     total[irls.LOSS] += faults
-    _run_tape(layout, state, tile, with_jacobian)
+    run_tape(layout, state, tile, with_jacobian)
     weighted = screened | (layout.weights != 0)
     if job.rule:
         _ready_rule(layout, state, tile)
@@ -185,9 +185,18 @@ def _finish_values(layout: Layout, state: Floats, tile: Tile, wanted: int) -> No
 @routine
 def value_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
     """Write FITTED or RESIDUALS alone, which need no Jacobian."""
-    _run_tape(layout, state, tile, False)
+    run_tape(layout, state, tile, False)
     _finish_values(layout, state, tile, job.option)
     copy(tile.filled, out + tile.first, extra(layout, tile, LOW))
+
+
+@routine
+def jacobian_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) -> None:
+    """Write the model's values, and then each column of its scaled Jacobian."""
+    run_tape(layout, state, tile, True)
+    copy(tile.filled, out + tile.first, extra(layout, tile, LOW))
+    for j in range(layout.p):
+        copy(tile.filled, out + ((j + 1) * tile.extent + tile.first), column(layout, tile, j))
 
 
 @routine
@@ -197,7 +206,7 @@ def row_step(layout: Layout, state: Floats, tile: Tile, out: Floats, job: Pass) 
     if s.controls_of(layout, state).new_rows:
         fill(values, tile, 0.0)
     screen_columns(layout, tile, layout.p, _inputs_end(layout, state))
-    _run_tape(layout, state, tile, (wanted & outputs.NEED_DESIGN) != 0)
+    run_tape(layout, state, tile, (wanted & outputs.NEED_DESIGN) != 0)
     _ready_rule(layout, state, tile)
     unit, fitted = state[layout.scale + layout.p], extra(layout, tile, LOW)
     if wanted & outputs.FITTED:
