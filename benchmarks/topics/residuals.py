@@ -99,5 +99,5 @@ WORKLOADS = [
         tolerance=1e-4,
     ),
     against_curve_fit("A Voigt peak", voigt, (3, 5, 0.4, 0.3, 0.1), [2, 4.8, 0.6, 0.5, 0], 5000, 5),
-    against_curve_fit("A convolved decay", lifetime, (3, 0.7, 0.1), [2, 1, 0], 4096, 2),
+    against_curve_fit("A convolved decay", lifetime, (3, 0.7, 0.1), [2, 1, 0], 4096, 1),
 ]

@@ -17,6 +17,8 @@ ROWS, PARAMETERS = 1, 2
 _MAX_NODES = 10_000
 #: So many constants show whether they come from the rows of x.
 _CONSTANTS_CHECKED = 32
+#: So many constants without any array of rows show a loop over the rows.
+_MOST_BEFORE_ROWS = 256
 #: Arrays up to this long are copied, since a model may go on to change one that it has used.
 _COPIED_ROWS = 4096
 
@@ -116,6 +118,8 @@ class Tape:
                 >= _CONSTANTS_CHECKED // 4
             ):
                 self.fail("works on one row at a time")
+        if place == _MOST_BEFORE_ROWS and not self.inputs:
+            self.fail("works on one row at a time")
         return self.record(("constant", place), 0)
 
     def apply(self, name: str, *operands: Any) -> "Symbol":

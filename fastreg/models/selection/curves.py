@@ -50,6 +50,8 @@ def nested_curves(fits: list[Any]) -> list[Submodels]:
             )
     models: list[Submodels] = [CurveModel(fit) for fit in fits]
     for i, (small, large) in enumerate(itertools.pairwise(models), 1):
+        if not np.array_equal(fits[i - 1]._curve.x_errors, fits[i]._curve.x_errors):
+            raise ValueError(f"fits {i} and {i + 1} must have the same x_weights, or both exact x")
         _check_pair(small, large, f"fits {i} and {i + 1}")
     for i, fit in enumerate(fits, 1):
         if not fit.converged:

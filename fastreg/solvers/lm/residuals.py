@@ -10,7 +10,7 @@ from ...data.columns import Array, Columns
 from ...rows.memory import MemoryRows
 from ...tape.matrices import Vector
 from ...tape.model import Model, NotRealError, Predictors, ShapeError
-from ...tape.symbols import PARAMETERS, Symbol, Tape
+from ...tape.symbols import PARAMETERS, Symbol, Tape, Untraceable
 from .curve import Curve
 from .driver import Marquardt
 from .losses import Minimiser
@@ -45,11 +45,14 @@ class Residuals:
         self._fun, self.jac, self._args, self._kwargs = fun, jac, args, kwargs
         #: How many residuals there are, or 0 if that is not known.
         self.rows = 0
+        self._meets_rows = True
         self._last: tuple[tuple[float, ...], Any] = (), None
 
     def values(self, _: None, *point: Any) -> Any:
         """Return the residuals at real parameters, or their symbol at symbols."""
         if isinstance(point[0], Symbol):
+            if not self._meets_rows:
+                raise Untraceable("works on one row at a time")
             return self._fun(Vector.of(point), *self._args, **self._kwargs)
         values = np.atleast_1d(self._fun(np.array(point), *self._args, **self._kwargs))
         if values.dtype != np.float64:  # With fewer digits, the minimum is a matter of method.
@@ -79,8 +82,8 @@ class Residuals:
         tape = Tape(0)
         with suppress(Exception):  # A fault of the function's own shows again in a real call.
             self.values(None, *(tape.record(("parameter", j), PARAMETERS) for j in range(p)))
-        tape.open = False
-        return tape.misfit[0] if len(tape.misfit) == 1 else 0
+        tape.open, self._meets_rows = False, len(tape.misfit) == 1
+        return tape.misfit[0] if self._meets_rows else 0
 
 
 @np.errstate(all="ignore")
@@ -117,7 +120,7 @@ def _minimise(
 
     model = Model(residuals.values, ("",) * p, {}, residuals.jac and residuals.jacobian)
     zeros = MemoryRows(Columns.from_blocks("x", rows), Columns("y", np.broadcast_to(0.0, rows)))
-    fit = converged_fit(Curve(model, _NO_X, zeros, bounds), start, counted, MAX_STEPS, True)
+    fit = converged_fit(Curve(model, _NO_X, zeros, bounds), start, counted, MAX_STEPS, False)
     if not fit or fit.rank < p or _is_singular(fit):
         return None
     planes = fit.linearisation()

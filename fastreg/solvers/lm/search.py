@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -30,7 +31,9 @@ Starts = Sequence[Sequence[float]]
 TOLERANCES = (1e-18, 1e-13)
 #: A sample of one row in this many gives the start, if there are enough rows, up to a size.
 _SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
-#: It is not trusted past this leverage, or this change in the log of a Jacobian column's size.
+#: So many rows show roughly where a curve lies.
+_FEW_SAMPLED = 2000
+#: A sample is not trusted past this leverage, or this change in the log of a Jacobian column's size.
 _MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
 _NO_DERIVATIVE = "has a derivative that is not finite at the start"
 
@@ -87,6 +90,8 @@ def search(
     rows = curve.rows
     if not rows.has_at_most(math.inf):
         return _search_chunks(curve, starts, minimise, tols[0], max_steps)
+    if curve.x_errors:
+        starts = _with_exact_x(curve, starts, minimise)
     stages: list[Convolution] = []
     try:
         traced = curve.traced(stages)
@@ -103,6 +108,21 @@ def search(
         reason = _NO_DERIVATIVE if outcome == INVALID else "gives other values when it is traced"
     fit = curve.new_fit()
     return Found(curve, fit, best_of(fit, starts, minimise, tols[1], max_steps), reason)
+
+
+def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
+    """Return the starts, and then where the first leads if x is exact.
+
+    From a poor start, errors in x can turn a line vertical, or lead rows to the wrong side of a peak.
+    """
+    plain, rows = curve._replace(x_errors=()), curve.rows.x.rows
+    with suppress(Untraceable):
+        plain = plain._replace(trace=plain.model.trace(plain.x, rows))
+        if rows >= _LEAST_ROWS:
+            plain = plain.subset(np.arange(0, rows, rows // _FEW_SAMPLED | 1))
+    fit = plain.new_fit()
+    fit.point[:] = starts[0]
+    return [*starts, fit.point.tolist()] if _ended_well(fit, minimise(fit, 1e-4, SLOW)) else starts
 
 
 def _search_chunks(
@@ -146,7 +166,8 @@ def _from_own_sample(
     fit.settings[:], fit.point[:] = sample.settings, starts[0]
     fit.refresh(TRY)
     rule = None if fit.rule_controls.sees_residual else poisson_rule()
-    if not fit.loss(rule) < math.inf:  # The start must be valid in the other rows too.
+    # The start must be valid in the other rows too. With errors in x, that pass costs too much.
+    if not (curve.x_errors or fit.loss(rule) < math.inf):
         return INVALID
     return _from_sample(fit, sample, minimise, tol, max_steps)
 

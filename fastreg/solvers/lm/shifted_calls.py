@@ -23,6 +23,8 @@ _STEP = 6e-6
 
 def moved(x: Predictors, observed: Columns, values: Array) -> Any:
     """Return other values of the predictors, of shape (k, n), in the form that the model takes."""
+    if x.pack:
+        return x.pack(list(values))
     columns = copy(observed)
     columns.blocks = ((values.T, len(values)),)
     return like(x._replace(units=None), columns)[0].real()

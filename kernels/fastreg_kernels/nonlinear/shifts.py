@@ -44,8 +44,10 @@ SLOPE, OBSERVED, DEVIATION, SHIFT, STEP = range(5)
 GAIN, LOSS, DECREMENT, LENGTH, CORNER = range(5)
 _KINDS = 5
 #: A row has converged when a step would gain this share of its loss.
-_TOLERANCE = 1e-18
+_TOLERANCE = 1e-16
 _MOST_STEPS = 200
+#: Rows that are stepped together. With one vector, each result would wait for the last.
+_LANES = 2 * WIDTH
 
 
 def columns(k: int) -> int:
@@ -54,7 +56,7 @@ def columns(k: int) -> int:
 
 
 class Points(NamedTuple):
-    """Some rows, as columns that are `stride` apart. `rows` is a multiple of the vector width."""
+    """Some rows, as columns that are `stride` apart. `rows` is a multiple of 32."""
 
     k: int
     rows: int
@@ -76,14 +78,20 @@ def _own(points: Points, kind: int) -> Floats:
 
 def _residual(points: Points, i: Value) -> Value:
     """Return e, or 0 for a row that is not in the fit."""
-    gain = _own(points, GAIN).load(i)
-    return where(gain > 0.0, gain * fma(points.values.load(i), -points.unit, points.y.load(i)), 0.0)
+    gain = _own(points, GAIN).load(i, _LANES)
+    return where(
+        gain > 0.0,
+        gain * fma(points.values.load(i, _LANES), -points.unit, points.y.load(i, _LANES)),
+        0.0,
+    )
 
 
 def _slope(points: Points, j: Value, i: Value) -> Value:
     """Return one entry of g, which is 0 for an exact x even if ∂f/∂x is not finite."""
-    factor = _each(points, DEVIATION, j).load(i) * (_own(points, GAIN).load(i) * points.unit)
-    return where(factor > 0.0, factor * _each(points, SLOPE, j).load(i), 0.0)
+    factor = _each(points, DEVIATION, j).load(i, _LANES) * (
+        _own(points, GAIN).load(i, _LANES) * points.unit
+    )
+    return where(factor > 0.0, factor * _each(points, SLOPE, j).load(i, _LANES), 0.0)
 
 
 @kernel
@@ -91,70 +99,86 @@ def _slope(points: Points, j: Value, i: Value) -> Value:
 def begin(points: Points, weights: Floats, deviations: Floats, scale: float) -> None:
     """Start from x. The weights have been multiplied by `scale`, unlike x's `deviations`."""
     factor = 1.0 / (points.unit * sqrt(scale))
-    for i in loop(0, points.rows, WIDTH):
-        gain = Variables([sqrt(weights.load(i))])
+    for i in loop(0, points.rows, _LANES):
+        gain = Variables([sqrt(weights.load(i, _LANES))])
         for j in loop(0, points.k):
-            x = points.x.load(j * points.stride + i)
+            x = points.x.load(j * points.stride + i, _LANES)
             gain[0] = where(x == x, gain[0], 0.0)
             _each(points, OBSERVED, j).store(i, x)
-            _each(points, DEVIATION, j).store(i, deviations.load(j * points.stride + i) * factor)
+            _each(points, DEVIATION, j).store(
+                i, deviations.load(j * points.stride + i, _LANES) * factor
+            )
             for kind in SHIFT, STEP:
-                _each(points, kind, j).store(i, splat(0.0))
+                _each(points, kind, j).store(i, splat(0.0, _LANES))
         _own(points, GAIN).store(i, gain[0])
         for kind in LOSS, DECREMENT:
-            _own(points, kind).store(i, splat(math.inf))
-        _own(points, LENGTH).store(i, splat(0.0))
+            _own(points, kind).store(i, splat(math.inf, _LANES))
+        for kind in LENGTH, CORNER:
+            _own(points, kind).store(i, splat(0.0, _LANES))
+
+
+def _step(points: Points, i: Value, count: Value) -> Value:
+    """Accept or reject the x of one vector of rows, choose the next, and return whether it differs."""
+    gain, best, last, length = (_own(points, kind).load(i, _LANES) for kind in range(CORNER))
+    e = _residual(points, i)
+    sums = Variables([e * e, e, splat(1.0, _LANES), abs(points.y.load(i, _LANES))])
+    for j in loop(0, points.k):
+        u = fma(
+            length, _each(points, STEP, j).load(i, _LANES), _each(points, SHIFT, j).load(i, _LANES)
+        )
+        g, x = _slope(points, j, i), points.x.load(j * points.stride + i, _LANES)
+        sums[0], sums[1], sums[2] = fma(u, u, sums[0]), fma(g, u, sums[1]), fma(g, g, sums[2])
+        sums[3] += where(
+            g != 0.0, abs(_each(points, SLOPE, j).load(i, _LANES) * x) * points.unit, 0.0
+        )
+    loss, share, noise = sums[0], sums[1] / sums[2], 4e-16 * gain * sums[3]
+    rise, noise = loss - best, noise * noise
+    level = (length == 0.0) | (rise * rise <= best * fma(best, 1e-26, 16.0 * noise))
+    finite = loss + sums[2] < math.inf
+    accepted = finite & (level | (rise < 0.0))
+
+    products = zeros(4, _LANES)
+    for j in loop(0, points.k):
+        shifts, moves = _each(points, SHIFT, j), _each(points, STEP, j)
+        g, old = _slope(points, j, i), moves.load(i, _LANES)
+        u = fma(length, old, shifts.load(i, _LANES))
+        new = fma(g, share, -u)
+        for a, pair in enumerate([(new, new), (g, new), (old, old), (old, old - new)]):
+            products[a] = fma(*pair, products[a])
+        shifts.store(i, where(accepted, u, shifts.load(i, _LANES)))
+        moves.store(i, where(accepted, new, old))
+    decrement = fma(products[1], products[1], products[0])
+    secant = where(products[3] > 0.0, length * products[2] / products[3], 2.0 * length)
+    secant = at_most(at_least(secant, 0.1 * length), 10.0 * at_least(length, 0.5))
+    gains = (decrement > fma(loss, _TOLERANCE, noise)) & ((count == 0) | (length > 0.0))
+    onward = where(gains & ~(level & (decrement >= last)), where(count == 0, 1.0, secant), 0.0)
+    # A row that gives up goes back to its best point, and stays there.
+    shorter = where(length * length * last > 16 * _TOLERANCE * best, 0.25 * length, 0.0)
+    coming = where(count < _MOST_STEPS, where(accepted, onward, shorter), 0.0)
+    _own(points, LOSS).store(i, where(accepted, loss, best))
+    _own(points, DECREMENT).store(i, where(accepted, decrement, last))
+    _own(points, LENGTH).store(i, coming)
+    corner = where(decrement > fma(loss, 1e-8, 1e12 * noise), 1.0, 0.0)
+    _own(points, CORNER).store(i, where(accepted, corner, _own(points, CORNER).load(i, _LANES)))
+    for j in loop(0, points.k):
+        u = fma(
+            coming, _each(points, STEP, j).load(i, _LANES), _each(points, SHIFT, j).load(i, _LANES)
+        )
+        observed = _each(points, OBSERVED, j).load(i, _LANES)
+        moved = fma(_each(points, DEVIATION, j).load(i, _LANES), u, observed)
+        points.x.store(j * points.stride + i, where(u != 0.0, moved, observed))
+    return (coming > 0.0) | (~accepted & (length > 0.0))
 
 
 @kernel
 @traced
 def advance(points: Points, count: int) -> Bool:
     """Take in the curve and its slopes at x, after `count` steps. Return whether x has moved on."""
-    moving = zeros(1)
-    for i in loop(0, points.rows, WIDTH):
-        gain, best, last, length = (_own(points, kind).load(i) for kind in range(CORNER))
-        e = _residual(points, i)
-        sums = Variables([e * e, e, splat(1.0), abs(points.y.load(i))])
-        for j in loop(0, points.k):
-            u = fma(length, _each(points, STEP, j).load(i), _each(points, SHIFT, j).load(i))
-            g, x = _slope(points, j, i), points.x.load(j * points.stride + i)
-            sums[0], sums[1], sums[2] = fma(u, u, sums[0]), fma(g, u, sums[1]), fma(g, g, sums[2])
-            sums[3] += where(g != 0.0, abs(_each(points, SLOPE, j).load(i) * x) * points.unit, 0.0)
-        loss, share, noise = sums[0], sums[1] / sums[2], 4e-16 * gain * sums[3]
-        rise, noise = loss - best, noise * noise
-        level = (length == 0.0) | (rise * rise <= best * fma(best, 1e-26, 16.0 * noise))
-        finite = loss + sums[2] < math.inf
-        accepted = finite & (level | (rise < 0.0))
-
-        products = zeros(4)
-        for j in loop(0, points.k):
-            shifts, moves = _each(points, SHIFT, j), _each(points, STEP, j)
-            g, old = _slope(points, j, i), moves.load(i)
-            u = fma(length, old, shifts.load(i))
-            new = fma(g, share, -u)
-            for a, pair in enumerate([(new, new), (g, new), (old, old), (old, old - new)]):
-                products[a] = fma(*pair, products[a])
-            shifts.store(i, where(accepted, u, shifts.load(i)))
-            moves.store(i, where(accepted, new, old))
-        decrement = fma(products[1], products[1], products[0])
-        secant = where(products[3] > 0.0, length * products[2] / products[3], 2.0 * length)
-        secant = at_most(at_least(secant, 0.1 * length), 10.0 * at_least(length, 0.5))
-        gains = decrement > fma(loss, _TOLERANCE, noise)
-        onward = where(gains & ~(level & (decrement >= last)), where(count == 0, 1.0, secant), 0.0)
-        # A row that gives up goes back to its best point, and stays there.
-        shorter = where(length * length * last > 16 * _TOLERANCE * best, 0.25 * length, 0.0)
-        coming = where(count < _MOST_STEPS, where(accepted, onward, shorter), 0.0)
-        moving[0] += coming + where(accepted | (count > _MOST_STEPS), 0.0, length)
-        _own(points, LOSS).store(i, where(accepted, loss, best))
-        _own(points, DECREMENT).store(i, where(accepted, decrement, last))
-        _own(points, LENGTH).store(i, coming)
-        _own(points, CORNER).store(i, where(decrement > fma(loss, 1e-8, 1e12 * noise), 1.0, 0.0))
-        for j in loop(0, points.k):
-            u = fma(coming, _each(points, STEP, j).load(i), _each(points, SHIFT, j).load(i))
-            observed = _each(points, OBSERVED, j).load(i)
-            moved = fma(_each(points, DEVIATION, j).load(i), u, observed)
-            points.x.store(j * points.stride + i, where(u != 0.0, moved, observed))
-    return any_of(moving[0] > 0.0)
+    moving = Variables([splat(0, _LANES) != 0])
+    for i in loop(0, points.rows, _LANES):
+        with when((count == 0) | any_of(_own(points, LENGTH).load(i, _LANES) > 0.0)):
+            moving[0] |= _step(points, i, count)
+    return any_of(moving[0])
 
 
 @kernel
@@ -164,13 +188,16 @@ def mend_corners(points: Points) -> None:
 
     That is the slope at which they would be stationary, so their loss and gradient come out right.
     """
-    for i in loop(0, points.rows, WIDTH):
-        with when(any_of(stuck := _own(points, CORNER).load(i) != 0.0)):
-            e = _residual(points, i) * _own(points, GAIN).load(i) * points.unit
+    for i in loop(0, points.rows, _LANES):
+        with when(any_of(stuck := _own(points, CORNER).load(i, _LANES) != 0.0)):
+            e = _residual(points, i) * _own(points, GAIN).load(i, _LANES) * points.unit
             for j in loop(0, points.k):
-                slopes, factor = _each(points, SLOPE, j), e * _each(points, DEVIATION, j).load(i)
-                slope = _each(points, SHIFT, j).load(i) / factor
-                slopes.store(i, where(stuck & (factor != 0.0), slope, slopes.load(i)))
+                slopes, factor = (
+                    _each(points, SLOPE, j),
+                    e * _each(points, DEVIATION, j).load(i, _LANES),
+                )
+                slope = _each(points, SHIFT, j).load(i, _LANES) / factor
+                slopes.store(i, where(stuck & (factor != 0.0), slope, slopes.load(i, _LANES)))
 
 
 @routine
@@ -180,21 +207,28 @@ def _linearise(points: Points, weights: Floats) -> None:
 
     Rows with missing or bad values stay as they are, for the step that follows to find.
     """
-    for i in loop(0, points.rows, WIDTH):
-        gain, e, y = _own(points, GAIN).load(i), _residual(points, i), points.y.load(i)
-        sums = Variables([splat(0.0), splat(1.0)])
+    for i in loop(0, points.rows, _LANES):
+        gain, e, y = (
+            _own(points, GAIN).load(i, _LANES),
+            _residual(points, i),
+            points.y.load(i, _LANES),
+        )
+        sums = Variables([splat(0.0, _LANES), splat(1.0, _LANES)])
         for j in loop(0, points.k):
             g = _slope(points, j, i)
-            sums[0], sums[1] = fma(g, _each(points, SHIFT, j).load(i), sums[0]), fma(g, g, sums[1])
+            sums[0], sums[1] = (
+                fma(g, _each(points, SHIFT, j).load(i, _LANES), sums[0]),
+                fma(g, g, sums[1]),
+            )
         used, steep = (gain > 0.0) & (abs(e) < math.inf), ~(sums[1] < math.inf)
         shrink, inverse = 1.0 / sums[1], 1.0 / gain
         share = where(used, (e + sums[0]) * shrink, 0.0)
         points.y.store(i, where(used, where(steep, math.inf, fma(sums[0], inverse, y)), y))
-        weights.store(i, weights.load(i) * where(used & ~steep, shrink, 1.0))
-        plain = fma(points.values.load(i), -points.unit, y)
+        weights.store(i, weights.load(i, _LANES) * where(used & ~steep, shrink, 1.0))
+        plain = fma(points.values.load(i, _LANES), -points.unit, y)
         _own(points, LOSS).store(i, where(used, share * inverse, plain) * (1.0 / points.unit))
         for j in loop(0, points.k):
-            shift = _each(points, DEVIATION, j).load(i) * _slope(points, j, i) * share
+            shift = _each(points, DEVIATION, j).load(i, _LANES) * _slope(points, j, i) * share
             _each(points, STEP, j).store(i, 0.0 - shift)
 
 

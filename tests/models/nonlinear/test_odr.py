@@ -150,6 +150,18 @@ def test_rows_at_the_edge_of_the_domain(rng):
     assert_allclose(fit.coef, root.x[:2], rtol=1e-5)
 
 
+def test_a_line_that_starts_with_the_wrong_slope():
+    fit = fr.odr(lambda x, a, b: a + b * x, X, Y, [-3, 4], weights=1e4)
+    assert_allclose(fit.coef, fr.deming(X, Y, variance_ratio=1e-4).coef, rtol=1e-8)
+
+
+def test_anova_needs_the_same_errors_in_x():
+    small, large = fr.odr(decay, X, Y, [2, 1], fixed={"c": 0}), fr.odr(decay, X, Y, START)
+    assert_allclose(fr.anova(small, large)["sum_sq"][1], small.rss - large.rss)
+    with pytest.raises(ValueError, match="same x_weights"):
+        fr.anova(small, fr.nls(decay, X, Y, START))
+
+
 def test_a_ready_curve_starts_itself():
     fit = fr.odr(fr.curves.exponential, X, Y, **WEIGHTS)
     assert_matches(fit, joint(decay, X, Y, START, **WEIGHTS))
