@@ -55,5 +55,5 @@ def nearest_plane(plain: Solution) -> Plane | None:
     fitted, gaps = whole[:, :p].copy(), centred @ (normal / scales)
     fitted[first:, first:] -= np.outer(gaps, normal[:-1] * scales[:-1])
     spread = least * length * scales[-1] / math.sqrt(plain.df_resid or math.nan)
-    meat = spread * np.linalg.solve(np.linalg.qr(fitted, "r").T, whole[:p, :p].T)
+    meat = spread * np.linalg.solve(np.transpose(np.linalg.qr(fitted, mode="r")), whole[:p, :p].T)
     return Plane(on_design(plain, pairs, spread * spread), meat, least / root_weight)

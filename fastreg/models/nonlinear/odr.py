@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -198,7 +198,7 @@ def _to_column(given: object, table: object, rows: Rows) -> Array:
     return np.asarray(column.take(slice(None))[:, 0], np.float64)
 
 
-def _with_errors(rows: Rows, common: object, precisions: list[Array]) -> tuple[Rows, list[Array]]:
+def _with_errors(rows: Rows, common: Any, precisions: list[Array]) -> tuple[Rows, list[Array]]:
     """Return the rows with weights for y, and the standard deviations of x.
 
     A row whose x has no precision says nothing about the curve, so it gets a weight of zero.

@@ -52,7 +52,8 @@ class ShiftedCalls(Calls):
         (k, stride), unit, (x, slopes) = self._trial.shape, fit.scales.item(-1), self.tangent
         self._trial[:], values, count = self._given[:k], np.zeros(stride), 0
         y, weights = self._given[-2] * unit, self._given[-1] * fit.weight_scale
-        points = shifts.Points(k, stride, stride, self._trial, y, unit, values, self._work)
+        members: list[Any] = [k, stride, stride, self._trial, y, unit, values, self._work]
+        points = shifts.Points(*members)
         shifts.begin(points, weights, self._given[k:], fit.weight_scale)
         while not count or shifts.advance(points, count - 1):
             values[: self._rows] = centre = self._values_at(x)
