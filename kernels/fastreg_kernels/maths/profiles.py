@@ -81,8 +81,8 @@ def _voigt_sum(x: Value, width: Value, y: Value, whole: Value) -> list[Value]:
         inverse = 1.0 / fma(gap, gap, imag * imag)
         first = inverse * where(whole, math.exp(-on) * (1.0 if k else 0.5), math.exp(-between))
         second = first * inverse * square
-        factors = (first, gap), (first, 1.0), (second, fma(gap, gap, -imag * imag)), (second, gap)
-        sums = [fma(a, b, total) for (a, b), total in zip(factors, sums, strict=True)]
+        sums[:2] = fma(first, gap, sums[0]), sums[1] + first
+        sums[2:] = fma(second, fma(gap, gap, -imag * imag), sums[2]), fma(second, gap, sums[3])
     plain = _Complex(sums[0], -imag * sums[1])  # Σ exp(−t²) u
     squared = _Complex(sums[2], -2.0 * imag * sums[3])  # Σ t² exp(−t²) u²
     slope = _Complex(*(fma(2.0 * spread, b, a) for a, b in zip(plain, squared, strict=True)))

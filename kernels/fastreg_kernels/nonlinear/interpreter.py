@@ -166,7 +166,7 @@ def interpret(program: Ints, count: int, data: Floats, scalars: int, rows: int) 
         for family, function in FAMILIES.items():
             used = operands[: len(signature(function).parameters)]
             with when((code >= CODES[family[0]]) & (code <= CODES[family[-1]])):
-                targets = _results_wanted(family, program, place, count * FIELDS)
+                targets = _results_wanted(family, program, place, lift(count * FIELDS))
                 for i in loop(0, rows, WIDTH):
                     results = function(*(_load(x, mask, i, 1) for x, mask in used))
                     for target, value in zip(targets, results, strict=True):

@@ -25,6 +25,7 @@ from ..jit.simd import (
     at_least,
     at_most,
     fma,
+    lift,
     loop,
     splat,
     sqrt,
@@ -98,7 +99,7 @@ def _slope(points: Points, j: Value, i: Value) -> Value:
 @traced
 def begin(points: Points, weights: Floats, deviations: Floats, scale: float) -> None:
     """Start from x. The weights have been multiplied by `scale`, unlike x's `deviations`."""
-    factor = 1.0 / (points.unit * sqrt(scale))
+    factor = 1.0 / (points.unit * sqrt(lift(scale)))
     for i in loop(0, points.rows, _LANES):
         gain = Variables([sqrt(weights.load(i, _LANES))])
         for j in loop(0, points.k):
@@ -176,8 +177,8 @@ def advance(points: Points, count: int) -> Bool:
     """Take in the curve and its slopes at x, after `count` steps. Return whether x has moved on."""
     moving = Variables([splat(0, _LANES) != 0])
     for i in loop(0, points.rows, _LANES):
-        with when((count == 0) | any_of(_own(points, LENGTH).load(i, _LANES) > 0.0)):
-            moving[0] |= _step(points, i, count)
+        with when((lift(count) == 0) | any_of(_own(points, LENGTH).load(i, _LANES) > 0.0)):
+            moving[0] |= _step(points, i, lift(count))
     return any_of(moving[0])
 
 
