@@ -11,7 +11,7 @@ from ..intake.curves.parameters import Bounds, BoundsLike
 from ..solvers.lm.residuals import Minimum, Residuals, minimise_residuals
 from ..solvers.lm.scipy_like import to_minimiser
 from ..support.types import ArrayLike
-from .scipy_options import UNBOUNDED, is_x_scale, is_within, to_bounds
+from .scipy_options import UNBOUNDED, is_within, is_x_scale, to_bounds
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult

@@ -13,7 +13,7 @@ def _method(name: str, swapped: bool = False) -> Callable[..., "Complex"]:
 
 
 class Complex(Partial):
-    """A complex value, whose parts are symbols or real values. One that `wofz` gave has only one."""
+    """A complex value, whose parts are symbols or real values. From `wofz`, it has only one."""
 
     refusal, dtype = "computes with complex values", np.dtype(complex)
     __pandas_priority__ = 5000

@@ -90,7 +90,7 @@ class Vector(np.ndarray):
 
 
 def _by_columns(a: Any, b: Any) -> Any:
-    """Return a @ b by whole columns if it is a real matrix and a vector of symbols, or else None."""
+    """Return a @ b by whole columns if it is a real matrix and a vector of symbols, or None."""
     if isinstance(a, np.ndarray) and a.ndim == 2:
         return _combine(a.T, b)
     return _combine(b, a)

@@ -99,8 +99,8 @@ def tls(
     plain = least_squares(rows)
     if plain.rank < plain.n_columns or (plane := nearest_plane(plain)) is None:
         raise ValueError(
-            "the best plane is vertical or has no one direction: the columns of X are dependent, or "
-            "vary least in a direction that is uncorrelated with y"
+            "the best plane is vertical or has no one direction: the columns of X are dependent, "
+            "or vary least in a direction that is uncorrelated with y"
         )
     warn_dropped(plain.dropped, rows.x.rows)
     return TotalFit(

@@ -33,7 +33,7 @@ TOLERANCES = (1e-18, 1e-13)
 _SPACING, _LEAST_ROWS, _MOST_SAMPLED = 24, 40_000, 50_000
 #: So many rows show roughly where a curve lies.
 _FEW_SAMPLED = 2000
-#: A sample is not trusted past this leverage, or this change in the log of a Jacobian column's size.
+#: A sample is not trusted past this leverage, or this change in the log of a column of J's size.
 _MOST_LEVERAGE, _MOST_GROWTH = 0.1, 0.3
 _NO_DERIVATIVE = "has a derivative that is not finite at the start"
 
@@ -113,7 +113,7 @@ def search(
 def _with_exact_x(curve: Curve, starts: Starts, minimise: Minimiser) -> Starts:
     """Return the starts, and then where the first leads if x is exact.
 
-    From a poor start, errors in x can turn a line vertical, or lead rows to the wrong side of a peak.
+    From a poor start, errors in x can turn a line vertical, or put rows across a peak.
     """
     plain, rows = curve._replace(x_errors=()), curve.rows.x.rows
     with suppress(Untraceable):

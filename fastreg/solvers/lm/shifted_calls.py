@@ -80,7 +80,7 @@ class ShiftedCalls(Calls):
 
 
 def _difference_steps(observed: Array) -> Callable[[Array], Array]:
-    """Return what gives the steps at any x: in proportion to x if it has one sign, within its range."""
+    """Return the steps as a function of x. They are relative if x has one sign, up to its range."""
     low, high, sizes = np.fmin.reduce(observed), np.fmax.reduce(observed), np.abs(observed)
     most = high - low or abs(high) or 1.0
     least = most if low < 0 < high else sizes.min(initial=most, where=sizes > 0)

@@ -111,7 +111,7 @@ class ShiftedTangent(Tangent):
     __slots__ = ()
 
     def row_step(self, rows: Rows, wanted: int, cost: float) -> Step:
-        """Return the step for per-row outputs, in which the design is the Jacobian at the fitted x."""
+        """Return the step for per-row outputs, whose design is the Jacobian at the fitted x."""
         step = super().row_step(rows, wanted, cost + _SHIFT_COST)
         return replace(step, run=shifts.row_step, rule=steps.squares_rule)
 

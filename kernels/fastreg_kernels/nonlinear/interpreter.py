@@ -128,7 +128,7 @@ def _load(x: Floats, mask: Value, i: Value, vectors: int) -> Value:
 def _results_wanted(
     family: tuple[str, ...], program: Ints, place: Variables, end: Value
 ) -> Variables:
-    """Return where each result of a family goes, or −1, and move `place` past those instructions."""
+    """Return where each result of a family goes, or −1, and move `place` past all of them."""
     first, lowest = program + (place[0] - FIELDS), CODES[family[0]]
     targets, shared = Variables([lift(-1)] * len(family)), Variables([lift(0) == 0])
     place[0] -= FIELDS

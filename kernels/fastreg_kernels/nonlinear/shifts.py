@@ -119,7 +119,7 @@ def begin(points: Points, weights: Floats, deviations: Floats, scale: float) -> 
 
 
 def _step(points: Points, i: Value, count: Value) -> Value:
-    """Accept or reject the x of one vector of rows, choose the next, and return whether it differs."""
+    """Accept or reject the x of a few rows, choose the next, and return whether it differs."""
     gain, best, last, length = (_own(points, kind).load(i, _LANES) for kind in range(CORNER))
     e = _residual(points, i)
     sums = Variables([e * e, e, splat(1.0, _LANES), abs(points.y.load(i, _LANES))])
