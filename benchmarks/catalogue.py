@@ -15,6 +15,7 @@ from .workload import Workload
 
 TOPICS = (
     "laboratory",
+    "residuals",
     *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling", "scan"),
     *(
         "bootstrap",

@@ -22,6 +22,7 @@ __version__ = "0.2.0"
 #: program's start-up pays only for the models that it fits.
 _PUBLIC = {
     "dropin.curve_fit": ["curve_fit"],
+    "dropin.least_squares": ["least_squares"],
     "dropin.lstsq": ["lstsq"],
     "dropin.qr": ["qr"],
     "inference.derived": ["DerivedEstimate"],
@@ -43,6 +44,7 @@ _PUBLIC = {
     "models.nonlinear.mle_fit": ["MaximumLikelihood"],
     "models.nonlinear.nls": ["nls"],
     "models.nonlinear.nonlinear_fit": ["NonlinearFit"],
+    "models.nonlinear.odr": ["OrthogonalFit", "odr"],
     "models.robust.lp": ["lp"],
     "models.robust.quantile": ["NormFit", "QuantilesFit", "lad", "quantile"],
     "models.robust.robust": ["RobustFit", "robust"],
@@ -58,6 +60,7 @@ _PUBLIC = {
     "models.toolkit.geometric_median": ["geometric_median"],
     "models.toolkit.segmented": ["SegmentedFit", "segmented"],
     "models.toolkit.sparse_recovery": ["sparse_recover"],
+    "models.toolkit.tls": ["TotalFit", "tls"],
     "reports.side_by_side": ["table"],
     "resampling.bootstrap": ["bootstrap"],
     "resampling.result": ["Bootstrap"],
@@ -76,6 +79,7 @@ if typing.TYPE_CHECKING:
     from . import batch as batch
     from . import curves as curves
     from .dropin.curve_fit import curve_fit as curve_fit
+    from .dropin.least_squares import least_squares as least_squares
     from .dropin.lstsq import lstsq as lstsq
     from .dropin.qr import qr as qr
     from .inference.derived import DerivedEstimate as DerivedEstimate
@@ -99,6 +103,8 @@ if typing.TYPE_CHECKING:
     from .models.nonlinear.mle_fit import MaximumLikelihood as MaximumLikelihood
     from .models.nonlinear.nls import nls as nls
     from .models.nonlinear.nonlinear_fit import NonlinearFit as NonlinearFit
+    from .models.nonlinear.odr import OrthogonalFit as OrthogonalFit
+    from .models.nonlinear.odr import odr as odr
     from .models.robust.lp import lp as lp
     from .models.robust.quantile import NormFit as NormFit
     from .models.robust.quantile import QuantilesFit as QuantilesFit
@@ -128,6 +134,8 @@ if typing.TYPE_CHECKING:
     from .models.toolkit.segmented import SegmentedFit as SegmentedFit
     from .models.toolkit.segmented import segmented as segmented
     from .models.toolkit.sparse_recovery import sparse_recover as sparse_recover
+    from .models.toolkit.tls import TotalFit as TotalFit
+    from .models.toolkit.tls import tls as tls
     from .reports.side_by_side import table as table
     from .resampling.bootstrap import bootstrap as bootstrap
     from .resampling.result import Bootstrap as Bootstrap

@@ -135,6 +135,7 @@ def functions():
         "nls, robust": call(fr.nls, **curve, loss="huber"),
         "nls, ready": call(fr.nls, model=fr.curves.michaelis_menten, x=curve["x"], y=y, **weighted),
         "nls, formula": call(fr.nls, model="y ~ c * exp(-k * t)", x=TABLE, start={"c": 1, "k": 1}),
+        "odr": call(fr.odr, **curve, **weighted, x_weights=1 + t, bounds=bounds),
         "mle": call(fr.mle, neg_loglik=normal, start=np.ones(2)),
         "ridge": call(fr.ridge, **xy, alpha=np.array([0.1, 1]), **ROWS),
         "lasso": call(fr.lasso, **xy, alpha=np.array([0.1, 1]), folds=3, **ROWS),
@@ -155,6 +156,7 @@ def functions():
         ),
         "boxcox": call(fr.boxcox, **xy, **weighted),
         "deming": call(fr.deming, x=t, y=y, **weighted),
+        "tls": call(fr.tls, **xy, **weighted),
         "segmented": call(fr.segmented, x=t, y=y, **weighted),
         "ar": call(fr.ar, series=y, order=2),
         "geometric_median": call(fr.geometric_median, points=X, **weighted),
@@ -193,6 +195,7 @@ DROP_INS = {
     "lstsq": call(fr.lstsq, a=X, b=y),
     "qr": call(fr.qr, a=X),
     "curve_fit": call(fr.curve_fit, f=decay, xdata=t, ydata=y, p0=np.ones(2), sigma=1 + t),
+    "least_squares": call(fr.least_squares, fun=lambda p: decay(t, *p) - y, x0=np.ones(2)),
 }
 
 
