@@ -36,7 +36,7 @@ class lazy(once[T]):
             return self  # type: ignore[return-value]
         value = instance.__dict__[self.name] = self.compute(instance)
         if isinstance(value, np.ndarray):
-            value.setflags(False)  # which is thrice as quick as by keyword
+            value.setflags(False)  # type: ignore[call-arg]  # A keyword would slow tiny fits.
         return value
 
 
