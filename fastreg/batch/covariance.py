@@ -1,14 +1,22 @@
 """The covariances of a batch's coefficients, as one record with the batch's axes in front."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg_kernels.batch.unreplicated_lanes import UNAFFECTED
+
 from ..data.columns import Array
-from ..inference.covariance.factored import FactoredCovariance
+from ..inference.covariance.factored import FactoredCovariance, mahalanobis
+from ..inference.covariance.registry import ESTIMATORS
 from ..inference.covariance.unreplicated import ORTHOGONAL
 from ..support.frozen import quiet
+from .measures import Measures
+
+#: An eigenvalue of a meat is not negative unless it is under minus this share of the largest.
+_ROUNDING = 1e-14
 
 
 class BatchUnreplicated(NamedTuple):
@@ -18,47 +26,132 @@ class BatchUnreplicated(NamedTuple):
     direction: Array
 
 
-def with_single_fits(
-    batch: FactoredCovariance, singles: Iterable[tuple[int, FactoredCovariance]]
-) -> FactoredCovariance:
-    """Return the kernels' covariance T Tᵀ with that of single fits in place of some problems'.
+class Factors(NamedTuple):
+    """The covariances T M Tᵀ of the problems that need more than one factor each."""
 
-    A single fit's meat is multiplied into T, unless it has a negative part or something rests on
-    one cluster or row. Only then does the batch get a meat, the identity for the other problems.
+    roots: Array
+    middles: Array
+    #: A matrix whose columns span R·b for every b that rests on one cluster or row.
+    resting: Array
+    #: The classic variance, which is the scale of what rests on one.
+    variances: Array
+
+    @classmethod
+    def blank(cls, count: int, p: int) -> "Factors":
+        """Return zeros for so many problems."""
+        return cls._make([*np.zeros((3, count, p, p)), np.zeros(count)])
+
+
+def is_grouped(cov: str) -> bool:
+    """Return whether a kind of covariance sums scores in groups, which limit its joint tests."""
+    return cov != "classic" and ESTIMATORS[cov].grouped_by is not None
+
+
+@quiet()
+def from_sandwiches(
+    planes: Array, measures: Measures, alone: Array, is_signed: bool
+) -> tuple[Array, Array, Factors]:
+    """Return each problem's T from the kernels' planes, and the places and factors of some.
+
+    Those are the problems that one T cannot serve, leaving out any that were fitted `alone`. A meat
+    that `is_signed` was written as a matrix, and any other as a factor.
+    """
+    roots, meats, resting = planes
+    has_errors = measures.has_estimates & (measures.n_obs > measures.rank)
+    has_errors[alone], roots[~has_errors] = False, np.nan
+    is_special = (measures.rank < roots.shape[-1]) | (np.linalg.trace(resting) > 0) | is_signed
+    places = np.flatnonzero(is_special & has_errors)
+    middles = meats[places] if is_signed else meats[places].mT @ meats[places]
+    factors = Factors(roots[places], middles, resting[places], measures.variance[places])
+    return roots @ meats.mT.copy(), places, factors
+
+
+def with_single_fits(
+    places: Array, factors: Factors, fits: Iterable[tuple[int, Any]], kept: Array
+) -> tuple[Array, Factors]:
+    """Add the places and factors of some single fits, and note which columns each has `kept`."""
+    found: list[tuple[Array, ...]] = [(places, *factors)]
+    p = kept.shape[-1]
+    for b, fit in fits:
+        single = fit._cov_factors
+        root = (single.column_scales / single.response_scales)[:, None] * single.root
+        basis = single.unreplicated.basis if single.unreplicated else np.zeros((0, p))
+        own = b, root, single.products(np.eye(p)), basis.T @ basis, single.variance
+        found.append(tuple(np.array([value]) for value in own))
+        kept[b] = single.kept
+    places, *parts = map(np.concatenate, zip(*found, strict=True))
+    return places, Factors(*parts)
+
+
+@quiet()
+def with_factors(
+    batch: FactoredCovariance, places: Array, factors: Factors
+) -> tuple[FactoredCovariance, dict[int, Array]]:
+    """Return the covariance T Tᵀ with these factors in place of some problems'.
+
+    A problem's M is multiplied into T, unless it has a negative part or something rests on one
+    cluster or row. Only then does the batch get a meat, the identity for the other problems. The
+    second result has the three matrices of each problem whose slopes need `partial_wald`.
     """
     shape, p = batch.kept.shape[:-1], batch.kept.shape[-1]
-    own_meats: dict[tuple[Any, ...], list[Array]] = {}
-    unreplicated: Any = None
-    variance = np.ones(shape)
-    for b, single in singles:
-        at, middle = np.unravel_index(b, shape), single.products(np.eye(p))
-        if not np.isfinite(middle).all():
-            batch.root[at] = np.nan
-            continue
-        sizes, axes = np.linalg.eigh(middle)
-        root = (single.column_scales / single.response_scales)[:, None] * single.root
-        positive = axes * np.sqrt(np.maximum(sizes, 0))
-        if single.meat and len(single.meat) > 1 and sizes[0] < 0:
-            own_meats[at] = [positive.T, (axes * np.sqrt(np.maximum(-sizes, 0))).T]
-        if single.unreplicated:
-            own_meats.setdefault(at, [positive.T])
-            if unreplicated is None:
-                unreplicated = BatchUnreplicated(np.zeros((*shape, p), bool), np.zeros((*shape, p)))
-            unreplicated.coefficients[at] = single.unreplicated.coefficients
-            unreplicated.direction[at], variance[at] = (
-                single.unreplicated.direction,
-                single.variance,
-            )
-        batch.root[at], batch.kept[at] = root if at in own_meats else root @ positive, single.kept
-    if not own_meats:
-        return batch
-    meat = [(1.0, np.tile(np.eye(p), (*shape, 1, 1)))]
-    if max(map(len, own_meats.values())) > 1:
-        meat.append((-1.0, np.zeros((*shape, p, p))))
-    for at, own in own_meats.items():
-        for (_, factors), factor in zip(meat, own, strict=False):
-            factors[at] = factor
-    return batch._replace(meat=meat, unreplicated=unreplicated, variance=variance)
+    roots, middles, resting, variances = factors
+    is_finite = np.isfinite(middles).all(axis=(1, 2))
+    roots[~is_finite], middles[~is_finite] = np.nan, 0
+    sizes, axes = np.linalg.eigh(middles)
+    positive, negative = (axes * np.sqrt(np.maximum(s * sizes, 0))[:, None] for s in (1, -1))
+    is_negative = sizes[:, 0] < -_ROUNDING * sizes[:, -1]
+    is_resting = np.linalg.trace(resting) > 0
+    has_meat = is_negative | is_resting
+    batch.root.reshape(-1, p, p)[places] = np.where(
+        has_meat[:, None, None], roots, roots @ positive
+    )
+
+    def spread(values: Array, chosen: Array, usual: Any) -> Array:
+        """Return the chosen problems' values along the batch's axes, among `usual` ones."""
+        every = np.full((math.prod(shape), *values.shape[1:]), usual, values.dtype)
+        every[places[chosen]] = values[chosen]
+        return every.reshape(*shape, *values.shape[1:])
+
+    if has_meat.any():
+        meat = [(1.0, spread(positive.mT, has_meat, np.eye(p)))]
+        meat += [(-1.0, spread(negative.mT, is_negative, 0))] if is_negative.any() else []
+        batch = batch._replace(meat=meat, variance=spread(variances, is_resting, 1))
+    if is_resting.any():
+        # A random vector of that space stands for all of it, as in `Unreplicated`.
+        directions = resting @ np.random.default_rng(0).normal(size=p)
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        units = roots / np.abs(roots).max(axis=2, keepdims=True)
+        marked = np.vecdot(units @ resting, units) > UNAFFECTED * np.vecdot(units, units)
+        found: Any = BatchUnreplicated(*(spread(v, is_resting, 0) for v in (marked, directions)))
+        batch = batch._replace(unreplicated=found)
+    is_partial = is_finite & (is_resting | ~batch.kept.reshape(-1, p)[places].all(axis=1))
+    matrices = np.stack([part[is_partial] for part in factors[:3]], axis=1)
+    return batch, dict(zip(places[is_partial].tolist(), matrices, strict=True))
+
+
+@quiet()
+def partial_wald(matrices: Array, coef: Array, first: int) -> tuple[Array, Array]:
+    """Return each problem's χ² that its coefficients from `first` on are zero, and its freedom.
+
+    As in a single fit, the test leaves out aliased columns and what rests on one cluster or row.
+    `matrices` has the first three of each problem's `Factors`.
+    """
+    # R⁻¹ is triangular, so those coefficients are zero if their effects, R·coef, are.
+    roots, middles, resting = matrices[..., first:, first:].swapaxes(0, 1)
+    aliased, identity = np.isnan(coef[:, first:]), np.eye(roots.shape[-1])
+    if not len(identity):
+        return np.full(len(coef), np.nan), np.zeros(len(coef), np.int64)
+    left_out = aliased[:, None] * identity
+    sides = np.where(aliased, 0.0, coef[:, first:])[..., None]
+    effects = np.linalg.solve(roots * ~aliased[:, None] + left_out, sides)
+    cosines, axes = np.linalg.eigh(resting + left_out)
+    axes *= (is_testable := cosines < UNAFFECTED)[:, None]
+    middles = axes.mT @ middles @ axes
+    df = np.count_nonzero(is_testable, axis=1)
+    usual = np.linalg.trace(middles) / np.maximum(df, 1)
+    middles += ~is_testable[:, None] * identity * usual[:, None, None]
+    squares = mahalanobis(middles, (axes.mT @ effects)[..., 0])
+    return squares, np.where(df, df, np.count_nonzero(~aliased, axis=1))
 
 
 class RowErrors:
@@ -71,7 +164,7 @@ class RowErrors:
         root, p = covariance.root, covariance.root.shape[-1]
         with quiet():
             parts = [root @ f.swapaxes(-1, -2) for _, f in covariance.meat or ()] or [root]
-        #: P, and N or None. Only two-way clustering has an N.
+        #: P, and N or None. Only clustering in several ways has an N.
         self.roots = parts[0].reshape(-1, p, p)
         self.deficits = parts[1].reshape(-1, p, p) if len(parts) > 1 else None
         #: A vector b, about a standard error long, such that x·coef rests on one cluster or row if

@@ -1,9 +1,12 @@
 """The result of `fr.batch.nls`."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self, overload
 
 import numpy as np
+
+from fastreg_kernels.irls.losses import ROBUST_WEIGHTS
 
 from ..data.columns import Array, Columns, to_vector
 from ..data.units import in_units, units_of
@@ -17,17 +20,19 @@ from ..inference.prediction import (
 )
 from ..intake.curves.predictors import like, series_as_table
 from ..models.nonlinear.nonlinear_fit import NonlinearFit
+from ..rows.step import Step
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, KeysLike
 from .axes import Axis, check_labels
 from .fitters import curves
 from .fitters.curves import CurveFitter
+from .fitters.robust_curves import robust_row_step
 from .influence import BatchModel
 from .kinds import IterativeBatch, LikelihoodBatch
 from .measures import Status
 from .prediction import NewRows, for_all, keys_of, with_interval, with_keys
-from .running import OutputSpec, run_quietly
+from .running import OutputSpec, rerun, run_quietly
 from .stacking import to_array, to_column
 from .status import refit
 
@@ -102,15 +107,14 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     def scale(self) -> Array:
         """The residual scale, for a robust loss."""
         self._fitter.options.require_robust("scale")
-        return self._member("scale", np.full(self.shape, np.nan))
+        return self._member("scale", self._measures.objective)
 
     @lazy
     def robust_weights(self) -> Array:
         """The weights of a robust loss: from 1 for an ordinary row down to 0 for a rejected one."""
         self._fitter.options.require_robust("robust_weights")
-        self._check_rows()
-        values = np.full(self._rows().total, np.nan)
-        return self._with_singles(values, lambda fit: fit.robust_weights, self._alone)
+        step = robust_row_step(str(self._loss), ROBUST_WEIGHTS)
+        return self._per_row(step, lambda fit: fit.robust_weights)
 
     @lazy
     def loglik(self) -> Array:
@@ -122,6 +126,8 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         constant, objective, n_obs = measures.loglik_constant, measures.objective, measures.n_obs
         if self._loss == "poisson":
             values = constant - objective / 2
+        elif self._loss:
+            values = np.full(len(n_obs), np.nan)
         elif self._known_variance:
             values = (constant - n_obs * math.log(math.tau) - objective) / 2
         else:
@@ -131,12 +137,12 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
     @lazy
     def fitted(self) -> Array:
         """The fitted values, in the shape of y. They are NaN at dropped rows and in failed fits."""
-        return self._per_row(curves.FITTED, lambda fit: fit.fitted)
+        return self._evaluate(curves.FITTED, lambda fit: fit.fitted)
 
     @lazy
     def resid(self) -> Array:
         """The residuals, y − `fitted`."""
-        return self._per_row(curves.RESIDUALS, lambda fit: fit.resid)
+        return self._evaluate(curves.RESIDUALS, lambda fit: fit.resid)
 
     def _single(self, place: int) -> NonlinearFit:
         """Fit one problem, so that it predicts from whatever the batch takes."""
@@ -155,10 +161,21 @@ class NonlinearBatch(IterativeBatch, LikelihoodBatch):
         )
 
     def _replayer(self) -> CurveFitter:
-        return self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.FACTORISE)
+        fitter = self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.FACTORISE)
+        fitter.scales = self.scale.ravel() if fitter.options.is_robust else None
+        return fitter
+
+    def _evaluate(self, step: Step, member: Callable[[Any], Array]) -> Array:
+        """Return the model's values at the estimates, or y less those, with no fitting."""
+        fitter = self._fitter.at(self.coef.reshape(-1, len(self.names)), curves.EVALUATE)
+        planes, lost = rerun(self._rows(), fitter, OutputSpec.of_rows(step), self._measures)
+        uncompiled = np.flatnonzero(~self.compiled.ravel() & self._measures.has_estimates)
+        return self._with_singles(planes[0, :, 0], member, np.union1d(lost, uncompiled))
 
     def _influence_model(self) -> BatchModel:
         measures = self._measures
+        if self._fitter.options.is_robust:
+            return self._fitter.influence_model(self.scale.ravel() ** 2)
         is_poisson = self._loss == "poisson"
         return self._fitter.influence_model(
             measures.variance if is_poisson else measures.objective / self._df.ravel()

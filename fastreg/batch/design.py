@@ -10,16 +10,19 @@ from ..data.columns import Array
 from ..inference.estimability import describe_columns
 from ..inference.prediction import Interval, Prediction, Scale, Unseen, check_interval
 from ..models.separation import describe_separation
+from ..rows.step import Step
 from ..support.frozen import lazy
 from ..support.types import ColumnLike, DataLike, KeysLike
 from . import status
 from .fit import BatchFit
 from .fitters.design import FITTED, RESIDUALS, DesignFitter
+from .fitters.evaluation import Evaluator
 from .fitters.null_spaces import NullSpaces, find_null_spaces
 from .fitters.prediction import row_products
 from .influence import BatchModel
 from .measures import Status
 from .prediction import NewRows, design_rows, with_interval
+from .running import Fitter, OutputSpec, rerun
 from .subsets import attach_formula, with_own_response
 
 
@@ -106,15 +109,31 @@ class DesignBatch(BatchFit):
     def _influence_model(self) -> BatchModel:
         return self._fitter.influence_spec(self._measures)
 
+    def _evaluate(self, step: Step) -> tuple[Array, Array]:
+        """Return FITTED or RESIDUALS end to end, and the problems that single fits must give."""
+        fitter: Fitter = self._row_fitter()
+        if fitter.has_one_design or fitter.trusted:  # One product with Q serves every problem.
+            planes, alone = self._row_planes(step)
+            return planes[0, :, 0], alone
+        coef = self._predicting_coef().reshape(-1, len(self.names))
+        fitter = Evaluator(self._row_fitter(), np.ascontiguousarray(coef))
+        planes, lost = rerun(self._rows(), fitter, OutputSpec.of_rows(step), self._measures)
+        if self._fitter.has_kernels:
+            return planes[0, :, 0], lost
+        # Only single fits know of any rows that they left out for a missing label.
+        return planes[0, :, 0], np.union1d(self._alone, lost)
+
     @lazy
     def fitted(self) -> Array:
         """The fitted values, in the shape of y. NaN at dropped rows, and in a fit that failed."""
-        return self._where_estimable(self._per_row(FITTED, lambda fit: fit.fitted))
+        values, alone = self._evaluate(FITTED)
+        return self._where_estimable(self._with_singles(values, lambda fit: fit.fitted, alone))
 
     @lazy
     def resid(self) -> Array:
         """The residuals, y − `fitted`."""
-        return self._where_estimable(self._per_row(RESIDUALS, lambda fit: fit.resid))
+        values, alone = self._evaluate(RESIDUALS)
+        return self._where_estimable(self._with_singles(values, lambda fit: fit.resid, alone))
 
     @overload
     def predict(

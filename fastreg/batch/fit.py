@@ -1,7 +1,7 @@
 """What the results of all batches have in common."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -21,11 +21,18 @@ from ..support.progress import Progress
 from ..support.saved import saved
 from ..support.types import ArrayLike, Missing
 from . import saving, status
-from .covariance import RowErrors, with_single_fits
+from .covariance import (
+    Factors,
+    RowErrors,
+    from_sandwiches,
+    is_grouped,
+    with_factors,
+    with_single_fits,
+)
 from .influence import BatchInfluence, BatchModel
 from .measures import Measures, Status
 from .problems import Problems
-from .running import COV_FACTORS, Fitter, OutputSpec, check_unchanged, rerun
+from .running import COV_FACTORS, SANDWICH_FACTORS, Fitter, OutputSpec, check_unchanged, rerun
 from .selection import select
 from .tables import BatchReports
 
@@ -184,28 +191,30 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         return self.coef
 
     @lazy
-    def _covariances(self) -> tuple[FactoredCovariance, dict[int, Estimates]]:
-        """The covariances, from another run, and a sandwich's single fits' estimates."""
-        coef, p = self._fitted_coef, len(self.names)
-        roots, alone = self._again(COV_FACTORS, self._replayer())
-        roots *= np.sqrt(self._measures.variance)[:, None, None]
-        kind = self._fitter.cov
+    def _covariances(self) -> tuple[FactoredCovariance, dict[int, Array]]:
+        """The covariances, from another run, and the `Factors` that `partial_wald` needs."""
+        fitter, measures, p = self._replayer(), self._measures, len(self.names)
+        is_classic, kept = fitter.cov == "classic", ~np.isnan(self._fitted_coef)
+        out, alone = self._again(COV_FACTORS if is_classic else SANDWICH_FACTORS, fitter)
+        if is_classic:
+            roots, places, factors = out, alone[:0], Factors.blank(0, p)
+            roots *= np.sqrt(measures.variance)[:, None, None]
+        else:
+            is_signed = fitter.codes is not None and len(fitter.codes) > 1  # type: ignore[attr-defined]
+            roots, places, factors = from_sandwiches(out, measures, alone, is_signed)
         covariance = FactoredCovariance(
             root=roots.reshape(*self.shape, p, p),
-            kept=~np.isnan(coef),
+            kept=kept,
             column_scales=np.ones(p),
-            max_equations=self._shaped(self._measures.df_test) if kind == "cluster" else math.inf,
-            is_root_robust=kind != "classic",
+            max_equations=self._shaped(measures.df_test) if is_grouped(fitter.cov) else math.inf,
+            is_root_robust=not is_classic,
         )
-        own = {}
-
-        def singles() -> Iterator[tuple[int, FactoredCovariance]]:
-            for b, fit in status.refit(self._rows(), self._fitter, alone):
-                if kind != "classic":
-                    own[b] = fit._estimates
-                yield b, fit._cov_factors
-
-        return with_single_fits(covariance, singles()), own
+        if len(alone):
+            singles = status.refit(self._rows(), self._fitter, alone)
+            places, factors = with_single_fits(places, factors, singles, kept.reshape(-1, p))
+        if not len(places):
+            return covariance, {}
+        return with_factors(covariance, places, factors)
 
     @lazy
     def _estimates(self) -> Estimates:
@@ -235,6 +244,9 @@ class BatchFit(NamedCoefficients, WaldStatistics, Savable, BatchReports):
         with quiet():
             matrices = covariance.products(covariance.root)  # It is in the caller's units already.
         if np.count_nonzero(unknown := np.isnan(self.se)):
+            resting = covariance.unreplicated.coefficients if covariance.unreplicated else False
+            # A negative variance, from clusters in several ways, is shown as it is.
+            unknown &= ~(matrices.diagonal(0, -2, -1) < 0) | resting | np.isnan(self.coef)
             matrices[unknown[..., None] | unknown[..., None, :]] = np.nan
         return matrices
 

@@ -123,7 +123,7 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
         )
         used = weights > 0
         if self._measures.n_dropped.any():
-            used &= ~np.isnan(self._row_planes(FITTED)[0].ravel())
+            used &= ~np.isnan(self._evaluate(FITTED)[0])
         with quiet():
             terms = np.where(used, remainder(self._family, weights * roots * roots), 0.0)
         return np.bincount(owners, terms, problems.count).reshape(self.shape)
@@ -141,8 +141,8 @@ class GeneralisedBatch(CollinearityBatch, IterativeBatch, LikelihoodBatch):
     @lazy
     def fitted(self) -> Array:
         """The means, in the shape of y."""
-        eta, alone = self._row_planes(FITTED)
-        means = self._family.means(eta[0, :, 0], self._fitted_coef)
+        eta, alone = self._evaluate(FITTED)
+        means = self._family.means(eta, self._fitted_coef)
         return self._where_estimable(self._with_singles(means, lambda fit: fit.fitted, alone))
 
     @lazy
@@ -240,7 +240,7 @@ def glm(
         }
         if "power" in each:
             fitter.family = _family_of_powers(model, fitter.varying["power"])
-    fitter.use_covariance(problems, *covariance)
+    problems = fitter.use_covariance(problems, *covariance)
     if start is not None:
         fitter.options["start"] = to_start(start, len(fitter.names))
     fitter.compiled &= start is None or max_iter > FEW_STEPS

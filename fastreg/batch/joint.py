@@ -7,7 +7,6 @@ import numpy as np
 
 from ..data.columns import Array
 from ..inference.covariance.factored import FactoredCovariance
-from ..inference.estimates import Estimates
 from ..inference.likelihood import gaussian_loglik
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
@@ -98,7 +97,7 @@ class JointBatch(NonlinearBatch):
         return -2 * self.loglik + math.log(self._total(self.n_obs) or 1) * self._parameters
 
     @lazy
-    def _covariances(self) -> tuple[FactoredCovariance, dict[int, Estimates]]:
+    def _covariances(self) -> tuple[FactoredCovariance, dict[int, Array]]:
         p, roots = len(self.names), self._fitter.roots * math.sqrt(self._fitter.variance)
         kept = ~np.isnan(self.se)
         return FactoredCovariance(roots.reshape(*self.shape, p, p), kept, np.ones(p)), {}

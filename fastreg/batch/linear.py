@@ -17,6 +17,7 @@ from ..support.alerts import withheld
 from ..support.frozen import lazy, quiet
 from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
+from .covariance import partial_wald
 from .design import DesignBatch
 from .fitters.linear import LinearFitter
 from .intake import Arrangement, to_problems
@@ -49,7 +50,9 @@ class CollinearityBatch(DesignBatch):
     def _constants(self, roots: Array) -> Array:
         """Return each problem's c with X·c = 1, or zeros. `roots` has each one's R⁻¹."""
         problems = self._rows()
-        parts = {name: part for name, part in problems.parts.items() if name != "offset"}
+        parts = {
+            name: part for name, part in problems.parts.items() if name in ("X", "y", "weights")
+        }
         ones = parts["y"] = copy.copy(parts["y"])
         ones.blocks = ((problems.as_block(np.where(np.isnan(self.resid), np.nan, 1.0)), 1),)
         problems = problems.with_parts(parts)
@@ -121,10 +124,13 @@ class LinearBatch(CollinearityBatch, LikelihoodBatch):
         """Each fit's χ² and its degrees of freedom, without what rests on one cluster or row."""
         estimates, first = self._estimates, int(self._fitter.intercept)
         squares, df = estimates.wald(np.eye(len(self.names))[first:])[0], np.array(self._df_model)
-        for b, own in self._covariances[1].items():
-            squares.flat[b], df.flat[b] = own.wald_that_zero(
-                np.flatnonzero(own.covariance.kept)[first:]
-            )
+        covariance, own = self._covariances
+        if own:
+            places, p = list(own), len(self.names)
+            coef = self._fitted_coef.reshape(-1, p)[places]
+            found, df.flat[places] = partial_wald(np.array(list(own.values())), coef, first)
+            too_many = np.ravel(self._df_model > covariance.max_equations)[places]
+            squares.flat[places] = np.where(too_many, np.nan, found)
         return squares, df
 
     @lazy
@@ -203,6 +209,6 @@ def ols(
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
     problems, intercept = to_problems(inputs, Arrangement(by, dim, mask, responses))
     fitter = LinearFitter(problems, intercept)
-    fitter.use_covariance(problems, *covariance)
+    problems = fitter.use_covariance(problems, *covariance)
     fitter.share_design(problems)
     return LinearBatch(problems, fitter, missing, progress)

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Literal
 
+import numpy as np
+
 from ..data.columns import Array
 from ..intake.inputs import Inputs
 from ..intake.keywords import takes_formula
@@ -34,6 +36,17 @@ class RobustBatch(DesignBatch, IterativeBatch):
         """The residuals' scale. It is 0 if more than half the rows lie exactly on the fit."""
         return self._member("scale", self._measures.objective)
 
+    def _replayer(self) -> RobustFitter:
+        fitter = self._fitter.classic()
+        if fitter.options["method"] == "mm":  # Its search need not be repeated.
+            coef = self._predicting_coef().reshape(-1, len(self.names))
+            fitter.cost = RobustFitter.cost
+            fitter.known = np.column_stack([coef, self.scale.ravel()])
+        return fitter
+
+    def _row_fitter(self) -> RobustFitter:
+        return self._replayer()
+
     @lazy
     def robust_weights(self) -> Array:
         """Each row's weight, from 1 if it is ordinary to 0 if rejected, in the shape of y."""
@@ -62,8 +75,7 @@ def robust(
 ) -> RobustBatch:
     """Fit a robust regression to each problem of a stack, or to each group of rows.
 
-    The data are given as to `fr.batch.ols`, and the model as to `fr.robust`. `method="mm"` takes
-    a call of that function for each problem.
+    The data are given as to `fr.batch.ols`, and the model as to `fr.robust`.
 
     >>> import fastreg as fr
     >>> y = [[0, 2, 4, 60, 8, 10, 12], [1, 2, 3, 4, 5, 6, -70]]

@@ -132,6 +132,8 @@ class OutputSpec(NamedTuple):
 
 #: Asks for each problem's T, of shape (p, p), such that its covariance is `variance` × T Tᵀ.
 COV_FACTORS = OutputSpec(j.COV_FACTOR)
+#: Asks for a sandwich's three planes of such squares: see `unreplicated_lanes.RESTING`.
+SANDWICH_FACTORS = OutputSpec(j.COV_FACTOR, planes=3)
 
 
 class Outputs(NamedTuple):
@@ -146,8 +148,11 @@ class Outputs(NamedTuple):
 def new_outputs(problems: Problems, p: int, request: OutputSpec) -> Outputs:
     """Return room for a run's outputs, with those of masked problems filled in."""
     count, measures = problems.count, Measures(problems.count)
-    sizes = {j.COV_FACTOR: (count, p, p), j.ROWS: (request.planes, problems.total, request.width)}
-    out = np.empty(sizes.get(request.wanted, 1))
+    out = np.empty(
+        (request.planes, problems.total, request.width) if request.wanted == j.ROWS else 1
+    )
+    if request.wanted == j.COV_FACTOR:  # A sandwich adds to its planes, and to few of the last.
+        out = np.zeros((request.planes, count, p, p) if request.planes > 1 else (count, p, p))
     if problems.masked is not None:
         measures.status[problems.masked], out[:] = Status.MASKED, np.nan
     return Outputs(measures, np.empty((count, p)), np.empty((count, p)), out)

@@ -11,8 +11,11 @@ from fastreg_kernels.batch.curve_lanes import Tape, fit_curve_lanes
 from fastreg_kernels.batch.curves import Curves, Fitting, fit_curves
 from fastreg_kernels.batch.job import NOTHING_MORE, Job, Points
 from fastreg_kernels.batch.lanes import Plan
+from fastreg_kernels.batch.robust_curve_lanes import fit_robust_curve_lanes
+from fastreg_kernels.batch.robust_curves import take_first_round
 from fastreg_kernels.engine.layout import LOW, RESPONSE, Layout
 from fastreg_kernels.irls import response
+from fastreg_kernels.irls.losses import robust_rule
 from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
@@ -21,7 +24,7 @@ from fastreg_kernels.nonlinear.loop import TRY
 from fastreg_kernels.nonlinear.steps import row_step, squares_rule
 
 from ...data.columns import Array, Columns
-from ...inference.influence.definitions import ONE_STEP, generalised
+from ...inference.influence.definitions import ONE_STEP, ROBUST, generalised
 from ...intake.curves.parameters import is_ready
 from ...intake.curves.predictors import join_columns, like, vectors
 from ...models.nonlinear.nls import nls
@@ -43,10 +46,11 @@ from ...tape.model import Model, Predictors, Trace, call_tape
 from ...tape.program import Program
 from ...tape.symbols import Untraceable
 from ..influence import BatchModel
-from ..lanes import ROOM, LaneWorker, bundle, new_lanes, stride_for, to_points
+from ..lanes import ROOM, LaneWorker, bundle, new_lanes, pending, stride_for, to_points
 from ..problems import Problems
 from ..running import Fitter, Outputs, OutputSpec, Worker, buffer_parts, new_machine
 from ..starts import Box
+from . import robust_curves
 
 #: The steps that write each row's fitted value, its residual, and its row of J R⁻¹.
 FITTED, RESIDUALS, WHITENED = (
@@ -110,6 +114,8 @@ class CurveFitter(Fitter):
     #: How many of the last parameters stay at their starts. If any do, the kernels write `factors`.
     n_held = 0
     factors = np.empty(0)
+    #: Each robust fit's scale, for a fitter that only finds R at its starts.
+    scales: Array | None = None
 
     def __init__(
         self,
@@ -126,10 +132,10 @@ class CurveFitter(Fitter):
         self.x, self.shared, self.box, self.options = x, shared, box, options
         self.max_steps = options.max_iter
         self.trace: Trace | None = None
-        self.compiled = not options.is_robust
 
     def select(self, places: Array) -> Self:
         other = super().select(places)
+        other.scales = None if self.scales is None else self.scales[places]
         if hasattr(self, "box"):  # A loaded batch has none.
             other.box = Box(*(own[places] if len(own) > 1 else own for own in self.box))
         return other
@@ -207,6 +213,8 @@ class CurveFitter(Fitter):
             return BatchModel(
                 generalised(studentised=False), variance, losses.poisson_rule(), row_step
             )
+        if self.options.is_robust:
+            return BatchModel(ROBUST, variance, robust_rule(self.options.loss), row_step)
         return BatchModel(ONE_STEP, variance, squares_rule, row_step)
 
     def _tape_layout(self, problems: Problems) -> Layout:
@@ -215,7 +223,8 @@ class CurveFitter(Fitter):
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         assert self.trace
-        if request.wanted != NOTHING_MORE:
+        # Talwar's weights jump, so that only the single fit's own path is sure to end as it does.
+        if request.wanted != NOTHING_MORE or self.options.loss == "talwar":
             return 0
         return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
 
@@ -231,11 +240,27 @@ class CurveFitter(Fitter):
         tape = bundle(Tape, _assemble(program, p, layout.columns, layout.stride), *steps, *places)
         known = np.repeat([*[1.0] * p, *self.trace.constants, *program.numbers], WIDTH)
         np.asarray(lanes.data)[scalars + p * WIDTH :][: len(known)] = known
+        if self.options.is_robust:
+            own = lanes, curves, tape, *robust_curves.for_lanes(self.options)
+            return lambda chosen: fit_robust_curve_lanes(job, chosen, len(chosen), *own)
         return lambda chosen: fit_curve_lanes(job, chosen, len(chosen), lanes, curves, tape)
 
     def worker(self, problems: Problems, job: Job) -> Worker:
         curves, fitting = self._curves(), self._fitting(problems, job)
-        return lambda first, stop: fit_curves(job, first, stop, curves, fitting)
+        rows = min(self.lane_rows(problems, OutputSpec(job.shape.wanted)), problems.most_rows)
+        if not (self.options.is_robust and rows and (problems.groups or rows == problems.rows)):
+            return lambda first, stop: fit_curves(job, first, stop, curves, fitting)
+        # A robust fit takes many steps, and after its first few the lanes can take the rest.
+        ahead, points = copy.copy(self), np.empty((problems.count, len(self.names)))
+        ahead.box = self.box._replace(start=points)
+        lanes = ahead.lane_worker(problems, job, rows)
+
+        def work(first: int, stop: int) -> None:
+            take_first_round(job, first, stop, curves, fitting, points)
+            lanes(pending(job, problems.up_to_size(first, stop, rows)))
+            fit_curves(job, first, stop, curves, fitting)
+
+        return work
 
     def _curves(self) -> Curves:
         """Return the starts, bounds and options as the kernels take them."""
@@ -276,7 +301,10 @@ class CurveFitter(Fitter):
             fit.state,
         )
         machine = new_machine(fit.rows, state.copy(), [])
-        return bundle(Fitting, machine, *jobs, state, state.copy(), len(state))
+        robust = robust_curves.NOT_ROBUST
+        if self.options.is_robust and self.max_steps != EVALUATE:
+            robust = robust_curves.for_loop(self.options, fit, self.scales)
+        return bundle(Fitting, machine, *jobs, state, state.copy(), len(state), robust)
 
 
 @lru_cache(maxsize=128)

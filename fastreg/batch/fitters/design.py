@@ -7,22 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastreg_kernels.batch import unreplicated_lanes
 from fastreg_kernels.batch.job import Job, Machine
+from fastreg_kernels.batch.lane_groups import Sandwich
 from fastreg_kernels.batch.lanes import Lanes, Plan
 from fastreg_kernels.batch.linear import LinearPasses
 from fastreg_kernels.batch.reweighted import Reweighted
 from fastreg_kernels.batch.rows import hand_over
-from fastreg_kernels.batch.unreplicated_lanes import Sandwich
+from fastreg_kernels.batch.sandwiches import LoopSandwich, replace_errors
 from fastreg_kernels.engine.layout import Layout, plan
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import TOLERANCE
 
-from ...data.columns import Array
+from ...data.columns import Array, Columns
 from ...data.labels import take_rows, to_roles
 from ...inference.covariance.estimator import CovEstimator
-from ...inference.covariance.newey_west import count_lags
+from ...inference.covariance.newey_west import Lagged
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
@@ -35,19 +35,16 @@ from ..lanes import ROOM, bundle, new_lanes, stride_for
 from ..measures import Measures
 from ..problems import Problems
 from ..running import Fitter, OutputSpec, Worker, buffer_parts, digits, new_machine
+from . import sandwiches
 
 #: With more coefficients, a fit's own work dwarfs that of calling it from Python.
 _MOST_COLUMNS = 128
-#: The kinds of covariance that the lanes can compute. Any other is left to single fits.
-_LANE_COVARIANCES = {
-    name: getattr(unreplicated_lanes, name.upper())
-    for name in ("classic", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
-}
-_NO_TABLE = np.zeros(1, np.int64)
 
 #: The row steps that give the linear predictor, and y less that.
 FITTED = Step(outputs.row_step, 0, option=outputs.FITTED)
 RESIDUALS = Step(outputs.row_step, 0, option=outputs.RESIDUALS)
+#: The flags of a row step that gives the two factors of the scores.
+SCORES = outputs.WEIGHTED_RESIDUALS | outputs.WHITENED
 
 
 @saved(
@@ -64,6 +61,11 @@ class DesignFitter(Fitter):
     #: Past this many values in a problem, the general loop is faster than a lane.
     lane_values = 1 << 13
     group_values = 3 << 19
+    #: Whether the model is least squares, whose clustered covariance allows for its rank.
+    is_linear = False
+    #: The covariance's estimator, and the codes of any role that it has, with a row for each way.
+    estimator: CovEstimator[Any] | None = None
+    codes: Array | None = None
 
     def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
         """`options` are passed to the single fit's function."""
@@ -78,26 +80,34 @@ class DesignFitter(Fitter):
         #: The physical units of each part that there is, or None for plain numbers.
         self.units = {name: part.units for name, part in problems.parts.items()}
         self.compiled = self.fits_kernels = len(self.names) <= _MOST_COLUMNS
-        #: For each of the covariance's roles, one or two vectors with a label for each row.
+        #: For each of the covariance's roles, its vectors with a label for each row.
         self.roles: dict[str, list[Any]] = {}
 
     def use_covariance(
         self, problems: Problems, estimator: CovEstimator[Any] | None, roles: Mapping[str, Any]
-    ) -> None:
-        """Take what `choose_covariance` returned, and check that it suits the problems."""
+    ) -> Problems:
+        """Take what `choose_covariance` returned, and check that it suits the problems.
+
+        Return those, with one more part if any label is missing: NaN there, to drop the row.
+        """
         if estimator is None:
-            return
-        self.cov = estimator.name
+            return problems
+        self.cov, self.estimator = estimator.name, estimator
         self.options |= {"cov": estimator.name, **estimator.options}
         for role, ways in to_roles(roles, problems.parts["X"].table).items():
             problems.check_aligned(ways)
-            # Codes are quicker to read than labels, but say only which rows belong together.
-            self.roles[role] = [
-                np.ma.masked_less(way.codes, 0) if self.cov in _LANE_COVARIANCES else way.labels
-                for way in ways
-            ]
+            self.roles[role] = [way.labels for way in ways]
+            if self.cov in sandwiches.KINDS:  # Codes are quicker to read than labels.
+                self.codes = sandwiches.to_codes(role, ways)
+                self.roles[role] = [np.ma.masked_less(own, 0, copy=False) for own in self.codes]
         indexes = (part.index for part in problems.parts.values() if part.index is not None)
         estimator.check_order(next(indexes, None), problems.groups)
+        if self.codes is None or self.codes.min(initial=0) >= 0:
+            return problems
+        gaps = np.where((self.codes < 0).any(axis=0), np.nan, 0.0)
+        block, role = gaps if problems.groups else gaps[None, :, None], estimator.roles[0]
+        part = Columns.from_blocks(role, len(gaps), [(block, 1)], flat=True)
+        return problems.with_parts({**problems.parts, role: part})
 
     def layout(self, with_offset: bool) -> Layout:
         """Return the layout that new rows must have."""
@@ -127,19 +137,20 @@ class DesignFitter(Fitter):
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         if self.cov == "classic":
             return self.lane_values // (problems.columns + 1)
-        if self.cov not in _LANE_COVARIANCES or any(len(ways) > 1 for ways in self.roles.values()):
-            return 0
-        return ROOM // WIDTH // (problems.columns + 1)
+        return ROOM // WIDTH // (problems.columns + 1) * self.has_kernels
+
+    def plan(self, problems: Problems, rows: int) -> Plan:
+        """Return the layout of the columns in lanes of so many rows."""
+        first = int(self.intercept)
+        plan = Plan(len(self.names), first, stride_for(rows), first)
+        plan.offset = "offset" in self.units and first + problems.first_column("offset")
+        plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
+        return plan
 
     def lanes(self, problems: Problems, rows: int, spare: int = 0) -> tuple[Lanes, Array]:
         """Return a thread's lanes, with room for `spare` more rows, and the `tolerances`."""
-        first = int(self.intercept)
-        if self.cov == "HAC":  # Its moving sums reach past the end.
-            rows += self._lags(rows)
-        plan = Plan(len(self.names), first, stride_for(rows + spare), first)
-        plan.offset = "offset" in self.units and first + problems.first_column("offset")
-        plan.shared = all(map(problems.is_shared, problems.parts.keys() - {"y", "offset"}))
-        floats = (first + problems.columns) * plan.stride
+        plan = self.plan(problems, rows + spare + self._lags(rows))  # Moving sums pass the end.
+        floats = (plan.first + problems.columns) * plan.stride
         return new_lanes(problems, plan, floats), self.tolerances(problems)
 
     def tolerances(self, problems: Problems) -> Array:
@@ -149,26 +160,37 @@ class DesignFitter(Fitter):
             found += [max(2.0 ** (1 - bits), TOLERANCE)] * count
         return np.array(found)
 
-    def sandwich(self, rows: int, linear: bool) -> Sandwich:
-        """Return a thread's means of finding the covariance in lanes of up to so many rows."""
-        table = slots = _NO_TABLE
-        if self.cov == "cluster":
-            table = np.ascontiguousarray(np.ma.getdata(self.roles["clusters"][0]), np.int64)
-            slots = np.full(table.max() + 1, -1)
-        elif self.cov == "HAC":
-            table = np.array([self._lags(n) for n in range(rows + 1)])
-        return bundle(Sandwich, _LANE_COVARIANCES[self.cov], linear, table, slots)
+    def sandwich(self, problems: Problems, lanes: Lanes) -> Sandwich:
+        """Return a thread's means of finding the covariance in these lanes."""
+        if self.cov == "classic":
+            return sandwiches.CLASSIC
+        spare = new_lanes(problems, lanes.plan, len(np.asarray(lanes.data)))
+        return sandwiches.new_sandwich(self.cov, self.is_linear, self.codes, self._lags, spare)
+
+    def loop_sandwich(self, problems: Problems, scores: Step) -> LoopSandwich:
+        """Return the same for a general loop, whose whitened rows come from the step `scores`."""
+        if self.cov == "classic":
+            return sandwiches.CLASSIC_LOOP
+        rows = min(DesignFitter.lane_rows(self, problems, OutputSpec()), problems.most_rows)
+        lanes = self.lanes(problems, rows)[0]
+        own = scores.job, lanes, self.sandwich(problems, lanes)
+        return LoopSandwich(replace_errors.address, rows, *own)
 
     def _lags(self, rows: int) -> int:
-        return min(count_lags(self.options["lags"], rows), rows)
+        """Return the lags for so many rows or times, or 0 for a covariance that has none."""
+        estimator = self.estimator if self.cov != "classic" else None
+        return min(estimator.count_lags(rows), rows) if isinstance(estimator, Lagged) else 0
 
     @property
-    def has_loop(self) -> bool:
-        """Whether the general loop serves. If not, what the lanes leave goes to single fits."""
-        return self.cov == "classic"
+    def has_kernels(self) -> bool:
+        """Whether the kernels can find the covariance. If not, single fits do."""
+        if self.cov not in sandwiches.KINDS:
+            return self.cov == "classic"
+        return self.cov == "cluster" or self.codes is None or len(self.codes) == 1
 
     def worker(self, problems: Problems, job: Job) -> Worker:
-        return self.loop(problems, job) if self.has_loop else partial(hand_over, job)
+        is_served = self.compiled and self.has_kernels
+        return self.loop(problems, job) if is_served else partial(hand_over, job)
 
     def loop(self, problems: Problems, job: Job) -> Worker:
         """Return the general loop, which runs the single fit's solver on the job's buffer."""

@@ -16,9 +16,12 @@ from fastreg_kernels.batch.job import Job, Points
 from fastreg_kernels.batch.lanes import UNROLL
 from fastreg_kernels.batch.reweighted import Response, fit_generalised
 from fastreg_kernels.batch.rows import hand_over
+from fastreg_kernels.engine.sweep import Pass
 from fastreg_kernels.irls import response, steps
 from fastreg_kernels.irls.families import RESIDUALS
+from fastreg_kernels.irls.family_rules import theta_rule
 from fastreg_kernels.irls.links import LINKS, transform
+from fastreg_kernels.irls.rules import WHITE_SCORE
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
@@ -27,6 +30,7 @@ from ...models.generalised.glm import glm
 from ...rows.step import Step
 from ...solvers.irls.family import FamilyLink, to_family
 from ...solvers.irls.glm import fits_for_batch
+from ...solvers.irls.passes import SUMS_PASS, reweighted_steps
 from ...solvers.irls.search import FEW_STEPS
 from ...solvers.irls.solution import output
 from ...support.saved import saved
@@ -35,7 +39,7 @@ from ..lanes import LaneWorker, bundle, to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import OutputSpec, Worker, digits
-from .design import DesignFitter, irls_machine, linear_machine
+from .design import SCORES, DesignFitter, irls_machine, linear_machine
 
 RESIDUAL_KINDS = tuple(RESIDUALS)
 
@@ -55,10 +59,6 @@ class GeneralisedFitter(DesignFitter):
         other = super().select(places)
         other.thetas = None if self.thetas is None else self.thetas[places]
         return other
-
-    @property
-    def has_loop(self) -> bool:
-        return super().has_loop and (self.thetas is not None or not self.family.estimates_theta)
 
     def _kinds(self) -> tuple[Array, list[tuple[FamilyLink, bool]]]:
         """Return each problem's kind, and each kind's family and whether it has a penalty.
@@ -93,7 +93,7 @@ class GeneralisedFitter(DesignFitter):
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
         lanes, numbers = self.lanes(problems, rows, len(self.names) + UNROLL), self._numbers()
-        sandwich = self.sandwich(rows, linear=False)
+        sandwich = self.sandwich(problems, lanes[0])
 
         def of_kind(family: FamilyLink, penalised: bool) -> LaneWorker:
             model = bundle(
@@ -141,6 +141,12 @@ class GeneralisedFitter(DesignFitter):
             return partial(hand_over, job)  # The row step has another family's rule.
         rows, tol = self.buffer_rows(problems, job), self.options["tol"]
         null, main = fits_for_batch(family, rows, float(penalised))
+        theta_sums = Pass()
+        if family.estimates_theta and self.thetas is None:
+            passes = reweighted_steps(main.layout, theta_rule(family.link), None, False, 1)
+            theta_sums = passes[SUMS_PASS].job
+        scores = Step(steps.row_step, 0, option=SCORES | output(WHITE_SCORE), rule=family.rule())
+        sandwich = self.loop_sandwich(problems, scores)
         rules = bundle(
             Response,
             Step(response.response_step(family.kernel), 0, size=response.SUMS).job,
@@ -151,12 +157,13 @@ class GeneralisedFitter(DesignFitter):
             family.can_separate,
             family.known_dispersion,
             self._numbers(),
+            theta_sums,
         )
         fits = (
             irls_machine(main, digits(problems), tol, self.options["max_iter"]),
             irls_machine(null, [], tol, 0),
         )
-        return lambda first, stop: fit_generalised(job, first, stop, *fits, rules)
+        return lambda first, stop: fit_generalised(job, first, stop, *fits, rules, sandwich)
 
     def residual_step(self, kind: str) -> Step:
         """Return the row step that gives one of `RESIDUAL_KINDS`."""

@@ -14,17 +14,19 @@ from fastreg_kernels.batch.linear_lanes import fit_linear_lanes
 from fastreg_kernels.batch.rows import FIELDS
 from fastreg_kernels.engine.layout import round_up
 from fastreg_kernels.jit.target import WIDTH
+from fastreg_kernels.linear.rows import row_step
 
 from ...inference.influence.definitions import LEAST_SQUARES
 from ...models.linear.linear_fit import LinearFit
 from ...models.linear.ols import ols
+from ...rows.step import Step
 from ...support.saved import saved
 from ..influence import BatchModel
 from ..lanes import LaneWorker, aligned, bundle
 from ..measures import Measures
 from ..problems import Problems
 from ..running import OutputSpec, Worker
-from .design import FITTED, RESIDUALS, DesignFitter, linear_machine
+from .design import FITTED, RESIDUALS, SCORES, DesignFitter, linear_machine
 
 #: Values in the responses of one single fit, and in a design that is copied.
 _RESPONSES = 1 << 20
@@ -32,6 +34,7 @@ _RESPONSES = 1 << 20
 _MOST_SHARED_ROWS = 1 << 17
 #: Past this n p², a single fit of many responses is the faster to factorise.
 _MOST_SHARED_WORK = 1 << 22
+_SCORES = Step(row_step, 0, option=SCORES)
 
 
 @saved("linear design")
@@ -39,6 +42,7 @@ class LinearFitter(DesignFitter):
     """The fitter behind `fr.batch.ols`."""
 
     function = staticmethod(ols)
+    is_linear = True
 
     @property
     def members(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -49,9 +53,10 @@ class LinearFitter(DesignFitter):
         """Plan for problems that differ in y alone, whose single fits can take many responses."""
         if not all(map(problems.is_shared, problems.parts.keys() - {"y"})):
             return
-        self.has_one_design = self.compiled and problems.count > 1
+        has_labels = problems.parts.keys().isdisjoint(self.roles)  # for every row
+        self.has_one_design = self.compiled and problems.count > 1 and has_labels
         in_lanes = self.compiled and problems.rows <= self.lane_rows(problems, OutputSpec())
-        if (in_lanes and self.has_loop) or problems.is_shared("y"):
+        if (in_lanes and self.cov == "classic") or problems.is_shared("y"):
             return
         self.together = max(_RESPONSES // problems.rows, 1)
         if in_lanes:
@@ -112,12 +117,14 @@ class LinearFitter(DesignFitter):
         return ols(**arguments)
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
-        own = *self.lanes(problems, rows), self.sandwich(rows, linear=True)
+        lanes, tolerances = self.lanes(problems, rows)
+        own = lanes, tolerances, self.sandwich(problems, lanes)
         return lambda chosen: fit_linear_lanes(job, chosen, len(chosen), *own)
 
     def loop(self, problems: Problems, job: Job) -> Worker:
         machine, passes = linear_machine(problems, self.buffer_rows(problems, job))
-        return lambda first, stop: fit_linear(job, first, stop, machine, passes)
+        sandwich = self.loop_sandwich(problems, _SCORES)
+        return lambda first, stop: fit_linear(job, first, stop, machine, passes, sandwich)
 
     def influence_spec(self, measures: Measures) -> BatchModel:
         return BatchModel(LEAST_SQUARES, measures.variance)

@@ -1,24 +1,28 @@
-"""The fitter of robust M-estimates."""
+"""The fitter of M-estimates and MM-estimates."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from fastreg_kernels.batch.high_breakdown import s_estimate
 from fastreg_kernels.batch.job import Job
-from fastreg_kernels.batch.reweighted import fit_robust
+from fastreg_kernels.batch.resistant import FastS, Resistant, fit_resistant, fit_robust
+from fastreg_kernels.batch.reweighted import Reweighted
 from fastreg_kernels.batch.robust_lanes import Robust, fit_robust_lanes, loss_lanes
 from fastreg_kernels.irls import steps
 from fastreg_kernels.irls.losses import ROBUST_WEIGHTS, robust_rule
 from fastreg_kernels.linear import rows as outputs
 
+from ...data.columns import Array
 from ...inference.influence.definitions import ROBUST
 from ...models.robust.robust import robust, to_tuning
 from ...rows.step import Step
+from ...solvers.irls.high_breakdown import CORNER, MOST_DRAWN, SAMPLE_ROWS, aim, count_improved
 from ...solvers.irls.robust import fit_for_batch
 from ...solvers.irls.solution import output
 from ...support.saved import saved
 from ..influence import BatchModel
-from ..lanes import LaneWorker, bundle
+from ..lanes import LaneWorker, bundle, to_points
 from ..measures import Measures
 from ..problems import Problems
 from ..running import OutputSpec, Worker, digits
@@ -26,6 +30,10 @@ from .design import DesignFitter, irls_machine, linear_machine
 
 #: With more coefficients, the general loop gains by not renewing its factor at every step.
 _WIDEST = 32
+#: With more coefficients, random subsets may all hold outliers, and a single fit has other starts.
+_WIDEST_SEARCH = 16
+#: The starts that are taken to convergence.
+_FINALISTS = 5
 
 
 @saved("robust design", "options")
@@ -36,13 +44,22 @@ class RobustFitter(DesignFitter):
     members = ("scale",)
     cost, lane_values = 10.0, 1 << 14
 
+    #: Each MM-estimate's coefficients and scale, once they are known.
+    known: Array | None = None
+
     def __init__(self, problems: Problems, intercept: bool, **options: Any) -> None:
         super().__init__(problems, intercept, **options)
-        self.compiled &= options["method"] == "m"
+        if options["method"] == "mm":
+            self.cost, self.compiled = 3000.0, len(self.names) <= _WIDEST_SEARCH
+
+    def select(self, places: Array) -> Self:
+        other = super().select(places)
+        other.known = None if self.known is None else self.known[places]
+        return other
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         suited = len(self.names) <= _WIDEST and not (request.step and request.step.rule)
-        return super().lane_rows(problems, request) * suited
+        return super().lane_rows(problems, request) * (suited and self.options["method"] == "m")
 
     def lane_worker(self, problems: Problems, job: Job, rows: int) -> LaneWorker:
         options, corners = self.options, np.resize(self.corners, 3)
@@ -55,8 +72,29 @@ class RobustFitter(DesignFitter):
         rows, options = self.buffer_rows(problems, job), self.options
         fit = fit_for_batch(rows, options["loss"], self.corners)
         plain = linear_machine(problems, rows)
-        machine = irls_machine(fit, digits(problems), options["tol"], options["max_iter"])
-        return lambda first, stop: fit_robust(job, first, stop, *plain, machine)
+        settings = digits(problems), options["tol"], options["max_iter"]
+        machine = irls_machine(fit, *settings)
+        if options["method"] == "m":
+            return lambda first, stop: fit_robust(job, first, stop, *plain, machine)
+        sizes, fit.rescale = machine.sizes, None
+        last_step, most_rows = irls_machine(fit, *settings), min(problems.most_rows, SAMPLE_ROWS)
+        aim(fit, 0.0)
+        search = self._search(problems, irls_machine(fit, *settings), most_rows)
+        address = s_estimate.address if self.known is None else 0
+        known = to_points(np.zeros((1, 1)) if self.known is None else self.known)
+        own = Resistant(address, most_rows, known, sizes, self.weight_step().job)
+        return lambda first, stop: fit_resistant(job, first, stop, *plain, last_step, own, search)
+
+    def _search(self, problems: Problems, fit: Reweighted, rows: int) -> FastS:
+        """Return a thread's means of finding S-estimates from up to so many rows."""
+        p, count = len(self.names), MOST_DRAWN + 1
+        improved = np.array([count_improved(MOST_DRAWN, n * p * p or 1) for n in range(rows + 1)])
+        loss = loss_lanes("bisquare").address, np.full(3, CORNER)
+        starts = np.empty(count * (p + 1)), np.empty(2 * count), np.empty(count, np.int64)
+        entries = np.zeros(rows + 1, np.int64), np.empty(rows * (p + 1), np.int64)
+        subsets = *entries, np.empty(rows * (p + 1)), np.empty(rows + p, np.int64)
+        lanes, counts = self.lanes(problems, rows)[0], (MOST_DRAWN, improved, _FINALISTS)
+        return bundle(FastS, fit, *loss, lanes, *counts, *starts, *subsets)
 
     @property
     def corners(self) -> tuple[float, ...]:

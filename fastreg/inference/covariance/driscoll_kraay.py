@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.columns import Array
 from ...data.keys import key_list
 from ...data.labels import declared_order, factorise
 from ...solvers.score_sums import GroupSums, RunSums, sum_by_group
@@ -25,6 +26,13 @@ class _Times(NamedTuple):
     sums: GroupSums
     #: The place of each level of a categorical, or nothing if the times are to be sorted.
     declared: dict[Any, int]
+
+
+def time_order(times: Array, declared: dict[Any, int]) -> Array:
+    """Return the indexes that sort some distinct times, by their `declared` places if any."""
+    if declared:
+        return np.argsort([declared[time] for time in key_list(times)])
+    return np.argsort(factorise("time", times, "one label", True)[0])
 
 
 @dataclass(frozen=True)
@@ -46,22 +54,19 @@ class DriscollKraay(Lagged[_Times]):
         sums, times = total.sums, total.sums.labels[0]
         if (periods := len(times)) < 2:
             raise ValueError("time must have at least two values among the rows in the fit")
-        if (lags := self._lags(periods)) >= periods:
+        if (lags := self.count_lags(periods)) >= periods:
             raise ValueError(
                 f"lags must be less than the {periods} times in the fit, but is {lags}"
             )
-        if total.declared:
-            order = np.argsort([total.declared[time] for time in key_list(times)])
-        else:
-            order = np.argsort(factorise("time", times, "one label", True)[0])
+        order = time_order(times, total.declared)
         factors = [sums.whiten(RunSums.of(own[order], lags).bartlett_factor()) for own in sums.sums]
         meats = counts.meats(counts.model_factor * periods / (periods - 1), factors)
         description = f"Driscoll–Kraay with {lags} lags over {periods} times"
         return Sandwich(meats, description, clusters=periods, df_test=periods - 1)
 
     def bootstrap(self, units: int) -> Draws:
-        return Draws("time", self._lags(units) + 1)
+        return Draws("time", self.count_lags(units) + 1)
 
-    def _lags(self, periods: int) -> int:
+    def count_lags(self, length: int) -> int:
         """Return `lags`, or else the whole part of the fourth root of the number of times."""
-        return math.isqrt(math.isqrt(periods)) if self.lags is None else self.lags
+        return math.isqrt(math.isqrt(length)) if self.lags is None else self.lags

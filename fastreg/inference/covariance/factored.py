@@ -188,7 +188,7 @@ class FactoredCovariance(NamedTuple):
                 else:
                     gaps = np.where(_by_row(untestable), np.nan, gaps)
         covariance = reduce(add, [weight * (factor.mT @ factor) for weight, factor in meat])
-        return _mahalanobis(_finite(covariance), gaps), gaps.shape[-1]
+        return mahalanobis(_finite(covariance), gaps), gaps.shape[-1]
 
     def _has_error(self) -> Array:
         """Mark the coefficients that are neither aliased nor resting on one cluster or row."""
@@ -266,7 +266,7 @@ def _orthogonal_to(cosines: Array) -> Array:
     return vectors[:, max(1, np.count_nonzero(sizes > ORTHOGONAL)) :]
 
 
-def _mahalanobis(covariance: Array, gaps: Array) -> Array:
+def mahalanobis(covariance: Array, gaps: Array) -> Array:
     """Return gᵀC⁻¹g for each covariance C and vector g, or NaN if C is not positive definite."""
     from scipy.linalg.lapack import dpstrf, dtrtrs
 

@@ -48,6 +48,10 @@ class Lagged(CovEstimator[Total]):
                 raise ValueError(f"lags must not be negative, but is {lags}")
             object.__setattr__(self, "lags", lags)
 
+    def count_lags(self, length: int) -> int:
+        """Return `lags`, or else the default for a series of this length."""
+        return count_lags(self.lags, length)
+
 
 class NeweyWest(Lagged[_Stretch]):
     """The estimator whose meat adds the scores' lagged products, with Bartlett's weights."""

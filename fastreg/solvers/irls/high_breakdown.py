@@ -24,13 +24,13 @@ from .residual_fit import residual_quantile, start_robust
 from .starts import FAINT, copy_rows, fit_to_rows, likely_clean_rows, subset_fits
 
 #: The bisquare's corner for which Σρ = (n − p) / 2 gives the standard deviation of normal errors.
-_CORNER = 1.54764
+CORNER = 1.54764
 #: Random subsets are drawn and improved up to about this many products, within these limits.
-_DRAWING_EFFORT, _LEAST_DRAWN, _MOST_DRAWN = 10**9, 20, 500
+_DRAWING_EFFORT, _LEAST_DRAWN, MOST_DRAWN = 10**9, 20, 500
 _IMPROVING_EFFORT, _LEAST_IMPROVED = 10**6, 50
 _FINALISTS = 5
 #: A sample has this many rows, this many for each coefficient, and this many of each group.
-_SAMPLE_ROWS, _ROWS_EACH, _GROUP_ROWS = 1000, 40, 15
+SAMPLE_ROWS, _ROWS_EACH, _GROUP_ROWS = 1000, 40, 15
 #: A sample may have this many standard errors more than its share of outliers.
 _SAMPLING_MARGIN = 3
 #: Scales within this ratio are too close to rank before both fits have converged on all the rows.
@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 
 def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
     """Move `fit` to the S-estimate and leave its scale fixed. Say whether that converged."""
-    _aim(fit, plain.df_resid / 2)
+    aim(fit, plain.df_resid / 2)
     if not plain.df_resid:
         fit.controls.scale, fit.rescale = fit.controls.least_scale, None
         return True
@@ -86,10 +86,10 @@ def s_estimate(fit: IRLS, plain: Solution, max_steps: int) -> bool:
     return converged
 
 
-def _aim(fit: IRLS, total_loss: float) -> None:
+def aim(fit: IRLS, total_loss: float) -> None:
     """Have the fit minimise the scale at which the bisquare losses have this sum."""
     fit.rule, fit.rescale = robust_rule("bisquare"), bisquare_scale
-    fit.controls.tuning, fit.controls.target_loss = _CORNER, total_loss
+    fit.controls.tuning, fit.controls.target_loss = CORNER, total_loss
 
 
 def _valid_scale(fit: IRLS) -> float:
@@ -102,7 +102,7 @@ def _sample_rows(fit: IRLS, plain: Solution) -> tuple[Array, list[Array]]:
     """Return a random sample of rows that determines every coefficient, and each group's rows."""
     rows, rng = fit.rows, np.random.default_rng(0)
     used = np.flatnonzero(fit.abs_residuals()[: rows.x.rows] < np.inf)
-    size = max(_SAMPLE_ROWS, _ROWS_EACH * plain.rank)
+    size = max(SAMPLE_ROWS, _ROWS_EACH * plain.rank)
     sampled = used if len(used) <= size else np.sort(rng.choice(used, size, replace=False))
     groups = find_groups(rows, plain, used, sampled)
     if len(sampled) == len(used):
@@ -127,7 +127,7 @@ def _local_minima(
     plain, rows = least_squares(sample), sample.x.rows
     fit = start_robust(sample, plain, robust_rule("bisquare"))
     # Outliers that are under half of all rows may be over half of a sample.
-    _aim(fit, (plain.df_resid + is_partial * _SAMPLING_MARGIN * math.sqrt(rows)) / 2)
+    aim(fit, (plain.df_resid + is_partial * _SAMPLING_MARGIN * math.sqrt(rows)) / 2)
     controls, coef_dd = fit.controls, fit.coef_dd
     minima: list[tuple[Array, float]] = []
     residuals: list[Array] = []
@@ -158,7 +158,7 @@ def _local_minima(
         sizes = fit.buffer[:rows]
         minima.append((fit.coefficients(), scale / plain.residual_scales[0]))
         residuals.append(np.minimum(sizes, 3 * scale))
-        return sizes > _CORNER * scale
+        return sizes > CORNER * scale
 
     data, own = copy_rows(sample, plain.kept), fit.coefficients()
     trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
@@ -171,11 +171,16 @@ def _local_minima(
     return minima
 
 
+def count_improved(starts: int, cost: int) -> int:
+    """Return how many of the starts get reweighting steps, each of which has this `cost`, n p²."""
+    return max(min(_LEAST_IMPROVED, starts // 3), _IMPROVING_EFFORT // cost)
+
+
 def _promising_subsets(fit: IRLS, data: Sparse, rank: int) -> Array:
     """Return fits to random subsets: as many as there is time for, by their median residuals."""
     cost = data.rows * fit.layout.p**2
-    starts = subset_fits(data, rank, min(max(_DRAWING_EFFORT // cost, _LEAST_DRAWN), _MOST_DRAWN))
-    most = max(min(_LEAST_IMPROVED, len(starts) // 3), _IMPROVING_EFFORT // cost)
+    starts = subset_fits(data, rank, min(max(_DRAWING_EFFORT // cost, _LEAST_DRAWN), MOST_DRAWN))
+    most = count_improved(len(starts), cost)
     if most >= len(starts):
         return starts
     sizes = []

@@ -4,16 +4,22 @@
 (Lawless, 1987).
 """
 
-import math
+import numpy as np
 
 from fastreg_kernels.irls.family_rules import theta_rule
 from fastreg_kernels.irls.loop import EXHAUSTED
+from fastreg_kernels.irls.theta import MAX_THETA as MAX_THETA
+from fastreg_kernels.irls.theta import (
+    MOST_STEPS,
+    ThetaSearch,
+    advance_theta,
+    begin_theta,
+    has_settled,
+)
 from fastreg_kernels.linear.factor import DONE
 
+from ...data.columns import Array
 from .driver import IRLS, Outcome
-
-#: Stands for infinity, where the fit is Poisson's.
-MAX_THETA = 1e30
 
 
 def estimate_theta(fit: IRLS, link: str, mean: float, tol: float, max_iter: int) -> Outcome:
@@ -24,8 +30,7 @@ def estimate_theta(fit: IRLS, link: str, mean: float, tol: float, max_iter: int)
     outcome, c = Outcome(DONE, 0, True), fit.controls
     for _ in range(max_iter):
         before = c.shape
-        change = _maximise(fit, link, mean)
-        if change < 10 * math.sqrt(tol):
+        if has_settled(_maximise(fit, link, mean), tol):
             c.shape = before
             return outcome
         outcome = fit.finish(fit.run(tol, max_iter)).after(outcome)
@@ -34,22 +39,14 @@ def estimate_theta(fit: IRLS, link: str, mean: float, tol: float, max_iter: int)
     return Outcome(EXHAUSTED, outcome.steps, False)
 
 
-def _maximise(fit: IRLS, link: str, mean: float) -> float:
-    """Take Newton's steps in log θ inside a bracket, and return how far log θ has moved."""
-    first = at = math.log(fit.controls.shape)
-    low, high, top = -math.inf, math.inf, math.log(MAX_THETA)
-    for _ in range(100):
-        theta, sums = math.exp(at), fit.sums(theta_rule(link))
-        slope = theta * sums.first_moment
-        curvature = slope + theta * theta * sums.second_moment
-        low, high = (at, high) if slope > 0 else (low, at)
-        step = max(-2, min(2, -slope / curvature)) if curvature < 0 else math.copysign(2, slope)
-        if not low <= at + step <= high:
-            step = (low + high) / 2 - at
-        if slope > 0 and theta > 1e6 * max(1.0, mean):  # Rounding would soon hide the slope.
-            step = top
-        at = min(at + step, top)
-        fit.controls.shape = MAX_THETA if at == top else math.exp(at)
-        if abs(step) < max(1e-5, 0.02 * abs(at - first)) or at == top:
+def _maximise(fit: IRLS, link: str, mean: float) -> Array:
+    """Move θ to its maximum at the present means, and return the finished `ThetaSearch`."""
+    search = ThetaSearch(np.empty(len(ThetaSearch.POSITIONS)))
+    begin_theta(search.values, fit.controls.shape)
+    for _ in range(MOST_STEPS):
+        sums = fit.sums(theta_rule(link))
+        is_last = advance_theta(search.values, sums.first_moment, sums.second_moment, mean)
+        fit.controls.shape = search.theta
+        if is_last:
             break
-    return abs(at - first)
+    return np.asarray(search.values)

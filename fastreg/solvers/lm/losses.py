@@ -14,6 +14,13 @@ from fastreg_kernels.linear import rows as outputs
 from fastreg_kernels.linear.factor import DONE
 from fastreg_kernels.nonlinear.counts import counts_rule
 from fastreg_kernels.nonlinear.loop import EXHAUSTED, INVALID, STALLED
+from fastreg_kernels.nonlinear.scales import (
+    MOST_ROUNDS,
+    NEARLY_EXACT,
+    ScaleSearch,
+    advance_scale,
+    begin_scale,
+)
 
 from ...data.columns import Array
 from ...intake.curves.predictors import vectors
@@ -31,9 +38,6 @@ Minimiser = Callable[[Marquardt, float, int], int]
 ROBUST_LOSSES = tuple(LOSSES)
 #: For few rows, the share of the objective left to gain at which R gives the covariance.
 COVARIANCE_TOLERANCE = 1e-16
-_MAX_ROUNDS = 200
-#: A fit whose scale is under this many times the rounding in y is all but exact.
-_REVIEW_SCALE = 1e6
 _ALL = slice(None)
 _RESIDUALS = outputs.WEIGHTED_RESIDUALS | output(PLAIN_RESIDUALS)
 
@@ -68,34 +72,25 @@ def robust(
         exponent = math.frexp(fit.peaks().weight)[1] & -2
         fit.weight_scale = math.ldexp(1.0, min(-exponent, 1022))
     c.least_scale = least = _least_scale(fit)
-    stages = [(name, tuning_constants, max(math.sqrt(tol) / 30, 1e-9))]
-    if name != "huber":
-        stages.insert(0, ("huber", LOSSES["huber"].tuning, 1e-3))
-    for loss, tuning, wanted in stages:
+    search = ScaleSearch(np.empty(len(ScaleSearch.POSITIONS)))
+    for loss, tuning in {"huber": LOSSES["huber"].tuning, name: tuning_constants}.items():
         fit.rule = robust_rule(loss, True)
         c.set_tuning(tuning)
-        scale, change, share = _set_scale(fit, c), math.inf, 1.0
-        for _ in range(_MAX_ROUNDS):
-            loose = 1e-4 * min(abs(share * change), 1.0) ** 2
-            outcome = least_squares(fit, max(tol, loose), max_steps)
+        begin_scale(search.values, _set_scale(fit, c), tol, loss == name)
+        for _ in range(MOST_ROUNDS):
+            outcome = least_squares(fit, search.tolerance, max_steps)
             if outcome == INVALID:
                 return outcome
             steps += fit.controls.steps
             first = fit.controls.first_decrement if first is None else first
-            found = _set_scale(fit, c)
-            last, change = change, found / scale - 1
-            swings = change * last < 0 and abs(change) > 0.5 * abs(last)
-            # A scale that swings to and fro is closed in on, even if it is at a jump.
-            share = share / 2 if swings else min(1.2 * share, 1.0)
-            settled = abs(change) * (share if swings else 1.0) <= 10 * wanted
-            if (settled and loose <= max(tol, wanted**2)) or steps > max_steps:
-                c.scale = scale  # at which the last minimum was found
+            is_settled = advance_scale(search.values, _set_scale(fit, c), bool(steps > max_steps))
+            c.scale = search.scale
+            if is_settled:
                 break
-            c.scale = scale = share * found + (1 - share) * scale
         else:
             outcome = EXHAUSTED
-    if max_steps and scale < _REVIEW_SCALE * least:
-        outcome = _review_exact_fit(fit, _REVIEW_SCALE * least, outcome)
+    if max_steps and c.scale < NEARLY_EXACT * least:
+        outcome = _review_exact_fit(fit, NEARLY_EXACT * least, outcome)
     fit.controls.steps, fit.controls.first_decrement = steps, first
     return EXHAUSTED if outcome == DONE and steps > max_steps else outcome
 

@@ -42,17 +42,19 @@ from .job import Job
 from .lane_results import find_errors, write_lanes
 from .lane_rows import read_lanes
 from .lanes import Lanes, Vectors, column, controls, invert, orthogonalise, part
+from .reweighted_lanes import ACTIVE
+from .robust_lanes import CONTROL
 
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 40
 #: The most squared condition number of a Jacobian that is clearly of full rank.
-_ILL_CONDITIONED = 1e14
+ILL_CONDITIONED = 1e14
 
 # Vectors with an entry for each parameter.
-_SCALING, _NORMS, _LOWER, _UPPER = range(v.OWN, v.OWN + 4)
+_SCALING, _NORMS, LOWER, UPPER = range(v.OWN, v.OWN + 4)
 # The controls, with the sums of the last evaluation first.
 _LOSS, _SQUARES = j.OBJECTIVE, j.BASELINE
-_SIZE, _ACTIVE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(v.CONTROL, v.CONTROL + 6)
+SIZE, _OBJECTIVE, _DECREMENT, _LENGTH, _RADIUS = range(CONTROL, CONTROL + 5)
 
 
 class Tape(NamedTuple):
@@ -68,13 +70,13 @@ class Tape(NamedTuple):
 
 @routine
 @traced
-def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
+def begin_curves(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
     """Set the starts, bounds and likelihood's constant, and say whether any lane can be fitted."""
     p, own, weighted = lanes.plan.p, controls(lanes), job.shape.weights >= 0
     point, valid = Vectors(lanes.data + tape.scalars), Variables([own[v.VALID] > 0.0])
     for c in loop(0, p):
         point[c], low, high = (v.spread(lanes, points, c) for points in curves[:3])
-        part(lanes, _LOWER)[c], part(lanes, _UPPER)[c] = low, high
+        part(lanes, LOWER)[c], part(lanes, UPPER)[c] = low, high
         part(lanes, _SCALING)[c] = part(lanes, _NORMS)[c] = 0.0
         valid[0] &= ((low < point[c]) & (point[c] < high)) | (splat(c) >= curves.free)
     for c in loop(0, curves.constants.step):  # They follow the parameters and their scales.
@@ -92,8 +94,8 @@ def _begin(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> Bool:
             sums[1] += weight * y
         with when(weighted & ~curves.poisson):
             sums[0] += log(where(weight > 0.0, weight, 1.0))
-    own[j.CONSTANT], own[_ACTIVE] = sums[0], v.flag(valid[0] & ((sums[1] > 0.0) | ~curves.poisson))
-    return any_of(own[_ACTIVE] > 0.0)
+    own[j.CONSTANT], own[ACTIVE] = sums[0], v.flag(valid[0] & ((sums[1] > 0.0) | ~curves.poisson))
+    return any_of(own[ACTIVE] > 0.0)
 
 
 @routine
@@ -127,7 +129,16 @@ def _weigh(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
     for c in loop(0, p + 1):
         v.clear_padding(lanes, column(lanes, c))
     own = controls(lanes)
-    own[_LOSS], own[_SIZE], own[_SQUARES] = sums
+    own[_LOSS], own[SIZE], own[_SQUARES] = sums
+
+
+@routine
+def linearise(job: Job, lanes: Lanes, curves: Curves, tape: Tape) -> None:
+    """Run the tape at each lane's point, and leave the weighted [J, r] in the columns."""
+    data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
+    interpret(tape.program, tape.scalar_steps, data + tape.scalars, 0, WIDTH)
+    interpret(row_program, tape.row_steps, data, tape.scalars, lanes.notes[v.ROWS] * WIDTH)
+    _weigh(job, lanes, curves, tape)
 
 
 def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
@@ -141,7 +152,7 @@ def _measure_step(lanes: Lanes, point: Vectors) -> tuple[Value, Value, Value]:
         terms = point[c] * point[c] * norm, step[c] * step[c] * scaling[c]
         for which, term in enumerate((*terms, norm * part(lanes, v.SPREAD)[c])):
             sums[which] += term
-    return sums[0], sqrt(sums[1]), usable[0] & (sums[2] < _ILL_CONDITIONED)
+    return sums[0], sqrt(sums[1]), usable[0] & (sums[2] < ILL_CONDITIONED)
 
 
 def _report(lanes: Lanes, curves: Curves, point: Vectors, steps: Operand) -> None:
@@ -161,12 +172,12 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     c, point, first = controls(lanes), Vectors(lanes.data + tape.scalars), steps == 0
     now, last, objective, before = v.solve(lanes), c[_DECREMENT], c[_LOSS], c[_OBJECTIVE]
     size, length, usable = _measure_step(lanes, point)
-    noise, gain = 5e-32 * c[_SIZE], before - objective
+    noise, gain = 5e-32 * c[SIZE], before - objective
 
     def objective_error(value: Value) -> Value:
         return 1e-14 * value + 4.0 * sqrt(value) * sqrt(noise)
 
-    alive = (c[_ACTIVE] > 0.0) & usable & v.is_safe(c[_SIZE]) & (objective >= 0.0) & (now >= 0.0)
+    alive = (c[ACTIVE] > 0.0) & usable & v.is_safe(c[SIZE]) & (objective >= 0.0) & (now >= 0.0)
     alive &= (gain >= 1e-4 * last - objective_error(before)) | first
     within_rounding = (last <= 10.0 * objective_error(before)) & ~first
     radius = where(gain < 0.25 * last, 0.5 * c[_LENGTH], c[_RADIUS])
@@ -187,14 +198,14 @@ def _advance(lanes: Lanes, curves: Curves, tape: Tape, steps: int) -> Bool:
     resolution, inside = rounding + review.PER_OBJECTIVE * objective, Variables([alive])
     for k in loop(0, curves.free):
         point[k] = value = where(moves, point[k] + part(lanes, v.SOLUTION)[k], point[k])
-        inside[0] &= (part(lanes, _LOWER)[k] < value) & (value < part(lanes, _UPPER)[k])
+        inside[0] &= (part(lanes, LOWER)[k] < value) & (value < part(lanes, UPPER)[k])
         inside[0] &= ~(near | stalled) | (value * value > resolution * part(lanes, v.SPREAD)[k])
     done = inside[0] & (near | stalled)
     c[v.GOOD] = v.flag(done)
     with when(any_of(done)):
         _report(lanes, curves, point, steps)
     active = inside[0] & ~done
-    c[_ACTIVE], c[_OBJECTIVE], c[_DECREMENT] = where(active, 1.0, 0.0), objective, now
+    c[ACTIVE], c[_OBJECTIVE], c[_DECREMENT] = where(active, 1.0, 0.0), objective, now
     c[_LENGTH], c[_RADIUS] = length, radius
     return any_of(active)
 
@@ -207,7 +218,7 @@ def _hold(lanes: Lanes, curves: Curves) -> None:
 
     def write(at: Value, value: Value) -> None:
         for lane in range(WIDTH):
-            with when(own[_ACTIVE][lane] > 0.0):
+            with when(own[ACTIVE][lane] > 0.0):
                 first = lanes.notes[v.PROBLEMS + lane] * (p + 1) * (p + 1)
                 curves.factors[first + at] = value[lane]
 
@@ -215,7 +226,7 @@ def _hold(lanes: Lanes, curves: Curves) -> None:
         root = sqrt(part(lanes, v.SQUARE)[i])
         for k in loop(0, p + 1):
             entry = where(k > i, root * v.u_column(lanes, k)[i], where(k == i, root, 0.0))
-            write(i * (p + 1) + k, where(i + k == 2 * p, own[_SIZE], entry))
+            write(i * (p + 1) + k, where(i + k == 2 * p, own[SIZE], entry))
     for c in loop(curves.free, p):
         part(lanes, v.INVERSE)[c] = v.u_column(lanes, p)[c] = 0.0
 
@@ -225,15 +236,12 @@ def fit_curve_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape
 ) -> None:
     """Fit the chosen problems, one to a lane, and leave pending any that need the full method."""
-    data, row_program = lanes.data, tape.program + tape.scalar_steps * FIELDS
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)
-        if not _begin(job, lanes, curves, tape):
+        if not begin_curves(job, lanes, curves, tape):
             continue
         for steps in range(min(curves.max_steps, _MOST_STEPS)):
-            interpret(tape.program, tape.scalar_steps, data + tape.scalars, 0, WIDTH)
-            interpret(row_program, tape.row_steps, data, tape.scalars, lanes.notes[v.ROWS] * WIDTH)
-            _weigh(job, lanes, curves, tape)
+            linearise(job, lanes, curves, tape)
             for k in range(lanes.plan.p + 1):
                 orthogonalise(lanes, k)
             if curves.free < lanes.plan.p:

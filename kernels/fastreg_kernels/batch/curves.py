@@ -9,7 +9,7 @@ from ..engine.triangular import solve
 from ..engine.vectors import copy
 from ..irls import response
 from ..irls import state as irls
-from ..jit import Floats, kernel, routine
+from ..jit import Floats, indirect, kernel, routine
 from ..linear.factor import DONE
 from ..nonlinear import loop, review
 from ..nonlinear import state as s
@@ -49,6 +49,23 @@ class Curves(NamedTuple):
     absolute: bool
 
 
+class RobustLoss(NamedTuple):
+    """What a robust loss needs: see `robust_curves`. Any other loss has addresses of 0."""
+
+    minimise: int
+    conclude: int
+    #: The QR passes for Huber's objective, for the loss's own, and for its sums of ψ² and ψ′.
+    huber: Pass
+    objective: Pass
+    moments: Pass
+    residuals: Pass
+    corners: Floats  # three tuning constants for Huber's loss, and three for this one
+    first_stage: int  # 0 if Huber's loss leads to another, and else 1
+    #: Each problem's scale from an earlier run, for one that takes no steps.
+    scales: Points
+    work: Floats
+
+
 class Fitting(NamedTuple):
     """A thread's machine, its passes, and room for two more states of `size` floats."""
 
@@ -59,10 +76,17 @@ class Fitting(NamedTuple):
     blank: Floats
     best: Floats
     size: int
+    robust: RobustLoss
+
+
+@indirect
+def _run_robust(address: int, job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
+    """Call `minimise_robust` or `conclude_robust`."""
+    raise NotImplementedError
 
 
 @routine
-def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
+def begin_fit(b: int, curves: Curves, fit: Fitting) -> bool:
     """Reset the state to problem b's start and bounds, and return whether those are valid."""
     layout, state = fit.machine.layout, fit.machine.state
     copy(fit.size, state, fit.blank)
@@ -82,11 +106,20 @@ def _begin(b: int, curves: Curves, fit: Fitting) -> bool:
 
 
 @routine
-def _run(curves: Curves, fit: Fitting, rows: int) -> int:
+def _run(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     """Iterate from the point in the state, and return the outcome."""
+    if fit.robust.minimise:
+        return _run_robust(fit.robust.minimise, job, b, curves, fit, rows)
     layout, descriptors, state, work = fit.machine
     stage = loop.launch(layout, state, curves.tol, curves.covariance_tol, curves.max_steps)
     return loop.run(layout, descriptors, state, rows, stage, fit.qr_pass, work)
+
+
+@routine
+def _merit(fit: Fitting) -> float:
+    """Return what compares two ends, lowest best: the objective, or a robust fit's scale."""
+    layout, state = fit.machine.layout, fit.machine.state
+    return irls.controls_of(layout, state).scale or s.controls_of(layout, state).objective
 
 
 @routine
@@ -99,12 +132,12 @@ def _rank(curves: Curves, machine: Machine) -> int:
 
 
 @routine
-def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
+def _search(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> int:
     """Leave the state at the best end of any try, as a single fit does. Returns its outcome."""
     layout, state = fit.machine.layout, fit.machine.state
     p, controls = layout.p, s.controls_of(layout, state)
     start = curves.start.values + b * curves.start.step
-    best, extreme = _run(curves, fit, rows), False
+    best, extreme = _run(job, b, curves, fit, rows), False
     for c in range(p):
         extreme |= (start[c] != 0) & (not 1 / _EXTREME < abs(start[c]) < _EXTREME)
     ended_well = (best == DONE) & (_rank(curves, fit.machine) == curves.free)
@@ -112,7 +145,7 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
         return loop.INVALID
     stopped, slow = controls.steps <= curves.max_steps, curves.max_steps > review.SLOW
     again = (not ended_well) & (stopped | slow)
-    count, least = curves.n_others + curves.n_retries * again, controls.objective
+    count, least = curves.n_others + curves.n_retries * again, _merit(fit)
     if not count:
         return best
     copy(fit.size, fit.best, state)
@@ -132,10 +165,10 @@ def _search(b: int, curves: Curves, fit: Fitting, rows: int) -> int:
                 state + s.vector_at(layout, s.UPPER),
             )
             state[layout.coef + c] = min(max(shrink * origin[c], lower[c]), upper[c])
-        outcome = _run(curves, fit, rows)
+        outcome = _run(job, b, curves, fit, rows)
         margin = 1e-9 if (outcome == DONE) & (best != DONE) else -1e-9
-        if (outcome != loop.INVALID) & (controls.objective < least * (1 + margin)):
-            best, least = outcome, controls.objective
+        if (outcome != loop.INVALID) & (_merit(fit) < least * (1 + margin)):
+            best, least = outcome, _merit(fit)
             copy(fit.size, fit.best, state)
     copy(fit.size, state, fit.best)
     return best
@@ -196,7 +229,7 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     note(
         job, b, j.CONSTANT, sums[response.SATURATED] if curves.poisson else _log_weights(job, rows)
     )
-    outcome = _search(b, curves, fit, rows)
+    outcome = _search(job, b, curves, fit, rows)
     if outcome == loop.INVALID:  # If only a derivative is at fault, differences may yet serve.
         if (controls.steps == 0) & (not state[s.total_at(layout) + irls.LOSS] < math.inf):
             note(job, b, j.STATUS, j.BAD_START)
@@ -204,16 +237,21 @@ def _fit(job: Job, b: int, curves: Curves, fit: Fitting, rows: int) -> None:
     if not rows_used(layout, state):
         note(job, b, j.STATUS, j.NO_ROWS)
         return
-    objective, rank = max(controls.objective, 0.0), state[parts.RANK]
+    objective, steps = max(controls.objective, 0.0), max(controls.steps - 1, 1)
     variance = 1.0 if curves.poisson | curves.absolute else mean_square(layout, state, objective)
+    if fit.robust.conclude:
+        if _run_robust(fit.robust.conclude, job, b, curves, fit, rows) != DONE:
+            return
+        objective, variance = _merit(fit), job.measures[j.VARIANCE * job.shape.count + b]
     record(job, b, layout, state, state + layout.coef, 1, variance, outcome == DONE)
-    if rank < layout.p:
+    if state[parts.RANK] < layout.p:
         _mark_unidentified(job, b, fit.machine, curves.free)
     if curves.free < layout.p:
         _write_factor(b, curves, fit.machine)
     note(job, b, j.OBJECTIVE, objective)
-    note(job, b, j.STEPS, max(controls.steps - 1, 1))
-    write_rows(job, b, fit.machine, rows)
+    note(job, b, j.STEPS, steps)
+    if not fit.robust.conclude:
+        write_rows(job, b, fit.machine, rows)
     if curves.poisson:
         irls.controls_of(layout, state).sees_residual = 1
         run_pass(fit.machine, fit.squares, rows, sums)
@@ -238,7 +276,7 @@ def fit_curves(job: Job, first: int, stop: int, curves: Curves, fit: Fitting) ->
         rows = load(job, b)
         if not rows:
             continue
-        if not _begin(b, curves, fit):
+        if not begin_fit(b, curves, fit):
             note(job, b, j.STATUS, j.BAD_START)
         elif curves.max_steps < 0:
             _evaluate(job, b, fit.machine, rows)

@@ -39,12 +39,12 @@ from . import job as j
 from . import lanes as v
 from . import reweighted_lanes as r
 from .job import Job, Points
+from .lane_groups import Sandwich
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, weigh
 from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
 from .reweighted_lanes import find_step, point_of, predict, read_again, write_linear
 from .sandwich_lanes import conclude
-from .unreplicated_lanes import Sandwich
 
 #: Lanes wait for the slowest, so one that needs more steps than this is left to the general loop.
 _MOST_STEPS = 30

@@ -11,7 +11,7 @@ from ..linear.factor import DONE, EQUILIBRATE, GRADIENT, NEGLIGIBLE
 from . import job as j
 from .job import Job, Machine, note, run_pass
 from .outputs import mean_square, record, rows_used, write_rows
-from .rows import load
+from .sandwiches import LoopSandwich, load_for, run_sandwich
 
 
 class LinearPasses(NamedTuple):
@@ -24,7 +24,7 @@ class LinearPasses(NamedTuple):
 
 @routine
 def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows: int) -> bool:
-    """Fit rows that `load` has found finite and moderate. Return whether that succeeded."""
+    """Fit rows that `load_for` has found finite and moderate. Return whether that succeeded."""
     (layout, descriptors, state, work), (centre, qr, gradient) = machine, passes
     options = solver.ALIAS
     stage = solver.run(layout, descriptors, state, rows, options, centre, qr, gradient, work)
@@ -44,12 +44,14 @@ def least_squares(job: Job, b: int, machine: Machine, passes: LinearPasses, rows
 
 
 @kernel
-def fit_linear(job: Job, first: int, stop: int, machine: Machine, passes: LinearPasses) -> None:
+def fit_linear(
+    job: Job, first: int, stop: int, machine: Machine, passes: LinearPasses, sandwich: LoopSandwich
+) -> None:
     """Fit least squares to each PENDING problem in a range."""
     layout, state = machine.layout, machine.state
     p, r = layout.p, state + layout.factor
     for b in range(first, stop):
-        rows = load(job, b)
+        rows = load_for(job, b, sandwich)
         if not (rows and least_squares(job, b, machine, passes, rows)):
             continue
         rss, explained, zero = state[layout.rss], 0.0, (NEGLIGIBLE * state[layout.length + p]) ** 2
@@ -62,3 +64,5 @@ def fit_linear(job: Job, first: int, stop: int, machine: Machine, passes: Linear
         note(job, b, j.CONSTANT, r[layout.counts + parts.LOG_WEIGHTS])
         record(job, b, layout, state, state + layout.coef, 1, mean_square(layout, state, rss), True)
         write_rows(job, b, machine, rows)
+        if sandwich.address:
+            run_sandwich(sandwich.address, job, b, machine, rows, sandwich)

@@ -8,11 +8,11 @@ from ..maths.elementary import log
 from . import job as j
 from . import lanes as v
 from .job import Job
+from .lane_groups import CLASSIC, Sandwich
 from .lane_results import find_errors, is_sound, write_column, write_geometry
 from .lane_rows import centre, read_lanes, response, weigh
 from .lanes import Lanes, column, controls, extra, factorise, orthogonalise, part
 from .sandwich_lanes import conclude
-from .unreplicated_lanes import CLASSIC, Sandwich, note_dummies
 
 _Y = v.EXTRA
 
@@ -84,8 +84,6 @@ def fit_linear_lanes(
         if gaps & kept:
             read_lanes(job, lanes, chosen + at, count - at, 0)
         first = p if kept & (not gaps) else 0
-        if sandwich.kind != CLASSIC:
-            note_dummies(lanes)
         _take_response(job, lanes)
         centre(lanes, first, p + 1)
         if lanes.notes[v.MASKED]:

@@ -43,6 +43,19 @@ def _find_errors(p: int, roots: Floats, stride: int, sigma: float, se: Floats) -
 
 
 @routine
+def invert_factor(job: Job, layout: Layout, state: Floats) -> int:
+    """Put R⁻¹ in the job's scratch, by columns, and return the floats between those."""
+    p, z = layout.p, job.scratch
+    stride = (p + ROW_BLOCK - 1) & -ROW_BLOCK
+    clear(z, stride * layout.pivots)
+    for c in range(p):  # The rows of the identity, for the columns before their shift.
+        z[c * stride] = -state[layout.shift + c] if layout.intercept else 0.0
+        z[c * stride + c] = 1.0
+    solve_rows(layout, state, z, stride, stride, False, job.kept + job.shape.stride)
+    return stride
+
+
+@routine
 def record(
     job: Job, b: int, layout: Layout, state: Floats, coef: Floats, step: int, variance: float,
     converged: bool,
@@ -56,12 +69,7 @@ def record(
     note(job, b, j.USED, rows_used(layout, state))
     note(job, b, j.RANK, rank)
     note(job, b, j.VARIANCE, variance)
-    stride = (p + ROW_BLOCK - 1) & -ROW_BLOCK
-    clear(z, stride * layout.pivots)
-    for c in range(p):  # The rows of the identity, for the columns before their shift.
-        z[c * stride] = -state[layout.shift + c] if layout.intercept else 0.0
-        z[c * stride + c] = 1.0
-    solve_rows(layout, state, z, stride, stride, False, job.kept + job.shape.stride)
+    stride = invert_factor(job, layout, state)
     _find_errors(p, z, stride, sigma, job.se + b * p)
     for c in range(p):
         job.coef[b * p + c] = coef[c * step]

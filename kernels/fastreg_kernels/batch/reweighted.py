@@ -1,6 +1,6 @@
-"""The general loops for generalised linear and robust fits, which take one problem at a time.
+"""The general loop for generalised linear models, which takes one problem at a time.
 
-These follow the course that a single fit takes when all goes well. A problem that would need one
+It follows the course that a single fit takes when all goes well. A problem that would need one
 of its remedies is left HANDED_OVER.
 """
 
@@ -13,15 +13,13 @@ from ..engine.vectors import copy
 from ..irls import loop, response
 from ..irls import state as s
 from ..irls.links import PREDICTOR
-from ..irls.rules import LOST
-from ..irls.scale import huber_variance, order_statistic
+from ..irls.theta import MAX_THETA, MOST_STEPS, ThetaSearch, advance_theta, begin_theta, has_settled
 from ..jit import Floats, indirect, kernel, routine, traced
 from ..linear.factor import CENTRE, CENTRE_ROWS, DONE, GRADIENT, QR_PASS, begin
 from . import job as j
 from .job import Job, Machine, Points, note, run_pass
-from .linear import LinearPasses, least_squares
-from .outputs import mean_square, record, rows_used, write_rows
-from .rows import load
+from .outputs import mean_square, record, write_rows
+from .sandwiches import LoopSandwich, load_for, run_sandwich
 
 
 class Reweighted(NamedTuple):
@@ -49,6 +47,7 @@ class Response(NamedTuple):
     separates: bool  # an edge is always at infinite coefficients
     known_dispersion: bool
     options: Points  # θ or Tweedie's power, and the ridge penalty
+    theta_sums: Pass  # gives the derivatives in θ. It has no rule unless θ is to be estimated.
 
 
 @indirect
@@ -62,7 +61,7 @@ def _settings(fit: Reweighted) -> s.Controls:
 
 
 @routine
-def _reset(fit: Reweighted, rows: int) -> s.Controls:
+def reset(fit: Reweighted, rows: int) -> s.Controls:
     """Clear the solver's state for a new problem, and return its controls."""
     layout, state = fit.machine.layout, fit.machine.state
     controls = s.controls_of(layout, state)
@@ -74,10 +73,10 @@ def _reset(fit: Reweighted, rows: int) -> s.Controls:
 
 
 @routine
-def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
+def run_fit(job: Job, fit: Reweighted, rows: int, max_steps: int, tol: float) -> int:
     """Run IRLS for at most so many steps, and return the stage at which it stopped."""
     layout, descriptors, state, work = fit.machine
-    stage = loop.launch(layout, state, QR_PASS, fit.tol, max_steps, 1, fit.sizes.rule != 0)
+    stage = loop.launch(layout, state, QR_PASS, tol, max_steps, 1, fit.sizes.rule != 0)
     qr, gradient, separation, sizes = fit.qr, fit.gradient, fit.separation, fit.sizes
     stage = loop.run(
         layout, descriptors, state, rows, stage, qr, gradient, separation, sizes, job.scratch, work
@@ -87,14 +86,14 @@ def _run(job: Job, fit: Reweighted, rows: int, max_steps: int) -> int:
 
 
 @routine
-def _settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
+def settle(job: Job, b: int, fit: Reweighted, rows: int, outcome: int) -> bool:
     """Return whether there is a fit to record. If steps ran out, factorise at the last point."""
     controls = s.controls_of(fit.machine.layout, fit.machine.state)
     note(job, b, j.STEPS, controls.steps)
     if (outcome != loop.EXHAUSTED) | (controls.start_weight != 0):
         return outcome == DONE
     controls.best_rank = 0
-    return _run(job, fit, rows, 0) == loop.EXHAUSTED
+    return run_fit(job, fit, rows, 0, fit.tol) == loop.EXHAUSTED
 
 
 @routine
@@ -103,7 +102,7 @@ def _begin(fit: Reweighted, rows: int, centre: Pass, small_mean: float) -> s.Con
     layout, descriptors, state, _ = fit.machine
     if (begin(layout, descriptors, state, True) == CENTRE) & (layout.p > 1):
         run_pass(fit.machine, centre, min(rows, CENTRE_ROWS), state + layout.shift)
-    controls = _reset(fit, rows)
+    controls = reset(fit, rows)
     controls.small_mean = small_mean
     return controls
 
@@ -118,7 +117,7 @@ def _null_deviance(job: Job, null: Reweighted, family: Response, rows: int, mean
     else:
         state[layout.coef_dd] = mean
         run_transform(family.transform, 1, state + layout.coef_dd, PREDICTOR)
-    if _run(job, null, rows, 100) != DONE:
+    if run_fit(job, null, rows, 100, null.tol) != DONE:
         return math.nan
     return controls.objective - (0 if layout.offset else controls.decrement)
 
@@ -167,10 +166,10 @@ def _fit_generalised(
         controls.refactor_above = 0
     controls.start_weight, controls.objective = 1, baseline
     controls.guessed = baseline < math.inf
-    outcome = _run(job, main, rows, main.max_steps)
+    outcome = run_fit(job, main, rows, main.max_steps, main.tol)
     if (outcome == loop.AT_BOUNDARY) & family.separates & (controls.start_weight == 0):
         note(job, b, j.STATUS, j.SEPARATED)
-    elif (outcome == DONE) | (controls.absolute_eta != 0) and _settle(job, b, main, rows, outcome):
+    elif (outcome == DONE) | (controls.absolute_eta != 0) and settle(job, b, main, rows, outcome):
         deviance = total[s.LOSS] - (controls.decrement if controls.qr_is_current else 0)
         note(job, b, j.OBJECTIVE, max(deviance, 0.0))
         note(job, b, j.BASELINE, baseline if baseline < math.inf else math.nan)
@@ -179,66 +178,79 @@ def _fit_generalised(
         write_rows(job, b, main.machine, rows)
 
 
+@traced
+def _theta_search(job: Job) -> ThetaSearch:
+    return ThetaSearch(job.scratch + s.SUMS)
+
+
+@routine
+def _estimate_theta(job: Job, fit: Reweighted, family: Response, rows: int) -> float:
+    """Return θ from a converged fit, as `fastreg`'s `estimate_theta` does, or NaN on failure."""
+    layout, state, sums = fit.machine.layout, fit.machine.state, job.scratch
+    controls, search = s.controls_of(layout, state), _theta_search(job)
+    for _ in range(fit.max_steps):
+        before = controls.shape
+        begin_theta(search, before)
+        for _ in range(MOST_STEPS):
+            loop.prepare(layout, state, GRADIENT)
+            run_pass(fit.machine, family.theta_sums, rows, sums)
+            mean = 10 * controls.small_mean
+            is_last = advance_theta(search, sums[s.MOMENTS], sums[s.MOMENTS + 1], mean)
+            controls.shape = search.theta
+            if is_last:
+                break
+        if has_settled(search, fit.tol):
+            return before
+        if run_fit(job, fit, rows, fit.max_steps, fit.tol) != DONE:
+            break
+    return math.nan
+
+
+@routine
+def _status(job: Job, b: int) -> float:
+    return job.measures[j.STATUS * job.shape.count + b]
+
+
+@routine
+def _fit_with_theta(
+    job: Job, b: int, main: Reweighted, null: Reweighted, family: Response, rows: int
+) -> None:
+    """Estimate θ from a recorded fit, and record the fit that has it. Poisson's is UNCONVERGED."""
+    note(job, b, j.STATUS, j.HANDED_OVER)
+    theta = _estimate_theta(job, main, family, rows)
+    if theta > 0:
+        _settings(main).shape = _settings(null).shape = theta
+        _fit_generalised(job, b, main, null, family, rows)
+    if theta == MAX_THETA:
+        note(job, b, j.STATUS, max(_status(job, b), j.UNCONVERGED))
+
+
 @kernel
 def fit_generalised(
-    job: Job, first: int, stop: int, main: Reweighted, null: Reweighted, family: Response
-) -> None:
+    job: Job, first: int, stop: int, main: Reweighted, null: Reweighted, family: Response,
+    sandwich: LoopSandwich,
+) -> None:  # fmt: skip
     """Fit a generalised linear model to each PENDING problem in a range."""
+    layout, state = main.machine.layout, main.machine.state
     for b in range(first, stop):
-        rows = load(job, b)
-        if rows:
-            own = family.options.values + b * family.options.step
-            _settings(main).shape = _settings(null).shape = own[0]
-            _settings(main).ridge = own[1]
-            _fit_generalised(job, b, main, null, family, rows)
-
-
-@routine
-def _typical_response(job: Job, fit: Reweighted, rows: int, used: int) -> float:
-    """Return the median of √w·|y − offset| or, if that is 0, the least that is not."""
-    layout, state, sizes = fit.machine.layout, fit.machine.state, job.scratch
-    clear(state + layout.coef_dd, 2 * layout.p)
-    loop.prepare(layout, state, GRADIENT)
-    run_pass(fit.machine, fit.sizes, rows, sizes)
-    typical, least = order_statistic(rows, sizes, used // 2), math.inf
-    if typical:
-        return typical
-    for i in range(rows):
-        if sizes[i]:
-            least = min(least, sizes[i])
-    return least if least < math.inf else 1e-100
-
-
-@routine
-def _has_lost_a_column(plain: Machine, weighted: Floats) -> bool:
-    """Return whether every row that could determine some coefficient is rejected."""
-    lost = False
-    for at in range(plain.layout.inverse, plain.layout.inverse + plain.layout.p):
-        lost |= plain.state[at] != 0 and not 0 < abs(weighted[at]) * LOST < abs(plain.state[at])
-    return lost
-
-
-@kernel
-def fit_robust(
-    job: Job, first: int, stop: int, plain: Machine, passes: LinearPasses, fit: Reweighted
-) -> None:
-    """Find the M-estimate of each PENDING problem in a range. The machines have one layout."""
-    layout, state = plain.layout, fit.machine.state
-    for b in range(first, stop):
-        rows = load(job, b)
-        if not (rows and least_squares(job, b, plain, passes, rows)):
+        rows = load_for(job, b, sandwich)
+        if not rows:
             continue
-        copy(layout.state_size, state, plain.state)
-        controls, used = _reset(fit, rows), int(rows_used(layout, state))
-        controls.n_obs = used
-        controls.least_scale = 4e-16 * _typical_response(job, fit, rows, used)
-        copy(2 * layout.p, state + layout.coef_dd, plain.state + layout.coef_dd)
-        outcome = _run(job, fit, rows, fit.max_steps)
-        if not _settle(job, b, fit, rows, outcome) or _has_lost_a_column(plain, state):
-            continue
-        scale = controls.scale if controls.scale > controls.least_scale else 0.0
-        rank = int(plain.state[parts.RANK])
-        variance = huber_variance(state + s.total_at(layout), used, rank, scale)
-        record(job, b, layout, plain.state, state + layout.coef_dd, 2, variance, outcome == DONE)
-        note(job, b, j.OBJECTIVE, scale)
-        write_rows(job, b, fit.machine, rows)
+        own = family.options.values + b * family.options.step
+        _settings(main).shape = _settings(null).shape = own[0]
+        _settings(main).ridge = own[1]
+        _fit_generalised(job, b, main, null, family, rows)
+        if family.theta_sums.rule:
+            if _status(job, b) < j.UNCONVERGED:
+                _fit_with_theta(job, b, main, null, family, rows)
+            note(job, b, j.THETA, _settings(main).shape)
+        if sandwich.address and _status(job, b) <= j.UNCONVERGED:
+            # The fit's own weights lag by a step, which would show in one minus a leverage.
+            rank, s.controls_of(layout, state).best_rank = state[parts.RANK], 0
+            if (
+                run_fit(job, main, rows, 0, main.tol) == loop.EXHAUSTED
+                and state[parts.RANK] == rank
+            ):
+                run_sandwich(sandwich.address, job, b, main.machine, rows, sandwich)
+            else:
+                note(job, b, j.STATUS, j.HANDED_OVER)

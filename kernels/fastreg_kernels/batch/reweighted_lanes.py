@@ -39,8 +39,9 @@ def predict(lanes: Lanes, coef: Floats, count: int) -> None:
             extra(lanes, ETA)[top + a] = value
 
 
+@routine
 @traced
-def _find_gram(lanes: Lanes) -> None:
+def find_gram(lanes: Lanes) -> None:
     """Put [X r]ᵀ W [X r] in the place of U. A block that overhangs repeats the last column."""
     p, weights = lanes.plan.p, extra(lanes, WEIGHT)
 
@@ -70,8 +71,9 @@ def _penalise(lanes: Lanes, penalised: bool) -> None:
         v.u_column(lanes, p)[k] -= point[k] * ridge
 
 
+@routine
 @traced
-def _eliminate(lanes: Lanes) -> None:
+def solve_gram(lanes: Lanes) -> None:
     """Solve the normal equations by UᵀDU factorisation, filling SOLUTION and DECREMENT."""
     p, inverses, products = lanes.plan.p, part(lanes, v.INVERSE), part(lanes, v.SOLUTION)
     for k in loop(0, p + 1):
@@ -95,9 +97,9 @@ def _eliminate(lanes: Lanes) -> None:
 @routine
 def find_step(lanes: Lanes, penalised: bool) -> None:
     """Regress the residuals on the design, with WEIGHT and any RIDGE on the slopes of POINT."""
-    _find_gram(lanes)
+    find_gram(lanes)
     _penalise(lanes, penalised)
-    _eliminate(lanes)
+    solve_gram(lanes)
 
 
 def is_regular(lanes: Lanes) -> Value:

@@ -40,9 +40,9 @@ _MOST_STEPS, _MOST_PASSES = 100, 60
 #: So is one in which the weights leave a column less than this share of its sum of squares.
 _LEAST_SUPPORT = 1e-8
 #: Controls: the median absolute residual, and the sums of ψ′ and of its square.
-_MEDIAN, _SLOPES, _SQUARES = range(r.CONTROL, r.CONTROL + 3)
+MEDIAN, _SLOPES, _SQUARES, CONTROL = range(r.CONTROL, r.CONTROL + 4)
 #: The INVERSE of the last weighted fit.
-_WEIGHTED = r.STEP
+WEIGHTED = r.STEP
 
 
 class Robust(NamedTuple):
@@ -67,7 +67,7 @@ def loss_lanes(name: str) -> Compiled:
     def rule(lanes: Lanes, corners: Floats) -> None:
         c, sums, errors = controls(lanes), zeros(3), column(lanes, lanes.plan.p)
         tuning = Controls([corners[i] for i in range(3)])
-        factor = 0.6745 / (c[_MEDIAN] * corners[0])
+        factor = 0.6745 / (c[MEDIAN] * corners[0])
         for i in loop(0, lanes.notes[v.ROWS]):
             u = abs(errors[i]) * factor
             weight, slope = (of(u, tuning) for of in (loss.weight, loss.slope))
@@ -95,6 +95,16 @@ def _begin(lanes: Lanes) -> None:
 
 
 @routine
+def prepare(job: Job, lanes: Lanes, chosen: Ints, count: int) -> None:
+    """Read the chosen problems, and make them plain ones with no offset or weights."""
+    read_lanes(job, lanes, chosen, count, 0)
+    centre(lanes, 0, lanes.plan.p)
+    _begin(lanes)
+    if lanes.notes[v.MASKED]:
+        weigh(lanes, lanes.extras + v.PRIOR * lanes.plan.stride, 0, lanes.plan.p + 1)
+
+
+@routine
 @traced
 def _take_start(lanes: Lanes) -> None:
     """Move to the least-squares solution. The mean of |y| is the first guess at the median."""
@@ -104,7 +114,7 @@ def _take_start(lanes: Lanes) -> None:
         sizes[0] += abs(column(lanes, p)[i])
     for k in loop(0, p):
         part(lanes, r.POINT)[k] = part(lanes, v.SOLUTION)[k]
-    c[r.ACTIVE], c[_MEDIAN] = where(r.is_regular(lanes), c[r.ACTIVE], 0.0), sizes[0] / c[j.USED]
+    c[r.ACTIVE], c[MEDIAN] = where(r.is_regular(lanes), c[r.ACTIVE], 0.0), sizes[0] / c[j.USED]
 
 
 def _split(lanes: Lanes, cut: Value) -> tuple[Value, Value, Value]:
@@ -121,8 +131,16 @@ def _split(lanes: Lanes, cut: Value) -> tuple[Value, Value, Value]:
 
 @routine
 @traced
-def _find_median(lanes: Lanes) -> None:
-    """Turn ETA into the absolute residuals, and find their exact median without sorting.
+def subtract_fit(lanes: Lanes) -> None:
+    """Put the residuals, Y − ETA, in the response's column."""
+    for i in loop(0, lanes.notes[v.ROWS]):
+        column(lanes, lanes.plan.p)[i] = extra(lanes, r.Y)[i] - extra(lanes, r.ETA)[i]
+
+
+@routine
+@traced
+def find_median(lanes: Lanes) -> None:
+    """Fill ETA with the absolute residuals, and find their exact median without sorting.
 
     The lower middle value lies from `low` to `high`, which are values too. Each pass counts those
     up to a cut, which is interpolated by rank. The first cut is the last median, so after a few
@@ -130,12 +148,11 @@ def _find_median(lanes: Lanes) -> None:
     """
     c, rows, sizes = controls(lanes), lanes.notes[v.ROWS], extra(lanes, r.ETA)
     for i in loop(0, rows):
-        column(lanes, lanes.plan.p)[i] = error = extra(lanes, r.Y)[i] - sizes[i]
-        sizes[i] = where(v.prior(lanes, i) > 0.0, abs(error), math.inf)
+        sizes[i] = where(v.prior(lanes, i) > 0.0, abs(column(lanes, lanes.plan.p)[i]), math.inf)
     sizes[rows] = math.inf
-    half, median = 0.5 * c[j.USED], Variables([c[_MEDIAN]])
+    half, median = 0.5 * c[j.USED], Variables([c[MEDIAN]])
     cut, low, under, high, upto = (
-        Variables([splat(x)]) for x in (c[_MEDIAN], 0.0, 0.0, math.inf, 0.0)
+        Variables([splat(x)]) for x in (c[MEDIAN], 0.0, 0.0, math.inf, 0.0)
     )
     seeking, passes = Variables([c[r.ACTIVE] > 0.0]), Variables([lift(0)])
     for _ in repeat(lambda: any_of(seeking[0]) & (passes[0] < _MOST_PASSES)):
@@ -150,7 +167,7 @@ def _find_median(lanes: Lanes) -> None:
         between = where(between < high[0], between, low[0])
         cut[0] = where(high[0] < math.inf, between, low[0] * half / (under[0] + 0.5))
         cut[0], passes[0] = at_least(cut[0], low[0]), passes[0] + 1
-    c[_MEDIAN], c[r.ACTIVE] = median[0], where(seeking[0], 0.0, c[r.ACTIVE])
+    c[MEDIAN], c[r.ACTIVE] = median[0], where(seeking[0], 0.0, c[r.ACTIVE])
 
 
 @routine
@@ -163,29 +180,40 @@ def _advance(lanes: Lanes, tol: float) -> Bool:
     done = alive & (c[r.DECREMENT] <= tol * c[r.LOSS])
     for k in loop(0, lanes.plan.p):
         point[k] = where(alive & ~done, point[k] + part(lanes, v.SOLUTION)[k], point[k])
-        part(lanes, _WEIGHTED)[k] = part(lanes, v.INVERSE)[k]
+        part(lanes, WEIGHTED)[k] = part(lanes, v.INVERSE)[k]
     c[j.STEPS] += v.flag(alive)
     c[v.GOOD], c[r.ACTIVE] = where(done, 1.0, c[v.GOOD]), v.flag(alive & ~done)
     return any_of(alive & ~done)
 
 
-@routine
-@traced
-def _finish(lanes: Lanes, tolerances: Floats) -> None:
-    """Take the last step, and find Huber's (1981) covariance: see `huber_variance`."""
+def find_huber_errors(lanes: Lanes) -> None:
+    """Find Huber's (1981) standard errors, as `huber_variance` does, and the scale.
+
+    A lane stays GOOD only if it has them, and no column is determined by rejected rows alone.
+    """
     c = controls(lanes)
     n, rank = c[j.USED], c[j.RANK]
     slope, squares = c[_SLOPES] / n, c[_SQUARES] / n
     factor = (1.0 + rank * (squares - slope * slope) / ((n - 1.0) * slope * slope)) / slope
     find_errors(lanes, c[r.LOSS] / (n - rank) * factor * factor)
     for k in loop(0, lanes.plan.p):
-        part(lanes, r.POINT)[k] += part(lanes, v.SOLUTION)[k]
-        supported = part(lanes, _WEIGHTED)[k] * part(lanes, v.SQUARE)[k] < 1 / _LEAST_SUPPORT
+        supported = part(lanes, WEIGHTED)[k] * part(lanes, v.SQUARE)[k] < 1 / _LEAST_SUPPORT
         c[v.GOOD] = where(supported, c[v.GOOD], 0.0)
+    c[v.GOOD], c[j.OBJECTIVE] = where(slope > 0.0, c[v.GOOD], 0.0), c[MEDIAN] / 0.6745
+
+
+@routine
+@traced
+def _finish(lanes: Lanes, tolerances: Floats) -> None:
+    """Take the last step, and find the standard errors."""
+    c = controls(lanes)
+    find_huber_errors(lanes)
+    for k in loop(0, lanes.plan.p):
+        part(lanes, r.POINT)[k] += part(lanes, v.SOLUTION)[k]
     r.unshift(lanes)
     part(lanes, v.NORM)[lanes.plan.p] = c[r.LOSS]
     sound = is_sound(lanes, tolerances, c[r.LOSS], c[r.LOSS] + r.eta_size(lanes))
-    c[v.GOOD], c[j.OBJECTIVE] = where(sound & (slope > 0.0), c[v.GOOD], 0.0), c[_MEDIAN] / 0.6745
+    c[v.GOOD] = where(sound, c[v.GOOD], 0.0)
 
 
 @kernel
@@ -195,16 +223,13 @@ def fit_robust_lanes(
     """Find the M-estimates of the `chosen` problems, WIDTH at a time."""
     p = lanes.plan.p
     for at in range(0, count, WIDTH):
-        read_lanes(job, lanes, chosen + at, count - at, 0)
-        centre(lanes, 0, p)
-        _begin(lanes)
-        if lanes.notes[v.MASKED]:
-            weigh(lanes, lanes.extras + v.PRIOR * lanes.plan.stride, 0, p + 1)
+        prepare(job, lanes, chosen + at, count - at)
         find_step(lanes, False)
         _take_start(lanes)
         for _ in range(min(model.max_steps, _MOST_STEPS)):
             predict(lanes, point_of(lanes), p)
-            _find_median(lanes)
+            subtract_fit(lanes)
+            find_median(lanes)
             run_rule(model.rule, lanes, model.corners)
             find_step(lanes, False)
             if not _advance(lanes, model.tol):

@@ -1,45 +1,62 @@
 """Robust covariances in lanes, as `fastreg.inference.covariance` defines them.
 
-A row's score is √w·(XᵀWX)⁻¹x times its weighted residual, and a covariance is the Gram matrix of
-some sums of scores. So each variance is a sum of squares, in which nothing cancels.
+A row's score is its row of Q times its weighted residual. A covariance has a part for each way of
+summing scores, which is the Gram matrix of the changes that those sums make to the coefficients.
+So each part of a variance is a sum of squares, in which nothing cancels.
+
+If a COV_FACTOR is wanted, no standard errors are found. Its MEAT is then a factor of the whitened
+sums' Gram matrix or, for clusters in several ways, the signed total of those matrices.
 """
 
 import math
 
-from ..jit import Bool, Floats, routine, traced
+from ..engine.sweep import clear
+from ..jit import indirect, routine, traced
 from ..jit.simd import Variables, fma, loop, splat, sqrt, when, where, zeros
 from ..jit.target import WIDTH
 from ..linear.influence import CANCELLATION
 from . import job as j
 from . import lanes as v
 from .job import Job
-from .lane_results import find_pulls, find_roots, leverage, write_lanes
+from .lane_groups import CLUSTER, CR3, HAC, HC1, HC2, HC3, Sandwich, number_groups
+from .lane_results import find_pulls, find_roots, leverage, part_floats, u_floats, write_lanes
 from .lanes import Lanes, column, controls, orthogonalise, part
 from .unreplicated_lanes import (
-    CLASSIC,
-    CLUSTER,
-    HAC,
+    HAS_DESIGN,
     HAS_LONE_ROW,
-    HC1,
-    HC2,
-    HC3,
     LEVERAGE,
+    MEAT,
     TRACE,
     UNREPLICATED,
-    Sandwich,
-    cluster_of,
-    mark_unreplicated,
+    is_penalised,
+    jackknife,
+    mark_groups,
 )
 
 #: With less than this share of the classic variance, rounding would show in the result.
 _LEAST_SHARE = 1e-8
 #: What each lane's Gram matrix is multiplied by. The model has no more use for its own controls.
 _FACTOR = v.CONTROL
+#: Nor has it for these parts, which hold the variances and the sums of their parts' sizes.
+_VARIANCES, _SIZES = v.SOLUTION, v.NORM
 
 
 @routine
 @traced
-def _adjust_residuals(lanes: Lanes, kind: int) -> None:
+def _whiten(lanes: Lanes) -> None:
+    """Scale the columns of Q and of U⁻¹ so that D is 1."""
+    for k in loop(0, lanes.plan.p):
+        root = sqrt(part(lanes, v.INVERSE)[k])
+        for i in loop(0, lanes.notes[v.ROWS]):
+            column(lanes, k)[i] *= root
+        for c in loop(0, k + 1):
+            v.inverse_row(lanes, c)[k] *= root
+        part(lanes, v.SQUARE)[k] = part(lanes, v.INVERSE)[k] = 1.0
+
+
+@routine
+@traced
+def _begin(lanes: Lanes, kind: int) -> None:
     """Find the leverages, and divide the residuals by the power of 1 − leverage for this kind."""
     p, rows, c = lanes.plan.p, lanes.notes[v.ROWS], controls(lanes)
     errors, trace, none_lone = column(lanes, p), zeros(1), Variables([splat(0) == 0])
@@ -53,131 +70,205 @@ def _adjust_residuals(lanes: Lanes, kind: int) -> None:
             errors[i] /= sqrt(one_minus_leverage)
         with when(kind == HC3):
             errors[i] /= one_minus_leverage
-    c[HAS_LONE_ROW], c[TRACE] = v.flag(~none_lone[0]), trace[0]
+    c[HAS_LONE_ROW], c[TRACE], c[HAS_DESIGN] = v.flag(~none_lone[0]), trace[0], 0.0
     c[_FACTOR] = where(kind == HC1, c[j.USED] / (c[j.USED] - c[j.RANK]), 1.0)
+    for k in loop(0, p):
+        part(lanes, _VARIANCES)[k] = part(lanes, _SIZES)[k] = 0.0
+
+
+@routine
+def _mark(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int, searched: int) -> int:
+    """Mark what rests on one group or, if `count` is 0, on one row. Give the lane up if in doubt.
+
+    Return the lane whose search others may copy, or −1. `searched` is the last such.
+    """
+    good, errors = lanes.small + v.GOOD * WIDTH, part_floats(lanes, v.ERRORS)
+    if searched >= 0:
+        good[lane] = good[searched]
+        for at in range(0, lanes.plan.p * WIDTH, WIDTH):
+            if errors[at + searched] == UNREPLICATED:
+                errors[at + lane] = UNREPLICATED
+        return searched
+    groups = count or number_groups(job, lanes, lane, sandwich, 0)
+    if lanes.small[j.USED * WIDTH + lane] > lanes.small[j.RANK * WIDTH + lane]:
+        good[lane] = mark_groups(job, lanes, lane, sandwich, groups, count == 0)
+    is_shared = (lanes.plan.shared != 0) & (not lanes.notes[v.MASKED]) & sandwich.linear
+    return lane if is_shared & (job.shape.wanted != j.COV_FACTOR) else -1
 
 
 @routine
 @traced
-def _apply_scores(lanes: Lanes, size: int) -> None:
-    """Multiply the rows of √W X (XᵀWX)⁻¹ by the residuals, and pad them with zeros to `size`."""
-    p, lanes.notes[v.SIZE] = lanes.plan.p, size
-    for k in loop(0, p):
+def _apply_scores(lanes: Lanes) -> None:
+    """Multiply the rows of Q by the residuals, and clear any penalty's rows after them."""
+    for k in loop(0, lanes.plan.p):
         for i in loop(0, lanes.notes[v.ROWS]):
-            column(lanes, k)[i] *= column(lanes, p)[i]
+            column(lanes, k)[i] *= column(lanes, lanes.plan.p)[i]
         v.clear_padding(lanes, column(lanes, k))
 
 
-@traced
-def _add_row(lanes: Lanes, to: int, at: int) -> None:
-    """Move one lane's scores from one row, adding them to another's."""
-    for k in loop(0, where(to != at, lanes.plan.p, 0)):
-        x = lanes.data + k * lanes.plan.stride
-        x[to], x[at] = x[to] + x[at], 0.0
-
-
-@traced
-def _is_used(lanes: Lanes, at: int) -> Bool:
-    """Return whether the row at this place in a column has a positive weight."""
-    return (lanes.notes[v.MASKED] == 0) | (lanes.extras[lanes.plan.stride * v.PRIOR + at] > 0.0)
-
-
 @routine
-def _sum_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> float:
-    """Sum each cluster in its first row. Return the small-sample factor, or NaN to give up."""
-    rows, slots, count, labelled = lanes.notes[v.LENGTHS + lane], sandwich.slots, 0, True
-    for clearing in range(2):
-        for at in range(lane, rows * WIDTH, WIDTH):
-            code = cluster_of(job, lanes, at, sandwich)
-            if code < 0:
-                labelled = False
-            elif clearing:
-                slots[code] = -1
-            elif _is_used(lanes, at):
-                if slots[code] < 0:
-                    slots[code], count = at, count + 1
-                _add_row(lanes, slots[code], at)
-    n, lanes.small[j.DF_TEST * WIDTH + lane] = lanes.small[j.USED * WIDTH + lane], count - 1
-    small_sample = (n - 1) / (n - lanes.plan.p) if sandwich.linear else 1.0
-    return small_sample * count / (count - 1) if labelled & (count > 1) else math.nan
-
-
-@routine
-def _sum_runs(lanes: Lanes, lane: int, sandwich: Sandwich) -> float:
-    """Close up the gaps, and sum each run of lags + 1 rows. Return as `_sum_clusters` does."""
-    n = 0
-    for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        if _is_used(lanes, at):
-            _add_row(lanes, n * WIDTH + lane, at)
-            n += 1
-    lags = sandwich.table[n]
-    if lags >= n:
-        return math.nan
+def _sum_runs(lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> None:
+    """Replace a series of so many sums by the sum of each run of lags + 1 of them."""
+    lags = sandwich.lags[count]
     for k in range(lanes.plan.p):
-        x, total = lanes.data + (k * lanes.plan.stride + lane), 0.0
-        for i in range(n + lags - 1, -1, -1):
+        x, total = sandwich.sums + (k * lanes.plan.stride + lane), 0.0
+        for i in range(count + lags - 1, -1, -1):
             total += x[(i - lags) * WIDTH] if i >= lags else 0.0
             x[i * WIDTH], total = total, total - x[i * WIDTH]
-    return 1 / (lags + 1)
+
+
+@routine
+def _sum_groups(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> float:
+    """Fill one lane's sums of scores. Return the factor on their Gram matrix, or NaN to give up."""
+    p, stride, kind = lanes.plan.p, lanes.plan.stride, sandwich.kind
+    for i in range(lanes.notes[v.LENGTHS + lane]):
+        if sandwich.groups[i] >= 0:
+            row = lanes.data + (i * WIDTH + lane)
+            to, error = sandwich.sums + (sandwich.groups[i] * WIDTH + lane), row[p * stride]
+            for at in range(0, p * stride, stride):
+                to[at] += row[at] * error
+    n, rank = lanes.small[j.USED * WIDTH + lane], lanes.small[j.RANK * WIDTH + lane]
+    factor = count / (count - 1) * ((n - 1) / max(n - rank, 1) if sandwich.linear else 1.0)
+    if kind == CLUSTER:
+        return factor
+    if kind == CR3:
+        return jackknife(job, lanes, lane, sandwich, count)
+    if sandwich.lags[count] >= count:
+        return math.nan
+    _sum_runs(lanes, lane, sandwich, count)
+    return (1.0 if kind == HAC else factor) / (sandwich.lags[count] + 1)
+
+
+@routine
+def _sum_part(job: Job, lanes: Lanes, sandwich: Sandwich, ways: int) -> int:
+    """Sum the scores in the cells of the ways whose bits are set. Return any lane's most sums."""
+    small, rows, sign = lanes.small, lanes.notes[v.ROWS], -1.0
+    is_lagged, count, most, searched = sandwich.kind >= HAC, 0, 0, -1
+    for way in range(sandwich.ways):
+        sign = -sign if ways >> way & 1 else sign
+    rows += sandwich.lags[rows] if is_lagged else 0
+    for k in range(lanes.plan.p):
+        clear(sandwich.sums + k * lanes.plan.stride, (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH)
+    for lane in range(lanes.notes[v.FILLED]):
+        if not small[v.GOOD * WIDTH + lane]:
+            continue
+        if (count == 0) | (job.shape.rows < 0) | (lanes.notes[v.MASKED] != 0):
+            count = number_groups(job, lanes, lane, sandwich, ways)
+        factor = _sum_groups(job, lanes, lane, sandwich, count) if count > 1 else math.nan
+        if math.isnan(factor):
+            small[v.GOOD * WIDTH + lane] = 0.0
+            continue
+        small[_FACTOR * WIDTH + lane] = factor * sign if ways else factor
+        most = max(most, count + sandwich.lags[count] if is_lagged else count)
+        if (ways != 0) & (ways & ways - 1 == 0):
+            df = small + (j.DF_TEST * WIDTH + lane)
+            df[0] = min(df[0] or math.inf, count - 1)
+            if sandwich.kind != CR3:
+                searched = _mark(job, lanes, lane, sandwich, count, searched)
+    return most
 
 
 @routine
 @traced
-def _find_errors(lanes: Lanes) -> None:
-    """Replace the classic standard errors by the lengths of the columns of summed scores."""
-    c, errors = controls(lanes), part(lanes, v.ERRORS)
+def _add_variances(lanes: Lanes) -> None:
+    """Add the squared lengths of the columns, which hold changes in the coefficients."""
+    factor = controls(lanes)[_FACTOR]
     for k in loop(0, lanes.plan.p):
         x, sums = column(lanes, k).floats, zeros(v.UNROLL)
         for top in loop(0, lanes.notes[v.SIZE], v.UNROLL * WIDTH):
             for a in range(v.UNROLL):
                 sums[a] = fma(x.load(top + a * WIDTH), x.load(top + a * WIDTH), sums[a])
-        variance = c[_FACTOR] * ((sums[0] + sums[1]) + (sums[2] + sums[3]))
-        is_marked = errors[k] == UNREPLICATED
-        good = is_marked | (variance > _LEAST_SHARE * errors[k] * errors[k])
-        c[v.GOOD] = where(good, c[v.GOOD], 0.0)
-        errors[k] = where(is_marked, math.nan, sqrt(variance))
+        variance = factor * ((sums[0] + sums[1]) + (sums[2] + sums[3]))
+        part(lanes, _VARIANCES)[k] += variance
+        part(lanes, _SIZES)[k] += abs(variance)
+
+
+@routine
+def _write_meat(job: Job, lanes: Lanes, sums: Lanes, parts: int, first: bool) -> None:
+    """Factorise the sums, and write that factor or, as one of several parts, add its square."""
+    p, squares = lanes.plan.p, part_floats(sums, v.SQUARE)
+    for k in range(p):
+        orthogonalise(sums, k)
+        for lane in range(WIDTH):
+            u_floats(sums, k)[k * WIDTH + lane] = 1.0
+            if not squares[k * WIDTH + lane] > 1e-290:
+                part_floats(sums, v.INVERSE)[k * WIDTH + lane] = 0.0
+    for lane in range(lanes.notes[v.FILLED]):
+        out = job.out + (MEAT * job.shape.count + lanes.notes[v.PROBLEMS + lane]) * p * p
+        factor = lanes.small[_FACTOR * WIDTH + lane] * (lanes.small[j.VARIANCE * WIDTH + lane] != 0)
+        clear(out, p * p * first)
+        for k in range(p):
+            square = squares[k * WIDTH + lane] * factor
+            for a in range(k, p):
+                entry = u_floats(sums, a)[k * WIDTH + lane]
+                if parts == 1:
+                    out[k * p + a] = entry * math.sqrt(square)
+                for b in range(k, p if parts > 1 else 0):
+                    out[a * p + b] += square * entry * u_floats(sums, b)[k * WIDTH + lane]
 
 
 @routine
 @traced
-def _scale_roots(lanes: Lanes) -> None:
-    """Make a covariance factor of the scores' U and D. Like R⁻¹, it is for a VARIANCE of 1."""
-    c = controls(lanes)
+def _find_errors(lanes: Lanes) -> None:
+    """Replace the classic standard errors, unless they are 0 or NaN.
+
+    A negative variance, which clusters in several ways can give, counts as a loss of rank.
+    """
+    c, errors = controls(lanes), part(lanes, v.ERRORS)
     for k in loop(0, lanes.plan.p):
-        root = sqrt(part(lanes, v.SQUARE)[k] * c[_FACTOR] / c[j.VARIANCE])
-        c[v.GOOD] = where(root < math.inf, c[v.GOOD], 0.0)
-        for i in loop(0, lanes.plan.p):
-            u = v.u_column(lanes, i)
-            u[k] = where(k > i, 0.0, where(k == i, splat(1.0), u[k]) * root)
+        variance, is_usual = part(lanes, _VARIANCES)[k], (errors[k] > 0.0)
+        is_clear = part(lanes, _SIZES)[k] > _LEAST_SHARE * errors[k] * errors[k]
+        c[v.GOOD] = where(is_usual & ~is_clear, 0.0, c[v.GOOD])
+        c[j.STATUS] = where(is_usual & (variance < 0.0), j.ALIASED * 1.0, c[j.STATUS])
+        errors[k] = where(is_usual, sqrt(variance), where(errors[k] == 0.0, splat(0.0), math.nan))
 
 
 @routine
-def _use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
-    """Replace the classic errors, and any covariance factor that is wanted, by the sandwich's."""
-    kind, rows = sandwich.kind, lanes.notes[v.ROWS]
-    _adjust_residuals(lanes, kind)
-    mark_unreplicated(job, lanes, sandwich)
-    find_pulls(lanes)
-    rows += min(sandwich.table[rows], rows) if kind == HAC else 0
-    _apply_scores(lanes, (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH)
-    factors: Floats = lanes.small + _FACTOR * WIDTH
+def use_sandwich(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+    """Replace the classic errors by the sandwich's, or write its MEAT and what is RESTING."""
+    kind, spare, is_factor = sandwich.kind, sandwich.spare, job.shape.wanted == j.COV_FACTOR
+    if is_factor:
+        _whiten(lanes)
+    _begin(lanes, kind)
+    searched, parts = -1, max((1 << sandwich.ways) - 1, 1)
     for lane in range(lanes.notes[v.FILLED]):
-        if kind == CLUSTER:
-            factors[lane] = _sum_clusters(job, lanes, lane, sandwich)
-        elif kind == HAC:
-            factors[lane] = _sum_runs(lanes, lane, sandwich)
-    _find_errors(lanes)
-    if job.shape.wanted == j.COV_FACTOR:
-        for k in range(lanes.plan.p):
-            orthogonalise(lanes, k)
-        _scale_roots(lanes)
+        has_lone_row = lanes.small[HAS_LONE_ROW * WIDTH + lane] != 0
+        if lanes.small[v.GOOD * WIDTH + lane] and (
+            has_lone_row or (not sandwich.ways and is_penalised(lanes, lane))
+        ):
+            searched = _mark(job, lanes, lane, sandwich, 0, searched)
+    data, small = sandwich.sums if kind >= CLUSTER else lanes.data, lanes.small
+    sums = Lanes(
+        lanes.plan, data, spare.extras, spare.small if is_factor else small, spare.notes,
+        spare.places,
+    )  # fmt: skip
+    for number in range(parts):
+        rows = lanes.notes[v.ROWS]
+        if kind >= CLUSTER:
+            rows = _sum_part(job, lanes, sandwich, number + (sandwich.ways > 0))
+        else:
+            _apply_scores(lanes)
+        size = (rows + v.UNROLL - 1 & -v.UNROLL) * WIDTH
+        sums.notes[v.ROWS], sums.notes[v.SIZE] = rows, size
+        if is_factor:
+            _write_meat(job, lanes, sums, parts, number == 0)
+        else:
+            find_pulls(sums)
+            _add_variances(sums)
+    if not is_factor:
+        _find_errors(lanes)
+
+
+@indirect
+def _run_sandwich(address: int, job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
+    """Call `use_sandwich`."""
 
 
 @routine
 def conclude(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
     """Write a fit whose columns are Q and the weighted residuals. A sandwich uses those up."""
-    if sandwich.kind != CLASSIC:
-        _use_sandwich(job, lanes, sandwich)
-    elif job.shape.wanted == j.COV_FACTOR:
+    if sandwich.address:
+        _run_sandwich(sandwich.address, job, lanes, sandwich)
+    if job.shape.wanted == j.COV_FACTOR:
         find_roots(lanes)
     write_lanes(job, lanes)

@@ -1,68 +1,41 @@
-"""Finding, in lanes, the coefficients whose variance a sandwich cannot estimate.
+"""Leaving one group of rows out of a lane's fit, to find what rests on it and for the jackknife.
 
-A coefficient that clearly rests on one cluster gets a standard error of NaN. So does a dummy's
-that rests on one row, in unweighted least squares. Any other row of leverage near 1 may instead
-have a wild x or weight, so its problem is left to the single fit's function, as is any in doubt.
+A coefficient that clearly rests on one cluster or row gets a standard error of NaN. A row of
+leverage near 1 may instead have a wild x or weight, so each finding is checked on the design as it
+was given. A problem that fails the check is left to the next tier.
 """
 
-from typing import NamedTuple
+import math
 
-from ..jit import Floats, Int, Ints, routine, traced
-from ..jit.simd import Variables, any_of, lift, loop, repeat, splat, where
+from ..jit import Floats, routine, traced
 from ..jit.target import WIDTH
 from ..linear.influence import CANCELLATION
 from ..linear.scores import eliminate
 from . import job as j
 from . import lanes as v
 from .job import Job
+from .lane_groups import Sandwich, link_groups
 from .lane_results import part_floats, u_floats
-from .lanes import Lanes, column, part
+from .lane_rows import read_lanes
+from .lanes import Lanes
 
-CLASSIC, HC0, HC1, HC2, HC3, CLUSTER, HAC = range(7)
-#: The sum of each lane's leverages, which is p unless there is a penalty.
+#: The sum of each lane's leverages, which is its rank unless there is a penalty.
 TRACE = v.CONTROL + 1
 #: Whether each lane has a row whose leverage is 1, to within rounding.
 HAS_LONE_ROW = v.CONTROL + 2
-#: The part that says whether each column is a dummy, as `note_dummies` finds.
-_IS_DUMMY = v.OWN
-#: In place of a classic standard error, this marks a coefficient that rests on one cluster.
+#: Whether the sandwich's spare lanes hold these problems' designs. The first lane's value serves.
+HAS_DESIGN = v.CONTROL + 3
+#: In place of a classic standard error, this marks a coefficient that rests on one group.
 UNREPLICATED = -1.0
-#: Squared cosines under these stand for zero: in a row outside the cluster, and in a coefficient.
-_OUTSIDE, _UNAFFECTED = 1e-20, 1e-12
-#: The column that holds each row's leverage, and then each cluster's in its first row.
-LEVERAGE = v.EXTRA + 2
-
-
-class Sandwich(NamedTuple):
-    """The kind of covariance, and what the lanes need for it."""
-
-    kind: int
-    linear: bool  # Least squares alone corrects clusters for its degrees of freedom.
-    #: The cluster of each of the caller's rows, or the lags for each number of rows in a fit.
-    table: Ints
-    slots: Ints  # the thread's own: −1 for each cluster
-
-
-@routine
-@traced
-def note_dummies(lanes: Lanes) -> None:
-    """Note which columns of the design, as it was read, hold nothing but 0, ±1 and NaN."""
-    for k in loop(0, lanes.plan.p):
-        x, so_far, at = column(lanes, k), Variables([splat(0) == 0]), Variables([lift(0)])
-        rows = where(k < lanes.plan.intercept, 0, lanes.notes[v.ROWS])
-        for _ in repeat(lambda: any_of(so_far[0]) & (at[0] < rows)):  # noqa: B023
-            size = abs(x[at[0]])
-            so_far[0], at[0] = so_far[0] & ((size == 1.0) | ~(size > 0.0)), at[0] + 1
-        part(lanes, _IS_DUMMY)[k] = v.flag(so_far[0])
-
-
-@traced
-def cluster_of(job: Job, lanes: Lanes, at: int, sandwich: Sandwich) -> Int:
-    """Return the code of the cluster of the row at this place in a column, or else the row."""
-    clustered, grouped = sandwich.kind == CLUSTER, job.shape.rows < 0
-    row = at >> (WIDTH.bit_length() - 1)
-    place = where(grouped, lanes.places[where(grouped, at, 0)], row)
-    return where(clustered, sandwich.table[where(clustered, place, 0)], row)
+#: A squared cosine under this stands for zero in a coefficient.
+UNAFFECTED = 1e-12
+#: A sum is taken for zero if it is under this share of its terms.
+_CANCELLED = 1e-10
+#: The columns that hold each row's leverage, and each group's.
+LEVERAGE, _TOTAL = v.EXTRA + 2, v.EXTRA + 1
+#: The planes of a sandwich's COV_FACTOR. The last gets Σ c cᵀ over unit vectors c = R·b, for some b
+#: that span what rests on one group. It must start as zeros.
+ROOT, MEAT, RESTING = range(3)
 
 
 @routine
@@ -77,171 +50,194 @@ def _add_to_gram(lanes: Lanes, at: int, sign: float) -> None:
 
 @routine
 def _start_gram(lanes: Lanes, lane: int, share: float) -> None:
-    """Set that Gram matrix to a share of QᵀQ, which is diagonal."""
+    """Set that Gram matrix to a share of QᵀQ, which is diagonal. An aliased column keeps all."""
     p, gram, squares = lanes.plan.p, u_floats(lanes, 0), part_floats(lanes, v.SQUARE) + lane
     for a in range(p):
-        for b in range(a + 1):
-            gram[a * p + b] = share * squares[a * WIDTH] if a == b else 0.0
+        for b in range(a):
+            gram[a * p + b] = 0.0
+        is_kept = part_floats(lanes, v.SPREAD)[a * WIDTH + lane] > 0
+        gram[a * p + a] = squares[a * WIDTH] * (share if is_kept else 1.0)
 
 
 @routine
-def _eliminate(lanes: Lanes, lane: int, k: int) -> bool:
-    """Take step k of the Gram matrix's LDLᵀ factorisation, unless its pivot may be zero."""
-    p, gram = lanes.plan.p, u_floats(lanes, 0)
-    if not gram[k * p + k] > CANCELLATION * part_floats(lanes, v.SQUARE)[k * WIDTH + lane]:
-        gram[k * p + k] = 0.0
-        return False
-    eliminate(p, k, gram)
-    return True
+def _eliminate(lanes: Lanes, lane: int) -> bool:
+    """Find the Gram matrix's LDLᵀ, with 0 for each pivot that may be. Return whether none is."""
+    p, gram, has_rank = lanes.plan.p, u_floats(lanes, 0), True
+    for k in range(p):
+        if gram[k * p + k] > CANCELLATION * part_floats(lanes, v.SQUARE)[k * WIDTH + lane]:
+            eliminate(p, k, gram)
+        else:
+            gram[k * p + k], has_rank = 0.0, False
+    return has_rank
 
 
 @routine
-def _mark_null_vector(job: Job, lanes: Lanes, first: int, k: int, sandwich: Sandwich) -> bool:
-    """Mark the coefficients in the null vector c that a zero pivot k gives, which are U⁻¹c.
-
-    Return False if Q·c is not zero outside the cluster that starts at `first`. Each row is judged
-    against its own leverage, so that the weights do not matter.
-    """
-    p, stride, lane, gram = lanes.plan.p, lanes.plan.stride, first % WIDTH, u_floats(lanes, 0)
-    squares, inverses = part_floats(lanes, v.SQUARE) + lane, part_floats(lanes, v.INVERSE) + lane
-    vector, length = gram + p * p, squares[k * WIDTH]
-    vector[k] = 1.0
-    for m in range(k - 1, -1, -1):
-        total = 0.0
-        for a in range(m + 1, k + 1):
-            total -= gram[a * p + m] * vector[a]
-        vector[m] = total / gram[m * p + m] if gram[m * p + m] else 0.0
-        length += vector[m] * vector[m] * squares[m * WIDTH]
-    own = cluster_of(job, lanes, first, sandwich)
-    for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        product, size = 0.0, 0.0
-        for a in range(k + 1 if cluster_of(job, lanes, at, sandwich) != own else 0):
-            q = lanes.data[a * stride + at]
-            product, size = product + q * vector[a], size + q * q * inverses[a * WIDTH]
-        if not product * product <= _OUTSIDE * size * length:
-            return False
-    for c in range(k + 1):
-        entry, row = 0.0, _inverse_floats(lanes, c) + lane
-        for a in range(c, k + 1):
-            entry += row[a * WIDTH] * vector[a]
-        if entry * entry > _UNAFFECTED * length * part_floats(lanes, v.SPREAD)[c * WIDTH + lane]:
-            if sandwich.kind != CLUSTER and not part_floats(lanes, _IS_DUMMY)[c * WIDTH + lane]:
-                return False
-            part_floats(lanes, v.ERRORS)[c * WIDTH + lane] = UNREPLICATED
-    return True
+def _substitute_back(p: int, gram: Floats, x: Floats, stop: int) -> None:
+    """Replace the entries of x before `stop` by those of L⁻ᵀD⁺x."""
+    for m in range(stop - 1, -1, -1):
+        total = x[m]
+        for a in range(m + 1, p):
+            total -= gram[a * p + m] * x[a]
+        x[m] = total / gram[m * p + m] if gram[m * p + m] else 0.0
 
 
 @traced
-def _inverse_floats(lanes: Lanes, c: int) -> Floats:
+def inverse_floats(lanes: Lanes, c: int) -> Floats:
+    """Return a row of U⁻¹ as plain floats, for code that is not traced."""
     return v.inverse_row(lanes, c).floats
 
 
 @routine
-def _mark_cluster(job: Job, lanes: Lanes, first: int, sandwich: Sandwich) -> bool:
-    """Mark what rests on the cluster that starts at `first`, and return False if that is in doubt.
-
-    That is the null space of the Gram matrix of Q's other rows. A lone row must leave one.
-    """
-    lane, own = first % WIDTH, cluster_of(job, lanes, first, sandwich)
-    is_clear = sandwich.kind == CLUSTER
-    _start_gram(lanes, lane, 1.0)
-    for at in range(first, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        if cluster_of(job, lanes, at, sandwich) == own:
-            _add_to_gram(lanes, at, -1.0)
-    for k in range(lanes.plan.p):
-        if _eliminate(lanes, lane, k):
-            continue
-        # A factor of the covariance could not say which combinations have no variance.
-        if job.shape.wanted == j.COV_FACTOR:
-            return False
-        is_clear = _mark_null_vector(job, lanes, first, k, sandwich)
-        if not is_clear:
-            break
-    return is_clear
-
-
-@routine
-def _mark_lone_rows(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
-    """Mark what rests on the rows of leverage 1, and return False if that is in doubt."""
-    if sandwich.kind == CLUSTER or not sandwich.linear or job.shape.weights >= 0:
-        return False
-    leverages = lanes.extras + LEVERAGE * lanes.plan.stride
-    for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-        if not (1.0 - leverages[at] > CANCELLATION or _mark_cluster(job, lanes, at, sandwich)):
+def _is_confined(
+    job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int, b: Floats
+) -> bool:
+    """Return whether the terms of X·b cancel in every row outside the group."""
+    plan, design = lanes.plan, sandwich.spare.data
+    if not lanes.small[HAS_DESIGN * WIDTH]:
+        read_lanes(job, sandwich.spare, lanes.notes + v.PROBLEMS, lanes.notes[v.FILLED], 0)
+        lanes.small[HAS_DESIGN * WIDTH] = 1.0
+    for i in range(lanes.notes[v.LENGTHS + lane]):
+        total = b[0] if plan.intercept else 0.0
+        size, own = abs(total), sandwich.groups[i]
+        for c in range(plan.intercept, plan.p):
+            term = design[c * plan.stride + i * WIDTH + lane] * b[c]
+            total, size = total + term, size + abs(term)
+        if (own >= 0) & (own != group) & (not abs(total) <= _CANCELLED * size):
             return False
     return True
 
 
 @routine
-def _halves_have_rank(job: Job, lanes: Lanes, lane: int, most: int, sandwich: Sandwich) -> bool:
-    """Return whether two halves of the clusters or rows each have full rank, with no penalty.
+def _mark_null_vector(
+    job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int, k: int
+) -> bool:
+    """Mark the coefficients in b = U⁻¹c, for the null vector c that a zero pivot k gives.
 
-    Then nothing rests on one of them. A penalised fit's leverages could not show that. Only the
+    Return False if X·b is not zero outside the group.
+    """
+    p, gram, length = lanes.plan.p, u_floats(lanes, 0), 0.0
+    vector, b = gram + p * p, gram + p * (p + 1)
+    for a in range(p):
+        vector[a] = a == k
+    _substitute_back(p, gram, vector, k)
+    for a in range(k + 1):
+        length += vector[a] * vector[a] * part_floats(lanes, v.SQUARE)[a * WIDTH + lane]
+    for c in range(p):
+        entry, row = 0.0, inverse_floats(lanes, c) + lane
+        for a in range(c, k + 1):
+            entry += row[a * WIDTH] * vector[a]
+        spread = part_floats(lanes, v.SPREAD)[c * WIDTH + lane]
+        b[c] = entry if entry * entry > UNAFFECTED * length * spread else 0.0
+        if b[c]:
+            part_floats(lanes, v.ERRORS)[c * WIDTH + lane] = UNREPLICATED
+    if not _is_confined(job, lanes, lane, sandwich, group, b):
+        return False
+    if job.shape.wanted == j.COV_FACTOR:  # Then D is 1, so c is whitened.
+        out = job.out + (RESTING * job.shape.count + lanes.notes[v.PROBLEMS + lane]) * p * p
+        for at in range(p * p):
+            out[at] += vector[at // p] * vector[at % p] / length
+    return True
+
+
+@routine
+def _leave_out(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, group: int) -> int:
+    """Factorise the Gram matrix of Q's other rows, and mark what its null space holds.
+
+    Return that space's dimension, or −1 if it is in doubt. The groups must have been linked.
+    """
+    p, rows, dimension = lanes.plan.p, lanes.notes[v.LENGTHS + lane], 0
+    _start_gram(lanes, lane, 1.0)
+    i = sandwich.groups[2 * rows + group]
+    while i >= 0:
+        _add_to_gram(lanes, i * WIDTH + lane, -1.0)
+        i = sandwich.groups[rows + i]
+    for k in range(0 if _eliminate(lanes, lane) else p):
+        if not u_floats(lanes, 0)[k * p + k]:
+            if not _mark_null_vector(job, lanes, lane, sandwich, group, k):
+                return -1
+            dimension += 1
+    return dimension
+
+
+@routine
+def _halves_have_rank(lanes: Lanes, lane: int, most: int, sandwich: Sandwich) -> bool:
+    """Return whether two halves of the groups each have full rank, with no penalty.
+
+    Then nothing rests on one group. A penalised fit's leverages could not show that. Only the
     first rows of each half are read, up to `most` of them.
     """
     for half in range(2):
         _start_gram(lanes, lane, 0.0)
         count = 0
-        for at in range(lane, lanes.notes[v.LENGTHS + lane] * WIDTH, WIDTH):
-            code = (at // WIDTH * 40503) >> 15  # Fibonacci hashing follows no pattern in the rows.
-            if sandwich.kind == CLUSTER:
-                code = cluster_of(job, lanes, at, sandwich)
-            if code & 1 == half:
-                _add_to_gram(lanes, at, 1.0)
+        for i in range(lanes.notes[v.LENGTHS + lane]):
+            # Fibonacci hashing follows no pattern in the rows.
+            if sandwich.groups[i] * 40503 >> 15 & 1 == half:
+                _add_to_gram(lanes, i * WIDTH + lane, 1.0)
                 count += 1
                 if count == most:
                     break
-        for k in range(lanes.plan.p):
-            if not _eliminate(lanes, lane, k):
-                return False
+        if not _eliminate(lanes, lane):
+            return False
     return True
 
 
 @routine
-def _mark_clusters(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich) -> bool:
-    """Mark what rests on any one cluster, and return False if that is in doubt.
-
-    Only a cluster whose leverages sum to 1 or more can have a coefficient to itself.
-    """
-    end, slots, is_clear = lanes.notes[v.LENGTHS + lane] * WIDTH, sandwich.slots, True
-    leverages, p = lanes.extras + LEVERAGE * lanes.plan.stride, lanes.plan.p
-    # Where there are rows to spare, a few of them usually settle it.
-    if end > p * p * WIDTH and _halves_have_rank(job, lanes, lane, p + 1, sandwich):
-        return True
-    for at in range(lane, end, WIDTH):
-        code = cluster_of(job, lanes, at, sandwich)
-        if code >= 0 and slots[code] < 0:
-            slots[code] = at
-        elif code >= 0:
-            leverages[slots[code]] += leverages[at]
-    for at in range(lane, end, WIDTH):
-        code = cluster_of(job, lanes, at, sandwich)
-        if code >= 0 and slots[code] == at:
-            slots[code] = -1
-            if is_clear and leverages[at] > 1 - CANCELLATION:
-                is_clear = _mark_cluster(job, lanes, at, sandwich)
-    return is_clear
+def is_penalised(lanes: Lanes, lane: int) -> bool:
+    """Return whether a lane's leverages show a penalty."""
+    return lanes.small[TRACE * WIDTH + lane] < lanes.small[j.RANK * WIDTH + lane] - CANCELLATION
 
 
 @routine
-def mark_unreplicated(job: Job, lanes: Lanes, sandwich: Sandwich) -> None:
-    """Mark each lane's unreplicated coefficients, or give it up. Lanes may share one search."""
-    p, good, errors = lanes.plan.p, lanes.small + v.GOOD * WIDTH, part_floats(lanes, v.ERRORS)
-    is_shared, searched = lanes.plan.shared != 0 and not lanes.notes[v.MASKED], -1
-    for lane in range(lanes.notes[v.FILLED]):
-        if not good[lane]:
-            continue
-        if searched >= 0:
-            good[lane] = good[searched]
-            for c in range(p):
-                if errors[c * WIDTH + searched] == UNREPLICATED:
-                    errors[c * WIDTH + lane] = UNREPLICATED
-        elif lanes.small[HAS_LONE_ROW * WIDTH + lane]:
-            good[lane] = 1.0 if _mark_lone_rows(job, lanes, lane, sandwich) else 0.0
-            searched = lane if is_shared and sandwich.linear else -1
-        elif lanes.small[TRACE * WIDTH + lane] < p - CANCELLATION:
-            rows = lanes.notes[v.ROWS]
-            good[lane] = 1.0 if _halves_have_rank(job, lanes, lane, rows, sandwich) else 0.0
-        elif sandwich.kind == CLUSTER:
-            good[lane] = 1.0 if _mark_clusters(job, lanes, lane, sandwich) else 0.0
-            searched = lane if is_shared else -1
+def mark_groups(
+    job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int, are_rows: bool
+) -> bool:
+    """Mark what rests on any one of the groups, and return False if that is in doubt.
+
+    Only a group whose leverages sum to 1 or more can have a coefficient to itself, and if the
+    groups `are_rows`, it must.
+    """
+    p, rows, groups = lanes.plan.p, lanes.notes[v.LENGTHS + lane], sandwich.groups
+    if is_penalised(lanes, lane):
+        return _halves_have_rank(lanes, lane, rows, sandwich)
+    totals, most = lanes.extras + _TOTAL * lanes.plan.stride, 0.0
+    for group in range(count):
+        totals[group] = 0.0
+    for i in range(rows):
+        if groups[i] >= 0:
+            totals[groups[i]] += lanes.extras[LEVERAGE * lanes.plan.stride + i * WIDTH + lane]
+            most = max(most, totals[groups[i]])
+    # Where there are rows to spare, a few of them usually settle it.
+    if most <= 1 - CANCELLATION or (
+        (rows > p * p) & (not are_rows) and _halves_have_rank(lanes, lane, p + 1, sandwich)
+    ):
+        return True
+    link_groups(groups, rows, count)
+    for group in range(count):
+        if totals[group] > 1 - CANCELLATION and (
+            _leave_out(job, lanes, lane, sandwich, group) < int(are_rows)
+        ):
+            return False
+    return True
+
+
+@routine
+def jackknife(job: Job, lanes: Lanes, lane: int, sandwich: Sandwich, count: int) -> float:
+    """Turn each cluster's sum of scores into the change that leaving it out makes, for CR3.
+
+    Return the factor on their Gram matrix, or NaN if what rests on a cluster is in doubt.
+    """
+    p, gram, stride = lanes.plan.p, u_floats(lanes, 0), lanes.plan.stride
+    x = gram + p * p
+    link_groups(sandwich.groups, lanes.notes[v.LENGTHS + lane], count)
+    for group in range(count):
+        if _leave_out(job, lanes, lane, sandwich, group) < 0:
+            return math.nan
+        sums = sandwich.sums + (group * WIDTH + lane)
+        for a in range(p):
+            x[a] = sums[a * stride]
+            for m in range(a):
+                x[a] -= gram[a * p + m] / gram[m * p + m] * x[m] if gram[m * p + m] else 0.0
+        _substitute_back(p, gram, x, p)
+        for a in range(p):
+            sums[a * stride] = x[a] * part_floats(lanes, v.SQUARE)[a * WIDTH + lane]
+    return (count - 1) / count

@@ -1,0 +1,53 @@
+"""The labels and the memory with which a batch's kernels find a robust covariance."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastreg_kernels.batch import lane_groups
+from fastreg_kernels.batch.lane_groups import INTEGERS, Sandwich
+from fastreg_kernels.batch.lanes import Lanes, Plan
+from fastreg_kernels.batch.sandwich_lanes import use_sandwich
+from fastreg_kernels.batch.sandwiches import LoopSandwich
+from fastreg_kernels.engine.sweep import Pass
+from fastreg_kernels.jit.target import WIDTH
+
+from ...data.columns import Array
+from ...data.labels import Grouping, declared_order, factorise
+from ...inference.covariance.driscoll_kraay import time_order
+from ..lanes import aligned, bundle
+
+#: The kinds of covariance that the kernels can compute. Any other is left to single fits.
+KINDS = {
+    name: getattr(lane_groups, name.upper())
+    for name in ("HC0", "HC1", "HC2", "HC3", "cluster", "CR3", "HAC", "driscoll_kraay")
+}
+_NONE = np.zeros(1, np.int64)
+NO_LANES = bundle(Lanes, Plan(), *[_NONE] * 5)
+#: What the lanes and the general loops take for the classic covariance.
+CLASSIC = bundle(Sandwich, 0, lane_groups.CLASSIC, False, 0, 0, *[_NONE] * 4, NO_LANES)
+CLASSIC_LOOP = LoopSandwich(0, 0, Pass(), NO_LANES, CLASSIC)
+
+
+def to_codes(role: str, ways: Sequence[Grouping]) -> Array:
+    """Return a row of codes for each way, with −1 for a missing label. Times keep their order."""
+    if role != "time":
+        return np.array([way.codes for way in ways], np.int64)
+    rows = []
+    for way in ways:
+        codes, times, _ = factorise(role, way.labels, "one label", False)
+        ranks = np.argsort(time_order(times, declared_order(role, way.labels)))
+        rows.append(np.append(ranks, -1)[codes])
+    return np.array(rows, np.int64)
+
+
+def new_sandwich(
+    cov: str, is_linear: bool, codes: Array | None, lags: Callable[[int], int], spare: Lanes
+) -> Sandwich:
+    """Return a thread's means of finding a covariance, in lanes that are like the `spare` ones."""
+    kind, plan = KINDS[cov], spare.plan
+    rows = plan.stride // WIDTH
+    table = np.array([lags(n) for n in range(rows)]) if kind >= lane_groups.HAC else _NONE
+    labels = (0, 0, _NONE) if codes is None else (*codes.shape, codes)
+    memory = np.empty(INTEGERS * rows, np.int64), aligned(plan.p * plan.stride, np.empty)
+    return bundle(Sandwich, use_sandwich.address, kind, is_linear, *labels, table, *memory, spare)

@@ -1,0 +1,153 @@
+"""M-estimates of curves in lanes, by reweighted Gauss–Newton steps that each take a new scale.
+
+As in a single fit, Huber's loss leads to any other. Such steps converge only linearly, so short
+ones are extrapolated by Anderson's (1965) method, with a memory of one step. A long step that does
+not lower the weighted sum of squares, which majorises the loss, leaves its problem PENDING.
+"""
+
+from ..jit import Bool, Ints, kernel, routine, traced
+from ..jit.simd import Value, Variables, any_of, at_least, at_most, fma, loop, sqrt, where, zeros
+from ..jit.target import WIDTH
+from ..nonlinear import review
+from ..nonlinear.loop import COLLAPSE
+from . import job as j
+from . import lanes as v
+from . import reweighted_lanes as r
+from .curve_lanes import ILL_CONDITIONED, LOWER, SIZE, UPPER, Tape, begin_curves, linearise
+from .curves import Curves
+from .job import Job
+from .lane_results import write_lanes
+from .lane_rows import read_lanes
+from .lanes import Lanes, Vectors, column, controls, extra, factorise, part
+from .reweighted_lanes import find_step
+from .robust_lanes import MEDIAN, WEIGHTED, Robust, find_huber_errors, find_median, run_rule
+
+#: Lanes wait for the slowest, so one that needs more steps for a loss is left to the general loop.
+_MOST_STEPS = 60
+#: Decrements, as shares of Σψ², under which a step is short, and Huber's loss has led far enough.
+_SHORT, _ROUGH = 1e-3, 1e-5
+#: Parts: the last Gauss–Newton step, the move that was made of it, and J's squared norms then.
+_STEP, _MOVE, _NORMS = v.OWN, v.ERRORS, v.COEF
+#: Controls: the weighted sum of squares that a long step must lower, or else 0, and the steps.
+_CEILING, _STEPS = SIZE + 1, SIZE + 2
+
+
+@routine
+@traced
+def _begin_loss(lanes: Lanes, is_first: bool) -> None:
+    """Set going the lanes that can be fitted, or that have converged under the last loss."""
+    c = controls(lanes)
+    c[r.ACTIVE] = where(is_first, c[r.ACTIVE], c[v.GOOD])
+    c[v.GOOD] = c[_CEILING] = c[r.BEFORE] = 0.0
+    c[MEDIAN], c[_STEPS] = (where(is_first, 0.0, c[which]) for which in (MEDIAN, _STEPS))
+    for k in loop(0, lanes.plan.p):
+        part(lanes, _STEP)[k] = part(lanes, _MOVE)[k] = part(lanes, _NORMS)[k] = 0.0
+
+
+def _weighted_squares(lanes: Lanes, wanted: Value) -> Value:
+    """Return the residuals' sum of squares under WEIGHT, if it is wanted in any lane."""
+    errors, squares = column(lanes, lanes.plan.p), zeros(1)
+    for i in loop(0, where(any_of(wanted), lanes.notes[v.ROWS], 0)):
+        squares[0] = fma(extra(lanes, r.WEIGHT)[i] * errors[i], errors[i], squares[0])
+    return squares[0]
+
+
+@routine
+@traced
+def _judge(lanes: Lanes) -> None:
+    """Give up the lanes whose long step has failed, and guess the median at a first point."""
+    c = controls(lanes)
+    lower = (c[_CEILING] == 0.0) | (_weighted_squares(lanes, c[_CEILING] > 0.0) < c[_CEILING])
+    c[r.ACTIVE] = where(lower & v.is_safe(c[j.OBJECTIVE]), c[r.ACTIVE], 0.0)
+    c[MEDIAN] = where(c[MEDIAN] > 0.0, c[MEDIAN], 0.5 * sqrt(c[j.OBJECTIVE] / c[j.USED]))
+
+
+def _mixture(lanes: Lanes) -> Value:
+    """Return the γ that makes δ − γ(δ − the last δ) shortest, in the metric of UᵀDU."""
+    p, sums = lanes.plan.p, zeros(2)
+    for i in loop(0, p):
+        last = Variables([part(lanes, _STEP)[i]])
+        for k in loop(i + 1, p):
+            last[0] = fma(v.u_column(lanes, k)[i], part(lanes, _STEP)[k], last[0])
+        now = v.u_column(lanes, p)[i]
+        change = (now - last[0]) / part(lanes, v.INVERSE)[i]
+        sums[0], sums[1] = fma(change, now, sums[0]), fma(change, now - last[0], sums[1])
+    return at_least(at_most(sums[0] / sums[1], 0.5), -4.0)
+
+
+@routine
+@traced
+def _advance(lanes: Lanes, tape: Tape, tol: float) -> Bool:
+    """Step unless converged, and return whether any lane has."""
+    c, p, point = controls(lanes), lanes.plan.p, Vectors(lanes.data + tape.scalars)
+    step, last, move, norms = (part(lanes, it) for it in (v.SOLUTION, _STEP, _MOVE, _NORMS))
+    gain, sums = c[r.DECREMENT], zeros(2)
+    alive = Variables([(c[r.ACTIVE] > 0.0) & r.is_regular(lanes) & v.is_safe(c[r.LOSS])])
+    for k in loop(0, p):
+        norm = part(lanes, v.NORM)[k]
+        alive[0] &= v.is_safe(norm) & (norm >= COLLAPSE**2 * norms[k])
+        sums[0], sums[1] = (
+            fma(point[k] * point[k], norm, sums[0]),
+            fma(step[k] * step[k], norm, sums[1]),
+        )
+        norms[k] = norm
+    alive[0] &= (sums[1] <= 1.21 * at_least(sums[0], gain)) & (c[r.LOSS] > 1e-15 * c[SIZE])
+    done = alive[0] & (gain <= fma(c[r.LOSS], tol, 1e-29 * at_least(c[SIZE], sums[0])))
+    moves, is_short = alive[0] & ~done, gain < _SHORT * c[r.LOSS]
+    share = where(is_short & (gain < c[r.BEFORE]), _mixture(lanes), 0.0)
+    for k in loop(0, p):
+        move[k], last[k] = step[k] - share * (move[k] + step[k] - last[k]), step[k]
+        point[k] = value = where(moves, point[k] + move[k], point[k])
+        alive[0] &= (part(lanes, LOWER)[k] < value) & (value < part(lanes, UPPER)[k])
+        part(lanes, WEIGHTED)[k] = part(lanes, v.INVERSE)[k]
+    is_long = moves & ~is_short
+    c[_CEILING] = where(is_long, _weighted_squares(lanes, is_long) - 1e-4 * gain, 0.0)
+    c[r.BEFORE], c[_STEPS] = (
+        where(gain < 30 * _SHORT * c[r.LOSS], gain, 0.0),
+        c[_STEPS] + v.flag(moves),
+    )
+    c[v.GOOD], c[r.ACTIVE] = where(done, 1.0, c[v.GOOD]), v.flag(moves & alive[0])
+    return any_of(moves & alive[0])
+
+
+@routine
+@traced
+def _finish(lanes: Lanes, tape: Tape) -> None:
+    """Take the last step. Lanes stay GOOD if a single fit would review none of their parameters."""
+    c, point, condition = controls(lanes), Vectors(lanes.data + tape.scalars), zeros(1)
+    c[j.BASELINE], c[j.STEPS] = c[j.OBJECTIVE], c[_STEPS] + 1.0
+    find_huber_errors(lanes)
+    clear = Variables([c[MEDIAN] * c[MEDIAN] * c[j.USED] > 1e-17 * c[SIZE]])
+    resolution = fma(c[r.LOSS], review.PER_OBJECTIVE, review.PER_NOISE * 5e-32 * c[SIZE])
+    for k in loop(0, lanes.plan.p):
+        part(lanes, v.COEF)[k] = value = point[k] + part(lanes, v.SOLUTION)[k]
+        condition[0] = fma(part(lanes, v.NORM)[k], part(lanes, v.SPREAD)[k], condition[0])
+        clear[0] &= value * value > resolution * part(lanes, v.SPREAD)[k]
+    c[v.GOOD] = where(clear[0] & (condition[0] < ILL_CONDITIONED), c[v.GOOD], 0.0)
+
+
+@kernel
+def fit_robust_curve_lanes(
+    job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape, huber: Robust,
+    own: Robust,
+) -> None:  # fmt: skip
+    """Fit the chosen problems, one to a lane, and leave pending any that need the full method."""
+    first = int(huber.rule == own.rule)
+    for at in range(0, count, WIDTH):
+        read_lanes(job, lanes, chosen + at, count - at, 0)
+        if not begin_curves(job, lanes, curves, tape):
+            continue
+        for stage in range(first, 2):
+            loss = own if stage else huber
+            _begin_loss(lanes, stage == first)
+            for _ in range(min(loss.max_steps, _MOST_STEPS)):
+                linearise(job, lanes, curves, tape)
+                _judge(lanes)
+                find_median(lanes)
+                run_rule(loss.rule, lanes, loss.corners)
+                find_step(lanes, False)
+                if not _advance(lanes, tape, loss.tol if stage else _ROUGH):
+                    break
+        factorise(lanes)
+        _finish(lanes, tape)
+        write_lanes(job, lanes)
