@@ -28,6 +28,7 @@ TOPICS = (
         "instruments",
         "dependent",
     ),
+    "batch_options",
     "questions",
     "panels",
 )
