@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self, overload
 
 import numpy as np
 
-from ..data.columns import Array, check_aligned
+from ..data.columns import Array, Columns, check_aligned
 from ..data.lazy import lazy_library
 from ..data.terms import Term
 from ..data.units import in_units
@@ -264,7 +264,7 @@ class BaseFit(RowReports, AverageEffects):
         rows = self._new_rows(new, offset, unseen)
         precisions = None if weights is None else new_weights(rows, weights, self._units.weights)
         check_aligned(rows.x, (rows.offset, precisions))
-        parts = predict_at(self._solution, rows, interval, level, precisions, self._sandwich)
+        parts = self._predict_at(rows, interval, level, precisions)
         if space is not None:
             unknown = ~space.estimable(rows.x)
             for part in parts:
@@ -272,6 +272,12 @@ class BaseFit(RowReports, AverageEffects):
         if scale == "response":
             parts = self._to_response(parts)
         return Prediction(*map(self._like_y, parts)) if interval else self._like_y(parts[0])
+
+    def _predict_at(
+        self, rows: Rows, interval: Interval | None, level: float, precisions: Columns | None
+    ) -> list[Array]:
+        """Return what `predict_at` does, for new rows that have been checked."""
+        return predict_at(self._solution, rows, interval, level, precisions, self._sandwich)
 
     def score(
         self,

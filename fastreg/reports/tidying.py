@@ -68,12 +68,9 @@ def coefficient_columns(
     result: HasInference, conf_int: Any, level: float, exponentiate: Any, method: str | None = None
 ) -> dict[str, Array]:
     """Return the numeric columns of `tidy` for one fit or many, each as a new flat array."""
-    members = {
-        "estimate": result.coef,
-        "std_error": result.se,
-        "statistic": result.statistic,
-        "p_value": result.p_values,
-    }
+    members = {"estimate": result.coef, "std_error": result.se}
+    if hasattr(result, "p_values"):  # A posterior has none.
+        members |= {"statistic": result.statistic, "p_value": result.p_values}
     if not isinstance(conf_int, int | np.bool_) or conf_int not in (True, False):
         raise TypeError(f"conf_int must be True or False, not {conf_int!r}; see level=")
     exponentiate = to_flag("exponentiate", exponentiate)

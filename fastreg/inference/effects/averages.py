@@ -107,13 +107,11 @@ def marginal_effects(fit: Any, variables: Any, at: Any) -> dict[str, Array]:
     with np.errstate(all="ignore"):
         statistic = np.divide(result.estimate, result.se)
     limits = result.conf_int()
-    return columns | {
-        "std_error": np.ravel(result.se),
-        "statistic": statistic.ravel(),
-        "p_value": t_tail(statistic, result.df_test).ravel(),
-        "conf_low": limits[..., 0].ravel(),
-        "conf_high": limits[..., 1].ravel(),
-    }
+    columns["std_error"] = np.ravel(result.se)
+    if hasattr(fit, "p_values"):  # A posterior has none.
+        columns["statistic"] = statistic.ravel()
+        columns["p_value"] = t_tail(statistic, result.df_test).ravel()
+    return columns | {"conf_low": limits[..., 0].ravel(), "conf_high": limits[..., 1].ravel()}
 
 
 #: A factor's levels by their labels, and the position of the reference.

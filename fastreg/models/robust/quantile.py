@@ -24,6 +24,8 @@ from .. import refits
 from ..fit import IterativeFit, Pick
 from ..warnings import warn_of_omissions, warn_unconverged
 
+MINIMAX = "Minimax regression"
+
 
 @saved("quantile", "objective", description="_description")
 class NormFit(IterativeFit):
@@ -37,7 +39,7 @@ class NormFit(IterativeFit):
 
     _has_margins = True
     _description: str
-    #: The least value of that sum, with the weights in it.
+    #: The least value of that sum, or for p = ∞ of the maximum, with the weights in it.
     objective: Measure
 
     def _title(self) -> str:
@@ -46,7 +48,9 @@ class NormFit(IterativeFit):
     def _measures(self, pick: Pick) -> list[str]:
         objective = text.number(pick(self.objective), 7)
         lines = [f"Objective: {objective} on {text.freedom(self.df_resid)}"]
-        if self.df_resid and np.isnan(pick(self.se)).all():
+        if self._description == MINIMAX:
+            lines.append("No standard errors: the estimate rests on the most extreme rows alone")
+        elif self.df_resid and np.isnan(pick(self.se)).all():
             lines.append("No standard errors: too few rows or too many ties to estimate a density")
         if not pick(self.converged):
             lines.append(text.convergence(False, pick(self.n_iter)))

@@ -1,0 +1,66 @@
+"""Filling in a matrix of low rank."""
+
+import numpy as np
+from scipy.sparse import block_array
+from scipy.sparse.csgraph import connected_components
+
+from ...data.columns import Array, to_columns
+from ...data.faults import raise_first_fault
+from ...solvers.completion import Entries, complete
+from ...support.alerts import ConvergenceWarning, warn
+from ...support.checks import to_at_least
+from ...support.types import DataLike
+
+
+def complete_matrix(M: DataLike, rank: int) -> Array:
+    """Return the array of this `rank` that best fits, by least squares, M's entries other than NaN.
+
+    Entries that cannot determine such an array raise ValueError: every row and every column needs
+    `rank` of them. The problem is not convex, but exact data are recovered from about three times
+    as many scattered entries as the array has degrees of freedom.
+
+    >>> import fastreg as fr
+    >>> fr.complete_matrix([[1, 2], [2, 4], [3, None]], rank=1).round(6)
+    array([[1., 2.],
+           [2., 4.],
+           [3., 6.]])
+    """
+    rank, columns = to_at_least("rank", rank, 1), to_columns("M", M)
+    if columns.sparse:
+        raise TypeError("M must be dense, with NaN for the unknown entries, and not sparse")
+    if columns.flat or rank > min(columns.rows, columns.count):
+        shape = (columns.rows,) if columns.flat else (columns.rows, columns.count)
+        raise ValueError(f"M must be a matrix with sides of at least rank={rank}, but is {shape}")
+    raise_first_fault([columns], nan_allowed=True)
+    matrix = columns.take(slice(None))
+    known = ~np.isnan(matrix)
+    unit = np.ldexp(1.0, np.frexp(np.abs(values := matrix[known]).max(initial=0))[1] - 1)
+    entries = Entries(known, values / unit)
+    _check_pattern(entries, rank)
+    if known.all() or not values.any():  # Eckart and Young (1936)
+        u, sizes, vt = np.linalg.svd(np.nan_to_num(matrix) / unit, full_matrices=False)
+        return u[:, :rank] * sizes[:rank] @ vt[:rank] * unit
+    found, converged = complete(entries, rank)
+    if not converged:
+        warn(
+            f"the fit of rank {rank} did not converge, as happens if the entries are too few or "
+            "too noisy for that rank; try a lower one",
+            ConvergenceWarning,
+        )
+    return np.multiply(found, unit, out=found)
+
+
+def _check_pattern(entries: Entries, rank: int) -> None:
+    """Raise ValueError if the places of the entries leave the completion arbitrary."""
+    count, needed = len(entries.values), rank * (sum(entries.shape) - rank)
+    cause = f"M has too few known entries for rank={rank}"
+    for side, places, size in zip(
+        ("row", "column"), (entries.rows, entries.columns), entries.shape, strict=True
+    ):
+        if (counts := np.bincount(places, minlength=size)).min() < rank:
+            raise ValueError(f"{cause}: {side} {counts.argmin()} has {counts.min()}")
+    if count < needed:
+        raise ValueError(f"{cause}: it has {count:,}, and needs at least {needed:,}")
+    links = entries.matrix(np.ones(count))
+    if connected_components(block_array([[None, links], [links.T, None]]))[0] > 1:
+        raise ValueError(f"{cause}: they fall into blocks that share no row or column")

@@ -1,0 +1,1 @@
+"""Posterior distributions under normal priors, on coefficients or on functions."""

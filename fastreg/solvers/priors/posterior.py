@@ -1,0 +1,157 @@
+"""The posterior of a linear predictor's coefficients under independent normal priors.
+
+A prior is one more row for each coefficient, which is merged into R (Theil and Goldberger, 1961).
+So it identifies columns that the data alone would leave aliased.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import EQUILIBRATED, RECENTRED, USED
+from fastreg_kernels.irls import state as s
+from fastreg_kernels.linear import solver as machine
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, move
+
+from ...data.columns import Array
+from ...rows.base import Rows
+from ..irls.driver import IRLS, Outcome
+from ..irls.family import FamilyLink
+from ..irls.glm import set_controls, tolerance_for
+from ..irls.null_model import NullModel
+from ..irls.search import search
+from ..irls.solution import ReweightedSolution
+from ..solution import Solution, least_squares
+from .mixture import Mixture, integrate_sigma
+
+#: The square of a larger entry in a prior's row could overflow.
+_LARGEST = 1e140
+
+
+class Prior(NamedTuple):
+    """Each coefficient's mean and standard deviation, which is infinite if the prior is flat."""
+
+    mean: Array
+    sd: Array
+
+    @property
+    def is_proper(self) -> Array:
+        return self.sd < math.inf
+
+    def rows(self, solution: Solution, sigma: float) -> Array:
+        """Return the triangle of rows for a solution's scaled and shifted columns.
+
+        They carry the prior if the data's weighted rows have errors of size `sigma`.
+        """
+        with np.errstate(over="ignore"):
+            roots = sigma / solution.response_scales[0] * (solution.column_scales / self.sd)
+        if not (roots < _LARGEST).all():
+            raise ValueError(
+                "prior has a standard deviation that is too small for the data's units"
+            )
+        rows = np.diag(roots)
+        if solution.has_intercept:
+            rows[0, 1:] = -roots[0] * solution.shifts[1:]
+        return rows
+
+
+class Posterior(NamedTuple):
+    """A posterior that is normal, is taken to be so at its mode, or is a `mixture` of normals."""
+
+    solution: ReweightedSolution
+    #: The errors' standard deviation, given or as √E(σ²), or None for a family that has none.
+    sigma: float | None
+    mixture: Mixture | None = None
+    outcome: Outcome = Outcome(0, 0, True)
+
+
+def _merge(prior_rows: Array, factor: Array) -> None:
+    """Merge a prior's rows into [R, Qᵀy]. They go on top, since they may be far the heavier."""
+    stacked = np.zeros((2 * len(factor), factor.shape[1]))
+    stacked[: len(factor), : len(factor)], stacked[len(factor) :] = prior_rows, np.triu(factor)
+    factor[:] = np.linalg.qr(stacked, mode="r")[: len(factor)]
+
+
+def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posterior:
+    """Return the posterior from one least-squares fit. Without `sigma`, that is integrated out."""
+    plain = least_squares(rows)
+    if sigma is None and not plain.rss[0]:
+        raise ValueError(
+            "least squares fits y exactly, so sigma has no posterior distribution; give sigma"
+        )
+    layout, p, unit = plain.layout, plain.layout.p, float(plain.residual_scales[0])
+    scaled = math.sqrt(plain.variance[0]) if sigma is None else sigma * unit
+    if not 1 / _LARGEST < scaled < _LARGEST:
+        raise ValueError(f"sigma is too large or too small for the units of y: it is {sigma}")
+    solution = ReweightedSolution(layout, plain.state.copy(), scaled**2, known_variance=True)
+    state, prior_rows = solution.state, prior.rows(plain, scaled)
+
+    # The unknowns are measured from the prior's mean, which a tight prior then keeps to the bit.
+    origin = np.where(prior.is_proper, prior.mean, 0) / plain.column_scales * plain.response_scales
+    shifted = origin.copy()
+    if layout.intercept:
+        level = plain.response_shifts[0] - plain.shifts[1:] @ origin[1:]
+        origin[0] = origin[0] if prior.is_proper[0] else level
+        shifted[0] = origin[0] - level
+    data = np.triu(plain.factor) * plain.kept[:, None]
+    data[:, p] -= data[:, :p] @ shifted
+    if prior.is_proper.any():
+        solution.factor[:] = data
+        _merge(prior_rows, solution.factor)
+        used = layout.factor + layout.counts + USED
+        state[EQUILIBRATED], state[RECENTRED], state[used] = 1, 1, plain.n_obs + p
+        state[layout.inverse :][:p] = 0
+        machine.advance(layout, state, np.empty(layout.work_size), QR_PASS, machine.ALIAS)
+        coef_dd, state[used] = state[layout.coef_dd : layout.rss], plain.n_obs
+        coef_dd[::2], coef_dd[1::2], state[layout.moved] = origin, 0, 0
+        move(layout, state, 0, solution.factor[:, p] * solution.kept)
+    if sigma is not None:
+        return Posterior(solution, sigma)
+
+    kept = solution.kept
+    whiten, effects = solution.inverse(shifted=True)[:, kept], solution.factor[kept, p]
+    proper = (prior_rows @ whiten)[prior.is_proper] / scaled
+    misfits = np.append(data[:, p] - data[:, :p] @ (whiten @ effects), proper @ effects * scaled)
+    squares = plain.df_resid + (np.sum((misfits / scaled) ** 2) if len(proper) else 0)
+    mixture, step = integrate_sigma(
+        proper * scaled, -proper @ effects, squares, plain.n_obs - solution.rank, kept, scaled
+    )
+    move(layout, state, 0, step)
+    return Posterior(solution, mixture.sigma / unit, mixture)
+
+
+def posterior_mode(family: FamilyLink, rows: Rows, prior: Prior) -> Posterior:
+    """Return the mode, with the R of the information plus the prior's precision."""
+    fit = IRLS(rows, family.rule())
+    rows.draw_sample()
+    unit = math.exp(set_controls(family, NullModel(family, fit).check_response(), fit, 0.0))
+    fit.penalise = partial(_add_prior, prior, math.sqrt(unit))
+    outcome = fit.finish(search(fit, 0.0, math.inf, None, tolerance_for(rows, 1e-18), 200))
+    rows.release()
+    layout, state = fit.layout, fit.finished_state()
+    state[layout.factor + layout.counts + USED] -= layout.p
+    return Posterior(
+        ReweightedSolution(layout, state, unit, family.rule, True), None, None, outcome
+    )
+
+
+def _add_prior(prior: Prior, sigma: float, fit: IRLS, stage: int) -> None:
+    """Add the prior's rows to a pass's total, or their share if the pass was of a sample."""
+    if stage not in (QR_PASS, GRADIENT):
+        return
+    layout, total, stride = fit.layout, fit.total, float(fit.controls.sample_stride)
+    sigma, p = sigma / math.sqrt(stride), layout.p
+    rows = prior.rows(Solution(layout, fit.state), sigma)
+    with np.errstate(all="ignore"):  # A wild step is refused for its infinite objective.
+        gaps = sigma * (prior.mean - fit.coefficients()) / prior.sd
+        total[s.LOSS] += gaps @ gaps
+        total[s.SIZE] += np.sum((sigma * prior.mean / prior.sd) ** 2)
+        # In double-double, the gradient is that of the columns without their shifts.
+        gradient = gaps * rows.diagonal() if fit.controls.double_double else gaps @ rows
+    total[s.SUMS :][: 2 * p : 2] += gradient
+    total[s.USED] += p / stride
+    if stage == QR_PASS:
+        factor = total[s.gradient_end(layout) :][: p * layout.columns].reshape(p, -1)
+        _merge(rows, factor[:, :p])

@@ -1,0 +1,228 @@
+"""A Gaussian process's marginal likelihood, its gradient and its predictions, at given scales.
+
+Points have a row for each coordinate. C is their matrix of correlations, and the *ratio* is the
+noise's variance over the process's, so that y has the covariance amplitude² (C + ratio·I).
+"""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fastreg_kernels.shrinkage.products import Vectors, cross
+from fastreg_kernels.toolkit.stationary import SMOOTHNESS, add_derivatives, correlate
+
+from ...data.columns import Array
+from ...rows.factor import eliminate_all, invert_triangle
+from ...rows.products import multiply
+from ...support.jobs import even_cuts, map_items
+from ...support.pool import threads
+from ..qr import triangular_factor
+
+T = TypeVar("T")
+#: What is added to the diagonal of the inducing points' correlations.
+JITTER = 1e-10
+#: Rows of an n × n matrix in one job, and the rows of data in one QR factorisation.
+_BAND, _BLOCK = 48, 4096
+#: A job that multiplies by an m × m matrix takes about this many products.
+_PRODUCTS = 1 << 27
+
+
+class Correlation(NamedTuple):
+    """A kernel, with a length scale for each coordinate."""
+
+    kernel: str
+    lengths: Array
+
+    def _arguments(self, a: Array, b: Array) -> tuple[float, int, int, Array, int, Array]:
+        a, b = (np.divide(x, self.lengths[:, None], order="C") for x in (a, b))
+        return float(SMOOTHNESS[self.kernel]), len(a), a.shape[1], a, b.shape[1], b
+
+    def between(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """Return the correlations, with a row for each point of a."""
+        out = np.empty((a.shape[1], b.shape[1])) if out is None else out
+        correlate(*self._arguments(a, b), out)
+        return out
+
+    def derivatives(self, a: Array, b: Array, weights: Array) -> Array:
+        """Return those of Σ weights·correlations in the log lengths. It may overwrite `weights`."""
+        out = np.zeros(len(a))
+        add_derivatives(*self._arguments(a, b), np.ascontiguousarray(weights), out)
+        return out
+
+    def factor(self, points: Array, ridge: float) -> Array:
+        """Return the Cholesky factor U of C + ridge·I, with junk below its diagonal."""
+        n = points.shape[1]
+        matrix = np.empty((n, n))
+        in_runs(n, 4 * _BAND, lambda run: self.between(points[:, run], points, matrix[run]))
+        matrix.flat[:: n + 1] += ridge
+        eliminate_all(n, n, matrix, np.zeros(n))
+        return matrix
+
+
+def inverse_of(u: Array) -> Array:
+    """Return the inverse of a square matrix's upper triangle. A zero pivot leaves its row zero."""
+    reciprocals = np.divide(1, u.diagonal(), out=np.zeros(len(u)), where=u.diagonal() != 0)
+    return invert_triangle(len(u), len(u), np.ascontiguousarray(u), reciprocals)
+
+
+def in_runs(count: int, size: int, function: Callable[[slice], T]) -> list[T]:
+    """Return a function of each run of `size` items, from the pool's threads."""
+    return map_items(function, [slice(*ends) for ends in pairwise(even_cuts(count, size))])
+
+
+def run_length(m: int) -> int:
+    """Return how many points to take at once beside m others."""
+    return min(max(_PRODUCTS // m**2, 24), _BLOCK)
+
+
+class Evaluation(NamedTuple):
+    """The likelihood at some scales, and what predictions need there."""
+
+    loglik: float
+    #: The mean at a point is the sum of these times its correlations with the process's points.
+    weights: Array
+    #: The derivatives in the logarithms of the amplitude, the noise and then any lengths.
+    gradient: Array
+    #: With inducing points: F, where their uncertainty adds amplitude² ‖F c‖² to the variance at a
+    #: point that has the correlations c with them.
+    spread: Array | None = None
+    #: The share of the process's variance at the rows that they leave out.
+    omitted: float = 0.0
+
+
+def _loglik(n: int, variance: float, log_determinant: float, squares: float) -> float:
+    return -(n * math.log(math.tau * variance) + log_determinant + squares / variance) / 2
+
+
+class Exact:
+    """The likelihood by Cholesky's method (Rasmussen and Williams, 2006, sections 2.2 and 5.4)."""
+
+    def __init__(self, x: Array, y: Array) -> None:
+        self.points, self.y = x, y
+        #: Under this ratio, rounding could make the matrix indefinite.
+        self.least_ratio = 2.0**-50 * max(len(y), 16)
+
+    def evaluate(
+        self, correlation: Correlation, amplitude: float, ratio: float, in_lengths: bool
+    ) -> Evaluation:
+        """Return the likelihood, with its derivatives in the lengths if they are wanted."""
+        x, y, n = self.points, self.y, len(self.y)
+        u = correlation.factor(x, ratio)
+        inverse = inverse_of(u)
+        whitened = np.einsum("i,ij", y, inverse)
+        weights, squares = np.einsum("ij,j", inverse, whitened), float(whitened @ whitened)
+        scaled = weights / amplitude
+
+        def band_derivatives(run: slice) -> Array:
+            """Return some rows' share of ½ tr((w wᵀ − C⁻¹) ∂C), from the lower triangle."""
+            top, end = run.start, run.stop
+            band, flat = np.multiply.outer(-scaled[run], scaled[:end]), inverse.ravel()
+            for first in range(top, n, 512):  # so that the band's own rows stay in cache
+                rows = Vectors(flat[first:], n, np.arange(end), end)
+                cross(min(512, n - first), rows, end - top, flat[top * n + first :], n, band, end)
+            band[:, top:] /= 2
+            return -correlation.derivatives(x[:, run], x[:, :end], band)
+
+        noise = ratio * (scaled @ scaled - np.einsum("ij,ij", inverse, inverse))
+        lengths = np.sum(in_runs(n, _BAND, band_derivatives), axis=0) if in_lengths else []
+        with np.errstate(divide="ignore"):
+            log_determinant = 2 * np.log(u.diagonal()).sum()
+        return Evaluation(
+            _loglik(n, amplitude**2, log_determinant, squares) if u.diagonal().all() else -math.inf,
+            weights,
+            np.array([squares / amplitude**2 - n - noise, noise, *lengths]),
+        )
+
+
+class Variational:
+    """Titsias's (2009) lower bound on the likelihood, from some inducing points.
+
+    Let U be the Cholesky factor of their correlations, and A the rows' correlations with them times
+    U⁻¹. The bound is that of ridge regression on A, less a penalty for the variance that A leaves
+    out. One QR pass over the correlations gives all of it, for any amplitude and noise.
+    """
+
+    least_ratio = JITTER / 100
+
+    def __init__(self, x: Array, y: Array, points: Array) -> None:
+        self.x, self.y, self.points = x, y, points
+        self._lengths, self._reduced = np.empty(0), (np.empty(0), np.empty(0))
+
+    def _reduce(self, correlation: Correlation) -> tuple[Array, Array]:
+        """Return U⁻¹, and the triangular factor of [A, y]."""
+        if np.array_equal(correlation.lengths, self._lengths):
+            return self._reduced
+        m, n = self.points.shape[1], len(self.y)
+
+        def factor(run: slice) -> Array:
+            block = np.empty((m + 1, run.stop - run.start))
+            block[m] = self.y[run]
+            correlation.between(self.points, self.x[:, run], block[:m])
+            with threads(1):
+                return triangular_factor(block.T)
+
+        r = np.empty((0, m + 1))
+        for first, end in pairwise(even_cuts(n, 16 * _BLOCK)):
+            runs = [
+                slice(first + a, first + b) for a, b in pairwise(even_cuts(end - first, _BLOCK))
+            ]
+            r = triangular_factor(np.vstack([r, *map_items(factor, runs)])).copy()
+        inverse = inverse_of(correlation.factor(self.points, JITTER))
+        r[:, :m] = multiply(r[:, :m], inverse)
+        self._lengths, self._reduced = correlation.lengths, (inverse, r)
+        return self._reduced
+
+    def evaluate(
+        self, correlation: Correlation, amplitude: float, ratio: float, in_lengths: bool
+    ) -> Evaluation:
+        """Return the bound, with its derivatives in the lengths if they are wanted."""
+        (inverse, r), n = self._reduce(correlation), len(self.y)
+        m, variance = len(inverse), ratio * amplitude**2
+        ridge = triangular_factor(np.vstack([r, math.sqrt(ratio) * np.eye(m, m + 1)]))
+        root = inverse_of(ridge[:m, :m]) * math.sqrt(ratio)  # of ratio·(AᵀA + ratio·I)⁻¹
+        coef, squares = root @ ridge[:m, m] / math.sqrt(ratio), ridge[m, m] ** 2
+        omitted = max(n - np.einsum("ij,ij", r[:, :m], r[:, :m]), 0.0)
+        log_determinant = -2 * np.log(np.abs(root.diagonal())).sum()
+        loglik = _loglik(n, variance, log_determinant, squares) - omitted / ratio / 2
+        in_ratio = m - np.sum(root**2) - coef @ coef / amplitude**2 + omitted / ratio
+        weights, gradient = inverse @ coef, [-in_ratio, squares / variance - n + in_ratio]
+        if in_lengths:
+            # The derivative in A is A·mix + y·coefᵀ / variance, and in C it is −½ U⁻¹ Aᵀ(that) U⁻ᵀ.
+            learnt, outer = np.eye(m) - multiply(root, root.T), np.outer(coef, coef) / variance
+            mix, lower = multiply(inverse, learnt / ratio - outer), inverse.T.copy()
+            inner = multiply(r[:, :m].T, r[:, :m]) / ratio - learnt + ratio * outer
+            in_own = multiply(multiply(inverse, inner), lower) / -2
+
+            def derivatives(run: slice) -> Array:
+                x = self.x[:, run]
+                slopes = multiply(mix, multiply(lower, correlation.between(self.points, x)))
+                slopes += np.multiply.outer(weights / variance, self.y[run])
+                return correlation.derivatives(self.points, x, slopes)
+
+            own = correlation.derivatives(self.points, self.points, in_own)
+            gradient += list(sum(in_runs(n, run_length(m) // 4, derivatives), own))
+        spread = multiply(root.T, inverse.T)
+        return Evaluation(loglik, weights, np.array(gradient), spread, omitted / n)
+
+
+def greedy_points(correlation: Correlation, x: Array, most: int, enough: float) -> Array:
+    """Choose points one by one, each where the others leave the most variance, up to `enough`.
+
+    That is Cholesky's method with pivoting (Burt, Rasmussen and van der Wilk, 2020).
+    """
+    remaining, chosen = np.ones(x.shape[1]), [int(np.argmin(np.abs(x).sum(axis=0)))]
+    factor = np.empty((min(most, x.shape[1]), x.shape[1]))
+    for k in range(len(factor) - 1):
+        last = chosen[-1]
+        row = correlation.between(x[:, [last]], x)[0] - np.einsum(
+            "i,ij", factor[:k, last], factor[:k]
+        )
+        factor[k] = row / math.sqrt(remaining[last])
+        remaining -= factor[k] ** 2
+        if remaining.max() <= max(enough, JITTER):
+            break
+        chosen.append(int(remaining.argmax()))
+    return x[:, chosen]

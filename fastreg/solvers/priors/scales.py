@@ -1,0 +1,185 @@
+"""Choosing a Gaussian process's scales by marginal likelihood, and the process that results.
+
+The likelihood has several maxima, so the search starts from a ladder of lengths on a few hundred
+rows. It then moves to more rows, where the ladder gets another chance to show finer detail.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.toolkit.stationary import SMOOTHNESS
+
+from ...data.columns import Array
+from ...rows.products import multiply
+from .process import (
+    JITTER,
+    Correlation,
+    Evaluation,
+    Exact,
+    Variational,
+    greedy_points,
+    in_runs,
+    inverse_of,
+    run_length,
+)
+
+KERNELS = tuple(SMOOTHNESS)
+#: The most rows of an exact fit, and the rows of the two samples that lead up to a larger one.
+MOST_EXACT, _FIRST_ROWS, _SECOND_ROWS = 2000, 250, 1000
+#: The most inducing points by default, up to this many rows. With more rows it is half as many.
+_MOST_POINTS, _MANY_ROWS = 512, 100_000
+#: Inducing points are chosen among this many rows, as if the lengths were this much shorter.
+_CANDIDATES, _MARGIN = 4000, 0.7
+#: With m inducing points, lengths are fitted to this many rows over m (m + 40), or to the least.
+_SAMPLE_WORK, _LEAST_SAMPLE = 1.5e9, 10_000
+#: First lengths, as multiples of the typical distance between rows, and the noise with each.
+_LADDER = (1.0, 0.5), (0.25, 0.3), (0.06, 0.2), (0.015, 0.1), (4.0, 0.1)
+#: A fitted scale lies within this factor of the standard deviation of its column or of y.
+_RANGE = 1e6
+_MAX_STEPS = 300
+
+
+class Process(NamedTuple):
+    """The posterior of a process, on centred predictors and in units of y's own scale."""
+
+    kernel: str
+    lengths: Array
+    amplitude: float
+    noise: float
+    #: The rows or the inducing points. For `weights` and `spread`, see `Evaluation`.
+    points: Array
+    weights: Array
+    spread: Array | None
+
+    def whitener(self) -> Array:
+        """Return W, where the points take amplitude² ‖W c‖² from the variance at a new one."""
+        ridge = (self.noise / self.amplitude) ** 2 if self.spread is None else JITTER
+        factor = Correlation(self.kernel, self.lengths).factor(self.points, ridge)
+        return inverse_of(factor).T.copy()
+
+    def predict(self, x: Array, whitener: Array | None) -> Array:
+        """Return a row of means at the points x and, given the `whitener`, one of their errors."""
+        correlation, out = Correlation(self.kernel, self.lengths), np.empty((2, x.shape[1]))
+
+        def fill(run: slice) -> None:
+            c = correlation.between(self.points, x[:, run])
+            out[0, run] = np.einsum("i,ij", self.weights, c)
+            if whitener is not None:
+                left = np.maximum(1 - (multiply(whitener, c) ** 2).sum(axis=0), 0)
+                if self.spread is not None:
+                    left += (multiply(self.spread, c) ** 2).sum(axis=0)
+                out[1, run] = self.amplitude * np.sqrt(left)
+
+        in_runs(x.shape[1], 256 if whitener is None else run_length(len(whitener)), fill)
+        return out[: 1 + (whitener is not None)]
+
+
+class ProcessEstimate(NamedTuple):
+    """The process at the best scales, and how the search for them ended."""
+
+    process: Process
+    loglik: float
+    omitted: float
+    converged: bool
+
+
+class _Search:
+    """A search over the scales, which are the amplitude, the noise and then the lengths."""
+
+    def __init__(self, kernel: str, given: Array) -> None:
+        """`given` has NaN for the scales that are to be fitted."""
+        self.kernel, self.given, self.free, self.converged = kernel, given, np.isnan(given), True
+
+    def evaluate(self, model: Exact | Variational, scales: Array, in_lengths: bool) -> Evaluation:
+        """Evaluate the model, with the noise raised to the least that rounding allows."""
+        ratio, least = (scales[1] / scales[0]) ** 2, model.least_ratio
+        correlation = Correlation(self.kernel, scales[2:])
+        found = model.evaluate(correlation, scales[0], max(ratio, least), in_lengths)
+        if ratio < least:
+            found.gradient[:2] = found.gradient[:2].sum(), 0
+        return found
+
+    def climb(self, model: Exact | Variational, start: Array, free: Array) -> tuple[float, Array]:
+        """Return the likelihood and the scales at a maximum, by L-BFGS-B on the free logarithms."""
+        from scipy.optimize import minimize
+
+        # In these units the curvatures are alike, as the noise is far the best determined.
+        units = np.where(np.arange(len(free)) == 1, 4 + math.sqrt(2 * len(model.y)), 6.0)[free]
+        in_lengths, scales = bool(free[2:].any()), start.copy()
+
+        def objective(point: Array) -> tuple[float, Array]:
+            scales[free] = np.exp(point[:-1] / units)
+            found = self.evaluate(model, scales.copy(), in_lengths)
+            gradient = found.gradient[free[: len(found.gradient)]]
+            return min(-found.loglik, 1e300), np.append(-gradient / units, 0)
+
+        # Inside a whole box, the method's first step would be the gradient, however long. So it has
+        # a spare variable without bounds, which makes that step one unit long.
+        first, limits = np.append(np.log(start[free]) * units, 0), units * math.log(_RANGE)
+        bounds = [*zip(-limits, limits, strict=True), (None, None)]
+        options = {"maxiter": _MAX_STEPS, "ftol": 1e-11, "gtol": 2e-4, "maxcor": 30, "maxls": 12}
+        best = minimize(
+            objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        scales[free], self.converged = np.exp(best.x[:-1] / units), best.nit < _MAX_STEPS
+        return -best.fun, scales
+
+    def ladder(self) -> list[Array]:
+        """Return starts that run from smooth functions to rough ones."""
+        d = len(self.given) - 2
+        starts = [[1.0, noise, *[length * math.sqrt(d)] * d] for length, noise in _LADDER]
+        return list(np.unique(np.where(self.free, starts, self.given), axis=0))
+
+    def from_scratch(self, model: Exact) -> Array:
+        """Return the best of the maxima that the ladder leads to."""
+        maxima = [(*self.climb(model, start, self.free), self.converged) for start in self.ladder()]
+        _, scales, self.converged = max(maxima, key=lambda found: found[0])
+        return scales
+
+    def from_sample(self, model: Exact, scales: Array) -> Array:
+        """Climb from a smaller sample's maximum, unless finer detail is likelier on these rows."""
+        finer = np.where(self.free, scales * [1, 0.5, *[0.2] * (len(scales) - 2)], scales)
+        starts = [scales, finer, *self.ladder()[:2]]
+        start = max(starts, key=lambda own: self.evaluate(model, own, False).loglik)
+        return self.climb(model, start, self.free)[1]
+
+
+def fit_process(
+    kernel: str, x: Array, y: Array, given: Array, inducing: Array | int | None
+) -> ProcessEstimate:
+    """Fit the scales that are NaN in `given`. The rows of x, and y, must be standardised."""
+    n, search, scales = len(y), _Search(kernel, given), given
+    free, order = search.free, np.random.default_rng(0).permutation(n)
+
+    def sample(count: int) -> tuple[Array, Array]:
+        return (x, y) if count >= n else (x[:, order[:count]], y[order[:count]])
+
+    model: Exact | Variational = Exact(x, y)
+    is_exact = inducing is None and n <= MOST_EXACT
+    if free.any():
+        scales = search.from_scratch(Exact(*sample(_FIRST_ROWS)))
+        if n > _FIRST_ROWS:
+            scales = search.from_sample(Exact(*sample(n if is_exact else _SECOND_ROWS)), scales)
+    if not is_exact:
+        if not isinstance(inducing, np.ndarray):
+            most = inducing or _MOST_POINTS // (1 + (n > _MANY_ROWS))
+            enough = 0.0 if inducing else 0.01 * (scales[1] / scales[0]) ** 2 / n
+            shorter = Correlation(kernel, np.where(free[2:], _MARGIN, 1) * scales[2:])
+            inducing = greedy_points(shorter, sample(max(_CANDIDATES, 2 * most))[0], most, enough)
+        m, model = inducing.shape[1], Variational(x, y, inducing)
+        if free[2:].any() and n > (count := int(max(_SAMPLE_WORK / m / (m + 40), _LEAST_SAMPLE))):
+            scales = search.climb(Variational(*sample(count), inducing), scales, free)[1]
+            free = free & (np.arange(len(free)) < 2)
+        if free.any():
+            scales = search.climb(model, scales, free)[1]
+    amplitude = float(scales[0])
+    noise = max(float(scales[1]), amplitude * math.sqrt(model.least_ratio))
+    found = model.evaluate(
+        Correlation(kernel, scales[2:]), amplitude, (noise / amplitude) ** 2, False
+    )
+    process = Process(
+        kernel, scales[2:], amplitude, noise, model.points, found.weights, found.spread
+    )
+    return ProcessEstimate(process, found.loglik, found.omitted, search.converged)
