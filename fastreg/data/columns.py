@@ -126,6 +126,8 @@ class Columns:
 
     def subset(self, rows: Any) -> "Columns":
         """Return a copy of some rows in float64, in which sparse blocks are still sparse."""
+        if not self.blocks:  # as for a model that has only an intercept
+            return Columns.from_blocks(self.argument, len(np.empty((self.rows, 0))[rows]))
         if not self.sparse:
             return Columns(self.argument, self.take(rows))
         blocks = [

@@ -152,7 +152,7 @@ def _reweight(entries: Entries, rank: int) -> tuple[LowRank, float]:
         if is_stalled or least[-1] <= 1e-14 * sizes[0]:
             break
         smoothing = max(min(_COOLING * smoothing, sizes[rank]), sizes[-1])
-        x = found.first(max(rank, np.count_nonzero(sizes > 1.01 * smoothing)))
+        x = found.first(max(rank, int(np.sum(sizes > 1.01 * smoothing))))
         step = _solve_step(entries, x, entries.residuals(x), smoothing, False)
         left, right = x.factors(step + x.itself())
         sparse = entries.matrix(entries.values - entries.of(left, right))

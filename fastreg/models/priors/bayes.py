@@ -194,7 +194,7 @@ def bayes(
 
     >>> import fastreg as fr
     >>> fr.bayes([-2, -1, 1, 2], [0, 0, 1, 1], "binomial", prior=(0, 2.5)).coef.round(2) + 0
-    array([0.  , 1.96])
+    array([0.  , 1.98])
     """
     check_choice("family", family, ("gaussian", "binomial", "poisson"))
     model, is_normal = to_family(family, None, None, None), family == "gaussian"

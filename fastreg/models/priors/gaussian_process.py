@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data.columns import Array, Columns, to_columns
 from ...data.faults import raise_first_fault
+from ...data.terms import Term
 from ...inference.estimates import coefficient_names
 from ...inference.prediction import Interval, new_rows, with_interval
 from ...inference.wald import t_quantile
@@ -80,7 +81,7 @@ class GaussianProcessFit(BaseFit):
     >>> import fastreg as fr
     >>> fit = fr.gaussian_process([0, 1, 2], [1, 3, 2], length_scale=1, amplitude=1, noise=0.1)
     >>> fit.names, round(fit.loglik, 3)
-    (('amplitude', 'noise', 'length_scale[x1]'), -5.379)
+    (('amplitude', 'noise', 'length_scale[x1]'), -5.944)
     """
 
     _normal = True
@@ -99,6 +100,11 @@ class GaussianProcessFit(BaseFit):
         """The names of the scales."""
         columns = coefficient_names(self._columns, len(self.length_scale), False)
         return "amplitude", "noise", *(f"length_scale[{name}]" for name in columns)
+
+    @lazy
+    def terms(self) -> tuple[Term, ...]:
+        """It is empty, since no scale is a term's coefficient."""
+        return ()
 
     def _coefficients(self) -> Array:
         return np.array([self.amplitude, self.noise, *self.length_scale])

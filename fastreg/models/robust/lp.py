@@ -43,7 +43,7 @@ def lp(
     array([-1.,  3.])
     """
     is_minimax = isinstance(p, float | np.floating) and p == math.inf
-    p = p if is_minimax else to_number("p", p, "at least 1", lambda x: x >= 1)
+    p = p if is_minimax else to_number("p", p, "finite and at least 1, or inf", lambda x: x >= 1)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
     rows, description = to_rows(inputs, in_memory="this model"), f"L{p:g} regression"
     if is_minimax:

@@ -239,13 +239,15 @@ def sum_responses(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
     return sums
 
 
-def check_response(family: FamilyLink, fit: IRLS, whole: Rows) -> ResponseSums:
+def check_response(
+    family: FamilyLink, fit: IRLS, whole: Rows, allows_one_class: bool = False
+) -> ResponseSums:
     """Return `sum_responses`, or raise if the family cannot fit y."""
     sums = sum_responses(family, fit, whole)
     if not sums.used:
         raise NoRowsError
     is_at_an_end = not sums.abs_y or (family.is_proportion and not sums.abs_complement)
-    if is_at_an_end and family.response.edge:
+    if is_at_an_end and family.response.edge and not allows_one_class:
         raise OneClassError(
             f"y is {1 if sums.abs_y else 0} in every row (one class only), so a {family.name} fit "
             "has no finite estimate"

@@ -40,9 +40,9 @@ class NullModel:
             fit.controls.shape = self.main.controls.shape
         return fit
 
-    def check_response(self) -> ResponseSums:
+    def check_response(self, allows_one_class: bool = False) -> ResponseSums:
         """Return the sums over y at `main`'s θ or power, or raise if y cannot be fitted."""
-        return check_response(self.family, self._reader(), self.main.rows)
+        return check_response(self.family, self._reader(), self.main.rows, allows_one_class)
 
     def sum_remainders(self, dispersion: float, log_unit: float) -> float:
         """Return the likelihood's Σ remainder(wᵢ / φ), given φ·exp(`log_unit`). It takes a pass."""

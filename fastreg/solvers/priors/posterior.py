@@ -86,16 +86,20 @@ def gaussian_posterior(rows: Rows, prior: Prior, sigma: float | None) -> Posteri
     if not 1 / _LARGEST < scaled < _LARGEST:
         raise ValueError(f"sigma is too large or too small for the units of y: it is {sigma}")
     solution = ReweightedSolution(layout, plain.state.copy(), scaled**2, known_variance=True)
-    state, prior_rows = solution.state, prior.rows(plain, scaled)
+    state, data = solution.state, np.triu(plain.factor) * plain.kept[:, None]
+    if layout.intercept and scaled / plain.response_scales[0] / prior.sd[0] > abs(data[0, 0]):
+        # The intercept's prior outweighs the data, so the best centre for the columns is zero.
+        data[0, 1:p] += data[0, 0] * plain.shifts[1:]
+        solution.shifts[:] = 0
+    prior_rows = prior.rows(solution, scaled)
 
     # The unknowns are measured from the prior's mean, which a tight prior then keeps to the bit.
     origin = np.where(prior.is_proper, prior.mean, 0) / plain.column_scales * plain.response_scales
     shifted = origin.copy()
     if layout.intercept:
-        level = plain.response_shifts[0] - plain.shifts[1:] @ origin[1:]
+        level = plain.response_shifts[0] - solution.shifts[1:] @ origin[1:]
         origin[0] = origin[0] if prior.is_proper[0] else level
         shifted[0] = origin[0] - level
-    data = np.triu(plain.factor) * plain.kept[:, None]
     data[:, p] -= data[:, :p] @ shifted
     if prior.is_proper.any():
         solution.factor[:] = data
@@ -126,7 +130,9 @@ def posterior_mode(family: FamilyLink, rows: Rows, prior: Prior) -> Posterior:
     """Return the mode, with the R of the information plus the prior's precision."""
     fit = IRLS(rows, family.rule())
     rows.draw_sample()
-    unit = math.exp(set_controls(family, NullModel(family, fit).check_response(), fit, 0.0))
+    is_anchored = prior.is_proper[0] or not rows.intercept
+    response = NullModel(family, fit).check_response(allows_one_class=is_anchored)
+    unit = math.exp(set_controls(family, response, fit, 0.0))
     fit.penalise = partial(_add_prior, prior, math.sqrt(unit))
     outcome = fit.finish(search(fit, 0.0, math.inf, None, tolerance_for(rows, 1e-18), 200))
     rows.release()

@@ -7,7 +7,7 @@ noise's variance over the process's, so that y has the covariance amplitude² (C
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ...rows.products import multiply
 from ...support.jobs import even_cuts, map_items
 from ...support.pool import threads
 from ..qr import triangular_factor
+from ..symmetric import divide
 
 T = TypeVar("T")
 #: What is added to the diagonal of the inducing points' correlations.
@@ -106,34 +107,35 @@ class Exact:
         self.least_ratio = 2.0**-50 * max(len(y), 16)
 
     def evaluate(
-        self, correlation: Correlation, amplitude: float, ratio: float, in_lengths: bool
+        self, correlation: Correlation, amplitude: float, ratio: float, derivatives: int
     ) -> Evaluation:
-        """Return the likelihood, with its derivatives in the lengths if they are wanted."""
+        """Return the likelihood, with at least this many of its derivatives."""
         x, y, n = self.points, self.y, len(self.y)
         u = correlation.factor(x, ratio)
+        if not u.diagonal().all():
+            return Evaluation(-math.inf, np.zeros(n), np.zeros(derivatives))
+        weights = divide(u, y[:, None])[:, 0]
+        squares, scaled = float(y @ weights), weights / amplitude
+        loglik = _loglik(n, amplitude**2, 2 * np.log(u.diagonal()).sum(), squares)
+        if not derivatives:
+            return Evaluation(loglik, weights, np.empty(0))
         inverse = inverse_of(u)
-        whitened = np.einsum("i,ij", y, inverse)
-        weights, squares = np.einsum("ij,j", inverse, whitened), float(whitened @ whitened)
-        scaled = weights / amplitude
 
         def band_derivatives(run: slice) -> Array:
             """Return some rows' share of ½ tr((w wᵀ − C⁻¹) ∂C), from the lower triangle."""
             top, end = run.start, run.stop
             band, flat = np.multiply.outer(-scaled[run], scaled[:end]), inverse.ravel()
             for first in range(top, n, 512):  # so that the band's own rows stay in cache
-                rows = Vectors(flat[first:], n, np.arange(end), end)
+                parts: Any = flat[first:], n, np.arange(end), end
+                rows = Vectors(*parts)
                 cross(min(512, n - first), rows, end - top, flat[top * n + first :], n, band, end)
             band[:, top:] /= 2
             return -correlation.derivatives(x[:, run], x[:, :end], band)
 
         noise = ratio * (scaled @ scaled - np.einsum("ij,ij", inverse, inverse))
-        lengths = np.sum(in_runs(n, _BAND, band_derivatives), axis=0) if in_lengths else []
-        with np.errstate(divide="ignore"):
-            log_determinant = 2 * np.log(u.diagonal()).sum()
+        lengths = np.sum(in_runs(n, _BAND, band_derivatives), axis=0) if derivatives > 2 else []
         return Evaluation(
-            _loglik(n, amplitude**2, log_determinant, squares) if u.diagonal().all() else -math.inf,
-            weights,
-            np.array([squares / amplitude**2 - n - noise, noise, *lengths]),
+            loglik, weights, np.array([squares / amplitude**2 - n - noise, noise, *lengths])
         )
 
 
@@ -176,9 +178,9 @@ class Variational:
         return self._reduced
 
     def evaluate(
-        self, correlation: Correlation, amplitude: float, ratio: float, in_lengths: bool
+        self, correlation: Correlation, amplitude: float, ratio: float, derivatives: int
     ) -> Evaluation:
-        """Return the bound, with its derivatives in the lengths if they are wanted."""
+        """Return the bound, with at least this many of its derivatives."""
         (inverse, r), n = self._reduce(correlation), len(self.y)
         m, variance = len(inverse), ratio * amplitude**2
         ridge = triangular_factor(np.vstack([r, math.sqrt(ratio) * np.eye(m, m + 1)]))
@@ -189,21 +191,21 @@ class Variational:
         loglik = _loglik(n, variance, log_determinant, squares) - omitted / ratio / 2
         in_ratio = m - np.sum(root**2) - coef @ coef / amplitude**2 + omitted / ratio
         weights, gradient = inverse @ coef, [-in_ratio, squares / variance - n + in_ratio]
-        if in_lengths:
+        if derivatives > 2:
             # The derivative in A is A·mix + y·coefᵀ / variance, and in C it is −½ U⁻¹ Aᵀ(that) U⁻ᵀ.
             learnt, outer = np.eye(m) - multiply(root, root.T), np.outer(coef, coef) / variance
             mix, lower = multiply(inverse, learnt / ratio - outer), inverse.T.copy()
             inner = multiply(r[:, :m].T, r[:, :m]) / ratio - learnt + ratio * outer
             in_own = multiply(multiply(inverse, inner), lower) / -2
 
-            def derivatives(run: slice) -> Array:
+            def run_derivatives(run: slice) -> Array:
                 x = self.x[:, run]
                 slopes = multiply(mix, multiply(lower, correlation.between(self.points, x)))
                 slopes += np.multiply.outer(weights / variance, self.y[run])
                 return correlation.derivatives(self.points, x, slopes)
 
             own = correlation.derivatives(self.points, self.points, in_own)
-            gradient += list(sum(in_runs(n, run_length(m) // 4, derivatives), own))
+            gradient += list(sum(in_runs(n, run_length(m) // 4, run_derivatives), own))
         spread = multiply(root.T, inverse.T)
         return Evaluation(loglik, weights, np.array(gradient), spread, omitted / n)
 

@@ -27,7 +27,7 @@ from .process import (
 
 KERNELS = tuple(SMOOTHNESS)
 #: The most rows of an exact fit, and the rows of the two samples that lead up to a larger one.
-MOST_EXACT, _FIRST_ROWS, _SECOND_ROWS = 2000, 250, 1000
+MOST_EXACT, _FIRST_ROWS, _SECOND_ROWS = 2000, 250, 700
 #: The most inducing points by default, up to this many rows. With more rows it is half as many.
 _MOST_POINTS, _MANY_ROWS = 512, 100_000
 #: Inducing points are chosen among this many rows, as if the lengths were this much shorter.
@@ -92,12 +92,12 @@ class _Search:
         """`given` has NaN for the scales that are to be fitted."""
         self.kernel, self.given, self.free, self.converged = kernel, given, np.isnan(given), True
 
-    def evaluate(self, model: Exact | Variational, scales: Array, in_lengths: bool) -> Evaluation:
+    def evaluate(self, model: Exact | Variational, scales: Array, derivatives: int) -> Evaluation:
         """Evaluate the model, with the noise raised to the least that rounding allows."""
         ratio, least = (scales[1] / scales[0]) ** 2, model.least_ratio
         correlation = Correlation(self.kernel, scales[2:])
-        found = model.evaluate(correlation, scales[0], max(ratio, least), in_lengths)
-        if ratio < least:
+        found = model.evaluate(correlation, scales[0], max(ratio, least), derivatives)
+        if derivatives and ratio < least:
             found.gradient[:2] = found.gradient[:2].sum(), 0
         return found
 
@@ -107,19 +107,21 @@ class _Search:
 
         # In these units the curvatures are alike, as the noise is far the best determined.
         units = np.where(np.arange(len(free)) == 1, 4 + math.sqrt(2 * len(model.y)), 6.0)[free]
-        in_lengths, scales = bool(free[2:].any()), start.copy()
+        derivatives, scales = len(free) if free[2:].any() else 2, start.copy()
+        if free[1]:  # Under the least ratio, the likelihood is flat in the noise.
+            scales[1] = max(scales[1], 3 * scales[0] * math.sqrt(model.least_ratio))
 
         def objective(point: Array) -> tuple[float, Array]:
             scales[free] = np.exp(point[:-1] / units)
-            found = self.evaluate(model, scales.copy(), in_lengths)
+            found = self.evaluate(model, scales.copy(), derivatives)
             gradient = found.gradient[free[: len(found.gradient)]]
             return min(-found.loglik, 1e300), np.append(-gradient / units, 0)
 
         # Inside a whole box, the method's first step would be the gradient, however long. So it has
         # a spare variable without bounds, which makes that step one unit long.
-        first, limits = np.append(np.log(start[free]) * units, 0), units * math.log(_RANGE)
+        first, limits = np.append(np.log(scales[free]) * units, 0), units * math.log(_RANGE)
         bounds = [*zip(-limits, limits, strict=True), (None, None)]
-        options = {"maxiter": _MAX_STEPS, "ftol": 1e-11, "gtol": 2e-4, "maxcor": 30, "maxls": 12}
+        options = {"maxiter": _MAX_STEPS, "ftol": 1e-11, "gtol": 1e-3, "maxcor": 30, "maxls": 12}
         best = minimize(
             objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
@@ -142,7 +144,7 @@ class _Search:
         """Climb from a smaller sample's maximum, unless finer detail is likelier on these rows."""
         finer = np.where(self.free, scales * [1, 0.5, *[0.2] * (len(scales) - 2)], scales)
         starts = [scales, finer, *self.ladder()[:2]]
-        start = max(starts, key=lambda own: self.evaluate(model, own, False).loglik)
+        start = max(starts, key=lambda own: self.evaluate(model, own, 0).loglik)
         return self.climb(model, start, self.free)[1]
 
 
@@ -160,8 +162,10 @@ def fit_process(
     is_exact = inducing is None and n <= MOST_EXACT
     if free.any():
         scales = search.from_scratch(Exact(*sample(_FIRST_ROWS)))
-        if n > _FIRST_ROWS:
-            scales = search.from_sample(Exact(*sample(n if is_exact else _SECOND_ROWS)), scales)
+        if n > _FIRST_ROWS and (n > 2 * _SECOND_ROWS or not is_exact):
+            scales = search.from_sample(Exact(*sample(_SECOND_ROWS)), scales)
+        if n > _FIRST_ROWS and is_exact:
+            scales = search.from_sample(Exact(x, y), scales)
     if not is_exact:
         if not isinstance(inducing, np.ndarray):
             most = inducing or _MOST_POINTS // (1 + (n > _MANY_ROWS))
@@ -176,9 +180,7 @@ def fit_process(
             scales = search.climb(model, scales, free)[1]
     amplitude = float(scales[0])
     noise = max(float(scales[1]), amplitude * math.sqrt(model.least_ratio))
-    found = model.evaluate(
-        Correlation(kernel, scales[2:]), amplitude, (noise / amplitude) ** 2, False
-    )
+    found = model.evaluate(Correlation(kernel, scales[2:]), amplitude, (noise / amplitude) ** 2, 0)
     process = Process(
         kernel, scales[2:], amplitude, noise, model.points, found.weights, found.spread
     )

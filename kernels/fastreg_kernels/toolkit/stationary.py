@@ -4,7 +4,7 @@ Points are stored as a row for each coordinate, and are already divided by the l
 formulas are those of Rasmussen and Williams (2006), section 4.2.
 """
 
-from ..jit import Floats, kernel, traced
+from ..jit import Float, Floats, kernel, traced
 from ..jit.simd import Value, at_most, fma, loop, sqrt, total, where, zeros
 from ..jit.target import WIDTH
 from ..maths.elementary import exp
@@ -16,7 +16,7 @@ _FAR = 80.0
 _LANES = 2 * WIDTH
 
 
-def _correlation(smoothness: Value, square: Value) -> tuple[Value, Value]:
+def _correlation(smoothness: Float, square: Value) -> tuple[Value, Value]:
     """Return the correlation k at a squared distance, and −2 times its derivative in that."""
     is_rbf, is_rough = smoothness == 0.0, smoothness == 3.0
     s = at_most(where(is_rbf, 0.5 * square, sqrt(smoothness * square)), _FAR)

@@ -160,3 +160,18 @@ def test_reports_have_no_p_values(family):
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         fr.bayes([1, 2, 3], [3, 5, 7], **options)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_tight_prior_holds_the_intercept_of_columns_far_from_zero(family):
+    X, y, *_ = sample(200)
+    X, y = X + 1e6, np.abs(y)
+    fit = fr.bayes(X, y, family, prior=([2, 0, 0, 0], [1e-12, 1, 1, 1]))
+    held = fr.bayes(X, y, family, prior=(0, 1), intercept=False, offset=np.full(200, 2))
+    assert_allclose(fit.conf_int()[1:], held.conf_int(), rtol=1e-6)
+    assert fit.se[0] == pytest.approx(1e-12, abs=1e-18)
+
+
+def test_one_class_has_a_mode_if_the_intercept_has_a_prior():
+    coef = fr.bayes("y ~ 1", {"y": np.zeros(9)}, "poisson", prior=(0, {"Intercept": 2})).coef
+    assert coef == pytest.approx(-special.lambertw(36).real)

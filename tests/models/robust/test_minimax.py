@@ -78,3 +78,7 @@ def test_a_large_factor_with_missing_rows_and_an_offset():
     assert np.isnan(fit.se).all()
     assert "most extreme rows" in fit.summary()
     assert_survives(fit, data[:5])
+
+
+def test_an_intercept_alone_is_the_midrange():
+    assert fr.lp("y ~ 1", {"y": [1, 2, 9]}, np.inf).coef == pytest.approx([5])
