@@ -1,7 +1,7 @@
 """Bayesian regression with independent normal priors."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, get_args
 
 import numpy as np
 
@@ -14,15 +14,14 @@ from ...intake.keywords import takes_formula
 from ...reports import summary as text
 from ...rows.base import Rows
 from ...solvers.irls.family import to_family
-from ...solvers.irls.solution import ReweightedSolution
 from ...solvers.priors.mixture import Mixture
 from ...solvers.priors.posterior import Prior, gaussian_posterior, posterior_mode
 from ...support.checks import check_choice, to_number
 from ...support.frozen import lazy, quiet, read_only
 from ...support.saved import saved
 from ...support.types import ColumnLike, DataLike, DesignLike, Missing
-from ..fit import IterativeFit, Pick
-from ..generalised.glm_fit import MeanThroughLink
+from ..fit import Pick
+from ..generalised.glm_fit import LinkedFit, ResidualKind
 from ..per_coefficient import Coefficients, PerCoefficient
 from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
 
@@ -32,7 +31,7 @@ _AT_ONCE = 1 << 18
 
 
 @saved("bayes", "sigma prior_mean prior_sd", mixture="_mixture")
-class BayesFit(MeanThroughLink, IterativeFit):
+class BayesFit(LinkedFit):
     """A posterior distribution. `coef`, `se` and `cov` are its moments, and it has no p-values.
 
     For the binomial and Poisson families, they are those of the normal approximation at the mode.
@@ -43,8 +42,6 @@ class BayesFit(MeanThroughLink, IterativeFit):
     (array([2.333, 1.333]), array([1.291, 0.577]))
     """
 
-    _has_margins = True
-    _solution: ReweightedSolution
     #: The errors' standard deviation at a weight of 1: as given, or else √E(σ²). It is None unless
     #: the family is "gaussian".
     sigma: float | None
@@ -65,9 +62,21 @@ class BayesFit(MeanThroughLink, IterativeFit):
         self._refuse_tests(ValueError)
 
     @property
-    def family(self) -> str:
-        """The family's name."""
-        return self._family.name
+    def _residual_unit(self) -> float:
+        return math.sqrt(self._solution.variance[0])
+
+    def residuals(self, kind: ResidualKind = "deviance") -> Array:
+        """Return the residuals of a kind that `glm` has, at `coef`.
+
+        >>> import fastreg as fr
+        >>> fr.bayes([1, 2, 3], [3, 5, 7], prior=(0, 1), sigma=1).residuals().round(3) + 0
+        array([-0.667,  0.   ,  0.667])
+        """
+        if not self._normal:
+            return super().residuals(kind)
+        check_choice("kind", kind, get_args(ResidualKind))  # Least squares has no working weights.
+        is_weighted = kind in ("deviance", "pearson") and self._rows().weights
+        return self.resid * np.sqrt(self._rows().row_weights()) if is_weighted else self.resid
 
     @property
     def _normal(self) -> bool:

@@ -110,6 +110,8 @@ def test_the_mode_has_no_gradient(family, n, p, first):
     assert_allclose(fit.se, np.sqrt(cov.diagonal()), rtol=1e-6)
     assert_allclose(fit.fitted, mu, rtol=1e-9, atol=1e-300)
     assert fit.n_obs == n
+    if family == "poisson":
+        assert_allclose(fit.residuals("pearson"), (y - mu) * np.sqrt(w / mu), atol=1e-8)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
