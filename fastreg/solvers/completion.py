@@ -1,7 +1,7 @@
 """The matrix of a given rank that best fits some entries.
 
 The first stage is MatrixIRLS (Kümmerle and Mayrink Verdun, 2021). It fits the entries exactly, and
-minimises a sum of smoothed logarithms of the singular values by reweighted least squares. That finds
+minimises a sum of smoothed logarithms of the singular values by reweighted least squares. It finds
 small singular values as surely as large ones. If the entries have noise, the surplus singular
 values stop shrinking. Damped Newton steps among the matrices of the given rank (Vandereycken, 2013)
 then lead on to least squares.
@@ -130,7 +130,7 @@ def _outside(basis: Array, columns: Array) -> Array:
 
 
 def _leading(left: Array, right: Array, sparse: Any, v: Array, rounds: int) -> LowRank:
-    """Return the leading singular triplets of left·rightᵀ + sparse, by subspace iteration from v."""
+    """Return the leading singular triplets of left·rightᵀ + sparse, by subspace iteration."""
     for _ in range(rounds):
         u = thin_qr(multiply(left, multiply(right.T, v)) + sparse @ v)[0]
         v, r = thin_qr(multiply(right, multiply(left.T, u)) + sparse.T @ u)

@@ -131,7 +131,7 @@ class GaussianProcessFit(BaseFit):
 
     @lazy
     def length_scale(self) -> Array:
-        """A length for each column, in its own units. A very long one means that it has no effect."""
+        """A length for each column, in its own units. A very long one marks an idle column."""
         return self._process.lengths * self._standard.spreads[:-1]
 
     @lazy

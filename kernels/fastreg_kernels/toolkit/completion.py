@@ -10,7 +10,7 @@ from ..jit.target import WIDTH
 def product_entries(
     count: int, rows: Ints, columns: Ints, width: int, left: Floats, right: Floats, out: Floats
 ) -> None:
-    """Write the entries of left·rightᵀ at `count` places. Each factor has rows of `width` floats."""
+    """Write the entries of left·rightᵀ at `count` places. Both have rows of `width` floats."""
     for e in loop(0, count):
         a, b, sums = left + rows[e] * width, right + columns[e] * width, zeros(1)
         for j in loop(0, width, WIDTH):

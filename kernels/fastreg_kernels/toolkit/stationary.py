@@ -11,7 +11,7 @@ from ..maths.elementary import exp
 
 #: Twice the smoothness ν of each kernel, or 0 for the squared exponential.
 SMOOTHNESS = {"rbf": 0, "matern32": 3, "matern52": 5}
-#: Past this exponent a correlation is zero, since products of tiny ones would be subnormal and slow.
+#: Past this exponent a correlation is zero, as products of tiny ones would be subnormal and slow.
 _FAR = 80.0
 _LANES = 2 * WIDTH
 
@@ -52,7 +52,7 @@ def correlate(
 def add_derivatives(
     smoothness: float, d: int, m: int, a: Floats, n: int, b: Floats, weights: Floats, out: Floats
 ) -> None:  # fmt: skip
-    """Add the derivative of Σ weights·correlations in each log length. It overwrites the weights."""
+    """Add the derivative of Σ weights·correlations in each log length. The weights are used up."""
     for i in loop(0, m):
         row = weights + i * n
         for c in loop(0, n, _LANES):

@@ -1,4 +1,4 @@
-"""Posteriors, against closed forms, quadrature in σ by brute force and the conditions for a mode."""
+"""Posteriors, against closed forms, plain quadrature in σ and the conditions for a mode."""
 
 import numpy as np
 import pandas as pd
