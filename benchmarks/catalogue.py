@@ -30,6 +30,7 @@ TOPICS = (
     ),
     "batch_options",
     "questions",
+    "priors",
     "panels",
 )
 #: Each tag for size, with the number of rows at which the next one begins.

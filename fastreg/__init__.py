@@ -45,6 +45,8 @@ _PUBLIC = {
     "models.nonlinear.nls": ["nls"],
     "models.nonlinear.nonlinear_fit": ["NonlinearFit"],
     "models.nonlinear.odr": ["OrthogonalFit", "odr"],
+    "models.priors.bayes": ["BayesFit", "bayes"],
+    "models.priors.gaussian_process": ["GaussianProcessFit", "gaussian_process"],
     "models.robust.lp": ["lp"],
     "models.robust.quantile": ["NormFit", "QuantilesFit", "lad", "quantile"],
     "models.robust.robust": ["RobustFit", "robust"],
@@ -55,6 +57,7 @@ _PUBLIC = {
     "models.shrinkage.ridge": ["RidgeFit", "ridge"],
     "models.toolkit.autoregression": ["AutoregressiveFit", "ar"],
     "models.toolkit.boxcox": ["BoxCoxFit", "boxcox"],
+    "models.toolkit.complete_matrix": ["complete_matrix"],
     "models.toolkit.cor": ["cor"],
     "models.toolkit.deming": ["DemingFit", "deming"],
     "models.toolkit.geometric_median": ["geometric_median"],
@@ -105,6 +108,10 @@ if typing.TYPE_CHECKING:
     from .models.nonlinear.nonlinear_fit import NonlinearFit as NonlinearFit
     from .models.nonlinear.odr import OrthogonalFit as OrthogonalFit
     from .models.nonlinear.odr import odr as odr
+    from .models.priors.bayes import BayesFit as BayesFit
+    from .models.priors.bayes import bayes as bayes
+    from .models.priors.gaussian_process import GaussianProcessFit as GaussianProcessFit
+    from .models.priors.gaussian_process import gaussian_process as gaussian_process
     from .models.robust.lp import lp as lp
     from .models.robust.quantile import NormFit as NormFit
     from .models.robust.quantile import QuantilesFit as QuantilesFit
@@ -127,6 +134,7 @@ if typing.TYPE_CHECKING:
     from .models.toolkit.autoregression import ar as ar
     from .models.toolkit.boxcox import BoxCoxFit as BoxCoxFit
     from .models.toolkit.boxcox import boxcox as boxcox
+    from .models.toolkit.complete_matrix import complete_matrix as complete_matrix
     from .models.toolkit.cor import cor as cor
     from .models.toolkit.deming import DemingFit as DemingFit
     from .models.toolkit.deming import deming as deming

@@ -131,6 +131,15 @@ def functions():
         "quantile": call(fr.quantile, **xy, **ROWS),
         "lad": call(fr.lad, **xy),
         "lp": call(fr.lp, **xy, p=1.5, **ROWS),
+        "lp, minimax": call(fr.lp, **xy, p=np.inf, **ROWS),
+        "bayes": call(fr.bayes, **xy, prior=(np.zeros(2), np.ones(2)), **ROWS),
+        "bayes, binomial": call(fr.bayes, X=X, y=binary, family="binomial", prior=(0, 2)),
+        "gaussian_process": call(
+            fr.gaussian_process, **xy, length_scale=np.ones(2), amplitude=1.0, noise=0.1
+        ),
+        "complete_matrix": call(
+            fr.complete_matrix, M=np.outer(t, [1, 2]) * np.where(np.eye(N, 2), np.nan, 1), rank=1
+        ),
         "nls": call(fr.nls, **curve, **weighted, bounds=bounds),
         "nls, robust": call(fr.nls, **curve, loss="huber"),
         "nls, ready": call(fr.nls, model=fr.curves.michaelis_menten, x=curve["x"], y=y, **weighted),
