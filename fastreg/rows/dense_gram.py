@@ -23,7 +23,7 @@ from fastreg_kernels.linear import gram, steps
 from fastreg_kernels.linear.gram import CERTIFIED, POOR_DESIGN, POOR_RESPONSES, PRODUCTS
 
 from ..data.columns import Array
-from .factor import MOST_LOSS, column_squares, eliminate_all, keeps_digits
+from .factor import MOST_LOSS, column_squares, eliminate_all, estimate_loss, keeps_digits
 from .schedule import PIPELINE_COLUMNS, pipeline_copies
 from .step import Step
 
@@ -38,7 +38,7 @@ _SAMPLE_TILES, _SPARSEST = 16, 128
 #: Preconditioning is dearer than reflections if the depths add up to more than about this times p².
 _MOST_DEPTH = 0.2
 #: The share of the permitted loss that a sample may show, so that all the rows will seldom fail.
-_MARGIN = 0.75
+_MARGIN = 0.6
 
 
 def pays(layout: Layout, step: Step, rows: int) -> bool:
@@ -100,7 +100,7 @@ class DenseGram:
             wanted = max(least, min(self.rows // _SPARSEST, _SAMPLE_TILES * MAX_HEIGHT))
             known, every = 0, self.rows // wanted
         sums = self._sum(0, known or self.rows, every)[0]
-        verdict = self._judge(sums.copy() if known else sums, total, final=False)
+        verdict = self._judge(sums, total, final=False)
         # A second try has the factor of all the rows, in case the sample was unlike them.
         for _ in range(2):
             if verdict is None:
@@ -108,7 +108,7 @@ class DenseGram:
             if (cost := self._precondition(total)) is None:
                 return False
             sums = self._sum_all(0 if cost else known, sums)
-            if (verdict := self._judge(sums.copy(), total, final=True)) == CERTIFIED:
+            if (verdict := self._judge(sums, total, final=True)) == CERTIFIED:
                 return True
             known = self.rows if verdict == POOR_RESPONSES and not cost else 0
         if np.isfinite(self.squares).all():
@@ -126,17 +126,17 @@ class DenseGram:
             cost: int = gram.precondition(layout, u, depth, budget, probes, self.state)
             if cost < 0:
                 break
-            squares = column_squares(u[: p * layout.columns].reshape(p, -1))
-            if self._keeps_digits(u, squares, allowed):
+            factor = u[: p * layout.columns].reshape(p, -1)
+            if estimate_loss(factor, self._judged(column_squares(factor))) <= allowed:
                 return cost
             # No one column is weak, but the later ones between them nearly give an early one.
             depth = 4 * depth or 2
         return None
 
-    def _keeps_digits(self, u: Array, squares: Array, loss: float) -> bool:
-        """Judge a factor. An error in the intercept's own square only moves the centre."""
+    def _judged(self, squares: Array) -> Array:
+        """Return the squares whose errors matter. One in the intercept's only moves the centre."""
         squares[: self.layout.intercept] = 0
-        return keeps_digits(self.layout.p, self.layout.columns, u, squares, loss)
+        return squares[: self.layout.p]
 
     def _sum(self, start: int, stop: int, every: int = 1) -> tuple[Array, int]:
         """Return the counts and the products of some rows, and their checksum."""
@@ -163,15 +163,16 @@ class DenseGram:
         return sums
 
     def _judge(self, sums: Array, total: Array, final: bool) -> int | None:
-        """Make R from the sums, which are overwritten, and return its verdict, if it is `final`.
+        """Make R from the sums, and return its verdict, if it is `final`.
 
         Returns None if the sums are out of range.
         """
-        layout, u = self.layout, sums[PRODUCTS:]
+        layout, products = self.layout, sums[PRODUCTS:].reshape(-1, self.layout.columns)
+        u = products.copy()
         if not gram.least_pivots(layout, self.state, u, self.squares, self.least):
             return None
         eliminate_all(layout.p + layout.k, layout.columns, u, self.least)
         verdict: int = gram.assemble(layout, self.state, u, self.squares, self.least, total)
         total[layout.counts :] = sums[1:PRODUCTS]
-        is_sound = final and self._keeps_digits(u, self.squares, MOST_LOSS)
+        is_sound = final and keeps_digits(products, u, self._judged(self.squares))
         return verdict if is_sound else POOR_DESIGN

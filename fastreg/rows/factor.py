@@ -18,7 +18,7 @@ from .schedule import PIPELINE_COLUMNS, run_team
 from .step import Step
 
 #: The most that a Cholesky factor may magnify rounding, if standard errors are to keep 14 digits.
-MOST_LOSS = 128.0
+MOST_LOSS = 160.0
 
 
 def qr_step(layout: Layout) -> Step:
@@ -76,13 +76,25 @@ def eliminate_all(count: int, side: int, u: Array, least: Array) -> None:
     _run_blocks(cholesky.eliminate, (count, side, u, least))
 
 
-def keeps_digits(count: int, side: int, u: Array, squares: Array, loss: float = MOST_LOSS) -> bool:
-    """Return whether a Cholesky factor magnifies its Gram matrix's rounding by at most `loss`.
+def keeps_digits(gram: Array, u: Array, squares: Array, loss: float = MOST_LOSS) -> bool:
+    """Return whether `u`, the Cholesky factor of `gram`, magnifies rounding by at most `loss`.
 
-    `squares` is the diagonal of that matrix as it was summed, before anything was taken from it.
-    Columns without a pivot are not judged.
+    `squares` is the diagonal D of that matrix G as it was summed, before anything was taken from
+    it. The loss is the greatest eigenvalue of D G⁻¹, so it is small enough exactly if G − D / loss
+    has a Cholesky factor too (Rump, 2006). Columns without a pivot in `u` are not judged.
     """
-    return bool(cholesky.greatest_loss(count, side, u, squares, np.empty(LANES * count)) <= loss)
+    count, side = len(squares), gram.shape[1]
+    lowered, is_kept = gram[:count].flatten(), u.diagonal()[:count] > 0
+    pivots = lowered[:: side + 1]
+    pivots -= squares / loss
+    eliminate_all(count, side, lowered, np.where(is_kept, 0.0, np.inf))
+    return bool(np.count_nonzero(pivots) == np.count_nonzero(is_kept))
+
+
+def estimate_loss(u: Array, squares: Array) -> float:
+    """Return an estimate, from below, of the loss that `keeps_digits` bounds."""
+    count = len(squares)
+    return float(cholesky.greatest_loss(count, u.shape[1], u, squares, np.empty(LANES * count)))
 
 
 def _run_blocks(kernel: Compiled, shared: tuple[Any, ...]) -> None:

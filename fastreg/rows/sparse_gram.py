@@ -269,7 +269,7 @@ class SparseGram(SparseDesign):
         rest = gram - np.einsum("ki,kj->ij", ahead[:, :d], ahead)
         u, loss = rest[:, :d].copy(), 1 / _CANCELLED if reweighted else MOST_LOSS
         eliminate_all(d, d, u, np.zeros(d))
-        if not (np.diagonal(u).all() and keeps_digits(d, d, u, gram.diagonal().copy(), loss)):
+        if not (np.diagonal(u).all() and keeps_digits(rest, u, gram.diagonal(), loss)):
             return False
         effects, responses = rest[:, own.p :].copy(), slice(own.p, own.p + own.k)
         factor.solve(d, d, u, own.k, effects, True)

@@ -201,8 +201,8 @@ def test_cholesky_factor_its_inverse_and_its_certificate(count):
     assert_allclose(inverse @ np.triu(u), np.eye(count), atol=1e-13)
     squares = (A * A).sum(axis=0)
     loss = np.linalg.norm(np.sqrt(squares)[:, None] * inverse, 2) ** 2
-    assert keeps_digits(count, count, u, squares, 1.001 * loss)
-    assert not keeps_digits(count, count, u, squares, loss / 2)
+    assert keeps_digits(A.T @ A, u, squares, 1.000001 * loss)
+    assert not keeps_digits(A.T @ A, u, squares, 0.999999 * loss)
 
 
 @pytest.mark.parametrize(("rows", "p"), [(300_000, 190), (300_000, 100), (10**6, 20), (10**7, 3)])

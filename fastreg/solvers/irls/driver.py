@@ -270,17 +270,15 @@ class IRLS:
         self.rows.reduce(step, self.state, total[: step.size])
         if not total[s.LOSS] + total[s.FAULT] < math.inf:
             return bool(total[s.FAULT] == 0)  # Such a point is rejected, whatever its R.
-        u = total[s.gradient_end(layout) :][: p * layout.columns]
-        squares = u[:: layout.columns + 1].copy()
+        u = total[s.gradient_end(layout) :][: p * layout.columns].reshape(p, -1)
+        gram = u.copy()
+        squares = gram.diagonal()
         self._may_square = bool(((squares > 1e-200) & (squares < 1e200)).all())
         if self._may_square:
-            eliminate_all(p, layout.columns, u, squares / _MOST_GRAM_LOSS)
-            factor = u.reshape(p, layout.columns)
-            factor[:] = np.triu(factor)
-            is_full = bool(np.diagonal(factor).all())
-            self._may_square = is_full and keeps_digits(
-                p, layout.columns, u, np.zeros(p), _MOST_GRAM_LOSS
-            )
+            eliminate_all(p, layout.columns, u, np.zeros(p))
+            u[:] = np.triu(u)
+            is_full = bool(u.diagonal().all())
+            self._may_square = is_full and keeps_digits(gram, u, squares, _MOST_GRAM_LOSS)
         return self._may_square
 
     def _check_data(self, problem: int) -> int:

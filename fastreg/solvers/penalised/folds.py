@@ -125,11 +125,12 @@ def _gram_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
     step = Step(gram_step, one.cost / 2, size=PRODUCTS + (p + 1) * side, shifted=one.shifted)
     sums = _sorted_totals(rows, state, codes, count, step)
     grams = [own[PRODUCTS:].reshape(p + 1, side) for own in (*sums, sums.sum(axis=0))]
-    whole, squares = grams[-1], grams[-1].diagonal().copy()
+    whole, products = grams[-1], grams[-1].copy()
+    squares = products.diagonal()
     for gram in grams:
         eliminate_all(p + 1, side, gram, _ROUNDING * gram.diagonal())
     is_sound = np.isfinite(squares).all() and np.all((whole.diagonal() > 0) | (squares == 0))
-    if not (is_sound and keeps_digits(p + 1, side, whole, np.zeros(p + 1), _MOST_LOSS)):
+    if not (is_sound and keeps_digits(products, whole, squares, _MOST_LOSS)):
         return None
     totals = np.zeros((count, layout.counts + COUNTS))
     for total, factor in zip(totals, grams, strict=False):
