@@ -10,29 +10,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pkgutil import iter_modules
 
+from . import topics
 from .workload import Workload
 
-TOPICS = (
-    "laboratory",
-    "residuals",
-    *("linear", "covariance", "glm", "robust", "curves", "formula", "batch", "rolling", "scan"),
-    *(
-        "bootstrap",
-        "chunks",
-        "shrinkage",
-        "lasso",
-        "correlation",
-        "toolkit",
-        "estimators",
-        "instruments",
-        "dependent",
-    ),
-    "batch_options",
-    "questions",
-    "priors",
-    "panels",
-)
+#: Each module in `topics/` has a list of `WORKLOADS`.
+TOPICS = tuple(module.name for module in iter_modules(topics.__path__))
 #: Each tag for size, with the number of rows at which the next one begins.
 SIZE_TAGS = {"small": 2_000, "medium": 100_000, "large": 10_000_000, "huge": math.inf}
 TAGS = ("all", "headline", "survey", *SIZE_TAGS, *TOPICS)

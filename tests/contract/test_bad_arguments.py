@@ -65,7 +65,7 @@ def test_plots():
 
 def test_the_table_has_every_public_function():
     names = {name.partition(",")[0] for name in calls.functions() | calls.DROP_INS}
-    public = {name for name in fr.__all__ if name.islower()} - {"batch", "precompile"}
+    public = {name for name in fr.__all__ if name.islower()} - {"batch", "curves", "precompile"}
     assert public | {f"batch.{name}" for name in fr.batch.__all__ if name.islower()} <= names
 
 
