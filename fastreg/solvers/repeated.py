@@ -15,7 +15,8 @@ from ..rows.repeated import copies
 from ..support.jobs import map_runs
 from .predictor import LinearPredictor
 
-#: Takes the responses, the weights of one copy and the frequencies of some rows in a fit.
+#: Takes the responses, the weights of one copy and the frequencies of some rows. A row that
+#: is not in the fit has a weight of 1, a frequency of 0 and any response.
 Summand = Callable[[Array, Array, Array], Any]
 
 
@@ -31,9 +32,10 @@ def _sum_chunk(solution: LinearPredictor, summand: Summand, chunk: Rows) -> Any:
 
     def total(run: slice) -> Any:
         counts = copies(chunk, run)
-        parts = y.take(run)[:, 0], weights.take(run)[:, 0] / counts, counts
-        used = (parts[1] if roots is None else roots[run]) > 0
-        return summand(*(parts if used.all() else (part[used] for part in parts)))
+        each = weights.blocks[0][0][run].ravel() / counts
+        idle = np.flatnonzero(~((each if roots is None else roots[run]) > 0))
+        each[idle], counts[idle] = 1, 0
+        return summand(y.take(run)[:, 0], each, counts)
 
     return np.sum(map_runs(chunk.x.rows, total), axis=0)
 

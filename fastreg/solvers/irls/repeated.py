@@ -38,4 +38,4 @@ def _remainders(
     family: FamilyLink, log_dispersion: float, _y: Array, weights: Array, counts: Array
 ) -> float:
     root = np.exp(-log_dispersion / 2)  # 1 / φ itself may overflow.
-    return float((counts * remainder(family, weights * root * root)).sum())
+    return float((counts * remainder(family, weights * root * root)).sum(where=counts > 0))

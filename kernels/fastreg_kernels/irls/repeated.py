@@ -18,7 +18,8 @@ def sum_saturated(name: str) -> Compiled:
         sums = zeros(1)
         for i in loop(0, rows, WIDTH):
             y, w, count = (values.load(i, count=rows - i) for values in (ys, weights, counts))
-            sums[0] += where(w > 0.0, count * FAMILIES[name].constant(Row(y, y, w, controls)), 0.0)
+            each = FAMILIES[name].constant(Row(y, y, w, controls))
+            sums[0] += where(count > 0.0, count * each, 0.0)
         return total(sums[0])
 
     add.__qualname__ = f"saturated_{name}"
