@@ -83,6 +83,8 @@ class Evaluator:
         self.blanks_unseen = blanks_unseen
         self.table, self.learning, self.state = table, state is None, state or FormulaState()
         self.run, self.order = run, order or RowOrder(table)
+        #: The rows' frequencies, if terms are to learn from the repeated rows.
+        self.counts: Array | None = None
 
     def value(self, expression: Expression, labelled: bool | None = None) -> Value:
         """Return an expression's labels or numbers. If `labelled` is None, text gives labels."""
@@ -95,7 +97,7 @@ class Evaluator:
         variables = [item for item in inputs if isinstance(item, Variable)]
         if not variables and not self.learning and not expression.is_offset:
             raise ValueError(f"{user} uses no column, so it has no value for new rows")
-        blanks: list[Array] | None = [] if self.blanks_unseen else None
+        blanks: list[Array] | None = [] if self.blanks_unseen or self.counts is not None else None
         result = self._compute(expression, inputs, user, blanks)
         if expression.is_offset and isinstance(result, Number):
             result = np.full(self.table.rows, result)
@@ -151,6 +153,8 @@ class Evaluator:
             run = self._start(expression, scope, columns)
             run.unseen = blanks
             result = run.evaluate()
+            if self.counts is not None and run.state.has_learnt:
+                result = run.on_copies(self.counts)
             for key, (name, levels) in unseen.items():  # They came last. Now put them first.
                 known = state.dtypes[name].categories
                 moved = columns[key].cat.reorder_categories([*levels, *known])

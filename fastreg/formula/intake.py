@@ -8,6 +8,7 @@ import numpy as np
 from ..data.codes import Labels
 from ..data.columns import Array, Columns, check_aligned, to_vector
 from ..data.faults import missing_message, raise_first_fault
+from ..data.frequencies import FREQUENCIES
 from ..data.labels import Roles, way_names
 from ..data.table import Table
 from ..data.units import in_units, in_units_of
@@ -88,6 +89,9 @@ def evaluate(
     With `classes`, the response holds labels. `labelled` says which factors do, if that is known.
     """
     table, state = evaluator.table, evaluator.state
+    if evaluator.learning and FREQUENCIES in roles:
+        check_aligned(table, roles[FREQUENCIES])
+        evaluator.counts = roles[FREQUENCIES][0].codes
     has_labels = classes or bool(state.outcomes)
     responses = [evaluator.value(part, has_labels or None) for part in parsed.responses]
     if evaluator.learning:

@@ -30,6 +30,8 @@ from .values import is_numbered
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
 #: Our functions that only pass on what they are given.
 _WRAPPERS = frozenset(map(id, (*RESERVED.values(), FUNCTIONS["cbind"])))
+#: The most repeated rows that a term may learn from.
+_MOST_COPIES = 50_000_000
 ARRAYS = (np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
 
@@ -53,6 +55,11 @@ class TermState:
     #: The number of the fit's rows and the checksums of the term's inputs, if any call is suspect.
     rows: int = 0
     checksums: list[tuple[int, int]] | None = None
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether the term takes numbers from the rows, such as a centre or knots."""
+        return any(self.transforms.values()) or not self.extracts.isdisjoint(self.summaries)
 
 
 @dataclass
@@ -96,6 +103,19 @@ class TermRun:
         columns = {key: take(column, rows) for key, column in self.columns.items()}
         state = TermState(ordered=self.state.ordered, across=self.state.across)
         return TermRun(self.expression, self.scope, columns, len(rows), state, True, order)
+
+    def on_copies(self, counts: Array) -> Any:
+        """Learn the state again with each row repeated, and return the rows' values under it."""
+        if counts.sum(dtype=float) > _MOST_COPIES:
+            raise ValueError(
+                f"it learns from the repeated rows, so frequencies may add up to {_MOST_COPIES:,} "
+                "at most; compute its columns beforehand"
+            )
+        long, state = self.afresh(np.arange(self.rows).repeat(counts.clip(0))), self.state
+        long.evaluate()
+        state.transforms, state.summaries = long.state.transforms, long.state.summaries
+        arguments = self.expression, self.scope, self.columns, self.rows, state
+        return TermRun(*arguments, False, self.order, unseen=self.unseen).evaluate()
 
     def up_to(self, number: int) -> Call:
         """Run the code as far as one call, and return that call without making it."""

@@ -113,6 +113,21 @@ def test_terms_and_effects(family, cov):
     assert_survives(fit, SHORT)
 
 
+@pytest.mark.parametrize(
+    "terms", ["center(x) * scale(w)", "poly(x, 2)", "bs(x, df=5)", "I((x - x.mean()) ** 2) | firm"]
+)
+def test_terms_learn_from_the_copies(terms):
+    fit, want = both(fr.ols, f"y ~ {terms}")
+    assert_same(fit, want)
+    assert_allclose(fit.predict(LONG[::9]), want.predict(LONG[::9]))
+    assert_allclose(fit.predict(SHORT, unseen="nan")[PRESENT], fit.fitted[PRESENT])
+    assert_same_table(fit.margins("x"), want.margins("x"))
+    with pytest.raises(ValueError, match="needs all rows in memory"):
+        fr.ols(f"y ~ {terms}", pl.from_pandas(SHORT).lazy(), frequencies="k")
+    with pytest.raises(ValueError, match="frequencies may add up to"):
+        fr.ols(f"y ~ {terms}", SHORT, frequencies=SHORT.k * 10**9)
+
+
 def test_predictions_have_the_weight_of_one_copy():
     fit, want = both(fr.ols, "y ~ x", weights="w")
     own, other = (each.augment(interval="prediction")[".upper"] for each in (fit, want))

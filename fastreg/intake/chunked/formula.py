@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from ...data.lazy import lazy_library
+from ...data.frequencies import FREQUENCIES
+from ...data.lazy import NeedsMemoryError, lazy_library
 from ...data.outcomes import check_two_levels
 from ...data.table import Table
 from ...formula.coding import Coding
@@ -205,6 +206,8 @@ def read_formula(inputs: Inputs, arguments: Parts) -> tuple[ChunkReader, Build, 
     state.origins.update((part.inputs[0], "rows") for part in plain)  # all there is to learn
     plans = [learn(part, table, state) for part in expressions if part not in plain]
     follow(plans, partial(feed.run, prepare=table_of))
+    if FREQUENCIES in arguments and any(t.transforms or t.summaries for t in state.terms.values()):
+        raise NeedsMemoryError.of("a term that learns from rows with frequencies")
     kinds = {name: _holds_text(first, name) for name in names if name in table}
     text = {name: kind for name, kind in kinds.items() if kind is not None}
     roles = tuple(inputs.given_roles())

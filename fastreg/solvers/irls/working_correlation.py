@@ -151,22 +151,30 @@ class WorkingCorrelation:
 def _fit_decay(lags: Array, pairs: Array, products: Array) -> float:
     """Return the α that minimises Σ (product − α^lag)² over all pairs.
 
-    It may have several minima, so a coarse search comes before Gauss and Newton's steps.
+    It may have several minima, so a coarse search comes before Newton's steps.
     """
 
+    def terms(alpha: float) -> tuple[Array, Array, Array, Array]:
+        """Return the lags whose powers are not negligible, those powers, and the lags' sums."""
+        end = 1 + lags.searchsorted(-50 / np.log(abs(alpha))) if abs(alpha) < 1 else None
+        return lags[:end], alpha ** lags[:end], pairs[:end], products[:end]
+
     def loss(alpha: float) -> float:
-        powers = alpha**lags
-        return float((powers * (pairs * powers - 2 * products)).sum())
+        _, powers, counts, sums = terms(alpha)
+        return float((powers * (counts * powers - 2 * sums)).sum())
 
     sizes = np.tanh(np.linspace(0.01, 1, 12) * (1 + np.log(lags[-1]) / 2)).tolist()
     alpha = min([*sizes, *(-size for size in sizes)], key=loss)
     for _ in range(200):
-        slopes = lags * alpha ** (lags - 1)
-        step = (slopes * (products - pairs * alpha**lags)).sum() / (pairs * slopes**2).sum()
+        own, powers, counts, sums = terms(alpha)
+        slopes, errors = own * powers / alpha, sums - counts * powers
+        expected = (counts * slopes**2).sum()
+        curvature = expected - (errors * slopes * (own - 1)).sum() / alpha
+        step = (slopes * errors).sum() / (curvature if curvature > 0 else expected)
         if not 1e-14 < abs(step) < np.inf:
             break
         before = loss(alpha)
-        while abs(step) > 1e-7 and not loss(alpha + step) <= before:
+        while abs(step) > 1e-9 and not loss(alpha + step) <= before:
             step /= 2
         alpha += step
     return float(alpha)
