@@ -8,6 +8,7 @@ import numpy as np
 from ..data.columns import Array, real_array
 from ..data.frames import axis_labels, unlabelled
 from ..data.keys import key_list, to_key
+from ..data.lazy import NeedsMemoryError, lazy_library
 from ..support.checks import check_length
 from .axes import batch_axes, in_dimensions, is_bare, is_xarray
 from .problems import Problems
@@ -23,6 +24,8 @@ def in_order(argument: str, value: Any, problems: Problems) -> Any:
 
     Labels that no problem has are passed over.
     """
+    if lazy_library(value) and not hasattr(value, "shape"):
+        raise NeedsMemoryError.of(f"{argument} is lazy, but this call")
     if isinstance(value, Mapping):
         import pandas as pd
 
@@ -30,12 +33,14 @@ def in_order(argument: str, value: Any, problems: Problems) -> Any:
     if not (own := axis_labels(value)):
         return value
     if groups := problems.groups:
-        wanted, names = [groups.keys], groups.names
+        wanted, names = list[Any]([groups.keys]), groups.names
     else:
         axes = batch_axes(problems.axes, problems.shape)
         wanted, dims = [axis.labels for axis in axes], [axis.name for axis in axes]
         names = () if wanted[-1] is None else wanted[-1].names
-        if is_xarray(value) and None not in dims and not set(dims).isdisjoint(value.dims):
+        if (
+            is_xarray(value) and None not in dims and value.dims[0] != "dim_0"
+        ):  # xarray's default name
             if not set(value.dims) <= set(dims):
                 raise ValueError(
                     f"{argument} has the dimensions {value.dims}, but the batch has {tuple(dims)}"

@@ -34,6 +34,9 @@ class AverageFit(InferenceReports):
     #: For each coefficient, the number of problems that estimate it.
     n_fits: Array
 
+    def __repr__(self) -> str:
+        return f"<AverageFit: {text.count(len(self.names), 'coefficient')} of {self.n_obs:,} fits>"
+
     @lazy
     def df_test(self) -> Any:
         """`n_fits` − 1: a number or, if the coefficients differ in it, an array."""

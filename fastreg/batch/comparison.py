@@ -147,7 +147,7 @@ def _compare(
     if not last._known_variance:
         dispersion = (last.sigma**2 if is_squares else last.dispersion).reshape(-1, 1)
     squares, df_test = change / dispersion, last.df_test.reshape(-1, 1)
-    doubtful = (df < 0).any(axis=1)
+    doubtful: Any = (df < 0).any(axis=1)
     if hasattr(last, "at_bound"):  # A curve may have stopped at a local minimum.
         doubtful |= ((rise > _SLACK * dispersion) | (df[:, 1:] == 0)).any(axis=1)
     for fits, values in zip(batches, remainder.T, strict=True):

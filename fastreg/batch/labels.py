@@ -87,12 +87,10 @@ class Labelled(Result):
 
     def _key_columns(self, problems: Array) -> dict[str, Any]:
         """Return the columns that name some problems in a table."""
-        at = (
-            np.unravel_index(problems, self.shape)
-            if len(problems)
-            else [problems] * len(self.shape)
-        )
         fields = self._fields().items()
+        if not len(problems):
+            return {name: own[:0] for name, (_, own) in fields}
+        at = np.unravel_index(problems, self.shape)
         return {name: key_column(own, at[k], self._library) for name, (k, own) in fields}
 
     def _lined_up(self, value: Any, last: int, rows_last: bool = False) -> Any:
@@ -126,6 +124,9 @@ class Labelled(Result):
             entries = to_key(which)
         if len(axes) == 1 < len(entries) == getattr(axes[0].labels, "nlevels", 0):
             entries = (entries,)
+        dims = [axis.name for axis in axes]
+        if is_xarray(which) and which.ndim == 1 and which.dims[0] in dims[1:]:
+            entries = (*[slice(None)] * dims.index(which.dims[0]), which)
         if len(entries) == 1 and _is_flags(which) and (len(axes) == 1 or np.ndim(which) > 1):
             places = np.flatnonzero(self._flags(which))
             return places, self._labels_at([places]) if len(axes) == 1 else self._flattened(places)

@@ -1,10 +1,11 @@
 """Stacks in Dask arrays: one task for each block of whole problems, on Dask's own scheduler."""
 
 import math
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise, product
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -66,34 +67,64 @@ def map_blocks(
 
     Each comes with the numbers of its problems. A block that is all masked is never read.
     """
-    import dask
-
-    from ..rows.chunked.graph import reporting_options
-
     blocks = {name: part.blocks[0][0] for name, part in problems.parts.items()}
     lazy = {name: block.array for name, block in blocks.items() if type(block) is LazyBlock}
     first = lazy.get("y", next(iter(lazy.values())))
     if math.prod(first.numblocks[-2:]) > 1:
         first = first.rechunk(("auto",) * (first.ndim - 2) + (-1, -1))
     chunks, numbers = first.chunks[:-2], np.arange(problems.count).reshape(first.shape[:-2])
-    pieces = {name: array.rechunk((*chunks, -1, -1)).to_delayed() for name, array in lazy.items()}
     spans = ([slice(*ends) for ends in pairwise(np.cumsum([0, *own]))] for own in chunks)
-    tasks = []
+    calls, chosen = [], []
     for at, span in zip(np.ndindex(*map(len, chunks)), product(*spans), strict=True):
         places = numbers[span].ravel()
         masked = None if problems.masked is None else problems.masked[places]
         if not len(places) or (masked is not None and masked.all()):
             continue
-        known = {k: x[places] if len(x) > 1 else x for k, x in blocks.items() if k not in lazy}
-        own = task, type(problems), fitter.select(places), dict.fromkeys(blocks) | known, masked
-        loaded = {name: piece[(*at, 0, 0)] for name, piece in pieces.items()}
-        tasks.append((places, dask.delayed(partial(_run_block, *own))(**loaded)))
-    sizes = {part.key: len(places) for places, part in tasks}
-    options = reporting_options(lambda key: bar and bar.update(sizes.get(key, 0)))
-    if bar:
-        bar.update(problems.count - sum(sizes.values()))
-    results = dask.compute(*(part for _, part in tasks), **options)
-    return [(places, result) for (places, _), result in zip(tasks, results, strict=True)]
+        known = {
+            name: None if name in lazy else x[places] if len(x) > 1 else x
+            for name, x in blocks.items()
+        }
+        function = partial(_run_block, task, type(problems), fitter.select(places), known, masked)
+        calls.append(BlockCall(function, (*at, 0, 0), len(places)))
+        chosen.append(places)
+    bar = bar or Progress(False, None, "")
+    bar.update(problems.count - sum(map(len, chosen)))
+    arrays = [array.rechunk((*chunks, -1, -1)) for array in lazy.values()]
+    return list(zip(chosen, compute_blocks(calls, arrays, bar), strict=True))
+
+
+class BlockCall(NamedTuple):
+    """A function of the blocks at one place in some Dask arrays, and the work that it counts as."""
+
+    function: Callable[..., Any]
+    at: tuple[int, ...]
+    work: int
+
+
+def compute_blocks(calls: Sequence[BlockCall], arrays: Sequence[Any], bar: Progress) -> list[Any]:
+    """Return the result of each call, from one graph. Each runs on one thread.
+
+    `dask.delayed` would go through the whole graph again for every block.
+    """
+    from dask.delayed import Delayed
+    from dask.task_spec import List, Task, TaskRef
+
+    from ..rows.chunked.graph import reporting_options
+
+    grids, name = [array.to_delayed() for array in arrays], f"fit-{uuid.uuid4().hex}"
+    graph = {key: node for grid in grids for key, node in grid.flat[0].dask.items()}
+    work = {(name, i): call.work for i, call in enumerate(calls)}
+    for key, (function, at, _) in zip(work, calls, strict=True):
+        blocks = (TaskRef(grid[at].key) for grid in grids)
+        graph[key] = Task(key, partial(_on_one_thread, function), *blocks)
+    graph[name] = Task(name, list, List(*map(TaskRef, work)))
+    options = reporting_options(lambda key: bar.update(work.get(key, 0)))
+    return Delayed(name, graph).compute(**options) if calls else []
+
+
+def _on_one_thread(function: Callable[..., T], *blocks: Any) -> T:
+    with threads(1):  # The scheduler has a task for each core already.
+        return function(*blocks)
 
 
 def _run_block(
@@ -102,17 +133,16 @@ def _run_block(
     fitter: Any,
     known: dict[str, Any],
     masked: Array | None,
-    /,
-    **loaded: Any,
+    *loaded: Any,
 ) -> T:
-    """Call `task` on the stack, of this `kind`, whose parts were `known` or have been `loaded`."""
-    parts = {}
-    for name, array in (known | loaded).items():
+    """Call `task` on a stack of this `kind`. Parts that are None in `known` have been `loaded`."""
+    parts, others = {}, iter(loaded)
+    for name, given in known.items():
+        array = next(others) if given is None else given
         *stack, rows, count = array.shape
         block = real_array(name, array).reshape(math.prod(stack), rows, count)
         flat = name in ("y", "weights", "offset")
         parts[name] = Columns.from_blocks(name, rows, [(block, count)], flat=flat)
     problems = kind(parts, (max(len(part.blocks[0][0]) for part in parts.values()),))
     problems.masked = masked
-    with threads(1):  # The scheduler has a task for each core already.
-        return task(problems, fitter)
+    return task(problems, fitter)

@@ -93,9 +93,9 @@ def nls(
     options = to_options(loss, tuning, absolute_sigma, tol, max_iter)
     check_options(True, missing)
     Arrangement(by, dim, mask, responses).check(model)
-    each = {k: v for k, v in fixed.items() if is_each(v)} if isinstance(fixed, Mapping) else {}
-    if each:
-        fixed = {**fixed, **dict.fromkeys(each, 1.0)}  # type: ignore[dict-item]
+    held = dict(getattr(fixed, "items", dict)())
+    if each := {name: value for name, value in held.items() if is_each(value)}:
+        fixed = held | dict.fromkeys(each, 1.0)  # The model is read with a number for each.
     formula, start = model if isinstance(model, str) else None, find_start(model, y, start)
     if formula is not None:
         keys = (by if isinstance(by, list | tuple) else [by])[:MOST_NAMES]

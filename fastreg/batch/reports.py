@@ -36,6 +36,9 @@ def _table(fits: Keyed, problems: Array, columns: dict[str, Array]) -> Any:
     labels = fits._key_columns(problems)
     for name in labels.keys() & columns.keys():
         columns = {f"{own}_2" if own == name else own: values for own, values in columns.items()}
+    if not len(problems):  # With no values, a library could not tell that these are text.
+        texts = (name for name, own in (labels | columns).items() if own.dtype == object)
+        return make_table(labels | columns | dict.fromkeys(texts, np.empty(0, str)), fits._library)
     plain: dict[str, Any] = {
         name: values.tolist() if values.dtype == object else values
         for name, values in columns.items()

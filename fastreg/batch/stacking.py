@@ -84,7 +84,7 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Sta
         count, stack = array.shape[-1], array.shape[:-2]
         is_lazy = type(array) is not np.ndarray and lazy_library(array)
         if is_lazy and math.prod(stack) == 1:
-            array, is_lazy = real_array(name, array.compute()), False
+            array, is_lazy = np.asarray(array), False
         if not is_lazy and array.size and not any(array.strides[:-2]):
             array, stack = array[(0,) * len(stack)], ()
         if math.prod(stack) != 1 and stack != shape:

@@ -155,6 +155,9 @@ def test_fixed_values_in_ready_and_joint_curves(rng):
     shifted = fr.batch.nls(decay, T, y - floors[:, None], fixed={"floor": 0}, **options)
     assert_allclose([joint.coef, joint.se], [shifted.coef, shifted.se], 1e-6)
     assert_allclose(joint[3:][1].se, joint.se[4], 1e-6)
+    masked = fr.batch.nls(decay, T, y, fixed={"floor": floors}, mask=np.arange(6) > 1, **options)
+    fewer = fr.batch.nls(decay, T, y[2:], fixed={"floor": floors[2:]}, **options)
+    assert_allclose(masked[2:].se, fewer.se, 1e-6)
     assert_allclose(joint[3:].aic, joint.aic[3:])
     curve = fr.curves.exponential
     name = fr.nls(curve, T, y[0]).names[-1]

@@ -154,7 +154,7 @@ def test_a_selection_keeps_its_labels(cube):
     fits = fr.batch.ols(T, cube, dim="time")
     whole = fits.to_xarray()
     xr.testing.assert_identical(fits[..., ::2].to_xarray(), whole.isel(lon=[0, 2, 4]))
-    xr.testing.assert_identical(fits[cube.lat > 0].to_xarray(), whole.isel(lat=[0, 1]))
+    xr.testing.assert_identical(fits[cube.lon < 2].to_xarray(), whole.isel(lon=[0, 1]))
     steep = fits[(whole.x1 < whole.x1.median()).T]
     assert_array_equal(steep.keys, fits.keys[whole.x1 < whole.x1.median()])
     found = loaded(steep).to_xarray()

@@ -90,6 +90,7 @@ def test_average(lags, seed):
         assert_allclose(mean.derive(f"2 * {mean.names[j]}").conf_int(), 2 * fit.conf_int()[0])
     if not lags:
         assert_allclose(mean.cov[:2, :2], np.cov(fits.coef[:, :2].T) / 20)
+    assert repr(loaded(mean)) == "<AverageFit: 3 coefficients of 20 fits>"
     assert_array_equal(loaded(mean).p_values, loaded(fits).average(lags).p_values)
     assert mean.n_fits.tolist() == [20, 20, 17] and "only 17 fits" in mean.summary()
     assert len(mean.tidy()) == 3 and len(mean.glance()) == 1 and "x" in str(fr.table(mean))
