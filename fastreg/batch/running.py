@@ -256,7 +256,8 @@ class _Run:
             statuses = self.outputs.measures.status
             codes = statuses[first:stop]  # PENDING is 0.
             if shared:
-                shared(first + (codes == j.PENDING).nonzero()[0])
+                chosen = np.arange(first, stop)
+                shared(chosen if problems.masked is None else chosen[codes == j.PENDING])
                 if np.count_nonzero(codes) == stop - first:
                     return stop - first
             if lane_rows:

@@ -180,6 +180,12 @@ def functions():
         "batch.ols, clustered": call(fr.batch.ols, **grouped, cov="cluster", clusters=t // 1),
         "batch.ols, formula": call(fr.batch.ols, X="y ~ a", y=TABLE, by="g"),
         "batch.glm": call(fr.batch.glm, **stack, family="gamma", link="log", start=np.zeros(3)),
+        "batch.ols, shared": call(
+            fr.batch.ols, X="~ a + g", y=TABLE, responses=np.stack([y, 2 * y]), mask=[True, False]
+        ),
+        "batch.glm, each": call(
+            fr.batch.glm, **stack, family="tweedie", power=[1.2, 1.7], l2=[0.0, 1.0]
+        ),
         "batch.robust": call(fr.batch.robust, **grouped, **ROWS),
         "batch.nls": call(fr.batch.nls, **curve | {"y": np.stack([y, 2 * y])}, bounds=bounds),
         "batch.nls, shared": call(fr.batch.nls, **curve, by=groups, shared=["b"]),
