@@ -59,11 +59,11 @@ def from_sandwiches(
     roots, meats, resting = planes
     has_errors = measures.has_estimates & (measures.n_obs > measures.rank)
     has_errors[alone], roots[~has_errors] = False, np.nan
-    is_special = (measures.rank < roots.shape[-1]) | (np.linalg.trace(resting) > 0) | is_signed
+    is_special = (measures.rank < roots.shape[-1]) | (np.einsum("bii->b", resting) > 0) | is_signed
     places = np.flatnonzero(is_special & has_errors)
-    middles = meats[places] if is_signed else meats[places].mT @ meats[places]
+    middles = meats[places] if is_signed else meats[places] @ meats[places].mT
     factors = Factors(roots[places], middles, resting[places], measures.variance[places])
-    return roots @ meats.mT.copy(), places, factors
+    return roots @ meats, places, factors
 
 
 def with_single_fits(

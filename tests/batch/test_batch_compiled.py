@@ -181,6 +181,20 @@ def test_mm_estimates(seed, is_weighted):
         assert_same(fits, b, single, ("scale", "robust_weights"), 1e-6)
 
 
+@pytest.mark.parametrize("is_factor", [False, True])
+def test_mm_resists_what_random_subsets_cannot(rng, is_factor):
+    X = (
+        np.eye(13)[rng.integers(13, size=(4, 200)), 1:]
+        if is_factor
+        else rng.normal(size=(4, 200, 15))
+    )
+    y = X.sum(axis=2) + rng.normal(size=(4, 200))
+    X[:, :76], y[:, :76] = X[:, :76] if is_factor else 3 + 0.3 * X[:, :76], 0.2 * y[:, :76] - 20
+    fits = fr.batch.robust(X, y, method="mm")
+    for b in range(4):
+        assert_close(fits.coef[b], fr.robust(X[b], y[b], method="mm").coef, 1e-6)
+
+
 def test_mm_finds_an_exact_majority():
     y = [[0, 2, 4, 60, 8, 10, 12], [5] * 7, [0] * 7]
     fits = fr.batch.robust(range(7), y, method="mm")

@@ -162,10 +162,10 @@ class DesignFitter(Fitter):
 
     def sandwich(self, problems: Problems, lanes: Lanes) -> Sandwich:
         """Return a thread's means of finding the covariance in these lanes."""
-        if self.cov == "classic":
+        if self.cov == "classic" or self.estimator is None:
             return sandwiches.CLASSIC
         spare = new_lanes(problems, lanes.plan, len(np.asarray(lanes.data)))
-        return sandwiches.new_sandwich(self.cov, self.is_linear, self.codes, self._lags, spare)
+        return sandwiches.new_sandwich(self.estimator, self.is_linear, self.codes, spare)
 
     def loop_sandwich(self, problems: Problems, scores: Step) -> LoopSandwich:
         """Return the same for a general loop, whose whitened rows come from the step `scores`."""

@@ -10,14 +10,23 @@ from fastreg_kernels.batch.resistant import FastS, Resistant, fit_resistant, fit
 from fastreg_kernels.batch.reweighted import Reweighted
 from fastreg_kernels.batch.robust_lanes import Robust, fit_robust_lanes, loss_lanes
 from fastreg_kernels.irls import steps
+from fastreg_kernels.irls.clean_rows import STARTS, Dense
 from fastreg_kernels.irls.losses import ROBUST_WEIGHTS, robust_rule
+from fastreg_kernels.irls.scale import room
 from fastreg_kernels.linear import rows as outputs
 
 from ...data.columns import Array
 from ...inference.influence.definitions import ROBUST
 from ...models.robust.robust import robust, to_tuning
 from ...rows.step import Step
-from ...solvers.irls.high_breakdown import CORNER, MOST_DRAWN, SAMPLE_ROWS, aim, count_improved
+from ...solvers.irls.high_breakdown import (
+    CORNER,
+    FINALISTS,
+    MOST_DRAWN,
+    SAMPLE_ROWS,
+    aim,
+    count_improved,
+)
 from ...solvers.irls.robust import fit_for_batch
 from ...solvers.irls.solution import output
 from ...support.saved import saved
@@ -30,10 +39,8 @@ from .design import DesignFitter, irls_machine, linear_machine
 
 #: With more coefficients, the general loop gains by not renewing its factor at every step.
 _WIDEST = 32
-#: With more coefficients, random subsets may all hold outliers, and a single fit has other starts.
+#: With more coefficients, the search's own work dwarfs that of calling it from Python.
 _WIDEST_SEARCH = 16
-#: The starts that are taken to convergence.
-_FINALISTS = 5
 
 
 @saved("robust design", "options")
@@ -87,14 +94,16 @@ class RobustFitter(DesignFitter):
 
     def _search(self, problems: Problems, fit: Reweighted, rows: int) -> FastS:
         """Return a thread's means of finding S-estimates from up to so many rows."""
-        p, count = len(self.names), MOST_DRAWN + 1
+        p, count = len(self.names), MOST_DRAWN + STARTS + 2
         improved = np.array([count_improved(MOST_DRAWN, n * p * p or 1) for n in range(rows + 1)])
         loss = loss_lanes("bisquare").address, np.full(3, CORNER)
         starts = np.empty(count * (p + 1)), np.empty(2 * count), np.empty(count, np.int64)
         entries = np.zeros(rows + 1, np.int64), np.empty(rows * (p + 1), np.int64)
         subsets = *entries, np.empty(rows * (p + 1)), np.empty(rows + p, np.int64)
-        lanes, counts = self.lanes(problems, rows)[0], (MOST_DRAWN, improved, _FINALISTS)
-        return bundle(FastS, fit, *loss, lanes, *counts, *starts, *subsets)
+        lanes, counts = self.lanes(problems, rows)[0], (MOST_DRAWN, improved, FINALISTS)
+        sizes = [rows * width for width in (p + 1, 1, p + 1, p + 3, 1)]
+        dense = bundle(Dense, p, *map(np.empty, [*sizes, room(rows), (p + 2) ** 2]))
+        return bundle(FastS, fit, *loss, lanes, *counts, dense, *starts, *subsets)
 
     @property
     def corners(self) -> tuple[float, ...]:

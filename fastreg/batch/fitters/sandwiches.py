@@ -1,6 +1,8 @@
 """The labels and the memory with which a batch's kernels find a robust covariance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from fastreg_kernels.jit.target import WIDTH
 from ...data.columns import Array
 from ...data.labels import Grouping, declared_order, factorise
 from ...inference.covariance.driscoll_kraay import time_order
+from ...inference.covariance.estimator import CovEstimator
+from ...inference.covariance.newey_west import Lagged
 from ..lanes import aligned, bundle
 
 #: The kinds of covariance that the kernels can compute. Any other is left to single fits.
@@ -41,13 +45,19 @@ def to_codes(role: str, ways: Sequence[Grouping]) -> Array:
     return np.array(rows, np.int64)
 
 
+@lru_cache(maxsize=16)
+def _lag_table(estimator: Lagged[Any], stop: int) -> Array:
+    """Return the lags for each length of series before `stop`, or that length if it is less."""
+    return np.array([min(estimator.count_lags(n), n) for n in range(stop)])
+
+
 def new_sandwich(
-    cov: str, is_linear: bool, codes: Array | None, lags: Callable[[int], int], spare: Lanes
+    estimator: CovEstimator[Any], is_linear: bool, codes: Array | None, spare: Lanes
 ) -> Sandwich:
     """Return a thread's means of finding a covariance, in lanes that are like the `spare` ones."""
-    kind, plan = KINDS[cov], spare.plan
+    kind, plan = KINDS[estimator.name], spare.plan
     rows = plan.stride // WIDTH
-    table = np.array([lags(n) for n in range(rows)]) if kind >= lane_groups.HAC else _NONE
+    table = _lag_table(estimator, rows) if isinstance(estimator, Lagged) else _NONE
     labels = (0, 0, _NONE) if codes is None else (*codes.shape, codes)
     memory = np.empty(INTEGERS * rows, np.int64), aligned(plan.p * plan.stride, np.empty)
     return bundle(Sandwich, use_sandwich.address, kind, is_linear, *labels, table, *memory, spare)

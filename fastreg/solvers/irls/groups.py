@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from fastreg_kernels.irls.clean_rows import SUSPECT_LOSS
 from fastreg_kernels.irls.losses import LOSSES
 
 from ...data.columns import Array, Columns
@@ -20,8 +21,6 @@ from .driver import IRLS
 from .solution import on_design
 from .starts import compress, copy_rows, split_columns, subset_fits
 
-#: A group is searched if its mean loss is more than this. A rejected row has a loss of 1.
-_SUSPECT_LOSS = 1 / 3
 #: The search of a group uses at most this many rows, and this many subsets for each coefficient.
 _MOST_ROWS, _SUBSETS_EACH = 2000, 24
 _REWEIGHTINGS = 3
@@ -145,7 +144,7 @@ class GroupSearch:
             units = values.sqrt_weights / limit
             members, starts, sizes = self._members
             totals = np.add.reduceat(_loss(residuals * units)[members], starts)
-            for number in np.flatnonzero(totals > _SUSPECT_LOSS * sizes).tolist():
+            for number in np.flatnonzero(totals > SUSPECT_LOSS * sizes).tolist():
                 rows, directions, design = self._own_design(number)
                 step = _best_step(np.column_stack([design, residuals[rows]]) * units[rows, None])
                 if step is not None:

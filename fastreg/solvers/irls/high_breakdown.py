@@ -28,7 +28,7 @@ CORNER = 1.54764
 #: Random subsets are drawn and improved up to about this many products, within these limits.
 _DRAWING_EFFORT, _LEAST_DRAWN, MOST_DRAWN = 10**9, 20, 500
 _IMPROVING_EFFORT, _LEAST_IMPROVED = 10**6, 50
-_FINALISTS = 5
+FINALISTS = 5
 #: A sample has this many rows, this many for each coefficient, and this many of each group.
 SAMPLE_ROWS, _ROWS_EACH, _GROUP_ROWS = 1000, 40, 15
 #: A sample may have this many standard errors more than its share of outliers.
@@ -164,7 +164,7 @@ def _local_minima(
     trimmed = [fit_to_rows(sample, chosen) for chosen in likely_clean_rows(data)]
     starts = fit.to_coef_dd(np.vstack([own, *trimmed, _promising_subsets(fit, data, plain.rank)]))
     scales = [improve(start, 1e-6, 2) for start in starts]
-    for finalist in np.argsort(scales, kind="stable")[:_FINALISTS]:
+    for finalist in np.argsort(scales, kind="stable")[:FINALISTS]:
         # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
         if (rejected := descend(starts[finalist], scales[finalist])) is not None:
             descend(fit.to_coef_dd(fit_to_rows(sample, rejected)))

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastreg_kernels.irls.clean_rows import CLIMBS, CONCENTRATIONS
+from fastreg_kernels.irls.clean_rows import FAINT as FAINT
 from fastreg_kernels.irls.subsets import fit_subset
 
 from ...data.columns import Array, Columns
@@ -19,12 +21,8 @@ from ...rows.memory import MemoryRows
 from ...support.jobs import even_cuts, run_jobs
 from ..solution import least_squares
 
-#: Rows outside a chosen set keep this weight, so that a rare column stays in its fit.
-FAINT = 1e-12
-#: How often a half is replaced by the half that is nearest to it in Mahalanobis distance.
-_CONCENTRATIONS = 2
-#: The search for two clusters starts from at most this many directions, and takes this many steps.
-_DIRECTIONS, _CLIMBS = 40, 8
+#: The search for two clusters starts from at most this many directions.
+_DIRECTIONS = 40
 #: A thread takes the random subsets that have about this many values between them.
 _JOB_VALUES = 1 << 17
 
@@ -97,7 +95,7 @@ def _central_halves(gaps: Array) -> Iterator[Array]:
     sizes = np.abs(gaps)
     for distances in (sizes.max(axis=1), sizes[:, -1], np.einsum("ij,ij->i", gaps, gaps)):
         yield (chosen := nearest(distances))
-        for _ in range(_CONCENTRATIONS):  # Mahalanobis distances see what no single column shows.
+        for _ in range(CONCENTRATIONS):  # Mahalanobis distances see what no single column shows.
             shape = least_squares(points.reweighted(chosen + FAINT))
             chosen = nearest(shape.leverage(points))
         yield chosen
@@ -113,7 +111,7 @@ def _two_clusters(gaps: Array, dummies: Sparse) -> tuple[Array, Array]:
     rows = MemoryRows(x, Columns("y", gaps), intercept=True)
     whitened = np.linalg.qr(least_squares(rows).residuals(rows).T)[0]
     directions = whitened.T @ gaps[:, :: -1 - gaps.shape[1] // _DIRECTIONS]
-    for _ in range(_CLIMBS):
+    for _ in range(CLIMBS):
         directions = whitened.T @ np.sign(whitened @ directions)
     above = whitened @ directions[:, np.linalg.norm(directions, axis=0).argmax()] > 0
     return above, ~above

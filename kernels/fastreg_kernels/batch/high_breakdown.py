@@ -1,8 +1,8 @@
 """The S-estimate that a small problem's MM-estimate starts from, by fast-S.
 
-As in `fastreg.solvers.irls.high_breakdown`, exact fits to the same random subsets get two
-reweighting steps, and the best few are taken to convergence. Here every lane holds the one problem,
-and improves a start of its own.
+As in `fastreg.solvers.irls.high_breakdown`, fits to the same random subsets and likely clean rows
+get two reweighting steps, and the best few are taken to convergence. Here every lane holds the one
+problem, and improves a start of its own.
 """
 
 import math
@@ -11,6 +11,8 @@ from ..engine.layout import RANK
 from ..engine.sweep import clear
 from ..engine.vectors import copy
 from ..irls import state as s
+from ..irls.clean_rows import STARTS, choose_rejected, fit_chosen, fit_clean_rows, has_suspect_group
+from ..irls.losses import LOSSES
 from ..irls.scale import select
 from ..irls.subsets import fit_subset
 from ..jit import routine, traced
@@ -28,29 +30,38 @@ from .reweighted import run_fit
 from .reweighted_lanes import find_gram, point_of, predict, solve_gram
 from .robust_lanes import MEDIAN, find_median, prepare, run_rule, subtract_fit
 
+#: An MM-estimate rejects a row whose residual is so many times the scale.
+_REJECTED = LOSSES["bisquare"].tuning[0]
+
 
 @routine
-def _draw(job: Job, plain: Machine, search: FastS, rows: int, rank: int) -> None:
-    """Fill the starts with least squares, and then with the exact fits to random subsets."""
+def _draw(job: Job, plain: Machine, search: FastS, rows: int, n: int) -> int:
+    """Fill the starts from random subsets, least squares and clean rows. Return their number."""
+    dense, rank = search.dense, int(plain.state[RANK])
     layout, state, stride, used, end = plain.layout, plain.state, job.shape.stride, 0, 0
     p, first, offset = layout.p, layout.intercept, search.lanes.plan.offset
     for i in range(rows):
-        if job.shape.weights >= 0 and not job.buffer[job.shape.weights * stride + i]:
+        weight = job.buffer[job.shape.weights * stride + i] if job.shape.weights >= 0 else 1.0
+        if not weight:
             continue
+        dense.priors[used] = weight
         for c in range(p + 1):
             value = job.buffer[(c - first) * stride + i] if c >= first else 1.0
             if (c == p) & (offset != 0):
                 value -= job.buffer[(offset - first) * stride + i]
-            if value and (c == p or state[layout.inverse + c]):
+            value = dense.data[c * n + used] = value if c == p or state[layout.inverse + c] else 0.0
+            if value:
                 search.codes[end], search.values[end], end = c, value, end + 1
         search.order[used], search.pointers[used + 1], used = used, end, used + 1
-    for c in range(p):
-        search.starts[c] = state[layout.coef + c] if state[layout.inverse + c] else 0.0
     for seed in range(search.subsets):
         fit_subset(
             used, p, rank, search.pointers, search.codes, search.values, search.order, seed,
-            job.scratch, search.starts + (seed + 1) * (p + 1),
+            job.scratch, search.starts + seed * (p + 1),
         )  # fmt: skip
+    others = search.starts + search.subsets * (p + 1)
+    for c in range(p):
+        others[c] = state[layout.coef + c] if state[layout.inverse + c] else 0.0
+    return search.subsets + 1 + fit_clean_rows(dense, n, others + (p + 1))
 
 
 @routine
@@ -97,7 +108,8 @@ def _try_starts(
     for at in range(0, count, WIDTH):
         for lane in range(WIDTH):
             start = search.chosen[min(at + lane, count - 1)]
-            medians[lane] = search.scores[start] if steps else search.scores[0]
+            # The least scale is the rounding of a typical response, which serves as a guess.
+            medians[lane] = search.scores[start] or least / 4e-16
             lanes.small[r.ACTIVE * WIDTH + lane] = 1.0
             for k in range(p):
                 point[k * WIDTH + lane] = search.starts[start * (p + 1) + k]
@@ -129,7 +141,7 @@ def _keep_best(search: FastS, count: int, most: int) -> int:
     """Leave as `chosen` only so many, with the lowest scores. Return how many they are."""
     if most >= count:
         return count
-    scores, kept = search.scores + (search.subsets + 1), 0
+    scores, kept = search.scores + (search.subsets + 1 + STARTS), 0
     for i in range(count):
         scores[i] = search.scores[search.chosen[i]]
     limit, ties = select(scores, count, most - 1), most
@@ -171,19 +183,37 @@ def _descend(job: Job, search: FastS, rows: int, start: int, tol: float) -> bool
 
 @routine
 def s_estimate(job: Job, b: int, plain: Machine, rows: int, search: FastS) -> bool:
-    """Move the fit to the S-estimate, and leave it that scale. Return whether it converged."""
-    own, count = s.controls_of(plain.layout, search.fit.machine.state), search.subsets + 1
+    """Move the fit to the S-estimate, and leave it that scale.
+
+    Return False if that has not converged, or if a group of rows needs the single fit's search.
+    """
+    own, p = s.controls_of(plain.layout, search.fit.machine.state), plain.layout.p
     own.tuning, own.target_loss = search.corners[0], (own.n_obs - plain.state[RANK]) / 2
-    _draw(job, plain, search, rows, int(plain.state[RANK]))
+    n, starts, scores = int(own.n_obs), search.starts, search.scores
+    drawn = _draw(job, plain, search, rows, n)
     _fill_lanes(job, b, plain, search)
-    for start in range(count):
-        search.chosen[start], search.scores[start] = start, own.least_scale / 4e-16
-    _try_starts(plain, search, count, 0, own.target_loss, own.least_scale)
-    count = _keep_best(search, count, search.improved[int(own.n_obs)] + 1)
+    for start in range(drawn):
+        search.chosen[start], scores[start] = start, 0.0
+    _try_starts(plain, search, drawn, 0, own.target_loss, own.least_scale)
+    count = _keep_best(search, search.subsets, search.improved[n])
+    for start in range(search.subsets, drawn):
+        search.chosen[count], count = start, count + 1
     _try_starts(plain, search, count, 2, own.target_loss, own.least_scale)
-    best = -1
+    best, least, other = -1, math.inf, search.subsets + 1 + STARTS
     for i in range(_keep_best(search, count, search.finalists)):
         start = search.chosen[i]
         _descend(job, search, rows, start, 1e-7)
-        best = start if best < 0 or search.scores[start] < search.scores[best] else best
-    return _descend(job, search, rows, best, 1e-14)
+        # A fit that a cluster of outliers has captured rejects only good rows, so fit those.
+        is_new = not abs(scores[start] - least) < 1e-6 * least < math.inf
+        if is_new:
+            choose_rejected(search.dense, n, starts + start * (p + 1), own.tuning * own.scale)
+            fit_chosen(search.dense, n, starts + other * (p + 1))
+            scores[other] = 0.0
+            _descend(job, search, rows, other, 1e-7)
+            if scores[other] < scores[start]:
+                scores[start] = scores[other]
+                copy(p, starts + start * (p + 1), starts + other * (p + 1))
+        if best < 0 or scores[start] < least:
+            best, least = start, scores[start]
+    converged, limit = _descend(job, search, rows, best, 1e-14), _REJECTED * own.scale
+    return converged and not has_suspect_group(search.dense, n, starts + best * (p + 1), limit)

@@ -12,6 +12,7 @@ from ..engine.sweep import Pass, clear
 from ..engine.vectors import copy
 from ..irls import loop
 from ..irls import state as s
+from ..irls.clean_rows import Dense
 from ..irls.rules import LOST
 from ..irls.scale import huber_variance, order_statistic
 from ..jit import Floats, Ints, indirect, kernel, routine
@@ -35,7 +36,8 @@ class FastS(NamedTuple):
     subsets: int
     improved: Ints  # how many of them are improved, for each number of rows
     finalists: int
-    starts: Floats  # p + 1 for least squares and for each subset
+    dense: Dense
+    starts: Floats  # p + 1 for each subset, least squares, each set of clean rows, and one more
     scores: Floats  # twice as many as those
     chosen: Ints  # as many as those
     # The rows of [X, y], and the workspace, as `fit_subset` takes them.

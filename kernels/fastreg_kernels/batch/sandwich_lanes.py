@@ -4,8 +4,8 @@ A row's score is its row of Q times its weighted residual. A covariance has a pa
 summing scores, which is the Gram matrix of the changes that those sums make to the coefficients.
 So each part of a variance is a sum of squares, in which nothing cancels.
 
-If a COV_FACTOR is wanted, no standard errors are found. Its MEAT is then a factor of the whitened
-sums' Gram matrix or, for clusters in several ways, the signed total of those matrices.
+If a COV_FACTOR is wanted, no standard errors are found. Its MEAT is then an L such that L Lᵀ is the
+whitened sums' Gram matrix or, for clusters in several ways, the signed total of those matrices.
 """
 
 import math
@@ -199,10 +199,11 @@ def _write_meat(job: Job, lanes: Lanes, sums: Lanes, parts: int, first: bool) ->
         clear(out, p * p * first)
         for k in range(p):
             square = squares[k * WIDTH + lane] * factor
+            root = math.sqrt(abs(square))
             for a in range(k, p):
                 entry = u_floats(sums, a)[k * WIDTH + lane]
                 if parts == 1:
-                    out[k * p + a] = entry * math.sqrt(square)
+                    out[a * p + k] = entry * root
                 for b in range(k, p if parts > 1 else 0):
                     out[a * p + b] += square * entry * u_floats(sums, b)[k * WIDTH + lane]
 
