@@ -101,7 +101,9 @@ class DesignBatch(BatchFit):
         coef = self._fitted_coef
         if self.ok.all():
             return coef
-        return np.where(np.isnan(coef) & (self.rank[..., None] > 0), 0, coef)
+        return np.where(
+            np.isnan(coef) & self._shaped(self._measures.has_estimates)[..., None], 0, coef
+        )
 
     def _row_fitter(self) -> DesignFitter:
         return self._fitter.classic()

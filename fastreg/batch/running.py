@@ -357,5 +357,6 @@ def digits(problems: Problems) -> list[int]:
 def new_machine(rows: Rows, state: Array, precisions: list[int]) -> Machine:
     """Return a solver's arguments. `precisions` are the `digits` of the rows' first blocks."""
     descriptors = rows.block_descriptors()
+    precisions = precisions[: descriptors[0]]  # A part that only marks missing labels has no block.
     descriptors[1 + DIGITS :: BLOCK][: len(precisions)] = precisions
     return bundle(Machine, rows.layout, descriptors, state, np.empty(rows.layout.work_size))

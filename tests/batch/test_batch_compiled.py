@@ -98,6 +98,7 @@ def test_sandwiches_of_stacks(kind, seed, is_shared):
 @pytest.mark.parametrize("role", ["clusters", "time"])
 def test_a_missing_label_drops_its_row(rng, role, is_grouped):
     x, y, labels = rng.normal(size=ROWS), rng.normal(size=(3, ROWS)), np.arange(ROWS) % 11 + 0.5
+    y[1] *= not is_grouped or role == "time"  # An exact fit leaves its lane.
     labels[4], cov = np.nan, "cluster" if role == "clusters" else "driscoll_kraay"
     by, tile = (np.arange(3).repeat(ROWS), 3) if is_grouped else (None, 1)
     data = np.tile(x, tile), y.ravel() if is_grouped else y
@@ -106,7 +107,7 @@ def test_a_missing_label_drops_its_row(rng, role, is_grouped):
         fits = fr.batch.ols(*data, **options)
     assert not len(fits._alone)
     single = fr.ols(x, y[1], cov=cov, missing="drop", **{role: labels})
-    assert_same(fits, 1, single, ("vif", "f_statistic"), rows=by == 1 if is_grouped else 1)
+    assert_same(fits, 1, single, ("vif",), rows=by == 1 if is_grouped else 1)
     assert_close(fits[1].se, single.se)
     with pytest.raises(ValueError, match=role):
         fr.batch.ols(*data, **options, missing="raise")
