@@ -22,7 +22,7 @@ from ..helpers.tables import each_library, make, to_polars
         ("", ValueError, "needs a response"),
         ("y ~ 0", ValueError, "no terms"),
         ("y ~ y + x", ValueError, "both sides"),
-        ("y ~ x | g", ValueError, "parts"),
+        ("y ~ x | g | k", ValueError, "may have one"),
         ("y ~ x^2", ValueError, r"I\(x \*\* 2\)"),
         ("y ~ I(k^2)", ValueError, "not a power"),
         ("y - z ~ x", ValueError, "arithmetic"),
