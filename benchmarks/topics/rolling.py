@@ -4,6 +4,7 @@ Each call finds the coefficients of every window and each row's fitted value, be
 always returns both. Windows from the whole length of the series are compared.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -75,6 +76,30 @@ def rolling(name, n, p, options, sums):
     )
 
 
+def market(n, count):
+    """Return three factors and the returns of `count` series, of which a third start late."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(max(n, 600), 3))
+    Y = X @ rng.normal(size=(3, count)) + rng.normal(size=(len(X), count))
+    Y[:100, ::3] = np.nan
+    return X, Y
+
+
+def last_betas(X, Y):
+    with warnings.catch_warnings(action="ignore", category=fr.MissingDataWarning):
+        return fr.batch.rolling(X, Y, 250).coef[-1]
+
+
+def robust_errors(X, y, rows, cov):
+    return fr.batch.rolling(X, y, 250, cov=cov).se[rows]
+
+
+def statsmodels_errors(X, y, rows):
+    from statsmodels.regression.rolling import RollingOLS
+
+    return RollingOLS(y, np.column_stack([np.ones(len(y)), X]), 250).fit(cov_type="HC0").bse[rows]
+
+
 WINDOWS = [
     *((n, "30 rows", 4, lambda _: {"window": 30}, {"window": 30})
       for n in (SMALL, MEDIUM, 300_007)),
@@ -99,6 +124,21 @@ WORKLOADS = [
         {"polars-ds": lambda X, y, frame, rows: polars_ds_rolling(frame, rows, 250)},
         {"polars-ds": 10},
         tolerance=1e-5,
+    ),
+    Workload(
+        "3000 series of 5000x3, window 250",
+        5000,
+        partial(market, 5000, 3000),
+        {"fr.batch.rolling": last_betas},
+        {"a loop over the series": lambda X, Y: np.array([last_betas(X, y) for y in Y.T])},
+        {"a loop over the series": 3},
+    ),
+    case(
+        "HC0",
+        MEDIUM,
+        partial(windows, MEDIUM, 3, 250),
+        lambda X, y, _, rows: robust_errors(X, y, rows, "HC0"),
+        {"statsmodels": lambda X, y, _, rows: statsmodels_errors(X, y, rows)},
     ),
     *(rolling(name, n, *rest) for n, name, *rest in WINDOWS),
 ]

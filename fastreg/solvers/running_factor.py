@@ -52,6 +52,32 @@ class RunningFactor:
         """The number of rows, without those that were dropped or had no weight."""
         return Solution(self._layout, self._state).n_obs
 
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first column is an intercept."""
+        return bool(self._layout.intercept)
+
+    def times(self, share: float) -> "RunningFactor":
+        """Return the factor with every weight multiplied by `share`."""
+        own = _Parts(self._layout, self._state.copy())
+        own.r *= share**0.5
+        own.tails *= share
+        return RunningFactor(self._layout, own.state)
+
+    def without(self, aliased: Array) -> "RunningFactor":
+        """Return a factor in which these columns of X will be found aliased."""
+        own = _Parts(self._layout, self._state.copy())
+        own.tolerances[: len(aliased)][aliased] = 2.0
+        return RunningFactor(self._layout, own.state)
+
+    def triangle(self, like: "RunningFactor") -> Array:
+        """Return R of the design, in the scales and about the centres of another factor."""
+        own, other = _Parts(self._layout, self._state.copy()), _Parts(like._layout, like._state)
+        own.rescale(other.scales)
+        own.move_centre(other.shifts)
+        p = self._layout.p - (not self.has_intercept)
+        return np.triu(own.r[:p, :p])
+
     def merge(self, other: "RunningFactor") -> "RunningFactor":
         """Return the factor of both sets of rows."""
         layout = self._layout

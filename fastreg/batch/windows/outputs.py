@@ -67,12 +67,12 @@ class Statistics(NamedTuple):
         """`n_obs` − `rank` or, with fading, the expected residual sum of squares for σ = 1."""
         if self.effective_df is None:
             return self.n_obs - self.rank
-        return np.nan_to_num(self.effective_df[:, 0])
+        return np.nan_to_num(self.effective_df[..., 0])
 
     @property
     def df_test(self) -> Array:
         """`df_resid` or, with fading, Satterthwaite's (1946). It is NaN if there are none."""
-        df = self.used - self.estimated if self.effective_df is None else self.effective_df[:, 1]
+        df = self.used - self.estimated if self.effective_df is None else self.effective_df[..., 1]
         return np.where((df > 0) & (self.estimated > 0), df, np.nan)
 
     @property
@@ -80,7 +80,7 @@ class Statistics(NamedTuple):
         """The degrees of freedom of the total sum of squares, which adjusted R² needs."""
         if self.effective_df is None:
             return self.n_obs - self.intercept
-        return np.nan_to_num(self.effective_df[:, 2])
+        return np.nan_to_num(self.effective_df[..., 2])
 
 
 def _whole(values: Array, missing: int = 0) -> Array:

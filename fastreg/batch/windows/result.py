@@ -1,13 +1,14 @@
 """The result of `rolling`."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from ...data.columns import Array
 from ...data.new_tables import make_table
 from ...inference import observed
-from ...inference.estimates import coefficient_names
 from ...inference.params import NamedCoefficients
 from ...inference.wald import WaldStatistics
 from ...reports.tidying import coefficient_columns, measure_columns
@@ -21,18 +22,32 @@ from .outputs import Predictions, Statistics
 from .passes import Windows
 
 
+def _by_series(compute: Callable[[Any], Array]) -> lazy[Array]:
+    """Return a lazy member, which one series of many takes from the fit to them all."""
+
+    @wraps(compute)
+    def member(fit: Any) -> Array:
+        if fit._source is None:
+            return compute(fit)
+        whole, place = fit._source
+        return getattr(whole, compute.__name__)[:, place]
+
+    return lazy(member)
+
+
 @saved(
     "batch.rolling",
-    "names coef se cov status n_obs rank df_resid df_test sigma r2 adj_r2 fitted resid forecast",
+    "keys names coef se cov status n_obs rank df_resid df_test sigma r2 adj_r2 fitted resid forecast",
     library="_library",
     index="_index",
-    omit="_windows _progress",
+    omit="_windows _progress _source _places",
 )
 class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     """A least-squares fit for each row, to the window that ends there. It is immutable.
 
-    Members have the rows as their first axis, in the order given. All but `coef` are computed when
-    first asked for, from the caller's arrays, and raise ValueError if those have changed.
+    Members have the rows as their first axis, in the order given, and then the series if y has a
+    column for each. All but `coef` are computed when first asked for, from the caller's arrays, and
+    raise ValueError if those have changed.
 
     >>> import fastreg as fr
     >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
@@ -40,22 +55,58 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     array([  nan,   nan,   nan, 0.989, 0.992])
     """
 
-    #: (rows, p). NaN for an aliased column, for those whose meaning changes when the window lacks a
-    #: factor's reference level, and for a window that has no fit.
+    #: (rows, p) or (rows, series, p). NaN for an aliased column, for those whose meaning changes
+    #: when the window lacks a factor's reference level, and for a window that has no fit.
     coef: Array
     #: The names of the coefficients.
     names: tuple[str, ...]
+    #: The labels of y's columns, in their order, or None if it has none.
+    keys: Array | None = None
     _windows: Windows
     _progress: bool | None
-
-    def __init__(self, windows: Windows, coef: Array, progress: bool | None) -> None:
-        x = windows.rows.x
-        names = coefficient_names(x.names, x.count, windows.rows.intercept)
-        super().__init__(coef=coef, names=names, _windows=windows, _progress=progress)
+    #: For one series of many: the fit to them all, and its place there.
+    _source: tuple["RollingFit", int] | None = None
 
     def __repr__(self) -> str:
-        rows, p = self.coef.shape
-        return f"<RollingFit: {count(p, 'coefficient')}, {count(rows, 'window')}>"
+        rows, *series, p = self.coef.shape
+        each = f" in each of {series[0]:,} series" if series else ""
+        return f"<RollingFit: {count(p, 'coefficient')}, {count(rows, 'window')}{each}>"
+
+    def __getitem__(self, which: SupportsIndex | Hashable) -> "RollingFit":
+        """Return one series of many, by its label or its position. An integer is a position.
+
+        >>> import fastreg as fr
+        >>> fits = fr.batch.rolling([0, 1, 2], [[1, 0], [3, 5], [5, 9]], 2)
+        >>> fits[1].coef[:, 1]
+        array([nan,  5.,  4.])
+        """
+        if self.coef.ndim < 3:
+            raise TypeError("this rolling fit has one series; index its members, as in coef[row]")
+        if isinstance(which, int | np.integer) and not isinstance(which, bool):
+            place = int(which)
+            if not -(series := self.coef.shape[1]) <= place < series:
+                raise IndexError(f"there is no position {place} among {series:,} series")
+        elif (place := self._places.get(which, -1) if isinstance(which, Hashable) else -1) < 0:
+            raise KeyError(f"no series has the label {which!r}; give one of keys, or a position")
+        common = {name: getattr(self, name) for name in ("names", "_library", "_index")}
+        fields = dict(
+            coef=self.coef[:, place], _windows=None, _progress=None, _source=(self, place)
+        )
+        return RollingFit(**common, **fields)
+
+    __iter__ = None
+
+    @lazy
+    def _places(self) -> dict[Hashable, int]:
+        return {} if self.keys is None else {key: i for i, key in enumerate(self.keys)}
+
+    def _labelled_windows(self) -> dict[str, Array]:
+        """Return the columns that say which window a row of a table is for."""
+        rows, *series, _ = self.coef.shape
+        if not series:
+            return {"row": np.arange(rows)}
+        keys = np.arange(series[0]) if self.keys is None else self.keys
+        return {"row": np.arange(rows).repeat(len(keys)), "response": np.tile(keys, rows)}
 
     @lazy
     def _library(self) -> str:
@@ -76,29 +127,29 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     @lazy
     def ok(self) -> Array:
         """Whether every coefficient has an estimate."""
-        return np.logical_not(np.isnan(self.coef).any(axis=1))
+        return np.logical_not(np.isnan(self.coef).any(axis=-1))
 
-    @lazy
+    @_by_series
     def status(self) -> Array:
         """One of "ok", "rank deficient", "too few rows", "infinite value" and "missing key"."""
         return self._statistics.status
 
-    @lazy
+    @_by_series
     def n_obs(self) -> Array:
         """The number of rows in the window that have a positive weight and no missing value."""
         return self._statistics.n_obs
 
-    @lazy
+    @_by_series
     def rank(self) -> Array:
         """The number of coefficients that were estimated."""
         return self._statistics.rank
 
-    @lazy
+    @_by_series
     def df_resid(self) -> Array:
         """The residual degrees of freedom. With `half_life`, the expected `rss` if σ were 1."""
         return self._statistics.df_resid
 
-    @lazy
+    @_by_series
     def df_test(self) -> Array:
         """The degrees of freedom of tests and intervals, or NaN if there are none.
 
@@ -106,17 +157,19 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
         """
         return self._statistics.df_test
 
-    @lazy
+    @_by_series
     def se(self) -> Array:
-        """Classic standard errors. They take `weights` as precisions, but not the fading."""
+        """The standard errors that `cov=` chose. Classic ones take only `weights` as precisions."""
+        if self._windows.robust:
+            return self._windows.robust_errors(self._progress)
         return self._statistics.se
 
-    @lazy
+    @_by_series
     def cov(self) -> Array:
-        """The covariance matrices of the coefficients, of shape (rows, p, p)."""
+        """The covariance matrices of the coefficients, along two last axes."""
         return self._windows.covariances(self._progress)
 
-    @lazy
+    @_by_series
     def sigma(self) -> Array:
         """The residual standard error: √(`rss` / `df_resid`)."""
         return self._statistics.sigma
@@ -128,28 +181,28 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
             exact = (self.df_resid == 0) & (self.rank > 0)
             return np.where(exact, 0.0, self.sigma**2 * self.df_resid)
 
-    @lazy
+    @_by_series
     def r2(self) -> Array:
         """The share of the window's variation that is explained. With no intercept, about zero."""
         return self._statistics.r2
 
-    @lazy
+    @_by_series
     def adj_r2(self) -> Array:
         """R² adjusted for the number of coefficients."""
         total = self._statistics.df_total
         return 1 - (1 - self.r2) * total / np.where(self.df_resid > 0, self.df_resid, np.nan)
 
-    @lazy
+    @_by_series
     def fitted(self) -> Array:
         """Each row's value under the window that ends at it. NaN for a row with a missing value."""
         return self._predictions.fitted
 
-    @lazy
+    @_by_series
     def resid(self) -> Array:
         """The residuals, y − `fitted`, unweighted."""
         return self._predictions.resid
 
-    @lazy
+    @_by_series
     def forecast(self) -> Array:
         """Each row's y as predicted by the window that ends at its group's last earlier row.
 
@@ -163,18 +216,23 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
     ) -> Frame:
         """Return a table with a row for each row and coefficient. `row` is a position in the data.
 
+        With many series, `response` holds their labels or positions.
+
         >>> import fastreg as fr
         >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
         >>> fit.tidy().shape
         (10, 6)
         """
-        rows, p = self.coef.shape
-        columns = {"row": np.arange(rows).repeat(p), "term": np.tile(self.names, rows)}
+        labels, p = self._labelled_windows(), len(self.names)
+        columns = {name: values.repeat(p) for name, values in labels.items()}
+        columns["term"] = np.tile(self.names, len(labels["row"]))
         columns |= coefficient_columns(self, conf_int, level, exponentiate)
         return make_table(columns, self._library)
 
     def glance(self) -> Frame:
         """Return a table of the measures of fit, with the rows (and pandas index) of the data.
+
+        With many series it has a row for each `row` and `response` instead.
 
         >>> import fastreg as fr
         >>> fit = fr.batch.rolling([0, 1, 2, 3, 4], [1, 3, 5, 8, 11], 4)
@@ -182,4 +240,7 @@ class RollingFit(NamedCoefficients, WaldStatistics, Savable, Result):
         [1, 2, 3, 4, 4]
         """
         columns = measure_columns(self) | {"status": self.status}
-        return make_table(columns, self._library, self._index)
+        if self.coef.ndim == 2:
+            return make_table(columns, self._library, self._index)
+        flat = {name: values.flatten() for name, values in columns.items()}
+        return make_table(self._labelled_windows() | flat, self._library)

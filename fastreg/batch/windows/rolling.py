@@ -1,15 +1,19 @@
 """Least squares in a window that ends at each row."""
 
-from typing import Any
+import math
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
-from ...data.columns import Columns, check_aligned
+from ...data.columns import Array, Columns, check_aligned
 from ...data.faults import raise_first_fault
+from ...data.frames import axis_labels
 from ...data.groups import to_groups
 from ...data.lazy import check_in_memory
 from ...data.order import check_order
+from ...inference.covariance.registry import choose_covariance
 from ...inference.estimability import describe_columns
+from ...inference.estimates import coefficient_names
 from ...intake.arguments import to_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
@@ -19,7 +23,7 @@ from ...support.checks import to_number, to_whole
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike
 from .clock import DURATIONS, Clock, Duration, to_clock, to_length
 from .outputs import Counts
-from .passes import Limits, Windows
+from .passes import Limits, Robust, Windows
 from .result import RollingFit
 
 
@@ -36,6 +40,8 @@ def rolling(
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
     intercept: bool = True,
+    cov: Literal["classic", "HC0", "HC1", "HAC"] = "classic",
+    lags: SupportsIndex | None = None,
     progress: bool | None = None,
 ) -> RollingFit:
     """Fit `ols` to the window that ends at each row. The cost does not depend on its length.
@@ -43,8 +49,9 @@ def rolling(
     Parameters
     ----------
     X, y, weights, offset, intercept
-        As for `ols`, with one response. A row with a missing value keeps its place in a window, but
-        is left out of the fit.
+        As for `ols`. A row with a missing value keeps its place in a window, but is left out of the
+        fit. A y of shape (n, k) is k series on one X, each with its own gaps, and members are then
+        (n, k, ...).
     window : int, a length of time, or None
         A number always counts rows. A length such as "30d" or a timedelta takes the rows up to this
         one whose times lie in (t − length, t]. None takes all the rows up to this one.
@@ -59,6 +66,9 @@ def rolling(
     half_life : a number of rows, or a length of time
         A row's weight halves with each one that it lies before the window's end. Faded weights
         are not taken as precisions: `sigma`, `se` and `df_test` allow for them.
+    cov, lags
+        The covariance of each window, as for `ols`. A robust one reads the window's rows again, so
+        `se` and `cov` then take time in proportion to its length.
     progress : bool
         Whether to show a bar. By default one appears on a terminal after two seconds.
 
@@ -76,18 +86,32 @@ def rolling(
         check_in_memory("this model", X, y)
     clock = None if on is None else to_clock(on, data)
     times = None if clock is None else clock.times
-    rows = to_rows(inputs, in_memory="this model", by=by, rolling=True, times=times)
+    rows = to_rows(
+        inputs, response="several", in_memory="this model", by=by, rolling=True, times=times
+    )
     groups = None if by is None else to_groups(by, data)
     check_aligned(rows.x, (rows.y, rows.weights, rows.offset, groups, clock))
     limits = _to_limits(window, min_periods, half_life, clock, rows.layout.p)
     if rows.weights and np.fmin.reduce(rows.weights.blocks[0][0], axis=None) < 0:
         raise_first_fault([rows.weights], nan_allowed=True)
     dates = None if clock else check_order(rows.index, "a window without on=", groups)
-    windows = Windows(rows, groups, clock, dates, limits)
+    windows = Windows(rows, groups, clock, dates, limits, _to_robust(cov, lags, limits))
     coef, counts = windows.coefficients(progress)
-    fit = RollingFit(windows, coef, progress)
-    _warn(counts, len(coef), fit.names, rows.x)
+    names, keys = (
+        coefficient_names(rows.x.names, rows.x.count, rows.intercept),
+        _keys(rows.y, None if data is not None else y),
+    )
+    fit = RollingFit(coef=coef, names=names, keys=keys, _windows=windows, _progress=progress)
+    _warn(counts, math.prod(windows.axes), fit.names, rows.x)
     return fit
+
+
+def _keys(responses: Columns | None, y: Any) -> Array | None:
+    """Return the labels of many series: those of the columns of y, or else a formula's names."""
+    if not responses or responses.flat or not responses.names:
+        return None
+    axes = axis_labels(y)
+    return np.array(axes[-1][1] if axes else responses.names, None if axes else object)
 
 
 def _to_rows(argument: str, value: Any) -> int:
@@ -114,6 +138,21 @@ def _to_limits(
     elif half_life is not None:
         half_life = to_number("half_life", half_life, "positive and finite", lambda x: x > 1e-300)
     return Limits(rows, span, needed, half_life, timed)
+
+
+def _to_robust(cov: Any, lags: Any, limits: Limits) -> Robust | None:
+    """Check the arguments that choose a covariance. The classic one gives None."""
+    if not isinstance(cov, str) or cov not in ("classic", "HC0", "HC1", "HAC"):
+        raise ValueError(
+            f'cov must be "classic", "HC0", "HC1" or "HAC" for a rolling fit, not {cov!r}'
+        )
+    if cov == "classic" and lags is None:
+        return None
+    estimator = choose_covariance("rolling", cov, {"lags": lags})[0]
+    lags = getattr(estimator, "lags", 0)
+    if limits.rows and lags and lags >= limits.rows:
+        raise ValueError(f"lags must be less than the window of {limits.rows}, but is {lags}")
+    return Robust(cov, lags)
 
 
 def _warn(counts: Counts, rows: int, names: tuple[str, ...], x: Columns) -> None:

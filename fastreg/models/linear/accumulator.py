@@ -7,11 +7,17 @@ import numpy as np
 from ...data.columns import Array, Columns, check_aligned, to_columns
 from ...data.lazy import check_in_memory
 from ...data.units import in_units
+from ...inference.covariance.factored import Sandwich
 from ...intake.arrays import array_rows
 from ...intake.inputs import check_options
+from ...rows.base import Rows
 from ...rows.memory import MemoryRows
+from ...solvers.fading import FadingFactor
 from ...solvers.running_factor import RunningFactor
+from ...solvers.solution import Solution
+from ...support.checks import to_number
 from ...support.errors import NoRowsError
+from ...support.frozen import quiet
 from ...support.types import ArrayLike, DataLike, Missing
 from ..base_fit import Units
 from ..warnings import warn_of_omissions
@@ -24,6 +30,8 @@ _HARMLESS = 1e100
 #: The room that a waiting chunk takes beyond its values.
 _OVERHEAD = 32
 _ARGUMENTS = "X", "y", "weights", "offset"
+#: A `RunningFactor` or a `FadingFactor`. Only those of one kind are ever merged.
+_Factor = Any
 
 
 class _Shape(NamedTuple):
@@ -47,7 +55,8 @@ class Accumulator:
     so its accuracy is that of plain QR on centred columns. Accumulators can be pickled and merged,
     so each process may fill its own. One accumulator must not be updated by two threads at once.
 
-    `intercept` and `missing` are as for `ols`.
+    `intercept` and `missing` are as for `ols`. With `half_life`, a row's weight halves with each so
+    many rows that come after it, and the errors allow for that as those of `batch.rolling` do.
 
     >>> import fastreg as fr
     >>> first, second = fr.Accumulator(), fr.Accumulator()
@@ -58,10 +67,20 @@ class Accumulator:
     array([1.15, 1.94])
     """
 
-    def __init__(self, *, intercept: bool = True, missing: Missing = None) -> None:
+    #: For an accumulator that was pickled without one.
+    _half_life: float | None = None
+
+    def __init__(
+        self, *, intercept: bool = True, missing: Missing = None, half_life: float | None = None
+    ) -> None:
         self._intercept, self._drop = check_options(intercept, missing), missing == "drop"
+        if half_life is not None:
+            half_life = to_number(
+                "half_life", half_life, "positive and finite", lambda x: x > 1e-300
+            )
+        self._half_life = half_life
         #: It is replaced whole, so that a call which fails changes nothing.
-        self._seen: tuple[_Shape, RunningFactor] | None = None
+        self._seen: tuple[_Shape, _Factor] | None = None
         #: Copies of short chunks that are not yet in the factor, each of the `_form` last accepted.
         self._waiting: list[list[Array]] = []
         self._form: list[Any] | None = None
@@ -121,12 +140,12 @@ class Accumulator:
         units = tuple([part.units if part else None for part in rows.parts])
         shape = _Shape(x.count, x.names, *outcome, offset is not None, x.library, units)
         self._check(shape, "the chunk")
-        self._add(shape, RunningFactor.of(rows))
+        self._add(shape, self._factorise(rows))
         plain = all(part is None or (part and part[0].kind in "biuf") for part in form)
         self._form = form if plain else None
 
     def merge(self, other: "Accumulator") -> None:
-        """Add the rows of another accumulator, which is left as it is.
+        """Add the rows of another accumulator, which is left as it is. They are the later ones.
 
         >>> import fastreg as fr
         >>> total, other = fr.Accumulator(), fr.Accumulator()
@@ -139,6 +158,8 @@ class Accumulator:
             raise TypeError(f"other must be an Accumulator, not {type(other).__name__}")
         if other._intercept != self._intercept:
             raise ValueError("other must have the same intercept= as this accumulator")
+        if other._half_life != self._half_life:
+            raise ValueError("other must have the same half_life= as this accumulator")
         if seen := other._everything():
             self._check(seen[0], "other")
             self._add(*seen)
@@ -157,7 +178,9 @@ class Accumulator:
         shape, factor = seen
         if not factor.n_obs:
             raise NoRowsError
-        solution = factor.solve()
+        solution, sandwich, known = (
+            _solve_faded(factor, shape) if self._half_life else (factor.solve(), None, {})
+        )
         rows = solution.n_obs + solution.dropped
         x = _outline("X", rows, shape.columns, names=shape.names, library=shape.library)
         y = _outline("y", rows, shape.responses, names=shape.response_names, flat=shape.flat)
@@ -165,9 +188,15 @@ class Accumulator:
         find_constant = None if self._intercept else factor.constant
         x_units, y_units, weight_units, offset_units = shape.units
         units = Units(x_units, weight_units, offset_units, y_units)
-        fit = LinearFit(outline, solution, None, _find_constant=find_constant, _units=units)
+        fit = LinearFit(
+            outline, solution, sandwich, _find_constant=find_constant, _units=units, **known
+        )
         warn_of_omissions(fit, outline)
         return fit._without_rows()
+
+    def _factorise(self, rows: Rows) -> _Factor:
+        """Return the factor of a chunk."""
+        return FadingFactor.of(rows, self._half_life) if self._half_life else RunningFactor.of(rows)
 
     def _postpone(self, X: Any, y: Any, weights: Any, offset: Any) -> bool:
         """Keep a short chunk for later, unless it might be refused, and return whether it was kept.
@@ -189,7 +218,7 @@ class Accumulator:
         self._room -= size + _OVERHEAD
         return True
 
-    def _everything(self) -> tuple[_Shape, RunningFactor] | None:
+    def _everything(self) -> tuple[_Shape, _Factor] | None:
         """Return the shape and factor of all the rows, if any.
 
         Waiting chunks go on waiting, so that asking changes no later result.
@@ -200,7 +229,7 @@ class Accumulator:
         X, y, weights, offset = (form and next(joined) for form in self._form)
         rows = array_rows(X, y, self._intercept, weights, offset, self._drop)
         shape, earlier = self._seen
-        return shape, earlier.merge(RunningFactor.of(rows))
+        return shape, earlier.merge(self._factorise(rows))
 
     def _check(self, shape: _Shape, name: str) -> None:
         """Raise unless more rows, which the error calls `name`, have the shape of earlier ones."""
@@ -229,7 +258,7 @@ class Accumulator:
         if shape.offset != known.offset:
             raise ValueError("offset must be given with every chunk, or with none")
 
-    def _add(self, shape: _Shape, factor: RunningFactor) -> None:
+    def _add(self, shape: _Shape, factor: _Factor) -> None:
         """Take in more rows, along with any that were waiting."""
         if seen := self._everything():
             known, earlier = seen
@@ -241,6 +270,16 @@ class Accumulator:
             factor = earlier.merge(factor)
         self._seen, self._waiting = (shape, factor), []
         self._room = self._limit = max(_WAITING, 4 * factor.size)
+
+
+def _solve_faded(factor: FadingFactor, shape: _Shape) -> tuple[Solution, Sandwich, dict[str, Any]]:
+    """Return the fit to faded rows, its covariance, and the members that differ from `ols`."""
+    solution, meat, df_total = factor.solve()
+    meats = [[(variance, meat)] for variance in solution.variance.tolist()]
+    sandwich = Sandwich(meats, f"for rows that fade with a half-life of {factor.half_life:g}")
+    with quiet():
+        adjusted = 1 - solution.variance * df_total / (solution.explained + solution.rss)
+    return solution, sandwich, {"adj_r2": adjusted.item() if shape.flat else adjusted}
 
 
 def _outline(argument: str, rows: int, count: int, **description: Any) -> Columns:

@@ -98,7 +98,7 @@ class SquaresFit(Fit):
         return float(tail) if self._flat else tail
 
     def _measures(self, pick: Pick) -> list[str]:
-        number, freedom = text.number, text.freedom(self.df_resid)
+        number, freedom = text.number, text.freedom(round(self.df_resid, 1))
         return [
             f"Residual standard error: {number(pick(self.sigma))} on {freedom}",
             f"R-squared: {text.share(pick(self.r2))}, adjusted: {text.share(pick(self.adj_r2))}"

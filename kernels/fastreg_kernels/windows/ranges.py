@@ -1,7 +1,7 @@
 """The factor of any range of positions, in a time that barely grows with its length.
 
 A tree holds the factors of aligned blocks of positions, of eight such blocks, and so on. Each
-has its weights as they are at its last position.
+has its weights as they are at its last position. A band has a node for each response in turn.
 """
 
 from ..jit import Bool, Floats, kernel, routine, traced
@@ -58,10 +58,12 @@ def _next_nodes(shape: Shape, rules: Rules, series: Series, work: Work, levels: 
     """Fetch the largest node that each lane can take. Return whether any lane has one."""
     at, end = load_ints(work.core, 0), load_ints(work.first, 0)
     node, after = Variables([splat(0, LANES)]), Variables([at])
+    response = vector(range(LANES)) & (lift(1) << rules.band_bits) - 1
     for level in loop(0, levels):
         bits = rules.leaf_bits + FAN_BITS * level
         fits = ((at >> bits << bits) == at) & ((end - at) >> bits > 0)
-        node[0] = where(fits, (at >> bits) + series.levels[level], node[0])
+        own = (at >> bits << rules.band_bits) + response + series.levels[level]
+        node[0] = where(fits, own, node[0])
         after[0] = where(fits, (at >> bits) + 1 << bits, after[0])
     wanted = after[0] > at
     select_rows(rules, series, work, after[0] - 1, wanted, end - 1)
@@ -90,8 +92,9 @@ def factor_range(shape: Shape, rules: Rules, series: Series, work: Work, levels:
 def _cover_nodes(rules: Rules, work: Work, level: int, node: int, end: int) -> None:
     """Set each lane's range to the positions of one node, from `node` on."""
     nodes, bits = vector(range(LANES)) + node, rules.leaf_bits + FAN_BITS * level
-    store_ints(work.core, 0, intrinsic("smin", nodes, end) << bits)
-    store_ints(work.first, 0, intrinsic("smin", nodes + 1, end) << bits)
+    block, blocks = nodes >> rules.band_bits, end >> rules.band_bits
+    store_ints(work.core, 0, intrinsic("smin", block, blocks) << bits)
+    store_ints(work.first, 0, intrinsic("smin", block + 1, blocks) << bits)
 
 
 @kernel

@@ -64,14 +64,19 @@ class Rules(Record):
     leaf_bits: int  # its least blocks have two to this power of positions
     stretch: int  # the most rows that a lane takes at once
     wanted: int
-    width: int  # floats of output for a row
+    width: int  # floats of output for a window
+    responses: int  # in all the bands, each with a window at every row
+    band_bits: int  # a band has two to this power of responses, which is 1 or LANES
+    sandwich: int  # the kind of robust covariance that is wanted, or 0
+    lags: int  # its longest lag, or −1 for the default
+    height: int  # the room for a column of a stretch's rows; see `sandwich`
 
 
 class Series(NamedTuple):
     """The caller's columns, groups and times, with the tree of factors that is built on them."""
 
-    columns: Ints  # the slopes' columns, y, the offset and the weight
-    scales: Floats  # for the same
+    columns: Ints  # the slopes' columns, y, the offset and the weight, and then `band_of`
+    scales: Floats  # for the same, with 1 for y and the offset, and then `response_scale`
     tolerances: Floats  # the relative rounding in each
     numbers: Floats
     order: Ints  # the row at each position
@@ -79,6 +84,23 @@ class Series(NamedTuple):
     times: Floats  # by row; whole ones are int64
     tree: Floats  # see `ranges`
     levels: Ints  # each level's first node in it
+
+
+@traced
+def as_ints(x: Floats) -> Ints:
+    """Return floats' memory as integers."""
+    return x.as_ints()
+
+
+@traced
+def band_of(shape: Shape, series: Series) -> Ints:
+    """Return the bytes from y's ADDRESS to each lane's own, and then how many lanes have output."""
+    return series.columns + (shape.columns + 2) * FIELDS
+
+
+def response_scale(shape: Shape, series: Series) -> Value:
+    """Return the scale of each lane's response and offset."""
+    return series.scales.load(shape.columns + 2, LANES)
 
 
 def load_ints(x: Floats, index: Value | int) -> Value:
@@ -155,17 +177,20 @@ def first_unsorted(rules: Rules, series: Series) -> int:
     return -1
 
 
-def _read_column(column: Ints, rows: Value) -> Value:
-    """Return a column's values at some rows as float64, whatever its dtype."""
-    addresses, kind = rows * column[STRIDE] + column[ADDRESS], column[KIND]
+def _read_column(column: Ints, rows: Value, apart: Value, alike: Value) -> Value:
+    """Return a column's values at some rows as float64, whatever its dtype.
+
+    Each lane's column lies so many bytes `apart` from it. If `alike`, all lanes read one value.
+    """
+    addresses, kind = rows * column[STRIDE] + column[ADDRESS] + apart, column[KIND]
     values = Variables([splat(0.0, LANES)])
 
     def fetch(size: int) -> Value:
         return join([read(addresses[lane], ir.IntType(8 * size)) for lane in range(LANES)])
 
-    with when((kind == 0) & (column[STRIDE] == 0)):  # as for absent weights and offsets
-        values[0] = splat(read(column[ADDRESS], F64), LANES)
-    with when((kind == 0) & (column[STRIDE] != 0)):
+    with when((kind == 0) & alike):
+        values[0] = splat(read(rows[0] * column[STRIDE] + column[ADDRESS], F64), LANES)
+    with when((kind == 0) & ~alike):
         values[0] = widen(fetch(8), KINDS[0])
     with when(kind != 0):
         for code, dtype in enumerate(KINDS[1:], 1):
@@ -181,12 +206,16 @@ def _read_column(column: Ints, rows: Value) -> Value:
 
 @traced
 def prefetch_rows(shape: Shape, rules: Rules, series: Series, position: int) -> None:
-    """Prefetch LANES rows from a position on, since lanes read too many places for the CPU."""
+    """Prefetch LANES rows from a position on, or a band's one. The CPU cannot foresee them."""
     row = rows_at(rules, series, lift(position))
-    for j in loop(0, shape.columns + 2):
+    for j in loop(0, where(rules.band_bits == 0, shape.columns + 2, 0)):
         column = series.columns + j * FIELDS
         for ahead in range(0, LANES, 4):
             prefetch((row + ahead) * column[STRIDE] + column[ADDRESS])
+    with when(rules.band_bits != 0):
+        y = series.columns + (shape.columns - 1) * FIELDS
+        for lane in (*range(0, LANES, 8), LANES - 1):
+            prefetch(row * y[STRIDE] + y[ADDRESS] + band_of(shape, series)[lane])
 
 
 @routine
@@ -199,12 +228,17 @@ def read_rows(shape: Shape, rules: Rules, series: Series, positions: Floats, row
     at = load_ints(positions, 0)
     rows, means = rows_at(rules, series, where(at < 0, 0, at)), row + MEANS * LANES
     present, y = Variables([at >= 0]), shape.columns - 1
+    apart = join([band_of(shape, series)[lane] for lane in range(LANES)])
     for j in loop(0, shape.columns + 2):
-        value = _read_column(series.columns + j * FIELDS, rows)
+        column = series.columns + j * FIELDS
+        alike = ((column[STRIDE] == 0) | (rules.band_bits != 0)) & (j != y)
+        value = _read_column(column, rows, where(j == y, apart, 0), alike)
         present[0] &= value == value
         means.store(2 * j * LANES, value * series.scales[j])
         means.store((2 * j + 1) * LANES, splat(0.0, LANES))
     response, offset, weight = (means.load(2 * (y + a) * LANES, LANES) for a in range(3))
+    response, offset = (part * response_scale(shape, series) for part in (response, offset))
+    means.store(2 * (y + 1) * LANES, offset)
     for half, part in enumerate(two_sum(response, -offset)):
         means.store((2 * y + half) * LANES, part)
     row.store(MASS * LANES, where(present[0], weight, 0.0))

@@ -27,7 +27,7 @@ from ..jit.simd import (
 )
 from . import moments
 from .factors import MASS, PRESENT, USED, from_mean, mean, rotate_in, triangle_row
-from .series import CODING, DUMMY, FIELDS, INTERACTION, Rules, Series
+from .series import CODING, DUMMY, FIELDS, INTERACTION, Rules, Series, response_scale
 from .shape import LANES, Shape
 from .work import Work, joint_of, spare_of
 
@@ -35,7 +35,7 @@ from .work import Work, joint_of, spare_of
 FITTED, ALIASED, TOO_FEW, NOT_FINITE = range(4)
 VERDICTS = 4
 # What a pass writes for each row.
-COEFFICIENTS, STATISTICS, COVARIANCE, PREDICTIONS = range(4)
+COEFFICIENTS, STATISTICS, COVARIANCE, PREDICTIONS, ROBUST_ERRORS = range(5)
 # STATISTICS are these, and then the standard errors.
 VERDICT, N_OBS, RANK, SIGMA, R2 = range(5)
 MEASURES = 5
@@ -169,12 +169,12 @@ def along_slopes(shape: Shape, work: Work, j: Operand, term: Callable[[Value], V
     return total[0]
 
 
-def _units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
+def units(shape: Shape, series: Series, work: Work, c: Value) -> Value:
     """Return what takes coefficient c to the caller's units, or NaN if it has no estimate."""
     j, unit = c - shape.intercept, Variables([splat(1.0, LANES)])
     with when(j >= 0):
         unit[0] = where(work.inverse.load(j * LANES, LANES) > 0.0, series.scales[j], math.nan)
-    return _defined(work, unit[0] / series.scales[shape.columns - 1])
+    return _defined(work, unit[0] / response_scale(shape, series))
 
 
 @routine
@@ -191,7 +191,7 @@ def write_coefficients(shape: Shape, series: Series, work: Work) -> None:
             ) + low
         with when(c >= shape.intercept):
             value[0] = 0.0 - entry(shape, work.solved, c - shape.intercept, y)
-        work.record.store(c * LANES, value[0] * _units(shape, series, work, c))
+        work.record.store(c * LANES, value[0] * units(shape, series, work, c))
 
 
 def _df_resid(shape: Shape, work: Work) -> Value:
@@ -290,7 +290,9 @@ def write_statistics(shape: Shape, series: Series, work: Work) -> None:
         VERDICT: work.verdict.load(0, LANES),
         N_OBS: work.window.load(USED * LANES, LANES),
         RANK: where(work.verdict.load(0, LANES) <= ALIASED, work.rank.load(0, LANES), 0.0),
-        SIGMA: _defined(work, deviation / series.scales[y] / sqrt(series.scales[y + 2])),
+        SIGMA: _defined(
+            work, deviation / response_scale(shape, series) / sqrt(series.scales[y + 2])
+        ),
         R2: _defined(work, gain / (gain + rss)),
     }
     for place, value in measures.items():
@@ -298,7 +300,7 @@ def write_statistics(shape: Shape, series: Series, work: Work) -> None:
     load_intercept(shape, work)
     for c in loop(0, y + shape.intercept):
         se = deviation * sqrt(_covariance_with(shape, work, c)(c))
-        work.record.store((MEASURES + c) * LANES, se * _units(shape, series, work, c))
+        work.record.store((MEASURES + c) * LANES, se * units(shape, series, work, c))
     with when(shape.moments != 0):
         _write_df(shape, work, work.record + (MEASURES + y + shape.intercept) * LANES)
 
@@ -312,8 +314,8 @@ def write_covariance(shape: Shape, series: Series, work: Work) -> None:
     for b in loop(0, p):
         covariance = _covariance_with(shape, work, b)
         for a in loop(0, b + 1):
-            value = variance * covariance(a) * _units(shape, series, work, a)
-            value *= _units(shape, series, work, b)
+            value = variance * covariance(a) * units(shape, series, work, a)
+            value *= units(shape, series, work, b)
             work.record.store((a * p + b) * LANES, value)
             work.record.store((b * p + a) * LANES, value)
 
@@ -325,11 +327,13 @@ def write_prediction(shape: Shape, series: Series, work: Work, ahead: bool) -> N
     y, row, window = shape.columns - 1, work.row, work.window
     change = -along_slopes(shape, work, y, lambda i: from_mean(row, window, i))
     (high, low), offset = mean(window, y), mean(row, y + 1)[0]
-    fit = _defined(work, ((high + offset) + (change + low)) / series.scales[y])
+    fit = _defined(work, ((high + offset) + (change + low)) / response_scale(shape, series))
     with when(ahead):
         work.record.store(FORECAST * LANES, fit)
     with when(~lift(ahead)):
         present = row.load(PRESENT * LANES, LANES) > 0.0
-        residual = _defined(work, (from_mean(row, window, y) - change) / series.scales[y])
+        residual = _defined(
+            work, (from_mean(row, window, y) - change) / response_scale(shape, series)
+        )
         work.record.store(FIT * LANES, where(present, fit, math.nan))
         work.record.store(RESIDUAL * LANES, where(present, residual, math.nan))

@@ -11,8 +11,8 @@ gives a prefix factor for every end. A window is the merge of one of each, so a 
 updates and one merge however long its window is.
 """
 
-from ..jit import Floats, Int, Ints, kernel, routine, traced
-from ..jit.simd import any_of, largest, loop, vector, when, where
+from ..jit import Floats, Int, indirect, kernel, routine, traced
+from ..jit.simd import any_of, at_least, largest, loop, splat, vector, when, where
 from . import moments
 from . import solve as s
 from .factors import PRESENT, duplicate, empty, fade
@@ -28,6 +28,8 @@ from .ranges import add_rows, factor_range, merge, select_rows
 from .series import (
     Rules,
     Series,
+    as_ints,
+    band_of,
     decay,
     gather,
     has_expired,
@@ -44,11 +46,6 @@ from .work import Work, divide, joint_of
 #: INVOLVED on, it marks each coefficient that takes part in some window's linear dependence.
 MISSING = s.VERDICTS
 INVOLVED = MISSING + 1
-
-
-@traced
-def _ints(x: Floats) -> Ints:
-    return x.as_ints()
 
 
 @routine
@@ -77,6 +74,15 @@ def _first_in_time(rules: Rules, series: Series, position: int, low: int) -> int
     return low
 
 
+@traced
+def _share_stretch(work: Work) -> None:
+    """Give every lane the stretch of the first."""
+    for part in work.first, work.end, work.core:
+        part.store(0, splat(part[0], LANES))
+    for step in loop(0, at_least(_longest(work), 1)):
+        work.starts.store(step * LANES, splat(work.starts[step * LANES], LANES))
+
+
 @routine
 def _plan(rules: Rules, series: Series, work: Work, position: int, end: int) -> int:
     """Give each lane its stretch, from `position` on, and return the first position that is left.
@@ -84,8 +90,8 @@ def _plan(rules: Rules, series: Series, work: Work, position: int, end: int) -> 
     A stretch ends with its group, at its greatest length, or once a window would start too late to
     share the core.
     """
-    starts = _ints(work.starts)
-    for lane in range(LANES):
+    starts = as_ints(work.starts)
+    for lane in range(LANES >> rules.band_bits):
         first, group = position, _group_of(rules, series, position)
         stop = min(end, first + rules.stretch, series.starts[group + 1])
         start = core = (
@@ -104,8 +110,10 @@ def _plan(rules: Rules, series: Series, work: Work, position: int, end: int) -> 
             position += 1
         if position == first:
             starts[lane] = core
-        _ints(work.first)[lane], _ints(work.end)[lane] = first, position
-        _ints(work.core)[lane] = core
+        as_ints(work.first)[lane], as_ints(work.end)[lane] = first, position
+        as_ints(work.core)[lane] = core
+    if rules.band_bits:
+        _share_stretch(work)
     return position
 
 
@@ -175,12 +183,15 @@ def _add_to_tally(work: Work, tally: Floats) -> None:
 
 
 @routine
-def _emit(rules: Rules, series: Series, work: Work, first: int, end: int, out: Floats) -> None:
+def _emit(
+    shape: Shape, rules: Rules, series: Series, work: Work, first: int, end: int, out: Floats
+) -> None:
     """Copy part of each lane's record to the output of its row."""
-    for lane in range(LANES):
-        position = _ints(work.positions)[lane]
+    for lane in range(band_of(shape, series)[LANES]):
+        position = as_ints(work.positions)[lane]
         if position >= 0:
-            to = out + (series.order[position] if rules.grouped else position) * rules.width
+            row = series.order[position] if rules.grouped else position
+            to = out + (row * rules.responses + (lane if rules.band_bits else 0)) * rules.width
             for i in range(first, end):
                 to[i] = work.record[i * LANES + lane]
 
@@ -191,11 +202,11 @@ def _look_ahead(rules: Rules, series: Series, work: Work, tied: bool) -> bool:
 
     That row must be `tied` in time with the lane's own or, if not, be later.
     """
-    positions, found = _ints(work.positions), False
+    positions, found = as_ints(work.positions), False
     for lane in range(LANES):
         following = positions[lane] + 1
         wanted = following > 0
-        if wanted and following >= _ints(work.end)[lane]:
+        if wanted and following >= as_ints(work.end)[lane]:
             wanted = following < series.starts[_group_of(rules, series, following - 1) + 1]
         if wanted and rules.timed:
             wanted = is_tied(rules, series, following) == tied
@@ -212,30 +223,39 @@ def _write_predictions(shape: Shape, rules: Rules, series: Series, work: Work, o
     if aliased:
         find_allowances(shape, work)
         blank_prediction(shape, work, False)
-    _emit(rules, series, work, 0, s.FORECAST, out)
+    _emit(shape, rules, series, work, 0, s.FORECAST, out)
     more = _look_ahead(rules, series, work, False)
     while more:
         read_rows(shape, rules, series, work.positions, work.row)
         s.write_prediction(shape, series, work, True)
         if aliased:
             blank_prediction(shape, work, True)
-        _emit(rules, series, work, s.FORECAST, rules.width, out)
+        _emit(shape, rules, series, work, s.FORECAST, rules.width, out)
         more = rules.timed != 0 and _look_ahead(rules, series, work, True)
 
 
+@indirect
+def _call_sandwich(address: int, shape: Shape, rules: Rules, series: Series, work: Work) -> None:
+    """Call `sandwich.write_sandwich` by its address, so that other fits need not compile it."""
+
+
 @routine
-def _write_estimates(shape: Shape, rules: Rules, series: Series, work: Work, out: Floats) -> None:
+def _write_estimates(
+    shape: Shape, rules: Rules, series: Series, work: Work, robust: int, out: Floats
+) -> None:
     """Write each window's coefficients, statistics or covariance."""
     if rules.wanted == s.COEFFICIENTS:
         s.write_coefficients(shape, series, work)
     elif rules.wanted == s.STATISTICS:
         s.write_statistics(shape, series, work)
+    elif rules.sandwich:
+        _call_sandwich(robust, shape, rules, series, work)
     else:
         s.write_covariance(shape, series, work)
     if rules.has_factors and has_aliased(work):
         find_allowances(shape, work)
         blank_coefficients(shape, rules, series, work)
-    _emit(rules, series, work, 0, rules.width, out)
+    _emit(shape, rules, series, work, 0, rules.width, out)
 
 
 @routine
@@ -249,11 +269,12 @@ def _note_dependences(shape: Shape, work: Work, marks: Floats) -> None:
 @kernel
 def roll(
     shape: Shape, rules: Rules, series: Series, position: int, end: int, memory: Floats,
-    tally: Floats, out: Floats,
+    robust: int, tally: Floats, out: Floats,
 ) -> None:  # fmt: skip
     """Write the output of the windows that end at some positions.
 
-    `tally` has a vector for each of its counts.
+    `tally` has a vector for each of its counts. `robust` is the address of `write_sandwich`, if the
+    rules call for it. `out` starts at the band's first response.
     """
     work = divide(shape, rules, memory)
     empty(shape, work.suffixes)
@@ -267,7 +288,8 @@ def roll(
             add_rows(shape, rules, series, work, suffix)
         factor_range(shape, rules, series, work, rules.levels)
         for step in range(steps):
-            prefetch_rows(shape, rules, series, min(position + step * LANES, end - 1))
+            ahead = position + (step * LANES >> rules.band_bits)
+            prefetch_rows(shape, rules, series, min(ahead, end - 1))
             _select_next(shape, rules, series, work, step)
             add_rows(shape, rules, series, work, work.prefix)
             duplicate(shape, work.window, work.prefix)
@@ -284,4 +306,4 @@ def roll(
             if rules.wanted == s.PREDICTIONS:
                 _write_predictions(shape, rules, series, work, out)
             else:
-                _write_estimates(shape, rules, series, work, out)
+                _write_estimates(shape, rules, series, work, robust, out)

@@ -1,0 +1,172 @@
+"""The columns of a rolling fit as the kernels read them: where each lies, and how to scale it."""
+
+import math
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import WEIGHT
+from fastreg_kernels.linear.factor import begin
+from fastreg_kernels.windows import series as kernel
+from fastreg_kernels.windows.shape import LANES
+
+from ...data.columns import Array, Columns
+from ...data.sparse import Sparse
+from ...inference.estimability import lost_columns
+from ...rows.base import DataChangedError, Rows
+from ...rows.factor import find_peaks
+from ...rows.memory import MemoryRows
+from ...solvers.solution import least_squares
+from ...support.errors import BadValueError
+
+#: Rows from which a column's typical size is judged.
+_SAMPLE = 256
+#: Rows that rule out most columns as dummies, before the others are read in full.
+_FIRST_ROWS = 16
+_USABLE = np.array([math.ulp(0.0), math.inf])
+#: The fields of the offsets and the weights, if there are none.
+_DEFAULTS = np.array([0.0, 1.0])
+_ZEROS, _ONES = ((_DEFAULTS[i:].ctypes.data, 0, 0) for i in range(2))
+#: Responses share the lanes if that takes at most this many lanes for each of them.
+_MOST_LANES = 1.5
+
+
+class _Column(NamedTuple):
+    """A column as the kernels read it, with a sample of its values."""
+
+    fields: tuple[int, int, int]  # see `Series.columns`
+    sample: Array
+    owner: Any  # of the memory
+
+
+class Band(NamedTuple):
+    """Consecutive responses that one call of a kernel fits, with the fields of their `Series`."""
+
+    first: int
+    responses: int
+    columns: Array
+    scales: Array
+
+
+def to_bands(rows: Rows, codings: Array) -> tuple[list[Band], Array]:
+    """Return the responses in bands, and the columns' tolerances. Raise if the data have changed."""
+    layout, n_rows, slopes = rows.layout, rows.x.rows, rows.x.count
+    state = np.empty(layout.state_size)
+    begin(layout, rows.block_descriptors(), state, True)
+    peaks = find_peaks(rows, state).tolist()
+    columns = [
+        it
+        for part in (rows.x, rows.y, rows.offset, rows.weights)
+        if part
+        for it in _columns(part, n_rows)
+    ]
+    largest = peaks[layout.intercept : layout.p + layout.k]
+    largest += [peaks[-1]] * bool(rows.offset) + [peaks[layout.columns + WEIGHT]] * bool(
+        rows.weights
+    )
+    if len(columns) != len(largest):
+        raise DataChangedError
+    sizes = np.abs(np.array([each.sample for each in columns], np.float64))
+    sizes.sort()
+    own, places = list(map(_scale, sizes, largest, columns)), [each.fields for each in columns]
+    weights, weight_scale = (places.pop(), own.pop()) if rows.weights else (_ONES, 1.0)
+    offsets, most = (places.pop(), own.pop()) if rows.offset else (_ZEROS, math.inf)
+    if rows.offset and (peaks[-1] or most != 1):
+        own[slopes:] = [min(scale, most) for scale in own[slopes:]]
+    before = [n for it, c in zip(places, codings.tolist(), strict=False) for n in (*it, c)]
+    design, own, places = [*own[:slopes], 1.0, 1.0, weight_scale], own[slopes:], places[slopes:]
+    runs, fields, scales = _runs(places), [], []
+    for run in runs:
+        y, spare = places[run[0]], LANES - len(run)
+        apart = [places[j][0] - y[0] for j in run] + [0] * spare
+        written = len(run) if len(runs) < layout.k else LANES
+        fields.append([*before, *y, 0, *offsets, 0, *weights, 0, *apart, written])
+        scales.append(design + own[run.start : run.stop] + [own[run[0]]] * spare)
+    table = np.array(fields, np.int64)
+    # A job may outlive an interrupted call and its rows, and still read the columns.
+    weakref.finalize(table, columns.clear).atexit = False
+    bands = [Band(run[0], len(run), table[i], np.array(scales[i])) for i, run in enumerate(runs)]
+    return bands, state[layout.tolerance + layout.intercept :][: slopes + 1]
+
+
+def _runs(places: list[tuple[int, int, int]]) -> list[range]:
+    """Return the responses of each band, which must have one stride and one dtype."""
+    if len(places) * _MOST_LANES < LANES:
+        return [range(at, at + 1) for at in range(len(places))]
+    runs, first = list[range](), 0
+    for _, alike in groupby(places, lambda fields: fields[kernel.STRIDE :]):
+        end = first + len(list(alike))
+        runs += [range(at, min(at + LANES, end)) for at in range(first, end, LANES)]
+        first = end
+    if len(runs) * LANES <= _MOST_LANES * first:
+        return runs
+    return [range(at, at + 1) for at in range(first)]
+
+
+def find_codings(rows: Rows, fades: bool) -> Array:
+    """Return each column's CODING, which is NUMERIC unless only a lost level can alias it.
+
+    A level that fades is lost though its rows are still in the window. So with fading, any column
+    of zeros and ones counts as a dummy.
+    """
+    x, intercept = rows.x, rows.intercept
+    codings = np.where(lost_columns(x, intercept)[intercept:], kernel.INTERACTION, kernel.NUMERIC)
+    if not (fades and x.count):
+        return codings
+    dummies = _is_binary(x.take(slice(_FIRST_ROWS)))
+    if np.count_nonzero(dummies):
+        columns = zip(dummies, _columns(x, x.rows), strict=True)
+        dense = ((so_far and not isinstance(it.owner, Sparse), it.owner) for so_far, it in columns)
+        dummies = np.array([so_far and _is_binary(values) for so_far, values in dense], bool)
+    if np.count_nonzero(dummies & (codings == kernel.NUMERIC)):
+        zeros = Columns("y", np.broadcast_to(0.0, x.rows))
+        with suppress(BadValueError):  # An infinity spoils its own windows alone.
+            whole = least_squares(MemoryRows(x, zeros, intercept=intercept, drop=True))
+            codings[dummies & whole.kept[intercept:]] = kernel.DUMMY
+    if (spec := x.spec) is None:
+        return codings
+    # Only beside its own factors' dummies is an interaction nearly collinear by nature.
+    factors = {coding.label for coding in spec.codings.values()}
+    terms = [frozenset(term.factors) for term in spec.terms]
+    alone = [term <= factors or term & factors not in terms for term in terms]
+    dummies |= np.repeat(alone, [len(term.columns) for term in spec.terms])
+    return np.where(dummies & (codings != kernel.NUMERIC), kernel.DUMMY, codings)
+
+
+def _is_binary(values: Array) -> Array:
+    """Return whether each column holds nothing but 0, 1 and NaN."""
+    return np.logical_and.reduce((values == 0) | (values == 1) | (values != values))
+
+
+def _columns(part: Columns, rows: int) -> Iterator[_Column]:
+    """Yield an argument's columns, left where they lie."""
+    picks = slice(None, None, 1 + rows // _SAMPLE)
+    for block, _ in part.blocks:
+        if (block.rows if isinstance(block, Sparse) else len(block)) != rows:
+            raise DataChangedError
+        if isinstance(block, Sparse):
+            for j, sample in enumerate(block[picks].T):
+                yield _Column((block.description.ctypes.data, j, kernel.SPARSE), sample, block)
+            continue
+        views = block.T if block.ndim > 1 else block[None]
+        address, (across, down) = views.ctypes.data, views.strides
+        kind = kernel.KINDS.index(views.dtype)
+        for j, view in enumerate(views):
+            yield _Column((address + j * across, down, kind), view[picks], view)
+
+
+def _scale(sizes: Array, peak: float, column: _Column) -> float:
+    """Return the power of four that brings a typical one of a column's sorted `sizes` near 1.
+
+    That of the largest would let one outlier push the other windows into underflow.
+    """
+    first, stop = sizes.searchsorted(_USABLE).tolist()
+    if first == stop and not peak and not isinstance(column.owner, Sparse):
+        values = column.owner  # The peak leaves out every row that lacks any of the responses.
+        peak = np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=0)
+    exponent = math.frexp(sizes.item((first + stop) // 2) if first < stop else peak)[1] & -2
+    return math.ldexp(1.0, -min(max(exponent, -1022), 1022))
