@@ -127,7 +127,7 @@ WORKLOADS = [
     ),
     Workload(
         "3000 series of 5000x3, window 250",
-        5000,
+        15_000_000,
         partial(market, 5000, 3000),
         {"fr.batch.rolling": last_betas},
         {"a loop over the series": lambda X, Y: np.array([last_betas(X, y) for y in Y.T])},

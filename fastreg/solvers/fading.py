@@ -16,16 +16,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.columns import Array
+from ..data.columns import Array, Columns
 from ..rows.base import Rows
+from ..rows.memory import MemoryRows
 from ..support.saved import saved
 from .running_factor import RunningFactor
 from .solution import Solution
 
 #: No row fades further at once, so that the cube of its fading is still a number.
 _FLOOR = 1e-93
-#: A chunk's last two runs of this many half-lives are factorised apart. Otherwise rows that have
-#: faded would still set the columns' centres, whose rounding would hide that they have.
+#: A chunk's latest rows are factorised apart, in runs of this many half-lives. Otherwise rows that
+#: have faded would still set the columns' centres, whose rounding would hide that they have.
 _PIECE = 32
 #: A column is aliased if the rows that set it apart have faded to the first of a pair, and its
 #: pivot is under the second as a share of its squares. Rounding would then decide its coefficient.
@@ -80,8 +81,8 @@ class FadingFactor(NamedTuple):
         """Return the factor of rows in memory, of which the last is the latest."""
         rows.raise_fault(nan_allowed=rows.drop)
         count, span = rows.x.rows, math.ceil(min(_PIECE * half_life, rows.x.rows))
-        cuts = sorted({0, max(count - 2 * span, 0), count - span, count})
-        pieces = [rows.subset(slice(*ends)) for ends in pairwise(cuts)] if span < count else [rows]
+        cuts = sorted({0, *(max(count - spans * span, 0) for spans in (0, 1, 2, 4))})
+        pieces = [_piece(rows, *ends) for ends in pairwise(cuts)] if span < count else [rows]
         return reduce(cls.merge, (cls._of_piece(piece, half_life) for piece in pieces))
 
     @classmethod
@@ -149,6 +150,20 @@ class FadingFactor(NamedTuple):
         share = float(_fading(rows, self.half_life))
         factors = tuple(factor.times(share**n) for n, factor in enumerate(self.factors, 1))
         return self._replace(factors=factors, traces=self.traces * [share, share**2])
+
+
+def _piece(rows: Rows, first: int, end: int) -> Rows:
+    """Return a run of rows. Dense columns keep their dtypes, which decide their rounding."""
+
+    def cut(part: Columns) -> Columns:
+        if part.sparse:
+            return part.subset(np.arange(first, end))
+        blocks = [(block[first:end], count) for block, count in part.blocks]
+        return Columns.from_blocks(part.argument, end - first, blocks)
+
+    x, *others = rows.parts
+    y, weights, offset = (part and cut(part) for part in others)
+    return MemoryRows(cut(x), y, weights, offset, rows.intercept, rows.drop)
 
 
 def _fading(ages: Array | int, half_life: float) -> Array:

@@ -76,6 +76,7 @@ def test_each_robust_window_equals_ols(seed, n, p, k, robust, **settings):
     options = options_for(rng, n, **settings)
     fits = rolling(X, Y, cov=cov, lags=lags, **options)
     on, by, window, half_life = (options[name] for name in ("on", "by", "window", "half_life"))
+    offset = options.get("offset", np.zeros(n))
     for row, place in zip([n - 1, *rng.integers(n, size=5)], rng.integers(k, size=6), strict=True):
         rows = np.arange(row + 1) if by is None else np.flatnonzero(by[: row + 1] == by[row])
         rows = rows[on[row] - on[rows] < 60] if window == "60i" else rows[-(window or n) :]
@@ -87,7 +88,7 @@ def test_each_robust_window_equals_ols(seed, n, p, k, robust, **settings):
         ages = (on[row] - on[rows]) / 90 if half_life == "90i" else np.arange(len(rows))[::-1] / 40
         weights = options.get("weights", np.ones(n))[rows] * (0.5**ages if half_life else 1)
         single = fr.ols(
-            X[rows], Y[rows, place], weights=weights, offset=options.get("offset", np.zeros(n))[rows],
+            X[rows], Y[rows, place], weights=weights, offset=offset[rows],
             intercept=settings["intercept"], cov=cov, lags=lags, missing="drop",
         )  # fmt: skip
         for name in ("coef", "se", "cov") if half_life else ("coef", "se", "cov", "p_values"):

@@ -53,7 +53,7 @@ class Band(NamedTuple):
 
 
 def to_bands(rows: Rows, codings: Array) -> tuple[list[Band], Array]:
-    """Return the responses in bands, and the columns' tolerances. Raise if the data have changed."""
+    """Return the responses in bands, and the tolerances. Raise if the data have changed."""
     layout, n_rows, slopes = rows.layout, rows.x.rows, rows.x.count
     state = np.empty(layout.state_size)
     begin(layout, rows.block_descriptors(), state, True)

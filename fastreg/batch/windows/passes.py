@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.windows import series as kernel
 from fastreg_kernels.windows import sandwich, solve
+from fastreg_kernels.windows import series as kernel
 from fastreg_kernels.windows.factors import factor_entries
 from fastreg_kernels.windows.moments import moment_entries
 from fastreg_kernels.windows.ranges import FAN_BITS, build_nodes

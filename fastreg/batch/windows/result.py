@@ -37,7 +37,8 @@ def _by_series(compute: Callable[[Any], Array]) -> lazy[Array]:
 
 @saved(
     "batch.rolling",
-    "keys names coef se cov status n_obs rank df_resid df_test sigma r2 adj_r2 fitted resid forecast",
+    "keys names coef se cov status n_obs rank df_resid df_test sigma r2 adj_r2 "
+    "fitted resid forecast",
     library="_library",
     index="_index",
     omit="_windows _progress _source _places",

@@ -17,8 +17,22 @@ from typing import NamedTuple
 
 from ..jit import Bool, Float, Floats, routine, traced
 from ..jit.simd import (
-    Value, Variables, any_of, at_least, fma, largest, loop, splat, sqrt, total, vector, when, where, zeros,
-)  # fmt: skip
+    Value,
+    Variables,
+    any_of,
+    at_least,
+    fma,
+    largest,
+    lift,
+    loop,
+    splat,
+    sqrt,
+    total,
+    vector,
+    when,
+    where,
+    zeros,
+)
 from . import solve as s
 from .factors import MASS, MEANS, USED, triangle_row
 from .series import Rules, Series, as_ints, band_of, decay, load_ints, read_rows, store_ints
@@ -163,7 +177,7 @@ def _find_influence(
     weights = Variables(
         [where(*pair, 0.0) for pair in zip(inside, load(rows + (y + 1) * height), strict=True)]
     )
-    matters = Variables([count > _BLOCK])
+    matters = Variables([lift(count) > _BLOCK])
     with when(rules.decays != 0):
         now = splat(as_ints(work.positions)[lane], LANES)
         for at in loop(0, _BLOCK, LANES):
