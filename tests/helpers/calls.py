@@ -193,6 +193,9 @@ def functions():
         "batch.scan": call(fr.batch.scan, G=X, y=y, covariates=t, **ROWS),
         "batch.scan, binomial": call(fr.batch.scan, G=groups, y=binary, family="binomial"),
         "batch.rolling": call(fr.batch.rolling, **grouped, window=8, **ROWS),
+        "batch.rolling, many": call(
+            fr.batch.rolling, X=xy["X"], y=np.c_[xy["y"], xy["y"] ** 2], window=9, cov="HAC", lags=2
+        ),
         "batch.rolling, timed": call(
             fr.batch.rolling, **xy, window="9d", on=np.arange(N).astype("M8[D]"), min_periods=5
         ),
