@@ -1,7 +1,6 @@
 """A column of labels as whole-number codes, found in the library's own buffers."""
 
 import sys
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +8,15 @@ import numpy as np
 from fastreg_kernels.engine import grouping
 from fastreg_kernels.engine.grouping import KEY, ROW
 
-from ..support.jobs import Worker, run_jobs
+from ..support.jobs import map_items, map_runs, thread_runs
 from .columns import Array
 
 #: Rows that a kernel codes at a time.
 _BLOCK = 1 << 15
-#: Threads share the strings of more blocks than this, if the first has fewer levels than this.
-_MANY_BLOCKS, _FEW_LEVELS = 4, 4096
+#: A thread that needs its own table of the levels should have this many rows for each of them.
+_ROWS_FOR_LEVEL = 8
+#: The code, for a while, of a level that the first rows lack.
+_UNSEEN = -2
 _ARROW = {
     "string": grouping.OFFSETS,
     "large_string": grouping.LONG_OFFSETS,
@@ -71,11 +72,57 @@ def renumber(values: Array, low: int, high: int, dtype: Any = np.int8) -> tuple[
     """
     slots, block = np.zeros(max(high - low + 1, 1), np.int64), _new_block(len(values))
     codes, levels, count = np.empty(len(values), dtype), np.empty_like(slots), 0
+    may_share = len(values) > _ROWS_FOR_LEVEL * max(len(slots), _BLOCK)
     for start in range(0, len(values), _BLOCK):
-        own = values[start : start + _BLOCK]
+        own, known, end = values[start : start + _BLOCK], count, start + _BLOCK
         count = grouping.code_integers(own, low, slots, levels, count, block)
         codes = _store(codes, start, block[: len(own)], count)
+        if may_share and count in (known, len(slots)):  # It seems that every level has been seen.
+            table, may_share = np.append(np.where(slots, slots - 1, _UNSEEN), -1), False
+            if look_up(table, values[end:], codes[end:], low) != _UNSEEN:
+                break
     return codes, levels[:count]
+
+
+def look_up(table: Array, codes: Array, out: Array, low: int = 0) -> int:
+    """Fill `out` with table[code − low], or the last entry for a lower code, on threads.
+
+    Returns the least entry that was used, or 0.
+    """
+    wide = np.ascontiguousarray(table, np.int64)
+
+    def fill(run: slice) -> int:
+        return int(grouping.look_up(codes[run], low, wide, len(wide) - 1, out[run]))
+
+    return min(map_items(fill, thread_runs(len(codes))))
+
+
+def value_range(values: Array) -> tuple[int, int]:
+    """Return the least and the greatest of some whole numbers."""
+    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), 4 * _BLOCK)
+    return int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
+
+
+def sort_by_code(codes: Array, low: int, places: Array, groups: int) -> tuple[Array, Array]:
+    """Return where each group starts and the last ends, and the rows in a stable order by group.
+
+    A row's group is places[code − low], and rows with lower codes are left out. It is a counting
+    sort, in which each thread counts and then places its own run of the rows.
+    """
+    runs = thread_runs(len(codes), max(2 * _BLOCK, _ROWS_FOR_LEVEL * groups))
+    counts = np.zeros((len(runs), groups + 16), np.int64)  # in separate cache lines
+    tasks, starts = range(len(runs)), np.zeros(groups + 1, np.int64)
+    map_items(lambda t: grouping.count_by_code(codes[runs[t]], low, places, counts[t]), tasks)
+    counts[:, :groups].sum(axis=0).cumsum(out=starts[1:])
+    ends, order = starts[1:], np.empty(starts[-1], np.int64)
+    for own in counts[::-1, :groups]:
+        ends = np.subtract(ends, own, own)
+
+    def place(t: int) -> None:
+        grouping.place_by_code(codes[runs[t]], low, places, runs[t].start, counts[t], order)
+
+    map_items(place, tasks)
+    return starts, order
 
 
 def _new_block(rows: int) -> Array:
@@ -95,62 +142,73 @@ _Run = tuple[int, int, int, int, int, int, int]
 
 
 class _Strings:
-    """The distinct strings that have been seen, in a hash table."""
+    """The codes of some of a column's rows, with the distinct strings in a hash table."""
 
-    def __init__(self, rows: int, other: "_Strings | None" = None) -> None:
-        """Start empty, or with the strings of another table."""
-        self._slots, self._block = np.empty(0, np.int64), _new_block(rows)
-        self.count: int = other.count if other else 0
-        self.keys: Array = other.keys[: KEY * self.count] if other else self._slots
+    def __init__(self, rows: slice) -> None:
+        self.rows, self.count = rows, 0
+        self.codes = np.empty(rows.stop - rows.start, np.int8)
+        self._slots = self.keys = np.empty(0, np.int64)
 
     def code(self, place: list[int], start: int, size: int, row: int) -> Array:
-        """Return the codes of a block of a run's strings, until the next block is coded."""
+        """Return the codes of a block of a run's strings, of which the first is in that `row`."""
         if KEY * (self.count + size) > len(self.keys):
             room, old = 1 << (self.count + size).bit_length(), self.keys[: KEY * self.count]
             self._slots, self.keys = np.zeros(2 * room, np.int64), np.empty(KEY * room, np.int64)
             self.keys[: len(old)] = old
             grouping.fill_slots(self._slots, len(self._slots) - 1, self.keys, self.count)
-        table = self._slots, len(self._slots) - 1, self.keys, self.count
-        self.count = grouping.code_bytes(*place, start, size, row, *table, self._block)
-        return self._block[:size]
+        table, block = (self._slots, len(self._slots) - 1, self.keys, self.count), _new_block(size)
+        self.count = grouping.code_bytes(*place, start, size, row, *table, block)
+        return block
+
+    def read(self, runs: list[_Run]) -> "_Strings":
+        """Code the strings of these rows."""
+        row, start = 0, self.rows.start
+        for *place, first, length in runs:
+            end = min(row + length, self.rows.stop)
+            for at in range(max(row, start), end, _BLOCK):
+                block = self.code(place, first + at - row, min(_BLOCK, end - at), at)
+                self.codes = _store(self.codes, at - start, block, self.count)
+            row += length
+        return self
+
+    def merge(self, later: "_Strings") -> Array:
+        """Take in the strings of later rows, and return the code here for each of their codes."""
+        place, known = [grouping.KEYS, later.keys.ctypes.data, 0, 0, 0], self.count
+        starts = range(0, later.count, _BLOCK)
+        found = [self.code(place, at, min(_BLOCK, later.count - at), at) for at in starts]
+        self.firsts[known:] = later.firsts[self.firsts[known:]]
+        return np.concatenate([*found, [-1]])
+
+    @property
+    def firsts(self) -> Array:
+        """The first row that has each code."""
+        return self.keys[ROW : KEY * self.count : KEY]
 
 
-def _code_bytes(runs: Iterable[_Run], rows: int) -> tuple[Array, Array]:
-    """Return codes for runs of strings, found by hashing, and the first row that has each code."""
-    codes, seen, row = np.empty(rows, np.int8), _Strings(rows), 0
-    for *place, first, length in runs:
-        done: set[int] = set()
-        for at in range(0, length, _BLOCK):
-            if at == _BLOCK and length > _MANY_BLOCKS * _BLOCK and seen.count < _FEW_LEVELS:
-                done = _code_known(seen, place, first, codes[row : row + length])
-            if at not in done:
-                block = seen.code(place, first + at, min(_BLOCK, length - at), row + at)
-                codes = _store(codes, row + at, block, seen.count)
-        row += length
-    return codes, seen.keys[ROW : KEY * seen.count : KEY].copy()
+def _code_bytes(runs: list[_Run], rows: int) -> tuple[Array, Array]:
+    """Return codes for runs of strings, found by hashing, and the first row that has each code.
 
-
-def _code_known(seen: _Strings, place: list[int], first: int, codes: Array) -> set[int]:
-    """Code a run's later blocks side by side, and return the starts of those that have been done.
-
-    A thread gives up at a string that has not been `seen`, whose code depends on the earlier rows.
+    Threads code their own rows, and their tables are merged in order, so the codes always follow
+    the order of the first rows.
     """
-    done: set[int] = set()
+    parts = thread_runs(rows)
+    if len(parts) > 1:
+        # The rarer repeats are in a sample, the more levels there may be for a thread to merge.
+        sample = _BLOCK // 4
+        found = _Strings(slice(0, sample)).read(runs).count
+        levels = found * sample // (sample - found + 1)
+        parts = thread_runs(rows, max(2 * _BLOCK, 2 * levels))
+    whole, *others = tables = map_items(lambda part: _Strings(part).read(runs), parts)
+    if not others:
+        return whole.codes, whole.firsts.copy()
+    places = [np.append(np.arange(whole.count), -1), *map(whole.merge, others)]
+    codes = np.empty(rows, np.min_scalar_type(-whole.count - 1))
 
-    def new_worker() -> Worker:
-        own = _Strings(len(codes), seen)
+    def recode(t: int) -> None:
+        grouping.look_up(tables[t].codes, 0, places[t], len(places[t]) - 1, codes[parts[t]])
 
-        def work(at: int, end: int) -> None:
-            if own.count == seen.count:
-                block = own.code(place, first + at, end - at, 0)
-                if own.count == seen.count:
-                    codes[at:end] = block
-                    done.add(at)
-
-        return work
-
-    run_jobs([*range(_BLOCK, len(codes), _BLOCK), len(codes)], new_worker, None)
-    return done
+    map_items(recode, range(len(parts)))
+    return codes, whole.firsts.copy()
 
 
 def _by_bytes(values: Array) -> tuple[Array, Array]:
@@ -158,19 +216,12 @@ def _by_bytes(values: Array) -> tuple[Array, Array]:
     return _code_bytes([run], len(values))
 
 
-def _recode(codes: Array, places: Array) -> None:
-    """Replace each code but -1 with its entry in `places`, in place and a block at a time."""
-    table = np.append(places, -1).astype(codes.dtype)
-    for start in range(0, len(codes), _BLOCK):
-        codes[start : start + _BLOCK] = table.take(codes[start : start + _BLOCK])
-
-
 def _from_array(values: Array) -> Labels | None:
     """Return the labels of a NumPy vector, or None if they are neither text nor small integers."""
     if values.ndim != 1 or not len(values):
         return None
     if is_signed(values):
-        low, high = int(values.min()), int(values.max())
+        low, high = value_range(values)
         if high - low < max(len(values), 1024):
             codes, levels = renumber(values, low, high)
             return Labels(codes, levels.tolist(), False)
@@ -188,7 +239,7 @@ def _from_array(values: Array) -> Labels | None:
     except TypeError:
         return None
     if len(found) < len(firsts):
-        _recode(codes, places)
+        look_up(np.append(places, -1), codes, codes)
     return Labels(codes, found.tolist(), False)
 
 
@@ -198,7 +249,8 @@ def _from_polars(series: Any) -> Labels | None:
 
     dtype = series.dtype
     if dtype == pl.String and "pyarrow" in sys.modules:
-        return _from_arrow(series.to_arrow(compat_level=pl.CompatLevel.newest()), False)
+        views = series.to_arrow(compat_level=pl.CompatLevel.newest())
+        return _from_arrow(views, False, series.gather)
     if dtype == pl.String:
         series = series.cast(pl.Enum(series.unique().drop_nulls()))
     elif str(dtype) in ("Int128", "UInt128"):  # which NumPy lacks
@@ -217,8 +269,11 @@ def _from_polars(series: Any) -> Labels | None:
     return Labels(codes, series.gather(examples[:-1]).to_list(), False)
 
 
-def _from_arrow(column: Any, declared: bool) -> Labels | None:
-    """Return the labels of an Arrow column, or None if its type has no quick way."""
+def _from_arrow(column: Any, declared: bool, take: Any = None) -> Labels | None:
+    """Return the labels of an Arrow column, or None if its type has no quick way.
+
+    `take` is a Polars series' own way to pick rows.
+    """
     import pyarrow as pa
 
     chunks = getattr(column, "chunks", [column])
@@ -227,19 +282,21 @@ def _from_arrow(column: Any, declared: bool) -> Labels | None:
     if (kind := _ARROW.get(str(column.type))) is None:
         whole = pa.types.is_signed_integer(column.type) and not column.null_count
         return _from_array(column.to_numpy()) if whole else None
-    codes, firsts = _code_bytes(_runs(chunks, kind), len(column))
+    buffers = [np.array([b.address if b else 0 for b in c.buffers()], np.int64) for c in chunks]
+    runs = [_run(chunk, kind, own) for chunk, own in zip(chunks, buffers, strict=True)]
+    codes, firsts = _code_bytes(runs, len(column))
+    if len(firsts) >= 64 and take:
+        return Labels(codes, take(firsts).to_list(), False)
     if kind == grouping.VIEWS or len(firsts) < 64:  # `take` lacks views, and is slow to start.
         return Labels(codes, [column[row].as_py() for row in firsts.tolist()], False)
     return Labels(codes, column.take(firsts).to_pylist(), False)
 
 
-def _runs(chunks: list[Any], kind: int) -> Iterator[_Run]:
-    """Yield the addresses of the strings in each of an Arrow column's chunks."""
-    for chunk in chunks:
-        validity, index, *data = (buffer.address if buffer else 0 for buffer in chunk.buffers())
-        listed = np.array(data, np.int64)  # which lives until the next run is asked for
-        start = listed.ctypes.data if kind == grouping.VIEWS else data[0]
-        yield kind, index, start, 0, validity if chunk.null_count else 0, chunk.offset, len(chunk)
+def _run(chunk: Any, kind: int, buffers: Array) -> _Run:
+    """Return the run of an Arrow chunk, given its buffers' addresses, which must outlive it."""
+    start = buffers[2:].ctypes.data if kind == grouping.VIEWS else buffers.item(2)
+    validity = buffers.item(0) if chunk.null_count else 0
+    return kind, buffers.item(1), start, 0, validity, chunk.offset, len(chunk)
 
 
 def _from_dictionaries(chunks: list[Any], rows: int, declared: bool) -> Labels:
@@ -268,7 +325,7 @@ def _from_dictionaries(chunks: list[Any], rows: int, declared: bool) -> Labels:
 def group_codes(column: Any) -> Array | None:
     """Return int64 codes in the order of the labels' first rows, or None as `find_labels` does."""
     if type(column) is np.ndarray and is_signed(column) and len(column):
-        low, high = int(column.min()), int(column.max())
+        low, high = value_range(column)
         return renumber(column, low, high, np.int64)[0] if high - low < 4 * len(column) else None
     found = find_labels(column)
-    return found and renumber(found.codes, 0, len(found.levels), np.int64)[0]
+    return found and renumber(found.codes, 0, len(found.levels) - 1, np.int64)[0]

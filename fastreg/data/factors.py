@@ -8,7 +8,7 @@ import numpy as np
 from fastreg_kernels.absorbed.levels import code_words
 
 from ..support.jobs import map_runs
-from .codes import Labels
+from .codes import Labels, value_range
 from .columns import Array
 
 #: The rows that are hashed at a time.
@@ -38,8 +38,7 @@ def by_offset(values: Any) -> Key | None:
         return None
     if not len(values):
         return None
-    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()))
-    low, high = int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
+    low, high = value_range(values)
     if high - low > min(2 * len(values), 2**30) + 1024:
         return None
     codes, zero = np.empty(len(values), np.int32), np.uint32((low - 1) % 2**32).astype(np.int32)

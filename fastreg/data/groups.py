@@ -4,10 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.grouping import sort_by_code
-
 from ..support.checks import check_length
-from .codes import find_labels, is_signed
+from .codes import find_labels, is_signed, sort_by_code, value_range
 from .columns import Array, as_table
 from .frames import is_structured, plain_numbers
 from .labels import factorise, is_vector
@@ -61,9 +59,8 @@ def to_groups(by: Any, data: Any = None) -> Groups:
         earlier, last = np.divmod(whole.labels, max(len(way.labels), 1))
         picks = [*(pick[earlier] for pick in picks), last]
 
-    starts, order = np.zeros(len(whole.labels) + 2, np.int64), np.empty(rows, np.int64)
-    sort_by_code(whole.codes, whole.low, whole.places, len(whole.labels), starts, order)
-    used = np.flatnonzero(np.diff(starts[:-1]))
+    starts, order = sort_by_code(whole.codes, whole.low, whole.places, len(whole.labels))
+    used = np.flatnonzero(np.diff(starts))
     columns = [way.labels[pick[used]] for way, pick in zip(found, picks, strict=True)]
     keys = columns[0]
     if len(ways) > 1:
@@ -71,9 +68,9 @@ def to_groups(by: Any, data: Any = None) -> Groups:
         keys = np.empty(len(used), [(name, column.dtype) for name, column in fields.items()])
         for name, column in fields.items():
             keys[name] = column
-    starts = np.append(starts[used], starts[-2])
+    starts = np.append(starts[used], starts[-1])
     index = next((way.index for way in found if way.index is not None), None)
-    return Groups(keys, tuple(ways), order[: starts[-1]], starts, "by", rows, index)
+    return Groups(keys, tuple(ways), order, starts, "by", rows, index)
 
 
 def _encode(labels: Any) -> _Codes:
@@ -95,7 +92,7 @@ def _encode(labels: Any) -> _Codes:
         places, distinct, _ = factorise("by", np.fromiter(found.levels, object), "", True)
         return _Codes(found.codes, 0, places.astype(np.int64), distinct, index)
     if values is not None and values.dtype.kind in "iu" and values.ndim == 1 and len(values):
-        low, high = int(values.min()), int(values.max())
+        low, high = value_range(values)
         if high - low < len(values) and high < 2**63 - 1:
             distinct = np.arange(low, high + 1).astype(values.dtype.newbyteorder("="))
             codes = values if is_signed(values) else values.astype(np.int64)

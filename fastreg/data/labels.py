@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.grouping import code_pairs, sort_by_code
+from fastreg_kernels.engine.grouping import code_pairs
 
 from ..support.checks import check_length
-from .codes import find_labels, group_codes
+from .codes import find_labels, group_codes, sort_by_code
 from .columns import Array, Columns, as_table
 from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
@@ -254,8 +254,7 @@ def intersection(first: Array, second: Array) -> Array:
     groups, others = int(first.max()) + 1, int(second.max()) + 2
     if groups * others <= len(first):
         return first * np.int64(others) + second + 1
-    starts, order = np.zeros(groups + 2, np.int64), np.empty(len(first), np.int64)
-    sort_by_code(first, 0, np.arange(groups), groups, starts, order)
+    starts, order = sort_by_code(first, 0, np.arange(groups), groups)
     codes = np.full(len(first), -1, np.int64)
     code_pairs(groups, starts, order, second, np.full(2 * others, -1, np.int64), codes)
     return codes

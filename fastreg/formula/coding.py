@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from ..data.codes import Labels
+from ..data.codes import Labels, look_up
 from ..data.columns import Array
 from ..data.text import check_not_numbers
 from ..data.times import like
-from ..support.jobs import map_runs
 from .limits import UNSEEN_ADVICE, check_identifier, check_size
 from .values import Categories
 
@@ -112,8 +111,7 @@ def _look_up(table: Array, codes: Array) -> Array:
     """Return the table's entry for each code, where −1 stands for the last."""
     if len(codes) < _SAMPLE:
         return table.take(codes)
-    found = np.empty(len(codes), table.dtype)
-    map_runs(len(codes), lambda run: table.take(codes[run], out=found[run], mode="wrap"))
+    look_up(table, codes, found := np.empty(len(codes), table.dtype))
     return found
 
 

@@ -37,6 +37,10 @@ _CORES, _LEAST_RATIO = 64, 24
 _ROWS_FOR_COPY = 5
 #: The fewest rows in a task whose total must be merged, and the most tasks that have no total.
 _LEAST_TASK_ROWS, _MOST_MAP_TASKS = 1024, 256
+#: The fewest values that a task with its own table should read. Past `_FEW_TASKS`, four times that.
+LEAST_VALUES, _FEW_TASKS = 1 << 16, 16
+#: So many responses repay the Python of a fit of their own.
+_BLOCK_RESPONSES = 2048
 
 
 def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
@@ -57,6 +61,27 @@ def split_reduce(layout: Layout, step: Step, rows: int) -> tuple[int, int]:
     shared = 2 ** math.floor(math.log2(max(1, min(affordable, _CORES))))
     tasks = int(min(max(balanced, shared), rows // _LEAST_TASK_ROWS))
     return tasks, round_up(_rows_each(rows, tasks), period if step.every > 1 else 1)
+
+
+def count_tasks(values: int, table: int = 0, ratio: int = 8) -> int:
+    """Return the tasks for a pass over some values, if each sums them into its own large `table`.
+
+    Each reads `ratio` times the size of its table, unless there are only two. It is a power of two.
+    """
+    affordable = max(values // (ratio * table + 1), 1 + (values >= 2 * table))
+    worthwhile = min(values // LEAST_VALUES, max(_FEW_TASKS, values // (4 * LEAST_VALUES)))
+    return 1 << max(min(affordable, worthwhile, _CORES), 1).bit_length() - 1
+
+
+def table_rows(rows: int, width: int, table: int, ratio: int = 8) -> int:
+    """Return the rows in each of `count_tasks`' tasks, for rows of `width` values."""
+    return _rows_each(rows, count_tasks(rows * width, table, ratio))
+
+
+def split_responses(layout: Layout, rows: int) -> int:
+    """Return the responses in each of several fits, or 0 if threads should share the rows."""
+    size = max(_BLOCK_RESPONSES, 4 * layout.p)  # Each fit must factorise the design again.
+    return size if layout.k >= max(4 * size, rows) else 0
 
 
 def pipeline_copies(layout: Layout, rows: int) -> int:

@@ -7,25 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
 from fastreg_kernels.irls import group_sums as kernels
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, labels_at
 from ..rows.base import Rows
+from ..rows.schedule import LEAST_VALUES, table_rows
 from ..rows.step import Step
 from ..support.frozen import lazy
 from ..support.jobs import even_cuts, run_jobs
 from .scores import Scores, sparse_form, stack_factors
 from .solution import Solution
 
-#: The most tasks in a pass that sums by group, and the fewest values that one should read.
-_MOST_TASKS, _LEAST_VALUES = 128, 1 << 16
 #: So few scores cost less to store than a pass does to plan.
 _FEW_SCORES = 1 << 13
-#: A task should read this many values for each in its table, unless it is one of only two.
-_VALUES_PER_SUM = 8
 
 
 class GroupFactors(NamedTuple):
@@ -95,7 +91,7 @@ class _ChunkSums(GroupSums):
         return [labels_at(way, rows) for way in self._ways]
 
     def factors(self) -> GroupFactors:
-        if (groups := int(np.count_nonzero(self._examples))) * self._all.shape[2] < _LEAST_VALUES:
+        if (groups := int(np.count_nonzero(self._examples))) * self._all.shape[2] < LEAST_VALUES:
             return super().factors()
         # So many sums are not worth copying, only to leave out some rows of zeros.
         return GroupFactors(groups, [self.whiten(stack_factors(own)) for own in self._all])
@@ -136,9 +132,8 @@ def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> lis
     rows, solution, width = scores.rows, scores.solution, kernels.table_width(scores.p)
     starts, n = np.cumsum([0, *counts]).tolist(), rows.x.rows
     size = starts[-1] * width
-    affordable = max(n * width // (_VALUES_PER_SUM * size), 1 + (n * width >= 2 * size))
-    tasks = 1 << max(min(affordable, n * width // _LEAST_VALUES, _MOST_TASKS), 1).bit_length() - 1
-    task_rows = round_up(n // tasks + 1, ROW_BLOCK)
+    task_rows = table_rows(n, width, size)
+    tasks = -(-n // task_rows)
     plan = [task_rows, size, len(codes)]
     for own, start in zip(codes, starts, strict=False):
         plan += own.ctypes.data, own.itemsize, start * width
@@ -159,7 +154,7 @@ def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> lis
     )
     if tasks > 1:
         merge = partial(kernels.merge_tables, tasks, size, width)
-        cuts = even_cuts(starts[-1], 1 + 4 * _LEAST_VALUES // (tasks * width))
+        cuts = even_cuts(starts[-1], 1 + 4 * LEAST_VALUES // (tasks * width))
         run_jobs(cuts, lambda: lambda first, end: merge(first, end, tables), None)
     table = tables[:size].reshape(-1, width)
     return [table[first:end] for first, end in zip(starts, starts[1:], strict=False)]

@@ -25,6 +25,7 @@ from ..rows.repeated import are_repeated
 from ..rows.step import RowValues
 from .qr import check_columns
 from .repeated import count_copies
+from .responses import solve_by_blocks
 from .solution import Solution, least_squares
 
 #: A design is wide with this many columns for each row, and at least this many in all.
@@ -46,7 +47,7 @@ def final_least_squares(rows: Rows) -> Solution:
         and p >= _WIDE * rows.x.rows
     ):
         return _solve_wide(rows)
-    return least_squares(rows, True)
+    return (rows.layout.k > 1 and solve_by_blocks(rows)) or least_squares(rows, True)
 
 
 def short_layout(layout: Layout, rank: int) -> Layout:

@@ -22,6 +22,12 @@ def even_cuts(total: int, size: int) -> list[int]:
     return [*range(0, total, size), total]
 
 
+def thread_runs(rows: int, least: int = _RUN) -> list[slice]:
+    """Return a run of at least so many rows for each thread, for work that no split can change."""
+    count = min(rows // least, thread_count()) if rows >= 2 * least else 1
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+
+
 def run_jobs(
     cuts: Sequence[int], new_worker: Callable[[], Worker], bar: Progress | None, shared: bool = True
 ) -> None:

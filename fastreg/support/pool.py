@@ -115,10 +115,13 @@ class _Pool:
         self.workers: list[threading.Thread] = []
         self.busy: set[threading.Thread] = set()
 
-    def submit(self, futures: list[Future[None]], task: Callable[[], None]) -> None:
-        """Run the task once for each future, with a thread for each."""
+    def submit(self, futures: list[Future[None]], task: Callable[[], None], at_once: bool) -> None:
+        """Run the task once for each future, with a thread for each.
+
+        For a task that must start `at_once`, one more thread starts if all are busy.
+        """
         with self.lock:
-            while len(self.workers) < len(futures):
+            while len(self.workers) < max(len(futures), at_once * (len(self.busy) + 1)):
                 worker = threading.Thread(None, self.serve, "fastreg", [self.tasks], daemon=True)
                 worker.start()
                 self.workers.append(worker)
@@ -189,7 +192,7 @@ def share(task: Callable[[], None], stop: Callable[[], None], count: int, length
 
     futures: list[Future[None]] = [Future() for _ in range(count if lengthy else count - 1)]
     try:
-        _pool.submit(futures, guarded)
+        _pool.submit(futures, guarded, lengthy)
         if lengthy:
             while not futures[0].done():
                 _wait(futures[0])

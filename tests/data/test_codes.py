@@ -88,3 +88,31 @@ def test_levels_that_first_appear_late_in_a_long_column(holder, rng):
     codes, levels = pd.factorize(numbers)
     np.testing.assert_array_equal(found.codes, codes)
     assert found.levels == names[levels].tolist()
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("dtype", [np.int16, np.int64])
+def test_long_column_of_integers_is_coded_and_sorted_on_threads(late, dtype, rng):
+    values = (3 * rng.integers(-60, 60, size=400_003)).astype(dtype)
+    if late:
+        values[300_000:300_020] = 1 + 3 * np.arange(20)  # so that the codes must be widened
+    with fr.threads(3):
+        found, groups = find_labels(values), to_groups(values)
+    codes, levels = pd.factorize(values)
+    np.testing.assert_array_equal(found.codes, codes)
+    assert found.levels == levels.tolist()
+    np.testing.assert_array_equal(groups.order, np.argsort(values, kind="stable"))
+
+
+@pytest.mark.parametrize("kind", ["string", "string_view"])
+def test_threads_share_chunks_of_strings_with_gaps(kind, rng):
+    import pyarrow as pa
+
+    numbers = np.sort(rng.integers(40_000, size=300_001))
+    text = pa.array(numbers.astype(str), mask=numbers % 7 == 0).cast(kind)
+    column = pa.chunked_array([text[:0], text[:70_001], text[70_001:70_002], text[70_002:]])
+    with fr.threads(4):
+        found = find_labels(column)
+    codes, levels = pd.factorize(np.where(numbers % 7, numbers, np.nan))
+    np.testing.assert_array_equal(found.codes, codes)
+    assert found.levels == levels.astype(int).astype(str).tolist()

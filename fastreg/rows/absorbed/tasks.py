@@ -7,19 +7,16 @@ from typing import Any
 
 from ...support.jobs import map_items
 from ...support.progress import Progress
+from .. import schedule
 
-#: The fewest rows that repay a task, and the most tasks.
-_LEAST_ROWS, _MOST_TASKS = 1 << 15, 16
+#: The fewest rows that repay a task.
+_LEAST_ROWS = schedule.LEAST_VALUES // 2
 _bar: ContextVar[Progress | None] = ContextVar("fastreg_iterations", default=None)
 
 
 def count_tasks(rows: int, levels: int = 0) -> int:
-    """Return the tasks for a pass in which each has its own sums for so many levels.
-
-    It depends on the sizes alone, so that the number of threads cannot change a result.
-    """
-    affordable = max(2, rows // (32 * levels + 1))
-    return 1 << max(min(affordable, rows // _LEAST_ROWS, _MOST_TASKS), 1).bit_length() - 1
+    """Return the tasks for a pass in which each has its own sums for so many levels."""
+    return schedule.count_tasks(2 * rows, levels, 64)
 
 
 def row_cuts(rows: int, levels: int = 0) -> list[int]:

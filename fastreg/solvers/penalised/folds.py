@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg_kernels.engine.layout import COUNTS, DROPPED, ROW_BLOCK, Layout, round_up
+from fastreg_kernels.engine.layout import COUNTS, DROPPED, ROW_BLOCK, Layout
 from fastreg_kernels.engine.sums import merge_sums
 from fastreg_kernels.jit.target import WIDTH
 from fastreg_kernels.linear.gram import PRODUCTS, gram_step
@@ -16,6 +16,7 @@ from ...data.keys import key_list
 from ...data.labels import factorise as code_labels
 from ...rows.base import Rows
 from ...rows.factor import eliminate_all, keeps_digits, qr_step
+from ...rows.schedule import table_rows
 from ...rows.step import Step, merged
 from ..spectral.factors import Factors, from_runs, from_totals
 
@@ -108,8 +109,7 @@ def _sorted_totals(rows: Rows, state: Array, codes: Array, count: int, step: Ste
     header = np.array([0, codes.ctypes.data, count, step.size, padding, first], np.int64)
     totals, each = np.empty(end + layout.notes + 2 * layout.stride + 8), 0
     if len(totals) > _LARGE_TOTAL:
-        tasks = 2 ** int(np.clip(np.log2(rows.x.rows / (4 * count * layout.p)), 1, 4))
-        each = round_up(-(-rows.x.rows // tasks), ROW_BLOCK)
+        each = table_rows(rows.x.rows, layout.columns, len(totals) // 2)
     merge = merge_sums if is_gram else merge_folds
     outer = Step(
         sort_step, step.cost, merge, len(totals), step.shifted, rule=step.run, task_rows=each

@@ -5,7 +5,7 @@ that is out of the fit.
 """
 
 from ..jit import Floats, Int, Ints, kernel, routine, traced
-from ..jit.simd import I32, I64, Operand, Value, current, lift, prefetch
+from ..jit.simd import I32, I64, Value, current, lift, prefetch, write
 from ..sparse.entries import entry_code as code_at
 from ..sparse.entries import entry_value
 
@@ -17,12 +17,6 @@ PART = 3
 _LEAD = 16
 #: The rows from which `sort_rows` picks its own at a time.
 RUN = 2048
-
-
-def write(address: Operand, value: Value) -> None:
-    """Store a scalar or a vector at a raw address, in traced code."""
-    pointer = current.builder.inttoptr(lift(address).code, value.code.type.as_pointer())
-    current.builder.store(value.code, pointer, align=1)
 
 
 @traced

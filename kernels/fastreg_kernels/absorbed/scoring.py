@@ -11,8 +11,7 @@ from ..engine.tiles import column, extra, scale_design
 from ..irls.state import MOMENTS, SPIKE, SUMS, controls_of
 from ..irls.steps import rule_step
 from ..jit import Floats, routine, traced
-from ..jit.simd import F64, at_least, fma, largest, loop, read, total, where, zeros
-from .levels import write
+from ..jit.simd import F64, at_least, fma, largest, loop, read, total, where, write, zeros
 from .tiles import add_by_levels
 
 #: What stands in the state's lengths, as integers: the address of four planes with a float for each

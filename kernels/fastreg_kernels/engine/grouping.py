@@ -6,10 +6,11 @@ Labels are read through raw addresses, for which the caller vouches.
 from llvmlite import ir
 
 from ..jit import Int, Ints, Strided, kernel, traced
-from ..jit.simd import I8, I32, I64, Variables, lift, read, when
+from ..jit.simd import I8, I32, I64, Variables, intrinsic, lift, loop, read, when, where, write
 
-#: How a column holds its strings of bytes: at a stride, or in one of Arrow's three layouts.
-FIXED, OFFSETS, LONG_OFFSETS, VIEWS = range(4)
+#: How a column holds its strings of bytes: at a stride, in one of Arrow's three layouts, or as the
+#: keys of another table.
+FIXED, OFFSETS, LONG_OFFSETS, VIEWS, KEYS = range(5)
 #: What is kept of each distinct string. HEAD and TAIL cover all of one with up to 16 bytes.
 HASH, HEAD, TAIL, LENGTH, START, ROW = range(6)
 KEY = 6
@@ -56,7 +57,7 @@ def code_bytes(
 ) -> int:  # fmt: skip
     """Code `rows` strings from `first` on, which is the column's `row`. Returns the new `count`.
 
-    `index` is the address of the offsets or the views, or for FIXED the stride. For VIEWS, `data`
+    `index` is the address of the offsets, views or keys, or for FIXED the stride. For VIEWS, `data`
     is that of a list of addresses. A null, which `validity` marks if it is not 0, gets −1.
     `slots` is a hash table of codes + 1, with mask + 1 places. It and `keys` have room for all.
     """
@@ -72,6 +73,9 @@ def code_bytes(
         elif kind == LONG_OFFSETS:
             start, length = data + _int64(index + 8 * i), _int64(index + 8 * i + 8)
             length -= start - data
+        elif kind == KEYS:
+            start = _int64(index + 8 * (KEY * i + START))
+            length = _int64(index + 8 * (KEY * i + LENGTH))
         else:
             start, length = index + 16 * i + 4, _int32(index + 16 * i)
             if length > _INLINE:
@@ -136,26 +140,41 @@ def code_integers(
 
 
 @kernel
-def sort_by_code(
-    codes: Strided, low: int, places: Ints, groups: int, starts: Ints, order: Ints
-) -> None:
-    """Order the rows by group, with a stable counting sort.
+@traced
+def look_up(codes: Strided, low: int, table: Ints, last: int, out: Strided) -> Int:
+    """Write table[code − low] for each code, or the `last` entry for a code outside the table.
 
-    `starts` has groups + 2 zeros, and group g ends up between starts[g] and starts[g + 1].
-
-    A row's group is places[code − low]. Rows whose code is under `low` are left out.
+    Both vectors have signed integers of any size, and they may be the same. Returns the least entry
+    that was written, or 0.
     """
+    least = Variables([lift(0)])
+    for size in (1, 2, 4, 8):
+        for i in loop(0, where(out.itemsize == size, codes.rows, 0)):
+            place = intrinsic("umin", _item(codes, i) - low, last)
+            least[0] = intrinsic("smin", least[0], entry := table[place])
+            write(out.address + i * out.row_stride, entry.cast("trunc", ir.IntType(8 * size)))
+    return least[0]
+
+
+@kernel
+def count_by_code(codes: Strided, low: int, places: Ints, counts: Ints) -> None:
+    """Count the rows of each group, which is places[code − low]. Lower codes are left out."""
     for i in range(codes.rows):
         code = _item(codes, i)
         if code >= low:
-            starts[places[code - low] + 2] += 1
-    for g in range(groups):
-        starts[g + 2] += starts[g + 1]
+            counts[places[code - low]] += 1
+
+
+@kernel
+def place_by_code(
+    codes: Strided, low: int, places: Ints, first: int, ends: Ints, order: Ints
+) -> None:
+    """Put the numbers of the rows, from `first`, at the `ends` of their groups in `order`."""
     for i in range(codes.rows):
         code = _item(codes, i)
         if code >= low:
-            end = starts + (places[code - low] + 1)
-            order[end[0]] = i
+            end = ends + places[code - low]
+            order[end[0]] = first + i
             end[0] += 1
 
 
@@ -165,7 +184,7 @@ def code_pairs(
 ) -> None:
     """Code the pairs of two groupings in the order of their first rows, with no hashing.
 
-    `starts` and `order` are those of `sort_by_code` for the first grouping. `seen` has two entries
+    `starts` and `order` have the rows in the order of the first grouping. `seen` has two entries
     of −1 for each of the second's codes, from −1 up. A row that is not in `order` must have the
     code −1 already.
     """

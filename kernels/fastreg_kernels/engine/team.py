@@ -17,12 +17,15 @@ CHECKSUM = 2
 COUNTERS = 8
 #: Looks at a gate, some 20 µs in all, before a thread gives up its core, maybe for milliseconds.
 _PATIENCE = 1 << 15
+#: After offering its core this many times, for some 200 µs in all, it sleeps between looks.
+_YIELDS = 512
 
-if sys.platform == "win32":
-    _YIELD = ctypes.windll.kernel32.SwitchToThread
+if sys.platform == "win32":  # whose naps are in milliseconds, and not microseconds
+    _YIELD, _SLEEP, _NAP = ctypes.windll.kernel32.SwitchToThread, ctypes.windll.kernel32.Sleep, 1
 else:
-    _YIELD = ctypes.CDLL(None).sched_yield
+    _YIELD, _SLEEP, _NAP = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).usleep, 50
 llvm.add_symbol("fastreg_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
+llvm.add_symbol("fastreg_sleep", ctypes.cast(_SLEEP, ctypes.c_void_p).value)
 
 
 @traced
@@ -54,6 +57,8 @@ def await_turn(team: Ints, gate: int, turn: int) -> Bool:
             looks[0] += 1
             with when(looks[0] > _PATIENCE):
                 declare("fastreg_yield", I32)
+                with when(looks[0] > _PATIENCE + _YIELDS):
+                    declare("fastreg_sleep", I32, lift(_NAP).cast("trunc", I32).code)
         go[0] = peek(team, CANCELLED) == 0
     return go[0]
 

@@ -303,6 +303,12 @@ def read(address: Operand, element: Any, lanes: int = 0, count: Operand | None =
     return Value(declare(name, kind, pointer, I32(1), _first(count, lanes), kind(None)))
 
 
+def write(address: Operand, value: Value) -> None:
+    """Store a scalar or a vector at a raw address."""
+    pointer = current.builder.inttoptr(lift(address).code, value.code.type.as_pointer())
+    current.builder.store(value.code, pointer, align=1)
+
+
 def prefetch(address: Operand) -> None:
     """Start moving a line into the second-level cache. Any address is safe."""
     pointer = current.builder.inttoptr(lift(address).code, I8.as_pointer())
