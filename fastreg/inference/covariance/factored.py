@@ -78,7 +78,8 @@ class FactoredCovariance(NamedTuple):
     @quiet()
     def se(self) -> Array:
         """Return the standard errors, with NaN for a coefficient that has none."""
-        return np.sqrt(self._quadratic(self.root)) * self._units()
+        squares = self._quadratic(self.root)
+        return np.sqrt(squares, squares) * self._units()
 
     @quiet()
     def matrix(self) -> Array:
@@ -196,8 +197,8 @@ class FactoredCovariance(NamedTuple):
 
     def _units(self) -> Array:
         """Return the diagonal of U, with NaN for the coefficients that have no standard error."""
-        units = self.column_scales / _by_row(self.response_scales)
-        return np.where(self._has_error(), units, np.nan)
+        scales = np.where(self._has_error(), self.column_scales, np.nan)
+        return scales / _by_row(self.response_scales)
 
     def _quadratic(self, whitened: Array) -> Array:
         """Return zᵀM z for each whitened row z."""
