@@ -269,9 +269,9 @@ class Inference(WaldStatistics, Result):
             estimates, rows, values = estimates.without_aliased(in_terms, rows, values)
             if (found := estimates.inestimable(rows)).any():
                 name = names[found.argmax() % len(names)]
-                raise ValueError(
-                    f"hypothesis involves {name!r}, which is aliased and has no estimate"
-                )
+                is_held = name in np.compress(np.ravel(getattr(self, "at_bound", [])), names)
+                fault = "on a bound and has no error" if is_held else "aliased and has no estimate"
+                raise ValueError(f"hypothesis involves {name!r}, which is {fault}")
         return estimates.test(*independent_rows(rows, values, hypothesis))
 
     def derive(self, f: Callable[..., ArrayLike | float] | str) -> DerivedEstimate:

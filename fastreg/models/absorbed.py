@@ -238,7 +238,9 @@ class AbsorbedSquaresFit(AbsorbedFit, SquaresFit):
         spreads = absorbed.lengths(absorbed.sizes.spread)[own] * solution.residual_scales
         with quiet():
             share = np.square(solution.response_lengths / spreads)
-        super()._set_fields(rows, solution, {"_share_within": np.minimum(share, 1)} | fields)
+        if not solution.held.any():  # Terms that are held on a bound may add to the variation.
+            share = np.minimum(share, 1)
+        super()._set_fields(rows, solution, {"_share_within": share} | fields)
 
     @property
     def _df_model(self) -> int:

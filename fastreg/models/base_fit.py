@@ -57,7 +57,7 @@ class Units(NamedTuple):
     response="_response_spec",
     weights_column="_weights_column",
     units="_units",
-    omit="_draws",
+    omit="_draws _bounds",
 )
 class BaseFit(RowReports, AverageEffects):
     """Coefficients that were fitted to rows, with their predictions but without inference.
@@ -83,6 +83,8 @@ class BaseFit(RowReports, AverageEffects):
     _estimator: CovEstimator[Any] | None = None
     #: How `bootstrap` draws rows, if not as that estimator says.
     _draws: Draws | None = None
+    #: The `Box` that `ols` or `glm` kept the coefficients within, if it was given `bounds`.
+    _bounds: Any = None
     #: The `FamilyLink` whose deviance the fit minimised, if it has one.
     _family: Any = None
     #: The response's `Columns.spec`.

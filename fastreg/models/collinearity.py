@@ -31,7 +31,12 @@ class Collinearity(Fit):
         """
         solution = self._solution
         if solution.has_intercept or self._constant is None:  # The solver has found the spreads.
-            factors = inflation_from_spreads(solution.inverse(shifted=True), solution.norms)
+            spreads = (
+                solution.lengths
+                if solution.held[: solution.has_intercept].any()
+                else solution.norms
+            )
+            factors = inflation_from_spreads(solution.inverse(shifted=True), spreads)
             factors[: solution.has_intercept] = np.nan
         else:
             factor = np.triu(solution.factor[:, : solution.n_columns]) * solution.kept[:, None]

@@ -115,13 +115,18 @@ class Fit(BaseFit, InferenceReports):
         """The degrees of freedom of `null_deviance`, if the model has one."""
         if "null_deviance" not in self._FIELDS:
             return None
-        return (self.n_obs - self._solution.has_intercept) * self._solution.n_responses
+        solution = self._solution
+        return (
+            self.n_obs - (solution.has_intercept and not solution.held[0])
+        ) * solution.n_responses
 
     def _notes(self) -> list[str]:
         """Return the lines that say which estimates or standard errors are missing, and why."""
         notes, kept, sandwich = super()._notes(), self._cov_factors.kept, self._sandwich
-        if not kept.all():
-            notes.append(f"Not estimated (aliased): {text.name_list(self._labels, ~kept)}")
+        if (held := np.resize(self._solution.held, kept.shape)).any():
+            notes.append(f"On a bound: {text.name_list(self._labels, held)}")
+        if (aliased := ~(kept | held)).any():
+            notes.append(f"Not estimated (aliased): {text.name_list(self._labels, aliased)}")
         if self._confounded is not None:
             names = text.name_list(self.names, self._confounded)
             notes.append(f"Not estimable (a level has no rows): {names}")

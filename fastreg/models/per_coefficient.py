@@ -9,6 +9,7 @@ from ..data.columns import Array, real_array
 from ..data.terms import Term
 from ..inference.estimates import coefficient_names
 from ..rows.base import Rows
+from ..solvers.bounded import Box
 from ..support.types import ArrayLike
 from ..support.words import name_list
 
@@ -63,7 +64,7 @@ class Coefficients:
         values[0 if given.shape == values.shape else self.intercept :] = given
         return values
 
-    def read_bounds(self, bounds: Any) -> tuple[Array, Array]:
+    def read_bounds(self, bounds: Any) -> Box:
         """Return the lower and the upper bound of each coefficient."""
         if bounds is None:
             bounds = None, None
@@ -75,7 +76,7 @@ class Coefficients:
         self.refuse(
             (lower > upper) | (lower == np.inf) | (upper == -np.inf), "bounds leave no value"
         )
-        return lower, upper
+        return Box(lower, upper)
 
     def refuse(self, wrong: Array, fault: str) -> None:
         """Raise ValueError, naming the coefficients for which something is wrong, if any are."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..rows.base import Rows
+from ..solvers.bounded import bounded_least_squares
 from ..solvers.solution import Solution, least_squares
 from .base_fit import BaseFit
 from .fit import Fit
@@ -34,6 +35,11 @@ def identified(fit: Fit, coef: Array, design: Solution) -> Array:
         return coef
     space = design.null_space(lost=~fit._solution.aliased)
     return coef if space is None else np.where(space.confounded, np.nan, coef)
+
+
+def bounded(fit: Fit, counts: Array) -> Array:
+    """Refit by least squares within the fit's bounds."""
+    return bounded_least_squares(counted(fit, counts), fit._bounds).coefficients()
 
 
 def linear(fit: Fit, counts: Array) -> Array:

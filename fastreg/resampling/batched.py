@@ -73,7 +73,7 @@ class Batched:
 def is_worthwhile(fit: Any, rows: Rows, n_rows: int) -> bool:
     """Return whether a fit suits a batch. That starts afresh, so a GLM must have one optimum."""
     if type(fit) is GeneralisedFit:
-        suited = is_convex(fit._family)
+        suited = is_convex(fit._family) and not fit._bounds
     else:
         suited = type(fit) is RobustFit and fit._settings.method == "m"
     p = fit.coef.size

@@ -20,10 +20,11 @@ from ..data.labels import Grouping, factorise, labels_at
 from ..rows.base import Rows
 from ..support.jobs import run_jobs
 from ..support.resources import memory_limit
+from .bounded import least_squares_like
 from .deletion import leverage_rounding
 from .qr import triangular_factor
 from .scores import Scores
-from .solution import Solution, least_squares
+from .solution import Solution
 
 T = TypeVar("T")
 #: The floats in the clusters of one job, and the most that are left waiting to be cut down.
@@ -71,7 +72,7 @@ class ClusterBlocks(NamedTuple):
         _check_size(rows, len(examples))
         columns, units = np.arange(scores.p + scores.k), np.ones(scores.p + scores.k)
         if rows is not scores.rows:
-            scores = Scores(rows, least_squares(rows, final=True))
+            scores = Scores(rows, least_squares_like(rows, solution, same_response=True))
             columns, units = _in_terms_of(solution, scores.solution)
         waiting, room = [(np.empty((0, len(columns))), examples[:0])], _WAITING
         for positions, whitened, residuals in scores.whitened_blocks():

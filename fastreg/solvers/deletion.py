@@ -20,7 +20,8 @@ from fastreg_kernels.linear.influence import CANCELLATION
 from ..data.columns import Array
 from ..rows.base import Rows
 from ..rows.repeated import per_copy
-from .solution import Solution, least_squares
+from .bounded import least_squares_like
+from .solution import Solution
 
 T = TypeVar("T")
 
@@ -84,7 +85,7 @@ def refit_without(
         return
     count, reduced = len(positions), None
     if solution.df_resid and count < solution.n_obs:
-        reduced = least_squares(rows.without_rows(positions))
+        reduced = least_squares_like(rows.without_rows(positions), solution, same_response=True)
     if not solution.df_resid or (reduced and reduced.rank <= solution.rank - count):
         undefined = Deletion.undefined(solution)
         yield from ((row, undefined) for row in positions)
@@ -124,9 +125,9 @@ def _among_effects(rows: Rows, full: Solution, row: int) -> Deletion:
     if not full.df_resid:
         return Deletion.undefined(full)
     weight = rows.row(row).row_weights().item()
-    dummy = least_squares(rows.viewed(partial(_dummy_response, row, weight**-0.5)))
+    dummy = least_squares_like(rows.viewed(partial(_dummy_response, row, weight**-0.5)), full)
     others = rows.without_rows([row])
-    if (reduced := least_squares(others)).df_resid >= full.df_resid:
+    if (reduced := least_squares_like(others, full, same_response=True)).df_resid >= full.df_resid:
         return Deletion.undefined(full)
     errors = (
         reduced.residuals(others.row(row).reweighted(np.ones(1)))[:, 0]

@@ -34,6 +34,9 @@ Output: TypeAlias = Literal[
     "whitened", "dfbeta_rows",
 ]  # fmt: skip
 
+#: A column is held out of R by multiplying its tolerance by this, which makes it seem dependent.
+HELD = 2.0**100
+
 
 class Solution(LinearPredictor):
     """The triangular factor R and the coefficients of a finished fit.
@@ -93,6 +96,11 @@ class Solution(LinearPredictor):
     def kept(self) -> Array:
         """Whether each design column has a pivot in R."""
         return self.inverse_pivots != 0
+
+    @property
+    def held(self) -> Array:
+        """Whether each coefficient is held on a bound. Its column then has no pivot."""
+        return self.tolerances > HELD**0.5
 
     @property
     def aliased(self) -> Array:

@@ -76,6 +76,8 @@ def add_missing():
     write("quantile-several", fr.quantile("y ~ t", table, [0.25, 0.75]), rows)
     write("ols-absorbed", fr.ols("y ~ t | g", table), rows)
     write("glm-absorbed", fr.glm("y ~ t | g", table, "poisson"), rows)
+    write("ols-bounded", fr.ols("y ~ t + a", table, bounds=({"t": 0}, None)), rows)
+    write("batch.ols-bounded", fr.batch.ols("y ~ t", table, by="g", bounds=(0, None)), rows)
     for name, call in calls.functions().items():
         fit = quietly(call)
         if hasattr(fit, "save") and name != "load":

@@ -16,11 +16,12 @@ import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...solvers.bounded import least_squares_like
 from ...solvers.deletion import rows_of_leverage_one
 from ...solvers.halves import confined_columns, null_vectors_of_halves
 from ...solvers.score_sums import factors_by_group
 from ...solvers.scores import Meat, exceeds_share_of_classic, ridge_penalty
-from ...solvers.solution import Solution, least_squares
+from ...solvers.solution import Solution
 from ...support.frozen import lazy
 
 #: A meat is worth a closer look if it has under this share of the classic variance along some line.
@@ -132,7 +133,7 @@ def _within_one_row(rows: Rows, solution: Solution, is_linear: bool) -> Array:
     """Return a b for each row of leverage 1, in the caller's units."""
     if rows.weights or not is_linear:
         rows = rows.viewed(partial(_with_noise, 0, 1))
-        solution = least_squares(rows)
+        solution = least_squares_like(rows, solution)
     span = rows_of_leverage_one(rows, solution)
     return _cleaned(span, solution.inverse(), solution) if len(span) else span
 
@@ -156,7 +157,7 @@ def _within_one_group(rows: Rows, fitted: Solution, factor: Array, role: str, wa
     for attempt in range(p + 1):  # Each that fails rules out a dimension.
         draws = 1 + max(1, min(round(1.2 * doubtful / groups), _MOST_NOISE // rows.x.rows))
         noise = rows.viewed(partial(_with_noise, attempt, draws))
-        solution = least_squares(noise)
+        solution = least_squares_like(noise, fitted)
         scaled = factors_by_group(noise, solution, role, way).factors
         *factors, kept_back = map(np.divide, scaled, _NOISE_SD * solution.residual_scales)
         if not attempt:

@@ -151,11 +151,15 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
         """
         return float(self._likelihood_sums.log_likelihood(self._family))
 
+    @lazy
+    def at_bound(self) -> Array:
+        """Whether each coefficient equals one of its `bounds`, and so has no standard error."""
+        return self._solution.held
+
     @property
     def _parameters(self) -> int:
-        return (
-            self.rank + (self._free_theta or not self._family.known_dispersion) + self._free_power
-        )
+        shapes = (self._free_theta or not self._family.known_dispersion) + self._free_power
+        return self.rank + int(self.at_bound.sum()) + shapes
 
     @property
     def _residual_unit(self) -> float:
@@ -197,6 +201,8 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
         check_choice("method", method, ("wald", "profile"))
         if method == "wald":
             return super().conf_int(level)
+        if self._bounds:
+            raise ValueError('method="profile" is not available with bounds; use fr.bootstrap')
         rise = t_quantile(level, math.inf)
         limits = profile_limits(self._rows(), self._solution, rise, not self.converged)
         return np.where(np.isnan(self.coef)[:, None], np.nan, limits)
@@ -206,7 +212,9 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
         # Tweedie's power is held, since to its likelihood a weight is no count of rows.
         family = fit._given_family if fit._free_theta else fit._family
         rows = refits.counted(fit, counts)
-        return refit_glm(rows, family, fit._solution, fit._settings, fit._mean_response)
+        return refit_glm(
+            rows, family, fit._solution, fit._settings, fit._mean_response, fit._bounds
+        )
 
     def _without_rows(self) -> Self:
         small = super()._without_rows()
@@ -221,7 +229,7 @@ class GeneralisedFit(Collinearity, LinkedFit, LikelihoodFit):
 
     def _measures(self, pick: Pick) -> list[str]:
         number, known = text.number, self._family.known_dispersion
-        null_df = self.n_obs - self._solution.has_intercept
+        null_df = self._df_null or 0
         shape = f"Dispersion: {number(self.dispersion)} ({'fixed' if known else 'Pearson'})"
         if self.theta:
             shape += f", theta: {number(self.theta)}"

@@ -39,7 +39,8 @@ class SquaresFit(Fit):
 
     @property
     def _df_model(self) -> int:
-        return self.rank - self._solution.has_intercept
+        solution = self._solution
+        return self.rank - (solution.has_intercept and solution.inverse_pivots.item(0) != 0)
 
     @property
     def _explained(self) -> Array:
@@ -77,7 +78,8 @@ class SquaresFit(Fit):
     @lazy
     def _slopes_test(self) -> WaldTest:
         effects, covariance = self._solution.effects(self._flat), self._cov_factors
-        slopes = covariance.kept.nonzero()[0][self._solution.has_intercept :]
+        first = int(self._solution.has_intercept)
+        slopes = covariance.kept[first:].nonzero()[0] + first
         squares, df = covariance.wald_of_effects(effects, slopes)
         return self._estimates.to_test(squares, df, np.eye(len(self.names))[slopes])
 
@@ -130,8 +132,13 @@ class GaussianFit(SquaresFit, LikelihoodFit):
         )
 
     @lazy
+    def at_bound(self) -> Array:
+        """Whether each coefficient equals one of its `bounds`, and so has no standard error."""
+        return self._solution.held
+
+    @lazy
     def _parameters(self) -> int:
-        return self.rank + 1
+        return self.rank + int(self.at_bound.sum()) + 1
 
 
 @saved("ols")

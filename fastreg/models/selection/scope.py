@@ -16,6 +16,11 @@ def check_fit(argument: str, fit: Any) -> None:
         raise ValueError(
             f'{argument} has absorbed effects; test a term with fit.test("name"), or compare aic'
         )
+    if fit._bounds:
+        raise ValueError(
+            f"{argument} has bounds, under which these tests are not valid; compare aic, or use "
+            "fr.bootstrap"
+        )
     if not fit._flat and len(fit.coef) > 1:
         raise ValueError(f"{argument} has {len(fit.coef)} responses; fit them one at a time")
     if fit._sandwich and fit._sandwich.satterthwaite:

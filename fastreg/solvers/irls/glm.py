@@ -16,7 +16,9 @@ from ...data.columns import Array, Columns
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.repeated import are_repeated
+from ..bounded import Box
 from ..solution import Solution
+from .bounded import BoundedIRLS
 from .driver import IRLS, Outcome, least_positive
 from .family import FamilyLink, sum_responses
 from .likelihood import LikelihoodSums
@@ -61,16 +63,22 @@ class GlmEstimate(NamedTuple):
 
 
 def maximise_likelihood(
-    family: FamilyLink, rows: Rows, options: GlmOptions, guess: Array | None = None
+    family: FamilyLink,
+    rows: Rows,
+    options: GlmOptions,
+    guess: Array | None = None,
+    bounds: Box | None = None,
 ) -> GlmEstimate:
     """Check the response, and fit the model and its null model. Estimate θ if it is not given."""
     l2, tol, max_iter = options
-    fit = IRLS(rows, family.rule())
+    fit = (BoundedIRLS if bounds else IRLS)(rows, family.rule())
     fit.controls.shape, null = family.shape, NullModel(family, fit)
     rows.draw_sample()
     response = null.check_response()
     log_unit = set_controls(family, response, fit, l2)
     outcome, null_deviance = _search(response, null, fit, guess, tol, max_iter)
+    if bounds and isinstance(fit, BoundedIRLS):
+        outcome = fit.restrict(bounds, outcome, null.intercept[0], guess, tol, max_iter)
     outcome = _finish(family, response, fit, outcome, tol, max_iter)
     if family.estimates_theta:
         if outcome.converged:
@@ -80,6 +88,8 @@ def maximise_likelihood(
             null_deviance = null.deviance(response, fit.controls, tol)
         family = family._replace(theta=float(fit.controls.shape))
         outcome = outcome._replace(converged=outcome.converged and family.theta != MAX_THETA)
+    if isinstance(fit, BoundedIRLS):
+        null_deviance = fit.null_deviance(null_deviance, tol)
     return to_estimate(family, fit, null, response, outcome, null_deviance, log_unit)
 
 
@@ -279,14 +289,21 @@ def at_final_weights(solution: ReweightedSolution, rows: Rows) -> ReweightedSolu
 
 
 def refit_glm(
-    rows: Rows, family: FamilyLink, whole: Solution, options: GlmOptions, mean_response: float
+    rows: Rows,
+    family: FamilyLink,
+    whole: Solution,
+    options: GlmOptions,
+    mean_response: float,
+    bounds: Box | None,
 ) -> Array:
     """Return the coefficients for the same rows under other weights, from the `whole` fit's."""
     _, tol, max_iter = options
-    fit = IRLS(rows, family.rule(), whole.state)
+    fit = BoundedIRLS(rows, family.rule(), whole.state)
+    fit.bounds = bounds
     if family.estimates_theta and fit.controls.shape == MAX_THETA:  # The likelihood is flat there.
         fit.controls.shape = 1.0
     resume(fit, tol, max_iter)
     if family.estimates_theta:
         check_refit(fit, estimate_theta(fit, family.link, mean_response, tol, max_iter))
-    return refit_coefficients(fit, whole.rank)
+    held = Solution(fit.layout, fit.state).held
+    return refit_coefficients(fit, whole.rank + int(whole.held.sum() - held.sum()))

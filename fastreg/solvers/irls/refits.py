@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...data.columns import Array
+from ..bounded import least_squares_like
 from ..refits import DEFICIENT, SEPARATED, UNCONVERGED, RefitError
-from ..solution import least_squares
 from .driver import IRLS, Outcome
 from .solution import ReweightedSolution
 
@@ -35,7 +35,7 @@ def refit_coefficients(fit: IRLS, whole_rank: int) -> Array:
     estimate = ReweightedSolution(fit.layout, fit.state, np.nan)
     if fit.rank == whole_rank:
         return estimate.coefficients()
-    design = least_squares(fit.rows)
+    design = least_squares_like(fit.rows, estimate)
     if fit.rank < design.rank * fit.layout.k:  # The weights have lost it, and not the rows.
         raise RefitError(DEFICIENT)
-    return np.where(design.kept, estimate.coefficients(), np.nan)
+    return np.where(design.kept | design.held, estimate.coefficients(), np.nan)

@@ -73,7 +73,7 @@ class ReweightedSolution(Solution):
         else:
             coef = values * (self.column_scales / self.response_scales[:, None]).ravel()
         if self.rank < coef.size:
-            coef[(values == 0) & ~np.tile(self.kept, layout.k)] = np.nan
+            coef[(values == 0) & ~np.tile(self.kept | self.held, layout.k)] = np.nan
         return coef if flat else coef.reshape(layout.k, layout.p)
 
     def rule_output(self, rows: Rows, name: str) -> Array:

@@ -65,7 +65,7 @@ _TILE = 256
 #: row that has weight, and the number that do.
 CHECKSUM, ORIGIN, USED, FACTS = range(4)
 #: Controls: whether a response is all missing, or all at its shift, as an image's background is.
-_BLANK, _FLAT = range(v.CONTROL, v.CONTROL + 2)
+_BLANK, FLAT = range(v.CONTROL, v.CONTROL + 2)
 
 
 class Design(NamedTuple):
@@ -159,7 +159,6 @@ def factorise_design(lanes: Lanes, design: Design, rows: int, scratch: Floats) -
             return False
         _note_column(lanes, k, shares, squares[k])
     v.invert(lanes)
-    find_roots(lanes)
     return facts[USED] > p
 
 
@@ -291,16 +290,16 @@ def _find_flat(lanes: Lanes, design: Design, rows: int) -> None:
                 flat[0] &= values[i] == 0.0
         for which in v.SQUARE, v.NORM:
             part(lanes, which)[p] = where(flat[0], 1.0, part(lanes, which)[p])
-    c[_FLAT] = v.flag(flat[0])
+    c[FLAT] = v.flag(flat[0])
 
 
 @traced
-def _finish_background(job: Job, lanes: Lanes) -> None:
+def finish_background(job: Job, lanes: Lanes) -> None:
     """Correct the results of responses that are constant, or are all missing."""
     c, errors = controls(lanes), part(lanes, v.ERRORS)
-    flat, blank = c[_FLAT] > 0.0, (c[_BLANK] > 0.0) & (job.shape.wanted == j.NOTHING_MORE)
+    flat, blank = c[FLAT] > 0.0, (c[_BLANK] > 0.0) & (job.shape.wanted == j.NOTHING_MORE)
     for k in loop(0, lanes.plan.p):
-        errors[k] = where(flat, 0.0, errors[k])
+        errors[k] = where(flat, 0.0 * errors[k], errors[k])
     for measure in j.OBJECTIVE, j.VARIANCE:
         c[measure] = where(flat, 0.0, c[measure])
     c[v.GOOD], c[j.STATUS] = where(blank, 1.0, c[v.GOOD]), where(blank, j.NO_ROWS * 1.0, j.OK * 1.0)
@@ -318,6 +317,27 @@ def _write_rows(job: Job, lanes: Lanes, block: Ints) -> None:
     write_column(job, lanes, lanes.data, 0, 0)
 
 
+@routine
+def take_responses(job: Job, chosen: Ints, count: int, lanes: Lanes, design: Design) -> None:
+    """Read the first WIDTH of the `chosen` responses, and complete their columns of U and D."""
+    rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
+    origin = design.facts[ORIGIN]
+    notes[v.FILLED] = min(count, WIDTH)
+    for lane in range(WIDTH):
+        notes[v.PROBLEMS + lane] = chosen[min(lane, count - 1)]
+        notes[v.LENGTHS + lane] = rows
+    if origin >= _TILE:
+        _read(lanes, block, origin, origin + 1)
+    for top in range(0, rows, _TILE):
+        end = min(top + _TILE, rows)
+        _read(lanes, block, top, end)
+        if not top:
+            _begin(lanes, design)
+        _project(lanes, design, block, top, end, rows)
+    _take_out(lanes, design, rows)
+    _find_flat(lanes, design, rows)
+
+
 @kernel
 def fit_shared_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, tolerances: Floats, design: Design
@@ -326,25 +346,11 @@ def fit_shared_lanes(
 
     The lanes' `small` is a copy of what `factorise_design` left, and their `data` has just y.
     """
-    rows, block, notes = job.shape.rows, job.blocks + design.block, lanes.notes
-    origin = design.facts[ORIGIN]
+    find_roots(lanes)
     for at in range(0, count, WIDTH):
-        notes[v.FILLED] = min(count - at, WIDTH)
-        for lane in range(WIDTH):
-            notes[v.PROBLEMS + lane] = chosen[min(at + lane, count - 1)]
-            notes[v.LENGTHS + lane] = rows
-        if origin >= _TILE:
-            _read(lanes, block, origin, origin + 1)
-        for top in range(0, rows, _TILE):
-            end = min(top + _TILE, rows)
-            _read(lanes, block, top, end)
-            if not top:
-                _begin(lanes, design)
-            _project(lanes, design, block, top, end, rows)
-        _take_out(lanes, design, rows)
-        _find_flat(lanes, design, rows)
+        take_responses(job, chosen + at, count - at, lanes, design)
         finish_linear(lanes, tolerances)
-        _finish_background(job, lanes)
+        finish_background(job, lanes)
         write_lanes(job, lanes)
         if job.shape.wanted == j.ROWS:
-            _write_rows(job, lanes, block)
+            _write_rows(job, lanes, job.blocks + design.block)

@@ -70,7 +70,8 @@ def take_curvature(layout: Layout, state: Floats, work: Floats, team: Ints) -> i
         merge_factors(layout, spare_tile(layout, work, team), r, penalty)
     verdict = measure_columns(layout, state, layout.p)
     if verdict == DONE:
-        state[RECENTRED] = 0  # The weights may yet move away from this centre.
+        # The weights may yet move away from this centre. With the intercept held, there is none.
+        state[RECENTRED] = state[layout.tolerance] > 1
         for j in range(layout.p):
             state[layout.inverse + j] = 0.0
             # If a column's own rows have lost their weight, what is left is its shift's rounding.

@@ -27,8 +27,8 @@ FREE, LEAST_PIVOT = range(2)
 _ROUNDING = 4e-15
 #: A gradient must pass its penalty by this share, so that a tie leaves an exact zero.
 _TIE = 1e-11
-#: A column that keeps less than this share of its square in a Gram matrix, or of its length in a
-#: design, depends on the free ones.
+#: A column that keeps less than this share of its square in a Gram matrix, or ten times that of
+#: its length in a design, depends on the free ones.
 _DEPENDENT = 1e-14
 
 
@@ -41,7 +41,7 @@ class Quadratic(NamedTuple):
 
     Otherwise it is ‖Ab − z‖², and `matrix` has that many rows of [A, z], which are overwritten.
     That form has no penalties, so `l1` must be zeros, and it does not square the condition number.
-    It is quickest if A is triangular.
+    It is quickest if A is triangular. Columns enter singly, by their gradients times `linear`.
     """
 
     size: int
@@ -144,7 +144,7 @@ def _free(q: Quadratic, w: _Work, j: int, side: float, may_depend: bool) -> bool
                 length = math.hypot(top[j], row[j])
                 _rotate(width, top, row, top[j] / length, row[j] / length)
                 row[j] = 0.0
-        if count == q.rows or not abs(top[j]) > _DEPENDENT * w.lengths[j]:
+        if count == q.rows or not abs(top[j]) > 10 * _DEPENDENT * w.lengths[j]:
             return False
         for a in range(count + 1):
             column[a] = q.matrix[a * width + j]
@@ -288,7 +288,7 @@ def _find_descent(q: Quadratic, w: _Work, b: Floats) -> float:
 @routine
 def _find_worst(q: Quadratic, w: _Work, b: Floats, size: float) -> int:
     """Fill `excess`, and return the held coefficient that has the most for its length, or −1."""
-    worst, most = -1, 0.0
+    worst, most = -1, -2.0
     for j in range(q.size):
         pull = w.descent[j] if q.rows else w.descent[j] - q.l2[j] * b[j]
         side = math.copysign(1.0, b[j] if b[j] else pull)
@@ -298,8 +298,11 @@ def _find_worst(q: Quadratic, w: _Work, b: Floats, size: float) -> int:
         if blocked or not abs(excess) > _ROUNDING * size * w.lengths[j] + _TIE * q.l1[j]:
             excess = 0.0
         w.excess[j] = excess
-        if abs(excess) > most * w.lengths[j]:
-            worst, most = j, abs(excess) / w.lengths[j]
+        rate = abs(excess) / w.lengths[j]
+        if q.rows:  # What may be only rounding comes last.
+            rate = abs(excess) * q.linear[j] if rate > 1e-7 * size else rate / size - 1
+        if (excess != 0.0) & (rate > most):
+            worst, most = j, rate
     return worst
 
 
@@ -312,7 +315,7 @@ def _free_worst(q: Quadratic, w: _Work, b: Floats, worst: int) -> None:
         if room and abs(w.excess[j]) > least * w.lengths[j]:
             side = math.copysign(1.0, b[j] if b[j] else w.excess[j])
             if _free(q, w, j, side, turn == 0):
-                room -= 1
+                room = 0 if q.rows else room - 1
             elif w.side[j]:
                 return
 

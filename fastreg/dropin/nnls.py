@@ -1,0 +1,67 @@
+"""A replacement for `scipy.optimize.nnls`: the active-set method, on R if the matrix is tall."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data.columns import Array, Columns
+from ..data.lazy import check_in_memory
+from ..rows.memory import MemoryRows
+from ..solvers.bounded import solve_within
+from ..solvers.qr import factorise
+from ..solvers.solution import Solution
+from ..support.errors import BadValueError
+
+#: Up to this many rows times columns squared, factorising first would not repay its calls.
+_SMALL = 30_000
+_NOT_FINITE = "array must not contain infs or NaNs"
+
+
+def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Array, float]:
+    """Minimise ‖A x − b‖ subject to x ≥ 0, as `scipy.optimize.nnls` does.
+
+    Returns x, whose zeros are exact, and that norm. The columns may be in any units, and may
+    outnumber the rows or depend on each other. The method is Lawson and Hanson's (1974). A call
+    with `maxiter` goes to SciPy, whose iterations it counts. For standard errors, weights or other
+    bounds, use `fr.ols` with `bounds`.
+
+    >>> import fastreg as fr
+    >>> fr.nnls([[1, 0], [0, 1], [0, 0]], [2, -3, 4])
+    (array([2., 0.]), 5.0)
+    """
+    if type(A) is not np.ndarray or type(b) is not np.ndarray:
+        check_in_memory("nnls, unlike ols,", A, b)
+    if maxiter:
+        from scipy import optimize
+
+        return optimize.nnls(A, b, maxiter=maxiter)  # type: ignore[no-any-return]
+    matrix, target = np.asarray(A, np.float64), np.asarray(b, np.float64)
+    if matrix.ndim != 2:
+        raise ValueError(f"Expected a 2D array, but the shape of A is {matrix.shape}")
+    if target.ndim == 0 or target.shape[1:] not in ((), (1,)):
+        raise ValueError(f"Expected a 1D array or one column, but the shape of b is {target.shape}")
+    m, n = matrix.shape
+    if m != len(target):
+        raise ValueError(f"Incompatible dimensions: A has {m:,} rows, but b has {len(target):,}")
+    if m > n and m * n * n > _SMALL:
+        return _solve_tall(matrix, target)
+    joined = np.empty((m, n + 1))
+    joined[:, :n], joined[:, n] = matrix, target.ravel()
+    x, norm = solve_within(joined, 0.0, math.inf)
+    if math.isnan(norm):
+        raise ValueError(_NOT_FINITE)
+    return x, norm
+
+
+def _solve_tall(matrix: Array, target: Array) -> tuple[Array, float]:
+    """Solve the problem that the triangular factor of [A, b] poses."""
+    rows = MemoryRows(Columns("A", matrix), Columns("b", target))
+    try:
+        solution = Solution(rows.layout, factorise(rows))
+    except BadValueError as error:
+        raise ValueError(f"{_NOT_FINITE}: {error}") from None
+    x, norm = solve_within(np.ascontiguousarray(np.triu(solution.factor)), 0.0, math.inf)
+    unit, outside = solution.response_scales.item(), solution.state.item(rows.layout.rss)
+    with np.errstate(over="ignore"):
+        return x * solution.column_scales / unit, math.hypot(norm, math.sqrt(outside)) / unit

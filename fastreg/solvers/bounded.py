@@ -1,0 +1,184 @@
+"""Least squares with bounds on the coefficients.
+
+The rows are factorised as usual, and the active-set method (Lawson and Hanson, 1974; Stark and
+Parker, 1995) finds from R alone which coefficients end on a bound. Those are then *held*: their
+columns leave R as aliased ones do, but they keep their values. So the refinement, covariances and
+diagnostics that follow are those of the model with the held terms as an offset.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg_kernels.engine.layout import EQUILIBRATED, RECENTRED, STEPS, Layout
+from fastreg_kernels.linear import solver as machine
+from fastreg_kernels.linear.factor import GRADIENT, QR_PASS, TOLERANCE
+from fastreg_kernels.shrinkage.active_set import work_size
+from fastreg_kernels.shrinkage.bounded import minimise_within
+
+from ..data.columns import Array
+from ..rows.base import Rows
+from .qr import check_columns, run_stage
+from .solution import HELD, Solution, least_squares
+
+#: An aliased column owes nothing to a term that is under this many times its rounding.
+_NOISE = 8.0
+
+
+class Box(NamedTuple):
+    """The lower and the upper bound of each coefficient."""
+
+    lower: Array
+    upper: Array
+
+    def scaled(self, solution: Solution) -> "Box":
+        """Return the bounds in a solution's scaled units."""
+        with np.errstate(over="ignore"):
+            units = solution.response_scales / solution.column_scales
+            return Box(self.lower * units, self.upper * units)
+
+    def clip(self, coef: Array) -> Array:
+        """Return the nearest coefficients that are within the bounds."""
+        return np.minimum(np.maximum(coef, self.lower), self.upper)
+
+    def sides(self, coef: Array) -> Array:
+        """Return −1 where a coefficient has reached its lower bound, 1 at its upper, and else 0."""
+        return np.where(coef <= self.lower, -1, coef >= self.upper)
+
+    def follow(self, point: Array, direction: Array) -> Array:
+        """Return where a ray meets its first bound, or the point itself if it meets none."""
+        ends = np.where(direction > 0, self.upper, self.lower)
+        with np.errstate(all="ignore"):
+            room = np.where(direction != 0, (ends - point) / direction, np.inf)
+        if (least := room.min()) == np.inf:
+            return point
+        return np.where(room == least, ends, self.clip(point + least * direction))
+
+
+def solve_within(matrix: Array, lower: Array | float, upper: Array | float,
+                 start: Array | float = 0.0) -> tuple[Array, float]:  # fmt: skip
+    """Return the x within bounds that minimises ‖Ax − z‖, and that norm.
+
+    The C-ordered `matrix` is [A, z], and is overwritten. The norm is NaN unless that is finite.
+    """
+    if not len(matrix):  # To the kernel, no rows would mean a Gram matrix.
+        matrix = np.zeros((1, matrix.shape[1]))
+    rows, size = len(matrix), matrix.shape[1] - 1
+    floats = work_size(size) - max(size - rows - 1, 0) * (size | 8)  # T has at most A's rows.
+    if size > 1000:
+        check_columns("the design", size, floats)
+    vectors = np.empty((6, size + 1))
+    vectors[0, :size], vectors[1, :size], vectors[2, :size] = start, lower, upper
+    norm: float = minimise_within(size, rows, matrix, vectors, np.empty(floats))
+    if norm < 0:
+        raise RuntimeError("the search for the coefficients that are on their bounds did not end")
+    return vectors[0, :size].copy(), norm
+
+
+def _whole_factor(solution: Solution) -> Array:
+    """Return a copy of R in which aliased columns are combinations of the others.
+
+    Rounding gives an aliased column a trace of every earlier one. That is removed, or else a huge
+    coefficient could use it to get round those columns' bounds.
+    """
+    kept = solution.kept
+    r = np.triu(solution.factor[:, : len(kept)]) * kept[:, None]
+    if kept.any() and not kept.all():
+        shares = solution.inverse(shifted=True) @ r[:, ~kept]
+        noise = _NOISE * (solution.tolerances * solution.lengths)[~kept]
+        r[:, ~kept] -= r @ (shares * (np.abs(shares) * solution.norms[:, None] < noise))
+    return r
+
+
+def minimise_model(
+    solution: Solution, point: Array, effects: Array, box: Box
+) -> tuple[Array, float]:
+    """Return the b within a box that minimises ‖R (b − point) − effects‖², and that minimum.
+
+    All are in scaled units, and R is the solution's.
+    """
+    r, is_open = _whole_factor(solution), box.lower[0] == -np.inf and box.upper[0] == np.inf
+    if solution.has_intercept:
+        r[0, 1:] += r[0, 0] * solution.shifts[1:]
+    # An intercept without bounds is found last, so that large means cost the slopes no digits.
+    first = int(solution.has_intercept and is_open)
+    matrix = np.column_stack([r[:, first:], effects + r[:, first:] @ point[first:]])
+    matrix = np.ascontiguousarray(matrix[first:][solution.kept[first:]])
+    found, norm = point.copy(), 0.0
+    if len(point) > first:
+        lower, upper = box.lower[first:], box.upper[first:]
+        found[first:], norm = solve_within(matrix, lower, upper, point[first:])
+    if first:
+        found[0] += (effects[0] - r[0] @ (found - point)) / r[0, 0]
+    return found, norm * norm
+
+
+def hold(layout: Layout, state: Array, held: Array) -> None:
+    """Make the next search for R's rank leave out these columns, and release any others."""
+    solution = Solution(layout, state)
+    usual = solution.tolerances / np.where(solution.held, HELD, 1.0)
+    solution.tolerances[:] = np.where(held, np.maximum(usual, TOLERANCE) * HELD, usual)
+    if layout.intercept:  # Without an intercept to take them up, columns must not be shifted.
+        state[RECENTRED] = held[0]
+        state[layout.shift :][: layout.columns] *= not held[0]
+
+
+def bounded_least_squares(rows: Rows, bounds: Box) -> Solution:
+    """Return the least-squares solution within bounds, for one response."""
+    whole = least_squares(rows)
+    layout, box = whole.layout, bounds.scaled(whole)
+    point = whole.state[layout.coef_dd : layout.rss : 2] * whole.kept
+    if not box.sides(point).any():
+        return whole
+    point = minimise_model(whole, point, np.zeros(layout.p), box)[0]
+    while True:
+        held = box.sides(point) != 0
+        solution = _with_held(rows, whole, held, np.where(held, point, 0.0))
+        found = solution.state[layout.coef_dd : layout.rss : 2]
+        if not (box.sides(found)[~held].any() and np.isfinite(found).all()):
+            return solution
+        # Refinement, or another choice among dependent columns, has led to one more bound.
+        point = box.follow(point, found - point)
+
+
+def least_squares_like(rows: Rows, model: Solution, same_response: bool = False) -> Solution:
+    """Return `least_squares`, with the same coefficients held as in a model of the last columns.
+
+    They are held at zero, or at the model's values if the rows have the `same_response`.
+    """
+    whole = least_squares(rows)
+    if not model.held.any():
+        return whole
+    padding = whole.n_columns - model.n_columns, 0
+    values = np.pad(np.where(model.held & same_response, model.coefficients(True), 0.0), padding)
+    values *= whole.response_scales[0] / whole.column_scales
+    return _with_held(rows, whole, np.pad(model.held, padding), values)
+
+
+def _with_held(rows: Rows, whole: Solution, held: Array, values: Array) -> Solution:
+    """Solve again from the `whole` fit's R, with some coefficients held at these scaled values."""
+    layout, state, p, k = whole.layout, whole.state.copy(), whole.layout.p, whole.layout.k
+    solution, total = Solution(layout, state), state[layout.factor :]
+    factor, shifts = solution.factor, state[layout.shift :][: p + k]
+    total[: layout.counts] = solution.inverse_pivots[:] = 0
+    factor[:, :p], factor[:, p:] = _whole_factor(whole), whole.factor[:, p:] * whole.kept[:, None]
+    total[layout.tails + p :][:k] = state[layout.rss :][:k]
+    if layout.intercept and held[0]:
+        factor[0, 1:] += factor[0, 0] * shifts[1:]
+    hold(layout, state, held)
+    factor[:, p:] -= (factor[:, :p] @ values)[:, None]
+    shifts[p:] -= shifts[1:p] @ values[1:]
+    state[layout.coef_dd : layout.rss], state[[STEPS, RECENTRED, EQUILIBRATED]] = 0, (0, 1, 1)
+    # R is inexact for a column that was aliased, and subtracting the held terms may cancel.
+    is_doubtful = whole.rank < p or whole.state[STEPS] or values.any()
+    options = machine.ALIAS | (machine.ALWAYS_REFINE if is_doubtful else 0)
+    work = np.empty(layout.work_size)
+    stage = machine.advance(layout, state, work, QR_PASS, options)
+    np.copyto(state[layout.coef_dd : layout.rss].reshape(k, p, 2)[..., 0], values, where=held)
+    while stage == GRADIENT:
+        run_stage(rows, state, stage)
+        stage = machine.advance(layout, state, work, stage, options)
+    unscaled = values * (solution.column_scales / solution.response_scales[:, None])
+    np.copyto(state[layout.coef : layout.coef_dd].reshape(k, p), unscaled, where=held)
+    solution.n_absorbed = min(rows.n_absorbed, solution.df_resid)
+    return solution

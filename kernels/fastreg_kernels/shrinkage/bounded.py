@@ -1,0 +1,46 @@
+"""Least squares within bounds on a small dense matrix, in any units."""
+
+import math
+
+from ..engine.sweep import clear
+from ..jit import Floats, kernel
+from .active_set import FREE, Quadratic, minimise
+
+
+@kernel
+def minimise_within(size: int, rows: int, matrix: Floats, vectors: Floats, work: Floats) -> float:
+    """Minimise ‖Ax − z‖ and return it, or NaN if a value is not finite, or −1 if the search fails.
+
+    `matrix` has the rows of [A, z], and is overwritten. `vectors` has six of `size` + 1 floats: x,
+    which starts the search, its lower and its upper bounds, and three to work in. Each column is
+    first scaled by a power of two, so that no square overflows.
+    """
+    width = size + 1
+    x, lower, upper = vectors, vectors + width, vectors + 2 * width
+    units, powers, no_penalty = vectors + 3 * width, vectors + 4 * width, vectors + 5 * width
+    clear(units, 3 * width)
+    for i in range(rows):
+        for j in range(width):
+            if not abs(matrix[i * width + j]) < math.inf:
+                return math.nan
+            units[j] = max(units[j], abs(matrix[i * width + j]))
+    for j in range(width):
+        powers[j] = min(max(math.frexp(units[j])[1], -1022), 1022)
+        units[j] = math.ldexp(1.0, -int(powers[j]))
+    for i in range(rows):
+        for j in range(width):
+            matrix[i * width + j] *= units[j]
+    for j in range(size):
+        powers[j], units[j] = powers[j] - powers[size], 1 / units[j]
+        for vector in (x, lower, upper):
+            vector[j] = math.ldexp(vector[j], int(powers[j]))
+    # Columns enter by their unscaled gradients, so that of many minima this finds SciPy's.
+    problem = Quadratic(size, rows, matrix, units, no_penalty, no_penalty, lower, upper)
+    if not minimise(problem, x, work):
+        return -1.0
+    for j in range(size):
+        x[j] = math.ldexp(x[j], -int(powers[j]))
+    squares = 0.0
+    for i in range(int(work[FREE]), rows):
+        squares += matrix[i * width + size] * matrix[i * width + size]
+    return math.sqrt(squares) / units[size]
