@@ -35,7 +35,7 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
     if maxiter:
         from scipy import optimize
 
-        return optimize.nnls(A, b, maxiter=maxiter)  # type: ignore[no-any-return]
+        return optimize.nnls(A, b, maxiter=maxiter)
     matrix, target = np.asarray(A, np.float64), np.asarray(b, np.float64)
     if matrix.ndim != 2:
         raise ValueError(f"Expected a 2D array, but the shape of A is {matrix.shape}")
