@@ -24,6 +24,7 @@ _PUBLIC = {
     "dropin.curve_fit": ["curve_fit"],
     "dropin.least_squares": ["least_squares"],
     "dropin.lstsq": ["lstsq"],
+    "dropin.nnls": ["nnls"],
     "dropin.qr": ["qr"],
     "inference.derived": ["DerivedEstimate"],
     "inference.influence.measures": ["Influence"],
@@ -84,6 +85,7 @@ if typing.TYPE_CHECKING:
     from .dropin.curve_fit import curve_fit as curve_fit
     from .dropin.least_squares import least_squares as least_squares
     from .dropin.lstsq import lstsq as lstsq
+    from .dropin.nnls import nnls as nnls
     from .dropin.qr import qr as qr
     from .inference.derived import DerivedEstimate as DerivedEstimate
     from .inference.influence.measures import Influence as Influence

@@ -12,7 +12,7 @@ from .fit import BatchFit
 from .generalised import GeneralisedBatch, glm
 from .influence import BatchInfluence
 from .joint import JointBatch
-from .linear import LinearBatch, ols
+from .linear import BoundedBatch, LinearBatch, ols
 from .nonlinear import nls
 from .robust import RobustBatch, robust
 from .scans.result import ScanFit
@@ -24,6 +24,7 @@ __all__ = [
     "AverageFit",
     "BatchFit",
     "BatchInfluence",
+    "BoundedBatch",
     "GeneralisedBatch",
     "JointBatch",
     "LinearBatch",

@@ -1,8 +1,8 @@
 """Least squares for many problems: the function `fr.batch.ols` and its result."""
 
 import copy
-from collections.abc import Hashable
-from typing import Unpack
+from collections.abc import Callable, Hashable
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..inference.inflation import inflation_factors
 from ..inference.wald import f_tail
 from ..intake.inputs import Inputs
 from ..intake.keywords import takes_formula
+from ..models.per_coefficient import Bounds
 from ..solvers.constant import combination
 from ..support.alerts import withheld
 from ..support.frozen import lazy, quiet
@@ -19,6 +20,7 @@ from ..support.saved import saved
 from ..support.types import ColumnLike, DataLike, DesignLike, EachLike, KeysLike, Missing
 from .covariance import partial_wald
 from .design import DesignBatch
+from .fitters.bounded import BoundedFitter
 from .fitters.linear import LinearFitter
 from .intake import Arrangement, to_problems
 from .kinds import LikelihoodBatch
@@ -155,6 +157,68 @@ class LinearBatch(CollinearityBatch, LikelihoodBatch):
         return self._influence._press().reshape(self.shape)
 
 
+@saved("batch.ols:bounded", "at_bound")
+class BoundedBatch(LinearBatch):
+    """The result of `fr.batch.ols` with `bounds`.
+
+    >>> import fastreg as fr
+    >>> fr.batch.ols([1, 2, 3], [[2, 4, 7], [4, 3, 1]], bounds=(0, None)).at_bound[:, 1]
+    array([False,  True])
+    """
+
+    _fitter: BoundedFitter
+
+    @lazy
+    def at_bound(self) -> Array:
+        """Whether each coefficient equals one of its bounds, and so has no standard error."""
+        lower, upper = self._fitter.options["bounds"]
+        return (self.coef == lower) | (self.coef == upper)
+
+    @lazy
+    def vif(self) -> Array:
+        """Variance inflation factors among the free columns, from single fits."""
+        return self._of_singles(lambda fit: fit.vif, len(self.names))
+
+    @property
+    def _parameters(self) -> Array:
+        return super()._parameters + self.at_bound.sum(axis=-1)
+
+    @lazy
+    def _df_model(self) -> Array:
+        return np.maximum(self.rank - (self._fitter.intercept & ~self.at_bound[..., 0]), 0)
+
+    @lazy
+    def _covariances(self) -> Any:
+        covariance, singles = super()._covariances
+        return covariance._replace(kept=covariance.kept & ~self.at_bound), singles
+
+    @lazy
+    def _wald_that_slopes_are_zero(self) -> tuple[Array, Array]:
+        found = self._of_singles(lambda fit: (fit.f_statistic * fit._df_wald, fit._df_wald), 2)
+        return found[..., 0], np.nan_to_num(found[..., 1]).astype(np.int64)
+
+    def compact(self) -> Self:
+        """Return these fits without their rows. They still predict, and keep their covariances.
+
+        >>> import fastreg as fr
+        >>> fr.batch.ols([1, 2, 3], [[3, 2, 1]], bounds=(0, None)).compact().predict([5])
+        array([[2.]])
+        """
+        self._df_wald  # noqa: B018  Under a sandwich it needs the rows.
+        return super().compact()
+
+    def _row_fitter(self) -> BoundedFitter:
+        return self._fitter.for_rows()
+
+    def _of_singles(self, member: Callable[[Any], Any], width: int) -> Array:
+        """Return so many values from each problem's single fit, or NaN if it has none."""
+        self._check_rows()
+        values, chosen = np.full((self.ok.size, width), np.nan), self._measures.has_estimates
+        for b, fit in refit(self._rows(), self._fitter, np.flatnonzero(chosen)):
+            values[b] = member(fit)
+        return values.reshape(*self.shape, width)
+
+
 @takes_formula
 def ols(
     X: DesignLike,
@@ -167,6 +231,7 @@ def ols(
     intercept: bool = True,
     weights: ColumnLike | None = None,
     offset: ColumnLike | None = None,
+    bounds: Bounds = None,
     cov: CovName = "classic",
     missing: Missing = None,
     progress: bool | None = None,
@@ -191,7 +256,7 @@ def ols(
         Problems where it is false are not fitted. They get NaN and the status "masked".
     weights, offset
         For a stack, in the shape of y or a shared (n,).
-    intercept, cov, clusters, time, lags
+    intercept, bounds, cov, clusters, time, lags
         As for `fr.ols`, but "CR2". In a stack, all problems share the (n,) labels of `clusters`.
     missing : "drop" or "raise"
         By default a row with NaN is left out of its own fit, so NaN can pad a ragged stack.
@@ -208,7 +273,10 @@ def ols(
     covariance = choose_covariance("batch.ols", cov, cov_options)
     inputs = Inputs(X=X, y=y, intercept=intercept, weights=weights, offset=offset, missing=missing)
     problems, intercept = to_problems(inputs, Arrangement(by, dim, mask, responses))
-    fitter = LinearFitter(problems, intercept)
+    is_free = bounds is None
+    fitter = (
+        LinearFitter(problems, intercept) if is_free else BoundedFitter(problems, intercept, bounds)
+    )
     problems = fitter.use_covariance(problems, *covariance)
     fitter.share_design(problems)
-    return LinearBatch(problems, fitter, missing, progress)
+    return (LinearBatch if is_free else BoundedBatch)(problems, fitter, missing, progress)

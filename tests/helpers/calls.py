@@ -210,6 +210,7 @@ def functions():
 
 #: They raise whatever the functions that they replace would.
 DROP_INS = {
+    "nnls": call(fr.nnls, A=X, b=y),
     "lstsq": call(fr.lstsq, a=X, b=y),
     "qr": call(fr.qr, a=X),
     "curve_fit": call(fr.curve_fit, f=decay, xdata=t, ydata=y, p0=np.ones(2), sigma=1 + t),

@@ -102,11 +102,13 @@ class LinearFitter(DesignFitter):
             own = bundle(
                 Lanes, plan, memory[:size], memory[size:], memory[2 * size :], notes, notes
             )
-            return lambda chosen: shared_lanes.fit_shared_lanes(
-                job, chosen, len(chosen), own, tolerances, design
-            )
+            return self.shared_worker(job, own, tolerances, design)
 
         return new_worker
+
+    def shared_worker(self, job: Job, *own: Any) -> LaneWorker:
+        """Return the kernel for a shared design, given a thread's lanes, tolerances and design."""
+        return lambda chosen: shared_lanes.fit_shared_lanes(job, chosen, len(chosen), *own)
 
     def single(self, problems: Problems, b: Any) -> LinearFit:
         """Fit problem b or, if b holds several that share a design, all their responses."""

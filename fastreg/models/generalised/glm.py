@@ -1,5 +1,6 @@
 """Generalised linear models."""
 
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,11 +12,13 @@ from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
+from ...solvers.bounded import Box
 from ...solvers.irls.family import FamilyLink, to_family
 from ...solvers.irls.glm import (
     GlmOptions,
     at_final_weights,
     is_separated,
+    maximise_likelihood,
     tolerance_for,
 )
 from ...solvers.irls.theta import MAX_THETA
@@ -23,6 +26,7 @@ from ...solvers.irls.tweedie import POWER_LIMITS, estimate_power
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.checks import check_limits, to_number
 from ...support.types import ArrayLike, ColumnLike, DataLike, DesignLike, KeysLike, Missing
+from ..per_coefficient import Bounds, Coefficients
 from ..warnings import warn_of_omissions, warn_of_separation, warn_unconverged
 from .absorbed_fit import AbsorbedGeneralisedFit
 from .glm_fit import GeneralisedFit
@@ -44,6 +48,7 @@ def glm(
     theta: float | None = None,
     power: float | None = None,
     l2: float = 0.0,
+    bounds: Bounds = None,
     start: ArrayLike | None = None,
     cov: CovName = "classic",
     max_iter: int = 100,
@@ -73,6 +78,8 @@ def glm(
         between 1 and 2, by maximum likelihood.
     l2 : float
         Adds l2·‖slopes‖² to the deviance.
+    bounds : (lower, upper)
+        As for `ols`, but not with absorbed effects.
     start : one value for each coefficient
         A first guess, in the order of `names`. None is needed, and a bad one is abandoned.
     max_iter, tol
@@ -104,7 +111,11 @@ def glm(
     response = "binomial" if model.is_proportion else "single"
     rows = to_absorbed_rows(inputs, absorb, singletons, family=model, response=response)
     guess = None if start is None else to_start(start, rows.layout.p)
-    return fit_family(model, rows, estimator, l2, tolerance_for(rows, tol), max_iter, guess)
+    if rows.absorbed and bounds is not None:
+        raise ValueError("glm cannot take bounds with absorbed effects; make those terms factors")
+    box = None if bounds is None else Coefficients.of(rows).read_bounds(bounds)
+    tol = tolerance_for(rows, tol)
+    return fit_family(model, rows, estimator, l2, tol, max_iter, guess, bounds=box)
 
 
 def fit_family(
@@ -116,16 +127,18 @@ def fit_family(
     max_iter: int,
     guess: Array | None = None,
     silent: bool = False,
+    bounds: Box | None = None,
 ) -> GeneralisedFit:
     """Do what `glm` does, on checked arguments. If it is `silent`, give no warnings."""
     options = GlmOptions(l2, tol, max_iter)
     kind = AbsorbedGeneralisedFit if rows.absorbed else GeneralisedFit
+    maximise = partial(maximise_likelihood, bounds=bounds) if bounds else kind._maximise
     if family.estimates_power:
-        maximum, loglik = estimate_power(family, rows, options, guess, kind._maximise)
+        maximum, loglik = estimate_power(family, rows, options, guess, maximise)
     else:
-        maximum, loglik = kind._maximise(family, rows, options, guess), None
+        maximum, loglik = maximise(family, rows, options, guess), None
     solution, rows = maximum.solution, maximum.rows or rows
-    estimator = estimator if rows.layout.p else None
+    estimator = estimator if solution.rank else None
     if estimator and estimator.uses_leverage:
         solution = at_final_weights(solution, rows)
     fit = kind(
@@ -143,6 +156,7 @@ def fit_family(
         _mean_response=maximum.mean_response,
         _estimator=estimator,
         _settings=options,
+        _bounds=bounds,
     )
     if loglik is not None:
         fit = fit._replace(loglik=loglik, _free_power=True)

@@ -1,19 +1,24 @@
 """Least squares."""
 
-from typing import Unpack
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 
 from ...data.columns import Columns
+from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
+from ...rows.base import Rows
+from ...solvers.bounded import bounded_least_squares
 from ...solvers.wide import final_least_squares
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .. import refits
-from ..absorbed import AbsorbedLinearFit
+from ..absorbed import AbsorbedLinearFit, linear_fit_type
+from ..per_coefficient import Bounds, Coefficients
 from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
 
@@ -32,6 +37,7 @@ def ols(
     offset: ColumnLike | None = None,
     absorb: KeysLike | None = None,
     singletons: Singletons = "drop",
+    bounds: Bounds = None,
     cov: CovName = "classic",
     missing: Missing = None,
     progress: bool | None = None,
@@ -60,6 +66,9 @@ def ols(
         in "y ~ x | firm + region:year + worker[t]", where the last has slopes on t as well.
     singletons : "drop" or "keep"
         What to do about a row that is alone in an absorbed level.
+    bounds : (lower, upper)
+        Limits on the coefficients. Each side is a dict by name, a list, a number for all the slopes
+        or None. A coefficient that ends on one is `at_bound`, and other results take it as known.
     cov : "classic", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "CR3", "HAC" or "driscoll_kraay"
         The covariance behind `se`, `p_values`, `conf_int`, `test` and the intervals of `predict`.
     clusters : n labels, or several sets of them
@@ -101,6 +110,7 @@ def ols(
         and progress is None
         and not roles
         and absorb is None
+        and bounds is None
         and (type(singletons) is str and singletons == "drop")
     ):
         rows = array_rows(X, y, intercept, weights, offset, missing == "drop")
@@ -119,10 +129,26 @@ def ols(
         rows = to_absorbed_rows(
             inputs, absorb, singletons, response="several", assume_complete=True
         )
+        if bounds is not None:
+            return _fit_within(bounds, rows, estimator)
         rows, solution = rows.assume_complete(final_least_squares)
     sandwich = estimator.estimate(rows, solution) if estimator and rows.layout.p else None
     kind = AbsorbedLinearFit if rows.absorbed else LinearFit
     fit = kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
     if rows.drop or rows.absorbed or solution.rank < rows.layout.p:
         warn_of_omissions(fit, rows)
+    return fit
+
+
+def _fit_within(bounds: Bounds, rows: Rows, estimator: CovEstimator[Any] | None) -> LinearFit:
+    """Do what `ols` does when it has `bounds`."""
+    if rows.layout.k > 1:
+        raise ValueError(f"bounds need one response, but y has {rows.layout.k:,}; use fr.batch.ols")
+    box = Coefficients.of(rows).read_bounds(bounds)
+    rows, solution = rows.assume_complete(partial(bounded_least_squares, bounds=box))
+    sandwich = estimator.estimate(rows, solution) if estimator and solution.rank else None
+    fit = linear_fit_type(rows)(
+        rows, solution, sandwich, _estimator=estimator, _refit=refits.bounded, _bounds=box
+    )
+    warn_of_omissions(fit, rows)
     return fit

@@ -19,7 +19,7 @@ _Y = v.EXTRA
 
 @routine
 @traced
-def _take_response(job: Job, lanes: Lanes) -> None:
+def take_response(job: Job, lanes: Lanes) -> None:
     """Subtract any offset from y, and sum the log weights for the likelihood."""
     rows, y, logs = lanes.notes[v.ROWS], column(lanes, lanes.plan.p), zeros(1)
     for i in loop(0, where(job.row_step.option == outputs.FITTED, rows, 0)):
@@ -84,7 +84,7 @@ def fit_linear_lanes(
         if gaps & kept:
             read_lanes(job, lanes, chosen + at, count - at, 0)
         first = p if kept & (not gaps) else 0
-        _take_response(job, lanes)
+        take_response(job, lanes)
         centre(lanes, first, p + 1)
         if lanes.notes[v.MASKED]:
             weigh(lanes, lanes.extras + v.PRIOR * plan.stride, first, p + 1)
