@@ -79,7 +79,7 @@ def workloads():
         count, peers = 100 if name == "MM" else 1000, {"our loop": partial(looped, name)}
         make = partial(panel, count=count)
         yield case(name, 50 * count, make, partial(batched, name), peers, goal=5, tolerance=1e-5)
-    for loss in None, "huber", "bisquare":
+    for loss in None, "huber", "cauchy":
         ours, peers = partial(batched_curves, loss), {"our loop": partial(looped_curves, loss)}
         name, make = f"decays by {loss or 'least squares'}", partial(decays, count=1000)
         yield case(name, 40_000, make, ours, peers, goal=10, tolerance=1e-5)
