@@ -9,12 +9,12 @@ from ..data.columns import Array, Columns
 from ..data.lazy import check_in_memory
 from ..rows.memory import MemoryRows
 from ..solvers.bounded import solve_within
-from ..solvers.qr import factorise
+from ..solvers.qr import FACTOR_ONLY, solve
 from ..solvers.solution import Solution
 from ..support.errors import BadValueError
 
-#: Up to this many rows times columns squared, factorising first would not repay its calls.
-_SMALL = 30_000
+#: Up to this many values, factorising first would not repay its calls.
+_SMALL = 600
 _NOT_FINITE = "array must not contain infs or NaNs"
 
 
@@ -44,7 +44,7 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
     m, n = matrix.shape
     if m != len(target):
         raise ValueError(f"Incompatible dimensions: A has {m:,} rows, but b has {len(target):,}")
-    if m > n and m * n * n > _SMALL:
+    if m > n and m * n > _SMALL:
         return _solve_tall(matrix, target)
     joined = np.empty((m, n + 1))
     joined[:, :n], joined[:, n] = matrix, target.ravel()
@@ -58,10 +58,13 @@ def _solve_tall(matrix: Array, target: Array) -> tuple[Array, float]:
     """Solve the problem that the triangular factor of [A, b] poses."""
     rows = MemoryRows(Columns("A", matrix), Columns("b", target))
     try:
-        solution = Solution(rows.layout, factorise(rows))
+        solution = Solution(rows.layout, solve(rows, FACTOR_ONLY)[0])
     except BadValueError as error:
         raise ValueError(f"{_NOT_FINITE}: {error}") from None
-    x, norm = solve_within(np.ascontiguousarray(np.triu(solution.factor)), 0.0, math.inf)
-    unit, outside = solution.response_scales.item(), solution.state.item(rows.layout.rss)
+    x, norm = solve_within(solution.factor.copy(), 0.0, math.inf)
+    norm = math.hypot(norm, math.sqrt(solution.state.item(rows.layout.rss)))
+    if not solution.equilibrated:
+        return x, norm
+    unit = solution.response_scales.item()
     with np.errstate(over="ignore"):
-        return x * solution.column_scales / unit, math.hypot(norm, math.sqrt(outside)) / unit
+        return x * solution.column_scales / unit, norm / unit

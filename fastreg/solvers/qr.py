@@ -29,7 +29,7 @@ _LARGE_STATE = 1 << 23
 #: A fit holds R, and its inference R⁻¹, the covariance and a temporary.
 _COPIES = 4
 #: An option of `solve`, beside the machine's: stop once R is final.
-_FACTOR_ONLY = 8
+FACTOR_ONLY = 8
 
 
 @lru_cache(maxsize=256)
@@ -74,7 +74,7 @@ def solve(rows: Rows, options: int) -> tuple[Array, bool]:
         )
     else:
         stage = begin(layout, descriptors, state, options & machine.ALIAS)
-    while stage < DONE and not (stage == GRADIENT and options & _FACTOR_ONLY):
+    while stage < DONE and not (stage == GRADIENT and options & FACTOR_ONLY):
         if stage != EQUILIBRATE:
             run_stage(rows, state, stage)
             options |= machine.ALWAYS_REFINE if rows.costs.gram_rounding else 0
@@ -102,7 +102,7 @@ def factorise(rows: Rows) -> Array:
     blank = np.empty(layout.state_size)
     begin(layout, rows.block_descriptors(), blank, True)
     try:
-        state = solve(rows, _FACTOR_ONLY)[0]
+        state = solve(rows, FACTOR_ONLY)[0]
     except NoRowsError:
         run_stage(rows, blank, QR_PASS)  # to count the dropped ones
         return blank

@@ -134,11 +134,11 @@ class GaussianFit(SquaresFit, LikelihoodFit):
     @lazy
     def at_bound(self) -> Array:
         """Whether each coefficient equals one of its `bounds`, and so has no standard error."""
-        return self._solution.held
+        return np.resize(self._solution.held, self.coef.shape)
 
     @lazy
     def _parameters(self) -> int:
-        return self.rank + int(self.at_bound.sum()) + 1
+        return self.rank + int(self._solution.held.sum()) + 1
 
 
 @saved("ols")
