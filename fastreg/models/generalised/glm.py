@@ -138,7 +138,7 @@ def fit_family(
     else:
         maximum, loglik = maximise(family, rows, options, guess), None
     solution, rows = maximum.solution, maximum.rows or rows
-    estimator = estimator if solution.rank else None
+    estimator = estimator if (solution.rank if bounds else rows.layout.p) else None
     if estimator and estimator.uses_leverage:
         solution = at_final_weights(solution, rows)
     fit = kind(

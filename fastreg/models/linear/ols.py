@@ -1,23 +1,22 @@
 """Least squares."""
 
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from ...data.columns import Columns
-from ...inference.covariance.estimator import CovEstimator
 from ...inference.covariance.registry import CovName, CovOptions, choose_covariance
 from ...intake.absorbed import Singletons, to_absorbed_rows
 from ...intake.arrays import array_rows
 from ...intake.inputs import Inputs
 from ...intake.keywords import takes_formula
 from ...rows.base import Rows
-from ...solvers.bounded import bounded_least_squares
+from ...solvers.bounded import Box, bounded_least_squares
 from ...solvers.wide import final_least_squares
 from ...support.types import ColumnLike, DataLike, DesignLike, KeysLike, Missing
 from .. import refits
-from ..absorbed import AbsorbedLinearFit, linear_fit_type
+from ..absorbed import AbsorbedLinearFit
 from ..per_coefficient import Bounds, Coefficients
 from ..warnings import warn_of_omissions
 from .linear_fit import LinearFit
@@ -96,7 +95,7 @@ def ols(
     >>> fit.names, fit.coef
     (('Intercept', 'g[T.b]'), array([2., 5.]))
     """
-    estimator, roles = None, None
+    estimator, roles, box = None, None, None
     if cov_options or type(cov) is not str or cov != "classic" or frequencies is not None:
         estimator, roles = choose_covariance("ols", cov, cov_options, frequencies)
     # The fast path: plain arrays need none of the intake's choices, which a tiny fit would feel.
@@ -129,26 +128,25 @@ def ols(
         rows = to_absorbed_rows(
             inputs, absorb, singletons, response="several", assume_complete=True
         )
-        if bounds is not None:
-            return _fit_within(bounds, rows, estimator)
-        rows, solution = rows.assume_complete(final_least_squares)
-    sandwich = estimator.estimate(rows, solution) if estimator and rows.layout.p else None
+        box = None if bounds is None else _to_box(bounds, rows)
+        solver = partial(bounded_least_squares, bounds=box) if box else final_least_squares
+        rows, solution = rows.assume_complete(solver)
+    sandwich = (
+        estimator.estimate(rows, solution)
+        if estimator and (solution.rank if box else rows.layout.p)
+        else None
+    )
     kind = AbsorbedLinearFit if rows.absorbed else LinearFit
     fit = kind(rows, solution, sandwich, _estimator=estimator, _refit=refits.linear)
+    if box:
+        fit = fit._replace(_refit=refits.bounded, _bounds=box)
     if rows.drop or rows.absorbed or solution.rank < rows.layout.p:
         warn_of_omissions(fit, rows)
     return fit
 
 
-def _fit_within(bounds: Bounds, rows: Rows, estimator: CovEstimator[Any] | None) -> LinearFit:
-    """Do what `ols` does when it has `bounds`."""
+def _to_box(bounds: Bounds, rows: Rows) -> Box:
+    """Check the bounds of a fit to these rows."""
     if rows.layout.k > 1:
         raise ValueError(f"bounds need one response, but y has {rows.layout.k:,}; use fr.batch.ols")
-    box = Coefficients.of(rows).read_bounds(bounds)
-    rows, solution = rows.assume_complete(partial(bounded_least_squares, bounds=box))
-    sandwich = estimator.estimate(rows, solution) if estimator and solution.rank else None
-    fit = linear_fit_type(rows)(
-        rows, solution, sandwich, _estimator=estimator, _refit=refits.bounded, _bounds=box
-    )
-    warn_of_omissions(fit, rows)
-    return fit
+    return Coefficients.of(rows).read_bounds(bounds)
