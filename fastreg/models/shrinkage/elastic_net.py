@@ -220,7 +220,7 @@ def elastic_net(
 
     Parameters
     ----------
-    X, y, intercept, weights, offset, missing, progress
+    X, y, intercept, weights, offset, missing
         As for `glm`. X may have more columns than rows.
     family : "gaussian", "binomial" or "poisson"
         With its usual link.
@@ -239,6 +239,8 @@ def elastic_net(
         Used as given. 0 leaves a slope unpenalised, and `inf` leaves it out.
     bounds : (lower, upper), each given in the same way
         On the slopes, in the original units. They must contain 0.
+    progress : bool
+        Whether to show a bar. By default, a terminal or a notebook gets one after two seconds.
 
     >>> import fastreg as fr
     >>> fr.elastic_net([1, 2, 3, 4], [3, 5, 7, 9], alpha=1.5, scale=False).coef.round(9)
@@ -266,7 +268,8 @@ def elastic_net(
     if not count and len(rows.roles["folds"]) > 1:
         raise ValueError("folds must give one label per row, not 2")
     settings = Settings(model, l1_ratio, scale, *_read_penalty(rows, penalty_weights, bounds))
-    path = fit_path(rows, settings, None if alphas is None else np.sort(alphas)[::-1].copy(), count)
+    falling = None if alphas is None else np.sort(alphas)[::-1].copy()
+    path = fit_path(rows, settings, falling, count, progress)
     chosen = _choice(path, _best_place(path))
     fit = ElasticNetFit(
         rows,

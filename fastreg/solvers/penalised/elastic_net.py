@@ -12,6 +12,7 @@ from ...data.columns import Array
 from ...rows.base import Rows
 from ...support.frozen import quiet
 from ...support.jobs import run_jobs
+from ...support.progress import Progress
 from ...support.saved import saved
 from ...support.words import count as counted
 from ..irls.driver import IRLS
@@ -147,7 +148,13 @@ class _Penalties:
         return float(first) or 1.0
 
 
-def fit_path(rows: Rows, settings: Settings, alphas: Array | None, folds: int | None) -> Path:
+def fit_path(
+    rows: Rows,
+    settings: Settings,
+    alphas: Array | None,
+    folds: int | None,
+    progress: bool | None = False,
+) -> Path:
     """Return the fits at falling `alphas`, or at the default ones.
 
     `folds` is 1 for no cross-validation, and None for the folds of the rows' role.
@@ -157,7 +164,7 @@ def fit_path(rows: Rows, settings: Settings, alphas: Array | None, folds: int | 
         check_response(family, IRLS(rows.without_design(), family.rule()), rows)
     with quiet():
         data = load(rows, family.name, folds)
-        return _fit_path(rows, data, settings, alphas, _held_out_folds(data, folds))
+        return _fit_path(rows, data, settings, alphas, _held_out_folds(data, folds), progress)
 
 
 def _held_out_folds(data: Data, folds: int | None) -> Array:
@@ -174,7 +181,12 @@ def _held_out_folds(data: Data, folds: int | None) -> Array:
 
 
 def _fit_path(
-    rows: Rows, data: Data, settings: Settings, alphas: Array | None, folds: Array
+    rows: Rows,
+    data: Data,
+    settings: Settings,
+    alphas: Array | None,
+    folds: Array,
+    progress: bool | None,
 ) -> Path:
     penalties, factors = _Penalties(data, settings, rows.intercept), data.factors
     groups, is_shared = _group(data, np.append(-1, folds))
@@ -185,7 +197,8 @@ def _fit_path(
         alphas = first * end ** np.linspace(0, 1, _COUNT)
     steps = _with_steps(alphas, first) if whole.is_screened and settings.l1_ratio else alphas
     steps = np.unique(steps)[::-1].copy()
-    runs, held_out, converged = _follow_all(whole, groups, penalties, steps, is_shared)
+    with Progress(progress, len(steps) * (1 + len(folds)), "fit") as bar:
+        runs, held_out, converged = _follow_all(whole, groups, penalties, steps, is_shared, bar)
 
     wanted, y_scale = np.searchsorted(-steps, -alphas), penalties.y_scale
     columns, coef = _side_by_side(runs)
@@ -239,11 +252,21 @@ def _with_steps(alphas: Array, first: float) -> Array:
 
 
 def _follow_all(
-    whole: Follower, groups: list[Array], penalties: _Penalties, alphas: Array, is_shared: bool
+    whole: Follower,
+    groups: list[Array],
+    penalties: _Penalties,
+    alphas: Array,
+    is_shared: bool,
+    bar: Progress,
 ) -> tuple[list[_Run], Array, bool]:
     """Return the fits to all rows, each set's held-out deviances, and whether all converged."""
     runs, converged, ended = list[_Run](), list[bool](), threading.Event()
     held_out: list[list[Array]] = [[] for _ in groups]
+    caller, unreported = threading.get_ident(), list[int]()
+
+    def report() -> None:
+        while unreported:
+            bar.update(unreported.pop())
 
     def follow(group: int, _: int) -> None:
         with quiet():
@@ -254,12 +277,16 @@ def _follow_all(
                 held_out[group].append(fits.held_out)
                 if not group:
                     runs.append(_Run(columns, fits.coef[0], fits.training[0]))
+                unreported.append(fits.held_out.size)
+                if threading.get_ident() == caller:
+                    report()
         converged.append(follower.converged)
 
     try:
         run_jobs(range(len(groups) + 1), lambda: follow, None, is_shared)
     finally:
         ended.set()
+    report()
     return runs, np.vstack([np.hstack(own) for own in held_out]), all(converged)
 
 

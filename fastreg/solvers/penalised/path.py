@@ -19,6 +19,8 @@ from .screening import Screen
 SCREENED = 200
 #: Alphas in a block: for a quadratic on all the columns or on some, and for other deviances.
 _WHOLE_BLOCK, _SCREENED_BLOCK, _NEWTON_BLOCK = 128, 12, 4
+#: A block's alphas times the cube of its columns is about this at most, so that Ctrl-C is heard.
+_BLOCK_WORK = 5e10
 #: The fits from which the next are extrapolated.
 _HISTORY = 3
 #: The last step of the fit of the unpenalised columns, whose scores decide the alphas.
@@ -130,7 +132,8 @@ class Follower:
             return 1
         if not self._newton.is_quadratic:
             return _NEWTON_BLOCK
-        return _SCREENED_BLOCK if self.is_screened else _WHOLE_BLOCK
+        most = 1 + int(_BLOCK_WORK / len(self._newton.columns) ** 3)
+        return min(_SCREENED_BLOCK if self.is_screened else _WHOLE_BLOCK, most)
 
     def follow(self, alphas: Array) -> Iterator[tuple[Array, Fits]]:
         """Yield the working columns and the fits of runs of the alphas, which must fall."""
@@ -144,9 +147,8 @@ class Follower:
         while len(alphas):
             if screen:
                 in_use: Any = self.last.coef.any(axis=0)
-                in_use[
-                    self._newton.columns
-                ] |= not count  # Until a fit succeeds, the set only grows.
+                if not count:  # Until a fit succeeds, the set only grows.
+                    in_use[self._newton.columns] = True
                 self._work_on(screen.choose(in_use))
             block, columns = alphas[: self._block_size()], self._newton.columns
             fits = self._solve(block, self.is_screened)
