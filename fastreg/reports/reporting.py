@@ -217,6 +217,11 @@ class InferenceReports(Inference, Reports):
         return [text.LEGEND]
 
     @property
+    def _usual_errors(self) -> str:
+        """What `table` calls the standard errors, if they are not a sandwich's."""
+        return "classic"
+
+    @property
     def _why_no_stars(self) -> str | None:
         """A sentence for `table`, if the fit's tests do not deserve its stars."""
         return None

@@ -9,6 +9,7 @@ then lead on to least squares.
 Both solve for a step U Aᵀ + B Vᵀ from U diag(sizes) Vᵀ, with UᵀB = 0, by conjugate gradients.
 """
 
+import copy
 import math
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from ..support.jobs import map_items, map_runs
 from .orthogonal import thin_qr
 
 _MAX_STEPS = 200
-#: A singular value has stopped shrinking if it falls by less than a tenth in this many steps.
+#: A singular value or a residual has stalled if it falls by less than a tenth in this many steps.
 _PATIENCE = 15
 #: Each step's smoothing is at most this share of the last. Where the next singular value alone set
 #: it, one problem in six ended at a false minimum in trials at rank 2 or 3.
@@ -46,8 +47,8 @@ class LowRank(NamedTuple):
 
     def factors(self, step: Array) -> tuple[Array, Array]:
         """Return L and R with L Rᵀ = U Aᵀ + B Vᵀ, for a step that has A above B."""
-        a, b = np.split(step, [len(self.v)])
-        return np.hstack([self.u, b]), np.hstack([a, self.v])
+        a, b = step[: len(self.v)], step[len(self.v) :]
+        return np.concatenate([self.u, b], 1), np.concatenate([a, self.v], 1)
 
     def itself(self) -> Array:
         """Return this matrix in the form of a step."""
@@ -60,11 +61,15 @@ class Entries:
     def __init__(self, known: Array, values: Array) -> None:
         self.rows, self.columns = (np.ascontiguousarray(at, np.int64) for at in np.nonzero(known))
         self.values, self.shape = values, known.shape
-        self._starts = np.searchsorted(self.rows, np.arange(len(known) + 1))
+        starts = np.searchsorted(self.rows, np.arange(len(known) + 1))
+        pattern = csr_array((values, self.columns, starts), self.shape)
+        self._patterns = pattern, pattern.T
 
-    def matrix(self, values: Array) -> Any:
+    def matrix(self, values: Array, transposed: bool = False) -> Any:
         """Return the sparse matrix that has these values at the entries."""
-        return csr_array((values, self.columns, self._starts), self.shape)
+        matrix = copy.copy(self._patterns[transposed])  # SciPy's checks cost more than a product.
+        matrix.data = values
+        return matrix
 
     def of(self, left: Array, right: Array) -> Array:
         """Return the entries of left·rightᵀ."""
@@ -82,28 +87,28 @@ class Entries:
 
     def project(self, x: LowRank, values: Array) -> Array:
         """Return the step from x that is nearest to the sparse matrix of these values."""
-        matrix, each = self.matrix(values), map_items if len(values) > _MANY else map
-        a, b = each(lambda pair: pair[0] @ pair[1], [(matrix.T, x.u), (matrix, x.v)])
+        pairs = (self.matrix(values, True), x.u), (self.matrix(values), x.v)
+        a, b = map_items(lambda pair: pair[0] @ pair[1], pairs, len(values) > _MANY)
         return np.vstack([a, _outside(x.u, b)])
 
 
 def _solve_step(
     entries: Entries, x: LowRank, residuals: Array, smoothing: float, is_newton: bool
-) -> Array:
-    """Return the step that fits the residuals under IRLS's weights.
+) -> tuple[Array, bool]:
+    """Return the step that fits the residuals under IRLS's weights, and whether it was found.
 
     IRLS penalises the whole new matrix. For Newton's method the weights only damp the step, and the
     curvature of the set of matrices of this rank counts too.
     """
     shares, n = smoothing / np.maximum(x.sizes, smoothing * (1 + 1e-3)), len(x.v)
     outer, core = shares / (1 - shares), 1 / (1 / np.multiply.outer(shares, shares) - 1)
-    misfit = entries.matrix(residuals)
+    misfit, transposed = entries.matrix(residuals), entries.matrix(residuals, True)
 
     def weigh(step: Array) -> Array:
         out, inside = step * outer, multiply(x.v.T, step[:n])
         out[:n] += multiply(x.v, inside * (core - outer))
         if is_newton:
-            out[:n] -= _outside(x.v, misfit.T @ step[n:]) / x.sizes
+            out[:n] -= _outside(x.v, transposed @ step[n:]) / x.sizes
             out[n:] -= _outside(x.u, misfit @ _outside(x.v, step[:n])) / x.sizes
         return out
 
@@ -113,15 +118,15 @@ def _solve_step(
     size = first = np.einsum("ij,ij", rest, direction)
     for _ in range(_MAX_STEPS):
         if size <= 1e-6 * first:
-            break
+            return step, True
         image = entries.project(x, entries.of(*x.factors(direction))) + weigh(direction)
         if (curvature := np.einsum("ij,ij", direction, image)) <= 0:
-            return step if step.any() else direction
+            return step if step.any() else direction, True
         step += size / curvature * direction
         rest -= size / curvature * image
         last, size = size, np.einsum("ij,ij", rest, scaled := rest * scaling)
         direction = scaled + size / last * direction
-    return step
+    return step, False
 
 
 def _outside(basis: Array, columns: Array) -> Array:
@@ -138,6 +143,10 @@ def _leading(left: Array, right: Array, sparse: Any, v: Array, rounds: int) -> L
     return LowRank(multiply(u, turn_u.T), sizes, multiply(v, turn_v))
 
 
+def _has_stalled(values: list[float]) -> bool:
+    return len(values) > _PATIENCE and values[-1] > 0.9 * values[-1 - _PATIENCE]
+
+
 def _reweight(entries: Entries, rank: int) -> tuple[LowRank, float]:
     """Return the end of the first stage, and the first singular value that it leaves out."""
     (m, n), width = entries.shape, min(rank + _SPARE, *entries.shape)
@@ -148,12 +157,11 @@ def _reweight(entries: Entries, rank: int) -> tuple[LowRank, float]:
         sizes = found.sizes
         best = found if sizes[rank] < best.sizes[rank] else best
         least.append(best.sizes[rank])
-        is_stalled = len(least) > _PATIENCE and least[-1] > 0.9 * least[-1 - _PATIENCE]
-        if is_stalled or least[-1] <= 1e-14 * sizes[0]:
+        if _has_stalled(least) or least[-1] <= 1e-14 * sizes[0]:
             break
         smoothing = max(min(_COOLING * smoothing, sizes[rank]), sizes[-1])
         x = found.first(max(rank, int(np.sum(sizes > 1.01 * smoothing))))
-        step = _solve_step(entries, x, entries.residuals(x), smoothing, False)
+        step = _solve_step(entries, x, entries.residuals(x), smoothing, False)[0]
         left, right = x.factors(step + x.itself())
         sparse = entries.matrix(entries.values - entries.of(left, right))
         found = _leading(left, right, sparse, found.v, 3)
@@ -163,13 +171,17 @@ def _reweight(entries: Entries, rank: int) -> tuple[LowRank, float]:
 def complete(entries: Entries, rank: int) -> tuple[Array, bool]:
     """Return the best matrix of a rank under its lesser side, and whether the search converged."""
     x, damping = _reweight(entries, rank)
-    residuals, converged = entries.residuals(x), False
+    residuals, converged, unsolved = entries.residuals(x), False, list[float]()
     rounding = 1e-15 * math.sqrt(np.sum(entries.values**2))
     for _ in range(_MAX_STEPS):
         length = math.sqrt(np.sum(residuals**2))
         if converged := length <= rounding:
             break
-        step = _solve_step(entries, x, residuals, max(damping, 1e-16 * x.sizes[0]), True)
+        step, is_solved = _solve_step(entries, x, residuals, max(damping, 1e-16 * x.sizes[0]), True)
+        # If there is no minimum, the unknown entries run off, and the steps become singular.
+        unsolved += [length] * (not is_solved)
+        if _has_stalled(unsolved):
+            break
         (u, left), (v, right) = map(thin_qr, x.factors(step + x.itself()))
         turn_u, sizes, turn_v = np.linalg.svd(left @ right.T)
         trial = LowRank(multiply(u, turn_u[:, :rank]), sizes[:rank], multiply(v, turn_v[:rank].T))

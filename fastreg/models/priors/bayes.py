@@ -148,6 +148,10 @@ class BayesFit(LinkedFit):
         return f"Bayesian {kinds[self.family]} regression"
 
     @property
+    def _usual_errors(self) -> str:
+        return "posterior, " + ("given sigma" if self._normal else "by the normal approximation")
+
+    @property
     def _why_no_stars(self) -> str:
         return "A posterior has no p-values, so no stars"
 

@@ -8,6 +8,7 @@ import numpy as np
 from fastreg_kernels.engine.layout import ROW_BLOCK, round_up
 from fastreg_kernels.shrinkage import products
 from fastreg_kernels.shrinkage.deviance import HESSIANS, SATURATED, SCORES, family_terms
+from fastreg_kernels.shrinkage.sparse_products import gram_times
 
 from ...data.columns import Array
 from ...support.jobs import even_cuts, run_jobs
@@ -33,7 +34,8 @@ class Evaluation(NamedTuple):
 class Operator(NamedTuple):
     """A Hessian that is too large to factorise."""
 
-    times: Callable[[Array], Array]
+    #: Multiplies a vector. The product's entries are needed only where a second vector is not 0.
+    times: Callable[[Array, Array], Array]
     diagonal: Array
 
 
@@ -130,20 +132,36 @@ class Selection:
     def operator(self, weights: Array) -> Operator:
         """Return XᵀWX as products with X or, if that is quicker, with its own nonzero entries."""
         diagonal, is_dense = self.moments(weights)[1], self._is_dense
-        entries = None if self.sparse is None else np.bincount(self.sparse.indices)
-        if entries is None or len(self._picks) > 200 or entries @ entries > 8 * self.sparse.nnz:
-            return Operator(lambda b: self.cross(self.times(b[None]) * weights)[0], diagonal)
+        if self.sparse is None:
+            return Operator(lambda b, _: self.cross(self.times(b[None]) * weights)[0], diagonal)
+        entries = np.bincount(self.sparse.indices)
+        if len(self._picks) > 200 or entries @ entries > 4 * self.sparse.nnz:
+            return Operator(self._through_rows(weights), diagonal)
         padded = np.zeros((len(self._picks), self.pitch))
         padded[:, : self.rows] = self.dense[self._picks] * weights[: self.rows]
         border, corner = self.cross(padded), self._weighted(weights).T @ self.sparse
 
-        def times(b: Array) -> Array:
+        def times(b: Array, _: Array) -> Array:
             product = np.einsum("i,ij->j", b[is_dense], border)
             product[is_dense] = np.einsum("ij,j->i", border, b)
             product[~is_dense] += corner @ b[~is_dense]
             return product
 
         return Operator(times, diagonal)
+
+    def _through_rows(self, weights: Array) -> Callable[[Array, Array], Array]:
+        """Return an `Operator`'s product as one with X and then one with Xᵀ."""
+        order = np.argsort(np.diff(self.sparse.indptr), kind="stable")
+        by_length, dense, eta = self.sparse[:, order], self._vectors(), np.empty(self.pitch)
+        places = np.append(np.flatnonzero(self._is_dense), np.flatnonzero(~self._is_dense)[order])
+        pointers, rows = by_length.indptr.astype(np.int64), by_length.indices.astype(np.int32)
+
+        def times(b: Array, wanted: Array) -> Array:
+            sparse, out = (len(order), pointers, rows.ctypes.data, by_length.data), np.empty(len(b))
+            gram_times(self.rows, dense, sparse, places, weights, b, wanted, eta, out)
+            return out
+
+        return times
 
 
 class ColumnDeviance:

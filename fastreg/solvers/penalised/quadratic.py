@@ -97,7 +97,7 @@ def _conjugate_gradients(
     """
     diagonal, damping = hessian.diagonal + l2, 1e-3
     inverse = np.divide(1, diagonal, out=np.zeros_like(b), where=diagonal > 0)
-    score += hessian.times(about - b)
+    score += hessian.times(about - b, diagonal)
     goal = floor = 1e-28 * (_dot(score, score * inverse) + _dot(b, b * diagonal))
     for turn in range(1000):
         pull = score - l2 * b
@@ -111,20 +111,21 @@ def _conjugate_gradients(
         if size <= goal:
             return True
         step, rest, direction, left = np.zeros_like(b), slope.copy(), slope * scaling, size
+        ridge = l2 + damping * diagonal
         for _ in range(200):
-            product = hessian.times(direction) + (l2 + damping * diagonal) * direction
+            product = hessian.times(direction, scaling) + ridge * direction
             length = left / _dot(direction, product)
             step += length * direction
             rest -= length * product
-            before, left = left, _dot(rest, rest * scaling)
+            before, left = left, _dot(rest, scaled := rest * scaling)
             if left < max(1e-3 * size, goal / 4):
                 break
-            direction = rest * scaling + left / before * direction
+            direction = scaled + left / before * direction
         damping = max(damping / 4, 1e-12)
         for halving in range(60):
             trial = np.clip(b + step / 2**halving, low, high)
             move = trial - b
-            product = hessian.times(move)
+            product = hessian.times(move, diagonal)
             if _dot(move, slope) > 0.505 * _dot(move, product + l2 * move):
                 break
             damping = min(4 * damping, 1.0)

@@ -177,3 +177,9 @@ def test_a_tight_prior_holds_the_intercept_of_columns_far_from_zero(family):
 def test_one_class_has_a_mode_if_the_intercept_has_a_prior():
     coef = fr.bayes("y ~ 1", {"y": np.zeros(9)}, "poisson", prior=(0, {"Intercept": 2})).coef
     assert coef == pytest.approx(-special.lambertw(36).real)
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": 1}, {"family": "poisson"}])
+def test_a_table_says_that_the_errors_are_the_posterior_s(options):
+    fit = fr.bayes([1, 2, 3, 4, 5, 6], [0, 2, 1, 4, 3, 7], prior=(0, 1), **options)
+    assert "Standard errors: posterior, " in str(fr.table(fit))

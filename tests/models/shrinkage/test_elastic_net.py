@@ -1,6 +1,8 @@
 """The elastic net meets its optimality conditions by every route, and cross-validates by refits."""
 
 import pickle
+import signal
+import threading
 import warnings
 
 import numpy as np
@@ -13,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, xlogy
 
 import fastreg as fr
-from fastreg.solvers.penalised import columns
+from fastreg.solvers.penalised import columns, folds, path
 
 from ...helpers.saving import assert_survives
 
@@ -160,6 +162,52 @@ def test_sparse_columns_give_the_fit_of_dense_ones(family, n, p, direct, monkeyp
     fit = fr.elastic_net(X, y, family, l1_ratio=0.9, **options)
     assert_optimal(fit, X.toarray(), y, **options)
     assert_allclose(fit.cv_deviance, dense.cv_deviance, rtol=1e-6)
+
+
+@pytest.mark.parametrize("condition", [10, 1e4, 1e5, 1e6, 1e7])
+@pytest.mark.parametrize("n", [60, 12_000])
+def test_nearly_collinear_columns_give_least_squares_at_no_penalty(n, condition):
+    rng = np.random.default_rng(1)
+    for _ in range(4):
+        u, v = (np.linalg.qr(rng.normal(size=(side, 6)))[0] for side in (n, 6))
+        X = u * np.geomspace(n**0.5, n**0.5 / condition, 6) @ v
+        y = X @ rng.normal(size=6) + rng.normal(size=n) / 1000
+        expected = fr.ols(X, y).coef
+        found = fr.lasso(X, y, alpha=0).coef
+        assert_allclose(found, expected, atol=1e-14 * condition * np.abs(expected).max())
+
+
+def test_well_conditioned_tall_rows_need_only_their_gram_matrices(monkeypatch):
+    found, gram_totals = [], folds._gram_totals
+    monkeypatch.setattr(
+        folds, "_gram_totals", lambda *a: found.append(gram_totals(*a)) or found[-1]
+    )
+    fr.lasso(*sample(20_000, 12, "gaussian"))
+    assert found and all(totals is not None for totals in found)
+
+
+@pytest.mark.parametrize("shape", SHAPES[::2])
+def test_the_bar_counts_every_fit(shape, capsys):
+    fr.lasso(*sample(*shape, "binomial"), "binomial", folds=3, progress=True)
+    assert "400/400" in capsys.readouterr().err
+
+
+def test_ctrl_c_stops_every_fold(monkeypatch):
+    blocks, solve = [], path.Follower._solve
+
+    def interrupted(self, *arguments):
+        blocks.append(threading.current_thread())
+        if blocks.count(threading.main_thread()) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return solve(self, *arguments)
+
+    X, y = sample(30, 260, "binomial")
+    expected = fr.lasso(X, y, "binomial", folds=3).cv_deviance
+    with monkeypatch.context() as patch, fr.threads(2), pytest.raises(KeyboardInterrupt):
+        patch.setattr(path.Follower, "_solve", interrupted)
+        fr.lasso(X, y, "binomial")
+    assert len(blocks) < 200  # of about 300
+    assert_array_equal(fr.lasso(X, y, "binomial", folds=3).cv_deviance, expected)
 
 
 def test_more_columns_in_the_model_than_can_be_factorised():

@@ -5,6 +5,7 @@ import pytest
 from numpy.linalg import norm
 
 import fastreg as fr
+from fastreg.solvers import completion
 
 
 def sample(shape, rank, condition=1.0, oversampling=3, seed=0):
@@ -55,3 +56,13 @@ def test_a_whole_matrix_gives_the_truncated_svd(rank):
 def test_refusals(matrix, rank, message):
     with pytest.raises(ValueError, match=message):
         fr.complete_matrix(matrix, rank)
+
+
+def test_a_rank_too_high_for_noisy_data_is_given_up_soon(monkeypatch):
+    steps, solve = [], completion._solve_step
+    monkeypatch.setattr(completion, "_solve_step", lambda *a: steps.append(1) or solve(*a))
+    matrix, known = sample((60, 60), 2, 1, 5)
+    noisy = matrix + 0.002 * np.random.default_rng(1).normal(size=matrix.shape)
+    with pytest.warns(fr.ConvergenceWarning, match="try a lower one"):
+        fr.complete_matrix(np.where(known, noisy, np.nan), 7)
+    assert len(steps) < 150
