@@ -277,7 +277,8 @@ def _description(fit: Reports) -> str:
     sentences = [fit._title()]
     if isinstance(fit, InferenceReports):
         sandwich = getattr(fit, "_sandwich", None)
-        sentences.append(f"Standard errors: {sandwich.description if sandwich else 'classic'}")
+        kind = sandwich.description if sandwich else fit._usual_errors
+        sentences.append(f"Standard errors: {kind}")
         sentences += filter(None, [fit._why_no_stars])
     solution = getattr(fit, "_solution", None)
     if (

@@ -112,8 +112,9 @@ def _sorted_totals(rows: Rows, state: Array, codes: Array, count: int, step: Ste
         each = table_rows(rows.x.rows, layout.columns, len(totals) // 2)
     merge = merge_sums if is_gram else merge_folds
     outer = Step(
-        sort_step, step.cost, merge, len(totals), step.shifted, rule=step.run, task_rows=each
-    )
+        sort_step, step.cost, merge, len(totals), step.shifted, step.option,
+        rule=step.run, task_rows=each,
+    )  # fmt: skip
     rows.reduce(outer, np.append(state[: layout.factor], header.view(np.float64)), totals)
     return totals[1:end].reshape(count, -1)
 
@@ -122,7 +123,8 @@ def _gram_totals(rows: Rows, state: Array, codes: Array, count: int) -> Any:
     """Return the totals from Cholesky factors, or None if the design or y needs reflections."""
     layout, p, side = rows.layout, rows.layout.p, rows.layout.columns
     one = qr_step(layout)
-    step = Step(gram_step, one.cost / 2, size=PRODUCTS + (p + 1) * side, shifted=one.shifted)
+    size = PRODUCTS + (p + 1) * side
+    step = Step(gram_step, one.cost / 2, size=size, shifted=one.shifted, option=1)  # one copy
     sums = _sorted_totals(rows, state, codes, count, step)
     grams = [own[PRODUCTS:].reshape(p + 1, side) for own in (*sums, sums.sum(axis=0))]
     whole, products = grams[-1], grams[-1].copy()
