@@ -13,7 +13,7 @@ import numpy as np
 
 from ..data.columns import Array, Columns
 from ..data.factors import Levels
-from ..rows.absorbed.effects import add_effects
+from ..rows.absorbed.effects import add_effects, random_effects
 from ..rows.absorbed.terms import components, roots_of
 from ..rows.base import Rows
 from ..solvers.null_space import narrow_rounding, product
@@ -103,13 +103,7 @@ def find_effects(rows: Rows, solution: Solution) -> FixedEffects:
 def _null_vectors(rows: Rows, solution: Solution, random: Any) -> tuple[list[Array], Array]:
     """Return random null vectors' entries for each term's effects, and for the columns of X."""
     absorbed, p = rows.absorbed, solution.n_columns
-    tables = []
-    for term in absorbed.projection.structure.terms:
-        tables.append(table := random.normal(size=(term.depth, term.size, _VECTORS)))
-        for own, slope in zip(table[1:], term.slopes, strict=True):
-            low, high = (end(slope[term.codes > 0]) for end in (np.min, np.max))
-            own /= high - low or abs(high) or 1.0
-            table[0] -= own * low
+    tables = random_effects(absorbed.projection.structure.terms, random, _VECTORS)
     sizes = absorbed.sizes
     spreads = (
         np.sqrt((sizes.spread + 1e-12 * sizes.length) / absorbed.projection.weight) / sizes.scale

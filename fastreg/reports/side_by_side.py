@@ -281,11 +281,7 @@ def _description(fit: Reports) -> str:
         sentences.append(f"Standard errors: {kind}")
         sentences += filter(None, [fit._why_no_stars])
     solution = getattr(fit, "_solution", None)
-    if (
-        solution is not None
-        and hasattr(fit, "r2")
-        and not (solution.has_intercept or solution.n_absorbed)
-    ):
+    if solution is not None and hasattr(fit, "r2") and not solution.has_constant:
         sentences.append("With no intercept, R² is uncentred")
     if np.any(at_bound := getattr(fit, "at_bound", ())):
         sentences.append(f"On a bound: {text.name_list(fit.names, at_bound)}")

@@ -58,6 +58,11 @@ class LinearPredictor(ABC):
         return bool(self.layout.intercept)
 
     @property
+    def has_constant(self) -> bool:
+        """Whether an intercept or absorbed effects put a constant in the model."""
+        return bool(self.layout.intercept or self.n_absorbed)
+
+    @property
     def column_scales(self) -> Array:
         """The power of two that multiplies each design column."""
         return self._part(self.layout.scale, self.layout.p)

@@ -10,7 +10,9 @@ from ...reports import summary as text
 from ...rows.base import Rows
 from ...support.saved import saved
 from ...support.types import Frame
+from ..absorbed import AbsorbedLinearFit
 from ..fit import Fit, Pick
+from ..generalised.absorbed_fit import AbsorbedGeneralisedFit
 from ..generalised.glm_fit import GeneralisedFit
 from ..linear.linear_fit import LinearFit
 from .narrowing import select_columns
@@ -86,11 +88,28 @@ class ChosenGeneralisedFit(Chosen, GeneralisedFit):
     """The generalised linear model that `step` chose."""
 
 
+@saved("step:ols absorbed")
+class ChosenAbsorbedLinearFit(ChosenLinearFit, AbsorbedLinearFit):
+    """The least-squares fit with absorbed effects that `step` chose."""
+
+
+@saved("step:glm absorbed")
+class ChosenAbsorbedGeneralisedFit(ChosenGeneralisedFit, AbsorbedGeneralisedFit):
+    """The generalised linear model with absorbed effects that `step` chose."""
+
+
+_CHOSEN: dict[type, type[Chosen]] = {
+    LinearFit: ChosenLinearFit,
+    GeneralisedFit: ChosenGeneralisedFit,
+    AbsorbedLinearFit: ChosenAbsorbedLinearFit,
+    AbsorbedGeneralisedFit: ChosenAbsorbedGeneralisedFit,
+}
+
+
 def as_chosen(
     fit: Fit, whole: Fit, terms: list[int], path: dict[str, Array], criterion: str
 ) -> Any:
     """Return a fit of some of the `whole` one's terms, with the record of their choice."""
-    kind: type[Chosen] = ChosenLinearFit if isinstance(fit, LinearFit) else ChosenGeneralisedFit
     intercept = whole._solution.has_intercept
     columns = tuple(j - intercept for i in terms for j in whole.terms[i].columns)
     offered = len(whole.names) - intercept, whole._columns is not None, columns
@@ -98,5 +117,5 @@ def as_chosen(
         count, named, earlier = whole._offered
         offered = count, named, tuple(earlier[j] for j in columns)
     return fit._recast(
-        kind, _path=path, _criterion=criterion, _offered=offered, _units=whole._units
+        _CHOSEN[type(fit)], _path=path, _criterion=criterion, _offered=offered, _units=whole._units
     )

@@ -9,8 +9,9 @@ from ...solvers.solution import Solution, least_squares
 from ...solvers.subsets import ColumnSubsets, UpdatableFactor
 from ...support.frozen import lazy, quiet
 from .. import refits
+from ..absorbed import linear_fit_type
 from ..linear.linear_fit import LinearFit
-from .narrowing import narrow
+from .narrowing import narrow, with_design
 from .submodels import Score, Scores, Submodels, Terms
 
 #: Relative to the response, a smaller residual than this is rounding in R.
@@ -46,8 +47,9 @@ class LinearSubmodels(Submodels):
             return self._score_all(np.array([rank]), np.array([excess])).pick(0)
 
     def _score_all(self, ranks: Array, excesses: Array) -> Scores:
-        """Return the scores of models with these ranks, and these excesses over the full rss."""
+        """Return the scores of models with these ranks of X, and excesses over the full rss."""
         excesses = excesses * ((excesses > self._noise) & (ranks < self._rank))
+        ranks = ranks + self._full.n_absorbed
         rss = self.deviance + excesses
         loglik = self._base - self._n / 2 * np.log(rss)
         return Scores(ranks, excesses, rss, loglik, rss / (self._n - ranks))
@@ -108,18 +110,20 @@ class LinearSubmodels(Submodels):
                     columns = self.fit.terms[changes[at]].columns
                     excesses[at] = triangle.after_changing(columns, adds[at])
             for at in np.isnan(excesses).nonzero()[0].tolist():
-                ranks[at], excesses[at] = self.score(terms ^ {changes.item(at)})[:2]
+                score = self.score(terms ^ {changes.item(at)})
+                ranks[at], excesses[at] = score.rank - self._full.n_absorbed, score.excess
             return self._score_all(ranks, excesses)
 
     def refit(self, terms: Terms) -> LinearFit:
         """Return the fit of these terms. It takes no QR pass unless the full R is unusable."""
-        rows, columns = narrow(self.fit, sorted(terms), self.weights), self._columns(terms)
-        if self._full.kept.all() and not self.fit._rows().costs.gram_rounding:
+        x, columns = narrow(self.fit, sorted(terms)), self._columns(terms)
+        rows = with_design(self.fit, x, self.weights, is_checked=False)
+        if columns and self._full.kept.all() and not self.fit._rows().costs.gram_rounding:
             solution = self._subsets.solve(columns, rows)
         else:
             solution = least_squares(rows)
         estimator = self.fit._estimator
-        return LinearFit(
+        return linear_fit_type(rows)(
             rows,
             solution,
             estimator and estimator.estimate(rows, solution),

@@ -39,31 +39,42 @@ class Narrowed(MemoryRows):
 
 def common_weights(fit: Fit) -> Columns | None:
     """Return the fit's weights, with NaN at each row that it dropped for any column's sake."""
-    rows = fit._rows()
+    rows: Any = fit._rows()
+    if rows.absorbed:
+        rows.require_memory("refitting a model")
+        return rows.plain().weights  # type: ignore[no-any-return]
     if not rows.drop or not fit._solution.dropped:
         return rows.weights
     weights = rows.row_weights()
     return Columns("weights", np.where(np.isnan(fit.resid) & (weights != 0), np.nan, weights))
 
 
-def narrow(fit: Fit, chosen: Sequence[int], weights: Columns | None) -> Narrowed:
-    """Return a fit's rows with only the `chosen` terms, which are rising positions in `terms`.
+def with_design(fit: Fit, x: Columns, weights: Columns | None, is_checked: bool) -> MemoryRows:
+    """Return a fit's rows with another X. `weights` are its `common_weights`.
 
-    `weights` are the fit's `common_weights`.
+    Unless the fit's own data have been checked, that is done too.
     """
+    whole: Any = fit._rows()
+    if whole.absorbed:
+        return (whole if is_checked else fit._unchanged_rows()).with_design(x)  # type: ignore[no-any-return, union-attr]
+    rows = Narrowed(
+        x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
+    )
+    rows.whole = None if is_checked else (whole, fit._solution)
+    if rows.costs.gram_rounding:  # Passes over a sparse Gram matrix keep a checksum of their own.
+        rows.check_whole()
+    return rows
+
+
+def narrow(fit: Fit, chosen: Sequence[int]) -> Columns:
+    """Return a fit's X with only the `chosen` terms, which are rising positions in `terms`."""
     whole = fit._rows()
     columns = [j - whole.intercept for i in chosen for j in fit.terms[i].columns]
     x = select_columns(whole.x, columns)
     x.names = tuple(fit.names[j + whole.intercept] for j in columns)
     if whole.x.spec:
         x.spec = narrow_spec(whole.x.spec, chosen)
-    rows = Narrowed(
-        x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
-    )
-    rows.whole = whole, fit._solution
-    if rows.costs.gram_rounding:  # Passes over a sparse Gram matrix keep a checksum of their own.
-        rows.check_whole()
-    return rows
+    return x
 
 
 def select_columns(x: Columns, columns: Sequence[int]) -> Columns:
@@ -101,6 +112,8 @@ def narrow_spec(whole: "ModelSpec", chosen: Sequence[int], **parts: Any) -> "Mod
     It asks a new table only for the variables that those need. `parts` replace fields of the
     parsed formula.
     """
+    from ...formula.absorbed import split_effects
+
     parsed, spec = whole.parsed._replace(stages=None, **parts), copy.copy(whole)
     used = sorted({factor for i in chosen for factor in parsed.terms[i]})
     place = {factor: i for i, factor in enumerate(used)}
@@ -123,6 +136,8 @@ def narrow_spec(whole: "ModelSpec", chosen: Sequence[int], **parts: Any) -> "Mod
     right = [":".join(_spell(parsed.factors[f]) for f in parsed.terms[i]) for i in chosen]
     right += map(_spell, parsed.offsets)
     left, end = " + ".join(map(_spell, parsed.responses)), "" if parsed.intercept else " - 1"
+    if whole.absorbed:
+        end = f" | {split_effects(whole.formula)[1]}"
     spec.formula = f"{left} ~ {' + '.join(right) or 1}{end}"
     return spec
 

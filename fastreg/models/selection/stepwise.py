@@ -153,7 +153,7 @@ class Search:
 
     def is_empty(self, terms: Terms) -> bool:
         """Return whether these terms make a model with no columns at all."""
-        return not (terms or self.models.fit._solution.has_intercept)
+        return not (terms or self.models.fit._solution.has_constant)
 
     def moves(self, penalty: float | None) -> Moves | None:
         """Return the moves to models not yet visited, so that no search can go in a circle.

@@ -9,13 +9,12 @@ import numpy as np
 from ...data.columns import Array, Columns
 from ...data.terms import Term
 from ...inference.wald import f_tail
-from ...rows.memory import MemoryRows
 from ...support import alerts
 from ...support.alerts import ConvergenceWarning, warn
 from ...support.frozen import lazy
 from ..generalised.glm import fit_family
 from ..generalised.glm_fit import GeneralisedFit
-from .narrowing import common_weights, narrow
+from .narrowing import common_weights, narrow, with_design
 from .wald import ChiSquared, without_columns
 
 #: Positions in a fit's `terms`.
@@ -156,7 +155,7 @@ class GeneralisedSubmodels(Submodels):
     def contenders(self, terms: Terms, changes: list[int], penalty: float) -> list[int]:
         """Rule out most changes with no fit, as no model is likelier than one containing it."""
         fit = self.fit
-        if not (terms and fit.converged and fit.rank == len(fit.names)):
+        if not (terms and fit.converged and fit._solution.kept.all()):
             return changes
         now = self.score(terms)
         larger = [(own, s.loglik) for own, s in self._scores.items() if len(own) >= len(terms)]
@@ -179,7 +178,7 @@ class GeneralisedSubmodels(Submodels):
         if self.fit._sandwich:
             return super().test_term(terms, term, df)
         larger, family, rest = self.score(terms), self._families[terms], terms - {term}
-        if rest or self.fit._solution.has_intercept:
+        if rest or self.fit._solution.has_constant:
             deviance = self._fit(rest, family).deviance
         else:
             deviance = self._fit(terms, family).null_deviance
@@ -196,24 +195,21 @@ class GeneralisedSubmodels(Submodels):
 
     def recoded(self, x: Columns, terms: tuple[Term, ...]) -> "GeneralisedSubmodels":
         """Return the submodels of the same fit, when other columns stand for its terms."""
-        own = self.fit._rows()
-        rows = MemoryRows(
-            x, own.y, self.weights, own.offset, own.intercept, own.drop, roles=own.roles
-        )
+        rows = with_design(self.fit, x, self.weights, is_checked=True)
         l2, tol, max_iter = self.fit._settings
         fit = fit_family(self._family, rows, None, l2, tol, max_iter, silent=True)
         return GeneralisedSubmodels(fit._replace(terms=terms), free_theta=False)
 
     def _fit(self, terms: Terms, family: Any, estimator: Any = None) -> GeneralisedFit:
-        rows = narrow(self.fit, sorted(terms), self.weights)
-        rows.whole = None  # It was checked at the start.
+        x = narrow(self.fit, sorted(terms))
+        rows = with_design(self.fit, x, self.weights, is_checked=True)
         l2, tol, max_iter = self.fit._settings
         return fit_family(family, rows, estimator, l2, tol, max_iter, silent=True)
 
     def _measure(self, terms: Terms) -> Score:
         """Fit the model with these terms, and warn once if any such fit does not converge."""
         full = self.fit
-        if not (terms or full._solution.has_intercept):
+        if not (terms or full._solution.has_constant):
             deviance = full.null_deviance
             return Score(0, deviance - self.deviance, deviance, math.nan, math.nan)
         fit = self._fit(terms, self._family)

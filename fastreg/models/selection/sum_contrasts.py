@@ -57,8 +57,10 @@ class SumContrasts:
     def __init__(self, fit: Fit) -> None:
         spec: Any = fit._spec
         self._fit, self._spec = fit, spec
-        constant = Product(INTERCEPT, range(1), (), frozenset(), frozenset())
-        self._products = [constant] * fit._solution.has_intercept
+        constant = Product(
+            INTERCEPT, range(fit._solution.has_intercept), (), frozenset(), frozenset()
+        )
+        self._products = [constant] * fit._solution.has_constant
         self._codings = {coding.label: coding for coding in spec.codings.values()} if spec else {}
         if spec and (spec.spanning or spec.booleans):
             self._products = _booleans_as_factors([*self._products, *self._read(spec)], spec)

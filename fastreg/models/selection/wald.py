@@ -83,6 +83,11 @@ def against_smaller(large: Fit, small: Fit, lacking: list[int] | None) -> ChiSqu
         return without_columns(large, lacking, df)
     outer, inner = large._rows(), small._rows()
     outer.require_memory("a Wald test between two fits")
+    if large.n_absorbed > max(small.n_absorbed, 1):
+        raise ValueError(
+            "the larger fit absorbs more effects, which have no robust covariance to test them "
+            'by; compare fits with cov="classic"'
+        )
     blocks = (range(inner.x.count)[j : j + _BLOCK] for j in range(0, inner.x.count, _BLOCK))
     extras = np.column_stack(
         [inner.row_offsets() - outer.row_offsets(), np.full(outer.x.rows, inner.intercept)]

@@ -198,6 +198,17 @@ def add_effects(tables: Sequence[Array], coded: Sequence[tuple[Array, Sequence[A
     return total
 
 
+def random_effects(terms: Sequence[Term], random: np.random.Generator, count: int) -> list[Array]:
+    """Return tables for `add_effects` with so many random lanes, whose sums are of order 1."""
+    tables = [random.normal(size=(term.depth, term.size, count)) for term in terms]
+    for table, term in zip(tables, terms, strict=True):
+        for own, slope in zip(table[1:], term.slopes, strict=True):
+            low, high = (end(slope[term.codes > 0]) for end in (np.min, np.max))
+            own /= high - low or abs(high) or 1.0
+            table[0] -= own * low
+    return tables
+
+
 def _centre(rows: Any) -> Array:
     """Return the weighted means of a few rows, which are exact for a constant column."""
     codes, weights = rows.projection.parts[0][0], rows.projection.weights

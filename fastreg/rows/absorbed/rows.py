@@ -103,6 +103,13 @@ class AbsorbedRows(MemoryRows):
         """Return rows for a generalised model, which finds the effects under its own weights."""
         return cls(rows, Absorbed(panel, project(panel.terms, rows.weights)))
 
+    def with_design(self, x: Columns) -> MemoryRows:
+        """Return the rows and the absorbed terms with another X, for the same kind of model."""
+        rows = MemoryRows(x, *self.parts[1:], roles=self.roles)
+        if self.absorbed.takes_responses:
+            return self._with(*rows.parts, False, 0)
+        return self.unsolved(rows, self.absorbed.panel)
+
     def with_effects_as_offset(self, absorbed: Absorbed) -> "AbsorbedRows":
         """Return the rows with the effects of X and of a working response. y is left as it is."""
         absorbed.takes_responses, terms = False, absorbed.projection.structure.terms

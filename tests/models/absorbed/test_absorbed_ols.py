@@ -239,7 +239,7 @@ def test_bad_arguments_are_named(d, formula, options, message):
 
 def test_what_needs_the_effects_errors_is_refused(d):
     fit = fr.ols("y ~ x | a", d)
-    for call in lambda: fit.predict(d, interval="confidence"), fit.plot_fit, lambda: fr.anova(fit):
+    for call in lambda: fit.predict(d, interval="confidence"), fit.plot_fit:
         with pytest.raises(ValueError, match="effects"):
             call()
     with pytest.raises(ValueError, match="only ols, glm and iv absorb"):
