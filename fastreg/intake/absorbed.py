@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
-from ..data.lazy import NeedsMemoryError, exceeds_memory
+from ..data.lazy import exceeds_memory
 from ..rows.base import Rows
 from ..support.checks import check_choice
 from ..support.types import KeysLike
@@ -46,9 +46,7 @@ def to_absorbed_rows(
     if exceeds_memory(inputs.X, inputs.y, inputs.weights, inputs.offset):
         from .chunked.panels import to_chunked_panel
 
-        if family:
-            raise NeedsMemoryError.of("glm with absorbed effects")
-        return to_chunked_panel(inputs, absorb, parts, panel, options)
+        return to_chunked_panel(inputs, absorb, parts, panel, family, options)
     if parts:
         return panels.to_panel_rows(panels.from_formula(inputs, *parts, options), panel, family)
     return panels.to_panel_rows(panels.from_arrays(inputs, absorb, options), panel, family)

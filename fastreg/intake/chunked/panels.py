@@ -5,7 +5,9 @@ A first pass finds each level's weight and means, which chunks merge as in Chan,
 """
 
 import threading
+import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +22,14 @@ from ...formula.absorbed import parse_effects
 from ...rows.absorbed.effects import Absorbed, Panel, Sizes
 from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, project
+from ...rows.absorbed.separation import ends_of, nothing_left
 from ...rows.absorbed.structure import Structure
 from ...rows.absorbed.terms import Term
 from ...rows.base import Rows, View
 from ...rows.chunked.batches import column_names
 from ...rows.chunked.rows import ChunkedRows
 from ...rows.memory import MemoryRows
-from ...rows.repeated import are_repeated, copies
+from ...rows.repeated import copies
 from ...support.errors import NoRowsError
 from .. import panels
 from ..arguments import to_rows
@@ -56,6 +59,7 @@ class _Means(NamedTuple):
     """The levels that some chunks have rows for."""
 
     labels: pd.Index
+    #: The rows in each level, and then those whose y is at each end of a family's range.
     counts: Array
     mass: Array
     #: Of each column of X, and of each response less the offset.
@@ -67,7 +71,7 @@ class _Means(NamedTuple):
     missing: int
 
     @classmethod
-    def of(cls, chunk: Any) -> "_Means":
+    def of(cls, family: Any, chunk: Any) -> "_Means":
         """Return those of one chunk."""
         (term, index, missing), width = _own_term(chunk), chunk.x.count + chunk.y.count
         chunk.raise_fault(nan_allowed=chunk.drop)
@@ -78,9 +82,9 @@ class _Means(NamedTuple):
             return cls(index[:0], none, none, np.zeros((0, width)), np.zeros(width), [], missing)
         absorbed = absorb(chunk, Panel((), (), [term], missing=missing), projection).absorbed
         (term,) = projection.structure.terms
-        counts, examples = term.counts, np.zeros(term.size, np.intp)
-        counts = term.sums(copies(chunk)) if are_repeated(chunk) else counts
-        live, examples[term.codes] = np.flatnonzero(counts), np.arange(chunk.x.rows)
+        examples, each = np.zeros(term.size, np.intp), copies(chunk) * np.ones(chunk.x.rows)
+        counts = np.column_stack([term.sums(each * own) for own in (1, *ends_of(chunk, family))])
+        live, examples[term.codes] = np.flatnonzero(counts[:, 0]), np.arange(chunk.x.rows)
         clusters = [
             labels_at(way, examples[live]) if term.is_nested_in(way.codes) else None
             for way in chunk.roles.get("clusters", ())
@@ -120,25 +124,30 @@ class _AllMeans(Absorbed):
     """The effects of one factor over all the chunks. It is also the view that removes them."""
 
     def __init__(self, found: _Means, panel: Panel, lanes: int) -> None:
-        alone = (found.counts == 1) & panel.drops_singletons
-        if not len(alone):
+        if not len(index := found.labels):
             raise NoRowsError
-        if alone.all():
-            raise ValueError("no rows are left to fit: each is a singleton")
-        index, means, weights = found.labels, found.means[~alone], found.mass[~alone]
+        counts, at_ends = found.counts[:, 0], found.counts[:, 1:]
+        is_separated = (at_ends == counts[:, None]).any(axis=1)
+        if (lost := is_separated | ((counts == 1) & panel.drops_singletons)).all():
+            raise nothing_left(bool(at_ends.size))
+        means, weights = found.means[~lost], found.mass[~lost]
         columns = (index.get_level_values(j).factorize() for j in range(index.nlevels))
         codes, levels = combine([Key((a + 1).astype(np.int32), b, False) for a, b in columns])
-        self._index, self._codes = index, np.append(np.where(alone, 0, codes), 0)
+        self._index, self._codes = index, np.append(np.where(lost, 0, codes), 0)
         codes, size, width, scale = (
-            codes[~alone],
+            codes[~lost],
             levels.cells.shape[1],
             len(found.left),
             moderate_scale(weights),
         )
         term, mass = Term(codes[:0], np.zeros(size, np.int64)), np.zeros(size)
-        term.counts[codes], mass[codes] = found.counts[~alone], weights * scale
+        term.counts[codes], mass[codes] = counts[~lost], weights * scale
         panel = panel._replace(
-            levels=(levels,), terms=[term], missing=found.missing, singleton=int(alone.sum())
+            levels=(levels,),
+            terms=[term],
+            missing=found.missing,
+            singleton=int((lost & ~is_separated).sum()),
+            separated=int(counts[is_separated].sum()),
         )
         super().__init__(panel, Projection(Structure([term]), None, scale, mass))
         self.table = np.zeros((size, lanes))
@@ -153,6 +162,16 @@ class _AllMeans(Absorbed):
 
     def rank_beside(self, clusterings: Any) -> int:
         return 1 if self._is_nested else self.rank
+
+    def recoded(self, values: Array, other: "_AllMeans") -> Array:
+        """Return a value for each code, given one for each of another's. It is 0 if that has none."""
+        found, theirs = (
+            np.zeros(self.projection.structure.columns),
+            other._index.get_indexer(self._index),
+        )
+        found[self._codes[:-1]] = np.append(0, values[1:])[other._codes[theirs]]
+        found[0] = 0
+        return found
 
     def solve(self, rows: Rows, aim: float = 0.0) -> None:
         """Do nothing, as means are exact."""
@@ -181,8 +200,9 @@ class ChunkedPanel(ChunkedRows):
 
     __slots__ = ("_plain", "absorbed")
 
-    def __init__(self, plain: ChunkedRows, panel: Panel) -> None:
-        found = plain.map_reduce(_Means.of, _Means.merge)
+    def __init__(self, plain: ChunkedRows, panel: Panel, family: Any = None) -> None:
+        """Find the effects. For a generalised model's `family`, separated levels are dropped."""
+        found = plain.map_reduce(partial(_Means.of, family), _Means.merge)
         self._plain, self.absorbed = plain, _AllMeans(found, panel, -len(found.left) // 4 * -4)
         super().__init__(plain.runner, (*plain.views, self.absorbed))
 
@@ -190,13 +210,68 @@ class ChunkedPanel(ChunkedRows):
         """Return the rows that a view makes of the caller's columns, with their own effects."""
         return ChunkedPanel(self._plain.viewed(view), self.absorbed.panel)
 
+    def unabsorbed(self, view: View) -> ChunkedRows:
+        """Return the rows that a view makes of each chunk's `AbsorbedRows`, with no effects."""
+        return super().viewed(view)
+
+    def without_design(self) -> ChunkedRows:
+        return self.unabsorbed(_without_design)
+
+    def without_separated(self, view: View, family: Any) -> "ChunkedPanel":
+        """Return the rows without those that a view finds to be separated, and makes missing."""
+        old = self.absorbed.panel
+        rows = ChunkedPanel(self.unabsorbed(view), old, family)
+        new = rows.absorbed.panel
+        rows.absorbed.panel = new._replace(
+            missing=old.missing,
+            singleton=old.singleton + new.singleton,
+            separated=old.separated + old.terms[0].n_obs - new.terms[0].n_obs - new.singleton,
+            is_separated=True,
+        )
+        return rows
+
+    def with_working(self, view: View) -> "ChunkedPanel":
+        """Return the working responses and weights that a view makes, with their effects."""
+        return ChunkedPanel(
+            self.unabsorbed(view), self.absorbed.panel._replace(drops_singletons=False)
+        )
+
+    def with_effects_as_offset(self, working: "ChunkedPanel") -> "ChunkedPanel":
+        """Return the rows with the effects of X and of a working response. y is left as it is."""
+        rows, absorbed = copy.copy(self), working.absorbed
+        absorbed.panel = self.absorbed.panel._replace(
+            levels=absorbed.panel.levels, terms=absorbed.panel.terms
+        )
+        absorbed.takes_responses = False
+        rows._plain, rows.absorbed = self.unabsorbed(_plain), absorbed
+        view = partial(_with_effects_as_offset, *working.views[-2:])
+        ChunkedRows.__init__(rows, self.runner, (*self.views, view))
+        return rows
+
+
+def _plain(chunk: Any, _first_row: int) -> Any:
+    return chunk.plain()
+
+
+def _without_design(chunk: Rows, _first_row: int) -> Rows:
+    return chunk.without_design()
+
+
+def _with_effects_as_offset(working: View, effects: View, chunk: Any, first_row: int) -> Any:
+    return chunk.with_effects_as_offset(effects(working(chunk, first_row), first_row).absorbed)
+
 
 def _without_intercept(chunk: Rows, _first_row: int) -> Rows:
     return MemoryRows(*chunk.parts, False, chunk.drop)
 
 
 def to_chunked_panel(
-    inputs: Inputs, absorb: Any, formula: tuple[str, str] | None, panel: Panel, options: Any
+    inputs: Inputs,
+    absorb: Any,
+    formula: tuple[str, str] | None,
+    panel: Panel,
+    family: Any,
+    options: Any,
 ) -> ChunkedPanel:
     """Take in the keys in `absorb`, or else a `formula` as its text before and after the "|"."""
     names: tuple[str, ...] = ("f1",)
@@ -216,4 +291,4 @@ def to_chunked_panel(
     elif len(rows.roles["absorb"]) > 1:
         raise NeedsMemoryError.of("absorbing more than one factor")
     assert isinstance(rows, ChunkedRows)
-    return ChunkedPanel(rows.viewed(_without_intercept), panel._replace(names=(names,)))
+    return ChunkedPanel(rows.viewed(_without_intercept), panel._replace(names=(names,)), family)

@@ -1,5 +1,7 @@
 """The result of `glm` with absorbed effects."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +15,17 @@ from ...support.frozen import lazy
 from ...support.saved import saved
 from ..absorbed import AbsorbedFit
 from .glm_fit import GeneralisedFit
+
+
+def _means(
+    family: FamilyLink, coef: Array, predictors: Callable[[Rows], Array], chunk: Rows
+) -> Array:
+    return family.means(predictors(chunk)[:, 0], coef)
+
+
+def _residuals(means: Callable[[Rows], Array], chunk: Rows) -> Array:
+    assert chunk.y is not None
+    return chunk.y.vector() - means(chunk)
 
 
 @saved("glm:absorbed")
@@ -36,17 +49,19 @@ class AbsorbedGeneralisedFit(AbsorbedFit, GeneralisedFit):
         with showing_iterations(rows.absorbed.panel.progress):
             return maximise_with_effects(family, rows, options)
 
+    def _chunk_means(self) -> Callable[[Rows], Array]:
+        coef = self._solution.coefficients(True)
+        return partial(_means, self._family, coef, self._own_chunk("fitted"))
+
     @lazy
     def fitted(self) -> Array:
         """The fitted means. They are NaN at dropped rows."""
-        return self._to_response([self._own_rows("fitted")])[0][0]
+        return self._rows().gather(self._chunk_means())
 
     @lazy
     def resid(self) -> Array:
         """The response residuals, y − `fitted`."""
-        y = self._unchanged_rows().y
-        assert y is not None
-        return y.vector() - self.fitted
+        return self._rows().gather(partial(_residuals, self._chunk_means()))
 
     def conf_int(self, level: float = 0.95, method: Literal["wald", "profile"] = "wald") -> Array:
         """Return Wald's lower and upper confidence limits, in a row for each coefficient."""

@@ -25,6 +25,12 @@ def ends_of(rows: Rows, family: Any) -> list[Array]:
     return [y == 0, y == 1] if family.is_proportion and not family.is_bounded else [y == 0]
 
 
+def nothing_left(has_ends: bool) -> ValueError:
+    """Return the error for a fit whose every row has been dropped."""
+    why = "alone in a level, or in one whose responses all agree" if has_ends else "a singleton"
+    return ValueError(f"no rows are left to fit: each is {why}, once others like it are dropped")
+
+
 def _count(rows: Rows, term: Term) -> int:
     return count_rows(rows, term.codes > 0) if are_repeated(rows) else term.n_obs
 
@@ -52,10 +58,7 @@ def drop_uninformative(
     if not (lost := before - _count(rows, terms[0])):
         return panel
     if lost == before:
-        why = (
-            "is alone in a level, or in one whose responses all agree" if ends else "is a singleton"
-        )
-        raise ValueError(f"no rows are left to fit: each {why}, once others like it are dropped")
+        raise nothing_left(bool(ends))
     at_ends = [count_rows(rows, end & was_in & (terms[0].codes == 0)) for end in ends]
     if idle is not None:
         terms = without(panel.terms, (terms[0].codes == 0) & ~idle)

@@ -132,7 +132,7 @@ class FamilyLink(NamedTuple):
         """
         if coef is not None and self.is_bounded:
             least, most = predictor_range(self.kernel, self.link)
-            size = np.fmax.reduce(np.abs(coef[..., 0]), None, initial=float(self.is_proportion))
+            size = np.fmax.reduce(np.abs(coef[..., :1]), None, initial=float(self.is_proportion))
             eta[(eta < least - _ROUNDING * size) | (eta > most + _ROUNDING * size)] = np.nan
             eta.clip(least, most, out=eta)
         return self.convert(eta, MEAN, True)

@@ -11,14 +11,32 @@ from ..engine.tiles import column, extra, scale_design
 from ..irls.state import MOMENTS, SPIKE, SUMS, controls_of
 from ..irls.steps import rule_step
 from ..jit import Floats, routine, traced
-from ..jit.simd import F64, at_least, fma, largest, loop, read, total, where, write, zeros
+from ..jit.simd import (
+    F64,
+    Variables,
+    at_least,
+    at_most,
+    fma,
+    largest,
+    loop,
+    read,
+    sqrt,
+    total,
+    when,
+    where,
+    write,
+    zeros,
+)
 from .tiles import add_by_levels
 
 #: What stands in the state's lengths, as integers: the address of four planes with a float for each
-#: row, the bytes in one, and the address of a description of the effects' parts, or 0.
-PLANES, PLANE_SIZE, DESCRIPTION = range(3)
+#: row, the bytes in one, the address of a description of the effects' parts or 0, and whether the
+#: working weights are secants.
+PLANES, PLANE_SIZE, DESCRIPTION, SECANT = range(4)
 #: The planes, each padded to a multiple of four rows. The step is the last change in η.
 ETA, STEP, WORKING_WEIGHTS, WORKING_RESIDUALS = range(4)
+#: A secant needs a step of this share of η, and is at least this share of Fisher's weight.
+_LEAST_STEP, _LEAST_SHARE = 1e-11, 1e-4
 
 
 @traced
@@ -37,11 +55,19 @@ def _write_planes(layout: Layout, state: Floats, tile: Tile, sums: Floats) -> No
     for i in loop(0, tile.filled, PANEL):
         at = [plan[PLANES] + 8 * (tile.first + i) + plane * plan[PLANE_SIZE] for plane in range(4)]
         step, root = steps.load(i, PANEL), extra(layout, tile, ROOT).load(i, PANEL)
-        eta, weight = column(layout, tile, p - 2).load(i, PANEL) + step, root * root
+        eta, chosen = column(layout, tile, p - 2).load(i, PANEL) + step, Variables([root * root])
         score = column(layout, tile, p).load(i, PANEL) * extra(layout, tile, WEIGHT).load(i, PANEL)
+        earlier, share = read(at[WORKING_WEIGHTS], F64, PANEL), abs(step) / (abs(eta) + floor)
+        with when(plan[SECANT] != 0):
+            secant = (earlier * read(at[WORKING_RESIDUALS], F64, PANEL) - score * inverse) / step
+            least = chosen[0] * at_most(at_least(share, _LEAST_SHARE), 1.0)
+            is_known = (share > _LEAST_STEP) & (secant > 0.0) & (root > 0.0)
+            chosen[0] = where(is_known, at_least(secant, least), chosen[0])
+            extra(layout, tile, ROOT).store(i, sqrt(chosen[0]))
+        weight = chosen[0]
         residual = where(weight > 0.0, score * inverse / weight, 0.0)
-        found[0] = fma(read(at[WORKING_WEIGHTS], F64, PANEL) * (step * unit), step * unit, found[0])
-        found[1] = at_least(found[1], abs(step) / (abs(eta) + floor))
+        found[0] = fma(earlier * (step * unit), step * unit, found[0])
+        found[1] = at_least(found[1], share)
         for place, value in zip(at, (eta, step, weight, residual), strict=True):
             write(place, value)
         column(layout, tile, p - 2).store(i, residual)

@@ -153,3 +153,18 @@ def test_bad_arguments_are_named(d):
         fr.glm("count ~ x | a", d.assign(x=d.x.where(d.index != 3, np.inf)), "poisson")
     with pytest.raises(ValueError, match='method must be "wald"'):
         fr.glm("count ~ x | a", d, "poisson").conf_int(method="profile")
+
+
+@pytest.mark.parametrize(
+    ("family", "options"), [("gamma", {"link": "log"}), ("negative_binomial", {"theta": 0.5})]
+)
+def test_a_link_that_is_not_canonical_converges_in_thin_levels(family, options):
+    rng = np.random.default_rng(0)
+    d = {"a": rng.integers(0, 200, 600), "b": rng.integers(0, 60, 600), "x": rng.normal(size=600)}
+    d["y"] = rng.gamma(0.5, np.exp(0.3 * d["x"] + 4))
+    d["y"] = d["y"] if family == "gamma" else np.ceil(d["y"])
+    fit = fr.glm("y ~ x | a + b", d, family, singletons="keep", **options)
+    assert fit.converged and fit.n_iter < 25
+    scores = fit.resid / (fit.fitted + options.get("theta", 0))
+    sums = [scores @ d["x"], *np.bincount(d["a"], scores), *np.bincount(d["b"], scores)]
+    assert np.abs(sums).max() < 1e-5

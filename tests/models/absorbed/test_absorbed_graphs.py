@@ -3,6 +3,7 @@
 import queue
 import threading
 import tracemalloc
+import warnings
 import weakref
 from contextlib import suppress
 from functools import partial
@@ -174,6 +175,40 @@ def test_one_factor_in_chunks(source, formula, options, tmp_path):
     assert_allclose(np.asarray(fit.fixed_effects[name]["estimate"]), table["estimate"], 1e-9)
 
 
+@pytest.mark.parametrize(
+    ("source", "formula", "family", "options"),
+    [
+        ("dask", "count ~ x + z + g | id", "poisson", {"cov": "cluster", "clusters": "k"}),
+        ("dataset", "count ~ x + rare | id", "poisson", {"weights": "w", "offset": "o"}),
+        ("polars", "count ~ z | k", "negative_binomial", {"frequencies": "copies"}),
+        ("dataset", "hit ~ x + z | id", "binomial", {"link": "probit", "cov": "HC3"}),
+        ("polars", "size ~ z + I(z + k) | k:g", "gamma", {"link": "log", "weights": "w"}),
+        ("polars", "size ~ 1 | k", "gamma", {}),
+    ],
+)
+def test_glm_with_one_factor_in_chunks(source, formula, family, options, tmp_path):
+    d = chunked.table(gaps=True)
+    d["id"] = np.where(d.index % 500 == 7, -d.index, d.index // 4 % 600)
+    d["rare"], d["copies"] = 1.0 * ((d["count"] == 0) & (d.index % 9 == 0)), d.index % 3
+    sources = {
+        "dask": chunked.dask_frame,
+        "dataset": lambda d: chunked.dataset(d, tmp_path),
+        "polars": lambda d: pl.from_pandas(d).lazy(),
+    }
+    with warnings.catch_warnings(action="ignore", category=fr.SeparationWarning):
+        fit, expected = (
+            with_dummies(fr.glm, formula, own, family, **options) for own in (sources[source](d), d)
+        )
+    assert_like(fit, expected, 1e-6)
+    assert fit.converged and fit.dropped == expected.dropped
+    assert fit._solution.dropped == expected._solution.dropped
+    assert_allclose(fit.null_deviance, expected.null_deviance)
+    assert_allclose(*(np.nan_to_num(own.influence().leverage) for own in (fit, expected)), 1e-5)
+    assert_allclose(fit.predict(sources[source](d)), expected.predict(d), 1e-6)
+    (name, table), *_ = expected.fixed_effects.items()
+    assert_allclose(np.asarray(fit.fixed_effects[name]["estimate"]), table["estimate"], 0, 1e-6)
+
+
 def test_chunks_of_arrays_and_what_chunks_cannot_take():
     d = chunked.table()
     x, y, k = (chunked.dask_array(d[name]) for name in "xyk")
@@ -181,7 +216,7 @@ def test_chunks_of_arrays_and_what_chunks_cannot_take():
     for call in (
         lambda: fr.ols(x, y, absorb=[k, k]),
         lambda: fr.ols("y ~ x | k + g", chunked.dask_frame(d)),
-        lambda: fr.glm("count ~ x | k", chunked.dask_frame(d), "poisson"),
+        lambda: fr.glm("count ~ x | k[z]", chunked.dask_frame(d), "poisson"),
     ):
         with pytest.raises(TypeError, match="needs all rows in memory"):
             call()
