@@ -4,8 +4,8 @@ A first pass finds each level's weight and means, which chunks merge as in Chan,
 (1983). Later passes see each chunk less the means of its own levels.
 """
 
-import threading
 import copy
+import threading
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -164,7 +164,7 @@ class _AllMeans(Absorbed):
         return 1 if self._is_nested else self.rank
 
     def recoded(self, values: Array, other: "_AllMeans") -> Array:
-        """Return a value for each code, given one for each of another's. It is 0 if that has none."""
+        """Return a value for each code, given one for each of another's, or 0 if it has none."""
         found, theirs = (
             np.zeros(self.projection.structure.columns),
             other._index.get_indexer(self._index),
@@ -244,7 +244,7 @@ class ChunkedPanel(ChunkedRows):
         )
         absorbed.takes_responses = False
         rows._plain, rows.absorbed = self.unabsorbed(_plain), absorbed
-        view = partial(_with_effects_as_offset, *working.views[-2:])
+        view = partial(_with_effects_as_offset, working.views[-2], absorbed)
         ChunkedRows.__init__(rows, self.runner, (*self.views, view))
         return rows
 

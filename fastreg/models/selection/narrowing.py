@@ -42,7 +42,7 @@ def common_weights(fit: Fit) -> Columns | None:
     rows: Any = fit._rows()
     if rows.absorbed:
         rows.require_memory("refitting a model")
-        return rows.plain().weights  # type: ignore[no-any-return]
+        return rows.plain().weights
     if not rows.drop or not fit._solution.dropped:
         return rows.weights
     weights = rows.row_weights()
@@ -56,7 +56,7 @@ def with_design(fit: Fit, x: Columns, weights: Columns | None, is_checked: bool)
     """
     whole: Any = fit._rows()
     if whole.absorbed:
-        return (whole if is_checked else fit._unchanged_rows()).with_design(x)  # type: ignore[no-any-return, union-attr]
+        return (whole if is_checked else fit._unchanged_rows()).with_design(x)  # type: ignore[union-attr]
     rows = Narrowed(
         x, whole.y, weights, whole.offset, whole.intercept, whole.drop, roles=whole.roles
     )

@@ -81,7 +81,7 @@ class _Point(NamedTuple):
         own, rows = self.predictors(chunk), chunk.plain()
         weights = rows.row_weights()
         weights[(np.abs(own.step) > least) & (weights > 0)] = np.nan
-        return rows.reweighted(weights)  # type: ignore[no-any-return]
+        return rows.reweighted(weights)
 
 
 def _whole(size: int, total: tuple[Array, Array | None, Array]) -> tuple[Array, None, Array]:
@@ -166,4 +166,5 @@ class ChunkedScoring(Scoring):
         self._step = np.append(np.zeros(self._p), effects)
 
     def _longest_steps(self) -> Array:
-        return np.asarray(self.given.map_reduce(self._point.longest_steps, np.maximum))
+        greater: Any = np.maximum
+        return np.asarray(self.given.map_reduce(self._point.longest_steps, greater))

@@ -24,7 +24,7 @@ from fastreg_kernels.linear.rows import RESIDUALS
 
 from ...data.columns import Array, Columns
 from ...rows.absorbed.effects import FLOOR
-from ...rows.absorbed.gradients import Goal, cross_products
+from ...rows.absorbed.gradients import Goal, cross_products, reciprocal
 from ...rows.absorbed.projection import Projection
 from ...rows.absorbed.rows import AbsorbedRows, absorb, moderate_scale, task_totals
 from ...rows.absorbed.separation import drop_uninformative, ends_of
@@ -32,6 +32,7 @@ from ...rows.absorbed.tasks import tick
 from ...rows.base import Rows
 from ...rows.memory import MemoryRows
 from ...rows.step import Step
+from ...support.jobs import map_runs
 from ..solution import Solution, least_squares
 from .driver import IRLS, Outcome
 from .family import FamilyLink
@@ -178,7 +179,7 @@ class Scoring(IRLS):
 
         Return None if the columns are too nearly dependent for that.
         """
-        layout, p = self.layout, self.layout.p - 2
+        layout, p, c = self.layout, self.layout.p - 2, self.controls
         gram, sums = np.split(self._sums, [layout.pivots * layout.columns])
         gram = np.triu(gram.reshape(-1, layout.columns)[: p + 1, : p + 1])
         if not ((gram.diagonal() > 1e-100).all() and (gram < 1e100).all()):
@@ -197,7 +198,13 @@ class Scoring(IRLS):
         ):
             return None
         coef = np.linalg.solve(left[:p, :p], left[:p, p])
-        self._set_step(projection, np.einsum("lj,j->l", found.x[:, : p + 1], np.append(-coef, 1)))
+        effects = np.einsum("lj,j->l", found.x[:, : p + 1], np.append(-coef, 1))
+        if c.exact_hessian and self.family.link == "log" and not c.start_weight:
+            # A level's step is on average its mean residual r, where log(1 + r) would be exact.
+            own = slice(self._structure.unknowns, None)
+            means = sums[own, p] * reciprocal(projection.mass[own])
+            effects[own] += np.log1p(means.clip(-0.999)) - means
+        self._set_step(projection, effects)
         return coef
 
     def _find_step(self, is_rough: bool) -> Array | float:
@@ -235,11 +242,12 @@ class Scoring(IRLS):
             tick()
             objective = math.inf if c.start_weight else sums.loss
             goal = lag * tol * min(sums.loss, 4 * sums.pearson) + 1e-24 * sums.size
-            is_last, c.start_weight = expected <= goal, 0.0
+            is_last = expected <= goal
             if is_last and how.is_secant:
                 self.move(0.0, how=Move(False))
             how = Move(not (is_last or is_suspect), not (is_last or is_newton or count == 1))
-            full = self.move(1.0, self._find_step(how.with_sums), how)
+            coef, c.start_weight = self._find_step(how.with_sums), 0.0
+            full = self.move(1.0, coef, how)
             if (shortened := self._shorten(full, objective)) is None:
                 return Outcome(loop.STALLED, count, False)
             sums, before, decrement = shortened, decrement, full.first_moment
@@ -275,7 +283,7 @@ class MemoryScoring(Scoring):
 
     @property
     def eta(self) -> Array:
-        return self._own.eta  # type: ignore[no-any-return]
+        return self._own.eta
 
     def without_separated(self) -> Rows:
         given, separated = self.given, np.abs(self._own.step) > SEPARATED * self._longest
@@ -286,14 +294,15 @@ class MemoryScoring(Scoring):
         return self.given.with_effects_as_offset(self.last[0].absorbed)
 
     def regress(self, share: float) -> float:
-        own, weights = self._own, self._own.weights
-        response = Columns("y", own.eta + own.residuals if share else own.eta.copy())
-        rows = MemoryRows(self.given.x, response, Columns("weights", weights))
+        own = self._own
+        weights, residuals, step = own.weights, own.residuals, own.step
+        map_runs(len(step), lambda run: np.add(own.eta[run], share * residuals[run], out=step[run]))
+        rows = MemoryRows(self.given.x, Columns("y", step), Columns("weights", weights))
         projection = Projection(self._structure, weights, moderate_scale(weights))
         rows = absorb(rows, self.given.absorbed.panel, projection)
         self.last = rows, least_squares(rows, True)
-        self.last[1].rows(rows, RESIDUALS, own.step)
-        np.subtract(own.residuals, own.step, out=own.step)
+        self.last[1].rows(rows, RESIDUALS, step)  # Each tile is read before it is written.
+        map_runs(len(step), lambda run: np.subtract(residuals[run], step[run], out=step[run]))
         return 0.0
 
     def _sweep(self, coef: Array, how: Move) -> Array:
