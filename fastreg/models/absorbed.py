@@ -1,7 +1,7 @@
 """What the results of models add when they have absorbed effects."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -85,11 +85,13 @@ class AbsorbedFit(Fit):
         return tables
 
     def _own_rows(self, output: Literal["fitted", "residuals"]) -> Array:
-        rows, solution = self._rows(), self._solution
+        return self._rows().gather(self._own_chunk(output)).T
+
+    def _own_chunk(self, output: Literal["fitted", "residuals"]) -> Callable[[Rows], Array]:
+        """Return a function for a chunk's linear predictors or residuals."""
+        rows = self._rows()
         has_idle = rows.weights and rows.map_reduce(_has_idle_rows, max)
-        return rows.gather(
-            partial(_own_values, solution, self._effects if has_idle else None, output)
-        ).T
+        return partial(_own_values, self._solution, self._effects if has_idle else None, output)
 
     def predict(  # type: ignore[override]
         self,

@@ -12,10 +12,6 @@ def check_fit(argument: str, fit: Any) -> None:
     """Raise unless the terms of this fit can be compared by tests."""
     if not isinstance(fit, LinearFit | GeneralisedFit):
         raise TypeError(f"{argument} must come from ols or glm, but is a {type(fit).__name__}")
-    if fit.n_absorbed:
-        raise ValueError(
-            f'{argument} has absorbed effects; test a term with fit.test("name"), or compare aic'
-        )
     if fit._bounds:
         raise ValueError(
             f"{argument} has bounds, under which these tests are not valid; compare aic, or use "
@@ -59,7 +55,7 @@ def supports(fit: Any) -> list[set[int]]:
     if spec is None:
         return needed
     terms = [frozenset(term) for term in spec.parsed.terms]
-    present = {*terms, *[frozenset()] * spec.parsed.intercept}
+    present = {*terms, *[frozenset()] * fit._solution.has_constant}
     for i, products in enumerate(spec.products):
         rests = {terms[i] - {factor} for product in products for factor, cut in product if cut}
         for rest in rests - present:
