@@ -182,7 +182,9 @@ def test_well_conditioned_tall_rows_need_only_their_gram_matrices(monkeypatch):
     monkeypatch.setattr(
         folds, "_gram_totals", lambda *a: found.append(gram_totals(*a)) or found[-1]
     )
-    fr.lasso(*sample(20_000, 12, "gaussian"))
+    X, y = sample(20_003, 12, "gaussian")
+    for dealing in 10, np.random.default_rng(0).integers(0, 7, len(y)):
+        assert_optimal(fr.lasso(X, y, folds=dealing), X, y)
     assert found and all(totals is not None for totals in found)
 
 
