@@ -8,6 +8,7 @@ import numpy as np
 
 from ...data.columns import Array
 from ...rows.base import Rows
+from ...solvers.bounded import Box
 from ...solvers.irls.family import FamilyLink
 from ...solvers.irls.glm import GlmEstimate, GlmOptions
 from ...solvers.refits import DEFICIENT, SEPARATED, UNCONVERGED, RefitError
@@ -41,11 +42,17 @@ class AbsorbedGeneralisedFit(AbsorbedFit, GeneralisedFit):
 
     @staticmethod
     def _maximise(
-        family: FamilyLink, rows: Rows, options: GlmOptions, guess: Array | None = None
+        family: FamilyLink,
+        rows: Rows,
+        options: GlmOptions,
+        guess: Array | None = None,
+        bounds: Box | None = None,
     ) -> GlmEstimate:
         from ...rows.absorbed.tasks import showing_iterations
         from ...solvers.irls.absorbed import maximise_with_effects
 
+        if bounds:
+            raise ValueError("glm cannot take bounds with absorbed effects; make those factors")
         with showing_iterations(rows.absorbed.panel.progress):
             return maximise_with_effects(family, rows, options)
 

@@ -18,7 +18,6 @@ from ...solvers.irls.glm import (
     GlmOptions,
     at_final_weights,
     is_separated,
-    maximise_likelihood,
     tolerance_for,
 )
 from ...solvers.irls.theta import MAX_THETA
@@ -111,8 +110,6 @@ def glm(
     response = "binomial" if model.is_proportion else "single"
     rows = to_absorbed_rows(inputs, absorb, singletons, family=model, response=response)
     guess = None if start is None else to_start(start, rows.layout.p)
-    if rows.absorbed and bounds is not None:
-        raise ValueError("glm cannot take bounds with absorbed effects; make those terms factors")
     box = None if bounds is None else Coefficients.of(rows).read_bounds(bounds)
     tol = tolerance_for(rows, tol)
     return fit_family(model, rows, estimator, l2, tol, max_iter, guess, bounds=box)
@@ -132,7 +129,7 @@ def fit_family(
     """Do what `glm` does, on checked arguments. If it is `silent`, give no warnings."""
     options = GlmOptions(l2, tol, max_iter)
     kind = AbsorbedGeneralisedFit if rows.absorbed else GeneralisedFit
-    maximise = partial(maximise_likelihood, bounds=bounds) if bounds else kind._maximise
+    maximise = partial(kind._maximise, bounds=bounds)
     if family.estimates_power:
         maximum, loglik = estimate_power(family, rows, options, guess, maximise)
     else:
