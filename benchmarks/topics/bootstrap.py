@@ -92,8 +92,11 @@ def least_squares(X, y):
 
 
 def resampled(name, sizes, make, fit, refit, count):
-    calls = partial(ours, fit, count), {"loop": partial(loop, refit, count)}
-    return cases(name, sizes, make, *calls, tolerance=tolerance(count))
+    """Yield a workload for each size. Few rows afford more resamples, and so a sharper check."""
+    for n in sizes:
+        own = max(count, 400) if n < MEDIUM else count
+        calls = partial(ours, fit, own), {"loop": partial(loop, refit, own)}
+        yield from cases(name, [n], make, *calls, tolerance=tolerance(own))
 
 
 #: Each model has its data, our fit, the peer's fit and the number of resamples.

@@ -326,7 +326,7 @@ def survey():
         yield case(f"lstsq, p = {p}", n, partial(problem, n, p), solution, peers)
     for n, p in (SMALL, 61), (433, 401), (MEDIUM, 233), (100_003, 131):
         yield case(f"ols, p = {p}", n, partial(problem, n, p), inference, NORMAL)
-    for n, k in (SMALL, 5003), (MEDIUM, 301), (LARGE, 11):
+    for n, k in (SMALL, 5003), (61, 400_009), (MEDIUM, 301), (LARGE, 11):
         make, peers = partial(many_responses, n, 7, k), {"normal equations": normal_responses}
         yield case(f"ols, {k} responses", n, make, our_responses, peers)
 

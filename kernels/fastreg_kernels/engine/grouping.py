@@ -3,6 +3,8 @@
 Labels are read through raw addresses, for which the caller vouches.
 """
 
+from itertools import product
+
 from llvmlite import ir
 
 from ..jit import Int, Ints, Strided, kernel, traced
@@ -148,9 +150,10 @@ def look_up(codes: Strided, low: int, table: Ints, last: int, out: Strided) -> I
     that was written, or 0.
     """
     least = Variables([lift(0)])
-    for size in (1, 2, 4, 8):
-        for i in loop(0, where(out.itemsize == size, codes.rows, 0)):
-            place = intrinsic("umin", _item(codes, i) - low, last)
+    for given, size in product((1, 2, 4, 8), repeat=2):
+        for i in loop(0, where((codes.itemsize == given) & (out.itemsize == size), codes.rows, 0)):
+            code = read(codes.address + i * codes.row_stride, ir.IntType(8 * given))
+            place = intrinsic("umin", code.cast("sext", I64) - low, last)
             least[0] = intrinsic("smin", least[0], entry := table[place])
             write(out.address + i * out.row_stride, entry.cast("trunc", ir.IntType(8 * size)))
     return least[0]

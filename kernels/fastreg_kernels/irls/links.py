@@ -29,10 +29,12 @@ class Mean(NamedTuple):
 class Link(NamedTuple):
     """A link function, as its inverse and itself."""
 
-    mean: Callable[[Value], Mean]
+    mean: Callable[..., Mean]
     predictor: Callable[[Value], Value]  # only for starting values, so it may be rough
     #: η is μ to this power, if to any.
     power: float | None = None
+    #: The exponential of η that `mean` begins with, if any. It may be given that after η.
+    exponential: Callable[[Value], Value] | None = None
 
     @property
     def is_power(self) -> bool:
@@ -44,8 +46,8 @@ def _identity(eta: Value) -> Mean:
     return Mean(eta, splat(1.0), log(eta), 1.0 / eta, (log1p(-eta), 1.0 / (1.0 - eta)))
 
 
-def _log(eta: Value) -> Mean:
-    mu, rest = exp(eta), -expm1(eta)
+def _log(eta: Value, known: Value | None = None) -> Mean:
+    mu, rest = exp(eta) if known is None else known, -expm1(eta)
     return Mean(mu, mu, eta, splat(1.0), (log_near_one(rest, -mu), mu / rest))
 
 
@@ -81,9 +83,13 @@ def _log1p_of_share(x: Value) -> Value:
     return fma(s, fma(s * s, polynomial(s * s, [2 / i for i in range(3, 35, 2)]), -x), x)
 
 
-def _logit(eta: Value) -> Mean:
+def _smaller_odds(eta: Value) -> Value:
+    return exp(-abs(eta))
+
+
+def _logit(eta: Value, known: Value | None = None) -> Mean:
     """Return the logistic distribution function."""
-    odds = exp(-abs(eta))
+    odds = _smaller_odds(eta) if known is None else known
     body, log_body = 1.0 / (1.0 + odds), -_log1p_of_share(odds)
     tail = odds * body
     return _symmetric(eta, tail, tail * body, (log_body - abs(eta), body), (log_body, tail))
@@ -120,8 +126,8 @@ def _rough_probit(mu: Value) -> Value:
 
 LINKS = {
     "identity": Link(_identity, lambda mu: mu, 1),
-    "log": Link(_log, log),
-    "logit": Link(_logit, _log_odds),
+    "log": Link(_log, log, exponential=exp),
+    "logit": Link(_logit, _log_odds, exponential=_smaller_odds),
     "probit": Link(_probit, _rough_probit),
     "cloglog": Link(_cloglog, lambda mu: log(-log1p(-mu))),
     "inverse": Link(_power(-1.0, lambda eta: 1.0 / eta), lambda mu: 1.0 / mu, -1),

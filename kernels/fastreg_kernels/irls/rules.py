@@ -100,12 +100,16 @@ class Tally:
 
 
 def make_rule(
-    name: str, terms_of: Callable[[Row], Terms], start: Callable[[Row], Value] | None = None
-) -> Compiled:
+    name: str, terms_of: Callable[..., Terms], start: Callable[[Row], Value] | None = None,
+    first_step: Callable[[Value], Value] | None = None,
+) -> Compiled:  # fmt: skip
     """Return the `run_rule` for a model with one predictor, from a function for its `Terms`.
 
     A model that gives each row a `start` for η has no use for y − η. At first, η is mixed with that
     start, so a fit can begin inside the valid range when no known coefficients do.
+
+    A `first_step` is a function of η that `terms_of` takes after the row. It has a loop of its own,
+    since a CPU can overlap the turns of two short loops, but not those of one long one.
     """
 
     def rule(layout: Layout, state: Floats, tile: Tile, sums: Floats, wanted: int) -> None:
@@ -118,10 +122,10 @@ def make_rule(
         for i in loop(padding, tile.rows, WIDTH):  # In a small fit, this is much of the tile.
             roots.store(i, splat(0.0))
             values.store(i, splat(0.0))
-        for i in loop(0, padding, WIDTH):
+
+        def row_at(i: Value) -> tuple[Row, Value]:
+            """Return some rows, and what their own start has added to η."""
             row, gap = Row(ys.load(i), values.load(i), priors.load(i), controls), zeros(1)
-            prior, used = row.prior, row.prior > 0.0
-            tally.check(row.value)
             if start:
                 y = fma(row.y, controls.response_factor, controls.response_shift)
                 shift = controls.eta_shift
@@ -130,7 +134,16 @@ def make_rule(
                     known = fma(offsets.load(i), state[layout.scale + layout.p], shift)
                     gap[0] = controls.start_weight * (start(row) - known)
                 row = row._replace(value=gap[0] + (shift - row.value))
-            terms = terms_of(row)
+            return row, gap[0]
+
+        if first_step:
+            for i in loop(0, padding, WIDTH):
+                roots.store(i, first_step(row_at(i)[0].value))
+        for i in loop(0, padding, WIDTH):
+            row, gap = row_at(i)
+            prior, used = row.prior, row.prior > 0.0
+            tally.check(values.load(i))
+            terms = terms_of(row, roots.load(i)) if first_step else terms_of(row)
             weight = at_least(terms.weight, LEAST_WEIGHT)
             valid = terms.loss + abs(terms.score) + weight < math.inf
             if terms.valid is not None:
@@ -150,7 +163,7 @@ def make_rule(
                     tally.edge(used & terms.edge, room)
             root = where(used, sqrt(prior * weight), 0.0)
             roots.store(i, root)
-            score = fma(weight, gap[0], terms.score)
+            score = fma(weight, gap, terms.score)
             if terms.edge is not None:  # A coefficient with only saturated rows must still move.
                 score = fma(row.value, LEAST_WEIGHT, score)
             values.store(i, where(used, score, 0.0))

@@ -157,17 +157,23 @@ def _load_codes(
     """Copy the places and values of a block that has one entry for each row."""
     codes, values = block_field(description, CODES), block_field(description, VALUES)
     first, count, lanes = tile.first, tile.filled, target.WIDTH
-    for i in loop(0, count, lanes):
+    whole = where(values == 0, count & -lanes, 0)
+
+    def put(i: Value, code: Value) -> Value:
+        places.store(i, where(code < 0, none, code + base).cast("bitcast", F64))
+        to.store(i, value := where(code < 0, where(code == MISSING, math.nan, 0.0), 1.0))
+        prefetch(codes + 4 * (first + i + count))
+        return value
+
+    for i in loop(0, whole, lanes):  # These need no masks.
+        put(i, read(codes + 4 * (first + i), I32, lanes).cast("sext", I64))
+    for i in loop(whole, count, lanes):
         code = read(codes + 4 * (first + i), I32, lanes, count - i).cast("sext", I64)
         code = where(vector(range(lanes)) < count - i, code, NONE)
-        places.store(i, where(code < 0, none, code + base).cast("bitcast", F64))
-        value = where(code < 0, where(code == MISSING, math.nan, 0.0), 1.0)
-        to.store(i, value)
+        value = put(i, code)
         with when(values != 0):
-            to.store(
-                i, where(code < 0, value, read(values + 8 * (first + i), F64, lanes, count - i))
-            )
-        prefetch(codes + 4 * (first + i + count))
+            given = read(values + 8 * (first + i), F64, lanes, count - i)
+            to.store(i, where(code < 0, value, given))
 
 
 @routine

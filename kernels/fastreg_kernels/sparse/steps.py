@@ -13,7 +13,9 @@ factorises what is left when that factor's columns are subtracted: the indicator
 level.
 """
 
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import add
 
 from ..engine.householder import merge_factors, qr_update
 from ..engine.layout import EXTRA, HIGH, HOLE, LOW, RESPONSE, ROOT, Layout, Tile
@@ -95,8 +97,13 @@ def _subtract_sparse(
 ) -> None:
     """Subtract the sparse columns' fit, after `subtract_fit`. A dropped row stays as it is."""
     low, holes = extra(layout, tile, LOW), extra(layout, tile, HOLE)
+    with when(~lift(precise)):
+        for i, places in indicator_rows(tile, entries):
+            fit = reduce(add, [coef[2 * place] for place in places])
+            y[i] -= where(holes[i] == 0.0, fit, 0.0)
     for in_pairs in (True, False):
-        rows = where(precise if in_pairs else ~lift(precise), tile.filled, 0)
+        is_wanted = precise if in_pairs else ~(lift(precise) | entries.are_indicators)
+        rows = where(is_wanted, tile.filled, 0)
         for i in loop(0, where(entries.blocks != 0, rows, 0), WIDTH):
             pair = Variables([y.load(i), low.load(i)])
             for e in row_entries(entries, i):
