@@ -1,4 +1,4 @@
-"""Regression that is faster than the normal equations and more accurate than LAPACK.
+"""Fast regression that keeps more digits than the normal equations or LAPACK.
 
 >>> import fastreg as fr
 >>> fr.ols([1, 2, 3], [3, 5, 7]).coef
