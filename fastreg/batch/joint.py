@@ -27,7 +27,7 @@ class _JointInfluence(BatchInfluence):
         )
 
 
-@saved("batch.nls:shared")
+@saved("batch.nls:shared", "bic", n_parameters="_parameters")
 class JointBatch(NonlinearBatch):
     """One fit of many curves that share some parameters, each of which is a number in `params`.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.columns import Array
 from ..solvers.null_space import NullSpace
-from ..support.saved import require, saved, shaped
+from ..support.saved import FormatError, require, saved, shaped
 from .axes import Axis
 from .covariance import BatchUnreplicated
 from .measures import Measures
@@ -17,9 +17,24 @@ saved("axis", "argument name labels")(Axis)
 saved("unreplicated in a batch", "coefficients direction")(BatchUnreplicated)
 
 
+def with_words(codes: Array) -> tuple[dict[int, str], Array]:
+    """Return what each code of a status means, and the codes. Their numbers may thus change."""
+    return {code: own[0] for code, own in REASONS.items()}, codes.astype(np.int8)
+
+
 def status_codes(fits: Any) -> tuple[dict[int, str], Array]:
-    """Return what each code means, and the code of each fit."""
-    return {code: own[0] for code, own in REASONS.items()}, fits._measures.status.astype(np.int8)
+    """Return a batch's status as a file holds it."""
+    return with_words(fits._measures.status)
+
+
+def current_codes(status: tuple[dict[int, str], Array], count: int) -> Array:
+    """Return this release's codes for what `with_words` gave in any release."""
+    (words, codes), current = status, {own[0]: code for code, own in REASONS.items()}
+    table = np.array([current.get(words.get(code, ""), -1) for code in range(256)], np.int8)
+    found = table[shaped("status", codes, (count,), np.uint8)]
+    if (found < 0).any():
+        raise FormatError("a fit in it has an unknown status, perhaps from a later release")
+    return found
 
 
 def restore(fits: Any, status: tuple[dict[int, str], Array]) -> None:
@@ -35,10 +50,8 @@ def restore(fits: Any, status: tuple[dict[int, str], Array]) -> None:
     for factor in (factor for _, factor in covariance.meat or ()):
         shaped("the meat", factor, (*shape, p, p))
     covariance = covariance._replace(root=shaped("root", covariance.root, (*shape, p, p)))
-    measures, (words, codes) = Measures(count), status
-    current = {own[0]: code for code, own in REASONS.items()}
-    recoded = np.array([current.get(words.get(code, ""), 0) for code in range(128)])
-    measures.status[:] = recoded[shaped("status", codes, (count,), np.int8)]
+    measures = Measures(count)
+    measures.status[:] = current_codes(status, count)
     measures.rank[:] = np.ravel(estimates.rank)
     members = {
         "coef": shaped("coef", fits.coef, coef.shape),

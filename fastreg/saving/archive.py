@@ -15,19 +15,14 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..data.columns import Array
+from ..support.saved import FormatError
 
 FORMAT = 1
 DESCRIPTION = "fit.json"
 MOST_DESCRIPTION_BYTES = 1 << 28
-#: An array that has no values takes no room in the file, so its other axes are limited to this.
-_MOST_EMPTY = 1 << 24
 #: The seal covers at least this much of a file's end.
 _SEALED_BYTES = 1 << 20
 _SEAL_LENGTH = 64
-
-
-class FormatError(ValueError):
-    """A file is not one that this release reads. The message says why."""
 
 
 def write(file: IO[bytes], description: Any, arrays: Mapping[str, Array]) -> None:
@@ -65,7 +60,7 @@ class Contents:
     """An archive that has been found to be whole, with the `description` of its fit."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        size = file.seek(0, os.SEEK_END)
+        self.size = size = file.seek(0, os.SEEK_END)
         try:
             self._archive = archive = zipfile.ZipFile(file)
             described = archive.getinfo(DESCRIPTION)
@@ -108,10 +103,7 @@ class Contents:
                 raise ValueError(f"{name} is not in version 2 of NPY")
             shape, _, dtype = npy.read_array_header_2_0(part)
             claimed = part.tell() + math.prod(shape) * dtype.itemsize
-            is_empty = not (dtype.itemsize and all(shape))
-            if claimed != self._archive.getinfo(name).file_size or (
-                is_empty and math.prod(filter(None, shape)) > _MOST_EMPTY
-            ):
+            if claimed != self._archive.getinfo(name).file_size or not dtype.itemsize:
                 raise ValueError(f"{name} claims the shape {shape}, which is not its size")
             part.seek(0)
             array: Array = npy.read_array(part, allow_pickle=False)

@@ -1,11 +1,10 @@
 """The records of a fitted curve: its traced operations or its formula, and the form of its x."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
-
-from fastreg_kernels.nonlinear.interpreter import CODES
 
 from ..data.columns import Array
 from ..intake.curves import formula
@@ -15,15 +14,29 @@ from ..intake.curves.other_rows import Anchored, refuse
 from ..solvers.lm.curve import Curve
 from ..solvers.lm.solve import CurveOptions
 from ..solvers.lm.tangent import Tangent
-from ..support.saved import require, saved, shaped
+from ..support.saved import FormatError, require, saved, shaped
 from ..tape.model import Model, Predictors, Trace, pack_one, pack_rows
 from ..tape.program import compile_tape
+from ..tape.replay import Node
 from .functions import Own, check_code, parse_code, supplied
 
 #: How the model takes its columns. None is for an x that it takes as it was given.
 _FORMS: dict[str | None, Any] = {"vector": pack_one, "rows": pack_rows, "tuple": tuple, None: None}
 _MOST_PREDICTORS = 1 << 20
 _MOST_OPERATIONS = 20_000
+#: The most pairs of an operation and a parameter that it depends on. Each has a derivative.
+_MOST_DERIVATIVES = 1 << 19
+#: The format's operations, with the number of operands of each. The interpreter has others too.
+OPERANDS = {
+    name: count
+    for count, names in {
+        1: "input parameter constant negative absolute sqrt floor exp expm1 log log1p tanh sin cos "
+        "arcsinh erf erfc erfcx gammaln i0e i1e",
+        2: "add subtract multiply divide maximum minimum less less_equal equal arctan2",
+        3: "where power voigt",
+    }.items()
+    for name in names.split()
+}
 
 
 class SavedTangent(Tangent):
@@ -55,15 +68,33 @@ def _restore_tangent(own: SavedTangent, identified: Array, inert: Array, whole_r
     own._inert, own._factor = shaped("inert", inert, (p,), bool), shaped("R", whole_r, (p, p))
 
 
+def _within_limit(operations: tuple[Node, ...]) -> tuple[Node, ...]:
+    """Return the operations, or raise if to differentiate them would take more than seconds."""
+    uses: list[int] = []  # For each, a bit for every parameter that it depends on.
+    for name, *operands in operations:
+        if name in ("input", "parameter", "constant"):
+            uses.append(1 << operands[0] if name == "parameter" else 0)
+        else:
+            uses.append(reduce(or_, (uses[place] for place in operands)))
+    if (count := sum(map(int.bit_count, uses))) > _MOST_DERIVATIVES:
+        raise FormatError(
+            f"the curve's operations have {count:,} derivatives, over a saved fit's limit of "
+            f"{_MOST_DERIVATIVES:,}"
+        )
+    return operations
+
+
 def _trace(operations: Any, result: int, parameters: int, constants: Any, general: bool) -> Trace:
     """Compile a file's operations, once each is known to read only what exists."""
     limits = {"parameter": parameters, "constant": len(constants), "input": _MOST_PREDICTORS}
     require(0 <= result < len(operations) <= _MOST_OPERATIONS, "the curve's operations")
     require(0 < parameters <= _MOST_OPERATIONS, "the curve's parameters and their limit")
     for place, (name, *operands) in enumerate(operations):
+        if name not in OPERANDS:
+            raise FormatError(f"it has the operation {name!r:.60}, perhaps from a later release")
         is_sound = all(type(at) is int and 0 <= at < limits.get(name, place) for at in operands)
-        require(is_sound and (name in limits or name in CODES), "the curve's operations")
-    program = compile_tape(operations, result, parameters, len(constants))
+        require(is_sound and len(operands) == OPERANDS[name], "the curve's operations")
+    program = compile_tape(_within_limit(operations), result, parameters, len(constants))
     return Trace(program, list(map(float, constants)), [], general, True)
 
 
@@ -141,7 +172,7 @@ for _cls in SavedTangent, Tangent:
 saved(
     "traced curve",
     "constants general",
-    operations=lambda trace: trace.program.source[0],
+    operations=lambda trace: _within_limit(trace.program.source[0]),
     result=lambda trace: trace.program.source[1],
     parameters=lambda trace: trace.program.source[2],
     omit="program captured reads_only_x",

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from ..support.result import Result
+from ..support.saved import FormatError
 from ..support.types import FileLike
 from . import archive, inference, plain, solutions  # noqa: F401  They declare their records.
 from .functions import MissingFunctionError, supplying
@@ -50,10 +51,10 @@ def load(path: FileLike, *, functions: Mapping[str, object] | None = None) -> An
     with open(source, "rb") if is_path else io.BytesIO(source.read()) as file, supplying(functions):
         try:
             contents = archive.Contents(file)
-            result = Reader(contents.array, _import_model).value(contents.description)
+            result = Reader(contents, _import_model).value(contents.description)
             if not isinstance(result, Result):
                 raise ValueError("it holds no fit")
-        except (archive.FormatError, MissingFunctionError) as error:
+        except (FormatError, MissingFunctionError) as error:
             raise ValueError(f"cannot load {label}: {error}") from None
         except Exception as error:  # Each library that reads a part has errors of its own.
             cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"

@@ -11,9 +11,8 @@ from ..formula.functions import Captured
 from ..formula.grammar import ParsedFormula
 from ..formula.runs import TermState
 from ..formula.spec import ModelSpec
-from ..inference import fixed_effects  # noqa: F401  It declares its records.
 from ..support.saved import saved
-from .functions import FORMULA_NAMES, Own, check_code, parse_code, supplied, to_stored
+from .functions import FORMULA_NAMES, Own, check_code, parse_code, supplied_or, to_stored
 
 
 def _code(expression: Expression) -> tuple[str, tuple[str, ...]] | None:
@@ -35,9 +34,7 @@ def _variables(captured: Captured) -> dict[str, Any]:
 
 
 def _restore_variables(captured: Captured, variables: dict[str, Any]) -> None:
-    """Set the variables. A function that the caller gives comes before what the file has."""
-    given = {name: own for name, own in supplied().items() if callable(own)}
-    captured.values = {name: given.get(name, value) for name, value in variables.items()}
+    captured.values = {name: supplied_or(name, value) for name, value in variables.items()}
 
 
 _ORIGINS = {"rows": "column", "caller": "variable", "fastreg": "built in"}
@@ -59,7 +56,7 @@ def _restore_names(state: FormulaState, names: tuple[tuple[str, Any, Any], ...])
     origins, state.origins = {word: origin for origin, word in _ORIGINS.items()}, {}
     for name, role, word in names:
         if not isinstance(word, str):
-            state.captured.values[name], word = word, "variable"
+            state.captured.values[name], word = supplied_or(name, word), "variable"
         elif word == "built in" and name not in FORMULA_NAMES:
             raise ValueError(f"{name!r} is not one of the functions that a saved fit may run")
         state.origins[name, role] = origins[word]

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -86,6 +87,12 @@ def supplied() -> Mapping[str, Any]:
     return _SUPPLIED.get()
 
 
+def supplied_or(name: str, value: Any) -> Any:
+    """Return the function that `load` was given by a name, which comes before a file's value."""
+    given = supplied().get(normalize("NFKC", name))  # Python reads names in that form.
+    return given if callable(given) else value
+
+
 @cache
 def _listed() -> dict[str, Any]:
     """Return the modules and functions that a file may hold, by their names there."""
@@ -140,7 +147,7 @@ def to_stored(name: str, value: Any) -> Any:
     if _is_data(value):
         return value
     listed = (key for key, item in _listed().items() if item is value)
-    return Listed(key) if (key := next(listed, None)) else Own(name)
+    return Listed(key) if (key := next(listed, None)) else Own(name.removesuffix("()"))
 
 
 def _is_data(value: Any) -> bool:

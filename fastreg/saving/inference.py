@@ -6,7 +6,6 @@ from ..inference.covariance.satterthwaite import Satterthwaite
 from ..inference.covariance.unreplicated import Unreplicated
 from ..inference.estimates import Estimates
 from ..inference.wald import WaldTest
-from ..solvers.cluster_blocks import Spectra
 from ..solvers.irls.family import FamilyLink, to_family
 from ..solvers.null_space import NullSpace
 from ..support.saved import saved
@@ -22,8 +21,7 @@ saved(
     may_be_singular="is_root_robust",
 )(FactoredCovariance)
 saved("sandwich", "meats description clusters unreplicated df_test satterthwaite")(Sandwich)
-saved("satterthwaite", "spectra")(Satterthwaite)
-saved("cluster spectra", "rows residuals remaining fitted")(Spectra)
+saved("satterthwaite", rotated_rows="rows", one_less_leverage="remaining")(Satterthwaite)
 saved("unreplicated", "coefficients direction basis", omit="*")(Unreplicated)
 saved("test", "statistic p_value df df_resid")(WaldTest)
 saved("null space", "directions allowance involved confounded")(NullSpace)

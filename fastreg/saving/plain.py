@@ -13,12 +13,12 @@ from ..data.columns import Array
 from ..support.frozen import ReadOnlyDict
 from ..support.saved import require, saved
 
-#: A range costs a file nothing, so its length is limited.
-_LONGEST_RANGE = 1 << 24
+#: The most bytes in one value of a type that a file only names.
+_WIDEST = 1 << 12
 
 
-def _range(start: int, stop: int, step: int) -> range:
-    require(len(made := range(start, stop, step)) <= _LONGEST_RANGE, "a range and its limit")
+def _dtype(name: str) -> np.dtype:
+    require((made := np.empty(0, name).dtype).itemsize <= _WIDEST, "a type's width and its limit")
     return made
 
 
@@ -96,13 +96,13 @@ for _kind, _cls in ("dict", dict), ("read-only dict", ReadOnlyDict):
         values=lambda pairs: tuple(pairs.values()),
         build=lambda keys, values, cls=_cls: cls(_pairs(keys, values)),
     )(_cls)
-saved("range", "start stop step", build=_range)(range)
+saved("range", "start stop step", build=lambda start, stop, step: range(start, stop, step))(range)
 saved("bytes", hex=bytes.hex, build=lambda hex: bytes.fromhex(hex))(bytes)
 saved("complex", "real imag", build=complex)(complex)
 saved(
     "fraction",
     "numerator denominator",
-    build=lambda numerator, denominator: fractions.Fraction(int(numerator), int(denominator)),
+    build=lambda numerator, denominator: fractions.Fraction(numerator, denominator),
 )(fractions.Fraction)
 _as_text("decimal", decimal.Decimal)
 _as_text("uuid", uuid.UUID)
@@ -113,4 +113,4 @@ saved("duration", "days seconds microseconds", build=datetime.timedelta)(datetim
 saved("time zone", zone=_zone, build=_to_zone)(datetime.tzinfo)
 saved("objects", "shape", items=_object_items, build=_objects)(np.ndarray)
 saved("number", dtype=lambda x: x.dtype.name, value=_scalar_value, build=_scalar)(np.generic)
-saved("dtype", name=lambda dtype: dtype.str, build=lambda name: np.empty(0, name).dtype)(np.dtype)
+saved("dtype", name=lambda dtype: dtype.str, build=_dtype)(np.dtype)

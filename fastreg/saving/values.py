@@ -14,19 +14,24 @@ import numpy as np
 
 from ..data.columns import Array
 from ..support.frozen import once, read_only
-from ..support.saved import DECLARATIONS, KINDS, Declaration, declaration_of
-from .archive import FormatError
+from ..support.saved import DECLARATIONS, KINDS, Declaration, FormatError, declaration_of
+from .archive import Contents
 
 MOST_DEPTH = 64
 #: JSON holds these as they are.
 _PLAIN = frozenset({str, int, bool, type(None)})
 #: Equal arrays up to this size are written once, and larger ones if they are one object.
 _COMPARED_BYTES = 1 << 18
+#: A range, or a further mention of an array, costs a file only a few bytes. So the values that
+#: they stand for are counted, and limited to so many and so many more for each byte.
+_FREE_VALUES, _VALUES_PER_BYTE = 1 << 22, 64
 _WIDE = "int64", "float64"
 
 
 def _declare_the_rest() -> None:
-    """Declare the records of formulas, curves and tables. Other fits are spared their imports."""
+    """Declare the records that only some fits have. Other fits are spared their imports."""
+    from ..inference import fixed_effects  # noqa: F401
+    from ..solvers import fading  # noqa: F401
     from . import curves, formulas, frames  # noqa: F401
 
 
@@ -142,9 +147,10 @@ def _check_declared(value: Any, members: dict[str, Any]) -> None:
 class Reader:
     """Makes values from their descriptions."""
 
-    def __init__(self, read: Callable[[str], Array], declare: Callable[[str], None]) -> None:
-        """`read` gives an array by name, and `declare` imports a kind of result's class."""
-        self._read, self._declare = read, declare
+    def __init__(self, contents: Contents, declare: Callable[[str], None]) -> None:
+        """`declare` imports the class of a kind of result."""
+        self._read, self._declare = contents.array, declare
+        self._most_values, self._values = _FREE_VALUES + _VALUES_PER_BYTE * contents.size, 0
         self._arrays: dict[tuple[str, str], Array] = {}
 
     def value(self, described: Any, depth: int = 0) -> Any:
@@ -159,7 +165,9 @@ class Reader:
         if (kind := described.pop("type")) == "float":
             return float(described["value"])
         if kind in ("array", "upper triangle"):
-            return self._array(kind, **described)
+            array = self._array(kind, **described)
+            self._count(math.prod(filter(None, array.shape)))
+            return array
         if kind not in KINDS:
             self._declare(kind)
         if kind not in KINDS:
@@ -171,7 +179,17 @@ class Reader:
             raise FormatError(
                 f"its {kind!r} has the member {min(unknown)!r:.60}, perhaps from a later release"
             )
-        return _make(cls, {key: self.value(item, depth + 1) for key, item in described.items()})
+        made = _make(cls, {key: self.value(item, depth + 1) for key, item in described.items()})
+        self._count(len(made) if kind in ("range", "range index") else 0)
+        return made
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > self._most_values:
+            raise FormatError(
+                f"it claims {self._values:,} values, over the limit of {self._most_values:,} for a "
+                "file of its size"
+            )
 
     def _array(self, kind: str, part: str, order: Any = "C", dtype: str | None = None) -> Array:
         if (kind, part) not in self._arrays:

@@ -69,6 +69,19 @@ def stack_factors(*parts: Array) -> Array:
     return triangular_factor(rows) if len(rows) > rows.shape[1] and rows.size > _FEW else rows
 
 
+def condensed(meat: Meat) -> Meat:
+    """Return the same meat with at most a positive and a negative part, neither of them tall.
+
+    A tall factor may be the rows' own scores, from which X and y could be read in a saved fit.
+    """
+    if len(meat) > 2 and not math.isnan(meat[0][0]):
+        meat = [
+            (sign, np.vstack([math.sqrt(sign * w) * factor for w, factor in meat if sign * w > 0]))
+            for sign in (1.0, -1.0)
+        ]
+    return [(w, triangular_factor(f).copy() if len(f) > f.shape[1] > 0 else f) for w, f in meat]
+
+
 def sparse_form(rows: Rows) -> "SparseGram | None":
     """Return the design's sparse form, if these rows are a single chunk that has one."""
     return rows.gram if isinstance(rows, MemoryRows) else None

@@ -13,6 +13,10 @@ C = TypeVar("C", bound=type)
 _LIBRARIES = "numpy", "pandas", "datetime", "zoneinfo", "dateutil", "pytz"
 
 
+class FormatError(ValueError):
+    """A file is not one that this release reads. The message says why."""
+
+
 class Declaration(NamedTuple):
     """The arguments of `saved` for one class."""
 

@@ -98,6 +98,8 @@ def assert_survives(fit, new=None, functions=None, **options):
             expected,
             name,
         )
-    assert_same(pickle.loads(pickle.dumps(loaded)).coef, fit.coef)
+    # To find a ufunc's module, pickle looks in them all, and some of mpmath's warn of that.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        assert_same(pickle.loads(pickle.dumps(loaded)).coef, fit.coef)
     assert len(to_bytes(loaded)) > 0.8 * len(data)
     return loaded

@@ -14,21 +14,31 @@ from ...reports.tidying import coefficient_columns
 from ...saving.savable import Savable
 from ...support.frozen import lazy
 from ...support.result import Result
-from ...support.saved import saved
+from ...support.saved import saved, shaped
 from ...support.types import Frame
 from ..measures import Status
+from ..saving import current_codes, with_words
 from ..status import REASONS
 
 #: The columns that a summary lists.
 _LISTED = 10
 
 
+def _restore(fits: "ScanFit", status: tuple[dict[int, str], Array]) -> None:
+    count = len(fits.names)
+    for name in "coef", "se", "n_obs", "df_resid":
+        shaped(name, getattr(fits, name), (count,))
+    fits.__dict__["_codes"] = current_codes(status, count)
+
+
 @saved(
     "batch.scan",
     "family coef se n_obs df_resid",
-    codes="_codes",
+    status=lambda fits: with_words(fits._codes),
     columns="_columns",
     library="_library",
+    omit="_codes",
+    restore=_restore,
 )
 class ScanFit(NamedCoefficients, WaldStatistics, Savable, Result):
     """The coefficient of each column of G in its own fit. Members have one entry for each column.

@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...rows.base import Rows
-from ...solvers.cluster_blocks import ClusterBlocks
+from ...solvers.cluster_blocks import ClusterBlocks, Spectra
 from ...solvers.scores import Scores, stack_factors
 from ...solvers.solution import Solution
 from .estimator import Counts, CovEstimator
@@ -56,8 +56,15 @@ class CR2(CovEstimator[ClusterBlocks]):
                 total.solution, np.vstack([s.fitted[:, :p] for s in spectra])
             ),
             df_test=groups - 1,
-            satterthwaite=None if is_jackknife else Satterthwaite(spectra),
+            satterthwaite=None if is_jackknife else _satterthwaite(spectra),
         )
+
+
+def _satterthwaite(spectra: list[Spectra]) -> Satterthwaite:
+    """Return what the degrees of freedom need. It is copied, so that no residual stays alive."""
+    return Satterthwaite(
+        tuple(own.rows.copy() for own in spectra), tuple(own.remaining for own in spectra)
+    )
 
 
 class CR3(CR2):

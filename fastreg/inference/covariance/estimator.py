@@ -11,7 +11,14 @@ from ...data.labels import Grouping
 from ...data.order import check_order
 from ...rows.base import Rows
 from ...solvers.deletion import Refits, reduce_with_refits
-from ...solvers.scores import Meat, Scores, has_lost_digits, sparse_form, whitening_correction
+from ...solvers.scores import (
+    Meat,
+    Scores,
+    condensed,
+    has_lost_digits,
+    sparse_form,
+    whitening_correction,
+)
 from ...solvers.solution import Solution
 from ...support.alerts import RankWarning, warn
 from . import unreplicated
@@ -159,7 +166,8 @@ class CovEstimator(ABC, Generic[Total]):
 
 
 def checked(sandwich: Sandwich, solution: Solution) -> Sandwich:
-    """Return a fit's sandwich, after a warning if it gives a coefficient a negative variance."""
+    """Return the sandwich that a fit keeps, after a warning if it gives a negative variance."""
+    sandwich = Sandwich(list(map(condensed, sandwich.meats)), *sandwich[1:])
     is_multi_way, is_flat = len(sandwich.meats[0]) > 1, len(sandwich.meats) == 1
     if is_multi_way and factored_covariance(solution, sandwich, is_flat).has_negative_variance():
         warn(

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.columns import Array
-from ...solvers.cluster_blocks import Spectra
 from ...support.frozen import quiet
 
 #: The floats that the contrasts of one batch may take.
@@ -23,11 +22,13 @@ _DOMINANT = 1e4
 class Satterthwaite(NamedTuple):
     """What the degrees of freedom need of each cluster's block of the hat matrix."""
 
-    spectra: list[Spectra]
+    #: The `rows` and the `remaining` of some `Spectra`: one array for each size of cluster.
+    rows: tuple[Array, ...]
+    remaining: tuple[Array, ...]
 
     def of_each(self, whitened: Array) -> Array:
         """Return the degrees of freedom for each whitened row, which is NaN for one of zeros."""
-        floats = sum(len(own.rows) * own.rows.shape[2] for own in self.spectra)
+        floats = sum(len(own) * own.shape[2] for own in self.rows)
         rows, step = whitened.reshape(-1, 1, whitened.shape[-1]), 1 + _BATCH // floats
         parts = [self._wishart(rows[i : i + step]) for i in range(0, len(rows), step)]
         return np.concatenate([[], *parts]).reshape(whitened.shape[:-1])
@@ -48,7 +49,7 @@ class Satterthwaite(NamedTuple):
         if q == 1:
             contrasts = contrasts / np.abs(contrasts).max(axis=2, keepdims=True)
         owns, shareds = [], []
-        for rows, _, remaining, _ in self.spectra:
+        for rows, remaining in zip(*self, strict=True):
             along = contrasts[:, None] @ rows[..., :p].mT
             owns.append(along @ along.mT)
             shareds.append(along / np.sqrt(remaining)[:, None] @ rows)

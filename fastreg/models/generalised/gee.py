@@ -19,7 +19,7 @@ from ...solvers.irls.estimating import GeeEstimate, GeeOptions, solve_equations
 from ...solvers.irls.family import to_family
 from ...solvers.irls.working_correlation import Correlation
 from ...solvers.refits import SEPARATED, UNCONVERGED, RefitError, converged
-from ...solvers.scores import stack_factors
+from ...solvers.scores import condensed, stack_factors
 from ...support.checks import check_choice, check_limits
 from ...support.frozen import quiet
 from ...support.saved import saved
@@ -203,6 +203,7 @@ def _covariance(rows: Rows, found: GeeEstimate, cov: str) -> Sandwich:
         return Sandwich(
             [[(weight, (axes * np.sqrt(abs(sizes))).T)]], "from the working correlation"
         )
-    meat = [(1.0 if solution.df_resid else math.nan, stack_factors(found.scores) @ found.bread)]
+    weight = 1.0 if solution.df_resid else math.nan
+    meat = condensed([(weight, stack_factors(found.scores) @ found.bread)])
     resting = unreplicated.find(rows, solution, meat, "groups", False)
     return Sandwich([meat], f"robust, from {groups:,} groups", groups, resting)

@@ -59,13 +59,15 @@ class Standardisation(NamedTuple):
 
 def _restore_process(**members: Any) -> Process:
     d, m = members["points"].shape
-    require(members["kernel"] in KERNELS and d and m, "the kernel and the points")
+    require(members["kernel"] in KERNELS and d and 0 < m <= _MOST_INDUCING, "the kernel and points")
     shapes = {"lengths": (d,), "points": (d, m), "weights": (m,), "spread": (m, m)}
     arrays = {k: shaped(k, members[k], shapes[k]) for k in shapes if members[k] is not None}
     return Process(**members | arrays)
 
 
-saved("process", " ".join(Process._fields), build=_restore_process)(Process)
+saved("process", "kernel lengths amplitude noise points weights spread", build=_restore_process)(
+    Process
+)
 
 
 @saved(
