@@ -13,6 +13,8 @@ from .columns import Array
 
 #: Rows that a kernel codes at a time.
 _BLOCK = 1 << 15
+#: Rows in a run of one of NumPy's quickest loops. In shorter ones, threads wait for the GIL.
+_LONG_RUN = 1 << 19
 #: A thread that needs its own table of the levels should have this many rows for each of them.
 _ROWS_FOR_LEVEL = 8
 #: The code, for a while, of a level that the first rows lack.
@@ -99,8 +101,19 @@ def look_up(table: Array, codes: Array, out: Array, low: int = 0) -> int:
 
 def value_range(values: Array) -> tuple[int, int]:
     """Return the least and the greatest of some whole numbers."""
-    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), 4 * _BLOCK)
+    ends = map_runs(len(values), lambda run: (values[run].min(), values[run].max()), _LONG_RUN)
     return int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
+
+
+def is_sorted(codes: Array) -> bool:
+    """Return whether no code is less than the one before it."""
+
+    def rises(some: Array) -> bool:
+        return bool((some[1:] >= some[:-1]).all())
+
+    return rises(codes[:: 1 + len(codes) // 256]) and all(
+        map_runs(len(codes), lambda run: rises(codes[run.start : run.stop + 1]), _LONG_RUN)
+    )
 
 
 def sort_by_code(codes: Array, low: int, places: Array, groups: int) -> tuple[Array, Array]:
@@ -197,7 +210,7 @@ def _code_bytes(runs: list[_Run], rows: int) -> tuple[Array, Array]:
         sample = _BLOCK // 4
         found = _Strings(slice(0, sample)).read(runs).count
         levels = found * sample // (sample - found + 1)
-        parts = thread_runs(rows, max(2 * _BLOCK, 2 * levels))
+        parts = thread_runs(rows, max(2 * _BLOCK, 6 * levels))
     whole, *others = tables = map_items(lambda part: _Strings(part).read(runs), parts)
     if not others:
         return whole.codes, whole.firsts.copy()

@@ -8,7 +8,8 @@ import numpy as np
 from fastreg_kernels.engine.grouping import code_pairs
 
 from ..support.checks import check_length
-from .codes import find_labels, group_codes, sort_by_code
+from ..support.jobs import map_runs
+from .codes import find_labels, group_codes, is_sorted, sort_by_code, value_range
 from .columns import Array, Columns, as_table
 from .factors import by_offset
 from .frames import is_structured, plain_numbers, row_labels, unlabelled
@@ -251,9 +252,17 @@ def factorise(argument: str, labels: Any, amount: str, sort: bool) -> tuple[Arra
 
 def intersection(first: Array, second: Array) -> Array:
     """Return codes for the pairs of two groupings' codes that occur. A missing code gives any."""
-    groups, others = int(first.max()) + 1, int(second.max()) + 2
-    if groups * others <= len(first):
-        return first * np.int64(others) + second + 1
+    groups, others = value_range(first)[1] + 1, value_range(second)[1] + 2
+    if groups * others <= len(first) or (groups * others <= 2 * len(first) and is_sorted(first)):
+        cells = np.empty(len(first), np.int64)
+
+        def cross(run: slice) -> None:
+            own = np.multiply(first[run], others, cells[run], dtype=np.int64)
+            own += second[run]
+            own += 1
+
+        map_runs(len(first), cross)
+        return cells
     starts, order = sort_by_code(first, 0, np.arange(groups), groups)
     codes = np.full(len(first), -1, np.int64)
     code_pairs(groups, starts, order, second, np.full(2 * others, -1, np.int64), codes)

@@ -60,8 +60,8 @@ class _Blocks:
         of, p = first.layout, layout.p
         for to, part in zip(_by_column(layout, state), _by_column(of, first.state), strict=True):
             to[..., :p] = part[..., :p]
-        for to, at in (layout.scale, of.scale), (layout.shift, of.shift):
-            state[to + layout.columns :][:EXTRA] = first.state[at + of.columns :][:EXTRA]
+        for start, at in (layout.scale, of.scale), (layout.shift, of.shift):
+            state[start + layout.columns :][:EXTRA] = first.state[at + of.columns :][:EXTRA]
         state[layout.tolerance :][:p] = first.state[of.tolerance :][:p]
         state[layout.inverse : layout.coef] = first.state[of.inverse : of.coef]
         state[layout.factor + layout.counts :] = first.state[of.factor + of.counts :]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from fastreg_kernels.irls import group_sums as kernels
 from fastreg_kernels.linear.scores import add_by_group, sum_windows
 
+from ..data.codes import is_sorted
 from ..data.columns import Array
 from ..data.labels import Grouping, intersection, labels_at
 from ..rows.base import Rows
 from ..rows.schedule import LEAST_VALUES, table_rows
 from ..rows.step import Step
 from ..support.frozen import lazy
-from ..support.jobs import even_cuts, run_jobs
+from ..support.jobs import even_cuts, map_runs, run_jobs
 from .scores import Scores, sparse_form, stack_factors
 from .solution import Solution
 
@@ -91,7 +93,9 @@ class _ChunkSums(GroupSums):
         return [labels_at(way, rows) for way in self._ways]
 
     def factors(self) -> GroupFactors:
-        if (groups := int(np.count_nonzero(self._examples))) * self._all.shape[2] < LEAST_VALUES:
+        examples = self._examples
+        groups = sum(map_runs(len(examples), lambda run: int(np.count_nonzero(examples[run] > 0))))
+        if groups * self._all.shape[2] < LEAST_VALUES:
             return super().factors()
         # So many sums are not worth copying, only to leave out some rows of zeros.
         return GroupFactors(groups, [self.whiten(stack_factors(own)) for own in self._all])
@@ -128,36 +132,42 @@ def sum_by_group(scores: Scores, groupings: Sequence[Sequence[Grouping]]) -> lis
 
 
 def _sum_in_tables(scores: Scores, codes: list[Array], counts: list[int]) -> list[Array]:
-    """Return each grouping's table of sums, as `fastreg_kernels.irls.group_sums` describes it."""
+    """Return each grouping's table of sums, as `fastreg_kernels.irls.group_sums` describes it.
+
+    Where the codes are sorted, each task's table starts one row after the last's. They overlap, but
+    no two tasks use the same row, so that many groups need not mean few tasks.
+    """
     rows, solution, width = scores.rows, scores.solution, kernels.table_width(scores.p)
-    starts, n = np.cumsum([0, *counts]).tolist(), rows.x.rows
-    size = starts[-1] * width
-    task_rows = table_rows(n, width, size)
-    tasks = -(-n // task_rows)
-    plan = [task_rows, size, len(codes)]
-    for own, start in zip(codes, starts, strict=False):
-        plan += own.ctypes.data, own.itemsize, start * width
-    described, state, tables = (
-        np.array(plan, np.int64),
-        solution.state.copy(),
-        np.zeros(tasks * size),
-    )
+    n, numbers = rows.x.rows, range(len(codes))
+    overlaps = [n > LEAST_VALUES and 512 * counts[g] > n and is_sorted(codes[g]) for g in numbers]
+    apart = sum(counts[g] for g in numbers if not overlaps[g])
+    task_rows = table_rows(n, width, size := apart * width)
+    tasks, plan, places = -(-n // task_rows), [task_rows, len(codes)], []
+    ends = [0, tasks * apart]  # of the tables that lie apart, and of those that overlap
+    for own, count, overlap in zip(codes, counts, overlaps, strict=True):
+        plan += own.ctypes.data, own.itemsize, ends[overlap] * width, width if overlap else size
+        places.append(slice(ends[overlap], ends[overlap] + count + overlap * tasks))
+        ends[overlap] = places[-1].stop
+    described, state = np.array(plan, np.int64), solution.state.copy()
+    tables = np.zeros(ends[True] * width)
     state.view(np.int64)[rows.layout.gradient] = described.ctypes.data
     like = solution.row_step(rows, 0, 0.0)
     run = kernels.ruled_step if like.rule else kernels.linear_step
     cost = like.cost + width * (1 + len(codes) / 2)
-    rows.map(
-        Step(run, cost, option=like.option, rule=like.rule, task_rows=task_rows),
-        state,
-        0,
-        tables,
-    )
-    if tasks > 1:
+    step = Step(run, cost, option=like.option, rule=like.rule, task_rows=task_rows)
+    rows.map(step, state, 0, tables)
+    if tasks > 1 and apart:
         merge = partial(kernels.merge_tables, tasks, size, width)
-        cuts = even_cuts(starts[-1], 1 + 4 * LEAST_VALUES // (tasks * width))
+        cuts = even_cuts(apart, 1 + 4 * LEAST_VALUES // (tasks * width))
         run_jobs(cuts, lambda: lambda first, end: merge(first, end, tables), None)
-    table = tables[:size].reshape(-1, width)
-    return [table[first:end] for first, end in zip(starts, starts[1:], strict=False)]
+    found = [tables.reshape(-1, width)[place] for place in places]
+    for table, own in compress(zip(found, codes, strict=True), overlaps):
+        for task in range(tasks - 1, 0, -1):
+            before, code = np.maximum(own[task * task_rows - 1 :][:2], 0).tolist()
+            if before == code:  # The group has a row in both tasks' tables.
+                kernels.merge_tables(2, width, width, 0, 1, table[code + task - 1 :])
+                table[code + task] = 0
+    return found
 
 
 def sparse_group_factors(

@@ -162,3 +162,21 @@ def test_an_exact_fit_has_no_error_of_any_kind(kind):
     x = np.arange(100.0)
     fit = fr.ols(3 * x, x + 1, **arguments(kind, labels(100)))
     assert fit.sigma == 0 and not fit.se.any()
+
+
+@pytest.mark.parametrize("ways", [1, 2])
+def test_many_sorted_clusters_that_straddle_tasks(ways, rng):
+    n = 150_001
+    firms = np.sort(np.append(rng.integers(20_000, size=n - 50_000), np.full(50_000, 9_000)))
+    years = np.arange(n) - np.searchsorted(firms, firms)
+    X, weights = rng.normal(size=(n, 4)), rng.integers(3, size=n)
+    y, order = X.sum(axis=1) + rng.normal(size=20_000)[firms], rng.permutation(n)
+
+    def errors(rows):
+        clusters = [firms[rows], np.minimum(years[rows], 9)][:ways]
+        return fr.ols(X[rows], y[rows], weights=weights[rows], cov="cluster", clusters=clusters).se
+
+    np.testing.assert_allclose(errors(slice(None)), errors(order), 1e-11)
+    with fr.threads(1):
+        alone = errors(slice(None))
+    np.testing.assert_array_equal(errors(slice(None)), alone)

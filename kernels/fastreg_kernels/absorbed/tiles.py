@@ -28,6 +28,7 @@ from ..jit.simd import (
     transpose,
     when,
     where,
+    write,
     zeros,
 )
 from ..sparse.entries import block_field, entry_code
@@ -138,7 +139,7 @@ def add_by_levels(layout: Layout, tile: Tile, description: int, lanes: int, tabl
         columns = [column(layout, tile, j + a).load(i, PANEL) for a in range(PANEL)]
         columns = columns if values is None else [x * values for x in columns]
         for at, row in zip(places, transpose(columns), strict=True):
-            levels.write(at, read(at, F64, PANEL) + row)
+            write(at, read(at, F64, PANEL) + row)
 
 
 @routine

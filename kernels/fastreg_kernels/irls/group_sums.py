@@ -11,12 +11,13 @@ from llvmlite import ir
 from ..engine.layout import HIGH, LOW, PANEL, ROOT, UNREFINED, WEIGHT, Layout, Tile
 from ..engine.sweep import Pass
 from ..engine.tiles import column, extra, screen
-from ..jit import Floats, Int, Ints, kernel, routine, traced
+from ..jit import Floats, Ints, kernel, routine, traced
 from ..jit.simd import (
     F64,
     I64,
     Value,
     Variables,
+    current,
     intrinsic,
     lift,
     loop,
@@ -31,11 +32,12 @@ from ..linear.rows import _subtract_unrefined
 from ..linear.steps import subtract_fit
 from .steps import row_step
 
-#: The plan of a pass, whose address stands in the state's gradient: the rows in a task, the floats
-#: in its table and the number of groupings, and then `GROUPING` integers for each of those.
-TASK_ROWS, TABLE_SIZE, GROUPINGS, HEADER = range(4)
-#: The address of a grouping's contiguous codes, the bytes in one, and its first float in a table.
-CODES, ITEMSIZE, START, GROUPING = range(4)
+#: The plan of a pass, whose address stands in the state's gradient: the rows in a task and the
+#: number of groupings, and then `GROUPING` integers for each of those.
+TASK_ROWS, GROUPINGS, HEADER = range(3)
+#: The address of a grouping's contiguous codes, the bytes in one, the first float of its first
+#: task's table, and the floats from there to the next task's.
+CODES, ITEMSIZE, START, STRIDE, GROUPING = range(5)
 #: Rows between asking for a group's sums and adding to them.
 _LEAD = 24
 
@@ -61,15 +63,16 @@ def _weigh_residuals(layout: Layout, tile: Tile, factors: Floats) -> None:
 
 
 @traced
-def _find_places(tile: Tile, width: int, grouping: int, places: Ints) -> None:
+def _find_places(tile: Tile, width: int, grouping: int, task: int, places: Ints) -> None:
     """Write where each row's group lies in a table. A row that has none adds zeros to the first."""
-    codes, size, start = (read(grouping + 8 * field, I64) for field in (CODES, ITEMSIZE, START))
-    for i in loop(tile.filled, tile.rows):
-        places[i] = start
+    codes, size, start, stride = (read(grouping + 8 * field, I64) for field in range(GROUPING))
+    start += task * stride
     for item in (1, 2, 4, 8):
         for i in loop(0, where(size == item, tile.filled, 0)):
             code = read(codes + (tile.first + i) * item, ir.IntType(8 * item)).cast("sext", I64)
             places[i] = start + intrinsic("smax", code, 0) * width
+    for i in loop(tile.filled, tile.rows):
+        places[i] = places[0]
 
 
 def _combined(earlier: Value, later: Value, last: Value) -> Value:
@@ -103,24 +106,14 @@ def _add_panel(
 def _add_scores(layout: Layout, state: Floats, tile: Tile, factors: Floats, table: Floats) -> None:
     """Add a tile's scores to a table. They are its design times its response and `factors`."""
     plan, width = state.as_ints()[layout.gradient], table_width(layout.p)
+    task = Value(current.builder.udiv(tile.first.code, read(plan + 8 * TASK_ROWS, I64).code))
     _weigh_residuals(layout, tile, factors)
     for g in loop(0, read(plan + 8 * GROUPINGS, I64)):
         grouping = plan + 8 * (HEADER + GROUPING * g)
-        _find_places(tile, width, grouping, extra(layout, tile, LOW).as_ints())
+        _find_places(tile, width, grouping, task, extra(layout, tile, LOW).as_ints())
         for j in loop(0, width - PANEL, PANEL):
             _add_panel(layout, state, tile, table, j, False)
         _add_panel(layout, state, tile, table, width - PANEL, True)
-
-
-@routine
-def _own_table(layout: Layout, state: Floats, tile: Tile) -> int:
-    """Return where the table of a tile's task begins."""
-    return tile.first // _planned(layout, state, TASK_ROWS) * _planned(layout, state, TABLE_SIZE)
-
-
-@traced
-def _planned(layout: Layout, state: Floats, field: int) -> Int:
-    return read(state.as_ints()[layout.gradient] + 8 * field, I64)
 
 
 @routine
@@ -131,16 +124,14 @@ def linear_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, _: Pa
         subtract_fit(layout, state, tile, 0)
     else:
         _subtract_unrefined(layout, state, tile, 0, 1)
-    table = tables + _own_table(layout, state, tile)
-    _add_scores(layout, state, tile, extra(layout, tile, WEIGHT), table)
+    _add_scores(layout, state, tile, extra(layout, tile, WEIGHT), tables)
 
 
 @routine
 def ruled_step(layout: Layout, state: Floats, tile: Tile, tables: Floats, job: Pass) -> None:
     """Add the scores that a reweighted fit's rule gives a tile."""
     row_step(layout, state, tile, tables, job)  # It is asked to write nothing.
-    table = tables + _own_table(layout, state, tile)
-    _add_scores(layout, state, tile, extra(layout, tile, ROOT), table)
+    _add_scores(layout, state, tile, extra(layout, tile, ROOT), tables)
 
 
 @kernel
