@@ -112,9 +112,9 @@ def _check_alike(batches: Sequence[Any]) -> None:
 
 def _same(first: Problems, second: Problems, name: str) -> bool:
     """Return whether two batches have the same values of a part. Dask arrays are not read."""
-    if name not in first.parts or name not in second.parts or first.is_lazy or second.is_lazy:
+    if any(name not in own.parts or own.is_in_dask for own in (first, second)):
         return True  # The single fits will tell.
-    a, b = (own.parts[name].blocks[0][0] for own in (first, second))
+    a, b = (getattr(x := own.parts[name].blocks[0][0], "array", x) for own in (first, second))
     if first.groups is second.groups is None and a.__array_interface__ == b.__array_interface__:
         return True
     return np.array_equal(first.end_to_end(name), second.end_to_end(name), equal_nan=True)

@@ -1,6 +1,5 @@
 """What the results of batches of models with a design share: estimability and predictions."""
 
-import copy
 from functools import partial
 from typing import Any, overload
 
@@ -86,10 +85,7 @@ class DesignBatch(BatchFit):
         """Blank, in place, fitted values or residuals at rows that the fits cannot predict."""
         problems = self._rows()
         if self._null_spaces is not None and "weights" in problems.parts:
-            x = copy.copy(problems.parts["X"])
-            if problems.is_lazy:
-                x.blocks = ((np.asarray(x.blocks[0][0]), x.count),)
-            design = problems.with_parts({"new": x})
+            design = problems.with_parts({"new": problems.parts["X"]}).loaded()
             rows = NewRows(design, np.arange(problems.count))
             (means,) = row_products(rows, self._predicting_coef(), None, self._null_spaces)
             unknown = np.isnan(means) & (problems.end_to_end("weights") == 0)

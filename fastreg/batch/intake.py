@@ -160,7 +160,7 @@ def _to_stack(inputs: Inputs, dim: Any, binomial: bool, known: Axes | None = Non
         "weights": to_column("weights", weights, True),
         "offset": to_column("offset", offset, True),
     }
-    stack = stacked({"X": design, "y": response, **others})
+    stack = stacked({"X": design, "y": response, **others}, lazy=True)
     given = {"X": X, "y": y, "weights": weights, "offset": offset}
     if PLAIN.issuperset(map(type, given.values())) and not (known or is_structured(X)):
         return stack

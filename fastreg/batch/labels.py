@@ -1,6 +1,8 @@
 """How a batch names its problems, and what an index such as `fits["TP53"]` picks from them."""
 
 import math
+from contextlib import suppress
+from datetime import date
 from types import SimpleNamespace
 from typing import Any
 
@@ -154,9 +156,12 @@ class Labelled(Result):
             return np.flatnonzero(self._flags(which))
         if _is_several(which):
             return np.array([self._find_groups(key) for key in which], np.intp)
-        if (place := self._places.get(to_key(which))) is None:
-            raise KeyError(f"no group has the key {which!r}")
-        return place
+        if (place := self._places.get(to_key(which))) is not None:
+            return place
+        if isinstance(which, str) and isinstance(next(iter(self._places), None), date):
+            with suppress(KeyError):
+                return _positions(which, self._dimensions()[0], self.shape[0])
+        raise KeyError(f"no group has the key {which!r}")
 
     def _labels_at(self, picks: list[Any]) -> dict[str, Any]:
         """Return the fields that label a position, or an array of them, along each axis."""

@@ -126,8 +126,10 @@ def nls(
             )
             for name, value in each.items()
         }
-    if (common := to_shared(shared, fitter)) and problems.is_lazy:
-        raise NeedsMemoryError.of("a fit with shared parameters")
+    if common := to_shared(shared, fitter):
+        if problems.is_in_dask:
+            raise NeedsMemoryError.of("a fit with shared parameters")
+        problems = problems.loaded()
     if is_ready(model):
         fitter.box = self_started(problems, fitter, common)
     fitter.box = fitter.box.with_starts(starts, fitter.names)
@@ -207,7 +209,7 @@ def _stack(x: Any, y: Any, weights: Any, dim: Any) -> tuple[Problems, Predictors
             if getattr(x, "shape", None) == response.shape[:-1]:
                 known = None  # It may have a row for each problem, which the caller checks.
     problems = stacked(
-        {"y": response, "x": columns, "weights": to_column("weights", weights, True)}
+        {"y": response, "x": columns, "weights": to_column("weights", weights, True)}, lazy=True
     )
     label_stack(problems, check_labels(labelled), named)
     if weights is not None:

@@ -12,6 +12,7 @@ import numpy as np
 from ..data.columns import Array, Block, Columns, check_aligned
 from ..data.groups import Groups
 from ..data.keys import key_list
+from ..data.lazy import lazy_library
 from ..data.sparse import Sparse
 from ..support.jobs import even_cuts
 from .axes import Axes, Coordinates, batch_axes, check_rows, row_index
@@ -81,8 +82,22 @@ class Problems(ABC):
 
     @property
     def is_lazy(self) -> bool:
-        """Whether any part is a Dask array. Kernels can then take only its blocks."""
+        """Whether any part is a `LazyBlock`, so that kernels can take only blocks of problems."""
         return LazyBlock in [type(block) for block, _ in self.blocks]
+
+    @property
+    def is_in_dask(self) -> bool:
+        """Whether any part is a Dask array."""
+        return any(type(x) is LazyBlock and lazy_library(x.array) for x, _ in self.blocks)
+
+    def loaded(self) -> Self:
+        """Return the same problems with each `LazyBlock` read into one array."""
+        parts = {name: copy.copy(part) for name, part in self.parts.items()}
+        for part in parts.values():
+            part.blocks = tuple(
+                [(np.asarray(x) if type(x) is LazyBlock else x, k) for x, k in part.blocks]
+            )
+        return self.with_parts(parts)
 
     @property
     def sizes(self) -> Array:

@@ -154,7 +154,11 @@ def new_outputs(problems: Problems, p: int, request: OutputSpec) -> Outputs:
     if request.wanted == j.COV_FACTOR:  # A sandwich adds to its planes, and to few of the last.
         out = np.zeros((request.planes, count, p, p) if request.planes > 1 else (count, p, p))
     if problems.masked is not None:
-        measures.status[problems.masked], out[:] = Status.MASKED, np.nan
+        measures.status[problems.masked] = Status.MASKED
+        if request.wanted == j.COV_FACTOR:
+            out[..., problems.masked, :, :] = np.nan
+        else:
+            out[:] = np.nan
     return Outputs(measures, np.empty((count, p)), np.empty((count, p)), out)
 
 

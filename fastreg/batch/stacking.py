@@ -10,7 +10,7 @@ from ..data.frames import is_structured
 from ..data.groups import to_groups
 from ..data.lazy import lazy_library
 from ..support.checks import LONGEST
-from .lazy import LazyBlock, to_lazy
+from .lazy import to_block, to_lazy
 from .problems import Grouped, Stack
 
 #: Values in a sparse matrix that a stack will take.
@@ -57,8 +57,13 @@ def has_columns(argument: str, value: Any) -> bool:
     return as_table(argument, value) is not None
 
 
-def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Stack:
-    """Stack arrays of shape (..., rows, columns), whose leading axes broadcast with `shape`."""
+def stacked(
+    arrays: dict[str, Array | None], shape: tuple[int, ...] = (), lazy: bool = False
+) -> Stack:
+    """Stack arrays of shape (..., rows, columns), whose leading axes broadcast with `shape`.
+
+    If it may be `lazy`, a large array whose axes do not merge is left to be read in blocks.
+    """
     given = {name: array for name, array in arrays.items() if array is not None}
     first, rows = next((name, array.shape[-2]) for name, array in given.items())
     for name, array in given.items():
@@ -89,7 +94,7 @@ def stacked(arrays: dict[str, Array | None], shape: tuple[int, ...] = ()) -> Sta
             array, stack = array[(0,) * len(stack)], ()
         if math.prod(stack) != 1 and stack != shape:
             array, stack = np.broadcast_to(array, (*shape, rows, count)), shape
-        block = LazyBlock(array) if is_lazy else array.reshape(math.prod(stack), rows, count)
+        block = to_block(array) if lazy else array.reshape(math.prod(stack), rows, count)
         flat = name in ("y", "weights", "offset")
         parts[name] = Columns.from_blocks(name, rows, [(block, count)], flat=flat)
     return Stack(parts, shape)

@@ -242,8 +242,21 @@ def test_covariates_that_are_aliased_or_separate_the_response():
         fits = fr.batch.scan(G, y, "binomial", covariates=np.column_stack([Z, 2 * Z[:, 0]]))
     assert_same(fits, fr.batch.scan(G, y, "binomial", covariates=Z), 1e-7)
     with pytest.warns(fr.SeparationWarning, match="the covariates alone"):
-        fits = fr.batch.scan(G, y, "binomial", covariates=y * (Z[:, 1] > 50))
+        fits = fr.batch.scan(G, y, "binomial", covariates=y * Z[:, 1] ** 2)
     assert set(fits.status) == {"separated"}
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_site_with_no_cases_leaves_the_limits_of_the_single_fits(family, in_kernels):
+    G, y, Z = draw(family, m=4)
+    site = np.arange(len(y)) < 15
+    y[site], G[site, 1], G[10:30, 2], Z = 0, -1, -1, np.column_stack([Z, site])
+    with pytest.warns(fr.SeparationWarning, match="x4"), pytest.warns(fr.MissingDataWarning):
+        fits = fr.batch.scan(G, y, family, covariates=Z, missing_code=-1)
+    for j, g in enumerate(np.where(G < 0, np.nan, G).T):
+        fit = quietly(fr.glm, np.column_stack([Z, g]), y, family, missing="drop")
+        assert_allclose([fits.coef[j], fits.se[j]], [fit.coef[-1], fit.se[-1]], rtol=1e-5)
+        assert (fits.n_obs[j], fits.df_resid[j]) == (fit.n_obs, fit.df_resid)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 4])

@@ -223,8 +223,7 @@ class CurveFitter(Fitter):
 
     def lane_rows(self, problems: Problems, request: OutputSpec) -> int:
         assert self.trace
-        # Talwar's weights jump, so that only the single fit's own path is sure to end as it does.
-        if request.wanted != NOTHING_MORE or self.options.loss == "talwar":
+        if request.wanted != NOTHING_MORE:
             return 0
         return 2 * ROOM // (WIDTH * self.trace.program.scalar_column(self._tape_layout(problems)))
 

@@ -35,12 +35,14 @@ def robust_row_step(loss: str, wanted: int) -> Step:
     return Step(row_step, 0, option=WEIGHTED_RESIDUALS | output(wanted), rule=robust_rule(loss))
 
 
-def for_lanes(options: CurveOptions) -> list[Robust]:
-    """Return the two losses as the lanes take them. A single fit's scale has no more digits."""
+def for_lanes(options: CurveOptions) -> tuple[Robust, Robust, bool]:
+    """Return the two losses as the lanes take them, and whether the second's weights jump."""
+    # A single fit's scale has no more digits.
     limits = max(options.tolerances[0], COVARIANCE_TOLERANCE), int(min(options.max_iter, 1 << 20))
-    return [
+    huber, own = (
         bundle(Robust, loss_lanes(name).address, own, *limits) for name, own in _stages(options)
-    ]
+    )
+    return huber, own, options.loss == "talwar"
 
 
 def for_loop(options: CurveOptions, fit: Marquardt, scales: Array | None) -> RobustLoss:

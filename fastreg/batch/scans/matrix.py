@@ -12,6 +12,9 @@ import numpy as np
 from ...data.columns import Array, Columns, real_array, to_columns
 from ...support.frozen import quiet
 
+#: The entries that are searched for missing ones at a time.
+_COUNTED = 1 << 18
+
 
 class Matrix:
     """The argument G, in memory or mapped, with the value that marks its missing entries."""
@@ -74,6 +77,15 @@ class Matrix:
         if np.ma.isMA(piece) and piece.dtype.kind in "biu":  # Masked entries will be NaN.
             piece = piece.astype(np.float64)
         return real_array("G", piece if isinstance(piece, np.ndarray) else piece.toarray("F"))
+
+    def count_present(self, rows: Array) -> Array:
+        """Return how many of these rows each column has."""
+        counts, width = [], 1 + _COUNTED // len(rows)
+        for part in self._parts:
+            for first in range(0, part.shape[1], width):
+                piece = self._dense(part[:, first : first + width][rows])
+                counts.append(np.sum((piece == piece) & (piece != self.code_in(piece.dtype)), 0))
+        return np.concatenate(counts)
 
     def column(self, j: int) -> Array:
         """Return one column as floats of its own precision, with NaN where it is missing."""

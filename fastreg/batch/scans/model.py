@@ -13,6 +13,7 @@ from ...support import alerts
 from ...support.frozen import quiet
 from ...support.jobs import even_cuts, run_jobs
 from ..measures import Status
+from ..status import attempt
 
 #: A column is in doubt if it is within so many rounding errors of depending on the covariates.
 _MARGIN = 32.0
@@ -20,6 +21,8 @@ _MARGIN = 32.0
 _TOLERATED = 1e-9
 #: No working weight is taken as less than this share of its prior weight times the average.
 _LEAST_WEIGHT = 1e-12
+#: A row may be separated if its mean is this near to its response, relative to the average.
+_PERFECT = 1e-6
 #: The values that a thread copies at a time, which stay in its cache.
 VALUES_PER_JOB = 1 << 16
 
@@ -67,16 +70,49 @@ class Basis(NamedTuple):
     noise: float
 
 
-def fit_null(model: Model) -> tuple[Any, Basis | int]:
-    """Return the fit without G, and its basis or else every column's first `Status`."""
+class Null(NamedTuple):
+    """What a scan learns from the fit without G."""
+
+    #: The model, with no weight on the `separated` rows.
+    model: Model
+    #: Its basis, or else every column's first `Status`.
+    basis: Basis | int
+    #: The rows that the covariates fit perfectly, and the coefficients that only they bear on.
+    separated: Array = np.empty(0, np.intp)
+    diverging: int = 0
+
+
+def fit_null(model: Model) -> tuple[Any, Null]:
+    """Return the fit without G, and what the columns' fits take from it.
+
+    Rows that the covariates separate stay so whatever column is added. In the limit they bear on
+    no other coefficient, so the columns are fitted to the rest.
+    """
     with alerts.withheld() as kinds:
-        null = model.fit()
-    if alerts.SeparationWarning in kinds:  # No further column can undo that.
-        return null, Status.SEPARATED
-    if alerts.ConvergenceWarning in kinds or null.df_resid < 2:
-        return null, Status.HANDED_OVER
-    with quiet():
-        return null, _basis(model, null) or Status.HANDED_OVER
+        fit = model.fit()
+    if alerts.SeparationWarning not in kinds:
+        return fit, Null(model, _start(model, fit, alerts.ConvergenceWarning not in kinds))
+    weights, y = fit._rows().row_weights(), fit._rows().y.vector()
+    used = (weights > 0) & ~np.isnan(fit.fitted)
+    rows = used & (np.abs(y - fit.fitted) <= _PERFECT * y[used].mean()) & (y % 1 == 0)
+    given = model.weights.vector() if model.weights else 1.0
+    for _ in range(2):
+        rest = model._replace(weights=Columns("weights", np.where(rows, 0.0, given)))
+        status, smaller = attempt(rest.fit)
+        if status > Status.RANK_DEFICIENT:
+            return fit, Null(model, Status.SEPARATED)
+        # A row that the others can predict is only far out.
+        if not (predicted := rows & ~np.isnan(smaller.fitted)).any():
+            basis = _start(rest, smaller, True)
+            return fit, Null(rest, basis, np.flatnonzero(rows), fit.rank - smaller.rank)
+        rows &= ~predicted
+    return fit, Null(model, Status.SEPARATED)
+
+
+@quiet()
+def _start(model: Model, fit: Any, converged: bool) -> Basis | int:
+    """Return the basis of a fit without G, or the status that leaves columns to single fits."""
+    return (converged and fit.df_resid >= 2 and _basis(model, fit)) or Status.HANDED_OVER
 
 
 def _working_rows(model: Model, null: Any) -> tuple[tuple[Array, ...], Array]:

@@ -23,7 +23,7 @@ from ..lanes import aligned, bundle
 from ..measures import Status
 from ..status import attempt
 from .matrix import Matrix
-from .model import VALUES_PER_JOB, Basis, Model, rounding
+from .model import VALUES_PER_JOB, Basis, Null, rounding
 
 #: What is found for each column, in order.
 STATUS, COEF, SE, USED, DROPPED, RANK = range(RESULTS := state.RESULTS)
@@ -42,8 +42,8 @@ _LONGEST, _OVERHEAD = 2e8, 300
 class Scanner:
     """A null model in the layout of the kernels. It pickles, for Dask's workers."""
 
-    def __init__(self, model: Model, basis: Basis | int) -> None:
-        self.model = model
+    def __init__(self, null: Null) -> None:
+        self.model, basis, self.separated, self.diverging = null
         #: The rows in which a missing entry of G counts as left out.
         self.used = basis.planes[1] > 0 if isinstance(basis, Basis) else True
         if not isinstance(basis, Basis):
@@ -54,7 +54,7 @@ class Scanner:
         (n, size), weights = basis.q.shape, basis.planes[0]
         self.p, self.pitch = size - 1, round_up(size, max(WIDTH, 4))
         self.weighted, self.tiles = _lay_out(basis, self.pitch)
-        suits_tables = model.family == "gaussian" and np.array_equal(weights, basis.planes[1])
+        suits_tables = self.model.family == "gaussian" and np.array_equal(weights, basis.planes[1])
         self.suits_tables = suits_tables and tables.LEAST_ROWS <= n <= tables.MOST_ROWS
         self.constants = state.Constants(np.zeros(len(state.Constants.POSITIONS)))
         self.constants.used, self.constants.mass = basis.planes[1].sum(), weights.sum()
@@ -71,6 +71,11 @@ class Scanner:
             found[:, j] = self._alone(G.column(j))
             if bar:
                 bar.update(1)
+        if len(self.separated):  # They count as rows of the single fits.
+            present = G.count_present(self.separated)
+            found[USED] += present
+            found[DROPPED] += (len(self.separated) - present) * (self.status == Status.PENDING)
+            found[RANK] += np.minimum(present, self.diverging)
         found[COEF:DROPPED, found[STATUS] != Status.OK] = [[np.nan], [np.nan], [0.0]]
         return found
 

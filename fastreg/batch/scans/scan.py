@@ -18,7 +18,7 @@ from ...data.frames import axis_labels
 from ...data.lazy import NeedsMemoryError, lazy_library, unwrapped
 from ...data.outcomes import holds_labels, successes
 from ...data.units import in_units_of, units_of
-from ...models.warnings import warn_of_aliasing
+from ...models.warnings import warn_of_aliasing, warn_of_separation
 from ...support.checks import check_choice
 from ...support.progress import Progress
 from ...support.types import ArrayLike
@@ -76,8 +76,8 @@ def scan(
     matrix.check_code()
     model = _to_model(given, family, y, covariates, weights, offset)
     with Progress(progress, given.count, "column") as bar:
-        null, basis = fit_null(model)
-        scanner = Scanner(model, basis)
+        fit, null = fit_null(model)
+        scanner = Scanner(null)
         if lazy is None:
             found = scanner.scan(matrix, bar)
         else:
@@ -85,8 +85,10 @@ def scan(
 
             found = scan_lazily(scanner, lazy, missing_code, bar)
     codes, coef, se, n_obs, dropped, rank = found
-    warn_of_aliasing(null, null._rows())
-    _warn(given, codes, dropped + null._solution.dropped, basis is Status.SEPARATED)
+    warn_of_aliasing(fit, fit._rows())
+    if len(null.separated):
+        warn_of_separation(fit, "The estimates for the columns of G are their finite limits")
+    _warn(given, codes, dropped + fit._solution.dropped, null.basis is Status.SEPARATED)
     return ScanFit(
         family=family,
         coef=coef.copy(),

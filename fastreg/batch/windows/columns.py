@@ -2,9 +2,10 @@
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import compress, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,6 @@ from ...support.errors import BadValueError
 _SAMPLE = 256
 #: Rows that rule out most columns as dummies, before the others are read in full.
 _FIRST_ROWS = 16
-_USABLE = np.array([math.ulp(0.0), math.inf])
 #: The fields of the offsets and the weights, if there are none.
 _DEFAULTS = np.array([0.0, 1.0])
 _ZEROS, _ONES = ((_DEFAULTS[i:].ctypes.data, 0, 0) for i in range(2))
@@ -35,12 +35,12 @@ _ZEROS, _ONES = ((_DEFAULTS[i:].ctypes.data, 0, 0) for i in range(2))
 _MOST_LANES = 1.5
 
 
-class _Column(NamedTuple):
-    """A column as the kernels read it, with a sample of its values."""
+class _Block(NamedTuple):
+    """Some columns as the kernels read them, with a row of sampled values for each."""
 
-    fields: tuple[int, int, int]  # see `Series.columns`
-    sample: Array
-    owner: Any  # of the memory
+    fields: list[tuple[int, int, int]]  # see `Series.columns`
+    samples: Array
+    owner: Any  # of the memory: a sparse block, or an array with a row for each column
 
 
 class Band(NamedTuple):
@@ -58,21 +58,16 @@ def to_bands(rows: Rows, codings: Array) -> tuple[list[Band], Array]:
     state = np.empty(layout.state_size)
     begin(layout, rows.block_descriptors(), state, True)
     peaks = find_peaks(rows, state).tolist()
-    columns = [
-        it
-        for part in (rows.x, rows.y, rows.offset, rows.weights)
-        if part
-        for it in _columns(part, n_rows)
-    ]
+    parts = rows.x, rows.y, rows.offset, rows.weights
+    blocks = [it for part in parts if part for it in _blocks(part, n_rows)]
+    places = [fields for it in blocks for fields in it.fields]
     largest = peaks[layout.intercept : layout.p + layout.k]
     largest += [peaks[-1]] * bool(rows.offset) + [peaks[layout.columns + WEIGHT]] * bool(
         rows.weights
     )
-    if len(columns) != len(largest):
+    if len(places) != len(largest):
         raise DataChangedError
-    sizes = np.abs(np.array([each.sample for each in columns], np.float64))
-    sizes.sort()
-    own, places = list(map(_scale, sizes, largest, columns)), [each.fields for each in columns]
+    own = _scales(blocks, largest)
     weights, weight_scale = (places.pop(), own.pop()) if rows.weights else (_ONES, 1.0)
     offsets, most = (places.pop(), own.pop()) if rows.offset else (_ZEROS, math.inf)
     if rows.offset and (peaks[-1] or most != 1):
@@ -88,8 +83,9 @@ def to_bands(rows: Rows, codings: Array) -> tuple[list[Band], Array]:
         scales.append(design + own[run.start : run.stop] + [own[run[0]]] * spare)
     table = np.array(fields, np.int64)
     # A job may outlive an interrupted call and its rows, and still read the columns.
-    weakref.finalize(table, columns.clear).atexit = False
-    bands = [Band(run[0], len(run), table[i], np.array(scales[i])) for i, run in enumerate(runs)]
+    weakref.finalize(table, blocks.clear).atexit = False
+    by_band = zip(runs, table, np.array(scales), strict=True)
+    bands = [Band(run[0], len(run), *own) for run, *own in by_band]
     return bands, state[layout.tolerance + layout.intercept :][: slopes + 1]
 
 
@@ -98,7 +94,7 @@ def _runs(places: list[tuple[int, int, int]]) -> list[range]:
     if len(places) * _MOST_LANES < LANES:
         return [range(at, at + 1) for at in range(len(places))]
     runs, first = list[range](), 0
-    for _, alike in groupby(places, lambda fields: fields[kernel.STRIDE :]):
+    for _, alike in groupby(places, itemgetter(kernel.STRIDE, kernel.KIND)):
         end = first + len(list(alike))
         runs += [range(at, min(at + LANES, end)) for at in range(first, end, LANES)]
         first = end
@@ -119,9 +115,8 @@ def find_codings(rows: Rows, fades: bool) -> Array:
         return codings
     dummies = _is_binary(x.take(slice(_FIRST_ROWS)))
     if np.count_nonzero(dummies):
-        columns = zip(dummies, _columns(x, x.rows), strict=True)
-        dense = ((so_far and not isinstance(it.owner, Sparse), it.owner) for so_far, it in columns)
-        dummies = np.array([so_far and _is_binary(values) for so_far, values in dense], bool)
+        columns = zip(dummies, _dense_columns(_blocks(x, x.rows)), strict=True)
+        dummies = np.array([so_far and it is not None and _is_binary(it) for so_far, it in columns])
     if np.count_nonzero(dummies & (codings == kernel.NUMERIC)):
         zeros = Columns("y", np.broadcast_to(0.0, x.rows))
         with suppress(BadValueError):  # An infinity spoils its own windows alone.
@@ -142,31 +137,43 @@ def _is_binary(values: Array) -> Array:
     return np.logical_and.reduce((values == 0) | (values == 1) | (values != values))
 
 
-def _columns(part: Columns, rows: int) -> Iterator[_Column]:
-    """Yield an argument's columns, left where they lie."""
+def _blocks(part: Columns, rows: int) -> Iterator[_Block]:
+    """Yield an argument's blocks of columns, left where they lie."""
     picks = slice(None, None, 1 + rows // _SAMPLE)
-    for block, _ in part.blocks:
+    for block, count in part.blocks:
         if (block.rows if isinstance(block, Sparse) else len(block)) != rows:
             raise DataChangedError
         if isinstance(block, Sparse):
-            for j, sample in enumerate(block[picks].T):
-                yield _Column((block.description.ctypes.data, j, kernel.SPARSE), sample, block)
+            fields = [(block.description.ctypes.data, j, kernel.SPARSE) for j in range(count)]
+            yield _Block(fields, block[picks].T, block)
             continue
         views = block.T if block.ndim > 1 else block[None]
         address, (across, down) = views.ctypes.data, views.strides
         kind = kernel.KINDS.index(views.dtype)
-        for j, view in enumerate(views):
-            yield _Column((address + j * across, down, kind), view[picks], view)
+        fields = [(address + j * across, down, kind) for j in range(len(views))]
+        yield _Block(fields, views[:, picks], views)
 
 
-def _scale(sizes: Array, peak: float, column: _Column) -> float:
-    """Return the power of four that brings a typical one of a column's sorted `sizes` near 1.
+def _dense_columns(blocks: Iterable[_Block]) -> Iterator[Array | None]:
+    """Yield the values of each column, or None if it is sparse."""
+    for fields, _, owner in blocks:
+        yield from [None] * len(fields) if isinstance(owner, Sparse) else owner
+
+
+def _scales(blocks: list[_Block], peaks: list[float]) -> list[float]:
+    """Return for each column the power of four that brings a typical one of its sizes near 1.
 
     That of the largest would let one outlier push the other windows into underflow.
     """
-    first, stop = sizes.searchsorted(_USABLE).tolist()
-    if first == stop and not peak and not isinstance(column.owner, Sparse):
-        values = column.owner  # The peak leaves out every row that lacks any of the responses.
-        peak = np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=0)
-    exponent = math.frexp(sizes.item((first + stop) // 2) if first < stop else peak)[1] & -2
-    return math.ldexp(1.0, -min(max(exponent, -1022), 1022))
+    sizes = np.empty((len(peaks), blocks[0].samples.shape[1]))
+    np.abs(np.concatenate([it.samples for it in blocks], out=sizes), out=sizes).sort()
+    first, stop = np.add.reduce(sizes == 0, 1), np.add.reduce(sizes < math.inf, 1)
+    middles = sizes[np.arange(len(sizes)), np.minimum((first + stop) // 2, sizes.shape[1] - 1)]
+    if np.count_nonzero(blank := first == stop):
+        for j, values in compress(enumerate(_dense_columns(blocks)), blank):
+            middles[j] = peaks[j]
+            # The peak leaves out every row that lacks any of the responses.
+            if not peaks[j] and values is not None:
+                middles[j] = np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=0)
+    exponents = np.maximum(np.minimum(np.frexp(middles)[1] & -2, 1022), -1022)
+    return np.ldexp(1.0, -exponents).tolist()

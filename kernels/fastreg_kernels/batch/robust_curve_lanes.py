@@ -3,9 +3,13 @@
 As in a single fit, Huber's loss leads to any other. Such steps converge only linearly, so short
 ones are extrapolated by Anderson's (1965) method, with a memory of one step. A long step that does
 not lower the weighted sum of squares, which majorises the loss, leaves its problem PENDING.
+
+Weights that jump, as Talwar's do, give many solutions, so the lanes then keep to the single fit's
+path: they hold each scale until the steps are short, and give up if a row is too near the jump to
+be sure of its side.
 """
 
-from ..jit import Bool, Ints, kernel, routine, traced
+from ..jit import Bool, Floats, Ints, kernel, routine, traced
 from ..jit.simd import Value, Variables, any_of, at_least, at_most, fma, loop, sqrt, where, zeros
 from ..jit.target import WIDTH
 from ..nonlinear import review
@@ -26,10 +30,14 @@ from .robust_lanes import MEDIAN, WEIGHTED, Robust, find_huber_errors, find_medi
 _MOST_STEPS = 60
 #: Decrements, as shares of Σψ², under which a step is short, and Huber's loss has led far enough.
 _SHORT, _ROUGH = 1e-3, 1e-5
+#: Where weights jump: the decrement at which a scale is taken anew, and Huber's loss has led far
+#: enough; and the relative distance from the jump that the single fit's rougher start could cross.
+_SETTLED, _FINE, _MARGIN = 1e-4, 1e-7, 5e-3
 #: Parts: the last Gauss–Newton step, the move that was made of it, and J's squared norms then.
 _STEP, _MOVE, _NORMS = v.OWN, v.ERRORS, v.COEF
-#: Controls: the weighted sum of squares that a long step must lower, or else 0, and the steps.
-_CEILING, _STEPS = SIZE + 1, SIZE + 2
+#: Controls: the weighted sum of squares that a long step must lower, or else 0; the steps; the
+#: median at the last step, negated unless it is to be held; and its last relative change.
+_CEILING, _STEPS, _HELD, _CHANGE = range(SIZE + 1, SIZE + 5)
 
 
 @routine
@@ -38,7 +46,7 @@ def _begin_loss(lanes: Lanes, is_first: bool) -> None:
     """Set going the lanes that can be fitted, or that have converged under the last loss."""
     c = controls(lanes)
     c[r.ACTIVE] = where(is_first, c[r.ACTIVE], c[v.GOOD])
-    c[v.GOOD] = c[_CEILING] = c[r.BEFORE] = 0.0
+    c[v.GOOD] = c[_CEILING] = c[r.BEFORE] = c[_HELD] = c[_CHANGE] = 0.0
     c[MEDIAN], c[_STEPS] = (where(is_first, 0.0, c[which]) for which in (MEDIAN, _STEPS))
     for k in loop(0, lanes.plan.p):
         part(lanes, _STEP)[k] = part(lanes, _MOVE)[k] = part(lanes, _NORMS)[k] = 0.0
@@ -62,6 +70,25 @@ def _judge(lanes: Lanes) -> None:
     c[MEDIAN] = where(c[MEDIAN] > 0.0, c[MEDIAN], 0.5 * sqrt(c[j.OBJECTIVE] / c[j.USED]))
 
 
+@routine
+@traced
+def _keep_to_path(lanes: Lanes, corners: Floats) -> None:
+    """Restore any scale that is held, and give up where the single fit might go another way.
+
+    That is near the jump, or after a swing of the scale, which the single fit would damp.
+    """
+    c, errors = controls(lanes), column(lanes, lanes.plan.p)
+    is_new, change = c[_HELD] < 0.0, c[MEDIAN] / abs(c[_HELD]) - 1.0
+    swings = is_new & (change * c[_CHANGE] < 0.0) & (abs(change) > 0.45 * abs(c[_CHANGE]))
+    doubtful = Variables([swings & (abs(change) > _MARGIN)])
+    c[_CHANGE] = where(is_new, change, c[_CHANGE])
+    c[MEDIAN] = where(c[_HELD] > 0.0, c[_HELD], c[MEDIAN])
+    factor = 0.6745 / (c[MEDIAN] * corners[0])
+    for i in loop(0, lanes.notes[v.ROWS]):
+        doubtful[0] |= abs(fma(abs(errors[i]), factor, -1.0)) < _MARGIN
+    c[r.ACTIVE] = where(doubtful[0], 0.0, c[r.ACTIVE])
+
+
 def _mixture(lanes: Lanes) -> Value:
     """Return the γ that makes δ − γ(δ − the last δ) shortest, in the metric of UᵀDU."""
     p, sums = lanes.plan.p, zeros(2)
@@ -77,7 +104,7 @@ def _mixture(lanes: Lanes) -> Value:
 
 @routine
 @traced
-def _advance(lanes: Lanes, tape: Tape, tol: float) -> Bool:
+def _advance(lanes: Lanes, tape: Tape, tol: float, jumps: bool) -> Bool:
     """Step unless converged, and return whether any lane has."""
     c, p, point = controls(lanes), lanes.plan.p, Vectors(lanes.data + tape.scalars)
     step, last, move, norms = (part(lanes, it) for it in (v.SOLUTION, _STEP, _MOVE, _NORMS))
@@ -93,8 +120,11 @@ def _advance(lanes: Lanes, tape: Tape, tol: float) -> Bool:
         norms[k] = norm
     alive[0] &= (sums[1] <= 1.21 * at_least(sums[0], gain)) & (c[r.LOSS] > 1e-15 * c[SIZE])
     done = alive[0] & (gain <= fma(c[r.LOSS], tol, 1e-29 * at_least(c[SIZE], sums[0])))
+    done &= c[_HELD] <= 0.0
     moves, is_short = alive[0] & ~done, gain < _SHORT * c[r.LOSS]
-    share = where(is_short & (gain < c[r.BEFORE]), _mixture(lanes), 0.0)
+    holds = moves & (gain > _SETTLED * c[r.LOSS])
+    c[_HELD] = where(jumps, where(holds, c[MEDIAN], -c[MEDIAN]), 0.0)
+    share = where(is_short & (gain < c[r.BEFORE]) & (c[_HELD] == 0.0), _mixture(lanes), 0.0)
     for k in loop(0, p):
         move[k], last[k] = step[k] - share * (move[k] + step[k] - last[k]), step[k]
         point[k] = value = where(moves, point[k] + move[k], point[k])
@@ -129,24 +159,29 @@ def _finish(lanes: Lanes, tape: Tape) -> None:
 @kernel
 def fit_robust_curve_lanes(
     job: Job, chosen: Ints, count: int, lanes: Lanes, curves: Curves, tape: Tape, huber: Robust,
-    own: Robust,
+    own: Robust, jumps: bool,
 ) -> None:  # fmt: skip
-    """Fit the chosen problems, one to a lane, and leave pending any that need the full method."""
-    first = int(huber.rule == own.rule)
+    """Fit the chosen problems, one to a lane, and leave pending any that need the full method.
+
+    `jumps` says that the weights of their `own` loss do.
+    """
+    first, lead = int(huber.rule == own.rule), _FINE if jumps else _ROUGH
     for at in range(0, count, WIDTH):
         read_lanes(job, lanes, chosen + at, count - at, 0)
         if not begin_curves(job, lanes, curves, tape):
             continue
         for stage in range(first, 2):
-            loss = own if stage else huber
+            loss, is_careful = own if stage else huber, jumps & (stage == 1)
             _begin_loss(lanes, stage == first)
             for _ in range(min(loss.max_steps, _MOST_STEPS)):
                 linearise(job, lanes, curves, tape)
                 _judge(lanes)
                 find_median(lanes)
+                if is_careful:
+                    _keep_to_path(lanes, loss.corners)
                 run_rule(loss.rule, lanes, loss.corners)
                 find_step(lanes, False)
-                if not _advance(lanes, tape, loss.tol if stage else _ROUGH):
+                if not _advance(lanes, tape, loss.tol if stage else lead, is_careful):
                     break
         factorise(lanes)
         _finish(lanes, tape)
