@@ -1,10 +1,12 @@
 """Products of a matrix of predictors with a vector of parameters."""
 
-from functools import reduce
+from collections.abc import Iterator
+from functools import partial, reduce
 from operator import add, mul
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .symbols import Symbol, Untraceable
 
@@ -56,37 +58,83 @@ class Matrix(np.ndarray):
         return array.view(Matrix) if array.ndim == 2 else array if array.ndim else array[()]
 
 
-class Vector(np.ndarray):
-    """The parameters' symbols as one array, for a function that takes them so."""
+def as_matrix(value: Any) -> Any:
+    """Return an argument as it is, unless it is a plain real matrix."""
+    is_matrix = type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "biuf"
+    return value.view(Matrix) if is_matrix else value
+
+
+class Vector(NDArrayOperatorsMixin):
+    """The parameters' symbols as one array, for a function that takes them so.
+
+    It works on whole columns where it can, and refuses at once what would go row by row. It is no
+    subclass of NumPy's array, since `A.dot` would then take it without asking.
+    """
+
+    def __init__(self, symbols: Any) -> None:
+        self._symbols = symbols
 
     @staticmethod
     def of(symbols: Any) -> "Vector":
-        """Return the array of these symbols."""
-        vector = np.empty(len(symbols), object)
-        vector[:] = symbols
-        return vector.view(Vector)
+        """Return the vector of these symbols."""
+        return Vector(np.fromiter(symbols, object, len(symbols)))
+
+    def __len__(self) -> int:
+        return len(self._symbols)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_wrapped, self._symbols)
+
+    def __getitem__(self, place: Any) -> Any:
+        return _wrapped(self._symbols[place])
+
+    def __setitem__(self, place: Any, value: Any) -> None:
+        self._symbols[place] = _plain(value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name == "dot":
+            return partial(np.dot, self)
+        if callable(member := getattr(self._symbols, name)):
+            return lambda *operands, **options: _wrapped(member(*operands, **options))
+        return _wrapped(member)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Return the symbols, unless NumPy is about to combine them with real numbers."""
+        if dtype is not None:
+            raise Untraceable("needs a real array")
+        return self._symbols.copy() if copy else self._symbols
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """Work on whole columns where possible, and refuse at once what would go row by row."""
-        plain = [np.asarray(x) if isinstance(x, Vector) else x for x in operands]
+        plain = list(map(_plain, operands))
         if ufunc is np.matmul and (result := _by_columns(*plain)) is not None:
             return result
-        long = any(not isinstance(x, Symbol) and np.size(x) > _FEW for x in plain)
         if self.shape == (1,) and method == "__call__" and ufunc is not np.matmul and not options:
             return getattr(ufunc, method)(*(x[0] if x is self else x for x in operands))
-        if long or "out" in options:
+        if "out" in options or any(not isinstance(x, Symbol) and np.size(x) > _FEW for x in plain):
             raise Untraceable("works on one row at a time")
-        result = getattr(ufunc, method)(*plain, **options)
-        return result.view(Vector) if isinstance(result, np.ndarray) else result
+        return _wrapped(getattr(ufunc, method)(*plain, **options))
 
-    def __array_function__(self, function: Any, kinds: Any, operands: Any, options: Any) -> Any:
-        if function is np.dot and not options and (result := _by_columns(*operands)) is not None:
+    def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
+        plain = tuple(map(_plain, operands))
+        if function is np.inner:
+            function, plain = np.dot, (plain[0], np.transpose(plain[1]))
+        if function is np.dot and not options and (result := _by_columns(*plain)) is not None:
             return result
-        if function is np.polyval and isinstance(operands[1], np.ndarray):
-            return reduce(lambda total, term: total * operands[1] + term, operands[0], 0.0)
-        if function in (np.outer, np.dot) and max(map(np.size, operands)) > _FEW:
+        if function is np.polyval and isinstance(plain[1], np.ndarray):
+            return reduce(lambda total, term: total * plain[1] + term, plain[0], 0.0)
+        if any(isinstance(x, np.ndarray) and x.dtype != object and x.size > _FEW for x in plain):
             raise Untraceable("works on one row at a time")
-        return super().__array_function__(function, kinds, operands, options)
+        return _wrapped(self._symbols.__array_function__(function, (np.ndarray,), plain, options))
+
+
+def _plain(value: Any) -> Any:
+    return value._symbols if isinstance(value, Vector) else value
+
+
+def _wrapped(value: Any) -> Any:
+    return Vector(value) if isinstance(value, np.ndarray) and value.dtype == object else value
 
 
 def _by_columns(a: Any, b: Any) -> Any:

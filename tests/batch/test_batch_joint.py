@@ -225,3 +225,19 @@ def test_threads_change_no_bit():
 def test_refusals(options, error, message):
     with pytest.raises(error, match=message):
         fr.batch.nls(decay, T, curves(), [40, 1, 4], **options)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning", "ignore::fastreg.RankWarning")
+@pytest.mark.parametrize("shared", [["hill"], ["bottom"], ["bottom", "top"]])
+def test_wells_with_no_best_fit_do_not_stall_the_rest(shared):
+    rng, dose, model = (
+        np.random.default_rng(0),
+        np.geomspace(1e-9, 1e-4, 12),
+        fr.curves.dose_response,
+    )
+    # Ten compounds are inactive, and ten more act only beyond the highest dose.
+    logs = np.concatenate([np.full(10, 9.0), rng.uniform(-4, -3, 10), rng.uniform(-8, -5.5, 20)])
+    y = model(dose, 0, 100, 10 ** logs[:, None], 1.1) + rng.normal(0, 3, (40, 12))
+    fits, active = (fr.batch.nls(model, dose, rows, shared=shared) for rows in (y, y[20:]))
+    assert fits.converged[20:].all() and not fits.converged.all() and fits.n_iter[0] <= 10
+    assert (np.abs(fits.coef[20:] - active.coef) < 3 * active.se).all()

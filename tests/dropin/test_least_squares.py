@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import fastreg as fr
+from fastreg.tape.symbols import Symbol
 
 from ..helpers.curves import START, decay, decay_data, decay_jacobian, opaque_decay
 
@@ -51,6 +52,13 @@ CALLS = {
     "by entry": {"fun": lambda p: [decay(x, *p) - y for x, y in zip(X, Y, strict=True)]},
     "stacked": {"fun": lambda p: np.append(residuals(p), 0.3 * p)},
     "matrix": {"fun": lambda p: np.exp(BASIS @ p / 50) - Y},
+    "dot": {"fun": lambda p: np.exp(BASIS.dot(p) / 50) - Y},
+    "argument's dot": {
+        "fun": lambda p, A: np.exp(A[:, :2].dot(p[:2]) / 50) * p[2] - Y,
+        "args": (BASIS,),
+    },
+    "inner": {"fun": lambda p: np.exp(np.inner(BASIS, p) / 50) - Y},
+    "methods": {"fun": lambda p: residuals(np.abs(p.copy().reshape(3, 1).T[0] * 1.0))},
     "polyval": {"fun": lambda p: np.polyval(p, X) - Y},
     "outer": {"fun": lambda p: np.exp(-np.outer(X, p[1:2]))[:, 0] * p[0] + p[2] - Y},
     "one parameter": {"fun": lambda p: decay(X, 3, p, 0.5) - Y, "x0": 1},
@@ -74,7 +82,19 @@ def test_every_member_is_scipys(changes, _ours_alone):
     assert_array_equal(found.active_mask, wanted.active_mask)
 
 
-@pytest.mark.parametrize("name", ["closure", "matrix", "polyval", "one parameter", "series"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "closure",
+        "matrix",
+        "argument's dot",
+        "inner",
+        "methods",
+        "polyval",
+        "one parameter",
+        "series",
+    ],
+)
 def test_a_traced_function_is_seldom_called(name):
     call, calls = {"fun": residuals, "x0": START} | CALLS[name], []
     fun = call.pop("fun")
@@ -82,8 +102,15 @@ def test_a_traced_function_is_seldom_called(name):
     assert len(calls) <= 4
 
 
+def test_a_product_that_cannot_be_traced_is_not_tried_row_by_row(monkeypatch):
+    products, multiply = [], Symbol.__rmul__
+    monkeypatch.setattr(Symbol, "__rmul__", lambda *pair: products.append(0) or multiply(*pair))
+    fr.least_squares(CALLS["dot"]["fun"], START)
+    assert not products
+
+
 @pytest.mark.parametrize("extra", [0, 3])
-@pytest.mark.parametrize("unit", [1, 1e-100])
+@pytest.mark.parametrize("unit", [1, 1e-100, 1e100])
 def test_many_residuals(extra, unit, _ours_alone):
     x, y = decay_data(50_001)
 

@@ -31,6 +31,10 @@ from .curves import CurveFitter
 
 #: A curve's own parameters follow the shared ones by linear prediction, up to this share of each.
 _MOST_PREDICTED = 0.25
+#: The parameters of a curve that has not converged may follow by this many times their own sizes.
+#: If they were held, the curve would seem to know the shared ones well. If they were free, one
+#: that has all but lost its effect would seem able to make up for them.
+_MOST_FOLLOWED = 1e3
 #: A curve whose mean square is this many times the median may be at a poor local minimum.
 _SUSPECT = 10.0
 #: The most steps of a curve's rough fit and of its exact one. The next fit goes on from there.
@@ -147,13 +151,16 @@ class _Inner:
         squares[~(active & fitted)], coef[~(active & fitted)] = 0.0, np.nan
         coef[active, own:] = box.start[active, own:]
         factors, aliased = squares[:, :p], squares.diagonal(axis1=1, axis2=2)[:, :own] == 0
-        stuck = (coef == box.lower) | (coef == box.upper)
-        stuck |= np.isnan(outputs.se) & (measures.status == Status.NOT_CONVERGED)[:, None]
-        r = joint.eliminate(factors, aliased | stuck[:, :own], self.dependent)
+        creeping, damping = measures.status == Status.NOT_CONVERGED, np.zeros((count, p))
+        if is_creeping := bool(creeping.any()):
+            sizes = np.sqrt(measures.objective[creeping, None])
+            damping[creeping] = sizes / (_MOST_FOLLOWED * abs(coef[creeping]))
+        damping[(coef == box.lower) | (coef == box.upper)] = math.inf
+        r = joint.eliminate(factors, np.where(aliased, math.inf, damping[:, :own]), self.dependent)
         objective = measures.objective[active].sum() if fitted[active].all() else math.nan
         sums = objective, squares[:, p, p].sum(), measures.n_obs[active].sum()
         absorbed: Any = ~r[:, own:, own:p].any(axis=(0, 1)) & r[:, :own, own:p].any(axis=(0, 1))
-        reduced = joint.Reduced(r[:, own:, own:], absorbed, *sums)
+        reduced = joint.Reduced(r[:, own:, own:], absorbed, *sums, is_creeping)
         return _Point(outputs, factors, aliased, r, reduced, share)
 
     def _fit_alone(self, b: int, outputs: Outputs) -> None:
@@ -267,7 +274,7 @@ class JointFitter(CurveFitter):
         if math.isnan(point.reduced.objective):
             point, converged = inner.best, False
         measures, coef, errors, out = point.outputs
-        r = joint.eliminate(point.factors, point.aliased, inner.dependent)
+        r = joint.eliminate(point.factors, np.where(point.aliased, math.inf, 0.0), inner.dependent)
         tangent = outer.tangent(point.reduced._replace(rows=r[:, own:, own:]))
         roots = joint.covariance_roots(r, point.aliased, tangent)
         known = ~np.isnan(errors)

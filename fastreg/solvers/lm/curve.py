@@ -77,7 +77,7 @@ class Curve(NamedTuple):
     def traced(self, stages: list[Convolution]) -> "Curve":
         """Return the curve with its tape, or raise. `stages` is as for `Model.trace`."""
         trace = self.model.trace(self.x, self.rows.x.rows, stages, bool(self.x_errors))
-        return Curve(*self[:4], trace, None, self.x_errors)
+        return Curve(self.model, self.x, self.rows, self.bounds, trace, None, self.x_errors)
 
     def subset(self, picks: Array) -> "Curve":
         """Return the curve at some rows. A model that Python calls still gets all of x."""

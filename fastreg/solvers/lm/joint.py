@@ -42,6 +42,8 @@ class Reduced(NamedTuple):
     objective: float
     size: float
     n_obs: float
+    #: Whether some curve has not converged, so that the objective falls a little at every try.
+    is_creeping: bool
 
 
 #: Fits the curves at a value of the shared parameters, until a step would gain less than a share
@@ -49,19 +51,23 @@ class Reduced(NamedTuple):
 Reducer = Callable[[Array, float], Reduced]
 #: That share at the start. It then falls with the square of what the shared parameters can gain.
 ROUGH = 3e-3
+#: If some curve has no minimum, changes of the objective below this many σ² do not count. The
+#: shared parameters are then found to about a hundredth of their standard errors.
+_CREEP = 1e-4
 
 
-def eliminate(factors: Array, skipped: Array, dependent: float) -> Array:
-    """Return each curve's (p, p + 1) factor, as if the own columns that are `skipped` were absent.
+def eliminate(factors: Array, damping: Array, dependent: float) -> Array:
+    """Return each curve's (p, p + 1) factor, with a row of `damping` for each of its own columns.
 
-    Those get a row and a column of the identity. A shared column's part that is below `dependent`
-    times its length is rounding, and becomes zero.
+    A column whose damping is infinite is as if absent, and gets a row and a column of the identity.
+    A shared column's part that is below `dependent` times its length is rounding, and becomes zero.
     """
-    own, p, r = skipped.shape[1], factors.shape[1], factors.copy()
-    if len(changed := np.flatnonzero(skipped.any(axis=1))):
-        unit = np.eye(own, p + 1) * skipped[changed, :, None]
-        r[changed, :, :own] *= ~skipped[changed, None]
-        triangles: Any = np.linalg.qr(np.concatenate([r[changed], unit], axis=1), "r")
+    own, p, r = damping.shape[1], factors.shape[1], factors.copy()
+    if len(changed := np.flatnonzero(damping.any(axis=1))):
+        moves = np.isfinite(damping[changed])
+        rows = np.eye(own, p + 1) * np.where(moves, damping[changed], 1.0)[..., None]
+        r[changed, :, :own] *= moves[:, None]
+        triangles: Any = np.linalg.qr(np.concatenate([r[changed], rows], axis=1), "r")
         r[changed] = triangles[:, :p]
     lengths = np.sqrt(np.einsum("bij,bij->bj", r[..., own:p], r[..., own:p]))
     r[:, own:, own:p] *= np.abs(r[:, own:, own:p]) > dependent * lengths[:, None]
@@ -142,6 +148,10 @@ class SharedFit:
             rows.reduce(fit.passes(None)[QR_PASS], state, total)
             total[irls.LOSS], total[irls.SIZE] = reduced.objective * unit, reduced.size * unit
             total[irls.USED] = reduced.n_obs
+            if reduced.is_creeping and reduced.objective > 0:  # The loop takes it for rounding.
+                slack = max(_CREEP / reduced.n_obs, tol)
+                controls.tolerance = controls.covariance_tolerance = slack
+                total[irls.SIZE] += total[irls.LOSS] * (slack / 4) ** 2 / 5e-32
             stage = loop.advance(layout, state, work, QR_PASS)
             if controls.steps > steps:
                 base, is_exact = reduced, not share

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...data.columns import Array, Columns
 from ...rows.memory import MemoryRows
-from ...tape.matrices import Vector
+from ...tape.matrices import Vector, as_matrix
 from ...tape.model import Model, NotRealError, Predictors, ShapeError
 from ...tape.symbols import PARAMETERS, Symbol, Tape, Untraceable
 from .curve import Curve
@@ -53,7 +53,8 @@ class Residuals:
         if isinstance(point[0], Symbol):
             if not self._meets_rows:
                 raise Untraceable("works on one row at a time")
-            return self._fun(Vector.of(point), *self._args, **self._kwargs)
+            named = {name: as_matrix(value) for name, value in self._kwargs.items()}
+            return self._fun(Vector.of(point), *map(as_matrix, self._args), **named)
         values = np.atleast_1d(self._fun(np.array(point), *self._args, **self._kwargs))
         if values.dtype != np.float64:  # With fewer digits, the minimum is a matter of method.
             raise NotRealError

@@ -256,7 +256,8 @@ def _rescale(fit: Marquardt, start: Sequence[float]) -> bool:
         peak, heaviest = fit.peaks()
         if not (peak or fit.totals or fit.is_in_range()):  # The model is its own residuals.
             end, fit.point[:] = fit.point.copy(), start
-            peak, fit.point[:] = np.abs(fit.values(FITTED)).max(), end
+            # Large ones may just mean a poor start, beside which a poor end would pass for zero.
+            peak, fit.point[:] = min(np.abs(fit.values(FITTED)).max(), 1.0), end
             fit.refresh(TRY)
         y, weight = exponent(peak), exponent(heaviest)
     own = [exponent(value) for value in start]

@@ -1,6 +1,7 @@
 """Errors in x, for a model that has no tape."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -12,7 +13,7 @@ from fastreg_kernels.nonlinear import shifts
 from ...data.columns import Array, Columns
 from ...intake.curves.predictors import like, vectors
 from ...rows.base import Rows
-from ...tape.model import Model, Predictors
+from ...tape.model import Model, Predictors, pack_one
 from .calls import Calls
 from .driver import Marquardt
 from .tape_rows import response, weights_of
@@ -24,7 +25,7 @@ _STEP = 6e-6
 def moved(x: Predictors, observed: Columns, values: Array) -> Any:
     """Return other values of the predictors, of shape (k, n), in the form that the model takes."""
     if x.pack:
-        return x.pack(list(values))
+        return values[0] if x.pack is pack_one else x.pack(list(values))
     columns = copy(observed)
     columns.blocks = ((values.T, len(values)),)
     return like(x._replace(units=None), columns)[0].real()
@@ -45,7 +46,18 @@ class ShiftedCalls(Calls):
         self._trial, self._work = np.zeros((k, stride)), np.zeros((shifts.columns(k), stride))
         #: The fitted x, and the curve's slopes there.
         self.tangent = self._trial[:, :n], self._work[:k, :n]
-        self._steps = [_difference_steps(column) for column in self._given[:k, :n]]
+        #: For each predictor that has errors: its place, and what moves it alone for a difference.
+        self._steps = [(j, self._difference_steps(j)) for j in range(k) if errors[j].any()]
+
+    def _difference_steps(self, j: int) -> Array:
+        """Return (k, n) steps in predictor j. They are relative to x if it has one sign."""
+        observed, errors = self._given[[j, len(self._trial) + j], : self._rows]
+        low, high, sizes = np.fmin.reduce(observed), np.fmax.reduce(observed), np.abs(observed)
+        most = high - low or abs(high) or 1.0
+        least = most if low < 0 < high else sizes.min(initial=most, where=sizes > 0)
+        steps = np.zeros_like(self.tangent[0])
+        steps[j] = np.maximum(_STEP * sizes.clip(least, most), 8 * np.spacing(sizes)) * (errors > 0)
+        return steps
 
     @np.errstate(all="ignore")  # An exact x has no slope, and a trial one may leave the domain.
     def _place_x(self, fit: Marquardt) -> None:
@@ -56,9 +68,9 @@ class ShiftedCalls(Calls):
         points = shifts.Points(*members)
         shifts.begin(points, weights, self._given[k:], fit.weight_scale)
         while not count or shifts.advance(points, count - 1):
-            values[: self._rows] = centre = self._values_at(x)
-            for j in np.flatnonzero(self._given[k:-2].any(axis=1)).tolist():
-                slopes[j] = self._slopes(x, j, centre)
+            values[: self._rows] = self._values_at(x)
+            for j, steps in self._steps:
+                slopes[j] = self._slopes(x, steps, j, values[: self._rows])
             count += 1
         shifts.mend_corners(points)
         self._x = moved(self._form, self._observed, x.copy())
@@ -66,22 +78,17 @@ class ShiftedCalls(Calls):
 
     def _values_at(self, x: Array) -> Array:
         call = self._model.caller(moved(self._form, self._observed, x), self._rows)
-        return call(self._arguments).copy()
+        return call(self._arguments)
 
-    def _slopes(self, x: Array, j: int, centre: Array) -> Array:
+    def _slopes(self, x: Array, steps: Array, j: int, centre: Array) -> Array:
         """Return ∂f/∂xⱼ, from one side where the model is not defined on the other."""
-        ends, step = [], self._steps[j](x[j])
-        for sign in 1, -1:
-            (other := x.copy())[j] += sign * step * (self._given[len(x) + j, : self._rows] > 0)
-            defined = np.isfinite(values := self._values_at(other))
-            ends.append((np.where(defined, values, centre), np.where(defined, other[j], x[j])))
-        slopes: Array = (ends[0][0] - ends[1][0]) / (ends[0][1] - ends[1][1])
-        return slopes
-
-
-def _difference_steps(observed: Array) -> Callable[[Array], Array]:
-    """Return the steps as a function of x. They are relative if x has one sign, up to its range."""
-    low, high, sizes = np.fmin.reduce(observed), np.fmax.reduce(observed), np.abs(observed)
-    most = high - low or abs(high) or 1.0
-    least = most if low < 0 < high else sizes.min(initial=most, where=sizes > 0)
-    return lambda x: np.maximum(_STEP * np.abs(x).clip(least, most), 4 * np.spacing(np.abs(x)))
+        above, below = x + steps, x - steps
+        high, low = self._values_at(above).copy(), self._values_at(below)
+        rise: Array = high - low
+        if math.isfinite(rise.sum()):
+            rise /= above[j] - below[j]
+            return rise
+        up, down = np.isfinite(high), np.isfinite(low)
+        rise = np.where(up, high, centre) - np.where(down, low, centre)
+        rise /= np.where(up, above[j], x[j]) - np.where(down, below[j], x[j])
+        return rise

@@ -29,6 +29,8 @@ class Sizes(Fields):
     used: Count
     bins: Count
     levels: Count
+    #: The grid's points whose tables are kept.
+    tabulated: Count
     #: The least and the greatest finite u, and the greatest weight.
     low: Real
     high: Real
@@ -65,6 +67,12 @@ class Search(NamedTuple):
 
 
 @routine
+def is_one_sigmoid(search: Search) -> bool:
+    """Return whether rates of one sign will do, since the two plateaus can change places."""
+    return (search.second == COMPLEMENT) & (not search.both_forms)
+
+
+@routine
 def _sort(count: int, keys: Floats, order: Ints) -> None:
     """Sort the keys and their numbers by Shell's (1959) method, which needs no further room."""
     gap = count
@@ -91,6 +99,7 @@ def make_bins(search: Search, sizes: Sizes, rows: int, x: Floats, weights: Float
                 low, high = min(low, u), max(high, u)
     _sort(used, keys, search.order)
     wanted = 256 if search.shape >= GAUSSIAN else 96 if search.shape == TWO_RATES else 32
+    wanted = 20 if search.second == COMPLEMENT else wanted
     bins, first = 0, 0
     for i in range(used):
         full = ((i - first) * wanted >= used) | ((keys[i] - keys[first]) * wanted > high - low)
@@ -149,7 +158,7 @@ def _width_levels(search: Search, sizes: Sizes, out: Floats) -> int:
     width, count = 0.7 * span, 0
     while (count < 14) & ((count < 3) | (width > (0.4 if peak else 0.25) * gap)):
         out[count], width, count = width if peak else 1 / width, width / _WIDTH_RATIO, count + 1
-    if peak | ((search.second == COMPLEMENT) & (not search.both_forms)):
+    if peak | is_one_sigmoid(search):
         return count
     for k in range(count):
         out[count + k] = -out[k]
@@ -208,4 +217,4 @@ def make_grid(search: Search, sizes: Sizes, lower: Floats, upper: Floats) -> Non
         points += new
         if points >= MOST_POINTS:
             break
-    search.firsts[used], sizes.levels = points, used
+    search.firsts[used], sizes.levels, sizes.tabulated = points, used, 0

@@ -128,27 +128,32 @@ def _solve(search: Search, sizes: Sizes, at: int, table: Floats, total: float) -
 
 
 @routine
-def _profile(search: Search, sizes: Sizes, total: float, known: bool) -> int:
-    """Note the best point of each level, and return how many they are. Tables may be `known`."""
-    work, points = search.work, search.firsts[int(sizes.levels)]
-    size = 2 * int(sizes.bins)
-    kept = (points + WIDTH) * size <= search.room
-    for at in range(0, points, WIDTH):
-        table = work + (TABLES + at * size * kept)
-        if not (known & kept):
-            _tabulate(search, sizes, at, table)
-        _solve(search, sizes, at, table, total)
-    # A broad dip is much like a peak beside it, so dips have a profile of their own, after a gap.
-    levels, peak = int(sizes.levels), search.shape >= g.GAUSSIAN
-    for dips in range(1 + peak):
-        profile = work + (_PROFILE + dips * (levels + 1))
-        for level in range(levels):
+def _profile(search: Search, sizes: Sizes, total: float) -> int:
+    """Note the best point of each level that is worth trying, and return how many they are."""
+    work, levels, size = search.work, int(sizes.levels), 2 * int(sizes.bins)
+    kept = (search.firsts[levels] + WIDTH) * size <= search.room
+    peak, solved, lowest = search.shape >= g.GAUSSIAN, 0, math.inf
+    for level in range(levels):
+        while solved < search.firsts[level + 1]:
+            table = work + (TABLES + solved * size * kept)
+            if solved >= sizes.tabulated:
+                _tabulate(search, sizes, solved, table)
+                sizes.tabulated = (solved + WIDTH) * kept
+            _solve(search, sizes, solved, table, total)
+            solved += WIDTH
+        # A broad dip is much like a peak beside it, so dips have their own profile, after a gap.
+        for dips in range(1 + peak):
             best, least = 0, math.inf
             for at in range(search.firsts[level], search.firsts[level + 1]):
                 lower = (work[at] < least) & ((not peak) | ((work[_C1 + at] < 0) == dips))
                 best, least = at if lower else best, work[at] if lower else least
-            profile[level], profile[MOST_LEVELS + level] = least, best
-        profile[levels] = math.inf
+            place = level + dips * (levels + 1)
+            work[_PROFILE + place], work[_BEST + place] = least, best
+        # Once a sigmoid is clearly too steep, so are the rest, which have most of the points.
+        lowest = min(lowest, work[_PROFILE + level])
+        if g.is_one_sigmoid(search) & (level > 1) & (work[_PROFILE + level] > _RIVAL * lowest):
+            return level + 1
+    work[_PROFILE + levels] = math.inf
     return 2 * levels + 1 if peak else levels
 
 
@@ -238,7 +243,7 @@ def guess(
     for i in range(8):
         work[_SCALED + i] = (work[_BOUNDS + i] - (mean if i % 4 == SECOND else first_shift)) / unit
     total = _average(search, sizes, y, weights, unit, mean)
-    levels, limit = _profile(search, sizes, total, known), math.inf
+    levels, limit = _profile(search, sizes, total), math.inf
     for rank in range(STARTS):
         level = _next_start(search, levels, limit)
         if level < 0:

@@ -144,6 +144,7 @@ def _accept(layout: Layout, state: Floats, gain: float) -> int:
         point[s.NORMS * p + j] = norm
         point[s.SCALING * p + j] = norm if fresh else max(norm, point[s.SCALING * p + j])
         size += (norm * point[j] * (state[layout.scale + p] / state[layout.scale + j])) ** 2
+    size = min(size, 1e308)  # If it overflowed, any objective would pass for rounding.
     for j in range(p if fresh & (controls.relative_scaling != 0) else 0):
         if point[j]:  # With D in proportion to 1 / |x|, ‖Dδ‖ measures the relative change.
             unit = abs(point[j]) * (state[layout.scale + p] / state[layout.scale + j])

@@ -118,7 +118,8 @@ def _set_test_step(layout: Layout, state: Floats, j: int) -> bool:
     step, norm = state + s.vector_at(layout, s.STEP), state[s.vector_at(layout, s.NORMS) + j]
     length = math.sqrt(_resolution(layout, state))
     size, pinned = _scaled_size(layout, state, j), state[s.vector_at(layout, s.PINNED) + j] != 0
-    if state[s.vector_at(layout, s.FAULTS) + j] or (pinned & (size == 0) & (norm > 0)):
+    held = state[s.vector_at(layout, s.LOWER) + j] == state[s.vector_at(layout, s.UPPER) + j]
+    if state[s.vector_at(layout, s.FAULTS) + j] or held | (pinned & (size == 0) & (norm > 0)):
         return False
     if _has_no_effect(layout, state, j):
         clear(step, layout.p)

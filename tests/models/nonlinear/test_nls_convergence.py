@@ -100,3 +100,10 @@ def test_differences_follow_an_exponential_on_almost_straight_data(bend):
     assert is_ok == (bend > 0)
     if is_ok:
         assert_allclose(by_differences.coef, exact.coef, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning")
+@pytest.mark.parametrize("factor", [60, 80, 88])
+def test_a_huge_start_does_not_make_a_poor_end_pass_for_zero(factor):
+    at_minimum, converged = ends("Jennrich-Sampson", factor, "traced")
+    assert at_minimum or not converged
