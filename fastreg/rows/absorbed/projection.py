@@ -6,7 +6,6 @@ well connected, conjugate gradients need few products with it, and it is never f
 sparse, and is factored.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -36,6 +35,12 @@ _TRIAL_STEPS, _SAMPLE = 8, 1 << 20
 #: What forming and factoring S costs, in a product's work on one row: for each row and each edge.
 _ROW_COST, _EDGE_COST = 8, 60
 _NOTHING: Array = np.zeros(1)
+
+
+def _copy_levels(codes: Array, values: Array, out: Array, run: slice) -> float:
+    """Copy a run of values, with 0 for rows out of the fit, and return the greatest size."""
+    out[run] = found = np.where(codes[run] > 0, values[run], 0.0)
+    return float(max(found.max(), -found.min()))
 
 
 class Projection:
@@ -87,7 +92,11 @@ class Projection:
 
         def products(*vectors: Array | None) -> Array:
             given = [vector for vector in (self.weights, *vectors) if vector is not None]
-            return term.sums(math.prod(given[1:], start=given[0])) if given else term.counts * 1.0
+            return term.sums(*given) if given else term.counts * 1.0
+
+        def subtract(shares: Array, earlier: Array | None, run: slice) -> None:
+            found = shares.take(term.codes[run])
+            own[run] -= found if earlier is None else np.multiply(found, earlier[run], out=found)
 
         values: list[Array | None] = [None] * term.intercept
         masses = [products()] * term.intercept
@@ -95,19 +104,25 @@ class Projection:
             change = self._changes[f] = np.zeros((term.depth, term.depth, term.size))
             change[0, 0] = 1
         for a, slope in enumerate(term.slopes, term.intercept):
-            own = np.where(term.codes > 0, slope, 0.0)
-            change[a, a] = unit = np.ldexp(1.0, -np.frexp(np.abs(own).max())[1].clip(-1000))
-            own *= unit
+            own = np.empty_like(slope)
+            peak = max(map_runs(len(own), partial(_copy_levels, term.codes, slope, own)))
+            change[a, a] = unit = (
+                np.ldexp(1.0, -np.frexp(peak)[1].clip(-1000)) if not 1e-30 < peak < 1e30 else 1.0
+            )
+            if unit != 1:
+                own *= unit
             least = ROUNDING**2 * products(own, own)
             for turn, b in enumerate(2 * list(range(a))):
-                share, earlier = products(own, values[b]) * reciprocal(masses[b]), values[b]
-                own -= share[term.codes] if earlier is None else share[term.codes] * earlier
+                share = products(own, values[b]) * reciprocal(masses[b])
+                map_runs(len(own), partial(subtract, share, values[b]))
                 change[a] -= share * change[b]
                 if not turn and a > 1:
                     least = np.maximum(least, ALIASED**2 * products(own, own))
             mass = products(own, own)
             mass[mass <= least] = 0
-            values.append(own * (mass > 0)[term.codes])
+            if term.counts[mass == 0].any():
+                own *= (mass > 0).take(term.codes)
+            values.append(own)
             masses.append(mass)
         return values, masses
 
@@ -159,9 +174,10 @@ class Projection:
     def _project(self, task: int, x: Array, means: Array = _NOTHING) -> Array:
         """Return the total of one of the tasks of `fastreg_kernels.absorbed.groups`."""
         groups, cuts = self._groups, self.structure.group_cuts
-        width = 0 if groups.has_slopes or groups.width > 2 else groups.width
         size = 4 if groups.has_slopes or x.shape[1] % 8 else 8
-        kernel = PROJECTORS[width, groups.is_weighted, groups.has_slopes, size]
+        kind = groups.depth, self.weights is not None, groups.has_slopes, size
+        general = (0, 0, True, True, size) if groups.has_slopes else (0, *kind)
+        kernel = PROJECTORS.get((groups.width, *kind), PROJECTORS[general])
         kernel.load()  # here, where Ctrl-C can stop a compilation
 
         def work(t: int) -> Array:

@@ -53,11 +53,17 @@ class Term(NamedTuple):
         """The number of rows that are in the fit."""
         return int(self.counts.sum())
 
-    def sums(self, values: Array) -> Array:
-        """Return the sum of a float64 vector in each level, and 0 for the code 0."""
+    def sums(self, values: Array, *factors: Array) -> Array:
+        """Return each level's sum of a float64 vector, times up to two more. The code 0 has 0."""
         cuts, address = row_cuts(len(values), self.size), self.codes.ctypes.data
-        sums = np.zeros((len(cuts) - 1, self.size))
-        each(len(sums), lambda t: levels.add_by_level(address, *cuts[t : t + 2], values, sums[t]))
+        sums, (a, b, *_) = (
+            np.zeros((len(cuts) - 1, self.size)),
+            [*(f.ctypes.data for f in factors), 0, 0],
+        )
+        each(
+            len(sums),
+            lambda t: levels.add_by_level(address, *cuts[t : t + 2], values, a, b, sums[t]),
+        )
         sums[:, 0] = 0
         return sums.sum(axis=0)
 

@@ -52,10 +52,10 @@ class Groups(NamedTuple):
     has_slopes: bool
 
 
-def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Compiled:
-    """Return the kernel for that many other parts, or for any number if it is 0.
+def _projector(width: int, depth: int, is_weighted: bool, has_slopes: bool, size: int) -> Compiled:
+    """Return the kernel for that many other parts and parts of the largest term, where 0 is any.
 
-    It takes `size` lanes at a time.
+    It takes `size` lanes at a time. The first part of each kind must be intercepts.
     """
 
     def project(
@@ -68,8 +68,12 @@ def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Co
         def entry(i: Value, f: Operand) -> Value:
             return entry_code(groups.entries, i * (width or groups.width) + f) * lanes + j
 
-        def scaled(value: Value, i: Value, f: Operand) -> Value:
-            return value * groups.values[f * groups.rows + i] if has_slopes else value
+        def own_parts() -> Iterable[Operand]:
+            return range(depth) if depth else loop(0, groups.depth)
+
+        def scaled(value: Value, i: Value, f: Operand, first: Operand = 0) -> Value:
+            is_one = not has_slopes or (isinstance(f, int) and not f)
+            return value if is_one else value * groups.values[(first + f) * groups.rows + i]
 
         def weighted(value: Value, i: Value) -> Value:
             return value * groups.weights[i] if is_weighted else value
@@ -85,37 +89,38 @@ def _projector(width: int, is_weighted: bool, has_slopes: bool, size: int) -> Co
         for g in loop(first, end):
             start, stop = groups.starts[g], groups.starts[g + 1]
             for j in loop(0, lanes, size):
-                for a in loop(0, groups.depth) if has_slopes else [0]:
+                for a in own_parts():
                     sums, place = zeros(1, size), g + a * groups.levels
                     for i in loop(start, where(task == START, start, stop)):
-                        sums[0] += weighted(scaled(row_sum(i), i, groups.width + a), i)
+                        sums[0] += weighted(scaled(row_sum(i), i, a, groups.width), i)
                     sums[0] *= groups.inverse_mass[place]
                     with when(task != PRODUCT):
                         sums[0] -= means.load(place * lanes + j, size)
                     with when(task == FINISH):
                         means.store(place * lanes + j, -sums[0])
-                    if has_slopes:
+                    if depth != 1:
                         work.store(size * a, sums[0])
                 for i in loop(start, where(task == FINISH, start, stop)):
-                    rest = Variables([row_sum(i) if has_slopes else row_sum(i) - sums[0]])
-                    for a in loop(0, groups.depth) if has_slopes else ():
-                        rest[0] -= scaled(work.load(size * a, size), i, groups.width + a)
+                    rest = Variables([row_sum(i) - sums[0] if depth == 1 else row_sum(i)])
+                    for a in () if depth == 1 else own_parts():
+                        rest[0] -= scaled(work.load(size * a, size), i, a, groups.width)
                     share = weighted(rest[0], i)
                     for f in parts():
                         at = entry(i, f)
                         out.store(at, out.load(at, size) + scaled(share, i, f))
 
-    project.__qualname__ = f"project_{width}_{is_weighted:d}_{has_slopes:d}_{size}"
+    project.__qualname__ = f"project_{width}_{depth}_{is_weighted:d}_{has_slopes:d}_{size}"
     return kernel(traced(project))
 
 
-#: By the number of other parts (0 for any), whether there are weights and slopes, and the lanes
-#: that are taken at a time.
+#: By the arguments of `_projector`.
 PROJECTORS = {
     key: _projector(*key)
     for key in [
-        (0, True, True, PANEL),
-        *product(range(3), (False, True), [False], (PANEL, 2 * PANEL)),
+        (0, 0, True, True, PANEL),
+        *product((1, 2, 3), [2], (False, True), [True], [PANEL]),
+        *product((2, 3), [1], (False, True), [True], [PANEL]),
+        *product(range(4), [1], (False, True), [False], (PANEL, 2 * PANEL)),
     ]
 }
 

@@ -71,10 +71,12 @@ def count_levels(codes: int, start: int, stop: int, counts: int) -> None:
 
 
 @kernel
-def add_by_level(codes: int, start: int, stop: int, values: Floats, sums: Floats) -> None:
-    """Add each of these rows' values to its level's sum."""
+def add_by_level(
+    codes: int, start: int, stop: int, values: Floats, a: int, b: int, sums: Floats
+) -> None:
+    """Add these rows' values to their levels' sums, times those at any addresses `a` and `b`."""
     for i in range(start, stop):
-        sums[code_at(codes, i)] += values[i]
+        sums[code_at(codes, i)] += values[i] * entry_value(a, i) * entry_value(b, i)
 
 
 @kernel
